@@ -1,0 +1,66 @@
+//! The same figures with a million runs stored, each with its attempt, its step and its message.
+
+use crate::{boot, commands::succeeds, crowds, jobs, lateness, report::*, support::*};
+
+const JOBS: usize = 500;
+/// As many as a job keeps.
+const RUNS_A_JOB: usize = 2000;
+const COMMANDS: [&str; 9] = [
+    "status",
+    "jobs list",
+    "jobs runs job-1",
+    "jobs run job-1 --wait",
+    "tasks list",
+    "tasks audit",
+    "inbox",
+    "outbox list --status delivered",
+    "why job-1",
+];
+
+pub fn measure() {
+    // As many as a screen lists.
+    let [mut old, mut young] = [RUNS_A_JOB, 30].map(with_runs);
+    let both = medians(|| boot::to_ready(&mut old), || boot::to_ready(&mut young));
+    row("start to ready, a million runs", "ms", both, "the same with 15,000 runs");
+    [&mut old, &mut young].into_iter().for_each(Tend::start);
+    for line in COMMANDS {
+        let both = medians(|| succeeds(old.command(line)), || succeeds(young.command(line)));
+        row(&format!("`{line}`, a million runs"), "ms", both, "the same");
+    }
+    old.stop();
+    lateness::measure("a million runs", &mut old);
+    crowds::measure(", a million runs", &mut old);
+}
+
+/// Copies the rows of one real run, as if each job had run about every four minutes.
+fn with_runs(runs_a_job: usize) -> Tend {
+    let mut tend = jobs::stored(JOBS);
+    tend.start();
+    tend.run("jobs run job-0 --wait");
+    tend.stop();
+    let last = JOBS * runs_a_job - 1;
+    tend.tamper(&format!(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000; BEGIN;
+         CREATE TEMP TABLE copies AS
+         WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {last})
+         SELECT 'run_' || lower(hex(randomblob(6))) AS new_run, 'msg_' || lower(hex(randomblob(6))) AS new_message,
+                'job-' || (n % {JOBS}) AS new_job, (SELECT created_at FROM runs) - ({last} - n) * 500 - 1000 AS new_at
+         FROM numbers;
+         INSERT INTO runs (id, origin, job, due_at, last_due_at, status, route, pool, rank, attempt, created_at,
+                           started_at, ended_at, plan, output)
+         SELECT new_run, 'schedule', new_job, new_at, new_at, status, route, pool, rank, attempt, new_at, new_at, new_at,
+                plan, output FROM runs CROSS JOIN copies;
+         INSERT INTO attempts SELECT new_run, number, owner, new_at, new_at, new_at, finish_reason, checkpoint, decision
+         FROM attempts CROSS JOIN copies;
+         INSERT INTO steps SELECT new_run, number, attempt, effect, child, new_at, new_at, action, result, usage, payer
+         FROM steps CROSS JOIN copies;
+         INSERT INTO messages (id, run, job, route, notice, status, is_markdown, created_at, queued_at)
+         SELECT new_message, new_run, new_job, route, notice, status, is_markdown, new_at, new_at
+         FROM messages CROSS JOIN copies;
+         INSERT INTO parts SELECT new_message, number, new_message, new_at, text, to_send FROM parts CROSS JOIN copies;
+         COMMIT"
+    ));
+    // So that the kernel does not write it out in the middle of a measurement.
+    std::fs::File::open(tend.path("state/tend.db")).unwrap().sync_all().unwrap();
+    tend
+}

@@ -1,0 +1,32 @@
+//! Many jobs, none of which falls due within months.
+
+use chrono::{Datelike, Utc};
+
+use crate::support::*;
+
+fn cron(number: usize) -> String {
+    let month = (Utc::now().month() + 5) % 12 + 1;
+    format!("{} {} {} {month} *", number % 60, number / 60 % 24, number / 1440 % 28 + 1)
+}
+
+/// In the config, which each boot reads.
+pub fn declared(count: usize) -> Tend {
+    let table = |n| format!("[jobs.job-{n}]\ncron = '{}'\nrun = 'echo {n}'\n", cron(n));
+    let mut tend = Tend::serving(&(0..count).map(table).collect::<String>());
+    tend.stop();
+    tend
+}
+
+/// Added through the API.
+pub fn stored(count: usize) -> Tend {
+    const CLIENTS: usize = 16;
+    let mut tend = Tend::serving("");
+    for_each(0..CLIENTS, |client| {
+        for n in (client..count).step_by(CLIENTS) {
+            let job = json!({"name": format!("job-{n}"), "cron": cron(n), "run": format!("echo {n}")});
+            assert_eq!(tend.ask("POST /api/v1/jobs", &job.to_string()).0, 200);
+        }
+    });
+    tend.stop();
+    tend
+}

@@ -1,0 +1,32 @@
+//! The release binary beside pueue or a floor from the same run. Arguments choose among the `GROUPS`.
+
+mod boot;
+mod commands;
+mod crowds;
+mod history;
+mod idle;
+mod jobs;
+mod lateness;
+mod pueue;
+mod report;
+#[path = "../../tests/support/mod.rs"]
+pub mod support;
+
+use support::Tend;
+
+const GROUPS: [(&str, fn()); 6] = [
+    ("boot", boot::measure),
+    ("idle", idle::measure),
+    ("commands", commands::measure),
+    ("lateness", || lateness::measure("100,000 jobs", &mut jobs::stored(100_000))),
+    ("crowds", || crowds::measure("", &mut Tend::new(""))),
+    ("history", history::measure),
+];
+
+fn main() {
+    let chosen: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    report::head();
+    for (_, measure) in GROUPS.iter().filter(|(name, _)| chosen.is_empty() || chosen.iter().any(|one| one == name)) {
+        measure();
+    }
+}
