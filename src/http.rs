@@ -59,3 +59,9 @@ pub fn base_url(given: Option<&str>, home: &str) -> Result<Url, String> {
     url.set_path(&format!("{}/", path.trim_end_matches('/')));
     Ok(url)
 }
+
+/// Each of `path` stays one segment, whatever is in it.
+pub fn with_path(mut url: Url, path: &[&str]) -> Url {
+    url.path_segments_mut().expect("a web address has a path").pop_if_empty().extend(path);
+    url
+}

@@ -68,7 +68,9 @@ fn xargs(bare: &Tend) -> f64 {
 /// A second, by SQLite with the durability that Tend has.
 fn bare_commits(bare: &Tend) -> f64 {
     let database = rusqlite::Connection::open(bare.path("floor.db")).unwrap();
-    database.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE IF NOT EXISTS t (n)").unwrap();
+    database
+        .execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; CREATE TABLE IF NOT EXISTS t (n)")
+        .unwrap();
     let mut insert = database.prepare("INSERT INTO t VALUES (1)").unwrap();
     SAYS as f64 * 1e3 / millis_of(|| (0..SAYS).for_each(|_| assert_eq!(insert.execute([]), Ok(1))))
 }

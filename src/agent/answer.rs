@@ -3,8 +3,8 @@
 use crate::{
     clock,
     domain::{
+        ending::{Ending, Reason},
         plan::{Ask, Turn},
-        run::{Ending, Reason},
     },
     store::{Journal, Stop},
 };

@@ -6,10 +6,10 @@ use super::{Means, context::Context, opening};
 use crate::{
     domain::{
         conversation,
+        ending::{Ending, Reason},
         id::RunId,
         journal::Opening,
         plan::Turn,
-        run::{Ending, Reason},
         text::unknown,
     },
     store::{Journal, Stop},

@@ -6,9 +6,10 @@ use crate::{
     config::Model,
     domain::{
         conversation::{self, Entry},
+        ending::{Ending, Reason},
         fallback,
         journal::Opening,
-        run::{Ending, OpenRun, Reason},
+        open_run::OpenRun,
         skill,
         tool::Tool,
         window::{self, BYTES_A_TOKEN, Past},

@@ -4,7 +4,7 @@ use crate::{
     domain::{
         goal::{Awaited, Goal, Pursuit},
         plan::Turn,
-        text::as_untrusted,
+        untrusted::as_untrusted,
         window::clip,
     },
     store::Journal,

@@ -18,10 +18,10 @@ use crate::{
     config::Config,
     domain::{
         conversation::{self, Next},
+        ending::Ending,
         journal::Action,
         parking::Wait,
         plan::{Turn, WhenBusy},
-        run::Ending,
         tool::{EffectClass, Tool},
     },
     process::HaltSignal,

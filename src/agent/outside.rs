@@ -11,8 +11,8 @@ use crate::{
     clock,
     domain::{
         approval::{Question, Verdict},
+        ending::{Ending, Reason},
         journal::{Action, StepResult},
-        run::{Ending, Reason},
         spend::Spend,
         tool::{EffectClass, Tool},
         window,

@@ -19,9 +19,10 @@ use crate::{
         goal::GoalCommand,
         heartbeat::{self, Scratch},
         ledger::Run,
-        plan::{Ask, MAIN, SessionKey},
+        plan::Ask,
         problem::{Code, Problem},
         run::{NewRun, Origin},
+        session::{MAIN, SessionKey},
         text::check_name,
     },
 };

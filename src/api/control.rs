@@ -22,9 +22,10 @@ use crate::{
     clock, diagnose,
     domain::{
         budget::Standing,
-        plan::{Ask, MAIN, Plan},
+        plan::{Ask, Plan},
         problem::Problem,
         restart::Sentinel,
+        session::MAIN,
     },
 };
 

@@ -20,8 +20,8 @@ use super::{
 };
 use crate::domain::{
     Words,
+    attempt::Decision,
     problem::Problem,
-    recovery::Decision,
     run::Status,
     spend::Cost,
     tally::{LATENESS_BOUNDS_MILLIS, Tallies, Tally},

@@ -10,7 +10,7 @@ use super::{
     wire::{Page, Session, SessionDetail},
 };
 use crate::{
-    domain::{plan::SessionKey, problem::Problem},
+    domain::{problem::Problem, session::SessionKey},
     store::Paging,
 };
 

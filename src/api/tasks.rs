@@ -18,9 +18,8 @@ use crate::{
         notice::Audience,
         plan::{COMMAND_TIMEOUT, Plan, Work},
         problem::Problem,
-        run::{NewRun, Origin, Status},
+        run::{NewRun, Origin, Status, Updates},
         spec::JobSpec,
-        task::Updates,
     },
     store::{Paging, RunFilter},
 };

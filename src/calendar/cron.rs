@@ -153,8 +153,8 @@ impl Cron {
             [minute, hour, day, month, weekday] => ["0", minute, hour, day, month, weekday],
             [second, minute, hour, day, month, weekday] => [second, minute, hour, day, month, weekday],
             ref fields => {
-                let count = fields.len();
-                return Err(format!("it has {count} fields; write minute, hour, day, month, weekday: \"0 7 * * 1-5\""));
+                let count = if fields.len() == 1 { "1 field".to_owned() } else { format!("{} fields", fields.len()) };
+                return Err(format!("it has {count}; write minute, hour, day, month, weekday: \"0 7 * * 1-5\""));
             }
         };
         let (last, numbered): (Vec<_>, Vec<_>) = day.split(',').partition(|item| item.eq_ignore_ascii_case("L"));

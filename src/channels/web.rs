@@ -41,10 +41,8 @@ impl Web {
         Self { base_url, authorization, user_agent: None, timeout }
     }
 
-    /// Each of `path` stays one segment, whatever is in it.
     pub async fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, Failure> {
-        let mut url = self.base_url.clone();
-        url.path_segments_mut().expect("a web address has a path").pop_if_empty().extend(path);
+        let url = http::with_path(self.base_url.clone(), path);
         let mut request = http::client().await.map_err(Failure::not_sent)?.request(method, url).timeout(self.timeout);
         if let Some(authorization) = &self.authorization {
             request = request.header(AUTHORIZATION, authorization.expose_secret());

@@ -9,8 +9,8 @@ use crate::{
     api::wire::{self, CommandReply},
     domain::{
         chat::ChatCommand,
-        plan::{MAIN, SessionKey},
         problem::{Code, Problem},
+        session::{MAIN, SessionKey},
     },
 };
 

@@ -14,8 +14,8 @@ use crate::{
     domain::{
         heartbeat::{LONGEST_SCRATCH_BYTES, Scratch},
         ledger::Run,
-        plan::MAIN,
         problem::{Code, Problem},
+        session::MAIN,
     },
 };
 

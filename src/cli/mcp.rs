@@ -15,7 +15,7 @@ use super::{Context, Done, client::Client};
 use crate::{
     api::openapi,
     config::Places,
-    domain::{plan::MAIN, problem::Problem, text::unknown},
+    domain::{problem::Problem, session::MAIN, text::unknown},
 };
 
 /// Under an agent's ceiling, those that have a route under `/confined`.

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::wire::{ResetSession, Session, SessionDetail, SessionReset},
     domain::{
-        plan::{MAIN, SessionKey},
+        session::{MAIN, SessionKey},
         text::counted,
         window,
     },

@@ -8,7 +8,12 @@ use super::{Context, Done, Listing, absolute, asker, diagnosis, runs};
 use crate::{
     api::wire::{self, NewTask, Notify, RunDetail},
     calendar::Span,
-    domain::{id::RunId, resolution::Resolution, run::Status, spec::CommandLine, task::Updates},
+    domain::{
+        id::RunId,
+        resolution::Resolution,
+        run::{Status, Updates},
+        spec::CommandLine,
+    },
 };
 
 #[derive(clap::Subcommand)]

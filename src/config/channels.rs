@@ -14,10 +14,10 @@ use crate::{
     domain::{
         catalogue::Catalogue,
         chat::Hearing,
-        plan::MAIN,
         problem::BadKey,
         route::{Addressing, ChannelEntry},
         sending::OnDoubt,
+        session::MAIN,
         text::{digest, unknown},
         words,
     },

@@ -13,13 +13,13 @@ use sha2::{Digest, Sha256};
 use toml::de::{DeTable, DeValue};
 
 use super::{Places, file::File, secret::Secret};
-use crate::domain::{
-    plan::MAIN,
-    problem::{BadKey, Code, Problem},
-    text::suggest_key,
-};
 use crate::{
     calendar::{Moment, Zone},
+    domain::{
+        problem::{BadKey, Code, Problem},
+        session::MAIN,
+        text::suggest_key,
+    },
     probe,
 };
 

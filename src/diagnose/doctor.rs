@@ -8,7 +8,11 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{audit, channel_statuses, gateways, trials};
+use super::{
+    audit, channel_statuses, gateways,
+    report::{Level, Report},
+    trials,
+};
 use crate::{
     clock,
     config::{Config, Places},
@@ -21,7 +25,6 @@ use crate::{
         problem::Problem,
         text::counted,
         tool::Tool,
-        words,
     },
     process::Sandbox,
     store::{self, JobFilter, Paging, Store},
@@ -38,39 +41,6 @@ pub struct Treatment {
     /// Also ask each model, and send a notice to each channel
     #[arg(long)]
     pub live: bool,
-}
-
-words! {
-    pub enum Level {
-        Problem = "problem",
-        Warning = "warning",
-        Fixed = "fixed",
-        Ok = "ok",
-    }
-}
-
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Check {
-    pub level: Level,
-    pub area: String,
-    pub text: String,
-    /// The command to type.
-    pub next: Option<String>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Report {
-    /// There is no problem, though there may be warnings.
-    pub ok: bool,
-    pub config_error: Option<String>,
-    /// Worst first.
-    pub checks: Vec<Check>,
-}
-
-impl Report {
-    pub(super) fn add(&mut self, level: Level, area: &str, text: impl ToString, next: Option<String>) {
-        self.checks.push(Check { level, area: area.to_owned(), text: text.to_string(), next });
-    }
 }
 
 pub struct Doctor<'a> {

@@ -1,6 +1,6 @@
 //! What `doctor` says of the gateways that share a database.
 
-use super::doctor::{Level, Report};
+use super::report::{Level, Report};
 use crate::{
     clock,
     config::Config,

@@ -4,6 +4,7 @@ mod audit;
 mod channels;
 mod doctor;
 mod gateways;
+mod report;
 mod trials;
 mod why;
 mod why_feed;
@@ -13,6 +14,7 @@ mod why_run;
 
 pub use audit::{Finding, audit};
 pub use channels::{ChannelHealth, ChannelStatus, channel_statuses};
-pub use doctor::{Doctor, Level, Report, Treatment};
+pub use doctor::{Doctor, Treatment};
+pub use report::{Level, Report};
 pub use trials::{try_model, try_route};
 pub use why::{Explanation, why};

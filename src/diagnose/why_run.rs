@@ -5,6 +5,7 @@ use futures_util::future::OptionFuture;
 use super::why::Story;
 use crate::{
     domain::{
+        ending::Reason,
         gate,
         journal::{Action, Step, StepResult},
         ledger::{Delivery, Outcome, Run},
@@ -13,8 +14,7 @@ use crate::{
         pause::Pause,
         peer::PeerState,
         resolution::{Resolution, how_to_resolve},
-        run::{Origin, Reason, Status},
-        task::Updates,
+        run::{Origin, Status, Updates},
         text::{counted, start_of},
     },
     store::{self, RunDetail},

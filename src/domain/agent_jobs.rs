@@ -1,13 +1,13 @@
 //! What an agent may do to the schedule: only its own jobs, with no more reach than the turn that asks.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
     catalogue::Catalogue,
-    job::{Definition, Job, Source},
-    plan::{CURRENT, ISOLATED, MAIN, SessionKey, Turn},
+    job::{Creator, Definition, Job, Source},
+    plan::Turn,
     route::Route,
+    session::{CURRENT, ISOLATED, MAIN, SessionKey},
     spec::JobSpec,
     text::unknown,
     tool::Tool,
@@ -18,15 +18,6 @@ pub const MOST_JOBS: usize = 50;
 const LEAST_APART: Span = Span::minutes(1);
 pub const OPEN_KEYS: [&str; 10] =
     ["at", "every", "cron", "timezone", "active_hours", "prompt", "say", "session", "tools", "to"];
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Creator {
-    pub agent: String,
-    /// The conversation that `session = "current"` means.
-    pub session: Option<SessionKey>,
-    /// The turn was a guest, and so are those of its job.
-    pub is_guest: bool,
-}
 
 pub struct Planner<'a> {
     pub turn: &'a Turn,

@@ -2,14 +2,17 @@
 
 use super::{
     effect::Effect,
+    ending::{Ending, Reason},
     fallback,
     health::Health,
     job::Disabled,
     notice::{Audience, Cause, Notice},
-    plan::{SessionKey, Turn},
+    open_run::OpenRun,
+    plan::Turn,
     resolution::how_to_resolve,
     route::Route,
-    run::{Ending, OpenRun, Origin, Reason, Status},
+    run::{Origin, Status},
+    session::SessionKey,
     task::subject,
     text::{counted, fenced},
 };

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     id::{ApprovalId, RunId},
-    plan::SessionKey,
+    session::SessionKey,
     text::fenced,
     words,
 };

@@ -1,16 +1,13 @@
 //! An event on its way to being a run, and the input that the run keeps of it.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{
     effect::Effect,
     id::{MessageId, RunId},
+    input::Input,
     notice::{Audience, Cause, Notice},
     plan::Plan,
     run::Origin,
-    text::{self, counted},
-    window::clip,
+    text::counted,
 };
 use crate::calendar::Span;
 
@@ -38,23 +35,6 @@ impl Arrival {
             message: None,
             input: Some(Input { source, text, via: Vec::new() }),
         }
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Input {
-    /// In Tend's own words.
-    pub source: String,
-    pub text: String,
-    /// The jobs whose runs brought it about, one after the other.
-    pub via: Vec<String>,
-}
-
-impl Input {
-    /// For a model.
-    pub fn as_untrusted(&self, most_bytes: usize) -> Option<String> {
-        let text = self.text.trim();
-        (!text.is_empty()).then(|| text::as_untrusted(&self.source, &clip(text, most_bytes)))
     }
 }
 

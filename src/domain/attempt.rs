@@ -3,17 +3,13 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    id::GatewayId,
-    recovery::{Checkpoint, Decision},
-    words,
-};
+use super::{id::GatewayId, words};
 use crate::calendar::{Moment, Span};
 
 words! {
     pub enum AttemptEnd {
         Finished = "finished",
-        /// The run went to wait for a retry.
+        /// The run went to wait: for a retry, an approval, its tasks or its budget.
         Parked = "parked",
         /// Its worker had to let go, as in a shutdown, and said so.
         Interrupted = "interrupted",
@@ -41,5 +37,27 @@ impl Attempt {
     /// When its owner was last known to be working on it.
     pub fn last_seen(&self) -> Moment {
         self.ended_at.unwrap_or(self.lease_until - Self::LEASE)
+    }
+}
+
+words! {
+    /// Where an attempt stopped.
+    pub enum Checkpoint {
+        BeforeAnyStep = "before_any_step",
+        InModelCall = "in_model_call",
+        InTool = "in_tool",
+        InCommand = "in_command",
+        InGate = "in_gate",
+        StepFinished = "step_finished",
+        AnswerSaved = "answer_saved",
+    }
+}
+
+words! {
+    pub enum Decision {
+        RetrySafe = "retry_safe",
+        ResumeFromEvidence = "resume_from_evidence",
+        ReconcileMessage = "reconcile_message",
+        BlockUncertainSideEffect = "block_uncertain_side_effect",
     }
 }

@@ -6,11 +6,13 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    ending::{Ending, Reason},
     goal::{Caller, Refusal},
     id::GoalId,
+    lineage::Lineage,
     notice::{Audience, Notice},
-    plan::Lineage,
-    run::{Ending, OpenRun, Origin, Reason},
+    open_run::OpenRun,
+    run::Origin,
     spend::Cost,
 };
 use crate::calendar::Moment;

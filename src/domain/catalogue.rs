@@ -1,4 +1,4 @@
-//! What the config offers to jobs: agents, models, routes and defaults. A spec becomes a plan against it.
+//! What the config offers to jobs: agents, models, routes and defaults. A spec becomes a definition against it.
 
 use std::{
     collections::BTreeMap,
@@ -8,20 +8,18 @@ use std::{
 use super::{
     budget::Limit,
     command::Command,
-    gate::Gate,
     goal::GoalKeys,
-    health::DISABLE_AFTER,
     heartbeat::{self, HeartbeatSpec},
     intake::{Feed, Intake, MIN_GAP},
-    job::{Definition, FindZone, Source, Timing},
-    notice::Audience,
+    job::{Definition, Source},
     occurrence::Policy,
-    plan::{Ask, COMMAND_TIMEOUT, CURRENT, ISOLATED, MAIN, Plan, SessionKey, TURN_TIMEOUT, Turn, WhenBusy, Work},
+    plan::WhenBusy,
     problem::{BadKey, Problem},
-    quiet::Quiet,
-    route::{Route, Routes},
-    spec::{Alert, CommandLine, JobSpec, Wake},
+    route::Routes,
+    session::MAIN,
+    spec::JobSpec,
     text::unknown,
+    timing::{FindZone, Timing},
     tool::{Tool, Tools},
 };
 use crate::calendar::{At, Moment, Zone};
@@ -159,53 +157,6 @@ impl Catalogue {
             .collect()
     }
 
-    /// What an occurrence of the job would do if it were admitted now.
-    pub fn plan(&self, job: &Definition) -> Plan {
-        let spec = self.effective(job.source, &job.spec);
-        let agent = spec.agent.as_deref().unwrap_or(MAIN);
-        if job.source == Source::Heartbeat {
-            return self.heartbeat_plan(agent);
-        }
-        let is_guest = !spec.is_timed() || job.is_by_a_guest();
-        let turn = |ask| {
-            let (turn, made_in) =
-                (self.turn(&spec, ask), job.creator.as_ref().and_then(|creator| creator.session.clone()));
-            Work::Turn(Turn { beside: turn.beside.clone().map(|main| made_in.unwrap_or(main)), is_guest, ..turn })
-        };
-        let route = self.routes.resolve(spec.to.as_deref());
-        let work = if let Some(line) = &spec.run {
-            Work::Command(self.command(line, &spec))
-        } else if let Some(prompt) = &spec.prompt {
-            turn(Ask::Prompt(prompt.clone()))
-        } else if let Some(file) = &spec.prompt_file {
-            turn(Ask::PromptFile(self.folders.resolve(file)))
-        } else if let Some(text) = &spec.event {
-            let mut turn = Turn { is_guest, ..self.session_turn(agent, MAIN, Ask::Events) };
-            if !spec.is_timed() {
-                turn.tools = self.turn(&spec, Ask::Events).tools;
-            }
-            let wake = Box::new(Plan::of_turn(turn, route.clone()));
-            Work::Event { text: text.clone(), deferred: spec.wake == Some(Wake::NextHeartbeat), wake }
-        } else {
-            Work::Say(spec.say.clone().unwrap_or_default())
-        };
-        let alert = match &spec.alert {
-            None | Some(Alert::Switch(true)) => Some(Audience::Owner),
-            Some(Alert::Switch(false)) => None,
-            Some(Alert::To(to)) => self.routes.resolve(Some(to)).map(Audience::Route),
-        };
-        let timeout = spec.timeout.unwrap_or(if spec.run.is_some() { COMMAND_TIMEOUT } else { TURN_TIMEOUT });
-        let disable_after = spec.disable_after.unwrap_or(DISABLE_AFTER);
-        Plan {
-            alert,
-            gate: self.gate(&spec),
-            max_late: spec.max_late,
-            disable_after,
-            gateway: job.pin.clone(),
-            ..Plan::new(work, route, timeout)
-        }
-    }
-
     /// The zone in which a job's times are read and shown, even where its slots do not depend on one.
     pub fn zone_of(&self, job: &Definition) -> Result<Zone, String> {
         let name = job.timing.zone.as_ref().or(job.spec.timezone.as_ref());
@@ -215,33 +166,6 @@ impl Catalogue {
     pub fn policy(&self, job: &Definition) -> Policy {
         let JobSpec { missed, max_late, overlap, .. } = self.effective(job.source, &job.spec);
         Policy { missed: missed.unwrap_or_default(), max_late, overlap: overlap.unwrap_or_default() }
-    }
-
-    /// A turn through the checklist. An agent with no `heartbeat` table gets the default one.
-    pub fn heartbeat_plan(&self, agent: &str) -> Plan {
-        let heartbeat = self.heartbeat(agent);
-        let spec = heartbeat.as_job(agent);
-        let mut turn = self.turn(&spec, Ask::Checklist { prompt: heartbeat.prompt.clone() });
-        turn.remembers &= !heartbeat.isolated;
-        turn.quiet.ack_max_chars = heartbeat.ack_max_chars;
-        Plan { gate: self.gate(&spec), ..Plan::of_turn(turn, self.routes.resolve(spec.to.as_deref())) }
-    }
-
-    /// The turn that takes the main session's events for `route`.
-    pub fn wake_plan(&self, agent: &str, route: Option<Route>) -> Plan {
-        self.session_plan(agent, MAIN, Ask::Events, route)
-    }
-
-    /// A turn with the agent's own model and tools.
-    pub fn session_plan(&self, agent: &str, session: &str, ask: Ask, route: Option<Route>) -> Plan {
-        Plan::of_turn(self.session_turn(agent, session, ask), route)
-    }
-
-    pub fn session_turn(&self, agent: &str, session: &str, ask: Ask) -> Turn {
-        self.turn(
-            &JobSpec { agent: Some(agent.to_owned()), session: Some(session.to_owned()), ..JobSpec::default() },
-            ask,
-        )
     }
 
     pub fn heartbeat(&self, agent: &str) -> HeartbeatSpec {
@@ -263,8 +187,7 @@ impl Catalogue {
     pub fn warnings(&self, job: &Definition, now: Moment) -> Vec<String> {
         let mut warnings = job.timing.warnings(now, self.find_zone);
         let plan = self.plan(job);
-        let turn = if let Work::Event { wake, .. } = &plan.work { wake.turn() } else { plan.turn() };
-        if let Some(turn) = turn.filter(|turn| turn.lacks_a_model() && job.enabled) {
+        if let Some(turn) = plan.eventual_turn().filter(|turn| turn.lacks_a_model() && job.enabled) {
             warnings.push(format!("{}; until then its turns are skipped", turn.no_model()));
         }
         if job.spec.gateway.is_some() && !self.is_shared {
@@ -290,7 +213,7 @@ impl Catalogue {
         spec
     }
 
-    fn effective(&self, source: Source, spec: &JobSpec) -> JobSpec {
+    pub(super) fn effective(&self, source: Source, spec: &JobSpec) -> JobSpec {
         if source == Source::Heartbeat { spec.clone() } else { self.with_defaults(spec) }
     }
 
@@ -308,47 +231,5 @@ impl Catalogue {
             JobSpec { gmail: Some(keys), .. } => Feed::Gmail((**keys).clone()),
             _ => return None,
         })
-    }
-
-    pub fn command(&self, line: &CommandLine, spec: &JobSpec) -> Command {
-        Command {
-            arguments: line.arguments(),
-            cwd: spec.cwd.as_ref().map_or_else(|| self.folders.base.clone(), |cwd| self.folders.resolve(cwd)),
-            env: spec.env.clone().unwrap_or_default(),
-            idempotent: spec.idempotent == Some(true),
-            retries: spec.retries.unwrap_or(0),
-            agent: None,
-        }
-    }
-
-    fn gate(&self, spec: &JobSpec) -> Option<Gate> {
-        let command = Command { idempotent: true, retries: 0, ..self.command(spec.gate.as_ref()?, spec) };
-        Some(Gate { command, on: spec.gate_on.unwrap_or_default() })
-    }
-
-    fn turn(&self, spec: &JobSpec, ask: Ask) -> Turn {
-        let name = spec.agent.as_deref().unwrap_or(MAIN);
-        let gone = AgentEntry::default();
-        let agent = self.agents.get(name).unwrap_or(&gone);
-        let session = spec.session.as_deref().filter(|session| ![ISOLATED, CURRENT].contains(session));
-        let is_chat = matches!(ask, Ask::Chat(_));
-        Turn {
-            agent: name.to_owned(),
-            model: spec.model.clone().or_else(|| agent.model.clone()).filter(|_| !agent.is_acp),
-            session: session.map(|session| SessionKey::new(name, session)),
-            remembers: session.is_some(),
-            beside: (spec.session.as_deref() == Some(CURRENT)).then(|| SessionKey::new(name, MAIN)),
-            workspace: None,
-            ask,
-            tools: if is_chat { agent.tools.clone() } else { agent.tools.unattended(spec.tools.as_deref()) },
-            approve: agent.approve.clone(),
-            is_guest: false,
-            is_acp: agent.is_acp,
-            when_busy: agent.when_busy,
-            light_context: spec.light_context == Some(true),
-            quiet: Quiet { mode: spec.quiet.filter(|_| !agent.is_acp).unwrap_or_default(), ..Quiet::default() },
-            budget: spec.budget,
-            lineage: None,
-        }
     }
 }

@@ -8,9 +8,10 @@ use super::{
     goal::GoalCommand,
     notice::Audience,
     occurrence::LATEST_ON_TIME,
-    plan::{Ask, MAIN, Plan, SessionKey},
+    plan::{Ask, Plan},
     route::Route,
     run::{NewRun, Origin},
+    session::{MAIN, SessionKey},
     words,
 };
 use crate::calendar::Moment;

@@ -5,8 +5,10 @@ use std::{collections::BTreeMap, path::PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::{
+    ending::{Ending, Reason},
     journal::{Exit, StepResult},
-    run::{Ending, OpenRun, Reason, Status},
+    open_run::OpenRun,
+    run::Status,
     waits::{self, RETRIES},
 };
 use crate::calendar::Span;

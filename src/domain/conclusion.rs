@@ -2,20 +2,23 @@
 
 use super::{
     alerts,
-    arrival::Input,
     conversation::{self, Entry, Exchange},
     delegation,
     effect::Effect,
+    ending::{Ending, Reason},
     event::{self, NewEvent},
     gate::{self, GateOn},
     health::Health,
+    input::Input,
     job::Disabled,
     journal::{Action, Reply},
+    lineage::Lineage,
     message::NewMessage,
-    plan::{Lineage, Turn, Work},
+    open_run::OpenRun,
+    plan::{Turn, Work},
     route::Route,
-    run::{Ending, OpenRun, Reason, Status},
-    task::{self, Updates},
+    run::{Status, Updates},
+    task,
     window::clip,
 };
 use crate::calendar::Moment;

@@ -4,10 +4,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    ending::Reason,
     id::RunId,
     journal::{Action, Opening, Reply, Step, StepResult, ToolCall},
+    open_run::OpenRun,
     plan::Turn,
-    run::{OpenRun, Origin, Reason},
+    run::Origin,
     tool::EffectClass,
 };
 

@@ -10,10 +10,10 @@ use super::{
     journal::Deed,
     message::NewMessage,
     notice::{Cause, Notice},
-    plan::SessionKey,
     restart::Sentinel,
     route::Route,
     run::NewRun,
+    session::SessionKey,
 };
 use crate::calendar::{Moment, Span};
 

@@ -1,8 +1,8 @@
 //! System events: durable text for a session, which a turn takes, and consumes only by finishing.
 
 use super::{
-    arrival::Input,
     id::RunId,
+    input::Input,
     notice::{Audience, Notice},
     plan::Plan,
 };

@@ -6,8 +6,10 @@ use sha2::{Digest, Sha256};
 
 use super::{
     command::{self, Command},
+    ending::{Ending, Reason},
     journal::{Exit, StepResult},
-    run::{Ending, OpenRun, Reason, Status},
+    open_run::OpenRun,
+    run::Status,
     words,
 };
 use crate::calendar::Span;

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    run::{Ending, Reason, Status},
+    ending::{Ending, Reason},
+    run::Status,
     waits,
 };
 use crate::calendar::{Moment, Slots, Span};

@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     gate::GateOn,
-    plan::MAIN,
     quiet::{Quiet, QuietMode},
+    session::MAIN,
     spec::{CommandLine, JobSpec},
 };
 use crate::calendar::{ActiveHours, At, Moment, Span};

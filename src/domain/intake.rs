@@ -9,8 +9,9 @@ use serde_json::{Map, json};
 
 use super::{
     command::Command,
+    ending::Ending,
     plan::Plan,
-    run::{Ending, Origin, Status},
+    run::{Origin, Status},
     secret::Secret,
     text::{suggest_key, unknown},
     words,

@@ -2,25 +2,21 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::{
-    agent_jobs::Creator,
     intake::{Feed, Intake},
     problem::Problem,
     run::Origin,
-    spec::{CommandLine, JobSpec},
+    session::SessionKey,
+    spec::JobSpec,
+    timing::{FindZone, Timing},
     words,
 };
-use crate::calendar::{ActiveHours, At, Cron, Moment, Pattern, Schedule, Span, Zone};
+use crate::calendar::{Moment, Schedule, Span};
 
 /// A job that left the file and is back within this time was only hidden by a partial save, and keeps its cursor
 /// and its events.
 pub const BRIEF_ABSENCE: Span = Span::minutes(10);
-/// Spreads the crowd of jobs that fire on the hour.
-const HOURLY_STAGGER: Span = Span::minutes(5);
-
-pub type FindZone = fn(&str) -> Result<Zone, String>;
 
 words! {
     /// Who owns a job's definition.
@@ -134,100 +130,6 @@ impl Definition {
     pub fn calls_a_model(&self) -> bool {
         self.source == Source::Heartbeat || self.spec.is_turn() || self.spec.event.is_some()
     }
-}
-
-/// All that decides a job's slots, and nothing else: while it stays equal, the job keeps its phase.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Timing {
-    pub trigger: Trigger,
-    /// Absent where the zone makes no difference.
-    pub zone: Option<String>,
-    pub hours: Option<ActiveHours>,
-    /// How much later than its expression says a cron job fires.
-    pub stagger: Span,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub start: Option<At>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Trigger {
-    At(At),
-    Every(Span),
-    Cron(String),
-    OnExit(CommandLine),
-    /// With the account.
-    Gmail(String),
-    /// Of any other kind, which keeps no place.
-    Events,
-}
-
-impl Timing {
-    pub fn of(job: &str, spec: &JobSpec, default_zone: &Zone) -> Self {
-        let (trigger, needs_zone) = match spec {
-            JobSpec { at: Some(at), .. } => (Trigger::At(*at), at.needs_zone()),
-            JobSpec { every: Some(interval), .. } => {
-                (Trigger::Every(*interval), spec.active_hours.is_some() || spec.start.is_some_and(At::needs_zone))
-            }
-            JobSpec { cron: Some(expression), .. } => (Trigger::Cron(expression.clone()), true),
-            JobSpec { on_exit: Some(command), .. } => (Trigger::OnExit(command.clone()), false),
-            JobSpec { gmail: Some(gmail), .. } => (Trigger::Gmail(gmail.account.to_lowercase()), false),
-            _ => (Trigger::Events, false),
-        };
-        let zone = needs_zone.then(|| spec.timezone.as_deref().unwrap_or(default_zone.name()).to_owned());
-        Self { trigger, zone, hours: spec.active_hours, stagger: stagger(job, spec), start: spec.start }
-    }
-
-    pub fn is_once(&self) -> bool {
-        matches!(self.trigger, Trigger::At(_) | Trigger::OnExit(_))
-    }
-
-    /// The instant of a one-shot, or a point of a grid, for a job defined at `now`.
-    pub fn anchor(&self, now: Moment, find_zone: FindZone) -> Result<Moment, String> {
-        let zone = self.zone(find_zone)?;
-        Ok(match (&self.trigger, &self.start, self.hours) {
-            (Trigger::At(at), ..) | (_, Some(at), _) => at.resolve(now, &zone),
-            (.., Some(hours)) if !hours.contains(now, &zone) => hours.next_opening(now, &zone),
-            _ => now,
-        })
-    }
-
-    pub fn schedule(&self, anchor: Moment, find_zone: FindZone) -> Result<Schedule, String> {
-        let pattern = match &self.trigger {
-            Trigger::At(_) => Pattern::Once(anchor),
-            Trigger::Every(interval) => Pattern::Grid { anchor, interval: *interval },
-            Trigger::Cron(expression) => Pattern::Cron(expression.parse::<Cron>()?.staggered(self.stagger)),
-            _ => return Err("it waits for events, and has no slots".to_owned()),
-        };
-        Ok(Schedule { pattern, zone: self.zone(find_zone)?, hours: self.hours })
-    }
-
-    pub fn warnings(&self, now: Moment, find_zone: FindZone) -> Vec<String> {
-        let mut warnings = Vec::new();
-        if let Trigger::Cron(expression) = &self.trigger {
-            warnings.extend(expression.parse().ok().and_then(|cron: Cron| cron.warning()));
-        }
-        if let Some(hours) = self.hours
-            && let Ok(schedule) = self.anchor(now, find_zone).and_then(|anchor| self.schedule(anchor, find_zone))
-            && schedule.firings(schedule.next_after(now)).next().is_none()
-        {
-            warnings.push(format!("no slot falls within active_hours {hours}, so it never runs; widen the window"));
-        }
-        warnings
-    }
-
-    fn zone(&self, find_zone: FindZone) -> Result<Zone, String> {
-        self.zone.as_deref().map_or_else(|| Ok(Zone::utc()), find_zone)
-    }
-}
-
-/// Whole seconds that depend only on the job's name, and so are the same on every boot and in every version.
-fn stagger(job: &str, spec: &JobSpec) -> Span {
-    let Some(expression) = spec.cron.as_ref().filter(|_| spec.exact != Some(true)) else { return Span::ZERO };
-    let window = spec.stagger.or_else(|| Cron::is_on_the_hour(expression).then_some(HOURLY_STAGGER));
-    let number = || Sha256::digest(job)[..7].iter().fold(0, |number, &byte| number << 8 | i64::from(byte));
-    let within = |window: Span| Span::seconds(number().checked_rem(window.millis() / 1000).unwrap_or(0));
-    spec.offset.or(window.map(within)).unwrap_or(Span::ZERO)
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -346,4 +248,13 @@ impl Job {
     pub fn schedule(&self, find_zone: FindZone) -> Result<Schedule, String> {
         self.definition.timing.schedule(self.anchor, find_zone)
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Creator {
+    pub agent: String,
+    /// The conversation that `session = "current"` means.
+    pub session: Option<SessionKey>,
+    /// The turn was a guest, and so are those of its job.
+    pub is_guest: bool,
 }

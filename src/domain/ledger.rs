@@ -5,15 +5,15 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     delegation::Handover,
+    ending::Reason,
     id::{GoalId, RunId},
     message::MessageStatus,
     parking::WaitsFor,
-    plan::SessionKey,
     resolution::Resolution,
     route::Route,
-    run::{Origin, Reason, Status},
+    run::{Origin, Status, Updates},
+    session::SessionKey,
     spend::Cost,
-    task::Updates,
     words,
 };
 use crate::calendar::Moment;

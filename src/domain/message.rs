@@ -6,7 +6,6 @@ use serde::{Deserialize, Serialize};
 use super::{
     id::{MessageId, RunId},
     route::Route,
-    sending::REPEAT_MARK,
     split::{Part, Size, Text},
     words,
 };
@@ -14,6 +13,7 @@ use crate::calendar::Moment;
 
 /// A route that is down must not fill the disk. Past this many waiting, a new message fails, visibly.
 pub const MOST_WAITING_ON_A_ROUTE: i64 = 1000;
+pub const REPEAT_MARK: &str = "(Possible repeat)\n";
 
 words! {
     pub enum MessageStatus {

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     id::RunId,
-    plan::SessionKey,
     route::{Owner, Route},
+    session::SessionKey,
     text::counted,
     waits,
 };

@@ -1,7 +1,9 @@
 //! What becomes of a job's due slots.
 
 use super::{
-    run::{Ending, NewRun, OpenRun, Origin, Reason},
+    ending::{Ending, Reason},
+    open_run::OpenRun,
+    run::{NewRun, Origin},
     words,
 };
 use crate::calendar::{Moment, Schedule, Slots, Span};

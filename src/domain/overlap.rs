@@ -1,9 +1,10 @@
 //! Where a recurring slot stands among its job's open runs.
 
 use super::{
+    ending::Reason,
     id::RunId,
     occurrence::{MOST_MADE_UP, Missed, Overlap, Policy},
-    run::{NewRun, Origin, Rank, Reason},
+    run::{NewRun, Origin, Rank},
 };
 
 /// With `overlap = "allow"`, a job that hangs would otherwise fill the queue ahead of all others.

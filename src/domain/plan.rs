@@ -1,8 +1,7 @@
 //! What a run will do, with what, and where its result goes. A plan is fixed at admission and stored with the run.
 
-use std::{convert::Infallible, fmt, path::PathBuf, str::FromStr};
+use std::path::PathBuf;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -10,20 +9,18 @@ use super::{
     command::Command,
     gate::Gate,
     goal::evaluation::Evaluation,
-    id::{GoalId, RunId},
+    id::GoalId,
+    lineage::Lineage,
     notice::Audience,
     problem::Problem,
     quiet::{Quiet, QuietMode},
     route::Route,
+    session::SessionKey,
     tool::{Tool, Tools},
     words,
 };
 use crate::calendar::Span;
 
-/// The name of the default agent, and of each agent's main session.
-pub const MAIN: &str = "main";
-pub const ISOLATED: &str = "isolated";
-pub const CURRENT: &str = "current";
 pub const EXEC_TIMEOUT: Span = Span::minutes(30);
 pub const COMMAND_TIMEOUT: Span = Span::hours(24);
 pub const TURN_TIMEOUT: Span = Span::minutes(60);
@@ -103,18 +100,6 @@ pub struct Turn {
     pub lineage: Option<Box<Lineage>>,
 }
 
-/// The run that a series of tasks and wakes began with, and how far the series has gone.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Lineage {
-    pub root: RunId,
-    pub job: Option<String>,
-    pub agent: String,
-    /// How many subagents deep.
-    pub depth: u32,
-    /// How often a result has woken the session.
-    pub rounds: u32,
-}
-
 words! {
     /// What a message does to the same sender's turn that is still going.
     #[derive(Default)]
@@ -175,6 +160,11 @@ impl Plan {
 
     pub fn turn(&self) -> Option<&Turn> {
         if let Work::Turn(turn) = &self.work { Some(turn) } else { None }
+    }
+
+    /// Its own, or the one that will take its event.
+    pub fn eventual_turn(&self) -> Option<&Turn> {
+        if let Work::Event { wake, .. } = &self.work { wake.turn() } else { self.turn() }
     }
 
     /// The one for which it may call a model.
@@ -285,58 +275,5 @@ impl Turn {
     pub fn no_model(&self) -> String {
         let agent = &self.agent;
         format!("agent {agent:?} has no model: add a [models.NAME] table, and model = \"NAME\" under [agents.{agent}]")
-    }
-}
-
-/// `AGENT/NAME`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct SessionKey(String);
-
-impl SessionKey {
-    pub fn new(agent: &str, name: &str) -> Self {
-        Self(format!("{agent}/{name}"))
-    }
-
-    /// From `AGENT/NAME`, or from a name of one of `agent`'s sessions. A chat's name may have a slash of its own.
-    pub fn named(text: &str, agent: &str) -> Self {
-        let (agent, name) = text.split_once('/').filter(|(agent, _)| !agent.contains(':')).unwrap_or((agent, text));
-        Self::new(agent, name)
-    }
-
-    /// Its agent and its name.
-    pub fn parts(&self) -> (&str, &str) {
-        self.0.split_once('/').unwrap_or_default()
-    }
-
-    /// Whether it is that of a chat other than the owner's own. Those are named by their route.
-    pub fn is_a_chat(&self) -> bool {
-        self.0.contains(':')
-    }
-
-    /// What to type for a fresh start.
-    pub fn reset_command(&self) -> String {
-        let (agent, name) = self.parts();
-        // In a route, a shell would see `!` or `$`.
-        let name = if self.is_a_chat() { format!("'{}'", name.replace('\'', r"'\''")) } else { name.to_owned() };
-        if agent == MAIN {
-            format!("tend sessions reset {name}")
-        } else {
-            format!("tend sessions reset {name} --agent {agent}")
-        }
-    }
-}
-
-/// A name alone is one of the main agent's sessions.
-impl FromStr for SessionKey {
-    type Err = Infallible;
-
-    fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(Self::named(text, MAIN))
-    }
-}
-
-impl fmt::Display for SessionKey {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }

@@ -1,15 +1,15 @@
 //! What becomes of a run whose gateway stopped. Its last journal entry decides.
 
 use super::{
-    attempt::Attempt,
+    attempt::{Attempt, Checkpoint, Decision},
     command,
     conversation::{self, Next},
+    ending::{Ending, Reason},
     journal::{Action, Step},
+    open_run::OpenRun,
     plan::Work,
-    run::{Ending, OpenRun, Reason},
     text::start_of,
     tool::EffectClass,
-    words,
 };
 use crate::calendar::{Moment, Span};
 
@@ -18,28 +18,6 @@ pub const OLDEST_REVIVED: Span = Span::hours(2);
 /// These two keep a run that kills the gateway from doing so for ever.
 const MOST_RESUMES: usize = 10;
 const MOST_RESUMES_WITHOUT_PROGRESS: usize = 3;
-
-words! {
-    /// Where an attempt stopped.
-    pub enum Checkpoint {
-        BeforeAnyStep = "before_any_step",
-        InModelCall = "in_model_call",
-        InTool = "in_tool",
-        InCommand = "in_command",
-        InGate = "in_gate",
-        StepFinished = "step_finished",
-        AnswerSaved = "answer_saved",
-    }
-}
-
-words! {
-    pub enum Decision {
-        RetrySafe = "retry_safe",
-        ResumeFromEvidence = "resume_from_evidence",
-        ReconcileMessage = "reconcile_message",
-        BlockUncertainSideEffect = "block_uncertain_side_effect",
-    }
-}
 
 #[derive(Debug)]
 pub struct Verdict {

@@ -1,9 +1,9 @@
 //! A person's word on a lost run, and the journal that a new run goes on from.
 
 use super::{
+    ending::Reason,
     id::RunId,
     journal::{Action, Exit, Reply, Step, StepResult},
-    run::Reason,
     tool::EffectClass,
     words,
 };

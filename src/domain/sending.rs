@@ -3,7 +3,7 @@
 use super::{
     effect::Effect,
     id::{MessageId, RunId},
-    message::MessageStatus,
+    message::{MessageStatus, REPEAT_MARK},
     notice::{Audience, Cause, Notice},
     route::Route,
     split::Text,
@@ -12,7 +12,6 @@ use super::{
 use crate::calendar::{Moment, Span};
 
 const GIVE_UP_AFTER: Span = Span::hours(24);
-pub const REPEAT_MARK: &str = "(Possible repeat)\n";
 pub const STUCK_AFTER: Span = Span::minutes(10);
 
 /// One part of a message, committed as being sent.

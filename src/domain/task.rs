@@ -3,22 +3,13 @@
 use super::{
     effect::Effect,
     message::NewMessage,
+    open_run::OpenRun,
     plan::{Ask, Turn, Work},
-    run::{OpenRun, Origin, Status},
+    run::{Origin, Status, Updates},
     text::start_of,
-    words,
 };
 
 const COMMAND_SHOWN_CHARS: usize = 80;
-
-words! {
-    pub enum Updates {
-        DoneOnly = "done_only",
-        StateChanges = "state_changes",
-        /// That of a job's runs, which deliver for themselves.
-        Silent = "silent",
-    }
-}
 
 impl Updates {
     pub fn report(self, run: &OpenRun, status: Status) -> Option<Effect> {

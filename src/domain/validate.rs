@@ -4,9 +4,9 @@ use super::{
     budget::Limit,
     catalogue::Catalogue,
     intake,
-    plan::MAIN,
     problem::BadKey,
     quiet::QuietMode,
+    session::MAIN,
     spec::{Alert, JobSpec, PAYLOADS, TRIGGERS, Wake},
     text::{check_name, unknown},
 };

@@ -1,5 +1,5 @@
 //! Watches the other gateways: takes over from those that are dead, puts in force a config that they all have,
-//! and tells the owner of lasting discord.
+//! and tells the owner of a lasting dispute.
 
 use std::collections::BTreeMap;
 
@@ -8,8 +8,9 @@ use crate::{
     calendar::{Moment, Span},
     clock, config, delivery,
     domain::{
+        cluster::{self, Cluster, Dispute},
         notice::Cause,
-        peer::{self, Cluster, Discord},
+        peer,
     },
     recovery,
     store::{self, Occasion, Store},
@@ -28,12 +29,12 @@ pub struct Heir<'a> {
     config: &'a config::Current,
     looks_every: Span,
     /// By cause, when each was first seen, until it is reported.
-    discord: Option<BTreeMap<String, Option<Moment>>>,
+    disputes: Option<BTreeMap<String, Option<Moment>>>,
 }
 
 impl<'a> Heir<'a> {
     pub fn new(store: &'a Store, config: &'a config::Current, lease: Span) -> Self {
-        Self { store, config, looks_every: peer::renewed_every(lease), discord: None }
+        Self { store, config, looks_every: peer::renewed_every(lease), disputes: None }
     }
 
     /// Never returns.
@@ -57,8 +58,8 @@ impl<'a> Heir<'a> {
     }
 
     async fn report(&mut self, cluster: &Cluster) -> store::Result<()> {
-        let (before, mut now) = (self.discord.take(), BTreeMap::new());
-        for Discord { cause, notice, reported_after } in cluster.discord() {
+        let (before, mut now) = (self.disputes.take(), BTreeMap::new());
+        for Dispute { cause, notice, reported_after } in cluster.disputes() {
             let known = before.as_ref().and_then(|before| before.get(&cause.to_string()).copied());
             let mut since = known.unwrap_or_else(|| {
                 tracing::warn!("{}", notice.text.lines().next().unwrap_or_default());
@@ -71,9 +72,9 @@ impl<'a> Heir<'a> {
         }
         let configs = Cause::Configs.to_string();
         if !now.contains_key(&configs) && before.is_none_or(|before| before.contains_key(&configs)) {
-            self.store.apply(peer::agree_again()).await?;
+            self.store.apply(cluster::agree_again()).await?;
         }
-        self.discord = Some(now);
+        self.disputes = Some(now);
         Ok(())
     }
 }

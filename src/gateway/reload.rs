@@ -84,7 +84,8 @@ impl Reloader {
         self.switch_to(self.load().await?).await
     }
 
-    /// For a file that has not been written for `quiet_for`. Returns how much longer to wait, if it is not yet believed.
+    /// For a file that has not been written for `quiet_for`. Returns how much longer to wait, if it is not yet
+    /// believed.
     pub async fn reload_saved(&self, quiet_for: Duration) -> Option<Duration> {
         let config = self.load().await.ok()?;
         if !config.looks_whole_after(&self.current()) && quiet_for < HALF_FILE_SETTLES {

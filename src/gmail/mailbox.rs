@@ -94,7 +94,8 @@ impl Mailbox {
         label.map(|label| label.id.clone()).ok_or_else(missing)
     }
 
-    /// A mailbox has only one watch, so it is for all labels, and serves every job. One for another topic has to go first.
+    /// A mailbox has only one watch, so it is for all labels, and serves every job. One for another topic has to go
+    /// first.
     pub async fn watch(&mut self, topic: &str) -> Result<(), Trouble> {
         let watch = json!({"topicName": topic});
         match self.post("watch", watch.clone()).await {

@@ -84,12 +84,9 @@ impl Session {
         Self { credentials, access_token: None }
     }
 
-    /// Each of `path` stays one segment, whatever is in it.
     pub fn url(&self, home: &str, path: &[&str]) -> Result<Url, Trouble> {
-        let mut url =
-            http::web_address(self.credentials.base_url.as_deref().unwrap_or(home)).map_err(Trouble::Refused)?;
-        url.path_segments_mut().expect("a web address has a path").pop_if_empty().extend(path);
-        Ok(url)
+        let base = http::web_address(self.credentials.base_url.as_deref().unwrap_or(home)).map_err(Trouble::Refused)?;
+        Ok(http::with_path(base, path))
     }
 
     /// A POST if it has a body.

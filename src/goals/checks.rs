@@ -8,6 +8,7 @@ use crate::{
     config::Config,
     domain::{
         effect::Effect,
+        ending::{Ending, Reason},
         goal::{
             Goal,
             evaluation::{self, CHECK_TIMEOUT, Evaluation},
@@ -16,7 +17,6 @@ use crate::{
         id::{GoalId, RunId},
         journal::{Action, Deed, Exit, Halt, StepResult},
         problem::{BadKey, Problem},
-        run::{Ending, Reason},
         spec::CommandLine,
         text::quoted,
         tool::EffectClass,

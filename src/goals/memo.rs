@@ -5,9 +5,9 @@ use std::io::{self, ErrorKind};
 use crate::{
     config::Config,
     domain::{
+        ending::{Ending, Reason},
         journal::{Action, StepResult},
         plan::Memo,
-        run::{Ending, Reason},
         tool::EffectClass,
     },
     probe,

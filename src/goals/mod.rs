@@ -11,9 +11,9 @@ use crate::{
     agent::Means,
     clock,
     domain::{
+        ending::Ending,
         goal::evaluation::{Evaluation, Next},
         parking::Wait,
-        run::Ending,
     },
     store::{Journal, Stop},
 };

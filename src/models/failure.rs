@@ -12,7 +12,8 @@ use crate::{
     http,
 };
 
-/// How OpenAI and vLLM, llama.cpp, Anthropic and Gemini say that a request is past the window. Most give no code for it.
+/// How OpenAI and vLLM, llama.cpp, Anthropic and Gemini say that a request is past the window. Most give no code for
+/// it.
 const TOO_LONG: [&str; 5] =
     ["context length", "context window", "context size", "prompt is too long", "maximum number of tokens"];
 

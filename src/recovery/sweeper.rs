@@ -38,7 +38,13 @@ impl Sweeper {
 
     async fn pass(&mut self) -> store::Result<Option<Moment>> {
         let store = &self.store;
-        let (pause, notices, events, goals) = tokio::try_join!(biased; store.watch_pause(), store.release_notices(), store.expire_events(), store.expire_goals())?;
+        let (pause, notices, events, goals) = tokio::try_join!(
+            biased;
+            store.watch_pause(),
+            store.release_notices(),
+            store.expire_events(),
+            store.expire_goals(),
+        )?;
         let ownerless = self.recover_ownerless().await?;
         let now = clock::now();
         if self.prune_at <= now || self.prune_at - now > PRUNED_EVERY {

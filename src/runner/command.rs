@@ -8,11 +8,12 @@ use crate::{
     config::Config,
     domain::{
         command::{Command, Next},
+        ending::Ending,
         gate::{self, Gate},
         journal::{Action, Exit, Halt, StepResult},
+        open_run::OpenRun,
         parking::Wait,
         plan::EXEC_TIMEOUT,
-        run::{Ending, OpenRun},
         tool::EffectClass,
     },
     process::{Launch, Program},

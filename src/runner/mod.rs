@@ -50,7 +50,9 @@ impl Runner {
                 biased;
                 () = hurry.cancelled() => {}
                 () = drain.cancelled(), if !draining => {}
-                _ = renewal.tick(), if !self.executions.is_empty() => drop(hurry.run_until_cancelled(self.renew_leases()).await),
+                _ = renewal.tick(), if !self.executions.is_empty() => {
+                    hurry.run_until_cancelled(self.renew_leases()).await;
+                }
                 Some(ended) = self.executions.join_next() => self.forget(ended),
                 () = bus.rest(Worker::Runner, pass) => {}
             }

@@ -8,9 +8,9 @@ use super::driver::{Gateway, Simulation};
 use crate::{
     calendar::Span,
     domain::{
-        plan::{MAIN, SessionKey},
+        ending::Reason,
         resolution::Resolution,
-        run::Reason,
+        session::{MAIN, SessionKey},
     },
     store::{StoreError, simulated::Pending},
 };

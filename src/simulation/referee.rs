@@ -1,4 +1,5 @@
-//! Checks what each commit changed, and at the end that nothing is missing. It remembers each run that it saw, since the store prunes them.
+//! Checks what each commit changed, and at the end that nothing is missing. It remembers each run that it saw, since
+//! the store prunes them.
 
 use std::{collections::BTreeMap, iter::successors, ops::RangeInclusive, sync::Arc};
 
@@ -14,12 +15,13 @@ use crate::{
     config::Config,
     domain::{
         conversation,
+        ending::Reason,
         id::RunId,
         job::{Definition, Job},
         ledger::Run,
         message::MessageStatus,
         occurrence::{LATEST_ON_TIME, Overlap},
-        run::{Origin, Reason, Status},
+        run::{Origin, Status},
     },
     store::{RunDetail, Store, simulated::Disk},
 };

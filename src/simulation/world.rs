@@ -17,7 +17,7 @@ use crate::{
         conversation::Entry,
         id::RunId,
         journal::{Exit, Reply, StepResult, ToolCall},
-        message::MessageStatus,
+        message::{MessageStatus, REPEAT_MARK},
         sending::{self, SendOutcome},
     },
     probe,
@@ -167,7 +167,7 @@ impl probe::World for World {
             _ => (true, SendOutcome::Delivered { provider_id: send.key() }),
         };
         let arrivals = state.arrivals.entry(send.key()).or_default();
-        let is_unmarked_repeat = has_arrived && *arrivals > 0 && !send.text.starts_with(sending::REPEAT_MARK);
+        let is_unmarked_repeat = has_arrived && *arrivals > 0 && !send.text.starts_with(REPEAT_MARK);
         *arrivals += u32::from(has_arrived);
         if is_unmarked_repeat {
             state.fouls.push(format!("{} arrived twice", send.message));

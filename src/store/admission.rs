@@ -11,12 +11,13 @@ use crate::{
     calendar::{Moment, Slots, Span},
     domain::{
         alerts,
+        ending::Reason,
         health::Health,
         id::RunId,
         job::{Disabled, Job},
         occurrence::Admission,
         overlap::{self, Placement, Sibling},
-        run::{Rank, Reason},
+        run::Rank,
     },
 };
 

@@ -5,8 +5,8 @@ use crate::{
     bus::Change,
     config::Config,
     domain::{
+        cluster::{Cluster, Reigns},
         id::RunId,
-        peer::{Cluster, Reigns},
     },
 };
 
@@ -75,8 +75,8 @@ pub(super) fn remit(tx: &Tx) -> Result<Remit> {
     Ok(remit.unwrap_or_default())
 }
 
-/// Returns whether the config is now the one in force, and the stored jobs are to follow it. A new one takes effect only
-/// once no gateway has the old, and an old one comes back only if a person wants that.
+/// Returns whether the config is now the one in force, and the stored jobs are to follow it. A new one takes effect
+/// only once no gateway has the old, and an old one comes back only if a person wants that.
 pub(super) fn put_in_force(tx: &Tx, config: &Config, occasion: Occasion) -> Result<bool> {
     let Some(digest) = config.digest.as_ref().filter(|_| tx.driver.is_shared()) else {
         return Ok(!tx.driver.is_shared());

@@ -15,10 +15,10 @@ use crate::{
         chat::Speaker,
         id::{ApprovalId, RunId},
         message::NewMessage,
+        open_run::OpenRun,
         parking::WaitsFor,
-        plan::SessionKey,
         problem::Problem,
-        run::OpenRun,
+        session::SessionKey,
     },
 };
 
@@ -33,7 +33,7 @@ impl Store {
                 &[&paging.before_seq()?, &paging.rows(), &all],
                 |row| {
                     let bytes = row.get::<String>("question")?.len();
-                    Ok(Item { cursor: row.get::<i64>("seq")?.to_string(), bytes, item: read(row)? })
+                    Item::by_seq(row, bytes, read(row)?)
                 },
             )
         })
@@ -90,8 +90,8 @@ pub(super) fn ask(tx: &Tx, run: &OpenRun, place: Option<usize>, question: &Quest
     Ok((id, status))
 }
 
-/// For `/allow` and `/deny`, which count from the owner and from whoever's turn it is. A request that has not been sent yet
-/// cannot be what they mean. Returns the reply.
+/// For `/allow` and `/deny`, which count from the owner and from whoever's turn it is. A request that has not been sent
+/// yet cannot be what they mean. Returns the reply.
 pub(super) fn decide_in_chat(tx: &Tx, session: &SessionKey, verdict: Verdict, by: &Speaker) -> Result<String> {
     // A goal asks at its route, from a session of its own.
     let shown = "SELECT approvals.id FROM approvals JOIN runs ON runs.id = run

@@ -9,14 +9,16 @@ use super::{
 use crate::{
     calendar::Slots,
     domain::{
-        arrival::{self, Admitted, Arrival, BACKLOG, Input},
+        arrival::{self, Admitted, Arrival, BACKLOG},
+        ending::{Ending, Reason},
         id::RunId,
+        input::Input,
         intake::Feed,
         job::Job,
         lines::BATCH_BYTES,
         plan::Plan,
         problem::Problem,
-        run::{Ending, NewRun, Origin, Rank, Reason},
+        run::{NewRun, Origin, Rank},
         watch::{self, Position, Watch},
     },
 };
@@ -89,7 +91,8 @@ fn admit_to(tx: &Tx, job: &Job, arrival: &Arrival) -> Result<Admitted> {
     Ok(Admitted::Run(run))
 }
 
-/// Admits a run of each job that waits for this end of `job`. One that has just left the config may be half a save away.
+/// Admits a run of each job that waits for this end of `job`. One that has just left the config may be half a save
+/// away.
 pub(super) fn follow(tx: &Tx, job: &str, run: &RunId, ending: &Ending) -> Result<()> {
     let followers = "SELECT * FROM jobs WHERE follows = $1 ORDER BY name";
     let followers = tx.all(followers, &[&job], |row| Ok(jobs::read(row).ok()))?;

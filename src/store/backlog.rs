@@ -6,12 +6,13 @@ use crate::{
     calendar::Moment,
     domain::{
         arrival::{self, BACKLOG},
+        ending::Ending,
         event,
         id::RunId,
         intake::Feed,
         job::{BRIEF_ABSENCE, Disabled, Job},
         plan::Plan,
-        run::{Ending, Rank},
+        run::Rank,
     },
 };
 
@@ -28,7 +29,8 @@ pub(super) fn length(tx: &Tx, job: &str) -> Result<i64> {
     tx.scalar(length, &[&job, &event::source_of(job)]).map(Option::unwrap_or_default)
 }
 
-/// Lets the first event be claimed, once the job's backoff and its `min_gap` have passed, or holds it if the job is off.
+/// Lets the first event be claimed, once the job's backoff and its `min_gap` have passed, or holds it if the job is
+/// off.
 pub(super) fn move_up(tx: &Tx, job: &Job) -> Result<()> {
     let (name, Some(intake)) = (&job.definition.name, &job.definition.intake) else { return Ok(()) };
     if !job.is_on() {

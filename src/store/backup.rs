@@ -20,10 +20,10 @@ use crate::{
     calendar::Moment,
     domain::{
         effect::Effect,
+        ending::{Ending, Reason},
         notice::{Audience, Notice},
         pause::Pause,
         problem::Problem,
-        run::{Ending, Reason},
         text::counted,
     },
 };

@@ -11,10 +11,10 @@ use crate::{
         approval::Verdict,
         catalogue::Catalogue,
         chat::{ChatCommand, HELP, Speaker},
+        ending::Reason,
         goal::Order,
         id::RunId,
-        plan::SessionKey,
-        run::Reason,
+        session::SessionKey,
         text::counted,
     },
 };

@@ -14,9 +14,10 @@ use crate::{
     domain::{
         chat::{Arrival, Heard, Request},
         message::NewMessage,
-        plan::{MAIN, Plan, SessionKey, Work},
+        plan::{Plan, Work},
         route::{Owner, Route},
         run::NewRun,
+        session::{MAIN, SessionKey},
     },
 };
 
@@ -139,7 +140,7 @@ pub(super) fn fix_route<'a>(tx: &Tx, plan: &'a Plan) -> Result<Cow<'a, Plan>> {
         return Ok(Cow::Borrowed(plan));
     }
     let mut plan = plan.clone();
-    let turn = if let Work::Event { wake, .. } = &plan.work { wake.turn() } else { plan.turn() };
+    let turn = plan.eventual_turn();
     let main = SessionKey::new(turn.map_or(MAIN, |turn| &turn.agent), MAIN);
     let last = tx.scalar(
         "SELECT route FROM chats WHERE session IN ($1, $2) ORDER BY session = $1 DESC, last_turn DESC LIMIT 1",

@@ -6,7 +6,7 @@ use crate::{
     domain::{
         audit::{LONGEST_IN_QUEUE, LONGEST_WITHOUT_PROGRESS, Suspect, Suspicion},
         id::RunId,
-        plan::SessionKey,
+        session::SessionKey,
     },
 };
 

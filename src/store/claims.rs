@@ -12,10 +12,12 @@ use crate::{
     domain::{
         heartbeat::MOST_WAKES_A_MINUTE,
         id::RunId,
+        open_run::OpenRun,
         pause::Pause,
-        plan::{Pool, SessionKey},
+        plan::Pool,
         recovery,
-        run::{OpenRun, Origin, Rank, Status},
+        run::{Origin, Rank, Status},
+        session::SessionKey,
     },
 };
 

@@ -24,10 +24,11 @@ use crate::{
         agent_jobs::MOST_JOBS,
         health::Health,
         intake,
-        job::{Definition, Disabled, Job, Source, Trigger},
+        job::{Definition, Disabled, Job, Source},
         notice::{Audience, Notice},
         problem::{BadKey, Problem},
         spec::JobSpec,
+        timing::Trigger,
     },
 };
 

@@ -1,15 +1,18 @@
 //! The tasks that agents ask for, from their admission until their result is taken.
 
 use super::{Journal, Result, StoreError, agreement, effects, notices, outbox, parking, runs, tx::Tx};
-use crate::bus::Worker;
-use crate::domain::{
-    delegation::{self, Handover, MOST_AT_ONCE},
-    id::RunId,
-    message::NewMessage,
-    notice::{Audience, Notice},
-    parking::WaitsFor,
-    problem::Problem,
-    run::{NewRun, Reason, Status},
+use crate::{
+    bus::Worker,
+    domain::{
+        delegation::{self, Handover, MOST_AT_ONCE},
+        ending::Reason,
+        id::RunId,
+        message::NewMessage,
+        notice::{Audience, Notice},
+        parking::WaitsFor,
+        problem::Problem,
+        run::{NewRun, Status},
+    },
 };
 
 impl Journal {

@@ -4,7 +4,7 @@ use super::{
     Result, Store, definitions, delegation, events, evidence, goals, heartbeats, jobs, notices, outbox, runs, sentinel,
     sessions, transcripts, tx::Tx,
 };
-use crate::domain::{effect::Effect, run::Reason};
+use crate::domain::{effect::Effect, ending::Reason};
 
 impl Store {
     /// For an effect that no step of a run carries.

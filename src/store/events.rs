@@ -12,7 +12,8 @@ use crate::{
         delegation::{Handover, TAKEN_WITHIN},
         event::{self, Event, LONGEST_WAIT, MOST_IN_A_TURN, NewEvent},
         id::RunId,
-        run::{NewRun, OpenRun},
+        open_run::OpenRun,
+        run::NewRun,
     },
 };
 

@@ -211,3 +211,8 @@ fn read(row: &Row) -> Result<Peer> {
         config: row.get("config")?,
     })
 }
+
+/// The name of any that holds a lease.
+pub(super) fn any_running(tx: &Tx) -> Result<Option<String>> {
+    tx.scalar("SELECT name FROM live_gateways WHERE lease_until > $1", &[&tx.driver.lease_clock()?])
+}

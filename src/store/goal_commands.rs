@@ -7,8 +7,8 @@ use crate::domain::{
     effect::Effect,
     goal::{Amounts, GoalCommand, GoalStatus, NewGoal, Order, Pursuit},
     id::GoalId,
-    plan::SessionKey,
     problem::Problem,
+    session::SessionKey,
 };
 
 const NONE_HERE: &str = "There is no goal here. `/goal OBJECTIVE` sets one.";

@@ -3,10 +3,13 @@
 use super::{Result, Store, StoreError, delegation, evidence, goals, pause, runs, settings::Setting, tx::Tx};
 use crate::domain::{
     delegation::report,
+    ending::Reason,
     goal::{self, Awaited, Caller, Facts, Goal, GoalKeys, GoalRun, Pursuit, Record, Refusal},
     id::{GoalId, RunId},
-    plan::{SessionKey, Turn},
-    run::{OpenRun, Reason, Status},
+    open_run::OpenRun,
+    plan::Turn,
+    run::Status,
+    session::SessionKey,
     spend::Spend,
 };
 

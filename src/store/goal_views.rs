@@ -7,7 +7,7 @@ use super::{Page, Paging, Result, Store, attempts, evidence, goal_runs, goals, p
 use crate::domain::{
     goal::{Execution, Goal, GoalAttempt, GoalEvent, GoalStatus, Pursuit, ReplaySafety, evidence::Evidence},
     id::GoalId,
-    plan::SessionKey,
+    session::SessionKey,
 };
 
 const ATTEMPTS_SHOWN: usize = 50;
@@ -112,7 +112,7 @@ pub(super) fn list(tx: &Tx, GoalFilter { status, session }: &GoalFilter, paging:
     let Page { items, next } =
         paging.fill(tx, sql, &[&paging.before_seq()?, &paging.rows(), status, session], |row| {
             let item = goals::read(tx, row).ok().map(|pursuit| view(tx, pursuit)).transpose()?;
-            Ok(Item { cursor: row.get::<i64>("seq")?.to_string(), bytes: row.get::<String>("goal")?.len(), item })
+            Item::by_seq(row, row.get::<String>("goal")?.len(), item)
         })?;
     Ok(Page { items: items.into_iter().flatten().collect(), next })
 }

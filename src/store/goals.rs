@@ -14,8 +14,8 @@ use crate::{
         goal::{Awaited, Goal, Order, Pursuit},
         id::GoalId,
         notice::{Audience, Notice},
-        plan::SessionKey,
         problem::Problem,
+        session::SessionKey,
     },
 };
 

@@ -1,7 +1,7 @@
 //! What an event gave its run.
 
 use super::{Result, tx::Tx, value::Json};
-use crate::domain::{arrival::Input, id::RunId, plan::Plan};
+use crate::domain::{id::RunId, input::Input, plan::Plan};
 
 pub(super) fn insert(tx: &Tx, run: &RunId, Input { source, text, via }: &Input) -> Result<()> {
     tx.fenced("INSERT INTO inputs (run, source, via, text) VALUES ($1, $2, $3, $4)", &[run, source, &Json(via), text])

@@ -19,7 +19,7 @@ impl Store {
                     change: row.get("verb")?,
                     keys: row.json("spec")?,
                 };
-                Ok(Item { cursor: row.get::<i64>("seq")?.to_string(), bytes: row.get::<String>("spec")?.len(), item })
+                Item::by_seq(row, row.get::<String>("spec")?.len(), item)
             })
         })
         .await

@@ -6,8 +6,8 @@ use crate::domain::{
     effect::Effect,
     id::RunId,
     journal::{Action, Child, Step, StepResult},
+    open_run::OpenRun,
     redaction::Redactor,
-    run::OpenRun,
     spend::Spend,
     tool::EffectClass,
 };

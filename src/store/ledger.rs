@@ -13,10 +13,10 @@ use super::{
 use crate::{
     calendar::Moment,
     domain::{
-        agent_jobs::Creator,
-        arrival::Input,
         attempt::Attempt,
         id::RunId,
+        input::Input,
+        job::Creator,
         journal::Step,
         ledger::{Delivery, Outcome, Run},
         message::Message,
@@ -108,7 +108,7 @@ impl Store {
                 paging.fill(tx, sql, params, |row| {
                     let run = read(tx, row)?;
                     let bytes = run.output.as_ref().map_or(0, String::len);
-                    Ok(Item { cursor: row.get::<i64>("seq")?.to_string(), bytes, item: run })
+                    Item::by_seq(row, bytes, run)
                 })
             };
             match &filter {

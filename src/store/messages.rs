@@ -41,7 +41,7 @@ impl Store {
             };
             paging.fill(tx, sql, &[&paging.before_seq()?, &paging.rows(), wanted], |row| {
                 let message = read(tx, row)?;
-                Ok(Item { cursor: row.get::<i64>("seq")?.to_string(), bytes: message.text.len(), item: message })
+                Item::by_seq(row, message.text.len(), message)
             })
         })
         .await

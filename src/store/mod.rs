@@ -56,6 +56,7 @@ mod schema;
 mod sentinel;
 mod sessions;
 mod settings;
+mod settling;
 mod skips;
 mod spend;
 mod sqlite;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use super::{
     Result, Store,
     driver::{Access, Driver},
+    gateways,
     settings::Setting,
     sqlite::file,
     transfer::{self, Table},
@@ -51,8 +52,7 @@ impl Store {
 }
 
 fn make_room(tx: &Tx, tables: &[Table]) -> Result<()> {
-    let running = "SELECT name FROM live_gateways WHERE lease_until > $1";
-    if let Some(name) = tx.scalar::<String>(running, &[&tx.driver.lease_clock()?])? {
+    if let Some(name) = gateways::any_running(tx)? {
         return Err(Problem::failed(format!("gateway {name:?} is running on it")).hint("Stop it first.").into());
     }
     for Table { name, .. } in tables {

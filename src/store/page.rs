@@ -37,6 +37,13 @@ pub struct Item<T> {
     pub bytes: usize,
 }
 
+impl<T> Item<T> {
+    /// Of a list that runs by `seq`.
+    pub(super) fn by_seq(row: &Row, bytes: usize, item: T) -> Result<Self> {
+        Ok(Self { cursor: row.get::<i64>("seq")?.to_string(), bytes, item })
+    }
+}
+
 impl Paging {
     /// For a list that runs from the newest `seq` to the oldest.
     pub(super) fn before_seq(&self) -> Result<i64> {

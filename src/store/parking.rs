@@ -10,11 +10,12 @@ use crate::{
     domain::{
         approval::Verdict,
         attempt::AttemptEnd,
+        ending::Ending,
         id::RunId,
+        open_run::OpenRun,
         parking::{Wait, WaitsFor},
         recovery::{self, OLDEST_REVIVED},
-        run::{Ending, OpenRun, Origin, Status},
-        task::Updates,
+        run::{Origin, Status, Updates},
     },
 };
 

@@ -9,11 +9,7 @@ use super::{
 use crate::{
     bus::{Change, Worker},
     calendar::{Moment, Span},
-    domain::{
-        event::LONGEST_WAIT,
-        pause::Pause,
-        run::{Rank, Reason},
-    },
+    domain::{ending::Reason, event::LONGEST_WAIT, pause::Pause, run::Rank},
 };
 
 impl Store {

@@ -4,11 +4,12 @@ use super::{Result, Store, StoreError, delegation, goal_runs, journal, runs, tx:
 use crate::{
     bus::Change,
     domain::{
+        ending::{Ending, Reason},
         id::RunId,
         plan::Work,
         problem::Problem,
         resolution::{self, Resolution},
-        run::{Ending, NewRun, Origin, Reason, Status},
+        run::{NewRun, Origin, Status},
     },
 };
 

@@ -12,7 +12,8 @@ use crate::{
 
 pub(super) const RUNS_KEPT: Span = Span::days(7);
 const LOST_RUNS_KEPT: Span = Span::hours(24);
-/// For messages, changes to jobs, summarised turns, ended goals, jobs that left the config, and runs that wait for a person.
+/// For messages, changes to jobs, summarised turns, ended goals, jobs that left the config, and runs that wait for a
+/// person.
 const KEPT_LONGEST: Span = Span::days(30);
 /// Enough to compare a month with the same of the year before.
 const SPEND_KEPT: Span = Span::days(400);

@@ -12,14 +12,15 @@ use crate::{
         attempt::AttemptEnd,
         conclusion::{Latest, conclude},
         effect::Effect,
+        ending::{Ending, Reason},
         event::LONGEST_WAIT,
         id::RunId,
         job::Disabled,
         notice::{Audience, Notice},
+        open_run::OpenRun,
         plan::Work,
         problem::Problem,
-        run::{Ending, NewRun, OpenRun, Origin, Reason, Status},
-        task::Updates,
+        run::{NewRun, Origin, Status, Updates},
     },
 };
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Page, Paging, Result, Store, page::Item, runs, transcripts, tx::Tx};
 use crate::{
     calendar::Moment,
-    domain::{conversation::Exchange, id::RunId, plan::SessionKey, problem::Problem, run::Status, window::PastTurn},
+    domain::{conversation::Exchange, id::RunId, problem::Problem, run::Status, session::SessionKey, window::PastTurn},
 };
 
 const MOST_UNFINISHED: usize = 20;

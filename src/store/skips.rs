@@ -7,9 +7,11 @@ use crate::{
     config::zones,
     domain::{
         alerts,
+        ending::{Ending, Reason},
         id::RunId,
         job::Job,
-        run::{Ending, OpenRun, Origin, Reason, Status},
+        open_run::OpenRun,
+        run::{Origin, Status},
     },
 };
 

@@ -6,9 +6,10 @@ use super::{Journal, Result, Store, approvals, goal_views, journal, runs, tx::Tx
 use crate::domain::{
     approval::Verdict,
     conversation,
+    ending::{Ending, Reason},
     id::RunId,
     plan::{Ask, Turn, WhenBusy, Work},
-    run::{Ending, NewRun, Reason},
+    run::NewRun,
 };
 
 impl Store {

@@ -1,7 +1,7 @@
 //! How work on a run ends before its journal says that it is done.
 
 use super::StoreError;
-use crate::domain::{journal::Halt, parking::Wait, run::Ending};
+use crate::domain::{ending::Ending, journal::Halt, parking::Wait};
 
 pub enum Stop {
     Ended(Ending),

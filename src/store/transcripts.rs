@@ -9,7 +9,7 @@ use super::{
 };
 use crate::domain::{
     conversation::{self, Exchange},
-    plan::SessionKey,
+    session::SessionKey,
     window::{self, Past, PastTurn},
 };
 
@@ -63,9 +63,9 @@ pub(super) fn summary(tx: &Tx, session: &SessionKey) -> Result<(Option<String>, 
 
 pub(super) fn summarise(tx: &Tx, session: &SessionKey, until: i64, text: &str) -> Result<()> {
     tx.fenced(
-        "INSERT INTO summaries (session, until_turn, created_at, text) VALUES ($1, $2, $3, $4)
-         ON CONFLICT (session) DO UPDATE SET until_turn = $2, created_at = $3, text = $4",
-        &[session, &until, &tx.now, &text],
+        "INSERT INTO summaries (session, until_turn, text) VALUES ($1, $2, $3)
+         ON CONFLICT (session) DO UPDATE SET until_turn = $2, text = $3",
+        &[session, &until, &text],
     )
 }
 

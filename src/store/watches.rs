@@ -120,7 +120,8 @@ pub(super) fn start_reading(tx: &Tx, job: &Job) -> Result<()> {
     tx.execute(start, &[&job.definition.name, &tx.now]).map(drop)
 }
 
-/// Mail that comes while a person has the job switched off is never due. But a job that is behind by then keeps its place.
+/// Mail that comes while a person has the job switched off is never due. But a job that is behind by then keeps its
+/// place.
 pub(super) fn follow_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
     let name = &job.definition.name;
     let is_switched_off =

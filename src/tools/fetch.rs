@@ -13,7 +13,8 @@ use crate::{
     domain::{
         html,
         reach::{Listed, may_fetch},
-        text::{as_untrusted, root_cause},
+        text::root_cause,
+        untrusted::as_untrusted,
     },
     http,
 };

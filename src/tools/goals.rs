@@ -11,7 +11,7 @@ use crate::{
         goal::{Amounts, Awaited, GoalStatus, NewGoal, Order},
         id::GoalId,
         journal::{StepResult, ToolCall},
-        run::OpenRun,
+        open_run::OpenRun,
         text::start_of,
     },
     store::{GoalView, Journal},

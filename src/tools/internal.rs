@@ -12,9 +12,10 @@ use crate::{
         id::RunId,
         journal::{Action, Step, StepResult},
         message::NewMessage,
+        open_run::OpenRun,
         plan::{Ask, Plan},
         restart::Sentinel,
-        run::{NewRun, OpenRun},
+        run::NewRun,
         tool::Tool,
     },
 };

@@ -14,10 +14,10 @@ use crate::{
     domain::{
         alerts,
         effect::Effect,
+        ending::{Ending, Reason},
         journal::{StepResult, ToolCall},
         plan::Turn,
         redaction::Redactor,
-        run::{Ending, Reason},
         text::{digest, unknown},
         tool::{EffectClass, covers},
     },
@@ -128,10 +128,11 @@ impl RemoteTool {
     }
 
     pub(super) async fn call(&self, call: &ToolCall, halt: &HaltSignal) -> Outcome {
+        let arguments: Map<String, Value> = arguments(call)?;
         let answer = tokio::select! {
             biased;
             why = halt.wait() => return Done::halted(why),
-            answer = self.server.call(&self.offer.name, arguments::<Map<String, Value>>(call)?, self.keys.timeout) => answer,
+            answer = self.server.call(&self.offer.name, arguments, self.keys.timeout) => answer,
         };
         let (name, tool) = (&self.server_name, self.full_name());
         let error = match answer {

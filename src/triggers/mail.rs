@@ -1,5 +1,5 @@
-//! `gmail`: makes an event of each new mail. A notification is only a hint to read the history, which is also read after
-//! a pull that brought none, so one that is lost or comes twice does no harm.
+//! `gmail`: makes an event of each new mail. A notification is only a hint to read the history, which is also read
+//! after a pull that brought none, so one that is lost or comes twice does no harm.
 
 use std::pin::pin;
 

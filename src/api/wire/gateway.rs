@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     bus::{Change, Progress},
     calendar::{Moment, Span},
-    domain::{budget::Standing, id::GatewayId, peer::Cluster, words},
+    domain::{budget::Standing, cluster::Cluster, id::GatewayId, words},
     store::Overview,
 };
 

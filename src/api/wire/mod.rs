@@ -13,7 +13,7 @@ pub use crate::store::{Backfill, GoalDetail, GoalView, Overview, Page, RunDetail
 use crate::{
     calendar::Span,
     domain::{
-        goal::Amounts, plan::SessionKey, resolution::Resolution, spec::CommandLine, spend::Grouping, task::Updates,
+        goal::Amounts, resolution::Resolution, run::Updates, session::SessionKey, spec::CommandLine, spend::Grouping,
     },
 };
 

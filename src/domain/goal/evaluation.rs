@@ -8,8 +8,9 @@ use super::verdict::Verdict;
 use crate::{
     calendar::{Moment, Span},
     domain::{
+        ending::{Ending, Reason},
         journal::{Action, Exit, Step, StepResult},
-        run::{Ending, OpenRun, Reason},
+        open_run::OpenRun,
         waits::{self, RETRIES},
         window::clip,
     },

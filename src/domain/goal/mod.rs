@@ -24,7 +24,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use steering::{Facts, GoalRun, Part};
 
-use super::{id::GoalId, plan::SessionKey, route::Route, spend::Cost, words};
+use super::{id::GoalId, route::Route, session::SessionKey, spend::Cost, words};
 use crate::calendar::Moment;
 
 words! {

@@ -2,10 +2,10 @@
 
 use super::{Allowance, Criterion, GoalReason, GoalStatus, Happening, Pursuit, request::tidy};
 use crate::domain::{
+    ending::Reason,
     id::{GoalId, RunId},
     problem::{Code, Problem},
     resolution::how_to_resolve,
-    run::Reason,
 };
 
 const MOST_CRITERIA: usize = 50;

@@ -5,11 +5,12 @@ use crate::{
     calendar::{Moment, Span},
     domain::{
         effect::Effect,
+        ending::Reason,
         id::RunId,
         parking::WaitsFor,
         plan::{Plan, Work},
         resolution::how_to_resolve,
-        run::{NewRun, Origin, Reason, Status},
+        run::{NewRun, Origin, Status},
         words,
     },
 };

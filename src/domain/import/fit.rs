@@ -9,7 +9,7 @@ use crate::{
         catalogue::Catalogue,
         heartbeat::Scratch,
         job::{Disabled, Job, Source},
-        plan::MAIN,
+        session::MAIN,
         spec::JobSpec,
         tables::table,
         text::{as_a_name, check_name, digest},

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{
     job::{Disabled, Job},
-    plan::MAIN,
+    session::MAIN,
     spec::JobSpec,
     text::{as_a_name, quoted},
     words,

@@ -4,10 +4,10 @@ use std::{fs, path::Path};
 
 use serde_json::{Map, Value};
 
-use super::{fields::Fields, job::chat};
+use super::{address::chat, fields::Fields};
 use crate::{
     calendar::Span,
-    domain::{import::Candidate, plan::MAIN},
+    domain::{import::Candidate, session::MAIN},
 };
 
 pub struct Settings<'a> {

@@ -1,5 +1,6 @@
 //! OpenClaw's three stores: its database, the export of `openclaw cron list --all --json`, and the older `jobs.json`.
 
+mod address;
 mod fields;
 mod heartbeat;
 mod job;

@@ -315,7 +315,6 @@ CREATE INDEX turns_by_session ON turns (session, seq);
 CREATE TABLE summaries (
     session    TEXT PRIMARY KEY,
     until_turn INTEGER NOT NULL, -- the `seq` of the last that it stands for
-    created_at INTEGER NOT NULL,
     text       TEXT NOT NULL
 ) STRICT;
 

@@ -6,7 +6,7 @@ use super::{BEGIN_WRITING, Postgres};
 use crate::{
     domain::problem::Problem,
     probe,
-    store::{Result, driver::Driver, schema, sqlite::file, transfer, tx::Tx},
+    store::{Result, driver::Driver, gateways, schema, sqlite::file, transfer, tx::Tx},
 };
 
 /// `commits` has each writer's latest, by which one that got no answer is read back.
@@ -71,8 +71,7 @@ fn begin(postgres: &Postgres) -> Result<usize> {
 }
 
 fn refuse_beside_older_gateways(postgres: &Postgres) -> Result<()> {
-    let running = "SELECT name FROM live_gateways WHERE lease_until > $1";
-    let Some(name) = Tx::timeless(postgres).scalar::<String>(running, &[&postgres.lease_clock()?])? else {
+    let Some(name) = gateways::any_running(&Tx::timeless(postgres))? else {
         return Ok(());
     };
     let cause = format!("this Tend has to migrate it, and gateway {name:?} is running on the old format");
