@@ -3,6 +3,8 @@
 //! `docs/architecture.md` is the map. Each module imports only from those in the groups below its own.
 
 #[cfg(test)]
+mod fuzz;
+#[cfg(test)]
 mod simulation;
 
 mod cli;
@@ -41,6 +43,7 @@ mod gmail;
 mod http;
 
 mod clock;
+mod heap;
 
 mod probe;
 

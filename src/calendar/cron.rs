@@ -3,7 +3,7 @@
 //! The `cron` crate reads the numeric fields. The search is ours, because its own joins the day fields with AND and
 //! returns past times in a repeated hour.
 
-use std::str::FromStr;
+use std::{ops::RangeInclusive, str::FromStr};
 
 use ::cron::TimeUnitSpec;
 use chrono::{Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
@@ -13,13 +13,13 @@ use super::{Moment, Slots, Span, Zone, weekdays::Weekdays};
 /// A date such as "29 February, a Monday" comes back within 40 years.
 const SEARCH_YEARS: i32 = 40;
 
-/// Each field that the `cron` crate reads: its name, what it accepts, and how many values it has.
-const FIELDS: [(&str, &str, u32); 5] = [
-    ("second", "0-59", 60),
-    ("minute", "0-59", 60),
-    ("hour", "0-23", 24),
-    ("day-of-month", "1-31 or L", 31),
-    ("month", "1-12 or JAN-DEC", 12),
+/// Each field that the `cron` crate reads: its name, what it accepts, and its values.
+const FIELDS: [(&str, &str, RangeInclusive<u32>); 5] = [
+    ("second", "0-59", 0..=59),
+    ("minute", "0-59", 0..=59),
+    ("hour", "0-23", 0..=23),
+    ("day-of-month", "1-31 or L", 1..=31),
+    ("month", "1-12 or JAN-DEC", 1..=12),
 ];
 
 #[derive(Clone, Debug)]
@@ -39,8 +39,9 @@ pub struct Cron {
 
 impl Cron {
     /// The rule of crontab(5) that surprises most people.
-    pub fn warning(&self) -> Option<String> {
-        self.either_day
+    pub fn warning(expression: &str) -> Option<String> {
+        let mut from_the_end = expression.split_whitespace().rev();
+        (names_days(from_the_end.next()?) && names_days(from_the_end.nth(1)?))
             .then(|| "both day fields are set, so it fires when either matches, not only when both do".into())
     }
 
@@ -158,19 +159,17 @@ impl Cron {
             }
         };
         let (last, numbered): (Vec<_>, Vec<_>) = day.split(',').partition(|item| item.eq_ignore_ascii_case("L"));
-        let numbered_days = if numbered.is_empty() { "*".to_owned() } else { numbered.join(",") };
-        let fields = read_fields([second, minute, hour, &numbered_days, month])?;
         let cron = Self {
-            seconds: Values::of(fields.seconds()),
-            minutes: Values::of(fields.minutes()),
-            hours: Values::of(fields.hours()),
-            days: if numbered.is_empty() { Values(0) } else { Values::of(fields.days_of_month()) },
+            seconds: read_field(0, second)?,
+            minutes: read_field(1, minute)?,
+            hours: read_field(2, hour)?,
+            days: if numbered.is_empty() { Values(0) } else { read_field(3, &numbered.join(","))? },
             last_day: !last.is_empty(),
-            months: Values::of(fields.months()),
+            months: read_field(4, month)?,
             weekdays: Weekdays::parse(weekday)
                 .filter(|_| !weekday.contains('+'))
                 .ok_or_else(|| format!("the weekday field {weekday:?} takes 0-7, SUN-SAT, 5L or MON#2"))?,
-            either_day: !day.starts_with('*') && !weekday.starts_with('*'),
+            either_day: names_days(day) && names_days(weekday),
             follows_real_time: minute.starts_with('*') || hour.starts_with('*'),
             stagger: Span::ZERO,
         };
@@ -189,43 +188,51 @@ impl FromStr for Cron {
     }
 }
 
+fn names_days(field: &str) -> bool {
+    !field.starts_with(['*', '?'])
+}
+
 fn expand_macro(expression: &str) -> Result<&str, String> {
+    if !expression.starts_with('@') {
+        return Ok(expression);
+    }
     Ok(match expression.to_ascii_lowercase().as_str() {
         "@yearly" | "@annually" => "0 0 1 1 *",
         "@monthly" => "0 0 1 * *",
         "@weekly" => "0 0 * * 0",
         "@daily" | "@midnight" => "0 0 * * *",
         "@hourly" => "0 * * * *",
-        other if other.starts_with('@') => {
-            return Err("the macros are @hourly, @daily, @weekly, @monthly and @yearly".to_owned());
-        }
-        _ => expression,
+        _ => return Err("the macros are @hourly, @daily, @weekly, @monthly and @yearly".to_owned()),
     })
 }
 
-fn read_fields(written: [&str; 5]) -> Result<::cron::Schedule, String> {
-    let mut fields = Vec::new();
-    for (field, (name, _, width)) in written.into_iter().zip(FIELDS) {
-        let mut steps = field.split(',').filter_map(|item| item.split_once('/')?.1.parse::<u32>().ok());
-        if let Some(step) = steps.find(|&step| step > width) {
-            return Err(format!("the step {step} is wider than the {name} field; for such an interval use `every`"));
-        }
-        // `*/60` and `*/24` mean "at 0", but the crate refuses a step above its field's highest value.
-        let is_whole_field = matches!(width, 60 | 24) && field == format!("*/{width}");
-        fields.push(if is_whole_field { "0" } else { field });
+fn read_field(place: usize, written: &str) -> Result<Values, String> {
+    let (name, takes, all) = &FIELDS[place];
+    let width = all.clone().count();
+    let mut steps = written.split(',').filter_map(|item| item.split_once('/')?.1.parse::<usize>().ok());
+    if let Some(step) = steps.find(|&step| step > width) {
+        return Err(format!("the step {step} is wider than the {name} field; for such an interval use `every`"));
     }
-    let read = |fields: &[&str]| ::cron::Schedule::from_str(&format!("{} *", fields.join(" ")));
     // The crate needs no space between fields, and so would read `5*` as two of them.
-    let is_plain = |field: &&str| field.split([',', '-', '/']).all(is_one_value);
-    read(&fields).ok().filter(|_| fields.iter().all(is_plain)).ok_or_else(|| {
-        let is_at_fault = |&index: &usize| {
-            let mut alone = ["*"; 5];
-            alone[index] = fields[index];
-            !is_plain(&fields[index]) || read(&alone).is_err()
-        };
-        let index = (0..5).find(is_at_fault).unwrap_or(0);
-        format!("the {} field {:?} takes {}", FIELDS[index].0, written[index], FIELDS[index].1)
-    })
+    let is_plain = written.split([',', '-', '/']).all(is_one_value);
+    let values = match written {
+        _ if !is_plain => None,
+        // It also takes ten times as long over these two, which are what most fields hold.
+        "*" => Some(Values::of(all.clone())),
+        _ if let Ok(number) = written.parse() => all.contains(&number).then(|| Values::of([number])),
+        // `*/60` and `*/24` mean "at 0", but it refuses a step above its field's highest value.
+        _ if *all.start() == 0 && written == format!("*/{width}") => Some(Values::of([0])),
+        _ => read_list(place, written),
+    };
+    values.ok_or_else(|| format!("the {name} field {written:?} takes {takes}"))
+}
+
+fn read_list(place: usize, written: &str) -> Option<Values> {
+    let mut alone = ["*"; 6];
+    alone[place] = written;
+    let read = ::cron::Schedule::from_str(&alone.join(" ")).ok()?;
+    let fields = [read.seconds().iter(), read.minutes().iter(), read.hours().iter(), read.days_of_month().iter()];
+    Some(Values::of(fields.into_iter().nth(place).unwrap_or_else(|| read.months().iter())))
 }
 
 fn is_one_value(text: &str) -> bool {
@@ -237,8 +244,8 @@ fn is_one_value(text: &str) -> bool {
 struct Values(u64);
 
 impl Values {
-    fn of(field: &impl TimeUnitSpec) -> Self {
-        Self(field.iter().fold(0, |bits, value| bits | 1 << value))
+    fn of(values: impl IntoIterator<Item = u32>) -> Self {
+        Self(values.into_iter().fold(0, |bits, value| bits | 1 << value))
     }
 
     fn contains(self, value: u32) -> bool {

@@ -22,6 +22,7 @@ use crate::{
 };
 
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Add a job: a name, one trigger and one payload
     Add {

@@ -64,7 +64,9 @@ struct Cli {
     command: Command,
 }
 
+// Deferred, so that a start builds the flags of only the command that it runs.
 #[derive(Subcommand)]
+#[command(defer = true)]
 enum Command {
     /// Write a first config, with a model and a channel that are tried at once
     Init(init::Init),

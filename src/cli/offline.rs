@@ -33,7 +33,7 @@ impl Next {
             Some(name) => zones::find(name).map_err(Problem::invalid)?,
             None => Config::load_zone(&context.places)?,
         };
-        context.screen.warnings(cron.warning().as_slice());
+        context.screen.warnings(Cron::warning(&self.cron).as_slice());
         let times = successors(Some(self.from.unwrap_or_else(clock::now)), |&after| cron.next_after(after, &zone));
         let times: Vec<_> = times.skip(1).take(self.count as usize).collect();
         context.screen.show(&times, |times| times.iter().map(|&at| format!("{at}  {}\n", zone.show(at))).collect())

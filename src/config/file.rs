@@ -43,7 +43,7 @@ pub struct File {
     pub goals: GoalKeys,
     pub channels: BTreeMap<String, ChannelKeys>,
     pub job_defaults: JobSpec,
-    pub jobs: BTreeMap<String, JobSpec>,
+    pub jobs: BTreeMap<String, Box<JobSpec>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

@@ -50,8 +50,9 @@ impl Config {
             intake::check_chain(name, upstream_of, || file.jobs.keys().cloned().collect()).map_err(BadKey::at("after"))
         })?;
         let mut jobs: Vec<Definition> = catalogue.heartbeat_jobs().collect();
+        jobs.reserve_exact(file.jobs.len());
         each(&source, "jobs", file.jobs, |name, spec| {
-            catalogue.check_job(&spec).map(|()| jobs.push(catalogue.define(name, job::Source::Config, spec)))
+            catalogue.check_job(&spec).map(|()| jobs.push(catalogue.define(name, job::Source::Config, *spec)))
         })?;
 
         let now = clock::now();

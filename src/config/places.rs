@@ -1,10 +1,11 @@
 //! Where the config and the state are.
 
 use std::{
-    env,
+    env, fs,
     path::{self, PathBuf},
 };
 
+use super::Database;
 use crate::domain::problem::Problem;
 
 #[derive(Clone, Debug)]
@@ -36,6 +37,29 @@ impl Places {
     /// It says that the state is in PostgreSQL.
     pub fn forwarding_note(&self) -> PathBuf {
         self.state.join("in-postgres")
+    }
+
+    pub fn has_a_sqlite_state(&self) -> bool {
+        fs::metadata(self.database()).is_ok_and(|file| file.len() > 0)
+    }
+
+    /// Refuses a config that points away from where the state is. Its jobs would silently stop, or run in two self.
+    pub fn check_storage(&self, database: Option<&Database>) -> Result<(), Problem> {
+        let (file, note) = (self.database(), self.forwarding_note());
+        match (database, self.has_a_sqlite_state()) {
+            (Some(_), true) => Err(Problem::failed(format!(
+                "`database` is set, but there is a state in {}",
+                file.display()
+            ))
+            .hint(
+                "With the gateway stopped, `tend move` takes it into PostgreSQL. To do without it, rename that file.",
+            )),
+            (None, false) if note.exists() => Err(Problem::failed(
+                "the state is in PostgreSQL, but `database` is not set",
+            )
+            .hint(format!("Set it under [gateway]. To start afresh on SQLite instead, delete {}.", note.display()))),
+            _ => Ok(()),
+        }
     }
 
     pub fn socket(&self) -> PathBuf {

@@ -13,7 +13,7 @@ use super::{
     intake::{Feed, Intake, MIN_GAP},
     job::{Definition, Source},
     occurrence::Policy,
-    plan::WhenBusy,
+    plan::{Plan, WhenBusy},
     problem::{BadKey, Problem},
     route::Routes,
     session::MAIN,
@@ -186,8 +186,8 @@ impl Catalogue {
     /// What is allowed in a job but probably not meant.
     pub fn warnings(&self, job: &Definition, now: Moment) -> Vec<String> {
         let mut warnings = job.timing.warnings(now, self.find_zone);
-        let plan = self.plan(job);
-        if let Some(turn) = plan.eventual_turn().filter(|turn| turn.lacks_a_model() && job.enabled) {
+        let plan = (job.enabled && job.calls_a_model()).then(|| self.plan(job));
+        if let Some(turn) = plan.as_ref().and_then(Plan::eventual_turn).filter(|turn| turn.lacks_a_model()) {
             warnings.push(format!("{}; until then its turns are skipped", turn.no_model()));
         }
         if job.spec.gateway.is_some() && !self.is_shared {

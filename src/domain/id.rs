@@ -3,9 +3,24 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::calendar::Moment;
+
 /// No `i`, `l`, `o` or `u`, which people misread.
 const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
-const RANDOM_CHARS: usize = 12;
+const CHARS: u32 = 12;
+const BITS_A_CHAR: u32 = ALPHABET.len().ilog2();
+/// Of an id that is made `around` a time. The first three characters change every 16 ms.
+const RANDOM_BITS: u32 = 9 * BITS_A_CHAR;
+
+fn spell(prefix: &str, bits: u64) -> String {
+    let letter = |place: u32| char::from(ALPHABET[(bits >> (place * BITS_A_CHAR)) as usize % ALPHABET.len()]);
+    prefix.chars().chain((0..CHARS).rev().map(letter)).collect()
+}
+
+/// Those of one moment lie side by side in an index, so a commit writes a few pages of it, and not one for each.
+fn bits_around(now: Moment) -> u64 {
+    (now.millis().cast_unsigned() / 16) << RANDOM_BITS | fastrand::u64(..1 << RANDOM_BITS)
+}
 
 macro_rules! ids {
     ($($(#[$meta:meta])* $name:ident = $prefix:literal;)+) => {$(
@@ -15,8 +30,7 @@ macro_rules! ids {
 
         impl $name {
             pub fn random() -> Self {
-                let random = (0..RANDOM_CHARS).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
-                Self($prefix.chars().chain(random).collect())
+                Self(spell($prefix, fastrand::u64(..)))
             }
         }
 
@@ -51,7 +65,17 @@ ids! {
     GatewayId = "gw_";
 }
 
+impl RunId {
+    pub fn around(now: Moment) -> Self {
+        Self(spell("run_", bits_around(now)))
+    }
+}
+
 impl MessageId {
+    pub fn around(now: Moment) -> Self {
+        Self(spell("msg_", bits_around(now)))
+    }
+
     /// From the key by which a receiver knows a message, or a part of one.
     pub fn in_key(key: &str) -> Option<Self> {
         key.split(['-', '@']).next()?.parse().ok()

@@ -12,6 +12,8 @@ use super::{
 use crate::calendar::{Moment, Span};
 
 const GIVE_UP_AFTER: Span = Span::hours(24);
+/// They take half a minute.
+const RETRIES_OF_A_HICCUP: usize = 3;
 pub const STUCK_AFTER: Span = Span::minutes(10);
 
 /// One part of a message, committed as being sent.
@@ -125,6 +127,15 @@ impl Send {
             return hold(doubts > 0, format!("not delivered within {GIVE_UP_AFTER}: {error}"));
         }
         Settlement::Retry { at, error, doubts }
+    }
+
+    /// A refusal of one result says nothing of the route, and a hiccup is over within the first retries.
+    pub fn shows_a_failing_route(&self, settlement: &Settlement) -> bool {
+        match settlement {
+            Settlement::Receipt { .. } => false,
+            Settlement::Retry { .. } => self.failures >= RETRIES_OF_A_HICCUP,
+            Settlement::Hold { .. } => self.notice,
+        }
     }
 
     pub fn consequences(&self, settlement: &Settlement) -> Option<Effect> {

@@ -20,6 +20,7 @@ use crate::calendar::{ActiveHours, At, Span};
 pub const TRIGGERS: [&str; 8] = ["at", "every", "cron", "hook", "stream", "on_exit", "after", "gmail"];
 pub const PAYLOADS: [&str; 5] = ["run", "prompt", "prompt_file", "event", "say"];
 
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct JobSpec {
@@ -170,9 +171,7 @@ pub struct JobSpec {
 impl JobSpec {
     /// The keys that are set, with their values.
     pub fn keys(&self) -> Map<String, Value> {
-        let Ok(Value::Object(mut keys)) = serde_json::to_value(self) else { return Map::new() };
-        keys.retain(|_, value| !value.is_null());
-        keys
+        if let Ok(Value::Object(keys)) = serde_json::to_value(self) { keys } else { Map::new() }
     }
 
     pub fn from_keys(keys: Map<String, Value>) -> Result<Self, BadKey> {

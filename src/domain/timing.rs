@@ -67,7 +67,7 @@ impl Timing {
     pub fn warnings(&self, now: Moment, find_zone: FindZone) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Trigger::Cron(expression) = &self.trigger {
-            warnings.extend(expression.parse().ok().and_then(|cron: Cron| cron.warning()));
+            warnings.extend(Cron::warning(expression));
         }
         if let Some(hours) = self.hours
             && let Ok(schedule) = self.anchor(now, find_zone).and_then(|anchor| self.schedule(anchor, find_zone))

@@ -206,7 +206,8 @@ impl Catalogue {
 /// One trigger, one payload, and no key that would do nothing.
 fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
     let keys = spec.keys();
-    let is_set = |key: &&str| keys.contains_key(*key) || *key == "gate" && has_default_gate;
+    let has = |key: &str| keys.keys().any(|own| own == key);
+    let is_set = |key: &&str| has(key) || *key == "gate" && has_default_gate;
     let given = |group: &[&'static str]| group.iter().copied().filter(is_set).collect::<Vec<_>>();
     for (kind, group) in [("trigger", &TRIGGERS[..]), ("payload", &PAYLOADS[..])] {
         match given(group)[..] {
@@ -217,10 +218,7 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
     }
     // The turn that takes what an outsider sent has tools of its own.
     let is_for_its_wake = |key| key == "tools" && spec.event.is_some() && !spec.is_timed();
-    match NEEDS
-        .into_iter()
-        .find(|(key, needs)| keys.contains_key(*key) && given(needs).is_empty() && !is_for_its_wake(*key))
-    {
+    match NEEDS.into_iter().find(|(key, needs)| has(key) && given(needs).is_empty() && !is_for_its_wake(*key)) {
         Some((key, needs)) => {
             BadKey::refuse(key, format!("`{key}` applies only with `{}`; take it out", needs.join("` or `")))
         }

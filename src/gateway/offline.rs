@@ -45,7 +45,7 @@ pub async fn move_state(places: &Places) -> Result<(usize, Option<PathBuf>), Pro
     let Some(database) = &config.database else {
         return Err(Problem::invalid("there is nowhere to move to").hint("Set `database` under [gateway]."));
     };
-    if !storage::has_a_sqlite_state(places) {
+    if !places.has_a_sqlite_state() {
         return Err(Problem::not_found(format!("there is no SQLite state in {}", places.state.display())));
     }
     let _folder = StateFolder::take(places).await?;
@@ -99,7 +99,7 @@ pub async fn examine(places: &Places, treatment: Treatment) -> Result<Report, Pr
     let database = config.as_ref().ok().and_then(|config| config.database.as_ref());
     let opening = if folder.is_some() { Opening::Migrated } else { Opening::AsItIs };
     // An invalid config may name a database, so it is no reason to begin a SQLite state.
-    let has_a_store = database.is_some() || storage::has_a_sqlite_state(places) || folder.is_some() && config.is_ok();
+    let has_a_store = database.is_some() || places.has_a_sqlite_state() || folder.is_some() && config.is_ok();
     let store = match has_a_store {
         true => Some(storage::open(places, database, opening, &Bus::default()).await),
         false => None,

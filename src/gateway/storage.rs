@@ -9,27 +9,8 @@ use crate::{
     store::{Opening, Store},
 };
 
-pub fn has_a_sqlite_state(places: &Places) -> bool {
-    fs::metadata(places.database()).is_ok_and(|file| file.len() > 0)
-}
-
-/// Refuses a config that points away from where the state is. Its jobs would silently stop, or run in two places.
-pub fn check(places: &Places, database: Option<&Database>) -> Result<(), Problem> {
-    let (file, note) = (places.database(), places.forwarding_note());
-    match (database, has_a_sqlite_state(places)) {
-        (Some(_), true) => {
-            Err(Problem::failed(format!("`database` is set, but there is a state in {}", file.display())).hint(
-                "With the gateway stopped, `tend move` takes it into PostgreSQL. To do without it, rename that file.",
-            ))
-        }
-        (None, false) if note.exists() => Err(Problem::failed("the state is in PostgreSQL, but `database` is not set")
-            .hint(format!("Set it under [gateway]. To start afresh on SQLite instead, delete {}.", note.display()))),
-        _ => Ok(()),
-    }
-}
-
 pub async fn open(places: &Places, database: Option<&Database>, opening: Opening, bus: &Bus) -> Result<Store, Problem> {
-    check(places, database)?;
+    places.check_storage(database)?;
     let store = Store::open(places, database, opening, bus).await?;
     if opening == Opening::Migrated {
         note_where(places, database);

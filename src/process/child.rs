@@ -6,10 +6,10 @@ use rustix::process::Pid;
 use tokio::{
     io::AsyncWriteExt,
     process::{ChildStderr, ChildStdout},
-    time::timeout,
+    time::{sleep, timeout},
 };
 
-use super::{HaltSignal, Program, orphans, output::Output};
+use super::{HaltSignal, Program, orphans, output::Output, program::exit_of};
 use crate::domain::journal::{Child, Exit, Halt};
 
 /// The pipes stay open only if a process that holds them has left both the group and the environment behind.
@@ -29,6 +29,7 @@ pub struct Launch<'a> {
 struct Running {
     child: tokio::process::Child,
     mark: String,
+    leaves_daemons: bool,
     group: Pid,
     stdout: (ChildStdout, Output),
     stderr: (ChildStderr, Output),
@@ -67,7 +68,7 @@ impl Launch<'_> {
         let (mut child, group) = self.program.spawn(self.stdin.map_or_else(Stdio::null, |_| Stdio::piped()))?;
         let stdout = (child.stdout.take().expect("stdout is piped"), Output::keeping(self.output_bytes));
         let stderr = (child.stderr.take().expect("stderr is piped"), Output::keeping(self.output_bytes));
-        Ok(Running { child, mark, group, stdout, stderr })
+        Ok(Running { child, mark, leaves_daemons: self.leaves_daemons, group, stdout, stderr })
     }
 }
 
@@ -86,18 +87,25 @@ impl Running {
             }
             std::future::pending().await
         };
+        let (group, leaves_daemons) = (self.group, self.leaves_daemons);
+        // What it leaves running may hold its output open, and is ended anyway.
+        let left_behind = async {
+            exit_of(group).await;
+            sleep(LAST_OUTPUT_WITHIN).await;
+        };
         // The leader is reaped last. Until then its id cannot be reused, so the group that is signalled is ours.
         let to_the_end = async {
             self.read_output().await;
             self.child.wait().await.ok();
         };
-        let halt = tokio::select! {
+        let (is_over, halt) = tokio::select! {
             biased;
-            () = to_the_end => None,
-            why = stop => Some(why),
+            () = to_the_end => (true, None),
+            () = left_behind, if !leaves_daemons => (false, None),
+            why = stop => (false, Some(why)),
             never = feeding => never,
         };
-        if halt.is_some() {
+        if !is_over {
             self.end_all().await;
         }
         let status = self.child.try_wait().ok().flatten();

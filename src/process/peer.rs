@@ -2,10 +2,7 @@
 
 use std::{future::pending, os::unix::process::ExitStatusExt, process::Stdio, time::Duration};
 
-use futures_util::{FutureExt, StreamExt};
-use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
-use signal_hook::consts::SIGCHLD;
-use signal_hook_tokio::Signals;
+use futures_util::FutureExt;
 use tokio::{
     process::{ChildStdin, ChildStdout},
     sync::watch,
@@ -13,7 +10,7 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Program, orphans, output::Output};
+use super::{Program, orphans, output::Output, program::exit_of};
 use crate::domain::journal::{Child, Exit};
 
 const STDERR_BYTES: usize = 4096;
@@ -69,14 +66,5 @@ impl Peer {
                 .filter(|&code| code != 0)
                 .map_or_else(|| cause.to_owned(), |_| format!("{cause} ({})", exit.status())),
         )
-    }
-}
-
-/// It leaves the child unreaped. The end of its output would not do, since a child of its own may hold that open.
-async fn exit_of(child: Pid) {
-    let Ok(mut exits) = Signals::new([SIGCHLD]) else { return pending().await };
-    let only_a_look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    while matches!(waitid(WaitId::Pid(child), only_a_look), Ok(None)) {
-        exits.next().await;
     }
 }

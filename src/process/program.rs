@@ -1,8 +1,11 @@
 //! Starting a child: in a group of its own, marked as ours, and without the gateway's secrets.
 
-use std::{collections::BTreeSet, ffi::OsString, path::Path, process::Stdio};
+use std::{collections::BTreeSet, ffi::OsString, future::pending, path::Path, process::Stdio};
 
-use rustix::process::Pid;
+use futures_util::StreamExt;
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+use signal_hook::consts::SIGCHLD;
+use signal_hook_tokio::Signals;
 use tokio::process::{Child, Command};
 
 use super::{
@@ -46,5 +49,14 @@ impl Program<'_> {
         probe::crash_point("after", "spawn");
         let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).expect("a new child has an id");
         Ok((child, group))
+    }
+}
+
+/// It leaves the child unreaped. The end of its output would not do, since a child of its own may hold that open.
+pub(super) async fn exit_of(child: Pid) {
+    let Ok(mut exits) = Signals::new([SIGCHLD]) else { return pending().await };
+    let only_a_look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    while matches!(waitid(WaitId::Pid(child), only_a_look), Ok(None)) {
+        exits.next().await;
     }
 }

@@ -13,6 +13,8 @@ use crate::{
 
 /// Whatever kept a worker from recording its run gets this long to pass.
 const OWNERLESS_FOR: Span = Span::minutes(5);
+/// What a boot resumes goes first.
+const FIRST_PRUNED_AFTER: Span = Span::from_millis(200);
 const PRUNED_EVERY: Span = Span::hours(1);
 /// While a job has as many runs as are kept.
 const CROWDED_PRUNED_EVERY: Span = Span::minutes(10);
@@ -24,7 +26,7 @@ pub struct Sweeper {
 
 impl Sweeper {
     pub fn new(store: Store) -> Self {
-        Self { store, prune_at: Moment::AT_ONCE }
+        Self { store, prune_at: clock::now() + FIRST_PRUNED_AFTER }
     }
 
     pub async fn work(mut self, bus: &Bus, stop: &CancellationToken) {

@@ -109,7 +109,7 @@ fn doubt_the_present(tx: &Tx) -> Result<Restored> {
     events::hand_over(tx, &events::untaken(tx)?, "a backup was restored; it may have dealt with them before that")?;
     let uncertain =
         Ending::lost(Reason::UncertainEffect, "it was open when the restored backup was made, and may have run since");
-    let open = tx.column("SELECT id FROM runs WHERE ended_at IS NULL ORDER BY seq", &[])?;
+    let open = tx.column("SELECT id FROM runs WHERE ended_at IS NULL ORDER BY seq + 0", &[])?;
     for id in &open {
         attempts::end_any(tx, id)?;
         let Some(run) = runs::open_or_write_off(tx, id)? else { continue };

@@ -66,9 +66,9 @@ impl Store {
             let root = route.address().rsplit('/').next().filter(|id| id.len() >= SHORTEST_UNIQUE_ID);
             tx.all(
                 "SELECT seq, id, job, created_at FROM messages
-                 WHERE (route = $1 OR id IN (SELECT message FROM parts WHERE provider_id = $4))
+                 WHERE (route = $1 OR id IN (SELECT message FROM parts WHERE provider_id = $4 AND provider_id <> message))
                    AND seq > (SELECT noted_until FROM chats WHERE route = $1)
-                   AND job IS NOT NULL AND NOT notice AND status IN ('sending', 'delivered', 'unknown')
+                   AND job IS NOT NULL AND NOT notice AND status || '' IN ('sending', 'delivered', 'unknown')
                    AND NOT EXISTS (SELECT 1 FROM turns WHERE turns.run = messages.run AND session = $2)
                  ORDER BY seq DESC LIMIT $3",
                 &[&route, &session, &MOST_NOTES, &root],

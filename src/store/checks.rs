@@ -2,7 +2,7 @@
 
 use super::{Result, Store, tx::Tx};
 use crate::{
-    calendar::{Moment, Span},
+    calendar::Moment,
     domain::{
         audit::{LONGEST_IN_QUEUE, LONGEST_WITHOUT_PROGRESS, Suspect, Suspicion},
         id::RunId,
@@ -12,8 +12,6 @@ use crate::{
 
 /// Of each kind, the newest.
 const MOST_FOUND: usize = 100;
-/// Times that are further out of order than this were not taken by one steady clock.
-const LARGEST_DISORDER: Span = Span::seconds(1);
 
 /// What can never be, each with the query that names the rows where it is.
 const IMPOSSIBLE: [(&str, &str); 11] = [
@@ -50,7 +48,7 @@ const IMPOSSIBLE: [(&str, &str); 11] = [
            AND NOT EXISTS (SELECT 1 FROM events WHERE events.task = task.id)
            AND NOT EXISTS (SELECT 1 FROM runs WHERE id = task.parent AND ended_at IS NULL)",
     ),
-    ("has ended, yet holds an event", "SELECT id FROM events JOIN runs ON id = run WHERE ended_at IS NOT NULL"),
+    ("has ended, yet holds an event", "SELECT id FROM events JOIN runs ON id = run WHERE ended_at + 0 IS NOT NULL"),
     (
         "is delivered, yet lacks a receipt",
         "SELECT id FROM messages JOIN parts ON message = id WHERE status = 'delivered' AND delivered_at IS NULL",
@@ -126,7 +124,7 @@ fn query(kind: Suspicion, now: Moment) -> (&'static str, i64) {
             ("SELECT id, job, queued_at AS since FROM messages WHERE status = 'unknown' ORDER BY seq DESC LIMIT $1", 0)
         }
         Suspicion::Blocked => (
-            "SELECT id, job, ended_at AS since FROM runs WHERE status = 'succeeded'
+            "SELECT id, job, ended_at AS since FROM runs WHERE status || '' = 'succeeded'
                AND id IN (SELECT run FROM messages WHERE status = 'failed' AND NOT notice
                           UNION ALL SELECT id FROM runs WHERE parent IS NOT NULL AND handover = 'blocked')
              ORDER BY seq DESC LIMIT $1",
@@ -134,9 +132,9 @@ fn query(kind: Suspicion, now: Moment) -> (&'static str, i64) {
         ),
         Suspicion::InconsistentTimes => (
             "SELECT id, job, created_at AS since FROM runs
-             WHERE started_at < created_at - $2 OR ended_at < coalesce(started_at, created_at) - $2
+             WHERE started_at < created_at - 1000 OR ended_at < coalesce(started_at, created_at) - 1000
              ORDER BY seq DESC LIMIT $1",
-            LARGEST_DISORDER.millis(),
+            0,
         ),
     }
 }

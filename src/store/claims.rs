@@ -57,8 +57,9 @@ impl Store {
             }
             let next_at = tx.scalar(
                 "SELECT min(at) FROM (
-                     SELECT min(not_before) AS at FROM runs WHERE status = 'queued' AND not_before > $1
-                     UNION ALL SELECT min(yields_until) FROM runs WHERE status = 'queued' AND yields_until > $1
+                     SELECT min(not_before) AS at FROM runs WHERE status = 'queued' AND not_before > 0 AND not_before > $1
+                     UNION ALL SELECT min(yields_until) FROM runs
+                               WHERE status = 'queued' AND yields_until > 0 AND yields_until > $1
                      UNION ALL SELECT min(not_before) FROM runs WHERE status = 'waiting') AS times",
                 &[&tx.now],
             )?;

@@ -31,13 +31,15 @@ pub struct Committer {
 
 impl Committer {
     /// For any access but a write.
-    pub fn run(&self, access: Access, mut transaction: Box<dyn Transaction>) {
-        let begun = self.driver.begin(access).map(|Begun { now, .. }| {
-            // It keeps its own outcome for its caller.
-            drop(transaction.run(&Tx::new(&*self.driver, now, transaction.term().id.clone())));
-        });
-        self.driver.roll_back();
-        transaction.answer(begun);
+    pub fn run(&self, access: Access, transactions: Vec<Box<dyn Transaction>>) {
+        for mut transaction in transactions {
+            let begun = self.driver.begin(access).map(|Begun { now, .. }| {
+                // It keeps its own outcome for its caller.
+                drop(transaction.run(&Tx::new(&*self.driver, now, transaction.term().id.clone())));
+            });
+            self.driver.roll_back();
+            transaction.answer(begun);
+        }
     }
 
     pub fn write(&self, mut group: Vec<Box<dyn Transaction>>) {

@@ -161,7 +161,7 @@ pub(super) fn set_handover(tx: &Tx, task: &RunId, handover: Handover) -> Result<
 /// After a pin has changed, each open subagent gets that of its parent again. Parents come first.
 pub(super) fn follow_pins(tx: &Tx) -> Result<()> {
     let open =
-        "SELECT id FROM runs WHERE requester IS NOT NULL AND ended_at IS NULL AND agent IS NOT NULL ORDER BY seq";
+        "SELECT id FROM runs WHERE requester IS NOT NULL AND ended_at IS NULL AND agent IS NOT NULL ORDER BY seq + 0";
     let follow = "UPDATE runs SET pin = (SELECT pin FROM pinned_runs WHERE id = runs.parent) WHERE id = $1";
     tx.hint(Worker::Runner);
     tx.column::<RunId>(open, &[])?.iter().try_for_each(|task| tx.execute(follow, &[task]).map(drop))

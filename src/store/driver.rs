@@ -52,6 +52,9 @@ pub trait Driver: Send {
     /// Rises with every row that is changed.
     fn changes(&self) -> u64;
 
+    /// Of pages, which is filled again as they are needed.
+    fn drop_cache(&self) {}
+
     /// Whether other gateways may use the database too.
     fn is_shared(&self) -> bool;
 

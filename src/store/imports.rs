@@ -73,7 +73,7 @@ fn import(
             }?;
             tx.fenced(
                 "UPDATE jobs SET imported_from = $2, imported_spec = $3 WHERE name = $1",
-                &[&job.definition.name, &candidate.key, &Json(job.definition.spec.keys())],
+                &[&job.definition.name, &candidate.key, &Json(&job.definition.spec)],
             )?;
         }
     }

@@ -39,6 +39,6 @@ pub(super) fn note(tx: &Tx, old: Option<&Job>, new: Option<&Job>, by: &str) -> R
     };
     tx.fenced(
         "INSERT INTO job_changes (job, at, made_by, verb, spec) VALUES ($1, $2, $3, $4, $5)",
-        &[&job.definition.name, &tx.now, &by, &verb, &Json(job.definition.spec.keys())],
+        &[&job.definition.name, &tx.now, &by, &verb, &Json(&job.definition.spec)],
     )
 }

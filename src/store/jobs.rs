@@ -126,14 +126,14 @@ impl Store {
     }
 }
 
-pub(super) fn insert(tx: &Tx, job: &Job) -> Result<bool> {
+pub(super) fn insert(tx: &Tx, job @ Job { anchor, next_at, disabled, .. }: &Job) -> Result<bool> {
     let Definition { name, source, spec, timing, enabled, keep, creator, pin, .. } = &job.definition;
     let creator = creator.as_ref().map(Json);
     tx.announce(Change::Job { name: name.clone() });
     let is_new = tx.execute(
         "INSERT INTO jobs (name, source, spec, timing, defined_enabled, keep, anchor, next_at, disabled, creator, pin, revision)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0) ON CONFLICT DO NOTHING",
-        &[name, source, &Json(spec.keys()), &Json(timing), enabled, keep, &job.anchor, &job.next_at, &job.disabled, &creator, pin],
+        &[name, source, &Json(spec), &Json(timing), enabled, keep, anchor, next_at, disabled, &creator, pin],
     )?;
     if is_new && job.definition.intake.is_some() {
         set_intake(tx, &job.definition)?;
@@ -173,7 +173,7 @@ pub(super) fn update(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
         &[
             name,
             source,
-            &Json(spec.keys()),
+            &Json(spec),
             &Json(timing),
             enabled,
             keep,
@@ -317,7 +317,7 @@ pub(super) fn delete(tx: &Tx, name: &str) -> Result<()> {
 /// Deletes the one-shot of `run` once that has succeeded and its result has arrived.
 pub(super) fn delete_if_done(tx: &Tx, run: &RunId) -> Result<()> {
     let deleted = tx.scalar(
-        "DELETE FROM jobs WHERE disabled = 'done' AND NOT keep
+        "DELETE FROM jobs WHERE disabled || '' = 'done' AND NOT keep
            AND (name, anchor) IN (SELECT job, due_at FROM runs WHERE id = $1 AND once)
            AND NOT EXISTS (SELECT 1 FROM messages WHERE run = $1 AND NOT notice AND status <> 'delivered')
          RETURNING name",

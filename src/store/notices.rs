@@ -1,12 +1,15 @@
 //! Sending notices, and keeping the state by which those of one cause fold.
 
-use super::{Result, Store, outbox, settings::Setting, tx::Tx, value::Json};
+use super::{Result, Store, messages, outbox, settings::Setting, tx::Tx, value::Json};
 use crate::{
     bus::Worker,
     calendar::{Moment, Span},
     domain::{
-        message::NewMessage,
+        id::MessageId,
+        message::{Message, NewMessage},
         notice::{Cause, Fault, Notice},
+        route::Owner,
+        sending::Send,
     },
 };
 
@@ -37,11 +40,35 @@ impl Store {
 }
 
 pub(super) fn send(tx: &Tx, notice: &Notice) -> Result<()> {
-    let owner = Setting::Owner.get(tx)?.unwrap_or_default();
-    notice.audience.routes(&owner).into_iter().try_for_each(|route| {
+    let owner: Owner = Setting::Owner.get(tx)?.unwrap_or_default();
+    let routes = notice.audience.routes(&owner);
+    let is_on_the_fallback = owner.fallback.is_some_and(|fallback| routes.contains(&fallback));
+    for route in routes {
         let (job, run) = (notice.job.clone(), notice.run.clone());
-        outbox::queue(tx, &NewMessage { job, run, notice: true, ..NewMessage::new(route, &notice.text) }).map(drop)
-    })
+        let id = outbox::queue(tx, &NewMessage { job, run, notice: true, ..NewMessage::new(route, &notice.text) })?;
+        if is_on_the_fallback {
+            tx.fenced("UPDATE messages SET stuck = TRUE WHERE id = $1", &[&id])?;
+        }
+    }
+    Ok(())
+}
+
+/// The owner's route has failed at `send`. So that, if it is a notice, and the notices that wait behind it go by the
+/// fallback too, once each.
+pub(super) fn divert(tx: &Tx, send: &Send) -> Result<()> {
+    let Owner { route, fallback } = Setting::Owner.get(tx)?.unwrap_or_default();
+    let Some(fallback) = fallback.filter(|other| route == send.route && *other != route && !other.is_inbox()) else {
+        return Ok(());
+    };
+    let held_up = "SELECT id FROM messages WHERE notice AND NOT stuck AND seq IN
+                       (SELECT seq FROM messages WHERE status = 'pending' AND route = $1
+                        UNION SELECT seq FROM messages WHERE id = $2) ORDER BY seq";
+    for id in tx.column::<MessageId>(held_up, &[&route, &send.message])? {
+        tx.fenced("UPDATE messages SET stuck = TRUE WHERE id = $1", &[&id])?;
+        let Message { job, run, text, .. } = messages::require(tx, &id)?;
+        outbox::queue(tx, &NewMessage { job, run, notice: true, ..NewMessage::new(fallback.clone(), &text) })?;
+    }
+    Ok(())
 }
 
 pub(super) fn fault(tx: &Tx, cause: &Cause, notice: &Notice) -> Result<()> {
@@ -83,4 +110,16 @@ fn change(tx: &Tx, cause: &str, change: impl FnOnce(&mut Fault) -> Option<Notice
         tx.hint(Worker::Sweeper);
     }
     to_send.map_or(Ok(()), |notice| send(tx, &notice))
+}
+
+/// Nothing else could end the fault of a model or a server that has left the config.
+pub(super) fn forget_all_but<'a>(
+    tx: &Tx,
+    kind: fn(String) -> Cause,
+    kept: impl Iterator<Item = &'a String>,
+) -> Result<()> {
+    let kept: Vec<_> = kept.collect();
+    let names = "SELECT substr(cause, length($1) + 1) FROM faults WHERE cause LIKE $1 || '%'";
+    let gone = tx.column(names, &[&kind(String::new()).to_string()])?.into_iter().filter(|name| !kept.contains(&name));
+    gone.map(kind).try_for_each(|cause| forget(tx, &cause))
 }

@@ -1,23 +1,19 @@
 //! Opens the store, and starts its threads: one that writes, and those that read.
 
-use std::{
-    future::pending,
-    iter,
-    sync::{Arc, Mutex, mpsc},
-    thread,
-};
+use std::{future::pending, sync::Arc};
 
 use tokio::sync::watch;
 
 use super::{
-    Result, Store, StoreError,
-    commit::{Committer, Transaction, Trouble},
+    Result, Store,
+    commit::{Committer, Trouble},
     driver::{Access, Driver},
-    engine::{Queue, blocking},
+    engine::blocking,
     location::{LONG_PATIENCE, Location, PATIENCE},
     postgres::{Postgres, format, relay},
     sqlite::file,
     term::{Term, Terms},
+    threads::serve,
 };
 use crate::{
     bus::Bus,
@@ -69,16 +65,16 @@ impl Store {
     fn over(location: Location, writer: Box<dyn Driver>, terms: Terms, bus: &Bus) -> Result<Self> {
         let (trouble, is_shared) = (Trouble::default(), location.server.is_some());
         let committer = |driver| Committer { driver, trouble: trouble.clone(), bus: bus.clone() };
-        let pool = |name, size, access| {
+        let pool = |name, size, run| {
             let connections = (0..size).map(|_| location.connect(&terms, PATIENCE).map(committer));
-            serve(name, connections.collect::<Result<_>>()?, 1, move |committer, group| {
-                group.into_iter().for_each(|transaction| committer.run(access, transaction));
-            })
+            serve(name, connections.collect::<Result<_>>()?, 1, run)
         };
         Ok(Self {
             writer: serve("store-writer", vec![committer(writer)], LARGEST_GROUP, Committer::write)?,
-            reader: pool("store-reader", if is_shared { POSTGRES_READERS } else { 1 }, Access::Read)?,
-            aside: pool("store-lease", is_shared.into(), Access::Aside)?,
+            reader: pool("store-reader", if is_shared { POSTGRES_READERS } else { 1 }, |committer, one| {
+                committer.run(Access::Read, one)
+            })?,
+            aside: pool("store-lease", is_shared.into(), |committer, one| committer.run(Access::Aside, one))?,
             location: location.into(),
             terms,
             trouble,
@@ -98,29 +94,4 @@ impl Store {
             None => pending().await,
         }
     }
-}
-
-/// Each committer gets a thread, and takes from the one queue whenever it is idle.
-fn serve(
-    name: &str,
-    committers: Vec<Committer>,
-    largest_group: usize,
-    commit: impl Fn(&Committer, Vec<Box<dyn Transaction>>) + Copy + Send + 'static,
-) -> Result<Queue> {
-    let (sender, waiting) = mpsc::channel();
-    let waiting = Arc::new(Mutex::new(waiting));
-    for committer in committers {
-        let waiting = waiting.clone();
-        let next_group = move || {
-            let waiting = waiting.lock().ok()?;
-            Some(iter::once(waiting.recv().ok()?).chain(waiting.try_iter()).take(largest_group).collect())
-        };
-        let work = move || iter::from_fn(next_group).for_each(|group| commit(&committer, group));
-        thread::Builder::new()
-            .name(name.to_owned())
-            .spawn(work)
-            .map_err(|error| StoreError::Broken(error.to_string()))?;
-    }
-    // A transaction that cannot be sent is dropped, which its caller notices.
-    Ok(Arc::new(move |transaction| drop(sender.send(transaction))))
 }

@@ -63,7 +63,7 @@ impl Store {
             for head in heads(tx)? {
                 if let Some(error) = head.error.as_ref().filter(|_| head.stuck_at.is_some_and(|at| at <= tx.now)) {
                     tx.execute(
-                        "UPDATE messages SET stuck = TRUE WHERE status = 'pending' AND route = $1",
+                        "UPDATE messages SET stuck = TRUE WHERE status = 'pending' AND route = $1 AND NOT notice",
                         &[&head.route],
                     )?;
                     effects::apply(tx, [&sending::stuck(&head.route, error)])?;
@@ -113,6 +113,9 @@ impl Store {
             tx.announce(Change::Message { id: send.message.clone(), route: send.route.clone(), status });
             channels::note_send(tx, send.route.channel(), error)?;
             send.run.iter().try_for_each(|run| jobs::delete_if_done(tx, run))?;
+            if send.shows_a_failing_route(&settlement) {
+                notices::divert(tx, &send)?;
+            }
             effects::apply(tx, &send.consequences(&settlement))
         })
         .await
@@ -123,7 +126,7 @@ impl Store {
         self.write("begin_trial", move |tx: &Tx| {
             let id = queue(tx, &NewMessage { notice: true, ..NewMessage::new(route.clone(), &text) })?;
             tx.fenced(
-                "UPDATE messages SET status = 'sending', tries = 1, sender = $2 WHERE id = $1",
+                "UPDATE messages SET status = 'sending', tries = 1, sender = $2, stuck = TRUE WHERE id = $1",
                 &[&id, &tx.gateway],
             )?;
             send_of(tx, &id)
@@ -134,7 +137,7 @@ impl Store {
 
 pub(super) fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
     let NewMessage { route, job, run, notice, is_markdown, .. } = message;
-    let id = MessageId::random();
+    let id = MessageId::around(tx.now);
     let (status, error) = if route.is_inbox() {
         (MessageStatus::Delivered, None)
     } else if waiting_on(tx, route)? >= MOST_WAITING_ON_A_ROUTE {
@@ -163,7 +166,7 @@ pub(super) fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
 }
 
 fn waiting_on(tx: &Tx, route: &Route) -> Result<i64> {
-    let waiting = "SELECT count(*) FROM messages WHERE status IN ('pending', 'sending') AND route = $1";
+    let waiting = "SELECT count(*) FROM messages WHERE (status = 'pending' OR status = 'sending') AND route = $1";
     Ok(tx.scalar(waiting, &[route])?.unwrap_or_default())
 }
 

@@ -1,16 +1,20 @@
 //! The state of everything at a glance.
 
+use std::ops::ControlFlow;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{GoalFilter, GoalView, Paging, Result, Store, boots, goal_views, ledger, pause, tx::Tx};
+use super::{GoalFilter, GoalView, Paging, Result, Store, boots, goal_views, jobs, ledger, pause, tx::Tx};
 use crate::{
     calendar::Moment,
+    config::zones,
     domain::{goal::GoalStatus, ledger::Run, notice::Cause, pause::Pause},
 };
 
 /// Each list is cut to what fits on one screen.
 const SHOWN: usize = 5;
+const MOST_CURSORS_READ: usize = 200;
 const MOST_FAILING_JOBS: usize = 1000;
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -103,7 +107,7 @@ pub(super) fn read(tx: &Tx) -> Result<Overview> {
             unknown: count("SELECT count(*) FROM messages WHERE status = 'unknown'")?,
         },
         failing_jobs: tx.column(
-            "SELECT name FROM jobs WHERE removed_at IS NULL AND disabled IN
+            "SELECT name FROM (SELECT name FROM jobs WHERE removed_at IS NULL AND disabled IN
                  ('failed', 'failures', 'interrupted', 'short_lives', 'schedule_error', 'unreadable')
                AND (disabled <> 'failed' OR NOT EXISTS (SELECT 1 FROM runs WHERE job = name AND due_at = anchor
                                                           AND status IN ('lost', 'cancelled')))
@@ -112,7 +116,7 @@ pub(super) fn read(tx: &Tx) -> Result<Overview> {
                AND removed_at IS NULL AND disabled IS NULL
              UNION SELECT name FROM jobs WHERE fed_by IS NOT NULL AND removed_at IS NULL AND disabled IS NULL
                AND (watch_error IS NOT NULL OR EXISTS (SELECT 1 FROM faults WHERE cause = $3 || name AND failing))
-             ORDER BY name LIMIT $2",
+             ) AS troubled ORDER BY name || '' LIMIT $2",
             &[&Cause::Job(String::new()).to_string(), &MOST_FAILING_JOBS, &Cause::Backlog(String::new()).to_string()],
         )?,
         failing_models: failing(Cause::Model)?,
@@ -128,10 +132,27 @@ pub(super) fn read(tx: &Tx) -> Result<Overview> {
         running: tx.all("SELECT * FROM runs WHERE status = 'running' ORDER BY seq LIMIT $1", &[&SHOWN], |row| {
             ledger::read(tx, row)
         })?,
-        next: tx.all(
-            "SELECT name, next_at FROM jobs WHERE next_at IS NOT NULL AND removed_at IS NULL ORDER BY next_at LIMIT $1",
-            &[&SHOWN],
-            |row| Ok(NextSlot { job: row.get("name")?, at: row.get("next_at")? }),
-        )?,
+        next: next_slots(tx)?,
     })
+}
+
+/// A cursor may stand at a slot outside its job's hours, which will not run.
+fn next_slots(tx: &Tx) -> Result<Vec<NextSlot>> {
+    let mut next = Vec::<NextSlot>::new();
+    let by_cursor = "SELECT * FROM jobs WHERE next_at IS NOT NULL AND removed_at IS NULL ORDER BY next_at LIMIT $1";
+    tx.scan(by_cursor, &[&MOST_CURSORS_READ], |row| {
+        let (job, cursor): (String, Moment) = (row.get("name")?, row.get("next_at")?);
+        if next.get(SHOWN - 1).is_some_and(|last| last.at <= cursor) {
+            return Ok(ControlFlow::Break(()));
+        }
+        let at = match jobs::read(row).ok().filter(|job| job.definition.timing.hours.is_some() && cursor > tx.now) {
+            Some(job) => job.upcoming(1, zones::find).pop(),
+            None => Some(cursor),
+        };
+        next.extend(at.map(|at| NextSlot { job, at }));
+        next.sort_by_key(|slot| slot.at);
+        Ok(ControlFlow::Continue(()))
+    })?;
+    next.truncate(SHOWN);
+    Ok(next)
 }

@@ -73,7 +73,9 @@ impl Store {
             tx.execute("DELETE FROM heard WHERE at < $1", &[&longest])?;
             tx.execute("DELETE FROM leftovers WHERE at < $1", &[&longest])?;
             backlog::withdraw_abandoned(tx)?;
-            for name in tx.column::<String>("SELECT name FROM jobs WHERE removed_at < $1", &[&longest])? {
+            let gone = "SELECT name FROM jobs WHERE removed_at < $1 UNION ALL SELECT name FROM jobs
+                        WHERE source = 'agent' AND disabled || '' IN ('done', 'failed', 'skipped') AND anchor < $1";
+            for name in tx.column::<String>(gone, &[&longest])? {
                 jobs::delete(tx, &name)?;
             }
             Ok(has_more)
@@ -132,7 +134,12 @@ fn delete_a_goal(tx: &Tx, ended_before: Moment) -> Result<bool> {
     if session.as_ref().is_some_and(|session| session.ends_with(&id))
         && tx.scalar::<i64>(is_in_use, &[&session, &ended_before])?.is_none()
     {
-        for forget in ["DELETE FROM turns WHERE session = $1", "DELETE FROM summaries WHERE session = $1"] {
+        for forget in [
+            "DELETE FROM turns WHERE session = $1",
+            "DELETE FROM summaries WHERE session = $1",
+            "DELETE FROM resets WHERE session = $1",
+            "DELETE FROM tombstones WHERE session = $1",
+        ] {
             tx.execute(forget, &[&session])?;
         }
     }

@@ -112,7 +112,7 @@ pub(super) fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
 /// `None` where a unique key says that the run exists already.
 pub(super) fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
     let plan = chats::fix_route(tx, &run.plan)?;
-    let (id, turn) = (run.id.clone().unwrap_or_else(RunId::random), plan.turn());
+    let (id, turn) = (run.id.clone().unwrap_or_else(|| RunId::around(tx.now)), plan.turn());
     let inserted = tx.execute(
         "INSERT INTO runs (id, origin, job, due_at, last_due_at, once, status, route, agent, session, pool, rank,
                            not_before, yields_until, merge_key, created_at, plan, in_line, attended, inherited_key,
@@ -162,11 +162,12 @@ pub(super) fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
 pub(super) fn open(tx: &Tx, id: &RunId) -> Result<OpenRun> {
     let run = tx.first(
         "SELECT attempt, origin, job, due_at, once, plan, inherited_key, updates, cancel_requested, gate_hash, parent, worked,
+                CASE WHEN attempt = 0 THEN FALSE ELSE
                 (SELECT count(decision) > 0 OR count(DISTINCT owner) > 1 AND count(*) > count(live_gateways.id)
-                 FROM attempts LEFT JOIN live_gateways ON live_gateways.id = owner WHERE run = $1) AS was_interrupted,
+                 FROM attempts LEFT JOIN live_gateways ON live_gateways.id = owner WHERE run = $1) END AS was_interrupted,
                 CASE WHEN watermark >= due_at
                      THEN (SELECT max(due_at) FROM runs AS earlier
-                           WHERE job = name AND status = 'succeeded' AND earlier.due_at < runs.due_at)
+                           WHERE job = name AND status || '' = 'succeeded' AND earlier.due_at < runs.due_at)
                      ELSE watermark END AS watermark
          FROM runs LEFT JOIN jobs ON name = job WHERE id = $1",
         &[id],

@@ -57,7 +57,7 @@ impl Disk {
         let (writes, reads): (Vec<_>, Vec<_>) = group.into_iter().partition(|pending| pending.is_write);
         let outcomes: Vec<_> = writes.iter().map(|pending| pending.outcome.clone()).collect();
         let committer = self.0.lock().unwrap();
-        reads.into_iter().for_each(|read| committer.run(Access::Read, Box::new(read)));
+        reads.into_iter().for_each(|read| committer.run(Access::Read, vec![Box::new(read)]));
         if !writes.is_empty() {
             committer.write(writes.into_iter().map(|write| Box::new(write) as _).collect());
         }

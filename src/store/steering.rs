@@ -40,7 +40,7 @@ impl Journal {
 pub(super) fn next_messages(tx: &Tx, turn: &RunId) -> Result<Vec<RunId>> {
     tx.column(
         "SELECT later.id FROM runs AS later JOIN runs AS turn ON turn.id = $1
-         WHERE later.status = 'queued' AND later.origin = 'chat' AND later.attempt = 0 AND later.session = turn.session
+         WHERE later.status = 'queued' AND later.origin || '' = 'chat' AND later.attempt = 0 AND later.session = turn.session
            AND coalesce(later.route, '') = coalesce(turn.route, '')
            AND coalesce(later.asked_by, '') = coalesce(turn.asked_by, '') ORDER BY later.seq",
         &[turn],

@@ -135,6 +135,11 @@ impl Row<'_> {
         Ok(self.get::<Option<Json<T>>>(column)?.map(|Json(value)| value))
     }
 
+    /// Whether the columns from `first` on hold just what `values` would be stored as.
+    pub fn has_from(&self, first: usize, values: Params) -> bool {
+        values.iter().zip(first..).all(|(value, index)| self.0.value_at(index).is_ok_and(|cell| cell == value.value()))
+    }
+
     fn at<T: Column>(&self, index: usize) -> Result<T> {
         T::read(self.0.value_at(index)?).map_err(|cause| {
             StoreError::Broken(format!("a stored `{}` cannot be read: {cause}", self.0.name_at(index)))

@@ -72,9 +72,8 @@ impl Toolbox<'_> {
 
     pub(super) async fn restart(&self, run: &OpenRun, Restart { continuation }: Restart) -> Outcome {
         let places = Places { config_required: self.config.has_file(), ..self.config.places.clone() };
-        let loaded = tokio::task::spawn_blocking(move || Config::load(&places).map(drop))
-            .await
-            .map_err(|error| error.to_string())?;
+        let check = move || places.check_storage(Config::load(&places)?.database.as_ref());
+        let loaded = tokio::task::spawn_blocking(check).await.map_err(|error| error.to_string())?;
         loaded.map_err(|problem| {
             format!("the gateway would not come back, as its config is invalid: {}", problem.message)
         })?;

@@ -79,6 +79,6 @@ impl Toolbox<'_> {
             || times.map(|at| zone.show(at)).collect::<Vec<_>>().join("; "),
             |why| format!("never ({why})"),
         );
-        format!("{} {}. Next: {next}", job.definition.name, json!(job.definition.spec.keys()))
+        format!("{} {}. Next: {next}", job.definition.name, json!(job.definition.spec))
     }
 }

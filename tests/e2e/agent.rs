@@ -224,3 +224,12 @@ fn an_event_job_without_a_model_is_skipped() {
     let tend = Tend::serving("[jobs.nudge]\nat = '0s'\nevent = 'Go.'");
     assert_eq!(tend.await_run("nudge", "skipped")["reason"], "no_model");
 }
+
+#[test]
+fn exec_ends_with_its_shell_though_a_child_holds_the_output_open() {
+    let model = Model::obeying();
+    let tend = Tend::serving(&(model.config() + "[agents.main]\ntools = ['exec']\nsandbox = false"));
+    let result = only(tend.call(&[("exec", json!({"command": "sleep 600 & echo $!"}))]));
+    let (status, pid) = result.split_once('\n').unwrap();
+    assert!(status.contains('0') && !is_alive(pid), "{result}");
+}

@@ -163,7 +163,26 @@ fn an_agent_cannot_restart_into_a_broken_config() {
     let tend = Tend::serving(&(model.config() + "[agents.main]\ntools = ['restart']"));
     tend.write("config.toml", "[oops");
     assert_has(&only(tend.call(&[("restart", json!({"continue": ""}))])), &["config is invalid"]);
+    tend.write(
+        "config.toml",
+        model.config() + "[agents.main]\ntools = ['restart']\n[gateway]\ndatabase = 'postgres://db'",
+    );
+    assert_has(&only(tend.call(&[("restart", json!({}))])), &["there is a state in"]);
     assert_eq!(tend.json("status")["state"], "ready");
+}
+
+#[test]
+fn an_agents_one_shots_that_are_over_leave_room_for_more_and_go_after_a_month() {
+    let model = Model::obeying();
+    let mut tend = Tend::serving_at(NEW_YEAR, &(model.config() + "[job_defaults]\nmissed = 'skip'"));
+    let reminders: Vec<_> = (0..50).map(|n| add(json!({"name": format!("r{n}"), "at": "1h", "say": "x"}))).collect();
+    reminders.chunks(25).for_each(|jobs| drop(tend.call_with("--session isolated", jobs)));
+    tend.come_back_at("2027-01-03T00:00:00Z");
+    tend.settle();
+    tend.call(&[add(json!({"name": "daily", "every": "1d", "say": "x"}))]);
+    assert_eq!(tend.list("jobs list").len(), 51);
+    tend.come_back_at("2027-02-01T00:00:00Z");
+    until(|| each(&tend.list("jobs list"), "name") == ["daily"]);
 }
 
 #[test]

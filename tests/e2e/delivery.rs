@@ -112,6 +112,21 @@ fn trouble_on_the_owners_route_is_told_through_the_fallback_and_causes_no_more()
 }
 
 #[test]
+fn an_alert_that_the_owners_route_refuses_or_holds_up_goes_by_the_fallback_once() {
+    for_each([410, 503], |status| {
+        let (phone, ops) = (Server::scripted(move |_, _| Answer::Status(status)), Server::accepting());
+        let owner = "owner = 'phone'\nowner_fallback = 'ops'\n".to_owned();
+        let job = "[jobs.fails]\nat = '0s'\nrun = 'false'";
+        let mut tend = Tend::new(&(owner + &phone.channel("phone") + &ops.channel("ops") + job));
+        tend.set_clock(NEW_YEAR, 100);
+        tend.start();
+        ops.await_count(1);
+        phone.await_count(if status == 503 { 6 } else { 1 });
+        assert_eq!(ops.texts(), [only(tend.notices())]);
+    });
+}
+
+#[test]
 fn a_stuck_route_alerts_after_ten_minutes_and_gives_up_after_a_day() {
     let receiver = Server::scripted(|_, _| Answer::Status(503));
     let notice_first = "[jobs.fails]\nat = '0s'\nrun = 'false'\nalert = 'ops'";

@@ -166,3 +166,13 @@ fn a_turn_left_queued_over_a_long_stop_waits_out_the_boot_delay_or_yields_to_a_n
     assert_eq!(tend.await_run("hourly", "queued")["due_at"], "2027-01-01T09:05:00Z");
     assert_has(text(&only(tend.runs("daily"))["not_before"]), &["T09:32:0"]);
 }
+
+#[test]
+fn status_announces_only_slots_that_will_run() {
+    let job = |name, hours| format!("[jobs.{name}]\ncron = '30 * * * *'\nactive_hours = '{hours}'\nsay = 'x'\n");
+    let jobs = job("late", "20:00-22:00") + &job("early", "08:00-10:00") + &job("never", "08:00-08:10");
+    let status = Tend::serving_at(NEW_YEAR, &jobs).json("status");
+    let next = status["next"].as_array().unwrap();
+    assert_eq!(each(next, "job"), ["early", "late"]);
+    assert_eq!(each(next, "at"), ["2027-01-01T08:30:00Z", "2027-01-01T20:30:00Z"]);
+}

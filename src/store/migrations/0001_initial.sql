@@ -75,6 +75,7 @@ CREATE TABLE jobs (
 CREATE INDEX jobs_by_cursor ON jobs (next_at) WHERE next_at IS NOT NULL AND removed_at IS NULL;
 CREATE INDEX jobs_by_source ON jobs (source);
 CREATE INDEX jobs_disabled ON jobs (disabled) WHERE disabled IS NOT NULL;
+CREATE INDEX jobs_removed ON jobs (removed_at) WHERE removed_at IS NOT NULL;
 CREATE UNIQUE INDEX one_job_a_candidate ON jobs (imported_from) WHERE imported_from IS NOT NULL;
 CREATE INDEX jobs_by_feed ON jobs (fed_by) WHERE fed_by IS NOT NULL;
 CREATE INDEX jobs_by_upstream ON jobs (follows) WHERE follows IS NOT NULL;
@@ -108,6 +109,7 @@ CREATE TABLE job_changes (
     spec    TEXT NOT NULL -- json
 ) STRICT;
 CREATE INDEX job_changes_by_job ON job_changes (job, seq);
+CREATE INDEX job_changes_by_age ON job_changes (at);
 
 CREATE TABLE runs (
     seq              INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -168,8 +170,11 @@ CREATE INDEX runs_by_status ON runs (status, seq);
 CREATE INDEX runs_open ON runs (job) WHERE ended_at IS NULL;
 CREATE INDEX runs_ended ON runs (ended_at) WHERE ended_at IS NOT NULL;
 CREATE INDEX runs_queued ON runs (status, pool, rank, seq) WHERE status = 'queued';
-CREATE INDEX runs_delayed ON runs (status, not_before) WHERE status = 'queued';
-CREATE INDEX runs_yielding ON runs (status, yields_until) WHERE status = 'queued';
+CREATE INDEX runs_delayed ON runs (status, not_before) WHERE status = 'queued' AND not_before > 0;
+CREATE INDEX runs_yielding ON runs (status, yields_until) WHERE status = 'queued' AND yields_until > 0;
+-- Times that are further out of order than a second were not taken by one steady clock.
+CREATE INDEX runs_out_of_order ON runs (seq)
+    WHERE started_at < created_at - 1000 OR ended_at < coalesce(started_at, created_at) - 1000;
 CREATE INDEX runs_by_parent ON runs (parent) WHERE parent IS NOT NULL;
 CREATE INDEX open_tasks_by_requester ON runs (requester) WHERE requester IS NOT NULL AND ended_at IS NULL;
 CREATE INDEX wakes_started ON runs (session, started_at) WHERE origin = 'wake';
@@ -370,7 +375,7 @@ CREATE TABLE messages (
     doubts      INTEGER NOT NULL DEFAULT 0,
     doubted_at  INTEGER NOT NULL DEFAULT 0, -- the start of the first try that is in doubt, or else of the latest
     is_markdown BOOLEAN NOT NULL,
-    stuck       BOOLEAN NOT NULL DEFAULT FALSE, -- its wait has been reported
+    stuck       BOOLEAN NOT NULL DEFAULT FALSE, -- its wait has been reported; a notice, that it needs no fallback
     next_try_at INTEGER NOT NULL DEFAULT 0,
     created_at  INTEGER NOT NULL,
     queued_at   INTEGER NOT NULL -- anew at `outbox retry`
@@ -378,7 +383,8 @@ CREATE TABLE messages (
 CREATE INDEX messages_by_run ON messages (run) WHERE run IS NOT NULL;
 CREATE INDEX messages_by_age ON messages (queued_at);
 CREATE INDEX messages_by_route ON messages (route, seq);
-CREATE INDEX messages_by_status ON messages (status, route, seq);
+CREATE INDEX messages_by_status ON messages (status, seq);
+CREATE INDEX messages_waiting ON messages (status, route, seq) WHERE status = 'pending' OR status = 'sending';
 
 CREATE TABLE parts (
     message      TEXT NOT NULL REFERENCES messages (id) ON DELETE CASCADE,
@@ -389,7 +395,7 @@ CREATE TABLE parts (
     to_send      TEXT, -- where that differs
     PRIMARY KEY (message, number)
 ) STRICT;
-CREATE INDEX parts_by_receipt ON parts (provider_id) WHERE provider_id IS NOT NULL;
+CREATE INDEX parts_by_receipt ON parts (provider_id) WHERE provider_id <> message; -- not those of the inbox
 
 -- A row outlives its channel's table in the config, so that a half-saved file costs no read position.
 CREATE TABLE channels (

@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path, time::Duration};
 
-use rusqlite::Connection;
+use rusqlite::{Connection, config::DbConfig};
 
 use crate::{
     probe,
@@ -15,7 +15,7 @@ pub const APPLICATION_ID: u32 = u32::from_be_bytes(*b"Tend");
 pub const DRAFT_PREFIX: &str = ".tend-draft-";
 const BACKUPS_KEPT: usize = 3;
 /// More than there are statements, so each is prepared once.
-const CACHED_STATEMENTS: usize = 256;
+const CACHED_STATEMENTS: usize = 512;
 /// Only an outside program, such as `sqlite3`, can hold the lock.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
@@ -23,9 +23,11 @@ pub fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
     connection.busy_timeout(LOCK_WAIT)?;
-    // The system caches the file anyway, so SQLite's own cache is kept to 1 MiB.
+    // Otherwise a statement with a `LIMIT $1` is planned anew each time, and not as it was tested.
+    connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
+    // A cache of 4 MiB holds what one group of writes changes. The system caches the file anyway.
     connection.execute_batch(
-        "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -1024;
+        "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096;
          PRAGMA journal_size_limit = 8388608",
     )?;
     Ok(connection)

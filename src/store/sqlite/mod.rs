@@ -2,6 +2,8 @@
 
 pub mod file;
 
+use std::cell::OnceCell;
+
 use rusqlite::{CachedStatement, Connection, ErrorCode, types::ValueRef};
 
 use super::{
@@ -50,14 +52,19 @@ impl Driver for Connection {
     fn scan(&self, sql: &str, params: Params, each: EachRow) -> Result<()> {
         let mut statement = bind(self, sql, params)?;
         let mut rows = statement.raw_query();
+        let names = OnceCell::new();
         while let Some(row) = rows.next()?
-            && each(&Row(row))?.is_continue()
+            && each(&Row(&Named { row, names: &names }))?.is_continue()
         {}
         Ok(())
     }
 
     fn changes(&self) -> u64 {
         self.total_changes()
+    }
+
+    fn drop_cache(&self) {
+        self.batch("PRAGMA shrink_memory").ok();
     }
 
     fn is_shared(&self) -> bool {
@@ -90,7 +97,7 @@ impl Driver for Connection {
 
 /// SQLite numbers `$2` by where it first appears, so each is bound by its name.
 fn bind<'a>(connection: &'a Connection, sql: &str, params: Params) -> Result<CachedStatement<'a>> {
-    let mut statement = connection.prepare_cached(sql.trim_end_matches(LOCKING_CLAUSE))?;
+    let mut statement = connection.prepare_cached(sql.strip_suffix(LOCKING_CLAUSE).unwrap_or(sql))?;
     for index in 1..=statement.parameter_count() {
         let number = statement.parameter_name(index).and_then(|name| name.strip_prefix('$')?.parse::<usize>().ok());
         let param = number.and_then(|number| params.get(number - 1));
@@ -103,17 +110,29 @@ fn bind<'a>(connection: &'a Connection, sql: &str, params: Params) -> Result<Cac
     Ok(statement)
 }
 
-impl Cells for rusqlite::Row<'_> {
+/// SQLite is asked for the names once a statement, and not for all of them at each value.
+struct Named<'a> {
+    row: &'a rusqlite::Row<'a>,
+    names: &'a OnceCell<Vec<Box<str>>>,
+}
+
+impl Named<'_> {
+    fn names(&self) -> &[Box<str>] {
+        self.names.get_or_init(|| self.row.as_ref().column_names().into_iter().map(Box::from).collect())
+    }
+}
+
+impl Cells for Named<'_> {
     fn index_of(&self, column: &str) -> Option<usize> {
-        self.as_ref().column_index(column).ok()
+        self.names().iter().position(|name| **name == *column)
     }
 
     fn name_at(&self, index: usize) -> &str {
-        self.as_ref().column_name(index).unwrap_or_default()
+        &self.names()[index]
     }
 
     fn value_at(&self, index: usize) -> Result<Value<'_>> {
-        Ok(match self.get_ref(index)? {
+        Ok(match self.row.get_ref(index)? {
             ValueRef::Integer(number) => Value::Integer(number),
             ValueRef::Text(bytes) => Value::Text(String::from_utf8_lossy(bytes)),
             _ => Value::Null,

@@ -1,5 +1,6 @@
 //! On SQLite, or on PostgreSQL where `TEND_LIVE_POSTGRES_URL` names a server.
 
+mod plans;
 mod sqlite;
 
 use std::fs;

@@ -1,0 +1,132 @@
+//! Feeds the parsers that Tend wrote itself with seeded mutations of real input. `TEND_FUZZ` is the number of cases.
+
+use std::{env, fs, panic};
+
+use fastrand::Rng;
+
+use crate::{
+    calendar::{Cron, Moment, Span, Zone},
+    channels::KINDS,
+    domain::{
+        route::{ChannelEntry, Routes},
+        split::{Size, Text},
+    },
+    import,
+};
+
+const DEFAULT_CASES: u64 = 500;
+/// What trips up a parser of any kind.
+const HOSTILE: &str =
+    " |\t|\n|\r\n|\u{a0}|\u{feff}|\u{2028}|é|e\u{301}|ß|İ|٣|日|👩‍👩‍👧|0|-1|+1|255|4294967296|99999999999999999999";
+
+/// Tries each of `samples`, and then mutations of them. `words` are parted by `|`.
+fn fuzz(samples: &[&str], words: &str, check: impl Fn(&str) + panic::RefUnwindSafe) {
+    let words: Vec<_> = words.split('|').chain(HOSTILE.split('|')).collect();
+    let cases = env::var("TEND_FUZZ").map_or(DEFAULT_CASES, |cases| cases.parse().unwrap());
+    let mutations = (0..cases).map(|seed| mutate(&mut Rng::with_seed(seed), samples, &words));
+    for input in samples.iter().map(ToString::to_string).chain(mutations) {
+        assert!(panic::catch_unwind(|| check(&input)).is_ok(), "add this to the samples: {input:?}");
+    }
+}
+
+fn mutate(random: &mut Rng, samples: &[&str], words: &[&str]) -> String {
+    let mut text = (*random.choice(samples).unwrap()).to_owned();
+    for _ in 0..1 << random.usize(..4) {
+        let start = text.floor_char_boundary(random.usize(..=text.len()));
+        let end = text.ceil_char_boundary((start + random.usize(..3)).min(text.len()));
+        let new = match random.usize(..16) {
+            0 | 1 => String::new(),
+            2 => random.char(' '..='~').to_string(),
+            3 | 4 => random.u32(..62).to_string(),
+            5 => random.choice(words).unwrap().repeat(random.usize(2..80)),
+            6 => (*random.choice(samples).unwrap()).to_owned(),
+            _ => (*random.choice(words).unwrap()).to_owned(),
+        };
+        text.replace_range(start..end, &new);
+    }
+    text
+}
+
+#[test]
+fn a_cron_expression_is_refused_or_fires_ever_later() {
+    let samples = ["0 7 * * 1-5", "*/15 0-30/5 2 L,1 JAN-mar *", "30 2 29 2 MON#2", "0 0 ? * 5L,sun", "@daily"];
+    let zones = [chrono_tz::America::New_York, chrono_tz::Australia::Lord_Howe].map(Zone::built_in);
+    fuzz(&samples, "*|,|-|/|#|L|?|@|*/|W|7|5|31|SUN|sat|dec|feb", |expression| {
+        Cron::warning(expression);
+        Cron::is_on_the_hour(expression);
+        let Ok(cron) = expression.parse::<Cron>() else { return };
+        for zone in &zones {
+            // An hour before the clocks go forward in New York.
+            (0..3).fold("2027-03-14T06:00:00Z".parse::<Moment>().unwrap(), |after, _| {
+                let next = cron.next_after(after, zone).unwrap();
+                assert!(next > after && cron.next_after(next - Span::seconds(1), zone) == Some(next));
+                next
+            });
+        }
+    });
+}
+
+#[test]
+fn a_route_is_refused_or_stands_for_itself() {
+    let entry = |kind: &&crate::channels::Kind| {
+        (kind.name.to_owned(), ChannelEntry { kind: kind.name, addressing: kind.addressing, ..ChannelEntry::default() })
+    };
+    let routes = Routes { channels: KINDS.iter().map(entry).collect(), ..Routes::default() };
+    let samples = [
+        "telegram:-100123/42",
+        "slack:C0123/1700000000.000100",
+        "discord:123456789012345678",
+        "matrix:!room:example.org/$thread",
+        "ntfy:alerts",
+        "email:owner@example.org",
+        "webhook",
+        "owner",
+    ];
+    fuzz(&samples, ":|/|@|!|$|#|.|..|<|>|,|\"|inbox|none|last", |to| {
+        let Ok(Some(route)) = routes.check(to) else { return };
+        assert_eq!(routes.check(&route.to_string()), Ok(Some(route.clone())));
+        assert!(!route.to_string().contains(|c: char| c.is_control()), "it would break a header or a log line");
+    });
+}
+
+#[test]
+fn a_split_text_loses_nothing_and_each_part_fits() {
+    let long = "A paragraph of some words, long enough to be cut. ".repeat(6);
+    let code = format!("Before.\n\n1. ```sh\n{}   ```\n> ~~~~\n> quoted\n\nAfter.", "   echo <one> & two\n".repeat(12));
+    fuzz(&[&long, &code], "```|\n```rust\n|\n~~~\n|`|\n\n|> |- |**|[a](b)|<|&|@everyone|\\|    ", |text| {
+        // The channels' own measures, at a limit that short texts reach.
+        for Size { measure, .. } in KINDS.iter().filter_map(|kind| kind.size) {
+            for is_markdown in [true, false] {
+                let limit = 200 + measure(Text { text: "", is_markdown }) * 4;
+                let parts = Size { limit, measure }.split(Text { text, is_markdown }, "[cut]");
+                assert_eq!(parts.iter().map(|part| part.piece).collect::<String>(), text);
+                for part in &parts {
+                    assert!(measure(Text { text: &part.to_send, is_markdown }) <= limit, "{:?}", part.to_send);
+                    assert!(part.to_send.contains(part.piece.trim()) || part.to_send.ends_with("[cut]"), "{part:?}");
+                    assert!(!part.to_send.trim().is_empty() || text.trim().is_empty(), "an empty part");
+                }
+            }
+        }
+    });
+}
+
+#[test]
+fn a_crontab_line_is_refused_or_becomes_a_job_with_a_schedule() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("crontab");
+    let samples = [
+        "# Backup\nMAILTO=\"\"\nPATH = '/bin'\n30 2 * * 1-5 backup --all > log 2>&1\n@daily date +\\%F%input%more\n",
+        "CRON_TZ=Europe/Berlin\nSHELL=/bin/bash\n17 * 1,15 jan sun root cd / && run-parts /etc\n@reboot root up\n",
+    ];
+    fuzz(&samples, "*|,|-|/|~|#|%|\\|=|'|\"|@|@hourly |root |7|*/90", |text| {
+        fs::write(&path, text).unwrap();
+        for is_the_systems in [false, true] {
+            let Ok(reading) = import::crontab(&path, "UTC", is_the_systems) else { continue };
+            let mut keys = std::collections::HashSet::new();
+            for job in reading.candidates.iter().filter(|candidate| candidate.refusal.is_none()) {
+                assert!(job.keys.is_timed() && job.keys.run.is_some(), "{:?}", job.keys);
+                assert!(keys.insert(&job.key), "two lines would be imported as one job");
+            }
+        }
+    });
+}

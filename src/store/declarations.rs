@@ -1,0 +1,183 @@
+//! Makes the stored jobs agree with those that the config declares.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::ControlFlow,
+    sync::Arc,
+};
+
+use serde_json::json;
+
+use super::{
+    Occasion, Result, Store, agreement, chats, goals, job_changes,
+    jobs::{self, insert, readable, require, update},
+    notices, parking,
+    settings::Setting,
+    skips,
+    tx::Tx,
+    value::Json,
+    watches,
+};
+use crate::{
+    calendar::{At, Moment},
+    config::{Config, zones},
+    domain::{
+        job::{Definition, Disabled, Job, Source},
+        notice::{Audience, Cause, Notice},
+        problem::Problem,
+        spec::JobSpec,
+        timing::Trigger,
+    },
+};
+
+impl Store {
+    /// Makes the stored jobs agree with the config, all at once, unless other gateways hold on to another.
+    pub async fn converge(&self, config: Arc<Config>, occasion: Occasion) -> Result<()> {
+        self.write("converge", move |tx: &Tx| {
+            if occasion == Occasion::Unasked && agreement::is_outdated(tx, &config)? {
+                return Ok(());
+            }
+            if agreement::put_in_force(tx, &config, occasion)? {
+                converge(tx, &config)?;
+            }
+            agreement::note_own(tx, &config)
+        })
+        .await
+    }
+}
+
+const CONFIG: &str = "the config";
+
+fn converge(tx: &Tx, config: &Config) -> Result<()> {
+    Setting::Owner.set(tx, &config.catalogue.routes.owner)?;
+    let kinds: BTreeMap<_, _> = config.channels.iter().map(|(name, channel)| (name, channel.kind.name)).collect();
+    Setting::ChannelKinds.set(tx, &kinds)?;
+    chats::forget_those_not_heard(tx, config)?;
+    notices::forget_all_but(tx, Cause::Model, config.models.keys())?;
+    notices::forget_all_but(tx, Cause::Server, config.mcp.keys())?;
+    parking::release_from_budgets(tx)?;
+    Setting::Goals.set(tx, &config.catalogue.goals)?;
+    goals::follow_config(tx, &config.catalogue)?;
+    let restored_at = Setting::RestoredAt.take(tx)?;
+    let Differences { changed, undeclared } = compare(tx, &config.jobs)?;
+    match restored_at {
+        Some(at) => config.jobs.iter().try_for_each(|definition| declare_after_restore(tx, definition, at))?,
+        None => changed.into_iter().try_for_each(|definition| declare(tx, definition))?,
+    }
+    undeclared.iter().try_for_each(|name| undeclare(tx, name))?;
+    let pins: Vec<_> =
+        config.catalogue.agents.iter().filter_map(|(name, agent)| Some((name, agent.gateway.as_ref()?))).collect();
+    // What an event runs is stored with its job, and depends on much more of the config than a schedule does.
+    let added =
+        match Setting::JobBasis.set(tx, &json!([config.catalogue.zone.name(), config.catalogue.defaults, pins]))? {
+            true => "SELECT * FROM jobs WHERE source IN ('cli', 'agent')",
+            false => "SELECT * FROM jobs WHERE fed_by IS NOT NULL AND source || '' IN ('cli', 'agent')",
+        };
+    for Job { definition: old, .. } in tx.all(added, &[], |row| Ok(jobs::read(row).ok()))?.into_iter().flatten() {
+        declare(tx, &config.catalogue.redefine(&old, old.spec.clone()))?;
+    }
+    Ok(())
+}
+
+struct Differences<'a> {
+    /// In the order of the config.
+    changed: Vec<&'a Definition>,
+    undeclared: Vec<String>,
+}
+
+/// Compares the stored text, since reading every row as a job would take most of a boot.
+fn compare<'a>(tx: &Tx, declared: &'a [Definition]) -> Result<Differences<'a>> {
+    let places: HashMap<_, _> = declared.iter().enumerate().map(|(place, job)| (job.name.as_str(), place)).collect();
+    let (mut changed, mut undeclared) = (declared.iter().map(Some).collect::<Vec<_>>(), Vec::new());
+    let stored = "SELECT name, disabled, source, spec, timing, defined_enabled, keep, creator, pin, intake
+                  FROM jobs WHERE source IN ('config', 'heartbeat') AND removed_at IS NULL";
+    tx.scan(stored, &[], |row| {
+        let name: String = row.get("name")?;
+        let is_sound = row.get("disabled").is_ok_and(|why: Option<_>| why != Some(Disabled::Unreadable));
+        match places.get(name.as_str()) {
+            Some(&place) => {
+                let Definition { source, spec, timing, enabled, keep, creator, pin, intake, .. } = &declared[place];
+                let (creator, intake) = (creator.as_ref().map(Json), intake.as_ref().map(Json));
+                if is_sound
+                    && row.has_from(2, &[source, &Json(spec), &Json(timing), enabled, keep, &creator, pin, &intake])
+                {
+                    changed[place] = None;
+                }
+            }
+            None => undeclared.push(name),
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(Differences { changed: changed.into_iter().flatten().collect(), undeclared })
+}
+
+/// A job that the backup does not know in this form was declared after it, and may have run since.
+fn declare_after_restore(tx: &Tx, definition: &Definition, restored_at: Moment) -> Result<()> {
+    let old = readable(tx, &definition.name)?;
+    let old = old.filter(|old| {
+        (old.next_at.is_some() || old.is_on() && definition.intake.is_some()) && old.removed_at.is_none()
+    });
+    declare(tx, definition)?;
+    if old.is_some_and(|old| old.definition.timing == definition.timing) {
+        return Ok(());
+    }
+    let job = require(tx, &definition.name)?;
+    watches::doubt(tx, &job)?;
+    // Such a time counted from when it was first declared, which is forgotten too.
+    let is_relative = matches!(definition.timing.trigger, Trigger::At(At::Delay(_) | At::TimeOfDay(_)));
+    skips::pass_over_forgotten(tx, &job, if is_relative { job.anchor } else { restored_at })
+}
+
+/// Writes the definition over one that cannot be read, and keeps the job's place in its schedule.
+fn mend(tx: &Tx, definition @ Definition { name, source, spec, timing, .. }: &Definition) -> Result<Option<Job>> {
+    let mend = "UPDATE jobs SET source = $2, spec = $3, timing = $4, pin = $5 WHERE name = $1";
+    if !tx.execute(mend, &[name, source, &Json(spec), &Json(timing), &definition.pin])? {
+        return Ok(None);
+    }
+    jobs::set_intake(tx, definition)?;
+    let text = format!(
+        "The stored job \"{name}\" could not be read, and is restored from the config.\nSee `tend why {name}`."
+    );
+    notices::send(tx, &Notice::about_job(Audience::Owner, name, text))?;
+    readable(tx, name)
+}
+
+fn declare(tx: &Tx, definition: &Definition) -> Result<()> {
+    let name = &definition.name;
+    let old = match jobs::find(tx, name)? {
+        Some(Err(_)) => mend(tx, definition)?,
+        stored => stored.transpose()?,
+    };
+    let is_current = |old: &Job| old.removed_at.is_none() && old.disabled != Some(Disabled::Unreadable);
+    if old.as_ref().is_some_and(|old| old.definition == *definition && is_current(old)) {
+        return Ok(());
+    }
+    let job = Job::define(definition.clone(), old.as_ref(), tx.now, zones::find)
+        .map_err(|cause| Problem::invalid(format!("job {name:?}: {cause}")))?;
+    job_changes::note(tx, old.as_ref(), Some(&job), CONFIG)?;
+    let Some(old) = old else {
+        tx.execute("DELETE FROM jobs WHERE name = $1", &[name])?;
+        return insert(tx, &job).map(drop);
+    };
+    let [was, is] = [&old.definition, definition].map(|job| JobSpec { enabled: None, ..job.spec.clone() });
+    if old.definition.source != definition.source && was != is {
+        // Its variables may hold secrets.
+        let was = json!(JobSpec { env: None, ..was });
+        let text = format!("The config now declares job \"{name}\", in place of the one added by command: {was}");
+        notices::send(tx, &Notice::new(Audience::Owner, text))?;
+    }
+    update(tx, &old, &job)
+}
+
+fn undeclare(tx: &Tx, name: &str) -> Result<()> {
+    match readable(tx, name)? {
+        Some(old) if old.definition.source == Source::Heartbeat => {
+            declare(tx, &Definition { enabled: false, ..old.definition })
+        }
+        Some(old) => {
+            job_changes::note(tx, Some(&old), None, CONFIG)?;
+            update(tx, &old, &Job { removed_at: Some(tx.now), ..old.clone() })
+        }
+        None => jobs::delete(tx, name),
+    }
+}
