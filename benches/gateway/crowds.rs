@@ -1,14 +1,15 @@
 //! Many jobs that are due in the same instant.
 
-use std::{fs, process::Command, time::Duration};
+use std::{fs, process::Command, thread::sleep, time::Duration};
 
 use chrono::Utc;
 
 use crate::{commands::succeeds, lateness::sleep_until, report::*, support::*};
 
-const ROUNDS: usize = 7;
+const ROUNDS: usize = 5;
 const CROWD: usize = 100;
 const SAYS: usize = 5000;
+const ASKS_EVERY: Duration = Duration::from_millis(20);
 const STAMP: &str = "date +%s%6N >> starts";
 
 /// `tend` is stopped, and stays so.
@@ -30,7 +31,7 @@ pub fn measure(setting: &str, tend: &mut Tend) {
     tend.stop();
 }
 
-/// Returns when they were due, and how much later the last was in the inbox or had ended.
+/// Returns when they were due, and how much later the last was seen to be done.
 fn fire(tend: &Tend, count: usize, payload: &str) -> (i64, f64) {
     const CLIENTS: usize = 16;
     let due_at = Utc::now().timestamp_millis() + 500 + count as i64 / 2;
@@ -40,13 +41,20 @@ fn fire(tend: &Tend, count: usize, payload: &str) -> (i64, f64) {
             assert_eq!(tend.ask("POST /api/v1/jobs", &job).0, 200);
         }
     });
-    sleep_until(due_at + 500);
-    while !tend.is_settled() {
-        std::thread::sleep(Duration::from_millis(300));
+    assert!(Utc::now().timestamp_millis() < due_at, "adding them took too long");
+    sleep_until(due_at);
+    // A one-shot is deleted in the commit that delivers its result.
+    while tend.ask("GET /api/v1/jobs?limit=1", "").1["items"][0]["name"]
+        .as_str()
+        .is_some_and(|job| job.starts_with("crowd"))
+    {
+        sleep(ASKS_EVERY);
     }
+    let last_commit = Utc::now().timestamp_millis();
     let runs = tend.list(&format!("tasks list --limit {count}"));
+    assert_eq!(runs.len(), count);
     assert!(runs.iter().all(|run| run["status"] == "succeeded" && millis(&run["due_at"]) == due_at));
-    (due_at, (runs.iter().map(|run| millis(&run["ended_at"])).max().unwrap() - due_at) as f64)
+    (due_at, (last_commit - due_at) as f64)
 }
 
 fn last_start(tend: &Tend, since_micros: i64) -> f64 {
@@ -58,7 +66,7 @@ fn last_start(tend: &Tend, since_micros: i64) -> f64 {
 
 fn xargs(bare: &Tend) -> f64 {
     bare.write("items", "x\n".repeat(CROWD));
-    let (mut xargs, since) = (Command::new("xargs"), Utc::now().timestamp_micros());
+    let (mut xargs, since) = (Command::new("/usr/bin/xargs"), Utc::now().timestamp_micros());
     xargs.args(["-P8", "-n1", "-a", "items", "/bin/sh", "-c", STAMP]).current_dir(bare.path(""));
     xargs.env_clear().env("PATH", std::env::var_os("PATH").unwrap());
     succeeds(xargs);

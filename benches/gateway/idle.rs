@@ -4,7 +4,8 @@ use std::{fs, thread::sleep, time::Duration};
 
 use crate::{jobs, pueue::Pueue, report::*, support::*};
 
-const SETTLES_WITHIN: Duration = Duration::from_secs(3);
+/// The threads that only the boot needed have ended by then, so the same ones are counted twice.
+const SETTLES_WITHIN: Duration = Duration::from_secs(12);
 const MINUTE: Duration = Duration::from_secs(60);
 
 pub fn measure() {

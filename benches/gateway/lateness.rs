@@ -6,7 +6,7 @@ use chrono::Utc;
 
 use crate::{report::*, support::*};
 
-const FIRINGS: i64 = 1000;
+const FIRINGS: i64 = 600;
 /// They fire each second, evenly spread.
 const JOBS: i64 = 20;
 const SPACING_MILLIS: i64 = 1000 / JOBS;
@@ -23,7 +23,7 @@ pub fn measure(setting: &str, tend: &mut Tend) {
     let bare = Tend::new("");
     for due_at in (0..FIRINGS).map(|n| first + n * SPACING_MILLIS + SPACING_MILLIS / 2) {
         sleep_until(due_at);
-        let mut shell = Command::new("sh");
+        let mut shell = Command::new("/bin/sh");
         shell.args(["-c", STAMP]).env_clear().env("TEND_DUE_AT", instant(due_at));
         shell.current_dir(bare.path("")).status().unwrap();
     }

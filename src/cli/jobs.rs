@@ -22,7 +22,6 @@ use crate::{
 };
 
 #[derive(clap::Subcommand)]
-#[command(defer = true)]
 pub enum Command {
     /// Add a job: a name, one trigger and one payload
     Add {

@@ -43,7 +43,7 @@ impl Places {
         fs::metadata(self.database()).is_ok_and(|file| file.len() > 0)
     }
 
-    /// Refuses a config that points away from where the state is. Its jobs would silently stop, or run in two self.
+    /// Refuses a config that points away from where the state is. Its jobs would silently stop, or run in two places.
     pub fn check_storage(&self, database: Option<&Database>) -> Result<(), Problem> {
         let (file, note) = (self.database(), self.forwarding_note());
         match (database, self.has_a_sqlite_state()) {

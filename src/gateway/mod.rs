@@ -101,6 +101,7 @@ async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
     }
     closing.cancel();
     timeout(LAST_ANSWERS_WITHIN, server).await.ok();
+    timeout(LAST_ANSWERS_WITHIN, store.empty_the_log()).await.ok();
     drop(folder);
     control.after_drain
 }

@@ -77,7 +77,7 @@ impl Running {
         orphans::identify(self.group)
     }
 
-    /// A command is over when it has exited and its output is closed, as in a shell's `$(…)`.
+    /// One that may leave daemons is over when it has exited and its output is closed, as in a shell's `$(…)`.
     async fn finish(mut self, input: &str, stop: impl Future<Output = Halt>) -> Exit {
         let stdin = self.child.stdin.take();
         // A command need not read its input.

@@ -1,7 +1,7 @@
 //! Asking a person about a tool call, and recording the answer.
 
 use super::{
-    Page, Paging, Result, Store, attempts, outbox,
+    Page, Paging, Result, Store, attempts, notices, outbox,
     page::Item,
     parking, steering,
     tx::{Row, Tx},
@@ -26,11 +26,16 @@ impl Store {
     /// Newest first. Without `all`, only those that wait.
     pub async fn approvals(&self, all: bool, paging: Paging) -> Result<Page<Approval>> {
         self.read(move |tx: &Tx| {
+            let sql = match all {
+                true => "SELECT approvals.*, session FROM approvals JOIN runs ON runs.id = run
+                         WHERE approvals.seq < $1 ORDER BY approvals.seq DESC LIMIT $2",
+                false => "SELECT approvals.*, session FROM approvals JOIN runs ON runs.id = run
+                          WHERE approvals.seq < $1 AND approvals.status = 'pending' ORDER BY approvals.seq DESC LIMIT $2",
+            };
             paging.fill(
                 tx,
-                "SELECT approvals.*, session FROM approvals JOIN runs ON runs.id = run
-                 WHERE approvals.seq < $1 AND ($3 OR approvals.status = 'pending') ORDER BY approvals.seq DESC LIMIT $2",
-                &[&paging.before_seq()?, &paging.rows(), &all],
+                sql,
+                &[&paging.before_seq()?, &paging.rows()],
                 |row| {
                     let bytes = row.get::<String>("question")?.len();
                     Item::by_seq(row, bytes, read(row)?)
@@ -76,10 +81,10 @@ impl Store {
 pub(super) fn ask(tx: &Tx, run: &OpenRun, place: Option<usize>, question: &Question) -> Result<(ApprovalId, Verdict)> {
     let status = if steering::next_messages(tx, &run.id)?.is_empty() { Verdict::Pending } else { Verdict::Superseded };
     let message = run.plan.route.clone().filter(|_| status == Verdict::Pending).map(|route| {
-        outbox::queue(
-            tx,
-            &NewMessage { run: Some(run.id.clone()), notice: true, ..NewMessage::new(route, question.ask_in_chat()) },
-        )
+        let ask =
+            NewMessage { run: Some(run.id.clone()), notice: true, ..NewMessage::new(route, question.ask_in_chat()) };
+        // Only this chat can answer it.
+        outbox::queue(tx, &ask).and_then(|id| notices::never_divert(tx, &id).map(|()| id))
     });
     let id = ApprovalId::random();
     tx.fenced(

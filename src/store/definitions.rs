@@ -51,14 +51,8 @@ impl Store {
 }
 
 pub(super) fn add(tx: &Tx, job: &Job, by: &str) -> Result<()> {
-    let Definition { name, creator, .. } = &job.definition;
-    if let Some(creator) = creator {
-        let is_its_own = |job: &&Job| job.definition.creator.as_ref().is_some_and(|other| other.agent == creator.agent);
-        let is_over = |job: &Job| job.disabled.is_some_and(Disabled::ends_a_one_shot);
-        if jobs::of_agents(tx)?.iter().filter(is_its_own).filter(|job| !is_over(job)).count() >= MOST_JOBS {
-            return Err(Problem::conflict(format!("an agent has {MOST_JOBS} jobs at most; remove one first")).into());
-        }
-    }
+    let name = &job.definition.name;
+    check_room(tx, job)?;
     if tx.scalar::<Moment>("SELECT removed_at FROM jobs WHERE name = $1", &[name])?.is_some() {
         jobs::delete(tx, name)?;
     }
@@ -70,8 +64,22 @@ pub(super) fn add(tx: &Tx, job: &Job, by: &str) -> Result<()> {
     job_changes::note(tx, None, Some(job), by)
 }
 
+/// An agent's one-shots that are over take up none.
+fn check_room(tx: &Tx, Job { definition: new, .. }: &Job) -> Result<()> {
+    let Some(creator) = &new.creator else { return Ok(()) };
+    let counts = |Job { definition, disabled, .. }: &&Job| {
+        let is_its_own = definition.creator.as_ref().is_some_and(|other| other.agent == creator.agent);
+        is_its_own && definition.name != new.name && !disabled.is_some_and(Disabled::ends_a_one_shot)
+    };
+    if jobs::of_agents(tx)?.iter().filter(counts).count() >= MOST_JOBS {
+        return Err(Problem::conflict(format!("an agent has {MOST_JOBS} jobs at most; remove one first")).into());
+    }
+    Ok(())
+}
+
 /// The cursor may have moved since `job` was worked out, so its definition is applied to the job as it is now.
-pub(super) fn edit(tx: &Tx, Job { definition, revision, .. }: &Job, by: &str) -> Result<()> {
+pub(super) fn edit(tx: &Tx, job @ Job { definition, revision, .. }: &Job, by: &str) -> Result<()> {
+    check_room(tx, job)?;
     let old = require(tx, &definition.name)?;
     if old.revision != *revision || old.definition.source != definition.source {
         return Err(Problem::conflict("the job was changed meanwhile; look at it again").into());

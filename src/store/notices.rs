@@ -6,10 +6,9 @@ use crate::{
     calendar::{Moment, Span},
     domain::{
         id::MessageId,
-        message::{Message, NewMessage},
+        message::{Message, MessageStatus, NewMessage},
         notice::{Cause, Fault, Notice},
-        route::Owner,
-        sending::Send,
+        route::{Owner, Route},
     },
 };
 
@@ -45,26 +44,33 @@ pub(super) fn send(tx: &Tx, notice: &Notice) -> Result<()> {
     let is_on_the_fallback = owner.fallback.is_some_and(|fallback| routes.contains(&fallback));
     for route in routes {
         let (job, run) = (notice.job.clone(), notice.run.clone());
-        let id = outbox::queue(tx, &NewMessage { job, run, notice: true, ..NewMessage::new(route, &notice.text) })?;
+        let id =
+            outbox::queue(tx, &NewMessage { job, run, notice: true, ..NewMessage::new(route.clone(), &notice.text) })?;
         if is_on_the_fallback {
-            tx.fenced("UPDATE messages SET stuck = TRUE WHERE id = $1", &[&id])?;
+            never_divert(tx, &id)?;
+        } else if !route.is_inbox() && messages::require(tx, &id)?.status == MessageStatus::Failed {
+            divert(tx, &route, &id)?;
         }
     }
     Ok(())
 }
 
-/// The owner's route has failed at `send`. So that, if it is a notice, and the notices that wait behind it go by the
-/// fallback too, once each.
-pub(super) fn divert(tx: &Tx, send: &Send) -> Result<()> {
+pub(super) fn never_divert(tx: &Tx, notice: &MessageId) -> Result<()> {
+    tx.fenced("UPDATE messages SET stuck = TRUE WHERE id = $1", &[notice])
+}
+
+/// If it is the owner's route that has failed at `message`, then that and all notices that wait there go by the
+/// fallback too, once each. Results do not.
+pub(super) fn divert(tx: &Tx, failing: &Route, message: &MessageId) -> Result<()> {
     let Owner { route, fallback } = Setting::Owner.get(tx)?.unwrap_or_default();
-    let Some(fallback) = fallback.filter(|other| route == send.route && *other != route && !other.is_inbox()) else {
+    let Some(fallback) = fallback.filter(|other| route == *failing && *other != route && !other.is_inbox()) else {
         return Ok(());
     };
     let held_up = "SELECT id FROM messages WHERE notice AND NOT stuck AND seq IN
                        (SELECT seq FROM messages WHERE status = 'pending' AND route = $1
                         UNION SELECT seq FROM messages WHERE id = $2) ORDER BY seq";
-    for id in tx.column::<MessageId>(held_up, &[&route, &send.message])? {
-        tx.fenced("UPDATE messages SET stuck = TRUE WHERE id = $1", &[&id])?;
+    for id in tx.column::<MessageId>(held_up, &[&route, message])? {
+        never_divert(tx, &id)?;
         let Message { job, run, text, .. } = messages::require(tx, &id)?;
         outbox::queue(tx, &NewMessage { job, run, notice: true, ..NewMessage::new(fallback.clone(), &text) })?;
     }

@@ -87,6 +87,15 @@ impl Store {
         self.location.server.is_some()
     }
 
+    /// Moves SQLite's log into its main file, so that the next boot need not read it.
+    pub async fn empty_the_log(&self) -> Result<()> {
+        if self.is_shared() {
+            Ok(())
+        } else {
+            self.apart(|driver| driver.batch("PRAGMA wal_checkpoint(TRUNCATE)")).await
+        }
+    }
+
     /// Brings what the other gateways commit to this one's bus. Never returns.
     pub async fn relay(&self, bus: &Bus) {
         match self.location.server.clone() {

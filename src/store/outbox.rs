@@ -114,7 +114,7 @@ impl Store {
             channels::note_send(tx, send.route.channel(), error)?;
             send.run.iter().try_for_each(|run| jobs::delete_if_done(tx, run))?;
             if send.shows_a_failing_route(&settlement) {
-                notices::divert(tx, &send)?;
+                notices::divert(tx, &send.route, &send.message)?;
             }
             effects::apply(tx, &send.consequences(&settlement))
         })

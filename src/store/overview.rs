@@ -14,6 +14,7 @@ use crate::{
 
 /// Each list is cut to what fits on one screen.
 const SHOWN: usize = 5;
+/// With more jobs than this outside their hours, the next slots are only those of the first.
 const MOST_CURSORS_READ: usize = 200;
 const MOST_FAILING_JOBS: usize = 1000;
 
@@ -107,16 +108,17 @@ pub(super) fn read(tx: &Tx) -> Result<Overview> {
             unknown: count("SELECT count(*) FROM messages WHERE status = 'unknown'")?,
         },
         failing_jobs: tx.column(
-            "SELECT name FROM (SELECT name FROM jobs WHERE removed_at IS NULL AND disabled IN
+            "SELECT DISTINCT name || '' AS troubled_job FROM (
+             SELECT name FROM jobs WHERE removed_at IS NULL AND disabled IN
                  ('failed', 'failures', 'interrupted', 'short_lives', 'schedule_error', 'unreadable')
                AND (disabled <> 'failed' OR NOT EXISTS (SELECT 1 FROM runs WHERE job = name AND due_at = anchor
                                                           AND status IN ('lost', 'cancelled')))
-             UNION SELECT name FROM faults CROSS JOIN jobs
+             UNION ALL SELECT name FROM faults CROSS JOIN jobs
              WHERE failing AND name = substr(cause, length($1) + 1) AND cause = $1 || name
                AND removed_at IS NULL AND disabled IS NULL
-             UNION SELECT name FROM jobs WHERE fed_by IS NOT NULL AND removed_at IS NULL AND disabled IS NULL
+             UNION ALL SELECT name FROM jobs WHERE fed_by IS NOT NULL AND removed_at IS NULL AND disabled IS NULL
                AND (watch_error IS NOT NULL OR EXISTS (SELECT 1 FROM faults WHERE cause = $3 || name AND failing))
-             ) AS troubled ORDER BY name || '' LIMIT $2",
+             ) AS troubled ORDER BY troubled_job LIMIT $2",
             &[&Cause::Job(String::new()).to_string(), &MOST_FAILING_JOBS, &Cause::Backlog(String::new()).to_string()],
         )?,
         failing_models: failing(Cause::Model)?,

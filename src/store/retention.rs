@@ -61,7 +61,7 @@ impl Store {
             }
             // Mail from after `read_until` may be listed again, however long ago that was.
             has_more |= tx.execute(
-                "DELETE FROM event_keys WHERE (job, key) IN (SELECT job, key FROM event_keys WHERE at < $1
+                "DELETE FROM event_keys WHERE at < $1 AND (job, key) IN (SELECT job, key FROM event_keys WHERE at < $1
                     AND NOT EXISTS (SELECT 1 FROM jobs WHERE name = job AND read_until <= at) LIMIT $2)",
                 &[&(tx.now - KEYS_KEPT), &ROWS_A_BATCH],
             )?;
@@ -74,7 +74,8 @@ impl Store {
             tx.execute("DELETE FROM leftovers WHERE at < $1", &[&longest])?;
             backlog::withdraw_abandoned(tx)?;
             let gone = "SELECT name FROM jobs WHERE removed_at < $1 UNION ALL SELECT name FROM jobs
-                        WHERE source = 'agent' AND disabled || '' IN ('done', 'failed', 'skipped') AND anchor < $1";
+                        WHERE source = 'agent' AND disabled || '' IN ('done', 'failed', 'skipped') AND anchor < $1
+                          AND NOT EXISTS (SELECT 1 FROM runs WHERE job = name AND ended_at + 0 >= $1) AND NOT keep";
             for name in tx.column::<String>(gone, &[&longest])? {
                 jobs::delete(tx, &name)?;
             }

@@ -163,10 +163,14 @@ fn an_agent_cannot_restart_into_a_broken_config() {
     let tend = Tend::serving(&(model.config() + "[agents.main]\ntools = ['restart']"));
     tend.write("config.toml", "[oops");
     assert_has(&only(tend.call(&[("restart", json!({"continue": ""}))])), &["config is invalid"]);
-    tend.write(
-        "config.toml",
-        model.config() + "[agents.main]\ntools = ['restart']\n[gateway]\ndatabase = 'postgres://db'",
-    );
+    assert_eq!(tend.json("status")["state"], "ready");
+}
+
+#[test]
+fn an_agent_cannot_restart_away_from_a_sqlite_state() {
+    let model = Model::obeying();
+    let tend = Tend::serving(&(model.config() + "[agents.main]\ntools = ['restart']"));
+    tend.write("config.toml", tend.read("config.toml") + "\n[gateway]\ndatabase = 'postgres://127.0.0.1:1/tend'");
     assert_has(&only(tend.call(&[("restart", json!({}))])), &["there is a state in"]);
     assert_eq!(tend.json("status")["state"], "ready");
 }
@@ -179,10 +183,15 @@ fn an_agents_one_shots_that_are_over_leave_room_for_more_and_go_after_a_month() 
     reminders.chunks(25).for_each(|jobs| drop(tend.call_with("--session isolated", jobs)));
     tend.come_back_at("2027-01-03T00:00:00Z");
     tend.settle();
-    tend.call(&[add(json!({"name": "daily", "every": "1d", "say": "x"}))]);
-    assert_eq!(tend.list("jobs list").len(), 51);
-    tend.come_back_at("2027-02-01T00:00:00Z");
-    until(|| each(&tend.list("jobs list"), "name") == ["daily"]);
+    let yearly: Vec<_> =
+        (0..50).map(|n| add(json!({"name": format!("y{n}"), "cron": "@yearly", "say": "x"}))).collect();
+    yearly.chunks(25).for_each(|jobs| drop(tend.call_with("--session isolated", jobs)));
+    assert_eq!(tend.list("jobs list").len(), 100);
+    let revive = ("schedule", json!({"action": "edit", "name": "r0", "every": "1h"}));
+    assert_has(&only(tend.call(&[revive])), &["50 jobs at most"]);
+    tend.come_back_at("2027-01-20T00:00:00Z");
+    tend.come_back_at("2027-02-03T00:00:00Z");
+    until(|| tend.list("jobs list").len() == 50);
 }
 
 #[test]

@@ -23,6 +23,8 @@ const WHOLE_READS: &[(&str, &str)] = &[
     ("clock_steps.rs", "UPDATE jobs"),
     ("watches.rs", "UPDATE jobs SET history = NULL, read_until = $1"),
     ("jobs.rs", "SELECT * FROM jobs\""),
+    // The list of tasks passes over chat turns and ticks, which the limits on a job's runs and a week bound.
+    ("ledger.rs", "WHERE seq < $1 AND ($3 OR origin NOT IN"),
     // For "did you mean", and for the check that a new chain is no circle.
     ("jobs.rs", "SELECT name FROM jobs WHERE removed_at IS NULL\""),
     ("definitions.rs", "SELECT name, follows FROM jobs"),
@@ -88,11 +90,13 @@ fn fault(database: &Connection, sql: &str) -> Option<String> {
         is_among(GROWING)
             && (words[0] == "SCAN" && !is_among(SMALL_INDEXES)
                 || step.contains("AUTOMATIC")
-                || by("runs_by_status (status=?)") && (names("'succeeded'") || names("status = $") && !stops_early)
+                || by("runs_by_status (status=?)") && (names("= 'succeeded'") || names("status = $") && !stops_early)
                 || by("messages_by_status (status=?)") && (names("'delivered'") || names("status = $") && !stops_early)
                 || by("jobs_disabled (disabled=?)") && names("'done'")
+                || by("(rowid<?)") && names("$3 OR")
                 || by("runs_ended (ended_at>?)")
-                || (by("messages_by_route (route=?)") || by("chat_turns (session=?)")) && !names("seq DESC LIMIT"))
+                || (by("messages_by_route (route=?)") || by("chat_turns (session=?)"))
+                    && !(names("ORDER BY seq DESC") && names(" LIMIT ")))
     };
     plan.iter().find(is_slow).cloned()
 }
