@@ -1,5 +1,5 @@
 /* Written by packaging/hot-code. */
-SECTIONS { .text.hot : { *(
+SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._RINvMNtCs*_4core3stre18trim_start_matchesReECs*_14rustc_demangle
 .text._RINvMNtNtCs*_3std4sync9once_lockINtB3_8OnceLockINtNtB5_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB7_2io8buffered10linewriter10LineWriterNtNtB2e_5stdio9StdoutRawEEEE10initializeNCINvB2_11get_or_initNCNvB2V_6stdout0E0zEB7_
 .text._RINvMNtNtCs*_3std4sync9once_lockINtB3_8OnceLockINtNtB5_14reentrant_lock13ReentrantLockINtNtCs*_4core4cell7RefCellINtNtNtNtB7_2io8buffered10linewriter10LineWriterNtNtB2e_5stdio9StdoutRawEEEE10initializeNCINvB2_11get_or_initNCNvB2V_7cleanup0E0zEB7_
@@ -32,6 +32,7 @@ SECTIONS { .text.hot : { *(
 .text._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec12sub_timespec
 .text._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec3now
 .text._RNvMNtNtNtNtCs*_3std3sys4sync5mutex5futexNtB2_5Mutex14lock_contended
+.text._RNvMNtNtNtNtCs*_3std3sys4sync7condvar5futexNtB2_7Condvar12wait_timeout
 .text._RNvMNtNtNtNtCs*_3std3sys7process4unix4unixNtNtB4_6common7Command5spawn
 .text._RNvMs0_NtNtNtCs*_3std3sys6thread4unixNtB5_6Thread3new
 .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify
@@ -199,6 +200,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN102_$LT$core..result..Result$LT$T$C$E$GT$$u20$as$u20$axum_core..response..into_response..IntoResponse$GT$13into_response17h*
 .text._ZN103_$LT$alloc..vec..into_iter..IntoIter$LT$T$C$A$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
 .text._ZN103_$LT$http_body_util..combinators..collect..Collect$LT$T$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
+.text._ZN103_$LT$tokio..runtime..blocking..schedule..BlockingSchedule$u20$as$u20$tokio..runtime..task..Schedule$GT$7release17h*
 .text._ZN104_$LT$core..iter..adapters..cloned..Cloned$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text._ZN104_$LT$core..iter..adapters..copied..Copied$LT$I$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$8try_fold17h*
 .text._ZN104_$LT$hyper_util..client..legacy..pool..Checkout$LT$T$C$K$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
@@ -432,9 +434,11 @@ SECTIONS { .text.hot : { *(
 .text._ZN200_$LT$reqwest..retry..Policy$u20$as$u20$tower..retry..policy..Policy$LT$http..request..Request$LT$reqwest..async_impl..body..Body$GT$$C$http..response..Response$LT$B$GT$$C$reqwest..error..Error$GT$$GT$13clone_request17h*
 .text._ZN20signal_hook_registry10GlobalData6ensure17h*
 .text._ZN20signal_hook_registry23register_sigaction_impl17h*
+.text._ZN20signal_hook_registry7handler17h*
 .text._ZN20signal_hook_registry7vec_map19VecMap$LT$K$C$V$GT$6insert17h*
 .text._ZN20signal_hook_registry7vec_map19VecMap$LT$K$C$V$GT$7get_mut17h*
 .text._ZN20signal_hook_registry8register17h*
+.text._ZN20signal_hook_registry8register28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN20signal_hook_registry9half_lock19WriteGuard$LT$T$GT$5store17h*
 .text._ZN36_$LT$T$u20$as$u20$core..any..Any$GT$7type_id17h*
 .text._ZN38_$LT$u32$u20$as$u20$itoa..Unsigned$GT$3fmt17h*
@@ -723,6 +727,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr1678drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..flatten..FlatMap$LT$core..slice..iter..Iter$LT$tend..domain..job..Definition$GT$$C$core..iter..adapters..map..Map$LT$alloc..vec..into_iter..IntoIter$LT$alloc..string..String$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$core..iter..adapters..filter_map..FilterMap$LT$alloc..collections..btree..map..Iter$LT$alloc..string..String$C$tend..config..models..Model$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$C$core..iter..adapters..filter_map..FilterMap$LT$alloc..collections..btree..map..Iter$LT$alloc..string..String$C$tend..config..channels..Channel$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$C$core..iter..adapters..filter..Filter$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..filter..Filter$LT$alloc..collections..btree..map..Iter$LT$alloc..string..String$C$tend..domain..catalogue..AgentEntry$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$core..option..IntoIter$LT$alloc..string..String$GT$$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr167drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$alloc..vec..into_iter..IntoIter$LT$core..option..Option$LT$tend..store..goal_views..GoalView$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr167drop_in_place$LT$tokio..sync..oneshot..Sender$LT$core..result..Result$LT$alloc..vec..Vec$LT$tend..domain..watch..Watch$GT$$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
+.text._ZN4core3ptr167drop_in_place$LT$tokio..time..timeout..Timeout$LT$tend..store..opening..$LT$impl$u20$tend..store..engine..Store$GT$..empty_the_log..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr168drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$alloc..vec..into_iter..IntoIter$LT$alloc..vec..Vec$LT$clap_builder..util..any_value..AnyValue$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr168drop_in_place$LT$tokio..sync..oneshot..Sender$LT$core..result..Result$LT$alloc..vec..Vec$LT$tend..domain..sending..Send$GT$$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr169drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$alloc..vec..Vec$LT$tend..domain..watch..Watch$GT$$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
@@ -879,12 +884,14 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr326drop_in_place$LT$$LT$hyper_rustls..connector..HttpsConnector$LT$tower..util..service_fn..ServiceFn$LT$reqwest..connect..ConnectorService..connect_local_transport..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$u20$as$u20$tower_service..Service$LT$http..uri..Uri$GT$$GT$..call..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr338drop_in_place$LT$core..iter..adapters..flatten..FlatMap$LT$core..iter..adapters..chain..Chain$LT$core..array..iter..IntoIter$LT$$RF$std..path..PathBuf$C$2_usize$GT$$C$core..slice..iter..Iter$LT$std..path..PathBuf$GT$$GT$$C$alloc..vec..Vec$LT$std..path..PathBuf$GT$$C$tend..config..guarded..Guarded..of..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr340drop_in_place$LT$axum..routing..Router$LT$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$..layer$LT$axum..middleware..map_response..MapResponseLayer$LT$tend..api..guard..redact$C$alloc..sync..Arc$LT$tend..api..Api$GT$$C$$LP$axum..extract..state..State$LT$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$C$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr346drop_in_place$LT$tend..store..engine..blocking$LT$$LP$$RP$$C$tend..store..engine..Store..apart$LT$$LP$$RP$$C$tend..store..opening..$LT$impl$u20$tend..store..engine..Store$GT$..empty_the_log..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr348drop_in_place$LT$tend..store..engine..Store..read$LT$$LP$alloc..vec..Vec$LT$tend..store..admission..DueJob$GT$$C$core..option..Option$LT$tend..calendar..time..Moment$GT$$RP$$C$tend..store..admission..$LT$impl$u20$tend..store..engine..Store$GT$..due_jobs..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr350drop_in_place$LT$$LP$tokio_util..sync..cancellation_token..WaitForCancellationFuture$C$tokio_util..sync..cancellation_token..WaitForCancellationFuture$C$tokio..task..join_set..JoinSet$LT$alloc..string..String$GT$..join_next..$u7b$$u7b$closure$u7d$$u7d$$C$tend..bus..Bus..rest$LT$tend..store..error..StoreError$GT$..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
 .text._ZN4core3ptr353drop_in_place$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$$LP$alloc..vec..Vec$LT$tend..store..admission..DueJob$GT$$C$core..option..Option$LT$tend..calendar..time..Moment$GT$$RP$$C$tend..store..error..StoreError$GT$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr356drop_in_place$LT$$LT$tend..api..jobs..add$u20$as$u20$axum..handler..Handler$LT$$LP$axum_core..extract..private..ViaRequest$C$axum..extract..state..State$LT$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$C$tend..api..extract..Body$LT$tend..api..wire..jobs..NamedJob$GT$$RP$$C$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$GT$..call..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr35drop_in_place$LT$http..uri..Uri$GT$17h*
 .text._ZN4core3ptr35drop_in_place$LT$tend..bus..Bus$GT$17h*
+.text._ZN4core3ptr362drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tokio..runtime..blocking..task..BlockingTask$LT$tend..store..engine..Store..apart$LT$$LP$$RP$$C$tend..store..opening..$LT$impl$u20$tend..store..engine..Store$GT$..empty_the_log..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr380drop_in_place$LT$hyper_util..service..oneshot..Oneshot$LT$tower..util..map_request..MapRequest$LT$axum..routing..Router$C$axum..serve..handle_connection$LT$tokio..net..tcp..listener..TcpListener$C$axum..routing..Router$C$axum..routing..Router$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$http..request..Request$LT$hyper..body..incoming..Incoming$GT$$GT$$GT$17h*
 .text._ZN4core3ptr383drop_in_place$LT$$LP$tend..gateway..workers..Workers..work..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$tend..gateway..workers..Workers..work..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$tend..gateway..workers..Workers..work..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$tend..gateway..heir..Heir..work..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
 .text._ZN4core3ptr388drop_in_place$LT$http_body_util..combinators..map_err..MapErr$LT$http_body_util..combinators..box_body..BoxBody$LT$bytes..bytes..Bytes$C$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$C$reqwest..async_impl..body..box_err$LT$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$GT$$GT$17h*
@@ -1055,7 +1062,9 @@ SECTIONS { .text.hot : { *(
 .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$secrecy..SecretBox$LT$str$GT$$GT$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$tend..api..openapi..Operation$GT$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$tend..domain..job..Definition$GT$$GT$17h*
+.text._ZN4core3ptr73drop_in_place$LT$std..thread..join_handle..JoinHandle$LT$$LP$$RP$$GT$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$tend..cli..status..show..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr73drop_in_place$LT$tokio..runtime..blocking..schedule..BlockingSchedule$GT$17h*
 .text._ZN4core3ptr74drop_in_place$LT$alloc..vec..Vec$LT$tend..domain..budget..Standing$GT$$GT$17h*
 .text._ZN4core3ptr74drop_in_place$LT$alloc..vec..Vec$LT$tend..domain..message..Message$GT$$GT$17h*
 .text._ZN4core3ptr74drop_in_place$LT$alloc..vec..Vec$LT$tend..domain..overlap..Sibling$GT$$GT$17h*
@@ -1248,6 +1257,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4tend5clock8real_now17h*
 .text._ZN4tend5clock9real_time17h*
 .text._ZN4tend5store10goal_views4list17h*
+.text._ZN4tend5store11definitions10check_room17h*
 .text._ZN4tend5store11definitions11check_chain17h*
 .text._ZN4tend5store11definitions3add17h*
 .text._ZN4tend5store11definitions44_$LT$impl$u20$tend..store..engine..Store$GT$7add_job28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -1269,6 +1279,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN4tend5store2tx3Row2at17h*
 .text._ZN4tend5store2tx3Row3get17h*
 .text._ZN4tend5store2tx4News6extend17h*
+.text._ZN4tend5store4jobs10set_health17h*
 .text._ZN4tend5store4jobs44_$LT$impl$u20$tend..store..engine..Store$GT$3job28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4tend5store4jobs44_$LT$impl$u20$tend..store..engine..Store$GT$3job28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4tend5store4jobs4read17h*
@@ -1479,7 +1490,6 @@ SECTIONS { .text.hot : { *(
 .text._ZN4tend6domain6budget8Standing10is_used_up17h*
 .text._ZN4tend6domain6ending6Ending6result17h*
 .text._ZN4tend6domain6ending6Reason4word17h*
-.text._ZN4tend6domain6ledger1_82_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$tend..domain..ledger..Run$GT$9serialize17h*
 .text._ZN4tend6domain6ledger8Delivery2of17h*
 .text._ZN4tend6domain6notice1_87_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$tend..domain..notice..Audience$GT$9serialize17h*
 .text._ZN4tend6domain6notice1_88_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$tend..domain..notice..Audience$GT$11deserialize17h*
@@ -1607,6 +1617,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$13push_back_mut17h*
 .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$4grow17h*
 .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$4iter17h*
+.text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$9pop_front17h*
 .text._ZN5alloc3str17join_generic_copy17h*
 .text._ZN5alloc3str21_$LT$impl$u20$str$GT$7replace17h*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$11extend_with17h*
@@ -1809,6 +1820,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN5tokio7runtime6handle6Handle5enter17h*
 .text._ZN5tokio7runtime6signal6Driver7process17h*
 .text._ZN5tokio7runtime7builder7Builder18new_current_thread17h*
+.text._ZN5tokio7runtime7builder7Builder3new28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN5tokio7runtime7builder7Builder5build17h*
 .text._ZN5tokio7runtime7context19set_current_task_id17h*
 .text._ZN5tokio7runtime7context5defer17h*
@@ -1820,6 +1832,9 @@ SECTIONS { .text.hot : { *(
 .text._ZN5tokio7runtime8blocking20create_blocking_pool17h*
 .text._ZN5tokio7runtime8blocking4pool12BlockingPool8shutdown17h*
 .text._ZN5tokio7runtime8blocking4pool21ThreadManagementState14begin_shutdown17h*
+.text._ZN5tokio7runtime8blocking4pool7Spawner10spawn_task17h*
+.text._ZN5tokio7runtime8blocking4pool7Spawner10spawn_task28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text._ZN5tokio7runtime8blocking8schedule16BlockingSchedule3new17h*
 .text._ZN5tokio7runtime9scheduler14current_thread10drop_waker17h*
 .text._ZN5tokio7runtime9scheduler14current_thread11clone_waker17h*
 .text._ZN5tokio7runtime9scheduler14current_thread11wake_by_ref17h*
@@ -1932,6 +1947,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN71_$LT$axum..routing..Endpoint$LT$S$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN71_$LT$core..hash..sip..Hasher$LT$S$GT$$u20$as$u20$core..hash..Hasher$GT$5write17h*
 .text._ZN71_$LT$tend..cli..Command$u20$as$u20$clap_builder..derive..Subcommand$GT$19augment_subcommands17h*
+.text._ZN72_$LT$$RF$mio..net..uds..stream..UnixStream$u20$as$u20$std..io..Write$GT$5write17h*
 .text._ZN72_$LT$core..pin..Pin$LT$P$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text._ZN72_$LT$http..uri..authority..Authority$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
 .text._ZN72_$LT$tend..cli..goals..Waiting$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
@@ -1977,6 +1993,7 @@ SECTIONS { .text.hot : { *(
 .text._ZN77_$LT$alloc..raw_vec..RawVec$LT$T$C$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN77_$LT$http_body_util..limited..Limited$LT$B$GT$$u20$as$u20$http_body..Body$GT$10poll_frame17h*
 .text._ZN77_$LT$hyper_util..rt..tokio..TokioTimer$u20$as$u20$hyper..rt..timer..Timer$GT$3now17h*
+.text._ZN77_$LT$tend..cli..jobs..Command$u20$as$u20$clap_builder..derive..Subcommand$GT$19augment_subcommands17h*
 .text._ZN77_$LT$tend..domain..goal..GoalStatus$u20$as$u20$tend..store..value..Stored$GT$6stored17h*
 .text._ZN77_$LT$tokio..runtime..task..Task$LT$S$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN77_$LT$tokio..task..coop..RestoreOnPending$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
@@ -2499,6 +2516,7 @@ SECTIONS { .text.hot : { *(
 .text.sqlite3BtreeUpdateMeta
 .text.sqlite3ChangeCookie.isra.0
 .text.sqlite3CheckObjectName
+.text.sqlite3Checkpoint
 .text.sqlite3Close
 .text.sqlite3CloseSavepoints
 .text.sqlite3CodeRhsOfIN
@@ -2577,6 +2595,7 @@ SECTIONS { .text.hot : { *(
 .text.sqlite3ExprSetHeightAndFlags.part.0
 .text.sqlite3ExprSimplifiedAndOr
 .text.sqlite3ExprTextMayBeNumeric.part.0
+.text.sqlite3ExprToRegister
 .text.sqlite3ExprWalkNoop
 .text.sqlite3FailIfConcurrentWriter
 .text.sqlite3FindCollSeq.part.0
@@ -2818,7 +2837,6 @@ SECTIONS { .text.hot : { *(
 .text.sqlite3_initialize
 .text.sqlite3_keyword_check
 .text.sqlite3_libversion_number
-.text.sqlite3_log
 .text.sqlite3_malloc
 .text.sqlite3_malloc64
 .text.sqlite3_mprintf
@@ -2890,6 +2908,7 @@ SECTIONS { .text.hot : { *(
 .text.unixShmUnmap
 .text.unixSync
 .text.unixTruncate
+.text.unixUnfetch
 .text.unixUnlock
 .text.unixWrite
 .text.updateAccumulator
@@ -2913,7 +2932,6 @@ SECTIONS { .text.hot : { *(
 .text.viewGetColumnNames
 .text.walBusyLock
 .text.walChecksumBytes
-.text.walDecodeFrame
 .text.walEncodeFrame
 .text.walFindFrame.constprop.0
 .text.walHashGet
@@ -2924,6 +2942,7 @@ SECTIONS { .text.hot : { *(
 .text.walIndexTryHdr
 .text.walIndexWriteHdr
 .text.walLimitSize
+.text.walRestartHdr
 .text.walTryBeginRead
 .text.walWriteOneFrame.isra.0
 .text.walWriteToLog
@@ -2948,7 +2967,6 @@ SECTIONS { .text.hot : { *(
 .text.whereOmitNoopJoin.constprop.0
 .text.whereOrInsert.isra.0
 .text.wherePartIdxExpr
-.text.wherePathMatchSubqueryOB
 .text.wherePathSatisfiesOrderBy
 .text.wherePathSolver.isra.0
 .text.whereScanInit

@@ -224,6 +224,7 @@ impl Bus {
         let timer = async {
             match wait {
                 Some(Duration::ZERO) => tokio::task::yield_now().await,
+                Some(wait) if worker == Worker::Scheduler => clock::sleep_exactly(wait).await,
                 Some(wait) => sleep(wait).await,
                 None => pending().await,
             }

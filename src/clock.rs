@@ -6,7 +6,14 @@ use std::{
 };
 
 use chrono::{DateTime, Utc};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::{
+    ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime, timerfd_create,
+    timerfd_settime,
+};
+use tokio::{
+    io::{Interest, unix::AsyncFd},
+    time::sleep,
+};
 
 use crate::{calendar::Moment, probe};
 
@@ -33,6 +40,26 @@ pub fn until(at: Moment) -> Duration {
     let (now, speed) = probe::warp(real.timestamp_millis());
     let into_this_millisecond = Duration::from_nanos((real.timestamp_subsec_nanos() % 1_000_000).into());
     ((at - Moment::from_millis(now)).to_std() / speed).saturating_sub(into_this_millisecond)
+}
+
+/// Tokio's timer counts whole milliseconds, and ends up to two of them late. The kernel's does not.
+pub async fn sleep_exactly(wait: Duration) {
+    #[cfg(test)]
+    if probe::world().is_some() {
+        return sleep(wait).await;
+    }
+    let by_the_kernel = async {
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC).ok()?;
+        let once = Itimerspec { it_interval: Timespec::default(), it_value: wait.try_into().ok()? };
+        timerfd_settime(&timer, TimerfdTimerFlags::empty(), &once).ok()?;
+        AsyncFd::with_interest(timer, Interest::READABLE).ok()?.readable().await.ok().map(drop)
+    };
+    // With no descriptor to be had, a slot must still run.
+    tokio::select! {
+        biased;
+        Some(()) = by_the_kernel => {}
+        () = sleep(wait) => {}
+    }
 }
 
 /// It never steps, and unlike a timer it counts the time spent suspended.

@@ -86,10 +86,10 @@ impl Store {
         self.read(move |tx: &Tx| {
             tx.column(
                 "SELECT id FROM runs WHERE seq IN (
-                     SELECT max(seq) FROM runs WHERE job = $1 AND status = 'lost' AND resolution IS NULL
+                     SELECT max(seq) FROM runs WHERE job || '' = $1 AND status = 'lost' AND resolution IS NULL
                      UNION SELECT max(runs.seq) FROM messages JOIN runs ON runs.id = run
-                           WHERE messages.status IN ('failed', 'unknown') AND NOT notice AND runs.job = $1
-                     UNION SELECT min(seq) FROM runs WHERE job = $1 AND ended_at IS NULL
+                           WHERE messages.status IN ('failed', 'unknown') AND NOT notice AND runs.job || '' = $1
+                     UNION SELECT min(seq + 0) FROM runs WHERE job = $1 AND ended_at IS NULL
                      UNION SELECT max(seq) FROM runs WHERE job = $1 AND ended_at IS NOT NULL AND status <> 'skipped'
                      UNION SELECT max(seq) FROM (SELECT seq, status FROM runs WHERE job = $1 ORDER BY seq DESC LIMIT 3) AS recent
                            WHERE status = 'skipped')

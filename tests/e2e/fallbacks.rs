@@ -184,7 +184,7 @@ fn a_fallback_that_has_no_room_is_passed_over() {
 #[test]
 fn a_model_that_has_left_the_config_is_failing_no_more() {
     let model = Model::scripted(|_| Say::Status(503));
-    let tend = Tend::serving(&(model.config() + "[jobs.brief]\nat = '0s'\nprompt = 'Brief me.'"));
+    let tend = Tend::serving(&(model.config() + "[jobs.brief]\nevery = '1s'\nprompt = 'Brief me.'"));
     until(|| tend.json("status")["failing_models"] == json!(["scripted"]));
     tend.write("config.toml", model.config().replace("models.scripted", "models.renamed"));
     tend.run("reload");
