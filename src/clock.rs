@@ -10,10 +10,7 @@ use rustix::time::{
     ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime, timerfd_create,
     timerfd_settime,
 };
-use tokio::{
-    io::{Interest, unix::AsyncFd},
-    time::sleep,
-};
+use tokio::{net::unix::pipe::Receiver, time::sleep};
 
 use crate::{calendar::Moment, probe};
 
@@ -52,7 +49,8 @@ pub async fn sleep_exactly(wait: Duration) {
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC).ok()?;
         let once = Itimerspec { it_interval: Timespec::default(), it_value: wait.try_into().ok()? };
         timerfd_settime(&timer, TimerfdTimerFlags::empty(), &once).ok()?;
-        AsyncFd::with_interest(timer, Interest::READABLE).ok()?.readable().await.ok().map(drop)
+        // Like a pipe, it becomes readable.
+        Receiver::from_owned_fd_unchecked(timer).ok()?.readable().await.ok().map(drop)
     };
     // With no descriptor to be had, a slot must still run.
     tokio::select! {

@@ -118,7 +118,7 @@ struct Named<'a> {
 
 impl Named<'_> {
     fn names(&self) -> &[Box<str>] {
-        self.names.get_or_init(|| self.row.as_ref().column_names().into_iter().map(Box::from).collect())
+        self.names.get_or_init(|| self.row.as_ref().column_names().map(Box::from).collect())
     }
 }
 
