@@ -12,6 +12,6 @@ fn main() {
     println!("cargo::rustc-link-arg-bins=-no-pie");
     // Flags of the user's own may name a linker that reads no such script.
     if is("PROFILE", "release") && is("CARGO_ENCODED_RUSTFLAGS", "") && is("RUSTC_LINKER", "") {
-        println!("cargo::rustc-link-arg-bins=-T{}/packaging/hot-code.ld", env!("CARGO_MANIFEST_DIR"));
+        println!("cargo::rustc-link-arg-bins=-Tpackaging/hot-code.ld");
     }
 }

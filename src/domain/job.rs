@@ -199,7 +199,7 @@ impl Job {
     /// command that is over is armed anew.
     pub fn enable(self, now: Moment, find_zone: FindZone) -> Result<Job, String> {
         let next_at = if self.definition.intake.is_some() {
-            if self.disabled.is_some_and(Disabled::ends_a_one_shot) {
+            if self.is_over() {
                 return Ok(Job { anchor: now, last_due_at: None, disabled: None, ..self });
             }
             None
@@ -224,6 +224,11 @@ impl Job {
 
     pub fn is_on(&self) -> bool {
         self.disabled.is_none() && self.removed_at.is_none()
+    }
+
+    /// A one-shot that has ended, well or not.
+    pub fn is_over(&self) -> bool {
+        self.disabled.is_some_and(Disabled::ends_a_one_shot)
     }
 
     /// Failures stop its runs, but what is sent to it meanwhile is still due.

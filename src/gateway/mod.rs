@@ -99,9 +99,10 @@ async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
         () = clock_check::watch(&bus, &store) => {}
         () = systemd::feed_watchdog(&store) => {}
     }
+    // Before the socket closes, since `tend stop` takes that to mean that the folder is free.
+    timeout(LAST_ANSWERS_WITHIN, store.empty_the_log()).await.ok();
     closing.cancel();
     timeout(LAST_ANSWERS_WITHIN, server).await.ok();
-    timeout(LAST_ANSWERS_WITHIN, store.empty_the_log()).await.ok();
     drop(folder);
     control.after_drain
 }

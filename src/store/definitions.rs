@@ -65,12 +65,10 @@ pub(super) fn add(tx: &Tx, job: &Job, by: &str) -> Result<()> {
 }
 
 /// An agent's one-shots that are over take up none.
-fn check_room(tx: &Tx, Job { definition: new, .. }: &Job) -> Result<()> {
-    let Some(creator) = &new.creator else { return Ok(()) };
-    let counts = |Job { definition, disabled, .. }: &&Job| {
-        let is_its_own = definition.creator.as_ref().is_some_and(|other| other.agent == creator.agent);
-        is_its_own && definition.name != new.name && !disabled.is_some_and(Disabled::ends_a_one_shot)
-    };
+fn check_room(tx: &Tx, new: &Job) -> Result<()> {
+    let Some(creator) = &new.definition.creator else { return Ok(()) };
+    let counts =
+        |job: &&Job| !job.is_over() && job.definition.creator.as_ref().is_some_and(|its| its.agent == creator.agent);
     if jobs::of_agents(tx)?.iter().filter(counts).count() >= MOST_JOBS {
         return Err(Problem::conflict(format!("an agent has {MOST_JOBS} jobs at most; remove one first")).into());
     }
@@ -78,13 +76,16 @@ fn check_room(tx: &Tx, Job { definition: new, .. }: &Job) -> Result<()> {
 }
 
 /// The cursor may have moved since `job` was worked out, so its definition is applied to the job as it is now.
-pub(super) fn edit(tx: &Tx, job @ Job { definition, revision, .. }: &Job, by: &str) -> Result<()> {
-    check_room(tx, job)?;
+pub(super) fn edit(tx: &Tx, Job { definition, revision, .. }: &Job, by: &str) -> Result<()> {
     let old = require(tx, &definition.name)?;
     if old.revision != *revision || old.definition.source != definition.source {
         return Err(Problem::conflict("the job was changed meanwhile; look at it again").into());
     }
-    replace(tx, &Job::define(definition.clone(), Some(&old), tx.now, zones::find).map_err(Problem::invalid)?, by)
+    let job = Job::define(definition.clone(), Some(&old), tx.now, zones::find).map_err(Problem::invalid)?;
+    if old.is_over() && !job.is_over() {
+        check_room(tx, &job)?;
+    }
+    replace(tx, &job, by)
 }
 
 pub(super) fn replace(tx: &Tx, job: &Job, by: &str) -> Result<()> {
