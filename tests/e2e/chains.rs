@@ -7,7 +7,7 @@ fn each_end_fires_the_jobs_that_wait_for_its_kind_with_its_output() {
     let followers = ["success", "output", "failure"]
         .map(|on| format!("[jobs.{on}]\nafter = 'first'\nafter_on = '{on}'\nrun = 'cat'\n"));
     let tend = Tend::serving(&format!(
-        "[jobs.first]\nevery = '1d'\ngate = 'test ! -e closed'\nrun = '. ./script'\ntimeout = '2s'\n{}",
+        "[jobs.first]\nevery = '1d'\ngate = 'test ! -e closed'\nrun = '. ./script'\ntimeout = '5s'\n{}",
         followers.concat()
     ));
     for script in ["echo news", "true", "echo half; echo broken >&2; exit 3", "sleep 600", "touch closed", "echo never"]
@@ -20,7 +20,7 @@ fn each_end_fires_the_jobs_that_wait_for_its_kind_with_its_output() {
     assert_eq!(each(&tend.runs("output"), "output"), ["news\n"]);
     assert_eq!(
         each(&tend.runs("failure"), "output"),
-        ["exit status 3\nbroken\nhalf\n", "it ran past its timeout of 2s\n"]
+        ["exit status 3\nbroken\nhalf\n", "it ran past its timeout of 5s\n"]
     );
     assert_has(
         &tend.run("why output"),

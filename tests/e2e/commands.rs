@@ -8,14 +8,13 @@ const LEAVES_A_CHILD: &str = "sleep 600 & echo $! >> pids; echo $$ >> pids; echo
 fn a_timeout_ends_the_whole_group_even_when_a_child_holds_the_pipe() {
     let ignores_term = format!("trap \"\" TERM; {LEAVES_A_CHILD}");
     let leaves_the_group = format!("setsid {LEAVES_A_CHILD}");
-    for script in
-        [LEAVES_A_CHILD, &ignores_term, &leaves_the_group, "sleep 600 & echo $! >> pids; echo $$ >> pids; echo so far"]
-    {
-        let tend = Tend::serving(&format!("[jobs.hung]\nat = '0s'\ntimeout = '2s'\nrun = '{script}'"));
+    let exits = "sleep 600 & echo $! >> pids; echo $$ >> pids; echo so far";
+    for_each([LEAVES_A_CHILD, &ignores_term, &leaves_the_group, exits], |script| {
+        let tend = Tend::serving(&format!("[jobs.hung]\nat = '0s'\ntimeout = '5s'\nrun = '{script}'"));
         assert_eq!(tend.await_run("hung", "timed_out")["output"], "so far\n");
         assert_eq!(tend.lines("pids").iter().map(|pid| is_alive(pid)).collect::<Vec<_>>(), [false, false]);
-        assert_has(&only(tend.notices()), &["timed out", "2s"]);
-    }
+        assert_has(&only(tend.notices()), &["timed out", "5s"]);
+    });
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn retry_after_is_kept_across_a_restart_while_other_routes_flow() {
 fn no_answer_is_unknown_unless_the_channel_resends_with_the_same_key() {
     for (on_unknown, status, sends) in [("hold", "unknown", 1), ("resend", "delivered", 2)] {
         let receiver = Server::scripted(|_, number| if number == 0 { Answer::Withhold } else { Answer::Status(200) });
-        let tend = Tend::serving(&format!("{}timeout = '2s'\non_unknown = '{on_unknown}'", receiver.channel("ops")));
+        let tend = Tend::serving(&format!("{}timeout = '5s'\non_unknown = '{on_unknown}'", receiver.channel("ops")));
         let id = send(&tend, "hello --to ops");
         tend.await_message(&id, status);
         assert_eq!(

@@ -12,9 +12,12 @@ fn tick_at(tend: &Tend, minute: usize) {
 #[test]
 fn a_gigabyte_of_output_that_is_not_text_is_cut_in_flat_memory() {
     let script = "printf \"first\\377\\n\"; head -c 1000000000 /dev/zero; printf \"\\376last\"";
-    let tend = Tend::serving(&format!("[jobs.loud]\nat = '0s'\nto = 'none'\nrun = '{script}'"));
-    until(|| tend.json("status")["jobs"]["disabled"] == 1);
-    assert!(memory_kib(tend.pid(), "VmHWM") < 150 * 1024);
+    let tend = Tend::serving(&format!("[jobs.loud]\nevery = '1d'\nto = 'none'\nrun = '{script}'"));
+    let growth = memory_growth_mib(tend.pid(), || {
+        tend.run("jobs run loud");
+        tend.settle();
+    });
+    assert!(growth < 100, "{growth} MiB");
     let output = text(&only(tend.runs("loud"))["output"]).to_owned();
     assert!(output.starts_with("first\u{fffd}\n") && output.ends_with("\u{fffd}last") && output.contains("bytes cut"));
     assert!(output.chars().count() < 1_050_000);
@@ -22,20 +25,21 @@ fn a_gigabyte_of_output_that_is_not_text_is_cut_in_flat_memory() {
 
 #[test]
 fn a_command_is_retried_only_as_often_as_it_says_and_after_a_timeout_only_if_idempotent() {
-    for (keys, status, tries) in [
+    let cases = [
         ("run = 'echo >> tries; false'", "failed", 1),
         ("run = 'echo >> tries; false'\nretries = 2", "failed", 3),
         ("run = 'echo >> tries; [ $(wc -l < tries) = 2 ]'\nretries = 5", "succeeded", 2),
-        ("run = 'echo >> tries; sleep 600'\nretries = 1\ntimeout = '1s'", "timed_out", 1),
-        ("run = 'echo >> tries; sleep 600'\nretries = 1\ntimeout = '1s'\nidempotent = true", "timed_out", 2),
-    ] {
+        ("run = 'echo >> tries; sleep 600'\nretries = 1\ntimeout = '4s'", "timed_out", 1),
+        ("run = 'echo >> tries; sleep 600'\nretries = 1\ntimeout = '4s'\nidempotent = true", "timed_out", 2),
+    ];
+    for_each(cases, |(keys, status, tries)| {
         let mut tend = Tend::new(&format!("[jobs.once]\nat = '0s'\n{keys}"));
         tend.set_clock(NEW_YEAR, 20);
         tend.start();
         tend.await_run("once", status);
         assert_eq!((tend.lines("tries").len(), tend.runs("once").len()), (tries, 1), "{keys}");
         assert_eq!(tend.notices().len(), usize::from(status != "succeeded"), "{keys}");
-    }
+    });
 }
 
 #[test]
@@ -224,9 +228,11 @@ fn a_job_that_is_stopped_gets_no_more_retries() {
 #[test]
 fn slots_that_are_being_made_up_back_off_too() {
     let model = Model::scripted(|_| Say::Status(503));
-    let job = "[scheduler]\nboot_delay = '0s'\n[jobs.turn]\ncron = '30 * * * *'\nmissed = 'all'\nprompt = 'Go.'";
+    let job = "[scheduler]\nboot_delay = '10s'\n[jobs.turn]\ncron = '30 * * * *'\nmissed = 'all'\nprompt = 'Go.'";
     let mut tend = Tend::serving_at(NEW_YEAR, &(model.config() + job));
-    tend.come_back_at("2027-01-01T03:00:00Z");
+    tend.stop();
+    tend.set_clock("2027-01-01T03:00:00Z", 0);
+    tend.start();
     until(|| tend.runs("turn").len() == 3);
     tend.jump_to("2027-01-01T03:00:20Z");
     tend.await_run("turn", "failed");

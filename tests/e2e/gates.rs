@@ -18,7 +18,8 @@ fn only_exit_0_goes_on_only_a_silent_exit_1_skips_and_all_else_fails() {
     .into_iter()
     .enumerate()
     {
-        tend.run(&format!("jobs add g{number} --every 1h --gate '{gate}' --prompt Go. --timeout 3s"));
+        let timeout = if gate == "sleep 600" { "2s" } else { "1m" };
+        tend.run(&format!("jobs add g{number} --every 1h --gate '{gate}' --prompt Go. --timeout {timeout}"));
         tend.try_run(&format!("jobs run g{number} --wait"));
         assert_eq!(verdicts(&tend.runs(&format!("g{number}"))), [verdict], "{gate}");
     }

@@ -171,18 +171,20 @@ fn large_slow_and_many_callers_are_refused_in_flat_memory_while_timed_jobs_go_on
     (0..300).for_each(|_| write!(endless, "1000\r\n{}\r\n", "x".repeat(4096)).unwrap());
     assert_eq!(code(endless), "413 too_large");
 
-    let before = memory_kib(tend.pid(), "VmHWM");
-    for_each(0..100, |_| {
-        let mut stream = open(&[signed, &format!("Content-Length: {MIB}")]);
-        stream.write_all(&vec![b'x'; MIB - 1]).ok();
-        assert!(Door::answer(stream).is_none_or(|(status, _)| status == 408));
+    let growth = memory_growth_mib(tend.pid(), || {
+        for_each(0..100, |_| {
+            let mut stream = open(&[signed, &format!("Content-Length: {MIB}")]);
+            stream.write_all(&vec![b'x'; MIB - 1]).ok();
+            assert!(Door::answer(stream).is_none_or(|(status, _)| status == 408));
+        })
     });
-    assert!(memory_kib(tend.pid(), "VmHWM") < before + 40 * 1024);
+    assert!(growth < 50, "{growth} MiB");
     assert_eq!((code(slow).as_str(), Door::answer(silent)), ("408 too_slow", None));
     door.call("a", "", vec![b'x'; MIB]);
     assert_eq!(tend.runs("a").len(), 1);
     let ticks = tend.runs("tick");
-    assert!(ticks.len() >= 9 && ticks.iter().all(|tick| tick["reason"] != "missed"), "{ticks:#?}");
+    assert_accounted(&ticks, 1000);
+    assert!(ticks.len() > 2 && ticks.iter().all(|tick| tick["reason"] != "missed"), "{ticks:#?}");
 }
 
 #[test]

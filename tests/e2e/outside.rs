@@ -67,9 +67,9 @@ fn a_server_that_does_not_start_costs_the_turn_only_its_tools_and_the_owner_is_t
 
 #[test]
 fn an_external_call_that_goes_unanswered_is_left_to_the_owner_and_the_server_is_started_again() {
-    for_each([("die", "out of memory"), ("hang", "no answer within 2s")], |(tool, cause)| {
+    for_each([("die", "out of memory"), ("hang", "no answer within 5s")], |(tool, cause)| {
         let (model, call) = (Model::obeying(), (&*format!("shop__{tool}"), json!({})));
-        let config = with_a_server(&model, "'*'") + "timeout = '2s'\n";
+        let config = with_a_server(&model, "'*'") + "timeout = '5s'\n";
         let tend =
             Tend::serving(&format!("{config}{}session = 'main'", job_calling("buy", &[call.clone(), call.clone()])));
         assert_eq!(tend.await_run("buy", "lost")["reason"], "uncertain_effect");

@@ -95,7 +95,9 @@ fn hourly_jobs_are_spread_over_five_minutes_by_their_names_unless_exact() {
         let offset = |job: &Value| (millis(&job["next_at"]) - millis(&json!("2027-01-01T01:00:00Z"))) / 1000;
         tend.json("jobs list").as_array().unwrap().iter().map(offset).collect()
     };
-    let tend = Tend::serving_at("2027-01-01T00:59:59Z", &format!("[scheduler]\nenabled = false\n{config}"));
+    let mut tend = Tend::new(&format!("[scheduler]\nenabled = false\n{config}"));
+    tend.set_clock("2027-01-01T00:59:59Z", 0);
+    tend.start();
     // By name: daily, exact, j0 to j9, wide. A release that changed these would move its users' jobs.
     assert_eq!(offsets(&tend), [0, 0, 201, 162, 30, 195, 199, 1, 73, 217, 160, 180, 3050]);
 }

@@ -117,7 +117,7 @@ fn a_declared_one_shot_fires_once_across_reloads_and_boots() {
 
 #[test]
 fn running_a_job_by_hand_leaves_its_schedule_alone() {
-    let tend = Tend::serving("[jobs.report]\ncron = '7 7 1 1 *'\nrun = 'echo numbers'");
+    let tend = Tend::serving_at(NEW_YEAR, "[jobs.report]\ncron = '7 7 1 1 *'\nrun = 'echo numbers'");
     let next_at = tend.json("jobs show report")["next_at"].clone();
     assert_eq!(tend.run("jobs run report --wait"), "numbers\n");
     assert_eq!(tend.json("jobs show report")["next_at"], next_at);

@@ -30,28 +30,31 @@ fn matching_lines_are_batched_and_those_within_the_gap_share_the_next_run() {
 #[test]
 fn floods_endless_lines_and_binary_take_flat_memory_and_hold_up_no_timed_job() {
     let mut tend = Tend::serving("[jobs.tick]\nevery = '1s'\nsay = 'Tick.'\nto = 'none'");
-    let before = memory_kib(tend.pid(), "VmHWM");
-    for (job, stream) in [
-        ("endless", "'tr -d x < /dev/zero'"),
-        ("binary", r#"'printf "a\377b\n"; sleep 600'"#),
-        ("unmatched", "'yes $(seq 200)' --match never"),
-        ("flood", "'yes $(seq 200)'"),
-    ] {
-        tend.run(&format!("jobs add {job} --stream {stream} --run cat --to none --min-gap 1h"));
-    }
+    let growth = memory_growth_mib(tend.pid(), || {
+        for (job, stream) in [
+            ("endless", "'tr -d x < /dev/zero'"),
+            ("binary", r#"'printf "a\377b\n"; sleep 600'"#),
+            ("unmatched", "'yes $(seq 200)' --match never"),
+            ("flood", "'yes $(seq 200)'"),
+        ] {
+            tend.run(&format!("jobs add {job} --stream {stream} --run cat --to none --min-gap 1h"));
+        }
+        tend.await_backlog("flood", |length| length >= 1000);
+    });
+    // The backlog is 16 MiB, and the two caches of the database hold 4 each.
+    assert!(growth < 14, "{growth} MiB");
     assert_eq!(tend.await_run("binary", "succeeded")["output"], "a\u{fffd}b\n");
     let cut = tend.await_run("endless", "succeeded");
     assert!(
         text(&cut["output"]).ends_with("the rest of this line is cut]\n") && text(&cut["output"]).len() <= 16 * 1024
     );
-    tend.await_backlog("flood", |length| length >= 1000);
+    until(|| !tend.notices().is_empty());
     assert_has(&only(tend.notices()), &["\"flood\" has 1000 events waiting", "No more are read"]);
     let ticks = tend.runs("tick").len();
     until(|| tend.runs("tick").len() > ticks + 1);
     assert!(tend.json("jobs show flood")["backlog"].as_i64() <= Some(1002));
     assert_eq!([tend.runs("endless").len(), tend.runs("unmatched").len()], [1, 0]);
     assert!(tend.runs("tick").iter().all(|tick| tick["reason"] != "missed"));
-    assert!(memory_kib(tend.pid(), "VmHWM") < before + 16 * 1024);
     tend.stop();
 }
 

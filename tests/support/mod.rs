@@ -135,6 +135,21 @@ pub fn memory_kib(pid: u32, figure: &str) -> u64 {
     status.split_whitespace().skip_while(|word| *word != format!("{figure}:")).nth(1).unwrap().parse().unwrap()
 }
 
+/// By how much a process's own memory rises at most while `work` is done. `VmHWM` would also count the pages of its
+/// program, of which the kernel maps as many as it sees fit.
+pub fn memory_growth_mib(pid: u32, work: impl FnOnce() + Send) -> u64 {
+    let own = || memory_kib(pid, "RssAnon");
+    let (before, mut most) = (own(), 0);
+    std::thread::scope(|scope| {
+        let work = scope.spawn(work);
+        while !work.is_finished() {
+            most = most.max(own());
+            sleep(Duration::from_millis(5));
+        }
+    });
+    most.max(own()).saturating_sub(before) / 1024
+}
+
 /// The config of a one-shot that is due, in which an obeying model makes these calls. More keys may follow it.
 pub fn job_calling(name: &str, calls: &[(&str, Value)]) -> String {
     format!("[jobs.{name}]\nat = '0s'\nprompt = {}\n", json!(order(calls)))
