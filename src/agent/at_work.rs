@@ -7,7 +7,6 @@ use crate::{
     domain::{
         conversation,
         ending::{Ending, Reason},
-        id::RunId,
         journal::Opening,
         plan::Turn,
         text::unknown,
@@ -26,7 +25,7 @@ pub struct AtWork<'a> {
 
 impl<'a> AtWork<'a> {
     pub async fn prepare(journal: &Journal, turn: &'a Turn, means: Means<'a>) -> Result<Self, Stop> {
-        let config = means.config;
+        let Means { config, bus, drain, .. } = means;
         let open_goal =
             turn.lasting_session().filter(|_| turn.is_chat()).map(|session| journal.store.open_goal(session.clone()));
         let open_goal = OptionFuture::from(open_goal).await.transpose()?.flatten();
@@ -34,7 +33,7 @@ impl<'a> AtWork<'a> {
             Some(opening) => opening.clone(),
             None => opening::compose(journal, turn, config, open_goal.as_ref()).await?,
         };
-        let in_doubt = check_session(journal, turn).await?;
+        check_session(journal, turn).await?;
         let cannot_start = |error: String| Ending::failed(Reason::CannotStart, error);
         let (agent, folder) = config.agent_at(&turn.agent, turn.workspace.as_deref()).map_err(cannot_start)?;
         if turn.lacks_a_model() {
@@ -49,22 +48,18 @@ impl<'a> AtWork<'a> {
         }
         let scratch_revision = opening.scratch_revision;
         let goal = journal.run.plan.goal.clone().filter(|_| turn.is_segment()).or(open_goal.map(|goal| goal.id));
-        let toolbox =
-            Toolbox { config, bus: means.bus, agent, turn, workspace, remote, scratch_revision, in_doubt, goal };
+        let toolbox = Toolbox { config, bus, drain, agent, turn, workspace, remote, scratch_revision, goal };
         Ok(Self { means, turn, opening, context: Context::gather(journal, &toolbox).await?, toolbox })
     }
 }
 
-/// Stops a turn in a tombstoned session. Returns the session's turn that is in doubt, if it has one.
-async fn check_session(journal: &Journal, turn: &Turn) -> Result<Option<RunId>, Stop> {
-    let Some(session) = &turn.session else { return Ok(None) };
-    let state = journal.store.session_state(session.clone()).await?;
-    if let Some(run) = state.tombstoned_by.filter(|_| turn.remembers) {
-        let cure = session.reset_command();
-        let error = format!(
-            "session {session} takes no turns, since the gateway kept stopping in {run}; start it afresh with `{cure}`"
-        );
-        return Err(Ending::failed(Reason::Tombstoned, error).into());
-    }
-    Ok(state.in_doubt)
+/// Stops a turn in a tombstoned session.
+async fn check_session(journal: &Journal, turn: &Turn) -> Result<(), Stop> {
+    let Some(session) = turn.session.as_ref().filter(|_| turn.remembers) else { return Ok(()) };
+    let Some(run) = journal.store.tombstoned_by(session.clone()).await? else { return Ok(()) };
+    let cure = session.reset_command();
+    let error = format!(
+        "session {session} takes no turns, since the gateway kept stopping in {run}; start it afresh with `{cure}`"
+    );
+    Err(Ending::failed(Reason::Tombstoned, error).into())
 }

@@ -12,6 +12,8 @@ mod goal;
 mod opening;
 mod outside;
 
+use tokio_util::sync::CancellationToken;
+
 use self::at_work::AtWork;
 use crate::{
     bus::Bus,
@@ -34,6 +36,7 @@ use crate::{
 pub struct Means<'a> {
     pub config: &'a Config,
     pub halt: &'a HaltSignal,
+    pub drain: &'a CancellationToken,
     pub bus: &'a Bus,
     pub servers: &'a Servers,
 }

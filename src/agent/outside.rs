@@ -86,23 +86,32 @@ impl AtWork<'_> {
         }
     }
 
-    /// A request of no known kind could be anything, so it is held to the rules of every tool.
-    async fn permits(&self, journal: &Journal, Permission { tools, call }: Permission) -> bool {
-        let reaches_out = tools.iter().any(|&tool| !matches!(tool, Tool::Read | Tool::Fetch));
-        let ruled = tools.iter().find_map(|tool| Some((tool, self.toolbox.rule(tool.word(), reaches_out)?)));
-        let question =
-            ruled.map(|(tool, rule)| Question { tool: tool.to_string(), arguments: journal.redactor.data(call), rule });
-        let refusal = match (tools.iter().find(|tool| !self.turn.tools.has(tool.word())), question) {
-            (Some(tool), _) => Some(format!("there is no tool \"{tool}\" in this turn")),
-            (_, Some(question)) if !self.turn.can_ask() => Some(question.refuse_unattended()),
-            (_, Some(question)) => self
-                .await_verdict(journal, question)
-                .await
-                .map_or_else(|error| Some(error.to_string()), Verdict::refusal),
-            (None, None) => None,
-        };
+    async fn permits(&self, journal: &Journal, permission: Permission) -> bool {
+        let refusal = self.refusal(journal, permission).await.unwrap_or_else(|error| Some(error.to_string()));
         // The protocol has no place for the reason.
         refusal.inspect(|why| tracing::warn!("a request in {} is refused: {why}", journal.run.id)).is_none()
+    }
+
+    /// A request of no known kind could be anything, so it is held to the rules of every tool.
+    async fn refusal(
+        &self,
+        journal: &Journal,
+        Permission { tools, call }: Permission,
+    ) -> store::Result<Option<String>> {
+        if let Some(tool) = tools.iter().find(|tool| !self.turn.tools.has(tool.word())) {
+            return Ok(Some(format!("there is no tool \"{tool}\" in this turn")));
+        }
+        let reaches_out = tools.iter().any(|&tool| !matches!(tool, Tool::Read | Tool::Fetch));
+        for tool in tools.iter() {
+            if let Some(rule) = self.toolbox.rule(journal, tool.word(), reaches_out).await? {
+                let question = Question { tool: tool.to_string(), arguments: journal.redactor.data(call), rule };
+                return match self.turn.can_ask() {
+                    true => self.await_verdict(journal, question).await.map(Verdict::refusal),
+                    false => Ok(Some(question.refuse_unattended())),
+                };
+            }
+        }
+        Ok(None)
     }
 
     async fn await_verdict(&self, journal: &Journal, question: Question) -> store::Result<Verdict> {

@@ -11,18 +11,23 @@ use crate::{
     calendar::{Day, Span},
     clock,
     domain::{budget::Standing, problem::Problem},
+    store::{Page, Paging},
 };
 
-pub async fn usage(api: State, Query(Period { by, days }): Query<Period>) -> Answer<Vec<Usage>> {
+pub async fn usage(
+    api: State,
+    Query(Period { by, days }): Query<Period>,
+    Query(paging): Query<Paging>,
+) -> Answer<Page<Usage>> {
     let earlier = days.checked_sub(1).ok_or_else(|| Problem::invalid("`days` must be 1 or more"))?;
     let zone = &api.config().catalogue.zone;
     // From noon, a change of DST cannot lead into another day.
     let noon = Day::of(clock::now(), zone).ends_at - Span::hours(12);
-    Ok(Json(api.store.usage(by, Day::of(noon - Span::days(earlier.into()), zone)).await?))
+    Ok(Json(api.store.usage(by, Day::of(noon - Span::days(earlier.into()), zone), paging).await?))
 }
 
-pub async fn budgets(api: State) -> Answer<Vec<Standing>> {
-    Ok(Json(api.standings().await?))
+pub async fn budgets(api: State) -> Answer<Page<Standing>> {
+    Ok(Json(Page { items: api.standings().await?, next: None }))
 }
 
 impl Api {

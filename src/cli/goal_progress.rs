@@ -23,20 +23,27 @@ const EVENTS_A_LOOK: usize = 20;
 struct Follower<'a> {
     context: &'a Context,
     id: &'a GoalId,
-    /// The last event that was shown, once the goal has been looked at.
-    seen: Option<i64>,
+    /// The last event that need not be shown.
+    seen: i64,
+    /// `None` until the goal has been looked at.
     doing: Option<Execution>,
     answered_at: Instant,
 }
 
-pub async fn follow(context: &Context, id: &GoalId) -> Done {
-    let mut follower = Follower { context, id, seen: None, doing: None, answered_at: Instant::now() };
+pub enum Since {
+    ItsStart,
+    Now,
+}
+
+pub async fn follow(context: &Context, id: &GoalId, since: Since) -> Done {
+    let seen = if matches!(since, Since::ItsStart) { 0 } else { i64::MAX };
+    let mut follower = Follower { context, id, seen, doing: None, answered_at: Instant::now() };
     let detail = loop {
         let watched = follower.watch().await;
         let has_lasted = follower.answered_at.elapsed() > RETURNS_WITHIN;
         match watched {
             Ok(Some(detail)) => break detail,
-            Err(problem) if !may_pass(&problem) || follower.seen.is_none() => return Err(problem),
+            Err(problem) if !may_pass(&problem) || follower.doing.is_none() => return Err(problem),
             Err(problem) if problem.code == Code::StoreFailed && has_lasted => return Err(problem),
             _ if has_lasted => {
                 let hint = format!("The next boot takes it up. Follow it then with `tend goals show {id} --wait`.");
@@ -94,7 +101,7 @@ impl Follower<'_> {
         let (client, screen, id) = (self.context.client()?, self.context.screen, self.id.to_string());
         let detail: GoalDetail = client.get(&["goals", &id]).await?;
         let (events, _) = client.list::<GoalEvent>(&["goals", &id, "events"], &[], EVENTS_A_LOOK).await?;
-        let seen = self.seen.replace(events.first().map_or(0, |event| event.seq)).unwrap_or(i64::MAX);
+        let seen = std::mem::replace(&mut self.seen, events.first().map_or(0, |event| event.seq));
         for event in events.iter().rev().filter(|event| event.seq > seen && event.kind == Happening::Evaluated) {
             screen.note(format!("  {}", event.text));
         }

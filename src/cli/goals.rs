@@ -5,7 +5,11 @@ use std::path::PathBuf;
 use reqwest::Method;
 use serde::Serialize;
 
-use super::{Context, Done, Listing, absolute, asker, goal_progress, goal_screens, runs};
+use super::{
+    Context, Done, Listing, absolute, asker,
+    goal_progress::{Since, follow},
+    goal_screens, runs,
+};
 use crate::{
     api::wire::{AddCriterion, Asker, ExtendGoal, GoalDetail, ResumeGoal},
     domain::{
@@ -113,7 +117,7 @@ impl Command {
                 let query = [("status", status.map(|status| status.to_string()))];
                 goal_screens::list(context, &context.list(&["goals"], &query, listing).await?)
             }
-            Self::Show { id, waiting: Waiting { wait: true } } => goal_progress::follow(context, &id).await,
+            Self::Show { id, waiting: Waiting { wait: true } } => follow(context, &id, Since::Now).await,
             Self::Show { id, .. } => {
                 context.screen.show(&context.client()?.get(&["goals", &id.to_string()]).await?, goal_screens::describe)
             }
@@ -150,7 +154,7 @@ impl Set {
         let id = &detail.view.goal.id;
         if waiting.wait {
             context.screen.note(format!("{id} is set. Ctrl-C leaves it going."));
-            return goal_progress::follow(context, id).await;
+            return follow(context, id, Since::ItsStart).await;
         }
         runs::note_a_pause(context, true).await?;
         context.screen.note(format!("Follow it with `tend goals show {id} --wait`."));
@@ -160,5 +164,5 @@ impl Set {
 
 async fn order(context: &Context, id: &GoalId, verb: &str, body: impl Serialize, Waiting { wait }: Waiting) -> Done {
     let detail: GoalDetail = context.client()?.send(Method::POST, &["goals", &id.to_string(), verb], &body).await?;
-    if wait { goal_progress::follow(context, id).await } else { context.screen.show(&detail, goal_screens::describe) }
+    if wait { follow(context, id, Since::Now).await } else { context.screen.show(&detail, goal_screens::describe) }
 }

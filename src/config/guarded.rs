@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Places, Secrets};
+use super::{Places, SECRETS_FILE, Secrets};
 
 /// Linux follows no more.
 const MOST_LINKS: usize = 40;
@@ -21,7 +21,9 @@ pub struct Guarded {
 
 impl Guarded {
     pub(super) fn of(places: &Places, secrets: &Secrets) -> Self {
-        let private = [&places.config, &places.state].into_iter().chain(&secrets.files);
+        // Where systemd has read that file, no secret is known to have come from it.
+        let saved = Some(places.config.with_file_name(SECRETS_FILE)).filter(|file| file.is_file());
+        let private = [&places.config, &places.state].into_iter().chain(&secrets.files).chain(&saved);
         let started_as = env::args_os().next().map(PathBuf::from).filter(|path| path.is_absolute());
         let program = env::current_exe().into_iter().chain(started_as);
         Self {

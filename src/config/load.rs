@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Config, Guarded, Places, Secrets, file::File, hooks, source::Source, zones};
+use super::{Config, Declared, Guarded, Places, Secrets, file::File, hooks, source::Source, zones};
 use crate::{
     calendar::Zone,
     clock,
@@ -49,15 +49,16 @@ impl Config {
         each(&source, "jobs", file.jobs.iter().filter(|(_, spec)| spec.after.is_some()), |name, _| {
             intake::check_chain(name, upstream_of, || file.jobs.keys().cloned().collect()).map_err(BadKey::at("after"))
         })?;
-        let mut jobs: Vec<Definition> = catalogue.heartbeat_jobs().collect();
-        jobs.reserve_exact(file.jobs.len());
+        let (mut jobs, mut of_jobs, now) = (Vec::with_capacity(file.jobs.len()), Vec::new(), clock::now());
+        let mut declare = |job: Definition| {
+            of_jobs.extend(catalogue.warnings(&job, now).into_iter().map(|text| format!("job {:?}: {text}", job.name)));
+            jobs.push(Declared::new(job));
+        };
+        catalogue.heartbeat_jobs().for_each(&mut declare);
         each(&source, "jobs", file.jobs, |name, spec| {
-            catalogue.check_job(&spec).map(|()| jobs.push(catalogue.define(name, job::Source::Config, *spec)))
+            catalogue.check_job(&spec).map(|()| declare(catalogue.define(name, job::Source::Config, *spec)))
         })?;
 
-        let now = clock::now();
-        let of_job =
-            |job| catalogue.warnings(job, now).into_iter().map(move |text| format!("job {:?}: {text}", job.name));
         let of_models = models.iter().filter_map(|(name, model)| {
             model.api_key.as_ref().err().map(|error| format!("model {name:?} has no key: {error}"))
         });
@@ -70,7 +71,7 @@ impl Config {
         let lease = file.gateway.lease.map(|_| "`lease` counts only with `database` under [gateway]".to_owned());
         let for_several = for_several.chain(lease).filter(|_| database.is_none());
         Ok(Self {
-            warnings: jobs.iter().flat_map(of_job).chain(of_models).chain(of_channels).chain(for_several).collect(),
+            warnings: of_jobs.into_iter().chain(of_models).chain(of_channels).chain(for_several).collect(),
             digest: database.is_some().then(|| source.digest(&catalogue.zone)),
             database,
             saved_at: source.saved_at(),

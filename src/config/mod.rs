@@ -4,6 +4,7 @@ mod agents;
 mod budget;
 mod channels;
 mod database;
+mod declared;
 mod file;
 mod guarded;
 mod hooks;
@@ -26,6 +27,7 @@ use std::{
 pub use agents::Agent;
 pub use channels::{Channel, SECRET_KEYS};
 pub use database::Database;
+pub use declared::Declared;
 pub use file::{GatewayKeys, SchedulerKeys, host_name};
 pub use guarded::Guarded;
 pub use mcp::{McpServer, Transport};
@@ -35,7 +37,7 @@ use secrecy::{ExposeSecret, SecretString};
 pub use secret::{SECRETS_FILE, Secrets};
 
 use crate::calendar::Moment;
-use crate::domain::{budget::Budget, catalogue::Catalogue, job::Definition, signature::SharedSecret};
+use crate::domain::{budget::Budget, catalogue::Catalogue, job::Definition, problem::Problem, signature::SharedSecret};
 
 /// The config in force. Work takes a copy of the `Arc` when it begins, and keeps those settings.
 pub type Current = tokio::sync::watch::Receiver<Arc<Config>>;
@@ -59,7 +61,7 @@ pub struct Config {
     pub channels: BTreeMap<String, Channel>,
     pub catalogue: Catalogue,
     /// The declared jobs and the heartbeats.
-    pub jobs: Vec<Definition>,
+    pub jobs: Vec<Declared>,
     /// By job.
     hooks: BTreeMap<String, SharedSecret>,
     pub secrets: Secrets,
@@ -69,6 +71,10 @@ pub struct Config {
 impl Config {
     pub fn has_file(&self) -> bool {
         self.text.is_some()
+    }
+
+    pub fn definitions(&self) -> impl Iterator<Item = Result<Definition, Problem>> {
+        self.jobs.iter().map(|job| job.define(&self.catalogue))
     }
 
     /// Half a file may well be a valid config. This one is not, if it has every job of `old`, and gets to its end.

@@ -97,7 +97,7 @@ impl Doctor<'_> {
         }
         let Some(config) = self.config else { return };
         config.warnings.iter().for_each(|warning| report.add(Level::Warning, "config", warning, None));
-        config.jobs.iter().for_each(|job| missing_paths(report, config, job));
+        config.definitions().flatten().for_each(|job| missing_paths(report, config, &job));
         if !config.scheduler.enabled {
             report.add(Level::Warning, "config", "the scheduler is turned off, so no timed job fires", None);
         }
@@ -189,10 +189,10 @@ impl Doctor<'_> {
             }
             missing_paths(report, config, job);
         }
-        let is_stored = |job: &&Definition| {
-            stored.binary_search_by_key(&&job.name, |job| &job.name).is_ok_and(|at| stored[at] == **job)
+        let is_stored = |job: &Definition| {
+            stored.binary_search_by_key(&&job.name, |job| &job.name).is_ok_and(|at| stored[at] == *job)
         };
-        let Some(first) = config.jobs.iter().find(|job| !is_stored(job)) else { return Ok(()) };
+        let Some(first) = config.definitions().flatten().find(|job| !is_stored(job)) else { return Ok(()) };
         // Another gateway's config may be in force, which is a finding of its own.
         if store.cluster().await?.is_held_against(config.digest.as_ref()) {
             return Ok(());

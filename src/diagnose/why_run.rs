@@ -239,7 +239,7 @@ impl Story<'_> {
 
     async fn lost(&mut self, run: &Run) -> store::Result<()> {
         if let Some(session) = &run.session
-            && self.store.session_state(session.clone()).await?.tombstoned_by.as_ref() == Some(&run.id)
+            && self.store.tombstoned_by(session.clone()).await?.as_ref() == Some(&run.id)
         {
             self.say(format!(
                 "Its session, {session}, takes no turns until it is reset, which forgets its transcript."

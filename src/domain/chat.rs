@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     catalogue::Catalogue,
-    goal::GoalCommand,
+    goal::{Goal, GoalCommand},
     notice::Audience,
     occurrence::LATEST_ON_TIME,
     plan::{Ask, Plan},
@@ -122,6 +122,17 @@ pub struct Speaker {
     pub chat: Option<Route>,
     /// By the service's clock, where it tells.
     pub written_at: Option<Moment>,
+}
+
+impl Speaker {
+    /// Whether they may see and steer `goal` from `session`. Any channel has an owner, who need not be the gateway's.
+    pub fn has_a_say_in(&self, goal: &Goal, session: &SessionKey, catalogue: &Catalogue) -> bool {
+        let Some(chat) = &self.chat else { return true };
+        let is_theirs = goal.session.parts().0 == session.parts().0
+            || goal.route.as_ref() == Some(chat)
+            || catalogue.routes.owner.route == *chat;
+        goal.session == *session || self.is_owner && is_theirs
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

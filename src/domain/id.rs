@@ -29,8 +29,10 @@ macro_rules! ids {
         pub struct $name(String);
 
         impl $name {
+            const PREFIX: &str = $prefix;
+
             pub fn random() -> Self {
-                Self(spell($prefix, fastrand::u64(..)))
+                Self(spell(Self::PREFIX, fastrand::u64(..)))
             }
         }
 
@@ -67,13 +69,13 @@ ids! {
 
 impl RunId {
     pub fn around(now: Moment) -> Self {
-        Self(spell("run_", bits_around(now)))
+        Self(spell(Self::PREFIX, bits_around(now)))
     }
 }
 
 impl MessageId {
     pub fn around(now: Moment) -> Self {
-        Self(spell("msg_", bits_around(now)))
+        Self(spell(Self::PREFIX, bits_around(now)))
     }
 
     /// From the key by which a receiver knows a message, or a part of one.

@@ -21,8 +21,9 @@ use crate::{
 /// Every step is safe to repeat. The finding is read from the journal, in the commit that ends the run.
 pub async fn evaluate(journal: &mut Journal, evaluation: &Evaluation, means: Means<'_>) -> Result<Ending, Stop> {
     let goal = journal.run.plan.goal.clone().ok_or_else(Ending::goal_changed)?;
+    let fallbacks = evaluation.model.iter().flat_map(|model| means.config.catalogue.chain(model)).skip(1).count();
     loop {
-        match (evaluation.next(&journal.run, clock::now()), means.halt.raised()) {
+        match (evaluation.next(&journal.run, fallbacks, clock::now()), means.halt.raised()) {
             (Next::End(ending), _) => return Ok(ending),
             (_, Some(why)) => return Err(Stop::Halted(why)),
             (Next::RetryAfter(wait), _) => return Err(Stop::Parked(Wait::Retry(wait))),

@@ -7,6 +7,7 @@ mod output;
 mod peer;
 mod program;
 mod sandbox;
+pub mod temporary;
 
 pub use child::Launch;
 pub use halt::HaltSignal;

@@ -2,7 +2,7 @@
 
 use crate::{
     domain::text::counted,
-    process::orphans,
+    process::{orphans, temporary},
     store::{self, Abandoned, Leavings, Store, StoreError, Watching},
 };
 
@@ -31,6 +31,7 @@ pub async fn clear_the_host(store: &Store, seat: &str) -> store::Result<()> {
         && !marks.is_empty()
     {
         orphans::end(&marks, &children).await;
+        temporary::remove_those_of(&marks);
         store.forget_leftovers(seat.to_owned()).await?;
     }
     Ok(())
@@ -65,6 +66,7 @@ pub(super) async fn end_children(runs: &[Abandoned]) {
     }
     let ids: Vec<_> = runs.iter().map(|run| run.id.to_string()).collect();
     let ended = orphans::end_anyones(&ids, &runs.iter().flat_map(|run| run.children.clone()).collect::<Vec<_>>()).await;
+    temporary::remove_those_of(&ids);
     if ended > 0 {
         tracing::warn!("ended {} of interrupted runs", counted(ended as i64, "process group"));
     }

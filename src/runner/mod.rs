@@ -45,7 +45,7 @@ impl Runner {
                 renewal.reset();
             }
             // A database that hangs must not keep the children from being ended.
-            let Some(pass) = hurry.run_until_cancelled(self.pass(bus, draining)).await else { break };
+            let Some(pass) = hurry.run_until_cancelled(self.pass(bus, drain)).await else { break };
             tokio::select! {
                 biased;
                 () = hurry.cancelled() => {}
@@ -64,8 +64,8 @@ impl Runner {
         self.executions.join_all().await;
     }
 
-    async fn pass(&mut self, bus: &Bus, draining: bool) -> store::Result<Option<Moment>> {
-        let next_at = if draining { None } else { self.claim(bus).await? };
+    async fn pass(&mut self, bus: &Bus, drain: &CancellationToken) -> store::Result<Option<Moment>> {
+        let next_at = if drain.is_cancelled() { None } else { self.claim(bus, drain).await? };
         if !self.halts.is_empty() {
             let cancelled = self.store.cancel_requests().await?;
             cancelled.iter().filter_map(|run| self.halts.get(run)).for_each(|halt| halt.raise(Halt::Cancel));
@@ -73,7 +73,7 @@ impl Runner {
         Ok(next_at)
     }
 
-    async fn claim(&mut self, bus: &Bus) -> store::Result<Option<Moment>> {
+    async fn claim(&mut self, bus: &Bus, drain: &CancellationToken) -> store::Result<Option<Moment>> {
         self.servers.keep_those_of(&self.config.borrow());
         let pool_size = self.config.borrow().gateway.max_runs.get().into();
         let claims = self.store.claim_runs(pool_size).await?;
@@ -82,8 +82,10 @@ impl Runner {
             self.halts.insert(attempt.clone(), halt.clone());
             let (config, bus, servers) = (self.config.borrow().clone(), bus.clone(), self.servers.clone());
             let journal = Journal { store: self.store.patient(), run, redactor: config.secrets.redactor.clone() };
+            let drain = drain.clone();
             self.executions.spawn(async move {
-                execute::execute(journal, Means { config: &config, halt: &halt, bus: &bus, servers: &servers }).await;
+                let means = Means { config: &config, halt: &halt, drain: &drain, bus: &bus, servers: &servers };
+                execute::execute(journal, means).await;
                 attempt
             });
         }

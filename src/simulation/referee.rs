@@ -201,7 +201,7 @@ impl Referee {
     }
 
     fn definition(&self, run: &Run) -> &Definition {
-        self.config.jobs.iter().find(|job| Some(&job.name) == run.job.as_ref()).unwrap()
+        self.jobs.iter().map(|job| &job.definition).find(|job| Some(&job.name) == run.job.as_ref()).unwrap()
     }
 
     fn was_lived_twice(&self, slot: Moment) -> bool {

@@ -113,9 +113,9 @@ fn hold(tx: &Tx, job: &str) -> Result<()> {
 fn replan(tx: &Tx, job: &str, plan: &Plan) -> Result<()> {
     let session = plan.turn().and_then(|turn| turn.session.as_ref());
     tx.execute(
-        "UPDATE runs SET plan = $2, route = $3, agent = $4, session = $5, pool = $6
+        "UPDATE runs SET plan = $2, route = $3, agent = $4, session = $5, pool = $6, home = $7
          WHERE seq IN (SELECT seq FROM backlog WHERE job = $1 AND is_idle) AND NOT EXISTS (SELECT 1 FROM steps WHERE run = id)",
-        &[&job, &Json(plan), &plan.route, &plan.agent(), &session, &plan.pool()],
+        &[&job, &Json(plan), &plan.route, &plan.agent(), &session, &plan.pool(), &plan.home()],
     )
     .map(drop)
 }

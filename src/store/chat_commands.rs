@@ -44,7 +44,7 @@ pub(super) fn obey(
         ChatCommand::Status => {
             let mut overview = overview::read(tx)?;
             // An objective is private.
-            overview.goals.retain(|view| by.is_owner || view.goal.session == *session);
+            overview.goals.retain(|view| by.has_a_say_in(&view.goal, session, catalogue));
             status(tx, &overview)
         }
         ChatCommand::Tasks => tasks(tx)?,

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     calendar::{At, Moment},
-    config::{Config, zones},
+    config::{Config, Declared, zones},
     domain::{
         job::{Definition, Disabled, Job, Source},
         notice::{Audience, Cause, Notice},
@@ -61,8 +61,8 @@ fn converge(tx: &Tx, config: &Config) -> Result<()> {
     let restored_at = Setting::RestoredAt.take(tx)?;
     let Differences { changed, undeclared } = compare(tx, &config.jobs)?;
     match restored_at {
-        Some(at) => config.jobs.iter().try_for_each(|definition| declare_after_restore(tx, definition, at))?,
-        None => changed.into_iter().try_for_each(|definition| declare(tx, definition))?,
+        Some(at) => config.definitions().try_for_each(|definition| declare_after_restore(tx, &definition?, at))?,
+        None => changed.into_iter().try_for_each(|job| declare(tx, &job.define(&config.catalogue)?))?,
     }
     undeclared.iter().try_for_each(|name| undeclare(tx, name))?;
     let pins: Vec<_> =
@@ -80,27 +80,24 @@ fn converge(tx: &Tx, config: &Config) -> Result<()> {
 }
 
 struct Differences<'a> {
-    /// In the order of the config.
-    changed: Vec<&'a Definition>,
+    /// In the order of the config, and with all that take events, since their intake is not compared.
+    changed: Vec<&'a Declared>,
     undeclared: Vec<String>,
 }
 
 /// Compares the stored text, since reading every row as a job would take most of a boot.
-fn compare<'a>(tx: &Tx, declared: &'a [Definition]) -> Result<Differences<'a>> {
+fn compare<'a>(tx: &Tx, declared: &'a [Declared]) -> Result<Differences<'a>> {
     let places: HashMap<_, _> = declared.iter().enumerate().map(|(place, job)| (job.name.as_str(), place)).collect();
     let (mut changed, mut undeclared) = (declared.iter().map(Some).collect::<Vec<_>>(), Vec::new());
-    let stored = "SELECT name, disabled, source, spec, timing, defined_enabled, keep, creator, pin, intake
+    let stored = "SELECT name, disabled, source, spec, timing, defined_enabled, pin
                   FROM jobs WHERE source IN ('config', 'heartbeat') AND removed_at IS NULL";
     tx.scan(stored, &[], |row| {
         let name: String = row.get("name")?;
         let is_sound = row.get("disabled").is_ok_and(|why: Option<_>| why != Some(Disabled::Unreadable));
         match places.get(name.as_str()) {
             Some(&place) => {
-                let Definition { source, spec, timing, enabled, keep, creator, pin, intake, .. } = &declared[place];
-                let (creator, intake) = (creator.as_ref().map(Json), intake.as_ref().map(Json));
-                if is_sound
-                    && row.has_from(2, &[source, &Json(spec), &Json(timing), enabled, keep, &creator, pin, &intake])
-                {
+                let Declared { source, spec, timing, enabled, pin, is_timed, .. } = &declared[place];
+                if is_sound && *is_timed && row.has_from(2, &[source, &&**spec, &&**timing, enabled, pin]) {
                     changed[place] = None;
                 }
             }

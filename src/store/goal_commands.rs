@@ -73,12 +73,12 @@ impl Asked<'_> {
         })
     }
 
-    /// The session's own goal comes first. The owner can also mean one that reports to this chat, or name any.
+    /// The session's own goal comes first. The owner can also mean one that reports to this chat, or name another.
     fn meant(&self, named: Option<&GoalId>) -> Result<Option<GoalId>> {
-        let Self { tx, session, by, .. } = *self;
+        let Self { tx, session, by, catalogue } = *self;
         let found = tx.all(
             "SELECT id, session = $1 AS is_its_own, status IN ('active', 'paused') AS is_open FROM goals
-             WHERE CASE WHEN $2 IS NULL THEN session = $1 OR $3 AND route = $4 ELSE id = $2 AND (session = $1 OR $3) END
+             WHERE CASE WHEN $2 IS NULL THEN session = $1 OR $3 AND route = $4 ELSE id = $2 END
              ORDER BY is_open DESC, session = $1 AND status IN ('active', 'paused') DESC, seq DESC LIMIT 2",
             &[session, &named, &by.is_owner, &by.chat],
             |row| Ok((row.get::<GoalId>("id")?, row.get::<bool>("is_its_own")?, row.get::<bool>("is_open")?)),
@@ -87,6 +87,7 @@ impl Asked<'_> {
             let cause = format!("more than one goal reports here, such as {one} and {other}");
             return Err(Problem::conflict(cause).hint(format!("Name one, as in `/goal pause {one}`.")).into());
         }
-        Ok(found.into_iter().next().map(|(id, ..)| id))
+        let Some((id, ..)) = found.into_iter().next() else { return Ok(None) };
+        Ok(by.has_a_say_in(&goals::load(tx, &id)?.0.goal, session, catalogue).then_some(id))
     }
 }

@@ -48,7 +48,7 @@ pub(super) fn send(tx: &Tx, notice: &Notice) -> Result<()> {
             outbox::queue(tx, &NewMessage { job, run, notice: true, ..NewMessage::new(route.clone(), &notice.text) })?;
         if is_on_the_fallback {
             never_divert(tx, &id)?;
-        } else if !route.is_inbox() && messages::require(tx, &id)?.status == MessageStatus::Failed {
+        } else if tx.scalar("SELECT status FROM messages WHERE id = $1", &[&id])? == Some(MessageStatus::Failed) {
             divert(tx, &route, &id)?;
         }
     }
@@ -56,7 +56,7 @@ pub(super) fn send(tx: &Tx, notice: &Notice) -> Result<()> {
 }
 
 pub(super) fn never_divert(tx: &Tx, notice: &MessageId) -> Result<()> {
-    tx.fenced("UPDATE messages SET stuck = TRUE WHERE id = $1", &[notice])
+    tx.fenced("UPDATE messages SET stays = TRUE WHERE id = $1", &[notice])
 }
 
 /// If it is the owner's route that has failed at `message`, then that and all notices that wait there go by the
@@ -66,7 +66,7 @@ pub(super) fn divert(tx: &Tx, failing: &Route, message: &MessageId) -> Result<()
     let Some(fallback) = fallback.filter(|other| route == *failing && *other != route && !other.is_inbox()) else {
         return Ok(());
     };
-    let held_up = "SELECT id FROM messages WHERE notice AND NOT stuck AND seq IN
+    let held_up = "SELECT id FROM messages WHERE notice AND NOT stays AND seq IN
                        (SELECT seq FROM messages WHERE status = 'pending' AND route = $1
                         UNION SELECT seq FROM messages WHERE id = $2) ORDER BY seq";
     for id in tx.column::<MessageId>(held_up, &[&route, message])? {
@@ -125,7 +125,12 @@ pub(super) fn forget_all_but<'a>(
     kept: impl Iterator<Item = &'a String>,
 ) -> Result<()> {
     let kept: Vec<_> = kept.collect();
-    let names = "SELECT substr(cause, length($1) + 1) FROM faults WHERE cause LIKE $1 || '%'";
-    let gone = tx.column(names, &[&kind(String::new()).to_string()])?.into_iter().filter(|name| !kept.contains(&name));
+    let gone = failing(tx, kind)?.into_iter().filter(|name| !kept.contains(&name));
     gone.map(kind).try_for_each(|cause| forget(tx, &cause))
+}
+
+/// The names of those of one kind, such as models.
+pub(super) fn failing(tx: &Tx, kind: fn(String) -> Cause) -> Result<Vec<String>> {
+    let names = "SELECT substr(cause, length($1) + 1) FROM faults WHERE failing AND cause LIKE $1 || '%'";
+    tx.column(names, &[&kind(String::new()).to_string()])
 }

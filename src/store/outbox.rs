@@ -126,9 +126,10 @@ impl Store {
         self.write("begin_trial", move |tx: &Tx| {
             let id = queue(tx, &NewMessage { notice: true, ..NewMessage::new(route.clone(), &text) })?;
             tx.fenced(
-                "UPDATE messages SET status = 'sending', tries = 1, sender = $2, stuck = TRUE WHERE id = $1",
+                "UPDATE messages SET status = 'sending', tries = 1, sender = $2 WHERE id = $1",
                 &[&id, &tx.gateway],
             )?;
+            notices::never_divert(tx, &id)?;
             send_of(tx, &id)
         })
         .await

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{GoalFilter, GoalView, Paging, Result, Store, boots, goal_views, jobs, ledger, pause, tx::Tx};
+use super::{GoalFilter, GoalView, Paging, Result, Store, boots, goal_views, jobs, ledger, notices, pause, tx::Tx};
 use crate::{
     calendar::Moment,
     config::zones,
@@ -79,10 +79,6 @@ impl Store {
 
 pub(super) fn read(tx: &Tx) -> Result<Overview> {
     let count = |sql| tx.scalar::<i64>(sql, &[]).map(Option::unwrap_or_default);
-    let failing = |cause: fn(String) -> Cause| {
-        let names = "SELECT substr(cause, length($1) + 1) FROM faults WHERE failing AND cause LIKE $1 || '%' LIMIT $2";
-        tx.column(names, &[&cause(String::new()).to_string(), &SHOWN])
-    };
     let first = Paging { limit: Some(SHOWN), cursor: None };
     let goals = |status| goal_views::list(tx, &GoalFilter { status: Some(status), session: None }, &first);
     Ok(Overview {
@@ -121,8 +117,8 @@ pub(super) fn read(tx: &Tx) -> Result<Overview> {
              ) AS troubled ORDER BY troubled_job LIMIT $2",
             &[&Cause::Job(String::new()).to_string(), &MOST_FAILING_JOBS, &Cause::Backlog(String::new()).to_string()],
         )?,
-        failing_models: failing(Cause::Model)?,
-        failing_servers: failing(Cause::Server)?,
+        failing_models: notices::failing(tx, Cause::Model)?,
+        failing_servers: notices::failing(tx, Cause::Server)?,
         approvals: count("SELECT count(*) FROM approvals WHERE status = 'pending'")?,
         pause: pause::in_force(tx)?,
         safe_mode_since: boots::safe_mode_since(tx)?,

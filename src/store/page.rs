@@ -47,8 +47,12 @@ impl<T> Item<T> {
 impl Paging {
     /// For a list that runs from the newest `seq` to the oldest.
     pub(super) fn before_seq(&self) -> Result<i64> {
+        Ok(self.number()?.unwrap_or(i64::MAX))
+    }
+
+    pub(super) fn number(&self) -> Result<Option<i64>> {
         let bad = |_| Problem::invalid("that cursor is not from this list").hint("Pass the `next` of the page before.");
-        Ok(self.cursor.as_deref().map_or(Ok(i64::MAX), str::parse).map_err(bad)?)
+        Ok(self.cursor.as_deref().map(str::parse).transpose().map_err(bad)?)
     }
 
     /// The `LIMIT` to ask for: one more than is shown tells whether there is a next page.

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Page, Paging, Result, Store, page::Item, runs, transcripts, tx::Tx};
+use super::{Journal, Page, Paging, Result, Store, page::Item, runs, transcripts, tx::Tx};
 use crate::{
     calendar::Moment,
     domain::{conversation::Exchange, id::RunId, problem::Problem, run::Status, session::SessionKey, window::PastTurn},
@@ -44,12 +44,12 @@ pub struct UnfinishedTurn {
     pub exchange: Exchange,
 }
 
-#[derive(Debug, Default)]
-pub struct SessionState {
-    /// The turn that used up its resumes, after which the session takes no more.
-    pub tombstoned_by: Option<RunId>,
-    /// A lost turn of which nobody has said yet whether it took effect.
-    pub in_doubt: Option<RunId>,
+impl Journal {
+    /// A lost turn of this one's session, or a lost task that either asked for, which may or may not have taken effect.
+    pub async fn in_doubt(&self) -> Result<Option<RunId>> {
+        let (run, session) = (self.run.id.clone(), self.run.plan.turn().and_then(|turn| turn.session.clone()));
+        self.store.read(move |tx: &Tx| in_doubt(tx, session.as_ref(), Some(&run))).await
+    }
 }
 
 impl Store {
@@ -88,8 +88,9 @@ impl Store {
         .await
     }
 
-    pub async fn session_state(&self, session: SessionKey) -> Result<SessionState> {
-        self.read(move |tx: &Tx| state(tx, &session)).await
+    /// The turn that used up its resumes, after which the session takes no more.
+    pub async fn tombstoned_by(&self, session: SessionKey) -> Result<Option<RunId>> {
+        self.read(move |tx: &Tx| tombstoned_by(tx, &session)).await
     }
 
     /// Forgets the transcript and lifts the tombstone. Returns how many turns were forgotten, or `None` where there
@@ -99,18 +100,18 @@ impl Store {
     }
 }
 
-fn state(tx: &Tx, session: &SessionKey) -> Result<SessionState> {
-    let in_doubt = "SELECT id FROM runs WHERE status = 'lost' AND reason = 'uncertain_effect'
-                    AND resolution IS NULL AND session = $1 ORDER BY seq";
-    Ok(SessionState {
-        tombstoned_by: tx.scalar("SELECT run FROM tombstones WHERE session = $1", &[session])?,
-        in_doubt: tx.scalar(in_doubt, &[session])?,
-    })
+fn tombstoned_by(tx: &Tx, session: &SessionKey) -> Result<Option<RunId>> {
+    tx.scalar("SELECT run FROM tombstones WHERE session = $1", &[session])
+}
+
+fn in_doubt(tx: &Tx, session: Option<&SessionKey>, turn: Option<&RunId>) -> Result<Option<RunId>> {
+    let lost = "SELECT id FROM runs WHERE status = 'lost' AND reason = 'uncertain_effect' AND resolution IS NULL
+                  AND (session = $1 OR requester = $1 OR requester = $2) ORDER BY seq";
+    tx.scalar(lost, &[&session, &turn])
 }
 
 fn describe(tx: &Tx, session: &SessionKey) -> Result<Session> {
-    let (SessionState { tombstoned_by, in_doubt }, (_, until)) =
-        (state(tx, session)?, transcripts::summary(tx, session)?);
+    let (_, until) = transcripts::summary(tx, session)?;
     let count = |last: i64| tx.scalar("SELECT count(*) FROM turns WHERE session = $1 AND seq <= $2", &[session, &last]);
     Ok(Session {
         session: session.clone(),
@@ -119,8 +120,8 @@ fn describe(tx: &Tx, session: &SessionKey) -> Result<Session> {
         last_turn_at: tx
             .scalar("SELECT created_at FROM turns WHERE session = $1 ORDER BY seq DESC LIMIT 1", &[session])?,
         busy_with: lane_holder(tx, session)?,
-        tombstoned_by,
-        in_doubt,
+        tombstoned_by: tombstoned_by(tx, session)?,
+        in_doubt: in_doubt(tx, Some(session), None)?,
     })
 }
 

@@ -37,8 +37,8 @@ impl Store {
 }
 
 fn retry(tx: &Tx, id: &MessageId) -> Result<Message> {
-    let retry = "UPDATE messages SET status = 'pending', failures = 0, doubts = 0, stuck = (stuck AND notice),
-                                     next_try_at = 0, queued_at = $2
+    let retry = "UPDATE messages SET status = 'pending', failures = 0, doubts = 0, stuck = FALSE, next_try_at = 0,
+                                     queued_at = $2
                  WHERE id = $1 AND status IN ('pending', 'failed', 'unknown', 'dismissed')";
     settled_by_hand(tx, id, tx.execute(retry, &[id, &tx.now])?)
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Result, Store, goal_runs, notices, tallies, tx::Tx};
+use super::{Page, Paging, Result, Store, goal_runs, notices, page::Item, tallies, tx::Tx};
 use crate::{
     calendar::Day,
     domain::{
@@ -28,18 +28,21 @@ pub struct Usage {
 
 impl Store {
     /// From `since` on. Days come newest first, and all else by its tokens.
-    pub async fn usage(&self, by: Grouping, since: Day) -> Result<Vec<Usage>> {
+    pub async fn usage(&self, by: Grouping, since: Day, paging: Paging) -> Result<Page<Usage>> {
         self.read(move |tx: &Tx| {
-            tx.all(
-                "SELECT CASE $1 WHEN 'day' THEN day WHEN 'agent' THEN agent WHEN 'model' THEN model
-                                ELSE CASE WHEN job <> '' THEN job WHEN is_chat THEN '(chat)' ELSE '(no job)' END END AS name,
-                        CAST(sum(calls) AS BIGINT) AS calls, CAST(sum(input) AS BIGINT) AS input,
-                        CAST(sum(cached) AS BIGINT) AS cached, CAST(sum(output) AS BIGINT) AS output,
-                        CAST(sum(input + output) AS BIGINT) AS tokens, CAST(sum(cost) AS BIGINT) AS cost
-                 FROM spend WHERE day >= $2 GROUP BY 1 ORDER BY max(CASE WHEN $1 = 'day' THEN day END) DESC, tokens DESC",
-                &[&by.word(), &since.date.to_string()],
+            paging.fill(
+                tx,
+                "SELECT * FROM (SELECT *, row_number() OVER (ORDER BY CASE WHEN $1 = 'day' THEN name END DESC, tokens DESC, name) AS seq
+                 FROM (SELECT CASE $1 WHEN 'day' THEN day WHEN 'agent' THEN agent WHEN 'model' THEN model
+                                      ELSE CASE WHEN job <> '' THEN job WHEN is_chat THEN '(chat)' ELSE '(no job)' END END AS name,
+                              CAST(sum(calls) AS BIGINT) AS calls, CAST(sum(input) AS BIGINT) AS input,
+                              CAST(sum(cached) AS BIGINT) AS cached, CAST(sum(output) AS BIGINT) AS output,
+                              CAST(sum(input + output) AS BIGINT) AS tokens, CAST(sum(cost) AS BIGINT) AS cost
+                       FROM spend WHERE day >= $2 GROUP BY 1) AS sums) AS ranked
+                 WHERE seq > $3 ORDER BY seq LIMIT $4",
+                &[&by.word(), &since.date.to_string(), &paging.number()?.unwrap_or(0), &paging.rows()],
                 |row| {
-                    Ok(Usage {
+                    let usage = Usage {
                         name: row.get("name")?,
                         calls: row.get("calls")?,
                         input: row.get("input")?,
@@ -47,7 +50,8 @@ impl Store {
                         output: row.get("output")?,
                         tokens: row.get("tokens")?,
                         cost: row.get("cost")?,
-                    })
+                    };
+                    Item::by_seq(row, 0, usage)
                 },
             )
         })

@@ -15,7 +15,7 @@ use crate::{
         plan::EXEC_TIMEOUT,
         spec::CommandLine,
     },
-    process::{HaltSignal, Launch, Program, Sandbox},
+    process::{HaltSignal, Launch, Program, Sandbox, temporary},
     store::Journal,
 };
 
@@ -70,7 +70,7 @@ impl Confined<'_> {
     ) -> Result<Exit, String> {
         let Self { config, agent: name, workspace, arguments, limit } = self;
         let (agent, _) = config.agent_at(name, None)?;
-        let temporary = tempfile::Builder::new().prefix("tend-exec-").tempdir();
+        let temporary = temporary::create(&mark.to_string());
         let temporary = temporary.map_err(|error| format!("cannot make a temporary folder: {error}"))?;
         let sandbox = agent
             .sandbox

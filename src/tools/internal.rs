@@ -77,6 +77,10 @@ impl Toolbox<'_> {
         loaded.map_err(|problem| {
             format!("the gateway would not come back, as its config is invalid: {}", problem.message)
         })?;
+        // After a stop, the continuation would run at whatever boot came next.
+        if self.drain.is_cancelled() {
+            return Err("a stop or a restart is under way already".to_owned());
+        }
         let route = self.config.catalogue.routes.within_reach(None, run.plan.route.as_ref())?;
         let turn = continuation.map(|text| self.turn.going_on(Ask::Prompt(text)).without_restart());
         let sentinel = Sentinel {

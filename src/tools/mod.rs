@@ -18,6 +18,7 @@ pub use mcp::Servers;
 pub use remote::{Remote, check_names};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 pub use workspace::Workspace;
 
 use self::permit::{Found, Permit};
@@ -26,7 +27,7 @@ use crate::{
     config::{Agent, Config},
     domain::{
         effect::Effect,
-        id::{GoalId, RunId},
+        id::GoalId,
         journal::{Action, Halt, StepResult, ToolCall},
         parking::Wait,
         plan::Turn,
@@ -46,14 +47,13 @@ const ARGUMENTS_SHOWN_CHARS: usize = 200;
 pub struct Toolbox<'a> {
     pub config: &'a Config,
     pub bus: &'a Bus,
+    pub drain: &'a CancellationToken,
     pub agent: &'a Agent,
     pub turn: &'a Turn,
     pub workspace: Workspace,
     pub remote: Remote,
     /// The revision of the scratch that the model last saw.
     pub scratch_revision: Option<i64>,
-    /// An earlier turn of the session, which may or may not have taken effect.
-    pub in_doubt: Option<RunId>,
     /// The one that a segment works for, or that is open in a chat's session.
     pub goal: Option<GoalId>,
 }

@@ -35,26 +35,26 @@ impl Toolbox<'_> {
         };
         // A task could repeat what is in doubt just as well.
         let reaches_out = effect == EffectClass::External || matches!(found, Found::BuiltIn(Tool::Exec | Tool::Spawn));
-        let Some(rule) = self.rule(&name, reaches_out).filter(|_| call.arguments.is_object()) else {
+        // An answer holds even where the reason for asking has gone since.
+        if self.turn.can_ask()
+            && let Some(verdict) = journal.store.verdict_at(journal.run.id.clone(), journal.run.place()).await?
+        {
+            return Ok(verdict.refusal().map_or(Permit::Go(found, effect), Permit::Refuse));
+        }
+        let Some(rule) = self.rule(journal, &name, reaches_out).await?.filter(|_| call.arguments.is_object()) else {
             return Ok(Permit::Go(found, effect));
         };
         let question = Question { tool: name, arguments: call.arguments.clone(), rule };
-        if !self.turn.can_ask() {
-            return Ok(Permit::Refuse(question.refuse_unattended()));
-        }
-        Ok(match journal.store.verdict_at(journal.run.id.clone(), journal.run.place()).await? {
-            Some(verdict) => verdict.refusal().map_or(Permit::Go(found, effect), Permit::Refuse),
-            None => Permit::Ask(question),
-        })
+        Ok(if self.turn.can_ask() { Permit::Ask(question) } else { Permit::Refuse(question.refuse_unattended()) })
     }
 
     /// Why a call of `tool` needs a person, if it does.
-    pub fn rule(&self, tool: &str, reaches_out: bool) -> Option<String> {
+    pub async fn rule(&self, journal: &Journal, tool: &str, reaches_out: bool) -> store::Result<Option<String>> {
         if self.turn.approve.has(tool) {
-            return Some(format!("`approve` under [agents.{}] lists it", self.turn.agent));
+            return Ok(Some(format!("`approve` under [agents.{}] lists it", self.turn.agent)));
         }
-        let lost = self.in_doubt.as_ref().filter(|_| reaches_out)?;
-        Some(format!("the outcome of {lost} is unknown until `tend resolve {lost}` settles it"))
+        let lost = if reaches_out { journal.in_doubt().await? } else { None };
+        Ok(lost.map(|lost| format!("the outcome of {lost} is unknown until `tend resolve {lost}` settles it")))
     }
 
     fn built_in(&self, name: &str) -> Option<Tool> {

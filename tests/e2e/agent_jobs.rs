@@ -158,6 +158,22 @@ fn a_scheduled_turn_that_restarts_gives_one_restart_one_report_and_one_continuat
 }
 
 #[test]
+fn an_agent_cannot_restart_a_gateway_that_is_being_stopped() {
+    let (model, wait) = (Model::obeying(), json!({"command": format!("echo > began; {UNTIL_GO}")}));
+    let job = job_calling("upgrade", &[("exec", wait), ("restart", json!({"continue": "Go on."}))]);
+    let agent = "[agents.main]\nworkspace = 'work'\ntools = ['*']\nsandbox = false\n";
+    let mut tend = Tend::serving(&format!("{}{agent}{job}", model.config()));
+    tend.first_line("work/began");
+    tend.signal(rustix::process::Signal::TERM);
+    until(|| tend.json("status")["state"] == "draining");
+    tend.write("work/go", "");
+    tend.exit();
+    tend.start();
+    assert_has(&only(tend.results()), &["a stop or a restart is under way"]);
+    assert_eq!(tend.runs_from("restart").len(), 0);
+}
+
+#[test]
 fn an_agent_cannot_restart_into_a_broken_config() {
     let model = Model::obeying();
     let tend = Tend::serving(&(model.config() + "[agents.main]\ntools = ['restart']"));

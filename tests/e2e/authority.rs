@@ -236,3 +236,19 @@ fn it_cannot_replace_a_link_to_the_config_nor_the_program_nor_leave_a_command_ru
     assert!(results[..2].iter().all(|result| !result.contains("exit status 0")), "{results:?}");
     assert!(results[2].ends_with("key=.") && !is_alive(results[3].lines().last().unwrap()));
 }
+
+#[test]
+fn the_file_of_secrets_beside_the_config_is_out_of_reach_though_systemd_was_the_one_to_read_it() {
+    let model = Model::obeying();
+    let agent =
+        "[agents.main]\nworkspace = 'work'\ntools = ['exec']\nreadable = ['.']\nenv = { KEY = { env = 'GIVEN' } }";
+    let mut tend = Tend::new(&(model.config() + agent));
+    tend.write("env", "GIVEN=s3cr3t-value");
+    tend.write("notes", "open");
+    tend.start_with(&[("GIVEN", "s3cr3t-value")]);
+    let result = only(tend.call(&[("exec", json!({"command": "cat ../notes; wc -c ../env"}))]));
+    assert!(
+        result.contains("there is no sandbox here") || result.contains("open\n[stderr]\nwc: ../env: Permission denied"),
+        "{result}"
+    );
+}

@@ -25,6 +25,12 @@ fn each_step_has_its_cost_and_usage_adds_them_up_after_the_runs_are_pruned() {
         let rows = tend.list(&format!("usage --by {by}"));
         assert_eq!(each(&rows, "name"), names);
         assert_eq!(rows.iter().flat_map(|row| row["tokens"].as_i64()).sum::<i64>(), 54);
+        let page =
+            |cursor: &Value| tend.ask(&format!("GET /api/v1/usage?by={by}&limit=1&cursor={}", text(cursor)), "").1;
+        let pages = std::iter::successors(Some(page(&json!("0"))), |last| {
+            last["next"].is_string().then(|| page(&last["next"]))
+        });
+        assert!(pages.map(|page| page["items"][0].clone()).eq(rows.into_iter().rev()));
     }
     assert_has(&tend.run("usage"), &["0.24"]);
     assert_eq!(tend.list("usage --days 19").len(), 0);

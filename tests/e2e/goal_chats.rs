@@ -64,6 +64,22 @@ fn a_goal_is_hidden_from_other_chats_but_the_owners() {
 }
 
 #[test]
+fn the_owner_of_another_agents_channel_has_no_say_in_this_ones_goals() {
+    let chat = Chat::new(Kind::Telegram);
+    let family = chat.listening_channel("home") + "agent = 'family'\n[agents.family]\nmodel = 'scripted'";
+    let Pursuer { tend, .. } = &Pursuer::serving(stuck(), Model::satisfied(), &family);
+    let [private, shared] = ["PRIVATE", "SHARED --agent family"].map(|goal| tend.set_goal(goal));
+    for (place, command) in
+        [format!("/goal clear {private}"), format!("/goal {shared}"), "/status".into()].iter().enumerate()
+    {
+        chat.owner_says(command);
+        let reply = &chat.await_posts(place + 1)[place].text;
+        assert_eq!([reply.contains("PRIVATE"), reply.contains("SHARED")], [false, place > 0], "{reply}");
+    }
+    assert_eq!(tend.goal(&private)["status"], "active");
+}
+
+#[test]
 fn an_agent_sets_a_goal_within_the_usual_budget_and_its_answer_does_not_wait_for_the_evaluation() {
     let Pursuer { tend, judge, .. } = &Pursuer::serving(stuck(), Model::scripted(|_| Say::Hang), "turns = 5");
     let results = tend.call(&[

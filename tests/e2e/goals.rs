@@ -93,6 +93,30 @@ fn an_evaluator_that_is_down_or_unreadable_is_retried_alone_and_then_the_goal_pa
 }
 
 #[test]
+fn an_evaluator_is_not_asked_again_with_a_bad_key_nor_before_the_time_that_it_names() {
+    let Pursuer { tend, judge, .. } = &Pursuer::serving(Model::busy(), Model::scripted(|_| Say::Status(401)), "");
+    tend.await_goal(&tend.set_goal("Write."), "paused evaluator_failed");
+    assert_eq!(judge.count(), 1);
+
+    for_each(["50", "600"], |seconds| {
+        let judge = Model::scripted(move |ask| match ask.number {
+            0 => Say::Refusal(429, seconds, json!({"message": "Slow down."})),
+            _ => Say::verdict(1.0, "", json!([])),
+        });
+        let Pursuer { tend, judge, .. } = &mut Pursuer::new(Model::busy(), judge, "");
+        tend.set_clock(NEW_YEAR, 0);
+        tend.start();
+        let (goal, until_then) =
+            (tend.set_goal("Write."), millis(&json!(NEW_YEAR)) + seconds.parse::<i64>().unwrap() * 1000);
+        let waits_until =
+            until_some(|| tend.runs_from("evaluation").pop()?["not_before"].as_str().map(|at| millis(&json!(at))));
+        assert_eq!((waits_until, judge.count()), (until_then, 1));
+        tend.jump_to(&instant(until_then));
+        tend.await_goal(&goal, "completed verified");
+    });
+}
+
+#[test]
 fn twenty_segments_keep_the_objective_through_compaction_while_the_clock_stands_still() {
     let agent = Model::scripted(|ask| match text(&ask.messages[0]["content"]).starts_with("Summarise") {
         true => Say::text("A summary that has lost the point."),

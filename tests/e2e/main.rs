@@ -28,6 +28,7 @@ mod exits;
 mod failures;
 mod fallbacks;
 mod fetch;
+mod formats;
 mod gates;
 mod gmail;
 mod goal_chats;

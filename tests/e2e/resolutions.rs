@@ -132,3 +132,41 @@ fn a_slot_that_replaces_runs_spares_the_one_that_goes_on_from_a_resolution() {
     tend.write("go", "");
     tend.await_origin("resolve", "succeeded");
 }
+
+#[test]
+fn a_denial_holds_though_the_doubt_that_it_was_asked_for_is_settled_first() {
+    let (model, pay) = (Model::obeying(), [("exec", json!({"command": "echo >> paid"}))]);
+    let agent = "[agents.main]\nworkspace = 'work'\ntools = ['*']\nsandbox = false\n";
+    let mut tend = Tend::new(&format!("{}{agent}{}session = 'main'", model.config(), job_calling("pay", &pay)));
+    let run = lost(&mut tend, "after tool 1", "pay");
+    std::thread::scope(|scope| {
+        let chat = scope.spawn(|| tend.call(&pay));
+        let approval = until_some(|| tend.list("approvals list").pop());
+        tend.run(&format!("resolve {} --abandon", id(&run)));
+        tend.run(&format!("approvals deny {}", id(&approval)));
+        assert_has(&only(chat.join().unwrap()), &["denied"]);
+    });
+    assert_eq!(tend.lines("work/paid").len(), 1);
+}
+
+#[test]
+fn a_turn_that_hears_of_a_lost_task_cannot_do_its_work_again_unasked() {
+    for_each(["main", "isolated"], |session| {
+        let deploy = "echo $TMPDIR >> began; sleep 600";
+        let model = Model::scripted(move |ask| match (ask.opening().contains("is lost"), &ask.results()[..]) {
+            (is_lost, []) => Say::call("exec", json!({"command": deploy, "background": !is_lost})),
+            (_, [result, ..]) => Say::text(*result),
+        });
+        let agent = "[agents.main]\nworkspace = 'work'\ntools = ['*']\nsandbox = false\n";
+        let job = format!("[jobs.deploy]\nat = '0s'\nprompt = 'Go.'\nsession = '{session}'");
+        let mut tend = Tend::serving(&format!("{}{agent}{job}", model.config()));
+        let temporary = tend.first_line("work/began");
+        tend.await_run("deploy", if session == "main" { "succeeded" } else { "waiting" });
+        tend.kill();
+        assert!(std::fs::exists(&temporary).unwrap());
+        tend.start();
+        let task = tend.await_origin("background", "lost");
+        until(|| tend.results().concat().contains(&format!("the outcome of {} is unknown", id(&task))));
+        assert_eq!((tend.lines("work/began").len(), std::fs::exists(&temporary).unwrap()), (1, false));
+    });
+}

@@ -65,6 +65,20 @@ fn a_chat_with_a_pinned_agent_works_in_its_workspace_and_is_shown_where_it_was_t
 }
 
 #[test]
+fn waiting_events_follow_their_job_to_an_agent_on_another_gateway() {
+    let model = Model::saying("Done.");
+    let config =
+        "[agents.away]\ngateway = 'b'\n[agents.main]\ngateway = 'a'\n[jobs.first]\nevery = '1d'\nsay = 'News.'";
+    let mut fleet = Fleet::new(2, &(model.config() + config));
+    fleet[0].start();
+    fleet[0].run("jobs add second --after first --prompt Go. --agent away");
+    fleet[0].run("jobs run first --wait");
+    fleet[0].await_run("second", "queued");
+    fleet[0].run("jobs edit second --agent main");
+    assert_eq!(fleet[0].await_run("second", "succeeded")["agent"], "main");
+}
+
+#[test]
 fn a_new_config_takes_effect_with_the_last_gateway_and_an_old_one_cannot_undo_it() {
     let [old, new] = ["old", "new"].map(|name| format!("[jobs.{name}]\nevery = '1d'\nsay = 'x'"));
     let mut fleet = Fleet::serving(2, &old);

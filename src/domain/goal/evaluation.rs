@@ -11,6 +11,7 @@ use crate::{
         ending::{Ending, Reason},
         journal::{Action, Exit, Step, StepResult},
         open_run::OpenRun,
+        text::counted,
         waits::{self, RETRIES},
         window::clip,
     },
@@ -20,6 +21,8 @@ pub const CHECK_TIMEOUT: Span = Span::minutes(10);
 /// After a longer hold, such as a wait for midnight, the checks are run again before a verdict is asked for.
 const CHECKS_HOLD_FOR: Span = Span::minutes(10);
 const MOST_TRIES: usize = 3;
+/// A longer `Retry-After` is for the goal to wait out, as an outage.
+const LONGEST_WAIT: Span = Span::minutes(1);
 const LONGEST_GAP_BYTES: usize = 4000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,7 +49,8 @@ pub struct Finding {
 }
 
 impl Evaluation {
-    pub fn next(&self, run: &OpenRun, now: Moment) -> Next<'_> {
+    /// `fallbacks` is how many the evaluator has. Each gets one try, and the last the rest.
+    pub fn next(&self, run: &OpenRun, fallbacks: usize, now: Moment) -> Next<'_> {
         if let Some(Finding { failure, verdict, .. }) = self.finding(&run.steps) {
             return Next::End(Ending::succeeded(failure.or(verdict.map(|verdict| verdict.gap))));
         }
@@ -55,12 +59,18 @@ impl Evaluation {
             return cannot(format!("a check cannot be started: {error}"));
         }
         let (tries, last): (Vec<_>, _) = (asked(&run.steps).collect(), run.steps.last());
+        // Only the model that has just failed is bound by what it said.
+        let (is_refused, asked_wait) = match tries.last().filter(|_| tries.len() > fallbacks) {
+            Some(StepResult::Busy { retry_after, .. }) => (false, retry_after.unwrap_or_default()),
+            failure => (matches!(failure, Some(StepResult::Outage(_))), Span::ZERO),
+        };
+        let is_hopeless = tries.len() >= MOST_TRIES || is_refused || asked_wait > LONGEST_WAIT;
         match (self.checks.get(checked(&run.steps).count()), &self.model, tries.last()) {
             (Some(check), ..) => Next::Check(check),
             (_, None, _) => cannot("it has no check, and no model to evaluate it".to_owned()),
-            (.., Some(failure)) if tries.len() >= MOST_TRIES => Next::End(give_up(failure)),
+            (.., Some(failure)) if is_hopeless => Next::End(give_up(failure, tries.len())),
             (.., Some(_)) if last.is_some_and(|last| last.attempt == run.attempt && last.result.is_some()) => {
-                Next::RetryAfter(waits::nth(&RETRIES, tries.len() - 1))
+                Next::RetryAfter(waits::nth(&RETRIES, tries.len() - 1).max(asked_wait))
             }
             _ if !self.checks.is_empty() && idle_since(&run.steps).is_some_and(|at| now - at > CHECKS_HOLD_FOR) => {
                 Next::End(Ending::goal_changed())
@@ -109,11 +119,11 @@ fn describe_failure(check: &str, exit: &Exit) -> String {
     format!("The check `{check}` fails ({status}).\n{}", clip(printed.trim(), LONGEST_GAP_BYTES)).trim_end().to_owned()
 }
 
-fn give_up(last: &StepResult) -> Ending {
+fn give_up(last: &StepResult, tries: usize) -> Ending {
     let reason = match last {
         StepResult::Busy { .. } | StepResult::Outage(_) => Reason::ProviderOutage,
         _ => Reason::ModelError,
     };
     let cause = last.error().unwrap_or("its answer holds no verdict that can be read");
-    Ending::failed(reason, format!("the evaluator failed {MOST_TRIES} times: {cause}"))
+    Ending::failed(reason, format!("the evaluator failed {}: {cause}", counted(tries as i64, "time")))
 }

@@ -375,7 +375,8 @@ CREATE TABLE messages (
     doubts      INTEGER NOT NULL DEFAULT 0,
     doubted_at  INTEGER NOT NULL DEFAULT 0, -- the start of the first try that is in doubt, or else of the latest
     is_markdown BOOLEAN NOT NULL,
-    stuck       BOOLEAN NOT NULL DEFAULT FALSE, -- its wait has been reported; a notice, that it needs no fallback
+    stuck       BOOLEAN NOT NULL DEFAULT FALSE, -- its wait has been reported
+    stays       BOOLEAN NOT NULL DEFAULT FALSE, -- a notice that is not to go by `owner_fallback` too
     next_try_at INTEGER NOT NULL DEFAULT 0,
     created_at  INTEGER NOT NULL,
     queued_at   INTEGER NOT NULL -- anew at `outbox retry`

@@ -53,13 +53,13 @@ function present({ running, next }) {
 
 /** @type {Page} */
 export async function overview({ status }) {
-  const [troubles, timeline, [today], disabled] = await Promise.all([
+  const [troubles, timeline, usage, disabled] = await Promise.all([
     attention(status),
     call("get", "/timeline", { all: true, limit: JOBS_SHOWN }),
     call("get", "/usage", { days: 1 }),
     status.jobs.disabled ? call("get", "/jobs", { disabled: true, limit: 50 }) : null,
   ]);
-  const count = status.troubles;
+  const [count, [today]] = [status.troubles, usage.items];
   const switchedOff =
     disabled?.items.filter((job) => !status.failing_jobs.includes(job.name)).slice(0, DISABLED_SHOWN) ?? [];
   const pause = () =>

@@ -52,15 +52,15 @@ function budget({ agent, limit, used, chat }) {
 export async function spend({ query, status }) {
   const [days, isCost] = [Math.min(Number(query.get("days")) || 30, 366), query.has("cost")];
   const by = /** @type {"job" | "agent" | "model"} */ (query.get("by") ?? "job");
-  const [daily, shares, budgets] = await Promise.all([
-    call("get", "/usage", { by: "day", days }),
-    call("get", "/usage", { by, days }),
+  const [{ items: daily }, shares, budgets] = await Promise.all([
+    call("get", "/usage", { by: "day", days, limit: days }),
+    call("get", "/usage", { by, days, limit: ROWS_SHOWN }),
     call("get", "/budgets"),
   ]);
   const sum = (/** @type {"tokens" | "cost"} */ key) => daily.reduce((sum, day) => sum + (day[key] ?? 0), 0);
   const total = dotted(`${compact(sum("tokens"))} tokens`, sum("cost") > 0 && `${money(sum("cost"))} in cost`);
   const rows = () =>
-    table(shares.slice(0, ROWS_SHOWN), ({ name }) => name, {
+    table(shares.items, ({ name }) => name, {
       "Name.wide": ({ name }) => h("strong", name),
       "Calls.number": ({ calls }) => compact(calls),
       "In.number": ({ input }) => compact(input),
@@ -75,10 +75,10 @@ export async function spend({ query, status }) {
       chart(daily, days, status.today, isCost),
       choice("cost", { Tokens: "", Cost: "true" }),
     ),
-    card("Today's budgets", h("div.meters.padded", budgets.map(budget))),
+    card("Today's budgets", h("div.meters.padded", budgets.items.map(budget))),
     card(
-      shares.length > ROWS_SHOWN ? `The ${ROWS_SHOWN} that used most` : "Who used it",
-      shares.length ? rows() : empty("Nobody yet."),
+      shares.next ? `The ${ROWS_SHOWN} that used most` : "Who used it",
+      shares.items.length ? rows() : empty("Nobody yet."),
       choice("by", { Job: "", Agent: "agent", Model: "model" }),
     ),
   ];

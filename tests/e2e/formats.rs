@@ -1,0 +1,67 @@
+//! What a release has stored opens whole in every later one. `tests/data/format-N.sql` has the rows that a gateway
+//! left behind when it was killed, with `FOLDER` for its config's folder.
+
+use sha2::{Digest, Sha256};
+
+use crate::support::*;
+
+const FIRST_SCHEMA: &str = include_str!("../../src/store/migrations/0001_initial.sql");
+const CONFIG: &str = "
+[agents.main]
+workspace = 'work'
+tools = ['*']
+sandbox = false
+approve = ['edit']
+heartbeat = { every = '1d' }
+[jobs.declared]
+cron = '0 7 * * 1-5'
+timezone = 'Europe/Berlin'
+say = 'Good morning.'
+";
+
+#[test]
+fn a_released_migration_is_never_changed() {
+    assert_eq!(hex::encode(&Sha256::digest(FIRST_SCHEMA)[..8]), "0f26009e070b1a68", "add a migration instead");
+}
+
+fn with_the_first_format(config: &str) -> Tend {
+    let tend = Tend::new(config);
+    tend.write("state/tend.db", "");
+    [("work/note", "draft"), ("work/again", "")].iter().for_each(|(name, text)| tend.write(name, text));
+    let rows = include_str!("../data/format-1.sql").replace("FOLDER/", tend.path("").to_str().unwrap());
+    let database = rusqlite::Connection::open(tend.path("state/tend.db")).unwrap();
+    database.execute_batch(&(FIRST_SCHEMA.replace(" BOOLEAN", " INTEGER") + &rows)).unwrap();
+    tend
+}
+
+#[test]
+fn the_first_format_opens_whole_and_its_work_goes_on() {
+    let model = Model::scripted(|ask| if ask.tools.is_empty() { Say::verdict(1.0, "", json!([])) } else { ask.obey() });
+    let receiver = Server::accepting();
+    let mut tend = with_the_first_format(&(model.config() + &receiver.channel("ops") + CONFIG));
+    tend.set_clock("2027-01-01T00:10:00Z", 1);
+    tend.start();
+    assert_eq!(
+        each(&tend.list("jobs list"), "name"),
+        ["tea", "retried", "report", "follower", "declared", "cut", "brief"]
+    );
+    assert_eq!(tend.json("jobs show declared")["next_at"], "2027-01-01T06:00:00Z");
+    assert_eq!(tend.run("heartbeat scratch"), "- Look at the disk.\n");
+    assert_has(&tend.run("sessions show"), &["Remember the milk."]);
+    assert_eq!(each(&tend.list("usage --by job"), "name").len(), 3);
+    tend.list("tasks list --all").iter().for_each(|run| assert_eq!(tend.show(run)["id"], run["id"]));
+
+    tend.run(&format!("approvals allow {}", id(&only(tend.list("approvals list")))));
+    tend.run(&format!("resolve {} --happened", id(&tend.await_run("cut", "lost"))));
+    tend.run("jobs enable follower");
+    tend.write("work/done", "");
+    let goal = only(tend.list("goals list"));
+    tend.run(&format!("goals extend {} --turns 5", id(&goal)));
+    tend.await_goal(id(&goal), "completed verified");
+    tend.jump_to("2027-01-01T00:30:00Z");
+    tend.settle();
+    assert_eq!((tend.read("work/note"), receiver.texts()), ("final".to_owned(), vec!["Held up.".to_owned()]));
+    assert_has(&tend.results().concat(), &["Tea.", "second try", "after numbers"]);
+    assert_eq!(tend.list("tasks audit").len(), 0);
+    tend.run("doctor");
+}
