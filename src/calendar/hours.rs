@@ -26,9 +26,18 @@ impl ActiveHours {
 
     /// The first time that the window opens after `from`.
     pub fn next_opening(self, from: Moment, zone: &Zone) -> Moment {
-        let today = zone.wall_clock(from).date().and_time(self.start);
-        Some(zone.resolve(today)).filter(|&opens| opens > from).unwrap_or_else(|| zone.resolve(today + Days::new(1)))
+        next(self.start, from, zone)
     }
+
+    /// The first time that it opens or closes after `from`.
+    pub fn next_edge(self, from: Moment, zone: &Zone) -> Moment {
+        self.next_opening(from, zone).min(next(self.end.unwrap_or(NaiveTime::MIN), from, zone))
+    }
+}
+
+fn next(time: NaiveTime, from: Moment, zone: &Zone) -> Moment {
+    let today = zone.wall_clock(from).date().and_time(time);
+    Some(zone.resolve(today)).filter(|&at| at > from).unwrap_or_else(|| zone.resolve(today + Days::new(1)))
 }
 
 impl FromStr for ActiveHours {

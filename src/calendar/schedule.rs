@@ -8,6 +8,8 @@ use super::{ActiveHours, Cron, Moment, Span, Zone};
 
 /// How many openings of a window are tried before saying that no slot falls inside it: over a year of days.
 const OPENINGS_TRIED: usize = 400;
+/// Each day of it may become two rows of skips.
+const PARTED_FOR: Span = Span::days(31);
 
 #[derive(Clone, Debug)]
 pub enum Pattern {
@@ -62,6 +64,21 @@ impl Schedule {
     /// The slots from `first`, itself a slot, up to and including `until`.
     pub fn slots(&self, first: Moment, until: Moment) -> Slots {
         self.at_most(i64::MAX, first, until)
+    }
+
+    /// As `slots`, in stretches that lie within the active hours (`true`) or outside. The oldest slots of a long range
+    /// are one stretch, taken to be within.
+    pub fn stretches(&self, first: Moment, until: Moment) -> Vec<(bool, Slots)> {
+        let stretch = |first: Moment| match self.hours {
+            None => (true, self.slots(first, until)),
+            Some(_) if until - first > PARTED_FOR => (true, self.slots(first, until - PARTED_FOR)),
+            Some(hours) => {
+                let end = hours.next_edge(first, &self.zone) - Span::from_millis(1);
+                (self.is_active(first), self.slots(first, end.min(until)))
+            }
+        };
+        let after = |(_, slots): &(_, Slots)| self.next_after(slots.last).filter(|&next| next <= until).map(stretch);
+        successors(Some(stretch(first)), after).collect()
     }
 
     /// As `slots`, but only the first `count`.

@@ -31,7 +31,7 @@ pub fn after(run: &OpenRun, ending: &Ending, health: &Health) -> Vec<Effect> {
         // A slot of the past says nothing of whether the job keeps its schedule.
         Some(job) if health.is_mended_by(ending) && run.origin != Origin::Backfill => {
             let notice = about(run, audience, format!("{} has recovered.", subject(run)));
-            effects.push(Effect::Mend(Cause::Job(job.clone()), notice));
+            effects.push(Effect::Mend(cause(run, job), notice));
         }
         _ => effects.extend(failure(run, ending, audience)),
     }
@@ -92,8 +92,12 @@ fn failure(run: &OpenRun, ending: &Ending, audience: Audience) -> Option<Effect>
             let text = format!("Model \"{model}\" is failing, and the jobs that use it back off.\n{text}");
             Effect::Fault(Cause::Model(model.clone()), about(run, audience, text))
         }
-        (Some(job), _) => Effect::Fault(Cause::Job(job.clone()), about(run, audience, text)),
+        (Some(job), _) => Effect::Fault(cause(run, job), about(run, audience, text)),
     })
+}
+
+fn cause(run: &OpenRun, job: &str) -> Cause {
+    run.woken_agent().cloned().map_or_else(|| Cause::Job(job.to_owned()), Cause::Wakes)
 }
 
 pub fn lost(run: &OpenRun, ending: &Ending) -> Notice {

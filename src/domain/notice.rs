@@ -71,6 +71,8 @@ impl Notice {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     Job(String),
+    /// The turns that an agent takes for events, which say nothing of its heartbeat.
+    Wakes(String),
     Backlog(String),
     Echo(String),
     Watch(String),
@@ -89,6 +91,7 @@ impl std::fmt::Display for Cause {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Job(job) => write!(f, "job {job}"),
+            Self::Wakes(agent) => write!(f, "wakes of {agent}"),
             Self::Backlog(job) => write!(f, "backlog of {job}"),
             Self::Echo(job) => write!(f, "echo of {job}"),
             Self::Watch(job) => write!(f, "watch of {job}"),

@@ -74,15 +74,33 @@ impl Policy {
     /// Moves on from `cursor`, a slot that is due, and past one slot at most that runs.
     pub fn advance(self, schedule: &Schedule, cursor: Moment, now: Moment, admitting_since: Moment) -> Advance {
         let is_missed = |slot: Moment| slot < admitting_since || now - slot > LATEST_ON_TIME;
-        let due = if is_missed(cursor) { schedule.slots(cursor, now) } else { Slots::one(cursor) };
-        let in_the_running = if self.missed == Missed::All { MOST_MADE_UP } else { 1 };
-        let too_old = (due.count > in_the_running).then(|| schedule.at_most(due.count - in_the_running, cursor, now));
-        let mut skips = Vec::from_iter(too_old.map(|slots| (Reason::Missed, slots)));
-        let due_at = too_old.and_then(|slots| schedule.next_after(slots.last)).unwrap_or(cursor);
+        let mut skips = if is_missed(cursor) { self.not_made_up(schedule, cursor, now) } else { Vec::new() };
+        let next_at = skips.last().map_or(Some(cursor), |(_, slots)| schedule.next_after(slots.last));
+        let Some(due_at) = next_at.filter(|&at| at <= now || at == cursor) else {
+            return Advance { skips, run: None, next_at };
+        };
         let slot = Slot { due_at, missed: is_missed(due_at) };
         let skipped = self.reason_to_skip(schedule, slot, now);
         skips.extend(skipped.map(|reason| (reason, Slots::one(due_at))));
         Advance { skips, run: skipped.is_none().then_some(slot), next_at: schedule.next_after(due_at) }
+    }
+
+    /// The slots before the first that is in the running. Only those within the active hours take up a place.
+    fn not_made_up(self, schedule: &Schedule, cursor: Moment, now: Moment) -> Vec<(Reason, Slots)> {
+        let (due, places) =
+            (schedule.stretches(cursor, now), if self.missed == Missed::All { MOST_MADE_UP } else { 1 });
+        let mut surplus =
+            due.iter().filter(|(is_active, _)| *is_active).map(|(_, slots)| slots.count).sum::<i64>() - places;
+        let mut skips = Vec::new();
+        for (is_active, slots) in due {
+            if is_active && slots.count > surplus {
+                skips.extend((surplus > 0).then(|| (Reason::Missed, schedule.at_most(surplus, slots.first, now))));
+                break;
+            }
+            surplus -= if is_active { slots.count } else { 0 };
+            skips.push((if is_active { Reason::Missed } else { Reason::OutsideHours }, slots));
+        }
+        skips
     }
 
     fn reason_to_skip(self, schedule: &Schedule, Slot { due_at, missed }: Slot, now: Moment) -> Option<Reason> {
@@ -170,6 +188,35 @@ mod tests {
         }
     }
 
+    /// The slots that run, and how many are skipped as missed and as outside the hours.
+    fn catch_up(policy: Policy, schedule: &Schedule, mut cursor: Moment, now: Moment) -> (Vec<Moment>, [i64; 2]) {
+        let (mut runs, mut skipped) = (Vec::new(), [0; 2]);
+        while cursor <= now {
+            let advance = policy.advance(schedule, cursor, now, now + Span::from_millis(1));
+            for (reason, slots) in advance.skips {
+                skipped[usize::from(reason == Reason::OutsideHours)] += slots.count;
+            }
+            runs.extend(advance.run.map(|slot| slot.due_at));
+            cursor = advance.next_at.unwrap();
+        }
+        (runs, skipped)
+    }
+
+    #[test]
+    fn the_slots_of_a_night_outside_the_hours_are_not_missed_and_crowd_out_none_that_were() {
+        let pattern = Pattern::Cron("2-59/5 * * * *".parse().unwrap());
+        let schedule = Schedule { pattern, ..hourly(Some("09:00-17:00")) };
+        let (cursor, morning) = (at("16:02:00"), at("09:01:00") + Span::days(1));
+        for (missed, made_up) in [(Missed::All, 12), (Missed::Latest, 1), (Missed::Skip, 0)] {
+            let runs = (0..made_up).rev().map(|ago| at("16:57:00") - Span::minutes(5) * ago).collect();
+            let policy = Policy { missed, ..Policy::default() };
+            assert_eq!(catch_up(policy, &schedule, cursor, morning), (runs, [12 - made_up, 16 * 12]));
+        }
+        let years_on = Policy::default().advance(&schedule, cursor, morning + Span::days(9000), morning);
+        assert_eq!(years_on.run.map(|slot| slot.due_at), Some(at("16:57:00") + Span::days(9000)));
+        assert!(years_on.skips.len() < 70);
+    }
+
     #[test]
     fn a_long_absence_accounts_for_every_slot_and_runs_those_that_the_policy_wants() {
         let cron = Pattern::Cron("* * * * * *".parse().unwrap());
@@ -183,13 +230,7 @@ mod tests {
                 (Missed::All, Some(9), 10),
             ] {
                 let policy = Policy { missed, max_late: max_late.map(Span::seconds), ..Policy::default() };
-                let (mut cursor, mut skipped, mut runs) = (at("00:00:00"), 0, Vec::new());
-                while cursor <= now {
-                    let advance = policy.advance(&schedule, cursor, now, now + Span::from_millis(1));
-                    skipped += advance.skips.iter().map(|(_, slots)| slots.count).sum::<i64>();
-                    runs.extend(advance.run.map(|slot| slot.due_at));
-                    cursor = advance.next_at.unwrap();
-                }
+                let (runs, [skipped, _]) = catch_up(policy, &schedule, at("00:00:00"), now);
                 assert_eq!(runs, (0..made_up).rev().map(|ago| now - Span::seconds(ago)).collect::<Vec<_>>());
                 assert_eq!(skipped + made_up, (now - at("00:00:00")).millis() / 1000 + 1, "{policy:?}");
             }

@@ -77,6 +77,11 @@ impl OpenRun {
         })
     }
 
+    /// The agent that it wakes for events. Such a run shows among the heartbeat's, but is not its work.
+    pub fn woken_agent(&self) -> Option<&String> {
+        self.plan.turn().filter(|turn| self.origin == Origin::Wake && !turn.is_checklist()).map(|turn| &turn.agent)
+    }
+
     /// How many of its steps have finished. That names the place of the next, however often it is begun.
     pub fn place(&self) -> usize {
         self.steps.iter().filter(|step| step.result.is_some()).count()

@@ -38,6 +38,7 @@ pub fn is_background_command(run: &OpenRun) -> bool {
 /// How a sentence about the run begins.
 pub fn subject(run: &OpenRun) -> String {
     match (&run.job, &run.plan.work) {
+        _ if let Some(agent) = run.woken_agent() => format!("The wake of agent \"{agent}\""),
         (Some(job), _) => format!("Job \"{job}\""),
         (_, Work::Command(command)) => {
             let line = command.arguments.join(" ");

@@ -31,7 +31,6 @@ pub async fn clear_the_host(store: &Store, seat: &str) -> store::Result<()> {
         && !marks.is_empty()
     {
         orphans::end(&marks, &children).await;
-        temporary::remove_those_of(&marks);
         store.forget_leftovers(seat.to_owned()).await?;
     }
     Ok(())

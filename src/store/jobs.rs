@@ -18,7 +18,7 @@ use crate::{
         health::Health,
         id::RunId,
         intake::Feed,
-        job::{Definition, Disabled, Job},
+        job::{Definition, Disabled, Job, Source},
         notice::{Audience, Cause, Notice},
         problem::Problem,
         run::Status,
@@ -115,6 +115,12 @@ impl Store {
             set_health(tx, &name, &health)?;
             if !is_one_too_many {
                 return Ok(());
+            }
+            // No command could enable a heartbeat again.
+            if tx.scalar("SELECT source FROM jobs WHERE name = $1", &[&name])? == Some(Source::Heartbeat) {
+                let text = format!("Job \"{name}\" waits until its schedule can be worked out again: {cause}");
+                let notice = Notice::about_job(Audience::Owner, &name, text);
+                return notices::fault(tx, &Cause::Job(name.clone()), &notice);
             }
             let text = format!(
                 "Job \"{name}\" is disabled, as its schedule cannot be worked out: {cause}\n\

@@ -204,3 +204,32 @@ fn a_new_event_does_not_hurry_the_retry_of_a_failed_one_and_a_cancel_hands_that_
     tend.settle();
     assert_has(tend.notices().last().unwrap(), &["FIRST", "cancelled"]);
 }
+
+#[test]
+fn a_turn_for_an_event_says_nothing_of_whether_the_heartbeat_works() {
+    let model =
+        Model::scripted(|ask| if ask.opening().contains("POISON") { Say::Status(400) } else { Say::text("NO_REPLY") });
+    let tend = serving_a_checklist(&model, "every = '1s'\ngate = 'exit 2'\n[jobs.ping]\nevery = '1d'\nevent = 'PING'");
+    tend.await_run("heartbeat:main", "failed");
+    tend.run("jobs run ping --wait");
+    tend.await_origin("wake", "succeeded");
+    assert_eq!(tend.json("status")["failing_jobs"], json!(["heartbeat:main"]));
+    tend.run("jobs add poison --at 0s --event POISON");
+    tend.await_origin("wake", "failed");
+    let notices = tend.notices();
+    assert!(notices.len() == 2 && notices[1].starts_with("The wake of agent \"main\" failed"), "{notices:?}");
+}
+
+#[test]
+fn a_heartbeat_whose_zone_cannot_be_found_waits_for_it_and_is_not_disabled() {
+    let model = Model::saying("HEARTBEAT_OK");
+    let mut tend = with_heartbeat(&model, "every = '1m'\nactive_hours = '00:00-23:00'\nprompt = 'Check.'");
+    tend.set_clock(NEW_YEAR, 30);
+    tend.start();
+    tend.tamper("UPDATE jobs SET timing = replace(timing, 'UTC', 'Mars/Base')");
+    until(|| !tend.notices().is_empty());
+    assert_has(&only(tend.notices()), &["heartbeat:main", "waits until", "Mars/Base"]);
+    let ticks = model.count();
+    tend.run("reload");
+    until(|| model.count() > ticks);
+}

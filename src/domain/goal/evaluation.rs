@@ -59,10 +59,12 @@ impl Evaluation {
             return cannot(format!("a check cannot be started: {error}"));
         }
         let (tries, last): (Vec<_>, _) = (asked(&run.steps).collect(), run.steps.last());
-        // Only the model that has just failed is bound by what it said.
+        // Only the model that has just failed is bound by what it said. A reply that was garbled is no refusal.
+        let was_free =
+            last_finished(&run.steps).and_then(|step| step.usage).is_none_or(|spend| spend.tokens.total() == 0);
         let (is_refused, asked_wait) = match tries.last().filter(|_| tries.len() > fallbacks) {
             Some(StepResult::Busy { retry_after, .. }) => (false, retry_after.unwrap_or_default()),
-            failure => (matches!(failure, Some(StepResult::Outage(_))), Span::ZERO),
+            failure => (was_free && matches!(failure, Some(StepResult::Outage(_))), Span::ZERO),
         };
         let is_hopeless = tries.len() >= MOST_TRIES || is_refused || asked_wait > LONGEST_WAIT;
         match (self.checks.get(checked(&run.steps).count()), &self.model, tries.last()) {
@@ -100,8 +102,12 @@ fn checked(steps: &[Step]) -> impl Iterator<Item = &StepResult> {
     steps.iter().filter(|step| matches!(step.action, Action::Check { .. })).filter_map(|step| step.result.as_ref())
 }
 
+fn last_finished(steps: &[Step]) -> Option<&Step> {
+    steps.iter().rfind(|step| step.ended_at.is_some())
+}
+
 fn idle_since(steps: &[Step]) -> Option<Moment> {
-    steps.iter().rev().find_map(|step| step.ended_at)
+    last_finished(steps)?.ended_at
 }
 
 fn asked(steps: &[Step]) -> impl Iterator<Item = &StepResult> {
