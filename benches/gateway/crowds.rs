@@ -4,7 +4,7 @@ use std::{fs, process::Command, thread::sleep, time::Duration};
 
 use chrono::Utc;
 
-use crate::{commands::succeeds, lateness::sleep_until, report::*, support::*};
+use crate::{commands::succeeds, jobs, lateness::sleep_until, report::*, support::*};
 
 const ROUNDS: usize = 5;
 const CROWD: usize = 100;
@@ -33,14 +33,9 @@ pub fn measure(setting: &str, tend: &mut Tend) {
 
 /// Returns when they were due, and how much later the last was seen to be done.
 fn fire(tend: &Tend, count: usize, payload: &str) -> (i64, f64) {
-    const CLIENTS: usize = 16;
     let due_at = Utc::now().timestamp_millis() + 500 + count as i64 / 2;
-    for_each(0..CLIENTS, |client| {
-        for n in (client..count).step_by(CLIENTS) {
-            let job = format!("{{'name': 'crowd-{n}', 'at': '{}', {payload}}}", instant(due_at)).replace('\'', "\"");
-            assert_eq!(tend.ask("POST /api/v1/jobs", &job).0, 200);
-        }
-    });
+    let job = |n| format!("{{'name': 'crowd-{n}', 'at': '{}', {payload}}}", instant(due_at)).replace('\'', "\"");
+    jobs::add(tend, count, job);
     assert!(Utc::now().timestamp_millis() < due_at, "adding them took too long");
     sleep_until(due_at);
     // A one-shot is deleted in the commit that delivers its result.

@@ -19,14 +19,18 @@ pub fn declared(count: usize) -> Tend {
 
 /// Added through the API.
 pub fn stored(count: usize) -> Tend {
-    const CLIENTS: usize = 16;
     let mut tend = Tend::serving("");
-    for_each(0..CLIENTS, |client| {
-        for n in (client..count).step_by(CLIENTS) {
-            let job = json!({"name": format!("job-{n}"), "cron": cron(n), "run": format!("echo {n}")});
-            assert_eq!(tend.ask("POST /api/v1/jobs", &job.to_string()).0, 200);
-        }
-    });
+    add(&tend, count, |n| json!({"name": format!("job-{n}"), "cron": cron(n), "run": format!("echo {n}")}).to_string());
     tend.stop();
     tend
+}
+
+/// From many clients at once, so that they share commits.
+pub fn add(tend: &Tend, count: usize, job: impl Fn(usize) -> String + Sync) {
+    const CLIENTS: usize = 16;
+    for_each(0..CLIENTS, |client| {
+        for n in (client..count).step_by(CLIENTS) {
+            assert_eq!(tend.ask("POST /api/v1/jobs", &job(n)).0, 200);
+        }
+    });
 }

@@ -39,6 +39,10 @@ impl Pueue {
         pueue
     }
 
+    pub fn daemon_program(&self) -> PathBuf {
+        self.programs.join("pueued")
+    }
+
     fn program(&self, name: &str) -> Command {
         let mut command = Command::new(self.programs.join(name));
         command.arg("-c").arg(self.folder.path().join("config")).env_clear().env("HOME", self.folder.path());

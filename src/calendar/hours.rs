@@ -2,9 +2,9 @@
 
 use std::{fmt, str::FromStr};
 
-use chrono::{Days, NaiveTime};
+use chrono::NaiveTime;
 
-use super::{Moment, Zone, serde_as_text};
+use super::{Moment, Span, Zone, serde_as_text};
 
 /// The start is included and the end is not. An end before the start wraps midnight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,20 +24,19 @@ impl ActiveHours {
         }
     }
 
-    /// The first time that the window opens after `from`.
+    /// When the window opens, given that it is closed at `from`.
     pub fn next_opening(self, from: Moment, zone: &Zone) -> Moment {
-        next(self.start, from, zone)
+        let edge = self.next_edge(from, zone);
+        if self.contains(edge, zone) { edge } else { self.next_edge(edge, zone) }
     }
 
-    /// The first time that it opens or closes after `from`.
+    /// The first time after `from` at which it may open or close. A change of the zone's offset is one.
     pub fn next_edge(self, from: Moment, zone: &Zone) -> Moment {
-        self.next_opening(from, zone).min(next(self.end.unwrap_or(NaiveTime::MIN), from, zone))
+        let (now, day) = (zone.wall_clock(from).time(), Span::days(1).millis());
+        let until = |time: NaiveTime| day - (now - time).num_milliseconds().rem_euclid(day);
+        let edge = from + Span::from_millis(until(self.start).min(until(self.end.unwrap_or(NaiveTime::MIN))));
+        if zone.offset(edge) == zone.offset(from) { edge } else { zone.change_between(from, edge) }
     }
-}
-
-fn next(time: NaiveTime, from: Moment, zone: &Zone) -> Moment {
-    let today = zone.wall_clock(from).date().and_time(time);
-    Some(zone.resolve(today)).filter(|&at| at > from).unwrap_or_else(|| zone.resolve(today + Days::new(1)))
 }
 
 impl FromStr for ActiveHours {

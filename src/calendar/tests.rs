@@ -117,6 +117,23 @@ fn a_daily_grid_stays_inside_its_window_all_year() {
 }
 
 #[test]
+fn each_stretch_lies_on_one_side_of_a_window_whose_edge_the_clocks_pass_twice_or_never() {
+    for (change, window) in ["2027-03-28T01:00:00Z", "2027-10-31T01:00:00Z"]
+        .into_iter()
+        .flat_map(|change| ["02:30-18:00", "22:00-02:30", "02:10-02:40"].map(|window| (at(change), window)))
+    {
+        let pattern = Pattern::Grid { anchor: change - Span::days(1), interval: Span::minutes(10) };
+        let schedule = Schedule { pattern, zone: zone("Europe/Berlin"), hours: window.parse().ok() };
+        for first in (-9..9).map(|slot| change + Span::minutes(10 * slot)) {
+            let stretches = schedule.stretches(first, first + Span::days(1));
+            let sides: Vec<_> = stretches.iter().flat_map(|(side, slots)| vec![*side; slots.count as usize]).collect();
+            let expected: Vec<_> = (0..=144).map(|slot| schedule.is_active(first + Span::minutes(10 * slot))).collect();
+            assert_eq!(sides, expected, "{window} from {first}");
+        }
+    }
+}
+
+#[test]
 fn active_hours_include_the_start_exclude_the_end_and_wrap() {
     for (window, time, inside) in [
         ("09:00-22:00", "09:00", true),

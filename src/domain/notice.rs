@@ -73,6 +73,8 @@ pub enum Cause {
     Job(String),
     /// The turns that an agent takes for events, which say nothing of its heartbeat.
     Wakes(String),
+    /// That of a heartbeat. Any other job whose schedule fails is disabled.
+    Schedule(String),
     Backlog(String),
     Echo(String),
     Watch(String),
@@ -92,6 +94,7 @@ impl std::fmt::Display for Cause {
         match self {
             Self::Job(job) => write!(f, "job {job}"),
             Self::Wakes(agent) => write!(f, "wakes of {agent}"),
+            Self::Schedule(job) => write!(f, "schedule of {job}"),
             Self::Backlog(job) => write!(f, "backlog of {job}"),
             Self::Echo(job) => write!(f, "echo of {job}"),
             Self::Watch(job) => write!(f, "watch of {job}"),

@@ -65,15 +65,10 @@ impl Runner {
     }
 
     async fn pass(&mut self, bus: &Bus, drain: &CancellationToken) -> store::Result<Option<Moment>> {
-        let next_at = if drain.is_cancelled() { None } else { self.claim(bus, drain).await? };
-        if !self.halts.is_empty() {
-            let cancelled = self.store.cancel_requests().await?;
-            cancelled.iter().filter_map(|run| self.halts.get(run)).for_each(|halt| halt.raise(Halt::Cancel));
+        if drain.is_cancelled() {
+            self.cancel(&self.store.cancel_requests().await?);
+            return Ok(None);
         }
-        Ok(next_at)
-    }
-
-    async fn claim(&mut self, bus: &Bus, drain: &CancellationToken) -> store::Result<Option<Moment>> {
         self.servers.keep_those_of(&self.config.borrow());
         let pool_size = self.config.borrow().gateway.max_runs.get().into();
         let claims = self.store.claim_runs(pool_size).await?;
@@ -89,7 +84,12 @@ impl Runner {
                 attempt
             });
         }
+        self.cancel(&claims.cancelled);
         Ok(claims.next_at)
+    }
+
+    fn cancel(&self, attempts: &[(RunId, i64)]) {
+        attempts.iter().filter_map(|attempt| self.halts.get(attempt)).for_each(|halt| halt.raise(Halt::Cancel));
     }
 
     async fn renew_leases(&self) {

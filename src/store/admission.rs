@@ -3,7 +3,7 @@
 use super::{
     Result, Store,
     agreement::{self, Remit},
-    effects, jobs, parking, pause, runs,
+    effects, jobs, notices, parking, pause, runs,
     skips::{self, Why},
     tx::Tx,
 };
@@ -15,9 +15,10 @@ use crate::{
         health::Health,
         id::RunId,
         job::{Disabled, Job},
+        notice::{Audience, Cause, Notice},
         occurrence::Admission,
         overlap::{self, Placement, Sibling},
-        run::Rank,
+        run::{Origin, Rank},
     },
 };
 
@@ -85,6 +86,10 @@ fn admit(tx: &Tx, admission: &Admission) -> Result<()> {
     let Some(before) = advance_cursor(tx, admission)? else { return Ok(()) };
     let mut health = before.clone();
     health.note_schedule_works();
+    if run.origin == Origin::Heartbeat {
+        let notice = Notice::about_job(Audience::Owner, job, format!("The schedule of job \"{job}\" works again."));
+        notices::mend(tx, &Cause::Schedule(job.clone()), &notice)?;
+    }
 
     let placement = match advance.run {
         None => None,
@@ -133,12 +138,11 @@ fn admit(tx: &Tx, admission: &Admission) -> Result<()> {
 /// `None` where the job has changed since the admission was worked out.
 fn advance_cursor(tx: &Tx, Admission { job, revision, cursor, advance, .. }: &Admission) -> Result<Option<Health>> {
     let last_due_at = advance.run.map(|slot| slot.due_at).or(advance.skips.last().map(|(_, slots)| slots.last));
-    tx.first(
-        "UPDATE jobs SET next_at = $4, last_due_at = $5 WHERE name = $1 AND revision = $2 AND next_at = $3
-         RETURNING health",
+    let advanced = tx.execute(
+        "UPDATE jobs SET next_at = $4, last_due_at = $5 WHERE name = $1 AND revision = $2 AND next_at = $3",
         &[job, revision, cursor, &advance.next_at, &last_due_at],
-        |row| Ok(jobs::health_in(row)),
-    )
+    )?;
+    advanced.then(|| jobs::health(tx, job)).transpose()
 }
 
 fn siblings(tx: &Tx, job: &str) -> Result<Vec<Sibling>> {

@@ -29,6 +29,8 @@ pub struct Claims {
     pub runs: Vec<OpenRun>,
     /// When a queued run may next become ready by the clock alone.
     pub next_at: Option<Moment>,
+    /// Read along with the claims, which spares a busy runner a round trip to another thread.
+    pub cancelled: Vec<(RunId, i64)>,
 }
 
 /// What keeps a gateway from some of the runs that are ready.
@@ -63,7 +65,7 @@ impl Store {
                      UNION ALL SELECT min(not_before) FROM runs WHERE status = 'waiting') AS times",
                 &[&tx.now],
             )?;
-            Ok(Claims { runs, next_at })
+            Ok(Claims { runs, next_at, cancelled: cancel_requests(tx)? })
         })
         .await
     }
@@ -74,9 +76,13 @@ impl Store {
     }
 
     pub async fn cancel_requests(&self) -> Result<Vec<(RunId, i64)>> {
-        let requested = "SELECT id, attempt FROM runs WHERE status = 'running' AND cancel_requested";
-        self.read(move |tx: &Tx| tx.all(requested, &[], |row| Ok((row.get("id")?, row.get("attempt")?)))).await
+        self.read(cancel_requests).await
     }
+}
+
+fn cancel_requests(tx: &Tx) -> Result<Vec<(RunId, i64)>> {
+    let requested = "SELECT id, attempt FROM runs WHERE status = 'running' AND cancel_requested";
+    tx.all(requested, &[], |row| Ok((row.get("id")?, row.get("attempt")?)))
 }
 
 fn fill_pool(tx: &Tx, pool: Pool, size: usize, limits: &Limits) -> Result<Vec<OpenRun>> {

@@ -1,4 +1,4 @@
-//! Commits waiting transactions as a group. Each has its own savepoint, so one that fails takes no other with it.
+//! Commits waiting transactions as a group. One that fails takes no other with it.
 
 use std::sync::Arc;
 
@@ -29,6 +29,14 @@ pub struct Committer {
     pub bus: Bus,
 }
 
+/// A savepoint copies each page that is changed, or costs two round trips. So a group gets them only on a second try,
+/// once one of its transactions has failed.
+#[derive(Clone, Copy, PartialEq)]
+enum Savepoints {
+    None,
+    Each,
+}
+
 impl Committer {
     /// For any access but a write.
     pub fn run(&self, access: Access, transactions: Vec<Box<dyn Transaction>>) {
@@ -43,7 +51,7 @@ impl Committer {
     }
 
     pub fn write(&self, mut group: Vec<Box<dyn Transaction>>) {
-        let committed = self.commit(&mut group);
+        let committed = self.commit(&mut group, Savepoints::None);
         match &committed {
             Err(StoreError::Unavailable(cause)) => note_trouble(&self.trouble, Some(cause.clone())),
             Ok(true) => note_trouble(&self.trouble, None),
@@ -54,7 +62,7 @@ impl Committer {
     }
 
     /// Returns whether anything was stored.
-    fn commit(&self, group: &mut [Box<dyn Transaction>]) -> Result<bool> {
+    fn commit(&self, group: &mut [Box<dyn Transaction>], savepoints: Savepoints) -> Result<bool> {
         let driver = &*self.driver;
         // A group has one time, so no step of the clock passes unnoticed between two of its writes.
         let Begun { now, live } = driver.begin(Access::Write)?;
@@ -62,7 +70,8 @@ impl Committer {
         let seen = clock_steps::notice_step(&around)?;
 
         let (mut news, mut events) = (News::default(), Vec::new());
-        for transaction in group {
+        let mark = |sql| if savepoints == Savepoints::Each { driver.execute(sql, &[]) } else { Ok(false) };
+        for transaction in &mut *group {
             let Term { id, held_until, ended } = transaction.term();
             // This is the fence of a gateway that its peers have given up, whatever its own clock says.
             if held_until.is_some() && live.as_ref().is_some_and(|live| !live.contains(id)) {
@@ -71,7 +80,7 @@ impl Committer {
             if ended.is_cancelled() {
                 continue;
             }
-            driver.execute("SAVEPOINT one", &[])?;
+            mark("SAVEPOINT one")?;
             let (tx, changes_before) = (Tx::new(driver, now, id.clone()), driver.changes());
             match transaction.run(&tx) {
                 Ok(()) => {
@@ -79,9 +88,13 @@ impl Committer {
                     events.extend((driver.changes() > changes_before).then_some(transaction.event()));
                 }
                 Err(error @ StoreError::Unavailable(_)) => return Err(error),
-                Err(_) => drop(driver.execute("ROLLBACK TO one", &[])?),
+                Err(_) if savepoints == Savepoints::None => {
+                    driver.roll_back();
+                    return self.commit(group, Savepoints::Each);
+                }
+                Err(_) => drop(mark("ROLLBACK TO one")?),
             }
-            driver.execute("RELEASE one", &[])?;
+            mark("RELEASE one")?;
         }
         clock_steps::note_time(&around, seen, !events.is_empty())?;
 

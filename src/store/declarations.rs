@@ -55,6 +55,7 @@ fn converge(tx: &Tx, config: &Config) -> Result<()> {
     chats::forget_those_not_heard(tx, config)?;
     notices::forget_all_but(tx, Cause::Model, config.models.keys())?;
     notices::forget_all_but(tx, Cause::Server, config.mcp.keys())?;
+    notices::forget_all_but(tx, Cause::Wakes, config.catalogue.agents.keys())?;
     parking::release_from_budgets(tx)?;
     Setting::Goals.set(tx, &config.catalogue.goals)?;
     goals::follow_config(tx, &config.catalogue)?;

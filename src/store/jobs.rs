@@ -120,7 +120,7 @@ impl Store {
             if tx.scalar("SELECT source FROM jobs WHERE name = $1", &[&name])? == Some(Source::Heartbeat) {
                 let text = format!("Job \"{name}\" waits until its schedule can be worked out again: {cause}");
                 let notice = Notice::about_job(Audience::Owner, &name, text);
-                return notices::fault(tx, &Cause::Job(name.clone()), &notice);
+                return notices::fault(tx, &Cause::Schedule(name.clone()), &notice);
             }
             let text = format!(
                 "Job \"{name}\" is disabled, as its schedule cannot be worked out: {cause}\n\
@@ -270,13 +270,10 @@ pub(super) fn of_agents(tx: &Tx) -> Result<Vec<Job>> {
     Ok(jobs.into_iter().flatten().collect())
 }
 
-pub(super) fn health(tx: &Tx, name: &str) -> Result<Health> {
-    Ok(tx.first("SELECT health FROM jobs WHERE name = $1", &[&name], |row| Ok(health_in(row)))?.unwrap_or_default())
-}
-
 /// Damage to these counts is no reason to stop the job.
-pub(super) fn health_in(row: &Row) -> Health {
-    row.json("health").unwrap_or_default()
+pub(super) fn health(tx: &Tx, name: &str) -> Result<Health> {
+    let stored = tx.first("SELECT health FROM jobs WHERE name = $1", &[&name], |row| Ok(row.json("health").ok()))?;
+    Ok(stored.flatten().unwrap_or_default())
 }
 
 pub(super) fn set_health(tx: &Tx, name: &str, health: &Health) -> Result<()> {
@@ -316,19 +313,20 @@ pub(super) fn retire(tx: &Tx, job: &str, due_at: Moment, why: Disabled) -> Resul
 pub(super) fn delete(tx: &Tx, name: &str) -> Result<()> {
     tx.execute("DELETE FROM jobs WHERE name = $1", &[&name])?;
     backlog::withdraw(tx, name)?;
-    let causes = [Cause::Job, Cause::Backlog, Cause::Echo, Cause::Watch];
+    let causes = [Cause::Job, Cause::Schedule, Cause::Backlog, Cause::Echo, Cause::Watch];
     causes.iter().try_for_each(|cause| notices::forget(tx, &cause(name.to_owned())))
 }
 
 /// Deletes the one-shot of `run` once that has succeeded and its result has arrived.
 pub(super) fn delete_if_done(tx: &Tx, run: &RunId) -> Result<()> {
-    let deleted = tx.scalar(
-        "DELETE FROM jobs WHERE disabled || '' = 'done' AND NOT keep
-           AND (name, anchor) IN (SELECT job, due_at FROM runs WHERE id = $1 AND once)
-           AND NOT EXISTS (SELECT 1 FROM messages WHERE run = $1 AND NOT notice AND status <> 'delivered')
-         RETURNING name",
+    let done = tx.scalar(
+        "SELECT name FROM jobs WHERE disabled || '' = 'done' AND NOT keep
+           AND (name, anchor) = (SELECT job, due_at FROM runs WHERE id = $1 AND once)
+           AND NOT EXISTS (SELECT 1 FROM messages WHERE run = $1 AND NOT notice AND status <> 'delivered')",
         &[run],
     )?;
-    deleted.into_iter().for_each(|name| tx.announce(Change::Job { name }));
+    let Some(name) = done else { return Ok(()) };
+    tx.execute("DELETE FROM jobs WHERE name = $1", &[&name])?;
+    tx.announce(Change::Job { name });
     Ok(())
 }

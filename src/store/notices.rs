@@ -118,7 +118,7 @@ fn change(tx: &Tx, cause: &str, change: impl FnOnce(&mut Fault) -> Option<Notice
     to_send.map_or(Ok(()), |notice| send(tx, &notice))
 }
 
-/// Nothing else could end the fault of a model or a server that has left the config.
+/// Nothing else could end the fault of a model, a server or an agent that has left the config.
 pub(super) fn forget_all_but<'a>(
     tx: &Tx,
     kind: fn(String) -> Cause,
@@ -132,5 +132,10 @@ pub(super) fn forget_all_but<'a>(
 /// The names of those of one kind, such as models.
 pub(super) fn failing(tx: &Tx, kind: fn(String) -> Cause) -> Result<Vec<String>> {
     let names = "SELECT substr(cause, length($1) + 1) FROM faults WHERE failing AND cause LIKE $1 || '%'";
-    tx.column(names, &[&kind(String::new()).to_string()])
+    tx.column(names, &[&prefix(kind)])
+}
+
+/// How the stored causes of one kind begin.
+pub(super) fn prefix(kind: fn(String) -> Cause) -> String {
+    kind(String::new()).to_string()
 }

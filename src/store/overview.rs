@@ -5,7 +5,12 @@ use std::ops::ControlFlow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{GoalFilter, GoalView, Paging, Result, Store, boots, goal_views, jobs, ledger, notices, pause, tx::Tx};
+use super::{
+    GoalFilter, GoalView, Paging, Result, Store, boots, goal_views, jobs, ledger,
+    notices::{self, prefix},
+    pause,
+    tx::Tx,
+};
 use crate::{
     calendar::Moment,
     config::zones,
@@ -114,8 +119,10 @@ pub(super) fn read(tx: &Tx) -> Result<Overview> {
                AND removed_at IS NULL AND disabled IS NULL
              UNION ALL SELECT name FROM jobs WHERE fed_by IS NOT NULL AND removed_at IS NULL AND disabled IS NULL
                AND (watch_error IS NOT NULL OR EXISTS (SELECT 1 FROM faults WHERE cause = $3 || name AND failing))
+             UNION ALL SELECT name FROM jobs WHERE source = 'heartbeat' AND disabled IS NULL
+               AND EXISTS (SELECT 1 FROM faults WHERE cause = $4 || name AND failing)
              ) AS troubled ORDER BY troubled_job LIMIT $2",
-            &[&Cause::Job(String::new()).to_string(), &MOST_FAILING_JOBS, &Cause::Backlog(String::new()).to_string()],
+            &[&prefix(Cause::Job), &MOST_FAILING_JOBS, &prefix(Cause::Backlog), &prefix(Cause::Schedule)],
         )?,
         failing_models: notices::failing(tx, Cause::Model)?,
         failing_servers: notices::failing(tx, Cause::Server)?,

@@ -238,14 +238,17 @@ fn pass_on(tx: &Tx, job: &str, id: &RunId, origin: Origin, ending: &Ending) -> R
 /// Returns what follows from it.
 pub(super) fn set_final_status(tx: &Tx, run: &OpenRun, ending: &Ending) -> Result<Vec<Effect>> {
     let Ending { status, reason, output, error } = ending;
-    let stored = tx.first(
+    // With `RETURNING`, SQLite would make a temporary table, and copy each page that is changed.
+    tx.fenced(
         "UPDATE runs SET status = $3, output = $5, error = $6, ended_at = $7, merge_key = NULL, waits_for = NULL,
                          reason = coalesce($4, CASE WHEN $3 = 'cancelled' THEN reason END),
                          started_at = CASE WHEN $3 <> 'skipped' THEN started_at END
-         WHERE id = $1 AND attempt = $2 AND ended_at + 0 IS NULL RETURNING updates, reason",
+         WHERE id = $1 AND attempt = $2 AND ended_at + 0 IS NULL",
         &[&run.id, &run.attempt, status, reason, output, error, &tx.now],
-        |row| Ok((row.get::<Updates>("updates")?, row.get("reason")?)),
     )?;
+    let stored = tx.first("SELECT updates, reason FROM runs WHERE id = $1", &[&run.id], |row| {
+        Ok((row.get::<Updates>("updates")?, row.get("reason")?))
+    })?;
     let (updates, reason) = stored.ok_or(StoreError::Fenced)?;
     tx.announce(Change::Run { id: run.id.clone(), status: *status });
     tallies::ended(tx, *status, 1)?;

@@ -67,9 +67,13 @@ pub(super) fn end_stretch(tx: &Tx, job: &str) -> Result<()> {
 pub(super) fn record_due(tx: &Tx, job: &Job, until: Moment, why: Why) -> Result<Option<(Moment, Option<Moment>)>> {
     let Some(cursor) = job.next_at.filter(|&cursor| cursor <= until) else { return Ok(None) };
     let Ok(schedule) = job.schedule(zones::find) else { return Ok(None) };
-    let slots = schedule.slots(cursor, until);
-    record(tx, &job.definition.name, job.definition.source.origin(), why, slots)?;
-    Ok(Some((slots.last, schedule.next_after(slots.last))))
+    let mut last = cursor;
+    for (is_active, slots) in schedule.stretches(cursor, until) {
+        let why = if is_active { why } else { Why::plain(Reason::OutsideHours) };
+        record(tx, &job.definition.name, job.definition.source.origin(), why, slots)?;
+        last = slots.last;
+    }
+    Ok(Some((last, schedule.next_after(last))))
 }
 
 /// As `record_due`, and moves the cursor past them.

@@ -229,7 +229,9 @@ fn a_heartbeat_whose_zone_cannot_be_found_waits_for_it_and_is_not_disabled() {
     tend.tamper("UPDATE jobs SET timing = replace(timing, 'UTC', 'Mars/Base')");
     until(|| !tend.notices().is_empty());
     assert_has(&only(tend.notices()), &["heartbeat:main", "waits until", "Mars/Base"]);
+    assert_eq!(tend.json("status")["failing_jobs"], json!(["heartbeat:main"]));
     let ticks = model.count();
     tend.run("reload");
-    until(|| model.count() > ticks);
+    until(|| model.count() > ticks && tend.json("status")["failing_jobs"] == json!([]));
+    assert_has(&tend.notices()[1], &["schedule", "heartbeat:main", "works again"]);
 }

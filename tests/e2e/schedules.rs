@@ -176,3 +176,16 @@ fn status_announces_only_slots_that_will_run() {
     assert_eq!(each(next, "job"), ["early", "late"]);
     assert_eq!(each(next, "at"), ["2027-01-01T08:30:00Z", "2027-01-01T20:30:00Z"]);
 }
+
+#[test]
+fn a_job_that_was_changed_overnight_has_missed_only_the_slots_within_its_hours() {
+    let job = |minute| format!("[jobs.office]\ncron = '{minute} * * * *'\nactive_hours = '09:00-17:00'\nsay = 'x'\n");
+    let mut tend = Tend::serving_at("2027-01-01T15:00:00Z", &job(30));
+    tend.stop();
+    tend.write("config.toml", job(45));
+    tend.set_clock("2027-01-02T08:00:00Z", 1);
+    tend.start();
+    let skips = tend.runs("office");
+    assert_eq!(each(&skips, "reason"), ["missed", "outside_hours"]);
+    assert_eq!([&skips[0]["count"], &skips[1]["count"]], [2, 15]);
+}
