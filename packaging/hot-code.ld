@@ -27,7 +27,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._RNvMNtCs*_5alloc6stringNtB2_6String11try_reserve
 .text._RNvMNtCs*_5alloc6stringNtB2_6String15from_utf8_lossy
 .text._RNvMNtNtNtCs*_3std4sync4mpmc5wakerNtB2_5Waker10disconnect
-.text._RNvMNtNtNtCs*_3std4sync4mpmc5wakerNtB2_5Waker10disconnect.4421
+.text._RNvMNtNtNtCs*_3std4sync4mpmc5wakerNtB2_5Waker10disconnect.4386
 .text._RNvMNtNtNtCs*_3std4sync4mpmc7contextNtB2_7Context3new
 .text._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec12sub_timespec
 .text._RNvMNtNtNtNtCs*_3std3sys3pal4unix4timeNtB2_8Timespec3now
@@ -36,16 +36,18 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._RNvMNtNtNtNtCs*_3std3sys7process4unix4unixNtNtB4_6common7Command5spawn
 .text._RNvMs0_NtNtNtCs*_3std3sys6thread4unixNtB5_6Thread3new
 .text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify
-.text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify.4422
+.text._RNvMs0_NtNtNtCs*_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify.4387
 .text._RNvMs0_NtNtNtNtCs*_3std2os4unix3net6streamNtB5_10UnixStream9try_clone
 .text._RNvMs0_NtNtNtNtCs*_3std3sys4sync4once5futexNtB5_4Once4call
 .text._RNvMs0_NtNtNtNtCs*_3std3sys7process4unix6commonNtB5_5Stdio14to_child_stdio
 .text._RNvMs16_NtCs*_3std4pathNtB6_4Path11to_path_buf
 .text._RNvMs16_NtCs*_3std4pathNtB6_4Path12__starts_with
 .text._RNvMs16_NtCs*_3std4pathNtB6_4Path13__strip_prefix
+.text._RNvMs16_NtCs*_3std4pathNtB6_4Path15__with_file_name
 .text._RNvMs16_NtCs*_3std4pathNtB6_4Path5__join
 .text._RNvMs16_NtCs*_3std4pathNtB6_4Path6is_dir
 .text._RNvMs16_NtCs*_3std4pathNtB6_4Path6parent
+.text._RNvMs16_NtCs*_3std4pathNtB6_4Path7is_file
 .text._RNvMs16_NtCs*_3std4pathNtB6_4Path9file_name
 .text._RNvMs2_NtCs*_3std2fsNtB5_4File8metadata
 .text._RNvMs2_NtCs*_5alloc7raw_vecNtB5_11RawVecInner10deallocateCs*_5gimli
@@ -60,8 +62,8 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner11finish_growCs*_3std
 .text._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner11finish_growCs*_5gimli
 .text._RNvMs4_NtCs*_5alloc7raw_vecNtB5_11RawVecInner14grow_amortizedCs*_5gimli
-.text._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error4kind.1297
-.text._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error4kind.1809
+.text._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error4kind
+.text._RNvMs5_NtNtCs*_3std2io5errorNtB5_5Error4kind.1262
 .text._RNvMs8_NtCs*_3std4pathNtB5_10Components25parse_next_component_back
 .text._RNvMs8_NtCs*_3std4pathNtB5_10Components7as_path
 .text._RNvMsC_NtCs*_3std2fsNtB5_8DirEntry9file_name
@@ -89,6 +91,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._RNvMsl_NtCs*_3std2fsNtB5_11OpenOptions5__open
 .text._RNvMsn_NtCs*_5alloc4syncINtB5_3ArcNtNtNtCs*_3std6thread6thread5InnerNtNtBM_5alloc6SystemE9drop_slowBM_
 .text._RNvMsn_NtCs*_5alloc4syncINtB5_3ArcNtNtNtNtCs*_3std3sys2fs4unix12InnerReadDirE9drop_slowBO_
+.text._RNvMsr_NtCs*_3std4pathNtB5_7PathBuf3pop
 .text._RNvMsr_NtCs*_3std4pathNtB5_7PathBuf5__push
 .text._RNvMsu_NtNtCs*_4core3str7patternNtB5_11StrSearcher3new
 .text._RNvMsz_NtNtNtCs*_5alloc11collections5btree3mapINtB5_8IntoIterNtNtNtCs*_3std3ffi6os_str8OsStringB17_E10dying_nextB1d_
@@ -99,8 +102,8 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._RNvNtCs*_3std3env7args_os
 .text._RNvNtCs*_3std3env8home_dir
 .text._RNvNtCs*_4core3fmt5write
-.text._RNvNtCs*_5alloc5boxed14box_new_uninit.2410
-.text._RNvNtCs*_5alloc5boxed14box_new_uninit.4396
+.text._RNvNtCs*_5alloc5boxed14box_new_uninit.2373
+.text._RNvNtCs*_5alloc5boxed14box_new_uninit.4363
 .text._RNvNtNtCs*_10std_detect6detect5cache21detect_and_initialize
 .text._RNvNtNtCs*_3std3sys2fs11remove_file
 .text._RNvNtNtCs*_3std3sys2fs15set_permissions
@@ -117,7 +120,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._RNvNtNtNtCs*_3std3sys2fs4unix9try_statx
 .text._RNvNtNtNtCs*_3std3sys4path4unix8absolute
 .text._RNvNtNtNtCs*_3std3sys6random5linux19hashmap_random_keys
-.text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.4360
+.text._RNvNtNtNtCs*_4core9core_arch3x865xsave7__xgetbv.4325
 .text._RNvNtNtNtNtCs*_3std2os4unix3net4addr11sockaddr_un
 .text._RNvNtNtNtNtCs*_3std3sys12thread_local11destructors10linux_like8register
 .text._RNvNtNtNtNtCs*_3std3sys12thread_local5guard3key6enable
@@ -143,10 +146,10 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._RNvXs1b_NtCs*_3std4pathNtB6_7DisplayNtNtCs*_4core3fmt7Display3fmt
 .text._RNvXs1i_NtCs*_4core3fmtReNtB6_7Display3fmtB8_
 .text._RNvXs1i_NtCs*_4core3fmtReNtB6_7Display3fmtCs*_14rustc_demangle
-.text._RNvXs2_NtCs*_5alloc3streNtNtB7_6borrow7ToOwned8to_owned.4398
+.text._RNvXs2_NtCs*_5alloc3streNtNtB7_6borrow7ToOwned8to_owned.4356
 .text._RNvXs2_NtNtCs*_3std4hash6randomNtB5_13DefaultHasherNtNtCs*_4core4hash6Hasher5write
-.text._RNvXs2_NtNtCs*_3std4hash6randomNtB5_13DefaultHasherNtNtCs*_4core4hash6Hasher5write.1182
-.text._RNvXs2_NtNtCs*_3std4hash6randomNtB5_13DefaultHasherNtNtCs*_4core4hash6Hasher5write.4515
+.text._RNvXs2_NtNtCs*_3std4hash6randomNtB5_13DefaultHasherNtNtCs*_4core4hash6Hasher5write.1149
+.text._RNvXs2_NtNtCs*_3std4hash6randomNtB5_13DefaultHasherNtNtCs*_4core4hash6Hasher5write.4480
 .text._RNvXs2_NtNtCs*_4core3str5lossyNtB5_10Utf8ChunksNtNtNtNtB9_4iter6traits8iterator8Iterator4next
 .text._RNvXs2_NtNtNtNtCs*_3std2os4unix3net6streamRNtB5_10UnixStreamNtNtBd_2io4Read4read
 .text._RNvXs3_NtCs*_4core4bstrNtB5_7ByteStrNtNtB7_3fmt7Display3fmt
@@ -185,7 +188,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._RNvXsv_NtNtCs*_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher4next
 .text._RNvXsw_NtNtCs*_5alloc3ffi5c_strNtNtNtCs*_4core3ffi5c_str4CStrNtNtB9_6borrow7ToOwned8to_owned
 .text._RNvXsz_NtNtCs*_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next
-.text._RNvXsz_NtNtCs*_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.4397
+.text._RNvXsz_NtNtCs*_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.4364
 .text._ZN100_$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$11collect_str17h*
 .text._ZN100_$LT$$RF$mut$u20$serde_json..ser..Serializer$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..Serializer$GT$13serialize_seq17h*
 .text._ZN100_$LT$axum..extract..path..Path$LT$T$GT$$u20$as$u20$axum_core..extract..FromRequestParts$LT$S$GT$$GT$18from_request_parts28_$u7b$$u7b$closure$u7d$$u7d$10get_params17h*
@@ -390,6 +393,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN12tracing_core8callsite15DefaultCallsite8register17h*
 .text._ZN12tracing_core8callsite25rebuild_callsite_interest17h*
 .text._ZN130_$LT$clap_builder..builder..value_parser..OsStringValueParser$u20$as$u20$clap_builder..builder..value_parser..TypedValueParser$GT$9parse_ref17h*
+.text._ZN132_$LT$alloc..vec..Vec$LT$T$C$A$GT$$u20$as$u20$alloc..vec..spec_extend..SpecExtend$LT$$RF$T$C$core..slice..iter..Iter$LT$T$GT$$GT$$GT$11spec_extend17h*
 .text._ZN134_$LT$hyper..proto..h1..dispatch..Server$LT$S$C$hyper..body..incoming..Incoming$GT$$u20$as$u20$hyper..proto..h1..dispatch..Dispatch$GT$8recv_msg17h*
 .text._ZN135_$LT$core..result..Result$LT$T$C$std..sync..poison..PoisonError$LT$T$GT$$GT$$u20$as$u20$hyper..common..lock..LockResultExt$LT$T$GT$$GT$17panic_if_poisoned17h*
 .text._ZN142_$LT$alloc..vec..Vec$LT$T$C$A1$GT$$u20$as$u20$alloc..vec..spec_extend..SpecExtend$LT$T$C$alloc..vec..into_iter..IntoIter$LT$T$C$A2$GT$$GT$$GT$11spec_extend17h*
@@ -434,11 +438,9 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN200_$LT$reqwest..retry..Policy$u20$as$u20$tower..retry..policy..Policy$LT$http..request..Request$LT$reqwest..async_impl..body..Body$GT$$C$http..response..Response$LT$B$GT$$C$reqwest..error..Error$GT$$GT$13clone_request17h*
 .text._ZN20signal_hook_registry10GlobalData6ensure17h*
 .text._ZN20signal_hook_registry23register_sigaction_impl17h*
-.text._ZN20signal_hook_registry7handler17h*
 .text._ZN20signal_hook_registry7vec_map19VecMap$LT$K$C$V$GT$6insert17h*
 .text._ZN20signal_hook_registry7vec_map19VecMap$LT$K$C$V$GT$7get_mut17h*
 .text._ZN20signal_hook_registry8register17h*
-.text._ZN20signal_hook_registry8register28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN20signal_hook_registry9half_lock19WriteGuard$LT$T$GT$5store17h*
 .text._ZN36_$LT$T$u20$as$u20$core..any..Any$GT$7type_id17h*
 .text._ZN38_$LT$u32$u20$as$u20$itoa..Unsigned$GT$3fmt17h*
@@ -557,12 +559,12 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr105drop_in_place$LT$futures_util..future..maybe_done..MaybeDone$LT$axum..serve..private..ServeFuture$GT$$GT$17h*
 .text._ZN4core3ptr105drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$thread_local..thread_id..ThreadIdManager$GT$$GT$17h*
 .text._ZN4core3ptr105drop_in_place$LT$tend..api..control..status..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr105drop_in_place$LT$tend..runner..Runner..pass..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr105drop_in_place$LT$tend..store..engine..Store..keep_submitting$LT$bool$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr1063drop_in_place$LT$tower..util..map_future..MapFuture$LT$axum..util..MapIntoResponse$LT$axum..handler..service..HandlerService$LT$tend..api..hooks..call$C$$LP$axum_core..extract..private..ViaRequest$C$axum..extract..state..State$LT$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$C$tend..api..extract..Path$LT$alloc..string..String$GT$$C$http..header..map..HeaderMap$C$axum_core..body..Body$RP$$C$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$GT$$C$tower..util..boxed_clone_sync..BoxCloneSyncService$LT$http..request..Request$LT$axum_core..body..Body$GT$$C$http..response..Response$LT$axum_core..body..Body$GT$$C$core..convert..Infallible$GT$..new$LT$axum..util..MapIntoResponse$LT$axum..handler..service..HandlerService$LT$tend..api..hooks..call$C$$LP$axum_core..extract..private..ViaRequest$C$axum..extract..state..State$LT$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$C$tend..api..extract..Path$LT$alloc..string..String$GT$$C$http..header..map..HeaderMap$C$axum_core..body..Body$RP$$C$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$alloc..vec..Vec$LT$$LP$tend..domain..id..RunId$C$tend..domain..ending..Reason$RP$$GT$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$hyper_util..client..legacy..client..PoolClient$LT$reqwest..async_impl..body..Body$GT$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$tend..gateway..workers..Workers..take_over_when_possible..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr106drop_in_place$LT$tend..runner..Runner..claim..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$tokio..runtime..io..scheduled_io..ScheduledIo..readiness..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$tokio..sync..watch..Receiver$LT$core..option..Option$LT$alloc..string..String$GT$$GT$$GT$17h*
 .text._ZN4core3ptr107drop_in_place$LT$core..result..Result$LT$tend..calendar..schedule..Schedule$C$alloc..string..String$GT$$GT$17h*
@@ -648,6 +650,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr130drop_in_place$LT$tend..cli..client..Client..send$LT$tend..api..wire..jobs..Removed$C$$LP$$RP$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr130drop_in_place$LT$tend..store..declarations..$LT$impl$u20$tend..store..engine..Store$GT$..converge..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr130drop_in_place$LT$tend..store..retention..$LT$impl$u20$tend..store..engine..Store$GT$..patrol_jobs..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr1312drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..chain..Chain$LT$alloc..vec..into_iter..IntoIter$LT$alloc..string..String$GT$$C$core..iter..adapters..filter_map..FilterMap$LT$alloc..collections..btree..map..Iter$LT$alloc..string..String$C$tend..config..models..Model$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$C$core..iter..adapters..filter_map..FilterMap$LT$alloc..collections..btree..map..Iter$LT$alloc..string..String$C$tend..config..channels..Channel$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$C$core..iter..adapters..filter..Filter$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..filter..Filter$LT$alloc..collections..btree..map..Iter$LT$alloc..string..String$C$tend..domain..catalogue..AgentEntry$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$core..option..IntoIter$LT$alloc..string..String$GT$$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr131drop_in_place$LT$core..result..Result$LT$alloc..vec..Vec$LT$tend..domain..watch..Watch$GT$$C$tend..store..error..StoreError$GT$$GT$17h*
 .text._ZN4core3ptr132drop_in_place$LT$core..result..Result$LT$alloc..vec..Vec$LT$tend..domain..sending..Send$GT$$C$tend..store..error..StoreError$GT$$GT$17h*
 .text._ZN4core3ptr132drop_in_place$LT$hyper_util..client..legacy..client..Client$LT$reqwest..connect..Connector$C$reqwest..async_impl..body..Body$GT$$GT$17h*
@@ -663,10 +666,10 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr139drop_in_place$LT$tokio..sync..oneshot..Sender$LT$core..result..Result$LT$alloc..string..String$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr139drop_in_place$LT$tokio..sync..watch..changed_impl$LT$core..option..Option$LT$alloc..string..String$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr1415drop_in_place$LT$$LP$tend..process..child..Running..finish$LT$tend..process..child..Launch..run$LT$tend..store..journal..Journal..note_child..$u7b$$u7b$closure$u7d$$u7d$$C$tend..runner..command..Commands..step..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$tend..process..child..Running..finish$LT$tend..process..child..Launch..run$LT$tend..store..journal..Journal..note_child..$u7b$$u7b$closure$u7d$$u7d$$C$tend..runner..command..Commands..step..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$tend..process..child..Launch..run$LT$tend..store..journal..Journal..note_child..$u7b$$u7b$closure$u7d$$u7d$$C$tend..runner..command..Commands..step..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$tend..process..child..Running..finish$LT$tend..process..child..Launch..run$LT$tend..store..journal..Journal..note_child..$u7b$$u7b$closure$u7d$$u7d$$C$tend..runner..command..Commands..step..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
+.text._ZN4core3ptr141drop_in_place$LT$$LP$tend..clock..sleep_exactly..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$C$tokio..time..sleep..Sleep$RP$$GT$17h*
 .text._ZN4core3ptr141drop_in_place$LT$hyper_rustls..stream..MaybeHttpsStream$LT$hyper_util..rt..tokio..TokioIo$LT$tokio..net..unix..stream..UnixStream$GT$$GT$$GT$17h*
 .text._ZN4core3ptr141drop_in_place$LT$tend..store..engine..Store..submit$LT$alloc..vec..Vec$LT$tend..domain..watch..Watch$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr141drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$alloc..string..String$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
-.text._ZN4core3ptr142drop_in_place$LT$core..result..Result$LT$alloc..vec..Vec$LT$$LP$tend..domain..id..RunId$C$i64$RP$$GT$$C$tend..store..error..StoreError$GT$$GT$17h*
 .text._ZN4core3ptr142drop_in_place$LT$tend..store..engine..Store..submit$LT$alloc..vec..Vec$LT$tend..domain..sending..Send$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr142drop_in_place$LT$tokio..net..unix..stream..UnixStream..connect$LT$alloc..sync..Arc$LT$std..path..Path$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr144drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$$LP$alloc..string..String$C$tend..domain..catalogue..AgentEntry$RP$$GT$$GT$$GT$17h*
@@ -679,10 +682,10 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr145drop_in_place$LT$tokio_util..sync..cancellation_token..RunUntilCancelledFuture$LT$tend..runner..Runner..pass..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr146drop_in_place$LT$futures_channel..oneshot..Sender$LT$hyper_util..client..legacy..client..PoolClient$LT$reqwest..async_impl..body..Body$GT$$GT$$GT$17h*
 .text._ZN4core3ptr146drop_in_place$LT$tend..store..jobs..$LT$impl$u20$tend..store..engine..Store$GT$..job..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr146drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tend..runner..Runner..pass..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr146drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$tend..store..outbox..Sends$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr146drop_in_place$LT$tokio..sync..oneshot..Sender$LT$core..result..Result$LT$tend..store..jobs..ListedJob$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr147drop_in_place$LT$tend..store..engine..Store..submit$LT$alloc..vec..Vec$LT$tend..store..attempts..Abandoned$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr147drop_in_place$LT$tokio..runtime..task..core..Stage$LT$tend..runner..Runner..claim..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr147drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$tend..domain..journal..Step$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr147drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$tend..store..claims..Claims$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr147drop_in_place$LT$tokio..sync..oneshot..Sender$LT$core..result..Result$LT$tend..store..gateways..Joined$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
@@ -703,7 +706,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr151drop_in_place$LT$tend..store..engine..Store..read$LT$tend..store..overview..Overview$C$tend..store..overview..read$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr151drop_in_place$LT$tend..store..gateways..$LT$impl$u20$tend..store..engine..Store$GT$..join..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr151drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$tend..store..overview..Overview$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
-.text._ZN4core3ptr152drop_in_place$LT$tend..store..engine..Store..submit$LT$alloc..vec..Vec$LT$$LP$tend..domain..id..RunId$C$i64$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr152drop_in_place$LT$tend..store..runs..$LT$impl$u20$tend..store..engine..Store$GT$..admit_run..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr153drop_in_place$LT$core..result..Result$LT$tokio..sync..broadcast..RecvGuard$LT$tend..bus..Change$GT$$C$tokio..sync..broadcast..error..TryRecvError$GT$$GT$17h*
 .text._ZN4core3ptr153drop_in_place$LT$tend..store..runs..$LT$impl$u20$tend..store..engine..Store$GT$..finish_run..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -724,7 +726,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr163drop_in_place$LT$core..option..Option$LT$core..array..iter..IntoIter$LT$$LP$$RF$str$C$core..option..Option$LT$comfy_table..cell..Cell$GT$$RP$$C$9_usize$GT$$GT$$GT$17h*
 .text._ZN4core3ptr165drop_in_place$LT$tend..store..admission..$LT$impl$u20$tend..store..engine..Store$GT$..admit_occurrences..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr166drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$alloc..vec..into_iter..IntoIter$LT$core..option..Option$LT$tend..store..attempts..Abandoned$GT$$GT$$GT$$GT$17h*
-.text._ZN4core3ptr1678drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..flatten..FlatMap$LT$core..slice..iter..Iter$LT$tend..domain..job..Definition$GT$$C$core..iter..adapters..map..Map$LT$alloc..vec..into_iter..IntoIter$LT$alloc..string..String$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$core..iter..adapters..filter_map..FilterMap$LT$alloc..collections..btree..map..Iter$LT$alloc..string..String$C$tend..config..models..Model$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$C$core..iter..adapters..filter_map..FilterMap$LT$alloc..collections..btree..map..Iter$LT$alloc..string..String$C$tend..config..channels..Channel$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$C$core..iter..adapters..filter..Filter$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..filter..Filter$LT$alloc..collections..btree..map..Iter$LT$alloc..string..String$C$tend..domain..catalogue..AgentEntry$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$core..option..IntoIter$LT$alloc..string..String$GT$$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr167drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$alloc..vec..into_iter..IntoIter$LT$core..option..Option$LT$tend..store..goal_views..GoalView$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr167drop_in_place$LT$tokio..sync..oneshot..Sender$LT$core..result..Result$LT$alloc..vec..Vec$LT$tend..domain..watch..Watch$GT$$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr167drop_in_place$LT$tokio..time..timeout..Timeout$LT$tend..store..opening..$LT$impl$u20$tend..store..engine..Store$GT$..empty_the_log..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
@@ -751,9 +752,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr177drop_in_place$LT$hyper_util..client..legacy..client..Client$LT$reqwest..connect..Connector$C$reqwest..async_impl..body..Body$GT$..connection_for..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr177drop_in_place$LT$tokio_util..sync..cancellation_token..RunUntilCancelledFuture$LT$tend..bus..Bus..rest$LT$tend..store..error..StoreError$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr178drop_in_place$LT$core..iter..adapters..flatten..Flatten$LT$alloc..vec..into_iter..IntoIter$LT$core..option..Option$LT$clap_builder..builder..styled_str..StyledStr$GT$$GT$$GT$$GT$17h*
-.text._ZN4core3ptr178drop_in_place$LT$tokio..sync..oneshot..Sender$LT$core..result..Result$LT$alloc..vec..Vec$LT$$LP$tend..domain..id..RunId$C$i64$RP$$GT$$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr179drop_in_place$LT$hyper_util..client..legacy..client..Client$LT$reqwest..connect..Connector$C$reqwest..async_impl..body..Body$GT$..try_send_request..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr180drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$alloc..vec..Vec$LT$$LP$tend..domain..id..RunId$C$i64$RP$$GT$$C$tend..store..error..StoreError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr181drop_in_place$LT$hyper_util..client..legacy..client..Client$LT$reqwest..connect..Connector$C$reqwest..async_impl..body..Body$GT$..one_connection_for..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr184drop_in_place$LT$alloc..boxed..Box$LT$std..sync..mpmc..counter..Counter$LT$std..sync..mpmc..list..Channel$LT$core..result..Result$LT$$LP$$RP$$C$notify..error..Error$GT$$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr186drop_in_place$LT$tokio_util..sync..cancellation_token..RunUntilCancelledFuture$LT$tend..recovery..sweeper..Sweeper..work..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
@@ -828,7 +827,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr246drop_in_place$LT$tend..store..engine..Store..write$LT$$LP$$RP$$C$tend..store..admission..$LT$impl$u20$tend..store..engine..Store$GT$..admit_occurrences..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr246drop_in_place$LT$tokio..runtime..task..core..Stage$LT$axum..serve..handle_connection$LT$tokio..net..unix..listener..UnixListener$C$axum..routing..Router$C$axum..routing..Router$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr248drop_in_place$LT$tend..store..engine..Store..write$LT$tend..domain..id..RunId$C$tend..store..runs..$LT$impl$u20$tend..store..engine..Store$GT$..admit_run..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr249drop_in_place$LT$tokio_util..sync..cancellation_token..RunUntilCancelledFuture$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$alloc..vec..Vec$LT$$LP$tend..domain..id..RunId$C$i64$RP$$GT$$C$tend..store..error..StoreError$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr250drop_in_place$LT$tend..store..engine..Store..read$LT$tend..store..ledger..RunDetail$C$tend..store..ledger..$LT$impl$u20$tend..store..engine..Store$GT$..run..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr251drop_in_place$LT$axum..util..MapIntoResponseFuture$LT$tower..util..map_err..MapErrFuture$LT$axum..middleware..from_fn..ResponseFuture$C$$LT$core..convert..Infallible$u20$as$u20$core..convert..Into$LT$core..convert..Infallible$GT$$GT$..into$GT$$GT$$GT$17h*
 .text._ZN4core3ptr253drop_in_place$LT$tend..store..engine..Store..write$LT$tend..store..gateways..Joined$C$tend..store..gateways..$LT$impl$u20$tend..store..engine..Store$GT$..join..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -868,8 +866,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr288drop_in_place$LT$tend..store..engine..Store..read$LT$alloc..vec..Vec$LT$tend..store..watches..Watching$GT$$C$tend..store..watches..$LT$impl$u20$tend..store..engine..Store$GT$..abandoned_watches..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr288drop_in_place$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$alloc..vec..Vec$LT$tend..store..attempts..Abandoned$GT$$C$tend..store..error..StoreError$GT$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr292drop_in_place$LT$$LT$tend..api..control..stop$u20$as$u20$axum..handler..Handler$LT$$LP$axum_core..extract..private..ViaParts$C$axum..extract..state..State$LT$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$RP$$C$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$GT$..call..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr292drop_in_place$LT$tend..store..engine..Store..read$LT$alloc..vec..Vec$LT$$LP$tend..domain..id..RunId$C$i64$RP$$GT$$C$tend..store..claims..$LT$impl$u20$tend..store..engine..Store$GT$..cancel_requests..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr293drop_in_place$LT$tokio_util..sync..cancellation_token..CancellationToken..run_until_cancelled$LT$tokio..sync..oneshot..Receiver$LT$core..result..Result$LT$alloc..vec..Vec$LT$$LP$tend..domain..id..RunId$C$i64$RP$$GT$$C$tend..store..error..StoreError$GT$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr294drop_in_place$LT$$LT$tend..api..control..status$u20$as$u20$axum..handler..Handler$LT$$LP$axum_core..extract..private..ViaParts$C$axum..extract..state..State$LT$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$RP$$C$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$GT$..call..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr295drop_in_place$LT$axum..util..MapIntoResponseFuture$LT$axum..handler..future..IntoServiceFuture$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$core..future..future..Future$u2b$Output$u20$$u3d$$u20$http..response..Response$LT$axum_core..body..Body$GT$$u2b$core..marker..Send$GT$$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr303drop_in_place$LT$$u5b$$LP$signal_hook_registry..ActionId$C$alloc..sync..Arc$LT$dyn$u20$core..ops..function..Fn$LT$$LP$$RF$libc..new..glibc..sysdeps..unix..linux..bits..types..siginfo_t..siginfo_t$C$$RP$$GT$$u2b$Output$u20$$u3d$$u20$$LP$$RP$$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$RP$$u5d$$GT$17h*
@@ -882,7 +878,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr320drop_in_place$LT$$LT$axum..serve..WithGracefulShutdown$LT$tokio..net..unix..listener..UnixListener$C$axum..routing..Router$C$axum..routing..Router$C$tokio_util..sync..cancellation_token..WaitForCancellationFutureOwned$GT$$u20$as$u20$core..future..into_future..IntoFuture$GT$..into_future..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr325drop_in_place$LT$tokio..runtime..task..core..Stage$LT$axum..serve..WithGracefulShutdown$LT$tokio..net..unix..listener..UnixListener$C$axum..routing..Router$C$axum..routing..Router$C$tokio_util..sync..cancellation_token..WaitForCancellationFutureOwned$GT$..run..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr326drop_in_place$LT$$LT$hyper_rustls..connector..HttpsConnector$LT$tower..util..service_fn..ServiceFn$LT$reqwest..connect..ConnectorService..connect_local_transport..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$u20$as$u20$tower_service..Service$LT$http..uri..Uri$GT$$GT$..call..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr338drop_in_place$LT$core..iter..adapters..flatten..FlatMap$LT$core..iter..adapters..chain..Chain$LT$core..array..iter..IntoIter$LT$$RF$std..path..PathBuf$C$2_usize$GT$$C$core..slice..iter..Iter$LT$std..path..PathBuf$GT$$GT$$C$alloc..vec..Vec$LT$std..path..PathBuf$GT$$C$tend..config..guarded..Guarded..of..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr340drop_in_place$LT$axum..routing..Router$LT$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$..layer$LT$axum..middleware..map_response..MapResponseLayer$LT$tend..api..guard..redact$C$alloc..sync..Arc$LT$tend..api..Api$GT$$C$$LP$axum..extract..state..State$LT$alloc..sync..Arc$LT$tend..api..Api$GT$$GT$$C$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr346drop_in_place$LT$tend..store..engine..blocking$LT$$LP$$RP$$C$tend..store..engine..Store..apart$LT$$LP$$RP$$C$tend..store..opening..$LT$impl$u20$tend..store..engine..Store$GT$..empty_the_log..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr348drop_in_place$LT$tend..store..engine..Store..read$LT$$LP$alloc..vec..Vec$LT$tend..store..admission..DueJob$GT$$C$core..option..Option$LT$tend..calendar..time..Moment$GT$$RP$$C$tend..store..admission..$LT$impl$u20$tend..store..engine..Store$GT$..due_jobs..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -909,6 +904,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr41drop_in_place$LT$rusqlite..Connection$GT$17h*
 .text._ZN4core3ptr41drop_in_place$LT$tend..config..Config$GT$17h*
 .text._ZN4core3ptr41drop_in_place$LT$tend..runner..Runner$GT$17h*
+.text._ZN4core3ptr427drop_in_place$LT$core..iter..adapters..flatten..FlatMap$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..chain..Chain$LT$core..array..iter..IntoIter$LT$$RF$std..path..PathBuf$C$2_usize$GT$$C$core..slice..iter..Iter$LT$std..path..PathBuf$GT$$GT$$C$core..option..Iter$LT$std..path..PathBuf$GT$$GT$$C$alloc..vec..Vec$LT$std..path..PathBuf$GT$$C$tend..config..guarded..Guarded..of..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr42drop_in_place$LT$comfy_table..row..Row$GT$17h*
 .text._ZN4core3ptr42drop_in_place$LT$std..io..error..Error$GT$17h*
 .text._ZN4core3ptr42drop_in_place$LT$std..process..Command$GT$17h*
@@ -939,7 +935,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr46drop_in_place$LT$tend..domain..run..NewRun$GT$17h*
 .text._ZN4core3ptr46drop_in_place$LT$tokio..time..sleep..Sleep$GT$17h*
 .text._ZN4core3ptr470drop_in_place$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$core..option..Option$LT$hyper_util..service..glue..TowerToHyperServiceFuture$LT$tower..util..map_request..MapRequest$LT$axum..routing..Router$C$axum..serve..handle_connection$LT$tokio..net..tcp..listener..TcpListener$C$axum..routing..Router$C$axum..routing..Router$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$http..request..Request$LT$hyper..body..incoming..Incoming$GT$$GT$$GT$$GT$$GT$$GT$17h*
-.text._ZN4core3ptr475drop_in_place$LT$core..option..Option$LT$core..iter..adapters..flatten..FlatMap$LT$core..slice..iter..Iter$LT$tend..domain..job..Definition$GT$$C$core..iter..adapters..map..Map$LT$alloc..vec..into_iter..IntoIter$LT$alloc..string..String$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tend..config..load..$LT$impl$u20$tend..config..Config$GT$..load..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr47drop_in_place$LT$notify..inotify..EventLoop$GT$17h*
 .text._ZN4core3ptr47drop_in_place$LT$serde_path_to_error..Track$GT$17h*
 .text._ZN4core3ptr47drop_in_place$LT$tend..calendar..zone..Zone$GT$17h*
@@ -995,7 +990,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr52drop_in_place$LT$tend..store..overview..Overview$GT$17h*
 .text._ZN4core3ptr531drop_in_place$LT$$LP$tokio..future..maybe_done..MaybeDone$LT$tend..store..journal..Journal..note_child..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$tokio..future..maybe_done..MaybeDone$LT$tend..process..child..Running..finish$LT$tend..process..child..Launch..run$LT$tend..store..journal..Journal..note_child..$u7b$$u7b$closure$u7d$$u7d$$C$tend..runner..command..Commands..step..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$RP$$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$rusqlite..cache..CachedStatement$GT$17h*
-.text._ZN4core3ptr53drop_in_place$LT$tokio..process..imp..ChildStdout$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$tokio..runtime..builder..Builder$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$tokio..runtime..runtime..Runtime$GT$17h*
 .text._ZN4core3ptr54drop_in_place$LT$$u5b$reqwest..proxy..Matcher$u5d$$GT$17h*
@@ -1061,7 +1055,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr72drop_in_place$LT$tend..api..tasks..show..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$secrecy..SecretBox$LT$str$GT$$GT$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$tend..api..openapi..Operation$GT$$GT$17h*
-.text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$tend..domain..job..Definition$GT$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$std..thread..join_handle..JoinHandle$LT$$LP$$RP$$GT$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$tend..cli..status..show..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$tokio..runtime..blocking..schedule..BlockingSchedule$GT$17h*
@@ -1148,6 +1141,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core3ptr93drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$GT$$GT$17h*
 .text._ZN4core3ptr93drop_in_place$LT$tend..gateway..control..Control..on_request..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr93drop_in_place$LT$tend..triggers..scheduler..Scheduler..start..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr93drop_in_place$LT$tokio..io..poll_evented..PollEvented$LT$mio..sys..unix..pipe..Sender$GT$$GT$17h*
 .text._ZN4core3ptr942drop_in_place$LT$core..option..Option$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..map..Map$LT$alloc..vec..into_iter..IntoIter$LT$alloc..string..String$GT$$C$tend..cli..status..show..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$core..iter..adapters..map..Map$LT$core..slice..iter..Iter$LT$alloc..string..String$GT$$C$tend..cli..status..show..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$C$core..iter..adapters..map..Map$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..take..Take$LT$core..array..iter..IntoIter$LT$$LP$$RF$str$C$alloc..string..String$RP$$C$5_usize$GT$$GT$$C$core..option..IntoIter$LT$$LP$$RF$str$C$alloc..string..String$RP$$GT$$GT$$C$tend..cli..status..show..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr94drop_in_place$LT$hyper..proto..h1..dispatch..Client$LT$reqwest..async_impl..body..Body$GT$$GT$17h*
 .text._ZN4core3ptr96drop_in_place$LT$$LP$alloc..sync..Arc$LT$str$GT$$C$rusqlite..raw_statement..RawStatement$RP$$GT$17h*
@@ -1176,6 +1170,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4core4iter6traits8iterator8Iterator12try_for_each17h*
 .text._ZN4core4iter6traits8iterator8Iterator12try_for_each4call28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4core4iter6traits8iterator8Iterator5eq_by17h*
+.text._ZN4core4iter6traits8iterator8Iterator8for_each17h*
 .text._ZN4core4iter8adapters11try_process17h*
 .text._ZN4core5array75_$LT$impl$u20$core..default..Default$u20$for$u20$$u5b$T$u3b$$u20$8$u5d$$GT$7default17h*
 .text._ZN4core5error5Error5cause17h*
@@ -1257,6 +1252,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4tend5clock8real_now17h*
 .text._ZN4tend5clock9real_time17h*
 .text._ZN4tend5store10goal_views4list17h*
+.text._ZN4tend5store11clock_steps11notice_step17h*
 .text._ZN4tend5store11definitions10check_room17h*
 .text._ZN4tend5store11definitions11check_chain17h*
 .text._ZN4tend5store11definitions3add17h*
@@ -1279,7 +1275,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4tend5store2tx3Row2at17h*
 .text._ZN4tend5store2tx3Row3get17h*
 .text._ZN4tend5store2tx4News6extend17h*
-.text._ZN4tend5store4jobs10set_health17h*
 .text._ZN4tend5store4jobs44_$LT$impl$u20$tend..store..engine..Store$GT$3job28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4tend5store4jobs44_$LT$impl$u20$tend..store..engine..Store$GT$3job28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4tend5store4jobs4read17h*
@@ -1287,8 +1282,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4tend5store4jobs6insert17h*
 .text._ZN4tend5store4jobs6listed17h*
 .text._ZN4tend5store4jobs7require17h*
-.text._ZN4tend5store4jobs9health_in17h*
-.text._ZN4tend5store4page6Paging10before_seq17h*
+.text._ZN4tend5store4page6Paging6number17h*
 .text._ZN4tend5store4runs11end_unowned17h*
 .text._ZN4tend5store4runs16set_final_status17h*
 .text._ZN4tend5store4runs17open_or_write_off17h*
@@ -1316,9 +1310,9 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4tend5store5spend8standing17h*
 .text._ZN4tend5store5value5Value4text17h*
 .text._ZN4tend5store6claims44_$LT$impl$u20$tend..store..engine..Store$GT$10claim_runs28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text._ZN4tend5store6claims44_$LT$impl$u20$tend..store..engine..Store$GT$15cancel_requests28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4tend5store6commit9Committer3run17h*
 .text._ZN4tend5store6commit9Committer5write17h*
+.text._ZN4tend5store6commit9Committer6commit17h*
 .text._ZN4tend5store6duties6Duties4hold28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4tend5store6engine5Store15keep_submitting28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4tend5store6engine5Store4term17h*
@@ -1369,6 +1363,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4tend5store7notices4mend17h*
 .text._ZN4tend5store7opening44_$LT$impl$u20$tend..store..engine..Store$GT$4open28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4tend5store7parking13end_overtaken17h*
+.text._ZN4tend5store7parking20release_from_budgets17h*
 .text._ZN4tend5store7tallies12started_late17h*
 .text._ZN4tend5store7tallies3add17h*
 .text._ZN4tend5store7threads5serve17h*
@@ -1431,6 +1426,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4tend6config4file11GatewayKeys4name17h*
 .text._ZN4tend6config4file9host_name17h*
 .text._ZN4tend6config4load38_$LT$impl$u20$tend..config..Config$GT$4load17h*
+.text._ZN4tend6config4load38_$LT$impl$u20$tend..config..Config$GT$4load28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4tend6config4load4each17h*
 .text._ZN4tend6config4load4zone17h*
 .text._ZN4tend6config4load6routes28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -1450,6 +1446,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4tend6config7guarded14with_its_links17h*
 .text._ZN4tend6config7guarded4real17h*
 .text._ZN4tend6config7guarded7Guarded2of17h*
+.text._ZN4tend6config8declared8Declared6define17h*
 .text._ZN4tend6domain2id5RunId6random17h*
 .text._ZN4tend6domain2id9GatewayId6random17h*
 .text._ZN4tend6domain3job3Job6define17h*
@@ -1460,6 +1457,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4tend6domain4peer7is_back17h*
 .text._ZN4tend6domain4plan1_81_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$tend..domain..plan..Plan$GT$9serialize17h*
 .text._ZN4tend6domain4plan1_82_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$tend..domain..plan..Work$GT$11deserialize17h*
+.text._ZN4tend6domain4plan4Plan4home17h*
 .text._ZN4tend6domain4plan4Plan4pool17h*
 .text._ZN4tend6domain4spec11CommandLine8is_empty17h*
 .text._ZN4tend6domain4spec11CommandLine9arguments17h*
@@ -1484,17 +1482,20 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4tend6domain5route5Route5inbox17h*
 .text._ZN4tend6domain5route6Routes7resolve17h*
 .text._ZN4tend6domain6alerts5about17h*
+.text._ZN4tend6domain6alerts5cause17h*
 .text._ZN4tend6domain6alerts6models17h*
 .text._ZN4tend6domain6budget5Limit5check17h*
 .text._ZN4tend6domain6budget5Limit5share17h*
 .text._ZN4tend6domain6budget8Standing10is_used_up17h*
 .text._ZN4tend6domain6ending6Ending6result17h*
 .text._ZN4tend6domain6ending6Reason4word17h*
+.text._ZN4tend6domain6ledger1_82_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$tend..domain..ledger..Run$GT$9serialize17h*
 .text._ZN4tend6domain6ledger8Delivery2of17h*
 .text._ZN4tend6domain6notice1_87_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$tend..domain..notice..Audience$GT$9serialize17h*
 .text._ZN4tend6domain6notice1_88_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$tend..domain..notice..Audience$GT$11deserialize17h*
 .text._ZN4tend6domain6notice8Audience18at_least_the_inbox17h*
 .text._ZN4tend6domain6secret6random17h*
+.text._ZN4tend6domain6timing1_85_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$tend..domain..timing..Timing$GT$9serialize17h*
 .text._ZN4tend6domain6timing1_87_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$tend..domain..timing..Trigger$GT$11deserialize17h*
 .text._ZN4tend6domain6timing6Timing2of17h*
 .text._ZN4tend6domain6timing6Timing6anchor17h*
@@ -1533,7 +1534,8 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4tend6domain9redaction8Redactor4text17h*
 .text._ZN4tend6domain9signature6bearer17h*
 .text._ZN4tend6domain9signature9are_equal17h*
-.text._ZN4tend6runner6Runner5claim28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text._ZN4tend6runner6Runner4pass28_$u7b$$u7b$closure$u7d$$u7d$28_$u7b$$u7b$closure$u7d$$u7d$17h*
+.text._ZN4tend6runner6Runner6cancel17h*
 .text._ZN4tend6runner6Runner6forget17h*
 .text._ZN4tend6runner7command8Commands4step28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN4tend6runner7execute3log17h*
@@ -1574,6 +1576,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN4tend8calendar8schedule8Schedule10next_after17h*
 .text._ZN4tend8calendar8schedule8Schedule12first_active17h*
 .text._ZN4tend8calendar8schedule8Schedule7at_most17h*
+.text._ZN4tend8calendar8schedule8Schedule9stretches17h*
 .text._ZN4tend8calendar8weekdays6number17h*
 .text._ZN4tend8calendar8weekdays8Weekdays5parse17h*
 .text._ZN4tend8calendar8weekdays8Weekdays8contains17h*
@@ -1620,8 +1623,10 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$9pop_front17h*
 .text._ZN5alloc3str17join_generic_copy17h*
 .text._ZN5alloc3str21_$LT$impl$u20$str$GT$7replace17h*
+.text._ZN5alloc3vec12Vec$LT$T$GT$13with_capacity17h*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$11extend_with17h*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$14extend_trusted17h*
+.text._ZN5alloc3vec16Vec$LT$T$C$A$GT$16extend_desugared17h*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$16into_boxed_slice17h*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$17extend_from_slice17h*
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$6remove17h*
@@ -1947,7 +1952,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN71_$LT$axum..routing..Endpoint$LT$S$GT$$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN71_$LT$core..hash..sip..Hasher$LT$S$GT$$u20$as$u20$core..hash..Hasher$GT$5write17h*
 .text._ZN71_$LT$tend..cli..Command$u20$as$u20$clap_builder..derive..Subcommand$GT$19augment_subcommands17h*
-.text._ZN72_$LT$$RF$mio..net..uds..stream..UnixStream$u20$as$u20$std..io..Write$GT$5write17h*
 .text._ZN72_$LT$core..pin..Pin$LT$P$GT$$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text._ZN72_$LT$http..uri..authority..Authority$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
 .text._ZN72_$LT$tend..cli..goals..Waiting$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
@@ -2061,6 +2065,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text._ZN83_$LT$alloc..boxed..Box$LT$T$GT$$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
 .text._ZN83_$LT$indexmap..map..IndexMap$LT$K$C$V$C$S$GT$$u20$as$u20$core..default..Default$GT$7default17h*
 .text._ZN83_$LT$tend..domain..message..MessageStatus$u20$as$u20$core..str..traits..FromStr$GT$8from_str17h*
+.text._ZN83_$LT$tend..domain..message..MessageStatus$u20$as$u20$tend..store..value..Column$GT$4read17h*
 .text._ZN84_$LT$http_body_util..util..BufList$LT$T$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$13copy_to_bytes17h*
 .text._ZN84_$LT$hyper_util..client..legacy..timer..Timer$u20$as$u20$hyper..rt..timer..Timer$GT$3now17h*
 .text._ZN84_$LT$tend..domain..spec..JobSpec$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
@@ -2453,6 +2458,8 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text.recomputeColumnsUsedExpr
 .text.releaseAllSavepoints
 .text.releaseMemArray.part.0
+.text.renumberCursors
+.text.renumberCursorsCb
 .text.resetAccumulator
 .text.resizeResolveLabel
 .text.resolveAlias
@@ -2537,6 +2544,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text.sqlite3DbFree
 .text.sqlite3DbFreeNN
 .text.sqlite3DbMallocRawNN
+.text.sqlite3DbMallocZero
 .text.sqlite3DbNNFreeNN
 .text.sqlite3DbRealloc
 .text.sqlite3DbSpanDup
@@ -2696,10 +2704,10 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text.sqlite3RowSetInsert
 .text.sqlite3RunParser
 .text.sqlite3SafetyCheckOk
-.text.sqlite3Savepoint
 .text.sqlite3SchemaClear
 .text.sqlite3SchemaGet
 .text.sqlite3Select
+.text.sqlite3SelectDelete
 .text.sqlite3SelectDelete.part.0
 .text.sqlite3SelectDup
 .text.sqlite3SelectNew
@@ -2713,6 +2721,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text.sqlite3SrcItemAttachSubquery
 .text.sqlite3SrcListAppend
 .text.sqlite3SrcListAppendFromTerm
+.text.sqlite3SrcListAppendList
 .text.sqlite3SrcListAssignCursors
 .text.sqlite3SrcListDelete
 .text.sqlite3SrcListDup
@@ -2875,6 +2884,7 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text.sqlite3_vmprintf
 .text.sqlite3_wal_autocheckpoint
 .text.sqlite3_wal_hook
+.text.srclistRenumberCursors
 .text.strAccumFinishRealloc
 .text.subjournalPageIfRequired
 .text.substExpr
@@ -2908,7 +2918,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text.unixShmUnmap
 .text.unixSync
 .text.unixTruncate
-.text.unixUnfetch
 .text.unixUnlock
 .text.unixWrite
 .text.updateAccumulator
@@ -2919,7 +2928,6 @@ SECTIONS { .text.hot : { *(.text.unlikely.* .text.startup*
 .text.vdbeChangeP4Full
 .text.vdbeCompareMemString
 .text.vdbeFreeOpArray
-.text.vdbeMemAddTerminator
 .text.vdbeMemClear
 .text.vdbeMemClearExternAndSetNull
 .text.vdbeRecordCompareInt

@@ -3,7 +3,7 @@
 use super::{
     Result, Store,
     agreement::{self, Remit},
-    effects, jobs, notices, parking, pause, runs,
+    effects, jobs, parking, pause, runs,
     skips::{self, Why},
     tx::Tx,
 };
@@ -15,7 +15,6 @@ use crate::{
         health::Health,
         id::RunId,
         job::{Disabled, Job},
-        notice::{Audience, Cause, Notice},
         occurrence::Admission,
         overlap::{self, Placement, Sibling},
         run::{Origin, Rank},
@@ -87,8 +86,7 @@ fn admit(tx: &Tx, admission: &Admission) -> Result<()> {
     let mut health = before.clone();
     health.note_schedule_works();
     if run.origin == Origin::Heartbeat {
-        let notice = Notice::about_job(Audience::Owner, job, format!("The schedule of job \"{job}\" works again."));
-        notices::mend(tx, &Cause::Schedule(job.clone()), &notice)?;
+        jobs::mend_schedule(tx, job)?;
     }
 
     let placement = match advance.run {

@@ -170,6 +170,9 @@ pub(super) fn update(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
     if *spec != old.definition.spec || old.disabled.is_some() && job.disabled.is_none() {
         set_health(tx, name, &Health::default())?;
     }
+    if *timing != old.definition.timing {
+        mend_schedule(tx, name)?;
+    }
     tx.announce(Change::Job { name: name.clone() });
     tx.fenced(
         "UPDATE jobs SET source = $2, spec = $3, timing = $4, defined_enabled = $5, keep = $6, anchor = $7,
@@ -268,6 +271,11 @@ pub(super) fn all_readable(tx: &Tx) -> Result<Vec<Job>> {
 pub(super) fn of_agents(tx: &Tx) -> Result<Vec<Job>> {
     let jobs = tx.all("SELECT * FROM jobs WHERE source = 'agent' ORDER BY name", &[], |row| Ok(read(row).ok()))?;
     Ok(jobs.into_iter().flatten().collect())
+}
+
+pub(super) fn mend_schedule(tx: &Tx, name: &str) -> Result<()> {
+    let notice = Notice::about_job(Audience::Owner, name, format!("The schedule of job \"{name}\" works again."));
+    notices::mend(tx, &Cause::Schedule(name.to_owned()), &notice)
 }
 
 /// Damage to these counts is no reason to stop the job.

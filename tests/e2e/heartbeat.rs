@@ -232,6 +232,7 @@ fn a_heartbeat_whose_zone_cannot_be_found_waits_for_it_and_is_not_disabled() {
     assert_eq!(tend.json("status")["failing_jobs"], json!(["heartbeat:main"]));
     let ticks = model.count();
     tend.run("reload");
-    until(|| model.count() > ticks && tend.json("status")["failing_jobs"] == json!([]));
+    assert_eq!(tend.json("status")["failing_jobs"], json!([]));
+    until(|| model.count() > ticks);
     assert_has(&tend.notices()[1], &["schedule", "heartbeat:main", "works again"]);
 }
