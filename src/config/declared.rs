@@ -1,4 +1,4 @@
-//! A job of the config as it stays in memory: its keys as text, which takes a fifth of the room of its definition.
+//! A job of the config as it stays in memory: its keys as text, which takes less room than its definition.
 
 use crate::domain::{
     catalogue::Catalogue,
