@@ -235,4 +235,10 @@ fn a_heartbeat_whose_zone_cannot_be_found_waits_for_it_and_is_not_disabled() {
     assert_eq!(tend.json("status")["failing_jobs"], json!([]));
     until(|| model.count() > ticks);
     assert_has(&tend.notices()[1], &["schedule", "heartbeat:main", "works again"]);
+
+    // A zone that comes back needs no reload.
+    tend.tamper("UPDATE jobs SET timing = replace(timing, 'UTC', 'Mars/Base')");
+    until(|| tend.json("status")["failing_jobs"] == json!(["heartbeat:main"]));
+    tend.tamper("UPDATE jobs SET timing = replace(timing, 'Mars/Base', 'UTC')");
+    until(|| tend.json("status")["failing_jobs"] == json!([]));
 }
