@@ -117,6 +117,7 @@ impl Standing {
 
 /// Whom a call is charged to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Payer {
     /// The local date.
     pub day: String,

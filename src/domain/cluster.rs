@@ -78,6 +78,7 @@ impl Cluster {
 
 /// The configs that have been in force, by their digests.
 #[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Reigns {
     /// Newest first.
     digests: Vec<String>,

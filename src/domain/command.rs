@@ -14,6 +14,7 @@ use super::{
 use crate::calendar::Span;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Command {
     pub arguments: Vec<String>,
     pub cwd: PathBuf,

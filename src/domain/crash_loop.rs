@@ -26,6 +26,7 @@ impl Default for CrashLoop {
 
 /// Of one gateway.
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Boots {
     unclean: Vec<Moment>,
     pub safe_mode_since: Option<Moment>,

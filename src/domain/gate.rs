@@ -27,6 +27,7 @@ words! {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Gate {
     pub command: Command,
     pub on: GateOn,

@@ -19,6 +19,7 @@ const SCHEDULE_ERRORS_ALLOWED: u32 = 3;
 pub const SCHEDULE_RETRY_AFTER: Span = Span::seconds(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Health {
     pub failures: u32,

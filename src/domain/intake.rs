@@ -22,6 +22,7 @@ pub const MIN_GAP: Span = Span::seconds(30);
 
 /// It is stored with the job, so that a transaction can admit an event with no config at hand.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Intake {
     pub feed: Feed,
     pub plan: Plan,
@@ -34,6 +35,7 @@ impl PartialEq for Intake {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Feed {
     Hook,

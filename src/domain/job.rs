@@ -256,6 +256,7 @@ impl Job {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Creator {
     pub agent: String,
     /// The conversation that `session = "current"` means.

@@ -209,6 +209,7 @@ words! {
 
 /// A child's process group. An id alone may be reused, but not with the same start in the same boot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Child {
     pub pid: i32,
     pub start_ticks: u64,

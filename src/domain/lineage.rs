@@ -6,6 +6,7 @@ use super::id::RunId;
 
 /// The run that a series of tasks and wakes began with, and how far the series has gone.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Lineage {
     pub root: RunId,
     pub job: Option<String>,

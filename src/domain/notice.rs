@@ -18,6 +18,7 @@ const FORGOTTEN_AFTER: Span = Span::hours(24);
 
 /// Who gets a notice, besides the inbox, which gets them all.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Audience {
     Owner,
@@ -50,6 +51,7 @@ impl Audience {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Notice {
     pub audience: Audience,
     pub text: String,
@@ -113,6 +115,7 @@ impl std::fmt::Display for Cause {
 
 /// What the owner has been told of one cause, and what has been held back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Fault {
     /// Whether its latest news was bad.
     pub failing: bool,

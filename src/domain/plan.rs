@@ -26,6 +26,7 @@ pub const COMMAND_TIMEOUT: Span = Span::hours(24);
 pub const TURN_TIMEOUT: Span = Span::minutes(60);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Plan {
     pub work: Work,
     pub route: Option<Route>,
@@ -48,6 +49,7 @@ pub struct Plan {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Work {
     Command(Command),
@@ -66,12 +68,14 @@ pub enum Work {
 
 /// A line for an agent's `MEMORY.md`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Memo {
     pub agent: String,
     pub text: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Turn {
     pub agent: String,
     pub model: Option<String>,
@@ -112,6 +116,7 @@ words! {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Ask {
     Chat(String),

@@ -37,6 +37,7 @@ words! {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Quiet {
     pub mode: QuietMode,
     /// The longest remark that may come with the token and still be suppressed.

@@ -9,6 +9,7 @@ use crate::calendar::{Moment, Span};
 pub const LEAST_APART: Span = Span::seconds(30);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Sentinel {
     pub asked_by: String,
     pub asked_at: Moment,

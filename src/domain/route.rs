@@ -67,6 +67,7 @@ impl std::str::FromStr for Route {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Owner {
     pub route: Route,
     /// For notices about the owner's own route.

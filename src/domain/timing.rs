@@ -13,6 +13,7 @@ pub type FindZone = fn(&str) -> Result<Zone, String>;
 
 /// All that decides a job's slots, and nothing else: while it stays equal, the job keeps its phase.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Timing {
     pub trigger: Trigger,
     /// Absent where the zone makes no difference.
@@ -84,6 +85,7 @@ impl Timing {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Trigger {
     At(At),

@@ -75,6 +75,7 @@ impl Tool {
 
 /// Built-in tools by name, and those of MCP servers as `SERVER.TOOL`, where a closing `*` stands for any ending.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tools(BTreeSet<String>);
 
 impl Tools {

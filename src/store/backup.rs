@@ -130,9 +130,9 @@ fn doubt_the_present(tx: &Tx) -> Result<Restored> {
     tx.execute("DELETE FROM faults", &[])?;
     // From the old positions, messages that were answered since would be answered again.
     tx.execute("UPDATE channels SET position = NULL", &[])?;
-    Setting::Sentinels.take::<serde_json::Value>(tx)?;
+    Setting::Sentinels.clear(tx)?;
     tx.execute("DELETE FROM gateways", &[])?;
-    Setting::Boots.take::<serde_json::Value>(tx)?;
+    Setting::Boots.clear(tx)?;
     Setting::Pause.set(tx, &Pause { restored: true, ..Pause::new(false, None, tx.now) })?;
     let text = format!(
         "A backup was restored, so Tend is paused. It has forgotten what it did after that backup: the slots since are \

@@ -107,8 +107,8 @@ pub(super) fn note_refused(tx: &Tx, name: &str, latest: &Refused) -> Result<()> 
     let stored =
         tx.first("SELECT refused FROM channels WHERE name = $1", &[&name], |row| Ok(row.json("refused").ok()))?;
     let earlier: Vec<Refused> = stored.flatten().unwrap_or_default();
-    let others = earlier.iter().filter(|other| other.sender != latest.sender);
-    let refused: Vec<_> = [latest].into_iter().chain(others).take(MOST_REFUSED).collect();
+    let others = earlier.into_iter().filter(|other| other.sender != latest.sender);
+    let refused: Vec<_> = [latest.clone()].into_iter().chain(others).take(MOST_REFUSED).collect();
     tx.fenced("UPDATE channels SET refused = $2 WHERE name = $1", &[&name, &Json(refused)])
 }
 

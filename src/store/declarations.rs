@@ -48,9 +48,13 @@ impl Store {
 
 const CONFIG: &str = "the config";
 
+/// What the jobs added by command are defined with: the zone, the job defaults, and the gateway of each pinned agent.
+pub(super) type JobBasis = (String, JobSpec, Vec<(String, String)>);
+
 fn converge(tx: &Tx, config: &Config) -> Result<()> {
     Setting::Owner.set(tx, &config.catalogue.routes.owner)?;
-    let kinds: BTreeMap<_, _> = config.channels.iter().map(|(name, channel)| (name, channel.kind.name)).collect();
+    let kinds: BTreeMap<_, _> =
+        config.channels.iter().map(|(name, channel)| (name.clone(), channel.kind.name.to_owned())).collect();
     Setting::ChannelKinds.set(tx, &kinds)?;
     chats::forget_those_not_heard(tx, config)?;
     notices::forget_all_but(tx, Cause::Model, config.models.keys())?;
@@ -66,14 +70,13 @@ fn converge(tx: &Tx, config: &Config) -> Result<()> {
         None => changed.into_iter().try_for_each(|job| declare(tx, &job.define(&config.catalogue)?))?,
     }
     undeclared.iter().try_for_each(|name| undeclare(tx, name))?;
-    let pins: Vec<_> =
-        config.catalogue.agents.iter().filter_map(|(name, agent)| Some((name, agent.gateway.as_ref()?))).collect();
+    let pins = config.catalogue.agents.iter().filter_map(|(name, agent)| Some((name.clone(), agent.gateway.clone()?)));
+    let basis: JobBasis = (config.catalogue.zone.name().to_owned(), config.catalogue.defaults.clone(), pins.collect());
     // What an event runs is stored with its job, and depends on much more of the config than a schedule does.
-    let added =
-        match Setting::JobBasis.set(tx, &json!([config.catalogue.zone.name(), config.catalogue.defaults, pins]))? {
-            true => "SELECT * FROM jobs WHERE source IN ('cli', 'agent')",
-            false => "SELECT * FROM jobs WHERE fed_by IS NOT NULL AND source || '' IN ('cli', 'agent')",
-        };
+    let added = match Setting::JobBasis.set(tx, &basis)? {
+        true => "SELECT * FROM jobs WHERE source IN ('cli', 'agent')",
+        false => "SELECT * FROM jobs WHERE fed_by IS NOT NULL AND source || '' IN ('cli', 'agent')",
+    };
     for Job { definition: old, .. } in tx.all(added, &[], |row| Ok(jobs::read(row).ok()))?.into_iter().flatten() {
         declare(tx, &config.catalogue.redefine(&old, old.spec.clone()))?;
     }

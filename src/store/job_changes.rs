@@ -1,7 +1,10 @@
 //! The log of who changed which job.
 
 use super::{Page, Paging, Result, Store, page::Item, tx::Tx, value::Json};
-use crate::domain::job::{Job, JobChange, Verb};
+use crate::domain::{
+    job::{Job, JobChange, Verb},
+    spec::JobSpec,
+};
 
 impl Store {
     /// Newest first.
@@ -17,7 +20,7 @@ impl Store {
                     at: row.get("at")?,
                     by: row.get("made_by")?,
                     change: row.get("verb")?,
-                    keys: row.json("spec")?,
+                    keys: row.json::<JobSpec>("spec")?.keys().into(),
                 };
                 Item::by_seq(row, row.get::<String>("spec")?.len(), item)
             })

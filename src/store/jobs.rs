@@ -151,7 +151,7 @@ pub(super) fn insert(tx: &Tx, job @ Job { anchor, next_at, disabled, .. }: &Job)
 pub(super) fn set_intake(tx: &Tx, job: &Definition) -> Result<()> {
     tx.fenced(
         "UPDATE jobs SET intake = $2, fed_by = $3, follows = $4 WHERE name = $1",
-        &[&job.name, &job.intake.as_ref().map(Json), &job.feed().map(Feed::origin), &job.spec.after],
+        &[&job.name, &job.intake.as_deref().map(Json), &job.feed().map(Feed::origin), &job.spec.after],
     )
 }
 
@@ -223,7 +223,7 @@ pub(super) fn read(row: &Row) -> Result<Job> {
             keep: row.get("keep")?,
             creator: row.optional_json("creator")?,
             pin: row.get("pin")?,
-            intake: row.optional_json("intake")?,
+            intake: row.optional_json("intake")?.map(Box::new),
         },
         anchor: row.get("anchor")?,
         next_at: row.get("next_at")?,

@@ -49,6 +49,7 @@ mod overview;
 mod page;
 mod parking;
 mod pause;
+mod pinned;
 mod postgres;
 mod resolutions;
 mod retention;

@@ -17,7 +17,7 @@ use crate::{calendar::Moment, domain::problem::Problem};
 const REPLACED: [&str; 4] = ["duties", "gateways", "pins", "settings"];
 
 /// Tells one state from any other, and from itself after more work: its last gateways, its last write, and its restore.
-type Fingerprint = (Vec<String>, Option<Moment>, Option<Moment>);
+pub(super) type Fingerprint = (Vec<String>, Option<Moment>, Option<Moment>);
 
 impl Store {
     /// All of it in one transaction. No gateway may be running on the file. Returns how many rows there were, which is

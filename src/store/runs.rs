@@ -137,7 +137,7 @@ pub(super) fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
             &run.yields_until,
             &run.merge_key(),
             &tx.now,
-            &Json(&plan),
+            &Json(plan.as_ref()),
             &run.in_line,
             &run.origin.is_attended(),
             &run.key,

@@ -17,7 +17,7 @@ use crate::{
 };
 
 /// By the gateway's name, which with SQLite is empty.
-type Sentinels = BTreeMap<String, Sentinel>;
+pub(super) type Sentinels = BTreeMap<String, Sentinel>;
 
 impl Store {
     /// For the boot of `gateway`, which is the name that the config now gives this one.

@@ -2,7 +2,7 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::{Result, tx::Tx, value::Json};
+use super::{Result, pinned::Pinned, tx::Tx, value::Json};
 
 #[derive(Clone, Copy)]
 pub enum Setting {
@@ -32,12 +32,12 @@ pub enum Setting {
 }
 
 impl Setting {
-    pub fn get<T: DeserializeOwned>(self, tx: &Tx) -> Result<Option<T>> {
+    pub fn get<T: Pinned + DeserializeOwned>(self, tx: &Tx) -> Result<Option<T>> {
         tx.first("SELECT value FROM settings WHERE name = $1", &[&self.name()], |row| row.json("value"))
     }
 
     /// Returns whether that changed it.
-    pub fn set(self, tx: &Tx, value: &impl Serialize) -> Result<bool> {
+    pub fn set(self, tx: &Tx, value: &(impl Pinned + Serialize)) -> Result<bool> {
         tx.execute(
             "INSERT INTO settings (name, value) VALUES ($1, $2)
              ON CONFLICT (name) DO UPDATE SET value = $2 WHERE settings.value <> $2",
@@ -45,8 +45,13 @@ impl Setting {
         )
     }
 
-    pub fn take<T: DeserializeOwned>(self, tx: &Tx) -> Result<Option<T>> {
+    pub fn take<T: Pinned + DeserializeOwned>(self, tx: &Tx) -> Result<Option<T>> {
         tx.first("DELETE FROM settings WHERE name = $1 RETURNING value", &[&self.name()], |row| row.json("value"))
+    }
+
+    /// Removes the setting without reading it.
+    pub fn clear(self, tx: &Tx) -> Result<()> {
+        tx.execute("DELETE FROM settings WHERE name = $1", &[&self.name()]).map(drop)
     }
 
     fn name(self) -> &'static str {

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 use super::{
     Result, StoreError,
     driver::{Cells, Driver},
+    pinned::Pinned,
     value::{Column, Json, Param},
 };
 use crate::{
@@ -127,11 +128,11 @@ impl Row<'_> {
         self.at(self.0.index_of(column).ok_or_else(|| StoreError::Broken(format!("there is no column `{column}`")))?)
     }
 
-    pub fn json<T: DeserializeOwned>(&self, column: &str) -> Result<T> {
+    pub fn json<T: Pinned + DeserializeOwned>(&self, column: &str) -> Result<T> {
         self.get(column).map(|Json(value)| value)
     }
 
-    pub fn optional_json<T: DeserializeOwned>(&self, column: &str) -> Result<Option<T>> {
+    pub fn optional_json<T: Pinned + DeserializeOwned>(&self, column: &str) -> Result<Option<T>> {
         Ok(self.get::<Option<Json<T>>>(column)?.map(|Json(value)| value))
     }
 

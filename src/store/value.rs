@@ -4,29 +4,10 @@ use std::borrow::Cow;
 
 use serde::{Serialize, de::DeserializeOwned};
 
+use super::pinned::Pinned;
 use crate::{
     calendar::Moment,
-    domain::{
-        approval::Verdict,
-        attempt::{AttemptEnd, Checkpoint, Decision},
-        chat::Switch,
-        delegation::Handover,
-        ending::Reason,
-        goal::{GoalStatus, Happening, Part},
-        id::{ApprovalId, GatewayId, GoalId, MessageId, RunId, WatchId},
-        job::{Disabled, Source, Verb},
-        message::MessageStatus,
-        parking::WaitsFor,
-        peer::PeerState,
-        plan::Pool,
-        resolution::Resolution,
-        route::Route,
-        run::{Origin, Rank, Status, Updates},
-        session::SessionKey,
-        spend::Cost,
-        tally::Tally,
-        tool::EffectClass,
-    },
+    domain::{run::Rank, spend::Cost},
 };
 
 #[derive(Debug, PartialEq)]
@@ -84,11 +65,11 @@ pub trait Column: Sized {
     fn read(value: Value) -> Result<Self, String>;
 }
 
-/// A value stored as JSON text.
+/// A value stored as JSON text. Its type has to be listed in `pinned.rs`.
 pub struct Json<T>(pub T);
 
 impl Value<'_> {
-    fn text(&self) -> Result<&str, String> {
+    pub(super) fn text(&self) -> Result<&str, String> {
         if let Self::Text(text) = self { Ok(text) } else { Err("it is not text".to_owned()) }
     }
 }
@@ -134,14 +115,14 @@ impl<T: Column> Column for Option<T> {
     }
 }
 
-impl<T: Serialize> Stored for Json<T> {
+impl<T: Pinned + Serialize> Stored for Json<T> {
     /// What JSON cannot hold, such as a path that is not UTF-8, reads back as an error.
     fn stored(&self) -> Value<'_> {
         Value::Text(serde_json::to_string(&self.0).unwrap_or_default().into())
     }
 }
 
-impl<T: DeserializeOwned> Column for Json<T> {
+impl<T: Pinned + DeserializeOwned> Column for Json<T> {
     fn read(value: Value) -> Result<Self, String> {
         serde_json::from_str(value.text()?).map(Json).map_err(|error| error.to_string())
     }
@@ -173,25 +154,3 @@ stored_as_integer! {
     Cost: Integer, |cost: Cost| cost.0, Cost;
     Moment: Integer, Moment::millis, Moment::from_millis;
 }
-
-macro_rules! stored_as_text {
-    ($($type:ty),+) => {$(
-        impl Stored for $type {
-            fn stored(&self) -> Value<'_> {
-                Value::Text(self.to_string().into())
-            }
-        }
-
-        impl Column for $type {
-            fn read(value: Value) -> Result<Self, String> {
-                serde_json::from_value(value.text()?.into()).map_err(|error| error.to_string())
-            }
-        }
-    )+};
-}
-
-stored_as_text!(RunId, MessageId, ApprovalId, GatewayId, WatchId, Route, SessionKey);
-stored_as_text!(Source, Disabled, Origin, Status, Reason, Pool, MessageStatus);
-stored_as_text!(AttemptEnd, Checkpoint, Decision, EffectClass, Resolution, Switch, Updates);
-stored_as_text!(Handover, Verb, Verdict, WaitsFor, PeerState);
-stored_as_text!(GoalId, GoalStatus, Happening, Part, Tally);

@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 use crate::support::*;
 
 const FIRST_SCHEMA: &str = include_str!("../../src/store/migrations/0001_initial.sql");
+const FIRST_TYPES: &str = include_str!("../data/format-1.types.json");
 const CONFIG: &str = "
 [agents.main]
 workspace = 'work'
@@ -20,8 +21,10 @@ say = 'Good morning.'
 ";
 
 #[test]
-fn a_released_migration_is_never_changed() {
-    assert_eq!(hex::encode(&Sha256::digest(FIRST_SCHEMA)[..8]), "0f26009e070b1a68", "add a migration instead");
+fn the_migration_and_the_types_of_a_released_format_are_never_changed() {
+    for (file, digest) in [(FIRST_SCHEMA, "0f26009e070b1a68"), (FIRST_TYPES, "e16e0db88c9ed375")] {
+        assert_eq!(hex::encode(&Sha256::digest(file)[..8]), digest, "restore the file, and add a migration instead");
+    }
 }
 
 fn with_the_first_format(config: &str) -> Tend {

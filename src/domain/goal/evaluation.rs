@@ -26,6 +26,7 @@ const LONGEST_WAIT: Span = Span::minutes(1);
 const LONGEST_GAP_BYTES: usize = 4000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Evaluation {
     pub agent: String,
     pub workspace: Option<PathBuf>,

@@ -30,6 +30,7 @@ pub struct Pursuit {
 
 /// What only the gateway needs to know of a goal.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Course {
     /// Each segment is this turn.
     pub(super) turn: Turn,

@@ -1,5 +1,6 @@
 //! On SQLite, or on PostgreSQL where `TEND_LIVE_POSTGRES_URL` names a server.
 
+mod format;
 mod plans;
 mod sqlite;
 
@@ -146,7 +147,8 @@ async fn a_transaction_that_fails_takes_no_other_of_its_group_with_it() {
 #[tokio::test]
 async fn each_part_has_its_own_key_and_receipt_and_is_sent_once() {
     let (_place, store) = open().await;
-    let as_discord = |tx: &Tx| settings::Setting::ChannelKinds.set(tx, &serde_json::json!({"ops": "discord"}));
+    let kinds = std::collections::BTreeMap::from([("ops".to_owned(), "discord".to_owned())]);
+    let as_discord = move |tx: &Tx| settings::Setting::ChannelKinds.set(tx, &kinds);
     store.write("test", as_discord).await.unwrap();
     let id = store.queue_message(NewMessage::new(ops(), "word ".repeat(500))).await.unwrap().id;
     let receipt = || Settlement::Receipt { provider_id: "id".into() };

@@ -1,0 +1,163 @@
+//! The list of the types that are stored as JSON or as text, whose shapes are a part of the format.
+//!
+//! An older gateway cannot read a key, a variant or a word that it does not know. So a change to any of these types
+//! needs a new format number, which makes that gateway refuse the database. `tests/format.rs` checks this.
+
+use std::collections::BTreeMap;
+
+use super::{
+    declarations::JobBasis,
+    moving::Fingerprint,
+    sentinel::Sentinels,
+    value::{Column, Stored, Value},
+};
+use crate::{
+    calendar::Moment,
+    domain::{
+        approval::{Question, Verdict},
+        attempt::{AttemptEnd, Checkpoint, Decision},
+        budget::Payer,
+        chat::{Refused, Switch},
+        cluster::Reigns,
+        conversation::Entry,
+        crash_loop::Boots,
+        delegation::Handover,
+        ending::Reason,
+        goal::{Course, Goal, GoalKeys, GoalStatus, Happening, Part},
+        health::Health,
+        id::{ApprovalId, GatewayId, GoalId, MessageId, RunId, WatchId},
+        input::Input,
+        intake::Intake,
+        job::{Creator, Disabled, Source, Verb},
+        journal::{Action, Child, StepResult},
+        message::MessageStatus,
+        notice::Fault,
+        parking::WaitsFor,
+        pause::Pause,
+        peer::PeerState,
+        plan::{Plan, Pool},
+        resolution::Resolution,
+        route::{Owner, Route},
+        run::{Origin, Status, Updates},
+        session::SessionKey,
+        spec::JobSpec,
+        spend::Spend,
+        tally::Tally,
+        timing::Timing,
+        tool::EffectClass,
+    },
+};
+
+/// A type that may be stored as JSON. To implement it, add the type to the list in this file.
+#[diagnostic::on_unimplemented(note = "add `{Self}` to the list in src/store/pinned.rs")]
+pub trait Pinned: sealed::Listed {}
+
+impl<T: Pinned> Pinned for &T {}
+
+/// No other file can name this trait, so no type becomes `Pinned` without being listed.
+mod sealed {
+    pub trait Listed {}
+
+    impl<T: Listed> Listed for &T {}
+}
+
+/// Each label names its type in `tests/data/format-N.types.json`, and stays the same when the type is renamed.
+macro_rules! stored_types {
+    (json { $($json_label:literal: $json:ty,)+ } text { $($text_label:literal: $text:ty,)+ }) => {
+        $(
+            impl sealed::Listed for $json {}
+            impl Pinned for $json {}
+        )+
+
+        $(
+            impl Stored for $text {
+                fn stored(&self) -> Value<'_> {
+                    Value::Text(self.to_string().into())
+                }
+            }
+
+            impl Column for $text {
+                fn read(value: Value) -> Result<Self, String> {
+                    serde_json::from_value(value.text()?.into()).map_err(|error| error.to_string())
+                }
+            }
+        )+
+
+        /// The label and the JSON Schema of each listed type.
+        #[cfg(test)]
+        pub fn schemas(generator: &mut schemars::SchemaGenerator) -> Vec<(&'static str, schemars::Schema)> {
+            vec![
+                $(($json_label, generator.subschema_for::<$json>()),)+
+                $(($text_label, generator.subschema_for::<$text>()),)+
+            ]
+        }
+    };
+}
+
+stored_types! {
+    json {
+        "action": Action,
+        "boots": BTreeMap<String, Boots>,
+        "channel kinds": BTreeMap<String, String>,
+        "child": Child,
+        "configs": Reigns,
+        "course": Course,
+        "creator": Creator,
+        "entries": Vec<Entry>,
+        "fault": Fault,
+        "goal": Goal,
+        "goal keys": GoalKeys,
+        "health": Health,
+        "input": Input,
+        "intake": Intake,
+        "job basis": JobBasis,
+        "moved from": Fingerprint,
+        "owner": Owner,
+        "pause": Pause,
+        "payer": Payer,
+        "plan": Plan,
+        "question": Question,
+        "refused": Vec<Refused>,
+        "result": StepResult,
+        "sentinels": Sentinels,
+        "spec": JobSpec,
+        "time": Moment,
+        "times": Vec<Moment>,
+        "timing": Timing,
+        "usage": Spend,
+        "via": Vec<String>,
+    }
+    text {
+        "approval id": ApprovalId,
+        "approval status": Verdict,
+        "attempt end": AttemptEnd,
+        "channel switch": Switch,
+        "checkpoint": Checkpoint,
+        "decision": Decision,
+        "disabled": Disabled,
+        "effect": EffectClass,
+        "gateway id": GatewayId,
+        "gateway state": PeerState,
+        "goal event": Happening,
+        "goal id": GoalId,
+        "goal part": Part,
+        "goal status": GoalStatus,
+        "handover": Handover,
+        "job change": Verb,
+        "job source": Source,
+        "message id": MessageId,
+        "message status": MessageStatus,
+        "origin": Origin,
+        "pool": Pool,
+        "reason": Reason,
+        "resolution": Resolution,
+        "route": Route,
+        "run id": RunId,
+        "run status": Status,
+        "session": SessionKey,
+        "tally": Tally,
+        "updates": Updates,
+        "waits for": WaitsFor,
+        "watch id": WatchId,
+    }
+}
