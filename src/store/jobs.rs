@@ -92,6 +92,10 @@ impl Store {
     /// Disables a job that cannot be read, so that it does not hold up the others.
     pub async fn set_job_aside(&self, name: String, cause: String) -> Result<()> {
         self.write("set_job_aside", move |tx: &Tx| {
+            // A reload may have restored the job since the caller failed to read it.
+            if readable(tx, &name)?.is_some() {
+                return Ok(());
+            }
             let set_aside = "UPDATE jobs SET disabled = 'unreadable', next_at = NULL, revision = revision + 1
                              WHERE name = $1 AND coalesce(disabled, '') <> 'unreadable'";
             if !tx.execute(set_aside, &[&name])? {
@@ -108,8 +112,12 @@ impl Store {
     }
 
     /// The job's cursor stays where it is, unless this error is the one that disables it.
-    pub async fn note_schedule_error(&self, name: String, cause: String) -> Result<()> {
+    /// The error is dropped if the job has changed since `revision`, because that change may have mended it.
+    pub async fn note_schedule_error(&self, name: String, revision: i64, cause: String) -> Result<()> {
         self.write("note_schedule_error", move |tx: &Tx| {
+            if tx.scalar("SELECT revision FROM jobs WHERE name = $1", &[&name])? != Some(revision) {
+                return Ok(());
+            }
             let mut health = health(tx, &name)?;
             let is_one_too_many = health.note_schedule_error(tx.now);
             set_health(tx, &name, &health)?;

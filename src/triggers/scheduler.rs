@@ -58,13 +58,13 @@ impl Scheduler {
         let (due, mut next_at) = self.store.due_jobs(now).await?;
         let mut admissions = Vec::new();
         for DueJob { name, job } in due {
-            let look_again_at = match job.map(|job| self.admission(&job, &config, now)) {
-                Ok(Ok(admission)) => {
+            let look_again_at = match job.map(|job| (job.revision, self.admission(&job, &config, now))) {
+                Ok((_, Ok(admission))) => {
                     admissions.push(admission);
                     now
                 }
-                Ok(Err(cause)) => {
-                    self.store.note_schedule_error(name, cause).await.map(|()| now + SCHEDULE_RETRY_AFTER)?
+                Ok((revision, Err(cause))) => {
+                    self.store.note_schedule_error(name, revision, cause).await.map(|()| now + SCHEDULE_RETRY_AFTER)?
                 }
                 Err(cause) => self.store.set_job_aside(name, cause).await.map(|()| now)?,
             };

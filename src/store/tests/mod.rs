@@ -229,3 +229,25 @@ async fn a_gateway_that_has_an_heir_can_write_nothing_whatever_its_own_clock_say
         heir.messages(MessageFilter::All, Paging::default()).await.unwrap().items.iter().all(|message| message.notice)
     );
 }
+
+/// The scheduler reads a job in one transaction and reports its trouble in another, and a reload may come between.
+#[tokio::test]
+async fn trouble_with_a_job_is_dropped_if_the_job_was_mended_after_it_was_read() {
+    let (place, store) = open().await;
+    let declare = async |every: &str| {
+        fs::write(place.places().config, format!("[jobs.tea]\nevery = '{every}'\nsay = 'Tea.'")).unwrap();
+        store.converge(Config::load(&place.places()).unwrap().into(), Occasion::Asked).await.unwrap();
+        store.find_job("tea".into()).await.unwrap().unwrap()
+    };
+    let has_noted_an_error =
+        async || store.read(|tx: &Tx| jobs::health(tx, "tea")).await.unwrap() != Default::default();
+    let stale = declare("1h").await;
+    let current = declare("2h").await;
+
+    store.set_job_aside("tea".into(), "unreadable".into()).await.unwrap();
+    assert!(store.find_job("tea".into()).await.unwrap().unwrap().is_on());
+    store.note_schedule_error("tea".into(), stale.revision, "no zone".into()).await.unwrap();
+    assert!(!has_noted_an_error().await);
+    store.note_schedule_error("tea".into(), current.revision, "no zone".into()).await.unwrap();
+    assert!(has_noted_an_error().await);
+}
