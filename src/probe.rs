@@ -1,8 +1,8 @@
 //! The handles that tests have on the program: where it dies, what time it is, what it migrates, where it
-//! stores, and in the simulation all of the outside world. A release build has none.
+//! stores, how long it doubts a config, and in the simulation all of the outside world. A release build has none.
 
 #[cfg(debug_assertions)]
-pub use enabled::{crash_point, database, extra_migration, warp};
+pub use enabled::{crash_point, database, extra_migration, half_file_settles, warp};
 #[cfg(test)]
 pub use simulated::{World, enter, world};
 
@@ -24,6 +24,11 @@ pub fn database() -> Option<String> {
     None
 }
 
+#[cfg(not(debug_assertions))]
+pub fn half_file_settles() -> Option<std::time::Duration> {
+    None
+}
+
 #[cfg(debug_assertions)]
 mod enabled {
     use std::{
@@ -32,6 +37,7 @@ mod enabled {
             LazyLock,
             atomic::{AtomicU32, Ordering},
         },
+        time::Duration,
     };
 
     use rustix::process::{Signal, getpid, kill_process};
@@ -58,6 +64,11 @@ mod enabled {
     /// `TEND_TEST_DATABASE` stands in for a `gateway.database` that is not set.
     pub fn database() -> Option<String> {
         env::var("TEND_TEST_DATABASE").ok()
+    }
+
+    /// `TEND_TEST_HALF_FILE_SETTLES="1h"` sets how long a config that may be half saved has to stay unchanged.
+    pub fn half_file_settles() -> Option<Duration> {
+        humantime::parse_duration(&env::var("TEND_TEST_HALF_FILE_SETTLES").ok()?).ok()
     }
 
     /// The time, and how many times faster than real time it passes. `TEND_TEST_CLOCK` names a file of three numbers:

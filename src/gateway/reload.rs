@@ -11,6 +11,7 @@ use crate::{
     calendar::Span,
     config::{self, Config, Database},
     domain::{problem::Problem, text::counted},
+    probe,
     store::{Occasion, Store},
 };
 
@@ -88,8 +89,10 @@ impl Reloader {
     /// believed.
     pub async fn reload_saved(&self, quiet_for: Duration) -> Option<Duration> {
         let config = self.load().await.ok()?;
-        if !config.looks_whole_after(&self.current()) && quiet_for < HALF_FILE_SETTLES {
-            return Some(HALF_FILE_SETTLES - quiet_for);
+        let settles_after = probe::half_file_settles().unwrap_or(HALF_FILE_SETTLES);
+        if let Some(wait) = remaining_wait(config.looks_whole_after(&self.current()), quiet_for, settles_after) {
+            tracing::info!("the config may be half saved, so it is reloaded once it has stopped changing");
+            return Some(wait);
         }
         self.switch_to(config).await.ok();
         None
@@ -125,6 +128,31 @@ impl Reloader {
     }
 }
 
+/// How much longer a saved file has to stay unchanged before it is believed. `None` means that it is believed now.
+fn remaining_wait(looks_whole: bool, quiet_for: Duration, settles_after: Duration) -> Option<Duration> {
+    (!looks_whole && quiet_for < settles_after).then(|| settles_after - quiet_for)
+}
+
 fn warn_of(config: &Config) {
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_that_may_be_half_saved_is_believed_after_three_quiet_seconds_and_a_whole_one_at_once() {
+        let cases = [
+            (true, 100, None),
+            (false, 100, Some(2900)),
+            (false, 2999, Some(1)),
+            (false, 3000, None),
+            (false, 60_000, None),
+        ];
+        for (looks_whole, quiet_millis, wait_millis) in cases {
+            let wait = remaining_wait(looks_whole, Duration::from_millis(quiet_millis), HALF_FILE_SETTLES);
+            assert_eq!(wait, wait_millis.map(Duration::from_millis), "{looks_whole} after {quiet_millis} ms");
+        }
+    }
 }

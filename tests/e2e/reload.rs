@@ -12,20 +12,30 @@ const SECOND: &str = "[jobs.second]\nevery = '2h'\nsay = 'two'\n";
 #[test]
 fn half_a_save_loses_and_resets_no_job() {
     let whole = format!("{FIRST}{SECOND}");
-    let tend = Tend::serving(&whole);
+    let mut tend = Tend::new(&whole);
+    tend.start_with(&[("TEND_TEST_HALF_FILE_SETTLES", "1h")]);
     tend.run("jobs disable first");
     let before = tend.list("jobs list");
+    let save_and_await = |text: &str, logged: &str| {
+        let count = || tend.read("log").matches(logged).count();
+        let count_before = count();
+        tend.write("config.toml", text);
+        until(|| count() > count_before);
+    };
     // Cut in a string, it is invalid. Cut between tables, or empty, it is a valid config.
-    for cut in [FIRST.len() + 25, FIRST.len(), 0] {
-        let reloads = tend.read("log").matches("reloaded the config").count();
-        tend.write("config.toml", &whole[..cut]);
-        std::thread::sleep(std::time::Duration::from_secs(2));
-        tend.write("config.toml", &whole);
-        until(|| {
-            tend.read("log").matches("reloaded the config").count() > reloads && tend.list("jobs list").len() == 2
-        });
-        assert_eq!(tend.list("jobs list"), before, "cut at {cut}");
+    for (cut, logged) in [(FIRST.len() + 25, "is not reloaded"), (FIRST.len(), "half saved"), (0, "half saved")] {
+        save_and_await(&whole[..cut], logged);
+        assert_eq!(tend.list("jobs list"), before, "while cut at {cut}");
+        save_and_await(&whole, "reloaded the config");
+        assert_eq!(tend.list("jobs list"), before, "after the cut at {cut}");
     }
+}
+
+#[test]
+fn a_file_that_looks_half_saved_is_believed_once_it_stays_that_way() {
+    let tend = Tend::serving(&format!("{FIRST}{SECOND}"));
+    tend.write("config.toml", FIRST);
+    until(|| each(&tend.list("jobs list"), "name") == ["first"]);
 }
 
 #[test]
