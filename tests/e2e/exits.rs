@@ -80,8 +80,8 @@ fn a_job_that_leaves_the_config_ends_its_command_and_does_not_start_it_when_it_i
         tend.write("config.toml", config);
         tend.run("reload");
         until(|| !tend.notices().is_empty());
+        until(|| !is_alive(&pid));
     }
-    assert!(!is_alive(&pid));
     assert_eq!(tend.json("jobs show build")["disabled_reason"], "interrupted");
 }
 

@@ -186,6 +186,9 @@ fn a_model_that_has_left_the_config_is_failing_no_more() {
     let model = Model::scripted(|_| Say::Status(503));
     let tend = Tend::serving(&(model.config() + "[jobs.brief]\nevery = '1s'\nprompt = 'Brief me.'"));
     until(|| tend.json("status")["failing_models"] == json!(["scripted"]));
+    // A call that was in flight during the reload would mark the model as failing again.
+    tend.run("pause");
+    until(|| tend.json("status")["runs"]["running"] == 0);
     tend.write("config.toml", model.config().replace("models.scripted", "models.renamed"));
     tend.run("reload");
     assert_eq!(tend.json("status")["failing_models"], json!([]));

@@ -21,7 +21,7 @@ fn an_event_that_is_due_with_a_tick_reaches_the_model_exactly_once() {
     tend.set_clock("2027-01-01T00:00:00Z", 150);
     tend.start();
     let queued = || tend.runs("ping").iter().filter(|run| run["status"] == "succeeded").count();
-    until(|| queued() >= 100);
+    (1..=10).for_each(|tens| until(|| queued() >= tens * 10));
     tend.run("jobs disable ping");
     tend.run("heartbeat wake --wait");
     tend.settle();
@@ -96,7 +96,7 @@ fn a_blank_scratch_calls_no_model() {
     let mut tend = with_heartbeat(&model, "every = '1s'");
     tend.start();
     tend.run("heartbeat scratch --set '# Checklist\n- [ ]'");
-    assert_eq!(tend.await_run("heartbeat:main", "skipped")["reason"], "nothing_to_check");
+    until(|| verdicts(&tend.runs("heartbeat:main")).iter().any(|run| run.starts_with("skipped nothing_to_check")));
     assert_eq!(tend.json("heartbeat wake --wait")["reason"], "nothing_to_check");
     assert_eq!(model.count(), 0);
 }
@@ -133,8 +133,10 @@ fn a_tick_gives_way_to_a_chat_and_those_behind_it_are_skipped_as_busy() {
         Model::scripted(|ask| if ask.opening().contains("long chat") { Say::Hang } else { Say::text("HEARTBEAT_OK") });
     let tend = serving_a_checklist(&model, "every = '1s'");
     let mut chat = tend.command("chat 'long chat'").stderr(std::process::Stdio::null()).spawn().unwrap();
-    until(|| tend.runs("heartbeat:main").iter().any(|run| run["reason"] == "busy"));
-    assert!(model.asks().last().unwrap().opening().contains("long chat"));
+    let is_chat_last = || model.asks().last().is_some_and(|ask| ask.opening().contains("long chat"));
+    until(is_chat_last);
+    until(|| tend.runs("heartbeat:main").last().is_some_and(|run| run["reason"] == "busy"));
+    assert!(is_chat_last());
     let waiting = tend.await_run("heartbeat:main", "queued");
     tend.run(&format!("tasks cancel {}", text(&only(tend.list("tasks list --all --status running"))["id"])));
     assert_eq!(chat.wait().unwrap().code(), Some(1));
@@ -145,8 +147,14 @@ fn a_tick_gives_way_to_a_chat_and_those_behind_it_are_skipped_as_busy() {
 #[test]
 fn events_that_come_together_share_a_turn_that_has_no_checklist() {
     let model = Model::saying("Noted.");
-    let events = (1..=3).map(|n| format!("[jobs.e{n}]\nat = '1s'\nevent = 'EVENT-{n}'\n")).collect::<String>();
-    let tend = serving_a_checklist(&model, &events);
+    let events = (1..=3).map(|n| format!("[jobs.e{n}]\nat = '0s'\nevent = 'EVENT-{n}'\n")).collect::<String>();
+    let mut tend = with_heartbeat(&model, &events);
+    // While the clock stands still, the events fall within one merge window however slowly they are queued.
+    tend.set_clock(NEW_YEAR, 0);
+    tend.start();
+    tend.run("heartbeat scratch --set '- look at the disk'");
+    ["e1", "e2", "e3"].iter().for_each(|job| drop(tend.await_run(job, "succeeded")));
+    tend.jump_to("2027-01-01T00:00:01Z");
     model.await_count(1);
     tend.settle();
     let ask = only(model.asks());
