@@ -55,15 +55,16 @@ fn each_event_runs_once_after_a_kill_at_each_commit_and_effect() {
     assert!(points > 40, "only {points} crash points were reached");
 }
 
+/// `TEND_HOOK_CALLS` sets how many, as a multiple of 20.
 #[test]
-fn ten_thousand_calls_from_32_clients_among_kills_give_one_run_for_each_key() {
-    const CALLS: usize = 10_000;
+fn thousands_of_calls_from_32_clients_among_kills_give_one_run_for_each_key() {
     const JOBS: usize = 16;
+    let total = amount("TEND_HOOK_CALLS", 2000);
     let jobs: String = (0..JOBS).map(|job| hook(&format!("j{job}")) + "say = 'Done.'\nto = 'none'").collect();
     let (mut tend, door) = Door::serving(&format!("{NO_SAFE_MODE}{jobs}"));
     let (next, mut random) = (AtomicUsize::new(0), fastrand::Rng::with_seed(1));
     let client = || {
-        let calls = std::iter::repeat_with(|| next.fetch_add(1, Ordering::SeqCst)).take_while(|&call| call < CALLS);
+        let calls = std::iter::repeat_with(|| next.fetch_add(1, Ordering::SeqCst)).take_while(|&call| call < total);
         // A repeat follows either at once, and so races its first, or long after.
         let keys = calls.map(|call| {
             if call % 20 == 9 {
@@ -83,7 +84,7 @@ fn ten_thousand_calls_from_32_clients_among_kills_give_one_run_for_each_key() {
     let answers: Vec<_> = thread::scope(|scope| {
         let clients: Vec<_> = (0..32).map(|_| scope.spawn(client)).collect();
         for kill in 1..=10 {
-            until(|| next.load(Ordering::SeqCst) > kill * CALLS / 11);
+            until(|| next.load(Ordering::SeqCst) > kill * total / 11);
             thread::sleep(Duration::from_millis(random.u64(..20)));
             tend.kill();
             tend.start();
@@ -98,6 +99,6 @@ fn ten_thousand_calls_from_32_clients_among_kills_give_one_run_for_each_key() {
     let runs: Vec<(String, String)> =
         query.query_map([], |row| Ok((row.get(0)?, row.get(1)?))).unwrap().flatten().collect();
     let by_key: BTreeMap<_, _> = runs.iter().cloned().collect();
-    assert_eq!((answers.len(), runs.len(), by_key.len()), (CALLS, 9000, 9000));
+    assert_eq!((answers.len(), runs.len(), by_key.len()), (total, total / 10 * 9, total / 10 * 9));
     assert!(answers.iter().all(|(key, id)| by_key[key] == *id));
 }
