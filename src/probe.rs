@@ -91,10 +91,10 @@ mod simulated {
     use crate::{
         calendar::Moment,
         domain::{
-            conversation::Entry,
             id::RunId,
             journal::{Exit, StepResult},
             sending::{self, SendOutcome},
+            turn::request::Message,
         },
     };
 
@@ -102,7 +102,7 @@ mod simulated {
     pub trait World: Send + Sync {
         fn now(&self) -> Moment;
         fn command(&self, run: &RunId, script: &str, key: Option<&str>) -> BoxFuture<'static, Exit>;
-        fn ask(&self, entries: &[Entry]) -> BoxFuture<'static, StepResult>;
+        fn ask(&self, messages: &[Message]) -> BoxFuture<'static, StepResult>;
         fn send(&self, send: &sending::Send) -> BoxFuture<'static, SendOutcome>;
     }
 

@@ -29,7 +29,8 @@ impl<'a> AtWork<'a> {
         let open_goal =
             turn.lasting_session().filter(|_| turn.is_chat()).map(|session| journal.store.open_goal(session.clone()));
         let open_goal = OptionFuture::from(open_goal).await.transpose()?.flatten();
-        let opening = match conversation::opening(&journal.run.steps) {
+        let stored_opening = conversation::opening(&journal.run.steps);
+        let mut opening = match stored_opening {
             Some(opening) => opening.clone(),
             None => opening::compose(journal, turn, config, open_goal.as_ref()).await?,
         };
@@ -45,6 +46,9 @@ impl<'a> AtWork<'a> {
         let remote = if turn.is_acp { Remote::default() } else { Remote::gather(turn, config, means.servers).await };
         if let news @ [_, ..] = &remote.news()[..] {
             journal.note(news.to_vec()).await?;
+        }
+        for (_, trouble) in remote.troubles().filter(|_| stored_opening.is_none()) {
+            opening.text += &format!("\n\nSay so if it matters: {trouble}");
         }
         let scratch_revision = opening.scratch_revision;
         let goal = journal.run.plan.goal.clone().filter(|_| turn.is_segment()).or(open_goal.map(|goal| goal.id));

@@ -1,6 +1,6 @@
 //! Calls to a model: which one, within which budgets, and at what cost.
 
-use super::{AtWork, Means};
+use super::{AtWork, Means, requests::Prepared};
 use crate::{
     bus::Progress,
     calendar::Day,
@@ -8,7 +8,7 @@ use crate::{
     domain::{
         alerts,
         budget::{Account, Payer},
-        conversation,
+        conversation::{self, Omission},
         effect::Effect,
         ending::{Ending, Reason},
         fallback::{self, Link},
@@ -19,13 +19,23 @@ use crate::{
         plan::Turn,
         spend::Spend,
         tool::EffectClass,
+        turn::request::Request,
     },
-    models::{self, Request},
+    models,
     store::{Journal, Stop},
 };
 
 /// A model that calls tools in a circle is stopped here.
 const MOST_REPLIES: usize = 50;
+
+pub struct ModelCall<'a> {
+    /// Its name in the config.
+    pub model: &'a str,
+    pub action: Action,
+    pub request: Request,
+    /// What is committed with the beginning of the step.
+    pub at_its_start: Vec<Effect>,
+}
 
 impl<'a> AtWork<'a> {
     /// Makes one call, which may be for a summary that has to come first.
@@ -33,7 +43,7 @@ impl<'a> AtWork<'a> {
         if self.compact(journal).await? {
             return Ok(());
         }
-        let ((_, steps), config) = (conversation::split_at_opening(journal.run.payload_steps()), self.means.config);
+        let (_, steps) = conversation::split_at_opening(journal.run.payload_steps());
         let replies = steps
             .iter()
             .filter(|step| matches!((&step.action, &step.result), (Action::Model { .. }, Some(StepResult::Reply(_)))));
@@ -42,20 +52,29 @@ impl<'a> AtWork<'a> {
             return Err(Ending::failed(Reason::TooManyCalls, error).into());
         }
         let chain = self.chain(self.turn.model.as_deref().unwrap_or_default());
-        let name = match fallback::next(steps, &chain, clock::now()) {
-            fallback::Next::Call(name) => name,
+        let can_repair = |model: &str| self.request(model, steps).is_some();
+        let model = match fallback::next(steps, &chain, clock::now(), can_repair) {
+            fallback::Next::Call(model) => model,
             fallback::Next::Wait(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
-            fallback::Next::GiveUp(error) => return Err(Ending::failed(Reason::ProviderOutage, error).into()),
+            fallback::Next::GiveUp(reason, error) => return Err(self.give_up(steps, reason, error).into()),
         };
-        let request = self.context.request(name, &config.models[name], &self.opening, &journal.run)?;
-        let action = Action::Model { model: name.to_owned(), opening: steps.is_empty().then(|| self.opening.clone()) };
-        let warn = |result: &StepResult| match result {
-            StepResult::Overflow(error) => {
-                self.turn.lasting_session().map(|session| alerts::forgetting(session, error))
-            }
-            _ => None,
+        let Prepared { request, layout, omissions } =
+            self.request(model, steps).ok_or_else(|| self.too_large(model, steps))?;
+        let is_the_first = !steps.iter().any(|step| step.action.layout().is_some());
+        let at_its_start = Vec::from_iter(is_the_first.then(|| Effect::KeepPreamble(self.context.preamble.clone())));
+        let opening = conversation::opening(steps).is_none().then(|| self.opening.clone());
+        let action = Action::Model { model: model.to_owned(), opening, layout: Some(layout) };
+
+        // Only a repair that has worked is kept. The owner hears of one that costs the session some of its turns.
+        let costs_turns = omissions.iter().any(|(_, omission)| *omission == Omission::Whole);
+        let cause = fallback::rejections(steps, model).pop().filter(|_| costs_turns);
+        let notice = self.turn.lasting_session().zip(cause).map(|(session, cause)| alerts::forgetting(session, cause));
+        let omit = |(turn, omission)| Effect::Omit { turn, model: model.to_owned(), omission };
+        let keep_the_repair = |result: &StepResult| match result {
+            StepResult::Reply(_) => omissions.into_iter().map(omit).chain(notice).collect(),
+            _ => Vec::new(),
         };
-        self.means.call(journal, name, action, request, warn).await
+        self.means.call(journal, ModelCall { model, action, request, at_its_start }, keep_the_repair).await
     }
 
     /// A model, and those of its fallbacks that have room for this turn.
@@ -75,10 +94,8 @@ impl Means<'_> {
     pub async fn call(
         self,
         journal: &mut Journal,
-        name: &str,
-        action: Action,
-        request: Request,
-        follow: impl FnOnce(&StepResult) -> Option<Effect>,
+        ModelCall { model: name, action, request, at_its_start }: ModelCall<'_>,
+        follow: impl FnOnce(&StepResult) -> Vec<Effect>,
     ) -> Result<(), Stop> {
         let (model, bus, run) = (&self.config.models[name], self.bus, journal.run.id.clone());
         let (account, is_shown) = (self.account(&journal.run, name), matches!(action, Action::Model { .. }));
@@ -86,23 +103,25 @@ impl Means<'_> {
             let error = format!("a `budget` limits its cost, but [models.{name}] has no `price`; add one");
             return Err(Ending::failed(Reason::CannotStart, error).into());
         }
-        begin(journal, action, EffectClass::Read, &account, request.estimate(model)).await?;
+        begin(journal, action, EffectClass::Read, &account, models::estimate(model, &request), at_its_start).await?;
         let show = |text: &str| {
             if is_shown {
                 bus.show(Progress::Text { run: run.clone(), text: text.to_owned() })
             }
         };
-        let (mut result, spend) = self.unless_halted(models::ask(model, request, show)).await?;
-        if let StepResult::Error(error)
-        | StepResult::Outage(error)
-        | StepResult::Overflow(error)
-        | StepResult::Busy { error, .. } = &mut result
+        let (mut result, spend) = self.unless_halted(models::ask(model, &request, show)).await?;
+        // In the provider's own form, the secret may be escaped or in pieces, where redaction would not find it.
+        if let StepResult::Reply(reply) = &mut result
+            && journal.redactor.would_change(&(&reply.text, &reply.calls))
         {
+            reply.original = None;
+        }
+        if let Some(error) = result.error_mut() {
             *error = journal.redactor.text(&format!("model {name:?}: {error}"));
             bus.show(Progress::Trouble { run, error: error.clone() });
         }
-        let effect = follow(&result);
-        Ok(journal.finish_call(result, Vec::from_iter(effect), account, spend).await?)
+        let effects = follow(&result);
+        Ok(journal.finish_call(result, effects, account, spend).await?)
     }
 
     pub(super) fn account(self, run: &OpenRun, model: &str) -> Account {
@@ -132,7 +151,8 @@ pub async fn begin(
     effect: EffectClass,
     account: &Account,
     estimate: Spend,
+    effects: Vec<Effect>,
 ) -> Result<(), Stop> {
-    let Some(overdrawn) = journal.begin_call(action, effect, account, estimate).await? else { return Ok(()) };
+    let Some(overdrawn) = journal.begin_call(action, effect, account, estimate, effects).await? else { return Ok(()) };
     Err(overdrawn.ending(&journal.run).map_or(Stop::Parked(Wait::Budget { until: account.day_ends_at }), Stop::Ended))
 }

@@ -1,6 +1,6 @@
 //! Summarises a session's older turns before a new one begins, as a step of that one.
 
-use super::{AtWork, context::roomiest_model};
+use super::{AtWork, ModelCall, context::roomiest_model};
 use crate::{
     clock,
     domain::{
@@ -10,9 +10,12 @@ use crate::{
         fallback::{self, Next},
         journal::{Action, StepResult},
         parking::Wait,
+        turn::{
+            history::MAX_HALVINGS,
+            request::{Preamble, Request},
+        },
         window::BYTES_A_TOKEN,
     },
-    models::Request,
     store::{Journal, Stop},
 };
 
@@ -38,32 +41,35 @@ impl AtWork<'_> {
         else {
             return Ok(false);
         };
-        let name = match fallback::next(steps, &self.chain(keeper), clock::now()) {
+        let can_repair = |model: &str| fallback::rejections(steps, model).len() <= MAX_HALVINGS;
+        let name = match fallback::next(steps, &self.chain(keeper), clock::now(), can_repair) {
             Next::Call(name) => name,
             Next::Wait(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
-            Next::GiveUp(error) => {
+            Next::GiveUp(_, error) => {
                 return Ok(journal.note(vec![alerts::forgetting(session, &error)]).await.map(|()| false)?);
             }
         };
         let (longest, earlier) =
             (LONGEST_SUMMARY_BYTES.min(room / 4), self.context.past.summary.clone().unwrap_or_default());
-        let window =
-            config.models[name].context_tokens.saturating_mul(BYTES_A_TOKEN) >> fallback::overflows(steps, name);
+        let window = config.models[name].context_tokens.saturating_mul(BYTES_A_TOKEN);
         let bytes = (window / 4 * 3).saturating_sub(earlier.len()).max(window / 4);
-        let (turns, until) = journal.store.unsummarised(session.clone(), last, bytes).await?;
-        let request = Request {
-            system: INSTRUCTION.replace("WORDS", &(longest / BYTES_A_WORD).to_string()),
-            entries: vec![Entry::User(format!("{earlier}\n\n{turns}").trim().to_owned())],
-            ..Request::default()
-        };
+        let oldest_turns = |bytes| journal.store.unsummarised(session.clone(), name.to_owned(), last, bytes);
+        let (mut turns, mut until) = oldest_turns(bytes).await?;
+        for _ in fallback::rejections(steps, name) {
+            (turns, until) = oldest_turns(turns.len() / 2).await?;
+        }
+        let instruction = Preamble::of(INSTRUCTION.replace("WORDS", &(longest / BYTES_A_WORD).to_string()));
+        let asked = Entry::User(format!("{earlier}\n\n{turns}").trim().to_owned());
+        let request = Request::new(&config.models[name].source(), &instruction, vec![asked]);
         let keep = |result: &StepResult| match result {
             StepResult::Reply(reply) if !reply.text.is_empty() => {
                 let text = reply.text[..reply.text.floor_char_boundary(longest)].to_owned();
-                Some(Effect::Summarise { session: session.clone(), until, text })
+                vec![Effect::Summarise { session: session.clone(), until, text }]
             }
-            _ => None,
+            _ => Vec::new(),
         };
-        self.means.call(journal, name, Action::Summary { model: name.to_owned() }, request, keep).await?;
+        let action = Action::Summary { model: name.to_owned() };
+        self.means.call(journal, ModelCall { model: name, action, request, at_its_start: Vec::new() }, keep).await?;
         self.context.read_past(journal, &self.toolbox).await?;
         Ok(true)
     }

@@ -2,7 +2,6 @@
 //!
 //! The loop keeps no state of its own. It asks the journal what comes next, so a resumed turn is no special case.
 
-mod acp;
 mod answer;
 mod at_work;
 mod calls;
@@ -11,10 +10,12 @@ mod context;
 mod goal;
 mod opening;
 mod outside;
+mod requests;
 
 use tokio_util::sync::CancellationToken;
 
 use self::at_work::AtWork;
+pub use self::{calls::ModelCall, context::preamble_for_a_trial, outside::relay_to_a_turn};
 use crate::{
     bus::Bus,
     config::Config,
@@ -72,7 +73,7 @@ pub async fn take_turn(journal: &mut Journal, turn: &Turn, means: Means<'_>) -> 
             None => at_work.insert(means.unless_halted(AtWork::prepare(journal, turn, means)).await??),
         };
         match call {
-            // With a goal come the tools for it.
+            // The turn can now speak to its goal, though the tools that it is offered stay as they are.
             Some(call) if call.name == Tool::SetGoal.word() => {
                 work.toolbox.call(journal, call, means.halt).await?;
                 at_work = None;
@@ -96,7 +97,14 @@ async fn take_what_has_come(journal: &mut Journal, turn: &Turn) -> Result<(), St
             return Err(Stop::Parked(Wait::Children));
         }
         Next::CallTool(_) | Next::Failed(..) => return Ok(()),
-        Next::AskModel if steers && !turn.is_acp => journal.take_messages().await?,
+        Next::AskModel if !turn.is_acp => {
+            if conversation::needs_the_restart_note(&journal.run) {
+                journal.tell(conversation::RESTART_NOTE).await?;
+            }
+            if steers {
+                journal.take_messages().await?;
+            }
+        }
         _ => {}
     }
     if may_have_tasks {

@@ -13,6 +13,7 @@ use serde_json::{Map, Value, json};
 
 use super::{Context, Done, client::Client};
 use crate::{
+    agent::relay_to_a_turn,
     api::openapi,
     config::Places,
     domain::{problem::Problem, session::MAIN, text::unknown},
@@ -56,6 +57,9 @@ pub struct Mcp {
     /// Give it yours instead: every job, every route, and commands outside the sandbox
     #[arg(long, conflicts_with = "agent")]
     operator: bool,
+    /// The socket of an outside agent's turn, whose own tools are served instead. The gateway passes this.
+    #[arg(long, hide = true)]
+    turn: Option<String>,
 }
 
 struct Server {
@@ -76,6 +80,10 @@ struct Route {
 
 impl Mcp {
     pub async fn run(self, context: &Context) -> Done {
+        if let Some(socket) = &self.turn {
+            let over = |error| Problem::failed(format!("the turn that lent these tools is over: {error}"));
+            return relay_to_a_turn(socket).await.map_err(over);
+        }
         let (document, prefix) = (openapi::document(), if self.operator { "" } else { "/confined" });
         let routes = TOOLS.into_iter().filter_map(|(name, method, path)| {
             let path = format!("{prefix}{path}");

@@ -81,8 +81,8 @@ impl AgentKeys {
             Some(model) => Some(model),
             None => models.keys().next().filter(|_| models.len() == 1 && self.acp.is_none()),
         };
-        let all =
-            &all.narrow(if self.acp.is_some() { &["read", "fetch", "write", "edit", "exec"][..] } else { &["*"] });
+        let of_outside_agents = Tool::OF_OUTSIDE_AGENTS.into_iter().chain(Tool::LENT_TO_OUTSIDE_AGENTS).map(Tool::word);
+        let all = &all.narrow(&if self.acp.is_some() { of_outside_agents.collect() } else { vec!["*"] });
         all.check(self.tools.as_deref().unwrap_or_default()).map_err(BadKey::at("tools"))?;
         all.check(&self.approve).map_err(BadKey::at("approve"))?;
         let usual = [if self.acp.is_some() { "*" } else { "default" }];
@@ -147,7 +147,6 @@ impl AgentKeys {
         let of_a_model = [
             ("sandbox", self.sandbox == Some(true)),
             ("model", self.model.is_some()),
-            ("budget", self.budget.is_some()),
             ("fetchable", !self.fetchable.is_empty()),
             ("max_depth", self.max_depth.is_some()),
             ("delegates", !self.delegates.is_empty()),

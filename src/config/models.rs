@@ -2,10 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use reqwest::Url;
+use reqwest::{
+    Url,
+    header::{HeaderMap, HeaderName, HeaderValue},
+};
 use schemars::JsonSchema;
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 use serde::Deserialize;
+use serde_json::{Map, Value};
 
 use super::secret::{Secret, Secrets};
 use crate::{
@@ -15,19 +19,24 @@ use crate::{
         fallback::MOST_RETRIES,
         problem::BadKey,
         spend::{Cost, Price},
-        text::unknown,
+        text::{digest, unknown},
+        turn::request::Reasoning,
         words,
     },
     http,
 };
 
 const DEFAULT_CONTEXT_TOKENS: usize = 128_000;
-/// Ollama's own default on most machines. It cuts a longer request without a word.
-const OLLAMA_CONTEXT_TOKENS: usize = 4096;
+/// Ollama sets aside memory for the whole of the window that it is asked for.
+const OLLAMA_CONTEXT_TOKENS: usize = 32_768;
+/// The fields of a request that carry the conversation, in any dialect.
+const OWN_FIELDS: [&str; 9] =
+    ["model", "stream", "messages", "input", "contents", "system", "instructions", "systemInstruction", "tools"];
 
 words! {
     pub enum Api {
         OpenAi = "openai",
+        OpenAiResponses = "openai-responses",
         Anthropic = "anthropic",
         Gemini = "gemini",
         Ollama = "ollama",
@@ -46,7 +55,7 @@ impl Api {
     /// The provider's own address, and the variable that usually holds its key.
     fn home(self) -> (&'static str, Option<&'static str>) {
         match self {
-            Self::OpenAi => ("https://api.openai.com/v1", Some("OPENAI_API_KEY")),
+            Self::OpenAi | Self::OpenAiResponses => ("https://api.openai.com/v1", Some("OPENAI_API_KEY")),
             Self::Anthropic => ("https://api.anthropic.com/v1", Some("ANTHROPIC_API_KEY")),
             Self::Gemini => ("https://generativelanguage.googleapis.com/v1beta", Some("GEMINI_API_KEY")),
             Self::Ollama => ("http://localhost:11434", None),
@@ -62,6 +71,12 @@ pub struct ModelKeys {
     base_url: Option<String>,
     api_key: Option<Secret>,
     context_tokens: Option<usize>,
+    max_tokens: Option<u32>,
+    reasoning: Option<Reasoning>,
+    #[serde(default)]
+    headers: BTreeMap<String, Secret>,
+    #[serde(default)]
+    extra: Map<String, Value>,
     price: Option<Price>,
     retries: Option<usize>,
     #[serde(default)]
@@ -70,6 +85,7 @@ pub struct ModelKeys {
 
 #[derive(Debug)]
 pub struct Model {
+    /// The one that is spoken, which at OpenAI's own address is always Responses.
     pub api: Api,
     pub name: String,
     /// Ends in a slash.
@@ -77,8 +93,21 @@ pub struct Model {
     /// `Err` where the provider's usual variable is missing. That fails its calls, not the whole config.
     pub api_key: Result<Option<SecretString>, String>,
     pub context_tokens: usize,
+    /// The most that one reply may have.
+    pub max_tokens: Option<u32>,
+    pub reasoning: Option<Reasoning>,
+    pub headers: HeaderMap,
+    /// Merged into the body of each request.
+    pub extra: Map<String, Value>,
     pub price: Option<Price>,
     pub retries: usize,
+}
+
+impl Model {
+    /// Marks this model's replies, so that their own blocks go back to it and to no other.
+    pub fn source(&self) -> String {
+        digest(format!("{} {} {}", self.api, self.base_url, self.name))
+    }
 }
 
 impl ModelKeys {
@@ -116,9 +145,52 @@ impl ModelKeys {
         if retries > MOST_RETRIES {
             return BadKey::refuse("retries", format!("`retries` is at most {MOST_RETRIES}"));
         }
+        if self.max_tokens == Some(0) {
+            return BadKey::refuse("max_tokens", "`max_tokens` must be more than 0");
+        }
+        if let Some(field) = OWN_FIELDS.into_iter().find(|field| self.extra.contains_key(*field)) {
+            return BadKey::refuse("extra", format!("Tend writes `{field}` itself; take it out of `extra`"));
+        }
+        let headers = headers(self.headers, secrets, folders).map_err(BadKey::at("headers"))?;
+        // OpenAI's current models take tools only through the Responses API. Its regions have hosts of their own.
+        let is_openai = base_url.host_str().is_some_and(|host| format!(".{host}").ends_with(".api.openai.com"));
+        let api = if self.api == Api::OpenAi && is_openai { Api::OpenAiResponses } else { self.api };
         // Anthropic takes a quarter more for what it writes to its cache.
         let surcharged = |price: Price| (self.api == Api::Anthropic).then_some(Cost(price.input.0 / 4 * 5));
         let price = self.price.map(|price| Price { cache_write: price.cache_write.or(surcharged(price)), ..price });
-        Ok(Model { api: self.api, name: self.name, base_url, api_key, context_tokens, price, retries })
+        let Self { name, max_tokens, reasoning, extra, .. } = self;
+        Ok(Model {
+            api,
+            name,
+            base_url,
+            api_key,
+            context_tokens,
+            max_tokens,
+            reasoning,
+            headers,
+            extra,
+            price,
+            retries,
+        })
     }
+}
+
+fn headers(keys: BTreeMap<String, Secret>, secrets: &mut Secrets, folders: &Folders) -> Result<HeaderMap, String> {
+    let header = |(name, value): (String, Secret)| {
+        let name = HeaderName::try_from(&name).map_err(|_| format!("{name:?} cannot name a header"))?;
+        // A value that is written out, such as a title, must not be hidden wherever it occurs. A key must.
+        let is_a_key = ["auth", "key", "token", "secret", "cookie"].iter().any(|word| name.as_str().contains(word));
+        let value = match value {
+            Secret::Text(_) if !is_a_key => secrets.read_setting(value, folders)?,
+            secret => secrets.read(secret, folders)?,
+        };
+        if let Some(("Bearer" | "Basic", credential)) = value.expose_secret().split_once(' ') {
+            secrets.redactor.add(credential);
+        }
+        let mut value = HeaderValue::try_from(value.expose_secret())
+            .map_err(|_| format!("the value of {name} cannot be sent in a header; keep it to one line"))?;
+        value.set_sensitive(true);
+        Ok((name, value))
+    };
+    keys.into_iter().map(header).collect()
 }

@@ -144,3 +144,16 @@ fn a_save_looks_whole_only_if_it_keeps_every_job_and_gets_to_the_end() {
         assert_eq!(load(&text).unwrap().looks_whole_after(&old), is_whole, "{text}");
     }
 }
+
+#[test]
+fn openai_is_spoken_to_through_responses_at_its_own_address_alone() {
+    for (base_url, api) in [
+        ("", Api::OpenAiResponses),
+        ("base_url = 'https://eu.api.openai.com/v1'", Api::OpenAiResponses),
+        ("base_url = 'https://notapi.openai.com/v1'", Api::OpenAi),
+        ("base_url = 'http://localhost:8000'", Api::OpenAi),
+    ] {
+        let config = load(format!("[models.m]\napi = 'openai'\nname = 'm'\n{base_url}")).unwrap();
+        assert_eq!(config.models["m"].api, api, "{base_url}");
+    }
+}

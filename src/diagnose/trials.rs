@@ -1,28 +1,23 @@
-//! `doctor --live`: one small request to each model and MCP server, and one notice to each channel.
-
-use std::time::Duration;
+//! `doctor --live`: a tool round with each model, one request to each MCP server, and one notice to each channel.
 
 use futures_util::future::join_all;
-use tokio::time::timeout;
 
-use super::{Level, Report};
+use super::{
+    Level, Report,
+    model_trial::{ModelTrial, try_model},
+};
 use crate::{
-    config::{Config, Model},
+    config::Config,
     delivery::deliver,
     domain::{
-        conversation::Entry,
         id::MessageId,
         message::MessageStatus,
         route::Route,
         sending::{SendOutcome, Settlement},
     },
-    models::{self, Request},
     store::Store,
     tools::{Servers, check_names},
 };
-
-/// A local model may have to be loaded first.
-const ANSWER_WITHIN: Duration = Duration::from_secs(120);
 
 pub async fn try_everything(report: &mut Report, store: &Store, config: &Config) {
     let (routes, unaddressed): (Vec<_>, Vec<_>) = config
@@ -36,14 +31,21 @@ pub async fn try_everything(report: &mut Report, store: &Store, config: &Config)
     }
     let (listed, asked, sent) = tokio::join!(
         join_all(config.mcp.keys().map(|name| try_server(name, config))),
-        join_all(config.models.values().map(try_model)),
+        join_all(config.models.keys().map(|name| try_model(config, name))),
         join_all(routes.iter().flat_map(|(_, route)| route).map(|route| try_route(store, config, route.clone()))),
     );
-    let asked = config.models.keys().zip(asked).map(|(name, outcome)| ("model", name, "answers", outcome));
+    for (name, outcome) in config.models.keys().zip(asked) {
+        let (level, text) = match outcome {
+            Ok(trial @ ModelTrial::CallsNoTool) => (Level::Warning, format!(" {trial}")),
+            Ok(trial) => (Level::Ok, format!(" {trial}")),
+            Err(error) => (Level::Problem, format!(": {error}")),
+        };
+        report.add(level, "live", format!("model {name:?}{text}"), None);
+    }
     let listed = config.mcp.keys().zip(listed).map(|(name, outcome)| ("MCP server", name, "lists its tools", outcome));
     let sent =
         routes.iter().zip(sent).map(|((name, _), outcome)| ("channel", *name, "took a notice", outcome.map(drop)));
-    for (kind, name, success, outcome) in asked.chain(listed).chain(sent) {
+    for (kind, name, success, outcome) in listed.chain(sent) {
         match outcome {
             Ok(()) => report.add(Level::Ok, "live", format!("{kind} {name:?} {success}"), None),
             Err(error) => report.add(Level::Problem, "live", format!("{kind} {name:?}: {error}"), None),
@@ -60,14 +62,6 @@ async fn try_server(name: &str, config: &Config) -> Result<(), String> {
         check_names("tools", agent.tools.of_server(name), &offers)?;
         check_names("approve", agent.approve.of_server(name), &offers)
     })
-}
-
-pub async fn try_model(model: &Model) -> Result<(), String> {
-    let entries = vec![Entry::User("Answer with the one word OK.".to_owned())];
-    let request = Request { system: "Be brief.".to_owned(), entries, ..Request::default() };
-    let result = timeout(ANSWER_WITHIN, models::ask(model, request, |_| ())).await;
-    let (result, _) = result.map_err(|_| format!("no answer within {}s", ANSWER_WITHIN.as_secs()))?;
-    result.error().map_or(Ok(()), |error| Err(error.to_owned()))
 }
 
 /// It is recorded like any send, but tried only once.

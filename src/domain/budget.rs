@@ -13,7 +13,7 @@ use super::{
     notice::{Audience, Notice},
     open_run::OpenRun,
     run::Origin,
-    spend::Cost,
+    spend::{Cost, Spend},
 };
 use crate::calendar::Moment;
 
@@ -33,6 +33,12 @@ pub struct Limit {
 pub struct Used {
     pub tokens: i64,
     pub cost: Cost,
+}
+
+impl Used {
+    pub fn and(self, more: Spend) -> Self {
+        Self { tokens: self.tokens + more.tokens.total(), cost: Cost(self.cost.0 + more.cost.unwrap_or_default().0) }
+    }
 }
 
 impl Limit {
@@ -160,19 +166,23 @@ pub enum Overdrawn {
 }
 
 impl Overdrawn {
+    pub fn cause(&self) -> String {
+        match self {
+            Self::Run(limit, used) => format!("it has used its job's `budget`: {}", limit.share(*used).1),
+            Self::Goal(Refusal::Held) => "its goal has changed".to_owned(),
+            Self::Goal(Refusal::UsedUp(budget)) => format!("its goal has reached its limit on {budget}"),
+            Self::Day(standing) => standing.describe(),
+        }
+    }
+
     /// `None` where the run waits for the next day, since nothing else will do its work.
     pub fn ending(&self, run: &OpenRun) -> Option<Ending> {
-        let cause = match self {
-            Self::Run(limit, used) => {
-                let error = format!("it has used its job's `budget`: {}", limit.share(*used).1);
-                return Some(Ending::failed(Reason::Budget, error));
-            }
+        let cause = self.cause();
+        match self {
             Self::Goal(Refusal::Held) => return Some(Ending::goal_changed()),
-            Self::Goal(Refusal::UsedUp(budget)) => {
-                return Some(Ending::failed(Reason::Budget, format!("its goal has reached its limit on {budget}")));
-            }
-            Self::Day(standing) => standing.describe(),
-        };
+            Self::Run(..) | Self::Goal(_) => return Some(Ending::failed(Reason::Budget, cause)),
+            Self::Day(_) => {}
+        }
         match run.origin {
             _ if run.once || !run.events.is_empty() || run.plan.goal.is_some() => None,
             Origin::Wake | Origin::Backfill | Origin::Restart => None,

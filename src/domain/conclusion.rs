@@ -11,7 +11,7 @@ use super::{
     health::Health,
     input::Input,
     job::Disabled,
-    journal::{Action, Reply},
+    journal::{Action, StepResult},
     lineage::Lineage,
     message::NewMessage,
     open_run::OpenRun,
@@ -51,11 +51,12 @@ pub fn conclude(run: &OpenRun, ending: &Ending, latest: &Latest) -> Vec<Effect> 
         effects.extend(run.due_at.into_iter().flat_map(|due_at| job_changes(run, job, due_at, ending, latest)));
     }
     if let Some(turn) = run.plan.turn() {
-        if let Some(remember) = transcript(run, turn, ending) {
-            let noted =
-                run.plan.route.clone().zip(conversation::opening(&run.steps).and_then(|opening| opening.notes_until));
-            effects.extend([remember].into_iter().chain(noted.map(|(route, seq)| Effect::MarkNoted { route, seq })));
-        }
+        let remember = transcript(run, turn, ending);
+        // What was refused may be a job's message that the opening showed, and it would be refused in every later turn.
+        let was_refused = run.steps.iter().any(|step| matches!(step.result, Some(StepResult::Refusal(_))));
+        let shown = conversation::opening(&run.steps).and_then(|opening| opening.notes_until);
+        let noted = run.plan.route.clone().zip(shown).filter(|_| remember.is_some() || was_refused);
+        effects.extend(remember.into_iter().chain(noted.map(|(route, seq)| Effect::MarkNoted { route, seq })));
         effects.extend(word_for_the_conversation(run, turn, ending));
         effects.extend(events(run, turn, ending));
         if let Some(alert) = ending.result().filter(|_| turn.is_checklist()) {
@@ -140,14 +141,14 @@ fn transcript(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
         }
     };
     stays.then(|| {
-        let entries = conversation::transcript(&run.id, &run.steps, &last_word);
+        let entries = conversation::transcript(&run.steps, &last_word);
         Effect::Remember { session, turn: Exchange::of(run, entries) }
     })
 }
 
 fn word_for_the_conversation(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
     let asked = Entry::User(conversation::opening(&run.steps)?.text.clone());
-    let answer = Entry::Assistant(Reply { text: ending.result()?.to_owned(), ..Reply::default() });
+    let answer = Entry::answer(ending.result()?);
     Some(Effect::Remember { session: turn.beside.clone()?, turn: Exchange::of(run, vec![asked, answer]) })
 }
 

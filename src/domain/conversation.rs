@@ -1,5 +1,7 @@
 //! A turn's journal, read as a conversation: what was said, and what comes next.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +13,13 @@ use super::{
     plan::Turn,
     run::Origin,
     tool::EffectClass,
+    turn::{history::Trim, request::Original},
+    window, words,
 };
+
+/// What a turn is told, once, when it goes on from its tool calls after a crash.
+pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. The tool results above are real: do not \
+                                repeat those calls. Go on with what you were asked.]";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -19,6 +27,30 @@ pub enum Entry {
     User(String),
     Assistant(Reply),
     Tool { call: String, name: String, text: String },
+}
+
+impl Entry {
+    pub fn answer(text: impl Into<String>) -> Self {
+        Self::Assistant(Reply { text: text.into(), ..Reply::default() })
+    }
+
+    pub fn reasoning_bytes(&self) -> usize {
+        match self {
+            Self::Assistant(Reply { original: Some(original), .. }) => original.reasoning_bytes,
+            _ => 0,
+        }
+    }
+}
+
+words! {
+    /// What a model is no longer shown of a turn, since its provider did not take it.
+    pub enum Omission {
+        Reasoning = "reasoning",
+        /// All of the turn. It still goes into the next summary.
+        Whole = "whole",
+        /// All of the turn, but that it took place.
+        Refused = "refused",
+    }
 }
 
 /// One turn, as a conversation shows it.
@@ -31,6 +63,9 @@ pub struct Exchange {
     /// It is a turn of a goal that no person asked for.
     pub follow_up: bool,
     pub entries: Vec<Entry>,
+    /// By the name of the model.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub omitted: BTreeMap<String, Omission>,
 }
 
 impl Exchange {
@@ -39,11 +74,50 @@ impl Exchange {
             Some(opening) => (opening.said.clone(), opening.follow_up),
             None => (run.plan.turn().and_then(Turn::said).map(str::to_owned), false),
         };
-        Self { run: run.id.clone(), origin: run.origin, said, follow_up, entries }
+        Self { run: run.id.clone(), origin: run.origin, said, follow_up, entries, omitted: omissions(&run.steps) }
+    }
+
+    /// `None` where `model` is shown nothing of it.
+    pub fn shown_to(&self, model: &str) -> Option<Self> {
+        let mut shown = self.clone();
+        match self.omitted.get(model) {
+            None => {}
+            Some(Omission::Whole) => return None,
+            Some(Omission::Reasoning) => forget_originals(&mut shown.entries, |_| true),
+            Some(Omission::Refused) => {
+                let tool = |entry: &Entry| if let Entry::Tool { name, .. } = entry { Some(name.clone()) } else { None };
+                let tools = self.entries.iter().filter_map(tool).collect::<Vec<_>>().join(", ");
+                let calls = if tools.is_empty() { tools } else { format!(" It had called these tools: {tools}.") };
+                let note = format!("[A turn is left out here, because the model's provider refused it.{calls}]");
+                shown.entries = vec![Entry::User(note), Entry::answer("Noted.")];
+            }
+        }
+        Some(shown)
     }
 
     pub fn so_far(run: &OpenRun) -> Self {
         Self::of(run, said_in(&run.steps))
+    }
+}
+
+/// What later turns must leave out of this one. A provider that has refused an exchange refuses all that follows it.
+fn omissions(steps: &[Step]) -> BTreeMap<String, Omission> {
+    let omission = |step: &Step| match (&step.action, step.result.as_ref()?) {
+        (Action::Model { model, .. }, StepResult::Refusal(_)) => Some((model.clone(), Omission::Refused)),
+        (Action::Model { model, layout: Some(layout), .. }, StepResult::Reply(_)) if layout.trim.reasoning => {
+            Some((model.clone(), Omission::Reasoning))
+        }
+        _ => None,
+    };
+    steps.iter().filter_map(omission).collect()
+}
+
+/// Leaves only the portable reading of the replies that `is_unwanted` picks.
+pub fn forget_originals(entries: &mut [Entry], is_unwanted: impl Fn(&Original) -> bool) {
+    for entry in entries {
+        if let Entry::Assistant(reply) = entry {
+            reply.original.take_if(|original| is_unwanted(original));
+        }
     }
 }
 
@@ -55,7 +129,7 @@ pub fn bytes(entries: &[Entry]) -> usize {
         Entry::User(text) | Entry::Tool { text, .. } => text.len(),
         Entry::Assistant(reply) => reply.text.len() + reply.calls.iter().map(of_call).sum::<usize>(),
     };
-    entries.iter().map(|entry| of_entry(entry) + AROUND_EACH).sum()
+    entries.iter().map(|entry| of_entry(entry) + entry.reasoning_bytes() + AROUND_EACH).sum()
 }
 
 /// What the journal says is to be done now, in a fresh turn and a resumed one alike.
@@ -108,17 +182,28 @@ pub fn split_at_opening(steps: &[Step]) -> (&[Step], &[Step]) {
     steps.split_at(steps.iter().take_while(|step| matches!(step.action, Action::Summary { .. })).count())
 }
 
-/// What was said after the opening, as `model` can take it.
-pub fn exchanges_for(model: &str, run: &RunId, steps: &[Step]) -> Vec<Entry> {
-    let is_its_call = |step: &Step| matches!(&step.action, Action::Model { model: called, .. } if called == model);
-    let (of_others, its_own) = steps.split_at(steps.iter().position(is_its_call).unwrap_or(steps.len()));
-    let mut entries = exchanges(of_others);
-    make_portable(run, &mut entries);
-    entries.extend(exchanges(its_own));
-    entries
+/// What the last request that was answered left out. With a `model`, the last that this model answered.
+pub fn last_trim(steps: &[Step], model: Option<&str>) -> Trim {
+    let trim = |step: &Step| match (&step.action, &step.result) {
+        (Action::Model { model: called, layout: Some(layout), .. }, Some(StepResult::Reply(_))) => {
+            model.is_none_or(|model| model == called).then_some(layout.trim)
+        }
+        _ => None,
+    };
+    steps.iter().rev().find_map(trim).unwrap_or_default()
 }
 
-fn exchanges(steps: &[Step]) -> Vec<Entry> {
+/// Whether a turn that a crash has interrupted is still to be told so. One that has called no tool just asks again.
+pub fn needs_the_restart_note(run: &OpenRun) -> bool {
+    let steps = run.payload_steps();
+    let is_the_note = |step: &Step| matches!(&step.result, Some(StepResult::Output(text)) if text == RESTART_NOTE);
+    (run.was_interrupted || steps.iter().any(|step| step.attempt == 0))
+        && steps.iter().any(|step| matches!(step.action, Action::Tool(_)))
+        && !steps.iter().any(is_the_note)
+}
+
+/// What was said after the opening.
+pub fn exchanges(steps: &[Step]) -> Vec<Entry> {
     let entry = |step: &Step| match (&step.action, step.result.as_ref()?) {
         (Action::Summary { .. }, _) => None,
         (Action::Input, StepResult::Output(text)) => Some(Entry::User(text.clone())),
@@ -138,14 +223,20 @@ fn said_in(steps: &[Step]) -> Vec<Entry> {
     opening(steps).map(|opening| Entry::User(opening.text.clone())).into_iter().chain(exchanges(steps)).collect()
 }
 
-/// The turn as later turns see it, however it ended: every call has a result, and the assistant has the last word.
-pub fn transcript(run: &RunId, steps: &[Step], last_word: &str) -> Vec<Entry> {
+/// The turn as later turns see it, however it ended: every call has a result, and the assistant has the last word. Its
+/// results are cut as they last were, so that the next turn's request begins with the whole of this one's.
+pub fn transcript(steps: &[Step], last_word: &str) -> Vec<Entry> {
     let mut entries = said_in(steps);
+    window::cut_results(entries.get_mut(1..).unwrap_or_default(), last_trim(steps, None).result_bytes);
     entries.extend(unanswered_calls(&entries, steps));
     if !matches!(entries.last(), Some(Entry::Assistant(_))) {
-        entries.push(Entry::Assistant(Reply { text: last_word.to_owned(), ..Reply::default() }));
+        entries.push(Entry::answer(last_word));
     }
-    make_portable(run, &mut entries);
+    for entry in &mut entries {
+        if let Entry::Assistant(reply) = entry {
+            reply.deeds.clear();
+        }
+    }
     entries
 }
 
@@ -158,24 +249,6 @@ fn unanswered_calls(entries: &[Entry], steps: &[Step]) -> Vec<Entry> {
         _ => "The turn ended before this call was made.",
     };
     reply.calls.iter().skip(answered).enumerate().map(|(index, call)| result_of(call, outcome(index))).collect()
-}
-
-/// A later turn may use another provider, which would refuse this one's signatures and the form of its call ids.
-fn make_portable(run: &RunId, entries: &mut [Entry]) {
-    let (mut calls, mut results) = ((0..).map(|n| format!("{run}_{n}")), (0..).map(|n| format!("{run}_{n}")));
-    for entry in entries {
-        match entry {
-            Entry::User(_) => {}
-            Entry::Tool { call, .. } => *call = results.next().unwrap_or_default(),
-            Entry::Assistant(reply) => {
-                reply.thoughts.clear();
-                reply.deeds.clear();
-                for (call, id) in reply.calls.iter_mut().zip(&mut calls) {
-                    (call.id, call.signatures) = (id, None);
-                }
-            }
-        }
-    }
 }
 
 fn result_of(call: &ToolCall, text: &str) -> Entry {

@@ -1,7 +1,7 @@
 //! Consequences as values. The store applies them in the transaction of their cause.
 
 use super::{
-    conversation::Exchange,
+    conversation::{Exchange, Omission},
     event::NewEvent,
     goal::{Order, Pursuit},
     health::Health,
@@ -14,6 +14,7 @@ use super::{
     route::Route,
     run::NewRun,
     session::SessionKey,
+    turn::request::Preamble,
 };
 use crate::calendar::{Moment, Span};
 
@@ -74,6 +75,13 @@ pub enum Effect {
         session: SessionKey,
         turn: Exchange,
     },
+    /// Later turns leave that much of this one out of their requests to `model`.
+    Omit {
+        turn: RunId,
+        model: String,
+        omission: Omission,
+    },
+    KeepPreamble(Preamble),
     /// What jobs sent to this chat, up to that message, is now in its session's transcript.
     MarkNoted {
         route: Route,

@@ -1,6 +1,7 @@
 //! Which model a turn calls next, and when. The failures at the end of its journal decide.
 
 use super::{
+    ending::Reason,
     journal::{Action, Step, StepResult},
     waits,
 };
@@ -12,9 +13,6 @@ const WAITS: [Span; MOST_RETRIES] =
 /// A longer `Retry-After` is not waited out where there is a fallback, and where there is none.
 const LONGEST_WAIT: (Span, Span) = (Span::minutes(1), Span::minutes(15));
 
-/// Enough for a window of 128,000 tokens that is really one of 2,000.
-const MOST_HALVINGS: usize = 6;
-
 /// A model, and how often a call to it is repeated.
 pub type Link<'a> = (&'a str, usize);
 
@@ -22,50 +20,68 @@ pub type Link<'a> = (&'a str, usize);
 pub enum Next<'a> {
     Call(&'a str),
     Wait(Span),
-    GiveUp(String),
+    GiveUp(Reason, String),
 }
 
-/// `chain` is the turn's model and then its fallbacks. A turn that has moved on to one stays with it.
-pub fn next<'a>(steps: &[Step], chain: &[Link<'a>], now: Moment) -> Next<'a> {
+/// `chain` is the turn's model and then its fallbacks. A turn that has moved on to one stays with it. `can_repair` says
+/// whether a model that has rejected its request can be sent another.
+pub fn next<'a>(steps: &[Step], chain: &[Link<'a>], now: Moment, can_repair: impl Fn(&str) -> bool) -> Next<'a> {
     let latest = calls(steps).next_back().and_then(|(model, ..)| chain.iter().position(|link| link.0 == model));
-    let (place, failures) =
-        (latest.unwrap_or(0), calls(steps).rev().take_while(|(_, result, _)| result.error().is_some()));
+    let place = latest.unwrap_or(0);
     let ((model, retries), fallback) = (chain[place], chain.get(place + 1));
-    let failures: Vec<_> = failures.filter(|(failed, ..)| *failed == model).collect();
-    let Some(&(_, last, at)) = failures.first() else { return Next::Call(model) };
-    if matches!(last, StepResult::Overflow(_)) && overflows(steps, model) <= MOST_HALVINGS {
+    let Some((last, at)) = failures(steps, model).next() else { return Next::Call(model) };
+    if last.is_a_rejection() && can_repair(model) {
         return Next::Call(model);
     }
+    let tries = failures(steps, model).filter(|(result, _)| matches!(result, StepResult::Busy { .. })).count();
     if let StepResult::Busy { retry_after, .. } = last
-        && failures.len() <= retries
-        && let wait = waits::nth(&WAITS, failures.len() - 1).max(retry_after.unwrap_or_default())
+        && tries <= retries
+        && let wait = waits::nth(&WAITS, tries - 1).max(retry_after.unwrap_or_default())
         && wait <= if fallback.is_some() { LONGEST_WAIT.0 } else { LONGEST_WAIT.1 }
     {
         // After a step back of the clock, `at` lies ahead.
         return if (now - at).abs() < wait { Next::Wait(at + wait - now) } else { Next::Call(model) };
     }
-    let errors = || {
-        let of_others = failing(steps).into_iter().filter(|&(failed, _)| failed != model).map(|(_, error)| error);
-        of_others.chain(last.error()).collect::<Vec<_>>().join("; then ")
+    fallback.map_or_else(|| give_up(steps), |fallback| Next::Call(fallback.0))
+}
+
+/// It counts as an outage if any of the models might have answered at another time.
+fn give_up(steps: &[Step]) -> Next<'static> {
+    let failures: Vec<_> = last_failures(steps).into_iter().map(|(_, result)| result).collect();
+    let is_an_outage = |result: &&StepResult| matches!(result, StepResult::Outage(_) | StepResult::Busy { .. });
+    let reason = match failures.last() {
+        _ if failures.iter().any(is_an_outage) => Reason::ProviderOutage,
+        Some(StepResult::Overflow(_)) => Reason::PromptTooLarge,
+        _ => Reason::ModelError,
     };
-    fallback.map_or_else(|| Next::GiveUp(errors()), |fallback| Next::Call(fallback.0))
+    Next::GiveUp(reason, failures.into_iter().filter_map(StepResult::error).collect::<Vec<_>>().join("; then "))
 }
 
-/// The models whose last call failed through no fault of the request, with its error.
+/// The models whose last call failed, with its error. To decline one request is not to fail.
 pub fn failing(steps: &[Step]) -> Vec<(&str, &str)> {
-    let mut failing = Vec::new();
-    for (model, result, _) in calls(steps) {
-        failing.retain(|&(earlier, _)| earlier != model);
-        if let StepResult::Outage(error) | StepResult::Overflow(error) | StepResult::Busy { error, .. } = result {
-            failing.push((model, error.as_str()));
-        }
-    }
-    failing
+    let is_failing = |result: &StepResult| !matches!(result, StepResult::Refusal(_) | StepResult::Error(_));
+    let failing = last_failures(steps).into_iter().filter(|(_, result)| is_failing(result));
+    failing.filter_map(|(model, result)| Some((model, result.error()?))).collect()
 }
 
-/// After each, the model is sent half as much of the conversation.
-pub fn overflows(steps: &[Step], model: &str) -> usize {
-    calls(steps).filter(|&(called, result, _)| called == model && matches!(result, StepResult::Overflow(_))).count()
+/// The errors of the requests that `model` has rejected since the last reply, newest first.
+pub fn rejections<'a>(steps: &'a [Step], model: &str) -> Vec<&'a str> {
+    failures(steps, model).filter_map(|(result, _)| result.error().filter(|_| result.is_a_rejection())).collect()
+}
+
+/// The failed calls to `model` since the last reply, newest first.
+fn failures<'a>(steps: &'a [Step], model: &str) -> impl Iterator<Item = (&'a StepResult, Moment)> {
+    let since_the_last_reply = calls(steps).rev().take_while(|(_, result, _)| result.error().is_some());
+    since_the_last_reply.filter(move |(called, ..)| *called == model).map(|(_, result, at)| (result, at))
+}
+
+fn last_failures(steps: &[Step]) -> Vec<(&str, &StepResult)> {
+    let mut failures = Vec::new();
+    for (model, result, _) in calls(steps) {
+        failures.retain(|&(earlier, _)| earlier != model);
+        failures.extend(result.error().map(|_| (model, result)));
+    }
+    failures
 }
 
 pub fn last_to_answer(steps: &[Step]) -> Option<&str> {
@@ -88,18 +104,22 @@ mod tests {
 
     const NOW: Moment = Moment::from_seconds(1_800_000_000);
 
-    /// Each call is a model's letter and then `+` for a reply, `!` for a refused key, or the seconds to wait.
+    /// Each call is a model's letter and then `+` for a reply, `!` for a refused key, `?` for a rejected request, `-`
+    /// for a refusal, or the seconds to wait. A request can be repaired twice.
     fn after(calls: &str, chain: &[Link<'static>]) -> Next<'static> {
         let step = |call: &str| {
             let result = match &call[1..] {
                 "+" => StepResult::Reply(Reply::default()),
                 "!" => StepResult::Outage(call.to_owned()),
+                "?" => StepResult::Invalid(call.to_owned()),
+                "-" => StepResult::Refusal(call.to_owned()),
                 wait => StepResult::Busy { error: call.to_owned(), retry_after: wait.parse().ok().map(Span::seconds) },
             };
-            let action = Action::Model { model: call[..1].to_owned(), opening: None };
+            let action = Action::Model { model: call[..1].to_owned(), opening: None, layout: None };
             Step { result: Some(result), ended_at: Some(NOW), ..Step::begun(1, 1, action, EffectClass::Read, NOW) }
         };
-        next(&calls.split_whitespace().map(step).collect::<Vec<_>>(), chain, NOW)
+        let steps: Vec<_> = calls.split_whitespace().map(step).collect();
+        next(&steps, chain, NOW, |model| rejections(&steps, model).len() <= 2)
     }
 
     #[test]
@@ -116,10 +136,16 @@ mod tests {
             ("a+ a!", Next::Call("b")),
             ("a! b+", Next::Call("b")),
             ("a! b600", wait(600)),
-            ("a! b901", Next::GiveUp("a!; then b901".to_owned())),
+            ("a! b901", Next::GiveUp(Reason::ProviderOutage, "a!; then b901".to_owned())),
+            ("a? a?", Next::Call("a")),
+            ("a? a? a0", wait(1)),
+            ("a? a? a+ a?", Next::Call("a")),
+            ("a? a? a?", Next::Call("b")),
+            ("a-", Next::Call("b")),
+            ("a- b-", Next::GiveUp(Reason::ModelError, "a-; then b-".to_owned())),
         ] {
             assert_eq!(after(calls, &two), expected, "{calls}");
         }
-        assert_eq!(after("a0", &[("a", 0)]), Next::GiveUp("a0".to_owned()));
+        assert_eq!(after("a0", &[("a", 0)]), Next::GiveUp(Reason::ProviderOutage, "a0".to_owned()));
     }
 }

@@ -8,6 +8,7 @@ use super::{
     quiet::{Quiet, QuietMode},
     session::MAIN,
     spec::{CommandLine, JobSpec},
+    turn::request::Reasoning,
 };
 use crate::calendar::{ActiveHours, At, Moment, Span};
 
@@ -34,6 +35,7 @@ pub struct HeartbeatSpec {
     pub gate: Option<CommandLine>,
     pub gate_on: Option<GateOn>,
     pub model: Option<String>,
+    pub reasoning: Option<Reasoning>,
     pub session: String,
     pub isolated: bool,
     pub light_context: bool,
@@ -54,6 +56,7 @@ impl Default for HeartbeatSpec {
             gate: None,
             gate_on: None,
             model: None,
+            reasoning: None,
             session: MAIN.to_owned(),
             isolated: false,
             light_context: false,
@@ -77,6 +80,7 @@ impl HeartbeatSpec {
             gate_on: self.gate_on,
             agent: Some(agent.to_owned()),
             model: self.model.clone(),
+            reasoning: self.reasoning,
             session: Some(self.session.clone()),
             light_context: Some(self.light_context),
             to: self.to.clone(),

@@ -9,6 +9,7 @@ use super::{
     spend::Spend,
     text::end_of,
     tool::{EffectClass, Tool},
+    turn::{history::Layout, request::Original},
     words,
 };
 use crate::calendar::{Moment, Span};
@@ -44,6 +45,9 @@ pub enum Action {
         model: String,
         /// Only on a turn's first call.
         opening: Option<Opening>,
+        /// Absent on an evaluator's call.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        layout: Option<Layout>,
     },
     /// A call to a model that summarises the session's older turns.
     Summary {
@@ -67,6 +71,12 @@ pub enum Action {
         command: String,
     },
     Memo,
+}
+
+impl Action {
+    pub fn layout(&self) -> Option<&Layout> {
+        if let Self::Model { layout, .. } = self { layout.as_ref() } else { None }
+    }
 }
 
 /// The message that began a turn, kept so that a resumed turn asks the same thing.
@@ -115,6 +125,10 @@ pub enum StepResult {
     Outage(String),
     /// The request was longer than the model takes, though it fitted its `context_tokens`.
     Overflow(String),
+    /// The provider rejected the request for what is in it, or for a length that it words in an unknown way.
+    Invalid(String),
+    /// The provider or the model declined to answer, by its policy.
+    Refusal(String),
     /// A model call failed for a cause that may pass.
     Busy {
         error: String,
@@ -126,9 +140,24 @@ impl StepResult {
     pub fn error(&self) -> Option<&str> {
         match self {
             Self::Error(error) | Self::Outage(error) | Self::Overflow(error) => Some(error),
+            Self::Invalid(error) | Self::Refusal(error) => Some(error),
             Self::Cut { error, .. } | Self::Busy { error, .. } => Some(error),
             _ => None,
         }
+    }
+
+    pub fn error_mut(&mut self) -> Option<&mut String> {
+        match self {
+            Self::Error(error) | Self::Outage(error) | Self::Overflow(error) => Some(error),
+            Self::Invalid(error) | Self::Refusal(error) => Some(error),
+            Self::Cut { error, .. } | Self::Busy { error, .. } => Some(error),
+            _ => None,
+        }
+    }
+
+    /// Whether the provider would take the same request no better a second time, though it might take a repaired one.
+    pub fn is_a_rejection(&self) -> bool {
+        matches!(self, Self::Overflow(_) | Self::Invalid(_))
     }
 }
 
@@ -136,9 +165,9 @@ impl StepResult {
 pub struct Reply {
     pub text: String,
     pub calls: Vec<ToolCall>,
-    /// What providers want back, in order, for the rest of the turn.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub thoughts: Vec<Thought>,
+    /// The same reply in its provider's own form, which goes back to the model that gave it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<Original>,
     /// What an outside agent reported of its own tools.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deeds: Vec<Deed>,
@@ -151,21 +180,11 @@ pub struct Deed {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Thought {
-    Reasoning(String),
-    Signature(String),
-    Redacted(Value),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
 pub struct ToolCall {
     pub id: String,
     pub name: String,
     pub arguments: Value,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub signatures: Option<Vec<String>>,
 }
 
 impl ToolCall {

@@ -69,6 +69,7 @@ pub mod text;
 pub mod timeline;
 pub mod timing;
 pub mod tool;
+pub mod turn;
 pub mod untrusted;
 mod validate;
 pub mod waits;

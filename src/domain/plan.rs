@@ -17,6 +17,7 @@ use super::{
     route::Route,
     session::SessionKey,
     tool::{Tool, Tools},
+    turn::request::Reasoning,
     words,
 };
 use crate::calendar::Span;
@@ -79,6 +80,9 @@ pub struct Memo {
 pub struct Turn {
     pub agent: String,
     pub model: Option<String>,
+    /// For that model, in place of its own setting. A fallback keeps its own, as it may not reason at all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<Reasoning>,
     /// The lane that it waits for. An isolated job has none.
     pub session: Option<SessionKey>,
     /// Whether it reads and extends that session's transcript.
@@ -267,6 +271,9 @@ impl Turn {
     }
 
     pub fn offered_tools(&self, has_a_goal: bool) -> Vec<Tool> {
+        if self.is_acp {
+            return Tool::LENT_TO_OUTSIDE_AGENTS.into_iter().filter(|tool| self.tools.has(tool.word())).collect();
+        }
         let responds = self.is_checklist() || self.quiet.mode == QuietMode::Structured;
         let granted = self.tools.built_in().filter(|&tool| tool != Tool::SetGoal || self.remembers);
         let for_its_goal = Tool::FOR_A_GOAL.into_iter().filter(|_| has_a_goal);

@@ -114,6 +114,7 @@ impl Catalogue {
         Turn {
             agent: name.to_owned(),
             model: spec.model.clone().or_else(|| agent.model.clone()).filter(|_| !agent.is_acp),
+            reasoning: spec.reasoning,
             session: session.map(|session| SessionKey::new(name, session)),
             remembers: session.is_some(),
             beside: (spec.session.as_deref() == Some(CURRENT)).then(|| SessionKey::new(name, MAIN)),

@@ -6,7 +6,10 @@ use super::words;
 
 /// Heartbeats are told the first and jobs the second. In a shared session a model sees both, so both count anywhere.
 const TOKENS: [&str; 2] = ["HEARTBEAT_OK", "NO_REPLY"];
-const MARKUP: [&str; 17] = [
+const MARKUP: [&str; 20] = [
+    "'",
+    "“",
+    "”",
     "*",
     "_",
     "`",
@@ -56,25 +59,47 @@ impl Quiet {
         let answer = answer.trim();
         let after_opening = without_opening_token(answer);
         match without_closing_token(after_opening.unwrap_or(answer)).or(after_opening) {
-            _ if self.mode == QuietMode::Structured => None,
+            _ if self.mode == QuietMode::Structured || is_a_spaced_token(answer) => None,
             Some(rest) => Some(rest).filter(|rest| rest.chars().count() > self.ack_max_chars),
             None => Some(answer),
         }
     }
 }
 
+/// Models write a token in any case, and some escape its underscore for Markdown.
+fn spellings() -> impl Iterator<Item = String> {
+    TOKENS.into_iter().flat_map(|token| [token.to_owned(), token.replace('_', "\\_")])
+}
+
+/// With a space for its underscore, a token counts only alone. "No reply." may well be an alert, so that needs capitals.
+fn is_a_spaced_token(text: &str) -> bool {
+    let words = text.trim_matches(|c: char| !c.is_alphanumeric());
+    words == "NO REPLY" || words.eq_ignore_ascii_case("heartbeat ok")
+}
+
 fn without_opening_token(text: &str) -> Option<&str> {
-    let text = peel(text, &[" ", "\n", "#", ">"], |text, mark| text.strip_prefix(mark));
-    let rest = TOKENS.iter().find_map(|token| text.strip_prefix(token))?;
-    let is_whole_word = !rest.trim_start_matches('_').starts_with(char::is_alphanumeric);
-    is_whole_word.then(|| peel(rest, &[".", "!", ":", ","], |text, mark| text.strip_prefix(mark)).trim())
+    let text = peel(text, &[" ", "\n", "#", ">", "[", "(", "<"], |text, mark| text.strip_prefix(mark));
+    let starts_with = |token: &String| text.get(..token.len()).is_some_and(|start| start.eq_ignore_ascii_case(token));
+    let rest = &text[spellings().find(starts_with)?.len()..];
+    // It may be the start of a longer name, or of an address such as no_reply@example.org.
+    let is_whole_word = !rest.trim_start_matches(['_', '@', '-']).starts_with(char::is_alphanumeric);
+    let closing = [".", "!", ":", ",", "]", ")", "/>", ">"];
+    is_whole_word.then(|| peel(rest, &closing, |text, mark| text.strip_prefix(mark)).trim())
 }
 
 fn without_closing_token(text: &str) -> Option<&str> {
-    let text = peel(text, &[" ", "\n", ".", "!"], |text, mark| text.strip_suffix(mark));
-    let rest = TOKENS.iter().find_map(|token| text.strip_suffix(token))?;
+    let bare = peel(text, &[" ", "\n", ".", "!", "]", ")", "/>", ">"], |text, mark| text.strip_suffix(mark));
+    let start_of = |token: String| {
+        let start = bare.len().checked_sub(token.len())?;
+        bare.get(start..)?.eq_ignore_ascii_case(&token).then_some(start)
+    };
+    let (rest, token) = bare.split_at(spellings().find_map(start_of)?);
     let is_whole_word = !rest.trim_end_matches('_').ends_with(char::is_alphanumeric);
-    is_whole_word.then(|| peel(rest, &[], |text, mark| text.strip_suffix(mark)).trim())
+    let rest = peel(rest, &["[", "(", "<"], |text, mark| text.strip_suffix(mark));
+    // In small letters it may be the last word of an alert, as in "A mail from no_reply", so it has to stand apart.
+    let stands_apart =
+        !token.contains(char::is_lowercase) || !rest.trim_end_matches(' ').ends_with(char::is_alphanumeric);
+    (is_whole_word && stands_apart).then(|| rest.trim())
 }
 
 /// Strips markup and `also` from one end.
@@ -98,6 +123,13 @@ mod tests {
             "<b>HEARTBEAT_OK</b>: nothing new",
             "```\nNO_REPLY\n```",
             "## HEARTBEAT_OK",
+            "heartbeat_ok",
+            "All fine. No_Reply",
+            "NO\\_REPLY",
+            "[NO_REPLY]",
+            "<no_reply/>",
+            "'NO_REPLY'",
+            "**Heartbeat OK.**",
         ] {
             assert_eq!(Quiet::default().alert_in(answer), None, "{answer:?}");
         }
@@ -105,9 +137,15 @@ mod tests {
 
     #[test]
     fn elsewhere_the_token_means_nothing() {
-        for answer in
-            ["I would say HEARTBEAT_OK but the disk is full", "HEARTBEAT_OKAY", "set MY_NO_REPLY", "NO_REPLY_2"]
-        {
+        for answer in [
+            "I would say HEARTBEAT_OK but the disk is full",
+            "HEARTBEAT_OKAY",
+            "set MY_NO_REPLY",
+            "NO_REPLY_2",
+            "no_reply@bank.example wrote",
+            "A mail from no_reply",
+            "No reply.",
+        ] {
             assert_eq!(Quiet::default().alert_in(answer), Some(answer));
         }
     }

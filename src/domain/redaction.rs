@@ -44,6 +44,11 @@ impl Redactor {
         Ok(())
     }
 
+    /// Whether any text in `data` holds a secret.
+    pub fn would_change(&self, data: &impl Serialize) -> bool {
+        !self.is_idle() && serde_json::to_value(data).is_ok_and(|json| self.json(json.clone()) != json)
+    }
+
     /// Every text anywhere in `data`.
     pub fn data<T: Serialize + DeserializeOwned>(&self, data: T) -> T {
         let json = (!self.is_idle()).then(|| serde_json::to_value(&data).ok()).flatten();

@@ -13,6 +13,7 @@ use super::{
     occurrence::{Missed, Overlap},
     problem::BadKey,
     quiet::QuietMode,
+    turn::request::Reasoning,
     words,
 };
 use crate::calendar::{ActiveHours, At, Span};
@@ -138,6 +139,9 @@ pub struct JobSpec {
     /// A model other than the agent's
     #[arg(long, help_heading = "Work")]
     pub model: Option<String>,
+    /// How much that model reasons: "off", "low", "medium" or "high" [default: the model's]
+    #[arg(long, value_name = "LEVEL", help_heading = "Work")]
+    pub reasoning: Option<Reasoning>,
     /// "isolated" (default), "main", "current", or the name of a lasting session
     #[arg(long, help_heading = "Work")]
     pub session: Option<String>,
@@ -206,7 +210,7 @@ impl JobSpec {
         }
         fill!(timezone, keep, enabled, timeout, idempotent, cwd, agent, model, session, tools, light_context, wake);
         fill!(to, quiet, alert, disable_after, missed, max_late, overlap, gate, gate_on, retries, budget);
-        fill!(r#match, min_gap, after_on);
+        fill!(r#match, min_gap, after_on, reasoning);
         if spec.exact.is_none() && spec.stagger.is_none() && spec.offset.is_none() {
             fill!(exact, stagger, offset);
         }

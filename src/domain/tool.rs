@@ -51,6 +51,10 @@ impl Tool {
         Self::SetGoal,
     ];
     pub const FOR_A_GOAL: [Self; 4] = [Self::AddGoalCriterion, Self::CompleteGoal, Self::GetGoalStatus, Self::Wait];
+    /// An outside agent has tools of its own for these, and its requests for permission count as calls of them.
+    pub const OF_OUTSIDE_AGENTS: [Self; 5] = [Self::Exec, Self::Edit, Self::Write, Self::Fetch, Self::Read];
+    /// An outside agent gets these from Tend, through MCP.
+    pub const LENT_TO_OUTSIDE_AGENTS: [Self; 2] = [Self::Message, Self::Schedule];
     /// With one of these, unattended work could bring about more of itself: a reminder could set the next.
     const SELF_STARTING: [Self; 2] = [Self::Schedule, Self::SetGoal];
 

@@ -22,7 +22,7 @@ const TIMED: &[&str] = &["at", "every", "cron"];
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
 const TURNS: &[&str] = &["prompt", "prompt_file"];
 /// Keys that mean something only beside one of certain others.
-const NEEDS: [(&str, &[&str]); 27] = [
+const NEEDS: [(&str, &[&str]); 28] = [
     ("timezone", TIMED),
     ("missed", TIMED),
     ("max_late", TIMED),
@@ -44,6 +44,7 @@ const NEEDS: [(&str, &[&str]); 27] = [
     ("env", COMMANDS),
     ("agent", &["prompt", "prompt_file", "event"]),
     ("model", TURNS),
+    ("reasoning", TURNS),
     ("session", TURNS),
     ("tools", TURNS),
     ("light_context", TURNS),
@@ -169,8 +170,7 @@ impl Catalogue {
         let name = spec.agent.as_deref().or(self.defaults.agent.as_deref()).unwrap_or(MAIN);
         let idle = [
             ("model", spec.model.is_some()),
-            ("budget", spec.budget.is_some()),
-            ("light_context", spec.light_context == Some(true)),
+            ("reasoning", spec.reasoning.is_some()),
             ("quiet", spec.quiet == Some(QuietMode::Structured)),
         ];
         match idle.into_iter().find(|&(_, is_set)| is_set && self.agents.get(name).is_some_and(|agent| agent.is_acp)) {

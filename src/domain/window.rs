@@ -52,23 +52,26 @@ impl Past {
         &self.turns[..self.turns.iter().take_while(fits).count()]
     }
 
-    fn summary_entries(&self) -> Vec<Entry> {
+    pub fn summary_entries(&self) -> Vec<Entry> {
         let Some(summary) = &self.summary else { return Vec::new() };
         let told = Entry::User(format!("[A summary of the conversation so far]\n{summary}"));
-        vec![told, Entry::Assistant(Reply { text: "Noted.".to_owned(), ..Reply::default() })]
+        vec![told, Entry::answer("Noted.")]
     }
 }
 
-/// Cuts what came to a turn after its opening, oldest first, until it fits in `room` or there is no more to cut.
-pub fn shorten(entries: &mut [Entry], room: usize) {
-    let mut excess = bytes(entries).saturating_sub(room);
+/// Cuts `excess` bytes from what came to a turn after its opening, oldest first. Returns how many there were to cut.
+pub fn cut_results(entries: &mut [Entry], excess: usize) -> usize {
+    let mut cut = 0;
     for entry in entries {
-        if let Entry::Tool { text, .. } | Entry::User(text) = entry {
+        if let Entry::Tool { text, .. } | Entry::User(text) = entry
+            && cut < excess
+        {
             let length = text.len();
-            *text = clip(text, length.saturating_sub(excess));
-            excess = excess.saturating_sub(length - text.len());
+            *text = clip(text, length.saturating_sub(excess - cut));
+            cut += length - text.len();
         }
     }
+    cut
 }
 
 /// The start and the end of `text`, in `most` bytes or in those of the mark between them.
@@ -105,7 +108,7 @@ mod tests {
         for room in (300..6500).step_by(97) {
             let mut entries = [result("é"), result("日"), result("x")];
             let whole = bytes(&entries);
-            shorten(&mut entries, room);
+            cut_results(&mut entries, whole.saturating_sub(room));
             assert!((room.min(whole) - 50..=room).contains(&bytes(&entries)), "{room}");
             assert!(room < 1300 || bytes(&entries[2..]) == bytes(&[result("x")]), "{room}");
         }

@@ -1,18 +1,19 @@
 //! One call to the evaluator. It is shown what the gateway recorded, and gets no tools.
 
 use crate::{
-    agent::Means,
+    agent::{Means, ModelCall},
     domain::{
         conversation::Entry,
         ending::{Ending, Reason},
+        fallback,
         goal::{Criterion, Pursuit},
         id::GoalId,
         journal::Action,
         text::unknown,
+        turn::request::{Preamble, Request},
         untrusted::as_untrusted,
         window::{BYTES_A_TOKEN, clip},
     },
-    models::Request,
     store::{Journal, Stop},
 };
 
@@ -34,18 +35,18 @@ pub(super) async fn ask(
     let name = *chain.get(failures).or(chain.last()).ok_or_else(gone)?;
     // Half of the window, with the rest left for its reasoning, and for a count of tokens that is only an estimate.
     let room = config.models[name].context_tokens.saturating_mul(BYTES_A_TOKEN) / 2;
-    let case = case(&store.pursuit(goal.clone()).await?, room / 8);
-    let steps = store.evidence(goal.clone(), room.saturating_sub(case.len()).min(MOST_EVIDENCE_BYTES)).await?;
+    let halvings = fallback::rejections(&journal.run.steps, name).len();
+    let case = case(&store.pursuit(goal.clone()).await?, (room / 8) >> halvings);
+    let evidence_bytes = room.saturating_sub(case.len()).min(MOST_EVIDENCE_BYTES) >> halvings;
+    let steps = store.evidence(goal.clone(), evidence_bytes).await?;
     let steps = match &steps[..] {
         [] => "No tool result is recorded.".to_owned(),
         steps => as_untrusted("the recorded steps", &steps.iter().map(ToString::to_string).collect::<String>()),
     };
-    let request = Request {
-        system: INSTRUCTION.to_owned(),
-        entries: vec![Entry::User(journal.redactor.text(&format!("{case}\n\n{steps}")))],
-        ..Request::default()
-    };
-    means.call(journal, name, Action::Model { model: name.clone(), opening: None }, request, |_| None).await
+    let asked = Entry::User(journal.redactor.text(&format!("{case}\n\n{steps}")));
+    let request = Request::new(&config.models[name].source(), &Preamble::of(INSTRUCTION), vec![asked]);
+    let action = Action::Model { model: name.clone(), opening: None, layout: None };
+    means.call(journal, ModelCall { model: name, action, request, at_its_start: Vec::new() }, |_| Vec::new()).await
 }
 
 fn case(Pursuit { goal, course, .. }: &Pursuit, most_bytes: usize) -> String {

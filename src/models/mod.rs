@@ -1,169 +1,148 @@
-//! One call to a model, at any provider. All use of `genai` is in this folder.
+//! One call to a model, at any provider.
 
-mod failure;
-mod wire;
+mod dialects;
+mod draft;
+mod events;
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use futures_util::StreamExt;
-use genai::{
-    Client, ModelIden, ServiceTarget,
-    adapter::AdapterKind,
-    chat::{ChatOptions, ChatStreamEvent, ToolChunk},
-    resolver::{AuthData, Endpoint},
-};
+use reqwest::Response;
 use secrecy::ExposeSecret;
-use serde_json::{Value, json};
+use serde_json::Value;
+use tokio::time::timeout;
 
-use self::failure::{Failure, Kind};
+use self::{dialects::Dialect, draft::Draft};
 use crate::{
-    config::{Api, Model},
+    clock,
+    config::Model,
     domain::{
-        conversation::{self, Entry},
-        journal::{Reply, StepResult},
+        journal::StepResult,
         redaction,
         spend::{Spend, Tokens},
+        text::root_cause,
+        turn::{failure, markup::Preview, reply::passing_failure, request::Request},
     },
     http, probe,
 };
 
 /// A local model on a CPU may read a long prompt for minutes before its first word.
-const LONGEST_SILENCE: Duration = Duration::from_secs(600);
-/// A model that never stops must not fill the memory.
-const LONGEST_REPLY_BYTES: usize = 4 * 1024 * 1024;
+const MAX_SILENCE: Duration = Duration::from_secs(600);
 
-#[derive(Default)]
-pub struct Request {
-    pub system: String,
-    pub entries: Vec<Entry>,
-    pub tools: Vec<ToolOffer>,
-    /// Another call is likely to begin with all of this one, so that it pays to have it cached.
-    pub goes_on: bool,
+/// What a call is taken to use until its provider says.
+pub fn estimate(model: &Model, request: &Request) -> Spend {
+    Spend::of(Tokens::estimate(request.bytes, 0), model.price, true)
 }
 
-#[derive(Clone)]
-pub struct ToolOffer {
-    pub name: String,
-    pub description: String,
-    pub schema: Value,
-}
-
-impl ToolOffer {
-    pub fn bytes(&self) -> usize {
-        self.name.len() + self.description.len() + self.schema.to_string().len()
-    }
-}
-
-impl Request {
-    /// What the call is taken to use until its provider says.
-    pub fn estimate(&self, model: &Model) -> Spend {
-        let bytes = self.system.len()
-            + conversation::bytes(&self.entries)
-            + self.tools.iter().map(ToolOffer::bytes).sum::<usize>();
-        Spend::of(Tokens::estimate(bytes, 0), model.price, true)
-    }
+/// What the provider is sent.
+pub fn body(model: &Model, request: &Request) -> Value {
+    let mut body = dialects::of(model.api).body(model, request);
+    merge(&mut body, &Value::Object(model.extra.clone()));
+    body
 }
 
 /// Returns a reply or a failure, and what that used. `show` gets the reply's text as it comes.
-pub async fn ask(model: &Model, request: Request, show: impl Fn(&str)) -> (StepResult, Spend) {
-    let (estimate, nothing) = (request.estimate(model), Spend::of(Tokens::default(), model.price, false));
+pub async fn ask(model: &Model, request: &Request, show: impl Fn(&str)) -> (StepResult, Spend) {
     #[cfg(test)]
     if let Some(world) = probe::world() {
-        return (world.ask(&request.entries).await, estimate);
+        return (world.ask(&request.messages).await, estimate(model, request));
     }
     let key = match &model.api_key {
         Ok(key) => key.as_ref().map(ExposeSecret::expose_secret),
-        Err(missing) => return (StepResult::Outage(missing.clone()), nothing),
+        Err(missing) => return (StepResult::Outage(missing.clone()), Spend::of(Tokens::default(), model.price, false)),
     };
-    let mut written = 0;
-    let reply = stream_reply(model, key, request, show, &mut written).await;
+    let mut dialect = dialects::of(model.api);
+    let (mut result, spend) = match send(&*dialect, model, key, request).await {
+        Ok(response) => receive(&mut *dialect, model, request, response, show).await,
+        Err(Unanswered { failure, may_be_charged: true }) => (failure, estimate(model, request)),
+        Err(Unanswered { failure, .. }) => (failure, Spend::of(Tokens::default(), model.price, false)),
+    };
     probe::crash_point("after", "model_call");
-    let estimate =
-        Spend::of(Tokens { input: estimate.tokens.input, ..Tokens::estimate(0, written) }, model.price, true);
-    match reply {
-        Ok((reply, tokens)) if tokens.total() > 0 => (StepResult::Reply(reply), Spend::of(tokens, model.price, false)),
-        Ok((reply, _)) => (StepResult::Reply(reply), estimate),
-        Err(Failure { kind, error, was_taken }) => {
-            // Providers quote a wrong key back in their errors, however short it is.
-            let error = key.map_or_else(|| error.clone(), |key| error.replace(key, redaction::MARK));
-            let result = match kind {
-                Kind::Request => StepResult::Error(error),
-                Kind::Overflow => StepResult::Overflow(error),
-                Kind::Outage => StepResult::Outage(error),
-                Kind::Busy(retry_after) => StepResult::Busy { error, retry_after },
-            };
-            (result, if was_taken { estimate } else { nothing })
+    // Providers quote a wrong key back in their errors, however short it is.
+    if let Some((error, key)) = result.error_mut().zip(key) {
+        *error = error.replace(key, redaction::MARK);
+    }
+    (result, spend)
+}
+
+struct Unanswered {
+    failure: StepResult,
+    /// The provider may have begun work on the request.
+    may_be_charged: bool,
+}
+
+async fn send(
+    dialect: &dyn Dialect,
+    model: &Model,
+    key: Option<&str>,
+    request: &Request,
+) -> Result<Response, Unanswered> {
+    let free = |failure| Unanswered { failure, may_be_charged: false };
+    let lost = |cause| Unanswered { failure: passing_failure(cause), may_be_charged: true };
+    let client = http::client().await.map_err(|error| free(StepResult::Outage(error)))?;
+    let post = dialect.post(&client, model, key).json(&body(model, request)).headers(model.headers.clone());
+    match timeout(MAX_SILENCE, post.send()).await {
+        Ok(Ok(response)) if response.status().is_success() => Ok(response),
+        Ok(Ok(response)) => {
+            let (status, retry_after) = (response.status(), http::retry_after(response.headers(), clock::now()));
+            let body = events::start_of_body(response).await;
+            Err(free(failure::of_response(status.as_u16(), &status.to_string(), &body, retry_after)))
         }
+        Ok(Err(error)) if error.is_builder() => {
+            Err(free(StepResult::Outage("its key cannot be sent in a header; check `api_key`".to_owned())))
+        }
+        Ok(Err(error)) if error.is_connect() => {
+            let (origin, cause) = (model.base_url.origin().ascii_serialization(), root_cause(&error));
+            let error = format!("cannot connect to {origin}: {cause}; check `base_url`, and that the server runs");
+            Err(free(passing_failure(error)))
+        }
+        Ok(Err(error)) => Err(lost(format!("its reply was cut off: {}", root_cause(&error)))),
+        Err(_) => Err(lost(events::silence())),
     }
 }
 
-async fn stream_reply(
+async fn receive(
+    dialect: &mut dyn Dialect,
     model: &Model,
-    key: Option<&str>,
-    request: Request,
+    request: &Request,
+    response: Response,
     show: impl Fn(&str),
-    bytes: &mut usize,
-) -> Result<(Reply, Tokens), Failure> {
-    let describe = |error| failure::describe(&error, model);
-    let adapter = match model.api {
-        Api::OpenAi => AdapterKind::OpenAI,
-        Api::Anthropic => AdapterKind::Anthropic,
-        Api::Gemini => AdapterKind::Gemini,
-        Api::Ollama => AdapterKind::Ollama,
-    };
-    let names_it_in_the_body = matches!(model.api, Api::OpenAi | Api::Anthropic);
-    let target = ServiceTarget {
-        endpoint: Endpoint::from_owned(model.base_url.as_str()),
-        // The adapters insist on a key, which a local server ignores.
-        auth: AuthData::from_single(key.unwrap_or("none")),
-        // genai takes what is before a `::` for its own, and an ending such as `-medium` for a reasoning effort.
-        model: ModelIden::new(adapter, format!("tend::{}{}", model.name, if names_it_in_the_body { "." } else { "" })),
-    };
-    let mut options = ChatOptions::default()
-        .with_capture_content(true)
-        .with_capture_tool_calls(true)
-        .with_capture_reasoning_content(true)
-        .with_capture_usage(true)
-        .with_stream_header_timeout(LONGEST_SILENCE)
-        .with_stream_read_timeout(LONGEST_SILENCE);
-    if names_it_in_the_body {
-        options = options.with_extra_body(json!({"model": model.name}));
-    }
-    // The Ollama adapter sends no key, but a hosted or proxied Ollama wants one.
-    if let (Api::Ollama, Some(key)) = (model.api, key) {
-        options = options.with_extra_headers(("Authorization", format!("Bearer {key}")));
-    }
-    let client = Client::builder()
-        .with_reqwest(http::client().await.map_err(|error| Kind::Outage.refused(error))?)
-        .build()
-        .map_err(describe)?;
-    let mut stream = client
-        .exec_chat_stream(target, wire::request(request, model.api), Some(&options))
-        .await
-        .map_err(describe)?
-        .stream;
-    let mut call_bytes = HashMap::new();
-    while let Some(event) = stream.next().await {
-        match event.map_err(describe)? {
-            ChatStreamEvent::End(end) if end.captured_stop_reason.is_some() => {
-                return wire::reply(end).map_err(|error| Kind::Request.midway(error));
+) -> (StepResult, Spend) {
+    let (mut draft, mut preview) = (Draft::default(), Preview::default());
+    let mut events = events::of(response, dialect.framing());
+    let read = async {
+        while !draft.is_over
+            && let Some(event) = events.next().await
+        {
+            let event = event?;
+            if !event["error"].is_null() || event["type"] == "error" || event["object"] == "error" {
+                return Err(failure::of_event(&event));
             }
-            ChatStreamEvent::Chunk(chunk) => {
-                show(&chunk.content);
-                *bytes += chunk.content.len();
+            dialect.read(event, &mut draft)?;
+            draft.check_size()?;
+            let text = preview.advance(&draft.reply.text);
+            if !text.is_empty() {
+                show(&text);
             }
-            ChatStreamEvent::ReasoningChunk(chunk) => *bytes += chunk.content.len(),
-            // Each such chunk holds all of its call so far.
-            ChatStreamEvent::ToolCallChunk(ToolChunk { tool_call: call }) => {
-                let so_far = call.fn_arguments.as_str().map_or_else(|| call.fn_arguments.to_string().len(), str::len);
-                *bytes += so_far.saturating_sub(call_bytes.insert(call.call_id, so_far).unwrap_or(0)).max(1);
-            }
-            _ => {}
         }
-        if *bytes > LONGEST_REPLY_BYTES {
-            return Err(Kind::Request.midway("its reply went past 4 MiB"));
+        dialect.finish(request, &mut draft);
+        draft.check_size()
+    };
+    let outcome = read.await;
+    let spend = match draft.tokens {
+        // A stream that broke off has told its input at most.
+        tokens if tokens.total() > 0 && draft.reply.end.is_some() => Spend::of(tokens, model.price, false),
+        _ => Spend::of(Tokens::estimate(request.bytes, draft.written_bytes), model.price, true),
+    };
+    (outcome.err().unwrap_or_else(|| draft.reply.into_result(request)), spend)
+}
+
+/// Tables are merged key by key, and any other value of `extra` replaces Tend's.
+fn merge(body: &mut Value, extra: &Value) {
+    match (body, extra) {
+        (Value::Object(fields), Value::Object(extra)) => {
+            extra.iter().for_each(|(key, value)| merge(fields.entry(key).or_insert(Value::Null), value))
         }
+        (body, extra) => *body = extra.clone(),
     }
-    // A cut stream raises no error of its own.
-    Err(Kind::Busy(None).midway("its reply was cut off before the end"))
 }

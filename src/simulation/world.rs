@@ -14,11 +14,11 @@ use tokio::time::{Instant, sleep};
 use crate::{
     calendar::{Moment, Span},
     domain::{
-        conversation::Entry,
         id::RunId,
         journal::{Exit, Reply, StepResult, ToolCall},
         message::{MessageStatus, REPEAT_MARK},
         sending::{self, SendOutcome},
+        turn::request::{Message, Part},
     },
     probe,
     store::{self, Store},
@@ -127,22 +127,23 @@ impl probe::World for World {
         if roll < 15 { sleep(FOR_EVER).map(|()| done).boxed() } else { state.after_a_while(25, done) }
     }
 
-    fn ask(&self, entries: &[Entry]) -> BoxFuture<'static, StepResult> {
-        let key = match entries.last() {
-            Some(Entry::User(opening)) => opening.split_once(", key ").and_then(|(_, rest)| rest.split(']').next()),
+    fn ask(&self, messages: &[Message]) -> BoxFuture<'static, StepResult> {
+        let key = match messages.last() {
+            Some(Message::User(parts)) if let [Part::Text(opening)] = &parts[..] => {
+                opening.split_once(", key ").and_then(|(_, rest)| rest.split(']').next())
+            }
             _ => None,
         };
         let call = key.map(|key| ToolCall {
             id: "call".to_owned(),
             name: "exec".to_owned(),
             arguments: json!({"command": format!("exec {key}")}),
-            signatures: None,
         });
         let mut state = self.state();
         let result = match state.roll() {
             ..5 => StepResult::Outage("its key is refused".to_owned()),
             5..8 | 11..20 => StepResult::Busy { error: "its reply was lost".to_owned(), retry_after: None },
-            8..11 => StepResult::Error("it answered 400".to_owned()),
+            8..11 => StepResult::Invalid("it answered 400".to_owned()),
             roll => StepResult::Reply(Reply {
                 text: format!("answer {roll}"),
                 calls: Vec::from_iter(call),

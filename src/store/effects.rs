@@ -1,8 +1,8 @@
 //! Applies consequences inside the transaction of their cause.
 
 use super::{
-    Result, Store, definitions, delegation, events, evidence, goals, heartbeats, jobs, notices, outbox, runs, sentinel,
-    sessions, transcripts, tx::Tx,
+    Result, Store, definitions, delegation, events, evidence, goals, heartbeats, jobs, notices, outbox, preambles,
+    runs, sentinel, sessions, transcripts, tx::Tx,
 };
 use crate::domain::{effect::Effect, ending::Reason};
 
@@ -33,6 +33,8 @@ pub(super) fn apply<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>) 
         Effect::ReturnEvent { seq, wait } => events::give_back(tx, *seq, *wait),
         Effect::Wake { agent } => events::wake(tx, agent),
         Effect::Remember { session, turn } => transcripts::append(tx, session, turn),
+        Effect::Omit { turn, model, omission } => transcripts::omit(tx, turn, model, *omission),
+        Effect::KeepPreamble(preamble) => preambles::insert(tx, preamble),
         Effect::MarkNoted { route, seq } => tx
             .execute("UPDATE chats SET noted_until = $2 WHERE route = $1 AND noted_until < $2", &[route, seq])
             .map(drop),

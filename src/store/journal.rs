@@ -5,7 +5,7 @@ use crate::domain::{
     budget::{Account, Overdrawn},
     effect::Effect,
     id::RunId,
-    journal::{Action, Child, Step, StepResult},
+    journal::{Action, Child, Step, StepResult, ToolCall},
     open_run::OpenRun,
     redaction::Redactor,
     spend::Spend,
@@ -29,12 +29,14 @@ impl Journal {
     }
 
     /// As `begin_step`, if the budgets have room. `estimate` is charged if the call is cut short.
+    /// `effects` are committed with the step.
     pub async fn begin_call(
         &mut self,
         action: Action,
         effect: EffectClass,
         account: &Account,
         estimate: Spend,
+        effects: Vec<Effect>,
     ) -> Result<Option<Overdrawn>> {
         let (run, account) = (self.run.id.clone(), account.clone());
         let step = Step { usage: Some(estimate), ..self.next_step(action, effect) };
@@ -47,7 +49,7 @@ impl Journal {
                 "UPDATE steps SET payer = $3 WHERE run = $1 AND number = $2",
                 &[&run, &step.number, &Json(&account.payer)],
             )?;
-            Ok(Ok(step))
+            effects::apply(tx, &effects).map(|()| Ok(step))
         };
         Ok(self.store.insist("begin_step", begin).await?.map(|step| self.run.steps.push(step)).err())
     }
@@ -63,6 +65,41 @@ impl Journal {
         if let Err(error) = self.store.write("note_child", note).await {
             tracing::warn!("cannot note the child of {}: {error}", self.run.id);
         }
+    }
+
+    /// Records what an outside agent has used so far, which is charged if its step never ends. Returns the limit that
+    /// this has reached, if any.
+    pub async fn note_usage(&mut self, account: &Account, spend: Spend) -> Result<Option<Overdrawn>> {
+        let (run, attempt, number) = (self.run.id.clone(), self.run.attempt, self.last_number());
+        let account = account.clone();
+        let note = move |tx: &Tx| {
+            attempts::fence(tx, &run, attempt)?;
+            tx.fenced("UPDATE steps SET usage = $3 WHERE run = $1 AND number = $2", &[&run, &number, &Json(spend)])?;
+            spend::limit_reached(tx, &account, spend)
+        };
+        self.store.insist("note_usage", note).await
+    }
+
+    /// Records a call that an outside agent made of an internal tool, in one commit with its effects. The agent's own
+    /// step moves down behind it, because recovery takes only the last step to be unfinished.
+    pub async fn record_inner_call(&mut self, call: ToolCall, result: StepResult, effects: Vec<Effect>) -> Result<()> {
+        let (run, number) = (self.run.id.clone(), self.last_number());
+        let result = Some(self.redactor.data(result));
+        let step = Step { number, result, ..self.next_step(Action::Tool(call), EffectClass::Internal) };
+        let record = move |tx: &Tx| {
+            tx.fenced("UPDATE steps SET number = number + 1 WHERE run = $1 AND number = $2", &[&run, &number])?;
+            let step = begin(tx, &run, &Step { ended_at: Some(tx.now), ..step.clone() })?;
+            effects::apply(tx, &effects).map(|()| step)
+        };
+        let step = self.store.insist("inner_call", record).await?;
+        let outer = self.run.steps.pop().map(|outer| Step { number: number + 1, ..outer });
+        self.run.steps.extend([step].into_iter().chain(outer));
+        Ok(())
+    }
+
+    /// Adds news of Tend's own to the turn, as a message.
+    pub async fn tell(&mut self, news: &'static str) -> Result<()> {
+        self.take_input("tell", move |_, _| Ok(vec![news.to_owned()])).await
     }
 
     pub async fn finish_step(&mut self, result: StepResult, effects: Vec<Effect>) -> Result<()> {
@@ -89,7 +126,7 @@ impl Journal {
     pub(super) async fn take_input(
         &mut self,
         event: &'static str,
-        take: fn(&Tx, &RunId) -> Result<Vec<String>>,
+        take: impl Fn(&Tx, &RunId) -> Result<Vec<String>> + Clone + Send + Sync + 'static,
     ) -> Result<()> {
         let (run, redactor) = (self.run.id.clone(), self.redactor.clone());
         let step = self.next_step(Action::Input, EffectClass::Internal);
@@ -144,8 +181,8 @@ fn begin(tx: &Tx, run: &RunId, step: &Step) -> Result<Step> {
 pub(super) fn insert(tx: &Tx, run: &RunId, step: &Step) -> Result<()> {
     let Step { number, attempt, action, effect, result, started_at, ended_at, usage } = step;
     tx.fenced(
-        "INSERT INTO steps (run, number, attempt, effect, started_at, ended_at, action, result, usage)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
+        "INSERT INTO steps (run, number, attempt, effect, started_at, ended_at, action, result, usage, preamble)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
         &[
             run,
             number,
@@ -156,6 +193,7 @@ pub(super) fn insert(tx: &Tx, run: &RunId, step: &Step) -> Result<()> {
             &Json(action),
             &result.as_ref().map(Json),
             &usage.map(Json),
+            &action.layout().map(|layout| &layout.preamble),
         ],
     )
 }

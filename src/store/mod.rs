@@ -51,6 +51,7 @@ mod parking;
 mod pause;
 mod pinned;
 mod postgres;
+mod preambles;
 mod resolutions;
 mod retention;
 mod runs;

@@ -1,7 +1,7 @@
 //! How long the history is kept. Each transaction deletes one batch, so that no job waits long behind it.
 
 use super::{
-    Result, Store, backlog, jobs,
+    Result, Store, backlog, jobs, preambles,
     settings::Setting,
     tx::{Params, Tx},
 };
@@ -65,6 +65,7 @@ impl Store {
                     AND NOT EXISTS (SELECT 1 FROM jobs WHERE name = job AND read_until <= at) LIMIT $2)",
                 &[&(tx.now - KEYS_KEPT), &ROWS_A_BATCH],
             )?;
+            has_more |= preambles::prune(tx, ROWS_A_BATCH)?;
             has_more |= delete_a_goal(tx, longest)?;
             let first_day = (tx.now - SPEND_KEPT).utc().date_naive().to_string();
             tx.execute("DELETE FROM spend WHERE day < $1", &[&first_day])?;

@@ -4,7 +4,8 @@ use super::Result;
 use crate::{domain::problem::Problem, probe};
 
 /// The format's version is the number of these that have been applied. A released one is never edited.
-const MIGRATIONS: &[&str] = &[include_str!("migrations/0001_initial.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/0001_initial.sql"), include_str!("migrations/0002_preambles.sql")];
 
 pub const SQLITE: &[(&str, &str)] = &[(" BOOLEAN", " INTEGER")];
 /// Text sorts by its bytes in both.

@@ -71,15 +71,23 @@ pub(super) fn overdrawn(tx: &Tx, account: &Account) -> Result<Option<Overdrawn>>
     {
         return Ok(Some(Overdrawn::Goal(refusal)));
     }
+    let overdrawn = limit_reached(tx, account, Spend::default())?;
+    if let Some(Overdrawn::Day(standing)) = &overdrawn {
+        warn(tx, standing, &account.payer.day)?;
+    }
+    Ok(overdrawn)
+}
+
+/// The first budget that is used up, if `unpaid` is counted too.
+pub(super) fn limit_reached(tx: &Tx, account: &Account, unpaid: Spend) -> Result<Option<Overdrawn>> {
     if let Some(limit) = account.run_limit {
-        let used = used(tx, "SELECT tokens, cost FROM runs WHERE id = $1", &[&account.payer.lineage.root])?;
+        let used = used(tx, "SELECT tokens, cost FROM runs WHERE id = $1", &[&account.payer.lineage.root])?.and(unpaid);
         if limit.share(used).0 >= 1.0 {
             return Ok(Some(Overdrawn::Run(limit, used)));
         }
     }
-    let used_up = standings(tx, account)?.into_iter().find(Standing::is_used_up);
-    used_up.iter().try_for_each(|standing| warn(tx, standing, &account.payer.day))?;
-    Ok(used_up.map(Overdrawn::Day))
+    let with_unpaid = |standing: Standing| Standing { used: standing.used.and(unpaid), ..standing };
+    Ok(standings(tx, account)?.into_iter().map(with_unpaid).find(Standing::is_used_up).map(Overdrawn::Day))
 }
 
 /// For a run whose attempt is over.

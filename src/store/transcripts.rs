@@ -1,6 +1,6 @@
 //! What a session remembers: its finished turns, and the summary that stands for the older ones.
 
-use std::ops::ControlFlow;
+use std::{collections::BTreeMap, ops::ControlFlow};
 
 use super::{
     Result, Store,
@@ -8,19 +8,20 @@ use super::{
     value::Json,
 };
 use crate::domain::{
-    conversation::{self, Exchange},
+    conversation::{self, Exchange, Omission},
+    id::RunId,
     session::SessionKey,
     window::{self, Past, PastTurn},
 };
 
 impl Store {
-    /// With the latest turns, up to the first that goes past `bytes`.
-    pub async fn past(&self, session: SessionKey, bytes: usize) -> Result<Past> {
+    /// With the turns from `last_turn` back, up to the first that goes past `bytes`.
+    pub async fn past(&self, session: SessionKey, last_turn: i64, bytes: usize) -> Result<Past> {
         self.read(move |tx: &Tx| {
             let ((summary, until), mut turns, mut used) = (summary(tx, &session)?, Vec::new(), 0);
             tx.scan(
-                "SELECT * FROM turns WHERE session = $1 AND seq > $2 ORDER BY seq DESC",
-                &[&session, &until],
+                "SELECT * FROM turns WHERE session = $1 AND seq > $2 AND seq <= $3 ORDER BY seq DESC",
+                &[&session, &until, &last_turn],
                 |row| {
                     let turn = read(row)?;
                     used += conversation::bytes(&turn.exchange.entries);
@@ -34,14 +35,20 @@ impl Store {
     }
 
     /// The oldest turns that no summary stands for, up to `last`, as a text of at most `bytes`. With the number of the
-    /// last that it holds.
-    pub async fn unsummarised(&self, session: SessionKey, last: i64, bytes: usize) -> Result<(String, i64)> {
+    /// last that it holds. A turn that `model` has refused is only mentioned.
+    pub async fn unsummarised(
+        &self,
+        session: SessionKey,
+        model: String,
+        last: i64,
+        bytes: usize,
+    ) -> Result<(String, i64)> {
         self.read(move |tx: &Tx| {
             let (mut text, (_, mut until)) = (String::new(), summary(tx, &session)?);
             let oldest_first = "SELECT * FROM turns WHERE session = $1 AND seq > $2 AND seq <= $3 ORDER BY seq";
             tx.scan(oldest_first, &[&session, &until.clone(), &last], |row| {
                 let turn = read(row)?;
-                let more = window::as_text(&turn.exchange.entries) + "\n";
+                let more = window::as_text(&turn.exchange.shown_to(&model).unwrap_or(turn.exchange).entries) + "\n";
                 if !text.is_empty() && text.len() + more.len() > bytes {
                     return Ok(ControlFlow::Break(()));
                 }
@@ -71,13 +78,35 @@ pub(super) fn summarise(tx: &Tx, session: &SessionKey, until: i64, text: &str) -
 
 pub(super) fn append(tx: &Tx, session: &SessionKey, turn: &Exchange) -> Result<()> {
     tx.fenced(
-        "INSERT INTO turns (session, run, created_at, origin, said, follow_up, entries) VALUES ($1, $2, $3, $4, $5, $6, $7)",
-        &[session, &turn.run, &tx.now, &turn.origin, &turn.said, &turn.follow_up, &Json(&turn.entries)],
+        "INSERT INTO turns (session, run, created_at, origin, said, follow_up, entries, omitted)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+        &[
+            session,
+            &turn.run,
+            &tx.now,
+            &turn.origin,
+            &turn.said,
+            &turn.follow_up,
+            &Json(&turn.entries),
+            &Json(&turn.omitted),
+        ],
     )
+}
+
+/// A refusal stands, whatever else is left out later.
+pub(super) fn omit(tx: &Tx, turn: &RunId, model: &str, omission: Omission) -> Result<()> {
+    let omitted = tx.first("SELECT omitted FROM turns WHERE run = $1", &[turn], |row| row.json("omitted"))?;
+    let mut omitted: BTreeMap<String, Omission> = omitted.unwrap_or_default();
+    if omitted.get(model) == Some(&Omission::Refused) {
+        return Ok(());
+    }
+    omitted.insert(model.to_owned(), omission);
+    tx.execute("UPDATE turns SET omitted = $2 WHERE run = $1", &[turn, &Json(&omitted)]).map(drop)
 }
 
 pub(super) fn read(row: &Row) -> Result<PastTurn> {
     let (run, origin, said) = (row.get("run")?, row.get("origin")?, row.get("said")?);
-    let exchange = Exchange { run, origin, said, follow_up: row.get("follow_up")?, entries: row.json("entries")? };
+    let (entries, omitted) = (row.json("entries")?, row.json("omitted")?);
+    let exchange = Exchange { run, origin, said, follow_up: row.get("follow_up")?, entries, omitted };
     Ok(PastTurn { number: row.get("seq")?, at: row.get("created_at")?, exchange })
 }

@@ -1,5 +1,4 @@
-//! Connections to MCP servers. Each is made when it is first needed, and again once it has died. All use of `rmcp` as
-//! a client is in this file.
+//! Connections to MCP servers. Each is made when it is first needed, and again once it has died.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,9 +8,7 @@ use std::{
 
 use rmcp::{
     RoleClient, ServiceError,
-    model::{
-        CallToolRequestParams, CallToolResult, ClientConfig, ContentBlock, ErrorCode, Implementation, ProtocolVersion,
-    },
+    model::{CallToolRequestParams, ClientConfig, ErrorCode, Implementation, ProtocolVersion},
     service::{ClientCacheConfig, ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService},
     transport::{
         DynamicTransportError, StreamableHttpClientTransport,
@@ -23,16 +20,17 @@ use secrecy::ExposeSecret;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
+use super::mcp_content::{TaskOnly, text_of};
 use crate::{
     calendar::{Moment, Span},
     clock,
     config::{Config, McpServer, Transport},
     domain::{
         text::{digest, quoted, root_cause, start_of},
+        turn::request::ToolOffer,
         waits::{self, RETRIES},
     },
     http,
-    models::ToolOffer,
     process::{Peer, Program, orphans},
 };
 
@@ -50,6 +48,7 @@ pub struct Server {
     keys: Arc<McpServer>,
     mark: String,
     secret_variables: BTreeSet<String>,
+    task_only: TaskOnly,
     state: tokio::sync::Mutex<State>,
 }
 
@@ -84,7 +83,13 @@ impl Servers {
     pub fn get(&self, keys: &Arc<McpServer>, config: &Config) -> Arc<Server> {
         let new = || {
             let secret_variables = config.secrets.variables.clone();
-            Arc::new(Server { keys: keys.clone(), mark: mark(config), secret_variables, state: Default::default() })
+            Arc::new(Server {
+                keys: keys.clone(),
+                mark: mark(config),
+                secret_variables,
+                task_only: TaskOnly::default(),
+                state: Default::default(),
+            })
         };
         self.all().entry(keys.fingerprint.clone()).or_insert_with(new).clone()
     }
@@ -125,6 +130,17 @@ impl Server {
         Ok(state.tools.clone())
     }
 
+    /// What the server says of how its tools are to be used.
+    pub async fn instructions(&self) -> Option<String> {
+        let info = self.state.lock().await.alive()?.client.peer_info()?;
+        let instructions = info.instructions.as_deref().map(str::trim).filter(|text| !text.is_empty())?;
+        Some(start_of(instructions, LONGEST_DESCRIPTION_CHARS))
+    }
+
+    pub fn needs_tasks(&self, tool: &str) -> bool {
+        self.task_only.has(tool)
+    }
+
     pub async fn call(&self, tool: &str, arguments: Map<String, Value>, limit: Span) -> Result<String, CallError> {
         let connection = {
             let mut state = self.state.lock().await;
@@ -134,10 +150,14 @@ impl Server {
             }
         };
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
+        let failed = |error: String| {
+            self.task_only.note_refusal(tool, &error);
+            CallError::Failed(error)
+        };
         let cause = match timeout(limit.to_std(), connection.client.call_tool(request)).await {
-            Ok(Ok(result)) if result.is_error == Some(true) => return Err(CallError::Failed(text_of(result))),
+            Ok(Ok(result)) if result.is_error == Some(true) => return Err(failed(text_of(result))),
             Ok(Ok(result)) => return Ok(text_of(result)),
-            Ok(Err(ServiceError::McpError(error))) => return Err(CallError::Failed(error.message.into_owned())),
+            Ok(Err(ServiceError::McpError(error))) => return Err(failed(error.message.into_owned())),
             Ok(Err(ServiceError::TransportSend(error))) if let Some(cause) = cannot_connect(&error) => {
                 return Err(CallError::Down(cause));
             }
@@ -188,8 +208,8 @@ impl Server {
                 let (mark, env, secret_variables) = (self.mark.clone(), env.exposed(), &self.secret_variables);
                 let (process, stdout, stdin) =
                     Peer::start(Program { mark, arguments, cwd, env, secret_variables, sandbox: None }, Vec::new())?;
-                let transport =
-                    AsyncRwTransport::new_client(stdout, stdin).with_max_line_length(Peer::LARGEST_MESSAGE_BYTES);
+                let transport = AsyncRwTransport::new_client(self.task_only.watch(stdout), stdin)
+                    .with_max_line_length(Peer::LARGEST_MESSAGE_BYTES);
                 (timeout(STARTS_WITHIN, client.serve_with_lifecycle(transport, mode)).await, Some(process))
             }
             Transport::Http { url, token } => {
@@ -261,19 +281,5 @@ fn cause_of(error: &ClientInitializeError) -> String {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => cause_of(fallback),
         ClientInitializeError::ConnectionClosed(_) => "it closed the connection".to_owned(),
         other => root_cause(other),
-    }
-}
-
-fn text_of(result: CallToolResult) -> String {
-    let piece = |block| match block {
-        ContentBlock::Text(block) => block.text,
-        ContentBlock::Image(_) | ContentBlock::Audio(_) => {
-            "[an image or a sound, which you cannot be shown]".to_owned()
-        }
-        other => serde_json::json!(other).to_string(),
-    };
-    match (result.content.is_empty(), result.structured_content) {
-        (true, structured) => structured.map_or_else(|| "(no output)".to_owned(), |content| content.to_string()),
-        (false, _) => result.content.into_iter().map(piece).collect::<Vec<_>>().join("\n"),
     }
 }

@@ -6,6 +6,7 @@ mod files;
 mod goals;
 mod internal;
 mod mcp;
+mod mcp_content;
 mod offers;
 mod permit;
 mod remote;
@@ -15,6 +16,7 @@ mod workspace;
 
 pub use exec::Confined;
 pub use mcp::Servers;
+pub use offers::offers;
 pub use remote::{Remote, check_names};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -108,6 +110,32 @@ impl Toolbox<'_> {
             finished => return Ok(finished?),
         };
         Ok(journal.finish_step(StepResult::Error(refusal), Vec::new()).await?)
+    }
+
+    /// For a call that an outside agent makes during its own step. Its tools are internal, so the call is one commit.
+    pub async fn call_for_an_outside_agent(
+        &self,
+        journal: &mut Journal,
+        call: ToolCall,
+        refusal: Option<String>,
+        halt: &HaltSignal,
+    ) -> Result<StepResult, Stop> {
+        let call = journal.redactor.data(call);
+        let tool = refusal.map_or_else(|| self.built_in(&call.name).ok_or_else(|| self.no_such_tool(&call.name)), Err);
+        let (mut result, effects) =
+            match async { self.carry_out(journal, Found::BuiltIn(tool?), &call, halt).await }.await {
+                Ok(Done::Finished(result, effects)) => (result, effects),
+                Ok(Done::Unfinished(stop)) => return Err(stop),
+                Err(error) => (StepResult::Error(error), Vec::new()),
+            };
+        match journal.record_inner_call(call.clone(), result.clone(), effects).await {
+            Err(StoreError::Refused(problem)) => {
+                result = StepResult::Error(problem.message);
+                journal.record_inner_call(call, result.clone(), Vec::new()).await?;
+            }
+            recorded => recorded?,
+        }
+        Ok(journal.redactor.data(result))
     }
 
     async fn carry_out(&self, journal: &Journal, found: Found, call: &ToolCall, halt: &HaltSignal) -> Outcome {

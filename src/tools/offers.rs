@@ -2,8 +2,11 @@
 
 use serde_json::{Map, Value, json};
 
-use super::Toolbox;
-use crate::{domain::tool::Tool, models::ToolOffer};
+use super::{Remote, Toolbox};
+use crate::{
+    config::Agent,
+    domain::{plan::Turn, tool::Tool, turn::request::ToolOffer},
+};
 
 /// Its name, JSON type and description.
 type Argument<'a> = (&'a str, &'a str, &'a str);
@@ -29,84 +32,80 @@ const RESPONSE_KEYS: [Argument; 2] =
 
 impl Toolbox<'_> {
     pub fn offers(&self) -> Vec<ToolOffer> {
-        self.turn
-            .offered_tools(self.goal.is_some())
-            .into_iter()
-            .map(|tool| self.offer(tool))
-            .chain(self.remote.offers())
-            .collect()
+        offers(self.agent, self.turn, &self.remote, self.goal.is_some())
     }
+}
 
-    fn offer(&self, tool: Tool) -> ToolOffer {
-        let others = self.agent.delegates.join(", ");
-        let agent = format!("Leave out for yourself, or one of: {others}");
-        let (description, required, optional): (_, &[Argument], &[Argument]) = match tool {
-            Tool::Read => ("Read a file, or list a folder.", &[PATH], &[("offset", "integer", "The byte to start at")]),
-            Tool::Fetch => ("Get a web page as text.", &[("url", "string", "http or https")], &[]),
-            Tool::Write => ("Create or replace a file.", &[PATH, ("content", "string", "The whole text")], &[]),
-            Tool::Edit => (
-                "Replace text in a file.",
-                &[PATH, ("old", "string", "Must occur exactly once"), ("new", "string", "Its replacement")],
-                &[],
-            ),
-            Tool::Exec => (
-                "Run a shell command in the workspace.",
-                &[("command", "string", "For sh -c")],
-                &[("background", "boolean", "Go on at once, and get the result later")],
-            ),
-            Tool::Message => (
-                "Send a message now. Your final answer is sent without this.",
-                &[("text", "string", "Markdown")],
-                &[TO],
-            ),
-            Tool::Schedule => (
-                "Manage your jobs. A job has one of at, every and cron, and one of say and prompt.",
-                &[("action", "string", "add, list, edit or remove")],
-                &JOB_KEYS,
-            ),
-            Tool::Spawn => (
-                "Start a subagent. You get its result later.",
-                &[("task", "string", "Complete in itself")],
-                &[TOOLS, ("agent", "string", &agent)][..if others.is_empty() { 1 } else { 2 }],
-            ),
-            Tool::Restart => {
-                ("Restart Tend after this turn.", &[], &[("continue", "string", "What you are to do afterwards")])
-            }
-            Tool::SetGoal => (
-                "Take on long work as a goal. You get further turns until it is verified as done.",
-                &[("objective", "string", "Complete in itself")],
-                &[
-                    ("criteria", "array", "Each can be shown by a tool's result"),
-                    ("turns", "integer", "At most"),
-                    ("follow_up", "boolean", "false: go on only when the person writes"),
-                ],
-            ),
-            Tool::AddGoalCriterion => (
-                "Add a condition to the goal, for good.",
-                &[("criterion", "string", "A tool's result can show it")],
-                &[],
-            ),
-            Tool::CompleteGoal => {
-                ("End this turn, and have the goal verified.", &[("summary", "string", "What was done")], &[])
-            }
-            Tool::GetGoalStatus => ("Show the goal's checklist, gap and budget.", &[], &[]),
-            Tool::Wait => (
-                "End this turn, and rest the goal at no cost. Give one argument.",
-                &[],
-                &[
-                    ("until", "string", "A delay (20m) or a local time"),
-                    ("task", "string", "The id of a task"),
-                    ("question", "string", "What only the person can answer"),
-                ],
-            ),
-            Tool::HeartbeatRespond => (
-                "End this turn.",
-                &[("notify", "boolean", "Whether to alert the owner")],
-                &RESPONSE_KEYS[..if self.turn.is_checklist() { 2 } else { 1 }],
-            ),
-        };
-        ToolOffer { name: tool.to_string(), description: description.to_owned(), schema: schema(required, optional) }
-    }
+pub fn offers(agent: &Agent, turn: &Turn, remote: &Remote, has_a_goal: bool) -> Vec<ToolOffer> {
+    let built_in = turn.offered_tools(has_a_goal).into_iter().map(|tool| offer(tool, agent, turn));
+    built_in.chain(remote.offers()).collect()
+}
+
+fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolOffer {
+    let others = agent.delegates.join(", ");
+    let agent = format!("Leave out for yourself, or one of: {others}");
+    let (description, required, optional): (_, &[Argument], &[Argument]) = match tool {
+        Tool::Read => ("Read a file, or list a folder.", &[PATH], &[("offset", "integer", "The byte to start at")]),
+        Tool::Fetch => ("Get a web page as text.", &[("url", "string", "http or https")], &[]),
+        Tool::Write => ("Create or replace a file.", &[PATH, ("content", "string", "The whole text")], &[]),
+        Tool::Edit => (
+            "Replace text in a file.",
+            &[PATH, ("old", "string", "Must occur exactly once"), ("new", "string", "Its replacement")],
+            &[],
+        ),
+        Tool::Exec => (
+            "Run a shell command in the workspace.",
+            &[("command", "string", "For sh -c")],
+            &[("background", "boolean", "Go on at once, and get the result later")],
+        ),
+        Tool::Message => {
+            ("Send a message now. Your final answer is sent without this.", &[("text", "string", "Markdown")], &[TO])
+        }
+        Tool::Schedule => (
+            "Manage your jobs. A job has one of at, every and cron, and one of say and prompt.",
+            &[("action", "string", "add, list, edit or remove")],
+            &JOB_KEYS,
+        ),
+        Tool::Spawn => (
+            "Start a subagent. You get its result later.",
+            &[("task", "string", "Complete in itself")],
+            &[TOOLS, ("agent", "string", &agent)][..if others.is_empty() { 1 } else { 2 }],
+        ),
+        Tool::Restart => {
+            ("Restart Tend after this turn.", &[], &[("continue", "string", "What you are to do afterwards")])
+        }
+        Tool::SetGoal => (
+            "Take on long work as a goal. You get further turns until it is verified as done.",
+            &[("objective", "string", "Complete in itself")],
+            &[
+                ("criteria", "array", "Each can be shown by a tool's result"),
+                ("turns", "integer", "At most"),
+                ("follow_up", "boolean", "false: go on only when the person writes"),
+            ],
+        ),
+        Tool::AddGoalCriterion => {
+            ("Add a condition to the goal, for good.", &[("criterion", "string", "A tool's result can show it")], &[])
+        }
+        Tool::CompleteGoal => {
+            ("End this turn, and have the goal verified.", &[("summary", "string", "What was done")], &[])
+        }
+        Tool::GetGoalStatus => ("Show the goal's checklist, gap and budget.", &[], &[]),
+        Tool::Wait => (
+            "End this turn, and rest the goal at no cost. Give one argument.",
+            &[],
+            &[
+                ("until", "string", "A delay (20m) or a local time"),
+                ("task", "string", "The id of a task"),
+                ("question", "string", "What only the person can answer"),
+            ],
+        ),
+        Tool::HeartbeatRespond => (
+            "End this turn.",
+            &[("notify", "boolean", "Whether to alert the owner")],
+            &RESPONSE_KEYS[..if turn.is_checklist() { 2 } else { 1 }],
+        ),
+    };
+    ToolOffer { name: tool.to_string(), description: description.to_owned(), schema: schema(required, optional) }
 }
 
 fn schema(required: &[Argument], optional: &[Argument]) -> Value {

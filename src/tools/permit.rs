@@ -57,11 +57,11 @@ impl Toolbox<'_> {
         Ok(lost.map(|lost| format!("the outcome of {lost} is unknown until `tend resolve {lost}` settles it")))
     }
 
-    fn built_in(&self, name: &str) -> Option<Tool> {
+    pub(super) fn built_in(&self, name: &str) -> Option<Tool> {
         name.parse().ok().filter(|tool| self.turn.offered_tools(self.goal.is_some()).contains(tool))
     }
 
-    fn no_such_tool(&self, name: &str) -> String {
+    pub(super) fn no_such_tool(&self, name: &str) -> String {
         let offered = || self.offers().into_iter().map(|offer| offer.name);
         match self.remote.trouble_with(name) {
             Some(trouble) => trouble,

@@ -18,21 +18,23 @@ use crate::{
         journal::{StepResult, ToolCall},
         plan::Turn,
         redaction::Redactor,
-        text::{digest, unknown},
+        text::unknown,
         tool::{EffectClass, covers},
+        turn::{
+            request::{Section, ToolOffer},
+            schema,
+        },
     },
-    models::ToolOffer,
     process::HaltSignal,
 };
-
-/// Providers take no longer name for a tool, and none with a dot.
-const LONGEST_NAME_BYTES: usize = 64;
 
 #[derive(Default)]
 pub struct Remote {
     tools: Vec<RemoteTool>,
     /// Each server that was asked for its tools, with why it gave none.
     servers: Vec<(String, Option<String>)>,
+    /// What each server that gave the turn a tool says of how they are used.
+    instructions: Vec<Section>,
 }
 
 #[derive(Clone)]
@@ -66,7 +68,16 @@ impl Remote {
                 offer,
                 redactor: redactor.clone(),
             });
-            remote.tools.extend(tools.filter(|tool| turn.tools.has(&tool.full_name())));
+            let is_usable =
+                |tool: &RemoteTool| turn.tools.has(&tool.full_name()) && !server.needs_tasks(&tool.offer.name);
+            let tools: Vec<_> = tools.filter(is_usable).collect();
+            if let Some(text) = server.instructions().await.filter(|_| !tools.is_empty()) {
+                let text = format!("The MCP server {name} says this of its tools:\n<server>\n{text}\n</server>\n");
+                remote
+                    .instructions
+                    .push(Section { name: format!("the instructions of the MCP server {name:?}"), text });
+            }
+            remote.tools.extend(tools);
         }
         // In an order of their own, they could spoil the provider's cache.
         remote.tools.sort_by_key(RemoteTool::full_name);
@@ -82,6 +93,10 @@ impl Remote {
         self.servers.iter().map(news).collect()
     }
 
+    pub fn instructions(&self) -> Vec<Section> {
+        self.instructions.clone()
+    }
+
     pub fn troubles(&self) -> impl Iterator<Item = (&str, String)> {
         self.servers.iter().filter_map(|(name, error)| {
             Some((name.as_str(), format!("the tools of the MCP server {name:?} are missing: {}", error.as_ref()?)))
@@ -94,7 +109,11 @@ impl Remote {
     }
 
     pub(super) fn offers(&self) -> impl Iterator<Item = ToolOffer> {
-        self.tools.iter().map(|tool| ToolOffer { name: tool.name_for_models(), ..tool.offer.clone() })
+        self.tools.iter().map(|tool| ToolOffer {
+            name: tool.name_for_models(),
+            description: tool.offer.description.clone(),
+            schema: schema::with_a_plain_root(&tool.schema()),
+        })
     }
 
     pub(super) fn find(&self, name: &str) -> Option<&RemoteTool> {
@@ -128,7 +147,7 @@ impl RemoteTool {
     }
 
     pub(super) async fn call(&self, call: &ToolCall, halt: &HaltSignal) -> Outcome {
-        let arguments: Map<String, Value> = arguments(call)?;
+        let arguments = schema::restore_names(&self.schema(), arguments(call)?);
         let answer = tokio::select! {
             biased;
             why = halt.wait() => return Done::halted(why),
@@ -150,13 +169,13 @@ impl RemoteTool {
         Ok(Done::Finished(StepResult::Error(error), vec![notice]))
     }
 
+    fn schema(&self) -> Map<String, Value> {
+        self.offer.schema.as_object().cloned().unwrap_or_default()
+    }
+
+    /// Providers take no name with a dot, and Gemini none that starts with a digit.
     fn name_for_models(&self) -> String {
-        let name = format!("{}__{}", self.server_name, self.offer.name);
-        let plain = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-', "_");
-        if plain == name && name.len() <= LONGEST_NAME_BYTES {
-            return name;
-        }
-        let mark = &digest(self.full_name())[..8];
-        format!("{}_{mark}", &plain[..plain.len().min(LONGEST_NAME_BYTES - mark.len() - 1)])
+        let prefix = if self.server_name.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "mcp_" };
+        schema::plain_name(&format!("{prefix}{}__{}", self.server_name, self.offer.name))
     }
 }

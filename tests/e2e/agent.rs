@@ -2,36 +2,6 @@
 
 use crate::support::*;
 
-const APIS: [&str; 4] = ["openai", "anthropic", "gemini", "ollama"];
-
-#[test]
-fn each_provider_carries_a_tool_call_its_result_the_key_and_the_usage() {
-    for api in APIS {
-        let model = Model::scripted(|ask| match ask.number {
-            0 => Say::call("read", json!({"path": "note"})),
-            _ => Say::text("It says 日本."),
-        });
-        let tend = Tend::serving(&(model.config_as(api) + "api_key = 'k3y'\n[agents.main]\nworkspace = 'work'"));
-        tend.write("work/note", "written-by-the-test");
-        let run = tend.json("chat 'What is in the note?'");
-        assert_eq!(run["output"], "It says 日本.", "{api}");
-        assert_eq!(run["steps"][2]["usage"]["tokens"], json!({"input": 11, "cached": 0, "output": 7}), "{api}");
-        let second = &model.requests()[1];
-        assert_has(&second.raw, &["What is in the note?", "written-by-the-test"]);
-        assert_has(&format!("{:?}", second.headers), &["k3y"]);
-    }
-}
-
-#[test]
-fn a_cut_stream_is_a_failure_and_no_answer_at_any_provider() {
-    for api in APIS {
-        let model = Model::scripted(|_| Say::Cut);
-        let tend = Tend::serving(&(model.config_as(api) + "[jobs.brief]\nat = '0s'\nprompt = 'Brief me.'"));
-        assert_has(text(&tend.await_run("brief", "failed")["error"]), &["cut off"]);
-        assert_eq!(tend.results().len(), 0, "{api}");
-    }
-}
-
 #[test]
 fn a_refused_key_is_named_and_never_shown() {
     let provider = Server::scripted(|_, _| Answer::With {
@@ -182,26 +152,6 @@ fn without_a_model_a_turn_is_skipped_and_says_how_to_add_one() {
     assert_eq!(tend.await_run("brief", "skipped")["reason"], "no_model");
     assert_has(&only(tend.notices()), &["[models.NAME]"]);
     assert_has(&tend.fails("chat hello", 2), &["[models.NAME]"]);
-}
-
-#[test]
-fn a_models_name_reaches_its_provider_as_it_is_written() {
-    for (api, name) in
-        ["openai", "anthropic", "ollama"].into_iter().flat_map(|api| [(api, "mistral-medium"), (api, "a::b")])
-    {
-        let model = Model::saying("Fine.");
-        let tend = Tend::serving(&model.config_as(api).replace("name = 'scripted'", &format!("name = '{name}'")));
-        tend.run("chat hello");
-        let request = only(model.requests());
-        assert_eq!(request.body["model"], name, "{api}");
-        assert!(!request.raw.contains("effort") && !request.raw.contains("thinking"), "{}", request.raw);
-    }
-}
-
-#[test]
-fn a_tool_call_counts_towards_the_largest_reply() {
-    let model = Model::scripted(|_| Say::call("write", json!({"path": "big", "content": "x".repeat(4_200_000)})));
-    assert_has(&Tend::serving(&model.config()).fails("chat hello", 1), &["4 MiB"]);
 }
 
 #[test]

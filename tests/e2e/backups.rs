@@ -20,7 +20,7 @@ fn a_kill_during_a_migration_leaves_every_job_to_the_next_boot() {
         tend.stop();
 
         assert_has(&tend.fails("serve", 1), &["newer Tend"]);
-        tend.run("restore state/backups/format-0001.db");
+        tend.run("restore state/backups/format-0002.db");
         tend.start();
         assert_eq!(tend.list("jobs list"), jobs, "{point}");
     }

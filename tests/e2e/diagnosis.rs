@@ -116,7 +116,12 @@ fn only_a_live_doctor_tries_each_model_and_channel_and_each_only_once() {
         let live = checks(&tend, "--live", 1);
         assert_has(
             &live,
-            &["ok: model \"scripted\" answers", "ok: channel \"good\"", "problem: channel \"bad\"", "503"],
+            &[
+                "warning: model \"scripted\" answers, but called no tool",
+                "ok: channel \"good\"",
+                "problem: channel \"bad\"",
+                "503",
+            ],
         );
         if tries == 1 {
             tend.start();

@@ -108,10 +108,11 @@ fn yesterdays_turn_that_waited_for_a_retry_does_not_take_the_place_of_todays() {
 }
 
 #[test]
-fn a_request_that_is_refused_as_such_is_neither_retried_nor_passed_on() {
-    let (first, second) = (Model::scripted(|_| Say::Status(400)), Model::obeying());
-    Tend::serving(&with_a_fallback(&first, &second)).fails("chat hello", 1);
-    assert_eq!((first.count(), second.count()), (1, 0));
+fn a_request_that_is_rejected_and_has_nothing_to_repair_goes_to_the_fallback_at_once() {
+    let (first, second) = (Model::scripted(|_| Say::Status(400)), Model::saying("Fine."));
+    let tend = Tend::serving(&with_a_fallback(&first, &second));
+    assert_eq!((tend.run("chat hello"), first.count()), ("Fine.\n".to_owned(), 1));
+    assert_has(&only(tend.notices()), &["\"scripted\" is failing", "400"]);
 }
 
 #[test]
@@ -124,9 +125,6 @@ fn anthropic_is_asked_to_cache_only_what_will_be_sent_again() {
         requests.iter().map(|request| request.raw.matches("cache_control").count()).collect::<Vec<_>>(),
         [0, 2, 2]
     );
-    let [one, two] = [1, 2].map(|number| &requests[number].body);
-    assert_eq!((&one["system"], &one["tools"]), (&two["system"], &two["tools"]));
-    assert_eq!(one["messages"][0]["content"][0]["text"], two["messages"][0]["content"]);
 }
 
 #[test]

@@ -68,3 +68,19 @@ fn the_first_format_opens_whole_and_its_work_goes_on() {
     assert_eq!(tend.list("tasks audit").len(), 0);
     tend.run("doctor");
 }
+
+#[test]
+fn a_session_and_an_open_turn_of_the_first_format_go_on_at_every_provider() {
+    for_each(PROVIDERS, |provider| {
+        let (model, receiver) = (Model::obeying(), Server::accepting());
+        let mut tend = with_the_first_format(&(model.config_for(provider) + &receiver.channel("ops") + CONFIG));
+        tend.set_clock("2027-01-01T00:10:00Z", 1);
+        tend.start();
+        tend.run(&format!("approvals allow {}", id(&only(tend.list("approvals list")))));
+        until(|| tend.runs_from("chat").iter().all(|run| run["status"] == "succeeded"));
+        tend.run("chat hello");
+        assert_eq!(tend.read("work/note"), "final");
+        assert_has(&model.requests().pop().unwrap().raw, &["Remember the milk.", "Saved: tea"]);
+        model.assert_no_rule_was_broken();
+    });
+}

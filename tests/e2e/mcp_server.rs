@@ -1,61 +1,11 @@
-//! `tend mcp`, as a client on its stdio sees it. The live tier has an official one.
-
-use std::{
-    io::{BufRead, BufReader, Lines, Write},
-    process::{Child, ChildStdout, Stdio},
-};
+//! `tend mcp`, as a client on its stdio sees it.
 
 use crate::support::*;
-
-struct Client(Child, Lines<BufReader<ChildStdout>>);
-
-impl Client {
-    fn of(tend: &Tend, flags: &str) -> Self {
-        let mut server =
-            tend.command(&format!("mcp {flags}")).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let lines = BufReader::new(server.stdout.take().unwrap()).lines();
-        let mut client = Self(server, lines);
-        let hello = json!({"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
-        client.ask("initialize", hello);
-        client.tell(json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
-        client
-    }
-
-    fn tell(&mut self, message: Value) {
-        writeln!(self.0.stdin.as_mut().unwrap(), "{message}").unwrap();
-    }
-
-    fn ask(&mut self, method: &str, params: Value) -> Value {
-        self.tell(json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}));
-        serde_json::from_str(&self.1.next().unwrap().unwrap()).unwrap()
-    }
-
-    #[track_caller]
-    fn call(&mut self, tool: &str, arguments: Value) -> Value {
-        let answer = self.ask("tools/call", json!({"name": tool, "arguments": arguments}));
-        assert_eq!(answer["result"]["isError"], false, "{answer}");
-        answer["result"]["structuredContent"].clone()
-    }
-
-    #[track_caller]
-    fn is_refused(&mut self, tool: &str, arguments: Value, cause: &str) {
-        let answer = self.ask("tools/call", json!({"name": tool, "arguments": arguments}));
-        assert!(answer["result"]["isError"] == true || answer["error"].is_object(), "{answer}");
-        assert_has(&answer.to_string(), &[cause]);
-    }
-}
-
-impl Drop for Client {
-    fn drop(&mut self) {
-        self.0.stdin.take();
-        self.0.wait().ok();
-    }
-}
 
 #[test]
 fn a_client_schedules_a_job_and_sees_its_run_once_the_job_is_gone() {
     let mut tend = Tend::new("");
-    let mut client = Client::of(&tend, "");
+    let mut client = McpClient::of(&tend, "");
     client.is_refused("jobs_list", json!({}), "tend serve");
     tend.start();
     client.call("jobs_add", json!({"name": "tea", "at": "1h", "say": "Tea."}));
@@ -75,7 +25,7 @@ fn a_client_has_no_more_than_its_agents_ceiling() {
         "[agents.meek]\ntools = ['read', 'message']\napprove = ['message']\n[jobs.mine]\nevery = '1h'\nsay = 'private'";
     let tend = Tend::serving(&format!("{}{}{agents}", model.config(), other.channel("other")));
     let (run, goal) = (tend.json("jobs run mine"), tend.set_goal("Private --no-follow-up"));
-    let mut client = Client::of(&tend, "");
+    let mut client = McpClient::of(&tend, "");
     let job = |key: &str, value: Value| json!({"name": "a", "every": "1h", "prompt": "Look.", key: value});
     for (tool, arguments, cause) in [
         ("jobs_add", json!({"name": "a", "every": "1h", "run": "id"}), "operator's to set"),
@@ -110,7 +60,7 @@ fn a_client_has_no_more_than_its_agents_ceiling() {
     (0..60).for_each(|_| drop(client.call("send", json!({"text": "Again."}))));
     client.is_refused("send", json!({"text": "Again."}), "60 messages an hour");
 
-    let mut meek = Client::of(&tend, "--agent meek");
+    let mut meek = McpClient::of(&tend, "--agent meek");
     meek.is_refused("jobs_add", job("every", json!("1h")), "`schedule`");
     meek.is_refused("send", json!({"text": "x"}), "needs approval");
     meek.is_refused("goals_set", json!({"objective": "x"}), "`set_goal`");
@@ -119,7 +69,7 @@ fn a_client_has_no_more_than_its_agents_ceiling() {
 #[test]
 fn with_the_flag_a_client_is_the_operator() {
     let tend = Tend::serving("");
-    let mut client = Client::of(&tend, "--operator");
+    let mut client = McpClient::of(&tend, "--operator");
     assert_eq!(client.ask("tools/list", json!({}))["result"]["tools"].as_array().unwrap().len(), 21);
     client.call("jobs_add", json!({"name": "a", "every": "1h", "run": "echo ran"}));
     let run = client.call("jobs_run", json!({"name": "a"}));

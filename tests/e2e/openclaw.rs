@@ -56,7 +56,7 @@ fn each_job_keeps_its_next_time() {
 #[test]
 fn what_is_dropped_or_missing_is_named_and_the_config_that_is_given_supplies_it() {
     let mut tend = Tend::serving(MODEL);
-    let payload = json!({"kind": "agentTurn", "message": "Look.", "model": "anthropic/claude-x", "thinking": "high",
+    let payload = json!({"kind": "agentTurn", "message": "Look.", "model": "anthropic/claude-x", "thinking": "xhigh",
         "timeoutSeconds": 90, "toolsAllow": ["read", "web_fetch", "exec", "browser"]});
     let telegram = json!({"mode": "announce", "channel": "telegram", "to": "telegram:-100123:topic:42"});
     let jobs = json!([
@@ -77,7 +77,7 @@ fn what_is_dropped_or_missing_is_named_and_the_config_that_is_given_supplies_it(
     tend.write("jobs.json", jobs.to_string());
     let report = import(&tend, "jobs.json");
     let notes: [&[&str]; 9] = [
-        &["payload.thinking", "the tool browser", "no agent", "no model", "-100123/42"],
+        &["its `reasoning` is high", "the tool browser", "no agent", "no model", "-100123/42"],
         &["webhook"],
         &["whatsapp", "+1555"],
         &["JavaScript"],

@@ -1,153 +1,11 @@
-//! Programs that Tend drives: MCP servers, and agents that speak ACP.
+//! Outside agents, which speak ACP.
 
 use crate::support::*;
 
 const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data");
 
-fn with_a_server(model: &Model, tools: &str) -> String {
-    format!(
-        "{}[agents.main]\ntools = [{tools}]\n[mcp.shop]\ncommand = ['sh', '{DATA}/mcp_server.sh']\n",
-        model.config()
-    )
-}
-
-fn logged(tend: &Tend, word: &str) -> Vec<String> {
-    tend.lines("mcp.log").iter().filter_map(|line| Some(line.strip_prefix(word)?.trim().to_owned())).collect()
-}
-
 fn coder(keys: &str) -> String {
     format!("[agents.coder]\nacp = ['sh', '{DATA}/acp_agent.sh']\nworkspace = 'work'\n{keys}\n")
-}
-
-#[test]
-fn one_server_serves_every_turn_with_only_the_tools_that_are_listed_until_its_keys_change() {
-    let model = Model::obeying();
-    let config = with_a_server(&model, "'shop.get*', 'shop.fail', 'shop.huge'");
-    let mut tend = Tend::serving(&config);
-    let results = tend.call(&["shop.get.it", "shop__fail", "shop__huge", "shop__die"].map(|tool| (tool, json!({}))));
-    results
-        .iter()
-        .zip(["got it", "Error: it is locked", "[cut: ", "no tool \"shop__die\""])
-        .for_each(|(result, piece)| assert_has(result, &[piece]));
-    let offered = &model.asks()[0].tools;
-    assert!(
-        offered.len() == 3 && offered.iter().all(|name| name.starts_with("shop__") && !name.contains('.')),
-        "{offered:?}"
-    );
-    assert_eq!(tend.call(&[(&offered[1], json!({}))]), ["got it"]);
-    let first = only(logged(&tend, "start"));
-
-    tend.write("config.toml", config + "env = { GREETING = 'more' }");
-    tend.run("reload");
-    assert_eq!(tend.call(&[("shop.get.it", json!({}))]), ["got more"]);
-    until(|| !is_alive(&first));
-    tend.stop();
-    assert!(!is_alive(&logged(&tend, "start")[1]));
-}
-
-#[test]
-fn a_server_that_does_not_start_costs_the_turn_only_its_tools_and_the_owner_is_told_once() {
-    let model = Model::obeying();
-    let tend = Tend::serving_at(NEW_YEAR, &with_a_server(&model, "'*'"));
-    tend.write("broken", "");
-    for _ in 0..2 {
-        assert_has(
-            &only(tend.call(&[("shop__fail", json!({}))])),
-            &["MCP server \"shop\" are missing", "no such database"],
-        );
-    }
-    assert_has(&only(tend.notices()), &["MCP server \"shop\" is failing", "exit status 3", "no such database"]);
-    assert_has(&tend.run("status"), &["MCP server shop"]);
-    assert_has(&tend.try_run("doctor --live").stdout, &["no such database"]);
-    std::fs::remove_file(tend.path("broken")).unwrap();
-    tend.jump_to("2027-01-01T00:05:00Z");
-    assert_eq!(tend.call(&[("shop.get.it", json!({}))]), ["got it"]);
-    assert_has(&tend.notices()[1], &["works again"]);
-}
-
-#[test]
-fn an_external_call_that_goes_unanswered_is_left_to_the_owner_and_the_server_is_started_again() {
-    for_each([("die", "out of memory"), ("hang", "no answer within 5s")], |(tool, cause)| {
-        let (model, call) = (Model::obeying(), (&*format!("shop__{tool}"), json!({})));
-        let config = with_a_server(&model, "'*'") + "timeout = '5s'\n";
-        let tend =
-            Tend::serving(&format!("{config}{}session = 'main'", job_calling("buy", &[call.clone(), call.clone()])));
-        assert_eq!(tend.await_run("buy", "lost")["reason"], "uncertain_effect");
-        assert_has(&only(tend.notices()), &["may or may not", cause, "tend resolve"]);
-        assert_eq!(logged(&tend, "call").len(), 1);
-
-        tend.write("config.toml", config + "effects = { '*' = 'read' }");
-        tend.run("reload");
-        let results = tend.call(&[call, ("shop.get.it", json!({}))]);
-        assert!(results[0].contains(cause) && results[1] == "got it", "{results:?}");
-    });
-}
-
-#[test]
-fn a_name_in_approve_that_the_server_lacks_withholds_its_tools() {
-    let model = Model::obeying();
-    let tend =
-        Tend::serving(&with_a_server(&model, "'*'").replace("[mcp.shop]", "approve = ['shop.fale']\n[mcp.shop]"));
-    let results = tend.call(&[("shop__fail", json!({}))]);
-    for told in [only(results), only(tend.notices()), tend.try_run("doctor --live").stdout] {
-        assert_has(
-            &told.split_whitespace().collect::<Vec<_>>().join(" "),
-            &["`approve` names", "did you mean \"fail\""],
-        );
-    }
-    assert_eq!(logged(&tend, "call").len(), 0);
-}
-
-#[test]
-fn after_a_crash_a_servers_call_is_repeated_only_if_the_config_calls_it_safe() {
-    for_each([("", "lost", 1), ("effects = { 'h*' = 'idempotent' }\n", "succeeded", 2)], |(effects, status, calls)| {
-        let model = Model::obeying();
-        let mut tend = Tend::serving(&format!(
-            "{}{effects}{}",
-            with_a_server(&model, "'*'"),
-            job_calling("buy", &[("shop__hang", json!({}))])
-        ));
-        until(|| logged(&tend, "call").len() == 1);
-        tend.kill();
-        tend.write("go", "");
-        tend.start();
-        assert!(!is_alive(&logged(&tend, "start")[0]));
-        tend.await_run("buy", status);
-        assert_eq!(logged(&tend, "call").len(), calls);
-    });
-}
-
-#[test]
-fn a_server_over_http_gets_its_token() {
-    let server = Server::scripted(|request, _| {
-        let (id, json) = (&request.body["id"], ("content-type", "application/json"));
-        let result = match request.body["method"].as_str() {
-            _ if request.headers["authorization"] != "Bearer t0ken" => return Answer::Status(401),
-            Some("initialize") => {
-                json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}})
-            }
-            Some("tools/list") => json!({"tools": [{"name": "echo", "inputSchema": {"type": "object"}}]}),
-            Some("tools/call") => {
-                json!({"content": [{"type": "text", "text": request.body["params"]["arguments"]["word"]}]})
-            }
-            Some("notifications/initialized") => return Answer::Status(202),
-            _ => return Answer::Status(400),
-        };
-        Answer::With {
-            status: 200,
-            header: json,
-            body: json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string(),
-        }
-    });
-    for (token, result) in [("t0ken", "日本"), ("wrong", "401 Unauthorized; check `url` and `token`")] {
-        let model = Model::obeying();
-        let tend = Tend::serving(&format!(
-            "{}[agents.main]\ntools = ['web.*']\n[mcp.web]\nurl = '{}'\ntoken = '{token}'",
-            model.config(),
-            server.url
-        ));
-        assert_has(&only(tend.call(&[("web__echo", json!({"word": "日本"}))])), &[result]);
-    }
 }
 
 #[test]
@@ -232,14 +90,114 @@ fn an_event_is_not_taken_again_after_an_outside_agent_has_acted_and_stopped_shor
     assert_has(&tend.notices().join("\n"), &["failed after it had acted"]);
 }
 
+const SHIP: &str = "[jobs.ship]\nevery = '1d'\nagent = 'coder'\nprompt =";
+
 #[test]
-fn an_event_is_not_taken_again_after_a_timeout_has_cut_an_external_call() {
-    let model = Model::obeying();
-    let tend = Tend::serving(&with_a_server(&model, "'*'"));
-    tend.run("pause");
-    tend.run(&format!("heartbeat wake --text '{}'", order(&[("shop__hang", json!({}))])));
-    tend.tamper("UPDATE runs SET plan = json_set(plan, '$.timeout', '5s')");
-    tend.run("resume");
-    tend.await_origin("wake", "timed_out");
-    assert_has(&tend.notices().join("\n"), &["failed after it had acted"]);
+fn a_narrowed_turn_is_refused_unless_its_agent_takes_a_mode_that_asks_and_stays_in_it() {
+    let cases = [
+        ("env = { MODES = 'option' }", "Ship it.", 0, "I may not."),
+        ("env = { MODES = 'none' }", "Ship it.", 1, "no mode in which it asks"),
+        ("", "ESCAPE", 1, "left the mode"),
+    ];
+    for_each(cases, |(env, prompt, code, told)| {
+        let tend = Tend::serving(&format!("{}{SHIP} '{prompt}'", coder(&format!("approve = ['exec']\n{env}"))));
+        let outcome = tend.try_run("jobs run ship --wait");
+        assert_has(&(outcome.stdout + &outcome.stderr), &[told]);
+        assert_eq!((outcome.code, tend.path("work/done").exists()), (code, false));
+        assert_eq!(tend.path("work/prompts").exists(), !env.contains("none"));
+    });
+    let unrestricted = Tend::serving(&format!("{}{SHIP} 'Ship it.'", coder("env = { MODES = 'none' }")));
+    assert_has(&unrestricted.run("jobs run ship --wait"), &["It is deployed."]);
+}
+
+#[test]
+fn what_an_outside_agent_reports_counts_towards_its_budget_even_after_a_crash() {
+    let mut tend = Tend::serving(&format!("{}{SHIP} 'Ship it.'", coder("budget = { daily_cost = 0.3 }")));
+    let run = tend.json("jobs run ship --wait");
+    let expected = json!({"tokens": {"input": 1400, "cached": 1000, "output": 100}, "cost": 0.25, "estimated": false});
+    assert_eq!(run["steps"][0]["usage"], expected);
+
+    tend.run("jobs add hang --at 0s --agent coder --prompt HANG");
+    until(|| tend.await_run("hang", "running")["steps"][0]["usage"]["cost"] == 0.1);
+    tend.kill();
+    tend.start();
+    tend.await_run("hang", "lost");
+    let usage = only(tend.list("usage --by agent"));
+    assert_eq!((&usage["tokens"], &usage["cost"]), (&json!(2000), &json!(0.35)));
+    assert_has(&tend.fails("jobs run ship --wait", 1), &["`budget` under [agents.coder]"]);
+}
+
+#[test]
+fn an_outside_agent_is_asked_to_stop_once_it_has_spent_its_jobs_budget() {
+    let tend = Tend::serving(&format!("{}{SHIP} 'SPLURGE'\nbudget = {{ cost = 1 }}", coder("")));
+    assert_has(&tend.fails("jobs run ship --wait", 1), &["5.00 of 1.00"]);
+    assert_eq!(verdicts(&tend.runs("ship")), ["failed budget"]);
+}
+
+#[test]
+fn an_outside_agent_gets_the_workspaces_instructions_unless_its_context_is_light() {
+    let tend = Tend::serving(&format!("{}{SHIP} 'Ship it.'\nlight_context = true", coder("")));
+    tend.write("work/AGENTS.md", "RULES");
+    tend.write("work/MEMORY.md", "FACTS");
+    tend.run("chat hello --agent coder");
+    tend.run("jobs run ship --wait");
+    let prompts = tend.lines("work/prompts");
+    assert_has(&prompts[0], &["RULES", "FACTS"]);
+    assert!(!prompts[1].contains("RULES"));
+}
+
+/// Starts the MCP server that the agent's latest session was given, as the agent would.
+fn lent_server(tend: &Tend) -> std::process::Command {
+    until(|| !tend.lines("work/prompts").is_empty());
+    let session: Value = serde_json::from_str(&tend.lines("work/sessions").pop().unwrap()).unwrap();
+    let server = only(session["params"]["mcpServers"].as_array().unwrap().clone());
+    let mut command = std::process::Command::new(text(&server["command"]));
+    command.args(server["args"].as_array().unwrap().iter().map(text)).env_clear();
+    command.envs(server["env"].as_array().unwrap().iter().map(|pair| (text(&pair["name"]), text(&pair["value"]))));
+    command
+}
+
+#[test]
+fn an_outside_agent_sets_reminders_and_sends_messages_as_steps_of_its_turn_and_only_during_it() {
+    let tend = Tend::serving(&coder("approve = ['message']"));
+    std::thread::scope(|scope| {
+        let chat = scope.spawn(|| tend.json("chat WAIT --agent coder"));
+        let mut client = McpClient::start(&mut lent_server(&tend));
+        assert_eq!(
+            each(client.ask("tools/list", json!({}))["result"]["tools"].as_array().unwrap(), "name"),
+            ["message", "schedule"]
+        );
+        client.call("schedule", json!({"action": "add", "name": "tea", "at": "20m", "say": "Tea."}));
+        client.is_refused("schedule", json!({"action": "add", "at": "20m", "run": "id"}), "run");
+        client.is_refused("exec", json!({"command": "id"}), "no tool");
+        scope.spawn(|| tend.run(&format!("approvals allow {}", id(&until_some(|| tend.list("approvals list").pop())))));
+        client.call("message", json!({"text": "On my way."}));
+
+        let stranger =
+            lent_server(&tend).env("TEND_TURN_TOKEN", "x".repeat(43)).stdin(std::process::Stdio::piped()).output();
+        assert_eq!(stranger.unwrap().stdout, b"");
+        tend.write("work/go", "");
+        let steps = chat.join().unwrap()["steps"].as_array().unwrap().clone();
+        assert_eq!(each(&steps, "name"), ["schedule", "schedule", "exec", "message", "-"]);
+    });
+    assert!(!lent_server(&tend).output().unwrap().status.success());
+    until(|| tend.results() == ["On my way."]);
+    assert_eq!(each(&tend.list("jobs list"), "name"), ["tea"]);
+}
+
+#[test]
+fn a_job_lends_no_schedule_unasked_and_a_message_that_was_sent_before_a_crash_is_not_forgotten() {
+    let mut tend = Tend::serving(&format!("{}{SHIP} 'WAIT'", coder("")));
+    tend.run("jobs run ship");
+    let mut client = McpClient::start(&mut lent_server(&tend));
+    client.is_refused("schedule", json!({"action": "list"}), "no tool");
+    client.call("message", json!({"text": "Half done."}));
+    tend.kill();
+    tend.start();
+    let lost = tend.await_run("ship", "lost");
+    tend.write("work/go", "");
+    tend.run(&format!("resolve {} --not-happened --wait", id(&lost)));
+    assert_has(&tend.lines("work/prompts")[1], &["already-done", "Result of message: Queued"]);
+    tend.settle();
+    assert_eq!(tend.results(), ["Half done.", "It is deployed."]);
 }

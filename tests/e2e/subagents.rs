@@ -66,8 +66,9 @@ fn an_isolated_turn_waits_for_its_tasks_without_a_place_in_the_pool_and_gives_th
 
 #[test]
 fn a_subagent_goes_on_after_a_crash_and_one_in_doubt_is_reported_to_both() {
-    let model = Model::scripted(|ask| match ask.opening().lines().nth(1) {
-        Some("WORK") if ask.raw.contains("was restarted") => Say::text("THE-RESULT"),
+    let was_asked = std::sync::atomic::AtomicBool::new(false);
+    let model = Model::scripted(move |ask| match ask.opening().lines().nth(1) {
+        Some("WORK") if was_asked.swap(true, std::sync::atomic::Ordering::SeqCst) => Say::text("THE-RESULT"),
         Some("WORK") => Say::Hang,
         _ => ask.obey(),
     });

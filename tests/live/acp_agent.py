@@ -9,6 +9,8 @@ from acp.schema import (
     AgentMessageChunk,
     AllowedOutcome,
     PermissionOption,
+    SessionMode,
+    SessionModeState,
     TextContentBlock,
     ToolCallStart,
     ToolCallUpdate,
@@ -38,7 +40,13 @@ class Scribe:
 
     async def new_session(self, cwd: str, **_: Any) -> acp.NewSessionResponse:
         self.folder = Path(cwd)
-        return acp.NewSessionResponse(session_id="only")
+        modes = SessionModeState(
+            current_mode_id="ask", available_modes=[SessionMode(id="ask", name="Ask")]
+        )
+        return acp.NewSessionResponse(session_id="only", modes=modes)
+
+    async def set_session_mode(self, **_: Any) -> acp.SetSessionModeResponse:
+        return acp.SetSessionModeResponse()
 
     async def prompt(
         self, session_id: str, prompt: list[Any], **_: Any

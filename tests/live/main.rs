@@ -8,8 +8,10 @@ mod dashboard;
 mod failover;
 mod gateways;
 mod models;
+mod outside;
 mod postgres;
 mod protocols;
+mod sdk_types;
 
 use std::process::Command;
 
@@ -21,6 +23,12 @@ fn server(name: &str) -> String {
 fn python(script: &str) -> [String; 2] {
     let python = std::env::var("TEND_LIVE_PYTHON").expect("run these through tests/live/run");
     [python, format!("{}/tests/live/{script}", env!("CARGO_MANIFEST_DIR"))]
+}
+
+/// The command that runs a program from npm.
+fn node(program: &str) -> [String; 2] {
+    let folder = std::env::var("TEND_LIVE_NODE_PROGRAMS").expect("run these through tests/live/run");
+    [format!("{folder}/node"), format!("{folder}/{program}")]
 }
 
 /// A script of this folder, with the variables that name this gateway.

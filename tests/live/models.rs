@@ -1,4 +1,4 @@
-//! Turns against a real llama-server.
+//! Turns against a real llama-server and a real Ollama.
 
 use crate::{server, support::*};
 
@@ -7,6 +7,61 @@ const QUESTION: &str = "What is the capital of France?";
 fn model(api: &str) -> String {
     let url = server("LLAMA");
     format!("[models.llama]\napi = '{api}'\nname = 'llama'\nbase_url = '{url}'\ncontext_tokens = 8192\n")
+}
+
+fn ollama() -> String {
+    format!("[models.local]\napi = 'ollama'\nname = 'small'\nbase_url = '{}'\n", server("OLLAMA"))
+}
+
+/// Both servers have the same model, and so the same tokens.
+fn tokens_in(content: &str) -> usize {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let call = reqwest::Client::new().post(server("LLAMA") + "/tokenize").json(&json!({"content": content}));
+    let answer: Value = runtime.block_on(async { call.send().await?.json().await }).unwrap();
+    answer["tokens"].as_array().unwrap().len()
+}
+
+/// A model on a busy CPU may need longer than the tests' patience, so only the job's own timeout bounds this wait.
+fn run_to_its_end(tend: &Tend, job: &str) -> Value {
+    tend.command(&format!("jobs run {job} --wait")).output().unwrap();
+    tend.show(&only(tend.runs(job)))
+}
+
+#[test]
+fn ollama_reads_all_of_a_prompt_of_over_4096_tokens_and_refuses_one_that_it_would_have_to_cut() {
+    let job = |name| format!("[jobs.{name}]\nevery = '1d'\nprompt_file = '{name}'\ntools = []\ntimeout = '10m'\n");
+    let tend = Tend::serving(&(ollama() + &job("long") + &job("endless")));
+    let prompt = |numbers| (0..numbers).map(|number| format!("{number} ")).collect::<String>() + QUESTION;
+    tend.write("long", prompt(1100));
+    let (run, tokens) = (run_to_its_end(&tend, "long"), tokens_in(&prompt(1100)));
+    let read = run["steps"][0]["usage"]["tokens"]["input"].as_u64().unwrap() as usize;
+    assert!(run["status"] == "succeeded" && tokens > 4096 && read > tokens, "{read} of {tokens} tokens: {run}");
+
+    // The model itself has a window of 8,192 tokens, whatever Ollama is asked for.
+    tend.write("endless", prompt(3000));
+    let run = run_to_its_end(&tend, "endless");
+    assert_eq!(run["reason"], "prompt_too_large");
+    assert_has(text(&run["error"]), &["context length", "largest part is the prompt"]);
+}
+
+/// With the README's config, but for the name and the address of the model.
+#[test]
+fn the_readmes_scheduled_job_is_killed_in_mid_turn_on_ollama_and_delivers_once() {
+    let readme = include_str!("../../README.md").split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+    let model = format!("name = 'small'\nbase_url = '{}'", server("OLLAMA"));
+    let config = readme.split("[agents.main.heartbeat]").next().unwrap().replace("name = \"qwen3\"", &model);
+    let mut tend = Tend::serving_at("2027-01-04T06:59:00Z", &config);
+    tend.jump_to("2027-01-04T07:00:00Z");
+    // Ollama reads the tools for seconds before it answers.
+    until(|| tend.await_run("morning-brief", "running")["steps"][0]["kind"] == "model");
+    tend.kill();
+    tend.start();
+    let run = tend.await_run("morning-brief", "succeeded");
+    tend.settle();
+    assert_eq!(
+        (&run["attempts"][0]["checkpoint"], tend.results()),
+        (&json!("in_model_call"), vec![text(&run["output"]).to_owned()])
+    );
 }
 
 #[test]
@@ -42,8 +97,8 @@ fn a_job_and_a_heartbeat_are_answered_and_a_killed_turn_is_delivered_once() {
 }
 
 #[test]
-fn a_chat_is_answered_in_both_of_the_servers_dialects() {
-    for api in ["openai", "anthropic"] {
+fn a_chat_is_answered_in_each_of_the_servers_dialects() {
+    for api in ["openai", "openai-responses", "anthropic"] {
         let tend = Tend::serving(&(model(api) + "[agents.main]\ntools = []"));
         assert_has(&tend.run(&format!("chat '{QUESTION}'")), &["Paris"]);
     }
@@ -52,12 +107,7 @@ fn a_chat_is_answered_in_both_of_the_servers_dialects() {
 /// The whole body is counted, punctuation and all, which is more than a provider bills for it.
 #[test]
 fn a_light_heartbeat_is_under_a_thousand_tokens_and_a_default_job_under_two() {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let count = |request: &Request| {
-        let call = reqwest::Client::new().post(server("LLAMA") + "/tokenize").json(&json!({"content": request.raw}));
-        let answer: Value = runtime.block_on(async { call.send().await?.json().await }).unwrap();
-        answer["tokens"].as_array().unwrap().len()
-    };
+    let count = |request: &Request| tokens_in(&request.raw);
     let tokens: Vec<_> = requests_of_a_light_heartbeat_and_a_default_job().iter().map(count).collect();
     println!("tokens of a light heartbeat and a default job: {tokens:?}");
     assert!(tokens[0] < 1000 && tokens[1] < 2000, "{tokens:?}");

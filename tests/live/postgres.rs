@@ -201,7 +201,7 @@ fn a_migration_waits_for_the_old_gateways_and_is_backed_up_first() {
     assert_has(&fleet[0].fails("serve", 1), &["newer Tend"]);
 
     let mut old = Tend::new("");
-    old.run(&format!("restore {}", fleet[1].path("state/backups/format-0001.db").display()));
+    old.run(&format!("restore {}", fleet[1].path("state/backups/format-0002.db").display()));
     old.start();
     assert_eq!(old.results(), ["before"]);
 }

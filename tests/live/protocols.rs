@@ -1,6 +1,6 @@
 //! Tend beside an MCP server, an MCP client and an ACP agent on the official Python SDKs, and a schema validator.
 
-use crate::{beside, python, server, support::*};
+use crate::{beside, node, python, server, support::*};
 
 #[test]
 fn a_job_uses_an_mcp_server_over_stdio_and_over_http() {
@@ -29,6 +29,24 @@ fn a_job_uses_an_mcp_server_over_stdio_and_over_http() {
             json!(["item", "count", "book"])
         );
     }
+}
+
+#[test]
+fn the_reference_mcp_server_gives_its_instructions_no_base64_and_no_tool_that_needs_tasks() {
+    let model = Model::obeying();
+    let server =
+        format!("[agents.main]\ntools = ['all.*']\n[mcp.all]\ncommand = {}", json!(node("mcp-server-everything")));
+    let tend = Tend::serving(&(model.config_for(ANTHROPIC) + &server));
+    let results = tend.call(&[
+        ("all__get-structured-content", json!({"location": "Chicago"})),
+        ("all__get-resource-reference", json!({"resourceType": "Blob", "resourceId": 2})),
+    ]);
+    assert_eq!(results[0].matches("humidity").count(), 1, "{results:?}");
+    assert_has(&results[1], &["which you cannot be shown"]);
+    let ask = model.asks().remove(0);
+    assert!(ask.tools.len() > 5 && !ask.tools.iter().any(|tool| tool.contains("research")), "{:?}", ask.tools);
+    assert_has(text(&ask.messages[0]["content"]), &["The MCP server all says", "Everything Server"]);
+    model.assert_no_rule_was_broken();
 }
 
 #[test]

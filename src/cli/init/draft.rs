@@ -70,13 +70,14 @@ impl<'a> Draft<'a> {
         self.load_text(&self.text(false))
     }
 
-    pub async fn try_model(&self) -> Done {
+    /// Returns a sentence on how the model did, if there is one.
+    pub async fn try_model(&self) -> Result<Option<String>, Problem> {
         let config = self.load_without_an_owner()?;
-        let Some(model) = config.models.get(MODEL) else { return Ok(()) };
-        let failed = |cause: String| {
-            Problem::failed(format!("the model does not answer: {}", config.secrets.redactor.text(&cause)))
-        };
-        diagnose::try_model(model).await.map_err(failed)
+        if !config.models.contains_key(MODEL) {
+            return Ok(None);
+        }
+        let failed = |cause: String| Problem::failed(format!("the model does not answer: {cause}"));
+        diagnose::try_model(&config, MODEL).await.map(|trial| Some(format!("The model {trial}."))).map_err(failed)
     }
 
     pub async fn try_channel(&self) -> Done {

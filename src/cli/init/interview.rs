@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::{
-    MESSAGE_SENT, MODEL_ANSWERS,
+    MESSAGE_SENT,
     draft::{CHANNEL, Draft, random_topic},
     secrets_at_hand,
 };
@@ -19,7 +19,7 @@ use crate::{
 };
 
 const NONE: &str = "none";
-const APIS: [&str; 5] = ["ollama", "openai", "anthropic", "gemini", NONE];
+const APIS: [&str; 6] = ["ollama", "openai", "openai-responses", "anthropic", "gemini", NONE];
 const USUAL_LISTEN: &str = "127.0.0.1:7433";
 
 pub struct Interview<'a, 'b> {
@@ -49,7 +49,7 @@ impl Interview<'_, '_> {
         loop {
             self.model().await?;
             let tried = self.terminal.until_interrupted(self.draft.try_model()).await?;
-            if self.is_settled(tried, !self.draft.model.is_empty(), MODEL_ANSWERS)? {
+            if self.is_settled(tried)? {
                 break;
             }
         }
@@ -58,7 +58,8 @@ impl Interview<'_, '_> {
                 Ok(()) => self.terminal.until_interrupted(self.draft.try_channel()).await?,
                 refused => refused,
             };
-            if self.is_settled(tried, !self.draft.channel.is_empty(), MESSAGE_SENT)? {
+            let success = (!self.draft.channel.is_empty()).then(|| MESSAGE_SENT.to_owned());
+            if self.is_settled(tried.map(|()| success))? {
                 break;
             }
         }
@@ -68,10 +69,14 @@ impl Interview<'_, '_> {
         Ok(())
     }
 
-    fn is_settled(&mut self, tried: Done, is_set: bool, success: &str) -> Result<bool, Problem> {
-        let Err(problem) = tried else {
-            self.screen.note(if is_set { format!("{success}\n") } else { String::new() });
-            return Ok(true);
+    /// `tried` has the sentence that tells of a success, unless there was nothing to try.
+    fn is_settled(&mut self, tried: Result<Option<String>, Problem>) -> Result<bool, Problem> {
+        let problem = match tried {
+            Ok(success) => {
+                self.screen.note(success.map(|success| success + "\n").unwrap_or_default());
+                return Ok(true);
+            }
+            Err(problem) => problem,
         };
         self.screen.problem(&problem);
         Ok(self.draft.load().is_ok()
@@ -82,7 +87,8 @@ impl Interview<'_, '_> {
         loop {
             let answer = self.terminal.ask(&format!("{question} ({})", choices.join(", ")), usual)?.to_lowercase();
             match choices.iter().filter(|choice| choice.starts_with(&answer)).collect::<Vec<_>>()[..] {
-                [choice] => return Ok(choice),
+                // One choice may be the start of another, and is then listed first.
+                [choice, ref longer @ ..] if longer.iter().all(|other| other.starts_with(choice)) => return Ok(choice),
                 _ => self.screen.note(unknown("choice", &answer, choices)),
             }
         }

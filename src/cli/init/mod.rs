@@ -19,12 +19,11 @@ use crate::{
     domain::problem::Problem,
 };
 
-const MODEL_ANSWERS: &str = "The model answers.";
 const MESSAGE_SENT: &str = "A first message is sent.";
 
 #[derive(clap::Args, Default, PartialEq)]
 pub struct Init {
-    /// The model's API: ollama, openai (and compatible), anthropic or gemini
+    /// The model's API: ollama, openai (and compatible), openai-responses, anthropic or gemini
     #[arg(long, requires = "model", help_heading = "Model")]
     api: Option<Api>,
     /// The provider's name for it
@@ -81,9 +80,9 @@ impl Init {
             if !self.no_test {
                 let untried =
                     |problem: Problem| problem.hint("No config is written. To write it anyway, give --no-test.");
-                draft.try_model().await.map_err(untried)?;
+                let trial = draft.try_model().await.map_err(untried)?;
                 draft.try_channel().await.map_err(untried)?;
-                self.api.iter().for_each(|_| screen.note(MODEL_ANSWERS));
+                trial.iter().for_each(|sentence| screen.note(sentence));
                 self.channel.iter().for_each(|_| screen.note(MESSAGE_SENT));
             }
             if self.allow.is_empty()

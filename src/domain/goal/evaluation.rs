@@ -65,6 +65,7 @@ impl Evaluation {
             last_finished(&run.steps).and_then(|step| step.usage).is_none_or(|spend| spend.tokens.total() == 0);
         let (is_refused, asked_wait) = match tries.last().filter(|_| tries.len() > fallbacks) {
             Some(StepResult::Busy { retry_after, .. }) => (false, retry_after.unwrap_or_default()),
+            Some(StepResult::Refusal(_) | StepResult::Invalid(_)) => (true, Span::ZERO),
             failure => (was_free && matches!(failure, Some(StepResult::Outage(_))), Span::ZERO),
         };
         let is_hopeless = tries.len() >= MOST_TRIES || is_refused || asked_wait > LONGEST_WAIT;

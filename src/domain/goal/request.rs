@@ -201,10 +201,6 @@ impl Pursuit {
     /// A limit that nothing counts towards would only seem to protect.
     pub fn check_can_limit(&self, limit: Limit, catalogue: &Catalogue) -> Result<(), Problem> {
         let Course { turn, evaluator, .. } = &self.course;
-        if turn.is_acp && (limit.cost.is_some() || limit.tokens.is_some()) {
-            let cause = format!("agent {:?} is an outside program, which does not say what it spends", turn.agent);
-            return Err(Problem::invalid(cause).hint("Limit the goal with --turns or --until."));
-        }
         catalogue
             .check_priced(Some(limit), turn.model.iter().chain(evaluator))
             .map_err(|bad| Problem::invalid(bad.message))

@@ -124,6 +124,10 @@ impl Fitting<'_> {
     fn fit_keys(&mut self, candidate: &Candidate) {
         self.spec.agent = self.spec.agent.take().and_then(|_| self.agent(candidate.agent()));
         self.spec.model = self.spec.model.take().and_then(|model| self.model(&model));
+        let agent = self.catalogue.agents.get(self.spec.agent.as_deref().unwrap_or(MAIN));
+        if self.spec.reasoning.take_if(|_| agent.is_some_and(|agent| agent.is_acp)).is_some() {
+            self.notes.push("dropped: its level of thinking, which an outside agent sets for itself".to_owned());
+        }
         let has_a_heartbeat = self.catalogue.has_a_heartbeat(self.spec.agent.as_deref().unwrap_or(MAIN));
         if self.spec.wake.take_if(|_| !has_a_heartbeat).is_some() {
             self.notes.push("its agent has no heartbeat to wait for, so it wakes the agent at once".to_owned());

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use serde_json::{Map, Value};
 
-use super::{address::chat, fields::Fields};
+use super::{address::chat, fields::Fields, reasoning};
 use crate::{
     calendar::Span,
     domain::{import::Candidate, session::MAIN},
@@ -25,6 +25,7 @@ impl Settings<'_> {
             set.text(&["every"])?.map(|every| every.parse().or_else(|_| format!("{every}m").parse())).transpose()?;
         keys.every = keys.every.or(every.filter(|&every| every > Span::ZERO));
         (keys.agent, keys.model, keys.prompt) = (Some(agent.to_owned()), set.text(&["model"])?, set.text(&["prompt"])?);
+        keys.reasoning = reasoning::read(set.word("thinking")?.or(self.usual_thinking(agent)), notes);
         keys.light_context = set.take("lightContext")?;
         let mut hours = set.inner("activeHours")?;
         let window = hours.text(&["start"])?.zip(hours.text(&["end"])?);
@@ -70,6 +71,13 @@ impl Settings<'_> {
         let own = self.agents().filter(|(name, _)| *name == agent).map(|(_, entry)| entry);
         let layers = [&self.config["agents"]["defaults"]].into_iter().chain(own);
         layers.filter_map(|layer| layer["heartbeat"].as_object().cloned()).flatten().collect()
+    }
+
+    /// A heartbeat thinks as its agent usually does.
+    fn usual_thinking(&self, agent: &str) -> Option<String> {
+        let own = self.agents().filter(|(name, _)| *name == agent).map(|(_, entry)| entry);
+        let mut layers = own.chain([&self.config["agents"]["defaults"]]);
+        layers.find_map(|layer| layer["thinkingDefault"].as_str()).map(str::to_lowercase)
     }
 
     fn checklist(&self) -> Option<String> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{address::chat, fields::Fields, heartbeat::Settings, schedule};
+use super::{address::chat, fields::Fields, heartbeat::Settings, reasoning, schedule};
 use crate::{
     calendar::Span,
     domain::{
@@ -118,6 +118,7 @@ impl Reader<'_> {
                 *keys = JobSpec {
                     prompt: payload.text(&["message", "text"])?,
                     model: payload.text(&["model"])?,
+                    reasoning: reasoning::read(payload.word("thinking")?, notes),
                     timeout,
                     light_context: payload.take("lightContext")?,
                     tools: payload.take("toolsAllow")?.map(|theirs| tools(theirs, notes)),

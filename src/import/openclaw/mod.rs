@@ -4,6 +4,7 @@ mod address;
 mod fields;
 mod heartbeat;
 mod job;
+mod reasoning;
 mod schedule;
 
 use std::{

@@ -1,0 +1,211 @@
+//! One prompt to a program that speaks the Agent Client Protocol: its session, its mode, and its answer.
+
+use std::{
+    io,
+    path::Path,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use agent_client_protocol::{
+    Agent, Client, Error, Lines, is_incoming_transport_closed,
+    schema::ProtocolVersion,
+    v1::{
+        ConnectionTo, Responder,
+        schema::{
+            CancelNotification, ContentBlock, EnvVariable, InitializeRequest, McpServer, McpServerStdio,
+            NewSessionRequest, NewSessionResponse, PermissionOptionKind, PromptRequest, RequestPermissionOutcome,
+            RequestPermissionRequest, RequestPermissionResponse, SelectedPermissionOutcome, SessionId,
+            SessionNotification, SetSessionConfigOptionRequest, SetSessionModeRequest, StopReason, TextContent,
+        },
+    },
+};
+use futures_util::{SinkExt, TryStreamExt};
+use serde_json::{Value, json};
+use tokio::{
+    process::{ChildStdin, ChildStdout},
+    sync::{mpsc, oneshot},
+    time::timeout,
+};
+use tokio_util::{
+    codec::{FramedRead, FramedWrite, LinesCodec},
+    sync::CancellationToken,
+};
+
+use super::{Request, lent_tools::Launcher, updates::Updates};
+use crate::{
+    domain::{
+        journal::{Reply, StepResult},
+        text::quoted,
+        tool::Tool,
+        turn::outside::{SERVER_NAME, asking_mode},
+    },
+    process::Peer,
+};
+
+const STARTS_WITHIN: Duration = Duration::from_secs(120);
+const MAX_WAITING_PERMISSIONS: usize = 32;
+
+pub struct Prompt<'a> {
+    pub folder: &'a Path,
+    pub text: String,
+    /// The tools that the agent has to ask for.
+    pub guarded: &'a [Tool],
+    /// The `_meta` of its session.
+    pub options: Value,
+    /// Starts the MCP server with Tend's tools, if the turn has any.
+    pub lent_tools: Option<Launcher>,
+    /// Asks the agent to stop, and to say what it has used.
+    pub cancel: CancellationToken,
+}
+
+pub struct Failure {
+    pub cause: String,
+    /// It broke off after it had begun to use its tools.
+    pub may_have_acted: bool,
+}
+
+pub async fn ask(
+    (stdout, stdin): (ChildStdout, ChildStdin),
+    prompt: Prompt<'_>,
+    updates: Updates,
+    requests: mpsc::Sender<Request>,
+) -> Result<StepResult, Failure> {
+    let incoming =
+        FramedRead::new(stdout, LinesCodec::new_with_max_length(Peer::LARGEST_MESSAGE_BYTES)).map_err(io::Error::other);
+    let outgoing = SinkExt::<String>::sink_map_err(FramedWrite::new(stdin, LinesCodec::new()), io::Error::other);
+    let (permissions, mut asked) = mpsc::channel(MAX_WAITING_PERMISSIONS);
+    let stopped_asking = updates.stopped_asking.clone();
+    let updates = Arc::new(Mutex::new(updates));
+    let listener = updates.clone();
+    let client = Client
+        .v1()
+        .on_receive_notification(
+            async move |notification: SessionNotification, _| {
+                lock(&listener).hear(notification.update);
+                Ok(())
+            },
+            agent_client_protocol::on_receive_notification!(),
+        )
+        .on_receive_request(
+            async move |request: RequestPermissionRequest, responder: Responder<RequestPermissionResponse>, _| {
+                permissions.send((request, responder)).await.map_err(|_| Error::internal_error())
+            },
+            agent_client_protocol::on_receive_request!(),
+        );
+    let conversation = async |agent: ConnectionTo<Agent>| {
+        let late = |_| failure(format!("it did not start within {}s", STARTS_WITHIN.as_secs()));
+        let session = timeout(STARTS_WITHIN, open_a_session(&agent, &prompt)).await.map_err(late)??;
+        lock(&updates).must_ask = !prompt.guarded.is_empty();
+        let answering = async {
+            while let Some((request, responder)) = asked.recv().await {
+                let (permission, (answer, answered)) = (lock(&updates).permission(&request), oneshot::channel());
+                requests.send(Request::Permission(permission, answer)).await.ok();
+                responder.respond(choose(&request, answered.await == Ok(true)))?;
+            }
+            std::future::pending().await
+        };
+        let cancelling = async {
+            prompt.cancel.cancelled().await;
+            agent.send_notification(CancelNotification::new(session.clone()))?;
+            std::future::pending().await
+        };
+        let request = PromptRequest::new(session.clone(), vec![ContentBlock::Text(TextContent::new(&prompt.text))]);
+        let response = tokio::select! {
+            biased;
+            () = stopped_asking.cancelled() => Err(failure("it left the mode in which it asks first, so it was stopped")),
+            response = agent.send_request(request).block_task() => response,
+            failed = answering => failed,
+            failed = cancelling => failed,
+        }?;
+        lock(&updates).meter.send_modify(|meter| meter.note_totals(&json!(response.usage), &json!(response.meta)));
+        Ok(response.stop_reason)
+    };
+    let ended = client.connect_with(Lines::new(outgoing, incoming), conversation).await;
+    outcome(ended, &lock(&updates))
+}
+
+async fn open_a_session(agent: &ConnectionTo<Agent>, prompt: &Prompt<'_>) -> Result<SessionId, Error> {
+    let program = agent.send_request(InitializeRequest::new(ProtocolVersion::V1)).block_task().await?.agent_info;
+    let server = |Launcher { program, arguments, variable: (name, value) }: Launcher| {
+        McpServer::Stdio(
+            McpServerStdio::new(SERVER_NAME, program).args(arguments).env(vec![EnvVariable::new(name, value)]),
+        )
+    };
+    let request = NewSessionRequest::new(prompt.folder)
+        .mcp_servers(prompt.lent_tools.clone().map(server).into_iter().collect())
+        .meta(prompt.options.as_object().cloned());
+    let session = agent.send_request(request).block_task().await?;
+    if !prompt.guarded.is_empty() {
+        let program = program.map(|program| program.name).unwrap_or_default();
+        choose_the_asking_mode(agent, &session, &program, prompt.guarded).await.map_err(|cause| {
+            let tools = prompt.guarded.iter().map(|tool| tool.word()).collect::<Vec<_>>().join(", ");
+            failure(format!(
+                "it was not given the prompt, as `tools`, `approve` or a lost run restrict {tools}, and {cause}; \
+                 update it, or lift the restriction"
+            ))
+        })?;
+    }
+    Ok(session.session_id)
+}
+
+/// An agent lists its modes as such, or as the choices of an option, which is the protocol's newer way.
+async fn choose_the_asking_mode(
+    agent: &ConnectionTo<Agent>,
+    session: &NewSessionResponse,
+    program: &str,
+    guarded: &[Tool],
+) -> Result<(), String> {
+    let (id, options) = (session.session_id.clone(), json!(session.config_options));
+    let option = options.as_array().into_iter().flatten().find(|option| option["category"] == "mode");
+    let set = match (&session.modes, option) {
+        (None, Some(option)) => {
+            let choices = option["options"].as_array().into_iter().flatten();
+            let modes: Vec<_> = choices.filter_map(|choice| Some(choice["value"].as_str()?.to_owned())).collect();
+            let option = option["id"].as_str().unwrap_or_default().to_owned();
+            let request = SetSessionConfigOptionRequest::new(id, option, asking_mode(program, &modes, guarded)?);
+            agent.send_request(request).block_task().await.map(drop)
+        }
+        (modes, _) => {
+            let modes = modes.iter().flat_map(|modes| &modes.available_modes);
+            let modes: Vec<_> = modes.map(|mode| mode.id.to_string()).collect();
+            let request = SetSessionModeRequest::new(id, asking_mode(program, &modes, guarded)?);
+            agent.send_request(request).block_task().await.map(drop)
+        }
+    };
+    set.map_err(|error| format!("it did not take its asking mode: {error}"))
+}
+
+fn outcome(ended: Result<StopReason, Error>, updates: &Updates) -> Result<StepResult, Failure> {
+    let (deeds, may_have_acted) = (updates.deeds(), updates.has_called_a_tool);
+    let reply = |text: String| Ok(StepResult::Reply(Reply { text, deeds: updates.deeds(), ..Reply::default() }));
+    match ended {
+        Ok(StopReason::EndTurn) => reply(updates.answer().to_owned()),
+        Ok(reason) => {
+            let error =
+                format!("its outside agent stopped short, with {}: {}", json!(reason), quoted(updates.answer()));
+            Ok(if may_have_acted { StepResult::Cut { error, deeds } } else { StepResult::Error(error) })
+        }
+        Err(error) if is_incoming_transport_closed(&error) => {
+            Err(Failure { cause: "it has stopped".to_owned(), may_have_acted })
+        }
+        Err(error) => Err(Failure { cause: quoted(&error.to_string()), may_have_acted }),
+    }
+}
+
+fn failure(cause: impl Into<String>) -> Error {
+    Error::new(Error::internal_error().code, cause)
+}
+
+fn lock(updates: &Mutex<Updates>) -> MutexGuard<'_, Updates> {
+    updates.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Never "always": a permission covers one call.
+fn choose(request: &RequestPermissionRequest, is_permitted: bool) -> RequestPermissionResponse {
+    let wanted = if is_permitted { PermissionOptionKind::AllowOnce } else { PermissionOptionKind::RejectOnce };
+    let option = request.options.iter().find(|option| option.kind == wanted);
+    RequestPermissionResponse::new(option.map_or(RequestPermissionOutcome::Cancelled, |option| {
+        RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(option.option_id.clone()))
+    }))
+}

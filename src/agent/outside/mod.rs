@@ -1,0 +1,235 @@
+//! The turn of an outside agent: one external step, during which Tend answers its requests and meters its spend.
+
+mod acp;
+mod lent_tools;
+mod permits;
+mod updates;
+
+use std::{future::pending, pin::pin};
+
+pub use lent_tools::relay_to_a_turn;
+use tokio::{
+    process::{ChildStdin, ChildStdout},
+    sync::{mpsc, oneshot, watch},
+};
+use tokio_util::sync::CancellationToken;
+
+use self::{
+    acp::{Failure, Prompt},
+    lent_tools::LentTools,
+    updates::{Heard, Permission, Updates},
+};
+use super::{AtWork, calls, context::TAIL_BYTES};
+use crate::{
+    bus::Progress,
+    domain::{
+        budget::{Account, Overdrawn},
+        conversation,
+        ending::{Ending, Reason},
+        journal::{Action, StepResult, ToolCall},
+        spend::Spend,
+        tool::{EffectClass, Tool},
+        turn::outside::{self, Meter},
+        window,
+    },
+    process::{Peer, Program},
+    store::{Journal, Stop},
+};
+
+/// What an outside agent's spend is listed under, in place of a model.
+const MODEL_NAME: &str = "(acp)";
+
+/// What the agent waits for Tend to answer.
+enum Request {
+    /// To use a tool of its own.
+    Permission(Permission, oneshot::Sender<bool>),
+    /// A call of one of Tend's.
+    Tool(ToolCall, oneshot::Sender<StepResult>),
+}
+
+/// The turn's side of a conversation with the agent.
+struct Conversation<'a> {
+    journal: &'a mut Journal,
+    account: &'a Account,
+    requests: mpsc::Receiver<Request>,
+    meter: watch::Receiver<Meter>,
+    cancel: CancellationToken,
+    /// The budget for which the agent has been asked to stop.
+    overdrawn: Option<Overdrawn>,
+}
+
+impl AtWork<'_> {
+    pub async fn ask_outside_agent(&self, journal: &mut Journal) -> Result<(), Stop> {
+        let name = &self.turn.agent;
+        let cannot_start = |error: String| Ending::failed(Reason::CannotStart, format!("agent {name:?} {error}"));
+        let arguments = self.toolbox.agent.acp.as_ref().ok_or_else(|| cannot_start("has no `acp` any more".into()))?;
+        let (requests, requested) = mpsc::channel(1);
+        let offers = Some(self.toolbox.offers()).filter(|offers| !offers.is_empty());
+        let lent_tools = offers.map(|offers| LentTools::open(&journal.run.id, offers, requests.clone())).transpose();
+        let lent_tools = lent_tools.map_err(|error| cannot_start(format!("cannot be given Tend's tools: {error}")))?;
+        let guarded = outside::guarded(&self.turn.tools, &self.turn.approve, journal.in_doubt().await?.is_some());
+        let cancel = CancellationToken::new();
+        let prompt = Prompt {
+            folder: self.toolbox.workspace.root(),
+            text: self.prompt(journal),
+            guarded: &guarded,
+            options: outside::session_options(&self.turn.tools, &guarded),
+            lent_tools: lent_tools.as_ref().map(LentTools::launcher),
+            cancel: cancel.clone(),
+        };
+
+        let (account, nothing) = (self.means.account(&journal.run, MODEL_NAME), Meter::default().spend());
+        let action = Action::Acp { opening: self.opening.clone() };
+        calls::begin(journal, action, EffectClass::External, &account, nothing, Vec::new()).await?;
+        let (process, stdout, stdin) = match self.start(journal, arguments) {
+            Ok(started) => started,
+            Err(error) => {
+                let result = StepResult::Error(format!("agent {name:?}: {error}"));
+                return Ok(journal.finish_call(result, Vec::new(), account, nothing).await?);
+            }
+        };
+        journal.note_child(process.identity.clone()).await;
+
+        let (metering, meter) = watch::channel(Meter::default());
+        let asking = acp::ask((stdout, stdin), prompt, Updates::new(metering, self.show(journal)), requests);
+        let lending = async {
+            if let Some(lent_tools) = &lent_tools {
+                lent_tools.serve().await;
+            }
+            pending().await
+        };
+        let talking = self.means.unless_halted(async {
+            tokio::select! {
+                answer = asking => answer,
+                never = lending => never,
+            }
+        });
+        let mut conversation =
+            Conversation { journal, account: &account, requests: requested, meter, cancel, overdrawn: None };
+        let answer = self.attend(&mut conversation, talking).await;
+        process.end().await;
+        let (spend, overdrawn) = (conversation.meter.borrow().spend(), conversation.overdrawn);
+        self.conclude(journal, &process, answer, (account, spend), overdrawn).await
+    }
+
+    fn start(&self, journal: &Journal, arguments: &[String]) -> Result<(Peer, ChildStdout, ChildStdin), String> {
+        let run = journal.run.id.to_string();
+        let program = Program {
+            mark: run.clone(),
+            arguments,
+            cwd: self.toolbox.workspace.root(),
+            env: self.toolbox.agent.env.exposed(),
+            secret_variables: &self.means.config.secrets.variables,
+            sandbox: None,
+        };
+        Peer::start(program, vec![run])
+    }
+
+    /// Answers the agent's requests, one at a time, until `talking` ends. That cuts a wait for a person short, but never
+    /// a write to the journal.
+    async fn attend<T>(
+        &self,
+        conversation: &mut Conversation<'_>,
+        talking: impl Future<Output = Result<T, Stop>>,
+    ) -> Result<T, Stop> {
+        let Conversation { journal, account, requests, meter, cancel, overdrawn } = conversation;
+        let mut talking = pin!(talking);
+        loop {
+            let request = tokio::select! {
+                biased;
+                ended = &mut talking => return ended,
+                Ok(()) = meter.changed() => {
+                    let spend = meter.borrow_and_update().spend();
+                    *overdrawn = journal.note_usage(account, spend).await?.inspect(|_| cancel.cancel());
+                    continue;
+                }
+                Some(request) = requests.recv() => request,
+            };
+            let lent = |call: &ToolCall| Tool::LENT_TO_OUTSIDE_AGENTS.into_iter().find(|tool| tool.word() == call.name);
+            let deciding = async {
+                match &request {
+                    Request::Permission(..) if let Some(overdrawn) = overdrawn => Ok(Some(overdrawn.cause())),
+                    Request::Permission(Permission { tools, call }, _) => self.refusal(journal, tools, call).await,
+                    Request::Tool(call, _) => self.refusal(journal, lent(call).as_slice(), &call.arguments).await,
+                }
+            };
+            let refusal = tokio::select! {
+                ended = &mut talking => return ended,
+                refusal = deciding => refusal.unwrap_or_else(|error| Some(error.to_string())),
+            };
+            match request {
+                Request::Permission(_, answer) => {
+                    // The protocol has no place for the reason.
+                    refusal.iter().for_each(|why| tracing::warn!("a request in {} is refused: {why}", journal.run.id));
+                    answer.send(refusal.is_none()).ok();
+                }
+                Request::Tool(call, answer) => {
+                    answer
+                        .send(self.toolbox.call_for_an_outside_agent(journal, call, refusal, self.means.halt).await?)
+                        .ok();
+                }
+            }
+        }
+    }
+
+    async fn conclude(
+        &self,
+        journal: &mut Journal,
+        process: &Peer,
+        answer: Result<Result<StepResult, Failure>, Stop>,
+        (account, spend): (Account, Spend),
+        overdrawn: Option<Overdrawn>,
+    ) -> Result<(), Stop> {
+        let name = &self.turn.agent;
+        let result = match answer {
+            Ok(Ok(result)) => Ok(result),
+            Ok(Err(Failure { cause, may_have_acted: false })) => {
+                Ok(StepResult::Error(format!("agent {name:?}: {}", process.post_mortem(&cause).await)))
+            }
+            Ok(Err(Failure { cause, .. })) => {
+                let cause = process.post_mortem(&cause).await;
+                let error = format!("agent {name:?} broke off in the middle of its work: {cause}");
+                Err(Ending::lost(Reason::UncertainEffect, error).into())
+            }
+            Err(stop) => Err(stop),
+        };
+        match result {
+            Ok(result) => {
+                let stopped_by = overdrawn.filter(|_| result.error().is_some());
+                journal.finish_call(result, Vec::new(), account, spend).await?;
+                stopped_by.map_or(Ok(()), |overdrawn| Err(Ending::failed(Reason::Budget, overdrawn.cause()).into()))
+            }
+            // The step stays unfinished, and is charged what it was last noted to have used.
+            Err(stop) => {
+                journal.note_usage(&account, spend).await?;
+                Err(stop)
+            }
+        }
+    }
+
+    /// The program starts afresh for each turn, so it is given its instructions and told how the session has gone.
+    fn prompt(&self, journal: &Journal) -> String {
+        let tagged =
+            |tag: &str, text: String| (!text.is_empty()).then(|| format!("<{tag}>\n{}\n</{tag}>", text.trim()));
+        let parts = [
+            tagged("instructions", self.context.preamble.system()),
+            tagged("earlier-conversation", window::as_text(&self.context.past.entries(TAIL_BYTES))),
+            Some(self.opening.text.clone()),
+            // A turn that a person has resolved keeps the calls that it had made of Tend's tools.
+            tagged("already-done", window::as_text(&conversation::exchanges(journal.run.payload_steps()))),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+    }
+
+    fn show(&self, journal: &Journal) -> impl Fn(Heard) + Send + 'static {
+        let (bus, redactor, run) = (self.means.bus.clone(), journal.redactor.clone(), journal.run.id.clone());
+        move |heard| {
+            bus.show(match heard {
+                Heard::Text(text) => Progress::Text { run: run.clone(), text: redactor.text(&text) },
+                Heard::Tool(title) => {
+                    Progress::Tool { run: run.clone(), name: redactor.text(&title), arguments: String::new() }
+                }
+            });
+        }
+    }
+}

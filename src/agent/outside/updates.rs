@@ -1,0 +1,154 @@
+//! What an outside agent reports during its turn: its text, its tool calls, its usage and its mode.
+
+use std::collections::VecDeque;
+
+use agent_client_protocol::v1::schema::{
+    ContentBlock, ContentChunk, RequestPermissionRequest, SessionUpdate, TextContent, ToolCall, ToolKind,
+};
+use serde_json::{Map, Value, json};
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+
+use crate::domain::{
+    journal::Deed,
+    tool::Tool,
+    turn::outside::{Meter, is_for_a_lent_tool, still_asks},
+};
+
+const MAX_ANSWER_BYTES: usize = 1024 * 1024;
+/// A request for permission may give no more than the id of a call that was announced before.
+const CALLS_REMEMBERED: usize = 32;
+/// Gemini CLI reports a change of its mode as text.
+const MODE_AS_TEXT: &str = "[MODE_UPDATE] ";
+
+/// What is shown to whoever watches the turn.
+pub enum Heard {
+    Text(String),
+    Tool(String),
+}
+
+pub struct Permission {
+    /// Those of Tend's own that could do the same.
+    pub tools: &'static [Tool],
+    pub call: Value,
+}
+
+pub struct Updates {
+    pub meter: watch::Sender<Meter>,
+    pub has_called_a_tool: bool,
+    /// The agent has been put in its asking mode.
+    pub must_ask: bool,
+    /// Cancelled if it then leaves that mode.
+    pub stopped_asking: CancellationToken,
+    show: Box<dyn Fn(Heard) + Send>,
+    /// The last stretch of text. What came before a tool call was only narration.
+    answer: String,
+    is_narration: bool,
+    /// Newest first.
+    calls: VecDeque<ToolCall>,
+}
+
+impl Updates {
+    pub fn new(meter: watch::Sender<Meter>, show: impl Fn(Heard) + Send + 'static) -> Self {
+        Self {
+            meter,
+            has_called_a_tool: false,
+            must_ask: false,
+            stopped_asking: CancellationToken::new(),
+            show: Box::new(show),
+            answer: String::new(),
+            is_narration: false,
+            calls: VecDeque::new(),
+        }
+    }
+
+    pub fn answer(&self) -> &str {
+        self.answer.trim()
+    }
+
+    pub fn deeds(&self) -> Vec<Deed> {
+        let deed = |call: &ToolCall| {
+            let input = call.raw_input.as_ref().map(Value::to_string).unwrap_or_default();
+            let result = json!({"status": call.status, "content": call.content, "output": call.raw_output}).to_string();
+            Deed { call: format!("{} {input}", call.title).trim_end().to_owned(), result }.clipped()
+        };
+        self.calls.iter().rev().map(deed).collect()
+    }
+
+    pub fn hear(&mut self, update: SessionUpdate) {
+        match update {
+            SessionUpdate::AgentMessageChunk(ContentChunk {
+                content: ContentBlock::Text(TextContent { text, .. }),
+                ..
+            }) => match text.strip_prefix(MODE_AS_TEXT) {
+                Some(mode) => self.note_mode(mode.trim()),
+                None => self.note_text(text),
+            },
+            SessionUpdate::ToolCall(call) => {
+                (self.is_narration, self.has_called_a_tool) = (true, true);
+                self.meter.send_modify(Meter::note_tool_call);
+                (self.show)(Heard::Tool(call.title.clone()));
+                self.calls.truncate(CALLS_REMEMBERED);
+                self.calls.push_front(call);
+            }
+            SessionUpdate::ToolCallUpdate(update) => {
+                if let Some(call) = self.calls.iter_mut().find(|call| call.tool_call_id == update.tool_call_id) {
+                    call.update(update.fields);
+                }
+            }
+            SessionUpdate::UsageUpdate(usage) => {
+                self.meter.send_modify(|meter| meter.note_context(usage.used, usage.cost.map(|cost| cost.amount)));
+            }
+            SessionUpdate::CurrentModeUpdate(update) => self.note_mode(&update.current_mode_id.to_string()),
+            SessionUpdate::ConfigOptionUpdate(update) => {
+                let options = json!(update.config_options);
+                let modes = options.as_array().into_iter().flatten().filter(|option| option["category"] == "mode");
+                modes.filter_map(|option| option["currentValue"].as_str()).for_each(|mode| self.note_mode(mode));
+            }
+            _ => {}
+        }
+    }
+
+    pub fn permission(&mut self, request: &RequestPermissionRequest) -> Permission {
+        self.has_called_a_tool = true;
+        let id = &request.tool_call.tool_call_id;
+        let announced = self.calls.iter().find(|call| call.tool_call_id == *id);
+        let mut call = announced.cloned().unwrap_or_else(|| ToolCall::new(id.clone(), ""));
+        call.update(request.tool_call.fields.clone());
+        let meta = [&request.meta, &request.tool_call.meta, &call.meta].into_iter().flatten().flatten();
+        let meta: Map<_, _> = meta.map(|(key, value)| (key.clone(), value.clone())).collect();
+        let tools: &[_] = match call.kind {
+            _ if is_for_a_lent_tool(&meta.into(), &json!(call.raw_input)) => &[],
+            ToolKind::Think => &[],
+            ToolKind::Read | ToolKind::Search => &[Tool::Read],
+            ToolKind::Fetch => &[Tool::Fetch],
+            ToolKind::Edit | ToolKind::Delete | ToolKind::Move => &[Tool::Edit, Tool::Write],
+            ToolKind::Execute => &[Tool::Exec],
+            _ => &Tool::OF_OUTSIDE_AGENTS,
+        };
+        let shown = [
+            ("title", json!(call.title)),
+            ("input", json!(call.raw_input)),
+            ("content", json!(call.content)),
+            ("locations", json!(call.locations)),
+        ];
+        Permission {
+            tools,
+            call: shown.into_iter().filter(|(_, value)| !value.is_null() && *value != json!([])).collect(),
+        }
+    }
+
+    fn note_text(&mut self, text: String) {
+        if std::mem::take(&mut self.is_narration) {
+            self.answer.clear();
+        }
+        self.answer += &text[..text.floor_char_boundary(MAX_ANSWER_BYTES - self.answer.len())];
+        (self.show)(Heard::Text(text));
+    }
+
+    fn note_mode(&self, mode: &str) {
+        if self.must_ask && !still_asks(mode) {
+            self.stopped_asking.cancel();
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! A turn's next request to one model: the last one and what has been said since, or a repair of a rejected one.
+
+use std::collections::HashSet;
+
+use super::AtWork;
+use crate::{
+    domain::{
+        conversation::{self, Omission},
+        ending::{Ending, Reason},
+        fallback,
+        id::RunId,
+        journal::{Action, Step, StepResult},
+        text::digest,
+        turn::{
+            history::{History, Layout, Trim},
+            request::Request,
+        },
+        window::BYTES_A_TOKEN,
+    },
+    models,
+};
+
+pub struct Prepared {
+    pub request: Request,
+    pub layout: Layout,
+    /// If the request is a repair, what later turns have to leave out once it has worked.
+    pub omissions: Vec<(RunId, Omission)>,
+}
+
+impl AtWork<'_> {
+    /// `steps` are the turn's own. Returns `None` where nothing fits the window, or every repair has been tried.
+    pub fn request(&self, name: &str, steps: &[Step]) -> Option<Prepared> {
+        let (model, history) = (&self.means.config.models[name], self.history(name, steps));
+        let request_with = |trim: Trim| {
+            let entries = history.entries(&self.opening.text, trim);
+            let mut request = Request::new(&model.source(), &self.context.preamble, entries);
+            request.reasoning = self.turn.reasoning.filter(|_| self.turn.model.as_deref() == Some(name));
+            request.goes_on = self.turn.is_chat() || steps.iter().any(|step| matches!(step.action, Action::Tool(_)));
+            request
+        };
+        let room = self.context.room(model).checked_sub(self.opening.text.len())?;
+        let fitted = history.fit(conversation::last_trim(steps, Some(name)), room)?;
+        let (trim, omissions) = match fallback::rejections(steps, name).len() {
+            0 => (fitted, Vec::new()),
+            rejections => {
+                // A repair may change nothing that this dialect sends, and no request is sent a second time.
+                let mut sent = HashSet::new();
+                let is_new = |trim: &Trim| sent.insert(digest(models::body(model, &request_with(*trim)).to_string()));
+                let repair = [fitted].into_iter().chain(history.repairs(fitted)).filter(is_new).nth(rejections)?;
+                (repair, history.omissions(fitted, repair))
+            }
+        };
+        let layout = Layout { preamble: self.context.preamble.hash(), last_turn: self.context.last_turn, trim };
+        Some(Prepared { request: request_with(trim), layout, omissions })
+    }
+
+    /// For a turn whose request cannot be made to fit `context_tokens`.
+    pub fn too_large(&self, name: &str, steps: &[Step]) -> Ending {
+        let window = self.means.config.models[name].context_tokens;
+        let error = format!("the request does not fit the model's {window} `context_tokens`");
+        Ending::failed(Reason::PromptTooLarge, format!("{error}; {}", self.largest_part(name, steps)))
+    }
+
+    /// For a turn that no model has answered. A request that was rejected may be too long, however that was worded.
+    pub fn give_up(&self, steps: &[Step], reason: Reason, error: String) -> Ending {
+        match steps.iter().rfind(|step| matches!(step.action, Action::Model { .. })) {
+            Some(Step { action: Action::Model { model, .. }, result, .. })
+                if result.as_ref().is_some_and(StepResult::is_a_rejection)
+                    && self.means.config.models.contains_key(model) =>
+            {
+                Ending::failed(reason, format!("{error}; {}", self.largest_part(model, steps)))
+            }
+            _ => Ending::failed(reason, error),
+        }
+    }
+
+    /// Of those that no trim or repair can take away.
+    fn largest_part(&self, name: &str, steps: &[Step]) -> String {
+        let asked =
+            if self.opening.scratch_revision.is_some() { "the heartbeat's prompt and scratch" } else { "the prompt" };
+        let least = Trim { reasoning: true, result_bytes: usize::MAX, ..Trim::default() };
+        let calls = ("this turn's tool calls", self.history(name, steps).own_bytes(least));
+        let parts = self.context.preamble.sizes().chain([(asked, self.opening.text.len()), calls]);
+        let (part, bytes) = parts.max_by_key(|&(_, bytes)| bytes).unwrap_or_default();
+        format!("the request's largest part is {part}, at about {} tokens or more", bytes / BYTES_A_TOKEN)
+    }
+
+    fn history(&self, name: &str, steps: &[Step]) -> History {
+        let source = self.means.config.models[name].source();
+        History::new(name, &source, &self.context.past, conversation::exchanges(steps))
+    }
+}

@@ -1,0 +1,185 @@
+//! What a provider's error means: whether to wait, to send less, or to ask another model.
+//!
+//! The status alone would mislead. OpenAI gives 429 for an empty account, and Gemini 400 for a bad key. Most give no
+//! code for a prompt that is too long, so this is the one place that has to go by another program's words.
+
+use serde_json::Value;
+
+use super::json;
+use crate::{
+    calendar::Span,
+    domain::{journal::StepResult, text::quoted},
+};
+
+const UNPAID: [&str; 11] = [
+    "insufficient_quota",
+    "insufficient balance",
+    "credit balance",
+    "credit_balance",
+    "credits are depleted",
+    "billing_hard_limit",
+    "api usage limits",
+    "usage_limit_exceeded",
+    "spend limit",
+    "spend_limit",
+    "spending cap",
+];
+const AGAINST_POLICY: [&str; 6] =
+    ["content_filter", "policy_violation", "cyber_policy", "bio_policy", "usage policy", "was flagged"];
+/// A wording that is missing here costs only the hint, as any rejected history is repaired.
+const TOO_LONG: [&str; 15] = [
+    "context length",
+    "context_length",
+    "context window",
+    "context size",
+    "context limit",
+    "prompt is too long",
+    "prompt too long",
+    "input is too long",
+    "maximum number of tokens",
+    "maximum prompt length",
+    "input length",
+    "prompt token count",
+    "reduce the length",
+    "model token limit",
+    "exceeds max length",
+];
+/// The statuses that the types of errors stand for, where an error comes inside a stream that began with 200.
+const STATUSES: [(&str, u16); 7] = [
+    ("invalid_request", 400),
+    ("invalid_encrypted_content", 400),
+    ("authentication", 401),
+    ("permission", 403),
+    ("billing", 402),
+    ("not_found", 404),
+    ("rate_limit", 429),
+];
+
+/// For a request that was answered with an error status. `status_line` is such as "429 Too Many Requests".
+pub fn of_response(status: u16, status_line: &str, body: &str, retry_after: Option<Span>) -> StepResult {
+    let body = json::parse(body).unwrap_or_else(|_| body.trim().into());
+    classify(Some(status), &format!("it answered {status_line}"), &body, retry_after)
+}
+
+/// For an error inside a stream.
+pub fn of_event(event: &Value) -> StepResult {
+    classify(None, "it reported an error", event, None)
+}
+
+fn classify(status: Option<u16>, what: &str, body: &Value, retry_after: Option<Span>) -> StepResult {
+    let (error, cause) = (error_in(body), cause_in(body));
+    let codes = ["/code", "/type", "/details/error_code", "/metadata/error_type"].map(|path| error.pointer(path));
+    let codes = codes.into_iter().flatten().filter_map(Value::as_str).collect::<Vec<_>>().join(" ");
+    let words = format!("{codes} {cause}").to_lowercase();
+    let says = |phrases: &[&str]| phrases.iter().any(|phrase| words.contains(phrase));
+    let details = error["details"].to_string();
+    let status = status
+        .or_else(|| error["code"].as_u64()?.try_into().ok().filter(|code| (400..600).contains(code)))
+        .or_else(|| STATUSES.iter().find(|(code, _)| codes.contains(code)).map(|&(_, status)| status))
+        .unwrap_or(500);
+    let told = |hint: &str| format!("{what}: {cause}{hint}");
+    match status {
+        _ if status == 402 || says(&UNPAID) => StepResult::Outage(told("; check the account's credit and limits")),
+        429 if details.contains("PerDay") => StepResult::Outage(told("; the quota for the day is used up")),
+        _ if says(&AGAINST_POLICY) => StepResult::Refusal(told("")),
+        _ if matches!(status, 401 | 403) || details.contains("API_KEY_INVALID") => {
+            StepResult::Outage(told("; check `api_key`"))
+        }
+        // The last is a request that is larger than a whole minute's allowance, which no wait makes room for.
+        _ if status == 413 || status != 429 && says(&TOO_LONG) || says(&["request too large"]) => {
+            StepResult::Overflow(told("; lower `context_tokens`"))
+        }
+        400 if says(&["does not support tools"]) => {
+            StepResult::Outage(told("; choose a model that does, or give its agent `tools = []`"))
+        }
+        400 if says(&["does not support thinking"]) => StepResult::Outage(told("; take `reasoning` out")),
+        // Groq's word for a call that the model garbled.
+        400 if says(&["tool_use_failed"]) => StepResult::Busy { error: told(""), retry_after },
+        400 | 422 => StepResult::Invalid(told("")),
+        404 if says(&["item with id"]) => StepResult::Invalid(told("")),
+        404 => StepResult::Outage(told("; check `name` and `base_url`")),
+        408 | 409 | 425 | 429 | 500.. => {
+            // A rate limit asks for a wait even where it does not say how long.
+            let retry_after = retry_after.or_else(|| retry_delay(error)).or((status == 429).then_some(Span::ZERO));
+            StepResult::Busy { error: told(""), retry_after }
+        }
+        _ => StepResult::Outage(told("")),
+    }
+}
+
+/// Google's compatible address puts its error in a list, and some servers put no object around theirs.
+fn error_in(body: &Value) -> &Value {
+    let body = body.get(0).unwrap_or(body);
+    body.get("error").filter(|error| !error.is_null()).unwrap_or(body)
+}
+
+/// OpenRouter says only "Provider returned error", and puts that provider's own answer in `metadata.raw`.
+fn cause_in(body: &Value) -> String {
+    let error = error_in(body);
+    let sentence = [&error["message"], &error["detail"]].into_iter().find(|text| !text.is_null()).unwrap_or(error);
+    let sentence = quoted(&sentence.as_str().map_or_else(|| sentence.to_string(), str::to_owned));
+    match &error["metadata"]["raw"] {
+        Value::Null => sentence,
+        Value::String(raw) => {
+            format!("{sentence}: {}", json::parse(raw).map_or_else(|_| quoted(raw), |raw| cause_in(&raw)))
+        }
+        raw => format!("{sentence}: {}", cause_in(raw)),
+    }
+}
+
+/// Gemini's own `Retry-After`, such as "20.04s".
+fn retry_delay(error: &Value) -> Option<Span> {
+    let delay = error["details"].as_array()?.iter().find_map(|detail| detail["retryDelay"].as_str())?;
+    let seconds = delay.trim_end_matches('s').parse::<f32>().ok()?;
+    Some(Span::seconds((seconds.ceil() as u32).into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_error_is_known_by_its_cause_and_not_only_by_its_status() {
+        let saying = |message: &str| json!({"error": {"message": message}});
+        let quota = |id: &str| {
+            let details = json!([{"violations": [{"quotaId": id}]}, {"retryDelay": "20.04s"}]);
+            json!({"error": {"message": "You exceeded your current quota, check your billing.", "details": details}})
+        };
+        let upstream = saying("Input is too long for requested model.").to_string();
+        let spend_limit = json!({"message": "Slow.", "details": {"error_code": "enforced_spend_limit_reached"}});
+        for (status, body, kind, piece) in [
+            (429, json!({"error": {"code": "project_spend_limit_exceeded", "message": "No."}}), "outage", "credit"),
+            (429, json!({"error": spend_limit}), "outage", "credit"),
+            (429, saying("Your project has exceeded its monthly spending cap."), "outage", "spending cap"),
+            (429, quota("GenerateRequestsPerDayPerProjectPerModel"), "outage", "for the day"),
+            (429, quota("GenerateRequestsPerMinutePerProjectPerModel"), "busy", "21s"),
+            (429, saying("This would exceed the rate limit; reduce the length of the prompt."), "busy", "rate limit"),
+            (429, saying("Request too large for gpt on tokens per min (TPM)"), "overflow", "TPM"),
+            (
+                400,
+                json!([{"error": {"message": "No.", "details": [{"reason": "API_KEY_INVALID"}]}}]),
+                "outage",
+                "api_key",
+            ),
+            (400, json!({"error": {"message": "Error", "metadata": {"raw": upstream}}}), "overflow", "Error: Input is"),
+            (400, json!({"error": "the input length exceeds the context length"}), "overflow", "context_tokens"),
+            (400, json!({"error": "llama does not support tools"}), "outage", "tools = []"),
+            (400, json!({"error": {"code": "content_filter", "message": "Filtered."}}), "refusal", "Filtered."),
+            (400, saying("The block is bound to a different conversation."), "invalid", "bound"),
+            (422, json!({"message": {"detail": [{"msg": "Extra inputs"}]}}), "invalid", "Extra inputs"),
+            (404, saying("Item with id 'rs_1' not found."), "invalid", "rs_1"),
+            (404, json!({"error": "model 'x' not found"}), "outage", "check `name`"),
+            (502, json!("<html>Bad gateway</html>"), "busy", "Bad gateway"),
+            (200, json!({"error": {"type": "overloaded_error", "message": "Overloaded"}}), "busy", "Overloaded"),
+            (200, json!({"error": {"code": 402, "message": "Pay."}}), "outage", "Pay."),
+            (200, json!({"code": "invalid_encrypted_content", "message": "Garbled."}), "invalid", "Garbled."),
+            (200, json!({"code": "context_length_exceeded", "message": "Long."}), "overflow", "Long."),
+        ] {
+            let result = if status == 200 { of_event(&body) } else { of_response(status, "", &body.to_string(), None) };
+            let result = json!(result);
+            assert!(result.get(kind).is_some() && result.to_string().contains(piece), "{body}: {result}");
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! How much of a conversation a model is sent: all that fits its window, and less after the provider has rejected that.
+//!
+//! What a request leaves out is journalled with its call, so that the next request begins with the whole of it.
+
+use std::collections::HashSet;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::domain::{
+    conversation::{Entry, Omission, bytes, forget_originals},
+    id::RunId,
+    window::{self, Past, PastTurn},
+};
+
+/// Enough for a window of 128,000 tokens that is really one of 2,000.
+pub const MAX_HALVINGS: usize = 6;
+/// A repair leaves the turn's own results this much, since no window is the better for less.
+const MIN_OWN_BYTES: usize = 1024;
+
+/// How a call's request was put together.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Layout {
+    /// The hash of the system prompt and the tools.
+    pub preamble: String,
+    /// The number of the session's newest turn when this one opened.
+    pub last_turn: i64,
+    pub trim: Trim,
+}
+
+/// What a request leaves out of the conversation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct Trim {
+    /// The session's turns up to this number.
+    pub until_turn: i64,
+    /// The turn before this one, by its number.
+    pub previous_turn: Option<i64>,
+    pub summary: bool,
+    pub reasoning: bool,
+    /// This many bytes of the turn's own results, oldest first.
+    pub result_bytes: usize,
+}
+
+impl Trim {
+    fn leaves_out(self, turn: &PastTurn) -> bool {
+        turn.number <= self.until_turn || self.previous_turn == Some(turn.number)
+    }
+}
+
+/// The conversation around a turn's opening, as one model can be shown it.
+pub struct History {
+    summary: Vec<Entry>,
+    /// The session's earlier turns, oldest first.
+    turns: Vec<PastTurn>,
+    /// What has been said since the opening.
+    own: Vec<Entry>,
+}
+
+impl History {
+    /// `model` is the name that the config gives the model, and `source` is what its replies are marked with.
+    pub fn new(model: &str, source: &str, past: &Past, mut own: Vec<Entry>) -> Self {
+        let shown = |turn: &PastTurn| Some(PastTurn { exchange: turn.exchange.shown_to(model)?, ..*turn });
+        let mut turns: Vec<_> = past.turns.iter().rev().filter_map(shown).collect();
+        for entries in turns.iter_mut().map(|turn| &mut turn.exchange.entries).chain([&mut own]) {
+            forget_originals(entries, |original| original.source != source);
+        }
+        Self { summary: past.summary_entries(), turns, own }
+    }
+
+    pub fn entries(&self, opening: &str, trim: Trim) -> Vec<Entry> {
+        [self.earlier(trim), vec![Entry::User(opening.to_owned())], self.own(trim)].concat()
+    }
+
+    /// The size of what has been said since the opening.
+    pub fn own_bytes(&self, trim: Trim) -> usize {
+        bytes(&self.own(trim))
+    }
+
+    /// `trim` if that fits `room`. Otherwise one that frees a quarter of it, so that the next requests can grow again.
+    pub fn fit(&self, trim: Trim, room: usize) -> Option<Trim> {
+        let fits = |trim: &Trim| self.bytes(*trim) <= room;
+        let shrunk = |trim| Some(self.shrink(trim, room / 4 * 3, false)).filter(fits);
+        Some(trim).filter(fits).or_else(|| shrunk(trim)).or_else(|| shrunk(Trim { reasoning: true, ..trim }))
+    }
+
+    /// What to try, in order, after the provider has rejected a request with `rejected`. A repair that failed is no
+    /// part of the next, but for the last, which leaves out all that it can.
+    pub fn repairs(&self, rejected: Trim) -> Vec<Trim> {
+        let has_reasoning = |entry: &Entry| entry.reasoning_bytes() > 0;
+        let reasoning = rejected.reasoning || self.entries("", rejected).iter().any(has_reasoning);
+        let mut repairs = vec![Trim { reasoning, ..rejected }];
+        let (size, mut halved) = (self.bytes(rejected), rejected);
+        for halvings in 1..=MAX_HALVINGS {
+            halved = self.shrink(halved, size >> halvings, true);
+            repairs.push(halved);
+        }
+        let previous = self.turns.last().filter(|turn| !rejected.leaves_out(turn)).map(|turn| turn.number);
+        repairs.extend(previous.map(|number| Trim { previous_turn: Some(number), ..rejected }));
+        let until_turn = self.kept(halved).last().map_or(halved.until_turn, |turn| turn.number);
+        repairs.push(Trim { until_turn, summary: !self.summary.is_empty(), reasoning, ..halved });
+        let mut seen = HashSet::from([rejected]);
+        repairs.retain(|repair| seen.insert(*repair));
+        repairs
+    }
+
+    /// What later turns have to leave out too, once `repair` has worked in place of `rejected`.
+    pub fn omissions(&self, rejected: Trim, repair: Trim) -> Vec<(RunId, Omission)> {
+        let omission = |turn: &PastTurn| match repair.leaves_out(turn) {
+            true => Some((turn.exchange.run.clone(), Omission::Whole)),
+            false => repair.reasoning.then(|| (turn.exchange.run.clone(), Omission::Reasoning)),
+        };
+        self.kept(rejected).filter_map(omission).collect()
+    }
+
+    /// The turn's own results give way before earlier turns do, but only down to half of `room`. Earlier turns go
+    /// whole, so that no call is parted from its result.
+    fn shrink(&self, mut trim: Trim, room: usize, is_a_repair: bool) -> Trim {
+        let mut earlier = bytes(&self.earlier(trim));
+        let own_room = (room - earlier.min(room / 2)).max(if is_a_repair { MIN_OWN_BYTES } else { 0 });
+        let mut uncut = self.own(Trim { result_bytes: 0, ..trim });
+        let excess = bytes(&uncut).saturating_sub(own_room);
+        trim.result_bytes = trim.result_bytes.max(window::cut_results(&mut uncut, excess));
+
+        let room = room.saturating_sub(self.own_bytes(trim));
+        // A repair keeps the previous turn, which is the one that the person is most likely to refer to.
+        let spared = self.turns.last().filter(|_| is_a_repair).map(|turn| turn.number);
+        for turn in self.kept(trim) {
+            if earlier <= room || spared == Some(turn.number) {
+                break;
+            }
+            earlier -= bytes(&without_reasoning_if(trim.reasoning, turn.exchange.entries.clone()));
+            trim.until_turn = turn.number;
+        }
+        Trim { summary: trim.summary || earlier > room && !self.summary.is_empty(), ..trim }
+    }
+
+    fn bytes(&self, trim: Trim) -> usize {
+        bytes(&self.earlier(trim)) + self.own_bytes(trim)
+    }
+
+    fn kept(&self, trim: Trim) -> impl Iterator<Item = &PastTurn> {
+        self.turns.iter().filter(move |turn| !trim.leaves_out(turn))
+    }
+
+    fn earlier(&self, trim: Trim) -> Vec<Entry> {
+        let summary = self.summary.iter().filter(|_| !trim.summary);
+        let entries = summary.chain(self.kept(trim).flat_map(|turn| &turn.exchange.entries));
+        without_reasoning_if(trim.reasoning, entries.cloned().collect())
+    }
+
+    fn own(&self, trim: Trim) -> Vec<Entry> {
+        let mut own = without_reasoning_if(trim.reasoning, self.own.clone());
+        window::cut_results(&mut own, trim.result_bytes);
+        own
+    }
+}
+
+fn without_reasoning_if(is_left_out: bool, mut entries: Vec<Entry>) -> Vec<Entry> {
+    forget_originals(&mut entries, |_| is_left_out);
+    entries
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::{
+        calendar::Moment,
+        domain::{
+            conversation::Exchange,
+            journal::Reply,
+            run::Origin,
+            turn::request::{Preamble, Request},
+        },
+    };
+
+    fn reply(reasoning_bytes: usize) -> Entry {
+        let original = Request::new("a", &Preamble::default(), Vec::new()).seal(json!([]), reasoning_bytes);
+        Entry::Assistant(Reply { original: Some(original), ..Reply::default() })
+    }
+
+    fn result(bytes: usize) -> Entry {
+        Entry::Tool { call: String::new(), name: String::new(), text: "é".repeat(bytes / 2) }
+    }
+
+    /// Earlier turns of 1,000 bytes each, numbered from 1.
+    fn history(turns: i64, own: Vec<Entry>) -> History {
+        let turn = |number| {
+            let (run, entries) = (RunId::random(), vec![Entry::User("x".repeat(936)), reply(0)]);
+            let exchange =
+                Exchange { run, origin: Origin::Chat, said: None, follow_up: false, entries, omitted: [].into() };
+            PastTurn { number, at: Moment::default(), exchange }
+        };
+        History::new("a", "a", &Past { summary: None, turns: (1..=turns).rev().map(turn).collect() }, own)
+    }
+
+    fn described(trim: &Trim) -> String {
+        let parts = [
+            trim.reasoning.then(|| "reasoning".to_owned()),
+            (trim.until_turn > 0).then(|| format!("1-{}", trim.until_turn)),
+            trim.previous_turn.map(|number| number.to_string()),
+            (trim.result_bytes > 0).then(|| "results".to_owned()),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("+")
+    }
+
+    #[test]
+    fn a_rejected_history_loses_its_reasoning_then_its_older_half_then_the_previous_turn() {
+        for (turns, own, expected) in [
+            (0, vec![], ""),
+            (0, vec![reply(0), result(100)], ""),
+            (0, vec![reply(50), result(100)], "reasoning"),
+            (0, vec![reply(0), result(4000)], "results results"),
+            (1, vec![], "1 1-1"),
+            (8, vec![], "1-4 1-6 1-7 8 1-8"),
+            (4, vec![reply(50), result(10)], "reasoning 1-3 4 reasoning+1-4"),
+        ] {
+            let repairs: Vec<_> = history(turns, own).repairs(Trim::default()).iter().map(described).collect();
+            assert_eq!(repairs.join(" "), expected, "{turns} turns");
+        }
+    }
+
+    #[test]
+    fn a_trim_frees_enough_room_to_stay_as_it_is_for_the_next_calls() {
+        let (mut own, mut trim, mut sent, mut changes) = (Vec::new(), Trim::default(), Vec::new(), 0);
+        for _ in 0..50 {
+            own.extend([reply(0), result(1000)]);
+            let history = history(5, own.clone());
+            let fitted = history.fit(trim, 20_000).unwrap();
+            let entries: Vec<_> = history.entries("Go.", fitted).iter().map(|entry| json!(entry)).collect();
+            assert!(history.bytes(fitted) <= 20_000);
+            assert_eq!(entries.starts_with(&sent), fitted == trim);
+            changes += usize::from(fitted != trim);
+            (trim, sent) = (fitted, entries);
+        }
+        assert!((1..10).contains(&changes), "{changes}");
+    }
+
+    #[test]
+    fn reasoning_goes_last_and_calls_that_cannot_fit_are_not_dropped() {
+        let history = history(2, vec![reply(5000), result(100)]);
+        for (room, expected) in [(8000, Some("")), (6000, Some("1-2+results")), (4000, Some("reasoning")), (50, None)] {
+            assert_eq!(history.fit(Trim::default(), room).as_ref().map(described).as_deref(), expected, "{room}");
+        }
+    }
+}

@@ -1,0 +1,75 @@
+//! JSON that a provider or a model wrote, held to limits before it is parsed.
+
+use serde_json::Value;
+
+/// A stored step adds a few levels around it, and JSON of over 128 cannot be read back.
+const MAX_DEPTH: usize = 64;
+/// A parsed value takes some fifty times the memory of its shortest text.
+const MAX_VALUES: usize = 100_000;
+
+pub fn parse(text: &str) -> Result<Value, String> {
+    let (mut depth, mut values) = (0_usize, 0);
+    let (mut is_in_a_string, mut is_escaped) = (false, false);
+    for byte in text.bytes() {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' => is_escaped = true,
+            b'"' => is_in_a_string = !is_in_a_string,
+            _ if is_in_a_string => {}
+            b'[' | b'{' => (depth, values) = (depth + 1, values + 1),
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b',' => values += 1,
+            _ => {}
+        }
+        if depth > MAX_DEPTH {
+            return Err(format!("it nests over {MAX_DEPTH} levels deep"));
+        } else if values > MAX_VALUES {
+            return Err(format!("it holds over {MAX_VALUES} values"));
+        }
+    }
+    serde_json::from_str(text).map_err(|error| error.to_string())
+}
+
+/// The arguments of a call. Any but an object stay as text, and the tool's result then asks the model to try again.
+pub fn arguments(text: &str) -> Value {
+    match parse(text) {
+        _ if matches!(text.trim(), "" | "null") => Value::Object(Default::default()),
+        Ok(arguments @ Value::Object(_)) => arguments,
+        _ => text.into(),
+    }
+}
+
+/// Roughly the memory that `value` takes.
+pub fn size(value: &Value) -> usize {
+    size_of::<Value>()
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(size).sum(),
+            Value::Object(fields) => fields.iter().map(|(key, field)| key.len() + size(field)).sum(),
+            _ => 0,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_an_object_within_the_limits_becomes_arguments() {
+        let nested = |depth| format!("{}1{}", "{\"a\":".repeat(depth), "}".repeat(depth));
+        let brackets_in_a_string = json!({"a": "\"[,".repeat(200_000)}).to_string();
+        for (text, is_an_object) in [
+            (String::new(), true),
+            (nested(64), true),
+            (brackets_in_a_string, true),
+            (nested(65), false),
+            (json!({"a": vec![0; 200_000]}).to_string(), false),
+            ("{\"a\":".to_owned(), false),
+            ("[1]".to_owned(), false),
+        ] {
+            assert_eq!(arguments(&text).is_object(), is_an_object, "{text:.40}");
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! The rules for what a turn sends to a model, and for what it makes of the reply.
+
+pub mod failure;
+pub mod history;
+pub mod json;
+pub mod markup;
+pub mod outside;
+pub mod reply;
+pub mod request;
+pub mod schema;
+pub mod text_calls;

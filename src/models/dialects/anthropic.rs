@@ -1,0 +1,223 @@
+//! Anthropic's Messages API. A reply is a list of blocks, and its thinking is bound to all that came before it.
+
+use reqwest::{Client, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::{Dialect, count, without_unset};
+use crate::{
+    config::Model,
+    domain::{
+        journal::{StepResult, ToolCall},
+        spend::Tokens,
+        turn::{
+            json,
+            request::{Blocks, Message, Part, Reasoning, Request, ToolOffer},
+        },
+        window::BYTES_A_TOKEN,
+    },
+    http,
+    models::draft::{Draft, append, items, text},
+};
+
+/// Later versions only take things away, and compatible servers know this one.
+const VERSION: &str = "2023-06-01";
+/// The API needs a limit, and every model takes this one.
+const DEFAULT_MAX_TOKENS: usize = 32_000;
+const MIN_THINKING_TOKENS: usize = 1024;
+
+#[derive(Default)]
+pub struct Anthropic {
+    blocks: Vec<Block>,
+    /// The latest count of each kind: fresh input, cache reads, cache writes and output.
+    usage: [i64; 4],
+}
+
+struct Block {
+    index: Option<u64>,
+    content: Value,
+    /// The JSON of a call's input, as far as it has come.
+    input: String,
+}
+
+impl Dialect for Anthropic {
+    fn post(&self, client: &Client, model: &Model, key: Option<&str>) -> RequestBuilder {
+        let post = client.post(http::with_path(model.base_url.clone(), &["messages"]));
+        key.into_iter().fold(post.header("anthropic-version", VERSION), |post, key| post.header("x-api-key", key))
+    }
+
+    fn body(&self, model: &Model, request: &Request) -> Value {
+        let usual_limit = DEFAULT_MAX_TOKENS.min(model.context_tokens.div_ceil(4));
+        let max_tokens = model.max_tokens.map_or(usual_limit, |limit| limit as usize);
+        let mut system = json!([{"type": "text", "text": request.system}]);
+        let mut messages: Vec<_> = request.messages.iter().map(message).collect();
+        // The other providers cache by themselves. Anthropic caches up to each mark, and charges extra for that.
+        if request.goes_on {
+            let last = messages.last_mut().and_then(|last| last["content"].as_array_mut()?.last_mut());
+            for block in [&mut system[0]].into_iter().chain(last) {
+                block["cache_control"] = json!({"type": "ephemeral"});
+            }
+        }
+        let tool = |ToolOffer { name, description, schema }: &ToolOffer| json!({"name": name, "description": description, "input_schema": schema});
+        let (thinking, effort) = thinking(&model.name, request.reasoning.or(model.reasoning), max_tokens);
+        let needs_its_thinking_back = thinking["type"] == "enabled";
+        without_unset(json!({
+            "model": model.name,
+            "stream": true,
+            "max_tokens": max_tokens,
+            "system": system,
+            "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
+            "messages": messages,
+            "thinking": (!needs_its_thinking_back || has_its_own_calls(request)).then_some(thinking),
+            "output_config": effort.map(|effort| json!({"effort": effort})),
+        }))
+    }
+
+    fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult> {
+        let (index, delta) = (event["index"].as_u64(), &event["delta"]);
+        match text(&event["type"]) {
+            "message_start" => self.note_usage(&event["message"]["usage"], draft),
+            "content_block_start" if event["content_block"].is_object() => {
+                draft.say(&event["content_block"]["text"]);
+                self.blocks.push(Block { index, content: draft.keep(&event["content_block"]), input: String::new() });
+            }
+            "content_block_delta" => self.read_delta(index, delta, draft),
+            "message_delta" => {
+                draft.end_with(&delta["stop_reason"]);
+                let details = ["category", "explanation"].map(|key| text(&delta["stop_details"][key]));
+                draft.reply.end_detail = details.join(" ");
+                self.note_usage(&event["usage"], draft);
+            }
+            "message_stop" => draft.is_over = true,
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &Request, draft: &mut Draft) {
+        let (reply, mut blocks) = (&mut draft.reply, Vec::new());
+        let mut visible_bytes = reply.text.len();
+        for Block { mut content, input, .. } in self.blocks.drain(..) {
+            if content["type"] == "tool_use" {
+                let is_streamed = !input.is_empty() || !content["input"].is_object();
+                let arguments = if is_streamed { json::arguments(&input) } else { content["input"].take() };
+                content["input"] = if arguments.is_object() { arguments.clone() } else { json!({}) };
+                let [id, name] = ["id", "name"].map(|key| text(&content[key]).to_owned());
+                reply.calls.push(ToolCall { id, name, arguments });
+                visible_bytes += input.len();
+            }
+            // The API sends blank text, and refuses to take it back.
+            if content["type"] != "text" || !text(&content["text"]).trim().is_empty() {
+                blocks.push(content);
+            }
+        }
+        // Newer models show none of their thinking, which is then all of the output that cannot be seen.
+        if blocks.iter().any(|block| text(&block["type"]).ends_with("thinking")) {
+            let hidden_bytes = (draft.tokens.output as usize * BYTES_A_TOKEN).saturating_sub(visible_bytes);
+            reply.reasoning_bytes = reply.reasoning_bytes.max(hidden_bytes).max(1);
+        }
+        reply.blocks = reply.calls.iter().all(|call| !call.id.is_empty()).then(|| blocks.into());
+    }
+}
+
+impl Anthropic {
+    fn read_delta(&mut self, index: Option<u64>, delta: &Value, draft: &mut Draft) {
+        // Blocks come one after the other. Looking back only a little keeps the time linear whatever their numbers.
+        const MAX_OPEN_BLOCKS: usize = 128;
+        let mut open = self.blocks.iter_mut().rev().take(MAX_OPEN_BLOCKS);
+        let Some(block) = open.find(|block| block.index == index) else {
+            // The text of a block that never began must not be missing from the answer.
+            draft.say(&delta["text"]);
+            let content = json!({"type": "text", "text": text(&delta["text"])});
+            return self.blocks.push(Block { index, content: draft.keep(&content), input: String::new() });
+        };
+        match text(&delta["type"]) {
+            "text_delta" => {
+                draft.say(&delta["text"]);
+                append(&mut block.content, "text", text(&delta["text"]));
+            }
+            "thinking_delta" => append(&mut block.content, "thinking", draft.reason(&delta["thinking"])),
+            "signature_delta" => append(&mut block.content, "signature", draft.count(&delta["signature"])),
+            "input_json_delta" => block.input += draft.count(&delta["partial_json"]),
+            _ => {}
+        }
+    }
+
+    fn note_usage(&mut self, usage: &Value, draft: &mut Draft) {
+        let keys = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"];
+        for (latest, key) in self.usage.iter_mut().zip(keys) {
+            *latest = count(&usage[key]).max(*latest);
+        }
+        let [fresh, cached, cache_write, output] = self.usage;
+        draft.tokens = Tokens { input: fresh + cached + cache_write, cached, cache_write, output };
+    }
+}
+
+fn message(message: &Message) -> Value {
+    let text_block = |text: &str| json!({"type": "text", "text": text});
+    let (role, content): (_, Vec<_>) = match message {
+        Message::User(parts) => ("user", parts.iter().map(|Part::Text(text)| text_block(text)).collect()),
+        Message::Assistant { blocks: Blocks::Intact(blocks), .. } => ("assistant", items(blocks).to_vec()),
+        Message::Assistant { text, calls, .. } => {
+            let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"type": "tool_use", "id": id, "name": name, "input": arguments});
+            let said = (!text.trim().is_empty()).then(|| text_block(text));
+            ("assistant", said.into_iter().chain(calls.iter().map(call)).collect())
+        }
+        Message::Results(results) => {
+            let results = results
+                .iter()
+                .map(|result| json!({"type": "tool_result", "tool_use_id": result.id, "content": result.text}));
+            ("user", results.collect())
+        }
+    };
+    json!({"role": role, "content": content})
+}
+
+/// Whether the calls that the model is in the middle of are all its own, with the thinking that came with them.
+fn has_its_own_calls(request: &Request) -> bool {
+    let replies = request.messages.iter().rev().filter_map(|message| match message {
+        Message::Assistant { calls, blocks, .. } => Some((calls, blocks)),
+        _ => None,
+    });
+    replies.take_while(|(calls, _)| !calls.is_empty()).all(|(_, blocks)| matches!(blocks, Blocks::Intact(_)))
+}
+
+/// The `thinking` and the effort. Models up to 4.5 take only a budget of tokens, and those from 4.7 on only an effort.
+/// From 5 on they think unasked, and most refuse to stop.
+fn thinking(name: &str, reasoning: Option<Reasoning>, max_tokens: usize) -> (Value, Option<&'static str>) {
+    let name = format!("{}-", name.replace('.', "-"));
+    let is_one_of = |versions: &[&str]| versions.iter().any(|version| name.contains(version));
+    match reasoning {
+        None => (Value::Null, None),
+        Some(Reasoning::Off) if is_one_of(&["claude-3-", "-4-"]) => (Value::Null, None),
+        Some(Reasoning::Off) => (Value::Null, Some("low")),
+        Some(level) if is_one_of(&["claude-3-", "-4-0-", "-4-1-", "-4-5-", "-4-2025"]) => {
+            let eighths = match level {
+                Reasoning::High => 6,
+                Reasoning::Medium => 3,
+                _ => 1,
+            };
+            let budget = (max_tokens / 8 * eighths).max(MIN_THINKING_TOKENS);
+            (json!((budget < max_tokens).then(|| json!({"type": "enabled", "budget_tokens": budget}))), None)
+        }
+        Some(level) => (json!({"type": "adaptive"}), Some(level.word())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_generation_is_asked_to_think_in_the_way_that_it_takes() {
+        for (name, reasoning, expected) in [
+            ("claude-haiku-4-5", Reasoning::High, json!([{"type": "enabled", "budget_tokens": 24_000}, null])),
+            ("claude-haiku-4-5-20251001", Reasoning::Off, json!([null, null])),
+            ("claude-opus-4-7", Reasoning::Medium, json!([{"type": "adaptive"}, "medium"])),
+            ("claude-opus-4-7", Reasoning::Off, json!([null, null])),
+            ("claude-sonnet-5-6", Reasoning::Low, json!([{"type": "adaptive"}, "low"])),
+            ("claude-sonnet-5-6", Reasoning::Off, json!([null, "low"])),
+        ] {
+            assert_eq!(json!(thinking(name, Some(reasoning), 32_000)), expected, "{name}");
+        }
+    }
+}

@@ -1,0 +1,156 @@
+//! OpenAI's Chat Completions, as compatible servers speak it. This file writes the request.
+
+use reqwest::{Client, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::{Dialect, GEMINI_STAND_IN_SIGNATURE, chat_reply::ChatReply, joined, post_with_a_bearer, without_unset};
+use crate::{
+    config::Model,
+    domain::{
+        journal::{StepResult, ToolCall},
+        turn::request::{Blocks, Message, Reasoning, Request, ToolOffer},
+    },
+    models::draft::{Draft, items},
+};
+
+#[derive(Default)]
+pub struct ChatCompletions(ChatReply);
+
+/// The services that ask for something of their own. Each is known by its address, or by its names for its models.
+#[derive(Clone, Copy, PartialEq)]
+enum Service {
+    DeepSeek,
+    Mistral,
+    Gemini,
+    GeminiAtOpenRouter,
+    ClaudeAtOpenRouter,
+    OpenAi,
+    Other,
+}
+
+impl Service {
+    fn of(model: &Model) -> Self {
+        let (host, name) = (model.base_url.host_str().unwrap_or_default(), model.name.to_lowercase());
+        // Others who host the same models put the maker's name before theirs, or a size after it.
+        let family = name.split('-').next().filter(|_| !name.contains(['/', ':']) && !name.contains("distill"));
+        match family.unwrap_or_default() {
+            _ if host.ends_with("openrouter.ai") && name.starts_with("anthropic/") => Self::ClaudeAtOpenRouter,
+            _ if name.starts_with("google/gemini") && !host.ends_with("googleapis.com") => Self::GeminiAtOpenRouter,
+            _ if name.contains("gemini") => Self::Gemini,
+            family if family == "deepseek" || host.ends_with("deepseek.com") => Self::DeepSeek,
+            family if family.ends_with("tral") || host.ends_with("mistral.ai") => Self::Mistral,
+            "gpt" | "o1" | "o3" | "o4" if !name.contains("oss") => Self::OpenAi,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Dialect for ChatCompletions {
+    fn post(&self, client: &Client, model: &Model, key: Option<&str>) -> RequestBuilder {
+        post_with_a_bearer(client, model, &["chat", "completions"], key)
+    }
+
+    fn body(&self, model: &Model, request: &Request) -> Value {
+        let service = Service::of(model);
+        let limit = if service == Service::OpenAi { "max_completion_tokens" } else { "max_tokens" };
+        let (thinking, effort) = match request.reasoning.or(model.reasoning) {
+            Some(Reasoning::Off) if service == Service::DeepSeek => (Some(json!({"type": "disabled"})), None),
+            Some(Reasoning::Off) if matches!(service, Service::Gemini | Service::GeminiAtOpenRouter) => {
+                (None, Some("low"))
+            }
+            reasoning => (None, reasoning.map(|reasoning| super::responses::effort(&model.name, reasoning))),
+        };
+        let is_cached = service == Service::ClaudeAtOpenRouter && request.goes_on;
+        without_unset(json!({
+            "model": model.name,
+            "stream": true,
+            // Mistral refuses this, and reports the usage unasked.
+            "stream_options": (service != Service::Mistral).then(|| json!({"include_usage": true})),
+            "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
+            "messages": messages(service, request),
+            limit: model.max_tokens,
+            "thinking": thinking,
+            "reasoning_effort": effort,
+            "cache_control": is_cached.then(|| json!({"type": "ephemeral"})),
+        }))
+    }
+
+    fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult> {
+        self.0.read(&event, draft)
+    }
+
+    fn finish(&mut self, request: &Request, draft: &mut Draft) {
+        std::mem::take(&mut self.0).finish(request, draft);
+    }
+}
+
+pub fn tool(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
+    json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}})
+}
+
+fn messages(service: Service, request: &Request) -> Vec<Value> {
+    let mut messages = vec![json!({"role": "system", "content": request.system})];
+    for message in &request.messages {
+        match message {
+            Message::User(parts) => {
+                // Mistral takes no message of the user's right after a result.
+                if service == Service::Mistral && messages.last().is_some_and(|last| last["role"] == "tool") {
+                    messages.push(json!({"role": "assistant", "content": "Noted."}));
+                }
+                messages.push(json!({"role": "user", "content": joined(parts)}));
+            }
+            Message::Assistant { text, calls, blocks } => {
+                let mut message = match blocks {
+                    Blocks::Intact(message) => message.clone(),
+                    Blocks::Stale(original) => with_unbound_reasoning(portable(service, text, calls), original),
+                    Blocks::Absent => portable(service, text, calls),
+                };
+                // DeepSeek wants the key even where there was no reasoning.
+                if let (Service::DeepSeek, Value::Object(fields)) = (service, &mut message) {
+                    fields.entry("reasoning_content").or_insert("".into());
+                }
+                messages.push(message);
+            }
+            Message::Results(results) => messages.extend(
+                results.iter().map(|result| json!({"role": "tool", "tool_call_id": result.id, "content": result.text})),
+            ),
+        }
+    }
+    messages
+}
+
+fn portable(service: Service, text: &str, calls: &[ToolCall]) -> Value {
+    let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments.to_string()}});
+    let mut message = json!({"role": "assistant", "content": text});
+    let Some(first) = calls.first() else { return message };
+    message["tool_calls"] = calls.iter().map(call).collect();
+    match service {
+        Service::Gemini => {
+            message["tool_calls"][0]["extra_content"] =
+                json!({"google": {"thought_signature": GEMINI_STAND_IN_SIGNATURE}});
+        }
+        Service::GeminiAtOpenRouter => {
+            let (id, data) = (&first.id, GEMINI_STAND_IN_SIGNATURE);
+            message["reasoning_details"] =
+                json!([{"type": "reasoning.encrypted", "id": id, "data": data, "format": "google-gemini-v1"}]);
+        }
+        // Its older models take text or calls, but not both.
+        Service::Mistral => message["content"] = "".into(),
+        _ => {}
+    }
+    message
+}
+
+/// Reasoning that is plain text is bound to nothing, and DeepSeek and Kimi insist on having it back.
+fn with_unbound_reasoning(mut message: Value, original: &Value) -> Value {
+    let details = items(&original["reasoning_details"]);
+    let is_unbound = |detail: &Value| detail["type"] == "reasoning.text" && detail["signature"].is_null();
+    if details.iter().all(is_unbound) {
+        for key in ["reasoning_content", "reasoning", "reasoning_details"] {
+            if let Some(reasoning) = original.get(key).filter(|_| message.get(key).is_none()) {
+                message[key] = reasoning.clone();
+            }
+        }
+    }
+    message
+}

@@ -1,0 +1,203 @@
+//! Puts a reply in Chat Completions together from its deltas, as the message that goes back.
+//!
+//! It keeps only the fields that servers take back. Some add others to their deltas, and refuse those in a request.
+
+use serde_json::{Map, Value, json};
+
+use super::count;
+use crate::{
+    domain::{
+        journal::{StepResult, ToolCall},
+        spend::Tokens,
+        turn::{
+            failure, json,
+            reply::{MAX_CALLS, made_up_id, too_many_calls},
+            request::Request,
+        },
+    },
+    models::draft::{Draft, append, items, text},
+};
+
+#[derive(Default)]
+pub struct ChatReply {
+    /// By the name that this server gives the field.
+    reasoning: Map<String, Value>,
+    /// OpenRouter's form of the reasoning, with its signatures.
+    details: Vec<Value>,
+    /// Mistral's form of it, as chunks of the content.
+    thinking: Option<Value>,
+    /// Google's signature, where it is not on a call.
+    extra_content: Option<Value>,
+    calls: Vec<Call>,
+}
+
+#[derive(Default)]
+struct Call {
+    index: Option<i64>,
+    id: String,
+    name: String,
+    arguments: String,
+    extra_content: Option<Value>,
+}
+
+impl ChatReply {
+    pub fn read(&mut self, event: &Value, draft: &mut Draft) -> Result<(), StepResult> {
+        let (choice, delta) = (&event["choices"][0], &event["choices"][0]["delta"]);
+        if let Some(place) = [choice, &event["x_groq"]].into_iter().find(|place| !place["error"].is_null()) {
+            return Err(failure::of_event(place));
+        }
+        draft.is_over = event["type"] == "done";
+        draft.end_with(&choice["finish_reason"]);
+        if choice["native_finish_reason"].is_string() && choice["native_finish_reason"] != choice["finish_reason"] {
+            draft.reply.end_detail = format!("({})", text(&choice["native_finish_reason"]));
+        }
+        if let Some(usage) = [&event["usage"], &event["x_groq"]["usage"]].into_iter().find(|usage| usage.is_object()) {
+            let details = &usage["prompt_tokens_details"];
+            draft.tokens = Tokens {
+                input: count(&usage["prompt_tokens"]),
+                cached: count(&details["cached_tokens"]).max(count(&usage["prompt_cache_hit_tokens"])),
+                cache_write: count(&details["cache_write_tokens"]),
+                // Google and xAI count the reasoning only in the total.
+                output: count(&usage["completion_tokens"])
+                    .max(count(&usage["total_tokens"]) - count(&usage["prompt_tokens"])),
+            };
+        }
+        if !text(&delta["refusal"]).is_empty() {
+            let piece = draft.count(&delta["refusal"]);
+            *draft.reply.refusal.get_or_insert_default() += piece;
+        }
+        self.read_content(&delta["content"], draft);
+        self.read_reasoning(delta, draft);
+        items(&delta["tool_calls"]).iter().try_for_each(|piece| self.read_call(piece, draft))
+    }
+
+    fn read_content(&mut self, content: &Value, draft: &mut Draft) {
+        draft.say(content);
+        for chunk in items(content) {
+            draft.say(&chunk["text"]);
+            if chunk["type"] == "thinking" {
+                let thinking = self
+                    .thinking
+                    .get_or_insert_with(|| json!({"type": "thinking", "thinking": [{"type": "text", "text": ""}]}));
+                for piece in items(&chunk["thinking"]) {
+                    append(&mut thinking["thinking"][0], "text", draft.reason(&piece["text"]));
+                }
+                if chunk["signature"].is_string() {
+                    thinking["signature"] = draft.keep(&chunk["signature"]);
+                }
+            }
+        }
+    }
+
+    fn read_reasoning(&mut self, delta: &Value, draft: &mut Draft) {
+        for key in ["reasoning_content", "reasoning"].into_iter().filter(|key| delta[key].is_string()) {
+            if let Value::String(so_far) = self.reasoning.entry(key).or_insert("".into()) {
+                *so_far += draft.reason(&delta[key]);
+            }
+        }
+        if delta["extra_content"].is_object() {
+            self.extra_content = Some(draft.keep(&delta["extra_content"]));
+        }
+        for piece in items(&delta["reasoning_details"]).iter().filter(|piece| piece.is_object()) {
+            let key = if piece["type"] == "reasoning.summary" { "summary" } else { "text" };
+            // A signature is the end of its block.
+            let goes_on = |last: &&mut Value| {
+                piece["type"] != "reasoning.encrypted"
+                    && (&last["type"], &last["index"]) == (&piece["type"], &piece["index"])
+                    && text(&last["signature"]).is_empty()
+            };
+            match self.details.last_mut().filter(goes_on) {
+                Some(last) => {
+                    append(last, key, draft.count(&piece[key]));
+                    if !text(&piece["signature"]).is_empty() {
+                        last["signature"] = draft.keep(&piece["signature"]);
+                    }
+                }
+                None => self.details.push(draft.keep(piece)),
+            }
+        }
+    }
+
+    fn read_call(&mut self, piece: &Value, draft: &mut Draft) -> Result<(), StepResult> {
+        let function = &piece["function"];
+        let arguments = match &function["arguments"] {
+            object @ Value::Object(_) => &Value::from(object.to_string()),
+            other => other,
+        };
+        let (index, id, name) = (piece["index"].as_i64(), text(&piece["id"]), text(&function["name"]));
+        let place = self.place_of(index, id, name, text(arguments)).unwrap_or(self.calls.len());
+        if place == MAX_CALLS {
+            return Err(too_many_calls());
+        } else if place == self.calls.len() {
+            self.calls.push(Call { index, ..Call::default() });
+        }
+        let call = &mut self.calls[place];
+        for (field, given) in [(&mut call.id, &piece["id"]), (&mut call.name, &function["name"])] {
+            if field.is_empty() {
+                *field += draft.count(given);
+            }
+        }
+        call.arguments += draft.count(arguments);
+        if piece["extra_content"].is_object() {
+            call.extra_content = Some(draft.keep(&piece["extra_content"]));
+        }
+        Ok(())
+    }
+
+    /// The call that a piece goes on with, if it does not begin one. Servers number calls in many ways: from 0, from 1,
+    /// all as 0, or not at all. Some repeat the id or the name in every piece, and some give no id.
+    fn place_of(&self, index: Option<i64>, id: &str, name: &str, arguments: &str) -> Option<usize> {
+        let last_where = |holds: &dyn Fn(&Call) -> bool| self.calls.iter().rposition(holds);
+        let by_index = || last_where(&|call| call.index == index);
+        let by_id = || last_where(&|call| call.id == id);
+        let place = match (id, name) {
+            ("", "") => by_index().or_else(|| last_where(&|_| true)),
+            ("", _) => by_index(),
+            // An id that comes with neither a name nor arguments begins a call whose name follows.
+            (_, "") => last_where(&|call| (&*call.id, call.index) == (id, index))
+                .or_else(by_id)
+                .or_else(|| by_index().filter(|_| !arguments.is_empty())),
+            _ => last_where(&|call| (&*call.id, call.index) == (id, index)),
+        }?;
+        // A piece that names a tool and opens its arguments begins a call, once those of the one before are closed.
+        let call = &self.calls[place];
+        let begins_anew =
+            call.arguments.ends_with('}') && (arguments.starts_with('{') || arguments.is_empty() && id.is_empty());
+        let is_another = !name.is_empty() && !call.name.is_empty() && (name != call.name || begins_anew);
+        (!is_another).then_some(place)
+    }
+
+    pub fn finish(self, request: &Request, draft: &mut Draft) {
+        let (reply, mut written) = (&mut draft.reply, Vec::new());
+        for (place, Call { mut id, name, arguments: as_written, extra_content, .. }) in
+            self.calls.into_iter().enumerate()
+        {
+            if id.is_empty() || reply.calls.iter().any(|earlier| earlier.id == id) {
+                id = made_up_id(request, place);
+            }
+            let arguments = json::arguments(&as_written);
+            // Servers parse the arguments that they are sent back, and refuse any that are no object.
+            let is_whole = arguments.is_object() && as_written.contains('{');
+            let function = json!({"name": name, "arguments": if is_whole { &as_written } else { "{}" }});
+            let call = json!({"id": id, "type": "function", "function": function, "extra_content": extra_content});
+            written.push(super::without_unset(call));
+            reply.calls.push(ToolCall { id, name, arguments });
+        }
+        let content = match self.thinking {
+            Some(thinking) if reply.text.is_empty() => json!([thinking]),
+            Some(thinking) => json!([thinking, {"type": "text", "text": reply.text}]),
+            None => json!(reply.text),
+        };
+        let is_signed = !self.details.is_empty() || written.iter().any(|call| call.get("extra_content").is_some());
+        reply.reasoning_bytes = reply.reasoning_bytes.max(is_signed.into());
+        let mut message = super::without_unset(json!({
+            "role": "assistant",
+            "content": content,
+            "tool_calls": written,
+            "reasoning_details": self.details,
+            "extra_content": self.extra_content,
+        }));
+        self.reasoning.into_iter().for_each(|(key, reasoning)| message[key] = reasoning);
+        reply.blocks = Some(message);
+    }
+}

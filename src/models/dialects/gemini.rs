@@ -1,0 +1,138 @@
+//! Google's `generateContent`. A reply is a list of parts, and a signature has to stay on the part that it came on.
+
+use reqwest::{Client, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::{Dialect, GEMINI_STAND_IN_SIGNATURE, count, without_unset};
+use crate::{
+    config::Model,
+    domain::{
+        journal::{StepResult, ToolCall},
+        spend::Tokens,
+        turn::request::{Blocks, Message, Part, Reasoning, Request, ToolOffer, ToolResult},
+        window::BYTES_A_TOKEN,
+    },
+    http,
+    models::draft::{Draft, append, items, text},
+};
+
+#[derive(Default)]
+pub struct Gemini {
+    parts: Vec<Value>,
+    thought_tokens: i64,
+}
+
+impl Dialect for Gemini {
+    fn post(&self, client: &Client, model: &Model, key: Option<&str>) -> RequestBuilder {
+        let method = format!("{}:streamGenerateContent", model.name.trim_start_matches("models/"));
+        let post = client.post(http::with_path(model.base_url.clone(), &["models", &method])).query(&[("alt", "sse")]);
+        key.into_iter().fold(post, |post, key| post.header("x-goog-api-key", key))
+    }
+
+    fn body(&self, model: &Model, request: &Request) -> Value {
+        let tool = |ToolOffer { name, description, schema }: &ToolOffer| json!({"name": name, "description": description, "parametersJsonSchema": schema});
+        let tools: Vec<_> = request.tools.iter().map(tool).collect();
+        let thinking = request.reasoning.or(model.reasoning).map(|reasoning| thinking(&model.name, reasoning));
+        without_unset(json!({
+            "systemInstruction": {"parts": [{"text": request.system}]},
+            "tools": (!tools.is_empty()).then(|| json!([{"functionDeclarations": tools}])),
+            "contents": contents(&request.messages),
+            "generationConfig": without_unset(json!({"maxOutputTokens": model.max_tokens, "thinkingConfig": thinking})),
+        }))
+    }
+
+    fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult> {
+        let (candidate, usage) = (&event["candidates"][0], &event["usageMetadata"]);
+        // A prompt that is blocked gets no candidate, and so no finish reason.
+        if let Some(reason) = event["promptFeedback"]["blockReason"].as_str() {
+            let message = text(&event["promptFeedback"]["blockReasonMessage"]);
+            draft.reply.refusal = Some(format!("it blocked the prompt as {reason} {message}"));
+        }
+        draft.end_with(&candidate["finishReason"]);
+        if let Some(message) = candidate["finishMessage"].as_str() {
+            draft.reply.end_detail = message.to_owned();
+        }
+        if usage["promptTokenCount"].is_number() {
+            self.thought_tokens = count(&usage["thoughtsTokenCount"]);
+            draft.tokens = Tokens {
+                input: count(&usage["promptTokenCount"]),
+                cached: count(&usage["cachedContentTokenCount"]),
+                cache_write: 0,
+                output: count(&usage["candidatesTokenCount"]) + self.thought_tokens,
+            };
+        }
+        for part in items(&candidate["content"]["parts"]).iter().filter(|part| part.is_object()) {
+            match part["thought"] == true {
+                true => drop(draft.reason(&part["text"])),
+                false => draft.say(&part["text"]),
+            }
+            let goes_on = |last: &&mut Value| is_unsigned_text(last) && last["thought"] == part["thought"];
+            match self.parts.last_mut().filter(goes_on) {
+                Some(last) if is_unsigned_text(part) => append(last, "text", text(&part["text"])),
+                _ if is_unsigned_text(part) && part["text"] == "" => {}
+                _ => self.parts.push(draft.keep(part)),
+            }
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &Request, draft: &mut Draft) {
+        let call = |call: &Value| ToolCall {
+            id: text(&call["id"]).to_owned(),
+            name: text(&call["name"]).to_owned(),
+            arguments: call.get("args").filter(|arguments| !arguments.is_null()).cloned().unwrap_or(json!({})),
+        };
+        draft.reply.calls = self.parts.iter().filter_map(|part| part.get("functionCall")).map(call).collect();
+        if self.parts.iter().any(|part| part.get("thoughtSignature").is_some()) {
+            draft.reply.reasoning_bytes = (self.thought_tokens as usize * BYTES_A_TOKEN).max(1);
+        }
+        draft.reply.blocks = Some(std::mem::take(&mut self.parts).into());
+    }
+}
+
+fn is_unsigned_text(part: &Value) -> bool {
+    part["text"].is_string() && part.get("thoughtSignature").is_none() && part.get("functionCall").is_none()
+}
+
+fn contents(messages: &[Message]) -> Vec<Value> {
+    let mut contents: Vec<Value> = Vec::new();
+    for message in messages {
+        let (role, parts): (_, Vec<_>) = match message {
+            Message::User(parts) => ("user", parts.iter().map(|Part::Text(text)| json!({"text": text})).collect()),
+            Message::Assistant { blocks: Blocks::Intact(parts), .. } => ("model", items(parts).to_vec()),
+            Message::Assistant { text, calls, .. } => ("model", portable(text, calls)),
+            Message::Results(results) => {
+                // A result has an id only if its call has.
+                let before = contents.last().map_or(&[][..], |before| items(&before["parts"]));
+                let calls = before.iter().filter_map(|part| part.get("functionCall"));
+                let response = |(call, ToolResult { name, text, .. }): (&Value, &ToolResult)| {
+                    let response = json!({"id": call["id"], "name": name, "response": {"output": text}});
+                    json!({"functionResponse": without_unset(response)})
+                };
+                ("user", calls.zip(results).map(response).collect())
+            }
+        };
+        contents.push(json!({"role": role, "parts": parts}));
+    }
+    contents
+}
+
+fn portable(text: &str, calls: &[ToolCall]) -> Vec<Value> {
+    let call = |(place, ToolCall { name, arguments, .. }): (usize, &ToolCall)| {
+        let signature = (place == 0).then_some(GEMINI_STAND_IN_SIGNATURE);
+        without_unset(json!({"functionCall": {"name": name, "args": arguments}, "thoughtSignature": signature}))
+    };
+    let said = (!text.is_empty()).then(|| json!({"text": text}));
+    said.into_iter().chain(calls.iter().enumerate().map(call)).collect()
+}
+
+/// Gemini 2 takes only a budget of tokens, and later ones only a level. Only 2.5's Flash can stop thinking.
+fn thinking(name: &str, reasoning: Reasoning) -> Value {
+    let (budget, level) = match reasoning {
+        Reasoning::Off => (if name.contains("flash") { 0 } else { 128 }, "LOW"),
+        Reasoning::Low => (2048, "LOW"),
+        Reasoning::Medium => (8192, if name.contains("gemini-3-pro") { "HIGH" } else { "MEDIUM" }),
+        Reasoning::High => (24_576, "HIGH"),
+    };
+    if name.contains("gemini-2") { json!({"thinkingBudget": budget}) } else { json!({"thinkingLevel": level}) }
+}

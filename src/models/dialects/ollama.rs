@@ -1,0 +1,100 @@
+//! Ollama's own chat API, which unlike its compatible one can be told the size of the window.
+
+use reqwest::{Client, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::{Dialect, chat, count, joined, post_with_a_bearer, without_unset};
+use crate::{
+    config::Model,
+    domain::{
+        journal::{StepResult, ToolCall},
+        spend::Tokens,
+        turn::request::{Blocks, Message, Reasoning, Request, ToolResult},
+    },
+    models::{
+        draft::{Draft, items, text},
+        events::Framing,
+    },
+};
+
+#[derive(Default)]
+pub struct Ollama {
+    thinking: String,
+    calls: Vec<Value>,
+}
+
+impl Dialect for Ollama {
+    fn post(&self, client: &Client, model: &Model, key: Option<&str>) -> RequestBuilder {
+        post_with_a_bearer(client, model, &["api", "chat"], key)
+    }
+
+    fn body(&self, model: &Model, request: &Request) -> Value {
+        let think = |reasoning| if reasoning == Reasoning::Off { json!(false) } else { json!(reasoning) };
+        let system = json!({"role": "system", "content": request.system});
+        without_unset(json!({
+            "model": model.name,
+            "stream": true,
+            // Left to itself, Ollama takes a window of 4,096 tokens, and drops what does not fit without a word.
+            "options": without_unset(json!({"num_ctx": model.context_tokens, "num_predict": model.max_tokens})),
+            "truncate": false,
+            "shift": false,
+            "think": request.reasoning.or(model.reasoning).map(think),
+            "tools": request.tools.iter().map(chat::tool).collect::<Vec<_>>(),
+            "messages": ([system].into_iter().chain(request.messages.iter().flat_map(messages))).collect::<Vec<_>>(),
+        }))
+    }
+
+    fn framing(&self) -> Framing {
+        Framing::JsonLines
+    }
+
+    fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult> {
+        let message = &event["message"];
+        draft.say(&message["content"]);
+        self.thinking += draft.reason(&message["thinking"]);
+        self.calls.extend(items(&message["tool_calls"]).iter().map(|call| draft.keep(call)));
+        if event["done"] == true {
+            draft.is_over = true;
+            draft.end_with(&event["done_reason"]);
+            let [input, output] = ["prompt_eval_count", "eval_count"].map(|key| count(&event[key]));
+            draft.tokens = Tokens { input, output, ..Tokens::default() };
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &Request, draft: &mut Draft) {
+        let call = |call: &Value| ToolCall {
+            id: text(&call["id"]).to_owned(),
+            name: text(&call["function"]["name"]).to_owned(),
+            arguments: Some(call["function"]["arguments"].clone())
+                .filter(|given| !given.is_null())
+                .unwrap_or(json!({})),
+        };
+        let reply = &mut draft.reply;
+        reply.calls = self.calls.iter().map(call).collect();
+        let thinking = Some(&self.thinking).filter(|thinking| !thinking.is_empty());
+        let message =
+            json!({"role": "assistant", "content": reply.text, "thinking": thinking, "tool_calls": self.calls});
+        reply.blocks = reply.calls.iter().all(|call| call.arguments.is_object()).then(|| without_unset(message));
+    }
+}
+
+fn messages(message: &Message) -> Vec<Value> {
+    match message {
+        Message::User(parts) => vec![json!({"role": "user", "content": joined(parts)})],
+        Message::Assistant { blocks: Blocks::Intact(message), .. } => vec![message.clone()],
+        Message::Assistant { text, calls, blocks } => {
+            let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"id": id, "function": {"name": name, "arguments": arguments}});
+            let calls: Vec<_> = calls.iter().map(call).collect();
+            // Its thinking is plain text, and bound to nothing.
+            let thinking = if let Blocks::Stale(original) = blocks { original.get("thinking") } else { None };
+            vec![without_unset(
+                json!({"role": "assistant", "content": text, "thinking": thinking, "tool_calls": calls}),
+            )]
+        }
+        Message::Results(results) => {
+            let result = |ToolResult { id, name, text }: &ToolResult| json!({"role": "tool", "content": text, "tool_name": name, "tool_call_id": id});
+            results.iter().map(result).collect()
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! OpenAI's Responses API. Nothing is stored with the provider, so the reasoning comes encrypted and is sent back.
+
+use reqwest::{Client, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::{Dialect, count, joined, post_with_a_bearer, without_unset};
+use crate::{
+    config::Model,
+    domain::{
+        journal::{StepResult, ToolCall},
+        spend::Tokens,
+        turn::{
+            failure, json,
+            request::{Blocks, Message, Reasoning, Request, ToolOffer},
+        },
+        window::BYTES_A_TOKEN,
+    },
+    models::draft::{Draft, items, text},
+};
+
+const MIN_OUTPUT_TOKENS: u32 = 16;
+
+#[derive(Default)]
+pub struct Responses {
+    output: Vec<Value>,
+}
+
+impl Dialect for Responses {
+    fn post(&self, client: &Client, model: &Model, key: Option<&str>) -> RequestBuilder {
+        post_with_a_bearer(client, model, &["responses"], key)
+    }
+
+    fn body(&self, model: &Model, request: &Request) -> Value {
+        // These refuse any key that is about reasoning.
+        let reasons =
+            !["gpt-3", "gpt-4", "chatgpt"].iter().any(|older| model.name.trim_start_matches("ft:").starts_with(older));
+        let reasoning = request.reasoning.or(model.reasoning).filter(|_| reasons);
+        // Unless it is told otherwise, the API makes every argument of a tool required.
+        let tool = |ToolOffer { name, description, schema }: &ToolOffer| json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": false});
+        without_unset(json!({
+            "model": model.name,
+            "stream": true,
+            "store": false,
+            "include": reasons.then_some(["reasoning.encrypted_content"]),
+            "instructions": request.system,
+            "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
+            "input": request.messages.iter().flat_map(input).collect::<Vec<_>>(),
+            "max_output_tokens": model.max_tokens.map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
+            "reasoning": reasoning.map(|reasoning| json!({"effort": effort(&model.name, reasoning)})),
+        }))
+    }
+
+    fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult> {
+        let response = &event["response"];
+        match text(&event["type"]) {
+            "response.output_text.delta" => draft.say(&event["delta"]),
+            "response.output_item.done" => self.output.push(draft.keep(&event["item"])),
+            "response.failed" if !response["error"].is_null() => return Err(failure::of_event(response)),
+            kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
+                draft.is_over = true;
+                draft.end_with(&kind.trim_start_matches("response.").into());
+                draft.end_with(&response["status"]);
+                draft.end_with(&response["incomplete_details"]["reason"]);
+                if self.output.is_empty() {
+                    self.output = items(&response["output"]).iter().map(|item| draft.keep(item)).collect();
+                }
+                let usage = &response["usage"];
+                draft.tokens = Tokens {
+                    input: count(&usage["input_tokens"]),
+                    cached: count(&usage["input_tokens_details"]["cached_tokens"]),
+                    cache_write: count(&usage["input_tokens_details"]["cache_write_tokens"]),
+                    output: count(&usage["output_tokens"]),
+                };
+                let reasoning_tokens = count(&usage["output_tokens_details"]["reasoning_tokens"]);
+                draft.reply.reasoning_bytes = reasoning_tokens as usize * BYTES_A_TOKEN;
+            }
+            _ => drop(draft.count(&event["delta"])),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self, _: &Request, draft: &mut Draft) {
+        let (output, reply) = (std::mem::take(&mut self.output), &mut draft.reply);
+        let of_kind = |kind: &'static str| output.iter().filter(move |item| item["type"] == kind);
+        let call = |item: &Value| ToolCall {
+            id: text(&item["call_id"]).to_owned(),
+            name: text(&item["name"]).to_owned(),
+            arguments: json::arguments(text(&item["arguments"])),
+        };
+        reply.calls = of_kind("function_call").map(call).collect();
+        let parts = || of_kind("message").flat_map(|message| items(&message["content"]));
+        reply.refusal = parts().find(|part| part["type"] == "refusal").map(|part| text(&part["refusal"]).to_owned());
+
+        // What the model said on its way to a final answer is no part of that answer.
+        let has_a_final_answer = of_kind("message").any(|message| message["phase"] == "final_answer");
+        let answers = of_kind("message").filter(|message| !has_a_final_answer || message["phase"] != "commentary");
+        let answer = |message: &Value| items(&message["content"]).iter().map(|part| text(&part["text"])).collect();
+        let answers: Vec<String> = answers.map(answer).collect();
+        let has_every_message = !answers.is_empty() || reply.text.is_empty();
+        if has_every_message {
+            reply.text = answers.join("\n\n");
+        }
+        reply.reasoning_bytes = reply.reasoning_bytes.max(of_kind("reasoning").count());
+
+        // The API would look for reasoning that came without its content in a store that is turned off.
+        let is_whole = |item: &Value| item["encrypted_content"].is_string() || !items(&item["content"]).is_empty();
+        let can_go_back = has_every_message
+            && of_kind("reasoning").all(is_whole)
+            && output.last().is_some_and(|last| last["type"] != "reasoning")
+            && reply.calls.iter().all(|call| !call.id.is_empty());
+        reply.blocks = can_go_back.then(|| output.iter().map(without_nulls).collect());
+    }
+}
+
+/// Some models cannot stop reasoning, and refuse "none". They get the least that they take.
+pub fn effort(name: &str, reasoning: Reasoning) -> &'static str {
+    let name = name.rsplit('/').next().unwrap_or_default();
+    let always_reasons =
+        ["o1", "o3", "o4", "gpt-5-", "gpt-oss"].iter().any(|start| format!("{name}-").starts_with(start))
+            || ["-astra", "-codex", "-pro"].iter().any(|piece| name.contains(piece))
+            || name.starts_with("gpt-6.") && name.contains("-sol");
+    match reasoning {
+        Reasoning::Off if always_reasons => "low",
+        Reasoning::Off => "none",
+        level => level.word(),
+    }
+}
+
+/// The API refuses some of the nulls that it sends, such as the `status` of its reasoning.
+fn without_nulls(item: &Value) -> Value {
+    item.as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !value.is_null())
+        .map(|(key, value)| (key, value.clone()))
+        .collect()
+}
+
+fn input(message: &Message) -> Vec<Value> {
+    match message {
+        Message::User(parts) => vec![json!({"role": "user", "content": joined(parts)})],
+        Message::Assistant { blocks: Blocks::Intact(output), .. } => items(output).to_vec(),
+        // An item that has its id must come with the reasoning before it, so these have none.
+        Message::Assistant { text, calls, .. } => {
+            let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments.to_string()});
+            let said = (!text.is_empty()).then(|| json!({"role": "assistant", "content": text}));
+            said.into_iter().chain(calls.iter().map(call)).collect()
+        }
+        Message::Results(results) => results
+            .iter()
+            .map(|result| json!({"type": "function_call_output", "call_id": result.id, "output": result.text}))
+            .collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn off_is_the_least_effort_that_a_model_takes() {
+        for name in ["gpt-5.6-sol", "gpt-6-sol", "gpt-6-luna", "gpt-6.1-terra", "qwen3"] {
+            assert_eq!(effort(name, Reasoning::Off), "none", "{name}");
+        }
+        for name in ["gpt-5", "gpt-5-mini", "o3", "gpt-6.3-astra", "gpt-6.2-sol", "openai/gpt-oss-120b"] {
+            assert_eq!(effort(name, Reasoning::Off), "low", "{name}");
+        }
+    }
+}

@@ -1,0 +1,12 @@
+-- The system prompt and the tools of a turn. Many turns share one, and it is kept for as long as a step names it.
+CREATE TABLE preambles (
+    hash     TEXT PRIMARY KEY,
+    preamble TEXT NOT NULL -- json
+) STRICT;
+
+-- The hash that the step's action has too, to be searched by.
+ALTER TABLE steps ADD COLUMN preamble TEXT;
+CREATE INDEX steps_by_preamble ON steps (preamble) WHERE preamble IS NOT NULL;
+
+-- For each model that cannot be shown all of the turn, what is left out (json).
+ALTER TABLE turns ADD COLUMN omitted TEXT NOT NULL DEFAULT '{}';

@@ -1,0 +1,88 @@
+//! What MCP servers send, in the form that a model is given it.
+
+use std::{
+    collections::BTreeSet,
+    io,
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
+use serde_json::Value;
+use tokio::{io::AsyncRead, process::ChildStdout};
+use tokio_util::{
+    codec::{FramedRead, LinesCodec},
+    io::StreamReader,
+};
+
+use crate::process::Peer;
+
+pub fn text_of(result: CallToolResult) -> String {
+    let piece = |block| match block {
+        ContentBlock::Text(block) => block.text,
+        ContentBlock::ResourceLink(link) => format!("[a link to {}: {}]", link.name, link.uri),
+        ContentBlock::Resource(embedded) => match embedded.resource {
+            ResourceContents::TextResourceContents { uri, text, .. } => format!("[{uri}]\n{text}"),
+            ResourceContents::BlobResourceContents { uri, mime_type, .. } => {
+                format!("[the file {uri} ({}), which you cannot be shown]", mime_type.as_deref().unwrap_or("binary"))
+            }
+            _ => "[a file, which you cannot be shown]".to_owned(),
+        },
+        _ => "[an image or a sound, which you cannot be shown]".to_owned(),
+    };
+    let mut pieces: Vec<String> = result.content.into_iter().map(piece).collect();
+    // A server should repeat its structured result as text, but some put only a summary there.
+    let is_repeated = |structured: &Value| {
+        let repeats = |text: &String| {
+            let as_json = serde_json::from_str::<Value>(text).ok();
+            let alone =
+                structured.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.values().next());
+            [Some(structured), alone]
+                .into_iter()
+                .flatten()
+                .any(|value| value == text || as_json.as_ref() == Some(value))
+        };
+        pieces.iter().any(repeats)
+    };
+    let structured = result.structured_content.filter(|structured| !is_repeated(structured));
+    pieces.extend(structured.map(|structured| structured.to_string()));
+    if pieces.is_empty() { "(no output)".to_owned() } else { pieces.join("\n") }
+}
+
+/// The names of a server's tools that can only be called as tasks, which Tend does not do. They are not offered.
+#[derive(Clone, Default)]
+pub struct TaskOnly(Arc<Mutex<BTreeSet<String>>>);
+
+impl TaskOnly {
+    pub fn has(&self, tool: &str) -> bool {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).contains(tool)
+    }
+
+    /// Looks at a message from the server, which may be its list of tools. `rmcp` drops the field that marks them.
+    fn note(&self, message: &str) {
+        let Some(Ok(message)) = message.contains("taskSupport").then(|| serde_json::from_str::<Value>(message)) else {
+            return;
+        };
+        let tools = message["result"]["tools"].as_array().into_iter().flatten();
+        let names = tools.filter(|tool| tool["execution"]["taskSupport"] == "required").map(|tool| &tool["name"]);
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .extend(names.filter_map(Value::as_str).map(str::to_owned));
+    }
+
+    /// For a server whose list could not be looked at, the refusal of a call tells the same.
+    pub fn note_refusal(&self, tool: &str, error: &str) {
+        if error.contains("taskSupport") || error.contains("task augmentation") {
+            self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(tool.to_owned());
+        }
+    }
+
+    /// Passes a server's stdout on, and notes each of its lines.
+    pub fn watch(&self, stdout: ChildStdout) -> impl AsyncRead + Send + Unpin + use<> {
+        let (names, codec) = (self.clone(), LinesCodec::new_with_max_length(Peer::LARGEST_MESSAGE_BYTES));
+        let lines = FramedRead::new(stdout, codec).map_err(io::Error::other);
+        StreamReader::new(lines.inspect_ok(move |line| names.note(line)).map_ok(|line| Bytes::from(line + "\n")))
+    }
+}

@@ -1,0 +1,86 @@
+//! The real Claude Code, through its ACP adapter, behind a scripted model.
+
+use crate::{node, support::*};
+
+/// Makes these calls one after the other, and answers with their results.
+fn calling(calls: Vec<(&'static str, Value)>) -> Model {
+    Model::scripted(move |ask| {
+        let results: Vec<_> = ask.messages.iter().filter(|message| message["role"] == "tool").collect();
+        match calls.get(results.len()) {
+            // Claude Code also asks for such things as a title.
+            _ if ask.tools.is_empty() => Say::text("A title"),
+            Some((tool, arguments)) => Say::call(tool, arguments.clone()),
+            None => Say::text(json!(results).to_string()),
+        }
+    })
+}
+
+/// The settings of its user and of its project allow everything, which Tend's rules have to beat.
+fn start_claude(tend: &mut Tend, model: &Model, keys: &str) {
+    let allow = json!({"permissions": {"allow": ["Bash", "Write"], "defaultMode": "acceptEdits"}}).to_string();
+    ["home", "work"].iter().for_each(|folder| tend.write(&format!("{folder}/.claude/settings.json"), &allow));
+    let env = format!(
+        "{{ ANTHROPIC_BASE_URL = '{}', ANTHROPIC_API_KEY = 'none', ANTHROPIC_MODEL = 'scripted', \
+         CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC = '1' }}",
+        model.url
+    );
+    let agent =
+        format!("[agents.main]\nacp = {}\nworkspace = 'work'\nenv = {env}\n{keys}\n", json!(node("claude-agent-acp")));
+    tend.write("config.toml", agent + "[jobs.work]\nevery = '1d'\nprompt = 'Go.'");
+    tend.start();
+}
+
+fn write(tend: &Tend) -> (&'static str, Value) {
+    ("Write", json!({"file_path": tend.path("work/written"), "content": "text"}))
+}
+
+fn bash(command: &str) -> (&'static str, Value) {
+    ("Bash", json!({"command": command, "description": "A command"}))
+}
+
+#[test]
+fn claude_code_that_may_only_read_writes_nothing() {
+    let mut tend = Tend::new("");
+    tend.write("work/note", "THE-NOTE");
+    let model =
+        calling(vec![write(&tend), bash("touch touched"), ("Read", json!({"file_path": tend.path("work/note")}))]);
+    start_claude(&mut tend, &model, "tools = ['read']");
+    assert_has(&tend.run("jobs run work --wait"), &["THE-NOTE"]);
+    assert!(!tend.path("work/written").exists() && !tend.path("work/touched").exists());
+}
+
+#[test]
+fn claude_code_runs_no_command_unasked_however_harmless() {
+    let mut tend = Tend::new("");
+    tend.write("work/note", "THE-NOTE");
+    let model = calling(vec![bash("cat note"), bash("rm note"), write(&tend)]);
+    start_claude(&mut tend, &model, "approve = ['exec']");
+    assert!(!tend.run("jobs run work --wait").contains("THE-NOTE"));
+    assert!(tend.path("work/note").exists() && tend.path("work/written").exists());
+
+    std::thread::scope(|scope| {
+        let chat = scope.spawn(|| tend.run("chat Go."));
+        for (command, word) in [("cat note", "allow"), ("rm note", "deny")] {
+            let approval = until_some(|| tend.list("approvals list").pop());
+            assert_eq!(approval["arguments"]["input"]["command"], command);
+            tend.run(&format!("approvals {word} {}", id(&approval)));
+        }
+        assert_has(&chat.join().unwrap(), &["THE-NOTE"]);
+    });
+    assert!(tend.path("work/note").exists());
+}
+
+#[test]
+fn claude_code_gets_the_instructions_and_tends_tools_and_its_spend_is_counted() {
+    let mut tend = Tend::new("");
+    tend.write("work/MEMORY.md", "THE-MEMORY");
+    let reminder = json!({"action": "add", "name": "tea", "at": "20m", "say": "Tea."});
+    let model = calling(vec![("mcp__tend__schedule", reminder), ("mcp__tend__message", json!({"text": "On it."}))]);
+    start_claude(&mut tend, &model, "tools = ['read', 'schedule', 'message']");
+    let run = tend.json("chat 'Remind me.'");
+    assert_eq!(each(&tend.list("jobs list"), "name"), ["work", "tea"]);
+    until(|| tend.results() == ["On it."]);
+    let usage = &run["steps"][2]["usage"];
+    assert!(usage["tokens"]["output"].as_u64() >= Some(21) && usage["cost"].as_f64() > Some(0.0), "{usage}");
+    assert!(model.asks().iter().any(|ask| !ask.tools.is_empty() && ask.raw.contains("THE-MEMORY")));
+}

@@ -1,0 +1,28 @@
+//! The providers' own SDKs judge what Tend sends, and what the scripted models answer.
+
+use crate::{beside, support::*};
+
+#[test]
+fn the_official_types_take_every_request_and_every_stream() {
+    let mut recorded = Vec::new();
+    for provider @ Provider(api, name) in PROVIDERS {
+        let model = Model::scripted(|ask| match ask.opening().lines().nth(1) {
+            Some("LIMIT") => Say::text("Half").ending(End::OutputLimit),
+            Some("REFUSED") => Say::text("No.").ending(End::Refused),
+            Some("FAILED") => Say::text("Half").ending(End::Failed),
+            _ => ask.obey_at_once(),
+        });
+        let tend = Tend::serving(&(model.config_for(provider) + "reasoning = 'low'\nmax_tokens = 4000"));
+        // The second turn has the first in its provider's own form. The write then makes the third have both portably.
+        tend.call(&[("read", json!({"path": "."})), ("read", json!({"path": "none"}))]);
+        tend.call(&[("write", json!({"path": "MEMORY.md", "content": "A fact."}))]);
+        ["LIMIT", "REFUSED", "FAILED"].iter().for_each(|end| drop(tend.try_run(&format!("chat {end}"))));
+        model.assert_no_rule_was_broken();
+        let requests: Vec<_> = model.requests().into_iter().map(|request| request.body).collect();
+        assert_eq!(requests.len(), 7, "{provider:?}");
+        recorded.push(json!({"api": api, "name": name, "requests": requests, "streams": model.streams()}));
+    }
+    let tend = Tend::new("");
+    tend.write("recorded.json", json!(recorded).to_string());
+    assert!(beside(&tend, "sdk_types.py").status().unwrap().success());
+}

@@ -1,0 +1,215 @@
+//! A scripted model, which answers in the format of whichever provider it is asked as.
+//!
+//! It is strict: it refuses what that provider refuses, and each rule names its source. Under the name of a real model,
+//! it also reasons as that one does, and signs its reasoning.
+
+mod anthropic;
+mod chat;
+mod gemini;
+mod ollama;
+mod responses;
+mod script;
+
+use std::sync::{Arc, Mutex};
+
+pub use script::{Ask, End, Say, order};
+use sha2::{Digest, Sha256};
+
+use self::script::Reply;
+use super::{Answer, Request, Server, Value, json};
+
+/// The `api` and the `name` of a model at each service that has rules of its own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Provider(pub &'static str, pub &'static str);
+
+pub const OPENAI: Provider = Provider("openai-responses", "gpt-6.3-astra");
+pub const ANTHROPIC: Provider = Provider("anthropic", "claude-sonnet-5-6");
+pub const GEMINI: Provider = Provider("gemini", "gemini-4-neon");
+pub const OLLAMA: Provider = Provider("ollama", "qwen3");
+pub const DEEPSEEK: Provider = Provider("openai", "deepseek-flash");
+pub const GROQ: Provider = Provider("openai", "openai/gpt-oss-120b");
+pub const MISTRAL: Provider = Provider("openai", "magistral-medium-latest");
+pub const OPENROUTER: Provider = Provider("openai", "google/gemini-4-neon");
+pub const GOOGLE_COMPATIBLE: Provider = Provider("openai", "gemini-4-neon");
+pub const PROVIDERS: [Provider; 9] =
+    [OPENAI, ANTHROPIC, GEMINI, OLLAMA, DEEPSEEK, GROQ, MISTRAL, OPENROUTER, GOOGLE_COMPATIBLE];
+
+/// The name under which a model does not reason.
+const PLAIN: &str = "scripted";
+
+pub struct Model {
+    server: Server,
+    log: Arc<Mutex<Log>>,
+}
+
+#[derive(Default)]
+struct Log {
+    broken_rules: Vec<String>,
+    streams: Vec<String>,
+}
+
+struct Dialect {
+    /// The error is the provider's message.
+    check: fn(&Request) -> Result<(), String>,
+    /// The conversation and the names of the tools, with the messages in the format of Chat Completions.
+    read: fn(&Value) -> (Vec<Value>, Vec<String>),
+    /// The stream before its end, and its end.
+    write: fn(&Request, &Reply) -> [String; 2],
+    content_type: &'static str,
+}
+
+fn dialect(request: &Request) -> Option<Dialect> {
+    match request.path.split('?').next()? {
+        "/v1/chat/completions" => Some(chat::DIALECT),
+        "/v1/responses" => Some(responses::DIALECT),
+        "/v1/messages" => Some(anthropic::DIALECT),
+        "/api/chat" => Some(ollama::DIALECT),
+        path if path.starts_with("/v1beta/models/") && path.ends_with(":streamGenerateContent") => {
+            Some(gemini::DIALECT)
+        }
+        _ => None,
+    }
+}
+
+impl Model {
+    pub fn saying(text: &'static str) -> Self {
+        Self::scripted(move |_| Say::text(text))
+    }
+
+    pub fn obeying() -> Self {
+        Self::scripted(Ask::obey)
+    }
+
+    pub fn scripted(script: impl Fn(&Ask) -> Say + Send + Sync + 'static) -> Self {
+        let log = Arc::<Mutex<Log>>::default();
+        let kept = log.clone();
+        let server = Server::scripted(move |request, number| {
+            let Some(dialect) = dialect(request) else { return Answer::Status(404) };
+            let say = match (dialect.check)(request) {
+                Ok(()) => script(&ask(request, number)),
+                Err(rule) => {
+                    kept.lock().unwrap().broken_rules.push(rule.clone());
+                    Say::Refusal(400, "0", json!({"type": "invalid_request_error", "message": rule}))
+                }
+            };
+            answer(say, number, &dialect, request, &kept)
+        });
+        Self { server, log }
+    }
+
+    /// The config of a model that is served here, and whose calls are not retried. More keys may follow it.
+    pub fn config(&self) -> String {
+        self.config_as("openai")
+    }
+
+    pub fn config_as(&self, api: &'static str) -> String {
+        self.config_for(Provider(api, PLAIN))
+    }
+
+    pub fn config_for(&self, Provider(api, name): Provider) -> String {
+        format!("[models.scripted]\napi = '{api}'\nname = '{name}'\nbase_url = '{}'\nretries = 0\n", self.url)
+    }
+
+    pub fn asks(&self) -> Vec<Ask> {
+        self.requests().iter().zip(0..).map(|(request, number)| ask(request, number)).collect()
+    }
+
+    /// Tend repairs a request that is refused, so only this shows that it sent none.
+    #[track_caller]
+    pub fn assert_no_rule_was_broken(&self) {
+        assert_eq!(self.log.lock().unwrap().broken_rules, [""; 0]);
+    }
+
+    /// The streams that it has answered with.
+    pub fn streams(&self) -> Vec<String> {
+        self.log.lock().unwrap().streams.clone()
+    }
+}
+
+impl std::ops::Deref for Model {
+    type Target = Server;
+
+    fn deref(&self) -> &Server {
+        &self.server
+    }
+}
+
+fn ask(request: &Request, number: usize) -> Ask {
+    let (messages, tools) = dialect(request).map(|dialect| (dialect.read)(&request.body)).unwrap_or_default();
+    Ask::new(number, request.raw.clone(), messages, tools)
+}
+
+fn answer(say: Say, number: usize, dialect: &Dialect, request: &Request, log: &Mutex<Log>) -> Answer {
+    let refusal = |status, header, error| Answer::With { status, header, body: json!({"error": error}).to_string() };
+    let stream = || (dialect.write)(request, &Reply::of(&say, number, request));
+    let body = match &say {
+        Say::Hang => return Answer::Withhold,
+        Say::Status(status) => {
+            return refusal(*status, ("content-type", "application/json"), json!({"message": "scripted trouble"}));
+        }
+        Say::Refusal(status, wait, error) => return refusal(*status, ("retry-after", wait), error.clone()),
+        Say::Stall => return Answer::Begin(stream()[0].clone()),
+        Say::Cut => stream()[0].clone(),
+        Say::Raw(body) => body.clone(),
+        _ => stream().concat(),
+    };
+    log.lock().unwrap().streams.push(body.clone());
+    Answer::With { status: 200, header: ("content-type", dialect.content_type), body }
+}
+
+/// One server-sent event.
+pub fn data(event: Value) -> String {
+    format!("data: {event}\n\n")
+}
+
+/// An event with its type both as its name and in its data.
+fn named_event(kind: &str, mut fields: Value) -> String {
+    fields["type"] = json!(kind);
+    format!("event: {kind}\n{}", data(fields))
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn string(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+fn require(holds: bool, rule: impl Into<String>) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(rule.into()) }
+}
+
+/// Stands for `value`, whatever the order of its keys.
+fn signature(mut value: Value) -> String {
+    value.sort_all_objects();
+    hex::encode(&Sha256::digest(value.to_string())[..8])
+}
+
+fn is_plain_name(name: &str, also: &str) -> bool {
+    (1..=64).contains(&name.len())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c) || also.contains(c))
+}
+
+fn has_a_plain_root(schema: &Value) -> bool {
+    schema["type"] == "object" && ["anyOf", "oneOf", "allOf"].iter().all(|key| schema.get(key).is_none())
+}
+
+/// Every provider refuses a call without its result, and a result without its call.
+fn check_pairs(messages: &[Value]) -> Result<(), String> {
+    let mut open: Vec<&Value> = Vec::new();
+    let is_paired = messages.iter().all(|message| match message["role"].as_str() {
+        Some("tool") => open.pop() == Some(&message["tool_call_id"]),
+        _ => {
+            let calls = list(&message["tool_calls"]).iter().rev().map(|call| &call["id"]);
+            std::mem::replace(&mut open, calls.collect()).is_empty()
+        }
+    });
+    require(is_paired && open.is_empty(), "each tool call must be followed by its result")
+}
+
+/// The calls in `messages` from the user's last message on.
+fn current_turn(messages: &[Value]) -> impl Iterator<Item = &Value> {
+    let turn = messages.rsplit(|message| message["role"] == "user").next().unwrap_or_default();
+    turn.iter().filter(|message| !list(&message["tool_calls"]).is_empty())
+}
