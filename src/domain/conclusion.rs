@@ -17,7 +17,7 @@ use super::{
     open_run::OpenRun,
     plan::{Turn, Work},
     route::Route,
-    run::{Status, Updates},
+    run::{Origin, Status, Updates},
     task,
     window::clip,
 };
@@ -56,7 +56,10 @@ pub fn conclude(run: &OpenRun, ending: &Ending, latest: &Latest) -> Vec<Effect> 
         let was_refused = run.steps.iter().any(|step| matches!(step.result, Some(StepResult::Refusal(_))));
         let shown = conversation::opening(&run.steps).and_then(|opening| opening.notes_until);
         let noted = run.plan.route.clone().zip(shown).filter(|_| remember.is_some() || was_refused);
-        effects.extend(remember.into_iter().chain(noted.map(|(route, seq)| Effect::MarkNoted { route, seq })));
+        let reorder = remember.as_ref().and_then(|_| results_that_came_meanwhile(run, turn));
+        effects.extend(
+            remember.into_iter().chain(reorder).chain(noted.map(|(route, seq)| Effect::MarkNoted { route, seq })),
+        );
         effects.extend(word_for_the_conversation(run, turn, ending));
         effects.extend(events(run, turn, ending));
         if let Some(alert) = ending.result().filter(|_| turn.is_checklist()) {
@@ -144,6 +147,14 @@ fn transcript(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
         let entries = conversation::transcript(&run.steps, &last_word);
         Effect::Remember { session, turn: Exchange::of(run, entries) }
     })
+}
+
+/// A job may add its result to a conversation in the middle of a chat turn. It goes behind that turn, so that the next
+/// request begins with the whole of this turn's.
+fn results_that_came_meanwhile(run: &OpenRun, turn: &Turn) -> Option<Effect> {
+    let session = turn.lasting_session().filter(|_| run.origin == Origin::Chat)?.clone();
+    let seen = run.steps.iter().find_map(|step| step.action.layout())?.last_turn;
+    Some(Effect::MoveBehind { session, turn: run.id.clone(), seen })
 }
 
 fn word_for_the_conversation(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {

@@ -13,7 +13,7 @@ use super::{
     plan::Turn,
     run::Origin,
     tool::EffectClass,
-    turn::{history::Trim, request::Original},
+    turn::{history::Trim, outside, request::Original},
     window, words,
 };
 
@@ -104,6 +104,7 @@ impl Exchange {
 fn omissions(steps: &[Step]) -> BTreeMap<String, Omission> {
     let omission = |step: &Step| match (&step.action, step.result.as_ref()?) {
         (Action::Model { model, .. }, StepResult::Refusal(_)) => Some((model.clone(), Omission::Refused)),
+        (Action::Acp { .. }, StepResult::Refusal(_)) => Some((outside::MODEL_NAME.to_owned(), Omission::Refused)),
         (Action::Model { model, layout: Some(layout), .. }, StepResult::Reply(_)) if layout.trim.reasoning => {
             Some((model.clone(), Omission::Reasoning))
         }
@@ -159,7 +160,7 @@ pub fn next(steps: &[Step]) -> Next<'_> {
             (_, Some(StepResult::Reply(reply))) => {
                 return reply.calls.get(tools_done).map(Next::CallTool).or(response).unwrap_or(Next::AskModel);
             }
-            (Action::Acp { .. }, Some(StepResult::Error(error) | StepResult::Cut { error, .. })) => {
+            (Action::Acp { .. }, Some(result)) if let Some(error) = result.error() => {
                 return Next::Failed(Reason::AgentError, error);
             }
             (_, Some(StepResult::Error(error))) => return Next::Failed(Reason::ModelError, error),

@@ -75,6 +75,12 @@ pub enum Effect {
         session: SessionKey,
         turn: Exchange,
     },
+    /// Moves the session's turns after the one numbered `seen` behind `turn`, which was not shown them.
+    MoveBehind {
+        session: SessionKey,
+        turn: RunId,
+        seen: i64,
+    },
     /// Later turns leave that much of this one out of their requests to `model`.
     Omit {
         turn: RunId,

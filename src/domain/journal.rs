@@ -167,7 +167,7 @@ pub struct Reply {
     pub calls: Vec<ToolCall>,
     /// The same reply in its provider's own form, which goes back to the model that gave it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub original: Option<Original>,
+    pub original: Option<Box<Original>>,
     /// What an outside agent reported of its own tools.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deeds: Vec<Deed>,

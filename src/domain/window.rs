@@ -33,6 +33,12 @@ pub struct Past {
 }
 
 impl Past {
+    /// Without what `model` is no longer shown.
+    pub fn shown_to(&self, model: &str) -> Self {
+        let shown = |turn: &PastTurn| Some(PastTurn { exchange: turn.exchange.shown_to(model)?, ..*turn });
+        Self { summary: self.summary.clone(), turns: self.turns.iter().filter_map(shown).collect() }
+    }
+
     /// As much as fits in `room`, in whole turns, so that no call is parted from its result.
     pub fn entries(&self, room: usize) -> Vec<Entry> {
         let summary = Some(self.summary_entries()).filter(|summary| bytes(summary) <= room).unwrap_or_default();

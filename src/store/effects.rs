@@ -33,6 +33,7 @@ pub(super) fn apply<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>) 
         Effect::ReturnEvent { seq, wait } => events::give_back(tx, *seq, *wait),
         Effect::Wake { agent } => events::wake(tx, agent),
         Effect::Remember { session, turn } => transcripts::append(tx, session, turn),
+        Effect::MoveBehind { session, turn, seen } => transcripts::move_behind(tx, session, turn, *seen),
         Effect::Omit { turn, model, omission } => transcripts::omit(tx, turn, model, *omission),
         Effect::KeepPreamble(preamble) => preambles::insert(tx, preamble),
         Effect::MarkNoted { route, seq } => tx

@@ -93,6 +93,15 @@ pub(super) fn append(tx: &Tx, session: &SessionKey, turn: &Exchange) -> Result<(
     )
 }
 
+pub(super) fn move_behind(tx: &Tx, session: &SessionKey, turn: &RunId, seen: i64) -> Result<()> {
+    let seen = seen.max(summary(tx, session)?.1);
+    let unseen = "SELECT * FROM turns WHERE session = $1 AND seq > $2 AND run <> $3 ORDER BY seq";
+    tx.all(unseen, &[session, &seen, turn], read)?.iter().try_for_each(|unseen| {
+        tx.fenced("DELETE FROM turns WHERE seq = $1", &[&unseen.number])?;
+        append(tx, session, &unseen.exchange)
+    })
+}
+
 /// A refusal stands, whatever else is left out later.
 pub(super) fn omit(tx: &Tx, turn: &RunId, model: &str, omission: Omission) -> Result<()> {
     let omitted = tx.first("SELECT omitted FROM turns WHERE run = $1", &[turn], |row| row.json("omitted"))?;

@@ -53,6 +53,7 @@ while read -r line; do
     *) say "I may not." ;;
     esac
     case ${line##*earlier-conversation} in
+    *FORBIDDEN*) reason=refusal ;;
     *TIRE*) reason=max_turn_requests ;;
     *) reason=end_turn ;;
     esac

@@ -169,6 +169,18 @@ fn a_second_turn_begins_with_the_whole_of_the_first_until_a_workspace_file_chang
 }
 
 #[test]
+fn a_jobs_result_that_comes_in_the_middle_of_a_chat_turn_goes_behind_it() {
+    let (model, other) = (Model::obeying(), Model::saying("THE-RESULT"));
+    let job = "[jobs.beside]\nevery = '1d'\nprompt = 'Go.'\nsession = 'current'\nmodel = 'other'";
+    let models = other.config().replace("models.scripted", "models.other");
+    let tend = Tend::serving(&format!("{}{models}{AGENT}{job}", model.config_for(ANTHROPIC)));
+    tend.call(&[("exec", json!({"command": "$TEND jobs run beside --wait > /dev/null"}))]);
+    assert_has(&tend.run("chat hello"), &["Heard"]);
+    assert_has(&model.requests()[2].raw, &["THE-RESULT"]);
+    assert_requests_only_grow(&model, &[0, 1]);
+}
+
+#[test]
 fn a_secret_in_a_reply_is_neither_stored_nor_sent_back() {
     for_each(PROVIDERS, |provider| {
         let model = Model::scripted(|ask| {

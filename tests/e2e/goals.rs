@@ -142,12 +142,11 @@ fn an_outside_agent_is_kept_going_until_the_checks_pass_with_no_model_at_all() {
     for proof in ["", "--check true --criterion X"] {
         assert_has(&tend.fails(&format!("{set} {proof}"), 2), &["--check", "`evaluator`"]);
     }
-    let outcome = tend.try_run(&format!("{set} --check false --tokens 1000 --wait"));
-    assert_has(&(outcome.stdout + &outcome.stderr), &["exhausted", "tokens"]);
     let goal = tend.json(&format!("{set} --check 'test $(wc -l <done) = 3' --wait"));
     assert_eq!((&goal["turns_used"], &goal["evidence"][0]["call"]), (&json!(3), &json!("make deploy")));
     assert_has(&tend.lines("project/prompts")[2], &["Deploy thrice.", "fails (exit status 1)"]);
     assert!(!tend.path("project/MEMORY.md").exists());
+    assert_has(&tend.fails(&format!("{set} --check false --tokens 1000 --wait"), 1), &["exhausted", "tokens"]);
 }
 
 #[test]

@@ -201,3 +201,12 @@ fn a_job_lends_no_schedule_unasked_and_a_message_that_was_sent_before_a_crash_is
     tend.settle();
     assert_eq!(tend.results(), ["Half done.", "It is deployed."]);
 }
+
+#[test]
+fn a_turn_that_an_outside_agent_has_refused_is_not_shown_to_it_again() {
+    let tend = Tend::serving(&coder(""));
+    assert_has(&tend.fails("chat FORBIDDEN --agent coder", 1), &["refused"]);
+    tend.run("chat hello --agent coder");
+    let prompt = tend.lines("work/prompts").remove(1);
+    assert!(prompt.contains("A turn is left out") && !prompt.contains("FORBIDDEN"), "{prompt}");
+}

@@ -181,6 +181,9 @@ fn outcome(ended: Result<StopReason, Error>, updates: &Updates) -> Result<StepRe
     let reply = |text: String| Ok(StepResult::Reply(Reply { text, deeds: updates.deeds(), ..Reply::default() }));
     match ended {
         Ok(StopReason::EndTurn) => reply(updates.answer().to_owned()),
+        Ok(StopReason::Refusal) => {
+            Ok(StepResult::Refusal(format!("its outside agent refused to go on: {}", quoted(updates.answer()))))
+        }
         Ok(reason) => {
             let error =
                 format!("its outside agent stopped short, with {}: {}", json!(reason), quoted(updates.answer()));

@@ -29,15 +29,12 @@ use crate::{
         journal::{Action, StepResult, ToolCall},
         spend::Spend,
         tool::{EffectClass, Tool},
-        turn::outside::{self, Meter},
+        turn::outside::{self, MODEL_NAME, Meter},
         window,
     },
     process::{Peer, Program},
     store::{Journal, Stop},
 };
-
-/// What an outside agent's spend is listed under, in place of a model.
-const MODEL_NAME: &str = "(acp)";
 
 /// What the agent waits for Tend to answer.
 enum Request {
@@ -213,7 +210,10 @@ impl AtWork<'_> {
             |tag: &str, text: String| (!text.is_empty()).then(|| format!("<{tag}>\n{}\n</{tag}>", text.trim()));
         let parts = [
             tagged("instructions", self.context.preamble.system()),
-            tagged("earlier-conversation", window::as_text(&self.context.past.entries(TAIL_BYTES))),
+            tagged(
+                "earlier-conversation",
+                window::as_text(&self.context.past.shown_to(MODEL_NAME).entries(TAIL_BYTES)),
+            ),
             Some(self.opening.text.clone()),
             // A turn that a person has resolved keeps the calls that it had made of Tend's tools.
             tagged("already-done", window::as_text(&conversation::exchanges(journal.run.payload_steps()))),

@@ -59,8 +59,8 @@ pub struct History {
 impl History {
     /// `model` is the name that the config gives the model, and `source` is what its replies are marked with.
     pub fn new(model: &str, source: &str, past: &Past, mut own: Vec<Entry>) -> Self {
-        let shown = |turn: &PastTurn| Some(PastTurn { exchange: turn.exchange.shown_to(model)?, ..*turn });
-        let mut turns: Vec<_> = past.turns.iter().rev().filter_map(shown).collect();
+        let mut turns = past.shown_to(model).turns;
+        turns.reverse();
         for entries in turns.iter_mut().map(|turn| &mut turn.exchange.entries).chain([&mut own]) {
             forget_originals(entries, |original| original.source != source);
         }

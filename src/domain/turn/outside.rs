@@ -7,6 +7,8 @@ use crate::domain::{
     tool::{Tool, Tools},
 };
 
+/// What stands for an outside agent where a model is named, as in the usage.
+pub const MODEL_NAME: &str = "(acp)";
 /// The name of the MCP server by which an outside agent gets Tend's tools.
 pub const SERVER_NAME: &str = "tend";
 /// The protocol gives modes no meaning, so they are known by their ids. Claude Code and Gemini CLI ask in `default`,

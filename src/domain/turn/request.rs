@@ -190,13 +190,13 @@ impl Request {
     }
 
     /// Marks `blocks` as the reply to this request.
-    pub fn seal(&self, blocks: Value, reasoning_bytes: usize) -> Original {
-        Original { source: self.source.clone(), seal: seal(&self.digest, &blocks), blocks, reasoning_bytes }
+    pub fn seal(&self, blocks: Value, reasoning_bytes: usize) -> Box<Original> {
+        Box::new(Original { source: self.source.clone(), seal: seal(&self.digest, &blocks), blocks, reasoning_bytes })
     }
 }
 
 impl Blocks {
-    fn of(original: Option<Original>, source: &str, digest_so_far: &str) -> Self {
+    fn of(original: Option<Box<Original>>, source: &str, digest_so_far: &str) -> Self {
         match original.filter(|original| original.source == source) {
             Some(original) if original.seal == seal(digest_so_far, &original.blocks) => Self::Intact(original.blocks),
             Some(original) => Self::Stale(original.blocks),
