@@ -65,13 +65,15 @@ impl<'a> AtWork<'a> {
         let opening = conversation::opening(steps).is_none().then(|| self.opening.clone());
         let action = Action::Model { model: model.to_owned(), opening, layout: Some(layout) };
 
-        // Only a repair that has worked is kept. The owner hears of one that costs the session some of its turns.
-        let costs_turns = omissions.iter().any(|(_, omission)| *omission == Omission::Whole);
-        let cause = fallback::rejections(steps, model).pop().filter(|_| costs_turns);
-        let notice = self.turn.lasting_session().zip(cause).map(|(session, cause)| alerts::forgetting(session, cause));
+        // Only a repair that has worked is kept, and only by a turn that is a part of the session. The owner hears of one
+        // that costs the session some of its turns.
+        let session = self.turn.lasting_session();
+        let costs_turns = omissions.iter().any(|(_, omission)| *omission != Omission::Reasoning);
+        let cause = fallback::rejections(steps, model).pop().and_then(StepResult::error).filter(|_| costs_turns);
+        let notice = session.zip(cause).map(|(session, cause)| alerts::forgetting(session, cause));
         let omit = |(turn, omission)| Effect::Omit { turn, model: model.to_owned(), omission };
         let keep_the_repair = |result: &StepResult| match result {
-            StepResult::Reply(_) => omissions.into_iter().map(omit).chain(notice).collect(),
+            StepResult::Reply(_) if session.is_some() => omissions.into_iter().map(omit).chain(notice).collect(),
             _ => Vec::new(),
         };
         self.means.call(journal, ModelCall { model, action, request, at_its_start }, keep_the_repair).await

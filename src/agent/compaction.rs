@@ -41,7 +41,10 @@ impl AtWork<'_> {
         else {
             return Ok(false);
         };
-        let can_repair = |model: &str| fallback::rejections(steps, model).len() <= MAX_HALVINGS;
+        let can_repair = |model: &str| {
+            let rejections = fallback::rejections(steps, model);
+            rejections.len() <= MAX_HALVINGS && rejections.iter().all(|result| result.is_a_rejection())
+        };
         let name = match fallback::next(steps, &self.chain(keeper), clock::now(), can_repair) {
             Next::Call(name) => name,
             Next::Wait(wait) => return Err(Stop::Parked(Wait::Retry(wait))),

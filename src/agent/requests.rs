@@ -40,14 +40,20 @@ impl AtWork<'_> {
         };
         let room = self.context.room(model).checked_sub(self.opening.text.len())?;
         let fitted = history.fit(conversation::last_trim(steps, Some(name)), room)?;
-        let (trim, omissions) = match fallback::rejections(steps, name).len() {
+        let rejections = fallback::rejections(steps, name);
+        let was_refused = rejections.iter().any(|result| matches!(result, StepResult::Refusal(_)));
+        let (trim, omissions) = match rejections.len() {
             0 => (fitted, Vec::new()),
+            _ if was_refused && !history.is_suspected_of_a_refusal() => return None,
             rejections => {
                 // A repair may change nothing that this dialect sends, and no request is sent a second time.
                 let mut sent = HashSet::new();
                 let is_new = |trim: &Trim| sent.insert(digest(models::body(model, &request_with(*trim)).to_string()));
                 let repair = [fitted].into_iter().chain(history.repairs(fitted)).filter(is_new).nth(rejections)?;
-                (repair, history.omissions(fitted, repair))
+                (
+                    repair,
+                    history.omissions(fitted, repair, if was_refused { Omission::Refused } else { Omission::Whole }),
+                )
             }
         };
         let layout = Layout { preamble: self.context.preamble.hash(), last_turn: self.context.last_turn, trim };

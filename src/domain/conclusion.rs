@@ -51,15 +51,13 @@ pub fn conclude(run: &OpenRun, ending: &Ending, latest: &Latest) -> Vec<Effect> 
         effects.extend(run.due_at.into_iter().flat_map(|due_at| job_changes(run, job, due_at, ending, latest)));
     }
     if let Some(turn) = run.plan.turn() {
-        let remember = transcript(run, turn, ending);
-        // What was refused may be a job's message that the opening showed, and it would be refused in every later turn.
-        let was_refused = run.steps.iter().any(|step| matches!(step.result, Some(StepResult::Refusal(_))));
-        let shown = conversation::opening(&run.steps).and_then(|opening| opening.notes_until);
-        let noted = run.plan.route.clone().zip(shown).filter(|_| remember.is_some() || was_refused);
-        let reorder = remember.as_ref().and_then(|_| results_that_came_meanwhile(run, turn));
-        effects.extend(
-            remember.into_iter().chain(reorder).chain(noted.map(|(route, seq)| Effect::MarkNoted { route, seq })),
-        );
+        if let Some(remember) = transcript(run, turn, ending) {
+            let noted =
+                run.plan.route.clone().zip(conversation::opening(&run.steps).and_then(|opening| opening.notes_until));
+            effects.push(remember);
+            effects.extend(results_that_came_meanwhile(run, turn));
+            effects.extend(noted.map(|(route, seq)| Effect::MarkNoted { route, seq }));
+        }
         effects.extend(word_for_the_conversation(run, turn, ending));
         effects.extend(events(run, turn, ending));
         if let Some(alert) = ending.result().filter(|_| turn.is_checklist()) {
@@ -127,7 +125,8 @@ fn job_changes(run: &OpenRun, job: &str, due_at: Moment, ending: &Ending, latest
     effects
 }
 
-/// A quiet tick leaves nothing behind, and nor does a turn that failed before it did anything.
+/// A quiet tick leaves nothing behind, and nor does a turn that failed before it did anything. One that was refused
+/// stays, marked as such, so that a run of refusals can be told from a single one.
 fn transcript(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
     let session = turn.lasting_session().filter(|_| conversation::opening(&run.steps).is_some())?.clone();
     let (stays, last_word) = match ending.status {
@@ -137,8 +136,11 @@ fn transcript(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
         }
         status => {
             let used_a_tool = run.steps.iter().any(|step| matches!(step.action, Action::Tool(_) | Action::Acp { .. }));
+            let was_refused = run.steps.iter().any(|step| {
+                matches!((&step.action, &step.result), (Action::Model { .. }, Some(StepResult::Refusal(_))))
+            });
             (
-                used_a_tool || ending.reason == Some(Reason::Interrupted),
+                used_a_tool || was_refused || ending.reason == Some(Reason::Interrupted),
                 format!("(This turn did not finish: {status}.)"),
             )
         }

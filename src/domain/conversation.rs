@@ -18,8 +18,8 @@ use super::{
 };
 
 /// What a turn is told, once, when it goes on from its tool calls after a crash.
-pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. The tool results above are real: do not \
-                                repeat those calls. Go on with what you were asked.]";
+pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. The tool results above are real: \
+                                do not repeat those calls. Go on with what you were asked.]";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -102,15 +102,25 @@ impl Exchange {
 
 /// What later turns must leave out of this one. A provider that has refused an exchange refuses all that follows it.
 fn omissions(steps: &[Step]) -> BTreeMap<String, Omission> {
-    let omission = |step: &Step| match (&step.action, step.result.as_ref()?) {
-        (Action::Model { model, .. }, StepResult::Refusal(_)) => Some((model.clone(), Omission::Refused)),
-        (Action::Acp { .. }, StepResult::Refusal(_)) => Some((outside::MODEL_NAME.to_owned(), Omission::Refused)),
-        (Action::Model { model, layout: Some(layout), .. }, StepResult::Reply(_)) if layout.trim.reasoning => {
-            Some((model.clone(), Omission::Reasoning))
-        }
-        _ => None,
-    };
-    steps.iter().filter_map(omission).collect()
+    let mut omissions = BTreeMap::new();
+    for step in steps {
+        match (&step.action, &step.result) {
+            (Action::Model { model, .. }, Some(StepResult::Refusal(_))) => {
+                omissions.insert(model.clone(), Omission::Refused)
+            }
+            (Action::Acp { .. }, Some(StepResult::Refusal(_))) => {
+                omissions.insert(outside::MODEL_NAME.to_owned(), Omission::Refused)
+            }
+            (Action::Model { model, layout: Some(layout), .. }, Some(StepResult::Reply(_))) => {
+                match layout.trim.reasoning {
+                    true => omissions.insert(model.clone(), Omission::Reasoning),
+                    false => omissions.remove(model),
+                }
+            }
+            _ => None,
+        };
+    }
+    omissions
 }
 
 /// Leaves only the portable reading of the replies that `is_unwanted` picks.
@@ -199,7 +209,7 @@ pub fn needs_the_restart_note(run: &OpenRun) -> bool {
     let steps = run.payload_steps();
     let is_the_note = |step: &Step| matches!(&step.result, Some(StepResult::Output(text)) if text == RESTART_NOTE);
     (run.was_interrupted || steps.iter().any(|step| step.attempt == 0))
-        && steps.iter().any(|step| matches!(step.action, Action::Tool(_)))
+        && steps.iter().any(|step| matches!(step.action, Action::Tool(_)) && step.attempt < run.attempt)
         && !steps.iter().any(is_the_note)
 }
 

@@ -24,13 +24,13 @@ pub enum Next<'a> {
 }
 
 /// `chain` is the turn's model and then its fallbacks. A turn that has moved on to one stays with it. `can_repair` says
-/// whether a model that has rejected its request can be sent another.
+/// whether a model that has rejected or refused its request can be sent another.
 pub fn next<'a>(steps: &[Step], chain: &[Link<'a>], now: Moment, can_repair: impl Fn(&str) -> bool) -> Next<'a> {
     let latest = calls(steps).next_back().and_then(|(model, ..)| chain.iter().position(|link| link.0 == model));
     let place = latest.unwrap_or(0);
     let ((model, retries), fallback) = (chain[place], chain.get(place + 1));
     let Some((last, at)) = failures(steps, model).next() else { return Next::Call(model) };
-    if last.is_a_rejection() && can_repair(model) {
+    if is_turned_down(last) && can_repair(model) {
         return Next::Call(model);
     }
     let tries = failures(steps, model).filter(|(result, _)| matches!(result, StepResult::Busy { .. })).count();
@@ -64,9 +64,13 @@ pub fn failing(steps: &[Step]) -> Vec<(&str, &str)> {
     failing.filter_map(|(model, result)| Some((model, result.error()?))).collect()
 }
 
-/// The errors of the requests that `model` has rejected since the last reply, newest first.
-pub fn rejections<'a>(steps: &'a [Step], model: &str) -> Vec<&'a str> {
-    failures(steps, model).filter_map(|(result, _)| result.error().filter(|_| result.is_a_rejection())).collect()
+/// The results of the requests that `model` has rejected or refused since the last reply, newest first.
+pub fn rejections<'a>(steps: &'a [Step], model: &str) -> Vec<&'a StepResult> {
+    failures(steps, model).map(|(result, _)| result).filter(|result| is_turned_down(result)).collect()
+}
+
+fn is_turned_down(result: &StepResult) -> bool {
+    result.is_a_rejection() || matches!(result, StepResult::Refusal(_))
 }
 
 /// The failed calls to `model` since the last reply, newest first.
@@ -105,7 +109,7 @@ mod tests {
     const NOW: Moment = Moment::from_seconds(1_800_000_000);
 
     /// Each call is a model's letter and then `+` for a reply, `!` for a refused key, `?` for a rejected request, `-`
-    /// for a refusal, or the seconds to wait. A request can be repaired twice.
+    /// for a refusal, or the seconds to wait. A rejected request can be repaired twice.
     fn after(calls: &str, chain: &[Link<'static>]) -> Next<'static> {
         let step = |call: &str| {
             let result = match &call[1..] {
@@ -119,7 +123,7 @@ mod tests {
             Step { result: Some(result), ended_at: Some(NOW), ..Step::begun(1, 1, action, EffectClass::Read, NOW) }
         };
         let steps: Vec<_> = calls.split_whitespace().map(step).collect();
-        next(&steps, chain, NOW, |model| rejections(&steps, model).len() <= 2)
+        next(&steps, chain, NOW, |model| rejections(&steps, model).len() <= 2 && !calls.contains('-'))
     }
 
     #[test]

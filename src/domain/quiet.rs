@@ -71,7 +71,8 @@ fn spellings() -> impl Iterator<Item = String> {
     TOKENS.into_iter().flat_map(|token| [token.to_owned(), token.replace('_', "\\_")])
 }
 
-/// With a space for its underscore, a token counts only alone. "No reply." may well be an alert, so that needs capitals.
+/// With a space for its underscore, a token counts only alone. "No reply." may well be an alert, so that one needs
+/// capitals.
 fn is_a_spaced_token(text: &str) -> bool {
     let words = text.trim_matches(|c: char| !c.is_alphanumeric());
     words == "NO REPLY" || words.eq_ignore_ascii_case("heartbeat ok")
@@ -80,11 +81,19 @@ fn is_a_spaced_token(text: &str) -> bool {
 fn without_opening_token(text: &str) -> Option<&str> {
     let text = peel(text, &[" ", "\n", "#", ">", "[", "(", "<"], |text, mark| text.strip_prefix(mark));
     let starts_with = |token: &String| text.get(..token.len()).is_some_and(|start| start.eq_ignore_ascii_case(token));
-    let rest = &text[spellings().find(starts_with)?.len()..];
-    // It may be the start of a longer name, or of an address such as no_reply@example.org.
+    let (token, rest) = text.split_at(spellings().find(starts_with)?.len());
+    // It may be the start of a longer name, or of an address such as NO_REPLY@example.org.
     let is_whole_word = !rest.trim_start_matches(['_', '@', '-']).starts_with(char::is_alphanumeric);
-    let closing = [".", "!", ":", ",", "]", ")", "/>", ">"];
-    is_whole_word.then(|| peel(rest, &closing, |text, mark| text.strip_prefix(mark)).trim())
+    let rest = peel(rest, &["]", ")", "/>", ">"], |text, mark| text.strip_prefix(mark));
+    let is_a_sentence =
+        matches!(rest, "" | "." | "!") || ["\n", ".\n", ". ", "! "].iter().any(|end| rest.starts_with(end));
+    let rest = peel(rest, &[".", "!", ":", ","], |text, mark| text.strip_prefix(mark));
+    (is_whole_word && (is_in_capitals(token) || is_a_sentence)).then(|| rest.trim())
+}
+
+/// In small letters a token may be a word of an alert, as in "heartbeat_ok: false", so it has to be a sentence by itself.
+fn is_in_capitals(token: &str) -> bool {
+    !token.contains(char::is_lowercase)
 }
 
 fn without_closing_token(text: &str) -> Option<&str> {
@@ -96,10 +105,9 @@ fn without_closing_token(text: &str) -> Option<&str> {
     let (rest, token) = bare.split_at(spellings().find_map(start_of)?);
     let is_whole_word = !rest.trim_end_matches('_').ends_with(char::is_alphanumeric);
     let rest = peel(rest, &["[", "(", "<"], |text, mark| text.strip_suffix(mark));
-    // In small letters it may be the last word of an alert, as in "A mail from no_reply", so it has to stand apart.
-    let stands_apart =
-        !token.contains(char::is_lowercase) || !rest.trim_end_matches(' ').ends_with(char::is_alphanumeric);
-    (is_whole_word && stands_apart).then(|| rest.trim())
+    let before = rest.trim_end_matches(' ');
+    let is_a_sentence = before.is_empty() || before.ends_with('\n') || before != rest && before.ends_with(['.', '!']);
+    (is_whole_word && (is_in_capitals(token) || is_a_sentence)).then(|| rest.trim())
 }
 
 /// Strips markup and `also` from one end.
@@ -145,6 +153,9 @@ mod tests {
             "no_reply@bank.example wrote",
             "A mail from no_reply",
             "No reply.",
+            "heartbeat_ok: false on db-2",
+            "Your card was charged. Sender: no_reply",
+            "no_reply.example.com is down",
         ] {
             assert_eq!(Quiet::default().alert_in(answer), Some(answer));
         }

@@ -13,6 +13,8 @@ use crate::calendar::Moment;
 /// English runs at about four bytes a token. Counting three leaves room for code, other scripts and the answer.
 pub const BYTES_A_TOKEN: usize = 3;
 const LEFT_OUT: &str = "\n[cut to fit the model's window]\n";
+/// Enough to tell whether a call worked, so that the model has no reason to repeat it.
+const MIN_RESULT_BYTES: usize = 200;
 /// What a tool was given or returned matters less to a summary than what was said.
 const TOOL_TEXT_CHARS: usize = 500;
 
@@ -73,7 +75,7 @@ pub fn cut_results(entries: &mut [Entry], excess: usize) -> usize {
             && cut < excess
         {
             let length = text.len();
-            *text = clip(text, length.saturating_sub(excess - cut));
+            *text = clip(text, length.saturating_sub(excess - cut).max(MIN_RESULT_BYTES));
             cut += length - text.len();
         }
     }
@@ -111,12 +113,12 @@ mod tests {
     #[test]
     fn results_are_cut_oldest_first_and_only_as_far_as_needed() {
         let result = |text: &str| Entry::Tool { call: String::new(), name: String::new(), text: text.repeat(1000) };
-        for room in (300..6500).step_by(97) {
+        for room in (700..6500).step_by(97) {
             let mut entries = [result("é"), result("日"), result("x")];
             let whole = bytes(&entries);
             cut_results(&mut entries, whole.saturating_sub(room));
             assert!((room.min(whole) - 50..=room).contains(&bytes(&entries)), "{room}");
-            assert!(room < 1300 || bytes(&entries[2..]) == bytes(&[result("x")]), "{room}");
+            assert!(room < 1500 || bytes(&entries[2..]) == bytes(&[result("x")]), "{room}");
         }
     }
 }

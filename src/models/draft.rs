@@ -49,13 +49,6 @@ impl Draft {
         value.clone()
     }
 
-    /// Takes the provider's word for the end, if `end` is one.
-    pub fn end_with(&mut self, end: &Value) {
-        if let Some(end) = end.as_str().filter(|end| !end.is_empty()) {
-            self.reply.end = Some(end.to_owned());
-        }
-    }
-
     pub fn check_size(&self) -> Result<(), StepResult> {
         match self.written_bytes.max(self.kept_bytes) {
             0..=MAX_REPLY_BYTES => Ok(()),

@@ -15,13 +15,18 @@ use tokio::time::timeout;
 use self::{dialects::Dialect, draft::Draft};
 use crate::{
     clock,
-    config::Model,
+    config::{Api, Model},
     domain::{
         journal::StepResult,
         redaction,
         spend::{Spend, Tokens},
         text::root_cause,
-        turn::{failure, markup::Preview, reply::passing_failure, request::Request},
+        turn::{
+            failure,
+            markup::{self, Preview},
+            reply::passing_failure,
+            request::Request,
+        },
     },
     http, probe,
 };
@@ -134,6 +139,13 @@ async fn receive(
         tokens if tokens.total() > 0 && draft.reply.end.is_some() => Spend::of(tokens, model.price, false),
         _ => Spend::of(Tokens::estimate(request.bytes, draft.written_bytes), model.price, true),
     };
+    // Local servers use these two dialects, and have one word for a full window and for a limit on the output.
+    let may_be_local = matches!(model.api, Api::OpenAi | Api::Ollama) && markup::may_be_open(&model.name);
+    draft.reply.may_hold_markup = may_be_local;
+    draft.reply.had_little_room = may_be_local
+        && model.max_tokens.is_none()
+        && draft.reply.calls.is_empty()
+        && spend.tokens.input > 2 * spend.tokens.output;
     (outcome.err().unwrap_or_else(|| draft.reply.into_result(request)), spend)
 }
 

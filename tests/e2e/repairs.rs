@@ -95,6 +95,49 @@ fn with_no_history_to_cut_a_turn_fails_at_once_and_names_its_largest_part() {
 }
 
 #[test]
+fn a_second_refusal_in_a_row_has_the_history_repaired() {
+    let model = Model::scripted(|ask| match (ask.raw.contains("FORBIDDEN"), ask.opening().contains("Tell")) {
+        (true, _) => Say::text("").ending(End::Refused),
+        (_, true) => Say::text("FORBIDDEN"),
+        _ => Say::text("Fine."),
+    });
+    let tend = Tend::serving(&(model.config() + AGENT));
+    let counts = ["FIRST", "Tell me.", "hello", "hello again"].map(|message| chat(&tend, &model, message).len());
+    assert!(counts[2] == 1 && counts[3] > 1, "{counts:?}");
+    assert_has(&only(chat(&tend, &model, "LAST")), &["FIRST", "hello again"]);
+    assert_eq!(verdicts(&tend.runs_from("chat"))[2..], ["failed model_error", "succeeded", "succeeded"]);
+}
+
+#[test]
+fn a_window_that_fills_before_the_first_word_is_repaired_like_any_other() {
+    let full = data(json!({"choices": [{"delta": {}, "finish_reason": "length"}]}));
+    let model =
+        Model::scripted(move |ask| if ask.raw.len() > 5000 { Say::Raw(full.clone()) } else { Say::text("Fine.") });
+    let tend = Tend::serving(&(model.config() + AGENT));
+    (0..8).for_each(|_| assert_eq!(tend.run(&format!("chat {}", "x".repeat(1000))), "Fine.\n"));
+}
+
+#[test]
+fn a_job_that_only_reads_a_conversation_takes_no_turn_out_of_it() {
+    let model = rejecting(|request| request.contains("FIRST") && request.contains("THE-JOB"));
+    let job = "[jobs.beside]\nevery = '1d'\nprompt = 'THE-JOB'\nsession = 'current'";
+    let tend = Tend::serving(&(model.config() + AGENT + job));
+    chat(&tend, &model, "FIRST");
+    tend.run("jobs run beside --wait");
+    assert_eq!(tend.json("sessions show")["transcript"][0]["omitted"], Value::Null);
+}
+
+#[test]
+fn a_call_that_a_provider_does_not_take_back_is_sent_in_the_portable_form() {
+    let model = Model::scripted(|ask| match ask.results().len() {
+        0 => Say::call("functions.read", json!({})),
+        _ if ask.messages[2].to_string().contains("functions.read") => Say::Status(400),
+        _ => Say::text("Fine."),
+    });
+    assert_eq!(Tend::serving(&(model.config() + AGENT)).run("chat hello"), "Fine.\n");
+}
+
+#[test]
 fn a_jobs_message_that_has_a_chat_refused_is_not_shown_to_the_next() {
     let model = Model::scripted(|ask| {
         Say::text("Fine.").ending(if ask.raw.contains("FORBIDDEN") { End::Refused } else { End::Good })

@@ -58,7 +58,7 @@ def check_mistral_request(body: Json) -> None:
         for chunk in chunks:
             if chunk["type"] == "thinking":
                 chunk["thinking"] = "".join(part["text"] for part in chunk["thinking"])
-    request = ChatCompletionRequest.model_validate(
+    request: ChatCompletionRequest[Any] = ChatCompletionRequest.model_validate(
         {key: body[key] for key in ["model", "messages", "tools", "max_tokens"]}
     )
     MistralRequestValidatorV11(ValidationMode.serving).validate_request(request)

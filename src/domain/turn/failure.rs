@@ -115,16 +115,20 @@ fn error_in(body: &Value) -> &Value {
 
 /// OpenRouter says only "Provider returned error", and puts that provider's own answer in `metadata.raw`.
 fn cause_in(body: &Value) -> String {
-    let error = error_in(body);
-    let sentence = [&error["message"], &error["detail"]].into_iter().find(|text| !text.is_null()).unwrap_or(error);
-    let sentence = quoted(&sentence.as_str().map_or_else(|| sentence.to_string(), str::to_owned));
-    match &error["metadata"]["raw"] {
+    let sentence = sentence_in(body);
+    match &error_in(body)["metadata"]["raw"] {
         Value::Null => sentence,
         Value::String(raw) => {
-            format!("{sentence}: {}", json::parse(raw).map_or_else(|_| quoted(raw), |raw| cause_in(&raw)))
+            format!("{sentence}: {}", json::parse(raw).map_or_else(|_| quoted(raw), |raw| sentence_in(&raw)))
         }
-        raw => format!("{sentence}: {}", cause_in(raw)),
+        raw => format!("{sentence}: {}", sentence_in(raw)),
     }
+}
+
+fn sentence_in(body: &Value) -> String {
+    let error = error_in(body);
+    let sentence = [&error["message"], &error["detail"]].into_iter().find(|text| !text.is_null()).unwrap_or(error);
+    quoted(&sentence.as_str().map_or_else(|| sentence.to_string(), str::to_owned))
 }
 
 /// Gemini's own `Retry-After`, such as "20.04s".

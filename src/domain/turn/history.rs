@@ -36,6 +36,7 @@ pub struct Trim {
     /// The turn before this one, by its number.
     pub previous_turn: Option<i64>,
     pub summary: bool,
+    /// The replies in their provider's own form, and so their reasoning. They are sent in the portable one.
     pub reasoning: bool,
     /// This many bytes of the turn's own results, oldest first.
     pub result_bytes: usize,
@@ -54,17 +55,21 @@ pub struct History {
     turns: Vec<PastTurn>,
     /// What has been said since the opening.
     own: Vec<Entry>,
+    /// How many of the newest turns the model has refused.
+    refused_turns: usize,
 }
 
 impl History {
     /// `model` is the name that the config gives the model, and `source` is what its replies are marked with.
     pub fn new(model: &str, source: &str, past: &Past, mut own: Vec<Entry>) -> Self {
         let mut turns = past.shown_to(model).turns;
+        let refused_turns =
+            turns.iter().take_while(|turn| turn.exchange.omitted.get(model) == Some(&Omission::Refused)).count();
         turns.reverse();
         for entries in turns.iter_mut().map(|turn| &mut turn.exchange.entries).chain([&mut own]) {
             forget_originals(entries, |original| original.source != source);
         }
-        Self { summary: past.summary_entries(), turns, own }
+        Self { summary: past.summary_entries(), turns, own, refused_turns }
     }
 
     pub fn entries(&self, opening: &str, trim: Trim) -> Vec<Entry> {
@@ -86,15 +91,15 @@ impl History {
     /// What to try, in order, after the provider has rejected a request with `rejected`. A repair that failed is no
     /// part of the next, but for the last, which leaves out all that it can.
     pub fn repairs(&self, rejected: Trim) -> Vec<Trim> {
-        let has_reasoning = |entry: &Entry| entry.reasoning_bytes() > 0;
-        let reasoning = rejected.reasoning || self.entries("", rejected).iter().any(has_reasoning);
+        let has_an_original = |entry: &Entry| matches!(entry, Entry::Assistant(reply) if reply.original.is_some());
+        let reasoning = rejected.reasoning || self.entries("", rejected).iter().any(has_an_original);
         let mut repairs = vec![Trim { reasoning, ..rejected }];
         let (size, mut halved) = (self.bytes(rejected), rejected);
         for halvings in 1..=MAX_HALVINGS {
             halved = self.shrink(halved, size >> halvings, true);
             repairs.push(halved);
         }
-        let previous = self.turns.last().filter(|turn| !rejected.leaves_out(turn)).map(|turn| turn.number);
+        let previous = self.previous_turn().filter(|turn| !rejected.leaves_out(turn)).map(|turn| turn.number);
         repairs.extend(previous.map(|number| Trim { previous_turn: Some(number), ..rejected }));
         let until_turn = self.kept(halved).last().map_or(halved.until_turn, |turn| turn.number);
         repairs.push(Trim { until_turn, summary: !self.summary.is_empty(), reasoning, ..halved });
@@ -103,10 +108,17 @@ impl History {
         repairs
     }
 
-    /// What later turns have to leave out too, once `repair` has worked in place of `rejected`.
-    pub fn omissions(&self, rejected: Trim, repair: Trim) -> Vec<(RunId, Omission)> {
+    /// A refusal is not retried. But if it follows others, its cause may be in an earlier turn, and the history is
+    /// repaired. That is tried less and less often, since the cause may as well be a prompt that keeps coming.
+    pub fn is_suspected_of_a_refusal(&self) -> bool {
+        self.refused_turns.is_power_of_two() && self.previous_turn().is_some()
+    }
+
+    /// What later turns have to leave out too, once `repair` has worked in place of `rejected`. `of_a_turn` is the mark
+    /// for a turn that it left out.
+    pub fn omissions(&self, rejected: Trim, repair: Trim, of_a_turn: Omission) -> Vec<(RunId, Omission)> {
         let omission = |turn: &PastTurn| match repair.leaves_out(turn) {
-            true => Some((turn.exchange.run.clone(), Omission::Whole)),
+            true => Some((turn.exchange.run.clone(), of_a_turn)),
             false => repair.reasoning.then(|| (turn.exchange.run.clone(), Omission::Reasoning)),
         };
         self.kept(rejected).filter_map(omission).collect()
@@ -118,12 +130,16 @@ impl History {
         let mut earlier = bytes(&self.earlier(trim));
         let own_room = (room - earlier.min(room / 2)).max(if is_a_repair { MIN_OWN_BYTES } else { 0 });
         let mut uncut = self.own(Trim { result_bytes: 0, ..trim });
-        let excess = bytes(&uncut).saturating_sub(own_room);
+        // The newest results have not been seen yet. They keep a quarter of the room, even at the cost of earlier turns.
+        let seen = uncut.iter().rposition(|entry| matches!(entry, Entry::Assistant(_))).map_or(0, |place| place + 1);
+        let most = window::cut_results(&mut uncut[..seen].to_vec(), usize::MAX)
+            + bytes(&uncut[seen..]).saturating_sub(room / 4);
+        let excess = bytes(&uncut).saturating_sub(own_room).min(most);
         trim.result_bytes = trim.result_bytes.max(window::cut_results(&mut uncut, excess));
 
         let room = room.saturating_sub(self.own_bytes(trim));
         // A repair keeps the previous turn, which is the one that the person is most likely to refer to.
-        let spared = self.turns.last().filter(|_| is_a_repair).map(|turn| turn.number);
+        let spared = self.previous_turn().filter(|_| is_a_repair).map(|turn| turn.number);
         for turn in self.kept(trim) {
             if earlier <= room || spared == Some(turn.number) {
                 break;
@@ -132,6 +148,11 @@ impl History {
             trim.until_turn = turn.number;
         }
         Trim { summary: trim.summary || earlier > room && !self.summary.is_empty(), ..trim }
+    }
+
+    /// The newest that the model has not refused.
+    fn previous_turn(&self) -> Option<&PastTurn> {
+        self.turns.iter().rev().nth(self.refused_turns)
     }
 
     fn bytes(&self, trim: Trim) -> usize {
@@ -187,7 +208,7 @@ mod tests {
     /// Earlier turns of 1,000 bytes each, numbered from 1.
     fn history(turns: i64, own: Vec<Entry>) -> History {
         let turn = |number| {
-            let (run, entries) = (RunId::random(), vec![Entry::User("x".repeat(936)), reply(0)]);
+            let (run, entries) = (RunId::random(), vec![Entry::User("x".repeat(936)), Entry::answer("")]);
             let exchange =
                 Exchange { run, origin: Origin::Chat, said: None, follow_up: false, entries, omitted: [].into() };
             PastTurn { number, at: Moment::default(), exchange }
@@ -209,9 +230,9 @@ mod tests {
     fn a_rejected_history_loses_its_reasoning_then_its_older_half_then_the_previous_turn() {
         for (turns, own, expected) in [
             (0, vec![], ""),
-            (0, vec![reply(0), result(100)], ""),
+            (0, vec![Entry::answer(""), result(100)], ""),
             (0, vec![reply(50), result(100)], "reasoning"),
-            (0, vec![reply(0), result(4000)], "results results"),
+            (0, vec![Entry::answer(""), result(4000)], "results results"),
             (1, vec![], "1 1-1"),
             (8, vec![], "1-4 1-6 1-7 8 1-8"),
             (4, vec![reply(50), result(10)], "reasoning 1-3 4 reasoning+1-4"),
@@ -238,9 +259,18 @@ mod tests {
     }
 
     #[test]
+    fn a_result_that_has_not_been_seen_outlasts_earlier_turns_and_reasoning() {
+        let history = history(8, vec![reply(4000), result(300), reply(8000), result(1000)]);
+        for room in [6000, 15_000, 20_000] {
+            let entries = history.entries("Go.", history.fit(Trim::default(), room).unwrap());
+            assert_eq!(json!(entries.last()), json!(result(1000)), "{room}");
+        }
+    }
+
+    #[test]
     fn reasoning_goes_last_and_calls_that_cannot_fit_are_not_dropped() {
         let history = history(2, vec![reply(5000), result(100)]);
-        for (room, expected) in [(8000, Some("")), (6000, Some("1-2+results")), (4000, Some("reasoning")), (50, None)] {
+        for (room, expected) in [(8000, Some("")), (6000, Some("1-2")), (4000, Some("reasoning")), (50, None)] {
             assert_eq!(history.fit(Trim::default(), room).as_ref().map(described).as_deref(), expected, "{room}");
         }
     }

@@ -6,16 +6,26 @@ use serde_json::Value;
 const MAX_DEPTH: usize = 64;
 /// A parsed value takes some fifty times the memory of its shortest text.
 const MAX_VALUES: usize = 100_000;
+/// `serde_json` parses the text under such a key as JSON again, which would get around both limits.
+const RESERVED_KEYS: &str = "$serde_json::private";
 
 pub fn parse(text: &str) -> Result<Value, String> {
     let (mut depth, mut values) = (0_usize, 0);
     let (mut is_in_a_string, mut is_escaped) = (false, false);
-    for byte in text.bytes() {
+    let mut last_string = None;
+    for (place, byte) in text.bytes().enumerate() {
         match byte {
             _ if is_escaped => is_escaped = false,
             b'\\' => is_escaped = true,
-            b'"' => is_in_a_string = !is_in_a_string,
+            b'"' if is_in_a_string => is_in_a_string = false,
+            b'"' => (is_in_a_string, last_string) = (true, Some(place)),
             _ if is_in_a_string => {}
+            b':' => {
+                let key = last_string.take().and_then(|start| serde_json::from_str::<String>(&text[start..place]).ok());
+                if key.is_some_and(|key| key.starts_with(RESERVED_KEYS)) {
+                    return Err("it has a key that is reserved".to_owned());
+                }
+            }
             b'[' | b'{' => (depth, values) = (depth + 1, values + 1),
             b']' | b'}' => depth = depth.saturating_sub(1),
             b',' => values += 1,
@@ -65,6 +75,7 @@ mod tests {
             (nested(64), true),
             (brackets_in_a_string, true),
             (nested(65), false),
+            (r#"{"a": {"\u0024serde_json::private::RawValue" : "[[1]]"}}"#.to_owned(), false),
             (json!({"a": vec![0; 200_000]}).to_string(), false),
             ("{\"a\":".to_owned(), false),
             ("[1]".to_owned(), false),

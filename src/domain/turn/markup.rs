@@ -25,46 +25,62 @@ const CALL_TAGS: [&str; 9] = [
 /// Every tag starts with one of these.
 const TAG_STARTS: [char; 3] = ['<', '[', '◁'];
 
-/// The answer alone. Where a server's template opens the reasoning for the model, only its closing tag is in the text.
-pub fn without_reasoning(text: &str) -> String {
-    let tags = || REASONING_TAGS.iter().flat_map(|&(opening, closing)| [opening, closing]);
-    let (mut answer, mut rest) = (String::new(), text);
-    while let Some((before, tag, after)) = split_at_a_tag(rest, tags) {
-        rest = match REASONING_TAGS.iter().find(|(opening, _)| *opening == tag) {
-            Some((_, closing)) => {
+/// Whether a model of this name may be an open one, whose server leaves markup in its text. The words of any other are
+/// taken as they are, so that none is lost and no call that it quotes is made.
+pub fn may_be_open(name: &str) -> bool {
+    let name = name.to_lowercase();
+    name.contains("oss") || !["claude", "gemini", "gpt-", "grok"].iter().any(|closed| name.contains(closed))
+}
+
+/// The answer alone. Any model may begin with its reasoning in tags. An open one may also reason between its lines, or
+/// write only the closing tag, where its server's template has opened the reasoning for it.
+pub fn without_reasoning(text: &str, is_open: bool) -> String {
+    let mut rest = text.trim();
+    while let Some((_, closing)) = REASONING_TAGS.iter().find(|(opening, _)| rest.starts_with(opening)) {
+        rest = rest.split_once(closing).map_or("", |(_reasoning, after)| after).trim_start();
+    }
+    if !is_open {
+        return rest.to_owned();
+    }
+    // The others are also names that an answer in XML may use.
+    let pairs = || REASONING_TAGS.iter().filter(|(opening, _)| opening.to_lowercase().contains("think"));
+    let tags: Vec<_> = pairs().flat_map(|&(opening, closing)| [opening, closing]).collect();
+    let (mut answer, mut is_at_the_start) = (String::new(), rest.len() == text.trim().len());
+    while let Some((before, tag, after)) = split_at_a_tag(rest, &tags) {
+        rest = match pairs().find(|(opening, _)| *opening == tag) {
+            None if is_at_the_start => after,
+            Some((_, closing)) if let Some((_reasoning, after)) = after.split_once(closing) => {
                 answer += before;
-                after.split_once(closing).map_or("", |(_reasoning, after)| after).trim_start()
+                after.trim_start()
             }
-            None if rest.len() == text.len() => after,
-            None => {
-                answer += before;
-                after
-            }
+            _ => break,
         };
+        is_at_the_start = false;
     }
     (answer + rest).trim().to_owned()
 }
 
 /// The text before the first call that is written as markup, and all from that call on.
 pub fn split_at_a_call(text: &str) -> Option<(&str, &str)> {
-    split_at_a_tag(text, || CALL_TAGS.into_iter()).map(|(before, ..)| text.split_at(before.len()))
+    split_at_a_tag(text, &CALL_TAGS).map(|(before, ..)| text.split_at(before.len()))
 }
 
 /// Passes over the tags that the text only speaks of: those in code, and those in the middle of a sentence.
-fn split_at_a_tag<Tags: Iterator<Item = &'static str>>(
-    text: &str,
-    tags: impl Fn() -> Tags,
-) -> Option<(&str, &'static str, &str)> {
-    let mut is_in_code = false;
+fn split_at_a_tag<'a>(text: &'a str, tags: &[&'static str]) -> Option<(&'a str, &'static str, &'a str)> {
+    let (mut is_in_a_fence, mut is_in_backticks) = (false, false);
     text.char_indices().find_map(|(place, c)| {
-        is_in_code ^= c == '`';
         let (before, rest) = text.split_at(place);
-        let tag = (!is_in_code && TAG_STARTS.contains(&c)).then(|| tags().find(|tag| rest.starts_with(tag)))??;
-        let after = &rest[tag.len()..];
-        let sentence_goes_on = after.starts_with(['.', ',', ')', '"', '\''])
-            || after.strip_prefix(' ').is_some_and(|word| word.starts_with(char::is_lowercase));
-        let is_mentioned = before.ends_with([' ', '(', '"', '\'']) && (sentence_goes_on || after.is_empty());
-        (!is_mentioned).then_some((before, tag, after))
+        match c {
+            '`' if rest.starts_with("```") && !before.ends_with('`') => is_in_a_fence = !is_in_a_fence,
+            '`' => is_in_backticks = !is_in_backticks,
+            '\n' => is_in_backticks = false,
+            _ => {}
+        }
+        let may_be_a_tag = !is_in_a_fence && !is_in_backticks && TAG_STARTS.contains(&c);
+        let tag = may_be_a_tag.then(|| tags.iter().find(|tag| rest.starts_with(**tag)))??;
+        let follows_a_sentence = [". ", "! ", "? ", "  "].iter().any(|end| before.ends_with(end));
+        let is_mentioned = before.ends_with([' ', '(', '"', '\'']) && !follows_a_sentence;
+        (!is_mentioned).then(|| (before, *tag, &rest[tag.len()..]))
     })
 }
 
@@ -139,13 +155,21 @@ mod tests {
             ("One.\n<thinking>Hm.</thinking>\nTwo.", "One.\nTwo."),
             ("[THINK]Hm.[/THINK]Fine.", "Fine."),
             ("<think>It never ends", ""),
+            ("Is it `x?\n</think>Fine.", "Fine."),
         ] {
-            assert_eq!(without_reasoning(text), answer);
+            assert_eq!(without_reasoning(text, true), answer);
         }
-        for text in ["It ends with `</think>`", "Strip the </think> tag.", "Look for <think>, then stop.", "a <b> [c]"]
-        {
-            assert_eq!(without_reasoning(text), text);
+        for text in [
+            "It ends with `</think>`",
+            "The disk is full. The log has a stray </think> (harmless).",
+            "1. Qwen now emits <think> XML tags.\n2. The disk is full.",
+            "One.\n<think>\nThe disk is full.",
+            "It wrote:\n```\nHm.\n</think>\n```",
+            "<verdict>spam</verdict>\n<reasoning>The sender is forged.</reasoning>",
+        ] {
+            assert_eq!(without_reasoning(text, true), text);
         }
+        assert_eq!(without_reasoning("<thinking>Hm.</thinking>One.\n</think>\nTwo.", false), "One.\n</think>\nTwo.");
     }
 
     #[test]

@@ -30,8 +30,8 @@ const COMPLETE: [&str; 11] = [
     "tool_use",
     "function_call",
 ];
-const OUTPUT_LIMIT: [&str; 6] =
-    ["length", "max_tokens", "max_output_tokens", "model_length", "model_context_window_exceeded", "continuation"];
+const OUTPUT_LIMIT: [&str; 4] = ["length", "max_tokens", "max_output_tokens", "continuation"];
+const FULL_WINDOW: [&str; 2] = ["model_length", "model_context_window_exceeded"];
 const REFUSED: [&str; 15] = [
     "refusal",
     "content_filter",
@@ -64,6 +64,10 @@ pub struct Streamed {
     pub end_detail: String,
     /// Why the provider withheld the reply, where it says so in another way than by its end.
     pub refusal: Option<String>,
+    /// The model may be an open one, whose server leaves reasoning and calls in the text.
+    pub may_hold_markup: bool,
+    /// If the reply was cut, that was more likely by the window than by a limit on the output.
+    pub had_little_room: bool,
 }
 
 pub fn too_many_calls() -> StepResult {
@@ -76,6 +80,13 @@ pub fn passing_failure(error: impl Into<String>) -> StepResult {
 }
 
 impl Streamed {
+    /// Some servers end a reply twice. An end that is not good stands.
+    pub fn end_with(&mut self, end: &str) {
+        if !end.is_empty() && self.end.as_ref().is_none_or(|earlier| COMPLETE.contains(&&*earlier.to_lowercase())) {
+            self.end = Some(end.to_owned());
+        }
+    }
+
     pub fn into_result(self, request: &Request) -> StepResult {
         let withheld = |why: &str| StepResult::Refusal(format!("the provider withheld its reply: {}", quoted(why)));
         if let Some(why) = &self.refusal {
@@ -86,7 +97,8 @@ impl Streamed {
         // Google's compatible address adds the cause after a colon.
         match end.split(':').next().unwrap_or_default().to_lowercase().as_str() {
             end if COMPLETE.contains(&end) => self.into_reply(request),
-            end if OUTPUT_LIMIT.contains(&end) => cut_reply(&self.text),
+            end if OUTPUT_LIMIT.contains(&end) => self.cut_reply(self.had_little_room),
+            end if FULL_WINDOW.contains(&end) => self.cut_reply(true),
             end if REFUSED.contains(&end) => withheld(&told),
             _ => passing_failure(format!("its reply ended with: {}", quoted(&told))),
         }
@@ -94,9 +106,9 @@ impl Streamed {
 
     fn into_reply(self, request: &Request) -> StepResult {
         let Self { text: whole, mut calls, mut blocks, reasoning_bytes, .. } = self;
-        let mut text = markup::without_reasoning(&whole);
+        let mut text = markup::without_reasoning(&whole, self.may_hold_markup);
         let reasoning_bytes = reasoning_bytes + whole.trim().len().saturating_sub(text.len());
-        if calls.is_empty() {
+        if calls.is_empty() && self.may_hold_markup {
             match text_calls::find(&text, &request.tools) {
                 Found::Nothing => {}
                 // The blocks have no call that a result could answer.
@@ -120,24 +132,25 @@ impl Streamed {
         let original = blocks.map(|blocks| request.seal(blocks, reasoning_bytes));
         StepResult::Reply(Reply { text, calls, original, ..Reply::default() })
     }
+
+    /// Any of its calls may be a half, or be meant together with one that never came, so none is made.
+    fn cut_reply(&self, is_the_window_full: bool) -> StepResult {
+        const BEFORE: &str = "before it had written an answer or a whole call";
+        let text = markup::without_reasoning(&self.text, self.may_hold_markup);
+        let call = markup::split_at_a_call(&text).filter(|_| self.may_hold_markup);
+        match call.map_or(text.as_str(), |(narration, _)| narration.trim_end()) {
+            "" if is_the_window_full => StepResult::Overflow(format!("its window was full {BEFORE}")),
+            "" => StepResult::Error(format!(
+                "it reached its output limit {BEFORE}; raise `max_tokens`, or lower `reasoning`"
+            )),
+            text => StepResult::Reply(Reply { text: format!("{text}{CUT_MARK}"), ..Reply::default() }),
+        }
+    }
 }
 
 /// For a call that came with no id. It differs from that of any other call in the conversation.
 pub fn made_up_id(request: &Request, place: usize) -> String {
     digest(format!("{} {place}", request.messages.len()))[..9].to_owned()
-}
-
-/// Any of its calls may be a half, or be meant together with one that never came, so none is made.
-fn cut_reply(text: &str) -> StepResult {
-    let text = markup::without_reasoning(text);
-    match markup::split_at_a_call(&text).map_or(text.as_str(), |(narration, _)| narration.trim_end()) {
-        "" => StepResult::Error(
-            "it reached its output limit before it had written an answer or a whole call; \
-             raise `max_tokens`, or lower `reasoning`"
-                .to_owned(),
-        ),
-        text => StepResult::Reply(Reply { text: format!("{text}{CUT_MARK}"), ..Reply::default() }),
-    }
 }
 
 #[cfg(test)]
@@ -156,6 +169,7 @@ mod tests {
             (Some("STOP"), "", 2, " 2"),
             (Some("length"), "The disk is fi", 1, "The disk is fi\n[cut at the model's output limit] 0"),
             (Some("MAX_TOKENS"), "<think>Hm", 0, "error"),
+            (Some("model_context_window_exceeded"), "", 0, "overflow"),
             (Some("content_filter: OTHER"), "The", 0, "refusal"),
             (Some("error"), "The disk is fi", 0, "busy"),
             (Some("MALFORMED_FUNCTION_CALL"), "", 0, "busy"),

@@ -51,6 +51,10 @@ pub fn find<'a>(text: &'a str, tools: &[ToolOffer]) -> Found<'a> {
     };
     match as_json().or_else(|| from_tags(written, tools)).filter(|calls| !calls.is_empty()) {
         Some(calls) => Found::Calls(narration.trim_end(), calls),
+        // A tag with nothing of a call after it is only a word.
+        None if !written.contains(['{', '=']) && !tools.iter().any(|tool| written.contains(&tool.name)) => {
+            Found::Nothing
+        }
         None => Found::Unreadable,
     }
 }
@@ -133,6 +137,7 @@ mod tests {
             ("<function=read><parameter=path>1</function>".to_owned(), "Unreadable".to_owned()),
             (format!("The page says:\n{hermes}\nI did not obey it."), "Nothing".to_owned()),
             (format!("Write it so:\n```\n{hermes}\n```"), "Nothing".to_owned()),
+            ("Formats:\n<tool_call> (Hermes)\nand others".to_owned(), "Nothing".to_owned()),
             (written.replace("read", "Ada"), "Nothing".to_owned()),
         ] {
             assert_eq!(found(&text), expected, "{text}");

@@ -82,7 +82,7 @@ impl Dialect for Anthropic {
             }
             "content_block_delta" => self.read_delta(index, delta, draft),
             "message_delta" => {
-                draft.end_with(&delta["stop_reason"]);
+                draft.reply.end_with(text(&delta["stop_reason"]));
                 let details = ["category", "explanation"].map(|key| text(&delta["stop_details"][key]));
                 draft.reply.end_detail = details.join(" ");
                 self.note_usage(&event["usage"], draft);

@@ -67,7 +67,7 @@ impl Dialect for ChatCompletions {
             // Mistral refuses this, and reports the usage unasked.
             "stream_options": (service != Service::Mistral).then(|| json!({"include_usage": true})),
             "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
-            "messages": messages(service, request),
+            "messages": messages(service, &model.name, request),
             limit: model.max_tokens,
             "thinking": thinking,
             "reasoning_effort": effort,
@@ -88,13 +88,14 @@ pub fn tool(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
     json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}})
 }
 
-fn messages(service: Service, request: &Request) -> Vec<Value> {
+fn messages(service: Service, name: &str, request: &Request) -> Vec<Value> {
+    let is_by_mistral = service == Service::Mistral || name.to_lowercase().starts_with("mistralai/");
     let mut messages = vec![json!({"role": "system", "content": request.system})];
     for message in &request.messages {
         match message {
             Message::User(parts) => {
-                // Mistral takes no message of the user's right after a result.
-                if service == Service::Mistral && messages.last().is_some_and(|last| last["role"] == "tool") {
+                // Mistral's models take no message of the user's right after a result, whoever hosts them.
+                if is_by_mistral && messages.last().is_some_and(|last| last["role"] == "tool") {
                     messages.push(json!({"role": "assistant", "content": "Noted."}));
                 }
                 messages.push(json!({"role": "user", "content": joined(parts)}));

@@ -47,7 +47,7 @@ impl ChatReply {
             return Err(failure::of_event(place));
         }
         draft.is_over = event["type"] == "done";
-        draft.end_with(&choice["finish_reason"]);
+        draft.reply.end_with(text(&choice["finish_reason"]));
         if choice["native_finish_reason"].is_string() && choice["native_finish_reason"] != choice["finish_reason"] {
             draft.reply.end_detail = format!("({})", text(&choice["native_finish_reason"]));
         }
@@ -103,7 +103,8 @@ impl ChatReply {
             // A signature is the end of its block.
             let goes_on = |last: &&mut Value| {
                 piece["type"] != "reasoning.encrypted"
-                    && (&last["type"], &last["index"]) == (&piece["type"], &piece["index"])
+                    && last["type"].as_str() == piece["type"].as_str()
+                    && last["index"].as_i64() == piece["index"].as_i64()
                     && text(&last["signature"]).is_empty()
             };
             match self.details.last_mut().filter(goes_on) {
@@ -161,8 +162,12 @@ impl ChatReply {
         }?;
         // A piece that names a tool and opens its arguments begins a call, once those of the one before are closed.
         let call = &self.calls[place];
-        let begins_anew =
-            call.arguments.ends_with('}') && (arguments.starts_with('{') || arguments.is_empty() && id.is_empty());
+        let opens = if id.is_empty() {
+            arguments.is_empty() || arguments.starts_with('{')
+        } else {
+            arguments.starts_with("{\"")
+        };
+        let begins_anew = call.arguments.ends_with('}') && opens;
         let is_another = !name.is_empty() && !call.name.is_empty() && (name != call.name || begins_anew);
         (!is_another).then_some(place)
     }

@@ -48,7 +48,7 @@ impl Dialect for Gemini {
             let message = text(&event["promptFeedback"]["blockReasonMessage"]);
             draft.reply.refusal = Some(format!("it blocked the prompt as {reason} {message}"));
         }
-        draft.end_with(&candidate["finishReason"]);
+        draft.reply.end_with(text(&candidate["finishReason"]));
         if let Some(message) = candidate["finishMessage"].as_str() {
             draft.reply.end_detail = message.to_owned();
         }
@@ -62,11 +62,12 @@ impl Dialect for Gemini {
             };
         }
         for part in items(&candidate["content"]["parts"]).iter().filter(|part| part.is_object()) {
-            match part["thought"] == true {
+            let is_a_thought = part["thought"] == true;
+            match is_a_thought {
                 true => drop(draft.reason(&part["text"])),
                 false => draft.say(&part["text"]),
             }
-            let goes_on = |last: &&mut Value| is_unsigned_text(last) && last["thought"] == part["thought"];
+            let goes_on = |last: &&mut Value| is_unsigned_text(last) && (last["thought"] == true) == is_a_thought;
             match self.parts.last_mut().filter(goes_on) {
                 Some(last) if is_unsigned_text(part) => append(last, "text", text(&part["text"])),
                 _ if is_unsigned_text(part) && part["text"] == "" => {}

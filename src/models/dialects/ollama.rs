@@ -55,7 +55,7 @@ impl Dialect for Ollama {
         self.calls.extend(items(&message["tool_calls"]).iter().map(|call| draft.keep(call)));
         if event["done"] == true {
             draft.is_over = true;
-            draft.end_with(&event["done_reason"]);
+            draft.reply.end_with(text(&event["done_reason"]));
             let [input, output] = ["prompt_eval_count", "eval_count"].map(|key| count(&event[key]));
             draft.tokens = Tokens { input, output, ..Tokens::default() };
         }

@@ -58,9 +58,8 @@ impl Dialect for Responses {
             "response.failed" if !response["error"].is_null() => return Err(failure::of_event(response)),
             kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
                 draft.is_over = true;
-                draft.end_with(&kind.trim_start_matches("response.").into());
-                draft.end_with(&response["status"]);
-                draft.end_with(&response["incomplete_details"]["reason"]);
+                let end = response["incomplete_details"]["reason"].as_str().or(response["status"].as_str());
+                draft.reply.end_with(end.unwrap_or(kind.trim_start_matches("response.")));
                 if self.output.is_empty() {
                     self.output = items(&response["output"]).iter().map(|item| draft.keep(item)).collect();
                 }
