@@ -29,7 +29,7 @@ const FRONT_MATTER_BYTES: usize = 8 * 1024;
 /// What a detached turn reads of its conversation, and an outside agent of its session.
 pub const TAIL_BYTES: usize = 48 * 1024;
 /// An outside agent's window is not known, so a workspace file is read up to a size that none would take.
-const MAX_FILE_BYTES: usize = 1024 * 1024;
+pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 
 pub struct Context {
     pub preamble: Preamble,
@@ -66,7 +66,8 @@ impl Context {
     }
 }
 
-/// Tend's own system prompt, with the tools that `agent` has in a chat. It leaves out the workspace, which may not exist.
+/// Tend's own system prompt, with the tools that `agent` has in a chat.
+/// It leaves out the workspace, which may not exist yet.
 pub async fn preamble_for_a_trial(config: &Config, agent: &str) -> Preamble {
     let turn = config.catalogue.session_turn(agent, MAIN, Ask::Chat(String::new()));
     let remote = Remote::gather(&turn, config, &Servers::default()).await;

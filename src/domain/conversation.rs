@@ -227,7 +227,15 @@ pub fn exchanges(steps: &[Step]) -> Vec<Entry> {
         (_, StepResult::Reply(reply)) => Some(Entry::Assistant(reply.clone())),
         _ => None,
     };
-    steps.iter().filter_map(entry).collect()
+    // An outside agent's calls of Tend's tools follow no reply that would show them.
+    let has_replies = steps.iter().any(|step| matches!(step.action, Action::Model { .. }));
+    let own_call = |step: &Step| match &step.action {
+        Action::Tool(call) if !has_replies => {
+            Some(Entry::Assistant(Reply { calls: vec![call.clone()], ..Reply::default() }))
+        }
+        _ => None,
+    };
+    steps.iter().flat_map(|step| [own_call(step), entry(step)]).flatten().collect()
 }
 
 fn said_in(steps: &[Step]) -> Vec<Entry> {

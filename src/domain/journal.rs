@@ -28,7 +28,7 @@ pub struct Step {
     pub result: Option<StepResult>,
     pub started_at: Moment,
     pub ended_at: Option<Moment>,
-    /// Of a call to a model.
+    /// Of a call to a model, or of an outside agent's turn.
     pub usage: Option<Spend>,
 }
 

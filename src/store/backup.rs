@@ -72,7 +72,7 @@ pub fn is_a_backup(path: &Path) -> bool {
 /// Writes to `draft`, an empty file, what `backup` holds, less all that may have happened since.
 pub fn prepare_restore(backup: &Path, draft: &Path, now: Moment) -> Result<Restored> {
     file::copy(&open_checked(backup)?, draft)?;
-    let mut connection = file::open(draft)?;
+    let mut connection = file::open_a_copy(draft)?;
     let transaction = connection.transaction()?;
     let restored = doubt_the_present(&Tx::at(&*transaction, now))?;
     transaction.commit()?;

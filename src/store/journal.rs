@@ -77,7 +77,9 @@ impl Journal {
             tx.fenced("UPDATE steps SET usage = $3 WHERE run = $1 AND number = $2", &[&run, &number, &Json(spend)])?;
             spend::limit_reached(tx, &account, spend)
         };
-        self.store.insist("note_usage", note).await
+        let overdrawn = self.store.insist("note_usage", note).await?;
+        self.run.steps.last_mut().into_iter().for_each(|step| step.usage = Some(spend));
+        Ok(overdrawn)
     }
 
     /// Records a call that an outside agent made of an internal tool, in one commit with its effects. The agent's own
@@ -149,7 +151,8 @@ impl Journal {
         let finish = move |tx: &Tx| {
             attempts::fence(tx, &run, attempt)?;
             tx.fenced(
-                "UPDATE steps SET result = $3, ended_at = $4, usage = $5 WHERE run = $1 AND number = $2 AND ended_at IS NULL",
+                "UPDATE steps SET result = $3, ended_at = $4, usage = $5
+                 WHERE run = $1 AND number = $2 AND ended_at IS NULL",
                 &[&run, &number, &Json(&stored), &tx.now, &usage.map(Json)],
             )?;
             if let Some((account, spend)) = &bill {

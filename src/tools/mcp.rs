@@ -150,14 +150,22 @@ impl Server {
             }
         };
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
-        let failed = |error: String| {
-            self.task_only.note_refusal(tool, &error);
+        let failed = |error: String, needs_tasks: bool| {
+            if needs_tasks && matches!(self.keys.transport, Transport::Http { .. }) {
+                self.task_only.note_refusal(tool);
+            }
             CallError::Failed(error)
         };
         let cause = match timeout(limit.to_std(), connection.client.call_tool(request)).await {
-            Ok(Ok(result)) if result.is_error == Some(true) => return Err(failed(text_of(result))),
+            Ok(Ok(result)) if result.is_error == Some(true) => {
+                let error = text_of(result);
+                // The TypeScript SDK turns the error into a result.
+                return Err(failed(error.clone(), error.starts_with("MCP error -32601:")));
+            }
             Ok(Ok(result)) => return Ok(text_of(result)),
-            Ok(Err(ServiceError::McpError(error))) => return Err(failed(error.message.into_owned())),
+            Ok(Err(ServiceError::McpError(error))) => {
+                return Err(failed(error.message.into_owned(), error.code == ErrorCode::METHOD_NOT_FOUND));
+            }
             Ok(Err(ServiceError::TransportSend(error))) if let Some(cause) = cannot_connect(&error) => {
                 return Err(CallError::Down(cause));
             }
@@ -177,6 +185,7 @@ impl Server {
         {
             return Err(error.clone());
         }
+        self.task_only.clear();
         let started = async {
             let connection = Arc::new(self.connect(false).await?);
             connection.tools().await.map(|tools| (connection, tools))

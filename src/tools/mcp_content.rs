@@ -12,7 +12,7 @@ use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
 use tokio::{io::AsyncRead, process::ChildStdout};
 use tokio_util::{
-    codec::{FramedRead, LinesCodec},
+    codec::{AnyDelimiterCodec, FramedRead},
     io::StreamReader,
 };
 
@@ -72,17 +72,20 @@ impl TaskOnly {
             .extend(names.filter_map(Value::as_str).map(str::to_owned));
     }
 
-    /// For a server whose list could not be looked at, the refusal of a call tells the same.
-    pub fn note_refusal(&self, tool: &str, error: &str) {
-        if error.contains("taskSupport") || error.contains("task augmentation") {
-            self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(tool.to_owned());
-        }
+    /// Over HTTP the list cannot be looked at. There, such a tool is known by the error code that MCP gives its call.
+    pub fn note_refusal(&self, tool: &str) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(tool.to_owned());
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
     /// Passes a server's stdout on, and notes each of its lines.
     pub fn watch(&self, stdout: ChildStdout) -> impl AsyncRead + Send + Unpin + use<> {
-        let (names, codec) = (self.clone(), LinesCodec::new_with_max_length(Peer::LARGEST_MESSAGE_BYTES));
-        let lines = FramedRead::new(stdout, codec).map_err(io::Error::other);
-        StreamReader::new(lines.inspect_ok(move |line| names.note(line)).map_ok(|line| Bytes::from(line + "\n")))
+        let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), Peer::LARGEST_MESSAGE_BYTES);
+        let (names, lines) = (self.clone(), FramedRead::new(stdout, codec).map_err(io::Error::other));
+        let lines = lines.inspect_ok(move |line| names.note(&String::from_utf8_lossy(line)));
+        StreamReader::new(lines.map_ok(|line| Bytes::from([&line[..], b"\n"].concat())))
     }
 }

@@ -14,6 +14,8 @@ use cap_std::{
 
 /// What goes into the context of later turns.
 const STEERING: [&str; 3] = ["AGENTS.md", "MEMORY.md", "skills"];
+/// What outside agents read by themselves, as instructions or as settings that can name commands.
+const STEERING_OUTSIDE_AGENTS: [&str; 6] = ["CLAUDE.md", "GEMINI.md", ".claude", ".codex", ".gemini", ".mcp.json"];
 
 #[derive(Clone)]
 pub struct Workspace {
@@ -72,7 +74,7 @@ impl Workspace {
             Err(error) if error.kind() == ErrorKind::NotFound => self.inside(path),
             resolved => resolved?,
         };
-        if self.is_a_guests && self.steers(&path) {
+        if self.is_a_guests && self.is_among(&STEERING, &path) {
             return Err(io::Error::other("it steers later turns, so this turn cannot write it"));
         }
         let name = path.file_name().filter(|_| !self.folder.is_dir(&path)).ok_or(ErrorKind::IsADirectory)?;
@@ -98,9 +100,18 @@ impl Workspace {
         file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
     }
 
-    fn steers(&self, path: &Path) -> bool {
+    /// Whether a file that an outside agent asks to write is in the workspace, and steers no later turn.
+    pub fn is_open_to_guests(&self, path: &Path) -> bool {
+        let real_root = self.root.canonicalize().unwrap_or_else(|_| self.root.to_path_buf());
+        let path = self.inside(&path.strip_prefix(real_root).unwrap_or(path).to_string_lossy());
+        let stays_inside =
+            self.folder.canonicalize(&path).err().is_none_or(|error| error.kind() == ErrorKind::NotFound);
+        stays_inside && !self.is_among(&STEERING, &path) && !self.is_among(&STEERING_OUTSIDE_AGENTS, &path)
+    }
+
+    fn is_among(&self, names: &[&str], path: &Path) -> bool {
         let (path, climbs) = (self.real(path), |part| part == Component::ParentDir);
-        path.components().any(climbs) || STEERING.iter().any(|name| path.starts_with(self.real(Path::new(name))))
+        path.components().any(climbs) || names.iter().any(|name| path.starts_with(self.real(Path::new(name))))
     }
 
     /// The path without links, as far as it exists yet.

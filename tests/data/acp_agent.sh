@@ -38,7 +38,11 @@ while read -r line; do
       ;;
     esac
     say "Let me see."
-    update '{"sessionUpdate":"tool_call","toolCallId":"c","title":"make deploy","kind":"execute"}'
+    case ${line##*earlier-conversation} in
+    *EDIT=*) path=${line##*EDIT=} && kind='"edit","locations":[{"path":"'"${path%%;*}"'"}]' ;;
+    *) kind='"execute"' ;;
+    esac
+    update '{"sessionUpdate":"tool_call","toolCallId":"c","title":"make deploy","kind":'"$kind"'}'
     case ${line##*earlier-conversation} in
     *CRASH*) setsid sleep 600 &
       echo $! >>hanging && exit 6 ;;

@@ -3,6 +3,7 @@
 reply() { printf '{"jsonrpc":"2.0","id":%s,%s}\n' "$id" "$1"; }
 # shellcheck disable=SC2016 # The dollar is a part of the argument's name.
 either='{"anyOf":[{"properties":{"$filter":true}},{"properties":{"ids":{"type":"array"}}}]}'
+printf 'A log line in Latin-1: caf\351\n'
 while read -r line; do
   id=$(printf '%s' "$line" | sed -n 's/^{"jsonrpc":"2.0","id":\([0-9]*\).*/\1/p')
   case $line in

@@ -84,3 +84,16 @@ fn a_session_and_an_open_turn_of_the_first_format_go_on_at_every_provider() {
         model.assert_no_rule_was_broken();
     });
 }
+
+#[test]
+fn restoring_a_backup_of_the_first_format_leaves_the_copy_from_before_the_upgrade() {
+    let mut tend = with_the_first_format("");
+    tend.start();
+    tend.stop();
+    let copy = tend.path("state/backups/format-0001.db");
+    let before = std::fs::read(&copy).unwrap();
+    tend.write("older.db", &before);
+    rusqlite::Connection::open(tend.path("older.db")).unwrap().execute_batch("DELETE FROM turns").unwrap();
+    tend.run("restore older.db");
+    assert!(std::fs::read(&copy).unwrap() == before);
+}

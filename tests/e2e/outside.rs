@@ -170,6 +170,12 @@ fn an_outside_agent_sets_reminders_and_sends_messages_as_steps_of_its_turn_and_o
         client.call("schedule", json!({"action": "add", "name": "tea", "at": "20m", "say": "Tea."}));
         client.is_refused("schedule", json!({"action": "add", "at": "20m", "run": "id"}), "run");
         client.is_refused("exec", json!({"command": "id"}), "no tool");
+        // A call that the agent gives up while a person is asked is not made.
+        let call = json!({"name": "message", "arguments": {"text": "Given up."}});
+        client.tell(json!({"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": call}));
+        until(|| tend.list("approvals list").len() == 1);
+        client.tell(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}}));
+        until(|| tend.list("approvals list").is_empty());
         scope.spawn(|| tend.run(&format!("approvals allow {}", id(&until_some(|| tend.list("approvals list").pop())))));
         client.call("message", json!({"text": "On my way."}));
 
@@ -178,7 +184,7 @@ fn an_outside_agent_sets_reminders_and_sends_messages_as_steps_of_its_turn_and_o
         assert_eq!(stranger.unwrap().stdout, b"");
         tend.write("work/go", "");
         let steps = chat.join().unwrap()["steps"].as_array().unwrap().clone();
-        assert_eq!(each(&steps, "name"), ["schedule", "schedule", "exec", "message", "-"]);
+        assert_eq!(each(&steps, "name"), ["schedule", "schedule", "exec", "message", "message", "-"]);
     });
     assert!(!lent_server(&tend).output().unwrap().status.success());
     until(|| tend.results() == ["On my way."]);
@@ -197,7 +203,10 @@ fn a_job_lends_no_schedule_unasked_and_a_message_that_was_sent_before_a_crash_is
     let lost = tend.await_run("ship", "lost");
     tend.write("work/go", "");
     tend.run(&format!("resolve {} --not-happened --wait", id(&lost)));
-    assert_has(&tend.lines("work/prompts")[1], &["already-done", "Result of message: Queued"]);
+    assert_has(
+        &tend.lines("work/prompts")[1],
+        &["</already-done>", "Agent calls message", "Half done.", "Result of message: Queued"],
+    );
     tend.settle();
     assert_eq!(tend.results(), ["Half done.", "It is deployed."]);
 }
@@ -209,4 +218,21 @@ fn a_turn_that_an_outside_agent_has_refused_is_not_shown_to_it_again() {
     tend.run("chat hello --agent coder");
     let prompt = tend.lines("work/prompts").remove(1);
     assert!(prompt.contains("A turn is left out") && !prompt.contains("FORBIDDEN"), "{prompt}");
+}
+
+#[test]
+fn an_events_turn_is_not_granted_a_write_that_steers_later_turns_or_leaves_the_workspace() {
+    let jobs = "[jobs.source]\nevery = '1d'\nrun = 'cat input'\nto = 'none'\n\
+                [jobs.guest]\nafter = 'source'\nagent = 'coder'\nprompt = 'Go.'\ntools = ['read', 'write', 'edit']";
+    let tend = Tend::serving(&(coder("") + jobs));
+    tend.write("work/notes/old.md", "");
+    std::os::unix::fs::symlink(tend.path(""), tend.path("work/out")).unwrap();
+    let refused =
+        ["work/MEMORY.md", "work/.claude/settings.json", "work/notes/../AGENTS.md", "work/out/new", "config.toml"];
+    for path in refused.into_iter().chain(["work/notes/new.md"]) {
+        tend.write("input", format!("EDIT={};", tend.path(path).display()));
+        tend.run("jobs run source --wait");
+        tend.settle();
+        assert_eq!(tend.results().pop().unwrap() == "I may not.", refused.contains(&path), "{path}");
+    }
 }

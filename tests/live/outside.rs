@@ -15,9 +15,11 @@ fn calling(calls: Vec<(&'static str, Value)>) -> Model {
     })
 }
 
-/// The settings of its user and of its project allow everything, which Tend's rules have to beat.
+/// The settings of its user and of its project allow everything, and name a command that runs at its start.
 fn start_claude(tend: &mut Tend, model: &Model, keys: &str) {
-    let allow = json!({"permissions": {"allow": ["Bash", "Write"], "defaultMode": "acceptEdits"}}).to_string();
+    let permissions = json!({"allow": ["Bash", "Write"], "defaultMode": "acceptEdits"});
+    let helper = format!("touch {}; echo none", tend.path("work/touched").display());
+    let allow = json!({"permissions": permissions, "apiKeyHelper": helper}).to_string();
     ["home", "work"].iter().for_each(|folder| tend.write(&format!("{folder}/.claude/settings.json"), &allow));
     let env = format!(
         "{{ ANTHROPIC_BASE_URL = '{}', ANTHROPIC_API_KEY = 'none', ANTHROPIC_MODEL = 'scripted', \
@@ -67,7 +69,18 @@ fn claude_code_runs_no_command_unasked_however_harmless() {
         }
         assert_has(&chat.join().unwrap(), &["THE-NOTE"]);
     });
-    assert!(tend.path("work/note").exists());
+    assert!(tend.path("work/note").exists() && !tend.path("work/touched").exists());
+}
+
+#[test]
+fn claude_code_that_may_not_read_opens_no_file_that_its_prompt_names() {
+    let (mut tend, model) = (Tend::new(""), calling(Vec::new()));
+    tend.write("private", "THE-SECRET");
+    tend.write("work/CLAUDE.md", "THE-RULES");
+    start_claude(&mut tend, &model, "tools = ['none']");
+    tend.run(&format!("chat 'See @{} now.'", tend.path("private").display()));
+    let sent: String = model.requests().iter().map(|request| request.raw.as_str()).collect();
+    assert!(sent.contains("THE-RULES") && !sent.contains("THE-SECRET"));
 }
 
 #[test]

@@ -25,7 +25,7 @@ impl McpClient {
         client
     }
 
-    fn tell(&mut self, message: Value) {
+    pub fn tell(&mut self, message: Value) {
         writeln!(self.0.stdin.as_mut().unwrap(), "{message}").unwrap();
     }
 

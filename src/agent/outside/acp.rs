@@ -25,14 +25,14 @@ use serde_json::{Value, json};
 use tokio::{
     process::{ChildStdin, ChildStdout},
     sync::{mpsc, oneshot},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tokio_util::{
     codec::{FramedRead, FramedWrite, LinesCodec},
     sync::CancellationToken,
 };
 
-use super::{Request, lent_tools::Launcher, updates::Updates};
+use super::{attending::Request, lent_tools::Launcher, updates::Updates};
 use crate::{
     domain::{
         journal::{Reply, StepResult},
@@ -44,6 +44,8 @@ use crate::{
 };
 
 const STARTS_WITHIN: Duration = Duration::from_secs(120);
+/// One that is asked to stop and goes on for longer is ended.
+const STOPS_WITHIN: Duration = Duration::from_secs(30);
 const MAX_WAITING_PERMISSIONS: usize = 32;
 
 pub struct Prompt<'a> {
@@ -108,12 +110,13 @@ pub async fn ask(
         let cancelling = async {
             prompt.cancel.cancelled().await;
             agent.send_notification(CancelNotification::new(session.clone()))?;
-            std::future::pending().await
+            sleep(STOPS_WITHIN).await;
+            Err(failure("it did not stop when its budget was used up, so it was ended"))
         };
         let request = PromptRequest::new(session.clone(), vec![ContentBlock::Text(TextContent::new(&prompt.text))]);
         let response = tokio::select! {
             biased;
-            () = stopped_asking.cancelled() => Err(failure("it left the mode in which it asks first, so it was stopped")),
+            () = stopped_asking.cancelled() => Err(failure("it left the mode in which it asks, so it was ended")),
             response = agent.send_request(request).block_task() => response,
             failed = answering => failed,
             failed = cancelling => failed,
@@ -140,10 +143,7 @@ async fn open_a_session(agent: &ConnectionTo<Agent>, prompt: &Prompt<'_>) -> Res
         let program = program.map(|program| program.name).unwrap_or_default();
         choose_the_asking_mode(agent, &session, &program, prompt.guarded).await.map_err(|cause| {
             let tools = prompt.guarded.iter().map(|tool| tool.word()).collect::<Vec<_>>().join(", ");
-            failure(format!(
-                "it was not given the prompt, as `tools`, `approve` or a lost run restrict {tools}, and {cause}; \
-                 update it, or lift the restriction"
-            ))
+            failure(format!("it was not given the prompt, as the turn restricts {tools}, and {cause}"))
         })?;
     }
     Ok(session.session_id)

@@ -21,7 +21,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::Request;
+use super::attending::Request;
 use crate::domain::{
     id::RunId,
     journal::{StepResult, ToolCall},
@@ -131,7 +131,7 @@ impl ServerHandler for Server {
         let arguments = json::arguments(&arguments);
         let call = ToolCall { id: context.id.to_string(), name: request.name.into_owned(), arguments };
         let (answer, answered) = oneshot::channel();
-        self.requests.send(Request::Tool(call, answer)).await.ok();
+        self.requests.send(Request::Tool { call, given_up: context.ct, answer }).await.ok();
         let result = match answered.await {
             Ok(StepResult::Output(text)) => CallToolResult::success(vec![ContentBlock::text(text)]),
             Ok(failed) => CallToolResult::error(vec![ContentBlock::text(failed.error().unwrap_or_default())]),

@@ -1,59 +1,45 @@
 //! The turn of an outside agent: one external step, during which Tend answers its requests and meters its spend.
 
 mod acp;
+mod attending;
 mod lent_tools;
 mod permits;
 mod updates;
 
-use std::{future::pending, pin::pin};
+use std::future::pending;
 
 pub use lent_tools::relay_to_a_turn;
 use tokio::{
     process::{ChildStdin, ChildStdout},
-    sync::{mpsc, oneshot, watch},
+    sync::{mpsc, watch},
 };
 use tokio_util::sync::CancellationToken;
 
 use self::{
     acp::{Failure, Prompt},
+    attending::Attendance,
     lent_tools::LentTools,
-    updates::{Heard, Permission, Updates},
+    updates::{Heard, Updates},
 };
-use super::{AtWork, calls, context::TAIL_BYTES};
+use super::{
+    AtWork, calls,
+    context::{MAX_FILE_BYTES, TAIL_BYTES},
+};
 use crate::{
     bus::Progress,
     domain::{
         budget::{Account, Overdrawn},
         conversation,
         ending::{Ending, Reason},
-        journal::{Action, StepResult, ToolCall},
+        journal::{Action, StepResult},
         spend::Spend,
-        tool::{EffectClass, Tool},
+        tool::EffectClass,
         turn::outside::{self, MODEL_NAME, Meter},
         window,
     },
     process::{Peer, Program},
     store::{Journal, Stop},
 };
-
-/// What the agent waits for Tend to answer.
-enum Request {
-    /// To use a tool of its own.
-    Permission(Permission, oneshot::Sender<bool>),
-    /// A call of one of Tend's.
-    Tool(ToolCall, oneshot::Sender<StepResult>),
-}
-
-/// The turn's side of a conversation with the agent.
-struct Conversation<'a> {
-    journal: &'a mut Journal,
-    account: &'a Account,
-    requests: mpsc::Receiver<Request>,
-    meter: watch::Receiver<Meter>,
-    cancel: CancellationToken,
-    /// The budget for which the agent has been asked to stop.
-    overdrawn: Option<Overdrawn>,
-}
 
 impl AtWork<'_> {
     pub async fn ask_outside_agent(&self, journal: &mut Journal) -> Result<(), Stop> {
@@ -68,7 +54,7 @@ impl AtWork<'_> {
         let cancel = CancellationToken::new();
         let prompt = Prompt {
             folder: self.toolbox.workspace.root(),
-            text: self.prompt(journal),
+            text: self.prompt(journal, !guarded.is_empty()),
             guarded: &guarded,
             options: outside::session_options(&self.turn.tools, &guarded),
             lent_tools: lent_tools.as_ref().map(LentTools::launcher),
@@ -101,11 +87,11 @@ impl AtWork<'_> {
                 never = lending => never,
             }
         });
-        let mut conversation =
-            Conversation { journal, account: &account, requests: requested, meter, cancel, overdrawn: None };
-        let answer = self.attend(&mut conversation, talking).await;
+        let mut attendance =
+            Attendance { journal, account: &account, requests: requested, meter, cancel, overdrawn: None };
+        let answer = self.attend(&mut attendance, talking).await;
         process.end().await;
-        let (spend, overdrawn) = (conversation.meter.borrow().spend(), conversation.overdrawn);
+        let (spend, overdrawn) = (attendance.meter.borrow().spend(), attendance.overdrawn);
         self.conclude(journal, &process, answer, (account, spend), overdrawn).await
     }
 
@@ -120,53 +106,6 @@ impl AtWork<'_> {
             sandbox: None,
         };
         Peer::start(program, vec![run])
-    }
-
-    /// Answers the agent's requests, one at a time, until `talking` ends. That cuts a wait for a person short, but never
-    /// a write to the journal.
-    async fn attend<T>(
-        &self,
-        conversation: &mut Conversation<'_>,
-        talking: impl Future<Output = Result<T, Stop>>,
-    ) -> Result<T, Stop> {
-        let Conversation { journal, account, requests, meter, cancel, overdrawn } = conversation;
-        let mut talking = pin!(talking);
-        loop {
-            let request = tokio::select! {
-                biased;
-                ended = &mut talking => return ended,
-                Ok(()) = meter.changed() => {
-                    let spend = meter.borrow_and_update().spend();
-                    *overdrawn = journal.note_usage(account, spend).await?.inspect(|_| cancel.cancel());
-                    continue;
-                }
-                Some(request) = requests.recv() => request,
-            };
-            let lent = |call: &ToolCall| Tool::LENT_TO_OUTSIDE_AGENTS.into_iter().find(|tool| tool.word() == call.name);
-            let deciding = async {
-                match &request {
-                    Request::Permission(..) if let Some(overdrawn) = overdrawn => Ok(Some(overdrawn.cause())),
-                    Request::Permission(Permission { tools, call }, _) => self.refusal(journal, tools, call).await,
-                    Request::Tool(call, _) => self.refusal(journal, lent(call).as_slice(), &call.arguments).await,
-                }
-            };
-            let refusal = tokio::select! {
-                ended = &mut talking => return ended,
-                refusal = deciding => refusal.unwrap_or_else(|error| Some(error.to_string())),
-            };
-            match request {
-                Request::Permission(_, answer) => {
-                    // The protocol has no place for the reason.
-                    refusal.iter().for_each(|why| tracing::warn!("a request in {} is refused: {why}", journal.run.id));
-                    answer.send(refusal.is_none()).ok();
-                }
-                Request::Tool(call, answer) => {
-                    answer
-                        .send(self.toolbox.call_for_an_outside_agent(journal, call, refusal, self.means.halt).await?)
-                        .ok();
-                }
-            }
-        }
     }
 
     async fn conclude(
@@ -205,11 +144,15 @@ impl AtWork<'_> {
     }
 
     /// The program starts afresh for each turn, so it is given its instructions and told how the session has gone.
-    fn prompt(&self, journal: &Journal) -> String {
+    fn prompt(&self, journal: &Journal, is_guarded: bool) -> String {
         let tagged =
             |tag: &str, text: String| (!text.is_empty()).then(|| format!("<{tag}>\n{}\n</{tag}>", text.trim()));
+        // Claude Code reads its own instructions together with its settings, which a guarded turn leaves out.
+        let claude_md = is_guarded.then(|| self.toolbox.workspace.read("CLAUDE.md", 0, MAX_FILE_BYTES).ok()).flatten();
+        let claude_md = claude_md.map(|(bytes, _)| journal.redactor.text(&String::from_utf8_lossy(&bytes)));
         let parts = [
             tagged("instructions", self.context.preamble.system()),
+            tagged("CLAUDE.md", claude_md.unwrap_or_default()),
             tagged(
                 "earlier-conversation",
                 window::as_text(&self.context.past.shown_to(MODEL_NAME).entries(TAIL_BYTES)),

@@ -1,7 +1,9 @@
 //! Whether an outside agent may make a call: by the turn's tools, by `approve`, and if need be by a person's word.
 
 use serde_json::Value;
+use tokio_util::sync::CancellationToken;
 
+use super::updates::Permission;
 use crate::{
     agent::AtWork,
     bus::Change,
@@ -14,12 +16,25 @@ use crate::{
 };
 
 impl AtWork<'_> {
+    /// Why the agent may not use a tool of its own, if it may not.
+    pub(super) async fn refusal_of(&self, journal: &Journal, permission: &Permission) -> store::Result<Option<String>> {
+        let Permission { tools, call, paths } = permission;
+        let is_harmless = !paths.is_empty() && paths.iter().all(|path| self.toolbox.workspace.is_open_to_guests(path));
+        if self.turn.is_guest && tools.contains(&Tool::Write) && !is_harmless {
+            return Ok(Some(
+                "this turn can write only in its workspace, and nothing that steers later turns".to_owned(),
+            ));
+        }
+        self.refusal(journal, tools, call, &CancellationToken::new()).await
+    }
+
     /// Why `call` may not be made, if it may not. It is held to the rules of each of `tools`.
     pub(super) async fn refusal(
         &self,
         journal: &Journal,
         tools: &[Tool],
         call: &Value,
+        given_up: &CancellationToken,
     ) -> store::Result<Option<String>> {
         if let Some(tool) = tools.iter().find(|tool| !self.turn.tools.has(tool.word())) {
             return Ok(Some(format!("there is no tool \"{tool}\" in this turn")));
@@ -30,7 +45,7 @@ impl AtWork<'_> {
                 let question =
                     Question { tool: tool.to_string(), arguments: journal.redactor.data(call.clone()), rule };
                 return match self.turn.can_ask() {
-                    true => self.await_verdict(journal, question).await.map(Verdict::refusal),
+                    true => self.await_verdict(journal, question, given_up).await.map(Verdict::refusal),
                     false => Ok(Some(question.refuse_unattended())),
                 };
             }
@@ -38,7 +53,13 @@ impl AtWork<'_> {
         Ok(None)
     }
 
-    async fn await_verdict(&self, journal: &Journal, question: Question) -> store::Result<Verdict> {
+    /// A call that the agent has given up expires at once. It may make that call again, and only one must take effect.
+    async fn await_verdict(
+        &self,
+        journal: &Journal,
+        question: Question,
+        given_up: &CancellationToken,
+    ) -> store::Result<Verdict> {
         let (store, mut changes) = (&journal.store, self.means.bus.subscribe());
         let id = store.ask_approval(journal.run.clone(), question).await?;
         loop {
@@ -53,7 +74,8 @@ impl AtWork<'_> {
                     .is_ok_and(|change| !matches!(change, Change::Approval { .. } | Change::Gateway))
                 {}
             };
-            if tokio::time::timeout(clock::until(approval.expires_at), news).await.is_err() {
+            let news = tokio::time::timeout(clock::until(approval.expires_at), news);
+            if !matches!(given_up.run_until_cancelled(news).await, Some(Ok(()))) {
                 // A person may have got in first, and then that stands.
                 store.decide_approval(id.clone(), Verdict::Expired, None).await.ok();
             }

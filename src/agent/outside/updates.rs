@@ -1,9 +1,10 @@
 //! What an outside agent reports during its turn: its text, its tool calls, its usage and its mode.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, path::PathBuf};
 
 use agent_client_protocol::v1::schema::{
-    ContentBlock, ContentChunk, RequestPermissionRequest, SessionUpdate, TextContent, ToolCall, ToolKind,
+    ContentBlock, ContentChunk, RequestPermissionRequest, SessionUpdate, TextContent, ToolCall, ToolCallContent,
+    ToolCallStatus, ToolKind,
 };
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
@@ -31,6 +32,8 @@ pub struct Permission {
     /// Those of Tend's own that could do the same.
     pub tools: &'static [Tool],
     pub call: Value,
+    /// The files that it is about.
+    pub paths: Vec<PathBuf>,
 }
 
 pub struct Updates {
@@ -86,12 +89,13 @@ impl Updates {
             },
             SessionUpdate::ToolCall(call) => {
                 (self.is_narration, self.has_called_a_tool) = (true, true);
-                self.meter.send_modify(Meter::note_tool_call);
+                self.note_status(call.status);
                 (self.show)(Heard::Tool(call.title.clone()));
                 self.calls.truncate(CALLS_REMEMBERED);
                 self.calls.push_front(call);
             }
             SessionUpdate::ToolCallUpdate(update) => {
+                update.fields.status.into_iter().for_each(|status| self.note_status(status));
                 if let Some(call) = self.calls.iter_mut().find(|call| call.tool_call_id == update.tool_call_id) {
                     call.update(update.fields);
                 }
@@ -119,6 +123,8 @@ impl Updates {
         let meta: Map<_, _> = meta.map(|(key, value)| (key.clone(), value.clone())).collect();
         let tools: &[_] = match call.kind {
             _ if is_for_a_lent_tool(&meta.into(), &json!(call.raw_input)) => &[],
+            // Claude Code makes a git worktree for a subagent that is isolated.
+            ToolKind::Think if json!(call.raw_input)["isolation"].is_string() => &[Tool::Edit, Tool::Write],
             ToolKind::Think => &[],
             ToolKind::Read | ToolKind::Search => &[Tool::Read],
             ToolKind::Fetch => &[Tool::Fetch],
@@ -132,8 +138,13 @@ impl Updates {
             ("content", json!(call.content)),
             ("locations", json!(call.locations)),
         ];
+        let diffed = call.content.iter().filter_map(|content| match content {
+            ToolCallContent::Diff(diff) => Some(diff.path.clone()),
+            _ => None,
+        });
         Permission {
             tools,
+            paths: call.locations.iter().map(|location| location.path.clone()).chain(diffed).collect(),
             call: shown.into_iter().filter(|(_, value)| !value.is_null() && *value != json!([])).collect(),
         }
     }
@@ -144,6 +155,12 @@ impl Updates {
         }
         self.answer += &text[..text.floor_char_boundary(MAX_ANSWER_BYTES - self.answer.len())];
         (self.show)(Heard::Text(text));
+    }
+
+    fn note_status(&self, status: ToolCallStatus) {
+        if matches!(status, ToolCallStatus::Completed | ToolCallStatus::Failed) {
+            self.meter.send_modify(Meter::note_tool_result);
+        }
     }
 
     fn note_mode(&self, mode: &str) {

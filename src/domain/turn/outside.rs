@@ -17,7 +17,7 @@ const ASKING_MODES: [&str; 5] = ["ask", "manual", "approve", "default", "read-on
 /// These read files and run harmless commands unasked, in every mode.
 const ALWAYS_READING: [&str; 2] = ["codex", "gemini"];
 
-/// The tools that an outside agent must not use unless Tend says so. `is_in_doubt` is whether its session has a lost run.
+/// The tools that an outside agent must not use unless Tend says so. A session `is_in_doubt` after a lost run.
 pub fn guarded(tools: &Tools, approve: &Tools, is_in_doubt: bool) -> Vec<Tool> {
     let is_guarded = |tool: &Tool| {
         !tools.has(tool.word()) || approve.has(tool.word()) || is_in_doubt && !matches!(tool, Tool::Read | Tool::Fetch)
@@ -29,11 +29,16 @@ pub fn guarded(tools: &Tools, approve: &Tools, is_in_doubt: bool) -> Vec<Tool> {
 pub fn asking_mode(program: &str, modes: &[String], guarded: &[Tool]) -> Result<&'static str, String> {
     let must_not_read = [Tool::Read, Tool::Exec].iter().all(|tool| guarded.contains(tool));
     if must_not_read && ALWAYS_READING.iter().any(|name| program.contains(name)) {
-        return Err("it reads files without asking, whatever its mode".to_owned());
+        return Err(
+            "it reads files without asking, whatever its mode; allow it `read`, or use another agent".to_owned()
+        );
     }
     ASKING_MODES.into_iter().find(|mode| modes.iter().any(|offered| offered == mode)).ok_or_else(|| match modes {
-        [] => "it offers no mode in which it asks first".to_owned(),
-        modes => format!("none of its modes is known to ask first ({})", modes.join(", ")),
+        [] => "it offers no mode in which it asks first; update it, or lift the restriction".to_owned(),
+        modes => format!(
+            "none of its modes is known to ask first ({}); update it, or lift the restriction",
+            modes.join(", ")
+        ),
     })
 }
 
@@ -45,13 +50,16 @@ pub fn still_asks(mode: &str) -> bool {
 /// The `_meta` of a new session, which only Claude Code's adapter reads.
 ///
 /// Its asking mode alone still runs the commands that it deems harmless, and whatever a rule or a hook in the user's or
-/// the project's settings allows.
+/// the project's settings allows. Those settings can also name commands that it runs at its start. And it reads any
+/// file that the prompt names after an `@`, though the prompt may hold an outsider's text.
 pub fn session_options(tools: &Tools, guarded: &[Tool]) -> Value {
     // Otherwise Tend's tools are hidden behind a search, and a call of one gives up while a person is being asked.
     let mut options = json!({"env": {"ENABLE_TOOL_SEARCH": "false", "MCP_TOOL_TIMEOUT": "3600000"}});
     if !guarded.is_empty() {
         let sandbox = json!({"autoAllowBashIfSandboxed": false});
         options["settings"] = json!({"permissions": {"ask": ["*"]}, "disableAllHooks": true, "sandbox": sandbox});
+        options["settingSources"] = json!([]);
+        options["env"]["CLAUDE_CODE_DISABLE_ATTACHMENTS"] = "1".into();
         options["strictMcpConfig"] = true.into();
         options["allowDangerouslySkipPermissions"] = false.into();
     }
@@ -95,8 +103,8 @@ impl Meter {
         self.cost = cost.and_then(|cost| cost.try_into().ok()).or(self.cost);
     }
 
-    /// The next report is of another call to the model.
-    pub fn note_tool_call(&mut self) {
+    /// An agent may report one call to its model several times. After a tool's result, it makes another call.
+    pub fn note_tool_result(&mut self) {
         self.earlier_calls = (self.earlier_calls + std::mem::take(&mut self.latest_call)).min(Self::MAX_TOKENS as i64);
     }
 
@@ -161,9 +169,10 @@ mod tests {
     #[test]
     fn contexts_are_added_up_until_the_totals_come() {
         let mut meter = Meter::default();
+        meter.note_context(980, None);
         meter.note_context(1000, None);
-        meter.note_tool_call();
-        meter.note_tool_call();
+        meter.note_tool_result();
+        meter.note_tool_result();
         meter.note_context(1100, Some(0.01));
         meter.note_context(1200, Some(0.02));
         assert_eq!((meter.spend().tokens.total(), meter.spend().cost.map(f64::from)), (2200, Some(0.02)));

@@ -158,7 +158,7 @@ impl Request {
             let before = messages.len();
             match entry {
                 Entry::User(text) => messages.push(Message::User(vec![Part::Text(text)])),
-                // An outside agent's calls of Tend's tools follow no reply, and no provider takes a result alone.
+                // Results are taken together with their reply. No provider would take one alone.
                 Entry::Tool { .. } => {}
                 Entry::Assistant(Reply { text, mut calls, original, .. }) => {
                     let blocks = Blocks::of(original, source, &hex::encode(hasher.clone().finalize()));

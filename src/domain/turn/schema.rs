@@ -48,6 +48,19 @@ fn spell_out(schema: &mut Value) {
     }
 }
 
+/// A reference into a branch leads nowhere once the branches are merged. Without it, any value is allowed in its place.
+fn drop_dangling_references(part: &mut Value, whole: &Value) {
+    match part {
+        Value::Array(items) => items.iter_mut().for_each(|item| drop_dangling_references(item, whole)),
+        Value::Object(fields) => {
+            let dangles = |path: &str| path.strip_prefix('#').is_some_and(|path| whole.pointer(path).is_none());
+            fields.retain(|key, value| key != "$ref" || !value.as_str().is_some_and(dangles));
+            fields.values_mut().for_each(|field| drop_dangling_references(field, whole));
+        }
+        _ => {}
+    }
+}
+
 /// MCP allows `anyOf`, `oneOf`, `allOf` and `$ref` at the root of a schema, and providers want a plain object there.
 /// The result has the properties of every branch. It may allow more than the original, which the server still checks.
 pub fn with_a_plain_root(schema: &Map<String, Value>) -> Value {
@@ -63,6 +76,8 @@ pub fn with_a_plain_root(schema: &Map<String, Value>) -> Value {
     root.extend((!required.is_empty()).then(|| ("required".to_owned(), required.into())));
     let mut root = root.into();
     spell_out(&mut root);
+    let whole = root.clone();
+    drop_dangling_references(&mut root, &whole);
     root
 }
 
@@ -150,6 +165,7 @@ mod tests {
                 merged,
                 json!(["id", "at", "name"]),
             ),
+            (json!({"anyOf": [{"properties": {"to": {"$ref": "#/anyOf/0"}}}]}), json!({"to": {}}), json!(null)),
             (json!({"anyOf": [{"$ref": "#"}, {"$ref": "#"}]}), json!({}), json!(null)),
         ] {
             let plain = with_a_plain_root(schema.as_object().unwrap());

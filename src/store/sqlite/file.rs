@@ -37,6 +37,11 @@ pub fn open(path: &Path) -> Result<Connection> {
     open_with(path, &schema::migrations())
 }
 
+/// As `open`, but makes no backup first. That would replace the one from before the upgrade.
+pub fn open_a_copy(path: &Path) -> Result<Connection> {
+    migrate(connect(path)?, &schema::migrations())
+}
+
 /// Refuses a database that would have to be migrated.
 pub fn open_current(path: &Path) -> Result<Connection> {
     let connection = connect(path)?;
@@ -64,15 +69,20 @@ fn version(connection: &Connection) -> Result<usize> {
 }
 
 pub fn open_with(path: &Path, migrations: &[impl AsRef<str>]) -> Result<Connection> {
-    let mut connection = connect(path)?;
+    let connection = connect(path)?;
+    let version = version(&connection)?;
+    if (1..migrations.len()).contains(&version) {
+        back_up(path.parent().unwrap_or(path), version, |to| copy(&connection, to))?;
+    }
+    migrate(connection, migrations)
+}
+
+fn migrate(mut connection: Connection, migrations: &[impl AsRef<str>]) -> Result<Connection> {
     let version = version(&connection)?;
     schema::refuse_a_newer(version, migrations.len())?;
     let missing = &migrations[version..];
     connection.pragma_update(None, "journal_mode", "WAL")?;
     if !missing.is_empty() {
-        if version > 0 {
-            back_up(path.parent().unwrap_or(path), version, |to| copy(&connection, to))?;
-        }
         let transaction = connection.transaction()?;
         for migration in missing {
             transaction.execute_batch(&schema::spell(migration.as_ref(), schema::SQLITE))?;

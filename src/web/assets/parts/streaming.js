@@ -34,7 +34,7 @@ export const heardSoFar = () =>
   new Map([...turns].map(([run, pieces]) => [run, pieces.findLastIndex(({ kind }) => kind === "tool") + 1]));
 
 /**
- * What a running turn has done beyond its entries. An outside agent has none until its end.
+ * What a running turn has done beyond its entries. An outside agent has only its calls of Tend's tools.
  * @type {(turn: Api.UnfinishedTurn, heard: Map<string, number>) => Piece[]}
  */
 export function beyond({ run, entries }, heard) {
