@@ -65,8 +65,8 @@ impl<'a> AtWork<'a> {
         let opening = conversation::opening(steps).is_none().then(|| self.opening.clone());
         let action = Action::Model { model: model.to_owned(), opening, layout: Some(layout) };
 
-        // Only a repair that has worked is kept, and only by a turn that is a part of the session. The owner hears of one
-        // that costs the session some of its turns.
+        // Only a repair that has worked is kept, and only by a turn that is a part of the session. The owner hears of
+        // one that costs the session some of its turns.
         let session = self.turn.lasting_session();
         let costs_turns = omissions.iter().any(|(_, omission)| *omission != Omission::Reasoning);
         let cause = fallback::rejections(steps, model).pop().and_then(StepResult::error).filter(|_| costs_turns);

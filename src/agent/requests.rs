@@ -20,6 +20,9 @@ use crate::{
     models,
 };
 
+/// A smaller part is not why a request was rejected, and to name it would mislead.
+const MIN_SUSPECT_BYTES: usize = 4096;
+
 pub struct Prepared {
     pub request: Request,
     pub layout: Layout,
@@ -64,35 +67,39 @@ impl AtWork<'_> {
     pub fn too_large(&self, name: &str, steps: &[Step]) -> Ending {
         let window = self.means.config.models[name].context_tokens;
         let error = format!("the request does not fit the model's {window} `context_tokens`");
-        Ending::failed(Reason::PromptTooLarge, format!("{error}; {}", self.largest_part(name, steps)))
+        Ending::failed(Reason::PromptTooLarge, error + &named(self.largest_part(name, steps)))
     }
 
     /// For a turn that no model has answered. A request that was rejected may be too long, however that was worded.
-    pub fn give_up(&self, steps: &[Step], reason: Reason, error: String) -> Ending {
-        match steps.iter().rfind(|step| matches!(step.action, Action::Model { .. })) {
-            Some(Step { action: Action::Model { model, .. }, result, .. })
-                if result.as_ref().is_some_and(StepResult::is_a_rejection)
-                    && self.means.config.models.contains_key(model) =>
-            {
-                Ending::failed(reason, format!("{error}; {}", self.largest_part(model, steps)))
-            }
-            _ => Ending::failed(reason, error),
+    pub fn give_up(&self, steps: &[Step], reason: Reason, mut error: String) -> Ending {
+        if let Some(Step { action: Action::Model { model: name, .. }, result: Some(result), .. }) =
+            steps.iter().rfind(|step| matches!(step.action, Action::Model { .. }))
+            && let Some(model) = self.means.config.models.get(name).filter(|_| result.is_a_rejection())
+        {
+            let part @ (_, bytes) = self.largest_part(name, steps);
+            let is_too_long = matches!(result, StepResult::Overflow(_));
+            error.extend((!is_too_long && !model.extra.is_empty()).then_some("; check `extra`"));
+            error.extend((is_too_long || bytes >= MIN_SUSPECT_BYTES).then(|| named(part)));
         }
+        Ending::failed(reason, error)
     }
 
-    /// Of those that no trim or repair can take away.
-    fn largest_part(&self, name: &str, steps: &[Step]) -> String {
+    /// The name and the size of the largest part that no trim or repair can take away.
+    fn largest_part(&self, name: &str, steps: &[Step]) -> (&str, usize) {
         let asked =
             if self.opening.scratch_revision.is_some() { "the heartbeat's prompt and scratch" } else { "the prompt" };
         let least = Trim { reasoning: true, result_bytes: usize::MAX, ..Trim::default() };
         let calls = ("this turn's tool calls", self.history(name, steps).own_bytes(least));
         let parts = self.context.preamble.sizes().chain([(asked, self.opening.text.len()), calls]);
-        let (part, bytes) = parts.max_by_key(|&(_, bytes)| bytes).unwrap_or_default();
-        format!("the request's largest part is {part}, at about {} tokens or more", bytes / BYTES_A_TOKEN)
+        parts.max_by_key(|&(_, bytes)| bytes).unwrap_or_default()
     }
 
     fn history(&self, name: &str, steps: &[Step]) -> History {
         let source = self.means.config.models[name].source();
         History::new(name, &source, &self.context.past, conversation::exchanges(steps))
     }
+}
+
+fn named((part, bytes): (&str, usize)) -> String {
+    format!("; the request's largest part is {part}, at about {} tokens or more", bytes / BYTES_A_TOKEN)
 }

@@ -11,12 +11,12 @@ use crate::{
     calendar::Moment,
     domain::{
         attempt::Attempt,
-        journal::{Action, Step, StepResult},
+        journal::{Action, Reply, Step, StepResult},
         ledger::Run,
         problem::Problem,
         run::Status,
         spend::{Cost, Spend},
-        text::{counted, printable, start_of},
+        text::{counted, printable, quoted, start_of},
     },
 };
 
@@ -113,8 +113,18 @@ pub fn describe(detail: &RunDetail) -> String {
         input.unwrap_or_default(),
         attempts,
         steps,
+        detail.steps.iter().filter_map(own_calls).collect(),
         screen::table(Some(["MESSAGE", "ROUTE", "STATUS", "TEXT"]), messages),
     ])
+}
+
+/// What an outside agent reported of its own tools, and what Tend refused it.
+fn own_calls(step: &Step) -> Option<String> {
+    let (StepResult::Reply(Reply { deeds, .. }) | StepResult::Cut { deeds, .. }) = step.result.as_ref()? else {
+        return None;
+    };
+    let lines: String = deeds.iter().map(|deed| format!("\n  {}", printable(&quoted(&deed.call)))).collect();
+    (!lines.is_empty()).then(|| format!("Its outside agent's own calls:{lines}"))
 }
 
 fn attempt(attempt: &Attempt) -> [Cell; 4] {

@@ -31,6 +31,12 @@ impl Guarded {
             read_only: program.flat_map(|path| with_its_links(&path)).collect(),
         }
     }
+
+    /// Whether `path` is in a private place, or is a folder that has one in it.
+    pub fn is_reached_by(&self, path: &Path) -> bool {
+        let path = real(path);
+        self.private.iter().any(|private| path.starts_with(private) || private.starts_with(&path))
+    }
 }
 
 /// Where `path` really is, and each link on the way there: replacing one of those would replace it just as well.

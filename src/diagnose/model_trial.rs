@@ -11,7 +11,10 @@ use crate::{
         conversation::Entry,
         journal::{Reply, StepResult, ToolCall},
         session::MAIN,
-        turn::request::{Preamble, Request},
+        turn::{
+            reply::CUT_MARK,
+            request::{Preamble, Request},
+        },
     },
     models,
 };
@@ -67,7 +70,9 @@ async fn make_a_tool_round(model: &Model, preamble: &Preamble) -> Result<ModelTr
     let arguments = if tool.name == "read" { "the path \"notes.md\"" } else { "any arguments" };
     let asked = Entry::User(format!("This is a test of your tools. Call `{}` once, with {arguments}.", tool.name));
     let reply = ask(model, preamble, vec![asked.clone()]).await?;
-    if reply.calls.is_empty() {
+    if reply.calls.is_empty() && reply.text.ends_with(CUT_MARK) && model.max_tokens.is_some() {
+        return Err("it reached its output limit before it had called a tool; raise `max_tokens`".to_owned());
+    } else if reply.calls.is_empty() {
         return Ok(ModelTrial::CallsNoTool);
     }
     let result =

@@ -168,7 +168,7 @@ pub struct Reply {
     /// The same reply in its provider's own form, which goes back to the model that gave it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Box<Original>>,
-    /// What an outside agent reported of its own tools.
+    /// What an outside agent reported of its own tools, and the requests that it was refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deeds: Vec<Deed>,
 }

@@ -91,7 +91,8 @@ fn without_opening_token(text: &str) -> Option<&str> {
     (is_whole_word && (is_in_capitals(token) || is_a_sentence)).then(|| rest.trim())
 }
 
-/// In small letters a token may be a word of an alert, as in "heartbeat_ok: false", so it has to be a sentence by itself.
+/// In small letters a token may be a word of an alert, as in "heartbeat_ok: false". It then counts only as a whole
+/// sentence.
 fn is_in_capitals(token: &str) -> bool {
     !token.contains(char::is_lowercase)
 }

@@ -100,15 +100,26 @@ impl Workspace {
         file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
     }
 
-    /// Whether a file that an outside agent asks to write is in the workspace, and steers no later turn.
-    pub fn is_open_to_guests(&self, path: &Path) -> bool {
-        let real_root = self.root.canonicalize().unwrap_or_else(|_| self.root.to_path_buf());
-        let path = self.inside(&path.strip_prefix(real_root).unwrap_or(path).to_string_lossy());
+    /// Whether a path that an outside agent names is in the workspace, wherever its links lead.
+    pub fn holds(&self, path: &Path) -> bool {
+        let path = self.relative(path);
         let stays_inside =
             self.folder.canonicalize(&path).err().is_none_or(|error| error.kind() == ErrorKind::NotFound);
-        stays_inside && !self.is_among(&STEERING, &path) && !self.is_among(&STEERING_OUTSIDE_AGENTS, &path)
+        // Agents expand a `~`, and make a missing folder only to climb out of it again.
+        stays_inside && !path.starts_with("~") && !self.is_among(&[], &path)
     }
 
+    pub fn steers_an_outside_agent(&self, path: &Path) -> bool {
+        self.is_among(&[&STEERING[..], &STEERING_OUTSIDE_AGENTS].concat(), &self.relative(path))
+    }
+
+    /// An outside agent knows the workspace by its real path.
+    fn relative(&self, path: &Path) -> PathBuf {
+        let real_root = self.root.canonicalize().unwrap_or_else(|_| self.root.to_path_buf());
+        self.inside(&path.strip_prefix(real_root).unwrap_or(path).to_string_lossy())
+    }
+
+    /// A path that climbs through a missing folder could be any, and counts too.
     fn is_among(&self, names: &[&str], path: &Path) -> bool {
         let (path, climbs) = (self.real(path), |part| part == Component::ParentDir);
         path.components().any(climbs) || names.iter().any(|name| path.starts_with(self.real(Path::new(name))))

@@ -40,6 +40,7 @@ while read -r line; do
     say "Let me see."
     case ${line##*earlier-conversation} in
     *EDIT=*) path=${line##*EDIT=} && kind='"edit","locations":[{"path":"'"${path%%;*}"'"}]' ;;
+    *READ=*) path=${line##*READ=} && kind='"search","rawInput":{"path":"'"${path%%;*}"'"}' ;;
     *) kind='"execute"' ;;
     esac
     update '{"sessionUpdate":"tool_call","toolCallId":"c","title":"make deploy","kind":'"$kind"'}'

@@ -21,7 +21,11 @@ fn streaming(stream: String) -> Model {
 
 #[test]
 fn two_calls_stay_two_however_their_pieces_are_numbered() {
-    let piece = |index: Value, id: &str, name: &str, arguments: &str| json!({"index": index, "id": id, "function": {"name": name, "arguments": arguments}});
+    let piece = |index: Value, id: &str, name: &str, arguments: &str| {
+        json!({
+            "index": index, "id": id, "function": {"name": name, "arguments": arguments}
+        })
+    };
     let (start, one, two) = ("{\"path\":", "\"one\"}", "\"two\"}");
     let (whole_one, whole_two) = (&*format!("{start}{one}"), &*format!("{start}{two}"));
     let in_halves = |[first, second]: [Value; 2], [id, other_id, later_id, last_id]: [&str; 4], later_name: &str| {

@@ -236,3 +236,19 @@ fn an_events_turn_is_not_granted_a_write_that_steers_later_turns_or_leaves_the_w
         assert_eq!(tend.results().pop().unwrap() == "I may not.", refused.contains(&path), "{path}");
     }
 }
+
+#[test]
+fn a_read_leaves_the_workspace_only_where_a_command_could_and_never_for_the_gateways_files() {
+    for_each([("tools = ['read']", 1), ("approve = ['exec']", 2)], |(keys, granted)| {
+        let tend = Tend::serving(&coder(keys));
+        tend.write("home/note", "");
+        for (number, path) in
+            ["work/note", "home/note", "state/control.token", "config.toml", ""].into_iter().enumerate()
+        {
+            let run = tend.json(&format!("chat 'READ={};' --agent coder", tend.path(path).display()));
+            assert_eq!(run["output"] == "It is deployed.", number < granted, "{path}");
+            let shown = tend.run(&format!("tasks show {}", id(&run)));
+            assert_eq!(shown.contains("make deploy was refused"), number >= granted, "{shown}");
+        }
+    });
+}

@@ -41,13 +41,20 @@ fn bash(command: &str) -> (&'static str, Value) {
 }
 
 #[test]
-fn claude_code_that_may_only_read_writes_nothing() {
+fn claude_code_that_may_only_read_writes_nothing_and_reads_only_its_workspace() {
     let mut tend = Tend::new("");
     tend.write("work/note", "THE-NOTE");
-    let model =
-        calling(vec![write(&tend), bash("touch touched"), ("Read", json!({"file_path": tend.path("work/note")}))]);
+    tend.write("private", "THE-SECRET");
+    let model = calling(vec![
+        write(&tend),
+        bash("touch touched"),
+        ("Read", json!({"file_path": tend.path("private")})),
+        ("Grep", json!({"pattern": "SECRET", "path": tend.path(""), "output_mode": "content"})),
+        ("Read", json!({"file_path": tend.path("work/note")})),
+    ]);
     start_claude(&mut tend, &model, "tools = ['read']");
-    assert_has(&tend.run("jobs run work --wait"), &["THE-NOTE"]);
+    let answer = tend.run("jobs run work --wait");
+    assert!(answer.contains("THE-NOTE") && !answer.contains("THE-SECRET"), "{answer}");
     assert!(!tend.path("work/written").exists() && !tend.path("work/touched").exists());
 }
 
@@ -85,11 +92,15 @@ fn claude_code_that_may_not_read_opens_no_file_that_its_prompt_names() {
 
 #[test]
 fn claude_code_gets_the_instructions_and_tends_tools_and_its_spend_is_counted() {
+    ["", "tools = ['read', 'schedule', 'message']"].into_iter().for_each(set_a_reminder);
+}
+
+fn set_a_reminder(keys: &str) {
     let mut tend = Tend::new("");
     tend.write("work/MEMORY.md", "THE-MEMORY");
     let reminder = json!({"action": "add", "name": "tea", "at": "20m", "say": "Tea."});
     let model = calling(vec![("mcp__tend__schedule", reminder), ("mcp__tend__message", json!({"text": "On it."}))]);
-    start_claude(&mut tend, &model, "tools = ['read', 'schedule', 'message']");
+    start_claude(&mut tend, &model, keys);
     let run = tend.json("chat 'Remind me.'");
     assert_eq!(each(&tend.list("jobs list"), "name"), ["work", "tea"]);
     until(|| tend.results() == ["On it."]);

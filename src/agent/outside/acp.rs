@@ -102,8 +102,11 @@ pub async fn ask(
         let answering = async {
             while let Some((request, responder)) = asked.recv().await {
                 let (permission, (answer, answered)) = (lock(&updates).permission(&request), oneshot::channel());
+                let call = permission.call.clone();
                 requests.send(Request::Permission(permission, answer)).await.ok();
-                responder.respond(choose(&request, answered.await == Ok(true)))?;
+                let refusal = answered.await.unwrap_or_else(|_| Some("the turn is over".to_owned()));
+                refusal.iter().for_each(|why| lock(&updates).note_refusal(&call, why));
+                responder.respond(choose(&request, refusal.is_none()))?;
             }
             std::future::pending().await
         };
@@ -187,6 +190,7 @@ fn outcome(ended: Result<StopReason, Error>, updates: &Updates) -> Result<StepRe
         Ok(reason) => {
             let error =
                 format!("its outside agent stopped short, with {}: {}", json!(reason), quoted(updates.answer()));
+            let error = error.trim_end_matches([':', ' ']).to_owned();
             Ok(if may_have_acted { StepResult::Cut { error, deeds } } else { StepResult::Error(error) })
         }
         Err(error) if is_incoming_transport_closed(&error) => {

@@ -22,8 +22,8 @@ const MAX_LENT_CALLS: usize = 200;
 
 /// What the agent waits for Tend to answer.
 pub enum Request {
-    /// To use a tool of its own.
-    Permission(Permission, oneshot::Sender<bool>),
+    /// To use a tool of its own. The answer is why it may not, if it may not.
+    Permission(Permission, oneshot::Sender<Option<String>>),
     /// A call of one of Tend's tools.
     Tool {
         call: ToolCall,
@@ -84,9 +84,8 @@ impl AtWork<'_> {
             };
             match request {
                 Request::Permission(_, answer) => {
-                    // The protocol has no place for the reason.
                     refusal.iter().for_each(|why| tracing::warn!("a request in {} is refused: {why}", journal.run.id));
-                    answer.send(refusal.is_none()).ok();
+                    answer.send(refusal).ok();
                 }
                 Request::Tool { call, answer, .. } => {
                     let result = match journal.run.payload_steps().len() {

@@ -3,7 +3,16 @@
 //! The server runs in the gateway, so each call is checked and journalled by the turn itself. Agents start their MCP
 //! servers as programs, so they are given one that only relays its stdio to the turn's socket.
 
-use std::{env, io, path::PathBuf, process, sync::Arc, time::Duration};
+use std::{
+    env, io,
+    path::PathBuf,
+    process,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream};
 use rmcp::{
@@ -49,6 +58,7 @@ pub struct LentTools {
     socket: String,
     token: String,
     server: Server,
+    was_started: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -66,7 +76,13 @@ impl LentTools {
             Tool::new(name, description, schema.as_object().cloned().unwrap_or_default())
         };
         let server = Server { tools: offers.into_iter().map(tool).collect(), requests };
-        Ok(Self { listener: UnixListener::bind(format!("\0{socket}"))?, socket, token, server })
+        Ok(Self {
+            listener: UnixListener::bind(format!("\0{socket}"))?,
+            socket,
+            token,
+            server,
+            was_started: false.into(),
+        })
     }
 
     pub fn launcher(&self) -> Launcher {
@@ -78,6 +94,11 @@ impl LentTools {
         }
     }
 
+    /// Whether the agent has connected.
+    pub fn was_started(&self) -> bool {
+        self.was_started.load(Ordering::Relaxed)
+    }
+
     /// Returns only if the socket fails.
     pub async fn serve(&self) {
         let connections = stream::unfold((), |()| async { Some((self.listener.accept().await.ok()?.0, ())) });
@@ -85,6 +106,7 @@ impl LentTools {
             if timeout(TOKEN_WITHIN, self.is_the_agents(&mut connection)).await == Ok(true)
                 && let Ok(running) = self.server.clone().serve(connection).await
             {
+                self.was_started.store(true, Ordering::Relaxed);
                 running.waiting().await.ok();
             }
         };

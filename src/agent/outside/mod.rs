@@ -91,6 +91,12 @@ impl AtWork<'_> {
             Attendance { journal, account: &account, requests: requested, meter, cancel, overdrawn: None };
         let answer = self.attend(&mut attendance, talking).await;
         process.end().await;
+        if matches!(answer, Ok(Ok(_))) && lent_tools.as_ref().is_some_and(|lent_tools| !lent_tools.was_started()) {
+            tracing::warn!(
+                "agent {name:?} did not start the MCP server with Tend's tools, so it could set no reminder and send \
+                 no message; it may have to be told to trust its workspace"
+            );
+        }
         let (spend, overdrawn) = (attendance.meter.borrow().spend(), attendance.overdrawn);
         self.conclude(journal, &process, answer, (account, spend), overdrawn).await
     }

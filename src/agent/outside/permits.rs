@@ -1,5 +1,7 @@
 //! Whether an outside agent may make a call: by the turn's tools, by `approve`, and if need be by a person's word.
 
+use std::path::PathBuf;
+
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
@@ -19,13 +21,27 @@ impl AtWork<'_> {
     /// Why the agent may not use a tool of its own, if it may not.
     pub(super) async fn refusal_of(&self, journal: &Journal, permission: &Permission) -> store::Result<Option<String>> {
         let Permission { tools, call, paths } = permission;
-        let is_harmless = !paths.is_empty() && paths.iter().all(|path| self.toolbox.workspace.is_open_to_guests(path));
-        if self.turn.is_guest && tools.contains(&Tool::Write) && !is_harmless {
-            return Ok(Some(
-                "this turn can write only in its workspace, and nothing that steers later turns".to_owned(),
-            ));
+        match self.refusal_by_path(tools, paths) {
+            None => self.refusal(journal, tools, call, &CancellationToken::new()).await,
+            refusal => Ok(refusal),
         }
-        self.refusal(journal, tools, call, &CancellationToken::new()).await
+    }
+
+    /// Tend's own file tools stay in the workspace. An outside agent's may leave it only where a command could, and
+    /// even then not for the gateway's own files.
+    fn refusal_by_path(&self, tools: &[Tool], paths: &[PathBuf]) -> Option<String> {
+        let (workspace, is_guest) = (&self.toolbox.workspace, self.turn.is_guest);
+        let may_leave = !is_guest && self.turn.tools.has(Tool::Exec.word());
+        let is_off_limits = |path: &&PathBuf| {
+            !workspace.holds(path)
+                && (!may_leave || self.means.config.guarded().is_reached_by(&workspace.root().join(path)))
+        };
+        if let Some(path) = paths.iter().find(is_off_limits) {
+            return Some(format!("{} is outside the workspace", path.display()));
+        }
+        let may_steer = paths.is_empty() || paths.iter().any(|path| workspace.steers_an_outside_agent(path));
+        (is_guest && tools.contains(&Tool::Write) && may_steer)
+            .then(|| "the file may steer later turns, so this turn cannot write it".to_owned())
     }
 
     /// Why `call` may not be made, if it may not. It is held to the rules of each of `tools`.

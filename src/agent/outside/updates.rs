@@ -49,6 +49,8 @@ pub struct Updates {
     is_narration: bool,
     /// Newest first.
     calls: VecDeque<ToolCall>,
+    /// The first requests that Tend refused, each with the reason. The protocol has no place for that.
+    refusals: Vec<Deed>,
 }
 
 impl Updates {
@@ -62,6 +64,7 @@ impl Updates {
             answer: String::new(),
             is_narration: false,
             calls: VecDeque::new(),
+            refusals: Vec::new(),
         }
     }
 
@@ -75,7 +78,14 @@ impl Updates {
             let result = json!({"status": call.status, "content": call.content, "output": call.raw_output}).to_string();
             Deed { call: format!("{} {input}", call.title).trim_end().to_owned(), result }.clipped()
         };
-        self.calls.iter().rev().map(deed).collect()
+        self.calls.iter().rev().map(deed).chain(self.refusals.clone()).collect()
+    }
+
+    pub fn note_refusal(&mut self, call: &Value, why: &str) {
+        if self.refusals.len() < CALLS_REMEMBERED {
+            let title = call["title"].as_str().unwrap_or_default();
+            self.refusals.push(Deed { call: format!("{title} was refused: {why}"), result: String::new() }.clipped());
+        }
     }
 
     pub fn hear(&mut self, update: SessionUpdate) {
@@ -142,9 +152,12 @@ impl Updates {
             ToolCallContent::Diff(diff) => Some(diff.path.clone()),
             _ => None,
         });
+        // A search has its folder only in its input.
+        let searched = call.raw_input.iter().filter_map(|input| input["path"].as_str()).map(PathBuf::from);
+        let paths = call.locations.iter().map(|location| location.path.clone()).chain(diffed).chain(searched);
         Permission {
             tools,
-            paths: call.locations.iter().map(|location| location.path.clone()).chain(diffed).collect(),
+            paths: paths.filter(|_| !tools.is_empty() && call.kind != ToolKind::Execute).collect(),
             call: shown.into_iter().filter(|(_, value)| !value.is_null() && *value != json!([])).collect(),
         }
     }

@@ -90,9 +90,9 @@ fn classify(status: Option<u16>, what: &str, body: &Value, retry_after: Option<S
             StepResult::Overflow(told("; lower `context_tokens`"))
         }
         400 if says(&["does not support tools"]) => {
-            StepResult::Outage(told("; choose a model that does, or give its agent `tools = []`"))
+            StepResult::Invalid(told("; choose a model that does, or give its agent `tools = []` in the config"))
         }
-        400 if says(&["does not support thinking"]) => StepResult::Outage(told("; take `reasoning` out")),
+        400 if says(&["does not support thinking"]) => StepResult::Invalid(told("; take `reasoning` out")),
         // Groq's word for a call that the model garbled.
         400 if says(&["tool_use_failed"]) => StepResult::Busy { error: told(""), retry_after },
         400 | 422 => StepResult::Invalid(told("")),
@@ -169,7 +169,7 @@ mod tests {
             ),
             (400, json!({"error": {"message": "Error", "metadata": {"raw": upstream}}}), "overflow", "Error: Input is"),
             (400, json!({"error": "the input length exceeds the context length"}), "overflow", "context_tokens"),
-            (400, json!({"error": "llama does not support tools"}), "outage", "tools = []"),
+            (400, json!({"error": "llama does not support tools"}), "invalid", "tools = []"),
             (400, json!({"error": {"code": "content_filter", "message": "Filtered."}}), "refusal", "Filtered."),
             (400, saying("The block is bound to a different conversation."), "invalid", "bound"),
             (422, json!({"message": {"detail": [{"msg": "Extra inputs"}]}}), "invalid", "Extra inputs"),

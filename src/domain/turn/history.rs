@@ -130,7 +130,7 @@ impl History {
         let mut earlier = bytes(&self.earlier(trim));
         let own_room = (room - earlier.min(room / 2)).max(if is_a_repair { MIN_OWN_BYTES } else { 0 });
         let mut uncut = self.own(Trim { result_bytes: 0, ..trim });
-        // The newest results have not been seen yet. They keep a quarter of the room, even at the cost of earlier turns.
+        // The newest results are still unseen. They keep a quarter of the room, even at the cost of earlier turns.
         let seen = uncut.iter().rposition(|entry| matches!(entry, Entry::Assistant(_))).map_or(0, |place| place + 1);
         let most = window::cut_results(&mut uncut[..seen].to_vec(), usize::MAX)
             + bytes(&uncut[seen..]).saturating_sub(room / 4);

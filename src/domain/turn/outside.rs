@@ -55,13 +55,14 @@ pub fn still_asks(mode: &str) -> bool {
 pub fn session_options(tools: &Tools, guarded: &[Tool]) -> Value {
     // Otherwise Tend's tools are hidden behind a search, and a call of one gives up while a person is being asked.
     let mut options = json!({"env": {"ENABLE_TOOL_SEARCH": "false", "MCP_TOOL_TIMEOUT": "3600000"}});
+    // Tend answers every request, so there is no need to skip them, which Claude Code refuses to do as root.
+    options["allowDangerouslySkipPermissions"] = false.into();
     if !guarded.is_empty() {
         let sandbox = json!({"autoAllowBashIfSandboxed": false});
         options["settings"] = json!({"permissions": {"ask": ["*"]}, "disableAllHooks": true, "sandbox": sandbox});
         options["settingSources"] = json!([]);
         options["env"]["CLAUDE_CODE_DISABLE_ATTACHMENTS"] = "1".into();
         options["strictMcpConfig"] = true.into();
-        options["allowDangerouslySkipPermissions"] = false.into();
     }
     // It searches with its shell, unless the tools for that are named.
     if !tools.has(Tool::Exec.word()) {

@@ -14,7 +14,7 @@ use crate::domain::{
 
 /// Each call is two commits, and no model means more of them at once.
 pub const MAX_CALLS: usize = 100;
-const CUT_MARK: &str = "\n[cut at the model's output limit]";
+pub const CUT_MARK: &str = "\n[cut at the model's output limit]";
 
 /// The providers' words for how a reply ended, in lower case.
 const COMPLETE: [&str; 11] = [

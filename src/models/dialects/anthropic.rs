@@ -57,7 +57,6 @@ impl Dialect for Anthropic {
                 block["cache_control"] = json!({"type": "ephemeral"});
             }
         }
-        let tool = |ToolOffer { name, description, schema }: &ToolOffer| json!({"name": name, "description": description, "input_schema": schema});
         let (thinking, effort) = thinking(&model.name, request.reasoning.or(model.reasoning), max_tokens);
         let needs_its_thinking_back = thinking["type"] == "enabled";
         without_unset(json!({
@@ -65,7 +64,7 @@ impl Dialect for Anthropic {
             "stream": true,
             "max_tokens": max_tokens,
             "system": system,
-            "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
+            "tools": request.tools.iter().map(tool_offer).collect::<Vec<_>>(),
             "messages": messages,
             "thinking": (!needs_its_thinking_back || has_its_own_calls(request)).then_some(thinking),
             "output_config": effort.map(|effort| json!({"effort": effort})),
@@ -158,9 +157,8 @@ fn message(message: &Message) -> Value {
         Message::User(parts) => ("user", parts.iter().map(|Part::Text(text)| text_block(text)).collect()),
         Message::Assistant { blocks: Blocks::Intact(blocks), .. } => ("assistant", items(blocks).to_vec()),
         Message::Assistant { text, calls, .. } => {
-            let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"type": "tool_use", "id": id, "name": name, "input": arguments});
             let said = (!text.trim().is_empty()).then(|| text_block(text));
-            ("assistant", said.into_iter().chain(calls.iter().map(call)).collect())
+            ("assistant", said.into_iter().chain(calls.iter().map(portable_call)).collect())
         }
         Message::Results(results) => {
             let results = results
@@ -201,6 +199,14 @@ fn thinking(name: &str, reasoning: Option<Reasoning>, max_tokens: usize) -> (Val
         }
         Some(level) => (json!({"type": "adaptive"}), Some(level.word())),
     }
+}
+
+fn tool_offer(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
+    json!({"name": name, "description": description, "input_schema": schema})
+}
+
+fn portable_call(ToolCall { id, name, arguments }: &ToolCall) -> Value {
+    json!({"type": "tool_use", "id": id, "name": name, "input": arguments})
 }
 
 #[cfg(test)]

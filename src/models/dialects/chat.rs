@@ -121,10 +121,9 @@ fn messages(service: Service, name: &str, request: &Request) -> Vec<Value> {
 }
 
 fn portable(service: Service, text: &str, calls: &[ToolCall]) -> Value {
-    let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments.to_string()}});
     let mut message = json!({"role": "assistant", "content": text});
     let Some(first) = calls.first() else { return message };
-    message["tool_calls"] = calls.iter().map(call).collect();
+    message["tool_calls"] = calls.iter().map(portable_call).collect();
     match service {
         Service::Gemini => {
             message["tool_calls"][0]["extra_content"] =
@@ -154,4 +153,8 @@ fn with_unbound_reasoning(mut message: Value, original: &Value) -> Value {
         }
     }
     message
+}
+
+fn portable_call(ToolCall { id, name, arguments }: &ToolCall) -> Value {
+    json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments.to_string()}})
 }

@@ -30,8 +30,7 @@ impl Dialect for Gemini {
     }
 
     fn body(&self, model: &Model, request: &Request) -> Value {
-        let tool = |ToolOffer { name, description, schema }: &ToolOffer| json!({"name": name, "description": description, "parametersJsonSchema": schema});
-        let tools: Vec<_> = request.tools.iter().map(tool).collect();
+        let tools: Vec<_> = request.tools.iter().map(tool_offer).collect();
         let thinking = request.reasoning.or(model.reasoning).map(|reasoning| thinking(&model.name, reasoning));
         without_unset(json!({
             "systemInstruction": {"parts": [{"text": request.system}]},
@@ -136,4 +135,8 @@ fn thinking(name: &str, reasoning: Reasoning) -> Value {
         Reasoning::High => (24_576, "HIGH"),
     };
     if name.contains("gemini-2") { json!({"thinkingBudget": budget}) } else { json!({"thinkingLevel": level}) }
+}
+
+fn tool_offer(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
+    json!({"name": name, "description": description, "parametersJsonSchema": schema})
 }

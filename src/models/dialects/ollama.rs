@@ -84,17 +84,21 @@ fn messages(message: &Message) -> Vec<Value> {
         Message::User(parts) => vec![json!({"role": "user", "content": joined(parts)})],
         Message::Assistant { blocks: Blocks::Intact(message), .. } => vec![message.clone()],
         Message::Assistant { text, calls, blocks } => {
-            let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"id": id, "function": {"name": name, "arguments": arguments}});
-            let calls: Vec<_> = calls.iter().map(call).collect();
+            let calls: Vec<_> = calls.iter().map(portable_call).collect();
             // Its thinking is plain text, and bound to nothing.
             let thinking = if let Blocks::Stale(original) = blocks { original.get("thinking") } else { None };
             vec![without_unset(
                 json!({"role": "assistant", "content": text, "thinking": thinking, "tool_calls": calls}),
             )]
         }
-        Message::Results(results) => {
-            let result = |ToolResult { id, name, text }: &ToolResult| json!({"role": "tool", "content": text, "tool_name": name, "tool_call_id": id});
-            results.iter().map(result).collect()
-        }
+        Message::Results(results) => results.iter().map(tool_result).collect(),
     }
+}
+
+fn portable_call(ToolCall { id, name, arguments }: &ToolCall) -> Value {
+    json!({"id": id, "function": {"name": name, "arguments": arguments}})
+}
+
+fn tool_result(ToolResult { id, name, text }: &ToolResult) -> Value {
+    json!({"role": "tool", "content": text, "tool_name": name, "tool_call_id": id})
 }

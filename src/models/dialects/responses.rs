@@ -35,15 +35,13 @@ impl Dialect for Responses {
         let reasons =
             !["gpt-3", "gpt-4", "chatgpt"].iter().any(|older| model.name.trim_start_matches("ft:").starts_with(older));
         let reasoning = request.reasoning.or(model.reasoning).filter(|_| reasons);
-        // Unless it is told otherwise, the API makes every argument of a tool required.
-        let tool = |ToolOffer { name, description, schema }: &ToolOffer| json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": false});
         without_unset(json!({
             "model": model.name,
             "stream": true,
             "store": false,
             "include": reasons.then_some(["reasoning.encrypted_content"]),
             "instructions": request.system,
-            "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
+            "tools": request.tools.iter().map(tool_offer).collect::<Vec<_>>(),
             "input": request.messages.iter().flat_map(input).collect::<Vec<_>>(),
             "max_output_tokens": model.max_tokens.map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
             "reasoning": reasoning.map(|reasoning| json!({"effort": effort(&model.name, reasoning)})),
@@ -141,15 +139,23 @@ fn input(message: &Message) -> Vec<Value> {
         Message::Assistant { blocks: Blocks::Intact(output), .. } => items(output).to_vec(),
         // An item that has its id must come with the reasoning before it, so these have none.
         Message::Assistant { text, calls, .. } => {
-            let call = |ToolCall { id, name, arguments }: &ToolCall| json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments.to_string()});
             let said = (!text.is_empty()).then(|| json!({"role": "assistant", "content": text}));
-            said.into_iter().chain(calls.iter().map(call)).collect()
+            said.into_iter().chain(calls.iter().map(portable_call)).collect()
         }
         Message::Results(results) => results
             .iter()
             .map(|result| json!({"type": "function_call_output", "call_id": result.id, "output": result.text}))
             .collect(),
     }
+}
+
+/// Unless it is told otherwise, the API makes every argument of a tool required.
+fn tool_offer(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
+    json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": false})
+}
+
+fn portable_call(ToolCall { id, name, arguments }: &ToolCall) -> Value {
+    json!({"type": "function_call", "call_id": id, "name": name, "arguments": arguments.to_string()})
 }
 
 #[cfg(test)]

@@ -15,7 +15,11 @@ fn read(body: &Value) -> (Vec<Value>, Vec<String>) {
     let mut messages = vec![json!({"role": "system", "content": text_of(&body["system"])})];
     for message in list(&body["messages"]) {
         let of_kind = |kind: &'static str| list(&message["content"]).iter().filter(move |block| block["type"] == kind);
-        let result = |block: &Value| json!({"role": "tool", "tool_call_id": block["tool_use_id"], "content": text_of(&block["content"])});
+        let result = |block: &Value| {
+            json!({
+                "role": "tool", "tool_call_id": block["tool_use_id"], "content": text_of(&block["content"])
+            })
+        };
         messages.extend(of_kind("tool_result").map(result));
         if of_kind("tool_result").next().is_none() {
             let calls: Vec<_> = of_kind("tool_use").collect();

@@ -78,9 +78,9 @@ fn check_keys<'a>(objects: impl Iterator<Item = &'a Value>, known: &[&str]) -> R
 fn write(request: &Request, reply: &Reply) -> [String; 2] {
     let chunk = |choices: Value, usage: Value| {
         let model = &request.body["model"];
-        data(
-            json!({"id": "c", "object": "chat.completion.chunk", "created": 1, "model": model, "choices": choices, "usage": usage}),
-        )
+        data(json!({
+            "id": "c", "object": "chat.completion.chunk", "created": 1, "model": model, "choices": choices, "usage": usage
+        }))
     };
     let delta = |delta: Value| chunk(json!([{"index": 0, "delta": delta, "finish_reason": null}]), Value::Null);
     let signature = reply.reasoning.as_deref().map(gemini::sign);
@@ -90,9 +90,13 @@ fn write(request: &Request, reply: &Reply) -> [String; 2] {
         deltas.push(match () {
             () if is(request, GOOGLE_COMPATIBLE) => json!({}),
             () if is(request, GROQ) => json!({"reasoning": piece, "channel": "analysis"}),
-            () if is(request, MISTRAL) => json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": piece}]}]}),
+            () if is(request, MISTRAL) => json!({
+                "content": [{"type": "thinking", "thinking": [{"type": "text", "text": piece}]}]
+            }),
             () if is(request, OPENROUTER) => {
-                json!({"reasoning": piece, "reasoning_details": [{"type": "reasoning.text", "text": piece, "index": 0}]})
+                json!({
+                    "reasoning": piece, "reasoning_details": [{"type": "reasoning.text", "text": piece, "index": 0}]
+                })
             }
             () => json!({"reasoning_content": piece}),
         });
@@ -105,7 +109,11 @@ fn write(request: &Request, reply: &Reply) -> [String; 2] {
     }
     for (index, (id, name, arguments)) in reply.calls.iter().enumerate() {
         let arguments = arguments.to_string();
-        let call = |id: &str, arguments: &str| json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}});
+        let call = |id: &str, arguments: &str| {
+            json!({
+                "id": id, "type": "function", "function": {"name": name, "arguments": arguments}
+            })
+        };
         let pieces = if is(request, GOOGLE_COMPATIBLE) {
             // Whole, and with no index: noho/dayu-agent#45.
             let mut call = call(id, &arguments);

@@ -29,9 +29,15 @@ fn read(body: &Value) -> (Vec<Value>, Vec<String>) {
         let with = |key: &'static str| list(&content["parts"]).iter().filter(move |part| part.get(key).is_some());
         let result = |part: &Value| {
             let response = &part["functionResponse"];
-            json!({"role": "tool", "tool_call_id": [response["id"], response["name"]], "content": response["response"]["output"]})
+            json!({
+                "role": "tool", "tool_call_id": [response["id"], response["name"]], "content": response["response"]["output"]
+            })
         };
-        let call = |part: &Value| json!({"id": [part["functionCall"]["id"], part["functionCall"]["name"]], "signature": part["thoughtSignature"]});
+        let call = |part: &Value| {
+            json!({
+                "id": [part["functionCall"]["id"], part["functionCall"]["name"]], "signature": part["thoughtSignature"]
+            })
+        };
         messages.extend(with("functionResponse").map(result));
         if with("functionResponse").next().is_none() {
             let role = if content["role"] == "model" { "assistant" } else { "user" };
@@ -68,7 +74,11 @@ fn check(request: &Request) -> Result<(), String> {
 
 fn write(_: &Request, reply: &Reply) -> [String; 2] {
     let content = |parts: Value| json!({"role": "model", "parts": parts});
-    let call = |(id, name, arguments): &(String, String, Value)| json!({"functionCall": {"id": id, "name": name, "args": arguments}});
+    let call = |(id, name, arguments): &(String, String, Value)| {
+        json!({
+            "functionCall": {"id": id, "name": name, "args": arguments}
+        })
+    };
     let mut last: Vec<_> = reply.calls.iter().map(call).collect();
     // Where there is no call, the signature comes on an empty text.
     last.extend(last.is_empty().then(|| json!({"text": ""})));

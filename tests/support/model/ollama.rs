@@ -25,7 +25,11 @@ fn write(request: &Request, reply: &Reply) -> [String; 2] {
         (fields["model"], fields["message"]) = (request.body["model"].clone(), message);
         format!("{fields}\n")
     };
-    let call = |(index, (id, name, arguments)): (usize, &(String, String, Value))| json!({"id": id, "function": {"index": index, "name": name, "arguments": arguments}});
+    let call = |(index, (id, name, arguments)): (usize, &(String, String, Value))| {
+        json!({
+            "id": id, "function": {"index": index, "name": name, "arguments": arguments}
+        })
+    };
     let calls: Vec<_> = reply.calls.iter().enumerate().map(call).collect();
     let message = json!({"role": "assistant", "content": reply.text, "thinking": reply.reasoning, "tool_calls": calls});
     let done = |reason| {

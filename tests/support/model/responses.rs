@@ -80,10 +80,14 @@ fn write(request: &Request, reply: &Reply) -> [String; 2] {
             _ => json!({"type": "output_text", "text": reply.text, "annotations": []}),
         };
         let phase = if reply.calls.is_empty() { "final_answer" } else { "commentary" };
-        json!({"type": "message", "id": id("msg", 0), "role": "assistant", "status": "completed", "phase": phase, "content": [part]})
+        json!({
+            "type": "message", "id": id("msg", 0), "role": "assistant", "status": "completed", "phase": phase, "content": [part]
+        })
     });
     let calls = reply.calls.iter().enumerate().map(|(place, (call_id, name, arguments))| {
-        json!({"type": "function_call", "id": id("fc", place), "call_id": call_id, "name": name, "arguments": arguments.to_string()})
+        json!({
+            "type": "function_call", "id": id("fc", place), "call_id": call_id, "name": name, "arguments": arguments.to_string()
+        })
     });
     let output: Vec<_> = reasoning.chain(message).chain(calls).collect();
 
