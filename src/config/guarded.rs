@@ -2,7 +2,7 @@
 
 use std::{
     env, fs,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 use super::{Places, SECRETS_FILE, Secrets};
@@ -32,10 +32,12 @@ impl Guarded {
         }
     }
 
-    /// Whether `path` is in a private place, or is a folder that has one in it.
+    /// Whether `path` is in a private place, or is a folder that has one in it. One that another program would resolve
+    /// further, by a `~` or by a `..` after a missing folder, could be either.
     pub fn is_reached_by(&self, path: &Path) -> bool {
         let path = real(path);
-        self.private.iter().any(|private| path.starts_with(private) || private.starts_with(&path))
+        path.components().any(|part| part == Component::ParentDir || part.as_os_str() == "~")
+            || self.private.iter().any(|private| path.starts_with(private) || private.starts_with(&path))
     }
 }
 

@@ -142,11 +142,15 @@ async fn receive(
     // Local servers use these two dialects, and have one word for a full window and for a limit on the output.
     let may_be_local = matches!(model.api, Api::OpenAi | Api::Ollama) && markup::may_be_open(&model.name);
     draft.reply.may_hold_markup = may_be_local;
-    draft.reply.had_little_room = may_be_local
-        && model.max_tokens.is_none()
-        && draft.reply.calls.is_empty()
-        && spend.tokens.input > 2 * spend.tokens.output;
+    draft.reply.had_little_room = may_be_local && draft.reply.calls.is_empty() && had_little_room(model, spend.tokens);
     (outcome.err().unwrap_or_else(|| draft.reply.into_result(request)), spend)
+}
+
+/// For a reply that is cut. Ollama has no limit on the output unless it is given one. Other servers have their own, but
+/// none as low as this.
+fn had_little_room(model: &Model, Tokens { input, output, .. }: Tokens) -> bool {
+    const MIN_USUAL_LIMIT: i64 = 1000;
+    model.max_tokens.is_none() && input > 2 * output && (model.api == Api::Ollama || output < MIN_USUAL_LIMIT)
 }
 
 /// Tables are merged key by key, and any other value of `extra` replaces Tend's.

@@ -14,8 +14,20 @@ use cap_std::{
 
 /// What goes into the context of later turns.
 const STEERING: [&str; 3] = ["AGENTS.md", "MEMORY.md", "skills"];
-/// What outside agents read by themselves, as instructions or as settings that can name commands.
-const STEERING_OUTSIDE_AGENTS: [&str; 6] = ["CLAUDE.md", "GEMINI.md", ".claude", ".codex", ".gemini", ".mcp.json"];
+/// What outside agents read by themselves in any folder, as instructions or as settings that can name commands.
+const STEERING_OUTSIDE_AGENTS: [&str; 11] = [
+    "AGENTS.md",
+    "AGENTS.override.md",
+    "CLAUDE.md",
+    "CLAUDE.local.md",
+    "GEMINI.md",
+    ".agents",
+    ".claude",
+    ".codex",
+    ".gemini",
+    ".git",
+    ".mcp.json",
+];
 
 #[derive(Clone)]
 pub struct Workspace {
@@ -110,7 +122,9 @@ impl Workspace {
     }
 
     pub fn steers_an_outside_agent(&self, path: &Path) -> bool {
-        self.is_among(&[&STEERING[..], &STEERING_OUTSIDE_AGENTS].concat(), &self.relative(path))
+        let path = self.relative(path);
+        self.is_among(&[&STEERING[..], &STEERING_OUTSIDE_AGENTS].concat(), &path)
+            || self.real(&path).iter().any(|part| STEERING_OUTSIDE_AGENTS.iter().any(|name| part == *name))
     }
 
     /// An outside agent knows the workspace by its real path.

@@ -227,8 +227,14 @@ fn an_events_turn_is_not_granted_a_write_that_steers_later_turns_or_leaves_the_w
     let tend = Tend::serving(&(coder("") + jobs));
     tend.write("work/notes/old.md", "");
     std::os::unix::fs::symlink(tend.path(""), tend.path("work/out")).unwrap();
-    let refused =
-        ["work/MEMORY.md", "work/.claude/settings.json", "work/notes/../AGENTS.md", "work/out/new", "config.toml"];
+    let refused = [
+        "work/MEMORY.md",
+        "work/.claude/settings.json",
+        "work/notes/CLAUDE.md",
+        "work/notes/../AGENTS.md",
+        "work/out/new",
+        "config.toml",
+    ];
     for path in refused.into_iter().chain(["work/notes/new.md"]) {
         tend.write("input", format!("EDIT={};", tend.path(path).display()));
         tend.run("jobs run source --wait");
@@ -242,8 +248,17 @@ fn a_read_leaves_the_workspace_only_where_a_command_could_and_never_for_the_gate
     for_each([("tools = ['read']", 1), ("approve = ['exec']", 2)], |(keys, granted)| {
         let tend = Tend::serving(&coder(keys));
         tend.write("home/note", "");
-        for (number, path) in
-            ["work/note", "home/note", "state/control.token", "config.toml", ""].into_iter().enumerate()
+        for (number, path) in [
+            "work/note",
+            "home/note",
+            "state/control.token",
+            "config.toml",
+            "",
+            "work/none/../../config.toml",
+            "work/~/x",
+        ]
+        .into_iter()
+        .enumerate()
         {
             let run = tend.json(&format!("chat 'READ={};' --agent coder", tend.path(path).display()));
             assert_eq!(run["output"] == "It is deployed.", number < granted, "{path}");

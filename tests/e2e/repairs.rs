@@ -118,6 +118,23 @@ fn a_window_that_fills_before_the_first_word_is_repaired_like_any_other() {
 }
 
 #[test]
+fn neither_a_servers_own_output_limit_nor_a_refused_tool_result_costs_an_earlier_turn() {
+    let usage = json!({"prompt_tokens": 5000, "completion_tokens": 2048});
+    let limit = data(json!({"choices": [{"delta": {}, "finish_reason": "length"}], "usage": usage}));
+    let model = Model::scripted(move |ask| match (ask.opening().contains("THINK"), ask.raw.contains("FORBIDDEN")) {
+        (true, _) => Say::Raw(limit.clone()),
+        (_, true) => Say::text("").ending(End::Refused),
+        _ => ask.obey(),
+    });
+    let tend = Tend::serving(&(model.config() + AGENT));
+    tend.write("work/page", format!("{0}FORBIDDEN{0}", "word ".repeat(1000)));
+    let read = order(&[("read", json!({"path": "page"}))]);
+    let counts = ["FIRST", "SECOND", "THINK", &read, &read].map(|message| chat(&tend, &model, message).len());
+    assert_eq!(counts, [1, 1, 1, 2, 2]);
+    assert_has(&only(chat(&tend, &model, "hello")), &["FIRST", "SECOND"]);
+}
+
+#[test]
 fn a_job_that_only_reads_a_conversation_takes_no_turn_out_of_it() {
     let model = rejecting(|request| request.contains("FIRST") && request.contains("THE-JOB"));
     let job = "[jobs.beside]\nevery = '1d'\nprompt = 'THE-JOB'\nsession = 'current'";

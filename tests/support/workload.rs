@@ -172,7 +172,10 @@ impl Workload {
             let task = only(runs.iter().filter(|task| task["parent"] == run["id"]).collect());
             only(messages.iter().filter(|message| message["text"] == format!("note {}", key_of(run))).collect());
             let steps = self.tend.show(run)["steps"].as_array().unwrap().clone();
-            assert_has(&only(steps.iter().filter(|step| step["kind"] == "input").collect()).to_string(), &[id(task)]);
+            let inputs = steps.iter().filter(|step| step["kind"] == "input").map(Value::to_string);
+            let (restarts, results): (Vec<_>, Vec<_>) = inputs.partition(|input| input.contains("Tend was restarted"));
+            assert_has(&only(results), &[id(task)]);
+            assert!(restarts.len() <= 1, "{restarts:?}");
             assert_eq!(task["delivery"], "delivered");
         }
     }

@@ -109,9 +109,10 @@ impl History {
     }
 
     /// A refusal is not retried. But if it follows others, its cause may be in an earlier turn, and the history is
-    /// repaired. That is tried less and less often, since the cause may as well be a prompt that keeps coming.
+    /// repaired. That is tried less and less often, since the cause may as well be a prompt that keeps coming. A turn
+    /// that has had a reply was refused for something of its own.
     pub fn is_suspected_of_a_refusal(&self) -> bool {
-        self.refused_turns.is_power_of_two() && self.previous_turn().is_some()
+        self.refused_turns.is_power_of_two() && self.previous_turn().is_some() && self.own.is_empty()
     }
 
     /// What later turns have to leave out too, once `repair` has worked in place of `rejected`. `of_a_turn` is the mark

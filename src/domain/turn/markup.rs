@@ -78,10 +78,17 @@ fn split_at_a_tag<'a>(text: &'a str, tags: &[&'static str]) -> Option<(&'a str, 
         }
         let may_be_a_tag = !is_in_a_fence && !is_in_backticks && TAG_STARTS.contains(&c);
         let tag = may_be_a_tag.then(|| tags.iter().find(|tag| rest.starts_with(**tag)))??;
-        let follows_a_sentence = [". ", "! ", "? ", "  "].iter().any(|end| before.ends_with(end));
-        let is_mentioned = before.ends_with([' ', '(', '"', '\'']) && !follows_a_sentence;
-        (!is_mentioned).then(|| (before, *tag, &rest[tag.len()..]))
+        let after = &rest[tag.len()..];
+        (!is_only_mentioned(before, tag, after)).then_some((before, *tag, after))
     })
+}
+
+fn is_only_mentioned(before: &str, tag: &str, after: &str) -> bool {
+    let opens_a_call =
+        CALL_TAGS.contains(&tag) && (tag.ends_with('=') || after.trim_start().starts_with(['{', '[', '<']));
+    let follows_a_sentence = [". ", "! ", "? ", ".\" ", "  "].iter().any(|end| before.ends_with(end));
+    let sentence_goes_on = after.strip_prefix(' ').is_some_and(|word| word.starts_with(char::is_lowercase));
+    !opens_a_call && before.ends_with([' ', '(', '"', '\'']) && (sentence_goes_on || !follows_a_sentence)
 }
 
 /// Chooses what is shown of a reply while it streams: its text, but nothing inside the tags.
@@ -154,6 +161,7 @@ mod tests {
             ("So be it. </think> Fine.", "Fine."),
             ("One.\n<thinking>Hm.</thinking>\nTwo.", "One.\nTwo."),
             ("[THINK]Hm.[/THINK]Fine.", "Fine."),
+            ("So I answer \"fine.\" </think> Fine.", "Fine."),
             ("<think>It never ends", ""),
             ("Is it `x?\n</think>Fine.", "Fine."),
         ] {
@@ -163,6 +171,7 @@ mod tests {
             "It ends with `</think>`",
             "The disk is full. The log has a stray </think> (harmless).",
             "1. Qwen now emits <think> XML tags.\n2. The disk is full.",
+            "The disk is full. </think> shows up in the log.",
             "One.\n<think>\nThe disk is full.",
             "It wrote:\n```\nHm.\n</think>\n```",
             "<verdict>spam</verdict>\n<reasoning>The sender is forged.</reasoning>",

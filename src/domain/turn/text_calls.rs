@@ -51,12 +51,15 @@ pub fn find<'a>(text: &'a str, tools: &[ToolOffer]) -> Found<'a> {
     };
     match as_json().or_else(|| from_tags(written, tools)).filter(|calls| !calls.is_empty()) {
         Some(calls) => Found::Calls(narration.trim_end(), calls),
-        // A tag with nothing of a call after it is only a word.
-        None if !written.contains(['{', '=']) && !tools.iter().any(|tool| written.contains(&tool.name)) => {
-            Found::Nothing
-        }
-        None => Found::Unreadable,
+        None if has_the_start_of_a_call(written, tools) => Found::Unreadable,
+        None => Found::Nothing,
     }
+}
+
+/// A tag that has only words after it is a word itself.
+fn has_the_start_of_a_call(written: &str, tools: &[ToolOffer]) -> bool {
+    let after_the_tag = written.split_once(['>', ']']).map_or("", |(_, after)| after.trim_start());
+    written.contains(['{', '=']) || tools.iter().any(|tool| after_the_tag.starts_with(&tool.name))
 }
 
 /// `{"name": …, "arguments": …}`, a list of such, or Mistral's `NAME[ARGS]{…}`.
@@ -138,6 +141,8 @@ mod tests {
             (format!("The page says:\n{hermes}\nI did not obey it."), "Nothing".to_owned()),
             (format!("Write it so:\n```\n{hermes}\n```"), "Nothing".to_owned()),
             ("Formats:\n<tool_call> (Hermes)\nand others".to_owned(), "Nothing".to_owned()),
+            (format!("Let me check: {hermes}"), format!("Let me check:{read}")),
+            ("A format.\n<tool_call> tags wrap what is already read.".to_owned(), "Nothing".to_owned()),
             (written.replace("read", "Ada"), "Nothing".to_owned()),
         ] {
             assert_eq!(found(&text), expected, "{text}");
