@@ -234,8 +234,10 @@ async fn a_gateway_that_has_an_heir_can_write_nothing_whatever_its_own_clock_say
 #[tokio::test]
 async fn trouble_with_a_job_is_dropped_if_the_job_was_mended_after_it_was_read() {
     let (place, store) = open().await;
+    // On a shared database, a config counts as new by its digest, which it has only if it names a database.
+    let gateway = if store.is_shared() { "[gateway]\ndatabase = 'postgres://localhost/unused'\n" } else { "" };
     let declare = async |every: &str| {
-        fs::write(place.places().config, format!("[jobs.tea]\nevery = '{every}'\nsay = 'Tea.'")).unwrap();
+        fs::write(place.places().config, format!("{gateway}[jobs.tea]\nevery = '{every}'\nsay = 'Tea.'")).unwrap();
         store.converge(Config::load(&place.places()).unwrap().into(), Occasion::Asked).await.unwrap();
         store.find_job("tea".into()).await.unwrap().unwrap()
     };
