@@ -187,7 +187,7 @@ fn headers(keys: BTreeMap<String, Secret>, secrets: &mut Secrets, folders: &Fold
         if let Some(("Bearer" | "Basic", credential)) = value.expose_secret().split_once(' ') {
             secrets.redactor.add(credential);
         }
-        let mut value = HeaderValue::try_from(value.expose_secret())
+        let mut value = HeaderValue::from_bytes(value.expose_secret().as_bytes())
             .map_err(|_| format!("the value of {name} cannot be sent in a header; keep it to one line"))?;
         value.set_sensitive(true);
         Ok((name, value))

@@ -49,13 +49,14 @@ fn a_models_name_reaches_its_provider_as_it_is_written() {
 #[test]
 fn headers_and_extra_are_added_to_each_request_and_a_secret_header_is_never_shown() {
     let model = Model::scripted(|_| Say::Refusal(403, "0", json!("My Tend may not use the-gate-pass.")));
-    let keys = "headers = { X-Title = 'My Tend', Authorization = { file = 'pass' } }\n\
+    let keys = "headers = { X-Title = 'My Tend', X-Place = 'Café', Authorization = { file = 'pass' } }\n\
                 extra = { keep_alive = '1h', options = { temperature = 0.5 } }";
     let mut tend = Tend::new(&(model.config_as("ollama") + keys));
     tend.write("pass", "Bearer the-gate-pass\n");
     tend.start();
     assert_has(&tend.fails("chat hello", 1), &["My Tend may not use [secret]."]);
     let Request { headers, body, .. } = only(model.requests());
+    assert_eq!(headers["x-place"].as_bytes(), "Café".as_bytes());
     assert_eq!([&headers["x-title"], &headers["authorization"]], ["My Tend", "Bearer the-gate-pass"]);
     assert_eq!(
         (&body["keep_alive"], &body["options"]),

@@ -51,7 +51,9 @@ fn the_readmes_scheduled_job_is_killed_in_mid_turn_on_ollama_and_delivers_once()
     let model = format!("name = 'small'\nbase_url = '{}'", server("OLLAMA"));
     let config = readme.split("[agents.main.heartbeat]").next().unwrap().replace("name = \"qwen3\"", &model);
     let mut tend = Tend::serving_at("2027-01-04T06:59:00Z", &config);
-    tend.jump_to("2027-01-04T07:00:00Z");
+    // With the clock standing still, the prompt and so the answer are the same in every run.
+    tend.set_clock("2027-01-04T07:00:00Z", 0);
+    tend.run("reload");
     // Ollama reads the tools for seconds before it answers.
     until(|| tend.await_run("morning-brief", "running")["steps"][0]["kind"] == "model");
     tend.kill();
