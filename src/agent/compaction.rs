@@ -14,7 +14,6 @@ use crate::{
             history::MAX_HALVINGS,
             request::{Preamble, Request},
         },
-        window::BYTES_A_TOKEN,
     },
     store::{Journal, Stop},
 };
@@ -54,7 +53,7 @@ impl AtWork<'_> {
         };
         let (longest, earlier) =
             (LONGEST_SUMMARY_BYTES.min(room / 4), self.context.past.summary.clone().unwrap_or_default());
-        let window = config.models[name].context_tokens.saturating_mul(BYTES_A_TOKEN);
+        let window = config.models[name].window_bytes();
         let bytes = (window / 4 * 3).saturating_sub(earlier.len()).max(window / 4);
         let oldest_turns = |bytes| journal.store.unsummarised(session.clone(), name.to_owned(), last, bytes);
         let (mut turns, mut until) = oldest_turns(bytes).await?;

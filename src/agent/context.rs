@@ -8,12 +8,12 @@ use crate::{
     config::{Config, Model},
     domain::{
         ending::{Ending, Reason},
-        plan::{Ask, Turn},
+        plan::Ask,
         session::MAIN,
         skill,
         tool::Tool,
         turn::request::{Preamble, Section},
-        window::{BYTES_A_TOKEN, Past},
+        window::Past,
     },
     store::{self, Journal, Stop},
     tools::{self, Remote, Servers, Toolbox, Workspace},
@@ -62,7 +62,7 @@ impl Context {
 
     /// What the window has left for the conversation.
     pub fn room(&self, model: &Model) -> usize {
-        model.context_tokens.saturating_mul(BYTES_A_TOKEN).saturating_sub(self.preamble.bytes())
+        model.window_bytes().saturating_sub(self.preamble.bytes())
     }
 }
 
@@ -76,14 +76,14 @@ pub async fn preamble_for_a_trial(config: &Config, agent: &str) -> Preamble {
 
 /// Of the turn's and its agent's own.
 pub fn roomiest_model<'a>(toolbox: &Toolbox<'a>) -> Option<(&'a String, &'a Model)> {
-    let (config, turn): (_, &Turn) = (toolbox.config, toolbox.turn);
+    let (config, turn) = (toolbox.config, toolbox.turn);
     let names =
         config.catalogue.agents.get(&turn.agent).and_then(|agent| agent.model.as_ref()).into_iter().chain(&turn.model);
     names.filter_map(|name| config.models.get_key_value(name)).max_by_key(|(_, model)| model.context_tokens)
 }
 
 fn window_bytes(toolbox: &Toolbox) -> Option<usize> {
-    roomiest_model(toolbox).map(|(_, model)| model.context_tokens.saturating_mul(BYTES_A_TOKEN))
+    roomiest_model(toolbox).map(|(_, model)| model.window_bytes())
 }
 
 /// The system prompt, with its most stable parts first so that providers' caches hit.

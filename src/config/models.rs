@@ -21,6 +21,7 @@ use crate::{
         spend::{Cost, Price},
         text::{digest, unknown},
         turn::request::Reasoning,
+        window::BYTES_A_TOKEN,
         words,
     },
     http,
@@ -107,6 +108,11 @@ impl Model {
     /// Marks this model's replies, so that their own blocks go back to it and to no other.
     pub fn source(&self) -> String {
         digest(format!("{} {} {}", self.api, self.base_url, self.name))
+    }
+
+    /// Roughly how many bytes of text fit in the model's window.
+    pub fn window_bytes(&self) -> usize {
+        self.context_tokens.saturating_mul(BYTES_A_TOKEN)
     }
 }
 

@@ -34,7 +34,7 @@ impl Entry {
         Self::Assistant(Reply { text: text.into(), ..Reply::default() })
     }
 
-    pub fn reasoning_bytes(&self) -> usize {
+    fn reasoning_bytes(&self) -> usize {
         match self {
             Self::Assistant(Reply { original: Some(original), .. }) => original.reasoning_bytes,
             _ => 0,

@@ -12,7 +12,7 @@ use crate::{
         text::unknown,
         turn::request::{Preamble, Request},
         untrusted::as_untrusted,
-        window::{BYTES_A_TOKEN, clip},
+        window::clip,
     },
     store::{Journal, Stop},
 };
@@ -34,7 +34,7 @@ pub(super) async fn ask(
     let gone = || Ending::failed(Reason::CannotStart, unknown("model", evaluator, config.models.keys()));
     let name = *chain.get(failures).or(chain.last()).ok_or_else(gone)?;
     // Half of the window, with the rest left for its reasoning, and for a count of tokens that is only an estimate.
-    let room = config.models[name].context_tokens.saturating_mul(BYTES_A_TOKEN) / 2;
+    let room = config.models[name].window_bytes() / 2;
     let halvings = fallback::rejections(&journal.run.steps, name).len();
     let case = case(&store.pursuit(goal.clone()).await?, (room / 8) >> halvings);
     let evidence_bytes = room.saturating_sub(case.len()).min(MOST_EVIDENCE_BYTES) >> halvings;

@@ -78,7 +78,9 @@ impl Journal {
             spend::limit_reached(tx, &account, spend)
         };
         let overdrawn = self.store.insist("note_usage", note).await?;
-        self.run.steps.last_mut().into_iter().for_each(|step| step.usage = Some(spend));
+        if let Some(step) = self.run.steps.last_mut() {
+            step.usage = Some(spend);
+        }
         Ok(overdrawn)
     }
 

@@ -181,9 +181,10 @@ async fn choose_the_asking_mode(
 
 fn outcome(ended: Result<StopReason, Error>, updates: &Updates) -> Result<StepResult, Failure> {
     let (deeds, may_have_acted) = (updates.deeds(), updates.has_called_a_tool);
-    let reply = |text: String| Ok(StepResult::Reply(Reply { text, deeds: updates.deeds(), ..Reply::default() }));
     match ended {
-        Ok(StopReason::EndTurn) => reply(updates.answer().to_owned()),
+        Ok(StopReason::EndTurn) => {
+            Ok(StepResult::Reply(Reply { text: updates.answer().to_owned(), deeds, ..Reply::default() }))
+        }
         Ok(StopReason::Refusal) => {
             Ok(StepResult::Refusal(format!("its outside agent refused to go on: {}", quoted(updates.answer()))))
         }

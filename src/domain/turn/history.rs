@@ -33,7 +33,7 @@ pub struct Layout {
 pub struct Trim {
     /// The session's turns up to this number.
     pub until_turn: i64,
-    /// The turn before this one, by its number.
+    /// The newest earlier turn that the model has not refused, by its number.
     pub previous_turn: Option<i64>,
     pub summary: bool,
     /// The replies in their provider's own form, and so their reasoning. They are sent in the portable one.

@@ -42,7 +42,7 @@ pub fn without_reasoning(text: &str, is_open: bool) -> String {
     if !is_open {
         return rest.to_owned();
     }
-    // The others are also names that an answer in XML may use.
+    // From here on only the "think" tags count, because an answer in XML may use the other names for its own elements.
     let pairs = || REASONING_TAGS.iter().filter(|(opening, _)| opening.to_lowercase().contains("think"));
     let tags: Vec<_> = pairs().flat_map(|&(opening, closing)| [opening, closing]).collect();
     let (mut answer, mut is_at_the_start) = (String::new(), rest.len() == text.trim().len());

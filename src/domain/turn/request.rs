@@ -122,7 +122,7 @@ pub enum Message {
     Results(Vec<ToolResult>),
 }
 
-/// A piece of what the user gives. Each dialect has one function that writes these.
+/// One piece of a user's message.
 #[derive(Clone, Debug, Serialize)]
 pub enum Part {
     Text(String),
@@ -150,7 +150,8 @@ impl Request {
     /// `source` stands for the model that is to be asked.
     pub fn new(source: &str, preamble: &Preamble, entries: Vec<Entry>) -> Self {
         let bytes = preamble.bytes() + conversation::bytes(&entries);
-        let mut hasher = Sha256::new_with_prefix(json!([source, preamble.system(), preamble.tools]).to_string());
+        let system = preamble.system();
+        let mut hasher = Sha256::new_with_prefix(json!([source, system, preamble.tools]).to_string());
         let mut messages = Vec::new();
         let mut portable_ids = (1..).map(|number: usize| format!("c{number:08}"));
         let mut entries = entries.into_iter().peekable();
@@ -178,7 +179,7 @@ impl Request {
             hasher.update(messages[before..].iter().map(|message| json!(message).to_string()).collect::<String>());
         }
         Self {
-            system: preamble.system(),
+            system,
             tools: preamble.tools.clone(),
             messages,
             reasoning: None,

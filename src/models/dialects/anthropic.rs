@@ -112,7 +112,7 @@ impl Dialect for Anthropic {
         // Newer models show none of their thinking, which is then all of the output that cannot be seen.
         if blocks.iter().any(|block| text(&block["type"]).ends_with("thinking")) {
             let hidden_bytes = (draft.tokens.output as usize * BYTES_A_TOKEN).saturating_sub(visible_bytes);
-            reply.reasoning_bytes = reply.reasoning_bytes.max(hidden_bytes).max(1);
+            reply.reasoning_bytes = reply.reasoning_bytes.max(hidden_bytes);
         }
         reply.blocks = reply.calls.iter().all(|call| !call.id.is_empty()).then(|| blocks.into());
     }

@@ -193,8 +193,6 @@ impl ChatReply {
             Some(thinking) => json!([thinking, {"type": "text", "text": reply.text}]),
             None => json!(reply.text),
         };
-        let is_signed = !self.details.is_empty() || written.iter().any(|call| call.get("extra_content").is_some());
-        reply.reasoning_bytes = reply.reasoning_bytes.max(is_signed.into());
         let mut message = super::without_unset(json!({
             "role": "assistant",
             "content": content,

@@ -84,7 +84,7 @@ impl Dialect for Gemini {
         };
         draft.reply.calls = self.parts.iter().filter_map(|part| part.get("functionCall")).map(call).collect();
         if self.parts.iter().any(|part| part.get("thoughtSignature").is_some()) {
-            draft.reply.reasoning_bytes = (self.thought_tokens as usize * BYTES_A_TOKEN).max(1);
+            draft.reply.reasoning_bytes = self.thought_tokens as usize * BYTES_A_TOKEN;
         }
         draft.reply.blocks = Some(std::mem::take(&mut self.parts).into());
     }

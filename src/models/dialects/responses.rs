@@ -97,7 +97,6 @@ impl Dialect for Responses {
         if has_every_message {
             reply.text = answers.join("\n\n");
         }
-        reply.reasoning_bytes = reply.reasoning_bytes.max(of_kind("reasoning").count());
 
         // The API would look for reasoning that came without its content in a store that is turned off.
         let is_whole = |item: &Value| item["encrypted_content"].is_string() || !items(&item["content"]).is_empty();
