@@ -22,7 +22,7 @@ use crate::{
         intake::Feed,
         job::Definition,
         plan::{Ask, Turn, Work},
-        problem::Problem,
+        problem::{Code, Problem},
         text::counted,
         tool::Tool,
     },
@@ -67,7 +67,9 @@ impl Doctor<'_> {
         self.config(&mut report);
         self.folder(&mut report, treatment.fix);
         if let Some(error) = &self.store_error {
-            report.add(Level::Problem, "store", error, None);
+            // A conflict is an older format, which the next boot migrates.
+            let level = if error.code == Code::Conflict { Level::Warning } else { Level::Problem };
+            report.add(level, "store", error, None);
         }
         if let Some(store) = self.store {
             let examined = async {

@@ -97,3 +97,10 @@ fn restoring_a_backup_of_the_first_format_leaves_the_copy_from_before_the_upgrad
     tend.run("restore older.db");
     assert!(std::fs::read(&copy).unwrap() == before);
 }
+
+#[test]
+fn doctor_finds_no_problem_in_a_database_that_awaits_its_migration_and_leaves_it_as_it_is() {
+    let tend = with_the_first_format("");
+    assert_has(&tend.run("doctor"), &["its format is 1", "The next boot migrates it."]);
+    assert!(!tend.path("state/backups").exists());
+}
