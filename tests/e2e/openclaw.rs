@@ -218,3 +218,24 @@ fn a_one_shot_whose_time_passes_while_it_waits_is_not_run_a_second_time() {
     assert_has(&tend.run("import openclaw jobs.json"), &["added as once", "its time has passed"]);
     assert_eq!((&tend.json("jobs show once")["enabled"], &tend.json("status")["troubles"]), (&json!(false), &json!(0)));
 }
+
+#[test]
+fn a_heartbeat_reasons_as_it_says_or_else_as_its_agent_usually_does() {
+    let tend = Tend::serving(MODEL);
+    let agents = json!({
+        "defaults": {"thinkingDefault": "low"},
+        "list": [
+            {"id": "a", "heartbeat": {}},
+            {"id": "b", "heartbeat": {}, "thinkingDefault": "High"},
+            {"id": "c", "heartbeat": {"thinking": "off"}, "thinkingDefault": "high"},
+        ],
+    });
+    tend.write("claw/cron/jobs.json", "[]");
+    tend.write("claw/openclaw.json", json!({"agents": agents}).to_string());
+    let report = import(&tend, "claw");
+    assert_eq!(report.len(), 3);
+    for (heartbeat, level) in report.iter().zip(["low", "high", "off"]) {
+        let tables: String = heartbeat["config"].as_array().unwrap().iter().map(text).collect();
+        assert_has(&tables, &[&format!("reasoning = \"{level}\"")]);
+    }
+}
