@@ -1,7 +1,7 @@
 //! What MCP servers send, in the form that a model is given it.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
     io,
     sync::{Arc, Mutex, PoisonError},
 };
@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::{io::AsyncRead, process::ChildStdout};
 use tokio_util::{
     codec::{AnyDelimiterCodec, FramedRead},
@@ -31,6 +31,10 @@ pub fn text_of(result: CallToolResult) -> String {
         },
         _ => "[an image or a sound, which you cannot be shown]".to_owned(),
     };
+    let blocks = json!(result.content);
+    let binaries =
+        blocks.as_array().into_iter().flatten().flat_map(|block| [&block["data"], &block["resource"]["blob"]]);
+    let binaries: HashSet<_> = binaries.filter_map(Value::as_str).filter(|data| !data.is_empty()).collect();
     let mut pieces: Vec<String> = result.content.into_iter().map(piece).collect();
     // A server should repeat its structured result as text, but some put only a summary there.
     let is_repeated = |structured: &Value| {
@@ -45,9 +49,20 @@ pub fn text_of(result: CallToolResult) -> String {
         };
         pieces.iter().any(repeats)
     };
-    let structured = result.structured_content.filter(|structured| !is_repeated(structured));
+    let mut structured = result.structured_content.filter(|structured| !is_repeated(structured));
+    structured.iter_mut().for_each(|structured| leave_out(&binaries, structured));
     pieces.extend(structured.map(|structured| structured.to_string()));
     if pieces.is_empty() { "(no output)".to_owned() } else { pieces.join("\n") }
+}
+
+/// A structured result may repeat the base64 of an image or a file, which tells a model nothing.
+fn leave_out(binaries: &HashSet<&str>, value: &mut Value) {
+    match value {
+        Value::String(text) if binaries.contains(text.as_str()) => *text = "[binary]".to_owned(),
+        Value::Array(items) => items.iter_mut().for_each(|item| leave_out(binaries, item)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| leave_out(binaries, field)),
+        _ => {}
+    }
 }
 
 /// The names of a server's tools that can only be called as tasks, which Tend does not do. They are not offered.

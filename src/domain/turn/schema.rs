@@ -31,18 +31,34 @@ fn argument_name(name: &str) -> String {
     if plain_name(&dotless) == dotless { name.to_owned() } else { plain_name(name) }
 }
 
-/// Spells out what some providers cannot read: `true` for a schema, and a list whose items are not described.
+/// Spells out what some providers cannot read: `true` for a schema, a list whose items are not described, and the forms
+/// of older drafts that JSON Schema 2020-12 has dropped.
 fn spell_out(schema: &mut Value) {
     let Value::Object(fields) = schema else { return *schema = json!({}) };
-    if fields.get("type").is_some_and(|kind| kind == "array") {
+    let is_a_list =
+        |kind: &Value| kind == "array" || kind.as_array().is_some_and(|kinds| kinds.contains(&json!("array")));
+    if fields.get("type").is_some_and(is_a_list) {
         fields.entry("items").or_insert(json!({}));
     }
-    fields.retain(|key, value| key != "required" || value.is_array());
+    // A tuple becomes a list of any of its members.
+    if let Some(members) = fields.get_mut("items").filter(|items| items.get(0).is_some()) {
+        *members = json!({"anyOf": members});
+    }
+    fields.retain(|key, value| match key.as_str() {
+        "required" => value.is_array(),
+        "exclusiveMinimum" | "exclusiveMaximum" => value.is_number(),
+        "additionalItems" => false,
+        _ => true,
+    });
     for (key, value) in fields {
         match (key.as_str(), value) {
-            ("properties", Value::Object(properties)) => properties.values_mut().for_each(spell_out),
-            ("anyOf" | "oneOf" | "allOf", Value::Array(choices)) => choices.iter_mut().for_each(spell_out),
-            ("items", items @ Value::Object(_)) => spell_out(items),
+            ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
+                named.values_mut().for_each(spell_out)
+            }
+            ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(choices)) => {
+                choices.iter_mut().for_each(spell_out)
+            }
+            ("items", part) | ("additionalProperties" | "not", part @ Value::Object(_)) => spell_out(part),
             _ => {}
         }
     }
@@ -148,6 +164,24 @@ mod tests {
         assert_eq!(plain["required"], json!([renamed]));
         let arguments = Map::from_iter([(renamed, json!(1)), ("a.b".to_owned(), json!(2))]);
         assert_eq!(json!(restore_names(schema, arguments)), json!({"$filter": 1, "a.b": 2}));
+    }
+
+    #[test]
+    fn the_forms_of_older_drafts_are_rewritten_wherever_they_are() {
+        let (text, number) = (json!({"type": "string"}), json!({"type": "number"}));
+        for (older, newer) in [
+            (json!({"items": [text, number], "additionalItems": false}), json!({"items": {"anyOf": [text, number]}})),
+            (json!({"type": ["array", "null"]}), json!({"type": ["array", "null"], "items": {}})),
+            (json!({"items": []}), json!({"items": {}})),
+            (json!({"minimum": 0, "exclusiveMinimum": true}), json!({"minimum": 0})),
+            (json!({"exclusiveMinimum": 0}), json!({"exclusiveMinimum": 0})),
+        ] {
+            let placed = |part: &Value| {
+                let properties = json!({"a": part, "b": {"additionalProperties": part}});
+                json!({"type": "object", "properties": properties, "$defs": {"c": part}, "additionalProperties": false})
+            };
+            assert_eq!(with_a_plain_root(placed(&older).as_object().unwrap()), placed(&newer));
+        }
     }
 
     #[test]

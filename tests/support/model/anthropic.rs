@@ -62,6 +62,9 @@ fn check(request: &Request) -> Result<(), String> {
     for tool in list(&body["tools"]) {
         let schema = &tool["input_schema"];
         require(has_a_plain_root(schema), "input_schema does not support oneOf, allOf, or anyOf at the top level")?;
+        // hyperdxio/hyperdx#2925.
+        let has_an_older_tuple = schema.to_string().contains("\"items\":[");
+        require(!has_an_older_tuple, "JSON schema is invalid. It must match JSON Schema draft 2020-12")?;
         let mut keys = schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
         require(
             keys.all(|key| is_plain_name(key, ".")),
