@@ -13,7 +13,7 @@ use crate::{
         ending::{Ending, Reason},
         fallback::{self, Link},
         goal::Caller,
-        journal::{Action, StepResult},
+        journal::{Action, Step, StepResult},
         open_run::OpenRun,
         parking::Wait,
         plan::Turn,
@@ -51,7 +51,7 @@ impl<'a> AtWork<'a> {
             let error = format!("the model was called {MOST_REPLIES} times, and gave no final answer");
             return Err(Ending::failed(Reason::TooManyCalls, error).into());
         }
-        let chain = self.chain(self.turn.model.as_deref().unwrap_or_default());
+        let chain = self.chain(self.turn.model.as_deref().unwrap_or_default(), steps);
         let can_repair = |model: &str| self.request(model, steps).is_some();
         let model = match fallback::next(steps, &chain, clock::now(), can_repair) {
             fallback::Next::Call(model) => model,
@@ -79,13 +79,12 @@ impl<'a> AtWork<'a> {
         self.means.call(journal, ModelCall { model, action, request, at_its_start }, keep_the_repair).await
     }
 
-    /// A model, and those of its fallbacks that have room for this turn.
-    pub fn chain(&self, first: &str) -> Vec<Link<'a>> {
+    /// A model, and those of its fallbacks that have room for the turn's own `steps`.
+    pub fn chain(&self, first: &str, steps: &[Step]) -> Vec<Link<'a>> {
         let config = self.means.config;
         let models = config.catalogue.chain(first).into_iter().map(|name| (name.as_str(), &config.models[name]));
-        let has_room = |model| self.context.room(model) > self.opening.text.len();
         models
-            .filter(|&(name, model)| name == first || has_room(model))
+            .filter(|&(name, _)| name == first || self.fits(name, steps))
             .map(|(name, model)| (name, model.retries))
             .collect()
     }

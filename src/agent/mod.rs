@@ -58,6 +58,9 @@ pub async fn take_turn(journal: &mut Journal, turn: &Turn, means: Means<'_>) -> 
     let mut at_work = None;
     loop {
         take_what_has_come(journal, turn).await?;
+        if !turn.is_acp && conversation::needs_the_silence_note(journal.run.payload_steps()) {
+            journal.tell(conversation::SILENCE_NOTE).await?;
+        }
         let call = match conversation::next(journal.run.payload_steps()) {
             Next::Answered(text) => return answer::from_text(journal, turn, text).await,
             Next::Responded { notify, text } => return answer::from_response(journal, turn, notify, text).await,

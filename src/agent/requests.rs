@@ -41,8 +41,7 @@ impl AtWork<'_> {
             request.goes_on = self.turn.is_chat() || steps.iter().any(|step| matches!(step.action, Action::Tool(_)));
             request
         };
-        let room = self.context.room(model).checked_sub(self.opening.text.len())?;
-        let fitted = history.fit(conversation::last_trim(steps, Some(name)), room)?;
+        let fitted = self.fit(&history, name, steps)?;
         let rejections = fallback::rejections(steps, name);
         let was_refused = rejections.iter().any(|result| matches!(result, StepResult::Refusal(_)));
         let (trim, omissions) = match rejections.len() {
@@ -61,6 +60,11 @@ impl AtWork<'_> {
         };
         let layout = Layout { preamble: self.context.preamble.hash(), last_turn: self.context.last_turn, trim };
         Some(Prepared { request: request_with(trim), layout, omissions })
+    }
+
+    /// Whether the turn so far can be cut to fit this model's window.
+    pub fn fits(&self, name: &str, steps: &[Step]) -> bool {
+        self.fit(&self.history(name, steps), name, steps).is_some()
     }
 
     /// For a turn whose request cannot be made to fit `context_tokens`.
@@ -92,6 +96,11 @@ impl AtWork<'_> {
         let calls = ("this turn's tool calls", self.history(name, steps).own_bytes(least));
         let parts = self.context.preamble.sizes().chain([(asked, self.opening.text.len()), calls]);
         parts.max_by_key(|&(_, bytes)| bytes).unwrap_or_default()
+    }
+
+    fn fit(&self, history: &History, name: &str, steps: &[Step]) -> Option<Trim> {
+        let room = self.context.room(&self.means.config.models[name]).checked_sub(self.opening.text.len())?;
+        history.fit(conversation::last_trim(steps, Some(name)), room)
     }
 
     fn history(&self, name: &str, steps: &[Step]) -> History {

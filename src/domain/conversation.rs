@@ -20,6 +20,7 @@ use super::{
 /// What a turn is told, once, when it goes on from its tool calls after a crash.
 pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. The tool results above are real: \
                                 do not repeat those calls. Go on with what you were asked.]";
+pub const SILENCE_NOTE: &str = "[Your last reply was empty. Give your answer now.]";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -207,10 +208,18 @@ pub fn last_trim(steps: &[Step], model: Option<&str>) -> Trim {
 /// Whether a turn that a crash has interrupted is still to be told so. One that has called no tool just asks again.
 pub fn needs_the_restart_note(run: &OpenRun) -> bool {
     let steps = run.payload_steps();
-    let is_the_note = |step: &Step| matches!(&step.result, Some(StepResult::Output(text)) if text == RESTART_NOTE);
     (run.was_interrupted || steps.iter().any(|step| step.attempt == 0))
         && steps.iter().any(|step| matches!(step.action, Action::Tool(_)) && step.attempt < run.attempt)
-        && !steps.iter().any(is_the_note)
+        && !was_told(steps, RESTART_NOTE)
+}
+
+/// Models now and then end a turn with no word, mostly after a tool's result. They are asked once more.
+pub fn needs_the_silence_note(steps: &[Step]) -> bool {
+    matches!(next(steps), Next::Answered(text) if text.trim().is_empty()) && !was_told(steps, SILENCE_NOTE)
+}
+
+fn was_told(steps: &[Step], note: &str) -> bool {
+    steps.iter().any(|step| matches!(&step.result, Some(StepResult::Output(text)) if text == note))
 }
 
 /// What was said after the opening.

@@ -263,3 +263,18 @@ fn a_refusal_goes_to_the_fallback_unretried_and_leaves_the_context_of_the_model_
         first.assert_no_rule_was_broken();
     });
 }
+
+#[test]
+fn a_model_that_says_nothing_is_asked_once_more() {
+    for_each(PROVIDERS, |provider| {
+        let model = Model::scripted(|ask| match ask.number {
+            2 => Say::call("read", json!({"path": "note"})),
+            4 => Say::text("Done."),
+            _ => Say::text(""),
+        });
+        let tend = Tend::serving(&model.config_for(provider));
+        assert_has(&tend.fails("chat first", 1), &["empty"]);
+        assert_eq!((tend.run("chat second"), model.count()), ("Done.\n".to_owned(), 5));
+        model.assert_no_rule_was_broken();
+    });
+}

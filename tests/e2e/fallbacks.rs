@@ -180,6 +180,22 @@ fn a_fallback_that_has_no_room_is_passed_over() {
 }
 
 #[test]
+fn a_fallback_that_the_turn_has_outgrown_is_passed_over_and_hides_no_cause() {
+    for_each([("['small', 'spare']", "Fine."), ("['small']", "401")], |(fallbacks, told)| {
+        let write = || Say::call("write", json!({"path": "report", "content": "x".repeat(40_000)}));
+        let first = Model::scripted(move |ask| if ask.number == 0 { write() } else { Say::Status(401) });
+        let (small, spare) = (Model::saying("Too small."), Model::saying("Fine."));
+        let config = with_a_fallback(&first, &spare).replace("['spare']", fallbacks);
+        let tend = Tend::serving(
+            &(config + &small.config().replace("models.scripted", "models.small") + "context_tokens = 8000"),
+        );
+        let outcome = tend.try_run("chat hello");
+        assert_has(&(outcome.stdout + &outcome.stderr), &[told]);
+        assert_eq!(small.count(), 0);
+    });
+}
+
+#[test]
 fn a_model_that_has_left_the_config_is_failing_no_more() {
     let model = Model::scripted(|_| Say::Status(503));
     let tend = Tend::serving(&(model.config() + "[jobs.brief]\nevery = '1s'\nprompt = 'Brief me.'"));

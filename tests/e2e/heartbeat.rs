@@ -198,16 +198,16 @@ fn after_three_failed_turns_the_owner_gets_the_event() {
     tend.run("heartbeat wake --text 'water the plants'");
     until(|| tend.notices().iter().any(|notice| notice.contains("water the plants")));
     tend.settle();
-    assert_eq!(model.count(), 3);
+    assert_eq!(verdicts(&tend.runs_from("wake")), ["failed empty_answer"; 3]);
 }
 
 #[test]
 fn a_new_event_does_not_hurry_the_retry_of_a_failed_one_and_a_cancel_hands_that_over() {
-    let model = Model::scripted(|ask| Say::text(if ask.number == 0 { "" } else { "NO_REPLY" }));
+    let model = Model::scripted(|ask| Say::text(if ask.number < 2 { "" } else { "NO_REPLY" }));
     let tend = Tend::serving(&model.config());
     tend.fails("heartbeat wake --text FIRST --wait", 1);
     tend.run("heartbeat wake --text SECOND --wait");
-    assert!(!model.asks()[1].opening().contains("FIRST"));
+    assert!(!model.asks()[2].opening().contains("FIRST"));
     tend.run(&format!("tasks cancel {}", text(&tend.await_run("heartbeat:main", "queued")["id"])));
     tend.settle();
     assert_has(tend.notices().last().unwrap(), &["FIRST", "cancelled"]);

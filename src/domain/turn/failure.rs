@@ -24,8 +24,15 @@ const UNPAID: [&str; 11] = [
     "spend_limit",
     "spending cap",
 ];
-const AGAINST_POLICY: [&str; 6] =
-    ["content_filter", "policy_violation", "cyber_policy", "bio_policy", "usage policy", "was flagged"];
+const AGAINST_POLICY: [&str; 7] = [
+    "content_filter",
+    "content filtering",
+    "policy_violation",
+    "cyber_policy",
+    "bio_policy",
+    "usage policy",
+    "was flagged",
+];
 /// A wording that is missing here costs only the hint, as any rejected history is repaired.
 const TOO_LONG: [&str; 15] = [
     "context length",
@@ -93,8 +100,10 @@ fn classify(status: Option<u16>, what: &str, body: &Value, retry_after: Option<S
             StepResult::Invalid(told("; choose a model that does, or give its agent `tools = []` in the config"))
         }
         400 if says(&["does not support thinking"]) => StepResult::Invalid(told("; take `reasoning` out")),
-        // Groq's word for a call that the model garbled.
-        400 if says(&["tool_use_failed"]) => StepResult::Busy { error: told(""), retry_after },
+        // Groq's words for a reply that the model garbled.
+        400 if says(&["tool_use_failed", "output_parse_failed"]) => StepResult::Busy { error: told(""), retry_after },
+        // llama.cpp's answer when the model's chat template refuses the conversation.
+        500 if says(&["jinja exception", "roles must alternate"]) => StepResult::Invalid(told("")),
         400 | 422 => StepResult::Invalid(told("")),
         404 if says(&["item with id"]) => StepResult::Invalid(told("")),
         404 => StepResult::Outage(told("; check `name` and `base_url`")),
@@ -171,6 +180,9 @@ mod tests {
             (400, json!({"error": "the input length exceeds the context length"}), "overflow", "context_tokens"),
             (400, json!({"error": "llama does not support tools"}), "invalid", "tools = []"),
             (400, json!({"error": {"code": "content_filter", "message": "Filtered."}}), "refusal", "Filtered."),
+            (400, saying("Output blocked by content filtering policy"), "refusal", "blocked"),
+            (400, json!({"error": {"code": "output_parse_failed", "message": "Parsing failed."}}), "busy", "Parsing"),
+            (500, saying("Error: Jinja Exception: Unexpected message role."), "invalid", "role"),
             (400, saying("The block is bound to a different conversation."), "invalid", "bound"),
             (422, json!({"message": {"detail": [{"msg": "Extra inputs"}]}}), "invalid", "Extra inputs"),
             (404, saying("Item with id 'rs_1' not found."), "invalid", "rs_1"),

@@ -82,7 +82,8 @@ pub fn passing_failure(error: impl Into<String>) -> StepResult {
 impl Streamed {
     /// Some servers end a reply twice. An end that is not good stands.
     pub fn end_with(&mut self, end: &str) {
-        if !end.is_empty() && self.end.as_ref().is_none_or(|earlier| COMPLETE.contains(&&*earlier.to_lowercase())) {
+        let is_good = |earlier: &String| COMPLETE.iter().any(|word| word.eq_ignore_ascii_case(earlier));
+        if !end.is_empty() && self.end.as_ref().is_none_or(is_good) {
             self.end = Some(end.to_owned());
         }
     }
@@ -159,6 +160,14 @@ mod tests {
 
     use super::*;
     use crate::domain::turn::request::Preamble;
+
+    /// This would take hours if each end cost as much as the one that stands is long.
+    #[test]
+    fn an_end_that_is_not_good_stands_however_many_follow() {
+        let (mut streamed, bad) = (Streamed::default(), "É".repeat(1_000_000));
+        ["STOP", &bad].into_iter().chain(std::iter::repeat_n("stop", 100_000)).for_each(|end| streamed.end_with(end));
+        assert!(streamed.end == Some(bad));
+    }
 
     #[test]
     fn only_a_known_good_end_is_a_success() {

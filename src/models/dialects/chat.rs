@@ -20,6 +20,7 @@ pub struct ChatCompletions(ChatReply);
 #[derive(Clone, Copy, PartialEq)]
 enum Service {
     DeepSeek,
+    Kimi,
     Mistral,
     Gemini,
     GeminiAtOpenRouter,
@@ -38,6 +39,10 @@ impl Service {
             _ if name.starts_with("google/gemini") && !host.ends_with("googleapis.com") => Self::GeminiAtOpenRouter,
             _ if name.contains("gemini") => Self::Gemini,
             family if family == "deepseek" || host.ends_with("deepseek.com") => Self::DeepSeek,
+            _ if host.ends_with("moonshot.ai") || host.ends_with("moonshot.cn") || host.ends_with("kimi.com") => {
+                Self::Kimi
+            }
+            "kimi" => Self::Kimi,
             family if family.ends_with("tral") || host.ends_with("mistral.ai") => Self::Mistral,
             "gpt" | "o1" | "o3" | "o4" if !name.contains("oss") => Self::OpenAi,
             _ => Self::Other,
@@ -89,13 +94,16 @@ pub fn tool(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
 }
 
 fn messages(service: Service, name: &str, request: &Request) -> Vec<Value> {
-    let is_by_mistral = service == Service::Mistral || name.to_lowercase().starts_with("mistralai/");
+    // Whoever hosts these models, each message of the user's has to follow one of the assistant's.
+    let roles_alternate = service == Service::Mistral
+        || ["stral", "mixtral", "gemma"].iter().any(|family| name.to_lowercase().contains(family));
     let mut messages = vec![json!({"role": "system", "content": request.system})];
     for message in &request.messages {
         match message {
             Message::User(parts) => {
-                // Mistral's models take no message of the user's right after a result, whoever hosts them.
-                if is_by_mistral && messages.last().is_some_and(|last| last["role"] == "tool") {
+                if roles_alternate
+                    && messages.last().is_some_and(|last| last["role"] == "tool" || last["role"] == "user")
+                {
                     messages.push(json!({"role": "assistant", "content": "Noted."}));
                 }
                 messages.push(json!({"role": "user", "content": joined(parts)}));
@@ -106,9 +114,9 @@ fn messages(service: Service, name: &str, request: &Request) -> Vec<Value> {
                     Blocks::Stale(original) => with_unbound_reasoning(portable(service, text, calls), original),
                     Blocks::Absent => portable(service, text, calls),
                 };
-                // DeepSeek wants the key even where there was no reasoning.
-                if let (Service::DeepSeek, Value::Object(fields)) = (service, &mut message) {
-                    fields.entry("reasoning_content").or_insert("".into());
+                // These want some text under this key even where there was no reasoning.
+                if let (Service::DeepSeek | Service::Kimi, Value::Object(fields)) = (service, &mut message) {
+                    fields.entry("reasoning_content").or_insert(" ".into());
                 }
                 messages.push(message);
             }

@@ -137,8 +137,12 @@ fn input(message: &Message) -> Vec<Value> {
         Message::User(parts) => vec![json!({"role": "user", "content": joined(parts)})],
         Message::Assistant { blocks: Blocks::Intact(output), .. } => items(output).to_vec(),
         // An item that has its id must come with the reasoning before it, so these have none.
-        Message::Assistant { text, calls, .. } => {
-            let said = (!text.is_empty()).then(|| json!({"role": "assistant", "content": text}));
+        Message::Assistant { text, calls, blocks } => {
+            let originals = if let Blocks::Stale(output) = blocks { items(output) } else { &[] };
+            // It tells narration from an answer, and models do worse without it.
+            let phase = originals.iter().rev().find_map(|item| item["phase"].as_str());
+            let said = (!text.is_empty())
+                .then(|| without_unset(json!({"role": "assistant", "content": text, "phase": phase})));
             said.into_iter().chain(calls.iter().map(portable_call)).collect()
         }
         Message::Results(results) => results
@@ -160,6 +164,13 @@ fn portable_call(ToolCall { id, name, arguments }: &ToolCall) -> Value {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_reply_that_has_lost_its_reasoning_keeps_its_phase() {
+        let blocks = Blocks::Stale(json!([{"type": "reasoning"}, {"type": "message", "phase": "final_answer"}]));
+        let sent = input(&Message::Assistant { text: "Done.".to_owned(), calls: Vec::new(), blocks });
+        assert_eq!(sent, [json!({"role": "assistant", "content": "Done.", "phase": "final_answer"})]);
+    }
 
     #[test]
     fn off_is_the_least_effort_that_a_model_takes() {

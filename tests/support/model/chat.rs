@@ -1,8 +1,9 @@
 //! Chat Completions, with the rules of the service that the model's name stands for.
 
 use super::{
-    DEEPSEEK, Dialect, End, GOOGLE_COMPATIBLE, GROQ, MISTRAL, OPENAI, OPENROUTER, Provider, Reply, Request, Value,
-    check_pairs, current_turn, data, gemini, has_a_plain_root, is_plain_name, json, list, require, string,
+    DEEPSEEK, Dialect, End, GOOGLE_COMPATIBLE, GROQ, KIMI, LOCAL_MISTRAL, MISTRAL, OPENAI, OPENROUTER, Provider, Reply,
+    Request, Value, check_pairs, current_turn, data, gemini, has_a_plain_root, is_plain_name, json, list, require,
+    string,
 };
 
 pub const DIALECT: Dialect = Dialect { check, read, write, content_type: "text/event-stream" };
@@ -34,9 +35,9 @@ fn check(request: &Request) -> Result<(), String> {
     if is(request, OPENAI) {
         // BerriAI/litellm#34569.
         require(body["tools"].is_null(), "Function tools are not supported for this model; use /v1/responses")?;
-    } else if is(request, DEEPSEEK) {
-        // api-docs.deepseek.com/guides/thinking_mode, and earendil-works/pi#3636.
-        let is_whole = |reply: &Value| reply["tool_calls"].is_null() || reply["reasoning_content"].is_string();
+    } else if is(request, DEEPSEEK) || is(request, KIMI) {
+        // api-docs.deepseek.com/guides/thinking_mode, and NousResearch/hermes-agent#18263 for Kimi and the empty text.
+        let is_whole = |reply: &Value| reply["tool_calls"].is_null() || !string(&reply["reasoning_content"]).is_empty();
         require(replies().all(is_whole), "The `reasoning_content` in the thinking mode must be passed back")?;
     } else if is(request, GROQ) {
         // The `groq` SDK, chat_completion_assistant_message_param.py. Cerebras's SDK has the same keys.
@@ -54,6 +55,13 @@ fn check(request: &Request) -> Result<(), String> {
         // datapizza-labs/datapizza-ai#98.
         let is_out_of_order = |pair: &[Value]| pair[0]["role"] == "tool" && pair[1]["role"] == "user";
         require(!messages.windows(2).any(is_out_of_order), "Unexpected role 'user' after role 'tool'")?;
+    } else if is(request, LOCAL_MISTRAL) {
+        // ggml-org/llama.cpp#19851. The model's template passes over calls and their results.
+        let spoken =
+            messages.iter().skip(1).filter(|message| message["role"] != "tool" && message["tool_calls"].is_null());
+        let alternates =
+            spoken.zip(["user", "assistant"].iter().cycle()).all(|(message, role)| message["role"] == *role);
+        require(alternates, "Jinja Exception: conversation roles must alternate")?;
     } else if is(request, OPENROUTER) {
         // The `openrouter` SDK, reasoningdetailencrypted.py.
         current_turn(messages).try_for_each(|reply| {

@@ -27,12 +27,14 @@ pub const ANTHROPIC: Provider = Provider("anthropic", "claude-sonnet-5-6");
 pub const GEMINI: Provider = Provider("gemini", "gemini-4-neon");
 pub const OLLAMA: Provider = Provider("ollama", "qwen3");
 pub const DEEPSEEK: Provider = Provider("openai", "deepseek-flash");
+pub const KIMI: Provider = Provider("openai", "kimi-k2.5");
 pub const GROQ: Provider = Provider("openai", "openai/gpt-oss-120b");
 pub const MISTRAL: Provider = Provider("openai", "magistral-medium-latest");
+pub const LOCAL_MISTRAL: Provider = Provider("openai", "unsloth/Devstral-Small-2-GGUF:Q4_K_M");
 pub const OPENROUTER: Provider = Provider("openai", "google/gemini-4-neon");
 pub const GOOGLE_COMPATIBLE: Provider = Provider("openai", "gemini-4-neon");
-pub const PROVIDERS: [Provider; 9] =
-    [OPENAI, ANTHROPIC, GEMINI, OLLAMA, DEEPSEEK, GROQ, MISTRAL, OPENROUTER, GOOGLE_COMPATIBLE];
+pub const PROVIDERS: [Provider; 11] =
+    [OPENAI, ANTHROPIC, GEMINI, OLLAMA, DEEPSEEK, KIMI, GROQ, MISTRAL, LOCAL_MISTRAL, OPENROUTER, GOOGLE_COMPATIBLE];
 
 /// The name under which a model does not reason.
 const PLAIN: &str = "scripted";
@@ -163,7 +165,7 @@ pub fn data(event: Value) -> String {
 }
 
 /// An event with its type both as its name and in its data.
-fn named_event(kind: &str, mut fields: Value) -> String {
+pub fn named_event(kind: &str, mut fields: Value) -> String {
     fields["type"] = json!(kind);
     format!("event: {kind}\n{}", data(fields))
 }
