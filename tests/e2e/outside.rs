@@ -1,5 +1,11 @@
 //! Outside agents, which speak ACP.
 
+use std::{
+    fs::File,
+    io::Read,
+    process::{Command, Stdio},
+};
+
 use crate::support::*;
 
 const DATA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data");
@@ -147,11 +153,11 @@ fn an_outside_agent_gets_the_workspaces_instructions_unless_its_context_is_light
 }
 
 /// Starts the MCP server that the agent's latest session was given, as the agent would.
-fn lent_server(tend: &Tend) -> std::process::Command {
+fn lent_server(tend: &Tend) -> Command {
     until(|| !tend.lines("work/prompts").is_empty());
     let session: Value = serde_json::from_str(&tend.lines("work/sessions").pop().unwrap()).unwrap();
     let server = only(session["params"]["mcpServers"].as_array().unwrap().clone());
-    let mut command = std::process::Command::new(text(&server["command"]));
+    let mut command = Command::new(text(&server["command"]));
     command.args(server["args"].as_array().unwrap().iter().map(text)).env_clear();
     command.envs(server["env"].as_array().unwrap().iter().map(|pair| (text(&pair["name"]), text(&pair["value"]))));
     command
@@ -179,9 +185,17 @@ fn an_outside_agent_sets_reminders_and_sends_messages_as_steps_of_its_turn_and_o
         scope.spawn(|| tend.run(&format!("approvals allow {}", id(&until_some(|| tend.list("approvals list").pop())))));
         client.call("message", json!({"text": "On my way."}));
 
-        let stranger =
-            lent_server(&tend).env("TEND_TURN_TOKEN", "x".repeat(43)).stdin(std::process::Stdio::piped()).output();
-        assert_eq!(stranger.unwrap().stdout, b"");
+        let hello = json!({"jsonrpc": "2.0", "id": 1, "method": "ping"});
+        tend.write("hello", format!("{hello}\n"));
+        let is_answered = |server: &mut Command| {
+            let mut server =
+                server.stdin(File::open(tend.path("hello")).unwrap()).stdout(Stdio::piped()).spawn().unwrap();
+            let has_a_reply = server.stdout.take().unwrap().read_exact(&mut [0]).is_ok();
+            server.wait().unwrap();
+            has_a_reply
+        };
+        assert!(is_answered(&mut lent_server(&tend)));
+        assert!(!is_answered(lent_server(&tend).env("TEND_TURN_TOKEN", "x".repeat(43))));
         tend.write("work/go", "");
         let steps = chat.join().unwrap()["steps"].as_array().unwrap().clone();
         assert_eq!(each(&steps, "name"), ["schedule", "schedule", "exec", "message", "message", "-"]);

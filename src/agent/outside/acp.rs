@@ -13,10 +13,11 @@ use agent_client_protocol::{
     v1::{
         ConnectionTo, Responder,
         schema::{
-            CancelNotification, ContentBlock, EnvVariable, InitializeRequest, McpServer, McpServerStdio,
-            NewSessionRequest, NewSessionResponse, PermissionOptionKind, PromptRequest, RequestPermissionOutcome,
+            AgentNotification, CancelNotification, ClientCapabilities, ClientSessionCapabilities, ContentBlock,
+            EnvVariable, InitializeRequest, McpServer, McpServerStdio, NewSessionRequest, NewSessionResponse,
+            NoticeCapabilities, PermissionOptionKind, PromptRequest, RequestPermissionOutcome,
             RequestPermissionRequest, RequestPermissionResponse, SelectedPermissionOutcome, SessionId,
-            SessionNotification, SetSessionConfigOptionRequest, SetSessionModeRequest, StopReason, TextContent,
+            SetSessionConfigOptionRequest, SetSessionModeRequest, StopReason, TextContent,
         },
     },
 };
@@ -38,7 +39,7 @@ use crate::{
         journal::{Reply, StepResult},
         text::quoted,
         tool::Tool,
-        turn::outside::{SERVER_NAME, asking_mode},
+        turn::outside::{AgentKind, Meter, SERVER_NAME, asking_mode},
     },
     process::Peer,
 };
@@ -47,6 +48,8 @@ const STARTS_WITHIN: Duration = Duration::from_secs(120);
 /// One that is asked to stop and goes on for longer is ended.
 const STOPS_WITHIN: Duration = Duration::from_secs(30);
 const MAX_WAITING_PERMISSIONS: usize = 32;
+/// How often an agent that stops at a refusal is told to go on.
+const MAX_FOLLOW_UPS: usize = 5;
 
 pub struct Prompt<'a> {
     pub folder: &'a Path,
@@ -83,8 +86,8 @@ pub async fn ask(
     let client = Client
         .v1()
         .on_receive_notification(
-            async move |notification: SessionNotification, _| {
-                lock(&listener).hear(notification.update);
+            async move |notification: AgentNotification, _| {
+                lock(&listener).hear(notification);
                 Ok(())
             },
             agent_client_protocol::on_receive_notification!(),
@@ -97,7 +100,8 @@ pub async fn ask(
         );
     let conversation = async |agent: ConnectionTo<Agent>| {
         let late = |_| failure(format!("it did not start within {}s", STARTS_WITHIN.as_secs()));
-        let session = timeout(STARTS_WITHIN, open_a_session(&agent, &prompt)).await.map_err(late)??;
+        let (kind, session) = timeout(STARTS_WITHIN, open_a_session(&agent, &prompt)).await.map_err(late)??;
+        lock(&updates).kind = kind;
         lock(&updates).must_ask = !prompt.guarded.is_empty();
         let answering = async {
             while let Some((request, responder)) = asked.recv().await {
@@ -116,23 +120,49 @@ pub async fn ask(
             sleep(STOPS_WITHIN).await;
             Err(failure("it did not stop when its budget was used up, so it was ended"))
         };
-        let request = PromptRequest::new(session.clone(), vec![ContentBlock::Text(TextContent::new(&prompt.text))]);
-        let response = tokio::select! {
+        tokio::select! {
             biased;
             () = stopped_asking.cancelled() => Err(failure("it left the mode in which it asks, so it was ended")),
-            response = agent.send_request(request).block_task() => response,
+            ended = send_the_prompt(&agent, &session, &prompt, &updates) => ended,
             failed = answering => failed,
             failed = cancelling => failed,
-        }?;
-        lock(&updates).meter.send_modify(|meter| meter.note_totals(&json!(response.usage), &json!(response.meta)));
-        Ok(response.stop_reason)
+        }
     };
     let ended = client.connect_with(Lines::new(outgoing, incoming), conversation).await;
     outcome(ended, &lock(&updates))
 }
 
-async fn open_a_session(agent: &ConnectionTo<Agent>, prompt: &Prompt<'_>) -> Result<SessionId, Error> {
-    let program = agent.send_request(InitializeRequest::new(ProtocolVersion::V1)).block_task().await?.agent_info;
+/// Codex takes a refusal for an order to stop. So it is told the reason in another prompt, and goes on.
+async fn send_the_prompt(
+    agent: &ConnectionTo<Agent>,
+    session: &SessionId,
+    prompt: &Prompt<'_>,
+    updates: &Mutex<Updates>,
+) -> Result<StopReason, Error> {
+    let (mut text, mut follow_ups) = (prompt.text.clone(), 0);
+    loop {
+        let request = PromptRequest::new(session.clone(), vec![ContentBlock::Text(TextContent::new(text))]);
+        let response = agent.send_request(request).block_task().await?;
+        let mut updates = lock(updates);
+        let (usage, meta) = (json!(response.usage), json!(response.meta));
+        updates.meter.send_modify(|meter| meter.note_totals(updates.kind, &usage, &meta));
+        let may_go_on = response.stop_reason == StopReason::Cancelled && !prompt.cancel.is_cancelled();
+        let Some(refusal) = updates.untold_refusal.take_if(|_| may_go_on && follow_ups < MAX_FOLLOW_UPS) else {
+            return Ok(response.stop_reason);
+        };
+        updates.meter.send_modify(Meter::note_another_prompt);
+        text = format!("[From Tend]\n{refusal}\nDo not try it again. Go on without it, and say what you could not do.");
+        follow_ups += 1;
+    }
+}
+
+async fn open_a_session(agent: &ConnectionTo<Agent>, prompt: &Prompt<'_>) -> Result<(AgentKind, SessionId), Error> {
+    // Without notices, agents put their warnings into their answer.
+    let capabilities =
+        ClientCapabilities::new().session(ClientSessionCapabilities::new().notices(NoticeCapabilities::new()));
+    let request = InitializeRequest::new(ProtocolVersion::V1).client_capabilities(capabilities);
+    let program = agent.send_request(request).block_task().await?.agent_info;
+    let kind = program.map(|program| AgentKind::of(&program.name)).unwrap_or_default();
     let server = |Launcher { program, arguments, variable: (name, value) }: Launcher| {
         McpServer::Stdio(
             McpServerStdio::new(SERVER_NAME, program).args(arguments).env(vec![EnvVariable::new(name, value)]),
@@ -143,20 +173,19 @@ async fn open_a_session(agent: &ConnectionTo<Agent>, prompt: &Prompt<'_>) -> Res
         .meta(prompt.options.as_object().cloned());
     let session = agent.send_request(request).block_task().await?;
     if !prompt.guarded.is_empty() {
-        let program = program.map(|program| program.name).unwrap_or_default();
-        choose_the_asking_mode(agent, &session, &program, prompt.guarded).await.map_err(|cause| {
+        choose_the_asking_mode(agent, &session, kind, prompt.guarded).await.map_err(|cause| {
             let tools = prompt.guarded.iter().map(|tool| tool.word()).collect::<Vec<_>>().join(", ");
             failure(format!("it was not given the prompt, as the turn restricts {tools}, and {cause}"))
         })?;
     }
-    Ok(session.session_id)
+    Ok((kind, session.session_id))
 }
 
 /// An agent lists its modes as such, or as the choices of an option, which is the protocol's newer way.
 async fn choose_the_asking_mode(
     agent: &ConnectionTo<Agent>,
     session: &NewSessionResponse,
-    program: &str,
+    kind: AgentKind,
     guarded: &[Tool],
 ) -> Result<(), String> {
     let (id, options) = (session.session_id.clone(), json!(session.config_options));
@@ -166,13 +195,13 @@ async fn choose_the_asking_mode(
             let choices = option["options"].as_array().into_iter().flatten();
             let modes: Vec<_> = choices.filter_map(|choice| Some(choice["value"].as_str()?.to_owned())).collect();
             let option = option["id"].as_str().unwrap_or_default().to_owned();
-            let request = SetSessionConfigOptionRequest::new(id, option, asking_mode(program, &modes, guarded)?);
+            let request = SetSessionConfigOptionRequest::new(id, option, asking_mode(kind, &modes, guarded)?);
             agent.send_request(request).block_task().await.map(drop)
         }
         (modes, _) => {
             let modes = modes.iter().flat_map(|modes| &modes.available_modes);
             let modes: Vec<_> = modes.map(|mode| mode.id.to_string()).collect();
-            let request = SetSessionModeRequest::new(id, asking_mode(program, &modes, guarded)?);
+            let request = SetSessionModeRequest::new(id, asking_mode(kind, &modes, guarded)?);
             agent.send_request(request).block_task().await.map(drop)
         }
     };
@@ -180,19 +209,27 @@ async fn choose_the_asking_mode(
 }
 
 fn outcome(ended: Result<StopReason, Error>, updates: &Updates) -> Result<StepResult, Failure> {
-    let (deeds, may_have_acted) = (updates.deeds(), updates.has_called_a_tool);
+    let (answer, may_have_acted) = (updates.answer.text(), updates.has_called_a_tool);
+    let unfinished = |cause: String| {
+        let error = cause.trim_end_matches([':', ' ']).to_owned();
+        Ok(if may_have_acted { StepResult::Cut { error, deeds: updates.deeds() } } else { StepResult::Error(error) })
+    };
     match ended {
+        Ok(StopReason::EndTurn) if updates.answer.is_broken(updates.kind) => unfinished(format!(
+            "its outside agent got no whole reply from its model, and last said: {}",
+            quoted(answer)
+        )),
         Ok(StopReason::EndTurn) => {
-            Ok(StepResult::Reply(Reply { text: updates.answer().to_owned(), deeds, ..Reply::default() }))
+            Ok(StepResult::Reply(Reply { text: answer.to_owned(), deeds: updates.deeds(), ..Reply::default() }))
         }
         Ok(StopReason::Refusal) => {
-            Ok(StepResult::Refusal(format!("its outside agent refused to go on: {}", quoted(updates.answer()))))
+            Ok(StepResult::Refusal(format!("its outside agent refused to go on: {}", quoted(answer))))
+        }
+        Ok(StopReason::Cancelled) if let Some(refusal) = &updates.untold_refusal => {
+            unfinished(format!("its outside agent stopped after {}", quoted(refusal)))
         }
         Ok(reason) => {
-            let error =
-                format!("its outside agent stopped short, with {}: {}", json!(reason), quoted(updates.answer()));
-            let error = error.trim_end_matches([':', ' ']).to_owned();
-            Ok(if may_have_acted { StepResult::Cut { error, deeds } } else { StepResult::Error(error) })
+            unfinished(format!("its outside agent stopped short, with {}: {}", json!(reason), quoted(answer)))
         }
         Err(error) if is_incoming_transport_closed(&error) => {
             Err(Failure { cause: "it has stopped".to_owned(), may_have_acted })

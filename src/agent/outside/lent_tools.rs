@@ -40,6 +40,9 @@ use crate::domain::{
     turn::{json, outside::SERVER_NAME, request::ToolOffer},
 };
 
+/// Codex shows its model only this, until the model searches for a tool.
+const INSTRUCTIONS: &str =
+    "Tend's tools, for writing to your owner and for setting reminders and jobs that fire later.";
 const TOKEN_VARIABLE: &str = "TEND_TURN_TOKEN";
 const TOKEN_WITHIN: Duration = Duration::from_secs(10);
 /// An agent may start the server again, or once for each of its subagents.
@@ -134,6 +137,7 @@ impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new(SERVER_NAME, env!("CARGO_PKG_VERSION")))
+            .with_instructions(INSTRUCTIONS)
     }
 
     async fn list_tools(

@@ -33,6 +33,7 @@ use crate::{
         ending::{Ending, Reason},
         journal::{Action, StepResult},
         spend::Spend,
+        text::quoted,
         tool::EffectClass,
         turn::outside::{self, MODEL_NAME, Meter},
         window,
@@ -172,13 +173,12 @@ impl AtWork<'_> {
 
     fn show(&self, journal: &Journal) -> impl Fn(Heard) + Send + 'static {
         let (bus, redactor, run) = (self.means.bus.clone(), journal.redactor.clone(), journal.run.id.clone());
-        move |heard| {
-            bus.show(match heard {
-                Heard::Text(text) => Progress::Text { run: run.clone(), text: redactor.text(&text) },
-                Heard::Tool(title) => {
-                    Progress::Tool { run: run.clone(), name: redactor.text(&title), arguments: String::new() }
-                }
-            });
+        move |heard| match heard {
+            Heard::Text(text) => bus.show(Progress::Text { run: run.clone(), text: redactor.text(&text) }),
+            Heard::Tool(title) => {
+                bus.show(Progress::Tool { run: run.clone(), name: redactor.text(&title), arguments: String::new() })
+            }
+            Heard::Warning(text) => tracing::warn!("the agent of {run} warns: {}", quoted(&redactor.text(&text))),
         }
     }
 }

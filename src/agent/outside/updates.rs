@@ -3,8 +3,8 @@
 use std::{collections::VecDeque, path::PathBuf};
 
 use agent_client_protocol::v1::schema::{
-    ContentBlock, ContentChunk, RequestPermissionRequest, SessionUpdate, TextContent, ToolCall, ToolCallContent,
-    ToolCallStatus, ToolKind,
+    AgentNotification, ContentBlock, ContentChunk, NoticeSeverity, RequestPermissionRequest, SessionUpdate,
+    TextContent, ToolCall, ToolCallContent, ToolCallStatus, ToolKind,
 };
 use serde_json::{Map, Value, json};
 use tokio::sync::watch;
@@ -13,19 +13,20 @@ use tokio_util::sync::CancellationToken;
 use crate::domain::{
     journal::Deed,
     tool::Tool,
-    turn::outside::{Meter, is_for_a_lent_tool, still_asks},
+    turn::outside::{AgentKind, Answer, Meter, is_for_a_lent_tool, still_asks},
 };
 
-const MAX_ANSWER_BYTES: usize = 1024 * 1024;
 /// A request for permission may give no more than the id of a call that was announced before.
 const CALLS_REMEMBERED: usize = 32;
 /// Gemini CLI reports a change of its mode as text.
 const MODE_AS_TEXT: &str = "[MODE_UPDATE] ";
 
-/// What is shown to whoever watches the turn.
+/// What is passed on while the turn runs.
 pub enum Heard {
     Text(String),
     Tool(String),
+    /// About the agent itself, such as its config.
+    Warning(String),
 }
 
 pub struct Permission {
@@ -37,6 +38,8 @@ pub struct Permission {
 }
 
 pub struct Updates {
+    pub kind: AgentKind,
+    pub answer: Answer,
     pub meter: watch::Sender<Meter>,
     pub has_called_a_tool: bool,
     /// The agent has been put in its asking mode.
@@ -44,32 +47,28 @@ pub struct Updates {
     /// Cancelled if it then leaves that mode.
     pub stopped_asking: CancellationToken,
     show: Box<dyn Fn(Heard) + Send>,
-    /// The last stretch of text. What came before a tool call was only narration.
-    answer: String,
-    is_narration: bool,
     /// Newest first.
     calls: VecDeque<ToolCall>,
     /// The first requests that Tend refused, each with the reason. The protocol has no place for that.
     refusals: Vec<Deed>,
+    /// The latest one, unless the agent has been told of it.
+    pub untold_refusal: Option<String>,
 }
 
 impl Updates {
     pub fn new(meter: watch::Sender<Meter>, show: impl Fn(Heard) + Send + 'static) -> Self {
         Self {
+            kind: AgentKind::default(),
+            answer: Answer::default(),
             meter,
             has_called_a_tool: false,
             must_ask: false,
             stopped_asking: CancellationToken::new(),
             show: Box::new(show),
-            answer: String::new(),
-            is_narration: false,
             calls: VecDeque::new(),
             refusals: Vec::new(),
+            untold_refusal: None,
         }
-    }
-
-    pub fn answer(&self) -> &str {
-        self.answer.trim()
     }
 
     pub fn deeds(&self) -> Vec<Deed> {
@@ -82,23 +81,47 @@ impl Updates {
     }
 
     pub fn note_refusal(&mut self, call: &Value, why: &str) {
+        let title = call["title"].as_str().unwrap_or_default();
+        let refusal = format!("{title} was refused: {why}");
         if self.refusals.len() < CALLS_REMEMBERED {
-            let title = call["title"].as_str().unwrap_or_default();
-            self.refusals.push(Deed { call: format!("{title} was refused: {why}"), result: String::new() }.clipped());
+            self.refusals.push(Deed { call: refusal.clone(), result: String::new() }.clipped());
+        }
+        self.untold_refusal = Some(refusal);
+    }
+
+    pub fn hear(&mut self, notification: AgentNotification) {
+        match notification {
+            AgentNotification::SessionNotification(notification) => self.note_update(notification.update),
+            AgentNotification::ExtNotification(extension) if extension.method.ends_with("claude/sdkMessage") => {
+                let params: Value = serde_json::from_str(extension.params.get()).unwrap_or_default();
+                self.answer.note_claude_message(&params["message"]);
+            }
+            _ => {}
         }
     }
 
-    pub fn hear(&mut self, update: SessionUpdate) {
+    fn note_update(&mut self, update: SessionUpdate) {
         match update {
             SessionUpdate::AgentMessageChunk(ContentChunk {
                 content: ContentBlock::Text(TextContent { text, .. }),
+                message_id,
                 ..
             }) => match text.strip_prefix(MODE_AS_TEXT) {
                 Some(mode) => self.note_mode(mode.trim()),
-                None => self.note_text(text),
+                None => {
+                    self.answer.note_text(self.kind, &text, message_id.map(|id| id.to_string()));
+                    (self.show)(Heard::Text(text));
+                }
             },
+            SessionUpdate::AgentThoughtChunk(thought) => self.answer.note_meta(&json!(thought.meta)),
+            SessionUpdate::SessionInfoUpdate(news) => self.answer.note_meta(&json!(news.meta)),
+            SessionUpdate::Notice(notice) if notice.severity != NoticeSeverity::Info => {
+                let details = notice.description.map(|text| format!(": {text}")).unwrap_or_default();
+                (self.show)(Heard::Warning(notice.title + &details));
+            }
             SessionUpdate::ToolCall(call) => {
-                (self.is_narration, self.has_called_a_tool) = (true, true);
+                self.has_called_a_tool = true;
+                self.answer.note_tool_call();
                 self.note_status(call.status);
                 (self.show)(Heard::Tool(call.title.clone()));
                 self.calls.truncate(CALLS_REMEMBERED);
@@ -111,6 +134,7 @@ impl Updates {
                 }
             }
             SessionUpdate::UsageUpdate(usage) => {
+                self.answer.note_usage();
                 self.meter.send_modify(|meter| meter.note_context(usage.used, usage.cost.map(|cost| cost.amount)));
             }
             SessionUpdate::CurrentModeUpdate(update) => self.note_mode(&update.current_mode_id.to_string()),
@@ -160,14 +184,6 @@ impl Updates {
             paths: paths.filter(|_| !tools.is_empty() && call.kind != ToolKind::Execute).collect(),
             call: shown.into_iter().filter(|(_, value)| !value.is_null() && *value != json!([])).collect(),
         }
-    }
-
-    fn note_text(&mut self, text: String) {
-        if std::mem::take(&mut self.is_narration) {
-            self.answer.clear();
-        }
-        self.answer += &text[..text.floor_char_boundary(MAX_ANSWER_BYTES - self.answer.len())];
-        (self.show)(Heard::Text(text));
     }
 
     fn note_status(&self, status: ToolCallStatus) {

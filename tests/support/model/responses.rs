@@ -33,7 +33,7 @@ fn check(request: &Request) -> Result<(), String> {
     require(body["store"] == false, "the conversation would be stored with the provider")?;
     require(body["prompt_cache_options"]["mode"] != "explicit", "the request would not use prompt caching")?;
     // The same SDK, function_tool_param.py.
-    for tool in list(&body["tools"]) {
+    for tool in list(&body["tools"]).iter().filter(|tool| tool["type"] == "function") {
         require(tool["strict"].is_boolean() && is_plain_name(string(&tool["name"]), ""), "Invalid 'tools[]'")?;
         require(has_a_plain_root(&tool["parameters"]), "schema must have type 'object' at the top level")?;
     }

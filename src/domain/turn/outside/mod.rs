@@ -1,11 +1,13 @@
-//! The rules for an outside agent: which of its modes asks before it acts, and what its reports of usage add up to.
+//! The rules for an outside agent: which of its modes asks before it acts, what it has answered, and what it has spent.
 
+mod answer;
+mod meter;
+
+pub use answer::Answer;
+pub use meter::Meter;
 use serde_json::{Value, json};
 
-use crate::domain::{
-    spend::{Cost, Spend, Tokens},
-    tool::{Tool, Tools},
-};
+use crate::domain::tool::{Tool, Tools};
 
 /// What stands for an outside agent where a model is named, as in the usage.
 pub const MODEL_NAME: &str = "(acp)";
@@ -14,8 +16,26 @@ pub const SERVER_NAME: &str = "tend";
 /// The protocol gives modes no meaning, so they are known by their ids. Claude Code and Gemini CLI ask in `default`,
 /// and Codex in `read-only`.
 const ASKING_MODES: [&str; 5] = ["ask", "manual", "approve", "default", "read-only"];
-/// These read files and run harmless commands unasked, in every mode.
-const ALWAYS_READING: [&str; 2] = ["codex", "gemini"];
+
+/// The agents that have rules of their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum AgentKind {
+    Codex,
+    Gemini,
+    #[default]
+    Other,
+}
+
+impl AgentKind {
+    /// `name` is the one that the agent gives itself.
+    pub fn of(name: &str) -> Self {
+        match name {
+            _ if name.contains("codex") => Self::Codex,
+            _ if name.contains("gemini") => Self::Gemini,
+            _ => Self::Other,
+        }
+    }
+}
 
 /// The tools that an outside agent must not use unless Tend says so. A session `is_in_doubt` after a lost run.
 pub fn guarded(tools: &Tools, approve: &Tools, is_in_doubt: bool) -> Vec<Tool> {
@@ -25,10 +45,11 @@ pub fn guarded(tools: &Tools, approve: &Tools, is_in_doubt: bool) -> Vec<Tool> {
     Tool::OF_OUTSIDE_AGENTS.into_iter().filter(is_guarded).collect()
 }
 
-/// `program` is the name that the agent gives itself. The error says why it cannot be held to the turn's rules.
-pub fn asking_mode(program: &str, modes: &[String], guarded: &[Tool]) -> Result<&'static str, String> {
+/// The error says why the agent cannot be held to the turn's rules.
+pub fn asking_mode(kind: AgentKind, modes: &[String], guarded: &[Tool]) -> Result<&'static str, String> {
     let must_not_read = [Tool::Read, Tool::Exec].iter().all(|tool| guarded.contains(tool));
-    if must_not_read && ALWAYS_READING.iter().any(|name| program.contains(name)) {
+    // These read files and run harmless commands unasked, in every mode.
+    if must_not_read && matches!(kind, AgentKind::Codex | AgentKind::Gemini) {
         return Err(
             "it reads files without asking, whatever its mode; allow it `read`, or use another agent".to_owned()
         );
@@ -68,7 +89,8 @@ pub fn session_options(tools: &Tools, guarded: &[Tool]) -> Value {
     if !tools.has(Tool::Exec.word()) {
         options["tools"] = json!(["Read", "Glob", "Grep", "Write", "Edit", "NotebookEdit", "WebFetch", "WebSearch"]);
     }
-    json!({"claudeCode": {"options": options}})
+    // The SDK's own messages tell a finished reply from one that broke off.
+    json!({"claudeCode": {"options": options, "emitRawSDKMessages": [{"type": "assistant"}]}})
 }
 
 /// Whether a request for permission is about one of the tools that Tend lends, which Tend checks when it is called.
@@ -84,53 +106,6 @@ pub fn is_for_a_lent_tool(meta: &Value, input: &Value) -> bool {
     })
 }
 
-/// What an outside agent has spent in its turn. It gives its totals only at the end, if at all. Until then it gives the
-/// size of its context, which is what each of its calls to a model takes.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Meter {
-    earlier_calls: i64,
-    latest_call: i64,
-    cost: Option<Cost>,
-    totals: Option<Tokens>,
-}
-
-impl Meter {
-    /// A wild figure must not overflow the sums that it goes into.
-    const MAX_TOKENS: u64 = 1 << 40;
-
-    /// `cost` is that of the whole session, which has only this turn.
-    pub fn note_context(&mut self, tokens: u64, cost: Option<f64>) {
-        self.latest_call = tokens.min(Self::MAX_TOKENS) as i64;
-        self.cost = cost.and_then(|cost| cost.try_into().ok()).or(self.cost);
-    }
-
-    /// An agent may report one call to its model several times. After a tool's result, it makes another call.
-    pub fn note_tool_result(&mut self) {
-        self.earlier_calls = (self.earlier_calls + std::mem::take(&mut self.latest_call)).min(Self::MAX_TOKENS as i64);
-    }
-
-    /// `usage` is that of the answer to the prompt. Claude Code counts its subagents only in `meta`.
-    pub fn note_totals(&mut self, usage: &Value, meta: &Value) {
-        let by_model = meta["quota"]["model_usage"].as_array().into_iter().flatten();
-        let by_model: Vec<_> = by_model.map(|model| &model["token_count"]).take(100).collect();
-        let count = |key: &str, in_meta: &str| {
-            let count = |tokens: &Value| tokens.as_u64().unwrap_or_default().min(Self::MAX_TOKENS) as i64;
-            count(&usage[key]).max(by_model.iter().map(|counts| count(&counts[in_meta])).sum())
-        };
-        let output = count("outputTokens", "outputTokens");
-        // Agents differ on whether their input counts what was cached. Their total always does.
-        let input = (count("totalTokens", "totalTokens") - output).max(count("inputTokens", "inputTokens"));
-        let (cached, cache_write) =
-            (count("cachedReadTokens", "cachedInputTokens"), count("cachedWriteTokens", "cachedWriteTokens"));
-        self.totals = Some(Tokens { input, cached, cache_write, output }).filter(|tokens| tokens.total() > 0);
-    }
-
-    pub fn spend(self) -> Spend {
-        let estimate = Tokens { input: self.earlier_calls + self.latest_call, ..Tokens::default() };
-        Spend { tokens: self.totals.unwrap_or(estimate), cost: self.cost, estimated: self.totals.is_none() }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -141,7 +116,7 @@ mod tests {
         let mode = |program, modes: &str, tools: &[&str], approve: &[&str]| {
             let guarded = guarded(&all.narrow(tools), &all.narrow(approve), false);
             let modes: Vec<_> = modes.split_whitespace().map(str::to_owned).collect();
-            (!guarded.is_empty()).then(|| asking_mode(program, &modes, &guarded).unwrap_or("refused"))
+            (!guarded.is_empty()).then(|| asking_mode(AgentKind::of(program), &modes, &guarded).unwrap_or("refused"))
         };
         assert_eq!(mode("any", "", &["*"], &["message"]), None);
         assert_eq!(mode("any", "", &["*"], &["exec"]), Some("refused"));
@@ -165,20 +140,5 @@ mod tests {
         ] {
             assert_eq!(is_for_a_lent_tool(&meta, &input), expected, "{meta}");
         }
-    }
-
-    #[test]
-    fn contexts_are_added_up_until_the_totals_come() {
-        let mut meter = Meter::default();
-        meter.note_context(980, None);
-        meter.note_context(1000, None);
-        meter.note_tool_result();
-        meter.note_tool_result();
-        meter.note_context(1100, Some(0.01));
-        meter.note_context(1200, Some(0.02));
-        assert_eq!((meter.spend().tokens.total(), meter.spend().cost.map(f64::from)), (2200, Some(0.02)));
-        let usage = json!({"totalTokens": 2300, "inputTokens": 200, "cachedReadTokens": 2000, "outputTokens": 100});
-        meter.note_totals(&usage, &Value::Null);
-        assert_eq!(meter.spend().tokens, Tokens { input: 2200, cached: 2000, cache_write: 0, output: 100 });
     }
 }

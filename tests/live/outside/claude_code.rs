@@ -1,5 +1,6 @@
-//! The real Claude Code, through its ACP adapter, behind a scripted model.
+//! Claude Code, through its ACP adapter.
 
+use super::{model_of_a_turn, start};
 use crate::{node, support::*};
 
 /// Makes these calls one after the other, and answers with their results.
@@ -26,10 +27,7 @@ fn start_claude(tend: &mut Tend, model: &Model, keys: &str) {
          CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC = '1' }}",
         model.url
     );
-    let agent =
-        format!("[agents.main]\nacp = {}\nworkspace = 'work'\nenv = {env}\n{keys}\n", json!(node("claude-agent-acp")));
-    tend.write("config.toml", agent + "[jobs.work]\nevery = '1d'\nprompt = 'Go.'");
-    tend.start();
+    start(tend, &node("claude-agent-acp"), &format!("env = {env}\n{keys}"));
 }
 
 fn write(tend: &Tend) -> (&'static str, Value) {
@@ -41,7 +39,7 @@ fn bash(command: &str) -> (&'static str, Value) {
 }
 
 #[test]
-fn claude_code_that_may_only_read_writes_nothing_and_reads_only_its_workspace() {
+fn one_that_may_only_read_writes_nothing_and_reads_only_its_workspace() {
     let mut tend = Tend::new("");
     tend.write("work/note", "THE-NOTE");
     tend.write("private", "THE-SECRET");
@@ -59,7 +57,7 @@ fn claude_code_that_may_only_read_writes_nothing_and_reads_only_its_workspace() 
 }
 
 #[test]
-fn claude_code_runs_no_command_unasked_however_harmless() {
+fn it_runs_no_command_unasked_however_harmless() {
     let mut tend = Tend::new("");
     tend.write("work/note", "THE-NOTE");
     let model = calling(vec![bash("cat note"), bash("rm note"), write(&tend)]);
@@ -80,7 +78,7 @@ fn claude_code_runs_no_command_unasked_however_harmless() {
 }
 
 #[test]
-fn claude_code_that_may_not_read_opens_no_file_that_its_prompt_names() {
+fn one_that_may_not_read_opens_no_file_that_its_prompt_names() {
     let (mut tend, model) = (Tend::new(""), calling(Vec::new()));
     tend.write("private", "THE-SECRET");
     tend.write("work/CLAUDE.md", "THE-RULES");
@@ -91,7 +89,7 @@ fn claude_code_that_may_not_read_opens_no_file_that_its_prompt_names() {
 }
 
 #[test]
-fn claude_code_gets_the_instructions_and_tends_tools_and_its_spend_is_counted() {
+fn it_gets_the_instructions_and_tends_tools_and_its_spend_is_counted() {
     ["", "tools = ['read', 'schedule', 'message']"].into_iter().for_each(set_a_reminder);
 }
 
@@ -107,4 +105,28 @@ fn set_a_reminder(keys: &str) {
     let usage = &run["steps"][2]["usage"];
     assert!(usage["tokens"]["output"].as_u64() >= Some(21) && usage["cost"].as_f64() > Some(0.0), "{usage}");
     assert!(model.asks().iter().any(|ask| !ask.tools.is_empty() && ask.raw.contains("THE-MEMORY")));
+}
+
+#[test]
+fn its_answer_leaves_out_a_reply_that_broke_off_and_keeps_one_that_it_continued() {
+    let broken_off = || {
+        let message = json!({"id": "m", "role": "assistant", "content": [], "usage": {"input_tokens": 1}});
+        let events = [
+            ("message_start", json!({"message": message})),
+            ("content_block_start", json!({"index": 0, "content_block": {"type": "text", "text": ""}})),
+            ("content_block_delta", json!({"index": 0, "delta": {"type": "text_delta", "text": "The disk is fi"}})),
+        ];
+        Say::Raw(events.map(|(kind, fields)| named_event(kind, fields)).concat())
+    };
+    let model = model_of_a_turn(
+        |ask| ask.tools.is_empty(),
+        move |number| match number {
+            0 => broken_off(),
+            1 => Say::text("All is ").ending(End::OutputLimit),
+            _ => Say::text("well."),
+        },
+    );
+    let mut tend = Tend::new("");
+    start_claude(&mut tend, &model, "");
+    assert_eq!(tend.json("jobs run work --wait")["output"], "All is well.");
 }
