@@ -79,14 +79,12 @@ impl<'a> AtWork<'a> {
         self.means.call(journal, ModelCall { model, action, request, at_its_start }, keep_the_repair).await
     }
 
-    /// A model, and those of its fallbacks that have room for the turn's own `steps`.
+    /// The model that the turn is with, and those of the fallbacks after it that have room for the turn.
     pub fn chain(&self, first: &str, steps: &[Step]) -> Vec<Link<'a>> {
         let config = self.means.config;
-        let models = config.catalogue.chain(first).into_iter().map(|name| (name.as_str(), &config.models[name]));
-        models
-            .filter(|&(name, _)| name == first || self.fits(name, steps))
-            .map(|(name, model)| (name, model.retries))
-            .collect()
+        let link = |name: &'a String| (name.as_str(), config.models[name].retries);
+        let chain: Vec<_> = config.catalogue.chain(first).into_iter().map(link).collect();
+        fallback::with_room(steps, &chain, |name| self.fits(name, steps))
     }
 }
 

@@ -44,7 +44,7 @@ impl AtWork<'_> {
             let rejections = fallback::rejections(steps, model);
             rejections.len() <= MAX_HALVINGS && rejections.iter().all(|result| result.is_a_rejection())
         };
-        let name = match fallback::next(steps, &self.chain(keeper, own), clock::now(), can_repair) {
+        let name = match fallback::next(steps, &self.chain(keeper, steps), clock::now(), can_repair) {
             Next::Call(name) => name,
             Next::Wait(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
             Next::GiveUp(_, error) => {

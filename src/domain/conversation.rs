@@ -20,7 +20,7 @@ use super::{
 /// What a turn is told, once, when it goes on from its tool calls after a crash.
 pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. The tool results above are real: \
                                 do not repeat those calls. Go on with what you were asked.]";
-pub const SILENCE_NOTE: &str = "[Your last reply was empty. Give your answer now.]";
+pub const SILENCE_NOTE: &str = "[Tend got an empty reply from you. Give your answer now.]";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

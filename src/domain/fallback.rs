@@ -26,8 +26,7 @@ pub enum Next<'a> {
 /// `chain` is the turn's model and then its fallbacks. A turn that has moved on to one stays with it. `can_repair` says
 /// whether a model that has rejected or refused its request can be sent another.
 pub fn next<'a>(steps: &[Step], chain: &[Link<'a>], now: Moment, can_repair: impl Fn(&str) -> bool) -> Next<'a> {
-    let latest = calls(steps).next_back().and_then(|(model, ..)| chain.iter().position(|link| link.0 == model));
-    let place = latest.unwrap_or(0);
+    let place = place_in(chain, steps);
     let ((model, retries), fallback) = (chain[place], chain.get(place + 1));
     let Some((last, at)) = failures(steps, model).next() else { return Next::Call(model) };
     if is_turned_down(last) && can_repair(model) {
@@ -43,6 +42,22 @@ pub fn next<'a>(steps: &[Step], chain: &[Link<'a>], now: Moment, can_repair: imp
         return if (now - at).abs() < wait { Next::Wait(at + wait - now) } else { Next::Call(model) };
     }
     fallback.map_or_else(|| give_up(steps), |fallback| Next::Call(fallback.0))
+}
+
+/// The rest of `chain`, without the fallbacks whose window is too small. The turn stays with one that it has outgrown
+/// only if no later one `fits`.
+pub fn with_room<'a>(steps: &[Step], chain: &[Link<'a>], fits: impl Fn(&str) -> bool) -> Vec<Link<'a>> {
+    let place = place_in(chain, steps);
+    let mut rest: Vec<_> = chain[place + 1..].iter().copied().filter(|link| fits(link.0)).collect();
+    if place == 0 || rest.is_empty() || fits(chain[place].0) {
+        rest.insert(0, chain[place]);
+    }
+    rest
+}
+
+/// Where the model that was called last is in `chain`.
+fn place_in(chain: &[Link], steps: &[Step]) -> usize {
+    calls(steps).next_back().and_then(|(model, ..)| chain.iter().position(|link| link.0 == model)).unwrap_or(0)
 }
 
 /// It counts as an outage if any of the models might have answered at another time.
@@ -109,7 +124,7 @@ mod tests {
     const NOW: Moment = Moment::from_seconds(1_800_000_000);
 
     /// Each call is a model's letter and then `+` for a reply, `!` for a refused key, `?` for a rejected request, `-`
-    /// for a refusal, or the seconds to wait. A rejected request can be repaired twice.
+    /// for a refusal, or the seconds to wait. A rejected request can be repaired twice. The window of `s` is too small.
     fn after(calls: &str, chain: &[Link<'static>]) -> Next<'static> {
         let step = |call: &str| {
             let result = match &call[1..] {
@@ -123,7 +138,9 @@ mod tests {
             Step { result: Some(result), ended_at: Some(NOW), ..Step::begun(1, 1, action, EffectClass::Read, NOW) }
         };
         let steps: Vec<_> = calls.split_whitespace().map(step).collect();
-        next(&steps, chain, NOW, |model| rejections(&steps, model).len() <= 2 && !calls.contains('-'))
+        next(&steps, &with_room(&steps, chain, |model| model != "s"), NOW, |model| {
+            rejections(&steps, model).len() <= 2 && !calls.contains('-')
+        })
     }
 
     #[test]
@@ -151,5 +168,18 @@ mod tests {
             assert_eq!(after(calls, &two), expected, "{calls}");
         }
         assert_eq!(after("a0", &[("a", 0)]), Next::GiveUp(Reason::ProviderOutage, "a0".to_owned()));
+    }
+
+    #[test]
+    fn a_fallback_without_room_is_passed_over_and_a_turn_never_goes_back() {
+        let three = [("a", 0), ("s", 0), ("b", 0)];
+        for (calls, chain, expected) in [
+            ("a!", &three[..], Next::Call("b")),
+            ("a- s+", &three[..], Next::Call("b")),
+            ("a- s+", &three[..2], Next::Call("s")),
+            ("a!", &three[..2], Next::GiveUp(Reason::ProviderOutage, "a!".to_owned())),
+        ] {
+            assert_eq!(after(calls, chain), expected, "{calls}");
+        }
     }
 }

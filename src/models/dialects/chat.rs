@@ -115,8 +115,10 @@ fn messages(service: Service, name: &str, request: &Request) -> Vec<Value> {
                     Blocks::Absent => portable(service, text, calls),
                 };
                 // These want some text under this key even where there was no reasoning.
-                if let (Service::DeepSeek | Service::Kimi, Value::Object(fields)) = (service, &mut message) {
-                    fields.entry("reasoning_content").or_insert(" ".into());
+                if let (Service::DeepSeek | Service::Kimi, Value::Object(fields)) = (service, &mut message)
+                    && fields.get("reasoning_content").and_then(Value::as_str).is_none_or(str::is_empty)
+                {
+                    fields.insert("reasoning_content".to_owned(), " ".into());
                 }
                 messages.push(message);
             }

@@ -22,7 +22,8 @@ const toolCall = (name, given, result) =>
 /** @param {Api.Entry[]} entries */
 function exchanges(entries) {
   return entries.map((entry, index) => {
-    if ("user" in entry) return index > 0 && bubble("person", entry.user);
+    // The gateway's own notes to the model begin with its name.
+    if ("user" in entry) return index > 0 && bubble(entry.user.startsWith("[Tend ") ? "tend" : "person", entry.user);
     if (!("assistant" in entry)) return null;
     const { text, calls } = entry.assistant;
     const called = calls.map(({ name, arguments: given }, number) => {
