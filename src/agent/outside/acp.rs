@@ -39,7 +39,7 @@ use crate::{
         journal::{Reply, StepResult},
         text::quoted,
         tool::Tool,
-        turn::outside::{AgentKind, Meter, SERVER_NAME, asking_mode},
+        turn::outside::{AgentKind, Answer, Meter, SERVER_NAME, asking_mode},
     },
     process::Peer,
 };
@@ -151,6 +151,7 @@ async fn send_the_prompt(
             return Ok(response.stop_reason);
         };
         updates.meter.send_modify(Meter::note_another_prompt);
+        updates.answer = Answer::default();
         text = format!("[From Tend]\n{refusal}\nDo not try it again. Go on without it, and say what you could not do.");
         follow_ups += 1;
     }
@@ -216,7 +217,7 @@ fn outcome(ended: Result<StopReason, Error>, updates: &Updates) -> Result<StepRe
     };
     match ended {
         Ok(StopReason::EndTurn) if updates.answer.is_broken(updates.kind) => unfinished(format!(
-            "its outside agent got no whole reply from its model, and last said: {}",
+            "its outside agent got no reply from its model that is known to be whole, and last said: {}",
             quoted(answer)
         )),
         Ok(StopReason::EndTurn) => {

@@ -40,7 +40,7 @@ fn its_answer_has_neither_its_warnings_nor_a_reply_that_broke_off() {
 fn an_error_of_its_provider_is_not_delivered_as_its_answer() {
     let model = model(|_| Say::Status(400));
     let tend = start_codex(&model, "");
-    assert_has(&tend.fails("jobs run work --wait", 1), &["no whole reply", "scripted trouble"]);
+    assert_has(&tend.fails("jobs run work --wait", 1), &["known to be whole", "scripted trouble"]);
     assert_eq!(tend.results().len(), 0);
 }
 
@@ -52,6 +52,15 @@ fn it_runs_no_command_unasked_and_goes_on_after_the_refusal() {
     assert_eq!((&run["output"], tend.path("work/touched").exists()), (&json!("I may not."), false));
     assert_eq!(run["steps"][0]["usage"]["tokens"]["output"], 14);
     assert!(model.asks().iter().any(|ask| ask.raw.contains("touch touched was refused")));
+}
+
+#[test]
+fn what_it_had_announced_before_a_refusal_is_not_its_answer() {
+    let model = model(|number| match (number, command("touch touched")) {
+        (0, Say::Call { tool, arguments, .. }) => Say::Call { narration: "I am doing it now.", tool, arguments },
+        _ => Say::text(""),
+    });
+    assert_has(&start_codex(&model, "approve = ['exec']").fails("jobs run work --wait", 1), &["empty"]);
 }
 
 #[test]

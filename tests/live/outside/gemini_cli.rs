@@ -33,15 +33,21 @@ fn its_answer_leaves_out_a_reply_that_broke_off_and_its_reasoning_is_counted() {
 
 #[test]
 fn half_a_report_is_not_delivered() {
-    let scripts: [fn(usize) -> Say; 3] = [
+    let scripts: [fn(usize) -> Say; 4] = [
         |_| Say::Cut,
         |_| Say::text("The disk is fi").ending(End::Failed),
         |number| if number == 0 { Say::call("list_directory", json!({"dir_path": "."})) } else { Say::Cut },
+        |number| match number {
+            0 => {
+                Say::Call { narration: "Looking.", tool: "list_directory".into(), arguments: json!({"dir_path": "."}) }
+            }
+            _ => Say::Raw(data(json!({"candidates": []}))),
+        },
     ];
     for_each(scripts, |script| {
         let model = model(script);
         let tend = start_gemini(&model, "");
-        assert_has(&tend.fails("jobs run work --wait", 1), &["no whole reply"]);
+        assert_has(&tend.fails("jobs run work --wait", 1), &["known to be whole"]);
         assert_eq!(tend.results().len(), 0);
     });
 }

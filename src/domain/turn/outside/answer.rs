@@ -24,7 +24,8 @@ pub struct Answer {
     /// Of Gemini CLI's latest call to its model.
     retries: usize,
     has_reported_usage: bool,
-    has_text_since_usage: bool,
+    /// There has been text or a tool call since the last report of usage.
+    awaits_usage: bool,
 }
 
 impl Answer {
@@ -35,25 +36,27 @@ impl Answer {
     /// For an agent that has reported a good end.
     pub fn is_broken(&self, kind: AgentKind) -> bool {
         // Where Gemini CLI reports usage at all, it does so after each reply that has come to its end.
-        let is_cut = kind == AgentKind::Gemini && self.has_reported_usage && self.has_text_since_usage;
+        let is_cut = kind == AgentKind::Gemini && self.has_reported_usage && self.awaits_usage;
         self.has_failed || self.retries >= GEMINI_RETRIES || is_cut
     }
 
     pub fn note_text(&mut self, kind: AgentKind, text: &str, message_id: Option<String>) {
-        // Only Codex's last message is its answer. It begins a new one for a retry, and for an error.
-        self.is_outdated |= kind == AgentKind::Codex && message_id != self.message_id;
-        (self.message_id, self.has_text_since_usage) = (message_id, true);
         self.clear_if_outdated();
+        // Claude Code may go on in the middle of a word, but each of Codex's messages stands alone.
+        if kind == AgentKind::Codex && message_id != self.message_id {
+            append(&mut self.streamed, "\n\n");
+        }
+        (self.message_id, self.awaits_usage) = (message_id, true);
         append(&mut self.streamed, text);
     }
 
-    /// What came before a tool call was only narration.
+    /// What came before a tool call was only narration, if more text follows.
     pub fn note_tool_call(&mut self) {
-        (self.is_outdated, self.retries) = (true, 0);
+        (self.is_outdated, self.retries, self.awaits_usage) = (true, 0, true);
     }
 
     pub fn note_usage(&mut self) {
-        (self.has_reported_usage, self.has_text_since_usage) = (true, false);
+        (self.has_reported_usage, self.awaits_usage) = (true, false);
     }
 
     /// `meta` is the `_meta` of a thought, or of news about the session.
@@ -64,12 +67,18 @@ impl Answer {
         if let Some(status) = meta["codex"]["threadStatus"]["type"].as_str() {
             self.has_failed = status == "systemError";
         }
+        self.is_outdated |= self.has_failed || meta["codex"]["error"]["willRetry"] == true;
     }
 
     /// `message` is one of the `assistant` messages of Claude Code's SDK. A subagent's has a parent.
     pub fn note_claude_message(&mut self, message: &Value) {
-        let blocks = message["message"]["content"].as_array().filter(|_| message["parent_tool_use_id"].is_null());
-        for text in blocks.into_iter().flatten().filter_map(|block| block["text"].as_str()) {
+        if !message["parent_tool_use_id"].is_null() {
+            return;
+        }
+        self.is_outdated |= message["supersedes"].get(0).is_some();
+        for text in
+            message["message"]["content"].as_array().into_iter().flatten().filter_map(|block| block["text"].as_str())
+        {
             self.clear_if_outdated();
             append(&mut self.finished, text);
         }
@@ -102,6 +111,8 @@ mod tests {
             match event.split_once(' ').unwrap_or((event, "")) {
                 ("tool", _) => answer.note_tool_call(),
                 ("retry", _) => answer.note_meta(&json!({"retry": true})),
+                ("reconnect", _) => answer.note_meta(&json!({"codex": {"error": {"willRetry": true}}})),
+                ("retract", _) => answer.note_claude_message(&json!({"supersedes": ["an id"]})),
                 ("status", status) => answer.note_meta(&json!({"codex": {"threadStatus": {"type": status}}})),
                 ("finished", text) => answer.note_claude_message(&finished(text, Value::Null)),
                 ("subagent", text) => answer.note_claude_message(&finished(text, json!("call"))),
@@ -121,13 +132,16 @@ mod tests {
             (Other, "1 Half, 2 Whole., finished Whole.", Some("Whole.")),
             (Other, "1 One., finished One., 2 Two., finished Two., subagent Aside.", Some("One.Two.")),
             (Other, "finished Looking., 1 Looking., tool, finished Done., 2 Done.", Some("Done.")),
-            (Codex, "1 Half, 2 Who, 2 le., status idle", Some("Whole.")),
+            (Other, "1 Wrong., finished Wrong., 2 Right., retract, finished Right.", Some("Right.")),
+            (Codex, "1 Half, reconnect, 2 Who, 2 le., status idle", Some("Whole.")),
+            (Codex, "1 Report., 2 More?", Some("Report.\n\nMore?")),
             (Codex, "1 Half, status systemError, 2 Overloaded.", None),
             (Gemini, "1 Whole.", Some("Whole.")),
             (Gemini, "1 Half, retry, 1 Half, retry, 1 Whole., usage", Some("Whole.")),
             (Gemini, "retry, retry, usage, tool, retry, 1 Whole., usage", Some("Whole.")),
             (Gemini, "retry, retry, retry, 1 Half, usage", None),
             (Gemini, "usage, tool, 1 Half", None),
+            (Gemini, "1 Looking., usage, tool", None),
             (Other, "usage, tool, 1 Whole.", Some("Whole.")),
         ] {
             assert_eq!(answer_after(kind, events).as_deref(), expected, "{events}");
