@@ -59,7 +59,8 @@ pub fn models(run: &OpenRun, audience: Option<&Audience>) -> Vec<Effect> {
 }
 
 pub fn forgetting(session: &SessionKey, cause: &str) -> Effect {
-    let text = format!("Session {session} goes on without its older turns, and with no summary of them: {cause}");
+    let text =
+        format!("Session {session} goes on without some of its earlier turns, and with no summary of them: {cause}");
     Effect::Fault(Cause::Session(session.clone()), Notice::new(Audience::Owner, text))
 }
 

@@ -50,7 +50,7 @@ fn a_history_that_is_too_long_is_halved_whatever_the_wording_and_stays_so() {
     assert_eq!(counts, [1, 1, 1, 1, 1, 1, 1, 1, 2, 1, 1]);
     let last = model.requests().pop().unwrap().raw;
     assert!(!last.contains("TURN0.") && last.contains("TURN7."));
-    assert_has(&only(tend.notices()), &["without its older turns", "Das geht so nicht."]);
+    assert_has(&only(tend.notices()), &["without some of its earlier turns", "Das geht so nicht."]);
 }
 
 #[test]

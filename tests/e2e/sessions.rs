@@ -58,7 +58,7 @@ fn a_summary_that_fails_or_is_cut_by_a_crash_costs_the_turn_nothing() {
     let mut tend = Tend::serving(&format!("{}context_tokens = 2000\n{AGENT}{job}", model.config()));
     let summaries = || model.asks().iter().filter(|ask| is_for_a_summary(ask)).count();
     (0..).take_while(|_| summaries() == 0).for_each(|number| assert_eq!(turn_with_a_tool(&tend, number).code, 0));
-    assert_has(&only(tend.notices()), &["main/main goes on without its older turns", "500"]);
+    assert_has(&only(tend.notices()), &["main/main goes on without some of its earlier turns", "500"]);
     tend.run("jobs run next");
     until(|| summaries() == 2);
     tend.kill();
@@ -190,5 +190,5 @@ fn a_window_that_is_smaller_than_the_config_says_costs_old_turns_and_a_notice_bu
     });
     let tend = Tend::serving(&(model.config() + AGENT));
     (0..12).for_each(|_| assert_eq!(tend.run(&format!("chat {}", "x".repeat(1000))), "Fine.\n"));
-    assert_has(&only(tend.notices()), &["without its older turns", "lower `context_tokens`"]);
+    assert_has(&only(tend.notices()), &["without some of its earlier turns", "lower `context_tokens`"]);
 }

@@ -72,7 +72,7 @@ impl Dialect for ChatCompletions {
             // Mistral refuses this, and reports the usage unasked.
             "stream_options": (service != Service::Mistral).then(|| json!({"include_usage": true})),
             "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
-            "messages": messages(service, &model.name, request),
+            "messages": messages(service, request),
             limit: model.max_tokens,
             "thinking": thinking,
             "reasoning_effort": effort,
@@ -93,10 +93,10 @@ pub fn tool(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
     json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}})
 }
 
-fn messages(service: Service, name: &str, request: &Request) -> Vec<Value> {
-    // Whoever hosts these models, each message of the user's has to follow one of the assistant's.
-    let roles_alternate = service == Service::Mistral
-        || ["stral", "mixtral", "gemma"].iter().any(|family| name.to_lowercase().contains(family));
+fn messages(service: Service, request: &Request) -> Vec<Value> {
+    // The chat templates of Mistral, Gemma and others take the user's words only after an answer. A local server may
+    // know those models by any name.
+    let roles_alternate = matches!(service, Service::Mistral | Service::Other);
     let mut messages = vec![json!({"role": "system", "content": request.system})];
     for message in &request.messages {
         match message {
