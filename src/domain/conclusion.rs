@@ -11,7 +11,7 @@ use super::{
     health::Health,
     input::Input,
     job::Disabled,
-    journal::{Action, StepResult},
+    journal::{Action, Step, StepResult},
     lineage::Lineage,
     message::NewMessage,
     open_run::OpenRun,
@@ -141,7 +141,7 @@ fn transcript(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
             });
             (
                 used_a_tool || was_refused || ending.reason == Some(Reason::Interrupted),
-                format!("(This turn did not finish: {status}.)"),
+                format!("(This turn did not finish: {status}.{})", outside_calls(&run.steps)),
             )
         }
     };
@@ -149,6 +149,16 @@ fn transcript(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
         let entries = conversation::transcript(&run.steps, &last_word);
         Effect::Remember { session, turn: Exchange::of(run, entries) }
     })
+}
+
+/// An outside agent's own calls are no steps, so a later turn learns of them only from this.
+fn outside_calls(steps: &[Step]) -> String {
+    let calls = steps.iter().flat_map(|step| match &step.result {
+        Some(StepResult::Cut { deeds, .. }) => deeds.iter().map(|deed| format!("\n- {}", deed.call)).collect(),
+        _ => Vec::new(),
+    });
+    let calls: String = calls.collect();
+    if calls.is_empty() { calls } else { format!(" It had begun these calls, which may have taken effect:{calls}\n") }
 }
 
 /// A job may add its result to a conversation in the middle of a chat turn. It goes behind that turn, so that the next

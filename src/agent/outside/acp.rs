@@ -213,7 +213,10 @@ fn outcome(ended: Result<StopReason, Error>, updates: &Updates) -> Result<StepRe
     let (answer, may_have_acted) = (updates.answer.text(), updates.has_called_a_tool);
     let unfinished = |cause: String| {
         let error = cause.trim_end_matches([':', ' ']).to_owned();
-        Ok(if may_have_acted { StepResult::Cut { error, deeds: updates.deeds() } } else { StepResult::Error(error) })
+        Ok(match may_have_acted {
+            true => StepResult::Cut { error: error + "; it had already used its tools", deeds: updates.deeds() },
+            false => StepResult::Error(error),
+        })
     };
     match ended {
         Ok(StopReason::EndTurn) if updates.answer.is_broken(updates.kind) => unfinished(format!(
