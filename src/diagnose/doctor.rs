@@ -71,15 +71,15 @@ impl Doctor<'_> {
             let level = if error.code == Code::Conflict { Level::Warning } else { Level::Problem };
             report.add(level, "store", error, None);
         }
+        if let Some(config) = self.config.filter(|_| treatment.live) {
+            trials::try_everything(&mut report, self.store, config).await;
+        }
         if let Some(store) = self.store {
             let examined = async {
                 self.stored_jobs(&mut report, store, treatment.fix.then_some(converge)).await?;
                 ledger(&mut report, store).await?;
                 if let Some(config) = self.config.filter(|_| store.is_shared()) {
                     gateways::examine(&mut report, store, config).await?;
-                }
-                if let Some(config) = self.config.filter(|_| treatment.live) {
-                    trials::try_everything(&mut report, store, config).await;
                 }
                 self.channels(&mut report, store).await
             };

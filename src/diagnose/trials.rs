@@ -19,20 +19,29 @@ use crate::{
     tools::{Servers, check_names},
 };
 
-pub async fn try_everything(report: &mut Report, store: &Store, config: &Config) {
-    let (routes, unaddressed): (Vec<_>, Vec<_>) = config
-        .channels
-        .keys()
-        .map(|name| (name, config.catalogue.routes.require(name)))
-        .partition(|(_, route)| route.is_ok());
-    for (name, _) in unaddressed {
-        let next = Some(format!("tend channels test {name}:ADDRESS"));
-        report.add(Level::Warning, "live", format!("channel {name:?} has no `to`, so it was not tried"), next);
+/// A send is recorded, so no channel is tried without a `store`.
+pub async fn try_everything(report: &mut Report, store: Option<&Store>, config: &Config) {
+    let mut routes = Vec::new();
+    for name in config.channels.keys() {
+        let mut pass_over = |why: &str, next| {
+            report.add(Level::Warning, "live", format!("channel {name:?} {why}, so it was not tried"), next)
+        };
+        match (store, config.catalogue.routes.require(name)) {
+            (Some(store), Ok(route)) => routes.push((name, try_route(store, config, route))),
+            (None, Ok(_)) => pass_over("needs the database", None),
+            (_, Err(_)) => pass_over("has no `to`", Some(format!("tend channels test {name}:ADDRESS"))),
+        }
     }
+    // Its turn could do anything, so only a person starts one.
+    for (name, _) in config.agents.iter().filter(|(_, agent)| agent.acp.is_some()) {
+        let next = Some(format!("tend chat hello --agent {name}"));
+        report.add(Level::Warning, "live", format!("agent {name:?} is an outside one, so it was not tried"), next);
+    }
+    let (channels, sends): (Vec<_>, Vec<_>) = routes.into_iter().unzip();
     let (listed, asked, sent) = tokio::join!(
         join_all(config.mcp.keys().map(|name| try_server(name, config))),
         join_all(config.models.keys().map(|name| try_model(config, name))),
-        join_all(routes.iter().flat_map(|(_, route)| route).map(|route| try_route(store, config, route.clone()))),
+        join_all(sends),
     );
     for (name, outcome) in config.models.keys().zip(asked) {
         let (level, text) = match outcome {
@@ -44,7 +53,7 @@ pub async fn try_everything(report: &mut Report, store: &Store, config: &Config)
     }
     let listed = config.mcp.keys().zip(listed).map(|(name, outcome)| ("MCP server", name, "lists its tools", outcome));
     let sent =
-        routes.iter().zip(sent).map(|((name, _), outcome)| ("channel", *name, "took a notice", outcome.map(drop)));
+        channels.into_iter().zip(sent).map(|(name, outcome)| ("channel", name, "took a notice", outcome.map(drop)));
     for (kind, name, success, outcome) in listed.chain(sent) {
         match outcome {
             Ok(()) => report.add(Level::Ok, "live", format!("{kind} {name:?} {success}"), None),

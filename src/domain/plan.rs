@@ -286,6 +286,8 @@ impl Turn {
 
     pub fn no_model(&self) -> String {
         let agent = &self.agent;
-        format!("agent {agent:?} has no model: add a [models.NAME] table, and model = \"NAME\" under [agents.{agent}]")
+        format!(
+            "agent {agent:?} has no model: set model = \"NAME\" under [agents.{agent}], for one of your [models.NAME] tables"
+        )
     }
 }

@@ -97,14 +97,17 @@ pub async fn examine(places: &Places, treatment: Treatment) -> Result<Report, Pr
     // Merely looking takes no lock, and so never keeps a gateway from starting.
     let folder = if treatment.fix || treatment.live { Some(StateFolder::take(places).await?) } else { None };
     let database = config.as_ref().ok().and_then(|config| config.database.as_ref());
-    let opening = if folder.is_some() { Opening::Migrated } else { Opening::AsItIs };
-    // An invalid config may name a database, so it is no reason to begin a SQLite state.
-    let has_a_store = database.is_some() || places.has_a_sqlite_state() || folder.is_some() && config.is_ok();
-    let store = match has_a_store {
-        true => Some(storage::open(places, database, opening, &Bus::default()).await),
+    let bus = Bus::default();
+    // Only a boot migrates, so that the release before still runs after this one has been tried.
+    let mut store = match database.is_some() || places.has_a_sqlite_state() {
+        true => Some(storage::open(places, database, Opening::AsItIs, &bus).await),
         false => None,
     };
-    let store = store.filter(|store| !store.as_ref().is_err_and(|problem| problem.code == Code::NotFound));
+    store.take_if(|store| store.as_ref().is_err_and(|problem| problem.code == Code::NotFound));
+    // An invalid config may name a database, so it is no reason to begin a SQLite state.
+    if store.is_none() && folder.is_some() && config.is_ok() {
+        store = Some(storage::open(places, database, Opening::Migrated, &bus).await);
+    }
     let doctor = Doctor {
         places,
         config: config.as_deref().ok(),

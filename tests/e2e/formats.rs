@@ -100,7 +100,10 @@ fn restoring_a_backup_of_the_first_format_leaves_the_copy_from_before_the_upgrad
 
 #[test]
 fn doctor_finds_no_problem_in_a_database_that_awaits_its_migration_and_leaves_it_as_it_is() {
-    let tend = with_the_first_format("");
-    assert_has(&tend.run("doctor"), &["its format is 1", "The next boot migrates it."]);
-    assert!(!tend.path("state/backups").exists());
+    let (model, receiver) = (Model::saying("OK"), Server::accepting());
+    let tend = with_the_first_format(&(model.config() + &receiver.channel("ops")));
+    for flags in ["", "--fix", "--live"] {
+        assert_has(&tend.run(&format!("doctor {flags}")), &["its format is 1", "The next boot migrates it."]);
+    }
+    assert_eq!((model.count(), receiver.count(), tend.path("state/backups").exists()), (1, 0, false));
 }

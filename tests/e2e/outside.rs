@@ -96,6 +96,15 @@ fn an_event_is_not_taken_again_after_an_outside_agent_has_acted_and_stopped_shor
     assert_has(&tend.notices().join("\n"), &["failed after it had acted"]);
 }
 
+#[test]
+fn the_owner_and_the_next_turn_are_told_that_a_failed_turn_had_acted() {
+    let tend = Tend::serving(&coder(""));
+    assert_has(&tend.fails("chat TIRE --agent coder", 1), &["already used its tools"]);
+    tend.run("chat again --agent coder");
+    assert_has(&tend.lines("work/prompts")[1], &["may have taken effect", "make deploy"]);
+    assert_has(&tend.run("doctor --live"), &["tend chat hello --agent coder"]);
+}
+
 const SHIP: &str = "[jobs.ship]\nevery = '1d'\nagent = 'coder'\nprompt =";
 
 #[test]

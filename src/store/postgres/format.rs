@@ -75,5 +75,7 @@ fn refuse_beside_older_gateways(postgres: &Postgres) -> Result<()> {
         return Ok(());
     };
     let cause = format!("this Tend has to migrate it, and gateway {name:?} is running on the old format");
-    Err(Problem::failed(cause).hint("Stop every gateway, and then start the new ones.").into())
+    let hint =
+        "Stop every gateway, and then start the new ones. One that has crashed counts until its `lease` has run out.";
+    Err(Problem::failed(cause).hint(hint).into())
 }
