@@ -52,8 +52,8 @@ fn with_runs(runs_a_job: usize) -> Tend {
                 plan, output FROM runs CROSS JOIN copies;
          INSERT INTO attempts SELECT new_run, number, owner, new_at, new_at, new_at, finish_reason, checkpoint, decision
          FROM attempts CROSS JOIN copies;
-         INSERT INTO steps SELECT new_run, number, attempt, effect, child, new_at, new_at, action, result, usage, payer
-         FROM steps CROSS JOIN copies;
+         INSERT INTO steps (run, number, attempt, effect, started_at, ended_at, action, result)
+         SELECT new_run, number, attempt, effect, new_at, new_at, action, result FROM steps CROSS JOIN copies;
          INSERT INTO messages (id, run, job, route, notice, status, is_markdown, created_at, queued_at)
          SELECT new_message, new_run, new_job, route, notice, status, is_markdown, new_at, new_at
          FROM messages CROSS JOIN copies;
