@@ -199,6 +199,8 @@ fn after_three_failed_turns_the_owner_gets_the_event() {
     until(|| tend.notices().iter().any(|notice| notice.contains("water the plants")));
     tend.settle();
     assert_eq!(verdicts(&tend.runs_from("wake")), ["failed empty_answer"; 3]);
+    // Each turn asks a second time after the empty answer.
+    assert_eq!(model.count(), 6);
 }
 
 #[test]

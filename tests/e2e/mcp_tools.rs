@@ -173,7 +173,7 @@ fn a_server_that_uses_the_corners_of_the_protocol_works_at_every_provider() {
             format!("[agents.main]\ntools = ['1pass.*']\n[mcp.1pass]\ncommand = ['sh', '{DATA}/mcp_odd_server.sh']");
         let tend = Tend::serving(&(model.config_for(provider) + &server));
         let answer = tend.run("chat hello");
-        assert_has(&answer, &["One found.", "file:///a.pdf", "\"id\":7"]);
+        assert_has(&answer, &["One found.", "file:///a.pdf", r#"{"id":7,"files":["[binary]"]}"#]);
         assert!(!answer.contains("QkxPQg"), "{answer}");
         assert_has(&tend.read("mcp.log"), &["\"$filter\":\"new\""]);
         assert_eq!(model.asks()[0].tools, ["mcp_1pass__find"]);
