@@ -13,7 +13,7 @@ use crate::{
         ending::{Ending, Reason},
         fallback::{self, Link},
         goal::Caller,
-        journal::{Action, Step, StepResult},
+        journal::{Action, StepResult},
         open_run::OpenRun,
         parking::Wait,
         plan::Turn,
@@ -51,9 +51,9 @@ impl<'a> AtWork<'a> {
             let error = format!("the model was called {MOST_REPLIES} times, and gave no final answer");
             return Err(Ending::failed(Reason::TooManyCalls, error).into());
         }
-        let chain = self.chain(self.turn.model.as_deref().unwrap_or_default(), steps);
+        let chain = self.chain(self.turn.model.as_deref().unwrap_or_default());
         let can_repair = |model: &str| self.request(model, steps).is_some();
-        let model = match fallback::next(steps, &chain, clock::now(), can_repair) {
+        let model = match fallback::next(steps, &chain, clock::now(), |model| self.fits(model, steps), can_repair) {
             fallback::Next::Call(model) => model,
             fallback::Next::Wait(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
             fallback::Next::GiveUp(reason, error) => return Err(self.give_up(steps, reason, error).into()),
@@ -79,12 +79,10 @@ impl<'a> AtWork<'a> {
         self.means.call(journal, ModelCall { model, action, request, at_its_start }, keep_the_repair).await
     }
 
-    /// The model that the turn is with, and those of the fallbacks after it that have room for the turn.
-    pub fn chain(&self, first: &str, steps: &[Step]) -> Vec<Link<'a>> {
+    /// A model, and then its fallbacks.
+    pub fn chain(&self, first: &str) -> Vec<Link<'a>> {
         let config = self.means.config;
-        let link = |name: &'a String| (name.as_str(), config.models[name].retries);
-        let chain: Vec<_> = config.catalogue.chain(first).into_iter().map(link).collect();
-        fallback::with_room(steps, &chain, |name| self.fits(name, steps))
+        config.catalogue.chain(first).into_iter().map(|name| (name.as_str(), config.models[name].retries)).collect()
     }
 }
 

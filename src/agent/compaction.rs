@@ -44,13 +44,14 @@ impl AtWork<'_> {
             let rejections = fallback::rejections(steps, model);
             rejections.len() <= MAX_HALVINGS && rejections.iter().all(|result| result.is_a_rejection())
         };
-        let name = match fallback::next(steps, &self.chain(keeper, steps), clock::now(), can_repair) {
-            Next::Call(name) => name,
-            Next::Wait(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
-            Next::GiveUp(_, error) => {
-                return Ok(journal.note(vec![alerts::forgetting(session, &error)]).await.map(|()| false)?);
-            }
-        };
+        let name =
+            match fallback::next(steps, &self.chain(keeper), clock::now(), |model| self.fits(model, own), can_repair) {
+                Next::Call(name) => name,
+                Next::Wait(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
+                Next::GiveUp(_, error) => {
+                    return Ok(journal.note(vec![alerts::forgetting(session, &error)]).await.map(|()| false)?);
+                }
+            };
         let (longest, earlier) =
             (LONGEST_SUMMARY_BYTES.min(room / 4), self.context.past.summary.clone().unwrap_or_default());
         let window = config.models[name].window_bytes();

@@ -32,7 +32,7 @@ pub async fn try_everything(report: &mut Report, store: Option<&Store>, config: 
             (_, Err(_)) => pass_over("has no `to`", Some(format!("tend channels test {name}:ADDRESS"))),
         }
     }
-    // Its turn could do anything, so only a person starts one.
+    // An outside agent's turn could do anything, so only a person starts one.
     for (name, _) in config.agents.iter().filter(|(_, agent)| agent.acp.is_some()) {
         let next = Some(format!("tend chat hello --agent {name}"));
         report.add(Level::Warning, "live", format!("agent {name:?} is an outside one, so it was not tried"), next);

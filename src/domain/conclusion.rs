@@ -153,11 +153,11 @@ fn transcript(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
 
 /// An outside agent's own calls are no steps, so a later turn learns of them only from this.
 fn outside_calls(steps: &[Step]) -> String {
-    let calls = steps.iter().flat_map(|step| match &step.result {
-        Some(StepResult::Cut { deeds, .. }) => deeds.iter().map(|deed| format!("\n- {}", deed.call)).collect(),
-        _ => Vec::new(),
+    let deeds = steps.iter().flat_map(|step| match &step.result {
+        Some(StepResult::Cut { deeds, .. }) => deeds.as_slice(),
+        _ => &[],
     });
-    let calls: String = calls.collect();
+    let calls: String = deeds.map(|deed| format!("\n- {}", deed.call)).collect();
     if calls.is_empty() { calls } else { format!(" It had begun these calls, which may have taken effect:{calls}\n") }
 }
 

@@ -23,15 +23,31 @@ pub enum Next<'a> {
     GiveUp(Reason, String),
 }
 
-/// `chain` is the turn's model and then its fallbacks. A turn that has moved on to one stays with it. `can_repair` says
-/// whether a model that has rejected or refused its request can be sent another.
-pub fn next<'a>(steps: &[Step], chain: &[Link<'a>], now: Moment, can_repair: impl Fn(&str) -> bool) -> Next<'a> {
-    let place = place_in(chain, steps);
-    let ((model, retries), fallback) = (chain[place], chain.get(place + 1));
+/// `chain` is the turn's model and then its fallbacks. A turn that has moved on to one stays with it, until it outgrows
+/// that one's window. `fits` says whether a model's window has room for the turn, and `can_repair` whether a model that
+/// has rejected or refused its request can be sent another.
+pub fn next<'a>(
+    steps: &[Step],
+    chain: &[Link<'a>],
+    now: Moment,
+    fits: impl Fn(&str) -> bool,
+    can_repair: impl Fn(&str) -> bool,
+) -> Next<'a> {
+    let latest = calls(steps).next_back().and_then(|(model, ..)| chain.iter().position(|link| link.0 == model));
+    let place = latest.unwrap_or(0);
+    let (model, retries) = chain[place];
+    let find_a_fallback = || chain[place + 1..].iter().map(|link| link.0).find(|model| fits(model));
+    if place > 0
+        && !fits(model)
+        && let Some(fallback) = find_a_fallback()
+    {
+        return Next::Call(fallback);
+    }
     let Some((last, at)) = failures(steps, model).next() else { return Next::Call(model) };
     if is_turned_down(last) && can_repair(model) {
         return Next::Call(model);
     }
+    let fallback = find_a_fallback();
     let tries = failures(steps, model).filter(|(result, _)| matches!(result, StepResult::Busy { .. })).count();
     if let StepResult::Busy { retry_after, .. } = last
         && tries <= retries
@@ -41,23 +57,7 @@ pub fn next<'a>(steps: &[Step], chain: &[Link<'a>], now: Moment, can_repair: imp
         // After a step back of the clock, `at` lies ahead.
         return if (now - at).abs() < wait { Next::Wait(at + wait - now) } else { Next::Call(model) };
     }
-    fallback.map_or_else(|| give_up(steps), |fallback| Next::Call(fallback.0))
-}
-
-/// The rest of `chain`, without the fallbacks whose window is too small. The turn stays with one that it has outgrown
-/// only if no later one `fits`.
-pub fn with_room<'a>(steps: &[Step], chain: &[Link<'a>], fits: impl Fn(&str) -> bool) -> Vec<Link<'a>> {
-    let place = place_in(chain, steps);
-    let mut rest: Vec<_> = chain[place + 1..].iter().copied().filter(|link| fits(link.0)).collect();
-    if place == 0 || rest.is_empty() || fits(chain[place].0) {
-        rest.insert(0, chain[place]);
-    }
-    rest
-}
-
-/// Where the model that was called last is in `chain`.
-fn place_in(chain: &[Link], steps: &[Step]) -> usize {
-    calls(steps).next_back().and_then(|(model, ..)| chain.iter().position(|link| link.0 == model)).unwrap_or(0)
+    fallback.map_or_else(|| give_up(steps), Next::Call)
 }
 
 /// It counts as an outage if any of the models might have answered at another time.
@@ -138,9 +138,8 @@ mod tests {
             Step { result: Some(result), ended_at: Some(NOW), ..Step::begun(1, 1, action, EffectClass::Read, NOW) }
         };
         let steps: Vec<_> = calls.split_whitespace().map(step).collect();
-        next(&steps, &with_room(&steps, chain, |model| model != "s"), NOW, |model| {
-            rejections(&steps, model).len() <= 2 && !calls.contains('-')
-        })
+        let can_repair = |model: &str| rejections(&steps, model).len() <= 2 && !calls.contains('-');
+        next(&steps, chain, NOW, |model| model != "s", can_repair)
     }
 
     #[test]

@@ -98,7 +98,7 @@ pub async fn examine(places: &Places, treatment: Treatment) -> Result<Report, Pr
     let folder = if treatment.fix || treatment.live { Some(StateFolder::take(places).await?) } else { None };
     let database = config.as_ref().ok().and_then(|config| config.database.as_ref());
     let bus = Bus::default();
-    // Only a boot migrates, so that the release before still runs after this one has been tried.
+    // An existing database is not migrated, so that the previous release can still open it.
     let mut store = match database.is_some() || places.has_a_sqlite_state() {
         true => Some(storage::open(places, database, Opening::AsItIs, &bus).await),
         false => None,

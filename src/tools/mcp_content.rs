@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::{io::AsyncRead, process::ChildStdout};
 use tokio_util::{
     codec::{AnyDelimiterCodec, FramedRead},
@@ -18,23 +18,29 @@ use tokio_util::{
 
 use crate::process::Peer;
 
+const MEDIA_NOTE: &str = "[an image or a sound, which you cannot be shown]";
+
 pub fn text_of(result: CallToolResult) -> String {
+    let mut binaries = HashSet::new();
+    let mut note_in_place_of = |base64: String, note: String| {
+        binaries.extend(Some(base64).filter(|base64| !base64.is_empty()));
+        note
+    };
     let piece = |block| match block {
         ContentBlock::Text(block) => block.text,
         ContentBlock::ResourceLink(link) => format!("[a link to {}: {}]", link.name, link.uri),
         ContentBlock::Resource(embedded) => match embedded.resource {
             ResourceContents::TextResourceContents { uri, text, .. } => format!("[{uri}]\n{text}"),
-            ResourceContents::BlobResourceContents { uri, mime_type, .. } => {
-                format!("[the file {uri} ({}), which you cannot be shown]", mime_type.as_deref().unwrap_or("binary"))
+            ResourceContents::BlobResourceContents { uri, mime_type, blob, .. } => {
+                let kind = mime_type.as_deref().unwrap_or("binary");
+                note_in_place_of(blob, format!("[the file {uri} ({kind}), which you cannot be shown]"))
             }
             _ => "[a file, which you cannot be shown]".to_owned(),
         },
-        _ => "[an image or a sound, which you cannot be shown]".to_owned(),
+        ContentBlock::Image(image) => note_in_place_of(image.data, MEDIA_NOTE.to_owned()),
+        ContentBlock::Audio(sound) => note_in_place_of(sound.data, MEDIA_NOTE.to_owned()),
+        _ => MEDIA_NOTE.to_owned(),
     };
-    let blocks = json!(result.content);
-    let binaries =
-        blocks.as_array().into_iter().flatten().flat_map(|block| [&block["data"], &block["resource"]["blob"]]);
-    let binaries: HashSet<_> = binaries.filter_map(Value::as_str).filter(|data| !data.is_empty()).collect();
     let mut pieces: Vec<String> = result.content.into_iter().map(piece).collect();
     // A server should repeat its structured result as text, but some put only a summary there.
     let is_repeated = |structured: &Value| {
@@ -49,16 +55,17 @@ pub fn text_of(result: CallToolResult) -> String {
         };
         pieces.iter().any(repeats)
     };
-    let mut structured = result.structured_content.filter(|structured| !is_repeated(structured));
-    structured.iter_mut().for_each(|structured| leave_out(&binaries, structured));
-    pieces.extend(structured.map(|structured| structured.to_string()));
+    if let Some(mut structured) = result.structured_content.filter(|structured| !is_repeated(structured)) {
+        leave_out(&binaries, &mut structured);
+        pieces.push(structured.to_string());
+    }
     if pieces.is_empty() { "(no output)".to_owned() } else { pieces.join("\n") }
 }
 
 /// A structured result may repeat the base64 of an image or a file, which tells a model nothing.
-fn leave_out(binaries: &HashSet<&str>, value: &mut Value) {
+fn leave_out(binaries: &HashSet<String>, value: &mut Value) {
     match value {
-        Value::String(text) if binaries.contains(text.as_str()) => *text = "[binary]".to_owned(),
+        Value::String(text) if binaries.contains(text) => *text = "[binary]".to_owned(),
         Value::Array(items) => items.iter_mut().for_each(|item| leave_out(binaries, item)),
         Value::Object(fields) => fields.values_mut().for_each(|field| leave_out(binaries, field)),
         _ => {}

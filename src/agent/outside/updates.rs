@@ -51,7 +51,7 @@ pub struct Updates {
     calls: VecDeque<ToolCall>,
     /// The first requests that Tend refused, each with the reason. The protocol has no place for that.
     refusals: Vec<Deed>,
-    /// The latest one, unless the agent has been told of it.
+    /// The latest refusal, unless the agent has been told of it.
     pub untold_refusal: Option<String>,
 }
 

@@ -13,6 +13,8 @@ use crate::{
     models::draft::{Draft, items},
 };
 
+const KIMI_HOSTS: [&str; 3] = ["moonshot.ai", "moonshot.cn", "kimi.com"];
+
 #[derive(Default)]
 pub struct ChatCompletions(ChatReply);
 
@@ -39,10 +41,7 @@ impl Service {
             _ if name.starts_with("google/gemini") && !host.ends_with("googleapis.com") => Self::GeminiAtOpenRouter,
             _ if name.contains("gemini") => Self::Gemini,
             family if family == "deepseek" || host.ends_with("deepseek.com") => Self::DeepSeek,
-            _ if host.ends_with("moonshot.ai") || host.ends_with("moonshot.cn") || host.ends_with("kimi.com") => {
-                Self::Kimi
-            }
-            "kimi" => Self::Kimi,
+            family if family == "kimi" || KIMI_HOSTS.iter().any(|end| host.ends_with(end)) => Self::Kimi,
             family if family.ends_with("tral") || host.ends_with("mistral.ai") => Self::Mistral,
             "gpt" | "o1" | "o3" | "o4" if !name.contains("oss") => Self::OpenAi,
             _ => Self::Other,
@@ -114,7 +113,7 @@ fn messages(service: Service, request: &Request) -> Vec<Value> {
                     Blocks::Stale(original) => with_unbound_reasoning(portable(service, text, calls), original),
                     Blocks::Absent => portable(service, text, calls),
                 };
-                // These want some text under this key even where there was no reasoning.
+                // DeepSeek and Kimi want some text under this key even where there was no reasoning.
                 if let (Service::DeepSeek | Service::Kimi, Value::Object(fields)) = (service, &mut message)
                     && fields.get("reasoning_content").and_then(Value::as_str).is_none_or(str::is_empty)
                 {

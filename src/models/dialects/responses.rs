@@ -139,7 +139,7 @@ fn input(message: &Message) -> Vec<Value> {
         // An item that has its id must come with the reasoning before it, so these have none.
         Message::Assistant { text, calls, blocks } => {
             let originals = if let Blocks::Stale(output) = blocks { items(output) } else { &[] };
-            // It tells narration from an answer, and models do worse without it.
+            // The phase tells narration from an answer, and models do worse without it.
             let phase = originals.iter().rev().find_map(|item| item["phase"].as_str());
             let said = (!text.is_empty())
                 .then(|| without_unset(json!({"role": "assistant", "content": text, "phase": phase})));

@@ -21,7 +21,7 @@ pub struct Answer {
     message_id: Option<String>,
     /// Codex has given up.
     has_failed: bool,
-    /// Of Gemini CLI's latest call to its model.
+    /// How often Gemini CLI has retried its latest call to its model.
     retries: usize,
     has_reported_usage: bool,
     /// There has been text or a tool call since the last report of usage.
@@ -33,7 +33,7 @@ impl Answer {
         if self.finished.is_empty() { self.streamed.trim() } else { self.finished.trim() }
     }
 
-    /// For an agent that has reported a good end.
+    /// Whether the text may be an error or half of a reply, although the agent has reported a good end.
     pub fn is_broken(&self, kind: AgentKind) -> bool {
         // Where Gemini CLI reports usage at all, it does so after each reply that has come to its end.
         let is_cut = kind == AgentKind::Gemini && self.has_reported_usage && self.awaits_usage;

@@ -14,8 +14,6 @@ pub struct Meter {
     latest_call: i64,
     cost: Option<Cost>,
     totals: Option<Tokens>,
-    /// Gemini CLI counts its reasoning apart from its totals.
-    reasoning: i64,
 }
 
 impl Meter {
@@ -46,8 +44,9 @@ impl Meter {
         let input = (count("totalTokens", "totalTokens") - output).max(count("inputTokens", "inputTokens"));
         let (cached, cache_write) =
             (count("cachedReadTokens", "cachedInputTokens"), count("cachedWriteTokens", "cachedWriteTokens"));
+        // Gemini CLI leaves its reasoning out of both its output and its total.
+        let output = output + if kind == AgentKind::Gemini { bounded(&usage["thoughtTokens"]) } else { 0 };
         self.totals = Some(Tokens { input, cached, cache_write, output }).filter(|tokens| tokens.total() > 0);
-        self.reasoning = if kind == AgentKind::Gemini { bounded(&usage["thoughtTokens"]) } else { 0 };
     }
 
     pub fn note_another_prompt(&mut self) {
@@ -61,7 +60,7 @@ impl Meter {
             input: earlier.input + latest.input,
             cached: earlier.cached + latest.cached,
             cache_write: earlier.cache_write + latest.cache_write,
-            output: earlier.output + latest.output + self.reasoning,
+            output: earlier.output + latest.output,
         };
         Spend { tokens, cost: self.cost, estimated: self.totals.is_none() }
     }

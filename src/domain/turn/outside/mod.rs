@@ -48,7 +48,7 @@ pub fn guarded(tools: &Tools, approve: &Tools, is_in_doubt: bool) -> Vec<Tool> {
 /// The error says why the agent cannot be held to the turn's rules.
 pub fn asking_mode(kind: AgentKind, modes: &[String], guarded: &[Tool]) -> Result<&'static str, String> {
     let must_not_read = [Tool::Read, Tool::Exec].iter().all(|tool| guarded.contains(tool));
-    // These read files and run harmless commands unasked, in every mode.
+    // Codex and Gemini CLI read files and run harmless commands unasked, in every mode.
     if must_not_read && matches!(kind, AgentKind::Codex | AgentKind::Gemini) {
         return Err(
             "it reads files without asking, whatever its mode; allow it `read`, or use another agent".to_owned()
