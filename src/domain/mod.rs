@@ -1,11 +1,13 @@
 //! Plain data, and the rules as pure functions of facts and a `now` passed in.
 
+pub mod agent;
 pub mod agent_jobs;
 pub mod alerts;
 pub mod approval;
 pub mod arrival;
 pub mod attempt;
 pub mod audit;
+pub mod base;
 pub mod budget;
 pub mod catalogue;
 pub mod chat;
@@ -20,6 +22,7 @@ pub mod ending;
 pub mod event;
 pub mod fallback;
 pub mod gate;
+pub mod gateway;
 pub mod goal;
 pub mod health;
 pub mod heartbeat;

@@ -1,0 +1,1 @@
+//! Small types and rules that the rest of the domain builds on.

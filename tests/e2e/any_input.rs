@@ -1,0 +1,1 @@
+//! No input makes the gateway panic or hang.

@@ -1,0 +1,1 @@
+//! What a chat with other people may see of the owner's.

@@ -1,0 +1,1 @@
+//! Work goes on after an outage, and the owner hears of it.

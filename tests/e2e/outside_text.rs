@@ -1,0 +1,1 @@
+//! What a turn may do once it has read text from outside.

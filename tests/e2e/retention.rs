@@ -1,0 +1,1 @@
+//! Nothing that Tend stores grows without a bound.

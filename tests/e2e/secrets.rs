@@ -1,0 +1,1 @@
+//! Secrets go only where they are named.

@@ -1,0 +1,1 @@
+//! Descriptors, connections and the log's reader run short.

@@ -1,0 +1,1 @@
+//! Tool calls are obeyed or refused, and never half done.

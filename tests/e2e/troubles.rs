@@ -1,0 +1,1 @@
+//! One account of what needs a person.
