@@ -42,6 +42,7 @@ mod gmail;
 
 mod http;
 
+mod blocking;
 mod clock;
 mod heap;
 

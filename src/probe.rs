@@ -2,7 +2,7 @@
 //! stores, how long it doubts a config, and in the simulation all of the outside world. A release build has none.
 
 #[cfg(debug_assertions)]
-pub use enabled::{crash_point, database, extra_migration, half_file_settles, warp};
+pub use enabled::{crash_point, database, extra_migration, half_file_settles, max_file_wait, warp};
 #[cfg(test)]
 pub use simulated::{World, enter, world};
 
@@ -26,6 +26,11 @@ pub fn database() -> Option<String> {
 
 #[cfg(not(debug_assertions))]
 pub fn half_file_settles() -> Option<std::time::Duration> {
+    None
+}
+
+#[cfg(not(debug_assertions))]
+pub fn max_file_wait() -> Option<std::time::Duration> {
     None
 }
 
@@ -69,6 +74,11 @@ mod enabled {
     /// `TEND_TEST_HALF_FILE_SETTLES="1h"` sets how long a config that may be half saved has to stay unchanged.
     pub fn half_file_settles() -> Option<Duration> {
         humantime::parse_duration(&env::var("TEND_TEST_HALF_FILE_SETTLES").ok()?).ok()
+    }
+
+    /// `TEND_TEST_MAX_FILE_WAIT="2s"` sets how long a path has to answer.
+    pub fn max_file_wait() -> Option<Duration> {
+        humantime::parse_duration(&env::var("TEND_TEST_MAX_FILE_WAIT").ok()?).ok()
     }
 
     /// The time, and how many times faster than real time it passes. `TEND_TEST_CLOCK` names a file of three numbers:

@@ -9,13 +9,14 @@ use std::{
 
 use super::{Config, Declared, Guarded, Places, Secrets, file::File, hooks, source::Source, zones};
 use crate::{
+    blocking,
     calendar::Zone,
     clock,
     domain::{
         catalogue::{Catalogue, Folders, PIN_IS_IDLE},
         intake,
         job::{self, Definition},
-        problem::{BadKey, Problem},
+        problem::{BadKey, Code, Problem},
         route::{Owner, RESERVED, Routes},
         text::{check_name, unknown},
         tool::Tools,
@@ -89,6 +90,12 @@ impl Config {
             hooks,
             secrets,
         })
+    }
+
+    /// As `load`, for the event loop.
+    pub async fn load_in_background(places: Places) -> Result<Self, Problem> {
+        let loaded = blocking::run(&places.config.clone(), move || Self::load(&places)).await;
+        loaded.map_err(|error| Problem::new(Code::BadConfig, error.to_string()))?
     }
 
     /// The default zone alone, for a command that must work without the config's secrets.

@@ -11,7 +11,10 @@ use std::{
 use secrecy::{ExposeSecret, SecretString};
 
 pub(super) use crate::domain::secret::Secret;
-use crate::domain::{catalogue::Folders, redaction::Redactor, secret::clean};
+use crate::{
+    blocking,
+    domain::{catalogue::Folders, redaction::Redactor, secret::clean},
+};
 
 /// Named as a secret, one of these would be taken from every child, and its value from every result.
 const EVERYDAY_VARIABLES: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "SHELL", "TERM"];
@@ -93,6 +96,10 @@ impl Secrets {
 }
 
 pub(super) fn read_file(file: &Path) -> Result<SecretString, String> {
-    let text = fs::read_to_string(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+    let path = file.to_owned();
+    // Less than the whole load has, so that the error names this file and not the config.
+    let text = blocking::wait(file, blocking::max_wait() / 2, move || fs::read_to_string(path))
+        .map_err(|error| error.to_string())?
+        .map_err(|error| format!("cannot read {}: {error}", file.display()))?;
     clean(&text, &format!("the file {}", file.display()))
 }

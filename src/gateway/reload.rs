@@ -75,10 +75,7 @@ impl Reloader {
         let current = self.current();
         // A file that was there and is gone is in the middle of being saved, and is no empty config.
         let places = config::Places { config_required: current.has_file(), ..current.places.clone() };
-        let loaded = tokio::task::spawn_blocking(move || Config::load(&places)).await;
-        loaded
-            .unwrap_or_else(|error| Err(Problem::failed(error.to_string())))
-            .inspect_err(|problem| self.report(problem))
+        Config::load_in_background(places).await.inspect_err(|problem| self.report(problem))
     }
 
     pub async fn reload(&self) -> Result<(), Problem> {

@@ -1,0 +1,161 @@
+//! Runs work that waits on a file, such as a read or a spawn, away from the event loop.
+//!
+//! A call on a dead mount or a FIFO may never return, and nothing can interrupt it. So each piece of work has a thread
+//! of its own, which its caller can walk away from. No pool is shared that such threads could use up, and the process
+//! does not wait for them when it exits. Once a path holds a few of them, it is tried again only after
+//! ever longer pauses, and other work on it is refused at once. A year of hanging costs a path fewer than 80 threads.
+
+use std::{
+    io::{self, ErrorKind},
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError, mpsc},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+use tokio::{sync::oneshot, time::timeout};
+
+use crate::probe;
+
+/// Long enough for the disks of a sleeping file server to spin up.
+const MAX_WAIT: Duration = Duration::from_secs(30);
+/// With this many stuck threads, a path is only tried again after a pause. It has to be tried, because a thread that is
+/// stuck on an old mount stays so when a new mount has taken its place.
+const PAUSE_FROM_THREADS: i32 = 4;
+/// The first pause is one second, and each further stuck thread makes it this many times longer.
+const PAUSE_GROWTH: f64 = 1.25;
+/// A thread whose caller was cancelled is most likely about to finish, so it counts as stuck only from this age.
+const STUCK_AFTER: Duration = Duration::from_secs(1);
+
+/// The threads that were still working when their callers stopped waiting.
+static ABANDONED: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
+
+/// Runs `work`, which touches `path` or what is under it. `path` is one that the config or a job names, such as a
+/// workspace, and not one that a model can vary without end.
+///
+/// The error names the path, and is of the kind `TimedOut` if the path does not answer. After such an error, or if
+/// this future is dropped, `work` may still finish later.
+pub async fn run<T: Send + 'static>(path: &Path, work: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
+    // The simulation's clock would run ahead while a real thread works.
+    #[cfg(test)]
+    if probe::world().is_some() {
+        return Ok(work());
+    }
+    let (sender, result) = oneshot::channel();
+    let waiting = Waiting::start(path, move || drop(sender.send(work())))?;
+    let limit = max_wait();
+    let result = timeout(limit, result).await.map_err(|_| no_answer(path, limit))?;
+    waiting.finish();
+    result.map_err(|_| panicked(path))
+}
+
+/// As `run`, for code that is not on the event loop, and that has to go on if one of its paths does not answer.
+pub fn wait<T: Send + 'static>(
+    path: &Path,
+    limit: Duration,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<T> {
+    let (sender, result) = mpsc::channel();
+    let waiting = Waiting::start(path, move || drop(sender.send(work())))?;
+    let result = result.recv_timeout(limit);
+    if matches!(result, Err(mpsc::RecvTimeoutError::Timeout)) {
+        return Err(no_answer(path, limit));
+    }
+    waiting.finish();
+    result.map_err(|_| panicked(path))
+}
+
+/// How long a path has to answer.
+pub fn max_wait() -> Duration {
+    probe::max_file_wait().unwrap_or(MAX_WAIT)
+}
+
+struct Worker {
+    path: PathBuf,
+    started: Instant,
+    thread: JoinHandle<()>,
+}
+
+/// Dropping this before `finish` records its thread as abandoned.
+struct Waiting(Option<Worker>);
+
+impl Waiting {
+    fn start(path: &Path, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
+        let ages: Vec<_> =
+            abandoned().iter().filter(|worker| worker.path == path).map(|worker| worker.started.elapsed()).collect();
+        if !may_try(&ages) {
+            let message = format!("{} still does not answer; {ADVICE}", path.display());
+            return Err(io::Error::new(ErrorKind::TimedOut, message));
+        }
+        let thread = thread::Builder::new().name("files".to_owned()).spawn(work).map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot start a thread to reach {}: {error}", path.display()))
+        })?;
+        Ok(Self(Some(Worker { path: path.to_owned(), started: Instant::now(), thread })))
+    }
+
+    fn finish(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for Waiting {
+    fn drop(&mut self) {
+        abandoned().extend(self.0.take());
+    }
+}
+
+/// Whether a path gets another thread, given the ages of those that were abandoned on it.
+fn may_try(ages: &[Duration]) -> bool {
+    let stuck = ages.iter().filter(|&&age| age >= STUCK_AFTER).count() as i32;
+    let pause_seconds = PAUSE_GROWTH.powi(stuck - PAUSE_FROM_THREADS);
+    stuck < PAUSE_FROM_THREADS || ages.iter().all(|age| age.as_secs_f64() >= pause_seconds)
+}
+
+fn abandoned() -> MutexGuard<'static, Vec<Worker>> {
+    let mut workers = ABANDONED.lock().unwrap_or_else(PoisonError::into_inner);
+    workers.retain(|worker| !worker.thread.is_finished());
+    workers
+}
+
+const ADVICE: &str = "check that its disk or server is up, and that it is not a FIFO";
+
+fn no_answer(path: &Path, limit: Duration) -> io::Error {
+    let limit = humantime::format_duration(limit);
+    io::Error::new(ErrorKind::TimedOut, format!("{} does not answer within {limit}; {ADVICE}", path.display()))
+}
+
+fn panicked(path: &Path) -> io::Error {
+    io::Error::other(format!("the work on {} met a bug in Tend; the gateway's log has the details", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_that_hangs_for_a_year_is_still_tried_and_holds_few_threads() {
+        const YEAR_SECONDS: u64 = 365 * 24 * 3600;
+        let mut started = Vec::new();
+        for now in (0..3600).chain((3600..YEAR_SECONDS).step_by(3600)) {
+            let ages: Vec<_> = started.iter().map(|at| Duration::from_secs(now - at)).collect();
+            if may_try(&ages) {
+                started.push(now);
+            }
+        }
+        assert!(started.len() < 80 && started.last() > Some(&(YEAR_SECONDS / 2)), "{started:?}");
+    }
+
+    #[test]
+    fn work_that_was_only_just_cancelled_does_not_close_its_path() {
+        assert!(may_try(&[Duration::from_millis(5); 50]));
+    }
+
+    #[test]
+    fn work_that_hangs_or_panics_fails_alone() {
+        let (_never_sent, hang) = mpsc::channel::<()>();
+        let error = wait(Path::new("/hung"), Duration::ZERO, move || hang.recv()).unwrap_err();
+        assert!(error.to_string().starts_with("/hung does not answer"), "{error}");
+        assert!(wait(Path::new("/other"), MAX_WAIT, || -> () { panic!("on purpose") }).is_err());
+        assert_eq!(wait(Path::new("/other"), MAX_WAIT, || 7).unwrap(), 7);
+    }
+}
