@@ -2,7 +2,7 @@
 //! stores, how long it doubts a config, and in the simulation all of the outside world. A release build has none.
 
 #[cfg(debug_assertions)]
-pub use enabled::{crash_point, database, extra_migration, half_file_settles, max_file_wait, warp};
+pub use enabled::{crash_point, database, extra_migration, half_file_settles, max_file_wait, panic_point, warp};
 #[cfg(test)]
 pub use simulated::{World, enter, world};
 
@@ -34,6 +34,9 @@ pub fn max_file_wait() -> Option<std::time::Duration> {
     None
 }
 
+#[cfg(not(debug_assertions))]
+pub fn panic_point(_when: &str, _what: &str) {}
+
 #[cfg(debug_assertions)]
 mod enabled {
     use std::{
@@ -49,6 +52,7 @@ mod enabled {
 
     /// `TEND_TEST_CRASH="before begin_step 2"` sends SIGKILL at the second such point. `*` matches any word.
     pub fn crash_point(when: &str, what: &str) {
+        panic_point(when, what);
         static WANTED: LazyLock<String> = LazyLock::new(|| env::var("TEND_TEST_CRASH").unwrap_or_default());
         static PASSED: AtomicU32 = AtomicU32::new(0);
         if let [wanted_when, wanted_what, nth] = WANTED.split(' ').collect::<Vec<_>>()[..]
@@ -59,6 +63,12 @@ mod enabled {
             eprintln!("crash point: {when} {what}");
             kill_process(getpid(), Signal::KILL).expect("a process may kill itself");
         }
+    }
+
+    /// Panics at each such point for as long as the file that `TEND_TEST_PANIC` names holds, say, `in admit_run`.
+    pub fn panic_point(when: &str, what: &str) {
+        let wanted = env::var_os("TEND_TEST_PANIC").and_then(|path| fs::read_to_string(path).ok());
+        assert!(wanted.is_none_or(|wanted| wanted != format!("{when} {what}")), "a test asked for this panic");
     }
 
     /// Makes this build the next version, whose migration is `TEND_TEST_MIGRATION`.
