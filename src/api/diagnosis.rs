@@ -65,5 +65,5 @@ pub async fn doctor(api: State, Body(treatment): Body<Treatment>) -> Answer<Repo
 }
 
 pub async fn logs(api: State, Query(tail): Query<Tail>) -> Answer<Page<Line>> {
-    Ok(Json(Page { items: api.logbook.tail(tail.limit).0, next: None }))
+    Ok(Json(Page { items: api.logbook.tail(tail.limit).await?.0, next: None }))
 }

@@ -46,6 +46,8 @@ impl Described for Metrics {
 pub async fn scrape(api: State) -> Result<Metrics, Problem> {
     let (tallies, models) = (api.store.tallies().await?, api.config().models.keys().cloned().collect());
     let (mut registry, mut text) = (Registry::with_prefix("tend"), String::new());
+    let dropped = ConstCounter::new(api.logbook.dropped_lines());
+    registry.register("log_lines_dropped", "Lines that stderr or the log's file was too slow for", dropped);
     registry.register_collector(Box::new(Snapshot { status: control::status(api).await?.0, tallies, models }));
     text::encode(&mut text, &registry).map_err(|error| Problem::failed(error.to_string()))?;
     Ok(Metrics(text))

@@ -22,7 +22,7 @@ use super::{
     openapi::{Described, Draft},
     wire::{Lag, News},
 };
-use crate::logbook::Line;
+use crate::{domain::problem::Problem, logbook::Line};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Wanted {
@@ -53,9 +53,9 @@ pub async fn events(api: State, Query(Wanted { progress }): Query<Wanted>) -> Ev
     serve(&api, stream::select_with_strategy(progress, items(api.bus.subscribe()), progress_first))
 }
 
-pub async fn logs(api: State, Query(tail): Query<Tail>) -> Events<Line> {
-    let (earlier, later) = api.logbook.tail(tail.limit);
-    serve(&api, stream::iter(earlier).map(|line| json!(line)).chain(items(later)))
+pub async fn logs(api: State, Query(tail): Query<Tail>) -> Result<Events<Line>, Problem> {
+    let (earlier, later) = api.logbook.tail(tail.limit).await?;
+    Ok(serve(&api, stream::iter(earlier).map(|line| json!(line)).chain(items(later))))
 }
 
 fn items<T: Serialize + Clone>(receiver: Receiver<T>) -> impl Stream<Item = Value> {

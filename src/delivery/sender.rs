@@ -9,7 +9,10 @@ use crate::{
     calendar::Moment,
     clock,
     config::{self, Config},
-    domain::sending::{Send, SendOutcome, Settlement},
+    domain::{
+        gateway::panic,
+        sending::{Send, SendOutcome, Settlement},
+    },
     store::{self, Store},
 };
 
@@ -46,7 +49,8 @@ impl Sender {
         for send in due.sends {
             let (store, config) = (self.store.clone(), self.config.borrow().clone());
             self.in_flight.spawn(async move {
-                let outcome = deliver(&config, &send).await;
+                let outcome = panic::catch_async(deliver(&config, &send)).await;
+                let outcome = outcome.unwrap_or_else(|bug| SendOutcome::Unknown { error: bug.to_string() });
                 let id = send.message.clone();
                 if let Err(error) = settle(&store, &config, send, outcome).await {
                     tracing::error!("cannot record the outcome of {id}: {error}");

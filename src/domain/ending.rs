@@ -41,6 +41,10 @@ words! {
         ProviderOutage = "provider_outage",
         Tombstoned = "tombstoned",
         CannotStart = "cannot_start",
+        /// The gateway was out of descriptors, memory or processes, which is no fault of the job.
+        Shortage = "shortage",
+        /// Tend hit a bug of its own.
+        InternalError = "internal_error",
         ModelError = "model_error",
         /// An outside agent failed.
         AgentError = "agent_error",

@@ -80,6 +80,8 @@ pub async fn boot(places: &Places, logbook: &Logbook) -> Result<Booted, Problem>
         |database| format!("the {database}, as gateway {:?}", identity.name),
     );
     tracing::info!("tend {VERSION} is ready: {from}, state in {state}");
+    // The log then has this boot in it, even if the first piece of work kills the gateway.
+    logbook.flush();
     Ok(Booted { folder, listener, tcp, bus, store, reloader, saves, workers, identity, joiner, inbox_changes })
 }
 

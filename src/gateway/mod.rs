@@ -44,16 +44,17 @@ const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
 
 pub async fn serve(places: &Places) -> Result<(), Problem> {
     let logbook = logging::start()?;
+    let _flush = logging::FlushOnExit(logbook.clone());
     // First, so that a signal during the boot waits for it.
     let signals = Signals::listen()?;
     let booted = boot::boot(places, &logbook).await?;
-    let after_drain = run(booted, signals, logbook).await;
+    let after_drain = run(booted, signals, logbook.clone()).await;
     match after_drain {
         AfterDrain::Exit => {
             tracing::info!("stopped");
             Ok(())
         }
-        AfterDrain::Restart => Err(become_the_new_binary()),
+        AfterDrain::Restart => Err(become_the_new_binary(&logbook)),
     }
 }
 
@@ -108,8 +109,9 @@ async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
 }
 
 /// Runs whatever is now at the path that this process was started by, under the same process id.
-fn become_the_new_binary() -> Problem {
+fn become_the_new_binary(logbook: &Logbook) -> Problem {
     tracing::info!("restarting");
+    logbook.flush();
     let mut arguments = env::args_os();
     let program = arguments.next().unwrap_or_default();
     let error = Command::new(&program).args(arguments).exec();

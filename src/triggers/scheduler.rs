@@ -8,6 +8,7 @@ use crate::{
     clock,
     config::{self, Config},
     domain::{
+        gateway::panic,
         health::SCHEDULE_RETRY_AFTER,
         job::{Job, Source},
         occurrence::{Admission, LATEST_ON_TIME, Missed, Overlap},
@@ -58,7 +59,10 @@ impl Scheduler {
         let (due, mut next_at) = self.store.due_jobs(now).await?;
         let mut admissions = Vec::new();
         for DueJob { name, job } in due {
-            let look_again_at = match job.map(|job| (job.revision, self.admission(&job, &config, now))) {
+            let mut admission = |job: &Job| {
+                panic::catch(|| self.admission(job, &config, now)).unwrap_or_else(|bug| Err(bug.to_string()))
+            };
+            let look_again_at = match job.map(|job| (job.revision, admission(&job))) {
                 Ok((_, Ok(admission))) => {
                     admissions.push(admission);
                     now

@@ -44,7 +44,7 @@ fn an_invalid_file_changes_nothing_and_shows_with_its_line_until_it_is_mended() 
     tend.write("config.toml", format!("{SECOND}to = 'nowhere'"));
     assert_has(&until_some(|| tend.json("status")["config_error"].as_str().map(str::to_owned)), &["line 4", "nowhere"]);
     assert_has(&tend.fails("reload", 78), &["line 4"]);
-    assert_has(&tend.read("log"), &["line 4"]);
+    until(|| tend.read("log").contains("line 4"));
     assert_eq!(each(&tend.list("jobs list"), "name"), ["first"]);
 
     // As editors save: beside the file, and then over it.

@@ -248,6 +248,11 @@ impl Tend {
         self.gateway = Some(self.command("serve").envs(variables.iter().copied()).stderr(log).spawn().unwrap());
     }
 
+    /// Takes charge of a gateway that the test has started in a way of its own.
+    pub fn adopt(&mut self, gateway: Child) {
+        assert!(self.gateway.replace(gateway).is_none(), "the last gateway has not been waited for");
+    }
+
     /// Stops the gateway, and boots the next at `instant`.
     #[track_caller]
     pub fn come_back_at(&mut self, instant: &str) {

@@ -1,1 +1,3 @@
 //! The rules of the gateway itself.
+
+pub mod panic;

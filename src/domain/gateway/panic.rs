@@ -1,0 +1,54 @@
+//! Confines a panic to the one run, request, transaction, send or listener that it happens in.
+
+use std::{
+    fmt,
+    panic::{self, AssertUnwindSafe},
+    thread,
+};
+
+use futures_util::FutureExt;
+
+use crate::domain::{
+    ending::{Ending, Reason},
+    open_run::OpenRun,
+    tool::EffectClass,
+};
+
+#[cfg(panic = "abort")]
+compile_error!("Tend needs `panic = \"unwind\"`, or a bug in one run would stop the whole gateway");
+
+/// It carries no message, since that may quote a secret. The log has the place.
+#[derive(Clone, Copy, Debug)]
+pub struct Panicked;
+
+impl fmt::Display for Panicked {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("Tend hit a bug of its own (`tend logs` shows where)")
+    }
+}
+
+/// The caller must not go on with anything that `work` may have left half changed.
+pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Panicked> {
+    outcome(panic::catch_unwind(AssertUnwindSafe(work)))
+}
+
+pub fn catch_async<T>(work: impl Future<Output = T>) -> impl Future<Output = Result<T, Panicked>> {
+    AssertUnwindSafe(work).catch_unwind().map(outcome)
+}
+
+fn outcome<T>(caught: thread::Result<T>) -> Result<T, Panicked> {
+    // In the unit tests and the simulation, a panic has to fail the test.
+    caught.map_err(|panic| if cfg!(test) { panic::resume_unwind(panic) } else { Panicked })
+}
+
+/// How a run ends after a panic. It is not tried again, and a step that may have taken effect makes it lost.
+#[allow(dead_code)]
+pub fn ending(run: &OpenRun) -> Ending {
+    match run.steps.last().filter(|step| step.result.is_none() && step.effect == EffectClass::External) {
+        Some(_) => Ending::lost(
+            Reason::UncertainEffect,
+            format!("{Panicked} during a step, which may or may not have taken effect, and was not repeated"),
+        ),
+        None => Ending::failed(Reason::InternalError, Panicked.to_string()),
+    }
+}

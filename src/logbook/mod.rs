@@ -1,0 +1,120 @@
+//! Where the log goes: to stderr, to a file in the state folder, and to whoever follows it.
+//!
+//! Stderr and the file each have a thread, so one that is stuck holds up neither the gateway nor the other. The lines
+//! that it misses are dropped and counted.
+
+mod file;
+mod spool;
+
+use std::{
+    io::{self, Stderr, Write},
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::{
+    sync::{broadcast, oneshot},
+    time::timeout,
+};
+
+use self::{file::LogFile, spool::Spool};
+use crate::{
+    calendar::Moment,
+    domain::{problem::Problem, text::counted},
+};
+
+const LINES_BUFFERED: usize = 256;
+/// A destination that is stuck delays the end of the boot, and the exit, by this much.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
+const READ_TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Line {
+    pub at: Moment,
+    pub level: String,
+    pub text: String,
+}
+
+#[derive(Clone)]
+pub struct Logbook(Arc<Destinations>);
+
+struct Destinations {
+    stderr: Spool<Stderr>,
+    /// There is no file until the gateway holds the state folder.
+    file: Spool<Option<LogFile>>,
+    followers: broadcast::Sender<Line>,
+    dropped: AtomicU64,
+    /// The lines that stderr has missed since the last one that it took.
+    gap_on_stderr: AtomicU64,
+}
+
+impl Logbook {
+    pub fn start() -> io::Result<Self> {
+        Ok(Self(Arc::new(Destinations {
+            stderr: Spool::start("log-stderr", io::stderr())?,
+            file: Spool::start("log-file", None)?,
+            followers: broadcast::Sender::new(LINES_BUFFERED),
+            dropped: AtomicU64::default(),
+            gap_on_stderr: AtomicU64::default(),
+        })))
+    }
+
+    pub fn keep_in(&self, path: &Path) -> io::Result<()> {
+        let opened = LogFile::at(path)?;
+        self.0.file.push(|file| *file = Some(opened));
+        Ok(())
+    }
+
+    /// Sends a line to the file and the followers. One that a full disk refuses is still on stderr.
+    pub fn write(&self, line: Line) {
+        let followers = self.0.followers.clone();
+        let is_queued = self.0.file.push(move |file| {
+            file.as_mut().map(|file| file.append(&line));
+            followers.send(line).ok();
+        });
+        self.0.dropped.fetch_add((!is_queued).into(), Ordering::Relaxed);
+    }
+
+    /// Sends a formatted line to stderr.
+    pub fn print(&self, line: Vec<u8>) {
+        let gap = self.0.gap_on_stderr.swap(0, Ordering::Relaxed);
+        let is_queued = self.0.stderr.push(move |stderr| {
+            if gap > 0 {
+                writeln!(stderr, "({} dropped here, as stderr was not read)", counted(gap as i64, "log line")).ok();
+            }
+            stderr.write_all(&line).ok();
+        });
+        if !is_queued {
+            self.0.gap_on_stderr.fetch_add(gap + 1, Ordering::Relaxed);
+            self.0.dropped.fetch_add(1, Ordering::Relaxed);
+        }
+    }
+
+    /// How many lines stderr or the file has missed since the gateway started.
+    pub fn dropped_lines(&self) -> u64 {
+        self.0.dropped.load(Ordering::Relaxed)
+    }
+
+    /// The last `count` lines, oldest first, and those that come after them.
+    pub async fn tail(&self, count: usize) -> Result<(Vec<Line>, broadcast::Receiver<Line>), Problem> {
+        let (followers, (reply, answer)) = (self.0.followers.clone(), oneshot::channel());
+        self.0.file.push(move |file| {
+            let lines = file.as_ref().map(|file| file.tail(count)).unwrap_or_default();
+            reply.send((lines, followers.subscribe())).ok();
+        });
+        let stuck = || Problem::failed("the log's file does not answer").hint("Check the disk of the state folder.");
+        timeout(READ_TIMEOUT, answer).await.ok().and_then(Result::ok).ok_or_else(stuck)
+    }
+
+    /// Blocks, so it is only for the times when no work is under way.
+    pub fn flush(&self) {
+        self.0.file.flush(FLUSH_TIMEOUT);
+        self.0.stderr.flush(FLUSH_TIMEOUT);
+    }
+}
