@@ -93,7 +93,8 @@ fn a_route_is_refused_or_stands_for_itself() {
 fn a_split_text_loses_nothing_and_each_part_fits() {
     let long = "A paragraph of some words, long enough to be cut. ".repeat(6);
     let code = format!("Before.\n\n1. ```sh\n{}   ```\n> ~~~~\n> quoted\n\nAfter.", "   echo <one> & two\n".repeat(12));
-    fuzz(&[&long, &code], "```|\n```rust\n|\n~~~\n|`|\n\n|> |- |**|[a](b)|<|&|@everyone|\\|    ", |text| {
+    let table = format!("|a|b|\n|-|-|\n{}", "|one|[two](http://x)|\n".repeat(15));
+    fuzz(&[&long, &code, &table], "```|\n```rust\n|\n~~~\n|`|\n\n|> |- |**|[a](b)|<|&|@everyone|\\|    ", |text| {
         // The channels' own measures, at a limit that short texts reach.
         for Size { measure, .. } in KINDS.iter().filter_map(|kind| kind.size) {
             for is_markdown in [true, false] {
@@ -120,8 +121,8 @@ fn a_crontab_line_is_refused_or_becomes_a_job_with_a_schedule() {
     ];
     fuzz(&samples, "*|,|-|/|~|#|%|\\|=|'|\"|@|@hourly |root |7|*/90", |text| {
         fs::write(&path, text).unwrap();
-        for is_the_systems in [false, true] {
-            let Ok(reading) = import::crontab(&path, "UTC", is_the_systems) else { continue };
+        for user_column in [import::UserColumn::Unknown, import::UserColumn::Absent, import::UserColumn::Present] {
+            let Ok(reading) = import::crontab(&path, "UTC", user_column) else { continue };
             let mut keys = std::collections::HashSet::new();
             for job in reading.candidates.iter().filter(|candidate| candidate.refusal.is_none()) {
                 assert!(job.keys.is_timed() && job.keys.run.is_some(), "{:?}", job.keys);

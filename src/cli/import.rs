@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use reqwest::Method;
@@ -18,7 +18,7 @@ use crate::{
         problem::{Code, Problem},
         text::{counted, printable},
     },
-    import,
+    import::{self, UserColumn},
 };
 
 #[derive(clap::Subcommand)]
@@ -37,6 +37,9 @@ pub enum Command {
         /// Its lines name a user, as those of /etc/crontab and /etc/cron.d do
         #[arg(long)]
         system: bool,
+        /// Its lines name no user, as those that `crontab -l` prints
+        #[arg(long, conflicts_with = "system")]
+        no_user: bool,
         #[command(flatten)]
         options: Options,
     },
@@ -58,10 +61,9 @@ impl Command {
         let zone = options.timezone.as_deref().map_or_else(zones::of_host, zones::find).map_err(Problem::invalid)?;
         let reading = match &self {
             Self::Openclaw { path, .. } => import::openclaw(path, zone.name())?,
-            Self::Crontab { file, system, .. } => {
-                let is_the_systems = *system || file == "/etc/crontab" || file.starts_with("/etc/cron.d");
-                import::crontab(file, zone.name(), is_the_systems)?
-            }
+            Self::Crontab { file, system: true, .. } => import::crontab(file, zone.name(), UserColumn::Present)?,
+            Self::Crontab { file, no_user: true, .. } => import::crontab(file, zone.name(), UserColumn::Absent)?,
+            Self::Crontab { file, .. } => import::crontab(file, zone.name(), user_column_at(file))?,
         };
         context.screen.warnings(&reading.warnings);
         if reading.candidates.is_empty() {
@@ -76,6 +78,18 @@ impl Command {
         };
         context.screen.warnings(left_over(context, &report).await.as_slice());
         context.screen.show(&report, |report| printable(&describe(&report.jobs, options.dry_run)))
+    }
+}
+
+/// Cron itself tells a system crontab from a user's by where the file is.
+fn user_column_at(file: &Path) -> UserColumn {
+    let file = std::path::absolute(file).unwrap_or_default();
+    if file == Path::new("/etc/crontab") || file.starts_with("/etc/cron.d") {
+        UserColumn::Present
+    } else if file.starts_with("/var/spool/cron") || file.starts_with("/etc/crontabs") {
+        UserColumn::Absent
+    } else {
+        UserColumn::Unknown
     }
 }
 

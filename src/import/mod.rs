@@ -9,7 +9,10 @@ use std::{
     path::Path,
 };
 
-pub use self::{crontab::read as crontab, openclaw::read as openclaw};
+pub use self::{
+    crontab::{UserColumn, read as crontab},
+    openclaw::read as openclaw,
+};
 use crate::domain::{
     import::Candidate,
     problem::{Code, Problem},

@@ -135,3 +135,43 @@ fn jobs_that_are_moved_into_the_config_raise_no_notice_and_still_wait_to_be_enab
     tend.run("reload");
     assert_eq!((tend.notices().len(), tend.json("jobs enable --imported")["jobs"].as_array().unwrap().len()), (0, 3));
 }
+
+#[test]
+fn a_line_that_may_name_a_user_is_held_back_until_a_flag_settles_it() {
+    let tend = Tend::serving("");
+    let held = only(import(&tend, "15 2 * * * deploy /usr/local/bin/dump", ""));
+    assert_has(&held["notes"].to_string(), &["deploy", "--system", "--no-user"]);
+    assert_eq!((&held["imported"], tend.list("jobs list").len()), (&json!(false), 0));
+    for (flag, command) in [("--no-user", "deploy /usr/local/bin/dump"), ("--system", "/usr/local/bin/dump")] {
+        assert_eq!(only(import(&tend, "15 2 * * * deploy /usr/local/bin/dump", flag))["job"]["run"], command);
+    }
+
+    // Nor is a program taken for a user, where crontabs of both kinds were pasted together.
+    let mixed = import(&tend, "0 1 * * * root dump\n0 2 * * * /bin/dump /srv\n0 3 * * * echo reboot", "");
+    assert_eq!(each(&mixed, "fate"), ["added", "refused", "refused"]);
+    assert_has(&mixed[1]["notes"].to_string(), &["/bin/dump", "--no-user"]);
+}
+
+#[test]
+fn a_line_of_another_dialect_is_not_imported_and_the_report_gives_the_cause() {
+    let tend = Tend::serving("");
+    let lines = [
+        ("0 0 3 * * * * /usr/local/bin/dump", "time field"),
+        ("0 3 * * * 2027 /usr/local/bin/dump", "time field"),
+        ("0 0 12 ? * MON-FRI /usr/local/bin/dump", "time field"),
+        ("0 45 3 * * ? root /usr/local/bin/dump", "time field"),
+        ("@monthly 15 cron.monthly run-parts /etc/cron.monthly", "time field"),
+        ("@every 5m /usr/local/bin/dump", "the macros are"),
+        ("0 3 * * * -n /usr/local/bin/dump", "-n"),
+        ("0 3 * * * ID=b AFTER=a /usr/local/bin/dump", "AFTER=a"),
+        ("0 3 * * * /usr/local/bin/dump \\", "backslash"),
+        ("CRON_TZ=Asia/Tokyo 0 3 * * * /usr/local/bin/dump", "a line of its own"),
+        ("!mailto=me", "fcron"),
+    ];
+    for flag in ["", "--no-user"] {
+        let report = import(&tend, lines.map(|(line, _)| line).join("\n"), flag);
+        assert_eq!(each(&report, "fate"), ["refused"; 11]);
+        report.iter().zip(lines).for_each(|(one, (_, cause))| assert_has(&one["notes"].to_string(), &[cause]));
+    }
+    assert_eq!(only(import(&tend, "0 3 * * * 7z a old.7z old", ""))["job"]["run"], "7z a old.7z old");
+}

@@ -239,3 +239,52 @@ fn a_heartbeat_reasons_as_it_says_or_else_as_its_agent_usually_does() {
         assert_has(&tables, &[&format!("reasoning = \"{level}\"")]);
     }
 }
+
+#[test]
+fn a_value_that_is_not_known_is_refused_by_name_and_housekeeping_is_left_out_without_its_key() {
+    let tend = Tend::serving(MODEL);
+    let dream = json!({"kind": "systemEvent", "text": "__openclaw_memory_core_short_term_promotion_dream__"});
+    let cases = [
+        (json!({"delivery": {"mode": "silent"}}), "delivery.mode is \"silent\""),
+        (json!({"wakeMode": "later"}), "wakeMode is \"later\""),
+        (json!({"sessionTarget": "shared"}), "sessionTarget is \"shared\""),
+        (json!({"schedule": {"kind": "stream", "command": ["cat"], "mode": "json"}}), "schedule.mode is \"json\""),
+        (json!({"payload": {"kind": "agentTurn", "message": {"file": "a.md"}}}), "payload.message is not text"),
+        (json!({"payload": dream}), "housekeeping"),
+        (json!({"description": "[managed-by=memory-core.dreaming.light] Sort the notes."}), "housekeeping"),
+        (json!({"name": "Memory Dreaming Promotion"}), "housekeeping"),
+    ];
+    let jobs: Vec<_> =
+        cases.iter().zip(0..).map(|((more, _), n)| job(&format!("j{n}"), daily(), more.clone())).collect();
+    tend.write("jobs.json", json!(jobs).to_string());
+    let report = import(&tend, "jobs.json");
+    assert_eq!(each(&report, "fate"), ["refused"; 8]);
+    report.iter().zip(cases).for_each(|(one, (_, cause))| assert_has(text(&one["notes"][0]), &[cause]));
+}
+
+#[test]
+fn the_report_names_each_tool_that_a_job_will_lack() {
+    let tend = Tend::serving(MODEL);
+    let turn = |message: &str, tools: Value| json!({"payload": {"message": message, "toolsAllow": tools}});
+    let stream = json!({"kind": "stream", "command": ["cat"]});
+    let jobs = json!([
+        job("web", daily(), turn("Look.", json!(["group:web", "sessions_*", "group:mine"]))),
+        job("script", daily(), turn("Run ~/bin/digest.py and sum it up.", Value::Null)),
+        job("event", daily(), json!({"payload": {"text": "Run ./check.sh now."}, "sessionTarget": "main"})),
+        job("lines", stream, turn("Look.", json!(["*"]))),
+    ]);
+    tend.write("jobs.json", jobs.to_string());
+    let report = import(&tend, "jobs.json");
+    let notes: [&[&str]; 4] = [
+        &["the tool web_search", "the tool sessions_history", "the tool group:mine"],
+        &["digest.py", "lacks the tool exec", "lacks the tool schedule", "web_search", "browser", "`readable`"],
+        &["check.sh", "lacks the tool exec"],
+        &["lacks the tool fetch", "lacks the tool message"],
+    ];
+    report.iter().zip(notes).for_each(|(one, notes)| assert_has(&one["notes"].to_string(), notes));
+    assert_eq!(report[0]["job"]["tools"], json!(["fetch", "spawn"]));
+
+    tend.write("config.toml", format!("{MODEL}{}", text(&report[1]["config"][0])));
+    tend.run("reload");
+    assert!(!json!(import(&tend, "jobs.json")[..3]).to_string().contains("the tool exec"));
+}

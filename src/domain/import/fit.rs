@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Candidate, Destination, Earlier, Fate, Found, Imported, ImportedJob, Write};
+use super::{Candidate, Destination, Earlier, Fate, Found, Imported, ImportedJob, Write, prompt};
 use crate::{
     calendar::Moment,
     domain::{
@@ -12,7 +12,8 @@ use crate::{
         session::MAIN,
         spec::JobSpec,
         tables::table,
-        text::{as_a_name, check_name, digest},
+        text::{as_a_name, check_name, digest, quoted},
+        tool::{Tool, Tools},
     },
 };
 
@@ -132,6 +133,7 @@ impl Fitting<'_> {
         if self.spec.wake.take_if(|_| !has_a_heartbeat).is_some() {
             self.notes.push("its agent has no heartbeat to wait for, so it wakes the agent at once".to_owned());
         }
+        self.ask_for_exec(candidate);
         self.spec.tools = self.spec.tools.take().and_then(|tools| self.tools(&candidate.agent(), tools));
         self.spec.to =
             candidate.destination.as_ref().and_then(|destination| self.route(destination)).or(self.spec.to.take());
@@ -180,15 +182,43 @@ impl Fitting<'_> {
         found.map(|(own, _)| own.clone())
     }
 
+    /// The tools that `agent` has, or would have once it is in the config.
+    fn tools_of(&self, agent: &str) -> Tools {
+        let known = self.catalogue.agents.get(agent);
+        known.map_or_else(|| self.catalogue.tools.narrow(&["default"]), |agent| agent.tools.clone())
+    }
+
+    /// An agent runs commands by default at the source, and here only once it is given `exec`.
+    fn ask_for_exec(&mut self, candidate: &Candidate) {
+        let (agent, JobSpec { prompt, event, tools, .. }) = (candidate.agent(), &candidate.keys);
+        let had_exec = tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == "*" || tool == "exec"));
+        let mut texts = [prompt, event, &candidate.scratch].into_iter().flatten().filter(|_| had_exec);
+        let Some(command) = texts.find_map(|text| prompt::command_in(text)).map(quoted) else { return };
+        let own = self.tools_of(&agent);
+        if !own.has("exec") {
+            self.lack(
+                format!("it seems to run a command ({command}), and agent {agent} lacks the tool exec"),
+                table(&["agents", &agent], &json!({"tools": ([own.names(), vec!["exec".to_owned()]].concat())})),
+            );
+        }
+        self.notes.push(format!(
+            "its commands run in a sandbox, so a script outside the workspace needs `readable` under [agents.{agent}]"
+        ));
+    }
+
     /// What is lacking is asked for `agent`, even while the main one stands in for it.
     fn tools(&mut self, agent: &str, wanted: Vec<String>) -> Option<Vec<String>> {
         let of = |agent: &str| self.catalogue.agents.get(agent).map(|agent| agent.tools.clone());
-        let own = of(agent).unwrap_or_else(|| self.catalogue.tools.narrow(&["default"]));
-        let at_hand = of(agent).or(of(MAIN)).unwrap_or_default();
+        let (own, at_hand) = (self.tools_of(agent), of(agent).or(of(MAIN)).unwrap_or_default());
         if wanted.iter().any(|tool| tool == "*") {
-            let note =
-                format!("it had every tool, and agent {agent} cannot run commands until its `tools` have \"exec\"");
-            self.notes.extend((!own.has("exec")).then_some(note));
+            // A turn that an event starts reads an outsider's text, and has no other tool unless its job names it.
+            let usual = if self.spec.is_timed() { own.unattended(None) } else { own.narrow(&["read"]) };
+            let all = Tools::all([]).without(Tool::Restart).without(Tool::SetGoal);
+            let lacking = all.built_in().filter(|tool| !usual.has(tool.word()));
+            let place =
+                |tool: Tool| if own.has(tool.word()) { "its own".to_owned() } else { format!("agent {agent}'s") };
+            self.notes
+                .extend(lacking.map(|tool| format!("it lacks the tool {tool} until {} `tools` name it", place(tool))));
             return None;
         }
         let lacking: Vec<_> = wanted.iter().filter(|tool| !own.has(tool)).cloned().collect();

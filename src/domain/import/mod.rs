@@ -1,6 +1,7 @@
 //! A job of another product on its way in, and the report of what became of it.
 
 mod fit;
+mod prompt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

@@ -13,8 +13,12 @@ pub fn chat(
     let named = named.filter(|kind| ["telegram", "slack", "discord", "matrix"].contains(kind)).map(str::to_owned);
     let Some(kind) = channel.filter(|channel| channel != "last").or(named) else {
         notes.extend(to.map(|to| format!("dropped: the address {to}, which names no channel")));
+        notes.extend(thread.map(|thread| format!("dropped: the thread {thread}, which names no channel")));
         return (Some("last".to_owned()), None);
     };
+    if let (None, Some(thread)) = (&to, &thread) {
+        notes.push(format!("dropped: the thread {thread}, which names no chat"));
+    }
     let address = to.map(|to| {
         let starts = [&format!("{kind}:"), "channel:", "group:", "room:", "user:"];
         let chat = starts.iter().fold(to.trim(), |to, start| {

@@ -38,15 +38,37 @@ impl Fields {
 
     /// One that is not blank, under the first of its spellings that it has.
     pub fn text(&mut self, names: &[&str]) -> Result<Option<String>, String> {
-        let texts: Vec<_> = names.iter().map(|name| self.take::<Value>(name)).collect::<Result<_, _>>()?;
-        let mut texts =
-            texts.into_iter().flatten().map(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-        Ok(texts.find(|text| !text.trim().is_empty()))
+        let mut found = None;
+        for name in names {
+            let text = match self.take(name)? {
+                None => continue,
+                Some(Value::String(text)) => text,
+                Some(Value::Array(_) | Value::Object(_)) => return Err(format!("{}{name} is not text", self.path)),
+                Some(scalar) => scalar.to_string(),
+            };
+            found = found.or(Some(text).filter(|text| !text.trim().is_empty()));
+        }
+        Ok(found)
     }
 
     /// In lower case, and without dashes.
     pub fn word(&mut self, name: &str) -> Result<Option<String>, String> {
-        Ok(self.text(&[name])?.map(|word| word.trim().to_lowercase().replace(['-', '_'], "")))
+        Ok(self.text(&[name])?.map(|word| as_a_word(&word)))
+    }
+
+    /// The one of `choices` that the field names, in any spelling. What another value means is not guessed.
+    pub fn choice(&mut self, name: &str, choices: &[&'static str]) -> Result<Option<&'static str>, String> {
+        let Some(text) = self.text(&[name])? else { return Ok(None) };
+        let chosen = choices.iter().find(|choice| as_a_word(choice) == as_a_word(&text));
+        chosen.map(|choice| Some(*choice)).ok_or_else(|| self.unknown_value(name, &text, choices))
+    }
+
+    pub fn unknown_value(&self, name: &str, value: &str, choices: &[&str]) -> String {
+        let (value, choices) = (start_of(value, LONGEST_SHOWN_CHARS), choices.join(", "));
+        format!(
+            "{}{name} is {value:?}, which Tend does not know; make it one of {choices}, and import again",
+            self.path
+        )
     }
 
     /// A number of milliseconds times `unit`, with quotes or without.
@@ -73,4 +95,8 @@ impl Fields {
             shown => format!("dropped: {}{name} = {}", self.path, start_of(&shown, LONGEST_SHOWN_CHARS)),
         })
     }
+}
+
+fn as_a_word(text: &str) -> String {
+    text.trim().to_lowercase().replace(['-', '_'], "")
 }

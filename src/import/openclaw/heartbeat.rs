@@ -28,9 +28,18 @@ impl Settings<'_> {
         keys.reasoning = reasoning::read(set.word("thinking")?.or(self.usual_thinking(agent)), notes);
         keys.light_context = set.take("lightContext")?;
         let mut hours = set.inner("activeHours")?;
-        let window = hours.text(&["start"])?.zip(hours.text(&["end"])?);
+        let (start, end) = (hours.text(&["start"])?, hours.text(&["end"])?);
+        if start.is_some() != end.is_some() {
+            notes.push("dropped: heartbeat.activeHours, which lacks its start or its end".to_owned());
+        }
+        let window = start.zip(end);
         keys.active_hours = window.map(|(start, end)| format!("{start}-{end}").parse()).transpose()?;
-        keys.timezone = hours.text(&["timezone"])?.filter(|zone| !["user", "local"].contains(&zone.as_str()));
+        let users_zone = self.config["agents"]["defaults"]["userTimezone"].as_str().map(str::to_owned);
+        keys.timezone = match hours.text(&["timezone"])?.as_deref() {
+            None | Some("user") => users_zone.filter(|_| keys.active_hours.is_some()),
+            Some("local") => None,
+            Some(zone) => Some(zone.to_owned()),
+        };
         (keys.to, *destination) = match set.word("target")? {
             Some(target) if !["owner", "none"].contains(&target.as_str()) => {
                 chat(Some(target), set.text(&["to"])?, None, notes)

@@ -2,19 +2,19 @@
 
 use serde_json::{Value, json};
 
-use super::{address::chat, fields::Fields, heartbeat::Settings, reasoning, schedule};
+use super::{address::chat, fields::Fields, heartbeat::Settings, housekeeping, reasoning, schedule, tools};
 use crate::{
     calendar::Span,
     domain::{
         import::{Candidate, Destination},
         plan::COMMAND_TIMEOUT,
+        session::{CURRENT, ISOLATED, MAIN},
         spec::{Alert, CommandLine, JobSpec, Wake},
         text::{as_a_name, digest},
     },
     import::with_input,
 };
 
-const ITS_OWN: [&str; 2] = ["memory-core:", "skill-collection-review:"];
 /// They describe the job or its past, and set nothing.
 const RECORDS: [&str; 8] = [
     "createdAtMs",
@@ -51,9 +51,7 @@ pub fn read(whole: Value, scratch: Option<String>, heartbeats: &Settings, zone: 
     let read = Fields::of("", Some(whole.clone())).and_then(|job| {
         let mut reader = Reader { candidate: &mut candidate, job };
         reader.candidate.is_enabled = reader.job.take("enabled")?.unwrap_or(true);
-        if ITS_OWN.iter().any(|start| declared.starts_with(start)) {
-            return Err("it is OpenClaw's own housekeeping".to_owned());
-        }
+        housekeeping::refuse(&whole)?;
         schedule::read(&mut reader.job, reader.candidate, &id, zone)?;
         if !is_a_heartbeat {
             reader
@@ -99,8 +97,8 @@ impl Reader<'_> {
     fn payload(&mut self, payload: &mut Fields) -> Result<(), String> {
         let by_its_fields = [("argv", "command"), ("text", "systemevent"), ("message", "agentturn")];
         let guess = by_its_fields.into_iter().find(|(field, _)| payload.has(field)).map(|(_, kind)| kind.to_owned());
-        let (session, wake, agent) =
-            (self.job.text(&["sessionTarget"])?, self.job.word("wakeMode")?, self.job.text(&["agentId"])?);
+        let (session, agent) = (self.session()?, self.job.text(&["agentId"])?);
+        let wake = self.job.choice("wakeMode", &["now", "next-heartbeat"])?;
         let Candidate { keys, notes, .. } = self.candidate;
         payload.forget(|name, _| name == "toolsAllowIsDefault");
         let limit = payload.span("timeoutSeconds", SECONDS)?;
@@ -110,19 +108,20 @@ impl Reader<'_> {
         let timeout = limit.map(|limit| if limit == Span::ZERO { COMMAND_TIMEOUT } else { limit });
         match payload.word("kind")?.or(guess).unwrap_or_default().as_str() {
             "systemevent" => {
-                let wake = (wake.as_deref() == Some("nextheartbeat")).then_some(Wake::NextHeartbeat);
+                let wake = (wake == Some("next-heartbeat")).then_some(Wake::NextHeartbeat);
+                let other = session.filter(|session| session != MAIN);
+                notes.extend(other.map(|session| format!("dropped: the session {session}; it goes to the main one")));
                 *keys = JobSpec { event: payload.text(&["text", "message"])?, agent, wake, ..keys.clone() };
             }
             "agentturn" => {
-                let session = session.map(|session| as_a_name(session.trim().trim_start_matches("session:")));
                 *keys = JobSpec {
                     prompt: payload.text(&["message", "text"])?,
                     model: payload.text(&["model"])?,
                     reasoning: reasoning::read(payload.word("thinking")?, notes),
                     timeout,
                     light_context: payload.take("lightContext")?,
-                    tools: payload.take("toolsAllow")?.map(|theirs| tools(theirs, notes)),
-                    session: session.filter(|session| session != "isolated"),
+                    tools: Some(tools::read(payload.take("toolsAllow")?, notes)),
+                    session,
                     agent,
                     ..keys.clone()
                 };
@@ -148,14 +147,26 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// `None` for an isolated one.
+    fn session(&mut self) -> Result<Option<String>, String> {
+        let Some(target) = self.job.text(&["sessionTarget"])? else { return Ok(None) };
+        match (target.trim().strip_prefix("session:"), target.trim().to_lowercase().as_str()) {
+            (Some(name), _) => Ok(Some(as_a_name(name)).filter(|name| name != ISOLATED)),
+            (_, ISOLATED) => Ok(None),
+            (_, known @ (MAIN | CURRENT)) => Ok(Some(known.to_owned())),
+            _ => Err(self.job.unknown_value("sessionTarget", &target, &[MAIN, ISOLATED, CURRENT, "session:NAME"])),
+        }
+    }
+
     /// Returns what is left of it.
     fn delivery(&mut self, payload: &mut Fields) -> Result<Fields, String> {
         let mut delivery = self.job.inner("delivery")?;
-        let older_mode = payload.take("deliver")?.map(|delivers| if delivers { "announce" } else { "none" }.to_owned());
-        let mode = delivery.word("mode")?.or(older_mode);
+        let older_mode = payload.take("deliver")?.map(|delivers| if delivers { "announce" } else { "none" });
+        // "deliver" is an older spelling of "announce".
+        let mode = delivery.choice("mode", &["announce", "webhook", "none", "deliver"])?.or(older_mode);
         let channel = delivery.word("channel")?.or(payload.word("channel")?).or(payload.word("provider")?);
         let (to, thread) = (delivery.text(&["to"])?.or(payload.text(&["to"])?), delivery.text(&["threadId"])?);
-        (self.candidate.keys.to, self.candidate.destination) = match mode.as_deref() {
+        (self.candidate.keys.to, self.candidate.destination) = match mode {
             Some("none") => (Some("none".to_owned()), None),
             Some("webhook") => (
                 None,
@@ -164,25 +175,9 @@ impl Reader<'_> {
                     address: Some(to.ok_or("delivery.to is missing")?.trim().to_owned()),
                 }),
             ),
-            None if channel.is_none() && to.is_none() => (None, None),
+            None if channel.is_none() && to.is_none() && thread.is_none() => (None, None),
             _ => chat(channel, to, thread, &mut self.candidate.notes),
         };
         Ok(delivery)
     }
-}
-
-fn tools(theirs: Vec<String>, notes: &mut Vec<String>) -> Vec<String> {
-    let mut ours = Vec::new();
-    for tool in theirs.iter().map(|tool| tool.trim().to_lowercase()) {
-        match tool.as_str() {
-            same @ ("*" | "read" | "write" | "edit" | "exec" | "message") => ours.push(same.to_owned()),
-            "group:fs" => ours.extend(["read", "write", "edit"].map(str::to_owned)),
-            "group:runtime" | "bash" => ours.push("exec".to_owned()),
-            "web_fetch" | "web_*" | "group:web" => ours.push("fetch".to_owned()),
-            "cron" | "automations" => ours.push("schedule".to_owned()),
-            "sessions_spawn" => ours.push("spawn".to_owned()),
-            _ => notes.push(format!("dropped: the tool {tool}")),
-        }
-    }
-    ours
 }

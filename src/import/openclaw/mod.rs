@@ -3,9 +3,11 @@
 mod address;
 mod fields;
 mod heartbeat;
+mod housekeeping;
 mod job;
 mod reasoning;
 mod schedule;
+mod tools;
 
 use std::{
     collections::HashSet,

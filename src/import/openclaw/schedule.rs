@@ -63,8 +63,8 @@ pub fn read(job: &mut Fields, candidate: &mut Candidate, id: &str, zone: &str) -
         "onexit" => (keys.on_exit, keys.cwd) = (schedule.take("command")?, schedule.take("cwd")?),
         "stream" => {
             (keys.stream, keys.cwd) = (schedule.take("command")?, schedule.take("cwd")?);
-            keys.r#match =
-                if schedule.word("mode")?.as_deref() == Some("line") { None } else { schedule.take("match")? };
+            let takes_every_line = schedule.choice("mode", &["line", "match"])? == Some("line");
+            keys.r#match = if takes_every_line { None } else { schedule.take("match")? };
         }
         other => return Err(format!("a schedule of the kind {other:?} has no equivalent")),
     }

@@ -1,5 +1,8 @@
 //! crontab(5), as Vixie cron and cronie read it.
 
+mod dialects;
+mod users;
+
 use std::{
     collections::{BTreeMap, HashMap},
     path::Path,
@@ -7,6 +10,8 @@ use std::{
 
 use serde_json::json;
 
+pub use self::users::UserColumn;
+use self::users::{Host, ONLY_USERS};
 use super::{Reading, bytes_of, with_input};
 use crate::{
     calendar::Cron,
@@ -25,14 +30,12 @@ const KEPT_OUT: [&str; 3] = ["MAILTO", "CRON_TZ", "SHELL"];
 const DROPPED: [&str; 5] = ["MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING", "RANDOM_DELAY", "MLS_LEVEL"];
 /// How many values the minute, the hour, the day, the month and the weekday have.
 const WIDTHS: [u32; 5] = [60, 24, 31, 12, 7];
-/// No program has such a name, as it may have that of `backup` or `sync`.
-const USERS: [&str; 3] = ["root", "www-data", "nobody"];
 const LONGEST_TITLE_CHARS: usize = 80;
 
 struct Crontab<'a> {
     zone: &'a str,
-    /// Its lines name a user before the command.
-    is_the_systems: bool,
+    user_column: UserColumn,
+    host: Host,
     variables: BTreeMap<String, String>,
     /// The one just above.
     comment: Option<String>,
@@ -40,14 +43,21 @@ struct Crontab<'a> {
     seen: HashMap<String, usize>,
 }
 
-pub fn read(path: &Path, zone: &str, is_the_systems: bool) -> Result<Reading, Problem> {
+pub fn read(path: &Path, zone: &str, user_column: UserColumn) -> Result<Reading, Problem> {
     let bytes = bytes_of(path)?;
-    let names_a_user = |line| schedule(line, &mut Vec::new()).is_ok_and(|(_, rest)| USERS.contains(&word(rest).0));
-    let has_users = !is_the_systems && String::from_utf8_lossy(&bytes).lines().map(str::trim).any(names_a_user);
+    let names_a_user = |line| schedule(line, &mut Vec::new()).is_ok_and(|(_, rest)| ONLY_USERS.contains(&word(rest).0));
+    let has_users =
+        user_column == UserColumn::Unknown && String::from_utf8_lossy(&bytes).lines().map(str::trim).any(names_a_user);
     let warning = has_users.then(|| "a line names a user, so all are read as those of a system crontab".to_owned());
 
-    let is_the_systems = is_the_systems || has_users;
-    let mut crontab = Crontab { zone, is_the_systems, variables: BTreeMap::new(), comment: None, seen: HashMap::new() };
+    let mut crontab = Crontab {
+        zone,
+        user_column: if has_users { UserColumn::Present } else { user_column },
+        host: Host::read(),
+        variables: BTreeMap::new(),
+        comment: None,
+        seen: HashMap::new(),
+    };
     let lines = bytes.split(|&byte| byte == b'\n').zip(1..);
     let candidates =
         lines.filter_map(|(line, number)| Some(Candidate { place: format!("line {number}"), ..crontab.line(line)? }));
@@ -76,6 +86,9 @@ impl Crontab<'_> {
         } else if str::from_utf8(bytes).is_err() {
             Some(refuse("it is not UTF-8; save the file as UTF-8"))
         } else if let Some((name, value)) = variable(line) {
+            if let Err(cause) = dialects::check_variable(name, value) {
+                return Some(refuse(&cause));
+            }
             self.variables.insert(name.to_owned(), value.to_owned());
             None
         } else {
@@ -85,14 +98,12 @@ impl Crontab<'_> {
 
     fn job(&mut self, line: &str, comment: Option<String>) -> Result<Candidate, String> {
         let mut notes = Vec::new();
-        let (cron, mut rest) = schedule(line, &mut notes)?;
+        let (cron, rest) = schedule(line, &mut notes)?;
         let others: Vec<_> = self.variables.iter().filter(|(name, _)| *name != "MAILTO").collect();
         let identity = digest(json!([cron, rest, others]).to_string());
-        if self.is_the_systems {
-            let user;
-            (user, rest) = word(rest);
-            notes.push(format!("cron ran it as {user}, and Tend runs it as the gateway's user"));
-        }
+        let (user, rest) = self.host.split(rest, self.user_column, self.get("PATH").unwrap_or_default())?;
+        notes.extend(user.map(|user| format!("cron ran it as {user}, and Tend runs it as the gateway's user")));
+        dialects::check_command(rest)?;
         let (command, input) = command_and_input(rest);
         if command.is_empty() {
             return Err("it has no command".to_owned());
@@ -103,6 +114,9 @@ impl Crontab<'_> {
             "what follows its first bare % is its input, as in cron; a percent sign is written \\%".to_owned()
         }));
         let zone = self.get("CRON_TZ").filter(|zone| !zone.is_empty()).unwrap_or(self.zone).to_owned();
+        if let Some(other) = self.get("TZ").filter(|&other| other != zone) {
+            notes.push(format!("its times are in {zone}, as TZ={other} only reaches the command; see --timezone"));
+        }
         let repeat = self.seen.entry(identity.clone()).and_modify(|count| *count += 1).or_default();
         let key = format!("crontab:{identity}:{repeat}");
         let name = comment
@@ -169,13 +183,24 @@ fn variable(line: &str) -> Option<(&str, &str)> {
     (!name.is_empty() && !name.contains(char::is_whitespace)).then(|| (name, unquoted.unwrap_or(value)))
 }
 
-/// The expression, and the rest of the line.
-fn schedule<'a>(line: &'a str, notes: &mut Vec<String>) -> Result<(String, &'a str), String> {
+/// A line's five time fields or its macro, and the rest of it.
+fn times(line: &str) -> (Vec<&str>, &str) {
     // To cronie, a dash in front only keeps the job out of its log.
     let (mut fields, mut rest) = (Vec::new(), line.trim_start_matches('-'));
-    for index in 0..if rest.starts_with('@') { 1 } else { 5 } {
+    for _ in 0..if rest.starts_with('@') { 1 } else { WIDTHS.len() } {
         let field;
         (field, rest) = word(rest);
+        fields.push(field);
+    }
+    (fields, rest)
+}
+
+/// The expression, and the rest of the line.
+fn schedule<'a>(line: &'a str, notes: &mut Vec<String>) -> Result<(String, &'a str), String> {
+    let (written, rest) = times(line);
+    dialects::check_times(rest)?;
+    let mut fields = Vec::new();
+    for (index, field) in written.into_iter().enumerate() {
         let step = field.strip_prefix("*/").and_then(|step| step.parse::<u32>().ok());
         match WIDTHS.get(index).filter(|&&width| step > Some(width)) {
             Some(width) => {
@@ -213,7 +238,8 @@ fn command_and_input(text: &str) -> (String, Option<String>) {
 /// Not the usual heading of the columns, nor a job or a variable that is commented out.
 fn title_in(comment: &str) -> Option<String> {
     let text = comment.trim_start_matches('#').trim().trim_start_matches("Ansible:").trim();
-    let is_a_line = variable(text).is_some() || text.starts_with('@') || schedule(text, &mut Vec::new()).is_ok();
+    let is_a_line =
+        variable(text).is_some() || text.starts_with('@') || times(text).0.join(" ").parse::<Cron>().is_ok();
     let is_the_heading = text.split_whitespace().take(3).eq(["m", "h", "dom"]);
     (!is_a_line && !is_the_heading && !as_a_name(text).is_empty()).then(|| text.to_owned())
 }

@@ -1,0 +1,59 @@
+//! OpenClaw's tools and groups of tools, as Tend's.
+
+use crate::domain::tool::covers;
+
+/// Each tool's name there, its group, and the tool that does its work here.
+const TOOLS: [(&str, &str, Option<&str>); 25] = [
+    ("read", "fs", Some("read")),
+    ("write", "fs", Some("write")),
+    ("edit", "fs", Some("edit")),
+    ("apply_patch", "fs", Some("edit")),
+    ("ls", "fs", Some("read")),
+    ("exec", "runtime", Some("exec")),
+    ("bash", "runtime", Some("exec")),
+    ("process", "runtime", None),
+    ("web_fetch", "web", Some("fetch")),
+    ("web_search", "web", None),
+    ("memory_search", "memory", None),
+    ("memory_get", "memory", None),
+    ("sessions_spawn", "sessions", Some("spawn")),
+    ("sessions_list", "sessions", None),
+    ("sessions_history", "sessions", None),
+    ("sessions_send", "sessions", None),
+    ("session_status", "sessions", None),
+    ("browser", "ui", None),
+    ("canvas", "ui", None),
+    ("message", "messaging", Some("message")),
+    ("cron", "automation", Some("schedule")),
+    ("automations", "automation", Some("schedule")),
+    ("gateway", "automation", None),
+    ("nodes", "nodes", None),
+    ("image", "media", None),
+];
+
+/// `allowed` is a job's `toolsAllow`, which has names, patterns and groups. A job that has none may use every tool.
+pub fn read(allowed: Option<Vec<String>>, notes: &mut Vec<String>) -> Vec<String> {
+    let allowed = allowed.unwrap_or_else(|| vec!["*".to_owned()]);
+    let allowed: Vec<_> = allowed.iter().map(|entry| entry.trim().to_lowercase()).collect();
+    if allowed.iter().any(|entry| entry == "*") {
+        let lacking: Vec<_> = TOOLS.iter().filter(|(.., own)| own.is_none()).map(|(name, ..)| *name).collect();
+        notes.push(format!("it had every tool, and Tend has none like: {}", lacking.join(", ")));
+        return vec!["*".to_owned()];
+    }
+    let mut ours = Vec::new();
+    for entry in &allowed {
+        let is_meant = |name, group| covers(entry, name) || entry.strip_prefix("group:") == Some(group);
+        let meant: Vec<_> = TOOLS.iter().filter(|&&(name, group, _)| is_meant(name, group)).collect();
+        if meant.is_empty() {
+            notes.push(format!("dropped: the tool {entry}"));
+        }
+        for (name, _, own) in meant {
+            match own.map(str::to_owned) {
+                Some(own) if ours.contains(&own) => {}
+                Some(own) => ours.push(own),
+                None => notes.push(format!("dropped: the tool {name}")),
+            }
+        }
+    }
+    ours
+}
