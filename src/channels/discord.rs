@@ -13,6 +13,7 @@ use super::{
     bookmarks::{Bookmark, Bookmarks, unless_left},
     chat_and_thread, is_digits,
     socket::{Frame, Socket},
+    tables::without_tables,
     web::{Web, exchange, id_in, items, text_of},
 };
 use crate::{
@@ -45,6 +46,7 @@ const NONCE_TRUSTED_FOR: Span = Span::seconds(90);
 const SUPPRESS_EMBEDS: u32 = 4;
 /// Messages in servers, direct messages, and their content.
 const INTENTS: u32 = 1 << 9 | 1 << 12 | 1 << 15;
+const MISSING_PERMISSIONS: u32 = 50013;
 const PAGE: usize = 100;
 /// Discord asks not to be tried again after such a close. `channels start` does not wait for this.
 const AFTER_A_FATAL_CLOSE: Span = Span::hours(1);
@@ -69,12 +71,15 @@ fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
     Ok(Box::new(Discord { web: Web { user_agent, ..web }, token }))
 }
 
-/// Discord reads Markdown itself, so it is plain text that needs work. An escape would break a link.
+/// Discord reads Markdown itself, all but tables, so it is plain text that needs work. An escape would break a link.
 fn content(Text { text, is_markdown }: Text) -> String {
+    if is_markdown {
+        return without_tables(text);
+    }
     let mut escaped = String::new();
     for line in text.split_inclusive('\n') {
         for (place, word) in line.split_inclusive(' ').enumerate() {
-            let is_left_alone = is_markdown || word.starts_with("https://") || word.starts_with("http://");
+            let is_left_alone = word.starts_with("https://") || word.starts_with("http://");
             for (index, c) in word.char_indices() {
                 let is_markup = "\\*_~`|<[".contains(c) || (place, index) == (0, 0) && "#->".contains(c);
                 escaped.extend((is_markup && !is_left_alone).then_some('\\').into_iter().chain([c]));
@@ -211,6 +216,10 @@ async fn call(request: RequestBuilder) -> Result<Value, Failure> {
     let answer = exchange(request).await?;
     match answer.status {
         200..300 => Ok(answer.body),
+        403 if answer.body["code"] == MISSING_PERMISSIONS => {
+            let cure = "give the bot Send Messages, and for a thread Send Messages in Threads";
+            Err(Failure::rejected(format!("{}; {cure}", answer.failure("message").error)).check("to"))
+        }
         403 | 404 if !answer.body.is_null() => Err(answer.failure("message").check("to")),
         _ => Err(answer.failure("message").after_seconds(answer.body["retry_after"].as_f64())),
     }

@@ -15,6 +15,7 @@ use lettre::{
     },
 };
 use reqwest::Url;
+use rustix::system::uname;
 use tokio::time::timeout;
 
 use super::{Doubt, Failure, Keys, Kind, Later, Service, markup};
@@ -102,7 +103,10 @@ impl Service for Email {
             let answer = timeout(self.timeout, server.message(&letter))
                 .await
                 .map_err(|_| Failure::unknown("no answer after the text"))?;
-            answer.map_err(|error| failure(&error, Doubt::Unknown, None))?;
+            answer.map_err(|error| Failure {
+                is_about_the_text: error.is_permanent(),
+                ..failure(&error, Doubt::Unknown, None)
+            })?;
             timeout(Duration::from_secs(1), server.quit()).await.ok();
             Ok(id)
         }
@@ -127,7 +131,8 @@ impl Email {
     /// Up to where the server waits for the text.
     async fn begin(&self, to: Address) -> Result<AsyncSmtpConnection, Failure> {
         let about = |key| move |error| failure(&error, Doubt::NotSent, Some(key));
-        let (me, tls) = (ClientId::default(), || TlsParameters::new(self.host.clone()).map_err(about("base_url")));
+        let me = ClientId::Domain(own_name(&uname().nodename().to_string_lossy(), self.from.email.domain()).to_owned());
+        let tls = || TlsParameters::new(self.host.clone()).map_err(about("base_url"));
         let at_once = (self.security == Security::Tls).then(tls).transpose()?;
         let connecting =
             AsyncSmtpConnection::connect_tokio1((&*self.host, self.port), Some(self.timeout), &me, at_once, None);
@@ -143,6 +148,14 @@ impl Email {
         server.command(Data).await.map_err(about("to"))?;
         Ok(server)
     }
+}
+
+/// The name for EHLO. Relays such as Google's turn away a client that calls itself `localhost` or `[127.0.0.1]`, so a
+/// host with no name of its own gives the sender's domain.
+fn own_name<'a>(host: &'a str, senders_domain: &'a str) -> &'a str {
+    let is_a_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    let is_named = host.split('.').all(is_a_label) && host.split('.').next() != Some("localhost");
+    if is_named { host } else { senders_domain }
 }
 
 /// `if_unanswered` is what it means where the server gave no code. `key` is what the step was about.
@@ -165,4 +178,19 @@ fn failure(error: &smtp::Error, if_unanswered: Doubt, key: Option<&str>) -> Fail
         }
     };
     key.into_iter().fold(failure, Failure::check)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::own_name;
+
+    #[test]
+    fn a_host_with_no_usable_name_greets_with_the_senders_domain() {
+        for host in ["nas", "web-1.example.net"] {
+            assert_eq!(own_name(host, "example.org"), host);
+        }
+        for host in ["", "localhost", "localhost.localdomain", "(none)", "my_pc"] {
+            assert_eq!(own_name(host, "example.org"), "example.org");
+        }
+    }
 }

@@ -2,6 +2,7 @@
 
 use pulldown_cmark::{CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd, html};
 
+use super::tables::without_tables;
 use crate::domain::split::{Text, without_markers};
 
 pub fn escape(text: &str) -> String {
@@ -15,11 +16,11 @@ pub fn html(markdown: &str) -> String {
     rendered
 }
 
-/// Telegram has no tags for paragraphs, headings or lists, and refuses a message with any that it does not know.
+/// Telegram has no tags for paragraphs, headings, lists or tables, and refuses a message with any that it does not know.
 pub fn telegram_html(Text { text, is_markdown }: Text) -> String {
     let mut page = TelegramPage::default();
     if is_markdown {
-        events(&without_definitions(text), Options::empty()).for_each(|event| page.add(event));
+        events(&without_definitions(&without_tables(text)), Options::empty()).for_each(|event| page.add(event));
     }
     if page.has_words { page.html.trim().to_owned() } else { escape(text) }
 }

@@ -250,6 +250,9 @@ async fn call(request: RequestBuilder) -> Result<Value, Failure> {
             answer.failure("error").error
         ))
         .check("to")),
+        400 if ["M_BAD_JSON", "M_TOO_LARGE"].iter().any(|code| answer.body["errcode"] == *code) => {
+            Err(answer.failure("error"))
+        }
         400 | 404 => Err(answer.failure("error").check("to")),
         _ => Err(answer
             .failure("error")

@@ -5,12 +5,14 @@
 mod bookmarks;
 mod discord;
 mod email;
+mod json;
 mod keys;
 mod markup;
 mod matrix;
 mod ntfy;
 mod slack;
 mod socket;
+mod tables;
 mod telegram;
 mod web;
 mod webhook;
@@ -62,6 +64,11 @@ pub trait Service: std::marker::Send + Sync {
     /// Makes one try, and returns the service's id of the message.
     fn send<'a>(&'a self, send: &'a Send) -> Later<'a, String>;
 
+    /// As `send`, with no markup, after the service has refused the text with it.
+    fn send_plain<'a>(&'a self, send: &'a Send) -> Later<'a, String> {
+        async move { self.send(&Send { is_markdown: false, ..send.clone() }).await }.boxed()
+    }
+
     /// What became of an earlier try whose outcome is unknown.
     fn recall<'a>(&'a self, _send: &'a Send) -> Later<'a, Recall> {
         ready(Ok(Recall::CannotTell)).boxed()
@@ -104,6 +111,8 @@ pub struct Failure {
     pub retry_after: Option<Span>,
     /// The chat is gone, or the bot is not in it.
     is_about_the_chat: bool,
+    /// The service refused the message, and found no fault with the account or the address.
+    pub is_about_the_text: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -115,11 +124,21 @@ pub enum Doubt {
 
 impl Failure {
     pub fn not_sent(error: impl Into<String>) -> Self {
-        Self { doubt: Doubt::NotSent, error: error.into(), retry_after: None, is_about_the_chat: false }
+        Self {
+            doubt: Doubt::NotSent,
+            error: error.into(),
+            retry_after: None,
+            is_about_the_chat: false,
+            is_about_the_text: false,
+        }
     }
 
     fn rejected(error: impl Into<String>) -> Self {
         Self { doubt: Doubt::Rejected, ..Self::not_sent(error) }
+    }
+
+    fn rejected_text(error: impl Into<String>) -> Self {
+        Self { is_about_the_text: true, ..Self::rejected(error) }
     }
 
     fn unknown(error: impl Into<String>) -> Self {
@@ -128,7 +147,12 @@ impl Failure {
 
     /// Names the key of the config that is probably wrong.
     fn check(self, key: &str) -> Self {
-        Self { error: format!("{}; check `{key}`", self.error), is_about_the_chat: key == "to", ..self }
+        Self {
+            error: format!("{}; check `{key}`", self.error),
+            is_about_the_chat: key == "to",
+            is_about_the_text: false,
+            ..self
+        }
     }
 
     /// For a request that only prepares a send, and so cannot have sent it.

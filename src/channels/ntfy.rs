@@ -8,9 +8,15 @@ use serde_json::Value;
 
 use super::{
     Failure, Keys, Kind, Later, Recall, Service,
+    tables::without_tables,
     web::{Answer, Web, exchange, id_in, items, text_of},
 };
-use crate::domain::{problem::BadKey, route::Addressing, sending::Send, split::Size};
+use crate::domain::{
+    problem::BadKey,
+    route::Addressing,
+    sending::Send,
+    split::{Size, Text},
+};
 
 pub const KIND: Kind = Kind {
     name: "ntfy",
@@ -24,7 +30,7 @@ pub const KIND: Kind = Kind {
         },
     }),
     // From 4,096 bytes on, the server makes an attachment of it.
-    size: Some(Size { limit: 4095, measure: |text| text.text.len() }),
+    size: Some(Size { limit: 4095, measure: |text| body(text).len().max(text.text.len()) }),
     senders: None,
     recalls: true,
 };
@@ -40,6 +46,11 @@ fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
     Ok(Box::new(Ntfy(Web::new(keys.base_url("https://ntfy.sh")?, "Bearer", token.as_ref(), keys.timeout))))
 }
 
+/// Some of ntfy's apps show Markdown as it is written.
+fn body(Text { text, is_markdown }: Text) -> String {
+    if is_markdown { without_tables(text) } else { text.to_owned() }
+}
+
 impl Service for Ntfy {
     fn send<'a>(&'a self, send: &'a Send) -> Later<'a, String> {
         async move {
@@ -49,7 +60,7 @@ impl Service for Ntfy {
                 ("markdown", send.is_markdown.then_some("yes")),
             ];
             let request = self.0.request(Method::POST, &[send.route.address()]).await?.query(&query);
-            id_in(&call(request.body(send.text.clone())).await?.body["id"])
+            id_in(&call(request.body(body(send.as_text()))).await?.body["id"])
         }
         .boxed()
     }

@@ -240,7 +240,8 @@ async fn call(request: reqwest::RequestBuilder, token_key: &str) -> Result<Value
         "channel_not_found" | "not_in_channel" | "is_archived" | "thread_not_found" | "user_not_found" => {
             Failure::rejected(error).check("to")
         }
-        _ => Failure::rejected(error),
+        // Such as `invalid_blocks`: Slack makes a block of each heading and paragraph, and takes 50 in a message.
+        _ => Failure::rejected_text(error),
     })
 }
 

@@ -7,7 +7,7 @@ use reqwest_websocket::{Message, Upgrade, WebSocket};
 use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::Failure;
+use super::{Failure, json};
 use crate::{domain::text::root_cause, http};
 
 /// After this much silence it is pinged, and after as much again it is given up.
@@ -57,7 +57,7 @@ impl Socket {
         };
         (self.speak_by, self.is_pinged) = (Instant::now() + LONGEST_SILENCE, false);
         Ok(match message {
-            Message::Text(text) => Frame::Json(serde_json::from_str(&text).unwrap_or_default()),
+            Message::Text(text) => Frame::Json(json::read(&text)),
             Message::Close { code, reason } => Frame::Closed { code: code.into(), reason },
             _ => Frame::Pulse,
         })

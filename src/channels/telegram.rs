@@ -36,6 +36,8 @@ pub const KIND: Kind = Kind {
 const POLL: Duration = Duration::from_secs(50);
 /// There is also a limit of 32,768 bytes on the text with its tags, which is eight for each of the 4,096.
 const BYTES_A_CHARACTER: usize = 8;
+/// Links to a forum's General topic have this id, but the Bot API knows that topic only as the group itself.
+const GENERAL_TOPIC: u32 = 1;
 /// The fields of a message that a person sends in place of text. Service messages have others, and are ignored.
 const ATTACHMENTS: [&str; 17] = [
     "photo",
@@ -75,23 +77,24 @@ fn is_valid(address: &str) -> bool {
         && topic.is_none_or(|topic| topic.parse::<u32>().is_ok())
 }
 
-/// What is left after the tags, counted in UTF-16 units, which is never fewer than the server counts.
+/// What is left after the tags, counted in UTF-16 units, which is never fewer than the server counts. The text has
+/// to fit as it is written too, in case it is sent plain.
 fn measure(text: Text) -> usize {
     let html = markup::telegram_html(text);
     let words =
         html.split('<').map(|piece| piece.split_once('>').map_or(piece, |(_tag, words)| words)).collect::<String>();
     let words = words.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&");
-    words.encode_utf16().count().max(html.len().div_ceil(BYTES_A_CHARACTER))
+    let units = words.encode_utf16().count().max(text.text.encode_utf16().count());
+    units.max(html.len().div_ceil(BYTES_A_CHARACTER))
 }
 
 impl Service for Telegram {
     fn send<'a>(&'a self, send: &'a Send) -> Later<'a, String> {
-        async move {
-            self.check_topic(send.route.address()).await?;
-            let text = json!({"text": markup::telegram_html(send.as_text()), "parse_mode": "HTML", "link_preview_options": {"is_disabled": true}});
-            id_in(&self.call("sendMessage", addressed(send.route.address(), text), Duration::ZERO).await?["message_id"])
-        }
-        .boxed()
+        self.post(send, json!({"text": markup::telegram_html(send.as_text()), "parse_mode": "HTML"})).boxed()
+    }
+
+    fn send_plain<'a>(&'a self, send: &'a Send) -> Later<'a, String> {
+        self.post(send, json!({"text": send.text})).boxed()
     }
 
     fn show_typing<'a>(&'a self, address: &'a str) -> Later<'a, ()> {
@@ -107,6 +110,12 @@ impl Service for Telegram {
 }
 
 impl Telegram {
+    async fn post(&self, send: &Send, mut body: Value) -> Result<String, Failure> {
+        self.check_topic(send.route.address()).await?;
+        body["link_preview_options"] = json!({"is_disabled": true});
+        id_in(&self.call("sendMessage", addressed(send.route.address(), body), Duration::ZERO).await?["message_id"])
+    }
+
     async fn call(&self, method: &str, body: Value, held_for: Duration) -> Result<Value, Failure> {
         let request = self.web.request(Method::POST, &[&format!("bot{}", self.token.expose_secret()), method]).await?;
         let secret = self.token.expose_secret().rsplit(':').next();
@@ -115,7 +124,9 @@ impl Telegram {
             return Ok(answer.body["result"].take());
         }
         let (failure, parameters) = (answer.failure("description"), &answer.body["parameters"]);
-        let is_about_the_chat = ["chat", "thread"].iter().any(|word| failure.error.contains(word));
+        // An error about the markup may quote a link, with any words in it.
+        let says = |word: &str| failure.error.to_lowercase().contains(word);
+        let is_about_the_chat = (says("chat") || says("thread")) && !says("entit");
         Err(match (answer.status, parameters["migrate_to_chat_id"].as_i64()) {
             (200..300, _) => Failure::unknown("the answer is not Telegram's").check("base_url"),
             (_, Some(new)) => Failure::rejected(format!("the group now has the id {new}")).check("to"),
@@ -169,7 +180,7 @@ impl Telegram {
 fn addressed(address: &str, mut body: Value) -> Value {
     let (chat, topic) = chat_and_thread(address);
     body["chat_id"] = chat.parse::<i64>().map_or_else(|_| json!(chat), |id| json!(id));
-    if let Some(topic) = topic.and_then(|topic| topic.parse::<u32>().ok()) {
+    if let Some(topic) = topic.and_then(|topic| topic.parse::<u32>().ok()).filter(|&topic| topic != GENERAL_TOPIC) {
         body["message_thread_id"] = json!(topic);
     }
     body

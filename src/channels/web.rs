@@ -9,7 +9,7 @@ use reqwest::{
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use super::Failure;
+use super::{Failure, json};
 use crate::{
     calendar::Span,
     clock,
@@ -65,7 +65,7 @@ pub async fn exchange_hiding(request: RequestBuilder, in_path: Option<&str>) -> 
     let (status, retry_after) = (response.status().as_u16(), http::retry_after(response.headers(), clock::now()));
     let text = response.text().await.map_err(|error| no_answer(error, "base_url"))?;
     let text = token.filter(|_| status >= 300).into_iter().fold(text, |text, token| text.replace(&token, "[secret]"));
-    Ok(Answer { status, retry_after, body: serde_json::from_str(&text).unwrap_or_default(), text })
+    Ok(Answer { status, retry_after, body: json::read(&text), text })
 }
 
 /// The address is left out, as it may hold a token. `key` is where the config has it.
@@ -93,6 +93,7 @@ impl Answer {
             500.. => Failure::unknown(error),
             401 => Failure::rejected(error).check("token"),
             _ if self.body.is_null() => Failure::rejected(error).check("base_url"),
+            400 | 413 | 422 => Failure::rejected_text(error),
             _ => Failure::rejected(error),
         }
     }

@@ -1,7 +1,7 @@
 //! One try at one part. Where an earlier try is in doubt, the service is asked first.
 
 use crate::{
-    channels::{Doubt, Failure, Recall},
+    channels::{Doubt, Failure, Recall, Service},
     config::Config,
     domain::sending::{Send, SendOutcome},
     probe,
@@ -32,7 +32,19 @@ async fn try_to_deliver(config: &Config, send: &Send) -> Result<SendOutcome, Fai
     if let Some(world) = probe::world() {
         return Ok(world.send(&send).await);
     }
-    let sent = channel.service.send(&send).await;
+    let sent = send_in_any_form(&*channel.service, &send).await;
     probe::crash_point("after", "send");
     Ok(SendOutcome::Delivered { provider_id: sent? })
+}
+
+/// Each service has limits on markup, and few say what they are. A text that is refused has certainly not arrived, so
+/// it is safe to send again without any.
+async fn send_in_any_form(service: &dyn Service, send: &Send) -> Result<String, Failure> {
+    match service.send(send).await {
+        Err(refusal) if refusal.is_about_the_text && send.is_markdown => {
+            tracing::warn!("{} to {} is sent as plain text, as {}", send.message, send.route, refusal.error);
+            service.send_plain(send).await.map_err(|failure| if failure.is_about_the_text { refusal } else { failure })
+        }
+        sent => sent,
+    }
 }

@@ -125,7 +125,21 @@ impl Routes {
                     (_, Some(address)) => Route::new(name, address),
                     _ => Route(name.to_owned()),
                 })
+                .map(|route| self.as_it_is_heard(route))
             }
+        }
+    }
+
+    /// On Discord a thread is a chat of its own, and is heard by its id alone. What is sent there needs the same route,
+    /// or the thread's session would not be shown it.
+    fn as_it_is_heard(&self, route: Route) -> Route {
+        let is_discord = self.channels.get(route.channel()).is_some_and(|channel| channel.kind == "discord");
+        let is_an_id = |id: &str| id.parse::<u64>().is_ok();
+        match route.address().split_once('/') {
+            Some((chat, thread)) if is_discord && is_an_id(chat) && is_an_id(thread) => {
+                Route::new(route.channel(), thread)
+            }
+            _ => route,
         }
     }
 

@@ -8,6 +8,8 @@ const MOST_PARTS: usize = 10;
 const MOST_BYTES_A_UNIT: usize = 4;
 const LONGEST_FENCE_LINE: usize = 40;
 const LONGEST_INDENT: usize = 40;
+/// The head of a table is repeated only if it takes no more than one such share of a part.
+const TABLE_HEAD_SHARES: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Text<'a> {
@@ -26,7 +28,7 @@ pub struct Size {
 pub struct Part<'a> {
     /// The parts' pieces together are the whole text.
     pub piece: &'a str,
-    /// With a code block that was cut closed, and opened again in the next.
+    /// With a code block that was cut closed, and opened again in the next. A table that was cut has its head again.
     pub to_send: String,
 }
 
@@ -38,7 +40,9 @@ impl Size {
             let blank = rest.len() - rest.trim_start().len();
             let indent = rest[..blank].rsplit('\n').next().map_or(0, str::len);
             let start = if indent <= LONGEST_INDENT { blank - indent } else { blank };
-            let cutter = Cutter { size: self, rest: &rest[start..], fence, is_markdown: whole.is_markdown };
+            let table_head = table_head(&whole.text[..whole.text.len() - rest.len() + start], &rest[start..])
+                .filter(|head| whole.is_markdown && fence.is_none() && head.len() <= self.limit / TABLE_HEAD_SHARES);
+            let cutter = Cutter { size: self, rest: &rest[start..], fence, table_head, is_markdown: whole.is_markdown };
             let is_last = parts.len() + 1 == MOST_PARTS;
             let (end, to_send) = cutter.cut(if is_last { if_cut } else { "" });
             fence = cutter.fence_after(end);
@@ -56,6 +60,8 @@ struct Cutter<'a> {
     rest: &'a str,
     /// The line that opened the code block in which `rest` begins.
     fence: Option<&'a str>,
+    /// The first two lines of the table in which `rest` begins.
+    table_head: Option<&'a str>,
     is_markdown: bool,
 }
 
@@ -103,8 +109,12 @@ impl<'a> Cutter<'a> {
 
     fn compose(&self, end: usize, footer: &str) -> String {
         let closing = self.fence_after(end).and_then(marker).filter(|_| end < self.rest.trim_end().len());
-        let lines =
-            [self.fence, Some(self.rest[..end].trim_end()), closing, Some(footer).filter(|footer| !footer.is_empty())];
+        let lines = [
+            self.fence.or(self.table_head),
+            Some(self.rest[..end].trim_end()),
+            closing,
+            Some(footer).filter(|footer| !footer.is_empty()),
+        ];
         lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
     }
 
@@ -119,6 +129,16 @@ impl<'a> Cutter<'a> {
                 .filter(|_| marker(line).is_none_or(|closing| !closing.starts_with(opening) || line.trim() != closing)),
         }
     }
+}
+
+/// The titles and the rule of the table that `before` ends in and `after` goes on with.
+fn table_head<'a>(before: &'a str, after: &str) -> Option<&'a str> {
+    let rows = before.split_inclusive('\n').rev().take_while(|line| line.starts_with('|') && line.ends_with('\n'));
+    let table = &before[before.len() - rows.map(str::len).sum::<usize>()..];
+    let mut lines = table.split_inclusive('\n');
+    let (titles, rule) = (lines.next()?, lines.next()?);
+    let is_a_rule = rule.contains('-') && rule.chars().all(|c| c.is_whitespace() || "|-:".contains(c));
+    (is_a_rule && after.starts_with('|')).then(|| table[..titles.len() + rule.len()].trim_end())
 }
 
 /// A line without the indentation, and the marks of lists and quotes, that it starts with.
@@ -161,6 +181,13 @@ mod tests {
             sent("```sh\necho one\n  echo two\n```\nEnd", 24),
             ["```sh\necho one\n```", "```sh\n  echo two\n```\nEnd"]
         );
+    }
+
+    #[test]
+    fn a_table_that_is_cut_has_its_head_in_each_part() {
+        let parts = sent(&format!("|a|b|\n|-|-|\n{}", "|one|two|\n".repeat(20)), 100);
+        assert!(parts.len() > 1 && parts.iter().all(|part| part.starts_with("|a|b|\n|-|-|\n|one|")), "{parts:?}");
+        assert_eq!(parts.concat().matches("|one|two|").count(), 20);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, sync::Arc};
 
 use super::{
-    Result, Store, channels, chat_commands, outbox,
+    Result, Store, StoreError, channels, chat_commands, notices, outbox,
     settings::Setting,
     steering,
     tx::{Row, Tx},
@@ -14,6 +14,7 @@ use crate::{
     domain::{
         chat::{Arrival, Heard, Request},
         message::NewMessage,
+        notice::{Audience, Notice},
         plan::{Plan, Work},
         route::{Owner, Route},
         run::NewRun,
@@ -24,6 +25,7 @@ use crate::{
 /// Each waiting turn will cost a model call.
 const MOST_TURNS_WAITING: i64 = 100;
 const SWAMPED: &str = "Too many messages are waiting, so your latest get no answer. `/stop` clears the queue.";
+const NOT_HANDLED: &str = "Tend could not deal with that message, and did nothing for it. The owner is told why.";
 const MOST_NOTES: usize = 5;
 /// A shorter id, such as Telegram's, is only unique within its chat, and could match a message in another.
 const SHORTEST_UNIQUE_ID: usize = 16;
@@ -37,7 +39,8 @@ pub struct Note {
 }
 
 impl Store {
-    /// A message that was admitted before is passed over.
+    /// A message that was admitted before is passed over. So is one that cannot be admitted, with a reply and a notice,
+    /// since the service would otherwise bring it again for ever, ahead of all later ones.
     pub async fn admit_chat(
         &self,
         channel: String,
@@ -47,26 +50,26 @@ impl Store {
     ) -> Result<()> {
         self.write("admit_chat", move |tx: &Tx| {
             channels::note_poll(tx, &channel, &position)?;
-            arrivals.iter().try_for_each(|arrival| match arrival {
-                Arrival::Refused(refused) => channels::note_refused(tx, &channel, refused),
-                Arrival::Heard(heard) => admit(tx, &channel, heard, &config),
-                // `last` must not take the main session's results there any more.
-                Arrival::NowShared(route) => {
-                    let forget = "DELETE FROM chats WHERE route = $1 AND session NOT LIKE '%:%'";
-                    tx.execute(forget, &[route]).map(drop)
+            for arrival in &arrivals {
+                let Some(error) = tx.isolate(|tx| take(tx, &channel, arrival, &config))? else { continue };
+                tracing::error!("channel {channel} passes over a message: {error}");
+                if let Arrival::Heard(heard) = arrival {
+                    tx.isolate(|tx| pass_over(tx, &channel, heard, &error))?;
                 }
-            })
+            }
+            Ok(())
         })
         .await
     }
 
-    /// The latest few, newest first. In a thread, the message that it hangs from counts too.
+    /// The latest few, newest first. In a thread, the message that it hangs from counts too. Telegram's General topic is
+    /// heard as its group, and may have been sent to as topic 1.
     pub async fn notes(&self, route: Route, session: SessionKey) -> Result<Vec<Note>> {
         self.read(move |tx: &Tx| {
             let root = route.address().rsplit('/').next().filter(|id| id.len() >= SHORTEST_UNIQUE_ID);
             tx.all(
                 "SELECT seq, id, job, created_at FROM messages
-                 WHERE (route = $1 OR id IN (SELECT message FROM parts WHERE provider_id = $4 AND provider_id <> message))
+                 WHERE (route IN ($1, $1 || '/1') OR id IN (SELECT message FROM parts WHERE provider_id = $4 AND provider_id <> message))
                    AND seq > (SELECT noted_until FROM chats WHERE route = $1)
                    AND job IS NOT NULL AND NOT notice AND status || '' IN ('sending', 'delivered', 'unknown')
                    AND NOT EXISTS (SELECT 1 FROM turns WHERE turns.run = messages.run AND session = $2)
@@ -83,14 +86,39 @@ impl Store {
     }
 }
 
+fn take(tx: &Tx, channel: &str, arrival: &Arrival, config: &Config) -> Result<()> {
+    match arrival {
+        Arrival::Refused(refused) => channels::note_refused(tx, channel, refused),
+        Arrival::Heard(heard) => admit(tx, channel, heard, config),
+        // `last` must not take the main session's results there any more.
+        Arrival::NowShared(route) => {
+            tx.execute("DELETE FROM chats WHERE route = $1 AND session NOT LIKE '%:%'", &[route]).map(drop)
+        }
+    }
+}
+
+/// Returns whether this is the first time.
+fn note_heard(tx: &Tx, channel: &str, key: &str) -> Result<bool> {
+    tx.execute(
+        "INSERT INTO heard (channel, key, at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
+        &[&channel, &key, &tx.now],
+    )
+}
+
+fn pass_over(tx: &Tx, channel: &str, Heard { key, route, .. }: &Heard, error: &StoreError) -> Result<()> {
+    note_heard(tx, channel, key)?;
+    outbox::queue(tx, &NewMessage::new(route.clone(), NOT_HANDLED))?;
+    let text = format!("A message from {route} was passed over: {error}.\nSee `tend doctor`.");
+    notices::send(tx, &Notice::new(Audience::Owner, text))
+}
+
 fn admit(
     tx: &Tx,
     channel: &str,
     Heard { key, sender, route, session, apology, request }: &Heard,
     config: &Config,
 ) -> Result<()> {
-    let first_time = "INSERT INTO heard (channel, key, at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING";
-    if !tx.execute(first_time, &[&channel, key, &tx.now])? {
+    if !note_heard(tx, channel, key)? {
         return Ok(());
     }
     let reply = |text: &str| outbox::queue(tx, &NewMessage::new(route.clone(), text)).map(drop);

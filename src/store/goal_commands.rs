@@ -60,6 +60,9 @@ impl Asked<'_> {
     /// Returns how the goal stands afterwards.
     pub fn order(&self, id: &GoalId, order: Option<Order>) -> Result<String> {
         let Self { tx, by, .. } = *self;
+        if goals::set_aside_if_unreadable(tx, id)? {
+            return Ok(format!("Goal {id} cannot be read, so it is given up. `/goal OBJECTIVE` sets a new one."));
+        }
         // The chat that has asked hears of the change by this reply, and not twice.
         let hush = |pursuit: &mut Pursuit| {
             let is_here = by.chat.is_some() && pursuit.goal.route == by.chat;
@@ -87,7 +90,10 @@ impl Asked<'_> {
             let cause = format!("more than one goal reports here, such as {one} and {other}");
             return Err(Problem::conflict(cause).hint(format!("Name one, as in `/goal pause {one}`.")).into());
         }
-        let Some((id, ..)) = found.into_iter().next() else { return Ok(None) };
+        let Some((id, is_its_own, _)) = found.into_iter().next() else { return Ok(None) };
+        if goals::set_aside_if_unreadable(tx, &id)? {
+            return Ok((is_its_own || by.is_owner).then_some(id));
+        }
         Ok(by.has_a_say_in(&goals::load(tx, &id)?.0.goal, session, catalogue).then_some(id))
     }
 }

@@ -98,6 +98,14 @@ pub(super) fn change(tx: &Tx, id: &GoalId, change: impl FnOnce(&mut Pursuit) -> 
     save(tx, &pursuit, revision)
 }
 
+/// Returns whether it cannot be read. If so it is given up, and leaves its session free for another.
+pub(super) fn set_aside_if_unreadable(tx: &Tx, id: &GoalId) -> Result<bool> {
+    match load(tx, id) {
+        Err(StoreError::Broken(cause)) => set_aside(tx, id, &cause).map(|()| true),
+        loaded => loaded.map(|_| false),
+    }
+}
+
 pub(super) fn open_in(tx: &Tx, session: &SessionKey) -> Result<Option<GoalId>> {
     tx.scalar("SELECT id FROM goals WHERE session = $1 AND status IN ('active', 'paused')", &[session])
 }
@@ -115,6 +123,9 @@ pub(super) fn read(tx: &Tx, row: &Row) -> Result<Pursuit> {
 
 fn refuse_a_second(tx: &Tx, Goal { id, session, status, .. }: &Goal) -> Result<()> {
     let Some(first) = open_in(tx, session)?.filter(|first| first != id && status.is_open()) else { return Ok(()) };
+    if set_aside_if_unreadable(tx, &first)? {
+        return Ok(());
+    }
     let cause = format!("session {session} has an open goal already: {}", load(tx, &first)?.0.goal.subject());
     Err(Problem::conflict(cause).hint(format!("`/goal clear` or `tend goals abandon {first}` ends it.")).into())
 }

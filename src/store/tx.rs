@@ -2,7 +2,11 @@
 //!
 //! A `+ 0` or `|| ''` on a column keeps the planner from an index that would be the wrong one.
 
-use std::{cell::RefCell, ops::ControlFlow};
+use std::{
+    cell::RefCell,
+    ops::ControlFlow,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
 
 use serde::de::DeserializeOwned;
 
@@ -86,6 +90,25 @@ impl<'a> Tx<'a> {
     /// The first column of the first row, unless there is none or it is null.
     pub fn scalar<T: Column>(&self, sql: &str, params: Params) -> Result<Option<T>> {
         Ok(self.first(sql, params, |row| row.at::<Option<T>>(0))?.flatten())
+    }
+
+    /// Does `work` so that a failure or a panic of it undoes only its own writes, and returns why it failed. If the store
+    /// itself is unavailable, the whole transaction fails as usual.
+    pub fn isolate(&self, work: impl FnOnce(&Tx) -> Result<()>) -> Result<Option<StoreError>> {
+        self.execute("SAVEPOINT isolated", &[])?;
+        let inner = Tx::new(self.driver, self.now, self.gateway.clone());
+        let failure = match catch_unwind(AssertUnwindSafe(|| work(&inner))) {
+            Ok(Ok(())) => None,
+            Ok(Err(error @ (StoreError::Fenced | StoreError::Refused(_) | StoreError::Broken(_)))) => Some(error),
+            Ok(Err(error)) => return Err(error),
+            Err(_) => Some(StoreError::Broken("Tend has a bug, which its log shows".to_owned())),
+        };
+        match failure {
+            Some(_) => drop(self.execute("ROLLBACK TO isolated", &[])?),
+            None => self.news.borrow_mut().extend(inner.into_news()),
+        }
+        self.execute("RELEASE isolated", &[])?;
+        Ok(failure)
     }
 
     pub fn announce(&self, change: Change) {

@@ -238,3 +238,63 @@ fn markdown_is_rendered_but_a_commands_output_stays_text_and_mentions_nobody() {
         }
     });
 }
+
+#[test]
+fn a_text_that_is_refused_for_its_markup_arrives_plain_and_once() {
+    for_each([Kind::Telegram, Kind::Slack, Kind::Matrix, Kind::Email], |kind| {
+        let chat = Chat::new(kind);
+        let report: String = (1..=30).map(|number| format!("## Host {number}\n\nAll is **well**.\n\n")).collect();
+        // Slack's own limit on blocks refuses this one.
+        chat.record().refuses_markup = kind != Kind::Slack;
+        let tend = Tend::serving(&chat.channel("phone"));
+        tend.send_until(&format!("'{report}' --to phone"), "delivered");
+        assert_eq!(only(chat.texts()).trim(), report.trim());
+        assert_eq!((tend.notices().len(), &only(tend.list("channels status"))["state"]), (0, &json!("ok")));
+    });
+}
+
+#[test]
+fn colours_are_removed_from_results_and_notices_and_a_table_is_readable() {
+    for_each(Kind::ALL, |kind| {
+        let chat = Chat::new(kind);
+        let tend = Tend::serving(&format!("owner = 'phone'\n{}", chat.channel("phone")));
+        tend.run(r#"jobs add good --at 0s -- printf '\033[1;32mPASS\033[0m all'"#);
+        assert_eq!(chat.await_posts(1)[0].text.trim(), "PASS all");
+        tend.run(r#"jobs add bad --at 0s -- sh -c 'printf "\033[31mFAIL\033[0m one" >&2; false'"#);
+        assert_has(&chat.await_posts(2)[1].text, &["FAIL one"]);
+
+        tend.run("send '| Host | Free |\n|---|---|\n| db | 3% |'");
+        let table = chat.await_posts(3).remove(2);
+        match kind {
+            Kind::Telegram => assert_eq!(table.text, "<pre><code>Host  Free\ndb    3%</code></pre>"),
+            Kind::Discord | Kind::Ntfy => assert_eq!(table.text, "```\nHost  Free\ndb    3%\n```"),
+            Kind::Matrix | Kind::Email => assert_has(&table.request.to_string(), &["<td>db</td>"]),
+            Kind::Slack => assert_eq!(table.request["blocks"][0]["type"], "markdown"),
+            Kind::Webhook => assert_has(&table.text, &["| db | 3% |"]),
+        }
+    });
+}
+
+#[test]
+fn telegrams_general_topic_is_sent_to_with_no_thread_id() {
+    let chat = Chat::new(Kind::Telegram);
+    Tend::serving(&chat.channel("phone")).send_until("hello --to phone:-500/1", "delivered");
+    assert_eq!(only(chat.await_posts(1)).address, "-500");
+}
+
+#[test]
+fn a_mail_server_is_greeted_with_the_hosts_name() {
+    let chat = Chat::new(Kind::Email);
+    Tend::serving(&chat.channel("mail")).send_until("hello --to mail", "delivered");
+    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap();
+    let has_a_name = !host.starts_with("localhost") && !host.contains(['_', '(']);
+    assert_eq!(chat.record().greetings, [if has_a_name { host.trim() } else { "example.org" }]);
+}
+
+#[test]
+fn the_right_to_send_in_discords_threads_is_in_the_set_up_and_in_the_error() {
+    let chat = Chat::new(Kind::Discord);
+    let refused = Tend::serving(&chat.channel("phone")).send_until("hello --to phone:500/403", "failed");
+    assert_has(text(&refused["error"]), &["Send Messages in Threads"]);
+    assert_has(include_str!("../../docs/channels.md"), &["Send Messages in Threads"]);
+}

@@ -292,3 +292,31 @@ fn a_flood_gets_a_hundred_turns_and_one_reply_about_the_rest() {
     assert_has(&chat.await_posts(1)[0].text, &["Too many messages"]);
     assert_eq!((tend.list("tasks list --all").len(), tend.list("outbox list").len()), (100, 1));
 }
+
+#[test]
+fn a_message_that_cannot_be_admitted_gets_a_reply_and_holds_up_no_other() {
+    for_each(Kind::LISTENING, |kind| {
+        let (chat, model) = (Chat::new(kind), echo());
+        let tend = listening(&chat, &model, "");
+        tend.tamper("ALTER TABLE chats ADD COLUMN odd TEXT CHECK (sender NOT LIKE '%102%')");
+        chat.hear(said(Who::Friend, "first", false));
+        chat.hear(Said { nesting: 200, ..said(Who::Owner, "second", false) });
+        chat.await_posts(2);
+        tend.settle();
+        assert_has(&chat.texts().concat(), &["could not deal with that message", "re second"]);
+        assert_has(&only(tend.notices()), &["was passed over", "tend doctor"]);
+        assert_eq!((chat.texts().len(), tend.runs_from("chat").len()), (2, 1));
+    });
+}
+
+#[test]
+fn a_chat_is_shown_what_jobs_sent_to_it_under_its_other_address() {
+    for_each([(Kind::Telegram, "-500/1"), (Kind::Discord, "7/500")], |(kind, address)| {
+        let (chat, model) = (Chat::new(kind), echo());
+        let _tend = listening(&chat, &model, &format!("[jobs.brief]\nat = '0s'\nto = 'phone:{address}'\nsay = 'ITEM'"));
+        chat.await_posts(1);
+        chat.hear(said(Who::Owner, "more", true));
+        chat.await_posts(2);
+        assert_has(only(model.asks()).opening(), &["ITEM"]);
+    });
+}

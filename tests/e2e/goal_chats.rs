@@ -156,3 +156,22 @@ fn the_status_shows_an_objective_only_to_the_owner_and_in_its_own_chat() {
         assert_eq!(chat.await_posts(posts)[posts - 1].text.contains("PRIVATE"), who == Who::Owner);
     }
 }
+
+#[test]
+fn a_goal_that_cannot_be_read_is_given_up_by_any_command_and_the_chat_goes_on() {
+    let commands = [("/goal", "cannot be read"), ("/goal pause", "cannot be read"), ("/stop", "cannot be read")];
+    for_each(commands.into_iter().chain([("/goal ANOTHER", "is set")]), |(command, reply)| {
+        let chat = Chat::new(Kind::Telegram);
+        let Pursuer { tend, agent, .. } =
+            &Pursuer::serving(stuck(), Model::satisfied(), &chat.listening_channel("phone"));
+        chat.owner_says("/goal FIRST");
+        until(|| agent.count() == 1);
+        tend.tamper("UPDATE goals SET goal = '{'");
+        chat.owner_says(command);
+        chat.owner_says("/help");
+        let posts = chat.await_posts(3);
+        assert_has(&posts[1].text, &[reply]);
+        assert_has(&posts[2].text, &["Write to me"]);
+        assert_has(&only(tend.notices()), &["is given up"]);
+    });
+}

@@ -6,6 +6,8 @@ pub async fn answer(service: &Service, call: Call) -> Response {
         _ if !call.is_authorized("Bot") => reply(401, json!({"code": 0, "message": "401: Unauthorized"})),
         _ if !call.headers["user-agent"].as_bytes().starts_with(b"DiscordBot (") => reply(403, Value::Null),
         ["channels", "404", ..] => reply(404, json!({"code": 10003, "message": "Unknown Channel"})),
+        // A thread does not inherit Send Messages (Discord's docs, "Permissions", under "Inherited Permissions").
+        ["channels", "403", "messages"] => reply(403, json!({"code": 50013, "message": "Missing Permissions"})),
         ["channels", chat, "messages"] if let Some(after) = call.query.get("after") => {
             let later = service.said_from(after.parse::<usize>().unwrap() + 1).into_iter().map(message);
             reply(

@@ -13,6 +13,10 @@ pub async fn answer(service: &Service, call: Call) -> Response {
         ["rooms", _, "send", ..] if body["m.relates_to"]["event_id"] == "$404" => {
             error(400, "M_UNKNOWN", "Can't send relation to unknown event")
         }
+        // The answer to content that a server will not take (Client-Server API, "Standard error response").
+        ["rooms", _, "send", ..] if !body["formatted_body"].is_null() && service.record().refuses_markup => {
+            error(400, "M_BAD_JSON", "Content is not valid")
+        }
         ["rooms", room, "send", "m.room.message", key] => {
             let address =
                 body["m.relates_to"]["event_id"].as_str().map_or(room.to_owned(), |root| format!("{room}/{root}"));
@@ -64,6 +68,8 @@ fn room_of(said: &Said) -> String {
 }
 
 fn event((number, said): (usize, Said)) -> Value {
-    let content = json!({"msgtype": if said.has_attachment { "m.image" } else { "m.text" }, "body": said.text});
+    let mut content = json!({"msgtype": if said.has_attachment { "m.image" } else { "m.text" }, "body": said.text});
+    // An event's content may have any further keys, which the server passes on (Client-Server API, "Events").
+    content["org.example.nested"] = (0..said.nesting).fold(Value::Null, |inner, _| Value::Array(vec![inner]));
     json!({"type": "m.room.message", "event_id": format!("$said{number}"), "sender": Kind::Matrix.user(said.who), "content": content})
 }

@@ -65,6 +65,8 @@ pub struct Said {
     pub has_attachment: bool,
     /// On Telegram, it is dated long before any clock of the tests, and otherwise after them all.
     pub is_old: bool,
+    /// On Matrix, its content has a key whose value nests this deep.
+    pub nesting: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -90,6 +92,10 @@ pub struct Record {
     pub typing: Vec<String>,
     /// Every attempt to listen gets this status.
     pub listen_status: Option<u16>,
+    /// Any message with markup is refused, in the way in which the service refuses markup that is beyond its limits.
+    pub refuses_markup: bool,
+    /// What each SMTP client called itself.
+    pub greetings: Vec<String>,
     /// How many a socket has been sent.
     pushed: usize,
     /// Rises to cut every open connection.

@@ -6,6 +6,11 @@ pub async fn answer(service: &Service, call: Call) -> Response {
     match call.path()[..] {
         _ if !call.is_authorized("Bearer") => error("invalid_auth"),
         ["api", "chat.postMessage"] if body["channel"] == "C404" => error("channel_not_found"),
+        // A message holds 50 blocks (docs.slack.dev/reference/block-kit/blocks), counted after a Markdown block is
+        // expanded into one for each heading, paragraph and the like (archestra-ai/archestra#4980).
+        ["api", "chat.postMessage"] if blocks(body) > if service.record().refuses_markup { 0 } else { 50 } => {
+            error("invalid_blocks")
+        }
         ["api", "chat.postMessage"] => {
             let address = [&body["channel"], &body["thread_ts"]]
                 .iter()
@@ -29,6 +34,18 @@ pub async fn answer(service: &Service, call: Call) -> Response {
         }
         _ => error("unknown_method"),
     }
+}
+
+fn blocks(message: &Value) -> usize {
+    let markdown = message["blocks"][0]["text"].as_str().unwrap_or_default();
+    let (mut count, mut is_in_a_block, mut is_in_code) = (0, false, false);
+    for line in markdown.lines() {
+        let is_a_heading = line.starts_with('#') && !is_in_code;
+        is_in_code ^= line.starts_with("```");
+        count += usize::from(is_a_heading || !is_in_a_block && !line.is_empty());
+        is_in_a_block = is_in_code || !is_a_heading && !line.is_empty();
+    }
+    count
 }
 
 fn history(service: &Service, query: &HashMap<String, String>) -> Vec<Value> {

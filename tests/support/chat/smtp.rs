@@ -28,7 +28,14 @@ fn converse(service: &Service, mut client: &TcpStream) -> Option<()> {
         write!(client, "{answer}\r\n").ok()?;
         let line = lines.next()?;
         answer = match line.get(..4)? {
-            "EHLO" => "250-here\r\n250 AUTH PLAIN",
+            // So smtp-relay.gmail.com answers a generic name (support.google.com/a/answer/2956491).
+            "EHLO" if line.contains("127.0.0.1") || line.contains("localhost") => {
+                "421 4.7.0 Try again later, closing connection. (EHLO)"
+            }
+            "EHLO" => {
+                service.record().greetings.push(line[5..].to_owned());
+                "250-here\r\n250 AUTH PLAIN"
+            }
             "AUTH" if line == login => "235 welcome",
             "AUTH" => "535 bad credentials",
             "RCPT" if line.contains("404") => "550 no such user",
@@ -39,6 +46,11 @@ fn converse(service: &Service, mut client: &TcpStream) -> Option<()> {
             "DATA" => {
                 write!(client, "354 go on\r\n").ok()?;
                 let letter = lines.by_ref().take_while(|line| line != ".").collect::<Vec<_>>().join("\r\n");
+                // RFC 3463 has this code for content that the server does not take.
+                if letter.contains("text/html") && service.record().refuses_markup {
+                    answer = "554 5.6.1 media not supported";
+                    continue;
+                }
                 match service.take(read(&letter, &to), false).0 {
                     Fate::Take => "250 queued",
                     Fate::Limit | Fate::Unavailable => "451 try later",

@@ -11,7 +11,14 @@ pub async fn answer(service: &Service, call: Call) -> Response {
         [_, "getMe"] => reply(200, ok(json!({"username": "TendBot"}))),
         [_, "getChat"] => reply(200, ok(json!({"type": "supergroup", "is_forum": chat == Kind::Telegram.group()}))),
         [_, "sendMessage"] if chat == "404" => error(400, "Bad Request: chat not found"),
-        [_, "sendMessage"] if body["message_thread_id"] == 404 => error(400, "Bad Request: message thread not found"),
+        // The General topic is no thread, though links give it the id 1 (tdlib/telegram-bot-api#798).
+        [_, "sendMessage"] if [1, 404].iter().any(|topic| body["message_thread_id"] == *topic) => {
+            error(400, "Bad Request: message thread not found")
+        }
+        // The size of a message's entities has a limit that is not published (core.telegram.org/method/messages.sendMessage).
+        [_, "sendMessage"] if !body["parse_mode"].is_null() && service.record().refuses_markup => {
+            error(400, "Bad Request: ENTITIES_TOO_LONG")
+        }
         [_, "sendMessage"] => {
             let address = body["message_thread_id"].as_i64().map_or(chat.clone(), |topic| format!("{chat}/{topic}"));
             let posted = Posted { address, text: string(&body["text"]), key: None, request: body.clone() };
