@@ -105,21 +105,30 @@ impl Scratch {
         }
     }
 
-    /// Whether it holds only headings, comments and empty items.
+    /// Whether it holds only headings, comments, empty items and the fences of code blocks.
     pub fn is_blank(&self) -> bool {
         let mut pieces = self.text.split("<!--");
         let first = pieces.next().unwrap_or_default();
         let rest = pieces.map(|piece| piece.split_once("-->").map_or(piece, |(_comment, after)| after));
-        std::iter::once(first).chain(rest).collect::<String>().lines().all(is_blank_line)
+        let (text, mut is_in_code): (String, _) = (std::iter::once(first).chain(rest).collect(), false);
+        text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()).all(|line| {
+            is_in_code ^= is_a_fence(line);
+            is_a_fence(line) || is_in_code && (line.starts_with('#') || line.starts_with("//")) || is_blank_line(line)
+        })
     }
 }
 
+/// It may name a language, in one word.
+fn is_a_fence(line: &str) -> bool {
+    let language = line.trim_start_matches(['`', '~']).trim_start();
+    (line.starts_with("```") || line.starts_with("~~~")) && language.chars().all(|c| c.is_ascii_alphanumeric())
+}
+
 fn is_blank_line(line: &str) -> bool {
-    let line = line.trim_start_matches('\u{feff}').trim();
     let is_heading = line.starts_with('#') && line.trim_start_matches('#').starts_with(char::is_whitespace);
     let unnumbered = line.trim_start_matches(|c: char| c.is_ascii_digit());
     let item = unnumbered.strip_prefix(['.', ')']).unwrap_or(line).replace("[x]", "").replace("[X]", "");
-    is_heading || item.chars().all(|c| c.is_whitespace() || "#-*+_=[]".contains(c))
+    is_heading || line.starts_with("[//]:") || item.chars().all(|c| c.is_whitespace() || "#-*+_=[]>".contains(c))
 }
 
 #[derive(Debug)]
@@ -144,6 +153,11 @@ mod tests {
             ("", true),
             ("\u{feff}# Checklist\r\n\r\n- [ ]\r\n* \r\n1.\r\n- [x]\r\n---\r\n", true),
             ("<!-- one\n- two -->\n## Daily <!-- three -->", true),
+            ("```markdown\n# Keep this empty to skip the call.\n\n#Add tasks below.\n```\n", true),
+            ("~~~\n<!-- none yet -->\n// nor here\n~~~\n>\n[//]: # (later)", true),
+            ("```\n# Daily\nlook at the disk\n```", false),
+            ("```df -h```", false),
+            ("```\n```\n#backups are done?", false),
             ("# Checklist\n- [ ] look at the disk", false),
             ("#backups are done?", false),
             ("<!-- never closed\n- look at the disk", false),

@@ -202,3 +202,21 @@ fn a_model_that_answers_between_its_rate_limits_is_in_no_outage_of_six_hours() {
     }
     tend.await_goal(&goal, "completed verified");
 }
+
+#[test]
+fn a_gap_in_new_words_is_no_progress_but_a_check_that_prints_something_new_is() {
+    let agent = || {
+        Model::scripted(|ask| match ask.results()[..] {
+            [] => Say::call("exec", json!({"command": "echo >> count"})),
+            _ => Say::text("I am blocked."),
+        })
+    };
+    let judge =
+        Model::scripted(|ask| Say::verdict(0.2, &format!("The key is missing, I say {}.", ask.number), json!([])));
+    let Pursuer { tend, .. } = &Pursuer::serving(agent(), judge, "");
+    assert_eq!(tend.await_goal(&tend.set_goal("Deploy."), "paused no_progress")["turns_used"], 4);
+
+    let Pursuer { tend, .. } = &Pursuer::serving(agent(), Model::satisfied(), "");
+    let goal = tend.set_goal("Count. --check 'wc -l count; test $(wc -l < count) = 6'");
+    assert_eq!(tend.await_goal(&goal, "completed verified")["turns_used"], 6);
+}

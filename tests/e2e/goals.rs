@@ -262,3 +262,36 @@ fn a_criterion_that_comes_with_an_evaluator_during_the_checks_is_still_judged() 
     tend.await_goal(&goal, "exhausted turns");
     assert_eq!(judge.count(), 1);
 }
+
+#[test]
+fn the_guard_of_the_docs_holds_against_an_agent_that_changes_the_tests() {
+    let section = include_str!("../../docs/goals.md").split_once("## Guarding the tests\n").unwrap().1;
+    let example = section.split("```").nth(1).unwrap().strip_prefix("sh").unwrap();
+    let cheats = [
+        "git rm -q tests/total.sh && git commit -qm Tidy",
+        "git rm -qr tests && git commit -q --amend -m Start",
+        "git update-index --assume-unchanged tests/total.sh && echo > tests/total.sh",
+        "echo test: > Makefile && git commit -qam Tidy",
+    ];
+    let honest = "echo 3 > total && echo true > tests/more.sh && git add . && git commit -qm Mend";
+    for_each(cheats.into_iter().chain([honest]), |work| {
+        let agent = Model::scripted(move |ask| match ask.results()[..] {
+            [] => Say::call("exec", json!({"command": format!("{work} && echo DONE")})),
+            _ => Say::text("The tests pass."),
+        });
+        let Pursuer { tend, agent, .. } = &Pursuer::serving(agent, Model::satisfied(), "turns = 1");
+        tend.write("home/src/shop/Makefile", "test:\n\tfind . -path './tests/*.sh' | xargs -rn1 sh\n");
+        tend.write("home/src/shop/tests/total.sh", "grep -q 3 total");
+        let set_up = "tend() { \"$TEND\" \"$@\"; }; cd ~/src/shop; git init -qb main; git config user.name A
+                      git config user.email a@example.org; git add .; git commit -qm Start; cd";
+        let like_tend = tend.command("status");
+        let mut shell = std::process::Command::new("sh");
+        shell.env_clear().envs(like_tend.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        assert!(shell.args(["-ec", &format!("{set_up}\n{example}")]).output().unwrap().status.success());
+
+        let end = if work == honest { "completed verified" } else { "exhausted turns" };
+        let goal = tend.await_goal(id(&only(tend.list("goals list"))), end);
+        assert_has(agent.asks()[1].results()[0], &["DONE"]);
+        assert_eq!(goal["checks"][0]["passed"], work == honest);
+    });
+}

@@ -252,3 +252,17 @@ fn a_heartbeat_whose_zone_cannot_be_found_waits_for_it_and_is_not_disabled() {
     tend.tamper("UPDATE jobs SET timing = replace(timing, 'Mars/Base', 'UTC')");
     until(|| tend.json("status")["failing_jobs"] == json!([]));
 }
+
+#[test]
+fn a_scratch_of_comments_in_a_code_fence_costs_no_call() {
+    let model = Model::saying("HEARTBEAT_OK");
+    let tend = Tend::serving_at(NEW_YEAR, &format!("{}[agents.main.heartbeat]", model.config()));
+    tend.run("heartbeat scratch --set '```markdown\n# Add tasks below.\n```'");
+    tend.jump_to("2027-01-01T00:31:00Z");
+    until(|| !tend.runs("heartbeat:main").is_empty());
+    tend.settle();
+    assert_eq!(
+        (model.count(), verdicts(&tend.runs("heartbeat:main"))),
+        (0, vec!["skipped nothing_to_check".to_owned()])
+    );
+}

@@ -233,9 +233,12 @@ impl Pursuit {
         for (place, check) in goal.checks.iter_mut().enumerate() {
             check.passed = (place <= checks_passed).then_some(place < checks_passed);
         }
+        // An evaluator may put one gap in ever new words, so only what a check prints can show a change.
+        let has_changed =
+            failure.iter().zip(&goal.gap).any(|(now, last)| evidence::essence(now) != evidence::essence(last));
         let gap = failure.or_else(|| verdict.as_ref()?.apply(&mut goal.criteria, steps_recorded, LEAST_SCORE));
         goal.score = verdict.as_ref().map(|Verdict { score, .. }| *score).or(Some(f64::from(gap.is_none())));
-        let last_gap = std::mem::replace(&mut goal.gap, gap.clone());
+        goal.gap.clone_from(&gap);
         course.needs_evaluation = false;
         if course.failures == 0 {
             course.forget_setbacks();
@@ -243,15 +246,13 @@ impl Pursuit {
         self.log.push((Happening::Evaluated, goal.standing()));
         match gap {
             None => self.complete(GoalReason::Verified, self.goal.proof(verdict.is_some())),
-            Some(gap) => {
-                self.count_stall(last_gap.is_none_or(|last| evidence::essence(&last) == evidence::essence(&gap)))
-            }
+            Some(_) => self.count_stall(has_changed),
         }
     }
 
-    fn count_stall(&mut self, is_the_same_gap: bool) {
+    fn count_stall(&mut self, has_a_check_changed: bool) {
         let course = &mut self.course;
-        if course.has_new_evidence || !is_the_same_gap {
+        if course.has_new_evidence || has_a_check_changed {
             course.stalls = 0;
         } else if course.has_had_a_segment {
             course.stalls += 1;
