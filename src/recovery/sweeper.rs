@@ -68,6 +68,13 @@ impl Sweeper {
     /// It also finds a job that cannot be read long before that falls due. Returns the wait for the next time.
     async fn prune(&self) -> store::Result<Span> {
         while self.store.prune_by_age().await? {}
+        let (mut session, mut chat) = (Some(String::new()), Some(String::new()));
+        while let Some(after) = session {
+            session = self.store.prune_transcripts(after).await?;
+        }
+        while let Some(after) = chat {
+            chat = self.store.prune_chats(after).await?;
+        }
         let (mut after, mut wait) = (Some(String::new()), PRUNED_EVERY);
         while let Some(name) = after {
             let patrol = self.store.patrol_jobs(name).await?;

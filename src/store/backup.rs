@@ -13,7 +13,7 @@ use super::{
     skips,
     sqlite::file,
     transfer,
-    tx::Tx,
+    tx::{Row, Tx},
     watches,
 };
 use crate::{
@@ -34,6 +34,17 @@ pub struct Restored {
     pub jobs: usize,
     pub uncertain_runs: usize,
     pub unknown_messages: usize,
+}
+
+/// How far a job has got with its work, which the outside world remembers whether or not Tend does.
+struct Progress {
+    job: String,
+    spec: String,
+    last_due_at: Option<Moment>,
+    watermark: Option<Moment>,
+    gate_hash: Option<String>,
+    /// The keys of the events that it has dealt with, each with its run and its time.
+    event_keys: Vec<(String, String, Moment)>,
 }
 
 impl Store {
@@ -69,11 +80,14 @@ pub fn is_a_backup(path: &Path) -> bool {
     is_read && header[WRITE_VERSION] == 1 && header[APPLICATION_ID] == file::APPLICATION_ID.to_be_bytes()
 }
 
-/// Writes to `draft`, an empty file, what `backup` holds, less all that may have happened since.
-pub fn prepare_restore(backup: &Path, draft: &Path, now: Moment) -> Result<Restored> {
+/// Writes to `draft`, an empty file, what `backup` holds, less all that may have happened since. `replaced` is
+/// the database whose place it will take.
+pub fn prepare_restore(backup: &Path, replaced: &Path, draft: &Path, now: Moment) -> Result<Restored> {
     file::copy(&open_checked(backup)?, draft)?;
     let mut connection = file::open_a_copy(draft)?;
     let transaction = connection.transaction()?;
+    // A database that is gone or damaged is a good reason to restore, and has nothing to tell.
+    carry_over(&Tx::at(&*transaction, now), &progress_in(replaced).unwrap_or_default())?;
     let restored = doubt_the_present(&Tx::at(&*transaction, now))?;
     transaction.commit()?;
     connection.close().map_err(|(_, error)| error)?;
@@ -87,6 +101,47 @@ pub fn close_for_good(path: &Path, now: Moment) -> Result<(Vec<attempts::Abandon
     let (abandoned, watching) = (attempts::abandoned(&tx, Leavings::All), watches::abandoned(&tx, Leavings::All));
     file::close(connection)?;
     Ok((abandoned?, watching?))
+}
+
+fn progress_in(database: &Path) -> Result<Vec<Progress>> {
+    let connection = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    let tx = Tx::timeless(&connection);
+    let dealt_with = "SELECT key, run, at FROM event_keys WHERE job = $1
+                        AND NOT EXISTS (SELECT 1 FROM runs WHERE id = event_keys.run AND started_at IS NULL)";
+    let read = |row: &Row| {
+        let job: String = row.get("name")?;
+        let event_keys = tx.all(dealt_with, &[&job], |row| Ok((row.get("key")?, row.get("run")?, row.get("at")?)))?;
+        Ok(Progress {
+            job,
+            spec: row.get("spec")?,
+            last_due_at: row.get("last_due_at")?,
+            watermark: row.get("watermark")?,
+            gate_hash: row.get("gate_hash")?,
+            event_keys,
+        })
+    };
+    tx.all("SELECT * FROM jobs WHERE removed_at IS NULL", &[], read)
+}
+
+/// Keeps each job from meeting again the work that it did after the backup.
+fn carry_over(tx: &Tx, jobs: &[Progress]) -> Result<()> {
+    for Progress { job, spec, last_due_at, watermark, gate_hash, event_keys } in jobs {
+        tx.execute(
+            "UPDATE jobs SET watermark = $2 WHERE name = $1 AND coalesce(watermark, 0) < $2 AND $2 <= $3",
+            &[job, watermark, &tx.now],
+        )?;
+        tx.execute(
+            "UPDATE jobs SET gate_hash = coalesce($3, gate_hash) WHERE name = $1 AND spec = $2 AND coalesce(last_due_at, 0) <= $4",
+            &[job, spec, gate_hash, &last_due_at.unwrap_or_default()],
+        )?;
+        for (key, run, at) in event_keys {
+            tx.execute(
+                "INSERT INTO event_keys (job, key, run, at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
+                &[job, key, run, at],
+            )?;
+        }
+    }
+    Ok(())
 }
 
 fn open_checked(path: &Path) -> Result<Connection> {

@@ -32,6 +32,7 @@ mod goal_runs;
 mod goal_views;
 mod goals;
 mod heartbeats;
+mod idle_sessions;
 mod imports;
 mod inputs;
 mod job_changes;

@@ -1,25 +1,25 @@
 //! How long the history is kept. Each transaction deletes one batch, so that no job waits long behind it.
 
 use super::{
-    Result, Store, backlog, jobs, preambles,
+    Result, Store, backlog, idle_sessions, jobs, notices, preambles,
     settings::Setting,
     tx::{Params, Tx},
 };
 use crate::{
     calendar::{Moment, Span},
-    domain::{arrival::KEYS_KEPT, job::Disabled},
+    domain::{arrival::KEYS_KEPT, job::Disabled, notice::Cause, route::Route, session::SessionKey},
 };
 
 pub(super) const RUNS_KEPT: Span = Span::days(7);
 const LOST_RUNS_KEPT: Span = Span::hours(24);
 /// For messages, changes to jobs, summarised turns, ended goals, jobs that left the config, and runs that wait for a
 /// person.
-const KEPT_LONGEST: Span = Span::days(30);
+pub(super) const KEPT_LONGEST: Span = Span::days(30);
 /// Enough to compare a month with the same of the year before.
 const SPEND_KEPT: Span = Span::days(400);
 /// And as many skips.
 const MOST_RUNS_A_JOB: usize = 2000;
-const ROWS_A_BATCH: usize = 500;
+pub(super) const ROWS_A_BATCH: usize = 500;
 const JOBS_A_PATROL: usize = 50;
 
 /// A look at some of the jobs, in the order of their names.
@@ -80,6 +80,9 @@ impl Store {
             for name in tx.column::<String>(gone, &[&longest])? {
                 jobs::delete(tx, &name)?;
             }
+            if !has_more {
+                forget_unused_routes(tx)?;
+            }
             Ok(has_more)
         })
         .await
@@ -123,27 +126,38 @@ impl Store {
     }
 }
 
-fn is_on_hold(tx: &Tx) -> Result<bool> {
+pub(super) fn is_on_hold(tx: &Tx) -> Result<bool> {
     Ok(Setting::NoPruningBefore.get::<Moment>(tx)?.is_some_and(|at| tx.now < at))
+}
+
+pub(super) fn has_messages(tx: &Tx, route: &Route) -> Result<bool> {
+    Ok(tx.scalar::<i64>("SELECT seq FROM messages WHERE route = $1 ORDER BY seq DESC LIMIT 1", &[route])?.is_some())
+}
+
+/// Each thread is a route of its own, so there is no end to them. A route's faults go with the last of its messages.
+fn forget_unused_routes(tx: &Tx) -> Result<()> {
+    for cause in tx.column::<String>("SELECT cause FROM faults WHERE release_at IS NULL", &[])? {
+        let Ok(route) = cause.rsplit(' ').next().unwrap_or_default().parse::<Route>();
+        let of_the_route = [Cause::RouteStuck, Cause::SendFailed, Cause::SendUnknown].map(|kind| kind(route.clone()));
+        if let Some(cause) = of_the_route.iter().find(|one| one.to_string() == cause)
+            && !has_messages(tx, &route)?
+        {
+            notices::forget(tx, cause)?;
+        }
+    }
+    Ok(())
 }
 
 /// Its events and evidence go with it, and so does a session that was made for it and has had no turn since.
 fn delete_a_goal(tx: &Tx, ended_before: Moment) -> Result<bool> {
     let old = "SELECT id FROM goals WHERE ended_at < $1 AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.goal = goals.id)";
     let Some(id) = tx.scalar::<String>(old, &[&ended_before])? else { return Ok(false) };
-    let session: Option<String> = tx.scalar("DELETE FROM goals WHERE id = $1 RETURNING session", &[&id])?;
+    let session: Option<SessionKey> = tx.scalar("DELETE FROM goals WHERE id = $1 RETURNING session", &[&id])?;
     let is_in_use = "SELECT 1 FROM turns WHERE session = $1 AND created_at >= $2";
-    if session.as_ref().is_some_and(|session| session.ends_with(&id))
+    if let Some(session) = session.filter(|session| session.parts().1 == id)
         && tx.scalar::<i64>(is_in_use, &[&session, &ended_before])?.is_none()
     {
-        for forget in [
-            "DELETE FROM turns WHERE session = $1",
-            "DELETE FROM summaries WHERE session = $1",
-            "DELETE FROM resets WHERE session = $1",
-            "DELETE FROM tombstones WHERE session = $1",
-        ] {
-            tx.execute(forget, &[&session])?;
-        }
+        idle_sessions::forget(tx, &session)?;
     }
     Ok(true)
 }

@@ -120,3 +120,29 @@ fn a_backup_replaces_only_a_backup_and_a_restore_takes_only_a_whole_one() {
     tend.start();
     assert_eq!(tend.list("jobs list").len(), 1);
 }
+
+#[test]
+fn a_restore_keeps_what_jobs_have_seen_since_the_backup() {
+    let door = Door::default();
+    let jobs = "[jobs.since]\ncron = '0 * * * *'\nexact = true\nrun = 'echo $TEND_LAST_SUCCESS_AT >> since'\n\
+                [jobs.page]\ncron = '0 * * * *'\nexact = true\ngate = 'cat page'\ngate_on = 'change'\nrun = 'echo >> changes'\n";
+    let config = format!("{}{jobs}{}run = 'echo >> calls'", door.config(), hook("deploy"));
+    let mut tend = Tend::serving_at("2027-01-01T00:30:00Z", &config);
+    tend.write("page", "new");
+    tend.run("backup copy.db");
+    door.call("deploy", "one", "");
+    tend.jump_to("2027-01-01T01:00:00Z");
+    ["since", "page", "deploy"].iter().for_each(|job| drop(tend.await_run(job, "succeeded")));
+    tend.stop();
+
+    tend.set_clock("2027-01-01T01:30:00Z", 1);
+    tend.run("restore copy.db");
+    tend.start();
+    tend.run("resume");
+    door.call("deploy", "one", "");
+    tend.jump_to("2027-01-01T02:00:00Z");
+    until(|| tend.lines("since").len() == 2);
+    tend.settle();
+    assert_has(&tend.lines("since")[1], &["2027-01-01T01:00:00"]);
+    assert_eq!((tend.lines("changes").len(), tend.lines("calls").len()), (1, 1));
+}

@@ -21,6 +21,7 @@ const WHOLE_READS: &[(&str, &str)] = &[
     ("checks.rs", "SELECT name FROM jobs"),
     // After a large step of the clock, or a restore, every job is worked out anew.
     ("clock_steps.rs", "UPDATE jobs"),
+    ("backup.rs", "SELECT * FROM jobs WHERE removed_at IS NULL"),
     ("watches.rs", "UPDATE jobs SET history = NULL, read_until = $1"),
     ("jobs.rs", "SELECT * FROM jobs\""),
     // The list of tasks passes over chat turns and ticks, which the limits on a job's runs and a week bound.

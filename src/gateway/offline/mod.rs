@@ -1,5 +1,7 @@
 //! Work on a state folder that no gateway is running on: `restore`, `move` and `doctor`.
 
+mod replaced;
+
 use std::{
     fs::{self, File},
     io::{self, Read},
@@ -10,6 +12,7 @@ use std::{
 
 use tempfile::NamedTempFile;
 
+use self::replaced::stamp;
 use super::{state_folder::StateFolder, storage};
 use crate::{
     bus::Bus,
@@ -29,13 +32,17 @@ pub async fn restore(places: &Places, from: &Path) -> Result<(backup::Restored, 
         .map_err(|error| Problem::invalid(format!("cannot read {}: {error}", from.display())))?;
     let _folder = StateFolder::take(places).await?;
     let draft = NamedTempFile::with_prefix_in(DRAFT_PREFIX, &places.state).map_err(failed)?;
-    let restored = backup::prepare_restore(from, draft.path(), clock::now())?;
+    let restored = backup::prepare_restore(from, &places.database(), draft.path(), clock::now())?;
     // A damaged database, which is a good reason to restore, cannot say what it left running.
     let (runs, watches) = backup::close_for_good(&places.database(), clock::now()).unwrap_or_default();
     recovery::end_orphans(&runs, &watches).await;
     let kept = keep_aside(places, "replaced").map_err(failed)?;
     draft.persist(places.database()).map_err(|error| failed(error.error))?;
     hand_to_the_folders_owner(places).and_then(|()| File::open(&places.state)?.sync_all()).map_err(failed)?;
+    if let Some(kept) = &kept {
+        // The restore is done, and the next one tries again.
+        replaced::prune(&places.state.join("backups"), kept, clock::now()).ok();
+    }
     Ok((restored, kept))
 }
 
@@ -64,7 +71,7 @@ pub async fn move_state(places: &Places) -> Result<(usize, Option<PathBuf>), Pro
 /// By a second name, so that there is a database in place at every instant.
 fn keep_aside(places: &Places, why: &str) -> io::Result<Option<PathBuf>> {
     let (database, folder) = (places.database(), places.state.join("backups"));
-    let kept = folder.join(format!("{why}-{}.db", clock::now().utc().format("%Y%m%dT%H%M%S%.3fZ")));
+    let kept = folder.join(format!("{why}-{}.db", stamp(clock::now())));
     fs::create_dir_all(folder)?;
     let has_content = fs::metadata(&database)?.len() > 0;
     if has_content {

@@ -1,0 +1,116 @@
+//! Prunes what sessions and chats leave behind: turns that no summary took in, and the rows of chats that have ended.
+
+use std::ops::ControlFlow;
+
+use super::{Result, Store, notices, retention, tx::Tx};
+use crate::{
+    calendar::Span,
+    domain::{
+        notice::Cause,
+        route::Route,
+        session::{MAIN, SessionKey},
+    },
+};
+
+/// A job that runs once a year still finds its session.
+const IDLE_SESSIONS_KEPT: Span = Span::days(400);
+/// More than any model's window holds, so a turn that lies further back is never shown to one again.
+const MAX_TRANSCRIPT_BYTES: i64 = 8 * 1024 * 1024;
+const SESSIONS_A_BATCH: usize = 20;
+const CHATS_A_BATCH: usize = 200;
+
+impl Store {
+    /// Prunes some of the sessions whose names follow `after`. Returns where to go on, unless these were the last.
+    pub async fn prune_transcripts(&self, after: String) -> Result<Option<String>> {
+        self.write("prune", move |tx: &Tx| {
+            if retention::is_on_hold(tx)? {
+                return Ok(None);
+            }
+            let (next, mut after) =
+                ("SELECT session FROM turns WHERE session > $1 ORDER BY session LIMIT 1", after.clone());
+            for _ in 0..SESSIONS_A_BATCH {
+                let Some(session) = tx.scalar::<SessionKey>(next, &[&after])? else { return Ok(None) };
+                if is_abandoned(tx, &session)? {
+                    forget(tx, &session)?;
+                } else if trim(tx, &session)? {
+                    break;
+                }
+                after = session.to_string();
+            }
+            Ok(Some(after))
+        })
+        .await
+    }
+
+    /// Forgets some of the chats after `after` of which nothing else is kept. Returns where to go on.
+    pub async fn prune_chats(&self, after: String) -> Result<Option<String>> {
+        self.write("prune", move |tx: &Tx| {
+            let chats = tx.all(
+                "SELECT route, session FROM chats WHERE route > $1 ORDER BY route LIMIT $2",
+                &[&after, &CHATS_A_BATCH],
+                |row| Ok((row.get::<Route>("route")?, row.get::<SessionKey>("session")?)),
+            )?;
+            // The owner's chat is where `last` leads, however long ago that was spoken in.
+            for (route, session) in chats.iter().filter(|(_, session)| session.parts().1 != MAIN) {
+                let has_a_past =
+                    "SELECT 1 FROM turns WHERE session = $1 UNION ALL SELECT 1 FROM summaries WHERE session = $1
+                                  UNION ALL SELECT 1 FROM chats JOIN runs ON seq = last_turn WHERE chats.route = $2";
+                if tx.scalar::<i64>(has_a_past, &[session, route])?.is_none()
+                    && !retention::has_messages(tx, route)?
+                    && !is_in_use(tx, session)?
+                {
+                    tx.fenced("DELETE FROM chats WHERE route = $1", &[route])?;
+                    tx.execute("DELETE FROM resets WHERE session = $1", &[session])?;
+                }
+            }
+            Ok(chats.get(CHATS_A_BATCH - 1).map(|(route, _)| route.to_string()))
+        })
+        .await
+    }
+}
+
+pub(super) fn forget(tx: &Tx, session: &SessionKey) -> Result<()> {
+    for forget in [
+        "DELETE FROM turns WHERE session = $1",
+        "DELETE FROM summaries WHERE session = $1",
+        "DELETE FROM resets WHERE session = $1",
+        "DELETE FROM tombstones WHERE session = $1",
+    ] {
+        tx.execute(forget, &[session])?;
+    }
+    notices::forget(tx, &Cause::Session(session.clone()))
+}
+
+/// An agent's main session is its owner's conversation, and is never given up.
+fn is_abandoned(tx: &Tx, session: &SessionKey) -> Result<bool> {
+    let latest = "SELECT created_at FROM turns WHERE session = $1 ORDER BY seq DESC LIMIT 1";
+    let is_idle = tx.scalar(latest, &[session])? < Some(tx.now - IDLE_SESSIONS_KEPT);
+    Ok(is_idle && session.parts().1 != MAIN && !is_in_use(tx, session)?)
+}
+
+fn is_in_use(tx: &Tx, session: &SessionKey) -> Result<bool> {
+    let users = "SELECT 1 FROM runs WHERE status IN ('queued', 'running', 'waiting') AND session = $1
+                 UNION ALL SELECT 1 FROM goals WHERE session = $1";
+    Ok(tx.scalar::<i64>(users, &[session])?.is_some())
+}
+
+/// Deletes a batch of the old turns that lie behind the newest `MAX_TRANSCRIPT_BYTES`. A session grows so long where no
+/// model gives it a summary. Returns whether there were any.
+fn trim(tx: &Tx, session: &SessionKey) -> Result<bool> {
+    let (mut bytes, mut first_surplus) = (0, None);
+    let sizes = "SELECT seq, octet_length(entries) AS bytes FROM turns WHERE session = $1 ORDER BY seq DESC";
+    tx.scan(sizes, &[session], |row| {
+        if bytes >= MAX_TRANSCRIPT_BYTES {
+            first_surplus = Some(row.get::<i64>("seq")?);
+            return Ok(ControlFlow::Break(()));
+        }
+        bytes += row.get::<i64>("bytes")?;
+        Ok(ControlFlow::Continue(()))
+    })?;
+    let Some(first_surplus) = first_surplus else { return Ok(false) };
+    tx.execute(
+        "DELETE FROM turns WHERE seq IN
+            (SELECT seq FROM turns WHERE session = $1 AND seq <= $2 AND created_at < $3 ORDER BY seq LIMIT $4)",
+        &[session, &first_surplus, &(tx.now - retention::KEPT_LONGEST), &retention::ROWS_A_BATCH],
+    )
+}
