@@ -23,7 +23,7 @@ use crate::{
         ending::{Ending, Reason},
         notice::{Audience, Notice},
         pause::Pause,
-        problem::Problem,
+        problem::{Code, Problem},
         text::counted,
     },
 };
@@ -200,5 +200,7 @@ fn doubt_the_present(tx: &Tx) -> Result<Restored> {
 }
 
 fn cannot_copy(error: std::io::Error) -> StoreError {
-    StoreError::Unavailable(format!("cannot make a copy: {error}"))
+    Problem::new(Code::StoreFailed, format!("cannot make a copy: {error}"))
+        .hint("Check the disk of the state folder.")
+        .into()
 }

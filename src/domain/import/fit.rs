@@ -64,7 +64,10 @@ impl Fitting<'_> {
         catalogue.check_job(&self.spec).map_err(|bad| bad.message)?;
         let definition = catalogue.define(&name, Source::Cli, self.spec.clone());
         if name != candidate.name && earlier.is_none() {
-            self.notes.push(format!("there is another job named {}", candidate.name));
+            self.notes.push(format!(
+                "there is another job named {}; if this one replaces it, remove that, or both will run",
+                candidate.name
+            ));
         }
         self.notes.extend(catalogue.warnings(&definition, self.now));
         if definition.calls_a_model() && catalogue.models.is_empty() && self.config.is_empty() {

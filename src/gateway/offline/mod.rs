@@ -89,9 +89,14 @@ fn keep_aside(places: &Places, why: &str) -> io::Result<Option<PathBuf>> {
 /// After `sudo tend restore`, the service's user must still be able to open everything.
 fn hand_to_the_folders_owner(places: &Places) -> io::Result<()> {
     let folder = fs::metadata(&places.state)?;
-    for path in
-        [places.database(), places.lock(), places.token(), places.forwarding_note(), places.state.join("backups")]
-    {
+    for path in [
+        places.database(),
+        places.lock(),
+        places.token(),
+        places.forwarding_note(),
+        places.state.join("metrics.token"),
+        places.state.join("backups"),
+    ] {
         if fs::metadata(&path).is_ok_and(|file| file.uid() != folder.uid()) {
             chown(path, Some(folder.uid()), Some(folder.gid()))?;
         }

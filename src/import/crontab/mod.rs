@@ -159,7 +159,8 @@ impl Crontab<'_> {
                 None => CommandLine::Arguments(arguments),
             }),
             cwd: Some(self.get("HOME").unwrap_or("~").into()),
-            env: Some(env).filter(|env| !env.is_empty()),
+            env: (!env.is_empty())
+                .then(|| env.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect()),
             exact: Some(true),
             missed: Some(Missed::Skip),
             overlap: Some(Overlap::Allow),

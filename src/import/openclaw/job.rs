@@ -1,5 +1,7 @@
 //! One of OpenClaw's jobs, in today's spelling or an older one.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::{address::chat, fields::Fields, heartbeat::Settings, housekeeping, reasoning, schedule, tools};
@@ -131,12 +133,14 @@ impl Reader<'_> {
                 let run = payload
                     .take("input")?
                     .map_or(CommandLine::Arguments(arguments.clone()), |input| with_input(arguments, input));
+                // Only text is taken, so that no imported value is read as the place of a secret.
+                let env: Option<BTreeMap<String, String>> = payload.take("env")?;
                 // A job has one folder. Where its watched command has named that, the payload's is left to be reported.
                 let cwd = if keys.cwd.is_some() { keys.cwd.take() } else { payload.take("cwd")? };
                 *keys = JobSpec {
                     run: Some(run),
                     cwd,
-                    env: payload.take("env")?,
+                    env: env.map(|env| env.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect()),
                     timeout: timeout.or(Some(USUAL_COMMAND_TIMEOUT)),
                     ..keys.clone()
                 };
