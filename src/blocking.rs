@@ -19,6 +19,8 @@ use crate::probe;
 
 /// Long enough for the disks of a sleeping file server to spin up.
 const MAX_WAIT: Duration = Duration::from_secs(30);
+/// The wait is counted in steps, so that a freeze of the whole gateway uses up only one of them.
+const WAIT_STEPS: u32 = 10;
 /// With this many stuck threads, a path is only tried again after a pause. It has to be tried, because a thread that is
 /// stuck on an old mount stays so when a new mount has taken its place.
 const PAUSE_FROM_THREADS: i32 = 4;
@@ -41,12 +43,16 @@ pub async fn run<T: Send + 'static>(path: &Path, work: impl FnOnce() -> T + Send
     if probe::world().is_some() {
         return Ok(work());
     }
-    let (sender, result) = oneshot::channel();
+    let (sender, mut result) = oneshot::channel();
     let waiting = Waiting::start(path, move || drop(sender.send(work())))?;
     let limit = max_wait();
-    let result = timeout(limit, result).await.map_err(|_| no_answer(path, limit))?;
-    waiting.finish();
-    result.map_err(|_| panicked(path))
+    for _ in 0..WAIT_STEPS {
+        if let Ok(result) = timeout(limit / WAIT_STEPS, &mut result).await {
+            waiting.finish();
+            return result.map_err(|_| panicked(path));
+        }
+    }
+    Err(no_answer(path, limit))
 }
 
 /// As `run`, for code that is not on the event loop, and that has to go on if one of its paths does not answer.
@@ -87,6 +93,11 @@ impl Waiting {
             let message = format!("{} still does not answer; {ADVICE}", path.display());
             return Err(io::Error::new(ErrorKind::TimedOut, message));
         }
+        let owned = path.to_owned();
+        let work = move || {
+            probe::hang_at(&owned);
+            work();
+        };
         let thread = thread::Builder::new().name("files".to_owned()).spawn(work).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot start a thread to reach {}: {error}", path.display()))
         })?;

@@ -2,7 +2,10 @@
 //! stores, how long it doubts a config, and in the simulation all of the outside world. A release build has none.
 
 #[cfg(debug_assertions)]
-pub use enabled::{crash_point, database, extra_migration, half_file_settles, max_file_wait, panic_point, warp};
+pub use enabled::{
+    crash_point, database, extra_migration, half_file_settles, hang_at, landlock_abi, max_file_wait, panic_point,
+    socket_root, warp,
+};
 #[cfg(test)]
 pub use simulated::{World, enter, world};
 
@@ -36,6 +39,19 @@ pub fn max_file_wait() -> Option<std::time::Duration> {
 
 #[cfg(not(debug_assertions))]
 pub fn panic_point(_when: &str, _what: &str) {}
+
+#[cfg(not(debug_assertions))]
+pub fn landlock_abi() -> Option<i32> {
+    None
+}
+
+#[cfg(not(debug_assertions))]
+pub fn socket_root() -> Option<std::path::PathBuf> {
+    None
+}
+
+#[cfg(not(debug_assertions))]
+pub fn hang_at(_path: &std::path::Path) {}
 
 #[cfg(debug_assertions)]
 mod enabled {
@@ -71,6 +87,16 @@ mod enabled {
         assert!(wanted.is_none_or(|wanted| wanted != format!("{when} {what}")), "a test asked for this panic");
     }
 
+    /// `TEND_TEST_LANDLOCK_ABI=6` makes the sandbox use no more of Landlock than a kernel with that version has.
+    pub fn landlock_abi() -> Option<i32> {
+        env::var("TEND_TEST_LANDLOCK_ABI").ok()?.parse().ok()
+    }
+
+    /// `TEND_TEST_SOCKET_ROOT` stands in for `/` where the sandbox looks for the sockets of Docker and the like.
+    pub fn socket_root() -> Option<std::path::PathBuf> {
+        env::var_os("TEND_TEST_SOCKET_ROOT").map(Into::into)
+    }
+
     /// Makes this build the next version, whose migration is `TEND_TEST_MIGRATION`.
     pub fn extra_migration() -> Option<String> {
         env::var("TEND_TEST_MIGRATION").ok()
@@ -89,6 +115,13 @@ mod enabled {
     /// `TEND_TEST_MAX_FILE_WAIT="2s"` sets how long a path has to answer.
     pub fn max_file_wait() -> Option<Duration> {
         humantime::parse_duration(&env::var("TEND_TEST_MAX_FILE_WAIT").ok()?).ok()
+    }
+
+    /// Never returns for a path under `TEND_TEST_HUNG_PATH`, which stands in for a dead mount.
+    pub fn hang_at(path: &std::path::Path) {
+        while env::var_os("TEND_TEST_HUNG_PATH").is_some_and(|hung| path.starts_with(hung)) {
+            std::thread::park();
+        }
     }
 
     /// The time, and how many times faster than real time it passes. `TEND_TEST_CLOCK` names a file of three numbers:

@@ -101,12 +101,13 @@ impl Means<'_> {
             return Err(Ending::failed(Reason::CannotStart, error).into());
         }
         begin(journal, action, EffectClass::Read, &account, models::estimate(model, &request), at_its_start).await?;
-        let show = |text: &str| {
+        let shown = journal.redactor.stream(|text| {
             if is_shown {
-                bus.show(Progress::Text { run: run.clone(), text: text.to_owned() })
+                bus.show(Progress::Text { run: run.clone(), text })
             }
-        };
-        let (mut result, spend) = self.unless_halted(models::ask(model, &request, show)).await?;
+        });
+        let (mut result, spend) = self.unless_halted(models::ask(model, &request, |text| shown.push(text))).await?;
+        drop(shown);
         // In the provider's own form, the secret may be escaped or in pieces, where redaction would not find it.
         if let StepResult::Reply(reply) = &mut result
             && journal.redactor.would_change(&(&reply.text, &reply.calls))

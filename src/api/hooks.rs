@@ -78,7 +78,10 @@ async fn secret_of(api: &Api, name: &str) -> Result<SharedSecret, Problem> {
         .hook_job(name.to_owned())
         .await
         .map_err(|_| Problem::new(Code::StoreFailed, "the store is failing"))?;
-    let hook = job.and_then(|Job { definition, .. }| api.config().hook_secret(&definition).zip(definition.intake));
+    let hook = match job {
+        Some(Job { definition, .. }) => api.config().hook_secret(&definition).await.zip(definition.intake),
+        None => None,
+    };
     match hook.ok_or_else(|| Problem::not_found("there is no such hook"))? {
         (Ok(secret), _) => Ok(secret),
         (Err(cause), intake) => {

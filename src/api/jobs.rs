@@ -55,7 +55,8 @@ pub async fn show(api: State, Path(name): Path<String>) -> Answer<JobView> {
 pub async fn add(api: State, Body(NamedJob { name, keys }): Body<NamedJob>) -> Answer<JobView> {
     check_name("job", &name).map_err(BadKey::at("name"))?;
     let (config, spec) = (api.config(), JobSpec::from_keys(keys).map_err(|bad| bad.of_job(&name))?);
-    let definition = define(&config, &name, spec, None, clock::now())?;
+    let definition = config.catalogue.define_by_command(&name, spec, None, clock::now())?;
+    check_secrets(&config, &definition.spec).await.map_err(|bad| bad.of_job(&name))?;
     Ok(Json(view(api.store.add_job(definition).await?, &config)))
 }
 
@@ -65,6 +66,10 @@ pub async fn edit(
     Body(JobChanges(changes)): Body<JobChanges>,
 ) -> Answer<JobView> {
     let config = api.config();
+    // This reads files, so it cannot be a part of the transaction. That reports the keys that cannot be read.
+    if let Ok(changed) = JobSpec::from_keys(changes.clone()) {
+        check_secrets(&config, &changed).await.map_err(|bad| bad.of_job(&name))?;
+    }
     let change = move |old: Job, now| {
         let (Definition { name, source, spec, .. }, catalogue) = (&old.definition, &config.catalogue);
         source.check_editable(name)?;
@@ -72,7 +77,7 @@ pub async fn edit(
             changes.get(&key).map_or(Ok(()), |new| config.secrets.redactor.check_edit(&key, &old, new))?;
         }
         let spec = spec.edited(changes.clone()).map_err(|bad| bad.of_job(name))?;
-        let definition = define(&config, name, spec, Some(&old.definition), now)?;
+        let definition = catalogue.define_by_command(name, spec, Some(&old.definition), now)?;
         let job = Job::define(definition, Some(&old), now, catalogue.find_zone).map_err(Problem::invalid)?;
         match changes.get("enabled").and_then(Value::as_bool) {
             Some(true) => enabled(job, catalogue, now),
@@ -161,16 +166,19 @@ pub async fn runs(api: State, Path(name): Path<String>, Query(paging): Query<Pag
     Ok(Json(api.store.runs(RunFilter::Job(name), paging).await?))
 }
 
-fn define(
-    config: &Config,
-    name: &str,
-    spec: JobSpec,
-    old: Option<&Definition>,
-    now: Moment,
-) -> Result<Definition, Problem> {
-    let definition = config.catalogue.define_by_command(name, spec, old, now)?;
-    config.hook_secret(&definition).transpose().map_err(|cause| BadKey::at("hook")(cause).of_job(name))?;
-    Ok(definition)
+async fn check_secrets(config: &Config, spec: &JobSpec) -> Result<(), BadKey> {
+    if let Some(keys) = &spec.hook {
+        config.read_hook_secret(keys).await.map_err(BadKey::at("hook"))?;
+    }
+    let of_env = spec.env.iter().flatten().map(|(_, secret)| ("env", secret));
+    for (key, secret) in of_env.chain(spec.hook.iter().map(|keys| ("hook", &keys.secret))) {
+        let Some(file) = secret.file().map(|file| config.catalogue.folders.resolve(file)) else { continue };
+        if let Some((name, _)) = config.agents.iter().find(|(_, agent)| file.starts_with(&agent.workspace)) {
+            let cause = format!("{} is in the workspace of agent {name:?}, which could read it", file.display());
+            return BadKey::refuse(key, format!("{cause}; keep the secret elsewhere"));
+        }
+    }
+    Ok(())
 }
 
 fn switchable(job: Job) -> Result<Job, Problem> {

@@ -101,6 +101,12 @@ pub struct Flags {
     /// A variable for the command
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable, help_heading = "Work")]
     env: Vec<(String, String)>,
+    /// A variable whose value is a secret, read from this file at each run
+    #[arg(long, value_name = "NAME=FILE", value_parser = variable, help_heading = "Work")]
+    env_from_file: Vec<(String, String)>,
+    /// A variable whose value is a secret, taken from this variable of the gateway or of its `env` file
+    #[arg(long, value_name = "NAME=VARIABLE", value_parser = variable, help_heading = "Work")]
+    env_from_var: Vec<(String, String)>,
     /// After `--`: a program and its arguments, to run with no shell
     #[arg(last = true, value_name = "PROGRAM", conflicts_with = "run", help_heading = "Payload")]
     arguments: Vec<String>,
@@ -168,7 +174,12 @@ impl Command {
 impl Flags {
     fn keys(self) -> Result<Map<String, Value>, Problem> {
         let mut spec = self.spec;
-        spec.env = (!self.env.is_empty()).then(|| self.env.into_iter().collect());
+        let mut env: Vec<_> = self.env.into_iter().map(|(name, text)| (name, Secret::Text(text))).collect();
+        env.extend(self.env_from_var.into_iter().map(|(name, env)| (name, Secret::Variable { env })));
+        for (name, file) in self.env_from_file {
+            env.push((name, Secret::File { file: absolute(file.as_ref())? }));
+        }
+        spec.env = (!env.is_empty()).then(|| env.into_iter().collect());
         spec.run = spec.run.or((!self.arguments.is_empty()).then_some(CommandLine::Arguments(self.arguments)));
         let secret = spec
             .hook

@@ -1,11 +1,13 @@
 //! The paths that no agent's command may reach, since whoever changes one has all of the gateway's rights.
 
 use std::{
-    env, fs,
+    collections::HashSet,
+    env, fs, io,
     path::{Component, Path, PathBuf},
 };
 
-use super::{Places, SECRETS_FILE, Secrets};
+use super::{Places, SECRETS_FILE, secret::MAX_OPTIONAL_WAIT};
+use crate::blocking;
 
 /// Linux follows no more.
 const MOST_LINKS: usize = 40;
@@ -20,14 +22,13 @@ pub struct Guarded {
 }
 
 impl Guarded {
-    pub(super) fn of(places: &Places, secrets: &Secrets) -> Self {
-        // Where systemd has read that file, no secret is known to have come from it.
+    pub(super) fn of(places: &Places, secret_files: &[PathBuf]) -> Self {
         let saved = Some(places.config.with_file_name(SECRETS_FILE)).filter(|file| file.is_file());
-        let private = [&places.config, &places.state].into_iter().chain(&secrets.files).chain(&saved);
+        let own = [&places.config, &places.state].into_iter().chain(&saved);
         let started_as = env::args_os().next().map(PathBuf::from).filter(|path| path.is_absolute());
         let program = env::current_exe().into_iter().chain(started_as);
         Self {
-            private: private.flat_map(|path| with_its_links(path)).collect(),
+            private: own.flat_map(|path| with_its_links(path)).chain(with_their_links(secret_files)).collect(),
             read_only: program.flat_map(|path| with_its_links(&path)).collect(),
         }
     }
@@ -39,6 +40,28 @@ impl Guarded {
         path.components().any(|part| part == Component::ParentDir || part.as_os_str() == "~")
             || self.private.iter().any(|private| path.starts_with(private) || private.starts_with(&path))
     }
+}
+
+pub(super) fn check_answers(path: &Path) -> io::Result<()> {
+    let owned = path.to_owned();
+    blocking::wait(path, MAX_OPTIONAL_WAIT, move || drop(real(&owned)))
+}
+
+/// A file in a folder that does not answer is guarded by its name alone, so that it holds up no agent.
+fn with_their_links(files: &[PathBuf]) -> Vec<PathBuf> {
+    let (mut found, mut hung_folders) = (Vec::new(), HashSet::new());
+    for file in files {
+        let (folder, path) = (file.parent().unwrap_or(file), file.clone());
+        if !hung_folders.contains(folder)
+            && let Ok(paths) = blocking::wait(folder, MAX_OPTIONAL_WAIT, move || with_its_links(&path))
+        {
+            found.extend(paths);
+        } else {
+            hung_folders.insert(folder);
+            found.push(file.clone());
+        }
+    }
+    found
 }
 
 /// Where `path` really is, and each link on the way there: replacing one of those would replace it just as well.

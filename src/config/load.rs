@@ -2,12 +2,15 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    env,
+    env, io,
     path::PathBuf,
     sync::Arc,
 };
 
-use super::{Config, Declared, Guarded, Places, Secrets, file::File, hooks, source::Source, zones};
+use super::{
+    Config, Declared, Guarded, Places, SECRETS_FILE, Secrets, environment::SavedVariables, file::File, guarded, hooks,
+    source::Source, zones,
+};
 use crate::{
     blocking,
     calendar::Zone,
@@ -32,7 +35,8 @@ impl Config {
         let catalogue = catalogue(&source, &file)?;
         let folders = &catalogue.folders;
 
-        let mut secrets = Secrets::default();
+        let saved = SavedVariables::read(&places.config.with_file_name(SECRETS_FILE));
+        let mut secrets = Secrets { saved, ..Secrets::default() };
         let database = file.gateway.take_database(&mut secrets, folders).map_err(source.at(&["gateway"]))?;
         let models = each(&source, "models", file.models, |_, keys| keys.resolve(&mut secrets, folders))?;
         let channels = each(&source, "channels", file.channels, |_, keys| keys.resolve(&mut secrets, &catalogue))?;
@@ -42,8 +46,18 @@ impl Config {
         })?;
         let with_hooks = file.jobs.iter_mut().filter_map(|(name, spec)| Some((name, spec.hook.as_mut()?)));
         let hooks = each(&source, "jobs", with_hooks, |_, keys| hooks::take_secret(keys, &mut secrets, folders))?;
-        let guarded = Guarded::of(places, &secrets);
-        each(&source, "agents", &agents, |_, agent| agent.check_workspace(&agent.workspace, &guarded))?;
+        let specs = file.jobs.values().map(|spec| &**spec).chain([&file.job_defaults]);
+        secrets.note_those_of_jobs(specs.flat_map(|spec| spec.env.iter().flat_map(BTreeMap::values)), folders);
+        let guarded = Guarded::of(places, &secrets.files);
+        let mut of_places = secrets.saved.warnings(|name| secrets.variables.contains(name));
+        each(&source, "agents", &agents, |name, agent| {
+            // Only that agent's turns suffer from a workspace that hangs, so the other work goes on.
+            if let Err(error) = guarded::check_answers(&agent.workspace) {
+                of_places.push(format!("agent {name:?}: its workspace {error}"));
+                return Ok(());
+            }
+            agent.check_workspace(&agent.workspace, &guarded)
+        })?;
         let budget = file.gateway.budget.for_gateway().map_err(source.at(&["gateway"]))?;
         catalogue.check_priced(Some(budget.limit), catalogue.models.keys()).map_err(source.at(&["gateway"]))?;
         let upstream_of = |job: &str| file.jobs.get(job).map(|spec| spec.after.clone());
@@ -72,7 +86,13 @@ impl Config {
         let lease = file.gateway.lease.map(|_| "`lease` counts only with `database` under [gateway]".to_owned());
         let for_several = for_several.chain(lease).filter(|_| database.is_none());
         Ok(Self {
-            warnings: of_jobs.into_iter().chain(of_models).chain(of_channels).chain(for_several).collect(),
+            warnings: of_jobs
+                .into_iter()
+                .chain(of_models)
+                .chain(of_channels)
+                .chain(for_several)
+                .chain(of_places)
+                .collect(),
             digest: database.is_some().then(|| source.digest(&catalogue.zone)),
             database,
             saved_at: source.saved_at(),
@@ -122,9 +142,15 @@ impl Config {
         schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<File>()
     }
 
-    /// As the file system is now.
+    /// As the file system is now. It reads that, so it is not for the event loop.
     pub fn guarded(&self) -> Guarded {
-        Guarded::of(&self.places, &self.secrets)
+        Guarded::of(&self.places, &self.secrets.files)
+    }
+
+    /// As `guarded`, for the event loop, and with the `more_files` of jobs that the config does not declare.
+    pub async fn guarded_in_background(&self, more_files: Vec<PathBuf>) -> io::Result<Guarded> {
+        let (places, files) = (self.places.clone(), [&self.secrets.files[..], &more_files].concat());
+        blocking::run(&self.places.state, move || Guarded::of(&places, &files)).await
     }
 }
 

@@ -14,7 +14,6 @@ use serde_json::{Map, Value};
 use super::secret::{Secret, Secrets};
 use crate::{
     domain::{
-        Words,
         catalogue::{Folders, ModelEntry},
         fallback::MOST_RETRIES,
         problem::BadKey,
@@ -47,10 +46,6 @@ words! {
 impl Api {
     pub fn usual_variable(self) -> Option<&'static str> {
         self.home().1
-    }
-
-    pub fn usual_variables() -> impl Iterator<Item = String> {
-        Self::ALL.iter().filter_map(|api| api.usual_variable().map(str::to_owned))
     }
 
     /// The provider's own address, and the variable that usually holds its key.

@@ -4,20 +4,25 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     env,
     ffi::OsString,
-    fs,
+    fs::File,
+    io::{self, Read},
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use secrecy::{ExposeSecret, SecretString};
 
+use super::environment::SavedVariables;
 pub(super) use crate::domain::secret::Secret;
 use crate::{
     blocking,
-    domain::{catalogue::Folders, redaction::Redactor, secret::clean},
+    domain::{base::start_error::StartError, catalogue::Folders, redaction::Redactor, secret::clean},
 };
 
-/// Named as a secret, one of these would be taken from every child, and its value from every result.
-const EVERYDAY_VARIABLES: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "SHELL", "TERM"];
+/// More than a variable can hold, yet a path that names a log or a device by mistake is refused quickly.
+const MAX_FILE_BYTES: u64 = 128 * 1024;
+/// For a path that the config can do without. The gateway comes up even if it is on a dead mount.
+pub(super) const MAX_OPTIONAL_WAIT: Duration = Duration::from_secs(2);
 
 pub const SECRETS_FILE: &str = "env";
 
@@ -37,6 +42,7 @@ pub struct Secrets {
     pub variables: BTreeSet<String>,
     pub files: Vec<PathBuf>,
     pub redactor: Redactor,
+    pub(super) saved: SavedVariables,
 }
 
 impl Secrets {
@@ -48,58 +54,77 @@ impl Secrets {
     pub(super) fn variables(&mut self, keys: BTreeMap<String, Secret>, folders: &Folders) -> Result<Variables, String> {
         let one = |(name, value): (String, Secret)| match value {
             _ if name.is_empty() || name.contains(['=', '\0']) => Err(format!("{name:?} cannot name a variable")),
-            Secret::Variable { env } if EVERYDAY_VARIABLES.contains(&env.as_str()) => {
-                Err(format!("{env} is no secret, and every child inherits it; take it out"))
-            }
             Secret::Text(text) => Ok((name, text.into())),
             secret => self.read(secret, folders).map(|value| (name, value)),
         };
         keys.into_iter().map(one).collect::<Result<_, _>>().map(Variables)
     }
 
-    /// systemd gives that file to the gateway. Read here too, it serves `doctor` and a gateway that is started by hand.
-    fn saved(&mut self, variable: &str, folders: &Folders) -> Result<String, ()> {
-        let file = folders.base.join(SECRETS_FILE);
-        let lines = dotenvy::from_path_iter(&file).ok().filter(|_| file.is_file()).ok_or(())?;
-        let (_, value) = lines.flatten().filter(|(name, _)| name == variable).last().ok_or(())?;
-        self.files.push(file);
-        Ok(value)
+    /// Jobs read their secrets at each run, so one that is missing now is no error. Those that can be read now are
+    /// redacted from the start, also in the results of other work.
+    pub(super) fn note_those_of_jobs<'a>(&mut self, sources: impl Iterator<Item = &'a Secret>, folders: &Folders) {
+        let mut files = BTreeSet::new();
+        for source in sources.filter(|source| source.check_source().is_ok()) {
+            files.extend(source.file().map(|file| folders.resolve(file)));
+            if let Some(name) = source.variable()
+                && self.variables.insert(name.to_owned())
+                && let Ok(value) = self.look_up(name)
+            {
+                self.redactor.add(value.expose_secret());
+            }
+        }
+        for file in &files {
+            let path = file.clone();
+            match blocking::wait(file, MAX_OPTIONAL_WAIT, move || path.is_file().then(|| read_now(&path))) {
+                Ok(Some(Ok(value))) => self.redactor.add(value.expose_secret()),
+                Ok(_) => {}
+                // The rest may well be on the same mount.
+                Err(_) => break,
+            }
+        }
+        self.files.extend(files);
+    }
+
+    /// In the gateway's environment, or else in the `env` file.
+    pub fn look_up(&self, name: &str) -> Result<SecretString, String> {
+        let value = env::var(name).ok().or_else(|| self.saved.get(name).map(str::to_owned)).ok_or_else(|| {
+            format!(
+                "the variable {name} is not set; set it where the gateway starts, or in the file `{SECRETS_FILE}` \
+                 beside the config"
+            )
+        })?;
+        clean(&value, &format!("the variable {name}"))
     }
 
     /// For what may be written like a secret, but is none.
     pub(super) fn read_setting(&mut self, secret: Secret, folders: &Folders) -> Result<SecretString, String> {
+        secret.check_source()?;
         match secret {
             Secret::Text(text) => clean(&text, "the secret"),
-            // It may well be the secret itself, so the error leaves it out.
-            Secret::Variable { env } if !env.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') => {
-                Err("`env` takes the name of a variable, not its value".to_owned())
-            }
             Secret::Variable { env } => {
                 self.variables.insert(env.clone());
-                let unset = |_| {
-                    format!(
-                        "the variable {env} is not set; set it where the gateway starts, or in the file `{SECRETS_FILE}` beside the config"
-                    )
-                };
-                clean(
-                    &env::var(&env).or_else(|_| self.saved(&env, folders)).map_err(unset)?,
-                    &format!("the variable {env}"),
-                )
+                self.look_up(&env)
             }
             Secret::File { file } => {
                 let file = folders.resolve(&file);
                 self.files.push(file.clone());
-                read_file(&file)
+                // It waits less than the whole load may take, so that the error names this file and not the config.
+                let read = blocking::wait(&file.clone(), blocking::max_wait() / 2, move || read_now(&file));
+                Ok(read.map_err(|error| error.to_string())??)
             }
         }
     }
 }
 
-pub(super) fn read_file(file: &Path) -> Result<SecretString, String> {
-    let path = file.to_owned();
-    // Less than the whole load has, so that the error names this file and not the config.
-    let text = blocking::wait(file, blocking::max_wait() / 2, move || fs::read_to_string(path))
-        .map_err(|error| error.to_string())?
-        .map_err(|error| format!("cannot read {}: {error}", file.display()))?;
-    clean(&text, &format!("the file {}", file.display()))
+pub(super) async fn read_file_in_background(file: PathBuf) -> Result<SecretString, StartError> {
+    blocking::run(&file.clone(), move || read_now(&file)).await?
+}
+
+fn read_now(file: &Path) -> Result<SecretString, StartError> {
+    let text = File::open(file).and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES)));
+    let text = text.map_err(|error| StartError::io(format_args!("cannot read {}", file.display()), error))?;
+    if text.len() as u64 == MAX_FILE_BYTES {
+        return Err(format!("the file {} is too large for a secret", file.display()).into());
+    }
+    Ok(clean(&text, &format!("the file {}", file.display()))?)
 }

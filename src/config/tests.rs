@@ -104,7 +104,7 @@ fn job_defaults_fill_only_what_a_job_leaves_out() {
         load(format!("{defaults}\n[jobs.a]\nat = '1h'\nrun = 'true'\nto = 'inbox'\nenv = {{ B = '2' }}")).unwrap();
     let plan = config.catalogue.plan(&config.definitions().next().unwrap().unwrap());
     assert_eq!((plan.timeout, plan.route.unwrap().is_inbox()), (Span::seconds(5), true));
-    assert!(matches!(plan.work, Work::Command(command) if command.env.values().eq(["1", "2"])));
+    assert!(matches!(plan.work, Work::Command(command) if command.env.values().eq(&["1".into(), "2".into()])));
 }
 
 #[test]

@@ -6,14 +6,20 @@ use std::{
     fs::{self, File},
     io::{BufRead, BufReader},
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{
+        Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use crate::{calendar::Zone, domain::text::unknown};
+use super::secret::MAX_OPTIONAL_WAIT;
+use crate::{blocking, calendar::Zone, domain::text::unknown};
 
 const SYSTEM_FOLDER: &str = "/usr/share/zoneinfo";
 
 static FOUND: Mutex<BTreeMap<String, Zone>> = Mutex::new(BTreeMap::new());
+/// Set when the folder has not answered. Until the next reload, the built-in rules then serve without another wait.
+static FOLDER_HANGS: AtomicBool = AtomicBool::new(false);
 
 fn found() -> MutexGuard<'static, BTreeMap<String, Zone>> {
     FOUND.lock().unwrap_or_else(PoisonError::into_inner)
@@ -24,7 +30,17 @@ pub fn find(name: &str) -> Result<Zone, String> {
         return Ok(zone.clone());
     }
     let folder = env::var_os("TZDIR").map_or_else(|| PathBuf::from(SYSTEM_FOLDER), PathBuf::from);
-    let zone = load(name, &folder)?;
+    let (wanted, place) = (name.to_owned(), folder.clone());
+    let loaded = (!FOLDER_HANGS.load(Ordering::Relaxed))
+        .then(|| blocking::wait(&folder, MAX_OPTIONAL_WAIT, move || load(&wanted, &place)));
+    let zone = match loaded {
+        Some(Ok(zone)) => zone?,
+        _ => {
+            FOLDER_HANGS.store(true, Ordering::Relaxed);
+            let hangs = |_| format!("{name:?} is no built-in time zone, and {} does not answer", folder.display());
+            name.parse().map(Zone::built_in).map_err(hangs)?
+        }
+    };
     found().insert(name.to_owned(), zone.clone());
     Ok(zone)
 }
@@ -32,6 +48,7 @@ pub fn find(name: &str) -> Result<Zone, String> {
 /// Makes `find` read the files again, so that a reload picks up new rules.
 pub(super) fn forget() {
     found().clear();
+    FOLDER_HANGS.store(false, Ordering::Relaxed);
 }
 
 pub fn of_host() -> Result<Zone, String> {

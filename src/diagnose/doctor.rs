@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     audit, channel_statuses, gateways,
+    job_paths::JobPaths,
     report::{Level, Report},
     trials,
 };
@@ -19,9 +20,7 @@ use crate::{
     domain::{
         audit::Suspicion,
         chat::Listening,
-        intake::Feed,
         job::Definition,
-        plan::{Ask, Turn, Work},
         problem::{Code, Problem},
         text::counted,
         tool::Tool,
@@ -64,7 +63,7 @@ impl Doctor<'_> {
                 report.add(Level::Warning, "gateway", "none is running, so nothing fires", Some("tend serve".into()))
             }
         }
-        self.config(&mut report);
+        self.config(&mut report).await;
         self.folder(&mut report, treatment.fix);
         if let Some(error) = &self.store_error {
             // A conflict is an older format, which the next boot migrates.
@@ -91,7 +90,7 @@ impl Doctor<'_> {
         Report { ok: report.checks.iter().all(|check| check.level != Level::Problem), ..report }
     }
 
-    fn config(&self, report: &mut Report) {
+    async fn config(&self, report: &mut Report) {
         match (&self.config_error, self.config.is_some_and(Config::has_file)) {
             (Some(error), _) => report.add(Level::Problem, "config", error, Some("tend config check".into())),
             (None, true) => report.add(Level::Ok, "config", format!("{} is valid", self.places.config.display()), None),
@@ -99,7 +98,10 @@ impl Doctor<'_> {
         }
         let Some(config) = self.config else { return };
         config.warnings.iter().for_each(|warning| report.add(Level::Warning, "config", warning, None));
-        config.definitions().flatten().for_each(|job| missing_paths(report, config, &job));
+        let mut paths = JobPaths::default();
+        for job in config.definitions().flatten() {
+            missing_paths(report, config, &job, &mut paths).await;
+        }
         if !config.scheduler.enabled {
             report.add(Level::Warning, "config", "the scheduler is turned off, so no timed job fires", None);
         }
@@ -178,6 +180,7 @@ impl Doctor<'_> {
             stored.extend(page.items.into_iter().map(|listed| listed.job.definition));
             cursor = page.next;
         }
+        let mut paths = JobPaths::default();
         for job in stored.iter().filter(|job| job.source.is_stored()) {
             let fault = config.catalogue.check_job(&job.spec).err().map(|bad| (Level::Problem, bad.message));
             let warnings = config.catalogue.warnings(job, clock::now()).into_iter().map(|text| (Level::Warning, text));
@@ -189,7 +192,7 @@ impl Doctor<'_> {
                     Some(format!("tend jobs show {}", job.name)),
                 );
             }
-            missing_paths(report, config, job);
+            missing_paths(report, config, job, &mut paths).await;
         }
         let is_stored = |job: &Definition| {
             stored.binary_search_by_key(&&job.name, |job| &job.name).is_ok_and(|at| stored[at] == *job)
@@ -211,23 +214,10 @@ impl Doctor<'_> {
     }
 }
 
-fn missing_paths(report: &mut Report, config: &Config, job: &Definition) {
-    missing_path(config, job)
-        .iter()
-        .for_each(|text| report.add(Level::Warning, "jobs", format!("job {:?}: {text}", job.name), None));
-}
-
-pub(super) fn missing_path(config: &Config, job: &Definition) -> Option<String> {
-    let plan = config.catalogue.plan(job);
-    let of_work = match &plan.work {
-        Work::Command(command) => Some(&command.cwd),
-        Work::Turn(Turn { ask: Ask::PromptFile(file), .. }) => Some(file),
-        _ => None,
-    };
-    let commands = plan.gate.as_ref().map(|gate| &gate.command).into_iter().chain(job.feed().and_then(Feed::command));
-    let path = of_work.into_iter().chain(commands.map(|command| &command.cwd)).find(|path| !path.exists());
-    path.map(|path| format!("it needs {}, which does not exist", path.display()))
-        .or_else(|| config.hook_secret(job)?.err().map(|cause| format!("its hook refuses every call: {cause}")))
+async fn missing_paths(report: &mut Report, config: &Config, job: &Definition, paths: &mut JobPaths) {
+    if let Some(text) = paths.fault(config, job).await {
+        report.add(Level::Warning, "jobs", format!("job {:?}: {text}", job.name), None);
+    }
 }
 
 async fn ledger(report: &mut Report, store: &Store) -> store::Result<()> {

@@ -4,6 +4,7 @@ mod audit;
 mod channels;
 mod doctor;
 mod gateways;
+mod job_paths;
 mod model_trial;
 mod report;
 mod trials;

@@ -1,7 +1,7 @@
 //! Why a job runs when it does, or does not.
 
 use super::{
-    doctor::missing_path,
+    job_paths::JobPaths,
     why::{Story, is_not_found},
 };
 use crate::{
@@ -58,8 +58,8 @@ impl Story<'_> {
         if let Some(wait) = self.absent_gateway(definition.pin.as_ref()).await? {
             self.say(format!("It {wait}."));
         }
-        for warning in catalogue.warnings(definition, self.now).into_iter().chain(missing_path(self.config, definition))
-        {
+        let lacking = JobPaths::default().fault(self.config, definition).await;
+        for warning in catalogue.warnings(definition, self.now).into_iter().chain(lacking) {
             self.say(format!("Note that {warning}."));
         }
         if let Some(pause) = self.overview.pause.clone().filter(|pause| pause.holds(definition.calls_a_model())) {

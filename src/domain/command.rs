@@ -6,9 +6,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ending::{Ending, Reason},
-    journal::{Exit, StepResult},
+    journal::{Exit, Step, StepResult},
     open_run::OpenRun,
     run::Status,
+    secret::Secret,
     waits::{self, RETRIES},
 };
 use crate::calendar::Span;
@@ -18,7 +19,7 @@ use crate::calendar::Span;
 pub struct Command {
     pub arguments: Vec<String>,
     pub cwd: PathBuf,
-    pub env: BTreeMap<String, String>,
+    pub env: BTreeMap<String, Secret>,
     pub idempotent: bool,
     pub retries: u32,
     /// The agent that started it, in whose sandbox it runs.
@@ -36,8 +37,11 @@ impl Command {
     pub fn next(&self, run: &OpenRun) -> Next {
         let tries = run.payload_steps();
         let Some((last, Some(result))) = tries.last().map(|step| (step, &step.result)) else { return Next::Run };
+        if let Some(next) = after_shortage(tries, run.attempt) {
+            return next;
+        }
         let ending = ending(result, run.plan.timeout);
-        let failures = tries.iter().filter(|step| step.result.is_some()).count();
+        let failures = tries.iter().filter(|step| step.result.is_some() && !met_a_shortage(step)).count();
         // A command that was cut at its timeout may have done half of its work.
         let is_safe = ending.status == Status::Failed || ending.status == Status::TimedOut && self.idempotent;
         if !is_safe || failures > self.retries as usize {
@@ -48,6 +52,32 @@ impl Command {
             Next::Run
         }
     }
+}
+
+impl Exit {
+    /// Adds a line of Tend's own to the end of stderr, which notices, `why` and a model all get to see.
+    pub fn add_remark(&mut self, remark: &str) {
+        if !self.stderr.is_empty() && !self.stderr.ends_with('\n') {
+            self.stderr.push('\n');
+        }
+        self.stderr += &format!("[tend] {remark}\n");
+    }
+}
+
+/// What is next if the last of `tries` could not start for a shortage of Tend's own. Nothing has run, so it is tried
+/// again whatever its `retries`.
+pub fn after_shortage(tries: &[Step], attempt: i64) -> Option<Next> {
+    let last = tries.last().filter(|step| met_a_shortage(step))?;
+    let shortages = tries.iter().filter(|step| met_a_shortage(step)).count();
+    Some(match RETRIES.get(shortages - 1) {
+        None => Next::End(Ending::failed(Reason::Shortage, last.result.as_ref()?.error()?)),
+        Some(&wait) if last.attempt == attempt => Next::RetryAfter(wait),
+        Some(_) => Next::Run,
+    })
+}
+
+fn met_a_shortage(step: &Step) -> bool {
+    matches!(step.result, Some(StepResult::Busy { .. }))
 }
 
 pub fn ending(result: &StepResult, timeout: Span) -> Ending {

@@ -36,6 +36,7 @@ pub struct Gate {
 #[derive(Debug, PartialEq)]
 pub enum Next {
     RunGate,
+    RetryAfter(Span),
     GoOn,
     End(Ending),
 }
@@ -47,6 +48,12 @@ impl Gate {
             return Next::GoOn;
         }
         let Some(result) = run.gate_result() else { return Next::RunGate };
+        match command::after_shortage(&run.steps, run.attempt) {
+            Some(command::Next::Run) => return Next::RunGate,
+            Some(command::Next::RetryAfter(wait)) => return Next::RetryAfter(wait),
+            Some(command::Next::End(ending)) => return Next::End(ending),
+            None => {}
+        }
         let ending = command::ending(result, TIMEOUT.min(run.plan.timeout));
         let is_old_news = |stdout| self.on == GateOn::Change && run.gate_hash == Some(hash(stdout));
         match ending.status {

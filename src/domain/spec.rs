@@ -13,6 +13,7 @@ use super::{
     occurrence::{Missed, Overlap},
     problem::BadKey,
     quiet::QuietMode,
+    secret::Secret,
     turn::request::Reasoning,
     words,
 };
@@ -127,9 +128,9 @@ pub struct JobSpec {
     /// The command's folder [default: the config's]
     #[arg(long, value_name = "DIR", help_heading = "Work")]
     pub cwd: Option<PathBuf>,
-    /// Variables for its commands
+    /// Variables for its commands: plain text, or a secret from a file or from a variable of the gateway
     #[arg(skip)]
-    pub env: Option<BTreeMap<String, String>>,
+    pub env: Option<BTreeMap<String, Secret>>,
     /// The name of the only gateway that may run it, among several
     #[arg(long, value_name = "NAME", help_heading = "Work")]
     pub gateway: Option<String>,
@@ -192,6 +193,16 @@ impl JobSpec {
         }
         keys.extend(changes);
         Self::from_keys(keys)
+    }
+
+    /// The variables and files that it takes secrets from.
+    pub fn secret_sources(&self) -> impl Iterator<Item = &Secret> {
+        let of_its_hook = self.hook.iter().map(|hook| &hook.secret);
+        self.env
+            .iter()
+            .flat_map(BTreeMap::values)
+            .chain(of_its_hook)
+            .filter(|secret| !matches!(secret, Secret::Text(_)))
     }
 
     pub fn is_turn(&self) -> bool {

@@ -6,6 +6,7 @@ use super::{
     intake,
     problem::BadKey,
     quiet::QuietMode,
+    secret::Secret,
     session::MAIN,
     spec::{Alert, JobSpec, PAYLOADS, TRIGGERS, Wake},
     text::{check_name, unknown},
@@ -239,9 +240,11 @@ fn check_command(spec: &JobSpec) -> Result<(), BadKey> {
             return BadKey::refuse(key, format!("`{key}` has a NUL or is over 128 KiB; put the script in a file"));
         }
     }
-    let is_bad = |(name, value): &(&String, &String)| name.is_empty() || name.contains(['=', '\0']) || !passes(value);
-    match spec.env.iter().flatten().find(is_bad) {
-        Some((name, _)) => BadKey::refuse("env", format!("{name:?} and its value cannot be an environment variable")),
-        None => Ok(()),
+    for (name, value) in spec.env.iter().flatten() {
+        if name.is_empty() || name.contains(['=', '\0']) || matches!(value, Secret::Text(text) if !passes(text)) {
+            return BadKey::refuse("env", format!("{name:?} and its value cannot be an environment variable"));
+        }
+        value.check_source().map_err(BadKey::at("env"))?;
     }
+    Ok(())
 }

@@ -1,19 +1,27 @@
 //! A command, from its start to its end.
 
-use std::{os::unix::process::ExitStatusExt, process::Stdio, time::Duration};
+use std::{future::pending, path::Path, pin::pin, process::Stdio, time::Duration};
 
-use rustix::process::Pid;
+use futures_util::FutureExt;
+use rustix::fs::fstat;
 use tokio::{
     io::AsyncWriteExt,
     process::{ChildStderr, ChildStdout},
     time::{sleep, timeout},
 };
 
-use super::{HaltSignal, Program, orphans, output::Output, program::exit_of};
-use crate::domain::journal::{Child, Exit, Halt};
+use super::{HaltSignal, Program, leader::Leader, output::Output, table::Process};
+use crate::{
+    blocking,
+    domain::{
+        base::start_error::StartError,
+        journal::{Child, Exit, Halt},
+    },
+};
 
 /// The pipes stay open only if a process that holds them has left both the group and the environment behind.
 const LAST_OUTPUT_WITHIN: Duration = Duration::from_millis(200);
+const MAX_HOLDERS_NAMED: usize = 3;
 
 pub struct Launch<'a> {
     pub program: Program<'a>,
@@ -27,12 +35,22 @@ pub struct Launch<'a> {
 }
 
 struct Running {
-    child: tokio::process::Child,
+    leader: Leader,
+    pipes: Pipes,
     mark: String,
     leaves_daemons: bool,
-    group: Pid,
+}
+
+struct Pipes {
     stdout: (ChildStdout, Output),
     stderr: (ChildStderr, Output),
+}
+
+/// The end of a command whose work was stopped while it still waited for `what`.
+pub fn halted_before_start(why: Halt, what: &str) -> Exit {
+    let mut exit = Exit { halt: Some(why), ..Exit::default() };
+    exit.add_remark(&format!("It never started, as it was waiting for {what}."));
+    exit
 }
 
 impl Launch<'_> {
@@ -41,9 +59,9 @@ impl Launch<'_> {
         self,
         note: impl FnOnce(Option<Child>) -> Noted,
         halt: &HaltSignal,
-    ) -> Result<Exit, String> {
-        let (stdin, limit, leaves_daemons) = (self.stdin, self.limit, self.leaves_daemons);
-        let stop = async { timeout(limit, halt.wait()).await.unwrap_or(Halt::Timeout) };
+    ) -> Result<Exit, StartError> {
+        let (stdin, limit) = (self.stdin, self.limit);
+        let mut stop = pin!(async { timeout(limit, halt.wait()).await.unwrap_or(Halt::Timeout) });
         #[cfg(test)]
         if let Some(world) = crate::probe::world() {
             let Program { mark, arguments, env, .. } = &self.program;
@@ -54,85 +72,110 @@ impl Launch<'_> {
                 why = stop => Exit { halt: Some(why), ..Exit::default() },
             });
         }
-        let running = self.spawn()?;
-        let mark = running.mark.clone();
-        let ((), exit) = tokio::join!(note(running.identity()), running.finish(stdin.unwrap_or_default(), stop));
-        if !leaves_daemons {
-            orphans::end(&[mark], &[]).await;
+        tokio::select! {
+            biased;
+            why = &mut stop => {
+                let paths = format!("its folder {} and its program", self.program.cwd.display());
+                return Ok(halted_before_start(why, &paths));
+            }
+            checked = self.program.check_paths() => checked?,
         }
+        let running = self.spawn().await?;
+        let ((), exit) =
+            tokio::join!(note(running.leader.identity.clone()), running.finish(stdin.unwrap_or_default(), stop));
         Ok(exit)
     }
 
-    fn spawn(self) -> Result<Running, String> {
+    async fn spawn(self) -> Result<Running, StartError> {
         let mark = self.program.mark.clone();
-        let (mut child, group) = self.program.spawn(self.stdin.map_or_else(Stdio::null, |_| Stdio::piped()))?;
-        let stdout = (child.stdout.take().expect("stdout is piped"), Output::keeping(self.output_bytes));
-        let stderr = (child.stderr.take().expect("stderr is piped"), Output::keeping(self.output_bytes));
-        Ok(Running { child, mark, leaves_daemons: self.leaves_daemons, group, stdout, stderr })
+        let mut leader = self.program.spawn(self.stdin.map_or_else(Stdio::null, |_| Stdio::piped())).await?;
+        let stdout = (leader.child.stdout.take().expect("stdout is piped"), Output::keeping(self.output_bytes));
+        let stderr = (leader.child.stderr.take().expect("stderr is piped"), Output::keeping(self.output_bytes));
+        Ok(Running { leader, pipes: Pipes { stdout, stderr }, mark, leaves_daemons: self.leaves_daemons })
     }
 }
 
 impl Running {
-    fn identity(&self) -> Option<Child> {
-        orphans::identify(self.group)
-    }
-
-    /// One that may leave daemons is over when it has exited and its output is closed, as in a shell's `$(…)`.
-    async fn finish(mut self, input: &str, stop: impl Future<Output = Halt>) -> Exit {
-        let stdin = self.child.stdin.take();
+    /// One that may leave daemons is over when it has exited and its output is closed, as in a shell's `$(…)`. Any
+    /// other is over when it has exited.
+    async fn finish(self, input: &str, stop: impl Future<Output = Halt>) -> Exit {
+        let Self { mut leader, mut pipes, mark, leaves_daemons } = self;
+        let stdin = leader.child.stdin.take();
         // A command need not read its input.
         let feeding = async {
             if let Some(mut stdin) = stdin {
                 stdin.write_all(input.as_bytes()).await.ok();
             }
-            std::future::pending().await
+            pending().await
         };
-        let (group, leaves_daemons) = (self.group, self.leaves_daemons);
-        // What it leaves running may hold its output open, and is ended anyway.
-        let left_behind = async {
-            exit_of(group).await;
-            sleep(LAST_OUTPUT_WITHIN).await;
+        let mut halt = match leaves_daemons {
+            true => tokio::select! {
+                biased;
+                _ = pipes.read().then(|()| leader.child.wait()) => None,
+                why = stop => Some(why),
+                never = feeding => never,
+            },
+            false => tokio::select! {
+                biased;
+                () = pipes.read().then(|()| leader.exited()) => None,
+                () = leader.exited().then(|()| sleep(LAST_OUTPUT_WITHIN)) => None,
+                why = stop => Some(why),
+                never = feeding => never,
+            },
         };
-        // The leader is reaped last. Until then its id cannot be reused, so the group that is signalled is ours.
-        let to_the_end = async {
-            self.read_output().await;
-            self.child.wait().await.ok();
-        };
-        let (is_over, halt) = tokio::select! {
-            biased;
-            () = to_the_end => (true, None),
-            () = left_behind, if !leaves_daemons => (false, None),
-            why = stop => (false, Some(why)),
-            never = feeding => never,
-        };
-        if !is_over {
-            self.end_all().await;
+        // A gateway that was frozen meets its timeout before the news that the command had long ended by itself.
+        let mut holders = None;
+        if halt.is_some() && leader.has_exited() {
+            if !leaves_daemons || pipes.read_the_rest().await {
+                halt = None;
+            } else {
+                holders = Some(pipes.describe_holders().await);
+            }
         }
-        let status = self.child.try_wait().ok().flatten();
-        Exit {
-            code: status.and_then(|status| status.code()),
-            signal: status.and_then(|status| status.signal()),
-            halt,
-            stdout: self.stdout.1.into_text(),
-            stderr: self.stderr.1.into_text(),
+        if halt.is_some() || !leaves_daemons {
+            let marks = [mark];
+            // Reading goes on meanwhile, so that a child's last words do not block it on a full pipe.
+            tokio::select! {
+                () = leader.end(&marks) => {}
+                never = pipes.read().then(|()| pending()) => never,
+            }
+            pipes.read_the_rest().await;
         }
+        let (stdout, stderr) = (pipes.stdout.1.into_text(), pipes.stderr.1.into_text());
+        let mut exit = Exit { halt, stdout, stderr, ..leader.status() };
+        if let Some(holders) = holders {
+            exit.add_remark(&format!(
+                "The command had ended ({}), but {holders} kept its output open. To leave a process running, start it \
+                 with `>/dev/null 2>&1 &`.",
+                exit.status()
+            ));
+        }
+        exit
     }
+}
 
-    async fn read_output(&mut self) {
+impl Pipes {
+    async fn read(&mut self) {
         tokio::join!(self.stdout.1.read(&mut self.stdout.0), self.stderr.1.read(&mut self.stderr.0));
     }
 
-    async fn end_all(&mut self) {
-        let (marks, children) = ([self.mark.clone()], Vec::from_iter(self.identity()));
-        // Reading goes on meanwhile, so that a child's last words do not block it on a full pipe.
-        let reading = async {
-            self.read_output().await;
-            std::future::pending().await
+    /// Returns whether both have been closed.
+    async fn read_the_rest(&mut self) -> bool {
+        timeout(LAST_OUTPUT_WITHIN, self.read()).await.is_ok()
+    }
+
+    /// The processes that can still write to them. Their arguments may hold secrets, so only their programs are named.
+    fn describe_holders(&self) -> impl Future<Output = String> + use<> {
+        let inodes: Vec<_> =
+            [fstat(&self.stdout.0), fstat(&self.stderr.0)].iter().flatten().map(|it| it.st_ino).collect();
+        let find = move || {
+            let holders = Process::all().into_iter().flatten().filter(|process| process.writes_to_any(&inodes));
+            let name = |process: Process| format!("its child {:?} (pid {})", process.name, process.pid.as_raw_pid());
+            holders.take(MAX_HOLDERS_NAMED).map(name).collect::<Vec<_>>()
         };
-        tokio::select! {
-            _ = orphans::end(&marks, &children) => {}
-            () = reading => {}
+        async {
+            let names = blocking::run(Path::new("/proc"), find).await.unwrap_or_default();
+            if names.is_empty() { "a child that the gateway's user cannot see".to_owned() } else { names.join(" and ") }
         }
-        timeout(LAST_OUTPUT_WITHIN, self.read_output()).await.ok();
     }
 }

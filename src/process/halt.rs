@@ -21,4 +21,13 @@ impl HaltSignal {
     pub async fn wait(&self) -> Halt {
         *self.0.wait().await
     }
+
+    /// Gives `work` up at the signal, and does not begin it after that.
+    pub async fn interrupt<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
+        tokio::select! {
+            biased;
+            why = self.wait() => Err(why),
+            done = work => Ok(done),
+        }
+    }
 }

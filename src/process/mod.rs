@@ -1,15 +1,19 @@
 //! Child processes: each in its own group, with bounded output, and never left behind.
 
 mod child;
+mod escapes;
 mod halt;
+mod leader;
 pub mod orphans;
 mod output;
 mod peer;
 mod program;
+pub mod reaper;
 mod sandbox;
+mod table;
 pub mod temporary;
 
-pub use child::Launch;
+pub use child::{Launch, halted_before_start};
 pub use halt::HaltSignal;
 pub use peer::Peer;
 pub use program::Program;

@@ -2,19 +2,21 @@
 //!
 //! A child is known in two ways. Its environment names its run from its first instruction, before any id could be
 //! stored. Its id and start time, stored just after, still know it if it clears that environment.
+//! Whatever descends from a child that is known belongs to the same run, whichever group it has moved to.
 
 use std::{
     collections::HashSet,
-    fs,
-    sync::{LazyLock, OnceLock},
+    fs, io,
+    path::Path,
+    sync::{Arc, LazyLock, OnceLock},
     time::Duration,
 };
 
 use rustix::process::{Pid, Signal, getpgrp, kill_process_group};
 use tokio::time::{Instant, sleep};
 
-use super::RUN_VARIABLE;
-use crate::domain::journal::Child;
+use super::{RUN_VARIABLE, table::Process};
+use crate::{blocking, domain::journal::Child};
 
 /// The time between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -29,48 +31,61 @@ pub static BOOT: LazyLock<String> =
 pub static SEAT: OnceLock<String> = OnceLock::new();
 pub(super) const SEAT_VARIABLE: &str = "TEND_SEAT";
 
-struct Process {
-    pid: i32,
-    group: Option<Pid>,
-    start_ticks: u64,
-    is_zombie: bool,
+/// What the processes of some runs are known by.
+struct Search {
+    /// Each as `NAME=value`.
+    variables: HashSet<Vec<u8>>,
+    children: Vec<Child>,
+    seat: Option<&'static String>,
 }
 
-impl Process {
-    fn read(pid: i32) -> Option<Self> {
-        Self::parse(pid, &fs::read(format!("/proc/{pid}/stat")).ok()?)
+/// Process groups.
+struct Found {
+    wanted: HashSet<Pid>,
+    /// All on this host that have a member which is no zombie.
+    living: HashSet<Pid>,
+}
+
+impl Search {
+    fn run(&self) -> io::Result<Found> {
+        let mut processes = Process::all()?;
+        processes.retain(|process| process.group != Some(getpgrp()));
+        let living =
+            processes.iter().filter(|process| !process.is_zombie).filter_map(|process| process.group).collect();
+        let (mut generation, mut others): (Vec<_>, Vec<_>) = processes
+            .iter()
+            .partition(|process| self.children.contains(&identity(process)) || self.has_a_mark(process));
+        let mut wanted = HashSet::new();
+        while !generation.is_empty() {
+            wanted.extend(generation.iter().filter_map(|process| process.group).filter(|group| !group.is_init()));
+            let parents: HashSet<_> = generation.iter().map(|process| Some(process.pid)).collect();
+            let is_next = |process: &&Process| {
+                parents.contains(&process.parent) || process.group.is_some_and(|group| wanted.contains(&group))
+            };
+            (generation, others) = others.into_iter().partition(is_next);
+        }
+        Ok(Found { wanted, living })
     }
 
-    fn parse(pid: i32, stat: &[u8]) -> Option<Self> {
-        // The name before these fields may hold any byte. proc_pid_stat(5) numbers the first of them 3.
-        let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-        let field = |number: usize| fields.split_whitespace().nth(number - 3);
-        // One that is just being reaped has the group -1.
-        let (group, start_ticks) = (Pid::from_raw(field(5)?.parse::<i32>().ok()?.max(0)), field(22)?.parse().ok()?);
-        Some(Self { pid, group, start_ticks, is_zombie: field(3)? == "Z" && field(20)? == "1" })
-    }
-
-    fn all() -> impl Iterator<Item = Self> {
-        let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-        entries.filter_map(|entry| Self::read(entry.file_name().to_str()?.parse().ok()?))
-    }
-
-    fn identity(&self) -> Child {
-        Child { pid: self.pid, start_ticks: self.start_ticks, boot: BOOT.clone() }
-    }
-
-    fn has_any(&self, variables: &HashSet<Vec<u8>>, seat: Option<&String>) -> bool {
-        let environment = fs::read(format!("/proc/{}/environ", self.pid)).unwrap_or_default();
+    fn has_a_mark(&self, process: &Process) -> bool {
+        if self.variables.is_empty() {
+            return false;
+        }
+        let environment = process.environment();
         let all = || environment.split(|&byte| byte == 0);
         let its_seat =
             || all().find_map(|variable| variable.strip_prefix(SEAT_VARIABLE.as_bytes())?.strip_prefix(b"="));
-        all().any(|variable| variables.contains(variable))
-            && seat.zip(its_seat()).is_none_or(|(seat, its_seat)| seat.as_bytes() == its_seat)
+        all().any(|variable| self.variables.contains(variable))
+            && self.seat.zip(its_seat()).is_none_or(|(seat, its_seat)| seat.as_bytes() == its_seat)
     }
 }
 
+fn identity(process: &Process) -> Child {
+    Child { pid: process.pid.as_raw_pid(), start_ticks: process.start_ticks, boot: BOOT.clone() }
+}
+
 pub(super) fn identify(pid: Pid) -> Option<Child> {
-    Process::read(pid.as_raw_pid()).map(|process| process.identity())
+    Process::read(pid).ok().flatten().as_ref().map(identity)
 }
 
 /// Ends every group with a member that has one of `marks` or is one of `children`. It spares the children of another
@@ -84,31 +99,40 @@ pub async fn end_anyones(marks: &[String], children: &[Child]) -> usize {
     end_those_of(None, marks, children).await
 }
 
-async fn end_those_of(seat: Option<&String>, marks: &[String], children: &[Child]) -> usize {
+async fn end_those_of(seat: Option<&'static String>, marks: &[String], children: &[Child]) -> usize {
     let variables = marks.iter().map(|mark| format!("{RUN_VARIABLE}={mark}").into_bytes()).collect();
+    let search = Arc::new(Search { variables, children: children.to_vec(), seat });
     let mut groups: HashSet<Pid> = HashSet::new();
-    let started = Instant::now();
+    let (started, mut has_killed) = (Instant::now(), false);
     loop {
-        let processes: Vec<_> = Process::all().filter(|process| process.group != Some(getpgrp())).collect();
-        let ours = processes
-            .iter()
-            .filter(|process| children.contains(&process.identity()) || process.has_any(&variables, seat));
-        for group in ours.filter_map(|process| process.group).filter(|group| !group.is_init()) {
-            if groups.insert(group) {
-                kill_process_group(group, Signal::TERM).ok();
+        let search = search.clone();
+        match blocking::run(Path::new("/proc"), move || search.run()).await.flatten() {
+            Ok(Found { wanted, living }) => {
+                for group in wanted {
+                    if groups.insert(group) {
+                        kill_process_group(group, Signal::TERM).ok();
+                    }
+                }
+                let living: Vec<_> = living.intersection(&groups).collect();
+                if living.is_empty() {
+                    return groups.len();
+                }
+                if has_killed && started.elapsed() > GRACE * 2 {
+                    tracing::warn!("process groups {living:?} outlive SIGKILL");
+                    return groups.len();
+                }
+                if started.elapsed() > GRACE {
+                    for &group in living {
+                        kill_process_group(group, Signal::KILL).ok();
+                    }
+                    has_killed = true;
+                }
             }
-        }
-        let living = processes.iter().filter(|process| !process.is_zombie).filter_map(|process| process.group);
-        let living: HashSet<_> = living.filter(|group| groups.contains(group)).collect();
-        if living.is_empty() {
-            return groups.len();
-        }
-        if started.elapsed() > GRACE * 2 {
-            tracing::warn!("process groups {living:?} outlive SIGKILL");
-            return groups.len();
-        }
-        for &group in living.iter().filter(|_| started.elapsed() > GRACE) {
-            kill_process_group(group, Signal::KILL).ok();
+            Err(error) if started.elapsed() > GRACE * 2 => {
+                tracing::warn!("cannot look for processes that are to be ended: {error}");
+                return groups.len();
+            }
+            Err(_) => {}
         }
         sleep(LOOK_EVERY).await;
     }
@@ -119,12 +143,6 @@ mod tests {
     use std::{os::unix::process::CommandExt, process::Command};
 
     use super::*;
-
-    #[test]
-    fn a_process_that_is_being_reaped_has_no_group() {
-        let stat = b"7 (a) b) X 0 -1 -1 0 -1 4227084 0 0 0 0 0 0 0 0 20 0 0 0 1234 0 0";
-        assert!(Process::parse(7, stat).is_some_and(|process| process.group.is_none() && process.start_ticks == 1234));
-    }
 
     #[tokio::test]
     async fn a_process_that_only_reused_the_id_is_left_alone() {

@@ -1,6 +1,6 @@
 //! A child that is spoken to over its stdin and stdout, for as long as it is needed.
 
-use std::{future::pending, os::unix::process::ExitStatusExt, process::Stdio, time::Duration};
+use std::{future::pending, process::Stdio, time::Duration};
 
 use futures_util::FutureExt;
 use tokio::{
@@ -10,8 +10,11 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Program, orphans, output::Output, program::exit_of};
-use crate::domain::journal::{Child, Exit};
+use super::{Program, output::Output};
+use crate::domain::{
+    base::start_error::StartError,
+    journal::{Child, Exit},
+};
 
 const STDERR_BYTES: usize = 4096;
 const LAST_WORDS_WITHIN: Duration = Duration::from_millis(200);
@@ -28,26 +31,26 @@ impl Peer {
     pub const LARGEST_MESSAGE_BYTES: usize = 16 * 1024 * 1024;
 
     /// When it exits or is ended, so is its group, and whatever has one of `marks`.
-    pub fn start(program: Program, marks: Vec<String>) -> Result<(Self, ChildStdout, ChildStdin), String> {
-        let (mut child, group) = program.spawn(Stdio::piped())?;
-        let pipes = (child.stdout.take(), child.stdin.take(), child.stderr.take());
+    pub async fn start(
+        program: Program<'_>,
+        marks: Vec<String>,
+    ) -> Result<(Self, ChildStdout, ChildStdin), StartError> {
+        program.check_paths().await?;
+        let mut leader = program.spawn(Stdio::piped()).await?;
+        let pipes = (leader.child.stdout.take(), leader.child.stdin.take(), leader.child.stderr.take());
         let (Some(stdout), Some(stdin), Some(mut stderr)) = pipes else { unreachable!("all three are piped") };
-        let (identity, stop, (ended, exit)) =
-            (orphans::identify(group), CancellationToken::new(), watch::channel(None));
-        let (children, stopped) = (Vec::from_iter(identity.clone()), stop.clone());
+        let (identity, stop, (ended, exit)) = (leader.identity.clone(), CancellationToken::new(), watch::channel(None));
+        let stopped = stop.clone();
         tokio::spawn(async move {
             let mut printed = Output::keeping(STDERR_BYTES);
             tokio::select! {
                 () = stopped.cancelled() => {}
-                () = exit_of(group) => {}
+                () = leader.exited() => {}
                 never = printed.read(&mut stderr).then(|()| pending()) => never,
             }
             timeout(LAST_WORDS_WITHIN, printed.read(&mut stderr)).await.ok();
-            // The leader is reaped last. Until then its id cannot be reused, so the group that is signalled is ours.
-            orphans::end(&marks, &children).await;
-            let status = child.try_wait().ok().flatten();
-            let (code, signal) = (status.and_then(|status| status.code()), status.and_then(|status| status.signal()));
-            ended.send_replace(Some(Exit { code, signal, stderr: printed.into_text(), ..Exit::default() }));
+            leader.end(&marks).await;
+            ended.send_replace(Some(Exit { stderr: printed.into_text(), ..leader.status() }));
         });
         Ok((Self { identity, exit, _stop_on_drop: stop.clone().drop_guard(), stop }, stdout, stdin))
     }

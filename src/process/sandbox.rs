@@ -1,4 +1,4 @@
-//! What a child may reach: files, by Landlock, and the network, by seccomp.
+//! What a child may reach: files, by Landlock, and sockets, by seccomp.
 
 use std::{
     fs, io,
@@ -10,15 +10,22 @@ use landlock::{
     RulesetError, Scope, path_beneath_rules,
 };
 use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
-use seccompiler::{BackendError, BpfProgram, SeccompAction, SeccompFilter};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
 use tokio::process::Command;
 
-use crate::config::Guarded;
+use super::escapes;
+use crate::{config::Guarded, probe};
 
 /// The newest set of rights that is asked for. An older kernel enforces the part that it knows.
 const RIGHTS: ABI = ABI::V9;
 /// The oldest set that is enough: before Linux 6.2, Landlock let a process truncate any file.
 const LEAST_RIGHTS: ABI = ABI::V3;
+/// From these on, Landlock covers abstract Unix sockets (Linux 6.12), and those with a path (Linux 7.1).
+const ABSTRACT_SOCKET_RIGHTS: ABI = ABI::V6;
+const PATH_SOCKET_RIGHTS: ABI = ABI::V9;
 const SYSTEM_FOLDERS: [&str; 13] = [
     "/bin",
     "/sbin",
@@ -41,7 +48,9 @@ const X32_CALL: i64 = 0x4000_0000;
 
 pub struct Sandbox {
     files: RulesetCreated,
-    no_network: Option<BpfProgram>,
+    socket_filter: Option<BpfProgram>,
+    /// If Unix sockets are denied although the network is not, the services for whose sake they are.
+    pub denies_unix_sockets_for: Vec<String>,
 }
 
 impl Sandbox {
@@ -54,37 +63,62 @@ impl Sandbox {
         };
         let (readable, unwritable) =
             ([readable, writable].concat(), [&guarded.private[..], &guarded.read_only].concat());
-        Ruleset::default()
+        let rights = newest_rights();
+        let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
             .handle_access(AccessFs::from_all(LEAST_RIGHTS))?
             .set_compatibility(CompatLevel::BestEffort)
-            .handle_access(AccessFs::from_all(RIGHTS))?
-            .scope(Scope::from_all(RIGHTS))?
+            .handle_access(AccessFs::from_all(rights))?;
+        if rights >= ABSTRACT_SOCKET_RIGHTS {
+            ruleset = ruleset.scope(Scope::from_all(rights))?;
+        }
+        ruleset
             .create()?
-            .add_rules(rules(&SYSTEM_FOLDERS, &readable, &guarded.private, AccessFs::from_read(RIGHTS)))?
+            .add_rules(rules(&SYSTEM_FOLDERS, &readable, &guarded.private, AccessFs::from_read(rights)))?
             .add_rules(rules(
                 &DEVICES,
                 writable,
                 &unwritable,
-                AccessFs::from_all(RIGHTS) & !(AccessFs::MakeBlock | AccessFs::MakeChar),
+                AccessFs::from_all(rights) & !(AccessFs::MakeBlock | AccessFs::MakeChar),
             ))
-            .map(|files| Self { files, no_network: None })
+            .map(|files| Self { files, socket_filter: None, denies_unix_sockets_for: Vec::new() })
     }
 
-    /// Landlock knows only TCP. So no socket can be made at all, and no io_uring, which could make one.
+    /// Landlock knows only TCP, so no socket can be made at all.
     pub fn without_network(self) -> Result<Self, BackendError> {
-        let calls = [libc::SYS_socket, libc::SYS_io_uring_setup].into_iter().flat_map(|call| [call, call | X32_CALL]);
-        let (rules, refusal) =
-            (calls.map(|call| (call, Vec::new())).collect(), SeccompAction::Errno(libc::EACCES as u32));
-        let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?;
-        Ok(Self { no_network: Some(filter.try_into()?), ..self })
+        Ok(Self { socket_filter: Some(socket_filter(Vec::new())?), ..self })
+    }
+
+    /// Where Landlock does not cover Unix sockets, a command could ask a service such as Docker to run anything. Since
+    /// seccomp cannot tell one address from another, it then gets no Unix socket but from `socketpair`. A service whose
+    /// socket is under `writable` does not count, as Landlock too would let the command reach that.
+    pub fn with_network(self, writable: &[PathBuf]) -> Result<Self, BackendError> {
+        let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+        let mut services = Vec::new();
+        if newest_rights() < PATH_SOCKET_RIGHTS || strict().handle_access(AccessFs::ResolveUnix).is_err() {
+            let granted: Vec<_> = writable.iter().flat_map(|path| path.canonicalize()).collect();
+            let sockets = escapes::reachable_sockets().into_iter();
+            let sockets = sockets.filter(|socket| !granted.iter().any(|path| socket.starts_with(path)));
+            services.extend(sockets.map(|socket| socket.display().to_string()));
+        }
+        if (newest_rights() < ABSTRACT_SOCKET_RIGHTS || strict().scope(Scope::AbstractUnixSocket).is_err())
+            && escapes::has_abstract_session_bus()
+        {
+            services.push("the session bus".to_owned());
+        }
+        if services.is_empty() {
+            return Ok(self);
+        }
+        let is_unix = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, libc::AF_UNIX as u64)?;
+        let socket_filter = Some(socket_filter(vec![SeccompRule::new(vec![is_unix])?])?);
+        Ok(Self { socket_filter, denies_unix_sockets_for: services, ..self })
     }
 
     #[expect(unsafe_code, reason = "only the child itself can enter the sandbox, between fork and exec")]
     pub(super) fn confine(self, command: &mut Command) {
-        let (mut rules, no_network) = (Some(self.files), self.no_network);
+        let (mut rules, socket_filter) = (Some(self.files), self.socket_filter);
         let enter = move || match rules.take().map(RulesetCreated::restrict_self) {
-            Some(Ok(_)) if no_network.iter().all(|filter| seccompiler::apply_filter(filter).is_ok()) => {
+            Some(Ok(_)) if socket_filter.iter().all(|filter| seccompiler::apply_filter(filter).is_ok()) => {
                 Ok(give_up_capabilities()?)
             }
             _ => Err(io::Error::from(io::ErrorKind::PermissionDenied)),
@@ -92,6 +126,19 @@ impl Sandbox {
         // SAFETY: these make system calls only. They take no lock and do not allocate.
         unsafe { command.pre_exec(enter) };
     }
+}
+
+fn newest_rights() -> ABI {
+    probe::landlock_abi().map_or(RIGHTS, ABI::from)
+}
+
+/// Refuses each `socket` call that meets one of `rules`, or every one if there are none. It also refuses io_uring,
+/// which could make a socket by itself.
+fn socket_filter(rules: Vec<SeccompRule>) -> Result<BpfProgram, BackendError> {
+    let calls = [(libc::SYS_socket, rules), (libc::SYS_io_uring_setup, Vec::new())];
+    let calls = calls.into_iter().flat_map(|(call, rules)| [(call, rules.clone()), (call | X32_CALL, rules)]);
+    let refusal = SeccompAction::Errno(libc::EACCES as u32);
+    SeccompFilter::new(calls.collect(), SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?.try_into()
 }
 
 /// Root's capabilities reach past Landlock, for one to the secrets in the gateway's `/proc/PID/environ`. Those over

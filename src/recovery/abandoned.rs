@@ -65,7 +65,7 @@ pub(super) async fn end_children(runs: &[Abandoned]) {
     }
     let ids: Vec<_> = runs.iter().map(|run| run.id.to_string()).collect();
     let ended = orphans::end_anyones(&ids, &runs.iter().flat_map(|run| run.children.clone()).collect::<Vec<_>>()).await;
-    temporary::remove_those_of(&ids);
+    temporary::remove_those_of(&ids).await;
     if ended > 0 {
         tracing::warn!("ended {} of interrupted runs", counted(ended as i64, "process group"));
     }

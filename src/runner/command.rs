@@ -7,6 +7,7 @@ use crate::{
     calendar::Moment,
     config::Config,
     domain::{
+        base::start_error::StartError,
         command::{Command, Next},
         ending::Ending,
         gate::{self, Gate},
@@ -14,9 +15,10 @@ use crate::{
         open_run::OpenRun,
         parking::Wait,
         plan::EXEC_TIMEOUT,
+        secret::Secret,
         tool::EffectClass,
     },
-    process::{Launch, Program},
+    process::{Launch, Program, halted_before_start},
     store::{Journal, Stop},
     tools::Confined,
 };
@@ -31,6 +33,7 @@ impl Commands<'_> {
             match gate.next(&journal.run) {
                 gate::Next::GoOn => return Ok(()),
                 gate::Next::End(ending) => return Err(ending.into()),
+                gate::Next::RetryAfter(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
                 gate::Next::RunGate => {
                     let action = Action::Gate { arguments: gate.command.arguments.clone() };
                     self.step(journal, action, &gate.command, gate::TIMEOUT.to_std()).await?;
@@ -63,38 +66,57 @@ impl Commands<'_> {
         if let Some(why) = halt.raised() {
             return Err(Stop::Halted(why));
         }
+        let stored_secrets = journal.store.secrets_of_stored_jobs().await?;
         journal
             .begin_step(action, if command.idempotent { EffectClass::Idempotent } else { EffectClass::External })
             .await?;
         let ended = if let Some(agent) = &command.agent {
             let Command { cwd, arguments, .. } = command;
-            Confined { config, agent, workspace: cwd, arguments, limit: EXEC_TIMEOUT }.run_as_step(journal, halt).await
+            let confined = Confined { config, agent, workspace: cwd, arguments, limit: EXEC_TIMEOUT };
+            confined.launch(&journal.run.id, &stored_secrets, |child| journal.note_child(child), halt).await
         } else {
-            let own = command.env.iter().map(|(name, value)| (name.as_str(), value.into()));
-            let program = Program {
-                mark: journal.run.id.to_string(),
-                arguments: &command.arguments,
-                cwd: &command.cwd,
-                env: own.chain(variables(&journal.run, config)).collect(),
-                secret_variables: &config.secrets.variables,
-                sandbox: None,
-            };
-            let input = journal.run.current_input();
-            let launch = Launch {
-                program,
-                output_bytes: OUTPUT_BYTES,
-                stdin: input.as_ref().map(|input| input.text.as_str()),
-                leaves_daemons: true,
-                limit,
-            };
-            launch.run(|child| journal.note_child(child), halt).await
+            self.launch(journal, command, &stored_secrets, limit).await
         };
         let result = match ended {
-            Err(error) => StepResult::Error(error),
+            Err(StartError { cause, is_shortage: true }) => StepResult::Busy { error: cause, retry_after: None },
+            Err(StartError { cause, .. }) => StepResult::Error(cause),
             Ok(Exit { halt: Some(Halt::Shutdown), .. }) => return Err(Stop::Halted(Halt::Shutdown)),
             Ok(exit) => StepResult::Exit(exit),
         };
         Ok(journal.finish_step(result, Vec::new()).await?)
+    }
+
+    /// From here on, the run's journal also redacts the secrets that were read for this command.
+    async fn launch(
+        &self,
+        journal: &mut Journal,
+        command: &Command,
+        stored_secrets: &[Secret],
+        limit: Duration,
+    ) -> Result<Exit, StartError> {
+        let Means { config, halt, .. } = self.0;
+        let environment = match halt.interrupt(config.job_environment(&command.env, stored_secrets)).await {
+            Ok(environment) => environment?,
+            Err(why) => return Ok(halted_before_start(why, "the files in its `env`")),
+        };
+        journal.redactor.extend(&environment.redactor);
+        let program = Program {
+            mark: journal.run.id.to_string(),
+            arguments: &command.arguments,
+            cwd: &command.cwd,
+            env: environment.exposed().chain(variables(&journal.run, config)).collect(),
+            secret_variables: &config.secrets.variables,
+            sandbox: None,
+        };
+        let input = journal.run.current_input();
+        let launch = Launch {
+            program,
+            output_bytes: OUTPUT_BYTES,
+            stdin: input.as_ref().map(|input| input.text.as_str()),
+            leaves_daemons: true,
+            limit,
+        };
+        launch.run(|child| journal.note_child(child), halt).await
     }
 }
 

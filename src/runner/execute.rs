@@ -1,8 +1,8 @@
 //! One attempt at one run: do its work within its timeout, and record how it ended.
 
-use std::{pin::pin, time::Duration};
+use std::{future::pending, time::Duration};
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
 use super::command::Commands;
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     config::Config,
     domain::{
         ending::{Ending, Reason},
+        gateway::panic,
         journal::Halt,
         occurrence,
         open_run::OpenRun,
@@ -23,25 +24,44 @@ use crate::{
         text::printable,
     },
     goals,
+    process::{orphans, temporary},
     store::{Journal, Stop},
 };
+
+/// While a write waits, the time that is left does not shrink. This keeps the timer from spinning on a tiny rest.
+const MIN_TIMER: Duration = Duration::from_millis(20);
 
 pub async fn execute(mut journal: Journal, means: Means<'_>) {
     let started = Instant::now();
     let timeout = journal.run.plan.timeout;
     // Each try of a command has the whole of it, and a turn's attempts share it.
     let used = if journal.run.plan.turn().is_some() { journal.run.worked.to_std() } else { Duration::ZERO };
-    let outcome = {
-        let mut work = pin!(work(&mut journal, means));
-        match tokio::time::timeout(timeout.to_std().saturating_sub(used), &mut work).await {
-            Ok(outcome) => outcome,
-            Err(_) => {
-                means.halt.raise(Halt::Timeout);
-                work.await
-            }
+    // Waiting for a full disk is not the run's doing.
+    let write_time = journal.write_time.clone();
+    let worked = || used + started.elapsed().saturating_sub(write_time.total());
+    let time_is_up = async {
+        while let Some(left) = timeout.to_std().checked_sub(worked()).filter(|left| !left.is_zero()) {
+            sleep(left.max(MIN_TIMER)).await;
+        }
+        means.halt.raise(Halt::Timeout);
+        pending().await
+    };
+    let outcome = tokio::select! {
+        biased;
+        outcome = panic::catch_async(work(&mut journal, means)) => outcome,
+        never = time_is_up => never,
+    };
+    let outcome = match outcome {
+        Ok(outcome) => outcome,
+        Err(panic::Panicked) => {
+            // Nothing else is left to end the children that the run had started.
+            let marks = [journal.run.id.to_string()];
+            orphans::end(&marks, &[]).await;
+            temporary::remove_those_of(&marks).await;
+            Ok(panic::ending(&journal.run))
         }
     };
-    let Journal { store, run, redactor } = journal;
+    let Journal { store, run, redactor, .. } = journal;
     let (id, attempt) = (run.id.clone(), run.attempt);
     let subject = format!("{} ({id})", run.job.as_deref().unwrap_or(run.origin.word()));
     let finish = |run, ending: Ending| {
@@ -57,12 +77,7 @@ pub async fn execute(mut journal: Journal, means: Means<'_>) {
                 Wait::Retry(wait) => tracing::warn!("{subject} failed, and is tried again in {}", wait.rough()),
                 wait => tracing::info!("{subject} waits for: {}", wait.kind()),
             }
-            store
-                .park_run(
-                    OpenRun { worked: Span::from_millis((used + started.elapsed()).as_millis() as i64), ..run },
-                    wait,
-                )
-                .await
+            store.park_run(OpenRun { worked: Span::from_millis(worked().as_millis() as i64), ..run }, wait).await
         }
         Err(Stop::Halted(why)) if let Some(ending) = Ending::halted(why, timeout) => finish(run, ending).await,
         Err(Stop::Halted(_)) => {
@@ -109,10 +124,10 @@ async fn work(journal: &mut Journal, means: Means<'_>) -> Result<Ending, Stop> {
 async fn show_typing<Never>(chat: Option<&Route>, config: &Config) -> Never {
     if let Some((chat, channel)) = chat.and_then(|chat| Some((chat, config.channels.get(chat.channel())?))) {
         while channel.service.show_typing(chat.address()).await.is_ok() {
-            tokio::time::sleep(TYPING_EVERY).await;
+            sleep(TYPING_EVERY).await;
         }
     }
-    std::future::pending().await
+    pending().await
 }
 
 fn log(subject: &str, ending: &Ending, started: Instant) {

@@ -13,8 +13,8 @@ use crate::{
     bus::{Bus, Worker},
     calendar::Moment,
     config,
-    domain::{attempt::Attempt, id::RunId, journal::Halt},
-    process::HaltSignal,
+    domain::{attempt::Attempt, gateway::panic, id::RunId, journal::Halt},
+    process::{HaltSignal, reaper},
     store::{self, Journal, Store},
     tools::Servers,
 };
@@ -34,6 +34,7 @@ impl Runner {
 
     /// After `drain` it claims nothing, and returns once idle. `hurry` interrupts what is still running.
     pub async fn work(mut self, bus: &Bus, drain: &CancellationToken, hurry: &CancellationToken) {
+        reaper::start();
         let mut renewal = time::interval(Attempt::RENEWED_EVERY.to_std());
         renewal.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
         while !hurry.is_cancelled() {
@@ -76,11 +77,15 @@ impl Runner {
             let (attempt, halt) = ((run.id.clone(), run.attempt), HaltSignal::default());
             self.halts.insert(attempt.clone(), halt.clone());
             let (config, bus, servers) = (self.config.borrow().clone(), bus.clone(), self.servers.clone());
-            let journal = Journal { store: self.store.patient(), run, redactor: config.secrets.redactor.clone() };
+            let (store, redactor) = (self.store.patient(), config.secrets.redactor.clone());
+            let journal = Journal { store: store.clone(), run, redactor, write_time: Default::default() };
             let drain = drain.clone();
             self.executions.spawn(async move {
                 let means = Means { config: &config, halt: &halt, drain: &drain, bus: &bus, servers: &servers };
-                execute::execute(journal, means).await;
+                if panic::catch_async(execute::execute(journal, means)).await.is_err() {
+                    // Its end could not be recorded, so the sweeper recovers it as after a crash.
+                    store.abandon_run(attempt.0.clone(), attempt.1).await.ok();
+                }
                 attempt
             });
         }
@@ -99,7 +104,6 @@ impl Runner {
     }
 
     fn forget(&mut self, ended: Result<(RunId, i64), tokio::task::JoinError>) {
-        // A panic is a crash, and the next boot recovers from it like any other.
-        self.halts.remove(&ended.expect("an execution panicked"));
+        self.halts.remove(&ended.expect("an execution catches its own panics"));
     }
 }

@@ -16,12 +16,29 @@ use crate::{
         intake,
         job::{Definition, Disabled, Job, Source},
         problem::{BadKey, Problem},
+        secret::Secret,
+        spec::JobSpec,
     },
 };
 
 pub(super) const OPERATOR: &str = "the operator";
 
 impl Store {
+    /// The variables and files that the jobs added by command name as secrets. Other work is kept from them.
+    pub async fn secrets_of_stored_jobs(&self) -> Result<Vec<Secret>> {
+        self.read(|tx: &Tx| {
+            // The condition is that of the index `jobs_with_secrets`.
+            let specs = tx.all(
+                "SELECT spec FROM jobs WHERE source = 'cli' AND removed_at IS NULL
+                 AND (spec LIKE '%:{_env_:%' OR spec LIKE '%:{_file_:%')",
+                &[],
+                |row| Ok(row.json::<JobSpec>("spec").ok()),
+            )?;
+            Ok(specs.iter().flatten().flat_map(JobSpec::secret_sources).cloned().collect())
+        })
+        .await
+    }
+
     pub async fn add_job(&self, definition: Definition) -> Result<ListedJob> {
         self.write("add_job", move |tx: &Tx| {
             let job = Job::define(definition.clone(), None, tx.now, zones::find).map_err(Problem::invalid)?;

@@ -1,5 +1,12 @@
 //! A worker's pen: the claimed run, and the fenced writes that add to its steps. No secret gets past it.
 
+use std::{
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::time::Instant;
+
 use super::{Result, Store, StoreError, attempts, effects, spend, tx::Tx, value::Json};
 use crate::domain::{
     budget::{Account, Overdrawn},
@@ -17,6 +24,41 @@ pub struct Journal {
     /// Its steps are always what the store has.
     pub run: OpenRun,
     pub redactor: Redactor,
+    pub write_time: WriteTime,
+}
+
+/// How long the steps of a run have waited to be written, which on a full disk can be hours.
+#[derive(Clone, Default)]
+pub struct WriteTime(Arc<Mutex<Writes>>);
+
+#[derive(Default)]
+struct Writes {
+    finished: Duration,
+    current_since: Option<Instant>,
+}
+
+impl WriteTime {
+    pub fn total(&self) -> Duration {
+        let writes = self.writes();
+        writes.finished + writes.current_since.map_or(Duration::ZERO, |since| since.elapsed())
+    }
+
+    async fn count<T>(&self, write: impl Future<Output = T>) -> T {
+        struct Counting<'a>(&'a WriteTime);
+        impl Drop for Counting<'_> {
+            fn drop(&mut self) {
+                let finished = self.0.total();
+                *self.0.writes() = Writes { finished, current_since: None };
+            }
+        }
+        self.writes().current_since = Some(Instant::now());
+        let _counting = Counting(self);
+        write.await
+    }
+
+    fn writes(&self) -> MutexGuard<'_, Writes> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Journal {
@@ -24,7 +66,7 @@ impl Journal {
     pub async fn begin_step(&mut self, action: Action, effect: EffectClass) -> Result<()> {
         let (run, step) = (self.run.id.clone(), self.next_step(action, effect));
         let begin = move |tx: &Tx| begin(tx, &run, &step);
-        self.run.steps.push(self.store.insist("begin_step", begin).await?);
+        self.run.steps.push(self.write_time.count(self.store.insist("begin_step", begin)).await?);
         Ok(())
     }
 
@@ -51,7 +93,12 @@ impl Journal {
             )?;
             effects::apply(tx, &effects).map(|()| Ok(step))
         };
-        Ok(self.store.insist("begin_step", begin).await?.map(|step| self.run.steps.push(step)).err())
+        Ok(self
+            .write_time
+            .count(self.store.insist("begin_step", begin))
+            .await?
+            .map(|step| self.run.steps.push(step))
+            .err())
     }
 
     /// A failure here costs only one of the two ways to find the child after a crash, so it is not the step's.
@@ -141,7 +188,7 @@ impl Journal {
                 .then(|| begin(tx, &run, &Step { result, ended_at: Some(tx.now), ..step.clone() }))
                 .transpose()
         };
-        self.run.steps.extend(self.store.insist(event, take).await?);
+        self.run.steps.extend(self.write_time.count(self.store.insist(event, take)).await?);
         Ok(())
     }
 
@@ -163,7 +210,7 @@ impl Journal {
             }
             effects::apply(tx, &effects).map(|()| tx.now)
         };
-        let ended_at = self.store.insist("finish_step", finish).await?;
+        let ended_at = self.write_time.count(self.store.insist("finish_step", finish)).await?;
         (step.result, step.ended_at, step.usage) = (Some(result), Some(ended_at), usage);
         Ok(())
     }

@@ -6,16 +6,19 @@ use serde::Deserialize;
 
 use super::{Done, LONGEST_RESULT_BYTES, Outcome, Toolbox};
 use crate::{
+    blocking,
     calendar::Span,
-    config::{Agent, Api, Config},
+    config::{Agent, Config},
     domain::{
+        base::start_error::StartError,
         command::Command,
         id::RunId,
         journal::{Child, Exit, Halt},
         plan::EXEC_TIMEOUT,
+        secret::Secret,
         spec::CommandLine,
     },
-    process::{HaltSignal, Launch, Program, Sandbox, temporary},
+    process::{HaltSignal, Launch, Program, Sandbox, halted_before_start, temporary},
     store::Journal,
 };
 
@@ -59,54 +62,109 @@ pub struct Confined<'a> {
 impl Confined<'_> {
     /// For the step that `journal` has begun.
     pub async fn run_as_step(self, journal: &Journal, halt: &HaltSignal) -> Result<Exit, String> {
-        self.run(&journal.run.id, |child| journal.note_child(child), halt).await
+        let stored_secrets = journal.store.secrets_of_stored_jobs().await.map_err(|error| error.to_string())?;
+        Ok(self.launch(&journal.run.id, &stored_secrets, |child| journal.note_child(child), halt).await?)
     }
 
+    /// For a command that Tend has written itself.
     pub async fn run<Noted: Future<Output = ()>>(
         self,
         mark: &RunId,
         note: impl FnOnce(Option<Child>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, String> {
-        let Self { config, agent: name, workspace, arguments, limit } = self;
-        let (agent, _) = config.agent_at(name, None)?;
-        let temporary = temporary::create(&mark.to_string());
-        let temporary = temporary.map_err(|error| format!("cannot make a temporary folder: {error}"))?;
-        let sandbox = agent
-            .sandbox
-            .then(|| sandbox(config, agent, [workspace, temporary.path()]))
-            .transpose()
-            .map_err(|error| {
-                format!(
-                    "exec is refused, because there is no sandbox here ({error}). It needs Landlock, from Linux 6.2. \
-                 The owner can do without by setting sandbox = false under [agents.{name}]."
-                )
-            })?;
-        // A provider's key may be in the environment though no model of the config uses it.
-        let secret_variables = config.secrets.variables.iter().cloned().chain(Api::usual_variables()).collect();
-        let program = Program {
-            mark: mark.to_string(),
-            arguments,
-            cwd: workspace,
-            env: [("TMPDIR", temporary.path().into())].into_iter().chain(agent.env.exposed()).collect(),
-            secret_variables: &secret_variables,
-            sandbox,
+        Ok(self.launch(mark, &[], note, halt).await?)
+    }
+
+    /// The files among `stored_secrets` are kept from it, beside those that the config names.
+    pub async fn launch<Noted: Future<Output = ()>>(
+        self,
+        mark: &RunId,
+        stored_secrets: &[Secret],
+        note: impl FnOnce(Option<Child>) -> Noted,
+        halt: &HaltSignal,
+    ) -> Result<Exit, StartError> {
+        let (agent, _) = self.config.agent_at(self.agent, None)?;
+        let temporary = temporary::create(&mark.to_string()).await;
+        let temporary = temporary.map_err(|error| StartError::io("cannot make a temporary folder", error))?;
+        let ended = async {
+            let sandbox = match halt.interrupt(self.sandbox(agent, &temporary, stored_secrets)).await {
+                Ok(sandbox) => sandbox?,
+                Err(why) => return Ok(halted_before_start(why, "the folders of its sandbox")),
+            };
+            let services = sandbox.as_ref().map(|sandbox| sandbox.denies_unix_sockets_for.clone()).unwrap_or_default();
+            let program = Program {
+                mark: mark.to_string(),
+                arguments: self.arguments,
+                cwd: self.workspace,
+                env: [("TMPDIR", temporary.clone().into())].into_iter().chain(agent.env.exposed()).collect(),
+                secret_variables: &self.config.secrets.variables,
+                sandbox,
+            };
+            let launch = Launch {
+                program,
+                output_bytes: LONGEST_RESULT_BYTES / 2,
+                stdin: None,
+                leaves_daemons: false,
+                limit: self.limit.to_std(),
+            };
+            let mut exit = launch.run(note, halt).await?;
+            if !services.is_empty() && may_have_wanted_a_socket(&exit) {
+                exit.add_remark(&format!(
+                    "Unix sockets are denied here, because this kernel cannot keep a command from {}, by which it could \
+                     leave the sandbox. The owner can allow them by adding that to `writable` under [agents.{}], or by \
+                     sandbox = false.",
+                    services.join(" and "),
+                    self.agent
+                ));
+            }
+            Ok(exit)
         };
-        let launch = Launch {
-            program,
-            output_bytes: LONGEST_RESULT_BYTES / 2,
-            stdin: None,
-            leaves_daemons: false,
-            limit: limit.to_std(),
+        let ended = ended.await;
+        temporary::remove(temporary).await;
+        ended
+    }
+
+    async fn sandbox(
+        &self,
+        agent: &Agent,
+        temporary: &Path,
+        stored_secrets: &[Secret],
+    ) -> Result<Option<Sandbox>, StartError> {
+        if !agent.sandbox {
+            return Ok(None);
+        }
+        let files =
+            stored_secrets.iter().filter_map(Secret::file).map(|file| self.config.catalogue.folders.resolve(file));
+        // Guarding a file in the workspace would keep the command from making any file beside it.
+        let guarded =
+            self.config.guarded_in_background(files.filter(|file| !file.starts_with(self.workspace)).collect());
+        let (guarded, readable, has_network) = (guarded.await?, agent.readable.clone(), agent.network);
+        let writable = [&agent.writable[..], &[self.workspace, temporary].map(Path::to_owned)].concat();
+        let build = move || {
+            let sandbox = Sandbox::new(&readable, &writable, &guarded).map_err(|error| error.to_string())?;
+            let sandbox = if has_network { sandbox.with_network(&writable) } else { sandbox.without_network() };
+            sandbox.map_err(|error| error.to_string())
         };
-        launch.run(note, halt).await
+        let built = blocking::run(self.workspace, build).await;
+        let built =
+            built.map_err(|error| StartError::io("the workspace, `readable` or `writable` is out of reach", error));
+        let sandbox = built?.map_err(|error| {
+            format!(
+                "exec is refused, because there is no sandbox here ({error}). It needs Landlock, from Linux 6.2. \
+                 The owner can do without by setting sandbox = false under [agents.{}].",
+                self.agent
+            )
+        })?;
+        Ok(Some(sandbox))
     }
 }
 
-fn sandbox(config: &Config, agent: &Agent, own: [&Path; 2]) -> Result<Sandbox, String> {
-    let writable = [&agent.writable[..], &own.map(Path::to_owned)].concat();
-    let sandbox = Sandbox::new(&agent.readable, &writable, &config.guarded()).map_err(|error| error.to_string())?;
-    if agent.network { Ok(sandbox) } else { sandbox.without_network().map_err(|error| error.to_string()) }
+/// The kernel does not say that it has refused a socket, so this goes by the words that programs use for it.
+fn may_have_wanted_a_socket(exit: &Exit) -> bool {
+    let complaints = [&exit.stderr].into_iter().chain((exit.code != Some(0)).then_some(&exit.stdout));
+    let has_a_word = |text: String| ["denied", "eacces", "sock", "connect"].iter().any(|word| text.contains(word));
+    complaints.map(|text| text.to_lowercase()).any(has_a_word)
 }
 
 fn report(exit: &Exit) -> String {

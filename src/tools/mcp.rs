@@ -216,7 +216,8 @@ impl Server {
             Transport::Stdio { arguments, cwd, env } => {
                 let (mark, env, secret_variables) = (self.mark.clone(), env.exposed(), &self.secret_variables);
                 let (process, stdout, stdin) =
-                    Peer::start(Program { mark, arguments, cwd, env, secret_variables, sandbox: None }, Vec::new())?;
+                    Peer::start(Program { mark, arguments, cwd, env, secret_variables, sandbox: None }, Vec::new())
+                        .await?;
                 let transport = AsyncRwTransport::new_client(self.task_only.watch(stdout), stdin)
                     .with_max_line_length(Peer::LARGEST_MESSAGE_BYTES);
                 (timeout(STARTS_WITHIN, client.serve_with_lifecycle(transport, mode)).await, Some(process))

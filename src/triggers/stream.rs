@@ -18,6 +18,7 @@ use crate::{
         id::WatchId,
         intake,
         lines::{BATCH_BYTES, Lines},
+        redaction::Redactor,
         text::quoted,
         watch::{self, Lives, SHORT_LIFE, STEADY_LIFE},
     },
@@ -63,14 +64,22 @@ impl Watcher {
     /// Returns how the command failed, if it did.
     async fn live(&self, id: &WatchId, command: &Command, filter: Option<&str>) -> store::Result<Option<String>> {
         let config = self.config.borrow().clone();
-        let started = filter.map(intake::filter).transpose().and_then(|filter| {
-            let (peer, stdout, _stdin) = Peer::start(self.program(id, command, &config), vec![id.to_string()])?;
-            Ok((peer, stdout, Lines::matching(filter)))
-        });
-        let (peer, stdout, lines) = match started {
-            Ok(started) => started,
+        let lines = match filter.map(intake::filter).transpose() {
+            Ok(filter) => Lines::matching(filter),
             Err(cause) => return Ok(Some(cause)),
         };
+        let stored_secrets = self.store.secrets_of_stored_jobs().await?;
+        let start = || async {
+            let environment = config.job_environment(&command.env, &stored_secrets).await?;
+            let started = Peer::start(self.program(id, command, &environment, &config), vec![id.to_string()]).await?;
+            Ok((started, environment.redactor))
+        };
+        let ((peer, stdout, stdin), redactor) = match self.unless_halted(self.outlasting_shortages(start)).await {
+            Some(Ok(started)) => started,
+            Some(Err(error)) => return Ok(Some(error.cause)),
+            None => return Ok(None),
+        };
+        drop(stdin);
         self.store.note_watched_child(id.clone(), peer.identity.clone()).await.ok();
         let is_over = CancellationToken::new();
         let seeing_to_it = async {
@@ -83,11 +92,11 @@ impl Watcher {
             pending().await
         };
         let read = tokio::select! {
-            read = self.read_lines(stdout, lines, &is_over) => read,
+            read = self.read_lines(stdout, lines, &redactor, &is_over) => read,
             never = seeing_to_it => never,
         };
         let exit = peer.end().await;
-        read.map(|()| (exit.code != Some(0)).then(|| exit.with_stderr(&exit.status())))
+        read.map(|()| (exit.code != Some(0)).then(|| redactor.text(&exit.with_stderr(&exit.status()))))
     }
 
     /// While the backlog is full nothing is read, so the command waits. What is left once it `is_over` is taken anyway.
@@ -95,6 +104,7 @@ impl Watcher {
         &self,
         mut stdout: ChildStdout,
         mut lines: Lines,
+        redactor: &Redactor,
         is_over: &CancellationToken,
     ) -> store::Result<()> {
         let (mut chunk, mut batch_is_due) = (Vec::with_capacity(BATCH_BYTES), pin!(sleep_until(Instant::now())));
@@ -118,16 +128,16 @@ impl Watcher {
                 // A flood of lines that do not match must leave the other workers their turns.
                 tokio::task::yield_now().await;
             } else {
-                self.admit_batches(batches).await?;
+                self.admit_batches(batches, redactor).await?;
                 is_over.run_until_cancelled(self.wait_for_room()).await.transpose()?;
             }
         }
-        self.admit_batches(lines.finish()).await
+        self.admit_batches(lines.finish(), redactor).await
     }
 
-    async fn admit_batches(&self, batches: Vec<String>) -> store::Result<()> {
+    async fn admit_batches(&self, batches: Vec<String>, redactor: &Redactor) -> store::Result<()> {
         for batch in batches {
-            self.store.admit_lines(self.arrival("the stream", &batch)).await?;
+            self.store.admit_lines(self.arrival("the stream", &redactor.text(&batch))).await?;
         }
         Ok(())
     }

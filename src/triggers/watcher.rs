@@ -8,9 +8,10 @@ use crate::{
     bus::Bus,
     calendar::Span,
     clock,
-    config::{self, Config},
+    config::{self, Config, JobEnvironment},
     domain::{
         arrival::Arrival,
+        base::start_error::StartError,
         command::Command,
         id::WatchId,
         intake::Feed,
@@ -20,7 +21,7 @@ use crate::{
     store::{self, Store, StoreError},
 };
 
-/// Only while a backlog is full, or the store is failing.
+/// Only while a backlog is full, the store is failing, or Tend is too short of resources to start a command.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Watcher {
@@ -77,15 +78,33 @@ impl Watcher {
         Arrival::new(job, intake.feed.origin(), format!("{source} of job {job}"), text)
     }
 
-    pub(super) fn program<'a>(&self, id: &WatchId, command: &'a Command, config: &'a Config) -> Program<'a> {
-        let own = command.env.iter().map(|(name, value)| (name.as_str(), value.into()));
+    /// Tries again for as long as `start` fails by a shortage of Tend's own, which is no fault of the command.
+    pub(super) async fn outlasting_shortages<T, Started: Future<Output = Result<T, StartError>>>(
+        &self,
+        start: impl Fn() -> Started,
+    ) -> Result<T, StartError> {
+        loop {
+            match start().await {
+                Err(error) if error.is_shortage => drop(self.unless_halted(sleep(LOOK_AGAIN_AFTER)).await),
+                started => return started,
+            }
+        }
+    }
+
+    pub(super) fn program<'a>(
+        &self,
+        id: &WatchId,
+        command: &'a Command,
+        environment: &'a JobEnvironment,
+        config: &'a Config,
+    ) -> Program<'a> {
         let ours =
             [("TEND_JOB", self.watch.job.clone().into()), ("TEND_STATE_DIR", config.places.state.clone().into())];
         Program {
             mark: id.to_string(),
             arguments: &command.arguments,
             cwd: &command.cwd,
-            env: own.chain(ours).collect(),
+            env: environment.exposed().chain(ours).collect(),
             secret_variables: &config.secrets.variables,
             sandbox: None,
         }

@@ -1,1 +1,104 @@
-//! A path that never answers holds up only the run that uses it.
+//! A path that never answers holds up only the work that needs it.
+
+use std::{
+    fs::{self, File},
+    process::{Command, Stdio},
+    thread,
+};
+
+use rustix::{
+    fs::{CWD, Mode, mkfifoat},
+    process::{Pid, Signal, kill_process},
+};
+
+use crate::support::*;
+
+/// Mounts a FUSE file system that has no server on the folder `nas`. Every call on it then waits for ever.
+const MOUNT: &str =
+    "exec 9<>/dev/fuse && mount -i -c -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 hung \"$PWD/nas\"";
+
+/// Starts a gateway for which the folder `nas` never answers. The mount is real, in a namespace that only this gateway
+/// has. For a user who may not mount it, the gateway's own test handle hangs the work on that folder. The gateway
+/// gives no path up within a test.
+fn serve_with_a_dead_mount(tend: &mut Tend, stderr: impl Into<Stdio>) -> KillOnFailure {
+    fs::create_dir(tend.path("nas")).unwrap();
+    let in_a_namespace = |script: &str| {
+        let mut command = Command::new("unshare");
+        command.args(["--map-root-user", "--mount", "sh", "-c", script]).current_dir(tend.path(""));
+        command
+    };
+    let mut serve = tend.command("serve");
+    if in_a_namespace(MOUNT).output().is_ok_and(|output| output.status.success()) {
+        let mut mounted = in_a_namespace(&format!("{MOUNT} && exec \"$TEND\" serve"));
+        mounted.env_clear().envs(serve.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        serve = mounted;
+    } else {
+        serve.env("TEND_TEST_HUNG_PATH", tend.path("nas"));
+    }
+    tend.adopt(serve.env("TEND_TEST_MAX_FILE_WAIT", "1h").stderr(stderr).spawn().unwrap());
+    let guard = KillOnFailure(Pid::from_raw(tend.pid().cast_signed()).unwrap());
+    until(|| tend.try_run("jobs list").code == 0);
+    guard
+}
+
+/// A gateway whose event loop hangs answers no other signal.
+struct KillOnFailure(Pid);
+
+impl Drop for KillOnFailure {
+    fn drop(&mut self) {
+        if thread::panicking() {
+            kill_process(self.0, Signal::KILL).ok();
+        }
+    }
+}
+
+fn make_fifo(tend: &Tend, name: &str) {
+    fs::remove_file(tend.path(name)).ok();
+    mkfifoat(CWD, tend.path(name), Mode::RWXU).unwrap();
+}
+
+#[test]
+fn a_command_on_a_dead_mount_times_out_or_is_cancelled_and_the_path_is_named() {
+    let mut tend = Tend::new(
+        "[jobs.folder]\nat = '0s'\ntimeout = '3s'\nrun = 'true'\ncwd = 'nas/data'\n\
+         [jobs.secret]\nat = '0s'\ntimeout = '3s'\nrun = 'true'\nenv = { KEY = { file = 'nas/key' } }\n\
+         [jobs.patient]\nevery = '1d'\nrun = 'true'\ncwd = 'nas/other'",
+    );
+    let log = File::create(tend.path("log")).unwrap();
+    let _guard = serve_with_a_dead_mount(&mut tend, log);
+    assert_has(text(&tend.await_run("folder", "timed_out")["error"]), &["never started", "nas/data"]);
+    assert_has(text(&tend.await_run("secret", "timed_out")["error"]), &["never started", "`env`"]);
+    tend.run("jobs run patient");
+    let run = tend.await_run("patient", "running");
+    assert_has(&tend.run("why patient"), &["nas/other, which does not answer"]);
+    assert_eq!(tend.json(&format!("tasks cancel {}", id(&run)))["status"], "cancelled");
+    tend.stop();
+}
+
+#[test]
+fn a_fifo_in_place_of_a_secret_fails_only_the_run_the_call_or_the_reload_that_reads_it() {
+    let model = Model::saying("Fine.");
+    let jobs = "[jobs.fine]\nevery = '1d'\nrun = 'echo fine'\n\
+                [jobs.stuck]\nevery = '1d'\nrun = 'true'\nenv = { KEY = { file = 'of-the-job' } }";
+    let mut tend = Tend::new(&format!("{}api_key = {{ file = 'key' }}\n{jobs}", model.config()));
+    tend.write("key", "the-key");
+    make_fifo(&tend, "of-the-job");
+    tend.start_with(&[("TEND_TEST_MAX_FILE_WAIT", "8s")]);
+    make_fifo(&tend, "key");
+    make_fifo(&tend, "of-the-hook");
+    let failures = [
+        ("jobs run stuck --wait", "of-the-job"),
+        ("jobs add hook --hook of-the-hook --run true", "of-the-hook"),
+        ("reload", "key"),
+    ];
+    for_each(failures, |(line, file)| {
+        let outcome = tend.try_run(line);
+        assert_ne!(outcome.code, 0);
+        assert_has(&outcome.stderr, &[&format!("{file} does not answer")]);
+    });
+    assert_eq!(tend.run("jobs run fine --wait"), "fine\n");
+    fs::remove_file(tend.path("key")).unwrap();
+    tend.write("key", "a-new-key");
+    tend.run("reload");
+    tend.stop();
+}

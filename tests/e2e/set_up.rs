@@ -87,9 +87,9 @@ fn the_user_unit_names_this_binary_and_its_file_of_secrets_only_ever_grows() {
         format!("ExecStart=\"{}\" serve\n", fs::canonicalize(env!("CARGO_BIN_EXE_tend")).unwrap().display()),
         "Environment=\"PATH=/my 100%%/bin:/bin\"\n".to_owned(),
         format!("Environment=\"TEND_CONFIG={}\"\n", tend.path("config.toml").display()),
-        format!("EnvironmentFile=-{}\n", tend.path("env").display()),
     ];
     assert_has(&tend.read(unit), &lines.each_ref().map(String::as_str));
+    assert!(!tend.read(unit).contains("EnvironmentFile"), "a copy that systemd has read would outlast a reload");
     tend.write(unit, "mine");
     assert_has(&tend.fails("service install", 2), &["--force"]);
     assert_eq!(tend.read(unit), "mine");

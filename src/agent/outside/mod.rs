@@ -65,7 +65,7 @@ impl AtWork<'_> {
         let (account, nothing) = (self.means.account(&journal.run, MODEL_NAME), Meter::default().spend());
         let action = Action::Acp { opening: self.opening.clone() };
         calls::begin(journal, action, EffectClass::External, &account, nothing, Vec::new()).await?;
-        let (process, stdout, stdin) = match self.start(journal, arguments) {
+        let (process, stdout, stdin) = match self.start(journal, arguments).await {
             Ok(started) => started,
             Err(error) => {
                 let result = StepResult::Error(format!("agent {name:?}: {error}"));
@@ -102,7 +102,7 @@ impl AtWork<'_> {
         self.conclude(journal, &process, answer, (account, spend), overdrawn).await
     }
 
-    fn start(&self, journal: &Journal, arguments: &[String]) -> Result<(Peer, ChildStdout, ChildStdin), String> {
+    async fn start(&self, journal: &Journal, arguments: &[String]) -> Result<(Peer, ChildStdout, ChildStdin), String> {
         let run = journal.run.id.to_string();
         let program = Program {
             mark: run.clone(),
@@ -112,7 +112,7 @@ impl AtWork<'_> {
             secret_variables: &self.means.config.secrets.variables,
             sandbox: None,
         };
-        Peer::start(program, vec![run])
+        Ok(Peer::start(program, vec![run]).await?)
     }
 
     async fn conclude(
@@ -173,8 +173,12 @@ impl AtWork<'_> {
 
     fn show(&self, journal: &Journal) -> impl Fn(Heard) + Send + 'static {
         let (bus, redactor, run) = (self.means.bus.clone(), journal.redactor.clone(), journal.run.id.clone());
+        let shown = redactor.stream({
+            let (bus, run) = (bus.clone(), run.clone());
+            move |text| bus.show(Progress::Text { run: run.clone(), text })
+        });
         move |heard| match heard {
-            Heard::Text(text) => bus.show(Progress::Text { run: run.clone(), text: redactor.text(&text) }),
+            Heard::Text(text) => shown.push(&text),
             Heard::Tool(title) => {
                 bus.show(Progress::Tool { run: run.clone(), name: redactor.text(&title), arguments: String::new() })
             }

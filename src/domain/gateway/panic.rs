@@ -42,7 +42,6 @@ fn outcome<T>(caught: thread::Result<T>) -> Result<T, Panicked> {
 }
 
 /// How a run ends after a panic. It is not tried again, and a step that may have taken effect makes it lost.
-#[allow(dead_code)]
 pub fn ending(run: &OpenRun) -> Ending {
     match run.steps.last().filter(|step| step.result.is_none() && step.effect == EffectClass::External) {
         Some(_) => Ending::lost(

@@ -10,3 +10,7 @@ CREATE INDEX steps_by_preamble ON steps (preamble) WHERE preamble IS NOT NULL;
 
 -- For each model that cannot be shown all of the turn, what is left out (json).
 ALTER TABLE turns ADD COLUMN omitted TEXT NOT NULL DEFAULT '{}';
+
+-- The jobs added by command that take a secret from a variable or a file. They are looked up before each command.
+CREATE INDEX jobs_with_secrets ON jobs (source, removed_at)
+    WHERE spec LIKE '%:{_env_:%' OR spec LIKE '%:{_file_:%';

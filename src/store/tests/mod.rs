@@ -78,7 +78,12 @@ async fn a_worker_whose_run_was_taken_over_can_write_nothing() {
     let id = store.admit_run(NewRun::new(Origin::Manual, plan)).await.unwrap();
     let claim = async || store.claim_runs(1).await.unwrap().runs.remove(0);
     let step = || Action::Command { arguments: Vec::new() };
-    let mut stale = Journal { store: store.clone(), run: claim().await, redactor: Default::default() };
+    let mut stale = Journal {
+        store: store.clone(),
+        run: claim().await,
+        redactor: Default::default(),
+        write_time: Default::default(),
+    };
     stale.begin_step(step(), EffectClass::Idempotent).await.unwrap();
     store.recover_run(id.clone(), 1).await.unwrap();
     let current = claim().await;
@@ -116,7 +121,12 @@ async fn a_stale_attempt_can_neither_advance_a_goal_nor_complete_it() {
     let goal = async || store.goal(id.clone()).await.unwrap().view.goal;
     let done = || Ending::succeeded(Some("Done.".to_owned()));
     for (turns, part) in (0..).zip(["segment", "evaluation"]) {
-        let mut stale = Journal { store: store.clone(), run: claim().await, redactor: Default::default() };
+        let mut stale = Journal {
+            store: store.clone(),
+            run: claim().await,
+            redactor: Default::default(),
+            write_time: Default::default(),
+        };
         stale.begin_step(Action::Check { command: "true".into() }, EffectClass::Idempotent).await.unwrap();
         store.recover_run(stale.run.id.clone(), 1).await.unwrap();
         let current = claim().await;

@@ -1,0 +1,118 @@
+//! The `env` file beside the config, and the environment that a job's command gets.
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    fs,
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{Config, secret::read_file_in_background};
+use crate::{
+    blocking,
+    domain::{
+        base::{env_file, inheritance::PROXIES, start_error::StartError},
+        redaction::Redactor,
+        secret::Secret,
+    },
+};
+
+/// With the proxies, these steer the gateway itself, which takes them only from its own environment.
+const GATEWAY_SETTINGS: [&str; 6] = ["TEND_LOG", "TEND_SKIP_CRON", "TZ", "TZDIR", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+
+/// The `env` file, as it was when the config was loaded.
+#[derive(Debug, Default)]
+pub(super) struct SavedVariables {
+    path: PathBuf,
+    values: BTreeMap<String, SecretString>,
+    faults: Vec<String>,
+}
+
+impl SavedVariables {
+    /// A file that cannot be read is only a warning, since the service manager may have read it for the gateway.
+    pub fn read(path: &Path) -> Self {
+        let mut saved = Self { path: path.to_owned(), ..Self::default() };
+        let file = path.to_owned();
+        match blocking::wait(path, blocking::max_wait() / 2, move || fs::read_to_string(file)).flatten() {
+            Ok(text) => {
+                let parsed = env_file::parse(&text);
+                saved.values = parsed.variables.into_iter().map(|(name, value)| (name, value.into())).collect();
+                let fault = |line| format!("line {line} is not NAME=value, and is left out");
+                saved.faults = parsed.bad_lines.into_iter().map(fault).collect();
+            }
+            // A folder of that name is most likely Python's.
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => {}
+            Err(error) => saved.faults.push(format!("cannot be read ({error}); let the gateway's user read it")),
+        }
+        saved
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.values.get(name).map(ExposeSecret::expose_secret)
+    }
+
+    /// `is_secret` tells the variables that the config names as secrets.
+    pub fn warnings(&self, is_secret: impl Fn(&str) -> bool) -> Vec<String> {
+        let mut warnings = self.faults.clone();
+        for (name, value) in &self.values {
+            let own = env::var(name).ok();
+            let is_a_setting = GATEWAY_SETTINGS.iter().chain(&PROXIES).any(|one| one.eq_ignore_ascii_case(name));
+            if is_a_setting && own.is_none() {
+                warnings.push(format!("{name} reaches only jobs; for the gateway itself, set it where that starts"));
+            } else if is_secret(name) && own.is_some_and(|own| own != value.expose_secret()) {
+                warnings.push(format!("{name} is not taken from here, since it is also set where the gateway starts"));
+            }
+        }
+        warnings.into_iter().map(|warning| format!("{}: {warning}", self.path.display())).collect()
+    }
+}
+
+pub struct JobEnvironment {
+    variables: BTreeMap<String, OsString>,
+    /// It knows the secrets that were read for this command.
+    pub redactor: Redactor,
+}
+
+impl JobEnvironment {
+    pub fn exposed(&self) -> impl Iterator<Item = (&str, OsString)> {
+        self.variables.iter().map(|(name, value)| (name.as_str(), value.clone()))
+    }
+}
+
+impl Config {
+    /// The gateway's variables and those of the `env` file, less all that are named as secrets, and then the job's
+    /// `own`, whose files are read now. `stored` are the secrets of the jobs that the config does not declare.
+    pub async fn job_environment(
+        &self,
+        own: &BTreeMap<String, Secret>,
+        stored: &[Secret],
+    ) -> Result<JobEnvironment, StartError> {
+        let of_the_gateway = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+        let saved = self.secrets.saved.values.iter().map(|(name, value)| (name.clone(), value.expose_secret().into()));
+        let mut variables: BTreeMap<_, _> = of_the_gateway.chain(saved).collect();
+        let of_jobs = stored.iter().chain(own.values()).filter_map(Secret::variable);
+        for name in self.secrets.variables.iter().map(String::as_str).chain(of_jobs) {
+            variables.remove(name);
+        }
+        let mut redactor = Redactor::default();
+        for (name, source) in own {
+            let secret = match source {
+                Secret::Text(text) => {
+                    variables.insert(name.clone(), text.into());
+                    continue;
+                }
+                Secret::Variable { env } => self.secrets.look_up(env).map_err(StartError::from),
+                Secret::File { file } => read_file_in_background(self.catalogue.folders.resolve(file)).await,
+            };
+            let secret =
+                secret.map_err(|error| StartError { cause: format!("`env.{name}`: {}", error.cause), ..error })?;
+            redactor.add(secret.expose_secret());
+            variables.insert(name.clone(), secret.expose_secret().into());
+        }
+        Ok(JobEnvironment { variables, redactor })
+    }
+}
