@@ -54,7 +54,7 @@ pub async fn doctor(api: State, Body(treatment): Body<Treatment>) -> Answer<Repo
         let doctor = Doctor {
             places: &config.places,
             config: Some(&config),
-            config_error: tokio::task::spawn_blocking(move || Config::load(&places).err()).await.ok().flatten(),
+            config_error: Config::load_in_background(places).await.err(),
             store: Some(&api.store),
             store_error: None,
             is_running: true,

@@ -7,7 +7,10 @@ use axum::{
 };
 use serde::de::DeserializeOwned;
 
-use crate::domain::problem::{BadKey, Code, Problem};
+use crate::{
+    domain::problem::{BadKey, Code, Problem},
+    probe,
+};
 
 /// JSON, whatever the content type says. No body at all counts as `{}`.
 pub struct Body<T>(pub T);
@@ -22,6 +25,7 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
             StatusCode::PAYLOAD_TOO_LARGE => Problem::new(Code::TooLarge, "a request's body is at most 2 MiB"),
             _ => Problem::invalid(error.body_text()),
         })?;
+        probe::panic_point("in", "request");
         let json: serde_json::Value = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
             .map_err(|error| Problem::invalid(format!("the body is not JSON: {error}")))?;
         Ok(Self(serde_path_to_error::deserialize(json).map_err(BadKey::unreadable)?))

@@ -14,10 +14,11 @@ use axum::{
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
-use super::State;
+use super::{State, routes};
 use crate::{
     clock,
     domain::{
+        gateway::panic,
         pass,
         problem::{Code, Problem},
         signature::{are_equal, bearer},
@@ -27,11 +28,21 @@ use crate::{
 /// On the socket too, so that a sandboxed command cannot act as the operator.
 pub async fn require_token(api: State, request: Request, next: Next) -> Result<Response, Problem> {
     let given = bearer_in(request.headers());
-    if are_equal(given, api.token.expose_secret()) || pass::is_good(given, &api.token, clock::now()) {
+    let is_a_pass = || pass::is_good(given, &api.token, clock::now()) && !api.signed_out.contains(given);
+    let is_for_metrics = request.uri().path() == routes::METRICS;
+    let mut tokens = [&api.token].into_iter().chain(api.metrics_token.iter().filter(|_| is_for_metrics));
+    if tokens.any(|token| are_equal(given, token.expose_secret())) || is_a_pass() {
         return Ok(next.run(request).await);
     }
+    let file = if is_for_metrics { "metrics.token" } else { "control.token" };
     Err(Problem::new(Code::Unauthorized, "the token is missing or wrong")
-        .hint("Send `Authorization: Bearer` with the content of control.token in the state folder."))
+        .hint(format!("Send `Authorization: Bearer` with the content of {file} in the state folder.")))
+}
+
+pub async fn catch_panic(request: Request, next: Next) -> Result<Response, Problem> {
+    panic::catch_async(next.run(request)).await.map_err(|bug| {
+        Problem::failed(bug.to_string()).hint("The request may have taken effect. Look before you repeat it.")
+    })
 }
 
 /// Empty where there is none.
@@ -74,7 +85,9 @@ impl IntoResponse for Problem {
             Code::Unauthorized => StatusCode::UNAUTHORIZED,
             Code::Forbidden => StatusCode::FORBIDDEN,
             Code::BadConfig => StatusCode::UNPROCESSABLE_ENTITY,
-            Code::Draining | Code::SafeMode | Code::NoGateway | Code::StoreFailed => StatusCode::SERVICE_UNAVAILABLE,
+            Code::Busy | Code::Draining | Code::SafeMode | Code::NoGateway | Code::StoreFailed => {
+                StatusCode::SERVICE_UNAVAILABLE
+            }
             Code::Failed => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (status, Json(self)).into_response()

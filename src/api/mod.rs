@@ -14,12 +14,14 @@ mod health;
 mod hooks;
 mod imports;
 mod jobs;
+mod long_requests;
 mod metrics;
 pub mod openapi;
 mod outbox;
 mod routes;
 mod sessions;
 mod sign_in;
+mod signed_out;
 mod stream;
 mod tasks;
 mod timeline;
@@ -31,10 +33,12 @@ use std::{net::SocketAddr, sync::Arc};
 use axum::{
     Json, Router,
     extract::DefaultBodyLimit,
-    middleware::{from_fn_with_state, map_response_with_state},
+    middleware::{from_fn, from_fn_with_state, map_response_with_state},
 };
 pub use control::{Condition, Identity, Request};
+pub use long_requests::LongRequests;
 use secrecy::SecretString;
+pub use signed_out::SignedOut;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
@@ -55,6 +59,9 @@ pub struct Api {
     pub config: config::Current,
     pub logbook: Logbook,
     pub token: SecretString,
+    /// It opens `/metrics`, and nothing else.
+    pub metrics_token: Option<SecretString>,
+    pub signed_out: SignedOut,
     pub identity: Identity,
     pub condition: watch::Receiver<Condition>,
     pub gateway: mpsc::Sender<Request>,
@@ -90,7 +97,9 @@ impl Api {
             .layer(from_fn_with_state(api.clone(), guard::require_token))
             .merge(sign_in.router.method_not_allowed_fallback(guard::no_such_route));
         let public = unless_draining(hooks).merge(health.router).method_not_allowed_fallback(guard::no_such_route);
-        Routers { private: private.with_state(api.clone()), public: public.with_state(api) }
+        let [private, public] =
+            [private, public].map(|router| router.layer(from_fn(guard::catch_panic)).with_state(api.clone()));
+        Routers { private, public }
     }
 
     fn config(&self) -> Arc<Config> {

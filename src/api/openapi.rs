@@ -127,11 +127,12 @@ pub fn document() -> Map<String, Value> {
     let mut answers =
         settings.with(|settings| settings.definitions_path = "/components/schemas".into()).into_generator();
     let (mut paths, table) = (json!({}), routes::Table::new());
-    let with_the_token = [table.new_work, table.always, table.metrics].map(|routes| (routes, json!([{"token": []}])));
+    let with_the_token = [table.new_work, table.always].map(|routes| (routes, json!([{"token": []}])));
+    let metrics = (table.metrics, json!([{"metrics": []}, {"token": []}]));
     // A hook takes a signature in place of its secret, too.
     let without =
         [(table.sign_in, json!([{"code": []}])), (table.hooks, json!([{"secret": []}, {}])), (table.health, json!([]))];
-    for (routes, security) in with_the_token.into_iter().chain(without) {
+    for (routes, security) in with_the_token.into_iter().chain([metrics]).chain(without) {
         for operation in routes.operations {
             let method = operation.method.as_str().to_lowercase();
             paths[&operation.path][&method] = entry(&operation, &method, &security, &mut answers);
@@ -140,6 +141,7 @@ pub fn document() -> Map<String, Value> {
     let bearer = |description| json!({"type": "http", "scheme": "bearer", "description": description});
     let schemes = json!({
         "token": bearer("What control.token holds"),
+        "metrics": bearer("What metrics.token holds"),
         "code": bearer("The end of a sign-in link"),
         "secret": bearer("The hook's own secret"),
     });

@@ -17,6 +17,7 @@ use super::{
 };
 
 pub const PREFIX: &str = "/api/v1";
+pub const METRICS: &str = "/metrics";
 
 pub struct Table {
     /// Refused in a drain.
@@ -62,7 +63,7 @@ impl Table {
         Self {
             new_work: new_work(),
             always: always(),
-            metrics: Routes::under("").on(Method::GET, "/metrics", metrics::scrape, "Give the metrics to Prometheus"),
+            metrics: Routes::under("").on(Method::GET, METRICS, metrics::scrape, "Give the metrics to Prometheus"),
             sign_in: Routes::under("").on(Method::POST, "/sign-in", sign_in::redeem, "Trade a link's code for a pass"),
             hooks: Routes::under("").on(Method::POST, "/hooks/{name}", hooks::call, "Give a job an event"),
             health: Routes::under("").on(Method::GET, "/healthz", health::alive, "Say that the gateway runs").on(
@@ -121,6 +122,7 @@ fn always() -> Routes {
         .on(Method::GET, "/events", stream::events, "Follow what changes")
         .on(Method::GET, "/openapi.json", openapi::serve, "Describe the API")
         .on(Method::POST, "/sign-in-links", sign_in::link, "Make a link that signs in to the dashboard")
+        .on(Method::POST, "/sign-out", sign_in::sign_out, "Revoke the pass that this request carries")
         .on(Method::GET, "/jobs", jobs::list, "List jobs")
         .on(Method::GET, "/jobs/{name}", jobs::show, "Show a job")
         .on(Method::DELETE, "/jobs/{name}", jobs::remove, "Remove a job")

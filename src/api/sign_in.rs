@@ -7,7 +7,9 @@ use std::{
 };
 
 use axum::{Json, http::HeaderMap};
+use schemars::JsonSchema;
 use secrecy::ExposeSecret;
+use serde::Serialize;
 
 use super::{
     Answer, State, guard,
@@ -71,7 +73,25 @@ pub async fn redeem(api: State, headers: HeaderMap) -> Answer<Pass> {
             .hint("`tend dashboard` prints a new one.")
     })?;
     let expires_at = now + pass::LASTS;
-    Ok(Json(Pass { pass: pass::issue(&api.token, expires_at), expires_at }))
+    Ok(Json(Pass { pass: pass::issue(&api.token, expires_at, fastrand::u64(..)), expires_at }))
+}
+
+/// Revokes the pass that the request carries, and ends its streams.
+pub async fn sign_out(api: State, headers: HeaderMap) -> Answer<Revoked> {
+    let given = guard::bearer_in(&headers);
+    if !pass::is_good(given, &api.token, clock::now()) {
+        return Err(Problem::invalid("only a pass can sign out").hint("Send the pass as the bearer token."));
+    }
+    api.signed_out.add(given).await.map_err(|error| {
+        Problem::failed(format!("the pass is revoked only until the gateway stops, as that cannot be saved: {error}"))
+            .hint("To revoke every pass, delete control.token in the state folder, and restart the gateway.")
+    })?;
+    Ok(Json(Revoked { revoked: true }))
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Revoked {
+    revoked: bool,
 }
 
 fn from_here(listen: SocketAddr) -> SocketAddr {

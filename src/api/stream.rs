@@ -3,7 +3,8 @@
 use std::{convert::Infallible, marker::PhantomData};
 
 use axum::{
-    http::StatusCode,
+    Extension,
+    http::{HeaderMap, StatusCode},
     response::{
         IntoResponse, Response,
         sse::{Event, KeepAlive, Sse},
@@ -16,9 +17,10 @@ use serde_json::{Value, json};
 use tokio::sync::broadcast::{Receiver, error::RecvError};
 
 use super::{
-    State,
+    LongRequests, State,
     diagnosis::Tail,
     extract::Query,
+    guard,
     openapi::{Described, Draft},
     wire::{Lag, News},
 };
@@ -46,16 +48,31 @@ impl<T: JsonSchema> Described for Events<T> {
     }
 }
 
-pub async fn events(api: State, Query(Wanted { progress }): Query<Wanted>) -> Events<News> {
+pub async fn events(
+    api: State,
+    Extension(long_requests): Extension<LongRequests>,
+    headers: HeaderMap,
+    Query(Wanted { progress }): Query<Wanted>,
+) -> Result<Events<News>, Problem> {
     let progress = stream::iter(progress.then(|| items(api.bus.watch_progress()))).flatten();
     // A turn's last words go out before the news of its end.
     let progress_first = |(): &mut ()| stream::PollNext::Left;
-    serve(&api, stream::select_with_strategy(progress, items(api.bus.subscribe()), progress_first))
+    serve(
+        api.clone(),
+        &long_requests,
+        &headers,
+        stream::select_with_strategy(progress, items(api.bus.subscribe()), progress_first),
+    )
 }
 
-pub async fn logs(api: State, Query(tail): Query<Tail>) -> Result<Events<Line>, Problem> {
+pub async fn logs(
+    api: State,
+    Extension(long_requests): Extension<LongRequests>,
+    headers: HeaderMap,
+    Query(tail): Query<Tail>,
+) -> Result<Events<Line>, Problem> {
     let (earlier, later) = api.logbook.tail(tail.limit).await?;
-    Ok(serve(&api, stream::iter(earlier).map(|line| json!(line)).chain(items(later))))
+    serve(api, &long_requests, &headers, stream::iter(earlier).map(|line| json!(line)).chain(items(later)))
 }
 
 fn items<T: Serialize + Clone>(receiver: Receiver<T>) -> impl Stream<Item = Value> {
@@ -69,11 +86,22 @@ fn items<T: Serialize + Clone>(receiver: Receiver<T>) -> impl Stream<Item = Valu
     })
 }
 
-fn serve<T>(api: &State, items: impl Stream<Item = Value> + Send + 'static) -> Events<T> {
-    let items = items.map(|item| Event::default().data(item.to_string()));
+fn serve<T>(
+    api: State,
+    long_requests: &LongRequests,
+    headers: &HeaderMap,
+    items: impl Stream<Item = Value> + Send + 'static,
+) -> Result<Events<T>, Problem> {
+    let (place, config) = (long_requests.take_a_place()?, api.config.clone());
+    let items = items.map(move |item| Event::default().data(config.borrow().secrets.redactor.data(item).to_string()));
     // The comment gets the headers through any buffer at once.
     let events = stream::iter([Event::default().comment("listening")]).chain(items).map(Ok::<_, Infallible>);
-    let events = Sse::new(events.take_until(api.closing.clone().cancelled_owned())).keep_alive(KeepAlive::default());
+    let bearer = guard::bearer_in(headers).to_owned();
+    let end = async move {
+        let _place = place;
+        api.closing.run_until_cancelled(api.signed_out.wait_for(&bearer)).await
+    };
+    let events = Sse::new(events.take_until(end)).keep_alive(KeepAlive::default());
     // Or nginx would hold the events back.
-    Events(([("x-accel-buffering", "no")], events).into_response(), PhantomData)
+    Ok(Events(([("x-accel-buffering", "no")], events).into_response(), PhantomData))
 }

@@ -1,16 +1,17 @@
 //! `/tasks`.
 
-use axum::Json;
+use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::{
-    Answer, State,
+    Answer, LongRequests, State,
     extract::{Body, Path, Query},
     wire::{NewTask, Notify, Page, Resolve, RunDetail},
 };
 use crate::{
+    blocking,
     bus::Change,
     domain::{
         id::RunId,
@@ -46,10 +47,24 @@ pub async fn list(
 }
 
 /// With `wait`, answers once the run has ended, or the gateway is about to.
-pub async fn show(api: State, Path(id): Path<RunId>, Query(Showing { wait }): Query<Showing>) -> Answer<RunDetail> {
+pub async fn show(
+    api: State,
+    Extension(long_requests): Extension<LongRequests>,
+    Path(id): Path<RunId>,
+    Query(Showing { wait }): Query<Showing>,
+) -> Answer<RunDetail> {
+    let detail = api.store.run(id.clone()).await?;
+    if !wait || !detail.run.status.is_open() {
+        return Ok(Json(detail));
+    }
+    let _place = long_requests.take_a_place()?;
+    await_end(api, id).await
+}
+
+async fn await_end(api: State, id: RunId) -> Answer<RunDetail> {
     let mut changes = api.bus.subscribe();
     loop {
-        let is_last_look = !wait || api.closing.is_cancelled();
+        let is_last_look = api.closing.is_cancelled();
         let detail = api.store.run(id.clone()).await?;
         if is_last_look || !detail.run.status.is_open() {
             return Ok(Json(detail));
@@ -65,7 +80,7 @@ pub async fn show(api: State, Path(id): Path<RunId>, Query(Showing { wait }): Qu
 
 pub async fn cancel(api: State, Path(id): Path<RunId>) -> Answer<RunDetail> {
     api.store.cancel_run(id.clone()).await?;
-    show(api, Path(id), Query(Showing { wait: true })).await
+    await_end(api, id).await
 }
 
 /// A command with no job behind it, whose end is pushed to the route of whoever asked.
@@ -77,7 +92,9 @@ pub async fn run(api: State, Body(task): Body<NewTask>) -> Answer<RunDetail> {
     let route = to.map(|to| catalogue.routes.require(to)).transpose().map_err(Problem::invalid)?;
     let updates = notify.unwrap_or(if route.is_some() { Updates::DoneOnly } else { Updates::Silent });
     let command = catalogue.command(&run, &spec);
-    if !command.cwd.is_dir() {
+    let cwd = command.cwd.clone();
+    let exists = blocking::run(&command.cwd, move || cwd.is_dir()).await;
+    if !exists.map_err(|error| Problem::failed(error.to_string()))? {
         let cause = format!("the gateway finds no folder {}", command.cwd.display());
         return Err(Problem::invalid(cause).hint("Give another with --cwd."));
     }

@@ -59,9 +59,10 @@ impl FromStr for At {
         };
         // Four digits keep every stored time valid RFC 3339, and catch `27-03-14`.
         let whole_year = text.split_once('-').is_none_or(|(year, _)| year.len() == 4 && !year.starts_with('+'));
-        read("%H:%M:%S%.f").or_else(|_| read("%H:%M")).ok().filter(|_| whole_year).ok_or_else(|| {
+        let at = read("%H:%M:%S%.f").or_else(|_| read("%H:%M")).ok().filter(|_| whole_year).ok_or_else(|| {
             format!("{text:?} is not a time; write it like \"2027-03-14 07:00\", \"2027-03-14T06:00:00Z\" or \"20m\"")
-        })
+        })?;
+        if let Self::Instant(instant) = at { instant.checked().map(Self::Instant) } else { Ok(at) }
     }
 }
 

@@ -18,6 +18,9 @@ pub struct Moment(i64);
 impl Moment {
     /// Earlier than any `now`, however the clock steps: the time of what may happen at once.
     pub const AT_ONCE: Self = Self(0);
+    /// The start of the year 0 and the end of the year 9999, which are all that RFC 3339 can express.
+    const MIN: Self = Self::from_seconds(-62_167_219_200);
+    const MAX: Self = Self(253_402_300_799_999);
 
     pub const fn from_millis(millis: i64) -> Self {
         Self(millis)
@@ -35,6 +38,14 @@ impl Moment {
         self.0.div_euclid(1000)
     }
 
+    /// Refuses an instant that could not be written down and read back.
+    pub(super) fn checked(self) -> Result<Self, String> {
+        match (Self::MIN..=Self::MAX).contains(&self) {
+            true => Ok(self),
+            false => Err("in UTC, that time is outside the years 0 to 9999; give a nearer one".to_owned()),
+        }
+    }
+
     /// `in 5m`, or `3h ago`.
     pub fn relative_to(self, now: Self) -> String {
         if self > now { format!("in {}", (self - now).rough()) } else { format!("{} ago", (now - self).rough()) }
@@ -47,7 +58,9 @@ impl Moment {
 
 impl fmt::Display for Moment {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.utc().to_rfc3339_opts(SecondsFormat::AutoSi, true))
+        // The last hours of 9999 in a western zone lie beyond, and no reader must fail on them.
+        let written = (*self).clamp(Self::MIN, Self::MAX);
+        f.write_str(&written.utc().to_rfc3339_opts(SecondsFormat::AutoSi, true))
     }
 }
 
@@ -63,7 +76,8 @@ impl FromStr for Moment {
     fn from_str(text: &str) -> Result<Self, String> {
         DateTime::parse_from_rfc3339(text.trim())
             .map(|time| Self(time.timestamp_millis()))
-            .map_err(|_| format!("{text:?} is not an instant; write it like 2027-03-14T07:00:00Z"))
+            .map_err(|_| format!("{text:?} is not an instant; write it like 2027-03-14T07:00:00Z"))?
+            .checked()
     }
 }
 
@@ -145,8 +159,16 @@ impl FromStr for Span {
         if text.contains('M') {
             return Err(format!("{text:?} is ambiguous; write minutes as \"m\", and months as days (\"30d\")"));
         }
-        let duration = humantime::parse_duration(text.trim())
-            .map_err(|_| format!("{text:?} is not a duration; write it like \"90s\", \"30m\" or \"1h 30m\""))?;
+        let (mut duration, mut rest) = (Duration::ZERO, Some(text.trim()));
+        // The terms are added here, since humantime panics on some sums that overflow.
+        while let Some(terms) = rest {
+            let unit = terms.find(char::is_alphabetic).unwrap_or(terms.len());
+            let end = terms[unit..].find(|c: char| c.is_ascii_digit()).map(|length| unit + length);
+            let term = humantime::parse_duration(&terms[..end.unwrap_or(terms.len())])
+                .map_err(|_| format!("{text:?} is not a duration; write it like \"90s\", \"30m\" or \"1h 30m\""))?;
+            duration = duration.saturating_add(term);
+            rest = end.map(|end| &terms[end..]);
+        }
         match i64::try_from(duration.as_millis()) {
             Ok(millis) if millis <= Self::LONGEST.0 => Ok(Self(millis)),
             _ => Err(format!("{text:?} is longer than 100 years")),

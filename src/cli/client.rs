@@ -20,6 +20,8 @@ use crate::{
 pub const RETURNS_WITHIN: Duration = Duration::from_secs(15);
 /// Nothing can tell a client that a gateway has come or gone, so it asks this often.
 pub const ASK_EVERY: Duration = Duration::from_millis(25);
+/// While the gateway has no place for one more wait.
+const ASK_WHILE_BUSY_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Client {
     http: reqwest::Client,
@@ -60,8 +62,9 @@ impl Client {
                 .hint("Run this as the user that the gateway runs as."),
         })?;
         // No TLS is spoken here, and reading the system's certificates would take longer than the whole command.
-        let http = reqwest::Client::builder().unix_socket(places.socket()).tls_certs_only([]).no_proxy().build();
-        let http = http.map_err(|error| Problem::failed(root_cause(&error)))?;
+        let http = reqwest::Client::builder().unix_socket(places.socket()).tls_certs_only([]).no_proxy();
+        // The gateway may close an idle connection to make room, just as a request is sent on it.
+        let http = http.pool_max_idle_per_host(0).build().map_err(|error| Problem::failed(root_cause(&error)))?;
         Ok(Self { http, token: token.trim().to_owned(), state })
     }
 
@@ -141,6 +144,11 @@ impl Client {
             let request = self.request(Method::GET, &["tasks", &run.to_string()]).query(&[("wait", true)]);
             match self.exchange::<RunDetail>(request).await {
                 Ok(detail) if !detail.run.status.is_open() => return Ok(detail),
+                Err(problem) if problem.code == Code::Busy => {
+                    gone_since = None;
+                    sleep(ASK_WHILE_BUSY_EVERY).await;
+                    continue;
+                }
                 Err(problem) if !may_pass(&problem) => return Err(problem),
                 Err(problem) if problem.code == Code::StoreFailed && has_lasted(gone_since) => return Err(problem),
                 _ if asked.elapsed() > RETURNS_WITHIN => gone_since = None,

@@ -8,6 +8,7 @@ mod client;
 mod control;
 mod diagnosis;
 mod export;
+mod flags;
 mod gmail;
 mod goal_progress;
 mod goal_screens;
@@ -176,7 +177,7 @@ struct Context {
 type Done = Result<(), Problem>;
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli: Cli = flags::parse(env::args_os().collect()).unwrap_or_else(|error| error.exit());
     let screen = Screen { json: cli.json };
     let names_state_dir = cli.state_dir.is_some() && cli.state_dir != env::var_os("TEND_STATE_DIR").map(PathBuf::from);
     match Places::find(cli.config, cli.state_dir)
@@ -244,7 +245,7 @@ async fn dispatch(command: Command, context: &Context) -> Done {
 fn exit_code(code: Code) -> u8 {
     match code {
         Code::Failed | Code::StoreFailed | Code::Draining | Code::Unauthorized | Code::Forbidden => 1,
-        Code::TooSlow | Code::BacklogFull | Code::SafeMode => 1,
+        Code::TooSlow | Code::BacklogFull | Code::Busy | Code::SafeMode => 1,
         Code::InvalidInput | Code::TooLarge | Code::NotFound | Code::Conflict => 2,
         Code::NoGateway => 3,
         // EX_CONFIG, on which the systemd units do not relaunch.

@@ -1,9 +1,9 @@
-//! `service install`: the user unit, made out for this binary, this config and this shell's PATH.
+//! `service install` and `uninstall`: the user unit, made out for this binary, this config and this shell's PATH.
 
 use std::{
     env,
     fs::{self, File},
-    io::Write,
+    io::{ErrorKind, Write},
     os::unix::fs::{OpenOptionsExt, PermissionsExt},
     path::{Path, PathBuf},
 };
@@ -19,8 +19,7 @@ use crate::{
 const UNIT: &str = include_str!("../../systemd/user/tend.service");
 const HEADING: &str =
     "# Written by `tend service install`, which writes it anew. Put changes in `systemctl --user edit tend`.";
-const SECRETS_HEADING: &str =
-    "# Secrets for the gateway, a NAME=value on each line. After a change: systemctl --user restart tend\n";
+const SECRETS_HEADING: &str = "# Secrets for the gateway, a NAME=value on each line. After a change: tend reload\n";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -30,42 +29,78 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
+    /// Remove that unit; the config, the secrets and the state stay
+    Uninstall {
+        /// Also remove a unit that `service install` did not write
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 impl Command {
     pub fn run(self, context: &Context) -> Done {
-        let (Self::Install { force }, places) = (self, &context.places);
-        let wanted = Config::variables(places)?;
-        let (unit, secrets) = (Places::user_unit()?, places.config.with_file_name(SECRETS_FILE));
-        if !force && fs::read_to_string(&unit).is_ok_and(|old| !old.starts_with(HEADING)) {
-            return Err(Problem::conflict(format!("{} is not one that this command wrote", unit.display()))
-                .hint("To replace it, give --force."));
+        match self {
+            Self::Install { force } => install(context, force),
+            Self::Uninstall { force } => uninstall(context, force),
         }
-        let text = unit_for(places, &secrets)?;
-        let (copied, missing) = keep_secrets(&secrets, wanted).map_err(cannot_write(&secrets))?;
-        unit.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| fs::write(&unit, text))
-            .map_err(cannot_write(&unit))?;
-
-        let lingers = env::var("USER").is_ok_and(|user| Path::new("/var/lib/systemd/linger").join(user).exists());
-        let report =
-            json!({"unit": unit, "secrets": secrets, "copied": copied, "missing": missing, "lingers": lingers});
-        context.screen.show(&report, |_| {
-            let list = |what: &str, names: &[String]| (!names.is_empty()).then(|| format!("{what} {}.", names.join(", ")));
-            let lines = [
-                Some(format!("Wrote {}.\nThe gateway's secrets go in {}.", unit.display(), secrets.display())),
-                list("Copied there from this shell:", &copied),
-                list("Fill in there:", &missing),
-                Some("\nStop any gateway that you started by hand. Then:\n\n  systemctl --user daemon-reload\n  systemctl --user enable --now tend".to_owned()),
-                (!lingers).then(|| "  loginctl enable-linger\n\nWithout the last, systemd stops Tend when you log out, and does not start it at boot.".to_owned()),
-            ];
-            lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
-        })
     }
 }
 
-fn unit_for(places: &Places, secrets: &Path) -> Result<String, Problem> {
+fn install(context: &Context, force: bool) -> Done {
+    let places = &context.places;
+    let wanted = Config::variables(places)?;
+    let (unit, secrets) = (Places::user_unit()?, places.config.with_file_name(SECRETS_FILE));
+    if !force && fs::read_to_string(&unit).is_ok_and(|old| !old.starts_with(HEADING)) {
+        return Err(Problem::conflict(format!("{} is not one that this command wrote", unit.display()))
+            .hint("To replace it, give --force."));
+    }
+    let text = unit_for(places)?;
+    let (copied, missing) = keep_secrets(&secrets, wanted).map_err(cannot_write(&secrets))?;
+    unit.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::write(&unit, text))
+        .map_err(cannot_write(&unit))?;
+
+    let lingers = env::var("USER").is_ok_and(|user| Path::new("/var/lib/systemd/linger").join(user).exists());
+    let report = json!({"unit": unit, "secrets": secrets, "copied": copied, "missing": missing, "lingers": lingers});
+    context.screen.show(&report, |_| {
+        let list = |what: &str, names: &[String]| (!names.is_empty()).then(|| format!("{what} {}.", names.join(", ")));
+        let lines = [
+            Some(format!("Wrote {}.\nThe gateway's secrets go in {}.", unit.display(), secrets.display())),
+            list("Copied there from this shell:", &copied),
+            list("Fill in there:", &missing),
+            Some("\nStop any gateway that you started by hand. Then:\n\n  systemctl --user daemon-reload\n  systemctl --user enable --now tend".to_owned()),
+            (!lingers).then(|| "  loginctl enable-linger\n\nWithout the last, systemd stops Tend when you log out, and does not start it at boot.".to_owned()),
+        ];
+        lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
+    })
+}
+
+fn uninstall(context: &Context, force: bool) -> Done {
+    let unit = Places::user_unit()?;
+    let text = fs::read_to_string(&unit).map_err(|error| match error.kind() {
+        ErrorKind::NotFound => Problem::not_found(format!("there is no unit at {}", unit.display())),
+        _ => Problem::failed(format!("cannot read {}: {error}", unit.display())),
+    })?;
+    if !force && !text.starts_with(HEADING) {
+        return Err(Problem::conflict(format!("{} is not one that `service install` wrote", unit.display()))
+            .hint("To remove it, give --force."));
+    }
+    // `systemctl enable` makes this link.
+    let link = unit.with_file_name("default.target.wants/tend.service");
+    for path in [&link, &unit].into_iter().filter(|path| path.symlink_metadata().is_ok()) {
+        fs::remove_file(path).map_err(|error| Problem::failed(format!("cannot remove {}: {error}", path.display())))?;
+    }
+    context.screen.show(&json!({"unit": unit}), |_| {
+        format!(
+            "Removed {}. The config, the secrets and the state stay.\n\n\
+             If the gateway is running, it goes on until:\n\n  systemctl --user stop tend\n  systemctl --user daemon-reload",
+            unit.display()
+        )
+    })
+}
+
+fn unit_for(places: &Places) -> Result<String, Problem> {
     let program = env::current_exe().map_err(|error| Problem::failed(format!("cannot find this program: {error}")))?;
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths(env::split_paths(&path).filter(|folder| folder.is_absolute()))
@@ -82,8 +117,7 @@ fn unit_for(places: &Places, secrets: &Path) -> Result<String, Problem> {
     }
     let body = UNIT.split_once('\n').map_or(UNIT, |(_, body)| body);
     let body = body.replace("%h/.cargo/bin/tend", &format!("\"{}\"", in_quotes(&literal(&program)?)));
-    let body =
-        body.replace("EnvironmentFile=-%E/tend/env", &format!("{environment}EnvironmentFile=-{}", literal(secrets)?));
+    let body = body.replace("\nExecStart=", &format!("\n{environment}ExecStart="));
     Ok(format!("{HEADING}\n{body}"))
 }
 

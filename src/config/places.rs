@@ -70,6 +70,15 @@ impl Places {
         self.state.join("control.token")
     }
 
+    pub fn metrics_token(&self) -> PathBuf {
+        self.state.join("metrics.token")
+    }
+
+    /// The dashboard's passes that have been revoked, a file for each.
+    pub fn signed_out(&self) -> PathBuf {
+        self.state.join("signed-out")
+    }
+
     pub fn log(&self) -> PathBuf {
         self.state.join("log.jsonl")
     }

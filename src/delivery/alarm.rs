@@ -1,4 +1,5 @@
-//! Tells the owner that the store takes no writes. That notice cannot be stored first, and is the only one that is not.
+//! Tells the owner what is wrong with the store. Where that takes no writes or is damaged, the notice cannot be stored
+//! first, and is the only kind that is not.
 
 use std::{future::pending, time::Duration};
 
@@ -9,6 +10,7 @@ use crate::{
     clock,
     config::{self, Config},
     domain::{
+        gateway::store_fault::{StoreFault, StoreFaultKind},
         notice::{Audience, Fault, Notice},
         route::Route,
         sending::{Send, SendOutcome},
@@ -24,15 +26,16 @@ const SERVER_RESTARTS_WITHIN: Duration = Duration::from_secs(15);
 /// Never returns.
 pub async fn sound_alarm(store: &Store, config: &config::Current, name: &str) {
     let (mut trouble, mut fault) = (store.trouble(), Fault::default());
-    while let Ok(Some(cause)) = trouble.wait_for(Option::is_some).await.map(|cause| cause.clone()) {
-        let (config, since) = (config.borrow().clone(), clock::now());
-        let (subject, place, there, cure) = match &config.database {
-            Some(database) => (format!("Gateway \"{name}\""), database.to_string(), " there", "Look at PostgreSQL"),
-            None => ("Tend".to_owned(), config.places.state.display().to_string(), "", "Free some disk space"),
+    let stops_work = |fault: &Option<StoreFault>| fault.as_ref().is_some_and(StoreFault::stops_work);
+    while let Ok(Some(cause)) = trouble.wait_for(stops_work).await.map(|cause| cause.clone()) {
+        let (config, since, cure) = (config.borrow().clone(), clock::now(), cause.cure());
+        let (subject, place, there) = match &config.database {
+            Some(database) => (format!("Gateway \"{name}\""), database.to_string(), " there"),
+            None => ("Tend".to_owned(), config.places.state.display().to_string(), ""),
         };
         let what = format!("{subject} cannot write to its store in {place} ({cause})");
-        tracing::error!("{what}; no work starts until it can");
-        let text = format!("{what}. No work starts{there} until it can.\n{cure}, and see `tend doctor`.");
+        tracing::error!("{what}; no work starts until it can. {cure}");
+        let text = format!("{what}. No work starts{there} until it can.\n{cure}");
         let (mut alarm, mut owner_knows) = (None, false);
         let sounding = async {
             if store.is_shared() {
@@ -59,6 +62,32 @@ pub async fn sound_alarm(store: &Store, config: &config::Current, name: &str) {
                 "For {lasted} from {since}, {subject} could not write to its store ({cause}). Work has gone on since."
             );
             store.send_notice(Notice::new(audience, text)).await.ok();
+        }
+    }
+    pending().await
+}
+
+/// Reports the faults under which work goes on. Never returns.
+pub async fn report_file_faults(store: &Store, config: &config::Current) {
+    let mut faults = store.file_fault();
+    faults.mark_changed();
+    while faults.changed().await.is_ok() {
+        let Some(fault) = faults.borrow_and_update().clone() else { continue };
+        let config = config.borrow().clone();
+        let is_damage = fault.kind == StoreFaultKind::Damaged;
+        let consequence =
+            if is_damage { "Work that needs the damaged part cannot go on." } else { "It will fill the disk." };
+        let text = format!("Tend's store in {} needs you: {fault}. {consequence}", config.places.state.display());
+        tracing::error!("{text} {}", fault.cure());
+        let text = format!("{text}\n{}", fault.cure());
+        if is_damage {
+            // The outbox may be the damaged part. Damage does not pass, so there is nothing to report after it.
+            let notice = Notice::new(Audience::Route(Route::inbox()), text);
+            let mut owner_knows = false;
+            let _ =
+                tokio::join!(store.send_notice(notice.clone()), tell_owner(&config, Some(&notice), &mut owner_knows));
+        } else {
+            store.send_notice(Notice::new(Audience::Owner, text)).await.ok();
         }
     }
     pending().await

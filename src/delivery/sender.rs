@@ -37,7 +37,7 @@ impl Sender {
             }
             tokio::select! {
                 biased;
-                Some(sent) = self.in_flight.join_next() => sent.expect("a send panicked"),
+                Some(sent) = self.in_flight.join_next() => sent.expect("a send catches its own panics"),
                 () = bus.rest(Worker::Delivery, pass) => {}
                 () = finish.cancelled(), if !finishing => {}
             }

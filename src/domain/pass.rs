@@ -1,4 +1,4 @@
-//! What a browser holds in place of the token: a time, signed with the token.
+//! What a browser holds in place of the token: `pass.END.NONCE.SIGNATURE`, signed with the token.
 
 use secrecy::{ExposeSecret, SecretString};
 
@@ -7,12 +7,25 @@ use crate::calendar::{Moment, Span};
 
 pub const LASTS: Span = Span::days(30);
 
-pub fn issue(token: &SecretString, until: Moment) -> String {
-    let claim = format!("pass.{}", until.millis());
-    format!("{claim}.{}", hex::encode(hmac(token.expose_secret().as_bytes(), claim.as_bytes())))
+/// The nonce sets this pass apart from any other, so that it can be revoked alone.
+pub fn issue(token: &SecretString, until: Moment, nonce: u64) -> String {
+    sign(&format!("pass.{}.{nonce:x}", until.millis()), token)
 }
 
 pub fn is_good(pass: &str, token: &SecretString, now: Moment) -> bool {
-    let until = pass.split('.').nth(1).and_then(|millis| millis.parse().ok()).map(Moment::from_millis);
-    until.is_some_and(|until| now < until && are_equal(pass, &issue(token, until)))
+    !has_expired(pass, now) && are_equal(pass, &sign(id(pass), token))
+}
+
+/// The pass without its signature. That names it, and is no secret.
+pub fn id(pass: &str) -> &str {
+    pass.rsplit_once('.').map_or("", |(id, _)| id)
+}
+
+/// Takes a pass, or its id.
+pub fn has_expired(pass: &str, now: Moment) -> bool {
+    pass.split('.').nth(1).and_then(|millis| millis.parse().ok()).is_none_or(|until| now >= Moment::from_millis(until))
+}
+
+fn sign(id: &str, token: &SecretString) -> String {
+    format!("{id}.{}", hex::encode(hmac(token.expose_secret().as_bytes(), id.as_bytes())))
 }

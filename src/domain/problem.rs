@@ -13,6 +13,7 @@ words! {
         TooLarge = "too_large",
         TooSlow = "too_slow",
         BacklogFull = "backlog_full",
+        Busy = "busy",
         SafeMode = "safe_mode",
         NotFound = "not_found",
         Conflict = "conflict",

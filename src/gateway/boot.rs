@@ -8,9 +8,9 @@ use tokio::{
     sync::broadcast,
 };
 
-use super::{Workers, reload::Reloader, state_folder::StateFolder, storage, systemd, tcp, watch::Saves};
+use super::{Workers, reload::Reloader, server, state_folder::StateFolder, storage, systemd, watch::Saves};
 use crate::{
-    api::Identity,
+    api::{Identity, SignedOut},
     bus::{Bus, Change},
     calendar::Moment,
     clock,
@@ -26,6 +26,7 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 pub struct Booted {
     pub folder: StateFolder,
+    pub signed_out: SignedOut,
     pub listener: UnixListener,
     pub tcp: Option<TcpListener>,
     pub bus: Bus,
@@ -46,8 +47,9 @@ pub async fn boot(places: &Places, logbook: &Logbook) -> Result<Booted, Problem>
     let saves = Saves::watch(&places.config);
     let config = Arc::new(Config::load(places)?);
     let folder = StateFolder::take(places).await?;
+    let signed_out = SignedOut::load(places.signed_out())?;
     // Before the boot is counted, since a port that is taken is no crash.
-    let tcp = OptionFuture::from(config.gateway.listen.map(tcp::listen)).await.transpose()?;
+    let tcp = OptionFuture::from(config.gateway.listen.map(server::listen)).await.transpose()?;
     let bus = Bus::default();
     if let Err(error) = logbook.keep_in(&places.log()) {
         tracing::warn!("cannot keep a log in {}: {error}", places.log().display());
@@ -82,7 +84,20 @@ pub async fn boot(places: &Places, logbook: &Logbook) -> Result<Booted, Problem>
     tracing::info!("tend {VERSION} is ready: {from}, state in {state}");
     // The log then has this boot in it, even if the first piece of work kills the gateway.
     logbook.flush();
-    Ok(Booted { folder, listener, tcp, bus, store, reloader, saves, workers, identity, joiner, inbox_changes })
+    Ok(Booted {
+        folder,
+        signed_out,
+        listener,
+        tcp,
+        bus,
+        store,
+        reloader,
+        saves,
+        workers,
+        identity,
+        joiner,
+        inbox_changes,
+    })
 }
 
 fn joiner(config: &Config, folder: &StateFolder, started_at: Moment) -> Joiner {

@@ -9,7 +9,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Stages, reload::Reloader, systemd, watch::Saves};
+use super::{Stages, reload::Reloader, storage, systemd, watch::Saves};
 use crate::{
     api::Request,
     bus::Bus,
@@ -102,7 +102,7 @@ impl<'a> Control<'a> {
         }
         let refused = |problem: Problem| problem.hint("The restart is refused: the gateway would not come back.");
         let config = self.reloader.load().await.map_err(refused)?;
-        config.places.check_storage(config.database.as_ref())?;
+        storage::check(&config.places, config.database.as_ref()).await?;
         self.reloader.store.leave_sentinel(config.gateway.name(), sentinel).await?;
         self.drain(AfterDrain::Restart);
         Ok(())

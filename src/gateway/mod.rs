@@ -8,10 +8,10 @@ mod lease;
 mod logging;
 mod offline;
 mod reload;
+mod server;
 mod state_folder;
 mod storage;
 mod systemd;
-mod tcp;
 mod watch;
 mod workers;
 
@@ -59,8 +59,20 @@ pub async fn serve(places: &Places) -> Result<(), Problem> {
 }
 
 async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
-    let Booted { folder, listener, tcp, bus, store, reloader, saves, workers, identity, joiner, inbox_changes } =
-        booted;
+    let Booted {
+        folder,
+        signed_out,
+        listener,
+        tcp,
+        bus,
+        store,
+        reloader,
+        saves,
+        workers,
+        identity,
+        joiner,
+        inbox_changes,
+    } = booted;
     let (stages, closing) = (Stages::default(), CancellationToken::new());
     let (requests, requested) = mpsc::channel(16);
     let api = Api {
@@ -68,6 +80,8 @@ async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
         bus: bus.clone(),
         config: reloader.config(),
         token: folder.token.clone(),
+        metrics_token: folder.metrics_token.clone(),
+        signed_out,
         identity,
         condition: reloader.condition.subscribe(),
         gateway: requests,
@@ -79,10 +93,9 @@ async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
     };
     let Routers { private, public } = api.routers();
     let for_browsers = || web::around(private.clone(), reloader.config()).merge(public.clone());
-    let on_tcp = OptionFuture::from(tcp.map(|tcp| tcp::serve(tcp, for_browsers(), closing.clone())));
-    let on_the_socket =
-        axum::serve(listener, private.merge(public)).with_graceful_shutdown(closing.clone().cancelled_owned());
-    let server = tokio::spawn(join(on_the_socket.into_future(), on_tcp));
+    let on_tcp = OptionFuture::from(tcp.map(|tcp| server::serve_tcp(tcp, for_browsers(), closing.clone())));
+    let on_the_socket = server::serve_socket(listener, private.merge(public), closing.clone());
+    let server = tokio::spawn(join(on_the_socket, on_tcp));
 
     let out_of_time = async {
         stages.hurry.cancelled().await;
@@ -96,6 +109,7 @@ async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
         () = control.serve(&bus, signals, saves, requested) => {}
         () = delivery::echo_inbox(&store, &config, inbox_changes) => {}
         () = delivery::sound_alarm(&store, &config, &joiner.name) => {}
+        () = delivery::report_file_faults(&store, &config) => {}
         () = store.relay(&bus) => {}
         () = clock_check::watch(&bus, &store) => {}
         () = systemd::feed_watchdog(&store) => {}

@@ -25,6 +25,8 @@ const LOCK_RETRY: Duration = Duration::from_millis(10);
 pub struct StateFolder {
     places: Places,
     pub token: SecretString,
+    /// It is missing only if the disk was too full for a new one.
+    pub metrics_token: Option<SecretString>,
     /// No other locked file on this host has the same.
     pub lock_id: String,
     _lock: File,
@@ -37,9 +39,12 @@ impl StateFolder {
         remove_drafts(&places.state);
         // SQLite gives its other files the mode of this one.
         private_file(&places.database()).map_err(cannot_use(&places.database()))?;
-        let token = token(&places.token()).map_err(cannot_use(&places.token()))?;
-        let file = lock.metadata().map_err(cannot_use(&places.lock()))?;
-        Ok(Self { places: places.clone(), token, lock_id: format!("{}:{}", file.dev(), file.ino()), _lock: lock })
+        let (control, metrics) = (places.token(), places.metrics_token());
+        let metrics_token =
+            token(&metrics).inspect_err(|error| tracing::warn!("cannot use {}: {error}", metrics.display())).ok();
+        let token = token(&control).map_err(cannot_use(&control))?;
+        let lock_id = file_id(&lock.metadata().map_err(cannot_use(&places.lock()))?);
+        Ok(Self { places: places.clone(), token, metrics_token, lock_id, _lock: lock })
     }
 
     pub fn listen(&self) -> Result<UnixListener, Problem> {
@@ -53,8 +58,15 @@ impl StateFolder {
 
 impl Drop for StateFolder {
     fn drop(&mut self) {
-        fs::remove_file(self.places.socket()).ok();
+        // If the folder was deleted, the socket at that path is another gateway's.
+        if fs::metadata(self.places.lock()).is_ok_and(|lock| file_id(&lock) == self.lock_id) {
+            fs::remove_file(self.places.socket()).ok();
+        }
     }
+}
+
+fn file_id(file: &fs::Metadata) -> String {
+    format!("{}:{}", file.dev(), file.ino())
 }
 
 fn create(folder: &Path) -> io::Result<()> {

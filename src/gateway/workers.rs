@@ -14,6 +14,7 @@ use crate::{
     clock, config,
     delivery::Sender,
     domain::{
+        gateway::store_fault::StoreFaultKind,
         peer::{Joiner, PeerState},
         restart::Sentinel,
     },
@@ -89,7 +90,7 @@ impl Workers {
                 }
                 // That has an alarm of its own.
                 Err(StoreError::Unavailable(_)) => {}
-                Err(error) => store.note_trouble(error.to_string()),
+                Err(error) => store.note_trouble(StoreFaultKind::Other.because(error)),
             }
         }
     }

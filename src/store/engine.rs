@@ -6,12 +6,19 @@ use tokio::sync::{oneshot, watch};
 
 use super::{
     Result, StoreError,
-    commit::{self, Transaction, Trouble},
+    commit::{Faults, Transaction},
     driver::{Access, Driver},
     location::{LONG_PATIENCE, Location},
     settings::Setting,
     term::{Term, Terms},
     tx::Tx,
+};
+use crate::{
+    domain::gateway::{
+        panic,
+        store_fault::{StoreFault, StoreFaultKind},
+    },
+    probe,
 };
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -30,7 +37,7 @@ pub struct Store {
     /// For the lease, which must not wait behind any other work.
     pub(super) aside: Queue,
     pub(super) terms: Terms,
-    pub(super) trouble: Trouble,
+    pub(super) faults: Arc<Faults>,
     pub(super) insists_on_reads: bool,
 }
 
@@ -40,18 +47,32 @@ impl Store {
     }
 
     /// Why the latest write could not be stored, until one is.
-    pub fn trouble(&self) -> watch::Receiver<Option<String>> {
-        self.trouble.subscribe()
+    pub fn trouble(&self) -> watch::Receiver<Option<StoreFault>> {
+        self.faults.write.subscribe()
     }
 
-    pub fn note_trouble(&self, cause: String) {
-        commit::note_trouble(&self.trouble, Some(cause));
+    pub fn note_trouble(&self, fault: StoreFault) {
+        self.faults.note_write(Some(fault));
+    }
+
+    /// What is wrong with SQLite's files while work goes on.
+    pub fn file_fault(&self) -> watch::Receiver<Option<StoreFault>> {
+        self.faults.file.subscribe()
+    }
+
+    /// All that is known to be wrong with the store. What stops the work comes first.
+    pub fn faults(&self) -> Vec<StoreFault> {
+        let lacks_a_lease = self.is_shared() && !self.term().holds_a_lease();
+        let lapsed = || lacks_a_lease.then(|| StoreFaultKind::Server.because(StoreError::Lapsed));
+        let of_writes = self.faults.write.borrow().clone().or_else(lapsed);
+        let mut faults: Vec<_> = of_writes.into_iter().chain(self.faults.file.borrow().clone()).collect();
+        faults.dedup_by_key(|fault| fault.kind);
+        faults
     }
 
     /// Why this gateway starts no work.
     pub fn ailment(&self) -> Option<String> {
-        let lacks_a_lease = self.is_shared() && !self.term().holds_a_lease();
-        self.trouble.borrow().clone().or_else(|| lacks_a_lease.then(|| StoreError::Lapsed.to_string()))
+        self.faults().into_iter().find(StoreFault::stops_work).map(|fault| fault.cause)
     }
 
     /// For work that is under way, and should outlast a restart of the database: its reads wait, as its writes do.
@@ -76,8 +97,15 @@ impl Store {
         &self,
         work: impl FnOnce(&dyn Driver) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (location, terms) = (self.location.clone(), self.terms.clone());
-        blocking(move || work(&*location.connect(&terms, LONG_PATIENCE)?)).await
+        let (location, terms, faults) = (self.location.clone(), self.terms.clone(), self.faults.clone());
+        let outcome = blocking(move || {
+            // A new connection would make an empty database in place of a deleted one.
+            faults.check_files()?;
+            work(&*location.connect(&terms, LONG_PATIENCE)?)
+        });
+        let outcome = outcome.await;
+        self.faults.note_damage_in(&outcome);
+        outcome
     }
 
     pub(super) async fn write<T: Send + 'static>(&self, event: &'static str, body: impl Body<T>) -> Result<T> {
@@ -126,7 +154,11 @@ impl Store {
         queue(Box::new(Submitted { event, term, body, outcome: Err(StoreError::Lapsed), caller }));
         let answer = ended.run_until_cancelled(answer).await;
         match answer.filter(|_| self.terms.borrow().check().is_ok() && !ended.is_cancelled()) {
-            Some(answer) => answer.map_err(|_| StoreError::Broken("its thread has stopped".to_owned()))?,
+            Some(answer) => {
+                let outcome = answer.map_err(|_| StoreError::Broken("its thread has stopped".to_owned()))?;
+                self.faults.note_damage_in(&outcome);
+                outcome
+            }
             None => Err(StoreError::Lapsed),
         }
     }
@@ -150,7 +182,8 @@ impl<T: Send> Transaction for Submitted<T> {
     }
 
     fn run(&mut self, tx: &Tx) -> Result<()> {
-        self.outcome = (self.body)(tx);
+        let outcome = panic::catch(|| (self.body)(tx).inspect(|_| probe::panic_point("in", self.event)));
+        self.outcome = outcome.unwrap_or_else(|bug| Err(StoreError::Broken(bug.to_string())));
         self.outcome.as_ref().map(drop).map_err(Clone::clone)
     }
 
@@ -160,5 +193,5 @@ impl<T: Send> Transaction for Submitted<T> {
 }
 
 pub(super) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| StoreError::Broken(error.to_string()))?
+    tokio::task::spawn_blocking(work).await.map_err(|_| StoreError::Broken(panic::Panicked.to_string()))?
 }

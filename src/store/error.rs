@@ -2,7 +2,10 @@
 
 use crate::{
     config::{Database, Places},
-    domain::problem::{Code, Problem},
+    domain::{
+        gateway::store_fault::{StoreFault, StoreFaultKind},
+        problem::{Code, Problem},
+    },
 };
 
 pub type Result<T> = std::result::Result<T, StoreError>;
@@ -20,7 +23,7 @@ pub enum StoreError {
     Refused(Problem),
     /// The disk is full or failing, or the server is away. Nothing was written, and the same write may succeed later.
     #[error("the store is unavailable: {0}")]
-    Unavailable(String),
+    Unavailable(StoreFault),
     /// It must not be tried again.
     #[error("a commit got no answer, and may or may not be stored, as {0}")]
     InDoubt(String),
@@ -35,11 +38,22 @@ const CHECK_THE_ADDRESS: &str = "Check `database` under [gateway], and that Post
                                  private authority, add ?sslrootcert=FILE; for a server with no TLS, ?sslmode=disable.";
 
 impl StoreError {
+    pub(super) fn of_the_disk(cause: impl ToString) -> Self {
+        Self::Unavailable(StoreFaultKind::DiskError.because(cause))
+    }
+
+    pub(super) fn of_the_server(cause: impl ToString) -> Self {
+        Self::Unavailable(StoreFaultKind::Server.because(cause))
+    }
+
     /// For an error in opening the store, which has to say where that is.
     pub fn of(self, places: &Places, database: Option<&Database>) -> Problem {
         let place = database.map_or_else(|| places.database().display().to_string(), ToString::to_string);
         match self {
             Self::Refused(problem) => Problem { message: format!("{place}: {}", problem.message), ..problem },
+            Self::Unavailable(fault) if database.is_none() => {
+                Problem::new(Code::StoreFailed, format!("{place}: {fault}")).hint(fault.cure())
+            }
             error => Problem::new(Code::StoreFailed, format!("{place}: {error}")).hint(match database {
                 Some(_) => CHECK_THE_ADDRESS,
                 None => CHECK_THE_DISK,
@@ -61,6 +75,7 @@ impl From<StoreError> for Problem {
             StoreError::Lapsed | StoreError::InDoubt(_) => {
                 "Once `tend status` shows it ready again, look whether your change was made."
             }
+            StoreError::Unavailable(ref fault) => fault.cure(),
             _ => "See `tend doctor`.",
         };
         Problem::new(Code::StoreFailed, error.to_string()).hint(hint)

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::{
-    Result, Store, StoreError, boots, effects, leftovers,
+    Result, Store, StoreError, boots, effects, leftovers, postgres,
     term::Term,
     tx::{Row, Tx},
 };
@@ -73,7 +73,7 @@ impl Store {
                 term.held_until = if term.id == id { Some(asked + peer::acts_for(lease)) } else { term.held_until };
             }),
             Err(StoreError::Fenced) => ended.cancel(),
-            Err(StoreError::Unavailable(cause)) => self.note_trouble(cause.clone()),
+            Err(StoreError::Unavailable(fault)) => self.note_trouble(fault.clone()),
             Err(_) => {}
         }
         renewed
@@ -113,6 +113,10 @@ impl Store {
 fn join(tx: &Tx, joiner: &Joiner, crash_loop: CrashLoop) -> Result<Joined> {
     let (Joiner { name, host, seat, pid, folder, started_at, admits_from, lease }, now) =
         (joiner, tx.driver.lease_clock()?);
+    if tx.driver.is_shared() {
+        // A newer gateway may have migrated the database while this one was without a lease.
+        postgres::format::require_current_in(tx)?;
+    }
     let earlier = "SELECT id, state <> 'stopped' AND (pid, started_at) <> ($3, $4) AS has_crashed
                    FROM gateways WHERE heir IS NULL AND (seat = $1 OR $2)";
     let earlier = tx.all(earlier, &[seat, &now.is_none(), pid, started_at], |row| {

@@ -6,12 +6,12 @@ use tokio::sync::watch;
 
 use super::{
     Result, Store,
-    commit::{Committer, Trouble},
+    commit::{Committer, Faults},
     driver::{Access, Driver},
     engine::blocking,
     location::{LONG_PATIENCE, Location, PATIENCE},
     postgres::{Postgres, format, relay},
-    sqlite::file,
+    sqlite::{file, open_files::OpenFiles},
     term::{Term, Terms},
     threads::serve,
 };
@@ -57,14 +57,15 @@ impl Store {
                     location.connect(&terms, PATIENCE)?
                 }
             };
-            Self::over(location, writer, terms, bus)
+            let open_files = location.server.is_none().then(|| OpenFiles::of(places));
+            Self::over(location, writer, terms, Faults { open_files, ..Faults::default() }, bus)
         };
         opened.await.map_err(|error| error.of(places, database))
     }
 
-    fn over(location: Location, writer: Box<dyn Driver>, terms: Terms, bus: &Bus) -> Result<Self> {
-        let (trouble, is_shared) = (Trouble::default(), location.server.is_some());
-        let committer = |driver| Committer { driver, trouble: trouble.clone(), bus: bus.clone() };
+    fn over(location: Location, writer: Box<dyn Driver>, terms: Terms, faults: Faults, bus: &Bus) -> Result<Self> {
+        let (faults, is_shared) = (Arc::new(faults), location.server.is_some());
+        let committer = |driver| Committer { driver, faults: faults.clone(), bus: bus.clone() };
         let pool = |name, size, run| {
             let connections = (0..size).map(|_| location.connect(&terms, PATIENCE).map(committer));
             serve(name, connections.collect::<Result<_>>()?, 1, run)
@@ -77,7 +78,7 @@ impl Store {
             aside: pool("store-lease", is_shared.into(), |committer, one| committer.run(Access::Aside, one))?,
             location: location.into(),
             terms,
-            trouble,
+            faults,
             insists_on_reads: false,
         })
     }

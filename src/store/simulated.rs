@@ -36,7 +36,7 @@ pub struct Pending {
 impl Disk {
     pub fn new() -> Self {
         let driver = Box::new(file::open(Path::new(":memory:")).unwrap());
-        Self(Arc::new(Mutex::new(Committer { driver, trouble: Arc::default(), bus: Bus::default() })))
+        Self(Arc::new(Mutex::new(Committer { driver, faults: Arc::default(), bus: Bus::default() })))
     }
 
     /// A store whose transactions run as soon as they are asked for.
@@ -76,7 +76,7 @@ impl Disk {
         let queue = |is_write| {
             let take = take.clone();
             Arc::new(move |transaction| {
-                let outcome = Arc::new(Mutex::new(Err(StoreError::Unavailable("it never ran".to_owned()))));
+                let outcome = Arc::new(Mutex::new(Err(StoreError::of_the_disk("it never ran"))));
                 take(Pending { transaction, is_write, is_unanswered: false, outcome });
             })
         };
@@ -87,7 +87,7 @@ impl Disk {
             aside: queue(false),
             insists_on_reads: false,
             terms: Arc::new(watch::Sender::new(Term::new())),
-            trouble: self.0.lock().unwrap().trouble.clone(),
+            faults: self.0.lock().unwrap().faults.clone(),
         }
     }
 }

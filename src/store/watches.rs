@@ -74,6 +74,10 @@ impl Store {
         self.insist("admit_exit", move |tx: &Tx| end(tx, &id, Some(&exit))).await
     }
 
+    pub async fn watch_of_job(&self, job: String) -> Result<Option<WatchId>> {
+        self.read(move |tx: &Tx| tx.scalar("SELECT id FROM watches WHERE job = $1", &[&job])).await
+    }
+
     pub async fn abandoned_watches(&self, leavings: Leavings) -> Result<Vec<Watching>> {
         self.read(move |tx: &Tx| abandoned(tx, leavings)).await
     }

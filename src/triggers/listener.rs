@@ -21,6 +21,8 @@ use crate::{
         alerts,
         chat::{Hearing, Inbound},
         effect::Effect,
+        gateway::panic,
+        notice::{Audience, Notice},
         route::Route,
         waits,
     },
@@ -68,7 +70,7 @@ impl Listener {
                 pending().await
             };
             let ended = tokio::select! {
-                ended = self.connect() => ended,
+                ended = panic::catch_async(self.connect()) => ended.unwrap_or_else(|bug| Err(as_a_refusal(bug))),
                 never = watching => never,
                 // After a suspend the connection is dead, and would take a minute to show it.
                 () = bus.clock_jump() => Ok(()),
@@ -115,12 +117,22 @@ impl Listener {
         }
         let (config, now) = (self.current.borrow().clone(), clock::now());
         let receive = |message| self.hearing(&config)?.receive(&self.name, message, &config.catalogue, now);
-        let admitted = self.store.admit_chat(
-            self.name.clone(),
-            messages.into_iter().filter_map(receive).collect(),
-            position.clone(),
-            config.clone(),
-        );
+        let mut heard = Vec::new();
+        for message in messages {
+            let received = panic::catch(|| {
+                probe::panic_point("in", "receive");
+                receive(message)
+            });
+            match received {
+                Ok(message) => heard.extend(message),
+                // Reading it again would only keep all later messages from being heard.
+                Err(bug) => {
+                    let text = format!("A message on channel \"{}\" was passed over, as {bug}.", self.name);
+                    self.store.send_notice(Notice::new(Audience::Owner, text)).await.ok();
+                }
+            }
+        }
+        let admitted = self.store.admit_chat(self.name.clone(), heard, position.clone(), config.clone());
         admitted.await.map_err(|error| Failure::not_sent(error.to_string()))?;
         self.last_stored.lock().map(|mut last| *last = Some((position, Instant::now()))).ok();
         Ok(())
@@ -143,6 +155,13 @@ impl Listener {
     fn channel(&self) -> &Channel {
         &self.config.channels[&self.name]
     }
+}
+
+/// A panic counts as a refusal, so that the owner hears of it after a few tries.
+fn as_a_refusal(bug: panic::Panicked) -> Failure {
+    let mut failure = Failure::not_sent(bug.to_string());
+    failure.doubt = Doubt::Rejected;
+    failure
 }
 
 impl Inlet for Listener {

@@ -14,6 +14,7 @@ use crate::{
         occurrence::{Admission, LATEST_ON_TIME, Missed, Overlap},
         run::{NewRun, Rank},
     },
+    probe,
     store::{self, DueJob, Store},
 };
 
@@ -81,6 +82,7 @@ impl Scheduler {
     }
 
     fn admission(&mut self, job: &Job, config: &Config, now: Moment) -> Result<Admission, String> {
+        probe::panic_point("in", "admission");
         let (definition, catalogue) = (&job.definition, &config.catalogue);
         let (policy, cursor) = (catalogue.policy(definition), job.next_at.unwrap_or(now));
         let advance =

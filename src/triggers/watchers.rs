@@ -1,6 +1,6 @@
 //! Keeps a watcher running for each job that should have one, and for no other.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -9,10 +9,13 @@ use super::watcher::Watcher;
 use crate::{
     bus::{Bus, Worker},
     config,
-    domain::{journal::Halt, watch::Watch},
-    process::HaltSignal,
+    domain::{gateway::panic, journal::Halt, watch::Watch},
+    process::{HaltSignal, orphans},
     store::{self, Duties, Store},
 };
+
+/// Keeps a watcher that panics at once from spinning while the store is failing too.
+const GIVE_UP_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
 pub struct Watchers {
     store: Store,
@@ -43,7 +46,7 @@ impl Watchers {
                 biased;
                 () = hurry.cancelled() => {}
                 () = drain.cancelled(), if !draining => {}
-                Some(ended) = self.tasks.join_next() => drop(self.running.remove(&ended.expect("a watcher panicked"))),
+                Some(ended) = self.tasks.join_next() => drop(self.running.remove(&ended.expect("a watcher catches its own panics"))),
                 () = bus.rest(Worker::Watchers, pass.map(|()| None)) => {}
             }
         }
@@ -68,7 +71,13 @@ impl Watchers {
                 let (store, config, halt) = (self.store.patient(), self.config.clone(), HaltSignal::default());
                 let watcher = Watcher { watch: watch.clone(), store, config, bus: bus.clone(), halt: halt.clone() };
                 self.tasks.spawn(async move {
-                    watcher.work().await;
+                    let (store, watch) = (watcher.store.clone(), watcher.watch.clone());
+                    if panic::catch_async(watcher.work()).await.is_err()
+                        && let Err(error) = give_up(&store, &watch).await
+                    {
+                        tracing::error!("cannot disable job {job}: {error}");
+                        tokio::time::sleep(GIVE_UP_AGAIN_AFTER).await;
+                    }
                     job
                 });
                 (watch, halt)
@@ -76,4 +85,13 @@ impl Watchers {
         }
         Ok(())
     }
+}
+
+/// After a panic: ends the watcher's command, and disables its job so that the same bug is not met again and again.
+async fn give_up(store: &Store, watch: &Watch) -> store::Result<()> {
+    if let Some(id) = store.watch_of_job(watch.job.clone()).await? {
+        orphans::end(&[id.to_string()], &[]).await;
+        store.end_watch(id).await?;
+    }
+    store.note_watch(watch.job.clone(), Some(panic::Panicked.to_string()), Some(panic::disable(watch))).await
 }

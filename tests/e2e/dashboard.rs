@@ -39,6 +39,44 @@ fn a_link_gives_one_pass_which_outlasts_a_restart_but_not_its_month_or_the_token
 }
 
 #[test]
+fn a_sign_out_revokes_that_pass_alone_and_for_good_and_ends_its_stream() {
+    let door = Door::default();
+    let mut tend = Tend::new(&door.config());
+    // With the clock stopped, both passes end at the same instant.
+    tend.set_clock(NEW_YEAR, 0);
+    tend.start();
+    let sign_in = || bearer(text(&door.ask("POST /sign-in", &[&code_in_a_link(&tend)], "").unwrap().1["pass"]));
+    let (leaving, staying) = (sign_in(), sign_in());
+    let statuses = || [&leaving, &staying].map(|pass| door.ask("GET /api/v1/status", &[pass], "").unwrap().0);
+    let stream = door.open("GET /api/v1/events", &[&leaving]).unwrap();
+    stream.peek(&mut [0]).unwrap();
+
+    assert_eq!(door.ask("POST /api/v1/sign-out", &[&leaving], "").unwrap().0, 200);
+    assert_eq!(statuses(), [401, 200]);
+    assert_has(&std::io::read_to_string(stream).unwrap(), &["200 OK"]);
+    tend.kill();
+    tend.start();
+    assert_eq!(statuses(), [401, 200]);
+    assert_eq!(tend.ask("POST /api/v1/sign-out", "").0, 400);
+}
+
+#[test]
+fn the_metrics_token_opens_the_metrics_and_no_other_route() {
+    let (tend, door) = Door::serving("");
+    let token = tend.read("state/metrics.token");
+    let metrics = std::io::read_to_string(door.open("GET /metrics", &[&bearer(&token)]).unwrap()).unwrap();
+    assert_has(&metrics, &["200 OK", "tend_troubles"]);
+    assert_eq!(door.status_of("/metrics"), 401);
+    let document = tend.ask("GET /api/v1/openapi.json", "").1;
+    for (path, methods) in document["paths"].as_object().unwrap().iter().filter(|(path, _)| path.starts_with("/api")) {
+        for method in methods.as_object().unwrap().keys() {
+            let request = format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], ""));
+            assert_eq!(tend.ask_with(&request, &token, "").0, 401, "{request}");
+        }
+    }
+}
+
+#[test]
 fn with_no_listen_the_command_says_how_to_turn_the_dashboard_on() {
     assert_has(&Tend::serving("").fails("dashboard", 2), &["listen = ", "tend restart"]);
 }

@@ -49,3 +49,13 @@ fn a_gateway_needs_no_config() {
     tend.run("stop");
     assert!(gateway.wait().unwrap().success());
 }
+
+#[test]
+fn a_flag_that_may_take_true_or_false_leaves_a_jobs_name_alone() {
+    let tend = Tend::serving("");
+    let exact = |flags: &str| tend.json(&format!("jobs add {flags} --cron '0 * * * *' --say hi"))["exact"].clone();
+    let given = ["--exact a", "b --exact", "--exact false c", "d --exact=false", "--enabled --exact e"];
+    assert_eq!(given.map(exact), [true, true, false, false, true]);
+    assert_eq!(tend.json("jobs edit --exact c")["exact"], true);
+    assert_has(&tend.fails("jobs edit c --exact no", 2), &["--exact", "true, false"]);
+}

@@ -1,6 +1,6 @@
 //! What the repository says of itself.
 
-use std::{fs, path::Path};
+use std::{fs, io::Read, path::Path, process::Command};
 
 use crate::support::*;
 
@@ -59,4 +59,63 @@ fn code_of(module: &Path) -> String {
         Ok(entries) => entries.map(|entry| code_of(&entry.unwrap().path())).collect(),
         Err(_) => fs::read_to_string(module.with_extension("rs")).unwrap_or_default(),
     }
+}
+
+#[test]
+fn the_program_is_position_independent() {
+    // An ELF file of the type ET_DYN can be loaded at any address, and one of the type ET_EXEC at only one.
+    const ET_DYN: u16 = 3;
+    let mut header = [0; 18];
+    fs::File::open(env!("CARGO_BIN_EXE_tend")).unwrap().read_exact(&mut header).unwrap();
+    assert_eq!((&header[..4], u16::from_ne_bytes([header[16], header[17]])), (&b"\x7fELF"[..], ET_DYN));
+    // Either could link a release build in another way than this one.
+    assert!(
+        !Path::new("build.rs").exists() && !fs::read_to_string(".cargo/config.toml").unwrap().contains("rustflags")
+    );
+}
+
+/// The package's script, with its paths moved into the test's folder and the system's programs replaced.
+#[test]
+fn the_packages_upgrade_restarts_the_gateway_only_if_the_new_binary_takes_the_config() {
+    let tend = Tend::new("");
+    let root = tend.path("").display().to_string();
+    let script = ["/etc/tend", "/var/lib/tend", "/run/systemd/system"]
+        .iter()
+        .fold(include_str!("../../packaging/debian/postinst").to_owned(), |script, path| {
+            script.replace(path, &format!("{root}{path}"))
+        });
+    let stand_ins =
+        "getent() { :; }; chgrp() { :; }; systemctl() { echo \"$*\" >>systemctl; }; runuser() { shift 3; \"$@\"; }";
+    let script = script.replace("dpkg-statoverride", "true").replace("/usr/bin/tend", env!("CARGO_BIN_EXE_tend"));
+    ["run/systemd/system/.keep", "etc/tend/env"].iter().for_each(|file| tend.write(file, ""));
+    let upgrade = |config: &str| {
+        tend.write("systemctl", "");
+        tend.write("etc/tend/config.toml", config);
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("{stand_ins}\n{script}"), "postinst", "configure", "0.1.0"]).current_dir(&root);
+        let output = shell.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        (tend.read("systemctl").contains("restart"), String::from_utf8(output.stderr).unwrap())
+    };
+    assert_eq!(upgrade("[jobs.a]\nevery = '1h'\nsay = 'hi'"), (true, String::new()));
+    let (has_restarted, warning) = upgrade("[jobs.a]\nevry = '1h'\nsay = 'hi'");
+    assert!(!has_restarted);
+    assert_has(&warning, &["line 2", "evry", "is left running", "systemctl restart tend"]);
+}
+
+#[test]
+fn service_uninstall_removes_its_own_unit_and_keeps_the_secrets() {
+    let tend = Tend::new("");
+    let unit = tend.path("home/.config/systemd/user/tend.service");
+    let link = unit.with_file_name("default.target.wants/tend.service");
+    tend.run("service install");
+    fs::create_dir(link.parent().unwrap()).and_then(|()| std::os::unix::fs::symlink(&unit, &link)).unwrap();
+    assert_has(&tend.run("service uninstall"), &["systemctl --user stop tend"]);
+    assert!(!unit.exists() && !link.is_symlink() && tend.path("env").exists());
+    assert_has(&tend.fails("service uninstall", 2), &["there is no unit"]);
+
+    fs::write(&unit, "[Service]").unwrap();
+    assert_has(&tend.try_run("service uninstall").stderr, &["--force"]);
+    tend.run("service uninstall --force");
+    assert!(!unit.exists());
 }

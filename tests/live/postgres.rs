@@ -205,3 +205,26 @@ fn a_migration_waits_for_the_old_gateways_and_is_backed_up_first() {
     old.start();
     assert_eq!(old.results(), ["before"]);
 }
+
+#[test]
+fn an_empty_database_in_place_of_the_last_one_is_refused() {
+    let (first, empty) = (Database::new(), Database::new());
+    let mut tend = Tend::serving(&on(&first.address()));
+    tend.write("config.toml", on(&empty.address()));
+    assert_has(&tend.fails("restart", 1), &["is empty"]);
+    tend.stop();
+    assert_has(&tend.fails("serve", 1), &["is empty", "state was in the database", "in-postgres"]);
+    assert_eq!(empty.query("SELECT count(*) FROM pg_tables WHERE schemaname = 'tend'"), ["0"]);
+    std::fs::remove_file(tend.path("state/in-postgres")).unwrap();
+    tend.start();
+}
+
+#[test]
+fn a_gateway_that_was_given_up_does_not_join_again_after_a_newer_one_has_migrated() {
+    let database = Database::new();
+    let tend = Tend::serving(&on(&database.address()));
+    database.query("UPDATE format SET version = version + 1; UPDATE gateways SET heir = 'gw_newer'");
+    tend.fails("send hello", 1);
+    until(|| tend.run("status").contains("newer Tend"));
+    assert_eq!(database.query("SELECT count(*) FROM live_gateways"), ["0"]);
+}

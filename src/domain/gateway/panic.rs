@@ -9,9 +9,13 @@ use std::{
 use futures_util::FutureExt;
 
 use crate::domain::{
+    arrival::about,
+    effect::Effect,
     ending::{Ending, Reason},
+    job::Disabled,
     open_run::OpenRun,
     tool::EffectClass,
+    watch::Watch,
 };
 
 #[cfg(panic = "abort")]
@@ -50,4 +54,10 @@ pub fn ending(run: &OpenRun) -> Ending {
         ),
         None => Ending::failed(Reason::InternalError, Panicked.to_string()),
     }
+}
+
+/// What follows from a panic in the watcher of a job's stream, command or mailbox.
+pub fn disable(Watch { job, intake, .. }: &Watch) -> Effect {
+    let text = format!("Job \"{job}\" is disabled, as {Panicked}.\nTo try it again: `tend jobs enable {job}`.");
+    Effect::Disable { job: job.clone(), why: Disabled::Failures, notice: about(job, &intake.plan, text) }
 }

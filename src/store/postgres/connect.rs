@@ -77,7 +77,7 @@ impl Server {
                 Err(_) => causes.push(no_answer(within)),
             }
         }
-        Err(StoreError::Unavailable(causes.join("; ")))
+        Err(StoreError::of_the_server(causes.join("; ")))
     }
 
     pub fn primacy(&self) -> CancellationToken {
@@ -107,6 +107,6 @@ impl From<tokio_postgres::Error> for StoreError {
             PASSING_CLASSES.contains(&&state.code()[..2])
                 && *state != tokio_postgres::error::SqlState::IN_FAILED_SQL_TRANSACTION
         });
-        if is_passing { Self::Unavailable(cause(&error)) } else { Self::Broken(cause(&error)) }
+        if is_passing { Self::of_the_server(cause(&error)) } else { Self::Broken(cause(&error)) }
     }
 }

@@ -51,6 +51,10 @@ pub fn require_current(postgres: &Postgres) -> Result<()> {
     }
 }
 
+pub fn require_current_in(tx: &Tx) -> Result<()> {
+    schema::require_current(tx.scalar("SELECT version FROM format", &[])?.unwrap_or_default())
+}
+
 /// Returns the version, which is 0 before there are tables.
 fn begin(postgres: &Postgres) -> Result<usize> {
     let exists = "SELECT 1 FROM pg_tables WHERE schemaname = 'tend' AND tablename = 'format'";

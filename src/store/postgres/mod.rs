@@ -67,7 +67,7 @@ impl Postgres {
 
     fn session(&self) -> Result<Ref<'_, Session>> {
         Ref::filter_map(self.session.borrow(), Option::as_ref)
-            .map_err(|_| StoreError::Unavailable("the connection to PostgreSQL is lost".to_owned()))
+            .map_err(|_| StoreError::of_the_server("the connection to PostgreSQL is lost"))
     }
 
     /// A connection that was closed while it lay idle shows that only now, and is no reason to fail.

@@ -109,7 +109,7 @@ async fn listen(server: &Server, hear: impl Fn(&str), speak: impl AsyncFnOnce(&C
                 hear(notification.payload());
             }
         }
-        Err(StoreError::Unavailable("PostgreSQL has closed the connection".to_owned()))
+        Err(StoreError::of_the_server("PostgreSQL has closed the connection"))
     };
     let speaking = async {
         client.batch_execute("LISTEN tend").await?;

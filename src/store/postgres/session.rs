@@ -31,7 +31,7 @@ pub struct Session {
 impl Session {
     pub fn open(server: &Server, patience: Duration) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build();
-        let runtime = runtime.map_err(|error| StoreError::Unavailable(error.to_string()))?;
+        let runtime = runtime.map_err(StoreError::of_the_server)?;
         let (server, primacy) = (server.clone(), server.primacy());
         let (client, connection) = runtime.block_on(server.connect())?;
         runtime.spawn(connection);
@@ -96,6 +96,6 @@ impl Session {
             return Ok(answer?);
         }
         self.is_stuck.set(true);
-        Err(StoreError::Unavailable(no_answer(self.patience)))
+        Err(StoreError::of_the_server(no_answer(self.patience)))
     }
 }

@@ -55,7 +55,7 @@ pub fn is_ours(connection: &Connection) -> bool {
 /// `to` must be missing or empty. It is on the disk when this returns.
 pub fn copy(connection: &Connection, to: &Path) -> Result<()> {
     connection.execute("VACUUM INTO ?1", [to.to_string_lossy()])?;
-    fs::File::open(to).and_then(|file| file.sync_all()).map_err(|error| StoreError::Unavailable(error.to_string()))
+    fs::File::open(to).and_then(|file| file.sync_all()).map_err(StoreError::of_the_disk)
 }
 
 /// Moves all of its log into its main file.
@@ -98,7 +98,7 @@ fn migrate(mut connection: Connection, migrations: &[impl AsRef<str>]) -> Result
 
 /// Has `copy` write `backups/format-NNNN.db` in the state folder.
 pub fn back_up(state: &Path, version: usize, copy: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let failed = |error: std::io::Error| StoreError::Unavailable(format!("cannot back it up to migrate it: {error}"));
+    let failed = |error: std::io::Error| StoreError::of_the_disk(format!("cannot back it up to migrate it: {error}"));
     let folder = state.join("backups");
     let unfinished = folder.join("unfinished");
     fs::create_dir_all(&folder).and_then(|()| fs::write(&unfinished, "")).map_err(failed)?;

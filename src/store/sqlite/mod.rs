@@ -1,6 +1,7 @@
 //! The SQLite driver: a file in the state folder, for one gateway.
 
 pub mod file;
+pub mod open_files;
 
 use std::cell::OnceCell;
 
@@ -12,7 +13,7 @@ use super::{
     tx::{News, Params, Row, Tx},
     value::Value,
 };
-use crate::{calendar::Moment, clock};
+use crate::{calendar::Moment, clock, domain::gateway::store_fault::StoreFaultKind};
 
 /// With one connection that writes, no row is ever locked.
 const LOCKING_CLAUSE: &str = "FOR UPDATE SKIP LOCKED";
@@ -142,18 +143,17 @@ impl Cells for Named<'_> {
 
 impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
-        match error.sqlite_error_code() {
-            Some(
-                ErrorCode::CannotOpen
-                | ErrorCode::DatabaseBusy
-                | ErrorCode::DatabaseCorrupt
-                | ErrorCode::DatabaseLocked
-                | ErrorCode::DiskFull
-                | ErrorCode::OutOfMemory
-                | ErrorCode::ReadOnly
-                | ErrorCode::SystemIoFailure,
-            ) => Self::Unavailable(error.to_string()),
-            _ => Self::Broken(error.to_string()),
-        }
+        let kind = match error.sqlite_error_code() {
+            Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
+                return Self::Unavailable(StoreFaultKind::Damaged.because(format!("the database is damaged: {error}")));
+            }
+            Some(ErrorCode::CannotOpen | ErrorCode::OutOfMemory) => StoreFaultKind::Shortage,
+            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => StoreFaultKind::Locked,
+            Some(ErrorCode::DiskFull) => StoreFaultKind::DiskFull,
+            Some(ErrorCode::ReadOnly) => StoreFaultKind::ReadOnly,
+            Some(ErrorCode::SystemIoFailure) => StoreFaultKind::DiskError,
+            _ => return Self::Broken(error.to_string()),
+        };
+        Self::Unavailable(kind.because(error))
     }
 }

@@ -21,7 +21,15 @@ export class Problem extends Error {
 }
 
 export const isSignedIn = () => localStorage.getItem(PASS) !== null;
-export const signOut = () => localStorage.removeItem(PASS);
+export const forgetPass = () => localStorage.removeItem(PASS);
+
+/** The pass is forgotten only once it is revoked, so that a sign-out which failed can be tried again. */
+export async function signOut() {
+  await request("api/v1/sign-out", { method: "POST" }).catch((problem) => {
+    if (problem.code !== "unauthorized") throw problem;
+  });
+  forgetPass();
+}
 
 /** @param {string} code */
 export async function signIn(code) {

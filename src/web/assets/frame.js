@@ -1,6 +1,6 @@
 // What stands around every page: the menu, and the banners that say how the gateway is.
 
-import { isSignedIn, signOut } from "./api.js";
+import { isSignedIn, Problem, signOut } from "./api.js";
 import { fill, find, h } from "./dom.js";
 import { here, refresh } from "./view.js";
 import { capital, exact, spaced } from "./words.js";
@@ -78,6 +78,8 @@ function banner() {
 }
 
 function leave() {
-  signOut();
-  location.reload();
+  signOut().then(
+    () => location.reload(),
+    (error) => alert(`The sign-out failed: ${Problem.of(error).message}. Try again.`),
+  );
 }

@@ -1,6 +1,6 @@
 // Starts the dashboard: signs in, follows the address, and listens for news.
 
-import { isSignedIn, Problem, signIn, signOut } from "./api.js";
+import { forgetPass, isSignedIn, Problem, signIn } from "./api.js";
 import { find, h } from "./dom.js";
 import { noteLink, noteStatus, SECTIONS } from "./frame.js";
 import { follow, listeners } from "./news.js";
@@ -76,7 +76,7 @@ function signedOut(problem) {
  */
 function instead(problem, isBlank) {
   if (problem.code === "unauthorized") {
-    signOut();
+    forgetPass();
     return signedOut(null);
   }
   const title = problem.code === "not_found" ? "Not found" : "This page cannot be shown";

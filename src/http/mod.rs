@@ -1,6 +1,8 @@
 //! The one client for requests to the outside.
 
-use std::{sync::LazyLock, time::Duration};
+mod tls;
+
+use std::{sync::OnceLock, time::Duration};
 
 use chrono::DateTime;
 use reqwest::{
@@ -16,11 +18,16 @@ use crate::{
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Built on first use, since reading the system's certificates costs more time and memory than the rest of a boot.
-static CLIENT: LazyLock<Result<Client, String>> =
-    LazyLock::new(|| builder().build().map_err(|error| format!("cannot set up TLS: {}", root_cause(&error))));
+static CLIENT: OnceLock<Client> = OnceLock::new();
 
+/// This may read the system's certificates, so it is not for the event loop.
 pub fn builder() -> ClientBuilder {
+    builder_with(tls::settings().unwrap_or_else(tls::refusing_every_server))
+}
+
+fn builder_with(tls: rustls::ClientConfig) -> ClientBuilder {
     Client::builder()
+        .tls_backend_preconfigured(tls)
         .user_agent(concat!("tend/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
         // A request is made once, to one address. On a kept connection that the peer had just closed, it could not be
@@ -33,7 +40,16 @@ pub fn builder() -> ClientBuilder {
 }
 
 pub async fn client() -> Result<Client, String> {
-    tokio::task::spawn_blocking(|| CLIENT.clone()).await.unwrap_or_else(|error| Err(error.to_string()))
+    if let Some(client) = CLIENT.get() {
+        return Ok(client.clone());
+    }
+    let build = || match tls::settings() {
+        Ok(tls) => builder_with(tls).build().map(|client| CLIENT.get_or_init(|| client).clone()),
+        // This one is not kept, so the next request looks for the certificates again.
+        Err(cause) => builder_with(tls::refusing_every_server(cause)).build(),
+    };
+    let built = tokio::task::spawn_blocking(build).await.map_err(|error| error.to_string())?;
+    built.map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))
 }
 
 /// `Retry-After` is a number of seconds or a date.

@@ -1,16 +1,17 @@
 //! Commits waiting transactions as a group. One that fails takes no other with it.
 
+mod faults;
+
 use std::sync::Arc;
 
-use tokio::sync::watch;
-
+pub use self::faults::Faults;
 use super::{
     Result, StoreError, clock_steps,
     driver::{Access, Begun, Driver},
     term::Term,
     tx::{News, Tx},
 };
-use crate::{bus::Bus, probe};
+use crate::{bus::Bus, domain::gateway::panic, probe};
 
 pub trait Transaction: Send {
     fn event(&self) -> &'static str;
@@ -20,12 +21,9 @@ pub trait Transaction: Send {
     fn answer(self: Box<Self>, commit: Result<()>);
 }
 
-/// Why the latest write could not be stored, until one is.
-pub type Trouble = Arc<watch::Sender<Option<String>>>;
-
 pub struct Committer {
     pub driver: Box<dyn Driver>,
-    pub trouble: Trouble,
+    pub faults: Arc<Faults>,
     pub bus: Bus,
 }
 
@@ -41,23 +39,32 @@ impl Committer {
     /// For any access but a write.
     pub fn run(&self, access: Access, transactions: Vec<Box<dyn Transaction>>) {
         for mut transaction in transactions {
-            let begun = self.driver.begin(access).map(|Begun { now, .. }| {
+            let begun = panic::catch(|| {
+                let Begun { now, .. } = self.driver.begin(access)?;
                 // It keeps its own outcome for its caller.
                 drop(transaction.run(&Tx::new(&*self.driver, now, transaction.term().id.clone())));
+                Ok(())
             });
             self.driver.roll_back();
-            transaction.answer(begun);
+            // Reads go on from a deleted file, so that `status` can say that it is deleted.
+            self.faults.check_files().ok();
+            self.faults.check_wal(&*self.driver);
+            transaction.answer(begun.unwrap_or_else(|bug| Err(StoreError::Broken(bug.to_string()))));
         }
     }
 
     pub fn write(&self, mut group: Vec<Box<dyn Transaction>>) {
-        let committed = self.commit(&mut group, Savepoints::None);
+        // A transaction catches its own panic. This is for one around it, which may have come after the commit.
+        let committed =
+            panic::catch(|| self.faults.check_files().and_then(|()| self.commit(&mut group, Savepoints::None)));
+        let committed = committed.unwrap_or_else(|bug| Err(StoreError::InDoubt(bug.to_string())));
         match &committed {
-            Err(StoreError::Unavailable(cause)) => note_trouble(&self.trouble, Some(cause.clone())),
-            Ok(true) => note_trouble(&self.trouble, None),
+            Err(StoreError::Unavailable(fault)) => self.faults.note_write(Some(fault.clone())),
+            Ok(true) => self.faults.note_write(None),
             _ => {}
         }
         self.driver.roll_back();
+        self.faults.check_wal(&*self.driver);
         group.into_iter().for_each(|transaction| transaction.answer(committed.clone().map(drop)));
     }
 
@@ -106,12 +113,4 @@ impl Committer {
         all_news.publish(&self.bus);
         Ok(!events.is_empty())
     }
-}
-
-pub fn note_trouble(trouble: &Trouble, latest: Option<String>) {
-    trouble.send_if_modified(|trouble| {
-        let is_news = trouble.is_some() != latest.is_some();
-        *trouble = latest;
-        is_news
-    });
 }

@@ -1,0 +1,78 @@
+//! Tracks whether a connection is waiting for its peer, or the gateway is working for it.
+
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use axum::{Router, body::Body, http::Request, response::Response};
+use hyper::{
+    body::{Body as HttpBody, Frame, Incoming, SizeHint},
+    service::Service,
+};
+use hyper_util::service::TowerToHyperService;
+use tokio::{sync::watch, time::Instant};
+
+/// Since when the connection has been waiting: for a head, for a body, or for its peer to read an answer.
+#[derive(Clone)]
+pub struct Activity(watch::Sender<Option<Instant>>);
+
+impl Activity {
+    pub fn new() -> Self {
+        Self(watch::Sender::new(Some(Instant::now())))
+    }
+
+    pub fn waiting_since(&self) -> Option<Instant> {
+        *self.0.borrow()
+    }
+
+    pub fn wait(&self) {
+        self.0.send_replace(Some(Instant::now()));
+    }
+
+    fn work(&self) {
+        self.0.send_replace(None);
+    }
+
+    /// Work begins when the handler is done with the request's body. It ends with the answer, or with its stream.
+    pub async fn answer(self, router: Router, request: Request<Incoming>) -> Result<Response, Infallible> {
+        let request = request.map(|body| Watched { body, activity: self.clone(), on_drop: Self::work });
+        let response = TowerToHyperService::new(router).call(request).await?;
+        if response.body().size_hint().exact().is_some() {
+            self.wait();
+            return Ok(response);
+        }
+        Ok(response.map(|body| Body::new(Watched { body, activity: self, on_drop: Self::wait })))
+    }
+}
+
+/// A body that tells the connection's `Activity` when nobody needs it any more.
+struct Watched<B> {
+    body: B,
+    activity: Activity,
+    on_drop: fn(&Activity),
+}
+
+impl<B> Drop for Watched<B> {
+    fn drop(&mut self) {
+        (self.on_drop)(&self.activity);
+    }
+}
+
+impl<B: HttpBody + Unpin> HttpBody for Watched<B> {
+    type Data = B::Data;
+    type Error = B::Error;
+
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<Result<Frame<B::Data>, B::Error>>> {
+        Pin::new(&mut self.body).poll_frame(context)
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}

@@ -1,0 +1,127 @@
+//! Serves the API on the control socket and on TCP, each with a limit on its connections.
+//!
+//! When a listener is full, a new connection takes the place of the one that has kept the gateway waiting longest. So
+//! idle and slow callers keep nobody out, and a request that is being worked on is never cut.
+
+mod activity;
+
+use std::{net::SocketAddr, pin::pin, time::Duration};
+
+use axum::{
+    Extension, Router,
+    serve::{Listener, ListenerExt},
+};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use rustix::process::{Resource, getrlimit};
+use tokio::{
+    io::{self, AsyncRead, AsyncWrite},
+    net::{TcpListener, UnixListener},
+    task::{AbortHandle, JoinSet},
+    time::{Instant, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use self::activity::Activity;
+use crate::{
+    api::LongRequests,
+    domain::{gateway::connection_limits::ConnectionLimits, problem::Problem},
+};
+
+/// It also ends a connection that is idle.
+const HEAD_WITHIN: Duration = Duration::from_secs(10);
+const MAX_HEAD_BYTES: usize = 32 * 1024;
+const LINGER: Duration = Duration::from_secs(2);
+/// A new connection has this long to send its request before it may have to give way.
+const GRACE: Duration = Duration::from_secs(1);
+const LOOK_FOR_ROOM_EVERY: Duration = Duration::from_millis(100);
+
+struct Connection {
+    task: AbortHandle,
+    accepted_at: Instant,
+    activity: Activity,
+}
+
+pub async fn listen(address: SocketAddr) -> Result<TcpListener, Problem> {
+    TcpListener::bind(address).await.map_err(|error| {
+        Problem::failed(format!("cannot listen on {address}: {error}")).hint("Change `listen` under [gateway].")
+    })
+}
+
+/// Anyone may connect here, so the head of a request has limits too.
+pub async fn serve_tcp(listener: TcpListener, router: Router, closing: CancellationToken) {
+    let mut http = http1::Builder::new();
+    http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_buf_size(MAX_HEAD_BYTES);
+    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
+    serve(listener, http, ConnectionLimits::of_tcp(max_descriptors()), router, closing).await;
+}
+
+pub async fn serve_socket(listener: UnixListener, router: Router, closing: CancellationToken) {
+    let mut http = http1::Builder::new();
+    http.header_read_timeout(None);
+    serve(listener, http, ConnectionLimits::of_the_socket(max_descriptors()), router, closing).await;
+}
+
+fn max_descriptors() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+async fn serve(
+    mut listener: impl Listener,
+    http: http1::Builder,
+    limits: ConnectionLimits,
+    router: Router,
+    closing: CancellationToken,
+) {
+    let router = router.layer(Extension(LongRequests::new(limits.long_requests)));
+    let (mut tasks, mut open) = (JoinSet::new(), Vec::new());
+    let accepting = async {
+        loop {
+            let stream = tokio::select! {
+                biased;
+                Some(_) = tasks.join_next() => continue,
+                (stream, _) = listener.accept() => stream,
+            };
+            open.retain(|connection: &Connection| !connection.task.is_finished());
+            while tasks.len() >= limits.connections {
+                evict_one(&mut open);
+                timeout(LOOK_FOR_ROOM_EVERY, tasks.join_next()).await.ok();
+            }
+            let activity = Activity::new();
+            let task = tasks.spawn(converse(stream, http.clone(), router.clone(), activity.clone(), closing.clone()));
+            open.push(Connection { task, accepted_at: Instant::now(), activity });
+        }
+    };
+    closing.run_until_cancelled(accepting).await;
+    drop(listener);
+    while tasks.join_next().await.is_some() {}
+}
+
+fn evict_one(open: &mut Vec<Connection>) {
+    let past_their_grace = open.iter().enumerate().filter(|(_, connection)| connection.accepted_at.elapsed() >= GRACE);
+    let waiting =
+        past_their_grace.filter_map(|(index, connection)| Some((connection.activity.waiting_since()?, index)));
+    if let Some((_, index)) = waiting.min() {
+        open.swap_remove(index).task.abort();
+    }
+}
+
+async fn converse(
+    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+    http: http1::Builder,
+    router: Router,
+    activity: Activity,
+    closing: CancellationToken,
+) {
+    {
+        let service = hyper::service::service_fn(|request| activity.clone().answer(router.clone(), request));
+        let mut connection = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
+        if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            connection.await.ok();
+        }
+    }
+    activity.wait();
+    // Closing on a body that is still coming would reset the connection, and its sender would never see the refusal.
+    closing.run_until_cancelled(timeout(LINGER, io::copy(&mut stream, &mut io::sink()))).await;
+}
