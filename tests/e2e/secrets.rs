@@ -123,10 +123,14 @@ fn exec_reads_neither_the_file_of_a_jobs_secret_nor_the_environment_of_its_comma
 }
 
 #[test]
-fn a_secret_is_redacted_in_what_a_turn_streams() {
+fn a_secret_is_redacted_in_what_a_turn_streams_even_if_it_comes_a_letter_at_a_time() {
     let model = Model::scripted(|ask| match ask.results().is_empty() {
         true => Say::call("read", json!({"path": PASSWORD})),
-        false => Say::text(format!("<{PASSWORD}>")),
+        false => {
+            let piece = |c: char| data(json!({"choices": [{"index": 0, "delta": {"content": c}}]}));
+            let end = data(json!({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]}));
+            Say::Raw(format!("<{PASSWORD}>").chars().map(piece).collect::<String>() + &end + "data: [DONE]\n\n")
+        }
     });
     let tend = Tend::serving(&format!("{}api_key = '{PASSWORD}'", model.config()));
     let events = tend.open("GET /api/v1/events?progress=true", &tend.read("state/control.token"), "");

@@ -94,7 +94,8 @@ def adds_runs_edits_and_disables_a_job() -> None:
         assert len(tend("jobs", "runs", "grüße")) == 1
 
         page.get_by_role("link", name="grüße").click()
-        tend("jobs", "edit", "grüße", "--env", "A=two\nB=lines ")
+        variables = ["--env", "A=two\nB=lines ", "--env-from-var", "C=PASSWORD"]
+        tend("jobs", "edit", "grüße", *variables)
         page.get_by_role("link", name="Edit").click()
         env = page.get_by_label("env")
         env.fill(env.input_value().replace("two", "three"))
@@ -110,7 +111,7 @@ def adds_runs_edits_and_disables_a_job() -> None:
             False,
             set(),
         ), job
-        assert job["env"] == {"A": "three\nB=lines "}
+        assert job["env"] == {"A": "three\nB=lines ", "C": {"env": "PASSWORD"}}
 
 
 def chats() -> None:
