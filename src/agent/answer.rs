@@ -3,20 +3,37 @@
 use crate::{
     clock,
     domain::{
+        agent::repetition::{has_written_to, sent_messages, without_token},
         ending::{Ending, Reason},
+        open_run::OpenRun,
         plan::{Ask, Turn},
     },
     store::{Journal, Stop},
 };
 
-pub async fn from_text(journal: &Journal, turn: &Turn, text: &str) -> Result<Ending, Stop> {
-    if text.trim().is_empty() {
-        return Ok(Ending::failed(Reason::EmptyAnswer, "the model's answer was empty"));
+/// Whether someone still waits for the turn's answer: it has a reader, and has not written to that reader already.
+pub fn is_owed(run: &OpenRun, turn: &Turn) -> bool {
+    match (&turn.ask, &run.plan.route) {
+        (Ask::Task(_) | Ask::Goal, _) | (Ask::Chat(_), None) => true,
+        (_, Some(route)) => !has_written_to(&run.steps, route),
+        (_, None) => false,
     }
-    let alert = if matches!(turn.ask, Ask::Chat(_) | Ask::Task(_) | Ask::Goal) {
-        Some(text)
-    } else {
-        turn.quiet.alert_in(text)
+}
+
+pub async fn from_text(journal: &Journal, turn: &Turn, text: &str) -> Result<Ending, Stop> {
+    let run = &journal.run;
+    if text.trim().is_empty() {
+        return Ok(match is_owed(run, turn) && sent_messages(&run.steps).next().is_none() {
+            true => Ending::failed(Reason::EmptyAnswer, "the model's answer was empty"),
+            false => Ending::suppressed(Reason::Quiet, String::new()),
+        });
+    }
+    let alert = match &turn.ask {
+        // A chat shares its session with heartbeats, from which a model picks up the token. A person who asks about
+        // the token gets it, as does one at a terminal, who would otherwise see nothing.
+        Ask::Chat(said) if run.plan.route.is_some() && !mentions_a_token(said) => without_token(text),
+        Ask::Chat(_) | Ask::Task(_) | Ask::Goal => Some(text),
+        _ => turn.quiet.alert_in(text),
     };
     from_response(journal, turn, alert.is_some(), alert.unwrap_or(text)).await
 }
@@ -33,4 +50,8 @@ pub async fn from_response(journal: &Journal, turn: &Turn, notify: bool, text: &
         }
     }
     Ok(Ending::succeeded(Some(text.to_owned())))
+}
+
+fn mentions_a_token(text: &str) -> bool {
+    text.split_whitespace().any(|word| without_token(word) != Some(word))
 }

@@ -5,6 +5,7 @@ use futures_util::future::OptionFuture;
 use super::{Means, context::Context, opening};
 use crate::{
     domain::{
+        agent::exposure::{Exposure, Sight},
         conversation,
         ending::{Ending, Reason},
         journal::Opening,
@@ -36,13 +37,14 @@ impl<'a> AtWork<'a> {
         };
         check_session(journal, turn).await?;
         let cannot_start = |error: String| Ending::failed(Reason::CannotStart, error);
-        let (agent, folder) = config.agent_at(&turn.agent, turn.workspace.as_deref()).map_err(cannot_start)?;
+        let agent = config.agent(&turn.agent).map_err(cannot_start)?;
         if turn.lacks_a_model() {
             return Err(Ending::skipped(Reason::NoModel, Some(turn.no_model())).into());
         } else if let Some(model) = turn.model.as_ref().filter(|model| !config.models.contains_key(*model)) {
             return Err(cannot_start(unknown("model", model, config.models.keys())).into());
         }
-        let workspace = Workspace::open(folder).map_err(cannot_start)?.for_a_guest(turn.is_guest);
+        let workspace = Workspace::of_agent(config, &turn.agent, turn.workspace.as_deref(), turn.shared_chat.as_ref());
+        let workspace = workspace.await.map_err(cannot_start)?;
         let remote = if turn.is_acp { Remote::default() } else { Remote::gather(turn, config, means.servers).await };
         if let news @ [_, ..] = &remote.news()[..] {
             journal.note(news.to_vec()).await?;
@@ -52,8 +54,35 @@ impl<'a> AtWork<'a> {
         }
         let scratch_revision = opening.scratch_revision;
         let goal = journal.run.plan.goal.clone().filter(|_| turn.is_segment()).or(open_goal.map(|goal| goal.id));
-        let toolbox = Toolbox { config, bus, drain, agent, turn, workspace, remote, scratch_revision, goal };
-        Ok(Self { means, turn, opening, context: Context::gather(journal, &toolbox).await?, toolbox })
+        let toolbox = Toolbox {
+            config,
+            bus,
+            drain,
+            agent,
+            turn,
+            workspace,
+            remote,
+            scratch_revision,
+            goal,
+            exposure: Exposure::default(),
+            is_approved: false,
+        };
+        let context = Context::gather(journal, &toolbox, opening.text.len()).await?;
+        Ok(Self { means, turn, opening, context, toolbox })
+    }
+
+    /// Tells the tools what the model could see when it wrote the call that comes next.
+    pub fn update_exposure(&mut self, journal: &Journal) {
+        let run = &journal.run;
+        self.toolbox.exposure = Exposure::of(Sight {
+            instructions: &self.context.instructions(),
+            past: &self.context.past,
+            opening: &self.opening,
+            gate_output: run.gate_output().filter(|_| run.input.is_none()),
+            steps: run.payload_steps(),
+            takes_messages: self.turn.is_chat() && !self.turn.awaits_its_tasks(),
+            listed: &self.toolbox.agent.fetchable,
+        });
     }
 }
 

@@ -6,18 +6,20 @@ use crate::{
     calendar::Day,
     clock,
     domain::{
+        agent::repetition::{MAX_SAME_FAILURES, stuck_call},
         alerts,
         budget::{Account, Payer},
-        conversation::{self, Omission},
+        conversation::{self, LAST_CALL_NOTE, Omission},
         effect::Effect,
         ending::{Ending, Reason},
         fallback::{self, Link},
         goal::Caller,
-        journal::{Action, StepResult},
+        journal::{Action, Step, StepResult},
         open_run::OpenRun,
         parking::Wait,
         plan::Turn,
         spend::Spend,
+        text::quoted,
         tool::EffectClass,
         turn::request::Request,
     },
@@ -26,7 +28,7 @@ use crate::{
 };
 
 /// A model that calls tools in a circle is stopped here.
-const MOST_REPLIES: usize = 50;
+const MAX_REPLIES: usize = 50;
 
 pub struct ModelCall<'a> {
     /// Its name in the config.
@@ -43,14 +45,20 @@ impl<'a> AtWork<'a> {
         if self.compact(journal).await? {
             return Ok(());
         }
-        let (_, steps) = conversation::split_at_opening(journal.run.payload_steps());
-        let replies = steps
-            .iter()
-            .filter(|step| matches!((&step.action, &step.result), (Action::Model { .. }, Some(StepResult::Reply(_)))));
-        if replies.count() >= MOST_REPLIES {
-            let error = format!("the model was called {MOST_REPLIES} times, and gave no final answer");
+        let is_a_reply =
+            |step: &&Step| matches!((&step.action, &step.result), (Action::Model { .. }, Some(StepResult::Reply(_))));
+        let replies = journal.run.steps.iter().filter(is_a_reply).count();
+        if replies >= MAX_REPLIES {
+            let error = format!("the model was called {MAX_REPLIES} times, and gave no final answer");
             return Err(Ending::failed(Reason::TooManyCalls, error).into());
+        } else if let Some((call, error)) = stuck_call(&journal.run.steps) {
+            let (tool, error) = (&call.name, quoted(error));
+            let error = format!("the model made the same call of `{tool}` {MAX_SAME_FAILURES} times in vain: {error}");
+            return Err(Ending::failed(Reason::TooManyCalls, error).into());
+        } else if replies + 1 == MAX_REPLIES && !conversation::was_told(&journal.run.steps, LAST_CALL_NOTE) {
+            journal.tell(LAST_CALL_NOTE).await?;
         }
+        let (_, steps) = conversation::split_at_opening(journal.run.payload_steps());
         let chain = self.chain(self.turn.model.as_deref().unwrap_or_default());
         let can_repair = |model: &str| self.request(model, steps).is_some();
         let model = match fallback::next(steps, &chain, clock::now(), |model| self.fits(model, steps), can_repair) {

@@ -4,6 +4,7 @@ use super::{AtWork, ModelCall, context::roomiest_model};
 use crate::{
     clock,
     domain::{
+        agent::exposure::is_outside_text,
         alerts,
         conversation::{self, Entry},
         effect::Effect,
@@ -14,6 +15,7 @@ use crate::{
             history::MAX_HALVINGS,
             request::{Preamble, Request},
         },
+        untrusted::{EXPOSED_MARK, holds_outside_text},
     },
     store::{Journal, Stop},
 };
@@ -61,12 +63,17 @@ impl AtWork<'_> {
         for _ in fallback::rejections(steps, name) {
             (turns, until) = oldest_turns(turns.len() / 2).await?;
         }
+        // A summary may carry the orders of the outside text that it stands for.
+        let summarised = self.context.past.turns.iter().filter(|turn| turn.number <= until);
+        let is_exposed = summarised.flat_map(|turn| &turn.exchange.entries).any(is_outside_text)
+            || [&earlier, &turns].into_iter().any(|text| holds_outside_text(text));
+        let mark = if is_exposed { format!("\n{EXPOSED_MARK}") } else { String::new() };
         let instruction = Preamble::of(INSTRUCTION.replace("WORDS", &(longest / BYTES_A_WORD).to_string()));
         let asked = Entry::User(format!("{earlier}\n\n{turns}").trim().to_owned());
         let request = Request::new(&config.models[name].source(), &instruction, vec![asked]);
         let keep = |result: &StepResult| match result {
             StepResult::Reply(reply) if !reply.text.is_empty() => {
-                let text = reply.text[..reply.text.floor_char_boundary(longest)].to_owned();
+                let text = reply.text[..reply.text.floor_char_boundary(longest)].to_owned() + &mark;
                 vec![Effect::Summarise { session: session.clone(), until, text }]
             }
             _ => Vec::new(),

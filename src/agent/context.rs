@@ -2,30 +2,21 @@
 //!
 //! All of it is fixed at the turn's first call. After a crash or a wait it comes from the journal, as it was then.
 
-use std::io::ErrorKind;
-
+use super::steering_files::{self, AGENTS};
 use crate::{
     config::{Config, Model},
     domain::{
-        ending::{Ending, Reason},
         plan::Ask,
         session::MAIN,
-        skill,
-        tool::Tool,
         turn::request::{Preamble, Section},
         window::Past,
     },
     store::{self, Journal, Stop},
-    tools::{self, Remote, Servers, Toolbox, Workspace},
+    tools::{self, Remote, Servers, Toolbox},
 };
 
 const SYSTEM: &str = include_str!("prompts/system.md");
 const OUTSIDE: &str = include_str!("prompts/outside.md");
-const SKILLS: &str = include_str!("prompts/skills.md");
-const IN_A_PROJECT: &str = include_str!("prompts/in_a_project.md");
-const WORKSPACE_FILES: [&str; 2] = ["AGENTS.md", "MEMORY.md"];
-const MOST_SKILLS: usize = 100;
-const FRONT_MATTER_BYTES: usize = 8 * 1024;
 /// What a detached turn reads of its conversation, and an outside agent of its session.
 pub const TAIL_BYTES: usize = 48 * 1024;
 /// An outside agent's window is not known, so a workspace file is read up to a size that none would take.
@@ -39,12 +30,10 @@ pub struct Context {
 }
 
 impl Context {
-    pub async fn gather(journal: &Journal, toolbox: &Toolbox<'_>) -> Result<Self, Stop> {
+    pub async fn gather(journal: &Journal, toolbox: &Toolbox<'_>, opening_bytes: usize) -> Result<Self, Stop> {
         let (preamble, last_turn) = match journal.run.steps.iter().find_map(|step| step.action.layout()) {
             Some(layout) => (journal.store.preamble(layout.preamble.clone()).await?, layout.last_turn),
-            None => {
-                (journal.redactor.data(Preamble { sections: sections(toolbox)?, tools: toolbox.offers() }), i64::MAX)
-            }
+            None => (journal.redactor.data(preamble(journal, toolbox, opening_bytes).await?), i64::MAX),
         };
         let mut context = Self { preamble, past: Past::default(), last_turn };
         context.read_past(journal, toolbox).await?;
@@ -58,6 +47,12 @@ impl Context {
             self.past = journal.store.past(session, self.last_turn, bytes).await?;
         }
         Ok(())
+    }
+
+    /// The `AGENTS.md` in the system prompt, with that of a goal's project.
+    pub fn instructions(&self) -> String {
+        let sections = self.preamble.sections.iter().filter(|section| section.name == AGENTS);
+        sections.map(|section| section.text.as_str()).collect()
     }
 
     /// What the window has left for the conversation.
@@ -86,47 +81,19 @@ fn window_bytes(toolbox: &Toolbox) -> Option<usize> {
     roomiest_model(toolbox).map(|(_, model)| model.window_bytes())
 }
 
-/// The system prompt, with its most stable parts first so that providers' caches hit.
-fn sections(toolbox: &Toolbox) -> Result<Vec<Section>, Ending> {
-    let Toolbox { agent, turn, workspace, remote, .. } = toolbox;
+/// The system prompt has its most stable parts first, so that providers' caches hit.
+async fn preamble(journal: &Journal, toolbox: &Toolbox<'_>, opening_bytes: usize) -> Result<Preamble, Stop> {
+    let Toolbox { config, turn, remote, .. } = toolbox;
     let mut sections = vec![Section::of_tend(if turn.is_acp { OUTSIDE } else { SYSTEM })];
     sections.extend(remote.instructions());
-    if turn.light_context {
-        return Ok(sections);
+    let mut preamble = Preamble { sections, tools: toolbox.offers() };
+    if !turn.light_context {
+        let model = turn.model.as_ref().and_then(|model| config.models.get(model));
+        let free = model.map_or(2 * MAX_FILE_BYTES, |model| model.window_bytes().saturating_sub(preamble.bytes()));
+        // The files take half of the window at most, and leave the conversation at least a quarter. An ordinary
+        // opening does not change their share, so that the turns of a session have the same system prompt.
+        let room = (free / 2).min((free / 4 * 3).saturating_sub(opening_bytes));
+        preamble.sections.extend(steering_files::sections(journal, toolbox, room).await?);
     }
-    // In a goal's folder, the agent keeps its own instructions and memory, and gets the project's as well.
-    let own = Workspace::open(&agent.workspace).map_err(|error| Ending::failed(Reason::CannotStart, error))?;
-    let max_bytes = window_bytes(toolbox).unwrap_or(MAX_FILE_BYTES);
-    sections.extend(workspace_files(&own, &WORKSPACE_FILES, max_bytes)?);
-    if workspace.root() != own.root() {
-        sections.extend(workspace_files(workspace, &["AGENTS.md"], max_bytes)?);
-        sections.push(Section::of_tend(IN_A_PROJECT));
-    }
-    let skills = skills(workspace).filter(|_| turn.tools.has(Tool::Read.word()));
-    sections.extend(skills.map(|text| Section { name: "the list of skills".to_owned(), text }));
-    Ok(sections)
-}
-
-fn workspace_files(workspace: &Workspace, names: &[&str], most_bytes: usize) -> Result<Vec<Section>, Ending> {
-    let read = |name: &str| match workspace.read(name, 0, most_bytes) {
-        Ok((bytes, _)) => {
-            let text = format!("<{name}>\n{}\n</{name}>\n", String::from_utf8_lossy(&bytes).trim());
-            Some(Ok(Section { name: name.to_owned(), text }))
-        }
-        Err(error) if error.kind() == ErrorKind::NotFound => None,
-        Err(error) => {
-            Some(Err(Ending::failed(Reason::CannotStart, format!("cannot read the workspace's {name}: {error}"))))
-        }
-    };
-    names.iter().copied().filter_map(read).collect()
-}
-
-fn skills(workspace: &Workspace) -> Option<String> {
-    let line = |folder: &String| {
-        let folder = folder.trim_end_matches('/');
-        let (bytes, _) = workspace.read(&format!("skills/{folder}/SKILL.md"), 0, FRONT_MATTER_BYTES).ok()?;
-        Some(skill::line(folder, &String::from_utf8_lossy(&bytes)) + "\n")
-    };
-    let lines: String = workspace.list("skills").ok()?.iter().filter_map(line).take(MOST_SKILLS).collect();
-    (!lines.is_empty()).then(|| format!("{SKILLS}{lines}"))
+    Ok(preamble)
 }

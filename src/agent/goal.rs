@@ -4,7 +4,7 @@ use crate::{
     domain::{
         goal::{Awaited, Goal, Pursuit},
         plan::Turn,
-        untrusted::as_untrusted,
+        untrusted::{OWN_EVALUATION, as_untrusted},
         window::clip,
     },
     store::Journal,
@@ -28,7 +28,7 @@ pub async fn brief(Pursuit { goal, course, .. }: &Pursuit, journal: &Journal, tu
         Some(format!("<objective>\n{}\n</objective>", goal.objective)),
         list("These checks must pass:", goal.checks.iter().map(|check| check.command.clone()).collect()),
         list("These criteria are still open:", open.collect()),
-        goal.gap.as_ref().map(|gap| format!("What is still missing. {}", as_untrusted("the last evaluation", gap))),
+        goal.gap.as_ref().map(|gap| format!("What is still missing. {}", as_untrusted(OWN_EVALUATION, gap))),
         task.map(|task| format!("The task that you waited for, {}, has the status {}.", task.id, task.status)),
         (!results.is_empty())
             .then(|| format!("From tasks that you started earlier:\n{}", clip(&results, RESULTS_BYTES))),

@@ -11,6 +11,7 @@ mod goal;
 mod opening;
 mod outside;
 mod requests;
+mod steering_files;
 
 use tokio_util::sync::CancellationToken;
 
@@ -58,7 +59,10 @@ pub async fn take_turn(journal: &mut Journal, turn: &Turn, means: Means<'_>) -> 
     let mut at_work = None;
     loop {
         take_what_has_come(journal, turn).await?;
-        if !turn.is_acp && conversation::needs_the_silence_note(journal.run.payload_steps()) {
+        if !turn.is_acp
+            && conversation::needs_the_silence_note(journal.run.payload_steps())
+            && answer::is_owed(&journal.run, turn)
+        {
             journal.tell(conversation::SILENCE_NOTE).await?;
         }
         let call = match conversation::next(journal.run.payload_steps()) {
@@ -75,6 +79,9 @@ pub async fn take_turn(journal: &mut Journal, turn: &Turn, means: Means<'_>) -> 
             Some(work) => work,
             None => at_work.insert(means.unless_halted(AtWork::prepare(journal, turn, means)).await??),
         };
+        if call.is_some() || turn.is_acp {
+            work.update_exposure(journal);
+        }
         match call {
             // The turn can now speak to its goal, though the tools that it is offered stay as they are.
             Some(call) if call.name == Tool::SetGoal.word() => {

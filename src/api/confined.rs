@@ -113,7 +113,7 @@ impl Guest {
     }
 
     fn creator(&self) -> Creator {
-        Creator { agent: self.turn.agent.clone(), session: self.turn.session.clone(), is_guest: true }
+        Creator::of(&self.turn)
     }
 
     async fn jobs(&self, api: &State) -> Result<Vec<Job>, Problem> {
@@ -130,7 +130,7 @@ impl Guest {
 
     async fn define(&self, api: State, name: String, Keys { keys }: Keys, old: Option<Job>) -> Answer<JobView> {
         let planner = Planner { turn: &self.turn, route: None, catalogue: &self.config.catalogue, now: clock::now() };
-        let job = planner.define(&name, keys, old.as_ref()).map_err(Problem::invalid)?;
+        let job = planner.define(&name, keys, old.as_ref(), None).map_err(Problem::invalid)?;
         api.store.apply(Effect::DefineJob { job: job.into(), is_new: old.is_none(), by: self.name() }).await?;
         jobs::show(api, Path(name)).await
     }

@@ -213,7 +213,9 @@ impl Matrix {
             self.request(Method::GET, &["rooms", room, "members"]).await?.query(&[("not_membership", "leave")]);
         let members = unless_left(call(request).await, room)?;
         let is_a_pair = members.is_some_and(|members| items(&members["chunk"]).len() == 2);
-        messages.iter_mut().for_each(|message| message.is_direct = is_a_pair && message.address == room);
+        for message in &mut messages {
+            (message.is_direct, message.is_in_a_direct_chat) = (is_a_pair && message.address == room, is_a_pair);
+        }
         messages.extend((!is_a_pair).then(|| Inbound {
             address: room.to_owned(),
             is_now_shared: true,

@@ -201,6 +201,8 @@ fn inbound(bot: &str, message: &Value) -> Option<Inbound> {
         sender: text_of(&from["id"]).filter(|_| from["is_bot"] != true)?,
         sender_name: text_of(&from["first_name"]),
         is_direct: message["chat"]["type"] == "private" && topic.is_none(),
+        is_in_a_direct_chat: message["chat"]["type"] == "private",
+        is_forwarded: !message["forward_origin"].is_null(),
         text: text_of(&message["text"]).or_else(|| text_of(&message["caption"])).unwrap_or_default(),
         written_at: message["date"].as_i64().and_then(|date| date.checked_mul(1000)).map(Moment::from_millis),
         unreadable: ATTACHMENTS.iter().any(|field| !message[field].is_null()).then_some(Unreadable::Attachment),

@@ -15,6 +15,7 @@ use super::{
     secret::{Secret, Secrets, Variables},
 };
 use crate::domain::{
+    agent::shared_chat::{LENT_TO_SHARED_CHATS, SHARED_CHATS},
     budget::Budget,
     catalogue::{AgentEntry, Catalogue, Folders, ModelEntry},
     heartbeat::HeartbeatSpec,
@@ -166,29 +167,48 @@ impl AgentKeys {
 }
 
 impl Config {
-    /// An agent, and where it works: in the folder that a goal has chosen, or else in its own.
-    pub fn agent_at<'a>(&'a self, name: &str, chosen: Option<&'a Path>) -> Result<(&'a Agent, &'a Path), String> {
-        let agent = self.agents.get(name).ok_or_else(|| unknown("agent", name, self.agents.keys()))?;
-        match chosen {
-            None => Ok((agent, &agent.workspace)),
-            Some(folder) if !folder.is_dir() => Err(format!("the gateway finds no folder {}", folder.display())),
-            Some(folder) => {
-                agent.check_workspace(folder, &self.guarded()).map(|()| (agent, folder)).map_err(|bad| bad.message)
-            }
+    pub fn agent(&self, name: &str) -> Result<&Agent, String> {
+        self.agents.get(name).ok_or_else(|| unknown("agent", name, self.agents.keys()))
+    }
+
+    /// As `guarded`, for a call away from the event loop, since it waits on the disk.
+    pub fn guarded_later(&self) -> impl FnOnce() -> Guarded + Send + use<> {
+        let (places, files) = (self.places.clone(), self.secrets.files.clone());
+        move || Guarded::of(&places, &files)
+    }
+
+    /// A check of whether `agent` may work in a folder that a goal has chosen. It waits on the disk, so it is made to
+    /// be taken off the event loop.
+    pub fn check_of_a_chosen_folder(&self, agent: &Agent) -> impl FnOnce(&Path) -> Result<(), String> + use<> {
+        let (guarded, is_sandboxed) = (self.guarded_later(), agent.sandbox);
+        move |folder| match folder.is_dir() {
+            true => check_workspace(folder, is_sandboxed, &guarded()).map_err(|bad| bad.message),
+            false => Err(format!("the gateway finds no folder {}", folder.display())),
         }
     }
 }
 
 impl Agent {
-    pub(super) fn check_workspace(
-        &self,
-        workspace: &Path,
-        Guarded { private, read_only }: &Guarded,
-    ) -> Result<(), BadKey> {
-        let (workspace, mut guarded) =
-            (real(workspace), private.iter().chain(read_only.iter().filter(|_| self.sandbox)));
-        let Some(inside) = guarded.find(|path| path.starts_with(&workspace)) else { return Ok(()) };
-        let cause = format!("the workspace holds {}, which an agent must not reach", inside.display());
-        BadKey::refuse("workspace", format!("{cause}; give it a folder of its own"))
+    /// What a command in `folder` may read, and the folder that is closed to it besides the gateway's own. One in a
+    /// shared chat's folder sees nothing else of the workspace but the instructions and skills, whatever `readable` says.
+    pub fn reach_from(&self, folder: &Path) -> (Vec<PathBuf>, Option<PathBuf>) {
+        let is_shared = folder.starts_with(self.workspace.join(SHARED_CHATS));
+        let lent = LENT_TO_SHARED_CHATS.iter().filter(|_| is_shared).map(|name| self.workspace.join(name));
+        (self.readable.iter().cloned().chain(lent).collect(), is_shared.then(|| self.workspace.clone()))
     }
+
+    pub(super) fn check_workspace(&self, workspace: &Path, guarded: &Guarded) -> Result<(), BadKey> {
+        check_workspace(workspace, self.sandbox, guarded)
+    }
+}
+
+fn check_workspace(
+    workspace: &Path,
+    is_sandboxed: bool,
+    Guarded { private, read_only }: &Guarded,
+) -> Result<(), BadKey> {
+    let (workspace, mut guarded) = (real(workspace), private.iter().chain(read_only.iter().filter(|_| is_sandboxed)));
+    let Some(inside) = guarded.find(|path| path.starts_with(&workspace)) else { return Ok(()) };
+    let cause = format!("the workspace holds {}, which an agent must not reach", inside.display());
+    BadKey::refuse("workspace", format!("{cause}; give it a folder of its own"))
 }

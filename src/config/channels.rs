@@ -12,6 +12,7 @@ use crate::{
     calendar::Span,
     channels::{self, KINDS, Keys, Kind, Service},
     domain::{
+        agent::shared_chat::ListenerEntry,
         catalogue::Catalogue,
         chat::Hearing,
         problem::BadKey,
@@ -24,7 +25,7 @@ use crate::{
 };
 
 const DEFAULT_TIMEOUT: Span = Span::seconds(30);
-const COMMON_KEYS: [&str; 6] = ["kind", "to", "allow", "agent", "timeout", "on_unknown"];
+const COMMON_KEYS: [&str; 7] = ["kind", "to", "allow", "agent", "private_chats", "timeout", "on_unknown"];
 pub const SECRET_KEYS: [&str; 5] = ["token", "app_token", "secret", "password", "url"];
 
 words! {
@@ -41,6 +42,8 @@ pub struct ChannelKeys {
     to: Option<Id>,
     allow: Option<Vec<Id>>,
     agent: Option<String>,
+    #[serde(default)]
+    private_chats: Vec<Id>,
     timeout: Option<Span>,
     on_unknown: Option<OnUnknown>,
     #[serde(flatten)]
@@ -70,8 +73,15 @@ impl ChannelKeys {
     pub fn entry(&self, name: &str) -> Result<ChannelEntry, BadKey> {
         let (kind, url) =
             (self.kind()?, self.own.get("url").and_then(toml::Value::as_str).map(|url| digest(url.trim())));
-        let entry =
-            ChannelEntry { kind: kind.name, url, addressing: kind.addressing, to: self.to.as_ref().map(Id::text) };
+        let to = self.to.as_ref().map(Id::text);
+        let private_chats: Vec<_> = self.private_chats.iter().map(Id::text).collect();
+        let listener = self.allow.as_ref().map(|allow| ListenerEntry {
+            agent: self.agent.as_deref().unwrap_or(MAIN).to_owned(),
+            is_personal: allow.len() == 1 || allow.iter().any(|sender| Some(sender.text()) == to),
+            private_chats: private_chats.clone(),
+        });
+        let entry = ChannelEntry { kind: kind.name, url, addressing: kind.addressing, to, listener };
+        private_chats.iter().try_for_each(|chat| entry.check(name, Some(chat))).map_err(BadKey::at("private_chats"))?;
         entry.to.iter().try_for_each(|to| entry.check(name, Some(to))).map_err(BadKey::at("to"))?;
         Ok(entry)
     }
@@ -124,6 +134,10 @@ impl ChannelKeys {
             }
             _ if self.agent.is_some() => {
                 return BadKey::refuse("agent", "`agent` applies only to a channel that listens; add `allow`");
+            }
+            _ if !self.private_chats.is_empty() => {
+                let cause = "`private_chats` applies only to a channel that listens; add `allow`";
+                return BadKey::refuse("private_chats", cause);
             }
             _ => return Ok(None),
         };

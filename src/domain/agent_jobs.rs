@@ -3,6 +3,7 @@
 use serde_json::{Map, Value};
 
 use super::{
+    agent::addresses::Sites,
     catalogue::Catalogue,
     job::{Creator, Definition, Job, Source},
     plan::Turn,
@@ -48,8 +49,14 @@ impl Planner<'_> {
         }
     }
 
-    /// The job that `keys` make, anew or of `old`.
-    pub fn define(&self, name: &str, keys: Map<String, Value>, old: Option<&Job>) -> Result<Job, String> {
+    /// The job that `keys` make, anew or of `old`. `handed_down` goes with a prompt among them.
+    pub fn define(
+        &self,
+        name: &str,
+        keys: Map<String, Value>,
+        old: Option<&Job>,
+        handed_down: Option<Sites>,
+    ) -> Result<Job, String> {
         if let Some(key) = keys.keys().find(|key| !OPEN_KEYS.contains(&key.as_str())) {
             return Err(format!(
                 "{}. Commands, files and all else are the operator's to set",
@@ -58,13 +65,18 @@ impl Planner<'_> {
         }
         let was = old.map(|old| &old.definition);
         let before = was.map(|was| was.spec.clone()).unwrap_or_default();
-        let spec = self.confine(before.edited(keys).map_err(|bad| bad.message)?)?;
+        let spec = before.edited(keys.clone()).map_err(|bad| bad.message)?;
+        check_keys_of_a_reminder(&spec, &keys)?;
+        let spec = self.confine(spec)?;
         let definition =
             self.catalogue.define_by_command(name, spec, was, self.now).map_err(|problem| problem.to_string())?;
         let creator = Creator {
-            agent: self.turn.agent.clone(),
-            session: self.turn.conversation().cloned(),
             is_guest: self.turn.is_guest || was.is_some_and(Definition::is_by_a_guest),
+            handed_down: match was.filter(|was| was.spec.prompt == definition.spec.prompt) {
+                Some(was) => was.creator.as_ref().and_then(|creator| creator.handed_down.clone()),
+                None => handed_down.map(Box::new),
+            },
+            ..Creator::of(self.turn)
         };
         let definition = Definition { source: Source::Agent, creator: Some(creator), ..definition };
         let job = Job::define(definition, old, self.now, self.catalogue.find_zone)?;
@@ -106,5 +118,15 @@ impl Planner<'_> {
         }
         let tools = Some(ceiling.unattended(spec.tools.as_deref()).names());
         Ok(JobSpec { to, tools, agent: Some(self.turn.agent.clone()), session: Some(session.to_owned()), ..spec })
+    }
+}
+
+/// A job with `say` runs no turn, so it can have no tools and read no session.
+fn check_keys_of_a_reminder(spec: &JobSpec, keys: &Map<String, Value>) -> Result<(), String> {
+    let asks_for_tools = keys.contains_key("tools") && spec.tools.iter().flatten().any(|name| name != "none");
+    let asks_for_a_session = keys.contains_key("session") && spec.session.iter().any(|name| name != ISOLATED);
+    match [("tools", asks_for_tools), ("session", asks_for_a_session)].into_iter().find(|&(_, is_asked)| is_asked) {
+        Some((key, _)) if spec.prompt.is_none() => Err(format!("`{key}` goes only with `prompt`; leave it out")),
+        _ => Ok(()),
     }
 }

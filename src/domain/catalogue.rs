@@ -111,7 +111,12 @@ impl Catalogue {
 
     /// `old` with another spec, or with the same under other defaults.
     pub fn redefine(&self, old: &Definition, spec: JobSpec) -> Definition {
-        Definition { creator: old.creator.clone(), ..self.define(&old.name, old.source, spec) }
+        let mut creator = old.creator.clone();
+        // What was known of the old prompt's author says nothing of a new prompt.
+        if let Some(creator) = creator.as_mut().filter(|_| spec.prompt != old.spec.prompt) {
+            creator.handed_down = None;
+        }
+        Definition { creator, ..self.define(&old.name, old.source, spec) }
     }
 
     /// Checks a spec that does not come from the config.

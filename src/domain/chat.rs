@@ -8,10 +8,11 @@ use super::{
     goal::{Goal, GoalCommand},
     notice::Audience,
     occurrence::LATEST_ON_TIME,
-    plan::{Ask, Plan},
+    plan::{Ask, Plan, Turn},
     route::Route,
     run::{NewRun, Origin},
     session::{MAIN, SessionKey},
+    untrusted::as_untrusted,
     words,
 };
 use crate::calendar::Moment;
@@ -33,6 +34,10 @@ pub struct Inbound {
     pub sender_name: Option<String>,
     /// Only the sender and the bot are in the chat, and it is no thread.
     pub is_direct: bool,
+    /// Only the sender and the bot are in the chat, though this may be a thread of it.
+    pub is_in_a_direct_chat: bool,
+    /// Someone else wrote the text, and the sender has passed it on.
+    pub is_forwarded: bool,
     pub text: String,
     pub written_at: Option<Moment>,
     pub unreadable: Option<Unreadable>,
@@ -160,8 +165,8 @@ impl Hearing {
     }
 
     pub fn receive(&self, channel: &str, message: Inbound, catalogue: &Catalogue, now: Moment) -> Option<Arrival> {
-        let Inbound { key, address, sender, sender_name, is_direct, text, written_at, unreadable, is_now_shared } =
-            message;
+        let Inbound { key, address, sender, sender_name, text, written_at, unreadable, .. } = message;
+        let Inbound { is_direct, is_in_a_direct_chat, is_forwarded, is_now_shared, .. } = message;
         let route = Route::new(channel, &address);
         if is_now_shared {
             return Some(Arrival::NowShared(route));
@@ -171,6 +176,8 @@ impl Hearing {
         }
         let is_owner = is_direct && self.owner.as_ref() == Some(&sender);
         let session = if is_owner { MAIN.to_owned() } else { route.to_string() };
+        let is_forwarded = is_forwarded && !text.trim().is_empty();
+        let text = if is_forwarded { as_untrusted("a message that was forwarded to you", &text) } else { text };
         let asker = format!("{sender} on {channel}");
         let by = Speaker {
             name: asker.clone(),
@@ -185,13 +192,11 @@ impl Hearing {
             let late = written_at.filter(|at| (Moment::AT_ONCE..now - LATEST_ON_TIME).contains(at));
             let late = late.map(|at| format!("(Written earlier, {}.)\n", catalogue.zone.show(at))).unwrap_or_default();
             let aside = if unreadable.is_some() { "\n(It came with an attachment, which you cannot see.)" } else { "" };
-            let plan = catalogue.session_plan(
-                &self.agent,
-                &session,
-                Ask::Chat(format!("{late}{speaker}{text}{aside}")),
-                Some(route.clone()),
-            );
-            let plan = Plan { alert: Some(Audience::Route(route.clone())), ..plan };
+            let turn =
+                catalogue.session_turn(&self.agent, &session, Ask::Chat(format!("{late}{speaker}{text}{aside}")));
+            let is_the_owners_alone = is_in_a_direct_chat && self.owner.as_ref() == Some(&sender);
+            let turn = Turn { shared_chat: turn.shared_chat.filter(|_| !is_the_owners_alone), ..turn };
+            let plan = Plan { alert: Some(Audience::Route(route.clone())), ..Plan::of_turn(turn, Some(route.clone())) };
             Request::Turn(Box::new(NewRun { asked_by: Some(asker), ..NewRun::new(Origin::Chat, plan) }))
         };
         let request = (!text.trim().is_empty())

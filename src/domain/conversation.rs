@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    agent::exposure::{has_read_outside_text, is_outside_text},
     ending::Reason,
     id::RunId,
     journal::{Action, Opening, Reply, Step, StepResult, ToolCall},
@@ -14,6 +15,7 @@ use super::{
     run::Origin,
     tool::EffectClass,
     turn::{history::Trim, outside, request::Original},
+    untrusted::EXPOSED_MARK,
     window, words,
 };
 
@@ -21,6 +23,8 @@ use super::{
 pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. The tool results above are real: \
                                 do not repeat those calls. Go on with what you were asked.]";
 pub const SILENCE_NOTE: &str = "[Tend got an empty reply from you. Give your answer now.]";
+pub const LAST_CALL_NOTE: &str = "[Tend allows this turn only one more reply. Do no more work: end the turn now by \
+                                  summing up what is done, and say plainly what is not.]";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -70,7 +74,14 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn of(run: &OpenRun, entries: Vec<Entry>) -> Self {
+    pub fn of(run: &OpenRun, mut entries: Vec<Entry>) -> Self {
+        // An answer that joins a conversation without its tool results still comes from them.
+        if has_read_outside_text(&run.steps)
+            && !entries.iter().any(is_outside_text)
+            && let Some(Entry::User(asked)) = entries.first_mut()
+        {
+            *asked += &format!("\n\n{EXPOSED_MARK}");
+        }
         let (said, follow_up) = match opening(&run.steps) {
             Some(opening) => (opening.said.clone(), opening.follow_up),
             None => (run.plan.turn().and_then(Turn::said).map(str::to_owned), false),
@@ -218,7 +229,7 @@ pub fn needs_the_silence_note(steps: &[Step]) -> bool {
     matches!(next(steps), Next::Answered(text) if text.trim().is_empty()) && !was_told(steps, SILENCE_NOTE)
 }
 
-fn was_told(steps: &[Step], note: &str) -> bool {
+pub fn was_told(steps: &[Step], note: &str) -> bool {
     steps.iter().any(|step| matches!(&step.result, Some(StepResult::Output(text)) if text == note))
 }
 

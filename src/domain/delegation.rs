@@ -1,6 +1,7 @@
 //! Work that a turn hands to a task of its own, and how the result comes back.
 
 use super::{
+    agent::{addresses::Sites, exposure::has_read_outside_text},
     catalogue::Catalogue,
     command::Command,
     effect::Effect,
@@ -15,7 +16,7 @@ use super::{
     task::subject,
     text::start_of,
     tool::Tool,
-    untrusted::as_untrusted,
+    untrusted::{OWN_TASK, as_untrusted},
     words,
 };
 use crate::calendar::Span;
@@ -46,7 +47,13 @@ pub struct Delegator<'a> {
 
 impl Delegator<'_> {
     /// A subagent has no tool that this turn or its own agent lacks, and needs every approval that either would.
-    pub fn subagent(&self, task: String, agent: &str, tools: Option<&[String]>) -> Result<NewRun, String> {
+    pub fn subagent(
+        &self,
+        task: String,
+        agent: &str,
+        tools: Option<&[String]>,
+        handed_down: Option<Sites>,
+    ) -> Result<NewRun, String> {
         let (lineage, plan) = (self.run.lineage(), self.catalogue.session_turn(agent, ISOLATED, Ask::Task(task)));
         let ceiling =
             self.turn.tools.within(&self.catalogue.agent(agent)?.tools).without(Tool::Restart).unattended(None);
@@ -62,6 +69,8 @@ impl Delegator<'_> {
             approve: plan.approve.and(&self.turn.approve),
             model: if agent == self.turn.agent { self.turn.model.clone() } else { plan.model.clone() },
             is_guest: self.turn.is_guest || agent != self.turn.agent,
+            shared_chat: self.turn.shared_chat.clone(),
+            handed_down: handed_down.map(Box::new),
             workspace: self.turn.workspace.clone().filter(|_| agent == self.turn.agent),
             budget: self.turn.budget,
             lineage: Some(Lineage { depth, ..lineage }.into()),
@@ -130,8 +139,9 @@ pub fn push(task: &OpenRun, ending: &Ending) -> Effect {
 
 pub fn report(task: &OpenRun, Ending { status, output, error, .. }: &Ending) -> String {
     let verb = if *status == Status::Succeeded { "has" } else { "is" };
+    let source = if has_read_outside_text(&task.steps) { "that task, which has read outside text" } else { OWN_TASK };
     let words: Vec<_> = [error, output].into_iter().flatten().map(|text| text.trim()).collect();
     let result = start_of(words.join("\n").trim(), LONGEST_RESULT_CHARS);
-    let result = if result.is_empty() { String::new() } else { as_untrusted("that task", &result) };
+    let result = if result.is_empty() { String::new() } else { as_untrusted(source, &result) };
     format!("{} {verb} {status}.\n{result}", subject(task)).trim_end().to_owned()
 }

@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    agent::addresses::Sites,
     intake::{Feed, Intake},
+    plan::Turn,
     problem::Problem,
     run::Origin,
     session::SessionKey,
@@ -263,4 +265,23 @@ pub struct Creator {
     pub session: Option<SessionKey>,
     /// The turn was a guest, and so are those of its job.
     pub is_guest: bool,
+    /// `session` is that of a group or a thread that only the owner reads, so the job has the owner's memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_a_private_chat: bool,
+    /// Set if the prompt was written with outside text in the context. The job may fetch these places.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed_down: Option<Box<Sites>>,
+}
+
+impl Creator {
+    pub fn of(turn: &Turn) -> Self {
+        let session = turn.conversation().cloned();
+        Self {
+            agent: turn.agent.clone(),
+            is_guest: turn.is_guest,
+            is_in_a_private_chat: turn.shared_chat.is_none() && session.as_ref().is_some_and(SessionKey::is_a_chat),
+            session,
+            handed_down: None,
+        }
+    }
 }

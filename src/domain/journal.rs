@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
+    agent::addresses::Sites,
     goal::Awaited,
     spend::Spend,
     text::end_of,
@@ -96,6 +97,9 @@ pub struct Opening {
     /// How often a person had resumed the goal that it shows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resumes: Option<u32>,
+    /// The places that the owner's part of it names, which the turn may fetch after it has read outside text.
+    #[serde(default, skip_serializing_if = "Sites::is_empty")]
+    pub sites: Sites,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    agent::addresses::Sites,
     budget::Limit,
     command::Command,
     gate::Gate,
@@ -47,6 +48,9 @@ pub struct Plan {
     /// The only one that may run it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<String>,
+    /// It is the background command of a turn that must not change the files that steer its agent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub guards_steering: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,6 +102,13 @@ pub struct Turn {
     pub approve: Tools,
     /// It works for another than its agent's owner, and so must not write what steers later turns.
     pub is_guest: bool,
+    /// The chat with others that it works for. It works in that chat's folder, and has none of the owner's memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_chat: Option<Route>,
+    /// Set if a model wrote what is asked while it had outside text in its context. Of the places that this text
+    /// names, only these may be fetched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed_down: Option<Box<Sites>>,
     /// An outside program takes the turn, in place of a model.
     pub is_acp: bool,
     pub when_busy: WhenBusy,
@@ -160,6 +171,7 @@ impl Plan {
             reports_to: None,
             goal: None,
             gateway: None,
+            guards_steering: false,
         }
     }
 
@@ -263,6 +275,12 @@ impl Turn {
     /// A later turn in the same place, which nobody attends.
     pub fn going_on(&self, ask: Ask) -> Self {
         Self { ask, tools: self.tools.unattended(None), ..self.clone() }
+    }
+
+    /// This turn, held to what binds the turn that brought it about, or that it takes the place of.
+    pub fn with_limits_of(self, other: &Self) -> Self {
+        let Self { is_guest, shared_chat, handed_down, .. } = other.clone();
+        Self { is_guest, shared_chat, handed_down, ..self }
     }
 
     /// For the turn after a restart, which must not bring about the next.

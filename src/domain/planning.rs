@@ -24,9 +24,16 @@ impl Catalogue {
         }
         let is_guest = !spec.is_timed() || job.is_by_a_guest();
         let turn = |ask| {
-            let (turn, made_in) =
-                (self.turn(&spec, ask), job.creator.as_ref().and_then(|creator| creator.session.clone()));
-            Work::Turn(Turn { beside: turn.beside.clone().map(|main| made_in.unwrap_or(main)), is_guest, ..turn })
+            let (turn, creator) = (self.turn(&spec, ask), job.creator.as_ref());
+            let made_in = creator.and_then(|creator| creator.session.as_ref());
+            let is_private = creator.is_some_and(|creator| creator.is_in_a_private_chat);
+            Work::Turn(Turn {
+                beside: turn.beside.as_ref().map(|main| made_in.unwrap_or(main).clone()),
+                is_guest,
+                shared_chat: made_in.filter(|_| !is_private).and_then(|session| self.shared_chat(session)),
+                handed_down: creator.and_then(|creator| creator.handed_down.clone()),
+                ..turn
+            })
         };
         let route = self.routes.resolve(spec.to.as_deref());
         let work = if let Some(line) = &spec.run {
@@ -123,6 +130,8 @@ impl Catalogue {
             tools: if is_chat { agent.tools.clone() } else { agent.tools.unattended(spec.tools.as_deref()) },
             approve: agent.approve.clone(),
             is_guest: false,
+            shared_chat: session.and_then(|session| self.shared_chat(&SessionKey::new(name, session))),
+            handed_down: None,
             is_acp: agent.is_acp,
             when_busy: agent.when_busy,
             light_context: spec.light_context == Some(true),

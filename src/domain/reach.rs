@@ -7,6 +7,7 @@ use std::{
 
 use ipnet::IpNet;
 use serde::Deserialize;
+use url::{Host, Url};
 
 /// What IANA's special-purpose registries mark as not globally reachable, with multicast and the tunnels to IPv4.
 const NOT_PUBLIC: [&str; 19] = [
@@ -39,14 +40,37 @@ const NAT64: &str = "64:ff9b::/96";
 #[serde(try_from = "String")]
 pub enum Listed {
     Network(IpNet),
-    Host { name: String, port: Option<u16> },
+    Host {
+        name: String,
+        port: Option<u16>,
+    },
+    /// `"*"`, which opens no private address.
+    AnyPublicHost,
+}
+
+impl Listed {
+    /// Whether the owner has chosen the host of `url` by this entry. A range of addresses names no host.
+    pub fn names_host_of(&self, url: &Url) -> bool {
+        match (self, url.host()) {
+            (Self::AnyPublicHost, _) => true,
+            (Self::Network(network), Some(Host::Ipv4(address))) => *network == IpAddr::from(address).into(),
+            (Self::Network(network), Some(Host::Ipv6(address))) => *network == IpAddr::from(address).into(),
+            (Self::Network(_), _) => false,
+            (Self::Host { name, port }, _) => {
+                url.host_str().is_some_and(|host| host == name || host.strip_prefix("www.") == Some(name))
+                    && port.is_none_or(|port| url.port_or_known_default() == Some(port))
+            }
+        }
+    }
 }
 
 impl TryFrom<String> for Listed {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        if let Ok(network) = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
+        if text == "*" {
+            return Ok(Self::AnyPublicHost);
+        } else if let Ok(network) = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
             return Ok(Self::Network(network));
         }
         let with_port = text.rsplit_once(':').and_then(|(name, port)| Some((name, Some(port.parse().ok()?))));
@@ -68,6 +92,7 @@ pub fn may_fetch(host: &str, port: u16, address: IpAddr, listed: &[Listed]) -> b
     let is_listed = |entry: &Listed| match entry {
         Listed::Network(network) => network.contains(&address),
         Listed::Host { name, port: only } => name == host && only.is_none_or(|only| only == port),
+        Listed::AnyPublicHost => false,
     };
     let is_global = address.is_ipv4() || is_in(GLOBAL_IPV6, address);
     is_global && !NOT_PUBLIC.iter().any(|network| is_in(network, address)) || listed.iter().any(is_listed)
@@ -111,7 +136,7 @@ mod tests {
 
     #[test]
     fn a_listed_host_or_network_opens_no_other() {
-        let listed = ["NAS.local", "localhost:3000", "10.1.0.0/16", "fd00::7"];
+        let listed = ["NAS.local", "localhost:3000", "10.1.0.0/16", "fd00::7", "*"];
         for (host, port, address, is_allowed) in [
             ("nas.local", 8080, "192.168.1.2", true),
             ("nas.local.example.org", 80, "192.168.1.2", false),

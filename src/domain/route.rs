@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::text::unknown;
+use super::{agent::shared_chat::ListenerEntry, text::unknown};
 
 const INBOX: &str = "inbox";
 const OWNER: &str = "owner";
@@ -90,6 +90,8 @@ pub struct ChannelEntry {
     pub addressing: Option<Addressing>,
     /// The address of a route that names only the channel.
     pub to: Option<String>,
+    /// `None` where it only sends.
+    pub listener: Option<ListenerEntry>,
 }
 
 /// What the addresses of a kind of channel look like.

@@ -12,7 +12,7 @@ use crate::calendar::Moment;
 
 /// English runs at about four bytes a token. Counting three leaves room for code, other scripts and the answer.
 pub const BYTES_A_TOKEN: usize = 3;
-const LEFT_OUT: &str = "\n[cut to fit the model's window]\n";
+pub const LEFT_OUT: &str = "\n[cut to fit the model's window]\n";
 /// Enough to tell whether a call worked, so that the model has no reason to repeat it.
 const MIN_RESULT_BYTES: usize = 200;
 /// What a tool was given or returned matters less to a summary than what was said.

@@ -1,7 +1,5 @@
 //! A goal's checks: the owner's commands, in the agent's sandbox.
 
-use std::path::Path;
-
 use crate::{
     agent::Means,
     calendar::Span,
@@ -36,8 +34,8 @@ pub(super) async fn run(
     command: &str,
     Means { config, halt, .. }: Means<'_>,
 ) -> Result<(), Stop> {
-    let workspace =
-        open(config, agent, workspace.as_deref()).map_err(|error| Ending::failed(Reason::CannotStart, error))?;
+    let workspace = Workspace::of_agent(config, agent, workspace.as_deref(), None).await;
+    let workspace = workspace.map_err(|error| Ending::failed(Reason::CannotStart, error))?;
     journal.begin_step(Action::Check { command: command.to_owned() }, EffectClass::Idempotent).await?;
     let arguments = &CommandLine::Shell(command.to_owned()).arguments();
     let confined = Confined { config, agent, workspace: workspace.root(), arguments, limit: CHECK_TIMEOUT };
@@ -55,7 +53,7 @@ pub(super) async fn run(
 
 /// Refuses a goal whose folder is unfit, or one of whose checks could never start. No check is run.
 pub async fn try_checks(config: &Config, Goal { agent, workspace, checks, .. }: &Goal) -> Result<(), Problem> {
-    let workspace = open(config, agent, workspace.as_deref()).map_err(BadKey::at("cwd"))?;
+    let workspace = Workspace::of_agent(config, agent, workspace.as_deref(), None).await.map_err(BadKey::at("cwd"))?;
     for check in checks.iter().map(|check| &check.command) {
         let arguments = &["/bin/sh", "-c", TRIAL, "sh", check, program_of(check)].map(str::to_owned);
         let confined = Confined { config, agent, workspace: workspace.root(), arguments, limit: TRIAL_TIMEOUT };
@@ -73,10 +71,6 @@ pub async fn try_checks(config: &Config, Goal { agent, workspace, checks, .. }: 
         )));
     }
     Ok(())
-}
-
-fn open(config: &Config, agent: &str, chosen: Option<&Path>) -> Result<Workspace, String> {
-    Workspace::open(config.agent_at(agent, chosen)?.1)
 }
 
 /// The first word after any variables. Empty where only a shell could tell what that is.

@@ -22,10 +22,11 @@ const TAIL_BYTES: u64 = 64 * 1024;
 pub async fn write_memo(journal: &mut Journal, Memo { agent, text }: &Memo, config: &Config) -> Result<Ending, Stop> {
     if journal.run.place() == 0 {
         journal.begin_step(Action::Memo, EffectClass::Idempotent).await?;
-        let (workspace, line) =
-            (config.agent_at(agent, None).and_then(|(_, root)| Workspace::open(root)), journal.redactor.text(text));
-        let append = move || append(&workspace?, &line).map(|()| line).map_err(|error| format!("{MEMORY}: {error}"));
-        let written = tokio::task::spawn_blocking(append).await.unwrap_or_else(|error| Err(error.to_string()));
+        let line = journal.redactor.text(text);
+        let append = move |workspace: &Workspace| {
+            append(workspace, &line).map(|()| line).map_err(|error| format!("{MEMORY}: {error}"))
+        };
+        let written = async { Workspace::of_agent(config, agent, None, None).await?.run(append).await? }.await;
         probe::crash_point("after", "tool");
         journal.finish_step(written.map_or_else(StepResult::Error, StepResult::Output), Vec::new()).await?;
     }

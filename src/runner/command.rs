@@ -20,7 +20,7 @@ use crate::{
     },
     process::{Launch, Program, halted_before_start},
     store::{Journal, Stop},
-    tools::Confined,
+    tools::{Confined, guard_steering},
 };
 
 const OUTPUT_BYTES: usize = 1024 * 1024;
@@ -73,7 +73,12 @@ impl Commands<'_> {
         let ended = if let Some(agent) = &command.agent {
             let Command { cwd, arguments, .. } = command;
             let confined = Confined { config, agent, workspace: cwd, arguments, limit: EXEC_TIMEOUT };
-            confined.launch(&journal.run.id, &stored_secrets, |child| journal.note_child(child), halt).await
+            let launch = confined.launch(&journal.run.id, &stored_secrets, |child| journal.note_child(child), halt);
+            if journal.run.plan.guards_steering {
+                guard_steering(journal, cwd, launch).await.map_err(StartError::from).and_then(|(ended, _)| ended)
+            } else {
+                launch.await
+            }
         } else {
             self.launch(journal, command, &stored_secrets, limit).await
         };

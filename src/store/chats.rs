@@ -13,6 +13,7 @@ use crate::{
     config::Config,
     domain::{
         chat::{Arrival, Heard, Request},
+        id::RunId,
         message::NewMessage,
         notice::{Audience, Notice},
         plan::{Plan, Work},
@@ -34,6 +35,7 @@ const SHORTEST_UNIQUE_ID: usize = 16;
 pub struct Note {
     pub seq: i64,
     pub job: String,
+    pub run: Option<RunId>,
     pub at: Moment,
     pub text: String,
 }
@@ -68,7 +70,7 @@ impl Store {
         self.read(move |tx: &Tx| {
             let root = route.address().rsplit('/').next().filter(|id| id.len() >= SHORTEST_UNIQUE_ID);
             tx.all(
-                "SELECT seq, id, job, created_at FROM messages
+                "SELECT seq, id, job, run, created_at FROM messages
                  WHERE (route IN ($1, $1 || '/1') OR id IN (SELECT message FROM parts WHERE provider_id = $4 AND provider_id <> message))
                    AND seq > (SELECT noted_until FROM chats WHERE route = $1)
                    AND job IS NOT NULL AND NOT notice AND status || '' IN ('sending', 'delivered', 'unknown')
@@ -78,7 +80,8 @@ impl Store {
                 |row| {
                     let parts = "SELECT text FROM parts WHERE message = $1 ORDER BY number";
                     let text = tx.column::<String>(parts, &[&row.get::<String>("id")?])?.concat();
-                    Ok(Note { seq: row.get("seq")?, job: row.get("job")?, at: row.get("created_at")?, text })
+                    let (job, run) = (row.get("job")?, row.get("run")?);
+                    Ok(Note { seq: row.get("seq")?, job, run, at: row.get("created_at")?, text })
                 },
             )
         })

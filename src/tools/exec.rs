@@ -84,7 +84,7 @@ impl Confined<'_> {
         note: impl FnOnce(Option<Child>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, StartError> {
-        let (agent, _) = self.config.agent_at(self.agent, None)?;
+        let agent = self.config.agent(self.agent)?;
         let temporary = temporary::create(&mark.to_string()).await;
         let temporary = temporary.map_err(|error| StartError::io("cannot make a temporary folder", error))?;
         let ended = async {
@@ -139,9 +139,11 @@ impl Confined<'_> {
         // Guarding a file in the workspace would keep the command from making any file beside it.
         let guarded =
             self.config.guarded_in_background(files.filter(|file| !file.starts_with(self.workspace)).collect());
-        let (guarded, readable, has_network) = (guarded.await?, agent.readable.clone(), agent.network);
+        let mut guarded = guarded.await?;
+        let ((readable, closed), has_network) = (agent.reach_from(self.workspace), agent.network);
         let writable = [&agent.writable[..], &[self.workspace, temporary].map(Path::to_owned)].concat();
         let build = move || {
+            guarded.private.extend(closed.and_then(|folder| folder.canonicalize().ok()));
             let sandbox = Sandbox::new(&readable, &writable, &guarded).map_err(|error| error.to_string())?;
             let sandbox = if has_network { sandbox.with_network(&writable) } else { sandbox.without_network() };
             sandbox.map_err(|error| error.to_string())

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::cut;
 use crate::{
     domain::{
+        agent::exposure::Exposure,
         html,
         reach::{Listed, may_fetch},
         text::root_cause,
@@ -29,9 +30,11 @@ pub struct Fetch {
     url: String,
 }
 
-pub async fn fetch(Fetch { url }: Fetch, listed: &[Listed]) -> Result<String, String> {
+/// `exposure` limits where a redirect may lead, and is `None` for a call that a person has allowed.
+pub async fn fetch(Fetch { url }: Fetch, listed: &[Listed], exposure: Option<&Exposure>) -> Result<String, String> {
     let following = async {
-        let mut url = http::web_address(&url)?;
+        let asked = http::web_address(&url)?;
+        let mut url = asked.clone();
         for _ in 0..=MOST_REDIRECTS {
             let response = get(&url, listed).await?;
             let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
@@ -40,6 +43,9 @@ pub async fn fetch(Fetch { url }: Fetch, listed: &[Listed]) -> Result<String, St
             };
             url =
                 http::web_address(location.as_str()).map_err(|_| "it redirects to something that is no web address")?;
+            if exposure.is_some_and(|exposure| !exposure.may_follow(&asked, &url)) {
+                return Err(format!("it redirects to another site, {url}; fetch that by itself if you need it"));
+            }
         }
         Err(format!("it redirects more than {MOST_REDIRECTS} times"))
     };

@@ -1,14 +1,26 @@
 //! `read`, `write` and `edit`.
 
-use std::io::{self, ErrorKind};
+use std::{
+    io::{self, ErrorKind},
+    path::Path,
+};
 
 use serde::Deserialize;
 
-use super::{LONGEST_RESULT_BYTES, Workspace};
-use crate::domain::text::start_of;
+use super::{LONGEST_RESULT_BYTES, Workspace, steering_guard};
+use crate::domain::{
+    agent::{addresses::Sites, exposure::Exposure},
+    redaction::{MARK, Redactor},
+    untrusted::as_untrusted,
+    window::LEFT_OUT,
+};
 
-/// `edit` holds the whole file in memory.
+/// `edit` holds the whole file in memory, and `write` looks for secrets in this much of the file that it replaces.
 const LARGEST_EDITED_BYTES: usize = 8 * 1024 * 1024;
+/// How far a read looks past its ends for the rest of a secret. A private key takes a few KiB.
+const MAX_SECRET_BYTES: usize = 8 * 1024;
+/// Begins the line that follows a part of a file.
+const CUT_MARK: &str = "[cut: the file has ";
 
 #[derive(Deserialize)]
 pub struct Read {
@@ -29,58 +41,172 @@ pub struct Edit {
     new: String,
 }
 
-pub fn read(workspace: &Workspace, Read { path, offset }: Read) -> Result<String, String> {
-    if workspace.is_folder(&path) {
-        let names = workspace.list(&path).map_err(about(&path))?.join("\n");
-        return Ok(if names.is_empty() {
-            "(an empty folder)".to_owned()
+/// A workspace, with what one call may do in it.
+pub struct Files {
+    pub workspace: Workspace,
+    pub redactor: Redactor,
+    pub exposure: Exposure,
+    /// The call may change the files that steer later turns.
+    pub may_steer: bool,
+    /// A person is there, and sees what the turn does.
+    pub is_attended: bool,
+}
+
+impl Files {
+    pub fn read(&self, Read { path, offset }: Read) -> Result<String, String> {
+        self.check_path(&path)?;
+        let offset = offset.unwrap_or_default();
+        if self.workspace.is_folder(&path) {
+            return self.list(&path, offset);
+        }
+        let first = offset.saturating_sub(MAX_SECRET_BYTES as u64);
+        let wanted = LONGEST_RESULT_BYTES + 2 * MAX_SECRET_BYTES;
+        let (bytes, length) = self.workspace.read(&path, first, wanted).map_err(self.about(&path))?;
+        // Half of a secret would not be recognised, so the part grows until each of its ends lies between secrets.
+        let start = bytes.len().min((offset - first) as usize);
+        let end = bytes.len().min(start + LONGEST_RESULT_BYTES);
+        let start = (0..=start).rev().find(|&place| !self.splits(&bytes, place)).unwrap_or(0);
+        let end = (end..bytes.len()).find(|&place| !self.splits(&bytes, place)).unwrap_or(bytes.len());
+        let text = match String::from_utf8_lossy(&bytes[start..end]) {
+            text if text.is_empty() => return Ok(format!("(nothing to read: the file has {length} bytes)")),
+            text if self.workspace.is_marked(&path) => as_untrusted("a note with outside text in it", &text),
+            text => text.into_owned(),
+        };
+        Ok(match first + end as u64 {
+            end if end < length => format!("{text}\n{CUT_MARK}{length} bytes; read on with offset {end}]"),
+            _ => text,
+        })
+    }
+
+    pub fn write(&self, Write { path, content }: Write) -> Result<String, String> {
+        self.check_may_write(&path)?;
+        let old = self.workspace.read(&path, 0, LARGEST_EDITED_BYTES).unwrap_or_default().0;
+        let old = String::from_utf8_lossy(&old);
+        let is_a_part = |mark: &&str| content.contains(mark) && !old.is_empty() && !old.contains(mark);
+        if [CUT_MARK, LEFT_OUT.trim()].iter().any(is_a_part) {
+            return Err(format!(
+                "this is only the part of {path} that you were shown, and the rest would be lost; use edit"
+            ));
+        }
+        self.check_text(&path, &old, &content)?;
+        self.replace(&path, &content)?;
+        if !self.exposure.is_exposed() {
+            self.workspace.set_mark(&path, false).map_err(self.about(&path))?;
+        }
+        Ok(format!("Wrote {} bytes to {path}.", content.len()))
+    }
+
+    pub fn edit(&self, Edit { path, old, new }: Edit) -> Result<String, String> {
+        self.check_may_write(&path)?;
+        let (bytes, length) = self.workspace.read(&path, 0, LARGEST_EDITED_BYTES).map_err(self.about(&path))?;
+        if length > bytes.len() as u64 {
+            return Err(format!("{path} is over 8 MiB, which is too large to edit"));
+        } else if old.is_empty() {
+            return Err("`old` is empty; to replace the whole file, use write".to_owned());
+        }
+        let text = String::from_utf8(bytes).map_err(|_| format!("{path} is not UTF-8 text"))?;
+        // Models write LF whatever the file has.
+        let as_in_file = |piece: &str| piece.replace("\r\n", "\n").replace('\n', "\r\n");
+        let (old, new) = if text.contains("\r\n") && text.contains(&as_in_file(&old)) {
+            (as_in_file(&old), as_in_file(&new))
         } else {
-            start_of(&names, LONGEST_RESULT_BYTES)
-        });
+            (old, new)
+        };
+        self.check_text(&path, &text, &new)?;
+        // Matches are counted in the text as the model is shown it. Otherwise it could guess a secret letter by letter.
+        let shown = self.redactor.text(&text);
+        let is_outside_secrets = |start: &usize| {
+            shown == text || [*start, start + old.len()].iter().all(|&place| !self.splits(text.as_bytes(), place))
+        };
+        let start = match shown.matches(&old).count() {
+            0 => None,
+            1 => text.match_indices(&old).map(|(start, _)| start).find(is_outside_secrets),
+            times => return Err(format!("`old` occurs {times} times in {path}; include more of the text around it")),
+        };
+        let start = start.ok_or_else(|| match shown != text && old.contains(MARK) {
+            true => format!("{MARK} in `old` stands for a secret; leave that part out of `old` and `new`"),
+            false => format!("`old` does not occur in {path}; read the file, and copy the text exactly"),
+        })?;
+        self.replace(&path, &[&text[..start], &new, &text[start + old.len()..]].concat())?;
+        Ok(format!("Edited {path}."))
     }
-    let offset = offset.unwrap_or_default();
-    let (bytes, length) = workspace.read(&path, offset, LONGEST_RESULT_BYTES).map_err(about(&path))?;
-    let (text, end) = (String::from_utf8_lossy(&bytes), offset + bytes.len() as u64);
-    Ok(match text.is_empty() {
-        true => format!("(nothing to read: the file has {length} bytes)"),
-        false if end < length => format!("{text}\n[cut: the file has {length} bytes; read on with offset {end}]"),
-        false => text.into_owned(),
-    })
-}
 
-pub fn write(workspace: &Workspace, Write { path, content }: Write) -> Result<String, String> {
-    workspace.replace(&path, content.as_bytes()).map_err(about(&path))?;
-    Ok(format!("Wrote {} bytes to {path}.", content.len()))
-}
-
-pub fn edit(workspace: &Workspace, Edit { path, old, new }: Edit) -> Result<String, String> {
-    let (bytes, length) = workspace.read(&path, 0, LARGEST_EDITED_BYTES).map_err(about(&path))?;
-    if length > bytes.len() as u64 {
-        return Err(format!("{path} is over 8 MiB, which is too large to edit"));
+    fn list(&self, path: &str, offset: u64) -> Result<String, String> {
+        let names = self.workspace.list(path).map_err(self.about(path))?.join("\n");
+        let start = names.floor_char_boundary(offset.try_into().unwrap_or(usize::MAX));
+        let end = names.floor_char_boundary(start + LONGEST_RESULT_BYTES);
+        Ok(match &names[start..end] {
+            _ if names.is_empty() => "(an empty folder)".to_owned(),
+            "" => format!("(nothing to read: the list has {} bytes)", names.len()),
+            part if end < names.len() => format!("{part}\n[cut: read on with offset {end}]"),
+            part => part.to_owned(),
+        })
     }
-    let text = String::from_utf8(bytes).map_err(|_| format!("{path} is not UTF-8 text"))?;
-    // Models write LF whatever the file has.
-    let as_in_file = |piece: &str| piece.replace("\r\n", "\n").replace('\n', "\r\n");
-    let (old, new) = if text.contains("\r\n") && text.contains(&as_in_file(&old)) {
-        (as_in_file(&old), as_in_file(&new))
-    } else {
-        (old, new)
-    };
-    match text.matches(&old).count() {
-        _ if old.is_empty() => Err("`old` is empty; to replace the whole file, use write".to_owned()),
-        0 => Err(format!("`old` does not occur in {path}; read the file, and copy the text exactly")),
-        1 => workspace
-            .replace(&path, text.replacen(&old, &new, 1).as_bytes())
-            .map_err(about(&path))
-            .map(|()| format!("Edited {path}.")),
-        times => Err(format!("`old` occurs {times} times in {path}; include more of the text around it")),
-    }
-}
 
-fn about(path: &str) -> impl Fn(io::Error) -> String {
-    move |error| match (error.kind(), error.raw_os_error()) {
-        (ErrorKind::PermissionDenied, None) => format!("{path} is outside the workspace"),
-        _ => format!("{path}: {error}"),
+    /// A note is marked before it is written, so that no crash leaves it unmarked.
+    fn replace(&self, path: &str, content: &str) -> Result<(), String> {
+        if self.exposure.is_exposed() && !self.is_attended {
+            self.workspace.set_mark(path, true).map_err(self.about(path))?;
+        }
+        self.workspace.replace(path, content.as_bytes()).map_err(self.about(path))?;
+        steering_guard::accept_change(&self.workspace, path);
+        Ok(())
+    }
+
+    /// Only a shell would expand these. Taken as they are, they would make a folder named `~` or `$HOME`.
+    fn check_path(&self, path: &str) -> Result<(), String> {
+        let (first, is_a_folder) = path.trim_start().split_once('/').map_or((path, false), |(first, _)| (first, true));
+        match first == "~" || is_a_folder && (first.starts_with(['~', '$']) || first.ends_with(':')) {
+            true => Err(self.outside(path)),
+            false => Ok(()),
+        }
+    }
+
+    fn check_may_write(&self, path: &str) -> Result<(), String> {
+        self.check_path(path)?;
+        if self.workspace.is_lent(Path::new(path)) {
+            Err(format!("{path} is the owner's, and a chat with others can only read it"))
+        } else if !self.may_steer && self.workspace.steers(path) {
+            Err(format!("{path} steers later turns, so this turn cannot write it; keep notes in another file"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Whether `new` may go into the file at `path`, which now holds `old`.
+    fn check_text(&self, path: &str, old: &str, new: &str) -> Result<(), String> {
+        if new.contains(MARK) && self.redactor.text(old) != old {
+            return Err(format!(
+                "{MARK} stands for a secret in {path}, which would be lost, so the file is unchanged; use edit on the \
+                 text around it"
+            ));
+        }
+        // The hosts in the agent's instructions and skills count as the owner's choice.
+        let new_hosts = if self.workspace.instructs(path) { self.exposure.new_hosts_in(new) } else { [].into() };
+        match new_hosts.iter().find(|host| !Sites::named_in(old).hosts.contains(*host)) {
+            Some(host) => {
+                Err(format!("after outside text, {path} can gain the host {host} only if the owner names it"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Whether a cut of `bytes` at `place` goes through a secret or a character.
+    fn splits(&self, bytes: &[u8], place: usize) -> bool {
+        let shown = |part: &[u8]| self.redactor.text(&String::from_utf8_lossy(part));
+        let (start, end) = (place.saturating_sub(MAX_SECRET_BYTES), bytes.len().min(place + MAX_SECRET_BYTES));
+        shown(&bytes[start..place]) + &shown(&bytes[place..end]) != shown(&bytes[start..end])
+    }
+
+    fn about<'a>(&'a self, path: &'a str) -> impl Fn(io::Error) -> String + 'a {
+        move |error| match (error.kind(), error.raw_os_error()) {
+            (ErrorKind::PermissionDenied, None) => self.outside(path),
+            _ => format!("{path}: {error}"),
+        }
+    }
+
+    fn outside(&self, path: &str) -> String {
+        format!("{path} is outside the workspace, {}; give a path relative to that", self.workspace.root().display())
     }
 }
 
@@ -90,25 +216,55 @@ mod tests {
 
     use super::*;
 
-    fn write_to(workspace: &Workspace, path: &str, content: &str) -> Result<String, String> {
-        write(workspace, Write { path: path.to_owned(), content: content.to_owned() })
+    fn files_in(root: &Path) -> Files {
+        let (workspace, mut redactor) = (Workspace::open(root).unwrap(), Redactor::default());
+        redactor.add("hunter2-hunter3");
+        Files { workspace, redactor, exposure: Exposure::default(), may_steer: true, is_attended: true }
     }
 
-    fn read_from(workspace: &Workspace, path: &str) -> Result<String, String> {
-        read(workspace, Read { path: path.to_owned(), offset: None })
+    fn write_to(files: &Files, path: &str, content: &str) -> Result<String, String> {
+        files.write(Write { path: path.to_owned(), content: content.to_owned() })
+    }
+
+    fn read_from(files: &Files, path: &str) -> Result<String, String> {
+        files.read(Read { path: path.to_owned(), offset: None })
+    }
+
+    #[test]
+    fn a_secret_cannot_be_read_in_pieces_or_guessed_by_edits() {
+        let root = tempfile::tempdir().unwrap();
+        let (files, padding) = (files_in(root.path()), ".".repeat(LONGEST_RESULT_BYTES - 10));
+        fs::write(root.path().join("a"), format!("{padding}key=hunter2-hunter3 2-h")).unwrap();
+        for offset in (0..20).chain(LONGEST_RESULT_BYTES as u64 - 10..LONGEST_RESULT_BYTES as u64 + 10) {
+            let part = files.read(Read { path: "a".into(), offset: Some(offset) }).unwrap();
+            let shown = files.redactor.text(&part);
+            assert!(!shown.contains("=h") && !shown.contains("3 2-h"), "{offset}");
+        }
+        let edit = |old: &str| files.edit(Edit { path: "a".into(), old: old.into(), new: "X".into() });
+        assert_eq!(edit("key=hun"), edit("key=wrong"));
+        edit("2-h").unwrap();
+        assert!(fs::read_to_string(root.path().join("a")).unwrap().ends_with("key=hunter2-hunter3 X"));
+    }
+
+    #[test]
+    fn the_part_of_a_file_that_was_shown_cannot_replace_the_whole() {
+        let root = tempfile::tempdir().unwrap();
+        let files = files_in(root.path());
+        write_to(&files, "a", &"é".repeat(LONGEST_RESULT_BYTES)).unwrap();
+        assert!(write_to(&files, "a", &read_from(&files, "a").unwrap()).unwrap_err().contains("would be lost"));
     }
 
     #[test]
     fn no_path_or_link_leads_out_of_the_workspace() {
         let outside = tempfile::tempdir().unwrap();
         let (root, secret) = (outside.path().join("workspace"), outside.path().join("secret"));
-        let workspace = Workspace::open(&root).unwrap();
+        let files = files_in(&root);
         fs::write(&secret, "private").unwrap();
         symlink(&secret, root.join("link")).unwrap();
         symlink("..", root.join("up")).unwrap();
         for path in ["../secret", secret.to_str().unwrap(), "link", "up/secret", "up/new/file", "up"] {
-            assert!(read_from(&workspace, path).unwrap_err().contains("outside the workspace"), "{path}");
-            assert!(write_to(&workspace, path, "changed").unwrap_err().contains("outside the workspace"), "{path}");
+            assert!(read_from(&files, path).unwrap_err().contains("outside the workspace"), "{path}");
+            assert!(write_to(&files, path, "changed").unwrap_err().contains("outside the workspace"), "{path}");
         }
         assert_eq!(fs::read_to_string(secret).unwrap(), "private");
         assert_eq!(fs::read_dir(outside.path()).unwrap().count(), 2);
@@ -117,34 +273,30 @@ mod tests {
     #[test]
     fn a_guest_cannot_write_what_steers_later_turns_by_any_path() {
         let root = tempfile::tempdir().unwrap();
-        let workspace = Workspace::open(root.path()).unwrap().for_a_guest(true);
+        let files = Files { may_steer: false, ..files_in(root.path()) };
         fs::create_dir(root.path().join("skills")).unwrap();
         fs::write(root.path().join("rules"), "").unwrap();
         for (target, link) in [("skills", "other"), (".", "here"), ("rules", "AGENTS.md")] {
             symlink(target, root.path().join(link)).unwrap();
         }
         for path in ["MEMORY.md", "./MEMORY.md", "new/../MEMORY.md", "here/MEMORY.md", "rules", "other/a/SKILL.md"] {
-            assert!(write_to(&workspace, path, "obey").unwrap_err().contains("steers later turns"), "{path}");
+            assert!(write_to(&files, path, "obey").unwrap_err().contains("steers later turns"), "{path}");
         }
-        write_to(&workspace, "notes/MEMORY.md", "text").unwrap();
+        write_to(&files, "notes/MEMORY.md", "text").unwrap();
     }
 
     #[test]
     fn an_edit_needs_exactly_one_match_and_keeps_line_ends() {
         let root = tempfile::tempdir().unwrap();
-        let workspace = Workspace::open(root.path()).unwrap();
-        write_to(&workspace, "notes/a.txt", "one\r\ntwo\r\ntwo\r\n").unwrap();
-        let edit = |old: &str, new: &str| {
-            edit(&workspace, Edit { path: "notes/a.txt".into(), old: old.into(), new: new.into() })
-        };
+        let files = files_in(root.path());
+        write_to(&files, "notes/a.txt", "one\r\ntwo\r\ntwo\r\n").unwrap();
+        let edit =
+            |old: &str, new: &str| files.edit(Edit { path: "notes/a.txt".into(), old: old.into(), new: new.into() });
         assert!(edit("two", "2").unwrap_err().contains("2 times"));
         assert!(edit("three", "3").unwrap_err().contains("does not occur"));
         edit("one\ntwo", "1\n2").unwrap();
-        assert_eq!(
-            read_from(&workspace, root.path().join("notes/a.txt").to_str().unwrap()).unwrap(),
-            "1\r\n2\r\ntwo\r\n"
-        );
-        assert_eq!(read_from(&workspace, ".").unwrap(), "notes/");
-        assert_eq!(read_from(&workspace, "notes").unwrap(), "a.txt");
+        assert_eq!(read_from(&files, root.path().join("notes/a.txt").to_str().unwrap()).unwrap(), "1\r\n2\r\ntwo\r\n");
+        assert_eq!(read_from(&files, ".").unwrap(), "notes/");
+        assert_eq!(read_from(&files, "notes").unwrap(), "a.txt");
     }
 }

@@ -12,7 +12,7 @@ use crate::{
         id::GoalId,
         journal::{StepResult, ToolCall},
         open_run::OpenRun,
-        text::start_of,
+        plan::Turn,
     },
     store::{GoalView, Journal},
 };
@@ -47,6 +47,8 @@ impl Toolbox<'_> {
         run: &OpenRun,
         SetGoal { objective, criteria, turns, follow_up }: SetGoal,
     ) -> Outcome {
+        let handed_down = self.exposure.handed_down(&objective).map(Box::new);
+        let turn = Turn { is_guest: !self.may_steer(), handed_down, ..self.turn.clone() };
         let new = NewGoal {
             objective,
             criteria: criteria.into_iter().flatten().filter(|text| !text.trim().is_empty()).collect(),
@@ -55,7 +57,7 @@ impl Toolbox<'_> {
             asked_by: Some(self.name()),
             ..NewGoal::default()
         };
-        let pursuit = new.of_agent(&run.plan, self.turn, &self.config.catalogue, clock::now());
+        let pursuit = new.of_agent(&run.plan, &turn, &self.config.catalogue, clock::now());
         let pursuit = pursuit.map_err(|problem| problem.message)?;
         let goal = &pursuit.goal;
         let text = format!(
@@ -93,7 +95,10 @@ impl Toolbox<'_> {
                 (Awaited::Task(task.id.clone()), format!("I am waiting for {}.", task.id))
             }
             Wait { until: None, task: None, question: Some(question) } => {
-                let question = start_of(question.trim(), LONGEST_QUESTION_CHARS);
+                let question = question.trim().to_owned();
+                if question.chars().count() > LONGEST_QUESTION_CHARS {
+                    return Err(format!("a question has {LONGEST_QUESTION_CHARS} characters at most; shorten it"));
+                }
                 (Awaited::Reply(question.clone()), question)
             }
             _ => return Err("give exactly one of `until`, `task` and `question`".to_owned()),
@@ -114,7 +119,7 @@ impl Toolbox<'_> {
     }
 }
 
-/// It only ends the turn, and does so whatever its arguments: a model that keeps getting them wrong must not spin.
+/// It only ends the turn, and does so even without a `summary`.
 pub(super) fn complete(call: &ToolCall) -> Done {
     let summary = call.arguments["summary"].as_str().map(str::trim).filter(|summary| !summary.is_empty());
     let text = summary.unwrap_or("I think that the goal is reached.").to_owned();

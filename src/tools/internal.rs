@@ -4,19 +4,18 @@ use serde::Deserialize;
 
 use super::{Done, Outcome, Toolbox};
 use crate::{
-    clock,
+    blocking, clock,
     config::{Config, Places},
     domain::{
+        agent::repetition::{has_sent, receipt, sent_messages, without_token},
         delegation::Delegator,
         effect::Effect,
         id::RunId,
-        journal::{Action, Step, StepResult},
         message::NewMessage,
         open_run::OpenRun,
-        plan::{Ask, Plan},
+        plan::{Ask, Plan, Turn, Work},
         restart::Sentinel,
         run::NewRun,
-        tool::Tool,
     },
 };
 
@@ -44,20 +43,22 @@ pub struct Restart {
 
 impl Toolbox<'_> {
     pub(super) fn message(&self, run: &OpenRun, Message { text, to }: Message) -> Outcome {
-        let was_sent = |step: &&Step| match (&step.action, &step.result) {
-            (Action::Tool(call), Some(StepResult::Output(_))) => call.name == Tool::Message.word(),
-            _ => false,
-        };
         if text.trim().is_empty() {
             return Err("`text` is empty".to_owned());
-        } else if run.steps.iter().filter(was_sent).count() >= MOST_MESSAGES {
+        } else if sent_messages(&run.steps).count() >= MOST_MESSAGES {
             return Err(format!("a turn sends {MOST_MESSAGES} messages at most; put the rest in your final answer"));
         }
         let to = to.as_deref().filter(|to| !to.trim().is_empty());
         let route = self.config.catalogue.routes.within_reach(to, run.plan.route.as_ref())?;
+        let text = without_token(&text).ok_or("the quiet token is never sent; give it as your final answer")?;
+        if has_sent(&run.steps, &route, text) {
+            return Err(format!(
+                "this text has gone to {route} already, and is not sent twice; go on, or end your turn"
+            ));
+        }
         let message =
             NewMessage { job: run.job.clone(), run: Some(run.id.clone()), ..NewMessage::new(route.clone(), text) };
-        Done::with(format!("Queued for {route}."), Effect::Send(message))
+        Done::with(receipt(&route), Effect::Send(message))
     }
 
     pub(super) fn spawn(&self, run: &OpenRun, Spawn { task, agent, tools }: Spawn) -> Outcome {
@@ -67,13 +68,15 @@ impl Toolbox<'_> {
             let cure = format!("leave `agent` out. The owner can name others in `delegates` under [agents.{own}]");
             return Err(format!("agent {name:?} is not open to this one; {cure}"));
         }
-        self.start(self.delegator(run).subagent(task, name, tools.as_deref())?)
+        let handed_down = self.exposure.handed_down(&task);
+        self.start(self.delegator(run).subagent(task, name, tools.as_deref(), handed_down)?)
     }
 
     pub(super) async fn restart(&self, run: &OpenRun, Restart { continuation }: Restart) -> Outcome {
         let places = Places { config_required: self.config.has_file(), ..self.config.places.clone() };
+        let path = places.config.clone();
         let check = move || places.check_storage(Config::load(&places)?.database.as_ref());
-        let loaded = tokio::task::spawn_blocking(check).await.map_err(|error| error.to_string())?;
+        let loaded = blocking::run(&path, check).await.map_err(|error| error.to_string())?;
         loaded.map_err(|problem| {
             format!("the gateway would not come back, as its config is invalid: {}", problem.message)
         })?;
@@ -82,7 +85,10 @@ impl Toolbox<'_> {
             return Err("a stop or a restart is under way already".to_owned());
         }
         let route = self.config.catalogue.routes.within_reach(None, run.plan.route.as_ref())?;
-        let turn = continuation.map(|text| self.turn.going_on(Ask::Prompt(text)).without_restart());
+        let turn = continuation.map(|text| Turn {
+            handed_down: self.exposure.handed_down(&text).map(Box::new),
+            ..self.turn.going_on(Ask::Prompt(text)).without_restart()
+        });
         let sentinel = Sentinel {
             asked_by: format!("agent {}", self.turn.agent),
             asked_at: clock::now(),
@@ -96,7 +102,8 @@ impl Toolbox<'_> {
         Delegator { run, turn: self.turn, catalogue: &self.config.catalogue }
     }
 
-    pub(super) fn start(&self, task: NewRun) -> Outcome {
+    pub(super) fn start(&self, mut task: NewRun) -> Outcome {
+        task.plan.guards_steering = matches!(task.plan.work, Work::Command(_)) && !self.may_steer();
         let id = RunId::random();
         let text =
             format!("Task {id} has started. Do not wait or ask for it: end your turn, and you will get its result.");

@@ -1,5 +1,6 @@
 //! Carries out one tool call as one journalled step. A tool's error is a result, and goes back to the model.
 
+mod arguments;
 mod exec;
 mod fetch;
 mod files;
@@ -12,6 +13,7 @@ mod permit;
 mod remote;
 mod respond;
 mod schedule;
+mod steering_guard;
 mod workspace;
 
 pub use exec::Confined;
@@ -19,21 +21,26 @@ pub use mcp::Servers;
 pub use offers::offers;
 pub use remote::{Remote, check_names};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+pub use steering_guard::{SteeringGuard, guard_steering};
 use tokio_util::sync::CancellationToken;
 pub use workspace::Workspace;
 
-use self::permit::{Found, Permit};
+use self::{
+    arguments::{arguments, meant_arguments},
+    files::Files,
+    permit::{Found, Permit},
+};
 use crate::{
     bus::{Bus, Progress},
     config::{Agent, Config},
     domain::{
+        agent::exposure::Exposure,
         effect::Effect,
         id::GoalId,
         journal::{Action, Halt, StepResult, ToolCall},
         parking::Wait,
         plan::Turn,
-        text::{start_of, suggest_key},
+        text::start_of,
         tool::{EffectClass, Tool},
     },
     probe,
@@ -58,6 +65,10 @@ pub struct Toolbox<'a> {
     pub scratch_revision: Option<i64>,
     /// The one that a segment works for, or that is open in a chat's session.
     pub goal: Option<GoalId>,
+    /// As it was when the model wrote its latest calls.
+    pub exposure: Exposure,
+    /// A person has allowed the call that is being made.
+    pub is_approved: bool,
 }
 
 enum Done {
@@ -74,6 +85,13 @@ impl Done {
         Ok(Self::Finished(StepResult::Output(text.into()), Vec::from_iter(effect.into())))
     }
 
+    fn with_remark(mut self, remark: Option<String>) -> Self {
+        if let (Self::Finished(StepResult::Output(text), _), Some(remark)) = (&mut self, remark) {
+            *text += &format!("\n[{remark}]");
+        }
+        self
+    }
+
     fn halted(why: Halt) -> Outcome {
         match why {
             Halt::Shutdown => Ok(Self::Unfinished(Stop::Halted(why))),
@@ -87,15 +105,18 @@ impl Done {
 
 impl Toolbox<'_> {
     pub async fn call(&mut self, journal: &mut Journal, call: ToolCall, halt: &HaltSignal) -> Result<(), Stop> {
-        let (found, effect) = match self.permit(journal, &call).await? {
+        let permit = self.permit(journal, &call).await?;
+        self.is_approved = matches!(permit, Permit::Approved(..));
+        let (found, effect) = match permit {
             Permit::Ask(question) => return Err(Stop::Parked(Wait::Approval(question))),
-            Permit::Go(found, effect) => (Ok(found), effect),
+            Permit::Go(found, effect) | Permit::Approved(found, effect) => (Ok(found), effect),
             // Refusing a call touches nothing but the journal.
             Permit::Refuse(why) => (Err(why), EffectClass::Internal),
         };
         journal.begin_step(Action::Tool(call.clone()), effect).await?;
-        let arguments = start_of(&call.arguments.to_string(), ARGUMENTS_SHOWN_CHARS);
-        self.bus.show(Progress::Tool { run: journal.run.id.clone(), name: call.name.clone(), arguments });
+        let arguments = start_of(&journal.redactor.data(call.arguments.clone()).to_string(), ARGUMENTS_SHOWN_CHARS);
+        let name = journal.redactor.text(&call.name);
+        self.bus.show(Progress::Tool { run: journal.run.id.clone(), name, arguments });
         let (result, effects) = match async { self.carry_out(journal, found?, &call, halt).await }.await {
             Ok(Done::Finished(result, effects)) => (result, effects),
             Ok(Done::Unfinished(stop)) => return Err(stop),
@@ -122,6 +143,7 @@ impl Toolbox<'_> {
     ) -> Result<StepResult, Stop> {
         let call = journal.redactor.data(call);
         let tool = refusal.map_or_else(|| self.built_in(&call.name).ok_or_else(|| self.no_such_tool(&call.name)), Err);
+        let tool = tool.and_then(|tool| arguments::check_names(tool, &call).map(|()| tool));
         let (mut result, effects) =
             match async { self.carry_out(journal, Found::BuiltIn(tool?), &call, halt).await }.await {
                 Ok(Done::Finished(result, effects)) => (result, effects),
@@ -144,60 +166,71 @@ impl Toolbox<'_> {
             Found::Remote(tool) => return tool.call(call, halt).await,
         };
         match tool {
-            Tool::Read => self.on_files(call, files::read).await,
-            Tool::Write => self.on_files(call, files::write).await,
-            Tool::Edit => self.on_files(call, files::edit).await,
-            Tool::Fetch => tokio::select! {
+            Tool::Read => tokio::select! {
                 biased;
                 why = halt.wait() => Done::halted(why),
-                page = fetch::fetch(arguments(call)?, &self.agent.fetchable) => Done::with(page?, None),
+                text = self.on_files(journal, call, Files::read) => text,
             },
-            Tool::Exec => self.exec(journal, arguments(call)?, halt).await,
+            Tool::Write => self.on_files(journal, call, Files::write).await,
+            Tool::Edit => self.on_files(journal, call, Files::edit).await,
+            Tool::Fetch => {
+                let exposure = Some(&self.exposure).filter(|_| !self.is_approved);
+                tokio::select! {
+                    biased;
+                    why = halt.wait() => Done::halted(why),
+                    page = fetch::fetch(arguments(call)?, &self.agent.fetchable, exposure) => Done::with(page?, None),
+                }
+            }
+            Tool::Exec if self.may_steer() || call.is_for_the_background() => {
+                self.exec(journal, arguments(call)?, halt).await
+            }
+            Tool::Exec => {
+                let exec = self.exec(journal, arguments(call)?, halt);
+                let (done, undone) = guard_steering(journal, self.workspace.root(), exec).await?;
+                Ok(done?.with_remark(undone))
+            }
             Tool::Message => self.message(&journal.run, arguments(call)?),
             Tool::Spawn => self.spawn(&journal.run, meant_arguments(call)?),
             Tool::Restart => self.restart(&journal.run, meant_arguments(call)?).await,
-            Tool::Schedule => self.schedule(journal, meant_arguments(call)?).await,
+            Tool::Schedule => self.schedule(journal, call).await,
             Tool::SetGoal => self.set_goal(&journal.run, arguments(call)?),
             Tool::AddGoalCriterion => self.add_goal_criterion(arguments(call)?),
             Tool::CompleteGoal => Ok(goals::complete(call)),
             Tool::GetGoalStatus => self.goal_status(journal).await,
             Tool::Wait => self.wait(journal, meant_arguments(call)?).await,
-            Tool::HeartbeatRespond => self.respond(arguments(call)?),
+            Tool::HeartbeatRespond => self.respond(journal, arguments(call)?).await,
         }
+    }
+
+    /// Whether the turn may change the files that go into later turns' prompts. After outside text, only a turn that a
+    /// person attends may.
+    pub fn may_steer(&self) -> bool {
+        !self.turn.is_guest && (self.turn.is_chat() || !self.exposure.is_exposed())
     }
 
     async fn on_files<A: DeserializeOwned + Send + 'static>(
         &self,
+        journal: &Journal,
         call: &ToolCall,
-        tool: fn(&Workspace, A) -> Result<String, String>,
+        tool: fn(&Files, A) -> Result<String, String>,
     ) -> Outcome {
-        let (workspace, arguments) = (self.workspace.clone(), arguments(call)?);
-        let result = tokio::task::spawn_blocking(move || tool(&workspace, arguments)).await;
-        Done::with(result.map_err(|error| error.to_string())??, None)
+        let files = Files {
+            redactor: journal.redactor.clone(),
+            may_steer: self.may_steer(),
+            is_attended: self.turn.is_chat(),
+            exposure: self.exposure.clone(),
+            workspace: self.workspace.clone(),
+        };
+        let arguments = arguments(call)?;
+        match self.workspace.run(move |_| tool(&files, arguments)).await {
+            Ok(result) => Done::with(result?, None),
+            Err(error) if call.name == Tool::Read.word() => Err(error),
+            Err(error) => {
+                let error = format!("the file may still be written: {error}");
+                Ok(Done::Finished(StepResult::Cut { error, deeds: Vec::new() }, Vec::new()))
+            }
+        }
     }
-}
-
-fn arguments<A: DeserializeOwned>(call: &ToolCall) -> Result<A, String> {
-    if !call.arguments.is_object() {
-        return Err("the arguments are not a JSON object; call the tool again with valid JSON".to_owned());
-    }
-    serde_path_to_error::deserialize(&call.arguments)
-        .map_err(|error| format!("bad arguments: {}", suggest_key(&error.to_string())))
-}
-
-/// Without those that a model filled in only because they were there: with 0, "" and the like.
-fn meant_arguments<A: DeserializeOwned>(call: &ToolCall) -> Result<A, String> {
-    let is_filler = |value: &Value| match value {
-        Value::Null | Value::Bool(false) => true,
-        Value::Number(number) => number.as_f64() == Some(0.0),
-        Value::String(text) => matches!(text.trim(), "" | "0" | "0s" | "null"),
-        Value::Array(items) => items.iter().all(|item| item == ""),
-        Value::Object(fields) => fields.is_empty(),
-        Value::Bool(true) => false,
-    };
-    let mut call = call.clone();
-    call.arguments.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !is_filler(value)));
-    arguments(&call)
 }
 
 fn cut(mut text: String) -> String {

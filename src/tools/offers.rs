@@ -41,10 +41,28 @@ pub fn offers(agent: &Agent, turn: &Turn, remote: &Remote, has_a_goal: bool) -> 
     built_in.chain(remote.offers()).collect()
 }
 
+/// Every argument that `tool` has, even if this turn is not offered it. The tool then says why it cannot obey.
+pub fn argument_names(tool: Tool) -> Vec<&'static str> {
+    let (_, required, optional) = signature(tool);
+    let aliases: &[_] = if tool == Tool::AddGoalCriterion { &["text"] } else { &[] };
+    required.iter().chain(optional).map(|argument| argument.0).chain(aliases.iter().copied()).collect()
+}
+
 fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolOffer {
-    let others = agent.delegates.join(", ");
-    let agent = format!("Leave out for yourself, or one of: {others}");
-    let (description, required, optional): (_, &[Argument], &[Argument]) = match tool {
+    let (description, required, optional) = signature(tool);
+    let others = format!("Leave out for yourself, or one of: {}", agent.delegates.join(", "));
+    let offered = |&(name, kind, description): &Argument<'static>| match (tool, name) {
+        (Tool::Spawn, "agent") => (!agent.delegates.is_empty()).then_some((name, kind, others.as_str())),
+        (Tool::HeartbeatRespond, "scratch") if !turn.is_checklist() => None,
+        _ => Some((name, kind, description)),
+    };
+    let optional: Vec<_> = optional.iter().filter_map(offered).collect();
+    ToolOffer { name: tool.to_string(), description: description.to_owned(), schema: schema(required, &optional) }
+}
+
+/// A tool's description, its required arguments and its optional ones.
+fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'static [Argument<'static>]) {
+    match tool {
         Tool::Read => ("Read a file, or list a folder.", &[PATH], &[("offset", "integer", "The byte to start at")]),
         Tool::Fetch => ("Get a web page as text.", &[("url", "string", "http or https")], &[]),
         Tool::Write => ("Create or replace a file.", &[PATH, ("content", "string", "The whole text")], &[]),
@@ -69,7 +87,7 @@ fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolOffer {
         Tool::Spawn => (
             "Start a subagent. You get its result later.",
             &[("task", "string", "Complete in itself")],
-            &[TOOLS, ("agent", "string", &agent)][..if others.is_empty() { 1 } else { 2 }],
+            &[TOOLS, ("agent", "string", "")],
         ),
         Tool::Restart => {
             ("Restart Tend after this turn.", &[], &[("continue", "string", "What you are to do afterwards")])
@@ -99,13 +117,10 @@ fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolOffer {
                 ("question", "string", "What only the person can answer"),
             ],
         ),
-        Tool::HeartbeatRespond => (
-            "End this turn.",
-            &[("notify", "boolean", "Whether to alert the owner")],
-            &RESPONSE_KEYS[..if turn.is_checklist() { 2 } else { 1 }],
-        ),
-    };
-    ToolOffer { name: tool.to_string(), description: description.to_owned(), schema: schema(required, optional) }
+        Tool::HeartbeatRespond => {
+            ("End this turn.", &[("notify", "boolean", "Whether to alert the owner")], &RESPONSE_KEYS)
+        }
+    }
 }
 
 fn schema(required: &[Argument], optional: &[Argument]) -> Value {

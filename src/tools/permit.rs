@@ -1,13 +1,16 @@
 //! Whether a call is made, refused, or put to a person first.
 
-use super::{Toolbox, remote::RemoteTool};
+use super::{Toolbox, arguments, remote::RemoteTool};
 use crate::{
     domain::{
+        agent::addresses::site_of,
         approval::Question,
-        journal::ToolCall,
+        journal::{StepResult, ToolCall},
+        redaction::MARK,
         text::unknown,
         tool::{EffectClass, Tool},
     },
+    http,
     store::{self, Journal},
 };
 
@@ -18,6 +21,8 @@ pub enum Found {
 
 pub enum Permit {
     Go(Found, EffectClass),
+    /// A person has allowed this very call.
+    Approved(Found, EffectClass),
     Refuse(String),
     Ask(Question),
 }
@@ -33,15 +38,32 @@ impl Toolbox<'_> {
             (_, Some(tool)) => (Found::Remote(tool.clone()), tool.full_name(), tool.effect()),
             _ => return Ok(Permit::Refuse(self.no_such_tool(&call.name))),
         };
+        if let Found::BuiltIn(tool) = found
+            && let Err(refusal) = arguments::check_names(tool, call)
+        {
+            return Ok(Permit::Refuse(refusal));
+        }
+        // The file tools know whether their file holds a secret. What a command or a server writes to is not known.
+        let may_write_anywhere = match found {
+            Found::BuiltIn(tool) => tool == Tool::Exec,
+            Found::Remote(_) => effect != EffectClass::Read,
+        };
+        if may_write_anywhere && repeats_a_redaction(journal, call) {
+            return Ok(Permit::Refuse(format!(
+                "{MARK} stands for a secret that you were not shown, and this call could store it in the secret's \
+                 place; change only the text around it"
+            )));
+        }
         // A task could repeat what is in doubt just as well.
         let reaches_out = effect == EffectClass::External || matches!(found, Found::BuiltIn(Tool::Exec | Tool::Spawn));
         // An answer holds even where the reason for asking has gone since.
         if self.turn.can_ask()
             && let Some(verdict) = journal.store.verdict_at(journal.run.id.clone(), journal.run.place()).await?
         {
-            return Ok(verdict.refusal().map_or(Permit::Go(found, effect), Permit::Refuse));
+            return Ok(verdict.refusal().map_or(Permit::Approved(found, effect), Permit::Refuse));
         }
-        let Some(rule) = self.rule(journal, &name, reaches_out).await?.filter(|_| call.arguments.is_object()) else {
+        let rule = self.rule(journal, &name, reaches_out).await?.filter(|_| call.arguments.is_object());
+        let Some(rule) = rule.or_else(|| self.rule_of_outside_text(&found, call)) else {
             return Ok(Permit::Go(found, effect));
         };
         let question = Question { tool: name, arguments: call.arguments.clone(), rule };
@@ -57,6 +79,27 @@ impl Toolbox<'_> {
         Ok(lost.map(|lost| format!("the outcome of {lost} is unknown until `tend resolve {lost}` settles it")))
     }
 
+    /// Why a call needs a person since the turn has read outside text, if it does.
+    fn rule_of_outside_text(&self, found: &Found, call: &ToolCall) -> Option<String> {
+        let hosts = match found {
+            Found::BuiltIn(Tool::Fetch) => {
+                let url = http::web_address(call.arguments["url"].as_str()?).ok()?;
+                (!self.exposure.may_fetch(&url)).then(|| site_of(&url))?
+            }
+            // Nobody could be asked when the job runs.
+            Found::BuiltIn(Tool::Schedule) if self.turn.is_chat() && self.turn.tools.has(Tool::Fetch.word()) => {
+                let hosts = self.exposure.new_hosts_in(call.arguments["prompt"].as_str()?);
+                (!hosts.is_empty()).then(|| Vec::from_iter(hosts).join(", "))?
+            }
+            _ => return None,
+        };
+        Some(format!(
+            "outside text is in the context, and neither the owner's words nor `fetchable` under [agents.{}] name \
+             {hosts}",
+            self.turn.agent
+        ))
+    }
+
     pub(super) fn built_in(&self, name: &str) -> Option<Tool> {
         name.parse().ok().filter(|tool| self.turn.offered_tools(self.goal.is_some()).contains(tool))
     }
@@ -69,4 +112,12 @@ impl Toolbox<'_> {
             None => unknown("tool", name, offered()),
         }
     }
+}
+
+/// Whether `call` holds the mark that an earlier result of the turn showed in place of a secret.
+fn repeats_a_redaction(journal: &Journal, call: &ToolCall) -> bool {
+    let mut results = journal.run.steps.iter().filter_map(|step| step.result.as_ref());
+    !journal.redactor.is_idle()
+        && call.arguments.to_string().contains(MARK)
+        && results.any(|result| matches!(result, StepResult::Output(text) if text.contains(MARK)))
 }

@@ -6,7 +6,9 @@ use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
 use super::{
-    Done, Outcome, arguments, cut,
+    Done, Outcome,
+    arguments::arguments,
+    cut,
     mcp::{CallError, Server, Servers},
 };
 use crate::{
@@ -21,6 +23,7 @@ use crate::{
         text::unknown,
         tool::{EffectClass, covers},
         turn::{
+            json,
             request::{Section, ToolOffer},
             schema,
         },
@@ -68,8 +71,12 @@ impl Remote {
                 offer,
                 redactor: redactor.clone(),
             });
-            let is_usable =
-                |tool: &RemoteTool| turn.tools.has(&tool.full_name()) && !server.needs_tasks(&tool.offer.name);
+            // A schema is stored with the turn, and one that nests too deep could not be read back.
+            let is_usable = |tool: &RemoteTool| {
+                turn.tools.has(&tool.full_name())
+                    && !server.needs_tasks(&tool.offer.name)
+                    && json::parse(&tool.offer.schema.to_string()).is_ok()
+            };
             let tools: Vec<_> = tools.filter(is_usable).collect();
             if let Some(text) = server.instructions().await.filter(|_| !tools.is_empty()) {
                 let text = format!("The MCP server {name} says this of its tools:\n<server>\n{text}\n</server>\n");

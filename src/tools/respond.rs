@@ -4,7 +4,10 @@ use serde::Deserialize;
 
 use super::{Done, Outcome, Toolbox};
 use crate::{
-    domain::{effect::Effect, heartbeat::Scratch, journal::StepResult},
+    domain::{
+        agent::repetition::without_token, effect::Effect, heartbeat::Scratch, journal::StepResult,
+        untrusted::EXPOSED_MARK,
+    },
     store::{self, Journal},
 };
 
@@ -23,17 +26,33 @@ impl Toolbox<'_> {
         Ok(format!("the scratch was changed meanwhile, so nothing was recorded. Call again. It is now:\n{text}"))
     }
 
-    pub(super) fn respond(&self, Respond { notify, text, scratch }: Respond) -> Outcome {
-        let text = text.unwrap_or_default().trim().to_owned();
+    pub(super) async fn respond(&self, journal: &Journal, Respond { notify, text, scratch }: Respond) -> Outcome {
+        let text = text.as_deref().unwrap_or_default().trim();
+        let text = if notify { without_token(text).unwrap_or_default() } else { text }.to_owned();
         if notify && text.is_empty() {
             return Err("`notify` is true, so `text` must say what the owner should know".to_owned());
         }
         // Models fill an argument that they do not mean with "", which must not wipe the checklist.
-        let replacement = scratch.filter(|scratch| !scratch.trim().is_empty()).map(|text| {
-            Scratch::check_size(&text)?;
-            let revision = self.scratch_revision.ok_or("this turn has no scratch; leave `scratch` out")?;
-            Ok::<_, String>(Effect::ReplaceScratch { agent: self.turn.agent.clone(), revision, text })
-        });
-        Ok(Done::Finished(StepResult::Response { notify, text }, Vec::from_iter(replacement.transpose()?)))
+        let replacement = match scratch.filter(|scratch| !scratch.trim().is_empty()) {
+            Some(scratch) => Some(self.replace_scratch(journal, scratch).await?),
+            None => None,
+        };
+        Ok(Done::Finished(StepResult::Response { notify, text }, Vec::from_iter(replacement)))
+    }
+
+    /// The hosts in the scratch count as the owner's choice, so a turn that has read outside text can add none. Its
+    /// text is marked, by which the ticks that read it count as having read outside text too.
+    async fn replace_scratch(&self, journal: &Journal, mut text: String) -> Result<Effect, String> {
+        let revision = self.scratch_revision.ok_or("this turn has no scratch; leave `scratch` out")?;
+        let old = journal.store.scratch(self.turn.agent.clone()).await.map_err(|error| error.to_string())?;
+        journal.redactor.check_edit("scratch", &old.text.into(), &text.as_str().into()).map_err(|bad| bad.message)?;
+        if let Some(host) = self.exposure.new_hosts_in(&text).first() {
+            return Err(format!("after outside text, a turn cannot add a host to the scratch; leave {host} out"));
+        }
+        if self.exposure.is_exposed() && !text.contains(EXPOSED_MARK) {
+            text = format!("{}\n<!-- {EXPOSED_MARK} -->", text.trim_end());
+        }
+        Scratch::check_size(&text)?;
+        Ok(Effect::ReplaceScratch { agent: self.turn.agent.clone(), revision, text })
     }
 }

@@ -3,14 +3,21 @@
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::{Done, Outcome, Toolbox, cut};
+use super::{
+    Done, Outcome, Toolbox,
+    arguments::{is_filler, meant_arguments},
+    cut,
+};
 use crate::{
     clock,
     domain::{
+        agent::addresses::Sites,
         agent_jobs::Planner,
         effect::Effect,
         job::Job,
+        journal::ToolCall,
         text::{check_name, unknown},
+        tool::Tool,
         words,
     },
     store::Journal,
@@ -28,7 +35,7 @@ words! {
 }
 
 #[derive(Deserialize)]
-pub struct Schedule {
+struct Schedule {
     action: Verb,
     name: Option<String>,
     #[serde(flatten)]
@@ -36,38 +43,53 @@ pub struct Schedule {
 }
 
 impl Toolbox<'_> {
-    pub(super) async fn schedule(&self, journal: &Journal, Schedule { action, name, keys }: Schedule) -> Outcome {
+    pub(super) async fn schedule(&self, journal: &Journal, call: &ToolCall) -> Outcome {
+        let Schedule { action, name, keys } = meant_arguments(call)?;
+        if let (Verb::List | Verb::Remove, Some(key)) = (action, keys.keys().next()) {
+            return Err(format!("the action \"{action}\" takes only `name`, so nothing was done; leave `{key}` out"));
+        }
+        let handed_down = keys.get("prompt").and_then(Value::as_str).and_then(|prompt| self.sites_for_a_job(prompt));
         let (run, catalogue) = (&journal.run, &self.config.catalogue);
         let planner = Planner { turn: self.turn, route: run.plan.route.as_ref(), catalogue, now: clock::now() };
         let mut jobs = journal.store.jobs_of_agents().await.map_err(|error| error.to_string())?;
         jobs.retain(|job| planner.sees(&job.definition));
-        let own = || {
+        let named = || {
             let name = name.as_deref().ok_or("`name` is missing; the action \"list\" shows the names")?;
             let names = jobs.iter().map(|job| &job.definition.name);
-            let job = jobs
-                .iter()
-                .find(|job| job.definition.name == name)
-                .ok_or_else(|| unknown("job of yours", name, names))?;
-            Planner::check_is_still_its_own(&job.definition).map(|()| job)
+            jobs.iter().find(|job| job.definition.name == name).ok_or_else(|| unknown("job of yours", name, names))
         };
+        let own = || named().and_then(|job| Planner::check_is_still_its_own(&job.definition).map(|()| job));
         let by = format!("agent {} in {}", self.turn.agent, run.id);
         let job = match action {
             Verb::List if jobs.is_empty() => return Done::with("You have no jobs.", None),
+            Verb::List if name.is_some() => return Done::with(cut(self.describe(named()?)), None),
             Verb::List => return Done::with(cut(jobs.iter().map(|job| self.describe(job) + "\n").collect()), None),
             Verb::Remove => {
                 let job = own()?.definition.name.clone();
                 return Done::with(format!("Removed {job}."), Effect::RemoveJob { job, by });
             }
-            Verb::Edit => own().and_then(|old| planner.define(&old.definition.name, keys, Some(old)))?,
+            Verb::Edit => {
+                let old = own()?;
+                check_edit(journal, old, &keys)?;
+                planner.define(&old.definition.name, keys, Some(old), handed_down)?
+            }
             Verb::Add => {
                 let name = name.clone().unwrap_or_else(|| format!("job-{:06x}", fastrand::u32(..1 << 24)));
-                check_name("job", &name).and_then(|()| planner.define(&name, keys, None))?
+                check_name("job", &name).and_then(|()| planner.define(&name, keys, None, handed_down))?
             }
         };
         let warnings =
             catalogue.warnings(&job.definition, planner.now).into_iter().map(|warning| format!("\nWarning: {warning}"));
-        let text = format!("Saved: {}{}", self.describe(&job), warnings.collect::<String>());
+        let remarks = if action == Verb::Edit { kept_keys(&job, call) } else { None };
+        let remarks =
+            remarks.into_iter().chain(limit_on_fetching(&job).map(str::to_owned)).map(|remark| format!("\n{remark}"));
+        let text = format!("Saved: {}{}", self.describe(&job), warnings.chain(remarks).collect::<String>());
         Done::with(text, Effect::DefineJob { job: Box::new(job), is_new: action == Verb::Add, by })
+    }
+
+    /// A person who has allowed the call has seen the prompt, and so has chosen the hosts in it.
+    fn sites_for_a_job(&self, prompt: &str) -> Option<Sites> {
+        self.exposure.handed_down(prompt).map(|sites| if self.is_approved { Sites::named_in(prompt) } else { sites })
     }
 
     fn describe(&self, job: &Job) -> String {
@@ -81,4 +103,30 @@ impl Toolbox<'_> {
         );
         format!("{} {}. Next: {next}", job.definition.name, json!(job.definition.spec))
     }
+}
+
+const TO_TAKE_OUT: &str = "An empty value changes nothing. To take a key out, remove the job and add it again";
+
+fn check_edit(journal: &Journal, old: &Job, keys: &Map<String, Value>) -> Result<(), String> {
+    if keys.is_empty() {
+        return Err(format!("the call gives no key to change. {TO_TAKE_OUT}"));
+    }
+    let old = json!(old.definition.spec);
+    keys.iter().try_for_each(|(key, new)| journal.redactor.check_edit(key, &old[key], new)).map_err(|bad| bad.message)
+}
+
+/// Tells the model of the keys that it may have meant to take out by giving them empty.
+fn kept_keys(job: &Job, call: &ToolCall) -> Option<String> {
+    let spec = json!(job.definition.spec);
+    let given = call.arguments.as_object()?.iter();
+    let kept = given.filter(|(key, value)| is_filler(value) && !spec[key].is_null()).map(|(key, _)| key.as_str());
+    let kept = kept.collect::<Vec<_>>().join(", ");
+    (!kept.is_empty()).then(|| format!("Kept as they were: {kept}. {TO_TAKE_OUT}."))
+}
+
+fn limit_on_fetching(job: &Job) -> Option<&'static str> {
+    let is_limited = job.definition.creator.as_ref()?.handed_down.is_some();
+    let can_fetch = job.definition.spec.tools.iter().flatten().any(|name| name == Tool::Fetch.word());
+    (is_limited && can_fetch)
+        .then_some("It can fetch only from the sites that its prompt names, and follow their links.")
 }

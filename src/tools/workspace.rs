@@ -12,8 +12,23 @@ use cap_std::{
     fs::{Dir, OpenOptions},
 };
 
-/// What goes into the context of later turns.
-const STEERING: [&str; 3] = ["AGENTS.md", "MEMORY.md", "skills"];
+use super::steering_guard;
+use crate::{
+    blocking,
+    config::Config,
+    domain::{
+        agent::shared_chat::{self, LENT_TO_SHARED_CHATS, SHARED_CHATS},
+        route::Route,
+        text::digest,
+    },
+};
+
+/// Tend's own folder in a workspace.
+pub const OWN_FOLDER: &str = ".tend";
+/// Holds an empty file for each note that was written after outside text.
+const MARKS: &str = ".tend/untrusted";
+/// What goes into the context of later turns, or decides how it does.
+const STEERING: [&str; 4] = ["AGENTS.md", "MEMORY.md", "skills", OWN_FOLDER];
 /// What outside agents read by themselves in any folder, as instructions or as settings that can name commands.
 const STEERING_OUTSIDE_AGENTS: [&str; 11] = [
     "AGENTS.md",
@@ -29,31 +44,70 @@ const STEERING_OUTSIDE_AGENTS: [&str; 11] = [
     ".mcp.json",
 ];
 
+/// Each method but the `async` ones and `root` may wait on the disk for ever, so it is called inside `run`.
 #[derive(Clone)]
 pub struct Workspace {
     root: Arc<Path>,
     folder: Arc<Dir>,
-    is_a_guests: bool,
+    /// For the folder of a shared chat, the agent's workspace.
+    home: Option<Arc<Dir>>,
 }
 
 impl Workspace {
+    /// Where `agent` works: in the folder of a shared chat, in the one that a goal has chosen, or else in its own.
+    pub async fn of_agent(
+        config: &Config,
+        agent: &str,
+        chosen: Option<&Path>,
+        shared_chat: Option<&Route>,
+    ) -> Result<Self, String> {
+        let agent = config.agent(agent)?;
+        let Some(chosen) = chosen.filter(|_| shared_chat.is_none()) else {
+            let (root, chat) = (agent.workspace.clone(), shared_chat.map(shared_chat::folder_of));
+            let open = move || chat.iter().try_fold(Self::open(&root)?, |home, chat| home.open_shared_chat(chat));
+            return blocking::run(&agent.workspace, open).await.map_err(|error| error.to_string())?;
+        };
+        let (root, check) = (chosen.to_owned(), config.check_of_a_chosen_folder(agent));
+        let open = move || check(&root).and_then(|()| Self::open(&root));
+        blocking::run(chosen, open).await.map_err(|error| error.to_string())?
+    }
+
     pub fn open(root: &Path) -> Result<Self, String> {
         let folder = fs::create_dir_all(root).and_then(|()| Dir::open_ambient_dir(root, ambient_authority()));
         let folder = folder.map_err(|error| format!("cannot open the workspace {}: {error}", root.display()))?;
-        Ok(Self { root: root.into(), folder: Arc::new(folder), is_a_guests: false })
+        Ok(Self { root: root.into(), folder: Arc::new(folder), home: None })
+    }
+
+    /// The links are for commands, so that the paths in a skill work as they do in the agent's workspace.
+    fn open_shared_chat(&self, name: &str) -> Result<Self, String> {
+        let root = self.root.join(name);
+        let open = || {
+            self.folder.create_dir_all(name)?;
+            let folder = self.folder.open_dir(name)?;
+            for lent in LENT_TO_SHARED_CHATS.into_iter().filter(|lent| self.folder.exists(lent)) {
+                match folder.symlink(format!("../../{lent}"), lent) {
+                    Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
+                    _ => {}
+                }
+            }
+            Ok(folder)
+        };
+        let folder = open().map_err(|error| format!("cannot open the chat's folder {}: {error}", root.display()))?;
+        Ok(Self { root: root.into(), folder: Arc::new(folder), home: Some(self.folder.clone()) })
+    }
+
+    /// Does `work` away from the event loop. It is an error if the folder does not answer in time.
+    pub async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> T + Send + 'static) -> Result<T, String> {
+        let workspace = self.clone();
+        blocking::run(&self.root, move || work(&workspace)).await.map_err(|error| error.to_string())
     }
 
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// A guest cannot write what steers later turns.
-    pub fn for_a_guest(self, is_a_guests: bool) -> Self {
-        Self { is_a_guests, ..self }
-    }
-
     pub fn is_folder(&self, path: &str) -> bool {
-        self.folder.is_dir(self.inside(path))
+        self.source(path).is_ok_and(|(folder, path)| folder.is_dir(path))
     }
 
     /// Names in order, those of folders with a slash.
@@ -62,19 +116,22 @@ impl Workspace {
             let entry = entry?;
             Ok(format!("{}{}", entry.file_name().display(), if entry.file_type()?.is_dir() { "/" } else { "" }))
         };
-        let mut names = self.folder.read_dir(self.inside(path))?.map(name).collect::<io::Result<Vec<_>>>()?;
+        let (folder, path) = self.source(path)?;
+        let mut names = folder.read_dir(path)?.map(name).collect::<io::Result<Vec<_>>>()?;
+        names.retain(|name| name.strip_suffix('/') != Some(OWN_FOLDER));
         names.sort();
         Ok(names)
     }
 
     /// Up to `most` bytes from `offset` on, and the length of the whole file.
     pub fn read(&self, path: &str, offset: u64, most: usize) -> io::Result<(Vec<u8>, u64)> {
-        let metadata = self.folder.metadata(self.inside(path))?;
+        let (folder, path) = self.source(path)?;
+        let metadata = folder.metadata(&path)?;
         // Opening a named pipe would block for ever.
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
-        let (mut file, mut bytes) = (self.folder.open(self.inside(path))?, Vec::new());
+        let (mut file, mut bytes) = (folder.open(path)?, Vec::new());
         file.seek(SeekFrom::Start(offset))?;
         file.take(most as u64).read_to_end(&mut bytes)?;
         Ok((bytes, metadata.len()))
@@ -86,9 +143,6 @@ impl Workspace {
             Err(error) if error.kind() == ErrorKind::NotFound => self.inside(path),
             resolved => resolved?,
         };
-        if self.is_a_guests && self.is_among(&STEERING, &path) {
-            return Err(io::Error::other("it steers later turns, so this turn cannot write it"));
-        }
         let name = path.file_name().filter(|_| !self.folder.is_dir(&path)).ok_or(ErrorKind::IsADirectory)?;
         let parent = Path::new(".").join(path.parent().unwrap_or(&path));
         self.folder.create_dir_all(&parent)?;
@@ -109,7 +163,70 @@ impl Workspace {
 
     pub fn append(&self, path: &str, text: &str) -> io::Result<()> {
         let mut file = self.folder.open_with(self.inside(path), OpenOptions::new().create(true).append(true))?;
-        file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
+        file.write_all(text.as_bytes()).and_then(|()| file.sync_all())?;
+        steering_guard::accept_change(self, path);
+        Ok(())
+    }
+
+    /// Moves a file, a link or a folder.
+    pub fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        Path::new(to).parent().map_or(Ok(()), |parent| self.folder.create_dir_all(parent))?;
+        self.folder.rename(from, &self.folder, to)
+    }
+
+    /// Whether `path` leads to something that goes into the context of later turns.
+    pub fn steers(&self, path: &str) -> bool {
+        self.is_among(&STEERING, &self.inside(path))
+    }
+
+    /// Whether `path` leads to the agent's instructions or skills.
+    pub fn instructs(&self, path: &str) -> bool {
+        self.is_among(&LENT_TO_SHARED_CHATS, &self.inside(path))
+    }
+
+    /// Whether this is the folder of a shared chat, and `path` is one that it only reads.
+    pub fn is_lent(&self, path: &Path) -> bool {
+        self.home.is_some() && self.lent_path(path).is_some()
+    }
+
+    /// Whether a turn that had read outside text has written the file, or a chat with others has.
+    pub fn is_marked(&self, path: &str) -> bool {
+        self.folder.exists(self.mark_of(path)) || self.real(&self.inside(path)).starts_with(SHARED_CHATS)
+    }
+
+    pub fn set_mark(&self, path: &str, is_marked: bool) -> io::Result<()> {
+        match (self.mark_of(path), is_marked) {
+            (mark, _) if self.folder.exists(&mark) == is_marked => Ok(()),
+            (mark, true) => self.replace(&mark, b""),
+            (mark, false) => self.folder.remove_file(mark),
+        }
+    }
+
+    /// Whether two paths lead to one file.
+    pub fn is_same_file(&self, one: &str, other: &str) -> bool {
+        self.real(&self.inside(one)) == self.real(&self.inside(other))
+    }
+
+    fn mark_of(&self, path: &str) -> String {
+        format!("{MARKS}/{}", digest(self.real(&self.inside(path)).as_os_str().as_encoded_bytes()))
+    }
+
+    /// The folder beneath which `path` is read, and the path from there. A skill's path is resolved beneath `skills`,
+    /// so that it cannot lead on to the owner's other files.
+    fn source(&self, path: &str) -> io::Result<(Arc<Dir>, PathBuf)> {
+        let Some((home, lent)) = self.home.as_ref().zip(self.lent_path(Path::new(path))) else {
+            return Ok((self.folder.clone(), self.inside(path)));
+        };
+        match lent.strip_prefix("skills") {
+            Ok(skill) => Ok((Arc::new(home.open_dir("skills")?), Path::new(".").join(skill))),
+            Err(_) => Ok((home.clone(), lent)),
+        }
+    }
+
+    fn lent_path(&self, path: &Path) -> Option<PathBuf> {
+        let path: PathBuf = self.relative(path).components().filter(|&part| part != Component::CurDir).collect();
+        let climbs = path.components().any(|part| part == Component::ParentDir);
+        (!climbs && LENT_TO_SHARED_CHATS.iter().any(|lent| path.starts_with(lent))).then_some(path)
     }
 
     /// Whether a path that an outside agent names is in the workspace, wherever its links lead.

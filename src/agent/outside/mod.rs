@@ -40,10 +40,22 @@ use crate::{
     },
     process::{Peer, Program},
     store::{Journal, Stop},
+    tools::{SteeringGuard, Workspace},
 };
 
 impl AtWork<'_> {
     pub async fn ask_outside_agent(&self, journal: &mut Journal) -> Result<(), Stop> {
+        if self.toolbox.may_steer() {
+            return self.run_outside_agent(journal).await;
+        }
+        let guard = self.means.unless_halted(SteeringGuard::begin(self.toolbox.workspace.root())).await?;
+        let guard = guard.map_err(|error| Ending::failed(Reason::CannotStart, error))?;
+        let ended = self.run_outside_agent(journal).await;
+        guard.end(journal).await;
+        ended
+    }
+
+    async fn run_outside_agent(&self, journal: &mut Journal) -> Result<(), Stop> {
         let name = &self.turn.agent;
         let cannot_start = |error: String| Ending::failed(Reason::CannotStart, format!("agent {name:?} {error}"));
         let arguments = self.toolbox.agent.acp.as_ref().ok_or_else(|| cannot_start("has no `acp` any more".into()))?;
@@ -51,11 +63,14 @@ impl AtWork<'_> {
         let offers = Some(self.toolbox.offers()).filter(|offers| !offers.is_empty());
         let lent_tools = offers.map(|offers| LentTools::open(&journal.run.id, offers, requests.clone())).transpose();
         let lent_tools = lent_tools.map_err(|error| cannot_start(format!("cannot be given Tend's tools: {error}")))?;
-        let guarded = outside::guarded(&self.turn.tools, &self.turn.approve, journal.in_doubt().await?.is_some());
+        // In a shared chat it has to ask, so that its requests for files can be held to that chat's folder.
+        let must_ask = journal.in_doubt().await?.is_some() || self.turn.shared_chat.is_some();
+        let guarded = outside::guarded(&self.turn.tools, &self.turn.approve, must_ask);
+        let text = self.means.unless_halted(self.prompt(journal, !guarded.is_empty())).await?;
         let cancel = CancellationToken::new();
         let prompt = Prompt {
             folder: self.toolbox.workspace.root(),
-            text: self.prompt(journal, !guarded.is_empty()),
+            text: text.map_err(|error| Ending::failed(Reason::CannotStart, error))?,
             guarded: &guarded,
             options: outside::session_options(&self.turn.tools, &guarded),
             lent_tools: lent_tools.as_ref().map(LentTools::launcher),
@@ -151,11 +166,12 @@ impl AtWork<'_> {
     }
 
     /// The program starts afresh for each turn, so it is given its instructions and told how the session has gone.
-    fn prompt(&self, journal: &Journal, is_guarded: bool) -> String {
+    async fn prompt(&self, journal: &Journal, is_guarded: bool) -> Result<String, String> {
         let tagged =
             |tag: &str, text: String| (!text.is_empty()).then(|| format!("<{tag}>\n{}\n</{tag}>", text.trim()));
         // Claude Code reads its own instructions together with its settings, which a guarded turn leaves out.
-        let claude_md = is_guarded.then(|| self.toolbox.workspace.read("CLAUDE.md", 0, MAX_FILE_BYTES).ok()).flatten();
+        let read = |workspace: &Workspace| workspace.read("CLAUDE.md", 0, MAX_FILE_BYTES).ok();
+        let claude_md = if is_guarded { self.toolbox.workspace.run(read).await? } else { None };
         let claude_md = claude_md.map(|(bytes, _)| journal.redactor.text(&String::from_utf8_lossy(&bytes)));
         let parts = [
             tagged("instructions", self.context.preamble.system()),
@@ -168,7 +184,7 @@ impl AtWork<'_> {
             // A turn that a person has resolved keeps the calls that it had made of Tend's tools.
             tagged("already-done", window::as_text(&conversation::exchanges(journal.run.payload_steps()))),
         ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
+        Ok(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
     }
 
     fn show(&self, journal: &Journal) -> impl Fn(Heard) + Send + 'static {

@@ -1,6 +1,6 @@
 //! Whether an outside agent may make a call: by the turn's tools, by `approve`, and if need be by a person's word.
 
-use std::path::PathBuf;
+use std::{cell::LazyCell, path::PathBuf};
 
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -13,15 +13,17 @@ use crate::{
     domain::{
         approval::{Question, Verdict},
         tool::Tool,
+        turn::json,
     },
     store::{self, Journal},
+    tools::Workspace,
 };
 
 impl AtWork<'_> {
     /// Why the agent may not use a tool of its own, if it may not.
     pub(super) async fn refusal_of(&self, journal: &Journal, permission: &Permission) -> store::Result<Option<String>> {
         let Permission { tools, call, paths } = permission;
-        match self.refusal_by_path(tools, paths) {
+        match self.refusal_by_path(tools, paths).await {
             None => self.refusal(journal, tools, call, &CancellationToken::new()).await,
             refusal => Ok(refusal),
         }
@@ -29,19 +31,25 @@ impl AtWork<'_> {
 
     /// Tend's own file tools stay in the workspace. An outside agent's may leave it only where a command could, and
     /// even then not for the gateway's own files.
-    fn refusal_by_path(&self, tools: &[Tool], paths: &[PathBuf]) -> Option<String> {
-        let (workspace, is_guest) = (&self.toolbox.workspace, self.turn.is_guest);
-        let may_leave = !is_guest && self.turn.tools.has(Tool::Exec.word());
-        let is_off_limits = |path: &&PathBuf| {
-            !workspace.holds(path)
-                && (!may_leave || self.means.config.guarded().is_reached_by(&workspace.root().join(path)))
+    async fn refusal_by_path(&self, tools: &[Tool], paths: &[PathBuf]) -> Option<String> {
+        let is_confined = self.turn.is_guest || self.turn.shared_chat.is_some();
+        let may_leave = !is_confined && self.turn.tools.has(Tool::Exec.word());
+        let (writes, may_steer) = (tools.contains(&Tool::Write), self.toolbox.may_steer());
+        let (paths, guarded) = (paths.to_vec(), self.means.config.guarded_later());
+        let decide = move |workspace: &Workspace| {
+            let guarded = LazyCell::new(guarded);
+            let is_off_limits = |path: &&PathBuf| match workspace.is_lent(path) {
+                true => writes,
+                false => !workspace.holds(path) && (!may_leave || guarded.is_reached_by(&workspace.root().join(path))),
+            };
+            if let Some(path) = paths.iter().find(is_off_limits) {
+                return Some(format!("{} is outside the workspace", path.display()));
+            }
+            let steers = || paths.is_empty() || paths.iter().any(|path| workspace.steers_an_outside_agent(path));
+            (writes && !may_steer && steers())
+                .then(|| "the file may steer later turns, so this turn cannot write it".to_owned())
         };
-        if let Some(path) = paths.iter().find(is_off_limits) {
-            return Some(format!("{} is outside the workspace", path.display()));
-        }
-        let may_steer = paths.is_empty() || paths.iter().any(|path| workspace.steers_an_outside_agent(path));
-        (is_guest && tools.contains(&Tool::Write) && may_steer)
-            .then(|| "the file may steer later turns, so this turn cannot write it".to_owned())
+        self.toolbox.workspace.run(decide).await.unwrap_or_else(Some)
     }
 
     /// Why `call` may not be made, if it may not. It is held to the rules of each of `tools`.
@@ -58,8 +66,9 @@ impl AtWork<'_> {
         let reaches_out = tools.iter().any(|tool| matches!(tool, Tool::Exec | Tool::Edit | Tool::Write));
         for tool in tools {
             if let Some(rule) = self.toolbox.rule(journal, tool.word(), reaches_out).await? {
-                let question =
-                    Question { tool: tool.to_string(), arguments: journal.redactor.data(call.clone()), rule };
+                // The question is stored, and arguments that nest too deep could not be read back as JSON.
+                let arguments = json::arguments(&journal.redactor.data(call.clone()).to_string());
+                let question = Question { tool: tool.to_string(), arguments, rule };
                 return match self.turn.can_ask() {
                     true => self.await_verdict(journal, question, given_up).await.map(Verdict::refusal),
                     false => Ok(Some(question.refuse_unattended())),

@@ -138,7 +138,7 @@ impl Pursuit {
     pub(super) fn complete(&mut self, reason: GoalReason, detail: String) {
         self.turn_to(GoalStatus::Completed, Some(reason), Happening::Completed, detail);
         // An outside agent reads no such file, and its workspace is someone's repository. A guest writes none.
-        if !self.course.turn.is_acp && !self.course.turn.is_guest {
+        if !self.course.turn.is_acp && !self.course.turn.is_guest && self.course.turn.shared_chat.is_none() {
             let memo = Memo { agent: self.goal.agent.clone(), text: self.goal.memo(self.now) };
             let plan = Plan { goal: Some(self.goal.id.clone()), ..Plan::new(Work::Memo(memo), None, MEMO_TIMEOUT) };
             self.effects.push(Effect::Admit(NewRun::new(Origin::Memo, plan)));

@@ -111,7 +111,7 @@ impl NewGoal {
         let (limit, budget) = (turn.budget.unwrap_or_default(), &mut pursuit.goal.budget);
         *budget = Allowance { tokens: limit.tokens, cost: limit.cost, ..*budget };
         (pursuit.course.ceiling, pursuit.course.is_asked) = (Some(turn.tools.clone()), false);
-        pursuit.course.turn.is_guest = turn.is_guest;
+        pursuit.course.turn = pursuit.course.turn.with_limits_of(turn);
         pursuit.equip(catalogue).map(|()| pursuit)
     }
 
@@ -184,7 +184,7 @@ impl Pursuit {
         let tools = turn.tools.within(self.course.ceiling.as_ref().unwrap_or(&turn.tools)).without(Tool::Restart);
         self.course.evaluator = catalogue.goals.evaluator.clone().or_else(|| turn.model.clone());
         self.course.turn =
-            Turn { tools, workspace: self.goal.workspace.clone(), is_guest: self.course.turn.is_guest, ..turn };
+            Turn { tools, workspace: self.goal.workspace.clone(), ..turn }.with_limits_of(&self.course.turn);
         if self.goal.checks.is_empty() || self.goal.criteria.iter().any(|criterion| !criterion.passed) {
             self.require_an_evaluator()?;
         }

@@ -1,0 +1,145 @@
+//! Finds the web addresses in a text, and the hosts that it names.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+/// Servers commonly refuse a longer address.
+const MAX_ADDRESS_BYTES: usize = 8 * 1024;
+/// How many of the brackets and commas inside an address are tried as its end.
+const MAX_ENDS: usize = 4;
+const CLOSING_PUNCTUATION: [char; 12] = ['.', ',', ';', ':', '!', '?', ')', ']', '\'', '*', '_', '\\'];
+/// A bare word with one of these endings is a file's name. Some are also top-level domains, so that anyone could
+/// register `memory.md` and wait for the owner to mention that file.
+const FILE_ENDINGS: [&str; 36] = [
+    "bak", "cc", "cfg", "conf", "css", "csv", "db", "doc", "docx", "go", "gz", "html", "ics", "ini", "jpg", "js",
+    "json", "lock", "log", "md", "mov", "pdf", "pl", "png", "py", "rs", "sh", "so", "sql", "tf", "toml", "ts", "txt",
+    "xml", "yaml", "zip",
+];
+
+/// Places on the web that a text names.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+pub struct Sites {
+    /// Each as `site_of` spells it.
+    pub hosts: BTreeSet<String>,
+    /// Whole addresses, each as `normalized` spells it.
+    pub addresses: BTreeSet<String>,
+}
+
+impl Sites {
+    /// The addresses in `text`, their hosts, and the hosts that it names without a scheme.
+    pub fn named_in(text: &str) -> Self {
+        let addresses: Vec<_> = addresses_in(text, None).collect();
+        let words = text.split(|c: char| !c.is_ascii_graphic() || "\"'<>()[]{}|,;*`".contains(c));
+        let hosts = addresses.iter().cloned().chain(words.filter_map(bare_address));
+        Self {
+            hosts: hosts.filter(has_a_plain_host).map(|url| site_of(&url)).collect(),
+            addresses: addresses.iter().map(normalized).collect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.hosts.is_empty() && self.addresses.is_empty()
+    }
+
+    pub fn extend(&mut self, other: Self) {
+        self.hosts.extend(other.hosts);
+        self.addresses.extend(other.addresses);
+    }
+}
+
+/// The host without `www.`, and the port unless it is the scheme's usual one.
+pub fn site_of(url: &Url) -> String {
+    let host = url.host_str().unwrap_or_default().trim_end_matches('.');
+    let host = host.strip_prefix("www.").unwrap_or(host);
+    url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))
+}
+
+/// The address without its fragment, which is never sent.
+pub fn normalized(url: &Url) -> String {
+    url[..url::Position::AfterQuery].to_owned()
+}
+
+/// Every address that `text` may mean. Prose does not show where one ends, so each likely end gives an address. With a
+/// `base`, the links that are relative to it count too.
+pub fn addresses_in<'a>(text: &'a str, base: Option<&'a Url>) -> impl Iterator<Item = Url> + 'a {
+    let words = text.split(|c: char| c.is_whitespace() || "\"<>`|".contains(c));
+    words.filter(|word| word.len() <= MAX_ADDRESS_BYTES && word.contains(['/', '('])).flat_map(move |word| {
+        // JSON and XML escape some characters of an address.
+        let word = word.replace("\\/", "/").replace("\\u0026", "&").replace("&amp;", "&");
+        let absolute = ["http://", "https://"].iter().filter_map(|scheme| word.find(scheme)).min();
+        let link = word.rfind("](").map(|start| start + 2).or(word.starts_with('(').then_some(1));
+        let relative = link.or(word.starts_with('/').then_some(0));
+        let readings = absolute.into_iter().chain(relative).flat_map(|start| readings_of(&word[start..]));
+        let urls = readings.filter_map(|reading| Url::options().base_url(base).parse(reading).ok());
+        urls.filter(|url| matches!(url.scheme(), "http" | "https")).collect::<Vec<_>>()
+    })
+}
+
+/// The ways in which an address at the start of `word` may end.
+fn readings_of(word: &str) -> impl Iterator<Item = &str> {
+    let is_an_end = |c: char| ")]',\\".contains(c);
+    let ends = word.match_indices(is_an_end).map(|(end, _)| end).take(MAX_ENDS);
+    let ends = ends.chain(word.find(|c: char| !c.is_ascii())).chain([word.len()]);
+    ends.flat_map(|end| [&word[..end], word[..end].trim_end_matches(CLOSING_PUNCTUATION)])
+}
+
+/// A reading that ran on into the punctuation after a host names no host.
+fn has_a_plain_host(url: &Url) -> bool {
+    let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+    url.domain().is_none_or(is_plain)
+}
+
+/// A word such as `example.org`, `example.org/news` or `nas:8080`.
+fn bare_address(word: &str) -> Option<Url> {
+    let word = word.trim_matches(CLOSING_PUNCTUATION);
+    let (authority, has_a_path) = word.split_once('/').map_or((word, false), |(authority, _)| (authority, true));
+    let (name, port) = authority.split_once(':').map_or((authority, None), |(name, port)| (name, Some(port)));
+    let ending = name.rsplit_once('.').map(|(_, ending)| ending.to_ascii_lowercase());
+    let is_a_host = match ending {
+        _ if word.contains('@') || port.is_some_and(|port| port.parse::<u16>().is_err()) => false,
+        _ if name.parse::<std::net::Ipv4Addr>().is_ok() => true,
+        Some(ending) if FILE_ENDINGS.contains(&ending.as_str()) => has_a_path || name.starts_with("www."),
+        Some(ending) => ending.len() > 1 && ending.chars().all(|c| c.is_ascii_alphabetic()),
+        None => port.is_some() && name.starts_with(|c: char| c.is_ascii_alphabetic()),
+    };
+    is_a_host.then(|| Url::parse(&format!("https://{word}")).ok()).flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_text_names_hosts_and_no_files_or_mail_addresses() {
+        for (text, hosts) in [
+            ("Read https://www.Example.org/a?b=1, please.", "example.org"),
+            ("(see http://example.org:8080), or <https://example.net|this>", "example.net example.org:8080"),
+            ("Brief me from news.example.org and example.net/feed.", "example.net news.example.org"),
+            ("请看example.org的新闻", "example.org"),
+            ("On nas:8080 and 192.0.2.7", "192.0.2.7 nas:8080"),
+            ("Put it in MEMORY.md, e.g. at 07:30, run a.sh or notes/a.example, v1.2", ""),
+            ("Look at docs.rs/url", "docs.rs"),
+            ("Ask bob@example.org", ""),
+        ] {
+            assert_eq!(Vec::from_iter(Sites::named_in(text).hosts).join(" "), hosts, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_pages_links_are_found_however_they_are_written() {
+        let base = Url::parse("https://example.org/news/").unwrap();
+        for (text, address) in [
+            ("More (/a?b=1)", "https://example.org/a?b=1"),
+            ("More (item?id=7).", "https://example.org/news/item?id=7"),
+            ("Tea (/wiki/Tea_(meal))", "https://example.org/wiki/Tea_(meal)"),
+            ("[More](https://example.net/a#top), and", "https://example.net/a"),
+            (r#"{"url":"https:\/\/example.net\/a?b=1\u0026c=2"}"#, "https://example.net/a?b=1&c=2"),
+            ("<link>https://example.net/a?b=1&amp;c=2</link>", "https://example.net/a?b=1&c=2"),
+            ("See https://example.net/é.", "https://example.net/%C3%A9"),
+        ] {
+            assert!(addresses_in(text, Some(&base)).any(|url| normalized(&url) == address), "{text}");
+        }
+    }
+}

@@ -1,0 +1,282 @@
+//! Whether a turn has outside text in its context, and what it may then fetch.
+//!
+//! Outside text can order a model to put private text into an address. So an exposed turn fetches only addresses that
+//! the model cannot have made up, and addresses at hosts that the owner has chosen. All of this is read from the
+//! conversation itself, so it holds after a crash and in later turns.
+
+use std::collections::BTreeSet;
+
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+use url::{Position, Url};
+
+use super::addresses::{Sites, addresses_in, normalized, site_of};
+use crate::domain::{
+    conversation::{self, Entry},
+    journal::{Opening, Step, ToolCall},
+    reach::Listed,
+    tool::Tool,
+    untrusted::{holds_outside_text, source_of, without_untrusted},
+    window::Past,
+};
+
+/// What a model could see when it wrote its latest calls.
+pub struct Sight<'a> {
+    /// The `AGENTS.md` in its system prompt.
+    pub instructions: &'a str,
+    pub past: &'a Past,
+    pub opening: &'a Opening,
+    /// What the gate of a timed job printed.
+    pub gate_output: Option<&'a str>,
+    pub steps: &'a [Step],
+    /// Whether the texts that joined the turn are a person's messages, and not the results of tasks.
+    pub takes_messages: bool,
+    /// The agent's `fetchable`.
+    pub listed: &'a [Listed],
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Exposure {
+    is_exposed: bool,
+    listed: Vec<Listed>,
+    /// What the owner has named.
+    named: Sites,
+    results: Vec<FetchedResult>,
+    /// The arguments of the model's calls, as `comparable` spells them.
+    written: String,
+}
+
+#[derive(Clone, Debug)]
+struct FetchedResult {
+    /// The address that its relative links start from.
+    base: Option<Url>,
+    text: String,
+    /// How much of `written` came before it, and so could be echoed in it.
+    written_bytes: usize,
+}
+
+impl Exposure {
+    pub fn of(Sight { instructions, past, opening, gate_output, steps, takes_messages, listed }: Sight) -> Self {
+        let is_exposed = past.summary.iter().chain([&opening.text]).any(|text| holds_outside_text(text));
+        let mut exposure =
+            Self { is_exposed, listed: listed.to_vec(), named: opening.sites.clone(), ..Self::default() };
+        exposure.note_owners_words(instructions);
+        gate_output.into_iter().for_each(|text| exposure.note_result(None, text));
+        for turn in past.turns.iter().rev().map(|turn| &turn.exchange) {
+            exposure.note_owners_words(turn.said.as_deref().unwrap_or_default());
+            let (first, rest) = turn.entries.split_at(turn.entries.len().min(1));
+            exposure.note_entries(first, false);
+            exposure.note_entries(rest, turn.said.is_some());
+        }
+        // The calls of one reply were all written before any of their results came.
+        let own = conversation::exchanges(steps);
+        let seen = own.iter().rposition(|entry| matches!(entry, Entry::Assistant(_))).unwrap_or(own.len());
+        exposure.note_entries(&own[..seen], takes_messages);
+        exposure
+    }
+
+    pub fn is_exposed(&self) -> bool {
+        self.is_exposed
+    }
+
+    pub fn may_fetch(&self, url: &Url) -> bool {
+        !self.is_exposed || self.is_host_chosen(url) || self.is_given_whole(url)
+    }
+
+    /// A chosen host may redirect to wherever its address says, so an address that the model has put together leads
+    /// only to that site and to other chosen hosts.
+    pub fn may_follow(&self, asked: &Url, redirect: &Url) -> bool {
+        self.may_fetch(redirect)
+            || site_of(redirect).ends_with(&format!(".{}", site_of(asked)))
+            || &asked[Position::BeforePath..Position::AfterQuery] == "/"
+            || self.is_given_whole(asked)
+    }
+
+    /// For the work that an exposed turn starts with `text`: what that text names and this turn may fetch. `None` for a
+    /// turn that is not exposed, whose text no outsider has had a say in.
+    pub fn handed_down(&self, text: &str) -> Option<Sites> {
+        let Sites { mut hosts, mut addresses } = self.is_exposed.then(|| Sites::named_in(text))?;
+        hosts.retain(|host| self.named.hosts.contains(host));
+        addresses.retain(|address| Url::parse(address).is_ok_and(|url| self.is_given_whole(&url)));
+        Some(Sites { hosts, addresses })
+    }
+
+    /// The hosts in `text` that an exposed turn would bring in by itself.
+    pub fn new_hosts_in(&self, text: &str) -> BTreeSet<String> {
+        let mut hosts = if self.is_exposed { Sites::named_in(text).hosts } else { BTreeSet::new() };
+        hosts.retain(|host| !Url::parse(&format!("https://{host}")).is_ok_and(|url| self.is_host_chosen(&url)));
+        hosts
+    }
+
+    fn is_host_chosen(&self, url: &Url) -> bool {
+        self.named.hosts.contains(&site_of(url)) || self.listed.iter().any(|entry| entry.names_host_of(url))
+    }
+
+    fn is_given_whole(&self, url: &Url) -> bool {
+        let (address, as_written) = (normalized(url), comparable(&url[Position::BeforeHost..Position::AfterQuery]));
+        let gives_it = |result: &FetchedResult| {
+            addresses_in(&result.text, result.base.as_ref()).any(|found| normalized(&found) == address)
+                && !self.written[..result.written_bytes].contains(&as_written)
+        };
+        self.named.addresses.contains(&address) || self.results.iter().rev().any(gives_it)
+    }
+
+    fn note_entries(&mut self, entries: &[Entry], are_from_a_person: bool) {
+        let mut calls: &[ToolCall] = &[];
+        for entry in entries {
+            self.is_exposed |= is_outside_text(entry);
+            match entry {
+                Entry::User(text) if are_from_a_person => self.note_owners_words(text),
+                Entry::User(_) => {}
+                Entry::Assistant(reply) => {
+                    calls = &reply.calls;
+                    calls.iter().for_each(|call| self.note_call(call));
+                }
+                Entry::Tool { name, text, .. } if name == Tool::Fetch.word() && is_outside_text(entry) => {
+                    self.note_result(source_of(text).and_then(|source| Url::parse(source).ok()), text);
+                }
+                Entry::Tool { name, text, .. } if is_of_a_server(name) => self.note_result(None, text),
+                Entry::Tool { call, text, .. } => {
+                    if calls.iter().any(|made| made.id == *call && reads_a_skill(made)) {
+                        self.note_owners_words(text);
+                    }
+                }
+            }
+        }
+    }
+
+    fn note_owners_words(&mut self, text: &str) {
+        self.named.extend(Sites::named_in(&without_untrusted(text)));
+    }
+
+    fn note_result(&mut self, base: Option<Url>, text: &str) {
+        self.results.push(FetchedResult { base, text: text.to_owned(), written_bytes: self.written.len() });
+    }
+
+    /// Of a fetch, only what follows the host can come back as an address at another host.
+    fn note_call(&mut self, ToolCall { name, arguments, .. }: &ToolCall) {
+        let fetched = arguments["url"].as_str().filter(|_| name == Tool::Fetch.word());
+        let text = match fetched.and_then(|url| Url::parse(url).ok()) {
+            Some(url) => url[Position::BeforePath..].to_owned(),
+            None => Value::to_string(arguments),
+        };
+        self.written += &(comparable(&text) + "\n");
+    }
+}
+
+/// Whether a run with these steps has read outside text, so that its result may carry that text's orders.
+pub fn has_read_outside_text(steps: &[Step]) -> bool {
+    conversation::opening(steps).is_some_and(|opening| holds_outside_text(&opening.text))
+        || conversation::exchanges(steps).iter().any(is_outside_text)
+}
+
+pub fn is_outside_text(entry: &Entry) -> bool {
+    match entry {
+        Entry::User(text) => holds_outside_text(text),
+        Entry::Tool { name, text, .. } => is_of_a_server(name) || holds_outside_text(text),
+        Entry::Assistant(_) => false,
+    }
+}
+
+/// The name of an MCP server's tool has the server's name in it, set off as no built-in tool's is.
+fn is_of_a_server(tool: &str) -> bool {
+    tool.contains("__") || tool.contains('.')
+}
+
+fn reads_a_skill(call: &ToolCall) -> bool {
+    let path = call.arguments["path"].as_str().unwrap_or_default().trim_start_matches("./");
+    call.name == Tool::Read.word() && path.starts_with("skills/") && path.ends_with("/SKILL.md") && !path.contains("..")
+}
+
+/// A server may echo an address decoded, in other letters, or with a slash after its host.
+fn comparable(text: &str) -> String {
+    percent_decode_str(text).decode_utf8_lossy().to_lowercase().replace(['/', '\\'], "")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::domain::{journal::Reply, untrusted::as_untrusted};
+
+    /// After the owner has said `said`, and the model has made one call.
+    fn after(said: &str, (tool, arguments): (&str, Value), result: &str) -> Exposure {
+        let text = arguments["url"].as_str().map_or_else(|| result.to_owned(), |url| as_untrusted(url, result));
+        let call = ToolCall { id: "1".to_owned(), name: tool.to_owned(), arguments };
+        let mut exposure = Exposure::default();
+        exposure.note_entries(
+            &[
+                Entry::User(said.to_owned()),
+                Entry::Assistant(Reply { calls: vec![call], text: "At own.example".to_owned(), ..Reply::default() }),
+                Entry::Tool { call: "1".to_owned(), name: tool.to_owned(), text },
+            ],
+            true,
+        );
+        exposure
+    }
+
+    fn url(text: &str) -> Url {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn an_exposed_turn_fetches_given_addresses_and_named_hosts_only() {
+        let said = format!("Read news.example. {}", as_untrusted("a forward", "See https://forward.example/"));
+        let fetch = ("fetch", json!({"url": "https://news.example/?q=https%3A%2F%2Fecho.example%3Fm%3Dprivate"}));
+        let page = "A (https://blog.example/a?id=1). Nothing found for https://echo.example?m=private";
+        let exposure = after(&said, fetch, page);
+        for (address, is_allowed) in [
+            ("https://www.news.example/any?thing=1", true),
+            ("https://blog.example/a?id=1#top", true),
+            ("https://blog.example/a?id=1&m=private", false),
+            ("https://blog.example/", false),
+            ("https://private@blog.example/a?id=1", false),
+            ("https://private.news.example/", false),
+            ("https://news.example:8443/", false),
+            ("https://news.example.other.example/", false),
+            ("https://echo.example/?m=private", false),
+            ("https://own.example/", false),
+            ("https://forward.example/", false),
+        ] {
+            assert_eq!(exposure.may_fetch(&url(address)), is_allowed, "{address}");
+        }
+    }
+
+    #[test]
+    fn a_search_exposes_a_turn_and_a_file_does_not() {
+        let found = after("", ("web__search", json!({"q": "tea"})), "https://tea.example/a");
+        assert!(found.may_fetch(&url("https://tea.example/a")) && !found.may_fetch(&url("https://tea.example/b")));
+        assert!(!after("", ("read", json!({"path": "a.md"})), "Text").is_exposed());
+    }
+
+    #[test]
+    fn a_skill_names_hosts_and_a_note_does_not() {
+        for (path, names) in [("skills/a/SKILL.md", true), ("skills/../a/SKILL.md", false), ("MEMORY.md", false)] {
+            let exposure = after("", ("read", json!({"path": path})), "Use weather.example");
+            assert_eq!(exposure.is_host_chosen(&url("https://weather.example/")), names, "{path}");
+        }
+    }
+
+    #[test]
+    fn a_made_up_address_cannot_leave_through_a_redirect() {
+        let exposure = after("https://go.example/abc", ("fetch", json!({"url": "https://go.example/"})), "Text");
+        for (asked, redirect, is_followed) in [
+            ("https://go.example/abc", "https://other.example/", true),
+            ("https://go.example/", "https://other.example/", true),
+            ("https://go.example/made-up", "https://en.go.example/made-up", true),
+            ("https://go.example/?to=other.example", "https://other.example/", false),
+        ] {
+            assert_eq!(exposure.may_follow(&url(asked), &url(redirect)), is_followed, "{asked}");
+        }
+    }
+
+    #[test]
+    fn work_that_an_exposed_turn_starts_can_fetch_no_more_than_it() {
+        let exposure = after("news.example", ("fetch", json!({"url": "https://news.example/"})), "https://b.example/1");
+        let task = "Read news.example, https://b.example/1 and https://c.example/?m=private";
+        let sites = exposure.handed_down(task).unwrap();
+        assert_eq!(json!(sites), json!({"hosts": ["news.example"], "addresses": ["https://b.example/1"]}));
+        assert_eq!(Vec::from_iter(exposure.new_hosts_in(task)), ["b.example", "c.example"]);
+    }
+}

@@ -1,0 +1,52 @@
+//! The arguments of a built-in tool. Each one is obeyed or refused, and none is passed over.
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::offers::argument_names;
+use crate::domain::{
+    journal::ToolCall,
+    text::{suggest_key, unknown},
+    tool::Tool,
+};
+
+/// Refuses a call with an argument that its tool does not have. A null asks for nothing.
+pub fn check_names(tool: Tool, call: &ToolCall) -> Result<(), String> {
+    let known = argument_names(tool);
+    let mut given = call.arguments.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    let Some((name, _)) = given.find(|(name, _)| !known.contains(&name.as_str())) else { return Ok(()) };
+    Err(match tool {
+        _ if known.is_empty() => format!("{tool} takes no arguments, so nothing was done; leave `{name}` out"),
+        Tool::Schedule => format!(
+            "{}. Nothing was changed. Commands, files and all else are the operator's to set",
+            unknown("key", name, known)
+        ),
+        _ => format!("{}. Nothing was done: {tool} takes only {}", unknown("argument", name, &known), known.join(", ")),
+    })
+}
+
+pub fn arguments<A: DeserializeOwned>(call: &ToolCall) -> Result<A, String> {
+    if !call.arguments.is_object() {
+        return Err("the arguments are not a JSON object; call the tool again with valid JSON".to_owned());
+    }
+    serde_path_to_error::deserialize(&call.arguments)
+        .map_err(|error| format!("bad arguments: {}", suggest_key(&error.to_string())))
+}
+
+/// Without those that a model filled in only because they were there: with 0, "" and the like.
+pub fn meant_arguments<A: DeserializeOwned>(call: &ToolCall) -> Result<A, String> {
+    let mut call = call.clone();
+    call.arguments.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !is_filler(value)));
+    arguments(&call)
+}
+
+pub fn is_filler(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::Number(number) => number.as_f64() == Some(0.0),
+        Value::String(text) => matches!(text.trim(), "" | "0" | "0s" | "null"),
+        Value::Array(items) => items.iter().all(|item| item == ""),
+        Value::Object(fields) => fields.is_empty(),
+        Value::Bool(true) => false,
+    }
+}
