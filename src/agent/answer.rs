@@ -7,6 +7,7 @@ use crate::{
         ending::{Ending, Reason},
         open_run::OpenRun,
         plan::{Ask, Turn},
+        quiet,
     },
     store::{Journal, Stop},
 };
@@ -35,6 +36,13 @@ pub async fn from_text(journal: &Journal, turn: &Turn, text: &str) -> Result<End
         Ask::Chat(_) | Ask::Task(_) | Ask::Goal => Some(text),
         _ => turn.quiet.alert_in(text),
     };
+    // A model that remarks on every quiet run would otherwise send the same words each time.
+    let job = journal.run.job.clone().filter(|_| !turn.is_checklist() && quiet::remark_in(text).is_some());
+    if let (Some(remark), Some(job)) = (alert, job)
+        && journal.store.last_remark(job).await?.is_some_and(|last| last.is_repeated_by(remark, clock::now()))
+    {
+        return Ok(Ending::suppressed(Reason::RepeatedAlert, remark.to_owned()));
+    }
     from_response(journal, turn, alert.is_some(), alert.unwrap_or(text)).await
 }
 

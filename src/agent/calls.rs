@@ -16,6 +16,7 @@ use crate::{
         goal::Caller,
         journal::{Action, Step, StepResult},
         open_run::OpenRun,
+        outage,
         parking::Wait,
         plan::Turn,
         spend::Spend,
@@ -64,7 +65,14 @@ impl<'a> AtWork<'a> {
         let model = match fallback::next(steps, &chain, clock::now(), |model| self.fits(model, steps), can_repair) {
             fallback::Next::Call(model) => model,
             fallback::Next::Wait(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
-            fallback::Next::GiveUp(reason, error) => return Err(self.give_up(steps, reason, error).into()),
+            fallback::Next::GiveUp(reason, error) => {
+                let models: Vec<_> = chain.iter().map(|&(model, _)| model).collect();
+                match outage::next(&journal.run, &models).filter(|_| reason == Reason::ProviderOutage) {
+                    Some(outage::Next::Call(model)) => model,
+                    Some(outage::Next::Wait(wait)) => return Err(Stop::Parked(Wait::Outage(wait))),
+                    None => return Err(self.give_up(steps, reason, error).into()),
+                }
+            }
         };
         let Prepared { request, layout, omissions } =
             self.request(model, steps).ok_or_else(|| self.too_large(model, steps))?;

@@ -19,13 +19,13 @@ use super::{
 };
 use crate::{
     calendar::{Day, Moment, Span},
-    clock, diagnose,
+    clock,
     domain::{
-        budget::Standing,
         plan::{Ask, Plan},
         problem::Problem,
         restart::Sentinel,
         session::MAIN,
+        trouble,
     },
 };
 
@@ -64,20 +64,15 @@ impl Api {
 
 pub async fn status(api: State) -> Answer<GatewayStatus> {
     let (config, Condition { draining, config_error }) = (api.config(), api.condition.borrow().clone());
-    let stored = async {
-        let (overview, cluster) = (api.store.overview().await?, api.store.cluster().await?);
-        Ok::<_, Problem>((
-            overview,
-            cluster,
-            diagnose::channel_statuses(&api.store, &config).await?,
-            api.standings().await?,
-        ))
-    };
-    let (stored, store_error) = match stored.await {
-        Err(problem) if api.store.is_shared() => (Default::default(), api.store.ailment().or(Some(problem.message))),
+    let (stored, store_error) = match api.store.trouble_facts(Some(config.clone())).await {
+        Err(error) if api.store.is_shared() => (Default::default(), api.store.ailment().or(Some(error.to_string()))),
         stored => (stored?, api.store.ailment()),
     };
-    let (overview, cluster, channels, standings) = stored;
+    let (overview, mut facts) = stored;
+    facts.store_error.clone_from(&store_error);
+    // The store learns of the error only once the file has stopped changing, and only if it takes writes.
+    facts.config_errors.extend(config_error.clone().filter(|error| !facts.config_errors.contains(error)));
+    let trouble_list = trouble::list(&facts, clock::now());
     let state = match (draining, &overview.pause, overview.safe_mode_since) {
         (true, ..) => GatewayState::Draining,
         (_, Some(_), _) => GatewayState::Paused,
@@ -85,16 +80,17 @@ pub async fn status(api: State) -> Answer<GatewayStatus> {
         (.., Some(_)) => GatewayState::SafeMode,
         _ => GatewayState::Ready,
     };
-    let mut status = GatewayStatus {
+    let status = GatewayStatus {
         state,
-        troubles: 0,
+        troubles: trouble::count(&trouble_list),
+        trouble_list,
         store_error,
         pid: std::process::id(),
         gateway: api.store.term().id,
         name: api.identity.name.clone(),
         database: api.identity.database.clone(),
-        config_disagreement: cluster.disagreement(),
-        cluster,
+        config_disagreement: facts.cluster.disagreement(),
+        cluster: facts.cluster,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         started_at: api.identity.started_at,
         now: clock::now(),
@@ -103,16 +99,11 @@ pub async fn status(api: State) -> Answer<GatewayStatus> {
         config_error,
         listen: api.listen,
         config_warnings: config.warnings.clone(),
-        degraded_channels: channels
-            .into_iter()
-            .filter(|channel| channel.error.is_some())
-            .map(|channel| channel.name)
-            .collect(),
-        used_up_budgets: standings.into_iter().filter(Standing::is_used_up).collect(),
+        degraded_channels: facts.degraded_channels.into_iter().map(|(name, _)| name).collect(),
+        used_up_budgets: facts.used_up_budgets,
         scheduler_enabled: config.scheduler.enabled,
         overview,
     };
-    status.troubles = status.troubles_by_kind().iter().map(|(_, count)| count).sum();
     Ok(Json(status))
 }
 

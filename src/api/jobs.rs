@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::{
     Answer, State,
     extract::{Body, Path, Query},
-    wire::{Backfill, JobChanges, JobView, NamedJob, Page, Range, Removed, RunDetail, RunJob},
+    wire::{Backfill, JobChanges, JobView, NamedJob, Page, Range, Removed, Replayed, RunDetail, RunJob},
 };
 use crate::{
     calendar::{At, Moment, Span},
@@ -18,6 +18,7 @@ use crate::{
         catalogue::Catalogue,
         job::{Definition, Disabled, Job, JobChange, Source},
         ledger::Run,
+        pause::idle_warnings,
         problem::{BadKey, Code, Problem},
         run::{NewRun, Origin, Rank},
         spec::JobSpec,
@@ -112,25 +113,24 @@ pub async fn run(
     Body(RunJob { asked_by, replay }): Body<RunJob>,
 ) -> Answer<RunDetail> {
     let definition = api.store.job(name.clone()).await?.job.definition;
-    let input = match replay {
-        Some(run) => Some(
-            api.store
-                .run(run.clone())
-                .await?
-                .input
-                .filter(|_| definition.intake.is_some())
-                .ok_or_else(|| Problem::conflict(format!("{run} had no event, or job {name:?} takes none")))?,
-        ),
-        None => None,
-    };
+    if replay.is_some() && definition.intake.is_none() {
+        return Err(Problem::conflict(format!("job {name:?} takes no events, so there is none to replay")));
+    }
     let plan = api.config().catalogue.plan(&definition);
     let run = match definition.source {
         Source::Heartbeat => NewRun::wake(plan, clock::now()),
-        _ => {
-            NewRun { job: Some(name), due_at: Some(clock::now()), asked_by, input, ..NewRun::new(Origin::Manual, plan) }
-        }
+        _ => NewRun { job: Some(name), due_at: Some(clock::now()), asked_by, ..NewRun::new(Origin::Manual, plan) },
     };
-    Ok(Json(api.store.run(api.store.admit_run(run).await?).await?))
+    let id = match replay {
+        Some(old) => api.store.replay_event(old, run).await?,
+        None => api.store.admit_run(run).await?,
+    };
+    Ok(Json(api.store.run(id).await?))
+}
+
+pub async fn replay(api: State, Path(name): Path<String>) -> Answer<Replayed> {
+    let (runs, left) = api.store.replay_failed_events(name).await?;
+    Ok(Json(Replayed { runs, left }))
 }
 
 pub async fn backfill(api: State, Path(name): Path<String>, Body(range): Body<Range>) -> Answer<Backfill> {
@@ -201,13 +201,17 @@ fn enabled(job: Job, catalogue: &Catalogue, now: Moment) -> Result<Job, Problem>
 }
 
 pub(super) fn view(
-    ListedJob { job, last_status, health, backlog, watch_error }: ListedJob,
+    ListedJob { job, last_status, health, backlog, watch_error, open_run, pause }: ListedJob,
     config: &Config,
 ) -> JobView {
     let catalogue = &config.catalogue;
     let (definition, upcoming) = (&job.definition, job.upcoming(UPCOMING_SHOWN, catalogue.find_zone));
     let mut keys = definition.spec.keys();
     keys.shift_remove("enabled");
+    let mut warnings = catalogue.warnings(definition, clock::now());
+    if job.disabled.is_none() {
+        warnings.extend(idle_warnings(definition, pause.as_ref(), config.scheduler.enabled));
+    }
     JobView {
         name: definition.name.clone(),
         source: definition.source,
@@ -227,7 +231,8 @@ pub(super) fn view(
             Some(feed) => feed.describe_missed().to_owned(),
             None => catalogue.policy(definition).describe_missed(definition.timing.is_once()),
         },
-        warnings: catalogue.warnings(definition, clock::now()),
+        warnings,
+        open_run,
         keys,
     }
 }

@@ -25,6 +25,7 @@ use crate::domain::{
     run::Status,
     spend::Cost,
     tally::{LATENESS_BOUNDS_MILLIS, Tallies, Tally},
+    trouble::TroubleKind,
 };
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
@@ -82,7 +83,10 @@ impl Snapshot {
         gauge("runs_open", "Runs that have not ended", "status", &open)?;
         let unsent = [("pending", messages.pending), ("failed", messages.failed), ("unknown", messages.unknown)];
         gauge("outbox_messages", "Messages that are neither delivered nor dismissed", "status", &unsent)?;
-        gauge("troubles", "What needs a person", "kind", &status.troubles_by_kind())
+        let of_kind = |kind: &TroubleKind| {
+            (kind.word(), status.trouble_list.iter().filter(|one| one.kind == *kind).map(|one| one.count).sum())
+        };
+        gauge("troubles", "What needs a person", "kind", &TroubleKind::ALL.iter().map(of_kind).collect::<Vec<_>>())
     }
 
     /// Every label that can be foreseen is there from 0, or Prometheus would not see its first rise.

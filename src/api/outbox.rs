@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{
     Answer, State,
     extract::{Body, Path, Query, require_text},
-    wire::{Page, SendText},
+    wire::{Page, Selection, SendText, Settled},
 };
 use crate::{
     domain::{
@@ -16,7 +16,7 @@ use crate::{
         problem::Problem,
         route::Route,
     },
-    store::{MessageFilter, Paging},
+    store::{MessageFilter, Paging, Settle},
 };
 
 #[derive(Deserialize, JsonSchema)]
@@ -48,4 +48,35 @@ pub async fn retry(api: State, Path(id): Path<MessageId>) -> Answer<Message> {
 
 pub async fn dismiss(api: State, Path(id): Path<MessageId>) -> Answer<Message> {
     Ok(Json(api.store.dismiss_message(id).await?))
+}
+
+pub async fn confirm(api: State, Path(id): Path<MessageId>) -> Answer<Message> {
+    Ok(Json(api.store.confirm_message(id).await?))
+}
+
+/// An unknown message may have arrived, so it is sent again only where `status` asks for that.
+pub async fn retry_all(api: State, Body(selection): Body<Selection>) -> Answer<Settled> {
+    settle_all(api, Settle::Retry, selection, &[MessageStatus::Failed]).await
+}
+
+pub async fn dismiss_all(api: State, Body(selection): Body<Selection>) -> Answer<Settled> {
+    settle_all(api, Settle::Dismiss, selection, &[MessageStatus::Failed, MessageStatus::Unknown]).await
+}
+
+async fn settle_all(api: State, how: Settle, selection: Selection, by_default: &[MessageStatus]) -> Answer<Settled> {
+    let statuses = match selection.status {
+        None => by_default,
+        Some(MessageStatus::Failed | MessageStatus::Unknown | MessageStatus::Pending) => selection.status.as_slice(),
+        Some(_) => return Err(Problem::invalid("`status` must be failed, unknown or pending")),
+    };
+    // Messages may have failed because their channel has left the config, so its name need not be known.
+    let route = selection.route.as_ref().map(|name| api.config().catalogue.routes.require(name));
+    let to_match = selection.route.as_ref().map(|name| match &route {
+        Some(Ok(route)) if !api.config().channels.contains_key(name) => route.clone(),
+        _ => Route::from(name.as_str()),
+    });
+    match (api.store.settle_messages(how, statuses, to_match).await?, route) {
+        (0, Some(Err(unknown))) => Err(Problem::invalid(unknown)),
+        (count, _) => Ok(Json(Settled { count })),
+    }
 }

@@ -3,7 +3,7 @@
 use axum::Json;
 
 use super::{
-    Answer, Api, State,
+    Answer, State,
     extract::Query,
     wire::{Period, Usage},
 };
@@ -27,12 +27,7 @@ pub async fn usage(
 }
 
 pub async fn budgets(api: State) -> Answer<Page<Standing>> {
-    Ok(Json(Page { items: api.standings().await?, next: None }))
-}
-
-impl Api {
-    pub(super) async fn standings(&self) -> Result<Vec<Standing>, Problem> {
-        let config = self.config();
-        Ok(self.store.standings(config.budgets.clone(), Day::of(clock::now(), &config.catalogue.zone)).await?)
-    }
+    let config = api.config();
+    let items = api.store.standings(config.budgets.clone(), Day::of(clock::now(), &config.catalogue.zone)).await?;
+    Ok(Json(Page { items, next: None }))
 }

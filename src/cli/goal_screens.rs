@@ -11,6 +11,7 @@ use crate::{
     api::wire::{GoalDetail, GoalView},
     clock,
     domain::{
+        Words,
         goal::{Goal, GoalAttempt, GoalEvent, GoalStatus},
         text::printable,
     },
@@ -85,7 +86,8 @@ pub fn attempts(context: &Context, attempts: &Vec<GoalAttempt>) -> Done {
 }
 
 fn status(Goal { status, reason, .. }: &Goal) -> Cell {
-    cell(reason.map_or_else(|| status.to_string(), |reason| format!("{status} ({reason})"))).fg(match status {
+    cell(reason.map_or_else(|| status.to_string(), |reason| format!("{status} ({})", reason.spaced()))).fg(match status
+    {
         GoalStatus::Completed => Color::Green,
         GoalStatus::Active => Color::Cyan,
         GoalStatus::Paused | GoalStatus::Abandoned => Color::Yellow,

@@ -1,19 +1,26 @@
 //! `jobs`.
 
+use std::{
+    collections::BTreeMap,
+    io::{IsTerminal, stdin, stdout},
+};
+
 use reqwest::Method;
 use serde_json::{Map, Value};
 
 use super::{
     Context, Done, Listing, absolute, asker, export, import, runs,
     screen::{cell, excerpt, fields, or_dash, relative, run_status},
+    terminal::Terminal,
 };
 use crate::{
-    api::wire::{Backfill, JobView, Range, Removed, RunJob},
+    api::wire::{Backfill, JobView, Range, Removed, Replayed, RunJob},
     calendar::Zone,
     config::zones,
     domain::{
+        Words,
         id::RunId,
-        job::{Disabled, JobChange},
+        job::{Disabled, JobChange, Source},
         problem::Problem,
         secret::Secret,
         spec::{CommandLine, JobSpec, PAYLOADS, TRIGGERS},
@@ -74,6 +81,8 @@ pub enum Command {
         #[arg(long, value_name = "RUN")]
         replay: Option<RunId>,
     },
+    /// Give a job its failed events again, oldest first
+    Replay { name: String },
     /// Run, in order, the slots of a past range that have not succeeded
     Backfill {
         name: String,
@@ -141,9 +150,16 @@ impl Command {
             }
             Self::List { all } => return list(context, all).await,
             Self::Run { name, wait, replay } => {
+                check_open_run(context, &client.get(&["jobs", &name]).await?)?;
                 let run =
                     client.send(Method::POST, &["jobs", &name, "run"], &RunJob { asked_by: asker(), replay }).await?;
                 return runs::follow(context, run, wait).await;
+            }
+            Self::Replay { name } => {
+                let replayed = client.post(&["jobs", &name, "replay"]).await?;
+                let job: JobView = client.get(&["jobs", &name]).await?;
+                screen.warnings(&job.warnings);
+                return screen.show(&replayed, |replayed| describe_replay(replayed, &job));
             }
             Self::Backfill { name, range } => {
                 let backfill = client.send(Method::POST, &["jobs", &name, "backfill"], &range).await?;
@@ -196,8 +212,30 @@ pub(super) fn variable(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }
 
+/// Says that the job has an open run. A person at a terminal is asked whether they want a second one.
+fn check_open_run(context: &Context, job: &JobView) -> Done {
+    let Some(run) = job.open_run.as_ref().filter(|_| job.source != Source::Heartbeat) else { return Ok(()) };
+    let fact = format!("job {:?} has an open run, {run}", job.name);
+    if context.screen.json || !stdin().is_terminal() || !stdout().is_terminal() {
+        context.screen.warnings(&[format!("{fact}, and this one goes beside it")]);
+    } else if !Terminal::open()?.agrees(&format!("The {fact}. Start another beside it?")) {
+        return Err(
+            Problem::failed("no run was started").hint(format!("See the open one with `tend tasks show {run}`."))
+        );
+    }
+    Ok(())
+}
+
+fn describe_replay(Replayed { runs, left }: &Replayed, JobView { name, enabled, .. }: &JobView) -> String {
+    let mut lines = vec![format!("Queued {} again.", counted(runs.len() as i64, "failed event"))];
+    lines.extend((*left > 0).then(|| format!("The backlog has no room for {left} more. Replay again once it has.")));
+    lines.extend((!enabled).then(|| format!("The job is disabled, so its events wait for `tend jobs enable {name}`.")));
+    lines.join("\n")
+}
+
 async fn list(context: &Context, all: bool) -> Done {
     let (jobs, _) = context.client()?.list(&["jobs"], &[("all", Some(all.to_string()))], usize::MAX).await?;
+    context.screen.warnings(&warnings_of_all(&jobs));
     let if_none = "No jobs yet. Add one with `tend jobs add NAME --every 1h --run COMMAND`.";
     context.screen.list(&jobs, if_none, ["NAME", "WHEN", "NEXT", "LAST", "TO", "DOES"], |job: &JobView| {
         let one_of = |group: &[&str]| {
@@ -211,11 +249,24 @@ async fn list(context: &Context, all: bool) -> Done {
             cell(&job.name),
             one_of(&TRIGGERS),
             or_dash(job.disabled_reason.map(disabled).or(job.next_at.map(relative))),
-            job.last_status.map_or_else(|| cell("-"), |status| run_status(status, status)),
+            job.last_status.map_or_else(|| cell("-"), |status| run_status(status, status.spaced())),
             or_dash(job.route.as_ref()),
             one_of(&PAYLOADS),
         ]
     })
+}
+
+/// Each warning once, with the first job that has it and the number of the others.
+fn warnings_of_all(jobs: &[JobView]) -> Vec<String> {
+    let mut jobs_by_warning = BTreeMap::<_, Vec<_>>::new();
+    for job in jobs {
+        job.warnings.iter().for_each(|warning| jobs_by_warning.entry(warning).or_default().push(&job.name));
+    }
+    let line = |(warning, names): (&String, Vec<&String>)| match names.len() - 1 {
+        0 => format!("job {:?}: {warning}", names[0]),
+        others => format!("job {:?}, like {}: {warning}", names[0], counted(others as i64, "other")),
+    };
+    jobs_by_warning.into_iter().map(line).collect()
 }
 
 fn describe(job: &JobView) -> String {
@@ -223,7 +274,8 @@ fn describe(job: &JobView) -> String {
     let upcoming: Vec<_> = job.upcoming.iter().map(|&at| format!("{} ({})", zone.show(at), relative(at))).collect();
     let keys = job.keys.iter().map(|(key, value)| (key.as_str(), Some(cell(plain(value)))));
     fields([("job", Some(cell(format!("{} (from the {})", job.name, job.source))))].into_iter().chain(keys).chain([
-        ("state", job.disabled_reason.map(disabled).map(cell)),
+        ("state", job.disabled_reason.map(|why| cell(format!("it {}", why.describe())))),
+        ("open run", job.open_run.as_ref().map(cell)),
         ("next", (!upcoming.is_empty()).then(|| cell(upcoming.join("\n")))),
         ("result to", Some(job.route.as_ref().map_or_else(|| cell("nowhere"), cell))),
         ("if missed", Some(cell(&job.if_missed))),
@@ -231,7 +283,7 @@ fn describe(job: &JobView) -> String {
         ("trouble", job.watch_error.as_ref().map(cell)),
         ("failures", (job.failures > 0).then(|| cell(format!("{} in a row", job.failures)))),
         ("backoff", job.backoff_until.map(|until| cell(format!("ends {}", relative(until))))),
-        ("last run", job.last_status.map(|status| run_status(status, status))),
+        ("last run", job.last_status.map(|status| run_status(status, status.spaced()))),
     ]))
 }
 
@@ -251,7 +303,7 @@ fn describe_backfill(Backfill { runs, succeeded, open, uncertain }: &Backfill) -
 }
 
 fn disabled(why: Disabled) -> String {
-    if why == Disabled::Done { why.to_string() } else { format!("disabled ({why})") }
+    if why == Disabled::Done { why.to_string() } else { format!("disabled ({})", why.spaced()) }
 }
 
 fn plain(value: &Value) -> String {

@@ -7,11 +7,12 @@ use super::{
     screen::{cell, excerpt, fields, message_status, relative, verbatim},
 };
 use crate::{
-    api::wire::SendText,
+    api::wire::{Selection, SendText, Settled},
     domain::{
         id::MessageId,
         message::{Message, MessageStatus},
         problem::Problem,
+        text::counted,
     },
 };
 
@@ -35,10 +36,40 @@ pub enum Command {
     },
     /// Show a message and its receipts
     Show { id: MessageId },
-    /// Send an undelivered message now, with the same id
-    Retry { id: MessageId },
-    /// Give an undelivered message up
-    Dismiss { id: MessageId },
+    /// Send an undelivered message now, with the same id; with --all, every failed one
+    Retry(Which),
+    /// Give an undelivered message up; with --all, every failed and unknown one
+    Dismiss(Which),
+    /// Say that a message whose outcome is unknown has arrived
+    Confirm { id: MessageId },
+}
+
+#[derive(clap::Args)]
+pub struct Which {
+    #[arg(required_unless_present_any = ["all", "route"], conflicts_with_all = ["all", "route", "status"])]
+    id: Option<MessageId>,
+    /// Every such message, on any route
+    #[arg(long)]
+    all: bool,
+    /// Every such message on this route, or to any address of this channel
+    #[arg(long, value_name = "ROUTE")]
+    route: Option<String>,
+    /// Those with this status instead: failed, unknown or pending
+    #[arg(long)]
+    status: Option<MessageStatus>,
+}
+
+impl Which {
+    /// `verb` ends the path in the API, and `done` begins the sentence about several messages.
+    async fn settle(self, context: &Context, verb: &str, done: &str) -> Done {
+        let (client, screen) = (context.client()?, context.screen);
+        if let Some(id) = self.id {
+            return screen.show(&client.post(&["outbox", &id.to_string(), verb]).await?, one_line);
+        }
+        let selection = Selection { route: self.route, status: self.status };
+        let settled: Settled = client.send(Method::POST, &["outbox", verb], &selection).await?;
+        screen.show(&settled, |settled| format!("{done} {}.", counted(settled.count, "message")))
+    }
 }
 
 impl Send {
@@ -55,8 +86,9 @@ impl Command {
         let (client, screen) = (context.client()?, context.screen);
         match self {
             Self::Show { id } => screen.show(&client.get(&["outbox", &id.to_string()]).await?, describe),
-            Self::Retry { id } => screen.show(&client.post(&["outbox", &id.to_string(), "retry"]).await?, one_line),
-            Self::Dismiss { id } => screen.show(&client.post(&["outbox", &id.to_string(), "dismiss"]).await?, one_line),
+            Self::Retry(which) => which.settle(context, "retry", "Queued").await,
+            Self::Dismiss(which) => which.settle(context, "dismiss", "Dismissed").await,
+            Self::Confirm { id } => screen.show(&client.post(&["outbox", &id.to_string(), "confirm"]).await?, one_line),
             Self::List { status, listing } => {
                 let messages =
                     context.list(&["outbox"], &[("status", status.map(|status| status.to_string()))], listing).await?;
@@ -99,7 +131,8 @@ fn one_line(message: &Message) -> String {
 
 fn describe(message: &Message) -> String {
     let receipts = message.receipts.iter().map(|receipt| {
-        ("receipt", Some(cell(format!("part {}: {} at {}", receipt.part, receipt.provider_id, receipt.at))))
+        let proof = if receipt.confirmed { "confirmed by the owner" } else { &receipt.provider_id };
+        ("receipt", Some(cell(format!("part {}: {proof} at {}", receipt.part, receipt.at))))
     });
     let head = [
         ("message", Some(cell(&message.id))),

@@ -10,6 +10,7 @@ use crate::{
     api::wire::{GatewayStatus, RunDetail},
     calendar::Moment,
     domain::{
+        Words,
         attempt::Attempt,
         journal::{Action, Reply, Step, StepResult},
         ledger::Run,
@@ -46,7 +47,7 @@ pub fn report(context: &Context, detail: &RunDetail) -> Done {
         }
         _ => {
             let cause = error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
-            Err(Problem::failed(format!("{id} {status}{cause}")).hint(format!("See `tend why {id}`.")))
+            Err(Problem::failed(format!("{id} {}{cause}", status.describe())).hint(format!("See `tend why {id}`.")))
         }
     }
 }
@@ -68,7 +69,7 @@ pub fn table(context: &Context, runs: &Vec<Run>) -> Done {
             run_status(run.status, verdict(run)),
             cell(relative(run.due_at.unwrap_or(run.created_at))),
             took(run.started_at, run.ended_at),
-            cell(run.delivery),
+            cell(run.delivery.spaced()),
             cell(excerpt(run.error.as_deref().or(run.output.as_deref()).unwrap_or_default())),
         ]
     })
@@ -84,7 +85,7 @@ pub fn summary(run: &Run) -> String {
         ("asked in", run.parent.as_ref().map(cell)),
         ("session", run.session.as_ref().map(cell)),
         ("status", Some(run_status(run.status, verdict(run)))),
-        ("resolved", run.resolution.map(cell)),
+        ("resolved", run.resolution.map(Words::spaced).map(cell)),
         ("went on in", run.continued_by.as_ref().map(cell)),
         ("due", time(run.due_at)),
         ("last due", time(run.last_due_at.filter(|_| run.count > 1))),
@@ -92,7 +93,7 @@ pub fn summary(run: &Run) -> String {
         ("waits until", time(run.not_before)),
         ("started", time(run.started_at)),
         ("ended", time(run.ended_at)),
-        ("delivery", run.route.as_ref().map(|route| cell(format!("{} (route {route})", run.delivery)))),
+        ("delivery", run.route.as_ref().map(|route| cell(format!("{} (route {route})", run.delivery.spaced())))),
         ("spent", (run.tokens > 0).then(|| cell(format!("{} tokens{}", run.tokens, costing(run.cost))))),
         ("error", run.error.as_ref().map(cell)),
     ]);
@@ -128,7 +129,8 @@ fn own_calls(step: &Step) -> Option<String> {
 }
 
 fn attempt(attempt: &Attempt) -> [Cell; 4] {
-    let recovery = attempt.checkpoint.zip(attempt.decision).map(|(at, decision)| format!(" at {at}: {decision}"));
+    let recovery = attempt.checkpoint.zip(attempt.decision);
+    let recovery = recovery.map(|(at, decision)| format!(" {}, {}", at.describe(), decision.describe()));
     let end = attempt.finish_reason.map(|end| format!("{end}{}", recovery.unwrap_or_default()));
     [
         cell(attempt.number),
@@ -183,7 +185,8 @@ fn costing(cost: Option<Cost>) -> String {
 /// `skipped (overlap, 3 slots)`.
 fn verdict(run: &Run) -> String {
     let slots = if run.count > 1 { format!(", {}", counted(run.count, run.origin.noun())) } else { String::new() };
-    run.reason.map_or_else(|| run.status.to_string(), |reason| format!("{} ({reason}{slots})", run.status))
+    let status = run.status.spaced();
+    run.reason.map_or_else(|| status.clone(), |reason| format!("{status} ({}{slots})", reason.spaced()))
 }
 
 fn took(from: Option<Moment>, until: Option<Moment>) -> Cell {

@@ -11,12 +11,10 @@ use crate::{
     clock,
     domain::{
         goal::GoalStatus,
-        peer::Peer,
         text::{counted, quoted},
+        trouble::{self, Trouble},
     },
 };
-
-const FAILING_JOBS_SHOWN: usize = 5;
 
 pub async fn show(context: &Context) -> Done {
     context.screen.show(&context.client()?.get(&["status"]).await?, |status: &GatewayStatus| {
@@ -66,7 +64,10 @@ pub async fn show(context: &Context) -> Done {
             ("gateways", format!("this is {}, on the {database}{}", status.name, peers.collect::<String>()))
         });
         let lines = lines.chain(shared);
-        let trouble = trouble(status).into_iter().map(|line| ("trouble", Some(cell(line).fg(Color::Red))));
+        let trouble = trouble::shortened(&status.trouble_list).into_iter().map(|Trouble { text, next, .. }| {
+            let line = next.into_iter().fold(text, |text, next| format!("{text}: {next}"));
+            ("trouble", Some(cell(line).fg(Color::Red)))
+        });
         let warnings = status.config_warnings.iter().map(|line| ("warning", Some(cell(line).fg(Color::Yellow))));
         let goals = goals.iter().map(|GoalView { goal, execution }| {
             let line = format!("{} is {}: {}", goal.id, goal.status, quoted(&execution.describe(clock::now())));
@@ -80,65 +81,4 @@ pub async fn dashboard(context: &Context) -> Done {
     let link: SignInLink = context.client()?.post(&["sign-in-links"]).await?;
     context.screen.note(format!("Open this link. It works once, and expires {}.", relative(link.expires_at)));
     context.screen.show(&link, |link| link.url.clone())
-}
-
-/// Each line ends with what to do about it.
-fn trouble(status: &GatewayStatus) -> Vec<String> {
-    let Overview {
-        messages,
-        failing_jobs,
-        failing_models,
-        failing_servers,
-        approvals,
-        lost_runs,
-        pause,
-        safe_mode_since,
-        ..
-    } = &status.overview;
-    let mut lines = Vec::new();
-    let cure = if status.database.is_some() { "it goes on once PostgreSQL answers" } else { "free some disk space" };
-    lines.extend(
-        status
-            .store_error
-            .iter()
-            .map(|cause| format!("no work starts, as the store takes no writes ({cause}): {cure}")),
-    );
-    lines.extend(pause.iter().map(|pause| format!("{}: tend resume", pause.describe(clock::now()))));
-    lines.extend(safe_mode_since.map(|since| {
-        format!("safe mode began {}, after repeated crashes: tend logs, then tend resume", relative(since))
-    }));
-    lines.extend(status.config_error.iter().map(|error| format!("{error}\nThe last good config stays in force.")));
-    lines.extend(
-        status.config_disagreement.iter().map(|text| format!("{text}: give each the same file, and tend reload")),
-    );
-    lines.extend(status.cluster.awaited_gateways.iter().map(|name| Peer::is_awaited(name)));
-    if !status.scheduler_enabled {
-        lines.push("no timed job fires: `enabled` is false under [scheduler], or TEND_SKIP_CRON is 1".to_owned());
-    }
-    lines.extend(
-        status.degraded_channels.iter().map(|name| format!("channel {name} is degraded: tend channels status")),
-    );
-    for (count, word) in [(messages.unknown, "unknown"), (messages.failed, "failed")] {
-        lines.extend(
-            (count > 0).then(|| format!("{} {word}: tend outbox list --status {word}", counted(count, "message"))),
-        );
-    }
-    lines.extend(lost_runs.iter().map(|run| format!("{1} ({0}) is lost: tend why {1}", run.label(), run.id)));
-    lines.extend(
-        failing_jobs.iter().take(FAILING_JOBS_SHOWN).map(|job| format!("job {job} is failing: tend why {job}")),
-    );
-    let unshown = failing_jobs.len().saturating_sub(FAILING_JOBS_SHOWN);
-    lines.extend((unshown > 0).then(|| format!("and {}: tend doctor", counted(unshown as i64, "more job"))));
-    let imported = status.overview.jobs.imported;
-    lines.extend(
-        (imported > 0)
-            .then(|| format!("{} not enabled yet: tend jobs enable --imported", counted(imported, "imported job"))),
-    );
-    lines.extend(failing_models.iter().map(|model| format!("model {model} is failing: tend doctor --live")));
-    lines.extend(failing_servers.iter().map(|server| format!("MCP server {server} is failing: tend doctor --live")));
-    lines.extend(status.used_up_budgets.iter().map(|budget| format!("{}: tend usage --by job", budget.describe())));
-    lines.extend(
-        (*approvals > 0).then(|| format!("{} for approval: tend approvals list", counted(*approvals, "request"))),
-    );
-    lines
 }

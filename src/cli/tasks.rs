@@ -9,6 +9,7 @@ use crate::{
     api::wire::{self, NewTask, Notify, RunDetail},
     calendar::Span,
     domain::{
+        Words,
         id::RunId,
         resolution::Resolution,
         run::{Status, Updates},
@@ -95,7 +96,8 @@ pub struct Resolve {
 impl Command {
     pub async fn run(self, context: &Context) -> Done {
         let (client, screen) = (context.client()?, context.screen);
-        let delivery = |detail: &RunDetail| format!("The delivery of {} is {}.", detail.run.id, detail.run.delivery);
+        let delivery =
+            |detail: &RunDetail| format!("The delivery of {} is {}.", detail.run.id, detail.run.delivery.spaced());
         match self {
             Self::List { status, all, listing } => {
                 let query = [("status", status.map(|status| status.to_string())), ("all", Some(all.to_string()))];
@@ -107,7 +109,7 @@ impl Command {
             }
             Self::Cancel { id } => {
                 let detail: RunDetail = client.post(&["tasks", &id.to_string(), "cancel"]).await?;
-                screen.show(&detail, |detail| format!("The status of {id} is {}.", detail.run.status))
+                screen.show(&detail, |detail| format!("{id} {}.", detail.run.status.describe()))
             }
             Self::Retry { id } => screen.show(&client.post(&["tasks", &id.to_string(), "retry"]).await?, delivery),
             Self::Dismiss { id } => {

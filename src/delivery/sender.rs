@@ -1,5 +1,7 @@
 //! Sends the outbox: one message at a time on each route, and every route on its own.
 
+use std::sync::Arc;
+
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -62,7 +64,7 @@ impl Sender {
 }
 
 /// A send that a dead gateway began and never settled has an unknown outcome.
-pub async fn take_over(store: &Store, config: &Config) -> store::Result<()> {
+pub async fn take_over(store: &Store, config: &Arc<Config>) -> store::Result<()> {
     for send in store.unsettled_sends().await? {
         let outcome = SendOutcome::Unknown { error: "the gateway stopped while sending it".to_owned() };
         settle(store, config, send, outcome).await?;
@@ -70,7 +72,7 @@ pub async fn take_over(store: &Store, config: &Config) -> store::Result<()> {
     Ok(())
 }
 
-async fn settle(store: &Store, config: &Config, send: Send, outcome: SendOutcome) -> store::Result<()> {
+async fn settle(store: &Store, config: &Arc<Config>, send: Send, outcome: SendOutcome) -> store::Result<()> {
     let on_doubt = config.channels.get(send.route.channel()).map(|channel| channel.on_doubt).unwrap_or_default();
     let now = clock::now();
     let settlement = send.settle(outcome, on_doubt, now, fastrand::f64());
@@ -82,5 +84,5 @@ async fn settle(store: &Store, config: &Config, send: Send, outcome: SendOutcome
         }
         Settlement::Hold { status, error } => tracing::warn!("{message} to {route} is {status}: {error}"),
     }
-    store.settle_send(send, settlement).await
+    store.settle_send(send, settlement, config.clone()).await
 }

@@ -45,12 +45,10 @@ pub async fn channel_statuses(store: &Store, config: &Config) -> store::Result<V
 }
 
 fn status(name: &str, channel: &Channel, state: ChannelState) -> ChannelStatus {
-    let ChannelState { listening, listen_error, send_error, polled_at, sent_at, pending, mut refused, .. } = state;
+    let error = state.error(channel.hearing.is_some());
+    let ChannelState { listening, polled_at, sent_at, pending, mut refused, .. } = state;
     let listening = if channel.hearing.is_some() { listening } else { Listening::Off };
     refused.retain(|refused| channel.hearing.as_ref().is_some_and(|hearing| !hearing.allows(&refused.sender)));
-    let listen_error =
-        listen_error.filter(|_| listening == Listening::On).map(|error| format!("it cannot listen: {error}"));
-    let error = listen_error.or(send_error.map(|error| format!("its last send failed: {error}")));
     let state = match (&error, polled_at.or(sent_at)) {
         (Some(_), _) => ChannelHealth::Degraded,
         (_, Some(_)) => ChannelHealth::Ok,

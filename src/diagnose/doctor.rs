@@ -3,6 +3,7 @@
 use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt,
+    sync::Arc,
 };
 
 use schemars::JsonSchema;
@@ -24,6 +25,7 @@ use crate::{
         problem::{Code, Problem},
         text::counted,
         tool::Tool,
+        trouble::{self, Trouble, TroubleKind},
     },
     process::Sandbox,
     store::{self, JobFilter, Paging, Store},
@@ -45,7 +47,7 @@ pub struct Treatment {
 pub struct Doctor<'a> {
     pub places: &'a Places,
     /// The one in force, which may be older than the file with the error.
-    pub config: Option<&'a Config>,
+    pub config: Option<&'a Arc<Config>>,
     pub config_error: Option<Problem>,
     pub store: Option<&'a Store>,
     pub store_error: Option<Problem>,
@@ -76,6 +78,7 @@ impl Doctor<'_> {
         if let Some(store) = self.store {
             let examined = async {
                 self.stored_jobs(&mut report, store, treatment.fix.then_some(converge)).await?;
+                self.troubles(&mut report, store).await?;
                 ledger(&mut report, store).await?;
                 if let Some(config) = self.config.filter(|_| store.is_shared()) {
                     gateways::examine(&mut report, store, config).await?;
@@ -101,9 +104,6 @@ impl Doctor<'_> {
         let mut paths = JobPaths::default();
         for job in config.definitions().flatten() {
             missing_paths(report, config, &job, &mut paths).await;
-        }
-        if !config.scheduler.enabled {
-            report.add(Level::Warning, "config", "the scheduler is turned off, so no timed job fires", None);
         }
         let needs_sandbox = |name: &&String| {
             config.agents[*name].sandbox && config.catalogue.agents[*name].tools.has(Tool::Exec.word())
@@ -145,22 +145,32 @@ impl Doctor<'_> {
         }
     }
 
+    async fn troubles(&self, report: &mut Report, store: &Store) -> store::Result<()> {
+        let (_, mut facts) = store.trouble_facts(self.config.cloned()).await?;
+        facts.store_error = store.trouble().borrow().clone();
+        // The file has just been read anew, and what is wrong with it is in the report already.
+        if self.config_error.is_some() || !self.is_running {
+            facts.config_errors.clear();
+        }
+        for Trouble { kind, text, next, .. } in trouble::list(&facts, clock::now()) {
+            let area = match kind {
+                TroubleKind::StoreError => "store",
+                TroubleKind::ConfigError | TroubleKind::SchedulerOff => "config",
+                TroubleKind::ConfigDisagreement | TroubleKind::AwaitedGateways => "gateways",
+                TroubleKind::DegradedChannels => "channels",
+                _ => "work",
+            };
+            report.add(if kind.is_a_fault() { Level::Problem } else { Level::Warning }, area, text, next);
+        }
+        Ok(())
+    }
+
     async fn channels(&self, report: &mut Report, store: &Store) -> store::Result<()> {
         let Some(config) = self.config else { return Ok(()) };
-        for channel in channel_statuses(store, config).await? {
-            let (name, next) = (&channel.name, Some("tend channels status".to_owned()));
-            match (channel.error, channel.listening) {
-                (Some(error), _) => report.add(Level::Problem, "channels", format!("channel {name:?}: {error}"), next),
-                (_, Listening::Stopped) => {
-                    report.add(
-                        Level::Warning,
-                        "channels",
-                        format!("channel {name:?} is stopped"),
-                        Some(format!("tend channels start {name}")),
-                    );
-                }
-                _ => {}
-            }
+        let channels = channel_statuses(store, config).await?;
+        for name in channels.iter().filter(|channel| channel.listening == Listening::Stopped).map(|one| &one.name) {
+            let next = Some(format!("tend channels start {name}"));
+            report.add(Level::Warning, "channels", format!("channel {name:?} is stopped"), next);
         }
         Ok(())
     }
@@ -221,45 +231,23 @@ async fn missing_paths(report: &mut Report, config: &Config, job: &Definition, p
 }
 
 async fn ledger(report: &mut Report, store: &Store) -> store::Result<()> {
-    let (damage, trouble) = (store.damage().await?, store.trouble().borrow().clone());
+    let damage = store.damage().await?;
     if damage.is_empty() {
         report.add(Level::Ok, "store", "the database is whole", None);
     }
     damage.iter().for_each(|damage| report.add(Level::Problem, "store", damage, Some("tend restore FILE".into())));
-    trouble.iter().for_each(|cause| report.add(Level::Problem, "store", format!("it takes no writes: {cause}"), None));
-    let overview = store.overview().await?;
-    let resume = || Some("tend resume".to_owned());
-    overview.pause.iter().for_each(|pause| report.add(Level::Warning, "work", pause.describe(clock::now()), resume()));
-    overview
-        .safe_mode_since
-        .iter()
-        .for_each(|since| report.add(Level::Problem, "work", format!("in safe mode since {since}"), resume()));
-    for job in overview.failing_jobs {
-        report.add(Level::Problem, "work", format!("job {job:?} is failing"), Some(format!("tend why {job}")));
-    }
-    for model in overview.failing_models {
-        report.add(
-            Level::Warning,
-            "work",
-            format!("model {model:?} failed its last call"),
-            Some("tend doctor --live".into()),
-        );
-    }
-    for (session, run) in store.tombstones().await? {
-        let text = format!("session {session} takes no turns, since the gateway kept stopping in {run}");
-        report.add(Level::Problem, "work", text, Some(session.reset_command()));
-    }
-    let findings = audit(store).await?;
+    // The audit's other kinds are among the troubles.
+    let mut findings = audit(store).await?;
+    findings.retain(|finding| {
+        matches!(finding.kind, Suspicion::StaleRunning | Suspicion::StaleQueued | Suspicion::InconsistentTimes)
+    });
     for findings in findings.chunk_by(|one, other| one.kind == other.kind) {
         let newest = &findings[0];
-        let needs_a_decision =
-            matches!(newest.kind, Suspicion::Lost | Suspicion::DeliveryFailed | Suspicion::DeliveryUnknown);
         let (more, next) = match findings.len() - 1 {
             0 => (String::new(), newest.next.clone()),
             more => (format!(", like {}", counted(more as i64, "other")), "tend tasks audit".to_owned()),
         };
-        let level = if needs_a_decision { Level::Problem } else { Level::Warning };
-        report.add(level, "work", format!("{} {}{more}", newest.id, newest.text), Some(next));
+        report.add(Level::Warning, "work", format!("{} {}{more}", newest.id, newest.text), Some(next));
     }
     Ok(())
 }

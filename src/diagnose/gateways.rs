@@ -4,7 +4,6 @@ use super::report::{Level, Report};
 use crate::{
     clock,
     config::Config,
-    domain::peer::Peer,
     store::{self, Store},
 };
 
@@ -15,12 +14,6 @@ pub(super) async fn examine(report: &mut Report, store: &Store, config: &Config)
     for peer in &cluster.gateways {
         let level = if peer.is_silent(clock::real_now()) { Level::Warning } else { Level::Ok };
         report.add(level, AREA, peer.describe(now, clock::real_now()), None);
-    }
-    if let Some(text) = cluster.disagreement() {
-        report.add(Level::Problem, AREA, format!("{text}; give each the same file"), Some("tend reload".into()));
-    }
-    for name in &cluster.awaited_gateways {
-        report.add(Level::Problem, AREA, Peer::is_awaited(name), None);
     }
     if let Some([one, other]) = cluster.gateways.array_windows().find(|[one, other]| one.folder != other.folder) {
         let text = format!(

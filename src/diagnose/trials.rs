@@ -1,5 +1,7 @@
 //! `doctor --live`: a tool round with each model, one request to each MCP server, and one notice to each channel.
 
+use std::sync::Arc;
+
 use futures_util::future::join_all;
 
 use super::{
@@ -20,7 +22,7 @@ use crate::{
 };
 
 /// A send is recorded, so no channel is tried without a `store`.
-pub async fn try_everything(report: &mut Report, store: Option<&Store>, config: &Config) {
+pub async fn try_everything(report: &mut Report, store: Option<&Store>, config: &Arc<Config>) {
     let mut routes = Vec::new();
     for name in config.channels.keys() {
         let mut pass_over = |why: &str, next| {
@@ -74,7 +76,7 @@ async fn try_server(name: &str, config: &Config) -> Result<(), String> {
 }
 
 /// It is recorded like any send, but tried only once.
-pub async fn try_route(store: &Store, config: &Config, route: Route) -> Result<MessageId, String> {
+pub async fn try_route(store: &Store, config: &Arc<Config>, route: Route) -> Result<MessageId, String> {
     let text = "This is Tend, trying the route. It works.".to_owned();
     let send = store.begin_trial(route, text).await.map_err(|error| error.to_string())?;
     let (settlement, outcome) = match deliver(config, &send).await {
@@ -83,5 +85,5 @@ pub async fn try_route(store: &Store, config: &Config, route: Route) -> Result<M
             (Settlement::Hold { status: MessageStatus::Dismissed, error: error.clone() }, Err(error))
         }
     };
-    store.settle_send(send, settlement).await.map_err(|error| error.to_string()).and(outcome)
+    store.settle_send(send, settlement, config.clone()).await.map_err(|error| error.to_string()).and(outcome)
 }

@@ -8,6 +8,7 @@ use crate::{
     clock,
     config::Config,
     domain::{
+        id::RunId,
         message::{Message, MessageStatus},
         problem::Code,
         text::counted,
@@ -82,6 +83,11 @@ impl Story<'_> {
         self.cure.get_or_insert(command.into());
     }
 
+    /// For a command that starts a run of a job. While the job has an open one, that would be a second copy.
+    pub fn advise_to_run(&mut self, open_run: &Option<RunId>, command: String) {
+        self.advise(open_run.as_ref().map_or(command, |run| format!("tend tasks show {run}")));
+    }
+
     /// `at Mon 2027-03-15 07:00:00 Europe/Berlin (3h ago)`.
     pub fn time(&self, at: Moment) -> String {
         format!("at {} ({})", self.config.catalogue.zone.show(at), at.relative_to(self.now))
@@ -91,6 +97,9 @@ impl Story<'_> {
         let Message { id, route, .. } = message;
         let error = message.error.as_deref().unwrap_or("no cause was recorded");
         let (sentence, cure) = match (message.status, message.receipts.last()) {
+            (MessageStatus::Delivered, Some(receipt)) if receipt.confirmed => {
+                (format!("was delivered to {route}, as the owner confirmed {}", self.time(receipt.at)), None)
+            }
             (MessageStatus::Delivered, Some(receipt)) => {
                 (format!("was delivered to {route} {}", self.time(receipt.at)), None)
             }
@@ -112,7 +121,7 @@ impl Story<'_> {
             }
             (MessageStatus::Unknown, _) => {
                 let sentence = format!(
-                    "may or may not have reached {route}: {error}. If it did: `tend outbox dismiss {id}`. \
+                    "may or may not have reached {route}: {error}. If it did: `tend outbox confirm {id}`. \
                      If it did not, or a repeat does no harm: `tend outbox retry {id}`"
                 );
                 (sentence, Some(format!("tend outbox show {id}")))

@@ -2,7 +2,7 @@
 
 use super::why::{Story, is_not_found};
 use crate::{
-    domain::{arrival::BACKLOG, intake::Feed, job::Job, text::counted},
+    domain::{alerts, arrival::BACKLOG, intake::Feed, job::Job, text::counted},
     store::{self, ListedJob},
 };
 
@@ -25,7 +25,7 @@ impl Story<'_> {
         Ok(())
     }
 
-    pub fn events(&mut self, ListedJob { job, backlog, watch_error, .. }: &ListedJob) {
+    pub async fn events(&mut self, ListedJob { job, backlog, watch_error, .. }: &ListedJob) -> store::Result<()> {
         if let Some(error) = watch_error {
             let what =
                 if job.definition.spec.gmail.is_some() { "It gets no mail" } else { "Its stream has lately failed" };
@@ -35,5 +35,11 @@ impl Story<'_> {
             let room = if *backlog >= BACKLOG { ", and has no room for more" } else { "" };
             self.say(format!("Its backlog holds {}{room}.", counted(*backlog, "event")));
         }
+        let name = &job.definition.name;
+        if job.definition.intake.is_some() && !job.definition.timing.is_once() {
+            let failed = self.store.failed_events(name.clone()).await?.len();
+            alerts::how_to_replay(name, failed).into_iter().for_each(|sentence| self.say(sentence));
+        }
+        Ok(())
     }
 }

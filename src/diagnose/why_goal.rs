@@ -12,7 +12,9 @@ use crate::{
 
 impl Story<'_> {
     pub async fn goal(&mut self, id: GoalId) -> store::Result<()> {
-        let GoalView { goal, execution } = self.store.goal(id.clone()).await?.view;
+        let view = self.store.goal(id).await?.view;
+        view.cure().into_iter().for_each(|cure| self.advise(cure));
+        let GoalView { goal, execution } = view;
         let ended =
             goal.ended_at.map(|at| format!(" since {}", self.config.catalogue.zone.show(at))).unwrap_or_default();
         self.say(format!("{} is {}{ended}: {}.", goal.subject(), goal.status, execution.describe(self.now)));
@@ -20,8 +22,6 @@ impl Story<'_> {
         if let Some(gap) = goal.gap.as_ref().filter(|_| goal.status != GoalStatus::Completed) {
             self.say(format!("Its last evaluation found: {}", quoted(gap)));
         }
-        let cure = (goal.status == GoalStatus::Exhausted).then(|| goal.how_to_extend());
-        cure.or_else(|| execution.cure(&id)).into_iter().for_each(|cure| self.advise(cure));
         match execution.run {
             Some(run) if execution.state == State::Blocked => self.advise(format!("tend tasks show {run}")),
             Some(run) if matches!(execution.state, State::Queued | State::Running) => {

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     domain::{
-        job::{Disabled, Job, Source},
+        job::{Disabled, Source},
         run::Status,
         text::counted,
     },
@@ -49,9 +49,9 @@ impl Story<'_> {
         match (job.disabled, definition.feed()) {
             (Some(why), _) => self.disabled(&definition.name, definition.source, why, health.strikes),
             (None, Some(feed)) => self.feed(job, feed).await?,
-            (None, None) => self.schedule(job),
+            (None, None) => self.schedule(listed),
         }
-        self.events(listed);
+        self.events(listed).await?;
         if job.disabled.is_some() {
             return Ok(());
         }
@@ -84,7 +84,7 @@ impl Story<'_> {
         Ok(())
     }
 
-    fn schedule(&mut self, job: &Job) {
+    fn schedule(&mut self, ListedJob { job, open_run, .. }: &ListedJob) {
         let (definition, catalogue) = (&job.definition, &self.config.catalogue);
         let name = &definition.name;
         let next = job.schedule(catalogue.find_zone).map(|schedule| schedule.firings(job.next_at).next());
@@ -105,35 +105,25 @@ impl Story<'_> {
         }
         if !self.config.scheduler.enabled {
             self.say("No timed job fires, because `enabled` is false under [scheduler], or TEND_SKIP_CRON is 1.");
-            self.advise(format!("tend jobs run {name}"));
+            self.advise_to_run(open_run, format!("tend jobs run {name}"));
         }
     }
 
     fn disabled(&mut self, name: &str, source: Source, why: Disabled, strikes: u32) {
-        let enable = Some(format!("tend jobs enable {name}"));
-        let (sentence, cure) = match why {
-            Disabled::Operator => ("was disabled by command".to_owned(), enable),
-            Disabled::Imported => (
-                "was imported, and waits until it is off at its source".to_owned(),
-                Some("tend jobs enable --imported".to_owned()),
-            ),
+        let sentence = match why {
             Disabled::Definition if source == Source::Heartbeat => {
-                ("is off, as its agent has no enabled `heartbeat` table in the config".to_owned(), None)
+                "is off, as its agent has no enabled `heartbeat` table in the config".to_owned()
             }
-            Disabled::Definition => ("is disabled by `enabled = false`".to_owned(), enable),
-            Disabled::Done => ("is a one-shot, and is done".to_owned(), None),
-            // What its run needs comes first.
-            Disabled::Failed => ("is a one-shot whose run did not succeed, and does not fire again".to_owned(), None),
-            Disabled::Skipped => {
-                (format!("is a one-shot whose slot was skipped, and now runs only by `tend jobs run {name}`"), None)
-            }
-            Disabled::Failures => (format!("was disabled after {} in a row", counted(strikes, "failure")), enable),
-            Disabled::Interrupted => {
-                ("watched a command that was interrupted, and may have done part of its work".to_owned(), enable)
-            }
-            Disabled::ShortLives => ("was disabled, as its stream kept ending".to_owned(), enable),
-            Disabled::ScheduleError => ("was disabled, as its schedule could not be worked out".to_owned(), enable),
-            Disabled::Unreadable => ("was set aside, as it could not be read".to_owned(), enable),
+            Disabled::Skipped => format!("{}, and now runs only by `tend jobs run {name}`", why.describe()),
+            Disabled::Failures => format!("was disabled after {} in a row", counted(strikes, "failure")),
+            _ => why.describe().to_owned(),
+        };
+        let cure = match why {
+            Disabled::Imported => Some("tend jobs enable --imported".to_owned()),
+            Disabled::Definition if source == Source::Heartbeat => None,
+            // What the run of a one-shot needs comes first.
+            Disabled::Done | Disabled::Failed | Disabled::Skipped => None,
+            _ => Some(format!("tend jobs enable {name}")),
         };
         self.say(format!("Job \"{name}\" {sentence}."));
         cure.into_iter().for_each(|cure| self.advise(cure));

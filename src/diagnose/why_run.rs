@@ -7,7 +7,7 @@ use crate::{
     domain::{
         ending::Reason,
         gate,
-        journal::{Action, Step, StepResult},
+        journal::{Action, Step, StepResult, with_stdout},
         ledger::{Delivery, Outcome, Run},
         message::MessageStatus,
         parking::WaitsFor,
@@ -27,6 +27,8 @@ impl Story<'_> {
         let (run, subject) = (&detail.run, self.subject(detail));
         let ended = run.ended_at.map(|at| self.time(at)).unwrap_or_default();
         let error = start_of(run.error.as_deref().unwrap_or_default(), QUOTED_CHARS);
+        let has_failed = matches!(run.status, Status::Failed | Status::TimedOut);
+        let error = with_stdout(&error, run.output.as_deref().filter(|_| has_failed).unwrap_or_default());
         let sentence = match run.status {
             Status::Queued => format!("is queued, {}.", self.queued(run).await?),
             Status::Running => format!("is running{}.", self.running(detail)),
@@ -57,11 +59,28 @@ impl Story<'_> {
         {
             self.message(&format!("A notice about it, {},", notice.id), notice);
         }
-        if matches!(run.status, Status::Failed | Status::TimedOut) {
-            let job = OptionFuture::from(run.job.clone().map(|job| self.store.job(job))).await.and_then(Result::ok);
-            self.advise(cure_for_failure(detail, job.is_some()));
+        if has_failed {
+            self.cure_for_failure(detail).await;
         }
         Ok(())
+    }
+
+    async fn cure_for_failure(&mut self, RunDetail { run, input, .. }: &RunDetail) {
+        let job = OptionFuture::from(run.job.clone().map(|job| self.store.job(job))).await.and_then(Result::ok);
+        match (run.reason, &run.session, run.job.as_ref().zip(job)) {
+            _ if let Some(replay) = &run.continued_by => {
+                self.say(format!("Its event was replayed in {replay}."));
+                self.advise(format!("tend why {replay}"));
+            }
+            (Some(Reason::ProviderOutage), ..) => self.advise("tend doctor --live"),
+            (Some(Reason::Budget), ..) => self.advise("tend usage --by job"),
+            (Some(Reason::Tombstoned), Some(session), _) => self.advise(session.reset_command()),
+            (.., Some((name, job))) => {
+                let replay = if input.is_some() { format!(" --replay {}", run.id) } else { String::new() };
+                self.advise_to_run(&job.open_run, format!("tend jobs run {name}{replay} --wait"));
+            }
+            _ => self.advise(format!("tend tasks show {}", run.id)),
+        }
     }
 
     fn subject(&self, RunDetail { run, input, .. }: &RunDetail) -> String {
@@ -140,6 +159,10 @@ impl Story<'_> {
                 self.time(at)
             ));
         }
+        if let Some(at) = run.not_before.filter(|_| run.waits_for == Some(WaitsFor::Outage)) {
+            self.advise("tend doctor --live");
+            return Ok(format!("as no model answers, and is tried again {}", self.time(at)));
+        }
         if let Some(at) = run.not_before {
             let why = match run.origin {
                 Origin::Wake => "wakes are limited to five a minute, and wait after a failure",
@@ -158,8 +181,13 @@ impl Story<'_> {
                 self.advise("tend tasks list --all --status running");
                 let (size, is_tick) = (self.config.gateway.max_runs, run.origin == Origin::Heartbeat);
                 let or_way = if is_tick { "its agent's other turns, or for " } else { "" };
-                let share = if run.origin.is_attended() { "" } else { ", of which catch-up and events get half" };
-                format!("and waits for {or_way}a place in its pool of {size} (`max_runs`){share}")
+                let share =
+                    if run.origin.is_attended() { "" } else { ", of which catch-up, events and overlaps get half" };
+                let holders: Vec<_> =
+                    self.overview.running.iter().map(|run| format!("{} ({})", run.label(), run.id)).collect();
+                let holders =
+                    if holders.is_empty() { String::new() } else { format!(". Running now: {}", holders.join(", ")) };
+                format!("and waits for {or_way}a place in its pool of {size} (`max_runs`){share}{holders}")
             }
         })
     }
@@ -177,7 +205,7 @@ impl Story<'_> {
         };
         let tries: Vec<_> = steps.iter().filter(has_failed).collect();
         let cause = match tries.last().and_then(|step| step.result.as_ref()) {
-            Some(StepResult::Exit(exit)) => exit.with_stderr(&exit.status()),
+            Some(StepResult::Exit(exit)) => with_stdout(&exit.with_stderr(&exit.status()), &exit.stdout),
             result => result.and_then(StepResult::error).unwrap_or_default().to_owned(),
         };
         let (tries, next) = (counted(tries.len() as i64, "time"), self.time(run.not_before.unwrap_or(self.now)));
@@ -230,9 +258,11 @@ impl Story<'_> {
             }
             Delivery::Delivered => "The agent that asked has had its result.",
             Delivery::Failed => "Its result did not reach the agent that asked, and is kept.",
+            Delivery::Dismissed => "Its result was dismissed before it reached the agent that asked.",
             _ => "Nothing was sent, because it is set to be silent.",
         });
         if run.outcome == Some(Outcome::Blocked) {
+            self.say(format!("To do without it: `tend tasks dismiss {}`.", run.id));
             self.advise(format!("tend tasks retry {}", run.id));
         }
     }
@@ -263,17 +293,6 @@ impl Story<'_> {
     }
 }
 
-fn cure_for_failure(RunDetail { run, input, .. }: &RunDetail, has_a_job: bool) -> String {
-    match (run.reason, &run.session, &run.job) {
-        (Some(Reason::ProviderOutage), ..) => "tend doctor --live".to_owned(),
-        (Some(Reason::Budget), ..) => "tend usage --by job".to_owned(),
-        (Some(Reason::Tombstoned), Some(session), _) => session.reset_command(),
-        (.., Some(job)) if has_a_job && input.is_some() => format!("tend jobs run {job} --replay {} --wait", run.id),
-        (.., Some(job)) if has_a_job => format!("tend jobs run {job} --wait"),
-        _ => format!("tend tasks show {}", run.id),
-    }
-}
-
 fn cancelled(reason: Option<Reason>) -> &'static str {
     match reason {
         Some(Reason::Overlap) => "as the next slot replaced it",
@@ -289,17 +308,8 @@ fn cancelled(reason: Option<Reason>) -> &'static str {
 fn skipped(RunDetail { run, steps, .. }: &RunDetail) -> &'static str {
     let gate_said_no = steps.last().and_then(|step| step.result.as_ref()).is_some_and(gate::says_no);
     match run.reason {
-        Some(Reason::Overlap) => "an earlier run of the job had not ended",
-        Some(Reason::OutsideHours) => "it could not run within the active hours",
         Some(Reason::Gate) if gate_said_no => "its gate exited with 1",
-        Some(Reason::Gate) => "its gate printed the same as before the last success",
-        Some(Reason::Backoff) => "the job was backing off after a failure",
-        Some(Reason::Steered) => "its message joined the turn that was going, which answers both",
-        Some(Reason::BacklogFull) => "the backlog of its job was full",
-        Some(Reason::Echo) => "it came from a message that the job itself had brought about",
-        Some(Reason::Paused) => "Tend was paused",
-        Some(Reason::Busy) => "an earlier tick was still giving way to the agent's other turns",
-        Some(Reason::NothingToCheck) => "there was no prompt, no event and nothing in the scratch",
-        _ => "it was still queued when a newer slot took its place",
+        Some(Reason::Missed) | None => "it was still queued when a newer slot took its place",
+        Some(reason) => reason.why_skipped(),
     }
 }

@@ -6,19 +6,24 @@ use super::{
     fallback,
     health::Health,
     job::Disabled,
+    journal::with_stdout,
     notice::{Audience, Cause, Notice},
     open_run::OpenRun,
-    plan::Turn,
+    plan::{Ask, Plan, Turn, Work},
     resolution::how_to_resolve,
     route::Route,
     run::{Origin, Status},
     session::SessionKey,
     task::subject,
-    text::{counted, fenced},
+    text::{counted, fenced, start_of},
 };
 use crate::calendar::{Moment, Span};
 
-pub fn after(run: &OpenRun, ending: &Ending, health: &Health) -> Vec<Effect> {
+/// Bounds the text of a one-shot in a notice.
+const MAX_QUOTED_WORK_CHARS: usize = 2000;
+
+/// `failed_events` counts those of the run's job that could be replayed.
+pub fn after(run: &OpenRun, ending: &Ending, health: &Health, failed_events: usize) -> Vec<Effect> {
     if ending.status == Status::Lost {
         return vec![Effect::Notify(lost(run, ending))];
     }
@@ -26,28 +31,44 @@ pub fn after(run: &OpenRun, ending: &Ending, health: &Health) -> Vec<Effect> {
     let audience = run.plan.alert.clone().or_else(|| is_missed_for_good.then(|| Audience::at_least_the_inbox(None)));
     let mut effects = models(run, audience.as_ref());
     // A task's failure is for the agent that asked to deal with.
-    let Some(audience) = audience.filter(|_| !run.has_a_listener() && run.parent.is_none()) else { return effects };
+    if run.has_a_listener() || run.parent.is_some() {
+        return effects;
+    }
+    let replay = run.job.as_ref().and_then(|job| how_to_replay(job, failed_events));
+    let replay = replay.map(|sentence| format!("\n{sentence}")).unwrap_or_default();
+    let at_least_the_inbox = Audience::at_least_the_inbox(audience.as_ref());
     match &run.job {
         // A slot of the past says nothing of whether the job keeps its schedule.
         Some(job) if health.is_mended_by(ending) && run.origin != Origin::Backfill => {
-            let notice = about(run, audience, format!("{} has recovered.", subject(run)));
+            let notice = about(run, at_least_the_inbox, format!("{} has recovered.{replay}", subject(run)));
             effects.push(Effect::Mend(cause(run, job), notice));
         }
-        _ => effects.extend(failure(run, ending, audience)),
+        _ => effects.extend(match failure(run, ending, at_least_the_inbox, &replay) {
+            failure if audience.is_some() => failure,
+            // `alert = false` silences the notice, but does not make the job look well.
+            Some(Effect::Fault(cause, _)) => Some(Effect::MarkFailing(cause)),
+            _ => None,
+        }),
     }
     effects
 }
 
+/// `None` where no event has failed.
+pub fn how_to_replay(job: &str, failed_events: usize) -> Option<String> {
+    let events = counted(failed_events as i64, "failed event");
+    (failed_events > 0).then(|| format!("`tend jobs replay {job}` gives it its {events} again."))
+}
+
 /// A fallback must not hide that the model before it is failing.
 pub fn models(run: &OpenRun, audience: Option<&Audience>) -> Vec<Effect> {
-    let (Some(answered), audience) = (fallback::last_to_answer(&run.steps), Audience::at_least_the_inbox(audience))
-    else {
-        return Vec::new();
-    };
     let failing = fallback::failing(&run.steps);
-    if failing.iter().any(|&(model, _)| model == answered) {
-        return Vec::new();
-    }
+    let answered = fallback::last_to_answer(&run.steps);
+    let Some(answered) = answered.filter(|answered| failing.iter().all(|(model, _)| model != answered)) else {
+        // The notice of the run's own failure tells of them, if there is one.
+        let down = fallback::down(&run.steps).into_iter();
+        return down.map(|model| Effect::MarkFailing(Cause::Model(model.to_owned()))).collect();
+    };
+    let audience = Audience::at_least_the_inbox(audience);
     let faults = failing.iter().map(|(model, error)| {
         let text = format!(
             "Model \"{model}\" is failing, and \"{answered}\" stands in for it: {error}\nSee `tend doctor --live`."
@@ -76,15 +97,15 @@ pub fn server_mended(server: &str) -> Effect {
     )
 }
 
-fn failure(run: &OpenRun, ending: &Ending, audience: Audience) -> Option<Effect> {
+fn failure(run: &OpenRun, ending: &Ending, audience: Audience, replay: &str) -> Option<Effect> {
     let what = match (ending.status, ending.reason) {
         (Status::Failed, _) => "failed",
         (Status::TimedOut, _) => "timed out",
         (Status::Skipped, Some(Reason::NoModel | Reason::Missed)) if ending.error.is_some() => "was skipped",
         _ => return None,
     };
-    let error = quoted(ending);
-    let text = format!("{} {what}: {error}\nSee `tend why {}`.", subject(run), run.id);
+    let (error, work) = (quoted(ending), if run.once { quote_work(&run.plan) } else { String::new() });
+    let text = format!("{} {what}: {error}{work}{replay}\nSee `tend why {}`.", subject(run), run.id);
     Some(match (&run.job, model(run)) {
         // What will not come round again is always worth its own notice.
         (None, _) => Effect::Notify(about(run, audience, text)),
@@ -110,7 +131,8 @@ pub fn lost(run: &OpenRun, ending: &Ending) -> Notice {
         (reason, _) => how_to_resolve(id, reason),
     };
     let stop = if error.contains('\n') { "" } else { "." };
-    let text = format!("{} is lost ({}): {error}{stop}\n{next}", subject(run), ending.reason.map_or("", Reason::word));
+    let work = if run.once { quote_work(&run.plan) } else { String::new() };
+    let text = format!("{} is lost: {error}{stop}{work}\n{next}", subject(run));
     about(run, Audience::at_least_the_inbox(run.plan.alert.as_ref()), text)
 }
 
@@ -123,13 +145,29 @@ pub fn disabled(run: &OpenRun, ending: &Ending, failures: u32) -> Notice {
     about(run, Audience::at_least_the_inbox(run.plan.alert.as_ref()), text)
 }
 
-pub fn long_skipped(job: &str, audience: Audience, reason: Reason, (slots, length): (i64, Span)) -> Effect {
+/// With no `audience`, the job only shows among the troubles.
+pub fn long_skipped(job: &str, audience: Option<Audience>, reason: Reason, (slots, length): (i64, Span)) -> Effect {
+    let Some(audience) = audience else { return Effect::MarkFailing(Cause::Job(job.to_owned())) };
     let text = format!(
-        "Job \"{job}\" has been skipped for {} and {}, last as `{reason}`.\nSee `tend why {job}`.",
+        "Job \"{job}\" has been skipped for {} and {}, last because {}.\nSee `tend why {job}`.",
         counted(slots, "slot"),
         length.rough(),
+        reason.why_skipped(),
     );
     Effect::Fault(Cause::Job(job.to_owned()), Notice::about_job(audience, job, text))
+}
+
+pub fn config_refused(error: &str) -> Notice {
+    let text = format!(
+        "The saved config is refused:\n{}\nThe last good one stays in force for now, but Tend would not start again with \
+         this file. `tend config check` says when it is mended.",
+        fenced(error),
+    );
+    Notice::new(Audience::Owner, text)
+}
+
+pub fn config_mended() -> Notice {
+    Notice::new(Audience::Owner, "The saved config is good again, and in force.")
 }
 
 /// `route` is the channel's own, which may well be broken too.
@@ -147,21 +185,17 @@ pub fn listener_mended(channel: &str) -> Effect {
 }
 
 /// A one-shot has no later slot to make up for it.
-pub fn one_shot_missed(job: &str, due_at: Moment, alert: Option<&Audience>) -> [Effect; 2] {
-    one_shot_skipped(
-        job,
-        due_at,
-        Audience::at_least_the_inbox(alert),
-        &format!("was due at {due_at}, and is skipped as missed"),
-    )
+pub fn one_shot_missed(job: &str, due_at: Moment, plan: &Plan) -> [Effect; 2] {
+    let what = format!("was due at {due_at}, and is skipped as missed.{}", quote_work(plan));
+    one_shot_skipped(job, due_at, Audience::at_least_the_inbox(plan.alert.as_ref()), &what)
 }
 
 pub fn one_shot_forgotten(job: &str, due_at: Moment) -> [Effect; 2] {
-    one_shot_skipped(job, due_at, Audience::Owner, "is skipped, as it may have run after the restored backup was made")
+    one_shot_skipped(job, due_at, Audience::Owner, "is skipped, as it may have run after the restored backup was made.")
 }
 
 fn one_shot_skipped(job: &str, due_at: Moment, audience: Audience, what: &str) -> [Effect; 2] {
-    let text = format!("Job \"{job}\" {what}.\nTo run it now: `tend jobs run {job}`.");
+    let text = format!("Job \"{job}\" {what}\nTo run it now: `tend jobs run {job}`.");
     [
         Effect::Retire { job: job.to_owned(), due_at, why: Disabled::Skipped },
         Effect::Notify(Notice::about_job(audience, job, text)),
@@ -169,10 +203,20 @@ fn one_shot_skipped(job: &str, due_at: Moment, audience: Audience, what: &str) -
 }
 
 fn quoted(ending: &Ending) -> String {
-    quote(ending.error.as_deref().unwrap_or_default())
+    quote(&with_stdout(ending.error.as_deref().unwrap_or_default(), ending.output.as_deref().unwrap_or_default()))
 }
 
-/// A notice is Markdown, and the tail of stderr below its cause is not.
+/// The words of a one-shot, on lines of their own. It may be a reminder, which the notice then has to stand in for.
+fn quote_work(plan: &Plan) -> String {
+    let (label, text) = match &plan.work {
+        Work::Turn(Turn { ask: Ask::Prompt(prompt), .. }) => ("Its prompt", prompt),
+        Work::Say(text) | Work::Event { text, .. } => ("Its text", text),
+        _ => return String::new(),
+    };
+    format!("\n{label}:\n{}", fenced(&start_of(text.trim(), MAX_QUOTED_WORK_CHARS)))
+}
+
+/// A notice is Markdown, and the tail of the output below its cause is not.
 pub(super) fn quote(error: &str) -> String {
     error.split_once('\n').map_or_else(|| error.to_owned(), |(cause, printed)| format!("{cause}\n{}", fenced(printed)))
 }

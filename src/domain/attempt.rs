@@ -61,3 +61,30 @@ words! {
         BlockUncertainSideEffect = "block_uncertain_side_effect",
     }
 }
+
+impl Checkpoint {
+    /// The words that follow "it stopped".
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::BeforeAnyStep => "before any step",
+            Self::InModelCall => "in a call to the model",
+            Self::InTool => "in a tool call",
+            Self::InCommand => "in its command",
+            Self::InGate => "in its gate",
+            Self::StepFinished => "between two steps",
+            Self::AnswerSaved => "with its result saved",
+        }
+    }
+}
+
+impl Decision {
+    /// The words that follow those of its checkpoint.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::RetrySafe => "which was safe to repeat",
+            Self::ResumeFromEvidence => "so it could go on from there",
+            Self::ReconcileMessage => "so only the delivery was left",
+            Self::BlockUncertainSideEffect => "which may have taken effect, and was not repeated",
+        }
+    }
+}

@@ -8,7 +8,7 @@ use super::{
     ending::{Ending, Reason},
     event::{self, NewEvent},
     gate::{self, GateOn},
-    health::Health,
+    health::{Health, Penalty},
     input::Input,
     job::Disabled,
     journal::{Action, Step, StepResult},
@@ -16,6 +16,7 @@ use super::{
     message::NewMessage,
     open_run::OpenRun,
     plan::{Turn, Work},
+    quiet,
     route::Route,
     run::{Origin, Status, Updates},
     task,
@@ -27,6 +28,8 @@ use crate::calendar::Moment;
 pub struct Latest {
     pub health: Health,
     pub updates: Updates,
+    /// How many of its job's events have failed, and have not been replayed.
+    pub failed_events: usize,
     pub now: Moment,
 }
 
@@ -38,7 +41,7 @@ pub fn conclude(run: &OpenRun, ending: &Ending, latest: &Latest) -> Vec<Effect> 
         effects.extend(alerts::models(run, run.plan.alert.as_ref()));
     } else if !is_silenced || ending.status == Status::Lost {
         effects.extend(result(run, ending));
-        effects.extend(alerts::after(run, ending, &latest.health));
+        effects.extend(alerts::after(run, ending, &latest.health, latest.failed_events));
     }
     let is_told = run.parent.is_some() && latest.updates == Updates::DoneOnly
         || effects.iter().any(|effect| matches!(effect, Effect::Send(_) | Effect::Notify(_)));
@@ -48,6 +51,7 @@ pub fn conclude(run: &OpenRun, ending: &Ending, latest: &Latest) -> Vec<Effect> 
     effects.extend(delegation::after(run, ending, latest.updates));
     if let Some(job) = run.job.as_ref().filter(|_| ending.reason != Some(Reason::Withdrawn)) {
         effects.extend(gate_memory(run, job, ending));
+        effects.extend(remark_memory(run, job, ending));
         effects.extend(run.due_at.into_iter().flat_map(|due_at| job_changes(run, job, due_at, ending, latest)));
     }
     if let Some(turn) = run.plan.turn() {
@@ -101,10 +105,17 @@ fn gate_memory(run: &OpenRun, job: &str, ending: &Ending) -> Option<Effect> {
     Some(Effect::SetGateHash { job: job.to_owned(), hash })
 }
 
+fn remark_memory(run: &OpenRun, job: &str, ending: &Ending) -> Option<Effect> {
+    let text = ending.result().filter(|_| run.plan.turn().is_some_and(|turn| !turn.is_checklist()))?;
+    let conversation::Next::Answered(answer) = conversation::next(run.payload_steps()) else { return None };
+    quiet::remark_in(answer).map(|_| Effect::NoteRemark { job: job.to_owned(), text: text.to_owned() })
+}
+
 fn job_changes(run: &OpenRun, job: &str, due_at: Moment, ending: &Ending, latest: &Latest) -> Vec<Effect> {
     let mut effects = Vec::new();
     if ending.status == Status::Succeeded {
         effects.push(Effect::AdvanceWatermark { job: job.to_owned(), due_at });
+        effects.extend((run.origin == Origin::Manual).then(|| Effect::MendOneShot { job: job.to_owned() }));
     }
     if run.once {
         let why = match (ending.status, ending.reason) {
@@ -115,8 +126,9 @@ fn job_changes(run: &OpenRun, job: &str, due_at: Moment, ending: &Ending, latest
         effects.push(Effect::Retire { job: job.to_owned(), due_at, why });
         return effects;
     }
-    let health = latest.health.after(ending, run.plan.turn().is_some(), latest.now);
-    if health.strikes > latest.health.strikes && (1..=health.strikes).contains(&run.plan.disable_after) {
+    let health = latest.health.after(ending, Penalty::of(run.origin, run.plan.turn().is_some()), latest.now);
+    let (limit, span) = (run.plan.disable_after, run.plan.disable_span.unwrap_or_default());
+    if health.strikes > latest.health.strikes && health.has_struck_out(limit, span, latest.now) {
         let notice = alerts::disabled(run, ending, health.strikes);
         effects.push(Effect::Disable { job: job.to_owned(), why: Disabled::Failures, notice });
     }
@@ -141,7 +153,7 @@ fn transcript(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
             });
             (
                 used_a_tool || was_refused || ending.reason == Some(Reason::Interrupted),
-                format!("(This turn did not finish: {status}.{})", outside_calls(&run.steps)),
+                format!("(This turn did not finish: it {}.{})", status.describe(), outside_calls(&run.steps)),
             )
         }
     };
@@ -188,7 +200,7 @@ fn events(run: &OpenRun, turn: &Turn, ending: &Ending) -> Vec<Effect> {
             (&[][..], "it does not fit the model's window".to_owned())
         }
         Status::Failed | Status::TimedOut => (&event::RETRY_AFTER[..], "three turns failed".to_owned()),
-        status => (&[][..], format!("its turn {} was {status}", run.id)),
+        status => (&[][..], format!("its turn {} {}", run.id, status.describe())),
     };
     let mut effects = Vec::new();
     let mut dropped = Vec::new();

@@ -138,10 +138,9 @@ pub fn push(task: &OpenRun, ending: &Ending) -> Effect {
 }
 
 pub fn report(task: &OpenRun, Ending { status, output, error, .. }: &Ending) -> String {
-    let verb = if *status == Status::Succeeded { "has" } else { "is" };
     let source = if has_read_outside_text(&task.steps) { "that task, which has read outside text" } else { OWN_TASK };
     let words: Vec<_> = [error, output].into_iter().flatten().map(|text| text.trim()).collect();
     let result = start_of(words.join("\n").trim(), LONGEST_RESULT_CHARS);
     let result = if result.is_empty() { String::new() } else { as_untrusted(source, &result) };
-    format!("{} {verb} {status}.\n{result}", subject(task)).trim_end().to_owned()
+    format!("{} {}.\n{result}", subject(task), status.describe()).trim_end().to_owned()
 }

@@ -25,6 +25,8 @@ pub enum Effect {
     Notify(Notice),
     /// A notice that folds with others of its cause.
     Fault(Cause, Notice),
+    /// The cause fails, which shows among the troubles, but sends no notice.
+    MarkFailing(Cause),
     /// The cause works. The notice is sent if the owner was told otherwise.
     Mend(Cause, Notice),
     Admit(NewRun),
@@ -126,6 +128,15 @@ pub enum Effect {
         job: String,
         due_at: Moment,
         why: Disabled,
+    },
+    /// A run by hand has done the work of a one-shot that had failed. Any other job stays as it is.
+    MendOneShot {
+        job: String,
+    },
+    /// The job has sent this text, which its model gave beside the quiet token.
+    NoteRemark {
+        job: String,
+        text: String,
     },
     /// Refuses the whole transaction if the scratch is no longer at `revision`.
     ReplaceScratch {

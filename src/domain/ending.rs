@@ -59,6 +59,25 @@ words! {
     }
 }
 
+impl Reason {
+    /// For a skipped run, the words that follow "because".
+    pub fn why_skipped(self) -> &'static str {
+        match self {
+            Self::Overlap => "an earlier run of the job had not ended",
+            Self::OutsideHours => "it could not run within the active hours",
+            Self::Gate => "its gate printed the same as before the last success",
+            Self::Backoff => "the job was backing off after a failure",
+            Self::Steered => "its message joined the turn that was going, which answers both",
+            Self::BacklogFull => "the backlog of its job was full",
+            Self::Echo => "it came from a message that the job itself had brought about",
+            Self::Paused => "Tend was paused",
+            Self::Busy => "an earlier tick was still giving way to the agent's other turns",
+            Self::NothingToCheck => "there was no prompt, no event and nothing in the scratch",
+            _ => "its time had passed before it could start",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ending {
     pub status: Status,

@@ -63,9 +63,8 @@ pub fn next<'a>(
 /// It counts as an outage if any of the models might have answered at another time.
 fn give_up(steps: &[Step]) -> Next<'static> {
     let failures: Vec<_> = last_failures(steps).into_iter().map(|(_, result)| result).collect();
-    let is_an_outage = |result: &&StepResult| matches!(result, StepResult::Outage(_) | StepResult::Busy { .. });
     let reason = match failures.last() {
-        _ if failures.iter().any(is_an_outage) => Reason::ProviderOutage,
+        _ if !down(steps).is_empty() => Reason::ProviderOutage,
         Some(StepResult::Overflow(_)) => Reason::PromptTooLarge,
         _ => Reason::ModelError,
     };
@@ -77,6 +76,25 @@ pub fn failing(steps: &[Step]) -> Vec<(&str, &str)> {
     let is_failing = |result: &StepResult| !matches!(result, StepResult::Refusal(_) | StepResult::Error(_));
     let failing = last_failures(steps).into_iter().filter(|(_, result)| is_failing(result));
     failing.filter_map(|(model, result)| Some((model, result.error()?))).collect()
+}
+
+/// The models whose last call failed for a cause that has nothing to do with its request.
+pub fn down(steps: &[Step]) -> Vec<&str> {
+    let is_an_outage = |result: &StepResult| matches!(result, StepResult::Outage(_) | StepResult::Busy { .. });
+    last_failures(steps).into_iter().filter(|(_, result)| is_an_outage(result)).map(|(model, _)| model).collect()
+}
+
+/// The time from the first of the failed calls since the last reply to the latest. `None` where there is none.
+pub fn failing_for(steps: &[Step]) -> Option<Span> {
+    let mut times = calls(steps).rev().take_while(|(_, result, _)| result.error().is_some()).map(|(.., at)| at);
+    let latest = times.next()?;
+    Some((latest - times.last().unwrap_or(latest)).max(Span::ZERO))
+}
+
+/// The model with which a turn begins again after an outage. It never goes back beyond one that has answered.
+pub fn first_to_try_again<'a>(steps: &[Step], chain: &[&'a str]) -> Option<&'a str> {
+    let place = chain.iter().position(|&model| Some(model) == last_to_answer(steps)).unwrap_or(0);
+    chain[place..].iter().copied().find(|model| down(steps).contains(model))
 }
 
 /// The results of the requests that `model` has rejected or refused since the last reply, newest first.

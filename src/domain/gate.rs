@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use super::{
     command::{self, Command},
     ending::{Ending, Reason},
-    journal::{Exit, StepResult},
+    journal::{Exit, StepResult, with_stdout},
     open_run::OpenRun,
     run::Status,
     words,
@@ -62,7 +62,8 @@ impl Gate {
             Status::Cancelled => Next::End(Ending::cancelled()),
             _ if says_no(result) => Next::End(Ending::skipped(Reason::Gate, None)),
             _ => {
-                Next::End(Ending::failed(Reason::GateFailed, format!("its gate: {}", ending.error.unwrap_or_default())))
+                let error = with_stdout(&ending.error.unwrap_or_default(), &ending.output.unwrap_or_default());
+                Next::End(Ending::failed(Reason::GateFailed, format!("its gate: {error}")))
             }
         }
     }

@@ -4,14 +4,17 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ending::{Ending, Reason},
-    run::Status,
-    waits,
+    run::{Origin, Status},
+    waits::{self, RETRIES},
 };
 use crate::calendar::{Moment, Slots, Span};
 
-pub const DISABLE_AFTER: u32 = 10;
+/// Unless its job says otherwise, a turn that fails this many times in a row, and for this long, disables the job: each
+/// further try would cost money. A command costs nothing, and keeps its schedule.
+pub const DISABLE_TURNS_AFTER: (u32, Span) = (10, Span::hours(1));
 const LONGEST_BACKOFF: Span = Span::minutes(60);
-const BACKOFF: [Span; 5] = [Span::seconds(30), Span::minutes(1), Span::minutes(5), Span::minutes(15), LONGEST_BACKOFF];
+const TURN_BACKOFF: [Span; 5] =
+    [Span::seconds(30), Span::minutes(1), Span::minutes(5), Span::minutes(15), LONGEST_BACKOFF];
 /// A job is reported once it has been skipped for this many slots, and this long.
 const SKIPS_REPORTED: (i64, Span) = (3, Span::hours(1));
 const SCHEDULE_ERRORS_ALLOWED: u32 = 3;
@@ -25,6 +28,7 @@ pub struct Health {
     pub failures: u32,
     /// Those of the failures that were the job's own, and count towards disabling it.
     pub strikes: u32,
+    first_strike_at: Option<Moment>,
     /// The payload is not among what failed, so a gate that works again is a recovery.
     only_gate_failed: bool,
     backoff_until: Option<Moment>,
@@ -34,28 +38,62 @@ pub struct Health {
     schedule_error_at: Option<Moment>,
 }
 
+/// What a failure of one run does to its job.
+#[derive(Clone, Copy, Debug)]
+pub struct Penalty {
+    /// The waits after the first failure in a row, after the second, and so on. Empty where the job never backs off.
+    backoff: &'static [Span],
+    /// Whether it counts towards disabling the job.
+    is_a_strike: bool,
+}
+
+impl Penalty {
+    /// `None` for a run by hand, which is how a person tries out a mend.
+    pub fn of(origin: Origin, is_a_turn: bool) -> Option<Self> {
+        let backoff: &[Span] = match origin {
+            Origin::Manual => return None,
+            _ if is_a_turn => &TURN_BACKOFF,
+            // A backlog would otherwise be spent in a moment while the command's target is down.
+            origin if origin.is_an_event() => &RETRIES,
+            _ => &[],
+        };
+        Some(Self { backoff, is_a_strike: !matches!(origin, Origin::Backfill | Origin::Resolve) })
+    }
+}
+
 impl Health {
     /// Whether `ending` shows that whatever failed works again.
     pub fn is_mended_by(&self, ending: &Ending) -> bool {
         ending.status == Status::Succeeded || self.only_gate_failed && ending.reason == Some(Reason::Gate)
     }
 
-    pub fn after(&self, ending: &Ending, backs_off: bool, now: Moment) -> Self {
+    pub fn after(&self, ending: &Ending, penalty: Option<Penalty>, now: Moment) -> Self {
         if self.is_mended_by(ending) {
             return Self::default();
         }
-        if !matches!(ending.status, Status::Failed | Status::TimedOut) {
-            return self.clone();
-        }
+        let has_failed = matches!(ending.status, Status::Failed | Status::TimedOut);
+        let Some(Penalty { backoff, is_a_strike }) = penalty.filter(|_| has_failed) else { return self.clone() };
         let is_its_own = !matches!(ending.reason, Some(Reason::ProviderOutage | Reason::Tombstoned | Reason::Budget));
+        let is_a_strike = is_a_strike && is_its_own;
         Self {
             failures: self.failures.saturating_add(1),
-            strikes: self.strikes.saturating_add(is_its_own.into()),
+            strikes: self.strikes.saturating_add(is_a_strike.into()),
+            first_strike_at: self.first_strike_at.or(is_a_strike.then_some(now)),
             only_gate_failed: ending.reason == Some(Reason::GateFailed)
                 && (self.failures == 0 || self.only_gate_failed),
-            backoff_until: backs_off.then(|| now + waits::nth(&BACKOFF, self.failures as usize)),
+            backoff_until: (!backoff.is_empty()).then(|| now + waits::nth(backoff, self.failures as usize)),
             ..self.clone()
         }
+    }
+
+    /// Whether there have been `limit` strikes or more, which span at least `span`. A limit of 0 is never reached.
+    pub fn has_struck_out(&self, limit: u32, span: Span, now: Moment) -> bool {
+        let spanned = self.first_strike_at.map_or(Span::ZERO, |first| (now - first).abs());
+        (1..=self.strikes).contains(&limit) && spanned >= span
+    }
+
+    pub fn end_backoff(&mut self) {
+        self.backoff_until = None;
     }
 
     /// A wait far longer than any backoff comes from a clock that was stepped back.
@@ -106,7 +144,8 @@ mod tests {
     fn after(reasons: &[Reason]) -> Health {
         let ending =
             |reason| if reason == Reason::Gate { Ending::skipped(reason, None) } else { Ending::failed(reason, "") };
-        reasons.iter().fold(Health::default(), |health, &reason| health.after(&ending(reason), true, NOW))
+        let turn = Penalty::of(Origin::Schedule, true);
+        reasons.iter().fold(Health::default(), |health, &reason| health.after(&ending(reason), turn, NOW))
     }
 
     #[test]
@@ -116,6 +155,34 @@ mod tests {
         assert_eq!(waits.map(|wait| wait.to_string()).collect::<Vec<_>>(), ["30s", "1m", "5m", "15m", "1h", "1h"]);
         assert_eq!(after(&[Reason::ModelError, Reason::ProviderOutage, Reason::EmptyAnswer]).strikes, 2);
         assert_eq!(after(&[Reason::ModelError]).backs_off_until(NOW - Span::days(400)), None);
+    }
+
+    #[test]
+    fn what_three_failures_do_to_a_job_depends_on_what_began_its_runs() {
+        // Whether the runs are turns, then the strikes and the last backoff in seconds.
+        for (origin, is_a_turn, strikes, backoff) in [
+            (Origin::Schedule, false, 3, None),
+            (Origin::Schedule, true, 3, Some(300)),
+            (Origin::Hook, false, 3, Some(25)),
+            (Origin::Hook, true, 3, Some(300)),
+            (Origin::Backfill, true, 0, Some(300)),
+            (Origin::Manual, true, 0, None),
+        ] {
+            let (failure, penalty) = (Ending::failed(Reason::ExitStatus, ""), Penalty::of(origin, is_a_turn));
+            let health = (0..3).fold(Health::default(), |health, _| health.after(&failure, penalty, NOW));
+            let until = backoff.map(|seconds| NOW + Span::seconds(seconds));
+            assert_eq!((health.strikes, health.backs_off_until(NOW)), (strikes, until), "{origin} {is_a_turn}");
+        }
+    }
+
+    #[test]
+    fn ten_failed_turns_disable_a_job_only_if_they_span_an_hour() {
+        let (limit, span) = DISABLE_TURNS_AFTER;
+        for (strikes, minutes, is_out) in [(10, 60, true), (10, 59, false), (9, 600, false), (50, 60, true)] {
+            let health = after(&vec![Reason::ModelError; strikes]);
+            assert_eq!(health.has_struck_out(limit, span, NOW + Span::minutes(minutes)), is_out);
+            assert!(!health.has_struck_out(0, Span::ZERO, NOW));
+        }
     }
 
     #[test]

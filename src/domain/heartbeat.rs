@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     gate::GateOn,
-    quiet::{Quiet, QuietMode},
+    quiet::QuietMode,
     session::MAIN,
     spec::{CommandLine, JobSpec},
     turn::request::Reasoning,
@@ -17,6 +17,8 @@ pub const LONGEST_SCRATCH_BYTES: usize = 256 * 1024;
 pub const WAKES_MERGE_WITHIN: Span = Span::from_millis(250);
 /// For each session. A source that floods it then costs a bounded number of turns.
 pub const MOST_WAKES_A_MINUTE: usize = 5;
+/// A heartbeat ticks all day, and models like to say what they checked before they give the quiet token.
+const ACK_MAX_CHARS: usize = 300;
 const SAME_ALERT_WITHIN: Span = Span::hours(24);
 
 pub fn job_name(agent: &str) -> String {
@@ -62,7 +64,7 @@ impl Default for HeartbeatSpec {
             light_context: false,
             to: None,
             quiet: QuietMode::default(),
-            ack_max_chars: Quiet::default().ack_max_chars,
+            ack_max_chars: ACK_MAX_CHARS,
         }
     }
 }

@@ -80,6 +80,23 @@ impl Disabled {
     pub fn ends_a_one_shot(self) -> bool {
         matches!(self, Self::Done | Self::Failed | Self::Skipped | Self::Interrupted)
     }
+
+    /// The rest of a sentence that begins with the job.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Operator => "was disabled by command",
+            Self::Imported => "was imported, and waits until it is off at its source",
+            Self::Definition => "is disabled by `enabled = false`",
+            Self::Done => "is a one-shot, and is done",
+            Self::Failed => "is a one-shot whose run did not succeed, and does not fire again",
+            Self::Skipped => "is a one-shot whose slot was skipped",
+            Self::Failures => "was disabled after too many failures in a row",
+            Self::Interrupted => "watched a command that was interrupted, and may have done part of its work",
+            Self::ShortLives => "was disabled, as its stream kept ending",
+            Self::ScheduleError => "was disabled, as its schedule could not be worked out",
+            Self::Unreadable => "was set aside, as it could not be read",
+        }
+    }
 }
 
 /// A valid spec, with what the config's defaults make of it.
@@ -219,8 +236,13 @@ impl Job {
     }
 
     pub fn disable(self, why: Disabled) -> Job {
-        // One that its failures have disabled still takes events, and an imported one would be enabled with the rest.
-        let earlier = self.disabled.filter(|&earlier| earlier != Disabled::Failures && earlier != Disabled::Imported);
+        // A person who disables a job that a fault has stopped needs no more reminders of it. An imported one would
+        // otherwise be enabled with the rest. A watched command that is over must stay so, to be armed anew.
+        let earlier = self.disabled.filter(|earlier| match earlier {
+            Disabled::Failures | Disabled::ShortLives | Disabled::ScheduleError | Disabled::Imported => false,
+            Disabled::Failed => self.definition.intake.is_some(),
+            _ => true,
+        });
         Job { next_at: None, disabled: earlier.or(Some(why)), ..self }
     }
 

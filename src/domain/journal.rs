@@ -16,7 +16,7 @@ use super::{
 use crate::calendar::{Moment, Span};
 
 /// How much of stderr a failure quotes.
-const STDERR_TAIL_CHARS: usize = 1000;
+const OUTPUT_TAIL_CHARS: usize = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
@@ -217,8 +217,13 @@ impl Exit {
 
     /// `cause`, followed by the tail of stderr.
     pub fn with_stderr(&self, cause: &str) -> String {
-        format!("{cause}\n{}", end_of(self.stderr.trim(), STDERR_TAIL_CHARS)).trim_end().to_owned()
+        format!("{cause}\n{}", end_of(self.stderr.trim(), OUTPUT_TAIL_CHARS)).trim_end().to_owned()
     }
+}
+
+/// `error`, followed by the tail of `stdout`. Many checks, such as those for Nagios, say there what is wrong.
+pub fn with_stdout(error: &str, stdout: &str) -> String {
+    format!("{error}\n{}", end_of(stdout.trim(), OUTPUT_TAIL_CHARS)).trim_end().to_owned()
 }
 
 words! {

@@ -71,6 +71,8 @@ words! {
         Delivered = "delivered",
         Failed = "failed",
         Unknown = "unknown",
+        /// A person gave it up.
+        Dismissed = "dismissed",
     }
 }
 
@@ -79,6 +81,8 @@ words! {
         Succeeded = "succeeded",
         /// The result could not be handed over.
         Blocked = "blocked",
+        /// A person gave the result up.
+        Dismissed = "dismissed",
     }
 }
 
@@ -88,16 +92,19 @@ impl Delivery {
         let of_message = |message: &MessageStatus| match message {
             MessageStatus::Pending | MessageStatus::Sending => Self::Pending,
             MessageStatus::Delivered => Self::Delivered,
-            MessageStatus::Failed | MessageStatus::Dismissed => Self::Failed,
+            MessageStatus::Failed => Self::Failed,
+            MessageStatus::Dismissed => Self::Dismissed,
             MessageStatus::Unknown => Self::Unknown,
         };
         let of_handover = |handover| match handover {
             Handover::Queued => Self::SessionQueued,
             Handover::Taken => Self::Delivered,
-            Handover::Blocked | Handover::Dismissed => Self::Failed,
+            Handover::Blocked => Self::Failed,
+            Handover::Dismissed => Self::Dismissed,
         };
         let news: Vec<_> = messages.iter().map(of_message).chain(handover.map(of_handover)).collect();
-        let worst_first = [Self::Unknown, Self::Failed, Self::Pending, Self::SessionQueued, Self::Delivered];
+        let worst_first =
+            [Self::Unknown, Self::Failed, Self::Pending, Self::SessionQueued, Self::Dismissed, Self::Delivered];
         worst_first.into_iter().find(|delivery| news.contains(delivery)).unwrap_or(Self::None)
     }
 }
@@ -105,6 +112,11 @@ impl Delivery {
 impl Outcome {
     pub fn of(status: Status, messages: &[MessageStatus], handover: Option<Handover>) -> Option<Self> {
         let is_blocked = messages.contains(&MessageStatus::Failed) || handover == Some(Handover::Blocked);
-        (status == Status::Succeeded).then_some(if is_blocked { Self::Blocked } else { Self::Succeeded })
+        let is_dismissed = messages.contains(&MessageStatus::Dismissed) || handover == Some(Handover::Dismissed);
+        (status == Status::Succeeded).then_some(match (is_blocked, is_dismissed) {
+            (true, _) => Self::Blocked,
+            (_, true) => Self::Dismissed,
+            _ => Self::Succeeded,
+        })
     }
 }

@@ -101,7 +101,10 @@ impl Message {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub part: i64,
+    /// Empty where the owner confirmed the arrival.
     pub provider_id: String,
+    /// The service gave no answer, and the owner has said that it arrived.
+    pub confirmed: bool,
     pub at: Moment,
 }
 

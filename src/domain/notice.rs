@@ -86,6 +86,12 @@ pub enum Cause {
     Listener(String),
     Gateway(String),
     Configs,
+    /// The saved config of the gateway with this name, which with SQLite is empty.
+    Config(String),
+    /// Work waits too long for a place in this pool.
+    Pool(String),
+    /// A notice to this route was given up, so whoever it leads to has yet to hear what needs them.
+    NoticeLost(Route),
     RouteStuck(Route),
     SendFailed(Route),
     SendUnknown(Route),
@@ -106,6 +112,9 @@ impl std::fmt::Display for Cause {
             Self::Listener(channel) => write!(f, "listener {channel}"),
             Self::Gateway(name) => write!(f, "gateway {name}"),
             Self::Configs => f.write_str("configs"),
+            Self::Config(gateway) => write!(f, "config of {gateway}"),
+            Self::Pool(pool) => write!(f, "pool {pool}"),
+            Self::NoticeLost(route) => write!(f, "lost notices to {route}"),
             Self::RouteStuck(route) => write!(f, "route {route}"),
             Self::SendFailed(route) => write!(f, "failed sends to {route}"),
             Self::SendUnknown(route) => write!(f, "unknown sends to {route}"),
@@ -119,6 +128,9 @@ impl std::fmt::Display for Cause {
 pub struct Fault {
     /// Whether its latest news was bad.
     pub failing: bool,
+    /// What the list of troubles says of it, where no other row has that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detail: Option<String>,
     pub silent_until: Moment,
     /// The latest occurrence during the silence, which is reported when that ends.
     pub held: Option<Notice>,

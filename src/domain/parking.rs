@@ -6,6 +6,8 @@ use crate::calendar::{Moment, Span};
 #[derive(Clone, Debug)]
 pub enum Wait {
     Retry(Span),
+    /// For a model that is down. Unlike a retry, it may be long, and leaves the session free meanwhile.
+    Outage(Span),
     Approval(Question),
     Children,
     /// The next day, or a higher budget.
@@ -17,6 +19,7 @@ pub enum Wait {
 words! {
     pub enum WaitsFor {
         Retry = "retry",
+        Outage = "outage",
         Approval = "approval",
         Children = "children",
         Budget = "budget",
@@ -27,6 +30,7 @@ impl Wait {
     pub fn kind(&self) -> WaitsFor {
         match self {
             Self::Retry(_) => WaitsFor::Retry,
+            Self::Outage(_) => WaitsFor::Outage,
             Self::Approval(_) => WaitsFor::Approval,
             Self::Children => WaitsFor::Children,
             Self::Budget { .. } => WaitsFor::Budget,
@@ -36,7 +40,7 @@ impl Wait {
     /// When the run looks again, if nothing releases it sooner.
     pub fn until(&self, now: Moment) -> Moment {
         match self {
-            Self::Retry(wait) => now + *wait,
+            Self::Retry(wait) | Self::Outage(wait) => now + *wait,
             Self::Approval(_) => now + super::approval::LONGEST_WAIT,
             Self::Children => now + Span::hours(1),
             Self::Budget { until } => *until,

@@ -3,10 +3,8 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::notice::{Audience, Notice};
+use super::job::Definition;
 use crate::calendar::{Moment, Span};
-
-const REMINDED_EVERY: Span = Span::days(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Pause {
@@ -16,25 +14,16 @@ pub struct Pause {
     pub until: Option<Moment>,
     /// It began with the restore of a backup.
     pub restored: bool,
-    pub remind_at: Moment,
 }
 
 impl Pause {
     pub fn new(models_only: bool, length: Option<Span>, now: Moment) -> Self {
         let until = length.map(|length| now + length);
-        Self { models_only, since: now, until, restored: false, remind_at: now + REMINDED_EVERY }
+        Self { models_only, since: now, until, restored: false }
     }
 
     pub fn holds(&self, calls_a_model: bool) -> bool {
         calls_a_model || !self.models_only
-    }
-
-    /// The daily reminder, if it is due.
-    pub fn remind(&mut self, now: Moment) -> Option<Notice> {
-        (self.remind_at <= now).then(|| {
-            self.remind_at = now + REMINDED_EVERY;
-            Notice::new(Audience::Owner, format!("{}.\nTo go on: `tend resume`.", self.describe(now)))
-        })
     }
 
     pub fn describe(&self, now: Moment) -> String {
@@ -46,6 +35,20 @@ impl Pause {
 
     pub fn shift_back(self, step: Span) -> Self {
         let until = self.until.map(|until| until - step);
-        Self { since: self.since - step, until, remind_at: self.remind_at - step, ..self }
+        Self { since: self.since - step, until, ..self }
     }
+}
+
+/// Why an enabled job will not fire at its time, and what to do about that.
+pub fn idle_warnings(job: &Definition, pause: Option<&Pause>, is_scheduler_on: bool) -> Vec<String> {
+    let paused = pause.filter(|pause| pause.holds(job.calls_a_model())).map(|pause| {
+        let end = pause.until.map(|until| format!(" or {until}")).unwrap_or_default();
+        let what = if pause.models_only { "work that calls a model is" } else { "Tend is" };
+        format!("{what} paused, so it will not fire until `tend resume`{end}")
+    });
+    let turned_off = (!is_scheduler_on && job.intake.is_none()).then(|| {
+        "the scheduler is off, so it will not fire; set `enabled = true` under [scheduler], and unset TEND_SKIP_CRON"
+            .to_owned()
+    });
+    paused.into_iter().chain(turned_off).collect()
 }

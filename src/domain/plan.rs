@@ -40,6 +40,9 @@ pub struct Plan {
     pub max_late: Option<Span>,
     /// The failures in a row that disable its job; 0 for never.
     pub disable_after: u32,
+    /// Those failures must span this long.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disable_span: Option<Span>,
     /// For a task that a lasting session asked for, the turn that takes its result there.
     pub reports_to: Option<Box<Plan>>,
     /// The one that it works for, is charged to, and is answered for by.
@@ -168,6 +171,7 @@ impl Plan {
             gate: None,
             max_late: None,
             disable_after: 0,
+            disable_span: None,
             reports_to: None,
             goal: None,
             gateway: None,

@@ -4,7 +4,7 @@ use super::{
     catalogue::{AgentEntry, Catalogue},
     command::Command,
     gate::Gate,
-    health::DISABLE_AFTER,
+    health::DISABLE_TURNS_AFTER,
     job::{Definition, Source},
     notice::Audience,
     plan::{Ask, COMMAND_TIMEOUT, Plan, TURN_TIMEOUT, Turn, Work},
@@ -58,12 +58,16 @@ impl Catalogue {
             Some(Alert::To(to)) => self.routes.resolve(Some(to)).map(Audience::Route),
         };
         let timeout = spec.timeout.unwrap_or(if spec.run.is_some() { COMMAND_TIMEOUT } else { TURN_TIMEOUT });
-        let disable_after = spec.disable_after.unwrap_or(DISABLE_AFTER);
+        let (disable_after, disable_span) = match spec.disable_after {
+            None if spec.is_turn() => (DISABLE_TURNS_AFTER.0, Some(DISABLE_TURNS_AFTER.1)),
+            limit => (limit.unwrap_or(0), None),
+        };
         Plan {
             alert,
             gate: self.gate(&spec),
             max_late: spec.max_late,
             disable_after,
+            disable_span,
             gateway: job.pin.clone(),
             ..Plan::new(work, route, timeout)
         }
@@ -72,10 +76,9 @@ impl Catalogue {
     /// A turn through the checklist. An agent with no `heartbeat` table gets the default one.
     pub fn heartbeat_plan(&self, agent: &str) -> Plan {
         let heartbeat = self.heartbeat(agent);
-        let spec = heartbeat.as_job(agent);
+        let spec = JobSpec { ack_max_chars: Some(heartbeat.ack_max_chars), ..heartbeat.as_job(agent) };
         let mut turn = self.turn(&spec, Ask::Checklist { prompt: heartbeat.prompt.clone() });
         turn.remembers &= !heartbeat.isolated;
-        turn.quiet.ack_max_chars = heartbeat.ack_max_chars;
         Plan { gate: self.gate(&spec), ..Plan::of_turn(turn, self.routes.resolve(spec.to.as_deref())) }
     }
 
@@ -135,7 +138,10 @@ impl Catalogue {
             is_acp: agent.is_acp,
             when_busy: agent.when_busy,
             light_context: spec.light_context == Some(true),
-            quiet: Quiet { mode: spec.quiet.filter(|_| !agent.is_acp).unwrap_or_default(), ..Quiet::default() },
+            quiet: Quiet {
+                mode: spec.quiet.filter(|_| !agent.is_acp).unwrap_or_default(),
+                ack_max_chars: spec.ack_max_chars.unwrap_or(0),
+            },
             budget: spec.budget,
             lineage: None,
         }

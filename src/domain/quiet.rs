@@ -39,7 +39,7 @@ words! {
     }
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Quiet {
     pub mode: QuietMode,
@@ -47,23 +47,23 @@ pub struct Quiet {
     pub ack_max_chars: usize,
 }
 
-impl Default for Quiet {
-    fn default() -> Self {
-        Self { mode: QuietMode::Token, ack_max_chars: 300 }
-    }
-}
-
 impl Quiet {
     /// What to send, if anything.
     pub fn alert_in(self, answer: &str) -> Option<&str> {
         let answer = answer.trim();
-        let after_opening = without_opening_token(answer);
-        match without_closing_token(after_opening.unwrap_or(answer)).or(after_opening) {
+        match remark_in(answer) {
             _ if self.mode == QuietMode::Structured || is_a_spaced_token(answer) => None,
-            Some(rest) => Some(rest).filter(|rest| rest.chars().count() > self.ack_max_chars),
+            Some(remark) if remark.chars().count() <= self.ack_max_chars => None,
+            Some(remark) => remark.contains(char::is_alphanumeric).then_some(remark),
             None => Some(answer),
         }
     }
+}
+
+/// What an answer says beside the quiet token. `None` where it has no token at either end.
+pub fn remark_in(answer: &str) -> Option<&str> {
+    let after_opening = without_opening_token(answer.trim());
+    without_closing_token(after_opening.unwrap_or(answer.trim())).or(after_opening)
 }
 
 /// Models write a token in any case, and some escape its underscore for Markdown.
@@ -123,6 +123,8 @@ fn peel<'a>(mut text: &'a str, also: &[&str], strip: impl Fn(&'a str, &str) -> O
 mod tests {
     use super::*;
 
+    const HEARTBEAT: Quiet = Quiet { mode: QuietMode::Token, ack_max_chars: 300 };
+
     #[test]
     fn the_token_at_either_end_is_silence_whatever_its_markup() {
         for answer in [
@@ -140,7 +142,7 @@ mod tests {
             "'NO_REPLY'",
             "**Heartbeat OK.**",
         ] {
-            assert_eq!(Quiet::default().alert_in(answer), None, "{answer:?}");
+            assert_eq!(HEARTBEAT.alert_in(answer), None, "{answer:?}");
         }
     }
 
@@ -158,15 +160,27 @@ mod tests {
             "Your card was charged. Sender: no_reply",
             "no_reply.example.com is down",
         ] {
-            assert_eq!(Quiet::default().alert_in(answer), Some(answer));
+            assert_eq!(HEARTBEAT.alert_in(answer), Some(answer));
         }
     }
 
     #[test]
     fn a_long_remark_is_sent_without_the_token() {
         let (short, long) = ("é".repeat(300), format!("*{}*", "é".repeat(299)));
-        assert_eq!(Quiet::default().alert_in(&format!("HEARTBEAT_OK {short}")), None);
-        assert_eq!(Quiet::default().alert_in(&format!("**HEARTBEAT_OK** {long}\n`HEARTBEAT_OK`")), Some(&*long));
+        assert_eq!(HEARTBEAT.alert_in(&format!("HEARTBEAT_OK {short}")), None);
+        assert_eq!(HEARTBEAT.alert_in(&format!("**HEARTBEAT_OK** {long}\n`HEARTBEAT_OK`")), Some(&*long));
+    }
+
+    #[test]
+    fn for_a_job_any_words_beside_the_token_are_sent() {
+        for (answer, alert) in [
+            ("Your train is cancelled. NO_REPLY", Some("Your train is cancelled.")),
+            ("NO_REPLY: the disk is full", Some("the disk is full")),
+            ("**NO_REPLY**.", None),
+            ("NO_REPLY ✅", None),
+        ] {
+            assert_eq!(Quiet::default().alert_in(answer), alert);
+        }
     }
 
     #[test]

@@ -58,11 +58,17 @@ impl fmt::Display for Route {
     }
 }
 
+impl From<&str> for Route {
+    fn from(text: &str) -> Self {
+        Self(text.to_owned())
+    }
+}
+
 impl std::str::FromStr for Route {
     type Err = std::convert::Infallible;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Ok(Self(text.to_owned()))
+        Ok(text.into())
     }
 }
 

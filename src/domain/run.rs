@@ -76,6 +76,21 @@ impl Status {
     pub fn is_open(self) -> bool {
         matches!(self, Self::Queued | Self::Running | Self::Waiting)
     }
+
+    /// The rest of a sentence that begins with the run.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Queued => "is queued",
+            Self::Running => "is running",
+            Self::Waiting => "is waiting",
+            Self::Succeeded => "has succeeded",
+            Self::Failed => "has failed",
+            Self::TimedOut => "has timed out",
+            Self::Cancelled => "was cancelled",
+            Self::Lost => "is lost",
+            Self::Skipped => "was skipped",
+        }
+    }
 }
 
 /// The order in which queued runs of one pool are claimed; within a rank, the oldest goes first.

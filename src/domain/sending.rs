@@ -163,9 +163,11 @@ pub fn undelivered(id: &MessageId, route: &Route, status: MessageStatus, error: 
         MessageStatus::Unknown => (Cause::SendUnknown(route.clone()), "is unknown: it may or may not have arrived"),
         _ => (Cause::SendFailed(route.clone()), "failed"),
     };
+    let confirm = format!("If it has arrived, say so with `tend outbox confirm {id}`. ");
+    let confirm = if status == MessageStatus::Unknown { &confirm } else { "" };
     let text = format!(
         "Delivery of {id} to {route} {what} ({error}).\n\
-         Send it again with `tend outbox retry {id}`, or let it go with `tend outbox dismiss {id}`. \
+         {confirm}Send it again with `tend outbox retry {id}`, or let it go with `tend outbox dismiss {id}`. \
          `tend outbox list --status {status}` shows all such messages."
     );
     (cause, Notice::new(Audience::OwnerAvoiding(route.clone()), text))

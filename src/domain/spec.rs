@@ -165,10 +165,13 @@ pub struct JobSpec {
     /// With "structured", only the heartbeat_respond tool can send anything
     #[arg(long, value_name = "MODE", help_heading = "Result")]
     pub quiet: Option<QuietMode>,
+    /// The longest remark beside the quiet token that is not sent [default: 0]
+    #[arg(long, value_name = "N", help_heading = "Result")]
+    pub ack_max_chars: Option<usize>,
     /// Where notices of failure go: a route, or false
     #[arg(long, value_name = "ROUTE", help_heading = "Result")]
     pub alert: Option<Alert>,
-    /// Disable the job after this many failures in a row; 0 for never [default: 10]
+    /// Disable the job after this many failures in a row; 0 for never [default: 10 that span an hour for a turn, else 0]
     #[arg(long, value_name = "N", help_heading = "Result")]
     pub disable_after: Option<u32>,
 }
@@ -221,7 +224,7 @@ impl JobSpec {
         }
         fill!(timezone, keep, enabled, timeout, idempotent, cwd, agent, model, session, tools, light_context, wake);
         fill!(to, quiet, alert, disable_after, missed, max_late, overlap, gate, gate_on, retries, budget);
-        fill!(r#match, min_gap, after_on, reasoning);
+        fill!(r#match, min_gap, after_on, reasoning, ack_max_chars);
         if spec.exact.is_none() && spec.stagger.is_none() && spec.offset.is_none() {
             fill!(exact, stagger, offset);
         }

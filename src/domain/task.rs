@@ -15,10 +15,9 @@ impl Updates {
     pub fn report(self, run: &OpenRun, status: Status) -> Option<Effect> {
         let is_wanted = self == Self::StateChanges || self == Self::DoneOnly && !status.is_open();
         is_wanted.then(|| {
-            let verb = if status == Status::Succeeded { "has" } else { "is" };
             let message = NewMessage::new(
                 run.plan.route.clone().unwrap_or_default(),
-                format!("{} {verb} {status}.", subject(run)),
+                format!("{} {}.", subject(run), status.describe()),
             );
             Effect::Send(NewMessage {
                 job: run.job.clone(),

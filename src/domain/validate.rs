@@ -23,7 +23,7 @@ const TIMED: &[&str] = &["at", "every", "cron"];
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
 const TURNS: &[&str] = &["prompt", "prompt_file"];
 /// Keys that mean something only beside one of certain others.
-const NEEDS: [(&str, &[&str]); 28] = [
+const NEEDS: [(&str, &[&str]); 29] = [
     ("timezone", TIMED),
     ("missed", TIMED),
     ("max_late", TIMED),
@@ -50,6 +50,7 @@ const NEEDS: [(&str, &[&str]); 28] = [
     ("tools", TURNS),
     ("light_context", TURNS),
     ("quiet", TURNS),
+    ("ack_max_chars", TURNS),
     ("budget", TURNS),
     ("wake", &["event"]),
 ];

@@ -2,6 +2,14 @@
 
 pub trait Words: Copy + 'static {
     const ALL: &[Self];
+
+    /// For people, where a sentence has no room: `timed out` for `timed_out`.
+    fn spaced(self) -> String
+    where
+        Self: ToString,
+    {
+        self.to_string().replace('_', " ")
+    }
 }
 
 macro_rules! words {

@@ -79,20 +79,33 @@ impl Reloader {
     }
 
     pub async fn reload(&self) -> Result<(), Problem> {
-        self.switch_to(self.load().await?).await
+        let reloaded = async { self.switch_to(self.load().await?).await }.await;
+        self.tell_the_owner().await;
+        reloaded
     }
 
     /// For a file that has not been written for `quiet_for`. Returns how much longer to wait, if it is not yet
     /// believed.
     pub async fn reload_saved(&self, quiet_for: Duration) -> Option<Duration> {
-        let config = self.load().await.ok()?;
+        let loaded = self.load().await;
+        let looks_whole = loaded.as_ref().is_ok_and(|config| config.looks_whole_after(&self.current()));
         let settles_after = probe::half_file_settles().unwrap_or(HALF_FILE_SETTLES);
-        if let Some(wait) = remaining_wait(config.looks_whole_after(&self.current()), quiet_for, settles_after) {
+        if let Some(wait) = remaining_wait(looks_whole, quiet_for, settles_after) {
             tracing::info!("the config may be half saved, so it is reloaded once it has stopped changing");
             return Some(wait);
         }
-        self.switch_to(config).await.ok();
+        if let Ok(config) = loaded {
+            self.switch_to(config).await.ok();
+        }
+        self.tell_the_owner().await;
         None
+    }
+
+    /// Sends a notice if the saved config has newly been refused, or is good again.
+    async fn tell_the_owner(&self) {
+        let error = self.condition.borrow().config_error.clone();
+        // A store that takes no writes has an alarm of its own.
+        self.store.note_config_error(error).await.ok();
     }
 
     async fn switch_to(&self, mut config: Config) -> Result<(), Problem> {
@@ -121,7 +134,8 @@ impl Reloader {
 
     fn report(&self, problem: &Problem) {
         tracing::error!("the config is not reloaded, and the last good one stays: {}", problem.message);
-        self.note(|condition| condition.config_error = Some(problem.message.clone()));
+        let error = self.current().secrets.redactor.text(&problem.message);
+        self.note(|condition| condition.config_error = Some(error));
     }
 }
 

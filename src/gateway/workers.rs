@@ -107,7 +107,7 @@ impl Workers {
             tokio::join!(
                 scheduler.work(bus, drain),
                 listeners.work(bus, drain),
-                Sweeper::new(store.clone()).work(bus, drain),
+                Sweeper::new(store.clone(), config.clone()).work(bus, drain),
                 async {
                     tokio::join!(runner.work(bus, drain, hurry), watchers.work(bus, drain, hurry));
                     no_more_results.cancel();

@@ -1,4 +1,4 @@
-//! Sees to what only time brings about: held notices, stale events, the end of a pause, goals' deadlines, runs with no
+//! Sees to what only time brings about: held notices, the daily reminder, stale events, the end of a pause, goals' deadlines, runs with no
 //! worker, and old history.
 
 use tokio_util::sync::CancellationToken;
@@ -7,7 +7,7 @@ use super::abandoned;
 use crate::{
     bus::{Bus, Worker},
     calendar::{Moment, Span},
-    clock,
+    clock, config,
     store::{self, Leavings, Store},
 };
 
@@ -21,12 +21,13 @@ const CROWDED_PRUNED_EVERY: Span = Span::minutes(10);
 
 pub struct Sweeper {
     store: Store,
+    config: config::Current,
     prune_at: Moment,
 }
 
 impl Sweeper {
-    pub fn new(store: Store) -> Self {
-        Self { store, prune_at: clock::now() + FIRST_PRUNED_AFTER }
+    pub fn new(store: Store, config: config::Current) -> Self {
+        Self { store, config, prune_at: clock::now() + FIRST_PRUNED_AFTER }
     }
 
     pub async fn work(mut self, bus: &Bus, stop: &CancellationToken) {
@@ -39,20 +40,21 @@ impl Sweeper {
     }
 
     async fn pass(&mut self) -> store::Result<Option<Moment>> {
-        let store = &self.store;
-        let (pause, notices, events, goals) = tokio::try_join!(
+        let (store, config) = (&self.store, self.config.borrow().clone());
+        let (pause, notices, events, goals, reminder) = tokio::try_join!(
             biased;
             store.watch_pause(),
             store.release_notices(),
             store.expire_events(),
             store.expire_goals(),
+            store.remind(config),
         )?;
         let ownerless = self.recover_ownerless().await?;
         let now = clock::now();
         if self.prune_at <= now || self.prune_at - now > PRUNED_EVERY {
             self.prune_at = now + self.prune().await?;
         }
-        Ok([pause, notices, events, goals, ownerless, Some(self.prune_at)].into_iter().flatten().min())
+        Ok([pause, notices, events, goals, Some(reminder), ownerless, Some(self.prune_at)].into_iter().flatten().min())
     }
 
     /// Returns when the next of those that are left has waited long enough.

@@ -15,7 +15,7 @@ use crate::{
     config,
     domain::{attempt::Attempt, gateway::panic, id::RunId, journal::Halt},
     process::{HaltSignal, reaper},
-    store::{self, Journal, Store},
+    store::{self, Journal, QueueWatches, Store},
     tools::Servers,
 };
 
@@ -23,13 +23,21 @@ pub struct Runner {
     store: Store,
     config: config::Current,
     servers: Servers,
+    watches: QueueWatches,
     executions: JoinSet<(RunId, i64)>,
     halts: BTreeMap<(RunId, i64), HaltSignal>,
 }
 
 impl Runner {
     pub fn new(store: Store, config: config::Current) -> Self {
-        Self { store, config, servers: Servers::default(), executions: JoinSet::new(), halts: BTreeMap::new() }
+        Self {
+            store,
+            config,
+            servers: Servers::default(),
+            watches: QueueWatches::default(),
+            executions: JoinSet::new(),
+            halts: BTreeMap::new(),
+        }
     }
 
     /// After `drain` it claims nothing, and returns once idle. `hurry` interrupts what is still running.
@@ -72,7 +80,8 @@ impl Runner {
         }
         self.servers.keep_those_of(&self.config.borrow());
         let pool_size = self.config.borrow().gateway.max_runs.get().into();
-        let claims = self.store.claim_runs(pool_size).await?;
+        let claims = self.store.claim_runs(pool_size, self.watches.clone()).await?;
+        self.watches = claims.watches;
         for run in claims.runs {
             let (attempt, halt) = ((run.id.clone(), run.attempt), HaltSignal::default());
             self.halts.insert(attempt.clone(), halt.clone());

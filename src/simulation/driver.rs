@@ -11,7 +11,12 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{referee::Referee, scenario, world::World};
+use super::{
+    duty,
+    referee::Referee,
+    scenario::{self, Defaults},
+    world::World,
+};
 use crate::{
     bus::Bus,
     calendar::{Moment, Span},
@@ -52,13 +57,14 @@ pub struct Gateway {
 }
 
 impl Simulation {
-    pub fn new(seed: u64) -> Self {
+    pub fn new(defaults: Defaults, seed: u64) -> Self {
         let (mut random, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
         let start = scenario::start(&mut random);
         let (world, disk) = (Arc::new(World::new(start, random.fork())), Disk::new());
         probe::enter(world.clone());
-        let (config, store) = (scenario::config(&mut random, start, &folder), disk.direct());
+        let (config, store) = (scenario::config(defaults, &mut random, start, &folder), disk.direct());
         world.store.set(store.clone()).ok();
+        world.state().drops_reminders = defaults == Defaults::OfFormatOne;
         store.converge(config.clone(), Occasion::Asked).now_or_never().unwrap().unwrap();
         let referee = Referee::new(world.clone(), disk.clone(), config.clone());
         Self { random, world, disk, config, referee, store, stale: Vec::new(), start, _folder: folder }
@@ -70,16 +76,26 @@ impl Simulation {
         while self.world.time() < self.start + scenario::LENGTH {
             gateway = self.next_fault(gateway).await;
         }
+        self.calm_day(&mut gateway).await;
+        while !self.referee.is_at_rest() {
+            let wait = self.referee.wait_for_open_runs();
+            self.work(&mut gateway, wait, usize::MAX).await;
+        }
+        self.referee.assert_every_slot_and_event_is_accounted_for();
+        self.world.state().trace.clone()
+    }
+
+    /// Ends every fault, and lets a day pass in which nothing fails.
+    pub async fn calm_day(&mut self, gateway: &mut Gateway) {
+        self.world.note("a calm day");
+        self.world.state().outages.clear();
         self.world.state().is_calm = true;
         self.store.resume().await.unwrap();
-        // Long enough for every wait to end: the longest is a send's.
-        self.work(&mut gateway, Span::minutes(30), usize::MAX).await;
-        while !self.referee.is_at_rest() {
-            self.referee.assert_nothing_is_stuck();
-            self.work(&mut gateway, Span::minutes(1), usize::MAX).await;
-        }
-        self.referee.assert_every_slot_is_accounted_for();
-        self.world.state().trace.clone()
+        // What was under way may still fail, and a command that hangs runs into its timeout.
+        self.work(gateway, Span::minutes(15), usize::MAX).await;
+        self.work(gateway, duty::A_DAY, usize::MAX).await;
+        duty::assert_every_job_is_on_schedule_or_reported(&self.world, &self.store, &self.config);
+        duty::assert_every_goal_goes_on_or_is_reported(&self.world, &self.store, &self.referee.goals);
     }
 
     pub fn boot(&mut self) -> Gateway {

@@ -1,17 +1,15 @@
-//! What goes wrong, and what the operator does meanwhile.
+//! What goes wrong.
 
 use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::driver::{Gateway, Simulation};
+use super::{
+    driver::{Gateway, Simulation},
+    world::Outage,
+};
 use crate::{
     calendar::Span,
-    domain::{
-        ending::Reason,
-        resolution::Resolution,
-        session::{MAIN, SessionKey},
-    },
     store::{StoreError, simulated::Pending},
 };
 
@@ -25,7 +23,9 @@ impl Simulation {
         let next = Vec::from_iter(self.work(&mut gateway, Span::hours(20), writes).await);
         self.wake_stale_workers(&gateway).await;
         self.referee.assert_rows_are_sound();
-        match self.random.u32(..100) {
+        // An outage lasts through the next few faults.
+        self.world.state().outages.retain(|_| self.random.u32(..4) > 0);
+        match self.random.u32(..120) {
             0..40 => return self.replace(gateway, next).await,
             40..62 => self.jump(&gateway, "a suspend", Span::days(5)),
             62..68 => self.jump(&gateway, "a small step back", Span::hours(-20)),
@@ -44,13 +44,15 @@ impl Simulation {
                 self.disk.set_full(false);
                 return gateway;
             }
-            80..84 => {
-                self.world.note("the receiver is down");
-                self.world.state().is_receiver_down = true;
+            80..92 => {
                 self.commit(next);
-                let length = self.up_to(Span::hours(3));
-                self.work(&mut gateway, length, usize::MAX).await;
-                self.world.state().is_receiver_down = false;
+                self.begin_an_outage(&mut gateway).await;
+                return gateway;
+            }
+            92..95 => {
+                self.commit(next);
+                self.calm_day(&mut gateway).await;
+                self.world.state().is_calm = false;
                 return gateway;
             }
             _ => self.operate().await,
@@ -137,29 +139,20 @@ impl Simulation {
         self.jump_by(gateway, "its correction", error * -1);
     }
 
-    async fn operate(&mut self) {
-        let (store, length) = (self.store.clone(), self.up_to(Span::days(2)));
-        match self.random.u32(..5) {
-            0 => store.pause(self.random.bool(), Some(length)).await.unwrap(),
-            1 => store.resume().await.unwrap(),
-            2 => drop(store.reset_session(SessionKey::new(MAIN, MAIN)).await),
-            _ => {
-                for (key, run) in self.referee.unresolved() {
-                    // The operator looks at the world, and tells the truth.
-                    let word = match self.world.state().effects.contains_key(&key) {
-                        _ if run.reason != Some(Reason::UncertainEffect) => Resolution::Abandoned,
-                        true => Resolution::Happened,
-                        false => Resolution::NotHappened,
-                    };
-                    self.world.note(format_args!("{} is resolved as {word}", run.id));
-                    store.resolve_run(run.id, word).await.unwrap();
-                }
-            }
+    async fn begin_an_outage(&mut self, gateway: &mut Gateway) {
+        let outage = Outage::ALL[self.random.usize(..Outage::ALL.len())];
+        self.world.note(format_args!("an outage of: {outage:?}"));
+        self.world.state().outages.push(outage);
+        if outage != Outage::Channel {
+            let calls = self.random.usize(..16);
+            self.call_the_hook(calls).await;
         }
-        self.referee.look();
+        let longest = [Span::minutes(20), Span::hours(8), Span::days(2)][self.random.usize(..3)];
+        let length = self.up_to(longest);
+        self.work(gateway, length, usize::MAX).await;
     }
 
-    fn up_to(&mut self, most: Span) -> Span {
+    pub fn up_to(&mut self, most: Span) -> Span {
         Span::from_millis(self.random.i64(0..most.abs().millis()) * most.millis().signum())
     }
 }

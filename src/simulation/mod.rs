@@ -3,23 +3,29 @@
 //! `TEND_SEEDS=300` runs that many seeds, and `TEND_SEED=17` replays one, with its trace.
 
 mod driver;
+mod duty;
 mod faults;
+mod operator;
 mod referee;
 mod scenario;
 mod world;
 
 use std::{env, num::NonZero, panic, thread};
 
-use self::driver::Simulation;
+use self::{driver::Simulation, scenario::Defaults};
 
 const DEFAULT_SEEDS: u64 = 24;
 
 /// Returns the trace.
 fn simulate(seed: u64) -> Vec<String> {
+    simulate_with(Defaults::Current, seed)
+}
+
+fn simulate_with(defaults: Defaults, seed: u64) -> Vec<String> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
     // Ids and jitter come from the thread's own generator.
     fastrand::seed(seed);
-    runtime.block_on(async { Simulation::new(seed).run().await })
+    runtime.block_on(async { Simulation::new(defaults, seed).run().await })
 }
 
 #[test]
@@ -45,9 +51,30 @@ fn a_seed_replays_exactly_and_meets_every_kind_of_trouble() {
     let traces = [1, 1, 2, 3, 4].map(simulate);
     assert!(traces[0] == traces[1] && traces[0] != traces[2]);
     let all = traces.concat().join("\n");
-    for sign in
-        ["lost uncertain_effect", "skipped missed", "skipped overlap", "skipped paused", "stale write", "unknown"]
-    {
+    for sign in [
+        "lost uncertain_effect",
+        "skipped missed",
+        "skipped overlap",
+        "skipped paused",
+        "skipped budget",
+        "stale write",
+        "unknown",
+        "an outage of: Target",
+        "an outage of: Model",
+        "an outage of: Channel",
+        "an outage of: Commands",
+        "is off its schedule",
+        "is completed",
+    ] {
         assert!(all.contains(sign), "no seed came to {sign:?}");
     }
+}
+
+#[test]
+fn with_ten_failures_disabling_any_job_and_no_reminder_a_job_stops_unheard() {
+    let breaks = |seed| {
+        let Err(panic) = panic::catch_unwind(|| simulate_with(Defaults::OfFormatOne, seed)) else { return false };
+        panic.downcast_ref::<String>().is_some_and(|cause| cause.starts_with("hook is off its schedule"))
+    };
+    assert!((0..DEFAULT_SEEDS).any(breaks));
 }

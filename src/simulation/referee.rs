@@ -11,19 +11,24 @@ use super::{
 };
 use crate::{
     bus::{Bus, Change},
-    calendar::{Moment, Span},
+    calendar::{Day, Moment, Span},
     config::Config,
     domain::{
+        Words,
+        budget::Standing,
         conversation,
         ending::Reason,
-        id::RunId,
-        job::{Definition, Job},
+        goal::GoalStatus,
+        id::{GoalId, RunId},
+        job::{Definition, Disabled, Job},
+        journal::Step,
         ledger::Run,
         message::MessageStatus,
         occurrence::{LATEST_ON_TIME, Overlap},
+        parking::WaitsFor,
         run::{Origin, Status},
     },
-    store::{RunDetail, Store, simulated::Disk},
+    store::{ListedJob, RunDetail, Store, simulated::Disk},
 };
 
 pub struct Referee {
@@ -46,6 +51,15 @@ pub struct Referee {
     /// Of the statuses that hold a message, those that the owner has been told of.
     told_of: Vec<MessageStatus>,
     restless_minutes: u32,
+    /// The runs of the calls to the hook that were accepted, and of their replays.
+    pub events: Vec<RunId>,
+    pub goals: Vec<GoalId>,
+    /// The idempotency key of each run that goes on from a lost one.
+    pub inherited_keys: BTreeMap<RunId, String>,
+    /// The jobs that failures have disabled, each with the last slot that it had by then.
+    last_slots: BTreeMap<String, Option<Moment>>,
+    /// What the largest model call has used.
+    largest_call_tokens: i64,
 }
 
 impl Referee {
@@ -69,6 +83,11 @@ impl Referee {
             open_events: 0,
             told_of: Vec::new(),
             restless_minutes: 0,
+            events: Vec::new(),
+            goals: Vec::new(),
+            inherited_keys: BTreeMap::new(),
+            last_slots: BTreeMap::new(),
+            largest_call_tokens: 0,
         }
     }
 
@@ -95,17 +114,48 @@ impl Referee {
                     let is_held = matches!(status, MessageStatus::Failed | MessageStatus::Unknown);
                     held.extend((is_held && !read(self.store.message(id)).unwrap().notice).then_some(status));
                 }
-                Change::Job { .. }
-                | Change::Goal { .. }
-                | Change::Approval { .. }
-                | Change::Gateway
-                | Change::Restart => {}
+                Change::Job { name } => self.look_at_job(name),
+                Change::Goal { id, .. } => self.look_at_goal(id),
+                Change::Approval { .. } | Change::Gateway | Change::Restart => {}
             }
         }
         assert!(held.iter().all(|status| self.told_of.contains(status)), "a message is {held:?}, with no notice");
     }
 
+    fn look_at_job(&mut self, name: String) {
+        let Some(ListedJob { job, .. }) = read(self.store.job(name.clone())) else { return };
+        if job.disabled == Some(Disabled::Failures) {
+            let is_allowed = job.definition.spec.is_turn() || self.config.catalogue.defaults.disable_after.is_some();
+            assert!(is_allowed, "{name} calls no model, and was disabled");
+            self.last_slots.entry(name).or_insert(job.last_due_at);
+        }
+    }
+
+    fn look_at_goal(&self, id: GoalId) {
+        let goal = read(self.store.goal(id.clone())).unwrap().view.goal;
+        self.world.note(format_args!("{id} is {}", goal.status));
+        assert!(
+            goal.turns_used <= goal.budget.turns && goal.calls_used <= goal.budget.calls,
+            "{id} is over its budget"
+        );
+        let is_proven = self.world.state().passed_checks > 0 && goal.checks[0].passed == Some(true);
+        assert!(goal.status != GoalStatus::Completed || is_proven, "{id} is completed, and its check has not passed");
+    }
+
+    /// The calls that were under way when the budget was used up may each go beyond it.
+    fn assert_the_budget_holds(&mut self, steps: &[Step]) {
+        let calls = steps.iter().filter_map(|step| Some(step.usage?.tokens.total()));
+        self.largest_call_tokens = calls.fold(self.largest_call_tokens, i64::max);
+        let today = Day::of(self.world.time(), &self.config.catalogue.zone);
+        for Standing { budget, used } in read(self.store.standings(self.config.budgets.clone(), today)).unwrap() {
+            let most = budget.limit.tokens.unwrap() + self.largest_call_tokens * (POOL as i64 + 1);
+            assert!(used.tokens <= most, "{} tokens were used in a day, of {:?}", used.tokens, budget.limit);
+        }
+    }
+
     fn look_at_notice(&mut self, text: &str) {
+        let mut stored_words = Reason::ALL.iter().map(|reason| reason.word()).chain([Status::TimedOut.word()]);
+        assert_eq!(stored_words.find(|word| word.contains('_') && text.contains(word)), None, "{text}");
         if text.contains("stepped back") {
             self.forget_skips_to_come();
         }
@@ -131,6 +181,12 @@ impl Referee {
         if run.status == Status::Skipped && before.is_none() {
             self.assert_the_reason_is_true(&run);
         }
+        if run.agent.is_some() && !run.status.is_open() {
+            self.assert_the_budget_holds(&steps);
+        }
+        if run.goal.is_some() {
+            return;
+        }
         if run.status == Status::Succeeded {
             let consumed =
                 conversation::opening(&steps).map_or(0, |opening| opening.text.matches("System event from").count());
@@ -149,7 +205,7 @@ impl Referee {
             Status::Lost => assert!(messages.iter().any(|message| message.notice), "{id} was lost with no notice"),
             Status::Running => self.assert_it_may_run(&run),
             Status::Succeeded if format!("{steps:?}").contains("\"external\"") && run.due_at.is_some() => {
-                assert!(self.world.state().effects.contains_key(&key_of(&run)), "{id} succeeded with no effect");
+                assert!(self.world.state().effects.contains_key(&self.key_of(&run)), "{id} succeeded with no effect");
             }
             _ => {}
         }
@@ -193,15 +249,24 @@ impl Referee {
                 other.id
             );
         }
-        let pool = |run: &Run| (run.agent.is_some(), self.definition(run).spec.run.is_some());
-        assert!(
-            beside.iter().filter(|other| pool(other) == pool(run)).count() < POOL || pool(run) == (false, false),
-            "a pool is overfull"
-        );
+        let pool = |run: &Run| (run.agent.is_some(), run.job.is_some() && self.definition(run).spec.run.is_some());
+        let in_its_pool: Vec<_> =
+            beside.iter().filter(|other| pool(other) == pool(run) && pool(run) != (false, false)).collect();
+        assert!(in_its_pool.len() < POOL, "a pool is overfull");
+        let of_its_job = in_its_pool.iter().filter(|other| other.job == run.job && other.origin != Origin::Wake);
+        assert!(of_its_job.count() < POOL.div_ceil(2), "one job has taken over half of a pool");
     }
 
     fn definition(&self, run: &Run) -> &Definition {
         self.jobs.iter().map(|job| &job.definition).find(|job| Some(&job.name) == run.job.as_ref()).unwrap()
+    }
+
+    fn key_of(&self, run: &Run) -> String {
+        match (self.inherited_keys.get(&run.id), &run.job, run.due_at) {
+            (Some(key), ..) => key.clone(),
+            (_, Some(job), Some(due_at)) if run.origin == Origin::Schedule => format!("{job}@{due_at}"),
+            _ => run.id.to_string(),
+        }
     }
 
     fn was_lived_twice(&self, slot: Moment) -> bool {
@@ -232,30 +297,50 @@ impl Referee {
 
     /// The lost runs that are still stored and await a word, each with its idempotency key.
     pub fn unresolved(&self) -> Vec<(String, Run)> {
-        read(self.store.overview()).unwrap().lost_runs.into_iter().map(|run| (key_of(&run), run)).collect()
+        read(self.store.overview()).unwrap().lost_runs.into_iter().map(|run| (self.key_of(&run), run)).collect()
     }
 
     pub fn is_at_rest(&self) -> bool {
         let overview = read(self.store.overview()).unwrap();
         let is_nothing_due = overview.next.iter().all(|slot| slot.at > self.world.time());
-        is_nothing_due && overview.messages.pending == 0 && self.runs.values().all(|run| !run.status.is_open())
+        is_nothing_due && overview.messages.pending == 0 && self.open_runs().is_empty()
     }
 
-    pub fn assert_nothing_is_stuck(&mut self) {
+    /// Without the events that wait for a disabled job.
+    fn open_runs(&self) -> Vec<&Run> {
+        let is_held = |run: &Run| {
+            run.origin.is_an_event() && run.job.as_ref().is_some_and(|job| self.last_slots.contains_key(job))
+        };
+        self.runs.values().filter(|run| run.status.is_open() && !is_held(run)).collect()
+    }
+
+    /// How long to let the open runs work before the next look. Only a used-up budget may hold them up for long.
+    pub fn wait_for_open_runs(&mut self) -> Span {
+        let waits_for_midnight =
+            |run: &&Run| read(self.store.run(run.id.clone())).unwrap().run.waits_for == Some(WaitsFor::Budget);
+        if self.open_runs().iter().any(waits_for_midnight) {
+            self.restless_minutes = 0;
+            return Span::hours(1);
+        }
         self.restless_minutes += 1;
-        let open: Vec<_> = self.runs.values().filter(|run| run.status.is_open()).collect();
-        assert!(self.restless_minutes < 30, "work is stuck: {open:#?}");
+        assert!(self.restless_minutes < 30, "work is stuck: {:#?}", self.open_runs());
+        Span::minutes(1)
     }
 
-    pub fn assert_every_slot_is_accounted_for(&self) {
+    pub fn assert_every_slot_and_event_is_accounted_for(&self) {
+        for id in &self.events {
+            let status = self.runs[id].status;
+            assert!(!matches!(status, Status::Skipped | Status::Cancelled), "the event of {id} {}", status.describe());
+        }
         self.assert_rows_are_sound();
         assert_eq!(self.open_events, 0, "an event was dropped or doubled");
-        for job in &self.jobs {
+        for job in self.jobs.iter().filter(|job| job.definition.intake.is_none()) {
             let (name, schedule) = (&job.definition.name, job.schedule(self.config.catalogue.find_zone).unwrap());
             let runs: Vec<_> =
                 self.runs.values().filter(|run| run.job.as_ref() == Some(name) && run.origin.is_timed()).collect();
             let slots = successors(job.next_at, |&slot| schedule.next_after(slot));
-            for slot in slots.take_while(|&slot| slot <= self.world.time() - Span::seconds(1)) {
+            let until = self.last_slots.get(name).copied().unwrap_or(Some(self.world.time() - Span::seconds(1)));
+            for slot in slots.take_while(|&slot| Some(slot) <= until) {
                 let covering =
                     runs.iter().filter(|run| run.due_at <= Some(slot) && Some(slot) <= run.last_due_at).count();
                 assert!(
@@ -269,8 +354,4 @@ impl Referee {
             }
         }
     }
-}
-
-fn key_of(run: &Run) -> String {
-    format!("{}@{}", run.job.as_deref().unwrap_or_default(), run.due_at.unwrap_or_default())
 }

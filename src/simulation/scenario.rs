@@ -8,10 +8,21 @@ use tempfile::TempDir;
 use crate::{
     calendar::{Moment, Span},
     config::{Config, Places},
+    domain::budget::DAILY_TOKENS,
 };
 
 pub const LENGTH: Span = Span::days(90);
 pub const POOL: usize = 3;
+pub const HOOK: &str = "hook";
+/// A few model calls, so that a busy day uses it up.
+const SMALL_BUDGET_TOKENS: i64 = 8000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Defaults {
+    Current,
+    /// Those of the first release: ten failures disable any job, and the owner gets no daily reminder.
+    OfFormatOne,
+}
 
 const ZONES: [&str; 4] = ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "America/Santiago"];
 /// Each lies shortly before the changes of DST in those zones.
@@ -28,9 +39,10 @@ const TRIGGERS: [&str; 7] = [
 /// Slots that come faster than their runs end.
 const BURST: &str = "cron = '*/10 0 4 * * MON,THU'";
 /// The world knows a command by its script.
-const PAYLOADS: [&str; 7] = [
+const PAYLOADS: [&str; 8] = [
     "run = 'external'\ntimeout = '1m'",
     "run = 'external'\ntimeout = '1m'\nretries = 2",
+    "run = 'external'\ntimeout = '12m'",
     "run = 'idempotent'\ntimeout = '1m'\nidempotent = true\nretries = 1",
     "run = 'external'\ntimeout = '1m'\ngate = 'gate'\ngate_on = 'change'",
     "prompt = 'Work.'\ntimeout = '1m'",
@@ -38,13 +50,20 @@ const PAYLOADS: [&str; 7] = [
     "event = 'Something happened.'",
 ];
 
+const HOOK_PAYLOADS: [&str; 3] = [
+    "run = 'external'\ntimeout = '1m'",
+    "run = 'idempotent'\ntimeout = '1m'\nidempotent = true",
+    "prompt = 'Work.'\ntimeout = '1m'\ntools = ['exec']",
+];
+
 pub fn start(random: &mut Rng) -> Moment {
     pick(random, &STARTS).parse::<Moment>().unwrap() + Span::seconds(random.i64(0..86_400))
 }
 
-pub fn config(random: &mut Rng, start: Moment, folder: &TempDir) -> Arc<Config> {
+pub fn config(defaults: Defaults, random: &mut Rng, start: Moment, folder: &TempDir) -> Arc<Config> {
+    let daily_tokens = if random.bool() { SMALL_BUDGET_TOKENS } else { DAILY_TOKENS };
     let mut text = format!(
-        "timezone = '{}'\nowner = 'ops'\n[gateway]\nmax_runs = {POOL}\n[job_defaults]\ndisable_after = 0\n\
+        "timezone = '{}'\nowner = 'ops'\n[gateway]\nmax_runs = {POOL}\nbudget = {{ daily_tokens = {daily_tokens} }}\n\
          [channels.ops]\nkind = 'webhook'\nurl = 'http://ops.invalid'\n\
          [models.model]\napi = 'ollama'\nname = 'model'\n\
          [agents.main]\ntools = ['exec']\nsandbox = false\n[agents.main.heartbeat]\nevery = '2d'\nprompt = 'Check.'\n",
@@ -59,6 +78,12 @@ pub fn config(random: &mut Rng, start: Moment, folder: &TempDir) -> Arc<Config> 
     for number in 0..4 {
         let at = start + Span::seconds(random.i64(1..LENGTH.millis() / 1000));
         text += &format!("[jobs.once-{number}]\nat = '{at}'\n{}\n", pick(random, &PAYLOADS));
+    }
+    text +=
+        &format!("[jobs.{HOOK}]\nhook = {{ secret = 'the-secret-of-the-hook' }}\n{}\n", pick(random, &HOOK_PAYLOADS));
+    text += "[jobs.follower]\nafter = 'recurring-0'\nrun = 'external'\ntimeout = '1m'\n";
+    if defaults == Defaults::OfFormatOne {
+        text += "[job_defaults]\ndisable_after = 10\n";
     }
     let places =
         Places { config: folder.path().join("config.toml"), config_required: true, state: folder.path().join("state") };

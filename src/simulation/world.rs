@@ -27,6 +27,24 @@ use crate::{
 /// Longer than any timeout.
 const FOR_EVER: Duration = Duration::from_secs(100_000);
 
+/// What is down, for longer than any retry lasts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Outage {
+    /// What the commands work on, so that each fails at once.
+    Target,
+    /// Each command hangs.
+    Commands,
+    Model,
+    /// The model rejects every request, which counts against the job.
+    Requests,
+    /// The owner's.
+    Channel,
+}
+
+impl Outage {
+    pub const ALL: [Self; 5] = [Self::Target, Self::Commands, Self::Model, Self::Requests, Self::Channel];
+}
+
 pub struct World {
     /// An instant of the virtual timers, and what the wall clock showed then.
     clock: Mutex<(Instant, Moment)>,
@@ -42,7 +60,11 @@ pub struct State {
     pub effects: BTreeMap<String, u32>,
     /// How often each message has arrived.
     pub arrivals: BTreeMap<String, u32>,
-    pub is_receiver_down: bool,
+    /// The notices that have reached the owner's channel, each with its time.
+    pub notices_heard: Vec<(Moment, String)>,
+    pub drops_reminders: bool,
+    pub passed_checks: u32,
+    pub outages: Vec<Outage>,
     /// Nothing fails any more.
     pub is_calm: bool,
     /// A worker's task would swallow a panic, so the referee raises these.
@@ -119,7 +141,14 @@ impl probe::World for World {
         let exit = |code, stdout: String| Exit { code: Some(code), stdout, ..Exit::default() };
         let roll = state.roll();
         match (script, script.strip_prefix("exec ").or(key)) {
-            _ if roll < 12 => return state.after_a_while(3, exit(1, String::new())),
+            _ if state.outages.contains(&Outage::Commands) => {
+                return sleep(FOR_EVER).map(move |()| exit(1, String::new())).boxed();
+            }
+            _ if roll < 12 || state.outages.contains(&Outage::Target) => {
+                return state.after_a_while(3, exit(1, String::new()));
+            }
+            ("check", _) if roll < 50 => return state.after_a_while(3, exit(1, format!("gap {roll}"))),
+            ("check", _) => state.passed_checks += 1,
             ("gate" | "idempotent", _) | (_, None) => {}
             (_, Some(key)) => state.take_effect(key),
         }
@@ -128,12 +157,11 @@ impl probe::World for World {
     }
 
     fn ask(&self, messages: &[Message]) -> BoxFuture<'static, StepResult> {
-        let key = match messages.last() {
-            Some(Message::User(parts)) if let [Part::Text(opening)] = &parts[..] => {
-                opening.split_once(", key ").and_then(|(_, rest)| rest.split(']').next())
-            }
-            _ => None,
+        let opening = match messages.last() {
+            Some(Message::User(parts)) if let [Part::Text(opening)] = &parts[..] => opening.as_str(),
+            _ => "",
         };
+        let key = opening.split_once(", key ").and_then(|(_, rest)| rest.split(']').next());
         let call = key.map(|key| ToolCall {
             id: "call".to_owned(),
             name: "exec".to_owned(),
@@ -141,9 +169,17 @@ impl probe::World for World {
         });
         let mut state = self.state();
         let result = match state.roll() {
+            _ if state.outages.contains(&Outage::Model) => {
+                StepResult::Busy { error: "it answered 503".to_owned(), retry_after: None }
+            }
+            _ if state.outages.contains(&Outage::Requests) => StepResult::Invalid("it answered 400".to_owned()),
             ..5 => StepResult::Outage("its key is refused".to_owned()),
             5..8 | 11..20 => StepResult::Busy { error: "its reply was lost".to_owned(), retry_after: None },
             8..11 => StepResult::Invalid("it answered 400".to_owned()),
+            _ if opening.contains("<criteria>") => StepResult::Reply(Reply {
+                text: json!({"score": 1, "completed": true}).to_string(),
+                ..Reply::default()
+            }),
             roll => StepResult::Reply(Reply {
                 text: format!("answer {roll}"),
                 calls: Vec::from_iter(call),
@@ -162,11 +198,16 @@ impl probe::World for World {
         }
         let (roll, error) = (state.roll(), "simulated".to_owned());
         let (has_arrived, outcome) = match roll {
-            _ if roll < 10 || state.is_receiver_down => (false, SendOutcome::NotSent { error, retry_after: None }),
+            _ if roll < 10 || state.outages.contains(&Outage::Channel) => {
+                (false, SendOutcome::NotSent { error, retry_after: None })
+            }
             10..12 => (false, SendOutcome::Rejected { error }),
             12..17 => (roll % 2 == 0, SendOutcome::Unknown { error }),
             _ => (true, SendOutcome::Delivered { provider_id: send.key() }),
         };
+        if has_arrived && send.notice && !(state.drops_reminders && send.text.contains("still needs you")) {
+            state.notices_heard.push((self.time(), send.text.clone()));
+        }
         let arrivals = state.arrivals.entry(send.key()).or_default();
         let is_unmarked_repeat = has_arrived && *arrivals > 0 && !send.text.starts_with(REPEAT_MARK);
         *arrivals += u32::from(has_arrived);

@@ -3,7 +3,7 @@
 use super::{
     Result, Store,
     agreement::{self, Remit},
-    effects, jobs, parking, pause, runs,
+    downtime, effects, jobs, parking, pause, runs,
     skips::{self, Why},
     tx::Tx,
 };
@@ -108,7 +108,9 @@ fn admit(tx: &Tx, admission: &Admission) -> Result<()> {
         }
         let detail = (*reason == Reason::Missed).then(|| admission.policy.explain_missed(run.once));
         skips::record(tx, job, run.origin, detail.as_deref().map_or(Why::plain(*reason), Why::missed), *slots)?;
-        health.note_skips(*reason, *slots);
+        if *reason != Reason::Missed || !downtime::has_reported(tx, slots.last)? {
+            health.note_skips(*reason, *slots);
+        }
     }
     let mut last_skip = skipped.last().map(|&(reason, _)| reason);
     match placement {
@@ -121,14 +123,14 @@ fn admit(tx: &Tx, admission: &Admission) -> Result<()> {
                 None => health.note_run(),
             }
         }
-        _ if run.once => effects::apply(tx, &alerts::one_shot_missed(job, admission.cursor, run.plan.alert.as_ref()))?,
+        _ if run.once => effects::apply(tx, &alerts::one_shot_missed(job, admission.cursor, &run.plan))?,
         _ => {}
     }
     let has_caught_up = advance.next_at.is_some_and(|next| next > tx.now);
-    if let (true, Some(reason), Some(audience)) = (has_caught_up, last_skip, &run.plan.alert)
+    if let (true, Some(reason)) = (has_caught_up, last_skip)
         && let Some(stretch) = health.long_skipped(reason, tx.now)
     {
-        effects::apply(tx, [&alerts::long_skipped(job, audience.clone(), reason, stretch)])?;
+        effects::apply(tx, [&alerts::long_skipped(job, run.plan.alert.clone(), reason, stretch)])?;
     }
     if health == before { Ok(()) } else { jobs::set_health(tx, job, &health) }
 }

@@ -29,7 +29,7 @@ pub struct Remit {
 
 impl Store {
     pub async fn cluster(&self) -> Result<Cluster> {
-        self.read(|tx: &Tx| Ok(Cluster { awaited_gateways: awaited(tx)?, ..cluster(tx)? })).await
+        self.read(cluster_with_awaited).await
     }
 
     pub async fn stands_back(&self) -> Result<bool> {
@@ -39,6 +39,10 @@ impl Store {
     pub async fn pin_of(&self, run: RunId) -> Result<Option<String>> {
         self.read(move |tx: &Tx| tx.scalar("SELECT pin FROM pinned_runs WHERE id = $1", &[&run])).await
     }
+}
+
+pub(super) fn cluster_with_awaited(tx: &Tx) -> Result<Cluster> {
+    Ok(Cluster { awaited_gateways: awaited(tx)?, ..cluster(tx)? })
 }
 
 fn cluster(tx: &Tx) -> Result<Cluster> {

@@ -57,6 +57,16 @@ pub(super) fn move_up(tx: &Tx, job: &Job) -> Result<()> {
     tx.fenced(release, &[&seq, &Rank::Behind, &not_before])
 }
 
+/// Lets the first event start at once.
+pub(super) fn end_backoff(tx: &Tx, job: &Job) -> Result<()> {
+    let name = &job.definition.name;
+    let mut health = jobs::health(tx, name)?;
+    health.end_backoff();
+    jobs::set_health(tx, name, &health)?;
+    hold(tx, name)?;
+    move_up(tx, job)
+}
+
 /// For when one of its events has been dealt with.
 pub(super) fn look_again(tx: &Tx, job: &str) -> Result<()> {
     jobs::readable(tx, job)?.map_or(Ok(()), |job| move_up(tx, &job))

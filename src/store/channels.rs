@@ -33,32 +33,18 @@ pub struct ChannelState {
     pub refused: Vec<Refused>,
 }
 
+impl ChannelState {
+    /// Why the channel is degraded, if it is. One with no `allow` list has no listener.
+    pub fn error(&self, has_a_listener: bool) -> Option<String> {
+        let listen_error = self.listen_error.as_ref().filter(|_| has_a_listener && self.listening == Listening::On);
+        let send_error = self.send_error.as_ref().map(|error| format!("its last send failed: {error}"));
+        listen_error.map(|error| format!("it cannot listen: {error}")).or(send_error)
+    }
+}
+
 impl Store {
     pub async fn channel_state(&self, name: String) -> Result<ChannelState> {
-        self.read(move |tx: &Tx| {
-            let is_safe_mode = boots::is_safe_mode(tx)?;
-            let state = tx.first(
-                "SELECT channels.*, (SELECT count(*) FROM messages WHERE status IN ('pending', 'sending')
-                                       AND substr(route || ':', 1, length($1) + 1) = $1 || ':') AS pending
-                 FROM (SELECT 1) AS one LEFT JOIN channels ON name = $1",
-                &[&name],
-                |row| {
-                    Ok(ChannelState {
-                        listening: Listening::of(row.get("switch")?, is_safe_mode),
-                        starts: row.get::<Option<_>>("starts")?.unwrap_or(0),
-                        position: row.get("position")?,
-                        polled_at: row.get("polled_at")?,
-                        listen_error: row.get("listen_error")?,
-                        sent_at: row.get("sent_at")?,
-                        send_error: row.get("send_error")?,
-                        pending: row.get("pending")?,
-                        refused: row.json("refused").unwrap_or_default(),
-                    })
-                },
-            )?;
-            Ok(state.expect("an outer join has a row"))
-        })
-        .await
+        self.read(move |tx: &Tx| state(tx, &name)).await
     }
 
     pub async fn switch_channel(&self, name: String, switch: Switch) -> Result<()> {
@@ -83,6 +69,30 @@ impl Store {
         })
         .await
     }
+}
+
+pub(super) fn state(tx: &Tx, name: &str) -> Result<ChannelState> {
+    let is_safe_mode = boots::is_safe_mode(tx)?;
+    let state = tx.first(
+        "SELECT channels.*, (SELECT count(*) FROM messages WHERE status IN ('pending', 'sending')
+                               AND substr(route || ':', 1, length($1) + 1) = $1 || ':') AS pending
+         FROM (SELECT 1) AS one LEFT JOIN channels ON name = $1",
+        &[&name],
+        |row| {
+            Ok(ChannelState {
+                listening: Listening::of(row.get("switch")?, is_safe_mode),
+                starts: row.get::<Option<_>>("starts")?.unwrap_or(0),
+                position: row.get("position")?,
+                polled_at: row.get("polled_at")?,
+                listen_error: row.get("listen_error")?,
+                sent_at: row.get("sent_at")?,
+                send_error: row.get("send_error")?,
+                pending: row.get("pending")?,
+                refused: row.json("refused").unwrap_or_default(),
+            })
+        },
+    )?;
+    Ok(state.expect("an outer join has a row"))
 }
 
 pub(super) fn size_of(tx: &Tx, name: &str) -> Result<Option<Size>> {

@@ -3,19 +3,20 @@
 use std::sync::Arc;
 
 use super::{
-    Overview, Result, Store, StoreError, approvals, goal_commands::Asked, ledger, overview, runs, sessions, tx::Tx,
+    Overview, Result, Store, StoreError, approvals, goal_commands::Asked, ledger, overview, runs, sessions, troubles,
+    tx::Tx,
 };
 use crate::{
     config::Config,
     domain::{
         approval::Verdict,
-        catalogue::Catalogue,
         chat::{ChatCommand, HELP, Speaker},
         ending::Reason,
         goal::Order,
         id::RunId,
         session::SessionKey,
         text::counted,
+        trouble::{self, Trouble},
     },
 };
 
@@ -24,7 +25,7 @@ const TASKS_SHOWN: usize = 10;
 impl Store {
     pub async fn obey(&self, command: ChatCommand, session: SessionKey, config: Arc<Config>) -> Result<String> {
         let by = Speaker { name: "the operator".to_owned(), is_owner: true, chat: None, written_at: None };
-        self.write("obey", move |tx: &Tx| obey(tx, &command, &session, &by, &config.catalogue)).await
+        self.write("obey", move |tx: &Tx| obey(tx, &command, &session, &by, &config)).await
     }
 }
 
@@ -34,8 +35,9 @@ pub(super) fn obey(
     command: &ChatCommand,
     session: &SessionKey,
     by: &Speaker,
-    catalogue: &Catalogue,
+    config: &Config,
 ) -> Result<String> {
+    let catalogue = &config.catalogue;
     Ok(match command {
         ChatCommand::Goal(command) => Asked { tx, session, by, catalogue }.obey(command)?,
         ChatCommand::Allow => approvals::decide_in_chat(tx, session, Verdict::Allowed, by)?,
@@ -43,9 +45,13 @@ pub(super) fn obey(
         ChatCommand::Help => HELP.to_owned(),
         ChatCommand::Status => {
             let mut overview = overview::read(tx)?;
+            let mut facts = troubles::facts(tx, &overview, Some(config))?;
+            if !by.is_owner || session.is_a_chat() {
+                facts.hide_private_words();
+            }
             // An objective is private.
             overview.goals.retain(|view| by.has_a_say_in(&view.goal, session, catalogue));
-            status(tx, &overview)
+            status(tx, &overview, &trouble::list(&facts, tx.now))
         }
         ChatCommand::Tasks => tasks(tx)?,
         ChatCommand::Stop => stop(&Asked { tx, session, by, catalogue })?,
@@ -76,16 +82,12 @@ fn stop(asked: &Asked) -> Result<String> {
     Ok(reply.unwrap_or_else(|| "Nothing is running here.".to_owned()))
 }
 
-fn status(tx: &Tx, overview: &Overview) -> String {
-    let Overview { jobs, runs, messages, failing_jobs, lost_runs, pause, next, goals, .. } = overview;
-    let mut lines = Vec::from_iter(pause.as_ref().map(|pause| format!("{}.", pause.describe(tx.now))));
-    lines.extend((!failing_jobs.is_empty()).then(|| format!("Failing: `{}`.", failing_jobs.join("`, `"))));
-    lines.extend(lost_runs.iter().map(|run| format!("Lost: `{}` of `{}`.", run.id, run.label())));
-    let undelivered = messages.failed + messages.unknown;
-    lines.extend((undelivered > 0).then(|| format!("Undelivered: {}.", counted(undelivered, "message"))));
-    if lines.is_empty() {
-        lines.push("All is well.".to_owned());
-    }
+fn status(tx: &Tx, overview: &Overview, troubles: &[Trouble]) -> String {
+    let Overview { jobs, runs, next, goals, .. } = overview;
+    let mut lines = vec![match troubles {
+        [] => "All is well.".to_owned(),
+        _ => format!("This needs you:\n{}\n", trouble::as_markdown(troubles)),
+    }];
     lines.push(format!(
         "{} scheduled, {} running, {} queued.",
         counted(jobs.enabled, "job"),

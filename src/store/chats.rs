@@ -128,9 +128,7 @@ fn admit(
     apology.map_or(Ok(()), reply)?;
     match request {
         None => Ok(()),
-        Some(Request::Command(command, by)) => {
-            reply(&chat_commands::obey(tx, command, session, by, &config.catalogue)?)
-        }
+        Some(Request::Command(command, by)) => reply(&chat_commands::obey(tx, command, session, by, config)?),
         Some(Request::Turn(_)) if is_swamped(tx, session)? => {
             let is_told = "SELECT 1 FROM messages JOIN parts ON message = id WHERE status = 'pending' AND route = $1 AND text = $2";
             if tx.scalar::<i64>(is_told, &[route, &SWAMPED])?.is_some() { Ok(()) } else { reply(SWAMPED) }

@@ -3,11 +3,7 @@
 use super::{Result, Store, tx::Tx};
 use crate::{
     calendar::Moment,
-    domain::{
-        audit::{LONGEST_IN_QUEUE, LONGEST_WITHOUT_PROGRESS, Suspect, Suspicion},
-        id::RunId,
-        session::SessionKey,
-    },
+    domain::audit::{LONGEST_IN_QUEUE, LONGEST_WITHOUT_PROGRESS, Suspect, Suspicion},
 };
 
 /// Of each kind, the newest.
@@ -80,11 +76,6 @@ impl Store {
             Ok(suspects)
         })
         .await
-    }
-
-    pub async fn tombstones(&self) -> Result<Vec<(SessionKey, RunId)>> {
-        self.read(|tx: &Tx| tx.all("SELECT * FROM tombstones", &[], |row| Ok((row.get("session")?, row.get("run")?))))
-            .await
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a step of the wall clock does to the stored times, whether the gateway was running through it or not.
 
 use super::{
-    Result, admission, jobs, notices, pause,
+    Result, admission, downtime, jobs, notices, pause,
     settings::Setting,
     skips::{self, Why},
     tx::Tx,
@@ -11,6 +11,7 @@ use crate::{
     calendar::{Moment, Slots, Span},
     config::zones,
     domain::{
+        downtime::ALWAYS_REPORTED_AFTER,
         job::Job,
         notice::{Audience, Notice},
         occurrence::LATEST_ON_TIME,
@@ -42,6 +43,9 @@ pub(super) fn notice_step(tx: &Tx) -> Result<Option<Moment>> {
     }
     if tx.now - seen > LATEST_ON_TIME {
         pass_over_what_was_lived(tx)?;
+    }
+    if tx.now - seen >= ALWAYS_REPORTED_AFTER {
+        downtime::report(tx, seen)?;
     }
     Ok(Some(seen))
 }

@@ -60,7 +60,7 @@ fn converge(tx: &Tx, config: &Config) -> Result<()> {
     notices::forget_all_but(tx, Cause::Model, config.models.keys())?;
     notices::forget_all_but(tx, Cause::Server, config.mcp.keys())?;
     notices::forget_all_but(tx, Cause::Wakes, config.catalogue.agents.keys())?;
-    parking::release_from_budgets(tx)?;
+    parking::release_for_a_new_config(tx)?;
     Setting::Goals.set(tx, &config.catalogue.goals)?;
     goals::follow_config(tx, &config.catalogue)?;
     let restored_at = Setting::RestoredAt.take(tx)?;

@@ -12,7 +12,6 @@ use crate::{
     config::zones,
     domain::{
         agent_jobs::MOST_JOBS,
-        health::Health,
         intake,
         job::{Definition, Disabled, Job, Source},
         problem::{BadKey, Problem},
@@ -43,7 +42,7 @@ impl Store {
         self.write("add_job", move |tx: &Tx| {
             let job = Job::define(definition.clone(), None, tx.now, zones::find).map_err(Problem::invalid)?;
             add(tx, &job, OPERATOR)?;
-            Ok(ListedJob { job, last_status: None, health: Health::default(), backlog: 0, watch_error: None })
+            jobs::listed(tx, job)
         })
         .await
     }

@@ -18,6 +18,7 @@ pub(super) fn apply<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>) 
         Effect::Send(message) => outbox::queue(tx, message).map(drop),
         Effect::Notify(notice) => notices::send(tx, notice),
         Effect::Fault(cause, notice) => notices::fault(tx, cause, notice),
+        Effect::MarkFailing(cause) => notices::mark_failing(tx, cause),
         Effect::Mend(cause, notice) => notices::mend(tx, cause, notice),
         Effect::Admit(run) => runs::admit(tx, run).map(drop),
         Effect::QueueEvent(event) => events::queue(tx, event),
@@ -56,6 +57,10 @@ pub(super) fn apply<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>) 
         Effect::Disable { job, why, notice } => jobs::disable(tx, job, *why, notice),
         Effect::Tombstone { session, run } => sessions::tombstone(tx, session, run),
         Effect::Retire { job, due_at, why } => jobs::retire(tx, job, *due_at, *why),
+        Effect::MendOneShot { job } => jobs::mend_one_shot(tx, job),
+        Effect::NoteRemark { job, text } => {
+            tx.execute("UPDATE jobs SET remark = $2, remarked_at = $3 WHERE name = $1", &[job, text, &tx.now]).map(drop)
+        }
         Effect::ReplaceScratch { agent, revision, text } => {
             heartbeats::replace_scratch(tx, agent, Some(*revision), text).map(drop)
         }

@@ -5,8 +5,10 @@
 use std::sync::Arc;
 
 use super::{
-    Result, Store, StoreError, boots, effects, leftovers, postgres,
+    Result, Store, StoreError, boots, downtime, effects, leftovers, postgres,
+    settings::Setting,
     term::Term,
+    troubles,
     tx::{Row, Tx},
 };
 use crate::{
@@ -15,6 +17,7 @@ use crate::{
     clock,
     domain::{
         crash_loop::CrashLoop,
+        downtime::{ALWAYS_REPORTED_AFTER, REPORTED_AFTER_A_CRASH},
         id::GatewayId,
         peer::{self, Joiner, Peer, PeerState},
     },
@@ -131,6 +134,10 @@ fn join(tx: &Tx, joiner: &Joiner, crash_loop: CrashLoop) -> Result<Joined> {
     inherit_from_the_dead(tx, now)?;
     if earlier.iter().any(|&(_, has_crashed)| has_crashed) {
         boots::note_unclean(tx, Some(name).filter(|_| tx.driver.is_shared()), crash_loop)?;
+        // Any write reports a longer gap.
+        let is_reported_here =
+            |seen: &Moment| (REPORTED_AFTER_A_CRASH..ALWAYS_REPORTED_AFTER).contains(&(tx.now - *seen));
+        Setting::Clock.get(tx)?.filter(is_reported_here).map_or(Ok(()), |seen| downtime::report(tx, seen))?;
     }
     let since = tx.scalar("SELECT min(since) FROM live_gateways WHERE state = 'ready'", &[])?;
     let since = since.unwrap_or(*admits_from);
@@ -152,6 +159,10 @@ fn join(tx: &Tx, joiner: &Joiner, crash_loop: CrashLoop) -> Result<Joined> {
     )?;
     tx.announce(Change::Gateway);
     effects::apply(tx, [&peer::is_back(name)])?;
+    // A process boots only on a good config. Its later terms say nothing of the file.
+    if admits_from == started_at {
+        troubles::note_config_error(tx, None)?;
+    }
     Ok(Joined::Since(since))
 }
 

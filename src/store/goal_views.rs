@@ -35,6 +35,16 @@ pub struct GoalDetail {
     pub evidence: Vec<Evidence>,
 }
 
+impl GoalView {
+    /// The command that would let the goal go on, where a person holds it up.
+    pub fn cure(&self) -> Option<String> {
+        match self.goal.status {
+            GoalStatus::Exhausted => Some(self.goal.how_to_extend()),
+            _ => self.execution.cure(&self.goal.id),
+        }
+    }
+}
+
 impl Store {
     pub async fn pursuit(&self, id: GoalId) -> Result<Pursuit> {
         self.read(move |tx: &Tx| Ok(goals::load(tx, &id)?.0)).await
@@ -118,10 +128,13 @@ pub(super) fn list(tx: &Tx, GoalFilter { status, session }: &GoalFilter, paging:
 }
 
 pub(super) fn stuck(tx: &Tx) -> Result<Vec<GoalView>> {
-    let open = tx.all("SELECT * FROM goals WHERE status IN ('active', 'paused') ORDER BY seq", &[], |row| {
-        Ok(goals::read(tx, row).ok().filter(Pursuit::needs_a_person))
-    })?;
-    open.into_iter().flatten().take(MOST_STUCK).map(|pursuit| view(tx, pursuit)).collect()
+    // A person who has set the next goal in a session has done with the one that was exhausted there.
+    let unfinished = "SELECT * FROM goals WHERE status IN ('active', 'paused', 'exhausted') AND NOT EXISTS
+                          (SELECT 1 FROM goals AS next WHERE goals.status = 'exhausted' AND next.session = goals.session
+                                                         AND next.seq > goals.seq)
+                      ORDER BY seq";
+    let stuck = tx.all(unfinished, &[], |row| Ok(goals::read(tx, row).ok().filter(Pursuit::needs_a_person)))?;
+    stuck.into_iter().flatten().take(MOST_STUCK).map(|pursuit| view(tx, pursuit)).collect()
 }
 
 pub(super) fn view(tx: &Tx, pursuit: Pursuit) -> Result<GoalView> {

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use super::{
     Page, Paging, Result, Store, backlog, delegation, notices,
     page::Item,
+    pause,
     skips::{self, Why},
     tx::{Row, Tx},
     value::Json,
@@ -16,10 +17,12 @@ use crate::{
     calendar::Moment,
     domain::{
         health::Health,
+        heartbeat::LastAlert,
         id::RunId,
         intake::Feed,
         job::{Definition, Disabled, Job, Source},
         notice::{Audience, Cause, Notice},
+        pause::Pause,
         problem::Problem,
         run::Status,
         text::unknown,
@@ -45,6 +48,9 @@ pub struct ListedJob {
     pub backlog: i64,
     /// Why its source gives it none.
     pub watch_error: Option<String>,
+    /// The oldest of its runs that have not ended.
+    pub open_run: Option<RunId>,
+    pub pause: Option<Pause>,
 }
 
 impl Store {
@@ -81,6 +87,16 @@ impl Store {
             )?;
             let items = page.items.into_iter().flatten().map(|job| listed(tx, job)).collect::<Result<_>>()?;
             Ok(Page { items, next: page.next })
+        })
+        .await
+    }
+
+    /// The last text that the job sent though its model gave the quiet token beside it.
+    pub async fn last_remark(&self, name: String) -> Result<Option<LastAlert>> {
+        self.read(move |tx: &Tx| {
+            tx.first("SELECT remark, remarked_at FROM jobs WHERE name = $1 AND remark IS NOT NULL", &[&name], |row| {
+                Ok(LastAlert { text: row.get("remark")?, at: row.get("remarked_at")? })
+            })
         })
         .await
     }
@@ -263,13 +279,23 @@ pub(super) fn no_such_job(tx: &Tx, name: &str) -> super::StoreError {
     }
 }
 
-fn listed(tx: &Tx, job: Job) -> Result<ListedJob> {
+pub(super) fn listed(tx: &Tx, job: Job) -> Result<ListedJob> {
     let (name, latest) = (&job.definition.name, "SELECT status FROM runs WHERE job = $1 ORDER BY seq DESC LIMIT 1");
     let (backlog, watch_error) = match job.definition.intake {
         Some(_) => (backlog::length(tx, name)?, tx.scalar("SELECT watch_error FROM jobs WHERE name = $1", &[name])?),
         None => (0, None),
     };
-    Ok(ListedJob { last_status: tx.scalar(latest, &[name])?, health: health(tx, name)?, backlog, watch_error, job })
+    let oldest_open =
+        "SELECT id FROM runs WHERE seq = (SELECT min(seq + 0) FROM runs WHERE job = $1 AND ended_at IS NULL)";
+    Ok(ListedJob {
+        last_status: tx.scalar(latest, &[name])?,
+        health: health(tx, name)?,
+        backlog,
+        watch_error,
+        open_run: tx.scalar(oldest_open, &[name])?,
+        pause: pause::in_force(tx)?,
+        job,
+    })
 }
 
 pub(super) fn all_readable(tx: &Tx) -> Result<Vec<Job>> {
@@ -323,6 +349,15 @@ pub(super) fn retire(tx: &Tx, job: &str, due_at: Moment, why: Disabled) -> Resul
         &[&job, &due_at, &why],
     )
     .map(drop)
+}
+
+pub(super) fn mend_one_shot(tx: &Tx, job: &str) -> Result<()> {
+    let mend = "UPDATE jobs SET disabled = 'done', revision = revision + 1
+                WHERE name = $1 AND disabled || '' IN ('failed', 'skipped', 'interrupted')";
+    if tx.execute(mend, &[&job])? {
+        tx.announce(Change::Job { name: job.to_owned() });
+    }
+    Ok(())
 }
 
 /// Its history stays.

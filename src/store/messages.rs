@@ -62,7 +62,11 @@ fn read(tx: &Tx, row: &Row) -> Result<Message> {
     let receipts = tx.all(
         "SELECT number, provider_id, delivered_at FROM parts WHERE message = $1 AND delivered_at IS NOT NULL ORDER BY number",
         &[&id],
-        |row| Ok(Receipt { part: row.get("number")?, provider_id: row.get("provider_id")?, at: row.get("delivered_at")? }),
+        |row| {
+            let provider_id: Option<String> = row.get("provider_id")?;
+            let (part, at) = (row.get("number")?, row.get("delivered_at")?);
+            Ok(Receipt { part, confirmed: provider_id.is_none(), provider_id: provider_id.unwrap_or_default(), at })
+        },
     )?;
     let next_try_at: Moment = row.get("next_try_at")?;
     Ok(Message {

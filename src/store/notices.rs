@@ -81,11 +81,26 @@ pub(super) fn fault(tx: &Tx, cause: &Cause, notice: &Notice) -> Result<()> {
     change(tx, &cause.to_string(), |fault| fault.occur(notice.clone(), tx.now))
 }
 
+/// For a fault that is a state, and not an event: the notice goes out only when it begins.
+pub(super) fn lasting_fault(tx: &Tx, cause: &Cause, detail: &str, notice: &Notice) -> Result<()> {
+    change(tx, &cause.to_string(), |fault| {
+        fault.detail = Some(detail.to_owned());
+        if fault.failing { None } else { fault.occur(notice.clone(), tx.now) }
+    })
+}
+
+pub(super) fn mark_failing(tx: &Tx, cause: &Cause) -> Result<()> {
+    change(tx, &cause.to_string(), |fault| {
+        fault.failing = true;
+        None
+    })
+}
+
 pub(super) fn mend(tx: &Tx, cause: &Cause, notice: &Notice) -> Result<()> {
     if is_failing(tx, cause)? { change(tx, &cause.to_string(), |fault| fault.mend(notice.clone())) } else { Ok(()) }
 }
 
-fn is_failing(tx: &Tx, cause: &Cause) -> Result<bool> {
+pub(super) fn is_failing(tx: &Tx, cause: &Cause) -> Result<bool> {
     Ok(tx.scalar("SELECT failing FROM faults WHERE cause = $1", &[&cause.to_string()])? == Some(true))
 }
 
@@ -133,6 +148,15 @@ pub(super) fn forget_all_but<'a>(
 pub(super) fn failing(tx: &Tx, kind: fn(String) -> Cause) -> Result<Vec<String>> {
     let names = "SELECT substr(cause, length($1) + 1) FROM faults WHERE failing AND cause LIKE $1 || '%'";
     tx.column(names, &[&prefix(kind)])
+}
+
+/// As `failing`, each with the detail of its lasting fault.
+pub(super) fn details(tx: &Tx, kind: fn(String) -> Cause) -> Result<Vec<(String, String)>> {
+    let faults =
+        "SELECT substr(cause, length($1) + 1) AS name, fault FROM faults WHERE failing AND cause LIKE $1 || '%'";
+    tx.all(faults, &[&prefix(kind)], |row| {
+        Ok((row.get("name")?, row.json("fault").ok().and_then(|fault: Fault| fault.detail).unwrap_or_default()))
+    })
 }
 
 /// How the stored causes of one kind begin.

@@ -1,20 +1,26 @@
 //! A message's way from the queue to its receipt.
 
+use std::sync::Arc;
+
 use super::{
     Result, Store, StoreError, agreement, channels, effects,
     gateways::{self, Leavings},
-    jobs, messages, notices,
+    jobs, messages, notices, troubles,
     tx::Tx,
 };
 use crate::{
     bus::Change,
     calendar::{Moment, Span},
+    config::Config,
     domain::{
+        catalogue::Catalogue,
         id::MessageId,
         message::{MOST_WAITING_ON_A_ROUTE, Message, MessageStatus, NewMessage},
+        notice::Cause,
         problem::Problem,
         route::Route,
         sending::{self, STUCK_AFTER, Send, Settlement},
+        undelivered,
     },
 };
 
@@ -96,7 +102,7 @@ impl Store {
         .await
     }
 
-    pub async fn settle_send(&self, send: Send, settlement: Settlement) -> Result<()> {
+    pub async fn settle_send(&self, send: Send, settlement: Settlement, config: Arc<Config>) -> Result<()> {
         self.insist("settle_send", move |tx: &Tx| {
             let (status, error, failures, doubts, next_try_at) = match &settlement {
                 Settlement::Receipt { provider_id } => (record_receipt(tx, &send, provider_id)?, None, 0, 0, None),
@@ -115,6 +121,12 @@ impl Store {
             send.run.iter().try_for_each(|run| jobs::delete_if_done(tx, run))?;
             if send.shows_a_failing_route(&settlement) {
                 notices::divert(tx, &send.route, &send.message)?;
+            }
+            match (status, send.notice) {
+                (MessageStatus::Failed, true) => notices::mark_failing(tx, &Cause::NoticeLost(send.route.clone()))?,
+                (MessageStatus::Failed, false) => tell_the_requester(tx, &send.message, &config.catalogue)?,
+                (MessageStatus::Delivered, _) => make_up_for_lost_notices(tx, &send.route)?,
+                _ => {}
             }
             effects::apply(tx, &send.consequences(&settlement))
         })
@@ -166,18 +178,44 @@ pub(super) fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
     Ok(id)
 }
 
+fn make_up_for_lost_notices(tx: &Tx, route: &Route) -> Result<()> {
+    let cause = Cause::NoticeLost(route.clone());
+    if notices::is_failing(tx, &cause)? {
+        notices::forget(tx, &cause)?;
+        troubles::remind_now(tx)?;
+    }
+    Ok(())
+}
+
+/// For a message that could not be delivered, in case it is the result of a task that a session asked for.
+fn tell_the_requester(tx: &Tx, id: &MessageId, catalogue: &Catalogue) -> Result<()> {
+    let message = messages::require(tx, id)?;
+    let asker = tx.first("SELECT origin, creator FROM runs WHERE id = $1", &[&message.run], |row| {
+        Ok((row.get("origin")?, row.optional_json("creator").ok().flatten()))
+    })?;
+    let session = asker.and_then(|(origin, creator)| undelivered::requester(origin, creator));
+    effects::apply(tx, &session.and_then(|session| undelivered::wake(&message, &session, catalogue)))
+}
+
+/// A message that a person has had sent again was on the disk already, and takes no new one's place.
 fn waiting_on(tx: &Tx, route: &Route) -> Result<i64> {
-    let waiting = "SELECT count(*) FROM messages WHERE (status = 'pending' OR status = 'sending') AND route = $1";
+    let waiting = "SELECT count(*) FROM messages WHERE (status = 'pending' OR status = 'sending') AND route = $1
+                     AND queued_at <= created_at";
     Ok(tx.scalar(waiting, &[route])?.unwrap_or_default())
 }
 
+/// The query steps from each route to the next, so that its cost does not grow with the messages that wait.
 fn heads(tx: &Tx) -> Result<Vec<Head>> {
     tx.all(
         "SELECT id, route, error, next_try_at,
                 (SELECT queued_at FROM messages WHERE head.error IS NOT NULL AND status = 'pending'
                     AND route = head.route AND NOT notice AND NOT stuck ORDER BY seq LIMIT 1) AS waiting_since
          FROM messages AS head
-         WHERE seq IN (SELECT min(seq) FROM messages WHERE status = 'pending' GROUP BY route)
+         WHERE seq IN (WITH RECURSIVE routes (name) AS (
+                           SELECT min(route) FROM messages WHERE status = 'pending'
+                           UNION ALL SELECT (SELECT min(route) FROM messages WHERE status = 'pending' AND route > name)
+                                     FROM routes WHERE name IS NOT NULL)
+                       SELECT (SELECT min(seq) FROM messages WHERE status = 'pending' AND route = name) FROM routes)
            AND route NOT IN (SELECT route FROM messages WHERE status = 'sending')
          FOR UPDATE SKIP LOCKED",
         &[],
@@ -196,7 +234,8 @@ fn heads(tx: &Tx) -> Result<Vec<Head>> {
 /// The first part of the message that has no receipt.
 fn send_of(tx: &Tx, id: &MessageId) -> Result<Send> {
     let last_receipt = "SELECT provider_id FROM messages JOIN parts ON message = id
-                        WHERE route = $1 AND delivered_at <= $2 ORDER BY seq DESC, number DESC LIMIT 1";
+                        WHERE route = $1 AND delivered_at <= $2 AND provider_id IS NOT NULL
+                        ORDER BY seq DESC, number DESC LIMIT 1";
     let send = tx.first(
         "SELECT * FROM messages JOIN parts ON message = id WHERE id = $1 AND delivered_at IS NULL ORDER BY number",
         &[id],

@@ -13,6 +13,7 @@ use crate::{
         ending::Ending,
         id::RunId,
         open_run::OpenRun,
+        outage,
         parking::{Wait, WaitsFor},
         recovery::{self, OLDEST_REVIVED},
         run::{Origin, Status, Updates},
@@ -24,8 +25,9 @@ impl Store {
     pub async fn park_run(&self, run: OpenRun, wait: Wait) -> Result<()> {
         self.insist("park_run", move |tx: &Tx| {
             attempts::end(tx, &run.id, run.attempt, AttemptEnd::Parked)?;
-            // A wait for midnight must not keep the session's chat out, so it is one in the queue.
-            let status = if wait.kind() == WaitsFor::Budget { Status::Queued } else { Status::Waiting };
+            // A wait of hours must not keep the session's chat out, so it is one in the queue.
+            let is_long = matches!(wait.kind(), WaitsFor::Budget | WaitsFor::Outage);
+            let status = if is_long { Status::Queued } else { Status::Waiting };
             let park = "UPDATE runs SET status = $2, not_before = $3, waits_for = $4, worked = $5
                         WHERE id = $1 AND NOT cancel_requested RETURNING updates";
             let Some(updates) = tx.scalar::<Updates>(
@@ -38,6 +40,9 @@ impl Store {
             tx.announce(Change::Run { id: run.id.clone(), status });
             if status == Status::Queued {
                 goal_runs::steer_around(tx, &run.id)?;
+            }
+            if wait.kind() == WaitsFor::Outage {
+                effects::apply(tx, &outage::report(&run))?;
             }
             let is_over = match &wait {
                 Wait::Approval(question) => {
@@ -100,9 +105,9 @@ pub(super) fn release_overdue(tx: &Tx) -> Result<()> {
     Ok(())
 }
 
-/// A new config may have a higher budget.
-pub(super) fn release_from_budgets(tx: &Tx) -> Result<()> {
+/// A new config may have a higher budget, or a model that works.
+pub(super) fn release_for_a_new_config(tx: &Tx) -> Result<()> {
     tx.hint(Worker::Runner);
-    tx.execute("UPDATE runs SET not_before = 0, waits_for = NULL WHERE status = 'queued' AND waits_for = 'budget'", &[])
-        .map(drop)
+    let release = "UPDATE runs SET not_before = 0, waits_for = NULL WHERE status = 'queued' AND waits_for IN ('budget', 'outage')";
+    tx.execute(release, &[]).map(drop)
 }

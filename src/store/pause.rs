@@ -1,7 +1,7 @@
 //! Pausing unattended work, and going on with it.
 
 use super::{
-    Result, Store, boots, jobs, notices, runs,
+    Result, Store, boots, jobs, runs,
     settings::Setting,
     skips::{self, Why},
     tx::Tx,
@@ -40,17 +40,13 @@ impl Store {
         .await
     }
 
-    /// Reminds the owner of a pause when that is due, and returns when the pause next needs looking at.
+    pub async fn pause_in_force(&self) -> Result<Option<Pause>> {
+        self.read(in_force).await
+    }
+
+    /// Lifts a pause whose time is up, and returns when the one in force ends.
     pub async fn watch_pause(&self) -> Result<Option<Moment>> {
-        self.write("watch_pause", |tx: &Tx| {
-            let Some(mut pause) = current(tx)? else { return Ok(None) };
-            if let Some(reminder) = pause.remind(tx.now) {
-                Setting::Pause.set(tx, &pause)?;
-                notices::send(tx, &reminder)?;
-            }
-            Ok(pause.until.into_iter().chain([pause.remind_at]).min())
-        })
-        .await
+        self.write("watch_pause", |tx: &Tx| Ok(current(tx)?.and_then(|pause| pause.until))).await
     }
 }
 

@@ -21,7 +21,7 @@ impl Store {
             if !tx.execute(first_word, &[&id, &resolution])? {
                 let cause = match runs::status(tx, &id)? {
                     Status::Lost => format!("{id} has been resolved already"),
-                    status => format!("only a lost run is resolved, and the status of {id} is {status}"),
+                    status => format!("only a lost run is resolved, and {id} {}", status.describe()),
                 };
                 return Err(Problem::conflict(cause).hint(format!("See `tend why {id}`.")).into());
             }

@@ -2,7 +2,7 @@
 
 use super::{
     Result, Store, StoreError, approvals, arrivals, attempts, backlog, chats, delegation, effects, events, goal_runs,
-    goals, inputs, jobs, journal, notices, spend, tallies, tx::Tx, value::Json,
+    goals, inputs, jobs, journal, notices, replays, spend, tallies, tx::Tx, value::Json,
 };
 use crate::{
     bus::{Change, Worker},
@@ -60,7 +60,7 @@ pub(super) fn status(tx: &Tx, id: &RunId) -> Result<Status> {
 fn require_open(tx: &Tx, id: &RunId) -> Result<()> {
     match status(tx, id)? {
         status if status.is_open() => Ok(()),
-        status => Err(Problem::conflict(format!("{id} has ended already, with the status {status}")).into()),
+        status => Err(Problem::conflict(format!("{id} has ended already: it {}", status.describe())).into()),
     }
 }
 
@@ -256,7 +256,13 @@ pub(super) fn set_final_status(tx: &Tx, run: &OpenRun, ending: &Ending) -> Resul
         leave_nothing_open(tx, &run.id)?;
     }
     let health = run.job.as_ref().map(|job| jobs::health(tx, job)).transpose()?.unwrap_or_default();
-    Ok(conclude(run, &Ending { reason, ..ending.clone() }, &Latest { health, updates, now: tx.now }))
+    // Only the notice of a failure or of a recovery tells of them, which spares a healthy job the count.
+    let may_be_told = run.input.is_some() && (health.failures > 0 || *status != Status::Succeeded);
+    let failed_events = match &run.job {
+        Some(job) if may_be_told && !run.once => replays::failed_events(tx, job)?.len(),
+        _ => 0,
+    };
+    Ok(conclude(run, &Ending { reason, ..ending.clone() }, &Latest { health, updates, failed_events, now: tx.now }))
 }
 
 fn leave_nothing_open(tx: &Tx, turn: &RunId) -> Result<()> {

@@ -19,12 +19,16 @@ pub enum Setting {
     Sentinels,
     RestartedAt,
     Pause,
+    /// When the owner is next reminded of what still needs them.
+    RemindAt,
     Boots,
     /// The time of the latest write, by which a step of the clock is noticed.
     Clock,
     /// Where the clock stood before each large step back, newest first.
     TimesLeft,
     NoPruningBefore,
+    /// The end of the latest downtime that the owner was told of.
+    DowntimeEnd,
     /// From a restore until the config is next applied.
     RestoredAt,
     /// The SQLite state that this one was.
@@ -64,11 +68,13 @@ impl Setting {
             Self::Sentinels => "sentinels",
             Self::RestartedAt => "restarted_at",
             Self::Pause => "pause",
+            Self::RemindAt => "remind_at",
             Self::Boots => "boots",
             Self::Clock => "clock",
             Self::TimesLeft => "times_left",
             Self::MovedFrom => "moved_from",
             Self::RestoredAt => "restored_at",
+            Self::DowntimeEnd => "downtime_end",
             Self::NoPruningBefore => "no_pruning_before",
         }
     }

@@ -133,7 +133,7 @@ fn standings(tx: &Tx, account: &Account) -> Result<Vec<Standing>> {
     account.budgets.iter().map(|budget| standing(tx, budget, &account.payer.day)).collect()
 }
 
-fn standing(tx: &Tx, budget: &Budget, day: &str) -> Result<Standing> {
+pub(super) fn standing(tx: &Tx, budget: &Budget, day: &str) -> Result<Standing> {
     let sums = "SELECT CAST(sum(input + output) AS BIGINT) AS tokens, CAST(sum(cost) AS BIGINT) AS cost FROM spend
                 WHERE day = $1 AND coalesce($2, agent) IN (agent, for_agent) AND ($3 OR NOT is_chat)";
     Ok(Standing { budget: budget.clone(), used: used(tx, sums, &[&day, &budget.agent, &budget.chat])? })

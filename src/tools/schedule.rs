@@ -16,6 +16,7 @@ use crate::{
         effect::Effect,
         job::Job,
         journal::ToolCall,
+        pause::{Pause, idle_warnings},
         text::{check_name, unknown},
         tool::Tool,
         words,
@@ -59,11 +60,13 @@ impl Toolbox<'_> {
             jobs.iter().find(|job| job.definition.name == name).ok_or_else(|| unknown("job of yours", name, names))
         };
         let own = || named().and_then(|job| Planner::check_is_still_its_own(&job.definition).map(|()| job));
+        let pause = journal.store.pause_in_force().await.map_err(|error| error.to_string())?;
+        let describe = |job: &Job| self.describe(job, pause.as_ref());
         let by = format!("agent {} in {}", self.turn.agent, run.id);
         let job = match action {
             Verb::List if jobs.is_empty() => return Done::with("You have no jobs.", None),
-            Verb::List if name.is_some() => return Done::with(cut(self.describe(named()?)), None),
-            Verb::List => return Done::with(cut(jobs.iter().map(|job| self.describe(job) + "\n").collect()), None),
+            Verb::List if name.is_some() => return Done::with(cut(describe(named()?)), None),
+            Verb::List => return Done::with(cut(jobs.iter().map(|job| describe(job) + "\n").collect()), None),
             Verb::Remove => {
                 let job = own()?.definition.name.clone();
                 return Done::with(format!("Removed {job}."), Effect::RemoveJob { job, by });
@@ -83,7 +86,7 @@ impl Toolbox<'_> {
         let remarks = if action == Verb::Edit { kept_keys(&job, call) } else { None };
         let remarks =
             remarks.into_iter().chain(limit_on_fetching(&job).map(str::to_owned)).map(|remark| format!("\n{remark}"));
-        let text = format!("Saved: {}{}", self.describe(&job), warnings.chain(remarks).collect::<String>());
+        let text = format!("Saved: {}{}", describe(&job), warnings.chain(remarks).collect::<String>());
         Done::with(text, Effect::DefineJob { job: Box::new(job), is_new: action == Verb::Add, by })
     }
 
@@ -92,16 +95,18 @@ impl Toolbox<'_> {
         self.exposure.handed_down(prompt).map(|sites| if self.is_approved { Sites::named_in(prompt) } else { sites })
     }
 
-    fn describe(&self, job: &Job) -> String {
+    fn describe(&self, job: &Job, pause: Option<&Pause>) -> String {
         let catalogue = &self.config.catalogue;
         let zone = catalogue.zone_of(&job.definition).unwrap_or_else(|_| catalogue.zone.clone());
         let schedule = job.schedule(catalogue.find_zone);
         let times = schedule.iter().flat_map(|schedule| schedule.firings(job.next_at).take(TIMES_SHOWN));
         let next = job.disabled.map_or_else(
             || times.map(|at| zone.show(at)).collect::<Vec<_>>().join("; "),
-            |why| format!("never ({why})"),
+            |why| format!("never, as it {}", why.describe()),
         );
-        format!("{} {}. Next: {next}", job.definition.name, json!(job.definition.spec))
+        let idle = idle_warnings(&job.definition, pause, self.config.scheduler.enabled).into_iter();
+        let idle: String = idle.filter(|_| job.disabled.is_none()).map(|why| format!("\nWarning: {why}")).collect();
+        format!("{} {}. Next: {next}{idle}", job.definition.name, json!(job.definition.spec))
     }
 }
 

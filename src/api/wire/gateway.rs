@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     bus::{Change, Progress},
     calendar::{Moment, Span},
-    domain::{budget::Standing, cluster::Cluster, id::GatewayId, words},
+    domain::{budget::Standing, cluster::Cluster, id::GatewayId, trouble::Trouble, words},
     store::Overview,
 };
 
@@ -47,36 +47,12 @@ pub struct GatewayStatus {
     pub scheduler_enabled: bool,
     pub degraded_channels: Vec<String>,
     pub used_up_budgets: Vec<Standing>,
-    /// How many things need a person, of all the kinds that are listed here.
+    /// How many things need a person.
     pub troubles: i64,
+    /// What those are, each with the command to type.
+    pub trouble_list: Vec<Trouble>,
     #[serde(flatten)]
     pub overview: Overview,
-}
-
-impl GatewayStatus {
-    pub fn troubles_by_kind(&self) -> [(&'static str, i64); 18] {
-        let Self { overview, .. } = self;
-        [
-            ("store_error", self.store_error.is_some().into()),
-            ("config_error", self.config_error.is_some().into()),
-            ("config_disagreement", self.config_disagreement.is_some().into()),
-            ("awaited_gateways", self.cluster.awaited_gateways.len() as i64),
-            ("scheduler_off", (!self.scheduler_enabled).into()),
-            ("pause", overview.pause.is_some().into()),
-            ("safe_mode", overview.safe_mode_since.is_some().into()),
-            ("approvals", overview.approvals),
-            ("lost_runs", overview.runs.lost),
-            ("unknown_messages", overview.messages.unknown),
-            ("failed_messages", overview.messages.failed),
-            ("stuck_goals", overview.stuck_goals.len() as i64),
-            ("imported_jobs", (overview.jobs.imported > 0).into()),
-            ("failing_jobs", overview.failing_jobs.len() as i64),
-            ("failing_models", overview.failing_models.len() as i64),
-            ("failing_servers", overview.failing_servers.len() as i64),
-            ("degraded_channels", self.degraded_channels.len() as i64),
-            ("used_up_budgets", self.used_up_budgets.len() as i64),
-        ]
-    }
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -42,7 +42,10 @@ pub struct JobView {
     pub watch_error: Option<String>,
     /// What becomes of a missed slot or event, in words.
     pub if_missed: String,
+    /// Among them, that a pause or the scheduler keeps it from firing.
     pub warnings: Vec<String>,
+    /// The oldest of its runs that have not ended. A run by hand would go beside it.
+    pub open_run: Option<RunId>,
     /// The keys that it was defined with.
     #[serde(flatten)]
     #[schemars(with = "SetKeys")]
@@ -107,6 +110,14 @@ pub struct RunJob {
     pub asked_by: Option<String>,
     /// The run whose input it gets.
     pub replay: Option<RunId>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Replayed {
+    /// One for each failed event that is back in the backlog.
+    pub runs: Vec<RunId>,
+    /// How many more found no room there.
+    pub left: usize,
 }
 
 #[derive(Serialize, JsonSchema)]

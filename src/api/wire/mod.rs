@@ -13,7 +13,8 @@ pub use crate::store::{Backfill, GoalDetail, GoalView, Overview, Page, RunDetail
 use crate::{
     calendar::Span,
     domain::{
-        goal::Amounts, resolution::Resolution, run::Updates, session::SessionKey, spec::CommandLine, spend::Grouping,
+        goal::Amounts, message::MessageStatus, resolution::Resolution, run::Updates, session::SessionKey,
+        spec::CommandLine, spend::Grouping,
     },
 };
 
@@ -155,4 +156,19 @@ pub struct ExtendGoal {
     #[serde(default)]
     pub budget: Amounts,
     pub asked_by: Option<String>,
+}
+
+/// Which undelivered messages are settled at once.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Selection {
+    /// Only those to this route, or to any address of this channel.
+    pub route: Option<String>,
+    /// Only those with this status: failed, unknown or pending.
+    pub status: Option<MessageStatus>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Settled {
+    pub count: i64,
 }

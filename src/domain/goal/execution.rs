@@ -103,7 +103,8 @@ impl Pursuit {
     pub fn needs_a_person(&self) -> bool {
         match self.goal.reason {
             Some(GoalReason::Requested | GoalReason::Stopped | GoalReason::Blocked) => false,
-            _ => self.goal.status == GoalStatus::Paused || matches!(self.course.awaited, Some(Awaited::Reply(_))),
+            _ if matches!(self.goal.status, GoalStatus::Paused | GoalStatus::Exhausted) => true,
+            _ => matches!(self.course.awaited, Some(Awaited::Reply(_))),
         }
     }
 

@@ -6,33 +6,27 @@ use super::{
     evidence,
     verdict::Verdict,
 };
-use crate::{
-    calendar::Span,
-    domain::{
-        alerts, conversation,
-        effect::Effect,
-        ending::{Ending, Reason},
-        fallback,
-        id::RunId,
-        journal::{Action, StepResult},
-        notice::{Cause, Notice},
-        open_run::OpenRun,
-        plan::{Turn, Work},
-        run::Status,
-        text::quoted,
-        tool::EffectClass,
-        waits::{self, RETRIES},
-        window::clip,
-    },
+use crate::domain::{
+    alerts, conversation,
+    effect::Effect,
+    ending::{Ending, Reason},
+    fallback,
+    id::RunId,
+    journal::{Action, StepResult},
+    notice::{Cause, Notice},
+    open_run::OpenRun,
+    outage::{MAX_OUTAGE, Outage},
+    plan::{Turn, Work},
+    run::Status,
+    text::quoted,
+    tool::EffectClass,
+    waits::{self, RETRIES},
+    window::clip,
 };
 
 const MOST_STALLS: u32 = 3;
 const MOST_FAILURES: u32 = 3;
 const LEAST_SCORE: f64 = 0.95;
-const LONGEST_OUTAGE: Span = Span::hours(6);
-/// A shorter outage is not worth waking anyone for.
-const OUTAGE_TOLD_AFTER: Span = Span::minutes(5);
-const OUTAGE_WAITS: (Span, Span) = (Span::seconds(5), Span::minutes(10));
 const LONGEST_ANSWER_BYTES: usize = 8 * 1024;
 
 /// What the store knows as a run ends.
@@ -182,18 +176,12 @@ impl Pursuit {
     fn wait_out(&mut self, run: &OpenRun, ending: &Ending) {
         let error = quoted(ending.error.as_deref().unwrap_or_default());
         let since = *self.course.outage_since.get_or_insert(self.now);
-        let (lasted, left) = (self.now - since, since + LONGEST_OUTAGE - self.now);
-        if lasted >= LONGEST_OUTAGE {
-            return self
-                .give_up(GoalReason::ProviderOutage, format!("no model answered for {LONGEST_OUTAGE}: {error}"));
-        }
-        let (may_pass, asked_wait) = match run.steps.last().and_then(|step| step.result.as_ref()) {
-            Some(StepResult::Busy { retry_after, .. }) => (true, retry_after.unwrap_or_default()),
-            _ => (false, Span::ZERO),
+        let outage = Outage::new(self.now - since, &run.steps);
+        let Some(wait) = outage.wait() else {
+            return self.give_up(GoalReason::ProviderOutage, format!("no model answered for {MAX_OUTAGE}: {error}"));
         };
-        self.course.delay = lasted.clamp(OUTAGE_WAITS.0, OUTAGE_WAITS.1).max(asked_wait).min(left);
-        let is_told = !may_pass || lasted.max(asked_wait) >= OUTAGE_TOLD_AFTER;
-        if let Some(&(model, _)) = fallback::failing(&run.steps).first().filter(|_| is_told) {
+        self.course.delay = wait;
+        if let Some(&(model, _)) = fallback::failing(&run.steps).first().filter(|_| outage.is_reported()) {
             let text = format!("Model \"{model}\" is failing, and {} waits for it: {error}", self.goal.id);
             self.effects.push(Effect::Fault(Cause::Model(model.to_owned()), Notice::new(self.audience(), text)));
         }

@@ -122,7 +122,7 @@ pub async fn examine(places: &Places, treatment: Treatment) -> Result<Report, Pr
     }
     let doctor = Doctor {
         places,
-        config: config.as_deref().ok(),
+        config: config.as_ref().ok(),
         config_error: config.as_ref().err().cloned(),
         store: store.as_ref().and_then(|store| store.as_ref().ok()),
         store_error: store.as_ref().and_then(|store| store.as_ref().err().cloned()),

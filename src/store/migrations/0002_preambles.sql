@@ -14,3 +14,9 @@ ALTER TABLE turns ADD COLUMN omitted TEXT NOT NULL DEFAULT '{}';
 -- The jobs added by command that take a secret from a variable or a file. They are looked up before each command.
 CREATE INDEX jobs_with_secrets ON jobs (source, removed_at)
     WHERE spec LIKE '%:{_env_:%' OR spec LIKE '%:{_file_:%';
+
+-- The last text that a job's model gave beside the quiet token, and when that was sent.
+ALTER TABLE jobs ADD COLUMN remark TEXT;
+ALTER TABLE jobs ADD COLUMN remarked_at INTEGER;
+
+CREATE INDEX runs_blocked ON runs (seq) WHERE handover = 'blocked';

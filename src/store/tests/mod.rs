@@ -76,7 +76,7 @@ async fn a_worker_whose_run_was_taken_over_can_write_nothing() {
     let (_place, store) = open().await;
     let plan = Plan::new(Work::Say("hi".into()), Some(ops()), Span::hours(1));
     let id = store.admit_run(NewRun::new(Origin::Manual, plan)).await.unwrap();
-    let claim = async || store.claim_runs(1).await.unwrap().runs.remove(0);
+    let claim = async || store.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
     let step = || Action::Command { arguments: Vec::new() };
     let mut stale = Journal {
         store: store.clone(),
@@ -117,7 +117,7 @@ async fn a_stale_attempt_can_neither_advance_a_goal_nor_complete_it() {
     let id = pursuit.goal.id.clone();
     store.set_goal(pursuit).await.unwrap();
 
-    let claim = async || store.claim_runs(1).await.unwrap().runs.remove(0);
+    let claim = async || store.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
     let goal = async || store.goal(id.clone()).await.unwrap().view.goal;
     let done = || Ending::succeeded(Some("Done.".to_owned()));
     for (turns, part) in (0..).zip(["segment", "evaluation"]) {
@@ -156,7 +156,9 @@ async fn a_transaction_that_fails_takes_no_other_of_its_group_with_it() {
 
 #[tokio::test]
 async fn each_part_has_its_own_key_and_receipt_and_is_sent_once() {
-    let (_place, store) = open().await;
+    let (place, store) = open().await;
+    std::fs::write(place.places().config, "").unwrap();
+    let config = std::sync::Arc::new(crate::config::Config::load(&place.places()).unwrap());
     let kinds = std::collections::BTreeMap::from([("ops".to_owned(), "discord".to_owned())]);
     let as_discord = move |tx: &Tx| settings::Setting::ChannelKinds.set(tx, &kinds);
     store.write("test", as_discord).await.unwrap();
@@ -167,8 +169,8 @@ async fn each_part_has_its_own_key_and_receipt_and_is_sent_once() {
     for settlement in [receipt(), retry, receipt()] {
         let send = store.begin_sends().await.unwrap().sends.remove(0);
         keys.push(send.key());
-        store.settle_send(send.clone(), settlement).await.unwrap();
-        assert!(matches!(store.settle_send(send, receipt()).await, Err(StoreError::Fenced)));
+        store.settle_send(send.clone(), settlement, config.clone()).await.unwrap();
+        assert!(matches!(store.settle_send(send, receipt(), config.clone()).await, Err(StoreError::Fenced)));
     }
     assert_eq!(keys, [id.to_string(), format!("{id}-2"), format!("{id}-2")]);
     let message = store.message(id).await.unwrap();
@@ -222,7 +224,7 @@ async fn a_gateway_that_has_an_heir_can_write_nothing_whatever_its_own_clock_say
     let (place, stale) = open().await;
     let plan = Plan::new(Work::Say("hi".into()), Some(ops()), Span::hours(1));
     let id = stale.admit_run(NewRun::new(Origin::Manual, plan)).await.unwrap();
-    let run = stale.claim_runs(1).await.unwrap().runs.remove(0);
+    let run = stale.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
     let end_the_lease = |tx: &Tx| tx.execute("UPDATE gateways SET lease_until = 1", &[]);
     stale.write("test", end_the_lease).await.unwrap();
 

@@ -11,7 +11,8 @@ use crate::store::sqlite::file;
 const GROWING: &str = "runs|run|past|earlier|later|task|attempts|steps|inputs|messages|head|parts|turns|approvals|\
                        evidence|goal_events|job_changes|event_keys|heard|jobs";
 /// These index only what is open, or rare.
-const SMALL_INDEXES: &str = "runs_open|open_events|open_tasks_by_requester|runs_out_of_order|attempts_open";
+const SMALL_INDEXES: &str =
+    "runs_open|open_events|open_tasks_by_requester|runs_out_of_order|runs_blocked|attempts_open";
 
 /// What reads a whole table on purpose: the file, and a piece of the statement.
 const WHOLE_READS: &[(&str, &str)] = &[

@@ -1,4 +1,4 @@
-// What needs a person, each with its buttons. The gateway's status says what that is.
+// What needs a person, each with its buttons. The gateway's list of troubles says what that is.
 
 import { call } from "../api.js";
 import { h } from "../dom.js";
@@ -7,7 +7,7 @@ import { brief, counted, spaced } from "../words.js";
 import { action } from "./actions.js";
 import { approvalButtons, jobButtons, messageButtons, runButtons } from "./buttons.js";
 import { goalButtons } from "./goal.js";
-import { block, link, prose, when } from "./layout.js";
+import { link, prose, when } from "./layout.js";
 
 /** Of each kind. */
 const SHOWN = 5;
@@ -68,128 +68,96 @@ function jobItem(name, job) {
   return trouble(name, job.enabled ? "warn" : "bad", title, note(brief(cause, 300)), jobButtons(job));
 }
 
-/** @param {Api.GatewayStatus} status */
-function gatewayItems(status) {
-  const { store_error, config_error, config_disagreement, pause, safe_mode_since, scheduler_enabled } = status;
-  const resume = () => action("Resume", () => call("post", "/resume"), { done: "Tend is at work.", kind: "primary" });
-  const reload = () => action("Read it again", () => call("post", "/reload"), { done: "The config is in force." });
-  const held = pause?.models_only ? "Work that calls a model" : "Unattended work";
-  return [
-    store_error && trouble("store", "bad", "No work starts, as the store takes no writes", note(store_error)),
-    config_error &&
-      trouble(
-        "config",
-        "bad",
-        "The config is refused, and the last good one stays in force",
-        block(config_error),
-        reload(),
-      ),
-    config_disagreement && trouble("configs", "bad", "The gateways disagree", note(config_disagreement), reload()),
-    ...status.awaited_gateways.map((name) =>
-      trouble(`gateway ${name}`, "bad", `Gateway ${name} is not running`, note("Work that is pinned to it waits.")),
-    ),
-    safe_mode_since &&
-      trouble(
-        "safe",
-        "bad",
-        "Safe mode, after repeated crashes",
-        note("It began ", when(safe_mode_since), "."),
-        resume(),
-      ),
-    pause &&
-      trouble(
-        "pause",
-        "warn",
-        `${held} is paused${pause.restored ? ", since a backup was restored" : ""}`,
-        note("It began ", when(pause.since), pause.until && [", and ends ", when(pause.until)], "."),
-        resume(),
-      ),
-    !scheduler_enabled &&
-      trouble(
-        "off",
-        "warn",
-        "No timed job fires",
-        note(prose("`enabled` is false under [scheduler], or TEND_SKIP_CRON is 1.")),
-      ),
-  ];
+/** @type {(label: string, path: "/resume" | "/reload" | "/imports/enable", done: string) => Child} */
+const post = (label, path, done) => action(label, () => call("post", path), { done });
+
+/** @type {Partial<Record<Api.TroubleKind, () => Child>>} */
+const BUTTONS = {
+  config_error: () => post("Read it again", "/reload", "The config is in force."),
+  config_disagreement: () => post("Read it again", "/reload", "The config is in force."),
+  safe_mode: () => post("Resume", "/resume", "Tend is at work."),
+  pause: () => post("Resume", "/resume", "Tend is at work."),
+  full_pools: () => look("See what runs", "#/runs?status=running&all=true"),
+  lost_runs: () => look("See them all", "#/runs?status=lost&all=true"),
+  imported_jobs: () => post("Enable them", "/imports/enable", "They are on duty."),
+  degraded_channels: () => look("See why", "#/outbox"),
+  used_up_budgets: () => look("See the spend", "#/spend"),
+};
+
+/** @type {Api.TroubleKind[]} */
+const GRAVE = ["store_error", "config_error", "config_disagreement", "awaited_gateways", "safe_mode", "lost_runs"];
+
+/**
+ * In the gateway's own words, which serve for any kind of trouble.
+ * @param {Api.Trouble} item
+ */
+function plainItem({ kind, subject, text, next }) {
+  const buttons = kind === "blocked_results" ? look("See the run", address(["runs", subject ?? ""])) : BUTTONS[kind]?.();
+  const advice = !buttons && next && note(prose(`See \`${next}\`.`));
+  return trouble(`${kind} ${subject ?? text}`, GRAVE.includes(kind) ? "bad" : "warn", prose(text), advice, buttons);
 }
 
-/** @param {Api.GatewayStatus} status */
-function serviceItems({ degraded_channels, failing_models, failing_servers, used_up_budgets }) {
-  const doctor = () => note(prose("`tend doctor --live` tries it, and says what is wrong."));
-  return [
-    degraded_channels.map((name) =>
-      trouble(`channel ${name}`, "warn", `Channel ${name} is degraded`, null, look("See why", "#/outbox")),
+/** @param {Api.Goal & { execution: Api.Execution }} goal */
+function goalItem(goal) {
+  const title = [link(["goals", goal.id], `The goal “${brief(goal.objective, 60)}”`), " waits for you"];
+  return trouble(goal.id, "warn", title, note(prose(goal.execution.reason)), goalButtons(goal));
+}
+
+/** @type {(status: "unknown" | "failed", count: number) => Promise<() => Child>} */
+async function messageItems(status, count) {
+  const { items } = await call("get", "/outbox", { status, limit: SHOWN });
+  const [rest, all] = [count - items.length, address(["outbox"], { status })];
+  const title = `And ${counted(rest, `more ${status} message`)}`;
+  return () => [items.map(messageItem), rest > 0 && trouble(status, "bad", title, null, look("See them all", all))];
+}
+
+/** @param {string[]} names */
+const otherJobsItem = (names) =>
+  trouble(
+    "other jobs",
+    "warn",
+    `And ${counted(names.length, "more failing job")}`,
+    h(
+      "details",
+      h("summary", "Their names"),
+      h(
+        "p.names",
+        names.map((name) => link(["jobs", name])),
+      ),
     ),
-    failing_models.map((name) => trouble(`model ${name}`, "warn", `Model ${name} is failing`, doctor())),
-    failing_servers.map((name) => trouble(`server ${name}`, "warn", `MCP server ${name} is failing`, doctor())),
-    used_up_budgets.map(({ agent }) => {
-      const title = `Today's budget of ${agent ? `agent ${agent}` : "the gateway"} is used up`;
-      return trouble(`budget ${agent}`, "warn", title, null, look("See the spend", "#/spend"));
-    }),
-  ];
+  );
+
+/**
+ * Reads what it takes to show one trouble with the buttons that settle it.
+ * @type {(item: Api.Trouble, status: Api.GatewayStatus) => Promise<() => Child>}
+ */
+async function prepare(item, { lost_runs, stuck_goals, failing_jobs }) {
+  const { kind, subject, count } = item;
+  const run = kind === "lost_runs" && lost_runs.find(({ id }) => id === subject);
+  const goal = kind === "stuck_goals" && stuck_goals.find(({ id }) => id === subject);
+  if (run) return () => lostItem(run);
+  if (goal) return () => goalItem(goal);
+  if (kind === "unknown_messages") return messageItems("unknown", count);
+  if (kind === "failed_messages") return messageItems("failed", count);
+  if (kind === "approvals") {
+    const { items } = await call("get", "/approvals");
+    return () => items.map(approvalItem);
+  }
+  if (kind === "failing_jobs" && subject) {
+    const place = failing_jobs.indexOf(subject);
+    if (place >= SHOWN) return () => place === SHOWN && otherJobsItem(failing_jobs.slice(SHOWN));
+    const job = await call("get", "/jobs/{name}", { name: subject }).catch(() => null);
+    return () => jobItem(subject, job);
+  }
+  return () => plainItem(item);
 }
 
 /** @param {Api.GatewayStatus} status */
 export async function attention(status) {
-  const { messages, failing_jobs } = status;
-  /** @param {"unknown" | "failed"} kind */
-  const unsettled = async (kind) => {
-    const items = messages[kind] ? (await call("get", "/outbox", { status: kind, limit: SHOWN })).items : [];
-    const [rest, all] = [messages[kind] - items.length, address(["outbox"], { status: kind })];
-    const title = `And ${counted(rest, `more ${kind} message`)}`;
-    return () => [items.map(messageItem), rest > 0 && trouble(kind, "bad", title, null, look("See them all", all))];
-  };
-  const [unknown, failed, approvals, jobs] = await Promise.all([
-    unsettled("unknown"),
-    unsettled("failed"),
-    status.approvals ? call("get", "/approvals") : null,
-    Promise.all(failing_jobs.slice(0, SHOWN).map((name) => call("get", "/jobs/{name}", { name }).catch(() => null))),
-  ]);
-  const [otherJobs, otherLost] = [failing_jobs.slice(SHOWN), status.runs.lost - status.lost_runs.length];
+  const items = await Promise.all(status.trouble_list.map((item) => prepare(item, status)));
   return () =>
     h(
       "ul.troubles",
-      gatewayItems(status),
-      approvals?.items.map(approvalItem),
-      status.lost_runs.map(lostItem),
-      otherLost > 0 &&
-        trouble(
-          "lost",
-          "bad",
-          `And ${counted(otherLost, "more lost run")}`,
-          null,
-          look("See them all", "#/runs?status=lost&all=true"),
-        ),
-      unknown(),
-      failed(),
-      status.stuck_goals.map((goal) => {
-        const title = [link(["goals", goal.id], `The goal “${brief(goal.objective, 60)}”`), " waits for you"];
-        return trouble(goal.id, "warn", title, note(prose(goal.execution.reason)), goalButtons(goal));
-      }),
-      jobs.map((job, index) => jobItem(failing_jobs[index] ?? "", job)),
-      otherJobs.length > 0 &&
-        trouble(
-          "other jobs",
-          "warn",
-          `And ${counted(otherJobs.length, "more failing job")}`,
-          h(
-            "details",
-            h("summary", "Their names"),
-            h(
-              "p.names",
-              otherJobs.map((name) => link(["jobs", name])),
-            ),
-          ),
-        ),
-      status.jobs.imported > 0 &&
-        trouble(
-          "imported",
-          "warn",
-          `${counted(status.jobs.imported, "imported job")} not enabled yet`,
-          note("Turn them off at their source first, or they run in both places."),
-          action("Enable them", () => call("post", "/imports/enable"), { done: "They are on duty." }),
-        ),
-      serviceItems(status),
+      items.map((draw) => draw()),
     );
 }

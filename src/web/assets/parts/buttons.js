@@ -6,9 +6,10 @@ import { action } from "./actions.js";
 /** @param {Api.Message} message */
 export function messageButtons({ id, status }) {
   const dismiss = () => call("post", "/outbox/{id}/dismiss", { id });
+  const confirm = () => call("post", "/outbox/{id}/confirm", { id });
   const retry = () => call("post", "/outbox/{id}/retry", { id });
   return [
-    status === "unknown" && action("It arrived", dismiss, { done: "Settled. It will not be sent again." }),
+    status === "unknown" && action("It arrived", confirm, { done: "It counts as delivered." }),
     (status === "unknown" || status === "failed") && action("Send again", retry, { done: "It is queued again." }),
     status === "pending" && action("Try now", retry, { done: "It goes at once." }),
     (status === "failed" || status === "pending") && action("Dismiss", dismiss, { done: "Dismissed." }),
@@ -38,13 +39,14 @@ export function runButtons({ id, status, reason, resolution, ended_at, outcome }
 }
 
 /** @param {Api.JobView} job */
-export function jobButtons({ name, enabled, source }) {
+export function jobButtons({ name, enabled, source, open_run }) {
   const flip = () => call("post", enabled ? "/jobs/{name}/disable" : "/jobs/{name}/enable", { name });
   const toggle = action(enabled ? "Disable" : "Enable", flip);
   // It is one button, which keeps the focus.
   toggle.dataset.key = "switch";
+  const ask = open_run && source !== "heartbeat" ? `${name} has an open run. Start another beside it?` : "";
   return [
-    action("Run now", () => call("post", "/jobs/{name}/run", { name }, ASKER), { done: `${name} is started.` }),
+    action("Run now", () => call("post", "/jobs/{name}/run", { name }, ASKER), { done: `${name} is started.`, ask }),
     source !== "heartbeat" && toggle,
   ];
 }

@@ -43,7 +43,7 @@ export function receiptTable(messages) {
     "Receipt from.lead": ({ route }) => route,
     "Part.number": ({ part }) => String(part),
     "Given.faint": ({ at }) => when(at),
-    "Its id there.wide": ({ provider_id }) => h("code", provider_id),
+    "Its id there.wide": ({ provider_id, confirmed }) => (confirmed ? "Confirmed by you" : h("code", provider_id)),
   });
 }
 

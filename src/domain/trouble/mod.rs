@@ -1,0 +1,298 @@
+//! The one account of what needs a person. `status`, `/status`, `doctor`, the dashboard, the metrics and the daily
+//! reminder all show the result of `list`, so they cannot disagree.
+
+pub mod reminder;
+#[cfg(test)]
+mod tests;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    budget::Standing,
+    cluster::Cluster,
+    id::{GoalId, RunId},
+    job::Disabled,
+    notice::Audience,
+    pause::Pause,
+    peer::Peer,
+    session::SessionKey,
+    text::{counted, quoted},
+    words,
+};
+use crate::calendar::Moment;
+
+/// A short list shows this many troubles of one kind in full, and only names the others.
+const SHOWN_OF_A_KIND: usize = 5;
+
+words! {
+    /// In the order in which they are listed.
+    pub enum TroubleKind {
+        StoreError = "store_error",
+        ConfigError = "config_error",
+        ConfigDisagreement = "config_disagreement",
+        AwaitedGateways = "awaited_gateways",
+        SafeMode = "safe_mode",
+        Pause = "pause",
+        SchedulerOff = "scheduler_off",
+        FullPools = "full_pools",
+        Approvals = "approvals",
+        LostRuns = "lost_runs",
+        BlockedResults = "blocked_results",
+        UnknownMessages = "unknown_messages",
+        FailedMessages = "failed_messages",
+        StuckGoals = "stuck_goals",
+        StuckSessions = "stuck_sessions",
+        FailingJobs = "failing_jobs",
+        FailingWakes = "failing_wakes",
+        ImportedJobs = "imported_jobs",
+        FailingModels = "failing_models",
+        FailingServers = "failing_servers",
+        DegradedChannels = "degraded_channels",
+        UsedUpBudgets = "used_up_budgets",
+    }
+}
+
+impl TroubleKind {
+    /// Whether something is broken. The other kinds were asked for, pass by themselves, or wait for a decision.
+    pub fn is_a_fault(self) -> bool {
+        !matches!(
+            self,
+            Self::Pause
+                | Self::SchedulerOff
+                | Self::FullPools
+                | Self::Approvals
+                | Self::BlockedResults
+                | Self::StuckGoals
+                | Self::ImportedJobs
+                | Self::FailingModels
+                | Self::UsedUpBudgets
+        )
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Trouble {
+    pub kind: TroubleKind,
+    /// The name or the id of what it is about, where that is one thing among several of its kind.
+    pub subject: Option<String>,
+    /// How many things it stands for, such as failed messages.
+    pub count: i64,
+    /// A sentence with no full stop.
+    pub text: String,
+    /// The command to type.
+    pub next: Option<String>,
+}
+
+/// Everything that troubles are worked out from.
+#[derive(Debug, Default)]
+pub struct Facts {
+    /// Why the store takes no writes, and what would cure that.
+    pub store_error: Option<String>,
+    pub config_errors: Vec<String>,
+    pub cluster: Cluster,
+    pub safe_mode_since: Option<Moment>,
+    pub pause: Option<Pause>,
+    pub is_scheduler_off: bool,
+    /// For each pool in which work has waited too long, what waits and what holds the places.
+    pub full_pools: Vec<String>,
+    pub approvals: i64,
+    /// The lost runs that nobody has resolved, each with its job or origin.
+    pub lost_runs: Vec<(RunId, String)>,
+    /// Of those that are not in `lost_runs`, how many each job or origin has.
+    pub more_lost_runs: Vec<(String, i64)>,
+    /// The tasks whose result did not reach the agent that asked.
+    pub blocked_results: Vec<RunId>,
+    pub unknown_messages: i64,
+    pub failed_messages: i64,
+    pub stuck_goals: Vec<StuckGoal>,
+    pub stuck_sessions: Vec<SessionKey>,
+    pub failing_jobs: Vec<FailingJob>,
+    /// The agents whose turns for events fail.
+    pub failing_wakes: Vec<String>,
+    pub imported_jobs: i64,
+    pub failing_models: Vec<String>,
+    pub failing_servers: Vec<String>,
+    /// Each with its error.
+    pub degraded_channels: Vec<(String, String)>,
+    pub used_up_budgets: Vec<Standing>,
+}
+
+impl Facts {
+    /// For a chat that others read: takes out what quotes the config or a goal's agent.
+    pub fn hide_private_words(&mut self) {
+        const HIDDEN: &str = "the cause is for the owner alone";
+        let goals = self.stuck_goals.iter_mut().map(|goal| &mut goal.reason);
+        self.config_errors.iter_mut().chain(goals).for_each(|words| HIDDEN.clone_into(words));
+    }
+}
+
+#[derive(Debug)]
+pub struct FailingJob {
+    pub name: String,
+    pub disabled: Option<Disabled>,
+    /// Who hears of its failures.
+    pub audience: Audience,
+}
+
+#[derive(Debug)]
+pub struct StuckGoal {
+    pub id: GoalId,
+    pub reason: String,
+    /// The command that lets it go on.
+    pub cure: Option<String>,
+}
+
+pub fn list(facts: &Facts, now: Moment) -> Vec<Trouble> {
+    let mut list = List::default();
+    list.add_gateway(facts, now);
+    list.add_decisions(facts);
+    list.add_failures(facts);
+    list.0
+}
+
+/// How many things need a person.
+pub fn count(troubles: &[Trouble]) -> i64 {
+    troubles.iter().map(|trouble| trouble.count).sum()
+}
+
+/// The list with the first few of each kind, followed by one entry that names the rest.
+pub fn shortened(troubles: &[Trouble]) -> Vec<Trouble> {
+    let shorten = |same_kind: &[Trouble]| {
+        // A single one more takes no more room than its summary would.
+        let shown = if same_kind.len() > SHOWN_OF_A_KIND + 1 { SHOWN_OF_A_KIND } else { same_kind.len() };
+        let (shown, rest) = same_kind.split_at(shown);
+        let names: Vec<_> = rest.iter().filter_map(|trouble| trouble.subject.as_deref()).collect();
+        let names = if names.is_empty() { String::new() } else { format!(": {}", names.join(", ")) };
+        let summary = rest.first().map(|first| Trouble {
+            kind: first.kind,
+            subject: None,
+            count: count(rest),
+            text: format!("And {} more like that{names}", count(rest)),
+            next: Some("tend doctor".to_owned()),
+        });
+        shown.iter().cloned().chain(summary).collect::<Vec<_>>()
+    };
+    troubles.chunk_by(|one, other| one.kind == other.kind).flat_map(shorten).collect()
+}
+
+/// The shortened list, for a chat or a notice.
+pub fn as_markdown(troubles: &[Trouble]) -> String {
+    let item = |Trouble { text, next, .. }: Trouble| match next {
+        Some(next) => format!("- {text}. See `{next}`."),
+        None => format!("- {text}."),
+    };
+    shortened(troubles).into_iter().map(item).collect::<Vec<_>>().join("\n")
+}
+
+#[derive(Default)]
+struct List(Vec<Trouble>);
+
+impl List {
+    /// What holds up the gateway as a whole.
+    fn add_gateway(&mut self, facts: &Facts, now: Moment) {
+        if let Some(cause) = &facts.store_error {
+            let text = format!("No work starts, as the store takes no writes: {cause}");
+            self.add(TroubleKind::StoreError, text, None);
+        }
+        for error in &facts.config_errors {
+            let text = format!("The saved config is refused, and the last good one stays in force: {error}");
+            self.add(TroubleKind::ConfigError, text, Some("tend config check"));
+        }
+        if let Some(disagreement) = facts.cluster.disagreement() {
+            let text = format!("The gateways disagree: {disagreement}; give each the same file");
+            self.add(TroubleKind::ConfigDisagreement, text, Some("tend reload"));
+        }
+        for name in &facts.cluster.awaited_gateways {
+            self.add_about(TroubleKind::AwaitedGateways, name, format!("Some {}", Peer::is_awaited(name)), None);
+        }
+        if let Some(since) = facts.safe_mode_since {
+            let text = format!("Safe mode began {}, after repeated crashes that the log shows", since.relative_to(now));
+            self.add(TroubleKind::SafeMode, text, Some("tend resume"));
+        }
+        if let Some(pause) = &facts.pause {
+            self.add(TroubleKind::Pause, pause.describe(now), Some("tend resume"));
+        }
+        if facts.is_scheduler_off {
+            let text = "No timed job fires: `enabled` is false under [scheduler], or TEND_SKIP_CRON is 1";
+            self.add(TroubleKind::SchedulerOff, text.to_owned(), None);
+        }
+        for text in &facts.full_pools {
+            self.add(TroubleKind::FullPools, text.clone(), Some("tend tasks list --all --status running"));
+        }
+    }
+
+    /// What goes no further until a person decides.
+    fn add_decisions(&mut self, facts: &Facts) {
+        let text = format!("{} for approval", counted(facts.approvals, "request"));
+        self.add_count(TroubleKind::Approvals, facts.approvals, text, "tend approvals list");
+        for (run, label) in &facts.lost_runs {
+            let (text, next) = (format!("{run} ({label}) is lost"), format!("tend why {run}"));
+            self.add_about(TroubleKind::LostRuns, run, text, Some(next));
+        }
+        let (labels, counts): (Vec<_>, Vec<_>) = facts.more_lost_runs.iter().cloned().unzip();
+        let more: i64 = counts.iter().sum();
+        let text = format!("And {}, of {}", counted(more, "earlier lost run"), labels.join(", "));
+        self.add_count(TroubleKind::LostRuns, more, text, "tend tasks list --all --status lost");
+        for run in &facts.blocked_results {
+            let text = format!("The result of {run} did not reach the agent that asked");
+            self.add_about(TroubleKind::BlockedResults, run, text, Some(format!("tend why {run}")));
+        }
+        let text = format!("{} may or may not have arrived", counted(facts.unknown_messages, "message"));
+        self.add_count(TroubleKind::UnknownMessages, facts.unknown_messages, text, "tend outbox list --status unknown");
+        let text = format!("{} could not be delivered", counted(facts.failed_messages, "message"));
+        self.add_count(TroubleKind::FailedMessages, facts.failed_messages, text, "tend outbox list --status failed");
+        for StuckGoal { id, reason, cure } in &facts.stuck_goals {
+            let text = format!("Goal {id} waits for you: {}", quoted(reason));
+            self.add_about(TroubleKind::StuckGoals, id, text, cure.clone());
+        }
+        for session in &facts.stuck_sessions {
+            let text = format!("Session {session} takes no turns, since the gateway kept stopping in one");
+            self.add_about(TroubleKind::StuckSessions, session, text, Some(session.reset_command()));
+        }
+    }
+
+    /// The jobs and the services that do not work.
+    fn add_failures(&mut self, facts: &Facts) {
+        for FailingJob { name, disabled, .. } in &facts.failing_jobs {
+            let text = format!("Job \"{name}\" {}", disabled.map_or("is failing", Disabled::describe));
+            self.add_about(TroubleKind::FailingJobs, name, text, Some(format!("tend why {name}")));
+        }
+        for agent in &facts.failing_wakes {
+            let text = format!("The turns of agent \"{agent}\" for its events are failing");
+            self.add_about(TroubleKind::FailingWakes, agent, text, Some(format!("tend why heartbeat:{agent}")));
+        }
+        if facts.imported_jobs > 0 {
+            let text = format!("{} not enabled yet", counted(facts.imported_jobs, "imported job"));
+            self.add(TroubleKind::ImportedJobs, text, Some("tend jobs enable --imported"));
+        }
+        let try_it = || Some("tend doctor --live".to_owned());
+        for model in &facts.failing_models {
+            self.add_about(TroubleKind::FailingModels, model, format!("Model \"{model}\" is failing"), try_it());
+        }
+        for name in &facts.failing_servers {
+            self.add_about(TroubleKind::FailingServers, name, format!("MCP server \"{name}\" is failing"), try_it());
+        }
+        for (name, error) in &facts.degraded_channels {
+            let text = format!("Channel \"{name}\" is degraded, as {}", quoted(error));
+            self.add_about(TroubleKind::DegradedChannels, name, text, Some("tend channels status".to_owned()));
+        }
+        for standing in &facts.used_up_budgets {
+            let text = format!("A budget is used up: {}", standing.describe());
+            self.add(TroubleKind::UsedUpBudgets, text, Some("tend usage --by job"));
+        }
+    }
+
+    fn add(&mut self, kind: TroubleKind, text: String, next: Option<&str>) {
+        self.0.push(Trouble { kind, subject: None, count: 1, text, next: next.map(str::to_owned) });
+    }
+
+    fn add_about(&mut self, kind: TroubleKind, subject: impl ToString, text: String, next: Option<String>) {
+        self.0.push(Trouble { kind, subject: Some(subject.to_string()), count: 1, text, next });
+    }
+
+    /// Adds nothing for a count of 0.
+    fn add_count(&mut self, kind: TroubleKind, count: i64, text: String, next: &str) {
+        self.0.extend((count > 0).then(|| Trouble { kind, subject: None, count, text, next: Some(next.to_owned()) }));
+    }
+}

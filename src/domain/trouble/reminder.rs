@@ -1,0 +1,28 @@
+//! The daily reminder, which says again what still needs a person. A first notice may have been lost or overlooked.
+
+use super::{Facts, Trouble, TroubleKind, as_markdown, list};
+use crate::{
+    calendar::{Moment, Span},
+    domain::notice::{Audience, Notice},
+};
+
+pub const EVERY: Span = Span::days(1);
+
+/// One notice for each audience that has any trouble. A job's trouble goes where its `alert` says, and all others go
+/// to the owner.
+pub fn notices(facts: &Facts, now: Moment) -> Vec<Notice> {
+    let mut groups: Vec<(Audience, Vec<Trouble>)> = Vec::new();
+    for trouble in list(facts, now) {
+        let job = facts.failing_jobs.iter().find(|job| Some(&job.name) == trouble.subject.as_ref());
+        let job = job.filter(|_| trouble.kind == TroubleKind::FailingJobs);
+        let audience = job.map_or(Audience::Owner, |job| job.audience.clone());
+        match groups.iter_mut().find(|(theirs, _)| *theirs == audience) {
+            Some((_, troubles)) => troubles.push(trouble),
+            None => groups.push((audience, vec![trouble])),
+        }
+    }
+    let notice = |(audience, troubles): (_, Vec<_>)| {
+        Notice::new(audience, format!("This still needs you:\n{}", as_markdown(&troubles)))
+    };
+    groups.into_iter().map(notice).collect()
+}

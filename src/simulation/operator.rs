@@ -1,0 +1,67 @@
+//! What the operator and the senders of events do between the faults.
+
+use super::{driver::Simulation, scenario::HOOK};
+use crate::{
+    calendar::Span,
+    domain::{
+        arrival::{Admitted, Arrival},
+        ending::Reason,
+        goal::{Amounts, NewGoal},
+        resolution::Resolution,
+        run::Origin,
+        session::{MAIN, SessionKey},
+    },
+};
+
+impl Simulation {
+    pub async fn operate(&mut self) {
+        let (store, length) = (self.store.clone(), self.up_to(Span::days(2)));
+        match self.random.u32(..9) {
+            0 => store.pause(self.random.bool(), Some(length)).await.unwrap(),
+            1 => store.resume().await.unwrap(),
+            2 => drop(store.reset_session(SessionKey::new(MAIN, MAIN)).await),
+            3 => self.call_the_hook(3).await,
+            4 => self.referee.events.extend(store.replay_failed_events(HOOK.to_owned()).await.unwrap().0),
+            5 | 6 => self.set_a_goal().await,
+            _ => self.resolve_lost_runs().await,
+        }
+        self.referee.look();
+    }
+
+    pub async fn call_the_hook(&mut self, times: usize) {
+        for _ in 0..times {
+            let call = Arrival::new(HOOK, Origin::Hook, "a call".to_owned(), "an event".to_owned());
+            // In safe mode the call is refused, and its sender still has it.
+            if let Ok(Admitted::Run(run)) = self.store.admit_call(call).await {
+                self.referee.events.push(run);
+            }
+        }
+    }
+
+    async fn set_a_goal(&mut self) {
+        let budget = Amounts { turns: Some(self.random.u32(1..4)), ..Amounts::default() };
+        let goal = NewGoal {
+            objective: "Mend it.".to_owned(),
+            checks: vec!["check".to_owned()],
+            budget,
+            ..NewGoal::default()
+        };
+        let pursuit = goal.of_operator(&self.config.catalogue, self.world.time()).unwrap();
+        self.referee.goals.push(pursuit.goal.id.clone());
+        self.store.set_goal(pursuit).await.unwrap();
+    }
+
+    async fn resolve_lost_runs(&mut self) {
+        for (key, run) in self.referee.unresolved() {
+            // The operator looks at the world, and tells the truth.
+            let word = match self.world.state().effects.contains_key(&key) {
+                _ if run.reason != Some(Reason::UncertainEffect) => Resolution::Abandoned,
+                true => Resolution::Happened,
+                false => Resolution::NotHappened,
+            };
+            self.world.note(format_args!("{} is resolved as {word}", run.id));
+            let next = self.store.resolve_run(run.id, word).await.unwrap();
+            self.referee.inherited_keys.extend(next.map(|next| (next, key)));
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! Gathering the facts about what needs a person, and reminding the owner of them.
+
+use std::sync::Arc;
+
+use super::{Overview, Result, Store, agreement, channels, jobs, notices, overview, settings::Setting, spend, tx::Tx};
+use crate::{
+    bus::Worker,
+    calendar::{Day, Moment},
+    config::Config,
+    domain::{
+        alerts,
+        budget::Standing,
+        notice::{Audience, Cause},
+        trouble::{Facts, FailingJob, StuckGoal, reminder},
+    },
+};
+
+const MAX_BLOCKED_RESULTS: usize = 100;
+
+impl Store {
+    /// The overview and the facts, as they are at one instant. Without a config, the facts that need one are left out.
+    pub async fn trouble_facts(&self, config: Option<Arc<Config>>) -> Result<(Overview, Facts)> {
+        self.read(move |tx: &Tx| {
+            let overview = overview::read(tx)?;
+            facts(tx, &overview, config.as_deref()).map(|facts| (overview, facts))
+        })
+        .await
+    }
+
+    /// Sends the daily reminder if it is due, and returns when the next one is.
+    pub async fn remind(&self, config: Arc<Config>) -> Result<Moment> {
+        self.write("remind", move |tx: &Tx| {
+            match Setting::RemindAt.get::<Moment>(tx)? {
+                // A time that is further ahead comes from a clock that was stepped back.
+                Some(at) if tx.now < at && at - tx.now <= reminder::EVERY => return Ok(at),
+                Some(_) => {
+                    let facts = facts(tx, &overview::read(tx)?, Some(&config))?;
+                    reminder::notices(&facts, tx.now).iter().try_for_each(|notice| notices::send(tx, notice))?;
+                }
+                None => {}
+            }
+            let next_at = tx.now + reminder::EVERY;
+            Setting::RemindAt.set(tx, &next_at).map(|_| next_at)
+        })
+        .await
+    }
+
+    /// Tells the owner that this gateway's saved config is refused, or with `None` that it is good again.
+    pub async fn note_config_error(&self, error: Option<String>) -> Result<()> {
+        self.write("note_config_error", move |tx: &Tx| note_config_error(tx, error.as_deref())).await
+    }
+}
+
+pub(super) fn note_config_error(tx: &Tx, error: Option<&str>) -> Result<()> {
+    let cause = Cause::Config(agreement::own_name(tx)?.unwrap_or_default());
+    match error {
+        Some(error) => notices::lasting_fault(tx, &cause, error, &alerts::config_refused(error)),
+        None => notices::mend(tx, &cause, &alerts::config_mended()),
+    }
+}
+
+/// Makes the reminder due at once.
+pub(super) fn remind_now(tx: &Tx) -> Result<()> {
+    tx.hint(Worker::Sweeper);
+    Setting::RemindAt.set(tx, &tx.now).map(drop)
+}
+
+pub(super) fn facts(tx: &Tx, overview: &Overview, config: Option<&Config>) -> Result<Facts> {
+    let Overview { jobs, runs, messages, lost_runs, .. } = overview;
+    let cluster = agreement::cluster_with_awaited(tx)?;
+    // A gateway that has left will never say that its config or its pools are well again.
+    let is_running = |name: &str| name.is_empty() || cluster.gateways.iter().any(|peer| peer.name == name);
+    let config_errors = notices::details(tx, Cause::Config)?.into_iter().filter(|(name, _)| is_running(name));
+    let full_pools = notices::details(tx, Cause::Pool)?.into_iter().filter(|_| runs.queued > 0);
+    let blocked = "SELECT id FROM runs WHERE handover = 'blocked' AND status || '' = 'succeeded' AND goal IS NULL
+                   ORDER BY seq DESC LIMIT $1";
+    let stuck_goals = overview.stuck_goals.iter().map(|view| StuckGoal {
+        id: view.goal.id.clone(),
+        reason: view.execution.reason.clone(),
+        cure: view.cure(),
+    });
+    let failing_jobs = overview.failing_jobs.iter().map(|name| failing_job(tx, name, config));
+    Ok(Facts {
+        store_error: None,
+        config_errors: config_errors.map(|(_, error)| error).collect(),
+        safe_mode_since: overview.safe_mode_since,
+        pause: overview.pause.clone(),
+        is_scheduler_off: config.is_some_and(|config| !config.scheduler.enabled),
+        full_pools: full_pools.map(|(_, description)| description).collect(),
+        approvals: overview.approvals,
+        lost_runs: lost_runs.iter().map(|run| (run.id.clone(), run.label().to_owned())).collect(),
+        more_lost_runs: more_lost_runs(tx, lost_runs.len())?,
+        blocked_results: tx.column(blocked, &[&MAX_BLOCKED_RESULTS])?,
+        unknown_messages: messages.unknown,
+        failed_messages: messages.failed,
+        stuck_goals: stuck_goals.collect(),
+        stuck_sessions: tx.column("SELECT session FROM tombstones", &[])?,
+        failing_jobs: failing_jobs.collect::<Result<_>>()?,
+        failing_wakes: notices::failing(tx, Cause::Wakes)?,
+        imported_jobs: jobs.imported,
+        failing_models: overview.failing_models.clone(),
+        failing_servers: overview.failing_servers.clone(),
+        degraded_channels: config.map_or(Ok(Vec::new()), |config| degraded_channels(tx, config))?,
+        used_up_budgets: config.map_or(Ok(Vec::new()), |config| used_up_budgets(tx, config))?,
+        cluster,
+    })
+}
+
+/// Passes over the newest `shown`.
+fn more_lost_runs(tx: &Tx, shown: usize) -> Result<Vec<(String, i64)>> {
+    tx.all(
+        "SELECT coalesce(job, origin) AS label, count(*) AS lost FROM runs WHERE status = 'lost' AND resolution IS NULL
+           AND seq NOT IN (SELECT seq FROM runs WHERE status = 'lost' AND resolution IS NULL ORDER BY seq DESC LIMIT $1)
+         GROUP BY 1 ORDER BY 1",
+        &[&shown],
+        |row| Ok((row.get("label")?, row.get("lost")?)),
+    )
+}
+
+fn failing_job(tx: &Tx, name: &str, config: Option<&Config>) -> Result<FailingJob> {
+    let plan = jobs::readable(tx, name)?.zip(config).map(|(job, config)| config.catalogue.plan(&job.definition));
+    Ok(FailingJob {
+        name: name.to_owned(),
+        disabled: tx.scalar("SELECT disabled FROM jobs WHERE name = $1", &[&name])?,
+        audience: plan.map_or(Audience::Owner, |plan| Audience::at_least_the_inbox(plan.alert.as_ref())),
+    })
+}
+
+fn degraded_channels(tx: &Tx, config: &Config) -> Result<Vec<(String, String)>> {
+    let mut degraded = Vec::new();
+    for (name, channel) in &config.channels {
+        let error = channels::state(tx, name)?.error(channel.hearing.is_some());
+        degraded.extend(error.map(|error| (name.clone(), error)));
+    }
+    Ok(degraded)
+}
+
+fn used_up_budgets(tx: &Tx, config: &Config) -> Result<Vec<Standing>> {
+    let today = Day::of(tx.now, &config.catalogue.zone).date.to_string();
+    let standings = config.budgets.iter().map(|budget| spend::standing(tx, budget, &today));
+    Ok(standings.collect::<Result<Vec<_>>>()?.into_iter().filter(Standing::is_used_up).collect())
+}
