@@ -21,11 +21,12 @@ use crate::{
     calendar::{Day, Moment, Span},
     clock,
     domain::{
+        gateway::store_fault::StoreFaultKind,
         plan::{Ask, Plan},
         problem::Problem,
         restart::Sentinel,
         session::MAIN,
-        trouble,
+        trouble::{self, Facts},
     },
 };
 
@@ -64,12 +65,19 @@ impl Api {
 
 pub async fn status(api: State) -> Answer<GatewayStatus> {
     let (config, Condition { draining, config_error }) = (api.config(), api.condition.borrow().clone());
-    let (stored, store_error) = match api.store.trouble_facts(Some(config.clone())).await {
-        Err(error) if api.store.is_shared() => (Default::default(), api.store.ailment().or(Some(error.to_string()))),
-        stored => (stored?, api.store.ailment()),
+    let (overview, mut facts) = match api.store.trouble_facts(Some(config.clone())).await {
+        Ok(stored) => stored,
+        // The status is still needed, to say what is wrong with the store.
+        Err(error) => {
+            let store_faults = match api.store.faults() {
+                faults if !faults.is_empty() => faults,
+                _ if api.store.is_shared() => vec![StoreFaultKind::Server.because(error)],
+                _ => return Err(error.into()),
+            };
+            (Default::default(), Facts { store_faults, ..Facts::default() })
+        }
     };
-    let (overview, mut facts) = stored;
-    facts.store_error.clone_from(&store_error);
+    let store_error = facts.store_faults.iter().find(|fault| fault.stops_work()).map(|fault| fault.cause.clone());
     // The store learns of the error only once the file has stopped changing, and only if it takes writes.
     facts.config_errors.extend(config_error.clone().filter(|error| !facts.config_errors.contains(error)));
     let trouble_list = trouble::list(&facts, clock::now());

@@ -56,11 +56,9 @@ pub async fn call(
     let key = claim.verify(&secret, &body)?;
     let text = api.config().secrets.redactor.text(&String::from_utf8_lossy(&body));
     let arrival = Arrival::new(&job, Origin::Hook, format!("a call to the hook of job {job}"), text);
-    let (id, repeat) = match api
-        .store
-        .admit_call(Arrival { message: key.as_deref().and_then(MessageId::in_key), key, ..arrival })
-        .await?
-    {
+    let is_ping = header("x-github-event").is_some_and(|event| event == "ping");
+    let arrival = Arrival { message: key.as_deref().and_then(MessageId::in_key), key, is_ping, ..arrival };
+    let (id, repeat) = match api.store.admit_call(arrival).await? {
         Admitted::Run(id) => (id, false),
         Admitted::Repeat(id) => (id, true),
         Admitted::NoRoom => {

@@ -171,16 +171,10 @@ impl Config {
         self.agents.get(name).ok_or_else(|| unknown("agent", name, self.agents.keys()))
     }
 
-    /// As `guarded`, for a call away from the event loop, since it waits on the disk.
-    pub fn guarded_later(&self) -> impl FnOnce() -> Guarded + Send + use<> {
-        let (places, files) = (self.places.clone(), self.secrets.files.clone());
-        move || Guarded::of(&places, &files)
-    }
-
     /// A check of whether `agent` may work in a folder that a goal has chosen. It waits on the disk, so it is made to
     /// be taken off the event loop.
     pub fn check_of_a_chosen_folder(&self, agent: &Agent) -> impl FnOnce(&Path) -> Result<(), String> + use<> {
-        let (guarded, is_sandboxed) = (self.guarded_later(), agent.sandbox);
+        let (guarded, is_sandboxed) = (self.guarded_later(&[]), agent.sandbox);
         move |folder| match folder.is_dir() {
             true => check_workspace(folder, is_sandboxed, &guarded()).map_err(|bad| bad.message),
             false => Err(format!("the gateway finds no folder {}", folder.display())),

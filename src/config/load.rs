@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    env, io,
+    env,
     path::PathBuf,
     sync::Arc,
 };
@@ -142,15 +142,11 @@ impl Config {
         schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<File>()
     }
 
-    /// As the file system is now. It reads that, so it is not for the event loop.
-    pub fn guarded(&self) -> Guarded {
-        Guarded::of(&self.places, &self.secrets.files)
-    }
-
-    /// As `guarded`, for the event loop, and with the `more_files` of jobs that the config does not declare.
-    pub async fn guarded_in_background(&self, more_files: Vec<PathBuf>) -> io::Result<Guarded> {
-        let (places, files) = (self.places.clone(), [&self.secrets.files[..], &more_files].concat());
-        blocking::run(&self.places.state, move || Guarded::of(&places, &files)).await
+    /// Returns a function that works out what no agent may reach. That waits on the disk, so it is not called on the
+    /// event loop. `more_files` are the secrets of jobs that the config does not declare.
+    pub fn guarded_later(&self, more_files: &[PathBuf]) -> impl FnOnce() -> Guarded + Send + use<> {
+        let (places, files) = (self.places.clone(), [&self.secrets.files[..], more_files].concat());
+        move || Guarded::of(&places, &files)
     }
 }
 

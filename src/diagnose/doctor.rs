@@ -94,7 +94,7 @@ impl Doctor<'_> {
     }
 
     async fn config(&self, report: &mut Report) {
-        match (&self.config_error, self.config.is_some_and(Config::has_file)) {
+        match (&self.config_error, self.config.is_some_and(|config| config.has_file())) {
             (Some(error), _) => report.add(Level::Problem, "config", error, Some("tend config check".into())),
             (None, true) => report.add(Level::Ok, "config", format!("{} is valid", self.places.config.display()), None),
             (None, false) => report.add(Level::Ok, "config", "there is no file, so the defaults apply", None),
@@ -147,7 +147,6 @@ impl Doctor<'_> {
 
     async fn troubles(&self, report: &mut Report, store: &Store) -> store::Result<()> {
         let (_, mut facts) = store.trouble_facts(self.config.cloned()).await?;
-        facts.store_error = store.trouble().borrow().clone();
         // The file has just been read anew, and what is wrong with it is in the report already.
         if self.config_error.is_some() || !self.is_running {
             facts.config_errors.clear();

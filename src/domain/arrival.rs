@@ -24,6 +24,8 @@ pub struct Arrival {
     pub message: Option<MessageId>,
     /// `None` where it was gone before it could be read.
     pub input: Option<Input>,
+    /// Its sender is only trying the connection, and nothing has happened.
+    pub is_ping: bool,
 }
 
 impl Arrival {
@@ -34,6 +36,7 @@ impl Arrival {
             key: None,
             message: None,
             input: Some(Input { source, text, via: Vec::new() }),
+            is_ping: false,
         }
     }
 }

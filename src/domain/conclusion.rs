@@ -1,6 +1,7 @@
 //! Everything that follows from the end of a run, whether a worker, recovery or a cancel ends it.
 
 use super::{
+    agent::repetition::has_sent,
     alerts,
     conversation::{self, Entry, Exchange},
     delegation,
@@ -90,7 +91,11 @@ fn result(run: &OpenRun, ending: &Ending) -> Option<Effect> {
     }
     let is_deserted_chat = run.plan.turn().is_some_and(Turn::is_chat) && !run.has_a_listener();
     let route = run.plan.route.clone().or_else(|| is_deserted_chat.then(Route::inbox));
-    let message = NewMessage::new(route.filter(|_| run.parent.is_none())?, ending.result()?);
+    let (route, text) = (route.filter(|_| run.parent.is_none())?, ending.result()?);
+    if has_sent(&run.steps, &route, text) {
+        return None;
+    }
+    let message = NewMessage::new(route, text);
     let is_markdown = !matches!(run.plan.work, Work::Command(_));
     Some(Effect::Send(NewMessage { job: run.job.clone(), run: Some(run.id.clone()), is_markdown, ..message }))
 }

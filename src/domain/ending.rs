@@ -16,6 +16,8 @@ words! {
         BacklogFull = "backlog_full",
         /// Its job had brought the event about.
         Echo = "echo",
+        /// GitHub was only trying the hook.
+        Ping = "ping",
         /// Its message joined a turn that was going.
         Steered = "steered",
         /// By its sender's next message.
@@ -70,6 +72,7 @@ impl Reason {
             Self::Steered => "its message joined the turn that was going, which answers both",
             Self::BacklogFull => "the backlog of its job was full",
             Self::Echo => "it came from a message that the job itself had brought about",
+            Self::Ping => "it was only the ping with which GitHub tries a hook",
             Self::Paused => "Tend was paused",
             Self::Busy => "an earlier tick was still giving way to the agent's other turns",
             Self::NothingToCheck => "there was no prompt, no event and nothing in the scratch",

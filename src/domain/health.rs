@@ -73,7 +73,10 @@ impl Health {
         }
         let has_failed = matches!(ending.status, Status::Failed | Status::TimedOut);
         let Some(Penalty { backoff, is_a_strike }) = penalty.filter(|_| has_failed) else { return self.clone() };
-        let is_its_own = !matches!(ending.reason, Some(Reason::ProviderOutage | Reason::Tombstoned | Reason::Budget));
+        let is_its_own = !matches!(
+            ending.reason,
+            Some(Reason::ProviderOutage | Reason::Tombstoned | Reason::Budget | Reason::Shortage)
+        );
         let is_a_strike = is_a_strike && is_its_own;
         Self {
             failures: self.failures.saturating_add(1),

@@ -103,7 +103,11 @@ pub(super) fn follow(tx: &Tx, job: &str, run: &RunId, ending: &Ending) -> Result
             let input =
                 Some(Input { source: format!("run {run} of job {job}"), text, via: inputs::trail_of(tx, run)? });
             let job = follower.definition.name.clone();
-            admit_to(tx, follower, &Arrival { job, origin: Origin::After, key: None, message: None, input })?;
+            admit_to(
+                tx,
+                follower,
+                &Arrival { job, origin: Origin::After, key: None, message: None, input, is_ping: false },
+            )?;
         }
     }
     Ok(())
@@ -112,6 +116,9 @@ pub(super) fn follow(tx: &Tx, job: &str, run: &RunId, ending: &Ending) -> Result
 fn run_for(tx: &Tx, job: &Job, plan: &Plan, arrival: &Arrival) -> Result<Option<RunId>> {
     let Arrival { job: name, origin, message, input, .. } = arrival;
     let skip = |why| skips::record(tx, name, *origin, why, Slots::one(tx.now)).map(Some);
+    if arrival.is_ping {
+        return skip(Why::plain(Reason::Ping));
+    }
     let Some(mut input) = input.clone() else {
         return skip(Why::missed("it was deleted before it could be read, or could not be read"));
     };

@@ -12,6 +12,7 @@ use crate::{
         approval::Verdict,
         chat::{ChatCommand, HELP, Speaker},
         ending::Reason,
+        gateway::store_fault::StoreFault,
         goal::Order,
         id::RunId,
         session::SessionKey,
@@ -25,7 +26,8 @@ const TASKS_SHOWN: usize = 10;
 impl Store {
     pub async fn obey(&self, command: ChatCommand, session: SessionKey, config: Arc<Config>) -> Result<String> {
         let by = Speaker { name: "the operator".to_owned(), is_owner: true, chat: None, written_at: None };
-        self.write("obey", move |tx: &Tx| obey(tx, &command, &session, &by, &config)).await
+        let faults = self.faults();
+        self.write("obey", move |tx: &Tx| obey(tx, &command, &session, &by, &config, &faults)).await
     }
 }
 
@@ -36,6 +38,7 @@ pub(super) fn obey(
     session: &SessionKey,
     by: &Speaker,
     config: &Config,
+    faults: &[StoreFault],
 ) -> Result<String> {
     let catalogue = &config.catalogue;
     Ok(match command {
@@ -45,7 +48,7 @@ pub(super) fn obey(
         ChatCommand::Help => HELP.to_owned(),
         ChatCommand::Status => {
             let mut overview = overview::read(tx)?;
-            let mut facts = troubles::facts(tx, &overview, Some(config))?;
+            let mut facts = troubles::facts(tx, &overview, Some(config), faults)?;
             if !by.is_owner || session.is_a_chat() {
                 facts.hide_private_words();
             }

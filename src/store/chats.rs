@@ -13,6 +13,7 @@ use crate::{
     config::Config,
     domain::{
         chat::{Arrival, Heard, Request},
+        gateway::store_fault::StoreFault,
         id::RunId,
         message::NewMessage,
         notice::{Audience, Notice},
@@ -50,10 +51,11 @@ impl Store {
         position: String,
         config: Arc<Config>,
     ) -> Result<()> {
+        let faults = self.faults();
         self.write("admit_chat", move |tx: &Tx| {
             channels::note_poll(tx, &channel, &position)?;
             for arrival in &arrivals {
-                let Some(error) = tx.isolate(|tx| take(tx, &channel, arrival, &config))? else { continue };
+                let Some(error) = tx.isolate(|tx| take(tx, &channel, arrival, &config, &faults))? else { continue };
                 tracing::error!("channel {channel} passes over a message: {error}");
                 if let Arrival::Heard(heard) = arrival {
                     tx.isolate(|tx| pass_over(tx, &channel, heard, &error))?;
@@ -89,10 +91,10 @@ impl Store {
     }
 }
 
-fn take(tx: &Tx, channel: &str, arrival: &Arrival, config: &Config) -> Result<()> {
+fn take(tx: &Tx, channel: &str, arrival: &Arrival, config: &Config, faults: &[StoreFault]) -> Result<()> {
     match arrival {
         Arrival::Refused(refused) => channels::note_refused(tx, channel, refused),
-        Arrival::Heard(heard) => admit(tx, channel, heard, config),
+        Arrival::Heard(heard) => admit(tx, channel, heard, config, faults),
         // `last` must not take the main session's results there any more.
         Arrival::NowShared(route) => {
             tx.execute("DELETE FROM chats WHERE route = $1 AND session NOT LIKE '%:%'", &[route]).map(drop)
@@ -120,6 +122,7 @@ fn admit(
     channel: &str,
     Heard { key, sender, route, session, apology, request }: &Heard,
     config: &Config,
+    faults: &[StoreFault],
 ) -> Result<()> {
     if !note_heard(tx, channel, key)? {
         return Ok(());
@@ -128,7 +131,7 @@ fn admit(
     apology.map_or(Ok(()), reply)?;
     match request {
         None => Ok(()),
-        Some(Request::Command(command, by)) => reply(&chat_commands::obey(tx, command, session, by, config)?),
+        Some(Request::Command(command, by)) => reply(&chat_commands::obey(tx, command, session, by, config, faults)?),
         Some(Request::Turn(_)) if is_swamped(tx, session)? => {
             let is_told = "SELECT 1 FROM messages JOIN parts ON message = id WHERE status = 'pending' AND route = $1 AND text = $2";
             if tx.scalar::<i64>(is_told, &[route, &SWAMPED])?.is_some() { Ok(()) } else { reply(SWAMPED) }

@@ -44,7 +44,8 @@ pub(super) fn notice_step(tx: &Tx) -> Result<Option<Moment>> {
     if tx.now - seen > LATEST_ON_TIME {
         pass_over_what_was_lived(tx)?;
     }
-    if tx.now - seen >= ALWAYS_REPORTED_AFTER {
+    // The age of a restored backup is no downtime.
+    if tx.now - seen >= ALWAYS_REPORTED_AFTER && Setting::RestoredAt.get::<Moment>(tx)?.is_none() {
         downtime::report(tx, seen)?;
     }
     Ok(Some(seen))

@@ -10,6 +10,7 @@ use crate::{
     domain::{
         alerts,
         budget::Standing,
+        gateway::store_fault::StoreFault,
         notice::{Audience, Cause},
         trouble::{Facts, FailingJob, StuckGoal, reminder},
     },
@@ -20,21 +21,23 @@ const MAX_BLOCKED_RESULTS: usize = 100;
 impl Store {
     /// The overview and the facts, as they are at one instant. Without a config, the facts that need one are left out.
     pub async fn trouble_facts(&self, config: Option<Arc<Config>>) -> Result<(Overview, Facts)> {
+        let faults = self.faults();
         self.read(move |tx: &Tx| {
             let overview = overview::read(tx)?;
-            facts(tx, &overview, config.as_deref()).map(|facts| (overview, facts))
+            facts(tx, &overview, config.as_deref(), &faults).map(|facts| (overview, facts))
         })
         .await
     }
 
     /// Sends the daily reminder if it is due, and returns when the next one is.
     pub async fn remind(&self, config: Arc<Config>) -> Result<Moment> {
+        let faults = self.faults();
         self.write("remind", move |tx: &Tx| {
             match Setting::RemindAt.get::<Moment>(tx)? {
                 // A time that is further ahead comes from a clock that was stepped back.
                 Some(at) if tx.now < at && at - tx.now <= reminder::EVERY => return Ok(at),
                 Some(_) => {
-                    let facts = facts(tx, &overview::read(tx)?, Some(&config))?;
+                    let facts = facts(tx, &overview::read(tx)?, Some(&config), &faults)?;
                     reminder::notices(&facts, tx.now).iter().try_for_each(|notice| notices::send(tx, notice))?;
                 }
                 None => {}
@@ -65,7 +68,7 @@ pub(super) fn remind_now(tx: &Tx) -> Result<()> {
     Setting::RemindAt.set(tx, &tx.now).map(drop)
 }
 
-pub(super) fn facts(tx: &Tx, overview: &Overview, config: Option<&Config>) -> Result<Facts> {
+pub(super) fn facts(tx: &Tx, overview: &Overview, config: Option<&Config>, faults: &[StoreFault]) -> Result<Facts> {
     let Overview { jobs, runs, messages, lost_runs, .. } = overview;
     let cluster = agreement::cluster_with_awaited(tx)?;
     // A gateway that has left will never say that its config or its pools are well again.
@@ -81,7 +84,7 @@ pub(super) fn facts(tx: &Tx, overview: &Overview, config: Option<&Config>) -> Re
     });
     let failing_jobs = overview.failing_jobs.iter().map(|name| failing_job(tx, name, config));
     Ok(Facts {
-        store_error: None,
+        store_faults: faults.to_vec(),
         config_errors: config_errors.map(|(_, error)| error).collect(),
         safe_mode_since: overview.safe_mode_since,
         pause: overview.pause.clone(),

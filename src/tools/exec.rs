@@ -137,9 +137,8 @@ impl Confined<'_> {
         let files =
             stored_secrets.iter().filter_map(Secret::file).map(|file| self.config.catalogue.folders.resolve(file));
         // Guarding a file in the workspace would keep the command from making any file beside it.
-        let guarded =
-            self.config.guarded_in_background(files.filter(|file| !file.starts_with(self.workspace)).collect());
-        let mut guarded = guarded.await?;
+        let files: Vec<_> = files.filter(|file| !file.starts_with(self.workspace)).collect();
+        let mut guarded = blocking::run(&self.config.places.state, self.config.guarded_later(&files)).await?;
         let ((readable, closed), has_network) = (agent.reach_from(self.workspace), agent.network);
         let writable = [&agent.writable[..], &[self.workspace, temporary].map(Path::to_owned)].concat();
         let build = move || {

@@ -34,6 +34,18 @@ fn one_delivery_id_runs_once_for_each_hook_across_a_restart_and_for_seven_days()
 }
 
 #[test]
+fn the_ping_with_which_github_tries_a_new_hook_is_recorded_and_runs_nothing() {
+    let (tend, door) = Door::serving(&(hook("deploy") + "run = 'cat'"));
+    for event in ["ping", "push"] {
+        let headers = [format!("Authorization: Bearer {SECRET}"), format!("X-GitHub-Event: {event}")];
+        assert_eq!(door.ask("POST /hooks/deploy", &[&headers[0], &headers[1]], event).unwrap().0, 202);
+    }
+    tend.settle();
+    assert_eq!(tend.results(), ["push"]);
+    assert_has(&tend.run("jobs runs deploy"), &["skipped (ping)"]);
+}
+
+#[test]
 fn a_secret_opens_its_own_hook_and_nothing_else_and_is_never_stored() {
     let other =
         "\n[jobs.other]\nhook = { secret = 'another-secret' }\nsay = 'No.'\n[jobs.timed]\nevery = '1h'\nsay = 'No.'";

@@ -176,7 +176,8 @@ fn words_beside_the_quiet_token_are_sent_once_a_day_unless_the_job_allows_for_th
 
 #[test]
 fn days_of_downtime_give_one_notice_with_the_span_and_what_was_missed_and_so_do_hours_after_a_crash() {
-    let jobs = "[jobs.backup]\ncron = '0 3 * * *'\nmissed = 'skip'\nrun = 'true'\n[jobs.sync]\nevery = '1h'\nrun = 'true'";
+    let jobs =
+        "[jobs.backup]\ncron = '0 3 * * *'\nmissed = 'skip'\nrun = 'true'\n[jobs.sync]\nevery = '1h'\nrun = 'true'";
     let mut tend = Tend::serving_at(NEW_YEAR, jobs);
     tend.come_back_at(&new_year_and(10 * HOUR + 30 * MINUTE));
     tend.settle();

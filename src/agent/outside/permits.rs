@@ -35,7 +35,7 @@ impl AtWork<'_> {
         let is_confined = self.turn.is_guest || self.turn.shared_chat.is_some();
         let may_leave = !is_confined && self.turn.tools.has(Tool::Exec.word());
         let (writes, may_steer) = (tools.contains(&Tool::Write), self.toolbox.may_steer());
-        let (paths, guarded) = (paths.to_vec(), self.means.config.guarded_later());
+        let (paths, guarded) = (paths.to_vec(), self.means.config.guarded_later(&[]));
         let decide = move |workspace: &Workspace| {
             let guarded = LazyCell::new(guarded);
             let is_off_limits = |path: &&PathBuf| match workspace.is_lent(path) {

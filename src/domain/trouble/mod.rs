@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     budget::Standing,
     cluster::Cluster,
+    gateway::store_fault::StoreFault,
     id::{GoalId, RunId},
     job::Disabled,
     notice::Audience,
@@ -87,8 +88,7 @@ pub struct Trouble {
 /// Everything that troubles are worked out from.
 #[derive(Debug, Default)]
 pub struct Facts {
-    /// Why the store takes no writes, and what would cure that.
-    pub store_error: Option<String>,
+    pub store_faults: Vec<StoreFault>,
     pub config_errors: Vec<String>,
     pub cluster: Cluster,
     pub safe_mode_since: Option<Moment>,
@@ -191,9 +191,11 @@ struct List(Vec<Trouble>);
 impl List {
     /// What holds up the gateway as a whole.
     fn add_gateway(&mut self, facts: &Facts, now: Moment) {
-        if let Some(cause) = &facts.store_error {
-            let text = format!("No work starts, as the store takes no writes: {cause}");
-            self.add(TroubleKind::StoreError, text, None);
+        for fault in &facts.store_faults {
+            let effect =
+                if fault.stops_work() { "No work starts, as the store takes no writes" } else { "The store needs you" };
+            let cure = fault.cure().trim_end_matches('.');
+            self.add(TroubleKind::StoreError, format!("{effect}: {fault}. {cure}"), None);
         }
         for error in &facts.config_errors {
             let text = format!("The saved config is refused, and the last good one stays in force: {error}");

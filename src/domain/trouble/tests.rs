@@ -1,5 +1,5 @@
 use super::*;
-use crate::domain::{Words, budget::Budget, route::Route};
+use crate::domain::{Words, budget::Budget, gateway::store_fault::StoreFaultKind, route::Route};
 
 const NOW: Moment = Moment::from_seconds(1_800_000_000);
 
@@ -15,7 +15,7 @@ fn everything_wrong() -> Facts {
     });
     let budget = Budget { agent: None, limit: Default::default(), chat: false };
     Facts {
-        store_error: Some("the disk is full".to_owned()),
+        store_faults: vec![StoreFaultKind::DiskFull.because("the disk is full")],
         config_errors: one("line 3"),
         cluster: Cluster {
             gateways: vec![serde_json::from_value(peer).unwrap()],
