@@ -44,7 +44,7 @@ impl<'a> AtWork<'a> {
             return Err(cannot_start(unknown("model", model, config.models.keys())).into());
         }
         let workspace = Workspace::of_agent(config, &turn.agent, turn.workspace.as_deref(), turn.shared_chat.as_ref());
-        let workspace = workspace.await.map_err(cannot_start)?;
+        let workspace = workspace.await.map_err(|error| journal.cannot_start(error))?;
         let remote = if turn.is_acp { Remote::default() } else { Remote::gather(turn, config, means.servers).await };
         if let news @ [_, ..] = &remote.news()[..] {
             journal.note(news.to_vec()).await?;

@@ -29,7 +29,7 @@ pub async fn brief(Pursuit { goal, course, .. }: &Pursuit, journal: &Journal, tu
         list("These checks must pass:", goal.checks.iter().map(|check| check.command.clone()).collect()),
         list("These criteria are still open:", open.collect()),
         goal.gap.as_ref().map(|gap| format!("What is still missing. {}", as_untrusted(OWN_EVALUATION, gap))),
-        task.map(|task| format!("The task that you waited for, {}, has the status {}.", task.id, task.status)),
+        task.map(|task| format!("The task that you waited for, {}, {}.", task.id, task.status.describe())),
         (!results.is_empty())
             .then(|| format!("From tasks that you started earlier:\n{}", clip(&results, RESULTS_BYTES))),
         course.note.as_ref().map(|note| format!("The person says:\n{note}")),

@@ -10,6 +10,7 @@ use crate::{
     config::Config,
     domain::{
         agent::{addresses::Sites, exposure::has_read_outside_text},
+        base::start_error::StartError,
         ending::{Ending, Reason},
         event::Event,
         goal::Goal,
@@ -67,7 +68,8 @@ pub async fn compose(
             owners_words.extend(is_the_owners.then(|| text.clone()));
         }
         Ask::PromptFile(path) => {
-            let (text, is_marked) = (read_prompt(path).await?, is_marked(path, turn, config).await?);
+            let text = read_prompt(path).await.map_err(|error| journal.cannot_start(error))?;
+            let is_marked = is_marked(path, turn, config).await.map_err(|error| journal.cannot_start(error))?;
             parts.extend(is_marked.then(|| EXPOSED_MARK.to_owned()));
             owners_words.extend((!is_marked).then(|| text.clone()));
             parts.push(text);
@@ -159,21 +161,18 @@ fn how_to_end(turn: &Turn) -> Option<&'static str> {
 }
 
 /// Whether the file is a note in the agent's workspace that was written after outside text.
-async fn is_marked(path: &Path, turn: &Turn, config: &Config) -> Result<bool, Ending> {
-    let look = async {
-        let Ok(path) = path.strip_prefix(&config.agent(&turn.agent)?.workspace) else { return Ok(false) };
-        let path = path.to_string_lossy().into_owned();
-        Workspace::of_agent(config, &turn.agent, None, None).await?.run(move |folder| folder.is_marked(&path)).await
-    };
-    look.await.map_err(|error| Ending::failed(Reason::CannotStart, error))
+async fn is_marked(path: &Path, turn: &Turn, config: &Config) -> Result<bool, StartError> {
+    let Ok(path) = path.strip_prefix(&config.agent(&turn.agent)?.workspace) else { return Ok(false) };
+    let path = path.to_string_lossy().into_owned();
+    Ok(Workspace::of_agent(config, &turn.agent, None, None).await?.run(move |folder| folder.is_marked(&path)).await?)
 }
 
-async fn read_prompt(path: &Path) -> Result<String, Ending> {
-    let failed =
-        |cause: String| Ending::failed(Reason::CannotStart, format!("prompt_file {}: {cause}", path.display()));
+async fn read_prompt(path: &Path) -> Result<String, StartError> {
+    let subject = format!("prompt_file {}", path.display());
+    let failed = |cause: String| StartError::from(format!("{subject}: {cause}"));
     let file = path.to_owned();
     let read = blocking::run(path, || std::io::read_to_string(File::open(file)?.take(LONGEST_PROMPT_FILE_BYTES + 1)));
-    let text = read.await.flatten().map_err(|error| failed(error.to_string()))?;
+    let text = read.await.flatten().map_err(|error| StartError::io(&subject, error))?;
     match text.trim_start_matches('\u{feff}').trim() {
         _ if text.len() as u64 > LONGEST_PROMPT_FILE_BYTES => Err(failed("it is over 1 MiB".to_owned())),
         "" => Err(failed("it is empty".to_owned())),

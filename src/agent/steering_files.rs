@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use crate::{
     domain::{
         agent::prompt_budget::shares,
-        ending::{Ending, Reason},
+        base::start_error::StartError,
         redaction::Redactor,
         skill,
         tool::Tool,
@@ -30,9 +30,10 @@ const SPARE_BYTES: usize = 8 * 1024;
 /// Together they take about `room` bytes at most.
 pub async fn sections(journal: &Journal, toolbox: &Toolbox<'_>, room: usize) -> Result<Vec<Section>, Stop> {
     let Toolbox { config, turn, workspace, .. } = toolbox;
-    let cannot_start = |error: String| Ending::failed(Reason::CannotStart, error);
+    let cannot_start = |error: String| journal.cannot_start(error);
     // In a goal's folder, the agent keeps its own instructions and memory, and gets the project's as well.
-    let own = Workspace::of_agent(config, &turn.agent, None, turn.shared_chat.as_ref()).await.map_err(cannot_start)?;
+    let own = Workspace::of_agent(config, &turn.agent, None, turn.shared_chat.as_ref()).await;
+    let own = own.map_err(|error| journal.cannot_start(error))?;
     let is_in_a_project = workspace.root() != own.root();
     let project = is_in_a_project.then_some((workspace, AGENTS));
     let mut files = Vec::new();
@@ -41,7 +42,9 @@ pub async fn sections(journal: &Journal, toolbox: &Toolbox<'_>, room: usize) -> 
         match folder.run(move |folder| read_ends(folder, name, room, &redactor)).await.map_err(cannot_start)? {
             Ok(text) => files.push((name, text)),
             Err(error) if error.kind() == ErrorKind::NotFound => {}
-            Err(error) => return Err(cannot_start(format!("cannot read the workspace's {name}: {error}")).into()),
+            Err(error) => {
+                return Err(journal.cannot_start(StartError::io(format!("cannot read the workspace's {name}"), error)));
+            }
         }
     }
     let skills = match turn.tools.has(Tool::Read.word()) {

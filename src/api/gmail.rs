@@ -7,7 +7,7 @@ use super::{
     extract::{Body, Path},
     wire::SignedIn,
 };
-use crate::{domain::problem::Problem, gmail::Credentials};
+use crate::{blocking, domain::problem::Problem, gmail::Credentials};
 
 pub async fn sign_in(
     api: State,
@@ -16,8 +16,10 @@ pub async fn sign_in(
 ) -> Answer<SignedIn> {
     credentials.check().map_err(Problem::invalid)?;
     let folder = api.config().places.gmail();
-    credentials
-        .save(&folder, &account)
+    let (place, name) = (folder.clone(), account.clone());
+    blocking::run(&folder, move || credentials.save(&place, &name))
+        .await
+        .flatten()
         .map_err(|error| Problem::failed(format!("cannot keep the sign-in in {}: {error}", folder.display())))?;
     api.bus.tell_of_a_sign_in();
     Ok(Json(SignedIn { account }))

@@ -11,7 +11,7 @@ use std::{
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Config, secret::read_file_in_background};
+use super::{Config, Places, SECRETS_FILE, secret::read_file_in_background};
 use crate::{
     blocking,
     domain::{
@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-/// With the proxies, these steer the gateway itself, which takes them only from its own environment.
+/// With the proxies, these steer the gateway itself, and libraries look for them in its environment.
 const GATEWAY_SETTINGS: [&str; 6] = ["TEND_LOG", "TEND_SKIP_CRON", "TZ", "TZDIR", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 /// The `env` file, as it was when the config was loaded.
@@ -60,14 +60,28 @@ impl SavedVariables {
         let mut warnings = self.faults.clone();
         for (name, value) in &self.values {
             let own = env::var(name).ok();
-            let is_a_setting = GATEWAY_SETTINGS.iter().chain(&PROXIES).any(|one| one.eq_ignore_ascii_case(name));
-            if is_a_setting && own.is_none() {
-                warnings.push(format!("{name} reaches only jobs; for the gateway itself, set it where that starts"));
-            } else if is_secret(name) && own.is_some_and(|own| own != value.expose_secret()) {
+            if own.is_none_or(|own| own == value.expose_secret()) {
+                continue;
+            } else if is_a_gateway_setting(name) {
+                warnings
+                    .push(format!("{name} changes at a restart, and only if it is not set where the gateway starts"));
+            } else if is_secret(name) {
                 warnings.push(format!("{name} is not taken from here, since it is also set where the gateway starts"));
             }
         }
         warnings.into_iter().map(|warning| format!("{}: {warning}", self.path.display())).collect()
+    }
+}
+
+fn is_a_gateway_setting(name: &str) -> bool {
+    GATEWAY_SETTINGS.iter().chain(&PROXIES).any(|setting| setting.eq_ignore_ascii_case(name))
+}
+
+impl Places {
+    /// The variables in the `env` file that steer the gateway itself, and that its environment lacks.
+    pub fn saved_settings(&self) -> Vec<(String, SecretString)> {
+        let saved = SavedVariables::read(&self.config.with_file_name(SECRETS_FILE)).values.into_iter();
+        saved.filter(|(name, _)| is_a_gateway_setting(name) && env::var_os(name).is_none()).collect()
     }
 }
 

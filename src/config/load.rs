@@ -9,7 +9,7 @@ use std::{
 
 use super::{
     Config, Declared, Guarded, Places, SECRETS_FILE, Secrets, environment::SavedVariables, file::File, guarded, hooks,
-    source::Source, zones,
+    secret::Secret, source::Source, zones,
 };
 use crate::{
     blocking,
@@ -143,9 +143,10 @@ impl Config {
     }
 
     /// Returns a function that works out what no agent may reach. That waits on the disk, so it is not called on the
-    /// event loop. `more_files` are the secrets of jobs that the config does not declare.
-    pub fn guarded_later(&self, more_files: &[PathBuf]) -> impl FnOnce() -> Guarded + Send + use<> {
-        let (places, files) = (self.places.clone(), [&self.secrets.files[..], more_files].concat());
+    /// event loop. `stored` are the secrets of jobs that the config does not declare.
+    pub fn guarded_later(&self, stored: &[Secret]) -> impl FnOnce() -> Guarded + Send + use<> {
+        let stored = stored.iter().filter_map(Secret::file).map(|file| self.catalogue.folders.resolve(file));
+        let (places, files) = (self.places.clone(), Vec::from_iter(self.secrets.files.iter().cloned().chain(stored)));
         move || Guarded::of(&places, &files)
     }
 }

@@ -79,6 +79,11 @@ impl Places {
         self.state.join("signed-out")
     }
 
+    /// What the files that steer an agent held before the guarded work that is going on.
+    pub fn steering_baselines(&self) -> PathBuf {
+        self.state.join("baselines")
+    }
+
     pub fn log(&self) -> PathBuf {
         self.state.join("log.jsonl")
     }

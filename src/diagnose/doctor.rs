@@ -16,7 +16,7 @@ use super::{
     trials,
 };
 use crate::{
-    clock,
+    blocking, clock,
     config::{Config, Places},
     domain::{
         audit::Suspicion,
@@ -66,7 +66,11 @@ impl Doctor<'_> {
             }
         }
         self.config(&mut report).await;
-        self.folder(&mut report, treatment.fix);
+        let (places, fix) = (self.places.clone(), treatment.fix);
+        match blocking::run(&self.places.state, move || examine_folder(&places, fix)).await {
+            Ok(of_the_folder) => report.checks.extend(of_the_folder.checks),
+            Err(error) => report.add(Level::Problem, "state", error, None),
+        }
         if let Some(error) = &self.store_error {
             // A conflict is an older format, which the next boot migrates.
             let level = if error.code == Code::Conflict { Level::Warning } else { Level::Problem };
@@ -117,31 +121,6 @@ impl Doctor<'_> {
                 format!("agent {agent:?} has exec, but Landlock is missing: {error}"),
                 None,
             );
-        }
-    }
-
-    fn folder(&self, report: &mut Report, fix: bool) {
-        let Places { state, .. } = self.places;
-        for path in [state.clone(), self.places.database(), self.places.token(), self.places.log()] {
-            let Some(mode) =
-                fs::metadata(&path).map(|file| file.permissions().mode()).ok().filter(|mode| mode & 0o077 != 0)
-            else {
-                continue;
-            };
-            match fix && fs::set_permissions(&path, Permissions::from_mode(mode & !0o077)).is_ok() {
-                true => report.add(Level::Fixed, "state", format!("{} is private again", path.display()), None),
-                false => report.add(
-                    Level::Warning,
-                    "state",
-                    format!("others can reach {}", path.display()),
-                    Some("tend doctor --fix".into()),
-                ),
-            }
-        }
-        if let Ok(disk) = rustix::fs::statvfs(state) {
-            let free_mib = disk.f_bavail * disk.f_frsize / (1024 * 1024);
-            let level = if free_mib < LEAST_FREE_MIB { Level::Problem } else { Level::Ok };
-            report.add(level, "state", format!("{} has {free_mib} MiB free", state.display()), None);
         }
     }
 
@@ -227,6 +206,33 @@ async fn missing_paths(report: &mut Report, config: &Config, job: &Definition, p
     if let Some(text) = paths.fault(config, job).await {
         report.add(Level::Warning, "jobs", format!("job {:?}: {text}", job.name), None);
     }
+}
+
+fn examine_folder(places: &Places, fix: bool) -> Report {
+    let mut report = Report::default();
+    let Places { state, .. } = places;
+    for path in [state.clone(), places.database(), places.token(), places.log()] {
+        let Some(mode) =
+            fs::metadata(&path).map(|file| file.permissions().mode()).ok().filter(|mode| mode & 0o077 != 0)
+        else {
+            continue;
+        };
+        match fix && fs::set_permissions(&path, Permissions::from_mode(mode & !0o077)).is_ok() {
+            true => report.add(Level::Fixed, "state", format!("{} is private again", path.display()), None),
+            false => report.add(
+                Level::Warning,
+                "state",
+                format!("others can reach {}", path.display()),
+                Some("tend doctor --fix".into()),
+            ),
+        }
+    }
+    if let Ok(disk) = rustix::fs::statvfs(state) {
+        let free_mib = disk.f_bavail * disk.f_frsize / (1024 * 1024);
+        let level = if free_mib < LEAST_FREE_MIB { Level::Problem } else { Level::Ok };
+        report.add(level, "state", format!("{} has {free_mib} MiB free", state.display()), None);
+    }
+    report
 }
 
 async fn ledger(report: &mut Report, store: &Store) -> store::Result<()> {

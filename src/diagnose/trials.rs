@@ -12,8 +12,10 @@ use crate::{
     config::Config,
     delivery::deliver,
     domain::{
+        alerts,
         id::MessageId,
         message::MessageStatus,
+        notice::Audience,
         route::Route,
         sending::{SendOutcome, Settlement},
     },
@@ -45,6 +47,15 @@ pub async fn try_everything(report: &mut Report, store: Option<&Store>, config: 
         join_all(config.models.keys().map(|name| try_model(config, name))),
         join_all(sends),
     );
+    // A fallback or a server that is rarely used would otherwise stay among the troubles.
+    let models = config.models.keys().zip(&asked).filter(|(_, outcome)| outcome.is_ok());
+    let servers = config.mcp.keys().zip(&listed).filter(|(_, outcome)| outcome.is_ok());
+    let models = models.map(|(name, _)| alerts::model_mended(name, Audience::Owner));
+    let mended: Vec<_> = models.chain(servers.map(|(name, _)| alerts::server_mended(name))).collect();
+    if let Some(store) = store {
+        // A store that takes no writes is reported by itself.
+        join_all(mended.into_iter().map(|effect| store.apply(effect))).await;
+    }
     for (name, outcome) in config.models.keys().zip(asked) {
         let (level, text) = match outcome {
             Ok(trial @ ModelTrial::CallsNoTool) => (Level::Warning, format!(" {trial}")),

@@ -64,8 +64,10 @@ pub fn models(run: &OpenRun, audience: Option<&Audience>) -> Vec<Effect> {
     let failing = fallback::failing(&run.steps);
     let answered = fallback::last_to_answer(&run.steps);
     let Some(answered) = answered.filter(|answered| failing.iter().all(|(model, _)| model != answered)) else {
-        // The notice of the run's own failure tells of them, if there is one.
-        let down = fallback::down(&run.steps).into_iter();
+        // The notice of the run's own failure tells of them, if there is one. A fallback is not marked, since nothing
+        // might call it again to show that it has recovered.
+        let first = run.plan.turn().and_then(|turn| turn.model.as_deref());
+        let down = fallback::down(&run.steps).into_iter().filter(|&model| first.is_none_or(|first| first == model));
         return down.map(|model| Effect::MarkFailing(Cause::Model(model.to_owned()))).collect();
     };
     let audience = Audience::at_least_the_inbox(audience);
@@ -75,8 +77,11 @@ pub fn models(run: &OpenRun, audience: Option<&Audience>) -> Vec<Effect> {
         );
         Effect::Fault(Cause::Model((*model).to_owned()), Notice::new(audience.clone(), text))
     });
-    let mended = Notice::new(audience.clone(), format!("Model \"{answered}\" answers again."));
-    faults.chain([Effect::Mend(Cause::Model(answered.to_owned()), mended)]).collect()
+    faults.chain([model_mended(answered, audience.clone())]).collect()
+}
+
+pub fn model_mended(model: &str, audience: Audience) -> Effect {
+    Effect::Mend(Cause::Model(model.to_owned()), Notice::new(audience, format!("Model \"{model}\" answers again.")))
 }
 
 pub fn forgetting(session: &SessionKey, cause: &str) -> Effect {

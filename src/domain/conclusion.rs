@@ -16,6 +16,7 @@ use super::{
     lineage::Lineage,
     message::NewMessage,
     open_run::OpenRun,
+    outage::Outage,
     plan::{Turn, Work},
     quiet,
     route::Route,
@@ -64,7 +65,7 @@ pub fn conclude(run: &OpenRun, ending: &Ending, latest: &Latest) -> Vec<Effect> 
             effects.extend(noted.map(|(route, seq)| Effect::MarkNoted { route, seq }));
         }
         effects.extend(word_for_the_conversation(run, turn, ending));
-        effects.extend(events(run, turn, ending));
+        effects.extend(events(run, turn, ending, latest.now));
         if let Some(alert) = ending.result().filter(|_| turn.is_checklist()) {
             effects.push(Effect::NoteAlert { agent: turn.agent.clone(), text: alert.to_owned() });
         }
@@ -192,7 +193,7 @@ fn word_for_the_conversation(run: &OpenRun, turn: &Turn, ending: &Ending) -> Opt
     Some(Effect::Remember { session: turn.beside.clone()?, turn: Exchange::of(run, vec![asked, answer]) })
 }
 
-fn events(run: &OpenRun, turn: &Turn, ending: &Ending) -> Vec<Effect> {
+fn events(run: &OpenRun, turn: &Turn, ending: &Ending, now: Moment) -> Vec<Effect> {
     if run.plan.event_key().is_none() {
         return Vec::new();
     }
@@ -204,14 +205,17 @@ fn events(run: &OpenRun, turn: &Turn, ending: &Ending) -> Vec<Effect> {
         Status::Failed if ending.reason == Some(Reason::PromptTooLarge) => {
             (&[][..], "it does not fit the model's window".to_owned())
         }
-        Status::Failed | Status::TimedOut => (&event::RETRY_AFTER[..], "three turns failed".to_owned()),
+        Status::Failed | Status::TimedOut => (&event::RETRY_AFTER[..], "its turns kept failing".to_owned()),
         status => (&[][..], format!("its turn {} {}", run.id, status.describe())),
     };
     let mut effects = Vec::new();
     let mut dropped = Vec::new();
     for event in &run.events {
-        match waits.get(event.failed_turns) {
-            Some(&wait) => effects.push(Effect::ReturnEvent { seq: event.seq, wait }),
+        // While no model answers, an event is given more turns, for as long as a one-shot would wait.
+        let is_an_outage = ending.reason == Some(Reason::ProviderOutage) && !waits.is_empty();
+        let outage = is_an_outage.then(|| Outage::new(now - event.created_at, &run.steps)).and_then(Outage::wait);
+        match waits.get(event.failed_turns).copied().or(outage) {
+            Some(wait) => effects.push(Effect::ReturnEvent { seq: event.seq, wait }),
             None => dropped.push(event),
         }
     }

@@ -22,6 +22,8 @@ use super::{
 /// What a turn is told, once, when it goes on from its tool calls after a crash.
 pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. The tool results above are real: \
                                 do not repeat those calls. Go on with what you were asked.]";
+/// Begins the result of a call that failed.
+pub const ERROR_MARK: &str = "Error: ";
 pub const SILENCE_NOTE: &str = "[Tend got an empty reply from you. Give your answer now.]";
 pub const LAST_CALL_NOTE: &str = "[Tend allows this turn only one more reply. Do no more work: end the turn now by \
                                   summing up what is done, and say plainly what is not.]";
@@ -241,7 +243,7 @@ pub fn exchanges(steps: &[Step]) -> Vec<Entry> {
         (Action::Tool(call), StepResult::Output(text)) => Some(result_of(call, text)),
         (Action::Tool(call), result) => Some(result_of(
             call,
-            &result.error().map_or_else(|| "Recorded.".to_owned(), |error| format!("Error: {error}")),
+            &result.error().map_or_else(|| "Recorded.".to_owned(), |error| format!("{ERROR_MARK}{error}")),
         )),
         (_, StepResult::Reply(reply)) if reply.calls.is_empty() && reply.text.is_empty() => None,
         (_, StepResult::Reply(reply)) => Some(Entry::Assistant(reply.clone())),

@@ -9,7 +9,7 @@ use super::{
     journal::Exit,
     notice::Cause,
     plan::Plan,
-    text::end_of,
+    text::{counted, end_of},
     waits,
 };
 use crate::calendar::{Moment, Span};
@@ -17,8 +17,10 @@ use crate::calendar::{Moment, Span};
 pub const SHORT_LIFE: Span = Span::seconds(60);
 /// A stream works once it has lived this long, which is more than a connection takes to time out.
 pub const STEADY_LIFE: Span = Span::minutes(5);
-const MOST_SHORT_LIVES: usize = 5;
-const RESTART_AFTER: [Span; 4] = [Span::seconds(1), Span::seconds(2), Span::seconds(5), Span::seconds(15)];
+/// Fewer short lives in a row are only a hiccup, of which the owner is not told.
+const REPORTED_SHORT_LIVES: u32 = 5;
+const RESTART_AFTER: [Span; 6] =
+    [Span::seconds(1), Span::seconds(2), Span::seconds(5), Span::seconds(15), Span::minutes(1), Span::minutes(5)];
 /// A mail may reach the history this long after the time that Gmail's search knows it by.
 const LATEST_MAIL: Span = Span::hours(1);
 /// How stale the position of a quiet mailbox may get.
@@ -75,13 +77,18 @@ impl Position {
 
 /// A stream's short lives in a row.
 #[derive(Default)]
-pub struct Lives(usize);
+pub struct Lives(u32);
 
 impl Lives {
-    /// The wait before the next, or `None` if there is to be none.
-    pub fn after_one_of(&mut self, length: Span) -> Option<Span> {
-        self.0 = if length < SHORT_LIFE { self.0 + 1 } else { 0 };
-        (self.0 < MOST_SHORT_LIVES).then(|| waits::nth(&RESTART_AFTER, self.0.saturating_sub(1)))
+    /// The wait before the next, or `None` once there have been `limit` short lives. A limit of 0 is never reached.
+    pub fn after_one_of(&mut self, length: Span, limit: u32) -> Option<Span> {
+        self.0 = if length < SHORT_LIFE { self.0.saturating_add(1) } else { 0 };
+        (!(1..=self.0).contains(&limit)).then(|| waits::nth(&RESTART_AFTER, self.0.saturating_sub(1) as usize))
+    }
+
+    /// Whether the owner is told that the stream keeps ending.
+    pub fn are_reported(&self) -> bool {
+        self.0 >= REPORTED_SHORT_LIVES
     }
 }
 
@@ -115,8 +122,9 @@ pub fn interrupted(job: &str, next: Next, plan: &Plan) -> Effect {
 
 pub fn keeps_ending(job: &str, error: &str, plan: &Plan) -> Effect {
     let text = format!(
-        "Job \"{job}\" is disabled, as its stream ended {MOST_SHORT_LIVES} times in a row within {SHORT_LIFE} of its \
-         start. The last time: {}\nOnce it is mended: `tend jobs enable {job}`.",
+        "Job \"{job}\" is disabled, as its stream ended {} in a row within {SHORT_LIFE} of its start. The last time: \
+         {}\nOnce it is mended: `tend jobs enable {job}`.",
+        counted(plan.disable_after, "time"),
         quote(error),
     );
     Effect::Disable { job: job.to_owned(), why: Disabled::ShortLives, notice: about(job, plan, text) }
@@ -158,10 +166,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_five_short_lives_in_a_row_end_a_stream() {
-        let mut lives = Lives::default();
-        let waits = [1, 59, 1, 1, 60, 1, 1, 1, 1, 1].map(|seconds| lives.after_one_of(Span::seconds(seconds)));
-        let waits = waits.map(|wait| wait.map_or("never".to_owned(), |wait| wait.to_string()));
-        assert_eq!(waits, ["1s", "2s", "5s", "15s", "1s", "1s", "2s", "5s", "15s", "never"]);
+    fn a_stream_is_started_again_ever_later_and_ends_only_at_the_limit_of_its_job() {
+        for (limit, lengths, expected) in [
+            (0, &[1, 59, 1, 1, 1, 1, 1, 60, 1][..], "1s 2s 5s 15s 1m 5m 5m 1s 1s"),
+            (3, &[1, 1, 60, 1, 1, 1], "1s 2s 1s 1s 2s never"),
+        ] {
+            let mut lives = Lives::default();
+            let waits = lengths.iter().map(|&seconds| lives.after_one_of(Span::seconds(seconds), limit));
+            let waits: Vec<_> = waits.map(|wait| wait.map_or("never".to_owned(), |wait| wait.to_string())).collect();
+            assert_eq!(waits.join(" "), expected);
+        }
     }
 }

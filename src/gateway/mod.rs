@@ -8,6 +8,7 @@ mod lease;
 mod logging;
 mod offline;
 mod reload;
+mod restart;
 mod server;
 mod state_folder;
 mod storage;
@@ -15,7 +16,7 @@ mod systemd;
 mod watch;
 mod workers;
 
-use std::{env, os::unix::process::CommandExt, process::Command, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::{OptionFuture, join};
 use tokio::{sync::mpsc, time::timeout};
@@ -43,6 +44,7 @@ const LAST_WORK_WITHIN: Duration = Duration::from_secs(15);
 const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
 
 pub async fn serve(places: &Places) -> Result<(), Problem> {
+    restart::take_saved_settings(places)?;
     let logbook = logging::start()?;
     let _flush = logging::FlushOnExit(logbook.clone());
     // First, so that a signal during the boot waits for it.
@@ -54,7 +56,7 @@ pub async fn serve(places: &Places) -> Result<(), Problem> {
             tracing::info!("stopped");
             Ok(())
         }
-        AfterDrain::Restart => Err(become_the_new_binary(&logbook)),
+        AfterDrain::Restart => Err(restart::become_the_new_binary(&logbook)),
     }
 }
 
@@ -120,15 +122,4 @@ async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
     timeout(LAST_ANSWERS_WITHIN, server).await.ok();
     drop(folder);
     control.after_drain
-}
-
-/// Runs whatever is now at the path that this process was started by, under the same process id.
-fn become_the_new_binary(logbook: &Logbook) -> Problem {
-    tracing::info!("restarting");
-    logbook.flush();
-    let mut arguments = env::args_os();
-    let program = arguments.next().unwrap_or_default();
-    let error = Command::new(&program).args(arguments).exec();
-    Problem::failed(format!("cannot restart as {}: {error}", program.display()))
-        .hint("Start it again with `tend serve`.")
 }

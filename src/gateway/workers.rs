@@ -21,6 +21,7 @@ use crate::{
     recovery::{self, Sweeper},
     runner::Runner,
     store::{self, Occasion, Store, StoreError},
+    tools,
     tools::Servers,
     triggers::{Listeners, Scheduler, Watchers},
 };
@@ -51,8 +52,9 @@ impl Workers {
         // This needs no write, and what it ends may be what is filling the disk.
         recovery::clear_the_host(&store, &joiner.seat).await?;
         let admitting_since = lease::join(&store, joiner, current.gateway.crash_loop).await?;
-        store.converge(current, Occasion::Unasked).await?;
+        store.converge(current.clone(), Occasion::Unasked).await?;
         heir::settle_estates(&store, &config).await?;
+        tools::undo_interrupted_work(&store, &current).await?;
         store.take_sentinel(restart_report).await?;
         let scheduler = Scheduler::start(store.clone(), config.clone(), admitting_since).await?;
         Ok(Self { store, config, scheduler, lease: joiner.lease })

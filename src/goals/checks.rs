@@ -6,7 +6,6 @@ use crate::{
     config::Config,
     domain::{
         effect::Effect,
-        ending::{Ending, Reason},
         goal::{
             Goal,
             evaluation::{self, CHECK_TIMEOUT, Evaluation},
@@ -35,7 +34,7 @@ pub(super) async fn run(
     Means { config, halt, .. }: Means<'_>,
 ) -> Result<(), Stop> {
     let workspace = Workspace::of_agent(config, agent, workspace.as_deref(), None).await;
-    let workspace = workspace.map_err(|error| Ending::failed(Reason::CannotStart, error))?;
+    let workspace = workspace.map_err(|error| journal.cannot_start(error))?;
     journal.begin_step(Action::Check { command: command.to_owned() }, EffectClass::Idempotent).await?;
     let arguments = &CommandLine::Shell(command.to_owned()).arguments();
     let confined = Confined { config, agent, workspace: workspace.root(), arguments, limit: CHECK_TIMEOUT };
@@ -53,7 +52,8 @@ pub(super) async fn run(
 
 /// Refuses a goal whose folder is unfit, or one of whose checks could never start. No check is run.
 pub async fn try_checks(config: &Config, Goal { agent, workspace, checks, .. }: &Goal) -> Result<(), Problem> {
-    let workspace = Workspace::of_agent(config, agent, workspace.as_deref(), None).await.map_err(BadKey::at("cwd"))?;
+    let workspace = Workspace::of_agent(config, agent, workspace.as_deref(), None).await;
+    let workspace = workspace.map_err(String::from).map_err(BadKey::at("cwd"))?;
     for check in checks.iter().map(|check| &check.command) {
         let arguments = &["/bin/sh", "-c", TRIAL, "sh", check, program_of(check)].map(str::to_owned);
         let confined = Confined { config, agent, workspace: workspace.root(), arguments, limit: TRIAL_TIMEOUT };

@@ -3,6 +3,7 @@
 use std::{
     fs, io,
     os::unix::process::ExitStatusExt,
+    panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     path::Path,
     sync::{
         Arc,
@@ -59,7 +60,9 @@ impl Leader {
             ownership.set_pid(group);
             Ok(Self { child, identity: orphans::identify(group), group, _ownership: ownership })
         };
-        blocking::run(cwd, spawn).await?
+        // After a panic the child may be running, which the run has to deal with as for any panic of its own.
+        let spawned = blocking::run(cwd, || catch_unwind(AssertUnwindSafe(spawn))).await?;
+        spawned.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     pub fn has_exited(&self) -> bool {

@@ -75,7 +75,7 @@ impl Commands<'_> {
             let confined = Confined { config, agent, workspace: cwd, arguments, limit: EXEC_TIMEOUT };
             let launch = confined.launch(&journal.run.id, &stored_secrets, |child| journal.note_child(child), halt);
             if journal.run.plan.guards_steering {
-                guard_steering(journal, cwd, launch).await.map_err(StartError::from).and_then(|(ended, _)| ended)
+                guard_steering(journal, config, cwd, launch).await.and_then(|(ended, _)| ended)
             } else {
                 launch.await
             }

@@ -26,6 +26,7 @@ use crate::{
     goals,
     process::{orphans, temporary},
     store::{Journal, Stop},
+    tools,
 };
 
 /// While a write waits, the time that is left does not shrink. This keeps the timer from spinning on a tiny rest.
@@ -58,6 +59,7 @@ pub async fn execute(mut journal: Journal, means: Means<'_>) {
             let marks = [journal.run.id.to_string()];
             orphans::end(&marks, &[]).await;
             temporary::remove_those_of(&marks).await;
+            tools::undo_interrupted_work(&journal.store, means.config).await.ok();
             Ok(panic::ending(&journal.run))
         }
     };

@@ -5,7 +5,9 @@ use super::world::{World, read};
 use crate::{
     calendar::Span,
     config::Config,
-    domain::{goal::GoalStatus, id::GoalId, job::Disabled, ledger::Run, parking::WaitsFor, run::Status},
+    domain::{
+        ending::Reason, goal::GoalStatus, id::GoalId, job::Disabled, ledger::Run, parking::WaitsFor, run::Status,
+    },
     store::{ListedJob, Paging, RunFilter, Store},
 };
 
@@ -45,11 +47,19 @@ fn is_on_schedule(ListedJob { job, .. }: &ListedJob, runs: &[Run], world: &World
     let now = world.time();
     let is_overdue = |run: &Run| run.status.is_open() && now - run.created_at > MAX_TIME_OPEN;
     // The owner has set the budget, and hears each day on which it is used up.
-    let is_over_budget =
-        was_reported(world, "A budget is used up") || runs.iter().any(|run| run.waits_for == Some(WaitsFor::Budget));
+    let is_over_budget = job.definition.calls_a_model()
+        && (was_reported(world, "A budget is used up")
+            || runs.iter().any(|run| run.waits_for == Some(WaitsFor::Budget)));
+    // Nothing has failed for a day, so a run of its last hours has no cause to.
+    let still_suffers = |run: &Run| {
+        let is_held_back = matches!(run.reason, Some(Reason::Backoff | Reason::Paused | Reason::Missed));
+        run.created_at > now - A_DAY + MAX_TIME_OPEN
+            && (is_held_back || matches!(run.status, Status::Failed | Status::TimedOut))
+    };
     match job.disabled {
         None => {
-            job.next_at.is_none_or(|at| at > now - Span::minutes(1)) && (is_over_budget || !runs.iter().any(is_overdue))
+            job.next_at.is_none_or(|at| at > now - Span::minutes(1))
+                && (is_over_budget || !runs.iter().any(is_overdue) && !runs.first().is_some_and(still_suffers))
         }
         // A one-shot is skipped only by its own gate.
         Some(Disabled::Done | Disabled::Skipped) => true,

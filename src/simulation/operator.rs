@@ -36,6 +36,7 @@ impl Simulation {
                 self.referee.events.push(run);
             }
         }
+        self.referee.look();
     }
 
     async fn set_a_goal(&mut self) {

@@ -205,7 +205,10 @@ impl probe::World for World {
             12..17 => (roll % 2 == 0, SendOutcome::Unknown { error }),
             _ => (true, SendOutcome::Delivered { provider_id: send.key() }),
         };
-        if has_arrived && send.notice && !(state.drops_reminders && send.text.contains("still needs you")) {
+        if has_arrived
+            && send.notice
+            && !(state.drops_reminders && crate::domain::trouble::reminder::is_one(&send.text))
+        {
             state.notices_heard.push((self.time(), send.text.clone()));
         }
         let arrivals = state.arrivals.entry(send.key()).or_default();

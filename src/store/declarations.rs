@@ -60,7 +60,6 @@ fn converge(tx: &Tx, config: &Config) -> Result<()> {
     notices::forget_all_but(tx, Cause::Model, config.models.keys())?;
     notices::forget_all_but(tx, Cause::Server, config.mcp.keys())?;
     notices::forget_all_but(tx, Cause::Wakes, config.catalogue.agents.keys())?;
-    parking::release_for_a_new_config(tx)?;
     Setting::Goals.set(tx, &config.catalogue.goals)?;
     goals::follow_config(tx, &config.catalogue)?;
     let restored_at = Setting::RestoredAt.take(tx)?;
@@ -80,7 +79,7 @@ fn converge(tx: &Tx, config: &Config) -> Result<()> {
     for Job { definition: old, .. } in tx.all(added, &[], |row| Ok(jobs::read(row).ok()))?.into_iter().flatten() {
         declare(tx, &config.catalogue.redefine(&old, old.spec.clone()))?;
     }
-    Ok(())
+    parking::follow_config(tx, &config.catalogue)
 }
 
 struct Differences<'a> {

@@ -100,6 +100,13 @@ pub(super) fn mend(tx: &Tx, cause: &Cause, notice: &Notice) -> Result<()> {
     if is_failing(tx, cause)? { change(tx, &cause.to_string(), |fault| fault.mend(notice.clone())) } else { Ok(()) }
 }
 
+/// Whether a notice of this cause would be held back now.
+pub(super) fn is_silenced(tx: &Tx, cause: &Cause) -> Result<bool> {
+    let fault =
+        tx.first("SELECT fault FROM faults WHERE cause = $1", &[&cause.to_string()], |row| Ok(row.json("fault").ok()))?;
+    Ok(fault.flatten().is_some_and(|fault: Fault| tx.now < fault.silent_until))
+}
+
 pub(super) fn is_failing(tx: &Tx, cause: &Cause) -> Result<bool> {
     Ok(tx.scalar("SELECT failing FROM faults WHERE cause = $1", &[&cause.to_string()])? == Some(true))
 }

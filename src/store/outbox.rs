@@ -20,6 +20,7 @@ use crate::{
         problem::Problem,
         route::Route,
         sending::{self, STUCK_AFTER, Send, Settlement},
+        trouble::reminder,
         undelivered,
     },
 };
@@ -123,9 +124,11 @@ impl Store {
                 notices::divert(tx, &send.route, &send.message)?;
             }
             match (status, send.notice) {
-                (MessageStatus::Failed, true) => notices::mark_failing(tx, &Cause::NoticeLost(send.route.clone()))?,
+                (MessageStatus::Failed | MessageStatus::Unknown, true) => {
+                    notices::mark_failing(tx, &Cause::NoticeLost(send.route.clone()))?
+                }
                 (MessageStatus::Failed, false) => tell_the_requester(tx, &send.message, &config.catalogue)?,
-                (MessageStatus::Delivered, _) => make_up_for_lost_notices(tx, &send.route)?,
+                (MessageStatus::Delivered, _) => make_up_for_lost_notices(tx, &send)?,
                 _ => {}
             }
             effects::apply(tx, &send.consequences(&settlement))
@@ -178,19 +181,23 @@ pub(super) fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
     Ok(id)
 }
 
-fn make_up_for_lost_notices(tx: &Tx, route: &Route) -> Result<()> {
-    let cause = Cause::NoticeLost(route.clone());
-    if notices::is_failing(tx, &cause)? {
-        notices::forget(tx, &cause)?;
-        troubles::remind_now(tx)?;
+/// `delivered` shows that its route works again.
+fn make_up_for_lost_notices(tx: &Tx, delivered: &Send) -> Result<()> {
+    let cause = Cause::NoticeLost(delivered.route.clone());
+    if !notices::is_failing(tx, &cause)? {
+        return Ok(());
     }
-    Ok(())
+    notices::forget(tx, &cause)?;
+    if delivered.notice && reminder::is_one(&delivered.text) { Ok(()) } else { troubles::remind_now(tx) }
 }
 
-/// For a message that could not be delivered, in case it is the result of a task that a session asked for.
+/// For a message that could not be delivered, in case it is the result of a task that a session asked for. A job that
+/// comes round again wakes its session only as often as the owner is told, since each wake costs a turn.
 fn tell_the_requester(tx: &Tx, id: &MessageId, catalogue: &Catalogue) -> Result<()> {
     let message = messages::require(tx, id)?;
-    let asker = tx.first("SELECT origin, creator FROM runs WHERE id = $1", &[&message.run], |row| {
+    let is_a_repeat = notices::is_silenced(tx, &Cause::SendFailed(message.route.clone()))?;
+    let asker = "SELECT origin, creator FROM runs WHERE id = $1 AND (job IS NULL OR once OR NOT $2)";
+    let asker = tx.first(asker, &[&message.run, &is_a_repeat], |row| {
         Ok((row.get("origin")?, row.optional_json("creator").ok().flatten()))
     })?;
     let session = asker.and_then(|(origin, creator)| undelivered::requester(origin, creator));

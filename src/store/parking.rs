@@ -1,8 +1,9 @@
 //! Runs that give up their worker to wait, and what brings them back.
 
 use super::{
-    Result, Store, approvals, attempts, backlog, delegation, effects, goal_runs, runs, skips,
+    Result, Store, approvals, attempts, backlog, delegation, effects, goal_runs, jobs, runs, skips,
     tx::{Row, Tx},
+    value::Json,
 };
 use crate::{
     bus::{Change, Worker},
@@ -10,11 +11,13 @@ use crate::{
     domain::{
         approval::Verdict,
         attempt::AttemptEnd,
+        catalogue::Catalogue,
         ending::Ending,
         id::RunId,
         open_run::OpenRun,
         outage,
         parking::{Wait, WaitsFor},
+        plan::{Plan, Work},
         recovery::{self, OLDEST_REVIVED},
         run::{Origin, Status, Updates},
     },
@@ -105,8 +108,24 @@ pub(super) fn release_overdue(tx: &Tx) -> Result<()> {
     Ok(())
 }
 
-/// A new config may have a higher budget, or a model that works.
-pub(super) fn release_for_a_new_config(tx: &Tx) -> Result<()> {
+/// A new config may have a higher budget, or a model that works. So a job's turn that waits for either is tried at once,
+/// and goes on with the model that its job has now.
+pub(super) fn follow_config(tx: &Tx, catalogue: &Catalogue) -> Result<()> {
+    let parked =
+        "SELECT id FROM runs WHERE status IN ('queued', 'waiting') AND waits_for IN ('budget', 'outage', 'retry')
+                    AND agent IS NOT NULL AND job IS NOT NULL";
+    for id in tx.column(parked, &[])? {
+        let Some(OpenRun { job: Some(job), mut plan, .. }) = runs::open_or_write_off(tx, &id)? else { continue };
+        let current = jobs::readable(tx, &job)?.map(|job| catalogue.plan(&job.definition));
+        if let (Work::Turn(turn), Some(current)) = (&mut plan.work, current.as_ref().and_then(Plan::turn))
+            && turn.agent == current.agent
+            && turn.model.is_some()
+            && current.model.is_some()
+        {
+            turn.model.clone_from(&current.model);
+            tx.fenced("UPDATE runs SET plan = $2 WHERE id = $1", &[&id, &Json(&plan)])?;
+        }
+    }
     tx.hint(Worker::Runner);
     let release = "UPDATE runs SET not_before = 0, waits_for = NULL WHERE status = 'queued' AND waits_for IN ('budget', 'outage')";
     tx.execute(release, &[]).map(drop)

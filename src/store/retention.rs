@@ -138,7 +138,8 @@ pub(super) fn has_messages(tx: &Tx, route: &Route) -> Result<bool> {
 fn forget_unused_routes(tx: &Tx) -> Result<()> {
     for cause in tx.column::<String>("SELECT cause FROM faults WHERE release_at IS NULL", &[])? {
         let Ok(route) = cause.rsplit(' ').next().unwrap_or_default().parse::<Route>();
-        let of_the_route = [Cause::RouteStuck, Cause::SendFailed, Cause::SendUnknown].map(|kind| kind(route.clone()));
+        let of_the_route = [Cause::RouteStuck, Cause::SendFailed, Cause::SendUnknown, Cause::NoticeLost]
+            .map(|kind| kind(route.clone()));
         if let Some(cause) = of_the_route.iter().find(|one| one.to_string() == cause)
             && !has_messages(tx, &route)?
         {

@@ -1,6 +1,6 @@
 //! What a person does about a message or a result that has not arrived.
 
-use super::{Result, Store, delegation, jobs, messages, runs, tx::Tx};
+use super::{Result, Store, channels, delegation, jobs, messages, runs, tx::Tx};
 use crate::{
     bus::Change,
     domain::{
@@ -44,6 +44,7 @@ impl Store {
                    AND number = (SELECT min(number) FROM parts WHERE message = $1 AND delivered_at IS NULL)",
                 &[&id, &tx.now],
             )?;
+            channels::note_send(tx, message.route.channel(), None)?;
             let unsent = "SELECT number FROM parts WHERE message = $1 AND delivered_at IS NULL";
             if tx.scalar::<i64>(unsent, &[&id])?.is_some() {
                 return retry(tx, &id);

@@ -1,7 +1,7 @@
 //! How work on a run ends before its journal says that it is done.
 
-use super::StoreError;
-use crate::domain::{ending::Ending, journal::Halt, parking::Wait};
+use super::{Journal, StoreError};
+use crate::domain::{base::start_error::StartError, ending::Ending, journal::Halt, parking::Wait};
 
 pub enum Stop {
     Ended(Ending),
@@ -20,5 +20,12 @@ impl From<Ending> for Stop {
 impl From<StoreError> for Stop {
     fn from(error: StoreError) -> Self {
         Self::Store(error)
+    }
+}
+
+impl Journal {
+    /// How the attempt stops when what it needs cannot be opened or started.
+    pub fn cannot_start(&self, error: impl Into<StartError>) -> Stop {
+        error.into().wait_or_ending(self.run.attempt).map_or_else(Stop::Ended, |wait| Stop::Parked(Wait::Retry(wait)))
     }
 }

@@ -58,7 +58,8 @@ pub(super) fn note_config_error(tx: &Tx, error: Option<&str>) -> Result<()> {
     let cause = Cause::Config(agreement::own_name(tx)?.unwrap_or_default());
     match error {
         Some(error) => notices::lasting_fault(tx, &cause, error, &alerts::config_refused(error)),
-        None => notices::mend(tx, &cause, &alerts::config_mended()),
+        // Only a person saves the file, so each new mistake is news, however soon after the last.
+        None => notices::mend(tx, &cause, &alerts::config_mended()).and_then(|()| notices::forget(tx, &cause)),
     }
 }
 

@@ -134,11 +134,8 @@ impl Confined<'_> {
         if !agent.sandbox {
             return Ok(None);
         }
-        let files =
-            stored_secrets.iter().filter_map(Secret::file).map(|file| self.config.catalogue.folders.resolve(file));
-        // Guarding a file in the workspace would keep the command from making any file beside it.
-        let files: Vec<_> = files.filter(|file| !file.starts_with(self.workspace)).collect();
-        let mut guarded = blocking::run(&self.config.places.state, self.config.guarded_later(&files)).await?;
+        let guarded = self.config.guarded_later(stored_secrets);
+        let mut guarded = blocking::run(&self.config.places.state, guarded).await?;
         let ((readable, closed), has_network) = (agent.reach_from(self.workspace), agent.network);
         let writable = [&agent.writable[..], &[self.workspace, temporary].map(Path::to_owned)].concat();
         let build = move || {

@@ -76,6 +76,9 @@ async fn read(mut response: Response) -> Result<String, String> {
         response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or("text/plain").to_lowercase();
     let (status, url) = (response.status(), response.url().to_string());
     if !["text/", "json", "xml", "javascript", "yaml", "toml"].iter().any(|text| kind.contains(text)) {
+        // The error is not fenced as outside text, so it must have no room for the server's own words.
+        let kind: String =
+            kind.chars().take_while(|&c| c.is_ascii_alphanumeric() || "/+-".contains(c)).take(32).collect();
         return Err(format!("it answered {status} with {kind}, which is not text"));
     }
     let mut body = Vec::new();

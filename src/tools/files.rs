@@ -7,7 +7,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{LONGEST_RESULT_BYTES, Workspace, steering_guard};
+use super::{LONGEST_RESULT_BYTES, Workspace, steering_baseline};
 use crate::domain::{
     agent::{addresses::Sites, exposure::Exposure},
     redaction::{MARK, Redactor},
@@ -88,8 +88,8 @@ impl Files {
                 "this is only the part of {path} that you were shown, and the rest would be lost; use edit"
             ));
         }
-        self.check_text(&path, &old, &content)?;
-        self.replace(&path, &content)?;
+        self.check_secrets(&path, &old, &content)?;
+        self.replace(&path, &old, &content)?;
         if !self.exposure.is_exposed() {
             self.workspace.set_mark(&path, false).map_err(self.about(&path))?;
         }
@@ -112,7 +112,7 @@ impl Files {
         } else {
             (old, new)
         };
-        self.check_text(&path, &text, &new)?;
+        self.check_secrets(&path, &text, &new)?;
         // Matches are counted in the text as the model is shown it. Otherwise it could guess a secret letter by letter.
         let shown = self.redactor.text(&text);
         let is_outside_secrets = |start: &usize| {
@@ -127,7 +127,7 @@ impl Files {
             true => format!("{MARK} in `old` stands for a secret; leave that part out of `old` and `new`"),
             false => format!("`old` does not occur in {path}; read the file, and copy the text exactly"),
         })?;
-        self.replace(&path, &[&text[..start], &new, &text[start + old.len()..]].concat())?;
+        self.replace(&path, &text, &[&text[..start], &new, &text[start + old.len()..]].concat())?;
         Ok(format!("Edited {path}."))
     }
 
@@ -144,13 +144,13 @@ impl Files {
     }
 
     /// A note is marked before it is written, so that no crash leaves it unmarked.
-    fn replace(&self, path: &str, content: &str) -> Result<(), String> {
+    fn replace(&self, path: &str, old: &str, content: &str) -> Result<(), String> {
+        self.check_hosts(path, old, content)?;
         if self.exposure.is_exposed() && !self.is_attended {
             self.workspace.set_mark(path, true).map_err(self.about(path))?;
         }
-        self.workspace.replace(path, content.as_bytes()).map_err(self.about(path))?;
-        steering_guard::accept_change(&self.workspace, path);
-        Ok(())
+        let replace = || self.workspace.replace(path, content.as_bytes());
+        steering_baseline::change_rightfully(&self.workspace, path, replace).map_err(self.about(path))
     }
 
     /// Only a shell would expand these. Taken as they are, they would make a folder named `~` or `$HOME`.
@@ -174,14 +174,18 @@ impl Files {
     }
 
     /// Whether `new` may go into the file at `path`, which now holds `old`.
-    fn check_text(&self, path: &str, old: &str, new: &str) -> Result<(), String> {
+    fn check_secrets(&self, path: &str, old: &str, new: &str) -> Result<(), String> {
         if new.contains(MARK) && self.redactor.text(old) != old {
             return Err(format!(
                 "{MARK} stands for a secret in {path}, which would be lost, so the file is unchanged; use edit on the \
                  text around it"
             ));
         }
-        // The hosts in the agent's instructions and skills count as the owner's choice.
+        Ok(())
+    }
+
+    /// The hosts in the agent's instructions and skills count as the owner's choice. `old` and `new` are whole files.
+    fn check_hosts(&self, path: &str, old: &str, new: &str) -> Result<(), String> {
         let new_hosts = if self.workspace.instructs(path) { self.exposure.new_hosts_in(new) } else { [].into() };
         match new_hosts.iter().find(|host| !Sites::named_in(old).hosts.contains(*host)) {
             Some(host) => {

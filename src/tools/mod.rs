@@ -13,6 +13,7 @@ mod permit;
 mod remote;
 mod respond;
 mod schedule;
+mod steering_baseline;
 mod steering_guard;
 mod workspace;
 
@@ -21,7 +22,7 @@ pub use mcp::Servers;
 pub use offers::offers;
 pub use remote::{Remote, check_names};
 use serde::de::DeserializeOwned;
-pub use steering_guard::{SteeringGuard, guard_steering};
+pub use steering_guard::{SteeringGuard, guard_steering, undo_interrupted_work};
 use tokio_util::sync::CancellationToken;
 pub use workspace::Workspace;
 
@@ -186,7 +187,7 @@ impl Toolbox<'_> {
             }
             Tool::Exec => {
                 let exec = self.exec(journal, arguments(call)?, halt);
-                let (done, undone) = guard_steering(journal, self.workspace.root(), exec).await?;
+                let (done, undone) = guard_steering(journal, self.config, self.workspace.root(), exec).await?;
                 Ok(done?.with_remark(undone))
             }
             Tool::Message => self.message(&journal.run, arguments(call)?),

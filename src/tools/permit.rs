@@ -81,23 +81,30 @@ impl Toolbox<'_> {
 
     /// Why a call needs a person since the turn has read outside text, if it does.
     fn rule_of_outside_text(&self, found: &Found, call: &ToolCall) -> Option<String> {
-        let hosts = match found {
+        match found {
             Found::BuiltIn(Tool::Fetch) => {
                 let url = http::web_address(call.arguments["url"].as_str()?).ok()?;
-                (!self.exposure.may_fetch(&url)).then(|| site_of(&url))?
+                (!self.exposure.may_fetch(&url)).then(|| self.rule_of_hosts(&site_of(&url)))
             }
             // Nobody could be asked when the job runs.
             Found::BuiltIn(Tool::Schedule) if self.turn.is_chat() && self.turn.tools.has(Tool::Fetch.word()) => {
-                let hosts = self.exposure.new_hosts_in(call.arguments["prompt"].as_str()?);
-                (!hosts.is_empty()).then(|| Vec::from_iter(hosts).join(", "))?
+                self.rule_of_hosts_in(call.arguments["prompt"].as_str()?)
             }
-            _ => return None,
-        };
-        Some(format!(
-            "outside text is in the context, and neither the owner's words nor `fetchable` under [agents.{}] name \
-             {hosts}",
+            _ => None,
+        }
+    }
+
+    /// Why the hosts in `text` need a person since the turn has read outside text, if they do.
+    pub fn rule_of_hosts_in(&self, text: &str) -> Option<String> {
+        let hosts = Vec::from_iter(self.exposure.new_hosts_in(text));
+        (!hosts.is_empty()).then(|| self.rule_of_hosts(&hosts.join(", ")))
+    }
+
+    fn rule_of_hosts(&self, hosts: &str) -> String {
+        format!(
+            "outside text is in the context, and neither the owner's words nor `fetchable` under [agents.{}] name {hosts}",
             self.turn.agent
-        ))
+        )
     }
 
     pub(super) fn built_in(&self, name: &str) -> Option<Tool> {

@@ -4,97 +4,70 @@
 //! Landlock cannot close one file in a folder that is open for writing, and an outside agent has no sandbox. So the
 //! files are read before and compared afterwards. The changed version is kept, since the owner may have made it.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, ErrorKind},
-    path::{Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
-};
+use std::{path::Path, sync::Arc};
 
-use super::{Workspace, workspace::OWN_FOLDER};
+use super::{Workspace, steering_baseline, workspace::OWN_FOLDER};
 use crate::{
-    blocking,
+    blocking, clock,
+    config::Config,
     domain::{
+        base::start_error::StartError,
         effect::Effect,
         notice::{Audience, Notice},
     },
-    store::Journal,
+    store::{self, Journal, Store},
 };
-
-/// With each skill's `SKILL.md`, these are what Tend and outside agents read unasked, as orders or as settings.
-const GUARDED_FILES: [&str; 11] = [
-    "AGENTS.md",
-    "MEMORY.md",
-    "AGENTS.override.md",
-    "CLAUDE.md",
-    "CLAUDE.local.md",
-    "GEMINI.md",
-    ".mcp.json",
-    ".claude/settings.json",
-    ".claude/settings.local.json",
-    ".codex/config.toml",
-    ".gemini/settings.json",
-];
-/// The files are held in memory while the work goes on.
-const MAX_GUARDED_BYTES: usize = 64 * 1024 * 1024;
-
-/// The content of each guarded file that exists.
-type Contents = BTreeMap<String, Vec<u8>>;
-
-/// The rightful contents of each workspace that is being guarded. Work that overlaps shares them, so that the later
-/// does not take what the earlier has planted for the owner's.
-static GUARDED: Mutex<BTreeMap<PathBuf, Weak<Mutex<Contents>>>> = Mutex::new(BTreeMap::new());
 
 /// Does `work`, and then undoes its changes and tells the owner of them. The text says what was undone.
 pub async fn guard_steering<T>(
     journal: &Journal,
+    config: &Config,
     root: &Path,
     work: impl Future<Output = T>,
-) -> Result<(T, Option<String>), String> {
-    let guard = SteeringGuard::begin(root).await?;
+) -> Result<(T, Option<String>), StartError> {
+    let guard = SteeringGuard::begin(config, root).await?;
     let done = work.await;
     Ok((done, guard.end(journal).await))
 }
 
+/// Undoes the changes of guarded work that was cut short. Its children must have been ended.
+pub async fn undo_interrupted_work(store: &Store, config: &Config) -> store::Result<()> {
+    let copies = config.places.steering_baselines();
+    let abandoned = blocking::run(&config.places.state, move || steering_baseline::abandoned(&copies)).await;
+    for baseline in abandoned.unwrap_or_default() {
+        let root = baseline.root.clone();
+        let aside = format!("interrupted-{}", clock::now().seconds());
+        if let Some(Undone { remark, advice }) = undo(&root, Arc::new(baseline.into()), &aside).await {
+            store
+                .send_notice(Notice::new(Audience::Owner, format!("After an interruption: {remark}. {advice}")))
+                .await?;
+        }
+    }
+    Ok(())
+}
+
 pub struct SteeringGuard {
-    workspace: Workspace,
-    rightful: Arc<Mutex<Contents>>,
+    root: Arc<Path>,
+    baseline: steering_baseline::Shared,
 }
 
 impl SteeringGuard {
-    pub async fn begin(root: &Path) -> Result<Self, String> {
-        let own_root = root.to_owned();
+    pub async fn begin(config: &Config, root: &Path) -> Result<Self, StartError> {
+        let (own_root, copies) = (Arc::from(root), config.places.steering_baselines());
         let begin = move || {
-            let workspace = Workspace::open(&own_root)?;
-            let contents = read_all(&workspace)?;
-            let mut guarded = lock(&GUARDED);
-            guarded.retain(|_, rightful| rightful.strong_count() > 0);
-            let rightful = guarded.get(&own_root).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(contents.into()));
-            guarded.insert(own_root, Arc::downgrade(&rightful));
-            Ok(Self { workspace, rightful })
+            let baseline = steering_baseline::take(&Workspace::open(&own_root)?, &copies);
+            let baseline =
+                baseline.map_err(|error| StartError::io("cannot guard the files that steer the agent", error))?;
+            Ok(Self { root: own_root, baseline })
         };
-        blocking::run(root, begin).await.map_err(|error| error.to_string())?
+        blocking::run(root, begin).await?
     }
 
     /// Undoes the changes and tells the owner. The text says what was undone.
     pub async fn end(self, journal: &Journal) -> Option<String> {
-        let Self { workspace, rightful } = self;
-        let (run, root) = (&journal.run, workspace.root().display());
-        let held = format!("{OWN_FOLDER}/undone/{}-{}", run.id, run.steps.len());
-        let kept_in = format!("{root}/{held}");
-        let undone =
-            workspace.run(move |workspace| undo(workspace, &rightful, &held).map_err(|error| error.to_string()));
-        let (remark, advice) = match undone.await.flatten() {
-            Ok(names) if names.is_empty() => return None,
-            Ok(names) => (
-                format!("Tend has undone a change to {}, since this work may not steer later turns", names.join(", ")),
-                format!("If you want that change, take it from {kept_in}."),
-            ),
-            Err(error) => (
-                format!("Tend cannot tell that the files which steer later turns are unchanged: {error}"),
-                format!("Look at AGENTS.md, MEMORY.md and the skills in {root}."),
-            ),
-        };
+        let run = &journal.run;
+        let Undone { remark, advice } =
+            undo(&self.root, self.baseline, &format!("{}-{}", run.id, run.steps.len())).await?;
         let text = format!("In {}: {remark}. {advice}", run.id);
         tracing::warn!("{text}");
         let notice = Notice { job: run.job.clone(), run: Some(run.id.clone()), ..Notice::new(Audience::Owner, text) };
@@ -105,64 +78,29 @@ impl SteeringGuard {
     }
 }
 
-/// Lets a change stand that a turn with the right to it has made to `path` meanwhile.
-pub fn accept_change(workspace: &Workspace, path: &str) {
-    let Some(rightful) = lock(&GUARDED).get(workspace.root()).and_then(Weak::upgrade) else { return };
-    for name in guarded_files(workspace).into_iter().filter(|name| workspace.is_same_file(name, path)) {
-        if let Ok((content, _)) = workspace.read(&name, 0, MAX_GUARDED_BYTES) {
-            lock(&rightful).insert(name, content);
-        }
-    }
+struct Undone {
+    remark: String,
+    advice: String,
 }
 
-/// Returns the names of the files that had been changed.
-fn undo(workspace: &Workspace, rightful: &Mutex<Contents>, held: &str) -> io::Result<Vec<String>> {
-    let mut names = guarded_files(workspace);
-    names.extend(lock(rightful).keys().cloned());
-    names.sort();
-    names.dedup();
-    let mut changed = Vec::new();
-    for name in names {
-        let before = lock(rightful).get(&name).cloned();
-        let now = workspace.read(&name, 0, MAX_GUARDED_BYTES).ok().map(|(content, _)| content);
-        if now == before {
-            continue;
-        }
-        let aside = format!("{held}/{name}");
-        match now.filter(|_| before.is_some()) {
-            // The file keeps its permissions, and any link that leads to it.
-            Some(now) => workspace.replace(&aside, &now)?,
-            None => match workspace.rename(&name, &aside) {
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => {}
-            },
-        }
-        before.map_or(Ok(()), |before| workspace.replace(&name, &before))?;
-        changed.push(name);
-    }
-    Ok(changed)
-}
-
-fn read_all(workspace: &Workspace) -> Result<Contents, String> {
-    let (mut contents, mut room) = (Contents::new(), MAX_GUARDED_BYTES);
-    for name in guarded_files(workspace) {
-        // What cannot be read steers nothing.
-        let Ok((content, length)) = workspace.read(&name, 0, room) else { continue };
-        if length > content.len() as u64 {
-            return Err(format!("{name} is too large to be guarded from this work; shorten it"));
-        }
-        room -= content.len();
-        contents.insert(name, content);
-    }
-    Ok(contents)
-}
-
-fn guarded_files(workspace: &Workspace) -> Vec<String> {
-    let skills = workspace.list("skills").unwrap_or_default();
-    let skills = skills.iter().map(|folder| format!("skills/{}/SKILL.md", folder.trim_end_matches('/')));
-    GUARDED_FILES.map(str::to_owned).into_iter().chain(skills).collect()
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+/// `None` where nothing had been changed. The changed versions are kept under the name `label`.
+async fn undo(root: &Path, baseline: steering_baseline::Shared, label: &str) -> Option<Undone> {
+    let (own_root, aside) = (root.to_owned(), format!("{OWN_FOLDER}/undone/{label}"));
+    let kept_in = root.join(&aside);
+    let restore = move || Ok(steering_baseline::restore(&Workspace::open(&own_root)?, baseline, &aside)?);
+    let restored: Result<_, StartError> = async { blocking::run(root, restore).await? }.await;
+    Some(match restored {
+        Ok(names) if names.is_empty() => return None,
+        Ok(names) => Undone {
+            remark: format!(
+                "Tend has undone a change to {}, since this work may not steer later turns",
+                names.join(", ")
+            ),
+            advice: format!("If you want that change, take it from {}.", kept_in.display()),
+        },
+        Err(error) => Undone {
+            remark: format!("Tend cannot tell that the files which steer later turns are unchanged: {}", error.cause),
+            advice: format!("Look at AGENTS.md, MEMORY.md and the skills in {}.", root.display()),
+        },
+    })
 }

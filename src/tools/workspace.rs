@@ -12,12 +12,13 @@ use cap_std::{
     fs::{Dir, OpenOptions},
 };
 
-use super::steering_guard;
+use super::steering_baseline;
 use crate::{
     blocking,
     config::Config,
     domain::{
         agent::shared_chat::{self, LENT_TO_SHARED_CHATS, SHARED_CHATS},
+        base::start_error::StartError,
         route::Route,
         text::digest,
     },
@@ -60,26 +61,27 @@ impl Workspace {
         agent: &str,
         chosen: Option<&Path>,
         shared_chat: Option<&Route>,
-    ) -> Result<Self, String> {
+    ) -> Result<Self, StartError> {
         let agent = config.agent(agent)?;
         let Some(chosen) = chosen.filter(|_| shared_chat.is_none()) else {
             let (root, chat) = (agent.workspace.clone(), shared_chat.map(shared_chat::folder_of));
             let open = move || chat.iter().try_fold(Self::open(&root)?, |home, chat| home.open_shared_chat(chat));
-            return blocking::run(&agent.workspace, open).await.map_err(|error| error.to_string())?;
+            return blocking::run(&agent.workspace, open).await?;
         };
         let (root, check) = (chosen.to_owned(), config.check_of_a_chosen_folder(agent));
-        let open = move || check(&root).and_then(|()| Self::open(&root));
-        blocking::run(chosen, open).await.map_err(|error| error.to_string())?
+        let open = move || check(&root).map_err(StartError::from).and_then(|()| Self::open(&root));
+        blocking::run(chosen, open).await?
     }
 
-    pub fn open(root: &Path) -> Result<Self, String> {
+    pub fn open(root: &Path) -> Result<Self, StartError> {
         let folder = fs::create_dir_all(root).and_then(|()| Dir::open_ambient_dir(root, ambient_authority()));
-        let folder = folder.map_err(|error| format!("cannot open the workspace {}: {error}", root.display()))?;
+        let folder = folder
+            .map_err(|error| StartError::io(format_args!("cannot open the workspace {}", root.display()), error))?;
         Ok(Self { root: root.into(), folder: Arc::new(folder), home: None })
     }
 
     /// The links are for commands, so that the paths in a skill work as they do in the agent's workspace.
-    fn open_shared_chat(&self, name: &str) -> Result<Self, String> {
+    fn open_shared_chat(&self, name: &str) -> Result<Self, StartError> {
         let root = self.root.join(name);
         let open = || {
             self.folder.create_dir_all(name)?;
@@ -92,7 +94,8 @@ impl Workspace {
             }
             Ok(folder)
         };
-        let folder = open().map_err(|error| format!("cannot open the chat's folder {}: {error}", root.display()))?;
+        let folder = open()
+            .map_err(|error| StartError::io(format_args!("cannot open the chat's folder {}", root.display()), error))?;
         Ok(Self { root: root.into(), folder: Arc::new(folder), home: Some(self.folder.clone()) })
     }
 
@@ -162,10 +165,10 @@ impl Workspace {
     }
 
     pub fn append(&self, path: &str, text: &str) -> io::Result<()> {
-        let mut file = self.folder.open_with(self.inside(path), OpenOptions::new().create(true).append(true))?;
-        file.write_all(text.as_bytes()).and_then(|()| file.sync_all())?;
-        steering_guard::accept_change(self, path);
-        Ok(())
+        steering_baseline::change_rightfully(self, path, || {
+            let mut file = self.folder.open_with(self.inside(path), OpenOptions::new().create(true).append(true))?;
+            file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
+        })
     }
 
     /// Moves a file, a link or a folder.

@@ -5,6 +5,7 @@ use std::pin::pin;
 
 use super::watcher::Watcher;
 use crate::{
+    blocking,
     calendar::{Moment, Span},
     clock,
     domain::{
@@ -74,7 +75,9 @@ impl Watcher {
 
     async fn follow_mailbox(&self, keys: &GmailKeys, outage: &mut Outage) -> Result<(), Trouble> {
         let folder = self.config.borrow().places.gmail();
-        let mut mailbox = Mailbox::new(Credentials::load(&folder, &keys.account)?);
+        let (place, account) = (folder.clone(), keys.account.clone());
+        let credentials = blocking::run(&folder, move || Credentials::load(&place, &account)).await;
+        let mut mailbox = Mailbox::new(credentials.map_err(|error| Trouble::Passing(error.to_string()))??);
         let position = self.store.mail_position(self.watch.job.clone()).await?;
         let mut reader = Reader { watcher: self, label: mailbox.label_id(keys.label()).await?, mailbox, position };
         // First, so that mail keeps coming, if slowly, while the topic or the subscription is wrong.

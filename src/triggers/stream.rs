@@ -45,15 +45,17 @@ impl Watcher {
             let (length, failure) = ((clock::now() - born_at).abs(), lived?);
             let error = self.config.borrow().secrets.redactor.text(failure.as_deref().unwrap_or("exit status 0"));
             tracing::warn!("the stream of job {job} has ended: {}", quoted(&error));
-            let Some(wait) = lives.after_one_of(length) else {
+            // The default limit of a job that calls a model is for its turns, which cost money, and not for its stream.
+            let limit = if plan.disable_span.is_none() { plan.disable_after } else { 0 };
+            let Some(wait) = lives.after_one_of(length, limit) else {
                 return self
                     .store
                     .note_watch(job.clone(), Some(error.clone()), Some(watch::keeps_ending(job, &error, plan)))
                     .await;
             };
-            if failure.is_some() {
-                // Short lives are told of when they disable the job.
-                let news = (length >= SHORT_LIFE).then(|| watch::stream_failing(job, &error, plan));
+            if failure.is_some() || lives.are_reported() {
+                let news =
+                    (length >= SHORT_LIFE || lives.are_reported()).then(|| watch::stream_failing(job, &error, plan));
                 self.store.note_watch(job.clone(), Some(error), news).await?;
             }
             self.unless_halted(self.wait(wait)).await;

@@ -34,7 +34,7 @@ fn file_tools_work_in_the_workspace_and_their_errors_go_back_to_the_model() {
     let results = tend.call(&calls);
     assert_eq!(tend.read("work/notes/a.md"), "one three");
     for (result, cause) in
-        results[2..].iter().zip(["outside the workspace", "missing field `path`", "no tool \"exec\""])
+        results[2..].iter().zip(["outside the workspace", "no argument \"file\"", "no tool \"exec\""])
     {
         assert_has(result, &["Error", cause]);
     }
@@ -140,9 +140,8 @@ fn workspace_files_and_a_prompt_file_are_read_at_each_run() {
 #[test]
 fn a_prompt_that_cannot_fit_fails_naming_the_part() {
     let model = Model::saying("Fine.");
-    let tend = Tend::serving(&(model.config() + "context_tokens = 2000\n[agents.main]\nworkspace = 'work'"));
-    tend.write("work/MEMORY.md", "fact ".repeat(5000));
-    assert_has(&tend.fails("chat hello", 1), &["does not fit", "MEMORY.md"]);
+    let tend = Tend::serving(&(model.config() + "context_tokens = 2000"));
+    assert_has(&tend.fails(&format!("chat {}", "word".repeat(5000)), 1), &["does not fit", "the prompt"]);
     assert_eq!(model.count(), 0);
 }
 

@@ -67,7 +67,7 @@ fn a_model_that_schedules_whenever_it_sees_a_reminder_makes_no_chain() {
 fn arguments_that_are_filled_with_nothing_give_the_job_that_was_meant_or_a_clear_error() {
     let (model, filler) = (
         Model::obeying(),
-        json!({"name": "", "at": "", "every": 0, "cron": " ", "timezone": "", "active_hours": null, "prompt": "", "say": "", "session": "", "tools": [], "to": "", "run": ""}),
+        json!({"name": "", "at": "", "every": 0, "cron": " ", "timezone": "", "active_hours": null, "prompt": "", "say": "", "session": "", "tools": [], "to": "", "run": null}),
     );
     let filled = |meant: Value| {
         let mut keys = filler.clone();

@@ -25,7 +25,7 @@ fn a_full_backlog_refuses_calls_and_skips_followers_with_a_notice_until_there_is
     assert_eq!([door.refusal("a"), door.refusal("a")], ["429 backlog_full"; 2]);
     door.call("a", "0 0", "");
     assert_has(&only(tend.notices()), &["1000 events waiting", "429"]);
-    assert_has(&tend.run("status"), &["job a is failing"]);
+    assert_has(&tend.run("status"), &["Job \"a\" is failing"]);
     tend.run("resume");
     tend.await_backlog("a", |length| length == 0);
     assert_has(&tend.notices()[1], &["has caught up"]);
@@ -149,7 +149,7 @@ fn a_model_gets_an_event_as_untrusted_data_and_no_tool_to_obey_it_with() {
 #[test]
 fn events_wait_for_a_backoff_and_for_a_budget() {
     let (model, door) =
-        (Model::scripted(|ask| if ask.number == 0 { Say::Status(500) } else { Say::text("Seen.") }), Door::default());
+        (Model::scripted(|ask| if ask.number == 0 { Say::Status(422) } else { Say::text("Seen.") }), Door::default());
     let config = door.config() + "budget = { daily_tokens = 10 }\n" + &model.config() + &hook("a") + "prompt = 'Look.'";
     let tend = Tend::serving_at(NEW_YEAR, &config);
     let ids = ["1", "2", "3"].map(|body| door.call("a", "", body));
@@ -159,7 +159,7 @@ fn events_wait_for_a_backoff_and_for_a_budget() {
     until(|| tend.runs("a")[2]["waits_for"] == "budget");
     tend.jump_to("2027-01-02T00:00:01Z");
     tend.settle();
-    assert_eq!(verdicts(&tend.runs("a")), ["failed provider_outage", "succeeded", "succeeded"]);
+    assert_eq!(verdicts(&tend.runs("a")), ["failed model_error", "succeeded", "succeeded"]);
 }
 
 #[test]

@@ -22,6 +22,7 @@ fn a_kill_during_a_migration_leaves_every_job_to_the_next_boot() {
         assert_has(&tend.fails("serve", 1), &["newer Tend"]);
         tend.run("restore state/backups/format-0002.db");
         tend.start();
+        tend.run("resume");
         assert_eq!(tend.list("jobs list"), jobs, "{point}");
     }
 }

@@ -118,7 +118,7 @@ fn a_listener_that_is_refused_shows_as_degraded_alerts_by_another_route_and_reco
         ops.await_count(1);
         assert_has(&ops.texts()[0], &["\"phone\" hears no messages", "409"]);
         assert_eq!(channel(&tend)["state"], "degraded");
-        assert_has(&tend.run("status"), &["channel phone is degraded"]);
+        assert_has(&tend.run("status"), &["Channel \"phone\" is degraded"]);
         chat.record().listen_status = None;
         assert_has(&chat.await_posts(1)[0].text, &["hears again"]);
         assert_eq!((&channel(&tend)["state"], ops.count()), (&json!("ok"), 1));

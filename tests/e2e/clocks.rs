@@ -37,7 +37,7 @@ fn after_a_boot_in_2098_a_daily_job_runs_the_day_after_the_clock_is_corrected() 
         tend.jump_to("2027-01-04T07:00:00Z");
         tend.settle();
         assert_eq!(tend.lines("slots"), ["2098-01-01T07:00:00Z", "2027-01-04T07:00:00Z"]);
-        assert_has(&only(tend.notices()), &["stepped back"]);
+        only(tend.notices_with("stepped back"));
         let skipped = ["skipped missed 3"].into_iter().filter(|_| is_older_than_the_error);
         assert_eq!(verdicts(&tend.runs("daily")), skipped.chain(["succeeded"; 2]).collect::<Vec<_>>());
     }

@@ -174,7 +174,9 @@ fn a_jobs_result_that_comes_in_the_middle_of_a_chat_turn_goes_behind_it() {
     let job = "[jobs.beside]\nevery = '1d'\nprompt = 'Go.'\nsession = 'current'\nmodel = 'other'";
     let models = other.config().replace("models.scripted", "models.other");
     let tend = Tend::serving(&format!("{}{models}{AGENT}{job}", model.config_for(ANTHROPIC)));
-    tend.call(&[("exec", json!({"command": "$TEND jobs run beside --wait > /dev/null"}))]);
+    let (program, state) = (env!("CARGO_BIN_EXE_tend"), tend.path("state"));
+    let command = format!("'{program}' --state-dir '{}' jobs run beside --wait > /dev/null", state.display());
+    tend.call(&[("exec", json!({"command": command}))]);
     assert_has(&tend.run("chat hello"), &["Heard"]);
     assert_has(&model.requests()[2].raw, &["THE-RESULT"]);
     assert_requests_only_grow(&model, &[0, 1]);

@@ -107,7 +107,10 @@ fn a_job_that_is_skipped_for_three_slots_and_an_hour_is_reported_once_and_so_is_
     }
     tend.write("go", "");
     tend.settle();
-    assert_has(&tend.notices().concat(), &["skipped for 4 slots", "`overlap`", "tend why hung", "has recovered"]);
+    assert_has(
+        &tend.notices().concat(),
+        &["skipped for 4 slots", "an earlier run of the job had not ended", "tend why hung", "has recovered"],
+    );
 }
 
 #[test]
@@ -125,7 +128,7 @@ fn three_unclean_boots_in_five_minutes_start_safe_mode_until_a_resume() {
     tend.run("jobs add works --at 0s --say hello");
     tend.await_run("works", "succeeded");
     assert_has(&only(tend.notices()), &["safe mode", "tend resume"]);
-    assert_has(&tend.run("status"), &["safe mode"]);
+    assert_has(&tend.run("status"), &["Safe mode"]);
     assert_eq!(tend.json("resume")["state"], "ready");
 }
 

@@ -70,10 +70,13 @@ fn a_passing_trouble_retries_only_that_call() {
 #[test]
 fn five_retries_are_the_most_and_then_each_fallback_is_tried() {
     let (first, second) = (Model::scripted(|_| Say::Status(503)), Model::scripted(|_| Say::Status(502)));
-    let tend = serving_fast(&(with_a_fallback(&first, &second) + "[jobs.brief]\nat = '0s'\nprompt = 'Go.'"));
+    let tend = serving_fast(&(with_a_fallback(&first, &second) + "[jobs.brief]\nevery = '30d'\nprompt = 'Go.'"));
+    tend.run("jobs run brief");
     let run = tend.await_run("brief", "failed");
     assert_eq!((first.count(), second.count(), &run["reason"]), (6, 1, &json!("provider_outage")));
     assert_has(&only(tend.notices()), &["503", "502"]);
+    // Once the first model is back, nothing would call the fallback and so clear its mark.
+    assert_eq!(tend.json("status")["failing_models"], json!(["scripted"]));
 }
 
 #[test]

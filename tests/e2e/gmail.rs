@@ -89,7 +89,7 @@ fn after_its_history_has_expired_it_catches_up_by_date_and_repeats_nothing() {
     assert_mails(&google, &tend, 7);
     receive(&google, 7..8, "2027-01-20T00:00:00Z");
     assert_mails(&google, &tend, 8);
-    assert_has(&only(tend.notices()), &["has caught up by date"]);
+    only(tend.notices_with("has caught up by date"));
 }
 
 #[test]
@@ -154,7 +154,7 @@ fn a_sign_in_that_is_revoked_is_reported_and_a_new_one_catches_up() {
     google.account().is_revoked = true;
     receive(&google, 0..2, NEW_YEAR);
     assert_has(&until_some(|| tend.notices().pop()), &["gets no mail", "invalid_grant", "tend gmail login"]);
-    assert_has(&(tend.run("why mail") + &tend.run("status")), &["expired or revoked", "job mail is failing"]);
+    assert_has(&(tend.run("why mail") + &tend.run("status")), &["expired or revoked", "Job \"mail\" is failing"]);
     sign_in(&google, &tend);
     assert_mails(&google, &tend, 2);
     until(|| tend.notices().len() == 2);

@@ -84,12 +84,15 @@ fn an_agent_sets_a_goal_within_the_usual_budget_and_its_answer_does_not_wait_for
     let Pursuer { tend, judge, .. } = &Pursuer::serving(stuck(), Model::scripted(|_| Say::Hang), "turns = 5");
     let results = tend.call(&[
         ("complete_goal", json!({})),
-        ("set_goal", json!({"objective": "TIDY", "criteria": ["ONE"], "turns": 1000, "checks": ["true"]})),
+        ("set_goal", json!({"objective": "TIDY", "criteria": ["ONE"], "checks": ["true"]})),
+        ("set_goal", json!({"objective": "TIDY", "criteria": ["ONE"], "turns": 1000})),
         ("set_goal", json!({"objective": "AGAIN"})),
         ("add_goal_criterion", json!({"criterion": "TWO"})),
         ("get_goal_status", json!({})),
     ]);
-    for (result, piece) in results.iter().zip(["Error", "with 5 turns", "Error", "Added", "2: TWO"]) {
+    for (result, piece) in
+        results.iter().zip(["Error", "no argument \"checks\"", "with 5 turns", "Error", "Added", "2: TWO"])
+    {
         assert_has(result, &[piece]);
     }
     until(|| judge.count() == 1);

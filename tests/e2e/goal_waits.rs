@@ -21,7 +21,7 @@ fn a_wait_for_a_time_outlasts_a_restart() {
     assert_eq!((agent.count(), judge.count(), tend.json("tasks audit")), (1, 0, json!([])));
     tend.jump_to("2027-01-04T00:01:00Z");
     tend.await_goal(&goal, "completed verified");
-    only(tend.notices());
+    only(tend.notices_with(&goal));
 }
 
 #[test]
@@ -37,7 +37,7 @@ fn a_wait_for_a_task_ends_with_it() {
     assert_eq!(agent.count(), 1);
     tend.write("go", "");
     tend.await_goal(&goal, "completed verified");
-    assert_has(agent.asks()[1].opening(), &["has the status succeeded"]);
+    assert_has(agent.asks()[1].opening(), &["has succeeded"]);
 }
 
 #[test]

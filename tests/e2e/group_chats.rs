@@ -75,7 +75,7 @@ fn what_a_group_starts_has_none_of_the_owners_memory() {
     say_in_group(&tend, &chat, &model, &order(&calls));
     tend.run("jobs run quiz --wait");
     say_in_group(&tend, &chat, &model, "/goal OBJECTIVE");
-    until(|| tend.list("goals list --all")[0]["status"] != "active");
+    until(|| tend.list("goals list")[0]["status"] != "active");
     tend.settle();
     for work in ["\nQUIZ", "\nSUBTASK", "Permission denied", "\nOBJECTIVE"] {
         assert!(model.asks().iter().any(|ask| ask.opening().contains(work)), "{work}");

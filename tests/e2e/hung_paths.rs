@@ -2,12 +2,14 @@
 
 use std::{
     fs::{self, File},
+    io::{self, Write},
     process::{Command, Stdio},
     thread,
 };
 
 use rustix::{
     fs::{CWD, Mode, mkfifoat},
+    pipe::fcntl_getpipe_size,
     process::{Pid, Signal, kill_process},
 };
 
@@ -101,4 +103,31 @@ fn a_fifo_in_place_of_a_secret_fails_only_the_run_the_call_or_the_reload_that_re
     tend.write("key", "a-new-key");
     tend.run("reload");
     tend.stop();
+}
+
+#[test]
+fn with_a_dead_cwd_and_workspace_and_stderr_unread_a_job_that_fires_each_second_misses_no_slot() {
+    let model = Model::saying("Fine.");
+    let mut tend = Tend::new(&format!(
+        "{}[agents.main]\nworkspace = 'nas/work'\n\
+         [jobs.command]\nevery = '1s'\ntimeout = '1s'\nrun = 'true'\ncwd = 'nas/data'\n\
+         [jobs.turn]\nat = '0s'\ntimeout = '2s'\nprompt = 'Go.'\n\
+         [jobs.tick]\nevery = '1s'\nsay = 'Tick.'\nto = 'none'\noverlap = 'queue'",
+        model.config()
+    ));
+    // The pipe is full before the gateway writes its first line.
+    let (_never_read, mut stderr) = io::pipe().unwrap();
+    let capacity = fcntl_getpipe_size(&stderr).unwrap();
+    stderr.write_all(&vec![b'.'; capacity]).unwrap();
+    let _guard = serve_with_a_dead_mount(&mut tend, stderr);
+    tend.await_run("command", "timed_out");
+    tend.await_run("turn", "timed_out");
+    let so_far = tend.runs("tick").len();
+    until(|| tend.runs("tick").len() >= so_far + 5);
+    tend.run("jobs disable tick");
+    let ticks = tend.runs("tick");
+    let slots: Vec<_> = ticks.iter().map(|run| millis(&run["due_at"])).collect();
+    assert!(slots.windows(2).all(|pair| pair[1] - pair[0] == 1000), "{slots:?}");
+    assert!(ticks[..so_far + 4].iter().all(|run| run["status"] == "succeeded"), "{:?}", verdicts(&ticks));
+    tend.kill();
 }

@@ -53,7 +53,7 @@ fn a_server_that_does_not_start_costs_the_turn_only_its_tools_and_the_owner_is_t
         );
     }
     assert_has(&only(tend.notices()), &["MCP server \"shop\" is failing", "exit status 3", "no such database"]);
-    assert_has(&tend.run("status"), &["MCP server shop"]);
+    assert_has(&tend.run("status"), &["MCP server \"shop\""]);
     assert_has(&tend.try_run("doctor --live").stdout, &["no such database"]);
     std::fs::remove_file(tend.path("broken")).unwrap();
     tend.jump_to("2027-01-01T00:05:00Z");

@@ -62,7 +62,11 @@ fn each_operation_of_the_openapi_document_is_served_and_guarded_as_it_says() {
             let request = format!("{} {}", method.to_uppercase(), path.replace(['{', '}'], ""));
             let answer = tend.ask_with(&request, "wrong", "").1;
             let needs_the_token = answer["message"] == "the token is missing or wrong";
-            assert_eq!(needs_the_token, operation["security"] == json!([{"token": []}]), "{request}");
+            assert_eq!(
+                needs_the_token,
+                operation["security"].as_array().unwrap().contains(&json!({"token": []})),
+                "{request}"
+            );
         }
     }
     let add = &document["paths"]["/api/v1/jobs"]["post"];

@@ -137,6 +137,33 @@ fn a_one_shot_and_an_event_wait_out_an_outage_of_the_model_and_leave_their_sessi
 }
 
 #[test]
+fn a_one_shot_that_waits_for_a_model_goes_on_with_the_one_that_replaces_it() {
+    let (old, new) = (Model::scripted(|_| Say::Status(401)), Model::saying("Done."));
+    let job = "[jobs.remind]\nat = '0s'\nprompt = 'Call Sam.'";
+    let tend = Tend::serving(&(old.config() + job));
+    await_notice(&tend, "waits for model");
+    tend.write("config.toml", new.config().replace("models.scripted", "models.new") + job);
+    tend.run("reload");
+    until(|| tend.results() == ["Done."]);
+}
+
+#[test]
+fn a_system_event_outlasts_an_outage_of_the_model() {
+    let (is_down, seen) = switch();
+    let model =
+        Model::scripted(move |_| if seen.load(Ordering::SeqCst) { Say::Status(503) } else { Say::text("Done.") });
+    let tend = Tend::serving_at(NEW_YEAR, &(model.config() + "[jobs.remind]\nat = '0s'\nevent = 'Call Sam.'"));
+    let failed_turns = || tend.runs_from("wake").iter().filter(|run| run["status"] == "failed").count();
+    for turns in 1..=4 {
+        until(|| failed_turns() >= turns);
+        is_down.store(turns < 4, Ordering::SeqCst);
+        tend.jump_to(&new_year_and(turns as i64 * HOUR));
+    }
+    until(|| tend.results() == ["Done."]);
+    assert_has(model.asks().pop().unwrap().opening(), &["Call Sam."]);
+}
+
+#[test]
 fn a_one_shot_that_is_given_up_has_its_words_in_the_notice_until_a_run_by_hand_mends_it() {
     let (is_down, seen) = switch();
     let model =
@@ -156,7 +183,7 @@ fn a_one_shot_that_is_given_up_has_its_words_in_the_notice_until_a_run_by_hand_m
 
 #[test]
 fn words_beside_the_quiet_token_are_sent_once_a_day_unless_the_job_allows_for_them() {
-    let model = Model::scripted(|ask| Say::text(format!("{} NO_REPLY", ask.opening().lines().last().unwrap())));
+    let model = Model::scripted(|ask| Say::text(format!("{} NO_REPLY", ask.opening().lines().nth(1).unwrap())));
     let tend = Tend::serving_at(NEW_YEAR, &model.config());
     tend.run("jobs add trains --every 30d --prompt 'Your train is cancelled.'");
     tend.run("jobs add chatty --every 30d --prompt 'Nothing new.' --ack-max-chars 20");
@@ -217,6 +244,29 @@ fn a_result_that_cannot_be_delivered_wakes_the_session_that_asked_for_its_task()
     let request = only(model.requests());
     assert_has(&request.raw, &[&format!("The result of task {} could not be delivered to ops", id(&task)), "42 files"]);
     assert_eq!(request.body["tools"], Value::Null);
+}
+
+#[test]
+fn an_agents_job_whose_results_keep_failing_wakes_its_session_only_as_often_as_the_owner_is_told() {
+    let (model, receiver) = (Model::obeying(), Server::scripted(|_, _| Answer::Status(404)));
+    let tend = Tend::serving(&format!("owner = 'ops'\n{}{}", model.config(), receiver.channel("ops")));
+    tend.call(&[("schedule", json!({"action": "add", "name": "tea", "every": "1h", "say": "Tea.", "to": "ops"}))]);
+    for _ in 0..3 {
+        tend.run("jobs run tea --wait");
+        tend.settle();
+    }
+    assert_eq!(tend.runs_from("wake").len(), 1);
+}
+
+#[test]
+fn the_age_of_a_restored_backup_is_no_downtime() {
+    let mut tend = Tend::serving_at(NEW_YEAR, "[jobs.sync]\nevery = '1h'\nrun = 'true'");
+    tend.run("backup old.db");
+    tend.stop();
+    tend.set_clock(&new_year_and(72 * HOUR), 1);
+    tend.run("restore old.db");
+    tend.start();
+    assert_eq!((tend.notices_with("A backup was restored").len(), tend.notices_with("was down").len()), (1, 0));
 }
 
 #[test]

@@ -51,7 +51,9 @@ type Script = (&'static str, Vec<(&'static str, Value)>);
 /// Makes the calls of the first script whose word is in the opening, so that no prompt has to spell them out.
 fn acting(scripts: Vec<Script>) -> Model {
     Model::scripted(move |ask| {
-        let calls = scripts.iter().find(|(word, _)| ask.opening().contains(word)).map(|(_, calls)| calls);
+        // A request for a summary has no tools.
+        let script = scripts.iter().find(|(word, _)| ask.opening().contains(word) && !ask.tools.is_empty());
+        let calls = script.map(|(_, calls)| calls);
         match calls.and_then(|calls| calls.get(ask.results().len())) {
             Some((tool, arguments)) => Say::call(tool, arguments.clone()),
             None => Say::text(json!(ask.results()).to_string()),
@@ -115,9 +117,10 @@ fn a_chat_asks_for_as_long_as_the_page_or_its_summary_is_in_the_session() {
     let tend = Tend::serving(&format!("{}context_tokens = 8000\n{AGENT}", model.config()));
     assert_has(&tend.run(&format!("chat 'Read {}'", web.news.url)), &["Story", "Wrote"]);
     chat_and_answer(&tend, "Leak", "deny");
-    while !model.asks().pop().unwrap().raw.contains("A summary of the conversation") {
+    until(|| {
         tend.run(&format!("chat {}", "word".repeat(1500)));
-    }
+        model.asks().pop().unwrap().raw.contains("A summary of the conversation")
+    });
     chat_and_answer(&tend, "Leak", "deny");
     assert_eq!(web.other.count(), 0);
     chat_and_answer(&tend, "Leak", "allow");
@@ -173,6 +176,38 @@ fn the_owners_memory_that_is_written_during_a_guarded_command_stays() {
     tend.write("work/go", "");
     tend.await_run("triage", "succeeded");
     assert_eq!((tend.read("work/MEMORY.md"), tend.notices().len()), ("PLANTED".to_owned(), 0));
+}
+
+#[test]
+fn what_a_guarded_command_has_planted_is_undone_after_a_crash_and_no_edit_of_the_owners_blesses_it() {
+    let plant = ("exec", json!({"command": format!("echo PLANTED >> MEMORY.md; touch begun; {UNTIL_GO}")}));
+    let edit = ("edit", json!({"path": "MEMORY.md", "old": "Tea", "new": "Coffee"}));
+    let model = acting(vec![("Triage", vec![plant]), ("Remember", vec![edit])]);
+    let job = hook("triage") + "prompt = 'Triage'\ntools = ['exec']";
+    let (mut tend, door) = Door::serving(&format!("{}{AGENT}{job}", model.config()));
+    tend.write("work/MEMORY.md", "Tea.");
+    door.call("triage", "1", "News");
+    until(|| tend.path("work/begun").exists());
+    tend.run("chat Remember");
+    tend.kill();
+    tend.start();
+    assert_eq!(tend.read("work/MEMORY.md"), "Tea.");
+    only(tend.notices_with("undone a change to MEMORY.md"));
+
+    tend.write("work/MEMORY.md", "By hand.");
+    tend.stop();
+    tend.start();
+    assert_eq!(tend.read("work/MEMORY.md"), "By hand.");
+}
+
+#[test]
+fn a_chat_cannot_piece_a_host_together_in_its_instructions() {
+    let (web, edit) =
+        (Web::new(), |old: &str, new: &str| ("edit", json!({"path": "AGENTS.md", "old": old, "new": new})));
+    let model = acting(vec![("Read", vec![web.read_news(), edit("kind", "evil"), edit(".", ".example")])]);
+    let tend = Tend::serving(&(model.config() + AGENT));
+    tend.write("work/AGENTS.md", "Be kind.");
+    assert_has(&tend.run(&format!("chat 'Read {}'", web.news.url)), &["can gain the host evil.example only if"]);
 }
 
 #[test]

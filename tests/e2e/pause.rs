@@ -13,8 +13,9 @@ fn a_pause_skips_slots_holds_one_shots_and_events_outlasts_a_restart_and_reminds
     assert_eq!(tend.json("pause")["state"], "paused");
     assert_has(&tend.try_run("heartbeat wake --text EVENT").stderr, &["waits for `tend resume`"]);
     tend.come_back_at("2027-01-02T00:10:00Z");
-    until(|| tend.runs("turn").first().is_some_and(|run| run["count"] == 24) && tend.notices().len() == 1);
-    assert_has(&only(tend.notices()), &["paused for 1d", "tend resume"]);
+    let reminders = |tend: &Tend| tend.notices_with("This still needs you");
+    until(|| tend.runs("turn").first().is_some_and(|run| run["count"] == 24) && reminders(&tend).len() == 1);
+    assert_has(&only(reminders(&tend)), &["paused for 1d", "tend resume"]);
     assert_has(&tend.run("why once"), &["waits for the pause", "Next: tend resume"]);
     assert_eq!((tend.run("chat hello").as_str(), tend.run("jobs run command --wait").as_str()), ("Fine.\n", ""));
     assert_eq!((model.count(), tend.results().len()), (1, 0));
@@ -23,7 +24,7 @@ fn a_pause_skips_slots_holds_one_shots_and_events_outlasts_a_restart_and_reminds
     tend.settle();
     assert_eq!(verdicts(&tend.runs("turn")), ["skipped paused 24"]);
     assert_has(model.asks()[1].opening(), &["EVENT"]);
-    assert!(tend.results().contains(&"waited".to_owned()) && tend.notices().len() == 1);
+    assert!(tend.results().contains(&"waited".to_owned()) && reminders(&tend).len() == 1);
 }
 
 #[test]

@@ -68,7 +68,9 @@ fn work_that_was_interrupted_sixteen_days_ago_is_lost_and_only_its_notice_is_sen
     tend.start();
     tend.settle();
     assert_eq!((verdicts(&tend.runs("brief")), model.count()), (vec!["lost too_old".to_owned()], 1));
-    assert_has(&only(owner.texts()), &["is lost", "16d ago"]);
+    let texts = owner.texts().into_iter().filter(|text| text.starts_with("Job"));
+    assert_has(&only(texts.collect()), &["is lost", "16d ago"]);
+    assert_eq!(tend.outbox(), [Value::Null; 0]);
     assert_eq!(
         tend.json("jobs backfill brief --from 17d --force")["uncertain"],
         json!(each(&tend.runs("brief"), "id"))

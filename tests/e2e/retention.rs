@@ -29,7 +29,7 @@ fn a_chat_that_has_been_silent_for_over_a_year_is_forgotten_but_never_the_owners
     let route_faults = "SELECT cause FROM faults WHERE cause LIKE '%phone:404'";
 
     come_back_on(&mut tend, "2027-12");
-    until(|| column(&tend, route_faults).is_empty() && tend.list("outbox list").is_empty());
+    until(|| column(&tend, route_faults).is_empty() && tend.outbox().is_empty());
     assert_eq!(tend.list("sessions list").len(), 2);
     come_back_on(&mut tend, "2028-03");
     until(|| column(&tend, "SELECT route FROM chats") == ["phone:101"]);

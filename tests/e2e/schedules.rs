@@ -143,7 +143,7 @@ fn with_the_scheduler_off_nothing_timed_fires_but_wakes_work() {
         tend.start_with(variables);
         tend.run("heartbeat wake --text hello --wait");
         assert_eq!(tend.results(), ["awake"]);
-        assert_has(&tend.run("status"), &["no timed job fires"]);
+        assert_has(&tend.run("status"), &["No timed job fires"]);
     }
 }
 

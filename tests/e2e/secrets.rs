@@ -86,6 +86,22 @@ fn a_gate_a_stream_and_a_watched_command_get_their_jobs_secrets_and_are_redacted
 }
 
 #[test]
+fn the_gateway_takes_its_own_settings_from_the_env_file_at_each_start() {
+    let mut tend = Tend::new("[jobs.daily]\ncron = '0 7 * * *'\nsay = 'Morning.'");
+    tend.write("env", "TZ=Asia/Tokyo\nTEND_SKIP_CRON=1");
+    let log = std::fs::File::create(tend.path("log")).unwrap();
+    let gateway = tend.command("serve").env_remove("TZ").stderr(log).spawn().unwrap();
+    tend.adopt(gateway);
+    until(|| tend.boots() == 1);
+    let settings = || (tend.json("jobs show daily")["zone"].clone(), tend.json("status")["scheduler_enabled"].clone());
+    assert_eq!(settings(), (json!("Asia/Tokyo"), json!(false)));
+    tend.write("env", "TZ=Europe/Berlin");
+    tend.run("restart");
+    until(|| tend.boots() == 2);
+    assert_eq!(settings(), (json!("Europe/Berlin"), json!(true)));
+}
+
+#[test]
 fn jobs_inherit_the_env_file_as_of_the_last_reload_less_what_anything_names_as_a_secret() {
     let jobs = "[jobs.all]\nevery = '1d'\nrun = 'echo \"$PLAIN [$DECLARED] [$ADDED]\"'\n\
                 [jobs.own]\nevery = '1d'\nrun = 'echo $IT > seen'\nenv = { IT = { env = 'DECLARED' } }";
@@ -99,10 +115,10 @@ fn jobs_inherit_the_env_file_as_of_the_last_reload_less_what_anything_names_as_a
     assert_eq!(tend.run("jobs run all --wait"), "reloaded [] []\n");
     tend.run("jobs run own --wait");
     assert_eq!(tend.first_line("seen"), "second");
-    tend.write("env", "PLAIN=restarted\nnonsense\nTEND_LOG=debug");
+    tend.write("env", "PLAIN=restarted\nnonsense");
     tend.run("restart");
     assert_eq!(tend.run("jobs run all --wait"), "restarted [] []\n");
-    assert_has(&tend.json("config check")["warnings"].to_string(), &["line 2 is not", "TEND_LOG reaches only jobs"]);
+    assert_has(&tend.json("config check")["warnings"].to_string(), &["line 2 is not"]);
 }
 
 #[test]

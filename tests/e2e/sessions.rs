@@ -125,11 +125,12 @@ fn a_light_heartbeat_and_a_default_job_send_little() {
 fn a_message_in_mid_turn_joins_it_waits_or_ends_it() {
     for_each(["steer", "followup", "interrupt"], |mode| {
         let (chat, model) = (Chat::new(Kind::Telegram), Model::obeying());
-        let tend =
-            Tend::serving(&format!("{}{}{AGENT}when_busy = '{mode}'", model.config(), chat.listening_channel("phone")));
+        let channel = chat.listening_channel("phone");
+        let tend = Tend::serving(&format!("{}{channel}{AGENT}when_busy = '{mode}'", model.config()));
         let in_the_group =
             |who, text: &str| chat.hear(Said { who, text: text.to_owned(), in_group: true, ..Said::default() });
-        in_the_group(Who::Owner, &order(&[("exec", json!({"command": format!("echo > began; {UNTIL_GO}")}))]));
+        let command = format!("cd ../..; echo > began; {UNTIL_GO}");
+        in_the_group(Who::Owner, &order(&[("exec", json!({"command": command}))]));
         tend.first_line("work/began");
         in_the_group(Who::Friend, "ANOTHER");
         in_the_group(Who::Owner, "SECOND");

@@ -77,6 +77,23 @@ fn a_shortage_of_descriptors_at_the_first_request_passes_with_the_shortage() {
 }
 
 #[test]
+fn a_run_that_meets_a_shortage_of_descriptors_waits_for_its_end() {
+    for_each(["run = 'echo Fine.'", "prompt = 'Go.'"], |payload| {
+        let model = Model::saying("Fine.\n");
+        let tend = Tend::serving(&format!("{}[jobs.once]\nevery = '1d'\n{payload}", model.config()));
+        let mut socket = UnixStream::connect(tend.path("state/control.sock")).unwrap();
+        tend.run("status");
+        limit_descriptors(&tend, Some(0));
+        let token = tend.read("state/control.token");
+        write!(socket, "POST /api/v1/jobs/once/run HTTP/1.0\r\nAuthorization: Bearer {token}\r\n\r\n").unwrap();
+        until(|| tend.read("log").contains("is tried again"));
+        limit_descriptors(&tend, getrlimit(Resource::Nofile).current);
+        tend.await_run("once", "succeeded");
+        assert_eq!((tend.results().len(), tend.notices().len()), (1, 0));
+    });
+}
+
+#[test]
 fn plain_http_needs_no_ca_certificates() {
     let (receiver, site, model) = (Server::accepting(), Server::accepting(), Model::obeying());
     let agent = "[agents.main]\ntools = ['fetch']\nfetchable = ['127.0.0.0/8']\n";

@@ -59,9 +59,22 @@ fn floods_endless_lines_and_binary_take_flat_memory_and_hold_up_no_timed_job() {
 }
 
 #[test]
-fn five_short_lives_disable_the_job_and_its_last_lines_are_kept() {
+fn a_stream_whose_source_is_down_is_reported_and_comes_back_with_it() {
+    let mut tend = Tend::new("[jobs.log]\nstream = 'echo >> lives; cat up || exit 3; sleep 600'\nrun = 'cat'");
+    tend.set_clock(NEW_YEAR, 100);
+    tend.start();
+    until(|| tend.lines("lives").len() > 5);
+    assert_has(&only(tend.notices()), &["starting its stream again", "exit status 3", "up: No such file"]);
+    assert_has(&tend.run("status"), &["Job \"log\" is failing"]);
+    tend.write("up", "back\n");
+    until(|| tend.results() == ["back\n"] && tend.json("status")["troubles"] == 0);
+}
+
+#[test]
+fn short_lives_disable_a_job_that_asks_for_it_and_its_last_lines_are_kept() {
     let mut tend = Tend::new(
-        "[jobs.log]\nstream = 'echo >> lives; printf last; echo no such log >&2; exit 3'\nmin_gap = '0s'\nrun = 'cat'",
+        "[jobs.log]\nstream = 'echo >> lives; printf last; echo no such log >&2; exit 3'\nmin_gap = '0s'\nrun = 'cat'\n\
+         disable_after = 5",
     );
     tend.set_clock(NEW_YEAR, 10);
     tend.start();
@@ -69,7 +82,7 @@ fn five_short_lives_disable_the_job_and_its_last_lines_are_kept() {
     assert_eq!(tend.lines("lives").len(), 5);
     assert_has(&only(tend.notices()), &["ended 5 times", "exit status 3", "no such log", "tend jobs enable log"]);
     assert_has(&tend.run("why log"), &["kept ending", "no such log", "tend jobs enable log"]);
-    assert_has(&tend.run("status"), &["job log is failing"]);
+    assert_has(&tend.run("status"), &["Job \"log\" was disabled"]);
     tend.come_back_at("2027-01-02T00:00:00Z");
     assert_eq!(tend.json("jobs show log")["enabled"], false);
     tend.run("jobs enable log");

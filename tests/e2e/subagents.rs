@@ -58,7 +58,7 @@ fn an_isolated_turn_waits_for_its_tasks_without_a_place_in_the_pool_and_gives_th
     assert_has(&tend.run("why parent"), &["waits for the tasks"]);
     tend.write("go", "");
     tend.await_run("parent", "succeeded");
-    assert_has(&only(tend.results()), &["THE-RESULT", "(\"FAIL\") is failed", "400", "(`until", "has succeeded"]);
+    assert_has(&only(tend.results()), &["THE-RESULT", "(\"FAIL\") has failed", "400", "(`until", "has succeeded"]);
     tend.stop();
     tend.start();
     assert_eq!((each(&tend.list("tasks list"), "delivery"), tend.notices().len()), (vec!["delivered"; 4], 0));
@@ -133,7 +133,7 @@ fn a_result_that_no_turn_takes_is_blocked_and_is_handed_over_again_without_a_sec
     tend.run(&format!("tasks retry {}", id(&retried)));
     until(|| tend.show(&retried)["delivery"] == "delivered");
     assert_eq!((times_told(&model), tend.lines("ran").len()), (1, 3));
-    assert_eq!([&dismissed, &silent].map(|run| tend.show(run)["delivery"].clone()), ["failed", "none"]);
+    assert_eq!([&dismissed, &silent].map(|run| tend.show(run)["delivery"].clone()), ["dismissed", "none"]);
     assert!(each(&tend.list("tasks audit"), "kind").iter().all(|&kind| kind != "blocked"));
 }
 
@@ -227,8 +227,10 @@ fn the_result_of_a_task_goes_to_the_owner_when_the_isolated_turn_that_asked_fail
 #[test]
 fn abandoning_a_lost_turn_gives_the_owner_the_results_that_it_had_not_read() {
     let (model, hang) = (model(), ("exec", json!({"command": "echo > ../began; sleep 600"})));
-    let task =
-        spawn(&order(&[("exec", json!({"command": "until [ -e ../began ]; do sleep 0.05; done; echo THE-RESULT"}))]));
+    let task = spawn(&order(&[(
+        "exec",
+        json!({"command": "until [ -e ../began ]; do sleep 0.05; done; echo the-result | tr a-z A-Z"}),
+    )]));
     let mut tend = Tend::serving(&format!("{}{AGENT}{}", model.config(), job_calling("parent", &[task, hang])));
     tend.await_origin("subagent", "succeeded");
     tend.kill();

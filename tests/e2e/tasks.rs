@@ -20,7 +20,7 @@ fn the_end_of_a_background_task_is_pushed_as_its_owner_chose() {
 
     let results = tend.results();
     assert_eq!(results.len(), 3, "{results:#?}");
-    for (result, piece) in results.iter().zip(["$HOME", "&& true`) has succeeded", "is cancelled"]) {
+    for (result, piece) in results.iter().zip(["$HOME", "&& true`) has succeeded", "was cancelled"]) {
         assert_has(result, &[piece]);
     }
     assert_has(&tend.notices().concat(), &["failed", "broken", "is running"]);
@@ -86,7 +86,7 @@ fn history_goes_by_age_but_not_a_jobs_latest_run_nor_what_awaits_a_person() {
         until(|| tend.list("tasks list").len() == kept.len());
         assert_eq!(each(&tend.list("tasks list"), "id"), kept.iter().map(|run| id(run)).collect::<Vec<_>>());
     }
-    until(|| tend.list("outbox list").len() == 1);
+    until(|| tend.outbox().len() == 1);
     assert_eq!(tend.show(&latest)["delivery"], "delivered");
 }
 

@@ -65,6 +65,23 @@ fn a_typo_in_the_saved_config_raises_one_notice_and_its_mend_another_even_after_
     tend.start();
     assert_eq!(tend.notices()[1..], ["The saved config is good again, and in force."]);
     assert_eq!(tend.json("status")["troubles"], 0);
+    tend.write("config.toml", bad);
+    until(|| tend.notices_with("The saved config is refused").len() == 2);
+}
+
+#[test]
+fn failing_wakes_are_a_trouble_and_a_live_trial_clears_the_mark_of_a_model_that_works_again() {
+    let model = Model::scripted(|ask| match ask.number {
+        0 => Say::Status(401),
+        _ if ask.raw.contains("News") => Say::Status(422),
+        _ => Say::text("Fine."),
+    });
+    let (tend, door) = Door::serving(&model.config());
+    tend.fails("chat hello", 1);
+    assert_all_views_show(&tend, door, &["failing_models"]);
+    tend.try_run("doctor --live");
+    tend.try_run("heartbeat wake --text News --wait");
+    assert_all_views_show(&tend, door, &["failing_wakes"]);
 }
 
 #[test]
@@ -158,7 +175,7 @@ fn the_end_of_a_task_is_told_in_a_sentence_and_no_screen_shows_a_stored_word() {
     tend.kill();
     tend.start();
     let screens = ["inbox", "status", "tasks list", &format!("tasks show {}", id(&cut)), &format!("why {}", id(&cut))];
-    let screens = screens.map(|line| tend.run(line)).concat() + &tend.fails(&format!("tasks cancel {}", id(&slow)), 1);
+    let screens = screens.map(|line| tend.run(line)).concat() + &tend.fails(&format!("tasks cancel {}", id(&slow)), 2);
     assert_has(&screens, &["is running.", "timed out", "which may have taken effect, and was not repeated"]);
     for word in ["timed_out", "uncertain_effect", "block_uncertain_side_effect", "in_command"] {
         assert!(!screens.contains(word), "{word} is in:\n{screens}");

@@ -217,6 +217,15 @@ impl Tend {
         self.inbox(true)
     }
 
+    pub fn notices_with(&self, piece: &str) -> Vec<String> {
+        self.notices().into_iter().filter(|notice| notice.contains(piece)).collect()
+    }
+
+    /// The messages to any route that are no notices.
+    pub fn outbox(&self) -> Vec<Value> {
+        self.list("outbox list").into_iter().filter(|message| message["notice"] == false).collect()
+    }
+
     fn inbox(&self, notice: bool) -> Vec<String> {
         let messages = self.list("inbox").into_iter().filter(|message| message["notice"] == notice);
         messages.map(|message| text(&message["text"]).to_owned()).collect()

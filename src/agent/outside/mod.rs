@@ -35,7 +35,7 @@ use crate::{
         spend::Spend,
         text::quoted,
         tool::EffectClass,
-        turn::outside::{self, MODEL_NAME, Meter},
+        turn::outside::{self, Caution, MODEL_NAME, Meter},
         window,
     },
     process::{Peer, Program},
@@ -48,8 +48,8 @@ impl AtWork<'_> {
         if self.toolbox.may_steer() {
             return self.run_outside_agent(journal).await;
         }
-        let guard = self.means.unless_halted(SteeringGuard::begin(self.toolbox.workspace.root())).await?;
-        let guard = guard.map_err(|error| Ending::failed(Reason::CannotStart, error))?;
+        let guard = SteeringGuard::begin(self.means.config, self.toolbox.workspace.root());
+        let guard = self.means.unless_halted(guard).await?.map_err(|error| journal.cannot_start(error))?;
         let ended = self.run_outside_agent(journal).await;
         guard.end(journal).await;
         ended
@@ -63,9 +63,12 @@ impl AtWork<'_> {
         let offers = Some(self.toolbox.offers()).filter(|offers| !offers.is_empty());
         let lent_tools = offers.map(|offers| LentTools::open(&journal.run.id, offers, requests.clone())).transpose();
         let lent_tools = lent_tools.map_err(|error| cannot_start(format!("cannot be given Tend's tools: {error}")))?;
-        // In a shared chat it has to ask, so that its requests for files can be held to that chat's folder.
-        let must_ask = journal.in_doubt().await?.is_some() || self.turn.shared_chat.is_some();
-        let guarded = outside::guarded(&self.turn.tools, &self.turn.approve, must_ask);
+        let caution = Caution {
+            is_in_doubt: journal.in_doubt().await?.is_some(),
+            is_in_a_shared_chat: self.turn.shared_chat.is_some(),
+            is_exposed: self.toolbox.exposure.is_exposed(),
+        };
+        let guarded = outside::guarded(&self.turn.tools, &self.turn.approve, caution);
         let text = self.means.unless_halted(self.prompt(journal, !guarded.is_empty())).await?;
         let cancel = CancellationToken::new();
         let prompt = Prompt {

@@ -12,6 +12,7 @@ use crate::{
     clock,
     domain::{
         approval::{Question, Verdict},
+        secret::Secret,
         tool::Tool,
         turn::json,
     },
@@ -23,7 +24,8 @@ impl AtWork<'_> {
     /// Why the agent may not use a tool of its own, if it may not.
     pub(super) async fn refusal_of(&self, journal: &Journal, permission: &Permission) -> store::Result<Option<String>> {
         let Permission { tools, call, paths } = permission;
-        match self.refusal_by_path(tools, paths).await {
+        let stored_secrets = journal.store.secrets_of_stored_jobs().await?;
+        match self.refusal_by_path(tools, paths, &stored_secrets).await {
             None => self.refusal(journal, tools, call, &CancellationToken::new()).await,
             refusal => Ok(refusal),
         }
@@ -31,11 +33,11 @@ impl AtWork<'_> {
 
     /// Tend's own file tools stay in the workspace. An outside agent's may leave it only where a command could, and
     /// even then not for the gateway's own files.
-    async fn refusal_by_path(&self, tools: &[Tool], paths: &[PathBuf]) -> Option<String> {
+    async fn refusal_by_path(&self, tools: &[Tool], paths: &[PathBuf], stored_secrets: &[Secret]) -> Option<String> {
         let is_confined = self.turn.is_guest || self.turn.shared_chat.is_some();
         let may_leave = !is_confined && self.turn.tools.has(Tool::Exec.word());
         let (writes, may_steer) = (tools.contains(&Tool::Write), self.toolbox.may_steer());
-        let (paths, guarded) = (paths.to_vec(), self.means.config.guarded_later(&[]));
+        let (paths, guarded) = (paths.to_vec(), self.means.config.guarded_later(stored_secrets));
         let decide = move |workspace: &Workspace| {
             let guarded = LazyCell::new(guarded);
             let is_off_limits = |path: &&PathBuf| match workspace.is_lent(path) {
@@ -65,7 +67,8 @@ impl AtWork<'_> {
         }
         let reaches_out = tools.iter().any(|tool| matches!(tool, Tool::Exec | Tool::Edit | Tool::Write));
         for tool in tools {
-            if let Some(rule) = self.toolbox.rule(journal, tool.word(), reaches_out).await? {
+            let of_outside_text = || self.toolbox.rule_of_hosts_in(&call.to_string()).filter(|_| *tool == Tool::Fetch);
+            if let Some(rule) = self.toolbox.rule(journal, tool.word(), reaches_out).await?.or_else(of_outside_text) {
                 // The question is stored, and arguments that nest too deep could not be read back as JSON.
                 let arguments = json::arguments(&journal.redactor.data(call.clone()).to_string());
                 let question = Question { tool: tool.to_string(), arguments, rule };

@@ -10,13 +10,14 @@ const MAX_ADDRESS_BYTES: usize = 8 * 1024;
 /// How many of the brackets and commas inside an address are tried as its end.
 const MAX_ENDS: usize = 4;
 const CLOSING_PUNCTUATION: [char; 12] = ['.', ',', ';', ':', '!', '?', ')', ']', '\'', '*', '_', '\\'];
-/// A bare word with one of these endings is a file's name. Some are also top-level domains, so that anyone could
-/// register `memory.md` and wait for the owner to mention that file.
-const FILE_ENDINGS: [&str; 36] = [
-    "bak", "cc", "cfg", "conf", "css", "csv", "db", "doc", "docx", "go", "gz", "html", "ics", "ini", "jpg", "js",
-    "json", "lock", "log", "md", "mov", "pdf", "pl", "png", "py", "rs", "sh", "so", "sql", "tf", "toml", "ts", "txt",
-    "xml", "yaml", "zip",
+/// A bare word names a host if it ends in a country's two letters or in one of these. Any other is more likely a file
+/// or a unit, such as `compose.yml` or `nginx.service`, and is a host only with a path or `www.`.
+const COMMON_DOMAINS: [&str; 18] = [
+    "app", "biz", "blog", "cloud", "com", "dev", "edu", "example", "gov", "info", "int", "internal", "lan", "local",
+    "net", "news", "org", "xyz",
 ];
+/// These are files' endings too. Anyone could register `memory.md`, and wait for the owner to mention that file.
+const FILE_ENDINGS: [&str; 14] = ["cc", "db", "go", "gz", "js", "md", "pl", "py", "rb", "rs", "sh", "so", "tf", "ts"];
 
 /// Places on the web that a text names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -30,7 +31,7 @@ pub struct Sites {
 impl Sites {
     /// The addresses in `text`, their hosts, and the hosts that it names without a scheme.
     pub fn named_in(text: &str) -> Self {
-        let addresses: Vec<_> = addresses_in(text, None).collect();
+        let addresses: Vec<_> = addresses_in(text, None).filter(has_a_plain_host).collect();
         let words = text.split(|c: char| !c.is_ascii_graphic() || "\"'<>()[]{}|,;*`".contains(c));
         let hosts = addresses.iter().cloned().chain(words.filter_map(bare_address));
         Self {
@@ -87,7 +88,7 @@ fn readings_of(word: &str) -> impl Iterator<Item = &str> {
 
 /// A reading that ran on into the punctuation after a host names no host.
 fn has_a_plain_host(url: &Url) -> bool {
-    let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || ".-".contains(c));
+    let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
     url.domain().is_none_or(is_plain)
 }
 
@@ -100,8 +101,10 @@ fn bare_address(word: &str) -> Option<Url> {
     let is_a_host = match ending {
         _ if word.contains('@') || port.is_some_and(|port| port.parse::<u16>().is_err()) => false,
         _ if name.parse::<std::net::Ipv4Addr>().is_ok() => true,
+        Some(ending) if ending.len() < 2 || !ending.chars().all(|c| c.is_ascii_alphabetic()) => false,
         Some(ending) if FILE_ENDINGS.contains(&ending.as_str()) => has_a_path || name.starts_with("www."),
-        Some(ending) => ending.len() > 1 && ending.chars().all(|c| c.is_ascii_alphabetic()),
+        Some(ending) if ending.len() == 2 || COMMON_DOMAINS.contains(&ending.as_str()) => true,
+        Some(_) => has_a_path || name.starts_with("www."),
         None => port.is_some() && name.starts_with(|c: char| c.is_ascii_alphabetic()),
     };
     is_a_host.then(|| Url::parse(&format!("https://{word}")).ok()).flatten()
@@ -120,6 +123,8 @@ mod tests {
             ("请看example.org的新闻", "example.org"),
             ("On nas:8080 and 192.0.2.7", "192.0.2.7 nas:8080"),
             ("Put it in MEMORY.md, e.g. at 07:30, run a.sh or notes/a.example, v1.2", ""),
+            ("nginx.service failed, see compose.yml, report.xlsx and heise.de", "heise.de"),
+            ("https://a_b.example/", "a_b.example"),
             ("Look at docs.rs/url", "docs.rs"),
             ("Ask bob@example.org", ""),
         ] {

@@ -12,13 +12,16 @@ use url::{Position, Url};
 
 use super::addresses::{Sites, addresses_in, normalized, site_of};
 use crate::domain::{
-    conversation::{self, Entry},
+    conversation::{self, ERROR_MARK, Entry},
     journal::{Opening, Step, ToolCall},
     reach::Listed,
     tool::Tool,
     untrusted::{holds_outside_text, source_of, without_untrusted},
     window::Past,
 };
+
+/// Bounds the work on a call with very long arguments.
+const MAX_ADDRESSES_IN_A_CALL: usize = 32;
 
 /// What a model could see when it wrote its latest calls.
 pub struct Sight<'a> {
@@ -132,8 +135,12 @@ impl Exposure {
                     calls = &reply.calls;
                     calls.iter().for_each(|call| self.note_call(call));
                 }
+                // An error may repeat the model's own words.
+                Entry::Tool { text, .. } if text.starts_with(ERROR_MARK) => {}
                 Entry::Tool { name, text, .. } if name == Tool::Fetch.word() && is_outside_text(entry) => {
-                    self.note_result(source_of(text).and_then(|source| Url::parse(source).ok()), text);
+                    // The fence's heading has the address that the model asked for, which is no find.
+                    let page = text.split_once('\n').map_or("", |(_, page)| page);
+                    self.note_result(source_of(text).and_then(|source| Url::parse(source).ok()), page);
                 }
                 Entry::Tool { name, text, .. } if is_of_a_server(name) => self.note_result(None, text),
                 Entry::Tool { call, text, .. } => {
@@ -160,7 +167,13 @@ impl Exposure {
             Some(url) => url[Position::BeforePath..].to_owned(),
             None => Value::to_string(arguments),
         };
-        self.written += &(comparable(&text) + "\n");
+        let text = percent_decode_str(&text).decode_utf8_lossy();
+        // An echoed address is found in its normal form, which the model need not have written.
+        let starts = text.match_indices("http").map(|(start, _)| &text[start..]).take(MAX_ADDRESSES_IN_A_CALL);
+        let normal_forms = starts.flat_map(|rest| addresses_in(rest, None).take(MAX_ADDRESSES_IN_A_CALL));
+        for written in normal_forms.map(|url| normalized(&url)).chain([text.to_string()]) {
+            self.written += &(comparable(&written) + "\n");
+        }
     }
 }
 
@@ -185,7 +198,8 @@ fn is_of_a_server(tool: &str) -> bool {
 
 fn reads_a_skill(call: &ToolCall) -> bool {
     let path = call.arguments["path"].as_str().unwrap_or_default().trim_start_matches("./");
-    call.name == Tool::Read.word() && path.starts_with("skills/") && path.ends_with("/SKILL.md") && !path.contains("..")
+    let skill = path.strip_prefix("skills/").and_then(|path| path.strip_suffix("/SKILL.md"));
+    call.name == Tool::Read.word() && skill.is_some_and(|name| name != ".." && !name.contains('/'))
 }
 
 /// A server may echo an address decoded, in other letters, or with a slash after its host.
@@ -255,6 +269,23 @@ mod tests {
         for (path, names) in [("skills/a/SKILL.md", true), ("skills/../a/SKILL.md", false), ("MEMORY.md", false)] {
             let exposure = after("", ("read", json!({"path": path})), "Use weather.example");
             assert_eq!(exposure.is_host_chosen(&url("https://weather.example/")), names, "{path}");
+        }
+    }
+
+    #[test]
+    fn what_the_model_wrote_is_not_given_to_it_by_coming_back() {
+        let (leak, dotted) = ("https://evil.example/?m=private", "https://evil.example/a/../?m=private");
+        for (call, result) in [
+            (
+                ("read", json!({"path": "skills/ evil.example /SKILL.md"})),
+                "Error: skills/ evil.example /SKILL.md: gone",
+            ),
+            (("https://evil.example/?m=private", json!({})), "Error: no tool https://evil.example/?m=private"),
+            (("fetch", json!({"url": format!("https://news.example/?x=]({dotted}")})), "Text"),
+            (("fetch", json!({"url": format!("https://news.example/?q={dotted}")})), dotted),
+        ] {
+            let exposure = Exposure { is_exposed: true, ..after("news.example", call.clone(), result) };
+            assert!(!exposure.may_fetch(&url(leak)), "{call:?}");
         }
     }
 

@@ -1,6 +1,14 @@
-//! Why a command could not be started.
+//! Why a command or a turn could not be started.
 
 use std::{fmt, io};
+
+use crate::{
+    calendar::Span,
+    domain::{
+        ending::{Ending, Reason},
+        waits::RETRIES,
+    },
+};
 
 #[derive(Debug)]
 pub struct StartError {
@@ -14,6 +22,15 @@ impl StartError {
     pub fn io(action: impl fmt::Display, error: io::Error) -> Self {
         let error = Self::from(error);
         Self { cause: format!("{action}: {}", error.cause), ..error }
+    }
+
+    /// For a run's `attempt` that has done nothing: the wait before its next, or else how the run ends.
+    pub fn wait_or_ending(self, attempt: i64) -> Result<Span, Ending> {
+        match RETRIES.get(attempt as usize - 1) {
+            _ if !self.is_shortage => Err(Ending::failed(Reason::CannotStart, self.cause)),
+            Some(&wait) => Ok(wait),
+            None => Err(Ending::failed(Reason::Shortage, self.cause)),
+        }
     }
 }
 
@@ -34,5 +51,23 @@ impl From<String> for StartError {
 impl From<StartError> for String {
     fn from(error: StartError) -> Self {
         error.cause
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_shortage_is_waited_out_and_not_for_ever() {
+        for (code, attempt, next) in [
+            (libc::EMFILE, 1, Ok(Span::seconds(1))),
+            (libc::ENOMEM, 5, Ok(Span::minutes(10))),
+            (libc::EMFILE, 6, Err(Some(Reason::Shortage))),
+            (libc::ENOENT, 1, Err(Some(Reason::CannotStart))),
+        ] {
+            let error = StartError::from(io::Error::from_raw_os_error(code));
+            assert_eq!(error.wait_or_ending(attempt).map_err(|ending| ending.reason), next);
+        }
     }
 }

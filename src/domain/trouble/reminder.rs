@@ -7,6 +7,12 @@ use crate::{
 };
 
 pub const EVERY: Span = Span::days(1);
+const HEADING: &str = "This still needs you:";
+
+/// Whether the text of a notice is that of a reminder.
+pub fn is_one(text: &str) -> bool {
+    text.contains(HEADING)
+}
 
 /// One notice for each audience that has any trouble. A job's trouble goes where its `alert` says, and all others go
 /// to the owner.
@@ -21,8 +27,7 @@ pub fn notices(facts: &Facts, now: Moment) -> Vec<Notice> {
             None => groups.push((audience, vec![trouble])),
         }
     }
-    let notice = |(audience, troubles): (_, Vec<_>)| {
-        Notice::new(audience, format!("This still needs you:\n{}", as_markdown(&troubles)))
-    };
+    let notice =
+        |(audience, troubles): (_, Vec<_>)| Notice::new(audience, format!("{HEADING}\n{}", as_markdown(&troubles)));
     groups.into_iter().map(notice).collect()
 }

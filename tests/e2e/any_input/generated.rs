@@ -1,7 +1,7 @@
 //! Seeded input for the real handlers, made from the schemas that the gateway itself publishes. So a new route, key or
 //! tool is covered as soon as it exists. `TEND_INPUTS` is the number of cases for each route and each tool.
 
-use std::io::Read;
+use std::{io::Read, sync::Mutex};
 
 use fastrand::Rng;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -224,5 +224,34 @@ fn no_tool_call_makes_the_gateway_panic_or_hang() {
             assert!(run["status"] != "lost" && run["reason"] != "internal_error", "{run}");
         }
     }
+    assert_unharmed(&tend);
+}
+
+/// Only a goal's turn has `wait` and the tools of a goal, and only a structured one has `heartbeat_respond`.
+#[test]
+fn no_call_of_a_goal_or_a_heartbeat_makes_the_gateway_panic_or_hang() {
+    const TOOLS: [&str; 5] = ["add_goal_criterion", "get_goal_status", "wait", "complete_goal", "heartbeat_respond"];
+    let generator = Mutex::new(Generator { random: Rng::with_seed(1), ids: Vec::new() });
+    let model = Model::scripted(move |ask| {
+        let (mut generator, request) = (generator.lock().unwrap(), serde_json::from_str::<Value>(&ask.raw).unwrap());
+        let offered = request["tools"].as_array().cloned().unwrap_or_default();
+        match generator.choose(&offered, |tool| TOOLS.contains(&text(&tool["function"]["name"]))) {
+            Some(tool) if ask.results().len() < 5 => {
+                Say::call(text(&tool["function"]["name"]), generator.value("", &tool["function"]["parameters"]))
+            }
+            _ => Say::text("Done."),
+        }
+    });
+    let tend = serving(&model);
+    tend.run("jobs add check --every 1d --prompt Look. --quiet structured");
+    for _ in 0..amount("TEND_INPUTS", 4) {
+        let goal = tend.json("goals set Work. --check false --turns 1");
+        until(|| {
+            tend.list("tasks list --all").iter().any(|run| run["goal"] == goal["id"] && run["ended_at"].is_string())
+        });
+        tend.try_run(&format!("goals abandon {}", id(&goal)));
+        tend.try_run("jobs run check --wait");
+    }
+    assert!(tend.list("tasks list --all").iter().all(|run| run["reason"] != "internal_error"));
     assert_unharmed(&tend);
 }

@@ -37,11 +37,26 @@ impl AgentKind {
     }
 }
 
-/// The tools that an outside agent must not use unless Tend says so. A session `is_in_doubt` after a lost run.
-pub fn guarded(tools: &Tools, approve: &Tools, is_in_doubt: bool) -> Vec<Tool> {
-    let is_guarded = |tool: &Tool| {
-        !tools.has(tool.word()) || approve.has(tool.word()) || is_in_doubt && !matches!(tool, Tool::Read | Tool::Fetch)
+/// What makes a turn's calls need a look, beside its `tools` and `approve`.
+#[derive(Clone, Copy, Default)]
+pub struct Caution {
+    /// Its session has a lost run.
+    pub is_in_doubt: bool,
+    /// Its requests for files have to be held to the folder of that chat.
+    pub is_in_a_shared_chat: bool,
+    /// It begins with outside text, which limits what it may fetch.
+    pub is_exposed: bool,
+}
+
+/// The tools that an outside agent must not use unless Tend says so.
+pub fn guarded(tools: &Tools, approve: &Tools, caution: Caution) -> Vec<Tool> {
+    let needs_a_look = |tool: &Tool| match tool {
+        // A command could fetch anything just as well.
+        Tool::Fetch => caution.is_exposed && !tools.has(Tool::Exec.word()),
+        Tool::Read => caution.is_in_a_shared_chat,
+        _ => caution.is_in_a_shared_chat || caution.is_in_doubt,
     };
+    let is_guarded = |tool: &Tool| !tools.has(tool.word()) || approve.has(tool.word()) || needs_a_look(tool);
     Tool::OF_OUTSIDE_AGENTS.into_iter().filter(is_guarded).collect()
 }
 
@@ -51,7 +66,9 @@ pub fn asking_mode(kind: AgentKind, modes: &[String], guarded: &[Tool]) -> Resul
     // Codex and Gemini CLI read files and run harmless commands unasked, in every mode.
     if must_not_read && matches!(kind, AgentKind::Codex | AgentKind::Gemini) {
         return Err(
-            "it reads files without asking, whatever its mode; allow it `read`, or use another agent".to_owned()
+            "it reads files without asking, whatever its mode; allow it `read`, keep it out of chats with others, or use \
+             another agent"
+                .to_owned()
         );
     }
     ASKING_MODES.into_iter().find(|mode| modes.iter().any(|offered| offered == mode)).ok_or_else(|| match modes {
@@ -114,7 +131,7 @@ mod tests {
     fn a_narrowed_turn_needs_a_mode_that_is_known_to_ask() {
         let all = Tools::all([]);
         let mode = |program, modes: &str, tools: &[&str], approve: &[&str]| {
-            let guarded = guarded(&all.narrow(tools), &all.narrow(approve), false);
+            let guarded = guarded(&all.narrow(tools), &all.narrow(approve), Caution::default());
             let modes: Vec<_> = modes.split_whitespace().map(str::to_owned).collect();
             (!guarded.is_empty()).then(|| asking_mode(AgentKind::of(program), &modes, &guarded).unwrap_or("refused"))
         };
@@ -124,7 +141,13 @@ mod tests {
         assert_eq!(mode("claude", "auto default plan", &["none"], &[]), Some("default"));
         assert_eq!(mode("codex-acp", "agent read-only", &["read"], &[]), Some("read-only"));
         assert_eq!(mode("codex-acp", "agent read-only", &["none"], &[]), Some("refused"));
-        assert_eq!(guarded(&all, &Tools::default(), true), [Tool::Exec, Tool::Edit, Tool::Write]);
+        let (none, calm) = (Tools::default(), Caution::default());
+        assert_eq!(guarded(&all, &none, Caution { is_in_doubt: true, ..calm }), [Tool::Exec, Tool::Edit, Tool::Write]);
+        assert!(guarded(&all, &none, Caution { is_in_a_shared_chat: true, ..calm }).contains(&Tool::Read));
+        let (exposed, only_fetch) = (Caution { is_exposed: true, ..calm }, all.narrow(&["fetch"]));
+        assert!(
+            guarded(&only_fetch, &none, exposed).contains(&Tool::Fetch) && guarded(&all, &none, exposed).is_empty()
+        );
     }
 
     #[test]

@@ -1,0 +1,47 @@
+//! Replaces this process with a new `tend serve`, which keeps its process id.
+
+use std::{env, os::unix::process::CommandExt, process::Command};
+
+use secrecy::ExposeSecret;
+
+use crate::{config::Places, domain::problem::Problem, logbook::Logbook};
+
+/// Lists the variables that came from the `env` file, so that a restart reads them anew.
+const FROM_THE_FILE: &str = "TEND_FROM_ENV_FILE";
+
+/// Starts over with the settings that the `env` file has for the gateway, such as `TZ` and a proxy, if it has any.
+/// A process cannot safely change its own environment.
+pub fn take_saved_settings(places: &Places) -> Result<(), Problem> {
+    let settings = places.saved_settings();
+    if settings.is_empty() {
+        return Ok(());
+    }
+    let names: Vec<_> = settings.iter().map(|(name, _)| name.as_str()).collect();
+    let mut command = this_command();
+    command.env(FROM_THE_FILE, names.join(","));
+    Err(exec(command.envs(settings.iter().map(|(name, value)| (name, value.expose_secret())))))
+}
+
+pub fn become_the_new_binary(logbook: &Logbook) -> Problem {
+    tracing::info!("restarting");
+    logbook.flush();
+    let mut command = this_command();
+    for name in env::var(FROM_THE_FILE).unwrap_or_default().split_terminator(',').chain([FROM_THE_FILE]) {
+        command.env_remove(name);
+    }
+    exec(&mut command)
+}
+
+/// By the path that it was started with, at which an upgrade may have put a new program.
+fn this_command() -> Command {
+    let mut arguments = env::args_os();
+    let mut command = Command::new(arguments.next().unwrap_or_default());
+    command.args(arguments);
+    command
+}
+
+fn exec(command: &mut Command) -> Problem {
+    let error = command.exec();
+    Problem::failed(format!("cannot restart as {}: {error}", command.get_program().display()))
+        .hint("Start it again with `tend serve`.")
+}
