@@ -93,8 +93,10 @@ impl Simulation {
         self.store.resume().await.unwrap();
         // What was under way may still fail, and a command that hangs runs into its timeout.
         self.work(gateway, Span::minutes(15), usize::MAX).await;
-        self.work(gateway, duty::A_DAY, usize::MAX).await;
-        duty::assert_every_job_is_on_schedule_or_reported(&self.world, &self.store, &self.config);
+        self.work(gateway, duty::MAX_TIME_OPEN, usize::MAX).await;
+        let earlier_runs = self.referee.known_runs();
+        self.work(gateway, duty::REST_OF_THE_DAY, usize::MAX).await;
+        duty::assert_every_job_is_on_schedule_or_reported(&self.world, &self.store, &self.config, &earlier_runs);
         duty::assert_every_goal_goes_on_or_is_reported(&self.world, &self.store, &self.referee.goals);
     }
 

@@ -1,25 +1,40 @@
 //! What has to hold a day after the last fault has ended: every job is on schedule again, or the owner has been told
 //! of it within that day. So is every goal that needs them.
 
+use std::collections::BTreeSet;
+
 use super::world::{World, read};
 use crate::{
     calendar::Span,
     config::Config,
     domain::{
-        ending::Reason, goal::GoalStatus, id::GoalId, job::Disabled, ledger::Run, parking::WaitsFor, run::Status,
+        ending::Reason,
+        goal::GoalStatus,
+        id::{GoalId, RunId},
+        job::Disabled,
+        ledger::Run,
+        parking::WaitsFor,
+        run::Status,
     },
     store::{ListedJob, Paging, RunFilter, Store},
 };
 
 /// A day, and the moments that a send takes.
-pub const A_DAY: Span = Span::minutes(24 * 60 + 5);
+const A_DAY: Span = Span::minutes(24 * 60 + 5);
 /// Longer than any run of the scenario takes, with all that may be queued before it.
-const MAX_TIME_OPEN: Span = Span::hours(2);
+pub const MAX_TIME_OPEN: Span = Span::hours(2);
+pub const REST_OF_THE_DAY: Span = Span::from_millis(A_DAY.millis() - MAX_TIME_OPEN.millis());
 
-pub fn assert_every_job_is_on_schedule_or_reported(world: &World, store: &Store, config: &Config) {
+/// `earlier_runs` are those from before the day had been calm for `MAX_TIME_OPEN`.
+pub fn assert_every_job_is_on_schedule_or_reported(
+    world: &World,
+    store: &Store,
+    config: &Config,
+    earlier_runs: &BTreeSet<RunId>,
+) {
     for name in config.jobs.iter().map(|job| &job.name) {
         let runs = read(store.runs(RunFilter::Job(name.clone()), Paging::default())).unwrap().items;
-        if !is_on_schedule(&read(store.job(name.clone())).unwrap(), &runs, world) {
+        if !is_on_schedule(&read(store.job(name.clone())).unwrap(), &runs, earlier_runs, world) {
             world.note(format_args!("{name} is off its schedule"));
             assert!(
                 was_reported(world, name),
@@ -43,18 +58,22 @@ pub fn assert_every_goal_goes_on_or_is_reported(world: &World, store: &Store, go
 }
 
 /// `runs` are the job's latest, newest first.
-fn is_on_schedule(ListedJob { job, .. }: &ListedJob, runs: &[Run], world: &World) -> bool {
+fn is_on_schedule(
+    ListedJob { job, .. }: &ListedJob,
+    runs: &[Run],
+    earlier_runs: &BTreeSet<RunId>,
+    world: &World,
+) -> bool {
     let now = world.time();
     let is_overdue = |run: &Run| run.status.is_open() && now - run.created_at > MAX_TIME_OPEN;
     // The owner has set the budget, and hears each day on which it is used up.
     let is_over_budget = job.definition.calls_a_model()
         && (was_reported(world, "A budget is used up")
             || runs.iter().any(|run| run.waits_for == Some(WaitsFor::Budget)));
-    // Nothing has failed for a day, so a run of its last hours has no cause to.
+    // Nothing has failed for a day, so a new run has no cause to.
     let still_suffers = |run: &Run| {
         let is_held_back = matches!(run.reason, Some(Reason::Backoff | Reason::Paused | Reason::Missed));
-        run.created_at > now - A_DAY + MAX_TIME_OPEN
-            && (is_held_back || matches!(run.status, Status::Failed | Status::TimedOut))
+        !earlier_runs.contains(&run.id) && (is_held_back || matches!(run.status, Status::Failed | Status::TimedOut))
     };
     match job.disabled {
         None => {

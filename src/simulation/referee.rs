@@ -1,7 +1,12 @@
 //! Checks what each commit changed, and at the end that nothing is missing. It remembers each run that it saw, since
 //! the store prunes them.
 
-use std::{collections::BTreeMap, iter::successors, ops::RangeInclusive, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    iter::successors,
+    ops::RangeInclusive,
+    sync::Arc,
+};
 
 use tokio::sync::broadcast::Receiver;
 
@@ -282,6 +287,8 @@ impl Referee {
             .clone()
             .into_iter()
             .filter(|(_, run)| run.status == Status::Skipped && run.last_due_at > Some(now))
+            // A disabled job does not come to those slots again.
+            .filter(|(_, run)| run.job.as_ref().is_none_or(|job| !self.last_slots.contains_key(job)))
         {
             match read(self.store.run(id.clone())) {
                 Some(detail) => drop(self.runs.insert(id, detail.run)),
@@ -293,6 +300,10 @@ impl Referee {
 
     pub fn assert_rows_are_sound(&self) {
         assert_eq!(self.disk.broken_invariants(), Vec::<String>::new());
+    }
+
+    pub fn known_runs(&self) -> BTreeSet<RunId> {
+        self.runs.keys().cloned().collect()
     }
 
     /// The lost runs that are still stored and await a word, each with its idempotency key.

@@ -84,7 +84,8 @@ impl Journal {
         let step = Step { usage: Some(estimate), ..self.next_step(action, effect) };
         let begin = move |tx: &Tx| {
             if let Some(overdrawn) = spend::overdrawn(tx, &account)? {
-                return Ok(Err(overdrawn));
+                // That may have raised a notice, which is a write like any other.
+                return attempts::fence(tx, &run, step.attempt).map(|()| Err(overdrawn));
             }
             let step = begin(tx, &run, &step)?;
             tx.fenced(
