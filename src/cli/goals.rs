@@ -156,7 +156,7 @@ impl Set {
             context.screen.note(format!("{id} is set. Ctrl-C leaves it going."));
             return follow(context, id, Since::ItsStart).await;
         }
-        runs::note_a_pause(context, true).await?;
+        runs::note_delays(context, true).await?;
         context.screen.note(format!("Follow it with `tend goals show {id} --wait`."));
         context.screen.show(&detail, |_| id.to_string())
     }

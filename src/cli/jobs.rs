@@ -163,7 +163,7 @@ impl Command {
             }
             Self::Backfill { name, range } => {
                 let backfill = client.send(Method::POST, &["jobs", &name, "backfill"], &range).await?;
-                runs::note_a_pause(context, false).await?;
+                runs::note_delays(context, false).await?;
                 return screen.show(&backfill, describe_backfill);
             }
             Self::Changes { name, listing } => {

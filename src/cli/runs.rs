@@ -18,6 +18,7 @@ use crate::{
         run::Status,
         spend::{Cost, Spend},
         text::{counted, printable, quoted, start_of},
+        trouble::TroubleKind,
     },
 };
 
@@ -27,7 +28,7 @@ const INPUT_SHOWN_CHARS: usize = 2000;
 /// Prints a new run's id, or waits for it and prints its output. A run that did not succeed is then an error.
 pub async fn follow(context: &Context, admitted: RunDetail, wait: bool) -> Done {
     if !admitted.run.origin.is_attended() {
-        note_a_pause(context, admitted.run.agent.is_some()).await?;
+        note_delays(context, admitted.run.agent.is_some()).await?;
     }
     if !wait {
         context.screen.note(format!("See it with `tend tasks show {}`.", admitted.run.id));
@@ -52,11 +53,16 @@ pub fn report(context: &Context, detail: &RunDetail) -> Done {
     }
 }
 
-/// For unattended work that was just queued.
-pub async fn note_a_pause(context: &Context, calls_a_model: bool) -> Done {
+/// Says what may keep unattended work that was just queued from starting.
+pub async fn note_delays(context: &Context, calls_a_model: bool) -> Done {
     let status: GatewayStatus = context.client()?.get(&["status"]).await?;
     if status.overview.pause.is_some_and(|pause| pause.holds(calls_a_model)) {
         context.screen.note("Tend is paused, so this waits for `tend resume`.");
+    }
+    for trouble in &status.trouble_list {
+        if calls_a_model && trouble.kind == TroubleKind::UsedUpBudgets {
+            context.screen.note(format!("{}. Work that it covers waits until midnight.", trouble.text));
+        }
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
 //! Gathering the facts about what needs a person, and reminding the owner of them.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Overview, Result, Store, agreement, channels, jobs, notices, overview, settings::Setting, spend, tx::Tx};
 use crate::{
@@ -100,14 +100,19 @@ pub(super) fn facts(tx: &Tx, overview: &Overview, config: Option<&Config>, fault
         stuck_goals: stuck_goals.collect(),
         stuck_sessions: tx.column("SELECT session FROM tombstones", &[])?,
         failing_jobs: failing_jobs.collect::<Result<_>>()?,
-        failing_wakes: notices::failing(tx, Cause::Wakes)?,
+        failing_wakes: still_configured(&notices::failing(tx, Cause::Wakes)?, config.map(|config| &config.agents)),
         imported_jobs: jobs.imported,
-        failing_models: overview.failing_models.clone(),
-        failing_servers: overview.failing_servers.clone(),
+        failing_models: still_configured(&overview.failing_models, config.map(|config| &config.models)),
+        failing_servers: still_configured(&overview.failing_servers, config.map(|config| &config.mcp)),
         degraded_channels: config.map_or(Ok(Vec::new()), |config| degraded_channels(tx, config))?,
         used_up_budgets: config.map_or(Ok(Vec::new()), |config| used_up_budgets(tx, config))?,
         cluster,
     })
+}
+
+/// A run that began before a reload can report the failure of something that the reload has removed.
+fn still_configured<T>(names: &[String], configured: Option<&BTreeMap<String, T>>) -> Vec<String> {
+    names.iter().filter(|name| configured.is_none_or(|all| all.contains_key(*name))).cloned().collect()
 }
 
 /// Passes over the newest `shown`.

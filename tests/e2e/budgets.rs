@@ -48,7 +48,7 @@ fn a_daily_budget_warns_once_and_then_skips_slots_holds_one_shots_and_events_and
         assert_has(&tend.notices().join("\n"), &["over 80%", "is used up"]);
 
         tend.run("jobs add once --at 1m --prompt ONCE");
-        tend.run("heartbeat wake --text EVENT");
+        assert_has(&tend.try_run("heartbeat wake --text EVENT").stderr, &["is used up", "waits until midnight"]);
         tend.jump_to("2027-01-01T00:30:00Z");
         assert_eq!(tend.await_run("hourly", "skipped")["reason"], "budget");
         until(|| {

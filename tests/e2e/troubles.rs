@@ -1,5 +1,10 @@
 //! One account of what needs a person, and words that say what is so.
 
+use std::{
+    process::Stdio,
+    sync::atomic::{AtomicBool, Ordering},
+};
+
 use crate::support::*;
 
 /// Each view of the troubles has these kinds, in their order, and nothing else.
@@ -82,6 +87,25 @@ fn failing_wakes_are_a_trouble_and_a_live_trial_clears_the_mark_of_a_model_that_
     tend.try_run("doctor --live");
     tend.try_run("heartbeat wake --text News --wait");
     assert_all_views_show(&tend, door, &["failing_wakes"]);
+}
+
+#[test]
+fn a_model_that_was_removed_while_its_call_was_open_is_no_trouble() {
+    static IS_ASKED: AtomicBool = AtomicBool::new(false);
+    static IS_REMOVED: AtomicBool = AtomicBool::new(false);
+    let model = Model::scripted(|_| {
+        IS_ASKED.store(true, Ordering::SeqCst);
+        until(|| IS_REMOVED.load(Ordering::SeqCst));
+        Say::Status(401)
+    });
+    let tend = Tend::serving(&model.config());
+    let mut chat = tend.command("chat hello").stderr(Stdio::null()).spawn().unwrap();
+    until(|| IS_ASKED.load(Ordering::SeqCst));
+    tend.write("config.toml", model.config().replace("models.scripted", "models.renamed"));
+    tend.run("reload");
+    IS_REMOVED.store(true, Ordering::SeqCst);
+    assert!(!chat.wait().unwrap().success());
+    assert_eq!(tend.json("status")["trouble_list"], json!([]));
 }
 
 #[test]
