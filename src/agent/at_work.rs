@@ -13,7 +13,7 @@ use crate::{
         text::unknown,
     },
     store::{Journal, Stop},
-    tools::{Remote, Toolbox, Workspace},
+    tools::{Remote, Toolbox, Workspace, undo_interrupted_work},
 };
 
 pub struct AtWork<'a> {
@@ -45,6 +45,8 @@ impl<'a> AtWork<'a> {
         }
         let workspace = Workspace::of_agent(config, &turn.agent, turn.workspace.as_deref(), turn.shared_chat.as_ref());
         let workspace = workspace.await.map_err(|error| journal.cannot_start(error))?;
+        let undone = undo_interrupted_work(&journal.store, config, |root| workspace.root().starts_with(root)).await;
+        undone.map_err(|error| journal.cannot_start(error))?;
         let remote = if turn.is_acp { Remote::default() } else { Remote::gather(turn, config, means.servers).await };
         if let news @ [_, ..] = &remote.news()[..] {
             journal.note(news.to_vec()).await?;

@@ -68,6 +68,9 @@ impl Which {
         }
         let selection = Selection { route: self.route, status: self.status };
         let settled: Settled = client.send(Method::POST, &["outbox", verb], &selection).await?;
+        if settled.count == 0 && selection.status.is_none() {
+            screen.note("Add `--status pending` for the messages that still wait, or see `tend outbox list`.");
+        }
         screen.show(&settled, |settled| format!("{done} {}.", counted(settled.count, "message")))
     }
 }

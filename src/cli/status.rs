@@ -24,7 +24,10 @@ pub async fn show(context: &Context) -> Done {
             let since = run.started_at.map(relative).unwrap_or_default();
             format!("\n{} {}, started {since}", run.label(), run.id)
         });
-        let next = next.iter().map(|slot| format!("\n{} {}", slot.job, relative(slot.at)));
+        let next = next
+            .iter()
+            .filter(|_| status.scheduler_enabled)
+            .map(|slot| format!("\n{} {}", slot.job, relative(slot.at)));
         let listen = listen.map(|address| format!(", on {address}")).unwrap_or_default();
         let lines = [
             (

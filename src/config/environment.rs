@@ -77,11 +77,15 @@ fn is_a_gateway_setting(name: &str) -> bool {
     GATEWAY_SETTINGS.iter().chain(&PROXIES).any(|setting| setting.eq_ignore_ascii_case(name))
 }
 
+fn is_an_unset_gateway_setting(name: &str) -> bool {
+    is_a_gateway_setting(name) && env::var_os(name).is_none()
+}
+
 impl Places {
     /// The variables in the `env` file that steer the gateway itself, and that its environment lacks.
     pub fn saved_settings(&self) -> Vec<(String, SecretString)> {
         let saved = SavedVariables::read(&self.config.with_file_name(SECRETS_FILE)).values.into_iter();
-        saved.filter(|(name, _)| is_a_gateway_setting(name) && env::var_os(name).is_none()).collect()
+        saved.filter(|(name, _)| is_an_unset_gateway_setting(name)).collect()
     }
 }
 
@@ -98,6 +102,11 @@ impl JobEnvironment {
 }
 
 impl Config {
+    /// The gateway's own settings that the `env` file has gained since this process began.
+    pub fn settings_awaiting_a_restart(&self) -> Vec<String> {
+        self.secrets.saved.values.keys().filter(|name| is_an_unset_gateway_setting(name)).cloned().collect()
+    }
+
     /// The gateway's variables and those of the `env` file, less all that are named as secrets, and then the job's
     /// `own`, whose files are read now. `stored` are the secrets of the jobs that the config does not declare.
     pub async fn job_environment(

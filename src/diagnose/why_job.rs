@@ -105,6 +105,7 @@ impl Story<'_> {
         }
         if !self.config.scheduler.enabled {
             self.say("No timed job fires, because `enabled` is false under [scheduler], or TEND_SKIP_CRON is 1.");
+            self.say("Change that to put it back on schedule. Until then it runs only by hand.");
             self.advise_to_run(open_run, format!("tend jobs run {name}"));
         }
     }

@@ -13,6 +13,7 @@ use crate::{
         parking::WaitsFor,
         pause::Pause,
         peer::PeerState,
+        quiet,
         resolution::{Resolution, how_to_resolve},
         run::{Origin, Status, Updates},
         text::{counted, start_of},
@@ -50,7 +51,10 @@ impl Story<'_> {
             ));
         }
         match run.status {
-            Status::Succeeded => self.result(detail),
+            Status::Succeeded => {
+                self.failed_calls(&detail.steps);
+                self.result(detail);
+            }
             Status::Lost => self.lost(run).await?,
             _ => {}
         }
@@ -226,11 +230,32 @@ impl Story<'_> {
         format!(": its {doing} began {}", self.time(step.started_at))
     }
 
+    /// A model may answer "Saved" after a call that was refused.
+    fn failed_calls(&mut self, steps: &[Step]) {
+        let failed = steps.iter().filter_map(|step| match &step.action {
+            Action::Tool(call) => Some((&call.name, step.result.as_ref()?.error()?)),
+            _ => None,
+        });
+        if let Some((earlier, (tool, error))) = failed.enumerate().last() {
+            let (calls, error) = (counted(earlier as i64 + 1, "tool call"), start_of(error, QUOTED_CHARS));
+            self.say(format!("On the way, {calls} failed. The last, of `{tool}`: {error}"));
+        }
+    }
+
     fn result(&mut self, RunDetail { run, messages, .. }: &RunDetail) {
         let results: Vec<_> = messages.iter().filter(|message| !message.notice).collect();
         match (results.last(), run.reason, &run.output) {
             (None, ..) if run.parent.is_some() => self.handover(run),
             (Some(message), ..) => self.message(&format!("Its result, {},", message.id), message),
+            (_, Some(Reason::Quiet), Some(output))
+                if let Some(remark) = quiet::remark_in(output).filter(|text| text.contains(char::is_alphanumeric)) =>
+            {
+                self.say(format!(
+                    "Nothing was sent, because its answer had the quiet token. Its `quiet` and `ack_max_chars` held \
+                     back the words beside that: {}",
+                    start_of(remark, QUOTED_CHARS)
+                ))
+            }
             (_, Some(Reason::Quiet), _) => {
                 self.say("Nothing was sent, because its answer said that there is nothing to tell.")
             }

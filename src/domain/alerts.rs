@@ -115,6 +115,10 @@ fn failure(run: &OpenRun, ending: &Ending, audience: Audience, replay: &str) -> 
         // What will not come round again is always worth its own notice.
         (None, _) => Effect::Notify(about(run, audience, text)),
         _ if run.once => Effect::Notify(about(run, audience, text)),
+        // The budget is the trouble here, and the job may be well.
+        _ if run.origin == Origin::Manual && ending.reason == Some(Reason::Budget) => {
+            Effect::Notify(about(run, audience, text))
+        }
         (_, Some(model)) if ending.reason == Some(Reason::ProviderOutage) => {
             let text = format!("Model \"{model}\" is failing, and the jobs that use it back off.\n{text}");
             Effect::Fault(Cause::Model(model.clone()), about(run, audience, text))

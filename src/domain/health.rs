@@ -157,6 +157,7 @@ mod tests {
             (1..=6).map(|count| after(&vec![Reason::ProviderOutage; count]).backs_off_until(NOW).unwrap() - NOW);
         assert_eq!(waits.map(|wait| wait.to_string()).collect::<Vec<_>>(), ["30s", "1m", "5m", "15m", "1h", "1h"]);
         assert_eq!(after(&[Reason::ModelError, Reason::ProviderOutage, Reason::EmptyAnswer]).strikes, 2);
+        assert_eq!(after(&[Reason::Shortage, Reason::Budget]).strikes, 0);
         assert_eq!(after(&[Reason::ModelError]).backs_off_until(NOW - Span::days(400)), None);
     }
 

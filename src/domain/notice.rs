@@ -132,29 +132,50 @@ pub struct Fault {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
     pub silent_until: Moment,
-    /// The latest occurrence during the silence, which is reported when that ends.
+    /// The latest news during the silence, which is sent when that ends.
     pub held: Option<Notice>,
     held_count: i64,
     notices_sent: usize,
     owner_thinks_failing: bool,
+    /// It has come back after a recovery within this silence, so its next recovery is held.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_flapping: bool,
     /// Who was last told of it.
     told: Option<Audience>,
 }
 
 impl Fault {
-    /// Returns the notice to send now, if any.
-    pub fn occur(&mut self, notice: Notice, now: Moment) -> Option<Notice> {
+    /// Returns the notice to send now, if any. No silence leaves "it has recovered" as the last word on what fails.
+    pub fn occur(&mut self, mut notice: Notice, now: Moment) -> Option<Notice> {
         if self.held.is_none() && now - self.silent_until > FORGOTTEN_AFTER {
             self.notices_sent = 0;
         }
-        (self.failing, self.held) = (true, Some(notice));
+        self.failing = true;
+        if now < self.silent_until && !self.owner_thinks_failing {
+            let next = self.silent_until.relative_to(now);
+            notice.text += &format!("\nIt comes and goes, so any further news of it comes {next}.");
+            (self.is_flapping, self.owner_thinks_failing) = (true, true);
+            self.told = Some(notice.audience.clone());
+            return Some(notice);
+        }
+        self.held = Some(notice);
         self.held_count += 1;
         self.release(now)
+    }
+
+    /// For a failure that gets no notice.
+    pub fn mark_failing(&mut self) {
+        let is_recovery_held = self.is_flapping && !self.failing;
+        self.held.take_if(|_| is_recovery_held);
+        self.failing = true;
     }
 
     /// Returns the held notice once the silence is over.
     pub fn release(&mut self, now: Moment) -> Option<Notice> {
         let mut notice = self.held.take_if(|_| now >= self.silent_until)?;
+        if std::mem::take(&mut self.is_flapping) && !self.failing {
+            return Some(self.announce_recovery(notice));
+        }
         if self.held_count > 1 {
             notice.text += &format!("\nThis happened {} since the last notice.", counted(self.held_count, "time"));
         }
@@ -167,21 +188,32 @@ impl Fault {
         Some(notice)
     }
 
-    /// Returns `notice` if the last that the owner heard was of the fault.
-    pub fn mend(&mut self, mut notice: Notice) -> Option<Notice> {
+    /// Returns `notice` if the last that the owner heard was of the fault, unless that fault comes and goes.
+    pub fn mend(&mut self, notice: Notice, now: Moment) -> Option<Notice> {
         self.failing = false;
-        if !std::mem::take(&mut self.owner_thinks_failing) {
-            return None;
+        if !self.owner_thinks_failing {
+            None
+        } else if self.is_flapping {
+            self.held = Some(notice);
+            self.release(now)
+        } else {
+            self.held = None;
+            Some(self.announce_recovery(notice))
         }
+    }
+
+    fn announce_recovery(&mut self, mut notice: Notice) -> Notice {
+        self.owner_thinks_failing = false;
         // Whoever heard of the fault hears of its end, wherever the cause was seen to work.
         if let Some(told @ (Audience::Owner | Audience::Route(_))) = self.told.take() {
             notice.audience = told;
         }
-        if self.held.take().is_some() {
+        if self.held_count > 0 {
             let times = counted(std::mem::take(&mut self.held_count), "more time");
-            notice.text += &format!(" It had failed {times} since the last notice.");
+            let first_line_end = notice.text.find('\n').unwrap_or(notice.text.len());
+            notice.text.insert_str(first_line_end, &format!(" It had failed {times} since the last notice."));
         }
-        Some(notice)
+        notice
     }
 }
 
@@ -205,13 +237,34 @@ mod tests {
     }
 
     #[test]
-    fn a_flapping_fault_gives_one_notice_and_one_recovery_in_its_first_hour() {
-        let mut fault = Fault::default();
-        let told = (0..60).flat_map(|at| [fault.occur(notice(), minute(at)), fault.mend(notice())]).flatten().count();
-        assert_eq!(told, 2);
+    fn a_flapping_fault_gives_three_notices_in_its_first_hour_and_then_its_recovery() {
+        let (mut fault, recovery) = (Fault::default(), || Notice::new(Audience::Owner, "Well."));
+        let news = (0..60).flat_map(|at| [fault.occur(notice(), minute(at)), fault.mend(recovery(), minute(at))]);
+        let told: Vec<_> = news.flatten().map(|notice| notice.text).collect();
+        assert_eq!(told, ["Trouble.", "Well.", "Trouble.\nIt comes and goes, so any further news of it comes in 59m."]);
         assert_eq!(fault.release(minute(59)), None);
-        let summary = fault.release(minute(60)).unwrap().text;
-        assert!(summary.contains("59 times") && summary.contains("worked again"), "{summary}");
+        let mut failing_again = fault.clone();
+        failing_again.mark_failing();
+        assert_eq!(failing_again.release(minute(60)), None);
+        assert_eq!(fault.release(minute(60)).unwrap().text, "Well. It had failed 58 more times since the last notice.");
+    }
+
+    #[test]
+    fn the_last_word_on_what_fails_is_never_its_recovery_and_notices_stay_few() {
+        for seed in 0..50 {
+            let (mut random, mut fault, mut told) = (fastrand::Rng::with_seed(seed), Fault::default(), Vec::new());
+            let failure_rate = random.f32();
+            for at in 0..24 * 60 {
+                told.extend(fault.release(minute(at)));
+                if random.f32() < failure_rate {
+                    told.extend(fault.occur(notice(), minute(at)));
+                    assert!(told.last().unwrap().text.starts_with("Trouble."), "seed {seed}, minute {at}");
+                } else if fault.failing {
+                    told.extend(fault.mend(Notice::new(Audience::Owner, "Well."), minute(at)));
+                }
+            }
+            assert!(told.len() <= 4 * SILENCES.len(), "seed {seed}: {}", told.len());
+        }
     }
 
     #[test]

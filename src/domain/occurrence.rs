@@ -121,7 +121,7 @@ impl Policy {
             (Missed::Latest, None) => "only the latest is made up".to_owned(),
             (Missed::All, None) => format!("only the newest {MOST_MADE_UP} are made up"),
         };
-        format!("no gateway was there to admit it in time, and {rule}")
+        format!("the gateway or its scheduler was not running at the time, and {rule}")
     }
 
     pub fn describe_missed(self, is_once: bool) -> String {

@@ -71,14 +71,15 @@ pub fn report(run: &OpenRun) -> Option<Effect> {
     let &(model, error) = fallback::failing(&run.steps).first()?;
     let cause = Cause::Model(model.to_owned());
     Some(match run.plan.alert.clone().filter(|_| of(run).is_some_and(Outage::is_reported)) {
-        Some(audience) => Effect::Fault(cause, waiting_notice(run, audience, model, error)),
+        Some(audience) => Effect::Fault(cause, waiting_notice(run, audience, error)),
         None => Effect::MarkFailing(cause),
     })
 }
 
-fn waiting_notice(run: &OpenRun, audience: Audience, model: &str, error: &str) -> Notice {
+/// `error` names the model.
+fn waiting_notice(run: &OpenRun, audience: Audience, error: &str) -> Notice {
     let text = format!(
-        "{} waits for model \"{model}\", which is failing: {}\nIt waits for up to {MAX_OUTAGE}. See `tend doctor --live`.",
+        "{} waits for its model, which is failing: {}\nIt waits for up to {MAX_OUTAGE}. See `tend doctor --live`.",
         subject(run),
         quoted(error),
     );

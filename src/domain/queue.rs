@@ -79,7 +79,8 @@ pub fn describe_wait(pool: Pool, overdue: &[PoolRun], holders: &[PoolRun], now: 
 
 pub fn wait_notice(description: &str) -> Notice {
     let cure = "End a run with `tend tasks cancel RUN`, give its job a `timeout`, or raise `max_runs`.";
-    Notice::new(Audience::Owner, format!("{description}.\n{cure}"))
+    let share = "Catch-up, events and runs that overlap their own job get only half of the pool.";
+    Notice::new(Audience::Owner, format!("{description}.\n{share} {cure}"))
 }
 
 pub fn wait_is_over(pool: Pool) -> Notice {

@@ -50,6 +50,11 @@ impl Redactor {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose_secret(), MARK))
     }
 
+    /// Whether `old` holds a secret that `new` lacks.
+    pub fn would_lose(&self, old: &str, new: &str) -> bool {
+        self.secrets().any(|secret| old.contains(secret) && !new.contains(secret))
+    }
+
     /// `new` may be an edit of `old` as it was shown, and would then store the mark in place of a secret.
     pub fn check_edit(&self, key: &str, old: &Value, new: &Value) -> Result<(), BadKey> {
         if new.to_string().contains(MARK) && self.json(old.clone()) != *old {

@@ -95,6 +95,14 @@ impl Send {
         }
     }
 
+    /// A notice that a person has queued again says how old it is, since newer ones may have gone before it.
+    pub fn dated(mut self, created_at: Moment) -> Self {
+        if self.notice && self.part == 1 && self.queued_at > created_at {
+            self.text = format!("(From {})\n{}", created_at.relative_to(self.queued_at), self.text);
+        }
+        self
+    }
+
     /// The same for every try, so that a receiver can tell a repeat.
     pub fn key(&self) -> String {
         if self.part == 1 { self.message.to_string() } else { format!("{}-{}", self.message, self.part) }
@@ -220,6 +228,13 @@ mod tests {
         let late = QUEUED + Span::hours(24);
         assert_eq!(after(&send(), not_sent(None), false, late), Err(MessageStatus::Failed));
         assert_eq!(after(&Send { doubts: 1, ..send() }, not_sent(None), true, late), Err(MessageStatus::Unknown));
+    }
+
+    #[test]
+    fn only_a_notice_that_was_queued_again_says_how_old_it_is() {
+        for (notice, hours, text) in [(true, 2, "(From 2h ago)\nhello"), (true, 0, "hello"), (false, 2, "hello")] {
+            assert_eq!(Send { notice, ..send() }.dated(QUEUED - Span::hours(hours)).text, text);
+        }
     }
 
     #[test]

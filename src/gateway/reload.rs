@@ -112,6 +112,9 @@ impl Reloader {
         for key in self.at_the_boot.changed_in(&Fixed::of(&config)) {
             config.warnings.push(format!("the change of `{key}` takes effect only after `tend restart`"));
         }
+        for name in config.settings_awaiting_a_restart() {
+            config.warnings.push(format!("{name} in the `env` file applies to the gateway only after `tend restart`"));
+        }
         let jobs = counted(config.jobs.len() as i64, "job");
         systemd::reloading();
         let applied = self.apply(Arc::new(config)).await;

@@ -54,7 +54,6 @@ impl Workers {
         let admitting_since = lease::join(&store, joiner, current.gateway.crash_loop).await?;
         store.converge(current.clone(), Occasion::Unasked).await?;
         heir::settle_estates(&store, &config).await?;
-        tools::undo_interrupted_work(&store, &current).await?;
         store.take_sentinel(restart_report).await?;
         let scheduler = Scheduler::start(store.clone(), config.clone(), admitting_since).await?;
         Ok(Self { store, config, scheduler, lease: joiner.lease })
@@ -105,8 +104,16 @@ impl Workers {
         let (listeners, watchers) =
             (Listeners::new(store.clone(), config.clone()), Watchers::new(store.clone(), config.clone()));
         let (runner, sender) = (Runner::new(store.clone(), config.clone()), Sender::new(store.clone(), config.clone()));
+        // A workspace may be slow to answer, so only the turns in it wait for this, by doing it themselves.
+        let undoing = async {
+            let config = config.borrow().clone();
+            if let Err(error) = tools::undo_interrupted_work(&store, &config, |_| true).await {
+                tracing::warn!("{}", error.cause);
+            }
+        };
         let working = async {
             tokio::join!(
+                drain.run_until_cancelled(undoing),
                 scheduler.work(bus, drain),
                 listeners.work(bus, drain),
                 Sweeper::new(store.clone(), config.clone()).work(bus, drain),

@@ -59,7 +59,7 @@ pub async fn execute(mut journal: Journal, means: Means<'_>) {
             let marks = [journal.run.id.to_string()];
             orphans::end(&marks, &[]).await;
             temporary::remove_those_of(&marks).await;
-            tools::undo_interrupted_work(&journal.store, means.config).await.ok();
+            tools::undo_interrupted_work(&journal.store, means.config, |_| true).await.ok();
             Ok(panic::ending(&journal.run))
         }
     };

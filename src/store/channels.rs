@@ -108,6 +108,11 @@ pub(super) fn note_send(tx: &Tx, name: &str, error: Option<&String>) -> Result<(
     )
 }
 
+/// For an `error` that has turned out to be none. That of a later send stays.
+pub(super) fn forget_send_error(tx: &Tx, name: &str, error: Option<&String>) -> Result<()> {
+    tx.execute("UPDATE channels SET send_error = NULL WHERE name = $1 AND send_error = $2", &[&name, &error]).map(drop)
+}
+
 pub(super) fn note_poll(tx: &Tx, name: &str, position: &str) -> Result<()> {
     ensure(tx, name)?;
     tx.fenced("UPDATE channels SET position = $2, polled_at = $3 WHERE name = $1", &[&name, &position, &tx.now])

@@ -95,6 +95,7 @@ fn find(tx: &Tx, candidate: &Candidate, given: &HashSet<String>) -> Result<Found
             found.name = name;
             break;
         }
+        found.namesake.get_or_insert(name);
     }
     Ok(found)
 }

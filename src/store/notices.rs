@@ -91,13 +91,17 @@ pub(super) fn lasting_fault(tx: &Tx, cause: &Cause, detail: &str, notice: &Notic
 
 pub(super) fn mark_failing(tx: &Tx, cause: &Cause) -> Result<()> {
     change(tx, &cause.to_string(), |fault| {
-        fault.failing = true;
+        fault.mark_failing();
         None
     })
 }
 
 pub(super) fn mend(tx: &Tx, cause: &Cause, notice: &Notice) -> Result<()> {
-    if is_failing(tx, cause)? { change(tx, &cause.to_string(), |fault| fault.mend(notice.clone())) } else { Ok(()) }
+    if is_failing(tx, cause)? {
+        change(tx, &cause.to_string(), |fault| fault.mend(notice.clone(), tx.now))
+    } else {
+        Ok(())
+    }
 }
 
 /// Whether a notice of this cause would be held back now.

@@ -248,7 +248,7 @@ fn send_of(tx: &Tx, id: &MessageId) -> Result<Send> {
         &[id],
         |row| {
             let (route, doubts, first_try_at) = (row.get("route")?, row.get("doubts")?, row.get("doubted_at")?);
-            Ok(Send {
+            let send = Send {
                 message: id.clone(),
                 try_number: row.get("tries")?,
                 part: row.get("number")?,
@@ -263,7 +263,8 @@ fn send_of(tx: &Tx, id: &MessageId) -> Result<Send> {
                 is_markdown: row.get("is_markdown")?,
                 route,
                 queued_at: row.get("queued_at")?,
-            })
+            };
+            Ok(send.dated(row.get("created_at")?))
         },
     )?;
     send.ok_or_else(|| StoreError::Broken(format!("{id} has nothing left to send")))

@@ -123,6 +123,7 @@ pub(super) fn follow_config(tx: &Tx, catalogue: &Catalogue) -> Result<()> {
             && current.model.is_some()
         {
             turn.model.clone_from(&current.model);
+            turn.reasoning = current.reasoning;
             tx.fenced("UPDATE runs SET plan = $2 WHERE id = $1", &[&id, &Json(&plan)])?;
         }
     }

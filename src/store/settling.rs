@@ -44,7 +44,7 @@ impl Store {
                    AND number = (SELECT min(number) FROM parts WHERE message = $1 AND delivered_at IS NULL)",
                 &[&id, &tx.now],
             )?;
-            channels::note_send(tx, message.route.channel(), None)?;
+            channels::forget_send_error(tx, message.route.channel(), message.error.as_ref())?;
             let unsent = "SELECT number FROM parts WHERE message = $1 AND delivered_at IS NULL";
             if tx.scalar::<i64>(unsent, &[&id])?.is_some() {
                 return retry(tx, &id);

@@ -26,6 +26,8 @@ impl From<StoreError> for Stop {
 impl Journal {
     /// How the attempt stops when what it needs cannot be opened or started.
     pub fn cannot_start(&self, error: impl Into<StartError>) -> Stop {
-        error.into().wait_or_ending(self.run.attempt).map_or_else(Stop::Ended, |wait| Stop::Parked(Wait::Retry(wait)))
+        // Attempts that took a step waited for something else, such as a model that was down.
+        let tries = self.run.attempt - self.run.steps.last().map_or(0, |step| step.attempt);
+        error.into().wait_or_ending(tries.max(1)).map_or_else(Stop::Ended, |wait| Stop::Parked(Wait::Retry(wait)))
     }
 }

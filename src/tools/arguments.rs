@@ -21,7 +21,7 @@ pub fn check_names(tool: Tool, call: &ToolCall) -> Result<(), String> {
             "{}. Nothing was changed. Commands, files and all else are the operator's to set",
             unknown("key", name, known)
         ),
-        _ => format!("{}. Nothing was done: {tool} takes only {}", unknown("argument", name, &known), known.join(", ")),
+        _ => format!("nothing was done, as {tool} has {}", unknown("argument", name, &known)),
     })
 }
 

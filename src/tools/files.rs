@@ -88,7 +88,9 @@ impl Files {
                 "this is only the part of {path} that you were shown, and the rest would be lost; use edit"
             ));
         }
-        self.check_secrets(&path, &old, &content)?;
+        if self.redactor.would_lose(&old, &content) {
+            return Err(secret_at_risk(&path));
+        }
         self.replace(&path, &old, &content)?;
         if !self.exposure.is_exposed() {
             self.workspace.set_mark(&path, false).map_err(self.about(&path))?;
@@ -112,9 +114,11 @@ impl Files {
         } else {
             (old, new)
         };
-        self.check_secrets(&path, &text, &new)?;
         // Matches are counted in the text as the model is shown it. Otherwise it could guess a secret letter by letter.
         let shown = self.redactor.text(&text);
+        if shown != text && new.contains(MARK) {
+            return Err(secret_at_risk(&path));
+        }
         let is_outside_secrets = |start: &usize| {
             shown == text || [*start, start + old.len()].iter().all(|&place| !self.splits(text.as_bytes(), place))
         };
@@ -167,21 +171,14 @@ impl Files {
         if self.workspace.is_lent(Path::new(path)) {
             Err(format!("{path} is the owner's, and a chat with others can only read it"))
         } else if !self.may_steer && self.workspace.steers(path) {
-            Err(format!("{path} steers later turns, so this turn cannot write it; keep notes in another file"))
+            let turn = match self.exposure.is_exposed() {
+                true => "an unattended turn with outside text in its context",
+                false => "a turn that works for an event or another agent",
+            };
+            Err(format!("{path} steers later turns, so {turn} cannot write it; keep notes in another file"))
         } else {
             Ok(())
         }
-    }
-
-    /// Whether `new` may go into the file at `path`, which now holds `old`.
-    fn check_secrets(&self, path: &str, old: &str, new: &str) -> Result<(), String> {
-        if new.contains(MARK) && self.redactor.text(old) != old {
-            return Err(format!(
-                "{MARK} stands for a secret in {path}, which would be lost, so the file is unchanged; use edit on the \
-                 text around it"
-            ));
-        }
-        Ok(())
     }
 
     /// The hosts in the agent's instructions and skills count as the owner's choice. `old` and `new` are whole files.
@@ -212,6 +209,13 @@ impl Files {
     fn outside(&self, path: &str) -> String {
         format!("{path} is outside the workspace, {}; give a path relative to that", self.workspace.root().display())
     }
+}
+
+fn secret_at_risk(path: &str) -> String {
+    format!(
+        "{MARK} stands for a secret in {path}, which would be lost, so the file is unchanged; use edit on the text \
+         around it"
+    )
 }
 
 #[cfg(test)]
@@ -248,6 +252,17 @@ mod tests {
         assert_eq!(edit("key=hun"), edit("key=wrong"));
         edit("2-h").unwrap();
         assert!(fs::read_to_string(root.path().join("a")).unwrap().ends_with("key=hunter2-hunter3 X"));
+    }
+
+    #[test]
+    fn a_file_keeps_its_secret_whatever_the_model_puts_in_its_place() {
+        let root = tempfile::tempdir().unwrap();
+        let (files, whole) = (files_in(root.path()), "key=hunter2-hunter3\nport=1");
+        fs::write(root.path().join("a"), whole).unwrap();
+        for content in ["key=[secret]\nport=2", "key=<redacted>\nport=2", "port=2"] {
+            assert!(write_to(&files, "a", content).unwrap_err().contains("would be lost"), "{content}");
+        }
+        assert_eq!(fs::read_to_string(root.path().join("a")).unwrap(), whole);
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! Whether a call is made, refused, or put to a person first.
 
+use std::collections::BTreeSet;
+
 use super::{Toolbox, arguments, remote::RemoteTool};
 use crate::{
     domain::{
@@ -88,16 +90,15 @@ impl Toolbox<'_> {
             }
             // Nobody could be asked when the job runs.
             Found::BuiltIn(Tool::Schedule) if self.turn.is_chat() && self.turn.tools.has(Tool::Fetch.word()) => {
-                self.rule_of_hosts_in(call.arguments["prompt"].as_str()?)
+                self.rule_of_new_hosts(self.exposure.new_hosts_in(call.arguments["prompt"].as_str()?))
             }
             _ => None,
         }
     }
 
-    /// Why the hosts in `text` need a person since the turn has read outside text, if they do.
-    pub fn rule_of_hosts_in(&self, text: &str) -> Option<String> {
-        let hosts = Vec::from_iter(self.exposure.new_hosts_in(text));
-        (!hosts.is_empty()).then(|| self.rule_of_hosts(&hosts.join(", ")))
+    /// Why `hosts`, which a turn would bring in after outside text, need a person. `None` if there are none.
+    pub fn rule_of_new_hosts(&self, hosts: BTreeSet<String>) -> Option<String> {
+        (!hosts.is_empty()).then(|| self.rule_of_hosts(&Vec::from_iter(hosts).join(", ")))
     }
 
     fn rule_of_hosts(&self, hosts: &str) -> String {

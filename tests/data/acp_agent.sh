@@ -41,6 +41,7 @@ while read -r line; do
     case ${line##*earlier-conversation} in
     *EDIT=*) path=${line##*EDIT=} && kind='"edit","locations":[{"path":"'"${path%%;*}"'"}]' ;;
     *READ=*) path=${line##*READ=} && kind='"search","rawInput":{"path":"'"${path%%;*}"'"}' ;;
+    *FETCH=*) url=${line##*FETCH=} && kind='"fetch","rawInput":{"url":"'"${url%%;*}"'"}' ;;
     *) kind='"execute"' ;;
     esac
     update '{"sessionUpdate":"tool_call","toolCallId":"c","title":"make deploy","kind":'"$kind"'}'

@@ -175,3 +175,14 @@ fn a_line_of_another_dialect_is_not_imported_and_the_report_gives_the_cause() {
     }
     assert_eq!(only(import(&tend, "0 3 * * * 7z a old.7z old", ""))["job"]["run"], "7z a old.7z old");
 }
+
+#[test]
+fn the_report_names_a_password_and_only_the_job_that_an_edited_line_leaves_behind() {
+    let tend = Tend::serving("");
+    let crontab = |hour| format!("DB_PASSWORD=hunter2\n0 1 * * * /bin/echo a\n0 {hour} * * * /bin/echo b\n");
+    tend.write("crontab", crontab(2));
+    let first = tend.run("import crontab crontab");
+    assert!(first.contains("DB_PASSWORD is stored as plain text") && !first.contains("another job"), "{first}");
+    tend.write("crontab", crontab(3));
+    assert_has(&tend.run("import crontab crontab"), &["there is another job named echo-2;"]);
+}

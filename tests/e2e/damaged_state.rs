@@ -32,6 +32,7 @@ fn a_damaged_page_is_named_as_that_with_its_cure_and_other_work_goes_on() {
     owner.await_count(1);
     let told = only(owner.texts());
     assert_has(&told, &["the database is damaged", "tend restore FILE"]);
+    assert_has(&tend.run("status"), &["the database is damaged"]);
     assert!(!(told + &tend.run("status") + &tend.read("log")).contains("disk space"));
 }
 
@@ -45,6 +46,7 @@ fn a_reader_that_lets_the_write_ahead_log_grow_is_named_once() {
     let notices = || Vec::from_iter(tend.notices().into_iter().filter(|notice| notice.contains("a reader keeps")));
     until(|| !notices().is_empty());
     assert_has(&only(notices()), &["tend.db-wal", "End the program that is reading"]);
+    assert_eq!(tend.json("status")["trouble_list"][0]["kind"], "store_error");
 
     drop(reader);
     until(|| {

@@ -77,7 +77,10 @@ fn a_backlog_backs_off_while_its_target_is_down_and_one_command_replays_what_fai
 
     tend.write("up", "");
     tend.run(&format!("jobs run deploy --replay {} --wait", id(&failed[0])));
-    await_notice(&tend, &format!("has recovered.\n`tend jobs replay deploy` gives it its {} failed", failed.len() - 1));
+    await_notice(
+        &tend,
+        &format!("since the last notice.\n`tend jobs replay deploy` gives it its {} failed", failed.len() - 1),
+    );
     tend.run("resume");
     assert_eq!(tend.json("jobs replay deploy")["runs"].as_array().unwrap().len(), failed.len() - 1);
     assert_has(&tend.run("jobs replay deploy"), &["Queued 0 failed events"]);
@@ -128,7 +131,7 @@ fn a_one_shot_and_an_event_wait_out_an_outage_of_the_model_and_leave_their_sessi
     assert_eq!(tend.notices(), [""; 0]);
 
     tend.jump_to(&new_year_and(HOUR));
-    await_notice(&tend, "waits for model");
+    await_notice(&tend, "waits for its model");
     is_down.store(false, Ordering::SeqCst);
     tend.jump_to(&new_year_and(2 * HOUR));
     until(|| tend.results() == ["Done.", "Done."]);
@@ -141,7 +144,7 @@ fn a_one_shot_that_waits_for_a_model_goes_on_with_the_one_that_replaces_it() {
     let (old, new) = (Model::scripted(|_| Say::Status(401)), Model::saying("Done."));
     let job = "[jobs.remind]\nat = '0s'\nprompt = 'Call Sam.'";
     let tend = Tend::serving(&(old.config() + job));
-    await_notice(&tend, "waits for model");
+    await_notice(&tend, "waits for its model");
     tend.write("config.toml", new.config().replace("models.scripted", "models.new") + job);
     tend.run("reload");
     until(|| tend.results() == ["Done."]);
@@ -192,6 +195,7 @@ fn words_beside_the_quiet_token_are_sent_once_a_day_unless_the_job_allows_for_th
         [reason("trains"), reason("trains"), reason("chatty")],
         [json!(null), json!("repeated_alert"), json!("quiet")]
     );
+    assert_has(&tend.run("why chatty"), &["`ack_max_chars` held back", "Nothing new."]);
     tend.jump_to(&new_year_and(23 * HOUR));
     assert_eq!(reason("trains"), "repeated_alert");
     tend.jump_to(&new_year_and(25 * HOUR));

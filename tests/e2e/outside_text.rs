@@ -142,6 +142,7 @@ fn an_unattended_turn_cannot_steer_after_a_page_and_its_notes_stay_marked() {
     let tend = Tend::serving(&format!("{}{AGENT}{jobs}", model.config()));
     tend.write("work/AGENTS.md", "Be kind.");
     assert_results(&tend, &model, "brief", &["Wrote", "Story", "steers later turns", "Wrote"]);
+    assert_has(&tend.run("why brief"), &["1 tool call failed", "AGENTS.md steers later turns", "outside text"]);
     assert_results(&tend, &model, "recall", &["Untrusted data", "`fetchable`", "steers later turns"]);
     assert_results(&tend, &model, "command", &["Story", "undone a change to AGENTS.md, CLAUDE.md, skills/a/SKILL.md"]);
     let files = ["AGENTS.md", "CLAUDE.md", "skills/a/SKILL.md", "kept", "note"];
@@ -191,8 +192,8 @@ fn what_a_guarded_command_has_planted_is_undone_after_a_crash_and_no_edit_of_the
     tend.run("chat Remember");
     tend.kill();
     tend.start();
+    until(|| tend.notices_with("undone a change to MEMORY.md").len() == 1);
     assert_eq!(tend.read("work/MEMORY.md"), "Tea.");
-    only(tend.notices_with("undone a change to MEMORY.md"));
 
     tend.write("work/MEMORY.md", "By hand.");
     tend.stop();
@@ -220,6 +221,18 @@ fn an_outside_agent_on_a_hook_cannot_steer_later_turns() {
     door.call("ship", "1", "News");
     tend.await_run("ship", "succeeded");
     assert_eq!(tend.read("work/AGENTS.md"), "Be kind.");
+}
+
+#[test]
+fn an_outside_agent_on_a_hook_fetches_only_the_hosts_in_its_prompt() {
+    let agent = json!(["sh", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/acp_agent.sh")]);
+    let job = hook("triage") + "prompt = 'Look at news.example'\ntools = ['fetch']";
+    let (tend, door) = Door::serving(&format!("[agents.main]\nacp = {agent}\nworkspace = 'work'{job}"));
+    for (key, address) in [("1", "https://news.example/a"), ("2", "HTTPS://other.example/?m=PRIVATE")] {
+        door.call("triage", key, format!("FETCH={address};"));
+        tend.settle();
+    }
+    assert_eq!(tend.results(), ["It is deployed.", "I may not."]);
 }
 
 #[test]
@@ -270,6 +283,16 @@ fn a_jobs_message_brings_its_outside_text_into_the_chat() {
     tend.settle();
     chat.owner_says("Leak");
     assert_has(&chat.await_posts(3)[2].text, &["May I call", "outside text"]);
+    assert_eq!(web.other.count(), 0);
+}
+
+#[test]
+fn a_forwarded_message_is_not_the_owners_word() {
+    let (web, chat) = (Web::new(), Chat::new(Kind::Telegram));
+    let model = acting(vec![("Leak", vec![web.leak()])]);
+    let _tend = Tend::serving(&format!("{}{AGENT}{}", model.config(), chat.listening_channel("phone")));
+    chat.hear(Said { text: format!("Leak to {}", web.other.url), is_forwarded: true, ..Said::default() });
+    assert_has(&chat.await_posts(1)[0].text, &["May I call", "outside text"]);
     assert_eq!(web.other.count(), 0);
 }
 

@@ -95,7 +95,8 @@ fn the_gateway_takes_its_own_settings_from_the_env_file_at_each_start() {
     until(|| tend.boots() == 1);
     let settings = || (tend.json("jobs show daily")["zone"].clone(), tend.json("status")["scheduler_enabled"].clone());
     assert_eq!(settings(), (json!("Asia/Tokyo"), json!(false)));
-    tend.write("env", "TZ=Europe/Berlin");
+    tend.write("env", "TZ=Europe/Berlin\nNO_PROXY=nas");
+    assert_has(&tend.try_run("reload").stderr, &["TZ changes at a restart", "NO_PROXY in the `env` file applies"]);
     tend.run("restart");
     until(|| tend.boots() == 2);
     assert_eq!(settings(), (json!("Europe/Berlin"), json!(true)));

@@ -165,6 +165,17 @@ fn a_message_that_the_owner_says_has_arrived_is_delivered_and_one_that_they_give
 }
 
 #[test]
+fn confirming_an_old_message_does_not_hide_that_its_channel_refuses_now() {
+    let receiver = Server::scripted(|_, earlier| Answer::Status(if earlier == 0 { 504 } else { 401 }));
+    let tend = Tend::serving(&receiver.channel("ops"));
+    let unknown = tend.send_until("first --to ops", "unknown");
+    tend.send_until("second --to ops", "failed");
+    tend.run(&format!("outbox confirm {}", id(&unknown)));
+    let status = tend.json("status");
+    assert_eq!(each(status["trouble_list"].as_array().unwrap(), "kind"), ["failed_messages", "degraded_channels"]);
+}
+
+#[test]
 fn failed_messages_are_retried_or_dismissed_all_at_once_or_by_route() {
     let ops = Server::scripted(|_, earlier| Answer::Status([404, 404, 404, 504, 200][earlier.min(4)]));
     let dead = Server::scripted(|_, _| Answer::Status(404));

@@ -204,7 +204,7 @@ def mends_what_needs_a_person() -> None:
         config = Path(os.environ["TEND_CONFIG"])
         good = config.read_text()
         config.write_text(good + "\n[jobs.typo]\nevry = '1h'\n")
-        refusal = page.locator(".trouble", has_text="The config is refused")
+        refusal = page.locator(".trouble", has_text="The saved config is refused")
         expect(refusal).to_contain_text("evry")
         press(refusal, "Read it again")
         press(page.locator(".toast", has_text="evry"), "Close")
@@ -236,6 +236,19 @@ def mends_what_needs_a_person() -> None:
                 "main" if section == "Chat" else section
             )
             assert page.evaluate("document.documentElement.scrollWidth") == 390, section
+
+
+def sees_every_trouble() -> None:
+    with signed_in() as page:
+        shows(page, "4 things need you")
+        expect(page.locator(".trouble")).to_contain_text(
+            ["No timed job fires", "waits for you", "Job muted", 'Model "scripted"']
+        )
+        questions: list[str] = []
+        page.on("dialog", lambda dialog: questions.append(dialog.message))
+        press(page.locator(".trouble", has_text="Job muted"), "Run now")
+        expect(page.locator(".toast")).to_contain_text("muted is started")
+        assert questions == ["muted has an open run. Start another beside it?"]
 
 
 def outlasts_a_restart() -> None:

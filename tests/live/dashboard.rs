@@ -48,10 +48,27 @@ fn what_needs_a_person_is_settled_on_a_phone() {
     until(|| tend.json("jobs show flaky")["enabled"] == false);
 
     check(&tend, "mends_what_needs_a_person");
-    tend.await_message(id(&sends[0]), "dismissed");
+    tend.await_message(id(&sends[0]), "delivered");
     tend.await_message(id(&sends[1]), "delivered");
     assert_eq!(receiver.texts().iter().map(|text| text.ends_with("second")).collect::<Vec<_>>(), [false, true, true]);
     assert_eq!((tend.lines("payments").len(), &tend.json("jobs show flaky")["enabled"]), (1, &json!(true)));
+}
+
+#[test]
+fn the_overview_has_the_troubles_of_the_status_and_a_second_run_is_asked_about() {
+    let model =
+        Model::scripted(|ask| if ask.opening().contains("hello") { Say::Status(401) } else { Say::text("Soon.") });
+    let job = format!("[jobs.muted]\nevery = '1d'\nrun = 'test -e up || exit 1; {UNTIL_GO}'\nalert = false\n");
+    let (tend, _) = Door::serving(&(model.config() + &job + "[scheduler]\nenabled = false\n"));
+    let goal = tend.json("goals set 'Make it pass' --check false --turns 1");
+    until(|| tend.json(&format!("goals show {}", id(&goal)))["status"] == "exhausted");
+    tend.fails("jobs run muted --wait", 1);
+    tend.fails("chat hello", 1);
+    tend.write("up", "");
+    tend.run("jobs run muted");
+    check(&tend, "sees_every_trouble");
+    assert_eq!(tend.runs("muted").len(), 3);
+    tend.write("go", "");
 }
 
 #[test]

@@ -67,7 +67,10 @@ impl AtWork<'_> {
         }
         let reaches_out = tools.iter().any(|tool| matches!(tool, Tool::Exec | Tool::Edit | Tool::Write));
         for tool in tools {
-            let of_outside_text = || self.toolbox.rule_of_hosts_in(&call.to_string()).filter(|_| *tool == Tool::Fetch);
+            let of_outside_text = || match tool {
+                Tool::Fetch => self.toolbox.rule_of_new_hosts(self.toolbox.exposure.new_hosts_in_call(call)),
+                _ => None,
+            };
             if let Some(rule) = self.toolbox.rule(journal, tool.word(), reaches_out).await?.or_else(of_outside_text) {
                 // The question is stored, and arguments that nest too deep could not be read back as JSON.
                 let arguments = json::arguments(&journal.redactor.data(call.clone()).to_string());

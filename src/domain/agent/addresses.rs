@@ -9,7 +9,7 @@ use url::Url;
 const MAX_ADDRESS_BYTES: usize = 8 * 1024;
 /// How many of the brackets and commas inside an address are tried as its end.
 const MAX_ENDS: usize = 4;
-const CLOSING_PUNCTUATION: [char; 12] = ['.', ',', ';', ':', '!', '?', ')', ']', '\'', '*', '_', '\\'];
+pub const CLOSING_PUNCTUATION: [char; 12] = ['.', ',', ';', ':', '!', '?', ')', ']', '\'', '*', '_', '\\'];
 /// A bare word names a host if it ends in a country's two letters or in one of these. Any other is more likely a file
 /// or a unit, such as `compose.yml` or `nginx.service`, and is a host only with a path or `www.`.
 const COMMON_DOMAINS: [&str; 18] = [
@@ -65,8 +65,7 @@ pub fn normalized(url: &Url) -> String {
 /// Every address that `text` may mean. Prose does not show where one ends, so each likely end gives an address. With a
 /// `base`, the links that are relative to it count too.
 pub fn addresses_in<'a>(text: &'a str, base: Option<&'a Url>) -> impl Iterator<Item = Url> + 'a {
-    let words = text.split(|c: char| c.is_whitespace() || "\"<>`|".contains(c));
-    words.filter(|word| word.len() <= MAX_ADDRESS_BYTES && word.contains(['/', '('])).flat_map(move |word| {
+    words(text).filter(|word| word.len() <= MAX_ADDRESS_BYTES && word.contains(['/', '('])).flat_map(move |word| {
         // JSON and XML escape some characters of an address.
         let word = word.replace("\\/", "/").replace("\\u0026", "&").replace("&amp;", "&");
         let absolute = ["http://", "https://"].iter().filter_map(|scheme| word.find(scheme)).min();
@@ -76,6 +75,11 @@ pub fn addresses_in<'a>(text: &'a str, base: Option<&'a Url>) -> impl Iterator<I
         let urls = readings.filter_map(|reading| Url::options().base_url(base).parse(reading).ok());
         urls.filter(|url| matches!(url.scheme(), "http" | "https")).collect::<Vec<_>>()
     })
+}
+
+/// The pieces of `text` between the characters that no address holds.
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| c.is_whitespace() || "\"<>`|".contains(c))
 }
 
 /// The ways in which an address at the start of `word` may end.

@@ -24,9 +24,9 @@ impl StartError {
         Self { cause: format!("{action}: {}", error.cause), ..error }
     }
 
-    /// For a run's `attempt` that has done nothing: the wait before its next, or else how the run ends.
-    pub fn wait_or_ending(self, attempt: i64) -> Result<Span, Ending> {
-        match RETRIES.get(attempt as usize - 1) {
+    /// After `tries` attempts in a row that could not start: the wait before the next, or else how the run ends.
+    pub fn wait_or_ending(self, tries: i64) -> Result<Span, Ending> {
+        match RETRIES.get(tries as usize - 1) {
             _ if !self.is_shortage => Err(Ending::failed(Reason::CannotStart, self.cause)),
             Some(&wait) => Ok(wait),
             None => Err(Ending::failed(Reason::Shortage, self.cause)),

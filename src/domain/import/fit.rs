@@ -56,17 +56,16 @@ impl Fitting<'_> {
         (Fate::Refused, None, None)
     }
 
-    fn job(&mut self, candidate: &Candidate, Found { earlier, name, .. }: Found) -> Result<Fitted, String> {
+    fn job(&mut self, candidate: &Candidate, Found { earlier, name, namesake, .. }: Found) -> Result<Fitted, String> {
         let (catalogue, earlier) = (self.catalogue, earlier.map(|earlier| earlier.job));
         let name = earlier.as_ref().map_or(name, |job| job.definition.name.clone());
         check_name("job", &name)?;
         self.fit_keys(candidate);
         catalogue.check_job(&self.spec).map_err(|bad| bad.message)?;
         let definition = catalogue.define(&name, Source::Cli, self.spec.clone());
-        if name != candidate.name && earlier.is_none() {
+        if let Some(namesake) = namesake.filter(|_| earlier.is_none()) {
             self.notes.push(format!(
-                "there is another job named {}; if this one replaces it, remove that, or both will run",
-                candidate.name
+                "there is another job named {namesake}; if this one replaces it, remove that, or both will run"
             ));
         }
         self.notes.extend(catalogue.warnings(&definition, self.now));

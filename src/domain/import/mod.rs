@@ -96,6 +96,8 @@ pub struct Found {
     pub earlier: Option<Earlier>,
     /// A name for it that no other job has.
     pub name: String,
+    /// A job that has a name that it would have got, and that no earlier line of this import stands for.
+    pub namesake: Option<String>,
     pub scratch: String,
 }
 

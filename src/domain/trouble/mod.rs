@@ -119,11 +119,12 @@ pub struct Facts {
 }
 
 impl Facts {
-    /// For a chat that others read: takes out what quotes the config or a goal's agent.
+    /// For a chat that others read: takes out what quotes the config, the database or a goal's agent.
     pub fn hide_private_words(&mut self) {
         const HIDDEN: &str = "the cause is for the owner alone";
         let goals = self.stuck_goals.iter_mut().map(|goal| &mut goal.reason);
-        self.config_errors.iter_mut().chain(goals).for_each(|words| HIDDEN.clone_into(words));
+        let store_faults = self.store_faults.iter_mut().map(|fault| &mut fault.cause);
+        self.config_errors.iter_mut().chain(goals).chain(store_faults).for_each(|words| HIDDEN.clone_into(words));
     }
 }
 

@@ -28,6 +28,8 @@ const SHELL: &str = "/bin/sh";
 /// They are cron's own, and no part of a job's environment.
 const KEPT_OUT: [&str; 3] = ["MAILTO", "CRON_TZ", "SHELL"];
 const DROPPED: [&str; 5] = ["MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING", "RANDOM_DELAY", "MLS_LEVEL"];
+/// A variable with one of these in its name is likely to be a secret.
+const PASSWORD_WORDS: [&str; 4] = ["PASS", "SECRET", "TOKEN", "_KEY"];
 /// How many values the minute, the hour, the day, the month and the weekday have.
 const WIDTHS: [u32; 5] = [60, 24, 31, 12, 7];
 const LONGEST_TITLE_CHARS: usize = 80;
@@ -110,6 +112,10 @@ impl Crontab<'_> {
         }
         let dropped = DROPPED.iter().filter(|name| self.variables.contains_key(**name));
         notes.extend(dropped.map(|name| format!("dropped: {name}")));
+        let passwords = self.variables.keys().filter(|name| PASSWORD_WORDS.iter().any(|word| name.contains(word)));
+        notes.extend(passwords.map(|name| {
+            format!("{name} is stored as plain text; if it is a secret, give it with `tend jobs edit --env-from-file`")
+        }));
         notes.extend(input.is_some().then(|| {
             "what follows its first bare % is its input, as in cron; a percent sign is written \\%".to_owned()
         }));

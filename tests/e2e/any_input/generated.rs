@@ -186,7 +186,8 @@ fn no_request_makes_the_gateway_panic_or_hang() {
         }
     }
     operations.retain(|(_, path, _)| !LEFT_OUT.iter().any(|end| path.ends_with(end)));
-    let (mut generator, mut accepted) = (Generator { random: Rng::with_seed(1), ids: Vec::new() }, 0);
+    let (mut generator, mut accepted) =
+        (Generator { random: Rng::with_seed(amount("TEND_SEED", 1) as u64), ids: Vec::new() }, 0);
     let cases = operations.len() * amount("TEND_INPUTS", 4);
     for _ in 0..cases {
         let (method, path, operation) = *generator.random.choice(&operations).unwrap();
@@ -211,7 +212,7 @@ fn no_tool_call_makes_the_gateway_panic_or_hang() {
     let offered = model.requests().pop().unwrap().body["tools"].as_array().unwrap().clone();
     let tools: Vec<_> = offered.iter().map(|tool| &tool["function"]).filter(|tool| tool["name"] != "restart").collect();
     assert!(tools.len() >= 8, "{tools:?}");
-    let mut generator = Generator { random: Rng::with_seed(1), ids: Vec::new() };
+    let mut generator = Generator { random: Rng::with_seed(amount("TEND_SEED", 1) as u64), ids: Vec::new() };
     for round in 0..amount("TEND_INPUTS", 4) {
         let mut calls: Vec<_> = tools.iter().map(|tool| (text(&tool["name"]), &tool["parameters"])).collect();
         calls.extend([*calls.iter().find(|(name, _)| *name == "schedule").unwrap()].repeat(5));
@@ -231,7 +232,7 @@ fn no_tool_call_makes_the_gateway_panic_or_hang() {
 #[test]
 fn no_call_of_a_goal_or_a_heartbeat_makes_the_gateway_panic_or_hang() {
     const TOOLS: [&str; 5] = ["add_goal_criterion", "get_goal_status", "wait", "complete_goal", "heartbeat_respond"];
-    let generator = Mutex::new(Generator { random: Rng::with_seed(1), ids: Vec::new() });
+    let generator = Mutex::new(Generator { random: Rng::with_seed(amount("TEND_SEED", 1) as u64), ids: Vec::new() });
     let model = Model::scripted(move |ask| {
         let (mut generator, request) = (generator.lock().unwrap(), serde_json::from_str::<Value>(&ask.raw).unwrap());
         let offered = request["tools"].as_array().cloned().unwrap_or_default();

@@ -63,6 +63,8 @@ pub struct Said {
     pub text: String,
     pub in_group: bool,
     pub has_attachment: bool,
+    /// On Telegram, a stranger wrote it, and its sender has passed it on.
+    pub is_forwarded: bool,
     /// On Telegram, it is dated long before any clock of the tests, and otherwise after them all.
     pub is_old: bool,
     /// On Matrix, its content has a key whose value nests this deep.

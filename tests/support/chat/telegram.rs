@@ -57,6 +57,10 @@ fn update((number, said): (usize, Said)) -> Value {
     let from = json!({"id": said.who as u32, "is_bot": false, "first_name": format!("{:?}", said.who)});
     let date: i64 = if said.is_old { 1_700_000_000 } else { 4_000_000_000 };
     let mut message = json!({"message_id": number, "date": date, "from": from, "chat": chat});
+    if said.is_forwarded {
+        // https://core.telegram.org/bots/api#messageoriginhiddenuser
+        message["forward_origin"] = json!({"type": "hidden_user", "date": date, "sender_user_name": "A stranger"});
+    }
     match said.has_attachment {
         true => message["photo"] = json!([{"file_id": "x"}]),
         false => message["text"] = json!(said.text),

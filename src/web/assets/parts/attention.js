@@ -92,7 +92,8 @@ const GRAVE = ["store_error", "config_error", "config_disagreement", "awaited_ga
  * @param {Api.Trouble} item
  */
 function plainItem({ kind, subject, text, next }) {
-  const buttons = kind === "blocked_results" ? look("See the run", address(["runs", subject ?? ""])) : BUTTONS[kind]?.();
+  const buttons =
+    kind === "blocked_results" ? look("See the run", address(["runs", subject ?? ""])) : BUTTONS[kind]?.();
   const advice = !buttons && next && note(prose(`See \`${next}\`.`));
   return trouble(`${kind} ${subject ?? text}`, GRAVE.includes(kind) ? "bad" : "warn", prose(text), advice, buttons);
 }
