@@ -166,7 +166,7 @@ fn a_gateway_that_cannot_renew_ends_its_children_before_its_lease_runs_out() {
     wire.set_cut(true);
 
     until(|| fleet[0].json("status")["state"] == "paused");
-    assert_has(&fleet[0].run("status"), &["no work starts", "PostgreSQL"]);
+    assert_has(&fleet[0].run("status"), &["No work starts", "PostgreSQL"]);
     fleet[0].fails("jobs add other --every 1h --say hi", 1);
     // No peer is there yet, which on this host could end it too.
     until(|| !is_alive(&child));

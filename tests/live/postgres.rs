@@ -184,6 +184,7 @@ fn one_command_moves_a_state_whole_and_a_backup_takes_it_back() {
     assert_has(&tend.fails("serve", 1), &["the state is in PostgreSQL"]);
     tend.run("restore copy.db");
     tend.start();
+    tend.run("resume");
     assert_eq!(views(tend)[2..], moved[2..]);
 }
 

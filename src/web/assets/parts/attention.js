@@ -98,7 +98,7 @@ function plainItem({ kind, subject, text, next }) {
   return trouble(`${kind} ${subject ?? text}`, GRAVE.includes(kind) ? "bad" : "warn", prose(text), advice, buttons);
 }
 
-/** @param {Api.Goal & { execution: Api.Execution }} goal */
+/** @param {Api.GoalView} goal */
 function goalItem(goal) {
   const title = [link(["goals", goal.id], `The goal “${brief(goal.objective, 60)}”`), " waits for you"];
   return trouble(goal.id, "warn", title, note(prose(goal.execution.reason)), goalButtons(goal));
