@@ -13,7 +13,7 @@ use crate::{
         text::unknown,
     },
     store::{Journal, Stop},
-    tools::{Remote, Toolbox, Workspace, undo_interrupted_work},
+    tools::{Remote, Toolbox, Workspace, undo_interrupted_work_of},
 };
 
 pub struct AtWork<'a> {
@@ -27,6 +27,8 @@ pub struct AtWork<'a> {
 impl<'a> AtWork<'a> {
     pub async fn prepare(journal: &Journal, turn: &'a Turn, means: Means<'a>) -> Result<Self, Stop> {
         let Means { config, bus, drain, .. } = means;
+        let undone = undo_interrupted_work_of(&journal.store, config, &turn.agent, turn.workspace.as_deref()).await;
+        undone.map_err(|error| journal.cannot_start(error))?;
         let open_goal =
             turn.lasting_session().filter(|_| turn.is_chat()).map(|session| journal.store.open_goal(session.clone()));
         let open_goal = OptionFuture::from(open_goal).await.transpose()?.flatten();
@@ -45,8 +47,6 @@ impl<'a> AtWork<'a> {
         }
         let workspace = Workspace::of_agent(config, &turn.agent, turn.workspace.as_deref(), turn.shared_chat.as_ref());
         let workspace = workspace.await.map_err(|error| journal.cannot_start(error))?;
-        let undone = undo_interrupted_work(&journal.store, config, |root| workspace.root().starts_with(root)).await;
-        undone.map_err(|error| journal.cannot_start(error))?;
         let remote = if turn.is_acp { Remote::default() } else { Remote::gather(turn, config, means.servers).await };
         if let news @ [_, ..] = &remote.news()[..] {
             journal.note(news.to_vec()).await?;

@@ -74,13 +74,12 @@ pub async fn take_over(store: &Store, config: &Arc<Config>) -> store::Result<()>
 
 async fn settle(store: &Store, config: &Arc<Config>, send: Send, outcome: SendOutcome) -> store::Result<()> {
     let on_doubt = config.channels.get(send.route.channel()).map(|channel| channel.on_doubt).unwrap_or_default();
-    let now = clock::now();
-    let settlement = send.settle(outcome, on_doubt, now, fastrand::f64());
+    let settlement = send.settle(outcome, on_doubt, clock::now(), fastrand::f64());
     let Send { message, route, .. } = &send;
     match &settlement {
         Settlement::Receipt { .. } => tracing::info!("delivered to {route} ({message})"),
-        Settlement::Retry { at, error, .. } => {
-            tracing::warn!("{message} to {route}: {error}; trying again in {}", (*at - now).rough());
+        Settlement::Retry { wait, error, .. } => {
+            tracing::warn!("{message} to {route}: {error}; trying again in {}", wait.rough());
         }
         Settlement::Hold { status, error } => tracing::warn!("{message} to {route} is {status}: {error}"),
     }

@@ -28,6 +28,10 @@ pub enum Audience {
 }
 
 impl Audience {
+    fn is_only_the_inbox(&self) -> bool {
+        matches!(self, Self::Route(route) if route.is_inbox())
+    }
+
     /// For what only a person can settle: even `alert = false` leaves word in the inbox.
     pub fn at_least_the_inbox(alert: Option<&Self>) -> Self {
         alert.cloned().unwrap_or(Self::Route(Route::inbox()))
@@ -155,7 +159,7 @@ impl Fault {
             let next = self.silent_until.relative_to(now);
             notice.text += &format!("\nIt comes and goes, so any further news of it comes {next}.");
             (self.is_flapping, self.owner_thinks_failing) = (true, true);
-            self.told = Some(notice.audience.clone());
+            self.address_to_those_told(&mut notice);
             return Some(notice);
         }
         self.held = Some(notice);
@@ -183,7 +187,10 @@ impl Fault {
             notice.text += "\nIt has worked again since.";
         }
         self.silent_until = now + waits::nth(&SILENCES, self.notices_sent);
-        (self.notices_sent, self.told) = (self.notices_sent + 1, Some(notice.audience.clone()));
+        self.notices_sent += 1;
+        if !self.owner_thinks_failing || !notice.audience.is_only_the_inbox() {
+            self.told = Some(notice.audience.clone());
+        }
         (self.held_count, self.owner_thinks_failing) = (0, self.failing);
         Some(notice)
     }
@@ -202,11 +209,19 @@ impl Fault {
         }
     }
 
+    /// Jobs with different audiences share the fault of a model, and a silent one may be the first to meet it again.
+    fn address_to_those_told(&mut self, notice: &mut Notice) {
+        match &self.told {
+            Some(told) if notice.audience.is_only_the_inbox() => notice.audience = told.clone(),
+            _ => self.told = Some(notice.audience.clone()),
+        }
+    }
+
     fn announce_recovery(&mut self, mut notice: Notice) -> Notice {
         self.owner_thinks_failing = false;
         // Whoever heard of the fault hears of its end, wherever the cause was seen to work.
-        if let Some(told @ (Audience::Owner | Audience::Route(_))) = self.told.take() {
-            notice.audience = told;
+        if let Some(told @ (Audience::Owner | Audience::Route(_))) = &self.told {
+            notice.audience = told.clone();
         }
         if self.held_count > 0 {
             let times = counted(std::mem::take(&mut self.held_count), "more time");
@@ -265,6 +280,16 @@ mod tests {
             }
             assert!(told.len() <= 4 * SILENCES.len(), "seed {seed}: {}", told.len());
         }
+    }
+
+    #[test]
+    fn whoever_heard_of_a_fault_hears_of_its_relapse_and_its_end_though_a_silent_job_met_them() {
+        let (mut fault, silent) = (Fault::default(), || Notice::new(Audience::at_least_the_inbox(None), "News."));
+        fault.occur(notice(), minute(0));
+        assert_eq!(fault.mend(silent(), minute(1)).unwrap().audience, Audience::Owner);
+        assert_eq!(fault.occur(silent(), minute(2)).unwrap().audience, Audience::Owner);
+        fault.occur(silent(), minute(60));
+        assert_eq!(fault.mend(silent(), minute(61)).unwrap().audience, Audience::Owner);
     }
 
     #[test]

@@ -63,7 +63,8 @@ pub enum Settlement {
         provider_id: String,
     },
     Retry {
-        at: Moment,
+        /// Not an instant, since the clock may be stepped before this is stored.
+        wait: Span,
         error: String,
         doubts: usize,
     },
@@ -130,11 +131,11 @@ impl Send {
         };
         let wait = waits::nth(&RETRIES, self.failures);
         let wait = Span::from_millis((wait.millis() as f64 * (1.0 + jitter / 5.0)) as i64);
-        let at = now + wait.max(retry_after.unwrap_or_default());
-        if at - self.queued_at > GIVE_UP_AFTER {
+        let wait = wait.max(retry_after.unwrap_or_default());
+        if now + wait - self.queued_at > GIVE_UP_AFTER {
             return hold(doubts > 0, format!("not delivered within {GIVE_UP_AFTER}: {error}"));
         }
-        Settlement::Retry { at, error, doubts }
+        Settlement::Retry { wait, error, doubts }
     }
 
     /// A refusal of one result says nothing of the route, and a hiccup is over within the first retries.
@@ -210,7 +211,7 @@ mod tests {
     /// The wait in seconds, or the status that holds it.
     fn after(send: &Send, outcome: SendOutcome, resends_unknown: bool, now: Moment) -> Result<i64, MessageStatus> {
         match send.settle(outcome, OnDoubt { resends: resends_unknown, recalls: false }, now, 0.0) {
-            Settlement::Retry { at, .. } => Ok((at - now).millis() / 1000),
+            Settlement::Retry { wait, .. } => Ok(wait.millis() / 1000),
             Settlement::Hold { status, .. } => Err(status),
             Settlement::Receipt { .. } => Err(MessageStatus::Delivered),
         }

@@ -12,7 +12,7 @@ use crate::{
     },
     probe,
     store::{Journal, Stop},
-    tools::Workspace,
+    tools::{Workspace, undo_interrupted_work_of},
 };
 
 const MEMORY: &str = "MEMORY.md";
@@ -21,6 +21,8 @@ const TAIL_BYTES: u64 = 64 * 1024;
 
 pub async fn write_memo(journal: &mut Journal, Memo { agent, text }: &Memo, config: &Config) -> Result<Ending, Stop> {
     if journal.run.place() == 0 {
+        let undone = undo_interrupted_work_of(&journal.store, config, agent, None).await;
+        undone.map_err(|error| journal.cannot_start(error))?;
         journal.begin_step(Action::Memo, EffectClass::Idempotent).await?;
         let line = journal.redactor.text(text);
         let append = move |workspace: &Workspace| {

@@ -107,8 +107,8 @@ impl Store {
         self.insist("settle_send", move |tx: &Tx| {
             let (status, error, failures, doubts, next_try_at) = match &settlement {
                 Settlement::Receipt { provider_id } => (record_receipt(tx, &send, provider_id)?, None, 0, 0, None),
-                Settlement::Retry { at, error, doubts } => {
-                    (MessageStatus::Pending, Some(error), send.failures + 1, *doubts, Some(*at))
+                Settlement::Retry { wait, error, doubts } => {
+                    (MessageStatus::Pending, Some(error), send.failures + 1, *doubts, Some(tx.now + *wait))
                 }
                 Settlement::Hold { status, error } => (*status, Some(error), 0, 0, None),
             };

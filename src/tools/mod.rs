@@ -22,7 +22,7 @@ pub use mcp::Servers;
 pub use offers::offers;
 pub use remote::{Remote, check_names};
 use serde::de::DeserializeOwned;
-pub use steering_guard::{SteeringGuard, guard_steering, undo_interrupted_work};
+pub use steering_guard::{SteeringGuard, guard_steering, undo_interrupted_work, undo_interrupted_work_of};
 use tokio_util::sync::CancellationToken;
 pub use workspace::Workspace;
 

@@ -4,7 +4,7 @@
 //! function here waits on the disk.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
@@ -151,9 +151,9 @@ pub fn change_rightfully(workspace: &Workspace, path: &str, change: impl FnOnce(
 
 /// Whether trying again would meet the same error. After any other, a baseline is kept for the next try.
 pub fn is_lasting(error: &io::Error) -> bool {
-    use libc::{EACCES, EISDIR, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, ENOTEMPTY, EPERM};
-    let lasting = [ENOENT, ENOTDIR, EISDIR, ENOTEMPTY, EACCES, EPERM, ELOOP, ENAMETOOLONG];
-    error.raw_os_error().is_none_or(|code| lasting.contains(&code))
+    use libc::{EAGAIN, EDQUOT, EINTR, EIO, EMFILE, ENFILE, ENOMEM, ENOSPC, ENOTCONN, EROFS, ESTALE, ETIMEDOUT};
+    let passing = [EAGAIN, EDQUOT, EINTR, EIO, EMFILE, ENFILE, ENOMEM, ENOSPC, ENOTCONN, EROFS, ESTALE, ETIMEDOUT];
+    error.raw_os_error().is_none_or(|code| !passing.contains(&code))
 }
 
 impl Watch {
@@ -177,37 +177,54 @@ impl Baseline {
     }
 
     fn undo_and_discard(self, workspace: &Workspace, aside: &str) -> io::Result<Vec<String>> {
-        let outcome = self.undo(workspace, aside);
-        if outcome.as_ref().err().is_none_or(is_lasting) {
-            fs::remove_file(&self.copy)?;
+        match self.undo(workspace, aside) {
+            Ok(changed) => fs::remove_file(&self.copy).map(|()| changed),
+            Err(error) if is_lasting(&error) => {
+                let kept = self.copy.with_extension("json");
+                fs::rename(&self.copy, &kept)?;
+                Err(io::Error::other(format!("{error}; the bytes that the files held are in {}", kept.display())))
+            }
+            Err(error) => Err(error),
         }
-        outcome
     }
 
+    /// A file that can never be put back does not keep the others from it.
     fn undo(&self, workspace: &Workspace, aside: &str) -> io::Result<Vec<String>> {
-        let mut names = guarded_files(workspace)?;
-        names.extend(self.contents.keys().cloned());
-        names.sort();
-        names.dedup();
-        let mut changed = Vec::new();
+        let names = BTreeSet::from_iter(guarded_files(workspace)?.into_iter().chain(self.contents.keys().cloned()));
+        let (mut changed, mut failures) = (Vec::new(), Vec::new());
         for name in names {
-            let (before, now) = (self.contents.get(&name), read(workspace, &name, MAX_GUARDED_BYTES)?);
-            if now.as_ref() == before {
-                continue;
+            match self.undo_file(workspace, &name, aside) {
+                Ok(undone) => changed.extend(undone),
+                Err(error) if is_lasting(&error) => failures.push(format!("{name}: {error}")),
+                Err(error) => return Err(error),
             }
-            let aside = format!("{aside}/{name}");
-            match now.filter(|_| before.is_some()) {
-                // The file keeps its permissions, and any link that leads to it.
-                Some(now) => workspace.replace(&aside, &now)?,
-                None => match workspace.rename(&name, &aside) {
-                    Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                    _ => {}
-                },
-            }
-            before.map_or(Ok(()), |before| workspace.replace(&name, before))?;
-            changed.push(name);
         }
-        Ok(changed)
+        if failures.is_empty() { Ok(changed) } else { Err(io::Error::other(failures.join("; "))) }
+    }
+
+    /// Returns how to name the file to the owner, if it had been changed.
+    fn undo_file(&self, workspace: &Workspace, name: &str, aside: &str) -> io::Result<Option<String>> {
+        let (before, now) = (self.contents.get(name), read(workspace, name, MAX_GUARDED_BYTES)?);
+        if now.as_ref() == before {
+            return Ok(None);
+        }
+        let set_aside = |to: &str| match now.as_ref().filter(|_| before.is_some()) {
+            // The file keeps its permissions, and any link that leads to it.
+            Some(now) => workspace.replace(to, now),
+            None => match workspace.rename(name, to) {
+                Err(error) if error.kind() == ErrorKind::NotFound && now.is_none() => Ok(()),
+                outcome => outcome,
+            },
+        };
+        let shown = match set_aside(&format!("{aside}/{name}")) {
+            // The guarded work could also write where that folder is.
+            Err(error) if is_lasting(&error) => {
+                set_aside(&format!("{name}.undone")).map(|()| format!("{name} (kept as {name}.undone)"))?
+            }
+            outcome => outcome.map(|()| name.to_owned())?,
+        };
+        before.map_or(Ok(()), |before| workspace.replace(name, before))?;
+        Ok(Some(shown))
     }
 }
 
@@ -322,6 +339,18 @@ mod tests {
         drop(second);
         restore_abandoned(&folders.workspace, &folders.copies, "second").unwrap();
         assert_eq!((folders.memory().as_str(), folders.has_an_abandoned_baseline()), ("Tea.", false));
+    }
+
+    #[test]
+    fn work_that_blocks_the_folder_for_changed_versions_is_still_undone() {
+        let folders = Folders::new();
+        let hold = folders.take();
+        folders.write("PLANTED");
+        fs::write(folders.workspace.root().join("AGENTS.md"), "PLANTED").unwrap();
+        std::os::unix::fs::symlink("nowhere", folders.workspace.root().join("aside")).unwrap();
+        assert_eq!(restore(&folders.workspace, hold, "aside").unwrap().len(), 2);
+        assert!(folders.memory() == "Tea." && !folders.workspace.root().join("AGENTS.md").exists());
+        assert_eq!(fs::read_to_string(folders.workspace.root().join("MEMORY.md.undone")).unwrap(), "PLANTED");
     }
 
     #[test]

@@ -67,6 +67,18 @@ pub async fn undo_interrupted_work(
     outcome
 }
 
+/// As `undo_interrupted_work`, before `agent` reads or writes the files that steer it. `chosen` is a goal's own folder.
+pub async fn undo_interrupted_work_of(
+    store: &Store,
+    config: &Config,
+    agent: &str,
+    chosen: Option<&Path>,
+) -> Result<(), StartError> {
+    let folders = [config.agents.get(agent).map(|agent| agent.workspace.as_path()), chosen];
+    let overlaps = |root: &Path| folders.iter().flatten().any(|own| own.starts_with(root) || root.starts_with(own));
+    undo_interrupted_work(store, config, overlaps).await
+}
+
 pub struct SteeringGuard {
     root: PathBuf,
     hold: Hold,

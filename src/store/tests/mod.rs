@@ -164,7 +164,7 @@ async fn each_part_has_its_own_key_and_receipt_and_is_sent_once() {
     store.write("test", as_discord).await.unwrap();
     let id = store.queue_message(NewMessage::new(ops(), "word ".repeat(500))).await.unwrap().id;
     let receipt = || Settlement::Receipt { provider_id: "id".into() };
-    let retry = Settlement::Retry { at: Default::default(), error: "down".into(), doubts: 0 };
+    let retry = Settlement::Retry { wait: Default::default(), error: "down".into(), doubts: 0 };
     let mut keys = Vec::new();
     for settlement in [receipt(), retry, receipt()] {
         let send = store.begin_sends().await.unwrap().sends.remove(0);
