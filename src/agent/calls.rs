@@ -8,7 +8,7 @@ use crate::{
     domain::{
         agent::repetition::{MAX_SAME_FAILURES, stuck_call},
         alerts,
-        budget::{Account, Payer},
+        budget::{self, Account, Payer},
         conversation::{self, LAST_CALL_NOTE, Omission},
         effect::Effect,
         ending::{Ending, Reason},
@@ -168,5 +168,6 @@ pub async fn begin(
     effects: Vec<Effect>,
 ) -> Result<(), Stop> {
     let Some(overdrawn) = journal.begin_call(action, effect, account, estimate, effects).await? else { return Ok(()) };
-    Err(overdrawn.ending(&journal.run).map_or(Stop::Parked(Wait::Budget { until: account.day_ends_at }), Stop::Ended))
+    let wait = Wait::Budget { until: budget::next_try(&journal.run, account.day_ends_at) };
+    Err(overdrawn.ending(&journal.run, clock::now()).map_or(Stop::Parked(wait), Stop::Ended))
 }

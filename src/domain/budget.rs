@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     ending::{Ending, Reason},
+    event,
     goal::{Caller, Refusal},
     id::GoalId,
     lineage::Lineage,
@@ -176,7 +177,7 @@ impl Overdrawn {
     }
 
     /// `None` where the run waits for the next day, since nothing else will do its work.
-    pub fn ending(&self, run: &OpenRun) -> Option<Ending> {
+    pub fn ending(&self, run: &OpenRun, now: Moment) -> Option<Ending> {
         let cause = self.cause();
         match self {
             Self::Goal(Refusal::Held) => return Some(Ending::goal_changed()),
@@ -184,6 +185,7 @@ impl Overdrawn {
             Self::Day(_) => {}
         }
         match run.origin {
+            _ if latest_start(run).is_some_and(|at| at <= now) => Some(Ending::failed(Reason::Budget, cause)),
             _ if run.once || !run.events.is_empty() || run.plan.goal.is_some() => None,
             Origin::Wake | Origin::Backfill | Origin::Restart => None,
             origin if origin.is_an_event() => None,
@@ -193,4 +195,16 @@ impl Overdrawn {
             _ => Some(Ending::failed(Reason::Budget, cause)),
         }
     }
+}
+
+/// When a run that a daily budget has stopped is tried again.
+pub fn next_try(run: &OpenRun, day_ends_at: Moment) -> Moment {
+    latest_start(run).map_or(day_ends_at, |at| at.min(day_ends_at))
+}
+
+/// A run gives its system events up when the oldest is due to go to the owner. Otherwise such runs would pile up
+/// without end wherever each day brings more events than its budget pays for.
+fn latest_start(run: &OpenRun) -> Option<Moment> {
+    let oldest = run.events.iter().map(|event| event.created_at).min();
+    oldest.filter(|_| run.plan.goal.is_none()).map(|at| at + event::LONGEST_WAIT)
 }

@@ -68,6 +68,23 @@ fn a_daily_budget_warns_once_and_then_skips_slots_holds_one_shots_and_events_and
 }
 
 #[test]
+fn a_system_event_for_which_the_next_days_budget_has_no_room_either_goes_to_the_owner() {
+    let model = Model::saying("Fine.");
+    let tend = Tend::serving_at(NEW_YEAR, &format!("[gateway]\nbudget = {{ daily_tokens = 10 }}\n{}", model.config()));
+    tend.jump_to("2027-01-01T12:00:00Z");
+    tend.run("heartbeat wake --text FIRST --wait");
+    for text in ["SECOND", "THIRD"] {
+        let wake = tend.json(&format!("heartbeat wake --text {text}"));
+        until(|| tend.show(&wake)["waits_for"] == "budget");
+    }
+    tend.jump_to("2027-01-02T00:00:01Z");
+    model.await_count(2);
+    tend.jump_to("2027-01-02T13:00:00Z");
+    until(|| !tend.notices_with("THIRD").is_empty());
+    assert_eq!((model.count(), tend.notices_with("SECOND").len()), (2, 0));
+}
+
+#[test]
 fn a_higher_budget_lets_waiting_work_go_on_and_one_for_chat_stops_it() {
     let model = Model::saying("Fine.");
     let config = |tokens| format!("[gateway]\nbudget = {{ daily_tokens = {tokens}, chat = true }}\n{}", model.config());
