@@ -77,7 +77,9 @@ impl Simulation {
             gateway = self.next_fault(gateway).await;
         }
         self.calm_day(&mut gateway).await;
+        let deadline = self.world.time() + scenario::LENGTH;
         while !self.referee.is_at_rest() {
+            assert!(self.world.time() < deadline, "the work that waits for a budget never ends");
             let wait = self.referee.wait_for_open_runs();
             self.work(&mut gateway, wait, usize::MAX).await;
         }

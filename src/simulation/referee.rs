@@ -317,12 +317,18 @@ impl Referee {
         is_nothing_due && overview.messages.pending == 0 && self.open_runs().is_empty()
     }
 
-    /// Without the events that wait for a disabled job.
+    /// Without the events that wait for a disabled job. Nor does it count a wake that has waited under a day for a
+    /// budget, since a job may bring more events each day than that pays for.
     fn open_runs(&self) -> Vec<&Run> {
         let is_held = |run: &Run| {
             run.origin.is_an_event() && run.job.as_ref().is_some_and(|job| self.last_slots.contains_key(job))
         };
-        self.runs.values().filter(|run| run.status.is_open() && !is_held(run)).collect()
+        let is_a_young_wake = |run: &Run| {
+            run.origin == Origin::Wake
+                && self.world.time() - run.created_at <= Span::days(1)
+                && read(self.store.run(run.id.clone())).unwrap().run.waits_for == Some(WaitsFor::Budget)
+        };
+        self.runs.values().filter(|run| run.status.is_open() && !is_held(run) && !is_a_young_wake(run)).collect()
     }
 
     /// How long to let the open runs work before the next look. Only a used-up budget may hold them up for long.
@@ -344,7 +350,8 @@ impl Referee {
             assert!(!matches!(status, Status::Skipped | Status::Cancelled), "the event of {id} {}", status.describe());
         }
         self.assert_rows_are_sound();
-        assert_eq!(self.open_events, 0, "an event was dropped or doubled");
+        let waiting = read(self.store.events_held_by_a_budget()).unwrap();
+        assert_eq!(self.open_events, waiting, "an event was dropped or doubled");
         for job in self.jobs.iter().filter(|job| job.definition.intake.is_none()) {
             let (name, schedule) = (&job.definition.name, job.schedule(self.config.catalogue.find_zone).unwrap());
             let runs: Vec<_> =

@@ -119,3 +119,10 @@ impl Transaction for Pending {
         }
     }
 }
+
+impl Store {
+    pub async fn events_held_by_a_budget(&self) -> Result<i64> {
+        let held = "SELECT count(*) FROM events WHERE (SELECT waits_for FROM runs WHERE id = run) = 'budget'";
+        self.read(move |tx: &Tx| Ok(tx.scalar(held, &[])?.unwrap_or(0))).await
+    }
+}
