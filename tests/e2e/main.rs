@@ -69,6 +69,7 @@ mod secrets;
 mod sessions;
 mod set_up;
 mod shortages;
+mod snapshots;
 mod streams;
 mod subagents;
 mod tasks;
