@@ -1,9 +1,9 @@
-//! Runs work that waits on a file, such as a read or a spawn, away from the event loop.
+//! Runs work that may block on a file, such as a read or a spawn, away from the event loop.
 //!
-//! A call on a dead mount or a FIFO may never return, and nothing can interrupt it. So each piece of work has a thread
-//! of its own, which its caller can walk away from. No pool is shared that such threads could use up, and the process
-//! does not wait for them when it exits. Once a path holds a few of them, it is tried again only after
-//! ever longer pauses, and other work on it is refused at once. A year of hanging costs a path fewer than 80 threads.
+//! A call on a dead mount or a FIFO may never return, and nothing can interrupt it. So each piece of work gets its own
+//! thread, which the caller can abandon. There is no shared pool that stuck threads could exhaust, and the process does
+//! not wait for them when it exits. Once a few threads are stuck on a path, that path is retried with a growing
+//! backoff, and other work on it fails immediately. A path that hangs for a year costs fewer than 80 threads.
 
 use std::{
     io::{self, ErrorKind},
@@ -17,14 +17,14 @@ use tokio::{sync::oneshot, time::timeout};
 
 use crate::probe;
 
-/// Long enough for the disks of a sleeping file server to spin up.
+/// The timeout for work on a path. It is long enough for the disks of a sleeping file server to spin up.
 const MAX_WAIT: Duration = Duration::from_secs(30);
-/// The wait is counted in steps, so that a freeze of the whole gateway uses up only one of them.
+/// The timeout is split into this many steps, so that a freeze of the whole gateway uses up only one of them.
 const WAIT_STEPS: u32 = 10;
-/// With this many stuck threads, a path is only tried again after a pause. It has to be tried, because a thread that is
-/// stuck on an old mount stays so when a new mount has taken its place.
+/// The number of stuck threads at which a path's backoff begins. The path must still be retried, because a thread that
+/// is stuck on an old mount stays stuck after a working mount has replaced it.
 const PAUSE_FROM_THREADS: i32 = 4;
-/// The first pause is one second, and each further stuck thread makes it this many times longer.
+/// The first backoff is one second, and each further stuck thread multiplies it by this factor.
 const PAUSE_GROWTH: f64 = 1.25;
 /// A thread whose caller was cancelled is most likely about to finish, so it counts as stuck only from this age.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
@@ -55,7 +55,8 @@ pub async fn run<T: Send + 'static>(path: &Path, work: impl FnOnce() -> T + Send
     Err(no_answer(path, limit))
 }
 
-/// As `run`, for code that is not on the event loop, and that has to go on if one of its paths does not answer.
+/// Like `run`, but blocks the calling thread for at most `limit`. It is for code that is not on the event loop and that
+/// must continue if one of its paths hangs.
 pub fn wait<T: Send + 'static>(
     path: &Path,
     limit: Duration,
@@ -71,7 +72,7 @@ pub fn wait<T: Send + 'static>(
     result.map_err(|_| panicked(path))
 }
 
-/// How long a path has to answer.
+/// Returns the timeout for work on a path.
 pub fn max_wait() -> Duration {
     probe::max_file_wait().unwrap_or(MAX_WAIT)
 }
@@ -82,7 +83,7 @@ struct Worker {
     thread: JoinHandle<()>,
 }
 
-/// Dropping this before `finish` records its thread as abandoned.
+/// A guard for a running thread. Dropping it before `finish` records the thread as abandoned.
 struct Waiting(Option<Worker>);
 
 impl Waiting {
@@ -115,7 +116,7 @@ impl Drop for Waiting {
     }
 }
 
-/// Whether a path gets another thread, given the ages of those that were abandoned on it.
+/// Returns whether another thread may start on a path, given the ages of the threads that were abandoned on it.
 fn may_try(ages: &[Duration]) -> bool {
     let stuck = ages.iter().filter(|&&age| age >= STUCK_AFTER).count() as i32;
     let pause_seconds = PAUSE_GROWTH.powi(stuck - PAUSE_FROM_THREADS);

@@ -1,4 +1,5 @@
-//! In-memory hints to look at the store again. They carry no fact that a decision rests on.
+//! In-memory notifications that tell workers and subscribers to read the store again. No decision depends on their
+//! content.
 
 use std::{
     fmt::Display,
@@ -27,12 +28,13 @@ use crate::{
     },
 };
 
-/// A listener that falls further behind is told so, and reads the store.
+/// The capacity of each broadcast channel. A subscriber that falls further behind gets a lag error, and reads the
+/// store.
 const CHANGES_BUFFERED: usize = 1024;
-/// The pause after a pass that the store failed.
+/// How long a worker waits after a pass that failed with a store error.
 const RETRY_PASS_AFTER: Duration = Duration::from_secs(1);
 
-/// Something that was just committed.
+/// A change that was just committed.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Change {
@@ -57,13 +59,13 @@ pub enum Change {
         id: GoalId,
         status: GoalStatus,
     },
-    /// Its state, its config or its peers. Other changes may have been missed.
+    /// The gateway's state, config or peers changed. Other changes may have been missed.
     Gateway,
-    /// An agent has left a sentinel.
+    /// An agent has requested a restart.
     Restart,
 }
 
-/// What a turn is doing, for whoever watches. It is not stored in this form.
+/// A live update on what a turn is doing, for clients that watch it. Updates are not stored in this form.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Progress {
@@ -76,13 +78,15 @@ pub enum Progress {
         name: String,
         arguments: String,
     },
-    /// The call failed, and its text so far is dropped.
+    /// The model call failed, and the text that it has streamed so far is discarded.
     Trouble {
         run: RunId,
         error: String,
     },
 }
 
+/// Identifies a background worker that the bus can wake. The variants' names are stored and sent to peers, and `Bus`
+/// has arrays with one element for each variant.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Worker {
     Scheduler,
@@ -94,7 +98,7 @@ pub enum Worker {
     Heir,
 }
 
-/// What one gateway's bus tells the others.
+/// A message that one gateway's bus relays to the other gateways.
 #[derive(Serialize, Deserialize)]
 pub enum Word {
     Change(Change),
@@ -102,11 +106,13 @@ pub enum Word {
     Progress(Progress),
 }
 
+/// Broadcasts changes and progress within one gateway, and wakes its workers.
 #[derive(Clone)]
 pub struct Bus {
     changes: broadcast::Sender<Change>,
     progress: broadcast::Sender<Progress>,
-    /// Only while it is passed on to other gateways.
+    /// The progress of this gateway's own turns. The channel is created only when progress is relayed to other
+    /// gateways.
     own_progress: Arc<OnceLock<broadcast::Sender<Progress>>>,
     restarts: Arc<Notify>,
     workers: Arc<[Notify; 7]>,
@@ -131,6 +137,7 @@ impl Default for Bus {
 }
 
 impl Bus {
+    /// Wakes the workers that a change concerns, and broadcasts the change to subscribers.
     pub fn publish(&self, change: Change) {
         match &change {
             Change::Job { .. } => {
@@ -152,6 +159,7 @@ impl Bus {
         self.changes.subscribe()
     }
 
+    /// Broadcasts the progress of a turn that runs on this gateway.
     pub fn show(&self, progress: Progress) {
         self.own_progress.get().map(|relay| relay.send(progress.clone()));
         self.progress.send(progress).ok();
@@ -161,15 +169,17 @@ impl Bus {
         self.own_progress.get_or_init(|| broadcast::Sender::new(CHANGES_BUFFERED)).subscribe()
     }
 
-    pub fn hear(&self, word: Word) {
-        match word {
+    /// Handles a message from another gateway.
+    pub fn hear(&self, message: Word) {
+        match message {
             Word::Change(change) => self.publish(change),
             Word::Hint(worker) => self.hint(worker),
             Word::Progress(progress) => drop(self.progress.send(progress)),
         }
     }
 
-    /// Some of the other gateways' words may have been missed.
+    /// Reports that messages from other gateways may have been missed, so that every worker and subscriber reads the
+    /// store again.
     pub fn tell_of_a_gap(&self) {
         self.publish(Change::Gateway);
     }
@@ -203,17 +213,19 @@ impl Bus {
         self.sign_ins.notify_waiters();
     }
 
-    /// Any from this call on, even before the first poll.
+    /// Returns a future that completes at the next Gmail sign-in after this call, even one before the future is first
+    /// polled.
     pub fn sign_in(&self) -> impl Future<Output = ()> {
         self.sign_ins.notified()
     }
 
-    /// A worker's one timer: rests until a hint, or until the time that its last pass named.
+    /// Waits until the worker is woken, or until the time that its last pass returned. After a failed pass it waits for
+    /// `RETRY_PASS_AFTER`. This is a worker's only timer.
     pub async fn rest(&self, worker: Worker, pass: Result<Option<Moment>, impl Display>) {
         let wait = match pass {
             Ok(next) => next.map(clock::until),
             Err(error) => {
-                // A full disk would otherwise be told of every second.
+                // A repeated error is logged only once. Otherwise a full disk would be logged every second.
                 let error = error.to_string();
                 if self.last_errors[worker as usize].send_replace(error.clone()) != error {
                     tracing::error!("{worker:?}: {error}");

@@ -1,4 +1,4 @@
-//! The only place that reads the wall clock. With PostgreSQL, that is the database's.
+//! The only module that reads the wall clock. With PostgreSQL, it follows the database's clock.
 
 use std::{
     sync::atomic::{AtomicI64, Ordering},
@@ -14,24 +14,25 @@ use tokio::{net::unix::pipe::Receiver, time::sleep};
 
 use crate::{calendar::Moment, probe};
 
-/// What the database's clock showed when this host booted, in microseconds. It is 0 while there is none to follow.
+/// The time by the database's clock at which this host booted, in microseconds. It is 0 while no database clock is
+/// being followed.
 static BOOTED_AT: AtomicI64 = AtomicI64::new(0);
 
 pub fn now() -> Moment {
     shown_for(real_now())
 }
 
-/// Leases go by this, which no test can set.
+/// Returns the current time, ignoring a clock that a test has set. Leases use this time.
 pub fn real_now() -> Moment {
     Moment::from_millis(real_time().timestamp_millis())
 }
 
-/// The same time, but for a test that has set the clock.
+/// Converts a real time to what `now` would show. The two differ only if a test has set the clock.
 pub fn shown_for(real: Moment) -> Moment {
     Moment::from_millis(probe::warp(real.millis()).0)
 }
 
-/// How long to sleep for the wall clock to reach `at`, if it does not step.
+/// Returns how long to sleep until the wall clock reaches `at`, assuming that the clock does not step.
 pub fn until(at: Moment) -> Duration {
     let real = real_time();
     let (now, speed) = probe::warp(real.timestamp_millis());
@@ -39,34 +40,34 @@ pub fn until(at: Moment) -> Duration {
     ((at - Moment::from_millis(now)).to_std() / speed).saturating_sub(into_this_millisecond)
 }
 
-/// Tokio's timer counts whole milliseconds, and ends up to two of them late. The kernel's does not.
+/// Sleeps on a kernel timer. Tokio's timer counts whole milliseconds, and fires up to two of them late.
 pub async fn sleep_exactly(wait: Duration) {
     #[cfg(test)]
     if probe::world().is_some() {
         return sleep(wait).await;
     }
-    let by_the_kernel = async {
+    let kernel_timer = async {
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC).ok()?;
         let once = Itimerspec { it_interval: Timespec::default(), it_value: wait.try_into().ok()? };
         timerfd_settime(&timer, TimerfdTimerFlags::empty(), &once).ok()?;
-        // Like a pipe, it becomes readable.
+        // The timer's descriptor becomes readable when it fires, so it can be awaited like a pipe.
         Receiver::from_owned_fd_unchecked(timer).ok()?.readable().await.ok().map(drop)
     };
-    // With no descriptor to be had, a slot must still run.
+    // Tokio's timer is the fallback, because a slot must still run when no file descriptor is available.
     tokio::select! {
         biased;
-        Some(()) = by_the_kernel => {}
+        Some(()) = kernel_timer => {}
         () = sleep(wait) => {}
     }
 }
 
-/// It never steps, and unlike a timer it counts the time spent suspended.
+/// Returns the time since the host booted. It never steps and, unlike a timer, includes time spent suspended.
 pub fn uptime() -> Duration {
     clock_gettime(ClockId::Boottime).try_into().unwrap_or_default()
 }
 
-/// The database showed `time` between the uptime `asked` and now. The clock moves as little as agrees with that, so a
-/// slow answer does not set it back.
+/// Synchronises with the database's clock, which showed `time` at some point between the uptime `asked` and now. The
+/// clock is adjusted by the least amount that agrees with that, so a slow response does not set it back.
 pub fn follow(time: Moment, asked: Duration) {
     let [earliest, latest] = [uptime(), asked].map(|uptime| time.millis() * 1000 - uptime.as_micros() as i64);
     BOOTED_AT.store(BOOTED_AT.load(Ordering::Relaxed).clamp(earliest, latest + 1000), Ordering::Relaxed);

@@ -1,4 +1,4 @@
-//! Feeds the parsers that Tend wrote itself with seeded mutations of real input. `TEND_FUZZ` is the number of cases.
+//! Feeds Tend's own parsers with seeded mutations of real input. `TEND_FUZZ` sets the number of cases.
 
 use std::{env, fs, panic};
 
@@ -15,11 +15,12 @@ use crate::{
 };
 
 const DEFAULT_CASES: u64 = 500;
-/// What trips up a parser of any kind.
+/// Fragments that tend to break any parser, separated by `|`.
 const HOSTILE: &str =
     " |\t|\n|\r\n|\u{a0}|\u{feff}|\u{2028}|é|e\u{301}|ß|İ|٣|日|👩‍👩‍👧|0|-1|+1|255|4294967296|99999999999999999999";
 
-/// Tries each of `samples`, and then mutations of them. `words` are parted by `|`.
+/// Runs `check` on each of `samples`, and then on mutations of them. `words` holds fragments to insert, separated by
+/// `|`.
 fn fuzz(samples: &[&str], words: &str, check: impl Fn(&str) + panic::RefUnwindSafe) {
     let words: Vec<_> = words.split('|').chain(HOSTILE.split('|')).collect();
     let cases = env::var("TEND_FUZZ").map_or(DEFAULT_CASES, |cases| cases.parse().unwrap());
@@ -56,7 +57,7 @@ fn a_cron_expression_is_refused_or_fires_ever_later() {
         Cron::is_on_the_hour(expression);
         let Ok(cron) = expression.parse::<Cron>() else { return };
         for zone in &zones {
-            // An hour before the clocks go forward in New York.
+            // This start is an hour before the clocks go forward in New York.
             (0..3).fold("2027-03-14T06:00:00Z".parse::<Moment>().unwrap(), |after, _| {
                 let next = cron.next_after(after, zone).unwrap();
                 assert!(next > after && cron.next_after(next - Span::seconds(1), zone) == Some(next));
@@ -95,7 +96,7 @@ fn a_split_text_loses_nothing_and_each_part_fits() {
     let code = format!("Before.\n\n1. ```sh\n{}   ```\n> ~~~~\n> quoted\n\nAfter.", "   echo <one> & two\n".repeat(12));
     let table = format!("|a|b|\n|-|-|\n{}", "|one|[two](http://x)|\n".repeat(15));
     fuzz(&[&long, &code, &table], "```|\n```rust\n|\n~~~\n|`|\n\n|> |- |**|[a](b)|<|&|@everyone|\\|    ", |text| {
-        // The channels' own measures, at a limit that short texts reach.
+        // The test uses each channel's real measure, with a limit that is low enough for short texts to reach.
         for Size { measure, .. } in KINDS.iter().filter_map(|kind| kind.size) {
             for is_markdown in [true, false] {
                 let limit = 200 + measure(Text { text: "", is_markdown }) * 4;

@@ -1,4 +1,5 @@
-//! The allocator keeps what a boot, a reload or a crowd of runs has freed, until it is told otherwise.
+//! Returns freed memory to the operating system. The allocator would otherwise keep what a boot, a reload or a burst of
+//! runs has freed.
 
 pub fn give_back() {
     #[cfg(target_env = "gnu")]

@@ -1,5 +1,6 @@
-//! The handles that tests have on the program: where it dies, what time it is, what it migrates, where it
-//! stores, how long it doubts a config, and in the simulation all of the outside world. A release build has none.
+//! Test hooks. They control where the program crashes, what time it is, what it migrates, which database it uses, how
+//! long it waits for a half-saved config and, in the simulation, the whole outside world. A release build has none of
+//! them.
 
 #[cfg(debug_assertions)]
 pub use enabled::{
@@ -81,13 +82,14 @@ mod enabled {
         }
     }
 
-    /// Panics at each such point for as long as the file that `TEND_TEST_PANIC` names holds, say, `in admit_run`.
+    /// Panics at this point for as long as the file that `TEND_TEST_PANIC` names holds the point's name, such as
+    /// `in admit_run`.
     pub fn panic_point(when: &str, what: &str) {
         let wanted = env::var_os("TEND_TEST_PANIC").and_then(|path| fs::read_to_string(path).ok());
         assert!(wanted.is_none_or(|wanted| wanted != format!("{when} {what}")), "a test asked for this panic");
     }
 
-    /// `TEND_TEST_LANDLOCK_ABI=6` makes the sandbox use no more of Landlock than a kernel with that version has.
+    /// `TEND_TEST_LANDLOCK_ABI=6` limits the sandbox to the Landlock features of that ABI version.
     pub fn landlock_abi() -> Option<i32> {
         env::var("TEND_TEST_LANDLOCK_ABI").ok()?.parse().ok()
     }
@@ -97,7 +99,7 @@ mod enabled {
         env::var_os("TEND_TEST_SOCKET_ROOT").map(Into::into)
     }
 
-    /// Makes this build the next version, whose migration is `TEND_TEST_MIGRATION`.
+    /// Makes this build act as the next version, with `TEND_TEST_MIGRATION` as its additional migration.
     pub fn extra_migration() -> Option<String> {
         env::var("TEND_TEST_MIGRATION").ok()
     }
@@ -112,7 +114,7 @@ mod enabled {
         humantime::parse_duration(&env::var("TEND_TEST_HALF_FILE_SETTLES").ok()?).ok()
     }
 
-    /// `TEND_TEST_MAX_FILE_WAIT="2s"` sets how long a path has to answer.
+    /// `TEND_TEST_MAX_FILE_WAIT="2s"` sets the timeout for work on a path.
     pub fn max_file_wait() -> Option<Duration> {
         humantime::parse_duration(&env::var("TEND_TEST_MAX_FILE_WAIT").ok()?).ok()
     }
@@ -124,8 +126,9 @@ mod enabled {
         }
     }
 
-    /// The time, and how many times faster than real time it passes. `TEND_TEST_CLOCK` names a file of three numbers:
-    /// a real time, the time to show then, and the speed from there on, which is 0 for a clock that stands still.
+    /// Returns the time to show, and how many times faster than real time it passes. `TEND_TEST_CLOCK` names a file of
+    /// three numbers: a real time, the time to show at that instant, and the speed from then on, which is 0 for a
+    /// stopped clock.
     pub fn warp(real_millis: i64) -> (i64, u32) {
         let file = env::var_os("TEND_TEST_CLOCK").and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
         match file.split(' ').flat_map(str::parse).collect::<Vec<i64>>()[..] {
@@ -151,7 +154,7 @@ mod simulated {
         },
     };
 
-    /// Each effect begins when its method is called.
+    /// The simulated outside world. Each effect begins when its method is called, not when its future is first polled.
     pub trait World: Send + Sync {
         fn now(&self) -> Moment;
         fn command(&self, run: &RunId, script: &str, key: Option<&str>) -> BoxFuture<'static, Exit>;

@@ -1,21 +1,21 @@
-//! The read position at a service that keeps nothing for a listener that is away: the last message of each chat, from
-//! which its history can be read on.
+//! The read position for services that do not queue messages for a disconnected listener. It records the last message
+//! of each chat, so that the listener can catch up from the chat's history.
 
 use serde::{Deserialize, Serialize};
 
 use super::{Failure, Inlet};
 use crate::domain::chat::Inbound;
 
-/// Each costs a request at every connection.
+/// The most chats that have a bookmark. Each bookmark costs one request at every connection.
 const MOST_CHATS: usize = 30;
 
-/// The latest to be spoken in comes first.
+/// The bookmarks, with the chat in which an allowed sender wrote most recently first.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Bookmarks(pub Vec<Bookmark>);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Bookmark {
-    /// As the service's history knows it.
+    /// The chat's id in the form that the service's history API takes.
     pub chat: String,
     pub last: String,
     pub is_direct: bool,
@@ -26,20 +26,21 @@ impl Bookmarks {
         position.and_then(|position| serde_json::from_str(position).ok()).unwrap_or_default()
     }
 
-    /// Hands in what was seen, oldest first. A chat gets a bookmark when an allowed sender speaks in it. That then
-    /// moves past every message, even the bot's own and a stranger's, so that none is read a second time.
-    pub async fn hand_in(&mut self, seen: Vec<(Bookmark, Option<Inbound>)>, inlet: &dyn Inlet) -> Result<(), Failure> {
+    /// Advances the bookmarks past `seen`, which is oldest first, and commits its messages to `sink`. A chat gets a
+    /// bookmark when an allowed sender writes in it. The bookmark then moves past every message, including the bot's
+    /// own and those of strangers, so that no message is read twice.
+    pub async fn hand_in(&mut self, seen: Vec<(Bookmark, Option<Inbound>)>, sink: &dyn Inlet) -> Result<(), Failure> {
         let mut messages = Vec::new();
         for (mut bookmark, message) in seen {
             let old = self.0.iter().position(|old| old.chat == bookmark.chat);
-            // Ids grow with time, and a service may bring an old message again.
+            // Ids grow with time. A service may redeliver an old message, which must not move the bookmark back.
             if let Some(old) = old
                 .map(|at| &self.0[at])
                 .filter(|old| (old.last.len(), &old.last) > (bookmark.last.len(), &bookmark.last))
             {
                 bookmark = old.clone();
             }
-            match (message.as_ref().is_some_and(|message| inlet.allows(&message.sender)), old) {
+            match (message.as_ref().is_some_and(|message| sink.allows(&message.sender)), old) {
                 (true, _) => {
                     self.0.retain(|old| old.chat != bookmark.chat);
                     self.0.insert(0, bookmark);
@@ -50,11 +51,12 @@ impl Bookmarks {
             }
             messages.extend(message);
         }
-        inlet.take(messages, serde_json::json!(self).to_string()).await
+        sink.take(messages, serde_json::json!(self).to_string()).await
     }
 }
 
-/// A history that cannot be read because the bot has left its chat must not keep the other chats from being heard.
+/// Turns a failure about the chat into `None` and a warning. A history that is unreadable because the bot has left that
+/// chat must not stop the listener from reading the other chats.
 pub fn unless_left<T>(history: Result<T, Failure>, chat: &str) -> Result<Option<T>, Failure> {
     match history {
         Err(failure) if failure.is_about_the_chat => {

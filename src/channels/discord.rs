@@ -1,4 +1,4 @@
-//! A Discord bot: the REST API to send, and the gateway's WebSocket to listen.
+//! The Discord channel. It sends through the REST API, and listens on the WebSocket of Discord's gateway.
 
 use std::time::Duration;
 
@@ -41,14 +41,15 @@ pub const KIND: Kind = Kind {
     recalls: true,
 };
 
-/// Discord drops a repeat for "a few minutes". The try itself may take the rest of two.
+/// How long a repeat with the same nonce is safe. Discord deduplicates for "a few minutes", taken here as two, and the
+/// retry itself may need the remaining 30 seconds.
 const NONCE_TRUSTED_FOR: Span = Span::seconds(90);
 const SUPPRESS_EMBEDS: u32 = 4;
-/// Messages in servers, direct messages, and their content.
+/// The intents that the bot asks for: messages in servers, direct messages, and message content.
 const INTENTS: u32 = 1 << 9 | 1 << 12 | 1 << 15;
 const MISSING_PERMISSIONS: u32 = 50013;
 const PAGE: usize = 100;
-/// Discord asks not to be tried again after such a close. `channels start` does not wait for this.
+/// The wait before reconnecting after a close code that Discord says not to retry. `channels start` skips the wait.
 const AFTER_A_FATAL_CLOSE: Span = Span::hours(1);
 
 const DISPATCH: u64 = 0;
@@ -71,7 +72,8 @@ fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
     Ok(Box::new(Discord { web: Web { user_agent, ..web }, token }))
 }
 
-/// Discord reads Markdown itself, all but tables, so it is plain text that needs work. An escape would break a link.
+/// Formats a text for Discord, which renders all Markdown except tables. Plain text therefore has to be escaped, except
+/// for URLs, which an escape would break.
 fn content(Text { text, is_markdown }: Text) -> String {
     if is_markdown {
         return without_tables(text);
@@ -89,7 +91,7 @@ fn content(Text { text, is_markdown }: Text) -> String {
     escaped
 }
 
-/// A thread is a channel of its own.
+/// Returns the id of the Discord channel to post to. In Discord a thread is a channel of its own.
 fn channel_of(address: &str) -> &str {
     let (chat, thread) = chat_and_thread(address);
     thread.unwrap_or(chat)
@@ -125,17 +127,18 @@ impl Service for Discord {
         .boxed()
     }
 
-    fn listen<'a>(&'a self, position: Option<&'a str>, inlet: &'a dyn Inlet) -> Later<'a, ()> {
-        self.follow(Bookmarks::read(position), inlet).boxed()
+    fn listen<'a>(&'a self, position: Option<&'a str>, sink: &'a dyn Inlet) -> Later<'a, ()> {
+        self.follow(Bookmarks::read(position), sink).boxed()
     }
 }
 
 impl Discord {
-    /// Each connection is a new session. A resumed one would not outlive a stop, and the histories do.
-    async fn follow(&self, mut bookmarks: Bookmarks, inlet: &dyn Inlet) -> Result<(), Failure> {
+    /// Listens until the connection ends. Each connection starts a new session and catches up from the chats'
+    /// histories, because a resumable session would not survive a stop of Tend.
+    async fn follow(&self, mut bookmarks: Bookmarks, sink: &dyn Inlet) -> Result<(), Failure> {
         let gateway = call(self.web.request(Method::GET, &["gateway", "bot"]).await?).await?;
         let starts = &gateway["session_start_limit"];
-        // One start too many, and Discord resets the token.
+        // Discord resets the bot's token if it exceeds the limit on session starts.
         if starts["remaining"].as_u64().is_some_and(|remaining| remaining < 10) {
             let seconds = starts["reset_after"].as_f64().map(|millis| millis / 1000.0);
             return Err(Failure::rejected("the bot has used up the day's connections").after_seconds(seconds));
@@ -175,17 +178,17 @@ impl Discord {
                 (HEARTBEAT_ACK, _) => {
                     is_acknowledged = true;
                     if is_ready {
-                        bookmarks.hand_in(Vec::new(), inlet).await?;
+                        bookmarks.hand_in(Vec::new(), sink).await?;
                     }
                 }
                 (RECONNECT | INVALID_SESSION, _) => return Ok(()),
                 (DISPATCH, Some("READY")) => {
-                    self.catch_up(&mut bookmarks, inlet).await?;
+                    self.catch_up(&mut bookmarks, sink).await?;
                     is_ready = true;
                 }
                 (DISPATCH, Some("MESSAGE_CREATE")) => {
-                    if let Some(heard) = inbound(&event["d"], event["d"]["guild_id"].is_null()) {
-                        bookmarks.hand_in(vec![heard], inlet).await?;
+                    if let Some(received) = inbound(&event["d"], event["d"]["guild_id"].is_null()) {
+                        bookmarks.hand_in(vec![received], sink).await?;
                     }
                 }
                 _ => {}
@@ -193,22 +196,22 @@ impl Discord {
         }
     }
 
-    async fn catch_up(&self, bookmarks: &mut Bookmarks, inlet: &dyn Inlet) -> Result<(), Failure> {
+    async fn catch_up(&self, bookmarks: &mut Bookmarks, sink: &dyn Inlet) -> Result<(), Failure> {
         for Bookmark { chat, mut last, is_direct } in bookmarks.clone().0.into_iter().rev() {
             loop {
                 let request = self.web.request(Method::GET, &["channels", &chat, "messages"]).await?;
                 let page = call(request.query(&[("after", &last), ("limit", &PAGE.to_string())])).await;
                 let Some(page) = unless_left(page, &chat)? else { break };
-                // A page holds the messages right after `last`, but newest first.
+                // A page holds the messages that directly follow `last`, but lists them newest first.
                 let missed = items(&page).iter().rev().filter_map(|message| inbound(message, is_direct));
-                bookmarks.hand_in(missed.collect(), inlet).await?;
+                bookmarks.hand_in(missed.collect(), sink).await?;
                 match text_of(&page[0]["id"]).filter(|newest| items(&page).len() == PAGE && *newest != last) {
                     Some(newest) => last = newest,
                     None => break,
                 }
             }
         }
-        bookmarks.hand_in(Vec::new(), inlet).await
+        bookmarks.hand_in(Vec::new(), sink).await
     }
 }
 
@@ -217,8 +220,8 @@ async fn call(request: RequestBuilder) -> Result<Value, Failure> {
     match answer.status {
         200..300 => Ok(answer.body),
         403 if answer.body["code"] == MISSING_PERMISSIONS => {
-            let cure = "give the bot Send Messages, and for a thread Send Messages in Threads";
-            Err(Failure::rejected(format!("{}; {cure}", answer.failure("message").error)).check("to"))
+            let advice = "give the bot Send Messages, and for a thread Send Messages in Threads";
+            Err(Failure::rejected(format!("{}; {advice}", answer.failure("message").error)).check("to"))
         }
         403 | 404 if !answer.body.is_null() => Err(answer.failure("message").check("to")),
         _ => Err(answer.failure("message").after_seconds(answer.body["retry_after"].as_f64())),
@@ -241,9 +244,9 @@ fn closed(code: u16, reason: &str) -> Failure {
 fn inbound(message: &Value, is_direct: bool) -> Option<(Bookmark, Option<Inbound>)> {
     const PLAIN_OR_REPLY: [u64; 2] = [0, 19];
     let (author, id, chat) = (&message["author"], text_of(&message["id"])?, text_of(&message["channel_id"])?);
-    let is_spoken = author["bot"] != true && PLAIN_OR_REPLY.contains(&message["type"].as_u64().unwrap_or(0));
-    let has_more = ["attachments", "sticker_items"].iter().any(|field| !items(&message[field]).is_empty());
-    let inbound = text_of(&author["id"]).filter(|_| is_spoken).map(|sender| Inbound {
+    let is_user_message = author["bot"] != true && PLAIN_OR_REPLY.contains(&message["type"].as_u64().unwrap_or(0));
+    let has_attachment = ["attachments", "sticker_items"].iter().any(|field| !items(&message[field]).is_empty());
+    let inbound = text_of(&author["id"]).filter(|_| is_user_message).map(|sender| Inbound {
         key: id.clone(),
         address: chat.clone(),
         sender,
@@ -251,7 +254,7 @@ fn inbound(message: &Value, is_direct: bool) -> Option<(Bookmark, Option<Inbound
         is_direct,
         text: text_of(&message["content"]).unwrap_or_default(),
         written_at: message["timestamp"].as_str().and_then(|at| at.parse().ok()),
-        unreadable: has_more.then_some(Unreadable::Attachment),
+        unreadable: has_attachment.then_some(Unreadable::Attachment),
         ..Inbound::default()
     });
     Some((Bookmark { chat, last: id, is_direct }, inbound))

@@ -1,4 +1,5 @@
-//! Email, by SMTP. Only the end of the data is in doubt: until the server has been sent that, it has nothing.
+//! The email channel, which sends by SMTP. The server accepts nothing before the end of the message data, so only a
+//! failure at that step has an unknown outcome.
 
 use std::{net::IpAddr, time::Duration};
 
@@ -35,7 +36,7 @@ pub const KIND: Kind = Kind {
         like: "one address such as \"you@example.org\"",
         is_valid: |to| to.parse::<Address>().is_ok(),
     }),
-    // Any server takes this, twice over and encoded.
+    // Any server accepts a text of this size, even when it is encoded and included twice, as plain text and as HTML.
     size: Some(Size { limit: 500_000, measure: |text| text.text.len() }),
     senders: None,
     recalls: false,
@@ -57,7 +58,8 @@ struct Email {
 enum Security {
     Tls,
     StartTls,
-    /// Only to this machine, and with STARTTLS all the same where there is a login and the server offers it.
+    /// No TLS is required, which is allowed only for this machine. STARTTLS is still used if there is a login and the
+    /// server offers it.
     Plain,
 }
 
@@ -65,7 +67,7 @@ fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
     let url = Url::parse(keys.required("base_url", SERVER_LIKE)?).ok().filter(|url| url.username().is_empty());
     let host = url.as_ref().and_then(Url::host_str).unwrap_or_default().trim_matches(['[', ']']).to_owned();
     let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-    let (security, usual_port) = match url.as_ref().map(Url::scheme).filter(|_| !host.is_empty()) {
+    let (security, default_port) = match url.as_ref().map(Url::scheme).filter(|_| !host.is_empty()) {
         Some("smtps") => (Security::Tls, 465),
         Some("smtp") if is_local => (Security::Plain, 25),
         Some("smtp") => (Security::StartTls, 587),
@@ -86,7 +88,7 @@ fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
             keys.required("password", "that user's")?.into(),
         )),
     };
-    let port = url.and_then(|url| url.port()).unwrap_or(usual_port);
+    let port = url.and_then(|url| url.port()).unwrap_or(default_port);
     Ok(Box::new(Email { host, port, security, from, credentials, timeout: keys.timeout }))
 }
 
@@ -128,14 +130,15 @@ impl Email {
         }
     }
 
-    /// Up to where the server waits for the text.
+    /// Connects, logs in and sends the envelope. Returns the connection at the point where the server waits for the
+    /// text.
     async fn begin(&self, to: Address) -> Result<AsyncSmtpConnection, Failure> {
         let about = |key| move |error| failure(&error, Doubt::NotSent, Some(key));
         let me = ClientId::Domain(own_name(&uname().nodename().to_string_lossy(), self.from.email.domain()).to_owned());
         let tls = || TlsParameters::new(self.host.clone()).map_err(about("base_url"));
-        let at_once = (self.security == Security::Tls).then(tls).transpose()?;
+        let implicit_tls = (self.security == Security::Tls).then(tls).transpose()?;
         let connecting =
-            AsyncSmtpConnection::connect_tokio1((&*self.host, self.port), Some(self.timeout), &me, at_once, None);
+            AsyncSmtpConnection::connect_tokio1((&*self.host, self.port), Some(self.timeout), &me, implicit_tls, None);
         let mut server = connecting.await.map_err(about("base_url"))?;
         if self.security == Security::StartTls || self.credentials.is_some() && server.can_starttls() {
             server.starttls(tls()?, &me).await.map_err(about("base_url"))?;
@@ -150,15 +153,16 @@ impl Email {
     }
 }
 
-/// The name for EHLO. Relays such as Google's turn away a client that calls itself `localhost` or `[127.0.0.1]`, so a
-/// host with no name of its own gives the sender's domain.
+/// Returns the name to send in EHLO. Relays such as Google's reject a client that calls itself `localhost` or
+/// `[127.0.0.1]`, so a host with no usable name sends the sender's domain.
 fn own_name<'a>(host: &'a str, senders_domain: &'a str) -> &'a str {
     let is_a_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
     let is_named = host.split('.').all(is_a_label) && host.split('.').next() != Some("localhost");
     if is_named { host } else { senders_domain }
 }
 
-/// `if_unanswered` is what it means where the server gave no code. `key` is what the step was about.
+/// Classifies an SMTP error. `if_unanswered` is the kind of failure to report if the server sent no status code. `key`
+/// is the config key that the failed step depends on.
 fn failure(error: &smtp::Error, if_unanswered: Doubt, key: Option<&str>) -> Failure {
     let failure = match error.status() {
         Some(code) if error.is_transient() => {

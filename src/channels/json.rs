@@ -1,17 +1,19 @@
-//! Reads a service's JSON. Anyone in a chat writes a part of it, and one such part must not make the whole batch
-//! unreadable: the listener would ask for that batch again for ever.
+//! Parses a service's JSON leniently. Anyone in a chat controls part of that JSON, and one odd message must not make
+//! the whole batch unreadable, because the listener would then request the same batch for ever.
 
 use serde_json::Value;
 
-/// `serde_json` stops at 128 levels, and no field that Tend reads lies nearly this deep.
+/// Values that are nested deeper than this become null. `serde_json` fails at 128 levels, and no field that Tend reads
+/// is nearly this deep.
 const MAX_DEPTH: usize = 64;
 
-/// Null unless it is JSON.
+/// Parses `text`, and returns null if it is not JSON.
 pub fn read(text: &str) -> Value {
     serde_json::from_str(text).or_else(|_| serde_json::from_str(&within_limits(text))).unwrap_or_default()
 }
 
-/// Replaces what is valid JSON and yet too much for `serde_json`: values that lie too deep, and half of an emoji.
+/// Replaces the parts of valid JSON that `serde_json` rejects: values that are nested too deeply, and unpaired UTF-16
+/// surrogates, such as half of an emoji.
 fn within_limits(text: &str) -> String {
     let (mut kept, mut rest, mut depth, mut is_in_a_string) = (String::new(), text, 0_usize, false);
     while let Some(first) = rest.chars().next() {
@@ -37,7 +39,7 @@ fn within_limits(text: &str) -> String {
     kept
 }
 
-/// The UTF-16 unit that an escape at the start of `text` stands for.
+/// Returns the UTF-16 code unit of a `\uXXXX` escape at the start of `text`.
 fn code_unit(text: &str) -> Option<u16> {
     u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok()
 }

@@ -1,4 +1,4 @@
-//! The keys of a channel's table that its kind reads for itself.
+//! The settings in a channel's config table that are specific to its kind.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,10 +7,10 @@ use secrecy::{ExposeSecret, SecretString};
 
 use crate::{domain::problem::BadKey, http};
 
-/// Any of them may be written as a secret.
+/// The settings from which a channel is opened. Any of `values` may have been written as a secret in the config.
 pub struct Keys {
     pub values: BTreeMap<String, SecretString>,
-    /// The wait for an answer.
+    /// How long to wait for the service to respond.
     pub timeout: Duration,
     pub listens: bool,
 }
@@ -20,12 +20,13 @@ impl Keys {
         self.values.get(key).map(ExposeSecret::expose_secret)
     }
 
-    /// `what` says where to get one.
+    /// Returns the value of a key that must be set. `what` describes the value, or where to get it, for the error
+    /// message.
     pub(super) fn required(&self, key: &str, what: &str) -> Result<&str, BadKey> {
         self.optional(key).map_or_else(|| BadKey::refuse(key, format!("it needs `{key}`: {what}")), Ok)
     }
 
-    /// One that can stand in a header or a path as it is.
+    /// Returns a required token, and validates that it can be used unescaped in a header or a path.
     pub(super) fn token(&self, key: &str, what: &str) -> Result<SecretString, BadKey> {
         match self.required(key, what)? {
             token if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(token.into()),
@@ -33,7 +34,7 @@ impl Keys {
         }
     }
 
-    pub(super) fn base_url(&self, home: &str) -> Result<Url, BadKey> {
-        http::base_url(self.optional("base_url"), home).map_err(BadKey::at("base_url"))
+    pub(super) fn base_url(&self, default_url: &str) -> Result<Url, BadKey> {
+        http::base_url(self.optional("base_url"), default_url).map_err(BadKey::at("base_url"))
     }
 }

@@ -1,4 +1,5 @@
-//! Markdown as HTML. Whatever looks like HTML in the text stays text, and so does all of a text that is no Markdown.
+//! Renders Markdown as HTML. Anything in the text that looks like HTML is escaped, and so is the whole of a text that
+//! is not Markdown.
 
 use pulldown_cmark::{CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd, html};
 
@@ -9,14 +10,15 @@ pub fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
-/// For Matrix and email, which take all the usual tags.
+/// Renders Markdown for Matrix and email, which accept all the usual tags.
 pub fn html(markdown: &str) -> String {
     let mut rendered = String::new();
     html::push_html(&mut rendered, events(&without_definitions(markdown), Options::ENABLE_TABLES));
     rendered
 }
 
-/// Telegram has no tags for paragraphs, headings, lists or tables, and refuses a message with any that it does not know.
+/// Renders a text in Telegram's subset of HTML. Telegram has no tags for paragraphs, headings, lists or tables, and
+/// rejects a message that contains an unknown tag.
 pub fn telegram_html(Text { text, is_markdown }: Text) -> String {
     let mut page = TelegramPage::default();
     if is_markdown {
@@ -25,7 +27,7 @@ pub fn telegram_html(Text { text, is_markdown }: Text) -> String {
     if page.has_words { page.html.trim().to_owned() } else { escape(text) }
 }
 
-/// To Markdown, a line such as `[ERROR]: timeout` defines a link, and shows nothing.
+/// Escapes lines such as `[ERROR]: timeout`, which Markdown would read as a link definition and not display.
 fn without_definitions(markdown: &str) -> String {
     let is_code = |(event, range)| matches!(event, Event::Start(Tag::CodeBlock(_) | Tag::HtmlBlock)).then_some(range);
     let mut code = Parser::new(markdown).into_offset_iter().filter_map(is_code).peekable();
@@ -42,9 +44,10 @@ fn without_definitions(markdown: &str) -> String {
     escaped
 }
 
-/// A line break is meant in a chat. An image becomes a link, so that no reader's client fetches it unasked.
+/// Parses Markdown into events that suit a chat. Every line break is kept. An image becomes a link, so that no reader's
+/// client fetches it automatically.
 fn events(markdown: &str, more: Options) -> impl Iterator<Item = Event<'_>> {
-    // For each open link, what ends it: its tag, or the address that it could not be a link to.
+    // This stack holds the event that ends each open link: its end tag or, if it cannot be a link, its address as text.
     let mut link_ends = Vec::new();
     Parser::new_ext(markdown, Options::ENABLE_STRIKETHROUGH | more).filter_map(move |event| match event {
         Event::SoftBreak => Some(Event::HardBreak),
@@ -68,10 +71,10 @@ fn events(markdown: &str, more: Options) -> impl Iterator<Item = Event<'_>> {
 struct TelegramPage {
     html: String,
     has_words: bool,
-    /// The next number of each open list that has any.
+    /// The next item number of each open list, or `None` for a bulleted list.
     lists: Vec<Option<u64>>,
     quotes: usize,
-    /// Code may lie in a quote, but in no other markup.
+    /// The number of open inline tags. Telegram allows code inside a quote, but not inside any other markup.
     inline_depth: usize,
     is_after_a_marker: bool,
 }

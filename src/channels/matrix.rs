@@ -1,4 +1,4 @@
-//! Matrix's client-server API, in rooms that are not encrypted.
+//! The Matrix channel, which uses the client-server API. It supports only unencrypted rooms.
 
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ pub const KIND: Kind = Kind {
         like: "a room's id such as \"!abc:example.org\", or \"!abc:example.org/$event\" for a thread",
         is_valid,
     }),
-    // An event takes 65,536 bytes, with all that the server adds to it.
+    // An event is limited to 65,536 bytes, including the fields that the server adds.
     size: Some(Size { limit: 60_000, measure: |text| content(text).to_string().len() }),
     senders: Some(Addressing {
         like: "one such as \"@you:example.org\"",
@@ -41,7 +41,8 @@ pub const KIND: Kind = Kind {
     recalls: true,
 };
 
-/// Synapse remembers a device's transactions for 24 h, through restarts.
+/// How long a repeat with the same transaction id is safe. Synapse remembers a device's transactions for 24 hours, even
+/// across restarts.
 const TRANSACTION_TRUSTED_FOR: Span = Span::hours(23);
 const POLL: Duration = Duration::from_secs(50);
 const EVENTS_A_PAGE: usize = 50;
@@ -62,7 +63,7 @@ fn is_valid(address: &str) -> bool {
     room.starts_with('!') && !address.contains(char::is_whitespace) && thread.is_none_or(|event| event.starts_with('$'))
 }
 
-/// With `m.mentions` there, even empty, "@room" in the body notifies nobody.
+/// Builds the content of a message event. The empty `m.mentions` stops "@room" in the body from notifying anyone.
 fn content(Text { text, is_markdown }: Text) -> Value {
     let mut content = json!({"msgtype": "m.text", "body": text, "m.mentions": {}});
     if is_markdown {
@@ -75,7 +76,8 @@ fn content(Text { text, is_markdown }: Text) -> Value {
 impl Service for Matrix {
     fn send<'a>(&'a self, send: &'a Send) -> Later<'a, String> {
         async move {
-            let ((room, thread), mut content) = (chat_and_thread(send.route.address()), content(send.as_text()));
+            let (room, thread) = chat_and_thread(send.route.address());
+            let mut content = content(send.as_text());
             if let Some(root) = thread {
                 content["m.relates_to"] = json!({"rel_type": "m.thread", "event_id": root, "is_falling_back": true, "m.in_reply_to": {"event_id": root}});
             }
@@ -104,8 +106,8 @@ impl Service for Matrix {
         .boxed()
     }
 
-    fn listen<'a>(&'a self, position: Option<&'a str>, inlet: &'a dyn Inlet) -> Later<'a, ()> {
-        self.follow(position, inlet).boxed()
+    fn listen<'a>(&'a self, position: Option<&'a str>, sink: &'a dyn Inlet) -> Later<'a, ()> {
+        self.follow(position, sink).boxed()
     }
 }
 
@@ -118,43 +120,44 @@ impl Matrix {
         call(self.request(Method::GET, &["account", "whoami"]).await?).await
     }
 
-    async fn follow(&self, position: Option<&str>, inlet: &dyn Inlet) -> Result<(), Failure> {
+    async fn follow(&self, position: Option<&str>, sink: &dyn Inlet) -> Result<(), Failure> {
         let me = id_in(&self.whoami().await?["user_id"])?;
-        if inlet.allows(&me) {
+        if sink.allows(&me) {
             return Err(Failure::rejected(format!("{me} is in `allow`, but the bot needs an account of its own"))
                 .check("token"));
         }
-        // A sync from nowhere has every open invitation, even one whose sender has only now been allowed. Its messages
-        // are history, and are not answered.
-        let present = self.sync(None, 1).await?;
+        // An initial sync lists every open invitation, including those whose sender has only just been allowed. The
+        // messages in that sync are history, and are not answered.
+        let initial_sync = self.sync(None, 1).await?;
         let stored = position.and_then(|position| position.strip_prefix(&me)?.strip_prefix(' '));
-        let mut since = stored.map_or_else(|| id_in(&present["next_batch"]), |since| Ok(since.to_owned()))?;
-        let mut messages = self.answer_invitations(&present, &me, inlet).await?;
-        // Whoever invited it to these may have been refused at the time, and so was what they said.
-        let long_invited: Vec<_> = rooms(&present, "invite").map(|(room, _)| room).collect();
+        let mut since = stored.map_or_else(|| id_in(&initial_sync["next_batch"]), |since| Ok(since.to_owned()))?;
+        let mut messages = self.answer_invitations(&initial_sync, &me, sink).await?;
+        // The senders of these invitations, and their messages, may have been refused at the time. So these rooms are
+        // read from the bot's join, not from its invitation.
+        let invited_earlier: Vec<_> = rooms(&initial_sync, "invite").map(|(room, _)| room).collect();
         loop {
-            inlet.take(messages, format!("{me} {since}")).await?;
-            let news = match self.sync(Some(&since), EVENTS_A_PAGE).await {
+            sink.take(messages, format!("{me} {since}")).await?;
+            let update = match self.sync(Some(&since), EVENTS_A_PAGE).await {
                 Err(failure) if failure.is_about_the_chat && stored == Some(&since) => {
                     tracing::warn!(
                         "the homeserver refuses the read position, so what was missed is lost: {}",
                         failure.error
                     );
-                    return inlet.take(Vec::new(), format!("{me} {}", id_in(&present["next_batch"])?)).await;
+                    return sink.take(Vec::new(), format!("{me} {}", id_in(&initial_sync["next_batch"])?)).await;
                 }
-                news => news?,
+                update => update?,
             };
-            messages = self.answer_invitations(&news, &me, inlet).await?;
-            for (room, joined) in rooms(&news, "join") {
+            messages = self.answer_invitations(&update, &me, sink).await?;
+            for (room, joined) in rooms(&update, "join") {
                 let events = self.events(room, &joined["timeline"], &since).await?;
-                let heard = since_becoming(
+                let new_events = since_becoming(
                     &events,
                     &me,
-                    if long_invited.contains(&room) { &["join"] } else { &["invite", "join"] },
+                    if invited_earlier.contains(&room) { &["join"] } else { &["invite", "join"] },
                 );
-                messages.extend(self.messages(room, heard, &me).await?);
+                messages.extend(self.messages(room, new_events, &me).await?);
             }
-            since = id_in(&news["next_batch"])?;
+            since = id_in(&update["next_batch"])?;
         }
     }
 
@@ -172,19 +175,20 @@ impl Matrix {
         call(self.request(Method::GET, &["sync"]).await?.query(&query).timeout(self.0.timeout + POLL)).await
     }
 
-    /// Joins the rooms of allowed senders. The others are returned as messages, to be listed as refused.
-    async fn answer_invitations(&self, sync: &Value, me: &str, inlet: &dyn Inlet) -> Result<Vec<Inbound>, Failure> {
+    /// Joins the rooms to which allowed senders have invited the bot. Returns the other invitations as messages, so
+    /// that their senders are listed as refused.
+    async fn answer_invitations(&self, sync: &Value, me: &str, sink: &dyn Inlet) -> Result<Vec<Inbound>, Failure> {
         let mut refused = Vec::new();
         for (room, invite) in rooms(sync, "invite") {
             let mine = items(&invite["invite_state"]["events"])
                 .iter()
                 .find(|event| event["type"] == MEMBER && event["state_key"] == me);
             let Some(sender) = mine.and_then(|event| text_of(&event["sender"])) else { continue };
-            if !inlet.allows(&sender) {
+            if !sink.allows(&sender) {
                 refused.push(Inbound { address: room.clone(), sender, ..Inbound::default() });
                 continue;
             }
-            // A room whose server is down must not keep the others from being heard. The next connection tries again.
+            // A room whose server is down must not block the other rooms. The next connection retries the join.
             if let Err(failure) =
                 call(self.request(Method::POST, &["rooms", room, "join"]).await?.json(&json!({}))).await
             {
@@ -208,7 +212,7 @@ impl Matrix {
         if messages.is_empty() && !others.iter().any(|event| event["type"] == MEMBER) {
             return Ok(messages);
         }
-        // Someone who is only invited will read it all later.
+        // Invited users count as members, because they can read all the messages once they join.
         let request =
             self.request(Method::GET, &["rooms", room, "members"]).await?.query(&[("not_membership", "leave")]);
         let members = unless_left(call(request).await, room)?;
@@ -262,8 +266,8 @@ async fn call(request: RequestBuilder) -> Result<Value, Failure> {
     }
 }
 
-/// A room that was just joined comes with its history, which was said to others. It is heard from the first of
-/// `memberships` that the events show the bot to have got.
+/// Drops the history that comes with a newly joined room, which was not addressed to the bot. Returns the events since
+/// the bot gained the first of `memberships` that the events show it gaining, or all events if they show none.
 fn since_becoming<'a>(events: &'a [Value], me: &str, memberships: &[&str]) -> &'a [Value] {
     let became = |membership: &str| {
         events.iter().rposition(|event| {
@@ -287,7 +291,7 @@ fn inbound(room: &str, event: &Value) -> Option<Inbound> {
         _ if relation["rel_type"] == "m.replace" => return None,
         ("m.room.encrypted", _) => (None, Some(Unreadable::Encrypted)),
         ("m.room.message", Some("m.text" | "m.emote")) => (text_of(&content["body"]), None),
-        // A notice is a bot's, and is never answered. A message with no type has been deleted.
+        // A notice comes from a bot, and is never answered. A message with no type has been deleted.
         ("m.room.message", Some("m.notice") | None) => return None,
         ("m.room.message" | "m.sticker", _) => (None, Some(Unreadable::Attachment)),
         _ => return None,

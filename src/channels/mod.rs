@@ -1,6 +1,7 @@
-//! The services that messages go to and come from. The inbox is not among them: a message is in it once it is stored.
+//! The services that messages are sent to and received from. The inbox is not one of them, because a message is in the
+//! inbox as soon as it is stored.
 //!
-//! A new one is a module with a `KIND`, and its entry in `KINDS`.
+//! To add a service, write a module with a `KIND` constant and list that in `KINDS`.
 
 mod bookmarks;
 mod discord;
@@ -36,20 +37,20 @@ use crate::{
 pub const KINDS: [&Kind; 7] =
     [&webhook::KIND, &telegram::KIND, &slack::KIND, &discord::KIND, &matrix::KIND, &ntfy::KIND, &email::KIND];
 
-/// What is true of a service, whatever the account.
+/// The properties of a service that are the same for every account.
 #[derive(Debug)]
 pub struct Kind {
     pub name: &'static str,
-    /// Its own keys in the config.
+    /// The config keys that are specific to this kind.
     pub keys: &'static [&'static str],
     pub open: fn(&Keys) -> Result<Box<dyn Service>, BadKey>,
-    /// `None` where a channel is one address.
+    /// The format of an address, or `None` if a channel of this kind has a single destination.
     pub addressing: Option<Addressing>,
-    /// `None` where a message may be of any length.
+    /// The size limit of a message, or `None` if a message may be of any length.
     pub size: Option<Size>,
-    /// What the ids in `allow` look like. `None` where it only sends.
+    /// The format of the sender ids in `allow`, or `None` if this kind only sends.
     pub senders: Option<Addressing>,
-    /// Whether `Service::recall` can ever tell.
+    /// Whether `Service::check_delivery` can ever return a definite answer.
     pub recalls: bool,
 }
 
@@ -59,51 +60,53 @@ pub fn kind(name: &str) -> Option<&'static Kind> {
 
 type Later<'a, T> = BoxFuture<'a, Result<T, Failure>>;
 
-/// One account at a service.
+/// A client for one account at a service.
 pub trait Service: std::marker::Send + Sync {
-    /// Makes one try, and returns the service's id of the message.
+    /// Makes one attempt to send, and returns the service's id for the message.
     fn send<'a>(&'a self, send: &'a Send) -> Later<'a, String>;
 
-    /// As `send`, with no markup, after the service has refused the text with it.
+    /// Like `send`, but without markup. It is called after the service has rejected the formatted text.
     fn send_plain<'a>(&'a self, send: &'a Send) -> Later<'a, String> {
         async move { self.send(&Send { is_markdown: false, ..send.clone() }).await }.boxed()
     }
 
-    /// What became of an earlier try whose outcome is unknown.
+    /// Finds out what happened to an earlier send attempt whose outcome is unknown.
     fn recall<'a>(&'a self, _send: &'a Send) -> Later<'a, Recall> {
         ready(Ok(Recall::CannotTell)).boxed()
     }
 
-    /// Shows that an answer is coming, for `TYPING_EVERY` or a little longer.
+    /// Shows a typing indicator for `TYPING_EVERY` or a little longer.
     fn show_typing<'a>(&'a self, _address: &'a str) -> Later<'a, ()> {
         ready(Ok(())).boxed()
     }
 
-    /// Goes on from `position` until the connection ends. `Ok` means that the service asked for a new one.
-    fn listen<'a>(&'a self, _position: Option<&'a str>, _inlet: &'a dyn Inlet) -> Later<'a, ()> {
+    /// Receives messages from `position` onwards until the connection ends. `Ok` means that the service asked for a
+    /// reconnect.
+    fn listen<'a>(&'a self, _position: Option<&'a str>, _sink: &'a dyn Inlet) -> Later<'a, ()> {
         pending().boxed()
     }
 }
 
 pub const TYPING_EVERY: Duration = Duration::from_secs(4);
 
+/// The result of checking on a send whose outcome is unknown.
 pub enum Recall {
     Arrived(String),
-    /// It certainly did not arrive, or the service would drop a repeat.
+    /// The message certainly did not arrive, or the service would drop a duplicate.
     SafeToRepeat,
     CannotTell,
 }
 
-/// Where a listener hands in what it hears.
+/// The destination of the messages that a listener receives.
 pub trait Inlet: Sync {
     fn allows(&self, sender: &str) -> bool;
 
-    /// Commits the messages together with the position after them. Only then may the service be told that they were
-    /// read. A call with no messages says that the connection works.
+    /// Commits the messages together with the read position after them. Only then may the listener acknowledge them to
+    /// the service. A call with no messages reports that the connection works.
     fn take(&self, messages: Vec<Inbound>, position: String) -> Later<'_, ()>;
 }
 
-/// A request that did not succeed. No text here ever holds a token.
+/// A request that did not succeed. Its error text never contains a token.
 #[derive(Debug)]
 pub struct Failure {
     pub doubt: Doubt,
@@ -111,10 +114,11 @@ pub struct Failure {
     pub retry_after: Option<Span>,
     /// The chat is gone, or the bot is not in it.
     is_about_the_chat: bool,
-    /// The service refused the message, and found no fault with the account or the address.
+    /// The service rejected the message itself, and not the account or the address.
     pub is_about_the_text: bool,
 }
 
+/// Whether a failed request never took effect and can be retried, was rejected, or has an unknown outcome.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Doubt {
     NotSent,
@@ -145,7 +149,8 @@ impl Failure {
         Self { doubt: Doubt::Unknown, ..Self::not_sent(error) }
     }
 
-    /// Names the key of the config that is probably wrong.
+    /// Adds a hint that names the config key that is probably wrong. The key `to` also marks the failure as being about
+    /// the chat.
     fn check(self, key: &str) -> Self {
         Self {
             error: format!("{}; check `{key}`", self.error),
@@ -155,7 +160,8 @@ impl Failure {
         }
     }
 
-    /// For a request that only prepares a send, and so cannot have sent it.
+    /// Turns an unknown outcome into `NotSent`. It is for a request that only prepares a send, and so cannot have
+    /// delivered the message.
     pub fn before_sending(self) -> Self {
         Self { doubt: if self.doubt == Doubt::Unknown { Doubt::NotSent } else { self.doubt }, ..self }
     }
@@ -171,7 +177,7 @@ impl From<Failure> for SendOutcome {
     }
 }
 
-/// `CHAT`, or `CHAT/THREAD`.
+/// Splits an address of the form `CHAT` or `CHAT/THREAD`.
 fn chat_and_thread(address: &str) -> (&str, Option<&str>) {
     address.split_once('/').map_or((address, None), |(chat, thread)| (chat, Some(thread)))
 }

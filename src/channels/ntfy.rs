@@ -1,4 +1,4 @@
-//! ntfy. Each message carries its key as a tag, by which it can be found in the server's cache.
+//! The ntfy channel. Each message carries its key as a tag, so that it can be found in the server's cache.
 
 use std::time::Duration;
 
@@ -29,13 +29,13 @@ pub const KIND: Kind = Kind {
                 && topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         },
     }),
-    // From 4,096 bytes on, the server makes an attachment of it.
+    // The server turns a message of 4,096 bytes or more into an attachment.
     size: Some(Size { limit: 4095, measure: |text| body(text).len().max(text.text.len()) }),
     senders: None,
     recalls: true,
 };
 
-/// A busy server writes its cache in batches, a second apart.
+/// How long to wait before searching the server's cache. A busy server writes its cache in batches, a second apart.
 const CACHE_SETTLES: Duration = Duration::from_secs(2);
 
 struct Ntfy(Web);
@@ -46,7 +46,7 @@ fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
     Ok(Box::new(Ntfy(Web::new(keys.base_url("https://ntfy.sh")?, "Bearer", token.as_ref(), keys.timeout))))
 }
 
-/// Some of ntfy's apps show Markdown as it is written.
+/// Returns the body to send. Tables are rewritten, because some of ntfy's apps show Markdown unrendered.
 fn body(Text { text, is_markdown }: Text) -> String {
     if is_markdown { without_tables(text) } else { text.to_owned() }
 }
@@ -65,8 +65,9 @@ impl Service for Ntfy {
         .boxed()
     }
 
-    /// That it is not in the cache is proof only if something that Tend sent before still is: a cache may have been
-    /// turned off, run out, or been lost in a restart.
+    /// Searches the server's cache for the message. Its absence proves that it did not arrive only if an earlier
+    /// message from Tend is still cached, because the cache may be turned off, have expired, or have been lost in a
+    /// restart.
     fn recall<'a>(&'a self, send: &'a Send) -> Later<'a, Recall> {
         async move {
             tokio::time::sleep(CACHE_SETTLES).await;

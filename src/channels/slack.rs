@@ -1,4 +1,4 @@
-//! Slack: the Web API to send, and Socket Mode to listen.
+//! The Slack channel. It sends through the Web API, and listens in Socket Mode.
 
 use futures_util::FutureExt;
 use reqwest::Method;
@@ -30,7 +30,8 @@ pub const KIND: Kind = Kind {
         like: "a channel's or a member's id such as \"C0123ABC\", or \"C0123ABC/1700000000.000100\" for a thread",
         is_valid,
     }),
-    // A Markdown block would take 12,000, but the text beside it, which notifications show, should not pass this.
+    // A Markdown block can hold 12,000 characters, but the accompanying `text`, which notifications show, should not
+    // exceed 4,000.
     size: Some(Size {
         limit: 4000,
         measure: |text| markup::escape(&without_mentions(text.text)).encode_utf16().count(),
@@ -53,8 +54,8 @@ struct Slack {
 }
 
 fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
-    let (base_url, token) =
-        (keys.base_url("https://slack.com/api")?, keys.token("token", "the bot token, which starts with xoxb-")?);
+    let base_url = keys.base_url("https://slack.com/api")?;
+    let token = keys.token("token", "the bot token, which starts with xoxb-")?;
     let app_token =
         keys.listens.then(|| keys.token("app_token", "the app-level token, which starts with xapp-")).transpose()?;
     let web = |token| Web::new(base_url.clone(), "Bearer", token, keys.timeout);
@@ -69,7 +70,7 @@ fn is_valid(address: &str) -> bool {
             .is_none_or(|ts| ts.split_once('.').is_some_and(|(seconds, rest)| is_digits(seconds) && is_digits(rest)))
 }
 
-/// Mentions are live in a Markdown block, even in its code. A space of no width breaks them.
+/// Disables mentions by inserting a zero-width space. Slack acts on mentions in a Markdown block, even inside code.
 fn without_mentions(text: &str) -> String {
     MENTIONS.iter().fold(text.to_owned(), |text, mention| {
         text.replace(mention, &format!("{}\u{200b}{}", &mention[..1], &mention[1..]))
@@ -81,7 +82,7 @@ impl Service for Slack {
         self.post(send).boxed()
     }
 
-    /// Not finding it proves nothing: someone may have deleted it.
+    /// Searches the chat's history for the message. Its absence proves nothing, because someone may have deleted it.
     fn recall<'a>(&'a self, send: &'a Send) -> Later<'a, Recall> {
         async move {
             let (chat, thread) = chat_and_thread(send.route.address());
@@ -93,14 +94,15 @@ impl Service for Slack {
         .boxed()
     }
 
-    fn listen<'a>(&'a self, position: Option<&'a str>, inlet: &'a dyn Inlet) -> Later<'a, ()> {
-        self.follow(Bookmarks::read(position), inlet).boxed()
+    fn listen<'a>(&'a self, position: Option<&'a str>, sink: &'a dyn Inlet) -> Later<'a, ()> {
+        self.follow(Bookmarks::read(position), sink).boxed()
     }
 }
 
 impl Slack {
     async fn post(&self, send: &Send) -> Result<String, Failure> {
-        let ((chat, thread), text) = (chat_and_thread(send.route.address()), without_mentions(&send.text));
+        let (chat, thread) = chat_and_thread(send.route.address());
+        let text = without_mentions(&send.text);
         let mut body = json!({
             "channel": chat,
             "text": markup::escape(&text),
@@ -119,7 +121,7 @@ impl Slack {
         id_in(&call(self.bot.request(Method::POST, &["chat.postMessage"]).await?.json(&body), "token").await?["ts"])
     }
 
-    /// Slack would post a reply to a deleted message in the channel itself.
+    /// Fails if the thread does not exist. Slack would post a reply to a deleted message in the channel itself.
     async fn check_thread(&self, chat: &str, thread: &str) -> Result<(), Failure> {
         let chat = self.conversation(chat).await?;
         let query = [("channel", &*chat), ("latest", thread), ("inclusive", "true"), ("limit", "1")];
@@ -132,7 +134,8 @@ impl Slack {
         }
     }
 
-    /// A member's id does for sending, but a history has the id of the direct chat.
+    /// Resolves a member's id to the id of the direct chat. Sending accepts a member's id, but the history API does
+    /// not.
     async fn conversation(&self, chat: &str) -> Result<String, Failure> {
         if !chat.starts_with(['U', 'W']) {
             return Ok(chat.to_owned());
@@ -141,7 +144,7 @@ impl Slack {
         id_in(&call(request, "token").await?["channel"]["id"])
     }
 
-    /// Oldest first.
+    /// Returns the messages of a chat or a thread after the timestamp `after`, oldest first.
     async fn history(&self, chat: &str, thread: Option<&str>, after: &str) -> Result<Vec<Value>, Failure> {
         let method = if thread.is_some() { "conversations.replies" } else { "conversations.history" };
         let (mut messages, mut cursor) = (Vec::new(), None);
@@ -166,8 +169,9 @@ impl Slack {
         Ok(messages)
     }
 
-    /// An event that is not acknowledged comes again, but only for five minutes. The histories cover the rest.
-    async fn follow(&self, mut bookmarks: Bookmarks, inlet: &dyn Inlet) -> Result<(), Failure> {
+    /// Listens until the connection ends. Slack redelivers an unacknowledged event for only five minutes, so each
+    /// connection first catches up from the chats' histories.
+    async fn follow(&self, mut bookmarks: Bookmarks, sink: &dyn Inlet) -> Result<(), Failure> {
         let opened = call(self.app.request(Method::POST, &["apps.connections.open"]).await?, "app_token").await?;
         let mut socket = Socket::connect(&id_in(&opened["url"])?).await?;
         for Bookmark { chat, last, is_direct } in bookmarks.clone().0.into_iter().rev() {
@@ -179,7 +183,7 @@ impl Slack {
             };
             let missed = unless_left(missed, &chat)?.unwrap_or_default();
             bookmarks
-                .hand_in(missed.iter().filter_map(|message| inbound(channel, is_direct, message)).collect(), inlet)
+                .hand_in(missed.iter().filter_map(|message| inbound(channel, is_direct, message)).collect(), sink)
                 .await?;
         }
         loop {
@@ -199,9 +203,9 @@ impl Slack {
                 };
             }
             let event = &envelope["payload"]["event"];
-            let heard =
+            let received =
                 event["channel"].as_str().and_then(|channel| inbound(channel, event["channel_type"] == "im", event));
-            bookmarks.hand_in(Vec::from_iter(heard), inlet).await?;
+            bookmarks.hand_in(Vec::from_iter(received), sink).await?;
             if let Some(id) = envelope["envelope_id"].as_str() {
                 socket.send(json!({"envelope_id": id})).await?;
             }
@@ -209,7 +213,8 @@ impl Slack {
     }
 }
 
-/// Slack reports most errors with the status 200. `token_key` names the token that the request carries.
+/// Makes a request and classifies its error, which Slack usually reports with the status 200. `token_key` is the config
+/// key of the token that the request carries.
 async fn call(request: reqwest::RequestBuilder, token_key: &str) -> Result<Value, Failure> {
     let answer = exchange(request).await?;
     let Some(code) = answer.body["error"].as_str().filter(|_| answer.is_success()) else {
@@ -240,7 +245,8 @@ async fn call(request: reqwest::RequestBuilder, token_key: &str) -> Result<Value
         "channel_not_found" | "not_in_channel" | "is_archived" | "thread_not_found" | "user_not_found" => {
             Failure::rejected(error).check("to")
         }
-        // Such as `invalid_blocks`: Slack makes a block of each heading and paragraph, and takes 50 in a message.
+        // An example is `invalid_blocks`: Slack makes a block of each heading and paragraph, and allows 50 in a
+        // message.
         _ => Failure::rejected_text(error),
     })
 }
@@ -248,13 +254,13 @@ async fn call(request: reqwest::RequestBuilder, token_key: &str) -> Result<Value
 fn inbound(channel: &str, is_direct: bool, message: &Value) -> Option<(Bookmark, Option<Inbound>)> {
     let ts = text_of(&message["ts"]).filter(|_| message["type"] == "message")?;
     let thread = message["thread_ts"].as_str().filter(|thread| *thread != ts);
-    let is_spoken =
+    let is_user_message =
         matches!(message["subtype"].as_str(), None | Some("file_share" | "thread_broadcast" | "me_message"));
     let text = message["text"].as_str().unwrap_or_default();
     let inbound =
-        text_of(&message["user"]).filter(|_| is_spoken && message["bot_id"].is_null()).map(|sender| Inbound {
+        text_of(&message["user"]).filter(|_| is_user_message && message["bot_id"].is_null()).map(|sender| Inbound {
             key: format!("{channel}/{ts}"),
-            // By the member's id, a direct chat has the same route as `to` gives it.
+            // A direct chat is addressed by the member's id, so that its route is the same as the one in `to`.
             address: address_of(if is_direct && thread.is_none() { &sender } else { channel }, thread),
             sender,
             is_direct: is_direct && thread.is_none(),

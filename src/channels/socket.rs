@@ -1,4 +1,4 @@
-//! A WebSocket that carries JSON, and that finds out when it has gone dead.
+//! A WebSocket that carries JSON and detects a dead connection.
 
 use std::time::Duration;
 
@@ -10,7 +10,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::{Failure, json};
 use crate::{domain::text::root_cause, http};
 
-/// After this much silence it is pinged, and after as much again it is given up.
+/// After this much silence the peer is pinged, and after as much again the connection counts as dead. It is also the
+/// timeout for connecting and for writing.
 const LONGEST_SILENCE: Duration = Duration::from_secs(30);
 
 pub struct Socket {
@@ -21,7 +22,7 @@ pub struct Socket {
 
 pub enum Frame {
     Json(Value),
-    /// A ping or a pong, which shows that the connection lives.
+    /// A ping or a pong, which shows that the connection is alive.
     Pulse,
     Closed {
         code: u16,
@@ -41,7 +42,7 @@ impl Socket {
         self.write(Message::Text(json.to_string())).await
     }
 
-    /// Nothing is lost if this is dropped before it returns.
+    /// Waits for the next frame. This is cancel-safe: no frame is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<Frame, Failure> {
         let message = loop {
             match timeout_at(self.speak_by, self.socket.next()).await {
@@ -69,7 +70,7 @@ impl Socket {
     }
 }
 
-/// The address is left out, as it may hold a ticket.
+/// Converts a socket error. The URL is left out, because it may contain an access ticket.
 fn lost(error: reqwest_websocket::Error) -> Failure {
     let cause = match error {
         reqwest_websocket::Error::Reqwest(error) => root_cause(&error.without_url()),

@@ -7,21 +7,22 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
 use crate::domain::text::fenced;
 
-/// A phone wraps the lines of a wider code block, and the columns then no longer line up.
+/// The widest table that is shown as a grid. A phone wraps the lines of a wider code block, which misaligns the
+/// columns.
 const MAX_GRID_WIDTH: usize = 48;
 const COLUMN_GAP: u16 = 2;
 
 struct Cell<'a> {
     markdown: &'a str,
-    /// Without its markup, and with the address of each link.
+    /// The cell's text without markup, with the address of each link added.
     words: String,
 }
 
-/// A narrow table becomes a code block with aligned columns, and a wide one a paragraph for each row.
+/// Rewrites a narrow table as a code block with aligned columns, and a wide table as one paragraph for each row.
 pub fn without_tables(markdown: &str) -> String {
     let (mut rewritten, mut copied_until) = (String::new(), 0);
     for (range, rows) in tables_in(markdown) {
-        // In a quote or a list, each new line has to stay inside it.
+        // If the table is in a quote or a list, each new line needs the prefix that keeps it there.
         let markers = markdown[..range.start].rsplit('\n').next().unwrap_or_default();
         let new_line = format!("\n{}", markers.replace(|c| c != '>' && c != '\t', " "));
         rewritten += &markdown[copied_until..range.start];
@@ -31,7 +32,7 @@ pub fn without_tables(markdown: &str) -> String {
     rewritten + &markdown[copied_until..]
 }
 
-/// Each table's place in the text, and its rows with the head first.
+/// Returns each table's byte range and its rows, starting with the header row.
 fn tables_in(markdown: &str) -> Vec<(Range<usize>, Vec<Vec<Cell<'_>>>)> {
     let (mut tables, mut rows, mut row, mut words) = (Vec::new(), Vec::new(), Vec::new(), String::new());
     let mut address = None;
@@ -50,7 +51,7 @@ fn tables_in(markdown: &str) -> Vec<(Range<usize>, Vec<Vec<Cell<'_>>>)> {
             _ => {}
         }
     }
-    // The parser drops the cells of a row that is longer than the head, so such a table is better left as it is.
+    // The parser drops the extra cells of a row that is longer than the header, so such a table is left unchanged.
     let is_whole = |range: &Range<usize>, columns: usize| {
         let cells = |line: &str| line.replace("\\|", "").trim_matches([' ', '\t', '>', '|']).split('|').count();
         markdown[range.clone()].lines().all(|line| cells(line) <= columns)

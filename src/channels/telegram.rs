@@ -1,4 +1,5 @@
-//! Telegram's Bot API. It drops no repeat and has no history for bots, so an unknown send stays unknown.
+//! The Telegram channel, which uses the Bot API. That API does not deduplicate and offers bots no history, so a send
+//! with an unknown outcome cannot be checked.
 
 use std::time::Duration;
 
@@ -32,9 +33,9 @@ pub const KIND: Kind = Kind {
     recalls: false,
 };
 
-/// The longest that the server holds a poll.
+/// The timeout of a long poll, which is the longest that the server allows.
 const POLL: Duration = Duration::from_secs(50);
-/// There is also a limit of 32,768 bytes on the text with its tags, which is eight for each of the 4,096.
+/// Telegram also limits the text with its tags to 32,768 bytes, which is eight bytes for each of the 4,096 characters.
 const BYTES_A_CHARACTER: usize = 8;
 /// Links to a forum's General topic have this id, but the Bot API knows that topic only as the group itself.
 const GENERAL_TOPIC: u32 = 1;
@@ -77,8 +78,8 @@ fn is_valid(address: &str) -> bool {
         && topic.is_none_or(|topic| topic.parse::<u32>().is_ok())
 }
 
-/// What is left after the tags, counted in UTF-16 units, which is never fewer than the server counts. The text has
-/// to fit as it is written too, in case it is sent plain.
+/// Returns the size of a text for Telegram's limit: its length without tags in UTF-16 units, which is never less than
+/// the server's count. The unrendered text must fit too, in case it is sent plain.
 fn measure(text: Text) -> usize {
     let html = markup::telegram_html(text);
     let words =
@@ -104,8 +105,8 @@ impl Service for Telegram {
         .boxed()
     }
 
-    fn listen<'a>(&'a self, position: Option<&'a str>, inlet: &'a dyn Inlet) -> Later<'a, ()> {
-        self.poll(position, inlet).boxed()
+    fn listen<'a>(&'a self, position: Option<&'a str>, sink: &'a dyn Inlet) -> Later<'a, ()> {
+        self.poll(position, sink).boxed()
     }
 }
 
@@ -141,7 +142,8 @@ impl Telegram {
         })
     }
 
-    /// In a group with no topics, Telegram would ignore the topic, and show the message to everyone.
+    /// Fails if the address names a topic in a group that has no topics. Telegram would ignore the topic, and show the
+    /// message to everyone.
     async fn check_topic(&self, address: &str) -> Result<(), Failure> {
         let (chat, Some(_)) = chat_and_thread(address) else { return Ok(()) };
         match self.call("getChat", json!({"chat_id": chat}), Duration::ZERO).await {
@@ -153,13 +155,15 @@ impl Telegram {
         }
     }
 
-    /// Asking from an offset confirms all before it. After a quiet week the ids start anew, so they may also fall.
-    async fn poll(&self, position: Option<&str>, inlet: &dyn Inlet) -> Result<(), Failure> {
-        // Another bot's offset would confirm updates that nobody has read.
+    /// Long-polls for updates. Requesting an offset acknowledges all updates before it. After a week without updates
+    /// Telegram restarts the ids, so the offset may also decrease.
+    async fn poll(&self, position: Option<&str>, sink: &dyn Inlet) -> Result<(), Failure> {
+        // The position includes the bot's id, because another bot's offset would acknowledge updates that nobody has
+        // read.
         let bot = self.token.expose_secret().split_once(':').map_or("", |(id, _)| id);
         let mut offset =
             position.and_then(|position| position.strip_prefix(bot)?.strip_prefix(' ')?.parse().ok()).unwrap_or(0_i64);
-        // The first poll does not wait, and so shows at once that the connection works.
+        // The first poll does not wait, so that it shows immediately that the connection works.
         let mut wait = Duration::ZERO;
         loop {
             let ask = json!({"offset": offset, "timeout": wait.as_secs(), "allowed_updates": ["message"]});
@@ -171,7 +175,7 @@ impl Telegram {
                 let me = id_in(&self.call("getMe", json!({}), Duration::ZERO).await?["username"])?;
                 messages.retain(|message| addressee(&message.text).is_none_or(|name| name.eq_ignore_ascii_case(&me)));
             }
-            inlet.take(messages, format!("{bot} {offset}")).await?;
+            sink.take(messages, format!("{bot} {offset}")).await?;
             wait = POLL;
         }
     }
@@ -186,14 +190,14 @@ fn addressed(address: &str, mut body: Value) -> Value {
     body
 }
 
-/// The bot that a command such as `/new@SomeBot` is meant for.
+/// Returns the name of the bot that a command such as `/new@SomeBot` is addressed to.
 fn addressee(text: &str) -> Option<&str> {
     Some(text.strip_prefix('/')?.split_whitespace().next()?.split_once('@')?.1)
 }
 
 fn inbound(bot: &str, message: &Value) -> Option<Inbound> {
     let (chat, from) = (text_of(&message["chat"]["id"])?, &message["from"]);
-    // A mere reply has a thread id too.
+    // An ordinary reply has a thread id too, so the id counts only in a topic message.
     let topic = text_of(&message["message_thread_id"]).filter(|_| message["is_topic_message"] == true);
     Some(Inbound {
         key: format!("{bot}/{chat}/{}", text_of(&message["message_id"])?),

@@ -1,4 +1,4 @@
-//! Requests to a service's HTTP API, and what their failures mean for a send.
+//! Makes requests to a service's HTTP API, and classifies their failures as not sent, rejected or unknown.
 
 use std::time::Duration;
 
@@ -19,9 +19,10 @@ use crate::{
 
 const LONGEST_QUOTE_CHARS: usize = 300;
 
+/// The settings that all requests to one service's API share.
 pub struct Web {
     pub base_url: Url,
-    /// The whole value of the header.
+    /// The complete value of the `Authorization` header.
     pub authorization: Option<SecretString>,
     pub user_agent: Option<&'static str>,
     pub timeout: Duration,
@@ -31,7 +32,7 @@ pub struct Answer {
     pub status: u16,
     pub retry_after: Option<Span>,
     pub text: String,
-    /// Null unless it is JSON.
+    /// `text` parsed as JSON, or null if it is not JSON.
     pub body: Value,
 }
 
@@ -55,24 +56,27 @@ pub async fn exchange(request: RequestBuilder) -> Result<Answer, Failure> {
     exchange_hiding(request, None).await
 }
 
-/// A proxy may quote the request in its error. `in_path` is a token that is not in the `Authorization` header.
-pub async fn exchange_hiding(request: RequestBuilder, in_path: Option<&str>) -> Result<Answer, Failure> {
+/// Sends a request and reads the response. The token is redacted from an error response, because a proxy may quote the
+/// request there. `token_in_path` is for a token that is not in the `Authorization` header.
+pub async fn exchange_hiding(request: RequestBuilder, token_in_path: Option<&str>) -> Result<Answer, Failure> {
     let (client, request) = request.build_split();
     let request = request.map_err(|error| no_answer(error, "token"))?;
     let in_header = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.rsplit(' ').next());
-    let token = in_path.or(in_header).map(str::to_owned);
+    let token = token_in_path.or(in_header).map(str::to_owned);
     let response = client.execute(request).await.map_err(|error| no_answer(error, "base_url"))?;
-    let (status, retry_after) = (response.status().as_u16(), http::retry_after(response.headers(), clock::now()));
+    let status = response.status().as_u16();
+    let retry_after = http::retry_after(response.headers(), clock::now());
     let text = response.text().await.map_err(|error| no_answer(error, "base_url"))?;
     let text = token.filter(|_| status >= 300).into_iter().fold(text, |text, token| text.replace(&token, "[secret]"));
     Ok(Answer { status, retry_after, body: json::read(&text), text })
 }
 
-/// The address is left out, as it may hold a token. `key` is where the config has it.
+/// Classifies a request that got no response. The URL is left out of the error, because it may contain a token. `key`
+/// is the config key to suggest checking.
 pub fn no_answer(error: reqwest::Error, key: &str) -> Failure {
-    let never_left = error.is_connect() || error.is_builder();
+    let was_never_sent = error.is_connect() || error.is_builder();
     let cause = root_cause(&error.without_url());
-    match never_left {
+    match was_never_sent {
         true => Failure::not_sent(format!("cannot connect: {cause}; if that lasts, check `{key}`")),
         false => Failure::unknown(format!("no answer: {cause}")),
     }
@@ -83,13 +87,14 @@ impl Answer {
         (200..300).contains(&self.status)
     }
 
-    /// By the status alone, as a chat service means it. `detail` is where the body says more.
+    /// Classifies a failed response by the meaning that its status usually has at a chat service. `detail` names the
+    /// field of the body that holds the service's error message.
     pub fn failure(&self, detail: &str) -> Failure {
         let detail = self.body[detail].as_str().map(|detail| format!(": {}", start_of(detail, LONGEST_QUOTE_CHARS)));
         let error = format!("the service answered {}{}", self.status, detail.unwrap_or_default());
         match self.status {
             408 | 429 | 503 => Failure { retry_after: self.retry_after, ..Failure::not_sent(error) },
-            // It may have failed after acting, or a proxy may have stopped waiting for it.
+            // The service may have failed after acting, or a proxy may have stopped waiting for it.
             500.. => Failure::unknown(error),
             401 => Failure::rejected(error).check("token"),
             _ if self.body.is_null() => Failure::rejected(error).check("base_url"),
@@ -100,24 +105,24 @@ impl Answer {
 }
 
 impl Failure {
-    /// A wait that the body gives, beside that of the header.
+    /// Applies a retry delay from the response body, unless the delay from the header is longer.
     pub(super) fn after_seconds(self, seconds: Option<f64>) -> Self {
         let in_body = seconds.map(|seconds| Span::from_millis((seconds.clamp(0.0, 1e9) * 1000.0).ceil() as i64));
         Self { retry_after: self.retry_after.max(in_body), ..self }
     }
 }
 
-/// The id in the answer to a send. Without one, it was not the service that answered.
+/// Returns an id that a response must contain. If it is missing, the response did not come from the service.
 pub fn id_in(id: &Value) -> Result<String, Failure> {
     text_of(id).ok_or_else(|| Failure::unknown("the answer named no message").check("base_url"))
 }
 
-/// A string, or a number as text.
+/// Returns a JSON string or integer as text.
 pub fn text_of(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned).or_else(|| value.as_i64().map(|number| number.to_string()))
 }
 
-/// The items of an array, and none of anything else.
+/// Returns the items of an array, or an empty slice for any other value.
 pub fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }

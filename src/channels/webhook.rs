@@ -1,4 +1,4 @@
-//! A JSON POST, with the headers and signature of Standard Webhooks.
+//! The webhook channel. It posts JSON with the headers and signature of the Standard Webhooks specification.
 
 use std::time::Duration;
 
@@ -59,7 +59,7 @@ impl Webhook {
         let response = request.body(body).send().await.map_err(|error| no_answer(error, "url"))?;
         let error = format!("the receiver answered {}", response.status());
         Err(match response.status().as_u16() {
-            // A receiver issues no id. It knows the message by ours.
+            // A receiver issues no id, so the receipt holds the id that Tend sent.
             200..300 => return Ok(id),
             // A proxy gave up waiting, and the receiver behind it may have acted.
             504 => Failure::unknown(error),

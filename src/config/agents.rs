@@ -1,4 +1,4 @@
-//! `[agents.NAME]`.
+//! Parses and validates the `[agents.NAME]` tables.
 
 use std::{
     collections::BTreeMap,
@@ -28,7 +28,8 @@ use crate::domain::{
 };
 
 const DEFAULT_DEPTH: u32 = 1;
-/// Each level may have five times as many subagents as the one above.
+/// The highest allowed `max_depth`. It is low because each level may have five times as many subagents as the one
+/// above.
 const MOST_DEPTH: u32 = 4;
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -54,10 +55,10 @@ pub struct AgentKeys {
     heartbeat: Option<HeartbeatSpec>,
 }
 
-/// Where an agent's tools may reach.
+/// An agent's resolved settings, which mostly limit what its tools may access.
 #[derive(Debug)]
 pub struct Agent {
-    /// The outside program that takes its turns.
+    /// The command line of the outside program that runs the agent's turns, if any.
     pub acp: Option<Vec<String>>,
     pub workspace: PathBuf,
     pub readable: Vec<PathBuf>,
@@ -67,7 +68,7 @@ pub struct Agent {
     pub env: Variables,
     pub fetchable: Vec<Listed>,
     pub budget: Option<Budget>,
-    /// The other agents that it may give a task.
+    /// The other agents to which this agent may delegate a task.
     pub delegates: Vec<String>,
 }
 
@@ -82,12 +83,12 @@ impl AgentKeys {
             Some(model) => Some(model),
             None => models.keys().next().filter(|_| models.len() == 1 && self.acp.is_none()),
         };
-        let of_outside_agents = Tool::OF_OUTSIDE_AGENTS.into_iter().chain(Tool::LENT_TO_OUTSIDE_AGENTS).map(Tool::word);
-        let all = &all.narrow(&if self.acp.is_some() { of_outside_agents.collect() } else { vec!["*"] });
+        let acp_tools = Tool::OF_OUTSIDE_AGENTS.into_iter().chain(Tool::LENT_TO_OUTSIDE_AGENTS).map(Tool::word);
+        let all = &all.narrow(&if self.acp.is_some() { acp_tools.collect() } else { vec!["*"] });
         all.check(self.tools.as_deref().unwrap_or_default()).map_err(BadKey::at("tools"))?;
         all.check(&self.approve).map_err(BadKey::at("approve"))?;
-        let usual = [if self.acp.is_some() { "*" } else { "default" }];
-        let tools = self.tools.as_ref().map_or_else(|| all.narrow(&usual), |names| all.narrow(names));
+        let default_tools = [if self.acp.is_some() { "*" } else { "default" }];
+        let tools = self.tools.as_ref().map_or_else(|| all.narrow(&default_tools), |names| all.narrow(names));
         let max_depth = self.max_depth.unwrap_or(DEFAULT_DEPTH);
         if max_depth > MOST_DEPTH {
             return BadKey::refuse("max_depth", format!("`max_depth` is at most {MOST_DEPTH}"));
@@ -135,17 +136,18 @@ impl AgentKeys {
         })
     }
 
-    /// A key that seems to restrict an agent and does not is worse than none.
+    /// Rejects keys that have no effect with `acp` or `sandbox = false`. A key that only appears to restrict an agent
+    /// is worse than no key.
     fn check_for_idle_keys(&self) -> Result<(), BadKey> {
         if self.acp.as_ref().is_some_and(CommandLine::is_empty) {
             return BadKey::refuse("acp", "`acp` is empty; give it a command");
         }
-        let of_the_sandbox = [
+        let sandbox_keys = [
             ("readable", !self.readable.is_empty()),
             ("writable", !self.writable.is_empty()),
             ("network", self.network == Some(false)),
         ];
-        let of_a_model = [
+        let model_keys = [
             ("sandbox", self.sandbox == Some(true)),
             ("model", self.model.is_some()),
             ("fetchable", !self.fetchable.is_empty()),
@@ -154,9 +156,9 @@ impl AgentKeys {
         ];
         let (keys, why) = match (&self.acp, self.sandbox) {
             (Some(_), _) => {
-                ([&of_the_sandbox[..], &of_a_model].concat(), "with `acp`, whose program runs with your own rights")
+                ([&sandbox_keys[..], &model_keys].concat(), "with `acp`, whose program runs with your own rights")
             }
-            (_, Some(false)) => (of_the_sandbox.to_vec(), "with sandbox = false"),
+            (_, Some(false)) => (sandbox_keys.to_vec(), "with sandbox = false"),
             _ => return Ok(()),
         };
         match keys.into_iter().find(|&(_, is_set)| is_set) {
@@ -171,8 +173,8 @@ impl Config {
         self.agents.get(name).ok_or_else(|| unknown("agent", name, self.agents.keys()))
     }
 
-    /// A check of whether `agent` may work in a folder that a goal has chosen. It waits on the disk, so it is made to
-    /// be taken off the event loop.
+    /// Returns a function that checks whether `agent` may work in a folder that a goal has chosen. The function blocks
+    /// on the disk, so call it off the event loop.
     pub fn check_of_a_chosen_folder(&self, agent: &Agent) -> impl FnOnce(&Path) -> Result<(), String> + use<> {
         let (guarded, is_sandboxed) = (self.guarded_later(&[]), agent.sandbox);
         move |folder| match folder.is_dir() {
@@ -183,8 +185,9 @@ impl Config {
 }
 
 impl Agent {
-    /// What a command in `folder` may read, and the folder that is closed to it besides the gateway's own. One in a
-    /// shared chat's folder sees nothing else of the workspace but the instructions and skills, whatever `readable` says.
+    /// Returns the paths that a command in `folder` may read, and a folder to hide from it in addition to the gateway's
+    /// own. Whatever `readable` says, a command in a shared chat's folder sees nothing else of the workspace except the
+    /// instructions and skills.
     pub fn reach_from(&self, folder: &Path) -> (Vec<PathBuf>, Option<PathBuf>) {
         let is_shared = folder.starts_with(self.workspace.join(SHARED_CHATS));
         let lent = LENT_TO_SHARED_CHATS.iter().filter(|_| is_shared).map(|name| self.workspace.join(name));
@@ -201,7 +204,8 @@ fn check_workspace(
     is_sandboxed: bool,
     Guarded { private, read_only }: &Guarded,
 ) -> Result<(), BadKey> {
-    let (workspace, mut guarded) = (real(workspace), private.iter().chain(read_only.iter().filter(|_| is_sandboxed)));
+    let workspace = real(workspace);
+    let mut guarded = private.iter().chain(read_only.iter().filter(|_| is_sandboxed));
     let Some(inside) = guarded.find(|path| path.starts_with(&workspace)) else { return Ok(()) };
     let cause = format!("the workspace holds {}, which an agent must not reach", inside.display());
     BadKey::refuse("workspace", format!("{cause}; give it a folder of its own"))

@@ -1,4 +1,4 @@
-//! The `budget` of the gateway or of an agent.
+//! Parses and validates the `budget` of the gateway or of an agent.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -18,7 +18,7 @@ pub struct BudgetKeys {
 }
 
 impl BudgetKeys {
-    /// The gateway's always limits tokens.
+    /// Resolves the gateway's budget, which always has a token limit.
     pub fn for_gateway(self) -> Result<Budget, BadKey> {
         Self { daily_tokens: self.daily_tokens.or(Some(DAILY_TOKENS)), ..self }.resolve(None)
     }

@@ -1,4 +1,4 @@
-//! `[channels.NAME]`.
+//! Parses and validates the `[channels.NAME]` tables.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -51,7 +51,7 @@ pub struct ChannelKeys {
     own: BTreeMap<String, toml::Value>,
 }
 
-/// People write a numeric id with quotes and without.
+/// An id. A numeric id may be written with or without quotes.
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected an id in quotes")]
 enum Id {
@@ -59,20 +59,21 @@ enum Id {
     Number(i64),
 }
 
+/// A configured channel, ready to send and listen.
 pub struct Channel {
     pub kind: &'static Kind,
     pub service: Box<dyn Service>,
     pub on_doubt: OnDoubt,
-    /// `None` where it only sends.
+    /// Whose messages the channel accepts and which agent answers them, or `None` if the channel only sends.
     pub hearing: Option<Hearing>,
-    /// Differs when its listener has to connect anew.
+    /// A hash of the settings. When it changes, the channel's listener has to reconnect.
     pub fingerprint: [u8; 32],
 }
 
 impl ChannelKeys {
     pub fn entry(&self, name: &str) -> Result<ChannelEntry, BadKey> {
-        let (kind, url) =
-            (self.kind()?, self.own.get("url").and_then(toml::Value::as_str).map(|url| digest(url.trim())));
+        let kind = self.kind()?;
+        let url = self.own.get("url").and_then(toml::Value::as_str).map(|url| digest(url.trim()));
         let to = self.to.as_ref().map(Id::text);
         let private_chats: Vec<_> = self.private_chats.iter().map(Id::text).collect();
         let listener = self.allow.as_ref().map(|allow| ListenerEntry {
@@ -87,7 +88,8 @@ impl ChannelKeys {
     }
 
     pub fn resolve(self, secrets: &mut Secrets, catalogue: &Catalogue) -> Result<Channel, BadKey> {
-        let (kind, hearing) = (self.kind()?, self.hearing(catalogue)?);
+        let kind = self.kind()?;
+        let hearing = self.hearing(catalogue)?;
         let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
         if timeout == Span::ZERO {
             return BadKey::refuse("timeout", "`timeout` must be more than 0s");
@@ -141,9 +143,9 @@ impl ChannelKeys {
             }
             _ => return Ok(None),
         };
-        if let Some(odd) = allow.iter().find(|sender| !is_valid(sender)) {
-            let cure = "`tend channels status` shows the id of whoever was refused";
-            return BadKey::refuse("allow", format!("{odd:?} in `allow` is no sender's id; give {like}. {cure}"));
+        if let Some(invalid) = allow.iter().find(|sender| !is_valid(sender)) {
+            let advice = "`tend channels status` shows the id of whoever was refused";
+            return BadKey::refuse("allow", format!("{invalid:?} in `allow` is no sender's id; give {like}. {advice}"));
         }
         let agent = self.agent.as_deref().unwrap_or(MAIN);
         catalogue.agent(agent).map_err(BadKey::at("agent"))?;

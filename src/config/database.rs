@@ -1,4 +1,4 @@
-//! `gateway.database`: the address of a PostgreSQL database.
+//! Parses `gateway.database`, the address of a PostgreSQL database.
 
 use std::{fmt, net::IpAddr, path::Path};
 
@@ -13,21 +13,21 @@ const EXAMPLE: &str =
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Database {
-    /// One for each host, in the order in which they are tried. There is at least one.
+    /// The connection settings for each host, in the order in which they are tried. There is at least one.
     pub hosts: Vec<Config>,
-    /// Those of `sslrootcert`, in place of the system's.
+    /// The CA certificates from `sslrootcert`, which replace the system's.
     pub authorities: Vec<CertificateDer<'static>>,
 }
 
 impl Database {
-    /// An error never quotes the address, which may hold a password.
+    /// Parses a `postgres://` address. An error never quotes the address, which may contain a password.
     pub fn parse(address: &str, folders: &Folders) -> Result<Self, String> {
         let rest = ["postgres://", "postgresql://"].iter().find_map(|scheme| address.strip_prefix(scheme));
         let rest = rest.ok_or_else(|| format!("that is no address of PostgreSQL; {EXAMPLE}"))?;
         let (place, query) = rest.split_once('?').unwrap_or((rest, ""));
         let (authority, name) = place.split_once('/').unwrap_or((place, ""));
         let (user, hosts) = authority.split_at(authority.find('@').map_or(0, |at| at + 1));
-        // Read in any other way, a part of the password would become a name, and be shown.
+        // With a second `@`, part of the password could be parsed as a name and then be displayed.
         if [hosts, name, query].iter().any(|part| part.contains('@')) {
             return Err(format!("it is not clear where its password ends; {EXAMPLE}"));
         }
@@ -54,7 +54,8 @@ impl Database {
         Ok(Self { hosts: hosts.split(',').map(on_host).collect::<Result<_, _>>()?, authorities })
     }
 
-    /// Unless it is a word that commands and names need, such as `postgres`.
+    /// Returns the password to redact. A password that is also an ordinary word in commands and names, such as
+    /// `postgres`, is not redacted.
     pub fn secret_password(&self) -> Option<&str> {
         let config = self.hosts.first()?;
         let everyday = [config.get_user(), config.get_dbname(), Some("postgres"), Some("password")];
@@ -62,7 +63,7 @@ impl Database {
     }
 }
 
-/// With no password.
+/// Shows the database's name and hosts, and never the password.
 impl fmt::Display for Database {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let place = |config: &Config| {
@@ -73,7 +74,7 @@ impl fmt::Display for Database {
     }
 }
 
-/// TLS is either off or fully checked, and off by itself only on this host.
+/// Sets the TLS mode, which is either off or fully verified. It is off by default only for a database on this host.
 fn with_tls(mut config: Config, mode: Option<&str>, authorities: &[CertificateDer]) -> Result<Config, String> {
     let [host] = config.get_hosts() else { return Err(format!("it has to name its host once; {EXAMPLE}")) };
     let is_local = is_local(host) && authorities.is_empty() && config.get_hostaddrs().is_empty();

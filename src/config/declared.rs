@@ -1,4 +1,5 @@
-//! A job of the config as it stays in memory: its keys as text, which takes less room than its definition.
+//! The in-memory form of a job from the config. It keeps the job's keys as JSON text, which takes less memory than a
+//! `Definition`.
 
 use crate::domain::{
     catalogue::Catalogue,
@@ -10,7 +11,7 @@ use crate::domain::{
 pub struct Declared {
     pub name: String,
     pub source: Source,
-    /// This and `timing` are JSON, as the store has them.
+    /// `spec` and `timing` are JSON, in the same form as in the store.
     pub spec: Box<str>,
     pub timing: Box<str>,
     pub enabled: bool,

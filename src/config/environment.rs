@@ -1,4 +1,4 @@
-//! The `env` file beside the config, and the environment that a job's command gets.
+//! Reads the `env` file beside the config, and builds the environment of a job's command.
 
 use std::{
     collections::BTreeMap,
@@ -21,7 +21,8 @@ use crate::{
     },
 };
 
-/// With the proxies, these steer the gateway itself, and libraries look for them in its environment.
+/// The variables that, with the proxy variables, configure the gateway itself. Libraries read them from the process's
+/// environment.
 const GATEWAY_SETTINGS: [&str; 6] = ["TEND_LOG", "TEND_SKIP_CRON", "TZ", "TZDIR", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 /// The `env` file, as it was when the config was loaded.
@@ -33,7 +34,8 @@ pub(super) struct SavedVariables {
 }
 
 impl SavedVariables {
-    /// A file that cannot be read is only a warning, since the service manager may have read it for the gateway.
+    /// Reads the file. An unreadable file is only a warning, because the service manager may have read it for the
+    /// gateway.
     pub fn read(path: &Path) -> Self {
         let mut saved = Self { path: path.to_owned(), ..Self::default() };
         let file = path.to_owned();
@@ -44,7 +46,7 @@ impl SavedVariables {
                 let fault = |line| format!("line {line} is not NAME=value, and is left out");
                 saved.faults = parsed.bad_lines.into_iter().map(fault).collect();
             }
-            // A folder of that name is most likely Python's.
+            // A folder named `env` is most likely a Python virtual environment.
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => {}
             Err(error) => saved.faults.push(format!("cannot be read ({error}); let the gateway's user read it")),
         }
@@ -55,7 +57,8 @@ impl SavedVariables {
         self.values.get(name).map(ExposeSecret::expose_secret)
     }
 
-    /// `is_secret` tells the variables that the config names as secrets.
+    /// Returns warnings about the file's errors, and about values that the gateway's own environment overrides.
+    /// `is_secret` says whether the config uses a variable as a secret.
     pub fn warnings(&self, is_secret: impl Fn(&str) -> bool) -> Vec<String> {
         let mut warnings = self.faults.clone();
         for (name, value) in &self.values {
@@ -82,7 +85,7 @@ fn is_an_unset_gateway_setting(name: &str) -> bool {
 }
 
 impl Places {
-    /// The variables in the `env` file that steer the gateway itself, and that its environment lacks.
+    /// Returns the variables in the `env` file that configure the gateway itself and are not set in its environment.
     pub fn saved_settings(&self) -> Vec<(String, SecretString)> {
         let saved = SavedVariables::read(&self.config.with_file_name(SECRETS_FILE)).values.into_iter();
         saved.filter(|(name, _)| is_an_unset_gateway_setting(name)).collect()
@@ -91,7 +94,7 @@ impl Places {
 
 pub struct JobEnvironment {
     variables: BTreeMap<String, OsString>,
-    /// It knows the secrets that were read for this command.
+    /// Redacts the secrets that were read for this command.
     pub redactor: Redactor,
 }
 
@@ -102,23 +105,24 @@ impl JobEnvironment {
 }
 
 impl Config {
-    /// The gateway's own settings that the `env` file has gained since this process began.
+    /// Returns the names of the gateway settings that were added to the `env` file after this process started.
     pub fn settings_awaiting_a_restart(&self) -> Vec<String> {
         self.secrets.saved.values.keys().filter(|name| is_an_unset_gateway_setting(name)).cloned().collect()
     }
 
-    /// The gateway's variables and those of the `env` file, less all that are named as secrets, and then the job's
-    /// `own`, whose files are read now. `stored` are the secrets of the jobs that the config does not declare.
+    /// Builds the environment of a job's command. It starts from the gateway's variables and the `env` file, removes
+    /// every variable that is used as a secret, and adds the job's `own` variables, whose files are read at this point.
+    /// `stored` holds the secrets of the jobs that the config does not declare.
     pub async fn job_environment(
         &self,
         own: &BTreeMap<String, Secret>,
         stored: &[Secret],
     ) -> Result<JobEnvironment, StartError> {
-        let of_the_gateway = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
+        let gateway_variables = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
         let saved = self.secrets.saved.values.iter().map(|(name, value)| (name.clone(), value.expose_secret().into()));
-        let mut variables: BTreeMap<_, _> = of_the_gateway.chain(saved).collect();
-        let of_jobs = stored.iter().chain(own.values()).filter_map(Secret::variable);
-        for name in self.secrets.variables.iter().map(String::as_str).chain(of_jobs) {
+        let mut variables: BTreeMap<_, _> = gateway_variables.chain(saved).collect();
+        let job_secret_names = stored.iter().chain(own.values()).filter_map(Secret::variable);
+        for name in self.secrets.variables.iter().map(String::as_str).chain(job_secret_names) {
             variables.remove(name);
         }
         let mut redactor = Redactor::default();

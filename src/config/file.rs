@@ -1,4 +1,4 @@
-//! The top of the config file, as it is written.
+//! The top level of the config file as it is written, with its `[gateway]` and `[scheduler]` tables.
 
 use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroU16};
 
@@ -51,20 +51,20 @@ pub struct File {
 pub struct GatewayKeys {
     #[serde(deserialize_with = "address")]
     pub listen: Option<SocketAddr>,
-    /// The addresses by which a proxy or a name leads to `listen`.
+    /// The public URLs at which `listen` is reached, through a proxy or a host name.
     #[serde(deserialize_with = "web_addresses")]
     #[schemars(with = "Vec<String>")]
     pub public_urls: Vec<Url>,
     pub drain: Span,
-    /// For commands, and again for turns.
+    /// The most commands that run at once. Agent turns have a separate pool of the same size.
     pub max_runs: NonZeroU16,
     pub crash_loop: CrashLoop,
     pub(super) budget: BudgetKeys,
-    /// The address of a PostgreSQL database. Without it, the state is in SQLite.
+    /// The address of a PostgreSQL database. If it is not set, the state is kept in SQLite.
     pub(super) database: Option<Secret>,
-    /// Among several. Its host's, unless given.
+    /// This gateway's name among the gateways that share a database. The default is the host name.
     pub(super) name: Option<String>,
-    /// For how long it may be silent before its peers take over.
+    /// How long this gateway may be silent before the other gateways take over its work.
     pub(super) lease: Option<Span>,
 }
 
@@ -97,6 +97,7 @@ impl GatewayKeys {
         self.lease.unwrap_or(Attempt::LEASE)
     }
 
+    /// Validates `name` and `lease`, then removes the database's address from the settings and parses it.
     pub(super) fn take_database(
         &mut self,
         secrets: &mut Secrets,

@@ -1,4 +1,5 @@
-//! The paths that no agent's command may reach, since whoever changes one has all of the gateway's rights.
+//! Finds the paths that an agent's commands must not reach, because changing one of them grants all of the gateway's
+//! rights.
 
 use std::{
     collections::HashSet,
@@ -9,13 +10,13 @@ use std::{
 use super::{Places, SECRETS_FILE, secret::MAX_OPTIONAL_WAIT};
 use crate::blocking;
 
-/// Linux follows no more.
+/// The most symbolic links to follow for one path, which is also Linux's limit.
 const MOST_LINKS: usize = 40;
 
-/// None has a link in it, but as its last part.
+/// The protected paths. Only the last component of each may be a symbolic link.
 #[derive(Default)]
 pub struct Guarded {
-    /// The config, the state and the secrets' files.
+    /// The config, the state folder and the secret files.
     pub private: Vec<PathBuf>,
     /// The program that a restart runs.
     pub read_only: Vec<PathBuf>,
@@ -33,8 +34,8 @@ impl Guarded {
         }
     }
 
-    /// Whether `path` is in a private place, or is a folder that has one in it. One that another program would resolve
-    /// further, by a `~` or by a `..` after a missing folder, could be either.
+    /// Returns whether `path` is inside a private path or contains one. A path that another program would resolve
+    /// further, because it has a `~` or a `..` after a missing folder, could be either, so it also counts.
     pub fn is_reached_by(&self, path: &Path) -> bool {
         let path = real(path);
         path.components().any(|part| part == Component::ParentDir || part.as_os_str() == "~")
@@ -42,12 +43,14 @@ impl Guarded {
     }
 }
 
+/// Fails if resolving `path` hangs, as it does on a dead mount.
 pub(super) fn check_answers(path: &Path) -> io::Result<()> {
     let owned = path.to_owned();
     blocking::wait(path, MAX_OPTIONAL_WAIT, move || drop(real(&owned)))
 }
 
-/// A file in a folder that does not answer is guarded by its name alone, so that it holds up no agent.
+/// Resolves each file and its links. A file whose folder hangs is protected only by its unresolved path, so that it
+/// does not block any agent.
 fn with_their_links(files: &[PathBuf]) -> Vec<PathBuf> {
     let (mut found, mut hung_folders) = (Vec::new(), HashSet::new());
     for file in files {
@@ -64,21 +67,22 @@ fn with_their_links(files: &[PathBuf]) -> Vec<PathBuf> {
     found
 }
 
-/// Where `path` really is, and each link on the way there: replacing one of those would replace it just as well.
+/// Returns the real location of `path` and each symbolic link on the way to it. Replacing one of those links would be
+/// as good as replacing the file.
 fn with_its_links(path: &Path) -> Vec<PathBuf> {
-    let (mut found, mut ways) = (vec![real(path)], vec![path.to_owned()]);
-    while let Some(way) = ways.pop().filter(|_| found.len() <= MOST_LINKS) {
-        for step in way.ancestors() {
+    let (mut found, mut to_visit) = (vec![real(path)], vec![path.to_owned()]);
+    while let Some(current) = to_visit.pop().filter(|_| found.len() <= MOST_LINKS) {
+        for step in current.ancestors() {
             if let (Ok(target), Some(parent), Some(name)) = (fs::read_link(step), step.parent(), step.file_name()) {
                 found.push(real(parent).join(name));
-                ways.push(real(parent).join(target));
+                to_visit.push(real(parent).join(target));
             }
         }
     }
     found
 }
 
-/// The path without links, as far as it exists yet.
+/// Resolves the symbolic links in the part of `path` that exists, and keeps the rest as it is.
 pub(super) fn real(path: &Path) -> PathBuf {
     let existing =
         path.ancestors().find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));

@@ -1,4 +1,4 @@
-//! The secrets of hooks. None is ever stored with its job.
+//! Reads the secrets of hooks. A hook's secret is never stored with its job.
 
 use secrecy::ExposeSecret;
 
@@ -8,7 +8,7 @@ use crate::domain::{
     signature::SharedSecret,
 };
 
-/// Takes a secret that is written in place out of `keys`.
+/// Reads a hook's secret. A secret that is written inline is replaced in `keys` by the redaction mark.
 pub(super) fn take_secret(
     keys: &mut HookKeys,
     secrets: &mut Secrets,
@@ -22,7 +22,8 @@ pub(super) fn take_secret(
 }
 
 impl Config {
-    /// `None` for a job that has no hook. That of a job added by command is read from its file each time.
+    /// Returns the secret of a job's hook, or `None` if the job has no hook. For a job that was added by command, the
+    /// secret is read from its file on each call.
     pub async fn hook_secret(&self, job: &Definition) -> Option<Result<SharedSecret, String>> {
         let keys = job.spec.hook.as_ref()?;
         match job.source.is_stored() {
@@ -31,7 +32,7 @@ impl Config {
         }
     }
 
-    /// For a job that is added by command.
+    /// Reads the hook secret of a job that is added by command, which must come from a file.
     pub async fn read_hook_secret(&self, keys: &HookKeys) -> Result<SharedSecret, String> {
         let file = keys.secret.file().ok_or("a job that is added by command takes its hook's secret from a file")?;
         SharedSecret::new(read_file_in_background(self.catalogue.folders.resolve(file)).await?.expose_secret())

@@ -1,4 +1,4 @@
-//! From the file's tables to a config whose parts agree with each other.
+//! Loads the config: resolves the file's tables and validates them against each other.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -49,11 +49,11 @@ impl Config {
         let specs = file.jobs.values().map(|spec| &**spec).chain([&file.job_defaults]);
         secrets.note_those_of_jobs(specs.flat_map(|spec| spec.env.iter().flat_map(BTreeMap::values)), folders);
         let guarded = Guarded::of(places, &secrets.files);
-        let mut of_places = secrets.saved.warnings(|name| secrets.variables.contains(name));
+        let mut path_warnings = secrets.saved.warnings(|name| secrets.variables.contains(name));
         each(&source, "agents", &agents, |name, agent| {
-            // Only that agent's turns suffer from a workspace that hangs, so the other work goes on.
+            // A workspace that hangs affects only its agent's turns, so it is a warning and not an error.
             if let Err(error) = guarded::check_answers(&agent.workspace) {
-                of_places.push(format!("agent {name:?}: its workspace {error}"));
+                path_warnings.push(format!("agent {name:?}: its workspace {error}"));
                 return Ok(());
             }
             agent.check_workspace(&agent.workspace, &guarded)
@@ -64,9 +64,12 @@ impl Config {
         each(&source, "jobs", file.jobs.iter().filter(|(_, spec)| spec.after.is_some()), |name, _| {
             intake::check_chain(name, upstream_of, || file.jobs.keys().cloned().collect()).map_err(BadKey::at("after"))
         })?;
-        let (mut jobs, mut of_jobs, now) = (Vec::with_capacity(file.jobs.len()), Vec::new(), clock::now());
+        let mut jobs = Vec::with_capacity(file.jobs.len());
+        let mut job_warnings = Vec::new();
+        let now = clock::now();
         let mut declare = |job: Definition| {
-            of_jobs.extend(catalogue.warnings(&job, now).into_iter().map(|text| format!("job {:?}: {text}", job.name)));
+            job_warnings
+                .extend(catalogue.warnings(&job, now).into_iter().map(|text| format!("job {:?}: {text}", job.name)));
             jobs.push(Declared::new(job));
         };
         catalogue.heartbeat_jobs().for_each(&mut declare);
@@ -74,24 +77,24 @@ impl Config {
             catalogue.check_job(&spec).map(|()| declare(catalogue.define(name, job::Source::Config, *spec)))
         })?;
 
-        let of_models = models.iter().filter_map(|(name, model)| {
+        let model_warnings = models.iter().filter_map(|(name, model)| {
             model.api_key.as_ref().err().map(|error| format!("model {name:?} has no key: {error}"))
         });
-        let of_channels = channels.iter().filter_map(|(name, channel)| {
+        let channel_warnings = channels.iter().filter_map(|(name, channel)| {
             let plan = catalogue.wake_plan(&channel.hearing.as_ref()?.agent, None);
             plan.with_a_model().err().map(|problem| format!("channel {name:?} can answer only commands, as {problem}"))
         });
         let pinned = catalogue.agents.iter().filter(|(_, agent)| agent.gateway.is_some());
-        let for_several = pinned.map(|(name, _)| format!("agent {name:?}: {PIN_IS_IDLE}"));
+        let cluster_warnings = pinned.map(|(name, _)| format!("agent {name:?}: {PIN_IS_IDLE}"));
         let lease = file.gateway.lease.map(|_| "`lease` counts only with `database` under [gateway]".to_owned());
-        let for_several = for_several.chain(lease).filter(|_| database.is_none());
+        let cluster_warnings = cluster_warnings.chain(lease).filter(|_| database.is_none());
         Ok(Self {
-            warnings: of_jobs
+            warnings: job_warnings
                 .into_iter()
-                .chain(of_models)
-                .chain(of_channels)
-                .chain(for_several)
-                .chain(of_places)
+                .chain(model_warnings)
+                .chain(channel_warnings)
+                .chain(cluster_warnings)
+                .chain(path_warnings)
                 .collect(),
             digest: database.is_some().then(|| source.digest(&catalogue.zone)),
             database,
@@ -112,25 +115,25 @@ impl Config {
         })
     }
 
-    /// As `load`, for the event loop.
+    /// Runs `load` on another thread, so that it does not block the event loop.
     pub async fn load_in_background(places: Places) -> Result<Self, Problem> {
         let loaded = blocking::run(&places.config.clone(), move || Self::load(&places)).await;
         loaded.map_err(|error| Problem::new(Code::BadConfig, error.to_string()))?
     }
 
-    /// The default zone alone, for a command that must work without the config's secrets.
+    /// Loads only the default time zone, for commands that must work without the config's secrets.
     pub fn load_zone(places: &Places) -> Result<Zone, Problem> {
         let source = Source::read(places)?;
         zone(&source, &source.parse()?)
     }
 
-    /// What it offers to jobs, which takes none of its secrets.
+    /// Loads only the catalog of what the config offers to jobs, which needs none of its secrets.
     pub fn load_catalogue(places: &Places) -> Result<Catalogue, Problem> {
         let source = Source::read(places)?;
         catalogue(&source, &source.parse()?)
     }
 
-    /// The variables that it takes secrets from, set or not.
+    /// Returns the names of the variables that the config reads secrets from, whether or not they are set.
     pub fn variables(places: &Places) -> Result<BTreeSet<String>, Problem> {
         let source = Source::read(places)?;
         let usual = source.parse()?.models.into_values().filter_map(|model| model.usual_variable());
@@ -138,12 +141,12 @@ impl Config {
     }
 
     pub fn schema() -> schemars::Schema {
-        // Editors know this draft best.
+        // Draft 7 has the best support in editors.
         schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<File>()
     }
 
-    /// Returns a function that works out what no agent may reach. That waits on the disk, so it is not called on the
-    /// event loop. `stored` are the secrets of jobs that the config does not declare.
+    /// Returns a function that finds the paths that no agent may reach. The function blocks on the disk, so call it off
+    /// the event loop. `stored` holds the secrets of the jobs that the config does not declare.
     pub fn guarded_later(&self, stored: &[Secret]) -> impl FnOnce() -> Guarded + Send + use<> {
         let stored = stored.iter().filter_map(Secret::file).map(|file| self.catalogue.folders.resolve(file));
         let (places, files) = (self.places.clone(), Vec::from_iter(self.secrets.files.iter().cloned().chain(stored)));
@@ -206,7 +209,7 @@ fn routes(source: &Source, file: &File) -> Result<Routes, Problem> {
     Ok(routes)
 }
 
-/// Checks the name of each table of a section, and resolves it.
+/// Validates the name of each table in a section, and resolves the table. An error points to its line in the file.
 fn each<Keys, T>(
     source: &Source,
     section: &str,

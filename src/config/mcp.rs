@@ -1,4 +1,4 @@
-//! `[mcp.NAME]`.
+//! Parses and validates the `[mcp.NAME]` tables.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -37,9 +37,9 @@ pub struct McpKeys {
 #[derive(Debug)]
 pub struct McpServer {
     pub transport: Transport,
-    /// For each call.
+    /// The timeout of each call.
     pub timeout: Span,
-    /// Differs when the server has to be started anew.
+    /// A hash of the settings. When it changes, the server has to be restarted.
     pub fingerprint: String,
     effects: BTreeMap<String, EffectClass>,
 }
@@ -99,7 +99,8 @@ impl McpServer {
         self.effects.keys()
     }
 
-    /// What a server says of its own tools is not believed. The longest name that matches decides.
+    /// Returns a tool's effect class from `effects`, where the longest matching name wins. What a server claims about
+    /// its own tools is not trusted.
     pub fn effect_of(&self, tool: &str) -> EffectClass {
         let by_start = self.effects.iter().rfind(|(name, _)| covers(name, tool));
         self.effects.get(tool).or(by_start.map(|(_, class)| class)).copied().unwrap_or(EffectClass::External)

@@ -1,4 +1,4 @@
-//! The config: read, checked as a whole, and then never changed. A reload makes a new one.
+//! The config, which is read, validated as a whole, and then immutable. A reload creates a new one.
 
 mod agents;
 mod budget;
@@ -41,30 +41,30 @@ pub use secret::{SECRETS_FILE, Secrets};
 use crate::calendar::Moment;
 use crate::domain::{budget::Budget, catalogue::Catalogue, job::Definition, problem::Problem, signature::SharedSecret};
 
-/// The config in force. Work takes a copy of the `Arc` when it begins, and keeps those settings.
+/// The active config. A piece of work clones the `Arc` when it begins, and keeps those settings until it ends.
 pub type Current = tokio::sync::watch::Receiver<Arc<Config>>;
 
 #[derive(Debug)]
 pub struct Config {
     pub places: Places,
-    /// `None` where there is no file.
+    /// The text of the config file, or `None` if there is no file.
     text: Option<SecretString>,
     pub gateway: GatewayKeys,
     pub database: Option<Database>,
-    /// Of all that the gateways on that database have to agree on.
+    /// A digest of the settings that all gateways on the database must agree on, or `None` with SQLite.
     pub digest: Option<String>,
     pub saved_at: Moment,
     pub scheduler: SchedulerKeys,
     pub models: BTreeMap<String, Model>,
     pub agents: BTreeMap<String, Agent>,
     pub mcp: BTreeMap<String, Arc<McpServer>>,
-    /// The gateway's, and then those of the agents.
+    /// The gateway's budget, followed by the agents' budgets.
     pub budgets: Vec<Budget>,
     pub channels: BTreeMap<String, Channel>,
     pub catalogue: Catalogue,
     /// The declared jobs and the heartbeats.
     pub jobs: Vec<Declared>,
-    /// By job.
+    /// The hook secrets, by job name.
     hooks: BTreeMap<String, SharedSecret>,
     pub secrets: Secrets,
     pub warnings: Vec<String>,
@@ -79,7 +79,8 @@ impl Config {
         self.jobs.iter().map(|job| job.define(&self.catalogue))
     }
 
-    /// Half a file may well be a valid config. This one is not, if it has every job of `old`, and gets to its end.
+    /// Returns whether this config looks completely saved, since half of a file may well be valid. It must have every
+    /// job of `old`, and either start with the old text or end with the same line.
     pub fn looks_whole_after(&self, old: &Self) -> bool {
         let [text, old_text] = [self, old].map(|config| config.text.as_ref().map_or("", ExposeSecret::expose_secret));
         let [last_line, old_last_line] = [text, old_text].map(|text| text.trim_end().lines().next_back());

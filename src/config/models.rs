@@ -1,4 +1,4 @@
-//! `[models.NAME]`.
+//! Parses and validates the `[models.NAME]` tables.
 
 use std::collections::BTreeMap;
 
@@ -27,9 +27,9 @@ use crate::{
 };
 
 const DEFAULT_CONTEXT_TOKENS: usize = 128_000;
-/// Ollama sets aside memory for the whole of the window that it is asked for.
+/// The default context window for Ollama. It is smaller because Ollama reserves memory for the whole window.
 const OLLAMA_CONTEXT_TOKENS: usize = 32_768;
-/// The fields of a request that carry the conversation, in any dialect.
+/// The request fields that carry the conversation in any dialect. Tend writes them, so `extra` may not set them.
 const OWN_FIELDS: [&str; 9] =
     ["model", "stream", "messages", "input", "contents", "system", "instructions", "systemInstruction", "tools"];
 
@@ -48,7 +48,7 @@ impl Api {
         self.home().1
     }
 
-    /// The provider's own address, and the variable that usually holds its key.
+    /// Returns the provider's default base URL, and the variable that usually holds its API key.
     fn home(self) -> (&'static str, Option<&'static str>) {
         match self {
             Self::OpenAi | Self::OpenAiResponses => ("https://api.openai.com/v1", Some("OPENAI_API_KEY")),
@@ -81,31 +81,33 @@ pub struct ModelKeys {
 
 #[derive(Debug)]
 pub struct Model {
-    /// The one that is spoken, which at OpenAI's own address is always Responses.
+    /// The API that is actually used. At OpenAI's own address, `openai` always becomes the Responses API.
     pub api: Api,
     pub name: String,
-    /// Ends in a slash.
+    /// The base URL, which ends in a slash.
     pub base_url: Url,
-    /// `Err` where the provider's usual variable is missing. That fails its calls, not the whole config.
+    /// The API key, or `Err` if the provider's default variable is not set. That error fails the model's calls, not the
+    /// whole config.
     pub api_key: Result<Option<SecretString>, String>,
     pub context_tokens: usize,
-    /// The most that one reply may have.
+    /// The most tokens that one reply may have.
     pub max_tokens: Option<u32>,
     pub reasoning: Option<Reasoning>,
     pub headers: HeaderMap,
-    /// Merged into the body of each request.
+    /// Extra fields that are merged into the body of each request.
     pub extra: Map<String, Value>,
     pub price: Option<Price>,
     pub retries: usize,
 }
 
 impl Model {
-    /// Marks this model's replies, so that their own blocks go back to it and to no other.
+    /// Returns a digest that tags this model's replies, so that their provider-specific blocks are sent back only to
+    /// the same model.
     pub fn source(&self) -> String {
         digest(format!("{} {} {}", self.api, self.base_url, self.name))
     }
 
-    /// Roughly how many bytes of text fit in the model's window.
+    /// Returns roughly how many bytes of text fit in the model's context window.
     pub fn window_bytes(&self) -> usize {
         self.context_tokens.saturating_mul(BYTES_A_TOKEN)
     }
@@ -123,7 +125,8 @@ impl ModelKeys {
         Ok(ModelEntry { name: self.name.clone(), fallbacks: self.fallbacks.clone(), is_priced: self.price.is_some() })
     }
 
-    /// The usual key is for the provider alone, never for whatever else speaks its API.
+    /// Returns the default variable for the API key, if it applies. That key is sent only to the provider itself, never
+    /// to another server that implements the same API.
     pub fn usual_variable(&self) -> Option<&'static str> {
         let origin = |given| http::base_url(given, self.api.home().0).map(|url| url.origin());
         self.api.usual_variable().filter(|_| self.api_key.is_none() && origin(self.base_url.as_deref()) == origin(None))
@@ -140,8 +143,8 @@ impl ModelKeys {
         if self.name.trim().is_empty() {
             return BadKey::refuse("name", "`name` is empty; give the provider's name for the model");
         }
-        let usual_window = if self.api == Api::Ollama { OLLAMA_CONTEXT_TOKENS } else { DEFAULT_CONTEXT_TOKENS };
-        let context_tokens = self.context_tokens.unwrap_or(usual_window);
+        let default_window = if self.api == Api::Ollama { OLLAMA_CONTEXT_TOKENS } else { DEFAULT_CONTEXT_TOKENS };
+        let context_tokens = self.context_tokens.unwrap_or(default_window);
         let retries = self.retries.unwrap_or(MOST_RETRIES);
         if retries > MOST_RETRIES {
             return BadKey::refuse("retries", format!("`retries` is at most {MOST_RETRIES}"));
@@ -153,10 +156,10 @@ impl ModelKeys {
             return BadKey::refuse("extra", format!("Tend writes `{field}` itself; take it out of `extra`"));
         }
         let headers = headers(self.headers, secrets, folders).map_err(BadKey::at("headers"))?;
-        // OpenAI's current models take tools only through the Responses API. Its regions have hosts of their own.
+        // OpenAI's current models accept tools only through the Responses API. Its regional hosts are subdomains.
         let is_openai = base_url.host_str().is_some_and(|host| format!(".{host}").ends_with(".api.openai.com"));
         let api = if self.api == Api::OpenAi && is_openai { Api::OpenAiResponses } else { self.api };
-        // Anthropic takes a quarter more for what it writes to its cache.
+        // Anthropic charges a quarter more for input that it writes to its cache.
         let surcharged = |price: Price| (self.api == Api::Anthropic).then_some(Cost(price.input.0 / 4 * 5));
         let price = self.price.map(|price| Price { cache_write: price.cache_write.or(surcharged(price)), ..price });
         let Self { name, max_tokens, reasoning, extra, .. } = self;
@@ -179,7 +182,7 @@ impl ModelKeys {
 fn headers(keys: BTreeMap<String, Secret>, secrets: &mut Secrets, folders: &Folders) -> Result<HeaderMap, String> {
     let header = |(name, value): (String, Secret)| {
         let name = HeaderName::try_from(&name).map_err(|_| format!("{name:?} cannot name a header"))?;
-        // A value that is written out, such as a title, must not be hidden wherever it occurs. A key must.
+        // An inline value such as a title must not be redacted wherever it occurs, but an inline credential must be.
         let is_a_key = ["auth", "key", "token", "secret", "cookie"].iter().any(|word| name.as_str().contains(word));
         let value = match value {
             Secret::Text(_) if !is_a_key => secrets.read_setting(value, folders)?,

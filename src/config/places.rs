@@ -1,4 +1,4 @@
-//! Where the config and the state are.
+//! The paths of the config file, the state folder and the files in that folder.
 
 use std::{
     env, fs,
@@ -25,7 +25,7 @@ impl Places {
         })
     }
 
-    /// Where systemd looks for it.
+    /// Returns the path at which systemd looks for Tend's user unit.
     pub fn user_unit() -> Result<PathBuf, Problem> {
         place(None, "XDG_CONFIG_HOME", ".config", "systemd/user/tend.service")
     }
@@ -34,7 +34,7 @@ impl Places {
         self.state.join("tend.db")
     }
 
-    /// It says that the state is in PostgreSQL.
+    /// Returns the path of the marker file that says that the state is in PostgreSQL.
     pub fn forwarding_note(&self) -> PathBuf {
         self.state.join("in-postgres")
     }
@@ -43,7 +43,8 @@ impl Places {
         fs::metadata(self.database()).is_ok_and(|file| file.len() > 0)
     }
 
-    /// Refuses a config that points away from where the state is. Its jobs would silently stop, or run in two places.
+    /// Rejects a config that names a different database from the one that holds the state. The jobs would otherwise
+    /// stop silently, or run in two places.
     pub fn check_storage(&self, database: Option<&Database>) -> Result<(), Problem> {
         let (file, note) = (self.database(), self.forwarding_note());
         match (database, self.has_a_sqlite_state()) {
@@ -74,12 +75,13 @@ impl Places {
         self.state.join("metrics.token")
     }
 
-    /// The dashboard's passes that have been revoked, a file for each.
+    /// Returns the folder of the dashboard's revoked session tokens, which has one file for each token.
     pub fn signed_out(&self) -> PathBuf {
         self.state.join("signed-out")
     }
 
-    /// What the files that steer an agent held before the guarded work that is going on.
+    /// Returns the folder that keeps copies of the files that steer an agent, as they were before the guarded work in
+    /// progress began.
     pub fn steering_baselines(&self) -> PathBuf {
         self.state.join("baselines")
     }
@@ -88,7 +90,7 @@ impl Places {
         self.state.join("log.jsonl")
     }
 
-    /// The sign-ins to Gmail, a file for each account.
+    /// Returns the folder of Gmail credentials, which has one file for each account.
     pub fn gmail(&self) -> PathBuf {
         self.state.join("gmail")
     }

@@ -1,4 +1,4 @@
-//! Secrets: written in the file, or taken from a variable or another file.
+//! Reads secrets, which are written inline in the config or come from a variable or a file.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,14 +19,16 @@ use crate::{
     domain::{base::start_error::StartError, catalogue::Folders, redaction::Redactor, secret::clean},
 };
 
-/// More than a variable can hold, yet a path that names a log or a device by mistake is refused quickly.
+/// The size limit of a secret's file. It is more than a variable can hold, yet a path that names a log or a device by
+/// mistake is rejected quickly.
 const MAX_FILE_BYTES: u64 = 128 * 1024;
-/// For a path that the config can do without. The gateway comes up even if it is on a dead mount.
+/// The timeout for a path that the config can do without, so that the gateway starts even if that path is on a dead
+/// mount.
 pub(super) const MAX_OPTIONAL_WAIT: Duration = Duration::from_secs(2);
 
 pub const SECRETS_FILE: &str = "env";
 
-/// For a child's environment.
+/// Environment variables for a child process.
 #[derive(Debug)]
 pub struct Variables(BTreeMap<String, SecretString>);
 
@@ -36,7 +38,7 @@ impl Variables {
     }
 }
 
-/// Where the config's secrets came from, so that children can be kept from them.
+/// Records where the config's secrets came from, so that those variables and files can be hidden from child processes.
 #[derive(Debug, Default)]
 pub struct Secrets {
     pub variables: BTreeSet<String>,
@@ -46,11 +48,12 @@ pub struct Secrets {
 }
 
 impl Secrets {
+    /// Reads a secret, and adds it to the redactor.
     pub(super) fn read(&mut self, secret: Secret, folders: &Folders) -> Result<SecretString, String> {
         self.read_setting(secret, folders).inspect(|secret| self.redactor.add(secret.expose_secret()))
     }
 
-    /// A value that is written out is taken as it is, and as no secret.
+    /// Resolves an `env` table. An inline value is used as it is, and is not treated as a secret.
     pub(super) fn variables(&mut self, keys: BTreeMap<String, Secret>, folders: &Folders) -> Result<Variables, String> {
         let one = |(name, value): (String, Secret)| match value {
             _ if name.is_empty() || name.contains(['=', '\0']) => Err(format!("{name:?} cannot name a variable")),
@@ -60,8 +63,8 @@ impl Secrets {
         keys.into_iter().map(one).collect::<Result<_, _>>().map(Variables)
     }
 
-    /// Jobs read their secrets at each run, so one that is missing now is no error. Those that can be read now are
-    /// redacted from the start, also in the results of other work.
+    /// Records the sources of the jobs' secrets. Jobs read their secrets at each run, so a missing one is not an error
+    /// here. The secrets that can be read are redacted from the start, also in the results of other work.
     pub(super) fn note_those_of_jobs<'a>(&mut self, sources: impl Iterator<Item = &'a Secret>, folders: &Folders) {
         let mut files = BTreeSet::new();
         for source in sources.filter(|source| source.check_source().is_ok()) {
@@ -78,14 +81,14 @@ impl Secrets {
             match blocking::wait(file, MAX_OPTIONAL_WAIT, move || path.is_file().then(|| read_now(&path))) {
                 Ok(Some(Ok(value))) => self.redactor.add(value.expose_secret()),
                 Ok(_) => {}
-                // The rest may well be on the same mount.
+                // This file hangs, and the remaining files may well be on the same mount.
                 Err(_) => break,
             }
         }
         self.files.extend(files);
     }
 
-    /// In the gateway's environment, or else in the `env` file.
+    /// Looks up a variable in the gateway's environment, and then in the `env` file.
     pub fn look_up(&self, name: &str) -> Result<SecretString, String> {
         let value = env::var(name).ok().or_else(|| self.saved.get(name).map(str::to_owned)).ok_or_else(|| {
             format!(
@@ -96,7 +99,7 @@ impl Secrets {
         clean(&value, &format!("the variable {name}"))
     }
 
-    /// For what may be written like a secret, but is none.
+    /// Reads a value that may be written like a secret, without adding it to the redactor.
     pub(super) fn read_setting(&mut self, secret: Secret, folders: &Folders) -> Result<SecretString, String> {
         secret.check_source()?;
         match secret {
@@ -108,7 +111,8 @@ impl Secrets {
             Secret::File { file } => {
                 let file = folders.resolve(&file);
                 self.files.push(file.clone());
-                // It waits less than the whole load may take, so that the error names this file and not the config.
+                // This timeout is shorter than that of the whole load, so that the error names this file and not the
+                // config.
                 let read = blocking::wait(&file.clone(), blocking::max_wait() / 2, move || read_now(&file));
                 Ok(read.map_err(|error| error.to_string())??)
             }

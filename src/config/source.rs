@@ -1,4 +1,4 @@
-//! The text of the config file, and errors that point into it.
+//! Reads and parses the text of the config file, and builds errors that point to a line in it.
 
 use std::{
     fs,
@@ -23,13 +23,14 @@ use crate::{
     probe,
 };
 
-/// Room for 100,000 jobs, yet a path that names a log or a device by mistake is refused quickly.
+/// The size limit of the config file. It has room for 100,000 jobs, yet a path that names a log or a device by mistake
+/// is rejected quickly.
 const LONGEST_FILE_BYTES: u64 = 16 * 1024 * 1024;
 const DIGEST_BYTES: usize = 8;
 
 pub struct Source<'a> {
     pub path: &'a Path,
-    /// `None` where there is no file and none is needed.
+    /// The file's text, or `None` if there is no file and none is required.
     pub text: Option<String>,
 }
 
@@ -67,7 +68,7 @@ impl<'a> Source<'a> {
         Ok(file)
     }
 
-    /// The names in each `{ env = "NAME" }`.
+    /// Returns the name in each `{ env = "NAME" }`.
     pub fn variables(&self) -> Vec<String> {
         let (mut tables, mut names) = (Vec::from_iter(self.text().parse::<toml::Table>()), Vec::new());
         while let Some(table) = tables.pop() {
@@ -82,8 +83,8 @@ impl<'a> Source<'a> {
         names
     }
 
-    /// Of what it means for the work, and then its zone, which may be the host's. Comments, the order of keys, and how
-    /// each gateway is set up do not count.
+    /// Returns a digest of the settings that affect the work, followed by the name of the time zone, which may come
+    /// from the host. Comments, the order of keys and each gateway's own setup do not count.
     pub fn digest(&self, zone: &Zone) -> String {
         let mut file: toml::Table = self.text().parse().unwrap_or_default();
         let budget = file.remove("gateway").and_then(|gateway| gateway.get("budget").cloned());
@@ -98,7 +99,8 @@ impl<'a> Source<'a> {
         Moment::from_millis(DateTime::<Utc>::from(saved_at).timestamp_millis())
     }
 
-    /// Reports a fault in `table`, a path of keys, at the line of its key or else of the table.
+    /// Returns a function that reports a `BadKey` in `table`, which is a path of keys. The error has the line of the
+    /// key or, if the key is absent, of the table.
     pub fn at<'b>(&'b self, table: &'b [&str]) -> impl Fn(BadKey) -> Problem + 'b {
         move |bad| {
             let subject = match table {

@@ -1,4 +1,5 @@
-//! Time zones by name. The built-in rules age with the binary, so the host's files win when they are newer.
+//! Looks up time zones by name. The built-in rules age with the binary, so the host's files are preferred when they are
+//! newer.
 
 use std::{
     collections::BTreeMap,
@@ -18,7 +19,8 @@ use crate::{blocking, calendar::Zone, domain::text::unknown};
 const SYSTEM_FOLDER: &str = "/usr/share/zoneinfo";
 
 static FOUND: Mutex<BTreeMap<String, Zone>> = Mutex::new(BTreeMap::new());
-/// Set when the folder has not answered. Until the next reload, the built-in rules then serve without another wait.
+/// Whether reading the zone folder has timed out. If so, the built-in rules are used without waiting until the next
+/// reload.
 static FOLDER_HANGS: AtomicBool = AtomicBool::new(false);
 
 fn found() -> MutexGuard<'static, BTreeMap<String, Zone>> {
@@ -45,7 +47,7 @@ pub fn find(name: &str) -> Result<Zone, String> {
     Ok(zone)
 }
 
-/// Makes `find` read the files again, so that a reload picks up new rules.
+/// Clears the cache, so that a reload reads the files again and picks up new rules.
 pub(super) fn forget() {
     found().clear();
     FOLDER_HANGS.store(false, Ordering::Relaxed);
@@ -73,7 +75,7 @@ pub(super) fn load(name: &str, folder: &Path) -> Result<Zone, String> {
     })
 }
 
-/// Such as `2026a`. Versions sort as text.
+/// Returns the version of the zone files, such as `2026a`. Versions sort as text.
 fn version(folder: &Path) -> Option<String> {
     let file = ["tzdata.zi", "+VERSION"].iter().find_map(|name| File::open(folder.join(name)).ok())?;
     Some(BufReader::new(file).lines().next()?.ok()?.trim_start_matches("# version ").to_owned())

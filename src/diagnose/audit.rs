@@ -1,4 +1,4 @@
-//! `tasks audit`: what in the ledger and the outbox needs a look.
+//! Implements `tasks audit`, which lists the runs and messages that need attention.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,7 +12,7 @@ use crate::{
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub kind: Suspicion,
-    /// Of a run or a message.
+    /// The id of a run or a message.
     pub id: String,
     pub job: Option<String>,
     pub since: Moment,

@@ -1,4 +1,4 @@
-//! How each channel is faring, by its real polls and sends.
+//! Reports the health of each channel, based on its real polls and sends.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ use crate::{
 words! {
     pub enum ChannelHealth {
         Ok = "ok",
-        /// Its latest poll or its latest send failed.
+        /// The channel's latest poll or latest send failed.
         Degraded = "degraded",
         Untried = "untried",
     }
@@ -32,7 +32,7 @@ pub struct ChannelStatus {
     pub polled_at: Option<Moment>,
     pub sent_at: Option<Moment>,
     pub pending: i64,
-    /// Senders who are still not in `allow`, newest first.
+    /// The refused senders who are still not in `allow`, newest first.
     pub refused: Vec<Refused>,
 }
 

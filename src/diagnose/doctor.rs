@@ -1,4 +1,4 @@
-//! `doctor`: goes over the config, the state folder and the store.
+//! Implements `doctor`, which checks the config, the state folder and the store.
 
 use std::{
     fs::{self, Permissions},
@@ -36,7 +36,7 @@ const LEAST_FREE_MIB: u64 = 100;
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(default, deny_unknown_fields)]
 pub struct Treatment {
-    /// Mend what is safe to mend: file modes, and stored jobs that differ from the config
+    /// Fix what is safe to fix: file modes, and stored jobs that differ from the config
     #[arg(long)]
     pub fix: bool,
     /// Also ask each model, and send a notice to each channel
@@ -44,9 +44,10 @@ pub struct Treatment {
     pub live: bool,
 }
 
+/// The inputs of `doctor`. The config and the store are optional, because either may have failed to load.
 pub struct Doctor<'a> {
     pub places: &'a Places,
-    /// The one in force, which may be older than the file with the error.
+    /// The active config. If there is a `config_error`, this may come from an older version of the file.
     pub config: Option<&'a Arc<Config>>,
     pub config_error: Option<Problem>,
     pub store: Option<&'a Store>,
@@ -55,8 +56,9 @@ pub struct Doctor<'a> {
 }
 
 impl Doctor<'_> {
-    /// `converge` makes the stored jobs agree with the config, and is awaited only to fix them.
-    pub async fn examine(&self, treatment: Treatment, converge: impl Future<Output = Result<(), Problem>>) -> Report {
+    /// Runs all checks. `converge` makes the stored jobs match the config, and is awaited only if they need fixing and
+    /// `fix` is set.
+    pub async fn examine(&self, options: Treatment, converge: impl Future<Output = Result<(), Problem>>) -> Report {
         let mut report =
             Report { config_error: self.config_error.as_ref().map(|error| error.message.clone()), ..Report::default() };
         match self.is_running {
@@ -66,22 +68,22 @@ impl Doctor<'_> {
             }
         }
         self.config(&mut report).await;
-        let (places, fix) = (self.places.clone(), treatment.fix);
+        let (places, fix) = (self.places.clone(), options.fix);
         match blocking::run(&self.places.state, move || examine_folder(&places, fix)).await {
-            Ok(of_the_folder) => report.checks.extend(of_the_folder.checks),
+            Ok(folder_report) => report.checks.extend(folder_report.checks),
             Err(error) => report.add(Level::Problem, "state", error, None),
         }
         if let Some(error) = &self.store_error {
-            // A conflict is an older format, which the next boot migrates.
+            // A conflict means that the database has an older format, which the next boot migrates.
             let level = if error.code == Code::Conflict { Level::Warning } else { Level::Problem };
             report.add(level, "store", error, None);
         }
-        if let Some(config) = self.config.filter(|_| treatment.live) {
+        if let Some(config) = self.config.filter(|_| options.live) {
             trials::try_everything(&mut report, self.store, config).await;
         }
         if let Some(store) = self.store {
             let examined = async {
-                self.stored_jobs(&mut report, store, treatment.fix.then_some(converge)).await?;
+                self.stored_jobs(&mut report, store, options.fix.then_some(converge)).await?;
                 self.troubles(&mut report, store).await?;
                 ledger(&mut report, store).await?;
                 if let Some(config) = self.config.filter(|_| store.is_shared()) {
@@ -126,7 +128,7 @@ impl Doctor<'_> {
 
     async fn troubles(&self, report: &mut Report, store: &Store) -> store::Result<()> {
         let (_, mut facts) = store.trouble_facts(self.config.cloned()).await?;
-        // The file has just been read anew, and what is wrong with it is in the report already.
+        // The config file has just been read again, and any error in it is already in the report.
         if self.config_error.is_some() || !self.is_running {
             facts.config_errors.clear();
         }
@@ -186,7 +188,7 @@ impl Doctor<'_> {
             stored.binary_search_by_key(&&job.name, |job| &job.name).is_ok_and(|at| stored[at] == *job)
         };
         let Some(first) = config.definitions().flatten().find(|job| !is_stored(job)) else { return Ok(()) };
-        // Another gateway's config may be in force, which is a finding of its own.
+        // Another gateway's config may be the active one, which is reported separately.
         if store.cluster().await?.is_held_against(config.digest.as_ref()) {
             return Ok(());
         }
@@ -241,7 +243,7 @@ async fn ledger(report: &mut Report, store: &Store) -> store::Result<()> {
         report.add(Level::Ok, "store", "the database is whole", None);
     }
     damage.iter().for_each(|damage| report.add(Level::Problem, "store", damage, Some("tend restore FILE".into())));
-    // The audit's other kinds are among the troubles.
+    // The audit's other kinds of finding are already reported as troubles.
     let mut findings = audit(store).await?;
     findings.retain(|finding| {
         matches!(finding.kind, Suspicion::StaleRunning | Suspicion::StaleQueued | Suspicion::InconsistentTimes)

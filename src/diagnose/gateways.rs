@@ -1,4 +1,4 @@
-//! What `doctor` says of the gateways that share a database.
+//! The checks that `doctor` makes on the gateways that share a database.
 
 use super::report::{Level, Report};
 use crate::{
@@ -10,7 +10,8 @@ use crate::{
 const AREA: &str = "gateways";
 
 pub(super) async fn examine(report: &mut Report, store: &Store, config: &Config) -> store::Result<()> {
-    let (cluster, now) = (store.cluster().await?, clock::now());
+    let cluster = store.cluster().await?;
+    let now = clock::now();
     for peer in &cluster.gateways {
         let level = if peer.is_silent(clock::real_now()) { Level::Warning } else { Level::Ok };
         report.add(level, AREA, peer.describe(now, clock::real_now()), None);
@@ -22,12 +23,12 @@ pub(super) async fn examine(report: &mut Report, store: &Store, config: &Config)
         );
         report.add(Level::Warning, AREA, text, None);
     }
-    let is_scattered = |name: &&String| {
+    let has_workspace_per_gateway = |name: &&String| {
         let entry = &config.catalogue.agents[*name];
         let works = entry.model.is_some() || entry.is_acp;
         works && entry.gateway.is_none() && config.agents[*name].workspace.starts_with(&config.places.state)
     };
-    for name in config.agents.keys().filter(is_scattered).filter(|_| cluster.gateways.len() > 1) {
+    for name in config.agents.keys().filter(has_workspace_per_gateway).filter(|_| cluster.gateways.len() > 1) {
         let text = format!(
             "agent {name:?} has another workspace on each gateway; give it a `gateway`, or a shared `workspace`"
         );

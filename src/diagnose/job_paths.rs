@@ -1,4 +1,4 @@
-//! Whether the folders, files and secrets that a job needs are there.
+//! Checks that the folders, files and secrets that a job needs exist.
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
@@ -14,15 +14,16 @@ use crate::{
     },
 };
 
-/// A person is waiting for the answer.
+/// The timeout for each path. It is short because a person is waiting for the answer.
 const MAX_WAIT: Duration = Duration::from_secs(3);
 
-/// What is wrong with each path that has been looked at. Many jobs share one, which may be slow to answer.
+/// Caches what is wrong, if anything, with each path that has been checked. Many jobs share a path, which may be slow
+/// to respond.
 #[derive(Default)]
 pub(super) struct JobPaths(BTreeMap<PathBuf, Option<&'static str>>);
 
 impl JobPaths {
-    /// The first thing that the job lacks.
+    /// Describes the first thing that the job needs and lacks, if there is one.
     pub async fn fault(&mut self, config: &Config, job: &Definition) -> Option<String> {
         let plan = config.catalogue.plan(job);
         let (command, prompt_file) = match &plan.work {

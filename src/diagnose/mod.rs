@@ -1,4 +1,5 @@
-//! Says why things went as they did, and what is wrong now. Each answer ends with the command to type.
+//! Explains why things happened as they did, and what is currently wrong. Each answer ends with the command to run
+//! next.
 
 mod audit;
 mod channels;

@@ -1,4 +1,4 @@
-//! Tries a model as a turn would use it: with its agents' own tools, through a call and its result.
+//! Tests a model the way that a turn uses it: with its agents' real tools, through one tool call and its result.
 
 use std::{fmt, time::Duration};
 
@@ -19,13 +19,15 @@ use crate::{
     models,
 };
 
-/// A local model may have to be loaded first, and reads the list of tools slowly on a CPU.
+/// The timeout of each model call. A local model may have to be loaded first, and reads the list of tools slowly on a
+/// CPU.
 const ANSWER_WITHIN: Duration = Duration::from_secs(300);
-/// No tool is run, so that a trial has no effect whichever the model calls.
+/// The result of every tool call. No tool is really run, so the check has no effect whichever tool the model calls.
 const RESULT: &str = "This is only a test, and it has worked. Call no more tools, and answer with the one word OK.";
 
+/// The outcome of a live check in which the model answered.
 pub enum ModelTrial {
-    /// Its agents have no tools.
+    /// The model answered, and its agents have no tools to test.
     Answers,
     UsesTools,
     CallsNoTool,
@@ -48,7 +50,8 @@ pub async fn try_model(config: &Config, name: &str) -> Result<ModelTrial, String
     trial.map_err(|error| config.secrets.redactor.text(&error))
 }
 
-/// With the tools of every agent that the model works for or stands in for. Any other serves jobs, so it gets main's.
+/// Builds a preamble with the tools of every agent that uses the model, directly or as a fallback. A model that no
+/// agent uses serves jobs, so it gets the main agent's tools.
 async fn preamble(config: &Config, name: &str) -> Preamble {
     let catalogue = &config.catalogue;
     let uses_it = |model: &String| catalogue.chain(model).into_iter().any(|link| link == name);

@@ -1,4 +1,4 @@
-//! What `doctor` has found.
+//! The report that `doctor` produces.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -19,16 +19,16 @@ pub struct Check {
     pub level: Level,
     pub area: String,
     pub text: String,
-    /// The command to type.
+    /// The command to run next.
     pub next: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Report {
-    /// There is no problem, though there may be warnings.
+    /// True if no check found a problem. There may still be warnings.
     pub ok: bool,
     pub config_error: Option<String>,
-    /// Worst first.
+    /// The checks, with the most severe first.
     pub checks: Vec<Check>,
 }
 

@@ -1,4 +1,5 @@
-//! `doctor --live`: a tool round with each model, one request to each MCP server, and one notice to each channel.
+//! Implements `doctor --live`, which makes a tool round with each model, sends one request to each MCP server, and
+//! sends one notice to each channel.
 
 use std::sync::Arc;
 
@@ -23,20 +24,20 @@ use crate::{
     tools::{Servers, check_names},
 };
 
-/// A send is recorded, so no channel is tried without a `store`.
+/// Runs all live checks. Every send must be recorded, so channels are skipped if there is no `store`.
 pub async fn try_everything(report: &mut Report, store: Option<&Store>, config: &Arc<Config>) {
     let mut routes = Vec::new();
     for name in config.channels.keys() {
-        let mut pass_over = |why: &str, next| {
+        let mut skip = |why: &str, next| {
             report.add(Level::Warning, "live", format!("channel {name:?} {why}, so it was not tried"), next)
         };
         match (store, config.catalogue.routes.require(name)) {
             (Some(store), Ok(route)) => routes.push((name, try_route(store, config, route))),
-            (None, Ok(_)) => pass_over("needs the database", None),
-            (_, Err(_)) => pass_over("has no `to`", Some(format!("tend channels test {name}:ADDRESS"))),
+            (None, Ok(_)) => skip("needs the database", None),
+            (_, Err(_)) => skip("has no `to`", Some(format!("tend channels test {name}:ADDRESS"))),
         }
     }
-    // An outside agent's turn could do anything, so only a person starts one.
+    // An outside agent's turn could do anything, so only a person may start one.
     for (name, _) in config.agents.iter().filter(|(_, agent)| agent.acp.is_some()) {
         let next = Some(format!("tend chat hello --agent {name}"));
         report.add(Level::Warning, "live", format!("agent {name:?} is an outside one, so it was not tried"), next);
@@ -47,14 +48,15 @@ pub async fn try_everything(report: &mut Report, store: Option<&Store>, config: 
         join_all(config.models.keys().map(|name| try_model(config, name))),
         join_all(sends),
     );
-    // A fallback or a server that is rarely used would otherwise stay among the troubles.
+    // A successful check clears the recorded fault. A rarely used fallback or server would otherwise stay listed as a
+    // trouble.
     let models = config.models.keys().zip(&asked).filter(|(_, outcome)| outcome.is_ok());
     let servers = config.mcp.keys().zip(&listed).filter(|(_, outcome)| outcome.is_ok());
     let models = models.map(|(name, _)| alerts::model_mended(name, Audience::Owner));
-    let mended: Vec<_> = models.chain(servers.map(|(name, _)| alerts::server_mended(name))).collect();
+    let recovered: Vec<_> = models.chain(servers.map(|(name, _)| alerts::server_mended(name))).collect();
     if let Some(store) = store {
-        // A store that takes no writes is reported by itself.
-        join_all(mended.into_iter().map(|effect| store.apply(effect))).await;
+        // Errors are ignored here, because a store that rejects writes is reported separately.
+        join_all(recovered.into_iter().map(|effect| store.apply(effect))).await;
     }
     for (name, outcome) in config.models.keys().zip(asked) {
         let (level, text) = match outcome {
@@ -86,15 +88,15 @@ async fn try_server(name: &str, config: &Config) -> Result<(), String> {
     })
 }
 
-/// It is recorded like any send, but tried only once.
+/// Sends a test message to a route. It is recorded like any other send, but is never retried.
 pub async fn try_route(store: &Store, config: &Arc<Config>, route: Route) -> Result<MessageId, String> {
     let text = "This is Tend, trying the route. It works.".to_owned();
     let send = store.begin_trial(route, text).await.map_err(|error| error.to_string())?;
-    let (settlement, outcome) = match deliver(config, &send).await {
+    let (decision, outcome) = match deliver(config, &send).await {
         SendOutcome::Delivered { provider_id } => (Settlement::Receipt { provider_id }, Ok(send.message.clone())),
         SendOutcome::NotSent { error, .. } | SendOutcome::Rejected { error } | SendOutcome::Unknown { error } => {
             (Settlement::Hold { status: MessageStatus::Dismissed, error: error.clone() }, Err(error))
         }
     };
-    store.settle_send(send, settlement, config.clone()).await.map_err(|error| error.to_string()).and(outcome)
+    store.settle_send(send, decision, config.clone()).await.map_err(|error| error.to_string()).and(outcome)
 }

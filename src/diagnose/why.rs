@@ -1,4 +1,4 @@
-//! `why`: finds what a name or an id means, and collects the sentences about it.
+//! Implements `why`, which works out what a name or an id refers to and builds an explanation of it.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -20,11 +20,11 @@ use crate::{
 pub struct Explanation {
     pub subject: String,
     pub sentences: Vec<String>,
-    /// The command to type.
+    /// The command to run next.
     pub next: String,
 }
 
-/// An explanation in the making.
+/// Collects the sentences of an explanation, and the command to suggest.
 pub(super) struct Story<'a> {
     pub store: &'a Store,
     pub config: &'a Config,
@@ -36,37 +36,41 @@ pub(super) struct Story<'a> {
 
 pub async fn why(store: &Store, config: &Config, subject: &str) -> store::Result<Explanation> {
     let overview = store.overview().await?;
-    let mut story = Story { store, config, overview, now: clock::now(), sentences: Vec::new(), cure: None };
-    // A job may have a name that looks like an id.
-    let to_see_more = match (story.job(subject).await, subject.parse(), subject.parse()) {
+    let mut explainer = Story { store, config, overview, now: clock::now(), sentences: Vec::new(), cure: None };
+    // The subject is tried as a job first, because a job may have a name that looks like an id.
+    let details_command = match (explainer.job(subject).await, subject.parse(), subject.parse()) {
         (Ok(()), ..) => format!("tend jobs runs {subject}"),
         (Err(error), Ok(run), _) if is_not_found(&error) => {
-            story.run(&store.run(run).await?).await?;
+            explainer.run(&store.run(run).await?).await?;
             format!("tend tasks show {subject}")
         }
         (Err(error), _, Ok(message)) if is_not_found(&error) => {
             let message = store.message(message).await?;
             let from = message.run.as_ref().map(|run| format!(", about {run}")).unwrap_or_default();
-            story.say(format!("{subject} was queued {}{from}.", story.time(message.created_at)));
-            story.message("It", &message);
+            explainer.say(format!("{subject} was queued {}{from}.", explainer.time(message.created_at)));
+            explainer.message("It", &message);
             format!("tend outbox show {subject}")
         }
         (Err(error), ..)
             if is_not_found(&error)
                 && let Ok(goal) = subject.parse() =>
         {
-            story.goal(goal).await?;
+            explainer.goal(goal).await?;
             format!("tend goals show {subject}")
         }
         (Err(error), ..) if is_not_found(&error) && config.channels.contains_key(subject) => {
-            story.say(format!(
+            explainer.say(format!(
                 "\"{subject}\" is a channel. Its health, and whom it refused, have a command of their own."
             ));
             "tend channels status".to_owned()
         }
         (Err(error), ..) => return Err(error),
     };
-    Ok(Explanation { subject: subject.to_owned(), sentences: story.sentences, next: story.cure.unwrap_or(to_see_more) })
+    Ok(Explanation {
+        subject: subject.to_owned(),
+        sentences: explainer.sentences,
+        next: explainer.cure.unwrap_or(details_command),
+    })
 }
 
 pub(super) fn is_not_found(error: &StoreError) -> bool {
@@ -78,25 +82,27 @@ impl Story<'_> {
         self.sentences.push(sentence.into());
     }
 
-    /// The first trouble that is told has the last word.
+    /// Suggests the command to run next. The first suggestion wins.
     pub fn advise(&mut self, command: impl Into<String>) {
         self.cure.get_or_insert(command.into());
     }
 
-    /// For a command that starts a run of a job. While the job has an open one, that would be a second copy.
+    /// Suggests a command that starts a run of a job. If the job has an open run, that would start a second copy, so
+    /// this suggests showing the open run instead.
     pub fn advise_to_run(&mut self, open_run: &Option<RunId>, command: String) {
         self.advise(open_run.as_ref().map_or(command, |run| format!("tend tasks show {run}")));
     }
 
-    /// `at Mon 2027-03-15 07:00:00 Europe/Berlin (3h ago)`.
+    /// Formats a time like `at Mon 2027-03-15 07:00:00 Europe/Berlin (3h ago)`.
     pub fn time(&self, at: Moment) -> String {
         format!("at {} ({})", self.config.catalogue.zone.show(at), at.relative_to(self.now))
     }
 
-    pub fn message(&mut self, it: &str, message: &Message) {
+    /// Explains the delivery status of a message, in a sentence that starts with `subject`.
+    pub fn message(&mut self, subject: &str, message: &Message) {
         let Message { id, route, .. } = message;
         let error = message.error.as_deref().unwrap_or("no cause was recorded");
-        let (sentence, cure) = match (message.status, message.receipts.last()) {
+        let (sentence, advice) = match (message.status, message.receipts.last()) {
             (MessageStatus::Delivered, Some(receipt)) if receipt.confirmed => {
                 (format!("was delivered to {route}, as the owner confirmed {}", self.time(receipt.at)), None)
             }
@@ -128,10 +134,10 @@ impl Story<'_> {
             }
             (MessageStatus::Dismissed, _) => (format!("was dismissed, with no receipt from {route}"), None),
         };
-        self.say(format!("{it} {sentence}."));
-        if let Some(cure) = cure {
+        self.say(format!("{subject} {sentence}."));
+        if let Some(advice) = advice {
             let has_channel = self.config.channels.contains_key(route.channel());
-            self.advise(if has_channel { cure } else { format!("tend outbox show {id}") });
+            self.advise(if has_channel { advice } else { format!("tend outbox show {id}") });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Why a job that waits for events gets them, or does not.
+//! Explains why an event-triggered job does or does not receive events.
 
 use super::why::{Story, is_not_found};
 use crate::{

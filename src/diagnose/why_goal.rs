@@ -1,4 +1,4 @@
-//! Why a goal goes on, waits or has stopped.
+//! Explains why a goal is continuing, is waiting or has stopped.
 
 use super::why::Story;
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 impl Story<'_> {
     pub async fn goal(&mut self, id: GoalId) -> store::Result<()> {
         let view = self.store.goal(id).await?.view;
-        view.cure().into_iter().for_each(|cure| self.advise(cure));
+        view.cure().into_iter().for_each(|command| self.advise(command));
         let GoalView { goal, execution } = view;
         let ended =
             goal.ended_at.map(|at| format!(" since {}", self.config.catalogue.zone.show(at))).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Why a job runs when it does, or does not.
+//! Explains when a job runs, or why it does not.
 
 use super::{
     job_paths::JobPaths,
@@ -35,7 +35,8 @@ impl Story<'_> {
         }
         for id in runs {
             let detail = self.store.run(id).await?;
-            // A slot that is skipped for a long run has that run for its cause, and needs no cure of its own.
+            // A slot that is skipped because of a long run needs no advice of its own, so the advice points to the long
+            // run.
             if detail.run.status == Status::Running {
                 self.advise(format!("tend tasks show {}", detail.run.id));
             }
@@ -119,14 +120,14 @@ impl Story<'_> {
             Disabled::Failures => format!("was disabled after {} in a row", counted(strikes, "failure")),
             _ => why.describe().to_owned(),
         };
-        let cure = match why {
+        let advice = match why {
             Disabled::Imported => Some("tend jobs enable --imported".to_owned()),
             Disabled::Definition if source == Source::Heartbeat => None,
-            // What the run of a one-shot needs comes first.
+            // For a one-shot job, the advice about its run takes priority.
             Disabled::Done | Disabled::Failed | Disabled::Skipped => None,
             _ => Some(format!("tend jobs enable {name}")),
         };
         self.say(format!("Job \"{name}\" {sentence}."));
-        cure.into_iter().for_each(|cure| self.advise(cure));
+        advice.into_iter().for_each(|advice| self.advise(advice));
     }
 }

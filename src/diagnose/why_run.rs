@@ -1,4 +1,4 @@
-//! Why a run ran, waits, was skipped or failed, and what became of its result.
+//! Explains why a run ran, is waiting, was skipped or failed, and what happened to its result.
 
 use futures_util::future::OptionFuture;
 
@@ -127,6 +127,7 @@ impl Story<'_> {
         format!("Run {}{of_job}, {what},", run.id)
     }
 
+    /// Returns a phrase that explains the wait if work is pinned to a gateway that is not ready.
     pub(super) async fn absent_gateway(&mut self, pin: Option<&String>) -> store::Result<Option<String>> {
         let Some(pin) = pin.filter(|_| self.store.is_shared()) else { return Ok(None) };
         let gateways = self.store.cluster().await?.gateways;
@@ -183,15 +184,15 @@ impl Story<'_> {
             }
             None => {
                 self.advise("tend tasks list --all --status running");
-                let (size, is_tick) = (self.config.gateway.max_runs, run.origin == Origin::Heartbeat);
-                let or_way = if is_tick { "its agent's other turns, or for " } else { "" };
+                let (size, is_heartbeat) = (self.config.gateway.max_runs, run.origin == Origin::Heartbeat);
+                let other_turns = if is_heartbeat { "its agent's other turns, or for " } else { "" };
                 let share =
                     if run.origin.is_attended() { "" } else { ", of which catch-up, events and overlaps get half" };
                 let holders: Vec<_> =
                     self.overview.running.iter().map(|run| format!("{} ({})", run.label(), run.id)).collect();
                 let holders =
                     if holders.is_empty() { String::new() } else { format!(". Running now: {}", holders.join(", ")) };
-                format!("and waits for {or_way}a place in its pool of {size} (`max_runs`){share}{holders}")
+                format!("and waits for {other_turns}a place in its pool of {size} (`max_runs`){share}{holders}")
             }
         })
     }
@@ -230,7 +231,8 @@ impl Story<'_> {
         format!(": its {doing} began {}", self.time(step.started_at))
     }
 
-    /// A model may answer "Saved" after a call that was refused.
+    /// Reports the failed tool calls of a successful run, because a model may answer "Saved" after a call that was
+    /// refused.
     fn failed_calls(&mut self, steps: &[Step]) {
         let failed = steps.iter().filter_map(|step| match &step.action {
             Action::Tool(call) => Some((&call.name, step.result.as_ref()?.error()?)),
@@ -310,7 +312,8 @@ impl Story<'_> {
             (Some(_), None) => self.say("You abandoned it."),
             (None, _) => {
                 self.say(how_to_resolve(&run.id, run.reason));
-                // Only a person can choose, so the command that may be pasted unread chooses nothing.
+                // Only a person can choose a resolution. The suggested command may be pasted unread, so it must not
+                // choose one.
                 self.advise(format!("tend tasks show {}", run.id));
             }
         }

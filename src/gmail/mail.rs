@@ -1,4 +1,4 @@
-//! A mail as Gmail gives it, and as the text that a job gets.
+//! Parses a mail from the Gmail API, and renders it as the text that a job receives.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Deserialize;
@@ -39,7 +39,7 @@ struct Body {
 }
 
 impl Mail {
-    /// Its headers, the names of its attachments, an empty line, and its words.
+    /// Renders the mail's headers, the names of its attachments, an empty line, and its body.
     pub fn text(&self) -> String {
         let parts = self.payload.all();
         let headers = HEADERS.into_iter().filter_map(|name| Some((name, self.header(name)?)));
@@ -52,14 +52,15 @@ impl Mail {
         let first = |kind: &str| {
             parts.iter().filter(|part| part.mime_type == kind && part.filename.is_empty()).find_map(|part| part.bytes())
         };
-        let words = (first("text/plain").map(|text| String::from_utf8_lossy(&text).replace("\r\n", "\n")))
+        let body = (first("text/plain").map(|text| String::from_utf8_lossy(&text).replace("\r\n", "\n")))
             .or_else(|| first("text/html").map(|page| html::text_of(&page)));
-        let words =
-            words.or_else(|| (!self.snippet.is_empty()).then(|| format!("{} [… the rest is not given]", self.snippet)));
-        clip(&format!("{head}\n{}\n", words.unwrap_or_default().trim()), LONGEST_TEXT_BYTES)
+        let body =
+            body.or_else(|| (!self.snippet.is_empty()).then(|| format!("{} [… the rest is not given]", self.snippet)));
+        clip(&format!("{head}\n{}\n", body.unwrap_or_default().trim()), LONGEST_TEXT_BYTES)
     }
 
-    /// Tend's email channel puts the id of its message in `Message-ID`.
+    /// Returns the id of the Tend message that this mail was sent as, if any. Tend's email channel puts that id in
+    /// `Message-ID`.
     pub fn sent_as(&self) -> Option<MessageId> {
         MessageId::in_key(self.header("Message-ID")?.trim_start_matches('<'))
     }

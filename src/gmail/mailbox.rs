@@ -1,4 +1,4 @@
-//! The calls to Gmail and to Pub/Sub.
+//! A client for the Gmail and Pub/Sub calls that watching a mailbox needs.
 
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
@@ -27,7 +27,7 @@ pub struct History {
     #[serde(default)]
     pub history: Vec<Record>,
     pub next_page_token: Option<String>,
-    /// The mailbox's latest, which lies beyond any further page.
+    /// The mailbox's latest history id, which lies beyond any further pages.
     pub history_id: String,
 }
 
@@ -51,7 +51,7 @@ struct Named {
     name: String,
 }
 
-/// Google leaves an empty list out.
+/// The response of any call that returns a list. Every field has a default, because Google omits an empty list.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Listing {
@@ -94,8 +94,8 @@ impl Mailbox {
         label.map(|label| label.id.clone()).ok_or_else(missing)
     }
 
-    /// A mailbox has only one watch, so it is for all labels, and serves every job. One for another topic has to go
-    /// first.
+    /// Starts or renews the mailbox's watch. A mailbox can have only one, so it covers all labels and serves every job.
+    /// A watch for another topic has to be stopped first.
     pub async fn watch(&mut self, topic: &str) -> Result<(), Trouble> {
         let watch = json!({"topicName": topic});
         match self.post("watch", watch.clone()).await {
@@ -108,7 +108,8 @@ impl Mailbox {
         .map_err(checking("topic"))
     }
 
-    /// `NotFound` where `since` has expired.
+    /// Returns a page of the mails that were added after the history id `since`. Fails with `NotFound` if that id has
+    /// expired.
     pub async fn history(&mut self, since: &str, label: &str, page: Option<&str>) -> Result<History, Trouble> {
         let query = [
             ("startHistoryId", Some(since)),
@@ -119,7 +120,7 @@ impl Mailbox {
         self.get(&["history"], &query).await
     }
 
-    /// Oldest first.
+    /// Returns the ids of the mails with `label` that arrived after `since`, oldest first.
     pub async fn mails_since(&mut self, since: Moment, label: &str) -> Result<Vec<String>, Trouble> {
         let (search, mut mails, mut page) = (format!("after:{}", since.seconds()), Vec::new(), None);
         loop {
@@ -138,17 +139,19 @@ impl Mailbox {
         }
     }
 
-    /// `None` for one that has been deleted, or is nested too deeply to read, and must not hold up the rest.
+    /// Fetches a mail. Returns `None` if it has been deleted or is nested too deeply to parse, so that it does not
+    /// block the other mails.
     pub async fn mail(&mut self, id: &str) -> Result<Option<Mail>, Trouble> {
         match self.get(&["messages", id], &[("format", Some("full"))]).await {
             Err(Trouble::NotFound(_) | Trouble::Garbled(_)) => Ok(None),
-            mail => mail
-                .map(Some)
-                .map_err(|trouble| Trouble::Passing(format!("the mail {id} cannot be fetched: {trouble}"))),
+            mail => {
+                mail.map(Some).map_err(|error| Trouble::Passing(format!("the mail {id} cannot be fetched: {error}")))
+            }
         }
     }
 
-    /// Waits for notifications, and returns what to acknowledge them by. They say no more than that there is news.
+    /// Waits for notifications, and returns their acknowledgement ids. A notification only signals that the mailbox has
+    /// changed.
     pub async fn pull(&mut self, subscription: &str) -> Result<Vec<String>, Trouble> {
         match self.pubsub::<Listing>(subscription, "pull", json!({"maxMessages": NOTIFICATIONS_A_PULL})).await {
             Err(Trouble::Silence(_)) => Ok(Vec::new()),
@@ -178,9 +181,10 @@ impl Mailbox {
     }
 }
 
+/// Returns a function that adds the config key to check to a permanent error.
 fn checking(key: &str) -> impl Fn(Trouble) -> Trouble {
-    move |trouble| match trouble {
+    move |error| match error {
         Trouble::Refused(cause) | Trouble::NotFound(cause) => Trouble::Refused(format!("{cause}; check `{key}`")),
-        passing => passing,
+        transient => transient,
     }
 }

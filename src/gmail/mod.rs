@@ -1,4 +1,4 @@
-//! Google's side of the `gmail` trigger: signing in, and the few calls to Gmail and Pub/Sub that it needs.
+//! The Google client for the `gmail` trigger: signing in, and the few Gmail and Pub/Sub calls that the trigger needs.
 
 mod mail;
 mod mailbox;
@@ -10,16 +10,17 @@ pub use mailbox::Mailbox;
 pub use session::Credentials;
 pub use sign_in::SignIn;
 
+/// An error from a call to Google.
 #[derive(Debug, thiserror::Error)]
 pub enum Trouble {
-    /// It takes a person to mend.
+    /// A permanent error that a person has to fix.
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]
     NotFound(String),
     #[error("Google's answer is not as expected: {0}")]
     Garbled(String),
-    /// Nothing came within the time.
+    /// No response arrived before the timeout.
     #[error("{0}")]
     Silence(String),
     #[error("{0}")]

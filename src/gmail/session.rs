@@ -1,4 +1,4 @@
-//! A sign-in as it is kept, and requests that are made with it.
+//! Stores an account's OAuth credentials, and makes authenticated requests with them.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -20,7 +20,7 @@ use crate::{
     http,
 };
 
-/// Pub/Sub holds a pull for a time that it does not state.
+/// The timeout of a request. It is long because Pub/Sub holds a pull open for an undocumented time.
 const ANSWER_WITHIN: Duration = Duration::from_secs(90);
 const SIGN_IN: &str = "sign in with `tend gmail login`";
 
@@ -31,7 +31,7 @@ pub struct Credentials {
     pub client_secret: String,
     pub refresh_token: String,
     pub token_uri: String,
-    /// In place of the hosts of both Gmail and Pub/Sub.
+    /// A base URL that replaces the hosts of both Gmail and Pub/Sub.
     pub base_url: Option<String>,
 }
 
@@ -44,7 +44,7 @@ impl Credentials {
         })
     }
 
-    /// Whole or not at all, and for no other user to read.
+    /// Saves the credentials atomically, in a file that no other user can read.
     pub fn save(&self, folder: &Path, account: &str) -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
         let mut draft = NamedTempFile::new_in(folder)?;
@@ -75,7 +75,7 @@ pub(super) struct Tokens {
 
 pub(super) struct Session {
     credentials: Credentials,
-    /// It is used until Google refuses it, which no clock and no suspend can get wrong.
+    /// The cached token. It is used until Google rejects it, so a wrong clock or a suspend cannot confuse its expiry.
     access_token: Option<String>,
 }
 
@@ -84,12 +84,14 @@ impl Session {
         Self { credentials, access_token: None }
     }
 
-    pub fn url(&self, home: &str, path: &[&str]) -> Result<Url, Trouble> {
-        let base = http::web_address(self.credentials.base_url.as_deref().unwrap_or(home)).map_err(Trouble::Refused)?;
+    pub fn url(&self, default_url: &str, path: &[&str]) -> Result<Url, Trouble> {
+        let base =
+            http::web_address(self.credentials.base_url.as_deref().unwrap_or(default_url)).map_err(Trouble::Refused)?;
         Ok(http::with_path(base, path))
     }
 
-    /// A POST if it has a body.
+    /// Makes a POST request if there is a body, and otherwise a GET. Refreshes the access token when it is missing or
+    /// rejected.
     pub async fn call<T: DeserializeOwned>(&mut self, url: Url, body: Option<Value>) -> Result<T, Trouble> {
         let client = http::client().await.map_err(Trouble::Passing)?;
         let request = |token: &str| {
@@ -103,9 +105,9 @@ impl Session {
             }
         }
         let grant = [("grant_type", "refresh_token"), ("refresh_token", &self.credentials.refresh_token)];
-        let tokens = self.credentials.ask_for_tokens(&grant).await.map_err(|trouble| match trouble {
+        let tokens = self.credentials.ask_for_tokens(&grant).await.map_err(|error| match error {
             Trouble::Refused(cause) | Trouble::NotFound(cause) => Trouble::Refused(format!("{cause}; {SIGN_IN}")),
-            passing => Trouble::Passing(passing.to_string()),
+            transient => Trouble::Passing(transient.to_string()),
         })?;
         exchange(request(self.access_token.insert(tokens.access_token))).await
     }
@@ -117,24 +119,25 @@ async fn exchange<T: DeserializeOwned>(request: RequestBuilder) -> Result<T, Tro
         kind(format!("no answer from Google: {}", root_cause(&error.without_url())))
     };
     let response = request.timeout(ANSWER_WITHIN).send().await.map_err(no_answer)?;
-    let (status, body) = (response.status().as_u16(), response.bytes().await.map_err(no_answer)?);
+    let status = response.status().as_u16();
+    let body = response.bytes().await.map_err(no_answer)?;
     if (200..300).contains(&status) {
         return serde_json::from_slice(if body.is_empty() { b"{}" } else { &body })
             .map_err(|error| Trouble::Garbled(error.to_string()));
     }
     let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-    // The second and third are how OAuth says it.
+    // The second and third fields are where OAuth puts its errors.
     let said = [&body["error"]["message"], &body["error"], &body["error_description"]].map(Value::as_str);
     let cause = said.into_iter().flatten().fold(format!("Google answered {status}"), |cause, said| {
         format!("{cause}: {}", quoted(said).trim_end_matches('.'))
     });
     let reason = body["error"]["errors"][0]["reason"].as_str();
-    // Gmail gives the last now and then to a call that works a moment later.
-    let may_pass = matches!(reason, Some("rateLimitExceeded" | "userRateLimitExceeded" | "failedPrecondition"));
+    // Gmail occasionally returns `failedPrecondition` for a call that works a moment later.
+    let is_transient = matches!(reason, Some("rateLimitExceeded" | "userRateLimitExceeded" | "failedPrecondition"));
     Err(match status {
         404 => Trouble::NotFound(cause),
         504 => Trouble::Silence(cause),
-        400..=403 if !may_pass => Trouble::Refused(cause),
+        400..=403 if !is_transient => Trouble::Refused(cause),
         _ => Trouble::Passing(cause),
     })
 }

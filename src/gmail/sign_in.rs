@@ -1,4 +1,5 @@
-//! OAuth for an installed program: a person consents in a browser, which comes back to loopback with a code.
+//! The OAuth flow for an installed application. A person consents in a browser, which is then redirected to a loopback
+//! address with a code.
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use reqwest::Url;
@@ -24,7 +25,7 @@ struct Client {
 }
 
 pub struct SignIn {
-    /// For the person to open.
+    /// The consent page for the person to open.
     pub link: Url,
     credentials: Credentials,
     redirect: String,
@@ -33,14 +34,16 @@ pub struct SignIn {
 }
 
 impl SignIn {
-    /// `client` is the JSON that Google's console gives for a desktop app.
+    /// Starts a sign-in. `client` is the JSON that Google's console provides for a desktop app.
     pub fn begin(client: &str, port: u16, base_url: Option<String>) -> Result<Self, String> {
         let ClientFile { installed: Client { client_id, client_secret, auth_uri, token_uri } } =
             serde_json::from_str(client.trim_start_matches('\u{feff}')).map_err(|error| {
                 format!("that is not the JSON of an OAuth client of the type \"Desktop app\": {error}")
             })?;
         let random = || secret::random().map_err(|error| error.to_string());
-        let (state, verifier, redirect) = (random()?, random()?, format!("http://127.0.0.1:{port}"));
+        let state = random()?;
+        let verifier = random()?;
+        let redirect = format!("http://127.0.0.1:{port}");
         let mut link = http::web_address(&auth_uri)?;
         link.query_pairs_mut().extend_pairs([
             ("client_id", client_id.as_str()),
@@ -50,7 +53,7 @@ impl SignIn {
             ("state", &state),
             ("code_challenge", &BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&verifier))),
             ("code_challenge_method", "S256"),
-            // Without these two, a second sign-in brings no refresh token.
+            // Without these two parameters, a second sign-in returns no refresh token.
             ("access_type", "offline"),
             ("prompt", "consent"),
         ]);
@@ -58,7 +61,8 @@ impl SignIn {
         credentials.check().map(|()| Self { link, credentials, redirect, state, verifier })
     }
 
-    /// From the address that the browser was sent back to. `None` for one that does not belong to this sign-in.
+    /// Extracts the authorisation code from the address that the browser was redirected to. Returns `None` if the
+    /// address does not belong to this sign-in.
     pub fn code_in(&self, address: &str) -> Option<Result<String, String>> {
         let address = Url::parse(&self.redirect).ok()?.join(&format!("?{}", address.trim().split_once('?')?.1)).ok()?;
         let value = |key| address.query_pairs().find(|(name, _)| name == key).map(|(_, value)| value.into_owned());
@@ -66,7 +70,7 @@ impl SignIn {
         Some(value("code").ok_or_else(|| format!("Google gave no consent: {}", value("error").unwrap_or_default())))
     }
 
-    /// Returns the mailbox's address too.
+    /// Exchanges the code for tokens, and returns the mailbox's address and the credentials.
     pub async fn finish(&self, code: &str) -> Result<(String, Credentials), String> {
         let grant = [
             ("grant_type", "authorization_code"),
@@ -74,13 +78,13 @@ impl SignIn {
             ("code_verifier", &self.verifier),
             ("redirect_uri", &self.redirect),
         ];
-        let tokens = self.credentials.ask_for_tokens(&grant).await.map_err(|trouble| trouble.to_string())?;
+        let tokens = self.credentials.ask_for_tokens(&grant).await.map_err(|error| error.to_string())?;
         if let Some(scope) = SCOPES.iter().find(|scope| !tokens.scope.split(' ').any(|granted| granted == **scope)) {
             return Err(format!("{scope} was not granted; tick both boxes on Google's page"));
         }
         let refresh_token = tokens.refresh_token.ok_or("Google gave no refresh token")?;
         let credentials = Credentials { refresh_token, ..self.credentials.clone() };
-        let profile = Mailbox::new(credentials.clone()).profile().await.map_err(|trouble| trouble.to_string())?;
+        let profile = Mailbox::new(credentials.clone()).profile().await.map_err(|error| error.to_string())?;
         Ok((profile.email_address, credentials))
     }
 }

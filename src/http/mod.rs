@@ -1,4 +1,4 @@
-//! The one client for requests to the outside.
+//! The HTTP client that outgoing requests share, and helpers for URLs and headers.
 
 mod tls;
 
@@ -17,10 +17,12 @@ use crate::{
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Built on first use, since reading the system's certificates costs more time and memory than the rest of a boot.
+/// The client is built on first use, because reading the system's certificates costs more time and memory than the rest
+/// of a boot.
 static CLIENT: OnceLock<Client> = OnceLock::new();
 
-/// This may read the system's certificates, so it is not for the event loop.
+/// Returns a client builder with Tend's settings. It may read the system's certificates, so do not call it on the event
+/// loop.
 pub fn builder() -> ClientBuilder {
     builder_with(tls::settings().unwrap_or_else(tls::refusing_every_server))
 }
@@ -30,12 +32,12 @@ fn builder_with(tls: rustls::ClientConfig) -> ClientBuilder {
         .tls_backend_preconfigured(tls)
         .user_agent(concat!("tend/", env!("CARGO_PKG_VERSION")))
         .connect_timeout(CONNECT_TIMEOUT)
-        // A request is made once, to one address. On a kept connection that the peer had just closed, it could not be
-        // known whether the request had arrived.
+        // A request is made once, to one address, on a new connection. If the peer had just closed a pooled connection,
+        // there would be no way to know whether the request had arrived.
         .retry(reqwest::retry::never())
         .redirect(reqwest::redirect::Policy::none())
         .pool_max_idle_per_host(0)
-        // A WebSocket starts as HTTP/1.1, and with no kept connections HTTP/2 would gain nothing.
+        // A WebSocket starts as HTTP/1.1, and without pooled connections HTTP/2 would gain nothing.
         .http1_only()
 }
 
@@ -45,14 +47,14 @@ pub async fn client() -> Result<Client, String> {
     }
     let build = || match tls::settings() {
         Ok(tls) => builder_with(tls).build().map(|client| CLIENT.get_or_init(|| client).clone()),
-        // This one is not kept, so the next request looks for the certificates again.
+        // This client is not cached, so the next request looks for the certificates again.
         Err(cause) => builder_with(tls::refusing_every_server(cause)).build(),
     };
     let built = tokio::task::spawn_blocking(build).await.map_err(|error| error.to_string())?;
     built.map_err(|error| format!("cannot set up HTTP: {}", root_cause(&error)))
 }
 
-/// `Retry-After` is a number of seconds or a date.
+/// Returns the delay in the `Retry-After` header, which holds either a number of seconds or a date.
 pub fn retry_after(headers: &HeaderMap, now: Moment) -> Option<Span> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     let until_date =
@@ -60,7 +62,7 @@ pub fn retry_after(headers: &HeaderMap, now: Moment) -> Option<Span> {
     text.parse::<u32>().ok().map(|seconds| Span::seconds(seconds.into())).or_else(until_date)
 }
 
-/// The error leaves the text out, as an address may hold a token.
+/// Parses an HTTP or HTTPS URL. The error does not quote the text, because a URL may contain a token.
 pub fn web_address(text: &str) -> Result<Url, String> {
     Url::parse(text.trim())
         .ok()
@@ -68,15 +70,16 @@ pub fn web_address(text: &str) -> Result<Url, String> {
         .ok_or_else(|| "that is not a web address; start it with http:// or https://".to_owned())
 }
 
-/// Ends in a slash. One that is given with no path gets that of the service's own address.
-pub fn base_url(given: Option<&str>, home: &str) -> Result<Url, String> {
-    let (mut url, home) = (web_address(given.unwrap_or(home))?, web_address(home)?);
-    let path = if url.path() == "/" { home.path() } else { url.path() };
+/// Returns `given`, or else `default_url`, with a trailing slash. A given URL that has no path gets the path of
+/// `default_url`.
+pub fn base_url(given: Option<&str>, default_url: &str) -> Result<Url, String> {
+    let (mut url, default_url) = (web_address(given.unwrap_or(default_url))?, web_address(default_url)?);
+    let path = if url.path() == "/" { default_url.path() } else { url.path() };
     url.set_path(&format!("{}/", path.trim_end_matches('/')));
     Ok(url)
 }
 
-/// Each of `path` stays one segment, whatever is in it.
+/// Appends `path` to a URL. Each element is escaped, so that it stays one segment whatever it contains.
 pub fn with_path(mut url: Url, path: &[&str]) -> Url {
     url.path_segments_mut().expect("a web address has a path").pop_if_empty().extend(path);
     url

@@ -1,4 +1,4 @@
-//! The TLS settings of requests. Only those to an `https://` address depend on the system's CA certificates.
+//! The TLS settings of HTTP requests. Only requests to an `https://` address depend on the system's CA certificates.
 
 use std::sync::{Arc, OnceLock};
 
@@ -10,10 +10,11 @@ use rustls::{
 };
 use rustls_platform_verifier::Verifier;
 
-/// A failure to read the certificates is not kept: it may come from a passing shortage of descriptors.
+/// The cached verifier. A failure to read the certificates is not cached, because its cause may be a temporary shortage
+/// of file descriptors.
 static SYSTEM_VERIFIER: OnceLock<Arc<Verifier>> = OnceLock::new();
 
-/// Settings that trust the system's authorities. This reads their certificates until that has worked once.
+/// Returns settings that trust the system's CAs. Each call reads their certificates until one call has succeeded.
 pub fn settings() -> Result<ClientConfig, Error> {
     let verifier = match SYSTEM_VERIFIER.get() {
         Some(verifier) => verifier,
@@ -25,7 +26,8 @@ pub fn settings() -> Result<ClientConfig, Error> {
     Ok(verified_by(verifier.clone()))
 }
 
-/// Settings for when `settings` has failed with `cause`. Plain HTTP works, and each handshake fails with that cause.
+/// Returns fallback settings for when `settings` has failed with `cause`. Plain HTTP works, and each TLS handshake
+/// fails with that cause.
 pub fn refusing_every_server(cause: Error) -> ClientConfig {
     let cause = if let Error::General(text) = cause { text } else { cause.to_string() };
     let refusal = format!("{cause}; install `ca-certificates`, or set SSL_CERT_FILE");

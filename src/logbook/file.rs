@@ -9,7 +9,7 @@ use std::{
 
 use super::Line;
 
-/// A full file takes the place of the one before it, so there are two at most.
+/// The size at which the log file is rotated. A full file replaces the previous one, so there are at most two.
 const FILE_BYTES: u64 = 1024 * 1024;
 
 pub struct LogFile {
@@ -34,7 +34,7 @@ impl LogFile {
         self.file.write_all(json.as_bytes())
     }
 
-    /// The last `count` lines, oldest first.
+    /// Returns the last `count` lines, oldest first.
     pub fn tail(&self, count: usize) -> Vec<Line> {
         let bytes = [&self.earlier(), &self.path].into_iter().flat_map(fs::read).collect::<Vec<_>>().concat();
         let mut lines: Vec<_> =

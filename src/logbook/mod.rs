@@ -1,7 +1,7 @@
-//! Where the log goes: to stderr, to a file in the state folder, and to whoever follows it.
+//! Writes the log to stderr, to a file in the state folder, and to clients that follow it.
 //!
-//! Stderr and the file each have a thread, so one that is stuck holds up neither the gateway nor the other. The lines
-//! that it misses are dropped and counted.
+//! Stderr and the file each have their own thread, so a stuck destination blocks neither the gateway nor the other
+//! destination. The lines that it misses are dropped and counted.
 
 mod file;
 mod spool;
@@ -30,7 +30,7 @@ use crate::{
 };
 
 const LINES_BUFFERED: usize = 256;
-/// A destination that is stuck delays the end of the boot, and the exit, by this much.
+/// The longest that a stuck destination can delay the end of the boot, or the exit.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -41,16 +41,17 @@ pub struct Line {
     pub text: String,
 }
 
+/// A handle that queues log lines for their destinations without blocking.
 #[derive(Clone)]
 pub struct Logbook(Arc<Destinations>);
 
 struct Destinations {
     stderr: Spool<Stderr>,
-    /// There is no file until the gateway holds the state folder.
+    /// The log file, which is `None` until the gateway has locked the state folder.
     file: Spool<Option<LogFile>>,
     followers: broadcast::Sender<Line>,
     dropped: AtomicU64,
-    /// The lines that stderr has missed since the last one that it took.
+    /// The number of lines that stderr has missed since the last one that was queued for it.
     gap_on_stderr: AtomicU64,
 }
 
@@ -71,7 +72,8 @@ impl Logbook {
         Ok(())
     }
 
-    /// Sends a line to the file and the followers. One that a full disk refuses is still on stderr.
+    /// Sends a line to the file and the followers. A write error such as a full disk is ignored, because the line is
+    /// still on stderr.
     pub fn write(&self, line: Line) {
         let followers = self.0.followers.clone();
         let is_queued = self.0.file.push(move |file| {
@@ -96,14 +98,15 @@ impl Logbook {
         }
     }
 
-    /// How many lines stderr or the file has missed since the gateway started.
+    /// Returns how many lines stderr or the file has missed since the gateway started.
     pub fn dropped_lines(&self) -> u64 {
         self.0.dropped.load(Ordering::Relaxed)
     }
 
-    /// The last `count` lines, oldest first, and those that come after them.
+    /// Returns the last `count` lines, oldest first, and a receiver for the lines that follow them.
     pub async fn tail(&self, count: usize) -> Result<(Vec<Line>, broadcast::Receiver<Line>), Problem> {
-        let (followers, (reply, answer)) = (self.0.followers.clone(), oneshot::channel());
+        let followers = self.0.followers.clone();
+        let (reply, answer) = oneshot::channel();
         self.0.file.push(move |file| {
             let lines = file.as_ref().map(|file| file.tail(count)).unwrap_or_default();
             reply.send((lines, followers.subscribe())).ok();
@@ -112,7 +115,7 @@ impl Logbook {
         timeout(READ_TIMEOUT, answer).await.ok().and_then(Result::ok).ok_or_else(stuck)
     }
 
-    /// Blocks, so it is only for the times when no work is under way.
+    /// Waits for the queued lines to be written. This blocks, so call it only when no work is in progress.
     pub fn flush(&self) {
         self.0.file.flush(FLUSH_TIMEOUT);
         self.0.stderr.flush(FLUSH_TIMEOUT);

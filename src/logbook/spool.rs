@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-/// This holds the lines of the largest burst of runs. Only a destination that is stuck falls further behind.
+/// The capacity of the queue, which holds the lines of the largest burst of runs. Only a stuck destination falls
+/// further behind.
 const MAX_QUEUED: usize = 4096;
 
 type Task<Sink> = Box<dyn FnOnce(&mut Sink) + Send>;
@@ -21,12 +22,12 @@ impl<Sink: Send + 'static> Spool<Sink> {
         Ok(Self(queue))
     }
 
-    /// Returns false if the queue is full, in which case the task is dropped.
+    /// Queues a task. Returns false if the queue is full, in which case the task is dropped.
     pub fn push(&self, task: impl FnOnce(&mut Sink) + Send + 'static) -> bool {
         self.0.try_send(Box::new(task)).is_ok()
     }
 
-    /// Blocks until all that is queued has been written, or for `limit` at most.
+    /// Blocks until all queued tasks have run, or for at most `limit`.
     pub fn flush(&self, limit: Duration) {
         let (done, is_done) = mpsc::channel::<()>();
         self.push(move |_| drop(done));

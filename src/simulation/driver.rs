@@ -1,4 +1,5 @@
-//! Boots gateways, and runs their transactions one group at a time, with the referee looking on after each.
+//! Boots simulated gateways and runs their transactions one group at a time. The `InvariantChecker` runs after each
+//! group.
 
 use std::{env, sync::Arc, thread, time::Duration};
 
@@ -30,7 +31,7 @@ use crate::{
     },
 };
 
-/// Far more than any stretch of real work takes.
+/// The limit that detects a spinning worker. It is far more than any stretch of real work needs.
 const MOST_TRANSACTIONS_AT_ONE_INSTANT: usize = 5000;
 
 pub struct Simulation {
@@ -39,9 +40,9 @@ pub struct Simulation {
     pub disk: Disk,
     pub config: Arc<Config>,
     pub referee: Referee,
-    /// For what the operator does.
+    /// A direct handle on the store, for the operator's actions.
     pub store: Store,
-    /// Gateways that were given up for dead, and whose workers will yet try to write.
+    /// Frozen gateways that were presumed dead, with the transactions that their workers will still try to commit.
     pub stale: Vec<(Gateway, Vec<Pending>)>,
     start: Moment,
     _folder: TempDir,
@@ -52,17 +53,20 @@ pub struct Gateway {
     pub waiting: UnboundedReceiver<Pending>,
     pub stages: Arc<Stages>,
     pub bus: Bus,
-    /// It has taken over from those before it.
+    /// Whether this gateway has finished taking over from the previous ones.
     pub is_ready: watch::Receiver<bool>,
 }
 
 impl Simulation {
     pub fn new(defaults: Defaults, seed: u64) -> Self {
-        let (mut random, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
+        let mut random = Rng::with_seed(seed);
+        let folder = tempfile::tempdir().unwrap();
         let start = scenario::start(&mut random);
-        let (world, disk) = (Arc::new(World::new(start, random.fork())), Disk::new());
+        let world = Arc::new(World::new(start, random.fork()));
+        let disk = Disk::new();
         probe::enter(world.clone());
-        let (config, store) = (scenario::config(defaults, &mut random, start, &folder), disk.direct());
+        let config = scenario::config(defaults, &mut random, start, &folder);
+        let store = disk.direct();
         world.store.set(store.clone()).ok();
         world.state().drops_reminders = defaults == Defaults::OfFormatOne;
         store.converge(config.clone(), Occasion::Asked).now_or_never().unwrap().unwrap();
@@ -70,7 +74,7 @@ impl Simulation {
         Self { random, world, disk, config, referee, store, stale: Vec::new(), start, _folder: folder }
     }
 
-    /// Returns the trace.
+    /// Runs the whole scenario, and returns the trace.
     pub async fn run(mut self) -> Vec<String> {
         let mut gateway = self.boot();
         while self.world.time() < self.start + scenario::LENGTH {
@@ -87,13 +91,14 @@ impl Simulation {
         self.world.state().trace.clone()
     }
 
-    /// Ends every fault, and lets a day pass in which nothing fails.
+    /// Ends every fault, simulates a day in which nothing fails, and asserts that every job and goal has recovered or
+    /// been reported.
     pub async fn calm_day(&mut self, gateway: &mut Gateway) {
         self.world.note("a calm day");
         self.world.state().outages.clear();
         self.world.state().is_calm = true;
         self.store.resume().await.unwrap();
-        // What was under way may still fail, and a command that hangs runs into its timeout.
+        // Work that was in progress may still fail, and a hung command still has to reach its timeout.
         self.work(gateway, Span::minutes(15), usize::MAX).await;
         self.work(gateway, duty::MAX_TIME_OPEN, usize::MAX).await;
         let earlier_runs = self.referee.known_runs();
@@ -107,18 +112,18 @@ impl Simulation {
         let (store, waiting) = self.disk.queued(&bus);
         let (ready, is_ready) = watch::channel(false);
         self.referee.listen_to(&bus);
-        let joiner = Joiner::named("simulated", self.world.time());
-        let (config, its_bus, its_stages) = (self.config.clone(), bus.clone(), stages.clone());
+        let join_request = Joiner::named("simulated", self.world.time());
+        let (config, task_bus, task_stages) = (self.config.clone(), bus.clone(), stages.clone());
         let task = tokio::spawn(async move {
-            let Ok(workers) = Workers::take_over(store, watch::channel(config).1, &joiner).await else { return };
+            let Ok(workers) = Workers::take_over(store, watch::channel(config).1, &join_request).await else { return };
             ready.send_replace(true);
-            workers.work(&its_bus, &its_stages).await;
+            workers.work(&task_bus, &task_stages).await;
         });
         Gateway { task, waiting, stages, bus, is_ready }
     }
 
-    /// Lets the gateway work for `length`, or until it exits, or until the write after `writes` others, which is
-    /// returned and has not run.
+    /// Lets the gateway work for `length`, or until it exits, or until it has made `writes` writes and asks for
+    /// another. In the last case, returns that write without running it.
     pub async fn work(&mut self, gateway: &mut Gateway, length: Span, mut writes: usize) -> Option<Pending> {
         let (deadline, mut busy) = (Instant::now() + length.to_std(), (Instant::now(), 0));
         loop {

@@ -1,4 +1,4 @@
-//! What goes wrong.
+//! Injects the simulation's faults: crashes, freezes, stops, clock jumps, a full disk and outages.
 
 use std::time::Duration;
 
@@ -13,11 +13,12 @@ use crate::{
     store::{StoreError, simulated::Pending},
 };
 
-/// The writes that a worker makes on a run or a send that it holds.
+/// The transactions that a worker makes on a run or a send that it has claimed. These must be fenced.
 const FENCED: [&str; 6] = ["begin_step", "finish_step", "finish_run", "park_run", "interrupt_run", "settle_send"];
 
 impl Simulation {
-    /// Lets the gateway work up to some write, and strikes there. Returns the gateway that then runs.
+    /// Lets the gateway work up to a random write, and injects a fault there. Returns the gateway that is running
+    /// afterwards.
     pub async fn next_fault(&mut self, mut gateway: Gateway) -> Gateway {
         let writes = self.random.usize(..80);
         let next = Vec::from_iter(self.work(&mut gateway, Span::hours(20), writes).await);
@@ -61,6 +62,7 @@ impl Simulation {
         gateway
     }
 
+    /// Crashes, freezes or stops the gateway, and boots a new one after a random downtime.
     async fn replace(&mut self, mut gateway: Gateway, mut next: Vec<Pending>) -> Gateway {
         let how = ["a crash before", "a crash after", "a freeze at", "a stop at", "a hurried stop at"]
             [self.random.usize(..5)];
@@ -93,7 +95,8 @@ impl Simulation {
         self.boot()
     }
 
-    /// Whatever they still try to write must be refused. An admission is no worker's, and may count if it is current.
+    /// Runs the pending writes of the frozen gateways, and asserts that they are fenced off. An admission belongs to no
+    /// claim, so it may succeed if it is still current.
     async fn wake_stale_workers(&mut self, current: &Gateway) {
         if !*current.is_ready.borrow() {
             return;
@@ -114,8 +117,8 @@ impl Simulation {
         }
     }
 
-    fn jump(&mut self, gateway: &Gateway, what: &str, most: Span) {
-        let by = self.up_to(most);
+    fn jump(&mut self, gateway: &Gateway, what: &str, limit: Span) {
+        let by = self.up_to(limit);
         self.jump_by(gateway, what, by);
     }
 
@@ -123,8 +126,9 @@ impl Simulation {
         self.referee.look();
         self.world.note(format_args!("{what}, by {}", by.abs()));
         self.world.jump(by);
-        // As the gateway's own check of the clock does, which would cost the simulation a wake-up every 10 s.
-        let (bus, noticed_after) = (gateway.bus.clone(), self.up_to(Span::seconds(10)));
+        // This stands in for the gateway's own clock check, which would cost the simulation a wake-up every 10 s.
+        let bus = gateway.bus.clone();
+        let noticed_after = self.up_to(Span::seconds(10));
         tokio::spawn(async move {
             sleep(noticed_after.to_std()).await;
             bus.tell_of_a_clock_jump();
@@ -132,8 +136,8 @@ impl Simulation {
     }
 
     async fn wrong_clock(&mut self, gateway: &mut Gateway) {
-        let (error, length) =
-            (Span::days(self.random.i64(31..200) * [1, -1][self.random.usize(..2)]), self.up_to(Span::hours(6)));
+        let error = Span::days(self.random.i64(31..200) * [1, -1][self.random.usize(..2)]);
+        let length = self.up_to(Span::hours(6));
         self.jump_by(gateway, "a wrong clock", error);
         self.work(gateway, length, usize::MAX).await;
         self.jump_by(gateway, "its correction", error * -1);
@@ -152,7 +156,8 @@ impl Simulation {
         self.work(gateway, length, usize::MAX).await;
     }
 
-    pub fn up_to(&mut self, most: Span) -> Span {
-        Span::from_millis(self.random.i64(0..most.abs().millis()) * most.millis().signum())
+    /// Returns a random duration between zero and `limit`, which may be negative.
+    pub fn up_to(&mut self, limit: Span) -> Span {
+        Span::from_millis(self.random.i64(0..limit.abs().millis()) * limit.millis().signum())
     }
 }

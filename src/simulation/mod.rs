@@ -1,4 +1,4 @@
-//! The production store and workers, on a virtual clock, through months of faults that a seed chooses.
+//! Runs the production store and workers on a virtual clock, through months of faults that a seed chooses.
 //!
 //! `TEND_SEEDS=300` runs that many seeds, and `TEND_SEED=17` replays one, with its trace.
 
@@ -16,7 +16,7 @@ use self::{driver::Simulation, scenario::Defaults};
 
 const DEFAULT_SEEDS: u64 = 24;
 
-/// Returns the trace.
+/// Simulates one seed, and returns the trace.
 fn simulate(seed: u64) -> Vec<String> {
     simulate_with(Defaults::Current, seed)
 }

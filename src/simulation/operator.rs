@@ -1,4 +1,4 @@
-//! What the operator and the senders of events do between the faults.
+//! Simulates what the operator and the senders of events do between faults.
 
 use super::{driver::Simulation, scenario::HOOK};
 use crate::{
@@ -15,7 +15,8 @@ use crate::{
 
 impl Simulation {
     pub async fn operate(&mut self) {
-        let (store, length) = (self.store.clone(), self.up_to(Span::days(2)));
+        let store = self.store.clone();
+        let length = self.up_to(Span::days(2));
         match self.random.u32(..9) {
             0 => store.pause(self.random.bool(), Some(length)).await.unwrap(),
             1 => store.resume().await.unwrap(),
@@ -31,7 +32,7 @@ impl Simulation {
     pub async fn call_the_hook(&mut self, times: usize) {
         for _ in 0..times {
             let call = Arrival::new(HOOK, Origin::Hook, "a call".to_owned(), "an event".to_owned());
-            // In safe mode the call is refused, and its sender still has it.
+            // In safe mode the call is refused. Its sender still has the event, so the event need not be accounted for.
             if let Ok(Admitted::Run(run)) = self.store.admit_call(call).await {
                 self.referee.events.push(run);
             }
@@ -47,21 +48,21 @@ impl Simulation {
             budget,
             ..NewGoal::default()
         };
-        let pursuit = goal.of_operator(&self.config.catalogue, self.world.time()).unwrap();
-        self.referee.goals.push(pursuit.goal.id.clone());
-        self.store.set_goal(pursuit).await.unwrap();
+        let update = goal.of_operator(&self.config.catalogue, self.world.time()).unwrap();
+        self.referee.goals.push(update.goal.id.clone());
+        self.store.set_goal(update).await.unwrap();
     }
 
     async fn resolve_lost_runs(&mut self) {
         for (key, run) in self.referee.unresolved() {
-            // The operator looks at the world, and tells the truth.
-            let word = match self.world.state().effects.contains_key(&key) {
+            // The operator checks whether the effect really happened, and answers truthfully.
+            let resolution = match self.world.state().effects.contains_key(&key) {
                 _ if run.reason != Some(Reason::UncertainEffect) => Resolution::Abandoned,
                 true => Resolution::Happened,
                 false => Resolution::NotHappened,
             };
-            self.world.note(format_args!("{} is resolved as {word}", run.id));
-            let next = self.store.resolve_run(run.id, word).await.unwrap();
+            self.world.note(format_args!("{} is resolved as {resolution}", run.id));
+            let next = self.store.resolve_run(run.id, resolution).await.unwrap();
             self.referee.inherited_keys.extend(next.map(|next| (next, key)));
         }
     }

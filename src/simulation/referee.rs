@@ -1,5 +1,5 @@
-//! Checks what each commit changed, and at the end that nothing is missing. It remembers each run that it saw, since
-//! the store prunes them.
+//! Checks the invariants on what each commit changed, and checks at the end that nothing is missing. The checker
+//! remembers every run that it has seen, because the store prunes them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -41,29 +41,30 @@ pub struct Referee {
     disk: Disk,
     store: Store,
     config: Arc<Config>,
-    /// As they were at the start.
+    /// The jobs as they were at the start.
     jobs: Vec<Job>,
     changes: Receiver<Change>,
     runs: BTreeMap<RunId, Run>,
-    /// The run that each slot has had, if it was more than a skip.
+    /// The run of each slot, by job and due time. Skips are not included.
     slots: BTreeMap<(String, Moment), RunId>,
     latest_time: Moment,
     latest_boot: Moment,
-    /// The times that a large step back made the clock pass twice. There, a skip may cover a slot that had its run.
+    /// The time ranges that the clock passed twice because of a large step back. In them, a skip may cover a slot that
+    /// already had a run.
     lived_twice: Vec<RangeInclusive<Moment>>,
-    /// Those that were queued, less those that a turn consumed or the owner was given.
+    /// The number of system events that were queued, minus those that a turn consumed or that were passed to the owner.
     open_events: i64,
-    /// Of the statuses that hold a message, those that the owner has been told of.
+    /// The statuses of held messages, failed or unknown, that the owner has had a notice about.
     told_of: Vec<MessageStatus>,
     restless_minutes: u32,
-    /// The runs of the calls to the hook that were accepted, and of their replays.
+    /// The runs of the accepted hook calls, and of their replays.
     pub events: Vec<RunId>,
     pub goals: Vec<GoalId>,
-    /// The idempotency key of each run that goes on from a lost one.
+    /// The idempotency key of each run that continues a lost run.
     pub inherited_keys: BTreeMap<RunId, String>,
-    /// The jobs that failures have disabled, each with the last slot that it had by then.
+    /// The jobs that were disabled by failures, each with its last slot before that.
     last_slots: BTreeMap<String, Option<Moment>>,
-    /// What the largest model call has used.
+    /// The number of tokens that the largest model call has used.
     largest_call_tokens: i64,
 }
 
@@ -97,12 +98,14 @@ impl Referee {
     }
 
     pub fn listen_to(&mut self, bus: &Bus) {
-        (self.changes, self.latest_boot) = (bus.subscribe(), self.latest_boot.max(self.world.time()));
+        self.changes = bus.subscribe();
+        self.latest_boot = self.latest_boot.max(self.world.time());
     }
 
+    /// Checks every change that has been published since the last call.
     pub fn look(&mut self) {
-        let fouls = self.world.state().fouls.clone();
-        assert!(fouls.is_empty(), "{fouls:?}");
+        let violations = self.world.state().fouls.clone();
+        assert!(violations.is_empty(), "{violations:?}");
         self.latest_time = self.latest_time.max(self.world.time());
         let mut held = Vec::new();
         while let Ok(change) = self.changes.try_recv() {
@@ -147,7 +150,7 @@ impl Referee {
         assert!(goal.status != GoalStatus::Completed || is_proven, "{id} is completed, and its check has not passed");
     }
 
-    /// The calls that were under way when the budget was used up may each go beyond it.
+    /// Asserts that the daily budget holds. Each call that was in progress when the budget ran out may exceed it.
     fn assert_the_budget_holds(&mut self, steps: &[Step]) {
         let calls = steps.iter().filter_map(|step| Some(step.usage?.tokens.total()));
         self.largest_call_tokens = calls.fold(self.largest_call_tokens, i64::max);
@@ -219,7 +222,8 @@ impl Referee {
     fn note_slot(&mut self, job: String, due_at: Moment, id: &RunId) {
         let key = format!("{job}@{due_at}");
         let Some(earlier) = self.slots.insert((job, due_at), id.clone()) else { return };
-        // The one exception that the guarantees make.
+        // A slot may run twice if the clock passed it twice and its first run was pruned. The guarantees make no other
+        // exception.
         let was_pruned = self.was_lived_twice(due_at) && read(self.store.run(earlier.clone())).is_none();
         assert!(was_pruned, "{key} has two runs: {earlier} and {id}");
         self.runs.remove(&earlier);
@@ -241,11 +245,11 @@ impl Referee {
     }
 
     fn assert_it_may_run(&self, run: &Run) {
-        let beside: Vec<_> =
+        let others_running: Vec<_> =
             self.runs.values().filter(|other| other.status == Status::Running && other.id != run.id).collect();
         let may_overlap =
             self.config.catalogue.policy(self.definition(run)).overlap == Overlap::Allow || run.origin == Origin::Wake;
-        for other in &beside {
+        for other in &others_running {
             assert!(run.session.is_none() || run.session != other.session, "two turns run in {:?}", run.session);
             assert!(
                 may_overlap || other.origin == Origin::Wake || run.job != other.job,
@@ -256,7 +260,7 @@ impl Referee {
         }
         let pool = |run: &Run| (run.agent.is_some(), run.job.is_some() && self.definition(run).spec.run.is_some());
         let in_its_pool: Vec<_> =
-            beside.iter().filter(|other| pool(other) == pool(run) && pool(run) != (false, false)).collect();
+            others_running.iter().filter(|other| pool(other) == pool(run) && pool(run) != (false, false)).collect();
         assert!(in_its_pool.len() < POOL, "a pool is overfull");
         let of_its_job = in_its_pool.iter().filter(|other| other.job == run.job && other.origin != Origin::Wake);
         assert!(of_its_job.count() < POOL.div_ceil(2), "one job has taken over half of a pool");
@@ -278,7 +282,7 @@ impl Referee {
         self.lived_twice.iter().any(|times| times.contains(&slot))
     }
 
-    /// After a large step back, the store takes back the skips of slots that are now still to come.
+    /// Follows the store after a large step back, when it withdraws the skips of slots that are in the future again.
     fn forget_skips_to_come(&mut self) {
         let now = self.world.time();
         self.lived_twice.push(now..=self.latest_time);
@@ -287,7 +291,7 @@ impl Referee {
             .clone()
             .into_iter()
             .filter(|(_, run)| run.status == Status::Skipped && run.last_due_at > Some(now))
-            // A disabled job does not come to those slots again.
+            // A disabled job does not reach those slots again.
             .filter(|(_, run)| run.job.as_ref().is_none_or(|job| !self.last_slots.contains_key(job)))
         {
             match read(self.store.run(id.clone())) {
@@ -306,7 +310,7 @@ impl Referee {
         self.runs.keys().cloned().collect()
     }
 
-    /// The lost runs that are still stored and await a word, each with its idempotency key.
+    /// Returns the lost runs that are still stored and unresolved, each with its idempotency key.
     pub fn unresolved(&self) -> Vec<(String, Run)> {
         read(self.store.overview()).unwrap().lost_runs.into_iter().map(|run| (self.key_of(&run), run)).collect()
     }
@@ -317,21 +321,21 @@ impl Referee {
         is_nothing_due && overview.messages.pending == 0 && self.open_runs().is_empty()
     }
 
-    /// Without the events that wait for a disabled job. Nor does it count a wake that has waited under a day for a
-    /// budget, since a job may bring more events each day than that pays for.
+    /// Returns the open runs, except for events that wait for a disabled job and wakes that have waited less than a day
+    /// for a budget. A job may produce more events each day than the budget pays for.
     fn open_runs(&self) -> Vec<&Run> {
         let is_held = |run: &Run| {
             run.origin.is_an_event() && run.job.as_ref().is_some_and(|job| self.last_slots.contains_key(job))
         };
-        let is_a_young_wake = |run: &Run| {
+        let is_recent_budget_wait = |run: &Run| {
             run.origin == Origin::Wake
                 && self.world.time() - run.created_at <= Span::days(1)
                 && read(self.store.run(run.id.clone())).unwrap().run.waits_for == Some(WaitsFor::Budget)
         };
-        self.runs.values().filter(|run| run.status.is_open() && !is_held(run) && !is_a_young_wake(run)).collect()
+        self.runs.values().filter(|run| run.status.is_open() && !is_held(run) && !is_recent_budget_wait(run)).collect()
     }
 
-    /// How long to let the open runs work before the next look. Only a used-up budget may hold them up for long.
+    /// Returns how long to let the open runs work before the next check. Only a used-up budget may delay them for long.
     pub fn wait_for_open_runs(&mut self) -> Span {
         let waits_for_midnight =
             |run: &&Run| read(self.store.run(run.id.clone())).unwrap().run.waits_for == Some(WaitsFor::Budget);

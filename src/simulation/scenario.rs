@@ -1,4 +1,4 @@
-//! The config that a seed stands for.
+//! Generates the simulation's start time and config from a seed.
 
 use std::{fs, sync::Arc};
 
@@ -14,18 +14,18 @@ use crate::{
 pub const LENGTH: Span = Span::days(90);
 pub const POOL: usize = 3;
 pub const HOOK: &str = "hook";
-/// A few model calls, so that a busy day uses it up.
+/// A budget for only a few model calls, so that a busy day uses it up.
 const SMALL_BUDGET_TOKENS: i64 = 8000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Defaults {
     Current,
-    /// Those of the first release: ten failures disable any job, and the owner gets no daily reminder.
+    /// The defaults of the first release: ten failures disable any job, and the owner gets no daily reminder.
     OfFormatOne,
 }
 
 const ZONES: [&str; 4] = ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "America/Santiago"];
-/// Each lies shortly before the changes of DST in those zones.
+/// The start times. Each is shortly before the DST changes in `ZONES`.
 const STARTS: [&str; 2] = ["2027-02-20T00:00:00Z", "2027-08-25T00:00:00Z"];
 const TRIGGERS: [&str; 7] = [
     "cron = '30 2 * * *'",
@@ -36,9 +36,9 @@ const TRIGGERS: [&str; 7] = [
     "every = '1d'\nactive_hours = '09:00-18:00'",
     "every = '17h'\nactive_hours = '20:00-08:00'",
 ];
-/// Slots that come faster than their runs end.
+/// A schedule whose slots come faster than their runs end.
 const BURST: &str = "cron = '*/10 0 4 * * MON,THU'";
-/// The world knows a command by its script.
+/// What the jobs do. The simulated world chooses a command's behaviour by its script.
 const PAYLOADS: [&str; 8] = [
     "run = 'external'\ntimeout = '1m'",
     "run = 'external'\ntimeout = '1m'\nretries = 2",

@@ -1,4 +1,5 @@
-//! The clock, the commands, the model and the receiver. They fail at random, and count what reaches them.
+//! Simulates the clock, the commands, the model and the message receiver. They fail at random, and count the effects
+//! that reach them.
 
 use std::{
     collections::BTreeMap,
@@ -24,20 +25,20 @@ use crate::{
     store::{self, Store},
 };
 
-/// Longer than any timeout.
+/// The duration of a hang, which is longer than any timeout.
 const FOR_EVER: Duration = Duration::from_secs(100_000);
 
-/// What is down, for longer than any retry lasts.
+/// A dependency that is down for longer than any retries last.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outage {
-    /// What the commands work on, so that each fails at once.
+    /// The system that the commands work on is down, so each command fails immediately.
     Target,
     /// Each command hangs.
     Commands,
     Model,
     /// The model rejects every request, which counts against the job.
     Requests,
-    /// The owner's.
+    /// The owner's channel is down.
     Channel,
 }
 
@@ -46,33 +47,35 @@ impl Outage {
 }
 
 pub struct World {
-    /// An instant of the virtual timers, and what the wall clock showed then.
+    /// An instant on the virtual timers, and what the wall clock showed at that instant.
     clock: Mutex<(Instant, Moment)>,
     state: Mutex<State>,
-    /// To see that each effect was written down first.
+    /// The store, which is used to check that each effect was recorded before it began.
     pub store: OnceLock<Store>,
 }
 
 #[derive(Default)]
 pub struct State {
     random: Rng,
-    /// How often each idempotency key has had its effect.
+    /// How many times the effect of each idempotency key has happened.
     pub effects: BTreeMap<String, u32>,
-    /// How often each message has arrived.
+    /// How many times each message has arrived.
     pub arrivals: BTreeMap<String, u32>,
     /// The notices that have reached the owner's channel, each with its time.
     pub notices_heard: Vec<(Moment, String)>,
     pub drops_reminders: bool,
     pub passed_checks: u32,
     pub outages: Vec<Outage>,
-    /// Nothing fails any more.
+    /// Whether random failures are turned off.
     pub is_calm: bool,
-    /// A worker's task would swallow a panic, so the referee raises these.
+    /// Violations of invariants. A worker's task would swallow a panic, so the `InvariantChecker` panics on these
+    /// instead.
     pub fouls: Vec<String>,
     pub trace: Vec<String>,
 }
 
-/// The simulation's own store answers at once, unless tokio takes many reads in a row for a task that has to yield.
+/// Runs a read on the simulation's direct store, which answers immediately. The read is `unconstrained` because tokio
+/// would otherwise force a yield after many reads in a row.
 pub fn read<T>(read: impl Future<Output = store::Result<T>>) -> Option<T> {
     tokio::task::unconstrained(read).now_or_never().unwrap().ok()
 }
@@ -92,7 +95,7 @@ impl World {
         shown + Span::from_millis(then.elapsed().as_millis() as i64)
     }
 
-    /// The wall clock moves, and the timers do not.
+    /// Moves the wall clock without moving the timers.
     pub fn jump(&self, by: Span) {
         self.clock.lock().map(|mut clock| clock.1 = clock.1 + by).unwrap();
     }
@@ -108,13 +111,14 @@ impl World {
 }
 
 impl State {
-    /// From 0 to 99, where the low numbers are the troubles.
+    /// Returns a random number from 0 to 99, where low numbers mean failures. It is always 99 while failures are turned
+    /// off.
     fn roll(&mut self) -> u32 {
         if self.is_calm { 99 } else { self.random.u32(..100) }
     }
 
-    fn after_a_while<T: Send + 'static>(&mut self, most_seconds: u64, outcome: T) -> BoxFuture<'static, T> {
-        sleep(Duration::from_millis(self.random.u64(..most_seconds * 1000))).map(|()| outcome).boxed()
+    fn after_a_while<T: Send + 'static>(&mut self, max_seconds: u64, outcome: T) -> BoxFuture<'static, T> {
+        sleep(Duration::from_millis(self.random.u64(..max_seconds * 1000))).map(|()| outcome).boxed()
     }
 
     fn take_effect(&mut self, key: &str) {
@@ -196,7 +200,8 @@ impl probe::World for World {
         if (stored.status, stored.tries) != (MessageStatus::Sending, send.try_number) {
             state.fouls.push(format!("{} was sent before that was written down", send.message));
         }
-        let (roll, error) = (state.roll(), "simulated".to_owned());
+        let roll = state.roll();
+        let error = "simulated".to_owned();
         let (has_arrived, outcome) = match roll {
             _ if roll < 10 || state.outages.contains(&Outage::Channel) => {
                 (false, SendOutcome::NotSent { error, retry_after: None })
