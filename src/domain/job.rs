@@ -1,4 +1,4 @@
-//! A stored job, and what a new definition keeps of the old one's state.
+//! A stored job, and the rules for which of its state survives when its definition changes.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,12 +16,12 @@ use super::{
 };
 use crate::calendar::{Moment, Schedule, Span};
 
-/// A job that left the file and is back within this time was only hidden by a partial save, and keeps its cursor
-/// and its events.
+/// A job that leaves the config file and returns within this time keeps its cursor and its events. Such a short absence
+/// is assumed to come from a partly saved file.
 pub const BRIEF_ABSENCE: Span = Span::minutes(10);
 
 words! {
-    /// Who owns a job's definition.
+    /// Where a job was defined, and therefore who owns its definition.
     pub enum Source {
         Config = "config",
         Cli = "cli",
@@ -31,16 +31,17 @@ words! {
 }
 
 impl Source {
-    /// The origin of its job's slots.
+    /// Returns the origin that the job's scheduled runs get.
     pub fn origin(self) -> Origin {
         if self == Self::Heartbeat { Origin::Heartbeat } else { Origin::Schedule }
     }
 
-    /// Whether only the store has its definition.
+    /// Returns whether the definition exists only in the store, and not in the config file.
     pub fn is_stored(self) -> bool {
         matches!(self, Self::Cli | Self::Agent)
     }
 
+    /// Fails if the job is defined in the config file, with a hint about what to change there.
     pub fn check_editable(self, job: &str) -> Result<(), Problem> {
         let hint = match self {
             Self::Cli | Self::Agent => return Ok(()),
@@ -52,24 +53,26 @@ impl Source {
 }
 
 words! {
+    /// The reason why a job is disabled.
     pub enum Disabled {
-        /// By `jobs disable`.
+        /// A person ran `jobs disable`.
         Operator = "operator",
-        /// Until `jobs enable --imported`, so that it does not run in two places.
+        /// The job was imported. It stays disabled until `jobs enable --imported`, so that it does not run in two
+        /// places.
         Imported = "imported",
-        /// By `enabled = false`.
+        /// The definition has `enabled = false`.
         Definition = "definition",
-        /// A one-shot that succeeded.
+        /// The job is a one-shot whose run succeeded.
         Done = "done",
-        /// A one-shot that did not.
+        /// The job is a one-shot whose run did not succeed.
         Failed = "failed",
-        /// A one-shot that was missed, or turned away by its gate.
+        /// The job is a one-shot whose slot was missed, or was skipped by its gate.
         Skipped = "skipped",
-        /// By too many failures in a row.
+        /// The job failed too many times in a row.
         Failures = "failures",
-        /// A one-shot whose watched command was ended before its time.
+        /// The job is a one-shot whose watched command was stopped before it finished.
         Interrupted = "interrupted",
-        /// By a stream that kept ending.
+        /// The job's stream command kept exiting soon after it started.
         ShortLives = "short_lives",
         ScheduleError = "schedule_error",
         Unreadable = "unreadable",
@@ -81,7 +84,7 @@ impl Disabled {
         matches!(self, Self::Done | Self::Failed | Self::Skipped | Self::Interrupted)
     }
 
-    /// The rest of a sentence that begins with the job.
+    /// Returns the reason as the rest of a sentence whose subject is the job.
     pub fn describe(self) -> &'static str {
         match self {
             Self::Operator => "was disabled by command",
@@ -99,7 +102,7 @@ impl Disabled {
     }
 }
 
-/// A valid spec, with what the config's defaults make of it.
+/// A validated job spec, together with the values that are derived from it and from the config's defaults.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub name: String,
@@ -107,16 +110,17 @@ pub struct Definition {
     pub spec: JobSpec,
     pub timing: Timing,
     pub enabled: bool,
-    /// Whether a one-shot stays after it is done.
+    /// Whether a one-shot is kept after it has succeeded.
     pub keep: bool,
     pub creator: Option<Creator>,
-    /// Its `gateway`, or for a turn its agent's.
+    /// The gateway that the job is pinned to: its own `gateway` key or, for an agent turn, its agent's.
     pub pin: Option<String>,
-    /// Absent for a timed job.
+    /// How the job receives its events. A timed job has `None`.
     pub intake: Option<Box<Intake>>,
 }
 
 words! {
+    /// The kind of change that was made to a job.
     pub enum Verb {
         Added = "added",
         Edited = "edited",
@@ -133,7 +137,7 @@ pub struct JobChange {
     pub at: Moment,
     pub by: String,
     pub change: Verb,
-    /// What it was defined with afterwards, or until it was removed.
+    /// The job's keys after the change. For a removal, these are the keys that it had before.
     pub keys: serde_json::Value,
 }
 
@@ -151,29 +155,34 @@ impl Definition {
     }
 }
 
+/// A job's definition together with its scheduling state.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
     pub definition: Definition,
+    /// The time of a one-shot, or the point from which the slots of an `every` job are counted.
     pub anchor: Moment,
-    /// The cursor: the earliest slot that is not yet accounted for.
+    /// The cursor: the earliest slot that has not yet been admitted or skipped.
     pub next_at: Option<Moment>,
-    /// The latest slot that is.
+    /// The latest slot that has been admitted or skipped.
     pub last_due_at: Option<Moment>,
     pub disabled: Option<Disabled>,
-    /// When it left the config. Its state is kept, in case the file was only half saved.
+    /// When the job disappeared from the config. Its state is kept, in case the file was only partly saved.
     pub removed_at: Option<Moment>,
-    /// Rises with each change but the cursor's, and fences an admission that was worked out before it.
+    /// A counter that increases with every change except a move of the cursor. The store rejects an admission that was
+    /// computed from an older revision.
     pub revision: i64,
 }
 
 impl Job {
+    /// Builds the job for a new or changed definition. The cursor of `old` is kept if the slots are unchanged, and its
+    /// disabled state is kept if the reason still applies.
     pub fn define(definition: Definition, old: Option<&Job>, now: Moment, find_zone: FindZone) -> Result<Job, String> {
-        // A one-shot that has had its run does not get another from a change of zone.
+        // A one-shot that has already run does not run again just because its time zone changed.
         let is_over = |old: &Job| old.is_spent() && old.definition.timing.trigger == definition.timing.trigger;
         let has_same_slots = |Job { definition: old, .. }: &Job| {
             Timing { stagger: definition.timing.stagger, ..old.timing.clone() } == definition.timing
         };
-        // The intake changes with much of the config that is none of the job's.
+        // The event binding and the pin also depend on config outside the job, so the comparison ignores them.
         let is_as_before = |was: &Definition| {
             Definition { intake: definition.intake.clone(), pin: definition.pin.clone(), ..was.clone() } == definition
         };
@@ -185,12 +194,12 @@ impl Job {
             {
                 fault
             }
-            // It goes on waiting when its export is put in the config.
+            // An imported job stays disabled when its exported definition is added to the config.
             Some((waiting @ Some(Disabled::Imported), was)) if was.enabled || !definition.enabled => waiting,
             Some((by_hand @ (None | Some(Disabled::Operator)), was)) if was.enabled == definition.enabled => by_hand,
             _ => (!definition.enabled).then_some(Disabled::Definition),
         };
-        // A new stagger moves a slot, and makes no second one of it.
+        // A change of stagger shifts the stored slot times, so that the same slot does not fire twice.
         let restaggered =
             |at: Option<Moment>, old: &Job| at.map(|at| at - old.definition.timing.stagger + definition.timing.stagger);
         let kept_cursor = same_slots.and_then(|old| restaggered(old.next_at, old));
@@ -210,12 +219,13 @@ impl Job {
         }
     }
 
+    /// Returns up to `count` of the job's next firing times.
     pub fn upcoming(&self, count: usize, find_zone: FindZone) -> Vec<Moment> {
         self.schedule(find_zone).iter().flat_map(|schedule| schedule.firings(self.next_at).take(count)).collect()
     }
 
-    /// Slots that passed while the job was disabled were never due. A one-shot waits, and fires now. A watched
-    /// command that is over is armed anew.
+    /// Enables the job and sets its cursor. Slots that passed while the job was disabled do not count as missed, but an
+    /// overdue one-shot fires immediately. An `on_exit` job that has finished is reset, so its command starts again.
     pub fn enable(self, now: Moment, find_zone: FindZone) -> Result<Job, String> {
         let next_at = if self.definition.intake.is_some() {
             if self.is_over() {
@@ -225,7 +235,7 @@ impl Job {
         } else if self.definition.timing.is_once() {
             Some(self.anchor).filter(|_| !self.is_spent())
         } else {
-            // After a small step back of the clock, `now` lies before slots that are accounted for.
+            // After the clock steps back a little, `now` can be earlier than slots that were already handled.
             let after = self.last_due_at.map_or(now, |last| last.max(now));
             match self.definition.timing.start {
                 Some(_) if self.anchor >= now && self.last_due_at.is_none() => Some(self.anchor),
@@ -235,9 +245,11 @@ impl Job {
         Ok(Job { next_at, disabled: None, ..self })
     }
 
+    /// Disables the job. If it is already disabled, the earlier reason is usually kept.
     pub fn disable(self, why: Disabled) -> Job {
-        // A person who disables a job that a fault has stopped needs no more reminders of it. An imported one would
-        // otherwise be enabled with the rest. A watched command that is over must stay so, to be armed anew.
+        // The new reason replaces a fault, because a person who disables the job needs no more reminders of it. It also
+        // replaces `Imported`, or `jobs enable --imported` would enable this job with the others. A finished `on_exit`
+        // job keeps its reason, because `enable` needs that to start the command again.
         let earlier = self.disabled.filter(|earlier| match earlier {
             Disabled::Failures | Disabled::ShortLives | Disabled::ScheduleError | Disabled::Imported => false,
             Disabled::Failed => self.definition.intake.is_some(),
@@ -246,30 +258,33 @@ impl Job {
         Job { next_at: None, disabled: earlier.or(Some(why)), ..self }
     }
 
+    /// Returns whether the job is neither disabled nor removed.
     pub fn is_on(&self) -> bool {
         self.disabled.is_none() && self.removed_at.is_none()
     }
 
-    /// A one-shot that has ended, well or not.
+    /// Returns whether the job is a one-shot that has ended, successfully or not.
     pub fn is_over(&self) -> bool {
         self.disabled.is_some_and(Disabled::ends_a_one_shot)
     }
 
-    /// Failures stop its runs, but what is sent to it meanwhile is still due.
+    /// Returns whether new events are queued for the job. A job that was disabled by failures still queues them, and
+    /// runs them once it is enabled again.
     pub fn takes_events(&self) -> bool {
         matches!(self.disabled, None | Some(Disabled::Failures))
     }
 
-    /// Whether it has been out of the config for longer than a save takes.
+    /// Returns whether the job has been missing from the config for longer than saving the file could take.
     pub fn was_away(&self, now: Moment) -> bool {
         self.removed_at.is_some_and(|removed| now - removed > BRIEF_ABSENCE)
     }
 
+    /// Returns whether this is an `at` job whose time has passed.
     pub fn is_overdue(&self, now: Moment) -> bool {
         self.definition.spec.at.is_some() && self.anchor < now
     }
 
-    /// A one-shot whose slot has been admitted.
+    /// Returns whether this is a one-shot whose slot has been admitted.
     pub fn is_spent(&self) -> bool {
         self.definition.timing.is_once() && self.last_due_at == Some(self.anchor)
     }
@@ -279,18 +294,20 @@ impl Job {
     }
 }
 
+/// The agent turn that created a job. The job inherits that turn's restrictions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Creator {
     pub agent: String,
-    /// The conversation that `session = "current"` means.
+    /// The conversation that `session = "current"` refers to.
     pub session: Option<SessionKey>,
-    /// The turn was a guest, and so are those of its job.
+    /// Whether the creating turn was a guest. If it was, the job's turns are guests too.
     pub is_guest: bool,
-    /// `session` is that of a group or a thread that only the owner reads, so the job has the owner's memory.
+    /// Whether `session` belongs to a group or thread that only the owner reads. If so, the job gets the owner's
+    /// memory.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_in_a_private_chat: bool,
-    /// Set if the prompt was written with outside text in the context. The job may fetch these places.
+    /// The sites that the job may fetch. This is set only if the prompt was written with outside text in the context.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handed_down: Option<Box<Sites>>,
 }

@@ -1,4 +1,5 @@
-//! The steps of a run. Each is committed as started before its effect begins, and again with its result.
+//! The journal: the steps of a run. Each step is committed as started before its effect begins, and committed again
+//! with its result.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,7 +16,7 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
-/// How much of stderr a failure quotes.
+/// An error message quotes at most this many characters from the end of stderr or stdout.
 const OUTPUT_TAIL_CHARS: usize = 1000;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -25,11 +26,12 @@ pub struct Step {
     #[serde(flatten)]
     pub action: Action,
     pub effect: EffectClass,
-    /// Absent while it runs, and for good if it was interrupted: a repeat is a new step.
+    /// The result is absent while the step runs. It stays absent if the step was interrupted, because a retry is
+    /// recorded as a new step.
     pub result: Option<StepResult>,
     pub started_at: Moment,
     pub ended_at: Option<Moment>,
-    /// Of a call to a model, or of an outside agent's turn.
+    /// The tokens and cost of a model call, or of an outside agent's turn.
     pub usage: Option<Spend>,
 }
 
@@ -44,9 +46,9 @@ impl Step {
 pub enum Action {
     Model {
         model: String,
-        /// Only on a turn's first call.
+        /// The message that began the turn. Only the turn's first call has it.
         opening: Option<Opening>,
-        /// Absent on an evaluator's call.
+        /// How the request was built from the history. An evaluator's call has no layout.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         layout: Option<Layout>,
     },
@@ -58,7 +60,7 @@ pub enum Action {
     Acp {
         opening: Opening,
     },
-    /// What joined the turn on its way: a person's message, or the results of its tasks.
+    /// Input that joined the turn while it was running: a person's message, or the results of the turn's tasks.
     Input,
     Tool(ToolCall),
     Command {
@@ -67,7 +69,7 @@ pub enum Action {
     Gate {
         arguments: Vec<String>,
     },
-    /// Of a goal.
+    /// A check command of a goal.
     Check {
         command: String,
     },
@@ -80,24 +82,24 @@ impl Action {
     }
 }
 
-/// The message that began a turn, kept so that a resumed turn asks the same thing.
+/// The message that began a turn. It is stored so that a resumed turn sends the same prompt.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Opening {
     pub text: String,
-    /// The part of it that a person wrote in a chat.
+    /// The part of the message that a person wrote in a chat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub said: Option<String>,
-    /// It begins a turn of a goal that no person asked for.
+    /// Whether the message begins a goal's turn that no person asked for.
     #[serde(default)]
     pub follow_up: bool,
-    /// The revision of the scratch that it shows.
+    /// The revision of the heartbeat's scratch that the message includes.
     pub scratch_revision: Option<i64>,
-    /// The last of the messages that it shows, which jobs had sent to the chat.
+    /// Identifies the newest of the included messages that jobs had sent to the chat.
     pub notes_until: Option<i64>,
-    /// How often a person had resumed the goal that it shows.
+    /// How many times a person had resumed the goal when this turn began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resumes: Option<u32>,
-    /// The places that the owner's part of it names, which the turn may fetch after it has read outside text.
+    /// The sites that the owner's part of the message names. The turn may fetch them even after reading outside text.
     #[serde(default, skip_serializing_if = "Sites::is_empty")]
     pub sites: Sites,
 }
@@ -106,34 +108,34 @@ pub struct Opening {
 #[serde(rename_all = "snake_case")]
 pub enum StepResult {
     Reply(Reply),
-    /// What a tool hands back to the model.
+    /// The output that a tool returns to the model.
     Output(String),
-    /// `heartbeat_respond` or `complete_goal` was accepted, which ends the turn.
+    /// A call of `heartbeat_respond` or `complete_goal` was accepted, which ends the turn.
     Response {
         notify: bool,
         text: String,
     },
-    /// So does `wait`.
+    /// A call of `wait` was accepted, which ends the turn.
     Wait {
         awaited: Awaited,
         text: String,
     },
     Exit(Exit),
     Error(String),
-    /// A tool or an outside agent stopped before its end, and may have taken effect by then.
+    /// A tool or an outside agent was stopped before it finished, and may already have had an effect.
     Cut {
         error: String,
         deeds: Vec<Deed>,
     },
-    /// A model call failed for a cause that lies with the account or the address, and that a retry would not mend.
+    /// A model call failed because of a problem with the account or the address, which a retry would not fix.
     Outage(String),
-    /// The request was longer than the model takes, though it fitted its `context_tokens`.
+    /// The request was too long for the model, even though it fitted the configured `context_tokens`.
     Overflow(String),
-    /// The provider rejected the request for what is in it, or for a length that it words in an unknown way.
+    /// The provider rejected the request's content, or rejected its length with an error that Tend does not recognise.
     Invalid(String),
-    /// The provider or the model declined to answer, by its policy.
+    /// The provider or the model refused to answer because of its policy.
     Refusal(String),
-    /// A model call failed for a cause that may pass.
+    /// A model call failed for a reason that may be temporary.
     Busy {
         error: String,
         retry_after: Option<Span>,
@@ -159,7 +161,8 @@ impl StepResult {
         }
     }
 
-    /// Whether the provider would take the same request no better a second time, though it might take a repaired one.
+    /// Returns whether the provider rejected the request itself. Sending it again would fail, but a repaired request
+    /// might succeed.
     pub fn is_a_rejection(&self) -> bool {
         matches!(self, Self::Overflow(_) | Self::Invalid(_))
     }
@@ -169,10 +172,10 @@ impl StepResult {
 pub struct Reply {
     pub text: String,
     pub calls: Vec<ToolCall>,
-    /// The same reply in its provider's own form, which goes back to the model that gave it.
+    /// The same reply in the provider's own format, which is sent back to the model that produced it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub original: Option<Box<Original>>,
-    /// What an outside agent reported of its own tools, and the requests that it was refused.
+    /// The tool calls that an outside agent reported, and its permission requests that were refused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub deeds: Vec<Deed>,
 }
@@ -201,7 +204,7 @@ impl ToolCall {
 pub struct Exit {
     pub code: Option<i32>,
     pub signal: Option<i32>,
-    /// Why Tend ended it, if it did.
+    /// Why Tend stopped the process, if it did.
     pub halt: Option<Halt>,
     pub stdout: String,
     pub stderr: String,
@@ -215,19 +218,19 @@ impl Exit {
         }
     }
 
-    /// `cause`, followed by the tail of stderr.
+    /// Returns `cause`, followed by the end of stderr.
     pub fn with_stderr(&self, cause: &str) -> String {
         format!("{cause}\n{}", end_of(self.stderr.trim(), OUTPUT_TAIL_CHARS)).trim_end().to_owned()
     }
 }
 
-/// `error`, followed by the tail of `stdout`. Many checks, such as those for Nagios, say there what is wrong.
+/// Returns `error`, followed by the end of `stdout`. Many checks, such as Nagios plugins, report their problem there.
 pub fn with_stdout(error: &str, stdout: &str) -> String {
     format!("{error}\n{}", end_of(stdout.trim(), OUTPUT_TAIL_CHARS)).trim_end().to_owned()
 }
 
 words! {
-    /// Why work is told to stop.
+    /// The reason why running work is asked to stop.
     pub enum Halt {
         Cancel = "cancel",
         Timeout = "timeout",
@@ -235,7 +238,7 @@ words! {
     }
 }
 
-/// A child's process group. An id alone may be reused, but not with the same start in the same boot.
+/// Identifies a child's process group. A pid can be reused, so the start time and the boot id are stored with it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Child {

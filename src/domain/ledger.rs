@@ -1,4 +1,4 @@
-//! A run as people see it, with what became of its result.
+//! A run as the ledger shows it to users, including whether its result was delivered.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,11 +30,11 @@ pub struct Run {
     pub status: Status,
     pub reason: Option<Reason>,
     pub due_at: Option<Moment>,
-    /// How many slots it covers, from `due_at` to `last_due_at`.
+    /// The number of slots that this entry covers, from `due_at` to `last_due_at`.
     pub count: i64,
     pub last_due_at: Option<Moment>,
     pub created_at: Moment,
-    /// A queued or waiting run does not start before this.
+    /// A queued or waiting run does not start before this time.
     pub not_before: Option<Moment>,
     pub waits_for: Option<WaitsFor>,
     pub started_at: Option<Moment>,
@@ -44,50 +44,52 @@ pub struct Run {
     pub delivery: Delivery,
     pub outcome: Option<Outcome>,
     pub asked_by: Option<String>,
-    /// The turn that asked for it.
+    /// The turn that started this run.
     pub parent: Option<RunId>,
     pub notify: Updates,
-    /// With those of its subagents, where it is the first run of their series.
+    /// The tokens that the run used. For the first run of a series, this includes the tokens of its subagents.
     pub tokens: i64,
     pub cost: Option<Cost>,
-    /// What a person said of a lost run, and the run that went on from it.
+    /// How a person resolved the run after it was lost. `continued_by` names the run that continued it.
     pub resolution: Option<Resolution>,
     pub continued_by: Option<RunId>,
 }
 
 impl Run {
-    /// Its job, or else its origin.
+    /// Returns the name of the run's job, or its origin if it has no job.
     pub fn label(&self) -> &str {
         self.job.as_deref().unwrap_or(self.origin.word())
     }
 }
 
 words! {
+    /// The delivery status of a run's result.
     pub enum Delivery {
         None = "none",
         Pending = "pending",
-        /// It waits for a turn of the agent that asked.
+        /// The result is waiting for a turn of the agent that started the task.
         SessionQueued = "session_queued",
         Delivered = "delivered",
         Failed = "failed",
         Unknown = "unknown",
-        /// A person gave it up.
+        /// A person gave up on delivering the result.
         Dismissed = "dismissed",
     }
 }
 
 words! {
+    /// The overall outcome of a run that succeeded, taking the delivery of its result into account.
     pub enum Outcome {
         Succeeded = "succeeded",
-        /// The result could not be handed over.
+        /// The result could not be delivered or handed over.
         Blocked = "blocked",
-        /// A person gave the result up.
+        /// A person gave up on delivering the result.
         Dismissed = "dismissed",
     }
 }
 
 impl Delivery {
-    /// The worst news among a run's messages and its handover.
+    /// Returns the worst status among a run's messages and its handover.
     pub fn of(messages: &[MessageStatus], handover: Option<Handover>) -> Self {
         let of_message = |message: &MessageStatus| match message {
             MessageStatus::Pending | MessageStatus::Sending => Self::Pending,
@@ -102,14 +104,15 @@ impl Delivery {
             Handover::Blocked => Self::Failed,
             Handover::Dismissed => Self::Dismissed,
         };
-        let news: Vec<_> = messages.iter().map(of_message).chain(handover.map(of_handover)).collect();
+        let statuses: Vec<_> = messages.iter().map(of_message).chain(handover.map(of_handover)).collect();
         let worst_first =
             [Self::Unknown, Self::Failed, Self::Pending, Self::SessionQueued, Self::Dismissed, Self::Delivered];
-        worst_first.into_iter().find(|delivery| news.contains(delivery)).unwrap_or(Self::None)
+        worst_first.into_iter().find(|delivery| statuses.contains(delivery)).unwrap_or(Self::None)
     }
 }
 
 impl Outcome {
+    /// Returns `None` unless the run succeeded.
     pub fn of(status: Status, messages: &[MessageStatus], handover: Option<Handover>) -> Option<Self> {
         let is_blocked = messages.contains(&MessageStatus::Failed) || handover == Some(Handover::Blocked);
         let is_dismissed = messages.contains(&MessageStatus::Dismissed) || handover == Some(Handover::Dismissed);

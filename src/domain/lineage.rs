@@ -1,18 +1,18 @@
-//! Which run a turn descends from, and so whose budget it draws on.
+//! Records which run a turn descends from, and therefore whose budget it is charged to.
 
 use serde::{Deserialize, Serialize};
 
 use super::id::RunId;
 
-/// The run that a series of tasks and wakes began with, and how far the series has gone.
+/// The run that began a series of tasks and wakes, and how far that series has grown.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Lineage {
     pub root: RunId,
     pub job: Option<String>,
     pub agent: String,
-    /// How many subagents deep.
+    /// How many levels of subagents lie between the root and this turn.
     pub depth: u32,
-    /// How often a result has woken the session.
+    /// How many times a task's result has woken the session.
     pub rounds: u32,
 }

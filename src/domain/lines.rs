@@ -1,17 +1,19 @@
-//! From a stream's bytes to batches of whole lines, in flat memory.
+//! Groups a stream's bytes into batches of whole lines, using a bounded amount of memory.
 
 use std::mem;
 
 use regex::Regex;
 
+/// The maximum size of a batch. A line that does not fit in one batch is truncated.
 pub const BATCH_BYTES: usize = 16 * 1024;
 const CUT: &str = " [… the rest of this line is cut]\n";
 
+/// Collects lines into batches. It drops blank lines and lines that do not match the filter.
 #[derive(Default)]
 pub struct Lines {
     filter: Option<Regex>,
     line: Vec<u8>,
-    /// The line's start has been taken, and its rest is dropped.
+    /// Whether the current line was too long. Its start has been handled, and the rest is being discarded.
     is_cut: bool,
     batch: String,
 }
@@ -21,7 +23,7 @@ impl Lines {
         Self { filter, ..Self::default() }
     }
 
-    /// Returns the batches that are full.
+    /// Consumes `bytes`, and returns the batches that became full.
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<String> {
         let mut full = Vec::new();
         for piece in bytes.split_inclusive(|&byte| byte == b'\n') {
@@ -46,11 +48,13 @@ impl Lines {
         self.has_a_batch().then(|| mem::take(&mut self.batch))
     }
 
-    /// The last line needs no end.
+    /// Returns the remaining batches at the end of the stream. The last line does not need a newline.
     pub fn finish(mut self) -> Vec<String> {
         self.end_line(true).into_iter().chain(self.take_batch()).collect()
     }
 
+    /// Adds the buffered line to the batch. If the line does not fit, it starts a new batch and the full one is
+    /// returned.
     fn end_line(&mut self, is_whole: bool) -> Option<String> {
         let bytes = mem::take(&mut self.line);
         let line = String::from_utf8_lossy(&bytes).trim_end_matches(['\n', '\r']).replace('\0', "\u{fffd}");

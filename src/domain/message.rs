@@ -1,4 +1,4 @@
-//! An entry of the outbox.
+//! The messages in the outbox, and how a new message is prepared for sending.
 
 use std::{borrow::Cow, sync::LazyLock};
 
@@ -14,12 +14,14 @@ use super::{
 };
 use crate::calendar::Moment;
 
-/// A route that is down must not fill the disk. Past this many waiting, a new message fails, visibly.
+/// The limit on messages waiting on one route, so that a route that is down cannot fill the disk. Beyond it, a new
+/// message is recorded as failed.
 pub const MOST_WAITING_ON_A_ROUTE: i64 = 1000;
+/// The prefix of a notice that is sent again after a try with an unknown outcome.
 pub const REPEAT_MARK: &str = "(Possible repeat)\n";
-/// No service takes an empty message.
+/// The replacement for a text that has nothing but terminal codes, because no service accepts an empty message.
 const ONLY_CODES: &str = "(It printed only control codes for a terminal.)";
-/// ECMA-48's control sequences, such as colours; its commands, such as a link or a title; and its short escapes.
+/// Matches ECMA-48 control sequences (such as colours), commands (such as links and titles) and short escapes.
 static TERMINAL_CODE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])?").expect("the pattern is valid")
 });
@@ -39,11 +41,11 @@ words! {
 pub struct NewMessage {
     pub route: Route,
     pub text: String,
-    /// What a command printed is not: a `*` in it is no emphasis.
+    /// Whether the text is Markdown. A command's output is not, so a `*` in it does not mean emphasis.
     pub is_markdown: bool,
     pub job: Option<String>,
     pub run: Option<RunId>,
-    /// It is Tend's own word, and no result of `run`.
+    /// Whether the message is a notice from Tend itself, as opposed to the result of `run`.
     pub notice: bool,
 }
 
@@ -52,8 +54,8 @@ impl NewMessage {
         Self { route, text: text.into(), is_markdown: true, job: None, run: None, notice: false }
     }
 
-    /// Each part's piece of the text, and what is sent for it where that differs. No route leads to a terminal, so
-    /// codes for one are left out.
+    /// Splits the message into parts that fit `size`. For each part, returns its piece of the text and, if that
+    /// differs, the text to send. Terminal codes are removed, because no route leads to a terminal.
     pub fn parts(&self, id: &MessageId, size: Option<Size>) -> Vec<(String, Option<String>)> {
         let text = without_terminal_codes(&self.text);
         let Some(size) = size.filter(|_| !text.trim().is_empty()) else { return vec![(text.into_owned(), None)] };
@@ -84,7 +86,7 @@ pub struct Message {
     pub text: String,
     pub notice: bool,
     pub status: MessageStatus,
-    /// Why the latest try did not deliver it.
+    /// Why the latest try failed to deliver the message.
     pub error: Option<String>,
     pub tries: i64,
     pub created_at: Moment,
@@ -101,9 +103,9 @@ impl Message {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub part: i64,
-    /// Empty where the owner confirmed the arrival.
+    /// The service's id for the part. It is empty if the owner confirmed the delivery by hand.
     pub provider_id: String,
-    /// The service gave no answer, and the owner has said that it arrived.
+    /// Whether the owner confirmed the delivery by hand, because the service did not answer.
     pub confirmed: bool,
     pub at: Moment,
 }

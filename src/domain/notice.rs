@@ -1,4 +1,5 @@
-//! Notices: what Tend itself tells the owner, and how those with one cause fold.
+//! Notices are the messages that Tend itself sends to the owner. This module decides who receives them, and combines
+//! repeated notices that have the same cause.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,19 +12,19 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
-/// The silence after the first notice of a cause, after the second, and after each later one.
+/// How long further notices about a fault are held back after the first notice, the second, and each later one.
 const SILENCES: [Span; 3] = [Span::hours(1), Span::hours(4), Span::hours(24)];
-/// A cause that has not recurred for this long after its silence starts afresh.
+/// If a fault does not recur for this long after its silence ends, its next silence is the shortest one again.
 const FORGOTTEN_AFTER: Span = Span::hours(24);
 
-/// Who gets a notice, besides the inbox, which gets them all.
+/// Who receives a notice. The inbox always receives a copy as well.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Audience {
     Owner,
     Route(Route),
-    /// The owner, by any way but this route, which is what the notice is about.
+    /// The notice is about this route, so it goes to the owner by any other route.
     OwnerAvoiding(Route),
 }
 
@@ -32,16 +33,18 @@ impl Audience {
         matches!(self, Self::Route(route) if route.is_inbox())
     }
 
-    /// For what only a person can settle: even `alert = false` leaves word in the inbox.
+    /// Returns `alert`, or the inbox if alerts are off. This is for problems that only a person can resolve, which must
+    /// be recorded even with `alert = false`.
     pub fn at_least_the_inbox(alert: Option<&Self>) -> Self {
         alert.cloned().unwrap_or(Self::Route(Route::inbox()))
     }
 
+    /// Returns the routes that a notice is sent to, starting with the inbox.
     pub fn routes(&self, owner: &Owner) -> Vec<Route> {
         let chosen = match self {
             Self::Owner => [Some(&owner.route), None],
             Self::Route(route) => [Some(route), None],
-            // Trouble at another address of the owner's channel may be the whole channel's.
+            // A failure at any address of the owner's channel may affect the whole channel, so the fallback is used.
             Self::OwnerAvoiding(broken) => {
                 let fallback = owner.fallback.as_ref().filter(|_| owner.route.channel() == broken.channel());
                 [Some(&owner.route), fallback].map(|route| route.filter(|route| *route != broken))
@@ -73,15 +76,16 @@ impl Notice {
     }
 }
 
-/// What notices fold by.
+/// Identifies a fault. Repeated notices with the same key are combined.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Cause {
     Job(String),
-    /// The turns that an agent takes for events, which say nothing of its heartbeat.
+    /// The turns that this agent takes for events are failing. This is tracked separately from its heartbeat.
     Wakes(String),
-    /// That of a heartbeat. Any other job whose schedule fails is disabled.
+    /// The schedule of this heartbeat cannot be computed. Any other job with that problem is disabled instead.
     Schedule(String),
     Backlog(String),
+    /// This job skipped an event that its own run had caused.
     Echo(String),
     Watch(String),
     Model(String),
@@ -89,12 +93,13 @@ pub enum Cause {
     Session(SessionKey),
     Listener(String),
     Gateway(String),
+    /// The gateways have different configs.
     Configs,
-    /// The saved config of the gateway with this name, which with SQLite is empty.
+    /// The saved config of the gateway with this name has an error. With SQLite the name is empty.
     Config(String),
-    /// Work waits too long for a place in this pool.
+    /// Work has waited too long for a place in this pool.
     Pool(String),
-    /// A notice to this route was given up, so whoever it leads to has yet to hear what needs them.
+    /// Tend gave up on a notice to this route, so its recipient has not yet heard what needs their attention.
     NoticeLost(Route),
     RouteStuck(Route),
     SendFailed(Route),
@@ -126,30 +131,31 @@ impl std::fmt::Display for Cause {
     }
 }
 
-/// What the owner has been told of one cause, and what has been held back.
+/// The reporting state of one fault: what the owner has been told, and what is being held back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Fault {
-    /// Whether its latest news was bad.
+    /// Whether the latest event was a failure rather than a recovery.
     pub failing: bool,
-    /// What the list of troubles says of it, where no other row has that.
+    /// The description for the list of troubles, if no other row holds one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
     pub silent_until: Moment,
-    /// The latest news during the silence, which is sent when that ends.
+    /// The latest notice that arrived during the silence. It is sent when the silence ends.
     pub held: Option<Notice>,
     held_count: i64,
     notices_sent: usize,
     owner_thinks_failing: bool,
-    /// It has come back after a recovery within this silence, so its next recovery is held.
+    /// Whether the fault came back after a recovery during this silence. If so, its next recovery notice is held back.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_flapping: bool,
-    /// Who was last told of it.
+    /// The audience that was last told about the fault.
     told: Option<Audience>,
 }
 
 impl Fault {
-    /// Returns the notice to send now, if any. No silence leaves "it has recovered" as the last word on what fails.
+    /// Records a failure, and returns the notice to send now, if any. A failure that follows a reported recovery is
+    /// reported even during a silence, so that the owner does not believe that everything works.
     pub fn occur(&mut self, mut notice: Notice, now: Moment) -> Option<Notice> {
         if self.held.is_none() && now - self.silent_until > FORGOTTEN_AFTER {
             self.notices_sent = 0;
@@ -167,7 +173,7 @@ impl Fault {
         self.release(now)
     }
 
-    /// For a failure that gets no notice.
+    /// Records a failure that gets no notice, and discards any recovery notice that is being held.
     pub fn mark_failing(&mut self) {
         let is_recovery_held = self.is_flapping && !self.failing;
         self.held.take_if(|_| is_recovery_held);
@@ -195,7 +201,8 @@ impl Fault {
         Some(notice)
     }
 
-    /// Returns `notice` if the last that the owner heard was of the fault, unless that fault comes and goes.
+    /// Records a recovery. Returns `notice` if the owner last heard that the fault was active. If the fault is
+    /// flapping, the notice is held until the silence ends.
     pub fn mend(&mut self, notice: Notice, now: Moment) -> Option<Notice> {
         self.failing = false;
         if !self.owner_thinks_failing {
@@ -209,7 +216,8 @@ impl Fault {
         }
     }
 
-    /// Jobs with different audiences share the fault of a model, and a silent one may be the first to meet it again.
+    /// Redirects an inbox-only notice to the audience that was last told. Jobs with different audiences share a model's
+    /// fault, and a job with alerts turned off may be the first to hit it again.
     fn address_to_those_told(&mut self, notice: &mut Notice) {
         match &self.told {
             Some(told) if notice.audience.is_only_the_inbox() => notice.audience = told.clone(),
@@ -219,7 +227,7 @@ impl Fault {
 
     fn announce_recovery(&mut self, mut notice: Notice) -> Notice {
         self.owner_thinks_failing = false;
-        // Whoever heard of the fault hears of its end, wherever the cause was seen to work.
+        // The audience that heard of the fault also hears of the recovery, whichever job observed it.
         if let Some(told @ (Audience::Owner | Audience::Route(_))) = &self.told {
             notice.audience = told.clone();
         }

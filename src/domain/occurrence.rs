@@ -1,4 +1,4 @@
-//! What becomes of a job's due slots.
+//! Decides which of a job's due slots run and which are skipped.
 
 use super::{
     ending::{Ending, Reason},
@@ -8,9 +8,9 @@ use super::{
 };
 use crate::calendar::{Moment, Schedule, Slots, Span};
 
-/// A slot noticed later than this was missed, through a suspend or a clock step.
+/// A slot that is noticed later than this counts as missed. That happens after a suspend or a clock step.
 pub const LATEST_ON_TIME: Span = Span::seconds(60);
-/// Of a long absence, only this many of the newest slots are made up.
+/// After long downtime, at most this many of the newest missed slots are run.
 pub const MOST_MADE_UP: i64 = 100;
 
 words! {
@@ -25,7 +25,7 @@ words! {
 }
 
 words! {
-    /// What a slot does while its job's last run is still open.
+    /// What happens to a slot while the job's previous run has not ended.
     #[derive(Default)]
     pub enum Overlap {
         #[default]
@@ -36,6 +36,7 @@ words! {
     }
 }
 
+/// A job's rules for missed, late and overlapping slots.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Policy {
     pub missed: Missed,
@@ -43,7 +44,7 @@ pub struct Policy {
     pub overlap: Overlap,
 }
 
-/// One move of a job's cursor, and the account of every slot that it passes.
+/// One move of a job's cursor, with the decision for every slot that it passes.
 #[derive(Debug, Default, PartialEq)]
 pub struct Advance {
     pub skips: Vec<(Reason, Slots)>,
@@ -57,7 +58,7 @@ pub struct Slot {
     pub missed: bool,
 }
 
-/// An advance as the store applies it: only if the job still has this revision and cursor.
+/// A cursor move for the store to apply. The store applies it only if the job still has this revision and cursor.
 #[derive(Debug)]
 pub struct Admission {
     pub job: String,
@@ -66,12 +67,12 @@ pub struct Admission {
     pub policy: Policy,
     pub calls_a_model: bool,
     pub advance: Advance,
-    /// What the advance's slot runs as, if it has one.
+    /// The run to create if the move includes a slot that runs.
     pub run: NewRun,
 }
 
 impl Policy {
-    /// Moves on from `cursor`, a slot that is due, and past one slot at most that runs.
+    /// Advances from `cursor`, which is a due slot. Any number of slots may be skipped, but at most one runs.
     pub fn advance(self, schedule: &Schedule, cursor: Moment, now: Moment, admitting_since: Moment) -> Advance {
         let is_missed = |slot: Moment| slot < admitting_since || now - slot > LATEST_ON_TIME;
         let mut skips = if is_missed(cursor) { self.not_made_up(schedule, cursor, now) } else { Vec::new() };
@@ -85,12 +86,13 @@ impl Policy {
         Advance { skips, run: skipped.is_none().then_some(slot), next_at: schedule.next_after(due_at) }
     }
 
-    /// The slots before the first that is in the running. Only those within the active hours take up a place.
+    /// Returns the slots to skip before the first one that may still run. Only slots within the active hours count
+    /// towards the catch-up limit.
     fn not_made_up(self, schedule: &Schedule, cursor: Moment, now: Moment) -> Vec<(Reason, Slots)> {
-        let (due, places) =
-            (schedule.stretches(cursor, now), if self.missed == Missed::All { MOST_MADE_UP } else { 1 });
+        let due = schedule.stretches(cursor, now);
+        let max_runs = if self.missed == Missed::All { MOST_MADE_UP } else { 1 };
         let mut surplus =
-            due.iter().filter(|(is_active, _)| *is_active).map(|(_, slots)| slots.count).sum::<i64>() - places;
+            due.iter().filter(|(is_active, _)| *is_active).map(|(_, slots)| slots.count).sum::<i64>() - max_runs;
         let mut skips = Vec::new();
         for (is_active, slots) in due {
             if is_active && slots.count > surplus {
@@ -111,6 +113,7 @@ impl Policy {
         (is_too_late || missed && self.missed == Missed::Skip).then_some(Reason::Missed)
     }
 
+    /// Explains to the user why a slot was skipped as missed.
     pub fn explain_missed(self, is_once: bool) -> String {
         let rule = match (self.missed, self.max_late) {
             (Missed::Skip, _) => "`missed` is \"skip\"".to_owned(),
@@ -124,6 +127,7 @@ impl Policy {
         format!("the gateway or its scheduler was not running at the time, and {rule}")
     }
 
+    /// Describes to the user what will happen to slots that are missed.
     pub fn describe_missed(self, is_once: bool) -> String {
         let rule = match (self.missed, is_once) {
             (Missed::Skip, true) => return "it is skipped, with a notice".to_owned(),
@@ -136,7 +140,7 @@ impl Policy {
     }
 }
 
-/// A slot can also grow too old in the queue.
+/// Returns a skip if a scheduled run has passed its `max_late` while waiting in the queue.
 pub fn too_late_to_start(run: &OpenRun, now: Moment) -> Option<Ending> {
     let (late, limit) = (now - run.due_at?, run.plan.max_late?);
     (run.origin == Origin::Schedule && run.steps.is_empty() && late > limit).then(|| {
@@ -188,7 +192,7 @@ mod tests {
         }
     }
 
-    /// The slots that run, and how many are skipped as missed and as outside the hours.
+    /// Returns the slots that run, and the numbers of slots skipped as missed and as outside the active hours.
     fn catch_up(policy: Policy, schedule: &Schedule, mut cursor: Moment, now: Moment) -> (Vec<Moment>, [i64; 2]) {
         let (mut runs, mut skipped) = (Vec::new(), [0; 2]);
         while cursor <= now {

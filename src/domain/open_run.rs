@@ -1,4 +1,4 @@
-//! A run that has not ended, with all that is needed to go on with it or to end it.
+//! A run that has not ended, with everything that is needed to continue it or to end it.
 
 use super::{
     event::Event,
@@ -15,24 +15,26 @@ use crate::calendar::{Moment, Span};
 #[derive(Clone, Debug)]
 pub struct OpenRun {
     pub id: RunId,
-    /// The number of its latest attempt, which fences every write.
+    /// The number of the run's latest attempt, which fences every write.
     pub attempt: i64,
-    /// A gateway has stopped since it began.
+    /// Whether a gateway has stopped while executing this run.
     pub was_interrupted: bool,
-    /// How long it ran before it was last parked.
+    /// How long the run had executed when it was last parked.
     pub worked: Span,
     pub origin: Origin,
     pub parent: Option<RunId>,
     pub job: Option<String>,
     pub due_at: Option<Moment>,
+    /// Whether the run is the only slot of a one-shot job.
     pub once: bool,
     pub plan: Plan,
+    /// The idempotency key that the run inherited from the run that it continues.
     pub key: Option<String>,
     pub updates: Updates,
     pub cancel_requested: bool,
-    /// The due time of its job's last success before its own.
+    /// The due time of the job's last success before this run's own due time.
     pub watermark: Option<Moment>,
-    /// Of what the gate printed before that success.
+    /// The hash of what the gate printed for that last success.
     pub gate_hash: Option<String>,
     pub input: Option<Input>,
     pub steps: Vec<Step>,
@@ -40,7 +42,7 @@ pub struct OpenRun {
 }
 
 impl OpenRun {
-    /// The same for every attempt at one slot.
+    /// Returns a key that is the same for every attempt at one slot.
     pub fn idempotency_key(&self) -> String {
         match (&self.key, &self.job, self.due_at, self.origin) {
             (Some(key), ..) => key.clone(),
@@ -49,12 +51,12 @@ impl OpenRun {
         }
     }
 
-    /// Whoever chats on the command line is there to see the end, but after a crash may no longer be.
+    /// Returns whether a person is waiting for this chat turn on the command line. After a crash, they may have left.
     pub fn has_a_listener(&self) -> bool {
         self.origin == Origin::Chat && self.plan.route.is_none() && !self.was_interrupted
     }
 
-    /// A goal stands in the place of a job.
+    /// Returns the lineage that the run inherited, or starts a new one. A goal's id takes the place of a job name.
     pub fn lineage(&self) -> Lineage {
         let first = || Lineage {
             root: self.id.clone(),
@@ -66,7 +68,7 @@ impl OpenRun {
         self.plan.turn().and_then(|turn| turn.lineage.as_deref()).cloned().unwrap_or_else(first)
     }
 
-    /// Whether it is a turn that has done something which another could not simply do again.
+    /// Returns whether this is a turn that has had a side effect, which another turn could not safely repeat.
     pub fn has_acted(&self) -> bool {
         self.steps.iter().any(|step| match (&step.action, &step.result) {
             (_, Some(StepResult::Error(_))) => false,
@@ -77,17 +79,18 @@ impl OpenRun {
         })
     }
 
-    /// The agent that it wakes for events. Such a run shows among the heartbeat's, but is not its work.
+    /// Returns the agent that this run wakes to handle events. Such a run is listed in the heartbeat's history, but it
+    /// is not the heartbeat's work.
     pub fn woken_agent(&self) -> Option<&String> {
         self.plan.turn().filter(|turn| self.origin == Origin::Wake && !turn.is_checklist()).map(|turn| &turn.agent)
     }
 
-    /// How many of its steps have finished. That names the place of the next, however often it is begun.
+    /// Returns the number of finished steps. This identifies the next step, however many times that step is restarted.
     pub fn place(&self) -> usize {
         self.steps.iter().filter(|step| step.result.is_some()).count()
     }
 
-    /// The steps after the gate's.
+    /// Returns the steps that follow the gate's steps.
     pub fn payload_steps(&self) -> &[Step] {
         &self.steps[self.gate_steps()..]
     }
@@ -100,7 +103,7 @@ impl OpenRun {
         if let StepResult::Exit(exit) = self.gate_result()? { Some(&exit.stdout) } else { None }
     }
 
-    /// What the gate printed, or else the event. While the gate runs, that is the event.
+    /// Returns the run's input: the gate's output, or the event if the gate printed nothing or has not finished.
     pub fn current_input(&self) -> Option<Input> {
         let Some(text) = self.gate_output().filter(|text| self.input.is_none() || !text.trim().is_empty()) else {
             return self.input.clone();

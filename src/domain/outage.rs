@@ -1,4 +1,4 @@
-//! How a turn that no later slot would make up for waits until a model answers again.
+//! Decides how a turn waits for a failing model to recover. Only turns that no later slot would replace wait like this.
 
 use super::{
     effect::Effect,
@@ -12,25 +12,25 @@ use super::{
 };
 use crate::calendar::Span;
 
-/// After this long the work is given up.
+/// A turn fails once the outage has lasted this long.
 pub const MAX_OUTAGE: Span = Span::hours(6);
-/// A shorter outage is not worth waking anyone for.
+/// A temporary outage is reported after this long. A shorter one is not worth disturbing anyone for.
 const REPORTED_AFTER: Span = Span::minutes(5);
 const MIN_WAIT: Span = Span::seconds(5);
 const MAX_WAIT: Span = Span::minutes(10);
 
-/// A time in which every call to a turn's models has failed.
+/// A period in which every call to a turn's models has failed.
 #[derive(Clone, Copy, Debug)]
 pub struct Outage {
     pub lasted: Span,
     /// The wait that the provider has asked for.
     asked_wait: Span,
-    /// The provider was busy or out of reach. A refused key, by contrast, needs a person.
+    /// Whether the provider was only busy or unreachable. Other failures, such as a rejected key, need a person.
     may_pass: bool,
 }
 
 impl Outage {
-    /// `steps` end with the latest failure.
+    /// Builds the outage from `steps`, whose last step must be the latest failure.
     pub fn new(lasted: Span, steps: &[Step]) -> Self {
         match steps.last().and_then(|step| step.result.as_ref()) {
             Some(StepResult::Busy { retry_after, .. }) => {
@@ -40,7 +40,8 @@ impl Outage {
         }
     }
 
-    /// The wait before the next try, which is as long as the outage so far. `None` once it has lasted too long.
+    /// Returns the wait before the next try, which is as long as the outage so far, within limits. Returns `None` once
+    /// the outage has lasted too long.
     pub fn wait(self) -> Option<Span> {
         let left = Span::from_millis(MAX_OUTAGE.millis() - self.lasted.millis());
         (left > Span::ZERO).then(|| self.lasted.clamp(MIN_WAIT, MAX_WAIT).max(self.asked_wait).min(left))
@@ -57,7 +58,7 @@ pub enum Next<'a> {
     Call(&'a str),
 }
 
-/// For a turn that has used up the retries of each model in `chain`. `None` where it fails.
+/// Decides what a turn does after using up the retries of every model in `chain`. Returns `None` if the turn fails.
 pub fn next<'a>(run: &OpenRun, chain: &[&'a str]) -> Option<Next<'a>> {
     let wait = of(run).filter(|_| is_waited_out_by(run))?.wait()?;
     if run.steps.last()?.attempt == run.attempt {
@@ -66,7 +67,7 @@ pub fn next<'a>(run: &OpenRun, chain: &[&'a str]) -> Option<Next<'a>> {
     fallback::first_to_try_again(&run.steps, chain).map(Next::Call)
 }
 
-/// What follows when the run is parked to wait.
+/// Returns the effect that records the model's fault when the run is parked to wait.
 pub fn report(run: &OpenRun) -> Option<Effect> {
     let &(model, error) = fallback::failing(&run.steps).first()?;
     let cause = Cause::Model(model.to_owned());
@@ -76,7 +77,7 @@ pub fn report(run: &OpenRun) -> Option<Effect> {
     })
 }
 
-/// `error` names the model.
+/// Builds the notice that the run is waiting. The text relies on `error` to name the model.
 fn waiting_notice(run: &OpenRun, audience: Audience, error: &str) -> Notice {
     let text = format!(
         "{} waits for its model, which is failing: {}\nIt waits for up to {MAX_OUTAGE}. See `tend doctor --live`.",
@@ -86,7 +87,8 @@ fn waiting_notice(run: &OpenRun, audience: Audience, error: &str) -> Notice {
     Notice { audience, text, job: run.job.clone(), run: Some(run.id.clone()) }
 }
 
-/// A recurring slot gives way to the next, a goal waits between its runs, and a person would rather hear at once.
+/// Returns whether the run waits for an outage to end. Other runs fail instead: a recurring slot is replaced by the
+/// next one, a goal waits between its runs, and a person would rather see the error immediately.
 fn is_waited_out_by(run: &OpenRun) -> bool {
     run.once || run.origin.is_an_event() || matches!(run.origin, Origin::Backfill | Origin::Restart)
 }
@@ -101,7 +103,8 @@ mod tests {
 
     #[test]
     fn the_wait_grows_with_the_outage_until_that_has_lasted_six_hours() {
-        // How long it has lasted and what the provider asks, then the wait and whether the owner is told.
+        // Each row has the outage's length, the provider's requested wait, the expected wait and whether it is
+        // reported.
         for (lasted, asked, wait, is_reported) in [
             (0, 0, Some(5), false),
             (30, 0, Some(30), false),

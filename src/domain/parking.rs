@@ -1,4 +1,4 @@
-//! What a run that is parked waits for.
+//! The things that a parked run can wait for.
 
 use super::{approval::Question, words};
 use crate::calendar::{Moment, Span};
@@ -6,17 +6,19 @@ use crate::calendar::{Moment, Span};
 #[derive(Clone, Debug)]
 pub enum Wait {
     Retry(Span),
-    /// For a model that is down. Unlike a retry, it may be long, and leaves the session free meanwhile.
+    /// The run waits for a model that is down. Unlike a retry, this wait may be long, so the session is free meanwhile.
     Outage(Span),
     Approval(Question),
+    /// The run waits for the tasks that it started.
     Children,
-    /// The next day, or a higher budget.
+    /// The run waits for the next day, or for a higher budget.
     Budget {
         until: Moment,
     },
 }
 
 words! {
+    /// The kind of wait, as it is stored and shown.
     pub enum WaitsFor {
         Retry = "retry",
         Outage = "outage",
@@ -37,7 +39,7 @@ impl Wait {
         }
     }
 
-    /// When the run looks again, if nothing releases it sooner.
+    /// Returns the time at which the run is checked again, unless something releases it sooner.
     pub fn until(&self, now: Moment) -> Moment {
         match self {
             Self::Retry(wait) | Self::Outage(wait) => now + *wait,

@@ -1,4 +1,4 @@
-//! A pause of unattended work.
+//! The state of `tend pause`, which holds back unattended work.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,11 +8,11 @@ use crate::calendar::{Moment, Span};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Pause {
-    /// Only work that calls a model is held.
+    /// Whether only work that calls a model is paused.
     pub models_only: bool,
     pub since: Moment,
     pub until: Option<Moment>,
-    /// It began with the restore of a backup.
+    /// Whether the pause began because a backup was restored.
     pub restored: bool,
 }
 
@@ -33,13 +33,14 @@ impl Pause {
         format!("{what} has been paused for {}{why}{end}", (now - self.since).rough())
     }
 
+    /// Moves the pause's times back after the clock has stepped back by `step`.
     pub fn shift_back(self, step: Span) -> Self {
         let until = self.until.map(|until| until - step);
         Self { since: self.since - step, until, ..self }
     }
 }
 
-/// Why an enabled job will not fire at its time, and what to do about that.
+/// Returns warnings that explain why an enabled job will not fire on time, and how to fix that.
 pub fn idle_warnings(job: &Definition, pause: Option<&Pause>, is_scheduler_on: bool) -> Vec<String> {
     let paused = pause.filter(|pause| pause.holds(job.calls_a_model())).map(|pause| {
         let end = pause.until.map(|until| format!(" or {until}")).unwrap_or_default();

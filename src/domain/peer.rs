@@ -14,7 +14,7 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
-/// A gateway stops this long before its lease runs out, since a child has 5 s between TERM and KILL.
+/// A gateway stops its work this long before its lease expires, because a child gets 5 s between TERM and KILL.
 const TIME_TO_STOP: Span = Span::seconds(6);
 pub const SHORTEST_LEASE: Span = Span::seconds(10);
 pub const LONGEST_LEASE: Span = Span::hours(1);
@@ -28,18 +28,18 @@ words! {
     }
 }
 
-/// A gateway that is about to begin a term.
+/// The details that a gateway registers when it begins a new incarnation.
 #[derive(Clone, Debug)]
 pub struct Joiner {
     pub name: String,
     pub host: String,
-    /// The same for two gateways only if they have locked the same state folder.
+    /// Identifies the gateway's instance. Two gateways have the same key only if they locked the same state folder.
     pub seat: String,
     pub pid: i64,
-    /// Its config's, where relative paths start.
+    /// The folder of the gateway's config, from which relative paths are resolved.
     pub folder: String,
     pub started_at: Moment,
-    /// A slot before this was missed, unless a peer was there.
+    /// Slots before this time count as missed, unless another gateway was running then.
     pub admits_from: Moment,
     pub lease: Span,
 }
@@ -50,28 +50,29 @@ pub struct Peer {
     pub name: String,
     pub host: String,
     pub pid: i64,
-    /// Its config's, where relative paths start.
+    /// The folder of the gateway's config, from which relative paths are resolved.
     pub folder: String,
     pub version: String,
     pub state: PeerState,
     pub started_at: Moment,
     pub lease_until: Option<Moment>,
-    /// A digest of what the gateways' configs have to agree on.
+    /// A digest of the settings that must be the same in every gateway's config.
     pub config: Option<String>,
 }
 
+/// Returns how often a lease of this length is renewed.
 pub fn renewed_every(lease: Span) -> Span {
     Span::from_millis(lease.millis() / RENEWALS_A_LEASE).min(Attempt::RENEWED_EVERY)
 }
 
-/// From when it asked for the lease.
+/// Returns how long a gateway may keep working, counted from the time when it requested the lease.
 pub fn acts_for(lease: Span) -> Duration {
     lease.to_std().saturating_sub(TIME_TO_STOP.to_std())
 }
 
 #[cfg(test)]
 impl Joiner {
-    /// In a state folder of that name, as a new process.
+    /// Builds the request of a new process whose host and state folder are also called `name`.
     pub fn named(name: &str, now: Moment) -> Self {
         let [name, host, seat, folder] = [name; 4].map(str::to_owned);
         Self {
@@ -88,7 +89,7 @@ impl Joiner {
 }
 
 impl Peer {
-    /// Whether it has had to stop its work, or is dead.
+    /// Returns whether the peer's lease has expired or is about to, so that the peer has stopped its work or is dead.
     pub fn is_silent(&self, lease_clock: Moment) -> bool {
         self.lease_until.is_some_and(|until| until - TIME_TO_STOP < lease_clock)
     }
@@ -102,10 +103,12 @@ impl Peer {
         )
     }
 
+    /// Returns the message that work is pinned to a gateway that is not running.
     pub fn is_awaited(name: &str) -> String {
         format!("work is pinned to gateway \"{name}\", which is not running; start it, or change the `gateway` key")
     }
 
+    /// Returns the effect that reports this peer's expired lease to the owner.
     pub fn is_gone(&self) -> Effect {
         let Self { name, host, .. } = self;
         let text = format!(
@@ -116,6 +119,7 @@ impl Peer {
     }
 }
 
+/// Returns the effect that clears a gateway's fault when it is running again.
 pub fn is_back(name: &str) -> Effect {
     Effect::Mend(
         Cause::Gateway(name.to_owned()),

@@ -1,4 +1,5 @@
-//! What a run will do, with what, and where its result goes. A plan is fixed at admission and stored with the run.
+//! A plan says what a run will do, with which settings, and where its result goes. It is fixed at admission and stored
+//! with the run.
 
 use std::path::PathBuf;
 
@@ -23,8 +24,11 @@ use super::{
 };
 use crate::calendar::Span;
 
+/// The timeout of a command that an agent runs with `exec`.
 pub const EXEC_TIMEOUT: Span = Span::minutes(30);
+/// The default timeout of a job's command.
 pub const COMMAND_TIMEOUT: Span = Span::hours(24);
+/// The default timeout of an agent turn.
 pub const TURN_TIMEOUT: Span = Span::minutes(60);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,30 +36,31 @@ pub const TURN_TIMEOUT: Span = Span::minutes(60);
 pub struct Plan {
     pub work: Work,
     pub route: Option<Route>,
-    /// Who hears of a failure.
+    /// Who is notified of a failure.
     pub alert: Option<Audience>,
     pub timeout: Span,
     pub gate: Option<Gate>,
     /// A scheduled run that cannot start within this long is skipped.
     pub max_late: Option<Span>,
-    /// The failures in a row that disable its job; 0 for never.
+    /// The number of consecutive failures that disables the job. With 0, the job is never disabled.
     pub disable_after: u32,
-    /// Those failures must span this long.
+    /// The minimum time that those failures must span before the job is disabled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub disable_span: Option<Span>,
-    /// For a task that a lasting session asked for, the turn that takes its result there.
+    /// For a task that a persistent session started, the plan of the turn that brings the result back to that session.
     pub reports_to: Option<Box<Plan>>,
-    /// The one that it works for, is charged to, and is answered for by.
+    /// The goal that the run works for. The goal pays for the run and is responsible for its outcome.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub goal: Option<GoalId>,
-    /// The only one that may run it.
+    /// The only gateway that may execute the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<String>,
-    /// It is the background command of a turn that must not change the files that steer its agent.
+    /// Whether this is the background command of a turn that must not change the files that steer its agent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub guards_steering: bool,
 }
 
+/// The payload of a run.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
@@ -65,9 +70,9 @@ pub enum Work {
     Say(String),
     Event {
         text: String,
-        /// It waits for the next heartbeat.
+        /// Whether the event waits for the next heartbeat.
         deferred: bool,
-        /// The turn that will take it.
+        /// The plan of the turn that will handle the event.
         wake: Box<Plan>,
     },
     Evaluation(Evaluation),
@@ -82,48 +87,51 @@ pub struct Memo {
     pub text: String,
 }
 
+/// The settings and permissions of one agent turn.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Turn {
     pub agent: String,
     pub model: Option<String>,
-    /// For that model, in place of its own setting. A fallback keeps its own, as it may not reason at all.
+    /// Overrides the reasoning level of `model`. A fallback model keeps its own level, as it may not support reasoning.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reasoning: Option<Reasoning>,
-    /// The lane that it waits for. An isolated job has none.
+    /// The session whose lane the turn waits for. An isolated job has none.
     pub session: Option<SessionKey>,
-    /// Whether it reads and extends that session's transcript.
+    /// Whether the turn reads and extends that session's transcript.
     pub remembers: bool,
-    /// The session whose tail a detached turn reads, and that is told its result.
+    /// For a detached turn, the session whose latest turns it reads and which is told its result.
     pub beside: Option<SessionKey>,
-    /// A goal's folder, in place of the agent's own.
+    /// A goal's folder, which is used instead of the agent's own workspace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<PathBuf>,
     pub ask: Ask,
     pub tools: Tools,
-    /// Those that need a person.
+    /// The tools whose calls need a person's approval.
     pub approve: Tools,
-    /// It works for another than its agent's owner, and so must not write what steers later turns.
+    /// Whether the turn works for someone other than the agent's owner. A guest must not write anything that steers
+    /// later turns.
     pub is_guest: bool,
-    /// The chat with others that it works for. It works in that chat's folder, and has none of the owner's memory.
+    /// The chat that the turn works for, if other people read it. The turn then works in that chat's folder and gets
+    /// none of the owner's memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared_chat: Option<Route>,
-    /// Set if a model wrote what is asked while it had outside text in its context. Of the places that this text
+    /// This is set if a model wrote the prompt while it had outside text in its context. Of the sites that the prompt
     /// names, only these may be fetched.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handed_down: Option<Box<Sites>>,
-    /// An outside program takes the turn, in place of a model.
+    /// Whether an outside program takes the turn instead of a model.
     pub is_acp: bool,
     pub when_busy: WhenBusy,
     pub light_context: bool,
     pub quiet: Quiet,
     pub budget: Option<Limit>,
-    /// Absent where no other turn brought this one about.
+    /// Where the turn descends from. It is `None` if no other turn caused this one.
     pub lineage: Option<Box<Lineage>>,
 }
 
 words! {
-    /// What a message does to the same sender's turn that is still going.
+    /// What a new message does while a turn for the same sender is still running.
     #[derive(Default)]
     pub enum WhenBusy {
         #[default]
@@ -133,6 +141,7 @@ words! {
     }
 }
 
+/// What a turn is asked to do, which determines its prompt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
@@ -140,15 +149,15 @@ pub enum Ask {
     Chat(String),
     Prompt(String),
     PromptFile(PathBuf),
-    /// What an agent asks of its subagent.
+    /// The task that an agent gives to its subagent.
     Task(String),
     /// The heartbeat's prompt and scratch.
     Checklist {
         prompt: Option<String>,
     },
-    /// Only the pending events.
+    /// The turn handles only the pending events.
     Events,
-    /// The next step towards the plan's goal, as that stands when the turn begins.
+    /// The turn takes the next step towards the plan's goal, using the goal's state when the turn begins.
     Goal,
 }
 
@@ -187,12 +196,12 @@ impl Plan {
         if let Work::Turn(turn) = &self.work { Some(turn) } else { None }
     }
 
-    /// Its own, or the one that will take its event.
+    /// Returns the plan's own turn or, for an event, the turn that will handle it.
     pub fn eventual_turn(&self) -> Option<&Turn> {
         if let Work::Event { wake, .. } = &self.work { wake.turn() } else { self.turn() }
     }
 
-    /// The one for which it may call a model.
+    /// Returns the agent on whose behalf the run may call a model.
     pub fn agent(&self) -> Option<&str> {
         match &self.work {
             Work::Turn(Turn { agent, .. }) | Work::Evaluation(Evaluation { agent, .. }) => Some(agent),
@@ -200,7 +209,7 @@ impl Plan {
         }
     }
 
-    /// The agent in whose workspace it works.
+    /// Returns the agent whose workspace the run uses.
     pub fn home(&self) -> Option<&str> {
         match &self.work {
             Work::Command(command) => command.agent.as_deref(),
@@ -209,7 +218,7 @@ impl Plan {
         }
     }
 
-    /// For a person who is waiting, and would rather hear at once that the turn cannot run.
+    /// Fails if the plan's turn has no model, so that a person who is waiting learns immediately that it cannot run.
     pub fn with_a_model(self) -> Result<Self, Problem> {
         match self.turn() {
             Some(turn) if turn.lacks_a_model() => Err(Problem::invalid(turn.no_model())),
@@ -228,7 +237,7 @@ impl Plan {
         }
     }
 
-    /// Names the events that this turn may take: those of its session with its route, rights and budget.
+    /// Returns the key of the events that this turn may handle: those with the same session, route, rights and budget.
     pub fn event_key(&self) -> Option<String> {
         let turn =
             self.turn().filter(|turn| turn.remembers && matches!(turn.ask, Ask::Checklist { .. } | Ask::Events))?;
@@ -240,6 +249,7 @@ impl Plan {
 }
 
 impl Turn {
+    /// Returns the person's message if this is a chat turn.
     pub fn said(&self) -> Option<&str> {
         if let Ask::Chat(text) = &self.ask { Some(text) } else { None }
     }
@@ -252,46 +262,49 @@ impl Turn {
         matches!(self.ask, Ask::Checklist { .. })
     }
 
+    /// Returns whether the turn is a segment of a goal, that is, one of the turns that work towards it.
     pub fn is_segment(&self) -> bool {
         matches!(self.ask, Ask::Goal)
     }
 
-    /// Whether there is a person who can be asked to approve a call.
+    /// Returns whether there is a person who can be asked to approve a tool call.
     pub fn can_ask(&self) -> bool {
         self.is_chat() || self.is_segment()
     }
 
-    /// An isolated turn has no later one to take their results, and a segment is judged together with them.
+    /// Returns whether the turn waits for its tasks before it ends. An isolated turn has no later turn to receive their
+    /// results, and a goal's turn is evaluated together with its tasks.
     pub fn awaits_its_tasks(&self) -> bool {
         !self.remembers || self.is_segment()
     }
 
-    /// The session whose transcript it reads and extends.
+    /// Returns the session whose transcript the turn reads and extends.
     pub fn lasting_session(&self) -> Option<&SessionKey> {
         self.session.as_ref().filter(|_| self.remembers)
     }
 
-    /// The session that it speaks in or for.
+    /// Returns the session that the turn runs in or, for a detached turn, reports to.
     pub fn conversation(&self) -> Option<&SessionKey> {
         self.lasting_session().or(self.beside.as_ref())
     }
 
-    /// A later turn in the same place, which nobody attends.
+    /// Returns an unattended follow-up turn with the same agent and session.
     pub fn going_on(&self, ask: Ask) -> Self {
         Self { ask, tools: self.tools.unattended(None), ..self.clone() }
     }
 
-    /// This turn, held to what binds the turn that brought it about, or that it takes the place of.
+    /// Returns this turn with the restrictions of `other`, which is the turn that caused it or that it replaces.
     pub fn with_limits_of(self, other: &Self) -> Self {
         let Self { is_guest, shared_chat, handed_down, .. } = other.clone();
         Self { is_guest, shared_chat, handed_down, ..self }
     }
 
-    /// For the turn after a restart, which must not bring about the next.
+    /// Removes the `restart` tool, so that the turn after a restart cannot trigger another one.
     pub fn without_restart(self) -> Self {
         Self { tools: self.tools.clone().without(Tool::Restart), ..self }
     }
 
+    /// Returns the built-in tools that are offered to the model, or to the outside agent.
     pub fn offered_tools(&self, has_a_goal: bool) -> Vec<Tool> {
         if self.is_acp {
             return Tool::LENT_TO_OUTSIDE_AGENTS.into_iter().filter(|tool| self.tools.has(tool.word())).collect();

@@ -1,4 +1,4 @@
-//! From a spec to a plan: what a run will do, fixed against the catalogue of the moment.
+//! Turns a job's spec into a plan: what a run will do, resolved against the current catalog.
 
 use super::{
     catalogue::{AgentEntry, Catalogue},
@@ -15,7 +15,7 @@ use super::{
 };
 
 impl Catalogue {
-    /// What an occurrence of the job would do if it were admitted now.
+    /// Returns the plan that a run of the job would get if it were admitted now.
     pub fn plan(&self, job: &Definition) -> Plan {
         let spec = self.effective(job.source, &job.spec);
         let agent = spec.agent.as_deref().unwrap_or(MAIN);
@@ -24,13 +24,14 @@ impl Catalogue {
         }
         let is_guest = !spec.is_timed() || job.is_by_a_guest();
         let turn = |ask| {
-            let (turn, creator) = (self.turn(&spec, ask), job.creator.as_ref());
-            let made_in = creator.and_then(|creator| creator.session.as_ref());
+            let turn = self.turn(&spec, ask);
+            let creator = job.creator.as_ref();
+            let creator_session = creator.and_then(|creator| creator.session.as_ref());
             let is_private = creator.is_some_and(|creator| creator.is_in_a_private_chat);
             Work::Turn(Turn {
-                beside: turn.beside.as_ref().map(|main| made_in.unwrap_or(main).clone()),
+                beside: turn.beside.as_ref().map(|main| creator_session.unwrap_or(main).clone()),
                 is_guest,
-                shared_chat: made_in.filter(|_| !is_private).and_then(|session| self.shared_chat(session)),
+                shared_chat: creator_session.filter(|_| !is_private).and_then(|session| self.shared_chat(session)),
                 handed_down: creator.and_then(|creator| creator.handed_down.clone()),
                 ..turn
             })
@@ -73,7 +74,8 @@ impl Catalogue {
         }
     }
 
-    /// A turn through the checklist. An agent with no `heartbeat` table gets the default one.
+    /// Returns the plan for a turn that works through the heartbeat's checklist. An agent without a `heartbeat` table
+    /// gets the default settings.
     pub fn heartbeat_plan(&self, agent: &str) -> Plan {
         let heartbeat = self.heartbeat(agent);
         let spec = JobSpec { ack_max_chars: Some(heartbeat.ack_max_chars), ..heartbeat.as_job(agent) };
@@ -82,12 +84,12 @@ impl Catalogue {
         Plan { gate: self.gate(&spec), ..Plan::of_turn(turn, self.routes.resolve(spec.to.as_deref())) }
     }
 
-    /// The turn that takes the main session's events for `route`.
+    /// Returns the plan for the turn that handles the main session's events for `route`.
     pub fn wake_plan(&self, agent: &str, route: Option<Route>) -> Plan {
         self.session_plan(agent, MAIN, Ask::Events, route)
     }
 
-    /// A turn with the agent's own model and tools.
+    /// Returns the plan for a turn in `session` that uses the agent's own model and tools.
     pub fn session_plan(&self, agent: &str, session: &str, ask: Ask, route: Option<Route>) -> Plan {
         Plan::of_turn(self.session_turn(agent, session, ask), route)
     }
@@ -117,8 +119,8 @@ impl Catalogue {
 
     fn turn(&self, spec: &JobSpec, ask: Ask) -> Turn {
         let name = spec.agent.as_deref().unwrap_or(MAIN);
-        let gone = AgentEntry::default();
-        let agent = self.agents.get(name).unwrap_or(&gone);
+        let missing_agent = AgentEntry::default();
+        let agent = self.agents.get(name).unwrap_or(&missing_agent);
         let session = spec.session.as_deref().filter(|session| ![ISOLATED, CURRENT].contains(session));
         let is_chat = matches!(ask, Ask::Chat(_));
         Turn {

@@ -1,4 +1,4 @@
-//! The one error that reaches a person or a program: a stable code, what is wrong, and what to do next.
+//! The error type that users and API clients see. It has a stable code, what is wrong, and what to do next.
 
 use std::fmt;
 
@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{text::suggest_key, words};
 
 words! {
+    /// The stable, machine-readable kind of an error.
     pub enum Code {
         InvalidInput = "invalid_input",
         TooLarge = "too_large",
@@ -32,7 +33,7 @@ pub struct Problem {
     pub code: Code,
     pub message: String,
     pub hint: Option<String>,
-    /// The key of the request's body that is at fault, such as `cron` or `budget.turns`.
+    /// The key in the request's body that caused the error, such as `cron` or `budget.turns`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
 }
@@ -82,7 +83,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// A fault in one key of a table. The caller knows the table, and in a file finds the line.
+/// An error in one key of a table. The caller knows which table it is and, for a file, finds the line.
 #[derive(Clone, Debug)]
 pub struct BadKey {
     pub key: String,
@@ -90,6 +91,7 @@ pub struct BadKey {
 }
 
 impl BadKey {
+    /// Returns a function for `map_err` that attaches `key` to an error message.
     pub fn at(key: &str) -> impl Fn(String) -> Self {
         move |message| Self { key: key.to_owned(), message }
     }
@@ -98,7 +100,7 @@ impl BadKey {
         Err(Self { key: key.to_owned(), message: message.into() })
     }
 
-    /// From a failure to read a table.
+    /// Converts an error from deserialising a table.
     pub fn unreadable(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
         let key = if error.path().iter().len() == 0 { String::new() } else { error.path().to_string() };
         let place = if key.is_empty() { "the body" } else { &key };

@@ -1,4 +1,4 @@
-//! How the places in a pool are shared, and when work has waited too long for one.
+//! Decides how the places in a pool are shared, and detects work that has waited too long for a place.
 
 use std::collections::BTreeMap;
 
@@ -12,33 +12,34 @@ use crate::calendar::{Moment, Span};
 
 /// Work that has waited this long for a place raises a notice.
 pub const LONG_WAIT: Span = Span::minutes(10);
-/// While a pool is crowded, its queue is looked at this often.
+/// While a pool is crowded, its queue is checked this often.
 const LOOK_EVERY: Span = Span::minutes(1);
 const MAX_JOBS_NAMED: usize = 10;
 
-/// Whether a run may start beside another of its own job. A job that hangs at every slot then leaves half of the pool
-/// to the others.
+/// Returns whether a run may start while another run of its job is running. Such runs start only while the pool is less
+/// than half full, so a job that hangs at every slot leaves the other half to other jobs.
 pub fn has_room_for_an_overlap(places_taken: usize, pool_size: usize) -> bool {
     places_taken < pool_size.div_ceil(2)
 }
 
-/// Whether any rule could be keeping a run from a place. The strictest of them leaves it half of the pool.
+/// Returns whether the pool is full enough that some rule could deny a run a place. The strictest rule applies once
+/// half of the pool is in use.
 pub fn is_crowded(places_taken: usize, pool_size: usize) -> bool {
     places_taken >= (pool_size / 2).max(1)
 }
 
-/// A run that has a place in a pool, or that lacks nothing but a place.
+/// A run that holds a place in a pool, or that is ready and waits only for a place.
 #[derive(Clone, Debug)]
 pub struct PoolRun {
     pub id: RunId,
-    /// Its job, or else its origin.
+    /// The name of the run's job, or its origin if it has no job.
     pub label: String,
-    /// When it took its place, or when it was admitted.
+    /// When the run took its place or, if it is waiting, when it was admitted.
     pub since: Moment,
 }
 
-/// What a gateway has seen of one pool's queue. A stored run does not say since when it has lacked only a place,
-/// because it may first have waited for its job's earlier runs or for the end of a pause.
+/// Tracks in memory how long each run has waited for a place in one pool. The stored run cannot tell this, because it
+/// may first have waited for its job's earlier runs or for a pause to end.
 #[derive(Clone, Debug, Default)]
 pub struct QueueWatch {
     looked_at: Option<Moment>,
@@ -46,7 +47,8 @@ pub struct QueueWatch {
 }
 
 impl QueueWatch {
-    /// When the queue is next to be looked at, if at all. The first look ends what an earlier gateway had reported.
+    /// Returns when the queue should next be checked, if at all. The first check is always due immediately, because it
+    /// clears any fault that an earlier gateway reported.
     pub fn next_look(&self, is_crowded: bool, now: Moment) -> Option<Moment> {
         let Some(looked_at) = self.looked_at else { return Some(now) };
         match is_crowded {
@@ -56,9 +58,9 @@ impl QueueWatch {
         }
     }
 
-    /// Takes in the runs that wait for a place now, and returns those that have waited too long.
+    /// Records the runs that are now waiting for a place, and returns those that have waited too long.
     pub fn look(&mut self, waiting: &[PoolRun], holders: &[PoolRun], now: Moment) -> Vec<PoolRun> {
-        // A run that is newly seen has not waited since before the last look, or since before the pool filled.
+        // A newly seen run began to wait no earlier than the last check, and no earlier than the pool filled up.
         let filled_at = holders.iter().map(|holder| holder.since).max().unwrap_or(now);
         let earliest = self.looked_at.replace(now).map_or(filled_at, |looked_at| looked_at.max(filled_at));
         let since = |run: &PoolRun| self.waiting_since.get(&run.id).copied().unwrap_or(run.since.max(earliest));
@@ -68,7 +70,7 @@ impl QueueWatch {
     }
 }
 
-/// Says what has waited too long, and what holds the places.
+/// Describes the runs that have waited too long, and the runs that hold the places.
 pub fn describe_wait(pool: Pool, overdue: &[PoolRun], holders: &[PoolRun], now: Moment) -> String {
     format!(
         "Work has waited over {LONG_WAIT} for a place in the pool of {pool}: {}. The places are held by {}",
@@ -78,16 +80,16 @@ pub fn describe_wait(pool: Pool, overdue: &[PoolRun], holders: &[PoolRun], now: 
 }
 
 pub fn wait_notice(description: &str) -> Notice {
-    let cure = "End a run with `tend tasks cancel RUN`, give its job a `timeout`, or raise `max_runs`.";
+    let advice = "End a run with `tend tasks cancel RUN`, give its job a `timeout`, or raise `max_runs`.";
     let share = "Catch-up, events and runs that overlap their own job get only half of the pool.";
-    Notice::new(Audience::Owner, format!("{description}.\n{share} {cure}"))
+    Notice::new(Audience::Owner, format!("{description}.\n{share} {advice}"))
 }
 
 pub fn wait_is_over(pool: Pool) -> Notice {
     Notice::new(Audience::Owner, format!("Work no longer waits long for a place in the pool of {pool}."))
 }
 
-/// `"sync" (4 runs, run_… for 2h), "backup" (run_… for 12m)`. Of each job, it gives the run that has been there longest.
+/// Lists runs by job, naming each job's oldest run: `"sync" (4 runs, run_… for 2h), "backup" (run_… for 12m)`.
 fn by_job(runs: &[PoolRun], now: Moment) -> String {
     let mut runs = runs.to_vec();
     runs.sort_by(|one, other| (&one.label, one.since).cmp(&(&other.label, other.since)));
@@ -127,7 +129,7 @@ mod tests {
     #[test]
     fn a_wait_counts_from_when_the_run_lacked_only_a_place() {
         let holders = [run("hung", 0)];
-        // When it was admitted, when it was first seen to be ready, and when it has waited too long.
+        // Each row has the minutes at which the run was admitted, was first seen to be ready, and becomes overdue.
         for (admitted, ready, overdue) in [(5, 5, 15), (-600, 0, 10), (1, 30, 39)] {
             let (mut watch, backup) = (QueueWatch::default(), [run("backup", admitted)]);
             let mut is_overdue =

@@ -1,11 +1,13 @@
-//! The quiet protocol: whether an unattended turn's final answer is worth sending.
+//! The quiet protocol, which decides whether the final answer of an unattended turn is worth sending.
 
 use serde::{Deserialize, Serialize};
 
 use super::words;
 
-/// Heartbeats are told the first and jobs the second. In a shared session a model sees both, so both count anywhere.
+/// The tokens that mean "nothing to report". Heartbeats are told to use the first and jobs the second. Both are
+/// accepted everywhere, because a model sees both in a shared session.
 const TOKENS: [&str; 2] = ["HEARTBEAT_OK", "NO_REPLY"];
+/// The quotes and formatting that a model may put around a token.
 const MARKUP: [&str; 20] = [
     "'",
     "“",
@@ -34,7 +36,7 @@ words! {
     pub enum QuietMode {
         #[default]
         Token = "token",
-        /// Only `heartbeat_respond` alerts.
+        /// Only a call of `heartbeat_respond` sends an alert. The text of the answer never does.
         Structured = "structured",
     }
 }
@@ -48,7 +50,7 @@ pub struct Quiet {
 }
 
 impl Quiet {
-    /// What to send, if anything.
+    /// Returns the part of `answer` to send, or `None` if nothing should be sent.
     pub fn alert_in(self, answer: &str) -> Option<&str> {
         let answer = answer.trim();
         match remark_in(answer) {
@@ -60,19 +62,20 @@ impl Quiet {
     }
 }
 
-/// What an answer says beside the quiet token. `None` where it has no token at either end.
+/// Returns the answer without its quiet token, or `None` if there is no token at either end.
 pub fn remark_in(answer: &str) -> Option<&str> {
     let after_opening = without_opening_token(answer.trim());
     without_closing_token(after_opening.unwrap_or(answer.trim())).or(after_opening)
 }
 
-/// Models write a token in any case, and some escape its underscore for Markdown.
+/// Returns each token in its plain form and with the underscore escaped for Markdown, as some models write it. Callers
+/// compare without regard to case.
 fn spellings() -> impl Iterator<Item = String> {
     TOKENS.into_iter().flat_map(|token| [token.to_owned(), token.replace('_', "\\_")])
 }
 
-/// With a space for its underscore, a token counts only alone. "No reply." may well be an alert, so that one needs
-/// capitals.
+/// Returns whether the whole text is a token written with a space instead of the underscore. "NO REPLY" must be in
+/// capitals, because "No reply." could be a real alert.
 fn is_a_spaced_token(text: &str) -> bool {
     let words = text.trim_matches(|c: char| !c.is_alphanumeric());
     words == "NO REPLY" || words.eq_ignore_ascii_case("heartbeat ok")
@@ -82,7 +85,7 @@ fn without_opening_token(text: &str) -> Option<&str> {
     let text = peel(text, &[" ", "\n", "#", ">", "[", "(", "<"], |text, mark| text.strip_prefix(mark));
     let starts_with = |token: &String| text.get(..token.len()).is_some_and(|start| start.eq_ignore_ascii_case(token));
     let (token, rest) = text.split_at(spellings().find(starts_with)?.len());
-    // It may be the start of a longer name, or of an address such as NO_REPLY@example.org.
+    // The match may be only the start of a longer name, or of an address such as NO_REPLY@example.org.
     let is_whole_word = !rest.trim_start_matches(['_', '@', '-']).starts_with(char::is_alphanumeric);
     let rest = peel(rest, &["]", ")", "/>", ">"], |text, mark| text.strip_prefix(mark));
     let is_a_sentence =
@@ -91,8 +94,8 @@ fn without_opening_token(text: &str) -> Option<&str> {
     (is_whole_word && (is_in_capitals(token) || is_a_sentence)).then(|| rest.trim())
 }
 
-/// In small letters a token may be a word of an alert, as in "heartbeat_ok: false". It then counts only as a whole
-/// sentence.
+/// Returns whether the token has no lower-case letter. A lower-case token may be a word in a real alert, as in
+/// "heartbeat_ok: false", so it counts only if it is a whole sentence.
 fn is_in_capitals(token: &str) -> bool {
     !token.contains(char::is_lowercase)
 }
@@ -111,7 +114,7 @@ fn without_closing_token(text: &str) -> Option<&str> {
     (is_whole_word && (is_in_capitals(token) || is_a_sentence)).then(|| rest.trim())
 }
 
-/// Strips markup and `also` from one end.
+/// Repeatedly strips markup and the strings in `also` from one end of `text`. `strip` determines which end.
 fn peel<'a>(mut text: &'a str, also: &[&str], strip: impl Fn(&'a str, &str) -> Option<&'a str>) -> &'a str {
     while let Some(rest) = MARKUP.iter().chain(also).find_map(|mark| strip(text, mark)) {
         text = rest;

@@ -1,4 +1,4 @@
-//! Which addresses `fetch` may connect to.
+//! Decides which addresses the `fetch` tool may connect to.
 
 use std::{
     net::{IpAddr, Ipv4Addr},
@@ -9,7 +9,8 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use url::{Host, Url};
 
-/// What IANA's special-purpose registries mark as not globally reachable, with multicast and the tunnels to IPv4.
+/// The networks that IANA's special-purpose registries mark as not globally reachable, plus multicast and the IPv6
+/// ranges that tunnel to IPv4.
 const NOT_PUBLIC: [&str; 19] = [
     "0.0.0.0/8",
     "10.0.0.0/8",
@@ -35,7 +36,7 @@ const NOT_PUBLIC: [&str; 19] = [
 const GLOBAL_IPV6: &str = "2000::/3";
 const NAT64: &str = "64:ff9b::/96";
 
-/// An entry of `fetchable`.
+/// An entry of the `fetchable` list in the config.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
 pub enum Listed {
@@ -44,12 +45,12 @@ pub enum Listed {
         name: String,
         port: Option<u16>,
     },
-    /// `"*"`, which opens no private address.
+    /// The entry `"*"`, which allows every public host but no private address.
     AnyPublicHost,
 }
 
 impl Listed {
-    /// Whether the owner has chosen the host of `url` by this entry. A range of addresses names no host.
+    /// Returns whether this entry explicitly allows the host of `url`. A single address can match, but a range cannot.
     pub fn names_host_of(&self, url: &Url) -> bool {
         match (self, url.host()) {
             (Self::AnyPublicHost, _) => true,
@@ -86,7 +87,7 @@ impl TryFrom<String> for Listed {
     }
 }
 
-/// `address` is one that `host` resolved to.
+/// Returns whether `address`, which `host` resolved to, is public or is allowed by an entry of the list.
 pub fn may_fetch(host: &str, port: u16, address: IpAddr, listed: &[Listed]) -> bool {
     let address = as_ipv4(address);
     let is_listed = |entry: &Listed| match entry {
@@ -98,7 +99,8 @@ pub fn may_fetch(host: &str, port: u16, address: IpAddr, listed: &[Listed]) -> b
     is_global && !NOT_PUBLIC.iter().any(|network| is_in(network, address)) || listed.iter().any(is_listed)
 }
 
-/// An IPv6 address that only carries one of IPv4 is judged as that.
+/// Returns the IPv4 address inside a NAT64 or IPv4-mapped address, so that the IPv4 rules apply to it. Any other
+/// address is returned unchanged.
 fn as_ipv4(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(carrier) if is_in(NAT64, address) => Ipv4Addr::from_bits(carrier.to_bits() as u32).into(),

@@ -1,4 +1,4 @@
-//! What becomes of a run whose gateway stopped. Its last journal entry decides.
+//! Decides what happens to a run whose gateway stopped, based on the last entry in its journal.
 
 use super::{
     attempt::{Attempt, Checkpoint, Decision},
@@ -13,40 +13,43 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
-/// After this long the world has moved on, and finishing would surprise more than it helps.
+/// A run that was interrupted longer ago than this is not resumed. Finishing it so late would surprise the owner more
+/// than it would help.
 pub const OLDEST_REVIVED: Span = Span::hours(2);
-/// These two keep a run that kills the gateway from doing so for ever.
+/// This limit and the next stop a run that crashes the gateway from being resumed for ever.
 const MOST_RESUMES: usize = 10;
 const MOST_RESUMES_WITHOUT_PROGRESS: usize = 3;
 
+/// What recovery does with one interrupted run.
 #[derive(Debug)]
 pub struct Verdict {
     pub checkpoint: Checkpoint,
     pub decision: Decision,
-    /// `None` queues the run again.
+    /// How the run ends. With `None`, the run is queued again.
     pub ending: Option<Ending>,
 }
 
-/// `attempts` are all of the run's. Those with a decision were resumed, and that is what each is charged.
+/// Decides whether an interrupted run is resumed or ended. `attempts` must be all of the run's attempts. Each attempt
+/// that has a decision was resumed, and counts towards the limits on resumes.
 pub fn judge(run: &OpenRun, attempts: &[Attempt], now: Moment) -> Verdict {
     let (checkpoint, decision) = decide(run);
     let last_seen = attempts.last().map_or(now, Attempt::last_seen);
     let last_progress = run.steps.iter().rev().find(|step| step.result.is_some()).map_or(0, |step| step.attempt);
     let resumed: Vec<_> = attempts.iter().filter(|attempt| attempt.decision.is_some()).collect();
-    let fruitless = resumed.iter().filter(|attempt| attempt.number >= last_progress).count();
+    let without_progress = resumed.iter().filter(|attempt| attempt.number >= last_progress).count();
     let ending = match (decision, run.steps.last()) {
         (Decision::BlockUncertainSideEffect, Some(step)) => {
             Some(Ending::lost(Reason::UncertainEffect, uncertain(step)))
         }
         _ if run.cancel_requested && decision != Decision::ReconcileMessage => Some(Ending::cancelled()),
         _ if let Some(ending) = too_old(decision, last_seen, now) => Some(ending),
-        // A saved answer gets one chance to be delivered, whatever it took to get it.
+        // A saved answer gets one chance to be delivered, even if the run has used up its resumes.
         _ if decision == Decision::ReconcileMessage
             && resumed.last().is_none_or(|last| last.decision != Some(decision)) =>
         {
             None
         }
-        _ if resumed.len() >= MOST_RESUMES || fruitless >= MOST_RESUMES_WITHOUT_PROGRESS => {
+        _ if resumed.len() >= MOST_RESUMES || without_progress >= MOST_RESUMES_WITHOUT_PROGRESS => {
             let error = format!("the gateway stopped during it {} times, so it is not tried again", resumed.len() + 1);
             Some(Ending::lost(Reason::RecoveryExhausted, error))
         }
@@ -55,12 +58,12 @@ pub fn judge(run: &OpenRun, attempts: &[Attempt], now: Moment) -> Verdict {
     Verdict { checkpoint, decision, ending }
 }
 
-/// For a run that recovery queued again, and that a stop, a pause or a full pool then kept waiting.
+/// Ends a run that recovery queued again, if a shutdown, a pause or a full pool then kept it waiting for too long.
 pub fn too_old_to_resume(last: &Attempt, now: Moment) -> Option<Ending> {
     too_old(last.decision?, last.last_seen(), now)
 }
 
-/// Work that is done needs no reviving, however old it is.
+/// Ends a run that was last seen too long ago. A run whose work is done and only needs delivering is never too old.
 fn too_old(decision: Decision, last_seen: Moment, now: Moment) -> Option<Ending> {
     (now - last_seen > OLDEST_REVIVED && decision != Decision::ReconcileMessage).then(|| lost_to_age(now - last_seen))
 }
@@ -69,6 +72,7 @@ pub fn lost_to_age(age: Span) -> Ending {
     Ending::lost(Reason::TooOld, format!("it was interrupted {} ago, too long to take it up again", age.rough()))
 }
 
+/// Returns where the run was interrupted, and what can safely be done from there.
 fn decide(run: &OpenRun) -> (Checkpoint, Decision) {
     let Some(last) = run.steps.last() else { return (Checkpoint::BeforeAnyStep, Decision::RetrySafe) };
     if last.result.is_none() {
@@ -93,6 +97,7 @@ fn decide(run: &OpenRun) -> (Checkpoint, Decision) {
     }
 }
 
+/// Returns the error message for a step whose outcome is unknown.
 fn uncertain(step: &Step) -> String {
     let during = match &step.action {
         Action::Tool(call) => format!("the tool call {} {}", call.name, start_of(&call.arguments.to_string(), 300)),

@@ -1,4 +1,4 @@
-//! Takes the config's secrets out of whatever is about to be stored or shown.
+//! Removes the config's secrets from anything that is about to be stored or shown.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -9,9 +9,10 @@ use serde_json::Value;
 use super::problem::BadKey;
 
 pub const MARK: &str = "[secret]";
-/// A shorter one, such as a local server's "none", would be found in ordinary text.
+/// Shorter secrets are not redacted. A value such as a local server's key "none" would match ordinary text.
 const SHORTEST_SECRET_BYTES: usize = 8;
 
+/// A set of known secrets, which it replaces with `[secret]`.
 #[derive(Clone, Debug, Default)]
 pub struct Redactor(Arc<Vec<SecretString>>);
 
@@ -32,7 +33,7 @@ impl Redactor {
 
     fn insert(&mut self, secret: &str) {
         if !self.secrets().any(|known| known == secret) {
-            // One secret may hold another, so the longest come first.
+            // One secret may contain another, so the longest are replaced first.
             let place = self.0.partition_point(|known| known.expose_secret().len() >= secret.len());
             Arc::make_mut(&mut self.0).insert(place, secret.into());
         }
@@ -50,12 +51,13 @@ impl Redactor {
         self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose_secret(), MARK))
     }
 
-    /// Whether `old` holds a secret that `new` lacks.
+    /// Returns whether `old` contains a secret that `new` does not.
     pub fn would_lose(&self, old: &str, new: &str) -> bool {
         self.secrets().any(|secret| old.contains(secret) && !new.contains(secret))
     }
 
-    /// `new` may be an edit of `old` as it was shown, and would then store the mark in place of a secret.
+    /// Rejects an edit that would store `[secret]` in place of a real secret. That happens when `new` was made by
+    /// editing the redacted form of `old`.
     pub fn check_edit(&self, key: &str, old: &Value, new: &Value) -> Result<(), BadKey> {
         if new.to_string().contains(MARK) && self.json(old.clone()) != *old {
             return BadKey::refuse(
@@ -66,12 +68,13 @@ impl Redactor {
         Ok(())
     }
 
-    /// Whether any text in `data` holds a secret, or may do so.
+    /// Returns whether any string in `data` contains a secret. Data that cannot be serialised is assumed to contain
+    /// one.
     pub fn would_change(&self, data: &impl Serialize) -> bool {
         !self.is_idle() && serde_json::to_value(data).ok().is_none_or(|json| self.json(json.clone()) != json)
     }
 
-    /// Every text anywhere in `data`, which must be of a type that can be stored as JSON and read back.
+    /// Redacts every string in `data`. The type must survive a round trip through JSON.
     pub fn data<T: Serialize + DeserializeOwned>(&self, data: T) -> T {
         if self.is_idle() {
             return data;
@@ -80,7 +83,7 @@ impl Redactor {
         if let Ok(redacted) = T::deserialize(self.json(json.clone())) {
             return redacted;
         }
-        // A secret is also one of the type's own words, such as the name of a variant. Only that word is left as it is.
+        // A secret equals a word that the type needs, such as a variant's name. Redact everything except that word.
         for (pointer, redacted) in self.changes(&json, "") {
             let mut changed = json.clone();
             *changed.pointer_mut(&pointer).expect("the pointer was made from this value") = redacted;
@@ -91,7 +94,8 @@ impl Redactor {
         T::deserialize(json).expect("what is redacted can be read back from JSON")
     }
 
-    /// For a text that comes in pieces, between which a secret may be split. `show` gets it redacted.
+    /// Returns a redactor for text that arrives in pieces, where a secret may be split between two pieces. It passes
+    /// the redacted text to `show`.
     pub fn stream<Show: Fn(String)>(&self, show: Show) -> RedactedStream<Show> {
         RedactedStream { redactor: self.clone(), held: Mutex::default(), show }
     }
@@ -105,12 +109,13 @@ impl Redactor {
         }
     }
 
-    /// A key that looks like the name of a field stays, so that a password such as "database" breaks no answer.
+    /// Redacts an object's key, unless it looks like a field name. Otherwise a password such as "database" would break
+    /// the structure of an API response.
     fn key(&self, key: String) -> String {
         if key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') { key } else { self.text(&key) }
     }
 
-    /// The parts of `value` that redaction changes, inner ones first, each with its JSON pointer and its new value.
+    /// Returns the JSON pointer and the new value of each part of `value` that redaction changes, innermost first.
     fn changes(&self, value: &Value, pointer: &str) -> Vec<(String, Value)> {
         let redacted = self.json(value.clone());
         if redacted == *value {
@@ -127,12 +132,12 @@ impl Redactor {
         inner.chain([(pointer.to_owned(), redacted)]).collect()
     }
 
-    /// How much of `text` can be redacted now, whatever follows it.
+    /// Returns the length of the prefix of `text` that can be redacted now, whatever text follows.
     fn settled_length(&self, text: &str) -> usize {
         let may_begin_a_secret = |rest: &str| self.secrets().any(|secret| secret != rest && secret.starts_with(rest));
         let mut starts = text.char_indices().map(|(start, _)| start);
         let mut length = starts.find(|&start| may_begin_a_secret(&text[start..])).unwrap_or(text.len());
-        // The cut must not go through a secret that is already whole.
+        // The prefix must not end in the middle of a complete secret.
         let start_of_a_cut_secret = |cut: usize| {
             let found = self.secrets().flat_map(|secret| text.match_indices(secret));
             found.filter(|(start, secret)| *start < cut && cut < start + secret.len()).map(|(start, _)| start).min()
@@ -144,7 +149,8 @@ impl Redactor {
     }
 }
 
-/// It holds back the end of the text for as long as that may be the start of a secret, and shows it when it is dropped.
+/// Redacts text that arrives in pieces. It holds back the end of the text while that could be the start of a secret,
+/// and flushes the remainder when it is dropped.
 pub struct RedactedStream<Show: Fn(String)> {
     redactor: Redactor,
     held: Mutex<String>,

@@ -1,4 +1,4 @@
-//! A person's word on a lost run, and the journal that a new run goes on from.
+//! How a person resolves a lost run, and the journal from which a new run continues it.
 
 use super::{
     ending::Reason,
@@ -10,6 +10,7 @@ use super::{
 use crate::calendar::Moment;
 
 words! {
+    /// A person's answer to whether a lost run took effect, or their decision to abandon it.
     pub enum Resolution {
         Happened = "happened",
         NotHappened = "not_happened",
@@ -17,8 +18,9 @@ words! {
     }
 }
 
+/// Returns the advice on which `tend resolve` commands apply to a lost run.
 pub fn how_to_resolve(run: &RunId, why_lost: Option<Reason>) -> String {
-    let go_on = match why_lost {
+    let how_to_continue = match why_lost {
         Some(Reason::UncertainEffect) => {
             format!(
                 "If it took effect: `tend resolve {run} --happened`. If it did not: `tend resolve {run} --not-happened`. "
@@ -27,14 +29,15 @@ pub fn how_to_resolve(run: &RunId, why_lost: Option<Reason>) -> String {
         Some(Reason::Unrecoverable) => String::new(),
         _ => format!("To go on with it all the same: `tend resolve {run} --not-happened`. "),
     };
-    format!("{go_on}To let it go: `tend resolve {run} --abandon`.")
+    format!("{how_to_continue}To let it go: `tend resolve {run} --abandon`.")
 }
 
-/// The steps that the new run starts with, all of attempt 0. `None` where it is the whole run that happened.
+/// Returns the steps that the new run starts with, all marked as attempt 0. Returns `None` if `happened` is set but no
+/// step had an unknown outcome, which means that the whole run happened.
 pub fn journal_to_go_on_from(mut steps: Vec<Step>, happened: bool, now: Moment) -> Option<Vec<Step>> {
-    let in_doubt = steps.pop_if(|step| step.result.is_none() && step.effect == EffectClass::External);
+    let unknown_step = steps.pop_if(|step| step.result.is_none() && step.effect == EffectClass::External);
     if happened {
-        let step = in_doubt?;
+        let step = unknown_step?;
         let result = match step.action {
             Action::Tool(_) => {
                 StepResult::Output("The owner confirms that this took effect. Its output was lost.".into())

@@ -1,13 +1,14 @@
-//! The note that a restarting gateway leaves for the next.
+//! The record that a restarting gateway leaves for the process that replaces it.
 
 use serde::{Deserialize, Serialize};
 
 use super::{plan::Plan, route::Route};
 use crate::calendar::{Moment, Span};
 
-/// Between a restart and the next that an agent asks for.
+/// An agent cannot request a restart sooner than this after the previous one.
 pub const LEAST_APART: Span = Span::seconds(30);
 
+/// Who requested a restart, where to report it, and the plan to run afterwards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Sentinel {

@@ -1,4 +1,4 @@
-//! Where messages go.
+//! Routes, which say where messages go, and how the `to` key is resolved to one.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -11,10 +11,10 @@ const INBOX: &str = "inbox";
 const OWNER: &str = "owner";
 const NONE: &str = "none";
 const LAST: &str = "last";
-/// Words with a meaning of their own in `to`, which no channel or named route may take.
+/// These words have a special meaning in `to`, so no channel or named route may use them as its name.
 pub const RESERVED: [&str; 4] = [INBOX, OWNER, NONE, LAST];
 
-/// `CHANNEL` or `CHANNEL:ADDRESS`, with names already resolved.
+/// A destination for messages: `CHANNEL` or `CHANNEL:ADDRESS`. Named routes have already been resolved.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Route(String);
 
@@ -23,12 +23,13 @@ impl Route {
         Self(format!("{channel}:{address}"))
     }
 
-    /// It stands for the chat that was last spoken in, and admission puts that in its place.
+    /// Returns whether this is `last`, a placeholder for the most recently used chat. Admission replaces it with that
+    /// chat's route.
     pub fn is_last(&self) -> bool {
         self.0 == LAST
     }
 
-    /// Empty where it has none.
+    /// Returns the address, or an empty string if the route has none.
     pub fn address(&self) -> &str {
         self.0.split_once(':').map_or("", |(_, address)| address)
     }
@@ -76,11 +77,11 @@ impl std::str::FromStr for Route {
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Owner {
     pub route: Route,
-    /// For notices about the owner's own route.
+    /// The route for notices about a failure of the owner's own route.
     pub fallback: Option<Route>,
 }
 
-/// Everything that `to` may name.
+/// All the destinations that `to` may name.
 #[derive(Clone, Debug, Default)]
 pub struct Routes {
     pub owner: Owner,
@@ -88,21 +89,23 @@ pub struct Routes {
     pub channels: BTreeMap<String, ChannelEntry>,
 }
 
+/// What routing needs to know about one configured channel.
 #[derive(Clone, Debug, Default)]
 pub struct ChannelEntry {
     pub kind: &'static str,
-    /// The digest of a webhook's `url`, where that is written out.
+    /// The digest of a webhook's `url`, if the config has the URL as plain text.
     pub url: Option<String>,
     pub addressing: Option<Addressing>,
-    /// The address of a route that names only the channel.
+    /// The default address, for a route that names only the channel.
     pub to: Option<String>,
-    /// `None` where it only sends.
+    /// The channel's listener, or `None` if the channel only sends.
     pub listener: Option<ListenerEntry>,
 }
 
-/// What the addresses of a kind of channel look like.
+/// The address format of one kind of channel.
 #[derive(Clone, Copy, Debug)]
 pub struct Addressing {
+    /// A description of the format, for error messages.
     pub like: &'static str,
     pub is_valid: fn(&str) -> bool,
 }
@@ -122,7 +125,8 @@ impl ChannelEntry {
 }
 
 impl Routes {
-    /// Never fails: work whose channel has left the config still runs, and its message then says what is missing.
+    /// Resolves `to`, which defaults to the owner, and returns `None` for "none". An unknown name is not an error here:
+    /// work whose channel has left the config still runs, and its message then reports what is missing.
     pub fn resolve(&self, to: Option<&str>) -> Option<Route> {
         match to.unwrap_or(OWNER) {
             NONE => None,
@@ -138,8 +142,8 @@ impl Routes {
         }
     }
 
-    /// On Discord a thread is a chat of its own, and is heard by its id alone. What is sent there needs the same route,
-    /// or the thread's session would not be shown it.
+    /// Rewrites a Discord `CHAT/THREAD` address to the thread's id, which is how incoming messages identify the thread.
+    /// Outgoing messages need the same route, or the thread's session would not see them.
     fn as_it_is_heard(&self, route: Route) -> Route {
         let is_discord = self.channels.get(route.channel()).is_some_and(|channel| channel.kind == "discord");
         let is_an_id = |id: &str| id.parse::<u64>().is_ok();
@@ -151,6 +155,7 @@ impl Routes {
         }
     }
 
+    /// Resolves `to`, and validates its channel and address.
     pub fn check(&self, to: &str) -> Result<Option<Route>, String> {
         let Some(route) = self.resolve(Some(to)) else { return Ok(None) };
         let (channel, address) = (route.channel(), route.0.contains(':').then(|| route.address()));
@@ -165,7 +170,8 @@ impl Routes {
         Ok(Some(route))
     }
 
-    /// Where a turn may send: to its own route, which is the default, or to the owner's.
+    /// Resolves `to` for a message from a turn. A turn may send only to its own route, which is the default, or to the
+    /// owner's route.
     pub fn within_reach(&self, to: Option<&str>, own: Option<&Route>) -> Result<Route, String> {
         let (own, owner) = (own.unwrap_or(&self.owner.route), &self.owner.route);
         let route = to.map_or_else(|| Some(own.clone()), |to| self.resolve(Some(to)));
@@ -175,7 +181,7 @@ impl Routes {
         })
     }
 
-    /// As `check`, where a message has to go somewhere.
+    /// Works like `check`, but also rejects "none" and "last", because the caller needs a real destination.
     pub fn require(&self, to: &str) -> Result<Route, String> {
         let route = self.check(to)?.filter(|route| !route.is_last());
         route.ok_or_else(|| format!("{to:?} is no route here; name a channel, or \"inbox\""))

@@ -1,9 +1,10 @@
-//! A run: one piece of work, from admission to a final status.
+//! The basic types of a run, which is one piece of work from admission to a final status.
 
 use super::{heartbeat, id::RunId, input::Input, plan::Plan, words};
 use crate::calendar::Moment;
 
 words! {
+    /// What caused a run.
     pub enum Origin {
         Schedule = "schedule",
         Hook = "hook",
@@ -11,47 +12,47 @@ words! {
         OnExit = "on_exit",
         After = "after",
         Gmail = "gmail",
-        /// `jobs run`.
+        /// A person ran `jobs run`.
         Manual = "manual",
-        /// A scheduled tick.
+        /// The run is a scheduled heartbeat tick.
         Heartbeat = "heartbeat",
         Wake = "wake",
         Chat = "chat",
-        /// The continuation of a restart.
+        /// The run continues the work that requested a restart.
         Restart = "restart",
         Backfill = "backfill",
-        /// `tend run`.
+        /// A person ran `tend run`.
         Task = "task",
-        /// It goes on from a lost run.
+        /// The run continues a lost run.
         Resolve = "resolve",
         Subagent = "subagent",
-        /// An agent's `exec` in the background.
+        /// An agent called `exec` in the background.
         Background = "background",
-        /// A segment of one.
+        /// The run is a turn that works towards a goal.
         Goal = "goal",
         Evaluation = "evaluation",
-        /// The note of a completed goal in its agent's memory.
+        /// The run records a completed goal in its agent's memory.
         Memo = "memo",
     }
 }
 
 impl Origin {
-    /// Whether the clock admitted it.
+    /// Returns whether the run was admitted by the scheduler's clock.
     pub fn is_timed(self) -> bool {
         matches!(self, Self::Schedule | Self::Heartbeat)
     }
 
-    /// Whether it has a place in its job's backlog.
+    /// Returns whether an event triggered the run, in which case it waits in its job's backlog.
     pub fn is_an_event(self) -> bool {
         matches!(self, Self::Hook | Self::Stream | Self::OnExit | Self::After | Self::Gmail)
     }
 
-    /// What a skipped run counts.
+    /// Returns the word for what a skipped run counts: "event" or "slot".
     pub fn noun(self) -> &'static str {
         if self.is_an_event() { "event" } else { "slot" }
     }
 
-    /// Whether a person asked for this very run, so that a pause lets it through.
+    /// Returns whether a person asked for this particular run. A pause does not hold back such a run.
     pub fn is_attended(self) -> bool {
         matches!(self, Self::Manual | Self::Chat | Self::Restart | Self::Task | Self::Resolve | Self::Memo)
     }
@@ -61,7 +62,8 @@ words! {
     pub enum Status {
         Queued = "queued",
         Running = "running",
-        /// Parked until a retry, an approval or the end of its tasks. It holds no place in a pool.
+        /// The run is parked, for example until a retry, an approval or the end of its tasks. It holds no place in a
+        /// pool.
         Waiting = "waiting",
         Succeeded = "succeeded",
         Failed = "failed",
@@ -77,7 +79,7 @@ impl Status {
         matches!(self, Self::Queued | Self::Running | Self::Waiting)
     }
 
-    /// The rest of a sentence that begins with the run.
+    /// Returns the status as the rest of a sentence whose subject is the run.
     pub fn describe(self) -> &'static str {
         match self {
             Self::Queued => "is queued",
@@ -96,14 +98,14 @@ impl Status {
 /// The order in which queued runs of one pool are claimed; within a rank, the oldest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
 pub enum Rank {
-    /// A tick that has done with giving way takes its lane next.
+    /// A heartbeat tick. Once it has stopped yielding to other turns, it is the next to take its session's lane.
     Tick = 0,
     OnTime = 1,
-    /// The newest missed slot, or an event. With the next rank, it takes at most half of a pool.
+    /// The newest missed slot, or an event. This rank and the next together take at most half of a pool.
     Behind = 2,
-    /// One of a series of past slots. The series is no overlap for a slot that is on time.
+    /// One of a series of past slots. These runs do not count as an overlap for a slot that is on time.
     Backlog = 3,
-    /// An event that is not the first in its job's backlog, or whose job is disabled. No claim looks at it.
+    /// An event that is not the first in its job's backlog, or whose job is disabled. Claims ignore this rank.
     Held = 4,
 }
 
@@ -116,25 +118,26 @@ impl Rank {
     }
 }
 
+/// A run that is about to be admitted.
 #[derive(Clone, Debug)]
 pub struct NewRun {
-    /// Given where it has to be known before the run is admitted.
+    /// The id to use, if the caller needs to know it before the run is admitted.
     pub id: Option<RunId>,
     pub origin: Origin,
-    /// The turn that asked for it.
+    /// The turn that started this run.
     pub parent: Option<RunId>,
     pub job: Option<String>,
     pub due_at: Option<Moment>,
     pub plan: Plan,
     pub rank: Rank,
     pub not_before: Moment,
-    /// Until then a tick gives way to its agent's other turns.
+    /// Until this time, a heartbeat tick lets its agent's other turns go first.
     pub yields_until: Moment,
-    /// It is the only slot of its job.
+    /// Whether the run is the only slot of a one-shot job.
     pub once: bool,
-    /// It waits until its job's earlier runs have ended.
+    /// Whether the run waits until its job's earlier runs have ended.
     pub in_line: bool,
-    /// The idempotency key of the run that it goes on from.
+    /// The idempotency key of the run that this one continues.
     pub key: Option<String>,
     pub input: Option<Input>,
     pub asked_by: Option<String>,
@@ -162,13 +165,14 @@ impl NewRun {
         }
     }
 
-    /// A wake waits a moment for others to merge with it, and shows in its heartbeat's history.
+    /// Creates a wake. It is delayed briefly so that other wakes can merge with it, and is listed in the history of its
+    /// agent's heartbeat.
     pub fn wake(plan: Plan, now: Moment) -> Self {
         let job = plan.turn().map(|turn| heartbeat::job_name(&turn.agent));
         Self { job, not_before: now + heartbeat::WAKES_MERGE_WITHIN, ..Self::new(Origin::Wake, plan) }
     }
 
-    /// Queued wakes with one key are one run.
+    /// Returns the key by which queued wakes are merged into one run. Other runs have no key.
     pub fn merge_key(&self) -> Option<String> {
         let turn = self.plan.turn().filter(|_| self.origin == Origin::Wake)?;
         if turn.is_checklist() { self.job.clone() } else { self.plan.event_key() }
@@ -176,10 +180,11 @@ impl NewRun {
 }
 
 words! {
+    /// Which of a task's status changes are reported to whoever started it.
     pub enum Updates {
         DoneOnly = "done_only",
         StateChanges = "state_changes",
-        /// That of a job's runs, which deliver for themselves.
+        /// Nothing is reported. A job's runs use this, because they deliver their own results.
         Silent = "silent",
     }
 }

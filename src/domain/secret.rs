@@ -1,4 +1,4 @@
-//! A secret as it is written: in place, or as the variable or the file that holds it.
+//! A secret as it is written in the config: inline, or as the name of the variable or file that holds it.
 
 use std::{
     io,
@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::base::env_file::is_variable_name;
 
-/// Named as a secret, one of these would be taken from every child, and its value from every result.
+/// These variables cannot be named as secrets. Tend would remove them from every child's environment, and redact their
+/// values from every result.
 const EVERYDAY_VARIABLES: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "SHELL", "TERM"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -32,10 +33,10 @@ impl Secret {
         if let Self::File { file } = self { Some(file) } else { None }
     }
 
-    /// Checks the name of its variable or file, without reading either.
+    /// Validates the name of the secret's variable or file, without reading either.
     pub fn check_source(&self) -> Result<(), String> {
         match self {
-            // It may well be the secret itself, so the error leaves it out.
+            // The value may be the secret itself, so the error does not quote it.
             Self::Variable { env } if !is_variable_name(env) => {
                 Err("`env` takes the name of a variable, not its value".to_owned())
             }
@@ -54,7 +55,8 @@ impl From<&str> for Secret {
     }
 }
 
-/// Without what an editor puts around it.
+/// Strips the byte order mark and whitespace that an editor may add, and validates that one line of text remains.
+/// `place` names the secret's source in errors.
 pub fn clean(text: &str, place: &str) -> Result<SecretString, String> {
     match text.trim_start_matches('\u{feff}').trim() {
         "" => Err(format!("{place} is empty")),
@@ -63,7 +65,7 @@ pub fn clean(text: &str, place: &str) -> Result<SecretString, String> {
     }
 }
 
-/// 256 bits, fit for an address or a header.
+/// Generates a 256-bit secret that is safe to use in a URL or a header.
 pub fn random() -> io::Result<String> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(io::Error::other)?;

@@ -1,4 +1,4 @@
-//! The four outcomes of a send, and what follows from each.
+//! The four outcomes of an attempt to send a message, and what the outbox does after each.
 
 use super::{
     effect::Effect,
@@ -11,16 +11,18 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
+/// A message is not retried later than this after it was queued.
 const GIVE_UP_AFTER: Span = Span::hours(24);
-/// They take half a minute.
+/// A route counts as failing only after this many retries, which take about half a minute.
 const RETRIES_OF_A_HICCUP: usize = 3;
+/// The owner is notified when a route has been stuck for this long.
 pub const STUCK_AFTER: Span = Span::minutes(10);
 
-/// One part of a message, committed as being sent.
+/// An attempt to send one part of a message. The store has already recorded that it is being sent.
 #[derive(Clone, Debug)]
 pub struct Send {
     pub message: MessageId,
-    /// The number of this try, which fences its outcome.
+    /// The number of this try, which fences the write of its outcome.
     pub try_number: i64,
     pub part: i64,
     pub route: Route,
@@ -29,13 +31,14 @@ pub struct Send {
     pub job: Option<String>,
     pub run: Option<RunId>,
     pub notice: bool,
-    /// Tries in a row that did not deliver this part.
+    /// The number of consecutive tries that did not deliver this part.
     pub failures: usize,
-    /// Those of them that had an unknown outcome.
+    /// How many of those tries had an unknown outcome.
     pub doubts: usize,
-    /// Of this part.
+    /// The start of this part's first try with an unknown outcome or, if there is none, of its latest try.
     pub first_try_at: Moment,
-    /// The provider's id of what was last delivered on the route. It is looked up only where there are doubts.
+    /// The provider's id of the last part that was delivered on the route before `first_try_at`. It is looked up only
+    /// after a try with an unknown outcome.
     pub last_receipt: Option<String>,
     pub queued_at: Moment,
 }
@@ -43,12 +46,13 @@ pub struct Send {
 /// What a channel can do about a send whose outcome is unknown.
 #[derive(Clone, Copy, Default)]
 pub struct OnDoubt {
-    /// Its service drops a repeat, or can be asked.
+    /// Whether the service drops duplicates, or can be asked whether a message arrived.
     pub recalls: bool,
-    /// The owner would rather have a repeat than a gap.
+    /// Whether the owner prefers a possible duplicate to a missing message.
     pub resends: bool,
 }
 
+/// What a channel reports about one try. `NotSent` is worth retrying, and `Rejected` is not.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SendOutcome {
     Delivered { provider_id: String },
@@ -57,18 +61,19 @@ pub enum SendOutcome {
     Unknown { error: String },
 }
 
+/// What the outbox does with a message after a try.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Settlement {
     Receipt {
         provider_id: String,
     },
     Retry {
-        /// Not an instant, since the clock may be stepped before this is stored.
+        /// The wait is a duration rather than a time, because the clock may be stepped before it is stored.
         wait: Span,
         error: String,
         doubts: usize,
     },
-    /// `failed` or `unknown`, until a person settles it.
+    /// The message stays `failed` or `unknown` until a person retries, confirms or dismisses it.
     Hold {
         status: MessageStatus,
         error: String,
@@ -76,7 +81,7 @@ pub enum Settlement {
 }
 
 impl Send {
-    /// A notice that is in no outbox.
+    /// Builds an attempt to send a notice that is not stored in the outbox.
     pub fn unrecorded(route: &Route, text: &str) -> Self {
         Self {
             message: MessageId::random(),
@@ -96,7 +101,7 @@ impl Send {
         }
     }
 
-    /// A notice that a person has queued again says how old it is, since newer ones may have gone before it.
+    /// Prefixes a notice with its age if a person has queued it again, because newer notices may have arrived first.
     pub fn dated(mut self, created_at: Moment) -> Self {
         if self.notice && self.part == 1 && self.queued_at > created_at {
             self.text = format!("(From {})\n{}", created_at.relative_to(self.queued_at), self.text);
@@ -104,7 +109,7 @@ impl Send {
         self
     }
 
-    /// The same for every try, so that a receiver can tell a repeat.
+    /// Returns the idempotency key. It is the same for every try, so that a receiver can detect a duplicate.
     pub fn key(&self) -> String {
         if self.part == 1 { self.message.to_string() } else { format!("{}-{}", self.message, self.part) }
     }
@@ -113,19 +118,21 @@ impl Send {
         Text { text: &self.text, is_markdown: self.is_markdown }
     }
 
-    /// What is sent where it cannot be told whether an earlier try arrived. A notice goes once more, and says so.
-    pub fn blind_repeat(&self, on_doubt: OnDoubt) -> Option<Self> {
+    /// Returns what to send when it cannot be determined whether an earlier try arrived, or `None` to send nothing. A
+    /// notice is marked as a possible repeat, and is resent once even if the channel does not resend.
+    pub fn blind_repeat(&self, policy: OnDoubt) -> Option<Self> {
         let text = if self.notice { format!("{REPEAT_MARK}{}", self.text) } else { self.text.clone() };
-        (on_doubt.resends || self.notice && self.doubts <= 1).then(|| Self { text, ..self.clone() })
+        (policy.resends || self.notice && self.doubts <= 1).then(|| Self { text, ..self.clone() })
     }
 
-    /// `jitter`, from 0 to 1, stretches a wait by up to a fifth, so that routes that failed together part ways.
-    pub fn settle(&self, outcome: SendOutcome, on_doubt: OnDoubt, now: Moment, jitter: f64) -> Settlement {
-        let may_go_on = on_doubt.recalls || on_doubt.resends || self.notice && self.doubts == 0;
+    /// Decides what to do after a try. `jitter`, from 0 to 1, lengthens the wait by up to a fifth, so that routes that
+    /// failed together do not retry together.
+    pub fn settle(&self, outcome: SendOutcome, policy: OnDoubt, now: Moment, jitter: f64) -> Settlement {
+        let may_retry = policy.recalls || policy.resends || self.notice && self.doubts == 0;
         let (error, retry_after, doubts) = match outcome {
             SendOutcome::Delivered { provider_id } => return Settlement::Receipt { provider_id },
             SendOutcome::NotSent { error, retry_after } => (error, retry_after, self.doubts),
-            SendOutcome::Unknown { error } if may_go_on => (error, None, self.doubts + 1),
+            SendOutcome::Unknown { error } if may_retry => (error, None, self.doubts + 1),
             SendOutcome::Unknown { error } => return hold(true, error),
             SendOutcome::Rejected { error } => return hold(self.doubts > 0, error),
         };
@@ -138,22 +145,24 @@ impl Send {
         Settlement::Retry { wait, error, doubts }
     }
 
-    /// A refusal of one result says nothing of the route, and a hiccup is over within the first retries.
-    pub fn shows_a_failing_route(&self, settlement: &Settlement) -> bool {
-        match settlement {
+    /// Returns whether this try indicates that the route itself is failing. The rejection of a single result does not,
+    /// and neither does a brief failure that ends within the first retries.
+    pub fn shows_a_failing_route(&self, decision: &Settlement) -> bool {
+        match decision {
             Settlement::Receipt { .. } => false,
             Settlement::Retry { .. } => self.failures >= RETRIES_OF_A_HICCUP,
             Settlement::Hold { .. } => self.notice,
         }
     }
 
-    pub fn consequences(&self, settlement: &Settlement) -> Option<Effect> {
-        match settlement {
+    /// Returns the effect that reports an undelivered message, or that clears the route's fault after a delivery.
+    pub fn consequences(&self, decision: &Settlement) -> Option<Effect> {
+        match decision {
             Settlement::Receipt { .. } => {
                 let notice = Notice::new(Audience::Owner, format!("Route {} delivers again.", self.route));
                 Some(Effect::Mend(Cause::RouteStuck(self.route.clone()), notice))
             }
-            // A notice never causes another.
+            // An undelivered notice never causes another notice.
             Settlement::Hold { status, error } if !self.notice => {
                 let (cause, notice) = undelivered(&self.message, &self.route, *status, error);
                 Some(Effect::Fault(cause, Notice { job: self.job.clone(), run: self.run.clone(), ..notice }))
@@ -167,6 +176,7 @@ fn hold(maybe_sent: bool, error: String) -> Settlement {
     Settlement::Hold { status: if maybe_sent { MessageStatus::Unknown } else { MessageStatus::Failed }, error }
 }
 
+/// Returns the fault key and the notice for a message that failed or whose outcome is unknown.
 pub fn undelivered(id: &MessageId, route: &Route, status: MessageStatus, error: &str) -> (Cause, Notice) {
     let (cause, what) = match status {
         MessageStatus::Unknown => (Cause::SendUnknown(route.clone()), "is unknown: it may or may not have arrived"),
@@ -208,7 +218,7 @@ mod tests {
         SendOutcome::Unknown { error: String::new() }
     }
 
-    /// The wait in seconds, or the status that holds it.
+    /// Returns the wait in seconds before the retry, or the message's status if there is no retry.
     fn after(send: &Send, outcome: SendOutcome, resends_unknown: bool, now: Moment) -> Result<i64, MessageStatus> {
         match send.settle(outcome, OnDoubt { resends: resends_unknown, recalls: false }, now, 0.0) {
             Settlement::Retry { wait, .. } => Ok(wait.millis() / 1000),

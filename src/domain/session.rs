@@ -1,4 +1,4 @@
-//! The names of sessions.
+//! Session keys, and the session names that have a special meaning.
 
 use std::{convert::Infallible, fmt, str::FromStr};
 
@@ -10,7 +10,7 @@ pub const MAIN: &str = "main";
 pub const ISOLATED: &str = "isolated";
 pub const CURRENT: &str = "current";
 
-/// `AGENT/NAME`.
+/// Identifies a session, in the form `AGENT/NAME`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SessionKey(String);
 
@@ -19,26 +19,28 @@ impl SessionKey {
         Self(format!("{agent}/{name}"))
     }
 
-    /// From `AGENT/NAME`, or from a name of one of `agent`'s sessions. A chat's name may have a slash of its own.
+    /// Parses `AGENT/NAME`, or the bare name of one of `agent`'s sessions. A chat's session name may itself contain a
+    /// slash, but only after a colon.
     pub fn named(text: &str, agent: &str) -> Self {
         let (agent, name) = text.split_once('/').filter(|(agent, _)| !agent.contains(':')).unwrap_or((agent, text));
         Self::new(agent, name)
     }
 
-    /// Its agent and its name.
+    /// Returns the agent and the session's name.
     pub fn parts(&self) -> (&str, &str) {
         self.0.split_once('/').unwrap_or_default()
     }
 
-    /// Whether it is that of a chat other than the owner's own. Those are named by their route.
+    /// Returns whether the session belongs to a chat other than the owner's own. Such a session is named after its
+    /// route.
     pub fn is_a_chat(&self) -> bool {
         self.0.contains(':')
     }
 
-    /// What to type for a fresh start.
+    /// Returns the shell command that resets this session.
     pub fn reset_command(&self) -> String {
         let (agent, name) = self.parts();
-        // In a route, a shell would see `!` or `$`.
+        // A chat's name is quoted, because a route may contain `!` or `$`, which a shell would expand.
         let name = if self.is_a_chat() { format!("'{}'", name.replace('\'', r"'\''")) } else { name.to_owned() };
         if agent == MAIN {
             format!("tend sessions reset {name}")
@@ -48,7 +50,7 @@ impl SessionKey {
     }
 }
 
-/// A name alone is one of the main agent's sessions.
+/// A name without an agent refers to one of the main agent's sessions.
 impl FromStr for SessionKey {
     type Err = Infallible;
 

@@ -1,4 +1,5 @@
-//! Showing that one knows a secret: as a bearer token, or by a signature of GitHub's kind or of Standard Webhooks'.
+//! Proves and verifies knowledge of a shared secret: as a bearer token, a GitHub signature or a Standard Webhooks
+//! signature.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hmac::{Hmac, KeyInit, Mac};
@@ -13,36 +14,39 @@ pub struct SharedSecret {
 }
 
 impl SharedSecret {
-    /// Standard Webhooks writes a key as `whsec_` and base64. Any other text is the key itself.
+    /// Parses a secret. Standard Webhooks writes a key as `whsec_` followed by base64. Any other text is the key
+    /// itself.
     pub fn new(text: &str) -> Result<Self, String> {
         let key = text.strip_prefix("whsec_").map_or(Ok(text.into()), |encoded| BASE64_STANDARD.decode(encoded));
         let key = key.ok().filter(|key| !key.is_empty()).ok_or("what follows \"whsec_\" must be base64")?;
         Ok(Self { text: text.into(), standard_key: key.into() })
     }
 
-    /// Whether the value of an `Authorization` header has it as its bearer token.
+    /// Returns whether the value of an `Authorization` header has this secret as its bearer token.
     pub fn is_borne_in(&self, authorization: &str) -> bool {
         bearer(authorization).is_some_and(|given| are_equal(given, self.text.expose_secret()))
     }
 
-    /// The value of `webhook-signature`.
+    /// Returns the value for the `webhook-signature` header.
     pub fn sign(&self, id: &str, timestamp: i64, body: &[u8]) -> String {
         let signed = [format!("{id}.{timestamp}.").as_bytes(), body].concat();
         format!("v1,{}", BASE64_STANDARD.encode(hmac(self.standard_key.expose_secret(), &signed)))
     }
 
-    /// A sender that is changing its key gives a signature for each.
+    /// Returns whether any of the space-separated `signatures` is valid. A sender that is rotating its key sends one
+    /// signature for each key.
     pub fn has_signed(&self, signatures: &str, id: &str, timestamp: i64, body: &[u8]) -> bool {
         let expected = self.sign(id, timestamp, body);
         signatures.split(' ').any(|signature| are_equal(signature, &expected))
     }
 
-    /// `signature` is the value of `X-Hub-Signature-256`.
+    /// Verifies `signature`, which is the value of GitHub's `X-Hub-Signature-256` header.
     pub fn has_signed_like_github(&self, signature: &str, body: &[u8]) -> bool {
         are_equal(signature, &format!("sha256={}", hex::encode(hmac(self.text.expose_secret().as_bytes(), body))))
     }
 }
 
+/// Returns the bearer token in the value of an `Authorization` header.
 pub fn bearer(authorization: &str) -> Option<&str> {
     authorization
         .split_once(' ')
@@ -50,7 +54,7 @@ pub fn bearer(authorization: &str) -> Option<&str> {
         .map(|(_, given)| given.trim())
 }
 
-/// Hashed first, so that the time tells nothing even of the length.
+/// Compares two strings in constant time. Both are hashed first, so that the timing does not reveal even the length.
 pub fn are_equal(given: &str, expected: &str) -> bool {
     Sha256::digest(given)[..].ct_eq(&Sha256::digest(expected)[..]).into()
 }

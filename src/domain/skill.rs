@@ -1,11 +1,11 @@
-//! What a `SKILL.md` says of itself in its front matter.
+//! Reads a skill's name and description from the front matter of its `SKILL.md`.
 
 use super::text::start_of;
 
-/// The Agent Skills format allows no more.
+/// The limit on a skill's line in the prompt. It is the Agent Skills format's limit on a description.
 const LONGEST_DESCRIPTION_CHARS: usize = 1024;
 
-/// Its line in the system prompt. `folder` names a skill that does not name itself.
+/// Returns the skill's line for the system prompt. `folder` is used as the name if the front matter has none.
 pub fn line(folder: &str, text: &str) -> String {
     let mut lines = text.trim_start_matches('\u{feff}').trim_start().lines().peekable();
     let has_front_matter = lines.next_if(|line| line.trim() == "---").is_some();
@@ -21,7 +21,8 @@ pub fn line(folder: &str, text: &str) -> String {
     )
 }
 
-/// Not read as YAML, which would refuse the many descriptions that have a colon in them.
+/// Returns the value of `key` in the front matter. This does not use a YAML parser, which would reject the many
+/// descriptions that contain a colon.
 fn field(front: &[&str], key: &str) -> Option<String> {
     let start = front.iter().position(|line| line.split_once(':').is_some_and(|(name, _)| name == key))?;
     let first = front[start].split_once(':')?.1.trim();

@@ -1,4 +1,4 @@
-//! A job as people write it. One type is the TOML table, the flags of `jobs add` and the API's body.
+//! A job as users write it. The same type is the TOML table, the flags of `jobs add` and the API's request body.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -19,42 +19,44 @@ use super::{
 };
 use crate::calendar::{ActiveHours, At, Span};
 
+/// The keys that say when a job runs. A job has exactly one of them.
 pub const TRIGGERS: [&str; 8] = ["at", "every", "cron", "hook", "stream", "on_exit", "after", "gmail"];
+/// The keys that say what a job does. A job has exactly one of them.
 pub const PAYLOADS: [&str; 5] = ["run", "prompt", "prompt_file", "event", "say"];
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct JobSpec {
-    /// Once: an instant, a local time ("2027-03-14 07:00") or a delay ("20m")
+    /// Run once, at an instant, at a local time ("2027-03-14 07:00") or after a delay ("20m")
     #[arg(long, value_name = "TIME", help_heading = "Trigger")]
     pub at: Option<At>,
-    /// On a fixed grid ("5m")
+    /// Run at a fixed interval ("5m")
     #[arg(long, value_name = "DURATION", help_heading = "Trigger")]
     pub every: Option<Span>,
-    /// By a crontab expression ("0 7 * * 1-5")
+    /// Run on a crontab schedule ("0 7 * * 1-5")
     #[arg(long, value_name = "EXPRESSION", help_heading = "Trigger")]
     pub cron: Option<String>,
-    /// At each POST to /hooks/NAME that knows the secret in this file
+    /// Run on each POST to /hooks/NAME that is authenticated with the secret in this file
     #[arg(long, value_name = "FILE", help_heading = "Trigger")]
     pub hook: Option<HookKeys>,
-    /// With the lines that this command prints; it is kept running
+    /// Keep this command running, and run the job with the lines that it prints
     #[arg(long, value_name = "COMMAND", help_heading = "Trigger")]
     pub stream: Option<CommandLine>,
-    /// Once, when this command ends; it is started now
+    /// Start this command now, and run the job once when it exits
     #[arg(long, value_name = "COMMAND", help_heading = "Trigger")]
     pub on_exit: Option<CommandLine>,
-    /// When a run of that job ends, with its output
+    /// Run when a run of the named job ends, with that run's output as input
     #[arg(long, value_name = "JOB", help_heading = "Trigger")]
     pub after: Option<String>,
-    /// For each new mail ("account=ADDRESS,topic=projects/…,subscription=projects/…")
+    /// Run for each new mail ("account=ADDRESS,topic=projects/…,subscription=projects/…")
     #[arg(long, value_name = "KEYS", help_heading = "Trigger")]
     pub gmail: Option<Box<GmailKeys>>,
 
-    /// A command for `sh -c`; what it prints is delivered
+    /// A command to run with `sh -c`; its output is delivered
     #[arg(long, value_name = "COMMAND", help_heading = "Payload")]
     pub run: Option<CommandLine>,
-    /// An agent turn; its answer is delivered
+    /// The prompt for an agent turn; the answer is delivered
     #[arg(long, value_name = "TEXT", help_heading = "Payload", allow_hyphen_values = true)]
     pub prompt: Option<String>,
     /// An agent turn whose prompt is read from this file at each run
@@ -63,11 +65,11 @@ pub struct JobSpec {
     /// A system event for the agent's main session
     #[arg(long, value_name = "TEXT", help_heading = "Payload", allow_hyphen_values = true)]
     pub event: Option<String>,
-    /// Fixed text to deliver, with no model
+    /// Fixed text to deliver, without calling a model
     #[arg(long, value_name = "TEXT", help_heading = "Payload", allow_hyphen_values = true)]
     pub say: Option<String>,
 
-    /// The zone of its times ("Europe/Berlin")
+    /// The time zone of the job's schedule ("Europe/Berlin")
     #[arg(long, value_name = "ZONE", help_heading = "Timing")]
     pub timezone: Option<String>,
     /// Skip slots outside this window ("09:00-22:00")
@@ -76,13 +78,13 @@ pub struct JobSpec {
     /// The first slot of `every`, from which the others count [default: one interval from now]
     #[arg(long, value_name = "TIME", help_heading = "Timing")]
     pub start: Option<At>,
-    /// Fire exactly this much later than `cron` says
+    /// Fire exactly this long after each `cron` time
     #[arg(long, value_name = "DURATION", help_heading = "Timing")]
     pub offset: Option<Span>,
-    /// Fire on the dot, with no stagger
+    /// Fire exactly on time, with no stagger
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Timing")]
     pub exact: Option<bool>,
-    /// Fire later by a stable offset of up to this [default: 5m for hourly expressions]
+    /// Delay every slot by the same amount, up to this long [default: 5m for hourly expressions]
     #[arg(long, value_name = "DURATION", help_heading = "Timing")]
     pub stagger: Option<Span>,
     /// Which missed slots run: "latest" (default), "skip" or "all"
@@ -91,16 +93,16 @@ pub struct JobSpec {
     /// Skip a slot that cannot start within this long
     #[arg(long, value_name = "DURATION", help_heading = "Timing")]
     pub max_late: Option<Span>,
-    /// While the last run is still going: "skip" (default), "queue", "replace" or "allow"
+    /// What to do if the previous run has not ended: "skip" (default), "queue", "replace" or "allow"
     #[arg(long, value_name = "WHAT", help_heading = "Timing")]
     pub overlap: Option<Overlap>,
-    /// Only the stream's lines in which this regular expression is found
+    /// Use only the stream's lines that match this regular expression
     #[arg(long, value_name = "REGEX", help_heading = "Timing", allow_hyphen_values = true)]
     pub r#match: Option<String>,
-    /// The least time between the starts of a stream's runs [default: 30s]
+    /// The minimum time between the starts of a stream's runs [default: 30s]
     #[arg(long, value_name = "DURATION", help_heading = "Timing")]
     pub min_gap: Option<Span>,
-    /// Which ends of the other job count: "success" (default), "output" or "failure"
+    /// Which results of the `after` job trigger this one: "success" (default), "output" or "failure"
     #[arg(long, value_name = "WHICH", help_heading = "Timing")]
     pub after_on: Option<AfterOn>,
     /// Keep a one-shot after it has succeeded
@@ -110,13 +112,13 @@ pub struct JobSpec {
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Timing")]
     pub enabled: Option<bool>,
 
-    /// A command that runs first: exit 0 goes on, and a silent exit 1 skips
+    /// A command that runs first: exit 0 lets the run continue, and exit 1 with no output skips it
     #[arg(long, value_name = "COMMAND", help_heading = "Work")]
     pub gate: Option<CommandLine>,
-    /// With "change", go on only when the gate prints something new
+    /// With "change", continue only if the gate's output has changed
     #[arg(long, value_name = "WHEN", help_heading = "Work")]
     pub gate_on: Option<GateOn>,
-    /// Run a failed command again, this many times at most
+    /// Retry a failed command up to this many times
     #[arg(long, value_name = "N", help_heading = "Work")]
     pub retries: Option<u32>,
     /// End a run after this long [default: 24h for a command, 1h for a turn]
@@ -125,37 +127,37 @@ pub struct JobSpec {
     /// The command is safe to run again after a crash
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Work")]
     pub idempotent: Option<bool>,
-    /// The command's folder [default: the config's]
+    /// The command's working folder [default: the config's folder]
     #[arg(long, value_name = "DIR", help_heading = "Work")]
     pub cwd: Option<PathBuf>,
-    /// Variables for its commands: plain text, or a secret from a file or from a variable of the gateway
+    /// Environment variables for the job's commands: plain text, or a secret from a file or a gateway variable
     #[arg(skip)]
     pub env: Option<BTreeMap<String, Secret>>,
-    /// The name of the only gateway that may run it, among several
+    /// The only gateway that may run the job, if there are several
     #[arg(long, value_name = "NAME", help_heading = "Work")]
     pub gateway: Option<String>,
-    /// The agent of a turn or an event [default: main]
+    /// The agent that takes the turn or the event [default: main]
     #[arg(long, help_heading = "Work")]
     pub agent: Option<String>,
-    /// A model other than the agent's
+    /// The model to use instead of the agent's
     #[arg(long, help_heading = "Work")]
     pub model: Option<String>,
-    /// How much that model reasons: "off", "low", "medium" or "high" [default: the model's]
+    /// How much the model reasons: "off", "low", "medium" or "high" [default: the model's setting]
     #[arg(long, value_name = "LEVEL", help_heading = "Work")]
     pub reasoning: Option<Reasoning>,
-    /// "isolated" (default), "main", "current", or the name of a lasting session
+    /// The turn's session: "isolated" (default), "main", "current", or the name of a persistent session
     #[arg(long, help_heading = "Work")]
     pub session: Option<String>,
-    /// Only these of the agent's tools
+    /// Allow only these of the agent's tools
     #[arg(long, value_name = "A,B", value_delimiter = ',', num_args = 0..=1, help_heading = "Work")]
     pub tools: Option<Vec<String>>,
     /// Leave the workspace files out of the context
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Work")]
     pub light_context: Option<bool>,
-    /// The most that one run may spend, with its subagents ("tokens=50000,cost=0.25")
+    /// The most that one run may spend, including its subagents ("tokens=50000,cost=0.25")
     #[arg(long, value_name = "LIMITS", help_heading = "Work")]
     pub budget: Option<Limit>,
-    /// When an event is taken: "now" (default) or "next-heartbeat"
+    /// When the agent handles the event: "now" (default) or "next-heartbeat"
     #[arg(long, value_name = "WHEN", help_heading = "Work")]
     pub wake: Option<Wake>,
 
@@ -165,19 +167,19 @@ pub struct JobSpec {
     /// With "structured", only the heartbeat_respond tool can send anything
     #[arg(long, value_name = "MODE", help_heading = "Result")]
     pub quiet: Option<QuietMode>,
-    /// The longest remark beside the quiet token that is not sent [default: 0]
+    /// The longest remark that is still suppressed when it comes with the quiet token [default: 0]
     #[arg(long, value_name = "N", help_heading = "Result")]
     pub ack_max_chars: Option<usize>,
-    /// Where notices of failure go: a route, or false
+    /// Where failure notices go: a route, or false to turn them off
     #[arg(long, value_name = "ROUTE", help_heading = "Result")]
     pub alert: Option<Alert>,
-    /// Disable the job after this many failures in a row; 0 for never [default: 10 that span an hour for a turn, else 0]
+    /// Disable the job after this many failures in a row; 0 for never [default: 10 spanning an hour for a turn, else 0]
     #[arg(long, value_name = "N", help_heading = "Result")]
     pub disable_after: Option<u32>,
 }
 
 impl JobSpec {
-    /// The keys that are set, with their values.
+    /// Returns the keys that are set, with their values.
     pub fn keys(&self) -> Map<String, Value> {
         if let Ok(Value::Object(keys)) = serde_json::to_value(self) { keys } else { Map::new() }
     }
@@ -186,7 +188,8 @@ impl JobSpec {
         serde_path_to_error::deserialize(Value::Object(keys)).map_err(BadKey::unreadable)
     }
 
-    /// This spec with `changes` made: null unsets a key, and a new trigger or payload replaces the old one.
+    /// Returns this spec with `changes` applied. A null unsets a key, and a new trigger or payload replaces the old
+    /// one.
     pub fn edited(&self, changes: Map<String, Value>) -> Result<Self, BadKey> {
         let mut keys = self.keys();
         for group in [&TRIGGERS[..], &PAYLOADS[..]] {
@@ -198,7 +201,7 @@ impl JobSpec {
         Self::from_keys(keys)
     }
 
-    /// The variables and files that it takes secrets from.
+    /// Returns the variables and files from which the job reads secrets.
     pub fn secret_sources(&self) -> impl Iterator<Item = &Secret> {
         let of_its_hook = self.hook.iter().map(|hook| &hook.secret);
         self.env
@@ -216,7 +219,7 @@ impl JobSpec {
         self.at.is_some() || self.every.is_some() || self.cron.is_some()
     }
 
-    /// This spec, with `defaults` for the keys that it leaves out.
+    /// Returns this spec with the keys that it leaves out filled in from `defaults`.
     pub fn or(&self, defaults: &Self) -> Self {
         let mut spec = self.clone();
         macro_rules! fill {
@@ -284,6 +287,7 @@ impl From<String> for Alert {
 }
 
 words! {
+    /// When an agent handles a system event.
     pub enum Wake {
         Now = "now",
         NextHeartbeat = "next-heartbeat",

@@ -1,4 +1,4 @@
-//! What a call to a model uses, and what that costs.
+//! The tokens that a model call uses, and what they cost.
 
 use std::fmt;
 
@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::words;
 
-/// For a call whose provider reports no usage.
+/// The ratio that is used to estimate tokens when a provider reports no usage.
 const USUAL_BYTES_A_TOKEN: usize = 4;
 const BILLIONTHS: f64 = 1e9;
+/// Prices are given per this many tokens.
 const PRICED_TOKENS: f64 = 1e6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -17,7 +18,7 @@ pub struct Tokens {
     pub input: i64,
     /// The part of `input` that was read from the provider's cache.
     pub cached: i64,
-    /// The part that was written to it.
+    /// The part of `input` that was written to the provider's cache.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub cache_write: i64,
     pub output: i64,
@@ -38,7 +39,7 @@ impl Tokens {
     }
 }
 
-/// In billionths of whatever currency the prices are in, so that sums are exact.
+/// An amount of money in the currency of the prices. It is counted in billionths, so that sums are exact.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64", into = "f64")]
 #[schemars(description = "Money, in the currency of the models' `price`")]
@@ -76,7 +77,7 @@ impl fmt::Display for Cost {
     }
 }
 
-/// Of a million tokens.
+/// A model's prices per million tokens.
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a price such as { input = 0.2, output = 0.8 }")]
 pub struct Price {
@@ -89,9 +90,9 @@ pub struct Price {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Spend {
     pub tokens: Tokens,
-    /// Absent where the model has no price.
+    /// The cost is absent if the model has no price.
     pub cost: Option<Cost>,
-    /// The provider has not said what the call used.
+    /// Whether the tokens are an estimate, because the provider did not report its usage.
     pub estimated: bool,
 }
 
@@ -113,6 +114,7 @@ impl Spend {
 }
 
 words! {
+    /// How a usage report is grouped.
     pub enum Grouping {
         Day = "day",
         Job = "job",

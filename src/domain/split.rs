@@ -1,14 +1,16 @@
-//! Cuts a long text into parts that a channel takes, at paragraphs and code fences where it can.
+//! Splits a long text into parts that fit a channel's size limit, at paragraphs and code fences where possible.
 
 use unicode_segmentation::GraphemeCursor;
 
-/// A runaway output must not flood a chat.
+/// The limit on the parts of one message, so that runaway output cannot flood a chat.
 const MOST_PARTS: usize = 10;
-/// No measure counts more bytes than this as one, apart from those of markup that it leaves out.
+/// The most bytes that any channel counts as one unit of length, apart from markup that it does not count at all.
 const MOST_BYTES_A_UNIT: usize = 4;
+/// A longer line is not treated as a code fence, because an opening fence is repeated in each part.
 const LONGEST_FENCE_LINE: usize = 40;
+/// Indentation at the start of a part is kept only up to this many bytes.
 const LONGEST_INDENT: usize = 40;
-/// The head of a table is repeated only if it takes no more than one such share of a part.
+/// A table's header is repeated in later parts only if it fits in the size limit divided by this number.
 const TABLE_HEAD_SHARES: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -17,7 +19,7 @@ pub struct Text<'a> {
     pub is_markdown: bool,
 }
 
-/// How much one message may hold, by the channel's own measure of the text as it would send it.
+/// A channel's size limit for one message, with the function that measures a text as the channel would send it.
 #[derive(Clone, Copy, Debug)]
 pub struct Size {
     pub limit: usize,
@@ -26,14 +28,15 @@ pub struct Size {
 
 #[derive(Debug, PartialEq)]
 pub struct Part<'a> {
-    /// The parts' pieces together are the whole text.
+    /// This part's slice of the original text. Concatenating the pieces of all parts gives the whole text.
     pub piece: &'a str,
-    /// With a code block that was cut closed, and opened again in the next. A table that was cut has its head again.
+    /// The text to send. A code block that was split is closed here and reopened in the next part, and a table that was
+    /// split has its header repeated.
     pub to_send: String,
 }
 
 impl Size {
-    /// `if_cut` ends the last part where there would have been more.
+    /// Splits `whole` into parts. If it needs too many, the last part is truncated and ends with `if_cut`.
     pub fn split<'a>(self, whole: Text<'a>, if_cut: &str) -> Vec<Part<'a>> {
         let (mut parts, mut rest, mut fence) = (Vec::new(), whole.text, None);
         while !rest.is_empty() {
@@ -55,6 +58,7 @@ impl Size {
     }
 }
 
+/// Finds where the next part ends, and builds its text.
 struct Cutter<'a> {
     size: Size,
     rest: &'a str,
@@ -66,12 +70,14 @@ struct Cutter<'a> {
 }
 
 impl<'a> Cutter<'a> {
+    /// Returns the offset in `rest` at which the part ends, and the text to send. A part that does not hold all of
+    /// `rest` ends with `footer`.
     fn cut(&self, footer: &str) -> (usize, String) {
-        let (all, most) = (self.rest.trim_end().len(), self.size.limit * MOST_BYTES_A_UNIT);
-        if all <= most && self.fits(all, "") {
+        let (all, max_bytes) = (self.rest.trim_end().len(), self.size.limit * MOST_BYTES_A_UNIT);
+        if all <= max_bytes && self.fits(all, "") {
             return (all, self.compose(all, ""));
         }
-        let (mut fitting, mut too_long) = (self.rest.ceil_char_boundary(1), all.min(most));
+        let (mut fitting, mut too_long) = (self.rest.ceil_char_boundary(1), all.min(max_bytes));
         while let middle = self.rest.floor_char_boundary(fitting.midpoint(too_long))
             && middle > fitting
         {
@@ -81,9 +87,10 @@ impl<'a> Cutter<'a> {
         (end, self.compose(end, footer))
     }
 
-    /// Best first. One in the first half would waste too much of a part.
-    fn good_ends(&self, most: usize) -> impl Iterator<Item = usize> {
-        let head = &self.rest[..most];
+    /// Returns candidate offsets at which to split, best first: after a block, a line, a word or a grapheme. The first
+    /// three are ignored if they fall in the first half, because that would waste too much of the part.
+    fn good_ends(&self, max_bytes: usize) -> impl Iterator<Item = usize> {
+        let head = &self.rest[..max_bytes];
         let (mut fence, mut end, mut last_line, mut last_block) = (self.fence, 0, None, None);
         for line in head.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
             let before = fence;
@@ -98,9 +105,9 @@ impl<'a> Cutter<'a> {
             last_line = Some(end);
         }
         let word = head.rfind(' ').map(|at| at + 1);
-        let mut graphemes = GraphemeCursor::new(self.rest.ceil_char_boundary(most + 1), self.rest.len(), true);
+        let mut graphemes = GraphemeCursor::new(self.rest.ceil_char_boundary(max_bytes + 1), self.rest.len(), true);
         let grapheme = graphemes.prev_boundary(self.rest, 0).ok().flatten();
-        [last_block, last_line, word].into_iter().flatten().filter(move |&end| end > most / 2).chain(grapheme)
+        [last_block, last_line, word].into_iter().flatten().filter(move |&end| end > max_bytes / 2).chain(grapheme)
     }
 
     fn fits(&self, end: usize, footer: &str) -> bool {
@@ -118,10 +125,12 @@ impl<'a> Cutter<'a> {
         lines.into_iter().flatten().collect::<Vec<_>>().join("\n")
     }
 
+    /// Returns the opening line of the code block that is open at offset `end`, if any.
     fn fence_after(&self, end: usize) -> Option<&'a str> {
         self.rest[..end].lines().fold(self.fence, |open, line| self.fence_past(open, line))
     }
 
+    /// Returns the opening line of the code block that is open after `line`, given the one that was open before it.
     fn fence_past(&self, open: Option<&'a str>, line: &'a str) -> Option<&'a str> {
         match open.and_then(marker) {
             None => Some(without_markers(line).trim_end()).filter(|line| self.is_markdown && marker(line).is_some()),
@@ -131,7 +140,7 @@ impl<'a> Cutter<'a> {
     }
 }
 
-/// The titles and the rule of the table that `before` ends in and `after` goes on with.
+/// Returns the header row and the separator row of a table that starts in `before` and continues in `after`.
 fn table_head<'a>(before: &'a str, after: &str) -> Option<&'a str> {
     let rows = before.split_inclusive('\n').rev().take_while(|line| line.starts_with('|') && line.ends_with('\n'));
     let table = &before[before.len() - rows.map(str::len).sum::<usize>()..];
@@ -141,12 +150,12 @@ fn table_head<'a>(before: &'a str, after: &str) -> Option<&'a str> {
     (is_a_rule && after.starts_with('|')).then(|| table[..titles.len() + rule.len()].trim_end())
 }
 
-/// A line without the indentation, and the marks of lists and quotes, that it starts with.
+/// Returns `line` without its leading indentation, list markers and quote markers.
 pub fn without_markers(line: &str) -> &str {
     line.trim_start_matches(|c: char| c.is_ascii_digit() || " \t-*+>.)".contains(c))
 }
 
-/// The backticks or tildes of a line that opens or closes a code block.
+/// Returns the backticks or tildes of a line that opens or closes a code block.
 fn marker(line: &str) -> Option<&str> {
     let line = line.trim();
     let mark = line.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;

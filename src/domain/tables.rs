@@ -1,8 +1,9 @@
-//! Writing tables of the config.
+//! Formats tables of the config as TOML.
 
 use serde_json::Value;
 
-/// `[path]` and a line for each of `keys` that is not null, with tables in them inline, as people write them.
+/// Returns a `[path]` header and one line for each of `keys` that is not null. Nested tables are written inline, as
+/// people write them.
 pub fn table(path: &[&str], keys: &Value) -> String {
     let path: Vec<_> = path.iter().copied().map(key).collect();
     let line = |(name, value): (&String, _)| Some(format!("{} = {}\n", key(name), toml::Value::try_from(value).ok()?));

@@ -1,43 +1,47 @@
-//! Counts that only rise, from which the metrics are made.
+//! The counters from which the metrics are built. They only ever increase.
 
 use std::collections::{BTreeMap, HashMap};
 
 use super::words;
 
+/// The upper bounds of the buckets in the histogram of lateness.
 pub const LATENESS_BOUNDS_MILLIS: [i64; 9] = [5, 25, 100, 500, 1000, 10_000, 60_000, 300_000, 3_600_000];
 
 words! {
     pub enum Tally {
-        /// By status.
+        /// Counts the runs that ended, labelled by status.
         Ended = "ended",
-        /// By the least bound that it is within, or with no label past them all.
+        /// Counts runs by lateness. The label is the smallest bound that fits, or is empty if the lateness exceeds them
+        /// all.
         Late = "late",
+        /// Sums the lateness of those runs.
         LateMillis = "late_millis",
-        /// By decision.
+        /// Counts the runs that were recovered, labelled by decision.
         Recovered = "recovered",
-        /// This and the rest are by model.
+        /// Counts model calls. This counter and all that follow are labelled by model.
         Calls = "calls",
         InputTokens = "input_tokens",
         CachedTokens = "cached_tokens",
         OutputTokens = "output_tokens",
-        /// In billionths.
+        /// Sums the cost, in billionths of the currency.
         Cost = "cost",
     }
 }
 
+/// The values of all counters, by counter and label.
 #[derive(Debug, Default)]
 pub struct Tallies(HashMap<Tally, BTreeMap<String, i64>>);
 
 impl Tallies {
-    pub fn set(&mut self, tally: Tally, label: String, value: i64) {
-        self.0.entry(tally).or_default().insert(label, value);
+    pub fn set(&mut self, counter: Tally, label: String, value: i64) {
+        self.0.entry(counter).or_default().insert(label, value);
     }
 
-    pub fn get(&self, tally: Tally, label: &str) -> i64 {
-        self.0.get(&tally).and_then(|labels| labels.get(label)).copied().unwrap_or_default()
+    pub fn get(&self, counter: Tally, label: &str) -> i64 {
+        self.0.get(&counter).and_then(|labels| labels.get(label)).copied().unwrap_or_default()
     }
 
-    pub fn labels(&self, tally: Tally) -> impl Iterator<Item = &str> {
-        self.0.get(&tally).into_iter().flat_map(BTreeMap::keys).map(String::as_str)
+    pub fn labels(&self, counter: Tally) -> impl Iterator<Item = &str> {
+        self.0.get(&counter).into_iter().flat_map(BTreeMap::keys).map(String::as_str)
     }
 }

@@ -1,4 +1,4 @@
-//! What the person who waits for a task hears of it, beyond its result.
+//! The status updates that are sent to the person who waits for a task, in addition to its result.
 
 use super::{
     effect::Effect,
@@ -12,6 +12,7 @@ use super::{
 const COMMAND_SHOWN_CHARS: usize = 80;
 
 impl Updates {
+    /// Returns the effect that sends an update about `status`, if this setting asks for one.
     pub fn report(self, run: &OpenRun, status: Status) -> Option<Effect> {
         let is_wanted = self == Self::StateChanges || self == Self::DoneOnly && !status.is_open();
         is_wanted.then(|| {
@@ -29,12 +30,12 @@ impl Updates {
     }
 }
 
-/// Whether it is a command that a person started, with no job behind it.
+/// Returns whether the run is a command that a person started directly, without a job.
 pub fn is_background_command(run: &OpenRun) -> bool {
     run.job.is_none() && run.parent.is_none() && matches!(run.plan.work, Work::Command(_))
 }
 
-/// How a sentence about the run begins.
+/// Returns a phrase that names the run, for use at the start of a sentence.
 pub fn subject(run: &OpenRun) -> String {
     match (&run.job, &run.plan.work) {
         _ if let Some(agent) = run.woken_agent() => format!("The wake of agent \"{agent}\""),

@@ -1,12 +1,13 @@
-//! Wording that errors and notices share.
+//! Text helpers that error messages and notices share.
 
 use sha2::{Digest, Sha256};
 
-/// Keeps names usable in a URL path, a shell command and a file name.
+/// This limit keeps names usable in a URL path, a shell command and a file name.
 const LONGEST_NAME_CHARS: usize = 100;
 const LONGEST_QUOTE_CHARS: usize = 500;
 
-/// `no channel "phoen"; did you mean "phone"?`, or the choices when none is near.
+/// Returns a message such as `no channel "phoen"; did you mean "phone"?`. If no known name is similar, the message
+/// lists the choices instead, unless there are too many.
 pub fn unknown(kind: &str, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let known: Vec<String> = known.into_iter().map(|known| known.as_ref().to_owned()).collect();
     let name = start_of(name, LONGEST_NAME_CHARS);
@@ -18,7 +19,8 @@ pub fn unknown(kind: &str, name: &str, known: impl IntoIterator<Item = impl AsRe
     }
 }
 
-/// Rewords serde's "unknown field `evry`, expected one of `at`, …" to name the nearest key. Other messages pass.
+/// Rewords serde's "unknown field `evry`, expected one of `at`, …" to suggest the nearest key, and replaces the names
+/// of Rust's number types with plain words. Other messages are unchanged.
 pub fn suggest_key(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     match quoted.next() {
@@ -32,7 +34,8 @@ pub fn suggest_key(message: &str) -> String {
     }
 }
 
-/// `text` if it can be a name, and else its words with dashes between. Empty where it has none.
+/// Returns `text` if it is a valid, short name. Otherwise returns its words in lower case, joined by dashes, which is
+/// empty if it has no words.
 pub fn as_a_name(text: &str) -> String {
     const LONGEST_CHARS: usize = 48;
     if text.chars().count() <= LONGEST_CHARS && check_name("", text).is_ok() {
@@ -58,7 +61,7 @@ pub fn check_name(kind: &str, name: &str) -> Result<(), String> {
     ))
 }
 
-/// At most `chars` characters from the start, with a mark if any were left out.
+/// Returns at most `chars` characters from the start of `text`, with an ellipsis if any were left out.
 pub fn start_of(text: &str, chars: usize) -> String {
     match text.char_indices().nth(chars) {
         Some((end, _)) => format!("{}…", &text[..end]),
@@ -66,12 +69,12 @@ pub fn start_of(text: &str, chars: usize) -> String {
     }
 }
 
-/// Another program's error, on one line of a length that a notice can take.
+/// Shortens another program's error to a single line that fits in a notice.
 pub fn quoted(error: &str) -> String {
     start_of(error, LONGEST_QUOTE_CHARS).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-/// At most `chars` characters from the end, with a mark if any were left out.
+/// Returns at most `chars` characters from the end of `text`, with an ellipsis if any were left out.
 pub fn end_of(text: &str, chars: usize) -> String {
     match text.char_indices().nth_back(chars) {
         Some((start, first)) => format!("…{}", &text[start + first.len_utf8()..]),
@@ -79,30 +82,30 @@ pub fn end_of(text: &str, chars: usize) -> String {
     }
 }
 
-/// Shows control characters as marks, so that a job's output cannot drive the terminal that displays it.
+/// Replaces control characters with U+FFFD, so that a job's output cannot control the terminal that displays it.
 pub fn printable(text: &str) -> String {
     text.replace("\r\n", "\n").replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
 }
 
-/// `1 job`, `2 jobs`.
+/// Formats a count with its noun, such as `1 job` or `2 jobs`.
 pub fn counted(count: impl Into<i64>, noun: &str) -> String {
     let count = count.into();
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
-/// The innermost cause, which is the one that says what happened: "Connection refused".
+/// Returns the message of the innermost error, which is the one that says what happened, such as "Connection refused".
 pub fn root_cause(error: &dyn std::error::Error) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
-/// A Markdown code block that `text` cannot close early.
+/// Wraps `text` in a Markdown code block that the text cannot close early.
 pub fn fenced(text: &str) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(3.max(longest_run + 1));
     format!("{fence}\n{text}\n{fence}")
 }
 
-/// Sixteen hex digits that stand for `bytes`.
+/// Returns a short hash of `bytes`, as sixteen hex digits.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(bytes)[..8])
 }

@@ -1,4 +1,4 @@
-//! A stretch of time around the present, cut into cells, so that a job of any rate fits one line.
+//! A time range around the present, divided into cells so that a job's runs fit on one line however often it fires.
 
 use std::iter::successors;
 
@@ -24,7 +24,7 @@ const WORST_FIRST: [Status; 9] = [
     Status::Skipped,
 ];
 
-/// Its cells lie on a fixed grid, so that a run stays in its own as time goes by.
+/// The time range of a timeline. Its cells lie on a fixed grid, so a run stays in the same cell as time passes.
 #[derive(Clone, Copy, Debug, Serialize, JsonSchema)]
 pub struct Stretch {
     pub from: Moment,
@@ -33,7 +33,7 @@ pub struct Stretch {
     pub cells: i64,
 }
 
-/// The runs of one cell, by the one that went worst.
+/// The runs of one cell, represented by the run with the worst status.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Mark {
     pub run: RunId,
@@ -43,7 +43,7 @@ pub struct Mark {
 }
 
 impl Stretch {
-    /// `past` behind, and half of that ahead.
+    /// Returns the range that reaches `past` into the past and half as far into the future.
     pub fn around(now: Moment, past: Span) -> Result<Self, BadKey> {
         if !(SHORTEST..=LONGEST).contains(&past) {
             return BadKey::refuse("past", format!("`past` must be from {SHORTEST} to {LONGEST}"));
@@ -54,7 +54,7 @@ impl Stretch {
         Ok(Self { from, now, until, cells: CELLS_BEHIND + 1 + CELLS_AHEAD })
     }
 
-    /// Oldest first.
+    /// Merges the runs of each cell into one mark, and returns the marks oldest first.
     pub fn fold(self, mut runs: Vec<Mark>) -> Vec<Mark> {
         let badness = |mark: &Mark| WORST_FIRST.iter().position(|&status| status == mark.status);
         runs.sort_by_key(|mark| (self.end_of_cell(mark.at), badness(mark)));
@@ -66,14 +66,14 @@ impl Stretch {
         runs
     }
 
-    /// The first slot of each cell that has any, from `cursor` on.
+    /// Returns the first slot in each cell that has one, starting at `cursor`.
     pub fn coming(self, schedule: &Schedule, cursor: Option<Moment>) -> Vec<Moment> {
         let active = |slot| schedule.firings(slot).next();
         let in_a_later_cell = |slot: &Moment| active(schedule.next_after(self.end_of_cell(*slot.max(&self.now))));
         successors(active(cursor), in_a_later_cell).take_while(|&slot| slot < self.until).collect()
     }
 
-    /// Its last millisecond.
+    /// Returns the last millisecond of the cell that contains `at`.
     fn end_of_cell(self, at: Moment) -> Moment {
         let cell = (self.until - self.from).millis() / self.cells;
         at + Span::from_millis(cell - 1 - at.millis().rem_euclid(cell))

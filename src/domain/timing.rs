@@ -1,4 +1,4 @@
-//! When a job's slots are.
+//! The part of a job's definition that determines the times of its slots.
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -6,20 +6,21 @@ use sha2::{Digest, Sha256};
 use super::spec::{CommandLine, JobSpec};
 use crate::calendar::{ActiveHours, At, Cron, Moment, Pattern, Schedule, Span, Zone};
 
-/// Spreads the crowd of jobs that fire on the hour.
+/// The default stagger window for jobs that fire on the hour, so that they do not all start at once.
 const HOURLY_STAGGER: Span = Span::minutes(5);
 
+/// Looks up a time zone by name. It is passed in because the domain cannot read files.
 pub type FindZone = fn(&str) -> Result<Zone, String>;
 
-/// All that decides a job's slots, and nothing else: while it stays equal, the job keeps its phase.
+/// Everything that determines a job's slots, and nothing else. As long as it is unchanged, the job keeps its phase.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Timing {
     pub trigger: Trigger,
-    /// Absent where the zone makes no difference.
+    /// The time zone, or `None` if the zone does not affect the slots.
     pub zone: Option<String>,
     pub hours: Option<ActiveHours>,
-    /// How much later than its expression says a cron job fires.
+    /// How long after each time of its expression a cron job fires.
     pub stagger: Span,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<At>,
@@ -45,7 +46,8 @@ impl Timing {
         matches!(self.trigger, Trigger::At(_) | Trigger::OnExit(_))
     }
 
-    /// The instant of a one-shot, or a point of a grid, for a job defined at `now`.
+    /// Returns the time of a one-shot, or the point from which intervals are counted, for a job that is defined at
+    /// `now`.
     pub fn anchor(&self, now: Moment, find_zone: FindZone) -> Result<Moment, String> {
         let zone = self.zone(find_zone)?;
         Ok(match (&self.trigger, &self.start, self.hours) {
@@ -92,13 +94,14 @@ pub enum Trigger {
     Every(Span),
     Cron(String),
     OnExit(CommandLine),
-    /// With the account.
+    /// The job runs for new mail in this account.
     Gmail(String),
-    /// Of any other kind, which keeps no place.
+    /// The job runs for any other kind of event. These kinds have no position to preserve across edits.
     Events,
 }
 
-/// Whole seconds that depend only on the job's name, and so are the same on every boot and in every version.
+/// Returns the delay of a cron job's slots: its `offset`, or a whole number of seconds within its stagger window. That
+/// number is derived from the job's name, so it is the same on every boot and in every version.
 fn stagger(job: &str, spec: &JobSpec) -> Span {
     let Some(expression) = spec.cron.as_ref().filter(|_| spec.exact != Some(true)) else { return Span::ZERO };
     let window = spec.stagger.or_else(|| Cron::is_on_the_hour(expression).then_some(HOURLY_STAGGER));

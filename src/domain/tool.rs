@@ -1,4 +1,4 @@
-//! The tools, what repeating each would mean, and the sets of them that bound a turn.
+//! The built-in tools, whether each is safe to repeat, and the sets of tools that limit what a turn may do.
 
 use std::{collections::BTreeSet, fmt};
 
@@ -27,17 +27,18 @@ words! {
 }
 
 words! {
+    /// The kind of side effect that a step has, which determines whether it can be repeated after a crash.
     pub enum EffectClass {
         Read = "read",
         Idempotent = "idempotent",
-        /// Only rows, committed with the step, and so exactly once.
+        /// The step only writes rows, which are committed with the step, so it takes effect exactly once.
         Internal = "internal",
         External = "external",
     }
 }
 
 impl Tool {
-    /// What a list in the config can name. The others come with the kind of turn instead.
+    /// The tools that a list in the config can name. The other tools are granted by the kind of turn.
     const GRANTABLE: [Self; 10] = [
         Self::Read,
         Self::Fetch,
@@ -51,11 +52,11 @@ impl Tool {
         Self::SetGoal,
     ];
     pub const FOR_A_GOAL: [Self; 4] = [Self::AddGoalCriterion, Self::CompleteGoal, Self::GetGoalStatus, Self::Wait];
-    /// An outside agent has tools of its own for these, and its requests for permission count as calls of them.
+    /// An outside agent has its own versions of these tools. Its permission requests are treated as calls of them.
     pub const OF_OUTSIDE_AGENTS: [Self; 5] = [Self::Exec, Self::Edit, Self::Write, Self::Fetch, Self::Read];
-    /// An outside agent gets these from Tend, through MCP.
+    /// Tend provides these tools to an outside agent through MCP.
     pub const LENT_TO_OUTSIDE_AGENTS: [Self; 2] = [Self::Message, Self::Schedule];
-    /// With one of these, unattended work could bring about more of itself: a reminder could set the next.
+    /// With these tools, unattended work could keep creating more work. For example, each reminder could set the next.
     const SELF_STARTING: [Self; 2] = [Self::Schedule, Self::SetGoal];
 
     pub fn is_about_a_goal(self) -> bool {
@@ -77,7 +78,8 @@ impl Tool {
     }
 }
 
-/// Built-in tools by name, and those of MCP servers as `SERVER.TOOL`, where a closing `*` stands for any ending.
+/// A set of tool names. A built-in tool is named directly, and an MCP server's tool as `SERVER.TOOL`. A trailing `*`
+/// matches any suffix.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Tools(BTreeSet<String>);
@@ -100,7 +102,7 @@ impl Tools {
         self.0.iter().filter_map(|name| Some(name.split_once('.')?.0)).collect()
     }
 
-    /// Those of one server, without its name.
+    /// Returns the names of one MCP server's tools, without the server's prefix.
     pub fn of_server<'a>(&'a self, server: &'a str) -> impl Iterator<Item = &'a str> {
         self.0.iter().filter_map(move |name| name.strip_prefix(server)?.strip_prefix('.'))
     }
@@ -113,7 +115,7 @@ impl Tools {
         self.0.is_empty()
     }
 
-    /// Those of these that `names` asks for.
+    /// Returns the subset of these tools that `names` selects.
     pub fn narrow(&self, names: &[impl AsRef<str>]) -> Self {
         let asked = |name: &str| match name {
             "*" => self.clone(),
@@ -123,16 +125,18 @@ impl Tools {
         self.within(&Self(names.iter().flat_map(|name| asked(name.as_ref()).0).collect()))
     }
 
-    /// As `narrow`, for a turn that nobody attends. It has a tool that starts more work only by name.
+    /// Works like `narrow`, but for an unattended turn. A tool that schedules more work is kept only if it is listed by
+    /// its exact name.
     pub fn unattended(&self, names: Option<&[String]>) -> Self {
         let is_unnamed = |tool: &Tool| !names.unwrap_or_default().iter().any(|name| name == tool.word());
         let asked = names.map_or_else(|| self.clone(), |names| self.narrow(names));
         Tool::SELF_STARTING.into_iter().filter(is_unnamed).fold(asked, Self::without)
     }
 
+    /// Returns the tools that are in both sets.
     pub fn within(&self, other: &Self) -> Self {
-        let (ours, theirs) =
-            (self.0.iter().filter(|name| other.has(name)), other.0.iter().filter(|name| self.has(name)));
+        let ours = self.0.iter().filter(|name| other.has(name));
+        let theirs = other.0.iter().filter(|name| self.has(name));
         Self(ours.chain(theirs).cloned().collect())
     }
 
@@ -145,7 +149,7 @@ impl Tools {
         self
     }
 
-    /// The first of `names` that asks for none of these.
+    /// Returns the first of `names` that matches none of these tools.
     pub fn lacks<'a>(&self, names: &'a [String]) -> Option<&'a String> {
         names.iter().find(|name| !matches!(name.as_str(), "*" | "default" | "none") && self.narrow(&[name]).is_empty())
     }
@@ -156,6 +160,7 @@ impl Tools {
     }
 }
 
+/// Returns whether `name` matches `pattern`, in which a trailing `*` matches any suffix.
 pub fn covers(pattern: &str, name: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
 }

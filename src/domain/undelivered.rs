@@ -1,4 +1,5 @@
-//! A result that could not be delivered goes to the session that asked for its task, so that the agent knows of it.
+//! Passes a result that could not be delivered to the session that requested the task, so that the agent knows about
+//! it.
 
 use super::{
     catalogue::Catalogue,
@@ -16,8 +17,8 @@ use super::{
 
 const MAX_RESULT_CHARS: usize = 16_000;
 
-/// The session that asked for a run. `tend run` belongs to the main one, and an agent's job to the one that made it.
-/// The operator's own jobs have none.
+/// Returns the session that requested a run. That is the main session for `tend run`, and the creating session for an
+/// agent's job. The operator's own jobs have no such session.
 pub fn requester(origin: Origin, creator: Option<Creator>) -> Option<SessionKey> {
     match creator {
         Some(Creator { session: Some(session), .. }) => Some(session),
@@ -26,10 +27,11 @@ pub fn requester(origin: Origin, creator: Option<Creator>) -> Option<SessionKey>
     }
 }
 
-/// The event that wakes the session. Its turn answers to the owner, and has no tools, since the task may have had none.
-/// `None` where the agent has no model.
+/// Returns the effect that queues an event to wake the session, or `None` if the agent has no model. The woken turn
+/// replies to the owner. It gets no tools, because the task may have had none.
 pub fn wake(message: &Message, session: &SessionKey, catalogue: &Catalogue) -> Option<Effect> {
-    let ((agent, name), run) = (session.parts(), message.run.as_ref()?);
+    let (agent, name) = session.parts();
+    let run = message.run.as_ref()?;
     let turn = Turn { tools: Tools::default(), ..catalogue.session_turn(agent, name, Ask::Events) };
     let wake = Plan::of_turn(turn, Some(catalogue.routes.owner.route.clone())).with_a_model().ok()?;
     let of_job = message.job.as_ref().map(|job| format!(" of job \"{job}\"")).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! The one validation of a job, whoever wrote it.
+//! Validates a job's spec. The same rules apply whether the job comes from the config, the CLI, the API or an agent.
 
 use super::{
     budget::Limit,
@@ -14,15 +14,15 @@ use super::{
 use crate::calendar::{Cron, Span};
 
 const SHORTEST_INTERVAL: Span = Span::seconds(1);
-/// Each try keeps its output in the journal.
+/// Retries are limited because each try keeps its output in the journal.
 const MOST_RETRIES: u32 = 100;
-/// Linux refuses a longer argument or variable.
+/// Linux rejects a longer argument or environment variable.
 const LONGEST_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 
 const TIMED: &[&str] = &["at", "every", "cron"];
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
 const TURNS: &[&str] = &["prompt", "prompt_file"];
-/// Keys that mean something only beside one of certain others.
+/// Each of these keys is valid only if the job also has one of the keys listed with it.
 const NEEDS: [(&str, &[&str]); 29] = [
     ("timezone", TIMED),
     ("missed", TIMED),
@@ -92,7 +92,7 @@ impl Catalogue {
         self.check_agent(spec)
     }
 
-    /// Each key on its own.
+    /// Validates the values of the keys that are set, without requiring a complete job.
     pub fn check_values(&self, spec: &JobSpec) -> Result<(), BadKey> {
         if spec.every.is_some_and(|interval| interval < SHORTEST_INTERVAL) {
             return BadKey::refuse("every", format!("`every` must be {SHORTEST_INTERVAL} or more"));
@@ -101,8 +101,8 @@ impl Catalogue {
             return BadKey::refuse("timeout", "`timeout` must be more than 0s");
         }
         if spec.max_late.is_some_and(|limit| limit < SHORTEST_INTERVAL) {
-            let cure = "to run no missed slot, use missed = \"skip\"";
-            return BadKey::refuse("max_late", format!("`max_late` must be {SHORTEST_INTERVAL} or more; {cure}"));
+            let advice = "to run no missed slot, use missed = \"skip\"";
+            return BadKey::refuse("max_late", format!("`max_late` must be {SHORTEST_INTERVAL} or more; {advice}"));
         }
         if spec.exact == Some(true) && spec.stagger.is_some() {
             return BadKey::refuse("stagger", "it has both `exact` and `stagger`; keep one");
@@ -150,7 +150,8 @@ impl Catalogue {
         check_command(spec)
     }
 
-    /// A limit on cost means nothing over a model whose cost is not known.
+    /// Rejects a cost limit if any of `models`, or any of their fallbacks, has no price. The limit could not be
+    /// enforced.
     pub fn check_priced<'a>(
         &'a self,
         limit: Option<Limit>,
@@ -168,14 +169,18 @@ impl Catalogue {
         }
     }
 
+    /// Rejects the keys that have no effect when the agent is an outside program.
     fn check_for_acp(&self, spec: &JobSpec) -> Result<(), BadKey> {
         let name = spec.agent.as_deref().or(self.defaults.agent.as_deref()).unwrap_or(MAIN);
-        let idle = [
+        let unsupported = [
             ("model", spec.model.is_some()),
             ("reasoning", spec.reasoning.is_some()),
             ("quiet", spec.quiet == Some(QuietMode::Structured)),
         ];
-        match idle.into_iter().find(|&(_, is_set)| is_set && self.agents.get(name).is_some_and(|agent| agent.is_acp)) {
+        match unsupported
+            .into_iter()
+            .find(|&(_, is_set)| is_set && self.agents.get(name).is_some_and(|agent| agent.is_acp))
+        {
             Some((key, _)) => BadKey::refuse(
                 key,
                 format!("agent {name:?} is an outside program, to which `{key}` means nothing; take it out"),
@@ -198,14 +203,14 @@ impl Catalogue {
         let model = spec.model.as_ref().or(agent.model.as_ref()).filter(|_| !agent.is_acp);
         [agent.budget, spec.budget].into_iter().try_for_each(|limit| self.check_priced(limit, model))?;
         if spec.event.is_some() && spec.wake == Some(Wake::NextHeartbeat) && !self.has_a_heartbeat(name) {
-            let cure = format!("add [agents.{name}.heartbeat], or use wake = \"now\"");
-            return BadKey::refuse("wake", format!("agent {name:?} has no heartbeat to wait for; {cure}"));
+            let advice = format!("add [agents.{name}.heartbeat], or use wake = \"now\"");
+            return BadKey::refuse("wake", format!("agent {name:?} has no heartbeat to wait for; {advice}"));
         }
         Ok(())
     }
 }
 
-/// One trigger, one payload, and no key that would do nothing.
+/// Validates that the job has exactly one trigger, exactly one payload, and no key that would have no effect.
 fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
     let keys = spec.keys();
     let has = |key: &str| keys.keys().any(|own| own == key);
@@ -218,7 +223,7 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
             [one, other, ..] => return BadKey::refuse(other, format!("it has both `{one}` and `{other}`; keep one")),
         }
     }
-    // The turn that takes what an outsider sent has tools of its own.
+    // An `event` job with an outside trigger may set `tools`, which apply to the turn that handles the event.
     let is_for_its_wake = |key| key == "tools" && spec.event.is_some() && !spec.is_timed();
     match NEEDS.into_iter().find(|(key, needs)| has(key) && given(needs).is_empty() && !is_for_its_wake(*key)) {
         Some((key, needs)) => {
@@ -229,7 +234,7 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
 }
 
 fn check_command(spec: &JobSpec) -> Result<(), BadKey> {
-    let passes = |text: &str| !text.contains('\0') && text.len() <= LONGEST_ARGUMENT_BYTES;
+    let is_valid_argument = |text: &str| !text.contains('\0') && text.len() <= LONGEST_ARGUMENT_BYTES;
     for (key, command) in
         [("run", &spec.run), ("gate", &spec.gate), ("stream", &spec.stream), ("on_exit", &spec.on_exit)]
     {
@@ -237,12 +242,15 @@ fn check_command(spec: &JobSpec) -> Result<(), BadKey> {
         if command.is_empty() {
             return BadKey::refuse(key, format!("`{key}` is empty; give it a command"));
         }
-        if !command.arguments().iter().all(|argument| passes(argument)) {
+        if !command.arguments().iter().all(|argument| is_valid_argument(argument)) {
             return BadKey::refuse(key, format!("`{key}` has a NUL or is over 128 KiB; put the script in a file"));
         }
     }
     for (name, value) in spec.env.iter().flatten() {
-        if name.is_empty() || name.contains(['=', '\0']) || matches!(value, Secret::Text(text) if !passes(text)) {
+        if name.is_empty()
+            || name.contains(['=', '\0'])
+            || matches!(value, Secret::Text(text) if !is_valid_argument(text))
+        {
             return BadKey::refuse("env", format!("{name:?} and its value cannot be an environment variable"));
         }
         value.check_source().map_err(BadKey::at("env"))?;

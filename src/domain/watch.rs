@@ -1,4 +1,4 @@
-//! What follows when the source that Tend watches for a job ends, fails or is interrupted.
+//! The rules for an event source that Tend watches for a job: what happens when it ends, fails or is interrupted.
 
 use super::{
     alerts::quote,
@@ -14,35 +14,39 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
+/// A stream that exits sooner than this after it starts has had a short life, which counts as a failure.
 pub const SHORT_LIFE: Span = Span::seconds(60);
-/// A stream works once it has lived this long, which is more than a connection takes to time out.
+/// A stream counts as healthy once it has run this long, which is longer than a connection takes to time out.
 pub const STEADY_LIFE: Span = Span::minutes(5);
-/// Fewer short lives in a row are only a hiccup, of which the owner is not told.
+/// The owner is notified after this many consecutive short lives. Fewer are treated as a temporary problem.
 const REPORTED_SHORT_LIVES: u32 = 5;
 const RESTART_AFTER: [Span; 6] =
     [Span::seconds(1), Span::seconds(2), Span::seconds(5), Span::seconds(15), Span::minutes(1), Span::minutes(5)];
-/// A mail may reach the history this long after the time that Gmail's search knows it by.
+/// A mail may appear in Gmail's history up to this long after the timestamp that Gmail's search uses for it.
 const LATEST_MAIL: Span = Span::hours(1);
-/// How stale the position of a quiet mailbox may get.
+/// The position of a mailbox without new mail is stored only this often.
 const POSITION_NOTED_EVERY: Span = Span::minutes(10);
-/// Of stdout, and again of stderr.
+/// A job's input includes this many characters from the end of the watched command's stdout, and as many from stderr.
 pub const TAIL_CHARS: usize = 8000;
 
-/// A job whose source has to be watched.
+/// A job whose event source has to be watched.
 #[derive(Clone, Debug)]
 pub struct Watch {
     pub job: String,
-    /// A watched command that is armed anew has another.
+    /// The job's anchor. It changes when a finished `on_exit` job is enabled again, which makes that a new watch.
     pub anchor: Moment,
     pub intake: Intake,
 }
 
 impl Watch {
+    /// Returns whether the watch keeps running while the gateway drains, because its command is not safe to start
+    /// again.
     pub fn needs_the_drain(&self) -> bool {
         self.intake.feed.command().is_some_and(|command| !command.idempotent)
     }
 
-    /// A watched command goes on through any edit that leaves the command itself alone.
+    /// Returns whether the running watcher can continue after the job changes to `new`. An `on_exit` command survives
+    /// any edit that leaves its arguments unchanged.
     pub fn goes_on_as(&self, new: &Self) -> bool {
         self.anchor == new.anchor
             && match (&self.intake.feed, &new.intake.feed) {
@@ -55,44 +59,47 @@ impl Watch {
 /// How far a mailbox has been read.
 #[derive(Clone, Debug)]
 pub struct Position {
-    /// `None` before the first contact.
+    /// Gmail's history id, or `None` before the first contact with Gmail.
     pub history: Option<String>,
-    /// Every mail before this has been admitted, or is older than the job.
+    /// Every mail before this time has been admitted, or is older than the job.
     pub read_until: Moment,
 }
 
 impl Position {
-    /// After a catch-up that began at `began_at` and got to `history`. `None` where that is not worth storing.
+    /// Returns the position after a catch-up that began at `began_at` and reached `history`. Returns `None` if the
+    /// change is too small to be worth storing.
     pub fn caught_up(&self, history: String, began_at: Moment) -> Option<Self> {
-        let (history, read_until) = (Some(history), self.read_until.clamp(began_at - LATEST_MAIL, began_at));
-        let is_news = history != self.history || (read_until - self.read_until).abs() >= POSITION_NOTED_EVERY;
-        is_news.then_some(Self { history, read_until })
+        let history = Some(history);
+        let read_until = self.read_until.clamp(began_at - LATEST_MAIL, began_at);
+        let is_worth_storing = history != self.history || (read_until - self.read_until).abs() >= POSITION_NOTED_EVERY;
+        is_worth_storing.then_some(Self { history, read_until })
     }
 
-    /// Whether no catch-up has been finished lately.
+    /// Returns whether no catch-up has finished recently.
     pub fn is_behind(&self, now: Moment) -> bool {
         self.history.is_none() || now - LATEST_MAIL - self.read_until > POSITION_NOTED_EVERY * 2
     }
 }
 
-/// A stream's short lives in a row.
+/// Counts a stream's consecutive short lives.
 #[derive(Default)]
 pub struct Lives(u32);
 
 impl Lives {
-    /// The wait before the next, or `None` once there have been `limit` short lives. A limit of 0 is never reached.
+    /// Records that the stream exited after `length`, and returns the wait before restarting it. Returns `None` once
+    /// there have been `limit` short lives in a row. A limit of 0 means no limit.
     pub fn after_one_of(&mut self, length: Span, limit: u32) -> Option<Span> {
         self.0 = if length < SHORT_LIFE { self.0.saturating_add(1) } else { 0 };
         (!(1..=self.0).contains(&limit)).then(|| waits::nth(&RESTART_AFTER, self.0.saturating_sub(1) as usize))
     }
 
-    /// Whether the owner is told that the stream keeps ending.
+    /// Returns whether the owner should be told that the stream keeps exiting.
     pub fn are_reported(&self) -> bool {
         self.0 >= REPORTED_SHORT_LIVES
     }
 }
 
-/// The first line says how it ended.
+/// Builds a job's input from the exit of its watched command. The first line says how the command ended.
 pub fn input_of(ended: Result<Exit, String>) -> String {
     let parts = match ended {
         Ok(exit) => [exit.status(), end_of(&exit.stdout, TAIL_CHARS), end_of(&exit.stderr, TAIL_CHARS)],
@@ -101,11 +108,11 @@ pub fn input_of(ended: Result<Exit, String>) -> String {
     parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).map(|part| format!("{part}\n")).collect()
 }
 
-/// What becomes of a watched command that was interrupted.
+/// What happens to a watched command after it was interrupted.
 pub enum Next {
     StartsAgain,
     WaitsForAPerson,
-    /// Its job is gone, or watches another.
+    /// The job was removed, or now watches a different command.
     Nothing,
 }
 

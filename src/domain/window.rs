@@ -1,4 +1,4 @@
-//! Fitting a conversation into a model's window: what is summarised, and what is left out.
+//! Fits a conversation into a model's context window, by deciding what is summarised and what is left out.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,12 +10,13 @@ use super::{
 };
 use crate::calendar::Moment;
 
-/// English runs at about four bytes a token. Counting three leaves room for code, other scripts and the answer.
+/// English averages about four bytes per token. Assuming three leaves room for code, other scripts and the answer.
 pub const BYTES_A_TOKEN: usize = 3;
 pub const LEFT_OUT: &str = "\n[cut to fit the model's window]\n";
-/// Enough to tell whether a call worked, so that the model has no reason to repeat it.
+/// A result is never cut below this size. It is enough to show whether a call worked, so the model need not repeat it.
 const MIN_RESULT_BYTES: usize = 200;
-/// What a tool was given or returned matters less to a summary than what was said.
+/// The limit on a tool's arguments or result in a plain-text transcript. They matter less to a summary than the
+/// messages do.
 const TOOL_TEXT_CHARS: usize = 500;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -26,29 +27,31 @@ pub struct PastTurn {
     pub exchange: Exchange,
 }
 
-/// What a session remembers.
+/// A session's history: a summary of its older turns, and the turns after that.
 #[derive(Clone, Debug, Default)]
 pub struct Past {
     pub summary: Option<String>,
-    /// The turns since, newest first. The last may be one more than was asked for.
+    /// The turns since the summary, newest first. The list may end with one more turn than was requested.
     pub turns: Vec<PastTurn>,
 }
 
 impl Past {
-    /// Without what `model` is no longer shown.
+    /// Returns the history without the parts that are no longer sent to `model`.
     pub fn shown_to(&self, model: &str) -> Self {
         let shown = |turn: &PastTurn| Some(PastTurn { exchange: turn.exchange.shown_to(model)?, ..*turn });
         Self { summary: self.summary.clone(), turns: self.turns.iter().filter_map(shown).collect() }
     }
 
-    /// As much as fits in `room`, in whole turns, so that no call is parted from its result.
+    /// Returns as much history as fits in `room` bytes. Only whole turns are included, so that no tool call is
+    /// separated from its result.
     pub fn entries(&self, room: usize) -> Vec<Entry> {
         let summary = Some(self.summary_entries()).filter(|summary| bytes(summary) <= room).unwrap_or_default();
         let kept = self.newest_within(room - bytes(&summary));
         summary.into_iter().chain(kept.iter().rev().flat_map(|turn| turn.exchange.entries.clone())).collect()
     }
 
-    /// Once it takes three quarters of `room`: the number of the newest turn to summarise, which leaves one quarter.
+    /// Returns the number of the newest turn to summarise, once the history takes over three quarters of `room`. The
+    /// turns after that one fit in a quarter of `room`.
     pub fn to_summarise(&self, room: usize) -> Option<i64> {
         let used =
             bytes(&self.summary_entries()) + self.turns.iter().map(|turn| bytes(&turn.exchange.entries)).sum::<usize>();
@@ -62,12 +65,13 @@ impl Past {
 
     pub fn summary_entries(&self) -> Vec<Entry> {
         let Some(summary) = &self.summary else { return Vec::new() };
-        let told = Entry::User(format!("[A summary of the conversation so far]\n{summary}"));
-        vec![told, Entry::answer("Noted.")]
+        let message = Entry::User(format!("[A summary of the conversation so far]\n{summary}"));
+        vec![message, Entry::answer("Noted.")]
     }
 }
 
-/// Cuts `excess` bytes from what came to a turn after its opening, oldest first. Returns how many there were to cut.
+/// Cuts up to `excess` bytes from the tool results and messages that followed a turn's prompt, oldest first. Returns
+/// the number of bytes that were cut.
 pub fn cut_results(entries: &mut [Entry], excess: usize) -> usize {
     let mut cut = 0;
     for entry in entries {
@@ -82,16 +86,17 @@ pub fn cut_results(entries: &mut [Entry], excess: usize) -> usize {
     cut
 }
 
-/// The start and the end of `text`, in `most` bytes or in those of the mark between them.
-pub fn clip(text: &str, most: usize) -> String {
-    if text.len() <= most.max(LEFT_OUT.len()) {
+/// Shortens `text` to `max_bytes` by replacing its middle with a marker. The marker is kept even if it is longer than
+/// that.
+pub fn clip(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes.max(LEFT_OUT.len()) {
         return text.to_owned();
     }
-    let half = most.saturating_sub(LEFT_OUT.len()) / 2;
+    let half = max_bytes.saturating_sub(LEFT_OUT.len()) / 2;
     [&text[..text.floor_char_boundary(half)], LEFT_OUT, &text[text.ceil_char_boundary(text.len() - half)..]].concat()
 }
 
-/// For a reader that takes no calls and results of their own kind.
+/// Formats entries as plain text, for a reader that does not accept structured tool calls and results.
 pub fn as_text(entries: &[Entry]) -> String {
     let lines = entries.iter().flat_map(|entry| match entry {
         Entry::User(text) => vec![format!("User: {text}")],

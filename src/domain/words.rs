@@ -1,9 +1,10 @@
-//! Enums whose variants have one spelling in the config, the flags, the API and the store.
+//! Declares enums whose variants have the same string form in the config, the flags, the API and the store.
 
+/// The trait that `string_enum!` implements for every enum that it declares.
 pub trait Words: Copy + 'static {
     const ALL: &[Self];
 
-    /// For people, where a sentence has no room: `timed out` for `timed_out`.
+    /// Returns a short label for people to read, such as `timed out` for `timed_out`.
     fn spaced(self) -> String
     where
         Self: ToString,
