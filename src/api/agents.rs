@@ -1,4 +1,4 @@
-//! `/agents`: chat, wakes and the heartbeat.
+//! The handlers for `/agents`: chat, wakes and the heartbeat.
 
 use std::sync::Arc;
 
@@ -37,7 +37,7 @@ pub async fn list(api: State) -> Answer<Page<AgentView>> {
     Ok(Json(Page { items: api.config().catalogue.agents.iter().map(view).collect(), next: None }))
 }
 
-/// The answer is the run's output. It goes to no route, since the caller waits for it.
+/// Queues a chat turn. The reply becomes the run's output and is sent to no route, because the caller waits for it.
 pub async fn chat(
     api: State,
     Path(agent): Path<String>,
@@ -77,7 +77,7 @@ pub async fn reset(api: State, Path(agent): Path<String>, Body(body): Body<Reset
     Ok(Json(SessionReset { turns_forgotten: turns.ok_or_else(unknown)?, session }))
 }
 
-/// With text, queues it as a system event. Without, goes through the heartbeat's checklist now.
+/// Wakes an agent. Text is queued as a system event. Without text, the agent goes through its heartbeat checklist now.
 pub async fn wake(api: State, Path(agent): Path<String>, Body(Wake { text }): Body<Wake>) -> Answer<RunDetail> {
     let catalogue = &api.config_with(&agent)?.catalogue;
     let heartbeat = catalogue.heartbeat_plan(&agent);
@@ -107,13 +107,15 @@ pub async fn replace_scratch(
     Path(agent): Path<String>,
     Body(body): Body<ReplaceScratch>,
 ) -> Answer<Scratch> {
-    let (config, old) = (api.config_with(&agent)?, api.store.scratch(agent.clone()).await?);
+    let config = api.config_with(&agent)?;
+    let old = api.store.scratch(agent.clone()).await?;
     config.secrets.redactor.check_edit("text", &old.text.into(), &body.text.as_str().into())?;
     Scratch::check_size(&body.text).map_err(|cause| Problem::new(Code::TooLarge, cause).at("text"))?;
     Ok(Json(api.store.replace_scratch(agent, body.revision, body.text).await?))
 }
 
 impl Api {
+    /// Returns the current config, or a `NotFound` error if it has no such agent.
     fn config_with(&self, agent: &str) -> Result<Arc<Config>, Problem> {
         let config = self.config();
         config.catalogue.agent(agent).map_err(Problem::not_found)?;

@@ -1,4 +1,4 @@
-//! `/approvals`.
+//! The handlers for `/approvals`.
 
 use axum::Json;
 

@@ -1,4 +1,4 @@
-//! `/channels`.
+//! The handlers for `/channels`.
 
 use axum::Json;
 
@@ -20,18 +20,18 @@ pub async fn stop(api: State, Path(name): Path<String>) -> Answer<ChannelStatus>
     switch(api, name, Switch::Stop).await
 }
 
-/// In a task of its own, so that a caller who leaves cannot drop it in mid-send.
+/// Sends a test message. The send runs in a separate task, so that a client which disconnects cannot cancel it midway.
 pub async fn test(api: State, Path(to): Path<String>) -> Answer<Message> {
     let config = api.config();
     let route = config.catalogue.routes.require(&to).map_err(Problem::invalid)?;
     if route.is_inbox() {
         return Err(Problem::invalid("the inbox needs no test").hint("Name a channel of the config."));
     }
-    let trial = tokio::spawn(async move {
+    let sending = tokio::spawn(async move {
         let tried = diagnose::try_route(&api.store, &config, route.clone()).await;
         Ok(Json(api.store.message(tried.map_err(|error| Problem::failed(format!("{route}: {error}")))?).await?))
     });
-    trial.await.map_err(|error| Problem::failed(error.to_string()))?
+    sending.await.map_err(|error| Problem::failed(error.to_string()))?
 }
 
 async fn switch(api: State, name: String, switch: Switch) -> Answer<ChannelStatus> {

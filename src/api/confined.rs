@@ -1,5 +1,6 @@
-//! `/confined`: jobs, tasks, goals and messages with no more authority than an agent has, for `tend mcp`. The caller
-//! counts as a guest of that agent, in a session of its own, and sees only what was made there.
+//! The handlers for `/confined`, which `tend mcp` uses. They offer jobs, tasks, goals and messages with no more
+//! authority than one agent has. The caller is treated as a guest of that agent in a dedicated session, and sees only
+//! what was created in that session.
 
 use std::sync::Arc;
 
@@ -36,7 +37,7 @@ use crate::{
 };
 
 const SESSION: &str = "mcp";
-/// A caller that loops must not flood a phone.
+/// The limit on the messages that a caller can send in an hour, so that one stuck in a loop cannot flood a phone.
 const MOST_MESSAGES_AN_HOUR: i64 = 60;
 
 #[derive(Deserialize, JsonSchema)]
@@ -85,6 +86,7 @@ pub struct Text {
     text: String,
 }
 
+/// A confined caller. `turn` is never run: it only describes the caller's agent, session and tools.
 struct Guest {
     config: Arc<Config>,
     turn: Turn,
@@ -98,7 +100,7 @@ impl Guest {
         Ok(Self { config, turn })
     }
 
-    /// Nobody is there to approve a call.
+    /// Fails unless the agent may use `tool` without approval, because nobody is present to approve a call.
     fn with(self, tool: Tool) -> Result<Self, Problem> {
         if self.turn.tools.has(tool.word()) && !self.turn.approve.has(tool.word()) {
             return Ok(self);
@@ -136,8 +138,9 @@ impl Guest {
     }
 }
 
-pub async fn jobs(api: State, ceiling: Query<Ceiling>) -> Answer<Page<JobView>> {
-    let (guest, mut items) = (Guest::of(&api, ceiling)?, Vec::new());
+pub async fn jobs(api: State, agent_query: Query<Ceiling>) -> Answer<Page<JobView>> {
+    let guest = Guest::of(&api, agent_query)?;
+    let mut items = Vec::new();
     for job in
         guest.jobs(&api).await?.into_iter().filter(|job| Planner::check_is_still_its_own(&job.definition).is_ok())
     {
@@ -148,79 +151,80 @@ pub async fn jobs(api: State, ceiling: Query<Ceiling>) -> Answer<Page<JobView>> 
 
 pub async fn add_job(
     api: State,
-    ceiling: Query<Ceiling>,
+    agent_query: Query<Ceiling>,
     Body(NewJob { name, keys }): Body<NewJob>,
 ) -> Answer<JobView> {
     check_name("job", &name).map_err(BadKey::at("name"))?;
-    Guest::of(&api, ceiling)?.with(Tool::Schedule)?.define(api, name, keys, None).await
+    Guest::of(&api, agent_query)?.with(Tool::Schedule)?.define(api, name, keys, None).await
 }
 
 pub async fn edit_job(
     api: State,
     Path(name): Path<String>,
-    ceiling: Query<Ceiling>,
+    agent_query: Query<Ceiling>,
     Body(keys): Body<Keys>,
 ) -> Answer<JobView> {
-    let guest = Guest::of(&api, ceiling)?.with(Tool::Schedule)?;
+    let guest = Guest::of(&api, agent_query)?.with(Tool::Schedule)?;
     let old = guest.job(&api, &name).await?;
     guest.define(api, name, keys, Some(old)).await
 }
 
-pub async fn remove_job(api: State, Path(name): Path<String>, ceiling: Query<Ceiling>) -> Answer<Removed> {
-    let guest = Guest::of(&api, ceiling)?.with(Tool::Schedule)?;
+pub async fn remove_job(api: State, Path(name): Path<String>, agent_query: Query<Ceiling>) -> Answer<Removed> {
+    let guest = Guest::of(&api, agent_query)?.with(Tool::Schedule)?;
     api.store.apply(Effect::RemoveJob { job: guest.job(&api, &name).await?.definition.name, by: guest.name() }).await?;
     Ok(Json(Removed { name }))
 }
 
-pub async fn tasks(api: State, ceiling: Query<Ceiling>, Query(paging): Query<Paging>) -> Answer<Page<Run>> {
-    Ok(Json(api.store.runs(RunFilter::Creator(Guest::of(&api, ceiling)?.creator()), paging).await?))
+pub async fn tasks(api: State, agent_query: Query<Ceiling>, Query(paging): Query<Paging>) -> Answer<Page<Run>> {
+    Ok(Json(api.store.runs(RunFilter::Creator(Guest::of(&api, agent_query)?.creator()), paging).await?))
 }
 
-pub async fn task(api: State, Path(id): Path<RunId>, ceiling: Query<Ceiling>) -> Answer<Run> {
-    Ok(Json(api.store.run_of(Guest::of(&api, ceiling)?.creator(), id).await?))
+pub async fn task(api: State, Path(id): Path<RunId>, agent_query: Query<Ceiling>) -> Answer<Run> {
+    Ok(Json(api.store.run_of(Guest::of(&api, agent_query)?.creator(), id).await?))
 }
 
-pub async fn cancel_task(api: State, id: Path<RunId>, ceiling: Query<Ceiling>) -> Answer<Run> {
-    let own = task(api.clone(), id, ceiling).await?.0.id;
+pub async fn cancel_task(api: State, id: Path<RunId>, agent_query: Query<Ceiling>) -> Answer<Run> {
+    let own = task(api.clone(), id, agent_query).await?.0.id;
     let Json(RunDetail { run, .. }) = super::tasks::cancel(api, Path(own)).await?;
     Ok(Json(run))
 }
 
 pub async fn set_goal(
     api: State,
-    ceiling: Query<Ceiling>,
+    agent_query: Query<Ceiling>,
     Body(Objective { objective, criteria, turns }): Body<Objective>,
 ) -> Answer<GoalDetail> {
-    let guest = Guest::of(&api, ceiling)?.with(Tool::SetGoal)?;
+    let guest = Guest::of(&api, agent_query)?.with(Tool::SetGoal)?;
     let budget = Amounts { turns, ..Amounts::default() };
     let new = NewGoal { objective, criteria, budget, asked_by: Some(guest.name()), ..NewGoal::default() };
-    let pursuit =
+    let update =
         new.of_agent(&Plan::of_turn(guest.turn.clone(), None), &guest.turn, &guest.config.catalogue, clock::now())?;
-    let id = pursuit.goal.id.clone();
-    api.store.set_goal(pursuit).await?;
+    let id = update.goal.id.clone();
+    api.store.set_goal(update).await?;
     Ok(Json(api.store.goal(id).await?))
 }
 
-pub async fn goals(api: State, ceiling: Query<Ceiling>, Query(paging): Query<Paging>) -> Answer<Page<GoalView>> {
-    let own = GoalFilter { status: None, session: Guest::of(&api, ceiling)?.turn.session };
+pub async fn goals(api: State, agent_query: Query<Ceiling>, Query(paging): Query<Paging>) -> Answer<Page<GoalView>> {
+    let own = GoalFilter { status: None, session: Guest::of(&api, agent_query)?.turn.session };
     Ok(Json(api.store.goals(own, paging).await?))
 }
 
-pub async fn goal(api: State, Path(id): Path<GoalId>, ceiling: Query<Ceiling>) -> Answer<GoalDetail> {
-    let (session, goal) = (Guest::of(&api, ceiling)?.turn.session, api.store.goal(id.clone()).await?);
-    let is_its_own = session.as_ref() == Some(&goal.view.goal.session);
-    is_its_own.then_some(Json(goal)).ok_or_else(|| Problem::not_found(format!("{id} is no goal of yours")))
+pub async fn goal(api: State, Path(id): Path<GoalId>, agent_query: Query<Ceiling>) -> Answer<GoalDetail> {
+    let session = Guest::of(&api, agent_query)?.turn.session;
+    let goal = api.store.goal(id.clone()).await?;
+    let is_own = session.as_ref() == Some(&goal.view.goal.session);
+    is_own.then_some(Json(goal)).ok_or_else(|| Problem::not_found(format!("{id} is no goal of yours")))
 }
 
-pub async fn abandon_goal(api: State, id: Path<GoalId>, ceiling: Query<Ceiling>) -> Answer<GoalDetail> {
-    let own = goal(api.clone(), id, ceiling).await?.0.view.goal;
+pub async fn abandon_goal(api: State, id: Path<GoalId>, agent_query: Query<Ceiling>) -> Answer<GoalDetail> {
+    let own = goal(api.clone(), id, agent_query).await?.0.view.goal;
     api.store.order_goal(own.id.clone(), Order::Abandon, own.creator).await?;
     Ok(Json(api.store.goal(own.id).await?))
 }
 
-pub async fn send(api: State, ceiling: Query<Ceiling>, Body(Text { text }): Body<Text>) -> Answer<Message> {
+pub async fn send(api: State, agent_query: Query<Ceiling>, Body(Text { text }): Body<Text>) -> Answer<Message> {
     require_text(&text)?;
-    let guest = Guest::of(&api, ceiling)?.with(Tool::Message)?;
+    let guest = Guest::of(&api, agent_query)?.with(Tool::Message)?;
     let message = NewMessage::new(guest.config.catalogue.routes.owner.route.clone(), text);
     let message = NewMessage { job: Some(format!("{SESSION}:{}", guest.turn.agent)), ..message };
     Ok(Json(api.store.queue_one_of(MOST_MESSAGES_AN_HOUR, message).await?))

@@ -1,4 +1,4 @@
-//! The gateway itself: its status, and requests that only its main loop can carry out.
+//! The handlers for the gateway itself: its status, pauses, backups, and the requests that its main loop carries out.
 
 use axum::{
     Json, body,
@@ -33,14 +33,16 @@ use crate::{
 const BACKUP_CHUNK_BYTES: usize = 256 * 1024;
 const SQLITE: &str = "application/vnd.sqlite3";
 
+/// The facts about this gateway that are fixed at boot.
 #[derive(Clone)]
 pub struct Identity {
     pub name: String,
-    /// As it was at the boot.
+    /// The description of the PostgreSQL database that the gateway booted with, or `None` for SQLite.
     pub database: Option<String>,
     pub started_at: Moment,
 }
 
+/// The state that the main loop keeps in memory and shares with the API.
 #[derive(Clone, Default)]
 pub struct Condition {
     pub draining: bool,
@@ -49,6 +51,7 @@ pub struct Condition {
 
 type Reply = oneshot::Sender<Result<(), Problem>>;
 
+/// A request from the API to the gateway's main loop.
 pub enum Request {
     Reload(Reply),
     Stop(Reply),
@@ -56,6 +59,7 @@ pub enum Request {
 }
 
 impl Api {
+    /// Sends a request to the main loop, and waits for its reply.
     pub(super) async fn ask_gateway(&self, request: impl FnOnce(Reply) -> Request) -> Result<(), Problem> {
         let (reply, answer) = oneshot::channel();
         self.gateway.send(request(reply)).await.map_err(|_| Problem::draining())?;
@@ -67,7 +71,7 @@ pub async fn status(api: State) -> Answer<GatewayStatus> {
     let (config, Condition { draining, config_error }) = (api.config(), api.condition.borrow().clone());
     let (overview, mut facts) = match api.store.trouble_facts(Some(config.clone())).await {
         Ok(stored) => stored,
-        // The status is still needed, to say what is wrong with the store.
+        // The status must still be returned, so that it can report what is wrong with the store.
         Err(error) => {
             let store_faults = match api.store.faults() {
                 faults if !faults.is_empty() => faults,
@@ -78,7 +82,8 @@ pub async fn status(api: State) -> Answer<GatewayStatus> {
         }
     };
     let store_error = facts.store_faults.iter().find(|fault| fault.stops_work()).map(|fault| fault.cause.clone());
-    // The store learns of the error only once the file has stopped changing, and only if it takes writes.
+    // The config error may not be stored yet. It is stored only once the file has stopped changing, and only if the
+    // store can be written.
     facts.config_errors.extend(config_error.clone().filter(|error| !facts.config_errors.contains(error)));
     let trouble_list = trouble::list(&facts, clock::now());
     let state = match (draining, &overview.pause, overview.safe_mode_since) {
@@ -147,6 +152,7 @@ pub async fn resume(api: State) -> Answer<GatewayStatus> {
     status(api).await
 }
 
+/// A response whose body is a SQLite file.
 pub struct Database(Response);
 
 impl IntoResponse for Database {
@@ -161,7 +167,8 @@ impl Described for Database {
     }
 }
 
-/// The caller writes the file, since a hardened gateway could not reach most folders.
+/// Streams a snapshot of the database. The client writes the file, because a hardened gateway cannot write to most
+/// folders.
 pub async fn backup(api: State) -> Result<Database, Problem> {
     let copy = api.store.snapshot().await?;
     let bytes = copy.metadata().map_err(|error| Problem::failed(error.to_string()))?.len();

@@ -1,4 +1,4 @@
-//! `/why`, `/doctor`, `/tasks/audit` and `/logs`.
+//! The handlers for `/why`, `/doctor`, `/tasks/audit` and `/logs`.
 
 use axum::Json;
 use schemars::JsonSchema;
@@ -37,8 +37,9 @@ pub async fn why(api: State, Path(subject): Path<String>) -> Answer<Explanation>
         (explanation, _) => explanation?,
     };
     let draining = draining.then(|| "The gateway is draining, and starts no work.".to_owned());
-    let trouble = api.store.ailment().map(|cause| format!("No work starts, as the store takes no writes: {cause}."));
-    explanation.sentences.splice(..0, [draining, trouble, refused].into_iter().flatten());
+    let unavailable =
+        api.store.ailment().map(|cause| format!("No work starts, as the store takes no writes: {cause}."));
+    explanation.sentences.splice(..0, [draining, unavailable, refused].into_iter().flatten());
     Ok(Json(explanation))
 }
 
@@ -46,8 +47,9 @@ pub async fn audit(api: State) -> Answer<Page<Finding>> {
     Ok(Json(Page { items: diagnose::audit(&api.store).await?, next: None }))
 }
 
-/// In a task of its own, so that a caller who leaves cannot drop a trial in mid-send.
-pub async fn doctor(api: State, Body(treatment): Body<Treatment>) -> Answer<Report> {
+/// Runs the doctor's checks. They run in a separate task, so that a client which disconnects cannot cancel a live check
+/// in the middle of a send.
+pub async fn doctor(api: State, Body(options): Body<Treatment>) -> Answer<Report> {
     let examine = async move {
         let config = api.config();
         let places = Places { config_required: config.has_file(), ..config.places.clone() };
@@ -59,7 +61,7 @@ pub async fn doctor(api: State, Body(treatment): Body<Treatment>) -> Answer<Repo
             store_error: None,
             is_running: true,
         };
-        doctor.examine(treatment, api.ask_gateway(Request::Reload)).await
+        doctor.examine(options, api.ask_gateway(Request::Reload)).await
     };
     tokio::spawn(examine).await.map(Json).map_err(|error| Problem::failed(error.to_string()))
 }

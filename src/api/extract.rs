@@ -1,4 +1,5 @@
-//! A request's body, query and path, read so that a mistake in any is a `Problem` that names the place.
+//! Extractors for a request's body, query and path. Each rejects bad input with a `Problem` that says where the mistake
+//! is.
 
 use axum::{
     body::Bytes,
@@ -12,7 +13,7 @@ use crate::{
     probe,
 };
 
-/// JSON, whatever the content type says. No body at all counts as `{}`.
+/// A body that is parsed as JSON, whatever its content type. An empty body is read as `{}`.
 pub struct Body<T>(pub T);
 pub struct Query<T>(pub T);
 pub struct Path<T>(pub T);

@@ -1,4 +1,4 @@
-//! `/gmail`.
+//! The handler for `/gmail`, which saves a mailbox's credentials.
 
 use axum::Json;
 
@@ -16,8 +16,8 @@ pub async fn sign_in(
 ) -> Answer<SignedIn> {
     credentials.check().map_err(Problem::invalid)?;
     let folder = api.config().places.gmail();
-    let (place, name) = (folder.clone(), account.clone());
-    blocking::run(&folder, move || credentials.save(&place, &name))
+    let (target, name) = (folder.clone(), account.clone());
+    blocking::run(&folder, move || credentials.save(&target, &name))
         .await
         .flatten()
         .map_err(|error| Problem::failed(format!("cannot keep the sign-in in {}: {error}", folder.display())))?;

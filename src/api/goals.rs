@@ -1,4 +1,4 @@
-//! `/goals`.
+//! The handlers for `/goals`.
 
 use axum::Json;
 
@@ -21,10 +21,10 @@ type Id = Path<GoalId>;
 
 pub async fn set(api: State, Body(new): Body<NewGoal>) -> Answer<GoalDetail> {
     let config = api.config();
-    let pursuit = new.of_operator(&config.catalogue, clock::now())?;
-    goals::try_checks(&config, &pursuit.goal).await?;
-    let id = pursuit.goal.id.clone();
-    api.store.set_goal(pursuit).await?;
+    let update = new.of_operator(&config.catalogue, clock::now())?;
+    goals::try_checks(&config, &update.goal).await?;
+    let id = update.goal.id.clone();
+    api.store.set_goal(update).await?;
     show(api, Path(id)).await
 }
 
@@ -68,7 +68,7 @@ pub async fn resume(api: State, id: Id, Body(ResumeGoal { note, asked_by }): Bod
     order(api, id, Order::Resume { note }, Asker { asked_by }).await
 }
 
-/// With no amount at all, by the turns and calls that a new goal gets.
+/// Raises a goal's budget. If the request names no amount, adds the turns and calls that a new goal gets.
 pub async fn extend(api: State, id: Id, Body(ExtendGoal { budget, asked_by }): Body<ExtendGoal>) -> Answer<GoalDetail> {
     let catalogue = &api.config().catalogue;
     let budget = if budget == Amounts::default() { catalogue.goals.fill(budget) } else { budget };
@@ -85,7 +85,8 @@ pub async fn abandon(api: State, id: Id, Body(asker): Body<Asker>) -> Answer<Goa
     order(api, id, Order::Abandon, asker).await
 }
 
-async fn order(api: State, id: Id, order: Order, asker: Asker) -> Answer<GoalDetail> {
-    api.store.order_goal(id.0.clone(), order, asker.name()).await?;
+/// Applies an operator's action to a goal, and returns the updated goal.
+async fn order(api: State, id: Id, action: Order, asker: Asker) -> Answer<GoalDetail> {
+    api.store.order_goal(id.0.clone(), action, asker.name()).await?;
     show(api, id).await
 }

@@ -1,4 +1,4 @@
-//! What every request passes first and every answer last, and how a problem becomes an answer.
+//! The middleware around every request and response, and the conversion of a `Problem` into an HTTP response.
 
 use axum::{
     Json,
@@ -25,13 +25,14 @@ use crate::{
     },
 };
 
-/// On the socket too, so that a sandboxed command cannot act as the operator.
+/// Rejects a request that has no valid token. This applies on the control socket too, so that a sandboxed command
+/// cannot act as the operator.
 pub async fn require_token(api: State, request: Request, next: Next) -> Result<Response, Problem> {
     let given = bearer_in(request.headers());
-    let is_a_pass = || pass::is_good(given, &api.token, clock::now()) && !api.signed_out.contains(given);
+    let is_session_token = || pass::is_good(given, &api.token, clock::now()) && !api.signed_out.contains(given);
     let is_for_metrics = request.uri().path() == routes::METRICS;
     let mut tokens = [&api.token].into_iter().chain(api.metrics_token.iter().filter(|_| is_for_metrics));
-    if tokens.any(|token| are_equal(given, token.expose_secret())) || is_a_pass() {
+    if tokens.any(|token| are_equal(given, token.expose_secret())) || is_session_token() {
         return Ok(next.run(request).await);
     }
     let file = if is_for_metrics { "metrics.token" } else { "control.token" };
@@ -45,7 +46,7 @@ pub async fn catch_panic(request: Request, next: Next) -> Result<Response, Probl
     })
 }
 
-/// Empty where there is none.
+/// Returns the request's bearer token, or an empty string if it has none.
 pub fn bearer_in(headers: &HeaderMap) -> &str {
     headers.get(AUTHORIZATION).and_then(|value| bearer(value.to_str().ok()?)).unwrap_or_default()
 }
@@ -57,7 +58,8 @@ pub async fn refuse_while_draining(api: State, request: Request, next: Next) -> 
     Ok(next.run(request).await)
 }
 
-/// What the operator typed, in a job, a message or the scratch, may hold a secret too.
+/// Redacts secrets from a JSON response. Even text that the operator typed, in a job, a message or the scratch, may
+/// contain one.
 pub async fn redact(api: State, response: Response) -> Result<Response, Problem> {
     let redactor = api.config().secrets.redactor.clone();
     if redactor.is_idle() || response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json") {

@@ -1,4 +1,4 @@
-//! `/healthz` and `/readyz`. They need no token, and so tell nothing but whether.
+//! The handlers for `/healthz` and `/readyz`. They need no token, so they reveal no more than a yes or a no.
 
 use axum::Json;
 
@@ -9,7 +9,7 @@ pub async fn alive() -> Json<Healthy> {
     Json(Healthy { ok: true })
 }
 
-/// Whether an event would be taken now.
+/// Succeeds if the gateway would accept an event now.
 pub async fn ready(api: State) -> Answer<Healthy> {
     if api.condition.borrow().draining {
         return Err(Problem::draining());

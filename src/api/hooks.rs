@@ -1,4 +1,5 @@
-//! `/hooks/JOB`. A call shows that it knows its job's secret, and is answered only once its run is stored.
+//! The handler for `/hooks/JOB`. A caller must prove that it knows the job's secret, and gets its response only after
+//! the run has been stored.
 
 use std::time::Duration;
 
@@ -29,11 +30,13 @@ use crate::{
 };
 
 const LARGEST_BODY_BYTES: usize = 1024 * 1024;
+/// A body above this size needs one of the permits for large bodies.
 const SMALL_BODY_BYTES: usize = 32 * 1024;
 const LARGE_BODIES_AT_ONCE: usize = 8;
 const BODY_WITHIN: Duration = Duration::from_secs(10);
 
-/// Bounds the memory of a flood, since a signature can be checked only once the whole body is there.
+/// A limit on how many large bodies are buffered at once. It bounds memory during a flood, since a signature can be
+/// verified only after the whole body has arrived.
 pub struct LargeBodies(Semaphore);
 
 impl Default for LargeBodies {
@@ -52,13 +55,13 @@ pub async fn call(
     let header = |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
     let claim = Claim::of(header, &secret, clock::now())?;
     let too_slow = |_| Problem::new(Code::TooSlow, format!("the body did not arrive within {BODY_WITHIN:?}"));
-    let (body, _place) = timeout(BODY_WITHIN, read(body, &api.large_bodies)).await.map_err(too_slow)??;
+    let (body, _permit) = timeout(BODY_WITHIN, read(body, &api.large_bodies)).await.map_err(too_slow)??;
     let key = claim.verify(&secret, &body)?;
     let text = api.config().secrets.redactor.text(&String::from_utf8_lossy(&body));
-    let arrival = Arrival::new(&job, Origin::Hook, format!("a call to the hook of job {job}"), text);
+    let trigger_event = Arrival::new(&job, Origin::Hook, format!("a call to the hook of job {job}"), text);
     let is_ping = header("x-github-event").is_some_and(|event| event == "ping");
-    let arrival = Arrival { message: key.as_deref().and_then(MessageId::in_key), key, is_ping, ..arrival };
-    let (id, repeat) = match api.store.admit_call(arrival).await? {
+    let trigger_event = Arrival { message: key.as_deref().and_then(MessageId::in_key), key, is_ping, ..trigger_event };
+    let (id, repeat) = match api.store.admit_call(trigger_event).await? {
         Admitted::Run(id) => (id, false),
         Admitted::Repeat(id) => (id, true),
         Admitted::NoRoom => {
@@ -69,7 +72,8 @@ pub async fn call(
     Ok((StatusCode::ACCEPTED, Json(Accepted { id, repeat })))
 }
 
-/// The caller is a stranger so far, and learns of no other job and no path.
+/// Returns the secret of a job's hook. The caller is not yet authenticated, so the errors reveal no job names and no
+/// paths.
 async fn secret_of(api: &Api, name: &str) -> Result<SharedSecret, Problem> {
     let job = api
         .store
@@ -82,9 +86,9 @@ async fn secret_of(api: &Api, name: &str) -> Result<SharedSecret, Problem> {
     };
     match hook.ok_or_else(|| Problem::not_found("there is no such hook"))? {
         (Ok(secret), _) => Ok(secret),
-        (Err(cause), intake) => {
+        (Err(cause), binding) => {
             api.store
-                .note_watch(name.to_owned(), None, Some(watch::hook_failing(name, &cause, &intake.plan)))
+                .note_watch(name.to_owned(), None, Some(watch::hook_failing(name, &cause, &binding.plan)))
                 .await
                 .ok();
             Err(Problem::failed("the hook's secret cannot be read"))
@@ -92,23 +96,24 @@ async fn secret_of(api: &Api, name: &str) -> Result<SharedSecret, Problem> {
     }
 }
 
+/// Reads a body up to the size limit. A large body is returned with its permit, which is held while the body is in use.
 async fn read(
     body: Body,
-    LargeBodies(places): &LargeBodies,
+    LargeBodies(permits): &LargeBodies,
 ) -> Result<(Vec<u8>, Option<SemaphorePermit<'_>>), Problem> {
     let too_large = || Problem::new(Code::TooLarge, "a hook's body is at most 1 MiB");
     if body.size_hint().lower() > LARGEST_BODY_BYTES as u64 {
         return Err(too_large());
     }
-    let (mut chunks, mut bytes, mut place) = (body.into_data_stream(), Vec::new(), None);
+    let (mut chunks, mut bytes, mut permit) = (body.into_data_stream(), Vec::new(), None);
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|error| Problem::invalid(format!("the body broke off: {error}")))?;
         match bytes.len() + chunk.len() {
             length if length > LARGEST_BODY_BYTES => return Err(too_large()),
-            length if length > SMALL_BODY_BYTES && place.is_none() => place = places.acquire().await.ok(),
+            length if length > SMALL_BODY_BYTES && permit.is_none() => permit = permits.acquire().await.ok(),
             _ => {}
         }
         bytes.extend(chunk);
     }
-    Ok((bytes, place))
+    Ok((bytes, permit))
 }

@@ -1,4 +1,4 @@
-//! `/imports`.
+//! The handlers for `/imports`.
 
 use axum::Json;
 

@@ -1,4 +1,4 @@
-//! `/jobs`.
+//! The handlers for `/jobs` and `/job-changes`.
 
 use axum::Json;
 use schemars::JsonSchema;
@@ -28,7 +28,8 @@ use crate::{
 };
 
 const UPCOMING_SHOWN: usize = 3;
-/// Half of what a job keeps, so that a backfill cannot push its own first runs out of the history.
+/// The limit on the slots of one backfill. It is half the number of runs that a job keeps, so that a backfill cannot
+/// push its own first runs out of the history.
 const MOST_BACKFILLED: usize = 1000;
 
 #[derive(Deserialize, JsonSchema)]
@@ -37,7 +38,8 @@ pub struct OfJob {
 }
 
 pub async fn list(api: State, Query(filter): Query<JobFilter>, Query(paging): Query<Paging>) -> Answer<Page<JobView>> {
-    let (page, config) = (api.store.jobs(filter, paging).await?, api.config());
+    let page = api.store.jobs(filter, paging).await?;
+    let config = api.config();
     Ok(Json(Page { items: page.items.into_iter().map(|job| view(job, &config)).collect(), next: page.next }))
 }
 
@@ -55,7 +57,8 @@ pub async fn show(api: State, Path(name): Path<String>) -> Answer<JobView> {
 
 pub async fn add(api: State, Body(NamedJob { name, keys }): Body<NamedJob>) -> Answer<JobView> {
     check_name("job", &name).map_err(BadKey::at("name"))?;
-    let (config, spec) = (api.config(), JobSpec::from_keys(keys).map_err(|bad| bad.of_job(&name))?);
+    let config = api.config();
+    let spec = JobSpec::from_keys(keys).map_err(|bad| bad.of_job(&name))?;
     let definition = config.catalogue.define_by_command(&name, spec, None, clock::now())?;
     check_secrets(&config, &definition.spec).await.map_err(|bad| bad.of_job(&name))?;
     Ok(Json(view(api.store.add_job(definition).await?, &config)))
@@ -67,7 +70,8 @@ pub async fn edit(
     Body(JobChanges(changes)): Body<JobChanges>,
 ) -> Answer<JobView> {
     let config = api.config();
-    // This reads files, so it cannot be a part of the transaction. That reports the keys that cannot be read.
+    // Checking secrets reads files, so it cannot happen inside the transaction. Keys that do not parse are skipped
+    // here, and the transaction reports them.
     if let Ok(changed) = JobSpec::from_keys(changes.clone()) {
         check_secrets(&config, &changed).await.map_err(|bad| bad.of_job(&name))?;
     }
@@ -106,7 +110,7 @@ pub async fn remove(api: State, Path(name): Path<String>) -> Answer<Removed> {
     Ok(Json(Removed { name }))
 }
 
-/// Runs it now, and leaves its schedule alone.
+/// Runs a job now, without changing its schedule.
 pub async fn run(
     api: State,
     Path(name): Path<String>,
@@ -133,21 +137,23 @@ pub async fn replay(api: State, Path(name): Path<String>) -> Answer<Replayed> {
     Ok(Json(Replayed { runs, left }))
 }
 
+/// Queues a run for each of a job's slots in a past range.
 pub async fn backfill(api: State, Path(name): Path<String>, Body(range): Body<Range>) -> Answer<Backfill> {
-    let (job, catalogue, now) = (api.store.job(name.clone()).await?.job, &api.config().catalogue, clock::now());
+    let job = api.store.job(name.clone()).await?.job;
+    let (catalogue, now) = (&api.config().catalogue, clock::now());
     if job.definition.source == Source::Heartbeat {
         return Err(Problem::conflict("a heartbeat has nothing to make up").hint("Use `tend heartbeat wake`."));
     }
     let schedule = job.schedule(catalogue.find_zone).map_err(|cause| BadKey::at("")(cause).of_job(&name))?;
     let zone = catalogue.zone_of(&job.definition).map_err(Problem::invalid)?;
-    let bound = |key: &str, text: &str, time_of_a_date: &str| {
-        let at = text.parse::<At>().or_else(|_| format!("{} {time_of_a_date}", text.trim()).parse());
+    let parse_bound = |key: &str, text: &str, default_time: &str| {
+        let at = text.parse::<At>().or_else(|_| format!("{} {default_time}", text.trim()).parse());
         let forms = "write it like \"2027-03-14\", \"2027-03-14 07:00\", or \"2d\" for that long ago";
         at.map(|at| at.resolve_back(now, &zone))
             .map_err(|_| Problem::invalid(format!("{key}: {text:?} is not a time; {forms}")))
     };
-    let from = bound("from", &range.from, "00:00")?;
-    let until = range.until.map_or(Ok(now), |until| bound("until", &until, "23:59:59.999"))?.min(now);
+    let from = parse_bound("from", &range.from, "00:00")?;
+    let until = range.until.map_or(Ok(now), |until| parse_bound("until", &until, "23:59:59.999"))?.min(now);
     if from > until {
         return Err(Problem::invalid(format!("`from` ({from}) must lie before the end of the range ({until})")));
     }
@@ -166,12 +172,13 @@ pub async fn runs(api: State, Path(name): Path<String>, Query(paging): Query<Pag
     Ok(Json(api.store.runs(RunFilter::Job(name), paging).await?))
 }
 
+/// Checks that a hook's secret can be read, and that no secret file of the job is inside an agent's workspace.
 async fn check_secrets(config: &Config, spec: &JobSpec) -> Result<(), BadKey> {
     if let Some(keys) = &spec.hook {
         config.read_hook_secret(keys).await.map_err(BadKey::at("hook"))?;
     }
-    let of_env = spec.env.iter().flatten().map(|(_, secret)| ("env", secret));
-    for (key, secret) in of_env.chain(spec.hook.iter().map(|keys| ("hook", &keys.secret))) {
+    let env_secrets = spec.env.iter().flatten().map(|(_, secret)| ("env", secret));
+    for (key, secret) in env_secrets.chain(spec.hook.iter().map(|keys| ("hook", &keys.secret))) {
         let Some(file) = secret.file().map(|file| config.catalogue.folders.resolve(file)) else { continue };
         if let Some((name, _)) = config.agents.iter().find(|(_, agent)| file.starts_with(&agent.workspace)) {
             let cause = format!("{} is in the workspace of agent {name:?}, which could read it", file.display());
@@ -181,6 +188,7 @@ async fn check_secrets(config: &Config, spec: &JobSpec) -> Result<(), BadKey> {
     Ok(())
 }
 
+/// Returns the job if the operator may enable and disable it, which excludes a heartbeat.
 fn switchable(job: Job) -> Result<Job, Problem> {
     if job.definition.source == Source::Heartbeat {
         job.definition.source.check_editable(&job.definition.name)?;
@@ -188,6 +196,7 @@ fn switchable(job: Job) -> Result<Job, Problem> {
     Ok(job)
 }
 
+/// Returns the job, enabled. Fails for a one-off job that has already had its run.
 fn enabled(job: Job, catalogue: &Catalogue, now: Moment) -> Result<Job, Problem> {
     let name = &job.definition.name;
     match job.disabled {
@@ -200,6 +209,7 @@ fn enabled(job: Job, catalogue: &Catalogue, now: Moment) -> Result<Job, Problem>
     }
 }
 
+/// Converts a stored job to its API representation.
 pub(super) fn view(
     ListedJob { job, last_status, health, backlog, watch_error, open_run, pause }: ListedJob,
     config: &Config,

@@ -1,4 +1,4 @@
-//! The limit on requests that stay open, which keeps them from taking all of a listener's connections.
+//! Limits the requests that stay open (waits and event streams), so that they cannot use up a listener's connections.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use super::openapi::Described;
 use crate::domain::problem::{Code, Problem};
 
-/// Each listener gives its requests one of its own, so the dashboard cannot crowd out the command line.
+/// A limit on concurrent long requests. Each listener has its own, so that the dashboard cannot crowd out the CLI.
 #[derive(Clone)]
 pub struct LongRequests {
     limit: usize,
@@ -20,6 +20,7 @@ impl LongRequests {
         Self { limit, places: Arc::new(Semaphore::new(limit)) }
     }
 
+    /// Returns a permit to hold while the request is open, or a `Busy` error if none is free.
     pub(super) fn take_a_place(&self) -> Result<OwnedSemaphorePermit, Problem> {
         self.places.clone().try_acquire_owned().map_err(|_| {
             Problem::new(Code::Busy, format!("{} streams and waits are open, which is the limit", self.limit))

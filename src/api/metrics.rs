@@ -1,4 +1,4 @@
-//! `/metrics`, in the OpenMetrics text that Prometheus reads.
+//! The handler for `/metrics`, which returns the OpenMetrics text format that Prometheus reads.
 
 use std::fmt;
 
@@ -45,7 +45,8 @@ impl Described for Metrics {
 }
 
 pub async fn scrape(api: State) -> Result<Metrics, Problem> {
-    let (tallies, models) = (api.store.tallies().await?, api.config().models.keys().cloned().collect());
+    let tallies = api.store.tallies().await?;
+    let models = api.config().models.keys().cloned().collect();
     let (mut registry, mut text) = (Registry::with_prefix("tend"), String::new());
     let dropped = ConstCounter::new(api.logbook.dropped_lines());
     registry.register("log_lines_dropped", "Lines that stderr or the log's file was too slow for", dropped);
@@ -54,6 +55,7 @@ pub async fn scrape(api: State) -> Result<Metrics, Problem> {
     Ok(Metrics(text))
 }
 
+/// The values that one scrape reports.
 #[derive(Debug)]
 struct Snapshot {
     status: GatewayStatus,
@@ -70,6 +72,7 @@ impl Collector for Snapshot {
 }
 
 impl Snapshot {
+    /// Encodes the gauges, which describe the current state.
     fn present(&self, out: &mut DescriptorEncoder) -> fmt::Result {
         let (status @ GatewayStatus { state, .. }, Overview { jobs, runs, messages, .. }) =
             (&self.status, &self.status.overview);
@@ -89,7 +92,8 @@ impl Snapshot {
         gauge("troubles", "What needs a person", "kind", &TroubleKind::ALL.iter().map(of_kind).collect::<Vec<_>>())
     }
 
-    /// Every label that can be foreseen is there from 0, or Prometheus would not see its first rise.
+    /// Encodes the counters. Every label that is known in advance is reported from 0, because Prometheus would
+    /// otherwise miss its first increase.
     fn history(&self, out: &mut DescriptorEncoder) -> fmt::Result {
         let mut counter = |name, help, tally, label, labels: &[&str]| {
             let value = |label| match self.tallies.get(tally, label) {
@@ -113,6 +117,7 @@ impl Snapshot {
         counter("cost", "What models cost, in the currency of their prices", Tally::Cost, "model", &models)
     }
 
+    /// Encodes the histogram of how long after its slot each run started.
     fn lateness(&self, out: &mut DescriptorEncoder) -> fmt::Result {
         let (seconds, count) =
             (|millis| millis as f64 / 1000.0, |label: &str| self.tallies.get(Tally::Late, label) as u64);
@@ -130,6 +135,7 @@ impl Snapshot {
     }
 }
 
+/// Encodes a metric family with one label. Writes nothing if the family has no members.
 fn family<'a, M: EncodeMetric>(
     out: &mut DescriptorEncoder,
     name: &str,

@@ -1,4 +1,5 @@
-//! The JSON API. The CLI and the dashboard have no other way in, so whatever they can do, a program can.
+//! The JSON API. The CLI and the dashboard use nothing else to reach the gateway, so a program can do all that they
+//! can.
 
 mod agents;
 mod approvals;
@@ -53,19 +54,21 @@ use crate::{
 
 const LARGEST_BODY_BYTES: usize = 2 * 1024 * 1024;
 
+/// The state that all request handlers share.
 pub struct Api {
     pub store: Store,
     pub bus: Bus,
     pub config: config::Current,
     pub logbook: Logbook,
     pub token: SecretString,
-    /// It opens `/metrics`, and nothing else.
+    /// A token that grants access to `/metrics` only.
     pub metrics_token: Option<SecretString>,
     pub signed_out: SignedOut,
     pub identity: Identity,
     pub condition: watch::Receiver<Condition>,
     pub gateway: mpsc::Sender<Request>,
-    /// Ends the requests that would otherwise stay open: waits and event streams.
+    /// This token is cancelled at shutdown, to end the requests that would otherwise stay open: waits and event
+    /// streams.
     pub closing: CancellationToken,
     pub listen: Option<SocketAddr>,
     pub large_bodies: hooks::LargeBodies,
@@ -76,9 +79,9 @@ type State = axum::extract::State<Arc<Api>>;
 type Answer<T> = Result<Json<T>, Problem>;
 
 pub struct Routers {
-    /// For the operator, who may be in a browser.
+    /// The routes for the operator, who may be using a browser.
     pub private: Router,
-    /// For whoever sends an event or watches the gateway, by any name.
+    /// The hooks and health checks, which need no API token and are served under any host name.
     pub public: Router,
 }
 

@@ -1,4 +1,4 @@
-//! The OpenAPI document. It is read off the handlers' own signatures, and so cannot drift from them.
+//! Builds the OpenAPI document. It is derived from the handlers' signatures, so it cannot drift from them.
 
 use axum::{
     Json,
@@ -16,6 +16,7 @@ use crate::domain::problem::Problem;
 
 const JSON: &str = "application/json";
 
+/// One route, with the function that describes its handler.
 pub struct Operation {
     pub method: Method,
     pub path: String,
@@ -23,17 +24,19 @@ pub struct Operation {
     pub describe: fn(&mut Draft),
 }
 
-/// The entry of one operation, while its arguments and its answer add to it.
+/// The OpenAPI entry of one operation, which the handler's argument types and return type fill in.
 pub struct Draft<'a> {
     entry: Value,
     parameters: Vec<Value>,
     answers: &'a mut SchemaGenerator,
 }
 
+/// A handler's argument type or return type, which can add itself to an operation's entry.
 pub trait Described {
     fn describe(_: &mut Draft) {}
 }
 
+/// A handler whose argument types and return type are all `Described`.
 pub trait Signature<Arguments> {
     fn describe(draft: &mut Draft);
 }
@@ -67,7 +70,7 @@ impl Draft<'_> {
 
 impl Described for State {}
 impl Described for HeaderMap {}
-/// The route's path names it.
+/// A path parameter adds nothing here, because its name is taken from the route's path.
 impl<T> Described for Path<T> {}
 
 impl<T: JsonSchema> Described for Query<T> {
@@ -86,7 +89,7 @@ impl<T: JsonSchema> Described for Body<T> {
     }
 }
 
-/// The bytes of a hook, which are checked before they are read.
+/// A hook's body is raw bytes, which are verified before they are interpreted.
 impl Described for axum::body::Body {
     fn describe(draft: &mut Draft) {
         draft.entry["requestBody"] = json!({"content": {"*/*": {}}});
@@ -112,7 +115,8 @@ impl<T: Described> Described for Result<T, Problem> {
     }
 }
 
-/// Written out in place, since a type may have fewer required keys here than in an answer.
+/// Returns the schema of a request type. The schema is inlined, because a type may have fewer required keys in a
+/// request than in a response.
 fn of_a_request<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().for_deserialize().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().subschema_for::<T>().into()
@@ -129,10 +133,10 @@ pub fn document() -> Map<String, Value> {
     let (mut paths, table) = (json!({}), routes::Table::new());
     let with_the_token = [table.new_work, table.always].map(|routes| (routes, json!([{"token": []}])));
     let metrics = (table.metrics, json!([{"metrics": []}, {"token": []}]));
-    // A hook takes a signature in place of its secret, too.
-    let without =
+    // A hook also accepts a signature instead of its secret, which is what the empty requirement allows for.
+    let without_the_token =
         [(table.sign_in, json!([{"code": []}])), (table.hooks, json!([{"secret": []}, {}])), (table.health, json!([]))];
-    for (routes, security) in with_the_token.into_iter().chain([metrics]).chain(without) {
+    for (routes, security) in with_the_token.into_iter().chain([metrics]).chain(without_the_token) {
         for operation in routes.operations {
             let method = operation.method.as_str().to_lowercase();
             paths[&operation.path][&method] = entry(&operation, &method, &security, &mut answers);

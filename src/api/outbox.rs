@@ -1,4 +1,4 @@
-//! `/outbox` and `/inbox`.
+//! The handlers for `/outbox` and `/inbox`.
 
 use axum::Json;
 use schemars::JsonSchema;
@@ -54,7 +54,8 @@ pub async fn confirm(api: State, Path(id): Path<MessageId>) -> Answer<Message> {
     Ok(Json(api.store.confirm_message(id).await?))
 }
 
-/// An unknown message may have arrived, so it is sent again only where `status` asks for that.
+/// Retries all failed messages. A message with an unknown outcome may have arrived, so it is resent only if `status`
+/// asks for that.
 pub async fn retry_all(api: State, Body(selection): Body<Selection>) -> Answer<Settled> {
     settle_all(api, Settle::Retry, selection, &[MessageStatus::Failed]).await
 }
@@ -69,7 +70,8 @@ async fn settle_all(api: State, how: Settle, selection: Selection, by_default: &
         Some(MessageStatus::Failed | MessageStatus::Unknown | MessageStatus::Pending) => selection.status.as_slice(),
         Some(_) => return Err(Problem::invalid("`status` must be failed, unknown or pending")),
     };
-    // Messages may have failed because their channel has left the config, so its name need not be known.
+    // Messages may have failed because their channel was removed from the config, so an unknown route is an error only
+    // if it matches no message.
     let route = selection.route.as_ref().map(|name| api.config().catalogue.routes.require(name));
     let to_match = selection.route.as_ref().map(|name| match &route {
         Some(Ok(route)) if !api.config().channels.contains_key(name) => route.clone(),

@@ -1,4 +1,4 @@
-//! Every route. The router and the OpenAPI document are both made from this table.
+//! The table of all routes. The router and the OpenAPI document are both built from it.
 
 use std::sync::Arc;
 
@@ -19,17 +19,19 @@ use super::{
 pub const PREFIX: &str = "/api/v1";
 pub const METRICS: &str = "/metrics";
 
+/// All routes, grouped by the middleware and the authentication that they need.
 pub struct Table {
-    /// Refused in a drain.
+    /// The routes that are refused while the gateway is draining.
     pub new_work: Routes,
     pub always: Routes,
     pub metrics: Routes,
-    /// This and the rest need no token.
+    /// The sign-in route. This group and those below it need no API token.
     pub sign_in: Routes,
     pub hooks: Routes,
     pub health: Routes,
 }
 
+/// A group of routes, as both a router and a list of OpenAPI operations.
 pub struct Routes {
     prefix: &'static str,
     pub router: Router<Arc<Api>>,
@@ -140,7 +142,7 @@ fn always() -> Routes {
         .on(Method::POST, "/tasks/{id}/dismiss", tasks::dismiss, "Give up a task's result")
         .on(Method::POST, "/tasks/{id}/notify", tasks::notify, "Choose what is told of a task")
         .on(Method::GET, "/outbox", outbox::list, "List messages")
-        // A command that is still finishing may have something to send.
+        // Sending is allowed during a drain, because a command that is still finishing may have something to send.
         .on(Method::POST, "/outbox", outbox::send, "Send a message")
         .on(Method::GET, "/outbox/{id}", outbox::show, "Show a message")
         .on(Method::POST, "/outbox/{id}/confirm", outbox::confirm, "Say that an unknown message has arrived")

@@ -1,4 +1,4 @@
-//! `/sessions`.
+//! The handlers for `/sessions`.
 
 use axum::Json;
 use schemars::JsonSchema;
@@ -16,7 +16,7 @@ use crate::{
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Latest {
-    /// How many turns.
+    /// How many of the latest turns to return.
     limit: Option<usize>,
 }
 

@@ -1,4 +1,5 @@
-//! How a browser gets in: the operator asks for a link, and the page trades the link's code for a pass.
+//! Signs a browser in and out. The operator asks for a link, and the dashboard exchanges the one-time code in that link
+//! for a session token.
 
 use std::{
     collections::VecDeque,
@@ -27,10 +28,11 @@ use crate::{
 };
 
 const LINK_LASTS: Span = Span::minutes(10);
+/// The limit on unused links. Beyond it, the oldest are forgotten.
 const MOST_LINKS: usize = 100;
 
-/// The codes that are not used yet, newest first, each with its end. Kept in memory, so that a person can sign in
-/// while the disk is full.
+/// The unused sign-in codes, newest first, each with its expiry time. They are kept in memory, so that a person can
+/// sign in while the disk is full.
 #[derive(Default)]
 pub struct Links(Mutex<VecDeque<(String, Moment)>>);
 
@@ -40,6 +42,7 @@ impl Links {
     }
 }
 
+/// Creates a sign-in link. This needs the control token itself, so that a session token cannot renew itself.
 pub async fn link(api: State, headers: HeaderMap) -> Answer<SignInLink> {
     if !are_equal(guard::bearer_in(&headers), api.token.expose_secret()) {
         return Err(Problem::new(Code::Forbidden, "a pass cannot renew itself").hint("Run `tend dashboard`."));
@@ -54,9 +57,9 @@ pub async fn link(api: State, headers: HeaderMap) -> Answer<SignInLink> {
         .public_urls
         .first()
         .map_or_else(|| format!("http://{}/", from_here(listen)), ToString::to_string);
-    let (code, expires_at) =
-        (secret::random().map_err(|error| Problem::failed(error.to_string()))?, clock::now() + LINK_LASTS);
-    // In the fragment, it reaches the log of no proxy, and no preview of a link uses it up.
+    let code = secret::random().map_err(|error| Problem::failed(error.to_string()))?;
+    let expires_at = clock::now() + LINK_LASTS;
+    // The code is in the URL's fragment, so no proxy logs it and no link preview uses it up.
     let url = format!("{page}#/sign-in/{code}");
     let mut codes = api.links.codes();
     codes.push_front((code, expires_at));
@@ -64,11 +67,14 @@ pub async fn link(api: State, headers: HeaderMap) -> Answer<SignInLink> {
     Ok(Json(SignInLink { url, expires_at }))
 }
 
-/// The code is the bearer token, so that no body is read from a stranger.
+/// Exchanges a sign-in code for a session token. The code is sent as the bearer token, so that no body is read from an
+/// unauthenticated client.
 pub async fn redeem(api: State, headers: HeaderMap) -> Answer<Pass> {
-    let (given, mut codes, now) = (guard::bearer_in(&headers), api.links.codes(), clock::now());
-    let place = codes.iter().position(|(code, until)| are_equal(given, code) && now < *until);
-    place.and_then(|place| codes.remove(place)).ok_or_else(|| {
+    let given = guard::bearer_in(&headers);
+    let mut codes = api.links.codes();
+    let now = clock::now();
+    let index = codes.iter().position(|(code, until)| are_equal(given, code) && now < *until);
+    index.and_then(|index| codes.remove(index)).ok_or_else(|| {
         Problem::new(Code::Unauthorized, "this link has been used, or is too old")
             .hint("`tend dashboard` prints a new one.")
     })?;
@@ -76,7 +82,7 @@ pub async fn redeem(api: State, headers: HeaderMap) -> Answer<Pass> {
     Ok(Json(Pass { pass: pass::issue(&api.token, expires_at, fastrand::u64(..)), expires_at }))
 }
 
-/// Revokes the pass that the request carries, and ends its streams.
+/// Revokes the session token that the request carries, and closes the event streams that use it.
 pub async fn sign_out(api: State, headers: HeaderMap) -> Answer<Revoked> {
     let given = guard::bearer_in(&headers);
     if !pass::is_good(given, &api.token, clock::now()) {
@@ -94,6 +100,7 @@ pub struct Revoked {
     revoked: bool,
 }
 
+/// Returns an address at which this host can reach `listen`, replacing a wildcard address with loopback.
 fn from_here(listen: SocketAddr) -> SocketAddr {
     match listen {
         _ if !listen.ip().is_unspecified() => listen,

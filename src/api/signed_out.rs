@@ -1,6 +1,8 @@
-//! The passes that have been revoked. Each is an empty file, named by the pass's id, until the pass would have expired.
+//! The session tokens that have been revoked. Each is recorded as an empty file, named after the token's id, until the
+//! token would have expired.
 //!
-//! They are kept beside the token that signed them, and not in the database, where a restore would bring them back.
+//! The files are kept beside the control token that signed the session tokens. They are not in the database, because
+//! restoring a backup would then make revoked tokens valid again.
 
 use std::{
     collections::BTreeSet,
@@ -28,28 +30,30 @@ impl SignedOut {
         Ok(Self { folder, ids: watch::Sender::new(ids) })
     }
 
-    pub(super) fn contains(&self, pass: &str) -> bool {
-        self.ids.borrow().contains(pass::id(pass))
+    pub(super) fn contains(&self, token: &str) -> bool {
+        self.ids.borrow().contains(pass::id(token))
     }
 
-    pub(super) async fn wait_for(&self, pass: &str) {
-        self.ids.subscribe().wait_for(|ids| ids.contains(pass::id(pass))).await.ok();
+    /// Waits until `token` is revoked.
+    pub(super) async fn wait_for(&self, token: &str) {
+        self.ids.subscribe().wait_for(|ids| ids.contains(pass::id(token))).await.ok();
     }
 
-    /// `pass` must be a good one. If the disk refuses the note, it is still revoked until the gateway stops.
-    pub(super) async fn add(&self, pass: &str) -> io::Result<()> {
-        let (folder, id) = (self.folder.clone(), pass::id(pass).to_owned());
+    /// Revokes `token`, which the caller must have validated. If its file cannot be written, the token still stays
+    /// revoked until the gateway stops.
+    pub(super) async fn add(&self, token: &str) -> io::Result<()> {
+        let (folder, id) = (self.folder.clone(), pass::id(token).to_owned());
         self.ids.send_if_modified(|ids| ids.insert(id.clone()));
-        let note = move || {
+        let persist = move || {
             fs::create_dir_all(&folder)?;
             File::create(folder.join(id))?;
             folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())
         };
-        blocking::run(&self.folder, note).await?
+        blocking::run(&self.folder, persist).await?
     }
 }
 
-/// This also removes the notes of passes that have expired.
+/// Reads the ids of the revoked tokens, and deletes the files of those that have expired.
 fn read(folder: &Path) -> io::Result<BTreeSet<String>> {
     let (mut ids, now) = (BTreeSet::new(), clock::now());
     let entries = match fs::read_dir(folder) {

@@ -1,4 +1,4 @@
-//! Server-sent events: each committed change, and each line of the log.
+//! The streams of server-sent events: one for committed changes, and one for the lines of the log.
 
 use std::{convert::Infallible, marker::PhantomData};
 
@@ -28,12 +28,12 @@ use crate::{domain::problem::Problem, logbook::Line};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Wanted {
-    /// Also what turns are writing and calling.
+    /// Also stream the text and the tool calls of running turns.
     #[serde(default)]
     progress: bool,
 }
 
-/// A stream in which the data of each event is a `T`.
+/// A response that streams events, each with a `T` as its data.
 pub struct Events<T>(Response, PhantomData<T>);
 
 impl<T> IntoResponse for Events<T> {
@@ -55,7 +55,7 @@ pub async fn events(
     Query(Wanted { progress }): Query<Wanted>,
 ) -> Result<Events<News>, Problem> {
     let progress = stream::iter(progress.then(|| items(api.bus.watch_progress()))).flatten();
-    // A turn's last words go out before the news of its end.
+    // Progress is polled first, so that a turn's last text is sent before the event that says it has ended.
     let progress_first = |(): &mut ()| stream::PollNext::Left;
     serve(
         api.clone(),
@@ -75,6 +75,7 @@ pub async fn logs(
     serve(api, &long_requests, &headers, stream::iter(earlier).map(|line| json!(line)).chain(items(later)))
 }
 
+/// Turns a broadcast receiver into a stream of JSON values. If the receiver lags, the stream says how many it missed.
 fn items<T: Serialize + Clone>(receiver: Receiver<T>) -> impl Stream<Item = Value> {
     stream::unfold(receiver, |mut receiver| async {
         let item = match receiver.recv().await {
@@ -86,22 +87,24 @@ fn items<T: Serialize + Clone>(receiver: Receiver<T>) -> impl Stream<Item = Valu
     })
 }
 
+/// Sends `items` as redacted events until the gateway stops or the client's session token is revoked.
 fn serve<T>(
     api: State,
     long_requests: &LongRequests,
     headers: &HeaderMap,
     items: impl Stream<Item = Value> + Send + 'static,
 ) -> Result<Events<T>, Problem> {
-    let (place, config) = (long_requests.take_a_place()?, api.config.clone());
+    let permit = long_requests.take_a_place()?;
+    let config = api.config.clone();
     let items = items.map(move |item| Event::default().data(config.borrow().secrets.redactor.data(item).to_string()));
-    // The comment gets the headers through any buffer at once.
+    // An initial comment pushes the headers through any buffer immediately.
     let events = stream::iter([Event::default().comment("listening")]).chain(items).map(Ok::<_, Infallible>);
     let bearer = guard::bearer_in(headers).to_owned();
     let end = async move {
-        let _place = place;
+        let _permit = permit;
         api.closing.run_until_cancelled(api.signed_out.wait_for(&bearer)).await
     };
     let events = Sse::new(events.take_until(end)).keep_alive(KeepAlive::default());
-    // Or nginx would hold the events back.
+    // Without this header, nginx would buffer the events.
     Ok(Events(([("x-accel-buffering", "no")], events).into_response(), PhantomData))
 }

@@ -1,4 +1,4 @@
-//! `/tasks`.
+//! The handlers for `/tasks`.
 
 use axum::{Extension, Json};
 use schemars::JsonSchema;
@@ -46,7 +46,7 @@ pub async fn list(
     Ok(Json(api.store.runs(RunFilter::Ledger { status, all }, paging).await?))
 }
 
-/// With `wait`, answers once the run has ended, or the gateway is about to.
+/// Returns a run. With `wait`, responds only when the run has ended or the gateway is about to stop.
 pub async fn show(
     api: State,
     Extension(long_requests): Extension<LongRequests>,
@@ -57,24 +57,24 @@ pub async fn show(
     if !wait || !detail.run.status.is_open() {
         return Ok(Json(detail));
     }
-    let _place = long_requests.take_a_place()?;
+    let _permit = long_requests.take_a_place()?;
     await_end(api, id).await
 }
 
 async fn await_end(api: State, id: RunId) -> Answer<RunDetail> {
     let mut changes = api.bus.subscribe();
     loop {
-        let is_last_look = api.closing.is_cancelled();
+        let is_closing = api.closing.is_cancelled();
         let detail = api.store.run(id.clone()).await?;
-        if is_last_look || !detail.run.status.is_open() {
+        if is_closing || !detail.run.status.is_open() {
             return Ok(Json(detail));
         }
-        let concerns_it = |change: Result<Change, RecvError>| match change {
+        let is_relevant = |change: Result<Change, RecvError>| match change {
             Ok(Change::Run { id: changed, .. }) => changed == id,
             Ok(Change::Gateway) | Err(_) => true,
             Ok(_) => false,
         };
-        api.closing.run_until_cancelled(async { while !concerns_it(changes.recv().await) {} }).await;
+        api.closing.run_until_cancelled(async { while !is_relevant(changes.recv().await) {} }).await;
     }
 }
 
@@ -83,7 +83,7 @@ pub async fn cancel(api: State, Path(id): Path<RunId>) -> Answer<RunDetail> {
     await_end(api, id).await
 }
 
-/// A command with no job behind it, whose end is pushed to the route of whoever asked.
+/// Queues a command that belongs to no job. Its result goes to the caller's route, which is the owner's by default.
 pub async fn run(api: State, Body(task): Body<NewTask>) -> Answer<RunDetail> {
     let (NewTask { run, cwd, timeout, to, notify, asked_by }, catalogue) = (task, &api.config().catalogue);
     let spec = JobSpec { run: Some(run.clone()), cwd, timeout, to, ..JobSpec::default() };
@@ -100,7 +100,7 @@ pub async fn run(api: State, Body(task): Body<NewTask>) -> Answer<RunDetail> {
     }
     let plan = Plan {
         alert: route.clone().map(Audience::Route),
-        // Its folder is on this host.
+        // The run is pinned to this gateway, because its working folder is on this host.
         gateway: api.store.is_shared().then(|| api.identity.name.clone()),
         ..Plan::new(Work::Command(command), route, timeout.unwrap_or(COMMAND_TIMEOUT))
     };
@@ -123,7 +123,7 @@ pub async fn notify(api: State, Path(id): Path<RunId>, Body(Notify { notify }): 
     Ok(Json(api.store.run(id).await?))
 }
 
-/// Answers with the run that goes on, or with the lost one if it is abandoned.
+/// Records whether a lost run took effect. Returns the run that continues it, or the lost run if it is abandoned.
 pub async fn resolve(
     api: State,
     Path(id): Path<RunId>,

@@ -1,4 +1,4 @@
-//! `/timeline` and `/next`: when jobs ran, and when they will.
+//! The handlers for `/timeline` and `/next`, which show when jobs ran and when they will run.
 
 use axum::Json;
 use schemars::JsonSchema;
@@ -22,9 +22,9 @@ const TIMES_PREVIEWED: usize = 5;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Reach {
-    /// How far back it goes: a day unless given. It goes half as far ahead.
+    /// How far back the timeline reaches, one day by default. It reaches half as far ahead.
     past: Option<Span>,
-    /// This job alone.
+    /// Show only this job.
     job: Option<String>,
 }
 
@@ -34,7 +34,8 @@ pub async fn show(
     Query(filter): Query<JobFilter>,
     Query(paging): Query<Paging>,
 ) -> Answer<Timeline> {
-    let (stretch, config) = (Stretch::around(clock::now(), past.unwrap_or(USUAL_PAST))?, api.config());
+    let stretch = Stretch::around(clock::now(), past.unwrap_or(USUAL_PAST))?;
+    let config = api.config();
     let Page { items, next } = match job {
         Some(name) => Page { items: vec![api.store.job(name).await?], next: None },
         None => api.store.jobs(filter, paging).await?,
@@ -49,7 +50,8 @@ pub async fn show(
     Ok(Json(Timeline { stretch, page: Page { items, next } }))
 }
 
-/// The keys need no payload. A job that exists keeps its phase, as it would in an edit.
+/// Returns the next times at which a job with these keys would run. The keys need not include a payload. If the job
+/// already exists, its schedule keeps its phase, as it would in an edit.
 pub async fn preview(api: State, Body(NamedJob { name, keys }): Body<NamedJob>) -> Answer<Preview> {
     let (catalogue, now) = (&api.config().catalogue, clock::now());
     let spec = JobSpec { enabled: Some(true), ..JobSpec::from_keys(keys)? };

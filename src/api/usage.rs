@@ -1,4 +1,4 @@
-//! `/usage` and `/budgets`.
+//! The handlers for `/usage` and `/budgets`.
 
 use axum::Json;
 
@@ -21,7 +21,7 @@ pub async fn usage(
 ) -> Answer<Page<Usage>> {
     let earlier = days.checked_sub(1).ok_or_else(|| Problem::invalid("`days` must be 1 or more"))?;
     let zone = &api.config().catalogue.zone;
-    // From noon, a change of DST cannot lead into another day.
+    // Days are counted back from noon, so that a DST change cannot shift the result to another date.
     let noon = Day::of(clock::now(), zone).ends_at - Span::hours(12);
     Ok(Json(api.store.usage(by, Day::of(noon - Span::days(earlier.into()), zone), paging).await?))
 }

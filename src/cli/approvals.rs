@@ -1,4 +1,4 @@
-//! `approvals`.
+//! The `tend approvals` commands.
 
 use reqwest::Method;
 
@@ -13,17 +13,17 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the tool calls that wait for a person
+    /// List the tool calls that are waiting for approval
     List {
-        /// With those that are settled
+        /// Include calls that are no longer waiting
         #[arg(long)]
         all: bool,
         #[command(flatten)]
         listing: Listing,
     },
-    /// Let one call be made
+    /// Allow one tool call
     Allow { id: ApprovalId },
-    /// Refuse one call
+    /// Deny one tool call
     Deny { id: ApprovalId },
 }
 

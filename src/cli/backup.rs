@@ -1,4 +1,4 @@
-//! `backup`, `restore` and `move`.
+//! The `tend backup`, `tend restore` and `tend move` commands.
 
 use std::{
     fs::{self, File},
@@ -20,7 +20,8 @@ use crate::{
 const ONLY_IN_THE_FOLDER: &str = "PostgreSQL is untouched, and its gateways go on. To finish: stop them all, point `database` at \
                                   an empty database, and type `tend move` here.";
 
-/// The file appears, or replaces an older backup, only once it is whole and checked.
+/// Downloads a backup to `file`. The file is created, or replaces an older backup, only once the download is complete
+/// and verified.
 pub async fn backup(context: &Context, file: &Path) -> Done {
     let cannot_write = |error: io::Error| Problem::failed(format!("cannot write {}: {}", file.display(), error.kind()));
     if file == Path::new("-") {

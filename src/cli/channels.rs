@@ -1,4 +1,4 @@
-//! `channels`.
+//! The `tend channels` commands.
 
 use comfy_table::Color;
 
@@ -18,16 +18,16 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show how each channel is faring, and who was refused
+    /// Show each channel's health, and which senders were refused
     Status,
-    /// Listen again, at once, and even in safe mode
+    /// Start listening again immediately, even in safe mode
     Start {
-        /// [default: all that listen]
+        /// The channel [default: every channel that listens]
         name: Option<String>,
     },
-    /// Stop listening until the next start; sending goes on
+    /// Stop listening until the next start; messages are still sent
     Stop {
-        /// [default: all that listen]
+        /// The channel [default: every channel that listens]
         name: Option<String>,
     },
     /// Send one message now, and wait for its receipt
@@ -91,10 +91,10 @@ fn show(context: &Context, channels: &Vec<ChannelStatus>) -> Done {
 }
 
 fn notes(ChannelStatus { name, error, refused, .. }: &ChannelStatus) -> impl Iterator<Item = String> {
-    let refusal = move |Refused { sender, name: called, chat, at }: &Refused| {
-        let called = called.as_ref().map(|called| format!(" ({called:?})")).unwrap_or_default();
+    let refusal = move |Refused { sender, name: display_name, chat, at }: &Refused| {
+        let display_name = display_name.as_ref().map(|display_name| format!(" ({display_name:?})")).unwrap_or_default();
         format!(
-            "{name}: refused {sender:?}{called} in the chat {chat:?}, {}. To hear them, add that id to `allow`.",
+            "{name}: refused {sender:?}{display_name} in the chat {chat:?}, {}. To hear them, add that id to `allow`.",
             relative(*at)
         )
     };

@@ -1,4 +1,4 @@
-//! `chat`: one answer, or a conversation on a terminal.
+//! The `tend chat` command, which sends one message or holds a conversation on a terminal.
 
 use std::io::{self, IsTerminal, Read, stdin, stdout};
 
@@ -22,7 +22,7 @@ pub struct Chat {
     text: Option<String>,
     #[arg(long, default_value = MAIN)]
     agent: String,
-    /// "main" (default), "isolated", or the name of a lasting session
+    /// "main" (default), "isolated", or the name of a persistent session
     #[arg(long)]
     session: Option<String>,
 }
@@ -39,6 +39,7 @@ impl Chat {
     }
 
     async fn converse(&self, context: &Context, terminal: &mut Terminal) -> Done {
+        // This request fails early if no gateway is running or the agent does not exist.
         context.client()?.get::<serde_json::Value>(&["agents", &self.agent, "heartbeat"]).await?;
         context
             .screen
@@ -52,7 +53,8 @@ impl Chat {
     }
 
     async fn say(&self, context: &Context, text: &str, is_live: bool, terminal: Option<&mut Terminal>) -> Done {
-        let (client, chat) = (context.client()?, wire::Chat { text: text.to_owned(), session: self.session.clone() });
+        let client = context.client()?;
+        let chat = wire::Chat { text: text.to_owned(), session: self.session.clone() };
         match ChatCommand::read(text) {
             Some(ChatCommand::New) => sessions::reset(context, &self.key()).await,
             Some(_) => {
@@ -60,7 +62,7 @@ impl Chat {
                 context.screen.show(&reply, |reply: &CommandReply| reply.text.clone())
             }
             None => {
-                // First, so that it misses nothing of the turn.
+                // The event stream is opened before the turn is queued, so that none of the turn's events are missed.
                 let watch = Watch::begin(context, is_live, terminal).await?;
                 watch.follow(client.send(Method::POST, &["agents", &self.agent, "chat"], &chat).await?).await
             }

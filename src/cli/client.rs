@@ -1,4 +1,4 @@
-//! The API, over the control socket.
+//! The CLI's client for the API, over the control socket.
 
 use std::{fs, io::ErrorKind, path::PathBuf, time::Duration};
 
@@ -16,11 +16,11 @@ use crate::{
     },
 };
 
-/// How long a gateway that has gone is given to come back, as it does after a restart.
+/// How long to wait for a stopped gateway to come back, as it does after a restart.
 pub const RETURNS_WITHIN: Duration = Duration::from_secs(15);
-/// Nothing can tell a client that a gateway has come or gone, so it asks this often.
+/// How often to poll for a gateway starting or stopping, since nothing notifies a client of either.
 pub const ASK_EVERY: Duration = Duration::from_millis(25);
-/// While the gateway has no place for one more wait.
+/// How often to retry a wait while the gateway is at its limit of long requests.
 const ASK_WHILE_BUSY_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Client {
@@ -29,14 +29,14 @@ pub struct Client {
     state: PathBuf,
 }
 
-/// Server-sent events.
+/// An open stream of server-sent events.
 pub struct Events {
     response: Response,
     unread: Vec<u8>,
 }
 
 impl Events {
-    /// The next that is a `T`, or `None` at the end. Nothing is lost if this is dropped before it returns.
+    /// Returns the next event that parses as a `T`, or `None` at the end of the stream. The future is cancel safe.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Problem> {
         loop {
             while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
@@ -61,9 +61,9 @@ impl Client {
             _ => Problem::failed(format!("cannot read {}: {error}", places.token().display()))
                 .hint("Run this as the user that the gateway runs as."),
         })?;
-        // No TLS is spoken here, and reading the system's certificates would take longer than the whole command.
+        // The socket uses no TLS, and loading the system's certificates would take longer than the whole command.
         let http = reqwest::Client::builder().unix_socket(places.socket()).tls_certs_only([]).no_proxy();
-        // The gateway may close an idle connection to make room, just as a request is sent on it.
+        // Connections are not reused, because the gateway may evict an idle one just as a request is sent on it.
         let http = http.pool_max_idle_per_host(0).build().map_err(|error| Problem::failed(root_cause(&error)))?;
         Ok(Self { http, token: token.trim().to_owned(), state })
     }
@@ -115,7 +115,7 @@ impl Client {
         self.exchange(self.request(method, path).query(query).json(body)).await
     }
 
-    /// Follows the pages up to `limit` items, and says whether there are more.
+    /// Fetches pages until it has `limit` items. Returns the items, and whether there are more.
     pub async fn list<T: DeserializeOwned>(
         &self,
         path: &[&str],
@@ -138,7 +138,7 @@ impl Client {
     /// Waits for a run to end, across a restart of the gateway.
     pub async fn wait_for(&self, run: &RunId) -> Result<RunDetail, Problem> {
         let mut gone_since = None;
-        let has_lasted = |since: Option<Instant>| since.is_some_and(|since| since.elapsed() > RETURNS_WITHIN);
+        let timed_out = |since: Option<Instant>| since.is_some_and(|since| since.elapsed() > RETURNS_WITHIN);
         loop {
             let asked = Instant::now();
             let request = self.request(Method::GET, &["tasks", &run.to_string()]).query(&[("wait", true)]);
@@ -150,11 +150,11 @@ impl Client {
                     continue;
                 }
                 Err(problem) if !may_pass(&problem) => return Err(problem),
-                Err(problem) if problem.code == Code::StoreFailed && has_lasted(gone_since) => return Err(problem),
+                Err(problem) if problem.code == Code::StoreFailed && timed_out(gone_since) => return Err(problem),
                 _ if asked.elapsed() > RETURNS_WITHIN => gone_since = None,
                 _ => {}
             }
-            if has_lasted(Some(*gone_since.get_or_insert_with(Instant::now))) {
+            if timed_out(Some(*gone_since.get_or_insert_with(Instant::now))) {
                 let hint = format!("The next boot takes it up. See it then with `tend tasks show {run} --wait`.");
                 return Err(Problem::new(Code::NoGateway, format!("the gateway stopped before {run} ended")).hint(hint));
             }
@@ -163,7 +163,8 @@ impl Client {
     }
 
     fn request(&self, method: Method, path: &[&str]) -> RequestBuilder {
-        // These would vanish from an address. With a space, the gateway can say that there is no such thing.
+        // URL normalisation would drop these segments. With a space appended they reach the gateway, which reports that
+        // the name does not exist.
         let visible =
             |name: &&str| if matches!(*name, "" | "." | "..") { format!("{name} ") } else { (*name).to_owned() };
         let mut url = Url::parse("http://tend/api/v1").expect("a constant address");
@@ -175,6 +176,7 @@ impl Client {
         self.read(self.open(request).await?).await
     }
 
+    /// Sends a request. An error response is returned as the `Problem` in its body.
     async fn open(&self, request: RequestBuilder) -> Result<Response, Problem> {
         let response = request.send().await.map_err(|error| self.lost(&error))?;
         if response.status().is_success() { Ok(response) } else { Err(self.read(response).await?) }
@@ -187,6 +189,7 @@ impl Client {
         })
     }
 
+    /// Converts a transport error to a `Problem`.
     fn lost(&self, error: &reqwest::Error) -> Problem {
         match error {
             _ if error.is_connect() => no_gateway(&self.state),
@@ -202,7 +205,7 @@ fn no_gateway(state: &std::path::Path) -> Problem {
         .hint("Start one with `tend serve`, or name its folder with --state-dir.")
 }
 
-/// The gateway or its database may only be restarting.
+/// Returns whether the error may be temporary, because the gateway or its database may only be restarting.
 pub fn may_pass(problem: &Problem) -> bool {
     matches!(problem.code, Code::NoGateway | Code::StoreFailed)
 }

@@ -1,4 +1,4 @@
-//! `reload`, `pause`, `resume`, `stop` and `restart`.
+//! The commands that control the gateway: `reload`, `pause`, `resume`, `stop` and `restart`.
 
 use std::env;
 
@@ -40,10 +40,10 @@ pub struct Restart {
 
 #[derive(clap::Args)]
 pub struct Pause {
-    /// Only work that calls a model
+    /// Pause only work that calls a model
     #[arg(long)]
     models: bool,
-    /// Resume by itself after this long
+    /// Resume automatically after this long
     #[arg(long = "for", value_name = "DURATION")]
     length: Option<Span>,
 }
@@ -110,9 +110,10 @@ impl Restart {
 }
 
 impl Waiting {
-    /// Returns whether it waited.
+    /// Waits until the gateway `old` has stopped, unless waiting is turned off. Returns whether it waited.
     async fn until_gone(&self, context: &Context, client: &Client, old: &GatewayStatus) -> Result<bool, Problem> {
-        // The drain waits for a job's command, so that command must not wait for the drain.
+        // `TEND_RUN` means that a job is running this command. The drain waits for that job, so waiting for the drain
+        // would deadlock.
         if self.no_wait || env::var_os("TEND_RUN").is_some() {
             return Ok(false);
         }
@@ -126,6 +127,7 @@ impl Waiting {
     }
 }
 
+/// Returns the gateway's status, or `None` if no gateway is running.
 async fn status(client: &Client) -> Result<Option<GatewayStatus>, Problem> {
     match client.get(&["status"]).await {
         Err(problem) if problem.code == Code::NoGateway => Ok(None),

@@ -1,4 +1,4 @@
-//! `why`, `doctor`, `tasks audit` and `logs`.
+//! The commands for diagnosis: `why`, `doctor`, `tasks audit` and `logs`.
 
 use comfy_table::Color;
 use reqwest::Method;
@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Logs {
-    /// Go on showing lines as they come, until the gateway stops
+    /// Keep printing new lines until the gateway stops
     #[arg(long, short)]
     follow: bool,
     /// Start this many lines back
@@ -57,10 +57,11 @@ pub async fn audit(context: &Context) -> Done {
     )
 }
 
-/// A gateway that is running examines itself, since it alone may have the config's secrets.
-pub async fn doctor(context: &Context, treatment: Treatment) -> Done {
-    let report: Report = match async { context.client()?.send(Method::POST, &["doctor"], &treatment).await }.await {
-        Err(problem) if problem.code == Code::NoGateway => gateway::examine(&context.places, treatment).await?,
+/// Runs the doctor's checks, in this process if no gateway is running. A running gateway does the checks itself,
+/// because it may be the only process that has the config's secrets.
+pub async fn doctor(context: &Context, options: Treatment) -> Done {
+    let report: Report = match async { context.client()?.send(Method::POST, &["doctor"], &options).await }.await {
+        Err(problem) if problem.code == Code::NoGateway => gateway::examine(&context.places, options).await?,
         report => report?,
     };
     context.screen.show(&report, |report| {
@@ -96,13 +97,13 @@ impl Logs {
 
     async fn show(&self, context: &Context) -> Done {
         let (client, screen, query) = (context.client()?, context.screen, [("limit", self.limit)]);
-        let for_people = |Line { at, level, text }: &Line| printable(&format!("{at} {level:>5} {text}\n"));
+        let render = |Line { at, level, text }: &Line| printable(&format!("{at} {level:>5} {text}\n"));
         if !self.follow {
             let Page { items, .. } = client.get_with(&["logs"], &query).await?;
-            return screen.show(&items, |lines| lines.iter().map(for_people).collect());
+            return screen.show(&items, |lines| lines.iter().map(render).collect());
         }
         let mut lines = client.events(&["logs", "follow"], &query).await?;
-        while lines.next().await?.is_some_and(|line| screen.show_one_of_many(&line, for_people)) {}
+        while lines.next().await?.is_some_and(|line| screen.show_one_of_many(&line, render)) {}
         Ok(())
     }
 }

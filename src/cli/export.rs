@@ -1,4 +1,4 @@
-//! `jobs export`.
+//! The `tend jobs export` command, which prints jobs as TOML tables.
 
 use serde_json::{Map, Value, json};
 

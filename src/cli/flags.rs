@@ -7,18 +7,21 @@ use clap::{
     error::{ContextKind, ErrorKind},
 };
 
-/// Clap takes any word after such a flag as its value, even a job's name. Where it has, the flag gets its own.
+/// Parses the arguments. Clap takes any word after an optional boolean flag as the flag's value, even a job's name.
+/// When that causes an error, the flag is rewritten as `--flag=true` and the arguments are parsed again.
 pub fn parse<Cli: Parser>(mut words: Vec<OsString>) -> Result<Cli, Error> {
     let error = match Cli::try_parse_from(&words) {
         Err(error) if error.kind() == ErrorKind::InvalidValue => error,
         parsed => return parsed,
     };
-    let Some(place) = place_of_the_flag(&error, &words) else { return Err(error) };
-    words[place].push("=true");
-    // If the command has no use for that word either, it was meant as the value.
+    let Some(index) = place_of_the_flag(&error, &words) else { return Err(error) };
+    words[index].push("=true");
+    // If the word is not a valid argument of the command either, it was meant as the flag's value, so the first error
+    // is the one to report.
     parse(words).map_err(|next| if next.kind() == ErrorKind::UnknownArgument { error } else { next })
 }
 
+/// Returns the index of the optional boolean flag that `error` is about.
 fn place_of_the_flag(error: &Error, words: &[OsString]) -> Option<usize> {
     let (usage, value) = (error.get(ContextKind::InvalidArg)?.to_string(), error.get(ContextKind::InvalidValue)?);
     let flag = usage.strip_suffix(" [<BOOL>]")?;

@@ -1,4 +1,4 @@
-//! `gmail`.
+//! The `tend gmail` command.
 
 use std::{
     fs,
@@ -22,12 +22,12 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Let Tend read a mailbox, by way of a browser
+    /// Sign in with a browser, so that Tend can read a mailbox
     Login {
-        /// The JSON of your OAuth client, from Google's console
+        /// The JSON file of your OAuth client, from Google's console
         #[arg(long, value_name = "FILE")]
         client: PathBuf,
-        /// A proxy to use in place of the hosts of Gmail and Pub/Sub
+        /// A proxy to use instead of the Gmail and Pub/Sub hosts
         #[arg(long, value_name = "URL")]
         base_url: Option<String>,
     },
@@ -35,8 +35,9 @@ pub enum Command {
 
 impl Command {
     pub async fn run(self, context: &Context) -> Done {
-        let (Self::Login { client: file, base_url }, client) = (self, context.client()?);
-        // Better now than after the person has consented.
+        let Self::Login { client: file, base_url } = self;
+        let client = context.client()?;
+        // If no gateway is running, fail now rather than after the user has given consent.
         let _: GatewayStatus = client.get(&["status"]).await?;
         let cannot_listen = |error| Problem::failed(format!("cannot listen on loopback: {error}"));
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(cannot_listen)?;
@@ -60,7 +61,7 @@ impl Command {
     }
 }
 
-/// From the browser or from the terminal, whichever has it first.
+/// Waits for the OAuth code, from either the browser's redirect or an address that is pasted into the terminal.
 async fn await_code(sign_in: Arc<SignIn>, listener: TcpListener) -> Result<String, String> {
     let (sender, mut codes) = mpsc::unbounded_channel();
     let take = move |address: &str| match sign_in.code_in(address).map(|code| sender.send(code)) {

@@ -1,4 +1,4 @@
-//! How goals are shown.
+//! Formats goals, their events and their attempts.
 
 use comfy_table::{Cell, Color};
 

@@ -1,4 +1,4 @@
-//! `goals`.
+//! The `tend goals` commands.
 
 use std::path::PathBuf;
 
@@ -20,11 +20,11 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Have an agent work towards an objective, until that is verified or its budget is used up
+    /// Have an agent work towards an objective until it is verified or the budget is used up
     Set(Box<Set>),
     /// List goals, newest first
     List {
-        /// active, paused, completed, abandoned or exhausted
+        /// Only goals with this status: active, paused, completed, abandoned or exhausted
         #[arg(long)]
         status: Option<GoalStatus>,
         #[command(flatten)]
@@ -36,19 +36,19 @@ pub enum Command {
         #[command(flatten)]
         waiting: Waiting,
     },
-    /// List all that has happened to a goal
+    /// List everything that has happened to a goal
     Events {
         id: GoalId,
         #[command(flatten)]
         listing: Listing,
     },
-    /// List the last 50 attempts at its runs, with what recovery decided
+    /// List the last 50 attempts at a goal's runs, with what recovery decided
     Attempts { id: GoalId },
-    /// Add a condition that it must meet
+    /// Add a condition that a goal must meet
     AddCriterion { id: GoalId, text: String },
-    /// Stop it before its next call to a model
+    /// Pause a goal before its next call to a model
     Pause { id: GoalId },
-    /// Go on with a goal that is paused or waiting
+    /// Resume a goal that is paused or waiting
     Resume {
         id: GoalId,
         /// An answer or a hint for the agent
@@ -57,7 +57,7 @@ pub enum Command {
         #[command(flatten)]
         waiting: Waiting,
     },
-    /// Add to its budget, and reopen it if it is exhausted [default: as much as a new goal gets]
+    /// Add to a goal's budget, and reopen it if it is exhausted [default: as much as a new goal gets]
     Extend {
         id: GoalId,
         #[command(flatten)]
@@ -65,9 +65,9 @@ pub enum Command {
         #[command(flatten)]
         waiting: Waiting,
     },
-    /// Call it done, on your own word
+    /// Mark a goal as completed, without verifying it
     Complete { id: GoalId },
-    /// Give it up
+    /// Abandon a goal
     Abandon { id: GoalId },
 }
 
@@ -80,16 +80,16 @@ pub struct Set {
     /// A condition that the evaluator must find in the recorded tool results
     #[arg(long = "criterion", value_name = "TEXT")]
     criteria: Vec<String>,
-    /// [default: main]
+    /// The agent that works on the goal [default: main]
     #[arg(long)]
     agent: Option<String>,
-    /// [default: a fresh one]
+    /// The session to work in [default: a new one]
     #[arg(long)]
     session: Option<String>,
     /// The folder to work in [default: the agent's workspace]
     #[arg(long, value_name = "DIR")]
     cwd: Option<PathBuf>,
-    /// Who hears of it [default: owner]
+    /// Where the goal's messages go [default: owner]
     #[arg(long, value_name = "ROUTE")]
     to: Option<String>,
     /// Take one turn, and each further one only when asked
@@ -103,14 +103,14 @@ pub struct Set {
 
 #[derive(Default, clap::Args)]
 pub struct Waiting {
-    /// Show its progress until it stops, and fail unless it is completed
+    /// Show the goal's progress until it stops, and fail unless it is completed
     #[arg(long)]
     wait: bool,
 }
 
 impl Command {
     pub async fn run(self, context: &Context) -> Done {
-        let (asked_by, at_once) = (asker(), Waiting::default());
+        let (asked_by, no_wait) = (asker(), Waiting::default());
         match self {
             Self::Set(set) => set.run(context).await,
             Self::List { status, listing } => {
@@ -129,17 +129,17 @@ impl Command {
                 goal_screens::attempts(context, &context.client()?.list(&path, &[], usize::MAX).await?.0)
             }
             Self::AddCriterion { id, text } => {
-                order(context, &id, "criteria", AddCriterion { text, asked_by }, at_once).await
+                order(context, &id, "criteria", AddCriterion { text, asked_by }, no_wait).await
             }
-            Self::Pause { id } => order(context, &id, "pause", Asker { asked_by }, at_once).await,
+            Self::Pause { id } => order(context, &id, "pause", Asker { asked_by }, no_wait).await,
             Self::Resume { id, note, waiting } => {
                 order(context, &id, "resume", ResumeGoal { note, asked_by }, waiting).await
             }
             Self::Extend { id, budget, waiting } => {
                 order(context, &id, "extend", ExtendGoal { budget, asked_by }, waiting).await
             }
-            Self::Complete { id } => order(context, &id, "complete", Asker { asked_by }, at_once).await,
-            Self::Abandon { id } => order(context, &id, "abandon", Asker { asked_by }, at_once).await,
+            Self::Complete { id } => order(context, &id, "complete", Asker { asked_by }, no_wait).await,
+            Self::Abandon { id } => order(context, &id, "abandon", Asker { asked_by }, no_wait).await,
         }
     }
 }
@@ -162,6 +162,7 @@ impl Set {
     }
 }
 
+/// Posts an action to `/goals/ID/VERB`, then prints the goal or follows it.
 async fn order(context: &Context, id: &GoalId, verb: &str, body: impl Serialize, Waiting { wait }: Waiting) -> Done {
     let detail: GoalDetail = context.client()?.send(Method::POST, &["goals", &id.to_string(), verb], &body).await?;
     if wait { follow(context, id, Since::Now).await } else { context.screen.show(&detail, goal_screens::describe) }

@@ -1,4 +1,4 @@
-//! `heartbeat`.
+//! The `tend heartbeat` commands.
 
 use std::{
     fs::File,
@@ -31,23 +31,23 @@ pub struct Heartbeat {
 enum Command {
     /// Show the latest tick or wake
     Last,
-    /// Go through the checklist now, or with --text hand the agent an event
+    /// Go through the checklist now, or send the agent an event with --text
     Wake {
         #[arg(long, allow_hyphen_values = true)]
         text: Option<String>,
-        /// Wait for the end, and print the answer
+        /// Wait for the run to end, and print the answer
         #[arg(long)]
         wait: bool,
     },
     /// Show or replace the checklist
     Scratch {
-        /// Replace it with this text
+        /// Replace the checklist with this text
         #[arg(long, value_name = "TEXT", group = "new", allow_hyphen_values = true)]
         set: Option<String>,
-        /// Replace it with this file's text
+        /// Replace the checklist with this file's text
         #[arg(long, group = "new")]
         file: Option<PathBuf>,
-        /// Only if it is still at this revision
+        /// Replace the checklist only if it is still at this revision
         #[arg(long, value_name = "N", requires = "new")]
         revision: Option<i64>,
     },
@@ -77,6 +77,7 @@ impl Heartbeat {
     }
 }
 
+/// Reads a checklist from a file, dropping a byte order mark and converting CRLF line endings.
 fn read_scratch(path: &Path) -> Result<String, Problem> {
     let unreadable =
         |error: io::Error| Problem::invalid(format!("cannot read {} as UTF-8 text: {error}", path.display()));

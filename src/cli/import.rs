@@ -1,4 +1,4 @@
-//! `import`, and `jobs enable --imported`.
+//! The `tend import` commands, and `tend jobs enable --imported`.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -23,21 +23,22 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// From its state folder, its database, a jobs.json, or what `openclaw cron list --all --json` prints
+    /// Import from OpenClaw's state folder, its database, a jobs.json, or the output of `openclaw cron list --all
+    /// --json`
     Openclaw {
-        /// Usually ~/.openclaw; - is stdin
+        /// The source, usually ~/.openclaw; use - for stdin
         path: PathBuf,
         #[command(flatten)]
         options: Options,
     },
-    /// From a crontab: `crontab -l | tend import crontab -`
+    /// Import from a crontab: `crontab -l | tend import crontab -`
     Crontab {
-        /// - is stdin
+        /// The crontab; use - for stdin
         file: PathBuf,
-        /// Its lines name a user, as those of /etc/crontab and /etc/cron.d do
+        /// Each line names a user, as in /etc/crontab and /etc/cron.d
         #[arg(long)]
         system: bool,
-        /// Its lines name no user, as those that `crontab -l` prints
+        /// The lines name no user, as in the output of `crontab -l`
         #[arg(long, conflicts_with = "system")]
         no_user: bool,
         #[command(flatten)]
@@ -47,10 +48,10 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Only say what would be imported
+    /// Only show what would be imported
     #[arg(long)]
     dry_run: bool,
-    /// The zone of the machine that ran the jobs [default: this host's]
+    /// The time zone of the machine that ran the jobs [default: this host's]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
 }
@@ -81,7 +82,7 @@ impl Command {
     }
 }
 
-/// Cron itself tells a system crontab from a user's by where the file is.
+/// Infers from a crontab's location whether its lines name a user, as cron itself does.
 fn user_column_at(file: &Path) -> UserColumn {
     let file = std::path::absolute(file).unwrap_or_default();
     if file == Path::new("/etc/crontab") || file.starts_with("/etc/cron.d") {
@@ -93,9 +94,11 @@ fn user_column_at(file: &Path) -> UserColumn {
     }
 }
 
-/// Each request is one transaction. If a later one fails, a second import goes on from there.
+/// Sends the candidates to the gateway in batches of limited size. Each batch is one transaction, so if a later one
+/// fails, importing again continues from there.
 async fn ask(context: &Context, candidates: &[Candidate], dry_run: bool) -> Result<ImportReport, Problem> {
-    let (client, mut report) = (context.client()?, ImportReport::default());
+    let client = context.client()?;
+    let mut report = ImportReport::default();
     let (mut batches, mut room) = (Vec::<Vec<_>>::new(), 0);
     for candidate in candidates {
         let bytes = candidate.bytes();
@@ -114,7 +117,8 @@ async fn ask(context: &Context, candidates: &[Candidate], dry_run: bool) -> Resu
     Ok(report)
 }
 
-/// A line that was edited or deleted between two imports leaves a job that would be enabled with the rest.
+/// Returns a warning about jobs from an earlier import that are still disabled and are not in this import. A line that
+/// was edited or deleted between two imports leaves such a job, which would be enabled with the rest.
 async fn left_over(context: &Context, report: &ImportReport) -> Option<String> {
     let only_disabled = [("disabled", Some("true".to_owned()))];
     let (disabled, _) = context.client().ok()?.list::<JobView>(&["jobs"], &only_disabled, usize::MAX).await.ok()?;
@@ -122,21 +126,23 @@ async fn left_over(context: &Context, report: &ImportReport) -> Option<String> {
     let others =
         disabled.iter().filter(|job| job.disabled_reason == Some(Disabled::Imported) && !here.contains(&job.name));
     let others = others.map(|job| job.name.as_str()).collect::<Vec<_>>().join(", ");
-    let cure = "If they are out of date, `tend jobs remove` them before you enable the rest";
+    let advice = "If they are out of date, `tend jobs remove` them before you enable the rest";
     (!others.is_empty())
-        .then(|| format!("these wait from an earlier import, and are not in this one: {others}. {cure}"))
+        .then(|| format!("these wait from an earlier import, and are not in this one: {others}. {advice}"))
 }
 
+/// Does a dry run from the config alone, without knowing which jobs already exist.
 fn without_a_gateway(context: &Context, candidates: &[Candidate]) -> Result<ImportReport, Problem> {
     context.screen.note("No gateway is running, so this does not know which jobs it has already.");
-    let (catalogue, mut given) = (Config::load_catalogue(&context.places)?, HashSet::new());
-    let fit = |candidate: &Candidate| {
-        let name = candidate.names().find(|name| !given.contains(name)).unwrap_or_default();
+    let catalogue = Config::load_catalogue(&context.places)?;
+    let mut used_names = HashSet::new();
+    let adapt = |candidate: &Candidate| {
+        let name = candidate.names().find(|name| !used_names.contains(name)).unwrap_or_default();
         let (report, _) = candidate.fit(Found { name, ..Found::default() }, &catalogue, clock::now());
-        given.extend(report.job.as_ref().map(|job| job.name.clone()));
+        used_names.extend(report.job.as_ref().map(|job| job.name.clone()));
         report
     };
-    Ok(ImportReport { jobs: candidates.iter().map(fit).collect() })
+    Ok(ImportReport { jobs: candidates.iter().map(adapt).collect() })
 }
 
 fn describe(jobs: &[Imported], is_dry: bool) -> String {
@@ -165,7 +171,7 @@ fn describe(jobs: &[Imported], is_dry: bool) -> String {
     parts.join("\n").trim_start().to_owned()
 }
 
-/// TOML takes each table once, and each key in it once.
+/// Merges the suggested config tables by header, because TOML allows each table, and each key in it, only once.
 fn merged<'a>(tables: impl Iterator<Item = &'a String>) -> Vec<String> {
     let mut merged = BTreeMap::<_, String>::new();
     for (header, keys) in tables.filter_map(|table| table.split_once('\n')) {

@@ -1,4 +1,4 @@
-//! `jobs`.
+//! The `tend jobs` commands.
 
 use std::{
     collections::BTreeMap,
@@ -38,7 +38,7 @@ pub enum Command {
     },
     /// List the jobs
     List {
-        /// With the heartbeats
+        /// Include heartbeats
         #[arg(long)]
         all: bool,
     },
@@ -49,7 +49,7 @@ pub enum Command {
         name: String,
         #[command(flatten)]
         flags: Box<Flags>,
-        /// Take a key out
+        /// Remove a key from the job
         #[arg(long, value_name = "KEY")]
         unset: Vec<String>,
     },
@@ -57,7 +57,7 @@ pub enum Command {
     Enable {
         #[arg(required_unless_present = "imported")]
         name: Option<String>,
-        /// All the imported jobs that were on at their source
+        /// Enable all imported jobs that were enabled at their source
         #[arg(long, conflicts_with = "name")]
         imported: bool,
     },
@@ -67,21 +67,21 @@ pub enum Command {
     Remove { name: String },
     /// Print the jobs as tables for the config
     Export {
-        /// Only those that the config does not declare
+        /// Only the jobs that the config does not declare
         #[arg(long)]
         added: bool,
     },
-    /// Run a job now, and leave its schedule alone
+    /// Run a job now, without changing its schedule
     Run {
         name: String,
-        /// Wait for the end, and print the output
+        /// Wait for the run to end, and print its output
         #[arg(long)]
         wait: bool,
-        /// Give it the event that this run had
+        /// Use the event of this earlier run as the input
         #[arg(long, value_name = "RUN")]
         replay: Option<RunId>,
     },
-    /// Give a job its failed events again, oldest first
+    /// Queue a job's failed events again, oldest first
     Replay { name: String },
     /// Run, in order, the slots of a past range that have not succeeded
     Backfill {
@@ -107,7 +107,7 @@ pub enum Command {
 pub struct Flags {
     #[command(flatten)]
     spec: JobSpec,
-    /// A variable for the command
+    /// An environment variable for the command
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable, help_heading = "Work")]
     env: Vec<(String, String)>,
     /// A variable whose value is a secret, read from this file at each run
@@ -188,6 +188,7 @@ impl Command {
 }
 
 impl Flags {
+    /// Converts the flags to a job's keys for the API, making relative paths absolute.
     fn keys(self) -> Result<Map<String, Value>, Problem> {
         let mut spec = self.spec;
         let mut env: Vec<_> = self.env.into_iter().map(|(name, text)| (name, Secret::Text(text))).collect();
@@ -208,11 +209,12 @@ impl Flags {
     }
 }
 
+/// Parses a `NAME=VALUE` argument.
 pub(super) fn variable(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }
 
-/// Says that the job has an open run. A person at a terminal is asked whether they want a second one.
+/// Warns if the job already has an open run. On a terminal, asks whether to start a second one, and fails on a no.
 fn check_open_run(context: &Context, job: &JobView) -> Done {
     let Some(run) = job.open_run.as_ref().filter(|_| job.source != Source::Heartbeat) else { return Ok(()) };
     let fact = format!("job {:?} has an open run, {run}", job.name);
@@ -256,7 +258,7 @@ async fn list(context: &Context, all: bool) -> Done {
     })
 }
 
-/// Each warning once, with the first job that has it and the number of the others.
+/// Returns each distinct warning once, naming the first job that has it and counting the others.
 fn warnings_of_all(jobs: &[JobView]) -> Vec<String> {
     let mut jobs_by_warning = BTreeMap::<_, Vec<_>>::new();
     for job in jobs {

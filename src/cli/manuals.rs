@@ -1,4 +1,4 @@
-//! `completions` and `man`, both made from the definition of the commands.
+//! `tend completions` and `tend man`, whose output is generated from the definitions of the commands.
 
 use std::{fs, path::Path};
 

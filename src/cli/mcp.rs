@@ -1,4 +1,4 @@
-//! `mcp`: an MCP server on stdio. Each tool is one route of the API, and its schema is that route's.
+//! `tend mcp`, an MCP server on stdio. Each tool calls one route of the API, and takes its schema from that route.
 
 use reqwest::Method;
 use rmcp::{
@@ -19,7 +19,7 @@ use crate::{
     domain::{problem::Problem, session::MAIN, text::unknown},
 };
 
-/// Under an agent's ceiling, those that have a route under `/confined`.
+/// Each tool's name and route. Without `--operator`, a tool is served only if its route also exists under `/confined`.
 const TOOLS: [(&str, Method, &str); 21] = [
     ("jobs_add", Method::POST, "/jobs"),
     ("jobs_list", Method::GET, "/jobs"),
@@ -43,7 +43,7 @@ const TOOLS: [(&str, Method, &str); 21] = [
     ("status", Method::GET, "/status"),
     ("why", Method::GET, "/why/{subject}"),
 ];
-/// The query key that the flag sets, and no caller.
+/// The query parameter that `--agent` sets. It is left out of the tools' schemas, and a client cannot set it.
 const AGENT: &str = "agent";
 const INSTRUCTIONS: &str = "Tend runs jobs on a schedule, long after this conversation has ended, and delivers their \
                             results to its owner. A job's `say` is sent as it is, and its `prompt` is a task for \
@@ -54,17 +54,17 @@ pub struct Mcp {
     /// The agent whose authority the client gets
     #[arg(long, default_value = MAIN)]
     agent: String,
-    /// Give it yours instead: every job, every route, and commands outside the sandbox
+    /// Give the client your own authority instead: every job, every route, and commands outside the sandbox
     #[arg(long, conflicts_with = "agent")]
     operator: bool,
-    /// The socket of an outside agent's turn, whose own tools are served instead. The gateway passes this.
+    /// Serve the tools of an outside agent's turn through this socket instead. Only the gateway passes this flag.
     #[arg(long, hide = true)]
     turn: Option<String>,
 }
 
 struct Server {
     places: Places,
-    /// `None` for the operator.
+    /// The agent whose authority the client has, or `None` for the operator's.
     agent: Option<String>,
     routes: Vec<Route>,
 }
@@ -73,7 +73,7 @@ struct Route {
     tool: Tool,
     method: Method,
     path: String,
-    /// The arguments that go in its path or its query. The others are its body.
+    /// The arguments that go in the route's path or query. All others go in the body.
     parameters: Vec<String>,
     has_a_body: bool,
 }
@@ -104,6 +104,7 @@ impl Mcp {
 }
 
 impl Route {
+    /// Builds a tool from a route's OpenAPI operation, merging its parameters and its body into one schema.
     fn of(name: &'static str, method: Method, path: String, operation: &Value) -> Self {
         let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
         let body = &operation["requestBody"]["content"]["application/json"]["schema"];
@@ -137,14 +138,14 @@ impl Server {
         let mut fill = |part: &str| match part.strip_prefix('{').and_then(|name| name.strip_suffix('}')) {
             None => Ok(part.to_owned()),
             Some(name) => match query.iter().position(|(given, _)| *given == name) {
-                Some(place) => Ok(query.remove(place).1),
+                Some(index) => Ok(query.remove(index).1),
                 None => Err(Problem::invalid(format!("`{name}` is missing"))),
             },
         };
         let path = route.path.split('/').skip(1).map(&mut fill).collect::<Result<Vec<_>, _>>()?;
         query.extend(self.agent.clone().map(|agent| (AGENT, agent)));
         let path: Vec<_> = path.iter().map(String::as_str).collect();
-        // Anew each time, since the gateway may have been started after this server.
+        // Each call creates a new client, because the gateway may have been started after this server.
         Client::new(&self.places)?.send_with(route.method.clone(), &path, &query, &arguments).await
     }
 }

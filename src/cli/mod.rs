@@ -1,4 +1,4 @@
-//! The command line. Most commands are a call to the API and a way to show its answer.
+//! The command line. Most commands call the API and format its response.
 
 mod approvals;
 mod backup;
@@ -65,19 +65,19 @@ struct Cli {
     command: Command,
 }
 
-// Deferred, so that a start builds the flags of only the command that it runs.
+// The subcommands are deferred, so that startup builds the flags of only the command that is run.
 #[derive(Subcommand)]
 #[command(defer = true)]
 enum Command {
-    /// Write a first config, with a model and a channel that are tried at once
+    /// Write a first config, and test its model and its channel
     Init(init::Init),
     /// Run the gateway, in the foreground
     Serve,
-    /// Show schedule, work and delivery, trouble first
+    /// Show the schedule, the work and the deliveries, with any trouble first
     Status,
     /// Print a link that signs in to the dashboard
     Dashboard,
-    /// Say why a job, a run, a goal or a message did or did not go as expected, and what to type next
+    /// Explain why a job, a run, a goal or a message did or did not go as expected, and what to do next
     Why {
         #[arg(value_name = "JOB|ID")]
         subject: String,
@@ -91,22 +91,22 @@ enum Command {
     Jobs(jobs::Command),
     /// Run a command now, as a background task
     Run(tasks::Run),
-    /// See, cancel and settle runs
+    /// List, show and cancel runs, and retry or dismiss their results
     #[command(subcommand)]
     Tasks(tasks::Command),
-    /// Say whether a lost run took effect, and go on from there
+    /// Say whether a lost run took effect, and continue from there
     Resolve(tasks::Resolve),
     /// Talk to an agent
     Chat(chat::Chat),
-    /// Hand an agent an objective, and follow it to its proof
+    /// Give an agent an objective, and follow it until it is verified
     #[command(subcommand)]
     Goals(goals::Command),
-    /// See, wake and instruct an agent's heartbeat
+    /// Show or wake an agent's heartbeat, and edit its checklist
     Heartbeat(heartbeat::Heartbeat),
-    /// See conversations, and start them afresh
+    /// List, show and reset conversations
     #[command(subcommand)]
     Sessions(sessions::Command),
-    /// See, allow and deny the tool calls that wait for a person
+    /// List, allow and deny the tool calls that are waiting for approval
     #[command(subcommand)]
     Approvals(approvals::Command),
     /// Show what models have used and cost
@@ -115,24 +115,24 @@ enum Command {
     Send(outbox::Send),
     /// Read what was delivered to the inbox
     Inbox(Listing),
-    /// See and settle messages
+    /// List, retry, dismiss and confirm messages
     #[command(subcommand)]
     Outbox(outbox::Command),
-    /// See, test, start and stop channels
+    /// Show, test, start and stop channels
     #[command(subcommand)]
     Channels(channels::Command),
     /// Sign in to a mailbox, for jobs with the `gmail` trigger
     #[command(subcommand)]
     Gmail(gmail::Command),
-    /// Start no more unattended work
+    /// Stop starting unattended work
     Pause(control::Pause),
     /// End a pause, or safe mode
     Resume,
     /// Write a copy of the database to a file
     Backup { file: PathBuf },
-    /// Put a backup in the place of the database, while no gateway runs
+    /// Replace the database with a backup, while no gateway is running
     Restore { file: PathBuf },
-    /// Move the SQLite state into the config's PostgreSQL database, while no gateway runs
+    /// Move the SQLite state into the config's PostgreSQL database, while no gateway is running
     Move,
     /// Read the config again
     Reload,
@@ -142,10 +142,10 @@ enum Command {
     Stop(control::Waiting),
     /// Show when a cron expression fires
     Next(offline::Next),
-    /// Work with the config file
+    /// Check the config file, or print its schema
     #[command(subcommand)]
     Config(offline::ConfigCommand),
-    /// Take over the jobs of a crontab or of OpenClaw; they arrive disabled
+    /// Import the jobs of a crontab or of OpenClaw; they start out disabled
     #[command(subcommand)]
     Import(import::Command),
     /// Serve jobs, tasks, goals and messages to another agent, as an MCP server on stdio
@@ -166,11 +166,12 @@ struct Listing {
     limit: Option<u32>,
 }
 
-/// What every command works with.
+/// The paths and output settings that every command needs.
 struct Context {
     places: Places,
     screen: Screen,
-    /// The state folder was named by its flag, so a command to be pasted needs that too.
+    /// True if `--state-dir` chose the state folder. A command that is printed for the user to paste then needs that
+    /// flag too.
     names_state_dir: bool,
 }
 
@@ -191,7 +192,8 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// One thread is enough: the gateway only waits, and what blocks has threads of its own.
+/// Runs a command on a single-threaded runtime. One thread is enough, because the gateway mostly waits and blocking
+/// work has its own threads.
 fn run(command: Command, context: &Context) -> Done {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Problem::failed(format!("cannot start: {error}")))?;
@@ -248,12 +250,13 @@ fn exit_code(code: Code) -> u8 {
         Code::TooSlow | Code::BacklogFull | Code::Busy | Code::SafeMode => 1,
         Code::InvalidInput | Code::TooLarge | Code::NotFound | Code::Conflict => 2,
         Code::NoGateway => 3,
-        // EX_CONFIG, on which the systemd units do not relaunch.
+        // This is EX_CONFIG, after which the systemd units do not restart the gateway.
         Code::BadConfig => 78,
     }
 }
 
-/// A path that is typed here starts at this shell's folder, not at the gateway's.
+/// Resolves a path against this shell's working folder, since the gateway's is different. A path that starts with `~`
+/// is left as it is.
 fn absolute(path: &Path) -> Result<PathBuf, Problem> {
     let absolute = if path.starts_with("~") { Some(path.to_owned()) } else { path::absolute(path).ok() };
     absolute
@@ -265,7 +268,7 @@ fn cannot_write(path: &Path) -> impl Fn(std::io::Error) -> Problem {
     move |error| Problem::failed(format!("cannot write {}: {error}", path.display()))
 }
 
-/// For the record of who asked.
+/// Returns who to record as the requester: the job that is running this command, or else the user.
 fn asker() -> Option<String> {
     env::var("TEND_JOB")
         .ok()
@@ -279,7 +282,7 @@ impl Context {
         Client::new(&self.places)
     }
 
-    /// A list as far as the user asked for it.
+    /// Fetches a list up to `--limit`. Without that flag, fetches everything for JSON and one screenful for text.
     async fn list<T: serde::de::DeserializeOwned>(
         &self,
         path: &[&str],

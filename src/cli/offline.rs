@@ -1,4 +1,4 @@
-//! The commands that need no gateway.
+//! `tend next` and `tend config`, which need no gateway.
 
 use std::iter::successors;
 
@@ -14,9 +14,9 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Next {
-    /// In quotes: "0 7 * * 1-5"
+    /// A cron expression, in quotes: "0 7 * * 1-5"
     cron: String,
-    /// [default: the config's, else the host's]
+    /// The time zone [default: the config's, or else the host's]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
     /// Start after this instant [default: now]

@@ -1,4 +1,4 @@
-//! `send`, `inbox` and `outbox`.
+//! The `tend send`, `tend inbox` and `tend outbox` commands.
 
 use reqwest::Method;
 
@@ -19,7 +19,7 @@ use crate::{
 #[derive(clap::Args)]
 pub struct Send {
     text: String,
-    /// [default: owner]
+    /// Where the message goes [default: owner]
     #[arg(long, value_name = "ROUTE")]
     to: Option<String>,
 }
@@ -28,7 +28,7 @@ pub struct Send {
 pub enum Command {
     /// List messages, newest first
     List {
-        /// pending, sending, delivered, failed, unknown or dismissed
+        /// Only messages with this status: pending, sending, delivered, failed, unknown or dismissed
         #[arg(long)]
         status: Option<MessageStatus>,
         #[command(flatten)]
@@ -38,9 +38,9 @@ pub enum Command {
     Show { id: MessageId },
     /// Send an undelivered message now, with the same id; with --all, every failed one
     Retry(Which),
-    /// Give an undelivered message up; with --all, every failed and unknown one
+    /// Give up on an undelivered message; with --all, on every failed and unknown one
     Dismiss(Which),
-    /// Say that a message whose outcome is unknown has arrived
+    /// Confirm that a message whose outcome is unknown has arrived
     Confirm { id: MessageId },
 }
 
@@ -48,19 +48,20 @@ pub enum Command {
 pub struct Which {
     #[arg(required_unless_present_any = ["all", "route"], conflicts_with_all = ["all", "route", "status"])]
     id: Option<MessageId>,
-    /// Every such message, on any route
+    /// Select all matching messages, on any route
     #[arg(long)]
     all: bool,
-    /// Every such message on this route, or to any address of this channel
+    /// Select all matching messages on this route, or to any address of this channel
     #[arg(long, value_name = "ROUTE")]
     route: Option<String>,
-    /// Those with this status instead: failed, unknown or pending
+    /// Match messages with this status instead: failed, unknown or pending
     #[arg(long)]
     status: Option<MessageStatus>,
 }
 
 impl Which {
-    /// `verb` ends the path in the API, and `done` begins the sentence about several messages.
+    /// Retries or dismisses the selected messages. `verb` is the last segment of the API path, and `done` is the word
+    /// that reports a bulk change, such as "Queued".
     async fn settle(self, context: &Context, verb: &str, done: &str) -> Done {
         let (client, screen) = (context.client()?, context.screen);
         if let Some(id) = self.id {
@@ -115,17 +116,17 @@ impl Command {
     }
 }
 
-/// For people the newest comes last, next to the prompt.
+/// Prints the inbox. In text output the newest message comes last, next to the prompt.
 pub async fn inbox(context: &Context, listing: Listing) -> Done {
     let messages: Vec<Message> = context.list(&["inbox"], &[], listing).await?;
     if messages.is_empty() {
         context.screen.note("The inbox is empty.");
     }
-    let letter = |message: &Message| {
+    let render = |message: &Message| {
         let Message { id, created_at, text, .. } = message;
         format!("── {}, {} ({id})\n{}\n", message.sender(), relative(*created_at), verbatim(text.trim_end()))
     };
-    context.screen.show(&messages, |messages| messages.iter().rev().map(letter).collect::<Vec<_>>().join("\n"))
+    context.screen.show(&messages, |messages| messages.iter().rev().map(render).collect::<Vec<_>>().join("\n"))
 }
 
 fn one_line(message: &Message) -> String {

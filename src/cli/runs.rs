@@ -1,4 +1,4 @@
-//! How a run is shown, wherever one is.
+//! Formats runs for every command that shows them.
 
 use comfy_table::Cell;
 
@@ -22,10 +22,10 @@ use crate::{
     },
 };
 
-/// `--json` has the whole.
+/// How much of a run's input is shown as text. `--json` prints all of it.
 const INPUT_SHOWN_CHARS: usize = 2000;
 
-/// Prints a new run's id, or waits for it and prints its output. A run that did not succeed is then an error.
+/// Prints a new run's id. With `wait`, waits for the run instead, prints its output, and fails if the run did.
 pub async fn follow(context: &Context, admitted: RunDetail, wait: bool) -> Done {
     if !admitted.run.origin.is_attended() {
         note_delays(context, admitted.run.agent.is_some()).await?;
@@ -37,6 +37,7 @@ pub async fn follow(context: &Context, admitted: RunDetail, wait: bool) -> Done 
     report(context, &context.client()?.wait_for(&admitted.run.id).await?)
 }
 
+/// Prints a finished run's output. Returns an error unless the run succeeded or was skipped.
 pub fn report(context: &Context, detail: &RunDetail) -> Done {
     context.screen.show(detail, |detail| verbatim(detail.run.output.as_deref().unwrap_or_default()))?;
     let Run { id, status, error, output, .. } = &detail.run;
@@ -53,7 +54,7 @@ pub fn report(context: &Context, detail: &RunDetail) -> Done {
     }
 }
 
-/// Says what may keep unattended work that was just queued from starting.
+/// Warns of a pause or a used-up budget that may delay unattended work which was just queued.
 pub async fn note_delays(context: &Context, calls_a_model: bool) -> Done {
     let status: GatewayStatus = context.client()?.get(&["status"]).await?;
     if status.overview.pause.is_some_and(|pause| pause.holds(calls_a_model)) {
@@ -125,12 +126,12 @@ pub fn describe(detail: &RunDetail) -> String {
     ])
 }
 
-/// What an outside agent reported of its own tools, and what Tend refused it.
+/// Lists the calls that an outside agent reported making to its own tools, and those that Tend refused.
 fn own_calls(step: &Step) -> Option<String> {
     let (StepResult::Reply(Reply { deeds, .. }) | StepResult::Cut { deeds, .. }) = step.result.as_ref()? else {
         return None;
     };
-    let lines: String = deeds.iter().map(|deed| format!("\n  {}", printable(&quoted(&deed.call)))).collect();
+    let lines: String = deeds.iter().map(|record| format!("\n  {}", printable(&quoted(&record.call)))).collect();
     (!lines.is_empty()).then(|| format!("Its outside agent's own calls:{lines}"))
 }
 
@@ -188,7 +189,7 @@ fn costing(cost: Option<Cost>) -> String {
     cost.map(|cost| format!(", cost {cost}")).unwrap_or_default()
 }
 
-/// `skipped (overlap, 3 slots)`.
+/// Formats a run's status with its reason, such as `skipped (overlap, 3 slots)`.
 fn verdict(run: &Run) -> String {
     let slots = if run.count > 1 { format!(", {}", counted(run.count, run.origin.noun())) } else { String::new() };
     let status = run.status.spaced();
@@ -199,6 +200,7 @@ fn took(from: Option<Moment>, until: Option<Moment>) -> Cell {
     or_dash(from.zip(until).map(|(from, until)| (until - from).rough()))
 }
 
+/// Joins the parts that are not empty, with a blank line between them.
 pub fn paragraphs<const N: usize>(parts: [String; N]) -> String {
     parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }

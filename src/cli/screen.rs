@@ -1,4 +1,4 @@
-//! Output: results on stdout, as JSON or for people, and all else on stderr.
+//! Prints the CLI's output. Results go to stdout, as JSON or as text, and everything else goes to stderr.
 
 use std::{
     env,
@@ -29,11 +29,11 @@ pub struct Screen {
 }
 
 impl Screen {
-    /// A reader that has closed the pipe, as `head` does, is no error.
-    pub fn show<T: Serialize>(self, result: &T, for_people: impl FnOnce(&T) -> String) -> Done {
+    /// Prints a result as JSON, or as the text that `render` returns. A closed pipe, as after `head`, is not an error.
+    pub fn show<T: Serialize>(self, result: &T, render: impl FnOnce(&T) -> String) -> Done {
         let text = match self.json {
             true => serde_json::to_string_pretty(result).map_err(|error| Problem::failed(error.to_string()))?,
-            false => for_people(result),
+            false => render(result),
         };
         let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
         match write!(stdout(), "{text}{end}") {
@@ -44,13 +44,14 @@ impl Screen {
         }
     }
 
-    /// For a list with no end, which as JSON is an object a line. Returns whether anyone is still reading.
-    pub fn show_one_of_many<T: Serialize>(self, item: &T, for_people: impl FnOnce(&T) -> String) -> bool {
-        let text = if self.json { format!("{}\n", serde_json::json!(item)) } else { for_people(item) };
+    /// Prints one item of an endless stream, which in JSON is one object per line. Returns whether stdout is still
+    /// open.
+    pub fn show_one_of_many<T: Serialize>(self, item: &T, render: impl FnOnce(&T) -> String) -> bool {
+        let text = if self.json { format!("{}\n", serde_json::json!(item)) } else { render(item) };
         write!(stdout(), "{text}").is_ok()
     }
 
-    /// A table, or a note where there is nothing to put in one.
+    /// Prints `items` as a table, or the note `if_none` if there are none.
     pub fn list<T: Serialize, const N: usize>(
         self,
         items: &Vec<T>,
@@ -64,6 +65,7 @@ impl Screen {
         self.show(items, |items| table(Some(header), items.iter().map(row)))
     }
 
+    /// Prints a remark on stderr, unless the output is JSON.
     pub fn note(self, text: impl Display) {
         if !self.json {
             writeln!(stderr(), "{}", printable(&text.to_string())).ok();
@@ -96,7 +98,7 @@ pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<
     table.trim_fmt()
 }
 
-/// Labelled lines, without those that have no value.
+/// Formats labelled lines, leaving out those that have no value.
 pub fn fields<'a>(lines: impl IntoIterator<Item = (&'a str, Option<Cell>)>) -> String {
     table(
         None,
@@ -112,11 +114,12 @@ pub fn or_dash(value: Option<impl Display>) -> Cell {
     value.map_or_else(|| cell("-"), cell)
 }
 
-/// Text from a job or a model: exact in a pipe, and harmless on a terminal.
+/// Prepares text from a job or a model for stdout: unchanged for a pipe, and made printable for a terminal.
 pub fn verbatim(text: &str) -> String {
     if stdout().is_terminal() { printable(text) } else { text.to_owned() }
 }
 
+/// Returns the start of `text` on one line, short enough for a table cell.
 pub fn excerpt(text: &str) -> String {
     start_of(&start_of(text.trim(), EXCERPT_CHARS * 4).split_whitespace().collect::<Vec<_>>().join(" "), EXCERPT_CHARS)
 }

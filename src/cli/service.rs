@@ -1,4 +1,5 @@
-//! `service install` and `uninstall`: the user unit, made out for this binary, this config and this shell's PATH.
+//! `tend service install` and `uninstall`, which manage a systemd user unit for this binary, this config and this
+//! shell's `PATH`.
 
 use std::{
     env,
@@ -29,7 +30,7 @@ pub enum Command {
         #[arg(long)]
         force: bool,
     },
-    /// Remove that unit; the config, the secrets and the state stay
+    /// Remove the unit; the config, the secrets and the state are kept
     Uninstall {
         /// Also remove a unit that `service install` did not write
         #[arg(long)]
@@ -100,13 +101,15 @@ fn uninstall(context: &Context, force: bool) -> Done {
     })
 }
 
+/// Returns the text of the unit, with this binary's path and the environment filled in.
 fn unit_for(places: &Places) -> Result<String, Problem> {
     let program = env::current_exe().map_err(|error| Problem::failed(format!("cannot find this program: {error}")))?;
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths(env::split_paths(&path).filter(|folder| folder.is_absolute()))
         .map(PathBuf::from)
         .unwrap_or_default();
-    // Named, a config has to exist, so the usual one is found by its folder.
+    // A config that `TEND_CONFIG` names must exist. The default config is optional, so it is located through
+    // `XDG_CONFIG_HOME` instead.
     let config = match places.config.ancestors().nth(2).filter(|_| !places.config_required) {
         Some(folder) => ("XDG_CONFIG_HOME", folder),
         None => ("TEND_CONFIG", &*places.config),
@@ -121,7 +124,7 @@ fn unit_for(places: &Places) -> Result<String, Problem> {
     Ok(format!("{HEADING}\n{body}"))
 }
 
-/// To systemd, `%` begins a specifier.
+/// Escapes `%`, which begins a specifier in a unit. Rejects a path that has control characters or is not UTF-8.
 fn literal(path: &Path) -> Result<String, Problem> {
     let text = path.to_str().filter(|text| !text.contains(char::is_control));
     text.map(|text| text.replace('%', "%%")).ok_or_else(|| Problem::invalid(format!("{path:?} cannot stand in a unit")))
@@ -131,7 +134,8 @@ fn in_quotes(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"")
 }
 
-/// Adds the variables that the file lacks. Returns those that it took from this process, and those that nobody has.
+/// Appends the `wanted` variables that the secrets file lacks. Returns the names that were copied from this process's
+/// environment, and the names that are still missing.
 fn keep_secrets(file: &Path, wanted: impl IntoIterator<Item = String>) -> std::io::Result<(Vec<String>, Vec<String>)> {
     file.parent().map_or(Ok(()), fs::create_dir_all)?;
     let mut file = File::options().read(true).append(true).create(true).mode(0o600).open(file)?;

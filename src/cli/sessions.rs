@@ -1,4 +1,4 @@
-//! `sessions`.
+//! The `tend sessions` commands.
 
 use reqwest::Method;
 
@@ -23,7 +23,7 @@ pub enum Command {
     Show {
         #[command(flatten)]
         session: Named,
-        /// How many turns
+        /// How many turns to show
         #[arg(long, value_name = "N", default_value_t = 10)]
         limit: u32,
     },
@@ -33,7 +33,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Named {
-    /// NAME, or AGENT/NAME
+    /// The session, as NAME or AGENT/NAME
     #[arg(default_value = MAIN)]
     session: String,
     #[arg(long, default_value = MAIN)]

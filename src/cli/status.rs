@@ -1,4 +1,4 @@
-//! `status`, one screen with trouble first, and `dashboard`.
+//! `tend status`, which prints one screen with any trouble first, and `tend dashboard`.
 
 use comfy_table::Color;
 
@@ -55,7 +55,7 @@ pub async fn show(context: &Context) -> Done {
             ),
             ("delivery", format!("{} pending", counted(messages.pending, "message"))),
         ];
-        // While the database is away, nothing is known beyond the first two.
+        // While the database is unreachable, only the first two lines are known.
         let lines = lines.into_iter().take(if status.database.is_some() && status.cluster.gateways.is_empty() {
             2
         } else {

@@ -1,4 +1,4 @@
-//! `tasks`, `run` and `resolve`.
+//! The `tend tasks`, `tend run` and `tend resolve` commands.
 
 use std::path::PathBuf;
 
@@ -21,10 +21,11 @@ use crate::{
 pub enum Command {
     /// List runs, newest first
     List {
-        /// queued, running, waiting, succeeded, failed, timed_out, cancelled, lost or skipped
+        /// Only runs with this status: queued, running, waiting, succeeded, failed, timed_out, cancelled, lost or
+        /// skipped
         #[arg(long)]
         status: Option<Status>,
-        /// With chat turns, heartbeats and wakes
+        /// Include chat turns, heartbeats and wakes
         #[arg(long)]
         all: bool,
         #[command(flatten)]
@@ -33,17 +34,17 @@ pub enum Command {
     /// Show a run with its attempts, steps and messages
     Show {
         id: RunId,
-        /// First wait for it to end
+        /// Wait for the run to end first
         #[arg(long)]
         wait: bool,
     },
-    /// End a run that is still open
+    /// Cancel a run that is still open
     Cancel { id: RunId },
-    /// Hand a run's undelivered result over again, without running it again
+    /// Retry delivering a run's result, without repeating the run
     Retry { id: RunId },
-    /// Give a run's undelivered result up
+    /// Give up on delivering a run's result
     Dismiss { id: RunId },
-    /// Choose what you hear of an open run
+    /// Choose which updates you get about an open run
     Notify {
         id: RunId,
         /// done_only, state_changes or silent
@@ -55,16 +56,16 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// Wait for the end, and print the output
+    /// Wait for the run to end, and print its output
     #[arg(long)]
     wait: bool,
     /// Where the result goes: a route, "owner" (default) or "none"
     #[arg(long, value_name = "ROUTE")]
     to: Option<String>,
-    /// done_only (default), state_changes or silent
+    /// Which updates you get: done_only (default), state_changes or silent
     #[arg(long, value_name = "WHAT")]
     notify: Option<Updates>,
-    /// [default: 24h]
+    /// How long the command may run [default: 24h]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
     #[arg(long, value_name = "DIR", default_value = ".")]
@@ -79,16 +80,16 @@ pub struct Run {
 pub struct Resolve {
     #[arg(value_name = "RUN")]
     id: RunId,
-    /// It took effect: go on after that step
+    /// The step took effect: continue after it
     #[arg(long, group = "word")]
     happened: bool,
-    /// It did not: do that step again
+    /// The step did not take effect: repeat it
     #[arg(long, group = "word")]
     not_happened: bool,
-    /// Do nothing more with it
+    /// Do nothing more with the run
     #[arg(long, group = "word")]
     abandon: bool,
-    /// Wait for the new run's end, and print its output
+    /// Wait for the new run to end, and print its output
     #[arg(long, conflicts_with = "abandon")]
     wait: bool,
 }

@@ -1,4 +1,4 @@
-//! A person at a terminal: the lines that they type, and their Ctrl-C.
+//! Reads interactive input from a terminal: lines, answers to questions, and Ctrl-C.
 
 use std::io::stdin;
 
@@ -13,6 +13,7 @@ use crate::domain::problem::Problem;
 pub struct Terminal {
     editor: DefaultEditor,
     interrupts: Signals,
+    /// A line that was typed at a yes-or-no question but did not answer it. It becomes the next chat message.
     unsent: Option<String>,
 }
 
@@ -25,14 +26,14 @@ impl Terminal {
         })
     }
 
-    /// `None` at Ctrl-D.
+    /// Reads the next chat message. Returns `None` on Ctrl-D, `/exit` or `/quit`.
     pub fn read_message(&mut self) -> Result<Option<String>, Problem> {
         loop {
             match self.unsent.take().map_or_else(|| self.editor.readline("> "), Ok) {
                 Ok(line) if matches!(line.trim(), "/exit" | "/quit") => return Ok(None),
                 Ok(line) if !line.trim().is_empty() => {
                     self.editor.add_history_entry(&line).map_err(broken)?;
-                    // One that came after the last turn had ended is not meant for the next.
+                    // A Ctrl-C that arrived after the last turn ended must not cancel the next turn.
                     while self.interrupts.next().now_or_never().flatten().is_some() {}
                     return Ok(Some(line));
                 }
@@ -43,7 +44,8 @@ impl Terminal {
         }
     }
 
-    /// Only what is typed after the question answers it. Anything but a yes or a no is a no, and the next message.
+    /// Asks a yes-or-no question, discarding anything that was typed before it. Any other answer counts as a no, and is
+    /// kept as the next chat message.
     pub fn agrees(&mut self, question: &str) -> bool {
         tcflush(stdin(), QueueSelector::IFlush).ok();
         let line = self.editor.readline(&format!("{question} [y/N] ")).unwrap_or_default();
@@ -53,17 +55,17 @@ impl Terminal {
         agrees
     }
 
-    /// An empty answer is `usual`. Ctrl-C and Ctrl-D are an error.
-    pub fn ask(&mut self, question: &str, usual: &str) -> Result<String, Problem> {
-        let prompt = if usual.is_empty() { format!("{question}: ") } else { format!("{question} [{usual}]: ") };
+    /// Asks a question, and returns `default` for an empty answer. Ctrl-C and Ctrl-D return an error.
+    pub fn ask(&mut self, question: &str, default: &str) -> Result<String, Problem> {
+        let prompt = if default.is_empty() { format!("{question}: ") } else { format!("{question} [{default}]: ") };
         match self.editor.readline(&prompt) {
-            Ok(line) => Ok(Some(line.trim()).filter(|line| !line.is_empty()).unwrap_or(usual).to_owned()),
+            Ok(line) => Ok(Some(line.trim()).filter(|line| !line.is_empty()).unwrap_or(default).to_owned()),
             Err(ReadlineError::Interrupted | ReadlineError::Eof) => Err(Self::stopped()),
             Err(error) => Err(broken(error)),
         }
     }
 
-    /// What is typed is not shown.
+    /// Asks a question without echoing the answer.
     pub async fn ask_for_a_secret(&mut self, question: &str) -> Result<String, Problem> {
         let before = tcgetattr(stdin()).map_err(broken)?;
         let mut hidden = before.clone();
@@ -75,6 +77,7 @@ impl Terminal {
         Ok(line?.map_err(broken)?.ok_or_else(Self::stopped)?.map_err(broken)?.trim().to_owned())
     }
 
+    /// Runs `work`, and returns an error if Ctrl-C comes first.
     pub async fn until_interrupted<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Problem> {
         tokio::select! {
             done = work => Ok(done),

@@ -1,4 +1,4 @@
-//! `usage`.
+//! The `tend usage` command.
 
 use super::{
     Context, Done,
@@ -21,9 +21,9 @@ pub async fn show(context: &Context, period: Period) -> Done {
             [cell(&row.name), cell(row.calls), cell(row.input), cell(row.cached), cell(row.output), or_dash(row.cost)]
         },
     )?;
-    for standing in client.list::<Standing>(&["budgets"], &[], usize::MAX).await?.0 {
-        let chat = if standing.budget.chat { "" } else { ", without chat" };
-        context.screen.note(format!("Today {}{chat}.", standing.describe()));
+    for budget_usage in client.list::<Standing>(&["budgets"], &[], usize::MAX).await?.0 {
+        let chat = if budget_usage.budget.chat { "" } else { ", without chat" };
+        context.screen.note(format!("Today {}{chat}.", budget_usage.describe()));
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Follows a chat turn to its end, showing its text and its tool calls as they come.
+//! Follows a chat turn to its end, printing its text and its tool calls as they arrive.
 
 use std::{
     future::pending,
@@ -23,11 +23,11 @@ use crate::{
 
 pub struct Watch<'a> {
     context: &'a Context,
-    /// Gone once the gateway has. The turn's end is awaited without it.
+    /// The event stream, or `None` once the gateway has closed it. The turn's end is still awaited without the stream.
     events: Option<Events>,
     is_live: bool,
     terminal: Option<&'a mut Terminal>,
-    /// Since the last tool call.
+    /// The text that has been printed since the last tool call or other note.
     shown: String,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Watch<'a> {
 
     pub async fn follow(mut self, mut detail: RunDetail) -> Done {
         let client = self.context.client()?;
-        // A message that joined another turn has its answer there.
+        // If the message was merged into another turn, that turn has the answer.
         while let Some(run) =
             detail.run.continued_by.clone().or_else(|| detail.run.status.is_open().then(|| detail.run.id.clone()))
         {
@@ -51,7 +51,7 @@ impl<'a> Watch<'a> {
             detail = loop {
                 tokio::select! {
                     biased;
-                    news = next(&mut self.events) => self.show(&run, news).await?,
+                    event = next(&mut self.events) => self.show(&run, event).await?,
                     () = interrupt(&mut self.terminal) => drop(client.post::<RunDetail>(&["tasks", &run.to_string(), "cancel"]).await),
                     detail = &mut ended => break detail?,
                 }
@@ -59,7 +59,7 @@ impl<'a> Watch<'a> {
         }
         let answer =
             detail.run.output.as_deref().filter(|_| detail.run.status == Status::Succeeded && !self.shown.is_empty());
-        // The end may overtake the last of the text.
+        // The run's end may arrive before the last of its streamed text, so the rest of the answer is printed here.
         let rest = answer.and_then(|answer| {
             answer.strip_prefix(self.shown.trim_start()).or(self.shown.trim().ends_with(answer).then_some(""))
         });
@@ -80,14 +80,14 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
-    async fn show(&mut self, own: &RunId, news: News) -> Done {
-        match news {
-            News::Progress(Progress::Text { run, text }) if run == *own && self.is_live => self.write(&text),
-            News::Progress(Progress::Tool { run, name, arguments }) if run == *own && self.is_live => {
+    async fn show(&mut self, own_run: &RunId, event: News) -> Done {
+        match event {
+            News::Progress(Progress::Text { run, text }) if run == *own_run && self.is_live => self.write(&text),
+            News::Progress(Progress::Tool { run, name, arguments }) if run == *own_run && self.is_live => {
                 self.note(&format!("· {name} {arguments}"))
             }
-            News::Progress(Progress::Trouble { run, error }) if run == *own => self.note(&format!("· {error}")),
-            News::Change(Change::Approval { id, run, status: Verdict::Pending }) if run == *own => {
+            News::Progress(Progress::Trouble { run, error }) if run == *own_run => self.note(&format!("· {error}")),
+            News::Change(Change::Approval { id, run, status: Verdict::Pending }) if run == *own_run => {
                 self.ask(&id).await?
             }
             _ => {}
@@ -125,16 +125,18 @@ impl<'a> Watch<'a> {
     }
 }
 
+/// Returns the next event. Once the stream has ended, never returns.
 async fn next(events: &mut Option<Events>) -> News {
     if let Some(stream) = events
-        && let Ok(Some(news)) = stream.next().await
+        && let Ok(Some(event)) = stream.next().await
     {
-        return news;
+        return event;
     }
     *events = None;
     pending().await
 }
 
+/// Waits for Ctrl-C. Without a terminal, never returns.
 async fn interrupt(terminal: &mut Option<&mut Terminal>) {
     match terminal {
         Some(terminal) => terminal.interrupt().await,

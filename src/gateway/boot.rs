@@ -1,4 +1,4 @@
-//! From a cold start to ready: config, lock, store, recovery, socket.
+//! Boots the gateway: loads the config, locks the state folder, opens the store, runs recovery and binds the socket.
 
 use std::sync::Arc;
 
@@ -24,6 +24,7 @@ use crate::{
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
+/// Everything that the boot sets up for the running gateway.
 pub struct Booted {
     pub folder: StateFolder,
     pub signed_out: SignedOut,
@@ -33,29 +34,30 @@ pub struct Booted {
     pub store: Store,
     pub reloader: Reloader,
     pub saves: Saves,
-    /// `None` while the store takes no writes. The gateway comes up all the same, to say so.
+    /// The workers, or `None` if the store cannot be written. The gateway starts anyway, so that it can report the
+    /// problem.
     pub workers: Option<Workers>,
     pub identity: Identity,
     pub joiner: Joiner,
-    /// From before recovery, so that its notices are echoed too.
+    /// A subscription that is opened before recovery runs, so that recovery's notices are echoed too.
     pub inbox_changes: broadcast::Receiver<Change>,
 }
 
 pub async fn boot(places: &Places, logbook: &Logbook) -> Result<Booted, Problem> {
     let started_at = clock::now();
-    // Before the file is read, so that no save falls between the two.
+    // The watch starts before the file is read, so that a save between the two is not missed.
     let saves = Saves::watch(&places.config);
     let config = Arc::new(Config::load(places)?);
     let folder = StateFolder::take(places).await?;
     let signed_out = SignedOut::load(places.signed_out())?;
-    // Before the boot is counted, since a port that is taken is no crash.
+    // The port is bound before the boot is recorded, so that a port in use does not count as a crash.
     let tcp = OptionFuture::from(config.gateway.listen.map(server::listen)).await.transpose()?;
     let bus = Bus::default();
     if let Err(error) = logbook.keep_in(&places.log()) {
         tracing::warn!("cannot keep a log in {}: {error}", places.log().display());
     }
     let store = storage::open(places, config.database.as_ref(), Opening::Migrated, &bus).await?;
-    // The database's clock counts from here on.
+    // With a shared store, `clock::now` follows the database's clock from this point, so the time is read again.
     let joiner = joiner(&config, &folder, if store.is_shared() { clock::now() } else { started_at });
     if store.is_shared() {
         orphans::SEAT.get_or_init(|| joiner.seat.clone());
@@ -82,7 +84,7 @@ pub async fn boot(places: &Places, logbook: &Logbook) -> Result<Booted, Problem>
         |database| format!("the {database}, as gateway {:?}", identity.name),
     );
     tracing::info!("tend {VERSION} is ready: {from}, state in {state}");
-    // The log then has this boot in it, even if the first piece of work kills the gateway.
+    // Flushing puts this boot in the log, even if the first piece of work kills the gateway.
     logbook.flush();
     Ok(Booted {
         folder,

@@ -1,14 +1,16 @@
-//! Timers count time awake, so they know nothing of a suspend or a clock step. This check does.
+//! Detects suspends and clock steps. Timers count only the time that the machine is awake, so they notice neither.
 
 use std::time::{Duration, Instant};
 
 use crate::{bus::Bus, calendar::Span, clock, store::Store};
 
 const EVERY: Duration = Duration::from_secs(10);
-/// The store measures a step from its last write, so it hears the time every 10 min even while nothing happens.
+/// The store is pinged once in this many checks, which is every 10 min. The store measures a clock step from its last
+/// write, so it needs a recent time even when the gateway is idle.
 const CHECKS_A_PING: u64 = 60;
 const LARGEST_DRIFT: Span = Span::from_millis(500);
 
+/// Compares the wall clock with the monotonic clock, and notifies the workers when the two diverge. Never returns.
 pub async fn watch(bus: &Bus, store: &Store) {
     let (mut wall, mut awake) = (clock::now(), Instant::now());
     for check in 1.. {

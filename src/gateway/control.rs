@@ -1,4 +1,4 @@
-//! The gateway's main loop: signals, requests from the API, saved configs, and the drain's deadline.
+//! The gateway's main loop, which handles signals, requests from the API, config changes and the drain's deadline.
 
 use std::future::pending;
 
@@ -31,6 +31,7 @@ impl Signals {
     }
 }
 
+/// The state of the main loop. `deadline` is set once the drain has begun.
 pub struct Control<'a> {
     reloader: Reloader,
     stages: &'a Stages,
@@ -43,7 +44,7 @@ impl<'a> Control<'a> {
         Self { reloader, stages, deadline: None, after_drain: AfterDrain::Exit }
     }
 
-    /// Never returns: the gateway ends when its workers have.
+    /// Runs the main loop, and never returns. The gateway exits when its workers have finished.
     pub async fn serve(
         &mut self,
         bus: &Bus,
@@ -75,7 +76,8 @@ impl<'a> Control<'a> {
 
     async fn on_signal(&mut self, signal: i32) {
         match (signal, self.deadline) {
-            // Caught, a limit on file sizes fails the write like a full disk, and does not kill the gateway.
+            // Because this signal is caught, exceeding the file size limit fails the write as a full disk would, and
+            // does not kill the gateway.
             (SIGXFSZ, _) => {}
             (SIGHUP, Some(_)) => tracing::info!("no reload during the drain"),
             (SIGHUP, None) => drop(self.reloader.reload().await),
@@ -96,6 +98,7 @@ impl<'a> Control<'a> {
         reply.send(outcome).ok();
     }
 
+    /// Validates the config, stores the restart request and begins the drain.
     async fn restart(&mut self, sentinel: Sentinel) -> Result<(), Problem> {
         if self.deadline.is_some() {
             return Err(Problem::draining());
@@ -108,7 +111,8 @@ impl<'a> Control<'a> {
         Ok(())
     }
 
-    /// A stop during a restart's drain turns it into a stop, with the same deadline.
+    /// Begins the drain, unless it has already begun. A stop during a restart's drain turns the restart into a stop and
+    /// keeps the deadline.
     fn drain(&mut self, then: AfterDrain) {
         self.after_drain = then;
         systemd::draining(then == AfterDrain::Exit);

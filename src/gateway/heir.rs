@@ -1,5 +1,5 @@
-//! Watches the other gateways: takes over from those that are dead, puts in force a config that they all have,
-//! and tells the owner of a lasting dispute.
+//! Monitors the other gateways on a shared database. The worker recovers the work of dead peers, activates a config
+//! once every gateway has it, and notifies the owner of a disagreement that persists.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ use crate::{
     store::{self, Occasion, Store},
 };
 
-/// Recovers what was left by the gateways whose heir this one is.
+/// Recovers the runs and sends of the dead gateways whose successor is this one, then deletes the recovered peers.
 pub async fn settle_estates(store: &Store, config: &config::Current) -> store::Result<()> {
     let config = config.borrow().clone();
     recovery::take_over(store).await?;
@@ -28,7 +28,8 @@ pub struct Heir<'a> {
     store: &'a Store,
     config: &'a config::Current,
     looks_every: Span,
-    /// By cause, when each was first seen, until it is reported.
+    /// The disagreements that the last pass found, by fault key. Each value is the time at which the disagreement was
+    /// first seen, or `None` once it has been reported. The field is `None` before the first pass.
     disputes: Option<BTreeMap<String, Option<Moment>>>,
 }
 
@@ -37,7 +38,7 @@ impl<'a> Heir<'a> {
         Self { store, config, looks_every: peer::renewed_every(lease), disputes: None }
     }
 
-    /// Never returns.
+    /// Checks the peers periodically if the store is shared. Never returns.
     pub async fn work(mut self, bus: &Bus) {
         while self.store.is_shared() {
             bus.rest(Worker::Heir, self.pass().await).await;
@@ -57,8 +58,10 @@ impl<'a> Heir<'a> {
         Ok(Some(clock::now() + self.looks_every))
     }
 
+    /// Logs each new disagreement, and notifies the owner of those that have lasted long enough. Clears the fault about
+    /// differing configs once the configs agree.
     async fn report(&mut self, cluster: &Cluster) -> store::Result<()> {
-        let (before, mut now) = (self.disputes.take(), BTreeMap::new());
+        let (before, mut current) = (self.disputes.take(), BTreeMap::new());
         for Dispute { cause, notice, reported_after } in cluster.disputes() {
             let known = before.as_ref().and_then(|before| before.get(&cause.to_string()).copied());
             let mut since = known.unwrap_or_else(|| {
@@ -68,13 +71,13 @@ impl<'a> Heir<'a> {
             if since.take_if(|since| (clock::now() - *since).abs() >= reported_after).is_some() {
                 self.store.report_once(cause.clone(), notice).await?;
             }
-            now.insert(cause.to_string(), since);
+            current.insert(cause.to_string(), since);
         }
         let configs = Cause::Configs.to_string();
-        if !now.contains_key(&configs) && before.is_none_or(|before| before.contains_key(&configs)) {
+        if !current.contains_key(&configs) && before.is_none_or(|before| before.contains_key(&configs)) {
             self.store.apply(cluster::agree_again()).await?;
         }
-        self.disputes = Some(now);
+        self.disputes = Some(current);
         Ok(())
     }
 }

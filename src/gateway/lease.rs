@@ -1,4 +1,4 @@
-//! Joining the gateways of a database, and holding the lease that a shared one takes.
+//! Registers this gateway in the database and, if the database is shared, keeps its lease renewed.
 
 use std::time::Duration;
 
@@ -16,16 +16,18 @@ use crate::{
 
 const TRY_AGAIN_AFTER: Duration = Duration::from_millis(500);
 
-/// Returns since when slots have been admitted. The lease is then kept for as long as the term lasts.
-pub async fn join(store: &Store, joiner: &Joiner, crash_loop: CrashLoop) -> store::Result<Moment> {
+/// Joins the database's gateways, and returns the time since which slots have been admitted. On a shared store, a
+/// background task then renews the lease until the incarnation ends.
+pub async fn join(store: &Store, request: &Joiner, crash_loop: CrashLoop) -> store::Result<Moment> {
     let mut first_seen: Option<Peer> = None;
     loop {
-        match (store.join(joiner.clone(), crash_loop).await?, &first_seen) {
+        match (store.join(request.clone(), crash_loop).await?, &first_seen) {
             (Joined::Since(since), _) => {
-                store.is_shared().then(|| tokio::spawn(keep(store.clone(), joiner.lease)));
+                store.is_shared().then(|| tokio::spawn(keep(store.clone(), request.lease)));
                 return Ok(since);
             }
-            // Its host may have been rebooted, which only the end of its lease can tell.
+            // Another gateway has this name, but its host may have been rebooted. The only way to find out is to wait
+            // and see whether its lease expires.
             (Joined::Taken(rival), None) => {
                 tracing::warn!("waiting to see whether gateway {:?} on {} renews its lease", rival.name, rival.host);
                 first_seen = Some(rival);
@@ -41,6 +43,7 @@ pub async fn join(store: &Store, joiner: &Joiner, crash_loop: CrashLoop) -> stor
     }
 }
 
+/// Renews the lease periodically, and ends the incarnation if the lease expires.
 async fn keep(store: Store, lease: Span) {
     let ended = store.term().ended;
     let renewing = async {

@@ -1,4 +1,4 @@
-//! The log, on stderr and in the logbook.
+//! Sets up logging to stderr and to the `LogBuffer`.
 
 use std::{
     env, fmt,
@@ -21,6 +21,7 @@ use crate::{
     logbook::{Line, Logbook},
 };
 
+/// Installs the global log subscriber and the panic hook. `TEND_LOG` sets the level.
 pub fn start() -> Result<Logbook, Problem> {
     let level = env::var("TEND_LOG").ok().filter(|level| !level.is_empty());
     let level = level.map_or(Ok(LevelFilter::INFO), |level| level.parse());
@@ -33,21 +34,22 @@ pub fn start() -> Result<Logbook, Problem> {
         .with_target(false)
         .with_timer(time as fn(&mut Writer) -> fmt::Result)
         .log_internal_errors(false);
-    // Only Tend's own lines: a library's may hold an address with a token in it.
+    // Only Tend's own lines are logged, because a library might log a URL that contains a token.
     let ours = Targets::new().with_target("tend", level);
     tracing_subscriber::registry().with(lines).with(logbook.clone()).with(ours).init();
     panic::set_hook(Box::new(log_panic));
     Ok(logbook)
 }
 
-/// The default hook would wait for stderr. A message that was formatted is left out, since it may quote a secret.
+/// Logs a panic, in place of the default hook, which would block on stderr. A formatted panic message is left out,
+/// because it may contain a secret.
 fn log_panic(panic: &PanicHookInfo) {
-    let place = panic.location().map(ToString::to_string).unwrap_or_default();
+    let location = panic.location().map(ToString::to_string).unwrap_or_default();
     let message = panic.payload().downcast_ref::<&str>().map(|message| format!(": {message}")).unwrap_or_default();
-    tracing::error!("Tend panicked at {place}{message}. This is a bug; please report it.");
+    tracing::error!("Tend panicked at {location}{message}. This is a bug; please report it.");
 }
 
-/// Writes out what is left of the log when it is dropped, also by a panic that ends the gateway.
+/// A guard that flushes the log when it is dropped, including during a panic that ends the gateway.
 pub struct FlushOnExit(pub Logbook);
 
 impl Drop for FlushOnExit {
@@ -56,7 +58,7 @@ impl Drop for FlushOnExit {
     }
 }
 
-/// The formatter hands this each line in one piece.
+/// A writer that queues log lines for stderr. The formatter passes each line in a single `write`.
 struct Printer(Logbook);
 
 impl Write for Printer {

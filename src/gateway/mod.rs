@@ -1,4 +1,4 @@
-//! `tend serve`: boots, runs the workers and the API, and drains.
+//! `tend serve`: boots the gateway, runs the workers and the API, and drains at shutdown.
 
 mod boot;
 mod clock_check;
@@ -39,15 +39,17 @@ use crate::{
     web,
 };
 
-/// Time to end the children, TERM and then KILL, and to write the markers. A stuck disk cannot hold the exit longer.
+/// How long interrupted work has to end its children (TERM, then KILL) and write its markers. After this the gateway
+/// exits, even if a disk is stuck.
 const LAST_WORK_WITHIN: Duration = Duration::from_secs(15);
+/// The timeout for each of the last two steps of a shutdown: checkpointing the database and finishing open responses.
 const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
 
 pub async fn serve(places: &Places) -> Result<(), Problem> {
     restart::take_saved_settings(places)?;
     let logbook = logging::start()?;
     let _flush = logging::FlushOnExit(logbook.clone());
-    // First, so that a signal during the boot waits for it.
+    // Signals are caught before the boot, so that one which arrives during the boot is handled after it.
     let signals = Signals::listen()?;
     let booted = boot::boot(places, &logbook).await?;
     let after_drain = run(booted, signals, logbook.clone()).await;
@@ -76,7 +78,7 @@ async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
         inbox_changes,
     } = booted;
     let (stages, closing) = (Stages::default(), CancellationToken::new());
-    let (requests, requested) = mpsc::channel(16);
+    let (requests, request_receiver) = mpsc::channel(16);
     let api = Api {
         store: store.clone(),
         bus: bus.clone(),
@@ -108,7 +110,7 @@ async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
     tokio::select! {
         () = Workers::work_on(workers, &store, &config, &joiner, &bus, &stages) => {}
         () = out_of_time => tracing::error!("some work would not stop; the next boot recovers it"),
-        () = control.serve(&bus, signals, saves, requested) => {}
+        () = control.serve(&bus, signals, saves, request_receiver) => {}
         () = delivery::echo_inbox(&store, &config, inbox_changes) => {}
         () = delivery::sound_alarm(&store, &config, &joiner.name) => {}
         () = delivery::report_file_faults(&store, &config) => {}
@@ -116,7 +118,8 @@ async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
         () = clock_check::watch(&bus, &store) => {}
         () = systemd::feed_watchdog(&store) => {}
     }
-    // Before the socket closes, since `tend stop` takes that to mean that the folder is free.
+    // The checkpoint comes before the socket closes, because `tend stop` takes a closed socket to mean that the state
+    // folder is free.
     timeout(LAST_ANSWERS_WITHIN, store.empty_the_log()).await.ok();
     closing.cancel();
     timeout(LAST_ANSWERS_WITHIN, server).await.ok();

@@ -1,4 +1,4 @@
-//! Puts a config in force, whole or not at all.
+//! Reloads the config. A new config is applied completely or not at all.
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
@@ -15,9 +15,10 @@ use crate::{
     store::{Occasion, Store},
 };
 
-/// A file that may be half saved is believed only after this long without a write.
+/// How long a file that may be half saved must go without a write before it is loaded.
 const HALF_FILE_SETTLES: Duration = Duration::from_secs(3);
 
+/// Holds the active config, and publishes each new one to the rest of the gateway.
 pub struct Reloader {
     pub store: Store,
     pub condition: watch::Sender<Condition>,
@@ -26,7 +27,7 @@ pub struct Reloader {
     config: watch::Sender<Arc<Config>>,
 }
 
-/// The keys that only a boot reads.
+/// The config keys that are read only at boot. A change to one takes effect after a restart.
 struct Fixed {
     listen: Option<SocketAddr>,
     database: Option<Database>,
@@ -70,10 +71,11 @@ impl Reloader {
         self.config.borrow().clone()
     }
 
-    /// Reads the file, and shows what is wrong with it in the log and in `status`.
+    /// Reads the config file. An error is also reported in the log and in `tend status`.
     pub async fn load(&self) -> Result<Config, Problem> {
         let current = self.current();
-        // A file that was there and is gone is in the middle of being saved, and is no empty config.
+        // If the file existed and is now missing, an editor is in the middle of saving it. It must not be read as an
+        // empty config.
         let places = config::Places { config_required: current.has_file(), ..current.places.clone() };
         Config::load_in_background(places).await.inspect_err(|problem| self.report(problem))
     }
@@ -84,8 +86,8 @@ impl Reloader {
         reloaded
     }
 
-    /// For a file that has not been written for `quiet_for`. Returns how much longer to wait, if it is not yet
-    /// believed.
+    /// Reloads a saved file that has had no write for `quiet_for`. If the file may still be half saved, returns how
+    /// much longer to wait instead.
     pub async fn reload_saved(&self, quiet_for: Duration) -> Option<Duration> {
         let loaded = self.load().await;
         let looks_whole = loaded.as_ref().is_ok_and(|config| config.looks_whole_after(&self.current()));
@@ -101,10 +103,10 @@ impl Reloader {
         None
     }
 
-    /// Sends a notice if the saved config has newly been refused, or is good again.
+    /// Notifies the owner if the saved config has just been rejected, or has become valid again.
     async fn tell_the_owner(&self) {
         let error = self.condition.borrow().config_error.clone();
-        // A store that takes no writes has an alarm of its own.
+        // The error is ignored, because a store that cannot be written raises its own alarm.
         self.store.note_config_error(error).await.ok();
     }
 
@@ -130,6 +132,7 @@ impl Reloader {
         Ok(())
     }
 
+    /// Updates the state that the API reports, and publishes the change.
     pub fn note(&self, change: impl FnOnce(&mut Condition)) {
         self.condition.send_modify(change);
         self.bus.publish(Change::Gateway);
@@ -142,7 +145,7 @@ impl Reloader {
     }
 }
 
-/// How much longer a saved file has to stay unchanged before it is believed. `None` means that it is believed now.
+/// Returns how much longer a saved file must stay unchanged before it is loaded, or `None` to load it now.
 fn remaining_wait(looks_whole: bool, quiet_for: Duration, settles_after: Duration) -> Option<Duration> {
     (!looks_whole && quiet_for < settles_after).then(|| settles_after - quiet_for)
 }

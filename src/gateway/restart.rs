@@ -6,11 +6,12 @@ use secrecy::ExposeSecret;
 
 use crate::{config::Places, domain::problem::Problem, logbook::Logbook};
 
-/// Lists the variables that came from the `env` file, so that a restart reads them anew.
+/// The variable that lists which other variables came from the `env` file. A restart unsets those, so that they are
+/// read from the file again.
 const FROM_THE_FILE: &str = "TEND_FROM_ENV_FILE";
 
-/// Starts over with the settings that the `env` file has for the gateway, such as `TZ` and a proxy, if it has any.
-/// A process cannot safely change its own environment.
+/// Re-executes this program with the gateway's settings from the `env` file, such as `TZ` and a proxy, because a
+/// process cannot safely change its own environment. Returns `Ok` only if there are no settings to apply.
 pub fn take_saved_settings(places: &Places) -> Result<(), Problem> {
     let settings = places.saved_settings();
     if settings.is_empty() {
@@ -22,6 +23,7 @@ pub fn take_saved_settings(places: &Places) -> Result<(), Problem> {
     Err(exec(command.envs(settings.iter().map(|(name, value)| (name, value.expose_secret())))))
 }
 
+/// Flushes the log and re-executes this program. Returns only if the `exec` fails.
 pub fn become_the_new_binary(logbook: &Logbook) -> Problem {
     tracing::info!("restarting");
     logbook.flush();
@@ -32,7 +34,8 @@ pub fn become_the_new_binary(logbook: &Logbook) -> Problem {
     exec(&mut command)
 }
 
-/// By the path that it was started with, at which an upgrade may have put a new program.
+/// Rebuilds this process's command line. The command uses the path that the process was started with, because an
+/// upgrade may have put a new binary there.
 fn this_command() -> Command {
     let mut arguments = env::args_os();
     let mut command = Command::new(arguments.next().unwrap_or_default());

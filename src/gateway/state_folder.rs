@@ -1,4 +1,4 @@
-//! The state folder: its lock, its token and its socket.
+//! Prepares the state folder: takes its lock, reads or creates its tokens, and binds its socket.
 
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
@@ -17,17 +17,19 @@ use crate::{
     store::DRAFT_PREFIX,
 };
 
-/// A child that a dead gateway had just forked shares its lock, until it executes its program.
+/// How long to keep retrying the lock. A child that a dead gateway had just forked shares that gateway's lock until the
+/// child calls `exec`.
 const LOCK_WAIT: Duration = Duration::from_millis(500);
 const LOCK_RETRY: Duration = Duration::from_millis(10);
 
-/// While this lives, no other gateway can use the folder.
+/// The locked state folder. No other gateway can use the folder until this value is dropped.
 pub struct StateFolder {
     places: Places,
     pub token: SecretString,
-    /// It is missing only if the disk was too full for a new one.
+    /// The token for `/metrics`. It is `None` only if its file could not be used, as when the disk is too full to
+    /// create it.
     pub metrics_token: Option<SecretString>,
-    /// No other locked file on this host has the same.
+    /// The lock file's device and inode, which no other locked file on this host shares.
     pub lock_id: String,
     _lock: File,
 }
@@ -37,7 +39,7 @@ impl StateFolder {
         create(&places.state).map_err(cannot_use(&places.state))?;
         let lock = lock(places).await?;
         remove_drafts(&places.state);
-        // SQLite gives its other files the mode of this one.
+        // The database file is created here with mode 0600, because SQLite copies that mode to its other files.
         private_file(&places.database()).map_err(cannot_use(&places.database()))?;
         let (control, metrics) = (places.token(), places.metrics_token());
         let metrics_token =
@@ -58,7 +60,7 @@ impl StateFolder {
 
 impl Drop for StateFolder {
     fn drop(&mut self) {
-        // If the folder was deleted, the socket at that path is another gateway's.
+        // If the folder was deleted and recreated, the socket at that path belongs to another gateway.
         if fs::metadata(self.places.lock()).is_ok_and(|lock| file_id(&lock) == self.lock_id) {
             fs::remove_file(self.places.socket()).ok();
         }
@@ -71,14 +73,14 @@ fn file_id(file: &fs::Metadata) -> String {
 
 fn create(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    // A folder that already holds other things is its owner's to manage.
+    // The permissions of a folder that already has contents are left to its owner.
     if fs::read_dir(folder)?.next().is_none() {
         fs::set_permissions(folder, Permissions::from_mode(0o700)).ok();
     }
     Ok(())
 }
 
-/// A crash in the middle of a backup or a restore leaves a copy of the whole database.
+/// Deletes leftover temporary files. A crash during a backup or a restore leaves a copy of the whole database.
 fn remove_drafts(folder: &Path) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     for draft in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(DRAFT_PREFIX)) {
@@ -101,12 +103,12 @@ async fn lock(places: &Places) -> Result<File, Problem> {
             Err(TryLockError::Error(error)) => return Err(cannot_use(&path)(error)),
         }
     }
-    // The id is only for the message above, so a full disk need not stop the boot.
+    // The process id is used only in the message above, so a full disk need not stop the boot.
     file.set_len(0).and_then(|()| write!(file, "{}", std::process::id())).ok();
     Ok(file)
 }
 
-/// The same from boot to boot, so that programs can keep it.
+/// Reads the token at `path`, creating it if needed. A token survives restarts, so that clients can store it.
 fn token(path: &Path) -> io::Result<SecretString> {
     let mut file = private_file(path)?;
     let mut token = io::read_to_string(&file)?.trim().to_owned();

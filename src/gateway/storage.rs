@@ -9,36 +9,38 @@ use crate::{
     store::{Opening, Store},
 };
 
-pub async fn open(places: &Places, database: Option<&Database>, opening: Opening, bus: &Bus) -> Result<Store, Problem> {
+pub async fn open(places: &Places, database: Option<&Database>, mode: Opening, bus: &Bus) -> Result<Store, Problem> {
     check(places, database).await?;
-    let store = Store::open(places, database, opening, bus).await?;
-    if opening == Opening::Migrated {
+    let store = Store::open(places, database, mode, bus).await?;
+    if mode == Opening::Migrated {
         note_where(places, database);
     }
     Ok(store)
 }
 
-/// Refuses a config that points away from the state, which includes an empty database in place of the last one.
+/// Rejects a config that does not point at the existing state. One such case is a config that names an empty database
+/// when the state was last in PostgreSQL.
 pub async fn check(places: &Places, database: Option<&Database>) -> Result<(), Problem> {
     places.check_storage(database)?;
-    let note = places.forwarding_note();
-    let (Some(named), Ok(last)) = (database, fs::read_to_string(&note)) else { return Ok(()) };
+    let marker = places.forwarding_note();
+    let (Some(named), Ok(last)) = (database, fs::read_to_string(&marker)) else { return Ok(()) };
     match Store::open(places, database, Opening::AsItIs, &Bus::default()).await {
         Err(problem) if problem.code == Code::NotFound => {
             Err(Problem::failed(format!("the {named} is empty, and this gateway's state was in the {}", last.trim()))
                 .hint(format!(
                     "Check `database` under [gateway]. To bring a backup in, type `tend restore FILE` and `tend move`. \
                      To start afresh, delete {}.",
-                    note.display()
+                    marker.display()
                 )))
         }
-        // Any other error is for the opening itself to report.
+        // Any other error is reported when the store is opened for use.
         _ => Ok(()),
     }
 }
 
-/// It only guards against a later mistake, and so is no reason to fail.
+/// Records in the state folder which PostgreSQL database holds the state, or deletes the record for SQLite. Errors are
+/// ignored, because the record only guards against a later mistake in the config.
 pub fn note_where(places: &Places, database: Option<&Database>) {
-    let note = places.forwarding_note();
-    database.map_or_else(|| fs::remove_file(&note), |database| fs::write(&note, format!("{database}\n"))).ok();
+    let marker = places.forwarding_note();
+    database.map_or_else(|| fs::remove_file(&marker), |database| fs::write(&marker, format!("{database}\n"))).ok();
 }

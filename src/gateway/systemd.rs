@@ -1,4 +1,4 @@
-//! What the gateway tells systemd. Without `NOTIFY_SOCKET`, nothing.
+//! Reports the gateway's state to systemd. Every function does nothing unless `NOTIFY_SOCKET` is set.
 
 use sd_notify::NotifyState;
 
@@ -12,7 +12,8 @@ pub fn reloading() {
     tell(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
 }
 
-/// A restart keeps its process, so systemd must not be told to expect an exit.
+/// Reports that the drain has begun. A restart keeps the same process, so systemd is told to expect an exit only if
+/// `will_exit` is set.
 pub fn draining(will_exit: bool) {
     tell(
         &[NotifyState::Status("draining")]
@@ -22,15 +23,16 @@ pub fn draining(will_exit: bool) {
     );
 }
 
-/// Each beat goes through the event loop and the store's writer, so a hang in either stops it. Never returns.
+/// Pings systemd's watchdog, and never returns. Each ping first goes through the event loop and the store's writer, so
+/// a hang in either one stops the pings.
 pub async fn feed_watchdog(store: &Store) {
     let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
     loop {
-        // A store that answers with an error is alive, and a relaunch would not mend it.
-        let mut trouble = store.trouble();
+        // A store that returns an error is not hung, and relaunching the gateway would not fix the error.
+        let mut write_error = store.trouble();
         tokio::select! {
         _ = store.ping() => {}
-        _ = trouble.wait_for(Option::is_some), if store.is_shared() => {}
+        _ = write_error.wait_for(Option::is_some), if store.is_shared() => {}
         }
         tell(&[NotifyState::Watchdog]);
         tokio::time::sleep(limit / 3).await;

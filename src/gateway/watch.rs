@@ -1,4 +1,4 @@
-//! Notices that the config file has been saved.
+//! Detects that the config file has been saved.
 
 use std::{
     path::{Path, PathBuf},
@@ -12,9 +12,10 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-/// An editor's save is several events.
+/// How long the file must go without a write before it is read. One save in an editor causes several events.
 const ONE_SAVE_WITHIN: Duration = Duration::from_millis(100);
 
+/// Watches the config file, and debounces the writes to it.
 pub struct Saves {
     written: Arc<Notify>,
     last_write: Instant,
@@ -31,7 +32,7 @@ impl Saves {
         Self { written, last_write: Instant::now(), look_at: None, _watcher: watcher.ok().flatten() }
     }
 
-    /// Waits until the file is worth reading, and returns how long ago it was last written.
+    /// Waits until the file is due to be read, and returns how long ago it was last written.
     pub async fn next(&mut self) -> Duration {
         loop {
             match self.look_at {
@@ -52,7 +53,8 @@ impl Saves {
     }
 }
 
-/// Editors replace a file rather than write to it, so its folder is watched: that of the name, and of its target.
+/// Starts the file watcher, or returns `None` if the config's folder does not exist. Editors replace a file rather than
+/// write to it, so folders are watched: the config's own and, if it is a symlink, its target's.
 fn start(config: &Path, written: Arc<Notify>) -> notify::Result<Option<RecommendedWatcher>> {
     let in_real_folder = || Some(config.parent()?.canonicalize().ok()?.join(config.file_name()?));
     let files: Vec<PathBuf> = in_real_folder().into_iter().chain(config.canonicalize()).collect();

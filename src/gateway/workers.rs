@@ -1,4 +1,4 @@
-//! The workers together, for one term: taking over from the last gateway, and working until the drain is done.
+//! Runs all the workers for one incarnation: recovers what the previous gateway left, then works until the drain ends.
 
 use std::{future::pending, time::Duration};
 
@@ -28,15 +28,16 @@ use crate::{
 
 const TAKE_OVER_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
-/// The stages of a shutdown, each of which stays reached.
+/// The stages of a shutdown. Each token is cancelled when its stage is reached, and is never reset.
 #[derive(Default)]
 pub struct Stages {
-    /// No new work starts.
+    /// This token is cancelled when the drain begins. No new work starts after that.
     pub drain: CancellationToken,
-    /// The drain's time is up, or a second signal came.
+    /// This token is cancelled when the drain times out or a second signal arrives. Running work is then interrupted.
     pub hurry: CancellationToken,
 }
 
+/// The workers of one incarnation, ready to run.
 pub struct Workers {
     store: Store,
     config: config::Current,
@@ -45,66 +46,72 @@ pub struct Workers {
 }
 
 impl Workers {
-    /// Each step can be done again, so a take-over that the store cut short can be too.
-    pub async fn take_over(store: Store, config: config::Current, joiner: &Joiner) -> store::Result<Self> {
+    /// Begins an incarnation: joins the database, applies the config and recovers the work of dead gateways. Every step
+    /// is idempotent, so the call can be retried after a store error.
+    pub async fn take_over(store: Store, config: config::Current, join_request: &Joiner) -> store::Result<Self> {
         let current = config.borrow().clone();
         store.begin_term();
-        // This needs no write, and what it ends may be what is filling the disk.
-        recovery::clear_the_host(&store, &joiner.seat).await?;
-        let admitting_since = lease::join(&store, joiner, current.gateway.crash_loop).await?;
+        // Orphaned processes are killed first: killing them needs no write, and they may be what is filling the disk.
+        recovery::clear_the_host(&store, &join_request.seat).await?;
+        let admitting_since = lease::join(&store, join_request, current.gateway.crash_loop).await?;
         store.converge(current.clone(), Occasion::Unasked).await?;
         heir::settle_estates(&store, &config).await?;
         store.take_sentinel(restart_report).await?;
         let scheduler = Scheduler::start(store.clone(), config.clone(), admitting_since).await?;
-        Ok(Self { store, config, scheduler, lease: joiner.lease })
+        Ok(Self { store, config, scheduler, lease: join_request.lease })
     }
 
-    /// Term after term, until the gateway stops. `first` is `None` where it came up on a store that takes no writes.
+    /// Runs one incarnation after another until the gateway stops. `first` is `None` if the store could not be written
+    /// at boot.
     pub async fn work_on(
         first: Option<Self>,
         store: &Store,
         config: &config::Current,
-        joiner: &Joiner,
+        join_request: &Joiner,
         bus: &Bus,
         stages: &Stages,
     ) {
-        let (mut workers, mut joiner) = (first, joiner.clone());
+        let (mut workers, mut join_request) = (first, join_request.clone());
         loop {
             if let Some(workers) = workers {
                 workers.work(bus, stages).await;
-                joiner.admits_from = clock::now();
+                join_request.admits_from = clock::now();
             }
-            workers = stages.drain.run_until_cancelled(Self::take_over_when_possible(store, config, &joiner)).await;
+            workers =
+                stages.drain.run_until_cancelled(Self::take_over_when_possible(store, config, &join_request)).await;
             if workers.is_none() {
                 return;
             }
         }
     }
 
-    async fn take_over_when_possible(store: &Store, config: &config::Current, joiner: &Joiner) -> Self {
+    /// Retries starting an incarnation until it succeeds.
+    async fn take_over_when_possible(store: &Store, config: &config::Current, join_request: &Joiner) -> Self {
         loop {
             tokio::time::sleep(TAKE_OVER_AGAIN_AFTER).await;
-            match Self::take_over(store.clone(), config.clone(), joiner).await {
+            match Self::take_over(store.clone(), config.clone(), join_request).await {
                 Ok(workers) => {
                     tracing::info!("at work again");
                     return workers;
                 }
-                // That has an alarm of its own.
+                // An unavailable store already raises its own alarm.
                 Err(StoreError::Unavailable(_)) => {}
                 Err(error) => store.note_trouble(StoreFaultKind::Other.because(error)),
             }
         }
     }
 
-    /// Until the drain is done, or the lease is lost.
+    /// Runs the workers until the drain has finished or the lease is lost.
     pub async fn work(self, bus: &Bus, stages: &Stages) {
         let Self { store, config, scheduler, lease } = self;
         let (drain, hurry) = (&stages.drain.child_token(), &stages.hurry.child_token());
         let no_more_results = CancellationToken::new();
-        let (listeners, watchers) =
-            (Listeners::new(store.clone(), config.clone()), Watchers::new(store.clone(), config.clone()));
-        let (runner, sender) = (Runner::new(store.clone(), config.clone()), Sender::new(store.clone(), config.clone()));
-        // A workspace may be slow to answer, so only the turns in it wait for this, by doing it themselves.
+        let listeners = Listeners::new(store.clone(), config.clone());
+        let watchers = Watchers::new(store.clone(), config.clone());
+        let runner = Runner::new(store.clone(), config.clone());
+        let sender = Sender::new(store.clone(), config.clone());
+        // A workspace may be on a slow file system, so this cleanup runs alongside the workers. A turn that needs the
+        // workspace sooner does the cleanup itself.
         let undoing = async {
             let config = config.borrow().clone();
             if let Err(error) = tools::undo_interrupted_work(&store, &config, |_| true).await {
@@ -148,7 +155,7 @@ impl Workers {
         }
         let config = config.borrow().clone();
         Servers::end_all(&config).await;
-        // If this is not stored, the stop only counts as a crash.
+        // If this write fails, the only consequence is that the stop is counted as a crash.
         store.note_state(PeerState::Stopped).await.ok();
     }
 }

@@ -1,4 +1,4 @@
-//! The dashboard: files that are built into the binary, and that run in the browser on the API alone.
+//! Serves the dashboard. Its files are embedded in the binary, run in the browser, and use only the API.
 
 mod origins;
 
@@ -11,7 +11,8 @@ use axum::{
 
 use crate::config;
 
-/// Nothing from outside and nothing inline. With trusted types and no policy, no text can become markup.
+/// The content security policy, which allows no external and no inline content. It requires trusted types and allows no
+/// policy for them, so text can never become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
                       require-trusted-types-for 'script'; trusted-types 'none'";
@@ -34,7 +35,7 @@ const FILES: &[(&str, &str, &str)] = files! {
         "pages/job_keys.js" "pages/jobs.js" "pages/outbox.js" "pages/overview.js" "pages/runs.js" "pages/spend.js";
 };
 
-/// `api` with the dashboard beside it, for requests that come by a name of this gateway.
+/// Adds the dashboard's files to `api`, and rejects every request whose host or origin is not this gateway's.
 pub fn around(api: Router, config: config::Current) -> Router {
     let serve = |router: Router, &(path, kind, text): &(&str, &'static str, &'static str)| {
         let headers = [

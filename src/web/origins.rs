@@ -1,4 +1,4 @@
-//! Turns away the requests that another site's page makes a browser send.
+//! Rejects the requests that a page on another site makes a browser send, by checking `Host` and `Origin`.
 
 use axum::{
     extract::{Request, State},
@@ -41,7 +41,8 @@ fn check(headers: &HeaderMap, public: &[Url]) -> Result<(), Problem> {
     }
 }
 
-/// A stranger can point a name of their own at this machine, but not a bare address or `localhost`.
+/// Returns whether `host` names this gateway. An attacker can point their own domain at this machine (DNS rebinding),
+/// but cannot do that with an IP address or `localhost`.
 fn is_own(host: &Url, public: &[Url]) -> bool {
     host.domain().is_none_or(|name| name == "localhost" || public.iter().any(|url| url.domain() == Some(name)))
 }

@@ -1,4 +1,4 @@
-//! Of the gateway as a whole.
+//! The request and response bodies for the gateway as a whole.
 
 use std::{net::SocketAddr, path::PathBuf};
 
@@ -27,29 +27,30 @@ pub struct GatewayStatus {
     pub pid: u32,
     pub gateway: GatewayId,
     pub name: String,
-    /// In PostgreSQL. While that cannot be read, `store_error` is set, and the counts and lists are empty.
+    /// The PostgreSQL database, if one is used. While it cannot be read, `store_error` is set, and the counts and lists
+    /// are empty.
     pub database: Option<String>,
     pub config_disagreement: Option<String>,
     #[serde(flatten)]
     pub cluster: Cluster,
     pub version: String,
     pub started_at: Moment,
-    /// By the gateway's clock.
+    /// The current time by the gateway's clock.
     pub now: Moment,
-    /// The date in its zone, by which budgets and usage go.
+    /// Today's date in the gateway's time zone. Budgets and usage are counted by this date.
     pub today: String,
     pub config: Option<PathBuf>,
     pub config_error: Option<String>,
     pub listen: Option<SocketAddr>,
-    /// Why the store takes no writes.
+    /// The reason why the store cannot be written, if it cannot.
     pub store_error: Option<String>,
     pub config_warnings: Vec<String>,
     pub scheduler_enabled: bool,
     pub degraded_channels: Vec<String>,
     pub used_up_budgets: Vec<Standing>,
-    /// How many things need a person.
+    /// The number of problems that need a person's attention.
     pub troubles: i64,
-    /// What those are, each with the command to type.
+    /// The problems that need a person's attention, each with the command to run next.
     pub trouble_list: Vec<Trouble>,
     #[serde(flatten)]
     pub overview: Overview,
@@ -66,7 +67,7 @@ pub enum News {
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Lag {
-    /// The listener has fallen behind, and should read the lists again.
+    /// The client has fallen behind and missed events. It should fetch the lists again.
     Missed { count: u64 },
 }
 
@@ -87,14 +88,14 @@ pub struct Restart {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct SignInLink {
-    /// It works once.
+    /// The sign-in link, which works once.
     pub url: String,
     pub expires_at: Moment,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Pass {
-    /// Good as a bearer token.
+    /// A session token, to be sent as the bearer token.
     pub pass: String,
     pub expires_at: Moment,
 }

@@ -1,4 +1,4 @@
-//! Of jobs.
+//! The request and response bodies for jobs.
 
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
@@ -22,37 +22,37 @@ use crate::{
 pub struct JobView {
     pub name: String,
     pub source: Source,
-    /// The agent whose job it is.
+    /// The agent that created the job, if any.
     pub created_by: Option<String>,
     pub enabled: bool,
     pub disabled_reason: Option<Disabled>,
     pub next_at: Option<Moment>,
-    /// The next three times.
+    /// The next three times at which the job runs.
     pub upcoming: Vec<Moment>,
-    /// The zone that it follows, whether its own or the default.
+    /// The job's time zone, whether its own or the default.
     pub zone: String,
     pub route: Option<Route>,
     pub last_status: Option<Status>,
-    /// In a row.
+    /// The number of consecutive failures.
     pub failures: u32,
     pub backoff_until: Option<Moment>,
-    /// Its events that have not ended.
+    /// The number of the job's events whose runs have not ended.
     pub backlog: i64,
-    /// Why its stream or its mailbox gives it none.
+    /// The error that keeps the job's stream or mailbox from producing events.
     pub watch_error: Option<String>,
-    /// What becomes of a missed slot or event, in words.
+    /// A description of what happens to a missed slot or event.
     pub if_missed: String,
-    /// Among them, that a pause or the scheduler keeps it from firing.
+    /// Warnings about the job, such as that a pause or a disabled scheduler keeps it from firing.
     pub warnings: Vec<String>,
-    /// The oldest of its runs that have not ended. A run by hand would go beside it.
+    /// The job's oldest run that has not ended. A manual run would start alongside it.
     pub open_run: Option<RunId>,
-    /// The keys that it was defined with.
+    /// The keys that the job was defined with.
     #[serde(flatten)]
     #[schemars(with = "SetKeys")]
     pub keys: Map<String, Value>,
 }
 
-/// The schema of a job's keys in an answer, which leaves out those that are not set.
+/// The schema of a job's keys in a response, which leaves out the keys that are not set.
 #[derive(JsonSchema)]
 #[schemars(inline, transform = none_required)]
 struct SetKeys {
@@ -70,7 +70,7 @@ fn none_required(schema: &mut Schema) {
 #[schemars(extend("additionalProperties" = false))]
 pub struct NamedJob {
     pub name: String,
-    // They are read later, so that a fault in one can name the job.
+    // The keys are parsed later, so that an error in one of them can name the job.
     #[serde(flatten)]
     #[schemars(with = "JobSpec")]
     pub keys: Map<String, Value>,
@@ -82,7 +82,7 @@ pub struct JobChanges(#[schemars(with = "JobSpec")] pub Map<String, Value>);
 
 #[derive(Serialize, JsonSchema)]
 pub struct Preview {
-    /// None for a job that waits for events.
+    /// The next times at which the job would run. The list is empty for a job that waits for events.
     pub upcoming: Vec<Moment>,
     pub zone: String,
     pub warnings: Vec<String>,
@@ -100,7 +100,7 @@ pub struct Timeline {
 pub struct JobLine {
     pub job: JobView,
     pub past: Vec<Mark>,
-    /// The first slot of each cell that has any.
+    /// The first upcoming slot in each cell of the timeline that has one.
     pub coming: Vec<Moment>,
 }
 
@@ -108,22 +108,22 @@ pub struct JobLine {
 #[serde(deny_unknown_fields)]
 pub struct RunJob {
     pub asked_by: Option<String>,
-    /// The run whose input it gets.
+    /// An earlier run whose event the new run gets as its input.
     pub replay: Option<RunId>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Replayed {
-    /// One for each failed event that is back in the backlog.
+    /// A new run for each failed event that was put back in the backlog.
     pub runs: Vec<RunId>,
-    /// How many more found no room there.
+    /// The number of failed events that did not fit in the backlog.
     pub left: usize,
 }
 
 #[derive(Serialize, JsonSchema)]
 pub struct Accepted {
     pub id: RunId,
-    /// An earlier call had the same key, and this is its run.
+    /// True if an earlier call had the same key. `id` is then the run of that call.
     pub repeat: bool,
 }
 
@@ -135,13 +135,13 @@ pub struct Removed {
 #[derive(Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct Range {
-    /// An instant, a local time, a date, or how long ago ("2d")
+    /// The start of the range: an instant, a local time, a date, or how long ago ("2d")
     #[arg(long, value_name = "TIME")]
     pub from: String,
-    /// The same, and included [default: now]
+    /// The end of the range, inclusive, in the same forms [default: now]
     #[arg(long, value_name = "TIME")]
     pub until: Option<String>,
-    /// Even where the history is too short to say which slots have succeeded
+    /// Backfill even where the history is too short to show which slots have succeeded
     #[arg(long)]
     #[serde(default)]
     pub force: bool,

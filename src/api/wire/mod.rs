@@ -1,4 +1,4 @@
-//! The bodies of requests and answers that are not plain domain types. Their field names are public.
+//! The request and response bodies that are not plain domain types. Their field names are part of the public API.
 
 mod gateway;
 mod jobs;
@@ -22,9 +22,9 @@ use crate::{
 pub struct AgentView {
     pub name: String,
     pub model: Option<String>,
-    /// It is an outside agent, and needs no model.
+    /// True for an outside agent, which needs no model.
     pub acp: bool,
-    /// The job of its heartbeat, if it has one.
+    /// The name of the agent's heartbeat job, if it has one.
     pub heartbeat: Option<String>,
 }
 
@@ -57,7 +57,7 @@ pub struct Wake {
 #[serde(deny_unknown_fields)]
 pub struct ReplaceScratch {
     pub text: String,
-    /// Refuse if the scratch is no longer at this revision.
+    /// The expected revision. The request fails if the scratch is at another one.
     pub revision: Option<i64>,
 }
 
@@ -82,10 +82,10 @@ pub struct WithAll {
 #[derive(Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(default)]
 pub struct Period {
-    /// day, job, agent or model
+    /// Group by day, job, agent or model
     #[arg(long, default_value_t = Period::default().by, value_name = "WHAT")]
     pub by: Grouping,
-    /// How many days, today included
+    /// How many days to cover, including today
     #[arg(long, default_value_t = Period::default().days, value_name = "N")]
     pub days: u16,
 }
@@ -158,13 +158,13 @@ pub struct ExtendGoal {
     pub asked_by: Option<String>,
 }
 
-/// Which undelivered messages are settled at once.
+/// Selects the undelivered messages to retry or dismiss.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Selection {
-    /// Only those to this route, or to any address of this channel.
+    /// Select only messages to this route, or to any address of this channel.
     pub route: Option<String>,
-    /// Only those with this status: failed, unknown or pending.
+    /// Select only messages with this status: failed, unknown or pending.
     pub status: Option<MessageStatus>,
 }
 

@@ -1,4 +1,4 @@
-//! A config in the making. Until it is kept, it leaves no file behind.
+//! The config that `tend init` is building. A draft leaves no file behind unless it is saved.
 
 use std::{
     fs,
@@ -49,7 +49,8 @@ impl<'a> Draft<'a> {
         Self { places, timezone: None, listen: None, model: Map::new(), channel: Map::new(), secrets: Vec::new() }
     }
 
-    /// In a file of its own, which a gateway finds however it is started. Returns what stands for it in the config.
+    /// Writes a secret to its own file, which a gateway can read however it is started. Returns the config value that
+    /// refers to the file.
     pub fn secret(&mut self, key: &str, value: &str) -> Result<Value, Problem> {
         let file = self.file(&format!("{key}-"), ".secret", value)?;
         let name = json!({"file": file.path().file_name().map(Path::new)});
@@ -65,21 +66,22 @@ impl<'a> Draft<'a> {
         self.load_text(&self.text(true))
     }
 
-    /// For a channel that has no address yet, and so cannot be the owner's.
+    /// Loads the draft without its `owner` key. A channel that has no address yet cannot be the owner's route.
     pub fn load_without_an_owner(&self) -> Result<Config, Problem> {
         self.load_text(&self.text(false))
     }
 
-    /// Returns a sentence on how the model did, if there is one.
+    /// Calls the model, and returns a sentence that describes the result. Returns `None` if the draft has no model.
     pub async fn try_model(&self) -> Result<Option<String>, Problem> {
         let config = self.load_without_an_owner()?;
         if !config.models.contains_key(MODEL) {
             return Ok(None);
         }
         let failed = |cause: String| Problem::failed(format!("the model does not answer: {cause}"));
-        diagnose::try_model(&config, MODEL).await.map(|trial| Some(format!("The model {trial}."))).map_err(failed)
+        diagnose::try_model(&config, MODEL).await.map(|outcome| Some(format!("The model {outcome}."))).map_err(failed)
     }
 
+    /// Sends a greeting on the channel, if the draft has one.
     pub async fn try_channel(&self) -> Done {
         let config = self.load()?;
         let route = config.catalogue.routes.owner.route.clone();
@@ -94,6 +96,7 @@ impl<'a> Draft<'a> {
         }
     }
 
+    /// Saves the config and the secret files that it refers to. Never overwrites an existing config.
     pub fn keep(self) -> Done {
         let (path, text) = (&self.places.config, self.text(true));
         let config = self.file(".draft-", "", &text)?;
@@ -116,17 +119,19 @@ impl<'a> Draft<'a> {
         tables.into_iter().flatten().collect::<Vec<_>>().join("\n")
     }
 
-    /// Its errors name no line, since the person sees no file.
+    /// Loads `text` as a config. The path and line are removed from errors, because the user never sees the file.
     fn load_text(&self, text: &str) -> Result<Config, Problem> {
         let file = self.file(".draft-", "", text)?;
         Config::load(&Places { config: file.path().to_owned(), ..self.places.clone() }).map_err(|problem| {
-            let place = problem.message.strip_prefix(&*file.path().to_string_lossy());
-            let cause = place.and_then(|place| place.split_once(": ")).map_or(&*problem.message, |(_, cause)| cause);
+            let after_path = problem.message.strip_prefix(&*file.path().to_string_lossy());
+            let cause = after_path
+                .and_then(|after_path| after_path.split_once(": "))
+                .map_or(&*problem.message, |(_, cause)| cause);
             Problem { key: problem.key.clone(), ..Problem::invalid(cause) }
         })
     }
 
-    /// Beside the config, and of mode 0600.
+    /// Writes `text` to a temporary file with mode 0600 in the config's folder.
     fn file(&self, prefix: &str, suffix: &str, text: &str) -> Result<NamedTempFile, Problem> {
         let folder = self.places.config.parent().map(PathBuf::from).unwrap_or_default();
         let file = fs::create_dir_all(&folder)

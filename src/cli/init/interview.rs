@@ -1,4 +1,4 @@
-//! `init` on a terminal. Which keys a channel needs is learnt from its own refusals.
+//! The interactive form of `tend init`. It learns which keys a channel needs from the channel's own validation errors.
 
 use std::{env, future::pending};
 
@@ -28,7 +28,8 @@ pub struct Interview<'a, 'b> {
     pub draft: &'a mut Draft<'b>,
 }
 
-/// Hands on what anyone writes to the bot directly. It confirms nothing, so the gateway hears that too.
+/// An inbound sink that forwards a direct message from any sender. It never acknowledges that message, so the gateway
+/// receives it later too.
 struct Doorman(mpsc::UnboundedSender<Inbound>);
 
 impl Inlet for Doorman {
@@ -45,6 +46,7 @@ impl Inlet for Doorman {
 }
 
 impl Interview<'_, '_> {
+    /// Asks about the model, the channel and the dashboard, and fills in the draft.
     pub async fn hold(mut self) -> Done {
         loop {
             self.model().await?;
@@ -69,7 +71,8 @@ impl Interview<'_, '_> {
         Ok(())
     }
 
-    /// `tried` has the sentence that tells of a success, unless there was nothing to try.
+    /// Prints the result of a test, and returns whether to move on: either the test passed, or the user keeps the
+    /// answers anyway. `tried` holds the success message, or `None` if there was nothing to test.
     fn is_settled(&mut self, tried: Result<Option<String>, Problem>) -> Result<bool, Problem> {
         let problem = match tried {
             Ok(success) => {
@@ -83,11 +86,12 @@ impl Interview<'_, '_> {
             && self.choose("Answer again, or keep it all the same", &["again", "keep"], "again")? == "keep")
     }
 
-    fn choose<'c>(&mut self, question: &str, choices: &[&'c str], usual: &str) -> Result<&'c str, Problem> {
+    /// Asks until the answer is a prefix that identifies one of `choices`.
+    fn choose<'c>(&mut self, question: &str, choices: &[&'c str], default: &str) -> Result<&'c str, Problem> {
         loop {
-            let answer = self.terminal.ask(&format!("{question} ({})", choices.join(", ")), usual)?.to_lowercase();
+            let answer = self.terminal.ask(&format!("{question} ({})", choices.join(", ")), default)?.to_lowercase();
             match choices.iter().filter(|choice| choice.starts_with(&answer)).collect::<Vec<_>>()[..] {
-                // One choice may be the start of another, and is then listed first.
+                // One choice may be a prefix of another. The shorter one is listed first, and wins.
                 [choice, ref longer @ ..] if longer.iter().all(|other| other.starts_with(choice)) => return Ok(choice),
                 _ => self.screen.note(unknown("choice", &answer, choices)),
             }
@@ -96,15 +100,15 @@ impl Interview<'_, '_> {
 
     async fn model(&mut self) -> Done {
         let before = std::mem::take(&mut self.draft.model);
-        let was = |key| before.get(key).and_then(Value::as_str);
+        let previous = |key| before.get(key).and_then(Value::as_str);
         let has_a_key = |api: Api| api.usual_variable().is_some_and(|name| env::var_os(name).is_some());
-        let usual = APIS.into_iter().find(|api| api.parse().is_ok_and(has_a_key)).unwrap_or(APIS[0]);
-        let Ok(api) = self.choose("The model's API", &APIS, was("api").unwrap_or(usual))?.parse::<Api>() else {
+        let default = APIS.into_iter().find(|api| api.parse().is_ok_and(has_a_key)).unwrap_or(APIS[0]);
+        let Ok(api) = self.choose("The model's API", &APIS, previous("api").unwrap_or(default))?.parse::<Api>() else {
             return Ok(());
         };
         let mut name = String::new();
         while name.is_empty() {
-            name = self.terminal.ask("The provider's name for the model", was("name").unwrap_or_default())?;
+            name = self.terminal.ask("The provider's name for the model", previous("name").unwrap_or_default())?;
         }
         self.draft.model.extend([("api".to_owned(), json!(api)), ("name".to_owned(), name.into())]);
         let url = self.terminal.ask("Its address, unless it is the usual one", "")?;
@@ -119,7 +123,8 @@ impl Interview<'_, '_> {
         Ok(())
     }
 
-    /// The inner error is one that other answers may mend.
+    /// Asks about the channel. The inner error is one that different answers may fix. The outer error ends the
+    /// interview.
     async fn channel(&mut self) -> Result<Done, Problem> {
         let before = std::mem::take(&mut self.draft.channel);
         self.screen.note("Results go to a channel. ntfy needs only its app; on Telegram and the other chats you can also write back.");
@@ -166,7 +171,7 @@ impl Interview<'_, '_> {
 
     async fn address(&mut self, kind: &Kind) -> Result<Done, Problem> {
         let (to, sender) = match (kind.name, kind.addressing, kind.senders) {
-            // There, nobody knows their own id.
+            // Users of these services do not know their own id, so it is taken from a message that they send.
             ("telegram" | "discord", ..) => match self.first_to_write().await? {
                 Ok(message) => (message.address, Some(message.sender)),
                 Err(problem) => return Ok(Err(problem)),
@@ -185,15 +190,18 @@ impl Interview<'_, '_> {
         Ok(Ok(()))
     }
 
+    /// Waits for a direct message to the bot, and asks the user to confirm that they sent it.
     async fn first_to_write(&mut self) -> Result<Result<Inbound, Problem>, Problem> {
-        let (config, (doorman, mut heard)) = (self.draft.load_without_an_owner()?, mpsc::unbounded_channel());
-        let (service, doorman) = (&config.channels[CHANNEL].service, Doorman(doorman));
+        let config = self.draft.load_without_an_owner()?;
+        let (sender, mut received) = mpsc::unbounded_channel();
+        let service = &config.channels[CHANNEL].service;
+        let sink = Doorman(sender);
         self.screen.note("Now write anything to your bot, in a direct chat.");
         let first = async {
             loop {
                 tokio::select! {
-                    Some(message) = heard.recv() => return Ok(message),
-                    ended = service.listen(None, &doorman) => ended.map_err(|failure| Problem::failed(failure.error))?,
+                    Some(message) = received.recv() => return Ok(message),
+                    ended = service.listen(None, &sink) => ended.map_err(|failure| Problem::failed(failure.error))?,
                 }
             }
         };

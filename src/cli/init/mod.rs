@@ -1,4 +1,5 @@
-//! `init`: a first config, which is written only once its model has answered and its channel has taken a message.
+//! `tend init`, which writes a first config. By default, the file is written only after its model has answered and its
+//! channel has accepted a message.
 
 mod draft;
 mod interview;
@@ -26,19 +27,19 @@ pub struct Init {
     /// The model's API: ollama, openai (and compatible), openai-responses, anthropic or gemini
     #[arg(long, requires = "model", help_heading = "Model")]
     api: Option<Api>,
-    /// The provider's name for it
+    /// The provider's name for the model
     #[arg(long, value_name = "NAME", requires = "api", help_heading = "Model")]
     model: Option<String>,
-    /// Where it is served, if not by that provider
+    /// The model's address, if that provider does not serve it
     #[arg(long, value_name = "URL", requires = "api", help_heading = "Model")]
     base_url: Option<String>,
-    /// The variable with its key [default: the provider's usual one]
+    /// The environment variable that holds the API key [default: the provider's usual one]
     #[arg(long, value_name = "VARIABLE", requires = "api", help_heading = "Model")]
     api_key_env: Option<String>,
     /// ntfy, telegram, slack, discord, matrix, email or webhook. Its secrets come from variables such as TELEGRAM_TOKEN
     #[arg(long, value_name = "KIND", help_heading = "Channel")]
     channel: Option<String>,
-    /// Your address there [default for ntfy: a random topic]
+    /// Your address on the channel [default for ntfy: a random topic]
     #[arg(long, value_name = "ADDRESS", requires = "channel", allow_hyphen_values = true, help_heading = "Channel")]
     to: Option<String>,
     /// A sender who may write to the agent
@@ -47,13 +48,13 @@ pub struct Init {
     /// Another key of the channel, such as base_url=https://ntfy.example.org
     #[arg(long, value_name = "KEY=VALUE", value_parser = variable, requires = "channel", help_heading = "Channel")]
     set: Vec<(String, String)>,
-    /// The zone of your jobs [default: the host's]
+    /// The time zone of your jobs [default: the host's]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
     /// An address for the dashboard, such as 127.0.0.1:7433
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
-    /// Try neither the model nor the channel
+    /// Do not test the model or the channel
     #[arg(long)]
     no_test: bool,
 }
@@ -78,11 +79,11 @@ impl Init {
                 }
             })?;
             if !self.no_test {
-                let untried =
+                let with_hint =
                     |problem: Problem| problem.hint("No config is written. To write it anyway, give --no-test.");
-                let trial = draft.try_model().await.map_err(untried)?;
-                draft.try_channel().await.map_err(untried)?;
-                trial.iter().for_each(|sentence| screen.note(sentence));
+                let model_result = draft.try_model().await.map_err(with_hint)?;
+                draft.try_channel().await.map_err(with_hint)?;
+                model_result.iter().for_each(|sentence| screen.note(sentence));
                 self.channel.iter().for_each(|_| screen.note(MESSAGE_SENT));
             }
             if self.allow.is_empty()
@@ -114,6 +115,7 @@ impl Init {
         })
     }
 
+    /// Fills in the draft from the flags.
     fn fill(&self, draft: &mut Draft) -> Done {
         let set = |keys: Value| -> Map<_, _> {
             keys.as_object().cloned().into_iter().flatten().filter(|(_, value)| !value.is_null()).collect()
@@ -136,7 +138,8 @@ impl Init {
     }
 }
 
-/// Those of a kind of channel that this shell has, in variables such as TELEGRAM_TOKEN.
+/// Returns a reference to each secret of this kind of channel that is set in the environment, in a variable such as
+/// `TELEGRAM_TOKEN`.
 fn secrets_at_hand(kind: &str) -> impl Iterator<Item = (String, Value)> {
     let keys = channels::kind(kind).into_iter().flat_map(|kind| kind.keys).filter(|key| SECRET_KEYS.contains(key));
     keys.filter_map(move |key| {

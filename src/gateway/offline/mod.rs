@@ -1,4 +1,4 @@
-//! Work on a state folder that no gateway is running on: `restore`, `move` and `doctor`.
+//! The commands that work on a state folder while no gateway is running on it: `restore`, `move` and `doctor`.
 
 mod replaced;
 
@@ -24,7 +24,8 @@ use crate::{
     store::{DRAFT_PREFIX, Occasion, Opening, Store, backup},
 };
 
-/// Returns what is in doubt, and where the database that was replaced is kept.
+/// Replaces the database with the backup at `from`. Returns a summary of the work whose outcome is now unknown, and the
+/// path at which the replaced database is kept.
 pub async fn restore(places: &Places, from: &Path) -> Result<(backup::Restored, Option<PathBuf>), Problem> {
     let failed = |error: io::Error| Problem::failed(format!("cannot restore into {}: {error}", places.state.display()));
     File::open(from)
@@ -33,20 +34,21 @@ pub async fn restore(places: &Places, from: &Path) -> Result<(backup::Restored, 
     let _folder = StateFolder::take(places).await?;
     let draft = NamedTempFile::with_prefix_in(DRAFT_PREFIX, &places.state).map_err(failed)?;
     let restored = backup::prepare_restore(from, &places.database(), draft.path(), clock::now())?;
-    // A damaged database, which is a good reason to restore, cannot say what it left running.
+    // Errors are ignored: damage is a good reason to restore, and a damaged database cannot list what it left running.
     let (runs, watches) = backup::close_for_good(&places.database(), clock::now()).unwrap_or_default();
     recovery::end_orphans(&runs, &watches).await;
     let kept = keep_aside(places, "replaced").map_err(failed)?;
     draft.persist(places.database()).map_err(|error| failed(error.error))?;
     hand_to_the_folders_owner(places).and_then(|()| File::open(&places.state)?.sync_all()).map_err(failed)?;
     if let Some(kept) = &kept {
-        // The restore is done, and the next one tries again.
+        // The restore has already succeeded, so a failure to prune is ignored. The next restore tries again.
         replaced::prune(&places.state.join("backups"), kept, clock::now()).ok();
     }
     Ok((restored, kept))
 }
 
-/// Returns how many rows have gone into PostgreSQL, and where the SQLite file is kept.
+/// Moves the SQLite state into PostgreSQL. Returns the number of rows moved, and the path at which the SQLite file is
+/// kept.
 pub async fn move_state(places: &Places) -> Result<(usize, Option<PathBuf>), Problem> {
     let config = Config::load(places)?;
     let Some(database) = &config.database else {
@@ -59,16 +61,17 @@ pub async fn move_state(places: &Places) -> Result<(usize, Option<PathBuf>), Pro
     let store = Store::open(places, Some(database), Opening::Migrated, &Bus::default()).await?;
     let rows = store.take_in(places.database()).await.map_err(|error| error.of(places, Some(database)))?;
     storage::note_where(places, Some(database));
-    let put_away = || {
+    let archive_sqlite = || {
         let kept = keep_aside(places, "moved")?;
         hand_to_the_folders_owner(places)?;
         fs::remove_file(places.database()).and_then(|()| File::open(&places.state)?.sync_all()).map(|()| kept)
     };
     let failed = |error| format!("the state is moved, but {} is still there: {error}", places.database().display());
-    Ok((rows, put_away().map_err(|error| Problem::failed(failed(error)).hint("Delete it."))?))
+    Ok((rows, archive_sqlite().map_err(|error| Problem::failed(failed(error)).hint("Delete it."))?))
 }
 
-/// By a second name, so that there is a database in place at every instant.
+/// Keeps the current database in `backups`, and returns its path there unless it is empty. The copy is a hard link
+/// rather than a rename, so that a database is in place at every instant.
 fn keep_aside(places: &Places, why: &str) -> io::Result<Option<PathBuf>> {
     let (database, folder) = (places.database(), places.state.join("backups"));
     let kept = folder.join(format!("{why}-{}.db", stamp(clock::now())));
@@ -77,7 +80,7 @@ fn keep_aside(places: &Places, why: &str) -> io::Result<Option<PathBuf>> {
     if has_content {
         fs::hard_link(&database, &kept)?;
     }
-    // A log that is left over would be played into the restored file.
+    // SQLite would replay a leftover WAL or journal into the restored file.
     for extension in ["db-wal", "db-shm", "db-journal"] {
         if database.with_extension(extension).exists() {
             fs::rename(database.with_extension(extension), kept.with_extension(extension))?;
@@ -86,7 +89,8 @@ fn keep_aside(places: &Places, why: &str) -> io::Result<Option<PathBuf>> {
     Ok(has_content.then_some(kept))
 }
 
-/// After `sudo tend restore`, the service's user must still be able to open everything.
+/// Changes the owner of the state's files to the folder's owner, so that the service's user can still open them after
+/// `sudo tend restore`.
 fn hand_to_the_folders_owner(places: &Places) -> io::Result<()> {
     let folder = fs::metadata(&places.state)?;
     for path in [
@@ -104,10 +108,11 @@ fn hand_to_the_folders_owner(places: &Places) -> io::Result<()> {
     Ok(())
 }
 
-pub async fn examine(places: &Places, treatment: Treatment) -> Result<Report, Problem> {
+/// Runs the checks of `tend doctor` without a running gateway.
+pub async fn examine(places: &Places, options: Treatment) -> Result<Report, Problem> {
     let config = Config::load(places).map(Arc::new);
-    // Merely looking takes no lock, and so never keeps a gateway from starting.
-    let folder = if treatment.fix || treatment.live { Some(StateFolder::take(places).await?) } else { None };
+    // A read-only check takes no lock, so it never keeps a gateway from starting.
+    let folder = if options.fix || options.live { Some(StateFolder::take(places).await?) } else { None };
     let database = config.as_ref().ok().and_then(|config| config.database.as_ref());
     let bus = Bus::default();
     // An existing database is not migrated, so that the previous release can still open it.
@@ -116,7 +121,7 @@ pub async fn examine(places: &Places, treatment: Treatment) -> Result<Report, Pr
         false => None,
     };
     store.take_if(|store| store.as_ref().is_err_and(|problem| problem.code == Code::NotFound));
-    // An invalid config may name a database, so it is no reason to begin a SQLite state.
+    // An invalid config might name a PostgreSQL database, so a new store is created only if the config is valid.
     if store.is_none() && folder.is_some() && config.is_ok() {
         store = Some(storage::open(places, database, Opening::Migrated, &bus).await);
     }
@@ -134,5 +139,5 @@ pub async fn examine(places: &Places, treatment: Treatment) -> Result<Report, Pr
         }
         Ok(())
     };
-    Ok(doctor.examine(treatment, converge).await)
+    Ok(doctor.examine(options, converge).await)
 }

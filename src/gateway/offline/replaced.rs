@@ -1,4 +1,4 @@
-//! Bounds the copies that restores keep of the databases that they replace.
+//! Limits how many copies of replaced databases are kept. Each restore makes one such copy.
 
 use std::{fs, io, path::Path};
 
@@ -6,15 +6,17 @@ use crate::calendar::{Moment, Span};
 
 const PREFIX: &str = "replaced-";
 const NEWEST_KEPT: usize = 3;
-/// Whoever tries one backup after another must keep the database that they began with, however many they try.
+/// The oldest copy within this period is always kept. Someone who tries one backup after another then still has the
+/// database that they began with, however many they try.
 const FIRST_KEPT_FOR: Span = Span::days(1);
 
-/// The time in the name of a copy. Names sort as their times do.
+/// Formats the timestamp for a copy's file name. The names sort in chronological order.
 pub fn stamp(at: Moment) -> String {
     at.utc().format("%Y%m%dT%H%M%S%.3fZ").to_string()
 }
 
-/// Deletes all but the newest few and the first of the last day, each with its log. `just_made` always stays.
+/// Deletes old copies with their WAL and journal files. Keeps the newest few, the first of the last 24 hours, and
+/// `just_made`.
 pub fn prune(folder: &Path, just_made: &Path, now: Moment) -> io::Result<()> {
     let entries = fs::read_dir(folder)?.collect::<io::Result<Vec<_>>>()?;
     let mut stamps: Vec<_> = entries.iter().filter_map(|entry| stamp_in(entry.file_name().to_str()?)).collect();
@@ -28,7 +30,8 @@ pub fn prune(folder: &Path, just_made: &Path, now: Moment) -> io::Result<()> {
     Ok(())
 }
 
-/// A copy that someone has renamed is theirs to keep.
+/// Returns the timestamp in a copy's file name. A copy that someone has renamed does not match, and so is never
+/// deleted.
 fn stamp_in(name: &str) -> Option<String> {
     let made = name.strip_prefix(PREFIX)?.strip_suffix(".db")?;
     made.chars().all(|c| c.is_ascii_digit() || "T.Z".contains(c)).then(|| made.to_owned())

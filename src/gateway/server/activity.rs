@@ -1,4 +1,4 @@
-//! Tracks whether a connection is waiting for its peer, or the gateway is working for it.
+//! Tracks whether a connection is waiting for its client or has a request that the gateway is handling.
 
 use std::{
     convert::Infallible,
@@ -14,7 +14,8 @@ use hyper::{
 use hyper_util::service::TowerToHyperService;
 use tokio::{sync::watch, time::Instant};
 
-/// Since when the connection has been waiting: for a head, for a body, or for its peer to read an answer.
+/// The time at which a connection began to wait for its client to send headers, send a body or read a response. The
+/// value is `None` while the gateway is handling a request.
 #[derive(Clone)]
 pub struct Activity(watch::Sender<Option<Instant>>);
 
@@ -35,7 +36,8 @@ impl Activity {
         self.0.send_replace(None);
     }
 
-    /// Work begins when the handler is done with the request's body. It ends with the answer, or with its stream.
+    /// Passes a request to `router`. The connection counts as busy from when the handler drops the request's body until
+    /// the response is ready or, for a streamed response, until the stream ends.
     pub async fn answer(self, router: Router, request: Request<Incoming>) -> Result<Response, Infallible> {
         let request = request.map(|body| Watched { body, activity: self.clone(), on_drop: Self::work });
         let response = TowerToHyperService::new(router).call(request).await?;
@@ -47,7 +49,7 @@ impl Activity {
     }
 }
 
-/// A body that tells the connection's `Activity` when nobody needs it any more.
+/// A body that updates its connection's `Activity` when it is dropped.
 struct Watched<B> {
     body: B,
     activity: Activity,

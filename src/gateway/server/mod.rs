@@ -1,7 +1,7 @@
 //! Serves the API on the control socket and on TCP, each with a limit on its connections.
 //!
-//! When a listener is full, a new connection takes the place of the one that has kept the gateway waiting longest. So
-//! idle and slow callers keep nobody out, and a request that is being worked on is never cut.
+//! When a listener is full, a new connection evicts the one that has kept the gateway waiting longest. Idle and slow
+//! clients therefore cannot lock others out, and a request that is being handled is never interrupted.
 
 mod activity;
 
@@ -28,11 +28,12 @@ use crate::{
     domain::{gateway::connection_limits::ConnectionLimits, problem::Problem},
 };
 
-/// It also ends a connection that is idle.
+/// How long a TCP client has to send a request's headers. The same timeout closes idle connections.
 const HEAD_WITHIN: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: usize = 32 * 1024;
+/// How long a finished connection keeps discarding input before it is closed.
 const LINGER: Duration = Duration::from_secs(2);
-/// A new connection has this long to send its request before it may have to give way.
+/// How long a new connection has to send its request before it can be evicted.
 const GRACE: Duration = Duration::from_secs(1);
 const LOOK_FOR_ROOM_EVERY: Duration = Duration::from_millis(100);
 
@@ -48,7 +49,7 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener, Problem> {
     })
 }
 
-/// Anyone may connect here, so the head of a request has limits too.
+/// Serves `router` on TCP. Anyone can connect there, so request headers have a timeout and a size limit too.
 pub async fn serve_tcp(listener: TcpListener, router: Router, closing: CancellationToken) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_buf_size(MAX_HEAD_BYTES);
@@ -66,6 +67,7 @@ fn max_descriptors() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
+/// Accepts connections until `closing` is cancelled, then waits for the open ones to finish.
 async fn serve(
     mut listener: impl Listener,
     http: http1::Builder,
@@ -97,15 +99,16 @@ async fn serve(
     while tasks.join_next().await.is_some() {}
 }
 
+/// Closes the connection that has waited longest for its client, if there is one that is past its grace period.
 fn evict_one(open: &mut Vec<Connection>) {
-    let past_their_grace = open.iter().enumerate().filter(|(_, connection)| connection.accepted_at.elapsed() >= GRACE);
-    let waiting =
-        past_their_grace.filter_map(|(index, connection)| Some((connection.activity.waiting_since()?, index)));
+    let evictable = open.iter().enumerate().filter(|(_, connection)| connection.accepted_at.elapsed() >= GRACE);
+    let waiting = evictable.filter_map(|(index, connection)| Some((connection.activity.waiting_since()?, index)));
     if let Some((_, index)) = waiting.min() {
         open.swap_remove(index).task.abort();
     }
 }
 
+/// Serves HTTP on one connection until the connection ends.
 async fn converse(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     http: http1::Builder,
@@ -122,6 +125,7 @@ async fn converse(
         }
     }
     activity.wait();
-    // Closing on a body that is still coming would reset the connection, and its sender would never see the refusal.
+    // Closing the socket while a body is still arriving would reset the connection, and the client would never see the
+    // error response.
     closing.run_until_cancelled(timeout(LINGER, io::copy(&mut stream, &mut io::sink()))).await;
 }
