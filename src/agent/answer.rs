@@ -1,4 +1,4 @@
-//! From a turn's last word to its ending: sent, suppressed, or a failure.
+//! Converts a turn's final answer into the end of its run: the answer is sent, suppressed, or treated as a failure.
 
 use crate::{
     clock,
@@ -12,7 +12,8 @@ use crate::{
     store::{Journal, Stop},
 };
 
-/// Whether someone still waits for the turn's answer: it has a reader, and has not written to that reader already.
+/// Returns whether someone still expects an answer from the turn. A task, a goal and a chat without a route always do.
+/// Any other turn needs a route to which it has not already sent a message.
 pub fn is_owed(run: &OpenRun, turn: &Turn) -> bool {
     match (&turn.ask, &run.plan.route) {
         (Ask::Task(_) | Ask::Goal, _) | (Ask::Chat(_), None) => true,
@@ -21,6 +22,7 @@ pub fn is_owed(run: &OpenRun, turn: &Turn) -> bool {
     }
 }
 
+/// Decides how the run ends when the model has answered in plain text.
 pub async fn from_text(journal: &Journal, turn: &Turn, text: &str) -> Result<Ending, Stop> {
     let run = &journal.run;
     if text.trim().is_empty() {
@@ -30,8 +32,8 @@ pub async fn from_text(journal: &Journal, turn: &Turn, text: &str) -> Result<End
         });
     }
     let alert = match &turn.ask {
-        // A chat shares its session with heartbeats, from which a model picks up the token. A person who asks about
-        // the token gets it, as does one at a terminal, who would otherwise see nothing.
+        // A chat shares its session with heartbeats, so the model may copy the quiet token from them. The token is
+        // removed unless the person asked about it, or is at a terminal and would otherwise see nothing.
         Ask::Chat(said) if run.plan.route.is_some() && !mentions_a_token(said) => without_token(text),
         Ask::Chat(_) | Ask::Task(_) | Ask::Goal => Some(text),
         _ => turn.quiet.alert_in(text),
@@ -46,11 +48,12 @@ pub async fn from_text(journal: &Journal, turn: &Turn, text: &str) -> Result<End
     from_response(journal, turn, alert.is_some(), alert.unwrap_or(text)).await
 }
 
+/// Decides how the run ends once it is known whether the model wants to notify. A repeated alert is suppressed.
 pub async fn from_response(journal: &Journal, turn: &Turn, notify: bool, text: &str) -> Result<Ending, Stop> {
     if !notify {
         return Ok(Ending::suppressed(Reason::Quiet, text.to_owned()));
     }
-    // An answer to an event is news even in old words.
+    // An answer to an event is always sent, even if its text repeats the last alert.
     if turn.is_checklist() && journal.run.events.is_empty() {
         let last = journal.store.last_alert(turn.agent.clone()).await?;
         if last.is_some_and(|last| last.is_repeated_by(text, clock::now())) {

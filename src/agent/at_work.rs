@@ -1,4 +1,4 @@
-//! All that a turn needs for its steps, gathered once for each attempt.
+//! Gathers, once for each attempt, everything that a turn needs to take its steps.
 
 use futures_util::future::OptionFuture;
 
@@ -16,6 +16,7 @@ use crate::{
     tools::{Remote, Toolbox, Workspace, undo_interrupted_work_of},
 };
 
+/// The state that the steps of one attempt at a turn share.
 pub struct AtWork<'a> {
     pub means: Means<'a>,
     pub turn: &'a Turn,
@@ -25,6 +26,8 @@ pub struct AtWork<'a> {
 }
 
 impl<'a> AtWork<'a> {
+    /// Undoes interrupted changes to the steering files, checks that the turn can run, and loads its prompt, workspace,
+    /// tools and history.
     pub async fn prepare(journal: &Journal, turn: &'a Turn, means: Means<'a>) -> Result<Self, Stop> {
         let Means { config, bus, drain, .. } = means;
         let undone = undo_interrupted_work_of(&journal.store, config, &turn.agent, turn.workspace.as_deref()).await;
@@ -48,11 +51,11 @@ impl<'a> AtWork<'a> {
         let workspace = Workspace::of_agent(config, &turn.agent, turn.workspace.as_deref(), turn.shared_chat.as_ref());
         let workspace = workspace.await.map_err(|error| journal.cannot_start(error))?;
         let remote = if turn.is_acp { Remote::default() } else { Remote::gather(turn, config, means.servers).await };
-        if let news @ [_, ..] = &remote.news()[..] {
-            journal.note(news.to_vec()).await?;
+        if let notices @ [_, ..] = &remote.news()[..] {
+            journal.note(notices.to_vec()).await?;
         }
-        for (_, trouble) in remote.troubles().filter(|_| stored_opening.is_none()) {
-            opening.text += &format!("\n\nSay so if it matters: {trouble}");
+        for (_, server_error) in remote.troubles().filter(|_| stored_opening.is_none()) {
+            opening.text += &format!("\n\nSay so if it matters: {server_error}");
         }
         let scratch_revision = opening.scratch_revision;
         let goal = journal.run.plan.goal.clone().filter(|_| turn.is_segment()).or(open_goal.map(|goal| goal.id));
@@ -73,7 +76,7 @@ impl<'a> AtWork<'a> {
         Ok(Self { means, turn, opening, context, toolbox })
     }
 
-    /// Tells the tools what the model could see when it wrote the call that comes next.
+    /// Recomputes the toolbox's exposure to outside text from what the model could see when it wrote the next call.
     pub fn update_exposure(&mut self, journal: &Journal) {
         let run = &journal.run;
         self.toolbox.exposure = Exposure::of(Sight {
@@ -88,13 +91,13 @@ impl<'a> AtWork<'a> {
     }
 }
 
-/// Stops a turn in a tombstoned session.
+/// Fails the run if its session is tombstoned, which happens when the gateway keeps stopping during one of its turns.
 async fn check_session(journal: &Journal, turn: &Turn) -> Result<(), Stop> {
     let Some(session) = turn.session.as_ref().filter(|_| turn.remembers) else { return Ok(()) };
     let Some(run) = journal.store.tombstoned_by(session.clone()).await? else { return Ok(()) };
-    let cure = session.reset_command();
+    let command = session.reset_command();
     let error = format!(
-        "session {session} takes no turns, since the gateway kept stopping in {run}; start it afresh with `{cure}`"
+        "session {session} takes no turns, since the gateway kept stopping in {run}; start it afresh with `{command}`"
     );
     Err(Ending::failed(Reason::Tombstoned, error).into())
 }

@@ -1,4 +1,4 @@
-//! Calls to a model: which one, within which budgets, and at what cost.
+//! Makes model calls: picks the model, checks the budgets, and records the cost.
 
 use super::{AtWork, Means, requests::Prepared};
 use crate::{
@@ -28,20 +28,21 @@ use crate::{
     store::{Journal, Stop},
 };
 
-/// A model that calls tools in a circle is stopped here.
+/// The maximum number of model replies in one turn. The limit stops a model that calls tools in an endless loop.
 const MAX_REPLIES: usize = 50;
 
+/// One call to a model, ready to be journalled and sent.
 pub struct ModelCall<'a> {
-    /// Its name in the config.
+    /// The model's name in the config.
     pub model: &'a str,
     pub action: Action,
     pub request: Request,
-    /// What is committed with the beginning of the step.
+    /// The effects to commit together with the start of the step.
     pub at_its_start: Vec<Effect>,
 }
 
 impl<'a> AtWork<'a> {
-    /// Makes one call, which may be for a summary that has to come first.
+    /// Makes the turn's next model call. If older turns have to be summarised first, makes that call instead.
     pub async fn ask_model(&mut self, journal: &mut Journal) -> Result<(), Stop> {
         if self.compact(journal).await? {
             return Ok(());
@@ -76,16 +77,16 @@ impl<'a> AtWork<'a> {
         };
         let Prepared { request, layout, omissions } =
             self.request(model, steps).ok_or_else(|| self.too_large(model, steps))?;
-        let is_the_first = !steps.iter().any(|step| step.action.layout().is_some());
-        let at_its_start = Vec::from_iter(is_the_first.then(|| Effect::KeepPreamble(self.context.preamble.clone())));
+        let is_first_call = !steps.iter().any(|step| step.action.layout().is_some());
+        let at_its_start = Vec::from_iter(is_first_call.then(|| Effect::KeepPreamble(self.context.preamble.clone())));
         let opening = conversation::opening(steps).is_none().then(|| self.opening.clone());
         let action = Action::Model { model: model.to_owned(), opening, layout: Some(layout) };
 
-        // Only a repair that has worked is kept, and only by a turn that is a part of the session. The owner hears of
-        // one that costs the session some of its turns.
+        // A repair of a rejected history is stored only if it worked, and only by a turn that extends the session's
+        // transcript. The owner is notified if the repair drops whole turns from the session.
         let session = self.turn.lasting_session();
-        let costs_turns = omissions.iter().any(|(_, omission)| *omission != Omission::Reasoning);
-        let cause = fallback::rejections(steps, model).pop().and_then(StepResult::error).filter(|_| costs_turns);
+        let drops_turns = omissions.iter().any(|(_, omission)| *omission != Omission::Reasoning);
+        let cause = fallback::rejections(steps, model).pop().and_then(StepResult::error).filter(|_| drops_turns);
         let notice = session.zip(cause).map(|(session, cause)| alerts::forgetting(session, cause));
         let omit = |(turn, omission)| Effect::Omit { turn, model: model.to_owned(), omission };
         let keep_the_repair = |result: &StepResult| match result {
@@ -95,7 +96,7 @@ impl<'a> AtWork<'a> {
         self.means.call(journal, ModelCall { model, action, request, at_its_start }, keep_the_repair).await
     }
 
-    /// A model, and then its fallbacks.
+    /// Returns the model `first` followed by its fallbacks, each with its number of retries.
     pub fn chain(&self, first: &str) -> Vec<Link<'a>> {
         let config = self.means.config;
         config.catalogue.chain(first).into_iter().map(|name| (name.as_str(), config.models[name].retries)).collect()
@@ -103,15 +104,16 @@ impl<'a> AtWork<'a> {
 }
 
 impl Means<'_> {
-    /// One step. `follow` gives what is committed with its result.
+    /// Makes one model call as a journalled step. `result_effects` returns the effects to commit with the result.
     pub async fn call(
         self,
         journal: &mut Journal,
         ModelCall { model: name, action, request, at_its_start }: ModelCall<'_>,
-        follow: impl FnOnce(&StepResult) -> Vec<Effect>,
+        result_effects: impl FnOnce(&StepResult) -> Vec<Effect>,
     ) -> Result<(), Stop> {
         let (model, bus, run) = (&self.config.models[name], self.bus, journal.run.id.clone());
-        let (account, is_shown) = (self.account(&journal.run, name), matches!(action, Action::Model { .. }));
+        let account = self.account(&journal.run, name);
+        let is_shown = matches!(action, Action::Model { .. });
         if account.limits_cost() && model.price.is_none() {
             let error = format!("a `budget` limits its cost, but [models.{name}] has no `price`; add one");
             return Err(Ending::failed(Reason::CannotStart, error).into());
@@ -124,7 +126,7 @@ impl Means<'_> {
         });
         let (mut result, spend) = self.unless_halted(models::ask(model, &request, |text| shown.push(text))).await?;
         drop(shown);
-        // In the provider's own form, the secret may be escaped or in pieces, where redaction would not find it.
+        // In the provider's original form of the reply, a secret may be escaped or split, so redaction would miss it.
         if let StepResult::Reply(reply) = &mut result
             && journal.redactor.would_change(&(&reply.text, &reply.calls))
         {
@@ -134,10 +136,11 @@ impl Means<'_> {
             *error = journal.redactor.text(&format!("model {name:?}: {error}"));
             bus.show(Progress::Trouble { run, error: error.clone() });
         }
-        let effects = follow(&result);
+        let effects = result_effects(&result);
         Ok(journal.finish_call(result, effects, account, spend).await?)
     }
 
+    /// Returns who pays for a call to `model` in `run`, and which budgets apply.
     pub(super) fn account(self, run: &OpenRun, model: &str) -> Account {
         let (config, turn) = (self.config, run.plan.turn());
         let day = Day::of(clock::now(), &config.catalogue.zone);
@@ -159,6 +162,7 @@ impl Means<'_> {
     }
 }
 
+/// Journals the start of a model call if the budgets allow it. Otherwise parks the run or ends it.
 pub async fn begin(
     journal: &mut Journal,
     action: Action,
@@ -167,7 +171,7 @@ pub async fn begin(
     estimate: Spend,
     effects: Vec<Effect>,
 ) -> Result<(), Stop> {
-    let Some(overdrawn) = journal.begin_call(action, effect, account, estimate, effects).await? else { return Ok(()) };
+    let Some(exceeded) = journal.begin_call(action, effect, account, estimate, effects).await? else { return Ok(()) };
     let wait = Wait::Budget { until: budget::next_try(&journal.run, account.day_ends_at) };
-    Err(overdrawn.ending(&journal.run, clock::now()).map_or(Stop::Parked(wait), Stop::Ended))
+    Err(exceeded.ending(&journal.run, clock::now()).map_or(Stop::Parked(wait), Stop::Ended))
 }

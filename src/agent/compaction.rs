@@ -1,4 +1,4 @@
-//! Summarises a session's older turns before a new one begins, as a step of that one.
+//! Summarises a session's older turns before a new turn begins. Each summary is a step of the new turn.
 
 use super::{AtWork, ModelCall, context::roomiest_model};
 use crate::{
@@ -21,24 +21,27 @@ use crate::{
 };
 
 const INSTRUCTION: &str = include_str!("prompts/summary.md");
-/// What is left after that many is summarised before later turns.
+/// The maximum number of summaries that one turn makes. Later turns summarise whatever is left.
 const MOST_IN_A_TURN: usize = 3;
 const LONGEST_SUMMARY_BYTES: usize = 16 * 1024;
+/// Converts the summary's limit in bytes into the limit in words that the model is given.
 const BYTES_A_WORD: usize = 8;
 
 impl AtWork<'_> {
-    /// Returns whether it took a step. If no model gives a summary, the turn goes on without the older turns, and the
-    /// next tries again.
+    /// Makes one summary call if the session needs one, and returns whether it did. If no model produces a summary, the
+    /// turn continues without the older turns, and the next turn tries again.
     pub async fn compact(&mut self, journal: &mut Journal) -> Result<bool, Stop> {
-        let (config, (steps, own)) = (self.means.config, conversation::split_at_opening(journal.run.payload_steps()));
+        let config = self.means.config;
+        let (steps, own_steps) = conversation::split_at_opening(journal.run.payload_steps());
         let summaries = steps.iter().filter(|step| matches!(step.result, Some(StepResult::Reply(_)))).count();
-        let (Some(session), Some((keeper, model))) = (self.turn.lasting_session(), roomiest_model(&self.toolbox))
+        let (Some(session), Some((first_model, model))) = (self.turn.lasting_session(), roomiest_model(&self.toolbox))
         else {
             return Ok(false);
         };
-        // A summary is for good, so this turn's opening and a smaller model of its own have no say in it.
+        // A summary is permanent, so it must not depend on this turn's prompt, nor on this turn using a smaller model.
         let room = self.context.room(model);
-        let Some(last) = self.context.past.to_summarise(room).filter(|_| own.is_empty() && summaries < MOST_IN_A_TURN)
+        let Some(last) =
+            self.context.past.to_summarise(room).filter(|_| own_steps.is_empty() && summaries < MOST_IN_A_TURN)
         else {
             return Ok(false);
         };
@@ -46,16 +49,21 @@ impl AtWork<'_> {
             let rejections = fallback::rejections(steps, model);
             rejections.len() <= MAX_HALVINGS && rejections.iter().all(|result| result.is_a_rejection())
         };
-        let name =
-            match fallback::next(steps, &self.chain(keeper), clock::now(), |model| self.fits(model, own), can_repair) {
-                Next::Call(name) => name,
-                Next::Wait(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
-                Next::GiveUp(_, error) => {
-                    return Ok(journal.note(vec![alerts::forgetting(session, &error)]).await.map(|()| false)?);
-                }
-            };
-        let (longest, earlier) =
-            (LONGEST_SUMMARY_BYTES.min(room / 4), self.context.past.summary.clone().unwrap_or_default());
+        let name = match fallback::next(
+            steps,
+            &self.chain(first_model),
+            clock::now(),
+            |model| self.fits(model, own_steps),
+            can_repair,
+        ) {
+            Next::Call(name) => name,
+            Next::Wait(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
+            Next::GiveUp(_, error) => {
+                return Ok(journal.note(vec![alerts::forgetting(session, &error)]).await.map(|()| false)?);
+            }
+        };
+        let max_bytes = LONGEST_SUMMARY_BYTES.min(room / 4);
+        let earlier = self.context.past.summary.clone().unwrap_or_default();
         let window = config.models[name].window_bytes();
         let bytes = (window / 4 * 3).saturating_sub(earlier.len()).max(window / 4);
         let oldest_turns = |bytes| journal.store.unsummarised(session.clone(), name.to_owned(), last, bytes);
@@ -63,17 +71,17 @@ impl AtWork<'_> {
         for _ in fallback::rejections(steps, name) {
             (turns, until) = oldest_turns(turns.len() / 2).await?;
         }
-        // A summary may carry the orders of the outside text that it stands for.
+        // A summary may repeat instructions from the outside text that it replaces, so it is marked as exposed too.
         let summarised = self.context.past.turns.iter().filter(|turn| turn.number <= until);
         let is_exposed = summarised.flat_map(|turn| &turn.exchange.entries).any(is_outside_text)
             || [&earlier, &turns].into_iter().any(|text| holds_outside_text(text));
         let mark = if is_exposed { format!("\n{EXPOSED_MARK}") } else { String::new() };
-        let instruction = Preamble::of(INSTRUCTION.replace("WORDS", &(longest / BYTES_A_WORD).to_string()));
+        let instruction = Preamble::of(INSTRUCTION.replace("WORDS", &(max_bytes / BYTES_A_WORD).to_string()));
         let asked = Entry::User(format!("{earlier}\n\n{turns}").trim().to_owned());
         let request = Request::new(&config.models[name].source(), &instruction, vec![asked]);
         let keep = |result: &StepResult| match result {
             StepResult::Reply(reply) if !reply.text.is_empty() => {
-                let text = reply.text[..reply.text.floor_char_boundary(longest)].to_owned() + &mark;
+                let text = reply.text[..reply.text.floor_char_boundary(max_bytes)].to_owned() + &mark;
                 vec![Effect::Summarise { session: session.clone(), until, text }]
             }
             _ => Vec::new(),

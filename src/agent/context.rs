@@ -1,6 +1,6 @@
-//! What a turn's requests begin with: the system prompt, the tools, and what its session remembers.
+//! Builds the start of each request in a turn: the system prompt, the tools, and the session's history.
 //!
-//! All of it is fixed at the turn's first call. After a crash or a wait it comes from the journal, as it was then.
+//! The turn's first model call fixes all three. After a crash or a wait, they are restored from the journal unchanged.
 
 use super::steering_files::{self, AGENTS};
 use crate::{
@@ -17,19 +17,21 @@ use crate::{
 
 const SYSTEM: &str = include_str!("prompts/system.md");
 const OUTSIDE: &str = include_str!("prompts/outside.md");
-/// What a detached turn reads of its conversation, and an outside agent of its session.
+/// How much recent history is shown to a turn that only reads its conversation, and to an outside agent.
 pub const TAIL_BYTES: usize = 48 * 1024;
-/// An outside agent's window is not known, so a workspace file is read up to a size that none would take.
+/// The limit on a workspace file for an outside agent. Its context window is unknown, so this is more than any accepts.
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 
+/// The system prompt, tools and session history that every request of a turn starts with.
 pub struct Context {
     pub preamble: Preamble,
     pub past: Past,
-    /// The number of the newest turn of the session that this one sees.
+    /// The number of the newest earlier turn of the session that this turn sees.
     pub last_turn: i64,
 }
 
 impl Context {
+    /// Restores the context from the journal if the turn has already called a model, and otherwise builds it.
     pub async fn gather(journal: &Journal, toolbox: &Toolbox<'_>, opening_bytes: usize) -> Result<Self, Stop> {
         let (preamble, last_turn) = match journal.run.steps.iter().find_map(|step| step.action.layout()) {
             Some(layout) => (journal.store.preamble(layout.preamble.clone()).await?, layout.last_turn),
@@ -41,6 +43,7 @@ impl Context {
         Ok(context)
     }
 
+    /// Loads the session's summary and its turns up to `last_turn` from the store.
     pub async fn read_past(&mut self, journal: &Journal, toolbox: &Toolbox<'_>) -> store::Result<()> {
         if let Some(session) = toolbox.turn.conversation().cloned() {
             let bytes = window_bytes(toolbox).filter(|_| toolbox.turn.remembers).unwrap_or(TAIL_BYTES);
@@ -49,27 +52,27 @@ impl Context {
         Ok(())
     }
 
-    /// The `AGENTS.md` in the system prompt, with that of a goal's project.
+    /// Returns the text of the `AGENTS.md` files in the system prompt, including that of a goal's project.
     pub fn instructions(&self) -> String {
         let sections = self.preamble.sections.iter().filter(|section| section.name == AGENTS);
         sections.map(|section| section.text.as_str()).collect()
     }
 
-    /// What the window has left for the conversation.
+    /// Returns how many bytes of the model's context window are left for the conversation.
     pub fn room(&self, model: &Model) -> usize {
         model.window_bytes().saturating_sub(self.preamble.bytes())
     }
 }
 
-/// Tend's own system prompt, with the tools that `agent` has in a chat.
-/// It leaves out the workspace, which may not exist yet.
+/// Returns Tend's own system prompt with the tools that `agent` has in a chat, for a live check of its model. The
+/// workspace's files are left out, because the workspace may not exist yet.
 pub async fn preamble_for_a_trial(config: &Config, agent: &str) -> Preamble {
     let turn = config.catalogue.session_turn(agent, MAIN, Ask::Chat(String::new()));
     let remote = Remote::gather(&turn, config, &Servers::default()).await;
     Preamble { tools: tools::offers(&config.agents[agent], &turn, &remote, false), ..Preamble::of(SYSTEM) }
 }
 
-/// Of the turn's and its agent's own.
+/// Returns whichever of the turn's model and its agent's default model has the larger context window.
 pub fn roomiest_model<'a>(toolbox: &Toolbox<'a>) -> Option<(&'a String, &'a Model)> {
     let (config, turn) = (toolbox.config, toolbox.turn);
     let names =
@@ -81,7 +84,7 @@ fn window_bytes(toolbox: &Toolbox) -> Option<usize> {
     roomiest_model(toolbox).map(|(_, model)| model.window_bytes())
 }
 
-/// The system prompt has its most stable parts first, so that providers' caches hit.
+/// Builds the system prompt and the tool list. The most stable parts come first, so that providers' caches hit.
 async fn preamble(journal: &Journal, toolbox: &Toolbox<'_>, opening_bytes: usize) -> Result<Preamble, Stop> {
     let Toolbox { config, turn, remote, .. } = toolbox;
     let mut sections = vec![Section::of_tend(if turn.is_acp { OUTSIDE } else { SYSTEM })];
@@ -90,8 +93,8 @@ async fn preamble(journal: &Journal, toolbox: &Toolbox<'_>, opening_bytes: usize
     if !turn.light_context {
         let model = turn.model.as_ref().and_then(|model| config.models.get(model));
         let free = model.map_or(2 * MAX_FILE_BYTES, |model| model.window_bytes().saturating_sub(preamble.bytes()));
-        // The files take half of the window at most, and leave the conversation at least a quarter. An ordinary
-        // opening does not change their share, so that the turns of a session have the same system prompt.
+        // The files take at most half of the free window, and leave at least a quarter for the conversation. A prompt
+        // of ordinary size does not change their share, so the turns of a session get the same system prompt.
         let room = (free / 2).min((free / 4 * 3).saturating_sub(opening_bytes));
         preamble.sections.extend(steering_files::sections(journal, toolbox, room).await?);
     }

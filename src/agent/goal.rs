@@ -1,4 +1,4 @@
-//! What a turn is told of its session's goal. It comes from the store each time, so no summary can wear it down.
+//! Describes a session's goal to a turn. The text is rebuilt from the store each time, so summaries cannot degrade it.
 
 use crate::{
     domain::{
@@ -12,9 +12,10 @@ use crate::{
 
 const SEGMENT: &str = include_str!("prompts/segment.md");
 const SEGMENT_TOOLS: &str = include_str!("prompts/segment_tools.md");
+/// Limits how much of the results of earlier tasks goes into a segment's prompt.
 const RESULTS_BYTES: usize = 16 * 1024;
 
-/// The opening of a segment.
+/// Returns the prompt for a segment, which is one turn of work on a goal.
 pub async fn brief(Pursuit { goal, course, .. }: &Pursuit, journal: &Journal, turn: &Turn) -> String {
     let list =
         |heading: &str, items: Vec<String>| (!items.is_empty()).then(|| format!("{heading}\n- {}", items.join("\n- ")));
@@ -39,7 +40,7 @@ pub async fn brief(Pursuit { goal, course, .. }: &Pursuit, journal: &Journal, tu
     parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }
 
-/// For a chat turn, in which the person's message comes first.
+/// Returns a one-line reminder of the goal for a chat turn, where the person's message takes priority.
 pub fn reminder(goal: &Goal) -> String {
     format!("({} is {} in this conversation.)", goal.subject(), goal.status)
 }

@@ -1,4 +1,4 @@
-//! A turn: model calls and tool calls, until there is an answer.
+//! Runs a turn: alternates model calls and tool calls until the model gives an answer.
 //!
 //! The loop keeps no state of its own. It asks the journal what comes next, so a resumed turn is no special case.
 
@@ -33,7 +33,7 @@ use crate::{
     tools::Servers,
 };
 
-/// What a run works with, besides its journal.
+/// The shared resources and signals that a run uses, apart from its journal.
 #[derive(Clone, Copy)]
 pub struct Means<'a> {
     pub config: &'a Config,
@@ -44,7 +44,7 @@ pub struct Means<'a> {
 }
 
 impl Means<'_> {
-    /// Drops `work` if a halt comes first.
+    /// Awaits `work`, or drops it and returns `Stop::Halted` if the run is halted first.
     async fn unless_halted<T>(self, work: impl Future<Output = T>) -> Result<T, Stop> {
         tokio::select! {
             biased;
@@ -54,9 +54,10 @@ impl Means<'_> {
     }
 }
 
+/// Runs or resumes a turn until it ends, has to wait, or is halted.
 pub async fn take_turn(journal: &mut Journal, turn: &Turn, means: Means<'_>) -> Result<Ending, Stop> {
-    // Made only when there is a step to take: an answer that is already saved needs no model or workspace.
-    let mut at_work = None;
+    // The context is prepared only when there is a step to take. A saved answer needs no model or workspace.
+    let mut cached_context = None;
     loop {
         take_what_has_come(journal, turn).await?;
         if !turn.is_acp
@@ -75,30 +76,31 @@ pub async fn take_turn(journal: &mut Journal, turn: &Turn, means: Means<'_>) -> 
         if let Some(why) = means.halt.raised() {
             return Err(Stop::Halted(why));
         }
-        let work = match &mut at_work {
-            Some(work) => work,
-            None => at_work.insert(means.unless_halted(AtWork::prepare(journal, turn, means)).await??),
+        let context = match &mut cached_context {
+            Some(context) => context,
+            None => cached_context.insert(means.unless_halted(AtWork::prepare(journal, turn, means)).await??),
         };
         if call.is_some() || turn.is_acp {
-            work.update_exposure(journal);
+            context.update_exposure(journal);
         }
         match call {
-            // The turn can now speak to its goal, though the tools that it is offered stay as they are.
+            // The context is rebuilt so that the goal tools find the new goal. The tools in the request do not change.
             Some(call) if call.name == Tool::SetGoal.word() => {
-                work.toolbox.call(journal, call, means.halt).await?;
-                at_work = None;
+                context.toolbox.call(journal, call, means.halt).await?;
+                cached_context = None;
             }
-            Some(call) => work.toolbox.call(journal, call, means.halt).await?,
-            None if turn.is_acp => Box::pin(work.ask_outside_agent(journal)).await?,
-            None => work.ask_model(journal).await?,
+            Some(call) => context.toolbox.call(journal, call, means.halt).await?,
+            None if turn.is_acp => Box::pin(context.ask_outside_agent(journal)).await?,
+            None => context.ask_model(journal).await?,
         }
     }
 }
 
-/// Lets messages and the results of tasks join the turn, though never between a call and its result.
+/// Adds new chat messages and task results to the turn, but never between a tool call and its result. Parks a turn that
+/// has answered while its tasks are still open.
 async fn take_what_has_come(journal: &mut Journal, turn: &Turn) -> Result<(), Stop> {
     let steps = journal.run.payload_steps();
-    // Only an internal tool starts one, which spares most turns the look.
+    // Only an internal tool can start a task, so most turns can skip the query.
     let may_have_tasks = turn.awaits_its_tasks()
         && steps.iter().any(|step| matches!(step.action, Action::Tool(_)) && step.effect == EffectClass::Internal);
     let steers = turn.is_chat() && turn.when_busy == WhenBusy::Steer && conversation::opening(steps).is_some();

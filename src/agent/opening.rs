@@ -1,4 +1,4 @@
-//! The message that begins a turn: the time, the origin, pending events, and what is asked.
+//! Composes the message that begins a turn: the time, the origin, the pending events, and the request.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -33,9 +33,11 @@ const TASK: &str = include_str!("prompts/task.md");
 const CHECKLIST: &str = include_str!("prompts/checklist.md");
 const QUIET_TOKEN: &str = include_str!("prompts/quiet_token.md");
 const QUIET_STRUCTURED: &str = include_str!("prompts/quiet_structured.md");
+/// Limits the total size of the notes, which are the messages that jobs have sent to a chat since its last turn.
 const LONGEST_NOTES_BYTES: usize = 32 * 1024;
 const LONGEST_PROMPT_FILE_BYTES: u64 = 1024 * 1024;
 
+/// Builds the turn's first message. Skips the run if there is nothing to ask the model.
 pub async fn compose(
     journal: &Journal,
     turn: &Turn,
@@ -43,29 +45,29 @@ pub async fn compose(
     open_goal: Option<&Goal>,
 ) -> Result<Opening, Stop> {
     let (run, zone) = (&journal.run, &config.catalogue.zone);
-    // Counted in bytes, this is about a third of the window.
+    // The window's size in tokens is used as a limit in bytes, which comes to about a third of the window.
     let room =
         turn.model.as_ref().and_then(|model| config.models.get(model)).map_or(usize::MAX, |model| model.context_tokens);
-    let told = |event: &Event| {
-        // The whole of a task's result, or of an input, is kept with its run.
+    let describe_event = |event: &Event| {
+        // Clipping loses nothing, because the full task result or input is stored with its run.
         let share = room / run.events.len();
         let text = if event.is_a_result { window::clip(&event.text, share) } else { event.with_input(share) };
         format!("System event from {}, {}:\n{text}", event.source, zone.show(event.created_at))
     };
-    let mut parts: Vec<_> = run.events.iter().map(told).collect();
+    let mut parts: Vec<_> = run.events.iter().map(describe_event).collect();
     let (notes, notes_until) = notes(journal, turn, zone, room).await?;
     parts.extend(notes);
     parts.extend(open_goal.map(goal::reminder));
     let (mut scratch_revision, mut resumes, mut follow_up) = (None, None, false);
-    // What is asked counts as the owner's words, unless a model wrote it after outside text.
+    // The request counts as the owner's words, unless a model wrote it after reading outside text.
     let mut owners_words: Vec<_> =
         run.events.iter().filter(|event| !event.is_a_result).map(|event| event.text.clone()).collect();
-    let is_the_owners = turn.handed_down.is_none();
-    parts.extend((!is_the_owners).then(|| EXPOSED_MARK.to_owned()));
+    let is_from_owner = turn.handed_down.is_none();
+    parts.extend((!is_from_owner).then(|| EXPOSED_MARK.to_owned()));
     match &turn.ask {
         Ask::Chat(text) | Ask::Prompt(text) | Ask::Task(text) => {
             parts.push(text.clone());
-            owners_words.extend(is_the_owners.then(|| text.clone()));
+            owners_words.extend(is_from_owner.then(|| text.clone()));
         }
         Ask::PromptFile(path) => {
             let text = read_prompt(path).await.map_err(|error| journal.cannot_start(error))?;
@@ -76,11 +78,11 @@ pub async fn compose(
         }
         Ask::Events => {}
         Ask::Goal => {
-            let pursuit = journal.store.pursuit(run.plan.goal.clone().ok_or_else(Ending::goal_changed)?).await?;
-            parts.push(goal::brief(&pursuit, journal, turn).await);
-            owners_words.extend(is_the_owners.then(|| pursuit.goal.objective.clone()));
-            owners_words.extend(pursuit.course.note.clone());
-            (resumes, follow_up) = (Some(pursuit.course.resumes), !pursuit.course.is_asked);
+            let goal_update = journal.store.pursuit(run.plan.goal.clone().ok_or_else(Ending::goal_changed)?).await?;
+            parts.push(goal::brief(&goal_update, journal, turn).await);
+            owners_words.extend(is_from_owner.then(|| goal_update.goal.objective.clone()));
+            owners_words.extend(goal_update.course.note.clone());
+            (resumes, follow_up) = (Some(goal_update.course.resumes), !goal_update.course.is_asked);
         }
         Ask::Checklist { prompt } => {
             let scratch = journal.store.scratch(turn.agent.clone()).await?;
@@ -104,7 +106,8 @@ pub async fn compose(
     Ok(Opening { text: journal.redactor.text(&text), said, follow_up, scratch_revision, notes_until, resumes, sites })
 }
 
-/// What jobs have sent to this chat since its last turn, oldest first, so that the person can refer to it.
+/// Returns the messages that jobs have sent to this chat since its last turn, oldest first, so that the person can
+/// refer to them. Also returns the sequence number of the newest message.
 async fn notes(journal: &Journal, turn: &Turn, zone: &Zone, room: usize) -> Result<(Vec<String>, Option<i64>), Stop> {
     let (Some(route), Some(session), true) = (&journal.run.plan.route, &turn.session, turn.is_chat()) else {
         return Ok((Vec::new(), None));
@@ -124,12 +127,13 @@ async fn notes(journal: &Journal, turn: &Turn, zone: &Zone, room: usize) -> Resu
     Ok((shown, notes.first().map(|note| note.seq)))
 }
 
-/// Whether the run that sent a note had read outside text. One that is no longer known may have.
+/// Returns whether the run that sent a note had read outside text. A run that cannot be found counts as having done so.
 async fn has_outside_text(journal: &Journal, run: Option<RunId>) -> bool {
     let Some(run) = run else { return true };
     journal.store.run(run).await.map_or(true, |run| run.input.is_some() || has_read_outside_text(&run.steps))
 }
 
+/// Describes what started the turn, for the first line of its prompt.
 fn origin(run: &OpenRun, turn: &Turn, zone: &Zone) -> String {
     match (&turn.ask, &run.job, run.due_at) {
         (Ask::Chat(_), ..) => match &run.plan.route {
@@ -150,6 +154,7 @@ fn origin(run: &OpenRun, turn: &Turn, zone: &Zone) -> String {
     }
 }
 
+/// Returns the instructions that tell the model how to end this kind of turn, if it needs any.
 fn how_to_end(turn: &Turn) -> Option<&'static str> {
     match (&turn.ask, turn.quiet.mode) {
         (Ask::Chat(_) | Ask::Goal, _) => None,
@@ -160,7 +165,7 @@ fn how_to_end(turn: &Turn) -> Option<&'static str> {
     }
 }
 
-/// Whether the file is a note in the agent's workspace that was written after outside text.
+/// Returns whether `path` is a file in the agent's workspace that was written after reading outside text.
 async fn is_marked(path: &Path, turn: &Turn, config: &Config) -> Result<bool, StartError> {
     let Ok(path) = path.strip_prefix(&config.agent(&turn.agent)?.workspace) else { return Ok(false) };
     let path = path.to_string_lossy().into_owned();

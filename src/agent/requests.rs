@@ -1,4 +1,4 @@
-//! A turn's next request to one model: the last one and what has been said since, or a repair of a rejected one.
+//! Builds a turn's next request to a model. The request either extends the previous one or repairs a rejected one.
 
 use std::collections::HashSet;
 
@@ -20,18 +20,20 @@ use crate::{
     models,
 };
 
-/// A smaller part is not why a request was rejected, and to name it would mislead.
+/// The smallest part of a request that an error names as a likely cause of a rejection. A smaller one would mislead.
 const MIN_SUSPECT_BYTES: usize = 4096;
 
+/// A request that is ready to send, with the layout that its step records.
 pub struct Prepared {
     pub request: Request,
     pub layout: Layout,
-    /// If the request is a repair, what later turns have to leave out once it has worked.
+    /// If the request is a repair, this lists what later turns must leave out once the repair has worked.
     pub omissions: Vec<(RunId, Omission)>,
 }
 
 impl AtWork<'_> {
-    /// `steps` are the turn's own. Returns `None` where nothing fits the window, or every repair has been tried.
+    /// Builds the next request to the model `name` from the turn's own `steps`. Returns `None` if nothing fits the
+    /// context window, or if every repair has been tried.
     pub fn request(&self, name: &str, steps: &[Step]) -> Option<Prepared> {
         let (model, history) = (&self.means.config.models[name], self.history(name, steps));
         let request_with = |trim: Trim| {
@@ -48,7 +50,7 @@ impl AtWork<'_> {
             0 => (fitted, Vec::new()),
             _ if was_refused && !history.is_suspected_of_a_refusal() => return None,
             rejections => {
-                // A repair may change nothing that this dialect sends, and no request is sent a second time.
+                // A repair may change nothing that this dialect sends. It is then skipped, so no request is sent twice.
                 let mut sent = HashSet::new();
                 let is_new = |trim: &Trim| sent.insert(digest(models::body(model, &request_with(*trim)).to_string()));
                 let repair = [fitted].into_iter().chain(history.repairs(fitted)).filter(is_new).nth(rejections)?;
@@ -62,19 +64,20 @@ impl AtWork<'_> {
         Some(Prepared { request: request_with(trim), layout, omissions })
     }
 
-    /// Whether the turn so far can be cut to fit this model's window.
+    /// Returns whether the turn so far can be trimmed to fit this model's context window.
     pub fn fits(&self, name: &str, steps: &[Step]) -> bool {
         self.fit(&self.history(name, steps), name, steps).is_some()
     }
 
-    /// For a turn whose request cannot be made to fit `context_tokens`.
+    /// Returns the failure of a turn whose request cannot be trimmed to fit `context_tokens`.
     pub fn too_large(&self, name: &str, steps: &[Step]) -> Ending {
         let window = self.means.config.models[name].context_tokens;
         let error = format!("the request does not fit the model's {window} `context_tokens`");
         Ending::failed(Reason::PromptTooLarge, error + &named(self.largest_part(name, steps)))
     }
 
-    /// For a turn that no model has answered. A request that was rejected may be too long, however that was worded.
+    /// Returns the failure of a turn that no model has answered. A rejected request may have been too long, whatever
+    /// the provider's error says, so the failure names the request's largest part if that is big.
     pub fn give_up(&self, steps: &[Step], reason: Reason, mut error: String) -> Ending {
         if let Some(Step { action: Action::Model { model: name, .. }, result: Some(result), .. }) =
             steps.iter().rfind(|step| matches!(step.action, Action::Model { .. }))
@@ -88,12 +91,12 @@ impl AtWork<'_> {
         Ending::failed(reason, error)
     }
 
-    /// The name and the size of the largest part that no trim or repair can take away.
+    /// Returns the name and size of the request's largest part that no trim or repair can remove.
     fn largest_part(&self, name: &str, steps: &[Step]) -> (&str, usize) {
         let asked =
             if self.opening.scratch_revision.is_some() { "the heartbeat's prompt and scratch" } else { "the prompt" };
-        let least = Trim { reasoning: true, result_bytes: usize::MAX, ..Trim::default() };
-        let calls = ("this turn's tool calls", self.history(name, steps).own_bytes(least));
+        let max_trim = Trim { reasoning: true, result_bytes: usize::MAX, ..Trim::default() };
+        let calls = ("this turn's tool calls", self.history(name, steps).own_bytes(max_trim));
         let parts = self.context.preamble.sizes().chain([(asked, self.opening.text.len()), calls]);
         parts.max_by_key(|&(_, bytes)| bytes).unwrap_or_default()
     }

@@ -1,4 +1,4 @@
-//! The workspace's files in a system prompt: instructions, memory and the list of skills, each cut to its share.
+//! Loads the workspace's part of the system prompt: instructions, memory and the list of skills, each cut to its share.
 
 use std::io::{self, ErrorKind};
 
@@ -23,11 +23,12 @@ const IN_A_PROJECT: &str = include_str!("prompts/in_a_project.md");
 const IN_A_SHARED_CHAT: &str = include_str!("prompts/in_a_shared_chat.md");
 const TOO_LONG: &str = include_str!("prompts/too_long.md");
 const MAX_SKILLS: usize = 100;
+/// How much of a `SKILL.md` is read to find its front matter.
 const FRONT_MATTER_BYTES: usize = 8 * 1024;
-/// Each end of a large file is read with this much to spare, so that a secret at the cut is whole when it is redacted.
+/// The extra bytes read at each end of a large file, so that a secret at the cut is complete when it is redacted.
 const SPARE_BYTES: usize = 8 * 1024;
 
-/// Together they take about `room` bytes at most.
+/// Returns the system prompt's sections for the workspace's files. Together they take about `room` bytes at most.
 pub async fn sections(journal: &Journal, toolbox: &Toolbox<'_>, room: usize) -> Result<Vec<Section>, Stop> {
     let Toolbox { config, turn, workspace, .. } = toolbox;
     let cannot_start = |error: String| journal.cannot_start(error);
@@ -75,7 +76,8 @@ pub async fn sections(journal: &Journal, toolbox: &Toolbox<'_>, room: usize) -> 
     Ok(sections)
 }
 
-/// The whole file, or of a large one more of each end than `room` can take. The newest memories are at the end.
+/// Returns the redacted file, or for a large file only its start and end, which together exceed `room`. The end is kept
+/// because it holds the newest memories.
 fn read_ends(workspace: &Workspace, name: &str, room: usize, redactor: &Redactor) -> io::Result<String> {
     let end_bytes = room / 2 + SPARE_BYTES;
     let (mut bytes, length) = workspace.read(name, 0, 2 * end_bytes)?;
@@ -87,7 +89,7 @@ fn read_ends(workspace: &Workspace, name: &str, room: usize, redactor: &Redactor
     Ok(redactor.text(String::from_utf8_lossy(&bytes).trim()))
 }
 
-/// One line for each skill.
+/// Lists the workspace's skills, one on each line.
 fn skills(workspace: &Workspace) -> String {
     let line = |folder: &String| {
         let folder = folder.trim_end_matches('/');

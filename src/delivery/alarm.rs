@@ -1,5 +1,5 @@
-//! Tells the owner what is wrong with the store. Where that takes no writes or is damaged, the notice cannot be stored
-//! first, and is the only kind that is not.
+//! Reports faults of the store to the owner. If the store is unwritable or damaged, the notice is sent directly. This
+//! is the only kind of notice that is not stored before it is sent.
 
 use std::{future::pending, time::Duration};
 
@@ -20,29 +20,30 @@ use crate::{
 };
 
 const TRY_WRITING_EVERY: Duration = Duration::from_secs(1);
-/// Nobody is woken for less.
+/// How long a database server may be down before the owner is alerted, so that an ordinary restart wakes nobody.
 const SERVER_RESTARTS_WITHIN: Duration = Duration::from_secs(15);
 
-/// Never returns.
+/// Alerts the owner whenever the store stops accepting writes, and reports the outage once it is over. Never returns.
 pub async fn sound_alarm(store: &Store, config: &config::Current, name: &str) {
-    let (mut trouble, mut fault) = (store.trouble(), Fault::default());
+    let mut write_errors = store.trouble();
+    let mut fault = Fault::default();
     let stops_work = |fault: &Option<StoreFault>| fault.as_ref().is_some_and(StoreFault::stops_work);
-    while let Ok(Some(cause)) = trouble.wait_for(stops_work).await.map(|cause| cause.clone()) {
-        let (config, since, cure) = (config.borrow().clone(), clock::now(), cause.cure());
+    while let Ok(Some(cause)) = write_errors.wait_for(stops_work).await.map(|cause| cause.clone()) {
+        let (config, since, remedy) = (config.borrow().clone(), clock::now(), cause.cure());
         let (subject, place, there) = match &config.database {
             Some(database) => (format!("Gateway \"{name}\""), database.to_string(), " there"),
             None => ("Tend".to_owned(), config.places.state.display().to_string(), ""),
         };
         let what = format!("{subject} cannot write to its store in {place} ({cause})");
-        tracing::error!("{what}; no work starts until it can. {cure}");
-        let text = format!("{what}. No work starts{there} until it can.\n{cure}");
+        tracing::error!("{what}; no work starts until it can. {remedy}");
+        let text = format!("{what}. No work starts{there} until it can.\n{remedy}");
         let (mut alarm, mut owner_knows) = (None, false);
-        let sounding = async {
+        let alerting = async {
             if store.is_shared() {
                 sleep(SERVER_RESTARTS_WITHIN).await;
             }
             alarm = fault.occur(Notice::new(Audience::Owner, text), since);
-            // It folds like any notice: one that comes soon after the last is held back, but not for good.
+            // Repeats are rate-limited like any notice: an alarm soon after the last one is delayed, but not dropped.
             while alarm.is_none() {
                 sleep(TRY_WRITING_EVERY).await;
                 alarm = fault.release(clock::now());
@@ -52,7 +53,7 @@ pub async fn sound_alarm(store: &Store, config: &config::Current, name: &str) {
         tokio::select! {
             biased;
             () = writes_succeed(store) => {}
-            () = sounding => {}
+            () = alerting => {}
         }
         let lasted = (clock::now() - since).rough();
         tracing::info!("the store takes writes again, after {lasted}");
@@ -67,7 +68,7 @@ pub async fn sound_alarm(store: &Store, config: &config::Current, name: &str) {
     pending().await
 }
 
-/// Reports the faults under which work goes on. Never returns.
+/// Reports faults of the database file that do not stop all work, such as damage. Never returns.
 pub async fn report_file_faults(store: &Store, config: &config::Current) {
     let mut faults = store.file_fault();
     faults.mark_changed();
@@ -81,7 +82,8 @@ pub async fn report_file_faults(store: &Store, config: &config::Current) {
         tracing::error!("{text} {}", fault.cure());
         let text = format!("{text}\n{}", fault.cure());
         if is_damage {
-            // The outbox may be the damaged part. Damage does not pass, so there is nothing to report after it.
+            // The outbox may be the damaged part, so the notice is also sent directly. Damage is permanent, so no
+            // recovery notice follows.
             let notice = Notice::new(Audience::Route(Route::inbox()), text);
             let mut owner_knows = false;
             let _ =
@@ -102,7 +104,7 @@ async fn writes_succeed(store: &Store) {
     }
 }
 
-/// Never returns.
+/// Sends `alarm` directly, trying the owner's routes in turn until one may have received it. Never returns.
 async fn tell_owner(config: &Config, alarm: Option<&Notice>, owner_knows: &mut bool) {
     let owner = &config.catalogue.routes.owner;
     let routes: Vec<_> = [&owner.route].into_iter().chain(&owner.fallback).filter(|route| !route.is_inbox()).collect();

@@ -1,4 +1,5 @@
-//! One try at one part. Where an earlier try is in doubt, the service is asked first.
+//! Makes one attempt to send one part of a message. If an earlier attempt had an unknown outcome, the service is first
+//! asked whether it arrived.
 
 use crate::{
     channels::{Doubt, Failure, Recall, Service},
@@ -7,18 +8,19 @@ use crate::{
     probe,
 };
 
+/// Tries once to send a message part through its channel, and returns the outcome without recording it.
 pub async fn deliver(config: &Config, send: &Send) -> SendOutcome {
     try_to_deliver(config, send).await.unwrap_or_else(SendOutcome::from)
 }
 
 async fn try_to_deliver(config: &Config, send: &Send) -> Result<SendOutcome, Failure> {
     let name = send.route.channel();
-    // Not a rejection: the next reload may bring the channel back.
+    // A missing channel does not count as a rejection, because the next reload may bring it back.
     let channel =
         config.channels.get(name).ok_or_else(|| Failure::not_sent(format!("the config has no [channels.{name}]")))?;
-    let recall = if send.doubts == 0 { Ok(Recall::SafeToRepeat) } else { channel.service.recall(send).await };
+    let earlier_try = if send.doubts == 0 { Ok(Recall::SafeToRepeat) } else { channel.service.recall(send).await };
     let cannot_tell = |why: &str| SendOutcome::Rejected { error: format!("an earlier try had no answer, and {why}") };
-    let send = match (recall, send.blind_repeat(channel.on_doubt)) {
+    let send = match (earlier_try, send.blind_repeat(channel.on_doubt)) {
         (Ok(Recall::Arrived(provider_id)), _) => return Ok(SendOutcome::Delivered { provider_id }),
         (Ok(Recall::SafeToRepeat), _) => send.clone(),
         (Err(failure), _) if failure.doubt != Doubt::Rejected => {
@@ -37,8 +39,8 @@ async fn try_to_deliver(config: &Config, send: &Send) -> Result<SendOutcome, Fai
     Ok(SendOutcome::Delivered { provider_id: sent? })
 }
 
-/// Each service has limits on markup, and few say what they are. A text that is refused has certainly not arrived, so
-/// it is safe to send again without any.
+/// Sends the message, and falls back to plain text if the service refuses its markup. Every service limits markup, and
+/// few document how. A refused text has certainly not arrived, so sending it again is safe.
 async fn send_in_any_form(service: &dyn Service, send: &Send) -> Result<String, Failure> {
     match service.send(send).await {
         Err(refusal) if refusal.is_about_the_text && send.is_markdown => {

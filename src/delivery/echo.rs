@@ -1,4 +1,4 @@
-//! Shows in the log what arrives in the inbox, for whoever watches `tend serve`.
+//! Logs each message that arrives in the inbox, so that someone watching `tend serve` sees it.
 
 use tokio::sync::broadcast::{Receiver, error::RecvError};
 

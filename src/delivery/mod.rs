@@ -1,4 +1,4 @@
-//! Gets messages to their readers.
+//! Delivers messages to their recipients.
 
 mod alarm;
 mod deliver;

@@ -1,4 +1,4 @@
-//! Sends the outbox: one message at a time on each route, and every route on its own.
+//! Sends the messages in the outbox. Each route sends one message at a time, independently of the other routes.
 
 use std::sync::Arc;
 
@@ -18,6 +18,7 @@ use crate::{
     store::{self, Store},
 };
 
+/// The worker that sends due messages and records the outcome of each attempt.
 pub struct Sender {
     store: Store,
     config: config::Current,
@@ -29,7 +30,7 @@ impl Sender {
         Self { store, config, in_flight: JoinSet::new() }
     }
 
-    /// After `finish` it returns as soon as nothing is due or in flight.
+    /// Runs the worker. Once `finish` is cancelled, it returns as soon as no message is due or in flight.
     pub async fn work(mut self, bus: &Bus, finish: &CancellationToken) {
         loop {
             let finishing = finish.is_cancelled();
@@ -46,6 +47,7 @@ impl Sender {
         }
     }
 
+    /// Starts every send that is due, and returns when the next one will be due.
     async fn pass(&mut self) -> store::Result<Option<Moment>> {
         let due = self.store.begin_sends().await?;
         for send in due.sends {
@@ -63,7 +65,7 @@ impl Sender {
     }
 }
 
-/// A send that a dead gateway began and never settled has an unknown outcome.
+/// Records an unknown outcome for each send that a dead gateway started and never finished.
 pub async fn take_over(store: &Store, config: &Arc<Config>) -> store::Result<()> {
     for send in store.unsettled_sends().await? {
         let outcome = SendOutcome::Unknown { error: "the gateway stopped while sending it".to_owned() };
@@ -72,16 +74,17 @@ pub async fn take_over(store: &Store, config: &Arc<Config>) -> store::Result<()>
     Ok(())
 }
 
+/// Decides from the outcome whether the message is delivered, retried or held, and records that decision.
 async fn settle(store: &Store, config: &Arc<Config>, send: Send, outcome: SendOutcome) -> store::Result<()> {
-    let on_doubt = config.channels.get(send.route.channel()).map(|channel| channel.on_doubt).unwrap_or_default();
-    let settlement = send.settle(outcome, on_doubt, clock::now(), fastrand::f64());
+    let unknown_policy = config.channels.get(send.route.channel()).map(|channel| channel.on_doubt).unwrap_or_default();
+    let decision = send.settle(outcome, unknown_policy, clock::now(), fastrand::f64());
     let Send { message, route, .. } = &send;
-    match &settlement {
+    match &decision {
         Settlement::Receipt { .. } => tracing::info!("delivered to {route} ({message})"),
         Settlement::Retry { wait, error, .. } => {
             tracing::warn!("{message} to {route}: {error}; trying again in {}", wait.rough());
         }
         Settlement::Hold { status, error } => tracing::warn!("{message} to {route} is {status}: {error}"),
     }
-    store.settle_send(send, settlement, config.clone()).await
+    store.settle_send(send, decision, config.clone()).await
 }

@@ -1,4 +1,4 @@
-//! A command, from its start to its end.
+//! Runs a command to completion and captures its output.
 
 use std::{future::pending, path::Path, pin::pin, process::Stdio, time::Duration};
 
@@ -19,18 +19,21 @@ use crate::{
     },
 };
 
-/// The pipes stay open only if a process that holds them has left both the group and the environment behind.
+/// How long to wait for remaining output after a command exits. The pipes stay open for longer only if a process that
+/// holds them has left the process group and cleared its environment.
 const LAST_OUTPUT_WITHIN: Duration = Duration::from_millis(200);
+/// The maximum number of processes that a remark names as keeping a command's output open.
 const MAX_HOLDERS_NAMED: usize = 3;
 
+/// A program to run once, with its input and its limits.
 pub struct Launch<'a> {
     pub program: Program<'a>,
-    /// How much of stdout is kept, and again of stderr.
+    /// The number of bytes to keep of stdout, and separately of stderr.
     pub output_bytes: usize,
     pub stdin: Option<&'a str>,
-    /// Otherwise whatever it has started ends with it.
+    /// Whether the command's children may outlive it. If not, they are terminated when it exits.
     pub leaves_daemons: bool,
-    /// Its own timeout, apart from that of its run.
+    /// The command's own timeout, which is separate from the timeout of its run.
     pub limit: Duration,
 }
 
@@ -46,7 +49,7 @@ struct Pipes {
     stderr: (ChildStderr, Output),
 }
 
-/// The end of a command whose work was stopped while it still waited for `what`.
+/// Returns the exit of a command that was halted before it started, while it was still waiting for `what`.
 pub fn halted_before_start(why: Halt, what: &str) -> Exit {
     let mut exit = Exit { halt: Some(why), ..Exit::default() };
     exit.add_remark(&format!("It never started, as it was waiting for {what}."));
@@ -54,10 +57,11 @@ pub fn halted_before_start(why: Halt, what: &str) -> Exit {
 }
 
 impl Launch<'_> {
-    /// `note` is told of the child while that runs. An error means that it could not be started.
+    /// Runs the command until it ends. `on_spawn` is called with the child's identity, and is awaited while the child
+    /// runs. An error means that the command could not be started.
     pub async fn run<Noted: Future<Output = ()>>(
         self,
-        note: impl FnOnce(Option<Child>) -> Noted,
+        on_spawn: impl FnOnce(Option<Child>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, StartError> {
         let (stdin, limit) = (self.stdin, self.limit);
@@ -82,7 +86,7 @@ impl Launch<'_> {
         }
         let running = self.spawn().await?;
         let ((), exit) =
-            tokio::join!(note(running.leader.identity.clone()), running.finish(stdin.unwrap_or_default(), stop));
+            tokio::join!(on_spawn(running.leader.identity.clone()), running.finish(stdin.unwrap_or_default(), stop));
         Ok(exit)
     }
 
@@ -96,8 +100,8 @@ impl Launch<'_> {
 }
 
 impl Running {
-    /// One that may leave daemons is over when it has exited and its output is closed, as in a shell's `$(…)`. Any
-    /// other is over when it has exited.
+    /// Waits for the command to finish. A command that may leave daemons is finished when it has exited and its output
+    /// is closed, as in a shell's `$(…)`. Any other command is finished when it has exited.
     async fn finish(self, input: &str, stop: impl Future<Output = Halt>) -> Exit {
         let Self { mut leader, mut pipes, mark, leaves_daemons } = self;
         let stdin = leader.child.stdin.take();
@@ -123,7 +127,7 @@ impl Running {
                 never = feeding => never,
             },
         };
-        // A gateway that was frozen meets its timeout before the news that the command had long ended by itself.
+        // A gateway that was frozen sees the timeout first, even if the command ended by itself long before.
         let mut holders = None;
         if halt.is_some() && leader.has_exited() {
             if !leaves_daemons || pipes.read_the_rest().await {
@@ -134,7 +138,7 @@ impl Running {
         }
         if halt.is_some() || !leaves_daemons {
             let marks = [mark];
-            // Reading goes on meanwhile, so that a child's last words do not block it on a full pipe.
+            // Keep reading meanwhile, so that a child's final output does not block it on a full pipe.
             tokio::select! {
                 () = leader.end(&marks) => {}
                 never = pipes.read().then(|()| pending()) => never,
@@ -159,12 +163,13 @@ impl Pipes {
         tokio::join!(self.stdout.1.read(&mut self.stdout.0), self.stderr.1.read(&mut self.stderr.0));
     }
 
-    /// Returns whether both have been closed.
+    /// Reads the remaining output for a short time, and returns whether both pipes have closed.
     async fn read_the_rest(&mut self) -> bool {
         timeout(LAST_OUTPUT_WITHIN, self.read()).await.is_ok()
     }
 
-    /// The processes that can still write to them. Their arguments may hold secrets, so only their programs are named.
+    /// Describes the processes that can still write to the pipes. Only their program names are given, because their
+    /// arguments may contain secrets.
     fn describe_holders(&self) -> impl Future<Output = String> + use<> {
         let inodes: Vec<_> =
             [fstat(&self.stdout.0), fstat(&self.stderr.0)].iter().flatten().map(|it| it.st_ino).collect();

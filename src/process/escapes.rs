@@ -1,4 +1,5 @@
-//! The Unix sockets by which a command could leave its sandbox: those of services that run a program when asked to.
+//! Finds the Unix sockets through which a command could escape its sandbox. They belong to services, such as Docker,
+//! that run a program on request.
 
 use std::{
     env,
@@ -25,7 +26,8 @@ const OF_THE_SYSTEM: [&str; 7] = [
 const IN_THE_RUNTIME_FOLDER: [&str; 4] = ["docker.sock", "podman/podman.sock", "bus", "systemd/private"];
 const IN_THE_HOME_FOLDER: [&str; 2] = [".docker/run/docker.sock", ".docker/desktop/docker.sock"];
 
-/// The real paths of those that this user may connect to. It only looks at their files, and connects to none.
+/// Returns the canonical paths of the known service sockets that this user may connect to. This only inspects their
+/// files, and never connects.
 pub fn reachable_sockets() -> Vec<PathBuf> {
     let root = probe::socket_root().unwrap_or_else(|| "/".into());
     let usual_runtime_folder = root.join(format!("run/user/{}", getuid().as_raw()));
@@ -48,12 +50,13 @@ pub fn reachable_sockets() -> Vec<PathBuf> {
     found
 }
 
-/// An abstract socket has no file, and so no permissions either.
+/// Returns whether the D-Bus session bus has an abstract socket. Such a socket has no file, and so no permissions.
 pub fn has_abstract_session_bus() -> bool {
     !session_bus_values("abstract").is_empty()
 }
 
-/// The bus may have several addresses, each such as `unix:path=/run/user/1000/bus,guid=…`.
+/// Returns the values of `key` in the session bus's addresses. There may be several addresses, each of a form such as
+/// `unix:path=/run/user/1000/bus,guid=…`.
 fn session_bus_values(key: &str) -> Vec<String> {
     let addresses = env::var("DBUS_SESSION_BUS_ADDRESS").unwrap_or_default();
     let pairs =

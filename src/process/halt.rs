@@ -1,4 +1,4 @@
-//! Tells work to stop, and why. The first reason stands.
+//! A signal that tells work to stop, and why. Only the first reason is kept.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ impl HaltSignal {
         *self.0.wait().await
     }
 
-    /// Gives `work` up at the signal, and does not begin it after that.
+    /// Awaits `work`, and drops it when the signal is raised. If the signal is already raised, `work` never starts.
     pub async fn interrupt<T>(&self, work: impl Future<Output = T>) -> Result<T, Halt> {
         tokio::select! {
             biased;

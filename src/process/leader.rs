@@ -1,4 +1,4 @@
-//! A child of the gateway, which leads a process group: spawning it off the event loop, and seeing it exit.
+//! Spawns a child as the leader of a new process group, off the event loop, and detects when it exits.
 
 use std::{
     fs, io,
@@ -32,11 +32,12 @@ use crate::{
     probe,
 };
 
-/// Only while there is no descriptor to listen for SIGCHLD with.
+/// The polling interval when no file descriptor is available to listen for SIGCHLD. It also limits the wait for a
+/// killed child to exit.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
-/// It is reaped last. Until then its id cannot be reused, so the group that is signalled is ours. Dropping it before
-/// that kills the group.
+/// A child that leads its own process group. The child is reaped last, so its id cannot be reused while the group may
+/// still be signalled. Dropping this value before the child is reaped kills the group.
 pub struct Leader {
     pub child: process::Child,
     pub identity: Option<Child>,
@@ -45,12 +46,14 @@ pub struct Leader {
 }
 
 impl Leader {
-    /// A spawn returns only after the child's `chdir` and `exec`, either of which can hang.
+    /// Spawns `command` on another thread. A spawn returns only after the child's `chdir` and `exec`, and either can
+    /// hang.
     pub async fn spawn(mut command: Command, cwd: &Path) -> io::Result<Self> {
         let (runtime, spawner) = (Handle::current(), Spawner::default());
         let thread = spawner.thread.clone();
         let spawn = move || {
-            let (_runtime, mut ownership) = (runtime.enter(), Ownership::of_a_new_child());
+            let _runtime = runtime.enter();
+            let mut ownership = Ownership::of_a_new_child();
             thread.store(gettid().as_raw_pid(), Ordering::SeqCst);
             let spawned = command.spawn();
             thread.store(0, Ordering::SeqCst);
@@ -60,17 +63,19 @@ impl Leader {
             ownership.set_pid(group);
             Ok(Self { child, identity: orphans::identify(group), group, _ownership: ownership })
         };
-        // After a panic the child may be running, which the run has to deal with as for any panic of its own.
+        // After a panic the child may be running, so the panic is passed on for the run to clean up as it does any
+        // other.
         let spawned = blocking::run(cwd, || catch_unwind(AssertUnwindSafe(spawn))).await?;
         spawned.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     pub fn has_exited(&self) -> bool {
-        let only_a_look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-        !matches!(waitid(WaitId::Pid(self.group), only_a_look), Ok(None))
+        let without_reaping = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        !matches!(waitid(WaitId::Pid(self.group), without_reaping), Ok(None))
     }
 
-    /// It leaves the child unreaped. The end of its output would not do, since a child of its own may hold that open.
+    /// Waits for the child to exit, without reaping it. Waiting for the end of its output would not work, because one
+    /// of its own children may hold the pipe open.
     pub async fn exited(&self) {
         let mut exits = Signals::new([SIGCHLD]);
         while !self.has_exited() {
@@ -81,15 +86,15 @@ impl Leader {
         }
     }
 
-    /// Ends its group, and whatever has one of `marks`.
+    /// Terminates the child's group and every process that has one of `marks`.
     pub async fn end(&self, marks: &[String]) {
         orphans::end(marks, self.identity.as_slice()).await;
-        // That search needs a thread and descriptors, which the command itself may have used up.
+        // That search needs a thread and file descriptors, which the command may have used up, so also kill directly.
         self.kill_group();
         timeout(LOOK_EVERY, self.exited()).await.ok();
     }
 
-    /// Reaps it, if it has exited.
+    /// Reaps the child if it has exited, and returns its exit code or signal.
     pub fn status(&mut self) -> Exit {
         let status = self.child.try_wait().ok().flatten();
         let (code, signal) = (status.and_then(|status| status.code()), status.and_then(|status| status.signal()));
@@ -110,8 +115,8 @@ impl Drop for Leader {
     }
 }
 
-/// The id of the thread that is in a spawn, or else 0. Dropping it kills a child that is still short of its `exec`,
-/// which would otherwise start its command whenever the path answers, long after its run has been given up.
+/// Holds the id of the thread that is spawning a child, or 0. Dropping it kills a child that has not reached `exec`.
+/// Otherwise that child would start whenever a hung path responds, long after its run was abandoned.
 #[derive(Default)]
 struct Spawner {
     thread: Arc<AtomicI32>,

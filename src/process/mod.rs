@@ -1,4 +1,4 @@
-//! Child processes: each in its own group, with bounded output, and never left behind.
+//! Runs child processes. Each child gets its own process group and bounded output, and is never left behind.
 
 mod child;
 mod escapes;
@@ -19,5 +19,5 @@ pub use peer::Peer;
 pub use program::Program;
 pub use sandbox::Sandbox;
 
-/// The variable that names a child's run, by which a later gateway knows it.
+/// The environment variable that holds the id of a child's run, so that a later gateway can identify the child.
 const RUN_VARIABLE: &str = "TEND_RUN";

@@ -1,8 +1,8 @@
-//! Finds, in `/proc`, the children of a run, even those of an earlier gateway, and ends them.
+//! Finds a run's children in `/proc`, including those that an earlier gateway started, and terminates them.
 //!
-//! A child is known in two ways. Its environment names its run from its first instruction, before any id could be
-//! stored. Its id and start time, stored just after, still know it if it clears that environment.
-//! Whatever descends from a child that is known belongs to the same run, whichever group it has moved to.
+//! A child is identified in two ways. Its environment names its run from the moment that it starts, before its pid can
+//! be stored. Its pid and start time, which are stored just afterwards, identify it if it clears its environment. Every
+//! descendant of an identified child belongs to the same run, even if it has moved to another process group.
 
 use std::{
     collections::HashSet,
@@ -20,29 +20,30 @@ use crate::{blocking, domain::journal::Child};
 
 /// The time between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
-/// Nothing announces that the last member of a group has gone, so while one is being ended it is looked at this often.
+/// The polling interval while groups are being terminated. No signal reports that a group's last member has exited.
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 /// The id of this host's boot.
 pub static BOOT: LazyLock<String> =
     LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned());
 
-/// Set where there may be several gateways. Each child has it in this variable.
+/// This gateway's instance key, which is set if there may be several gateways. Each child gets it in `TEND_SEAT`.
 pub static SEAT: OnceLock<String> = OnceLock::new();
 pub(super) const SEAT_VARIABLE: &str = "TEND_SEAT";
 
-/// What the processes of some runs are known by.
+/// The criteria that identify the processes of a set of runs.
 struct Search {
-    /// Each as `NAME=value`.
+    /// The environment variables that mark a process, each as `NAME=value`.
     variables: HashSet<Vec<u8>>,
     children: Vec<Child>,
     seat: Option<&'static String>,
 }
 
-/// Process groups.
+/// The process groups that one scan of `/proc` found.
 struct Found {
+    /// The groups that match the search.
     wanted: HashSet<Pid>,
-    /// All on this host that have a member which is no zombie.
+    /// Every group on this host that has a member which is not a zombie.
     living: HashSet<Pid>,
 }
 
@@ -73,10 +74,10 @@ impl Search {
         }
         let environment = process.environment();
         let all = || environment.split(|&byte| byte == 0);
-        let its_seat =
+        let process_key =
             || all().find_map(|variable| variable.strip_prefix(SEAT_VARIABLE.as_bytes())?.strip_prefix(b"="));
         all().any(|variable| self.variables.contains(variable))
-            && self.seat.zip(its_seat()).is_none_or(|(seat, its_seat)| seat.as_bytes() == its_seat)
+            && self.seat.zip(process_key()).is_none_or(|(own_key, process_key)| own_key.as_bytes() == process_key)
     }
 }
 
@@ -88,20 +89,21 @@ pub(super) fn identify(pid: Pid) -> Option<Child> {
     Process::read(pid).ok().flatten().as_ref().map(identity)
 }
 
-/// Ends every group with a member that has one of `marks` or is one of `children`. It spares the children of another
-/// gateway on this host, which may have taken the same run over.
+/// Terminates every group with a member that has one of `marks` or is one of `children`, and returns how many there
+/// were. Children of another gateway on this host are skipped, because that gateway may have taken over the same run.
 pub async fn end(marks: &[String], children: &[Child]) -> usize {
     end_those_of(SEAT.get(), marks, children).await
 }
 
-/// As `end`, whichever gateway started them. Returns how many groups there were.
+/// Works like `end`, but terminates the processes regardless of which gateway started them.
 pub async fn end_anyones(marks: &[String], children: &[Child]) -> usize {
     end_those_of(None, marks, children).await
 }
 
-async fn end_those_of(seat: Option<&'static String>, marks: &[String], children: &[Child]) -> usize {
+/// Sends TERM to each matching group, and KILL after the grace period. Gives up after twice that period.
+async fn end_those_of(instance_key: Option<&'static String>, marks: &[String], children: &[Child]) -> usize {
     let variables = marks.iter().map(|mark| format!("{RUN_VARIABLE}={mark}").into_bytes()).collect();
-    let search = Arc::new(Search { variables, children: children.to_vec(), seat });
+    let search = Arc::new(Search { variables, children: children.to_vec(), seat: instance_key });
     let mut groups: HashSet<Pid> = HashSet::new();
     let (started, mut has_killed) = (Instant::now(), false);
     loop {

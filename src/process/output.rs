@@ -1,4 +1,4 @@
-//! One stream of a child's output, in flat memory: its head and its tail.
+//! Captures one output stream of a child in bounded memory, by keeping only its start and its end.
 
 use std::collections::VecDeque;
 
@@ -18,7 +18,7 @@ impl Output {
         Self { half: bytes / 2, head: Vec::new(), tail: VecDeque::new(), cut_bytes: 0 }
     }
 
-    /// Reads to the end. What was read is kept if this is dropped before then.
+    /// Reads `stream` to its end. If the future is dropped earlier, the bytes read so far are kept.
     pub async fn read(&mut self, stream: &mut (impl AsyncRead + Unpin)) {
         let mut chunk = Vec::with_capacity(CHUNK_BYTES);
         while let Ok(1..) = stream.read_buf(&mut chunk).await {

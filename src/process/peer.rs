@@ -1,4 +1,4 @@
-//! A child that is spoken to over its stdin and stdout, for as long as it is needed.
+//! Runs a long-lived child with which Tend communicates over stdin and stdout.
 
 use std::{future::pending, process::Stdio, time::Duration};
 
@@ -17,9 +17,10 @@ use crate::domain::{
 };
 
 const STDERR_BYTES: usize = 4096;
+/// How long to wait for remaining output on stderr before the child's group is terminated.
 const LAST_WORDS_WITHIN: Duration = Duration::from_millis(200);
 
-/// Dropping it ends the child's group.
+/// A handle to a long-lived child. Dropping it terminates the child's process group.
 pub struct Peer {
     pub identity: Option<Child>,
     stop: CancellationToken,
@@ -30,7 +31,7 @@ pub struct Peer {
 impl Peer {
     pub const LARGEST_MESSAGE_BYTES: usize = 16 * 1024 * 1024;
 
-    /// When it exits or is ended, so is its group, and whatever has one of `marks`.
+    /// Starts the child. When it exits or is stopped, its group and every process with one of `marks` are terminated.
     pub async fn start(
         program: Program<'_>,
         marks: Vec<String>,
@@ -39,7 +40,9 @@ impl Peer {
         let mut leader = program.spawn(Stdio::piped()).await?;
         let pipes = (leader.child.stdout.take(), leader.child.stdin.take(), leader.child.stderr.take());
         let (Some(stdout), Some(stdin), Some(mut stderr)) = pipes else { unreachable!("all three are piped") };
-        let (identity, stop, (ended, exit)) = (leader.identity.clone(), CancellationToken::new(), watch::channel(None));
+        let identity = leader.identity.clone();
+        let stop = CancellationToken::new();
+        let (ended, exit) = watch::channel(None);
         let stopped = stop.clone();
         tokio::spawn(async move {
             let mut printed = Output::keeping(STDERR_BYTES);
@@ -55,12 +58,13 @@ impl Peer {
         Ok((Self { identity, exit, _stop_on_drop: stop.clone().drop_guard(), stop }, stdout, stdin))
     }
 
+    /// Terminates the child if it is still running, and returns how it exited.
     pub async fn end(&self) -> Exit {
         self.stop.cancel();
         self.exit.clone().wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone()).unwrap_or_default()
     }
 
-    /// Ends it, and adds to `cause` how it ended and what it last printed.
+    /// Terminates the child, and returns `cause` extended with any failing exit status and the child's stderr.
     pub async fn post_mortem(&self, cause: &str) -> String {
         let exit = self.end().await;
         exit.with_stderr(

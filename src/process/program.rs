@@ -1,4 +1,4 @@
-//! Starting a child: in a group of its own, marked as ours, and with only the variables that it is given.
+//! Starts a child in its own process group, marked as Tend's, and with only the environment that it is meant to have.
 
 use std::{
     collections::BTreeSet,
@@ -22,43 +22,44 @@ use crate::{
     domain::base::{inheritance, start_error::StartError},
 };
 
-/// With these, a child could speak to systemd as the gateway.
+/// These variables are never passed on, because they would let a child speak to systemd as the gateway.
 const SERVICE_VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"];
 
+/// A program to start, with its folder, environment and sandbox.
 pub struct Program<'a> {
-    /// The id of its run, or whatever else a later gateway is to know it by.
+    /// The value by which a later gateway identifies the child. It is usually the id of the child's run.
     pub mark: String,
     pub arguments: &'a [String],
     pub cwd: &'a Path,
-    /// Beside these it inherits only the gateway's harmless variables, such as `PATH`.
+    /// The variables to set. Apart from these, the child inherits only the gateway's harmless ones, such as `PATH`.
     pub env: Vec<(&'a str, OsString)>,
-    /// Variables that it does not inherit, however harmless they look.
+    /// Variables that the child never inherits, even if they look harmless.
     pub secret_variables: &'a BTreeSet<String>,
     pub sandbox: Option<Sandbox>,
 }
 
 impl Program<'_> {
-    /// Waits until its folder and its program answer. This starts nothing, so it can be given up at any time.
+    /// Waits until the working folder and the program file respond. This starts nothing, so it is safe to cancel.
     ///
-    /// A child that hung on either would do so before its `exec`, while it still holds a copy of every descriptor of
-    /// the gateway. The pipes of other commands would then stay open, and the state folder locked.
+    /// A child that hung on either path would hang before its `exec`, while it still holds a copy of every descriptor
+    /// of the gateway. The pipes of other commands would then stay open, and the state folder would stay locked.
     pub(super) async fn check_paths(&self) -> Result<(), StartError> {
         let (name, cwd) = (self.name()?, self.cwd.to_owned());
-        // Opening a folder reaches its server, where a look at its attributes may be answered from a cache.
+        // Opening a folder contacts its file server, whereas reading its attributes may be answered from a cache.
         let opened = blocking::run(self.cwd, move || fs::read_dir(cwd).map(drop)).await?;
         if opened.is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)) {
             return Err(format!("its folder {} does not exist", self.cwd.display()).into());
         }
-        let places = self.places_of(name);
-        let read_its_start = move || {
-            let program = places.into_iter().find(|place| place.is_file())?;
+        let candidates = self.places_of(name);
+        let read_first_byte = move || {
+            let program = candidates.into_iter().find(|path| path.is_file())?;
             File::open(program).ok()?.read(&mut [0]).ok()
         };
-        blocking::run(Path::new(name), read_its_start).await?;
+        blocking::run(Path::new(name), read_first_byte).await?;
         Ok(())
     }
 
-    /// Its stdout and stderr are pipes.
+    /// Starts the program with its stdout and stderr piped.
     pub(super) async fn spawn(self, stdin: Stdio) -> Result<Leader, StartError> {
         let mut command = Command::new(self.name()?);
         command.args(&self.arguments[1..]).current_dir(self.cwd).process_group(0);
@@ -81,7 +82,7 @@ impl Program<'_> {
         self.arguments.first().ok_or_else(|| "the command is empty".to_owned())
     }
 
-    /// Where the program is looked for, in order.
+    /// Returns the paths at which the program is searched for, in order.
     fn places_of(&self, name: &str) -> Vec<PathBuf> {
         if name.contains('/') {
             return vec![self.cwd.join(name)];

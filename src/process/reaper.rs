@@ -1,5 +1,5 @@
-//! As process 1, such as in a container, the gateway inherits every orphan, and has to reap them or they stay zombies.
-//! It must not reap a child of its own, since the run that owns that child waits for its exit status.
+//! Reaps orphans when the gateway inherits them, as it does as process 1 in a container. They would otherwise stay
+//! zombies. The reaper must not reap the gateway's own children, because their runs wait for their exit status.
 
 use std::{
     collections::BTreeMap,
@@ -20,17 +20,17 @@ use tokio::time::sleep;
 use super::table::Process;
 use crate::blocking;
 
-/// The least time between two looks at `/proc`, however fast children exit.
+/// The minimum time between two scans of `/proc`, however fast children exit.
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
-/// The children that the gateway has started, by their tickets. One that is just being spawned has no id yet.
+/// The children that the gateway has started, keyed by ticket. A child that is still being spawned has no pid yet.
 static OWNED: Mutex<BTreeMap<u64, Option<Pid>>> = Mutex::new(BTreeMap::new());
 
 fn owned() -> MutexGuard<'static, BTreeMap<u64, Option<Pid>>> {
     OWNED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// While this lives, the reaper leaves a child alone.
+/// A guard that keeps the reaper from reaping one child for as long as the guard exists.
 pub(super) struct Ownership {
     ticket: u64,
 }
@@ -54,7 +54,7 @@ impl Drop for Ownership {
     }
 }
 
-/// Starts to reap, if this process is one that inherits orphans.
+/// Starts the reaper if this process inherits orphans, which means that it is process 1 or a subreaper.
 pub fn start() {
     static STARTED: Once = Once::new();
     if getpid().is_init() || child_subreaper().is_ok_and(|is_set| is_set.is_some()) {
@@ -75,10 +75,12 @@ async fn reap_for_ever(mut exits: Signals) {
     }
 }
 
-/// Returns false if it has to look again, because a zombie may belong to a spawn that has not yet returned.
+/// Reaps the zombies that no run owns. Returns false if another scan is needed, because the scan failed or a zombie may
+/// belong to a spawn that has not yet returned.
 fn reap_orphans() -> bool {
     let Ok(processes) = Process::all() else { return false };
-    let (owned, mut is_done) = (owned(), true);
+    let owned = owned();
+    let mut is_done = true;
     let is_spawning = owned.values().any(Option::is_none);
     for zombie in processes.iter().filter(|process| process.is_zombie && process.parent == Some(getpid())) {
         // A new child is in the gateway's group at first, and then leads its own.

@@ -1,4 +1,4 @@
-//! What a child may reach: files, by Landlock, and sockets, by seccomp.
+//! Restricts what a child can access: files with Landlock, and sockets with seccomp.
 
 use std::{
     fs, io,
@@ -19,12 +19,13 @@ use tokio::process::Command;
 use super::escapes;
 use crate::{config::Guarded, probe};
 
-/// The newest set of rights that is asked for. An older kernel enforces the part that it knows.
+/// The newest Landlock ABI that Tend requests. An older kernel enforces the part that it supports.
 const RIGHTS: ABI = ABI::V9;
-/// The oldest set that is enough: before Linux 6.2, Landlock let a process truncate any file.
+/// The oldest Landlock ABI that is safe enough. Before Linux 6.2, Landlock let a process truncate any file.
 const LEAST_RIGHTS: ABI = ABI::V3;
-/// From these on, Landlock covers abstract Unix sockets (Linux 6.12), and those with a path (Linux 7.1).
+/// The first Landlock ABI that covers abstract Unix sockets (Linux 6.12).
 const ABSTRACT_SOCKET_RIGHTS: ABI = ABI::V6;
+/// The first Landlock ABI that covers Unix sockets with a path (Linux 7.1).
 const PATH_SOCKET_RIGHTS: ABI = ABI::V9;
 const SYSTEM_FOLDERS: [&str; 13] = [
     "/bin",
@@ -43,26 +44,28 @@ const SYSTEM_FOLDERS: [&str; 13] = [
 ];
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
-/// The same calls under x86-64's second numbering.
+/// The bit that selects the x32 numbering of system calls on x86-64. The filter has to cover both numberings.
 const X32_CALL: i64 = 0x4000_0000;
 
+/// The file and socket restrictions that a child enters before it executes its program.
 pub struct Sandbox {
     files: RulesetCreated,
     socket_filter: Option<BpfProgram>,
-    /// If Unix sockets are denied although the network is not, the services for whose sake they are.
+    /// The reachable services that caused Unix sockets to be denied although the network is allowed. Usually this is
+    /// empty.
     pub denies_unix_sockets_for: Vec<String>,
 }
 
 impl Sandbox {
-    /// What is guarded stays so, even where it lies inside a folder that can be reached.
+    /// Builds the file rules. Guarded paths stay protected even if they lie inside a readable or writable folder.
     pub fn new(readable: &[PathBuf], writable: &[PathBuf], guarded: &Guarded) -> Result<Self, RulesetError> {
-        let rules = |fixed: &[&str], given: &[PathBuf], but: &[PathBuf], rights: BitFlags<AccessFs>| {
+        let rules = |fixed: &[&str], given: &[PathBuf], excluded: &[PathBuf], rights: BitFlags<AccessFs>| {
             let paths = fixed.iter().map(Path::new).chain(given.iter().map(PathBuf::as_path));
-            let paths = paths.filter_map(|path| path.canonicalize().ok()).flat_map(|path| around(path, but));
+            let paths = paths.filter_map(|path| path.canonicalize().ok()).flat_map(|path| around(path, excluded));
             path_beneath_rules(paths.collect::<Vec<_>>(), rights)
         };
-        let (readable, unwritable) =
-            ([readable, writable].concat(), [&guarded.private[..], &guarded.read_only].concat());
+        let readable = [readable, writable].concat();
+        let unwritable = [&guarded.private[..], &guarded.read_only].concat();
         let rights = newest_rights();
         let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
@@ -84,14 +87,16 @@ impl Sandbox {
             .map(|files| Self { files, socket_filter: None, denies_unix_sockets_for: Vec::new() })
     }
 
-    /// Landlock knows only TCP, so no socket can be made at all.
+    /// Denies the network. Landlock covers only TCP, so seccomp is used to refuse every `socket` call.
     pub fn without_network(self) -> Result<Self, BackendError> {
         Ok(Self { socket_filter: Some(socket_filter(Vec::new())?), ..self })
     }
 
-    /// Where Landlock does not cover Unix sockets, a command could ask a service such as Docker to run anything. Since
-    /// seccomp cannot tell one address from another, it then gets no Unix socket but from `socketpair`. A service whose
-    /// socket is under `writable` does not count, as Landlock too would let the command reach that.
+    /// Allows the network, but denies Unix sockets if they offer a way out of the sandbox.
+    ///
+    /// Where Landlock does not cover Unix sockets, a command could ask a service such as Docker to run anything.
+    /// Seccomp cannot tell addresses apart, so the command then gets Unix sockets only from `socketpair`. A service
+    /// whose socket is under `writable` is ignored, because Landlock would also let the command reach it.
     pub fn with_network(self, writable: &[PathBuf]) -> Result<Self, BackendError> {
         let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         let mut services = Vec::new();
@@ -141,15 +146,16 @@ fn socket_filter(rules: Vec<SeccompRule>) -> Result<BpfProgram, BackendError> {
     SeccompFilter::new(calls.collect(), SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?.try_into()
 }
 
-/// Root's capabilities reach past Landlock, for one to the secrets in the gateway's `/proc/PID/environ`. Those over
-/// files stay, as Landlock bounds them.
+/// Drops all capabilities except those over files, which Landlock bounds. Root's other capabilities bypass Landlock,
+/// for example to read the secrets in the gateway's `/proc/PID/environ`.
 fn give_up_capabilities() -> rustix::io::Result<()> {
     let over_files = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
     let kept = capabilities(None)?.effective & over_files;
     set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })
 }
 
-/// Landlock can only allow. So a folder that holds something private is replaced by all its other entries.
+/// Returns paths that cover `path` but exclude `private`. Landlock has no deny rules, so a folder that contains a
+/// private path is replaced by its other entries.
 fn around(path: PathBuf, private: &[PathBuf]) -> Vec<PathBuf> {
     if private.contains(&path) {
         Vec::new()

@@ -1,4 +1,4 @@
-//! The processes of this host, as `/proc` shows them. Nothing here may be called on the event loop.
+//! Reads this host's processes from `/proc`. These functions block, so they must not be called on the event loop.
 
 use std::{
     fs, io,
@@ -11,12 +11,12 @@ use rustix::process::Pid;
 
 use crate::blocking;
 
-/// The memory of a process that is stuck on a dead mount may be locked, and with it its environment.
+/// Limits the wait for a process's environment. A process that is stuck on a dead mount may have its memory locked.
 const MAX_ENVIRONMENT_WAIT: Duration = Duration::from_millis(500);
 
 pub struct Process {
     pub pid: Pid,
-    /// Of its program, cut to 15 bytes.
+    /// The name of the program, truncated to 15 bytes.
     pub name: String,
     pub parent: Option<Pid>,
     pub group: Option<Pid>,
@@ -34,11 +34,11 @@ impl Process {
     }
 
     fn parse(pid: Pid, stat: &[u8]) -> Option<Self> {
-        // The name may hold any byte. proc_pid_stat(5) numbers the first field after it 3.
+        // The name may contain any byte. In proc_pid_stat(5), the first field after the name is number 3.
         let stat = String::from_utf8_lossy(stat);
         let (name, fields) = stat.split_once('(')?.1.rsplit_once(')')?;
         let field = |number: usize| fields.split_whitespace().nth(number - 3);
-        // One that is just being reaped has the group -1.
+        // A process that is being reaped has the group -1.
         let id = |number| Some(Pid::from_raw(field(number)?.parse::<i32>().ok()?.max(0)));
         Some(Self {
             pid,
@@ -57,7 +57,7 @@ impl Process {
         ids.filter_map(|pid| Self::read(pid).transpose()).collect()
     }
 
-    /// Each variable ends with a NUL. It is empty if it cannot be read.
+    /// Returns the process's variables, each terminated by a NUL. The result is empty if they cannot be read.
     pub fn environment(&self) -> Vec<u8> {
         let path = self.path("environ");
         let read = match self.waits_for_a_disk {
@@ -67,7 +67,7 @@ impl Process {
         read.unwrap_or_default()
     }
 
-    /// Whether it has the writing end of one of the pipes with these inodes.
+    /// Returns whether the process holds the write end of a pipe with one of these inodes.
     pub fn writes_to_any(&self, pipes: &[u64]) -> bool {
         let targets: Vec<_> = pipes.iter().map(|inode| PathBuf::from(format!("pipe:[{inode}]"))).collect();
         // The mode of a descriptor's link tells how the descriptor was opened.

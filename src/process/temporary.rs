@@ -1,4 +1,4 @@
-//! A command's temporary folder. It bears its run's id, so that whoever recovers that run can remove it.
+//! Manages commands' temporary folders. A folder's name contains its run's id, so that recovery can delete it.
 
 use std::{env, fs, io, path::PathBuf};
 
@@ -6,7 +6,7 @@ use tempfile::TempDir;
 
 use crate::blocking;
 
-/// The folder stays until `remove` or `remove_those_of` is called.
+/// Creates a temporary folder, which stays until it is deleted explicitly, either by its path or by its mark.
 pub async fn create(mark: &str) -> io::Result<PathBuf> {
     let prefix = prefix(mark);
     blocking::run(&env::temp_dir(), move || TempDir::with_prefix(prefix).map(TempDir::keep)).await?
@@ -16,7 +16,7 @@ pub async fn remove(folder: PathBuf) {
     blocking::run(&env::temp_dir(), move || fs::remove_dir_all(folder)).await.ok();
 }
 
-/// For runs whose children have been ended.
+/// Deletes the temporary folders of the runs with these marks. Their children must already have been terminated.
 pub async fn remove_those_of(marks: &[String]) {
     let prefixes: Vec<_> = marks.iter().map(|mark| prefix(mark)).collect();
     let remove = move || {

@@ -6,14 +6,15 @@ use crate::{
     store::{self, Abandoned, Leavings, Store, StoreError, Watching},
 };
 
+/// Terminates the processes that abandoned runs and watched commands have left running.
 pub async fn end_orphans(runs: &[Abandoned], watches: &[Watching]) {
     tokio::join!(end_children(runs), end_watched(watches));
 }
 
-/// From the gateways whose heir this one is.
+/// Recovers the runs and watched commands of the dead gateways whose successor this gateway is.
 pub async fn take_over(store: &Store) -> store::Result<()> {
-    let (runs, watches) =
-        (store.abandoned_runs(Leavings::Inherited).await?, store.abandoned_watches(Leavings::Inherited).await?);
+    let runs = store.abandoned_runs(Leavings::Inherited).await?;
+    let watches = store.abandoned_watches(Leavings::Inherited).await?;
     end_orphans(&runs, &watches).await;
     for Watching { id, .. } in watches {
         store.end_watch(id).await?;
@@ -21,32 +22,34 @@ pub async fn take_over(store: &Store) -> store::Result<()> {
     recover(store, runs).await
 }
 
-/// For a boot: ends what an earlier gateway of this state folder left running, where that takes no write to tell.
-pub async fn clear_the_host(store: &Store, seat: &str) -> store::Result<()> {
+/// At boot, terminates the processes that an earlier gateway of this state folder left running. This covers only those
+/// that can be identified without first writing to the store.
+pub async fn clear_the_host(store: &Store, instance_key: &str) -> store::Result<()> {
     if !store.is_shared() {
-        let (runs, watches) =
-            (store.abandoned_runs(Leavings::All).await?, store.abandoned_watches(Leavings::All).await?);
+        let runs = store.abandoned_runs(Leavings::All).await?;
+        let watches = store.abandoned_watches(Leavings::All).await?;
         end_orphans(&runs, &watches).await;
-    } else if let (marks, children) = store.leftovers(seat.to_owned()).await?
+    } else if let (marks, children) = store.leftovers(instance_key.to_owned()).await?
         && !marks.is_empty()
     {
         orphans::end(&marks, &children).await;
-        store.forget_leftovers(seat.to_owned()).await?;
+        store.forget_leftovers(instance_key.to_owned()).await?;
     }
     Ok(())
 }
 
-/// Their children must have been ended, so that a step which is repeated never runs beside its earlier self.
+/// Resumes or ends each abandoned run. The runs' children must already have been terminated, so that a repeated step
+/// never runs at the same time as its earlier attempt.
 pub(super) async fn recover(store: &Store, runs: Vec<Abandoned>) -> store::Result<()> {
     for Abandoned { id, attempt, .. } in runs {
         match store.recover_run(id.clone(), attempt).await {
             Ok(None) => {}
-            Ok(Some(verdict)) => {
-                let fate = verdict.ending.map_or_else(
-                    || format!("resumed: {}", verdict.decision),
+            Ok(Some(recovery)) => {
+                let outcome = recovery.ending.map_or_else(
+                    || format!("resumed: {}", recovery.decision),
                     |ending| format!("{}: {}", ending.status, ending.error.as_deref().unwrap_or("on request")),
                 );
-                tracing::warn!("{id} was interrupted ({}), and is {fate}", verdict.checkpoint);
+                tracing::warn!("{id} was interrupted ({}), and is {outcome}", recovery.checkpoint);
             }
             // One damaged run must not keep everything else from starting.
             Err(error @ (StoreError::Broken(_) | StoreError::Fenced)) => {

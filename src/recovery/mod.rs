@@ -1,4 +1,4 @@
-//! Reconciles the store with the world: at boot, and as time passes.
+//! Reconciles the store with what has really happened, both at boot and periodically.
 
 mod abandoned;
 mod sweeper;

@@ -1,5 +1,5 @@
-//! Sees to what only time brings about: held notices, the daily reminder, stale events, the end of a pause, goals' deadlines, runs with no
-//! worker, and old history.
+//! Handles work that becomes due as time passes: held notices, the daily reminder, stale events, the end of a pause,
+//! goals' deadlines, runs with no worker, and the pruning of old history.
 
 use tokio_util::sync::CancellationToken;
 
@@ -11,14 +11,16 @@ use crate::{
     store::{self, Leavings, Store},
 };
 
-/// Whatever kept a worker from recording its run gets this long to pass.
+/// How long a run has no worker before it is recovered. The fault that kept the worker from recording the run gets this
+/// long to clear.
 const OWNERLESS_FOR: Span = Span::minutes(5);
-/// What a boot resumes goes first.
+/// Delays the first pruning, so that the runs which are resumed at boot start first.
 const FIRST_PRUNED_AFTER: Span = Span::from_millis(200);
 const PRUNED_EVERY: Span = Span::hours(1);
-/// While a job has as many runs as are kept.
+/// The shorter pruning interval that applies while any job has reached its limit of stored runs.
 const CROWDED_PRUNED_EVERY: Span = Span::minutes(10);
 
+/// The worker that handles deadlines, recovers runs that have no worker, and prunes history.
 pub struct Sweeper {
     store: Store,
     config: config::Current,
@@ -39,6 +41,7 @@ impl Sweeper {
         stop.run_until_cancelled(sweeping).await;
     }
 
+    /// Does everything that is due, and returns when the next pass is needed.
     async fn pass(&mut self) -> store::Result<Option<Moment>> {
         let (store, config) = (&self.store, self.config.borrow().clone());
         let (pause, notices, events, goals, reminder) = tokio::try_join!(
@@ -57,9 +60,10 @@ impl Sweeper {
         Ok([pause, notices, events, goals, Some(reminder), ownerless, Some(self.prune_at)].into_iter().flatten().min())
     }
 
-    /// Returns when the next of those that are left has waited long enough.
+    /// Recovers the runs that have had no worker for long enough. Returns when the next remaining run will qualify.
     async fn recover_ownerless(&self) -> store::Result<Option<Moment>> {
-        let (runs, now) = (self.store.abandoned_runs(Leavings::Stray).await?, clock::now());
+        let runs = self.store.abandoned_runs(Leavings::Stray).await?;
+        let now = clock::now();
         let (overdue, recent): (_, Vec<_>) =
             runs.into_iter().partition(|run| (now - run.last_seen).abs() >= OWNERLESS_FOR);
         abandoned::end_children(&overdue).await;
@@ -67,7 +71,8 @@ impl Sweeper {
         Ok(recent.iter().map(|run| run.last_seen + OWNERLESS_FOR).min())
     }
 
-    /// It also finds a job that cannot be read long before that falls due. Returns the wait for the next time.
+    /// Prunes old history, and returns how long to wait until the next pruning. This also disables jobs that cannot be
+    /// read, long before they are due.
     async fn prune(&self) -> store::Result<Span> {
         while self.store.prune_by_age().await? {}
         let (mut session, mut chat) = (Some(String::new()), Some(String::new()));
@@ -79,15 +84,15 @@ impl Sweeper {
         }
         let (mut after, mut wait) = (Some(String::new()), PRUNED_EVERY);
         while let Some(name) = after {
-            let patrol = self.store.patrol_jobs(name).await?;
-            for job in patrol.crowded {
+            let scan = self.store.patrol_jobs(name).await?;
+            for job in scan.crowded {
                 while self.store.prune_by_count(job.clone()).await? {}
                 wait = CROWDED_PRUNED_EVERY;
             }
-            for (job, cause) in patrol.unreadable {
+            for (job, cause) in scan.unreadable {
                 self.store.set_job_aside(job, cause).await?;
             }
-            after = patrol.next;
+            after = scan.next;
         }
         Ok(wait)
     }

@@ -1,4 +1,4 @@
-//! A job's commands, each as one step: its gate, and the tries of its `run` payload.
+//! Runs a job's commands, which are its gate and the tries of its `run` payload. Each execution is one step.
 
 use std::{ffi::OsString, time::Duration};
 
@@ -23,11 +23,13 @@ use crate::{
     tools::{Confined, guard_steering},
 };
 
+/// How much of a command's stdout is kept, and separately of its stderr.
 const OUTPUT_BYTES: usize = 1024 * 1024;
 
 pub struct Commands<'a>(pub Means<'a>);
 
 impl Commands<'_> {
+    /// Runs the gate until it decides. `Ok` means that the run may continue to its payload.
     pub async fn pass_gate(&self, journal: &mut Journal, gate: &Gate) -> Result<(), Stop> {
         loop {
             match gate.next(&journal.run) {
@@ -42,6 +44,7 @@ impl Commands<'_> {
         }
     }
 
+    /// Runs the command and its retries, and returns how the run ends.
     pub async fn run(&self, journal: &mut Journal, command: &Command) -> Result<Ending, Stop> {
         loop {
             match command.next(&journal.run) {
@@ -91,7 +94,7 @@ impl Commands<'_> {
         Ok(journal.finish_step(result, Vec::new()).await?)
     }
 
-    /// From here on, the run's journal also redacts the secrets that were read for this command.
+    /// Runs a command without a sandbox. The secrets that are read for it are added to the journal's redactor.
     async fn launch(
         &self,
         journal: &mut Journal,
@@ -125,6 +128,7 @@ impl Commands<'_> {
     }
 }
 
+/// Returns the `TEND_` variables that tell a job's command about its run.
 fn variables(run: &OpenRun, config: &Config) -> [(&'static str, OsString); 5] {
     let time = |at: Option<Moment>| at.map(|at| at.to_string()).unwrap_or_default().into();
     [
@@ -132,7 +136,7 @@ fn variables(run: &OpenRun, config: &Config) -> [(&'static str, OsString); 5] {
         ("TEND_DUE_AT", time(run.due_at)),
         ("TEND_LAST_SUCCESS_AT", time(run.watermark)),
         ("TEND_IDEMPOTENCY_KEY", run.idempotency_key().into()),
-        // So that a script's own `tend send` finds this gateway.
+        // This variable lets a script's own `tend send` find this gateway.
         ("TEND_STATE_DIR", config.places.state.clone().into()),
     ]
 }

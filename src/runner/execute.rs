@@ -1,4 +1,4 @@
-//! One attempt at one run: do its work within its timeout, and record how it ended.
+//! Executes one attempt at a run: does its work within its timeout, and records how it ended.
 
 use std::{future::pending, time::Duration};
 
@@ -29,15 +29,16 @@ use crate::{
     tools,
 };
 
-/// While a write waits, the time that is left does not shrink. This keeps the timer from spinning on a tiny rest.
+/// The shortest sleep of the timeout's timer. The remaining time does not shrink while a write is waiting, so a tiny
+/// remainder would otherwise make the timer spin.
 const MIN_TIMER: Duration = Duration::from_millis(20);
 
 pub async fn execute(mut journal: Journal, means: Means<'_>) {
     let started = Instant::now();
     let timeout = journal.run.plan.timeout;
-    // Each try of a command has the whole of it, and a turn's attempts share it.
+    // Each try of a command gets the whole timeout, whereas the attempts at a turn share it.
     let used = if journal.run.plan.turn().is_some() { journal.run.worked.to_std() } else { Duration::ZERO };
-    // Waiting for a full disk is not the run's doing.
+    // Time spent waiting for the store, such as on a full disk, does not count against the run.
     let write_time = journal.write_time.clone();
     let worked = || used + started.elapsed().saturating_sub(write_time.total());
     let time_is_up = async {
@@ -55,7 +56,7 @@ pub async fn execute(mut journal: Journal, means: Means<'_>) {
     let outcome = match outcome {
         Ok(outcome) => outcome,
         Err(panic::Panicked) => {
-            // Nothing else is left to end the children that the run had started.
+            // After a panic, nothing else would terminate the children that the run had started.
             let marks = [journal.run.id.to_string()];
             orphans::end(&marks, &[]).await;
             temporary::remove_those_of(&marks).await;
@@ -84,12 +85,12 @@ pub async fn execute(mut journal: Journal, means: Means<'_>) {
         Err(Stop::Halted(why)) if let Some(ending) = Ending::halted(why, timeout) => finish(run, ending).await,
         Err(Stop::Halted(_)) => {
             tracing::warn!("{subject} is interrupted; whoever takes over decides what becomes of it");
-            // Without the marker it only counts as a crash.
+            // If this write fails, the interruption just counts as a crash, so the error is ignored.
             store.interrupt_run(run.id, attempt).await.or(Ok(()))
         }
         Err(Stop::Store(error)) => Err(error),
     };
-    // Its journal says what is safe to do next, as after a crash, and the sweeper goes by that.
+    // The sweeper recovers an abandoned run as it would after a crash, using the journal to decide what is safe.
     if let Err(error) = recorded {
         tracing::error!("cannot record how {subject} went on: {error}");
         store.abandon_run(id, attempt).await.ok();
@@ -113,7 +114,7 @@ async fn work(journal: &mut Journal, means: Means<'_>) -> Result<Ending, Stop> {
         },
         Work::Evaluation(evaluation) => Box::pin(goals::evaluate(journal, &evaluation, means)).await,
         Work::Memo(memo) => Box::pin(goals::write_memo(journal, &memo, means.config)).await,
-        // All that these two do is a consequence of their ending, committed with it.
+        // These two kinds do no work here. Their effects are committed together with the end of the run.
         Work::Say(text) => Ok(Ending::succeeded(Some(text))),
         Work::Event { wake, .. } => Ok(match wake.turn().filter(|turn| turn.lacks_a_model()) {
             Some(turn) => Ending::skipped(Reason::NoModel, Some(turn.no_model())),
@@ -122,7 +123,8 @@ async fn work(journal: &mut Journal, means: Means<'_>) -> Result<Ending, Stop> {
     }
 }
 
-/// It is only a courtesy, so it is not recorded, and its failure ends nothing but itself.
+/// Shows a typing indicator in the chat, and never returns. The indicator is only a courtesy, so it is not journalled
+/// and its failure does not affect the run.
 async fn show_typing<Never>(chat: Option<&Route>, config: &Config) -> Never {
     if let Some((chat, channel)) = chat.and_then(|chat| Some((chat, config.channels.get(chat.channel())?))) {
         while channel.service.show_typing(chat.address()).await.is_ok() {

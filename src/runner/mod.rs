@@ -1,4 +1,4 @@
-//! Claims queued runs, and sees each to its end.
+//! Claims queued runs and executes them.
 
 mod command;
 mod execute;
@@ -19,6 +19,7 @@ use crate::{
     tools::Servers,
 };
 
+/// The worker that claims runs, executes each in its own task, and renews their leases.
 pub struct Runner {
     store: Store,
     config: config::Current,
@@ -40,7 +41,8 @@ impl Runner {
         }
     }
 
-    /// After `drain` it claims nothing, and returns once idle. `hurry` interrupts what is still running.
+    /// Runs the worker. Once `drain` is cancelled, it claims no more runs and returns when idle. Cancelling `hurry`
+    /// interrupts the runs that are still executing.
     pub async fn work(mut self, bus: &Bus, drain: &CancellationToken, hurry: &CancellationToken) {
         reaper::start();
         let mut renewal = time::interval(Attempt::RENEWED_EVERY.to_std());
@@ -53,7 +55,7 @@ impl Runner {
                 }
                 renewal.reset();
             }
-            // A database that hangs must not keep the children from being ended.
+            // A database that hangs must not keep the children from being terminated.
             let Some(pass) = hurry.run_until_cancelled(self.pass(bus, drain)).await else { break };
             tokio::select! {
                 biased;
@@ -73,6 +75,7 @@ impl Runner {
         self.executions.join_all().await;
     }
 
+    /// Starts the runs that can be claimed, and halts those that were cancelled. Returns when the next pass is needed.
     async fn pass(&mut self, bus: &Bus, drain: &CancellationToken) -> store::Result<Option<Moment>> {
         if drain.is_cancelled() {
             self.cancel(&self.store.cancel_requests().await?);
@@ -86,13 +89,14 @@ impl Runner {
             let (attempt, halt) = ((run.id.clone(), run.attempt), HaltSignal::default());
             self.halts.insert(attempt.clone(), halt.clone());
             let (config, bus, servers) = (self.config.borrow().clone(), bus.clone(), self.servers.clone());
-            let (store, redactor) = (self.store.patient(), config.secrets.redactor.clone());
+            let store = self.store.patient();
+            let redactor = config.secrets.redactor.clone();
             let journal = Journal { store: store.clone(), run, redactor, write_time: Default::default() };
             let drain = drain.clone();
             self.executions.spawn(async move {
-                let means = Means { config: &config, halt: &halt, drain: &drain, bus: &bus, servers: &servers };
-                if panic::catch_async(execute::execute(journal, means)).await.is_err() {
-                    // Its end could not be recorded, so the sweeper recovers it as after a crash.
+                let context = Means { config: &config, halt: &halt, drain: &drain, bus: &bus, servers: &servers };
+                if panic::catch_async(execute::execute(journal, context)).await.is_err() {
+                    // The end of the run could not be recorded, so the sweeper recovers it as it would after a crash.
                     store.abandon_run(attempt.0.clone(), attempt.1).await.ok();
                 }
                 attempt

@@ -1,4 +1,4 @@
-//! The arguments of a built-in tool. Each one is obeyed or refused, and none is passed over.
+//! Parses the arguments of built-in tools. Every argument is either obeyed or refused, and never silently ignored.
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -10,7 +10,7 @@ use crate::domain::{
     tool::Tool,
 };
 
-/// Refuses a call with an argument that its tool does not have. A null asks for nothing.
+/// Refuses a call with an argument that its tool does not have. Arguments that are null are ignored.
 pub fn check_names(tool: Tool, call: &ToolCall) -> Result<(), String> {
     let known = argument_names(tool);
     let mut given = call.arguments.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
@@ -33,13 +33,14 @@ pub fn arguments<A: DeserializeOwned>(call: &ToolCall) -> Result<A, String> {
         .map_err(|error| format!("bad arguments: {}", suggest_key(&error.to_string())))
 }
 
-/// Without those that a model filled in only because they were there: with 0, "" and the like.
+/// Parses the arguments after dropping placeholders such as 0 and "", which models put in arguments they do not need.
 pub fn meant_arguments<A: DeserializeOwned>(call: &ToolCall) -> Result<A, String> {
     let mut call = call.clone();
     call.arguments.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !is_filler(value)));
     arguments(&call)
 }
 
+/// Returns whether `value` is an empty placeholder rather than a value that the model meant.
 pub fn is_filler(value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => true,

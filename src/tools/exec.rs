@@ -1,4 +1,4 @@
-//! `exec`: a shell command in the workspace, in the agent's sandbox.
+//! Implements the `exec` tool, which runs a shell command in the workspace, inside the agent's sandbox.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -35,8 +35,8 @@ impl Toolbox<'_> {
         Exec { command, background }: Exec,
         halt: &HaltSignal,
     ) -> Outcome {
-        let (arguments, agent, workspace) =
-            (CommandLine::Shell(command).arguments(), &self.turn.agent, self.workspace.root());
+        let arguments = CommandLine::Shell(command).arguments();
+        let (agent, workspace) = (&self.turn.agent, self.workspace.root());
         if background == Some(true) {
             let (cwd, agent) = (workspace.to_owned(), Some(agent.clone()));
             let command = Command { arguments, cwd, env: BTreeMap::new(), idempotent: false, retries: 0, agent };
@@ -50,7 +50,7 @@ impl Toolbox<'_> {
     }
 }
 
-/// A command, as that agent may run it.
+/// A command that runs with an agent's sandbox and environment.
 pub struct Confined<'a> {
     pub config: &'a Config,
     pub agent: &'a str,
@@ -60,28 +60,28 @@ pub struct Confined<'a> {
 }
 
 impl Confined<'_> {
-    /// For the step that `journal` has begun.
+    /// Runs the command for the step that `journal` has begun, and records the child there.
     pub async fn run_as_step(self, journal: &Journal, halt: &HaltSignal) -> Result<Exit, String> {
         let stored_secrets = journal.store.secrets_of_stored_jobs().await.map_err(|error| error.to_string())?;
         Ok(self.launch(&journal.run.id, &stored_secrets, |child| journal.note_child(child), halt).await?)
     }
 
-    /// For a command that Tend has written itself.
+    /// Runs a command that Tend itself has written. The secret files of stored jobs are not hidden from it.
     pub async fn run<Noted: Future<Output = ()>>(
         self,
         mark: &RunId,
-        note: impl FnOnce(Option<Child>) -> Noted,
+        on_spawn: impl FnOnce(Option<Child>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, String> {
-        Ok(self.launch(mark, &[], note, halt).await?)
+        Ok(self.launch(mark, &[], on_spawn, halt).await?)
     }
 
-    /// The files among `stored_secrets` are kept from it, beside those that the config names.
+    /// Runs the command in a sandbox that hides the files in `stored_secrets`, as well as those that the config names.
     pub async fn launch<Noted: Future<Output = ()>>(
         self,
         mark: &RunId,
         stored_secrets: &[Secret],
-        note: impl FnOnce(Option<Child>) -> Noted,
+        on_spawn: impl FnOnce(Option<Child>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, StartError> {
         let agent = self.config.agent(self.agent)?;
@@ -108,7 +108,7 @@ impl Confined<'_> {
                 leaves_daemons: false,
                 limit: self.limit.to_std(),
             };
-            let mut exit = launch.run(note, halt).await?;
+            let mut exit = launch.run(on_spawn, halt).await?;
             if !services.is_empty() && may_have_wanted_a_socket(&exit) {
                 exit.add_remark(&format!(
                     "Unix sockets are denied here, because this kernel cannot keep a command from {}, by which it could \
@@ -125,6 +125,7 @@ impl Confined<'_> {
         ended
     }
 
+    /// Builds the agent's sandbox. Returns `None` if the agent has `sandbox = false`.
     async fn sandbox(
         &self,
         agent: &Agent,
@@ -136,7 +137,8 @@ impl Confined<'_> {
         }
         let guarded = self.config.guarded_later(stored_secrets);
         let mut guarded = blocking::run(&self.config.places.state, guarded).await?;
-        let ((readable, closed), has_network) = (agent.reach_from(self.workspace), agent.network);
+        let (readable, closed) = agent.reach_from(self.workspace);
+        let has_network = agent.network;
         let writable = [&agent.writable[..], &[self.workspace, temporary].map(Path::to_owned)].concat();
         let build = move || {
             guarded.private.extend(closed.and_then(|folder| folder.canonicalize().ok()));
@@ -158,13 +160,14 @@ impl Confined<'_> {
     }
 }
 
-/// The kernel does not say that it has refused a socket, so this goes by the words that programs use for it.
+/// Guesses from a command's output whether it was refused a socket. The kernel does not report such a refusal.
 fn may_have_wanted_a_socket(exit: &Exit) -> bool {
     let complaints = [&exit.stderr].into_iter().chain((exit.code != Some(0)).then_some(&exit.stdout));
     let has_a_word = |text: String| ["denied", "eacces", "sock", "connect"].iter().any(|word| text.contains(word));
     complaints.map(|text| text.to_lowercase()).any(has_a_word)
 }
 
+/// Formats a command's status and output as the tool's result.
 fn report(exit: &Exit) -> String {
     let status = exit.halt.map_or_else(|| exit.status(), |why| format!("stopped before its end: {why}"));
     let stderr = if exit.stderr.is_empty() { String::new() } else { format!("\n[stderr]\n{}", exit.stderr.trim_end()) };

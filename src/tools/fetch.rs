@@ -1,4 +1,5 @@
-//! `fetch`: a GET that connects only to addresses which it has checked itself, anew after each redirect.
+//! Implements the `fetch` tool: an HTTP GET that connects only to IP addresses that it has checked, and checks again
+//! after each redirect.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -22,7 +23,7 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MOST_REDIRECTS: usize = 5;
-/// A page's text is often a small part of its markup.
+/// Limits the download. It is far above the limit on a result, because a page's text is often a small part of its HTML.
 const LARGEST_BODY_BYTES: usize = 2 * 1024 * 1024;
 
 #[derive(Deserialize)]
@@ -30,13 +31,17 @@ pub struct Fetch {
     url: String,
 }
 
-/// `exposure` limits where a redirect may lead, and is `None` for a call that a person has allowed.
-pub async fn fetch(Fetch { url }: Fetch, listed: &[Listed], exposure: Option<&Exposure>) -> Result<String, String> {
+/// Fetches a page as text. `exposure` limits where a redirect may lead, and is `None` if a person approved the call.
+pub async fn fetch(
+    Fetch { url }: Fetch,
+    allowed_hosts: &[Listed],
+    exposure: Option<&Exposure>,
+) -> Result<String, String> {
     let following = async {
         let asked = http::web_address(&url)?;
         let mut url = asked.clone();
         for _ in 0..=MOST_REDIRECTS {
-            let response = get(&url, listed).await?;
+            let response = get(&url, allowed_hosts).await?;
             let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
             let Some(location) = location.and_then(|location| url.join(location.to_str().ok()?).ok()) else {
                 return read(response).await;
@@ -52,18 +57,19 @@ pub async fn fetch(Fetch { url }: Fetch, listed: &[Listed], exposure: Option<&Ex
     tokio::time::timeout(TIMEOUT, following).await.map_err(|_| format!("it took over {}s", TIMEOUT.as_secs()))?
 }
 
-async fn get(url: &Url, listed: &[Listed]) -> Result<Response, String> {
+async fn get(url: &Url, allowed_hosts: &[Listed]) -> Result<Response, String> {
     let (host, port) = (url.host_str().unwrap_or_default().to_owned(), url.port_or_known_default().unwrap_or_default());
     let found = tokio::net::lookup_host(format!("{host}:{port}"))
         .await
         .map_err(|error| format!("cannot find {host}: {error}"))?;
-    let addresses: Vec<SocketAddr> = found.filter(|address| may_fetch(&host, port, address.ip(), listed)).collect();
+    let addresses: Vec<SocketAddr> =
+        found.filter(|address| may_fetch(&host, port, address.ip(), allowed_hosts)).collect();
     if addresses.is_empty() {
         return Err(format!(
             "{host} is a private or local address, which is refused. The owner can list it in the agent's `fetchable`"
         ));
     }
-    // A proxy, or a second look-up, could lead somewhere else.
+    // A proxy or a second DNS lookup could lead to an address that has not been checked.
     let client =
         tokio::task::spawn_blocking(move || http::builder().no_proxy().resolve_to_addrs(&host, &addresses).build())
             .await;
@@ -76,7 +82,7 @@ async fn read(mut response: Response) -> Result<String, String> {
         response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or("text/plain").to_lowercase();
     let (status, url) = (response.status(), response.url().to_string());
     if !["text/", "json", "xml", "javascript", "yaml", "toml"].iter().any(|text| kind.contains(text)) {
-        // The error is not fenced as outside text, so it must have no room for the server's own words.
+        // The error is not marked as outside text, so it must leave no room for text that the server chooses.
         let kind: String =
             kind.chars().take_while(|&c| c.is_ascii_alphanumeric() || "/+-".contains(c)).take(32).collect();
         return Err(format!("it answered {status} with {kind}, which is not text"));

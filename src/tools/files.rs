@@ -1,4 +1,4 @@
-//! `read`, `write` and `edit`.
+//! Implements the `read`, `write` and `edit` tools.
 
 use std::{
     io::{self, ErrorKind},
@@ -15,11 +15,12 @@ use crate::domain::{
     window::LEFT_OUT,
 };
 
-/// `edit` holds the whole file in memory, and `write` looks for secrets in this much of the file that it replaces.
+/// Limits the size of a file for `edit`, which holds it in memory. `write` checks this much of the old file for
+/// secrets.
 const LARGEST_EDITED_BYTES: usize = 8 * 1024 * 1024;
-/// How far a read looks past its ends for the rest of a secret. A private key takes a few KiB.
+/// How far a read looks beyond each end of its range for the rest of a secret. A private key takes a few KiB.
 const MAX_SECRET_BYTES: usize = 8 * 1024;
-/// Begins the line that follows a part of a file.
+/// The start of the line that is appended when only part of a file is returned.
 const CUT_MARK: &str = "[cut: the file has ";
 
 #[derive(Deserialize)]
@@ -41,14 +42,14 @@ pub struct Edit {
     new: String,
 }
 
-/// A workspace, with what one call may do in it.
+/// A workspace, together with the permissions that one tool call has in it.
 pub struct Files {
     pub workspace: Workspace,
     pub redactor: Redactor,
     pub exposure: Exposure,
-    /// The call may change the files that steer later turns.
+    /// Whether the call may change the files that steer later turns.
     pub may_steer: bool,
-    /// A person is there, and sees what the turn does.
+    /// Whether a person is present and sees what the turn does.
     pub is_attended: bool,
 }
 
@@ -62,11 +63,11 @@ impl Files {
         let first = offset.saturating_sub(MAX_SECRET_BYTES as u64);
         let wanted = LONGEST_RESULT_BYTES + 2 * MAX_SECRET_BYTES;
         let (bytes, length) = self.workspace.read(&path, first, wanted).map_err(self.about(&path))?;
-        // Half of a secret would not be recognised, so the part grows until each of its ends lies between secrets.
+        // Redaction would not recognise half of a secret, so the range grows until neither end splits one.
         let start = bytes.len().min((offset - first) as usize);
         let end = bytes.len().min(start + LONGEST_RESULT_BYTES);
-        let start = (0..=start).rev().find(|&place| !self.splits(&bytes, place)).unwrap_or(0);
-        let end = (end..bytes.len()).find(|&place| !self.splits(&bytes, place)).unwrap_or(bytes.len());
+        let start = (0..=start).rev().find(|&index| !self.splits(&bytes, index)).unwrap_or(0);
+        let end = (end..bytes.len()).find(|&index| !self.splits(&bytes, index)).unwrap_or(bytes.len());
         let text = match String::from_utf8_lossy(&bytes[start..end]) {
             text if text.is_empty() => return Ok(format!("(nothing to read: the file has {length} bytes)")),
             text if self.workspace.is_marked(&path) => as_untrusted("a note with outside text in it", &text),
@@ -107,20 +108,20 @@ impl Files {
             return Err("`old` is empty; to replace the whole file, use write".to_owned());
         }
         let text = String::from_utf8(bytes).map_err(|_| format!("{path} is not UTF-8 text"))?;
-        // Models write LF whatever the file has.
+        // Models write LF line endings even if the file has CRLF.
         let as_in_file = |piece: &str| piece.replace("\r\n", "\n").replace('\n', "\r\n");
         let (old, new) = if text.contains("\r\n") && text.contains(&as_in_file(&old)) {
             (as_in_file(&old), as_in_file(&new))
         } else {
             (old, new)
         };
-        // Matches are counted in the text as the model is shown it. Otherwise it could guess a secret letter by letter.
+        // Matches are counted in the redacted text. Otherwise the model could guess a secret letter by letter.
         let shown = self.redactor.text(&text);
         if shown != text && new.contains(MARK) {
             return Err(secret_at_risk(&path));
         }
         let is_outside_secrets = |start: &usize| {
-            shown == text || [*start, start + old.len()].iter().all(|&place| !self.splits(text.as_bytes(), place))
+            shown == text || [*start, start + old.len()].iter().all(|&index| !self.splits(text.as_bytes(), index))
         };
         let start = match shown.matches(&old).count() {
             0 => None,
@@ -147,7 +148,8 @@ impl Files {
         })
     }
 
-    /// A note is marked before it is written, so that no crash leaves it unmarked.
+    /// Replaces a file's content. If the file needs the untrusted mark, that is set first, so no crash can leave it
+    /// unmarked.
     fn replace(&self, path: &str, old: &str, content: &str) -> Result<(), String> {
         self.check_hosts(path, old, content)?;
         if self.exposure.is_exposed() && !self.is_attended {
@@ -157,7 +159,8 @@ impl Files {
         steering_baseline::change_rightfully(&self.workspace, path, replace).map_err(self.about(path))
     }
 
-    /// Only a shell would expand these. Taken as they are, they would make a folder named `~` or `$HOME`.
+    /// Refuses a path that starts with something like `~` or `$HOME`. Only a shell would expand those, so taking them
+    /// literally would create a folder of that name.
     fn check_path(&self, path: &str) -> Result<(), String> {
         let (first, is_a_folder) = path.trim_start().split_once('/').map_or((path, false), |(first, _)| (first, true));
         match first == "~" || is_a_folder && (first.starts_with(['~', '$']) || first.ends_with(':')) {
@@ -181,7 +184,8 @@ impl Files {
         }
     }
 
-    /// The hosts in the agent's instructions and skills count as the owner's choice. `old` and `new` are whole files.
+    /// Refuses to let an exposed turn add a host to the agent's instructions or skills, because hosts named there count
+    /// as chosen by the owner. `old` and `new` are whole files.
     fn check_hosts(&self, path: &str, old: &str, new: &str) -> Result<(), String> {
         let new_hosts = if self.workspace.instructs(path) { self.exposure.new_hosts_in(new) } else { [].into() };
         match new_hosts.iter().find(|host| !Sites::named_in(old).hosts.contains(*host)) {
@@ -192,13 +196,14 @@ impl Files {
         }
     }
 
-    /// Whether a cut of `bytes` at `place` goes through a secret or a character.
-    fn splits(&self, bytes: &[u8], place: usize) -> bool {
+    /// Returns whether cutting `bytes` at `index` would split a secret or a UTF-8 character.
+    fn splits(&self, bytes: &[u8], index: usize) -> bool {
         let shown = |part: &[u8]| self.redactor.text(&String::from_utf8_lossy(part));
-        let (start, end) = (place.saturating_sub(MAX_SECRET_BYTES), bytes.len().min(place + MAX_SECRET_BYTES));
-        shown(&bytes[start..place]) + &shown(&bytes[place..end]) != shown(&bytes[start..end])
+        let (start, end) = (index.saturating_sub(MAX_SECRET_BYTES), bytes.len().min(index + MAX_SECRET_BYTES));
+        shown(&bytes[start..index]) + &shown(&bytes[index..end]) != shown(&bytes[start..end])
     }
 
+    /// Returns a function that turns an I/O error on `path` into a message for the model.
     fn about<'a>(&'a self, path: &'a str) -> impl Fn(io::Error) -> String + 'a {
         move |error| match (error.kind(), error.raw_os_error()) {
             (ErrorKind::PermissionDenied, None) => self.outside(path),

@@ -1,4 +1,4 @@
-//! The tools by which an agent sets a goal and speaks to it. None of them can end it, or raise its budget.
+//! Implements the tools with which an agent sets and works on a goal. None of them can end a goal or raise its budget.
 
 use serde::Deserialize;
 
@@ -57,14 +57,14 @@ impl Toolbox<'_> {
             asked_by: Some(self.name()),
             ..NewGoal::default()
         };
-        let pursuit = new.of_agent(&run.plan, &turn, &self.config.catalogue, clock::now());
-        let pursuit = pursuit.map_err(|problem| problem.message)?;
-        let goal = &pursuit.goal;
+        let update = new.of_agent(&run.plan, &turn, &self.config.catalogue, clock::now());
+        let update = update.map_err(|problem| problem.message)?;
+        let goal = &update.goal;
         let text = format!(
             "{} is set, with {} turns. Your work is evaluated each time that you end one.",
             goal.id, goal.budget.turns
         );
-        Done::with(text, Effect::SetGoal(Box::new(pursuit)))
+        Done::with(text, Effect::SetGoal(Box::new(update)))
     }
 
     pub(super) fn add_goal_criterion(&self, AddCriterion { criterion }: AddCriterion) -> Outcome {
@@ -78,7 +78,8 @@ impl Toolbox<'_> {
     }
 
     pub(super) async fn wait(&self, journal: &Journal, wait: Wait) -> Outcome {
-        let (zone, now, status) = (&self.config.catalogue.zone, clock::now(), self.view(journal).await?.goal.status);
+        let (zone, now) = (&self.config.catalogue.zone, clock::now());
+        let status = self.view(journal).await?.goal.status;
         let (awaited, text) = match wait {
             _ if status != GoalStatus::Active && self.turn.is_chat() => return Err(format!("the goal is {status}")),
             Wait { until: Some(until), task: None, question: None } => match until.resolve(now, zone) {
@@ -119,7 +120,7 @@ impl Toolbox<'_> {
     }
 }
 
-/// It only ends the turn, and does so even without a `summary`.
+/// Implements `complete_goal`. The call only ends the turn, and does so even without a `summary`.
 pub(super) fn complete(call: &ToolCall) -> Done {
     let summary = call.arguments["summary"].as_str().map(str::trim).filter(|summary| !summary.is_empty());
     let text = summary.unwrap_or("I think that the goal is reached.").to_owned();

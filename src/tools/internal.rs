@@ -1,4 +1,5 @@
-//! `message`, `spawn` and `restart`. They act only through rows that are committed with their step.
+//! Implements the `message`, `spawn` and `restart` tools. They act only through rows that are committed with their
+//! step.
 
 use serde::Deserialize;
 
@@ -19,7 +20,7 @@ use crate::{
     },
 };
 
-/// A turn that loops must not flood a phone.
+/// Limits the messages that one turn sends, so that a turn which loops cannot flood someone's phone.
 const MOST_MESSAGES: usize = 20;
 
 #[derive(Deserialize)]
@@ -65,8 +66,8 @@ impl Toolbox<'_> {
         let (own, others) = (&self.turn.agent, &self.agent.delegates);
         let name = agent.as_ref().unwrap_or(own);
         if name != own && !others.contains(name) {
-            let cure = format!("leave `agent` out. The owner can name others in `delegates` under [agents.{own}]");
-            return Err(format!("agent {name:?} is not open to this one; {cure}"));
+            let remedy = format!("leave `agent` out. The owner can name others in `delegates` under [agents.{own}]");
+            return Err(format!("agent {name:?} is not open to this one; {remedy}"));
         }
         let handed_down = self.exposure.handed_down(&task);
         self.start(self.delegator(run).subagent(task, name, tools.as_deref(), handed_down)?)
@@ -80,7 +81,7 @@ impl Toolbox<'_> {
         loaded.map_err(|problem| {
             format!("the gateway would not come back, as its config is invalid: {}", problem.message)
         })?;
-        // After a stop, the continuation would run at whatever boot came next.
+        // If the gateway is stopping, the continuation would run at some later boot, whenever that comes.
         if self.drain.is_cancelled() {
             return Err("a stop or a restart is under way already".to_owned());
         }
@@ -102,6 +103,7 @@ impl Toolbox<'_> {
         Delegator { run, turn: self.turn, catalogue: &self.config.catalogue }
     }
 
+    /// Returns the outcome of a call that starts `task`. The task's run is created when the step is committed.
     pub(super) fn start(&self, mut task: NewRun) -> Outcome {
         task.plan.guards_steering = matches!(task.plan.work, Work::Command(_)) && !self.may_steer();
         let id = RunId::random();

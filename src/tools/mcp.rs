@@ -1,4 +1,4 @@
-//! Connections to MCP servers. Each is made when it is first needed, and again once it has died.
+//! Manages connections to MCP servers. A connection is opened when it is first needed, and reopened if it dies.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -34,16 +34,17 @@ use crate::{
     process::{Peer, Program, orphans},
 };
 
-/// `npx` and `uvx` may have to fetch a server first.
+/// The timeout for starting a server. It is long because `npx` and `uvx` may have to download the server first.
 const STARTS_WITHIN: Duration = Duration::from_secs(60);
-/// One that is running and takes longer over its list is taken to be stuck.
+/// A running server that takes longer than this to list its tools is considered stuck.
 const LISTS_WITHIN: Duration = Duration::from_secs(10);
 const LONGEST_DESCRIPTION_CHARS: usize = 4000;
 
-/// By their fingerprints.
+/// The MCP servers in use, keyed by the fingerprint of their config.
 #[derive(Clone, Default)]
 pub struct Servers(Arc<Mutex<BTreeMap<String, Arc<Server>>>>);
 
+/// One configured MCP server, with its connection if it has one.
 pub struct Server {
     keys: Arc<McpServer>,
     mark: String,
@@ -56,7 +57,7 @@ pub struct Server {
 struct State {
     connection: Option<Arc<Connection>>,
     tools: Vec<ToolOffer>,
-    /// Of starts in a row, with the time and the cause of the last.
+    /// The time and cause of each consecutive failure to start. The latest is last.
     failures: Vec<(Moment, String)>,
 }
 
@@ -72,10 +73,11 @@ struct Connection {
 }
 
 pub enum CallError {
-    /// The server says so.
+    /// The server reported that the call failed.
     Failed(String),
     /// The call was not made.
     Down(String),
+    /// The call was sent and got no answer, so its outcome is unknown.
     Unanswered(String),
 }
 
@@ -94,12 +96,12 @@ impl Servers {
         self.all().entry(keys.fingerprint.clone()).or_insert_with(new).clone()
     }
 
-    /// A server that has left the config ends once the last turn that uses it has.
+    /// Forgets the servers that are no longer in the config. Each one stops when the last turn that uses it ends.
     pub fn keep_those_of(&self, config: &Config) {
         self.all().retain(|fingerprint, _| config.mcp.values().any(|keys| keys.fingerprint == *fingerprint));
     }
 
-    /// Ends every server of this state folder, even those of a gateway that has died.
+    /// Terminates every MCP server of this state folder, including those that a dead gateway started.
     pub async fn end_all(config: &Config) {
         if !config.mcp.is_empty() {
             orphans::end_anyones(&[mark(config)], &[]).await;
@@ -116,11 +118,11 @@ fn mark(config: &Config) -> String {
 }
 
 impl Server {
-    /// A connection that no longer gives its list is replaced by a new one.
+    /// Returns the server's tools, connecting if necessary. A connection that fails to list them is replaced.
     pub async fn tools(&self) -> Result<Vec<ToolOffer>, String> {
         let mut state = self.state.lock().await;
         match state.alive() {
-            // A server that is in a call may well answer nothing else meanwhile.
+            // A server that is busy with a call may not answer anything else, so the cached list is used.
             Some(connection) if Arc::strong_count(connection) > 1 => {}
             Some(connection) if let Ok(Ok(tools)) = timeout(LISTS_WITHIN, connection.tools()).await => {
                 state.tools = tools
@@ -130,13 +132,14 @@ impl Server {
         Ok(state.tools.clone())
     }
 
-    /// What the server says of how its tools are to be used.
+    /// Returns the server's own instructions for using its tools.
     pub async fn instructions(&self) -> Option<String> {
         let info = self.state.lock().await.alive()?.client.peer_info()?;
         let instructions = info.instructions.as_deref().map(str::trim).filter(|text| !text.is_empty())?;
         Some(start_of(instructions, LONGEST_DESCRIPTION_CHARS))
     }
 
+    /// Returns whether `tool` can only be called as an MCP task, which Tend does not support.
     pub fn needs_tasks(&self, tool: &str) -> bool {
         self.task_only.has(tool)
     }
@@ -172,12 +175,13 @@ impl Server {
             Ok(Err(error)) => connection.explain(&error).await,
             Err(_) => format!("it gave no answer within {limit}"),
         };
-        // It may be stuck. It ends with the last call that still waits for it.
+        // The server may be stuck, so the connection is discarded. It closes when the last call that uses it ends.
         self.state.lock().await.connection.take_if(|current| Arc::ptr_eq(current, &connection));
         Err(CallError::Unanswered(cause))
     }
 
-    /// After a failure it is left alone for a while, so that a broken server does not hold up every turn.
+    /// Connects and lists the tools. After a failure, this returns the same error for a backoff period, so that a
+    /// broken server does not delay every turn.
     async fn start(&self, state: &mut State) -> Result<Arc<Connection>, String> {
         state.connection = None;
         if let Some((at, error)) = state.failures.last()
@@ -203,7 +207,8 @@ impl Server {
         }
     }
 
-    /// A server that takes over 10 s to start is taken for an old one. If it then refuses that, it `is_modern`.
+    /// Opens a connection. A server that takes over 10 s to start is assumed to use the legacy protocol. If it then
+    /// refuses that version, this function calls itself again with `is_modern` set.
     async fn connect(&self, is_modern: bool) -> Result<Connection, String> {
         let client = ClientConfig::new(Default::default(), Implementation::new("tend", env!("CARGO_PKG_VERSION")));
         let (preferred_versions, legacy_version) =
@@ -231,7 +236,7 @@ impl Server {
         };
         let cause = match served {
             Ok(Ok(client)) => {
-                // From its cache, a dead server would still seem to give its list.
+                // With the cache on, a dead server would still appear to list its tools.
                 client.set_response_cache_config(ClientCacheConfig::disabled()).await;
                 return Ok(Connection { client, process });
             }
@@ -275,6 +280,7 @@ impl Connection {
     }
 }
 
+/// Returns the cause if `error` is a failure to connect, which means that the request was never sent.
 fn cannot_connect(error: &DynamicTransportError) -> Option<String> {
     match error.error.downcast_ref()? {
         StreamableHttpError::<reqwest::Error>::Client(error) if error.is_connect() => Some(root_cause(error)),
@@ -282,7 +288,7 @@ fn cannot_connect(error: &DynamicTransportError) -> Option<String> {
     }
 }
 
-/// Without the names of types that `rmcp` puts around it.
+/// Returns the cause of `error` without the type names that `rmcp` wraps around it.
 fn cause_of(error: &ClientInitializeError) -> String {
     match error {
         ClientInitializeError::TransportError { error, .. } => {

@@ -1,4 +1,4 @@
-//! What MCP servers send, in the form that a model is given it.
+//! Converts what MCP servers send into the form that a model is given.
 
 use std::{
     collections::{BTreeSet, HashSet},
@@ -20,6 +20,7 @@ use crate::process::Peer;
 
 const MEDIA_NOTE: &str = "[an image or a sound, which you cannot be shown]";
 
+/// Returns a tool's result as text. Images, audio and binary files are replaced by short notes.
 pub fn text_of(result: CallToolResult) -> String {
     let mut binaries = HashSet::new();
     let mut note_in_place_of = |base64: String, note: String| {
@@ -62,7 +63,7 @@ pub fn text_of(result: CallToolResult) -> String {
     if pieces.is_empty() { "(no output)".to_owned() } else { pieces.join("\n") }
 }
 
-/// A structured result may repeat the base64 of an image or a file, which tells a model nothing.
+/// Replaces each of `binaries` in a structured result with a placeholder, because base64 is useless to a model.
 fn leave_out(binaries: &HashSet<String>, value: &mut Value) {
     match value {
         Value::String(text) if binaries.contains(text) => *text = "[binary]".to_owned(),
@@ -72,7 +73,7 @@ fn leave_out(binaries: &HashSet<String>, value: &mut Value) {
     }
 }
 
-/// The names of a server's tools that can only be called as tasks, which Tend does not do. They are not offered.
+/// The names of a server's tools that can only be called as MCP tasks. Tend does not support those, so it hides them.
 #[derive(Clone, Default)]
 pub struct TaskOnly(Arc<Mutex<BTreeSet<String>>>);
 
@@ -81,7 +82,7 @@ impl TaskOnly {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).contains(tool)
     }
 
-    /// Looks at a message from the server, which may be its list of tools. `rmcp` drops the field that marks them.
+    /// Records the task-only tools if `message` is a tool list. This reads the raw JSON, as `rmcp` drops that field.
     fn note(&self, message: &str) {
         let Some(Ok(message)) = message.contains("taskSupport").then(|| serde_json::from_str::<Value>(message)) else {
             return;
@@ -94,7 +95,8 @@ impl TaskOnly {
             .extend(names.filter_map(Value::as_str).map(str::to_owned));
     }
 
-    /// Over HTTP the list cannot be looked at. There, such a tool is known by the error code that MCP gives its call.
+    /// Records a tool as task-only after its call was refused with MCP's error code for that. Over HTTP, the raw tool
+    /// list cannot be inspected.
     pub fn note_refusal(&self, tool: &str) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(tool.to_owned());
     }
@@ -103,7 +105,7 @@ impl TaskOnly {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clear();
     }
 
-    /// Passes a server's stdout on, and notes each of its lines.
+    /// Returns a reader that passes a server's stdout through unchanged, and inspects each line for task-only tools.
     pub fn watch(&self, stdout: ChildStdout) -> impl AsyncRead + Send + Unpin + use<> {
         let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), Peer::LARGEST_MESSAGE_BYTES);
         let (names, lines) = (self.clone(), FramedRead::new(stdout, codec).map_err(io::Error::other));

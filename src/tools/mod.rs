@@ -1,4 +1,4 @@
-//! Carries out one tool call as one journalled step. A tool's error is a result, and goes back to the model.
+//! Executes each tool call as one journalled step. A tool's error is an ordinary result, which the model gets to see.
 
 mod arguments;
 mod exec;
@@ -49,11 +49,12 @@ use crate::{
     store::{Journal, Stop, StoreError},
 };
 
-/// One result must not crowd everything else out of the model's window.
+/// Limits a tool's result, so that one result cannot crowd everything else out of the model's context window.
 const LONGEST_RESULT_BYTES: usize = 32 * 1024;
 
 const ARGUMENTS_SHOWN_CHARS: usize = 200;
 
+/// Everything that is needed to check and execute the tool calls of one turn.
 pub struct Toolbox<'a> {
     pub config: &'a Config,
     pub bus: &'a Bus,
@@ -64,21 +65,22 @@ pub struct Toolbox<'a> {
     pub remote: Remote,
     /// The revision of the scratch that the model last saw.
     pub scratch_revision: Option<i64>,
-    /// The one that a segment works for, or that is open in a chat's session.
+    /// The goal that a segment works on, or the goal that is open in a chat's session.
     pub goal: Option<GoalId>,
-    /// As it was when the model wrote its latest calls.
+    /// The turn's exposure to outside text at the time when the model wrote its latest calls.
     pub exposure: Exposure,
-    /// A person has allowed the call that is being made.
+    /// Whether a person has approved the call that is being executed.
     pub is_approved: bool,
 }
 
 enum Done {
     /// The call's result, and the rows that are committed with it.
     Finished(StepResult, Vec<Effect>),
-    /// What the call did is not known, so its step stays as it is.
+    /// The call's outcome is unknown, so its step is left unfinished.
     Unfinished(Stop),
 }
 
+/// How a tool call ended. An `Err` holds a message that is returned to the model as the call's result.
 type Outcome = Result<Done, String>;
 
 impl Done {
@@ -105,12 +107,13 @@ impl Done {
 }
 
 impl Toolbox<'_> {
+    /// Checks that `call` is permitted, executes it, and journals its result. Parks the run if it needs approval.
     pub async fn call(&mut self, journal: &mut Journal, call: ToolCall, halt: &HaltSignal) -> Result<(), Stop> {
         let permit = self.permit(journal, &call).await?;
         self.is_approved = matches!(permit, Permit::Approved(..));
-        let (found, effect) = match permit {
+        let (tool, effect) = match permit {
             Permit::Ask(question) => return Err(Stop::Parked(Wait::Approval(question))),
-            Permit::Go(found, effect) | Permit::Approved(found, effect) => (Ok(found), effect),
+            Permit::Go(tool, effect) | Permit::Approved(tool, effect) => (Ok(tool), effect),
             // Refusing a call touches nothing but the journal.
             Permit::Refuse(why) => (Err(why), EffectClass::Internal),
         };
@@ -118,7 +121,7 @@ impl Toolbox<'_> {
         let arguments = start_of(&journal.redactor.data(call.arguments.clone()).to_string(), ARGUMENTS_SHOWN_CHARS);
         let name = journal.redactor.text(&call.name);
         self.bus.show(Progress::Tool { run: journal.run.id.clone(), name, arguments });
-        let (result, effects) = match async { self.carry_out(journal, found?, &call, halt).await }.await {
+        let (result, effects) = match async { self.carry_out(journal, tool?, &call, halt).await }.await {
             Ok(Done::Finished(result, effects)) => (result, effects),
             Ok(Done::Unfinished(stop)) => return Err(stop),
             Err(error) => (StepResult::Error(error), Vec::new()),
@@ -134,7 +137,8 @@ impl Toolbox<'_> {
         Ok(journal.finish_step(StepResult::Error(refusal), Vec::new()).await?)
     }
 
-    /// For a call that an outside agent makes during its own step. Its tools are internal, so the call is one commit.
+    /// Executes a call that an outside agent makes during its own step. Such an agent gets only internal tools, so the
+    /// call takes a single commit.
     pub async fn call_for_an_outside_agent(
         &self,
         journal: &mut Journal,
@@ -161,8 +165,8 @@ impl Toolbox<'_> {
         Ok(journal.redactor.data(result))
     }
 
-    async fn carry_out(&self, journal: &Journal, found: Found, call: &ToolCall, halt: &HaltSignal) -> Outcome {
-        let tool = match found {
+    async fn carry_out(&self, journal: &Journal, resolved: Found, call: &ToolCall, halt: &HaltSignal) -> Outcome {
+        let tool = match resolved {
             Found::BuiltIn(tool) => tool,
             Found::Remote(tool) => return tool.call(call, halt).await,
         };
@@ -203,12 +207,13 @@ impl Toolbox<'_> {
         }
     }
 
-    /// Whether the turn may change the files that go into later turns' prompts. After outside text, only a turn that a
-    /// person attends may.
+    /// Returns whether the turn may change the steering files, which go into later turns' prompts. A guest turn never
+    /// may. After reading outside text, only a chat turn may, because a person is watching it.
     pub fn may_steer(&self) -> bool {
         !self.turn.is_guest && (self.turn.is_chat() || !self.exposure.is_exposed())
     }
 
+    /// Runs one of the file tools off the event loop.
     async fn on_files<A: DeserializeOwned + Send + 'static>(
         &self,
         journal: &Journal,
@@ -234,6 +239,7 @@ impl Toolbox<'_> {
     }
 }
 
+/// Truncates a result to the size limit, and appends a note that gives its full length.
 fn cut(mut text: String) -> String {
     let length = text.len();
     if length > LONGEST_RESULT_BYTES {

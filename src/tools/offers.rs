@@ -1,4 +1,4 @@
-//! The tools as the model is told of them. Every word here is paid for in every request.
+//! Defines the tools as they are described to the model. Every word here costs tokens in every request.
 
 use serde_json::{Map, Value, json};
 
@@ -8,7 +8,7 @@ use crate::{
     domain::{plan::Turn, tool::Tool, turn::request::ToolOffer},
 };
 
-/// Its name, JSON type and description.
+/// An argument's name, JSON type and description.
 type Argument<'a> = (&'a str, &'a str, &'a str);
 
 const PATH: Argument = ("path", "string", "In the workspace");
@@ -36,12 +36,14 @@ impl Toolbox<'_> {
     }
 }
 
+/// Returns the definitions of the built-in and MCP tools that `turn` may call.
 pub fn offers(agent: &Agent, turn: &Turn, remote: &Remote, has_a_goal: bool) -> Vec<ToolOffer> {
     let built_in = turn.offered_tools(has_a_goal).into_iter().map(|tool| offer(tool, agent, turn));
     built_in.chain(remote.offers()).collect()
 }
 
-/// Every argument that `tool` has, even if this turn is not offered it. The tool then says why it cannot obey.
+/// Returns every argument name that `tool` accepts, including those not offered in this turn. For such an argument, the
+/// tool itself explains why it cannot obey.
 pub fn argument_names(tool: Tool) -> Vec<&'static str> {
     let (_, required, optional) = signature(tool);
     let aliases: &[_] = if tool == Tool::AddGoalCriterion { &["text"] } else { &[] };
@@ -60,7 +62,7 @@ fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolOffer {
     ToolOffer { name: tool.to_string(), description: description.to_owned(), schema: schema(required, &optional) }
 }
 
-/// A tool's description, its required arguments and its optional ones.
+/// Returns a tool's description, its required arguments and its optional ones.
 fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'static [Argument<'static>]) {
     match tool {
         Tool::Read => ("Read a file, or list a folder.", &[PATH], &[("offset", "integer", "The byte to start at")]),

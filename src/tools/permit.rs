@@ -1,4 +1,4 @@
-//! Whether a call is made, refused, or put to a person first.
+//! Decides whether a tool call is executed, is refused, or needs a person's approval first.
 
 use std::collections::BTreeSet;
 
@@ -16,14 +16,16 @@ use crate::{
     store::{self, Journal},
 };
 
+/// The tool that a call's name resolves to.
 pub enum Found {
     BuiltIn(Tool),
     Remote(RemoteTool),
 }
 
+/// The decision on whether a tool call may be executed.
 pub enum Permit {
     Go(Found, EffectClass),
-    /// A person has allowed this very call.
+    /// A person has approved this particular call.
     Approved(Found, EffectClass),
     Refuse(String),
     Ask(Question),
@@ -31,8 +33,8 @@ pub enum Permit {
 
 impl Toolbox<'_> {
     pub(super) async fn permit(&self, journal: &Journal, call: &ToolCall) -> store::Result<Permit> {
-        let (found, name, effect) = match (self.built_in(&call.name), self.remote.find(&call.name)) {
-            // Until its task starts, a command in the background is only a row.
+        let (resolved, name, effect) = match (self.built_in(&call.name), self.remote.find(&call.name)) {
+            // Until its task starts, a background command is only a row in the store.
             (Some(Tool::Exec), _) if call.is_for_the_background() => {
                 (Found::BuiltIn(Tool::Exec), call.name.clone(), EffectClass::Internal)
             }
@@ -40,13 +42,14 @@ impl Toolbox<'_> {
             (_, Some(tool)) => (Found::Remote(tool.clone()), tool.full_name(), tool.effect()),
             _ => return Ok(Permit::Refuse(self.no_such_tool(&call.name))),
         };
-        if let Found::BuiltIn(tool) = found
+        if let Found::BuiltIn(tool) = resolved
             && let Err(refusal) = arguments::check_names(tool, call)
         {
             return Ok(Permit::Refuse(refusal));
         }
-        // The file tools know whether their file holds a secret. What a command or a server writes to is not known.
-        let may_write_anywhere = match found {
+        // The file tools check whether their file holds a secret. Tend cannot know what a command or a server writes
+        // to.
+        let may_write_anywhere = match resolved {
             Found::BuiltIn(tool) => tool == Tool::Exec,
             Found::Remote(_) => effect != EffectClass::Read,
         };
@@ -56,39 +59,45 @@ impl Toolbox<'_> {
                  place; change only the text around it"
             )));
         }
-        // A task could repeat what is in doubt just as well.
-        let reaches_out = effect == EffectClass::External || matches!(found, Found::BuiltIn(Tool::Exec | Tool::Spawn));
-        // An answer holds even where the reason for asking has gone since.
+        // Starting a task counts too, because the task could repeat an action whose outcome is unknown.
+        let has_external_effect =
+            effect == EffectClass::External || matches!(resolved, Found::BuiltIn(Tool::Exec | Tool::Spawn));
+        // A person's decision applies even if the reason for asking no longer does.
         if self.turn.can_ask()
-            && let Some(verdict) = journal.store.verdict_at(journal.run.id.clone(), journal.run.place()).await?
+            && let Some(decision) = journal.store.verdict_at(journal.run.id.clone(), journal.run.place()).await?
         {
-            return Ok(verdict.refusal().map_or(Permit::Approved(found, effect), Permit::Refuse));
+            return Ok(decision.refusal().map_or(Permit::Approved(resolved, effect), Permit::Refuse));
         }
-        let rule = self.rule(journal, &name, reaches_out).await?.filter(|_| call.arguments.is_object());
-        let Some(rule) = rule.or_else(|| self.rule_of_outside_text(&found, call)) else {
-            return Ok(Permit::Go(found, effect));
+        let rule = self.rule(journal, &name, has_external_effect).await?.filter(|_| call.arguments.is_object());
+        let Some(rule) = rule.or_else(|| self.rule_of_outside_text(&resolved, call)) else {
+            return Ok(Permit::Go(resolved, effect));
         };
         let question = Question { tool: name, arguments: call.arguments.clone(), rule };
         Ok(if self.turn.can_ask() { Permit::Ask(question) } else { Permit::Refuse(question.refuse_unattended()) })
     }
 
-    /// Why a call of `tool` needs a person, if it does.
-    pub async fn rule(&self, journal: &Journal, tool: &str, reaches_out: bool) -> store::Result<Option<String>> {
+    /// Returns why a call of `tool` needs approval, or `None` if it does not.
+    pub async fn rule(
+        &self,
+        journal: &Journal,
+        tool: &str,
+        has_external_effect: bool,
+    ) -> store::Result<Option<String>> {
         if self.turn.approve.has(tool) {
             return Ok(Some(format!("`approve` under [agents.{}] lists it", self.turn.agent)));
         }
-        let lost = if reaches_out { journal.in_doubt().await? } else { None };
+        let lost = if has_external_effect { journal.in_doubt().await? } else { None };
         Ok(lost.map(|lost| format!("the outcome of {lost} is unknown until `tend resolve {lost}` settles it")))
     }
 
-    /// Why a call needs a person since the turn has read outside text, if it does.
-    fn rule_of_outside_text(&self, found: &Found, call: &ToolCall) -> Option<String> {
-        match found {
+    /// Returns why a call needs approval because the turn has read outside text, or `None` if it does not.
+    fn rule_of_outside_text(&self, resolved: &Found, call: &ToolCall) -> Option<String> {
+        match resolved {
             Found::BuiltIn(Tool::Fetch) => {
                 let url = http::web_address(call.arguments["url"].as_str()?).ok()?;
                 (!self.exposure.may_fetch(&url)).then(|| self.rule_of_hosts(&site_of(&url)))
             }
-            // Nobody could be asked when the job runs.
+            // The job's hosts are approved when it is scheduled, because nobody can be asked when it runs.
             Found::BuiltIn(Tool::Schedule) if self.turn.is_chat() && self.turn.tools.has(Tool::Fetch.word()) => {
                 self.rule_of_new_hosts(self.exposure.new_hosts_in(call.arguments["prompt"].as_str()?))
             }
@@ -96,7 +105,8 @@ impl Toolbox<'_> {
         }
     }
 
-    /// Why `hosts`, which a turn would bring in after outside text, need a person. `None` if there are none.
+    /// Returns why `hosts`, which a turn would introduce after reading outside text, need approval. Returns `None` if
+    /// the set is empty.
     pub fn rule_of_new_hosts(&self, hosts: BTreeSet<String>) -> Option<String> {
         (!hosts.is_empty()).then(|| self.rule_of_hosts(&Vec::from_iter(hosts).join(", ")))
     }
@@ -108,21 +118,23 @@ impl Toolbox<'_> {
         )
     }
 
+    /// Returns the built-in tool called `name`, if this turn is offered it.
     pub(super) fn built_in(&self, name: &str) -> Option<Tool> {
         name.parse().ok().filter(|tool| self.turn.offered_tools(self.goal.is_some()).contains(tool))
     }
 
+    /// Returns the error message for a call of a tool that this turn does not have.
     pub(super) fn no_such_tool(&self, name: &str) -> String {
         let offered = || self.offers().into_iter().map(|offer| offer.name);
         match self.remote.trouble_with(name) {
-            Some(trouble) => trouble,
+            Some(server_error) => server_error,
             None if name.parse::<Tool>().is_ok() => format!("there is no tool {name:?} in this turn"),
             None => unknown("tool", name, offered()),
         }
     }
 }
 
-/// Whether `call` holds the mark that an earlier result of the turn showed in place of a secret.
+/// Returns whether `call` contains the redaction mark that an earlier result in the turn showed in place of a secret.
 fn repeats_a_redaction(journal: &Journal, call: &ToolCall) -> bool {
     let mut results = journal.run.steps.iter().filter_map(|step| step.result.as_ref());
     !journal.redactor.is_idle()

@@ -1,4 +1,4 @@
-//! The tools that a turn has from MCP servers.
+//! Collects and calls the tools that a turn gets from MCP servers.
 
 use std::sync::Arc;
 
@@ -31,12 +31,13 @@ use crate::{
     process::HaltSignal,
 };
 
+/// The MCP tools of one turn, and the state of the servers that provide them.
 #[derive(Default)]
 pub struct Remote {
     tools: Vec<RemoteTool>,
-    /// Each server that was asked for its tools, with why it gave none.
+    /// The name of each server that was asked for its tools, with its error if that failed.
     servers: Vec<(String, Option<String>)>,
-    /// What each server that gave the turn a tool says of how they are used.
+    /// The usage instructions of each server that provides at least one of the turn's tools.
     instructions: Vec<Section>,
 }
 
@@ -45,18 +46,18 @@ pub struct RemoteTool {
     server_name: String,
     keys: Arc<McpServer>,
     server: Arc<Server>,
-    /// Under the name that its server gives it.
+    /// The tool's definition, under the name that its server gives it.
     offer: ToolOffer,
     redactor: Redactor,
 }
 
 impl Remote {
-    /// A server that is down costs the turn only its tools.
+    /// Lists the tools of every server that the turn may use. If a server is down, the turn runs without its tools.
     pub async fn gather(turn: &Turn, config: &Config, servers: &Servers) -> Self {
         let wanted = turn.tools.servers().into_iter().filter_map(|name| config.mcp.get_key_value(name));
         let listed = join_all(wanted.map(|(name, keys)| async move {
             let server = servers.get(keys, config);
-            // A tool that was misspelled there, or has been renamed, must not run unasked.
+            // If `approve` names a tool that is misspelled or was renamed, the real tool must not run without approval.
             let checked =
                 |offers: Vec<_>| check_names("approve", turn.approve.of_server(name), &offers).map(|()| offers);
             (name, keys, server.tools().await.and_then(checked), server)
@@ -71,7 +72,7 @@ impl Remote {
                 offer,
                 redactor: redactor.clone(),
             });
-            // A schema is stored with the turn, and one that nests too deep could not be read back.
+            // A schema is stored with the turn, and one that nests too deeply could not be read back.
             let is_usable = |tool: &RemoteTool| {
                 turn.tools.has(&tool.full_name())
                     && !server.needs_tasks(&tool.offer.name)
@@ -86,33 +87,35 @@ impl Remote {
             }
             remote.tools.extend(tools);
         }
-        // In an order of their own, they could spoil the provider's cache.
+        // A server may list its tools in varying order, which would defeat the provider's prompt cache.
         remote.tools.sort_by_key(RemoteTool::full_name);
         remote.tools.dedup_by_key(|tool| tool.full_name());
         remote
     }
 
-    /// What the owner is told of the servers.
+    /// Returns an effect for each server, which either reports its failure to the owner or clears an earlier one.
     pub fn news(&self) -> Vec<Effect> {
-        let news = |(name, error): &(String, Option<String>)| {
+        let notice = |(name, error): &(String, Option<String>)| {
             error.as_ref().map_or_else(|| alerts::server_mended(name), |error| alerts::server_failed(name, error))
         };
-        self.servers.iter().map(news).collect()
+        self.servers.iter().map(notice).collect()
     }
 
     pub fn instructions(&self) -> Vec<Section> {
         self.instructions.clone()
     }
 
+    /// Returns the name of each server that failed, with a message for the model.
     pub fn troubles(&self) -> impl Iterator<Item = (&str, String)> {
         self.servers.iter().filter_map(|(name, error)| {
             Some((name.as_str(), format!("the tools of the MCP server {name:?} are missing: {}", error.as_ref()?)))
         })
     }
 
+    /// Returns the failure message of the server that `tool` belongs to, if that server failed.
     pub(super) fn trouble_with(&self, tool: &str) -> Option<String> {
-        let is_its_own = |server: &str| tool.strip_prefix(server).is_some_and(|rest| rest.starts_with(['.', '_']));
-        self.troubles().find(|(server, _)| is_its_own(server)).map(|(_, trouble)| trouble)
+        let provides_tool = |server: &str| tool.strip_prefix(server).is_some_and(|rest| rest.starts_with(['.', '_']));
+        self.troubles().find(|(server, _)| provides_tool(server)).map(|(_, error)| error)
     }
 
     pub(super) fn offers(&self) -> impl Iterator<Item = ToolOffer> {
@@ -128,7 +131,7 @@ impl Remote {
     }
 }
 
-/// Each of the `names` under `key` must be for one of a server's tools.
+/// Checks that each of `names`, which come from the config key `key`, matches one of a server's tools.
 pub fn check_names<'a>(
     key: &str,
     mut names: impl Iterator<Item = &'a str>,
@@ -144,7 +147,7 @@ pub fn check_names<'a>(
 }
 
 impl RemoteTool {
-    /// As the config names it.
+    /// Returns the name that the config uses, which is `server.tool`.
     pub fn full_name(&self) -> String {
         format!("{}.{}", self.server_name, self.offer.name)
     }
@@ -180,7 +183,7 @@ impl RemoteTool {
         self.offer.schema.as_object().cloned().unwrap_or_default()
     }
 
-    /// Providers take no name with a dot, and Gemini none that starts with a digit.
+    /// Returns a name that providers accept. No provider allows a dot, and Gemini does not allow a leading digit.
     fn name_for_models(&self) -> String {
         let prefix = if self.server_name.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "mcp_" };
         schema::plain_name(&format!("{prefix}{}__{}", self.server_name, self.offer.name))

@@ -1,4 +1,4 @@
-//! `heartbeat_respond`: says whether to notify, may replace the scratch, and ends the turn.
+//! Implements the `heartbeat_respond` tool, which says whether to notify, may replace the scratch, and ends the turn.
 
 use serde::Deserialize;
 
@@ -19,7 +19,7 @@ pub struct Respond {
 }
 
 impl Toolbox<'_> {
-    /// After a replacement was refused. Returns what the model is told.
+    /// Reloads the scratch after the store refused to replace it. Returns the error message for the model.
     pub(super) async fn read_scratch_again(&mut self, journal: &Journal) -> store::Result<String> {
         let Scratch { text, revision } = journal.store.scratch(self.turn.agent.clone()).await?;
         self.scratch_revision = Some(revision);
@@ -32,7 +32,7 @@ impl Toolbox<'_> {
         if notify && text.is_empty() {
             return Err("`notify` is true, so `text` must say what the owner should know".to_owned());
         }
-        // Models fill an argument that they do not mean with "", which must not wipe the checklist.
+        // Models pass "" for an argument that they do not need, and that must not erase the checklist.
         let replacement = match scratch.filter(|scratch| !scratch.trim().is_empty()) {
             Some(scratch) => Some(self.replace_scratch(journal, scratch).await?),
             None => None,
@@ -40,8 +40,9 @@ impl Toolbox<'_> {
         Ok(Done::Finished(StepResult::Response { notify, text }, Vec::from_iter(replacement)))
     }
 
-    /// The hosts in the scratch count as the owner's choice, so a turn that has read outside text can add none. Its
-    /// text is marked, by which the ticks that read it count as having read outside text too.
+    /// Returns the effect that replaces the scratch. Hosts in the scratch count as chosen by the owner, so a turn that
+    /// has read outside text cannot add any. Such a turn's text is also marked, so that later heartbeats which read it
+    /// count as having read outside text too.
     async fn replace_scratch(&self, journal: &Journal, mut text: String) -> Result<Effect, String> {
         let revision = self.scratch_revision.ok_or("this turn has no scratch; leave `scratch` out")?;
         let old = journal.store.scratch(self.turn.agent.clone()).await.map_err(|error| error.to_string())?;

@@ -1,4 +1,4 @@
-//! `schedule`: an agent's own jobs.
+//! Implements the `schedule` tool, with which an agent manages its own jobs.
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -24,6 +24,7 @@ use crate::{
     store::Journal,
 };
 
+/// How many of a job's next firing times the model is shown.
 const TIMES_SHOWN: usize = 3;
 
 words! {
@@ -90,7 +91,8 @@ impl Toolbox<'_> {
         Done::with(text, Effect::DefineJob { job: Box::new(job), is_new: action == Verb::Add, by })
     }
 
-    /// A person who has allowed the call has seen the prompt, and so has chosen the hosts in it.
+    /// Returns the sites that a job may fetch if an exposed turn wrote its prompt. A person who approved the call has
+    /// seen the prompt, so every host in it counts as chosen.
     fn sites_for_a_job(&self, prompt: &str) -> Option<Sites> {
         self.exposure.handed_down(prompt).map(|sites| if self.is_approved { Sites::named_in(prompt) } else { sites })
     }
@@ -120,7 +122,7 @@ fn check_edit(journal: &Journal, old: &Job, keys: &Map<String, Value>) -> Result
     keys.iter().try_for_each(|(key, new)| journal.redactor.check_edit(key, &old[key], new)).map_err(|bad| bad.message)
 }
 
-/// Tells the model of the keys that it may have meant to take out by giving them empty.
+/// Returns a remark that lists the keys which the model passed as empty, perhaps to remove them, and which were kept.
 fn kept_keys(job: &Job, call: &ToolCall) -> Option<String> {
     let spec = json!(job.definition.spec);
     let given = call.arguments.as_object()?.iter();
@@ -129,6 +131,7 @@ fn kept_keys(job: &Job, call: &ToolCall) -> Option<String> {
     (!kept.is_empty()).then(|| format!("Kept as they were: {kept}. {TO_TAKE_OUT}."))
 }
 
+/// Returns a remark for the model if the job may fetch only from certain sites.
 fn limit_on_fetching(job: &Job) -> Option<&'static str> {
     let is_limited = job.definition.creator.as_ref()?.handed_down.is_some();
     let can_fetch = job.definition.spec.tools.iter().flatten().any(|name| name == Tool::Fetch.word());

@@ -1,7 +1,8 @@
-//! What the files that steer later turns held before guarded work began, and putting that back.
+//! Records the contents of the steering files before guarded work begins, and restores them afterwards. The steering
+//! files are those that influence later turns, such as `AGENTS.md`.
 //!
-//! A copy is kept in the state folder for as long as the work goes on, so that a crash leaves nothing planted. Every
-//! function here waits on the disk.
+//! A copy of this baseline stays in the state folder while the work runs, so that planted text is also undone after a
+//! crash. The functions here block on the disk.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,7 +20,8 @@ use serde::{Deserialize, Serialize};
 use super::Workspace;
 use crate::domain::text::digest;
 
-/// With each skill's `SKILL.md`, these are what Tend and outside agents read unasked, as orders or as settings.
+/// The files that Tend and outside agents load automatically as instructions or settings. Each skill's `SKILL.md` is
+/// guarded too.
 const GUARDED_FILES: [&str; 11] = [
     "AGENTS.md",
     "MEMORY.md",
@@ -33,17 +35,17 @@ const GUARDED_FILES: [&str; 11] = [
     ".codex/config.toml",
     ".gemini/settings.json",
 ];
-/// The files are held in memory while the work goes on.
+/// Limits the total size of the guarded files, because they are held in memory while the work runs.
 const MAX_GUARDED_BYTES: usize = 64 * 1024 * 1024;
 
-/// The workspaces that are being guarded, each under the name of its baseline's file.
+/// The workspaces that are being guarded, keyed by the file name of their baseline.
 static WATCHES: Mutex<BTreeMap<String, Weak<Watch>>> = Mutex::new(BTreeMap::new());
 
-/// Work that overlaps in one workspace shares its baseline, so that the later does not take what the earlier has planted
-/// for the owner's.
+/// The baseline that all overlapping work in one workspace shares. Otherwise later work would mistake text that earlier
+/// work has planted for the owner's.
 #[derive(Default)]
 struct Watch {
-    /// How many `Hold`s there are. It only rises while `baseline` is locked.
+    /// The number of holds on the baseline. It increases only while `baseline` is locked.
     holds: AtomicUsize,
     baseline: Mutex<Option<Baseline>>,
 }
@@ -51,7 +53,7 @@ struct Watch {
 #[derive(Serialize, Deserialize)]
 struct Baseline {
     root: PathBuf,
-    /// Where its copy is kept.
+    /// The path of the baseline's copy on disk.
     #[serde(skip)]
     copy: PathBuf,
     /// The content of each guarded file that exists.
@@ -67,8 +69,8 @@ impl Drop for Hold {
     }
 }
 
-/// Reads the workspace, unless other work is guarding it or has left a baseline. `copies` is a folder that no agent
-/// reaches.
+/// Takes a hold on the workspace's baseline. The files are read afresh unless other work is guarding the workspace or
+/// has abandoned a baseline. `copies` is a folder that no agent can access.
 pub fn take(workspace: &Workspace, copies: &Path) -> io::Result<Hold> {
     let (root, watch) = (workspace.root(), watch_of(workspace.root()));
     let mut baseline = lock(&watch.baseline);
@@ -86,18 +88,18 @@ pub fn take(workspace: &Workspace, copies: &Path) -> io::Result<Hold> {
     Ok(Hold(watch.clone()))
 }
 
-/// Puts back what was changed, and returns those files' names. Their changed versions are moved to the folder `aside`.
-pub fn restore(workspace: &Workspace, hold: Hold, aside: &str) -> io::Result<Vec<String>> {
+/// Restores the files that were changed, and returns their names. The changed versions are kept in `backup_folder`.
+pub fn restore(workspace: &Workspace, hold: Hold, backup_folder: &str) -> io::Result<Vec<String>> {
     let watch = hold.0.clone();
     let mut baseline = lock(&watch.baseline);
     drop(hold);
     match baseline.take_if(|_| watch.is_idle()) {
-        Some(last) => last.undo_and_discard(workspace, aside),
-        None => baseline.as_ref().map_or(Ok(Vec::new()), |shared| shared.undo(workspace, aside)),
+        Some(last) => last.undo_and_discard(workspace, backup_folder),
+        None => baseline.as_ref().map_or(Ok(Vec::new()), |shared| shared.undo(workspace, backup_folder)),
     }
 }
 
-/// Ends a hold whose work never began. Otherwise its baseline would later undo an edit of the owner's.
+/// Releases a hold whose work never began. Otherwise its baseline would later undo an edit by the owner.
 pub fn release(workspace: &Workspace, hold: Hold) -> io::Result<()> {
     let watch = hold.0.clone();
     let mut baseline = lock(&watch.baseline);
@@ -108,7 +110,7 @@ pub fn release(workspace: &Workspace, hold: Hold) -> io::Result<()> {
     }
 }
 
-/// The workspaces that have a baseline in `copies` which no work holds.
+/// Returns the roots of the workspaces that have a baseline in `copies` which no work holds.
 pub fn abandoned(copies: &Path) -> io::Result<Vec<PathBuf>> {
     let mut roots = Vec::new();
     for file in unless_absent(fs::read_dir(copies))?.into_iter().flatten() {
@@ -121,8 +123,8 @@ pub fn abandoned(copies: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(roots)
 }
 
-/// As `restore`, for the workspace's abandoned baseline, if it still has one.
-pub fn restore_abandoned(workspace: &Workspace, copies: &Path, aside: &str) -> io::Result<Vec<String>> {
+/// Works like `restore` for the workspace's abandoned baseline, if it still has one.
+pub fn restore_abandoned(workspace: &Workspace, copies: &Path, backup_folder: &str) -> io::Result<Vec<String>> {
     let watch = watch_of(workspace.root());
     let mut baseline = lock(&watch.baseline);
     if !watch.is_idle() {
@@ -130,11 +132,11 @@ pub fn restore_abandoned(workspace: &Workspace, copies: &Path, aside: &str) -> i
     }
     *baseline = None;
     let abandoned = Baseline::load(&copies.join(name_of(workspace.root())))?;
-    abandoned.map_or(Ok(Vec::new()), |abandoned| abandoned.undo_and_discard(workspace, aside))
+    abandoned.map_or(Ok(Vec::new()), |abandoned| abandoned.undo_and_discard(workspace, backup_folder))
 }
 
-/// Makes a `change` to `path` for a turn that has the right to it, so that it stands. If guarded work has changed the
-/// file first, both changes are undone later.
+/// Applies a permitted `change` to `path`, and updates the baseline so that the change is not undone. If guarded work
+/// has already changed the file, both changes are undone later.
 pub fn change_rightfully(workspace: &Workspace, path: &str, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     let Some(watch) = existing_watch(&name_of(workspace.root())) else { return change() };
     let mut locked = lock(&watch.baseline);
@@ -149,11 +151,11 @@ pub fn change_rightfully(workspace: &Workspace, path: &str, change: impl FnOnce(
     baseline.save()
 }
 
-/// Whether trying again would meet the same error. After any other, a baseline is kept for the next try.
+/// Returns whether a retry would fail in the same way. After a transient error, the baseline is kept for a retry.
 pub fn is_lasting(error: &io::Error) -> bool {
     use libc::{EAGAIN, EDQUOT, EINTR, EIO, EMFILE, ENFILE, ENOMEM, ENOSPC, ENOTCONN, EROFS, ESTALE, ETIMEDOUT};
-    let passing = [EAGAIN, EDQUOT, EINTR, EIO, EMFILE, ENFILE, ENOMEM, ENOSPC, ENOTCONN, EROFS, ESTALE, ETIMEDOUT];
-    error.raw_os_error().is_none_or(|code| !passing.contains(&code))
+    let transient = [EAGAIN, EDQUOT, EINTR, EIO, EMFILE, ENFILE, ENOMEM, ENOSPC, ENOTCONN, EROFS, ESTALE, ETIMEDOUT];
+    error.raw_os_error().is_none_or(|code| !transient.contains(&code))
 }
 
 impl Watch {
@@ -176,8 +178,9 @@ impl Baseline {
         fs::rename(path, &self.copy)
     }
 
-    fn undo_and_discard(self, workspace: &Workspace, aside: &str) -> io::Result<Vec<String>> {
-        match self.undo(workspace, aside) {
+    /// Restores the files and deletes the baseline's copy. After a permanent error, the copy is kept for the owner.
+    fn undo_and_discard(self, workspace: &Workspace, backup_folder: &str) -> io::Result<Vec<String>> {
+        match self.undo(workspace, backup_folder) {
             Ok(changed) => fs::remove_file(&self.copy).map(|()| changed),
             Err(error) if is_lasting(&error) => {
                 let kept = self.copy.with_extension("json");
@@ -188,12 +191,12 @@ impl Baseline {
         }
     }
 
-    /// A file that can never be put back does not keep the others from it.
-    fn undo(&self, workspace: &Workspace, aside: &str) -> io::Result<Vec<String>> {
+    /// Restores every changed file. A permanent error on one file does not stop the others from being restored.
+    fn undo(&self, workspace: &Workspace, backup_folder: &str) -> io::Result<Vec<String>> {
         let names = BTreeSet::from_iter(guarded_files(workspace)?.into_iter().chain(self.contents.keys().cloned()));
         let (mut changed, mut failures) = (Vec::new(), Vec::new());
         for name in names {
-            match self.undo_file(workspace, &name, aside) {
+            match self.undo_file(workspace, &name, backup_folder) {
                 Ok(undone) => changed.extend(undone),
                 Err(error) if is_lasting(&error) => failures.push(format!("{name}: {error}")),
                 Err(error) => return Err(error),
@@ -202,22 +205,22 @@ impl Baseline {
         if failures.is_empty() { Ok(changed) } else { Err(io::Error::other(failures.join("; "))) }
     }
 
-    /// Returns how to name the file to the owner, if it had been changed.
-    fn undo_file(&self, workspace: &Workspace, name: &str, aside: &str) -> io::Result<Option<String>> {
+    /// Restores one file. If it had been changed, returns the name by which to report it to the owner.
+    fn undo_file(&self, workspace: &Workspace, name: &str, backup_folder: &str) -> io::Result<Option<String>> {
         let (before, now) = (self.contents.get(name), read(workspace, name, MAX_GUARDED_BYTES)?);
         if now.as_ref() == before {
             return Ok(None);
         }
         let set_aside = |to: &str| match now.as_ref().filter(|_| before.is_some()) {
-            // The file keeps its permissions, and any link that leads to it.
+            // Copying instead of moving lets the file keep its permissions and any link that leads to it.
             Some(now) => workspace.replace(to, now),
             None => match workspace.rename(name, to) {
                 Err(error) if error.kind() == ErrorKind::NotFound && now.is_none() => Ok(()),
                 outcome => outcome,
             },
         };
-        let shown = match set_aside(&format!("{aside}/{name}")) {
-            // The guarded work could also write where that folder is.
+        let shown = match set_aside(&format!("{backup_folder}/{name}")) {
+            // The guarded work can write to the backup folder's path too, and may have made it unusable.
             Err(error) if is_lasting(&error) => {
                 set_aside(&format!("{name}.undone")).map(|()| format!("{name} (kept as {name}.undone)"))?
             }
@@ -268,7 +271,8 @@ fn guarded_files(workspace: &Workspace) -> io::Result<Vec<String>> {
     Ok(GUARDED_FILES.map(str::to_owned).into_iter().chain(skills).collect())
 }
 
-/// What no turn could read steers nothing, and counts as absent. An error that may pass must not be taken for that.
+/// Maps a permanent error to `None`, because a file that no turn can read steers nothing. A transient error is
+/// returned, since it must not be mistaken for a missing file.
 fn unless_absent<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if is_lasting(&error) => Ok(None),

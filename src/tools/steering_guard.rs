@@ -1,8 +1,8 @@
-//! Undoes what a command or an outside agent has changed in the files that steer later turns, where its turn may not
-//! change them.
+//! Undoes the changes that a command or an outside agent makes to the steering files, which influence later turns, if
+//! its turn may not change them.
 //!
-//! Landlock cannot close one file in a folder that is open for writing, and an outside agent has no sandbox. So the
-//! files are read before and compared afterwards. The changed version is kept, since the owner may have made it.
+//! Landlock cannot protect one file in a writable folder, and an outside agent has no sandbox. The files are therefore
+//! read beforehand and compared afterwards. The changed version is kept, because the owner may have made it.
 
 use std::{
     io,
@@ -26,7 +26,8 @@ use crate::{
     store::{Journal, Store},
 };
 
-/// Does `work`, and then undoes its changes and tells the owner of them. The text says what was undone.
+/// Awaits `work`, then undoes its changes to the steering files and notifies the owner. Returns the work's result, and
+/// a description of what was undone.
 pub async fn guard_steering<T>(
     journal: &Journal,
     config: &Config,
@@ -38,8 +39,8 @@ pub async fn guard_steering<T>(
     Ok((done, guard.end(journal).await))
 }
 
-/// Undoes the changes of guarded work that was cut short, in the workspaces that `is_wanted`. That work's children must
-/// have been ended. After an error the changes may still stand, and a later call tries again.
+/// Undoes the changes of interrupted guarded work in the workspaces that `is_wanted` selects. That work's children must
+/// already have been terminated. After an error the changes may remain, and a later call tries again.
 pub async fn undo_interrupted_work(
     store: &Store,
     config: &Config,
@@ -50,8 +51,9 @@ pub async fn undo_interrupted_work(
     let mut outcome = Ok(());
     for root in roots.iter().filter(|root| is_wanted(root)) {
         let (label, copies) = (format!("interrupted-{}", clock::now().seconds()), config.places.steering_baselines());
-        let restore =
-            move |workspace: &Workspace, aside: &str| steering_baseline::restore_abandoned(workspace, &copies, aside);
+        let restore = move |workspace: &Workspace, backup_folder: &str| {
+            steering_baseline::restore_abandoned(workspace, &copies, backup_folder)
+        };
         match undo(root, &label, restore).await {
             Ok(None) => {}
             Ok(Some(Undone { remark, advice })) => {
@@ -67,7 +69,8 @@ pub async fn undo_interrupted_work(
     outcome
 }
 
-/// As `undo_interrupted_work`, before `agent` reads or writes the files that steer it. `chosen` is a goal's own folder.
+/// Undoes interrupted work in the folders of `agent`, and must run before the agent reads or writes its steering files.
+/// `chosen` is the folder that a goal has chosen, if any.
 pub async fn undo_interrupted_work_of(
     store: &Store,
     config: &Config,
@@ -79,6 +82,7 @@ pub async fn undo_interrupted_work_of(
     undo_interrupted_work(store, config, overlaps).await
 }
 
+/// A hold on a workspace's baseline that lasts while guarded work runs.
 pub struct SteeringGuard {
     root: PathBuf,
     hold: Hold,
@@ -97,10 +101,11 @@ impl SteeringGuard {
         Ok(Self { root: root.to_owned(), hold })
     }
 
-    /// Undoes the changes and tells the owner. The text says what was undone.
+    /// Undoes the changes and notifies the owner. Returns a description of what was undone.
     pub async fn end(self, journal: &Journal) -> Option<String> {
         let (run, Self { root, hold }) = (&journal.run, self);
-        let restore = |workspace: &Workspace, aside: &str| steering_baseline::restore(workspace, hold, aside);
+        let restore =
+            |workspace: &Workspace, backup_folder: &str| steering_baseline::restore(workspace, hold, backup_folder);
         let undone = undo(&root, &format!("{}-{}", run.id, run.steps.len()), restore).await;
         let Undone { remark, advice } = undone.unwrap_or_else(|error| {
             let advice = format!("It tries again before the next turn in {}.", root.display());
@@ -116,13 +121,13 @@ impl SteeringGuard {
     }
 }
 
-/// A hold on its way to its caller. It is released if the caller has stopped waiting, since no work then begins.
+/// A hold that its caller has not received yet. It is released if the caller stops waiting, as no work begins then.
 struct Unclaimed(Option<(Workspace, Hold)>);
 
 impl Drop for Unclaimed {
     fn drop(&mut self) {
         if let Some((workspace, hold)) = self.0.take() {
-            // This may be the event loop, which must not wait on the disk.
+            // This may run on the event loop, which must not block on the disk.
             thread::Builder::new().spawn(move || steering_baseline::release(&workspace, hold)).ok();
         }
     }
@@ -133,17 +138,17 @@ struct Undone {
     advice: String,
 }
 
-/// `None` where nothing had been changed. The changed versions are kept under the name `label`. An error is one that
-/// may pass, and the baseline is then kept.
+/// Runs `restore` off the event loop and describes the result, or returns `None` if nothing had changed. The changed
+/// versions are kept in a folder named `label`. An error is transient, and the baseline is then kept.
 async fn undo(
     root: &Path,
     label: &str,
     restore: impl FnOnce(&Workspace, &str) -> io::Result<Vec<String>> + Send + 'static,
 ) -> Result<Option<Undone>, StartError> {
     const UNSURE: &str = "Tend cannot tell that the files which steer later turns are unchanged";
-    let (own_root, aside) = (root.to_owned(), format!("{OWN_FOLDER}/undone/{label}"));
-    let kept_in = root.join(&aside);
-    let restore = move || Workspace::open(&own_root).map(|workspace| restore(&workspace, &aside));
+    let (own_root, backup_folder) = (root.to_owned(), format!("{OWN_FOLDER}/undone/{label}"));
+    let kept_in = root.join(&backup_folder);
+    let restore = move || Workspace::open(&own_root).map(|workspace| restore(&workspace, &backup_folder));
     let restored = blocking::run(root, restore).await.map_err(|error| StartError::io(UNSURE, error))??;
     Ok(Some(match restored {
         Ok(names) if names.is_empty() => return Ok(None),

@@ -1,4 +1,4 @@
-//! An agent's folder. The kernel resolves every path beneath it, so neither `..` nor a link leads out.
+//! Provides access to an agent's folder. The kernel resolves every path beneath it, so `..` and links cannot escape.
 
 use std::{
     fs,
@@ -26,11 +26,12 @@ use crate::{
 
 /// Tend's own folder in a workspace.
 pub const OWN_FOLDER: &str = ".tend";
-/// Holds an empty file for each note that was written after outside text.
+/// The folder that holds an empty marker file for each file that was written after reading outside text.
 const MARKS: &str = ".tend/untrusted";
-/// What goes into the context of later turns, or decides how it does.
+/// The steering paths, which go into the context of later turns or control how that is built.
 const STEERING: [&str; 4] = ["AGENTS.md", "MEMORY.md", "skills", OWN_FOLDER];
-/// What outside agents read by themselves in any folder, as instructions or as settings that can name commands.
+/// The names that outside agents load automatically in any folder, as instructions or as settings that can run
+/// commands.
 const STEERING_OUTSIDE_AGENTS: [&str; 11] = [
     "AGENTS.md",
     "AGENTS.override.md",
@@ -45,17 +46,19 @@ const STEERING_OUTSIDE_AGENTS: [&str; 11] = [
     ".mcp.json",
 ];
 
-/// Each method but the `async` ones and `root` may wait on the disk for ever, so it is called inside `run`.
+/// An open folder in which an agent works. Apart from `root` and the `async` methods, every method may block on the
+/// disk indefinitely, so it must be called inside `run`.
 #[derive(Clone)]
 pub struct Workspace {
     root: Arc<Path>,
     folder: Arc<Dir>,
-    /// For the folder of a shared chat, the agent's workspace.
+    /// The agent's main workspace, if this is the folder of a shared chat.
     home: Option<Arc<Dir>>,
 }
 
 impl Workspace {
-    /// Where `agent` works: in the folder of a shared chat, in the one that a goal has chosen, or else in its own.
+    /// Opens the folder in which `agent` works. That is the shared chat's folder if there is one, then the folder that
+    /// a goal has chosen, and otherwise the agent's own workspace.
     pub async fn of_agent(
         config: &Config,
         agent: &str,
@@ -80,7 +83,8 @@ impl Workspace {
         Ok(Self { root: root.into(), folder: Arc::new(folder), home: None })
     }
 
-    /// The links are for commands, so that the paths in a skill work as they do in the agent's workspace.
+    /// Opens a shared chat's folder, and links the agent's instructions and skills into it. The links let commands use
+    /// the paths in a skill just as they do in the agent's workspace.
     fn open_shared_chat(&self, name: &str) -> Result<Self, StartError> {
         let root = self.root.join(name);
         let open = || {
@@ -99,7 +103,7 @@ impl Workspace {
         Ok(Self { root: root.into(), folder: Arc::new(folder), home: Some(self.folder.clone()) })
     }
 
-    /// Does `work` away from the event loop. It is an error if the folder does not answer in time.
+    /// Runs `work` off the event loop. Returns an error if the folder does not respond in time.
     pub async fn run<T: Send + 'static>(&self, work: impl FnOnce(&Self) -> T + Send + 'static) -> Result<T, String> {
         let workspace = self.clone();
         blocking::run(&self.root, move || work(&workspace)).await.map_err(|error| error.to_string())
@@ -113,7 +117,7 @@ impl Workspace {
         self.source(path).is_ok_and(|(folder, path)| folder.is_dir(path))
     }
 
-    /// Names in order, those of folders with a slash.
+    /// Returns the sorted names in a folder. The names of subfolders end with a slash, and Tend's own folder is hidden.
     pub fn list(&self, path: &str) -> io::Result<Vec<String>> {
         let name = |entry: io::Result<cap_std::fs::DirEntry>| {
             let entry = entry?;
@@ -126,8 +130,8 @@ impl Workspace {
         Ok(names)
     }
 
-    /// Up to `most` bytes from `offset` on, and the length of the whole file.
-    pub fn read(&self, path: &str, offset: u64, most: usize) -> io::Result<(Vec<u8>, u64)> {
+    /// Returns up to `max_bytes` starting at `offset`, and the length of the whole file.
+    pub fn read(&self, path: &str, offset: u64, max_bytes: usize) -> io::Result<(Vec<u8>, u64)> {
         let (folder, path) = self.source(path)?;
         let metadata = folder.metadata(&path)?;
         // Opening a named pipe would block for ever.
@@ -136,11 +140,11 @@ impl Workspace {
         }
         let (mut file, mut bytes) = (folder.open(path)?, Vec::new());
         file.seek(SeekFrom::Start(offset))?;
-        file.take(most as u64).read_to_end(&mut bytes)?;
+        file.take(max_bytes as u64).read_to_end(&mut bytes)?;
         Ok((bytes, metadata.len()))
     }
 
-    /// After a crash the file is whole: either the old one or the new.
+    /// Replaces a file atomically, so that a crash leaves either the old content or the new.
     pub fn replace(&self, path: &str, content: &[u8]) -> io::Result<()> {
         let path = match self.folder.canonicalize(self.inside(path)) {
             Err(error) if error.kind() == ErrorKind::NotFound => self.inside(path),
@@ -164,6 +168,7 @@ impl Workspace {
         write().inspect_err(|_| drop(folder.remove_file(&draft)))
     }
 
+    /// Appends to a file as a permitted change, which the steering guard does not undo.
     pub fn append(&self, path: &str, text: &str) -> io::Result<()> {
         steering_baseline::change_rightfully(self, path, || {
             let mut file = self.folder.open_with(self.inside(path), OpenOptions::new().create(true).append(true))?;
@@ -177,22 +182,22 @@ impl Workspace {
         self.folder.rename(from, &self.folder, to)
     }
 
-    /// Whether `path` leads to something that goes into the context of later turns.
+    /// Returns whether `path` leads to something that goes into the context of later turns.
     pub fn steers(&self, path: &str) -> bool {
         self.is_among(&STEERING, &self.inside(path))
     }
 
-    /// Whether `path` leads to the agent's instructions or skills.
+    /// Returns whether `path` leads to the agent's instructions or skills.
     pub fn instructs(&self, path: &str) -> bool {
         self.is_among(&LENT_TO_SHARED_CHATS, &self.inside(path))
     }
 
-    /// Whether this is the folder of a shared chat, and `path` is one that it only reads.
+    /// Returns whether this is a shared chat's folder and `path` is one that the chat may only read.
     pub fn is_lent(&self, path: &Path) -> bool {
         self.home.is_some() && self.lent_path(path).is_some()
     }
 
-    /// Whether a turn that had read outside text has written the file, or a chat with others has.
+    /// Returns whether the file is untrusted, because a shared chat or a turn that had read outside text wrote it.
     pub fn is_marked(&self, path: &str) -> bool {
         self.folder.exists(self.mark_of(path)) || self.real(&self.inside(path)).starts_with(SHARED_CHATS)
     }
@@ -205,7 +210,7 @@ impl Workspace {
         }
     }
 
-    /// Whether two paths lead to one file.
+    /// Returns whether two paths lead to the same file.
     pub fn is_same_file(&self, one: &str, other: &str) -> bool {
         self.real(&self.inside(one)) == self.real(&self.inside(other))
     }
@@ -214,8 +219,8 @@ impl Workspace {
         format!("{MARKS}/{}", digest(self.real(&self.inside(path)).as_os_str().as_encoded_bytes()))
     }
 
-    /// The folder beneath which `path` is read, and the path from there. A skill's path is resolved beneath `skills`,
-    /// so that it cannot lead on to the owner's other files.
+    /// Returns the folder beneath which `path` is read, and the path relative to it. In a shared chat, a skill's path
+    /// is resolved beneath `skills`, so that it cannot lead to the owner's other files.
     fn source(&self, path: &str) -> io::Result<(Arc<Dir>, PathBuf)> {
         let Some((home, lent)) = self.home.as_ref().zip(self.lent_path(Path::new(path))) else {
             return Ok((self.folder.clone(), self.inside(path)));
@@ -226,46 +231,50 @@ impl Workspace {
         }
     }
 
+    /// Returns the normalised `path` if it lies in the instructions or skills that shared chats may read.
     fn lent_path(&self, path: &Path) -> Option<PathBuf> {
         let path: PathBuf = self.relative(path).components().filter(|&part| part != Component::CurDir).collect();
         let climbs = path.components().any(|part| part == Component::ParentDir);
         (!climbs && LENT_TO_SHARED_CHATS.iter().any(|lent| path.starts_with(lent))).then_some(path)
     }
 
-    /// Whether a path that an outside agent names is in the workspace, wherever its links lead.
+    /// Returns whether a path that an outside agent names is inside the workspace after following links.
     pub fn holds(&self, path: &Path) -> bool {
         let path = self.relative(path);
         let stays_inside =
             self.folder.canonicalize(&path).err().is_none_or(|error| error.kind() == ErrorKind::NotFound);
-        // Agents expand a `~`, and make a missing folder only to climb out of it again.
+        // Agents expand `~`, and may create a missing folder only to leave it again with `..`.
         stays_inside && !path.starts_with("~") && !self.is_among(&[], &path)
     }
 
+    /// Returns whether `path` steers later turns, counting the files that outside agents load by themselves.
     pub fn steers_an_outside_agent(&self, path: &Path) -> bool {
         let path = self.relative(path);
         self.is_among(&[&STEERING[..], &STEERING_OUTSIDE_AGENTS].concat(), &path)
             || self.real(&path).iter().any(|part| STEERING_OUTSIDE_AGENTS.iter().any(|name| part == *name))
     }
 
-    /// An outside agent knows the workspace by its real path.
+    /// Makes `path` relative to the workspace. An outside agent refers to the workspace by its canonical path.
     fn relative(&self, path: &Path) -> PathBuf {
         let real_root = self.root.canonicalize().unwrap_or_else(|_| self.root.to_path_buf());
         self.inside(&path.strip_prefix(real_root).unwrap_or(path).to_string_lossy())
     }
 
-    /// A path that climbs through a missing folder could be any, and counts too.
+    /// Returns whether `path` lies under one of `names`. A path with `..` after a missing folder could lead anywhere,
+    /// so it counts too.
     fn is_among(&self, names: &[&str], path: &Path) -> bool {
         let (path, climbs) = (self.real(path), |part| part == Component::ParentDir);
         path.components().any(climbs) || names.iter().any(|name| path.starts_with(self.real(Path::new(name))))
     }
 
-    /// The path without links, as far as it exists yet.
+    /// Resolves the links in the part of `path` that already exists.
     fn real(&self, path: &Path) -> PathBuf {
         let existing = |start| Some(self.folder.canonicalize(start).ok()?.join(path.strip_prefix(start).ok()?));
         let real = path.ancestors().find_map(existing).unwrap_or_else(|| path.to_owned());
         real.components().filter(|&part| part != Component::CurDir).collect()
     }
 
+    /// Strips the workspace's root from `path`, if it starts with that.
     fn inside(&self, path: &str) -> PathBuf {
         let path = Path::new(path).strip_prefix(&self.root).unwrap_or(Path::new(path));
         if path.as_os_str().is_empty() { ".".into() } else { path.into() }

@@ -1,4 +1,4 @@
-//! `on_exit`: runs a command once, and makes an event of its end.
+//! Implements the `on_exit` trigger, which runs a command once and creates an event when it exits.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ impl Watcher {
             };
             let launch = Launch {
                 program: self.program(&id, command, &environment, &config),
-                // Half of it is the tail, and a character has up to four bytes.
+                // Half of the kept output is its tail, and a character takes up to four bytes.
                 output_bytes: watch::TAIL_CHARS * 8,
                 stdin: None,
                 leaves_daemons: true,
@@ -31,7 +31,7 @@ impl Watcher {
             };
             let exit =
                 launch.run(|child| self.store.note_watched_child(id.clone(), child).map(drop), &self.halt).await?;
-            // Before its tail is taken, which could cut a secret in two.
+            // Redact before the tail is taken, because that could cut a secret in two.
             Ok(config.secrets.redactor.data(environment.redactor.data(exit)))
         };
         let ended = self.outlasting_shortages(run).await.map_err(String::from);

@@ -1,4 +1,4 @@
-//! One channel's listener: admits what it hears, connects again when that ends, and says when it cannot.
+//! Listens on one channel: admits incoming messages, reconnects when the connection ends, and reports failures.
 
 use std::{
     future::pending,
@@ -30,20 +30,23 @@ use crate::{
     store::Store,
 };
 
-/// A connection that has been answered works once it has stood this long. One that a rival ends at once does not.
+/// A connection counts as working once it has lasted this long after its first response. The delay excludes a
+/// connection that a competing client displaces at once.
 const WORKS_AFTER: Duration = Duration::from_secs(3);
-/// After a connection that lasted this long, the waits start anew.
+/// The reconnection backoff resets after a connection that lasted this long.
 const STEADY_AFTER: Duration = Duration::from_secs(60);
-/// The owner is told after this many refusals in a row, or after this long without a connection.
+/// The owner is notified after this many refusals in a row.
 const REFUSALS_REPORTED: usize = 3;
+/// The owner is notified after this long without a working connection.
 const OUTAGE_REPORTED: Duration = Duration::from_secs(600);
-/// A poll with no news is stored this often, and waited after if it came back at once.
+/// A poll with no messages and an unchanged position is recorded only this often.
 const QUIET_POLL_NOTED_EVERY: Duration = Duration::from_secs(30);
+/// The pause after an empty poll that is not recorded, which avoids a busy loop if the service answers at once.
 const LEAST_BETWEEN_QUIET_POLLS: Duration = Duration::from_millis(100);
 
 pub struct Listener {
     name: String,
-    /// That which its channel is from.
+    /// The config from which this listener's channel was taken. `current` follows reloads.
     config: Arc<Config>,
     current: config::Current,
     store: Store,
@@ -56,9 +59,9 @@ impl Listener {
         Self { name, config, current, store, is_answered: watch::Sender::new(false), last_stored: Mutex::default() }
     }
 
-    /// Never returns.
+    /// Listens on the channel, and reconnects with backoff. Never returns.
     pub async fn listen(&self, bus: &Bus) {
-        let (mut short_lives, mut refusals, mut failing_since) = (0, 0, None);
+        let (mut short_connections, mut refusals, mut failing_since) = (0, 0, None);
         loop {
             let connected_at = Instant::now();
             self.is_answered.send_replace(false);
@@ -72,17 +75,17 @@ impl Listener {
             let ended = tokio::select! {
                 ended = panic::catch_async(self.connect()) => ended.unwrap_or_else(|bug| Err(as_a_refusal(bug))),
                 never = watching => never,
-                // After a suspend the connection is dead, and would take a minute to show it.
+                // After a suspend the connection is dead, but would take a minute to time out.
                 () = bus.clock_jump() => Ok(()),
             };
             if connected_at.elapsed() > STEADY_AFTER {
-                (short_lives, refusals) = (0, 0);
+                (short_connections, refusals) = (0, 0);
             }
-            let mut wait = waits::nth(&waits::RECONNECTS, short_lives);
-            short_lives += 1;
-            if let Err(Failure { doubt, error, retry_after, .. }) = ended {
+            let mut wait = waits::nth(&waits::RECONNECTS, short_connections);
+            short_connections += 1;
+            if let Err(Failure { doubt: kind, error, retry_after, .. }) = ended {
                 wait = wait.max(retry_after.unwrap_or_default());
-                refusals = if doubt == Doubt::Rejected { refusals + 1 } else { 0 };
+                refusals = if kind == Doubt::Rejected { refusals + 1 } else { 0 };
                 let has_lasted =
                     failing_since.get_or_insert_with(Instant::now).elapsed() + wait.to_std() > OUTAGE_REPORTED;
                 tracing::warn!("channel {} cannot listen: {error}; trying again in {wait}", self.name);
@@ -92,7 +95,7 @@ impl Listener {
             }
             tokio::select! {
                 () = sleep(wait.to_std()) => {}
-                () = bus.clock_jump() => short_lives = 0,
+                () = bus.clock_jump() => short_connections = 0,
             }
         }
     }
@@ -103,6 +106,7 @@ impl Listener {
         self.channel().service.listen(state.position.as_deref(), self).await
     }
 
+    /// Stores the accepted messages and the new read position in one transaction.
     async fn admit(&self, messages: Vec<Inbound>, position: String) -> Result<(), Failure> {
         self.is_answered.send_replace(true);
         let last = self.last_stored.lock().ok().and_then(|last| last.clone());
@@ -117,37 +121,38 @@ impl Listener {
         }
         let (config, now) = (self.current.borrow().clone(), clock::now());
         let receive = |message| self.hearing(&config)?.receive(&self.name, message, &config.catalogue, now);
-        let mut heard = Vec::new();
+        let mut accepted = Vec::new();
         for message in messages {
             let received = panic::catch(|| {
                 probe::panic_point("in", "receive");
                 receive(message)
             });
             match received {
-                Ok(message) => heard.extend(message),
-                // Reading it again would only keep all later messages from being heard.
+                Ok(message) => accepted.extend(message),
+                // The message is skipped, because reading it again would panic again and block all later messages.
                 Err(bug) => {
                     let text = format!("A message on channel \"{}\" was passed over, as {bug}.", self.name);
                     self.store.send_notice(Notice::new(Audience::Owner, text)).await.ok();
                 }
             }
         }
-        let admitted = self.store.admit_chat(self.name.clone(), heard, position.clone(), config.clone());
+        let admitted = self.store.admit_chat(self.name.clone(), accepted, position.clone(), config.clone());
         admitted.await.map_err(|error| Failure::not_sent(error.to_string()))?;
         self.last_stored.lock().map(|mut last| *last = Some((position, Instant::now()))).ok();
         Ok(())
     }
 
-    async fn note(&self, error: Option<String>, news: Option<Effect>) {
-        // A store that fails has its own alarm.
-        self.store.note_listener(self.name.clone(), error, news).await.ok();
+    async fn note(&self, error: Option<String>, notice: Option<Effect>) {
+        // The error is ignored, because a failing store raises its own alarm.
+        self.store.note_listener(self.name.clone(), error, notice).await.ok();
     }
 
     fn own_route(&self) -> Route {
         self.config.catalogue.routes.resolve(Some(&self.name)).unwrap_or_default()
     }
 
-    /// It lives on for a moment after a reload, and must go by the new `allow` even then.
+    /// Returns the channel's listen policy from the current config. A listener keeps running briefly after a reload,
+    /// and must apply the new `allow` list even then.
     fn hearing<'a>(&self, current: &'a Config) -> Option<&'a Hearing> {
         current.channels.get(&self.name)?.hearing.as_ref()
     }
@@ -157,7 +162,7 @@ impl Listener {
     }
 }
 
-/// A panic counts as a refusal, so that the owner hears of it after a few tries.
+/// Converts a panic into a refusal, so that the owner is notified after a few tries.
 fn as_a_refusal(bug: panic::Panicked) -> Failure {
     let mut failure = Failure::not_sent(bug.to_string());
     failure.doubt = Doubt::Rejected;
@@ -166,7 +171,7 @@ fn as_a_refusal(bug: panic::Panicked) -> Failure {
 
 impl Inlet for Listener {
     fn allows(&self, sender: &str) -> bool {
-        self.hearing(&self.current.borrow()).is_some_and(|hearing| hearing.allows(sender))
+        self.hearing(&self.current.borrow()).is_some_and(|policy| policy.allows(sender))
     }
 
     fn take(&self, messages: Vec<Inbound>, position: String) -> BoxFuture<'_, Result<(), Failure>> {

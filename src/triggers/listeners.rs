@@ -12,9 +12,10 @@ use crate::{
     store::{self, Duties, Store},
 };
 
-/// A channel's name, its settings, and how often it has been started. A change of any is a new listener.
+/// A channel's name, the fingerprint of its settings, and its start count. If any changes, the listener is replaced.
 type Identity = (String, [u8; 32], i64);
 
+/// The worker that starts and stops the channels' listeners.
 pub struct Listeners {
     store: Store,
     config: config::Current,

@@ -1,5 +1,5 @@
-//! `gmail`: makes an event of each new mail. A notification is only a hint to read the history, which is also read
-//! after a pull that brought none, so one that is lost or comes twice does no harm.
+//! Implements the `gmail` trigger, which creates an event for each new mail. A notification is only a hint to read the
+//! mailbox's history. The history is also read after an empty pull, so a lost or repeated notification does no harm.
 
 use std::pin::pin;
 
@@ -21,15 +21,15 @@ use crate::{
 
 const WATCH_RENEWED_EVERY: Span = Span::days(1);
 const LEAST_BETWEEN_QUIET_PULLS: Span = Span::seconds(1);
-/// The owner hears of a refusal at once, and of anything else after this long.
+/// The owner is notified of a refusal at once, and of any other failure after it has lasted this long.
 const OUTAGE_REPORTED: Span = Span::minutes(10);
 
-/// Of one run of failures.
+/// The state of one series of consecutive failures.
 #[derive(Default)]
 struct Outage {
     tries: usize,
     since: Option<Moment>,
-    /// The store knows that there is none.
+    /// Whether the store has recorded that the mailbox works.
     is_over: bool,
 }
 
@@ -47,24 +47,25 @@ impl From<StoreError> for Trouble {
 }
 
 impl Watcher {
+    /// Follows the mailbox indefinitely, and reconnects with backoff after a failure.
     pub(super) async fn read_mail(&self, keys: &GmailKeys) -> store::Result<()> {
         let (job, mut outage) = (&self.watch.job, Outage::default());
         loop {
             let mut signed_in = pin!(self.bus.sign_in());
-            let trouble = tokio::select! {
-                Err(trouble) = self.follow_mailbox(keys, &mut outage) => trouble,
-                // After a suspend the connection is dead, and would take long to show it.
+            let failure = tokio::select! {
+                Err(failure) = self.follow_mailbox(keys, &mut outage) => failure,
+                // After a suspend the connection is dead, but would take a long time to time out.
                 () = self.bus.clock_jump() => continue,
                 () = &mut signed_in => continue,
             };
-            let (error, wait) = (trouble.to_string(), waits::nth(&RECONNECTS, outage.tries));
+            let (error, wait) = (failure.to_string(), waits::nth(&RECONNECTS, outage.tries));
             tracing::warn!("job {job} gets no mail: {error}; trying again in {wait}");
             let has_lasted = clock::now() - *outage.since.get_or_insert_with(clock::now) >= OUTAGE_REPORTED;
-            let is_worth_telling = matches!(trouble, Trouble::Refused(_)) || has_lasted;
-            let news = is_worth_telling.then(|| watch::mail_failing(job, &error, &self.watch.intake.plan));
+            let should_notify = matches!(failure, Trouble::Refused(_)) || has_lasted;
+            let notice = should_notify.then(|| watch::mail_failing(job, &error, &self.watch.intake.plan));
             (outage.tries, outage.is_over) = (outage.tries + 1, false);
-            // A store that fails has its own alarm.
-            self.store.note_watch(job.clone(), Some(error), news).await.ok();
+            // The error is ignored, because a failing store raises its own alarm.
+            self.store.note_watch(job.clone(), Some(error), notice).await.ok();
             tokio::select! {
                 () = self.wait(wait) => {}
                 () = self.bus.clock_jump() => {}
@@ -80,7 +81,7 @@ impl Watcher {
         let mut mailbox = Mailbox::new(credentials.map_err(|error| Trouble::Passing(error.to_string()))??);
         let position = self.store.mail_position(self.watch.job.clone()).await?;
         let mut reader = Reader { watcher: self, label: mailbox.label_id(keys.label()).await?, mailbox, position };
-        // First, so that mail keeps coming, if slowly, while the topic or the subscription is wrong.
+        // Catch up before subscribing, so that mail still arrives, if slowly, while the topic or subscription is wrong.
         reader.catch_up().await?;
         let mut renewed_at: Option<Moment> = None;
         loop {
@@ -104,6 +105,7 @@ impl Watcher {
 }
 
 impl Reader<'_> {
+    /// Admits all mail since the stored position. Searches by date if there is no history id, or if it has expired.
     async fn catch_up(&mut self) -> Result<(), Trouble> {
         let (Watcher { store, watch, .. }, began_at) = (self.watcher, clock::now());
         let history = match self.position.history.clone() {
@@ -111,8 +113,8 @@ impl Reader<'_> {
             Some(since) => match self.read_history(&since).await {
                 Err(Trouble::NotFound(_)) => {
                     let history = self.read_by_date().await?;
-                    let news = watch::history_expired(&watch.job, self.position.read_until, &watch.intake.plan);
-                    store.note_watch(watch.job.clone(), None, Some(news)).await.map(|()| history)?
+                    let notice = watch::history_expired(&watch.job, self.position.read_until, &watch.intake.plan);
+                    store.note_watch(watch.job.clone(), None, Some(notice)).await.map(|()| history)?
                 }
                 history => history?,
             },
@@ -124,14 +126,14 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Returns the id that it has got to.
+    /// Admits the mail that arrived after the history id `since`, and returns the latest history id.
     async fn read_history(&mut self, since: &str) -> Result<String, Trouble> {
         let mut page_token = None;
         loop {
             let page = self.mailbox.history(since, &self.label, page_token.as_deref()).await?;
             for record in &page.history {
-                for (mail, place) in record.mails().zip(1..) {
-                    self.admit(mail, (place == record.mails().len()).then_some(&record.id)).await?;
+                for (mail, number) in record.mails().zip(1..) {
+                    self.admit(mail, (number == record.mails().len()).then_some(&record.id)).await?;
                 }
             }
             page_token = page.next_page_token;
@@ -141,7 +143,8 @@ impl Reader<'_> {
         }
     }
 
-    /// The new id is taken first, so that no mail falls between the two.
+    /// Admits the mail since the last read time, and returns the history id to continue from. That id is fetched before
+    /// the search, so that no mail is missed between the two.
     async fn read_by_date(&mut self) -> Result<String, Trouble> {
         let history = self.mailbox.profile().await?.history_id;
         for mail in self.mailbox.mails_since(self.position.read_until, &self.label).await? {
@@ -150,7 +153,8 @@ impl Reader<'_> {
         Ok(history)
     }
 
-    /// `history` is given where this mail is the last up to there.
+    /// Admits one mail, unless it is already admitted. `history` is the id of its history record, and is given only for
+    /// the last mail in that record.
     async fn admit(&mut self, id: &str, history: Option<&String>) -> Result<(), Trouble> {
         let Watcher { store, watch, .. } = self.watcher;
         if store.has_admitted(watch.job.clone(), id.to_owned()).await? {
@@ -159,10 +163,10 @@ impl Reader<'_> {
         self.watcher.wait_for_room().await?;
         let mail = self.mailbox.mail(id).await?;
         probe::crash_point("after", "receive");
-        let arrival = self.watcher.arrival("a mail to the mailbox", &mail.as_ref().map(Mail::text).unwrap_or_default());
-        let (input, message) = (arrival.input.filter(|_| mail.is_some()), mail.and_then(|mail| mail.sent_as()));
+        let event = self.watcher.arrival("a mail to the mailbox", &mail.as_ref().map(Mail::text).unwrap_or_default());
+        let (input, message) = (event.input.filter(|_| mail.is_some()), mail.and_then(|mail| mail.sent_as()));
         self.position.history = history.cloned().or(self.position.history.take());
-        let arrival = Arrival { key: Some(id.to_owned()), message, input, ..arrival };
-        Ok(store.admit_mail(watch.clone(), Some(arrival), self.position.clone()).await?)
+        let event = Arrival { key: Some(id.to_owned()), message, input, ..event };
+        Ok(store.admit_mail(watch.clone(), Some(event), self.position.clone()).await?)
     }
 }

@@ -1,4 +1,4 @@
-//! Admits the slots of timed jobs. One timer, set for the earliest cursor.
+//! Admits the due slots of timed jobs. The scheduler has one timer, which is set for the earliest cursor.
 
 use tokio_util::sync::CancellationToken;
 
@@ -18,13 +18,15 @@ use crate::{
     store::{self, DueJob, Store},
 };
 
-/// Overdue turns start this far apart, so that a boot is no burst of model calls.
+/// Overdue turns start this far apart, so that a boot does not cause a burst of model calls.
 const CATCH_UP_SPACING: Span = Span::seconds(5);
 
+/// The worker that turns the due slots of timed jobs into runs.
 pub struct Scheduler {
     store: Store,
     config: config::Current,
-    /// A slot before this passed while nothing was admitting. `None` while the scheduler is turned off.
+    /// The time since which slots have been admitted. An earlier slot passed while no scheduler was running. The value
+    /// is `None` while the scheduler is turned off.
     admitting_since: Option<Moment>,
     booted_at: Moment,
     last_catch_up: Option<Moment>,
@@ -32,7 +34,7 @@ pub struct Scheduler {
 }
 
 impl Scheduler {
-    /// Must come before the first claim.
+    /// Creates the scheduler, and spaces out the overdue turns that are queued. This must run before the first claim.
     pub async fn start(store: Store, config: config::Current, booted_at: Moment) -> store::Result<Self> {
         let first_at = booted_at + config.borrow().scheduler.boot_delay;
         let last_catch_up = store.delay_overdue_turns(booted_at - LATEST_ON_TIME, first_at, CATCH_UP_SPACING).await?;
@@ -45,14 +47,14 @@ impl Scheduler {
         }
     }
 
-    /// Returns when there is next something to do.
+    /// Admits every due slot, and returns when the next pass is needed.
     async fn pass(&mut self) -> store::Result<Option<Moment>> {
         let (config, now) = (self.config.borrow().clone(), clock::now());
         if !config.scheduler.enabled {
             self.admitting_since = None;
             return Ok(None);
         }
-        // After the clock is stepped back, all these would otherwise lie in the future.
+        // If the clock was stepped back, these times are moved back too. They would otherwise lie in the future.
         let back = (std::mem::replace(&mut self.last_pass_at, now) - now).max(Span::ZERO);
         (self.booted_at, self.last_catch_up) = (self.booted_at - back, self.last_catch_up.map(|at| at - back));
         self.admitting_since = Some(self.admitting_since.unwrap_or(now).min(now));
@@ -81,6 +83,7 @@ impl Scheduler {
         Ok(next_at)
     }
 
+    /// Works out how a due job's cursor advances, and which run its slot creates.
     fn admission(&mut self, job: &Job, config: &Config, now: Moment) -> Result<Admission, String> {
         probe::panic_point("in", "admission");
         let (definition, catalogue) = (&job.definition, &config.catalogue);
@@ -110,6 +113,7 @@ impl Scheduler {
         Ok(Admission { job: name, revision: job.revision, cursor, policy, calls_a_model, advance, run })
     }
 
+    /// Reserves and returns the start time of the next overdue turn.
     fn next_catch_up(&mut self, config: &Config, now: Moment) -> Moment {
         let after_the_last = self.last_catch_up.map_or(now, |last| last + CATCH_UP_SPACING);
         *self.last_catch_up.insert(now.max(after_the_last).max(self.booted_at + config.scheduler.boot_delay))

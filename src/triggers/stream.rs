@@ -1,4 +1,4 @@
-//! `stream`: keeps a command running, and makes events of its lines.
+//! Implements the `stream` trigger, which keeps a command running and creates events from its output lines.
 
 use std::{future::pending, pin::pin, time::Duration};
 
@@ -26,44 +26,48 @@ use crate::{
     store,
 };
 
+/// How long lines are collected before they are admitted as one event.
 const BATCHED_FOR: Duration = Duration::from_millis(250);
-/// The pipe stays open longer only if a process that holds it has left both the group and the environment behind.
+/// How long to keep reading after the command is stopped. The pipe stays open for longer only if a process that holds
+/// it has left the process group and cleared its environment.
 const LAST_LINES_WITHIN: Duration = Duration::from_secs(2);
 
 impl Watcher {
+    /// Runs the command, and restarts it with backoff until the watcher is halted or the command has ended too often.
     pub(super) async fn keep_stream(&self, command: &Command, filter: Option<&str>) -> store::Result<()> {
-        let (job, plan, mut lives) = (&self.watch.job, &self.watch.intake.plan, Lives::default());
+        let (job, plan, mut restarts) = (&self.watch.job, &self.watch.intake.plan, Lives::default());
         while self.unless_halted(self.wait_for_room()).await.transpose()?.is_some()
             && let Some(id) = self.store.begin_watch(self.watch.clone()).await?
         {
-            let born_at = clock::now();
-            let lived = self.live(&id, command, filter).await;
+            let started_at = clock::now();
+            let result = self.live(&id, command, filter).await;
             self.store.end_watch(id).await?;
             if self.halt.raised().is_some() {
                 break;
             }
-            let (length, failure) = ((clock::now() - born_at).abs(), lived?);
+            let (uptime, failure) = ((clock::now() - started_at).abs(), result?);
             let error = self.config.borrow().secrets.redactor.text(failure.as_deref().unwrap_or("exit status 0"));
             tracing::warn!("the stream of job {job} has ended: {}", quoted(&error));
-            // The default limit of a job that calls a model is for its turns, which cost money, and not for its stream.
+            // A job that calls a model has a default failure limit because turns cost money. It does not cover the
+            // stream.
             let limit = if plan.disable_span.is_none() { plan.disable_after } else { 0 };
-            let Some(wait) = lives.after_one_of(length, limit) else {
+            let Some(wait) = restarts.after_one_of(uptime, limit) else {
                 return self
                     .store
                     .note_watch(job.clone(), Some(error.clone()), Some(watch::keeps_ending(job, &error, plan)))
                     .await;
             };
-            if failure.is_some() || lives.are_reported() {
-                let news =
-                    (length >= SHORT_LIFE || lives.are_reported()).then(|| watch::stream_failing(job, &error, plan));
-                self.store.note_watch(job.clone(), Some(error), news).await?;
+            if failure.is_some() || restarts.are_reported() {
+                let notice =
+                    (uptime >= SHORT_LIFE || restarts.are_reported()).then(|| watch::stream_failing(job, &error, plan));
+                self.store.note_watch(job.clone(), Some(error), notice).await?;
             }
             self.unless_halted(self.wait(wait)).await;
         }
         Ok(())
     }
 
-    /// Returns how the command failed, if it did.
+    /// Runs the command once and admits its lines. Returns the cause if the command failed.
     async fn live(&self, id: &WatchId, command: &Command, filter: Option<&str>) -> store::Result<Option<String>> {
         let config = self.config.borrow().clone();
         let lines = match filter.map(intake::filter).transpose() {
@@ -84,7 +88,7 @@ impl Watcher {
         drop(stdin);
         self.store.note_watched_child(id.clone(), peer.identity.clone()).await.ok();
         let is_over = CancellationToken::new();
-        let seeing_to_it = async {
+        let supervising = async {
             if self.unless_halted(self.wait(STEADY_LIFE)).await.is_some() {
                 self.note_that_it_works().await.ok();
             }
@@ -95,13 +99,14 @@ impl Watcher {
         };
         let read = tokio::select! {
             read = self.read_lines(stdout, lines, &redactor, &is_over) => read,
-            never = seeing_to_it => never,
+            never = supervising => never,
         };
         let exit = peer.end().await;
         read.map(|()| (exit.code != Some(0)).then(|| redactor.text(&exit.with_stderr(&exit.status()))))
     }
 
-    /// While the backlog is full nothing is read, so the command waits. What is left once it `is_over` is taken anyway.
+    /// Reads the command's lines and admits them in batches. While the backlog is full nothing is read, so the command
+    /// blocks. Once `is_over` is cancelled, the remaining lines are admitted regardless.
     async fn read_lines(
         &self,
         mut stdout: ChildStdout,
@@ -110,12 +115,12 @@ impl Watcher {
         is_over: &CancellationToken,
     ) -> store::Result<()> {
         let (mut chunk, mut batch_is_due) = (Vec::with_capacity(BATCH_BYTES), pin!(sleep_until(Instant::now())));
-        let mut last_call = pin!(is_over.cancelled().then(|()| sleep(LAST_LINES_WITHIN)));
+        let mut read_deadline = pin!(is_over.cancelled().then(|()| sleep(LAST_LINES_WITHIN)));
         loop {
             let had_a_batch = lines.has_a_batch();
             let batches = tokio::select! {
                 biased;
-                () = &mut last_call => break,
+                () = &mut read_deadline => break,
                 () = &mut batch_is_due, if had_a_batch => Vec::from_iter(lines.take_batch()),
                 read = stdout.read_buf(&mut chunk) => match read {
                     Ok(1..) => lines.feed(&chunk),
@@ -127,7 +132,7 @@ impl Watcher {
                 batch_is_due.as_mut().reset(Instant::now() + BATCHED_FOR);
             }
             if batches.is_empty() {
-                // A flood of lines that do not match must leave the other workers their turns.
+                // Yield, so that a flood of lines that do not match cannot starve the other workers.
                 tokio::task::yield_now().await;
             } else {
                 self.admit_batches(batches, redactor).await?;

@@ -1,4 +1,4 @@
-//! One job's watcher, and what those of every kind do alike.
+//! Defines the watcher of one job's event source, and the helpers that all kinds of source share.
 
 use std::time::Duration;
 
@@ -21,9 +21,10 @@ use crate::{
     store::{self, Store, StoreError},
 };
 
-/// Only while a backlog is full, the store is failing, or Tend is too short of resources to start a command.
+/// The retry interval while a backlog is full, the store is failing, or Tend lacks the resources to start a command.
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
+/// Follows one job's event source, which is a stream, a watched command or a mailbox.
 pub struct Watcher {
     pub watch: Watch,
     pub store: Store,
@@ -41,7 +42,7 @@ impl Watcher {
             Feed::Hook | Feed::After { .. } => unreachable!("these events come by themselves"),
         };
         if let Err(error) = ended {
-            // A full disk has an alarm of its own.
+            // An unavailable store, such as one on a full disk, raises its own alarm.
             if !matches!(error, StoreError::Unavailable(_)) {
                 tracing::error!("cannot watch for job {}: {error}", self.watch.job);
             }
@@ -66,6 +67,7 @@ impl Watcher {
         self.store.note_watch(job.clone(), None, Some(watch::mended(job, &intake.plan))).await
     }
 
+    /// Waits until the job's backlog has room for another event.
     pub(super) async fn wait_for_room(&self) -> store::Result<()> {
         while !self.store.has_room(self.watch.job.clone()).await? {
             sleep(LOOK_AGAIN_AFTER).await;
@@ -73,12 +75,13 @@ impl Watcher {
         Ok(())
     }
 
+    /// Builds an event for this job from `text`, with secrets redacted.
     pub(super) fn arrival(&self, source: &str, text: &str) -> Arrival {
         let (Watch { job, intake, .. }, text) = (&self.watch, self.config.borrow().secrets.redactor.text(text));
         Arrival::new(job, intake.feed.origin(), format!("{source} of job {job}"), text)
     }
 
-    /// Tries again for as long as `start` fails by a shortage of Tend's own, which is no fault of the command.
+    /// Retries `start` for as long as it fails because Tend is short of resources, which is not the command's fault.
     pub(super) async fn outlasting_shortages<T, Started: Future<Output = Result<T, StartError>>>(
         &self,
         start: impl Fn() -> Started,

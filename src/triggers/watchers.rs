@@ -14,14 +14,15 @@ use crate::{
     store::{self, Duties, Store},
 };
 
-/// Keeps a watcher that panics at once from spinning while the store is failing too.
+/// The delay after a failure to disable a job. It keeps a watcher that panics at once from restarting in a busy loop.
 const GIVE_UP_AGAIN_AFTER: Duration = Duration::from_secs(1);
 
+/// The worker that starts and stops the jobs' watchers.
 pub struct Watchers {
     store: Store,
     config: config::Current,
     duties: Duties,
-    /// One stays here until it has ended, so that a job never has two.
+    /// The watchers by job name. An entry stays until its watcher has ended, so that a job never has two.
     running: BTreeMap<String, (Watch, HaltSignal)>,
     tasks: JoinSet<String>,
 }
@@ -37,7 +38,8 @@ impl Watchers {
         }
     }
 
-    /// `drain` ends all but the watched commands that cannot be started again. Those have until `hurry`.
+    /// Runs the worker. Cancelling `drain` stops every watcher except those whose command cannot be started again.
+    /// Those keep running until `hurry` is cancelled.
     pub async fn work(mut self, bus: &Bus, drain: &CancellationToken, hurry: &CancellationToken) {
         while !(hurry.is_cancelled() || drain.is_cancelled() && self.tasks.is_empty()) {
             let draining = drain.is_cancelled();
@@ -87,7 +89,7 @@ impl Watchers {
     }
 }
 
-/// After a panic: ends the watcher's command, and disables its job so that the same bug is not met again and again.
+/// Cleans up after a watcher's panic: terminates its command, and disables its job so that the panic does not repeat.
 async fn give_up(store: &Store, watch: &Watch) -> store::Result<()> {
     if let Some(id) = store.watch_of_job(watch.job.clone()).await? {
         orphans::end(&[id.to_string()], &[]).await;

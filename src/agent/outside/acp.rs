@@ -1,4 +1,5 @@
-//! One prompt to a program that speaks the Agent Client Protocol: its session, its mode, and its answer.
+//! Sends one prompt to a program that speaks the Agent Client Protocol: opens a session, sets the permission mode, and
+//! collects the answer.
 
 use std::{
     io,
@@ -45,31 +46,34 @@ use crate::{
 };
 
 const STARTS_WITHIN: Duration = Duration::from_secs(120);
-/// One that is asked to stop and goes on for longer is ended.
+/// An agent that keeps running for this long after being asked to stop is terminated.
 const STOPS_WITHIN: Duration = Duration::from_secs(30);
 const MAX_WAITING_PERMISSIONS: usize = 32;
-/// How often an agent that stops at a refusal is told to go on.
+/// The maximum number of times that an agent which stops after a refusal is prompted to continue.
 const MAX_FOLLOW_UPS: usize = 5;
 
+/// The prompt for an outside agent, with the settings of its session.
 pub struct Prompt<'a> {
     pub folder: &'a Path,
     pub text: String,
-    /// The tools that the agent has to ask for.
+    /// The tools for which the agent has to ask permission.
     pub guarded: &'a [Tool],
-    /// The `_meta` of its session.
+    /// The `_meta` value of the request that opens the session.
     pub options: Value,
-    /// Starts the MCP server with Tend's tools, if the turn has any.
+    /// How to start the MCP server that provides Tend's tools, if the turn has any.
     pub lent_tools: Option<Launcher>,
-    /// Asks the agent to stop, and to say what it has used.
+    /// Cancelling this token asks the agent to stop and to report its usage.
     pub cancel: CancellationToken,
 }
 
+/// An error that ended the exchange with an outside agent before it gave a result.
 pub struct Failure {
     pub cause: String,
-    /// It broke off after it had begun to use its tools.
+    /// Whether the agent had already begun to use its tools.
     pub may_have_acted: bool,
 }
 
+/// Runs the whole exchange with the agent. The agent's permission requests are forwarded to `requests`.
 pub async fn ask(
     (stdout, stdin): (ChildStdout, ChildStdin),
     prompt: Prompt<'_>,
@@ -105,7 +109,8 @@ pub async fn ask(
         lock(&updates).must_ask = !prompt.guarded.is_empty();
         let answering = async {
             while let Some((request, responder)) = asked.recv().await {
-                let (permission, (answer, answered)) = (lock(&updates).permission(&request), oneshot::channel());
+                let permission = lock(&updates).permission(&request);
+                let (answer, answered) = oneshot::channel();
                 let call = permission.call.clone();
                 requests.send(Request::Permission(permission, answer)).await.ok();
                 let refusal = answered.await.unwrap_or_else(|_| Some("the turn is over".to_owned()));
@@ -132,7 +137,8 @@ pub async fn ask(
     outcome(ended, &lock(&updates))
 }
 
-/// Codex takes a refusal for an order to stop. So it is told the reason in another prompt, and goes on.
+/// Sends the prompt and returns why the agent stopped. Codex treats a refused permission as an order to stop, so in
+/// that case a follow-up prompt gives the reason and tells it to continue.
 async fn send_the_prompt(
     agent: &ConnectionTo<Agent>,
     session: &SessionId,
@@ -146,8 +152,8 @@ async fn send_the_prompt(
         let mut updates = lock(updates);
         let (usage, meta) = (json!(response.usage), json!(response.meta));
         updates.meter.send_modify(|meter| meter.note_totals(updates.kind, &usage, &meta));
-        let may_go_on = response.stop_reason == StopReason::Cancelled && !prompt.cancel.is_cancelled();
-        let Some(refusal) = updates.untold_refusal.take_if(|_| may_go_on && follow_ups < MAX_FOLLOW_UPS) else {
+        let may_continue = response.stop_reason == StopReason::Cancelled && !prompt.cancel.is_cancelled();
+        let Some(refusal) = updates.untold_refusal.take_if(|_| may_continue && follow_ups < MAX_FOLLOW_UPS) else {
             return Ok(response.stop_reason);
         };
         updates.meter.send_modify(Meter::note_another_prompt);
@@ -157,8 +163,9 @@ async fn send_the_prompt(
     }
 }
 
+/// Initialises the connection and opens a session. If any tool is guarded, puts the agent in a mode that asks first.
 async fn open_a_session(agent: &ConnectionTo<Agent>, prompt: &Prompt<'_>) -> Result<(AgentKind, SessionId), Error> {
-    // Without notices, agents put their warnings into their answer.
+    // Without the notices capability, agents put their warnings into their answer.
     let capabilities =
         ClientCapabilities::new().session(ClientSessionCapabilities::new().notices(NoticeCapabilities::new()));
     let request = InitializeRequest::new(ProtocolVersion::V1).client_capabilities(capabilities);
@@ -182,7 +189,8 @@ async fn open_a_session(agent: &ConnectionTo<Agent>, prompt: &Prompt<'_>) -> Res
     Ok((kind, session.session_id))
 }
 
-/// An agent lists its modes as such, or as the choices of an option, which is the protocol's newer way.
+/// Switches the agent to a mode in which it asks for permission. An agent lists its modes either directly or, in the
+/// protocol's newer style, as the choices of a config option.
 async fn choose_the_asking_mode(
     agent: &ConnectionTo<Agent>,
     session: &NewSessionResponse,
@@ -209,6 +217,7 @@ async fn choose_the_asking_mode(
     set.map_err(|error| format!("it did not take its asking mode: {error}"))
 }
 
+/// Converts the way that the exchange ended into the step's result.
 fn outcome(ended: Result<StopReason, Error>, updates: &Updates) -> Result<StepResult, Failure> {
     let (answer, may_have_acted) = (updates.answer.text(), updates.has_called_a_tool);
     let unfinished = |cause: String| {
@@ -250,7 +259,7 @@ fn lock(updates: &Mutex<Updates>) -> MutexGuard<'_, Updates> {
     updates.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Never "always": a permission covers one call.
+/// Builds the response to a permission request. An "always" option is never chosen, as a permission covers one call.
 fn choose(request: &RequestPermissionRequest, is_permitted: bool) -> RequestPermissionResponse {
     let wanted = if is_permitted { PermissionOptionKind::AllowOnce } else { PermissionOptionKind::RejectOnce };
     let option = request.options.iter().find(|option| option.kind == wanted);

@@ -1,4 +1,4 @@
-//! Tend's side of an outside agent's turn: it answers the agent's requests, and holds its spend to the budgets.
+//! Handles Tend's side of an outside agent's turn: answers the agent's requests, and enforces the budgets.
 
 use std::pin::pin;
 
@@ -17,47 +17,48 @@ use crate::{
     store::{Journal, Stop},
 };
 
-/// Each is a commit and a step, so an agent that calls Tend's tools in a circle is stopped here.
+/// Limits the calls of Tend's tools in one turn. Each call costs a commit and a step, so an endless loop must stop.
 const MAX_LENT_CALLS: usize = 200;
 
-/// What the agent waits for Tend to answer.
+/// A request from an outside agent that waits for Tend's answer.
 pub enum Request {
-    /// To use a tool of its own. The answer is why it may not, if it may not.
+    /// The agent asks to use one of its own tools. The answer is `None` to allow that, or the reason for refusing.
     Permission(Permission, oneshot::Sender<Option<String>>),
-    /// A call of one of Tend's tools.
+    /// The agent calls one of Tend's tools.
     Tool {
         call: ToolCall,
-        /// The agent has stopped waiting for the result.
+        /// This token is cancelled when the agent stops waiting for the result.
         given_up: CancellationToken,
         answer: oneshot::Sender<StepResult>,
     },
 }
 
+/// The state that is needed to answer an outside agent's requests and to meter its spend.
 pub struct Attendance<'a> {
     pub journal: &'a mut Journal,
     pub account: &'a Account,
     pub requests: mpsc::Receiver<Request>,
     pub meter: watch::Receiver<Meter>,
-    /// Asks the agent to stop.
+    /// Cancelling this token asks the agent to stop.
     pub cancel: CancellationToken,
-    /// The budget for which it has been asked to.
+    /// The exceeded budget that caused the agent to be asked to stop, if any.
     pub overdrawn: Option<Overdrawn>,
 }
 
 impl AtWork<'_> {
-    /// Answers the agent's requests, one at a time, until `talking` ends. The end of `talking` interrupts a wait for a
-    /// person, but never a write to the journal.
+    /// Answers the agent's requests, one at a time, until `exchange` completes. Its completion interrupts a wait for
+    /// approval, but never a write to the journal.
     pub(super) async fn attend<T>(
         &self,
-        attendance: &mut Attendance<'_>,
-        talking: impl Future<Output = Result<T, Stop>>,
+        supervision: &mut Attendance<'_>,
+        exchange: impl Future<Output = Result<T, Stop>>,
     ) -> Result<T, Stop> {
-        let Attendance { journal, account, requests, meter, cancel, overdrawn } = attendance;
-        let mut talking = pin!(talking);
+        let Attendance { journal, account, requests, meter, cancel, overdrawn } = supervision;
+        let mut exchange = pin!(exchange);
         loop {
             let request = tokio::select! {
                 biased;
-                ended = &mut talking => return ended,
+                ended = &mut exchange => return ended,
                 Ok(()) = meter.changed() => {
                     let spend = meter.borrow_and_update().spend();
                     if let Some(limit) = journal.note_usage(account, spend).await? {
@@ -79,7 +80,7 @@ impl AtWork<'_> {
                 }
             };
             let refusal = tokio::select! {
-                ended = &mut talking => return ended,
+                ended = &mut exchange => return ended,
                 refusal = deciding => refusal.unwrap_or_else(|error| Some(error.to_string())),
             };
             match request {

@@ -1,7 +1,7 @@
-//! The MCP server by which an outside agent calls Tend's own tools, for as long as its turn lasts.
+//! An MCP server through which an outside agent calls Tend's own tools during its turn.
 //!
-//! The server runs in the gateway, so each call is checked and journalled by the turn itself. Agents start their MCP
-//! servers as programs, so they are given one that only relays its stdio to the turn's socket.
+//! The server runs in the gateway, so the turn itself checks and journals each call. Agents expect to start their MCP
+//! servers as programs, so they are given a program that only relays its stdio to the turn's socket.
 
 use std::{
     env, io,
@@ -40,15 +40,16 @@ use crate::domain::{
     turn::{json, outside::SERVER_NAME, request::ToolOffer},
 };
 
-/// Codex shows its model only this, until the model searches for a tool.
+/// The server's description. Codex shows its model only this text until the model searches for a tool.
 const INSTRUCTIONS: &str =
     "Tend's tools, for writing to your owner and for setting reminders and jobs that fire later.";
 const TOKEN_VARIABLE: &str = "TEND_TURN_TOKEN";
+/// How long a new connection has to send the turn's token.
 const TOKEN_WITHIN: Duration = Duration::from_secs(10);
-/// An agent may start the server again, or once for each of its subagents.
+/// Limits concurrent connections. An agent may restart the relay, or start one for each of its subagents.
 const MAX_CONNECTIONS: usize = 16;
 
-/// How the agent starts the relay.
+/// The command with which the agent starts the relay.
 #[derive(Clone)]
 pub struct Launcher {
     pub program: PathBuf,
@@ -56,6 +57,7 @@ pub struct Launcher {
     pub variable: (&'static str, String),
 }
 
+/// The MCP server of one turn, with its socket and the token that authenticates the agent.
 pub struct LentTools {
     listener: UnixListener,
     socket: String,
@@ -71,7 +73,7 @@ struct Server {
 }
 
 impl LentTools {
-    /// The socket is an abstract one, which leaves no file behind at a crash.
+    /// Binds the server's socket. The socket is abstract, so a crash leaves no file behind.
     pub fn open(run: &RunId, offers: Vec<ToolOffer>, requests: mpsc::Sender<Request>) -> io::Result<Self> {
         let token = secret::random()?;
         let socket = format!("tend-{run}-{}", digest(&token));
@@ -90,19 +92,19 @@ impl LentTools {
 
     pub fn launcher(&self) -> Launcher {
         Launcher {
-            // This is the running program, even once an upgrade has replaced its file.
+            // This path names the running program, even after an upgrade has replaced its file.
             program: format!("/proc/{}/exe", process::id()).into(),
             arguments: ["mcp", "--turn", &self.socket].map(str::to_owned).into(),
             variable: (TOKEN_VARIABLE, self.token.clone()),
         }
     }
 
-    /// Whether the agent has connected.
+    /// Returns whether the agent has connected.
     pub fn was_started(&self) -> bool {
         self.was_started.load(Ordering::Relaxed)
     }
 
-    /// Returns only if the socket fails.
+    /// Serves connections, and returns only if the socket fails.
     pub async fn serve(&self) {
         let connections = stream::unfold((), |()| async { Some((self.listener.accept().await.ok()?.0, ())) });
         let serve = |mut connection| async move {
@@ -116,7 +118,8 @@ impl LentTools {
         connections.for_each_concurrent(MAX_CONNECTIONS, serve).await;
     }
 
-    /// Any user of this host can reach the socket, and so may another agent's sandboxed command.
+    /// Checks the connection's user id and token. Any user of this host can reach the socket, and so may another
+    /// agent's sandboxed command.
     async fn is_the_agents(&self, connection: &mut UnixStream) -> bool {
         let mut given = vec![0; self.token.len()];
         connection.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
@@ -125,12 +128,12 @@ impl LentTools {
     }
 }
 
-/// The program that the agent starts. It ends when either side does.
+/// Relays stdio to and from a turn's socket. This is the program that the agent starts. It ends when either side does.
 pub async fn relay_to_a_turn(socket: &str) -> io::Result<()> {
-    let (mut from_the_turn, mut to_the_turn) = UnixStream::connect(format!("\0{socket}")).await?.into_split();
-    to_the_turn.write_all(env::var(TOKEN_VARIABLE).unwrap_or_default().as_bytes()).await?;
-    tokio::spawn(async move { copy(&mut stdin(), &mut to_the_turn).await });
-    copy(&mut from_the_turn, &mut stdout()).await.map(drop)
+    let (mut from_turn, mut to_turn) = UnixStream::connect(format!("\0{socket}")).await?.into_split();
+    to_turn.write_all(env::var(TOKEN_VARIABLE).unwrap_or_default().as_bytes()).await?;
+    tokio::spawn(async move { copy(&mut stdin(), &mut to_turn).await });
+    copy(&mut from_turn, &mut stdout()).await.map(drop)
 }
 
 impl ServerHandler for Server {

@@ -1,4 +1,4 @@
-//! The turn of an outside agent: one external step, during which Tend answers its requests and meters its spend.
+//! Runs an outside agent's turn as one external step, during which Tend answers its requests and meters its spend.
 
 mod acp;
 mod attending;
@@ -44,6 +44,7 @@ use crate::{
 };
 
 impl AtWork<'_> {
+    /// Runs the outside agent. If the turn may not change the steering files, any changes to them are undone.
     pub async fn ask_outside_agent(&self, journal: &mut Journal) -> Result<(), Stop> {
         if self.toolbox.may_steer() {
             return self.run_outside_agent(journal).await;
@@ -80,35 +81,36 @@ impl AtWork<'_> {
             cancel: cancel.clone(),
         };
 
-        let (account, nothing) = (self.means.account(&journal.run, MODEL_NAME), Meter::default().spend());
+        let account = self.means.account(&journal.run, MODEL_NAME);
+        let no_spend = Meter::default().spend();
         let action = Action::Acp { opening: self.opening.clone() };
-        calls::begin(journal, action, EffectClass::External, &account, nothing, Vec::new()).await?;
+        calls::begin(journal, action, EffectClass::External, &account, no_spend, Vec::new()).await?;
         let (process, stdout, stdin) = match self.start(journal, arguments).await {
             Ok(started) => started,
             Err(error) => {
                 let result = StepResult::Error(format!("agent {name:?}: {error}"));
-                return Ok(journal.finish_call(result, Vec::new(), account, nothing).await?);
+                return Ok(journal.finish_call(result, Vec::new(), account, no_spend).await?);
             }
         };
         journal.note_child(process.identity.clone()).await;
 
         let (metering, meter) = watch::channel(Meter::default());
         let asking = acp::ask((stdout, stdin), prompt, Updates::new(metering, self.show(journal)), requests);
-        let lending = async {
+        let serving_tools = async {
             if let Some(lent_tools) = &lent_tools {
                 lent_tools.serve().await;
             }
             pending().await
         };
-        let talking = self.means.unless_halted(async {
+        let exchange = self.means.unless_halted(async {
             tokio::select! {
                 answer = asking => answer,
-                never = lending => never,
+                never = serving_tools => never,
             }
         });
-        let mut attendance =
+        let mut supervision =
             Attendance { journal, account: &account, requests: requested, meter, cancel, overdrawn: None };
-        let answer = self.attend(&mut attendance, talking).await;
+        let answer = self.attend(&mut supervision, exchange).await;
         process.end().await;
         if matches!(answer, Ok(Ok(_))) && lent_tools.as_ref().is_some_and(|lent_tools| !lent_tools.was_started()) {
             tracing::warn!(
@@ -116,8 +118,8 @@ impl AtWork<'_> {
                  no message; it may have to be told to trust its workspace"
             );
         }
-        let (spend, overdrawn) = (attendance.meter.borrow().spend(), attendance.overdrawn);
-        self.conclude(journal, &process, answer, (account, spend), overdrawn).await
+        let (spend, exceeded) = (supervision.meter.borrow().spend(), supervision.overdrawn);
+        self.conclude(journal, &process, answer, (account, spend), exceeded).await
     }
 
     async fn start(&self, journal: &Journal, arguments: &[String]) -> Result<(Peer, ChildStdout, ChildStdin), String> {
@@ -133,13 +135,14 @@ impl AtWork<'_> {
         Ok(Peer::start(program, vec![run]).await?)
     }
 
+    /// Journals the result of the agent's step. The run is lost if the agent broke off after it had used its tools.
     async fn conclude(
         &self,
         journal: &mut Journal,
         process: &Peer,
         answer: Result<Result<StepResult, Failure>, Stop>,
         (account, spend): (Account, Spend),
-        overdrawn: Option<Overdrawn>,
+        exceeded: Option<Overdrawn>,
     ) -> Result<(), Stop> {
         let name = &self.turn.agent;
         let result = match answer {
@@ -156,11 +159,11 @@ impl AtWork<'_> {
         };
         match result {
             Ok(result) => {
-                let stopped_by = overdrawn.filter(|_| result.error().is_some());
+                let stopped_by = exceeded.filter(|_| result.error().is_some());
                 journal.finish_call(result, Vec::new(), account, spend).await?;
-                stopped_by.map_or(Ok(()), |overdrawn| Err(Ending::failed(Reason::Budget, overdrawn.cause()).into()))
+                stopped_by.map_or(Ok(()), |exceeded| Err(Ending::failed(Reason::Budget, exceeded.cause()).into()))
             }
-            // The step stays unfinished, and is charged what it was last noted to have used.
+            // The step stays unfinished, and is charged the last usage that the agent reported.
             Err(stop) => {
                 journal.note_usage(&account, spend).await?;
                 Err(stop)
@@ -168,11 +171,13 @@ impl AtWork<'_> {
         }
     }
 
-    /// The program starts afresh for each turn, so it is given its instructions and told how the session has gone.
+    /// Builds the prompt. The program starts afresh for each turn, so the prompt includes the instructions and the
+    /// session's recent history.
     async fn prompt(&self, journal: &Journal, is_guarded: bool) -> Result<String, String> {
         let tagged =
             |tag: &str, text: String| (!text.is_empty()).then(|| format!("<{tag}>\n{}\n</{tag}>", text.trim()));
-        // Claude Code reads its own instructions together with its settings, which a guarded turn leaves out.
+        // Claude Code loads `CLAUDE.md` together with its settings. A guarded turn disables those, so Tend adds the
+        // file.
         let read = |workspace: &Workspace| workspace.read("CLAUDE.md", 0, MAX_FILE_BYTES).ok();
         let claude_md = if is_guarded { self.toolbox.workspace.run(read).await? } else { None };
         let claude_md = claude_md.map(|(bytes, _)| journal.redactor.text(&String::from_utf8_lossy(&bytes)));
@@ -184,19 +189,21 @@ impl AtWork<'_> {
                 window::as_text(&self.context.past.shown_to(MODEL_NAME).entries(TAIL_BYTES)),
             ),
             Some(self.opening.text.clone()),
-            // A turn that a person has resolved keeps the calls that it had made of Tend's tools.
+            // A lost turn that a person has resolved keeps its earlier calls of Tend's tools, so the agent is shown
+            // them.
             tagged("already-done", window::as_text(&conversation::exchanges(journal.run.payload_steps()))),
         ];
         Ok(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
     }
 
+    /// Returns a callback that publishes the agent's text and tool calls as progress, and logs its warnings.
     fn show(&self, journal: &Journal) -> impl Fn(Heard) + Send + 'static {
         let (bus, redactor, run) = (self.means.bus.clone(), journal.redactor.clone(), journal.run.id.clone());
         let shown = redactor.stream({
             let (bus, run) = (bus.clone(), run.clone());
             move |text| bus.show(Progress::Text { run: run.clone(), text })
         });
-        move |heard| match heard {
+        move |update| match update {
             Heard::Text(text) => shown.push(&text),
             Heard::Tool(title) => {
                 bus.show(Progress::Tool { run: run.clone(), name: redactor.text(&title), arguments: String::new() })

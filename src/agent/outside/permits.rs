@@ -1,4 +1,4 @@
-//! Whether an outside agent may make a call: by the turn's tools, by `approve`, and if need be by a person's word.
+//! Decides whether an outside agent may make a call, from the turn's tools, `approve`, and if needed a person's answer.
 
 use std::{cell::LazyCell, path::PathBuf};
 
@@ -21,7 +21,7 @@ use crate::{
 };
 
 impl AtWork<'_> {
-    /// Why the agent may not use a tool of its own, if it may not.
+    /// Returns why the agent may not use one of its own tools, or `None` if it may.
     pub(super) async fn refusal_of(&self, journal: &Journal, permission: &Permission) -> store::Result<Option<String>> {
         let Permission { tools, call, paths } = permission;
         let stored_secrets = journal.store.secrets_of_stored_jobs().await?;
@@ -31,8 +31,8 @@ impl AtWork<'_> {
         }
     }
 
-    /// Tend's own file tools stay in the workspace. An outside agent's may leave it only where a command could, and
-    /// even then not for the gateway's own files.
+    /// Returns why the agent may not access `paths`, or `None` if it may. Tend's own file tools stay in the workspace.
+    /// An outside agent's tools may leave it only if a command could, and may never reach the gateway's own files.
     async fn refusal_by_path(&self, tools: &[Tool], paths: &[PathBuf], stored_secrets: &[Secret]) -> Option<String> {
         let is_confined = self.turn.is_guest || self.turn.shared_chat.is_some();
         let may_leave = !is_confined && self.turn.tools.has(Tool::Exec.word());
@@ -54,29 +54,32 @@ impl AtWork<'_> {
         self.toolbox.workspace.run(decide).await.unwrap_or_else(Some)
     }
 
-    /// Why `call` may not be made, if it may not. It is held to the rules of each of `tools`.
+    /// Returns why `call` is refused, or `None` if it is allowed. The rules of every tool in `tools` apply, and this
+    /// waits for a person if one of them requires approval.
     pub(super) async fn refusal(
         &self,
         journal: &Journal,
         tools: &[Tool],
         call: &Value,
-        given_up: &CancellationToken,
+        cancelled: &CancellationToken,
     ) -> store::Result<Option<String>> {
         if let Some(tool) = tools.iter().find(|tool| !self.turn.tools.has(tool.word())) {
             return Ok(Some(format!("there is no tool \"{tool}\" in this turn")));
         }
-        let reaches_out = tools.iter().any(|tool| matches!(tool, Tool::Exec | Tool::Edit | Tool::Write));
+        let has_external_effect = tools.iter().any(|tool| matches!(tool, Tool::Exec | Tool::Edit | Tool::Write));
         for tool in tools {
-            let of_outside_text = || match tool {
+            let outside_text_rule = || match tool {
                 Tool::Fetch => self.toolbox.rule_of_new_hosts(self.toolbox.exposure.new_hosts_in_call(call)),
                 _ => None,
             };
-            if let Some(rule) = self.toolbox.rule(journal, tool.word(), reaches_out).await?.or_else(of_outside_text) {
-                // The question is stored, and arguments that nest too deep could not be read back as JSON.
+            if let Some(rule) =
+                self.toolbox.rule(journal, tool.word(), has_external_effect).await?.or_else(outside_text_rule)
+            {
+                // The question is stored, and arguments that nest too deeply could not be read back as JSON.
                 let arguments = json::arguments(&journal.redactor.data(call.clone()).to_string());
                 let question = Question { tool: tool.to_string(), arguments, rule };
                 return match self.turn.can_ask() {
-                    true => self.await_verdict(journal, question, given_up).await.map(Verdict::refusal),
+                    true => self.await_verdict(journal, question, cancelled).await.map(Verdict::refusal),
                     false => Ok(Some(question.refuse_unattended())),
                 };
             }
@@ -84,30 +87,32 @@ impl AtWork<'_> {
         Ok(None)
     }
 
-    /// A call that the agent has given up expires at once. It may make that call again, and only one must take effect.
+    /// Asks for approval and waits for the decision. If the agent cancels the call, the approval expires at once,
+    /// because the agent may repeat the call and only one of the two must take effect.
     async fn await_verdict(
         &self,
         journal: &Journal,
         question: Question,
-        given_up: &CancellationToken,
+        cancelled: &CancellationToken,
     ) -> store::Result<Verdict> {
-        let (store, mut changes) = (&journal.store, self.means.bus.subscribe());
+        let store = &journal.store;
+        let mut changes = self.means.bus.subscribe();
         let id = store.ask_approval(journal.run.clone(), question).await?;
         loop {
             let approval = store.approval(id.clone()).await?;
             if approval.status != Verdict::Pending {
                 return Ok(approval.status);
             }
-            let news = async {
+            let next_change = async {
                 while changes
                     .recv()
                     .await
                     .is_ok_and(|change| !matches!(change, Change::Approval { .. } | Change::Gateway))
                 {}
             };
-            let news = tokio::time::timeout(clock::until(approval.expires_at), news);
-            if !matches!(given_up.run_until_cancelled(news).await, Some(Ok(()))) {
-                // A person may have got in first, and then that stands.
+            let next_change = tokio::time::timeout(clock::until(approval.expires_at), next_change);
+            if !matches!(cancelled.run_until_cancelled(next_change).await, Some(Ok(()))) {
+                // If a person has already decided, this write has no effect and their decision is kept.
                 store.decide_approval(id.clone(), Verdict::Expired, None).await.ok();
             }
         }

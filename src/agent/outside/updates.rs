@@ -1,4 +1,4 @@
-//! What an outside agent reports during its turn: its text, its tool calls, its usage and its mode.
+//! Tracks what an outside agent reports during its turn: its text, its tool calls, its usage and its mode.
 
 use std::{collections::VecDeque, path::PathBuf};
 
@@ -16,42 +16,44 @@ use crate::domain::{
     turn::outside::{AgentKind, Answer, Meter, is_for_a_lent_tool, still_asks},
 };
 
-/// A request for permission may give no more than the id of a call that was announced before.
+/// Limits how many calls and refusals are kept. A permission request may give only the id of an earlier call.
 const CALLS_REMEMBERED: usize = 32;
 /// Gemini CLI reports a change of its mode as text.
 const MODE_AS_TEXT: &str = "[MODE_UPDATE] ";
 
-/// What is passed on while the turn runs.
+/// An update that is shown or logged while the turn runs.
 pub enum Heard {
     Text(String),
     Tool(String),
-    /// About the agent itself, such as its config.
+    /// A warning about the agent itself, such as a problem with its config.
     Warning(String),
 }
 
+/// An outside agent's request to use one of its own tools, in the terms of Tend's rules.
 pub struct Permission {
-    /// Those of Tend's own that could do the same.
+    /// Tend's own tools that could have the same effect.
     pub tools: &'static [Tool],
     pub call: Value,
-    /// The files that it is about.
+    /// The files that the call would access.
     pub paths: Vec<PathBuf>,
 }
 
+/// The state that is accumulated from an outside agent's notifications during one turn.
 pub struct Updates {
     pub kind: AgentKind,
     pub answer: Answer,
     pub meter: watch::Sender<Meter>,
     pub has_called_a_tool: bool,
-    /// The agent has been put in its asking mode.
+    /// Whether the agent has been put in a mode in which it asks for permission.
     pub must_ask: bool,
-    /// Cancelled if it then leaves that mode.
+    /// This token is cancelled if the agent leaves that mode.
     pub stopped_asking: CancellationToken,
     show: Box<dyn Fn(Heard) + Send>,
-    /// Newest first.
+    /// The agent's most recent tool calls, newest first.
     calls: VecDeque<ToolCall>,
-    /// The first requests that Tend refused, each with the reason. The protocol has no place for that.
+    /// The first requests that Tend refused, each with its reason. The protocol has no field for the reason.
     refusals: Vec<Deed>,
-    /// The latest refusal, unless the agent has been told of it.
+    /// The latest refusal, if the agent has not yet been told its reason.
     pub untold_refusal: Option<String>,
 }
 
@@ -71,13 +73,14 @@ impl Updates {
         }
     }
 
+    /// Returns records of the agent's recent tool calls, oldest first, followed by the refused requests.
     pub fn deeds(&self) -> Vec<Deed> {
-        let deed = |call: &ToolCall| {
+        let record = |call: &ToolCall| {
             let input = call.raw_input.as_ref().map(Value::to_string).unwrap_or_default();
             let result = json!({"status": call.status, "content": call.content, "output": call.raw_output}).to_string();
             Deed { call: format!("{} {input}", call.title).trim_end().to_owned(), result }.clipped()
         };
-        self.calls.iter().rev().map(deed).chain(self.refusals.clone()).collect()
+        self.calls.iter().rev().map(record).chain(self.refusals.clone()).collect()
     }
 
     pub fn note_refusal(&mut self, call: &Value, why: &str) {
@@ -114,7 +117,7 @@ impl Updates {
                 }
             },
             SessionUpdate::AgentThoughtChunk(thought) => self.answer.note_meta(&json!(thought.meta)),
-            SessionUpdate::SessionInfoUpdate(news) => self.answer.note_meta(&json!(news.meta)),
+            SessionUpdate::SessionInfoUpdate(info) => self.answer.note_meta(&json!(info.meta)),
             SessionUpdate::Notice(notice) if notice.severity != NoticeSeverity::Info => {
                 let details = notice.description.map(|text| format!(": {text}")).unwrap_or_default();
                 (self.show)(Heard::Warning(notice.title + &details));
@@ -147,6 +150,7 @@ impl Updates {
         }
     }
 
+    /// Works out which of Tend's tools a permission request corresponds to, and which files it would access.
     pub fn permission(&mut self, request: &RequestPermissionRequest) -> Permission {
         self.has_called_a_tool = true;
         let id = &request.tool_call.tool_call_id;
@@ -157,7 +161,7 @@ impl Updates {
         let meta: Map<_, _> = meta.map(|(key, value)| (key.clone(), value.clone())).collect();
         let tools: &[_] = match call.kind {
             _ if is_for_a_lent_tool(&meta.into(), &json!(call.raw_input)) => &[],
-            // Claude Code makes a git worktree for a subagent that is isolated.
+            // Claude Code creates a git worktree for an isolated subagent, which counts as writing.
             ToolKind::Think if json!(call.raw_input)["isolation"].is_string() => &[Tool::Edit, Tool::Write],
             ToolKind::Think => &[],
             ToolKind::Read | ToolKind::Search => &[Tool::Read],
@@ -176,7 +180,7 @@ impl Updates {
             ToolCallContent::Diff(diff) => Some(diff.path.clone()),
             _ => None,
         });
-        // A search has its folder only in its input.
+        // A search names its folder only in its input.
         let searched = call.raw_input.iter().filter_map(|input| input["path"].as_str()).map(PathBuf::from);
         let paths = call.locations.iter().map(|location| location.path.clone()).chain(diffed).chain(searched);
         Permission {
