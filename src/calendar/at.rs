@@ -1,4 +1,4 @@
-//! The ways to name the time of a one-shot.
+//! Parses and resolves a time that a person writes, such as the time of a one-shot job.
 
 use std::{fmt, str::FromStr};
 
@@ -6,11 +6,12 @@ use chrono::{DateTime, Days, NaiveDateTime, NaiveTime};
 
 use super::{Moment, Span, Zone, serde_as_text};
 
+/// A time as it was written: an instant, a local date and time, a time of day, or a delay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum At {
     Instant(Moment),
     WallClock(NaiveDateTime),
-    /// The next time that the wall clock shows this.
+    /// The next time that the wall clock shows this time of day.
     TimeOfDay(NaiveTime),
     Delay(Span),
 }
@@ -28,7 +29,8 @@ impl At {
         }
     }
 
-    /// For the end of a range that lies behind: a delay is that long ago, and a time of day is the latest such.
+    /// Resolves a bound of a range in the past. A delay means that long ago, and a time of day means its latest
+    /// occurrence.
     pub fn resolve_back(self, now: Moment, zone: &Zone) -> Moment {
         match self {
             Self::Delay(ago) => now - ago,
@@ -57,7 +59,7 @@ impl FromStr for At {
                 .or_else(|_| NaiveDateTime::parse_from_str(&dated, &format!("%Y-%m-%dT{clock}")).map(Self::WallClock))
                 .or_else(|_| NaiveTime::parse_from_str(text, clock).map(Self::TimeOfDay))
         };
-        // Four digits keep every stored time valid RFC 3339, and catch `27-03-14`.
+        // Requiring a four-digit year keeps every stored time valid RFC 3339, and rejects `27-03-14`.
         let whole_year = text.split_once('-').is_none_or(|(year, _)| year.len() == 4 && !year.starts_with('+'));
         let at = read("%H:%M:%S%.f").or_else(|_| read("%H:%M")).ok().filter(|_| whole_year).ok_or_else(|| {
             format!("{text:?} is not a time; write it like \"2027-03-14 07:00\", \"2027-03-14T06:00:00Z\" or \"20m\"")

@@ -1,7 +1,7 @@
-//! The cron dialect: crontab(5) with an optional seconds field, and its rules for DST.
+//! Cron expressions: the syntax of crontab(5) with an optional seconds field, and its rules for DST.
 //!
-//! The `cron` crate reads the numeric fields. The search is ours, because its own joins the day fields with AND and
-//! returns past times in a repeated hour.
+//! The `cron` crate parses the numeric fields. The search for the next firing is implemented here, because the crate's
+//! own search joins the two day fields with AND, and returns past times in a repeated hour.
 
 use std::{ops::RangeInclusive, str::FromStr};
 
@@ -10,10 +10,10 @@ use chrono::{Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 
 use super::{Moment, Slots, Span, Zone, weekdays::Weekdays};
 
-/// A date such as "29 February, a Monday" comes back within 40 years.
+/// Limits the search for the next firing. Even a date as rare as Monday 29 February recurs within 40 years.
 const SEARCH_YEARS: i32 = 40;
 
-/// Each field that the `cron` crate reads: its name, what it accepts, and its values.
+/// The fields that the `cron` crate parses. Each has a name, a description for errors, and a range of values.
 const FIELDS: [(&str, &str, RangeInclusive<u32>); 5] = [
     ("second", "0-59", 0..=59),
     ("minute", "0-59", 0..=59),
@@ -22,41 +22,45 @@ const FIELDS: [(&str, &str, RangeInclusive<u32>); 5] = [
     ("month", "1-12 or JAN-DEC", 1..=12),
 ];
 
+/// A parsed cron expression.
 #[derive(Clone, Debug)]
 pub struct Cron {
     seconds: Values,
     minutes: Values,
     hours: Values,
     days: Values,
+    /// Whether the day-of-month field contains `L`, the last day of the month.
     last_day: bool,
     months: Values,
     weekdays: Weekdays,
+    /// Whether both day fields are restricted, in which case a date has to match only one of them.
     either_day: bool,
+    /// Whether the minute or the hour starts with `*`. This decides how the expression behaves at a DST change.
     follows_real_time: bool,
-    /// Added to every firing.
+    /// A delay that is added to every firing.
     stagger: Span,
 }
 
 impl Cron {
-    /// The rule of crontab(5) that surprises most people.
+    /// Returns a warning if both day fields are set, since crontab(5)'s rule for that case surprises most people.
     pub fn warning(expression: &str) -> Option<String> {
         let mut from_the_end = expression.split_whitespace().rev();
         (names_days(from_the_end.next()?) && names_days(from_the_end.nth(1)?))
             .then(|| "both day fields are set, so it fires when either matches, not only when both do".into())
     }
 
-    /// Whether it fires on the hour, hour after hour, as so many other schedules do.
+    /// Returns whether the expression fires at minute 0 with a wildcard hour, at the same time as many other schedules.
     pub fn is_on_the_hour(expression: &str) -> bool {
         let fields: Vec<_> = expand_macro(expression.trim()).unwrap_or_default().split_whitespace().collect();
-        let [before_the_hour @ .., hour, _, _, _] = &fields[..] else { return false };
-        hour.starts_with('*') && before_the_hour.iter().all(|field| field.parse() == Ok(0))
+        let [smaller_fields @ .., hour, _, _, _] = &fields[..] else { return false };
+        hour.starts_with('*') && smaller_fields.iter().all(|field| field.parse() == Ok(0))
     }
 
     pub fn staggered(self, stagger: Span) -> Self {
         Self { stagger, ..self }
     }
 
-    /// The first firing strictly after `after`.
+    /// Returns the first firing strictly after `after`.
     pub fn next_after(&self, after: Moment, zone: &Zone) -> Option<Moment> {
         let from = Moment::from_seconds((after - self.stagger).seconds() + 1);
         let next = if self.follows_real_time {
@@ -67,8 +71,8 @@ impl Cron {
         next.map(|at| at + self.stagger)
     }
 
-    /// All the firings of the day that `slot` begins, and of the hour, where it does begin one with a steady offset.
-    /// With these, decades of firings are counted in a moment.
+    /// Returns the firings of a whole day, and then those of a whole hour, if `slot` is the first firing of that period
+    /// and the UTC offset does not change in it. Counting in such blocks makes it fast to count decades of firings.
     pub(super) fn stretches_from(&self, slot: Moment, zone: &Zone) -> impl Iterator<Item = Slots> {
         let (at, fields) = (slot - self.stagger, [(self.hours, 3600), (self.minutes, 60), (self.seconds, 1)]);
         let time = zone.wall_clock(at);
@@ -77,16 +81,17 @@ impl Cron {
             let begins = fields.iter().zip(shown).skip(fixed).all(|((values, _), shown)| values.first() == shown);
             let length = Span::seconds(fields[fixed..].iter().map(|(values, unit)| values.width() * unit).sum());
             let count = fields[fixed..].iter().map(|(values, _)| values.count()).product();
-            // The end of a gap can be a firing with a time that does not match.
+            // A firing at the end of a DST gap may have a time that does not match the expression.
             let is_plain = || self.first_match(time) == Some(time) && zone.offset(at) == zone.offset(at + length);
             (begins && count > 1 && is_plain()).then_some(Slots { first: slot, last: slot + length, count })
         })
     }
 
-    /// Each wall-clock time fires once: on the first pass of a repeated hour, or at the end of a gap.
+    /// Finds the next firing, such that each matching wall-clock time fires once. A time in a repeated hour fires on
+    /// the first pass, and a time in a DST gap fires at the end of the gap.
     fn next_on_wall_clock(&self, from: Moment, zone: &Zone) -> Option<Moment> {
         let second = chrono::TimeDelta::seconds(1);
-        // Starting a second back keeps the times in a gap that ends exactly at `from`.
+        // The search starts a second early, so that it includes the times in a gap that ends exactly at `from`.
         let mut wall_clock = zone.wall_clock(from - Span::seconds(1));
         loop {
             wall_clock = self.first_match(wall_clock + second)?;
@@ -97,13 +102,14 @@ impl Cron {
         }
     }
 
-    /// Every instant whose wall clock matches fires: a repeated hour twice, a gap never.
+    /// Finds the next instant whose wall-clock time matches. A time in a repeated hour fires twice, and a time in a DST
+    /// gap does not fire.
     fn next_in_real_time(&self, mut from: Moment, zone: &Zone) -> Option<Moment> {
         loop {
             let offset = zone.offset(from);
             let wall_clock = self.first_match(zone.wall_clock(from))?;
             let candidate = Moment::from_seconds(wall_clock.and_utc().timestamp()) - offset;
-            // Looking only a day ahead, two changes of offset cannot hide each other.
+            // The offset is compared at most a day ahead, so that two changes cannot cancel each other out unnoticed.
             let horizon = candidate.min(from + Span::days(1));
             if zone.offset(horizon) != offset {
                 from = zone.change_between(from, horizon);
@@ -217,10 +223,10 @@ fn read_field(place: usize, written: &str) -> Result<Values, String> {
     let is_plain = written.split([',', '-', '/']).all(is_one_value);
     let values = match written {
         _ if !is_plain => None,
-        // It also takes ten times as long over these two, which are what most fields hold.
+        // `*` and a single number are the most common fields, and the crate takes ten times as long to parse them.
         "*" => Some(Values::of(all.clone())),
         _ if let Ok(number) = written.parse() => all.contains(&number).then(|| Values::of([number])),
-        // `*/60` and `*/24` mean "at 0", but it refuses a step above its field's highest value.
+        // `*/60` and `*/24` mean "at 0", but the crate rejects a step above the field's highest value.
         _ if *all.start() == 0 && written == format!("*/{width}") => Some(Values::of([0])),
         _ => read_list(place, written),
     };
@@ -239,7 +245,7 @@ fn is_one_value(text: &str) -> bool {
     text == "*" || text.bytes().all(|byte| byte.is_ascii_digit()) || text.bytes().all(|byte| byte.is_ascii_alphabetic())
 }
 
-/// The values of one field, a bit each.
+/// The set of values that one field matches, with one bit for each value.
 #[derive(Clone, Copy, Debug)]
 struct Values(u64);
 
@@ -256,7 +262,7 @@ impl Values {
         self.0.trailing_zeros()
     }
 
-    /// From the first to the last.
+    /// Returns the difference between the highest and the lowest value.
     fn width(self) -> i64 {
         (self.0.ilog2() - self.first()).into()
     }

@@ -1,4 +1,4 @@
-//! A day on the wall clock, by which budgets are counted.
+//! A calendar day in a time zone. Daily budgets are counted by these days.
 
 use chrono::{Days, NaiveDate, NaiveTime};
 
@@ -11,6 +11,7 @@ pub struct Day {
 }
 
 impl Day {
+    /// Returns the day that contains `at` in `zone`.
     pub fn of(at: Moment, zone: &Zone) -> Self {
         let date = zone.wall_clock(at).date();
         Self { date, ends_at: zone.resolve((date + Days::new(1)).and_time(NaiveTime::MIN)) }

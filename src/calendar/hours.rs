@@ -1,4 +1,4 @@
-//! A daily window of wall-clock time.
+//! Active hours, which are a daily window of wall-clock time.
 
 use std::{fmt, str::FromStr};
 
@@ -6,11 +6,12 @@ use chrono::NaiveTime;
 
 use super::{Moment, Span, Zone, serde_as_text};
 
-/// The start is included and the end is not. An end before the start wraps midnight.
+/// A daily window that includes its start and excludes its end. If the end is before the start, the window spans
+/// midnight.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ActiveHours {
     start: NaiveTime,
-    /// `None` is 24:00.
+    /// `None` means that the window ends at 24:00.
     end: Option<NaiveTime>,
 }
 
@@ -24,13 +25,14 @@ impl ActiveHours {
         }
     }
 
-    /// When the window opens, given that it is closed at `from`.
+    /// Returns when the window next opens. It must be closed at `from`.
     pub fn next_opening(self, from: Moment, zone: &Zone) -> Moment {
         let edge = self.next_edge(from, zone);
         if self.contains(edge, zone) { edge } else { self.next_edge(edge, zone) }
     }
 
-    /// The first time after `from` at which it may open or close. A change of the zone's offset is one.
+    /// Returns the first time after `from` at which the window may open or close. A change of the zone's UTC offset
+    /// counts as such a time.
     pub fn next_edge(self, from: Moment, zone: &Zone) -> Moment {
         let (now, day) = (zone.wall_clock(from).time(), Span::days(1).millis());
         let until = |time: NaiveTime| day - (now - time).num_milliseconds().rem_euclid(day);

@@ -1,4 +1,4 @@
-//! When things happen: instants, zones, the cron dialect and active hours. Nothing here reads a clock or a file.
+//! Time calculations: instants, time zones, cron expressions and active hours. Nothing here reads a clock or a file.
 
 mod at;
 mod cron;

@@ -1,4 +1,4 @@
-//! The slots of one job: a pattern, in a zone, perhaps within active hours.
+//! Computes a job's slots, which are the times at which it is due, from its pattern, time zone and active hours.
 
 use std::iter::successors;
 
@@ -6,15 +6,20 @@ use chrono::TimeDelta;
 
 use super::{ActiveHours, Cron, Moment, Span, Zone};
 
-/// How many openings of a window are tried before saying that no slot falls inside it: over a year of days.
+/// Limits the search for a slot inside the active hours. They open once a day, so this covers more than a year.
 const OPENINGS_TRIED: usize = 400;
-/// Each day of it may become two rows of skips.
+/// Only this much of the end of a range is split by active hours, because each day may add two rows of skipped slots.
 const PARTED_FOR: Span = Span::days(31);
 
+/// The rule that produces a schedule's slots.
 #[derive(Clone, Debug)]
 pub enum Pattern {
     Once(Moment),
-    Grid { anchor: Moment, interval: Span },
+    /// The slots are a whole number of intervals away from `anchor`.
+    Grid {
+        anchor: Moment,
+        interval: Span,
+    },
     Cron(Cron),
 }
 
@@ -25,7 +30,7 @@ pub struct Schedule {
     pub hours: Option<ActiveHours>,
 }
 
-/// Consecutive slots.
+/// A range of consecutive slots.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Slots {
     pub first: Moment,
@@ -40,7 +45,7 @@ impl Slots {
 }
 
 impl Schedule {
-    /// The first slot strictly after `after`, whether or not it is within the active hours.
+    /// Returns the first slot strictly after `after`, whether or not it is within the active hours.
     pub fn next_after(&self, after: Moment) -> Option<Moment> {
         match &self.pattern {
             Pattern::Once(at) => (*at > after).then_some(*at),
@@ -56,18 +61,18 @@ impl Schedule {
         self.hours.is_none_or(|hours| hours.contains(at, &self.zone))
     }
 
-    /// The slots from `first` on that are within the active hours.
+    /// Returns the slots within the active hours, starting from `first`.
     pub fn firings(&self, first: Option<Moment>) -> impl Iterator<Item = Moment> {
         successors(self.first_active(first), |&slot| self.first_active(self.next_after(slot)))
     }
 
-    /// The slots from `first`, itself a slot, up to and including `until`.
+    /// Returns the slots from `first`, which must be a slot, up to and including `until`.
     pub fn slots(&self, first: Moment, until: Moment) -> Slots {
         self.at_most(i64::MAX, first, until)
     }
 
-    /// As `slots`, in stretches that lie within the active hours (`true`) or outside. The oldest slots of a long range
-    /// are one stretch, taken to be within.
+    /// Returns the same slots as `slots`, split into ranges that are inside (`true`) or outside the active hours. The
+    /// oldest slots of a long period form a single range, which is treated as inside.
     pub fn stretches(&self, first: Moment, until: Moment) -> Vec<(bool, Slots)> {
         let stretch = |first: Moment| match self.hours {
             None => (true, self.slots(first, until)),
@@ -81,7 +86,7 @@ impl Schedule {
         successors(Some(stretch(first)), after).collect()
     }
 
-    /// As `slots`, but only the first `count`.
+    /// Returns the same slots as `slots`, but no more than the first `count`.
     pub fn at_most(&self, count: i64, first: Moment, until: Moment) -> Slots {
         if let Pattern::Grid { interval, .. } = self.pattern
             && !self.keeps_wall_clock(interval)
@@ -117,7 +122,8 @@ impl Schedule {
         }
     }
 
-    /// In real time, a grid of whole days would leave its window at a DST change, and stay out for half a year.
+    /// Returns whether the interval is measured on the wall clock. In real time, an interval of whole days could drift
+    /// out of the active hours at a DST change, and stay outside them for half a year.
     fn keeps_wall_clock(&self, interval: Span) -> bool {
         self.hours.is_some() && interval.millis() % Span::days(1).millis() == 0
     }

@@ -1,11 +1,11 @@
-//! Serde for the values that people write as text, so that TOML, JSON and flags share one parser and its errors.
+//! Serde support for values that people write as text, so that TOML, JSON and flags share one parser and its errors.
 
 use std::{fmt, marker::PhantomData, str::FromStr};
 
 use serde::de::{Error, MapAccess, Unexpected, Visitor};
 
-/// Implements serde through `Display` and `FromStr`. `$example` completes "expected …" for a value of another type.
-/// What follows it goes into the JSON schema.
+/// Implements serde through `Display` and `FromStr`. `$example` completes the error "expected …" for a value of the
+/// wrong type. An optional keyword and value after it are added to the JSON schema.
 macro_rules! serde_as_text {
     ($type:ty, $example:expr $(, $keyword:literal: $value:tt)?) => {
         impl schemars::JsonSchema for $type {

@@ -16,9 +16,10 @@ use super::serde_as_text;
 pub struct Moment(i64);
 
 impl Moment {
-    /// Earlier than any `now`, however the clock steps: the time of what may happen at once.
+    /// The due time of anything that may happen immediately. It is earlier than any `now`, even if the clock steps
+    /// back.
     pub const AT_ONCE: Self = Self(0);
-    /// The start of the year 0 and the end of the year 9999, which are all that RFC 3339 can express.
+    /// `MIN` and `MAX` span the years 0 to 9999, which are all that RFC 3339 can express.
     const MIN: Self = Self::from_seconds(-62_167_219_200);
     const MAX: Self = Self(253_402_300_799_999);
 
@@ -38,7 +39,7 @@ impl Moment {
         self.0.div_euclid(1000)
     }
 
-    /// Refuses an instant that could not be written down and read back.
+    /// Rejects an instant that could not be formatted and parsed again.
     pub(super) fn checked(self) -> Result<Self, String> {
         match (Self::MIN..=Self::MAX).contains(&self) {
             true => Ok(self),
@@ -46,7 +47,7 @@ impl Moment {
         }
     }
 
-    /// `in 5m`, or `3h ago`.
+    /// Describes the instant relative to `now`, as in `in 5m` or `3h ago`.
     pub fn relative_to(self, now: Self) -> String {
         if self > now { format!("in {}", (self - now).rough()) } else { format!("{} ago", (now - self).rough()) }
     }
@@ -58,7 +59,8 @@ impl Moment {
 
 impl fmt::Display for Moment {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        // The last hours of 9999 in a western zone lie beyond, and no reader must fail on them.
+        // In a zone west of UTC, the last hours of 9999 are after `MAX`. Clamping keeps the output readable by any
+        // parser.
         let written = (*self).clamp(Self::MIN, Self::MAX);
         f.write_str(&written.utc().to_rfc3339_opts(SecondsFormat::AutoSi, true))
     }
@@ -83,12 +85,13 @@ impl FromStr for Moment {
 
 serde_as_text!(Moment, "an instant such as \"2027-03-14T07:00:00Z\"", "format": "date-time");
 
+/// A signed duration in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(i64);
 
 impl Span {
     pub const ZERO: Self = Self(0);
-    /// Keeps every sum of an instant and a duration far from overflow.
+    /// The longest duration that can be parsed. It keeps the sum of an instant and a duration far from overflowing.
     const LONGEST: Self = Self::days(36_500);
 
     pub const fn from_millis(millis: i64) -> Self {
@@ -119,12 +122,12 @@ impl Span {
         Self(self.0.abs())
     }
 
-    /// A negative span is no time at all.
+    /// Converts to a `Duration`. A negative value becomes zero.
     pub fn to_std(self) -> Duration {
         Duration::from_millis(self.0.max(0).unsigned_abs())
     }
 
-    /// The span without its sign, cut to what a person wants to read: `3h 20m`, `45s`, `12ms`.
+    /// Returns the absolute value, rounded to a precision that is easy to read, such as `3h 20m`, `45s` or `12ms`.
     pub fn rough(self) -> Self {
         let millis = self.0.abs();
         let grain = match Self(millis) {
@@ -155,7 +158,7 @@ impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // To humantime `5M` is five months, and to most people five minutes.
+        // humantime reads `5M` as five months, but most people mean five minutes.
         if text.contains('M') {
             return Err(format!("{text:?} is ambiguous; write minutes as \"m\", and months as days (\"30d\")"));
         }

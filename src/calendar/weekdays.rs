@@ -1,4 +1,5 @@
-//! Cron's day-of-week field, as crontab(5) counts it. The `cron` crate counts Sunday as 1, and knows no `L` or `#`.
+//! Parses cron's day-of-week field as crontab(5) numbers it. The `cron` crate cannot be used, because it counts Sunday
+//! as 1 and does not support `L` or `#`.
 
 use chrono::{Datelike, NaiveDate};
 
@@ -6,7 +7,8 @@ const NAMES: [&str; 7] = ["sunday", "monday", "tuesday", "wednesday", "thursday"
 const EVERY_WEEK: u8 = 0b1_1111;
 const LAST_WEEK: u8 = 1 << 5;
 
-/// For each weekday from Sunday, the weeks of the month in which it matches: bits 0 to 4, and `LAST_WEEK`.
+/// Holds a bit mask for each weekday, starting with Sunday. Bits 0 to 4 and `LAST_WEEK` mark the weeks of the month in
+/// which that weekday matches.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Weekdays([u8; 7]);
 

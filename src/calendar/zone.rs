@@ -1,4 +1,4 @@
-//! A time zone, and the two ways across it: from an instant to the wall clock, and back.
+//! Converts between instants and the wall-clock time of a time zone.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use chrono::{NaiveDateTime, Offset, TimeZone};
 
 use super::{Moment, Span};
 
+/// A named time zone, whose rules come from the built-in database or from a zone file.
 #[derive(Clone, Debug)]
 pub struct Zone {
     name: Arc<str>,
@@ -35,7 +36,7 @@ impl Zone {
         &self.name
     }
 
-    /// How far the wall clock is ahead of UTC.
+    /// Returns how far the wall clock is ahead of UTC at the instant `at`.
     pub fn offset(&self, at: Moment) -> Span {
         let seconds = match &self.rules {
             Rules::BuiltIn(zone) => zone.offset_from_utc_datetime(&at.utc().naive_utc()).fix().local_minus_utc(),
@@ -56,7 +57,8 @@ impl Zone {
         (at + self.offset(at)).utc().naive_utc()
     }
 
-    /// The instant of a wall-clock time: in a repeated hour its first pass, in a gap the gap's end.
+    /// Converts a wall-clock time to an instant. A time in a repeated hour resolves to its first occurrence, and a time
+    /// in a DST gap resolves to the end of the gap.
     pub fn resolve(&self, wall_clock: NaiveDateTime) -> Moment {
         let as_utc = Moment::from_millis(wall_clock.and_utc().timestamp_millis());
         let (before, after) = (self.offset(as_utc - Span::days(1)), self.offset(as_utc + Span::days(1)));
@@ -66,7 +68,7 @@ impl Zone {
             .map_or_else(|| self.change_between(as_utc - after, as_utc - before), |offset| as_utc - offset)
     }
 
-    /// The first second after `from` with another offset, given that `until` has one.
+    /// Returns the first second after `from` at which the UTC offset differs. The offset at `until` must differ.
     pub(super) fn change_between(&self, from: Moment, until: Moment) -> Moment {
         let offset = self.offset(from);
         let (mut old, mut new) = (from.seconds(), until.seconds());
@@ -77,7 +79,7 @@ impl Zone {
         Moment::from_seconds(new)
     }
 
-    /// An instant as people read it: `Mon 2027-03-15 07:00:00 Europe/Berlin`.
+    /// Formats an instant for people, as in `Mon 2027-03-15 07:00:00 Europe/Berlin`.
     pub fn show(&self, at: Moment) -> String {
         format!("{} {}", self.wall_clock(at).format("%a %Y-%m-%d %H:%M:%S"), self.name)
     }

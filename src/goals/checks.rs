@@ -1,4 +1,4 @@
-//! A goal's checks: the owner's commands, in the agent's sandbox.
+//! Runs a goal's checks, which are the owner's shell commands, in the agent's sandbox.
 
 use crate::{
     agent::Means,
@@ -26,6 +26,7 @@ use crate::{
 const TRIAL: &str = include_str!("trial.sh");
 const TRIAL_TIMEOUT: Span = Span::seconds(10);
 
+/// Runs one check as a journalled step.
 pub(super) async fn run(
     journal: &mut Journal,
     goal: &GoalId,
@@ -42,7 +43,7 @@ pub(super) async fn run(
         Ok(Exit { halt: Some(why @ (Halt::Shutdown | Halt::Cancel)), .. }) => return Err(Stop::Halted(why)),
         ended => ended.map_or_else(StepResult::Error, StepResult::Exit),
     };
-    // So that a criterion can cite it.
+    // A check that passes is recorded as evidence, so that the evaluator can cite it for a criterion.
     let passed = evaluation::passes(&result).then(|| {
         let deed = Deed { call: format!("check {command}"), result: evidence::in_words(&result) };
         Effect::NoteEvidence { goal: goal.clone(), run: journal.run.id.clone(), deed: journal.redactor.data(deed) }
@@ -50,7 +51,7 @@ pub(super) async fn run(
     Ok(journal.finish_step(result, Vec::from_iter(passed)).await?)
 }
 
-/// Refuses a goal whose folder is unfit, or one of whose checks could never start. No check is run.
+/// Rejects a goal if its folder is unusable or one of its checks could never start. The checks themselves are not run.
 pub async fn try_checks(config: &Config, Goal { agent, workspace, checks, .. }: &Goal) -> Result<(), Problem> {
     let workspace = Workspace::of_agent(config, agent, workspace.as_deref(), None).await;
     let workspace = workspace.map_err(String::from).map_err(BadKey::at("cwd"))?;
@@ -73,7 +74,8 @@ pub async fn try_checks(config: &Config, Goal { agent, workspace, checks, .. }: 
     Ok(())
 }
 
-/// The first word after any variables. Empty where only a shell could tell what that is.
+/// Returns the program that `command` runs, which is its first word after any variable assignments. Returns an empty
+/// string if only a shell could work that out.
 fn program_of(command: &str) -> &str {
     let is_plain = |word: &str| word.chars().all(|c| c.is_alphanumeric() || "_./+-=:".contains(c));
     let mut words = command.split([';', '|', '&', '<', '>', '\n']).next().unwrap_or_default().split_whitespace();

@@ -1,4 +1,5 @@
-//! One call to the evaluator. It is shown what the gateway recorded, and gets no tools.
+//! Makes one call to a goal's evaluator. The evaluator is shown the evidence that the gateway recorded, and has no
+//! tools.
 
 use crate::{
     agent::{Means, ModelCall},
@@ -18,10 +19,10 @@ use crate::{
 };
 
 const INSTRUCTION: &str = include_str!("evaluator.md");
-/// However large the window is: it is paid for after every turn.
+/// Limits the evidence even for a model with a large window, because an evaluation is paid for after every turn.
 const MOST_EVIDENCE_BYTES: usize = 96 * 1024;
 
-/// After a failure, the evaluator's fallbacks get their turn.
+/// Calls the evaluator. After each failure the next fallback model is used, until the last one is reached.
 pub(super) async fn ask(
     journal: &mut Journal,
     goal: &GoalId,
@@ -31,9 +32,10 @@ pub(super) async fn ask(
 ) -> Result<(), Stop> {
     let (config, store) = (means.config, &journal.store);
     let chain = config.catalogue.chain(evaluator);
-    let gone = || Ending::failed(Reason::CannotStart, unknown("model", evaluator, config.models.keys()));
-    let name = *chain.get(failures).or(chain.last()).ok_or_else(gone)?;
-    // Half of the window, with the rest left for its reasoning, and for a count of tokens that is only an estimate.
+    let unknown_model = || Ending::failed(Reason::CannotStart, unknown("model", evaluator, config.models.keys()));
+    let name = *chain.get(failures).or(chain.last()).ok_or_else(unknown_model)?;
+    // The prompt gets half of the window. The rest is left for reasoning, and as a margin because token counts are only
+    // estimates.
     let room = config.models[name].window_bytes() / 2;
     let halvings = fallback::rejections(&journal.run.steps, name).len();
     let case = case(&store.pursuit(goal.clone()).await?, (room / 8) >> halvings);
@@ -49,7 +51,9 @@ pub(super) async fn ask(
     means.call(journal, ModelCall { model: name, action, request, at_its_start: Vec::new() }, |_| Vec::new()).await
 }
 
-fn case(Pursuit { goal, course, .. }: &Pursuit, most_bytes: usize) -> String {
+/// Writes the part of the prompt that describes the goal. The last gap and the agent's answer are each cut to
+/// `max_bytes`.
+fn case(Pursuit { goal, course, .. }: &Pursuit, max_bytes: usize) -> String {
     let line = |Criterion { id, text, step, .. }: &Criterion| {
         format!("{id}. {text}{}\n", step.map(|step| format!(" (passed earlier, by step {step})")).unwrap_or_default())
     };
@@ -58,8 +62,8 @@ fn case(Pursuit { goal, course, .. }: &Pursuit, most_bytes: usize) -> String {
         Some(format!("<objective>\n{}\n</objective>", goal.objective)),
         Some(format!("<criteria>\n{}</criteria>", goal.criteria.iter().map(line).collect::<String>())),
         (!goal.checks.is_empty()).then(|| "The owner's checks have just been run, and all pass.".to_owned()),
-        gap.map(|gap| format!("<last-gap>\n{}\n</last-gap>", clip(gap, most_bytes))),
-        Some(as_untrusted("the agent's answer", &clip(&course.answer, most_bytes))),
+        gap.map(|gap| format!("<last-gap>\n{}\n</last-gap>", clip(gap, max_bytes))),
+        Some(as_untrusted("the agent's answer", &clip(&course.answer, max_bytes))),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n")
 }

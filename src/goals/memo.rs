@@ -1,4 +1,4 @@
-//! The line that a completed goal leaves in its agent's `MEMORY.md`.
+//! Appends a line about a completed goal to its agent's `MEMORY.md`.
 
 use std::io::{self, ErrorKind};
 
@@ -16,7 +16,7 @@ use crate::{
 };
 
 const MEMORY: &str = "MEMORY.md";
-/// An earlier attempt's line is looked for in this much of the file's end.
+/// How much of the end of the file is searched for the line, in case an earlier attempt has already written it.
 const TAIL_BYTES: u64 = 64 * 1024;
 
 pub async fn write_memo(journal: &mut Journal, Memo { agent, text }: &Memo, config: &Config) -> Result<Ending, Stop> {

@@ -1,4 +1,4 @@
-//! The work that a goal needs beside its segments, which are ordinary turns.
+//! Runs a goal's checks and evaluator, and writes its memo. A goal's segments are ordinary turns, and are not run here.
 
 mod checks;
 mod evaluator;
@@ -18,7 +18,8 @@ use crate::{
     store::{Journal, Stop},
 };
 
-/// Every step is safe to repeat. The finding is read from the journal, in the commit that ends the run.
+/// Runs an evaluation. Every step is safe to repeat. The result is read from the journal in the transaction that ends
+/// the run.
 pub async fn evaluate(journal: &mut Journal, evaluation: &Evaluation, means: Means<'_>) -> Result<Ending, Stop> {
     let goal = journal.run.plan.goal.clone().ok_or_else(Ending::goal_changed)?;
     let fallbacks = evaluation.model.iter().flat_map(|model| means.config.catalogue.chain(model)).skip(1).count();

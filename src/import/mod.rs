@@ -1,4 +1,4 @@
-//! Reads other products' jobs into candidates. A source is only ever read.
+//! Reads the jobs of other products as import candidates. A source is never modified.
 
 mod crontab;
 mod openclaw;
@@ -21,14 +21,15 @@ use crate::domain::{
 
 const LONGEST_FILE_BYTES: u64 = 16 * 1024 * 1024;
 
+/// Everything that was read from one source.
 #[derive(Default)]
 pub struct Reading {
     pub candidates: Vec<Candidate>,
-    /// Of the source as a whole.
+    /// Warnings about the source as a whole, rather than about one job.
     pub warnings: Vec<String>,
 }
 
-/// Without a byte-order mark. `-` is stdin.
+/// Reads a file, or stdin if `path` is `-`, and strips any byte-order mark.
 fn bytes_of(path: &Path) -> Result<Vec<u8>, Problem> {
     let file: io::Result<Box<dyn Read>> =
         if path == "-" { Ok(Box::new(io::stdin())) } else { File::open(path).map(|file| Box::new(file) as _) };
@@ -47,7 +48,7 @@ fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Problem {
     Problem::invalid(format!("cannot read {}: {cause}", path.display()))
 }
 
-/// A job's command has no stdin of its own.
+/// Wraps a command in a shell that pipes `input` to it, because a job has no setting for stdin.
 fn with_input(arguments: Vec<String>, input: String) -> CommandLine {
     let pipe = ["/bin/sh", "-c", r#"input=$1; shift; printf %s "$input" | "$@""#, "sh"].map(str::to_owned);
     CommandLine::Arguments(pipe.into_iter().chain([input]).chain(arguments).collect())

@@ -1,4 +1,5 @@
-//! A reply while it streams in. All that a dialect keeps of it is counted here, so that no stream can fill the memory.
+//! Accumulates a reply while it streams in. Everything that a dialect keeps is counted here, so that no stream can
+//! exhaust the memory.
 
 use serde_json::Value;
 
@@ -10,40 +11,42 @@ use crate::domain::{
 
 const MAX_REPLY_BYTES: usize = 4 * 1024 * 1024;
 
+/// The part of a reply that has been received so far.
 #[derive(Default)]
 pub struct Draft {
     pub reply: Streamed,
     pub tokens: Tokens,
-    /// The provider has sent its last event, though it may leave the connection open.
+    /// Whether the provider has sent its last event. It may still leave the connection open.
     pub is_over: bool,
-    /// Of the text, the reasoning and the arguments.
+    /// The size of the text, the reasoning and the call arguments that have been received.
     pub written_bytes: usize,
-    /// Of whole values, some of which a dialect may also have been sent in pieces.
+    /// The size of the whole JSON values that the dialect has kept. Some of their content may also have arrived in
+    /// pieces, and be counted in `written_bytes`.
     kept_bytes: usize,
 }
 
 impl Draft {
-    /// Adds to the answer. Anything but text adds nothing.
+    /// Appends `piece` to the answer. A value that is not a string is ignored.
     pub fn say(&mut self, piece: &Value) {
         let piece = self.count(piece);
         self.reply.text += piece;
     }
 
-    /// Notes a piece of reasoning, which the dialect keeps in its own blocks.
+    /// Counts a piece of reasoning and returns its text, which the dialect keeps in its own blocks.
     pub fn reason<'a>(&mut self, piece: &'a Value) -> &'a str {
         let piece = self.count(piece);
         self.reply.reasoning_bytes += piece.len();
         piece
     }
 
-    /// Notes a piece of text that the dialect keeps.
+    /// Counts a piece of text towards the size limit, and returns it for the dialect to keep.
     pub fn count<'a>(&mut self, piece: &'a Value) -> &'a str {
         let piece = piece.as_str().unwrap_or_default();
         self.written_bytes += piece.len();
         piece
     }
 
-    /// Notes a whole value that the dialect keeps.
+    /// Counts a whole value towards the size limit, and returns a copy for the dialect to keep.
     pub fn keep(&mut self, value: &Value) -> Value {
         self.kept_bytes += json::size(value);
         value.clone()
@@ -57,7 +60,7 @@ impl Draft {
     }
 }
 
-/// Adds `piece` to the text under `key`, in time that does not grow with that text.
+/// Appends `piece` to the string under `key`, without copying the existing text.
 pub fn append(object: &mut Value, key: &str, piece: &str) {
     let Value::Object(fields) = object else { return };
     match fields.entry(key).or_insert(Value::Null) {
@@ -66,7 +69,7 @@ pub fn append(object: &mut Value, key: &str, piece: &str) {
     }
 }
 
-/// The items of a list. Anything else has none.
+/// Returns the items of a JSON array, or an empty slice for any other value.
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }

@@ -1,4 +1,4 @@
-//! The body of a provider's answer, as a stream of JSON events within limits of size and time.
+//! Reads the body of a provider's response as a stream of JSON events, with limits on size and time.
 
 use std::{
     io,
@@ -27,23 +27,24 @@ use crate::domain::{
     turn::{failure, json, reply::passing_failure},
 };
 
-/// One event may hold a whole reply, with its text escaped.
+/// Limits one event, which may contain a whole reply with its text escaped.
 const MAX_EVENT_BYTES: usize = 12 * 1024 * 1024;
-/// The longest replies have some 100,000 events, of up to 500 bytes each.
+/// Limits a whole stream. The longest replies have about 100,000 events of up to 500 bytes each.
 const MAX_STREAM_BYTES: usize = 128 * 1024 * 1024;
 const MAX_ERROR_BYTES: usize = 64 * 1024;
 
+/// How a response's body is divided into events.
 #[derive(Clone, Copy)]
 pub enum Framing {
     ServerSentEvents,
     JsonLines,
 }
 
-/// What the reader of the bytes knows, and the reader of the events needs in order to name a cause.
+/// The state that the byte reader shares with the event parser, so that the parser can explain a failure.
 #[derive(Default)]
 struct Received {
     bytes: usize,
-    /// The start of what has come since the last event, and how much that is.
+    /// The first bytes that have arrived since the last event. `unread_bytes` counts all of them.
     unread: Vec<u8>,
     unread_bytes: usize,
     failure: Option<StepResult>,
@@ -59,7 +60,7 @@ pub fn silence() -> String {
     format!("it was silent for {} min", MAX_SILENCE.as_secs() / 60)
 }
 
-/// OpenAI's closing `[DONE]` comes as `{"type": "done"}`.
+/// Returns the events in `response`. OpenAI's closing `[DONE]` is returned as `{"type": "done"}`.
 pub fn of(response: Response, framing: Framing) -> BoxStream<'static, Result<Value, StepResult>> {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
     let is_a_stream = kind.contains("event-stream") || kind.contains("ndjson");
@@ -89,7 +90,7 @@ pub fn of(response: Response, framing: Framing) -> BoxStream<'static, Result<Val
     texts.map(event).boxed()
 }
 
-/// Ends with a blank line, since some servers leave that out after their last event.
+/// Returns the chunks of the body, followed by a blank line, because some servers omit that after their last event.
 fn chunks(response: Response, received: Shared) -> impl Stream<Item = io::Result<Bytes>> + Send {
     let next = |mut response: Response| async {
         let chunk = match timeout(MAX_SILENCE, response.chunk()).await {
@@ -119,7 +120,8 @@ impl Received {
         }
     }
 
-    /// Some servers give up on the framing when they fail, and just write their error.
+    /// Works out why an event could not be read. Some servers abandon the framing when they fail, and just write their
+    /// error.
     fn explain(&mut self, cause: &str, is_a_stream: bool) -> StepResult {
         if let Some(failure) = self.failure.take() {
             return failure;
@@ -134,7 +136,7 @@ impl Received {
     }
 }
 
-/// As much of an error's body as can be had.
+/// Reads the body of an error response until it ends, fails, or reaches `MAX_ERROR_BYTES`.
 pub async fn start_of_body(mut response: Response) -> String {
     let mut body = Vec::new();
     while body.len() < MAX_ERROR_BYTES

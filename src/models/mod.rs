@@ -1,4 +1,4 @@
-//! One call to a model, at any provider.
+//! Makes one call to a model, whichever provider serves it.
 
 mod dialects;
 mod draft;
@@ -31,22 +31,22 @@ use crate::{
     http, probe,
 };
 
-/// A local model on a CPU may read a long prompt for minutes before its first word.
+/// How long a provider may send nothing. A local model on a CPU can take minutes to read a long prompt.
 const MAX_SILENCE: Duration = Duration::from_secs(600);
 
-/// What a call is taken to use until its provider says.
+/// Estimates a call's usage, for as long as the provider has not reported it.
 pub fn estimate(model: &Model, request: &Request) -> Spend {
     Spend::of(Tokens::estimate(request.bytes, 0), model.price, true)
 }
 
-/// What the provider is sent.
+/// Returns the JSON body that is sent to the provider.
 pub fn body(model: &Model, request: &Request) -> Value {
     let mut body = dialects::of(model.api).body(model, request);
     merge(&mut body, &Value::Object(model.extra.clone()));
     body
 }
 
-/// Returns a reply or a failure, and what that used. `show` gets the reply's text as it comes.
+/// Calls the model, and returns its reply or a failure together with the usage. `show` receives the text as it streams.
 pub async fn ask(model: &Model, request: &Request, show: impl Fn(&str)) -> (StepResult, Spend) {
     #[cfg(test)]
     if let Some(world) = probe::world() {
@@ -63,16 +63,17 @@ pub async fn ask(model: &Model, request: &Request, show: impl Fn(&str)) -> (Step
         Err(Unanswered { failure, .. }) => (failure, Spend::of(Tokens::default(), model.price, false)),
     };
     probe::crash_point("after", "model_call");
-    // Providers quote a wrong key back in their errors, however short it is.
+    // Providers quote a wrong key in their errors. It is redacted here, however short it is.
     if let Some((error, key)) = result.error_mut().zip(key) {
         *error = error.replace(key, redaction::MARK);
     }
     (result, spend)
 }
 
+/// A request that failed before its reply began to stream.
 struct Unanswered {
     failure: StepResult,
-    /// The provider may have begun work on the request.
+    /// Whether the provider may have started work on the request, and so may charge for it.
     may_be_charged: bool,
 }
 
@@ -135,25 +136,26 @@ async fn receive(
     };
     let outcome = read.await;
     let spend = match draft.tokens {
-        // A stream that broke off has told its input at most.
+        // An interrupted stream has reported at most its input tokens, so its usage is estimated instead.
         tokens if tokens.total() > 0 && draft.reply.end.is_some() => Spend::of(tokens, model.price, false),
         _ => Spend::of(Tokens::estimate(request.bytes, draft.written_bytes), model.price, true),
     };
-    // Local servers use these two dialects, and have one word for a full window and for a limit on the output.
+    // Local servers use these two dialects. They report the same finish reason for a full window and for an output
+    // limit.
     let may_be_local = matches!(model.api, Api::OpenAi | Api::Ollama) && markup::may_be_open(&model.name);
     draft.reply.may_hold_markup = may_be_local;
     draft.reply.had_little_room = may_be_local && draft.reply.calls.is_empty() && had_little_room(model, spend.tokens);
     (outcome.err().unwrap_or_else(|| draft.reply.into_result(request)), spend)
 }
 
-/// For a reply that is cut. Ollama has no limit on the output unless it is given one. Other servers have their own, but
-/// none as low as this.
+/// Guesses whether a truncated reply filled the window rather than reached an output limit. Ollama has no output limit
+/// unless it is given one. Other servers have a default limit, but none is below `MIN_USUAL_LIMIT`.
 fn had_little_room(model: &Model, Tokens { input, output, .. }: Tokens) -> bool {
     const MIN_USUAL_LIMIT: i64 = 1000;
     model.max_tokens.is_none() && input > 2 * output && (model.api == Api::Ollama || output < MIN_USUAL_LIMIT)
 }
 
-/// Tables are merged key by key, and any other value of `extra` replaces Tend's.
+/// Merges `extra` into `body`. Objects are merged key by key, and any other value in `extra` replaces Tend's.
 fn merge(body: &mut Value, extra: &Value) {
     match (body, extra) {
         (Value::Object(fields), Value::Object(extra)) => {

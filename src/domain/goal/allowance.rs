@@ -1,4 +1,4 @@
-//! What a goal may use, and what it has used.
+//! A goal's budget: its limits, and the accounting of what it has used.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,17 +22,17 @@ pub struct Allowance {
     pub until: Option<Moment>,
 }
 
-/// What is asked for, at first or in addition.
+/// The limits to give a new goal, or the amounts to add to an existing goal's budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct Amounts {
-    /// Turns of the agent
+    /// Number of agent turns
     #[arg(long, value_name = "N")]
     pub turns: Option<u32>,
-    /// Calls to a model, the evaluator's included
+    /// Number of model calls, including the evaluator's
     #[arg(long, value_name = "N")]
     pub calls: Option<u32>,
-    /// Tokens, in and out
+    /// Number of tokens, counting both input and output
     #[arg(long, value_name = "N")]
     pub tokens: Option<u32>,
     /// Money, in the currency of the models' `price`
@@ -44,7 +44,8 @@ pub struct Amounts {
 }
 
 impl Amounts {
-    /// With 0 for the turns or calls that are not given.
+    /// Validates the amounts and turns the deadline into an instant. `turns` and `calls` become 0 if they are not
+    /// given.
     pub fn resolve(self, now: Moment, zone: &Zone) -> Result<Allowance, Problem> {
         let (Self { turns, calls, tokens, cost, .. }, until) = (self, self.until.map(|at| at.resolve(now, zone)));
         let zeros = [turns == Some(0), calls == Some(0), tokens == Some(0), cost == Some(Cost(0))];
@@ -67,46 +68,50 @@ impl Allowance {
     }
 }
 
+/// Who is about to make a model call for a goal.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Caller {
-    /// It leaves a tenth of the calls, so that its last work can still be judged.
+    /// The agent may use only nine tenths of the calls, so that its final work can still be evaluated.
     Agent,
     Evaluator,
 }
 
-/// Why a run of a goal gets no further call.
+/// The reason why a goal's run may not make another call.
 #[derive(Clone, Debug)]
 pub enum Refusal {
+    /// The goal is not active, or follow-ups are turned off in the config.
     Held,
+    /// This limit of the budget has been reached.
     UsedUp(GoalReason),
 }
 
 impl Goal {
-    /// The budget that leaves no room for another segment.
+    /// Returns the limit that prevents another segment, if there is one.
     pub fn used_up(&self, now: Moment) -> Option<GoalReason> {
         self.lacks(Caller::Agent, 0, now).or((self.turns_used >= self.budget.turns).then_some(GoalReason::Turns))
     }
 
+    /// Returns the limit that prevents `caller` from making another model call, if there is one.
     pub(super) fn lacks(&self, caller: Caller, calls_in_flight: i64, now: Moment) -> Option<GoalReason> {
         let Allowance { calls, tokens, cost, until, .. } = self.budget;
         let calls = if caller == Caller::Agent { (calls * 9 / 10).max(1) } else { calls };
         let limits = [
             (GoalReason::Deadline, until.is_some_and(|until| now >= until)),
-            (GoalReason::Cost, cost.is_some_and(|most| self.cost_used.unwrap_or_default() >= most)),
-            (GoalReason::Tokens, tokens.is_some_and(|most| self.tokens_used >= most)),
+            (GoalReason::Cost, cost.is_some_and(|limit| self.cost_used.unwrap_or_default() >= limit)),
+            (GoalReason::Tokens, tokens.is_some_and(|limit| self.tokens_used >= limit)),
             (GoalReason::Calls, self.calls_used + calls_in_flight >= calls),
         ];
         limits.into_iter().find_map(|(reason, is_reached)| is_reached.then_some(reason))
     }
 
-    /// A call that the provider turned away is free, so that an outage uses nothing up.
+    /// Adds one model call to the goal's usage. A call that the provider rejected is free, so an outage uses no budget.
     pub fn charge(&mut self, Spend { tokens, cost, estimated }: Spend) {
         self.calls_used += i64::from(estimated || tokens.total() > 0);
         self.tokens_used += tokens.total();
         self.cost_used = cost.map(|cost| Cost(cost.0 + self.cost_used.unwrap_or_default().0)).or(self.cost_used);
     }
 
-    /// A limit that the goal did not have counts from what it has used.
+    /// Adds `more` to the budget. A limit that the goal did not have before is counted from its current usage.
     pub(super) fn raise_budget(&mut self, more: Allowance) {
         let Allowance { turns, calls, tokens, cost, until } = self.budget;
         self.budget = Allowance {
@@ -120,7 +125,7 @@ impl Goal {
 }
 
 impl Pursuit {
-    /// Asked before every call that one of its runs makes.
+    /// Returns why the call is not allowed, if it is not. This is checked before every call that the goal's runs make.
     pub fn refuses(&self, caller: Caller, calls_in_flight: i64, is_frozen: bool) -> Option<Refusal> {
         if self.goal.status != GoalStatus::Active || is_frozen && caller == Caller::Agent && !self.course.is_asked {
             return Some(Refusal::Held);

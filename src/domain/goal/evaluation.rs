@@ -1,4 +1,4 @@
-//! An evaluation, and what its journal says is next: a check, the evaluator, or its end.
+//! Decides from an evaluation's journal what it does next: run a check, call the evaluator, or end.
 
 use std::path::PathBuf;
 
@@ -18,11 +18,15 @@ use crate::{
 };
 
 pub const CHECK_TIMEOUT: Span = Span::minutes(10);
-/// After a longer hold, such as a wait for midnight, the checks are run again before a verdict is asked for.
+/// How long the results of the checks stay valid. After a longer delay, such as a wait for the daily budget to reset,
+/// the checks are run again before the evaluator is called.
 const CHECKS_HOLD_FOR: Span = Span::minutes(10);
+/// An evaluation fails after this many calls to the evaluator have produced no verdict.
 const MOST_TRIES: usize = 3;
-/// A longer `Retry-After` is for the goal to wait out, as an outage.
+/// The longest `Retry-After` that an evaluation waits for. A longer one ends the evaluation, and the goal waits it out
+/// as an outage.
 const LONGEST_WAIT: Span = Span::minutes(1);
+/// Limits the description of what is still missing, which is included in later prompts.
 const LONGEST_GAP_BYTES: usize = 4000;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,10 +35,11 @@ pub struct Evaluation {
     pub agent: String,
     pub workspace: Option<PathBuf>,
     pub checks: Vec<String>,
-    /// Without one, the checks alone decide.
+    /// The evaluator's model. If there is none, the checks alone decide.
     pub model: Option<String>,
 }
 
+/// The next step of an evaluation.
 pub enum Next<'a> {
     Check(&'a str),
     Ask { model: &'a str, failures: usize },
@@ -42,25 +47,28 @@ pub enum Next<'a> {
     End(Ending),
 }
 
+/// The result of a finished evaluation.
 pub struct Finding {
     pub checks_passed: usize,
-    /// What the one after those printed.
+    /// The command, status and output of the first check that failed.
     pub failure: Option<String>,
     pub verdict: Option<Verdict>,
 }
 
 impl Evaluation {
-    /// `fallbacks` is how many the evaluator has. Each gets one try, and the last the rest.
+    /// Returns the evaluation's next step. `fallbacks` is the number of fallback models that the evaluator has. Each
+    /// model gets one try, and the last one gets all the remaining tries.
     pub fn next(&self, run: &OpenRun, fallbacks: usize, now: Moment) -> Next<'_> {
         if let Some(Finding { failure, verdict, .. }) = self.finding(&run.steps) {
             return Next::End(Ending::succeeded(failure.or(verdict.map(|verdict| verdict.gap))));
         }
-        let cannot = |error| Next::End(Ending::failed(Reason::CannotStart, error));
+        let cannot_start = |error| Next::End(Ending::failed(Reason::CannotStart, error));
         if let Some(error) = checked(&run.steps).find_map(StepResult::error) {
-            return cannot(format!("a check cannot be started: {error}"));
+            return cannot_start(format!("a check cannot be started: {error}"));
         }
         let (tries, last): (Vec<_>, _) = (asked(&run.steps).collect(), run.steps.last());
-        // Only the model that has just failed is bound by what it said. A reply that was garbled is no refusal.
+        // A refusal or a `Retry-After` applies only to the model that sent it, so it is ignored while a fallback
+        // remains. A garbled reply is not a refusal.
         let was_free =
             last_finished(&run.steps).and_then(|step| step.usage).is_none_or(|spend| spend.tokens.total() == 0);
         let (is_refused, asked_wait) = match tries.last().filter(|_| tries.len() > fallbacks) {
@@ -68,11 +76,11 @@ impl Evaluation {
             Some(StepResult::Refusal(_) | StepResult::Invalid(_)) => (true, Span::ZERO),
             failure => (was_free && matches!(failure, Some(StepResult::Outage(_))), Span::ZERO),
         };
-        let is_hopeless = tries.len() >= MOST_TRIES || is_refused || asked_wait > LONGEST_WAIT;
+        let should_give_up = tries.len() >= MOST_TRIES || is_refused || asked_wait > LONGEST_WAIT;
         match (self.checks.get(checked(&run.steps).count()), &self.model, tries.last()) {
             (Some(check), ..) => Next::Check(check),
-            (_, None, _) => cannot("it has no check, and no model to evaluate it".to_owned()),
-            (.., Some(failure)) if is_hopeless => Next::End(give_up(failure, tries.len())),
+            (_, None, _) => cannot_start("it has no check, and no model to evaluate it".to_owned()),
+            (.., Some(failure)) if should_give_up => Next::End(give_up(failure, tries.len())),
             (.., Some(_)) if last.is_some_and(|last| last.attempt == run.attempt && last.result.is_some()) => {
                 Next::RetryAfter(waits::nth(&RETRIES, tries.len() - 1).max(asked_wait))
             }
@@ -83,7 +91,7 @@ impl Evaluation {
         }
     }
 
-    /// `None` until there is one.
+    /// Returns the evaluation's result, or `None` if the steps do not contain one yet.
     pub fn finding(&self, steps: &[Step]) -> Option<Finding> {
         let checks_passed = checked(steps).take_while(|result| passes(result)).count();
         let (failure, verdict) = match (self.checks.get(checks_passed), checked(steps).nth(checks_passed)) {

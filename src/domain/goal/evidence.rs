@@ -1,4 +1,5 @@
-//! What the gateway saw happen in a goal's runs. The evaluator judges by this, and a pass cites one of these steps.
+//! The tool calls and results that the gateway recorded in a goal's runs. The evaluator judges the goal by them, and
+//! must cite one of these steps to pass a criterion.
 
 use std::fmt;
 
@@ -18,7 +19,7 @@ const LONGEST_RESULT_BYTES: usize = 2500;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Evidence {
-    /// Counted through all of the goal's runs.
+    /// The number of the step, counted across all of the goal's runs.
     pub step: i64,
     pub run: RunId,
     #[serde(flatten)]
@@ -38,7 +39,7 @@ impl fmt::Display for Evidence {
 }
 
 impl Deed {
-    /// The same for a call that is repeated with the same result.
+    /// Returns a digest that stays the same when a call is repeated with the same result.
     pub fn digest(&self) -> String {
         digest(format!("{}\n{}", self.call, essence(&self.result)))
     }
@@ -48,7 +49,8 @@ impl Deed {
     }
 }
 
-/// What an agent says to its goal is no evidence of anything.
+/// Returns the calls and commands in `steps`, with their results. Calls of the goal tools are left out, because what an
+/// agent says about its goal proves nothing.
 pub fn deeds(steps: &[Step]) -> Vec<Deed> {
     let of_step = |step: &Step| {
         let (call, result) = match (&step.action, step.result.as_ref()?) {
@@ -73,14 +75,15 @@ pub fn in_words(result: &StepResult) -> String {
     }
 }
 
-/// The words of `text`, but for those that differ each time though nothing has changed: durations, times and ids.
+/// Normalises `text` for comparison. Durations, times and ids are removed, since they differ even when nothing has
+/// changed.
 pub(super) fn essence(text: &str) -> String {
-    let is_passing = |word: &str| {
+    let is_volatile = |word: &str| {
         let bare = word.trim_matches(|c: char| !c.is_alphanumeric());
         let is_duration = ["ms", "µs", "s"].iter().any(|unit| bare.strip_suffix(unit).is_some_and(is_figure));
         is_duration || bare.contains(':') && is_figure(bare) || bare.starts_with("run_") || word.contains("tend-exec-")
     };
-    text.split_whitespace().filter(|word| !is_passing(word)).collect::<Vec<_>>().join(" ").to_lowercase()
+    text.split_whitespace().filter(|word| !is_volatile(word)).collect::<Vec<_>>().join(" ").to_lowercase()
 }
 
 fn is_figure(text: &str) -> bool {

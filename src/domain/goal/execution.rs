@@ -1,4 +1,4 @@
-//! What a goal is doing, or waiting for.
+//! Describes what a goal is currently doing or waiting for.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -28,16 +28,16 @@ words! {
 }
 
 words! {
-    /// What a waiting goal waits for.
+    /// What a goal is waiting for.
     pub enum Hold {
         Time = "time",
         Task = "task",
         Reply = "reply",
         Approval = "approval",
-        /// Another turn of its session.
+        /// The goal waits for another turn in its session to end.
         Session = "session",
         DailyBudget = "daily_budget",
-        /// The end of `tend pause`.
+        /// The goal waits because `tend pause` is in force.
         Gateway = "gateway",
         FollowUp = "follow_up",
         Resume = "resume",
@@ -48,12 +48,12 @@ words! {
 pub struct Execution {
     pub state: State,
     pub waits_for: Option<Hold>,
-    /// All of it, in words.
+    /// A readable description of the state.
     pub reason: String,
     pub run: Option<RunId>,
     pub part: Option<Part>,
     pub until: Option<Moment>,
-    /// Segments in a row that failed, and that made no progress.
+    /// The number of consecutive segments that failed. `stalls` is the number that made no progress.
     pub failures: u32,
     pub stalls: u32,
 }
@@ -61,7 +61,7 @@ pub struct Execution {
 words! {
     pub enum ReplaySafety {
         Safe = "safe",
-        /// It has begun an external step, and not finished it.
+        /// The attempt started a step with an external effect, and did not finish it.
         Uncertain = "uncertain",
     }
 }
@@ -75,6 +75,7 @@ pub struct GoalAttempt {
     pub replay_safety: ReplaySafety,
 }
 
+/// A goal's state, what it is waiting for, and a readable description of both.
 type Doing = (State, Option<Hold>, String);
 
 impl Pursuit {
@@ -99,7 +100,8 @@ impl Pursuit {
         }
     }
 
-    /// One that a lost run blocks is not counted, since that run is.
+    /// Returns whether the goal needs a person's attention. A goal that is blocked by a lost run is left out, because
+    /// that run is already reported.
     pub fn needs_a_person(&self) -> bool {
         match self.goal.reason {
             Some(GoalReason::Requested | GoalReason::Stopped | GoalReason::Blocked) => false,
@@ -145,7 +147,7 @@ fn waits(hold: Hold, reason: impl Into<String>) -> Doing {
 }
 
 impl Execution {
-    /// The command that would let the goal go on, where a person holds it up.
+    /// Returns the command that would let the goal continue, if it is waiting for something that a person controls.
     pub fn cure(&self, goal: &GoalId) -> Option<String> {
         Some(match self.waits_for? {
             Hold::Reply => format!("tend goals resume {goal} --note ANSWER"),

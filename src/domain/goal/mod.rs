@@ -1,4 +1,5 @@
-//! A goal: an objective that is pursued in segments, until the gateway has seen proof or a limit stops it.
+//! A goal is an objective that an agent works on until the gateway has verified it or a limit stops it. Each turn that
+//! the goal starts is called a segment.
 
 mod allowance;
 pub mod evaluation;
@@ -38,6 +39,7 @@ words! {
 }
 
 impl GoalStatus {
+    /// Returns whether the goal has not ended yet. A session has at most one open goal.
     pub fn is_open(self) -> bool {
         matches!(self, Self::Active | Self::Paused)
     }
@@ -48,16 +50,16 @@ words! {
     pub enum GoalReason {
         Verified = "verified",
         Requested = "requested",
-        /// By `/stop`, or by the cancel of one of its runs.
+        /// Someone sent `/stop`, or cancelled one of the goal's runs.
         Stopped = "stopped",
         NoProgress = "no_progress",
         SegmentsFailed = "segments_failed",
         EvaluatorFailed = "evaluator_failed",
         CannotEvaluate = "cannot_evaluate",
-        /// A reload took away what judges or limits it.
+        /// A config reload removed something that is needed to evaluate the goal or to enforce its budget.
         BadConfig = "bad_config",
         ProviderOutage = "provider_outage",
-        /// By an effect that may or may not have happened.
+        /// A run was lost during an action whose outcome is unknown.
         Blocked = "blocked",
         Lost = "lost",
         Turns = "turns",
@@ -69,24 +71,24 @@ words! {
 }
 
 impl GoalReason {
-    /// The flag that raises this budget.
+    /// Returns the name of the command-line flag that raises this limit.
     fn flag(self) -> &'static str {
         if self == Self::Deadline { "until" } else { self.word() }
     }
 }
 
-/// As people and programs see it.
+/// A goal's objective, status, progress and budget.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Goal {
     pub id: GoalId,
     pub objective: String,
     pub status: GoalStatus,
     pub reason: Option<GoalReason>,
-    /// The reason in words.
+    /// A readable explanation of `reason`.
     pub detail: Option<String>,
     pub agent: String,
     pub session: SessionKey,
-    /// Absent where it is the agent's own.
+    /// The folder that the goal works in. It is absent if the goal uses the agent's own workspace.
     pub workspace: Option<PathBuf>,
     pub creator: String,
     pub route: Option<Route>,
@@ -94,7 +96,7 @@ pub struct Goal {
     pub checks: Vec<Check>,
     pub criteria: Vec<Criterion>,
     pub score: Option<f64>,
-    /// What the latest evaluation found missing.
+    /// What was still missing, according to the latest evaluation.
     pub gap: Option<String>,
     pub budget: Allowance,
     pub turns_used: i64,
@@ -109,7 +111,7 @@ pub struct Goal {
 #[schemars(rename = "GoalCheck")]
 pub struct Check {
     pub command: String,
-    /// Absent where the latest evaluation did not get to it.
+    /// Whether the check passed in the latest evaluation. It is absent if the check was not run.
     pub passed: Option<bool>,
 }
 
@@ -119,7 +121,7 @@ pub struct Criterion {
     pub text: String,
     pub added_by: String,
     pub passed: bool,
-    /// The recorded step that shows it, and the evaluator's words on that.
+    /// The number of the recorded step that proves the criterion. `evidence` is the evaluator's comment on that step.
     pub step: Option<i64>,
     pub evidence: Option<String>,
 }

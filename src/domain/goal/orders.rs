@@ -1,4 +1,4 @@
-//! What people tell a goal to do. An agent can only add a criterion.
+//! The actions that people can take on a goal, and the parser of `/goal`. An agent can only add a criterion.
 
 use super::{Allowance, Criterion, GoalReason, GoalStatus, Happening, Pursuit, request::tidy};
 use crate::domain::{
@@ -11,17 +11,19 @@ use crate::domain::{
 const MOST_CRITERIA: usize = 50;
 const LONGEST_CRITERION_CHARS: usize = 1000;
 const LONGEST_NOTE_CHARS: usize = 8000;
+/// Words that suggest a mistyped `/goal` command rather than the start of an objective.
 const ORDER_LIKE: [&str; 14] = [
     "?", "abandon", "cancel", "clear", "complete", "continue", "done", "extend", "help", "list", "pause", "set",
     "status", "stop",
 ];
 
+/// An action that changes an existing goal.
 #[derive(Clone, Debug)]
 pub enum Order {
     AddCriterion(String),
     Pause,
     Stop,
-    /// On a goal that is active, it ends a wait.
+    /// Resumes a paused goal. If the goal is already active, this ends its wait.
     Resume {
         note: Option<String>,
     },
@@ -30,7 +32,7 @@ pub enum Order {
     Abandon,
 }
 
-/// What follows `/goal`.
+/// The parsed arguments of the `/goal` chat command.
 #[derive(Clone, Debug, PartialEq)]
 pub enum GoalCommand {
     Set(String),
@@ -39,12 +41,13 @@ pub enum GoalCommand {
     Resume(Option<GoalId>, Option<String>),
     Extend(Option<GoalId>),
     Clear(Option<GoalId>),
-    /// Too like an order to be spent on as an objective.
+    /// The text looks too much like a mistyped command to spend a budget on it as an objective.
     Unclear,
 }
 
 impl GoalCommand {
-    /// A verb with two words or more after it begins an objective, as in "clear out the old logs".
+    /// Parses the text after `/goal`. A verb other than `resume` that is followed by two or more words starts an
+    /// objective, as in "clear out the old logs".
     pub fn read(text: &str) -> Self {
         let (verb, rest) = first_word(text);
         let (id, rest) = first_word(rest).0.parse().map_or((None, rest), |id| (Some(id), first_word(rest).1));
@@ -67,10 +70,10 @@ fn first_word(text: &str) -> (&str, &str) {
 }
 
 impl Pursuit {
-    /// `in_doubt` is a run of its own whose effect nobody has settled.
-    pub fn obey(&mut self, order: &Order, by: &str, in_doubt: Option<&RunId>) -> Result<(), Problem> {
+    /// Applies `action` on behalf of `by`. `uncertain_run` is a lost run whose unknown outcome nobody has resolved yet.
+    pub fn obey(&mut self, action: &Order, by: &str, uncertain_run: Option<&RunId>) -> Result<(), Problem> {
         let (id, status, by_whom) = (self.goal.id.clone(), self.goal.status, format!("by {by}"));
-        match (order, status) {
+        match (action, status) {
             (_, GoalStatus::Completed | GoalStatus::Abandoned) => {
                 return Err(Problem::conflict(format!("{id} is {status} already")).hint("Set a new goal."));
             }
@@ -78,19 +81,19 @@ impl Pursuit {
                 let hint = format!("`{}` reopens it.", self.goal.how_to_extend());
                 return Err(Problem::conflict(format!("{id} is exhausted")).hint(hint));
             }
-            (Order::Resume { .. }, _) if let Some(run) = in_doubt => {
+            (Order::Resume { .. }, _) if let Some(run) = uncertain_run => {
                 let hint = how_to_resolve(run, Some(Reason::UncertainEffect));
                 return Err(Problem::conflict(format!("{id} is blocked, as {run} may have taken effect")).hint(hint));
             }
-            (Order::Resume { .. }, _) if let Some(misfit) = &self.course.misfit => {
-                return Err(Problem::conflict(format!("{id} cannot go on: {misfit}")).hint("Mend the config first."));
+            (Order::Resume { .. }, _) if let Some(error) = &self.course.misfit => {
+                return Err(Problem::conflict(format!("{id} cannot go on: {error}")).hint("Mend the config first."));
             }
             (Order::AddCriterion(text), _) => {
                 self.require_an_evaluator().and_then(|()| self.add_criterion(text, by))?
             }
             (Order::Stop, GoalStatus::Active) => self.pause(GoalReason::Stopped, format!("it was stopped {by_whom}")),
             (Order::Pause, GoalStatus::Active) => self.pause(GoalReason::Requested, format!("as asked {by_whom}")),
-            // From now on it is paused by a person, and `tend resolve` alone does not resume it.
+            // The goal becomes paused at a person's request, so `tend resolve` alone will not resume it.
             (Order::Pause | Order::Stop, _) if self.goal.reason == Some(GoalReason::Blocked) => {
                 self.pause(GoalReason::Requested, format!("as asked {by_whom}"));
             }
@@ -106,10 +109,10 @@ impl Pursuit {
         Ok(())
     }
 
-    /// One that it has already is not added again.
+    /// Adds a criterion, unless the goal already has one with the same text.
     pub(super) fn add_criterion(&mut self, text: &str, by: &str) -> Result<(), Problem> {
-        let (text, criteria) =
-            (tidy("criterion", text, LONGEST_CRITERION_CHARS).map_err(|bad| bad.at("text"))?, &mut self.goal.criteria);
+        let text = tidy("criterion", text, LONGEST_CRITERION_CHARS).map_err(|bad| bad.at("text"))?;
+        let criteria = &mut self.goal.criteria;
         if criteria.iter().any(|criterion| criterion.text == text) {
             return Ok(());
         } else if criteria.len() >= MOST_CRITERIA {

@@ -1,4 +1,4 @@
-//! What the end of a run means to a goal.
+//! Updates a goal when a run that concerns it ends.
 
 use super::{
     Awaited, Caller, GoalReason, Happening, Pursuit,
@@ -24,38 +24,44 @@ use crate::domain::{
     window::clip,
 };
 
+/// A goal is paused after this many consecutive segments without progress.
 const MOST_STALLS: u32 = 3;
+/// A goal is paused after this many consecutive segments have failed.
 const MOST_FAILURES: u32 = 3;
+/// The lowest score from the evaluator that can complete a goal.
 const LEAST_SCORE: f64 = 0.95;
+/// Limits how much of the agent's latest answer is stored with the goal.
 const LONGEST_ANSWER_BYTES: usize = 8 * 1024;
 
-/// What the store knows as a run ends.
+/// The facts that the store supplies when a run ends.
 pub struct Record {
     pub has_new_evidence: bool,
-    /// The goal's evidence, this run's included.
+    /// The number of steps that are recorded as the goal's evidence, including those of this run.
     pub steps: i64,
-    /// Another turn is going in the goal's session, or a person's is about to.
+    /// Whether another turn is in progress in the goal's session, or a person's turn is about to start.
     pub is_session_busy: bool,
 }
 
 impl Pursuit {
-    /// Whether the run is its own, or a turn of its session that has said or done something.
+    /// Returns whether the run counts towards the goal. It does if it belongs to the goal, or if it is a turn in the
+    /// goal's session that produced a result or changed something.
     pub fn is_advanced_by(&self, run: &OpenRun, ending: &Ending) -> bool {
-        // What outsiders send must not use up the owner's goal.
+        // Messages from guests must not use up the owner's goal.
         let turn = run.plan.turn().filter(|turn| !turn.is_guest || self.course.turn.is_guest);
         let is_in_its_session = turn.and_then(Turn::lasting_session) == Some(&self.goal.session);
-        // Nor must heartbeats and jobs use up one that waits.
+        // Heartbeats and jobs must not use up a goal that is waiting for something.
         let may_be_awaited = turn.is_some_and(Turn::is_chat) || run.events.iter().any(|event| event.is_a_result);
-        let is_left_alone = self.course.awaited.is_some() && !self.course.needs_evaluation && !may_be_awaited;
+        let is_still_waiting = self.course.awaited.is_some() && !self.course.needs_evaluation && !may_be_awaited;
         match &run.plan.goal {
-            // The run that goes on from a lost one has all of its steps.
+            // The run that continues a lost run inherits all of its steps, so they are counted when that run ends.
             _ if ending.reason == Some(Reason::UncertainEffect) => false,
             Some(goal) => *goal == self.goal.id,
-            None if is_left_alone => false,
+            None if is_still_waiting => false,
             None => self.is_active() && is_in_its_session && (ending.result().is_some() || has_changed_things(run)),
         }
     }
 
+    /// Applies the end of a run that counts towards the goal.
     pub fn after(&mut self, run: &OpenRun, ending: &Ending, record: &Record) {
         self.course.has_new_evidence |= record.has_new_evidence;
         match &run.plan.work {
@@ -66,7 +72,8 @@ impl Pursuit {
         }
     }
 
-    /// An active goal says so itself, as it pauses.
+    /// Reports a run that was lost with an unknown outcome. An active goal needs no separate notice, because it sends
+    /// one when it pauses.
     pub fn after_doubt(&mut self, run: &OpenRun, ending: &Ending) {
         self.effects.extend((!self.is_active()).then(|| Effect::Notify(alerts::lost(run, ending))));
     }
@@ -83,14 +90,14 @@ impl Pursuit {
             self.course.awaited = None;
             self.course.stalls = 0;
         }
-        // Small talk beside a goal takes none of its turns.
+        // A turn without tool calls, such as small talk, does not use up one of the goal's turns.
         self.goal.turns_used += i64::from(has_used_a_tool(run));
         self.note_turn(run, ending);
     }
 
     fn after_segment(&mut self, run: &OpenRun, ending: &Ending) {
         if ending.reason == Some(Reason::ProviderOutage) {
-            // A rate limit may let some calls through, and the outage began after the last of them.
+            // A rate limit may let some calls through. If this run had a reply, the outage is timed afresh.
             self.course.outage_since.take_if(|_| fallback::last_to_answer(&run.steps).is_some());
             return self.wait_out(run, ending);
         }
@@ -101,14 +108,14 @@ impl Pursuit {
             self.goal.turns_used += 1;
             self.note_turn(run, ending);
         }
-        let has_come_to_an_end = ending.status == Status::Succeeded
+        let has_finished = ending.status == Status::Succeeded
             || matches!(
                 ending.reason,
                 Some(Reason::TooManyCalls | Reason::AgentError | Reason::Budget | Reason::EmptyAnswer)
             );
         if matches!(ending.status, Status::Cancelled | Status::Lost) {
             self.after_break(run, ending);
-        } else if has_worked && has_come_to_an_end {
+        } else if has_worked && has_finished {
             self.after_whole_segment(run);
         } else {
             self.count_failure(ending);
@@ -123,7 +130,8 @@ impl Pursuit {
             course.is_asked = false;
             course.note = None;
         } else {
-            // A person resumed the goal while this was running, and that is for the next segment.
+            // A person resumed the goal while this segment was running. Their request and note are kept for the next
+            // segment.
             course.awaited = None;
         }
         if let Some(Awaited::Reply(question)) = self.course.awaited.clone().filter(|_| self.is_active()) {
@@ -131,7 +139,8 @@ impl Pursuit {
         }
     }
 
-    /// A turn that ends in a wait has claimed nothing, so it is evaluated only if it was the last.
+    /// Records a turn's answer and what it waits for. A turn that ends by waiting does not claim to have finished, so
+    /// it is evaluated only if the budget allows no further turn.
     fn note_turn(&mut self, run: &OpenRun, ending: &Ending) {
         let last_calls = run.steps.iter().rev().take_while(|step| matches!(step.action, Action::Tool(_)));
         let awaited = last_calls.filter(|_| ending.status == Status::Succeeded).find_map(|step| match &step.result {
@@ -150,13 +159,14 @@ impl Pursuit {
         }
     }
 
+    /// Handles a run that was cancelled or lost.
     fn after_break(&mut self, run: &OpenRun, ending: &Ending) {
         let error = ending.error.as_deref().unwrap_or_default();
         match (ending.status, ending.reason) {
             (_, Some(Reason::GoalChanged | Reason::Interrupted | Reason::TooOld)) => {}
             (_, Some(Reason::RecoveryExhausted)) if run.plan.turn().is_some() => {
-                let cure = self.goal.session.reset_command();
-                self.after_loss(&run.id, &format!("{error}. Its session takes no turn until `{cure}`"));
+                let reset = self.goal.session.reset_command();
+                self.after_loss(&run.id, &format!("{error}. Its session takes no turn until `{reset}`"));
             }
             (Status::Lost, _) => self.after_loss(&run.id, error),
             _ => self.give_up(GoalReason::Stopped, format!("{} was cancelled", run.id)),
@@ -164,7 +174,8 @@ impl Pursuit {
     }
 
     fn count_failure(&mut self, ending: &Ending) {
-        let (course, error) = (&mut self.course, quoted(ending.error.as_deref().unwrap_or_default()));
+        let error = quoted(ending.error.as_deref().unwrap_or_default());
+        let course = &mut self.course;
         course.delay = waits::nth(&RETRIES, course.failures as usize);
         course.failures += 1;
         course.setback = Some(error.clone());
@@ -173,6 +184,7 @@ impl Pursuit {
         }
     }
 
+    /// Delays the next run during a provider outage, or pauses the goal if the outage has lasted too long.
     fn wait_out(&mut self, run: &OpenRun, ending: &Ending) {
         let error = quoted(ending.error.as_deref().unwrap_or_default());
         let since = *self.course.outage_since.get_or_insert(self.now);
@@ -193,17 +205,20 @@ impl Pursuit {
             return;
         }
         self.course.evaluation = None;
-        let (finding, error) = (evaluation.finding(&run.steps), quoted(ending.error.as_deref().unwrap_or_default()));
-        // Where the agent's own model is down, or the evaluator only asks for a wait, no fault lies with the evaluator.
+        let finding = evaluation.finding(&run.steps);
+        let error = quoted(ending.error.as_deref().unwrap_or_default());
+        // The failure is an outage, and not the evaluator's fault, if the evaluator uses the agent's own model or if
+        // the provider only asked for a wait.
         let is_an_outage = evaluation.model == self.course.turn.model
             || matches!(
                 run.steps.last().and_then(|step| step.result.as_ref()),
                 Some(StepResult::Busy { retry_after: Some(_), .. })
             );
         match (ending.status, ending.reason) {
-            // That turn may be undoing what the checks saw, and another evaluation follows it.
+            // The other turn may be undoing what the checks saw, so the result is ignored. Another evaluation follows.
             (Status::Succeeded, _) if record.is_session_busy => {}
-            // With the evaluator that a reload has brought may have come criteria, which this could not judge.
+            // A reload has added an evaluator, and criteria may have been added since. This run had no model to judge
+            // them, so its result is ignored.
             (Status::Succeeded, _) if evaluation.model.is_none() && self.course.evaluator.is_some() => {}
             (Status::Succeeded, _) if let Some(finding) = finding => self.take(finding, record.steps),
             (Status::Cancelled | Status::Lost, _) => self.after_break(run, ending),
@@ -216,12 +231,14 @@ impl Pursuit {
         }
     }
 
+    /// Stores an evaluation's result, and then either completes the goal or checks whether it has stalled.
     fn take(&mut self, Finding { checks_passed, failure, verdict }: Finding, steps_recorded: i64) {
         let (goal, course) = (&mut self.goal, &mut self.course);
         for (place, check) in goal.checks.iter_mut().enumerate() {
             check.passed = (place <= checks_passed).then_some(place < checks_passed);
         }
-        // An evaluator may put one gap in ever new words, so only what a check prints can show a change.
+        // An evaluator may word the same gap differently each time, so only a change in a check's output counts as
+        // progress.
         let has_changed =
             failure.iter().zip(&goal.gap).any(|(now, last)| evidence::essence(now) != evidence::essence(last));
         let gap = failure.or_else(|| verdict.as_ref()?.apply(&mut goal.criteria, steps_recorded, LEAST_SCORE));
@@ -252,7 +269,8 @@ impl Pursuit {
     }
 }
 
-/// What an outside agent did before it ran out of time is not known, and counts as work.
+/// Returns whether the run called a tool. An outside agent's turn counts unless it ended in an error, because there is
+/// no telling what the agent did before a timeout.
 fn has_used_a_tool(run: &OpenRun) -> bool {
     run.payload_steps().iter().any(|step| match step.action {
         Action::Acp { .. } => !matches!(step.result, Some(StepResult::Error(_))),

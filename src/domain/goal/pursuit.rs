@@ -1,4 +1,4 @@
-//! A goal while it is being changed, and the changes of status themselves. Each is logged and told once.
+//! A goal that is being updated, and its status transitions. Each transition is logged once and sends one notice.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,45 +18,46 @@ use crate::{
 
 const MEMO_TIMEOUT: Span = Span::minutes(1);
 
+/// A goal that has been loaded for an update, with the log entries and effects that the update has produced so far.
 #[derive(Clone, Debug)]
 pub struct Pursuit {
     pub goal: Goal,
     pub course: Course,
     pub now: Moment,
-    /// These two are stored and applied together with the change.
+    /// `log` is stored, and `effects` are applied, in the same transaction as the change.
     pub log: Vec<(Happening, String)>,
     pub effects: Vec<Effect>,
 }
 
-/// What only the gateway needs to know of a goal.
+/// The internal state of a goal, which only the gateway needs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Course {
-    /// Each segment is this turn.
+    /// The turn that every segment runs.
     pub(super) turn: Turn,
     pub(super) evaluator: Option<String>,
-    /// Why the config no longer lets it go on.
+    /// The config error that prevents the goal from continuing.
     pub(super) misfit: Option<String>,
-    /// The tools of the turn that set it.
+    /// If an agent set the goal, the tools of that turn. Segments never get more tools than these.
     pub(super) ceiling: Option<Tools>,
-    /// A person asked for the next segment, so it is no follow-up.
+    /// Whether a person asked for the next segment, in which case it does not count as a follow-up.
     pub is_asked: bool,
     pub(super) needs_evaluation: bool,
-    /// The one whose finding counts. Any other has been overtaken by a turn.
+    /// The evaluation run whose result counts. Any other evaluation is out of date, because a turn has come after it.
     pub(super) evaluation: Option<RunId>,
-    /// Since the last evaluation.
+    /// This flag and `has_new_evidence` cover the time since the last evaluation.
     pub(super) has_had_a_segment: bool,
     pub(super) has_new_evidence: bool,
     pub(super) stalls: u32,
     pub(super) failures: u32,
     pub(super) outage_since: Option<Moment>,
-    /// Why the next run is put off, and for how long.
+    /// The error that is delaying the next run. `delay` is the length of the wait.
     pub(super) setback: Option<String>,
     pub(super) delay: Span,
     pub awaited: Option<Awaited>,
-    /// The agent's latest.
+    /// The agent's latest answer.
     pub answer: String,
-    /// What the person who resumed it had to say.
+    /// The note from the person who resumed the goal, which the next segment is shown.
     pub note: Option<String>,
     pub resumes: u32,
 }
@@ -66,7 +67,7 @@ pub struct Course {
 pub enum Awaited {
     Time(Moment),
     Task(RunId),
-    /// To this question.
+    /// The agent is waiting for an answer to this question.
     Reply(String),
 }
 
@@ -94,6 +95,7 @@ impl Course {
         }
     }
 
+    /// Resets the failure count, the outage and the retry backoff.
     pub(super) fn forget_setbacks(&mut self) {
         (self.failures, self.outage_since, self.setback, self.delay) = (0, None, None, Span::ZERO);
     }
@@ -108,7 +110,8 @@ impl Pursuit {
         self.goal.status == GoalStatus::Active
     }
 
-    /// Where its budget is used up too, there would be nothing to resume.
+    /// Pauses the goal if it is active. A goal that has stalled and also used up its budget is marked exhausted
+    /// instead, since resuming it would achieve nothing.
     pub(super) fn give_up(&mut self, reason: GoalReason, detail: String) {
         match self.goal.used_up(self.now) {
             _ if !self.is_active() => {}
@@ -129,15 +132,16 @@ impl Pursuit {
         self.turn_to(GoalStatus::Exhausted, Some(budget), Happening::Exhausted, detail);
     }
 
-    pub(super) fn reopen(&mut self, how: Happening, detail: String) {
+    pub(super) fn reopen(&mut self, event: Happening, detail: String) {
         self.course.forget_setbacks();
         self.course.stalls = 0;
-        self.turn_to(GoalStatus::Active, None, how, detail);
+        self.turn_to(GoalStatus::Active, None, event, detail);
     }
 
     pub(super) fn complete(&mut self, reason: GoalReason, detail: String) {
         self.turn_to(GoalStatus::Completed, Some(reason), Happening::Completed, detail);
-        // An outside agent reads no such file, and its workspace is someone's repository. A guest writes none.
+        // Some goals leave no memo. An outside agent does not read `MEMORY.md`, and its workspace is someone's
+        // repository. A guest's turn, or a turn in a shared chat, may not write that file.
         if !self.course.turn.is_acp && !self.course.turn.is_guest && self.course.turn.shared_chat.is_none() {
             let memo = Memo { agent: self.goal.agent.clone(), text: self.goal.memo(self.now) };
             let plan = Plan { goal: Some(self.goal.id.clone()), ..Plan::new(Work::Memo(memo), None, MEMO_TIMEOUT) };
@@ -145,12 +149,13 @@ impl Pursuit {
         }
     }
 
-    pub(super) fn turn_to(&mut self, status: GoalStatus, reason: Option<GoalReason>, how: Happening, detail: String) {
+    /// Sets the goal's status, logs the event, and queues a notice about it. Any pending evaluation no longer counts.
+    pub(super) fn turn_to(&mut self, status: GoalStatus, reason: Option<GoalReason>, event: Happening, detail: String) {
         let goal = &mut self.goal;
         (goal.status, goal.reason, goal.detail) = (status, reason, Some(detail.clone()));
         goal.ended_at = (!status.is_open()).then_some(self.now);
         self.course.evaluation = None;
-        self.log.push((how, detail));
+        self.log.push((event, detail));
         self.tell(self.goal.news());
         if self.is_active() {
             self.goal.detail = None;

@@ -1,4 +1,4 @@
-//! A goal in words, as Markdown.
+//! Describes a goal to people, in Markdown.
 
 use serde_json::json;
 
@@ -12,11 +12,12 @@ const OBJECTIVE_SHOWN_CHARS: usize = 80;
 const GAP_SHOWN_CHARS: usize = 600;
 
 impl Goal {
-    /// How a sentence about it begins.
+    /// Returns the goal's id and the start of its objective, for use as the subject of a sentence.
     pub fn subject(&self) -> String {
         format!("Goal {} (\"{}\")", self.id, start_of(&quoted(&self.objective), OBJECTIVE_SHOWN_CHARS))
     }
 
+    /// Returns the confirmation that a new goal has been set.
     pub fn welcome(&self) -> String {
         let (turns, calls) = (counted(self.budget.turns, "turn"), counted(self.budget.calls, "call"));
         format!(
@@ -25,7 +26,7 @@ impl Goal {
         )
     }
 
-    /// Its status, what there is to show for it, and what can be done about it.
+    /// Returns a notice with the goal's status, its progress, and the command that continues it.
     pub fn news(&self) -> String {
         let Self { id, status, .. } = self;
         let detail = self.detail.as_ref().map(|detail| format!(": {}", detail.trim_end_matches('.')));
@@ -43,7 +44,8 @@ impl Goal {
         }
     }
 
-    /// A command that doubles the budget that is used up, or gives it another day.
+    /// Returns a command that raises the limit that was reached. A token or cost limit is doubled, and a deadline is
+    /// set to a day from now.
     pub fn how_to_extend(&self) -> String {
         let more = match (self.reason, self.budget) {
             (Some(GoalReason::Tokens), Allowance { tokens: Some(tokens), .. }) => format!(" --tokens {tokens}"),
@@ -54,7 +56,7 @@ impl Goal {
         format!("tend goals extend {}{more}", self.id)
     }
 
-    /// The checklist, the gap and the spend.
+    /// Returns the checklist, what is still missing, and how much of the budget has been used.
     pub fn account(&self) -> String {
         let gap = self.gap.as_ref().filter(|_| self.status != GoalStatus::Completed);
         let gap = gap.map(|gap| format!("Still missing:\n{}", fenced(&start_of(gap, GAP_SHOWN_CHARS))));
@@ -74,8 +76,8 @@ impl Goal {
 
     pub fn spent(&self) -> String {
         let Allowance { turns, calls, tokens, cost, .. } = self.budget;
-        let of = |most: Option<String>| most.map(|most| format!(" of {most}")).unwrap_or_default();
-        let (tokens, cost) = (of(tokens.map(|most| most.to_string())), of(cost.map(|most| most.to_string())));
+        let of = |limit: Option<String>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
+        let (tokens, cost) = (of(tokens.map(|limit| limit.to_string())), of(cost.map(|limit| limit.to_string())));
         format!(
             "{} of {}, {} of {}, {}{tokens} tokens{}",
             self.turns_used,
@@ -87,11 +89,12 @@ impl Goal {
         )
     }
 
-    /// What an evaluation came to, on one line.
+    /// Summarises the latest evaluation on one line.
     pub(super) fn standing(&self) -> String {
         format!("score {:.2}: {}", self.score.unwrap_or_default(), quoted(self.gap.as_deref().unwrap_or("no gap")))
     }
 
+    /// Describes how the goal's completion was verified.
     pub(super) fn proof(&self, has_a_verdict: bool) -> String {
         let checks = (!self.checks.is_empty()).then(|| "every check passes".to_owned());
         let score = self.score.filter(|_| has_a_verdict).map(|score| format!("the evaluator scores it {score:.2}"));
@@ -107,7 +110,8 @@ impl Goal {
         )
     }
 
-    /// One line, made of the objective and the gateway's own words, since it steers every later turn.
+    /// Returns the line for `MEMORY.md`. That file influences every later turn, so the line contains only the objective
+    /// and the gateway's own words.
     pub(super) fn memo(&self, now: Moment) -> String {
         let (day, how) = (now.utc().date_naive(), self.detail.as_deref().unwrap_or_default());
         let place = self.workspace.as_ref().map(|path| format!(" in {}", path.display())).unwrap_or_default();

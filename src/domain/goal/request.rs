@@ -1,4 +1,4 @@
-//! From what a person or an agent asks for to a new goal.
+//! Validates a request from a person or an agent, and creates a goal from it.
 
 use std::{num::NonZeroU32, path::PathBuf};
 
@@ -23,19 +23,20 @@ use crate::{
     },
 };
 
-/// It is part of every segment's opening, and of every evaluation.
+/// The objective is limited because it is part of the prompt of every segment and every evaluation.
 const LONGEST_OBJECTIVE_CHARS: usize = 8000;
 const LONGEST_CHECK_CHARS: usize = 2000;
 const MOST_CHECKS: usize = 20;
 
-/// `[goals]`.
+/// The `[goals]` table of the config.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [goals] table")]
 pub struct GoalKeys {
     pub evaluator: Option<String>,
     pub allow_follow_up: bool,
     pub cooldown: Span,
-    /// What a goal gets unless its owner says otherwise, and the most that an agent can give one.
+    /// The default number of turns for a goal, which is also the most that an agent can give one. `calls` is the
+    /// default number of model calls.
     pub turns: NonZeroU32,
     pub calls: NonZeroU32,
 }
@@ -53,6 +54,7 @@ impl Default for GoalKeys {
 }
 
 impl GoalKeys {
+    /// Fills in the configured defaults for `turns` and `calls`.
     pub fn fill(&self, amounts: Amounts) -> Amounts {
         let [turns, calls] = [self.turns, self.calls].map(|usual| Some(usual.get()));
         Amounts { turns: amounts.turns.or(turns), calls: amounts.calls.or(calls), ..amounts }
@@ -75,9 +77,10 @@ pub struct NewGoal {
 }
 
 impl NewGoal {
-    /// The operator's. Unless it names a session, it gets one of its own.
+    /// Creates a goal for the operator. The goal gets a session of its own unless the request names one.
     pub fn of_operator(self, catalogue: &Catalogue, now: Moment) -> Result<Pursuit, Problem> {
-        let (id, agent) = (GoalId::random(), self.agent.as_deref().unwrap_or(MAIN));
+        let id = GoalId::random();
+        let agent = self.agent.as_deref().unwrap_or(MAIN);
         let name = self.session.clone().filter(|name| name != ISOLATED).unwrap_or_else(|| id.to_string());
         check_name("session", &name).map_err(BadKey::at("session"))?;
         let to = Some(self.to.as_deref().unwrap_or("owner")).filter(|&to| to != "none");
@@ -86,6 +89,7 @@ impl NewGoal {
         self.into_pursuit(id, session, route, catalogue, now)
     }
 
+    /// Creates a goal in an existing session. It reports to `chat`, or to the owner if there is no chat.
     pub fn in_chat(
         self,
         session: &SessionKey,
@@ -97,7 +101,8 @@ impl NewGoal {
         self.into_pursuit(GoalId::random(), session.clone(), Some(route), catalogue, now)
     }
 
-    /// The turn that sets it is its first, and bounds its tools and what it may spend.
+    /// Creates a goal that an agent asked for. `turn` counts as the goal's first turn, and limits its tools and
+    /// spending.
     pub fn of_agent(
         mut self,
         plan: &Plan,
@@ -159,7 +164,8 @@ impl NewGoal {
             created_at: now,
             ended_at: None,
         };
-        let (creator, mut pursuit) = (goal.creator.clone(), Pursuit::new(goal, Course::new(turn), now));
+        let creator = goal.creator.clone();
+        let mut pursuit = Pursuit::new(goal, Course::new(turn), now);
         self.criteria.iter().try_for_each(|text| pursuit.add_criterion(text, &creator)).map_err(at("criteria"))?;
         pursuit.log = vec![(Happening::Created, format!("by {creator}"))];
         pursuit.equip(catalogue).map(|()| pursuit)
@@ -167,7 +173,8 @@ impl NewGoal {
 }
 
 impl Pursuit {
-    /// So that a goal of many days follows a reload. A segment that has not begun makes way for one with the new keys.
+    /// Applies the current config, so that a long-running goal follows a reload. If that changes the turn, any segment
+    /// that has not started is withdrawn, to be replaced by one with the new settings.
     pub fn follow_config(&mut self, catalogue: &Catalogue, runs: &[GoalRun]) {
         let before = json!(self.course.turn);
         self.course.misfit = self.equip(catalogue).err().map(|problem| problem.message);
@@ -177,7 +184,8 @@ impl Pursuit {
         }
     }
 
-    /// Takes its model, tools and evaluator from the config, and fails unless those can judge and limit it.
+    /// Takes the goal's model, tools and evaluator from the config. Fails if the goal cannot be evaluated with them, or
+    /// if its budget cannot be enforced.
     fn equip(&mut self, catalogue: &Catalogue) -> Result<(), Problem> {
         let (agent, name) = self.goal.session.parts();
         let turn = catalogue.session_turn(agent, name, Ask::Goal);
@@ -198,7 +206,8 @@ impl Pursuit {
         self.course.evaluator.as_ref().map(drop).ok_or_else(|| problem.hint(hint))
     }
 
-    /// A limit that nothing counts towards would only seem to protect.
+    /// Rejects a cost limit if the agent's or the evaluator's model has no price, since such a limit would protect
+    /// nothing.
     pub fn check_can_limit(&self, limit: Limit, catalogue: &Catalogue) -> Result<(), Problem> {
         let Course { turn, evaluator, .. } = &self.course;
         catalogue
@@ -207,11 +216,12 @@ impl Pursuit {
     }
 }
 
-pub(super) fn tidy(what: &str, text: &str, most_chars: usize) -> Result<String, Problem> {
+/// Trims `text` and normalises its line endings. Fails if it is empty or too long; `what` names it in the error.
+pub(super) fn tidy(what: &str, text: &str, max_chars: usize) -> Result<String, Problem> {
     match text.trim_start_matches('\u{feff}').trim() {
         "" => Err(Problem::invalid(format!("the {what} is empty"))),
-        text if text.chars().count() > most_chars => {
-            Err(Problem::new(Code::TooLarge, format!("the {what} is over {most_chars} characters")))
+        text if text.chars().count() > max_chars => {
+            Err(Problem::new(Code::TooLarge, format!("the {what} is over {max_chars} characters")))
         }
         text => Ok(text.replace("\r\n", "\n")),
     }

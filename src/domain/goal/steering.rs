@@ -1,4 +1,4 @@
-//! Which runs a goal should have now. This is asked after every change, so a goal needs no clock of its own.
+//! Decides which runs a goal should have. The store calls this after every change, so a goal needs no timer of its own.
 
 use super::{Awaited, GoalKeys, GoalReason, GoalStatus, Happening, Pursuit, evaluation::Evaluation};
 use crate::{
@@ -15,20 +15,21 @@ use crate::{
     },
 };
 
-/// Room for the most checks that a goal can have, each at its own limit.
+/// The timeout of a whole evaluation. It is long enough for the maximum number of checks, even if each one times out.
 const EVALUATION_TIMEOUT: Span = Span::hours(4);
 
 words! {
-    /// What a run is to its goal.
+    /// The role that a run has in its goal.
     pub enum Part {
         Segment = "segment",
         Evaluation = "evaluation",
-        /// A subagent or a background command of a segment.
+        /// The run is a subagent or a background command that a segment started.
         Task = "task",
         Memo = "memo",
     }
 }
 
+/// A run that belongs to a goal and has not ended.
 #[derive(Debug)]
 pub struct GoalRun {
     pub id: RunId,
@@ -39,27 +40,28 @@ pub struct GoalRun {
     pub waits_for: Option<WaitsFor>,
 }
 
-/// How things stand around a goal.
+/// The facts from the store that are needed to decide what a goal does next.
 #[derive(Debug)]
 pub struct Facts {
     pub keys: GoalKeys,
-    /// Those of its own that are open, oldest first.
+    /// The goal's unfinished runs, oldest first.
     pub runs: Vec<GoalRun>,
-    /// Another turn that has its session, or a person's that waits for it.
+    /// A turn from outside the goal that occupies its session, or a person's turn that is queued for the session.
     pub other_turn: Option<RunId>,
-    /// A run of its own or of its session that is lost to an uncertain effect, with the cause.
+    /// An unresolved run of the goal or its session that was lost with an unknown outcome, and that run's error.
     pub in_doubt: Option<(RunId, String)>,
     pub is_awaited_task_open: bool,
-    /// By `tend pause`.
+    /// Whether all of Tend is paused by `tend pause`.
     pub is_held: bool,
 }
 
 impl Pursuit {
+    /// Updates the goal's status, withdraws the runs that it no longer needs, and admits its next run if one is due.
     pub fn steer(&mut self, facts: &Facts) {
         self.settle_status(facts);
         let unwanted = facts.runs.iter().filter(|run| !self.wants(run, facts));
         self.effects.extend(unwanted.map(|run| Effect::Withdraw(run.id.clone())).collect::<Vec<_>>());
-        // The end of each of those runs, and of that turn, brings the goal here again.
+        // Nothing has to poll: this method is called again whenever one of those runs, or `other_turn`, ends.
         if !self.is_active() || !facts.runs.is_empty() {
             return;
         }
@@ -72,17 +74,18 @@ impl Pursuit {
         }
     }
 
+    /// Applies the status changes that follow from the deadline, a config error, or a run with an unknown outcome.
     fn settle_status(&mut self, facts: &Facts) {
         match &facts.in_doubt {
             _ if self.goal.status.is_open() && self.goal.budget.until.is_some_and(|until| self.now >= until) => {
                 self.exhaust(GoalReason::Deadline);
             }
             Some((run, cause)) if self.is_active() => {
-                let cure = how_to_resolve(run, Some(Reason::UncertainEffect));
-                self.pause(GoalReason::Blocked, format!("in {run}, {cause}.\n{}", cure.trim_end_matches('.')));
+                let hint = how_to_resolve(run, Some(Reason::UncertainEffect));
+                self.pause(GoalReason::Blocked, format!("in {run}, {cause}.\n{}", hint.trim_end_matches('.')));
             }
-            None if let Some(misfit) = self.course.misfit.clone().filter(|_| self.is_active()) => {
-                self.pause(GoalReason::BadConfig, misfit);
+            None if let Some(config_error) = self.course.misfit.clone().filter(|_| self.is_active()) => {
+                self.pause(GoalReason::BadConfig, config_error);
             }
             None if self.goal.reason == Some(GoalReason::Blocked) && self.course.misfit.is_none() => {
                 self.reopen(Happening::Resumed, "what was uncertain is settled".to_owned());
@@ -91,7 +94,8 @@ impl Pursuit {
         }
     }
 
-    /// In a goal that is paused, work that is running stops by itself before its next call, and so is never cut.
+    /// Returns whether the goal still needs `run`. A paused goal keeps its running work, which stops by itself before
+    /// its next call, so that no step is cut short.
     fn wants(&self, run: &GoalRun, facts: &Facts) -> bool {
         let is_over = matches!(self.goal.status, GoalStatus::Completed | GoalStatus::Abandoned)
             || self.goal.reason == Some(GoalReason::Deadline);
@@ -101,14 +105,17 @@ impl Pursuit {
             Part::Evaluation => self.course.evaluation.as_ref() == Some(&run.id),
             Part::Segment | Part::Task if !self.is_active() => run.status == Status::Running,
             Part::Segment if !run.has_begun => {
-                // One that waits for a time gives way to one that a person has asked for now.
-                let is_overtaken = self.course.is_asked && self.course.setback.is_none() && run.not_before > self.now;
-                !self.course.needs_evaluation && self.may_go_on(facts) && !is_overtaken
+                // A delayed segment is withdrawn when a person asks for one immediately, unless the delay is a retry
+                // backoff.
+                let is_superseded = self.course.is_asked && self.course.setback.is_none() && run.not_before > self.now;
+                !self.course.needs_evaluation && self.may_go_on(facts) && !is_superseded
             }
             Part::Segment | Part::Task => true,
         }
     }
 
+    /// Returns whether a segment may start: the agent awaits no reply or task, and either a person asked for the
+    /// segment or follow-ups are enabled.
     fn may_go_on(&self, facts: &Facts) -> bool {
         let is_waiting = matches!(self.course.awaited, Some(Awaited::Reply(_))) || facts.is_awaited_task_open;
         !is_waiting && (self.course.is_asked || self.goal.follow_up && facts.keys.allow_follow_up)

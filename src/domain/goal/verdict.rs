@@ -1,24 +1,25 @@
-//! What an evaluator says, and how much of it is believed.
+//! Parses the evaluator's verdict, and accepts only the claims that cite recorded evidence.
 
 use serde_json::{Deserializer, Value};
 
 use super::Criterion;
 use crate::domain::text::quoted;
 
-/// Bounds the search in a reply that is all braces.
+/// Limits the search for JSON, so that a reply full of braces cannot take long to parse.
 const MOST_BRACES: usize = 500;
 
+/// The evaluator's judgement of a goal. `gap` describes what is still missing.
 #[derive(Debug, PartialEq)]
 pub struct Verdict {
     pub score: f64,
     pub gap: String,
     pub completed: bool,
-    /// The criteria that it passes, each with its evidence.
+    /// The id of each criterion that the evaluator passed, with the evidence that it gave.
     pub passes: Vec<(usize, String)>,
 }
 
 impl Verdict {
-    /// The last JSON object with a score, wherever it stands after any reasoning. An earlier one was a draft.
+    /// Parses the last JSON object with a score that comes after any reasoning. Earlier objects are treated as drafts.
     pub fn read(reply: &str) -> Option<Self> {
         let mut rest = reply.rsplit("</think>").next().filter(|answer| !answer.contains("<think>"))?;
         let mut last = None;
@@ -30,10 +31,10 @@ impl Verdict {
                     last = Some(object).filter(|object| object.get("score").is_some()).or(last);
                     &rest[start + values.byte_offset()..]
                 }
-                // It was cut short, and may have been about to take back what came before.
+                // The reply was truncated, and the unfinished object may have been about to overrule an earlier one.
                 Some(Err(error)) if error.is_eof() => return None,
                 _ => {
-                    // A verdict that is broken takes back a draft too.
+                    // A malformed verdict also invalidates any earlier draft.
                     last = last.filter(|_| !rest[start..].contains("score"));
                     &rest[start + 1..]
                 }
@@ -55,8 +56,9 @@ impl Verdict {
         })
     }
 
-    /// Marks the passes that cite one of the recorded steps. Returns the gap, unless the goal is reached.
-    pub(super) fn apply(&self, criteria: &mut [Criterion], steps_recorded: i64, least_score: f64) -> Option<String> {
+    /// Marks a criterion as passed if its evidence cites a recorded step. Returns what is still missing, or `None` if
+    /// the goal has been reached.
+    pub(super) fn apply(&self, criteria: &mut [Criterion], steps_recorded: i64, min_score: f64) -> Option<String> {
         for criterion in criteria.iter_mut() {
             if let Some((_, evidence)) = self.passes.iter().find(|(id, _)| *id == criterion.id)
                 && let Some(step) = cited_step(evidence).filter(|step| (1..=steps_recorded).contains(step))
@@ -64,7 +66,7 @@ impl Verdict {
                 (criterion.passed, criterion.step, criterion.evidence) = (true, Some(step), Some(evidence.clone()));
             }
         }
-        let is_satisfied = self.completed && self.score >= least_score;
+        let is_satisfied = self.completed && self.score >= min_score;
         match criteria.iter().find(|criterion| !criterion.passed) {
             None if is_satisfied && steps_recorded > 0 => None,
             _ if !is_satisfied && !self.gap.is_empty() => Some(self.gap.clone()),
@@ -83,7 +85,8 @@ fn plain(value: &Value) -> String {
     }
 }
 
-/// "step 3", "#3" or a number alone. The 3 of "3 tests pass" cites nothing.
+/// Returns the step that `evidence` cites, as "step 3", "#3" or a bare number. The 3 in "3 tests pass" is not a
+/// citation.
 fn cited_step(evidence: &str) -> Option<i64> {
     let evidence = evidence.to_lowercase();
     let after = |mark| {

@@ -1,4 +1,5 @@
-//! Fitting a candidate to the config. What the config lacks is left out of the job and named, with the table to add.
+//! Adapts an import candidate to the config. Anything that the config lacks is left out of the job and reported,
+//! together with the TOML table that would add it.
 
 use serde_json::json;
 
@@ -17,6 +18,7 @@ use crate::{
     },
 };
 
+/// A candidate's spec while it is being adapted, with the notes and the missing config tables for the report.
 struct Fitting<'a> {
     catalogue: &'a Catalogue,
     now: Moment,
@@ -26,6 +28,7 @@ struct Fitting<'a> {
 }
 
 impl Candidate {
+    /// Returns the report on this candidate, and what the import should store for it, if anything.
     pub fn fit(&self, found: Found, catalogue: &Catalogue, now: Moment) -> (Imported, Option<Write>) {
         let mut fitting =
             Fitting { catalogue, now, spec: self.keys.clone(), notes: self.notes.clone(), config: Vec::new() };
@@ -48,6 +51,7 @@ impl Candidate {
     }
 }
 
+/// The candidate's status, the job to show in the report, and what to store.
 type Fitted = (Fate, Option<Job>, Option<Write>);
 
 impl Fitting<'_> {
@@ -74,9 +78,10 @@ impl Fitting<'_> {
         }
         let job = Job::define(definition, None, self.now, catalogue.find_zone)?;
         let is_overdue = job.is_overdue(self.now);
-        // By a second import, it may be off at its source for no other reason than the first.
-        let at_its_source = if candidate.is_enabled && !is_overdue { Disabled::Imported } else { Disabled::Operator };
-        let job = job.disable(earlier.as_ref().and_then(|job| job.disabled).unwrap_or(at_its_source));
+        // A repeated import keeps the earlier reason for being disabled, because the job may have been turned off at
+        // its source only as a result of the first import.
+        let default_reason = if candidate.is_enabled && !is_overdue { Disabled::Imported } else { Disabled::Operator };
+        let job = job.disable(earlier.as_ref().and_then(|job| job.disabled).unwrap_or(default_reason));
         if job.disabled != Some(Disabled::Imported) {
             let cause = if is_overdue { "its time has passed" } else { "it was turned off" };
             self.notes.push(format!("{cause}, so it stays off until `tend jobs enable {name}`"));
@@ -90,7 +95,7 @@ impl Fitting<'_> {
         })
     }
 
-    /// A heartbeat belongs to the config, so only its scratch is stored.
+    /// Imports a heartbeat. Its settings belong in the config, so only its scratch is stored.
     fn heartbeat(&mut self, candidate: &Candidate, scratch: &str, found: &Found) -> Fitted {
         let agent = candidate.agent();
         let is_set = self.catalogue.agents.get(&agent).is_some_and(|agent| agent.heartbeat.is_some());
@@ -141,6 +146,7 @@ impl Fitting<'_> {
             candidate.destination.as_ref().and_then(|destination| self.route(destination)).or(self.spec.to.take());
     }
 
+    /// Reports something that the config lacks, with the table that would add it.
     fn lack(&mut self, note: String, table: String) {
         self.notes.push(note);
         self.config.push(table);
@@ -158,7 +164,7 @@ impl Fitting<'_> {
         Some(name).filter(|name| name != MAIN)
     }
 
-    /// `wanted` is `PROVIDER/NAME`, or an alias.
+    /// Returns the name of the configured model that matches `wanted`, which is `PROVIDER/NAME` or an alias.
     fn model(&mut self, wanted: &str) -> Option<String> {
         let (provider, name) = wanted.split_once('/').unwrap_or(("", wanted));
         let found =
@@ -176,7 +182,7 @@ impl Fitting<'_> {
                 table(&["models", &as_a_name(name)], &keys),
             );
         }
-        // An agent that names no model has the only one, until there is a second.
+        // An agent without a `model` uses the only configured one. Once a second is added, it has to name its model.
         if let (None, [only]) = (found, &Vec::from_iter(self.catalogue.models.keys())[..]) {
             let agents = self.catalogue.agents.iter().filter(|(_, agent)| agent.model.is_some());
             self.config.extend(agents.map(|(agent, _)| table(&["agents", agent], &json!({"model": only}))));
@@ -184,13 +190,14 @@ impl Fitting<'_> {
         found.map(|(own, _)| own.clone())
     }
 
-    /// The tools that `agent` has, or would have once it is in the config.
+    /// Returns the tools that `agent` has, or would have by default once it is added to the config.
     fn tools_of(&self, agent: &str) -> Tools {
         let known = self.catalogue.agents.get(agent);
         known.map_or_else(|| self.catalogue.tools.narrow(&["default"]), |agent| agent.tools.clone())
     }
 
-    /// An agent runs commands by default at the source, and here only once it is given `exec`.
+    /// Adds notes if the prompt seems to run a command. In the source product an agent can run commands by default, but
+    /// in Tend it needs the `exec` tool.
     fn ask_for_exec(&mut self, candidate: &Candidate) {
         let (agent, JobSpec { prompt, event, tools, .. }) = (candidate.agent(), &candidate.keys);
         let had_exec = tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == "*" || tool == "exec"));
@@ -208,12 +215,13 @@ impl Fitting<'_> {
         ));
     }
 
-    /// What is lacking is asked for `agent`, even while the main one stands in for it.
+    /// Returns the wanted tools that are available, or `None` if the job wants them all. Missing tools are reported for
+    /// `agent`, even if it does not exist yet and the main agent runs the job instead.
     fn tools(&mut self, agent: &str, wanted: Vec<String>) -> Option<Vec<String>> {
         let of = |agent: &str| self.catalogue.agents.get(agent).map(|agent| agent.tools.clone());
-        let (own, at_hand) = (self.tools_of(agent), of(agent).or(of(MAIN)).unwrap_or_default());
+        let (own, available) = (self.tools_of(agent), of(agent).or(of(MAIN)).unwrap_or_default());
         if wanted.iter().any(|tool| tool == "*") {
-            // A turn that an event starts reads an outsider's text, and has no other tool unless its job names it.
+            // A turn that an event starts reads untrusted text, so it has only `read` unless its job names other tools.
             let usual = if self.spec.is_timed() { own.unattended(None) } else { own.narrow(&["read"]) };
             let all = Tools::all([]).without(Tool::Restart).without(Tool::SetGoal);
             let lacking = all.built_in().filter(|tool| !usual.has(tool.word()));
@@ -228,9 +236,10 @@ impl Fitting<'_> {
             let note = format!("agent {agent} lacks the tools: {}", lacking.join(", "));
             self.lack(note, table(&["agents", agent], &json!({"tools": ([own.names(), lacking].concat())})));
         }
-        Some(wanted.into_iter().filter(|tool| at_hand.has(tool)).collect())
+        Some(wanted.into_iter().filter(|tool| available.has(tool)).collect())
     }
 
+    /// Returns the route to the destination through a configured channel. If there is none, adds a note that says so.
     fn route(&mut self, Destination { kind, address }: &Destination) -> Option<String> {
         let (routes, is_a_webhook) = (&self.catalogue.routes, kind == "webhook");
         let url = address.as_ref().filter(|_| is_a_webhook).map(digest);
@@ -275,7 +284,7 @@ impl Fitting<'_> {
     }
 }
 
-/// `None` for a service that Tend cannot send to.
+/// Returns the config keys for a new channel of this kind, or `None` if Tend cannot send to that service.
 fn channel_keys(kind: &str, address: Option<&str>) -> Option<serde_json::Value> {
     let token = json!({"env": format!("{}_TOKEN", kind.to_uppercase())});
     Some(match kind {

@@ -1,4 +1,5 @@
-//! A job of another product on its way in, and the report of what became of it.
+//! The types for importing jobs from other products: a candidate that was read from a source, and the report of what
+//! happened to it.
 
 mod fit;
 mod prompt;
@@ -16,26 +17,26 @@ use super::{
 };
 use crate::calendar::Moment;
 
-/// Of a candidate, and of a batch of them: half of what a request may hold.
+/// Limits the size of one candidate, and of a batch of candidates. It is half of what an API request may hold.
 pub const LARGEST_BYTES: usize = 1024 * 1024;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Candidate {
-    /// The same each time that its source is read.
+    /// Identifies the candidate. The key is the same each time that the source is read.
     pub key: String,
-    /// Its name there.
+    /// The job's name in the source.
     pub source: String,
-    /// Such as "line 12".
+    /// Where the job is in the source, such as "line 12".
     pub place: String,
     pub name: String,
-    /// Why it cannot be imported.
+    /// The reason why the job cannot be imported, if there is one.
     pub refusal: Option<String>,
     pub is_enabled: bool,
-    /// Its `agent`, `model` and `tools` are still the source's.
+    /// The job's keys. `agent`, `model` and `tools` have not been matched against the config yet.
     pub keys: JobSpec,
     pub destination: Option<Destination>,
-    /// It is no job but an agent's heartbeat, with this scratch.
+    /// If set, the candidate is an agent's heartbeat rather than a job, and this is its scratch.
     pub scratch: Option<String>,
     pub notes: Vec<String>,
 }
@@ -43,18 +44,19 @@ pub struct Candidate {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Destination {
-    /// Of channel.
+    /// The kind of channel, such as `telegram`.
     pub kind: String,
-    /// Or a webhook's URL.
+    /// The address within the channel, or the URL of a webhook.
     pub address: Option<String>,
 }
 
 words! {
     pub enum Fate {
         Added = "added",
-        /// It was imported before, has not been enabled or edited since, and now has other keys.
+        /// The job was imported before and its keys have changed at the source. Nobody has enabled or edited it in
+        /// Tend.
         Updated = "updated",
-        /// It was imported before.
+        /// The job was imported before, and is left as it is.
         Kept = "kept",
         Refused = "refused",
     }
@@ -67,7 +69,7 @@ pub struct Imported {
     pub imported: bool,
     pub fate: Fate,
     pub notes: Vec<String>,
-    /// Tables that the config lacks for it.
+    /// The TOML tables that the job needs and the config does not have yet.
     pub config: Vec<String>,
     pub job: Option<ImportedJob>,
 }
@@ -77,7 +79,7 @@ pub struct ImportedJob {
     pub name: String,
     pub enabled: bool,
     pub disabled_reason: Option<Disabled>,
-    /// Were it enabled now.
+    /// When the job would next run if it were enabled now.
     pub next_at: Option<Moment>,
     #[serde(flatten)]
     pub keys: Map<String, Value>,
@@ -90,26 +92,30 @@ pub struct Enabled {
     pub overdue: Vec<String>,
 }
 
-/// What an import finds where the job is to go.
+/// The existing data that importing a candidate has to take into account.
 #[derive(Default)]
 pub struct Found {
     pub earlier: Option<Earlier>,
-    /// A name for it that no other job has.
+    /// A name for the candidate that no other job has.
     pub name: String,
-    /// A job that has a name that it would have got, and that no earlier line of this import stands for.
+    /// The name of an existing job that has the candidate's preferred name. Jobs from earlier in this import do not
+    /// count.
     pub namesake: Option<String>,
+    /// The current heartbeat scratch of the candidate's agent.
     pub scratch: String,
 }
 
-/// The job that an earlier import made of the same candidate.
+/// The job that an earlier import created from the same candidate.
 #[derive(Clone)]
 pub struct Earlier {
     pub job: Job,
+    /// The job's spec as that import stored it.
     pub left_as: JobSpec,
-    /// It is neither enabled nor edited.
+    /// Whether the job is still disabled and unedited.
     pub is_untouched: bool,
 }
 
+/// What an import stores for one candidate.
 pub enum Write {
     Job(Box<Job>),
     Scratch { agent: String, text: String },
@@ -120,6 +126,7 @@ impl Candidate {
         serde_json::json!(self).to_string().len()
     }
 
+    /// Returns the candidate, or a refusal in its place if it is too large.
     pub fn within_bounds(self) -> Self {
         if self.bytes() <= LARGEST_BYTES {
             return self;
@@ -136,7 +143,7 @@ impl Candidate {
         self.keys.agent.as_deref().map(as_a_name).filter(|name| !name.is_empty()).unwrap_or_else(|| MAIN.to_owned())
     }
 
-    /// Its own, and then that with a number.
+    /// Returns the names to try: the candidate's own, and then that name with `-2`, `-3` and so on.
     pub fn names(&self) -> impl Iterator<Item = String> {
         (1..).map(|number| if number == 1 { self.name.clone() } else { format!("{}-{number}", self.name) })
     }

@@ -1,18 +1,18 @@
-//! What an imported prompt asks of its agent, as far as its words show.
+//! Guesses from an imported prompt's words whether it asks the agent to run a command.
 
 const SCRIPT_ENDINGS: [&str; 8] = [".sh", ".bash", ".py", ".js", ".mjs", ".ts", ".rb", ".pl"];
 const PROGRAMS: [&str; 10] =
     ["bash", "python3", "npx", "npm", "curl", "git", "docker", "systemctl", "kubectl", "openclaw"];
 const SHELL_FENCES: [&str; 3] = ["```sh", "```zsh", "```console"];
 
-/// The first word by which `prompt` seems to ask for a command to be run. This only decides what the report says.
+/// Returns the first word that suggests that `prompt` asks for a command to be run. This affects only the report.
 pub fn command_in(prompt: &str) -> Option<&str> {
     let says = |verb: &str| prompt.split(|c: char| !c.is_alphabetic()).any(|word| word.eq_ignore_ascii_case(verb));
     let says_run = ["run", "execute", "exec"].into_iter().any(says);
     prompt.split_whitespace().find_map(|written| {
         let word = written.trim_start_matches(['`', '"', '\'', '(']);
         let word = word.trim_end_matches(['`', '"', '\'', ')', '.', ',', ';', ':']);
-        // "Node.js" is a name, and no file.
+        // The test for lower case keeps a name such as "Node.js" from being taken for a file.
         let is_a_file = !word.contains("://") && (word.contains('/') || word == word.to_lowercase());
         let is_a_script = is_a_file && SCRIPT_ENDINGS.iter().any(|ending| word.ends_with(ending));
         let could_be_a_command = written.starts_with('`')

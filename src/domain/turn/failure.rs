@@ -1,7 +1,8 @@
-//! What a provider's error means: whether to wait, to send less, or to ask another model.
+//! Classifies a provider's error, which decides whether Tend waits, sends less, or asks another model.
 //!
-//! The status alone would mislead. OpenAI gives 429 for an empty account, and Gemini 400 for a bad key. Most give no
-//! code for a prompt that is too long, so this is the one place that has to go by another program's words.
+//! The HTTP status alone is misleading: OpenAI returns 429 for an account without credit, and Gemini returns 400 for a
+//! bad key. Most providers have no error code for a prompt that is too long, so this is the one place that has to match
+//! on another program's message text.
 
 use serde_json::Value;
 
@@ -33,7 +34,8 @@ const AGAINST_POLICY: [&str; 7] = [
     "usage policy",
     "was flagged",
 ];
-/// A wording that is missing here costs only the hint, as any rejected history is repaired.
+/// Phrases that mean the prompt was too long. If one is missing here, only the hint in the error is lost, because every
+/// rejected history is repaired anyway.
 const TOO_LONG: [&str; 15] = [
     "context length",
     "context_length",
@@ -51,7 +53,7 @@ const TOO_LONG: [&str; 15] = [
     "model token limit",
     "exceeds max length",
 ];
-/// The statuses that the types of errors stand for, where an error comes inside a stream that began with 200.
+/// Maps error types to HTTP statuses, for errors that arrive inside a stream that began with status 200.
 const STATUSES: [(&str, u16); 7] = [
     ("invalid_request", 400),
     ("invalid_encrypted_content", 400),
@@ -62,13 +64,13 @@ const STATUSES: [(&str, u16); 7] = [
     ("rate_limit", 429),
 ];
 
-/// For a request that was answered with an error status. `status_line` is such as "429 Too Many Requests".
+/// Classifies a response that has an error status. An example of `status_line` is "429 Too Many Requests".
 pub fn of_response(status: u16, status_line: &str, body: &str, retry_after: Option<Span>) -> StepResult {
     let body = json::parse(body).unwrap_or_else(|_| body.trim().into());
     classify(Some(status), &format!("it answered {status_line}"), &body, retry_after)
 }
 
-/// For an error inside a stream.
+/// Classifies an error that arrived inside a stream.
 pub fn of_event(event: &Value) -> StepResult {
     classify(None, "it reported an error", event, None)
 }
@@ -84,45 +86,49 @@ fn classify(status: Option<u16>, what: &str, body: &Value, retry_after: Option<S
         .or_else(|| error["code"].as_u64()?.try_into().ok().filter(|code| (400..600).contains(code)))
         .or_else(|| STATUSES.iter().find(|(code, _)| codes.contains(code)).map(|&(_, status)| status))
         .unwrap_or(500);
-    let told = |hint: &str| format!("{what}: {cause}{hint}");
+    let message = |hint: &str| format!("{what}: {cause}{hint}");
     match status {
-        _ if status == 402 || says(&UNPAID) => StepResult::Outage(told("; check the account's credit and limits")),
-        429 if details.contains("PerDay") => StepResult::Outage(told("; the quota for the day is used up")),
-        _ if says(&AGAINST_POLICY) => StepResult::Refusal(told("")),
+        _ if status == 402 || says(&UNPAID) => StepResult::Outage(message("; check the account's credit and limits")),
+        429 if details.contains("PerDay") => StepResult::Outage(message("; the quota for the day is used up")),
+        _ if says(&AGAINST_POLICY) => StepResult::Refusal(message("")),
         _ if matches!(status, 401 | 403) || details.contains("API_KEY_INVALID") => {
-            StepResult::Outage(told("; check `api_key`"))
+            StepResult::Outage(message("; check `api_key`"))
         }
-        // The last is a request that is larger than a whole minute's allowance, which no wait makes room for.
+        // "Request too large" means that the request exceeds a whole minute's token quota, so waiting would not help.
         _ if status == 413 || status != 429 && says(&TOO_LONG) || says(&["request too large"]) => {
-            StepResult::Overflow(told("; lower `context_tokens`"))
+            StepResult::Overflow(message("; lower `context_tokens`"))
         }
         400 if says(&["does not support tools"]) => {
-            StepResult::Invalid(told("; choose a model that does, or give its agent `tools = []` in the config"))
+            StepResult::Invalid(message("; choose a model that does, or give its agent `tools = []` in the config"))
         }
-        400 if says(&["does not support thinking"]) => StepResult::Invalid(told("; take `reasoning` out")),
-        // Groq's words for a reply that the model garbled.
-        400 if says(&["tool_use_failed", "output_parse_failed"]) => StepResult::Busy { error: told(""), retry_after },
-        // llama.cpp's answer when the model's chat template refuses the conversation.
-        500 if says(&["jinja exception", "roles must alternate"]) => StepResult::Invalid(told("")),
-        400 | 422 => StepResult::Invalid(told("")),
-        404 if says(&["item with id"]) => StepResult::Invalid(told("")),
-        404 => StepResult::Outage(told("; check `name` and `base_url`")),
+        400 if says(&["does not support thinking"]) => StepResult::Invalid(message("; take `reasoning` out")),
+        // Groq uses these codes when the model garbled its reply.
+        400 if says(&["tool_use_failed", "output_parse_failed"]) => {
+            StepResult::Busy { error: message(""), retry_after }
+        }
+        // llama.cpp returns this when the model's chat template rejects the conversation.
+        500 if says(&["jinja exception", "roles must alternate"]) => StepResult::Invalid(message("")),
+        400 | 422 => StepResult::Invalid(message("")),
+        404 if says(&["item with id"]) => StepResult::Invalid(message("")),
+        404 => StepResult::Outage(message("; check `name` and `base_url`")),
         408 | 409 | 425 | 429 | 500.. => {
-            // A rate limit asks for a wait even where it does not say how long.
+            // A 429 counts as a request to wait even if it does not say for how long.
             let retry_after = retry_after.or_else(|| retry_delay(error)).or((status == 429).then_some(Span::ZERO));
-            StepResult::Busy { error: told(""), retry_after }
+            StepResult::Busy { error: message(""), retry_after }
         }
-        _ => StepResult::Outage(told("")),
+        _ => StepResult::Outage(message("")),
     }
 }
 
-/// Google's compatible address puts its error in a list, and some servers put no object around theirs.
+/// Returns the error object in `body`. Google's OpenAI-compatible endpoint wraps it in a list, and some servers send it
+/// without an enclosing object.
 fn error_in(body: &Value) -> &Value {
     let body = body.get(0).unwrap_or(body);
     body.get("error").filter(|error| !error.is_null()).unwrap_or(body)
 }
 
-/// OpenRouter says only "Provider returned error", and puts that provider's own answer in `metadata.raw`.
+/// Returns the error's message. OpenRouter says only "Provider returned error", so the upstream provider's own message
+/// is appended from `metadata.raw`.
 fn cause_in(body: &Value) -> String {
     let sentence = sentence_in(body);
     match &error_in(body)["metadata"]["raw"] {
@@ -140,7 +146,7 @@ fn sentence_in(body: &Value) -> String {
     quoted(&sentence.as_str().map_or_else(|| sentence.to_string(), str::to_owned))
 }
 
-/// Gemini's own `Retry-After`, such as "20.04s".
+/// Reads `retryDelay`, which is Gemini's equivalent of `Retry-After`. Its value looks like "20.04s".
 fn retry_delay(error: &Value) -> Option<Span> {
     let delay = error["details"].as_array()?.iter().find_map(|detail| detail["retryDelay"].as_str())?;
     let seconds = delay.trim_end_matches('s').parse::<f32>().ok()?;

@@ -1,6 +1,8 @@
-//! How much of a conversation a model is sent: all that fits its window, and less after the provider has rejected that.
+//! Decides how much of a conversation is sent to a model. The model gets everything that fits its window. If the
+//! provider rejects that, Tend retries with less, and each such retry is called a repair.
 //!
-//! What a request leaves out is journalled with its call, so that the next request begins with the whole of it.
+//! Each call's step records what its request left out, so that the next request can start with exactly the same
+//! content.
 
 use std::collections::HashSet;
 
@@ -13,9 +15,11 @@ use crate::domain::{
     window::{self, Past, PastTurn},
 };
 
-/// Enough for a window of 128,000 tokens that is really one of 2,000.
+/// How often a rejected history may be halved. This is enough for a window that is configured as 128,000 tokens but
+/// really holds 2,000.
 pub const MAX_HALVINGS: usize = 6;
-/// A repair leaves the turn's own results this much, since no window is the better for less.
+/// A repair leaves at least this much room for the current turn's results, since cutting further would not help with
+/// any window.
 const MIN_OWN_BYTES: usize = 1024;
 
 /// How a call's request was put together.
@@ -23,7 +27,7 @@ const MIN_OWN_BYTES: usize = 1024;
 pub struct Layout {
     /// The hash of the system prompt and the tools.
     pub preamble: String,
-    /// The number of the session's newest turn when this one opened.
+    /// The number of the session's newest turn at the time when this turn started.
     pub last_turn: i64,
     pub trim: Trim,
 }
@@ -31,14 +35,15 @@ pub struct Layout {
 /// What a request leaves out of the conversation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Trim {
-    /// The session's turns up to this number.
+    /// The session's turns up to and including this number are left out.
     pub until_turn: i64,
-    /// The newest earlier turn that the model has not refused, by its number.
+    /// If set, the turn with this number is left out too. It is the newest earlier turn that the model has not refused.
     pub previous_turn: Option<i64>,
     pub summary: bool,
-    /// The replies in their provider's own form, and so their reasoning. They are sent in the portable one.
+    /// Whether the replies' original blocks, and with them the reasoning, are left out. The replies are then sent in a
+    /// form that every provider accepts.
     pub reasoning: bool,
-    /// This many bytes of the turn's own results, oldest first.
+    /// How many bytes are cut from the current turn's tool results, oldest first.
     pub result_bytes: usize,
 }
 
@@ -48,19 +53,19 @@ impl Trim {
     }
 }
 
-/// The conversation around a turn's opening, as one model can be shown it.
+/// The conversation before and after a turn's prompt, prepared for one model.
 pub struct History {
     summary: Vec<Entry>,
     /// The session's earlier turns, oldest first.
     turns: Vec<PastTurn>,
-    /// What has been said since the opening.
+    /// The current turn's entries after its prompt.
     own: Vec<Entry>,
     /// How many of the newest turns the model has refused.
     refused_turns: usize,
 }
 
 impl History {
-    /// `model` is the name that the config gives the model, and `source` is what its replies are marked with.
+    /// `model` is the model's name in the config, and `source` is the identifier that its replies are marked with.
     pub fn new(model: &str, source: &str, past: &Past, mut own: Vec<Entry>) -> Self {
         let mut turns = past.shown_to(model).turns;
         let refused_turns =
@@ -72,24 +77,27 @@ impl History {
         Self { summary: past.summary_entries(), turns, own, refused_turns }
     }
 
+    /// Returns the conversation to send: the earlier turns, the prompt and the current turn, less what `trim` leaves
+    /// out.
     pub fn entries(&self, opening: &str, trim: Trim) -> Vec<Entry> {
         [self.earlier(trim), vec![Entry::User(opening.to_owned())], self.own(trim)].concat()
     }
 
-    /// The size of what has been said since the opening.
+    /// Returns the size of the current turn's entries after its prompt.
     pub fn own_bytes(&self, trim: Trim) -> usize {
         bytes(&self.own(trim))
     }
 
-    /// `trim` if that fits `room`. Otherwise one that frees a quarter of it, so that the next requests can grow again.
+    /// Returns `trim` if the result fits in `room` bytes. Otherwise returns a trim that leaves a quarter of `room`
+    /// free, so that the next requests can grow again, or `None` if nothing fits.
     pub fn fit(&self, trim: Trim, room: usize) -> Option<Trim> {
         let fits = |trim: &Trim| self.bytes(*trim) <= room;
         let shrunk = |trim| Some(self.shrink(trim, room / 4 * 3, false)).filter(fits);
         Some(trim).filter(fits).or_else(|| shrunk(trim)).or_else(|| shrunk(Trim { reasoning: true, ..trim }))
     }
 
-    /// What to try, in order, after the provider has rejected a request with `rejected`. A repair that failed is no
-    /// part of the next, but for the last, which leaves out all that it can.
+    /// Returns the trims to try, in order, after the provider has rejected a request that used `rejected`. Each kind of
+    /// repair starts again from `rejected`, except for the last, which leaves out everything that it can.
     pub fn repairs(&self, rejected: Trim) -> Vec<Trim> {
         let has_an_original = |entry: &Entry| matches!(entry, Entry::Assistant(reply) if reply.original.is_some());
         let reasoning = rejected.reasoning || self.entries("", rejected).iter().any(has_an_original);
@@ -108,34 +116,38 @@ impl History {
         repairs
     }
 
-    /// A refusal is not retried. But if it follows others, its cause may be in an earlier turn, and the history is
-    /// repaired. That is tried less and less often, since the cause may as well be a prompt that keeps coming. A turn
-    /// that has had a reply was refused for something of its own.
+    /// Returns whether an earlier turn may have caused a refusal, in which case the history is repaired.
+    ///
+    /// A refusal is normally not retried, but when it follows other refusals its cause may be in the history. The
+    /// repair is tried less and less often, because the cause may equally be a recurring prompt. If the current turn
+    /// has already had a reply, the cause is in the turn itself.
     pub fn is_suspected_of_a_refusal(&self) -> bool {
         self.refused_turns.is_power_of_two() && self.previous_turn().is_some() && self.own.is_empty()
     }
 
-    /// What later turns have to leave out too, once `repair` has worked in place of `rejected`. `of_a_turn` is the mark
-    /// for a turn that it left out.
-    pub fn omissions(&self, rejected: Trim, repair: Trim, of_a_turn: Omission) -> Vec<(RunId, Omission)> {
+    /// Returns what later turns must also leave out, once `repair` has succeeded in place of `rejected`. Each turn that
+    /// the repair dropped is marked with `mark`.
+    pub fn omissions(&self, rejected: Trim, repair: Trim, mark: Omission) -> Vec<(RunId, Omission)> {
         let omission = |turn: &PastTurn| match repair.leaves_out(turn) {
-            true => Some((turn.exchange.run.clone(), of_a_turn)),
+            true => Some((turn.exchange.run.clone(), mark)),
             false => repair.reasoning.then(|| (turn.exchange.run.clone(), Omission::Reasoning)),
         };
         self.kept(rejected).filter_map(omission).collect()
     }
 
-    /// The turn's own results give way before earlier turns do, but only down to half of `room`. Earlier turns go
-    /// whole, so that no call is parted from its result.
+    /// Extends `trim` to bring the conversation down to `room` bytes. The current turn's results are cut before earlier
+    /// turns are dropped, but only down to half of `room`. Earlier turns are dropped whole, so that no call is
+    /// separated from its result.
     fn shrink(&self, mut trim: Trim, room: usize, is_a_repair: bool) -> Trim {
         let mut earlier = bytes(&self.earlier(trim));
         let own_room = (room - earlier.min(room / 2)).max(if is_a_repair { MIN_OWN_BYTES } else { 0 });
         let mut uncut = self.own(Trim { result_bytes: 0, ..trim });
-        // The newest results are still unseen. They keep a quarter of the room, even at the cost of earlier turns.
+        // The model has not seen the newest results yet. They keep a quarter of the room, even at the cost of earlier
+        // turns.
         let seen = uncut.iter().rposition(|entry| matches!(entry, Entry::Assistant(_))).map_or(0, |place| place + 1);
-        let most = window::cut_results(&mut uncut[..seen].to_vec(), usize::MAX)
+        let max_cut = window::cut_results(&mut uncut[..seen].to_vec(), usize::MAX)
             + bytes(&uncut[seen..]).saturating_sub(room / 4);
-        let excess = bytes(&uncut).saturating_sub(own_room).min(most);
+        let excess = bytes(&uncut).saturating_sub(own_room).min(max_cut);
         trim.result_bytes = trim.result_bytes.max(window::cut_results(&mut uncut, excess));
 
         let room = room.saturating_sub(self.own_bytes(trim));
@@ -151,7 +163,7 @@ impl History {
         Trim { summary: trim.summary || earlier > room && !self.summary.is_empty(), ..trim }
     }
 
-    /// The newest that the model has not refused.
+    /// Returns the newest earlier turn that the model has not refused.
     fn previous_turn(&self) -> Option<&PastTurn> {
         self.turns.iter().rev().nth(self.refused_turns)
     }
@@ -206,7 +218,7 @@ mod tests {
         Entry::Tool { call: String::new(), name: String::new(), text: "é".repeat(bytes / 2) }
     }
 
-    /// Earlier turns of 1,000 bytes each, numbered from 1.
+    /// Returns a history whose earlier turns are 1,000 bytes each and are numbered from 1.
     fn history(turns: i64, own: Vec<Entry>) -> History {
         let turn = |number| {
             let (run, entries) = (RunId::random(), vec![Entry::User("x".repeat(936)), Entry::answer("")]);

@@ -1,10 +1,10 @@
-//! JSON that a provider or a model wrote, held to limits before it is parsed.
+//! Parses JSON from a provider or a model, after checking that its depth and size are within limits.
 
 use serde_json::Value;
 
-/// A stored step adds a few levels around it, and JSON of over 128 cannot be read back.
+/// Limits nesting. Storing a step adds a few more levels, and `serde_json` cannot read back more than 128.
 const MAX_DEPTH: usize = 64;
-/// A parsed value takes some fifty times the memory of its shortest text.
+/// Limits memory, since a parsed value can take about fifty times as much as its text.
 const MAX_VALUES: usize = 100_000;
 /// `serde_json` parses the text under such a key as JSON again, which would get around both limits.
 const RESERVED_KEYS: &str = "$serde_json::private";
@@ -40,7 +40,8 @@ pub fn parse(text: &str) -> Result<Value, String> {
     serde_json::from_str(text).map_err(|error| error.to_string())
 }
 
-/// The arguments of a call. Any but an object stay as text, and the tool's result then asks the model to try again.
+/// Parses a tool call's arguments. Anything that is not an object is kept as text, and the tool's result then asks the
+/// model to try again.
 pub fn arguments(text: &str) -> Value {
     match parse(text) {
         _ if matches!(text.trim(), "" | "null") => Value::Object(Default::default()),
@@ -49,7 +50,7 @@ pub fn arguments(text: &str) -> Value {
     }
 }
 
-/// Roughly the memory that `value` takes.
+/// Returns roughly how many bytes of memory `value` takes.
 pub fn size(value: &Value) -> usize {
     size_of::<Value>()
         + match value {
@@ -60,7 +61,7 @@ pub fn size(value: &Value) -> usize {
         }
 }
 
-/// Every string in `value`, at any depth, with the keys of its objects.
+/// Returns every string in `value` at any depth, including the keys of objects.
 pub fn strings(value: &Value) -> Vec<&str> {
     match value {
         Value::String(text) => vec![text],

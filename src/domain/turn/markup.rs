@@ -1,6 +1,7 @@
-//! The tags in which open models write their reasoning and their calls, and which some servers leave in the text.
+//! Handles the tags in which open-weight models write their reasoning and tool calls. Some servers leave these tags in
+//! the reply's text.
 
-/// Each with the tag that ends it.
+/// The pairs of tags that open and close reasoning.
 const REASONING_TAGS: [(&str, &str); 8] = [
     ("<think>", "</think>"),
     ("<thinking>", "</thinking>"),
@@ -25,15 +26,15 @@ const CALL_TAGS: [&str; 9] = [
 /// Every tag starts with one of these.
 const TAG_STARTS: [char; 3] = ['<', '[', '◁'];
 
-/// Whether a model of this name may be an open one, whose server leaves markup in its text. The words of any other are
-/// taken as they are, so that none is lost and no call that it quotes is made.
+/// Returns whether the name may be that of an open-weight model, whose server may leave markup in the text. The text of
+/// any other model is taken literally, so that none of it is lost and a call that it quotes is never executed.
 pub fn may_be_open(name: &str) -> bool {
     let name = name.to_lowercase();
     name.contains("oss") || !["claude", "gemini", "gpt-", "grok"].iter().any(|closed| name.contains(closed))
 }
 
-/// The answer alone. Any model may begin with its reasoning in tags. An open one may also reason between its lines, or
-/// write only the closing tag, where its server's template has opened the reasoning for it.
+/// Returns `text` without its reasoning. Any model may begin with reasoning in tags. An open-weight model may also
+/// reason in the middle of its answer, or write only the closing tag if its server's template wrote the opening one.
 pub fn without_reasoning(text: &str, is_open: bool) -> String {
     let mut rest = text.trim();
     while let Some((_, closing)) = REASONING_TAGS.iter().find(|(opening, _)| rest.starts_with(opening)) {
@@ -60,12 +61,13 @@ pub fn without_reasoning(text: &str, is_open: bool) -> String {
     (answer + rest).trim().to_owned()
 }
 
-/// The text before the first call that is written as markup, and all from that call on.
+/// Splits `text` where the first tool call that is written as markup begins.
 pub fn split_at_a_call(text: &str) -> Option<(&str, &str)> {
     split_at_a_tag(text, &CALL_TAGS).map(|(before, ..)| text.split_at(before.len()))
 }
 
-/// Passes over the tags that the text only speaks of: those in code, and those in the middle of a sentence.
+/// Returns the text before the first of `tags`, that tag, and the text after it. Tags in code or in the middle of a
+/// sentence are skipped, because the text only mentions them.
 fn split_at_a_tag<'a>(text: &'a str, tags: &[&'static str]) -> Option<(&'a str, &'static str, &'a str)> {
     let (mut is_in_a_fence, mut is_in_backticks) = (false, false);
     text.char_indices().find_map(|(place, c)| {
@@ -91,10 +93,10 @@ fn is_only_mentioned(before: &str, tag: &str, after: &str) -> bool {
     !opens_a_call && before.ends_with([' ', '(', '"', '\'']) && (sentence_goes_on || !follows_a_sentence)
 }
 
-/// Chooses what is shown of a reply while it streams: its text, but nothing inside the tags.
+/// Filters a reply while it streams, so that its text is shown without reasoning or tool-call markup.
 #[derive(Default)]
 pub struct Preview {
-    /// How much of the text has been shown or passed over.
+    /// How many bytes of the text have been shown or skipped.
     seen: usize,
     state: State,
 }
@@ -110,7 +112,7 @@ enum State {
 }
 
 impl Preview {
-    /// `text` is all of the reply so far. Returns what is newly to be shown.
+    /// Returns the next piece of text to show. `text` is the whole reply so far.
     pub fn advance(&mut self, text: &str) -> String {
         let mut shown = String::new();
         loop {

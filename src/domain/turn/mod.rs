@@ -1,4 +1,4 @@
-//! The rules for what a turn sends to a model, and for what it makes of the reply.
+//! The rules for what a turn sends to a model, and for how it interprets the reply.
 
 pub mod failure;
 pub mod history;

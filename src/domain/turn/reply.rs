@@ -1,4 +1,5 @@
-//! What a stream that has ended comes to. Only an end that is known to be good makes it a reply.
+//! Turns a finished stream into a reply or a failure. A reply counts as complete only if its finish reason is known to
+//! mean success.
 
 use serde_json::Value;
 
@@ -12,11 +13,11 @@ use crate::domain::{
     text::{digest, quoted},
 };
 
-/// Each call is two commits, and no model means more of them at once.
+/// Limits the tool calls in one reply. Each call costs two commits, and no model makes more than this on purpose.
 pub const MAX_CALLS: usize = 100;
 pub const CUT_MARK: &str = "\n[cut at the model's output limit]";
 
-/// The providers' words for how a reply ended, in lower case.
+/// This list and the next three classify the providers' finish reasons, in lower case.
 const COMPLETE: [&str; 11] = [
     "stop",
     "end",
@@ -50,7 +51,7 @@ const REFUSED: [&str; 15] = [
     "escalation",
 ];
 
-/// What a provider's stream held.
+/// The content that has been collected from a provider's stream.
 #[derive(Debug, Default)]
 pub struct Streamed {
     pub text: String,
@@ -58,15 +59,15 @@ pub struct Streamed {
     /// The reply in the provider's own form, if it can be sent back.
     pub blocks: Option<Value>,
     pub reasoning_bytes: usize,
-    /// The provider's word for how the reply ended.
+    /// The provider's finish reason.
     pub end: Option<String>,
-    /// What the provider said beside that word.
+    /// Any explanation that came with the finish reason.
     pub end_detail: String,
-    /// Why the provider withheld the reply, where it says so in another way than by its end.
+    /// Why the provider withheld the reply, if it reported that separately from the finish reason.
     pub refusal: Option<String>,
-    /// The model may be an open one, whose server leaves reasoning and calls in the text.
+    /// Whether the model may be an open-weight one, whose server leaves reasoning and calls in the text.
     pub may_hold_markup: bool,
-    /// If the reply was cut, that was more likely by the window than by a limit on the output.
+    /// Whether a truncated reply is more likely to have filled the window than to have reached an output limit.
     pub had_little_room: bool,
 }
 
@@ -74,13 +75,13 @@ pub fn too_many_calls() -> StepResult {
     StepResult::Error(format!("its reply has over {MAX_CALLS} tool calls"))
 }
 
-/// A failure that another try may not meet.
+/// Returns a transient failure, which a retry may fix.
 pub fn passing_failure(error: impl Into<String>) -> StepResult {
     StepResult::Busy { error: error.into(), retry_after: None }
 }
 
 impl Streamed {
-    /// Some servers end a reply twice. An end that is not good stands.
+    /// Records a finish reason. Some servers send two, and a later one never replaces one that does not mean success.
     pub fn end_with(&mut self, end: &str) {
         let is_good = |earlier: &String| COMPLETE.iter().any(|word| word.eq_ignore_ascii_case(earlier));
         if !end.is_empty() && self.end.as_ref().is_none_or(is_good) {
@@ -94,14 +95,14 @@ impl Streamed {
             return withheld(why);
         }
         let Some(end) = &self.end else { return passing_failure("its reply was cut off before the end") };
-        let told = [end.as_str(), &self.end_detail].join(" ");
-        // Google's compatible address adds the cause after a colon.
+        let reason = [end.as_str(), &self.end_detail].join(" ");
+        // Google's OpenAI-compatible endpoint appends the cause after a colon.
         match end.split(':').next().unwrap_or_default().to_lowercase().as_str() {
             end if COMPLETE.contains(&end) => self.into_reply(request),
             end if OUTPUT_LIMIT.contains(&end) => self.cut_reply(self.had_little_room),
             end if FULL_WINDOW.contains(&end) => self.cut_reply(true),
-            end if REFUSED.contains(&end) => withheld(&told),
-            _ => passing_failure(format!("its reply ended with: {}", quoted(&told))),
+            end if REFUSED.contains(&end) => withheld(&reason),
+            _ => passing_failure(format!("its reply ended with: {}", quoted(&reason))),
         }
     }
 
@@ -112,7 +113,7 @@ impl Streamed {
         if calls.is_empty() && self.may_hold_markup {
             match text_calls::find(&text, &request.tools) {
                 Found::Nothing => {}
-                // The blocks have no call that a result could answer.
+                // The original blocks are dropped, because they contain no call that a tool result could refer to.
                 Found::Calls(narration, written) => (text, calls, blocks) = (narration.to_owned(), written, None),
                 Found::Unreadable => {
                     return passing_failure(
@@ -134,7 +135,8 @@ impl Streamed {
         StepResult::Reply(Reply { text, calls, original, ..Reply::default() })
     }
 
-    /// Any of its calls may be a half, or be meant together with one that never came, so none is made.
+    /// Handles a truncated reply. None of its calls is made, because any of them may be incomplete or may depend on a
+    /// call that never arrived.
     fn cut_reply(&self, is_the_window_full: bool) -> StepResult {
         const BEFORE: &str = "before it had written an answer or a whole call";
         let text = markup::without_reasoning(&self.text, self.may_hold_markup);
@@ -149,7 +151,7 @@ impl Streamed {
     }
 }
 
-/// For a call that came with no id. It differs from that of any other call in the conversation.
+/// Generates an id for a call that arrived without one. The id is unique within the conversation.
 pub fn made_up_id(request: &Request, place: usize) -> String {
     digest(format!("{} {place}", request.messages.len()))[..9].to_owned()
 }
@@ -161,7 +163,7 @@ mod tests {
     use super::*;
     use crate::domain::turn::request::Preamble;
 
-    /// This would take hours if each end cost as much as the one that stands is long.
+    /// This test would take hours if each `end_with` took time proportional to the length of the stored reason.
     #[test]
     fn an_end_that_is_not_good_stands_however_many_follow() {
         let (mut streamed, bad) = (Streamed::default(), "É".repeat(1_000_000));

@@ -1,7 +1,8 @@
-//! A request to a model, before it is put into a provider's dialect.
+//! A request to a model, before it is translated into a provider's dialect.
 //!
-//! Providers want their own replies back untouched, and some bind a reply's reasoning to everything that came before
-//! it. So each reply is sealed with a digest of the request that it answered, and the seal is checked here.
+//! Providers want their own replies sent back unchanged, and some bind a reply's reasoning to everything that came
+//! before it. Each reply is therefore sealed with a digest of the request that it answered, and the seal is checked
+//! when a later request is built.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,7 +26,8 @@ words! {
     }
 }
 
-/// What every request of a turn begins with. It is fixed when the turn opens, and stored once under its hash.
+/// The system prompt and the tools, with which every request of a turn begins. A preamble is fixed when the turn
+/// starts, and is stored once under its hash.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(JsonSchema))]
 pub struct Preamble {
@@ -37,7 +39,7 @@ pub struct Preamble {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(JsonSchema))]
 pub struct Section {
-    /// What an error calls this section, such as `MEMORY.md`.
+    /// The name of this section in error messages, such as `MEMORY.md`.
     pub name: String,
     pub text: String,
 }
@@ -51,7 +53,7 @@ pub struct ToolOffer {
 }
 
 impl Preamble {
-    /// A system prompt alone, with no tools.
+    /// Returns a preamble that has only a system prompt, and no tools.
     pub fn of(instruction: impl Into<String>) -> Self {
         Self { sections: vec![Section::of_tend(instruction)], tools: Vec::new() }
     }
@@ -64,7 +66,7 @@ impl Preamble {
         hex::encode(Sha256::digest(json!(self).to_string()))
     }
 
-    /// Each part's name, and roughly how many bytes of a request it takes.
+    /// Returns the name of each part, and roughly how many bytes it adds to a request.
     pub fn sizes(&self) -> impl Iterator<Item = (&str, usize)> {
         let size = |tool: &ToolOffer| tool.name.len() + tool.description.len() + tool.schema.to_string().len();
         let tools = ("the list of tools", self.tools.iter().map(size).sum());
@@ -77,34 +79,35 @@ impl Preamble {
 }
 
 impl Section {
-    /// A section in Tend's own words.
+    /// Returns a section whose text comes from Tend itself.
     pub fn of_tend(text: impl Into<String>) -> Self {
         Self { name: "the system prompt".to_owned(), text: text.into() }
     }
 }
 
-/// A reply as its provider sent it.
+/// A reply in the form in which its provider sent it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Original {
-    /// Stands for the API, the address and the name of the model, which alone can take the blocks back.
+    /// Identifies the model by its API, address and name. The blocks can be sent back only to that model.
     pub source: String,
     /// A digest of the blocks and of the request that they answered.
     pub seal: String,
     pub blocks: Value,
-    /// Roughly how much of a later request the reasoning in the blocks takes.
+    /// Roughly how many bytes the reasoning in the blocks adds to a later request.
     pub reasoning_bytes: usize,
 }
 
+/// A request to a model, in a form that does not depend on the provider.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub system: String,
     pub tools: Vec<ToolOffer>,
     pub messages: Vec<Message>,
-    /// Takes the place of the model's own setting.
+    /// If set, this overrides the model's own `reasoning` setting.
     pub reasoning: Option<Reasoning>,
-    /// Another call is likely to begin with all of this one, so that it pays to have it cached.
+    /// Whether a later request is likely to start with all of this one, which makes it worth caching.
     pub goes_on: bool,
-    /// Roughly its size.
+    /// The approximate size of the request.
     pub bytes: usize,
     source: String,
     digest: String,
@@ -118,7 +121,7 @@ pub enum Message {
         calls: Vec<ToolCall>,
         blocks: Blocks,
     },
-    /// The results of the calls in the message before, in the same order.
+    /// The results of the previous message's tool calls, in the same order.
     Results(Vec<ToolResult>),
 }
 
@@ -135,19 +138,20 @@ pub struct ToolResult {
     pub text: String,
 }
 
-/// What there is of a reply's original blocks for the model that is being asked.
+/// Whether a reply's original blocks can be sent back to the model that is being called.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub enum Blocks {
-    /// They go back as they are.
+    /// The blocks are sent back unchanged.
     Intact(Value),
-    /// They are this model's, but they or what came before them have changed. Only what is not bound can go back.
+    /// The blocks came from this model, but they or the conversation before them have changed. Only the parts that are
+    /// not bound to that conversation can be sent back.
     Stale(Value),
-    /// The model gets only the text and the calls.
+    /// There are no blocks from this model, so it is sent only the text and the calls.
     Absent,
 }
 
 impl Request {
-    /// `source` stands for the model that is to be asked.
+    /// Builds a request from a conversation. `source` identifies the model that will be called.
     pub fn new(source: &str, preamble: &Preamble, entries: Vec<Entry>) -> Self {
         let bytes = preamble.bytes() + conversation::bytes(&entries);
         let system = preamble.system();
@@ -159,7 +163,8 @@ impl Request {
             let before = messages.len();
             match entry {
                 Entry::User(text) => messages.push(Message::User(vec![Part::Text(text)])),
-                // Results are taken together with their reply. No provider would take one alone.
+                // Tool results are consumed together with their reply, below. No provider accepts a result without its
+                // call.
                 Entry::Tool { .. } => {}
                 Entry::Assistant(Reply { text, mut calls, original, .. }) => {
                     let blocks = Blocks::of(original, source, &hex::encode(hasher.clone().finalize()));
@@ -190,7 +195,7 @@ impl Request {
         }
     }
 
-    /// Marks `blocks` as the reply to this request.
+    /// Seals `blocks` as the reply to this request.
     pub fn seal(&self, blocks: Value, reasoning_bytes: usize) -> Box<Original> {
         Box::new(Original { source: self.source.clone(), seal: seal(&self.digest, &blocks), blocks, reasoning_bytes })
     }
@@ -210,11 +215,12 @@ fn seal(request_digest: &str, blocks: &Value) -> String {
     digest(format!("{request_digest}{blocks}"))
 }
 
-/// Gives a call the form that every provider takes. Mistral is the strictest about ids: nine letters and digits.
+/// Rewrites a call into a form that every provider accepts. Mistral is the strictest about ids, and requires exactly
+/// nine letters or digits.
 fn make_portable(call: &mut ToolCall, id: String) {
     const MAX_NAME_CHARS: usize = 64;
     call.id = id;
-    // A model may have made the name up, or garbled the arguments. The call's result says so.
+    // The model may have invented the name or garbled the arguments. The call's result already reports that.
     let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
     call.name = call.name.chars().map(plain).take(MAX_NAME_CHARS).collect();
     if !call.arguments.is_object() {
@@ -226,7 +232,7 @@ fn make_portable(call: &mut ToolCall, id: String) {
 mod tests {
     use super::*;
 
-    /// A turn of two tool rounds, with each reply sealed as it would be on its arrival.
+    /// Returns a turn with two rounds of tool calls. Each reply is sealed as it would be on arrival.
     fn turn(preamble: &Preamble) -> Vec<Entry> {
         let mut entries = vec![Entry::User("Go.".to_owned())];
         for round in ["first", "second"] {
@@ -238,7 +244,7 @@ mod tests {
         entries
     }
 
-    /// For each reply, what there is of its blocks and the id under which its call's result is sent.
+    /// Describes, for each reply, the state of its blocks and the id under which its call's result is sent.
     fn sent(source: &str, preamble: &Preamble, entries: Vec<Entry>) -> String {
         let word = |message: &Message| match message {
             Message::User(_) => None,

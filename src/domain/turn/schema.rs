@@ -1,14 +1,15 @@
-//! A tool's schema in the form that providers take.
+//! Rewrites a tool's JSON schema into a form that providers accept.
 
 use serde_json::{Map, Value, json};
 
 use crate::domain::text::digest;
 
-/// References may form a circle, or multiply at each level.
+/// Limits how many subschemas are visited, because references can form a cycle or multiply at each level.
 const MAX_BRANCHES: usize = 256;
 const MAX_NAME_BYTES: usize = 64;
 
-/// `name` if providers take it for a tool or an argument, and otherwise one like it that no other name gives.
+/// Returns `name` if providers accept it for a tool or an argument. Otherwise returns a similar name, with a digest
+/// appended to keep it unique.
 pub fn plain_name(name: &str) -> String {
     let plain = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-', "_");
     if plain == name && (1..=MAX_NAME_BYTES).contains(&name.len()) {
@@ -18,21 +19,21 @@ pub fn plain_name(name: &str) -> String {
     format!("{}_{mark}", &plain[..plain.len().min(MAX_NAME_BYTES - mark.len() - 1)])
 }
 
-/// Gives a call's arguments the names that they have in `schema`, in place of their plain ones.
+/// Maps the sanitised names of a call's arguments back to the names that they have in `schema`.
 pub fn restore_names(schema: &Map<String, Value>, arguments: Map<String, Value>) -> Map<String, Value> {
     let Fields { properties, .. } = Fields::of_root(schema);
     let restore = |given: String| properties.keys().find(|name| argument_name(name) == given).cloned().unwrap_or(given);
     arguments.into_iter().map(|(name, value)| (restore(name), value)).collect()
 }
 
-/// Unlike a tool's name, an argument's may have a dot.
+/// Sanitises an argument's name. Unlike a tool's name, it may contain a dot.
 fn argument_name(name: &str) -> String {
     let dotless = name.replace('.', "_");
     if plain_name(&dotless) == dotless { name.to_owned() } else { plain_name(name) }
 }
 
-/// Spells out what some providers cannot read: `true` for a schema, a list whose items are not described, and the forms
-/// of older drafts that JSON Schema 2020-12 has dropped.
+/// Rewrites what some providers cannot read: `true` as a schema, an array without `items`, and the forms from older
+/// drafts that JSON Schema 2020-12 has dropped.
 fn spell_out(schema: &mut Value) {
     let Value::Object(fields) = schema else { return *schema = json!({}) };
     let is_a_list =
@@ -64,7 +65,7 @@ fn spell_out(schema: &mut Value) {
     }
 }
 
-/// A reference into a branch leads nowhere once the branches are merged. Without it, any value is allowed in its place.
+/// Removes each `$ref` whose target disappeared when the branches were merged. Any value is then allowed in its place.
 fn drop_dangling_references(part: &mut Value, whole: &Value) {
     match part {
         Value::Array(items) => items.iter_mut().for_each(|item| drop_dangling_references(item, whole)),
@@ -77,8 +78,9 @@ fn drop_dangling_references(part: &mut Value, whole: &Value) {
     }
 }
 
-/// MCP allows `anyOf`, `oneOf`, `allOf` and `$ref` at the root of a schema, and providers want a plain object there.
-/// The result has the properties of every branch. It may allow more than the original, which the server still checks.
+/// Flattens the root of a schema into a plain object, as providers require. MCP also allows `anyOf`, `oneOf`, `allOf`
+/// and `$ref` there. The result has the properties of every branch. It may allow more than the original did, but the
+/// MCP server still validates against the original.
 pub fn with_a_plain_root(schema: &Map<String, Value>) -> Value {
     let Fields { properties, required } = Fields::of_root(schema);
     let properties: Map<_, _> = properties.into_iter().map(|(name, schema)| (argument_name(&name), schema)).collect();
@@ -97,6 +99,7 @@ pub fn with_a_plain_root(schema: &Map<String, Value>) -> Value {
     root
 }
 
+/// The properties and the required names of a schema, merged across its branches.
 #[derive(Default)]
 struct Fields {
     properties: Map<String, Value>,
@@ -131,7 +134,7 @@ impl Fields {
         fields
     }
 
-    /// A property that two branches describe differently may be either.
+    /// Adds `properties`. If two branches describe a property differently, either description is allowed.
     fn allow(&mut self, properties: Map<String, Value>) {
         for (name, schema) in properties {
             let known = self.properties.entry(name).or_insert_with(|| schema.clone());

@@ -1,4 +1,4 @@
-//! Tool calls that a model wrote into its text, where its server has no parser for them.
+//! Parses tool calls that a model wrote as plain text, which happens when its server has no parser for them.
 
 use std::sync::LazyLock;
 
@@ -8,12 +8,13 @@ use serde_json::{Map, Value};
 use super::{json, markup, request::ToolOffer};
 use crate::domain::journal::ToolCall;
 
-/// Qwen's coders write `<function=NAME>`. DeepSeek and MiniMax write `<invoke name="NAME">`.
+/// Matches the tag that opens a call. Qwen's coder models write `<function=NAME>`, and DeepSeek and MiniMax write
+/// `<invoke name="NAME">`.
 static FUNCTION: LazyLock<Regex> = LazyLock::new(|| pattern(r#"<(?:function=|[^<>\s/]*\s?invoke name=")([\w.-]+)"?>"#));
 static PARAMETER: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r#"(?s)<(?:parameter=|[^<>\s/]*\s?parameter name=")([\w.-]+)[^<>]*>\n?(.*?)\n?</[^<>\s]*\s?parameter>"#)
 });
-/// What stands around calls that are written as JSON.
+/// Matches the markers that surround calls written as JSON.
 static WRAPPER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"</tool_call>\s*<tool_call>|^<tool_call>|</tool_call>$|\[TOOL_CALLS\]|<\|python_tag\|>"));
 
@@ -21,16 +22,17 @@ fn pattern(pattern: &str) -> Regex {
     Regex::new(pattern).expect("the pattern is valid")
 }
 
+/// The result of searching a reply's text for tool calls.
 #[derive(Debug)]
 pub enum Found<'a> {
     Nothing,
-    /// With the text before them.
+    /// The text ends in these calls. The string is the text that comes before them.
     Calls(&'a str, Vec<ToolCall>),
     /// The text ends in a call whose form is unknown, or that is garbled.
     Unreadable,
 }
 
-/// Only calls that end the text count. One that is followed by more words is a quotation.
+/// Finds the tool calls at the end of `text`. A call that is followed by more prose is treated as a quotation.
 pub fn find<'a>(text: &'a str, tools: &[ToolOffer]) -> Found<'a> {
     if tools.is_empty() {
         return Found::Nothing;
@@ -56,13 +58,13 @@ pub fn find<'a>(text: &'a str, tools: &[ToolOffer]) -> Found<'a> {
     }
 }
 
-/// A tag that has only words after it is a word itself.
+/// Returns whether a call seems to follow the tag. A tag that is followed only by prose is just being mentioned.
 fn has_the_start_of_a_call(written: &str, tools: &[ToolOffer]) -> bool {
     let after_the_tag = written.split_once(['>', ']']).map_or("", |(_, after)| after.trim_start());
     written.contains(['{', '=']) || tools.iter().any(|tool| after_the_tag.starts_with(&tool.name))
 }
 
-/// `{"name": …, "arguments": …}`, a list of such, or Mistral's `NAME[ARGS]{…}`.
+/// Parses `{"name": …, "arguments": …}`, a list of such objects, or Mistral's `NAME[ARGS]{…}`.
 fn from_json(text: &str) -> Option<Vec<ToolCall>> {
     let one = |written: &Value| {
         let arguments = written.get("arguments").or(written.get("parameters"))?;
@@ -92,7 +94,7 @@ fn from_tags(written: &str, tools: &[ToolOffer]) -> Option<Vec<ToolCall>> {
             (found[1].to_owned(), typed.unwrap_or_else(|| found[2].into()))
         };
         let arguments: Map<_, _> = PARAMETER.captures_iter(body).map(argument).collect();
-        // A parameter that is not closed must not be left out of the call without a word.
+        // An unclosed parameter makes the call unreadable. Otherwise it would be dropped silently.
         let opened = body.matches("<parameter=").count() + body.matches("parameter name=").count();
         (opened == arguments.len()).then(|| call(&name[1], arguments.into()))
     };

@@ -1,13 +1,14 @@
-//! Recognises the lines of other crons, which crontab(5) would read as a different job or as none.
+//! Detects lines that were written for other cron implementations, which crontab(5) would misread or reject.
 
 use super::{times, word};
 
 const WEEKDAYS: [&str; 7] = ["sun", "mon", "tue", "wed", "thu", "fri", "sat"];
-/// Dillon's cron takes these in front of a command, and they change when it runs.
+/// Dillon's cron accepts these tags before a command, and they change when the command runs.
 const DCRON_TAGS: [&str; 2] = ["AFTER=", "FREQ="];
 
-/// Refuses a line whose times go on past crontab(5)'s. `rest` is what follows those. A sixth field is the year to
-/// supercronic, but Quartz and Spring put the seconds first, and Quartz also numbers the weekdays from 1.
+/// Rejects a line that has more time fields than crontab(5) does. `rest` is the text after the usual fields. Extra
+/// fields are ambiguous: supercronic reads a sixth as the year, Quartz and Spring put the seconds first, and Quartz
+/// also numbers the weekdays from 1.
 pub fn check_times(rest: &str) -> Result<(), String> {
     let field = word(rest).0;
     if !is_a_time_field(field) {
@@ -19,7 +20,7 @@ pub fn check_times(rest: &str) -> Result<(), String> {
     ))
 }
 
-/// Refuses a command that carries options for the cron itself.
+/// Rejects a command that carries options for cron itself, or that ends in a line continuation.
 pub fn check_command(command: &str) -> Result<(), String> {
     let first = word(command).0;
     let mut assignments = command.split_whitespace().take_while(|word| word.contains('='));
@@ -34,7 +35,7 @@ pub fn check_command(command: &str) -> Result<(), String> {
     }
 }
 
-/// Refuses a line that only looks like the setting of a variable.
+/// Rejects a line that looks like a variable assignment, but is an fcron option or also contains a job.
 pub fn check_variable(name: &str, value: &str) -> Result<(), String> {
     let (fields, command) = times(word(value).1);
     let has_times = fields.iter().all(|field| field.starts_with('@') || is_a_time_field(field));

@@ -1,4 +1,4 @@
-//! crontab(5), as Vixie cron and cronie read it.
+//! Reads a crontab(5) file in the way that Vixie cron and cronie do.
 
 mod dialects;
 mod users;
@@ -25,23 +25,25 @@ use crate::{
 };
 
 const SHELL: &str = "/bin/sh";
-/// They are cron's own, and no part of a job's environment.
+/// These variables configure cron itself, so they are left out of a job's environment.
 const KEPT_OUT: [&str; 3] = ["MAILTO", "CRON_TZ", "SHELL"];
+/// Tend has no equivalent of these cron variables, so they are reported as dropped.
 const DROPPED: [&str; 5] = ["MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING", "RANDOM_DELAY", "MLS_LEVEL"];
 /// A variable with one of these in its name is likely to be a secret.
 const PASSWORD_WORDS: [&str; 4] = ["PASS", "SECRET", "TOKEN", "_KEY"];
-/// How many values the minute, the hour, the day, the month and the weekday have.
+/// The number of possible values of the minute, hour, day, month and weekday fields.
 const WIDTHS: [u32; 5] = [60, 24, 31, 12, 7];
 const LONGEST_TITLE_CHARS: usize = 80;
 
+/// The state that is carried from one line of a crontab to the next.
 struct Crontab<'a> {
     zone: &'a str,
     user_column: UserColumn,
     host: Host,
     variables: BTreeMap<String, String>,
-    /// The one just above.
+    /// The comment just above the current line, which becomes the job's title.
     comment: Option<String>,
-    /// How often each job has stood in it so far.
+    /// How many times each job has appeared so far, so that identical lines get different keys.
     seen: HashMap<String, usize>,
 }
 
@@ -79,9 +81,9 @@ impl Crontab<'_> {
         if line.contains('\r') {
             Some(refuse("its lines end in a bare CR; save the file with LF or CRLF"))
         } else if let Some(remark) = line.strip_prefix('#') {
-            let goes_on = !remark.trim_start_matches(['#', ' ', '\t']).starts_with(char::is_uppercase);
+            let is_continuation = !remark.trim_start_matches(['#', ' ', '\t']).starts_with(char::is_uppercase);
             self.comment = match title_in(remark) {
-                Some(title) => comment.filter(|_| goes_on).or(Some(title)),
+                Some(title) => comment.filter(|_| is_continuation).or(Some(title)),
                 None => comment.filter(|_| as_a_name(remark).is_empty()),
             };
             None
@@ -152,7 +154,8 @@ impl Crontab<'_> {
         })
     }
 
-    /// With cron's habits: on the dot, with no catching up, beside its last run if need be, and whatever came of that.
+    /// Returns a spec that behaves as cron does. The job has no stagger, skips missed slots, may overlap its previous
+    /// run, and is never disabled for failing.
     fn keys(&self, command: String, input: Option<String>) -> JobSpec {
         let shell = self.get("SHELL").unwrap_or(SHELL);
         let arguments = vec![shell.to_owned(), "-c".to_owned(), command.clone()];
@@ -180,6 +183,7 @@ impl Crontab<'_> {
     }
 }
 
+/// Splits `text` into its first word and the rest.
 fn word(text: &str) -> (&str, &str) {
     text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
 }
@@ -190,9 +194,9 @@ fn variable(line: &str) -> Option<(&str, &str)> {
     (!name.is_empty() && !name.contains(char::is_whitespace)).then(|| (name, unquoted.unwrap_or(value)))
 }
 
-/// A line's five time fields or its macro, and the rest of it.
+/// Splits a line into its five time fields, or its macro, and the rest.
 fn times(line: &str) -> (Vec<&str>, &str) {
-    // To cronie, a dash in front only keeps the job out of its log.
+    // In cronie, a leading dash only keeps the job out of the log.
     let (mut fields, mut rest) = (Vec::new(), line.trim_start_matches('-'));
     for _ in 0..if rest.starts_with('@') { 1 } else { WIDTHS.len() } {
         let field;
@@ -202,7 +206,7 @@ fn times(line: &str) -> (Vec<&str>, &str) {
     (fields, rest)
 }
 
-/// The expression, and the rest of the line.
+/// Returns a line's validated cron expression and the rest of the line.
 fn schedule<'a>(line: &'a str, notes: &mut Vec<String>) -> Result<(String, &'a str), String> {
     let (written, rest) = times(line);
     dialects::check_times(rest)?;
@@ -224,7 +228,8 @@ fn schedule<'a>(line: &'a str, notes: &mut Vec<String>) -> Result<(String, &'a s
     expression.parse::<Cron>().map(|_| (expression, rest))
 }
 
-/// A bare `%` ends the command, and each later one a line of its input.
+/// Splits `text` into a command and its stdin. The first unescaped `%` ends the command, and each later one ends a line
+/// of the input.
 fn command_and_input(text: &str) -> (String, Option<String>) {
     let (mut pieces, mut piece, mut letters) = (Vec::new(), String::new(), text.chars());
     while let Some(letter) = letters.next() {
@@ -242,7 +247,8 @@ fn command_and_input(text: &str) -> (String, Option<String>) {
     (pieces[0].clone(), input.map(|input| if input.ends_with('\n') { input } else { input + "\n" }))
 }
 
-/// Not the usual heading of the columns, nor a job or a variable that is commented out.
+/// Returns a comment's text if it can serve as a job's title. The usual column heading cannot, and neither can a job or
+/// a variable that is commented out.
 fn title_in(comment: &str) -> Option<String> {
     let text = comment.trim_start_matches('#').trim().trim_start_matches("Ansible:").trim();
     let is_a_line =
@@ -251,7 +257,7 @@ fn title_in(comment: &str) -> Option<String> {
     (!is_a_line && !is_the_heading && !as_a_name(text).is_empty()).then(|| text.to_owned())
 }
 
-/// The name of what the first command runs, past any `cd`, variables, options and interpreter.
+/// Returns the name of the program that `command` runs, skipping any `cd`, variables, options and interpreter.
 fn program_in(command: &str) -> String {
     const IN_FRONT: &str = "sh bash env nice ionice nohup timeout flock chronic sudo python python3 node php perl";
     let is_a_preface = |part: &&str| ["cd", "test", "[", ".", "source", "sleep"].contains(&word(part.trim()).0);

@@ -1,29 +1,30 @@
-//! Tells whether the word after a line's times is a user, as in a system crontab, or the start of its command.
+//! Decides whether the word after a line's time fields is a user, as in a system crontab, or the start of the command.
 
 use std::{env, fs, path::Path};
 
 use super::word;
 
-/// No program has such a name, as it may have that of `backup` or `sync`.
+/// These names are always users. Other accounts, such as `backup` and `sync`, may share their name with a program.
 pub const ONLY_USERS: [&str; 3] = ["root", "www-data", "nobody"];
-/// These are commands on any machine, whether or not this one has a file of that name.
+/// These names are always commands, whether or not this machine has a program of that name.
 const ONLY_COMMANDS: &str = "cd test echo printf export source exec eval command set umask ulimit if for while until case \
     sleep time env nice ionice nohup timeout flock chronic sudo su sh bash zsh python python3 perl php ruby run-parts \
     curl wget rsync find tar cat cp mv rm touch date";
-/// Servers often have accounts of these names, and may have programs of the same.
+/// Servers often have accounts with these names, and may also have programs with the same names.
 const USUAL_ACCOUNTS: &str = "admin app backup deploy git mail mysql nginx node postgres www";
-/// A user's `PATH` often lacks these.
+/// These folders are searched too, because a user's `PATH` often lacks them.
 const SYSTEM_FOLDERS: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// Whether the lines of a crontab name a user before the command.
 #[derive(Clone, Copy, PartialEq)]
 pub enum UserColumn {
     Present,
     Absent,
-    /// Neither a flag nor the file's place says.
+    /// Neither a flag nor the file's location shows which kind of crontab this is.
     Unknown,
 }
 
-/// The programs and accounts of this machine, which is most often the one that the crontab is from.
+/// The programs and accounts of this machine, which is usually the machine that the crontab came from.
 pub struct Host {
     path: String,
     passwd: String,
@@ -76,7 +77,8 @@ impl Host {
     }
 }
 
-/// A directory service's users have an `@` or a backslash in their names, and BSD's cron takes `user:group`.
+/// Returns whether `name` could be a user. Users from a directory service have an `@` or a backslash in their names,
+/// and BSD's cron accepts `user:group`.
 fn could_be_a_user(name: &str) -> bool {
     let is_a_script = [".sh", ".py", ".pl", ".php", ".rb", ".js"].iter().any(|ending| name.ends_with(ending));
     name.starts_with(|c: char| c.is_alphabetic() || c == '_')

@@ -1,8 +1,9 @@
-//! OpenClaw's addresses of chats, as routes.
+//! Converts OpenClaw's chat addresses to routes.
 
 use crate::domain::import::Destination;
 
-/// A value for `to`, or else a destination. `to` is such as `telegram:-100123:topic:42` or `channel:C0123`.
+/// Returns either a value for the job's `to` key, or a destination to look up in the config. The argument `to` looks
+/// like `telegram:-100123:topic:42` or `channel:C0123`.
 pub fn chat(
     channel: Option<String>,
     to: Option<String>,

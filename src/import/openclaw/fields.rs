@@ -1,4 +1,4 @@
-//! An object whose fields are taken out as they are read, so that what is left is exactly what was dropped.
+//! Reads a JSON object by removing each field that is used, so that the remaining fields can be reported as dropped.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -7,8 +7,9 @@ use crate::{calendar::Span, domain::text::start_of};
 
 const LONGEST_SHOWN_CHARS: usize = 80;
 
+/// The fields of a JSON object that have not been read yet.
 pub struct Fields {
-    /// With its closing dot.
+    /// The object's path for messages, with a trailing dot. It is empty for the top-level object.
     path: String,
     left: Map<String, Value>,
 }
@@ -23,6 +24,7 @@ impl Fields {
         }
     }
 
+    /// Takes the nested object `name`. A missing one is treated as empty.
     pub fn inner(&mut self, name: &str) -> Result<Self, String> {
         Self::of(&format!("{}{name}", self.path), self.take(name)?)
     }
@@ -36,7 +38,8 @@ impl Fields {
         serde_json::from_value(value).map_err(|error| format!("{}{name}: {error}", self.path))
     }
 
-    /// One that is not blank, under the first of its spellings that it has.
+    /// Takes all of `names`, which are alternative spellings of one field, and returns the first value that is not
+    /// blank.
     pub fn text(&mut self, names: &[&str]) -> Result<Option<String>, String> {
         let mut found = None;
         for name in names {
@@ -51,12 +54,13 @@ impl Fields {
         Ok(found)
     }
 
-    /// In lower case, and without dashes.
+    /// Takes a field and returns it in lower case, without dashes or underscores.
     pub fn word(&mut self, name: &str) -> Result<Option<String>, String> {
         Ok(self.text(&[name])?.map(|word| as_a_word(&word)))
     }
 
-    /// The one of `choices` that the field names, in any spelling. What another value means is not guessed.
+    /// Takes a field and returns the entry of `choices` that it matches, ignoring case, dashes and underscores. Any
+    /// other value is an error, because its meaning should not be guessed.
     pub fn choice(&mut self, name: &str, choices: &[&'static str]) -> Result<Option<&'static str>, String> {
         let Some(text) = self.text(&[name])? else { return Ok(None) };
         let chosen = choices.iter().find(|choice| as_a_word(choice) == as_a_word(&text));
@@ -71,7 +75,7 @@ impl Fields {
         )
     }
 
-    /// A number of milliseconds times `unit`, with quotes or without.
+    /// Takes a number, quoted or not, as a duration. `unit` is the length of the field's unit in milliseconds.
     pub fn span(&mut self, name: &str, unit: f64) -> Result<Option<Span>, String> {
         let read = |text: String| {
             let millis =
@@ -83,14 +87,16 @@ impl Fields {
         self.text(&[name])?.map(read).transpose()
     }
 
-    pub fn forget(&mut self, is_idle: impl Fn(&str, &Value) -> bool) {
-        self.left.retain(|name, value| !is_idle(name, value));
+    /// Removes the matching fields, so that they are not reported as dropped.
+    pub fn forget(&mut self, is_ignored: impl Fn(&str, &Value) -> bool) {
+        self.left.retain(|name, value| !is_ignored(name, value));
     }
 
+    /// Returns a note for each field that was not read.
     pub fn dropped(self) -> impl Iterator<Item = String> {
         let set = self.left.into_iter().filter(|(_, value)| !value.is_null());
         set.map(move |(name, value)| match value.to_string() {
-            // An address, or what lies deeper, may hold a token.
+            // A URL or a nested object may contain a token, so its value is not shown.
             shown if value.is_object() || shown.contains("://") => format!("dropped: {}{name}", self.path),
             shown => format!("dropped: {}{name} = {}", self.path, start_of(&shown, LONGEST_SHOWN_CHARS)),
         })

@@ -1,4 +1,5 @@
-//! OpenClaw's heartbeats. Their settings are in its config, and an older version has the checklist in a file.
+//! Imports OpenClaw's heartbeats. Their settings are in OpenClaw's config, and older versions keep the checklist in a
+//! file.
 
 use std::{fs, path::Path};
 
@@ -11,23 +12,25 @@ use crate::{
 };
 
 pub struct Settings<'a> {
-    /// Null where it is not at hand.
+    /// The content of `openclaw.json`, or null if it is not available.
     pub config: Value,
-    /// Its state folder.
+    /// OpenClaw's state folder, if it is known.
     pub home: Option<&'a Path>,
 }
 
 impl Settings<'_> {
+    /// Fills in `candidate` from the heartbeat settings of `agent`.
     pub fn fill(&self, candidate: &mut Candidate, agent: Option<&str>, scratch: Option<String>) -> Result<(), String> {
         let (agent, Candidate { keys, notes, destination, .. }) = (agent.unwrap_or(MAIN), &mut *candidate);
-        let mut set = Fields::of("heartbeat", Some(self.of(agent).into()))?;
+        let mut fields = Fields::of("heartbeat", Some(self.of(agent).into()))?;
         let every =
-            set.text(&["every"])?.map(|every| every.parse().or_else(|_| format!("{every}m").parse())).transpose()?;
+            fields.text(&["every"])?.map(|every| every.parse().or_else(|_| format!("{every}m").parse())).transpose()?;
         keys.every = keys.every.or(every.filter(|&every| every > Span::ZERO));
-        (keys.agent, keys.model, keys.prompt) = (Some(agent.to_owned()), set.text(&["model"])?, set.text(&["prompt"])?);
-        keys.reasoning = reasoning::read(set.word("thinking")?.or(self.usual_thinking(agent)), notes);
-        keys.light_context = set.take("lightContext")?;
-        let mut hours = set.inner("activeHours")?;
+        (keys.agent, keys.model, keys.prompt) =
+            (Some(agent.to_owned()), fields.text(&["model"])?, fields.text(&["prompt"])?);
+        keys.reasoning = reasoning::read(fields.word("thinking")?.or(self.usual_thinking(agent)), notes);
+        keys.light_context = fields.take("lightContext")?;
+        let mut hours = fields.inner("activeHours")?;
         let (start, end) = (hours.text(&["start"])?, hours.text(&["end"])?);
         if start.is_some() != end.is_some() {
             notes.push("dropped: heartbeat.activeHours, which lacks its start or its end".to_owned());
@@ -40,13 +43,13 @@ impl Settings<'_> {
             Some("local") => None,
             Some(zone) => Some(zone.to_owned()),
         };
-        (keys.to, *destination) = match set.word("target")? {
+        (keys.to, *destination) = match fields.word("target")? {
             Some(target) if !["owner", "none"].contains(&target.as_str()) => {
-                chat(Some(target), set.text(&["to"])?, None, notes)
+                chat(Some(target), fields.text(&["to"])?, None, notes)
             }
             target => (target, None),
         };
-        notes.extend(set.dropped().chain(hours.dropped()));
+        notes.extend(fields.dropped().chain(hours.dropped()));
         let scratch = scratch.or_else(|| self.checklist().filter(|_| agent == MAIN));
         notes.extend(
             self.home.is_none().then(|| "for its scratch and its settings, import the state folder".to_owned()),
@@ -56,7 +59,8 @@ impl Settings<'_> {
         Ok(())
     }
 
-    /// An older version has no jobs for its heartbeats. Where any agent has one of its own, only those agents have.
+    /// Returns the heartbeats that the config defines, for older versions that store no jobs for them. If any agent has
+    /// heartbeat settings of its own, only such agents have a heartbeat.
     pub fn without_jobs(&self) -> Vec<Candidate> {
         let mut agents: Vec<_> =
             self.agents().filter(|(_, entry)| entry["heartbeat"].is_object()).map(|(name, _)| name).collect();
@@ -76,13 +80,14 @@ impl Settings<'_> {
         agents["entries"].as_object().into_iter().flatten().map(|(name, entry)| (name.as_str(), entry)).chain(listed)
     }
 
+    /// Returns the heartbeat settings of `agent`, merged over the defaults.
     fn of(&self, agent: &str) -> Map<String, Value> {
         let own = self.agents().filter(|(name, _)| *name == agent).map(|(_, entry)| entry);
         let layers = [&self.config["agents"]["defaults"]].into_iter().chain(own);
         layers.filter_map(|layer| layer["heartbeat"].as_object().cloned()).flatten().collect()
     }
 
-    /// A heartbeat thinks as its agent usually does.
+    /// Returns the agent's default level of thinking, which its heartbeat inherits.
     fn usual_thinking(&self, agent: &str) -> Option<String> {
         let own = self.agents().filter(|(name, _)| *name == agent).map(|(_, entry)| entry);
         let mut layers = own.chain([&self.config["agents"]["defaults"]]);

@@ -1,9 +1,10 @@
-//! Recognises the jobs that OpenClaw makes for itself. They mean nothing to any other program.
+//! Recognises the maintenance jobs that OpenClaw creates for itself, which are useless in any other program.
 
 use serde_json::Value;
 
 const DECLARATIONS: [&str; 2] = ["memory-core:", "skill-collection-review:"];
-/// Before there were declarations, it knew its jobs by this tag in the description, by their text, and by their names.
+/// Before OpenClaw had declaration keys, it recognised its own jobs by this tag in the description, by their text, and
+/// by their names.
 const TAG: &str = "[managed-by=memory-core";
 const TEXT_PREFIX: &str = "__openclaw_";
 const NAMES: [&str; 3] = ["Memory Dreaming Promotion", "Memory Light Dreaming", "Memory REM Dreaming"];

@@ -1,4 +1,4 @@
-//! One of OpenClaw's jobs, in today's spelling or an older one.
+//! Converts one OpenClaw job to a candidate. Both the current field names and older ones are understood.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +17,7 @@ use crate::{
     import::with_input,
 };
 
-/// They describe the job or its past, and set nothing.
+/// These fields only describe the job or its history, so they are not reported as dropped.
 const RECORDS: [&str; 8] = [
     "createdAtMs",
     "updatedAtMs",
@@ -68,6 +68,7 @@ pub fn read(whole: Value, scratch: Option<String>, heartbeats: &Settings, zone: 
 }
 
 impl Reader<'_> {
+    /// Reads everything except the schedule, and reports the fields that are left over as dropped.
     fn rest(mut self) -> Result<(), String> {
         if self.job.has("trigger") {
             return Err(
@@ -133,9 +134,10 @@ impl Reader<'_> {
                 let run = payload
                     .take("input")?
                     .map_or(CommandLine::Arguments(arguments.clone()), |input| with_input(arguments, input));
-                // Only text is taken, so that no imported value is read as the place of a secret.
+                // Only strings are accepted, so that no imported value can be read as a reference to a secret.
                 let env: Option<BTreeMap<String, String>> = payload.take("env")?;
-                // A job has one folder. Where its watched command has named that, the payload's is left to be reported.
+                // A job has only one `cwd`. If the watched command has set it, the payload's `cwd` is reported as
+                // dropped.
                 let cwd = if keys.cwd.is_some() { keys.cwd.take() } else { payload.take("cwd")? };
                 *keys = JobSpec {
                     run: Some(run),
@@ -151,7 +153,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// `None` for an isolated one.
+    /// Returns the name of the job's session, or `None` if the job is isolated.
     fn session(&mut self) -> Result<Option<String>, String> {
         let Some(target) = self.job.text(&["sessionTarget"])? else { return Ok(None) };
         match (target.trim().strip_prefix("session:"), target.trim().to_lowercase().as_str()) {
@@ -162,7 +164,7 @@ impl Reader<'_> {
         }
     }
 
-    /// Returns what is left of it.
+    /// Reads where the job's results go, and returns the delivery fields that were not used.
     fn delivery(&mut self, payload: &mut Fields) -> Result<Fields, String> {
         let mut delivery = self.job.inner("delivery")?;
         let older_mode = payload.take("deliver")?.map(|delivers| if delivers { "announce" } else { "none" });

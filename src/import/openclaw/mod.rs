@@ -1,4 +1,5 @@
-//! OpenClaw's three stores: its database, the export of `openclaw cron list --all --json`, and the older `jobs.json`.
+//! Reads OpenClaw's jobs from its database, from the output of `openclaw cron list --all
+//! --json`, or from the older `jobs.json`.
 
 mod address;
 mod fields;
@@ -22,12 +23,13 @@ use serde_json::Value;
 use super::{Reading, bytes_of, unreadable};
 use crate::domain::{import::Candidate, problem::Problem};
 
-/// Where its state folder has them, the one that counts first.
+/// The files in OpenClaw's state folder that may hold its jobs, in order of preference.
 const STORES: [&str; 4] = ["state/openclaw.sqlite", "openclaw.sqlite", "cron/jobs.json", "jobs.json"];
 
+/// One job as OpenClaw stored it.
 struct Stored {
     place: String,
-    /// Or why it cannot be read.
+    /// The job's JSON, or the reason why it cannot be read.
     job: Result<Value, String>,
     scratch: Option<String>,
 }
@@ -103,14 +105,15 @@ fn entries(file: &Path, warnings: &mut Vec<String>) -> Result<Vec<Stored>, Probl
 fn rows(file: &Path) -> Result<Vec<Stored>, Box<dyn std::error::Error>> {
     let file = fs::canonicalize(file)?;
     let mut address = Url::from_file_path(&file).map_err(|()| "its path is odd")?;
-    // With no log beside it, nobody has it open, and even a reader would create one.
+    // If there is no WAL file, nobody has the database open. It is then opened as immutable, since even a reader would
+    // otherwise create that file.
     let is_at_rest = !Path::new(&format!("{}-wal", file.display())).exists();
     address.set_query(is_at_rest.then_some("immutable=1"));
     let database =
         Connection::open_with_flags(address.as_str(), OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
     let mut jobs =
         database.prepare("SELECT store_key, job_id, enabled, job_json, state_json FROM cron_jobs ORDER BY rowid")?;
-    // An early version has no such table.
+    // Early versions of OpenClaw do not have this table.
     let mut scratches =
         database.prepare("SELECT content FROM cron_job_scratch WHERE store_key = ?1 AND job_id = ?2").ok();
     let stored = jobs.query_map([], |row| {
@@ -129,7 +132,7 @@ fn rows(file: &Path) -> Result<Vec<Stored>, Box<dyn std::error::Error>> {
     Ok(stored.chain(quarantined(&database).unwrap_or_default().into_iter().map(Ok)).collect::<Result<_, _>>()?)
 }
 
-/// The jobs that OpenClaw itself could not read. An early version has no such table.
+/// Returns the jobs that OpenClaw itself could not read. Early versions of OpenClaw do not have this table.
 fn quarantined(database: &Connection) -> rusqlite::Result<Vec<Stored>> {
     let mut records =
         database.prepare("SELECT payload_json FROM diagnostic_events WHERE scope LIKE 'cron.quarantine:%'")?;

@@ -1,8 +1,8 @@
-//! OpenClaw's levels of thinking, of which it has more than Tend.
+//! Maps OpenClaw's levels of thinking to Tend's, of which there are fewer.
 
 use crate::domain::turn::request::Reasoning;
 
-/// `level` is in lower case. One that has no exact equivalent is noted.
+/// Returns the nearest equivalent of `level`, which must be in lower case. Adds a note if the match is not exact.
 pub fn read(level: Option<String>, notes: &mut Vec<String>) -> Option<Reasoning> {
     let level = level?;
     let nearest = match level.as_str() {

@@ -1,4 +1,4 @@
-//! When one of OpenClaw's jobs fires, as keys that give it the same next time.
+//! Converts an OpenClaw job's schedule to keys that make the job next fire at the same time as it would have there.
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -11,7 +11,7 @@ use crate::{
 
 const HOURLY_STAGGER: Span = Span::minutes(5);
 
-/// `zone` is that of the machine that it ran on.
+/// Reads the job's schedule into `candidate`. `zone` is the time zone of the machine that OpenClaw ran on.
 pub fn read(job: &mut Fields, candidate: &mut Candidate, id: &str, zone: &str) -> Result<(), String> {
     let written = job.take::<Value>("schedule")?.ok_or("it has no schedule")?;
     let mut schedule =
@@ -26,7 +26,7 @@ pub fn read(job: &mut Fields, candidate: &mut Candidate, id: &str, zone: &str) -
             let at = time.parse().map(|millis| At::Instant(Moment::from_millis(millis)));
             let at: At =
                 at.or_else(|_| time.parse().or_else(|error| format!("{time} 00:00").parse().or(Err(error))))?;
-            // With no offset, it is in UTC.
+            // A time without an offset is in UTC.
             let at = at.resolve(Moment::default(), &Zone::utc());
             if state.span("lastRunAtMs", 1.0)?.is_some_and(|last| last.millis() >= at.millis())
                 && !state.has("nextRunAtMs")
@@ -37,11 +37,11 @@ pub fn read(job: &mut Fields, candidate: &mut Candidate, id: &str, zone: &str) -
         }
         "every" => {
             let interval = schedule.span("everyMs", 1.0)?.ok_or("schedule.everyMs is missing")?;
-            // It counts from its last run, where it has had one.
+            // OpenClaw counts the interval from the job's last run, if there was one.
             let after_the_last =
                 state.span("lastRunAtMs", 1.0)?.map(|last| Span::from_millis(last.millis() + interval.millis()));
             let anchor = schedule.span("anchorMs", 1.0)?.or(job.span("createdAtMs", 1.0)?);
-            // After a failure, its next time is that of a retry, which is off its grid.
+            // After a failure, the stored next time is that of a retry, so it does not show the phase of the interval.
             let has_failed = state.take::<f64>("consecutiveErrors")? > Some(0.0);
             let start = state.span("nextRunAtMs", 1.0)?.or(after_the_last).filter(|_| !has_failed).or(anchor);
             (keys.every, keys.start) = (Some(interval), start.map(instant));
@@ -72,13 +72,14 @@ pub fn read(job: &mut Fields, candidate: &mut Candidate, id: &str, zone: &str) -
     Ok(())
 }
 
-/// How much later than its expression says OpenClaw fires this job.
+/// Returns the stagger that OpenClaw gives this job, which is how long after its cron time it fires.
 fn offset(id: &str, window: Span) -> Option<Span> {
     let number = Sha256::digest(id)[..4].iter().fold(0, |number, &byte| number << 8 | i64::from(byte));
     number.checked_rem(window.millis()).filter(|&millis| millis > 0).map(Span::from_millis)
 }
 
-/// There, either day field may match even where one is a step from `*`. Here that takes a range.
+/// Rewrites `*` as an explicit range if both day fields are set. OpenClaw fires when either day field matches, even if
+/// one is a step such as `*/2`. Tend does so only if neither field starts with `*`.
 fn either_day(expression: &str) -> String {
     let mut fields: Vec<_> = expression.split_whitespace().map(str::to_owned).collect();
     if let [_, .., day, _, weekday] = &mut fields[..]

@@ -1,8 +1,8 @@
-//! OpenClaw's tools and groups of tools, as Tend's.
+//! Maps OpenClaw's tools and tool groups to Tend's tools.
 
 use crate::domain::tool::covers;
 
-/// Each tool's name there, its group, and the tool that does its work here.
+/// Each entry has a tool's name in OpenClaw, its group, and the equivalent tool in Tend if there is one.
 const TOOLS: [(&str, &str, Option<&str>); 25] = [
     ("read", "fs", Some("read")),
     ("write", "fs", Some("write")),
@@ -31,7 +31,8 @@ const TOOLS: [(&str, &str, Option<&str>); 25] = [
     ("image", "media", None),
 ];
 
-/// `allowed` is a job's `toolsAllow`, which has names, patterns and groups. A job that has none may use every tool.
+/// Returns Tend's equivalents of a job's `toolsAllow`, which may contain names, patterns and groups. A job without that
+/// field may use every tool.
 pub fn read(allowed: Option<Vec<String>>, notes: &mut Vec<String>) -> Vec<String> {
     let allowed = allowed.unwrap_or_else(|| vec!["*".to_owned()]);
     let allowed: Vec<_> = allowed.iter().map(|entry| entry.trim().to_lowercase()).collect();

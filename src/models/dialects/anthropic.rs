@@ -1,4 +1,5 @@
-//! Anthropic's Messages API. A reply is a list of blocks, and its thinking is bound to all that came before it.
+//! Anthropic's Messages API. A reply is a list of blocks, and its thinking blocks are valid only if everything before
+//! them is unchanged.
 
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
@@ -19,9 +20,9 @@ use crate::{
     models::draft::{Draft, append, items, text},
 };
 
-/// Later versions only take things away, and compatible servers know this one.
+/// The API version to request. Later versions only remove features, and compatible servers support this one.
 const VERSION: &str = "2023-06-01";
-/// The API needs a limit, and every model takes this one.
+/// The API requires an output limit, and every model accepts this one.
 const DEFAULT_MAX_TOKENS: usize = 32_000;
 const MIN_THINKING_TOKENS: usize = 1024;
 
@@ -35,7 +36,7 @@ pub struct Anthropic {
 struct Block {
     index: Option<u64>,
     content: Value,
-    /// The JSON of a call's input, as far as it has come.
+    /// The JSON of a call's input that has been received so far.
     input: String,
 }
 
@@ -50,7 +51,7 @@ impl Dialect for Anthropic {
         let max_tokens = model.max_tokens.map_or(usual_limit, |limit| limit as usize);
         let mut system = json!([{"type": "text", "text": request.system}]);
         let mut messages: Vec<_> = request.messages.iter().map(message).collect();
-        // The other providers cache by themselves. Anthropic caches up to each mark, and charges extra for that.
+        // Other providers cache automatically. Anthropic caches only up to each marked block, and charges extra for it.
         if request.goes_on {
             let last = messages.last_mut().and_then(|last| last["content"].as_array_mut()?.last_mut());
             for block in [&mut system[0]].into_iter().chain(last) {
@@ -104,12 +105,12 @@ impl Dialect for Anthropic {
                 reply.calls.push(ToolCall { id, name, arguments });
                 visible_bytes += input.len();
             }
-            // The API sends blank text, and refuses to take it back.
+            // The API can send a blank text block, but rejects one in a request.
             if content["type"] != "text" || !text(&content["text"]).trim().is_empty() {
                 blocks.push(content);
             }
         }
-        // Newer models show none of their thinking, which is then all of the output that cannot be seen.
+        // Newer models hide their thinking, so its size is estimated as the part of the output that is not visible.
         if blocks.iter().any(|block| text(&block["type"]).ends_with("thinking")) {
             let hidden_bytes = (draft.tokens.output as usize * BYTES_A_TOKEN).saturating_sub(visible_bytes);
             reply.reasoning_bytes = reply.reasoning_bytes.max(hidden_bytes);
@@ -120,11 +121,12 @@ impl Dialect for Anthropic {
 
 impl Anthropic {
     fn read_delta(&mut self, index: Option<u64>, delta: &Value, draft: &mut Draft) {
-        // Blocks come one after the other. Looking back only a little keeps the time linear whatever their numbers.
+        // Blocks arrive in order, so only the latest few are searched. That keeps the time linear whatever indexes are
+        // sent.
         const MAX_OPEN_BLOCKS: usize = 128;
         let mut open = self.blocks.iter_mut().rev().take(MAX_OPEN_BLOCKS);
         let Some(block) = open.find(|block| block.index == index) else {
-            // The text of a block that never began must not be missing from the answer.
+            // A delta for a block that never started is kept, so that its text is not missing from the answer.
             draft.say(&delta["text"]);
             let content = json!({"type": "text", "text": text(&delta["text"])});
             return self.blocks.push(Block { index, content: draft.keep(&content), input: String::new() });
@@ -170,7 +172,7 @@ fn message(message: &Message) -> Value {
     json!({"role": role, "content": content})
 }
 
-/// Whether the calls that the model is in the middle of are all its own, with the thinking that came with them.
+/// Returns whether every reply in the current run of tool calls came from this model and still has its thinking.
 fn has_its_own_calls(request: &Request) -> bool {
     let replies = request.messages.iter().rev().filter_map(|message| match message {
         Message::Assistant { calls, blocks, .. } => Some((calls, blocks)),
@@ -179,8 +181,8 @@ fn has_its_own_calls(request: &Request) -> bool {
     replies.take_while(|(calls, _)| !calls.is_empty()).all(|(_, blocks)| matches!(blocks, Blocks::Intact(_)))
 }
 
-/// The `thinking` and the effort. Models up to 4.5 take only a budget of tokens, and those from 4.7 on only an effort.
-/// From 5 on they think unasked, and most refuse to stop.
+/// Returns the request's `thinking` value and its effort. Models up to 4.5 accept only a token budget, and models from
+/// 4.7 on accept only an effort. From version 5 on they think by default, and most do not allow turning that off.
 fn thinking(name: &str, reasoning: Option<Reasoning>, max_tokens: usize) -> (Value, Option<&'static str>) {
     let name = format!("{}-", name.replace('.', "-"));
     let is_one_of = |versions: &[&str]| versions.iter().any(|version| name.contains(version));

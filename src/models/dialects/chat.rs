@@ -1,4 +1,5 @@
-//! OpenAI's Chat Completions, as compatible servers speak it. This file writes the request.
+//! OpenAI's Chat Completions API, as compatible servers implement it. This file writes the request, and `ChatReply`
+//! reads the reply.
 
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
@@ -18,7 +19,7 @@ const KIMI_HOSTS: [&str; 3] = ["moonshot.ai", "moonshot.cn", "kimi.com"];
 #[derive(Default)]
 pub struct ChatCompletions(ChatReply);
 
-/// The services that ask for something of their own. Each is known by its address, or by its names for its models.
+/// The services that need special handling. Each is recognised by its host or by the names of its models.
 #[derive(Clone, Copy, PartialEq)]
 enum Service {
     DeepSeek,
@@ -34,7 +35,7 @@ enum Service {
 impl Service {
     fn of(model: &Model) -> Self {
         let (host, name) = (model.base_url.host_str().unwrap_or_default(), model.name.to_lowercase());
-        // Others who host the same models put the maker's name before theirs, or a size after it.
+        // Third parties that host the same models prefix the maker's name or append a size. Such names get no family.
         let family = name.split('-').next().filter(|_| !name.contains(['/', ':']) && !name.contains("distill"));
         match family.unwrap_or_default() {
             _ if host.ends_with("openrouter.ai") && name.starts_with("anthropic/") => Self::ClaudeAtOpenRouter,
@@ -68,7 +69,7 @@ impl Dialect for ChatCompletions {
         without_unset(json!({
             "model": model.name,
             "stream": true,
-            // Mistral refuses this, and reports the usage unasked.
+            // Mistral rejects this option, and reports the usage without being asked.
             "stream_options": (service != Service::Mistral).then(|| json!({"include_usage": true})),
             "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
             "messages": messages(service, request),
@@ -93,8 +94,8 @@ pub fn tool(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
 }
 
 fn messages(service: Service, request: &Request) -> Vec<Value> {
-    // The chat templates of Mistral, Gemma and others take the user's words only after an answer. A local server may
-    // know those models by any name.
+    // The chat templates of Mistral, Gemma and others accept a user message only after an assistant message. A local
+    // server may serve those models under any name.
     let roles_alternate = matches!(service, Service::Mistral | Service::Other);
     let mut messages = vec![json!({"role": "system", "content": request.system})];
     for message in &request.messages {
@@ -113,7 +114,7 @@ fn messages(service: Service, request: &Request) -> Vec<Value> {
                     Blocks::Stale(original) => with_unbound_reasoning(portable(service, text, calls), original),
                     Blocks::Absent => portable(service, text, calls),
                 };
-                // DeepSeek and Kimi want some text under this key even where there was no reasoning.
+                // DeepSeek and Kimi require some text under this key, even if there was no reasoning.
                 if let (Service::DeepSeek | Service::Kimi, Value::Object(fields)) = (service, &mut message)
                     && fields.get("reasoning_content").and_then(Value::as_str).is_none_or(str::is_empty)
                 {
@@ -129,6 +130,7 @@ fn messages(service: Service, request: &Request) -> Vec<Value> {
     messages
 }
 
+/// Builds an assistant message from only its text and calls, for when the original blocks cannot be sent.
 fn portable(service: Service, text: &str, calls: &[ToolCall]) -> Value {
     let mut message = json!({"role": "assistant", "content": text});
     let Some(first) = calls.first() else { return message };
@@ -143,14 +145,15 @@ fn portable(service: Service, text: &str, calls: &[ToolCall]) -> Value {
             message["reasoning_details"] =
                 json!([{"type": "reasoning.encrypted", "id": id, "data": data, "format": "google-gemini-v1"}]);
         }
-        // Its older models take text or calls, but not both.
+        // Mistral's older models accept text or calls in a message, but not both.
         Service::Mistral => message["content"] = "".into(),
         _ => {}
     }
     message
 }
 
-/// Reasoning that is plain text is bound to nothing, and DeepSeek and Kimi insist on having it back.
+/// Copies plain-text reasoning from `original` into `message`. Such reasoning is not bound to the conversation before
+/// it, and DeepSeek and Kimi require it to be sent back.
 fn with_unbound_reasoning(mut message: Value, original: &Value) -> Value {
     let details = items(&original["reasoning_details"]);
     let is_unbound = |detail: &Value| detail["type"] == "reasoning.text" && detail["signature"].is_null();

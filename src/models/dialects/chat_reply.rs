@@ -1,6 +1,7 @@
-//! Puts a reply in Chat Completions together from its deltas, as the message that goes back.
+//! Assembles a Chat Completions reply from its deltas, into the message that later requests send back.
 //!
-//! It keeps only the fields that servers take back. Some add others to their deltas, and refuse those in a request.
+//! Only the fields that servers accept in a request are kept. Some servers add other fields to their deltas, and then
+//! reject those fields in a request.
 
 use serde_json::{Map, Value, json};
 
@@ -20,13 +21,13 @@ use crate::{
 
 #[derive(Default)]
 pub struct ChatReply {
-    /// By the name that this server gives the field.
+    /// The reasoning text, keyed by the name that this server uses for the field.
     reasoning: Map<String, Value>,
     /// OpenRouter's form of the reasoning, with its signatures.
     details: Vec<Value>,
-    /// Mistral's form of it, as chunks of the content.
+    /// Mistral's form of the reasoning, which arrives as chunks of the content.
     thinking: Option<Value>,
-    /// Google's signature, where it is not on a call.
+    /// Google's thought signature, if it is attached to the message rather than to a call.
     extra_content: Option<Value>,
     calls: Vec<Call>,
 }
@@ -101,13 +102,13 @@ impl ChatReply {
         for piece in items(&delta["reasoning_details"]).iter().filter(|piece| piece.is_object()) {
             let key = if piece["type"] == "reasoning.summary" { "summary" } else { "text" };
             // A signature is the end of its block.
-            let goes_on = |last: &&mut Value| {
+            let is_continued = |last: &&mut Value| {
                 piece["type"] != "reasoning.encrypted"
                     && last["type"].as_str() == piece["type"].as_str()
                     && last["index"].as_i64() == piece["index"].as_i64()
                     && text(&last["signature"]).is_empty()
             };
-            match self.details.last_mut().filter(goes_on) {
+            match self.details.last_mut().filter(is_continued) {
                 Some(last) => {
                     append(last, key, draft.count(&piece[key]));
                     if !text(&piece["signature"]).is_empty() {
@@ -145,8 +146,9 @@ impl ChatReply {
         Ok(())
     }
 
-    /// The call that a piece goes on with, if it does not begin one. Servers number calls in many ways: from 0, from 1,
-    /// all as 0, or not at all. Some repeat the id or the name in every piece, and some give no id.
+    /// Returns the position of the call that a delta continues, or `None` if the delta starts a new call. Servers
+    /// number calls in many ways: from 0, from 1, all as 0, or not at all. Some repeat the id or the name in every
+    /// delta, and some send no id.
     fn place_of(&self, index: Option<i64>, id: &str, name: &str, arguments: &str) -> Option<usize> {
         let last_where = |holds: &dyn Fn(&Call) -> bool| self.calls.iter().rposition(holds);
         let by_index = || last_where(&|call| call.index == index);
@@ -160,15 +162,16 @@ impl ChatReply {
                 .or_else(|| by_index().filter(|_| !arguments.is_empty())),
             _ => last_where(&|call| (&*call.id, call.index) == (id, index)),
         }?;
-        // A piece that names a tool and opens its arguments begins a call, once those of the one before are closed.
+        // A delta that names a tool and opens its arguments starts a new call, if the previous call's arguments are
+        // closed.
         let call = &self.calls[place];
         let opens = if id.is_empty() {
             arguments.is_empty() || arguments.starts_with('{')
         } else {
             arguments.starts_with("{\"")
         };
-        let begins_anew = call.arguments.ends_with('}') && opens;
-        let is_another = !name.is_empty() && !call.name.is_empty() && (name != call.name || begins_anew);
+        let starts_new_call = call.arguments.ends_with('}') && opens;
+        let is_another = !name.is_empty() && !call.name.is_empty() && (name != call.name || starts_new_call);
         (!is_another).then_some(place)
     }
 
@@ -181,7 +184,7 @@ impl ChatReply {
                 id = made_up_id(request, place);
             }
             let arguments = json::arguments(&as_written);
-            // Servers parse the arguments that they are sent back, and refuse any that are no object.
+            // Servers parse the arguments that are sent back to them, and reject anything that is not an object.
             let is_whole = arguments.is_object() && as_written.contains('{');
             let function = json!({"name": name, "arguments": if is_whole { &as_written } else { "{}" }});
             let call = json!({"id": id, "type": "function", "function": function, "extra_content": extra_content});

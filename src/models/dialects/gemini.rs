@@ -42,7 +42,7 @@ impl Dialect for Gemini {
 
     fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult> {
         let (candidate, usage) = (&event["candidates"][0], &event["usageMetadata"]);
-        // A prompt that is blocked gets no candidate, and so no finish reason.
+        // A blocked prompt gets no candidate, and therefore no finish reason.
         if let Some(reason) = event["promptFeedback"]["blockReason"].as_str() {
             let message = text(&event["promptFeedback"]["blockReasonMessage"]);
             draft.reply.refusal = Some(format!("it blocked the prompt as {reason} {message}"));
@@ -66,8 +66,8 @@ impl Dialect for Gemini {
                 true => drop(draft.reason(&part["text"])),
                 false => draft.say(&part["text"]),
             }
-            let goes_on = |last: &&mut Value| is_unsigned_text(last) && (last["thought"] == true) == is_a_thought;
-            match self.parts.last_mut().filter(goes_on) {
+            let is_continued = |last: &&mut Value| is_unsigned_text(last) && (last["thought"] == true) == is_a_thought;
+            match self.parts.last_mut().filter(is_continued) {
                 Some(last) if is_unsigned_text(part) => append(last, "text", text(&part["text"])),
                 _ if is_unsigned_text(part) && part["text"] == "" => {}
                 _ => self.parts.push(draft.keep(part)),
@@ -102,7 +102,7 @@ fn contents(messages: &[Message]) -> Vec<Value> {
             Message::Assistant { blocks: Blocks::Intact(parts), .. } => ("model", items(parts).to_vec()),
             Message::Assistant { text, calls, .. } => ("model", portable(text, calls)),
             Message::Results(results) => {
-                // A result has an id only if its call has.
+                // A result carries an id only if its call has one.
                 let before = contents.last().map_or(&[][..], |before| items(&before["parts"]));
                 let calls = before.iter().filter_map(|part| part.get("functionCall"));
                 let response = |(call, ToolResult { name, text, .. }): (&Value, &ToolResult)| {
@@ -117,6 +117,7 @@ fn contents(messages: &[Message]) -> Vec<Value> {
     contents
 }
 
+/// Builds a reply's parts from only its text and calls, for when the original parts cannot be sent.
 fn portable(text: &str, calls: &[ToolCall]) -> Vec<Value> {
     let call = |(place, ToolCall { name, arguments, .. }): (usize, &ToolCall)| {
         let signature = (place == 0).then_some(GEMINI_STAND_IN_SIGNATURE);
@@ -126,7 +127,8 @@ fn portable(text: &str, calls: &[ToolCall]) -> Vec<Value> {
     said.into_iter().chain(calls.iter().enumerate().map(call)).collect()
 }
 
-/// Gemini 2 takes only a budget of tokens, and later ones only a level. Only 2.5's Flash can stop thinking.
+/// Returns the `thinkingConfig`. Gemini 2 accepts only a token budget, and later versions accept only a level. Only 2.5
+/// Flash can turn thinking off.
 fn thinking(name: &str, reasoning: Reasoning) -> Value {
     let (budget, level) = match reasoning {
         Reasoning::Off => (if name.contains("flash") { 0 } else { 128 }, "LOW"),

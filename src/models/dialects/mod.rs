@@ -1,6 +1,6 @@
-//! The providers' wire formats. Each writes a request, and reads the events of one reply.
+//! The providers' wire formats. Each dialect writes a request and reads the events of one reply.
 //!
-//! An event is whatever a server sent, so a reader only looks into it, and never assumes its shape.
+//! A server can send anything as an event, so a dialect only looks up fields and never assumes that they exist.
 
 mod anthropic;
 mod chat;
@@ -22,11 +22,12 @@ use crate::{
     http,
 };
 
-/// Gemini takes this in place of the signature on a call that it did not make.
+/// Gemini accepts this value in place of a signature on a call that it did not make itself.
 const GEMINI_STAND_IN_SIGNATURE: &str = "skip_thought_signature_validator";
 
+/// One provider's wire format. An instance holds the state of a single reply.
 pub trait Dialect: Send + Sync {
-    /// The address, and the headers that carry the key.
+    /// Starts a POST request with the provider's URL and the headers that carry the key.
     fn post(&self, client: &Client, model: &Model, key: Option<&str>) -> RequestBuilder;
 
     fn body(&self, model: &Model, request: &Request) -> Value;
@@ -35,6 +36,7 @@ pub trait Dialect: Send + Sync {
         Framing::ServerSentEvents
     }
 
+    /// Adds one event to the reply.
     fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult>;
 
     /// Puts the calls and the blocks into `draft`, once the stream has ended.
@@ -56,12 +58,12 @@ fn post_with_a_bearer(client: &Client, model: &Model, path: &[&str], key: Option
     key.into_iter().fold(post, RequestBuilder::bearer_auth)
 }
 
-/// For the dialects that take a user's message as one text.
+/// Joins the parts of a user's message, for the dialects that take it as a single string.
 fn joined(parts: &[Part]) -> String {
     parts.iter().map(|Part::Text(text)| text.as_str()).collect()
 }
 
-/// Leaves out the fields that are null, and the lists that are empty, which some providers refuse.
+/// Removes null fields and empty lists, which some providers reject.
 fn without_unset(mut object: Value) -> Value {
     if let Value::Object(fields) = &mut object {
         fields.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty()));
@@ -69,7 +71,7 @@ fn without_unset(mut object: Value) -> Value {
     object
 }
 
-/// A count of tokens. A wild one must not overflow the sums that it goes into.
+/// Reads a token count. It is clamped so that an absurd value cannot overflow a sum.
 fn count(tokens: &Value) -> i64 {
     tokens.as_i64().unwrap_or_default().clamp(0, 1_000_000_000)
 }

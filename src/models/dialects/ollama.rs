@@ -1,4 +1,4 @@
-//! Ollama's own chat API, which unlike its compatible one can be told the size of the window.
+//! Ollama's native chat API. Unlike Ollama's OpenAI-compatible API, it lets a request set the size of the window.
 
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
@@ -34,7 +34,7 @@ impl Dialect for Ollama {
         without_unset(json!({
             "model": model.name,
             "stream": true,
-            // Left to itself, Ollama takes a window of 4,096 tokens, and drops what does not fit without a word.
+            // By default Ollama uses a window of 4,096 tokens, and silently drops whatever does not fit.
             "options": without_unset(json!({"num_ctx": model.context_tokens, "num_predict": model.max_tokens})),
             "truncate": false,
             "shift": false,
@@ -85,7 +85,7 @@ fn messages(message: &Message) -> Vec<Value> {
         Message::Assistant { blocks: Blocks::Intact(message), .. } => vec![message.clone()],
         Message::Assistant { text, calls, blocks } => {
             let calls: Vec<_> = calls.iter().map(portable_call).collect();
-            // Its thinking is plain text, and bound to nothing.
+            // Ollama's thinking is plain text without a signature, so it can be sent back even from stale blocks.
             let thinking = if let Blocks::Stale(original) = blocks { original.get("thinking") } else { None };
             vec![without_unset(
                 json!({"role": "assistant", "content": text, "thinking": thinking, "tool_calls": calls}),

@@ -1,4 +1,5 @@
-//! OpenAI's Responses API. Nothing is stored with the provider, so the reasoning comes encrypted and is sent back.
+//! OpenAI's Responses API. Tend stores nothing with the provider, so the reasoning arrives encrypted and is sent back
+//! in later requests.
 
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
@@ -31,7 +32,7 @@ impl Dialect for Responses {
     }
 
     fn body(&self, model: &Model, request: &Request) -> Value {
-        // These refuse any key that is about reasoning.
+        // These older models reject any parameter that concerns reasoning.
         let reasons =
             !["gpt-3", "gpt-4", "chatgpt"].iter().any(|older| model.name.trim_start_matches("ft:").starts_with(older));
         let reasoning = request.reasoning.or(model.reasoning).filter(|_| reasons);
@@ -88,7 +89,7 @@ impl Dialect for Responses {
         let parts = || of_kind("message").flat_map(|message| items(&message["content"]));
         reply.refusal = parts().find(|part| part["type"] == "refusal").map(|part| text(&part["refusal"]).to_owned());
 
-        // What the model said on its way to a final answer is no part of that answer.
+        // If there is a final answer, the model's commentary before it is left out.
         let has_a_final_answer = of_kind("message").any(|message| message["phase"] == "final_answer");
         let answers = of_kind("message").filter(|message| !has_a_final_answer || message["phase"] != "commentary");
         let answer = |message: &Value| items(&message["content"]).iter().map(|part| text(&part["text"])).collect();
@@ -98,7 +99,8 @@ impl Dialect for Responses {
             reply.text = answers.join("\n\n");
         }
 
-        // The API would look for reasoning that came without its content in a store that is turned off.
+        // Reasoning without its content cannot be sent back: the API would look it up in its store, which is turned
+        // off.
         let is_whole = |item: &Value| item["encrypted_content"].is_string() || !items(&item["content"]).is_empty();
         let can_go_back = has_every_message
             && of_kind("reasoning").all(is_whole)
@@ -108,7 +110,8 @@ impl Dialect for Responses {
     }
 }
 
-/// Some models cannot stop reasoning, and refuse "none". They get the least that they take.
+/// Returns the API's name for a level of reasoning. Some models cannot stop reasoning and reject "none", so they get
+/// the lowest effort that they accept.
 pub fn effort(name: &str, reasoning: Reasoning) -> &'static str {
     let name = name.rsplit('/').next().unwrap_or_default();
     let always_reasons =
@@ -122,7 +125,7 @@ pub fn effort(name: &str, reasoning: Reasoning) -> &'static str {
     }
 }
 
-/// The API refuses some of the nulls that it sends, such as the `status` of its reasoning.
+/// Removes an item's null fields. The API rejects some nulls that it sends itself, such as the `status` of reasoning.
 fn without_nulls(item: &Value) -> Value {
     item.as_object()
         .into_iter()
@@ -136,10 +139,10 @@ fn input(message: &Message) -> Vec<Value> {
     match message {
         Message::User(parts) => vec![json!({"role": "user", "content": joined(parts)})],
         Message::Assistant { blocks: Blocks::Intact(output), .. } => items(output).to_vec(),
-        // An item that has its id must come with the reasoning before it, so these have none.
+        // The API requires an item with an id to be preceded by its reasoning, so these items are sent without ids.
         Message::Assistant { text, calls, blocks } => {
             let originals = if let Blocks::Stale(output) = blocks { items(output) } else { &[] };
-            // The phase tells narration from an answer, and models do worse without it.
+            // The phase distinguishes narration from an answer, and models perform worse without it.
             let phase = originals.iter().rev().find_map(|item| item["phase"].as_str());
             let said = (!text.is_empty())
                 .then(|| without_unset(json!({"role": "assistant", "content": text, "phase": phase})));
@@ -152,7 +155,7 @@ fn input(message: &Message) -> Vec<Value> {
     }
 }
 
-/// Unless it is told otherwise, the API makes every argument of a tool required.
+/// Describes a tool. Without `"strict": false`, the API makes every argument required.
 fn tool_offer(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
     json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": false})
 }

@@ -1,30 +1,31 @@
-//! An outside agent's answer, out of all the text that it streams.
+//! Extracts an outside agent's final answer from all the text that it streams.
 //!
-//! The protocol cannot take text back, so the stream also holds narration and replies that broke off. Some agents even
-//! report a good end after their model has failed. Each marks these things in its own way.
+//! The Agent Client Protocol cannot retract text, so the stream also contains narration and interrupted replies. Some
+//! agents even report success after their model has failed. Each agent signals these cases in its own way.
 
 use serde_json::Value;
 
 use super::AgentKind;
 
 const MAX_BYTES: usize = 1024 * 1024;
-/// Gemini CLI retries a call this often, and reports a good end whatever comes of the last try.
+/// Gemini CLI retries a call this many times, and then reports success whether or not the last try worked.
 const GEMINI_RETRIES: usize = 3;
 
+/// Collects an outside agent's answer as the events of its turn arrive.
 #[derive(Default)]
 pub struct Answer {
     streamed: String,
-    /// The blocks of text that Claude Code has finished. Unlike its stream, they leave out a reply that broke off.
+    /// The blocks of text that Claude Code has finished. Unlike `streamed`, they leave out an interrupted reply.
     finished: String,
-    /// The next text replaces what there is.
+    /// Whether the next text replaces everything that has been collected so far.
     is_outdated: bool,
     message_id: Option<String>,
-    /// Codex has given up.
+    /// Whether Codex has reported a system error.
     has_failed: bool,
     /// How often Gemini CLI has retried its latest call to its model.
     retries: usize,
     has_reported_usage: bool,
-    /// There has been text or a tool call since the last report of usage.
+    /// Whether text or a tool call has arrived since the last usage report.
     awaits_usage: bool,
 }
 
@@ -33,16 +34,16 @@ impl Answer {
         if self.finished.is_empty() { self.streamed.trim() } else { self.finished.trim() }
     }
 
-    /// Whether the text may be an error or half of a reply, although the agent has reported a good end.
+    /// Returns whether the text may be an error message or a partial reply, even though the agent reported success.
     pub fn is_broken(&self, kind: AgentKind) -> bool {
-        // Where Gemini CLI reports usage at all, it does so after each reply that has come to its end.
+        // If Gemini CLI reports usage at all, it does so after every complete reply.
         let is_cut = kind == AgentKind::Gemini && self.has_reported_usage && self.awaits_usage;
         self.has_failed || self.retries >= GEMINI_RETRIES || is_cut
     }
 
     pub fn note_text(&mut self, kind: AgentKind, text: &str, message_id: Option<String>) {
         self.clear_if_outdated();
-        // Claude Code may go on in the middle of a word, but each of Codex's messages stands alone.
+        // Claude Code may start a new message in the middle of a word, but Codex's messages are separate paragraphs.
         if kind == AgentKind::Codex && message_id != self.message_id {
             append(&mut self.streamed, "\n\n");
         }
@@ -50,7 +51,7 @@ impl Answer {
         append(&mut self.streamed, text);
     }
 
-    /// What came before a tool call was only narration, if more text follows.
+    /// Records a tool call. If more text follows, the text before the call was only narration.
     pub fn note_tool_call(&mut self) {
         (self.is_outdated, self.retries, self.awaits_usage) = (true, 0, true);
     }
@@ -59,7 +60,7 @@ impl Answer {
         (self.has_reported_usage, self.awaits_usage) = (true, false);
     }
 
-    /// `meta` is the `_meta` of a thought, or of news about the session.
+    /// Records the retries and failures that are signalled in the `_meta` of a thought or of a session update.
     pub fn note_meta(&mut self, meta: &Value) {
         if meta["retry"] == true {
             (self.is_outdated, self.retries) = (true, self.retries + 1);
@@ -70,7 +71,7 @@ impl Answer {
         self.is_outdated |= self.has_failed || meta["codex"]["error"]["willRetry"] == true;
     }
 
-    /// `message` is one of the `assistant` messages of Claude Code's SDK. A subagent's has a parent.
+    /// Records an `assistant` message from Claude Code's SDK. A message with a parent is a subagent's, and is ignored.
     pub fn note_claude_message(&mut self, message: &Value) {
         if !message["parent_tool_use_id"].is_null() {
             return;
@@ -102,7 +103,7 @@ mod tests {
 
     use super::*;
 
-    /// Plays the events of a turn, which are parted by commas. Returns `None` for a broken answer.
+    /// Replays the comma-separated events of a turn. Returns `None` if the answer is broken.
     fn answer_after(kind: AgentKind, events: &str) -> Option<String> {
         let mut answer = Answer::default();
         let finished =

@@ -1,12 +1,12 @@
-//! What an outside agent's reports of usage add up to.
+//! Adds up an outside agent's usage reports.
 
 use serde_json::Value;
 
 use super::AgentKind;
 use crate::domain::spend::{Cost, Spend, Tokens};
 
-/// What an outside agent has spent in its turn. It gives its totals only at the end of a prompt, if at all. Until then
-/// it gives the size of its context, which is what each of its calls to a model takes.
+/// Tracks what an outside agent has spent in its turn. An agent reports totals only at the end of a prompt, if at all.
+/// Until then, usage is estimated from the size of its context, which is the input of each of its model calls.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Meter {
     earlier_prompts: Tokens,
@@ -17,21 +17,22 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// A wild figure must not overflow the sums that it goes into.
+    /// Caps each reported count, so that an absurd value cannot overflow a sum.
     const MAX_TOKENS: u64 = 1 << 40;
 
-    /// `cost` is that of the whole session, which has only this turn.
+    /// Records the size of the agent's context. `cost` covers the agent's whole session, which contains only this turn.
     pub fn note_context(&mut self, tokens: u64, cost: Option<f64>) {
         self.latest_call = tokens.min(Self::MAX_TOKENS) as i64;
         self.cost = cost.and_then(|cost| cost.try_into().ok()).or(self.cost);
     }
 
-    /// An agent may report one call to its model several times. After a tool's result, it makes another call.
+    /// Adds the latest model call to the total. An agent may report the same call several times, but after a tool
+    /// result it always makes a new one.
     pub fn note_tool_result(&mut self) {
         self.earlier_calls = (self.earlier_calls + std::mem::take(&mut self.latest_call)).min(Self::MAX_TOKENS as i64);
     }
 
-    /// `usage` is that of the answer to the prompt. Claude Code counts its subagents only in `meta`.
+    /// Records the totals from the response to a prompt. Claude Code includes its subagents' usage only in `meta`.
     pub fn note_totals(&mut self, kind: AgentKind, usage: &Value, meta: &Value) {
         let by_model = meta["quota"]["model_usage"].as_array().into_iter().flatten();
         let by_model: Vec<_> = by_model.map(|model| &model["token_count"]).take(100).collect();
@@ -40,7 +41,7 @@ impl Meter {
             bounded(&usage[key]).max(by_model.iter().map(|counts| bounded(&counts[in_meta])).sum())
         };
         let output = count("outputTokens", "outputTokens");
-        // Agents differ on whether their input counts what was cached. Their total always does.
+        // Agents differ on whether their input count includes cached tokens. Their total always includes them.
         let input = (count("totalTokens", "totalTokens") - output).max(count("inputTokens", "inputTokens"));
         let (cached, cache_write) =
             (count("cachedReadTokens", "cachedInputTokens"), count("cachedWriteTokens", "cachedWriteTokens"));

@@ -1,4 +1,5 @@
-//! The rules for an outside agent: which of its modes asks before it acts, what it has answered, and what it has spent.
+//! The rules for outside agents, such as Claude Code: how to make one ask for permission before it acts, and how to
+//! read its answer and its usage.
 
 mod answer;
 mod meter;
@@ -9,15 +10,15 @@ use serde_json::{Value, json};
 
 use crate::domain::tool::{Tool, Tools};
 
-/// What stands for an outside agent where a model is named, as in the usage.
+/// The name that is shown for an outside agent in place of a model's name, for example in usage reports.
 pub const MODEL_NAME: &str = "(acp)";
 /// The name of the MCP server by which an outside agent gets Tend's tools.
 pub const SERVER_NAME: &str = "tend";
-/// The protocol gives modes no meaning, so they are known by their ids. Claude Code and Gemini CLI ask in `default`,
-/// and Codex in `read-only`.
+/// The ids of the modes in which an agent asks for permission. The protocol does not define what a mode means, so modes
+/// are recognised by id. Claude Code and Gemini CLI ask in `default`, and Codex in `read-only`.
 const ASKING_MODES: [&str; 5] = ["ask", "manual", "approve", "default", "read-only"];
 
-/// The agents that have rules of their own.
+/// The outside agents that need special handling.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum AgentKind {
     Codex,
@@ -27,7 +28,7 @@ pub enum AgentKind {
 }
 
 impl AgentKind {
-    /// `name` is the one that the agent gives itself.
+    /// Identifies an agent from the name that it reports for itself.
     pub fn of(name: &str) -> Self {
         match name {
             _ if name.contains("codex") => Self::Codex,
@@ -37,33 +38,34 @@ impl AgentKind {
     }
 }
 
-/// What makes a turn's calls need a look, beside its `tools` and `approve`.
+/// The conditions, apart from `tools` and `approve`, under which Tend has to check a turn's tool calls.
 #[derive(Clone, Copy, Default)]
 pub struct Caution {
-    /// Its session has a lost run.
+    /// The turn's session has a lost run whose outcome is unknown.
     pub is_in_doubt: bool,
-    /// Its requests for files have to be held to the folder of that chat.
+    /// The turn is in a shared chat, so its file access has to be confined to that chat's folder.
     pub is_in_a_shared_chat: bool,
-    /// It begins with outside text, which limits what it may fetch.
+    /// The turn's prompt contains untrusted text, which limits what the turn may fetch.
     pub is_exposed: bool,
 }
 
-/// The tools that an outside agent must not use unless Tend says so.
+/// Returns the tools that an outside agent must not use without Tend's permission.
 pub fn guarded(tools: &Tools, approve: &Tools, caution: Caution) -> Vec<Tool> {
-    let needs_a_look = |tool: &Tool| match tool {
-        // A command could fetch anything just as well.
+    let needs_checking = |tool: &Tool| match tool {
+        // Guarding `fetch` is pointless if the agent has `exec`, because a command can fetch anything.
         Tool::Fetch => caution.is_exposed && !tools.has(Tool::Exec.word()),
         Tool::Read => caution.is_in_a_shared_chat,
         _ => caution.is_in_a_shared_chat || caution.is_in_doubt,
     };
-    let is_guarded = |tool: &Tool| !tools.has(tool.word()) || approve.has(tool.word()) || needs_a_look(tool);
+    let is_guarded = |tool: &Tool| !tools.has(tool.word()) || approve.has(tool.word()) || needs_checking(tool);
     Tool::OF_OUTSIDE_AGENTS.into_iter().filter(is_guarded).collect()
 }
 
-/// The error says why the agent cannot be held to the turn's rules.
+/// Picks a mode in which the agent asks for permission. The error explains why the turn's restrictions cannot be
+/// enforced on this agent.
 pub fn asking_mode(kind: AgentKind, modes: &[String], guarded: &[Tool]) -> Result<&'static str, String> {
     let must_not_read = [Tool::Read, Tool::Exec].iter().all(|tool| guarded.contains(tool));
-    // Codex and Gemini CLI read files and run harmless commands unasked, in every mode.
+    // Codex and Gemini CLI read files and run harmless commands without asking, in every mode.
     if must_not_read && matches!(kind, AgentKind::Codex | AgentKind::Gemini) {
         return Err(
             "it reads files without asking, whatever its mode; allow it `read`, keep it out of chats with others, or use \
@@ -80,20 +82,23 @@ pub fn asking_mode(kind: AgentKind, modes: &[String], guarded: &[Tool]) -> Resul
     })
 }
 
-/// An agent may go into planning by itself, where it still asks.
+/// Returns whether the agent still asks for permission in `mode`. An agent may switch to `plan` by itself, and it still
+/// asks there.
 pub fn still_asks(mode: &str) -> bool {
     ASKING_MODES.contains(&mode) || mode == "plan"
 }
 
-/// The `_meta` of a new session, which only Claude Code's adapter reads.
+/// Returns the `_meta` for a new session, which only Claude Code's adapter reads.
 ///
-/// Its asking mode alone still runs the commands that it deems harmless, and whatever a rule or a hook in the user's or
-/// the project's settings allows. Those settings can also name commands that it runs at its start. And it reads any
-/// file that the prompt names after an `@`, though the prompt may hold an outsider's text.
+/// An asking mode alone is not enough. Claude Code would still run the commands that it considers harmless, and
+/// anything that a rule or a hook in the user's or the project's settings allows. Those settings can also name commands
+/// to run at startup. It would also read any file that the prompt names after an `@`, even though the prompt may
+/// contain untrusted text.
 pub fn session_options(tools: &Tools, guarded: &[Tool]) -> Value {
-    // Otherwise Tend's tools are hidden behind a search, and a call of one gives up while a person is being asked.
+    // Without these variables, Tend's tools are hidden behind a search, and a call times out while it waits for
+    // approval.
     let mut options = json!({"env": {"ENABLE_TOOL_SEARCH": "false", "MCP_TOOL_TIMEOUT": "3600000"}});
-    // Tend answers every request, so there is no need to skip them, which Claude Code refuses to do as root.
+    // Tend answers every permission request, so none needs to be skipped. Claude Code refuses to skip them as root.
     options["allowDangerouslySkipPermissions"] = false.into();
     if !guarded.is_empty() {
         let sandbox = json!({"autoAllowBashIfSandboxed": false});
@@ -102,18 +107,18 @@ pub fn session_options(tools: &Tools, guarded: &[Tool]) -> Value {
         options["env"]["CLAUDE_CODE_DISABLE_ATTACHMENTS"] = "1".into();
         options["strictMcpConfig"] = true.into();
     }
-    // It searches with its shell, unless the tools for that are named.
+    // Claude Code searches through its shell unless the search tools are listed explicitly.
     if !tools.has(Tool::Exec.word()) {
         options["tools"] = json!(["Read", "Glob", "Grep", "Write", "Edit", "NotebookEdit", "WebFetch", "WebSearch"]);
     }
-    // The SDK's own messages tell a finished reply from one that broke off.
+    // The SDK's raw messages make it possible to tell a finished reply from an interrupted one.
     json!({"claudeCode": {"options": options, "emitRawSDKMessages": [{"type": "assistant"}]}})
 }
 
-/// Whether a request for permission is about one of the tools that Tend lends, which Tend checks when it is called.
+/// Returns whether a permission request is for one of Tend's own tools, which Tend checks when the tool is called.
 ///
-/// Each agent marks that in its own way, in the `_meta` of the call or the request. A title would not do, since a model
-/// can choose the title of a command.
+/// Each agent marks such a call in its own way, in the `_meta` of the call or of the request. The title cannot be
+/// trusted for this, because a model can choose the title of a command.
 pub fn is_for_a_lent_tool(meta: &Value, input: &Value) -> bool {
     let gemini = &meta["gemini-cli"]["mcp"];
     Tool::LENT_TO_OUTSIDE_AGENTS.into_iter().map(Tool::word).any(|tool| {
