@@ -1,4 +1,5 @@
-//! What an agent may do to the schedule: only its own jobs, with no more reach than the turn that asks.
+//! The rules for jobs that an agent schedules. An agent can change only its own jobs, and a job gets no more tools or
+//! routes than the turn that defines it.
 
 use serde_json::{Map, Value};
 
@@ -15,11 +16,15 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
+/// Limits the number of jobs that an agent may create.
 pub const MOST_JOBS: usize = 50;
+/// The shortest interval between two firings of an agent's job.
 const LEAST_APART: Span = Span::minutes(1);
+/// The job keys that an agent may set. Only the operator can set the others.
 pub const OPEN_KEYS: [&str; 10] =
     ["at", "every", "cron", "timezone", "active_hours", "prompt", "say", "session", "tools", "to"];
 
+/// Validates and builds job definitions on behalf of one turn.
 pub struct Planner<'a> {
     pub turn: &'a Turn,
     pub route: Option<&'a Route>,
@@ -28,7 +33,8 @@ pub struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// In a chat with others than the owner, only the jobs that were made there.
+    /// Returns whether the turn may see `job`. A turn sees the jobs that its agent created. In a chat other than the
+    /// owner's own, it sees only the jobs that were created in that chat.
     pub fn sees(&self, job: &Definition) -> bool {
         job.creator.as_ref().is_some_and(|creator| {
             creator.agent == self.turn.agent
@@ -40,6 +46,8 @@ impl Planner<'_> {
         self.turn.conversation().is_some_and(SessionKey::is_a_chat)
     }
 
+    /// Fails if the operator has set a key on `job` that an agent may not set. The agent can then no longer change the
+    /// job.
     pub fn check_is_still_its_own(job: &Definition) -> Result<(), String> {
         match job.spec.keys().keys().find(|key| !OPEN_KEYS.contains(&key.as_str()) && *key != "agent") {
             Some(key) => {
@@ -49,7 +57,8 @@ impl Planner<'_> {
         }
     }
 
-    /// The job that `keys` make, anew or of `old`. `handed_down` goes with a prompt among them.
+    /// Builds a new job from `keys`, or applies them to `old`. If `keys` sets a new prompt, `handed_down` holds the
+    /// sites in that prompt that the job's turns may fetch.
     pub fn define(
         &self,
         name: &str,
@@ -63,17 +72,17 @@ impl Planner<'_> {
                 unknown("key", key, OPEN_KEYS)
             ));
         }
-        let was = old.map(|old| &old.definition);
-        let before = was.map(|was| was.spec.clone()).unwrap_or_default();
+        let previous = old.map(|old| &old.definition);
+        let before = previous.map(|previous| previous.spec.clone()).unwrap_or_default();
         let spec = before.edited(keys.clone()).map_err(|bad| bad.message)?;
         check_keys_of_a_reminder(&spec, &keys)?;
         let spec = self.confine(spec)?;
         let definition =
-            self.catalogue.define_by_command(name, spec, was, self.now).map_err(|problem| problem.to_string())?;
+            self.catalogue.define_by_command(name, spec, previous, self.now).map_err(|problem| problem.to_string())?;
         let creator = Creator {
-            is_guest: self.turn.is_guest || was.is_some_and(Definition::is_by_a_guest),
-            handed_down: match was.filter(|was| was.spec.prompt == definition.spec.prompt) {
-                Some(was) => was.creator.as_ref().and_then(|creator| creator.handed_down.clone()),
+            is_guest: self.turn.is_guest || previous.is_some_and(Definition::is_by_a_guest),
+            handed_down: match previous.filter(|previous| previous.spec.prompt == definition.spec.prompt) {
+                Some(previous) => previous.creator.as_ref().and_then(|creator| creator.handed_down.clone()),
                 None => handed_down.map(Box::new),
             },
             ..Creator::of(self.turn)
@@ -81,7 +90,7 @@ impl Planner<'_> {
         let definition = Definition { source: Source::Agent, creator: Some(creator), ..definition };
         let job = Job::define(definition, old, self.now, self.catalogue.find_zone)?;
         let schedule = job.schedule(self.catalogue.find_zone)?;
-        // A field of seconds that fires twice does so in every minute that matches, so three times show it.
+        // A cron seconds field that matches twice does so in every matching minute, so three firings reveal it.
         let times: Vec<_> = schedule.firings(schedule.next_after(self.now)).take(3).collect();
         if times.windows(2).any(|pair| pair[1] - pair[0] < LEAST_APART) {
             return Err("an agent's job fires once a minute at most".to_owned());
@@ -89,7 +98,8 @@ impl Planner<'_> {
         Ok(job)
     }
 
-    /// Spells out where the job sends, what it reads and which tools it has, so that no default can widen them.
+    /// Checks the job's route, session and tools against the turn's own rights, and writes them into the spec so that
+    /// no default can widen them.
     fn confine(&self, spec: JobSpec) -> Result<JobSpec, String> {
         let route = self.catalogue.routes.within_reach(spec.to.as_deref(), self.route)?;
         let to = Some(if route == self.catalogue.routes.owner.route && spec.to.as_deref() == Some("owner") {
@@ -100,23 +110,25 @@ impl Planner<'_> {
         if spec.prompt.is_none() {
             return Ok(JobSpec { to, agent: None, session: None, tools: None, ..spec });
         }
-        let ceiling = if self.turn.is_chat() { self.turn.tools.clone() } else { self.turn.tools.unattended(None) };
-        // With it, the job would see all of the agent's jobs, and these see only their own.
-        let ceiling = if self.is_shared() || self.turn.is_guest { ceiling.without(Tool::Schedule) } else { ceiling };
-        if let Some(name) = ceiling.lacks(spec.tools.as_deref().unwrap_or_default()) {
-            return Err(format!("this turn cannot give a job the tool {name:?}; it can give: {ceiling}"));
+        let grantable = if self.turn.is_chat() { self.turn.tools.clone() } else { self.turn.tools.unattended(None) };
+        // The `schedule` tool would let the job see all of the agent's jobs, which is more than a turn in a shared chat
+        // or a guest turn may see.
+        let grantable =
+            if self.is_shared() || self.turn.is_guest { grantable.without(Tool::Schedule) } else { grantable };
+        if let Some(name) = grantable.lacks(spec.tools.as_deref().unwrap_or_default()) {
+            return Err(format!("this turn cannot give a job the tool {name:?}; it can give: {grantable}"));
         }
         let session = spec.session.as_deref().unwrap_or(ISOLATED);
         let is_own = |name| self.turn.conversation() == Some(&SessionKey::new(&self.turn.agent, name));
-        let is_open = match session {
+        let is_allowed = match session {
             ISOLATED => true,
             CURRENT => self.turn.conversation().is_some(),
             name => is_own(name) || self.turn.is_chat() && is_own(MAIN),
         };
-        if !is_open {
+        if !is_allowed {
             return Err(format!("this turn cannot give a job the session {session:?}; leave `session` out"));
         }
-        let tools = Some(ceiling.unattended(spec.tools.as_deref()).names());
+        let tools = Some(grantable.unattended(spec.tools.as_deref()).names());
         Ok(JobSpec { to, tools, agent: Some(self.turn.agent.clone()), session: Some(session.to_owned()), ..spec })
     }
 }

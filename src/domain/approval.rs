@@ -1,4 +1,4 @@
-//! A person's word on one exact tool call.
+//! Approvals: a person's decision to allow or deny one exact tool call.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,8 +12,9 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
+/// How long a request for approval waits for an answer before it expires.
 pub const LONGEST_WAIT: Span = Span::minutes(30);
-/// A chat service has a clock of its own, and may give only whole seconds.
+/// The clock skew that is tolerated. A chat service has its own clock, and may report only whole seconds.
 const CLOCKS_DIFFER_BY: Span = Span::seconds(2);
 
 words! {
@@ -21,7 +22,7 @@ words! {
         Pending = "pending",
         Allowed = "allowed",
         Denied = "denied",
-        /// The person wrote something else instead.
+        /// The person sent another message instead of answering.
         Superseded = "superseded",
         /// Nobody answered in time, or the turn ended.
         Expired = "expired",
@@ -29,7 +30,7 @@ words! {
 }
 
 impl Verdict {
-    /// What the model is told in place of the call's result.
+    /// Returns the text that the model gets in place of the call's result, or `None` if the call is allowed.
     pub fn refusal(self) -> Option<String> {
         let cause = match self {
             Self::Allowed => return None,
@@ -45,12 +46,12 @@ impl Verdict {
 pub struct Question {
     pub tool: String,
     pub arguments: Value,
-    /// Why it needs a person.
+    /// The reason why the call needs approval.
     pub rule: String,
 }
 
 impl Question {
-    /// It shows the arguments whole, since they are what is approved.
+    /// Returns the text of the request. It shows the arguments in full, because they are what the person approves.
     pub fn ask(&self) -> String {
         let Self { tool, arguments, rule } = self;
         format!("May I call `{tool}`? It needs your approval, as {rule}.\n{}", fenced(&format!("{arguments:#}")))
@@ -60,6 +61,7 @@ impl Question {
         format!("{}\nAnswer `/allow` or `/deny` within {LONGEST_WAIT}. Any other message denies it.", self.ask())
     }
 
+    /// Returns the error for a call that needs approval in a turn that has nobody to ask.
     pub fn refuse_unattended(&self) -> String {
         format!("{} needs a person's approval, as {}, and nobody attends this turn", self.tool, self.rule)
     }
@@ -79,7 +81,8 @@ pub struct Approval {
 }
 
 impl Approval {
-    /// An answer that a service held back may be meant for an earlier request.
+    /// Returns whether this request was created after an answer was written at `written_at`. A chat service can deliver
+    /// an answer late, and that answer may be meant for an earlier request.
     pub fn is_later_than(&self, written_at: Option<Moment>) -> bool {
         written_at.is_some_and(|at| self.created_at - at > CLOCKS_DIFFER_BY)
     }

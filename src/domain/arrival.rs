@@ -1,4 +1,4 @@
-//! An event on its way to being a run, and the input that the run keeps of it.
+//! Trigger events: the outside events that start a job's runs, and the notices about a job's backlog of them.
 
 use super::{
     effect::Effect,
@@ -11,20 +11,23 @@ use super::{
 };
 use crate::calendar::Span;
 
+/// Limits how many events can wait in one job's backlog.
 pub const BACKLOG: i64 = 1000;
+/// How long an event's key is kept in order to recognise duplicates.
 pub const KEYS_KEPT: Span = Span::days(7);
 
+/// An event for a job that has not been admitted as a run yet.
 #[derive(Clone, Debug)]
 pub struct Arrival {
     pub job: String,
     pub origin: Origin,
-    /// What its source knows it by. One that is seen again makes no second run.
+    /// The id that the source gave the event. A second event with the same key creates no second run.
     pub key: Option<String>,
-    /// The message that it is, if Tend itself sent it.
+    /// The id of the outgoing message, if the event is a message that Tend itself sent.
     pub message: Option<MessageId>,
-    /// `None` where it was gone before it could be read.
+    /// The event's content, or `None` if it was deleted before it could be read.
     pub input: Option<Input>,
-    /// Its sender is only trying the connection, and nothing has happened.
+    /// Whether the sender is only testing the connection, and has no real event to report.
     pub is_ping: bool,
 }
 
@@ -41,13 +44,14 @@ impl Arrival {
     }
 }
 
+/// The outcome of admitting a trigger event.
 #[derive(Debug, PartialEq)]
 pub enum Admitted {
-    /// It may be a skipped one.
+    /// A run was created for the event. The run may already be marked as skipped.
     Run(RunId),
-    /// The first run with its key.
+    /// The event is a duplicate. This is the run of the first event with the same key.
     Repeat(RunId),
-    /// Its sender still has it.
+    /// The backlog is full. The event was not stored, and remains with its sender.
     NoRoom,
 }
 
@@ -69,6 +73,7 @@ pub fn backlog_cleared(job: &str, plan: &Plan) -> Effect {
     )
 }
 
+/// Reports that a job skipped an event that one of its own runs had caused.
 pub fn echoed(job: &str, plan: &Plan) -> Effect {
     let text = format!(
         "Job \"{job}\" skipped an event that its own run had brought about, as that could go on for ever.\nSee `tend why {job}`."
@@ -76,12 +81,14 @@ pub fn echoed(job: &str, plan: &Plan) -> Effect {
     Effect::Fault(Cause::Echo(job.to_owned()), about(job, plan, text))
 }
 
+/// Reports that `count` waiting events were dropped because the job no longer accepts events.
 pub fn withdrawn(job: &str, count: usize, plan: &Plan) -> Effect {
     let events = counted(count as i64, "waiting event");
     let text = format!("Job \"{job}\" takes no more events, so {events} did not run.\nSee `tend jobs runs {job}`.");
     Effect::Notify(about(job, plan, text))
 }
 
+/// Builds a notice about `job` for its alert audience, or for the inbox if its alerts are off.
 pub(super) fn about(job: &str, plan: &Plan, text: String) -> Notice {
     Notice::about_job(Audience::at_least_the_inbox(plan.alert.as_ref()), job, text)
 }

@@ -1,4 +1,4 @@
-//! One gateway's claim on a run.
+//! Attempts. An attempt is one gateway's claim on a run, and is held under a lease.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,9 +9,9 @@ use crate::calendar::{Moment, Span};
 words! {
     pub enum AttemptEnd {
         Finished = "finished",
-        /// The run went to wait: for a retry, an approval, its tasks or its budget.
+        /// The run was parked to wait for a retry, an approval, its tasks or its budget.
         Parked = "parked",
-        /// Its worker had to let go, as in a shutdown, and said so.
+        /// The worker had to release the run, for example at shutdown, and recorded that it did.
         Interrupted = "interrupted",
         /// The gateway died.
         Crashed = "crashed",
@@ -31,17 +31,18 @@ pub struct Attempt {
 }
 
 impl Attempt {
+    /// How long a claim stays valid after its last renewal.
     pub const LEASE: Span = Span::seconds(60);
     pub const RENEWED_EVERY: Span = Span::seconds(5);
 
-    /// When its owner was last known to be working on it.
+    /// Returns the last time at which the owning gateway was known to be working on the attempt.
     pub fn last_seen(&self) -> Moment {
         self.ended_at.unwrap_or(self.lease_until - Self::LEASE)
     }
 }
 
 words! {
-    /// Where an attempt stopped.
+    /// The point in a run at which an attempt stopped.
     pub enum Checkpoint {
         BeforeAnyStep = "before_any_step",
         InModelCall = "in_model_call",
@@ -54,6 +55,7 @@ words! {
 }
 
 words! {
+    /// What recovery decided to do with a run whose attempt stopped early.
     pub enum Decision {
         RetrySafe = "retry_safe",
         ResumeFromEvidence = "resume_from_evidence",
@@ -63,7 +65,7 @@ words! {
 }
 
 impl Checkpoint {
-    /// The words that follow "it stopped".
+    /// Returns the phrase that completes the sentence "it stopped …".
     pub fn describe(self) -> &'static str {
         match self {
             Self::BeforeAnyStep => "before any step",
@@ -78,7 +80,7 @@ impl Checkpoint {
 }
 
 impl Decision {
-    /// The words that follow those of its checkpoint.
+    /// Returns the clause that follows the description of the attempt's checkpoint.
     pub fn describe(self) -> &'static str {
         match self {
             Self::RetrySafe => "which was safe to repeat",

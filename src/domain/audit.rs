@@ -1,9 +1,11 @@
-//! What an audit of the ledger looks for.
+//! The kinds of problem that an audit of the ledger looks for.
 
 use super::words;
 use crate::calendar::{Moment, Span};
 
+/// The audit reports a run that has been queued for longer than this.
 pub const LONGEST_IN_QUEUE: Span = Span::minutes(10);
+/// The audit reports a running run that has made no progress for longer than this.
 pub const LONGEST_WITHOUT_PROGRESS: Span = Span::minutes(30);
 
 words! {
@@ -30,10 +32,11 @@ impl Suspicion {
     ];
 }
 
+/// A run or a message that the audit has flagged.
 #[derive(Debug)]
 pub struct Suspect {
     pub kind: Suspicion,
-    /// Of a run or a message.
+    /// The id of the run or message.
     pub id: String,
     pub job: Option<String>,
     pub since: Moment,

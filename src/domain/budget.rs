@@ -1,4 +1,4 @@
-//! Limits on what is spent, and what becomes of a turn that meets one.
+//! Limits on tokens and cost, and what happens to a turn that reaches one.
 
 use std::{fmt, str::FromStr};
 
@@ -18,7 +18,9 @@ use super::{
 };
 use crate::calendar::Moment;
 
+/// The gateway's daily token limit if the config sets none.
 pub const DAILY_TOKENS: i64 = 20_000_000;
+/// The fraction of a daily budget at which the owner is warned.
 const WARNED_AT: f64 = 0.8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,12 +53,11 @@ impl Limit {
         }
     }
 
-    /// The share that is used of whichever limit is nearer, and that in words.
+    /// Returns the used fraction of the token limit or the cost limit, whichever is higher, and a description of it.
     pub fn share(self, used: Used) -> (f64, String) {
         let tokens =
-            self.tokens.map(|most| (used.tokens as f64 / most as f64, format!("{} of {most} tokens", used.tokens)));
-        let cost =
-            self.cost.map(|most| (used.cost.0 as f64 / most.0 as f64, format!("{} of {most} in cost", used.cost)));
+            self.tokens.map(|max| (used.tokens as f64 / max as f64, format!("{} of {max} tokens", used.tokens)));
+        let cost = self.cost.map(|max| (used.cost.0 as f64 / max.0 as f64, format!("{} of {max} in cost", used.cost)));
         tokens.into_iter().chain(cost).max_by(|one, other| one.0.total_cmp(&other.0)).unwrap_or_default()
     }
 }
@@ -70,13 +71,13 @@ impl FromStr for Limit {
     }
 }
 
-/// A limit for each day.
+/// A daily limit on tokens or cost.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Budget {
-    /// `None` for the whole gateway.
+    /// The agent that the budget applies to. A budget without an agent applies to the whole gateway.
     pub agent: Option<String>,
     pub limit: Limit,
-    /// Chat turns count towards it too, and are stopped by it.
+    /// Whether chat turns also count towards the budget and are stopped by it.
     pub chat: bool,
 }
 
@@ -105,7 +106,7 @@ impl Standing {
         format!("the daily {} is at {}", self.budget, self.budget.limit.share(self.used).1)
     }
 
-    /// The notice that is due, and a key by which it is sent only once.
+    /// Returns the notice that is due at this level of usage, if any, with a key that ensures it is sent only once.
     pub fn notice(&self) -> Option<(String, Notice)> {
         let (mark, meaning) = match self.budget.limit.share(self.used).0 {
             1.0.. => (
@@ -122,7 +123,7 @@ impl Standing {
     }
 }
 
-/// Whom a call is charged to.
+/// Identifies the day, model, agent, lineage and goal that a model call is charged to.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Payer {
@@ -136,6 +137,7 @@ pub struct Payer {
 }
 
 impl Payer {
+    /// Returns whether `budget` applies to this payer's calls.
     pub fn is_under(&self, budget: &Budget) -> bool {
         (budget.chat || !self.is_chat)
             && budget.agent.as_ref().is_none_or(|agent| [&self.agent, &self.lineage.agent].contains(&agent))
@@ -147,7 +149,7 @@ impl Payer {
 pub struct Account {
     pub payer: Payer,
     pub day_ends_at: Moment,
-    /// For the first run of the lineage, with all that it started.
+    /// The limit shared by the first run of the lineage and all the work that it started.
     pub run_limit: Option<Limit>,
     pub budgets: Vec<Budget>,
     pub caller: Caller,
@@ -159,6 +161,7 @@ impl Account {
     }
 }
 
+/// The budget that stops a model call: a daily budget, the run's own limit, or that of its goal.
 #[derive(Clone, Debug)]
 pub enum Overdrawn {
     Day(Standing),
@@ -172,11 +175,12 @@ impl Overdrawn {
             Self::Run(limit, used) => format!("it has used its job's `budget`: {}", limit.share(*used).1),
             Self::Goal(Refusal::Held) => "its goal has changed".to_owned(),
             Self::Goal(Refusal::UsedUp(budget)) => format!("its goal has reached its limit on {budget}"),
-            Self::Day(standing) => standing.describe(),
+            Self::Day(usage) => usage.describe(),
         }
     }
 
-    /// `None` where the run waits for the next day, since nothing else will do its work.
+    /// Returns how the stopped run ends. Returns `None` if the run should wait for the next day instead, because no
+    /// later run would do its work.
     pub fn ending(&self, run: &OpenRun, now: Moment) -> Option<Ending> {
         let cause = self.cause();
         match self {
@@ -197,13 +201,14 @@ impl Overdrawn {
     }
 }
 
-/// When a run that a daily budget has stopped is tried again.
+/// Returns the time at which to retry a run that a daily budget has stopped.
 pub fn next_try(run: &OpenRun, day_ends_at: Moment) -> Moment {
     latest_start(run).map_or(day_ends_at, |at| at.min(day_ends_at))
 }
 
-/// A run gives its system events up when the oldest is due to go to the owner. Otherwise such runs would pile up
-/// without end wherever each day brings more events than its budget pays for.
+/// Returns the time at which a waiting run gives up its system events, which is when the oldest is due to be forwarded
+/// to the owner. Without this deadline, waiting runs would pile up for ever if each day brought more events than the
+/// budget pays for.
 fn latest_start(run: &OpenRun) -> Option<Moment> {
     let oldest = run.events.iter().map(|event| event.created_at).min();
     oldest.filter(|_| run.plan.goal.is_none()).map(|at| at + event::LONGEST_WAIT)

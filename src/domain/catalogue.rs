@@ -1,4 +1,5 @@
-//! What the config offers to jobs: agents, models, routes and defaults. A spec becomes a definition against it.
+//! The catalog holds what the config makes available to jobs: agents, models, routes and defaults. It turns a `JobSpec`
+//! into a `Definition`.
 
 use std::{
     collections::BTreeMap,
@@ -24,8 +25,10 @@ use super::{
 };
 use crate::calendar::{At, Moment, Zone};
 
+/// The warning for a `gateway` key that has no effect because there is no shared database.
 pub const PIN_IS_IDLE: &str = "its `gateway` counts only with `database` under [gateway]; until then it runs here";
 
+/// The parts of the config that jobs are validated and resolved against.
 #[derive(Debug)]
 pub struct Catalogue {
     pub zone: Zone,
@@ -33,20 +36,20 @@ pub struct Catalogue {
     pub folders: Folders,
     pub routes: Routes,
     pub models: BTreeMap<String, ModelEntry>,
-    /// Every one that there is.
+    /// All the tools that exist.
     pub tools: Tools,
     pub agents: BTreeMap<String, AgentEntry>,
     pub defaults: JobSpec,
     pub goals: GoalKeys,
-    /// On TCP.
+    /// Whether the gateway listens on TCP.
     pub listens: bool,
-    /// There may be other gateways.
+    /// Whether the database is shared, so that there may be other gateways.
     pub is_shared: bool,
 }
 
 #[derive(Debug)]
 pub struct ModelEntry {
-    /// The provider's.
+    /// The provider's name for the model.
     pub name: String,
     pub fallbacks: Vec<String>,
     pub is_priced: bool,
@@ -60,16 +63,17 @@ pub struct AgentEntry {
     pub approve: Tools,
     pub when_busy: WhenBusy,
     pub max_depth: u32,
-    /// For a day.
+    /// The agent's daily budget.
     pub budget: Option<Limit>,
     pub heartbeat: Option<HeartbeatSpec>,
-    /// The only one that may do its work.
+    /// The only gateway that may run this agent's work, if the agent is pinned to one.
     pub gateway: Option<String>,
 }
 
+/// The folders against which the paths in a config or a job are resolved.
 #[derive(Debug)]
 pub struct Folders {
-    /// Where relative paths start.
+    /// The folder that relative paths start from.
     pub base: PathBuf,
     pub home: Option<PathBuf>,
 }
@@ -88,6 +92,7 @@ impl Catalogue {
         self.agents.get(name).ok_or_else(|| unknown("agent", name, self.agents.keys()))
     }
 
+    /// Builds a job's definition from its spec and the defaults. It does not validate the spec.
     pub fn define(&self, name: &str, source: Source, spec: JobSpec) -> Definition {
         let effective = self.effective(source, &spec);
         let agent = self
@@ -109,17 +114,17 @@ impl Catalogue {
         Definition { intake, ..definition }
     }
 
-    /// `old` with another spec, or with the same under other defaults.
+    /// Rebuilds `old` from `spec` and the current defaults, and keeps its creator. The spec may be unchanged.
     pub fn redefine(&self, old: &Definition, spec: JobSpec) -> Definition {
         let mut creator = old.creator.clone();
-        // What was known of the old prompt's author says nothing of a new prompt.
+        // The sites inherited from the author of the old prompt do not apply to a new prompt.
         if let Some(creator) = creator.as_mut().filter(|_| spec.prompt != old.spec.prompt) {
             creator.handed_down = None;
         }
         Definition { creator, ..self.define(&old.name, old.source, spec) }
     }
 
-    /// Checks a spec that does not come from the config.
+    /// Validates a spec that does not come from the config file, and builds its definition.
     pub fn define_by_command(
         &self,
         name: &str,
@@ -131,7 +136,7 @@ impl Catalogue {
         self.define_at(name, spec, old, now)
     }
 
-    /// A new `at` must lie ahead, and is pinned to its instant.
+    /// Builds a definition and resolves a new or changed `at` to a fixed instant. Fails if that instant is in the past.
     pub fn define_at(
         &self,
         name: &str,
@@ -153,7 +158,7 @@ impl Catalogue {
         Ok(self.redefine(&definition, JobSpec { at: Some(At::Instant(at)), ..spec }))
     }
 
-    /// A model and then its fallbacks. Theirs do not count.
+    /// Returns a model followed by its fallbacks. The fallbacks' own fallbacks are not included.
     pub fn chain<'a>(&'a self, model: &str) -> Vec<&'a String> {
         self.models
             .get_key_value(model)
@@ -162,7 +167,7 @@ impl Catalogue {
             .collect()
     }
 
-    /// The zone in which a job's times are read and shown, even where its slots do not depend on one.
+    /// Returns the time zone in which a job's times are read and shown, even if its slots do not depend on a zone.
     pub fn zone_of(&self, job: &Definition) -> Result<Zone, String> {
         let name = job.timing.zone.as_ref().or(job.spec.timezone.as_ref());
         name.map_or_else(|| Ok(self.zone.clone()), |name| (self.find_zone)(name))
@@ -188,7 +193,7 @@ impl Catalogue {
         })
     }
 
-    /// What is allowed in a job but probably not meant.
+    /// Returns warnings about job settings that are valid but probably unintended.
     pub fn warnings(&self, job: &Definition, now: Moment) -> Vec<String> {
         let mut warnings = job.timing.warnings(now, self.find_zone);
         let plan = (job.enabled && job.calls_a_model()).then(|| self.plan(job));
@@ -207,7 +212,8 @@ impl Catalogue {
         warnings
     }
 
-    /// Outsiders write what an event's turn reads, so it has no tool but `read` unless the job itself names more.
+    /// Fills in a spec from the defaults. An event's text is written by outsiders, so an event-triggered job gets no
+    /// tool except `read` unless the job itself lists more.
     pub(super) fn with_defaults(&self, own: &JobSpec) -> JobSpec {
         let mut spec = own.or(&self.defaults);
         if !own.is_timed() && own.tools.is_none() {
@@ -218,10 +224,12 @@ impl Catalogue {
         spec
     }
 
+    /// Returns the spec with the defaults applied. The defaults do not apply to heartbeats.
     pub(super) fn effective(&self, source: Source, spec: &JobSpec) -> JobSpec {
         if source == Source::Heartbeat { spec.clone() } else { self.with_defaults(spec) }
     }
 
+    /// Returns the job's event source, or `None` if it is not triggered by events.
     fn feed(&self, spec: &JobSpec) -> Option<Feed> {
         let watched = |line| Command { retries: 0, ..self.command(line, spec) };
         Some(match spec {

@@ -1,4 +1,4 @@
-//! A message from a chat, and what it becomes: a turn, a command, a short reply, or nothing.
+//! Decides what an incoming chat message becomes: a turn, a command, a short reply, or nothing.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -24,27 +24,29 @@ pub const HELP: &str = "Write to me, and the agent answers. These need no model:
     - `/allow`, `/deny`: answer a request for approval\n\
     - `/new`: start this conversation afresh\n\nWhere the app keeps `/` for itself, start them with `!`.";
 
+/// A message as a channel's listener received it.
 #[derive(Clone, Debug, Default)]
 pub struct Inbound {
-    /// The same each time that the service brings this message.
+    /// The message's id, which stays the same if the service delivers the message again.
     pub key: String,
-    /// Where an answer goes.
+    /// The address that a reply is sent to.
     pub address: String,
     pub sender: String,
     pub sender_name: Option<String>,
-    /// Only the sender and the bot are in the chat, and it is no thread.
+    /// Whether the message is in a direct chat between the sender and the bot, and not in a thread.
     pub is_direct: bool,
-    /// Only the sender and the bot are in the chat, though this may be a thread of it.
+    /// Whether the message is in a direct chat between the sender and the bot, or in a thread of such a chat.
     pub is_in_a_direct_chat: bool,
-    /// Someone else wrote the text, and the sender has passed it on.
+    /// Whether the sender forwarded a text that someone else wrote.
     pub is_forwarded: bool,
     pub text: String,
     pub written_at: Option<Moment>,
     pub unreadable: Option<Unreadable>,
-    /// It is no message, but word that more than two people can read this chat.
+    /// Whether this is a notification that more than two people can read the chat, rather than a message.
     pub is_now_shared: bool,
 }
 
+/// Content of a message that Tend cannot read.
 #[derive(Clone, Copy, Debug)]
 pub enum Unreadable {
     Attachment,
@@ -52,7 +54,7 @@ pub enum Unreadable {
 }
 
 words! {
-    /// What the operator last said of a channel's listener.
+    /// The operator's latest command to start or stop a channel's listener.
     pub enum Switch {
         Start = "start",
         Stop = "stop",
@@ -60,9 +62,10 @@ words! {
 }
 
 words! {
+    /// Whether a channel is listening for messages, and if it is not, the reason.
     pub enum Listening {
         On = "on",
-        /// It has no `allow` list, and only sends.
+        /// The channel has no `allow` list, so it only sends.
         Off = "off",
         Stopped = "stopped",
         SafeMode = "safe_mode",
@@ -79,7 +82,7 @@ impl Listening {
     }
 }
 
-/// How a channel that listens treats what it hears.
+/// The settings that decide whose messages a channel accepts, and which agent and session get them.
 #[derive(Clone, Debug)]
 pub struct Hearing {
     pub agent: String,
@@ -96,6 +99,7 @@ pub struct Refused {
     pub at: Moment,
 }
 
+/// What an incoming message amounts to once the channel's policy has been applied.
 #[derive(Debug)]
 pub enum Arrival {
     Refused(Refused),
@@ -103,12 +107,14 @@ pub enum Arrival {
     NowShared(Route),
 }
 
+/// A message from an allowed sender, and what to do about it.
 #[derive(Debug)]
 pub struct Heard {
     pub key: String,
     pub sender: String,
     pub route: Route,
     pub session: SessionKey,
+    /// The reply to send if the message had content that Tend cannot read.
     pub apology: Option<&'static str>,
     pub request: Option<Request>,
 }
@@ -119,18 +125,20 @@ pub enum Request {
     Command(ChatCommand, Speaker),
 }
 
+/// The person who sent a chat command.
 #[derive(Debug)]
 pub struct Speaker {
     pub name: String,
     pub is_owner: bool,
-    /// Absent on the command line.
+    /// The chat that the command came from, or `None` if it came from the command line.
     pub chat: Option<Route>,
-    /// By the service's clock, where it tells.
+    /// When the command was written according to the service's clock, if the service reports that.
     pub written_at: Option<Moment>,
 }
 
 impl Speaker {
-    /// Whether they may see and steer `goal` from `session`. Any channel has an owner, who need not be the gateway's.
+    /// Returns whether the speaker may see and control `goal` from `session`. Any channel can have an owner, who need
+    /// not be the gateway's owner, so `is_owner` alone is not enough.
     pub fn has_a_say_in(&self, goal: &Goal, session: &SessionKey, catalogue: &Catalogue) -> bool {
         let Some(chat) = &self.chat else { return true };
         let is_theirs = goal.session.parts().0 == session.parts().0
@@ -157,13 +165,14 @@ impl Hearing {
         self.allow.iter().any(|allowed| allowed == sender)
     }
 
-    /// Whether this sender would still be heard in that session.
+    /// Returns whether a message from `sender` in `chat` would still be accepted and routed to `session`.
     pub fn still_leads_to(&self, sender: &str, session: &SessionKey, chat: &Route) -> bool {
         let name = if self.owner.as_deref() == Some(sender) { Some(MAIN) } else { None };
         self.allows(sender)
             && name.into_iter().chain([&*chat.to_string()]).any(|name| *session == SessionKey::new(&self.agent, name))
     }
 
+    /// Applies the policy to a message. Returns `None` if there is nothing to do, as for an empty message.
     pub fn receive(&self, channel: &str, message: Inbound, catalogue: &Catalogue, now: Moment) -> Option<Arrival> {
         let Inbound { key, address, sender, sender_name, text, written_at, unreadable, .. } = message;
         let Inbound { is_direct, is_in_a_direct_chat, is_forwarded, is_now_shared, .. } = message;
@@ -191,11 +200,15 @@ impl Hearing {
                 if is_owner { String::new() } else { format!("{}: ", sender_name.as_ref().unwrap_or(&sender)) };
             let late = written_at.filter(|at| (Moment::AT_ONCE..now - LATEST_ON_TIME).contains(at));
             let late = late.map(|at| format!("(Written earlier, {}.)\n", catalogue.zone.show(at))).unwrap_or_default();
-            let aside = if unreadable.is_some() { "\n(It came with an attachment, which you cannot see.)" } else { "" };
-            let turn =
-                catalogue.session_turn(&self.agent, &session, Ask::Chat(format!("{late}{speaker}{text}{aside}")));
-            let is_the_owners_alone = is_in_a_direct_chat && self.owner.as_ref() == Some(&sender);
-            let turn = Turn { shared_chat: turn.shared_chat.filter(|_| !is_the_owners_alone), ..turn };
+            let attachment_note =
+                if unreadable.is_some() { "\n(It came with an attachment, which you cannot see.)" } else { "" };
+            let turn = catalogue.session_turn(
+                &self.agent,
+                &session,
+                Ask::Chat(format!("{late}{speaker}{text}{attachment_note}")),
+            );
+            let is_private_to_owner = is_in_a_direct_chat && self.owner.as_ref() == Some(&sender);
+            let turn = Turn { shared_chat: turn.shared_chat.filter(|_| !is_private_to_owner), ..turn };
             let plan = Plan { alert: Some(Audience::Route(route.clone())), ..Plan::of_turn(turn, Some(route.clone())) };
             Request::Turn(Box::new(NewRun { asked_by: Some(asker), ..NewRun::new(Origin::Chat, plan) }))
         };
@@ -212,7 +225,8 @@ impl Hearing {
 }
 
 impl ChatCommand {
-    /// But for `/goal`, only a message that is the command and nothing else. Telegram adds the bot's name in a group.
+    /// Parses a chat command. Except for `/goal`, the message must consist of the command alone. A suffix of `@name` is
+    /// ignored, because Telegram adds the bot's name to commands in a group.
     pub fn read(text: &str) -> Option<Self> {
         let command = text.trim().strip_prefix(['/', '!'])?;
         let (word, rest) = command.split_once(char::is_whitespace).unwrap_or((command, ""));

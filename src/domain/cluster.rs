@@ -1,4 +1,4 @@
-//! The gateways of one database together: whose config is in force, and what they are missing.
+//! The gateways that share one database: which config is active, who disagrees with it, and which gateways are missing.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,10 +10,11 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
+/// Limits how many digests the config history keeps.
 const CONFIGS_REMEMBERED: usize = 100;
-/// A restart must not count as an absence.
+/// How long a gateway must be missing before that is reported, so that a restart does not count as an absence.
 const ABSENCE_REPORTED_AFTER: Span = Span::minutes(1);
-/// Time to bring a new config to every host.
+/// How long configs must differ before that is reported. It leaves time to copy a new config to every host.
 const DISAGREEMENT_REPORTED_AFTER: Span = Span::minutes(10);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -21,11 +22,12 @@ pub struct Cluster {
     pub gateways: Vec<Peer>,
     /// The digest of the config whose jobs are stored.
     pub config_in_force: Option<String>,
-    /// The gateways that pinned work waits for, and that are not running.
+    /// The gateways that are not running although work pinned to them is waiting.
     pub awaited_gateways: Vec<String>,
 }
 
 impl Cluster {
+    /// Returns an issue for each missing gateway, and one more if the gateways' configs differ.
     pub fn disputes(&self) -> Vec<Dispute> {
         let dispute =
             |cause, text, reported_after| Dispute { cause, notice: Notice::new(Audience::Owner, text), reported_after };
@@ -42,12 +44,13 @@ impl Cluster {
         absences.chain(configs).collect()
     }
 
-    /// Whether a gateway still has the config in force, and that is not `config`.
+    /// Returns whether the active config differs from `config` and some ready gateway still uses it.
     pub fn is_held_against(&self, config: Option<&String>) -> bool {
         self.is_held() && self.config_in_force.as_ref() != config
     }
 
-    /// Whether all gateways have this config, and yet it is not in force: the last that had the old one has left.
+    /// Returns whether all ready gateways have `config` although it is not active yet. That happens when the last
+    /// gateway with the old config has left.
     pub fn waits_for(&self, config: Option<&String>) -> bool {
         let mut ready = self.gateways.iter().filter(|peer| peer.state == PeerState::Ready).peekable();
         self.config_in_force.as_ref() != config
@@ -55,11 +58,13 @@ impl Cluster {
             && ready.all(|peer| peer.config.as_ref() == config)
     }
 
+    /// Returns whether any ready gateway uses the active config.
     pub fn is_held(&self) -> bool {
-        let holds_it = |peer: &Peer| peer.state == PeerState::Ready && peer.config == self.config_in_force;
-        self.config_in_force.is_some() && self.gateways.iter().any(holds_it)
+        let uses_active_config = |peer: &Peer| peer.state == PeerState::Ready && peer.config == self.config_in_force;
+        self.config_in_force.is_some() && self.gateways.iter().any(uses_active_config)
     }
 
+    /// Describes which ready gateways have a config other than the active one, or returns `None` if none has.
     pub fn disagreement(&self) -> Option<String> {
         let with_a_config = self.gateways.iter().filter(|peer| peer.state == PeerState::Ready && peer.config.is_some());
         let (holders, others): (Vec<_>, Vec<_>) = with_a_config.partition(|peer| peer.config == self.config_in_force);
@@ -69,19 +74,20 @@ impl Cluster {
             holders => format!("which is that of {}", names(holders)),
         };
         let zone_of = |config: &Option<String>| Some(config.as_ref()?.split_once(' ')?.1.to_owned());
-        let is_the_zone = others.iter().any(|peer| zone_of(&peer.config) != zone_of(&self.config_in_force));
-        let cause = if is_the_zone { " (the time zones differ, so set `timezone`)" } else { "" };
+        let zones_differ = others.iter().any(|peer| zone_of(&peer.config) != zone_of(&self.config_in_force));
+        let cause = if zones_differ { " (the time zones differ, so set `timezone`)" } else { "" };
         (!others.is_empty())
             .then(|| format!("the config of {} differs from the one in force, {in_force}{cause}", names(&others)))
     }
 }
 
-/// The configs that have been in force, by their digests.
+/// The history of the configs that have been active, identified by their digests.
 #[derive(Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Reigns {
-    /// Newest first.
+    /// The digests, newest first. The first is that of the active config.
     digests: Vec<String>,
+    /// When the active config was activated.
     since: Moment,
 }
 
@@ -90,11 +96,13 @@ impl Reigns {
         self.digests.first()
     }
 
-    /// Whether it has had its day, and its file has not been saved since: its host has missed an update.
+    /// Returns whether this config was active once, was replaced, and has not been saved again since the latest
+    /// activation. That means that its host has missed an update.
     pub fn is_stale(&self, digest: &String, saved_at: Moment) -> bool {
         self.in_force() != Some(digest) && self.digests.contains(digest) && saved_at < self.since
     }
 
+    /// Records that the config with this digest is active from `now` on.
     pub fn begin(&mut self, digest: &String, now: Moment) {
         self.digests.retain(|earlier| earlier != digest);
         self.digests.insert(0, digest.clone());
@@ -103,7 +111,7 @@ impl Reigns {
     }
 }
 
-/// What the owner is told of, if it lasts.
+/// A problem in the cluster that is reported to the owner if it lasts for `reported_after`.
 pub struct Dispute {
     pub cause: Cause,
     pub notice: Notice,

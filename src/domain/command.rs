@@ -1,4 +1,4 @@
-//! A command, and what its journal says is next: to run it, to wait for a retry, or to end.
+//! A command to run, and the rule that reads its journal to decide whether to run it, wait for a retry, or end the run.
 
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -22,10 +22,11 @@ pub struct Command {
     pub env: BTreeMap<String, Secret>,
     pub idempotent: bool,
     pub retries: u32,
-    /// The agent that started it, in whose sandbox it runs.
+    /// The agent that started the command, if any. The command runs in that agent's sandbox.
     pub agent: Option<String>,
 }
 
+/// The next step of a run that executes a command.
 #[derive(Debug, PartialEq)]
 pub enum Next {
     Run,
@@ -42,7 +43,7 @@ impl Command {
         }
         let ending = ending(result, run.plan.timeout);
         let failures = tries.iter().filter(|step| step.result.is_some() && !met_a_shortage(step)).count();
-        // A command that was cut at its timeout may have done half of its work.
+        // A command that was killed at its timeout may have done half of its work, so it is retried only if idempotent.
         let is_safe = ending.status == Status::Failed || ending.status == Status::TimedOut && self.idempotent;
         if !is_safe || failures > self.retries as usize {
             Next::End(ending)
@@ -55,7 +56,7 @@ impl Command {
 }
 
 impl Exit {
-    /// Adds a line of Tend's own to the end of stderr, which notices, `why` and a model all get to see.
+    /// Appends a line from Tend to stderr, where notices, `tend why` and models all see it.
     pub fn add_remark(&mut self, remark: &str) {
         if !self.stderr.is_empty() && !self.stderr.ends_with('\n') {
             self.stderr.push('\n');
@@ -64,8 +65,8 @@ impl Exit {
     }
 }
 
-/// What is next if the last of `tries` could not start for a shortage of Tend's own. Nothing has run, so it is tried
-/// again whatever its `retries`.
+/// Returns the next step if the last of `tries` could not start because Tend was short of resources, and otherwise
+/// `None`. Nothing has run in that case, so the command is retried regardless of its `retries`.
 pub fn after_shortage(tries: &[Step], attempt: i64) -> Option<Next> {
     let last = tries.last().filter(|step| met_a_shortage(step))?;
     let shortages = tries.iter().filter(|step| met_a_shortage(step)).count();
@@ -80,6 +81,7 @@ fn met_a_shortage(step: &Step) -> bool {
     matches!(step.result, Some(StepResult::Busy { .. }))
 }
 
+/// Converts the result of a command's step into the end of its run.
 pub fn ending(result: &StepResult, timeout: Span) -> Ending {
     let StepResult::Exit(exit @ Exit { halt, code, stdout, .. }) = result else {
         return Ending::failed(Reason::CannotStart, result.error().unwrap_or_default());

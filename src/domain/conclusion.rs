@@ -1,4 +1,4 @@
-//! Everything that follows from the end of a run, whether a worker, recovery or a cancel ends it.
+//! Computes all the effects of a run's end, whether a worker, recovery or a cancellation ends it.
 
 use super::{
     agent::repetition::has_sent,
@@ -26,28 +26,29 @@ use super::{
 };
 use crate::calendar::Moment;
 
-/// What may have changed while the run was going.
+/// The state that may have changed while the run was in progress, as it is at the run's end.
 pub struct Latest {
     pub health: Health,
     pub updates: Updates,
-    /// How many of its job's events have failed, and have not been replayed.
+    /// The number of the job's events that have failed and have not been replayed.
     pub failed_events: usize,
     pub now: Moment,
 }
 
+/// Returns the effects that the store applies in the transaction that ends `run`.
 pub fn conclude(run: &OpenRun, ending: &Ending, latest: &Latest) -> Vec<Effect> {
     let mut effects = Vec::new();
     let is_silenced = task::is_background_command(run) && latest.updates == Updates::Silent;
     if run.plan.goal.is_some() && !matches!(run.plan.work, Work::Memo(_)) {
-        // Its goal says what came of it.
+        // The goal reports the outcome of its runs, so only the health of the models is reported here.
         effects.extend(alerts::models(run, run.plan.alert.as_ref()));
     } else if !is_silenced || ending.status == Status::Lost {
         effects.extend(result(run, ending));
         effects.extend(alerts::after(run, ending, &latest.health, latest.failed_events));
     }
-    let is_told = run.parent.is_some() && latest.updates == Updates::DoneOnly
+    let is_reported = run.parent.is_some() && latest.updates == Updates::DoneOnly
         || effects.iter().any(|effect| matches!(effect, Effect::Send(_) | Effect::Notify(_)));
-    if !is_told {
+    if !is_reported {
         effects.extend(latest.updates.report(run, ending.status));
     }
     effects.extend(delegation::after(run, ending, latest.updates));
@@ -76,12 +77,13 @@ pub fn conclude(run: &OpenRun, ending: &Ending, latest: &Latest) -> Vec<Effect> 
     effects
 }
 
+/// Returns the effect that delivers the run's result, either as a system event or as a message.
 fn result(run: &OpenRun, ending: &Ending) -> Option<Effect> {
     if let (Work::Event { text, deferred, wake }, Status::Succeeded, None) =
         (&run.plan.work, ending.status, ending.reason)
     {
         let mut wake = (**wake).clone();
-        // So that what the turn sends is known to come from this run.
+        // The woken turn inherits the lineage, so that the messages that it sends can be traced to this run.
         if let (Work::Turn(turn), Some(_)) = (&mut wake.work, &run.input) {
             turn.lineage = Some(Lineage { agent: turn.agent.clone(), ..run.lineage() }.into());
         }
@@ -90,8 +92,8 @@ fn result(run: &OpenRun, ending: &Ending) -> Option<Effect> {
         let event = NewEvent::new(text.clone(), event::source_of(run.job.as_deref().unwrap_or_default()), wake);
         return Some(Effect::QueueEvent(NewEvent { deferred: *deferred, input, ..event }));
     }
-    let is_deserted_chat = run.plan.turn().is_some_and(Turn::is_chat) && !run.has_a_listener();
-    let route = run.plan.route.clone().or_else(|| is_deserted_chat.then(Route::inbox));
+    let is_abandoned_chat = run.plan.turn().is_some_and(Turn::is_chat) && !run.has_a_listener();
+    let route = run.plan.route.clone().or_else(|| is_abandoned_chat.then(Route::inbox));
     let (route, text) = (route.filter(|_| run.parent.is_none())?, ending.result()?);
     if has_sent(&run.steps, &route, text) {
         return None;
@@ -101,6 +103,8 @@ fn result(run: &OpenRun, ending: &Ending) -> Option<Effect> {
     Some(Effect::Send(NewMessage { job: run.job.clone(), run: Some(run.id.clone()), is_markdown, ..message }))
 }
 
+/// Updates the stored hash of the gate's output, for a gate that passes only when its output changes. A success stores
+/// the hash, and a gate that declined the run clears it.
 fn gate_memory(run: &OpenRun, job: &str, ending: &Ending) -> Option<Effect> {
     run.plan.gate.as_ref().filter(|gate| gate.on == GateOn::Change)?;
     let hash = match ending.status {
@@ -111,12 +115,14 @@ fn gate_memory(run: &OpenRun, job: &str, ending: &Ending) -> Option<Effect> {
     Some(Effect::SetGateHash { job: job.to_owned(), hash })
 }
 
+/// Records the result if the model wrote it alongside the quiet token.
 fn remark_memory(run: &OpenRun, job: &str, ending: &Ending) -> Option<Effect> {
     let text = ending.result().filter(|_| run.plan.turn().is_some_and(|turn| !turn.is_checklist()))?;
     let conversation::Next::Answered(answer) = conversation::next(run.payload_steps()) else { return None };
     quiet::remark_in(answer).map(|_| Effect::NoteRemark { job: job.to_owned(), text: text.to_owned() })
 }
 
+/// Returns the updates to the run's job: its watermark, health and backoff, and whether it is retired or disabled.
 fn job_changes(run: &OpenRun, job: &str, due_at: Moment, ending: &Ending, latest: &Latest) -> Vec<Effect> {
     let mut effects = Vec::new();
     if ending.status == Status::Succeeded {
@@ -143,11 +149,12 @@ fn job_changes(run: &OpenRun, job: &str, due_at: Moment, ending: &Ending, latest
     effects
 }
 
-/// A quiet tick leaves nothing behind, and nor does a turn that failed before it did anything. One that was refused
-/// stays, marked as such, so that a run of refusals can be told from a single one.
+/// Returns the effect that appends the turn to its session's transcript. A heartbeat with nothing to report is left
+/// out, and so is a turn that failed before it did anything. A turn that the provider refused is kept and marked as
+/// refused, so that a series of refusals can be distinguished from a single one.
 fn transcript(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
     let session = turn.lasting_session().filter(|_| conversation::opening(&run.steps).is_some())?.clone();
-    let (stays, last_word) = match ending.status {
+    let (is_kept, fallback_answer) = match ending.status {
         Status::Succeeded => {
             let is_quiet_tick = turn.is_checklist() && ending.result().is_none() && run.events.is_empty();
             (!is_quiet_tick, ending.result().unwrap_or("Nothing to report.").to_owned())
@@ -163,13 +170,14 @@ fn transcript(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
             )
         }
     };
-    stays.then(|| {
-        let entries = conversation::transcript(&run.steps, &last_word);
+    is_kept.then(|| {
+        let entries = conversation::transcript(&run.steps, &fallback_answer);
         Effect::Remember { session, turn: Exchange::of(run, entries) }
     })
 }
 
-/// An outside agent's own calls are no steps, so a later turn learns of them only from this.
+/// Lists the tool calls that an outside agent had begun when it was cut off. Those calls are not journalled as steps,
+/// so a later turn learns of them only from this text.
 fn outside_calls(steps: &[Step]) -> String {
     let deeds = steps.iter().flat_map(|step| match &step.result {
         Some(StepResult::Cut { deeds, .. }) => deeds.as_slice(),
@@ -179,20 +187,22 @@ fn outside_calls(steps: &[Step]) -> String {
     if calls.is_empty() { calls } else { format!(" It had begun these calls, which may have taken effect:{calls}\n") }
 }
 
-/// A job may add its result to a conversation in the middle of a chat turn. It goes behind that turn, so that the next
-/// request begins with the whole of this turn's.
+/// Moves the results that jobs added to the conversation during a chat turn to after that turn. The next request then
+/// begins with the whole of this turn's request.
 fn results_that_came_meanwhile(run: &OpenRun, turn: &Turn) -> Option<Effect> {
     let session = turn.lasting_session().filter(|_| run.origin == Origin::Chat)?.clone();
     let seen = run.steps.iter().find_map(|step| step.action.layout())?.last_turn;
     Some(Effect::MoveBehind { session, turn: run.id.clone(), seen })
 }
 
+/// Appends a detached turn's prompt and result to the conversation that it ran beside.
 fn word_for_the_conversation(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
     let asked = Entry::User(conversation::opening(&run.steps)?.text.clone());
     let answer = Entry::answer(ending.result()?);
     Some(Effect::Remember { session: turn.beside.clone()?, turn: Exchange::of(run, vec![asked, answer]) })
 }
 
+/// Decides for each system event that the turn took whether it is consumed, retried or forwarded to the owner.
 fn events(run: &OpenRun, turn: &Turn, ending: &Ending, now: Moment) -> Vec<Effect> {
     if run.plan.event_key().is_none() {
         return Vec::new();
@@ -211,7 +221,7 @@ fn events(run: &OpenRun, turn: &Turn, ending: &Ending, now: Moment) -> Vec<Effec
     let mut effects = Vec::new();
     let mut dropped = Vec::new();
     for event in &run.events {
-        // While no model answers, an event is given more turns, for as long as a one-shot would wait.
+        // During a provider outage, an event gets further turns for as long as a one-shot job would wait.
         let is_an_outage = ending.reason == Some(Reason::ProviderOutage) && !waits.is_empty();
         let outage = is_an_outage.then(|| Outage::new(now - event.created_at, &run.steps)).and_then(Outage::wait);
         match waits.get(event.failed_turns).copied().or(outage) {

@@ -1,4 +1,4 @@
-//! A turn's journal, read as a conversation: what was said, and what comes next.
+//! Reads a turn's journal as a conversation, to find out what has been said and what the turn does next.
 
 use std::collections::BTreeMap;
 
@@ -19,12 +19,14 @@ use super::{
     window, words,
 };
 
-/// What a turn is told, once, when it goes on from its tool calls after a crash.
+/// The note that the model gets, once, when a turn that has made tool calls resumes after a crash.
 pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. The tool results above are real: \
                                 do not repeat those calls. Go on with what you were asked.]";
-/// Begins the result of a call that failed.
+/// The prefix of the result of a tool call that failed.
 pub const ERROR_MARK: &str = "Error: ";
+/// The note that the model gets, once, after an empty reply.
 pub const SILENCE_NOTE: &str = "[Tend got an empty reply from you. Give your answer now.]";
+/// The note that the model gets before the last reply that the turn allows.
 pub const LAST_CALL_NOTE: &str = "[Tend allows this turn only one more reply. Do no more work: end the turn now by \
                                   summing up what is done, and say plainly what is not.]";
 
@@ -50,34 +52,36 @@ impl Entry {
 }
 
 words! {
-    /// What a model is no longer shown of a turn, since its provider did not take it.
+    /// The part of a turn that is no longer sent to a model, because its provider rejected it.
     pub enum Omission {
         Reasoning = "reasoning",
-        /// All of the turn. It still goes into the next summary.
+        /// The whole turn is omitted. It is still included in the next summary.
         Whole = "whole",
-        /// All of the turn, but that it took place.
+        /// The whole turn is replaced by a note which says that the provider refused it.
         Refused = "refused",
     }
 }
 
-/// One turn, as a conversation shows it.
+/// One turn in a session's transcript.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Exchange {
     pub run: RunId,
     pub origin: Origin,
-    /// What a person wrote to begin it. The first of `entries` has that too, among all else that the model was told.
+    /// The message with which a person started the turn. The first of `entries` also contains it, along with everything
+    /// else that the model was told.
     pub said: Option<String>,
-    /// It is a turn of a goal that no person asked for.
+    /// Whether a goal started this turn by itself, without a request from a person.
     pub follow_up: bool,
     pub entries: Vec<Entry>,
-    /// By the name of the model.
+    /// The part of this turn that is omitted from later requests, keyed by the name of the model.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub omitted: BTreeMap<String, Omission>,
 }
 
 impl Exchange {
     pub fn of(run: &OpenRun, mut entries: Vec<Entry>) -> Self {
-        // An answer that joins a conversation without its tool results still comes from them.
+        // An answer may be stored without the tool results that it was based on. If those held outside text, the turn
+        // must still be marked as exposed.
         if has_read_outside_text(&run.steps)
             && !entries.iter().any(is_outside_text)
             && let Some(Entry::User(asked)) = entries.first_mut()
@@ -91,7 +95,7 @@ impl Exchange {
         Self { run: run.id.clone(), origin: run.origin, said, follow_up, entries, omitted: omissions(&run.steps) }
     }
 
-    /// `None` where `model` is shown nothing of it.
+    /// Returns the turn as it is sent to `model`, or `None` if it is omitted entirely.
     pub fn shown_to(&self, model: &str) -> Option<Self> {
         let mut shown = self.clone();
         match self.omitted.get(model) {
@@ -109,12 +113,14 @@ impl Exchange {
         Some(shown)
     }
 
+    /// Returns the conversation of a turn that is still in progress.
     pub fn so_far(run: &OpenRun) -> Self {
         Self::of(run, said_in(&run.steps))
     }
 }
 
-/// What later turns must leave out of this one. A provider that has refused an exchange refuses all that follows it.
+/// Returns, for each model, the part of this turn that later requests must omit. A provider that has refused an
+/// exchange also refuses every later request that contains it.
 fn omissions(steps: &[Step]) -> BTreeMap<String, Omission> {
     let mut omissions = BTreeMap::new();
     for step in steps {
@@ -137,7 +143,7 @@ fn omissions(steps: &[Step]) -> BTreeMap<String, Omission> {
     omissions
 }
 
-/// Leaves only the portable reading of the replies that `is_unwanted` picks.
+/// Drops the provider's original form of each reply that `is_unwanted` selects, and keeps Tend's portable form.
 pub fn forget_originals(entries: &mut [Entry], is_unwanted: impl Fn(&Original) -> bool) {
     for entry in entries {
         if let Entry::Assistant(reply) = entry {
@@ -146,18 +152,18 @@ pub fn forget_originals(entries: &mut [Entry], is_unwanted: impl Fn(&Original) -
     }
 }
 
-/// Roughly how much of a request these take.
+/// Estimates how many bytes these entries take up in a request.
 pub fn bytes(entries: &[Entry]) -> usize {
     const AROUND_EACH: usize = 32;
-    let of_call = |call: &ToolCall| call.arguments.to_string().len() + AROUND_EACH;
-    let of_entry = |entry: &Entry| match entry {
+    let call_bytes = |call: &ToolCall| call.arguments.to_string().len() + AROUND_EACH;
+    let entry_bytes = |entry: &Entry| match entry {
         Entry::User(text) | Entry::Tool { text, .. } => text.len(),
-        Entry::Assistant(reply) => reply.text.len() + reply.calls.iter().map(of_call).sum::<usize>(),
+        Entry::Assistant(reply) => reply.text.len() + reply.calls.iter().map(call_bytes).sum::<usize>(),
     };
-    entries.iter().map(|entry| of_entry(entry) + entry.reasoning_bytes() + AROUND_EACH).sum()
+    entries.iter().map(|entry| entry_bytes(entry) + entry.reasoning_bytes() + AROUND_EACH).sum()
 }
 
-/// What the journal says is to be done now, in a fresh turn and a resumed one alike.
+/// The next step of a turn. It follows from the journal alone, so it is the same for a fresh and a resumed turn.
 #[derive(Debug)]
 pub enum Next<'a> {
     AskModel,
@@ -194,6 +200,7 @@ pub fn next(steps: &[Step]) -> Next<'_> {
     Next::AskModel
 }
 
+/// Returns the prompt that the turn began with, if it has begun.
 pub fn opening(steps: &[Step]) -> Option<&Opening> {
     steps.iter().find_map(|step| match &step.action {
         Action::Model { opening, .. } => opening.as_ref(),
@@ -202,12 +209,12 @@ pub fn opening(steps: &[Step]) -> Option<&Opening> {
     })
 }
 
-/// The steps that summarised the session before the turn began, and the turn's own.
+/// Splits `steps` into those that summarised the session before the turn began, and the turn's own.
 pub fn split_at_opening(steps: &[Step]) -> (&[Step], &[Step]) {
     steps.split_at(steps.iter().take_while(|step| matches!(step.action, Action::Summary { .. })).count())
 }
 
-/// What the last request that was answered left out. With a `model`, the last that this model answered.
+/// Returns what was trimmed from the last request that got a reply. If `model` is given, only its replies count.
 pub fn last_trim(steps: &[Step], model: Option<&str>) -> Trim {
     let trim = |step: &Step| match (&step.action, &step.result) {
         (Action::Model { model: called, layout: Some(layout), .. }, Some(StepResult::Reply(_))) => {
@@ -218,7 +225,8 @@ pub fn last_trim(steps: &[Step], model: Option<&str>) -> Trim {
     steps.iter().rev().find_map(trim).unwrap_or_default()
 }
 
-/// Whether a turn that a crash has interrupted is still to be told so. One that has called no tool just asks again.
+/// Returns whether the model still has to be told that a crash interrupted the turn. A turn that has called no tool
+/// needs no note, and simply repeats its request.
 pub fn needs_the_restart_note(run: &OpenRun) -> bool {
     let steps = run.payload_steps();
     (run.was_interrupted || steps.iter().any(|step| step.attempt == 0))
@@ -226,16 +234,18 @@ pub fn needs_the_restart_note(run: &OpenRun) -> bool {
         && !was_told(steps, RESTART_NOTE)
 }
 
-/// Models now and then end a turn with no word, mostly after a tool's result. They are asked once more.
+/// Returns whether the model has sent an empty answer and has not been asked again yet. Models occasionally do that,
+/// mostly after a tool result, and get one more chance.
 pub fn needs_the_silence_note(steps: &[Step]) -> bool {
     matches!(next(steps), Next::Answered(text) if text.trim().is_empty()) && !was_told(steps, SILENCE_NOTE)
 }
 
+/// Returns whether the model has already been sent `note` in this turn.
 pub fn was_told(steps: &[Step], note: &str) -> bool {
     steps.iter().any(|step| matches!(&step.result, Some(StepResult::Output(text)) if text == note))
 }
 
-/// What was said after the opening.
+/// Returns the conversation entries that follow the turn's prompt.
 pub fn exchanges(steps: &[Step]) -> Vec<Entry> {
     let entry = |step: &Step| match (&step.action, step.result.as_ref()?) {
         (Action::Summary { .. }, _) => None,
@@ -249,7 +259,7 @@ pub fn exchanges(steps: &[Step]) -> Vec<Entry> {
         (_, StepResult::Reply(reply)) => Some(Entry::Assistant(reply.clone())),
         _ => None,
     };
-    // An outside agent's calls of Tend's tools follow no reply that would show them.
+    // When an outside agent calls one of Tend's tools, no journalled reply contains the call, so one is made up here.
     let has_replies = steps.iter().any(|step| matches!(step.action, Action::Model { .. }));
     let own_call = |step: &Step| match &step.action {
         Action::Tool(call) if !has_replies => {
@@ -264,14 +274,15 @@ fn said_in(steps: &[Step]) -> Vec<Entry> {
     opening(steps).map(|opening| Entry::User(opening.text.clone())).into_iter().chain(exchanges(steps)).collect()
 }
 
-/// The turn as later turns see it, however it ended: every call has a result, and the assistant has the last word. Its
-/// results are cut as they last were, so that the next turn's request begins with the whole of this one's.
-pub fn transcript(steps: &[Step], last_word: &str) -> Vec<Entry> {
+/// Returns the turn as later turns see it. However the turn ended, every call has a result and the last entry is the
+/// assistant's, with `fallback_answer` added if necessary. Tool results are truncated as they were in the last request,
+/// so that the next turn's request begins with the whole of this turn's request.
+pub fn transcript(steps: &[Step], fallback_answer: &str) -> Vec<Entry> {
     let mut entries = said_in(steps);
     window::cut_results(entries.get_mut(1..).unwrap_or_default(), last_trim(steps, None).result_bytes);
     entries.extend(unanswered_calls(&entries, steps));
     if !matches!(entries.last(), Some(Entry::Assistant(_))) {
-        entries.push(Entry::answer(last_word));
+        entries.push(Entry::answer(fallback_answer));
     }
     for entry in &mut entries {
         if let Entry::Assistant(reply) = entry {
@@ -281,6 +292,7 @@ pub fn transcript(steps: &[Step], last_word: &str) -> Vec<Entry> {
     entries
 }
 
+/// Returns a placeholder result for each call in the last reply that has no result.
 fn unanswered_calls(entries: &[Entry], steps: &[Step]) -> Vec<Entry> {
     let answered = entries.iter().rev().take_while(|entry| matches!(entry, Entry::Tool { .. })).count();
     let Some(Entry::Assistant(reply)) = entries.iter().rev().nth(answered) else { return Vec::new() };

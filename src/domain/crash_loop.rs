@@ -24,7 +24,7 @@ impl Default for CrashLoop {
     }
 }
 
-/// Of one gateway.
+/// The recent unclean boots of one gateway, and whether it is in safe mode.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Boots {
@@ -33,7 +33,8 @@ pub struct Boots {
 }
 
 impl Boots {
-    /// Returns the alert, if this boot starts safe mode. `gateway` is its name, if there may be others.
+    /// Records an unclean boot, and returns the alert to send if this boot starts safe mode. `gateway` is the gateway's
+    /// name, which is passed only if there may be other gateways.
     pub fn note_unclean(
         &mut self,
         gateway: Option<&String>,

@@ -1,4 +1,4 @@
-//! Work that a turn hands to a task of its own, and how the result comes back.
+//! Delegation: how a turn starts a subagent or a background command as a task, and how the result comes back.
 
 use super::{
     agent::{addresses::Sites, exposure::has_read_outside_text},
@@ -21,16 +21,17 @@ use super::{
 };
 use crate::calendar::Span;
 
-/// For one session, or one isolated turn.
+/// Limits the concurrent tasks of one session, or of one isolated turn.
 pub const MOST_AT_ONCE: i64 = 5;
-/// A result that no turn has taken from a free lane by then is blocked.
+/// A task's result is marked as blocked if no turn takes it within this time although the session's lane is free.
 pub const TAKEN_WITHIN: Span = Span::minutes(30);
-/// A result wakes a turn, which may start a task whose result wakes the next. That ends here.
+/// Limits a chain in which a task's result wakes a turn, which starts another task, whose result wakes the next turn.
 const MOST_ROUNDS: u32 = 10;
+/// Limits how much of a task's result is passed to the agent that asked for it.
 const LONGEST_RESULT_CHARS: usize = 16_000;
 
 words! {
-    /// How far a task's result has come on its way to the agent that asked.
+    /// The state of the delivery of a task's result to the agent that asked for it.
     pub enum Handover {
         Queued = "queued",
         Taken = "taken",
@@ -39,6 +40,7 @@ words! {
     }
 }
 
+/// Builds the tasks that one turn starts.
 pub struct Delegator<'a> {
     pub run: &'a OpenRun,
     pub turn: &'a Turn,
@@ -46,7 +48,8 @@ pub struct Delegator<'a> {
 }
 
 impl Delegator<'_> {
-    /// A subagent has no tool that this turn or its own agent lacks, and needs every approval that either would.
+    /// Builds the run of a subagent. The subagent gets only tools that both this turn and its own agent have, and needs
+    /// every approval that either of them would need.
     pub fn subagent(
         &self,
         task: String,
@@ -54,13 +57,15 @@ impl Delegator<'_> {
         tools: Option<&[String]>,
         handed_down: Option<Sites>,
     ) -> Result<NewRun, String> {
-        let (lineage, plan) = (self.run.lineage(), self.catalogue.session_turn(agent, ISOLATED, Ask::Task(task)));
-        let ceiling =
+        let lineage = self.run.lineage();
+        let plan = self.catalogue.session_turn(agent, ISOLATED, Ask::Task(task));
+        let grantable =
             self.turn.tools.within(&self.catalogue.agent(agent)?.tools).without(Tool::Restart).unattended(None);
-        if let Some(name) = ceiling.lacks(tools.unwrap_or_default()) {
-            return Err(format!("a subagent cannot have the tool {name:?}; it can have: {ceiling}"));
+        if let Some(name) = grantable.lacks(tools.unwrap_or_default()) {
+            return Err(format!("a subagent cannot have the tool {name:?}; it can have: {grantable}"));
         }
-        let (depth, mut tools) = (lineage.depth + 1, ceiling.unattended(tools));
+        let depth = lineage.depth + 1;
+        let mut tools = grantable.unattended(tools);
         if depth >= self.catalogue.agent(&lineage.agent)?.max_depth {
             tools = tools.without(Tool::Spawn);
         }
@@ -79,18 +84,20 @@ impl Delegator<'_> {
         self.task(Origin::Subagent, Plan::of_turn(turn, None).with_a_model().map_err(|problem| problem.message)?)
     }
 
+    /// Builds the run of a background command.
     pub fn background(&self, command: Command) -> Result<NewRun, String> {
         self.task(Origin::Background, Plan::new(Work::Command(command), None, EXEC_TIMEOUT))
     }
 
     fn task(&self, origin: Origin, plan: Plan) -> Result<NewRun, String> {
-        let (Self { run, turn, .. }, lineage) = (self, self.run.lineage());
+        let Self { run, turn, .. } = self;
+        let lineage = run.lineage();
         if lineage.rounds >= MOST_ROUNDS {
             return Err(format!(
                 "this work has gone through {MOST_ROUNDS} rounds of tasks; report how far it has come"
             ));
         }
-        // Whoever chats on the command line will have gone by the time that the result is there.
+        // A person who chats on the command line will have left before the result arrives, so it goes to the owner.
         let route =
             run.plan.route.clone().or_else(|| turn.is_chat().then(|| self.catalogue.routes.owner.route.clone()));
         let lineage = Some(Lineage { rounds: lineage.rounds + 1, ..lineage }.into());
@@ -109,16 +116,18 @@ impl Delegator<'_> {
     }
 }
 
-/// What follows from a run's end for the turn that asked for it, and for the tasks that it asked for itself.
+/// Returns the delegation effects of a run's end: it reports the result to the turn that started the run, and cancels
+/// the run's own tasks if they are no longer needed.
 pub fn after(run: &OpenRun, ending: &Ending, updates: Updates) -> Vec<Effect> {
     let is_awaited = run.plan.reports_to.is_none();
-    let is_called_off = matches!(ending.reason, Some(Reason::ParentEnded | Reason::GoalChanged));
-    let is_wanted = !is_called_off && (is_awaited || updates != Updates::Silent);
+    let is_abandoned = matches!(ending.reason, Some(Reason::ParentEnded | Reason::GoalChanged));
+    let is_wanted = !is_abandoned && (is_awaited || updates != Updates::Silent);
     let mut effects = Vec::from_iter((run.parent.is_some() && is_wanted).then(|| push(run, ending)));
     let ends_its_tasks = match (run.plan.turn(), ending.status) {
-        // Whoever resolves a lost turn gets its tasks' results, and a new message changes only the turn.
+        // The tasks of a lost turn keep running, so that their results are there when the turn is resolved.
         (None, _) | (_, Status::Succeeded | Status::Lost) => false,
-        // A goal ends those of its tasks that it no longer wants.
+        // A new message interrupts only the turn and not its tasks. A goal itself cancels the tasks that it no longer
+        // needs.
         (_, Status::Cancelled) => !matches!(ending.reason, Some(Reason::Interrupted | Reason::GoalChanged)),
         (Some(turn), _) => turn.awaits_its_tasks(),
     };
@@ -126,6 +135,7 @@ pub fn after(run: &OpenRun, ending: &Ending, updates: Updates) -> Vec<Effect> {
     effects
 }
 
+/// Returns the effect that delivers a task's result, either as a system event or to the turn that is waiting for it.
 pub fn push(task: &OpenRun, ending: &Ending) -> Effect {
     let text = report(task, ending);
     match &task.plan.reports_to {
@@ -137,10 +147,11 @@ pub fn push(task: &OpenRun, ending: &Ending) -> Effect {
     }
 }
 
+/// Formats a task's status and result for the agent that asked. The result is marked as untrusted text.
 pub fn report(task: &OpenRun, Ending { status, output, error, .. }: &Ending) -> String {
     let source = if has_read_outside_text(&task.steps) { "that task, which has read outside text" } else { OWN_TASK };
-    let words: Vec<_> = [error, output].into_iter().flatten().map(|text| text.trim()).collect();
-    let result = start_of(words.join("\n").trim(), LONGEST_RESULT_CHARS);
+    let parts: Vec<_> = [error, output].into_iter().flatten().map(|text| text.trim()).collect();
+    let result = start_of(parts.join("\n").trim(), LONGEST_RESULT_CHARS);
     let result = if result.is_empty() { String::new() } else { as_untrusted(source, &result) };
     format!("{} {}.\n{result}", subject(task), status.describe()).trim_end().to_owned()
 }

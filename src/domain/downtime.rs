@@ -1,4 +1,4 @@
-//! What the owner is told after a long time in which Tend did no work.
+//! The notice that the owner gets after Tend has been down or asleep for a long time.
 
 use super::{
     notice::{Audience, Notice},
@@ -6,13 +6,16 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
-/// A laptop is shut or asleep every night, and its owner knows that.
+/// Any downtime of this length is reported. It is this long because a laptop is off or asleep every night, which its
+/// owner already knows.
 pub const ALWAYS_REPORTED_AFTER: Span = Span::days(1);
-/// Nobody meant a gateway to stay down after a crash.
+/// Downtime after a crash is reported sooner, because nobody intended the gateway to stay down.
 pub const REPORTED_AFTER_A_CRASH: Span = Span::hours(1);
+/// Limits how many jobs the notice lists by name.
 pub const MAX_JOBS_NAMED: usize = 20;
 
-/// `missed` has the first jobs that fell due meanwhile, each with its number of slots, and `more` counts the others.
+/// Builds the notice. `missed` lists the first jobs that were due during the downtime, each with its number of missed
+/// slots, and `more` is the number of further jobs.
 pub fn notice(since: Moment, now: Moment, missed: &[(String, i64)], more: i64) -> Notice {
     let span = format!("Tend was down or asleep for about {}, from {since} to {now}.", (now - since).rough());
     if missed.is_empty() {

@@ -1,4 +1,5 @@
-//! Consequences as values. The store applies them in the transaction of their cause.
+//! Effects are state changes described as values. Rules return them, and the store applies them in the same transaction
+//! as the change that caused them.
 
 use super::{
     conversation::{Exchange, Omission},
@@ -21,24 +22,25 @@ use crate::calendar::{Moment, Span};
 #[derive(Clone, Debug)]
 pub enum Effect {
     Send(NewMessage),
-    /// A notice that is always sent.
+    /// Sends a notice unconditionally.
     Notify(Notice),
-    /// A notice that folds with others of its cause.
+    /// Records a failure and reports it. Repeated failures with the same key are combined into a few notices.
     Fault(Cause, Notice),
-    /// The cause fails, which shows among the troubles, but sends no notice.
+    /// Records a failure, so that it appears in the list of troubles, but sends no notice.
     MarkFailing(Cause),
-    /// The cause works. The notice is sent if the owner was told otherwise.
+    /// Clears a fault. The recovery notice is sent only if the owner was told of the fault.
     Mend(Cause, Notice),
     Admit(NewRun),
     QueueEvent(NewEvent),
+    /// Deletes a system event.
     DropEvent {
         seq: i64,
-        /// A turn has dealt with it.
+        /// Whether a turn has handled the event.
         is_consumed: bool,
     },
-    /// Refuses the whole transaction if the turn, or its session, has its fill of tasks.
+    /// Admits a task. Fails the whole transaction if the turn or its session already has the maximum number of tasks.
     Delegate(NewRun),
-    /// For a turn that waits for its tasks. If that has ended, the owner gets `text`.
+    /// Delivers a task's result to the turn that is waiting for it. If that turn has ended, the owner gets `text`.
     ReportToParent {
         task: RunId,
         text: String,
@@ -46,7 +48,7 @@ pub enum Effect {
     CancelTasks {
         parent: RunId,
     },
-    /// Adds a job, or replaces it if it is still at its revision. Refuses the whole transaction otherwise.
+    /// Adds a job, or replaces it if its revision has not changed. Otherwise it fails the whole transaction.
     DefineJob {
         job: Box<Job>,
         is_new: bool,
@@ -56,45 +58,48 @@ pub enum Effect {
         job: String,
         by: String,
     },
-    /// Refuses the whole transaction if it comes too soon after the last.
+    /// Requests a restart of the gateway. Fails the whole transaction if the previous restart was too recent.
     Restart(Box<Sentinel>),
-    /// `text` stands from now on for the session's turns up to that one.
+    /// Stores `text` as the summary that replaces the session's turns up to the one numbered `until`.
     Summarise {
         session: SessionKey,
         until: i64,
         text: String,
     },
-    /// Its turn failed, and another takes it after the wait.
+    /// Requeues a system event whose turn failed. Another turn takes it after `wait`.
     ReturnEvent {
         seq: i64,
         wait: Span,
     },
-    /// Admits turns for the agent's events that are ready and untaken.
+    /// Admits turns for the agent's system events that are ready and that no turn has taken.
     Wake {
         agent: String,
     },
+    /// Appends a turn to the session's transcript.
     Remember {
         session: SessionKey,
         turn: Exchange,
     },
-    /// Moves the session's turns after the one numbered `seen` behind `turn`, which was not shown them.
+    /// Moves the session's turns that come after number `seen` to after `turn`, which did not see them.
     MoveBehind {
         session: SessionKey,
         turn: RunId,
         seen: i64,
     },
-    /// Later turns leave that much of this one out of their requests to `model`.
+    /// Records which part of `turn` later turns must omit from their requests to `model`.
     Omit {
         turn: RunId,
         model: String,
         omission: Omission,
     },
+    /// Stores a turn's system prompt and tools under their hash.
     KeepPreamble(Preamble),
-    /// What jobs sent to this chat, up to that message, is now in its session's transcript.
+    /// Records that the messages that jobs sent to this chat, up to number `seq`, are in its session's transcript.
     MarkNoted {
         route: Route,
         seq: i64,
     },
+    /// Raises the job's watermark, the due time of its latest successful run, to `due_at`.
     AdvanceWatermark {
         job: String,
         due_at: Moment,
@@ -103,7 +108,7 @@ pub enum Effect {
         job: String,
         health: Health,
     },
-    /// The slots that the job has queued back off with it.
+    /// Delays the job's queued runs until its backoff ends.
     HoldQueued {
         job: String,
         until: Moment,
@@ -112,53 +117,55 @@ pub enum Effect {
         job: String,
         hash: Option<String>,
     },
-    /// Takes a job off its schedule. The notice is sent if it was on it, and replaces any that is held back.
+    /// Disables a job. The notice is sent only if the job was enabled, and replaces any notice that is being held back.
     Disable {
         job: String,
         why: Disabled,
         notice: Notice,
     },
-    /// The session takes no more turns until it is reset.
+    /// Blocks the session from taking turns until it is reset.
     Tombstone {
         session: SessionKey,
         run: RunId,
     },
-    /// The one slot of a one-shot has had its run.
+    /// Takes a one-shot job off the schedule, because its only slot has been run or skipped.
     Retire {
         job: String,
         due_at: Moment,
         why: Disabled,
     },
-    /// A run by hand has done the work of a one-shot that had failed. Any other job stays as it is.
+    /// Records that a manual run has done the work of a failed one-shot job. It has no effect on any other job.
     MendOneShot {
         job: String,
     },
-    /// The job has sent this text, which its model gave beside the quiet token.
+    /// Records that the job has sent this text, which its model wrote alongside the quiet token.
     NoteRemark {
         job: String,
         text: String,
     },
-    /// Refuses the whole transaction if the scratch is no longer at `revision`.
+    /// Replaces the agent's scratch. Fails the whole transaction if the scratch is no longer at `revision`.
     ReplaceScratch {
         agent: String,
         revision: i64,
         text: String,
     },
-    /// Refuses the whole transaction if its session has an open goal.
+    /// Creates a goal. Fails the whole transaction if the session already has an open goal.
     SetGoal(Box<Pursuit>),
-    /// Refuses the whole transaction if the goal does.
+    /// Applies an action to a goal. Fails the whole transaction if the goal rejects the action.
     OrderGoal {
         goal: GoalId,
         order: Order,
         by: String,
     },
+    /// Records a tool call as evidence for a goal.
     NoteEvidence {
         goal: GoalId,
         run: RunId,
         deed: Deed,
     },
-    /// Cancels a run that its goal no longer wants.
+    /// Cancels a run that its goal no longer needs.
     Withdraw(RunId),
+    /// Records the latest alert of the agent's heartbeat, so that a repeat of it can be suppressed.
     NoteAlert {
         agent: String,
         text: String,

@@ -4,6 +4,7 @@ use super::{journal::Halt, run::Status, words};
 use crate::calendar::Span;
 
 words! {
+    /// The reason for a run's final status.
     pub enum Reason {
         Missed = "missed",
         Overlap = "overlap",
@@ -14,36 +15,36 @@ words! {
         Budget = "budget",
         Busy = "busy",
         BacklogFull = "backlog_full",
-        /// Its job had brought the event about.
+        /// The run's own job had caused the event.
         Echo = "echo",
-        /// GitHub was only trying the hook.
+        /// The event was only GitHub's test of the hook.
         Ping = "ping",
-        /// Its message joined a turn that was going.
+        /// The run's message was added to a turn that was already running.
         Steered = "steered",
-        /// By its sender's next message.
+        /// The turn was interrupted by its sender's next message.
         Interrupted = "interrupted",
-        /// The turn or the chat that asked for it was stopped.
+        /// The turn or chat that started this task was stopped.
         ParentEnded = "parent_ended",
-        /// Its goal was paused or ended, or needs another run first.
+        /// The run's goal was paused or ended, or needs another run first.
         GoalChanged = "goal_changed",
         NothingToCheck = "nothing_to_check",
         NoModel = "no_model",
-        /// Its job was disabled, removed or given another time before it began.
+        /// The job was disabled, removed or rescheduled before the run began.
         Withdrawn = "withdrawn",
-        /// The same, while it waited for a retry.
+        /// The job was disabled, removed or rescheduled while the run was waiting for a retry.
         RetryWithdrawn = "retry_withdrawn",
-        /// It succeeded, and had nothing to say.
+        /// The run succeeded and had nothing to report.
         Quiet = "quiet",
-        /// It succeeded, with the alert that it gave last time.
+        /// The run succeeded, but its alert was the same as the previous one.
         RepeatedAlert = "repeated_alert",
-        /// A person said that its work had been done.
+        /// A person confirmed that the run's work had been done.
         Confirmed = "confirmed",
         ExitStatus = "exit_status",
         GateFailed = "gate_failed",
         ProviderOutage = "provider_outage",
         Tombstoned = "tombstoned",
         CannotStart = "cannot_start",
-        /// The gateway was out of descriptors, memory or processes, which is no fault of the job.
+        /// The gateway ran out of file descriptors, memory or processes, which is not the job's fault.
         Shortage = "shortage",
         /// Tend hit a bug of its own.
         InternalError = "internal_error",
@@ -56,13 +57,13 @@ words! {
         UncertainEffect = "uncertain_effect",
         RecoveryExhausted = "recovery_exhausted",
         TooOld = "too_old",
-        /// No worker has it, and its record cannot be read to go on.
+        /// No worker owns the run, and it cannot be resumed because its record is unreadable.
         Unrecoverable = "unrecoverable",
     }
 }
 
 impl Reason {
-    /// For a skipped run, the words that follow "because".
+    /// Returns the clause that completes the sentence "it was skipped because …".
     pub fn why_skipped(self) -> &'static str {
         match self {
             Self::Overlap => "an earlier run of the job had not ended",
@@ -81,12 +82,13 @@ impl Reason {
     }
 }
 
+/// The outcome of a run: its final status, the reason for it, and its output or error.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Ending {
     pub status: Status,
     pub reason: Option<Reason>,
     pub output: Option<String>,
-    /// The cause of anything but success, in words.
+    /// A description of why the run did not succeed.
     pub error: Option<String>,
 }
 
@@ -95,7 +97,7 @@ impl Ending {
         Self { status: Status::Succeeded, reason: None, output, error: None }
     }
 
-    /// A success whose output stays in the history, and is not sent.
+    /// Returns a success whose output is kept in the history but is not sent.
     pub fn suppressed(reason: Reason, output: String) -> Self {
         Self { reason: Some(reason), ..Self::succeeded(Some(output)) }
     }
@@ -128,7 +130,7 @@ impl Ending {
         Self { reason: Some(Reason::RetryWithdrawn), ..Self::cancelled() }
     }
 
-    /// `None` for a shutdown, which leaves the run to the next boot.
+    /// Returns the end of a run that was halted. Returns `None` for a shutdown, which leaves the run to the next boot.
     pub fn halted(halt: Halt, timeout: Span) -> Option<Self> {
         match halt {
             Halt::Cancel => Some(Self::cancelled()),
@@ -140,9 +142,9 @@ impl Ending {
         }
     }
 
-    /// The text to deliver.
+    /// Returns the text to deliver, which is the output of a success unless it is blank or suppressed.
     pub fn result(&self) -> Option<&str> {
-        let speaks = self.status == Status::Succeeded && self.reason.is_none();
-        self.output.as_deref().filter(|output| speaks && !output.trim().is_empty())
+        let is_deliverable = self.status == Status::Succeeded && self.reason.is_none();
+        self.output.as_deref().filter(|output| is_deliverable && !output.trim().is_empty())
     }
 }

@@ -1,4 +1,4 @@
-//! System events: durable text for a session, which a turn takes, and consumes only by finishing.
+//! System events are stored texts that wait for a session. A turn takes an event, but consumes it only by succeeding.
 
 use super::{
     id::RunId,
@@ -8,27 +8,29 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
-/// An event that no turn has finished with by then goes to the owner.
+/// An event that no turn has consumed within this time is forwarded to the owner.
 pub const LONGEST_WAIT: Span = Span::hours(24);
-/// The wait before another turn, after the first failed one and after the second. The third is the last.
+/// The delays before an event is retried, after its first and second failed turns. There is no retry after the third.
 pub const RETRY_AFTER: [Span; 2] = [Span::seconds(30), Span::minutes(1)];
-/// The run keeps the whole.
+/// Limits the input that is copied into an event. The run that queued the event keeps the full input.
 pub const MOST_INPUT_BYTES: usize = 128 * 1024;
+/// Limits the input that is quoted for each event that is forwarded to the owner.
 const HANDED_OVER_BYTES: usize = 4096;
-/// Bounds the size of one turn's opening. The rest get the next turn.
+/// Limits how many events one turn takes, and so the size of its prompt. The remaining events go to the next turn.
 pub const MOST_IN_A_TURN: i64 = 50;
 
+/// A system event that is about to be queued.
 #[derive(Clone, Debug)]
 pub struct NewEvent {
     pub text: String,
     pub source: String,
-    /// What a gate or a trigger gave its job.
+    /// The text that a gate or a trigger passed to the job that queued the event.
     pub input: Option<Input>,
-    /// It waits for the next heartbeat.
+    /// Whether the event waits for the next heartbeat instead of waking the agent.
     pub deferred: bool,
-    /// The turn that takes it, which fixes its session, route and tools.
+    /// The plan of the turn that will take the event. It determines that turn's session, route and tools.
     pub wake: Plan,
-    /// The task whose result it is.
+    /// The task that produced the event, if the event is a task's result.
     pub task: Option<RunId>,
 }
 
@@ -38,36 +40,40 @@ impl NewEvent {
     }
 }
 
+/// A stored system event.
 #[derive(Clone, Debug)]
 pub struct Event {
     pub seq: i64,
     pub text: String,
     pub source: String,
-    /// What a gate or a trigger gave its job.
+    /// The text that a gate or a trigger passed to the job that queued the event.
     pub input: Option<Input>,
-    /// Of a task.
+    /// Whether the event is the result of a task.
     pub is_a_result: bool,
     pub failed_turns: usize,
     pub created_at: Moment,
 }
 
 impl Event {
-    /// Only the input is cut, so that neither the job's own words nor the mark around the input can be.
-    pub fn with_input(&self, most_bytes: usize) -> String {
-        let input = self.input.as_ref().and_then(|input| input.as_untrusted(most_bytes));
+    /// Returns the event's text followed by its input. Only the input is truncated to `max_bytes`, so the job's own
+    /// text and the untrusted-text markers around the input always stay intact.
+    pub fn with_input(&self, max_bytes: usize) -> String {
+        let input = self.input.as_ref().and_then(|input| input.as_untrusted(max_bytes));
         input.map_or_else(|| self.text.clone(), |input| format!("{}\n\n{input}", self.text))
     }
 }
 
+/// Returns the `source` of an event that `job` queues.
 pub fn source_of(job: &str) -> String {
     format!("job {job}")
 }
 
+/// Returns the name of the job in an event's `source`, if a job queued the event.
 pub fn job_in(source: &str) -> Option<&str> {
     source.strip_prefix("job ")
 }
 
-/// Hands events that the agent will not deal with to the owner.
+/// Builds the notice that forwards unhandled events to the owner. Returns `None` if there are no events.
 pub fn hand_over<'a>(events: impl IntoIterator<Item = &'a Event>, why: &str) -> Option<Notice> {
     let lines: Vec<_> = events
         .into_iter()

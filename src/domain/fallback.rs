@@ -1,4 +1,4 @@
-//! Which model a turn calls next, and when. The failures at the end of its journal decide.
+//! Decides which model a turn calls next, and when, from the failed calls at the end of its journal.
 
 use super::{
     ending::Reason,
@@ -7,13 +7,16 @@ use super::{
 };
 use crate::calendar::{Moment, Span};
 
+/// Limits how often a call to a busy model is retried.
 pub const MOST_RETRIES: usize = 5;
+/// The delay before each retry, unless the provider asks for a longer one.
 const WAITS: [Span; MOST_RETRIES] =
     [Span::seconds(1), Span::seconds(2), Span::seconds(4), Span::seconds(8), Span::seconds(15)];
-/// A longer `Retry-After` is not waited out where there is a fallback, and where there is none.
+/// The longest `Retry-After` that a turn waits for. The first value applies if there is a fallback, and the second if
+/// there is none.
 const LONGEST_WAIT: (Span, Span) = (Span::minutes(1), Span::minutes(15));
 
-/// A model, and how often a call to it is repeated.
+/// A model in a fallback chain, and the number of times that a call to it may be retried.
 pub type Link<'a> = (&'a str, usize);
 
 #[derive(Debug, PartialEq)]
@@ -23,9 +26,11 @@ pub enum Next<'a> {
     GiveUp(Reason, String),
 }
 
-/// `chain` is the turn's model and then its fallbacks. A turn that has moved on to one stays with it, until it outgrows
-/// that one's window. `fits` says whether a model's window has room for the turn, and `can_repair` whether a model that
-/// has rejected or refused its request can be sent another.
+/// Returns whether to call a model, wait or give up.
+///
+/// `chain` is the turn's model followed by its fallbacks. A turn that has moved to a fallback does not go back, and
+/// moves further on if it outgrows that model's context window. `fits` returns whether a model's window has room for
+/// the turn. `can_repair` returns whether a model that has rejected or refused a request can be sent a repaired one.
 pub fn next<'a>(
     steps: &[Step],
     chain: &[Link<'a>],
@@ -34,10 +39,10 @@ pub fn next<'a>(
     can_repair: impl Fn(&str) -> bool,
 ) -> Next<'a> {
     let latest = calls(steps).next_back().and_then(|(model, ..)| chain.iter().position(|link| link.0 == model));
-    let place = latest.unwrap_or(0);
-    let (model, retries) = chain[place];
-    let find_a_fallback = || chain[place + 1..].iter().map(|link| link.0).find(|model| fits(model));
-    if place > 0
+    let position = latest.unwrap_or(0);
+    let (model, retries) = chain[position];
+    let find_a_fallback = || chain[position + 1..].iter().map(|link| link.0).find(|model| fits(model));
+    if position > 0
         && !fits(model)
         && let Some(fallback) = find_a_fallback()
     {
@@ -54,13 +59,13 @@ pub fn next<'a>(
         && let wait = waits::nth(&WAITS, tries - 1).max(retry_after.unwrap_or_default())
         && wait <= if fallback.is_some() { LONGEST_WAIT.0 } else { LONGEST_WAIT.1 }
     {
-        // After a step back of the clock, `at` lies ahead.
+        // `at` is in the future if the clock has been stepped back.
         return if (now - at).abs() < wait { Next::Wait(at + wait - now) } else { Next::Call(model) };
     }
     fallback.map_or_else(|| give_up(steps), Next::Call)
 }
 
-/// It counts as an outage if any of the models might have answered at another time.
+/// Returns the turn's failure. It counts as an outage if any of the models might have answered at another time.
 fn give_up(steps: &[Step]) -> Next<'static> {
     let failures: Vec<_> = last_failures(steps).into_iter().map(|(_, result)| result).collect();
     let reason = match failures.last() {
@@ -71,33 +76,35 @@ fn give_up(steps: &[Step]) -> Next<'static> {
     Next::GiveUp(reason, failures.into_iter().filter_map(StepResult::error).collect::<Vec<_>>().join("; then "))
 }
 
-/// The models whose last call failed, with its error. To decline one request is not to fail.
+/// Returns the models whose last call failed, each with its error. A model that only declined one request does not
+/// count as failing.
 pub fn failing(steps: &[Step]) -> Vec<(&str, &str)> {
     let is_failing = |result: &StepResult| !matches!(result, StepResult::Refusal(_) | StepResult::Error(_));
     let failing = last_failures(steps).into_iter().filter(|(_, result)| is_failing(result));
     failing.filter_map(|(model, result)| Some((model, result.error()?))).collect()
 }
 
-/// The models whose last call failed for a cause that has nothing to do with its request.
+/// Returns the models whose last call failed for a reason unrelated to the request: an outage or an overload.
 pub fn down(steps: &[Step]) -> Vec<&str> {
     let is_an_outage = |result: &StepResult| matches!(result, StepResult::Outage(_) | StepResult::Busy { .. });
     last_failures(steps).into_iter().filter(|(_, result)| is_an_outage(result)).map(|(model, _)| model).collect()
 }
 
-/// The time from the first of the failed calls since the last reply to the latest. `None` where there is none.
+/// Returns the time between the first and the latest failed call since the last reply, or `None` if none has failed.
 pub fn failing_for(steps: &[Step]) -> Option<Span> {
     let mut times = calls(steps).rev().take_while(|(_, result, _)| result.error().is_some()).map(|(.., at)| at);
     let latest = times.next()?;
     Some((latest - times.last().unwrap_or(latest)).max(Span::ZERO))
 }
 
-/// The model with which a turn begins again after an outage. It never goes back beyond one that has answered.
+/// Returns the model that a turn tries first after an outage. It is never earlier in the chain than the last model that
+/// answered.
 pub fn first_to_try_again<'a>(steps: &[Step], chain: &[&'a str]) -> Option<&'a str> {
-    let place = chain.iter().position(|&model| Some(model) == last_to_answer(steps)).unwrap_or(0);
-    chain[place..].iter().copied().find(|model| down(steps).contains(model))
+    let position = chain.iter().position(|&model| Some(model) == last_to_answer(steps)).unwrap_or(0);
+    chain[position..].iter().copied().find(|model| down(steps).contains(model))
 }
 
-/// The results of the requests that `model` has rejected or refused since the last reply, newest first.
+/// Returns the results of the requests that `model` has rejected or refused since the last reply, newest first.
 pub fn rejections<'a>(steps: &'a [Step], model: &str) -> Vec<&'a StepResult> {
     failures(steps, model).map(|(result, _)| result).filter(|result| is_turned_down(result)).collect()
 }
@@ -106,12 +113,13 @@ fn is_turned_down(result: &StepResult) -> bool {
     result.is_a_rejection() || matches!(result, StepResult::Refusal(_))
 }
 
-/// The failed calls to `model` since the last reply, newest first.
+/// Returns the failed calls to `model` since the last reply, newest first.
 fn failures<'a>(steps: &'a [Step], model: &str) -> impl Iterator<Item = (&'a StepResult, Moment)> {
     let since_the_last_reply = calls(steps).rev().take_while(|(_, result, _)| result.error().is_some());
     since_the_last_reply.filter(move |(called, ..)| *called == model).map(|(_, result, at)| (result, at))
 }
 
+/// Returns each model whose last call failed, with the result of that call.
 fn last_failures(steps: &[Step]) -> Vec<(&str, &StepResult)> {
     let mut failures = Vec::new();
     for (model, result, _) in calls(steps) {
@@ -125,6 +133,7 @@ pub fn last_to_answer(steps: &[Step]) -> Option<&str> {
     calls(steps).rfind(|(_, result, _)| result.error().is_none()).map(|(model, ..)| model)
 }
 
+/// Returns the model, result and end time of each finished model call, oldest first.
 fn calls(steps: &[Step]) -> impl DoubleEndedIterator<Item = (&str, &StepResult, Moment)> {
     steps.iter().filter_map(|step| match &step.action {
         Action::Model { model, .. } | Action::Summary { model } => {
@@ -141,8 +150,9 @@ mod tests {
 
     const NOW: Moment = Moment::from_seconds(1_800_000_000);
 
-    /// Each call is a model's letter and then `+` for a reply, `!` for a refused key, `?` for a rejected request, `-`
-    /// for a refusal, or the seconds to wait. A rejected request can be repaired twice. The window of `s` is too small.
+    /// Returns the next step after `calls`. Each call is a model's letter followed by `+` for a reply, `!` for a
+    /// refused key, `?` for a rejected request, `-` for a refusal, or the seconds to wait. A rejected request can be
+    /// repaired twice. The window of model `s` is too small.
     fn after(calls: &str, chain: &[Link<'static>]) -> Next<'static> {
         let step = |call: &str| {
             let result = match &call[1..] {

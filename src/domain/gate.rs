@@ -1,4 +1,4 @@
-//! A gate: a cheap command that decides whether the payload runs.
+//! A gate is a cheap command that runs first and decides whether the job's main work runs.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
@@ -14,14 +14,16 @@ use super::{
 };
 use crate::calendar::Span;
 
+/// Limits how long a gate may run. The job's own timeout applies if it is shorter.
 pub const TIMEOUT: Span = Span::seconds(60);
 
 words! {
+    /// The result of a gate that lets the job run.
     #[derive(Default)]
     pub enum GateOn {
         #[default]
         Success = "success",
-        /// A success whose stdout differs from that before the job's last successful run.
+        /// The gate succeeds, and its stdout differs from what it printed before the job's last successful run.
         Change = "change",
     }
 }
@@ -33,6 +35,7 @@ pub struct Gate {
     pub on: GateOn,
 }
 
+/// The next step of a run that has a gate.
 #[derive(Debug, PartialEq)]
 pub enum Next {
     RunGate,
@@ -43,7 +46,7 @@ pub enum Next {
 
 impl Gate {
     pub fn next(&self, run: &OpenRun) -> Next {
-        // A tick that has taken events owes them an answer, whatever its gate would say.
+        // A heartbeat that has taken system events must handle them, whatever its gate would decide.
         if !run.payload_steps().is_empty() || !run.events.is_empty() {
             return Next::GoOn;
         }
@@ -55,9 +58,9 @@ impl Gate {
             None => {}
         }
         let ending = command::ending(result, TIMEOUT.min(run.plan.timeout));
-        let is_old_news = |stdout| self.on == GateOn::Change && run.gate_hash == Some(hash(stdout));
+        let is_unchanged = |stdout| self.on == GateOn::Change && run.gate_hash == Some(hash(stdout));
         match ending.status {
-            Status::Succeeded if ending.output.as_deref().is_none_or(|stdout| !is_old_news(stdout)) => Next::GoOn,
+            Status::Succeeded if ending.output.as_deref().is_none_or(|stdout| !is_unchanged(stdout)) => Next::GoOn,
             Status::Succeeded => Next::End(Ending::skipped(Reason::Gate, None)),
             Status::Cancelled => Next::End(Ending::cancelled()),
             _ if says_no(result) => Next::End(Ending::skipped(Reason::Gate, None)),
@@ -69,7 +72,8 @@ impl Gate {
     }
 }
 
-/// A script that crashes exits 1 too, but says so on stderr.
+/// Returns whether the gate declined the run, by exiting with 1 and an empty stderr. A script that crashes also exits
+/// with 1, but writes to stderr.
 pub fn says_no(result: &StepResult) -> bool {
     matches!(result, StepResult::Exit(Exit { code: Some(1), halt: None, stderr, .. }) if stderr.trim().is_empty())
 }

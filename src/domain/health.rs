@@ -1,4 +1,4 @@
-//! How a job has been faring: its failures in a row, its backoff, and its stretch of skipped slots.
+//! Tracks a job's health: its consecutive failures, its backoff, and its consecutive skipped slots.
 
 use serde::{Deserialize, Serialize};
 
@@ -9,16 +9,19 @@ use super::{
 };
 use crate::calendar::{Moment, Slots, Span};
 
-/// Unless its job says otherwise, a turn that fails this many times in a row, and for this long, disables the job: each
-/// further try would cost money. A command costs nothing, and keeps its schedule.
+/// By default, a job is disabled once its turns have failed this many times in a row over at least this long, because
+/// each further try would cost money. A command costs nothing, so it keeps its schedule.
 pub const DISABLE_TURNS_AFTER: (u32, Span) = (10, Span::hours(1));
 const LONGEST_BACKOFF: Span = Span::minutes(60);
+/// The backoff of a job that runs turns, after its first consecutive failure, its second, and so on.
 const TURN_BACKOFF: [Span; 5] =
     [Span::seconds(30), Span::minutes(1), Span::minutes(5), Span::minutes(15), LONGEST_BACKOFF];
-/// A job is reported once it has been skipped for this many slots, and this long.
+/// A job is reported once it has been skipped for at least this many slots and at least this long.
 const SKIPS_REPORTED: (i64, Span) = (3, Span::hours(1));
+/// The number of consecutive errors in computing a job's schedule at which Tend gives up on it.
 const SCHEDULE_ERRORS_ALLOWED: u32 = 3;
-/// Time enough for an upgrade to put the zone files back.
+/// The delay before a schedule is computed again after an error. It gives a system upgrade time to put the time zone
+/// files back.
 pub const SCHEDULE_RETRY_AFTER: Span = Span::seconds(10);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -26,10 +29,10 @@ pub const SCHEDULE_RETRY_AFTER: Span = Span::seconds(10);
 #[serde(default)]
 pub struct Health {
     pub failures: u32,
-    /// Those of the failures that were the job's own, and count towards disabling it.
+    /// The number of those failures that were the job's own fault, and so count towards disabling it.
     pub strikes: u32,
     first_strike_at: Option<Moment>,
-    /// The payload is not among what failed, so a gate that works again is a recovery.
+    /// Whether all the failures were in the gate. If so, the job has recovered as soon as the gate works again.
     only_gate_failed: bool,
     backoff_until: Option<Moment>,
     skipped_slots: i64,
@@ -38,22 +41,22 @@ pub struct Health {
     schedule_error_at: Option<Moment>,
 }
 
-/// What a failure of one run does to its job.
+/// The consequences that one failed run has for its job.
 #[derive(Clone, Copy, Debug)]
 pub struct Penalty {
-    /// The waits after the first failure in a row, after the second, and so on. Empty where the job never backs off.
+    /// The delays after the first consecutive failure, the second, and so on. It is empty if the job never backs off.
     backoff: &'static [Span],
-    /// Whether it counts towards disabling the job.
+    /// Whether the failure counts towards disabling the job.
     is_a_strike: bool,
 }
 
 impl Penalty {
-    /// `None` for a run by hand, which is how a person tries out a mend.
+    /// Returns the penalty for a failed run. A manual run has none, because it is how a person tests a fix.
     pub fn of(origin: Origin, is_a_turn: bool) -> Option<Self> {
         let backoff: &[Span] = match origin {
             Origin::Manual => return None,
             _ if is_a_turn => &TURN_BACKOFF,
-            // A backlog would otherwise be spent in a moment while the command's target is down.
+            // Without a backoff, the whole backlog would fail within moments while the command's target is down.
             origin if origin.is_an_event() => &RETRIES,
             _ => &[],
         };
@@ -62,22 +65,23 @@ impl Penalty {
 }
 
 impl Health {
-    /// Whether `ending` shows that whatever failed works again.
+    /// Returns whether `ending` shows that whatever was failing works again.
     pub fn is_mended_by(&self, ending: &Ending) -> bool {
         ending.status == Status::Succeeded || self.only_gate_failed && ending.reason == Some(Reason::Gate)
     }
 
+    /// Returns the job's health after a run with this end.
     pub fn after(&self, ending: &Ending, penalty: Option<Penalty>, now: Moment) -> Self {
         if self.is_mended_by(ending) {
             return Self::default();
         }
         let has_failed = matches!(ending.status, Status::Failed | Status::TimedOut);
         let Some(Penalty { backoff, is_a_strike }) = penalty.filter(|_| has_failed) else { return self.clone() };
-        let is_its_own = !matches!(
+        let is_jobs_fault = !matches!(
             ending.reason,
             Some(Reason::ProviderOutage | Reason::Tombstoned | Reason::Budget | Reason::Shortage)
         );
-        let is_a_strike = is_a_strike && is_its_own;
+        let is_a_strike = is_a_strike && is_jobs_fault;
         Self {
             failures: self.failures.saturating_add(1),
             strikes: self.strikes.saturating_add(is_a_strike.into()),
@@ -89,7 +93,8 @@ impl Health {
         }
     }
 
-    /// Whether there have been `limit` strikes or more, which span at least `span`. A limit of 0 is never reached.
+    /// Returns whether there have been at least `limit` strikes, and the first was at least `span` ago. A limit of 0 is
+    /// never reached.
     pub fn has_struck_out(&self, limit: u32, span: Span, now: Moment) -> bool {
         let spanned = self.first_strike_at.map_or(Span::ZERO, |first| (now - first).abs());
         (1..=self.strikes).contains(&limit) && spanned >= span
@@ -99,7 +104,8 @@ impl Health {
         self.backoff_until = None;
     }
 
-    /// A wait far longer than any backoff comes from a clock that was stepped back.
+    /// Returns the end of the current backoff, if there is one. An end that is much further away than the longest
+    /// backoff is ignored, because it means that the clock was stepped back.
     pub fn backs_off_until(&self, now: Moment) -> Option<Moment> {
         self.backoff_until.filter(|&until| now < until && until - now <= LONGEST_BACKOFF * 2)
     }
@@ -115,13 +121,14 @@ impl Health {
         (self.skipped_slots, self.skipped_since) = (0, None);
     }
 
-    /// The number of slots and the time, once the job has been skipped for long enough to tell the owner.
+    /// Returns the number of skipped slots and the time since the first, once both are large enough to report.
     pub fn long_skipped(&self, latest: Reason, now: Moment) -> Option<(i64, Span)> {
         let stretch = (self.skipped_slots, now - self.skipped_since?);
         (!is_meant(latest) && stretch.0 >= SKIPS_REPORTED.0 && stretch.1 >= SKIPS_REPORTED.1).then_some(stretch)
     }
 
-    /// Returns whether that was one error too many. Those in quick succession count as one.
+    /// Records an error in computing the schedule, and returns whether the limit has been reached. Errors in quick
+    /// succession count as one.
     pub fn note_schedule_error(&mut self, now: Moment) -> bool {
         if self.schedule_error_at.is_none_or(|last| (now - last).abs() >= SCHEDULE_RETRY_AFTER) {
             (self.schedule_errors, self.schedule_error_at) = (self.schedule_errors + 1, Some(now));
@@ -134,6 +141,7 @@ impl Health {
     }
 }
 
+/// Returns whether the owner asked for this kind of skip, in which case it is not reported.
 fn is_meant(skip: Reason) -> bool {
     matches!(skip, Reason::OutsideHours | Reason::Paused)
 }
@@ -163,7 +171,7 @@ mod tests {
 
     #[test]
     fn what_three_failures_do_to_a_job_depends_on_what_began_its_runs() {
-        // Whether the runs are turns, then the strikes and the last backoff in seconds.
+        // The columns are the origin, whether the runs are turns, the strikes, and the last backoff in seconds.
         for (origin, is_a_turn, strikes, backoff) in [
             (Origin::Schedule, false, 3, None),
             (Origin::Schedule, true, 3, Some(300)),

@@ -1,4 +1,4 @@
-//! An agent's heartbeat table, and its scratch: the checklist that each tick goes through.
+//! An agent's heartbeat settings, and its scratch, which is the checklist that each heartbeat works through.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,13 +12,16 @@ use super::{
 };
 use crate::calendar::{ActiveHours, At, Moment, Span};
 
-/// The whole scratch goes into every tick's request.
+/// Limits the size of a scratch, because all of it is sent in every heartbeat's request.
 pub const LONGEST_SCRATCH_BYTES: usize = 256 * 1024;
+/// How long a wake is delayed, so that events that arrive together are handled in one turn.
 pub const WAKES_MERGE_WITHIN: Span = Span::from_millis(250);
-/// For each session. A source that floods it then costs a bounded number of turns.
+/// Limits the wakes of each session, so that a source that floods it with events costs a bounded number of turns.
 pub const MOST_WAKES_A_MINUTE: usize = 5;
-/// A heartbeat ticks all day, and models like to say what they checked before they give the quiet token.
+/// The default for how much text may accompany the quiet token in a reply that still counts as quiet. Heartbeats run
+/// all day, and models like to list what they checked before they write the token.
 const ACK_MAX_CHARS: usize = 300;
+/// How long an alert that is identical to the previous one is suppressed.
 const SAME_ALERT_WITHIN: Span = Span::hours(24);
 
 pub fn job_name(agent: &str) -> String {
@@ -95,7 +98,7 @@ impl HeartbeatSpec {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Scratch {
     pub text: String,
-    /// Rises with each replacement; 0 before the first.
+    /// A number that increases each time the scratch is replaced. It is 0 until the scratch is first written.
     pub revision: i64,
 }
 
@@ -107,12 +110,13 @@ impl Scratch {
         }
     }
 
-    /// Whether it holds only headings, comments, empty items and the fences of code blocks.
+    /// Returns whether the scratch contains only headings, comments, empty list items and code fences.
     pub fn is_blank(&self) -> bool {
         let mut pieces = self.text.split("<!--");
         let first = pieces.next().unwrap_or_default();
         let rest = pieces.map(|piece| piece.split_once("-->").map_or(piece, |(_comment, after)| after));
-        let (text, mut is_in_code): (String, _) = (std::iter::once(first).chain(rest).collect(), false);
+        let text: String = std::iter::once(first).chain(rest).collect();
+        let mut is_in_code = false;
         text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()).all(|line| {
             is_in_code ^= is_a_fence(line);
             is_a_fence(line) || is_in_code && (line.starts_with('#') || line.starts_with("//")) || is_blank_line(line)
@@ -120,7 +124,7 @@ impl Scratch {
     }
 }
 
-/// It may name a language, in one word.
+/// Returns whether `line` is a Markdown code fence, which may be followed by a one-word language name.
 fn is_a_fence(line: &str) -> bool {
     let language = line.trim_start_matches(['`', '~']).trim_start();
     (line.starts_with("```") || line.starts_with("~~~")) && language.chars().all(|c| c.is_ascii_alphanumeric())
@@ -133,6 +137,7 @@ fn is_blank_line(line: &str) -> bool {
     is_heading || line.starts_with("[//]:") || item.chars().all(|c| c.is_whitespace() || "#-*+_=[]>".contains(c))
 }
 
+/// The most recent alert that an agent's heartbeat sent.
 #[derive(Debug)]
 pub struct LastAlert {
     pub text: String,

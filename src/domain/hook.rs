@@ -1,4 +1,4 @@
-//! What the headers of a call to a hook claim, and whether its body bears that out.
+//! Authenticates a call to a webhook in two stages: first from its headers, and then against its body.
 
 use super::{
     problem::{Code, Problem},
@@ -6,11 +6,14 @@ use super::{
 };
 use crate::calendar::Moment;
 
-/// Standard Webhooks leaves it to the receiver, and its own libraries use this.
+/// Limits how far a signed timestamp may be from the current time. The Standard Webhooks specification leaves this to
+/// the receiver, and its own libraries use this value.
 const MOST_SECONDS_OFF: u64 = 300;
 const LONGEST_KEY_BYTES: usize = 255;
+/// The headers that can carry a call's idempotency key, in order of preference.
 const KEY_HEADERS: [&str; 3] = ["idempotency-key", "x-github-delivery", "webhook-id"];
 
+/// The credentials and idempotency key from a call's headers. A signature is not verified until `verify` is called.
 pub struct Claim {
     proof: Proof,
     key: Option<String>,
@@ -23,14 +26,14 @@ enum Proof {
 }
 
 impl Claim {
-    /// Refuses all that can be refused without the body.
+    /// Reads the headers, and rejects every call that can be rejected without reading its body.
     pub fn of(header: impl Fn(&str) -> Option<String>, secret: &SharedSecret, now: Moment) -> Result<Self, Problem> {
         let header = |name| header(name).filter(|value| !value.is_empty());
         let proof = match (header("authorization"), header("webhook-signature"), header("x-hub-signature-256")) {
             (Some(given), ..) if secret.is_borne_in(&given) => Proof::Bearer,
             (_, Some(signatures), _) => {
-                let (id, timestamp) =
-                    (header("webhook-id"), header("webhook-timestamp").and_then(|text| text.parse().ok()));
+                let id = header("webhook-id");
+                let timestamp = header("webhook-timestamp").and_then(|text| text.parse().ok());
                 let (id, timestamp) = id
                     .zip(timestamp)
                     .ok_or_else(|| refuse("a signed call needs `webhook-id`, and `webhook-timestamp` in seconds"))?;
@@ -48,7 +51,7 @@ impl Claim {
                 ));
             }
         };
-        // An id that is signed cannot be changed by whoever replays the call, so no other may stand in for it.
+        // Someone who replays a call cannot change its signed id, so no unsigned header may override that id.
         let key = if let Proof::Standard { id, .. } = &proof {
             Some(id.clone())
         } else {
@@ -60,7 +63,7 @@ impl Claim {
         Ok(Self { proof, key })
     }
 
-    /// Returns the key by which a repeat of the call is known.
+    /// Verifies the signature against `body`, and returns the idempotency key that identifies repeats of the call.
     pub fn verify(self, secret: &SharedSecret, body: &[u8]) -> Result<Option<String>, Problem> {
         let is_proven = match &self.proof {
             Proof::Bearer => true,

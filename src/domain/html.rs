@@ -1,28 +1,31 @@
-//! A page's words and links, without its markup. It is read as a flat list of tags, so no nesting can be too deep.
+//! Extracts the text and links from an HTML page. The page is read as a flat list of tags, so deep nesting is harmless.
 
 use html5gum::{DefaultEmitter, Token, Tokenizer};
 
+/// The elements whose content is dropped.
 const UNREAD: [&[u8]; 4] = [b"script", b"style", b"noscript", b"iframe"];
+/// The elements that do not start a new line.
 const INLINE: [&[u8]; 12] =
     [b"a", b"b", b"i", b"u", b"em", b"strong", b"span", b"code", b"small", b"sub", b"sup", b"abbr"];
 
+/// Returns the page as plain text, with each link's address in brackets after the link's text.
 pub fn text_of(html: &[u8]) -> String {
     let mut emitter = DefaultEmitter::default();
     emitter.naively_switch_states(true);
-    let (mut text, mut is_unread, mut link) = (Vec::new(), false, None);
+    let (mut text, mut is_skipping, mut link) = (Vec::new(), false, None);
     for Ok(token) in Tokenizer::new_with_emitter(html, emitter) {
         let name = match token {
-            Token::String(words) if !is_unread => {
+            Token::String(words) if !is_skipping => {
                 text.extend(words.iter().map(|&byte| if byte == b'\n' { b' ' } else { byte }));
                 continue;
             }
             Token::StartTag(mut tag) => {
-                is_unread = UNREAD.contains(&&tag.name[..]);
+                is_skipping = UNREAD.contains(&&tag.name[..]);
                 link = if tag.name[..] == *b"a" { tag.attributes.remove(&b"href"[..]) } else { link };
                 tag.name
             }
             Token::EndTag(tag) => {
-                is_unread = false;
+                is_skipping = false;
                 if let Some(link) = link.take_if(|_| tag.name[..] == *b"a").filter(|link| !link.starts_with(b"#")) {
                     text.extend([b" (", &link[..], b")"].concat());
                 }

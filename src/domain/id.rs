@@ -1,15 +1,16 @@
-//! Short random ids, typed by their prefix. They say nothing of order.
+//! Short random ids whose prefix shows their type. Their sort order has no meaning.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::Moment;
 
-/// No `i`, `l`, `o` or `u`, which people misread.
+/// The alphabet leaves out `i`, `l`, `o` and `u`, which people misread.
 const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 const CHARS: u32 = 12;
 const BITS_A_CHAR: u32 = ALPHABET.len().ilog2();
-/// Of an id that is made `around` a time. The first three characters change every 16 ms.
+/// The number of random bits in a time-prefixed id. Its first three characters come from the time, and change every 16
+/// ms.
 const RANDOM_BITS: u32 = 9 * BITS_A_CHAR;
 
 fn spell(prefix: &str, bits: u64) -> String {
@@ -17,7 +18,8 @@ fn spell(prefix: &str, bits: u64) -> String {
     prefix.chars().chain((0..CHARS).rev().map(letter)).collect()
 }
 
-/// Those of one moment lie side by side in an index, so a commit writes a few pages of it, and not one for each.
+/// Returns the bits of a time-prefixed id. Ids that are created together are then adjacent in an index, so a commit
+/// writes a few index pages instead of one for each id.
 fn bits_around(now: Moment) -> u64 {
     (now.millis().cast_unsigned() / 16) << RANDOM_BITS | fastrand::u64(..1 << RANDOM_BITS)
 }
@@ -60,9 +62,9 @@ ids! {
     MessageId = "msg_";
     ApprovalId = "apr_";
     GoalId = "goal_";
-    /// One life of a watched command.
+    /// Identifies one execution of a watched command.
     WatchId = "watch_";
-    /// One term of a gateway: from its boot to its exit, unless it loses its lease before.
+    /// Identifies one incarnation of a gateway, which lasts from its boot until it exits or loses its lease.
     #[derive(Default)]
     GatewayId = "gw_";
 }
@@ -78,7 +80,7 @@ impl MessageId {
         Self(spell(Self::PREFIX, bits_around(now)))
     }
 
-    /// From the key by which a receiver knows a message, or a part of one.
+    /// Extracts the message id from the key by which a receiver identifies a message or one of its parts.
     pub fn in_key(key: &str) -> Option<Self> {
         key.split(['-', '@']).next()?.parse().ok()
     }

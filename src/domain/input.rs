@@ -1,4 +1,4 @@
-//! Outside text that a run is given.
+//! The input of a run: untrusted text that comes from outside Tend.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,17 +7,17 @@ use super::{untrusted::as_untrusted, window::clip};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Input {
-    /// In Tend's own words.
+    /// Where the text came from. Tend itself writes this description.
     pub source: String,
     pub text: String,
-    /// The jobs whose runs brought it about, one after the other.
+    /// The chain of jobs whose runs led to this input, in order.
     pub via: Vec<String>,
 }
 
 impl Input {
-    /// For a model.
-    pub fn as_untrusted(&self, most_bytes: usize) -> Option<String> {
+    /// Formats the input for a model, truncated to `max_bytes` and marked as untrusted. Returns `None` if it is blank.
+    pub fn as_untrusted(&self, max_bytes: usize) -> Option<String> {
         let text = self.text.trim();
-        (!text.is_empty()).then(|| as_untrusted(&self.source, &clip(text, most_bytes)))
+        (!text.is_empty()).then(|| as_untrusted(&self.source, &clip(text, max_bytes)))
     }
 }

@@ -1,4 +1,4 @@
-//! How a job that waits for events gets them, and what each of them runs.
+//! The sources from which an event-triggered job gets its events, and the plan that each event runs.
 
 use std::str::FromStr;
 
@@ -18,9 +18,11 @@ use super::{
 };
 use crate::calendar::Span;
 
+/// The default for a stream's `min_gap`.
 pub const MIN_GAP: Span = Span::seconds(30);
 
-/// It is stored with the job, so that a transaction can admit an event with no config at hand.
+/// A job's event source together with the plan for its runs. It is stored with the job, so that a transaction can admit
+/// an event without access to the config.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Intake {
@@ -56,12 +58,12 @@ impl Feed {
         }
     }
 
-    /// The one that it watches.
+    /// Returns the command that this source watches, if it has one.
     pub fn command(&self) -> Option<&Command> {
         if let Self::Stream { command, .. } | Self::Exit(command) = self { Some(command) } else { None }
     }
 
-    /// What its job waits for, in words.
+    /// Describes what the job waits for.
     pub fn describe(&self, job: &str) -> String {
         match self {
             Self::Hook => format!("a POST to /hooks/{job}"),
@@ -74,7 +76,7 @@ impl Feed {
         }
     }
 
-    /// What becomes of an event while no gateway runs, in words.
+    /// Describes what happens to an event that occurs while no gateway is running.
     pub fn describe_missed(&self) -> &'static str {
         match self {
             Self::Hook => "a call that finds no gateway fails, and its sender has to repeat it",
@@ -88,18 +90,19 @@ impl Feed {
 }
 
 words! {
+    /// The outcome of the upstream job that triggers a job with `after`.
     #[derive(Default)]
     pub enum AfterOn {
         #[default]
         Success = "success",
-        /// A success that was not quiet.
+        /// The upstream run succeeded and had a result to deliver.
         Output = "output",
         Failure = "failure",
     }
 }
 
 impl AfterOn {
-    /// What the next job gets, if this ending is one that it waits for.
+    /// Returns the input for the downstream job, or `None` if this end does not trigger it.
     pub fn input_from(self, ending: &Ending) -> Option<String> {
         let output = ending.output.as_deref().unwrap_or_default();
         match (self, ending.status) {
@@ -119,7 +122,7 @@ pub struct HookKeys {
     pub secret: Secret,
 }
 
-/// A flag names a file, since other users can see a command line.
+/// The command-line flag takes a file name rather than the secret, because other users can see a command line.
 impl From<String> for HookKeys {
     fn from(file: String) -> Self {
         Self { secret: Secret::File { file: file.into() } }
@@ -166,12 +169,13 @@ impl FromStr for Box<GmailKeys> {
     }
 }
 
+/// Compiles a stream's `match` pattern.
 pub fn filter(pattern: &str) -> Result<Regex, String> {
     Regex::new(pattern).map_err(|error| format!("`match` is no regular expression: {error}"))
 }
 
-/// Refuses a job that follows one that does not exist, or itself by way of others. `upstream_of` gives `None` for a job
-/// that does not exist.
+/// Validates a job's `after` key. Fails if the upstream job does not exist, or if the chain of jobs has a cycle.
+/// `upstream_of` returns `None` for a job that does not exist, and `Some(None)` for a job with no upstream job.
 pub fn check_chain(
     job: &str,
     upstream_of: impl Fn(&str) -> Option<Option<String>>,

@@ -1,35 +1,37 @@
-//! Finds the web addresses in a text, and the hosts that it names.
+//! Finds the web addresses and host names in a text.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-/// Servers commonly refuse a longer address.
+/// Limits the length of a word that is scanned for an address. Servers commonly refuse longer addresses.
 const MAX_ADDRESS_BYTES: usize = 8 * 1024;
-/// How many of the brackets and commas inside an address are tried as its end.
+/// Limits how many of the brackets and commas inside an address are tried as its end.
 const MAX_ENDS: usize = 4;
 pub const CLOSING_PUNCTUATION: [char; 12] = ['.', ',', ';', ':', '!', '?', ')', ']', '\'', '*', '_', '\\'];
-/// A bare word names a host if it ends in a country's two letters or in one of these. Any other is more likely a file
-/// or a unit, such as `compose.yml` or `nginx.service`, and is a host only with a path or `www.`.
+/// A word without a scheme counts as a host if it ends in a two-letter country code or in one of these domains. Any
+/// other word is more likely a file or a systemd unit, such as `compose.yml` or `nginx.service`, and counts as a host
+/// only if it has a path or starts with `www.`.
 const COMMON_DOMAINS: [&str; 18] = [
     "app", "biz", "blog", "cloud", "com", "dev", "edu", "example", "gov", "info", "int", "internal", "lan", "local",
     "net", "news", "org", "xyz",
 ];
-/// These are files' endings too. Anyone could register `memory.md`, and wait for the owner to mention that file.
+/// These two-letter endings are also file extensions, so they do not count as country codes. Otherwise anyone could
+/// register `memory.md` and wait for the owner to mention that file.
 const FILE_ENDINGS: [&str; 14] = ["cc", "db", "go", "gz", "js", "md", "pl", "py", "rb", "rs", "sh", "so", "tf", "ts"];
 
-/// Places on the web that a text names.
+/// The hosts and web addresses that a text mentions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 pub struct Sites {
-    /// Each as `site_of` spells it.
+    /// The hosts, each without `www.`, and with its port unless that is the default.
     pub hosts: BTreeSet<String>,
-    /// Whole addresses, each as `normalized` spells it.
+    /// The complete addresses, each normalised and without its fragment.
     pub addresses: BTreeSet<String>,
 }
 
 impl Sites {
-    /// The addresses in `text`, their hosts, and the hosts that it names without a scheme.
+    /// Collects the addresses in `text`, their hosts, and the hosts that it mentions without a scheme.
     pub fn named_in(text: &str) -> Self {
         let addresses: Vec<_> = addresses_in(text, None).filter(has_a_plain_host).collect();
         let words = text.split(|c: char| !c.is_ascii_graphic() || "\"'<>()[]{}|,;*`".contains(c));
@@ -50,20 +52,20 @@ impl Sites {
     }
 }
 
-/// The host without `www.`, and the port unless it is the scheme's usual one.
+/// Returns the host without `www.`, followed by the port unless that is the scheme's default.
 pub fn site_of(url: &Url) -> String {
     let host = url.host_str().unwrap_or_default().trim_end_matches('.');
     let host = host.strip_prefix("www.").unwrap_or(host);
     url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))
 }
 
-/// The address without its fragment, which is never sent.
+/// Returns the address without its fragment, which is never sent to the server.
 pub fn normalized(url: &Url) -> String {
     url[..url::Position::AfterQuery].to_owned()
 }
 
-/// Every address that `text` may mean. Prose does not show where one ends, so each likely end gives an address. With a
-/// `base`, the links that are relative to it count too.
+/// Returns every address that `text` may mean. Prose does not show where an address ends, so each likely end yields a
+/// candidate. If `base` is given, relative links are resolved against it and included.
 pub fn addresses_in<'a>(text: &'a str, base: Option<&'a Url>) -> impl Iterator<Item = Url> + 'a {
     words(text).filter(|word| word.len() <= MAX_ADDRESS_BYTES && word.contains(['/', '('])).flat_map(move |word| {
         // JSON and XML escape some characters of an address.
@@ -71,18 +73,18 @@ pub fn addresses_in<'a>(text: &'a str, base: Option<&'a Url>) -> impl Iterator<I
         let absolute = ["http://", "https://"].iter().filter_map(|scheme| word.find(scheme)).min();
         let link = word.rfind("](").map(|start| start + 2).or(word.starts_with('(').then_some(1));
         let relative = link.or(word.starts_with('/').then_some(0));
-        let readings = absolute.into_iter().chain(relative).flat_map(|start| readings_of(&word[start..]));
-        let urls = readings.filter_map(|reading| Url::options().base_url(base).parse(reading).ok());
+        let candidates = absolute.into_iter().chain(relative).flat_map(|start| readings_of(&word[start..]));
+        let urls = candidates.filter_map(|candidate| Url::options().base_url(base).parse(candidate).ok());
         urls.filter(|url| matches!(url.scheme(), "http" | "https")).collect::<Vec<_>>()
     })
 }
 
-/// The pieces of `text` between the characters that no address holds.
+/// Splits `text` at the characters that cannot be part of an address.
 pub fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| c.is_whitespace() || "\"<>`|".contains(c))
 }
 
-/// The ways in which an address at the start of `word` may end.
+/// Returns the prefixes of `word` that could be the complete address at its start.
 fn readings_of(word: &str) -> impl Iterator<Item = &str> {
     let is_an_end = |c: char| ")]',\\".contains(c);
     let ends = word.match_indices(is_an_end).map(|(end, _)| end).take(MAX_ENDS);
@@ -90,13 +92,13 @@ fn readings_of(word: &str) -> impl Iterator<Item = &str> {
     ends.flat_map(|end| [&word[..end], word[..end].trim_end_matches(CLOSING_PUNCTUATION)])
 }
 
-/// A reading that ran on into the punctuation after a host names no host.
+/// Returns whether the host has only valid characters. A candidate that includes the punctuation after a host does not.
 fn has_a_plain_host(url: &Url) -> bool {
     let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
     url.domain().is_none_or(is_plain)
 }
 
-/// A word such as `example.org`, `example.org/news` or `nas:8080`.
+/// Parses an address that has no scheme, such as `example.org`, `example.org/news` or `nas:8080`.
 fn bare_address(word: &str) -> Option<Url> {
     let word = word.trim_matches(CLOSING_PUNCTUATION);
     let (authority, has_a_path) = word.split_once('/').map_or((word, false), |(authority, _)| (authority, true));

@@ -1,8 +1,8 @@
-//! Whether a turn has outside text in its context, and what it may then fetch.
+//! Tracks whether a turn is exposed, which means that it has outside text in its context, and what it may then fetch.
 //!
-//! Outside text can order a model to put private text into an address. So an exposed turn fetches only addresses that
-//! the model cannot have made up, and addresses at hosts that the owner has chosen. All of this is read from the
-//! conversation itself, so it holds after a crash and in later turns.
+//! Outside text can instruct a model to leak private text by putting it into an address. An exposed turn may therefore
+//! fetch only addresses that the model cannot have made up, and addresses at hosts that the owner has chosen. All of
+//! this is derived from the conversation itself, so it still applies after a crash and in later turns.
 
 use std::collections::BTreeSet;
 
@@ -21,43 +21,46 @@ use crate::domain::{
     window::Past,
 };
 
-/// Bounds the work on a word that has one address inside another.
+/// Limits the work spent on a word that has addresses nested inside each other.
 const MAX_ADDRESSES_IN_A_WORD: usize = 16;
 
-/// What a model could see when it wrote its latest calls.
+/// Everything that the model could see when it wrote its latest tool calls.
 pub struct Sight<'a> {
-    /// The `AGENTS.md` in its system prompt.
+    /// The text of `AGENTS.md` in the system prompt.
     pub instructions: &'a str,
     pub past: &'a Past,
     pub opening: &'a Opening,
-    /// What the gate of a timed job printed.
+    /// The output of a timed job's gate.
     pub gate_output: Option<&'a str>,
     pub steps: &'a [Step],
-    /// Whether the texts that joined the turn are a person's messages, and not the results of tasks.
+    /// Whether the texts added during the turn are a person's messages rather than the results of tasks.
     pub takes_messages: bool,
-    /// The agent's `fetchable`.
+    /// The hosts in the agent's `fetchable` setting.
     pub listed: &'a [Listed],
 }
 
+/// Whether a turn has seen outside text, and the evidence that decides which addresses it may still fetch.
 #[derive(Clone, Debug, Default)]
 pub struct Exposure {
     is_exposed: bool,
     listed: Vec<Listed>,
-    /// What the owner has named.
+    /// The hosts and addresses that the owner has mentioned.
     named: Sites,
     results: Vec<FetchedResult>,
-    /// The arguments of the model's calls, as `comparable` spells them.
+    /// The arguments of all the model's calls so far, in the form that `comparable` returns.
     written: String,
-    /// The model wrote more addresses in one word than were read, so any in a later result could be their echo.
+    /// Whether the model wrote more addresses in one word than were scanned. If so, any address in a later result could
+    /// be an echo of one of them.
     has_unread_addresses: bool,
 }
 
+/// A result whose addresses the turn may fetch: a fetched page, an MCP tool's result or a gate's output.
 #[derive(Clone, Debug)]
 struct FetchedResult {
-    /// The address that its relative links start from.
+    /// The address against which the result's relative links are resolved.
     base: Option<Url>,
     text: String,
-    /// How much of `written` came before it, and so could be echoed in it.
+    /// The length of the model's call arguments when this result arrived. The result could echo any of that text.
     written_bytes: usize,
 }
 
@@ -74,7 +77,7 @@ impl Exposure {
             exposure.note_entries(first, false);
             exposure.note_entries(rest, turn.said.is_some());
         }
-        // The calls of one reply were all written before any of their results came.
+        // The model wrote all the calls of its latest reply before it saw any of their results, so those are left out.
         let own = conversation::exchanges(steps);
         let seen = own.iter().rposition(|entry| matches!(entry, Entry::Assistant(_))).unwrap_or(own.len());
         exposure.note_entries(&own[..seen], takes_messages);
@@ -89,8 +92,8 @@ impl Exposure {
         !self.is_exposed || self.is_host_chosen(url) || self.is_given_whole(url)
     }
 
-    /// A chosen host may redirect to wherever its address says, so an address that the model has put together leads
-    /// only to that site and to other chosen hosts.
+    /// Returns whether a fetch of `asked` may follow a redirect. A trusted host may have an open redirect, so an
+    /// address that the model composed may lead only to the same site or to what the turn could fetch directly.
     pub fn may_follow(&self, asked: &Url, redirect: &Url) -> bool {
         self.may_fetch(redirect)
             || site_of(redirect).ends_with(&format!(".{}", site_of(asked)))
@@ -98,8 +101,9 @@ impl Exposure {
             || self.is_given_whole(asked)
     }
 
-    /// For the work that an exposed turn starts with `text`: what that text names and this turn may fetch. `None` for a
-    /// turn that is not exposed, whose text no outsider has had a say in.
+    /// Returns the sites that are inherited by a task or job that this turn starts with the prompt `text`. They are the
+    /// sites in `text` that this turn may fetch. Returns `None` if the turn is not exposed, because then no outsider
+    /// has influenced `text`.
     pub fn handed_down(&self, text: &str) -> Option<Sites> {
         let Sites { mut hosts, mut addresses } = self.is_exposed.then(|| Sites::named_in(text))?;
         hosts.retain(|host| self.named.hosts.contains(host));
@@ -107,15 +111,15 @@ impl Exposure {
         Some(Sites { hosts, addresses })
     }
 
-    /// The hosts in `text` that an exposed turn would bring in by itself.
+    /// Returns the hosts in `text` that the owner has not chosen. The set is empty if the turn is not exposed.
     pub fn new_hosts_in(&self, text: &str) -> BTreeSet<String> {
         let mut hosts = if self.is_exposed { Sites::named_in(text).hosts } else { BTreeSet::new() };
         hosts.retain(|host| !Url::parse(&format!("https://{host}")).is_ok_and(|url| self.is_host_chosen(&url)));
         hosts
     }
 
-    /// As `new_hosts_in`, for a call of an outside agent's own tool. That tool may take for an address what Tend would
-    /// not, so whatever could be one counts.
+    /// Returns the hosts that the owner has not chosen in a call of an outside agent's own tool. That tool may accept
+    /// addresses that Tend would not recognise, so anything that could be an address counts.
     pub fn new_hosts_in_call(&self, call: &Value) -> BTreeSet<String> {
         let texts = json::strings(call);
         let whole = call["input"]["url"].as_str().map(|url| {
@@ -133,17 +137,21 @@ impl Exposure {
         hosts
     }
 
+    /// Returns whether the owner has mentioned the host of `url` or listed it in `fetchable`.
     fn is_host_chosen(&self, url: &Url) -> bool {
         self.named.hosts.contains(&site_of(url)) || self.listed.iter().any(|entry| entry.names_host_of(url))
     }
 
+    /// Returns whether the model was given this exact address, either by the owner or in a result. An address in a
+    /// result does not count if the model had written it earlier, because the result may only be echoing it.
     fn is_given_whole(&self, url: &Url) -> bool {
-        let (address, as_written) = (normalized(url), comparable(&url[Position::BeforeHost..Position::AfterQuery]));
-        let gives_it = |result: &FetchedResult| {
+        let address = normalized(url);
+        let as_written = comparable(&url[Position::BeforeHost..Position::AfterQuery]);
+        let provides_address = |result: &FetchedResult| {
             addresses_in(&result.text, result.base.as_ref()).any(|found| normalized(&found) == address)
                 && !self.written[..result.written_bytes].contains(&as_written)
         };
-        self.named.addresses.contains(&address) || self.results.iter().rev().any(gives_it)
+        self.named.addresses.contains(&address) || self.results.iter().rev().any(provides_address)
     }
 
     fn note_entries(&mut self, entries: &[Entry], are_from_a_person: bool) {
@@ -160,7 +168,7 @@ impl Exposure {
                 // An error may repeat the model's own words.
                 Entry::Tool { text, .. } if text.starts_with(ERROR_MARK) => {}
                 Entry::Tool { name, text, .. } if name == Tool::Fetch.word() && is_outside_text(entry) => {
-                    // The fence's heading has the address that the model asked for, which is no find.
+                    // The first line of the untrusted block has the address that the model asked for, so it is skipped.
                     let page = text.split_once('\n').map_or("", |(_, page)| page);
                     self.note_result(source_of(text).and_then(|source| Url::parse(source).ok()), page);
                 }
@@ -184,7 +192,8 @@ impl Exposure {
         }
     }
 
-    /// Of a fetch, only what follows the host can come back as an address at another host.
+    /// Records the arguments of a call, so that an echo of them can be recognised later. For a fetch, only the part
+    /// after the host is recorded, because only that part can come back as an address at another host.
     fn note_call(&mut self, ToolCall { name, arguments, .. }: &ToolCall) {
         let fetched = arguments["url"].as_str().filter(|_| name == Tool::Fetch.word());
         let text = match fetched.and_then(|url| Url::parse(url).ok()) {
@@ -192,7 +201,7 @@ impl Exposure {
             None => json::strings(arguments).join("\n"),
         };
         let text = percent_decode_str(&text).decode_utf8_lossy();
-        // An echoed address is found in its normal form, which the model need not have written.
+        // Addresses in results are compared in normalised form, so that form is recorded as well as the model's.
         for word in words(&text) {
             let mut starts = word.match_indices("http").map(|(start, _)| &word[start..]);
             for url in starts.by_ref().take(MAX_ADDRESSES_IN_A_WORD).flat_map(|rest| addresses_in(rest, None)) {
@@ -204,7 +213,7 @@ impl Exposure {
     }
 }
 
-/// Whether a run with these steps has read outside text, so that its result may carry that text's orders.
+/// Returns whether a run with these steps has read outside text. If so, its result may carry that text's instructions.
 pub fn has_read_outside_text(steps: &[Step]) -> bool {
     conversation::opening(steps).is_some_and(|opening| holds_outside_text(&opening.text))
         || conversation::exchanges(steps).iter().any(is_outside_text)
@@ -218,7 +227,8 @@ pub fn is_outside_text(entry: &Entry) -> bool {
     }
 }
 
-/// The name of an MCP server's tool has the server's name in it, set off as no built-in tool's is.
+/// Returns whether `tool` belongs to an MCP server. Such a name has the server's name in it, with a separator that no
+/// built-in tool's name contains.
 fn is_of_a_server(tool: &str) -> bool {
     tool.contains("__") || tool.contains('.')
 }
@@ -229,7 +239,8 @@ fn reads_a_skill(call: &ToolCall) -> bool {
     call.name == Tool::Read.word() && skill.is_some_and(|name| name != ".." && !name.contains('/'))
 }
 
-/// A server may echo an address decoded, in other letters, or with a slash after its host.
+/// Normalises text for the detection of echoes. A server may echo an address percent-decoded, in a different case, or
+/// with a slash after its host.
 fn comparable(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().to_lowercase().replace(['/', '\\'], "")
 }
@@ -241,7 +252,7 @@ mod tests {
     use super::*;
     use crate::domain::{journal::Reply, untrusted::as_untrusted};
 
-    /// After the owner has said `said`, and the model has made one call.
+    /// Returns the exposure after the owner has written `said` and the model has made one call.
     fn after(said: &str, (tool, arguments): (&str, Value), result: &str) -> Exposure {
         let text = arguments["url"].as_str().map_or_else(|| result.to_owned(), |url| as_untrusted(url, result));
         let call = ToolCall { id: "1".to_owned(), name: tool.to_owned(), arguments };

@@ -1,4 +1,4 @@
-//! The rules of what an agent may do.
+//! The rules that limit what an agent may do.
 
 pub mod addresses;
 pub mod exposure;

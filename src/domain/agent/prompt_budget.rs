@@ -1,7 +1,7 @@
-//! Fits the workspace's files into the system prompt, so that no size of theirs can make a turn fail.
+//! Fits the workspace's files into the system prompt, so that a large file cannot make a turn fail.
 
-/// How many bytes each of the texts with these `sizes` may take. Those that need less than an equal share of `room`
-/// stay whole, and the others share what is left.
+/// Divides `room` bytes among texts with these `sizes`, and returns the number of bytes for each. A text that needs
+/// less than an equal share is kept whole, and the other texts share the remainder equally.
 pub fn shares(sizes: &[usize], mut room: usize) -> Vec<usize> {
     let mut smallest_first: Vec<_> = (0..sizes.len()).collect();
     smallest_first.sort_by_key(|&index| sizes[index]);

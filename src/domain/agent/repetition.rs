@@ -1,4 +1,4 @@
-//! What a turn has done already: the texts that it has sent, and the calls that keep failing.
+//! Detects repetition within a turn: messages that it has already sent, and tool calls that keep failing.
 
 use crate::domain::{
     journal::{Action, Step, StepResult, ToolCall},
@@ -7,20 +7,21 @@ use crate::domain::{
     tool::Tool,
 };
 
-/// A server that is briefly down deserves a few tries. After this many, the model is going in a circle.
+/// Limits how often the same call may fail. A server that is briefly down deserves a few tries, but after this many the
+/// model is stuck in a loop.
 pub const MAX_SAME_FAILURES: usize = 5;
 
-/// `text` without a quiet token at either end. `None` if nothing else is in it.
+/// Returns `text` without a quiet token at either end, or `None` if nothing else remains.
 pub fn without_token(text: &str) -> Option<&str> {
     Quiet { mode: QuietMode::Token, ack_max_chars: 0 }.alert_in(text)
 }
 
-/// The result of a call of `message` that has queued its text.
+/// Returns the result that the `message` tool reports after it has queued a text for `route`.
 pub fn receipt(route: &Route) -> String {
     format!("Queued for {route}.")
 }
 
-/// Each text that the turn has sent by `message`, with its receipt.
+/// Returns each text that the turn has sent with the `message` tool, together with its receipt.
 pub fn sent_messages(steps: &[Step]) -> impl Iterator<Item = (&str, &str)> {
     steps.iter().filter_map(|step| match (&step.action, &step.result) {
         (Action::Tool(call), Some(StepResult::Output(receipt))) if call.name == Tool::Message.word() => {
@@ -34,14 +35,14 @@ pub fn has_written_to(steps: &[Step], route: &Route) -> bool {
     sent_messages(steps).any(|(_, sent_to)| sent_to == receipt(route))
 }
 
-/// Texts that differ only in their spacing count as one.
+/// Returns whether the turn has already sent `text` to `route`. Differences in whitespace are ignored.
 pub fn has_sent(steps: &[Step], route: &Route, text: &str) -> bool {
     sent_messages(steps)
         .any(|(sent, sent_to)| sent_to == receipt(route) && sent.split_whitespace().eq(text.split_whitespace()))
 }
 
-/// The turn's latest call and its error, once that call has failed `MAX_SAME_FAILURES` times without working in
-/// between. Calls in one reply count once, since the model had seen none of their errors.
+/// Returns the turn's latest call and its error, if that call has failed `MAX_SAME_FAILURES` times with no success in
+/// between. Identical calls in one reply count once, because the model had not yet seen any of their errors.
 pub fn stuck_call(steps: &[Step]) -> Option<(&ToolCall, &str)> {
     let latest = steps.last()?;
     let (Action::Tool(call), Some(StepResult::Error(error))) = (&latest.action, &latest.result) else { return None };
@@ -65,7 +66,8 @@ mod tests {
     use super::*;
     use crate::domain::tool::EffectClass;
 
-    /// A space is a reply of the model, a small letter a call that fails, and its capital that call when it works.
+    /// Builds steps from a script. A space is a reply from the model, a lower-case letter is a call that fails, and the
+    /// same letter in upper case is that call succeeding.
     fn steps(script: &str) -> Vec<Step> {
         let step = |c: char| {
             let call =

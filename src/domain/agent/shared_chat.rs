@@ -1,4 +1,4 @@
-//! Which chats are kept apart from the owner's memory, and the folder that each of them works in.
+//! Decides which chats are isolated from the owner's memory, and which folder each of those chats works in.
 
 use crate::domain::{
     catalogue::Catalogue,
@@ -9,24 +9,24 @@ use crate::domain::{
 
 /// The folder in an agent's workspace that holds one folder for each shared chat.
 pub const SHARED_CHATS: &str = "shared-chats";
-/// What a shared chat reads in its agent's workspace, and cannot change.
+/// The paths in the agent's workspace that a shared chat can read but not change.
 pub const LENT_TO_SHARED_CHATS: [&str; 2] = ["AGENTS.md", "skills"];
-/// Leaves room for the digest within the 255 bytes of a file's name.
+/// Limits the readable part of a folder's name, to leave room for the digest within the 255 bytes of a file name.
 const MAX_READABLE_CHARS: usize = 100;
 
-/// What the config says of a channel that listens.
+/// The settings of a channel that listens for messages.
 #[derive(Clone, Debug)]
 pub struct ListenerEntry {
     pub agent: String,
-    /// It hears only one person, or sends to the direct chat of one whom it hears.
+    /// Whether the channel allows only one sender, or sends to the direct chat of an allowed sender.
     pub is_personal: bool,
     /// The addresses of the chats that only the owner can read.
     pub private_chats: Vec<String>,
 }
 
 impl Catalogue {
-    /// The chat that `session` belongs to, if others than the owner can read it and its agent also serves the owner.
-    /// A thread counts as the chat that it is in.
+    /// Returns the chat that `session` belongs to, if people other than the owner can read it and its agent also serves
+    /// the owner. A thread counts as the chat that contains it.
     pub fn shared_chat(&self, session: &SessionKey) -> Option<Route> {
         let (agent, name) = session.parts();
         let (channel, address) = name.split_once(':')?;
@@ -37,7 +37,8 @@ impl Catalogue {
         (!is_private && self.serves_the_owner(agent)).then(|| Route::new(channel, chat))
     }
 
-    /// An agent that only a team talks to has nothing private in its workspace, so all of its chats work there.
+    /// Returns whether the agent also works for the owner personally. An agent that only a team talks to has nothing
+    /// private in its workspace, so all of its chats can work there.
     fn serves_the_owner(&self, agent: &str) -> bool {
         let is_the_owners = |name: &str, listener: &ListenerEntry| {
             listener.agent == agent && (listener.is_personal || self.routes.owner.route.channel() == name)
@@ -49,7 +50,8 @@ impl Catalogue {
     }
 }
 
-/// Relative to the agent's workspace. The digest keeps apart the chats whose readable names are the same.
+/// Returns a shared chat's folder, relative to the agent's workspace. The digest distinguishes chats whose readable
+/// names are the same.
 pub fn folder_of(chat: &Route) -> String {
     let chat = chat.to_string();
     let readable = chat.chars().take(MAX_READABLE_CHARS).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' });

@@ -1,4 +1,4 @@
-//! The syntax of the `env` file. It is that of systemd's `EnvironmentFile=` (systemd.exec(5)), in which `$` is an
+//! Parses the `env` file. The syntax is that of systemd's `EnvironmentFile=` (systemd.exec(5)), in which `$` is an
 //! ordinary character. A line may also begin with `export`, so that a shell can read the same file.
 
 use std::collections::BTreeMap;
@@ -12,7 +12,8 @@ pub struct EnvFile {
 
 pub fn parse(text: &str) -> EnvFile {
     let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let (mut file, mut rest) = (EnvFile::default(), text.trim_start());
+    let mut file = EnvFile::default();
+    let mut rest = text.trim_start();
     while !rest.is_empty() {
         let (line, next_lines) = split_line(rest);
         let after = if line.starts_with(['#', ';']) {
@@ -37,11 +38,12 @@ fn split_line(text: &str) -> (&str, &str) {
     text.split_once('\n').unwrap_or((text, ""))
 }
 
-/// The assignment that `text` begins with, and the text after it.
+/// Parses the assignment at the start of `text`. Returns its name, its value and the remaining text.
 fn assignment(text: &str) -> Option<(&str, String, &str)> {
     let (name, rest) = text.split_at(split_line(text).0.find('=')?);
     let name = name.strip_prefix("export ").unwrap_or(name).trim();
-    let (mut value, mut rest) = (String::new(), rest[1..].trim_start_matches([' ', '\t']));
+    let mut value = String::new();
+    let mut rest = rest[1..].trim_start_matches([' ', '\t']);
     while let Some(quote) = rest.chars().next().filter(|c| ['"', '\''].contains(c)) {
         rest = read_quoted(&rest[1..], quote, &mut value)?.trim_start_matches([' ', '\t']);
         if rest.starts_with('#') {
@@ -52,7 +54,7 @@ fn assignment(text: &str) -> Option<(&str, String, &str)> {
     (is_variable_name(name) && !value.contains('\0')).then_some((name, value, after))
 }
 
-/// Returns the text after the closing quote, or `None` if there is no such quote.
+/// Appends a quoted string to `value`. Returns the text after the closing quote, or `None` if that quote is missing.
 fn read_quoted<'a>(text: &'a str, quote: char, value: &mut String) -> Option<&'a str> {
     let mut chars = text.chars();
     loop {
@@ -68,9 +70,10 @@ fn read_quoted<'a>(text: &'a str, quote: char, value: &mut String) -> Option<&'a
     }
 }
 
-/// Returns the text after the end of the line.
+/// Appends the rest of the line to `value`, without trailing spaces. Returns the text after that line.
 fn read_unquoted<'a>(text: &'a str, value: &mut String) -> &'a str {
-    let (mut chars, mut length_without_spaces) = (text.chars(), value.len());
+    let mut chars = text.chars();
+    let mut length_without_spaces = value.len();
     while let Some(c) = chars.next().filter(|&c| c != '\n') {
         match c {
             '\\' => value.extend(chars.next().filter(|&c| c != '\n')),

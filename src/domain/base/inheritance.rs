@@ -1,5 +1,5 @@
-//! Which of the gateway's variables reach a child that is not a job's command: an agent's command, an outside agent or
-//! an MCP server. A model may get to read the environment of any of them.
+//! Decides which of the gateway's environment variables are inherited by an agent's command, an outside agent or an MCP
+//! server. A model may be able to read the environment of any of them. A job's own command is not covered here.
 
 const HARMLESS: [&str; 18] = [
     "PATH",
@@ -24,10 +24,12 @@ const HARMLESS: [&str; 18] = [
 const LOCALE: [&str; 7] = ["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"];
 pub const PROXIES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
+/// Returns whether a variable is known to hold no secret, so that a child process may inherit it.
 pub fn is_harmless(name: &str, value: &str) -> bool {
     // A proxy's address may hold a password, before an `@`.
-    let is_open_proxy = PROXIES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name)) && !value.contains('@');
-    HARMLESS.contains(&name) || LOCALE.contains(&name) || is_open_proxy
+    let is_proxy_without_password =
+        PROXIES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name)) && !value.contains('@');
+    HARMLESS.contains(&name) || LOCALE.contains(&name) || is_proxy_without_password
 }
 
 #[cfg(test)]

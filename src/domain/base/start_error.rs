@@ -1,4 +1,4 @@
-//! Why a command or a turn could not be started.
+//! The error for a command or a turn that could not be started.
 
 use std::{fmt, io};
 
@@ -13,18 +13,20 @@ use crate::{
 #[derive(Debug)]
 pub struct StartError {
     pub cause: String,
-    /// Tend itself was short of descriptors, memory or processes. That is no fault of the command, and it may pass.
+    /// Whether Tend itself ran out of file descriptors, memory or processes. That is not the command's fault, and may
+    /// be temporary.
     pub is_shortage: bool,
 }
 
 impl StartError {
-    /// `action` says what failed, such as "cannot read the file".
+    /// Wraps an I/O error. `action` says what failed, such as "cannot read the file".
     pub fn io(action: impl fmt::Display, error: io::Error) -> Self {
         let error = Self::from(error);
         Self { cause: format!("{action}: {}", error.cause), ..error }
     }
 
-    /// After `tries` attempts in a row that could not start: the wait before the next, or else how the run ends.
+    /// Returns the delay before the next try, after `tries` consecutive failures to start. If the run should not be
+    /// retried, returns its end as the error.
     pub fn wait_or_ending(self, tries: i64) -> Result<Span, Ending> {
         match RETRIES.get(tries as usize - 1) {
             _ if !self.is_shortage => Err(Ending::failed(Reason::CannotStart, self.cause)),

@@ -1,14 +1,17 @@
-//! How the gateway's descriptors are shared out. The two listeners together get under half, and the rest is for jobs.
+//! Divides up the gateway's file descriptors. The TCP listener and the control socket together get less than half, and
+//! the rest are left for jobs.
 
-/// Beyond this, memory would be the bound, whatever the limit on descriptors.
+/// Caps long requests however many descriptors there are, because beyond this number memory is the constraint.
 const MAX_LONG_REQUESTS_ON_TCP: u64 = 256;
 const MAX_LONG_REQUESTS_ON_THE_SOCKET: u64 = 1024;
 
+/// The limits of one listener.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ConnectionLimits {
-    /// Event streams, and waits for the end of a run.
+    /// The maximum number of long requests, which are event streams and waits for the end of a run.
     pub long_requests: usize,
-    /// This is a quarter more, which leaves room for hooks, health checks and all other short requests.
+    /// The maximum number of connections. It is a quarter more than `long_requests`, which leaves room for hooks,
+    /// health checks and other short requests.
     pub connections: usize,
 }
 

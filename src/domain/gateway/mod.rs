@@ -1,4 +1,4 @@
-//! The rules of the gateway itself.
+//! The rules for the gateway process itself: its connection limits, its panics and the faults of its store.
 
 pub mod connection_limits;
 pub mod panic;

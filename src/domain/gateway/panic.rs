@@ -21,7 +21,7 @@ use crate::domain::{
 #[cfg(panic = "abort")]
 compile_error!("Tend needs `panic = \"unwind\"`, or a bug in one run would stop the whole gateway");
 
-/// It carries no message, since that may quote a secret. The log has the place.
+/// The error for work that panicked. It omits the panic's message, which may quote a secret. The log has the location.
 #[derive(Clone, Copy, Debug)]
 pub struct Panicked;
 
@@ -31,7 +31,8 @@ impl fmt::Display for Panicked {
     }
 }
 
-/// The caller must not go on with anything that `work` may have left half changed.
+/// Runs `work` and converts a panic into an error. After a panic, the caller must not use any state that `work` may
+/// have left half changed.
 pub fn catch<T>(work: impl FnOnce() -> T) -> Result<T, Panicked> {
     outcome(panic::catch_unwind(AssertUnwindSafe(work)))
 }
@@ -45,7 +46,8 @@ fn outcome<T>(caught: thread::Result<T>) -> Result<T, Panicked> {
     caught.map_err(|panic| if cfg!(test) { panic::resume_unwind(panic) } else { Panicked })
 }
 
-/// How a run ends after a panic. It is not tried again, and a step that may have taken effect makes it lost.
+/// Returns the end of a run that panicked. The run is not retried. It is lost if an unfinished step may have had an
+/// external effect, and otherwise it fails.
 pub fn ending(run: &OpenRun) -> Ending {
     match run.steps.last().filter(|step| step.result.is_none() && step.effect == EffectClass::External) {
         Some(_) => Ending::lost(
@@ -56,7 +58,7 @@ pub fn ending(run: &OpenRun) -> Ending {
     }
 }
 
-/// What follows from a panic in the watcher of a job's stream, command or mailbox.
+/// Returns the effect that disables a job after a panic in the watcher of its stream, command or mailbox.
 pub fn disable(Watch { job, intake, .. }: &Watch) -> Effect {
     let text = format!("Job \"{job}\" is disabled, as {Panicked}.\nTo try it again: `tend jobs enable {job}`.");
     Effect::Disable { job: job.clone(), why: Disabled::Failures, notice: about(job, &intake.plan, text) }

@@ -1,4 +1,4 @@
-//! What can be wrong with the store, and the cure for each kind.
+//! The ways in which the store can fail, and the remedy for each.
 
 use std::fmt;
 
@@ -9,16 +9,16 @@ words! {
         DiskFull = "disk_full",
         DiskError = "disk_error",
         ReadOnly = "read_only",
-        /// Another program holds the lock for writing.
+        /// Another program holds the write lock.
         Locked = "locked",
-        /// SQLite got no descriptor or no memory.
+        /// SQLite ran out of file descriptors or memory.
         Shortage = "shortage",
         Damaged = "damaged",
-        /// The database or its folder was deleted or replaced under the gateway.
+        /// The database or its folder was deleted or replaced while the gateway was running.
         Deleted = "deleted",
-        /// Another program keeps a read open, so the write-ahead log cannot be emptied.
+        /// Another program keeps a read transaction open, so the write-ahead log cannot be emptied.
         WalHeld = "wal_held",
-        /// PostgreSQL is away, or refuses.
+        /// PostgreSQL is unreachable or is refusing requests.
         Server = "server",
         Other = "other",
     }
@@ -37,11 +37,13 @@ impl StoreFaultKind {
 }
 
 impl StoreFault {
-    /// Damage stops only the work that needs the damaged part.
+    /// Returns whether the fault stops all work. Damage stops only the work that needs the damaged part, and a held
+    /// write-ahead log stops none.
     pub fn stops_work(&self) -> bool {
         !matches!(self.kind, StoreFaultKind::Damaged | StoreFaultKind::WalHeld)
     }
 
+    /// Returns what the operator should do about the fault.
     pub fn cure(&self) -> &'static str {
         match self.kind {
             StoreFaultKind::DiskFull => "Free some disk space.",

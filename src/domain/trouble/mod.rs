@@ -1,5 +1,5 @@
-//! The one account of what needs a person. `status`, `/status`, `doctor`, the dashboard, the metrics and the daily
-//! reminder all show the result of `list`, so they cannot disagree.
+//! The single list of everything that needs a person's attention. `status`, `/status`, `doctor`, the dashboard, the
+//! metrics and the daily reminder all show the result of `list`, so they cannot disagree.
 
 pub mod reminder;
 #[cfg(test)]
@@ -23,11 +23,11 @@ use super::{
 };
 use crate::calendar::Moment;
 
-/// A short list shows this many troubles of one kind in full, and only names the others.
+/// A shortened list shows this many troubles of one kind in full, and only the names of the others.
 const SHOWN_OF_A_KIND: usize = 5;
 
 words! {
-    /// In the order in which they are listed.
+    /// The kinds of trouble, in the order in which they are listed.
     pub enum TroubleKind {
         StoreError = "store_error",
         ConfigError = "config_error",
@@ -55,7 +55,8 @@ words! {
 }
 
 impl TroubleKind {
-    /// Whether something is broken. The other kinds were asked for, pass by themselves, or wait for a decision.
+    /// Returns whether this kind means that something is broken. The other kinds were requested, clear up by
+    /// themselves, or are waiting for a decision.
     pub fn is_a_fault(self) -> bool {
         !matches!(
             self,
@@ -75,17 +76,17 @@ impl TroubleKind {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Trouble {
     pub kind: TroubleKind,
-    /// The name or the id of what it is about, where that is one thing among several of its kind.
+    /// The name or id of the affected job, run or other item, if there can be several troubles of this kind.
     pub subject: Option<String>,
-    /// How many things it stands for, such as failed messages.
+    /// The number of items that this entry covers, such as the number of failed messages.
     pub count: i64,
-    /// A sentence with no full stop.
+    /// A description of the trouble, as a sentence without a full stop.
     pub text: String,
-    /// The command to type.
+    /// The command to run next.
     pub next: Option<String>,
 }
 
-/// Everything that troubles are worked out from.
+/// All the state from which the list of troubles is computed.
 #[derive(Debug, Default)]
 pub struct Facts {
     pub store_faults: Vec<StoreFault>,
@@ -94,12 +95,13 @@ pub struct Facts {
     pub safe_mode_since: Option<Moment>,
     pub pause: Option<Pause>,
     pub is_scheduler_off: bool,
-    /// For each pool in which work has waited too long, what waits and what holds the places.
+    /// A description of each pool in which work has waited too long, which says what is waiting and what fills the
+    /// pool.
     pub full_pools: Vec<String>,
     pub approvals: i64,
     /// The lost runs that nobody has resolved, each with its job or origin.
     pub lost_runs: Vec<(RunId, String)>,
-    /// Of those that are not in `lost_runs`, how many each job or origin has.
+    /// The number of further lost runs, beyond those in `lost_runs`, for each job or origin.
     pub more_lost_runs: Vec<(String, i64)>,
     /// The tasks whose result did not reach the agent that asked.
     pub blocked_results: Vec<RunId>,
@@ -108,18 +110,18 @@ pub struct Facts {
     pub stuck_goals: Vec<StuckGoal>,
     pub stuck_sessions: Vec<SessionKey>,
     pub failing_jobs: Vec<FailingJob>,
-    /// The agents whose turns for events fail.
+    /// The agents whose turns for system events are failing.
     pub failing_wakes: Vec<String>,
     pub imported_jobs: i64,
     pub failing_models: Vec<String>,
     pub failing_servers: Vec<String>,
-    /// Each with its error.
+    /// The name and the error of each degraded channel.
     pub degraded_channels: Vec<(String, String)>,
     pub used_up_budgets: Vec<Standing>,
 }
 
 impl Facts {
-    /// For a chat that others read: takes out what quotes the config, the database or a goal's agent.
+    /// Removes the texts that quote the config, the database or a goal's agent, for use in a chat that others can read.
     pub fn hide_private_words(&mut self) {
         const HIDDEN: &str = "the cause is for the owner alone";
         let goals = self.stuck_goals.iter_mut().map(|goal| &mut goal.reason);
@@ -132,7 +134,7 @@ impl Facts {
 pub struct FailingJob {
     pub name: String,
     pub disabled: Option<Disabled>,
-    /// Who hears of its failures.
+    /// The recipient of the job's failure notices.
     pub audience: Audience,
 }
 
@@ -140,10 +142,11 @@ pub struct FailingJob {
 pub struct StuckGoal {
     pub id: GoalId,
     pub reason: String,
-    /// The command that lets it go on.
+    /// The command that lets the goal continue.
     pub cure: Option<String>,
 }
 
+/// Returns all current troubles, in the order of `TroubleKind`.
 pub fn list(facts: &Facts, now: Moment) -> Vec<Trouble> {
     let mut list = List::default();
     list.add_gateway(facts, now);
@@ -152,15 +155,15 @@ pub fn list(facts: &Facts, now: Moment) -> Vec<Trouble> {
     list.0
 }
 
-/// How many things need a person.
+/// Returns the total number of items that need attention.
 pub fn count(troubles: &[Trouble]) -> i64 {
     troubles.iter().map(|trouble| trouble.count).sum()
 }
 
-/// The list with the first few of each kind, followed by one entry that names the rest.
+/// Returns the first few troubles of each kind, followed by one entry that names the rest of that kind.
 pub fn shortened(troubles: &[Trouble]) -> Vec<Trouble> {
     let shorten = |same_kind: &[Trouble]| {
-        // A single one more takes no more room than its summary would.
+        // A single extra trouble takes no more room than its summary would, so it is shown in full.
         let shown = if same_kind.len() > SHOWN_OF_A_KIND + 1 { SHOWN_OF_A_KIND } else { same_kind.len() };
         let (shown, rest) = same_kind.split_at(shown);
         let names: Vec<_> = rest.iter().filter_map(|trouble| trouble.subject.as_deref()).collect();
@@ -177,7 +180,7 @@ pub fn shortened(troubles: &[Trouble]) -> Vec<Trouble> {
     troubles.chunk_by(|one, other| one.kind == other.kind).flat_map(shorten).collect()
 }
 
-/// The shortened list, for a chat or a notice.
+/// Formats the shortened list as Markdown, for a chat or a notice.
 pub fn as_markdown(troubles: &[Trouble]) -> String {
     let item = |Trouble { text, next, .. }: Trouble| match next {
         Some(next) => format!("- {text}. See `{next}`."),
@@ -190,7 +193,7 @@ pub fn as_markdown(troubles: &[Trouble]) -> String {
 struct List(Vec<Trouble>);
 
 impl List {
-    /// What holds up the gateway as a whole.
+    /// Adds the troubles that affect the gateway as a whole.
     fn add_gateway(&mut self, facts: &Facts, now: Moment) {
         for fault in &facts.store_faults {
             let effect =
@@ -225,7 +228,7 @@ impl List {
         }
     }
 
-    /// What goes no further until a person decides.
+    /// Adds the work that is blocked until a person makes a decision.
     fn add_decisions(&mut self, facts: &Facts) {
         let text = format!("{} for approval", counted(facts.approvals, "request"));
         self.add_count(TroubleKind::Approvals, facts.approvals, text, "tend approvals list");
@@ -255,7 +258,7 @@ impl List {
         }
     }
 
-    /// The jobs and the services that do not work.
+    /// Adds the jobs and services that are not working.
     fn add_failures(&mut self, facts: &Facts) {
         for FailingJob { name, disabled, .. } in &facts.failing_jobs {
             let text = format!("Job \"{name}\" {}", disabled.map_or("is failing", Disabled::describe));
@@ -280,8 +283,8 @@ impl List {
             let text = format!("Channel \"{name}\" is degraded, as {}", quoted(error));
             self.add_about(TroubleKind::DegradedChannels, name, text, Some("tend channels status".to_owned()));
         }
-        for standing in &facts.used_up_budgets {
-            let text = format!("A budget is used up: {}", standing.describe());
+        for usage in &facts.used_up_budgets {
+            let text = format!("A budget is used up: {}", usage.describe());
             self.add(TroubleKind::UsedUpBudgets, text, Some("tend usage --by job"));
         }
     }
@@ -294,7 +297,7 @@ impl List {
         self.0.push(Trouble { kind, subject: Some(subject.to_string()), count: 1, text, next });
     }
 
-    /// Adds nothing for a count of 0.
+    /// Adds one entry that covers `count` items, or nothing if `count` is 0.
     fn add_count(&mut self, kind: TroubleKind, count: i64, text: String, next: &str) {
         self.0.extend((count > 0).then(|| Trouble { kind, subject: None, count, text, next: Some(next.to_owned()) }));
     }

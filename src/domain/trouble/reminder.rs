@@ -1,4 +1,4 @@
-//! The daily reminder, which says again what still needs a person. A first notice may have been lost or overlooked.
+//! The daily reminder, which repeats what still needs attention in case the first notice was lost or overlooked.
 
 use super::{Facts, Trouble, TroubleKind, as_markdown, list};
 use crate::{
@@ -9,13 +9,13 @@ use crate::{
 pub const EVERY: Span = Span::days(1);
 const HEADING: &str = "This still needs you:";
 
-/// Whether the text of a notice is that of a reminder.
+/// Returns whether `text` is the text of a reminder.
 pub fn is_one(text: &str) -> bool {
     text.contains(HEADING)
 }
 
-/// One notice for each audience that has any trouble. A job's trouble goes where its `alert` says, and all others go
-/// to the owner.
+/// Returns one notice for each audience that has any trouble. A failing job is reported where its `alert` setting says,
+/// and all other troubles go to the owner.
 pub fn notices(facts: &Facts, now: Moment) -> Vec<Notice> {
     let mut groups: Vec<(Audience, Vec<Trouble>)> = Vec::new();
     for trouble in list(facts, now) {
