@@ -1,4 +1,4 @@
-//! Leaving the note of a restart, and taking it at the next boot.
+//! Saves the record of a requested restart, and consumes it at the next boot.
 
 use std::collections::BTreeMap;
 
@@ -16,36 +16,40 @@ use crate::{
     },
 };
 
-/// By the gateway's name, which with SQLite is empty.
+/// The pending restart records, keyed by gateway name. With SQLite the name is empty.
 pub(super) type Sentinels = BTreeMap<String, Sentinel>;
 
 impl Store {
-    /// For the boot of `gateway`, which is the name that the config now gives this one.
-    pub async fn leave_sentinel(&self, gateway: String, sentinel: Sentinel) -> Result<()> {
+    /// Saves a restart record for the next boot of `gateway`. That is the name which the current config gives this
+    /// gateway.
+    pub async fn leave_sentinel(&self, gateway: String, record: Sentinel) -> Result<()> {
         let gateway = self.is_shared().then_some(gateway);
-        self.write("leave_sentinel", move |tx: &Tx| replace(tx, gateway.clone(), Some(&sentinel)).map(drop)).await
+        self.write("leave_sentinel", move |tx: &Tx| replace(tx, gateway.clone(), Some(&record)).map(drop)).await
     }
 
-    /// Removing the sentinel, reporting and admitting its continuation are one commit, and so happen exactly once.
+    /// Consumes this gateway's restart record, if it has one: deletes the record, queues the text that `report` returns
+    /// and admits the continuation. All three share one commit, so they happen exactly once.
     pub async fn take_sentinel(
         &self,
         report: impl Fn(&Sentinel, Moment) -> String + Send + Sync + 'static,
     ) -> Result<()> {
         self.write("take_sentinel", move |tx: &Tx| {
             let gateway = agreement::own_name(tx)?;
-            let Some(sentinel) = replace(tx, gateway.clone(), None)? else { return Ok(()) };
+            let Some(record) = replace(tx, gateway.clone(), None)? else { return Ok(()) };
             Setting::RestartedAt.set(tx, &tx.now)?;
-            let message = Effect::Send(NewMessage::new(sentinel.route.clone(), report(&sentinel, tx.now)));
+            let message = Effect::Send(NewMessage::new(record.route.clone(), report(&record, tx.now)));
             let continuation =
-                sentinel.continuation.map(|plan| Effect::Admit(NewRun::new(Origin::Restart, Plan { gateway, ..plan })));
+                record.continuation.map(|plan| Effect::Admit(NewRun::new(Origin::Restart, Plan { gateway, ..plan })));
             effects::apply(tx, [&message].into_iter().chain(&continuation))
         })
         .await
     }
 }
 
-pub(super) fn leave_for_an_agent(tx: &Tx, sentinel: &Sentinel) -> Result<()> {
-    if replace(tx, agreement::own_name(tx)?, Some(sentinel))?.is_some() {
+/// Saves a restart record for an agent and asks this gateway to restart. Refuses if a restart is already pending, or if
+/// the last one was too recent.
+pub(super) fn leave_for_an_agent(tx: &Tx, record: &Sentinel) -> Result<()> {
+    if replace(tx, agreement::own_name(tx)?, Some(record))?.is_some() {
         return Err(Problem::conflict("a restart is under way already").into());
     }
     if Setting::RestartedAt.get::<Moment>(tx)?.is_some_and(|last| (tx.now - last).abs() < LEAST_APART) {
@@ -55,10 +59,10 @@ pub(super) fn leave_for_an_agent(tx: &Tx, sentinel: &Sentinel) -> Result<()> {
     Ok(())
 }
 
-/// Returns the one that the gateway had.
+/// Sets the gateway's restart record, or removes it if `new` is `None`. Returns the previous record.
 fn replace(tx: &Tx, gateway: Option<String>, new: Option<&Sentinel>) -> Result<Option<Sentinel>> {
-    let (mut all, name): (Sentinels, _) =
-        (Setting::Sentinels.get(tx)?.unwrap_or_default(), gateway.unwrap_or_default());
+    let mut all: Sentinels = Setting::Sentinels.get(tx)?.unwrap_or_default();
+    let name = gateway.unwrap_or_default();
     let old = all.remove(&name);
     if old.is_some() || new.is_some() {
         all.extend(new.map(|new| (name, new.clone())));

@@ -1,4 +1,4 @@
-//! Sessions as a whole: which there are, what keeps one from taking turns, and starting one afresh.
+//! Lists, describes and resets sessions, and finds what blocks a session from taking turns.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -9,16 +9,17 @@ use crate::{
     domain::{conversation::Exchange, id::RunId, problem::Problem, run::Status, session::SessionKey, window::PastTurn},
 };
 
+/// Limits the unfinished turns in a session's detail, since each one is loaded with its journal.
 const MOST_UNFINISHED: usize = 20;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Session {
     pub session: SessionKey,
     pub turns: i64,
-    /// How many of those a summary stands for.
+    /// The number of turns that the summary covers.
     pub summarised: i64,
     pub last_turn_at: Option<Moment>,
-    /// The turn that has its lane.
+    /// The turn that currently occupies the session. A session runs one turn at a time.
     pub busy_with: Option<RunId>,
     pub tombstoned_by: Option<RunId>,
     pub in_doubt: Option<RunId>,
@@ -31,7 +32,7 @@ pub struct SessionDetail {
     pub summary: Option<String>,
     /// The latest turns, oldest first.
     pub transcript: Vec<PastTurn>,
-    /// The turns that have not ended, and the recent messages whose turns left nothing in the transcript.
+    /// The turns that have not ended, and the recent chat turns that ended without adding anything to the transcript.
     pub unfinished: Vec<UnfinishedTurn>,
 }
 
@@ -45,7 +46,8 @@ pub struct UnfinishedTurn {
 }
 
 impl Journal {
-    /// A lost turn of this one's session, or a lost task that either asked for, which may or may not have taken effect.
+    /// Returns the oldest unresolved lost run that may or may not have taken effect. The candidates are the turns of
+    /// this run's session, and the tasks that the session or this run requested.
     pub async fn in_doubt(&self) -> Result<Option<RunId>> {
         let (run, session) = (self.run.id.clone(), self.run.plan.turn().and_then(|turn| turn.session.clone()));
         self.store.read(move |tx: &Tx| in_doubt(tx, session.as_ref(), Some(&run))).await
@@ -53,7 +55,7 @@ impl Journal {
 }
 
 impl Store {
-    /// By name.
+    /// Returns a page of sessions, ordered by name.
     pub async fn sessions(&self, paging: Paging) -> Result<Page<Session>> {
         self.read(move |tx: &Tx| {
             paging.fill(
@@ -68,10 +70,11 @@ impl Store {
         .await
     }
 
-    /// `None` where nothing is known of it.
+    /// Returns a session with its summary and latest turns, or `None` if nothing is stored about it.
     pub async fn session(&self, key: SessionKey, paging: Paging) -> Result<Option<SessionDetail>> {
         self.read(move |tx: &Tx| {
-            let (session, (summary, _)) = (describe(tx, &key)?, transcripts::summary(tx, &key)?);
+            let session = describe(tx, &key)?;
+            let (summary, _) = transcripts::summary(tx, &key)?;
             let latest = "SELECT * FROM turns WHERE session = $1 ORDER BY seq DESC LIMIT $2";
             let page = paging.fill(tx, latest, &[&key, &paging.rows()], |row| {
                 Ok(Item {
@@ -80,7 +83,8 @@ impl Store {
                     bytes: row.get::<String>("entries")?.len(),
                 })
             })?;
-            let (transcript, unfinished) = (page.items.into_iter().rev().collect(), unfinished(tx, &key)?);
+            let transcript = page.items.into_iter().rev().collect();
+            let unfinished = unfinished(tx, &key)?;
             let is_known =
                 session.turns > 0 || summary.is_some() || !unfinished.is_empty() || session.tombstoned_by.is_some();
             Ok(is_known.then_some(SessionDetail { session, summary, transcript, unfinished }))
@@ -88,13 +92,14 @@ impl Store {
         .await
     }
 
-    /// The turn that used up its resumes, after which the session takes no more.
+    /// Returns the turn that tombstoned the session by using up its resumes. A tombstoned session takes no more turns
+    /// until it is reset.
     pub async fn tombstoned_by(&self, session: SessionKey) -> Result<Option<RunId>> {
         self.read(move |tx: &Tx| tombstoned_by(tx, &session)).await
     }
 
-    /// Forgets the transcript and lifts the tombstone. Returns how many turns were forgotten, or `None` where there
-    /// was neither.
+    /// Deletes the session's transcript, summary and tombstone. Returns the number of turns deleted, or `None` if there
+    /// was nothing to delete.
     pub async fn reset_session(&self, session: SessionKey) -> Result<Option<usize>> {
         self.write("reset_session", move |tx: &Tx| reset(tx, &session)).await
     }
@@ -104,6 +109,8 @@ fn tombstoned_by(tx: &Tx, session: &SessionKey) -> Result<Option<RunId>> {
     tx.scalar("SELECT run FROM tombstones WHERE session = $1", &[session])
 }
 
+/// Returns the oldest unresolved lost run with an unknown outcome that belongs to `session`, or that `session` or
+/// `turn` requested.
 fn in_doubt(tx: &Tx, session: Option<&SessionKey>, turn: Option<&RunId>) -> Result<Option<RunId>> {
     let lost = "SELECT id FROM runs WHERE status = 'lost' AND reason = 'uncertain_effect' AND resolution IS NULL
                   AND (session = $1 OR requester = $1 OR requester = $2) ORDER BY seq";
@@ -125,6 +132,8 @@ fn describe(tx: &Tx, session: &SessionKey) -> Result<Session> {
     })
 }
 
+/// Returns the session's open turns and its recent unsuccessful chat turns that are not in the transcript, oldest
+/// first.
 fn unfinished(tx: &Tx, session: &SessionKey) -> Result<Vec<UnfinishedTurn>> {
     let turns = tx.all(
         "SELECT id, created_at, status, error FROM runs WHERE seq IN (
@@ -144,10 +153,13 @@ fn unfinished(tx: &Tx, session: &SessionKey) -> Result<Vec<UnfinishedTurn>> {
     Ok(turns.into_iter().rev().flatten().collect())
 }
 
+/// Returns the running or waiting turn that holds the session's lane, and so keeps its other turns from starting.
 fn lane_holder(tx: &Tx, session: &SessionKey) -> Result<Option<RunId>> {
     tx.scalar("SELECT id FROM lane_holders WHERE session = $1", &[session])
 }
 
+/// Deletes the session's transcript, summary and tombstone, and refuses while a turn holds its lane. Returns the number
+/// of turns deleted, or `None` if there was nothing to delete.
 pub(super) fn reset(tx: &Tx, session: &SessionKey) -> Result<Option<usize>> {
     if let Some(run) = lane_holder(tx, session)? {
         let hint = format!("Wait for it, or end it with `tend tasks cancel {run}`.");
@@ -165,6 +177,7 @@ pub(super) fn reset(tx: &Tx, session: &SessionKey) -> Result<Option<usize>> {
     Ok(Some(turns.len()).filter(|&turns| turns > 0 || was_tombstoned || had_summary))
 }
 
+/// Blocks the session from taking further turns because of `run`. An existing tombstone is kept.
 pub(super) fn tombstone(tx: &Tx, session: &SessionKey, run: &RunId) -> Result<()> {
     tx.execute("INSERT INTO tombstones (session, run) VALUES ($1, $2) ON CONFLICT DO NOTHING", &[session, run])
         .map(drop)

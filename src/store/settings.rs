@@ -1,37 +1,42 @@
-//! Single facts about the gateway as a whole.
+//! The `settings` table, which holds single JSON values that apply to the whole store.
 
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Result, pinned::Pinned, tx::Tx, value::Json};
 
+/// The key of one row in the `settings` table.
 #[derive(Clone, Copy)]
 pub enum Setting {
-    /// The owner's routes, for the notices that a transaction raises.
+    /// The owner's routes, stored so that a transaction can address the notices that it raises.
     Owner,
-    /// The defaults that the jobs added by command were last defined with.
+    /// The defaults with which the jobs added by command were last defined.
     JobBasis,
-    /// The kind of each channel, by which a message is split when it is queued.
+    /// The kind of each channel, which decides how a message is split when it is queued.
     ChannelKinds,
-    /// `[goals]`, by which a transaction decides whether a goal goes on.
+    /// The `[goals]` config, stored so that a transaction can decide whether a goal continues.
     Goals,
-    /// The digests of the config in force among several gateways, and of those before it.
+    /// The digests of the active config of gateways that share a database, and of the configs before it.
     Config,
+    /// The pending restart record of each gateway.
     Sentinels,
+    /// When a gateway last booted after a requested restart.
     RestartedAt,
     Pause,
-    /// When the owner is next reminded of what still needs them.
+    /// When the owner is next reminded of the troubles that still need attention.
     RemindAt,
+    /// The history of boots, which is used to detect a crash loop.
     Boots,
-    /// The time of the latest write, by which a step of the clock is noticed.
+    /// The time of the latest write, which is used to detect a clock step.
     Clock,
-    /// Where the clock stood before each large step back, newest first.
+    /// The time that the clock showed just before each large step back, newest first.
     TimesLeft,
+    /// Pruning is suspended until this time, because the clock made a suspicious jump forward.
     NoPruningBefore,
-    /// The end of the latest downtime that the owner was told of.
+    /// The end of the latest downtime that was reported to the owner.
     DowntimeEnd,
-    /// From a restore until the config is next applied.
+    /// When a backup was restored. The setting is removed when the config is next applied.
     RestoredAt,
-    /// The SQLite state that this one was.
+    /// The fingerprint of the SQLite database that was moved into this PostgreSQL database.
     MovedFrom,
 }
 
@@ -40,7 +45,7 @@ impl Setting {
         tx.first("SELECT value FROM settings WHERE name = $1", &[&self.name()], |row| row.json("value"))
     }
 
-    /// Returns whether that changed it.
+    /// Stores `value`, and returns whether the setting changed.
     pub fn set(self, tx: &Tx, value: &(impl Pinned + Serialize)) -> Result<bool> {
         tx.execute(
             "INSERT INTO settings (name, value) VALUES ($1, $2)
@@ -49,6 +54,7 @@ impl Setting {
         )
     }
 
+    /// Removes the setting and returns its value.
     pub fn take<T: Pinned + DeserializeOwned>(self, tx: &Tx) -> Result<Option<T>> {
         tx.first("DELETE FROM settings WHERE name = $1 RETURNING value", &[&self.name()], |row| row.json("value"))
     }

@@ -1,4 +1,4 @@
-//! What a person does about a message or a result that has not arrived.
+//! Manual actions on a message or a result that was not delivered: retry, dismiss and confirm.
 
 use super::{Result, Store, channels, delegation, jobs, messages, runs, tx::Tx};
 use crate::{
@@ -11,9 +11,10 @@ use crate::{
     },
 };
 
-/// Other writes go between the batches.
+/// Limits the messages that one transaction updates, so that other writes can run between the batches.
 const MESSAGES_A_BATCH: usize = 500;
 
+/// What a person chooses to do with an undelivered message.
 #[derive(Clone, Copy)]
 pub enum Settle {
     Retry,
@@ -21,7 +22,7 @@ pub enum Settle {
 }
 
 impl Store {
-    /// Sends what has no receipt yet, now, with the same keys.
+    /// Queues the undelivered parts of a message to be sent immediately, with the same idempotency keys.
     pub async fn retry_message(&self, id: MessageId) -> Result<Message> {
         self.write("retry_message", move |tx: &Tx| retry(tx, &id)).await
     }
@@ -30,7 +31,8 @@ impl Store {
         self.write("dismiss_message", move |tx: &Tx| dismiss(tx, &id)).await
     }
 
-    /// Takes the owner's word that the part in doubt has arrived. Any parts after it are then sent.
+    /// Marks the part with an unknown outcome as delivered, because the owner confirms that it arrived. Any later parts
+    /// are then sent.
     pub async fn confirm_message(&self, id: MessageId) -> Result<Message> {
         self.write("confirm_message", move |tx: &Tx| {
             let message = messages::require(tx, &id)?;
@@ -59,25 +61,30 @@ impl Store {
         .await
     }
 
-    /// Retries or dismisses every message with one of `statuses`, and returns how many there were. A `route` that is
-    /// only a channel's name takes in all of its addresses.
-    pub async fn settle_messages(&self, how: Settle, statuses: &[MessageStatus], route: Option<Route>) -> Result<i64> {
+    /// Retries or dismisses every message that has one of `statuses`, and returns their number. A `route` that is only
+    /// a channel's name matches all of that channel's addresses.
+    pub async fn settle_messages(
+        &self,
+        action: Settle,
+        statuses: &[MessageStatus],
+        route: Option<Route>,
+    ) -> Result<i64> {
         let mut count = 0;
         for &status in statuses {
-            // A message that fails again meanwhile lies behind the cursor, so it is not retried for ever.
+            // A message that fails again during this loop is behind the cursor, so it is not retried for ever.
             let mut after = 0;
             loop {
                 let route = route.clone();
-                let batch = move |tx: &Tx| settle_batch(tx, how, status, route.as_ref(), after);
-                let settled = self.write("settle_messages", batch).await?;
-                let Some(&last) = settled.last() else { break };
-                (count, after) = (count + settled.len() as i64, last);
+                let batch = move |tx: &Tx| settle_batch(tx, action, status, route.as_ref(), after);
+                let updated = self.write("settle_messages", batch).await?;
+                let Some(&last) = updated.last() else { break };
+                (count, after) = (count + updated.len() as i64, last);
             }
         }
         Ok(count)
     }
 
-    /// Hands a run's result over again, and never runs it again.
+    /// Delivers a run's result again, without running the run again.
     pub async fn retry_result(&self, run: RunId) -> Result<()> {
         self.write("retry_result", move |tx: &Tx| {
             undelivered(tx, &run, delegation::retry)?.iter().try_for_each(|id| retry(tx, id).map(drop))
@@ -85,6 +92,7 @@ impl Store {
         .await
     }
 
+    /// Gives up on delivering a run's result.
     pub async fn dismiss_result(&self, run: RunId) -> Result<()> {
         self.write("dismiss_result", move |tx: &Tx| {
             undelivered(tx, &run, delegation::dismiss)?.iter().try_for_each(|id| dismiss(tx, id).map(drop))
@@ -101,44 +109,49 @@ fn dismiss(tx: &Tx, id: &MessageId) -> Result<Message> {
     settled_by_hand(tx, id, settle(tx, Settle::Dismiss, id)?)
 }
 
-/// Returns whether the message's status allowed it.
-fn settle(tx: &Tx, how: Settle, id: &MessageId) -> Result<bool> {
+/// Retries or dismisses one message. Returns `false` if the message's status does not allow the action.
+fn settle(tx: &Tx, action: Settle, id: &MessageId) -> Result<bool> {
     let retry = "UPDATE messages SET status = 'pending', failures = 0, doubts = 0, stuck = FALSE, next_try_at = 0,
                                      queued_at = $2
                  WHERE id = $1 AND status IN ('pending', 'failed', 'unknown', 'dismissed')";
     let dismiss =
         "UPDATE messages SET status = 'dismissed' WHERE id = $1 AND status IN ('pending', 'failed', 'unknown')";
-    match how {
+    match action {
         Settle::Retry => tx.execute(retry, &[id, &tx.now]),
         Settle::Dismiss => tx.execute(dismiss, &[id]),
     }
 }
 
-/// Returns the `seq` of each message that it has settled, in order.
-fn settle_batch(tx: &Tx, how: Settle, status: MessageStatus, route: Option<&Route>, after: i64) -> Result<Vec<i64>> {
+/// Retries or dismisses the next batch of matching messages whose `seq` is above `after`. Returns the `seq` of each, in
+/// order.
+fn settle_batch(tx: &Tx, action: Settle, status: MessageStatus, route: Option<&Route>, after: i64) -> Result<Vec<i64>> {
     let batch: Vec<(i64, MessageId)> = tx.all(
         "SELECT seq, id FROM messages WHERE status = $1 AND seq > $2
            AND ($3 = '' OR substr(route || ':', 1, length($3) + 1) = $3 || ':') ORDER BY seq LIMIT $4",
         &[&status, &after, &route.map(Route::to_string).unwrap_or_default(), &MESSAGES_A_BATCH],
         |row| Ok((row.get("seq")?, row.get("id")?)),
     )?;
-    batch.iter().try_for_each(|(_, id)| settle(tx, how, id).map(drop))?;
-    // One change wakes the sender and the dashboard. One for each message would flood the other listeners.
+    batch.iter().try_for_each(|(_, id)| settle(tx, action, id).map(drop))?;
+    // Publishing one change wakes the delivery worker and the dashboard. A change for each message would flood the
+    // other subscribers.
     batch.last().map(|(_, id)| settled_by_hand(tx, id, true)).transpose()?;
     Ok(batch.into_iter().map(|(seq, _)| seq).collect())
 }
 
-/// The run's messages that are yet to be settled, after `settle_handover` has seen to what it owes an agent.
-fn undelivered(tx: &Tx, run: &RunId, settle_handover: fn(&Tx, &RunId) -> Result<bool>) -> Result<Vec<MessageId>> {
+/// Applies `update_handover` to the result that the run has to hand to an agent, and returns the run's undelivered
+/// messages. Fails if the run has neither such a result nor such a message.
+fn undelivered(tx: &Tx, run: &RunId, update_handover: fn(&Tx, &RunId) -> Result<bool>) -> Result<Vec<MessageId>> {
     runs::status(tx, run)?;
     let undelivered = "SELECT id FROM messages WHERE run = $1 AND NOT notice AND status <> 'delivered' ORDER BY seq";
-    let (messages, had_a_handover) = (tx.column(undelivered, &[run])?, settle_handover(tx, run)?);
-    Some(messages).filter(|messages| had_a_handover || !messages.is_empty()).ok_or_else(|| {
+    let messages = tx.column(undelivered, &[run])?;
+    let had_handover = update_handover(tx, run)?;
+    Some(messages).filter(|messages| had_handover || !messages.is_empty()).ok_or_else(|| {
         let cause = format!("{run} has no result that waits to be handed over");
         Problem::conflict(cause).hint(format!("See `tend why {run}`.")).into()
     })
 }
 
+/// Publishes a manual change to a message and returns the message. Fails with a conflict if `changed` is false.
 fn settled_by_hand(tx: &Tx, id: &MessageId, changed: bool) -> Result<Message> {
     let message = messages::require(tx, id)?;
     if !changed {

@@ -1,4 +1,4 @@
-//! The production store with no threads and no file, so that the simulation decides when each transaction runs.
+//! Runs the production store without threads or a file, so that the simulation decides when each transaction runs.
 
 use std::{
     path::Path,
@@ -21,14 +21,15 @@ use super::{
 };
 use crate::bus::Bus;
 
+/// An in-memory database that outlives the simulated gateways that use it.
 #[derive(Clone)]
 pub struct Disk(Arc<Mutex<Committer>>);
 
-/// A transaction that has been asked for, and has not run.
+/// A transaction that has been submitted but has not run yet.
 pub struct Pending {
     transaction: Box<dyn Transaction>,
     pub is_write: bool,
-    /// Its caller never hears how it went.
+    /// Whether the outcome is withheld from the caller.
     pub is_unanswered: bool,
     outcome: Arc<Mutex<Result<()>>>,
 }
@@ -39,20 +40,21 @@ impl Disk {
         Self(Arc::new(Mutex::new(Committer { driver, faults: Arc::default(), bus: Bus::default() })))
     }
 
-    /// A store whose transactions run as soon as they are asked for.
+    /// Returns a store whose transactions run as soon as they are submitted.
     pub fn direct(&self) -> Store {
         let disk = self.clone();
         self.store(move |pending| drop(disk.run(vec![pending])))
     }
 
-    /// A store for the gateway that has `bus`, whose transactions wait to be handed to `run`.
+    /// Returns a store for the gateway that owns `bus`, and the queue in which its transactions wait until they are
+    /// passed to `run`.
     pub fn queued(&self, bus: &Bus) -> (Store, UnboundedReceiver<Pending>) {
         self.0.lock().unwrap().bus = bus.clone();
         let (queue, waiting) = unbounded_channel();
         (self.store(move |pending| drop(queue.send(pending))), waiting)
     }
 
-    /// The reads, and then the writes as one group. Returns what each write's body came to.
+    /// Runs the reads, and then commits the writes as one group. Returns the outcome of each write's body.
     pub fn run(&self, group: Vec<Pending>) -> Vec<Result<()>> {
         let (writes, reads): (Vec<_>, Vec<_>) = group.into_iter().partition(|pending| pending.is_write);
         let outcomes: Vec<_> = writes.iter().map(|pending| pending.outcome.clone()).collect();
@@ -64,6 +66,7 @@ impl Disk {
         outcomes.iter().map(|outcome| outcome.lock().unwrap().clone()).collect()
     }
 
+    /// Simulates a full disk by making the database read-only, or ends that simulation.
     pub fn set_full(&self, is_full: bool) {
         self.0.lock().unwrap().driver.batch(&format!("PRAGMA query_only = {is_full}")).unwrap();
     }

@@ -1,4 +1,4 @@
-//! The rows of slots that never ran.
+//! Records the slots that were skipped, and withdraws the runs that must no longer start.
 
 use super::{Result, effects, jobs, runs, tallies, tx::Tx};
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
     },
 };
 
+/// The reason for a skip, with an optional explanation.
 #[derive(Clone, Copy)]
 pub(super) struct Why<'a> {
     reason: Reason,
@@ -22,7 +23,7 @@ pub(super) struct Why<'a> {
 }
 
 impl<'a> Why<'a> {
-    /// There are many ways to miss a slot, so its row says which.
+    /// Returns the cause of a missed slot. A slot can be missed in many ways, so `detail` says which.
     pub fn missed(detail: &'a str) -> Self {
         Self { reason: Reason::Missed, detail: Some(detail) }
     }
@@ -32,7 +33,8 @@ impl<'a> Why<'a> {
     }
 }
 
-/// Consecutive skips for one reason share a row.
+/// Records `slots` as skipped and returns the id of their row in `runs`. Consecutive skips of a job with the same cause
+/// share one row.
 pub(super) fn record(tx: &Tx, job: &str, origin: Origin, Why { reason, detail }: Why, slots: Slots) -> Result<RunId> {
     let extended = tx.scalar(
         "UPDATE runs SET count = count + $3, last_due_at = $4, ended_at = $5
@@ -58,33 +60,33 @@ pub(super) fn record(tx: &Tx, job: &str, origin: Origin, Why { reason, detail }:
     Ok(id)
 }
 
-/// The next skip gets a row of its own.
+/// Ends the job's streak of skips, so that its next skip gets a new row.
 pub(super) fn end_stretch(tx: &Tx, job: &str) -> Result<()> {
     tx.execute("UPDATE jobs SET last_skip = NULL WHERE name = $1 AND last_skip IS NOT NULL", &[&job]).map(drop)
 }
 
-/// Records the slots from the job's cursor up to `until` as skipped. Returns the last of them, and the one after.
-pub(super) fn record_due(tx: &Tx, job: &Job, until: Moment, why: Why) -> Result<Option<(Moment, Option<Moment>)>> {
+/// Records the slots from the job's cursor up to `until` as skipped, without moving the cursor. Returns the last
+/// skipped slot and the slot after it, or `None` if no slot is due or the schedule is invalid.
+pub(super) fn record_due(tx: &Tx, job: &Job, until: Moment, cause: Why) -> Result<Option<(Moment, Option<Moment>)>> {
     let Some(cursor) = job.next_at.filter(|&cursor| cursor <= until) else { return Ok(None) };
     let Ok(schedule) = job.schedule(zones::find) else { return Ok(None) };
     let mut last = cursor;
     for (is_active, slots) in schedule.stretches(cursor, until) {
-        let why = if is_active { why } else { Why::plain(Reason::OutsideHours) };
-        record(tx, &job.definition.name, job.definition.source.origin(), why, slots)?;
+        let cause = if is_active { cause } else { Why::plain(Reason::OutsideHours) };
+        record(tx, &job.definition.name, job.definition.source.origin(), cause, slots)?;
         last = slots.last;
     }
     Ok(Some((last, schedule.next_after(last))))
 }
 
-/// As `record_due`, and moves the cursor past them.
-pub(super) fn pass_over(tx: &Tx, job: &Job, until: Moment, why: Why) -> Result<()> {
-    let (name, Some((last, next_at))) = (&job.definition.name, record_due(tx, job, until, why)?) else {
-        return Ok(());
-    };
-    jobs::move_cursor(tx, name, next_at, Some(last))
+/// Records the slots from the job's cursor up to `until` as skipped, and moves the cursor past them.
+pub(super) fn pass_over(tx: &Tx, job: &Job, until: Moment, cause: Why) -> Result<()> {
+    let Some((last, next_at)) = record_due(tx, job, until, cause)? else { return Ok(()) };
+    jobs::move_cursor(tx, &job.definition.name, next_at, Some(last))
 }
 
-/// For the slots that a gateway may have run after the backup that was restored at `until`.
+/// Skips the job's slots up to `until`, the time at which a backup was restored. A gateway may have run them after the
+/// backup was made. Notifies the owner if this skips a one-shot.
 pub(super) fn pass_over_forgotten(tx: &Tx, job: &Job, until: Moment) -> Result<()> {
     pass_over(tx, job, until, Why::missed("a backup was restored, and it may have run after that was made"))?;
     tx.execute("UPDATE jobs SET doubtful_until = $2 WHERE name = $1", &[&job.definition.name, &until])?;
@@ -94,20 +96,21 @@ pub(super) fn pass_over_forgotten(tx: &Tx, job: &Job, until: Moment) -> Result<(
     }
 }
 
-/// Nothing that is still queued or waiting may start after its job was stopped or moved. A turn that has acted is under
-/// way, though, and goes on like one that is running.
+/// Withdraws the queued and parked runs of a job's slots, because they must not start after the job was stopped or
+/// rescheduled. A turn that has already had side effects continues, as a running one does.
 pub(super) fn withdraw_unstarted(tx: &Tx, job: &str) -> Result<()> {
-    let idle =
+    let unstarted =
         "SELECT id FROM runs WHERE job = $1 AND ended_at IS NULL AND origin IN ('schedule', 'heartbeat', 'backfill')
                 AND (attempt = 0 OR EXISTS
                     (SELECT 1 FROM attempts WHERE run = id AND number = attempt AND finish_reason = 'parked'))";
-    for id in tx.column(idle, &[&job])? {
+    for id in tx.column(unstarted, &[&job])? {
         runs::open_or_write_off(tx, &id)?.filter(|run| !run.has_acted()).map_or(Ok(()), |run| withdraw(tx, &run))?;
     }
     Ok(())
 }
 
-/// A one-shot gets its slot back, unless it is a command that has had a try.
+/// Ends a run that must no longer start. A one-shot job gets its slot back, unless the run is a command that has
+/// already been attempted.
 pub(super) fn withdraw(tx: &Tx, run: &OpenRun) -> Result<()> {
     if run.attempt > 0 && run.plan.turn().is_none() {
         return runs::end_unowned(tx, run, &Ending::retry_withdrawn());

@@ -1,4 +1,5 @@
-//! What models have been paid. A call is charged in the commit that ends it, or by its estimate if it never ends.
+//! Records the tokens and cost of model calls, and checks them against budgets. A call is charged in the commit that
+//! ends it, or at its estimate if it never ends.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -15,19 +16,20 @@ use crate::{
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
-    /// The day, job, agent or model.
+    /// The day, job, agent or model that this row sums up.
     pub name: String,
     pub calls: i64,
     pub input: i64,
     pub cached: i64,
     pub output: i64,
     pub tokens: i64,
-    /// Of the calls to models that have a price.
+    /// The cost of the calls to models that have a price.
     pub cost: Option<Cost>,
 }
 
 impl Store {
-    /// From `since` on. Days come newest first, and all else by its tokens.
+    /// Returns a page of the usage from the day `since` onwards. Days are ordered newest first, and other groups by
+    /// their tokens, highest first.
     pub async fn usage(&self, by: Grouping, since: Day, paging: Paging) -> Result<Page<Usage>> {
         self.read(move |tx: &Tx| {
             paging.fill(
@@ -58,27 +60,30 @@ impl Store {
         .await
     }
 
+    /// Returns how much of each budget was used on `day`.
     pub async fn standings(&self, budgets: Vec<Budget>, day: Day) -> Result<Vec<Standing>> {
         self.read(move |tx: &Tx| budgets.iter().map(|budget| standing(tx, budget, &day.date.to_string())).collect())
             .await
     }
 }
 
-/// The first limit that leaves no room for another call.
+/// Returns the first limit that forbids another model call: the goal's, the run's or a daily budget. Notifies the
+/// owner, once a day, of a daily budget that is used up.
 pub(super) fn overdrawn(tx: &Tx, account: &Account) -> Result<Option<Overdrawn>> {
     if let Some(goal) = &account.payer.goal
         && let Some(refusal) = goal_runs::refusal(tx, goal, account.caller)?
     {
         return Ok(Some(Overdrawn::Goal(refusal)));
     }
-    let overdrawn = limit_reached(tx, account, Spend::default())?;
-    if let Some(Overdrawn::Day(standing)) = &overdrawn {
-        warn(tx, standing, &account.payer.day)?;
+    let exceeded = limit_reached(tx, account, Spend::default())?;
+    if let Some(Overdrawn::Day(usage)) = &exceeded {
+        warn(tx, usage, &account.payer.day)?;
     }
-    Ok(overdrawn)
+    Ok(exceeded)
 }
 
-/// The first budget that is used up, if `unpaid` is counted too.
+/// Returns the run's limit or the first daily budget that is used up, counting `unpaid` on top of what has been
+/// charged.
 pub(super) fn limit_reached(tx: &Tx, account: &Account, unpaid: Spend) -> Result<Option<Overdrawn>> {
     if let Some(limit) = account.run_limit {
         let used = used(tx, "SELECT tokens, cost FROM runs WHERE id = $1", &[&account.payer.lineage.root])?.and(unpaid);
@@ -86,21 +91,22 @@ pub(super) fn limit_reached(tx: &Tx, account: &Account, unpaid: Spend) -> Result
             return Ok(Some(Overdrawn::Run(limit, used)));
         }
     }
-    let with_unpaid = |standing: Standing| Standing { used: standing.used.and(unpaid), ..standing };
+    let with_unpaid = |usage: Standing| Standing { used: usage.used.and(unpaid), ..usage };
     Ok(standings(tx, account)?.into_iter().map(with_unpaid).find(Standing::is_used_up).map(Overdrawn::Day))
 }
 
-/// For a run whose attempt is over.
+/// Charges the model call that a run left unfinished, at its estimate. Call this only after the attempt has ended.
 pub(super) fn charge_unfinished(tx: &Tx, run: &RunId) -> Result<()> {
     let unpaid = "SELECT payer, usage FROM steps WHERE run = $1 AND payer IS NOT NULL";
     let unpaid = tx.all(unpaid, &[run], |row| Ok(row.json("payer").ok().zip(row.json("usage").ok())))?;
     unpaid.into_iter().flatten().try_for_each(|(payer, estimate)| charge(tx, &payer, run, estimate))
 }
 
-/// For the run's one call that is not paid yet.
+/// Charges the run's one unpaid model call to the day's spend, the run, the first run of its lineage, the counters and
+/// its goal.
 pub(super) fn charge(tx: &Tx, payer: &Payer, run: &RunId, spend @ Spend { tokens, cost, .. }: Spend) -> Result<()> {
-    let (Payer { day, model, agent, is_chat, lineage, goal }, job) =
-        (payer, payer.lineage.job.as_deref().unwrap_or_default());
+    let Payer { day, model, agent, is_chat, lineage, goal } = payer;
+    let job = lineage.job.as_deref().unwrap_or_default();
     tx.fenced("UPDATE steps SET payer = NULL WHERE run = $1 AND payer IS NOT NULL", &[run])?;
     tx.execute(
         "INSERT INTO spend (day, agent, for_agent, job, model, is_chat, calls, input, cached, output, cost)
@@ -118,13 +124,14 @@ pub(super) fn charge(tx: &Tx, payer: &Payer, run: &RunId, spend @ Spend { tokens
     goal.iter().try_for_each(|goal| goal_runs::charge(tx, goal, spend))
 }
 
-/// Tells the owner of each budget that has newly passed one of its marks.
+/// Notifies the owner of each of the account's budgets that has newly reached its warning threshold or its limit.
 pub(super) fn watch(tx: &Tx, account: &Account) -> Result<()> {
-    standings(tx, account)?.iter().try_for_each(|standing| warn(tx, standing, &account.payer.day))
+    standings(tx, account)?.iter().try_for_each(|usage| warn(tx, usage, &account.payer.day))
 }
 
-fn warn(tx: &Tx, standing: &Standing, day: &str) -> Result<()> {
-    let Some((key, notice)) = standing.notice() else { return Ok(()) };
+/// Sends the notice that a budget's usage calls for, unless the same notice was already sent on `day`.
+fn warn(tx: &Tx, usage: &Standing, day: &str) -> Result<()> {
+    let Some((key, notice)) = usage.notice() else { return Ok(()) };
     let first_time = "INSERT INTO budget_notices (day, key) VALUES ($1, $2) ON CONFLICT DO NOTHING";
     if tx.execute(first_time, &[&day, &key])? { notices::send(tx, &notice) } else { Ok(()) }
 }
@@ -133,12 +140,14 @@ fn standings(tx: &Tx, account: &Account) -> Result<Vec<Standing>> {
     account.budgets.iter().map(|budget| standing(tx, budget, &account.payer.day)).collect()
 }
 
+/// Returns how much of `budget` was used on `day`.
 pub(super) fn standing(tx: &Tx, budget: &Budget, day: &str) -> Result<Standing> {
     let sums = "SELECT CAST(sum(input + output) AS BIGINT) AS tokens, CAST(sum(cost) AS BIGINT) AS cost FROM spend
                 WHERE day = $1 AND coalesce($2, agent) IN (agent, for_agent) AND ($3 OR NOT is_chat)";
     Ok(Standing { budget: budget.clone(), used: used(tx, sums, &[&day, &budget.agent, &budget.chat])? })
 }
 
+/// Runs a query that selects `tokens` and `cost`. A null or a missing row counts as zero.
 fn used(tx: &Tx, sql: &str, params: super::tx::Params) -> Result<Used> {
     let used = tx.first(sql, params, |row| {
         Ok(Used {

@@ -1,6 +1,6 @@
-//! A message that arrives while its sender's last turn is still going.
+//! Handles a chat message that arrives while its sender's previous turn is still in progress.
 //!
-//! It is always admitted as a run of its own. So whatever becomes of that turn, the message is not lost.
+//! The message is always admitted as a run of its own, so it is not lost whatever happens to that turn.
 
 use super::{Journal, Result, Store, approvals, goal_views, journal, runs, tx::Tx};
 use crate::domain::{
@@ -19,7 +19,8 @@ impl Store {
 }
 
 impl Journal {
-    /// Adds to a chat turn what its sender has written since.
+    /// Adds to this chat turn the messages that its sender has written since it began, and ends their own runs as
+    /// skipped.
     pub async fn take_messages(&mut self) -> Result<()> {
         self.take_input("take_messages", |tx, turn| {
             let mut texts = Vec::new();
@@ -36,7 +37,8 @@ impl Journal {
     }
 }
 
-/// The runs of those that wait behind a turn, from its sender in its chat.
+/// Returns the unstarted chat runs that are queued in the session of `turn` and have the same sender and route, oldest
+/// first.
 pub(super) fn next_messages(tx: &Tx, turn: &RunId) -> Result<Vec<RunId>> {
     tx.column(
         "SELECT later.id FROM runs AS later JOIN runs AS turn ON turn.id = $1
@@ -47,28 +49,32 @@ pub(super) fn next_messages(tx: &Tx, turn: &RunId) -> Result<Vec<RunId>> {
     )
 }
 
+/// Admits a chat turn. If the session is busy, the new message may interrupt the current turn or supersede its pending
+/// approval.
 pub(super) fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
     let Some(Turn { session: Some(session), when_busy, .. }) = run.plan.turn() else { return runs::admit(tx, run) };
-    let going = tx.first(
+    let current = tx.first(
         "SELECT id, coalesce(route, '') = coalesce($2, '') AND coalesce(asked_by, '') = coalesce($3, '') AS is_theirs
          FROM lane_holders WHERE session = $1 AND origin IN ('chat', 'resolve', 'goal')",
         &[session, &run.plan.route, &run.asked_by],
         |row| Ok((row.get::<RunId>("id")?, row.get::<bool>("is_theirs")?)),
     )?;
-    if let Some((turn, is_theirs)) = going {
-        // A turn with no opening yet would leave nothing in the transcript, so its message would be lost with it.
-        if is_theirs
+    if let Some((turn, is_same_sender)) = current {
+        // A turn that has not journalled its prompt yet is not interrupted. It would leave nothing in the transcript,
+        // so its message would be lost.
+        if is_same_sender
             && *when_busy == WhenBusy::Interrupt
             && conversation::opening(&journal::steps(tx, &turn)?).is_some()
         {
             runs::cancel(tx, &turn, Some(Reason::Interrupted))?;
         }
-        // A new message denies what waits for approval. Outside a shared chat, whoever writes is the owner.
-        if is_theirs || !session.is_a_chat() {
+        // A new message denies the tool call that is waiting for approval. Outside a shared chat, every sender is the
+        // owner.
+        if is_same_sender || !session.is_a_chat() {
             approvals::close(tx, &turn, Verdict::Superseded)?;
         }
     }
-    // The conversation about a goal takes place in that goal's folder.
+    // While the session has an open goal, its chat turns work in that goal's folder.
     let mut run = run.clone();
     if let (Work::Turn(turn), Some(goal)) = (&mut run.plan.work, goal_views::open_in(tx, session)?) {
         turn.workspace = goal.workspace;

@@ -1,19 +1,20 @@
-//! How work on a run ends before its journal says that it is done.
+//! The ways in which an attempt can stop before its journal shows that the work is done.
 
 use super::{Journal, StoreError};
 use crate::domain::{base::start_error::StartError, ending::Ending, journal::Halt, parking::Wait};
 
+/// Why an attempt stopped early.
 pub enum Stop {
     Ended(Ending),
     Halted(Halt),
-    /// It goes on after this wait, in a new attempt.
+    /// The run continues in a new attempt after this wait.
     Parked(Wait),
     Store(StoreError),
 }
 
 impl From<Ending> for Stop {
-    fn from(ending: Ending) -> Self {
-        Self::Ended(ending)
+    fn from(end: Ending) -> Self {
+        Self::Ended(end)
     }
 }
 
@@ -24,9 +25,11 @@ impl From<StoreError> for Stop {
 }
 
 impl Journal {
-    /// How the attempt stops when what it needs cannot be opened or started.
+    /// Decides how the attempt stops when something that it needs cannot be opened or started: the run is parked for a
+    /// retry, or it fails.
     pub fn cannot_start(&self, error: impl Into<StartError>) -> Stop {
-        // Attempts that took a step waited for something else, such as a model that was down.
+        // Only the attempts since the last step count as failures to start. An attempt that took a step was parked for
+        // another reason, such as a model outage.
         let tries = self.run.attempt - self.run.steps.last().map_or(0, |step| step.attempt);
         error.into().wait_or_ending(tries.max(1)).map_or_else(Stop::Ended, |wait| Stop::Parked(Wait::Retry(wait)))
     }

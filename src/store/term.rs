@@ -1,4 +1,4 @@
-//! A gateway's term: the time for which it may act under one id.
+//! A gateway's incarnation: the period during which it may act under one id.
 
 use std::{sync::Arc, time::Duration};
 
@@ -8,14 +8,18 @@ use tokio_util::sync::CancellationToken;
 use super::{Result, StoreError};
 use crate::{clock, domain::id::GatewayId};
 
+/// A shared handle to the gateway's current incarnation.
 pub type Terms = Arc<watch::Sender<Term>>;
 
+/// One incarnation of a gateway. Losing the lease ends it, and the same process may then begin another.
 #[derive(Clone)]
 pub struct Term {
     pub id: GatewayId,
-    /// The uptime at which it has to stop acting, unless its lease is renewed. With SQLite it needs none.
+    /// The uptime at which the gateway must stop acting unless its lease is renewed. This is `None` without a lease,
+    /// and SQLite needs no lease.
     pub(super) held_until: Option<Duration>,
-    /// For good. From then on the store refuses all that is asked in this term, and waits for none of it.
+    /// This token is cancelled when the incarnation ends, which is permanent. The store then refuses every transaction
+    /// of the incarnation, and stops waiting for those already submitted.
     pub ended: CancellationToken,
 }
 
@@ -28,7 +32,8 @@ impl Term {
         self.held_until.map(|until| until.saturating_sub(clock::uptime()))
     }
 
-    /// Goes by the clock too, since after a freeze or a suspend no timer has fired yet.
+    /// Fails if the incarnation has ended. The lease is also checked against the clock, because no timer has fired yet
+    /// just after a freeze or a suspend.
     pub(super) fn check(&self) -> Result<()> {
         if self.time_left() == Some(Duration::ZERO) {
             self.ended.cancel();

@@ -1,4 +1,4 @@
-//! The recent runs of jobs, a cell at a time.
+//! Reads the recent runs of jobs for the timeline.
 
 use std::ops::ControlFlow;
 
@@ -9,13 +9,13 @@ use crate::{
 };
 
 impl Store {
-    /// For each job, in their order.
-    pub async fn marks(&self, jobs: Vec<String>, stretch: Stretch) -> Result<Vec<Vec<Mark>>> {
-        self.read(move |tx: &Tx| jobs.iter().map(|job| Ok(stretch.fold(recent(tx, job, stretch.from)?))).collect())
-            .await
+    /// Returns the timeline marks of each job, in the order of `jobs`. The runs in one cell are merged into one mark.
+    pub async fn marks(&self, jobs: Vec<String>, range: Stretch) -> Result<Vec<Vec<Mark>>> {
+        self.read(move |tx: &Tx| jobs.iter().map(|job| Ok(range.fold(recent(tx, job, range.from)?))).collect()).await
     }
 }
 
+/// Returns a mark for each of the job's runs since `since`, newest first. An open run is placed at the current time.
 fn recent(tx: &Tx, job: &str, since: Moment) -> Result<Vec<Mark>> {
     let mut runs = Vec::new();
     tx.scan(

@@ -1,4 +1,4 @@
-//! What a session remembers: its finished turns, and the summary that stands for the older ones.
+//! Stores a session's transcript: its finished turns, and the summary that replaces the older ones.
 
 use std::{collections::BTreeMap, ops::ControlFlow};
 
@@ -15,10 +15,12 @@ use crate::domain::{
 };
 
 impl Store {
-    /// With the turns from `last_turn` back, up to the first that goes past `bytes`.
-    pub async fn past(&self, session: SessionKey, last_turn: i64, bytes: usize) -> Result<Past> {
+    /// Returns the session's summary and the turns that it does not cover, newest first from `last_turn`. The last turn
+    /// returned is the first that takes the total above `max_bytes`.
+    pub async fn past(&self, session: SessionKey, last_turn: i64, max_bytes: usize) -> Result<Past> {
         self.read(move |tx: &Tx| {
-            let ((summary, until), mut turns, mut used) = (summary(tx, &session)?, Vec::new(), 0);
+            let (summary, until) = summary(tx, &session)?;
+            let (mut turns, mut used) = (Vec::new(), 0);
             tx.scan(
                 "SELECT * FROM turns WHERE session = $1 AND seq > $2 AND seq <= $3 ORDER BY seq DESC",
                 &[&session, &until, &last_turn],
@@ -26,7 +28,7 @@ impl Store {
                     let turn = read(row)?;
                     used += conversation::bytes(&turn.exchange.entries);
                     turns.push(turn);
-                    Ok(if used > bytes { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+                    Ok(if used > max_bytes { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
                 },
             )?;
             Ok(Past { summary, turns })
@@ -34,25 +36,26 @@ impl Store {
         .await
     }
 
-    /// The oldest turns that no summary stands for, up to `last`, as a text of at most `bytes`. With the number of the
-    /// last that it holds. A turn that `model` has refused is only mentioned.
+    /// Returns the oldest turns that the summary does not cover, up to turn `last`, as a text of at most `max_bytes`.
+    /// Also returns the number of the last turn in the text. A turn that `model` has refused is only mentioned.
     pub async fn unsummarised(
         &self,
         session: SessionKey,
         model: String,
         last: i64,
-        bytes: usize,
+        max_bytes: usize,
     ) -> Result<(String, i64)> {
         self.read(move |tx: &Tx| {
-            let (mut text, (_, mut until)) = (String::new(), summary(tx, &session)?);
+            let (_, mut until) = summary(tx, &session)?;
+            let mut text = String::new();
             let oldest_first = "SELECT * FROM turns WHERE session = $1 AND seq > $2 AND seq <= $3 ORDER BY seq";
             tx.scan(oldest_first, &[&session, &until.clone(), &last], |row| {
                 let turn = read(row)?;
                 let more = window::as_text(&turn.exchange.shown_to(&model).unwrap_or(turn.exchange).entries) + "\n";
-                if !text.is_empty() && text.len() + more.len() > bytes {
+                if !text.is_empty() && text.len() + more.len() > max_bytes {
                     return Ok(ControlFlow::Break(()));
                 }
-                text += &more[..more.floor_char_boundary(bytes)];
+                text += &more[..more.floor_char_boundary(max_bytes)];
                 until = turn.number;
                 Ok(ControlFlow::Continue(()))
             })?;
@@ -62,12 +65,13 @@ impl Store {
     }
 }
 
-/// With the number of the last turn that it stands for.
+/// Returns the session's summary and the number of the last turn that it covers, or `(None, 0)` if there is no summary.
 pub(super) fn summary(tx: &Tx, session: &SessionKey) -> Result<(Option<String>, i64)> {
     let read = |row: &Row| Ok((row.get("text")?, row.get("until_turn")?));
     Ok(tx.first("SELECT * FROM summaries WHERE session = $1", &[session], read)?.unwrap_or_default())
 }
 
+/// Stores `text` as the session's summary of the turns up to number `until`.
 pub(super) fn summarise(tx: &Tx, session: &SessionKey, until: i64, text: &str) -> Result<()> {
     tx.fenced(
         "INSERT INTO summaries (session, until_turn, text) VALUES ($1, $2, $3)
@@ -93,6 +97,8 @@ pub(super) fn append(tx: &Tx, session: &SessionKey, turn: &Exchange) -> Result<(
     )
 }
 
+/// Moves the turns after number `seen` to the end of the transcript, behind `turn`, which did not see them. Turns that
+/// the summary covers stay in place.
 pub(super) fn move_behind(tx: &Tx, session: &SessionKey, turn: &RunId, seen: i64) -> Result<()> {
     let seen = seen.max(summary(tx, session)?.1);
     let unseen = "SELECT * FROM turns WHERE session = $1 AND seq > $2 AND run <> $3 ORDER BY seq";
@@ -102,7 +108,8 @@ pub(super) fn move_behind(tx: &Tx, session: &SessionKey, turn: &RunId, seen: i64
     })
 }
 
-/// A refusal stands, whatever else is left out later.
+/// Records what to leave out of a turn in requests to `model`. A recorded refusal is never replaced by a later
+/// omission.
 pub(super) fn omit(tx: &Tx, turn: &RunId, model: &str, omission: Omission) -> Result<()> {
     let omitted = tx.first("SELECT omitted FROM turns WHERE run = $1", &[turn], |row| row.json("omitted"))?;
     let mut omitted: BTreeMap<String, Omission> = omitted.unwrap_or_default();

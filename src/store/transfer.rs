@@ -12,7 +12,8 @@ use super::{
     value::Param,
 };
 
-/// The sync of a file can take longer than a transaction may otherwise lie idle.
+/// Extends PostgreSQL's idle timeout for the current transaction, because syncing a file to disk can take longer than
+/// the usual limit.
 pub const WAIT_FOR_THE_DISK: &str = "SET LOCAL idle_in_transaction_session_timeout = '10min'";
 
 pub struct Table {
@@ -20,7 +21,7 @@ pub struct Table {
     columns: Vec<String>,
 }
 
-/// Each comes after those that it refers to.
+/// Lists the tables in order of creation, so each comes after the tables that it references.
 pub fn tables(sqlite: &Connection) -> Result<Vec<Table>> {
     let tx = Tx::timeless(sqlite);
     tx.all(
@@ -33,20 +34,21 @@ pub fn tables(sqlite: &Connection) -> Result<Vec<Table>> {
     )
 }
 
-/// Both have a transaction open, and the same format. Returns how many rows there were.
+/// Copies all rows of `tables` and returns their number. Both databases must have an open transaction and the same
+/// format.
 pub fn copy(tables: &[Table], from: &dyn Driver, to: &dyn Driver) -> Result<usize> {
     let mut rows = 0;
     for Table { name, columns } in tables {
-        let places: Vec<_> = (1..=columns.len()).map(|number| format!("${number}")).collect();
+        let placeholders: Vec<_> = (1..=columns.len()).map(|number| format!("${number}")).collect();
         let names = columns.join(", ");
-        let insert = format!("INSERT INTO {name} ({names}) VALUES ({})", places.join(", "));
+        let insert = format!("INSERT INTO {name} ({names}) VALUES ({})", placeholders.join(", "));
         from.scan(&format!("SELECT {names} FROM {name}"), &[], &mut |row| {
             let values = (0..columns.len()).map(|index| row.0.value_at(index)).collect::<Result<Vec<_>>>()?;
             rows += 1;
             to.execute(&insert, &values.iter().map(|value| value as &dyn Param).collect::<Vec<_>>())?;
             Ok(ControlFlow::Continue(()))
         })?;
-        // Other tables remember a `seq` long after its row is pruned, so none may come a second time.
+        // Other tables refer to a `seq` long after its row is pruned, so a `seq` must never be reused.
         if columns.iter().any(|column| column == "seq") {
             to.set_last_seq(name, from.last_seq(name)?)?;
         }
@@ -54,7 +56,8 @@ pub fn copy(tables: &[Table], from: &dyn Driver, to: &dyn Driver) -> Result<usiz
     Ok(rows)
 }
 
-/// Makes a backup of `from`, which has a transaction open and the format that `migrations` give.
+/// Writes a backup of `from` to a SQLite file at `path`. `from` must have an open transaction, and the format that
+/// `migrations` produce.
 pub fn to_a_file(from: &dyn Driver, path: &Path, migrations: &[String]) -> Result<()> {
     from.batch(WAIT_FOR_THE_DISK)?;
     let sqlite = file::open_with(path, migrations)?;

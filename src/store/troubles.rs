@@ -1,4 +1,4 @@
-//! Gathering the facts about what needs a person, and reminding the owner of them.
+//! Gathers the facts about what needs a person's attention, and reminds the owner of them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -16,10 +16,12 @@ use crate::{
     },
 };
 
+/// Limits the blocked results that are listed as troubles to the newest ones, to keep the list bounded.
 const MAX_BLOCKED_RESULTS: usize = 100;
 
 impl Store {
-    /// The overview and the facts, as they are at one instant. Without a config, the facts that need one are left out.
+    /// Returns the overview and the facts about troubles, both from one snapshot. Without a config, the facts that
+    /// depend on it are left out.
     pub async fn trouble_facts(&self, config: Option<Arc<Config>>) -> Result<(Overview, Facts)> {
         let faults = self.faults();
         self.read(move |tx: &Tx| {
@@ -29,12 +31,12 @@ impl Store {
         .await
     }
 
-    /// Sends the daily reminder if it is due, and returns when the next one is.
+    /// Sends the daily reminder if it is due, and returns when the next one is due.
     pub async fn remind(&self, config: Arc<Config>) -> Result<Moment> {
         let faults = self.faults();
         self.write("remind", move |tx: &Tx| {
             match Setting::RemindAt.get::<Moment>(tx)? {
-                // A time that is further ahead comes from a clock that was stepped back.
+                // A due time more than one interval ahead means that the clock was stepped back, so it counts as due.
                 Some(at) if tx.now < at && at - tx.now <= reminder::EVERY => return Ok(at),
                 Some(_) => {
                     let facts = facts(tx, &overview::read(tx)?, Some(&config), &faults)?;
@@ -48,7 +50,8 @@ impl Store {
         .await
     }
 
-    /// Tells the owner that this gateway's saved config is refused, or with `None` that it is good again.
+    /// Notifies the owner that this gateway's config file was rejected or, if `error` is `None`, that it is valid
+    /// again.
     pub async fn note_config_error(&self, error: Option<String>) -> Result<()> {
         self.write("note_config_error", move |tx: &Tx| note_config_error(tx, error.as_deref())).await
     }
@@ -58,21 +61,24 @@ pub(super) fn note_config_error(tx: &Tx, error: Option<&str>) -> Result<()> {
     let cause = Cause::Config(agreement::own_name(tx)?.unwrap_or_default());
     match error {
         Some(error) => notices::lasting_fault(tx, &cause, error, &alerts::config_refused(error)),
-        // Only a person saves the file, so each new mistake is news, however soon after the last.
+        // The fault is forgotten, so that the next error is reported however soon it follows. Only a person saves the
+        // file, so the notices cannot become a flood.
         None => notices::mend(tx, &cause, &alerts::config_mended()).and_then(|()| notices::forget(tx, &cause)),
     }
 }
 
-/// Makes the reminder due at once.
+/// Makes the daily reminder due immediately.
 pub(super) fn remind_now(tx: &Tx) -> Result<()> {
     tx.hint(Worker::Sweeper);
     Setting::RemindAt.set(tx, &tx.now).map(drop)
 }
 
+/// Gathers the facts from which the list of troubles is built. Without a config, the facts that depend on it are left
+/// out.
 pub(super) fn facts(tx: &Tx, overview: &Overview, config: Option<&Config>, faults: &[StoreFault]) -> Result<Facts> {
     let Overview { jobs, runs, messages, lost_runs, .. } = overview;
     let cluster = agreement::cluster_with_awaited(tx)?;
-    // A gateway that has left will never say that its config or its pools are well again.
+    // A gateway that has left will never clear the faults of its config or its pools, so stale faults are filtered out.
     let is_running = |name: &str| name.is_empty() || cluster.gateways.iter().any(|peer| peer.name == name);
     let config_errors = notices::details(tx, Cause::Config)?.into_iter().filter(|(name, _)| is_running(name));
     let full_pools = notices::details(tx, Cause::Pool)?.into_iter().filter(|_| runs.queued > 0);
@@ -110,12 +116,13 @@ pub(super) fn facts(tx: &Tx, overview: &Overview, config: Option<&Config>, fault
     })
 }
 
-/// A run that began before a reload can report the failure of something that the reload has removed.
+/// Returns the `names` that are still in the config, or all of them if there is no config. A run that began before a
+/// reload can report the failure of something that the reload removed.
 fn still_configured<T>(names: &[String], configured: Option<&BTreeMap<String, T>>) -> Vec<String> {
     names.iter().filter(|name| configured.is_none_or(|all| all.contains_key(*name))).cloned().collect()
 }
 
-/// Passes over the newest `shown`.
+/// Counts the unresolved lost runs by job or origin, leaving out the newest `shown`, which are listed individually.
 fn more_lost_runs(tx: &Tx, shown: usize) -> Result<Vec<(String, i64)>> {
     tx.all(
         "SELECT coalesce(job, origin) AS label, count(*) AS lost FROM runs WHERE status = 'lost' AND resolution IS NULL
@@ -135,6 +142,7 @@ fn failing_job(tx: &Tx, name: &str, config: Option<&Config>) -> Result<FailingJo
     })
 }
 
+/// Returns the name and the error of each configured channel that has an error.
 fn degraded_channels(tx: &Tx, config: &Config) -> Result<Vec<(String, String)>> {
     let mut degraded = Vec::new();
     for (name, channel) in &config.channels {
@@ -146,6 +154,6 @@ fn degraded_channels(tx: &Tx, config: &Config) -> Result<Vec<(String, String)>> 
 
 fn used_up_budgets(tx: &Tx, config: &Config) -> Result<Vec<Standing>> {
     let today = Day::of(tx.now, &config.catalogue.zone).date.to_string();
-    let standings = config.budgets.iter().map(|budget| spend::standing(tx, budget, &today));
-    Ok(standings.collect::<Result<Vec<_>>>()?.into_iter().filter(Standing::is_used_up).collect())
+    let usages = config.budgets.iter().map(|budget| spend::standing(tx, budget, &today));
+    Ok(usages.collect::<Result<Vec<_>>>()?.into_iter().filter(Standing::is_used_up).collect())
 }

@@ -1,6 +1,8 @@
-//! The one type that statements go through. Their SQL is what both SQLite and PostgreSQL accept.
+//! The transaction handle through which the store runs its statements. Their SQL must be valid in both SQLite and
+//! PostgreSQL.
 //!
-//! A `+ 0` or `|| ''` on a column keeps the planner from an index that would be the wrong one.
+//! In a statement, `+ 0` or `|| ''` after a column stops the query planner from choosing that column's index where it
+//! would be the wrong one.
 
 use std::{
     cell::RefCell,
@@ -24,15 +26,16 @@ use crate::{
 
 pub type Params<'a> = &'a [&'a dyn Param];
 
+/// An open transaction, with its time and the notifications that it has collected.
 pub struct Tx<'a> {
     pub driver: &'a dyn Driver,
     pub now: Moment,
-    /// The one that asked for it.
+    /// The gateway that submitted the transaction.
     pub gateway: GatewayId,
     news: RefCell<News>,
 }
 
-/// What goes on the bus if the transaction commits.
+/// The changes and wake-ups that are published on the bus if the transaction commits.
 #[derive(Default)]
 pub struct News {
     changes: Vec<Change>,
@@ -46,26 +49,28 @@ impl<'a> Tx<'a> {
         Self { driver, now, gateway, news: RefCell::default() }
     }
 
-    /// For work of the store's own, which no gateway has asked for.
+    /// Creates a handle for the store's internal work, which belongs to no gateway.
     pub fn at(driver: &'a dyn Driver, now: Moment) -> Self {
         Self::new(driver, now, GatewayId::default())
     }
 
+    /// Creates a handle for internal statements that do not use `now`.
     pub fn timeless(driver: &'a dyn Driver) -> Self {
         Self::at(driver, Moment::default())
     }
 
-    /// Returns whether any row changed.
+    /// Runs a statement and returns whether any row changed.
     pub fn execute(&self, sql: &str, params: Params) -> Result<bool> {
         self.driver.execute(sql, params)
     }
 
-    /// For a statement whose `WHERE` is a fence.
+    /// Runs a statement that must change a row, typically because its `WHERE` clause checks ownership. Fails with
+    /// `StoreError::Fenced` if no row changed.
     pub fn fenced(&self, sql: &str, params: Params) -> Result<()> {
         if self.execute(sql, params)? { Ok(()) } else { Err(StoreError::Fenced) }
     }
 
-    /// For rows that would be too much to hold at once.
+    /// Passes the rows to `each` until it breaks. Use this for results that are too large to hold in memory.
     pub fn scan(&self, sql: &str, params: Params, mut each: impl FnMut(&Row) -> Result<ControlFlow<()>>) -> Result<()> {
         self.driver.scan(sql, params, &mut each)
     }
@@ -82,18 +87,18 @@ impl<'a> Tx<'a> {
         Ok(found)
     }
 
-    /// The first column of each row.
+    /// Returns the first column of each row.
     pub fn column<T: Column>(&self, sql: &str, params: Params) -> Result<Vec<T>> {
         self.all(sql, params, |row| row.at(0))
     }
 
-    /// The first column of the first row, unless there is none or it is null.
+    /// Returns the first column of the first row, or `None` if there is no row or the value is null.
     pub fn scalar<T: Column>(&self, sql: &str, params: Params) -> Result<Option<T>> {
         Ok(self.first(sql, params, |row| row.at::<Option<T>>(0))?.flatten())
     }
 
-    /// Does `work` so that a failure or a panic of it undoes only its own writes, and returns why it failed. If the store
-    /// itself is unavailable, the whole transaction fails as usual.
+    /// Runs `work` in a savepoint, so that an error or a panic rolls back only its own writes. Returns that error, if
+    /// any. If the store itself is unavailable, the whole transaction fails as usual.
     pub fn isolate(&self, work: impl FnOnce(&Tx) -> Result<()>) -> Result<Option<StoreError>> {
         self.execute("SAVEPOINT isolated", &[])?;
         let inner = Tx::new(self.driver, self.now, self.gateway.clone());
@@ -111,10 +116,12 @@ impl<'a> Tx<'a> {
         Ok(failure)
     }
 
+    /// Publishes `change` on the bus once the transaction has committed.
     pub fn announce(&self, change: Change) {
         self.news.borrow_mut().changes.push(change);
     }
 
+    /// Wakes `worker` once the transaction has committed.
     pub fn hint(&self, worker: Worker) {
         self.news.borrow_mut().hints.push(worker);
     }
@@ -134,7 +141,8 @@ impl News {
         }
     }
 
-    /// A restart is only for the gateway that was asked.
+    /// Returns the messages for the other gateways. A restart request is left out, because it applies only to the
+    /// gateway that received it.
     pub fn for_peers(&self) -> impl Iterator<Item = Word> {
         let changes = self.changes.iter().filter(|change| !matches!(change, Change::Restart));
         changes.cloned().map(Word::Change).chain(self.hints.iter().copied().map(Word::Hint))
@@ -159,7 +167,7 @@ impl Row<'_> {
         Ok(self.get::<Option<Json<T>>>(column)?.map(|Json(value)| value))
     }
 
-    /// Whether the columns from `first` on hold just what `values` would be stored as.
+    /// Returns whether the columns starting at index `first` equal the stored form of `values`.
     pub fn has_from(&self, first: usize, values: Params) -> bool {
         values.iter().zip(first..).all(|(value, index)| self.0.value_at(index).is_ok_and(|cell| cell == value.value()))
     }

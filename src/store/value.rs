@@ -1,4 +1,4 @@
-//! How Rust values are stored: as an integer, as text, or as null, which every database has.
+//! Converts Rust values to and from the three forms that both databases store: integer, text and null.
 
 use std::borrow::Cow;
 
@@ -17,21 +17,23 @@ pub enum Value<'a> {
     Text(Cow<'a, str>),
 }
 
-/// What a parameter is to PostgreSQL, even when it is null. SQLite takes a boolean as an integer.
+/// The SQL type of a parameter, which PostgreSQL needs even for a null. SQLite stores a boolean as an integer.
 #[derive(Clone, Copy)]
 pub enum Kind {
     Boolean,
     Integer,
     Text,
+    /// The database infers the type from the column that the value is written to.
     OfItsColumn,
 }
 
+/// A value that can be bound to a parameter of a statement.
 pub trait Param {
     fn kind(&self) -> Kind;
     fn value(&self) -> Value<'_>;
 }
 
-/// A type whose values are all of one kind.
+/// A type whose values are all stored as the same `Kind`.
 pub trait Stored {
     const KIND: Kind = Kind::Text;
     fn stored(&self) -> Value<'_>;
@@ -61,11 +63,12 @@ impl Param for Value<'_> {
     }
 }
 
+/// A type that can be read from a column.
 pub trait Column: Sized {
     fn read(value: Value) -> Result<Self, String>;
 }
 
-/// A value stored as JSON text. Its type has to be listed in `pinned.rs`.
+/// A value stored as JSON text. Its type must be listed among the stored types, which implement `Pinned`.
 pub struct Json<T>(pub T);
 
 impl Value<'_> {
@@ -75,7 +78,7 @@ impl Value<'_> {
 }
 
 impl Stored for str {
-    /// PostgreSQL cannot store a NUL.
+    /// Replaces each NUL with U+FFFD, because PostgreSQL cannot store a NUL.
     fn stored(&self) -> Value<'_> {
         Value::Text(if self.contains('\0') { self.replace('\0', "\u{fffd}").into() } else { self.into() })
     }
@@ -116,7 +119,8 @@ impl<T: Column> Column for Option<T> {
 }
 
 impl<T: Pinned + Serialize> Stored for Json<T> {
-    /// What JSON cannot hold, such as a path that is not UTF-8, reads back as an error.
+    /// A value that JSON cannot represent, such as a path that is not UTF-8, is stored as empty text. Reading it back
+    /// fails.
     fn stored(&self) -> Value<'_> {
         Value::Text(serde_json::to_string(&self.0).unwrap_or_default().into())
     }

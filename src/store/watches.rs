@@ -1,4 +1,5 @@
-//! The sources that Tend watches itself: which are wanted, which commands may be running, and how far mail is read.
+//! Tracks the event sources that Tend watches itself: which should be watched, which commands may be running, and how
+//! far each mailbox has been read.
 
 use super::{
     Result, Store, StoreError, agreement, arrivals, backlog, boots, effects,
@@ -28,31 +29,34 @@ pub struct Watching {
 }
 
 impl Store {
-    /// A pause holds back a watched command that has not started. Other sources go on, and their events wait.
+    /// Returns the sources that this gateway should watch, which in safe mode is none. A pause holds back an `on_exit`
+    /// command that has not started. Other sources continue, and their events wait.
     pub async fn wanted_watches(&self) -> Result<Vec<Watch>> {
         self.read(|tx: &Tx| {
             let is_paused = pause::in_force(tx)?.is_some_and(|pause| pause.holds(false));
             let wanted = "SELECT * FROM jobs WHERE fed_by IN ('stream', 'on_exit', 'gmail') AND NOT $1
                             AND (fed_by <> 'on_exit' OR NOT $2 OR name IN (SELECT job FROM watches))
                             AND coalesce(pin = $3, TRUE)";
-            let (is_safe_mode, own_name) = (boots::is_safe_mode(tx)?, agreement::own_name(tx)?);
+            let is_safe_mode = boots::is_safe_mode(tx)?;
+            let own_name = agreement::own_name(tx)?;
             let jobs = tx.all(wanted, &[&is_safe_mode, &is_paused, &own_name], |row| Ok(jobs::read(row).ok()))?;
             Ok(jobs.into_iter().flatten().filter_map(watch_of).collect())
         })
         .await
     }
 
-    /// Must come before the command starts. `None` where it is no longer wanted.
+    /// Records that a watched command is about to start, and must be called before it does. Returns `None` if the job
+    /// no longer wants this watch.
     pub async fn begin_watch(&self, watch: Watch) -> Result<Option<WatchId>> {
         self.write("begin_watch", move |tx: &Tx| {
             let Watch { job, anchor, intake } = &watch;
-            // The end of the last may not have been stored.
+            // The end of the job's previous watch may not have been stored.
             tx.scalar("SELECT id FROM watches WHERE job = $1", &[job])?.map_or(Ok(()), |last| end(tx, &last, None))?;
             if !jobs::readable(tx, job)?.and_then(watch_of).is_some_and(|wanted| watch.goes_on_as(&wanted)) {
                 return Ok(None);
             }
-            let (id, begin) =
-                (WatchId::random(), "INSERT INTO watches (id, job, anchor, intake, owner) VALUES ($1, $2, $3, $4, $5)");
+            let id = WatchId::random();
+            let begin = "INSERT INTO watches (id, job, anchor, intake, owner) VALUES ($1, $2, $3, $4, $5)";
             tx.fenced(begin, &[&id, job, anchor, &Json(intake), &tx.gateway]).map(|()| Some(id))
         })
         .await
@@ -65,11 +69,12 @@ impl Store {
         .await
     }
 
-    /// For a stream that is over, and for any command that was interrupted.
+    /// Ends the watch of a stream that has exited, or of any command that was interrupted.
     pub async fn end_watch(&self, id: WatchId) -> Result<()> {
         self.write("end_watch", move |tx: &Tx| end(tx, &id, None)).await
     }
 
+    /// Ends the watch of an `on_exit` command and admits its exit as the job's event.
     pub async fn admit_exit(&self, id: WatchId, exit: Arrival) -> Result<()> {
         self.insist("admit_exit", move |tx: &Tx| end(tx, &id, Some(&exit))).await
     }
@@ -78,19 +83,23 @@ impl Store {
         self.read(move |tx: &Tx| tx.scalar("SELECT id FROM watches WHERE job = $1", &[&job])).await
     }
 
-    pub async fn abandoned_watches(&self, leavings: Leavings) -> Result<Vec<Watching>> {
-        self.read(move |tx: &Tx| abandoned(tx, leavings)).await
+    /// Returns the watched commands that this gateway has to recover within `scope`.
+    pub async fn abandoned_watches(&self, scope: Leavings) -> Result<Vec<Watching>> {
+        self.read(move |tx: &Tx| abandoned(tx, scope)).await
     }
 
-    /// `error` stands until the source works again.
-    pub async fn note_watch(&self, job: String, error: Option<String>, news: Option<Effect>) -> Result<()> {
+    /// Sets or clears the error of a job's event source, and applies `effect`. The error stays until a later call
+    /// clears it.
+    pub async fn note_watch(&self, job: String, error: Option<String>, effect: Option<Effect>) -> Result<()> {
         self.write("note_watch", move |tx: &Tx| {
             set_error(tx, &job, error.as_ref())?;
-            effects::apply(tx, &news)
+            effects::apply(tx, &effect)
         })
         .await
     }
 
+    /// Returns how far the job's mailbox has been read. Fails with `StoreError::Fenced` if the job has no read
+    /// position.
     pub async fn mail_position(&self, job: String) -> Result<Position> {
         self.read(move |tx: &Tx| position(tx, &job)?.ok_or(StoreError::Fenced)).await
     }
@@ -102,15 +111,17 @@ fn position(tx: &Tx, job: &str) -> Result<Option<Position>> {
     })
 }
 
-pub(super) fn abandoned(tx: &Tx, leavings: Leavings) -> Result<Vec<Watching>> {
-    let spared = gateways::spared(tx, leavings)?;
+/// Returns the watched commands whose owners fall within `scope`.
+pub(super) fn abandoned(tx: &Tx, scope: Leavings) -> Result<Vec<Watching>> {
+    let excluded_owners = gateways::spared(tx, scope)?;
     let all = tx.all("SELECT id, child, owner FROM watches", &[], |row| {
         Ok((Watching { id: row.get("id")?, child: row.json("child").ok() }, row.get("owner")?))
     })?;
-    Ok(all.into_iter().filter(|(_, owner)| !spared.contains(owner)).map(|(watching, _)| watching).collect())
+    Ok(all.into_iter().filter(|(_, owner)| !excluded_owners.contains(owner)).map(|(command, _)| command).collect())
 }
 
-/// Refuses the transaction if the job has been stopped, or reads another mailbox by now.
+/// Stores how far the job's mailbox has been read. Fails with `StoreError::Fenced` if the job has since been disabled
+/// or reads another mailbox.
 pub(super) fn set_position(tx: &Tx, Watch { job, anchor, .. }: &Watch, position: &Position) -> Result<()> {
     tx.fenced(
         "UPDATE jobs SET history = $3, read_until = $4 WHERE name = $1 AND anchor = $2 AND disabled IS NULL",
@@ -118,14 +129,14 @@ pub(super) fn set_position(tx: &Tx, Watch { job, anchor, .. }: &Watch, position:
     )
 }
 
-/// Mail is due from now on, unless it is so already.
+/// Sets the read position of an enabled Gmail job to now, unless it already has one.
 pub(super) fn start_reading(tx: &Tx, job: &Job) -> Result<()> {
     let start = "UPDATE jobs SET read_until = $2 WHERE name = $1 AND fed_by = 'gmail' AND read_until IS NULL AND disabled IS NULL";
     tx.execute(start, &[&job.definition.name, &tx.now]).map(drop)
 }
 
-/// Mail that comes while a person has the job switched off is never due. But a job that is behind by then keeps its
-/// place.
+/// Updates a job's read position and source error after the job has changed. Mail that arrives while a person has the
+/// job disabled never triggers it. However, a job that was already behind when it was disabled keeps its position.
 pub(super) fn follow_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
     let name = &job.definition.name;
     let is_switched_off =
@@ -144,13 +155,16 @@ pub(super) fn follow_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
     start_reading(tx, job)
 }
 
-/// The gateway that made the backup may have started each command since, and admitted any mail.
+/// Resets all watches after a restore. Since the backup was made, a gateway may have started any watched command and
+/// admitted any mail.
 pub(super) fn doubt_all(tx: &Tx) -> Result<()> {
     tx.execute("DELETE FROM watches", &[])?;
     tx.execute("UPDATE jobs SET history = NULL, read_until = $1 WHERE read_until IS NOT NULL", &[&tx.now])?;
     jobs::all_readable(tx)?.iter().try_for_each(|job| doubt(tx, job))
 }
 
+/// Treats the command of an active `on_exit` job as interrupted, because it may have run after the restored backup was
+/// made.
 pub(super) fn doubt(tx: &Tx, job: &Job) -> Result<()> {
     match watch_of(job.clone()) {
         Some(watch) if job.definition.timing.is_once() => interrupt(tx, &watch, Some(job)),
@@ -158,6 +172,8 @@ pub(super) fn doubt(tx: &Tx, job: &Job) -> Result<()> {
     }
 }
 
+/// Deletes a watch. For an `on_exit` command, admits `exit` if the job still watches that command, and otherwise
+/// handles the command as interrupted.
 fn end(tx: &Tx, id: &WatchId, exit: Option<&Arrival>) -> Result<()> {
     let ended = tx.first("DELETE FROM watches WHERE id = $1 RETURNING job, anchor, intake", &[id], |row| {
         let (job, anchor) = (row.get("job")?, row.get("anchor")?);
@@ -175,7 +191,8 @@ fn end(tx: &Tx, id: &WatchId, exit: Option<&Arrival>) -> Result<()> {
     }
 }
 
-/// `job` is absent where it no longer watches that command.
+/// Reports that a watched command was interrupted, and disables its job unless the command is idempotent. `job` is
+/// `None` if the job no longer watches that command.
 fn interrupt(tx: &Tx, watch: &Watch, job: Option<&Job>) -> Result<()> {
     let is_idempotent = job.and_then(|job| job.definition.feed()?.command()).is_some_and(|command| command.idempotent);
     if job.is_some_and(|job| job.disabled.is_none()) && !is_idempotent {
@@ -189,6 +206,7 @@ fn interrupt(tx: &Tx, watch: &Watch, job: Option<&Job>) -> Result<()> {
     effects::apply(tx, [&watch::interrupted(&watch.job, next, &watch.intake.plan)])
 }
 
+/// Returns the watch that a job needs, or `None` if the job has no event source, is inactive or has already fired.
 fn watch_of(job: Job) -> Option<Watch> {
     let is_wanted = job.is_on() && !job.is_spent();
     let intake = *job.definition.intake.filter(|_| is_wanted)?;

@@ -1,4 +1,4 @@
-//! Connecting to PostgreSQL, and what its errors mean for a caller.
+//! Connects to PostgreSQL, and classifies its errors as transient or permanent.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,13 +19,14 @@ use crate::{
     store::{Result, StoreError},
 };
 
-/// For each of its hosts.
+/// The default timeout for connecting to each host.
 const CONNECT_WITHIN: Duration = Duration::from_secs(5);
-/// A peer that has vanished is noticed after this long.
+/// TCP detects an unreachable server after about this long.
 const SILENCE: Duration = Duration::from_secs(10);
 
-/// A gateway that freezes in a transaction holds up all the others, until the first two of these end it. Statements are
-/// written for their indexes, and planned once, when their tables may still be empty.
+/// The settings of every session. A gateway that freezes in a transaction blocks all the others, until one of the first
+/// two timeouts ends its session. The planner settings force the use of indexes, because each statement is written for
+/// its indexes and is planned only once, when its tables may still be empty.
 pub const SETTINGS: &str = "
     SET idle_in_transaction_session_timeout = '5s'; SET tcp_user_timeout = '10s'; SET tcp_keepalives_idle = '10s';
     SET lock_timeout = '20s'; SET search_path = tend; SET client_min_messages = error;
@@ -35,24 +36,25 @@ pub const SETTINGS: &str = "
 
 pub type Connection = tokio_postgres::Connection<Socket, <MakeRustlsConnect as MakeTlsConnect<Socket>>::Stream>;
 
+/// The hosts and TLS settings that are needed to connect to the database.
 #[derive(Clone)]
 pub struct Server {
     hosts: Vec<Config>,
     tls: MakeRustlsConnect,
-    /// Cancelled, and replaced, when the host that took the writes no longer does.
+    /// This token is cancelled and replaced when the primary host stops accepting writes.
     primacy: Arc<watch::Sender<CancellationToken>>,
 }
 
 impl Server {
     pub fn new(Database { hosts, authorities }: &Database) -> Result<Self> {
-        let no_tls = |error: rustls::Error| StoreError::Broken(format!("cannot set up TLS: {error}"));
+        let tls_error = |error: rustls::Error| StoreError::Broken(format!("cannot set up TLS: {error}"));
         let tls = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
-        let tls = tls.with_safe_default_protocol_versions().map_err(no_tls)?;
+        let tls = tls.with_safe_default_protocol_versions().map_err(tls_error)?;
         let tls = if authorities.is_empty() && hosts.iter().any(|host| host.get_ssl_mode() != SslMode::Disable) {
-            tls.with_platform_verifier().map_err(no_tls)?
+            tls.with_platform_verifier().map_err(tls_error)?
         } else {
             let mut roots = RootCertStore::empty();
-            authorities.iter().try_for_each(|authority| roots.add(authority.clone())).map_err(no_tls)?;
+            authorities.iter().try_for_each(|authority| roots.add(authority.clone())).map_err(tls_error)?;
             tls.with_root_certificates(roots)
         };
         let mut hosts = hosts.clone();
@@ -65,48 +67,51 @@ impl Server {
         Ok(Self { hosts, tls: MakeRustlsConnect::new(tls.with_no_client_auth()), primacy: Arc::default() })
     }
 
-    /// To the first host that takes writes. The client works only while the connection is polled.
+    /// Connects to the first host that accepts writes. The client works only while the connection is polled.
     pub async fn connect(&self) -> Result<(Client, Connection)> {
         let mut causes = Vec::new();
         for host in &self.hosts {
-            // Its own timeout is for the socket alone, and a server that hangs accepts that all the same.
-            let within = host.get_connect_timeout().copied().unwrap_or_default() * 2;
-            match tokio::time::timeout(within, host.connect(self.tls.clone())).await {
+            // The client's connect timeout covers only the socket, and a hung server still accepts a socket.
+            let timeout = host.get_connect_timeout().copied().unwrap_or_default() * 2;
+            match tokio::time::timeout(timeout, host.connect(self.tls.clone())).await {
                 Ok(Ok(connected)) => return Ok(connected),
                 Ok(Err(error)) => causes.push(cause(&error)),
-                Err(_) => causes.push(no_answer(within)),
+                Err(_) => causes.push(no_answer(timeout)),
             }
         }
         Err(StoreError::of_the_server(causes.join("; ")))
     }
 
+    /// Returns a token that is cancelled when the current primary host stops accepting writes.
     pub fn primacy(&self) -> CancellationToken {
         self.primacy.borrow().clone()
     }
 
-    /// Every connection is made anew, so that none goes on reading from a host that has fallen behind.
+    /// Makes every connection reconnect, so that none keeps reading from a former primary that has fallen behind.
     pub fn note_a_switchover(&self) {
         self.primacy.send_replace(CancellationToken::new()).cancel();
     }
 }
 
-pub fn no_answer(within: Duration) -> String {
-    format!("PostgreSQL gave no answer within {within:?}")
+pub fn no_answer(timeout: Duration) -> String {
+    format!("PostgreSQL gave no answer within {timeout:?}")
 }
 
 fn cause(error: &tokio_postgres::Error) -> String {
-    format!("PostgreSQL: {}", error.as_db_error().map_or_else(|| root_cause(error), |said| said.message().to_owned()))
+    format!("PostgreSQL: {}", error.as_db_error().map_or_else(|| root_cause(error), |db| db.message().to_owned()))
 }
 
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
-        // Of the connection, the transaction's state, a conflict, resources, a lock, the operator, the system, damage.
+        // These SQLSTATE classes are, in order: connection errors, invalid transaction state, rollback after a
+        // conflict, lack of resources, unavailable locks, operator intervention, system errors and internal errors such
+        // as corruption.
         const PASSING_CLASSES: [&str; 8] = ["08", "25", "40", "53", "55", "57", "58", "XX"];
-        let is_of_the_socket = std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>());
-        let is_passing = error.code().map_or(error.is_closed() || is_of_the_socket, |state| {
+        let is_socket_error = std::error::Error::source(&error).is_some_and(|cause| cause.is::<std::io::Error>());
+        let is_transient = error.code().map_or(error.is_closed() || is_socket_error, |state| {
             PASSING_CLASSES.contains(&&state.code()[..2])
                 && *state != tokio_postgres::error::SqlState::IN_FAILED_SQL_TRANSACTION
         });
-        if is_passing { Self::of_the_server(cause(&error)) } else { Self::Broken(cause(&error)) }
+        if is_transient { Self::of_the_server(cause(&error)) } else { Self::Broken(cause(&error)) }
     }
 }

@@ -1,4 +1,4 @@
-//! Making Tend's tables in PostgreSQL, and bringing them up to date.
+//! Creates Tend's tables in PostgreSQL and migrates them.
 
 use std::path::Path;
 
@@ -9,17 +9,20 @@ use crate::{
     store::{Result, driver::Driver, gateways, schema, sqlite::file, transfer, tx::Tx},
 };
 
-/// `commits` has each writer's latest, by which one that got no answer is read back.
+/// Creates the tables that only PostgreSQL needs. `commits` holds the mark of each writer's latest commit, which shows
+/// whether a commit that got no answer was stored.
 const OWN_TABLES: &str = "
     CREATE TABLE format (version BIGINT NOT NULL); INSERT INTO format VALUES (0);
     CREATE TABLE commits (writer TEXT PRIMARY KEY, mark BIGINT NOT NULL, at TIMESTAMPTZ NOT NULL DEFAULT now())";
 
-/// Of gateways that boot together, the first does it.
+/// Creates or migrates the tables, after backing up an older format to the state folder. If several gateways boot
+/// together, the first to get the write lock does the work.
 pub fn migrate(postgres: &Postgres, state: &Path) -> Result<()> {
-    let (migrations, version) = (schema::migrations(), begin(postgres)?);
+    let migrations = schema::migrations();
+    let version = begin(postgres)?;
     schema::refuse_a_newer(version, migrations.len())?;
     if version == 0 {
-        // Even to find that it exists, `CREATE SCHEMA` takes a right that its owner need not have.
+        // `CREATE SCHEMA` needs a privilege that the owner of the schema may lack, even with `IF NOT EXISTS`.
         if Tx::timeless(postgres).scalar::<i64>("SELECT 1 FROM pg_namespace WHERE nspname = 'tend'", &[])?.is_none() {
             postgres.batch("CREATE SCHEMA tend")?;
         }
@@ -55,7 +58,8 @@ pub fn require_current_in(tx: &Tx) -> Result<()> {
     schema::require_current(tx.scalar("SELECT version FROM format", &[])?.unwrap_or_default())
 }
 
-/// Returns the version, which is 0 before there are tables.
+/// Begins a write transaction and checks the database's encoding. Returns the format's version, which is 0 if there are
+/// no tables yet.
 fn begin(postgres: &Postgres) -> Result<usize> {
     let exists = "SELECT 1 FROM pg_tables WHERE schemaname = 'tend' AND tablename = 'format'";
     postgres.start(BEGIN_WRITING)?;
@@ -74,6 +78,7 @@ fn begin(postgres: &Postgres) -> Result<usize> {
     tx.scalar("SELECT version FROM format", &[]).map(Option::unwrap_or_default)
 }
 
+/// Fails if any gateway is running, because it still uses the format that is about to be migrated.
 fn refuse_beside_older_gateways(postgres: &Postgres) -> Result<()> {
     let Some(name) = gateways::any_running(&Tx::timeless(postgres))? else {
         return Ok(());

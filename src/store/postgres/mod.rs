@@ -1,7 +1,7 @@
-//! The PostgreSQL driver: one database for any number of gateways.
+//! The PostgreSQL driver, which lets any number of gateways share one database.
 //!
-//! Writers take turns under one advisory lock. So every rule that holds with SQLite's one writer holds here, a `seq`
-//! rises in the order of the commits, and so does the time.
+//! Writers take turns under one advisory lock. Every rule that holds with SQLite's single writer therefore holds here
+//! too, and both `seq` values and timestamps increase in commit order.
 
 mod connect;
 pub mod format;
@@ -27,35 +27,39 @@ use super::{
 };
 use crate::{calendar::Moment, clock, domain::id::GatewayId};
 
-/// Its key is "Tend" in ASCII. Each later statement then sees all that was committed before.
+/// Begins a transaction and takes the write lock, whose key is "Tend" in ASCII. With `READ COMMITTED`, each later
+/// statement sees everything that was committed before the lock was granted.
 const BEGIN_WRITING: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(1415933540)";
 const CLOCK: &str = "SELECT CAST(floor(extract(epoch FROM clock_timestamp()) * 1000) AS BIGINT)";
+/// Limits the rows that a scan holds in memory at once.
 const ROWS_A_FETCH: usize = 32;
+/// The delay between tries to check a commit that got no answer.
 const READ_BACK_EVERY: Duration = Duration::from_millis(250);
-/// While a gateway holds its lease it keeps trying, since its workers have to know.
+/// Limits how long a commit that got no answer is checked. A gateway that still holds its lease keeps trying beyond
+/// this, because its workers need to know the outcome.
 const READ_BACK_FOR: Duration = Duration::from_secs(10);
 
-/// Connects when a transaction begins, and at no other time.
+/// One connection to PostgreSQL. It connects or reconnects only when a transaction begins.
 pub struct Postgres {
     server: Server,
     terms: Terms,
-    /// For the answer to one statement.
+    /// The timeout for one statement.
     patience: Duration,
     session: RefCell<Option<Session>>,
     is_open: Cell<bool>,
     changes: Cell<u64>,
     changes_at_the_start: Cell<u64>,
     open_cursors: Cell<usize>,
-    /// Names its row in `commits`.
+    /// The key of this connection's row in `commits`.
     writer: GatewayId,
 }
 
 impl Postgres {
-    pub fn new(server: Server, terms: Terms, patience: Duration) -> Self {
+    pub fn new(server: Server, incarnation: Terms, statement_timeout: Duration) -> Self {
         Self {
             server,
-            terms,
-            patience,
+            terms: incarnation,
+            patience: statement_timeout,
             session: RefCell::default(),
             is_open: Cell::default(),
             changes: Cell::default(),
@@ -70,21 +74,23 @@ impl Postgres {
             .map_err(|_| StoreError::of_the_server("the connection to PostgreSQL is lost"))
     }
 
-    /// A connection that was closed while it lay idle shows that only now, and is no reason to fail.
+    /// Runs the first statements of a transaction, and reconnects once if necessary. A connection that was closed while
+    /// idle is only detected here, and should not fail the transaction.
     fn start(&self, sql: &str) -> Result<Vec<String>> {
         self.changes_at_the_start.set(self.changes.get());
         self.is_open.set(sql.starts_with("BEGIN"));
         self.session.borrow_mut().take_if(|session| session.primacy.is_cancelled());
-        let has_life = self.session().and_then(|session| session.batch(sql));
-        if !matches!(has_life, Err(StoreError::Unavailable(_))) {
-            return has_life;
+        let first_try = self.session().and_then(|session| session.batch(sql));
+        if !matches!(first_try, Err(StoreError::Unavailable(_))) {
+            return first_try;
         }
         self.session.take();
         self.session.replace(Some(Session::open(&self.server, self.patience)?));
         self.session()?.batch(sql)
     }
 
-    /// Once this has the writers' lock, the transaction in doubt has either committed or never will.
+    /// Returns whether the commit with `mark`, which got no answer, was stored. The check takes the write lock, and by
+    /// then that transaction has either committed or never will.
     fn read_back(&self, mark: i64) -> Result<bool> {
         let started = Instant::now();
         self.session.take();
@@ -119,21 +125,22 @@ impl Driver for Postgres {
         let facts = format!("{BEGIN_WRITING}; {CLOCK}; SELECT version FROM format; SELECT id FROM live_gateways");
         let unreadable = || StoreError::Broken("its table `format` has no row".to_owned());
         let [_, now, version, live @ ..] = &self.start(&facts)?[..] else { return Err(unreadable()) };
-        // A newer Tend may have migrated it while this one was frozen.
+        // A newer Tend may have migrated the database while this gateway was frozen.
         schema::require_current(version.parse().map_err(|_| unreadable())?)?;
         let now = clock::shown_for(Moment::from_millis(now.parse().map_err(|_| unreadable())?));
         Ok(Begun { now, live: Some(live.iter().flat_map(|id| id.parse()).collect()) })
     }
 
-    fn commit(&self, news: &News) -> Result<()> {
-        let (mark, has_changed) = (fastrand::i64(..), self.changes.get() > self.changes_at_the_start.get());
+    fn commit(&self, notifications: &News) -> Result<()> {
+        let mark = fastrand::i64(..);
+        let has_changed = self.changes.get() > self.changes_at_the_start.get();
         if has_changed {
             self.execute(
                 "INSERT INTO commits (writer, mark) VALUES ($1, $2) ON CONFLICT (writer) DO UPDATE SET mark = $2, at = now()",
                 &[&self.writer, &mark],
             )?;
         }
-        for payload in relay::payloads(news.for_peers()) {
+        for payload in relay::payloads(notifications.for_peers()) {
             self.session()?.execute(relay::NOTIFY, &[&payload])?;
         }
         self.is_open.set(false);
@@ -190,12 +197,12 @@ impl Driver for Postgres {
     }
 
     fn lease_clock(&self) -> Result<Option<Moment>> {
-        let asked = clock::uptime();
+        let asked_at = clock::uptime();
         let now = Tx::timeless(self).scalar(CLOCK, &[])?;
-        Ok(now.inspect(|&now| clock::follow(now, asked)))
+        Ok(now.inspect(|&now| clock::follow(now, asked_at)))
     }
 
-    /// The server sees to its own files.
+    /// Reports no damage, because the server is responsible for its own files.
     fn damage(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
@@ -211,7 +218,7 @@ impl Driver for Postgres {
     }
 }
 
-/// Returns whether more are wanted.
+/// Passes the rows to `each` until it breaks. Returns whether `each` wants more rows.
 fn hand_out(rows: &[tokio_postgres::Row], each: EachRow) -> Result<bool> {
     for row in rows {
         if each(&Row(row))?.is_break() {

@@ -1,4 +1,4 @@
-//! One connection to PostgreSQL, for a thread that may block.
+//! A blocking connection to PostgreSQL, for use on a thread that may block.
 
 use std::{
     cell::{Cell, RefCell},
@@ -20,16 +20,16 @@ pub struct Session {
     client: Client,
     statements: RefCell<HashMap<String, Statement>>,
     patience: Duration,
-    /// An answer is still owed, so nothing more can be asked.
+    /// Whether a statement timed out. Its answer is still outstanding, so the connection cannot be used again.
     is_stuck: Cell<bool>,
     server: Server,
-    /// That of its host.
+    /// This token is cancelled when the connected host stops being the primary.
     pub primacy: CancellationToken,
     runtime: Runtime,
 }
 
 impl Session {
-    pub fn open(server: &Server, patience: Duration) -> Result<Self> {
+    pub fn open(server: &Server, statement_timeout: Duration) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(StoreError::of_the_server)?;
         let (server, primacy) = (server.clone(), server.primacy());
@@ -38,7 +38,7 @@ impl Session {
         let session = Self {
             client,
             statements: RefCell::default(),
-            patience,
+            patience: statement_timeout,
             is_stuck: Cell::new(false),
             server,
             primacy,
@@ -47,7 +47,7 @@ impl Session {
         session.batch(SETTINGS).map(|_| session)
     }
 
-    /// Returns the first column of the rows of all its statements.
+    /// Runs any number of statements without parameters, and returns the first column of all their rows.
     pub fn batch(&self, sql: &str) -> Result<Vec<String>> {
         let first = |message| match message {
             SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
@@ -66,7 +66,8 @@ impl Session {
         self.wait(self.client.query(&self.prepare(sql, params)?, &values))
     }
 
-    /// For a statement whose columns differ from one time to the next.
+    /// Runs a query without caching its prepared statement. Use this for a statement whose columns vary, such as
+    /// `FETCH`.
     pub fn query_anew(&self, sql: &str) -> Result<Vec<Row>> {
         self.wait(self.client.query_typed(sql, &[]))
     }
@@ -86,9 +87,11 @@ impl Session {
         Ok(statement)
     }
 
-    fn wait<T>(&self, asked: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>) -> Result<T> {
+    /// Blocks until `request` finishes or times out. A read-only error means that the host is no longer the primary, so
+    /// it makes every connection reconnect.
+    fn wait<T>(&self, request: impl Future<Output = std::result::Result<T, tokio_postgres::Error>>) -> Result<T> {
         if !self.is_stuck.get()
-            && let Ok(answer) = self.runtime.block_on(async { tokio::time::timeout(self.patience, asked).await })
+            && let Ok(answer) = self.runtime.block_on(async { tokio::time::timeout(self.patience, request).await })
         {
             if answer.as_ref().is_err_and(|error| error.code() == Some(&SqlState::READ_ONLY_SQL_TRANSACTION)) {
                 self.server.note_a_switchover();

@@ -1,4 +1,4 @@
-//! The store's values, to and from PostgreSQL's types.
+//! Converts the store's values to and from PostgreSQL's types.
 
 use std::error::Error;
 
@@ -19,7 +19,8 @@ pub fn of<'a>(params: Params<'a>) -> impl ExactSizeIterator<Item = Value<'a>> {
     params.iter().map(|param| param.value())
 }
 
-/// Stated, since PostgreSQL cannot tell the type of `$1 + $2`, or of a parameter that the statement does not use.
+/// Returns the type of each parameter. The types must be declared, because PostgreSQL cannot infer them in `$1 + $2` or
+/// for a parameter that the statement does not use.
 pub fn types_of(params: Params) -> Vec<Type> {
     let type_of = |kind| match kind {
         Kind::Boolean => Type::BOOL,
@@ -31,12 +32,12 @@ pub fn types_of(params: Params) -> Vec<Type> {
 }
 
 impl ToSql for Value<'_> {
-    fn to_sql(&self, of: &Type, out: &mut BytesMut) -> std::result::Result<IsNull, Box<dyn Error + Sync + Send>> {
+    fn to_sql(&self, sql_type: &Type, out: &mut BytesMut) -> std::result::Result<IsNull, Box<dyn Error + Sync + Send>> {
         match self {
             Self::Null => Ok(IsNull::Yes),
-            Self::Integer(number) if *of == Type::BOOL => (*number != 0).to_sql(of, out),
-            Self::Integer(number) => number.to_sql_checked(of, out),
-            Self::Text(text) => text.to_sql_checked(of, out),
+            Self::Integer(number) if *sql_type == Type::BOOL => (*number != 0).to_sql(sql_type, out),
+            Self::Integer(number) => number.to_sql_checked(sql_type, out),
+            Self::Text(text) => text.to_sql_checked(sql_type, out),
         }
     }
 
@@ -49,7 +50,7 @@ impl ToSql for Value<'_> {
 
 impl Cells for Row {
     fn index_of(&self, column: &str) -> Option<usize> {
-        self.columns().iter().position(|one| one.name() == column)
+        self.columns().iter().position(|candidate| candidate.name() == column)
     }
 
     fn name_at(&self, index: usize) -> &str {
@@ -58,7 +59,7 @@ impl Cells for Row {
 
     fn value_at(&self, index: usize) -> Result<Value<'_>> {
         let value = match *self.columns()[index].type_() {
-            Type::BOOL => self.try_get::<_, Option<bool>>(index)?.map(|truth| Value::Integer(truth.into())),
+            Type::BOOL => self.try_get::<_, Option<bool>>(index)?.map(|flag| Value::Integer(flag.into())),
             Type::INT4 => self.try_get::<_, Option<i32>>(index)?.map(|number| Value::Integer(number.into())),
             Type::INT8 => self.try_get::<_, Option<i64>>(index)?.map(Value::Integer),
             _ => self.try_get::<_, Option<&str>>(index)?.map(|text| Value::Text(text.into())),

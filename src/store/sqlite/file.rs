@@ -1,4 +1,4 @@
-//! Opening the SQLite file, and bringing its schema up to date.
+//! Opens, copies and migrates the SQLite file.
 
 use std::{fs, path::Path, time::Duration};
 
@@ -9,23 +9,26 @@ use crate::{
     store::{Result, StoreError, schema},
 };
 
-/// By this a backup is told from any other SQLite file.
+/// This id in the file's header distinguishes Tend's databases and backups from other SQLite files.
 pub const APPLICATION_ID: u32 = u32::from_be_bytes(*b"Tend");
-/// Copies in the making have names that start so.
+/// The name of a copy that is still being written starts with this prefix.
 pub const DRAFT_PREFIX: &str = ".tend-draft-";
+/// Only this many of the backups made before migrations are kept.
 const BACKUPS_KEPT: usize = 3;
-/// More than there are statements, so each is prepared once.
+/// The statement cache is meant to hold every statement of the store, so that each is prepared only once.
 const CACHED_STATEMENTS: usize = 512;
-/// Only an outside program, such as `sqlite3`, can hold the lock.
+/// Limits the wait for the write lock, which only an outside program such as `sqlite3` can be holding.
 const LOCK_WAIT: Duration = Duration::from_secs(2);
 
+/// Opens a connection and configures it, without checking or migrating the format.
 pub fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
     connection.busy_timeout(LOCK_WAIT)?;
-    // Otherwise a statement with a `LIMIT $1` is planned anew each time, and not as it was tested.
+    // Without the query planner stability guarantee, a statement with `LIMIT $1` is planned again on each execution,
+    // and may not get the plan that was tested.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
-    // A cache of 4 MiB holds what one group of writes changes. The system caches the file anyway.
+    // A cache of 4 MiB holds the pages that one group of writes changes. The operating system caches the file anyway.
     connection.execute_batch(
         "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -4096;
          PRAGMA journal_size_limit = 8388608",
@@ -33,16 +36,18 @@ pub fn connect(path: &Path) -> Result<Connection> {
     Ok(connection)
 }
 
+/// Opens the database and migrates it to the current format. An older format is backed up first.
 pub fn open(path: &Path) -> Result<Connection> {
     open_with(path, &schema::migrations())
 }
 
-/// As `open`, but makes no backup first. That would replace the one from before the upgrade.
+/// Opens and migrates a copy of a database without backing it up. That backup would replace the one made before the
+/// upgrade.
 pub fn open_a_copy(path: &Path) -> Result<Connection> {
     migrate(connect(path)?, &schema::migrations())
 }
 
-/// Refuses a database that would have to be migrated.
+/// Opens the database without migrating it, and fails unless it has the current format.
 pub fn open_current(path: &Path) -> Result<Connection> {
     let connection = connect(path)?;
     schema::require_current(version(&connection)?).map(|()| connection)
@@ -52,13 +57,13 @@ pub fn is_ours(connection: &Connection) -> bool {
     connection.pragma_query_value(None, "application_id", |row| row.get(0)) == Ok(APPLICATION_ID)
 }
 
-/// `to` must be missing or empty. It is on the disk when this returns.
+/// Copies the database to `to`, which must be missing or empty, and syncs the copy to disk.
 pub fn copy(connection: &Connection, to: &Path) -> Result<()> {
     connection.execute("VACUUM INTO ?1", [to.to_string_lossy()])?;
     fs::File::open(to).and_then(|file| file.sync_all()).map_err(StoreError::of_the_disk)
 }
 
-/// Moves all of its log into its main file.
+/// Moves the whole write-ahead log into the main file, and closes the connection.
 pub fn close(connection: Connection) -> Result<()> {
     connection.pragma_update(None, "journal_mode", "DELETE")?;
     Ok(connection.close().map_err(|(_, error)| error)?)
@@ -68,6 +73,8 @@ fn version(connection: &Connection) -> Result<usize> {
     Ok(connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize)
 }
 
+/// Opens the database and applies the `migrations` that it lacks. An existing database is backed up first if it lacks
+/// any.
 pub fn open_with(path: &Path, migrations: &[impl AsRef<str>]) -> Result<Connection> {
     let connection = connect(path)?;
     let version = version(&connection)?;
@@ -96,7 +103,8 @@ fn migrate(mut connection: Connection, migrations: &[impl AsRef<str>]) -> Result
     Ok(connection)
 }
 
-/// Has `copy` write `backups/format-NNNN.db` in the state folder.
+/// Calls `copy` to write `backups/format-NNNN.db` in the state folder, and deletes the oldest such backups beyond the
+/// limit.
 pub fn back_up(state: &Path, version: usize, copy: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let failed = |error: std::io::Error| StoreError::of_the_disk(format!("cannot back it up to migrate it: {error}"));
     let folder = state.join("backups");

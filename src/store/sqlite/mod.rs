@@ -1,4 +1,4 @@
-//! The SQLite driver: a file in the state folder, for one gateway.
+//! The SQLite driver, which keeps the data of a single gateway in a file in the state folder.
 
 pub mod file;
 pub mod open_files;
@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{calendar::Moment, clock, domain::gateway::store_fault::StoreFaultKind};
 
-/// With one connection that writes, no row is ever locked.
+/// This clause is stripped from statements. SQLite does not support it, and with a single writer no row is ever locked.
 const LOCKING_CLAUSE: &str = "FOR UPDATE SKIP LOCKED";
 
 impl Driver for Connection {
@@ -96,7 +96,8 @@ impl Driver for Connection {
     }
 }
 
-/// SQLite numbers `$2` by where it first appears, so each is bound by its name.
+/// Prepares a statement and binds its parameters by name, because SQLite numbers `$1`, `$2` and so on by their first
+/// appearance.
 fn bind<'a>(connection: &'a Connection, sql: &str, params: Params) -> Result<CachedStatement<'a>> {
     let mut statement = connection.prepare_cached(sql.strip_suffix(LOCKING_CLAUSE).unwrap_or(sql))?;
     for index in 1..=statement.parameter_count() {
@@ -111,7 +112,7 @@ fn bind<'a>(connection: &'a Connection, sql: &str, params: Params) -> Result<Cac
     Ok(statement)
 }
 
-/// SQLite is asked for the names once a statement, and not for all of them at each value.
+/// A row with the column names of its statement. The names are fetched once per statement instead of once per value.
 struct Named<'a> {
     row: &'a rusqlite::Row<'a>,
     names: &'a OnceCell<Vec<Box<str>>>,

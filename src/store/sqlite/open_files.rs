@@ -1,4 +1,4 @@
-//! Looks at the files that SQLite has open. It goes on writing to them whatever has become of their names.
+//! Monitors the files that SQLite has open. SQLite keeps writing to them even after they are deleted or replaced.
 
 use std::{
     fs,
@@ -14,24 +14,27 @@ use crate::{
 };
 
 const MIB: u64 = 1024 * 1024;
-/// SQLite empties the log at 4 MiB, unless a reader still needs it.
+/// A write-ahead log above this size is checked for a reader that holds it. SQLite empties the log at 4 MiB unless a
+/// reader still needs it.
 const MAX_WAL_BYTES: u64 = 100 * MIB;
 
 pub struct OpenFiles {
-    /// Each with its device and inode.
+    /// The path of each file, with the device and inode that it had when it was opened.
     files: Vec<(PathBuf, (u64, u64))>,
     wal: PathBuf,
 }
 
 impl OpenFiles {
-    /// The database must be open. The folder's lock counts too, since without it a second gateway could start.
-    pub fn of(places: &Places) -> Self {
-        let wal = places.database().with_extension("db-wal");
-        let files = [places.database(), wal.clone(), places.lock()];
+    /// Records the identity of the database's files, so the database must already be open. The state folder's lock file
+    /// is included, because a second gateway could start if it were deleted.
+    pub fn of(paths: &Places) -> Self {
+        let wal = paths.database().with_extension("db-wal");
+        let files = [paths.database(), wal.clone(), paths.lock()];
         Self { files: files.into_iter().flat_map(|path| identity(&path).map(|id| (path, id))).collect(), wal }
     }
 
-    /// What was written to a file that is no longer in place would be gone at the next boot.
+    /// Fails if one of the files was deleted or replaced. Anything written to such a file would be gone at the next
+    /// boot.
     pub fn check_in_place(&self) -> Result<(), StoreFault> {
         let is_gone = |(path, opened): &&(PathBuf, _)| match identity(path) {
             Ok(found) => found != *opened,
@@ -44,13 +47,14 @@ impl OpenFiles {
         })
     }
 
-    /// `driver` must have no transaction open.
+    /// Returns a fault if a reader has made the write-ahead log grow too large. `driver` must have no open transaction.
     pub fn held_wal(&self, driver: &dyn Driver) -> Option<StoreFault> {
         let bytes = fs::metadata(&self.wal).ok()?.len();
         if bytes <= MAX_WAL_BYTES {
             return None;
         }
-        // The file stays large for a while after its reader has gone. Only pages that cannot be moved show a reader.
+        // The file stays large for a while after its reader has gone, so its size proves nothing. Only pages that
+        // cannot be checkpointed show that a reader is still there.
         let checkpoint = Tx::timeless(driver).first("PRAGMA wal_checkpoint(PASSIVE)", &[], |row| {
             Ok((row.get::<i64>("busy")? != 0, row.get::<i64>("log")?, row.get::<i64>("checkpointed")?))
         });

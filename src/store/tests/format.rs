@@ -46,7 +46,7 @@ fn a_shape_changes_with_keys_and_variants_but_not_with_names_comments_or_order()
     /// This type has comments.
     #[derive(JsonSchema)]
     enum Renamed {
-        /// So has this variant.
+        /// This variant has a comment too.
         Done,
         Empty,
         Note {
@@ -94,7 +94,7 @@ struct Shaper<'a> {
     definitions: &'a Map<String, Value>,
     /// The label of each listed type, by the name of its definition.
     labels: BTreeMap<&'a str, &'a str>,
-    /// The definitions that are being expanded, by which a recursive type is noticed.
+    /// The definitions that are currently being expanded, which are used to detect a recursive type.
     parents: Vec<String>,
 }
 

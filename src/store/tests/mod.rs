@@ -1,4 +1,4 @@
-//! On SQLite, or on PostgreSQL where `TEND_LIVE_POSTGRES_URL` names a server.
+//! Tests of the store. They run on SQLite, or on PostgreSQL if `TEND_LIVE_POSTGRES_URL` names a server.
 
 mod format;
 mod plans;
@@ -28,6 +28,7 @@ use crate::{
     },
 };
 
+/// A temporary state folder and, when testing on PostgreSQL, a new database.
 struct Place {
     folder: tempfile::TempDir,
     database: Option<Database>,
@@ -55,8 +56,8 @@ impl Place {
     async fn gateway(&self, name: &str) -> Store {
         let store =
             Store::open(&self.places(), self.database.as_ref(), Opening::Migrated, &Bus::default()).await.unwrap();
-        let joiner = Joiner { lease: Span::hours(1), ..Joiner::named(name, clock::now()) };
-        assert!(matches!(store.join(joiner, Default::default()).await.unwrap(), Joined::Since(_)));
+        let request = Joiner { lease: Span::hours(1), ..Joiner::named(name, clock::now()) };
+        assert!(matches!(store.join(request, Default::default()).await.unwrap(), Joined::Since(_)));
         store
     }
 }
@@ -113,9 +114,9 @@ async fn a_stale_attempt_can_neither_advance_a_goal_nor_complete_it() {
     fs::write(place.places().config, "[agents.main]\nacp = ['true']").unwrap();
     let config = Config::load(&place.places()).unwrap();
     let new = NewGoal { objective: "Work.".into(), checks: vec!["true".into()], ..NewGoal::default() };
-    let pursuit = new.of_operator(&config.catalogue, clock::now()).unwrap();
-    let id = pursuit.goal.id.clone();
-    store.set_goal(pursuit).await.unwrap();
+    let update = new.of_operator(&config.catalogue, clock::now()).unwrap();
+    let id = update.goal.id.clone();
+    store.set_goal(update).await.unwrap();
 
     let claim = async || store.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
     let goal = async || store.goal(id.clone()).await.unwrap().view.goal;
@@ -166,10 +167,10 @@ async fn each_part_has_its_own_key_and_receipt_and_is_sent_once() {
     let receipt = || Settlement::Receipt { provider_id: "id".into() };
     let retry = Settlement::Retry { wait: Default::default(), error: "down".into(), doubts: 0 };
     let mut keys = Vec::new();
-    for settlement in [receipt(), retry, receipt()] {
+    for decision in [receipt(), retry, receipt()] {
         let send = store.begin_sends().await.unwrap().sends.remove(0);
         keys.push(send.key());
-        store.settle_send(send.clone(), settlement, config.clone()).await.unwrap();
+        store.settle_send(send.clone(), decision, config.clone()).await.unwrap();
         assert!(matches!(store.settle_send(send, receipt(), config.clone()).await, Err(StoreError::Fenced)));
     }
     assert_eq!(keys, [id.to_string(), format!("{id}-2"), format!("{id}-2")]);
@@ -225,35 +226,43 @@ async fn a_gateway_that_has_an_heir_can_write_nothing_whatever_its_own_clock_say
     let plan = Plan::new(Work::Say("hi".into()), Some(ops()), Span::hours(1));
     let id = stale.admit_run(NewRun::new(Origin::Manual, plan)).await.unwrap();
     let run = stale.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
-    let end_the_lease = |tx: &Tx| tx.execute("UPDATE gateways SET lease_until = 1", &[]);
-    stale.write("test", end_the_lease).await.unwrap();
+    let expire_lease = |tx: &Tx| tx.execute("UPDATE gateways SET lease_until = 1", &[]);
+    stale.write("test", expire_lease).await.unwrap();
 
-    let heir = place.gateway("two").await;
-    let abandoned = heir.abandoned_runs(Leavings::Inherited).await.unwrap();
+    let successor = place.gateway("two").await;
+    let abandoned = successor.abandoned_runs(Leavings::Inherited).await.unwrap();
     assert!(abandoned.iter().map(|run| &run.id).eq([&id]));
-    // With SQLite, the lock on the state folder sees to that.
-    if heir.is_shared() {
+    // With SQLite, the lock on the state folder prevents a second gateway instead.
+    if successor.is_shared() {
         assert!(matches!(stale.queue_message(NewMessage::new(ops(), "late")).await, Err(StoreError::Lapsed)));
     }
-    heir.recover_run(id, 1).await.unwrap();
+    successor.recover_run(id, 1).await.unwrap();
     assert!(stale.finish_run(run, Ending::succeeded(Some("late".to_owned()))).await.is_err());
     assert!(
-        heir.messages(MessageFilter::All, Paging::default()).await.unwrap().items.iter().all(|message| message.notice)
+        successor
+            .messages(MessageFilter::All, Paging::default())
+            .await
+            .unwrap()
+            .items
+            .iter()
+            .all(|message| message.notice)
     );
 }
 
-/// The scheduler reads a job in one transaction and reports its trouble in another, and a reload may come between.
+/// The scheduler reads a job in one transaction and reports its error in another, so a reload can happen between the
+/// two.
 #[tokio::test]
 async fn trouble_with_a_job_is_dropped_if_the_job_was_mended_after_it_was_read() {
     let (place, store) = open().await;
-    // On a shared database, a config counts as new by its digest, which it has only if it names a database.
+    // On a shared database, a new config is recognised by its digest, and a config has a digest only if it names a
+    // database.
     let gateway = if store.is_shared() { "[gateway]\ndatabase = 'postgres://localhost/unused'\n" } else { "" };
     let declare = async |every: &str| {
         fs::write(place.places().config, format!("{gateway}[jobs.tea]\nevery = '{every}'\nsay = 'Tea.'")).unwrap();
         store.converge(Config::load(&place.places()).unwrap().into(), Occasion::Asked).await.unwrap();
         store.find_job("tea".into()).await.unwrap().unwrap()
     };
-    let has_noted_an_error =
+    let has_recorded_error =
         async || store.read(|tx: &Tx| jobs::health(tx, "tea")).await.unwrap() != Default::default();
     let stale = declare("1h").await;
     let current = declare("2h").await;
@@ -261,7 +270,7 @@ async fn trouble_with_a_job_is_dropped_if_the_job_was_mended_after_it_was_read()
     store.set_job_aside("tea".into(), "unreadable".into()).await.unwrap();
     assert!(store.find_job("tea".into()).await.unwrap().unwrap().is_on());
     store.note_schedule_error("tea".into(), stale.revision, "no zone".into()).await.unwrap();
-    assert!(!has_noted_an_error().await);
+    assert!(!has_recorded_error().await);
     store.note_schedule_error("tea".into(), current.revision, "no zone".into()).await.unwrap();
-    assert!(has_noted_an_error().await);
+    assert!(has_recorded_error().await);
 }

@@ -1,4 +1,4 @@
-//! What only SQLite has: its version, and its file.
+//! Tests that apply only to SQLite: the library's version, and migrations of the file.
 
 use std::{fs, path::Path};
 
