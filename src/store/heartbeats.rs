@@ -1,4 +1,4 @@
-//! What an agent's heartbeat keeps between ticks: its scratch and its last alert.
+//! Stores what an agent's heartbeat keeps between ticks: its scratch text and its last alert.
 
 use super::{Result, Store, tx::Tx};
 use crate::domain::{
@@ -11,7 +11,8 @@ impl Store {
         self.read(move |tx: &Tx| scratch(tx, &agent)).await
     }
 
-    /// With a `revision`, only if the scratch is still at it.
+    /// Replaces the agent's scratch. If `revision` is given, this fails with a conflict unless the scratch is still at
+    /// that revision.
     pub async fn replace_scratch(&self, agent: String, revision: Option<i64>, text: String) -> Result<Scratch> {
         self.write("replace_scratch", move |tx: &Tx| replace_scratch(tx, &agent, revision, &text)).await
     }
@@ -28,6 +29,7 @@ impl Store {
     }
 }
 
+/// Returns the agent's scratch, which is empty if none has been stored.
 pub(super) fn scratch(tx: &Tx, agent: &str) -> Result<Scratch> {
     let scratch = tx.first("SELECT scratch, revision FROM heartbeats WHERE agent = $1", &[&agent], |row| {
         Ok(Scratch { text: row.get("scratch")?, revision: row.get("revision")? })
@@ -35,16 +37,18 @@ pub(super) fn scratch(tx: &Tx, agent: &str) -> Result<Scratch> {
     scratch.map(Option::unwrap_or_default)
 }
 
+/// Replaces the agent's scratch and increments its revision. Fails with a conflict if `revision` is given and is not
+/// the current one.
 pub(super) fn replace_scratch(tx: &Tx, agent: &str, revision: Option<i64>, text: &str) -> Result<Scratch> {
     tx.execute("INSERT INTO heartbeats (agent) VALUES ($1) ON CONFLICT DO NOTHING", &[&agent])?;
-    let replaced = tx.scalar(
+    let new_revision = tx.scalar(
         "UPDATE heartbeats SET scratch = $3, revision = revision + 1
          WHERE agent = $1 AND revision = coalesce($2, revision) RETURNING revision",
         &[&agent, &revision, &text],
     )?;
-    let changed =
+    let conflict =
         || Problem::conflict("the scratch has changed since it was read").hint("Read it again, and redo the change.");
-    Ok(Scratch { text: text.to_owned(), revision: replaced.ok_or_else(changed)? })
+    Ok(Scratch { text: text.to_owned(), revision: new_revision.ok_or_else(conflict)? })
 }
 
 pub(super) fn note_alert(tx: &Tx, agent: &str, text: &str) -> Result<()> {

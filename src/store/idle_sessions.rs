@@ -1,4 +1,4 @@
-//! Prunes what sessions and chats leave behind: turns that no summary took in, and the rows of chats that have ended.
+//! Prunes what sessions and chats leave behind: old turns that no summary covers, and the rows of inactive chats.
 
 use std::ops::ControlFlow;
 
@@ -12,22 +12,26 @@ use crate::{
     },
 };
 
-/// A job that runs once a year still finds its session.
+/// How long an idle session is kept. It is over a year, so that a yearly job still finds its session.
 const IDLE_SESSIONS_KEPT: Span = Span::days(400);
-/// More than any model's window holds, so a turn that lies further back is never shown to one again.
+/// How much of a session's transcript is kept. This is more than any model's context window holds, so older turns would
+/// never be shown to a model again.
 const MAX_TRANSCRIPT_BYTES: i64 = 8 * 1024 * 1024;
+/// How many sessions one transaction examines, so that other writes do not wait long behind it.
 const SESSIONS_A_BATCH: usize = 20;
+/// How many chats one transaction examines, so that other writes do not wait long behind it.
 const CHATS_A_BATCH: usize = 200;
 
 impl Store {
-    /// Prunes some of the sessions whose names follow `after`. Returns where to go on, unless these were the last.
+    /// Prunes a batch of the sessions whose keys sort after `after`. Returns the cursor for the next call, or `None` if
+    /// no sessions are left or pruning is on hold.
     pub async fn prune_transcripts(&self, after: String) -> Result<Option<String>> {
         self.write("prune", move |tx: &Tx| {
             if retention::is_on_hold(tx)? {
                 return Ok(None);
             }
-            let (next, mut after) =
-                ("SELECT session FROM turns WHERE session > $1 ORDER BY session LIMIT 1", after.clone());
+            let next = "SELECT session FROM turns WHERE session > $1 ORDER BY session LIMIT 1";
+            let mut after = after.clone();
             for _ in 0..SESSIONS_A_BATCH {
                 let Some(session) = tx.scalar::<SessionKey>(next, &[&after])? else { return Ok(None) };
                 if is_abandoned(tx, &session)? {
@@ -42,7 +46,8 @@ impl Store {
         .await
     }
 
-    /// Forgets some of the chats after `after` of which nothing else is kept. Returns where to go on.
+    /// Examines a batch of the chats whose routes sort after `after`, and deletes those that have no history left and
+    /// are not in use. Returns the cursor for the next call, or `None` after the last batch.
     pub async fn prune_chats(&self, after: String) -> Result<Option<String>> {
         self.write("prune", move |tx: &Tx| {
             let chats = tx.all(
@@ -50,12 +55,12 @@ impl Store {
                 &[&after, &CHATS_A_BATCH],
                 |row| Ok((row.get::<Route>("route")?, row.get::<SessionKey>("session")?)),
             )?;
-            // The owner's chat is where `last` leads, however long ago that was spoken in.
+            // The owner's chat is always kept, because the route `last` resolves to it however long it has been idle.
             for (route, session) in chats.iter().filter(|(_, session)| session.parts().1 != MAIN) {
-                let has_a_past =
+                let has_history =
                     "SELECT 1 FROM turns WHERE session = $1 UNION ALL SELECT 1 FROM summaries WHERE session = $1
                                   UNION ALL SELECT 1 FROM chats JOIN runs ON seq = last_turn WHERE chats.route = $2";
-                if tx.scalar::<i64>(has_a_past, &[session, route])?.is_none()
+                if tx.scalar::<i64>(has_history, &[session, route])?.is_none()
                     && !retention::has_messages(tx, route)?
                     && !is_in_use(tx, session)?
                 {
@@ -69,33 +74,36 @@ impl Store {
     }
 }
 
+/// Deletes a session's turns, summaries, resets, tombstones and fault state.
 pub(super) fn forget(tx: &Tx, session: &SessionKey) -> Result<()> {
-    for forget in [
+    for delete in [
         "DELETE FROM turns WHERE session = $1",
         "DELETE FROM summaries WHERE session = $1",
         "DELETE FROM resets WHERE session = $1",
         "DELETE FROM tombstones WHERE session = $1",
     ] {
-        tx.execute(forget, &[session])?;
+        tx.execute(delete, &[session])?;
     }
     notices::forget(tx, &Cause::Session(session.clone()))
 }
 
-/// An agent's main session is its owner's conversation, and is never given up.
+/// Returns whether a session has been idle long enough to delete, and is not in use. An agent's main session is the
+/// owner's conversation, so it never counts as abandoned.
 fn is_abandoned(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let latest = "SELECT created_at FROM turns WHERE session = $1 ORDER BY seq DESC LIMIT 1";
     let is_idle = tx.scalar(latest, &[session])? < Some(tx.now - IDLE_SESSIONS_KEPT);
     Ok(is_idle && session.parts().1 != MAIN && !is_in_use(tx, session)?)
 }
 
+/// Returns whether an open run or any goal refers to the session.
 fn is_in_use(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let users = "SELECT 1 FROM runs WHERE status IN ('queued', 'running', 'waiting') AND session = $1
                  UNION ALL SELECT 1 FROM goals WHERE session = $1";
     Ok(tx.scalar::<i64>(users, &[session])?.is_some())
 }
 
-/// Deletes a batch of the old turns that lie behind the newest `MAX_TRANSCRIPT_BYTES`. A session grows so long where no
-/// model gives it a summary. Returns whether there were any.
+/// Deletes a batch of the turns that are both older than `MAX_RETENTION` and outside the session's newest
+/// `MAX_TRANSCRIPT_BYTES`. Returns whether any were deleted. A session only grows that long if no model summarises it.
 fn trim(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let (mut bytes, mut first_surplus) = (0, None);
     let sizes = "SELECT seq, octet_length(entries) AS bytes FROM turns WHERE session = $1 ORDER BY seq DESC";

@@ -1,4 +1,5 @@
-//! Importing jobs. A job remembers its candidate, so that no second import adds it again.
+//! Stores imported jobs. Each job records the candidate that it came from, so that a second import does not add it
+//! again.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -14,22 +15,30 @@ use crate::{
     },
 };
 
+/// The author that the job change log shows for an imported job.
 const IMPORT: &str = "an import";
 
 impl Store {
+    /// Imports the candidates in one transaction, and returns a report for each. A dry run returns the same reports but
+    /// stores nothing.
     pub async fn import_jobs(
         &self,
         candidates: Vec<Candidate>,
         config: Arc<Config>,
-        is_dry: bool,
+        is_dry_run: bool,
     ) -> Result<Vec<Imported>> {
         let import = move |tx: &Tx| {
-            let mut given = HashSet::new();
-            candidates.iter().map(|candidate| import(tx, candidate, &config.catalogue, &mut given, is_dry)).collect()
+            let mut assigned_names = HashSet::new();
+            candidates
+                .iter()
+                .map(|candidate| import(tx, candidate, &config.catalogue, &mut assigned_names, is_dry_run))
+                .collect()
         };
-        if is_dry { self.read(import).await } else { self.write("import_jobs", import).await }
+        if is_dry_run { self.read(import).await } else { self.write("import_jobs", import).await }
     }
 
+    /// Enables the jobs that an import left disabled. A one-shot whose time has passed stays disabled, and is reported
+    /// as overdue.
     pub async fn enable_imported_jobs(&self) -> Result<Enabled> {
         self.write("enable_imported_jobs", |tx: &Tx| {
             let waiting = "SELECT name FROM jobs WHERE disabled = 'imported' AND removed_at IS NULL ORDER BY name";
@@ -51,17 +60,18 @@ impl Store {
     }
 }
 
-/// `given` has the names of this import so far, which a dry run does not find stored.
+/// Imports one candidate. `assigned_names` holds the job names that this import has used so far, which a dry run would
+/// not find in the database.
 fn import(
     tx: &Tx,
     candidate: &Candidate,
-    catalogue: &Catalogue,
-    given: &mut HashSet<String>,
-    is_dry: bool,
+    catalog: &Catalogue,
+    assigned_names: &mut HashSet<String>,
+    is_dry_run: bool,
 ) -> Result<Imported> {
-    let (report, write) = candidate.fit(find(tx, candidate, given)?, catalogue, tx.now);
-    given.extend(report.job.as_ref().map(|job| job.name.clone()));
-    match write.filter(|_| !is_dry) {
+    let (report, write) = candidate.fit(find(tx, candidate, assigned_names)?, catalog, tx.now);
+    assigned_names.extend(report.job.as_ref().map(|job| job.name.clone()));
+    match write.filter(|_| !is_dry_run) {
         None => {}
         Some(Write::Scratch { agent, text }) => drop(heartbeats::replace_scratch(tx, &agent, None, &text)?),
         Some(Write::Job(job)) => {
@@ -80,7 +90,9 @@ fn import(
     Ok(report)
 }
 
-fn find(tx: &Tx, candidate: &Candidate, given: &HashSet<String>) -> Result<Found> {
+/// Loads what importing the candidate depends on: the job from an earlier import, a free name, and the agent's
+/// heartbeat scratch.
+fn find(tx: &Tx, candidate: &Candidate, assigned_names: &HashSet<String>) -> Result<Found> {
     let earlier = "SELECT * FROM jobs WHERE imported_from = $1 AND removed_at IS NULL";
     let earlier = tx.first(earlier, &[&candidate.key], |row| {
         let (job, left_as) = (jobs::read(row)?, row.json::<JobSpec>("imported_spec")?);
@@ -90,7 +102,7 @@ fn find(tx: &Tx, candidate: &Candidate, given: &HashSet<String>) -> Result<Found
         Ok(Earlier { job, left_as, is_untouched })
     })?;
     let mut found = Found { earlier, scratch: heartbeats::scratch(tx, &candidate.agent())?.text, ..Found::default() };
-    for name in candidate.names().filter(|name| !given.contains(name)) {
+    for name in candidate.names().filter(|name| !assigned_names.contains(name)) {
         if jobs::find(tx, &name)?.is_none() {
             found.name = name;
             break;

@@ -1,4 +1,4 @@
-//! What an event gave its run.
+//! Stores the input that a trigger event passed to its run.
 
 use super::{Result, tx::Tx, value::Json};
 use crate::domain::{id::RunId, input::Input, plan::Plan};
@@ -13,7 +13,8 @@ pub(super) fn of_run(tx: &Tx, run: &RunId) -> Result<Option<Input>> {
     })
 }
 
-/// The jobs that brought the run about, and then its own.
+/// Returns the chain of jobs that led to the run, ending with the run's own job. The chain includes that of the root
+/// run of its lineage.
 pub(super) fn trail_of(tx: &Tx, run: &RunId) -> Result<Vec<String>> {
     let plan =
         tx.first("SELECT plan FROM runs WHERE id = $1", &[run], |row| Ok(row.json::<Plan>("plan").ok()))?.flatten();

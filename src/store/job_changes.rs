@@ -1,4 +1,4 @@
-//! The log of who changed which job.
+//! Keeps the log of who changed which job.
 
 use super::{Page, Paging, Result, Store, page::Item, tx::Tx, value::Json};
 use crate::domain::{
@@ -7,7 +7,7 @@ use crate::domain::{
 };
 
 impl Store {
-    /// Newest first.
+    /// Returns a page of the changes to one job or to all jobs, newest first.
     pub async fn job_changes(&self, job: Option<String>, paging: Paging) -> Result<Page<JobChange>> {
         self.read(move |tx: &Tx| {
             let sql = match job {
@@ -29,9 +29,10 @@ impl Store {
     }
 }
 
-/// Nothing is logged where nothing that a person would notice has changed.
+/// Logs the change from `old` to `new`, where `None` means that the job does not exist. Nothing is logged unless the
+/// job was added, removed, edited, enabled or disabled.
 pub(super) fn note(tx: &Tx, old: Option<&Job>, new: Option<&Job>, by: &str) -> Result<()> {
-    let (verb, job) = match (old.filter(|old| old.removed_at.is_none()), new) {
+    let (kind, job) = match (old.filter(|old| old.removed_at.is_none()), new) {
         (None, Some(new)) => (Verb::Added, new),
         (Some(old), None) => (Verb::Removed, old),
         (Some(old), Some(new)) if old.definition.spec != new.definition.spec => (Verb::Edited, new),
@@ -42,6 +43,6 @@ pub(super) fn note(tx: &Tx, old: Option<&Job>, new: Option<&Job>, by: &str) -> R
     };
     tx.fenced(
         "INSERT INTO job_changes (job, at, made_by, verb, spec) VALUES ($1, $2, $3, $4, $5)",
-        &[&job.definition.name, &tx.now, &by, &verb, &Json(&job.definition.spec)],
+        &[&job.definition.name, &tx.now, &by, &kind, &Json(&job.definition.spec)],
     )
 }

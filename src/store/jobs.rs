@@ -1,4 +1,4 @@
-//! Job rows: reading them, and changing their state.
+//! Reads job rows and changes their state.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -32,23 +32,24 @@ use crate::{
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct JobFilter {
-    /// Heartbeats too.
+    /// Include heartbeats.
     pub all: bool,
-    /// Only those whose name has this in it.
+    /// List only the jobs whose name contains this text.
     pub search: String,
-    /// Only those that are disabled, but no one-shot that is done.
+    /// List only disabled jobs, leaving out one-shots that are done.
     pub disabled: bool,
 }
 
+/// A job together with the current state that listings show for it.
 pub struct ListedJob {
     pub job: Job,
     pub last_status: Option<Status>,
     pub health: Health,
-    /// Its open events.
+    /// How many events are open in the job's backlog.
     pub backlog: i64,
-    /// Why its source gives it none.
+    /// The error that stops the job's event source from producing events.
     pub watch_error: Option<String>,
-    /// The oldest of its runs that have not ended.
+    /// The job's oldest run that has not ended.
     pub open_run: Option<RunId>,
     pub pause: Option<Pause>,
 }
@@ -58,11 +59,13 @@ impl Store {
         self.read(move |tx: &Tx| listed(tx, require(tx, &name)?)).await
     }
 
+    /// Returns the job even if it is marked as removed, or `None` if it does not exist or cannot be read.
     pub async fn find_job(&self, name: String) -> Result<Option<Job>> {
         self.read(move |tx: &Tx| readable(tx, &name)).await
     }
 
-    /// By name. A job that cannot be read is left out; `overview` names it.
+    /// Returns a page of the jobs that match the filter, ordered by name. A job that cannot be read is left out, and
+    /// `Store::overview` reports it instead.
     pub async fn jobs(
         &self,
         JobFilter { all, search, disabled }: JobFilter,
@@ -91,7 +94,7 @@ impl Store {
         .await
     }
 
-    /// The last text that the job sent though its model gave the quiet token beside it.
+    /// Returns the job's last remark, which is text that was sent although the model wrote the quiet token beside it.
     pub async fn last_remark(&self, name: String) -> Result<Option<LastAlert>> {
         self.read(move |tx: &Tx| {
             tx.first("SELECT remark, remarked_at FROM jobs WHERE name = $1 AND remark IS NOT NULL", &[&name], |row| {
@@ -127,20 +130,21 @@ impl Store {
         .await
     }
 
-    /// The job's cursor stays where it is, unless this error is the one that disables it.
-    /// The error is dropped if the job has changed since `revision`, because that change may have mended it.
+    /// Records that the job's schedule could not be computed, and disables the job after too many such errors. Until
+    /// then its cursor does not move. The error is ignored if the job has changed since `revision`, because that change
+    /// may have fixed it.
     pub async fn note_schedule_error(&self, name: String, revision: i64, cause: String) -> Result<()> {
         self.write("note_schedule_error", move |tx: &Tx| {
             if tx.scalar("SELECT revision FROM jobs WHERE name = $1", &[&name])? != Some(revision) {
                 return Ok(());
             }
             let mut health = health(tx, &name)?;
-            let is_one_too_many = health.note_schedule_error(tx.now);
+            let should_disable = health.note_schedule_error(tx.now);
             set_health(tx, &name, &health)?;
-            if !is_one_too_many {
+            if !should_disable {
                 return Ok(());
             }
-            // No command could enable a heartbeat again.
+            // A heartbeat is only reported and never disabled, because no command could enable it again.
             if tx.scalar("SELECT source FROM jobs WHERE name = $1", &[&name])? == Some(Source::Heartbeat) {
                 let text = format!("Job \"{name}\" waits until its schedule can be worked out again: {cause}");
                 let notice = Notice::about_job(Audience::Owner, &name, text);
@@ -156,6 +160,7 @@ impl Store {
     }
 }
 
+/// Inserts a job, and returns `false` if one with that name already exists.
 pub(super) fn insert(tx: &Tx, job @ Job { anchor, next_at, disabled, .. }: &Job) -> Result<bool> {
     let Definition { name, source, spec, timing, enabled, keep, creator, pin, .. } = &job.definition;
     let creator = creator.as_ref().map(Json);
@@ -172,6 +177,7 @@ pub(super) fn insert(tx: &Tx, job @ Job { anchor, next_at, disabled, .. }: &Job)
     Ok(is_new)
 }
 
+/// Stores the job's event binding, and the columns by which jobs are looked up by their event source.
 pub(super) fn set_intake(tx: &Tx, job: &Definition) -> Result<()> {
     tx.fenced(
         "UPDATE jobs SET intake = $2, fed_by = $3, follows = $4 WHERE name = $1",
@@ -179,15 +185,17 @@ pub(super) fn set_intake(tx: &Tx, job: &Definition) -> Result<()> {
     )
 }
 
+/// Replaces `old` with `job`, and updates the slots, health, runs, watch and backlog that the change affects. The write
+/// is fenced by the revision of `old`.
 pub(super) fn update(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
     let Definition { name, source, spec, timing, enabled, keep, creator, pin, .. } = &job.definition;
-    // Slots that were due under the old definition, and that the new one will never admit.
+    // Slots that were due under the old definition are recorded as missed if the new one will never admit them.
     let unstaggered = |job: &Job| job.next_at.map(|at| at - job.definition.timing.stagger);
     let keeps_its_slots = unstaggered(job) == unstaggered(old) || timing.is_once() && job.anchor == old.anchor;
     if !keeps_its_slots && old.removed_at.is_none() {
         skips::record_due(tx, old, tx.now, Why::missed("its job was changed or stopped before it could be admitted"))?;
     }
-    // The old slots have other times, so their runs say nothing of the new ones.
+    // The old slots had different times, so their runs cannot tell a backfill which of the new slots took effect.
     if *timing != old.definition.timing && old.last_due_at.is_some() {
         tx.execute("UPDATE jobs SET doubtful_until = $2 WHERE name = $1", &[name, &tx.now])?;
     }
@@ -258,20 +266,23 @@ pub(super) fn read(row: &Row) -> Result<Job> {
     })
 }
 
-/// The inner error says why the row cannot be read.
+/// Looks up a job, even one that is marked as removed. The inner error says why its row cannot be read.
 pub(super) fn find(tx: &Tx, name: &str) -> Result<Option<Result<Job>>> {
     tx.first("SELECT * FROM jobs WHERE name = $1", &[&name], |row| Ok(read(row)))
 }
 
+/// Returns the job even if it is marked as removed, or `None` if it does not exist or its row cannot be read.
 pub(super) fn readable(tx: &Tx, name: &str) -> Result<Option<Job>> {
     Ok(find(tx, name)?.and_then(Result::ok))
 }
 
+/// Returns the job, or a not-found error if it does not exist or is marked as removed.
 pub(super) fn require(tx: &Tx, name: &str) -> Result<Job> {
     tx.first("SELECT * FROM jobs WHERE name = $1 AND removed_at IS NULL", &[&name], read)?
         .ok_or_else(|| no_such_job(tx, name))
 }
 
+/// Returns the not-found error for a job name, which suggests a similar name if there is one.
 pub(super) fn no_such_job(tx: &Tx, name: &str) -> super::StoreError {
     match tx.column::<String>("SELECT name FROM jobs WHERE removed_at IS NULL", &[]) {
         Ok(names) => Problem::not_found(unknown("job", name, names)).hint("See `tend jobs list --all`.").into(),
@@ -280,7 +291,8 @@ pub(super) fn no_such_job(tx: &Tx, name: &str) -> super::StoreError {
 }
 
 pub(super) fn listed(tx: &Tx, job: Job) -> Result<ListedJob> {
-    let (name, latest) = (&job.definition.name, "SELECT status FROM runs WHERE job = $1 ORDER BY seq DESC LIMIT 1");
+    let name = &job.definition.name;
+    let latest = "SELECT status FROM runs WHERE job = $1 ORDER BY seq DESC LIMIT 1";
     let (backlog, watch_error) = match job.definition.intake {
         Some(_) => (backlog::length(tx, name)?, tx.scalar("SELECT watch_error FROM jobs WHERE name = $1", &[name])?),
         None => (0, None),
@@ -302,17 +314,20 @@ pub(super) fn all_readable(tx: &Tx) -> Result<Vec<Job>> {
     Ok(tx.all("SELECT * FROM jobs", &[], |row| Ok(read(row).ok()))?.into_iter().flatten().collect())
 }
 
+/// Returns the readable jobs that agents have created, ordered by name.
 pub(super) fn of_agents(tx: &Tx) -> Result<Vec<Job>> {
     let jobs = tx.all("SELECT * FROM jobs WHERE source = 'agent' ORDER BY name", &[], |row| Ok(read(row).ok()))?;
     Ok(jobs.into_iter().flatten().collect())
 }
 
+/// Clears the job's schedule fault, if it has one, and reports the recovery to the owner.
 pub(super) fn mend_schedule(tx: &Tx, name: &str) -> Result<()> {
     let notice = Notice::about_job(Audience::Owner, name, format!("The schedule of job \"{name}\" works again."));
     notices::mend(tx, &Cause::Schedule(name.to_owned()), &notice)
 }
 
-/// Damage to these counts is no reason to stop the job.
+/// Returns the job's health. An unreadable value counts as the default, because damage to these counters is no reason
+/// to stop the job.
 pub(super) fn health(tx: &Tx, name: &str) -> Result<Health> {
     let stored = tx.first("SELECT health FROM jobs WHERE name = $1", &[&name], |row| Ok(row.json("health").ok()))?;
     Ok(stored.flatten().unwrap_or_default())
@@ -322,7 +337,8 @@ pub(super) fn set_health(tx: &Tx, name: &str, health: &Health) -> Result<()> {
     tx.execute("UPDATE jobs SET health = $2 WHERE name = $1", &[&name, &Json(health)]).map(drop)
 }
 
-/// For any move but an admission's, which it fences off.
+/// Moves the job's cursor for any reason other than an admission. This increments the job's revision, so an admission
+/// that was planned from the old cursor fails its fence.
 pub(super) fn move_cursor(tx: &Tx, name: &str, next_at: Option<Moment>, last_due_at: Option<Moment>) -> Result<()> {
     tx.announce(Change::Job { name: name.to_owned() });
     tx.fenced(
@@ -331,8 +347,10 @@ pub(super) fn move_cursor(tx: &Tx, name: &str, next_at: Option<Moment>, last_due
     )
 }
 
+/// Disables a job and sends `notice`. Does nothing if the job is unreadable, is already disabled, or would never fire
+/// again.
 pub(super) fn disable(tx: &Tx, name: &str, why: Disabled, notice: &Notice) -> Result<()> {
-    let has_more_to_come = |old: &Job| old.next_at.is_some() || old.definition.intake.is_some() && old.is_on();
+    let can_fire_again = |old: &Job| old.next_at.is_some() || old.definition.intake.is_some() && old.is_on();
     let Some(old) = readable(tx, name)?.filter(|old| old.disabled.is_none() && has_more_to_come(old)) else {
         return Ok(());
     };
@@ -341,7 +359,7 @@ pub(super) fn disable(tx: &Tx, name: &str, why: Disabled, notice: &Notice) -> Re
     notices::send(tx, notice)
 }
 
-/// Disables a one-shot whose slot has had its run, unless it has been given a new time since.
+/// Disables a one-shot whose slot at `due_at` has had its run, unless the job has since been given a new time.
 pub(super) fn retire(tx: &Tx, job: &str, due_at: Moment, why: Disabled) -> Result<()> {
     tx.announce(Change::Job { name: job.to_owned() });
     tx.execute(
@@ -351,24 +369,26 @@ pub(super) fn retire(tx: &Tx, job: &str, due_at: Moment, why: Disabled) -> Resul
     .map(drop)
 }
 
+/// Marks a one-shot as done if it was disabled as failed, skipped or interrupted.
 pub(super) fn mend_one_shot(tx: &Tx, job: &str) -> Result<()> {
-    let mend = "UPDATE jobs SET disabled = 'done', revision = revision + 1
+    let mark_done = "UPDATE jobs SET disabled = 'done', revision = revision + 1
                 WHERE name = $1 AND disabled || '' IN ('failed', 'skipped', 'interrupted')";
-    if tx.execute(mend, &[&job])? {
+    if tx.execute(mark_done, &[&job])? {
         tx.announce(Change::Job { name: job.to_owned() });
     }
     Ok(())
 }
 
-/// Its history stays.
+/// Deletes a job and its fault state, and withdraws its backlog. The history of its runs is kept.
 pub(super) fn delete(tx: &Tx, name: &str) -> Result<()> {
     tx.execute("DELETE FROM jobs WHERE name = $1", &[&name])?;
     backlog::withdraw(tx, name)?;
-    let causes = [Cause::Job, Cause::Schedule, Cause::Backlog, Cause::Echo, Cause::Watch];
-    causes.iter().try_for_each(|cause| notices::forget(tx, &cause(name.to_owned())))
+    let fault_kinds = [Cause::Job, Cause::Schedule, Cause::Backlog, Cause::Echo, Cause::Watch];
+    fault_kinds.iter().try_for_each(|kind| notices::forget(tx, &kind(name.to_owned())))
 }
 
-/// Deletes the one-shot of `run` once that has succeeded and its result has arrived.
+/// Deletes the one-shot job of `run` once the job is done and the run's result has been delivered, unless the job has
+/// `keep` set.
 pub(super) fn delete_if_done(tx: &Tx, run: &RunId) -> Result<()> {
     let done = tx.scalar(
         "SELECT name FROM jobs WHERE disabled || '' = 'done' AND NOT keep

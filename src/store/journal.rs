@@ -1,4 +1,5 @@
-//! A worker's pen: the claimed run, and the fenced writes that add to its steps. No secret gets past it.
+//! Records the steps of a claimed run. Writes to steps are fenced by the run's attempt, and secrets are redacted before
+//! they are stored.
 
 use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -19,15 +20,16 @@ use crate::domain::{
     tool::EffectClass,
 };
 
+/// A worker's handle on the run that it has claimed, through which it records each step.
 pub struct Journal {
     pub store: Store,
-    /// Its steps are always what the store has.
+    /// The claimed run. Its steps always match those in the store.
     pub run: OpenRun,
     pub redactor: Redactor,
     pub write_time: WriteTime,
 }
 
-/// How long the steps of a run have waited to be written, which on a full disk can be hours.
+/// Measures how long a run has spent waiting for its steps to be written, which can be hours on a full disk.
 #[derive(Clone, Default)]
 pub struct WriteTime(Arc<Mutex<Writes>>);
 
@@ -38,11 +40,13 @@ struct Writes {
 }
 
 impl WriteTime {
+    /// Returns the time spent so far, including that of a write that is still in progress.
     pub fn total(&self) -> Duration {
         let writes = self.writes();
         writes.finished + writes.current_since.map_or(Duration::ZERO, |since| since.elapsed())
     }
 
+    /// Awaits `write` and adds its duration to the total, even if the future is dropped before it completes.
     async fn count<T>(&self, write: impl Future<Output = T>) -> T {
         struct Counting<'a>(&'a WriteTime);
         impl Drop for Counting<'_> {
@@ -62,7 +66,7 @@ impl WriteTime {
 }
 
 impl Journal {
-    /// The step's effect may begin only after this returns.
+    /// Commits a new step as started. The step's effect may begin only after this returns.
     pub async fn begin_step(&mut self, action: Action, effect: EffectClass) -> Result<()> {
         let (run, step) = (self.run.id.clone(), self.next_step(action, effect));
         let begin = move |tx: &Tx| begin(tx, &run, &step);
@@ -70,8 +74,8 @@ impl Journal {
         Ok(())
     }
 
-    /// As `begin_step`, if the budgets have room. `estimate` is charged if the call is cut short.
-    /// `effects` are committed with the step.
+    /// Commits a model call as started, together with `effects`. If a budget has no room for the call, this starts
+    /// nothing and returns the exceeded limit. `estimate` is charged if the call never finishes.
     pub async fn begin_call(
         &mut self,
         action: Action,
@@ -83,9 +87,9 @@ impl Journal {
         let (run, account) = (self.run.id.clone(), account.clone());
         let step = Step { usage: Some(estimate), ..self.next_step(action, effect) };
         let begin = move |tx: &Tx| {
-            if let Some(overdrawn) = spend::overdrawn(tx, &account)? {
-                // That may have raised a notice, which is a write like any other.
-                return attempts::fence(tx, &run, step.attempt).map(|()| Err(overdrawn));
+            if let Some(exceeded) = spend::overdrawn(tx, &account)? {
+                // The budget check may have queued a notice, and that write must be fenced like any other.
+                return attempts::fence(tx, &run, step.attempt).map(|()| Err(exceeded));
             }
             let step = begin(tx, &run, &step)?;
             tx.fenced(
@@ -102,38 +106,39 @@ impl Journal {
             .err())
     }
 
-    /// A failure here costs only one of the two ways to find the child after a crash, so it is not the step's.
+    /// Records the child process of the current step. A failure is only logged and does not fail the step, because this
+    /// is just one of two ways to find the child after a crash.
     pub async fn note_child(&self, child: Option<Child>) {
         let (run, attempt, number) = (self.run.id.clone(), self.run.attempt, self.last_number());
-        let note = move |tx: &Tx| {
+        let record = move |tx: &Tx| {
             attempts::fence(tx, &run, attempt)?;
             let child = child.as_ref().map(Json);
             tx.fenced("UPDATE steps SET child = $3 WHERE run = $1 AND number = $2", &[&run, &number, &child])
         };
-        if let Err(error) = self.store.write("note_child", note).await {
+        if let Err(error) = self.store.write("note_child", record).await {
             tracing::warn!("cannot note the child of {}: {error}", self.run.id);
         }
     }
 
     /// Records what an outside agent has used so far, which is charged if its step never ends. Returns the limit that
-    /// this has reached, if any.
+    /// the usage has reached, if any.
     pub async fn note_usage(&mut self, account: &Account, spend: Spend) -> Result<Option<Overdrawn>> {
         let (run, attempt, number) = (self.run.id.clone(), self.run.attempt, self.last_number());
         let account = account.clone();
-        let note = move |tx: &Tx| {
+        let record = move |tx: &Tx| {
             attempts::fence(tx, &run, attempt)?;
             tx.fenced("UPDATE steps SET usage = $3 WHERE run = $1 AND number = $2", &[&run, &number, &Json(spend)])?;
             spend::limit_reached(tx, &account, spend)
         };
-        let overdrawn = self.store.insist("note_usage", note).await?;
+        let exceeded = self.store.insist("note_usage", record).await?;
         if let Some(step) = self.run.steps.last_mut() {
             step.usage = Some(spend);
         }
-        Ok(overdrawn)
+        Ok(exceeded)
     }
 
-    /// Records a call that an outside agent made of an internal tool, in one commit with its effects. The agent's own
-    /// step moves down behind it, because recovery takes only the last step to be unfinished.
+    /// Records an outside agent's call to an internal tool, in one commit with its effects. The agent's own step is
+    /// renumbered to come after the call, because recovery assumes that only the last step can be unfinished.
     pub async fn record_inner_call(&mut self, call: ToolCall, result: StepResult, effects: Vec<Effect>) -> Result<()> {
         let (run, number) = (self.run.id.clone(), self.last_number());
         let result = Some(self.redactor.data(result));
@@ -149,16 +154,17 @@ impl Journal {
         Ok(())
     }
 
-    /// Adds news of Tend's own to the turn, as a message.
-    pub async fn tell(&mut self, news: &'static str) -> Result<()> {
-        self.take_input("tell", move |_, _| Ok(vec![news.to_owned()])).await
+    /// Adds a note from Tend itself to the turn, as an input message.
+    pub async fn tell(&mut self, text: &'static str) -> Result<()> {
+        self.take_input("tell", move |_, _| Ok(vec![text.to_owned()])).await
     }
 
+    /// Stores the result of the current step, in one commit with `effects`.
     pub async fn finish_step(&mut self, result: StepResult, effects: Vec<Effect>) -> Result<()> {
         self.finish(result, effects, None).await
     }
 
-    /// As `finish_step`, and charges what the call used.
+    /// Stores the result of the current model call and charges `spend` to `account`, in one commit with `effects`.
     pub async fn finish_call(
         &mut self,
         result: StepResult,
@@ -169,12 +175,13 @@ impl Journal {
         self.finish(result, effects, Some((account, spend))).await
     }
 
-    /// For consequences that no step has.
+    /// Applies effects that do not belong to any step. This write is not fenced.
     pub async fn note(&self, effects: Vec<Effect>) -> Result<()> {
         self.store.insist("note", move |tx: &Tx| effects::apply(tx, &effects)).await
     }
 
-    /// Taking texts and making a step of them are one commit, so each joins the turn once.
+    /// Adds the texts that `take` returns to the turn as one input step, if there are any. Taking the texts and storing
+    /// the step are one commit, so each text joins the turn exactly once.
     pub(super) async fn take_input(
         &mut self,
         event: &'static str,
@@ -194,9 +201,11 @@ impl Journal {
     }
 
     async fn finish(&mut self, result: StepResult, effects: Vec<Effect>, bill: Option<(Account, Spend)>) -> Result<()> {
-        let (run, step) = (self.run.id.clone(), self.run.steps.last_mut().ok_or(StoreError::Fenced)?);
+        let run = self.run.id.clone();
+        let step = self.run.steps.last_mut().ok_or(StoreError::Fenced)?;
         let (attempt, number) = (step.attempt, step.number);
-        let (result, usage) = (self.redactor.data(result), bill.as_ref().map(|&(_, spend)| spend));
+        let result = self.redactor.data(result);
+        let usage = bill.as_ref().map(|&(_, spend)| spend);
         let stored = result.clone();
         let finish = move |tx: &Tx| {
             attempts::fence(tx, &run, attempt)?;
@@ -225,6 +234,7 @@ impl Journal {
     }
 }
 
+/// Inserts `step` as started at the current time, fenced by its attempt. Returns the step as stored.
 fn begin(tx: &Tx, run: &RunId, step: &Step) -> Result<Step> {
     let step = Step { started_at: tx.now, ..step.clone() };
     attempts::fence(tx, run, step.attempt)?;

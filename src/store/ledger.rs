@@ -1,4 +1,4 @@
-//! Reading the ledger: what ran, and what became of it.
+//! Reads the ledger, which is the history of runs and their outcomes.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -25,11 +25,13 @@ use crate::{
     },
 };
 
+/// Selects the runs that `Store::runs` lists.
 pub enum RunFilter {
     Job(String),
-    /// Those of the jobs that it made.
+    /// The runs of the jobs that this creator made.
     Creator(Creator),
-    /// Without `all`, only tasks: no chat turns, ticks or wakes, and of a goal only its segments.
+    /// The runs of any job or of none. Unless `all` is set, only tasks are listed, which excludes chat turns, heartbeat
+    /// ticks, wakes, and a goal's evaluations and memos.
     Ledger {
         status: Option<Status>,
         all: bool,
@@ -61,6 +63,7 @@ impl Store {
         .await
     }
 
+    /// Returns the run if it belongs to `creator`. Any other run is reported as not found.
     pub async fn run_of(&self, creator: Creator, id: RunId) -> Result<Run> {
         self.read(move |tx: &Tx| {
             let run =
@@ -80,8 +83,9 @@ impl Store {
         .await
     }
 
-    /// The few runs that tell how a job stands: what a person has yet to settle, the oldest that is open, the latest
-    /// that did any work, and a recent skip. Oldest first.
+    /// Returns the few runs that explain a job's current state, oldest first. They are the latest unresolved lost run,
+    /// the latest run with a failed or unknown delivery, the oldest open run, the latest ended run that was not
+    /// skipped, and a recent skip.
     pub async fn telling_runs(&self, job: String) -> Result<Vec<RunId>> {
         self.read(move |tx: &Tx| {
             tx.column(
@@ -100,7 +104,7 @@ impl Store {
         .await
     }
 
-    /// Newest first.
+    /// Returns a page of the runs that match `filter`, newest first.
     pub async fn runs(&self, filter: RunFilter, paging: Paging) -> Result<Page<Run>> {
         self.read(move |tx: &Tx| {
             let (before, rows) = (paging.before_seq()?, paging.rows());
@@ -113,7 +117,7 @@ impl Store {
             };
             match &filter {
                 RunFilter::Job(job) => {
-                    // A job that is gone still has its history.
+                    // A job that has been deleted still has a history, so its runs also prove that the name is valid.
                     let known = "SELECT 1 FROM jobs WHERE name = $1 UNION ALL SELECT 1 FROM runs WHERE job = $1 LIMIT 1";
                     tx.scalar::<i64>(known, &[job])?.ok_or_else(|| jobs::no_such_job(tx, job))?;
                     page("SELECT * FROM runs WHERE job = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2", &[&before, &rows, job])
@@ -138,6 +142,7 @@ impl Store {
     }
 }
 
+/// Builds a ledger entry from a row of `runs`, deriving its delivery status from the run's messages.
 pub(super) fn read(tx: &Tx, row: &Row) -> Result<Run> {
     let (id, status): (RunId, Status) = (row.get("id")?, row.get("status")?);
     let messages = tx.column("SELECT status FROM messages WHERE run = $1 AND NOT notice", &[&id])?;
@@ -149,7 +154,7 @@ pub(super) fn read(tx: &Tx, row: &Row) -> Result<Run> {
         agent: row.get("agent")?,
         session: row.get("session")?,
         route: row.get("route")?,
-        // While it is open, that is only the reason of a cancel that is under way.
+        // For an open run the column only holds the reason for a pending cancellation, which is not shown.
         reason: row.get::<Option<_>>("reason")?.filter(|_| !status.is_open()),
         due_at: row.get("due_at")?,
         count: row.get("count")?,

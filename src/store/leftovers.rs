@@ -1,29 +1,33 @@
-//! The children that a dead gateway may have left on its host. Its heir may be on another, so its next boot ends them.
+//! Records the child processes that a dead gateway may have left running. Its successor may be on another host, so the
+//! dead gateway kills these orphans itself when it next boots.
 
 use super::{Result, Store, tx::Tx};
 use crate::domain::{id::GatewayId, journal::Child};
 
 impl Store {
-    /// Their marks, and those of them that are known.
-    pub async fn leftovers(&self, seat: String) -> Result<(Vec<String>, Vec<Child>)> {
+    /// Returns the orphans recorded for this gateway instance: the run or watch ids that mark their environments, and
+    /// the identities of those processes that were recorded.
+    pub async fn leftovers(&self, instance_key: String) -> Result<(Vec<String>, Vec<Child>)> {
         self.read(move |tx: &Tx| {
-            let left = "SELECT mark, child FROM leftovers WHERE seat = $1";
-            let left =
-                tx.all(left, &[&seat], |row| Ok((row.get::<String>("mark")?, row.json::<Child>("child").ok())))?;
-            let (marks, children): (_, Vec<_>) = left.into_iter().unzip();
+            let orphans = "SELECT mark, child FROM leftovers WHERE seat = $1";
+            let orphans = tx.all(orphans, &[&instance_key], |row| {
+                Ok((row.get::<String>("mark")?, row.json::<Child>("child").ok()))
+            })?;
+            let (marks, children): (_, Vec<_>) = orphans.into_iter().unzip();
             Ok((marks, children.into_iter().flatten().collect()))
         })
         .await
     }
 
-    pub async fn forget_leftovers(&self, seat: String) -> Result<()> {
+    pub async fn forget_leftovers(&self, instance_key: String) -> Result<()> {
         self.write("forget_leftovers", move |tx: &Tx| {
-            tx.execute("DELETE FROM leftovers WHERE seat = $1", &[&seat]).map(drop)
+            tx.execute("DELETE FROM leftovers WHERE seat = $1", &[&instance_key]).map(drop)
         })
         .await
     }
 }
 
+/// Records the child processes of the dead gateway's watches and open attempts as possible orphans.
 pub(super) fn note(tx: &Tx, dead: &GatewayId) -> Result<()> {
     tx.execute(
         "INSERT INTO leftovers (seat, mark, child, at)

@@ -1,4 +1,4 @@
-//! Reading the outbox and the inbox.
+//! Reads the messages in the outbox and the inbox.
 
 use super::{
     Page, Paging, Result, Store,
@@ -27,7 +27,7 @@ impl Store {
         self.read(move |tx: &Tx| require(tx, &id)).await
     }
 
-    /// Newest first.
+    /// Returns a page of the messages that match `filter`, newest first.
     pub async fn messages(&self, filter: MessageFilter, paging: Paging) -> Result<Page<Message>> {
         self.read(move |tx: &Tx| {
             let (sql, wanted): (_, &dyn Param) = match &filter {

@@ -1,4 +1,4 @@
-//! Moving a SQLite state into PostgreSQL.
+//! Moves the contents of a SQLite database into PostgreSQL.
 
 use std::path::PathBuf;
 
@@ -13,22 +13,24 @@ use super::{
 };
 use crate::{calendar::Moment, domain::problem::Problem};
 
-/// A gateway that has had no job and no work leaves rows only in these.
+/// The tables whose rows a move may overwrite. A gateway that has had no jobs and no work leaves rows only in these.
 const REPLACED: [&str; 4] = ["duties", "gateways", "pins", "settings"];
 
-/// Tells one state from any other, and from itself after more work: its last gateways, its last write, and its restore.
+/// Distinguishes a SQLite database from any other, and from itself after further work. It holds the ids of the latest
+/// gateways, the time of the last write, and the time of a restore.
 pub(super) type Fingerprint = (Vec<String>, Option<Moment>, Option<Moment>);
 
 impl Store {
-    /// All of it in one transaction. No gateway may be running on the file. Returns how many rows there were, which is
-    /// none if a move that was cut short had stored them.
+    /// Copies the SQLite database at `path` into this PostgreSQL store in one transaction. No gateway may be running on
+    /// the file. Returns the number of rows copied, which is 0 if an interrupted move had already stored them.
     pub async fn take_in(&self, path: PathBuf) -> Result<usize> {
         self.apart(move |postgres| {
             let sqlite = file::open(&path)?;
             if let Some(damage) = sqlite.damage()?.first() {
                 return Err(Problem::failed(format!("{} is damaged: {damage}", path.display())).into());
             }
-            let (tables, source) = (transfer::tables(&sqlite)?, Tx::timeless(&sqlite));
+            let tables = transfer::tables(&sqlite)?;
+            let source = Tx::timeless(&sqlite);
             let fingerprint: Fingerprint = (
                 source.column("SELECT id FROM gateways ORDER BY id", &[])?,
                 Setting::Clock.get(&source)?,
@@ -42,7 +44,8 @@ impl Store {
             make_room(&tx, &tables)?;
             let rows = transfer::copy(&tables, &sqlite, postgres)?;
             Setting::MovedFrom.set(&tx, &fingerprint)?;
-            // The lock on the state folder proves them dead, and here nothing else would.
+            // The lock on the state folder proves that the copied gateways are dead. Nothing in PostgreSQL would show
+            // that, so they are marked as stopped.
             postgres.batch("UPDATE gateways SET state = 'stopped'; ANALYZE runs, jobs, messages")?;
             file::close(sqlite)?;
             postgres.commit(&News::default()).map(|()| rows)
@@ -51,6 +54,8 @@ impl Store {
     }
 }
 
+/// Empties the `REPLACEABLE_TABLES` of the target database. Fails if a gateway is running on it, or if any other table
+/// has rows.
 fn make_room(tx: &Tx, tables: &[Table]) -> Result<()> {
     if let Some(name) = gateways::any_running(tx)? {
         return Err(Problem::failed(format!("gateway {name:?} is running on it")).hint("Stop it first.").into());

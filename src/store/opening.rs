@@ -1,4 +1,4 @@
-//! Opens the store, and starts its threads: one that writes, and those that read.
+//! Opens the store, and starts the threads that write to it and read from it.
 
 use std::{future::pending, sync::Arc};
 
@@ -21,35 +21,39 @@ use crate::{
     domain::problem::Problem,
 };
 
-/// Bounds how long the first of a group waits for the last.
+/// How many transactions are committed as one group. This limits how long the first waits for the last.
 const LARGEST_GROUP: usize = 256;
-/// These mostly wait for the network. SQLite has one.
+/// How many reader threads a PostgreSQL store has. It has several because they mostly wait for the network, whereas
+/// SQLite has one.
 const POSTGRES_READERS: usize = 3;
 
+/// Whether opening the store may migrate its database.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Opening {
+    /// Creates the database or migrates it to the current format, if necessary.
     Migrated,
-    /// This needs no lock on the state folder.
+    /// Requires the database to be in the current format already. This needs no lock on the state folder.
     AsItIs,
 }
 
 impl Store {
     pub async fn open(
-        places: &Places,
+        paths: &Places,
         database: Option<&Database>,
-        opening: Opening,
+        mode: Opening,
         bus: &Bus,
     ) -> std::result::Result<Self, Problem> {
         let opened = async {
-            let (location, terms) = (Location::new(places, database)?, Arc::new(watch::Sender::new(Term::new())));
+            let location = Location::new(paths, database)?;
+            let terms = Arc::new(watch::Sender::new(Term::new()));
             let writer = match &location.server {
-                None if opening == Opening::AsItIs => Box::new(file::open_current(&location.file)?) as Box<dyn Driver>,
+                None if mode == Opening::AsItIs => Box::new(file::open_current(&location.file)?) as Box<dyn Driver>,
                 None => Box::new(file::open(&location.file)?),
                 Some(server) => {
                     Box::pin(relay::refuse_a_pooler(server)).await?;
-                    let (postgres, state) =
-                        (Postgres::new(server.clone(), terms.clone(), LONG_PATIENCE), places.state.clone());
-                    blocking(move || match opening {
+                    let postgres = Postgres::new(server.clone(), terms.clone(), LONG_PATIENCE);
+                    let state = paths.state.clone();
+                    blocking(move || match mode {
                         Opening::Migrated => format::migrate(&postgres, &state),
                         Opening::AsItIs => format::require_current(&postgres),
                     })
@@ -57,14 +61,16 @@ impl Store {
                     location.connect(&terms, PATIENCE)?
                 }
             };
-            let open_files = location.server.is_none().then(|| OpenFiles::of(places));
+            let open_files = location.server.is_none().then(|| OpenFiles::of(paths));
             Self::over(location, writer, terms, Faults { open_files, ..Faults::default() }, bus)
         };
-        opened.await.map_err(|error| error.of(places, database))
+        opened.await.map_err(|error| error.of(paths, database))
     }
 
+    /// Starts the store's threads. The writer thread uses `writer`, and each other thread gets a new connection.
     fn over(location: Location, writer: Box<dyn Driver>, terms: Terms, faults: Faults, bus: &Bus) -> Result<Self> {
-        let (faults, is_shared) = (Arc::new(faults), location.server.is_some());
+        let faults = Arc::new(faults);
+        let is_shared = location.server.is_some();
         let committer = |driver| Committer { driver, faults: faults.clone(), bus: bus.clone() };
         let pool = |name, size, run| {
             let connections = (0..size).map(|_| location.connect(&terms, PATIENCE).map(committer));
@@ -72,10 +78,10 @@ impl Store {
         };
         Ok(Self {
             writer: serve("store-writer", vec![committer(writer)], LARGEST_GROUP, Committer::write)?,
-            reader: pool("store-reader", if is_shared { POSTGRES_READERS } else { 1 }, |committer, one| {
-                committer.run(Access::Read, one)
+            reader: pool("store-reader", if is_shared { POSTGRES_READERS } else { 1 }, |committer, batch| {
+                committer.run(Access::Read, batch)
             })?,
-            aside: pool("store-lease", is_shared.into(), |committer, one| committer.run(Access::Aside, one))?,
+            aside: pool("store-lease", is_shared.into(), |committer, batch| committer.run(Access::Aside, batch))?,
             location: location.into(),
             terms,
             faults,
@@ -83,12 +89,13 @@ impl Store {
         })
     }
 
-    /// Whether other gateways may use it too.
+    /// Returns whether other gateways may use the same database, which is the case with PostgreSQL.
     pub fn is_shared(&self) -> bool {
         self.location.server.is_some()
     }
 
-    /// Moves SQLite's log into its main file, so that the next boot need not read it.
+    /// Moves SQLite's write-ahead log into its main file, so that the next boot need not read the log. Does nothing on
+    /// PostgreSQL.
     pub async fn empty_the_log(&self) -> Result<()> {
         if self.is_shared() {
             Ok(())
@@ -97,7 +104,7 @@ impl Store {
         }
     }
 
-    /// Brings what the other gateways commit to this one's bus. Never returns.
+    /// Forwards the notifications that other gateways commit to this gateway's bus. Never returns.
     pub async fn relay(&self, bus: &Bus) {
         match self.location.server.clone() {
             Some(server) => Box::pin(relay::relay(server, bus)).await,

@@ -1,4 +1,4 @@
-//! A message's way from the queue to its receipt.
+//! Moves outgoing messages through the outbox: queues them, starts their send attempts, and records the outcomes.
 
 use std::sync::Arc;
 
@@ -25,19 +25,22 @@ use crate::{
     },
 };
 
+/// The send attempts that `Store::begin_sends` has started, and when to call it again.
 #[derive(Debug, Default)]
 pub struct Sends {
     pub sends: Vec<Send>,
-    /// When a waiting message is next due, or will count as stuck.
+    /// The next time at which a pending message becomes due or counts as stuck.
     pub next_at: Option<Moment>,
 }
 
+/// The oldest pending message of a route.
 struct Head {
     id: MessageId,
     route: Route,
     error: Option<String>,
     next_try_at: Moment,
-    /// Absent once the wait has been reported, and where only notices wait: those never cause another.
+    /// When the route counts as stuck. This is `None` if the message has no error, if the delay has already been
+    /// reported, or if only notices are waiting, because a notice never causes another notice.
     stuck_at: Option<Moment>,
 }
 
@@ -46,21 +49,24 @@ impl Store {
         self.write("queue_message", move |tx: &Tx| messages::require(tx, &queue(tx, &message)?)).await
     }
 
-    /// Unless its sender has had that many within an hour.
-    pub async fn queue_one_of(&self, most: i64, message: NewMessage) -> Result<Message> {
+    /// Queues a message, or fails with a conflict if its job has already queued `hourly_limit` messages in the last
+    /// hour.
+    pub async fn queue_one_of(&self, hourly_limit: i64, message: NewMessage) -> Result<Message> {
         self.write("queue_message", move |tx: &Tx| {
-            let lately = "SELECT count(*) FROM messages WHERE queued_at > $1 AND job = $2";
-            if tx.scalar(lately, &[&(tx.now - Span::hours(1)), &message.job])? >= Some(most) {
-                return Err(
-                    Problem::conflict(format!("{most} messages an hour is the limit; send this one later")).into()
-                );
+            let recent = "SELECT count(*) FROM messages WHERE queued_at > $1 AND job = $2";
+            if tx.scalar(recent, &[&(tx.now - Span::hours(1)), &message.job])? >= Some(hourly_limit) {
+                return Err(Problem::conflict(format!(
+                    "{hourly_limit} messages an hour is the limit; send this one later"
+                ))
+                .into());
             }
             messages::require(tx, &queue(tx, &message)?)
         })
         .await
     }
 
-    /// Commits as being sent the oldest waiting message of each idle route, if it is due.
+    /// Marks the oldest pending message of each idle route as being sent, if it is due, and reports routes that are
+    /// stuck. Starts nothing if this gateway is draining while another is ready, or if it may only take pinned work.
     pub async fn begin_sends(&self) -> Result<Sends> {
         self.write("begin_sends", |tx: &Tx| {
             let mut due = Sends::default();
@@ -92,20 +98,26 @@ impl Store {
         .await
     }
 
-    /// The sends that the gateways whose heir this is began, and never settled.
+    /// Returns the send attempts that have no recorded outcome and were started by the dead gateways that this one is
+    /// recovering.
     pub async fn unsettled_sends(&self) -> Result<Vec<Send>> {
         self.read(|tx: &Tx| {
-            let spared = gateways::spared(tx, Leavings::Inherited)?;
+            let excluded_owners = gateways::spared(tx, Leavings::Inherited)?;
             let sending = "SELECT id, coalesce(sender, '') AS sender FROM messages WHERE status = 'sending'";
             let sending = tx.all(sending, &[], |row| Ok((row.get("id")?, row.get("sender")?)))?;
-            sending.iter().filter(|(_, sender)| !spared.contains(sender)).map(|(id, _)| send_of(tx, id)).collect()
+            sending
+                .iter()
+                .filter(|(_, sender)| !excluded_owners.contains(sender))
+                .map(|(id, _)| send_of(tx, id))
+                .collect()
         })
         .await
     }
 
-    pub async fn settle_send(&self, send: Send, settlement: Settlement, config: Arc<Config>) -> Result<()> {
+    /// Records the outcome of a send attempt, together with the notices and other effects that follow from it.
+    pub async fn settle_send(&self, send: Send, decision: Settlement, config: Arc<Config>) -> Result<()> {
         self.insist("settle_send", move |tx: &Tx| {
-            let (status, error, failures, doubts, next_try_at) = match &settlement {
+            let (status, error, failures, doubts, next_try_at) = match &decision {
                 Settlement::Receipt { provider_id } => (record_receipt(tx, &send, provider_id)?, None, 0, 0, None),
                 Settlement::Retry { wait, error, doubts } => {
                     (MessageStatus::Pending, Some(error), send.failures + 1, *doubts, Some(tx.now + *wait))
@@ -120,7 +132,7 @@ impl Store {
             tx.announce(Change::Message { id: send.message.clone(), route: send.route.clone(), status });
             channels::note_send(tx, send.route.channel(), error)?;
             send.run.iter().try_for_each(|run| jobs::delete_if_done(tx, run))?;
-            if send.shows_a_failing_route(&settlement) {
+            if send.shows_a_failing_route(&decision) {
                 notices::divert(tx, &send.route, &send.message)?;
             }
             match (status, send.notice) {
@@ -131,12 +143,12 @@ impl Store {
                 (MessageStatus::Delivered, _) => make_up_for_lost_notices(tx, &send)?,
                 _ => {}
             }
-            effects::apply(tx, &send.consequences(&settlement))
+            effects::apply(tx, &send.consequences(&decision))
         })
         .await
     }
 
-    /// Commits as being sent a notice that only tries the route, ahead of what waits there.
+    /// Queues a notice that only tests the route, and marks it as being sent, ahead of the route's pending messages.
     pub async fn begin_trial(&self, route: Route, text: String) -> Result<Send> {
         self.write("begin_trial", move |tx: &Tx| {
             let id = queue(tx, &NewMessage { notice: true, ..NewMessage::new(route.clone(), &text) })?;
@@ -151,6 +163,8 @@ impl Store {
     }
 }
 
+/// Stores a message, split into parts that fit its channel. A message to the inbox is delivered at once, and a message
+/// to a route whose queue is full is stored as failed.
 pub(super) fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
     let NewMessage { route, job, run, notice, is_markdown, .. } = message;
     let id = MessageId::around(tx.now);
@@ -175,43 +189,46 @@ pub(super) fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
     }
     tx.announce(Change::Message { id: id.clone(), route: route.clone(), status });
     if let Some(error) = error.filter(|_| !notice) {
-        let (cause, notice) = sending::undelivered(&id, route, status, &error);
-        notices::fault(tx, &cause, &notice)?;
+        let (key, notice) = sending::undelivered(&id, route, status, &error);
+        notices::fault(tx, &key, &notice)?;
     }
     Ok(id)
 }
 
-/// `delivered` shows that its route works again.
+/// Sends the reminder early if notices were lost on the route of `delivered`, whose delivery shows that the route works
+/// again. No reminder is needed if `delivered` was itself one.
 fn make_up_for_lost_notices(tx: &Tx, delivered: &Send) -> Result<()> {
-    let cause = Cause::NoticeLost(delivered.route.clone());
-    if !notices::is_failing(tx, &cause)? {
+    let key = Cause::NoticeLost(delivered.route.clone());
+    if !notices::is_failing(tx, &key)? {
         return Ok(());
     }
-    notices::forget(tx, &cause)?;
+    notices::forget(tx, &key)?;
     if delivered.notice && reminder::is_one(&delivered.text) { Ok(()) } else { troubles::remind_now(tx) }
 }
 
-/// For a message that could not be delivered, in case it is the result of a task that a session asked for. A job that
-/// comes round again wakes its session only as often as the owner is told, since each wake costs a turn.
-fn tell_the_requester(tx: &Tx, id: &MessageId, catalogue: &Catalogue) -> Result<()> {
+/// Wakes the session that requested a task, if the undeliverable message `id` is that task's result. A recurring job
+/// wakes its session only as often as the owner is notified, because each wake costs a turn.
+fn tell_the_requester(tx: &Tx, id: &MessageId, catalog: &Catalogue) -> Result<()> {
     let message = messages::require(tx, id)?;
     let is_a_repeat = notices::is_silenced(tx, &Cause::SendFailed(message.route.clone()))?;
-    let asker = "SELECT origin, creator FROM runs WHERE id = $1 AND (job IS NULL OR once OR NOT $2)";
-    let asker = tx.first(asker, &[&message.run, &is_a_repeat], |row| {
+    let requester = "SELECT origin, creator FROM runs WHERE id = $1 AND (job IS NULL OR once OR NOT $2)";
+    let requester = tx.first(requester, &[&message.run, &is_a_repeat], |row| {
         Ok((row.get("origin")?, row.optional_json("creator").ok().flatten()))
     })?;
-    let session = asker.and_then(|(origin, creator)| undelivered::requester(origin, creator));
-    effects::apply(tx, &session.and_then(|session| undelivered::wake(&message, &session, catalogue)))
+    let session = requester.and_then(|(origin, creator)| undelivered::requester(origin, creator));
+    effects::apply(tx, &session.and_then(|session| undelivered::wake(&message, &session, catalog)))
 }
 
-/// A message that a person has had sent again was on the disk already, and takes no new one's place.
+/// Counts the undelivered messages that count towards the route's queue limit. A message that a person has retried is
+/// not counted, because it was already stored and should not displace a new one.
 fn waiting_on(tx: &Tx, route: &Route) -> Result<i64> {
     let waiting = "SELECT count(*) FROM messages WHERE (status = 'pending' OR status = 'sending') AND route = $1
                      AND queued_at <= created_at";
     Ok(tx.scalar(waiting, &[route])?.unwrap_or_default())
 }
 
-/// The query steps from each route to the next, so that its cost does not grow with the messages that wait.
+/// Returns the oldest pending message of each route that has no send in progress. The query skips from each route to
+/// the next, so that its cost does not grow with the number of pending messages.
 fn heads(tx: &Tx) -> Result<Vec<Head>> {
     tx.all(
         "SELECT id, route, error, next_try_at,
@@ -238,7 +255,7 @@ fn heads(tx: &Tx) -> Result<Vec<Head>> {
     )
 }
 
-/// The first part of the message that has no receipt.
+/// Builds the send attempt for the first part of the message that has no receipt.
 fn send_of(tx: &Tx, id: &MessageId) -> Result<Send> {
     let last_receipt = "SELECT provider_id FROM messages JOIN parts ON message = id
                         WHERE route = $1 AND delivered_at <= $2 AND provider_id IS NOT NULL
@@ -270,7 +287,7 @@ fn send_of(tx: &Tx, id: &MessageId) -> Result<Send> {
     send.ok_or_else(|| StoreError::Broken(format!("{id} has nothing left to send")))
 }
 
-/// Returns the status that the receipt gives the message.
+/// Stores the receipt for one part. Returns the message's new status, which stays pending while other parts are unsent.
 fn record_receipt(tx: &Tx, send: &Send, provider_id: &str) -> Result<MessageStatus> {
     tx.fenced(
         "UPDATE parts SET provider_id = $3, delivered_at = $4 WHERE message = $1 AND number = $2 AND delivered_at IS NULL",

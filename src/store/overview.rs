@@ -1,4 +1,4 @@
-//! The state of everything at a glance.
+//! Builds the overview, a summary of the current state of jobs, runs, messages and goals.
 
 use std::ops::ControlFlow;
 
@@ -17,10 +17,12 @@ use crate::{
     domain::{goal::GoalStatus, ledger::Run, notice::Cause, pause::Pause},
 };
 
-/// Each list is cut to what fits on one screen.
+/// How many runs, goals of each status and upcoming slots the overview lists, so that it fits on one screen.
 const SHOWN: usize = 5;
-/// With more jobs than this outside their hours, the next slots are only those of the first.
+/// How many jobs are examined to find the next slots. If more jobs than this are outside their active hours, the slots
+/// of the remaining jobs are not considered.
 const MOST_CURSORS_READ: usize = 200;
+/// How many failing jobs the overview names, which bounds its size.
 const MOST_FAILING_JOBS: usize = 1000;
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -28,18 +30,19 @@ pub struct Overview {
     pub jobs: JobCounts,
     pub runs: RunCounts,
     pub messages: MessageCounts,
-    /// Jobs whose latest run failed, whose source fails or has overrun them, or that were disabled by a fault.
+    /// The jobs whose latest run failed, whose event source is failing or has filled their backlog, or that were
+    /// disabled by a fault.
     pub failing_jobs: Vec<String>,
     pub failing_models: Vec<String>,
     pub failing_servers: Vec<String>,
-    /// How many wait for a person.
+    /// The number of approval requests that are waiting for an answer.
     pub approvals: i64,
-    /// Those that nobody has resolved.
+    /// The latest lost runs that nobody has resolved.
     pub lost_runs: Vec<Run>,
     pub running: Vec<Run>,
-    /// The latest of those that are paused, and of those that are active.
+    /// The latest paused goals, followed by the latest active goals.
     pub goals: Vec<GoalView>,
-    /// Those that go no further without a person, and that no person has stopped.
+    /// The goals that cannot continue until a person acts, other than those that a person has stopped.
     pub stuck_goals: Vec<GoalView>,
     pub next: Vec<NextSlot>,
     pub pause: Option<Pause>,
@@ -50,7 +53,7 @@ pub struct Overview {
 pub struct JobCounts {
     pub enabled: i64,
     pub disabled: i64,
-    /// Those of the disabled that wait for `jobs enable --imported`.
+    /// The number of disabled jobs that are waiting for `tend jobs enable --imported`.
     pub imported: i64,
 }
 
@@ -59,7 +62,7 @@ pub struct RunCounts {
     pub running: i64,
     pub queued: i64,
     pub waiting: i64,
-    /// Those that nobody has resolved.
+    /// The number of lost runs that nobody has resolved.
     pub lost: i64,
 }
 
@@ -141,7 +144,8 @@ pub(super) fn read(tx: &Tx) -> Result<Overview> {
     })
 }
 
-/// A cursor may stand at a slot outside its job's hours, which will not run.
+/// Returns the next few slots that will run, earliest first. A job's cursor may point at a slot outside its active
+/// hours, which will not run, so the job's next active slot is used instead.
 fn next_slots(tx: &Tx) -> Result<Vec<NextSlot>> {
     let mut next = Vec::<NextSlot>::new();
     let by_cursor = "SELECT * FROM jobs WHERE next_at IS NOT NULL AND removed_at IS NULL ORDER BY next_at LIMIT $1";

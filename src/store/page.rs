@@ -1,4 +1,4 @@
-//! Lists, a page at a time.
+//! Splits query results into pages, with a cursor that leads from each page to the next.
 
 use std::ops::ControlFlow;
 
@@ -11,16 +11,18 @@ use super::{
 };
 use crate::domain::problem::Problem;
 
+/// How many items a page holds if the caller sets no limit.
 const DEFAULT_ITEMS: usize = 100;
+/// The highest limit that a caller may set, which bounds the work of one request.
 const MOST_ITEMS: usize = 1000;
-/// A page ends early once it holds this much text, so large outputs cannot add up.
+/// A page ends early once it holds more than this much text, so that large outputs cannot add up to a huge response.
 const MOST_BYTES: usize = 2 * 1024 * 1024;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct Paging {
-    /// 100 unless given, and 1,000 at most.
+    /// The maximum number of items to return. The default is 100, and at most 1,000 are returned.
     pub limit: Option<usize>,
-    /// The `next` of the page before.
+    /// The `next` value of the previous page.
     pub cursor: Option<String>,
 }
 
@@ -31,6 +33,7 @@ pub struct Page<T> {
     pub next: Option<String>,
 }
 
+/// One item of a page, with the cursor that continues after it and the size that counts towards `MAX_BYTES`.
 pub struct Item<T> {
     pub item: T,
     pub cursor: String,
@@ -38,28 +41,31 @@ pub struct Item<T> {
 }
 
 impl<T> Item<T> {
-    /// Of a list that runs by `seq`.
+    /// Returns an item whose cursor is the row's `seq`, for a list that is ordered by that column.
     pub(super) fn by_seq(row: &Row, bytes: usize, item: T) -> Result<Self> {
         Ok(Self { cursor: row.get::<i64>("seq")?.to_string(), bytes, item })
     }
 }
 
 impl Paging {
-    /// For a list that runs from the newest `seq` to the oldest.
+    /// Returns the exclusive upper bound on `seq`, for a list that is ordered from newest to oldest.
     pub(super) fn before_seq(&self) -> Result<i64> {
         Ok(self.number()?.unwrap_or(i64::MAX))
     }
 
+    /// Parses the cursor as a number. Returns `None` for the first page.
     pub(super) fn number(&self) -> Result<Option<i64>> {
         let bad = |_| Problem::invalid("that cursor is not from this list").hint("Pass the `next` of the page before.");
         Ok(self.cursor.as_deref().map(str::parse).transpose().map_err(bad)?)
     }
 
-    /// The `LIMIT` to ask for: one more than is shown tells whether there is a next page.
+    /// Returns the `LIMIT` for the query. It is one more than the page size, so that the extra row shows whether there
+    /// is a next page.
     pub(super) fn rows(&self) -> usize {
         self.limit.unwrap_or(DEFAULT_ITEMS).clamp(1, MOST_ITEMS) + 1
     }
 
+    /// Runs the query and collects its rows into a page, until the page reaches its limit on items or bytes.
     pub(super) fn fill<T>(
         &self,
         tx: &Tx,

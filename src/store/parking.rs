@@ -1,4 +1,4 @@
-//! Runs that give up their worker to wait, and what brings them back.
+//! Parks runs, which releases their worker while they wait, and queues them again when the wait is over.
 
 use super::{
     Result, Store, approvals, attempts, backlog, delegation, effects, goal_runs, jobs, runs, skips,
@@ -24,11 +24,12 @@ use crate::{
 };
 
 impl Store {
-    /// Ends the attempt, and leaves the run waiting for its next.
+    /// Ends the run's attempt, and leaves the run waiting for its next one. The run ends instead if it was cancelled in
+    /// the meantime, or if its job was stopped before the run had any side effects.
     pub async fn park_run(&self, run: OpenRun, wait: Wait) -> Result<()> {
         self.insist("park_run", move |tx: &Tx| {
             attempts::end(tx, &run.id, run.attempt, AttemptEnd::Parked)?;
-            // A wait of hours must not keep the session's chat out, so it is one in the queue.
+            // A waiting run can block its session's chat, so a wait that may last hours is spent in the queue.
             let is_long = matches!(wait.kind(), WaitsFor::Budget | WaitsFor::Outage);
             let status = if is_long { Status::Queued } else { Status::Waiting };
             let park = "UPDATE runs SET status = $2, not_before = $3, waits_for = $4, worked = $5
@@ -47,7 +48,7 @@ impl Store {
             if wait.kind() == WaitsFor::Outage {
                 effects::apply(tx, &outage::report(&run))?;
             }
-            let is_over = match &wait {
+            let is_wait_over = match &wait {
                 Wait::Approval(question) => {
                     approvals::ask(tx, &run, Some(run.place()), question)?.1 != Verdict::Pending
                 }
@@ -58,7 +59,7 @@ impl Store {
                 _ if !run.has_acted() && has_lost_its_job(tx, &run)? => return skips::withdraw(tx, &run),
                 _ => false,
             };
-            if is_over {
+            if is_wait_over {
                 release(tx, &run.id, wait.kind())
             } else {
                 effects::apply(tx, &updates.report(&run, Status::Waiting))
@@ -68,23 +69,26 @@ impl Store {
     }
 }
 
+/// Returns whether the run's job has been removed, or has been disabled and the run is for a scheduled slot. This is
+/// never true of a wake, or of a run that continues a lost one.
 fn has_lost_its_job(tx: &Tx, run: &OpenRun) -> Result<bool> {
-    let is_on = "SELECT 1 FROM jobs WHERE name = $1 AND (disabled IS NULL OR $2) AND removed_at IS NULL";
-    let is_of_a_job = run.job.is_some() && !matches!(run.origin, Origin::Wake | Origin::Resolve);
-    Ok(is_of_a_job && tx.scalar::<i64>(is_on, &[&run.job, &!run.origin.is_timed()])?.is_none())
+    let is_active = "SELECT 1 FROM jobs WHERE name = $1 AND (disabled IS NULL OR $2) AND removed_at IS NULL";
+    let belongs_to_job = run.job.is_some() && !matches!(run.origin, Origin::Wake | Origin::Resolve);
+    Ok(belongs_to_job && tx.scalar::<i64>(is_active, &[&run.job, &!run.origin.is_timed()])?.is_none())
 }
 
-/// Queues the run again, if that is what it waits for.
+/// Queues a parked run to start at once, if it is waiting for `waits_for`.
 pub(super) fn release(tx: &Tx, id: &RunId, waits_for: WaitsFor) -> Result<()> {
-    let release =
+    let requeue_sql =
         "UPDATE runs SET status = 'queued', not_before = 0, waits_for = NULL WHERE id = $1 AND waits_for = $2";
-    if tx.execute(release, &[id, &waits_for])? {
+    if tx.execute(requeue_sql, &[id, &waits_for])? {
         tx.announce(Change::Run { id: id.clone(), status: Status::Queued });
     }
     Ok(())
 }
 
-/// A slot's turn whose retry a long absence has passed over gives way to its job's next slot, if that is due.
+/// Ends as lost each scheduled turn whose retry is overdue by more than `MAX_RESUME_AGE`, if its job's next slot is
+/// already due. After a long downtime, the new slot thus runs instead of the stale retry.
 pub(super) fn end_overtaken(tx: &Tx) -> Result<()> {
     let overtaken =
         "SELECT id, not_before FROM runs WHERE status = 'waiting' AND waits_for = 'retry' AND not_before < $1
@@ -98,6 +102,8 @@ pub(super) fn end_overtaken(tx: &Tx) -> Result<()> {
     Ok(())
 }
 
+/// Queues the waiting runs whose wait has ended, and expires their pending approval requests. Stale retries that a
+/// newer slot has overtaken are ended first.
 pub(super) fn release_overdue(tx: &Tx) -> Result<()> {
     end_overtaken(tx)?;
     let overdue = "SELECT id, waits_for FROM runs WHERE status = 'waiting' AND not_before <= $1";
@@ -108,15 +114,16 @@ pub(super) fn release_overdue(tx: &Tx) -> Result<()> {
     Ok(())
 }
 
-/// A new config may have a higher budget, or a model that works. So a job's turn that waits for either is tried at once,
-/// and goes on with the model that its job has now.
-pub(super) fn follow_config(tx: &Tx, catalogue: &Catalogue) -> Result<()> {
+/// Updates parked runs after a config change, which may have raised a budget or chosen a model that works. Each parked
+/// turn of a job switches to the job's current model, and runs that wait for a budget or for an outage to end are
+/// retried at once.
+pub(super) fn follow_config(tx: &Tx, catalog: &Catalogue) -> Result<()> {
     let parked =
         "SELECT id FROM runs WHERE status IN ('queued', 'waiting') AND waits_for IN ('budget', 'outage', 'retry')
                     AND agent IS NOT NULL AND job IS NOT NULL";
     for id in tx.column(parked, &[])? {
         let Some(OpenRun { job: Some(job), mut plan, .. }) = runs::open_or_write_off(tx, &id)? else { continue };
-        let current = jobs::readable(tx, &job)?.map(|job| catalogue.plan(&job.definition));
+        let current = jobs::readable(tx, &job)?.map(|job| catalog.plan(&job.definition));
         if let (Work::Turn(turn), Some(current)) = (&mut plan.work, current.as_ref().and_then(Plan::turn))
             && turn.agent == current.agent
             && turn.model.is_some()
@@ -128,6 +135,6 @@ pub(super) fn follow_config(tx: &Tx, catalogue: &Catalogue) -> Result<()> {
         }
     }
     tx.hint(Worker::Runner);
-    let release = "UPDATE runs SET not_before = 0, waits_for = NULL WHERE status = 'queued' AND waits_for IN ('budget', 'outage')";
-    tx.execute(release, &[]).map(drop)
+    let requeue_sql = "UPDATE runs SET not_before = 0, waits_for = NULL WHERE status = 'queued' AND waits_for IN ('budget', 'outage')";
+    tx.execute(requeue_sql, &[]).map(drop)
 }

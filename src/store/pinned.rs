@@ -1,7 +1,8 @@
-//! The list of the types that are stored as JSON or as text, whose shapes are a part of the format.
+//! Lists the types that are stored as JSON or as text, whose shapes are part of the database format.
 //!
-//! An older gateway cannot read a key, a variant or a word that it does not know. So a change to any of these types
-//! needs a new format number, which makes that gateway refuse the database. `tests/format.rs` checks this.
+//! An older gateway cannot read a key, a variant or an enum string that it does not know. A change to any of these
+//! types therefore needs a new format number, which makes that gateway refuse the database. The store's format test
+//! checks this.
 
 use std::collections::BTreeMap;
 
@@ -49,20 +50,21 @@ use crate::{
     },
 };
 
-/// A type that may be stored as JSON. To implement it, add the type to the list in this file.
+/// A type that may be stored as JSON. To implement this trait, add the type to the `stored_types!` list.
 #[diagnostic::on_unimplemented(note = "add `{Self}` to the list in src/store/pinned.rs")]
 pub trait Pinned: sealed::Listed {}
 
 impl<T: Pinned> Pinned for &T {}
 
-/// No other file can name this trait, so no type becomes `Pinned` without being listed.
+/// No other module can name the trait in this one, so a type cannot implement `StoredAsJson` without being listed.
 mod sealed {
     pub trait Listed {}
 
     impl<T: Listed> Listed for &T {}
 }
 
-/// Each label names its type in `tests/data/format-N.types.json`, and stays the same when the type is renamed.
+/// Implements the storage traits for the listed types. Each label identifies its type in
+/// `tests/data/format-N.types.json`, and stays the same when the type is renamed.
 macro_rules! stored_types {
     (json { $($json_label:literal: $json:ty,)+ } text { $($text_label:literal: $text:ty,)+ }) => {
         $(
@@ -84,7 +86,7 @@ macro_rules! stored_types {
             }
         )+
 
-        /// The label and the JSON Schema of each listed type.
+        /// Returns the label and the JSON Schema of each listed type.
         #[cfg(test)]
         pub fn schemas(generator: &mut schemars::SchemaGenerator) -> Vec<(&'static str, schemars::Schema)> {
             vec![

@@ -1,4 +1,5 @@
-//! The system prompts and tools that turns were opened with, each stored once under its hash.
+//! Stores preambles, which are the system prompt and tools that a turn started with. Each is stored once, under its
+//! hash.
 
 use super::{Result, Store, StoreError, tx::Tx, value::Json};
 use crate::domain::turn::request::Preamble;
@@ -19,7 +20,7 @@ pub(super) fn insert(tx: &Tx, preamble: &Preamble) -> Result<()> {
     tx.execute(insert, &[&preamble.hash(), &Json(preamble)]).map(drop)
 }
 
-/// Deletes up to `limit` that no step names any more. Returns whether there was any.
+/// Deletes up to `limit` preambles that no step refers to any more. Returns whether any were deleted.
 pub(super) fn prune(tx: &Tx, limit: usize) -> Result<bool> {
     tx.execute(
         "DELETE FROM preambles WHERE hash IN

@@ -1,4 +1,4 @@
-//! Giving a job its failed events again.
+//! Replays the events whose runs failed, by admitting a new run with the same input.
 
 use super::{Result, Store, backlog, inputs, jobs, runs, tx::Tx};
 use crate::domain::{
@@ -9,12 +9,12 @@ use crate::domain::{
 };
 
 impl Store {
-    /// Puts the job's failed events back in its backlog, oldest first and as far as there is room. Returns their new
-    /// runs, and how many are left.
+    /// Puts the job's failed events back in its backlog, oldest first, until the backlog is full. Returns the new runs,
+    /// and the number of events that did not fit.
     pub async fn replay_failed_events(&self, name: String) -> Result<(Vec<RunId>, usize)> {
         self.write("replay_failed_events", move |tx: &Tx| {
             let job = jobs::require(tx, &name)?;
-            let Some(intake) = job.definition.intake.as_ref().filter(|_| !job.definition.timing.is_once()) else {
+            let Some(binding) = job.definition.intake.as_ref().filter(|_| !job.definition.timing.is_once()) else {
                 let problem = Problem::conflict(format!("job {name:?} has no backlog of events"));
                 return Err(problem.hint(format!("To run it again: `tend jobs run {name}`.")).into());
             };
@@ -27,7 +27,7 @@ impl Store {
                     due_at: Some(tx.now),
                     rank: Rank::Held,
                     in_line: true,
-                    ..NewRun::new(intake.feed.origin(), intake.plan.clone())
+                    ..NewRun::new(binding.feed.origin(), binding.plan.clone())
                 };
                 replays.push(admit(tx, old, run)?);
             }
@@ -41,13 +41,13 @@ impl Store {
         self.read(move |tx: &Tx| failed_events(tx, &job)).await
     }
 
-    /// Admits `run` with the event that `old` had.
+    /// Admits `run` with the event input of the run `old`.
     pub async fn replay_event(&self, old: RunId, run: NewRun) -> Result<RunId> {
         self.write("admit_run", move |tx: &Tx| admit(tx, &old, run.clone())).await
     }
 }
 
-/// The runs of the job's events that failed or timed out, and have not been replayed.
+/// Returns the job's event runs that failed or timed out and have not been replayed, oldest first.
 pub(super) fn failed_events(tx: &Tx, job: &str) -> Result<Vec<RunId>> {
     let failed =
         "SELECT id FROM runs WHERE job = $1 AND status || '' IN ('failed', 'timed_out') AND continued_by IS NULL
@@ -55,7 +55,8 @@ pub(super) fn failed_events(tx: &Tx, job: &str) -> Result<Vec<RunId>> {
     tx.column(failed, &[&job])
 }
 
-/// The old run is marked, so that a later replay of all does not give its event once more.
+/// Admits `run` with the input of `old`. If `old` failed or timed out, it is marked as continued, so that a later
+/// replay of all failed events does not repeat its event.
 fn admit(tx: &Tx, old: &RunId, run: NewRun) -> Result<RunId> {
     runs::status(tx, old)?;
     let input = inputs::of_run(tx, old)?.ok_or_else(|| Problem::conflict(format!("{old} had no event")))?;

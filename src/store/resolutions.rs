@@ -1,4 +1,4 @@
-//! A person's decision on a lost run.
+//! Applies a person's decision about a lost run.
 
 use super::{Result, Store, StoreError, delegation, goal_runs, journal, runs, tx::Tx};
 use crate::{
@@ -14,11 +14,13 @@ use crate::{
 };
 
 impl Store {
-    /// Returns the run that goes on from it, unless it is abandoned.
+    /// Records how a lost run is resolved, which can be done only once. Returns the new run that continues it, or
+    /// `None` if it is abandoned.
     pub async fn resolve_run(&self, id: RunId, resolution: Resolution) -> Result<Option<RunId>> {
         self.write("resolve_run", move |tx: &Tx| {
-            let first_word = "UPDATE runs SET resolution = $2 WHERE id = $1 AND status = 'lost' AND resolution IS NULL";
-            if !tx.execute(first_word, &[&id, &resolution])? {
+            let resolve_once =
+                "UPDATE runs SET resolution = $2 WHERE id = $1 AND status = 'lost' AND resolution IS NULL";
+            if !tx.execute(resolve_once, &[&id, &resolution])? {
                 let cause = match runs::status(tx, &id)? {
                     Status::Lost => format!("{id} has been resolved already"),
                     status => format!("only a lost run is resolved, and {id} {}", status.describe()),
@@ -36,6 +38,8 @@ impl Store {
     }
 }
 
+/// Admits and returns the run that continues the lost run `id`. `happened` says whether the step with the unknown
+/// outcome took effect.
 fn go_on(tx: &Tx, id: &RunId, happened: bool) -> Result<RunId> {
     let lost = runs::open(tx, id).map_err(|error| match error {
         StoreError::Broken(cause) => Problem::conflict(format!("there is no going on from {id}: {cause}"))
@@ -44,7 +48,7 @@ fn go_on(tx: &Tx, id: &RunId, happened: bool) -> Result<RunId> {
         error => error,
     })?;
     let mut plan = lost.plan.clone();
-    // What it has spent still counts against its budget.
+    // The new run keeps the lineage, so that what the lost run spent still counts against its budget.
     if let Work::Turn(turn) = &mut plan.work {
         turn.lineage = Some(lost.lineage().into());
     }
@@ -65,7 +69,7 @@ fn go_on(tx: &Tx, id: &RunId, happened: bool) -> Result<RunId> {
     delegation::succeed(tx, id, &new)?;
     match resolution::journal_to_go_on_from(lost.steps, happened, tx.now) {
         Some(steps) => {
-            // The new run tells the session the whole turn, in place of the half whose outcome was unknown.
+            // The new run adds the whole turn to the transcript, replacing the partial turn whose outcome was unknown.
             tx.execute("DELETE FROM turns WHERE run = $1", &[id])?;
             steps.iter().try_for_each(|step| journal::insert(tx, &new, step))?;
         }

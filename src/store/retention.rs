@@ -1,4 +1,5 @@
-//! How long the history is kept. Each transaction deletes one batch, so that no job waits long behind it.
+//! Deletes history that is too old or too plentiful. Each transaction deletes one batch, so that no job waits long
+//! behind it.
 
 use super::{
     Result, Store, backlog, idle_sessions, jobs, notices, preambles,
@@ -10,74 +11,80 @@ use crate::{
     domain::{arrival::KEYS_KEPT, job::Disabled, notice::Cause, route::Route, session::SessionKey},
 };
 
+/// How long an ended run is kept, unless it still needs a person's attention.
 pub(super) const RUNS_KEPT: Span = Span::days(7);
+/// How long a lost run is kept, unless it still needs a person's attention.
 const LOST_RUNS_KEPT: Span = Span::hours(24);
-/// For messages, changes to jobs, summarised turns, ended goals, jobs that left the config, and runs that wait for a
-/// person.
+/// How long to keep messages, job changes, summarised turns, ended goals, jobs that were removed from the config, and
+/// runs that need a person's attention.
 pub(super) const KEPT_LONGEST: Span = Span::days(30);
-/// Enough to compare a month with the same of the year before.
+/// How long usage records are kept. This is enough to compare a month with the same month of the previous year.
 const SPEND_KEPT: Span = Span::days(400);
-/// And as many skips.
+/// How many runs are kept for each job. Skipped runs are counted separately, with the same limit.
 const MOST_RUNS_A_JOB: usize = 2000;
+/// How many rows one pruning statement deletes, so that other writes do not wait long behind it.
 pub(super) const ROWS_A_BATCH: usize = 500;
+/// How many jobs one call of `Store::scan_jobs` examines, which keeps the read short.
 const JOBS_A_PATROL: usize = 50;
 
-/// A look at some of the jobs, in the order of their names.
+/// The findings from one batch of jobs, which are scanned in order of name.
 #[derive(Default)]
 pub struct Patrol {
-    /// Those that may have more runs than are kept.
+    /// The jobs that may have more runs than are kept.
     pub crowded: Vec<String>,
-    /// With the cause. They have not been set aside yet.
+    /// The name and error of each job that cannot be read and has not been set aside yet.
     pub unreadable: Vec<(String, String)>,
-    /// Where the next look starts, unless these were the last.
+    /// The cursor for the next scan, or `None` after the last batch.
     pub next: Option<String>,
 }
 
 impl Store {
-    /// Returns whether there may be more.
+    /// Deletes one batch of each kind of row that is past its retention period. Returns whether there may be more to
+    /// delete.
     pub async fn prune_by_age(&self) -> Result<bool> {
         self.write("prune", |tx: &Tx| {
             if is_on_hold(tx)? {
                 return Ok(false);
             }
-            let longest = tx.now - KEPT_LONGEST;
+            let cutoff = tx.now - KEPT_LONGEST;
             let old = "SELECT seq FROM prunable_runs WHERE ended_at < $1 AND (NOT is_unsettled OR ended_at < $2) LIMIT $3";
             let lost = "SELECT seq FROM prunable_runs WHERE status = 'lost' AND ended_at + 0 < $1 AND NOT is_unsettled LIMIT $2";
-            let mut has_more = delete_runs(tx, old, &[&(tx.now - RUNS_KEPT), &longest, &ROWS_A_BATCH])?;
+            let mut has_more = delete_runs(tx, old, &[&(tx.now - RUNS_KEPT), &cutoff, &ROWS_A_BATCH])?;
             has_more |= delete_runs(tx, lost, &[&(tx.now - LOST_RUNS_KEPT), &ROWS_A_BATCH])?;
-            // A run's delivery is derived from its messages, so those stay as long as it does.
+            // A run's delivery status is derived from its messages, so they are kept as long as the run is.
             has_more |= tx.execute(
                 "DELETE FROM messages WHERE seq IN
                     (SELECT seq FROM messages WHERE queued_at < $1 AND status NOT IN ('pending', 'sending')
                         AND NOT EXISTS (SELECT 1 FROM runs WHERE id = messages.run) LIMIT $2)",
-                &[&longest, &ROWS_A_BATCH],
+                &[&cutoff, &ROWS_A_BATCH],
             )?;
             for old in [
                 "DELETE FROM job_changes WHERE seq IN (SELECT seq FROM job_changes WHERE at < $1 LIMIT $2)",
                 "DELETE FROM turns WHERE seq IN (SELECT seq FROM summaries CROSS JOIN turns
                     WHERE turns.session = summaries.session AND seq <= until_turn AND turns.created_at < $1 LIMIT $2)",
             ] {
-                has_more |= tx.execute(old, &[&longest, &ROWS_A_BATCH])?;
+                has_more |= tx.execute(old, &[&cutoff, &ROWS_A_BATCH])?;
             }
-            // Mail from after `read_until` may be listed again, however long ago that was.
+            // The keys of mail from after `read_until` are kept however old they are, since it may be listed again.
             has_more |= tx.execute(
                 "DELETE FROM event_keys WHERE at < $1 AND (job, key) IN (SELECT job, key FROM event_keys WHERE at < $1
                     AND NOT EXISTS (SELECT 1 FROM jobs WHERE name = job AND read_until <= at) LIMIT $2)",
                 &[&(tx.now - KEYS_KEPT), &ROWS_A_BATCH],
             )?;
             has_more |= preambles::prune(tx, ROWS_A_BATCH)?;
-            has_more |= delete_a_goal(tx, longest)?;
+            has_more |= delete_a_goal(tx, cutoff)?;
             let first_day = (tx.now - SPEND_KEPT).utc().date_naive().to_string();
             tx.execute("DELETE FROM spend WHERE day < $1", &[&first_day])?;
             tx.execute("DELETE FROM budget_notices WHERE day < $1", &[&first_day])?;
-            // A service brings a message again for days at most, but a history can be read back further.
-            tx.execute("DELETE FROM heard WHERE at < $1", &[&longest])?;
-            tx.execute("DELETE FROM leftovers WHERE at < $1", &[&longest])?;
+            // A chat service redelivers a message for days at most, but a chat's history can be read further back, so
+            // the ids of handled messages are kept for the longest period.
+            tx.execute("DELETE FROM heard WHERE at < $1", &[&cutoff])?;
+            tx.execute("DELETE FROM leftovers WHERE at < $1", &[&cutoff])?;
             backlog::withdraw_abandoned(tx)?;
             let gone = "SELECT name FROM jobs WHERE removed_at < $1 UNION ALL SELECT name FROM jobs
                         WHERE source = 'agent' AND disabled || '' IN ('done', 'failed', 'skipped') AND anchor < $1
                           AND NOT EXISTS (SELECT 1 FROM runs WHERE job = name AND ended_at + 0 >= $1) AND NOT keep";
-            for name in tx.column::<String>(gone, &[&longest])? {
+            for name in tx.column::<String>(gone, &[&cutoff])? {
                 jobs::delete(tx, &name)?;
             }
             if !has_more {
@@ -88,7 +95,8 @@ impl Store {
         .await
     }
 
-    /// Returns whether there may be more.
+    /// Deletes one batch of the job's runs beyond the newest `MAX_RUNS_PER_JOB`. Returns whether there may be more to
+    /// delete.
     pub async fn prune_by_count(&self, job: String) -> Result<bool> {
         self.write("prune", move |tx: &Tx| {
             let surplus =
@@ -102,9 +110,11 @@ impl Store {
         .await
     }
 
+    /// Examines a batch of the jobs whose names sort after `after`, to find those that have too many runs or cannot be
+    /// read.
     pub async fn patrol_jobs(&self, after: String) -> Result<Patrol> {
         self.read(move |tx: &Tx| {
-            let looks = tx.all(
+            let jobs_scanned = tx.all(
                 "SELECT *, (SELECT 1 FROM runs WHERE job = jobs.name LIMIT 1 OFFSET $2) AS is_crowded
                  FROM jobs WHERE name > $1 ORDER BY name LIMIT $3",
                 &[&after, &MOST_RUNS_A_JOB, &JOBS_A_PATROL],
@@ -114,18 +124,19 @@ impl Store {
                     Ok((row.get::<String>("name")?, row.get::<Option<bool>>("is_crowded")?.is_some(), damage))
                 },
             )?;
-            let mut patrol =
-                Patrol { next: looks.get(JOBS_A_PATROL - 1).map(|look| look.0.clone()), ..Patrol::default() };
-            for (name, is_crowded, damage) in looks {
-                patrol.crowded.extend(is_crowded.then(|| name.clone()));
-                patrol.unreadable.extend(damage.map(|error| (name, error.to_string())));
+            let mut scan =
+                Patrol { next: jobs_scanned.get(JOBS_A_PATROL - 1).map(|job| job.0.clone()), ..Patrol::default() };
+            for (name, is_crowded, damage) in jobs_scanned {
+                scan.crowded.extend(is_crowded.then(|| name.clone()));
+                scan.unreadable.extend(damage.map(|error| (name, error.to_string())));
             }
-            Ok(patrol)
+            Ok(scan)
         })
         .await
     }
 }
 
+/// Returns whether pruning is suspended, as it is for a while after the clock jumps far forward.
 pub(super) fn is_on_hold(tx: &Tx) -> Result<bool> {
     Ok(Setting::NoPruningBefore.get::<Moment>(tx)?.is_some_and(|at| tx.now < at))
 }
@@ -134,13 +145,14 @@ pub(super) fn has_messages(tx: &Tx, route: &Route) -> Result<bool> {
     Ok(tx.scalar::<i64>("SELECT seq FROM messages WHERE route = $1 ORDER BY seq DESC LIMIT 1", &[route])?.is_some())
 }
 
-/// Each thread is a route of its own, so there is no end to them. A route's faults go with the last of its messages.
+/// Deletes the fault state of routes that have no messages left. Each chat thread is a route of its own, so these rows
+/// would otherwise grow without limit.
 fn forget_unused_routes(tx: &Tx) -> Result<()> {
     for cause in tx.column::<String>("SELECT cause FROM faults WHERE release_at IS NULL", &[])? {
         let Ok(route) = cause.rsplit(' ').next().unwrap_or_default().parse::<Route>();
-        let of_the_route = [Cause::RouteStuck, Cause::SendFailed, Cause::SendUnknown, Cause::NoticeLost]
+        let route_keys = [Cause::RouteStuck, Cause::SendFailed, Cause::SendUnknown, Cause::NoticeLost]
             .map(|kind| kind(route.clone()));
-        if let Some(cause) = of_the_route.iter().find(|one| one.to_string() == cause)
+        if let Some(cause) = route_keys.iter().find(|one| one.to_string() == cause)
             && !has_messages(tx, &route)?
         {
             notices::forget(tx, cause)?;
@@ -149,7 +161,9 @@ fn forget_unused_routes(tx: &Tx) -> Result<()> {
     Ok(())
 }
 
-/// Its events and evidence go with it, and so does a session that was made for it and has had no turn since.
+/// Deletes one goal that ended before `ended_before` and has no runs left, with its events and evidence. A session that
+/// was created for the goal is deleted too, unless it has had a turn since that time. Returns whether a goal was
+/// deleted.
 fn delete_a_goal(tx: &Tx, ended_before: Moment) -> Result<bool> {
     let old = "SELECT id FROM goals WHERE ended_at < $1 AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.goal = goals.id)";
     let Some(id) = tx.scalar::<String>(old, &[&ended_before])? else { return Ok(false) };
@@ -163,9 +177,10 @@ fn delete_a_goal(tx: &Tx, ended_before: Moment) -> Result<bool> {
     Ok(true)
 }
 
-/// Attempts and steps go with their run. Returns whether there was any.
-fn delete_runs(tx: &Tx, chosen: &str, params: Params) -> Result<bool> {
-    let chosen: Vec<i64> = tx.column(chosen, params)?;
+/// Deletes the runs whose `seq` the query selects, with their attempts and steps. Returns whether there were any. Each
+/// job's `doubtful_until` is advanced, so that a backfill knows that the deleted slots may have taken effect.
+fn delete_runs(tx: &Tx, query: &str, params: Params) -> Result<bool> {
+    let chosen: Vec<i64> = tx.column(query, params)?;
     for seq in &chosen {
         tx.execute(
             "UPDATE jobs SET doubtful_until = due_at FROM runs

@@ -1,4 +1,4 @@
-//! The two ends of a run: its admission and its final status.
+//! Handles both ends of a run's life: its admission and its final status.
 
 use super::{
     Result, Store, StoreError, approvals, arrivals, attempts, backlog, chats, delegation, effects, events, goal_runs,
@@ -25,25 +25,27 @@ use crate::{
 };
 
 impl Store {
-    /// Returns the new run, or the queued wake that it merged with.
+    /// Queues a run. Returns its id, or the id of the queued wake that it was merged into.
     pub async fn admit_run(&self, run: NewRun) -> Result<RunId> {
         self.write("admit_run", move |tx: &Tx| admit(tx, &run)).await
     }
 
-    /// Writes the final status and all that follows from it.
-    pub async fn finish_run(&self, run: OpenRun, ending: Ending) -> Result<()> {
+    /// Ends the run's attempt, and commits its final status with all the effects that follow from it.
+    pub async fn finish_run(&self, run: OpenRun, run_end: Ending) -> Result<()> {
         self.insist("finish_run", move |tx: &Tx| {
             attempts::end(tx, &run.id, run.attempt, AttemptEnd::Finished)?;
-            end_unowned(tx, &run, &ending)
+            end_unowned(tx, &run, &run_end)
         })
         .await
     }
 
-    /// A queued or waiting run ends here. A running one is marked, and its worker ends it.
+    /// Cancels a run, or fails with a conflict if it has already ended. A queued or waiting run ends at once. A running
+    /// one is only marked, and its worker ends it.
     pub async fn cancel_run(&self, id: RunId) -> Result<()> {
         self.write("cancel_run", move |tx: &Tx| require_open(tx, &id).and_then(|()| cancel(tx, &id, None))).await
     }
 
+    /// Changes which updates are sent about an open run.
     pub async fn set_updates(&self, id: RunId, updates: Updates) -> Result<()> {
         self.write("set_updates", move |tx: &Tx| {
             require_open(tx, &id)?;
@@ -64,20 +66,22 @@ fn require_open(tx: &Tx, id: &RunId) -> Result<()> {
     }
 }
 
+/// Ends a queued or waiting run as cancelled, or asks the worker of a running one to end it. Does nothing if the run
+/// has already ended.
 pub(super) fn cancel(tx: &Tx, id: &RunId, reason: Option<Reason>) -> Result<()> {
-    // The end of one run may have brought that of the next about.
+    // When several runs are cancelled together, ending an earlier one may already have ended this one.
     if request_cancel(tx, id, reason)? || !status(tx, id)?.is_open() {
         return Ok(());
     }
     let Some(mut run) = open_or_write_off(tx, id)? else { return Ok(()) };
-    // Left behind, its events would only bring the same wake again.
+    // A cancelled wake takes its session's events with it, because they would otherwise trigger the same wake again.
     if run.origin == Origin::Wake {
         run.events = events::take(tx, &run, tx.now + LONGEST_WAIT)?;
     }
     end_unowned(tx, &run, &Ending { reason, ..Ending::cancelled() })
 }
 
-/// Returns whether the run is running, so that its worker has to end it.
+/// Asks the worker of a running run to cancel it. Returns `false`, and changes no row, if the run is not running.
 fn request_cancel(tx: &Tx, id: &RunId, reason: Option<Reason>) -> Result<bool> {
     tx.hint(Worker::Runner);
     tx.execute(
@@ -86,7 +90,8 @@ fn request_cancel(tx: &Tx, id: &RunId, reason: Option<Reason>) -> Result<bool> {
     )
 }
 
-/// Ends a run to make way: as skipped if it had not begun, and as cancelled if it had.
+/// Ends a run that has to give way, as skipped if it has not started and as cancelled if it has. A running run is only
+/// marked, and its worker ends it.
 pub(super) fn displace(tx: &Tx, id: &RunId, reason: Reason) -> Result<()> {
     if request_cancel(tx, id, Some(reason))? {
         return Ok(());
@@ -96,6 +101,8 @@ pub(super) fn displace(tx: &Tx, id: &RunId, reason: Reason) -> Result<()> {
     end_unowned(tx, &run, &Ending { status, ..Ending::skipped(reason, None) })
 }
 
+/// Queues a run and returns its id. If a queued run has the same merge key, this returns that run instead, which then
+/// starts at the earlier of the two start times.
 pub(super) fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
     if let Some(id) = insert(tx, run)? {
         return Ok(id);
@@ -109,10 +116,11 @@ pub(super) fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
     merged.ok_or(StoreError::Fenced)
 }
 
-/// `None` where a unique key says that the run exists already.
+/// Inserts a queued run and its input. Returns `None` if a unique key shows that the run already exists.
 pub(super) fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
     let plan = chats::fix_route(tx, &run.plan)?;
-    let (id, turn) = (run.id.clone().unwrap_or_else(|| RunId::around(tx.now)), plan.turn());
+    let id = run.id.clone().unwrap_or_else(|| RunId::around(tx.now));
+    let turn = plan.turn();
     let inserted = tx.execute(
         "INSERT INTO runs (id, origin, job, due_at, last_due_at, once, status, route, agent, session, pool, rank,
                            not_before, yields_until, merge_key, created_at, plan, in_line, attended, inherited_key,
@@ -145,7 +153,7 @@ pub(super) fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
             &run.updates,
             &run.parent,
             &plan.goal,
-            // Only the operator gives a job a command, and what that prints is not for its creator.
+            // Only the operator can give a job a command or a gate, so their output is hidden from the job's creator.
             &(plan.gate.is_none() && !matches!(plan.work, Work::Command(_))),
             &plan.gateway,
             &plan.home(),
@@ -158,7 +166,8 @@ pub(super) fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
     Ok(inserted.then_some(id))
 }
 
-/// Whatever its status. A slot that was skipped outright has no plan, and cannot be read so.
+/// Loads a run with its input, steps and events, whatever its status. This fails for a slot that was skipped without
+/// being queued, because its row has no plan.
 pub(super) fn open(tx: &Tx, id: &RunId) -> Result<OpenRun> {
     let run = tx.first(
         "SELECT attempt, origin, job, due_at, once, plan, inherited_key, updates, cancel_requested, gate_hash, parent, worked,
@@ -197,9 +206,9 @@ pub(super) fn open(tx: &Tx, id: &RunId) -> Result<OpenRun> {
     run.ok_or(StoreError::Fenced)
 }
 
-/// Of a run that has ended.
+/// Returns the stored status, reason, output and error of a run that has ended.
 pub(super) fn ending(tx: &Tx, id: &RunId) -> Result<Ending> {
-    let ending = tx.first("SELECT * FROM runs WHERE id = $1", &[id], |row| {
+    let run_end = tx.first("SELECT * FROM runs WHERE id = $1", &[id], |row| {
         Ok(Ending {
             status: row.get("status")?,
             reason: row.get("reason")?,
@@ -207,10 +216,11 @@ pub(super) fn ending(tx: &Tx, id: &RunId) -> Result<Ending> {
             error: row.get("error")?,
         })
     });
-    Ok(ending?.ok_or_else(|| no_such_run(id))?)
+    Ok(run_end?.ok_or_else(|| no_such_run(id))?)
 }
 
-/// One damaged run must not fail, again and again, a transaction that serves many.
+/// Loads a run. If its rows are unreadable, this marks it as lost and returns `None`, so that one damaged run cannot
+/// repeatedly fail a transaction that handles many runs.
 pub(super) fn open_or_write_off(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
     match open(tx, id) {
         Err(StoreError::Broken(cause)) => write_off(tx, id, &cause).map(|()| None),
@@ -218,27 +228,30 @@ pub(super) fn open_or_write_off(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> 
     }
 }
 
-/// Ends a run on which no attempt is open.
-pub(super) fn end_unowned(tx: &Tx, run: &OpenRun, ending: &Ending) -> Result<()> {
-    let (effects, goals) = (set_final_status(tx, run, ending)?, goal_runs::note_end(tx, run)?);
+/// Ends a run that has no open attempt, and applies the consequences for its job, its goals and the jobs that follow
+/// it.
+pub(super) fn end_unowned(tx: &Tx, run: &OpenRun, run_end: &Ending) -> Result<()> {
+    let effects = set_final_status(tx, run, run_end)?;
+    let goals = goal_runs::note_end(tx, run)?;
     effects::apply(tx, &effects)?;
     goals.iter().try_for_each(|goal| goals::steer(tx, goal))?;
-    run.job.iter().try_for_each(|job| pass_on(tx, job, &run.id, run.origin, ending))?;
+    run.job.iter().try_for_each(|job| pass_on(tx, job, &run.id, run.origin, run_end))?;
     if run.once { jobs::delete_if_done(tx, &run.id) } else { Ok(()) }
 }
 
-/// Gives way to the job's next event, and fires the jobs that wait for this one.
-fn pass_on(tx: &Tx, job: &str, id: &RunId, origin: Origin, ending: &Ending) -> Result<()> {
+/// Advances the job's backlog after one of its event runs has ended, and triggers the jobs that follow this job after
+/// any run.
+fn pass_on(tx: &Tx, job: &str, id: &RunId, origin: Origin, run_end: &Ending) -> Result<()> {
     if origin.is_an_event() {
         backlog::look_again(tx, job)?;
     }
-    arrivals::follow(tx, job, id, ending)
+    arrivals::follow(tx, job, id, run_end)
 }
 
-/// Returns what follows from it.
-pub(super) fn set_final_status(tx: &Tx, run: &OpenRun, ending: &Ending) -> Result<Vec<Effect>> {
-    let Ending { status, reason, output, error } = ending;
-    // With `RETURNING`, SQLite would make a temporary table, and copy each page that is changed.
+/// Writes the run's final status. Returns the effects that follow from it, which the caller must apply.
+pub(super) fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &Ending) -> Result<Vec<Effect>> {
+    let Ending { status, reason, output, error } = run_end;
+    // This avoids `RETURNING`, for which SQLite would create a temporary table and copy each changed page.
     tx.fenced(
         "UPDATE runs SET status = $3, output = $5, error = $6, ended_at = $7, merge_key = NULL, waits_for = NULL,
                          reason = coalesce($4, CASE WHEN $3 = 'cancelled' THEN reason END),
@@ -256,22 +269,25 @@ pub(super) fn set_final_status(tx: &Tx, run: &OpenRun, ending: &Ending) -> Resul
         leave_nothing_open(tx, &run.id)?;
     }
     let health = run.job.as_ref().map(|job| jobs::health(tx, job)).transpose()?.unwrap_or_default();
-    // Only the notice of a failure or of a recovery tells of them, which spares a healthy job the count.
-    let may_be_told = run.input.is_some() && (health.failures > 0 || *status != Status::Succeeded);
+    // Only failure and recovery notices mention failed events, so a healthy job skips the cost of counting them.
+    let may_be_reported = run.input.is_some() && (health.failures > 0 || *status != Status::Succeeded);
     let failed_events = match &run.job {
-        Some(job) if may_be_told && !run.once => replays::failed_events(tx, job)?.len(),
+        Some(job) if may_be_reported && !run.once => replays::failed_events(tx, job)?.len(),
         _ => 0,
     };
     Ok(conclude(run, &Ending { reason, ..ending.clone() }, &Latest { health, updates, failed_events, now: tx.now }))
 }
 
+/// Cleans up after a turn that has ended: charges its unfinished model call, expires its pending approval requests, and
+/// marks the subtask results that it did not use as blocked.
 fn leave_nothing_open(tx: &Tx, turn: &RunId) -> Result<()> {
     spend::charge_unfinished(tx, turn)?;
     approvals::close(tx, turn, Verdict::Expired)?;
     delegation::block_untaken(tx, turn)
 }
 
-/// Marks as lost a run that cannot be ended in the usual way. It reads neither the plan nor the steps.
+/// Marks as lost a run that cannot be ended in the usual way, and notifies the owner. This works even if the run's plan
+/// or steps are unreadable.
 pub(super) fn write_off(tx: &Tx, id: &RunId, cause: &str) -> Result<()> {
     let lost = tx.first(
         "UPDATE runs SET status = 'lost', reason = $2, error = $3, ended_at = $4, merge_key = NULL, waits_for = NULL
