@@ -1,4 +1,5 @@
-//! Throughput and failover of several gateways, on a PostgreSQL that this starts. It needs Debian's package.
+//! Measures the throughput and failover time of several gateways. The benchmark starts its own PostgreSQL server, and
+//! needs Debian's PostgreSQL package.
 
 #[path = "../tests/support/mod.rs"]
 pub mod support;
@@ -65,7 +66,7 @@ fn crowd(payload: &str) -> (i64, String) {
     (due_at, (0..DUE_TOGETHER).map(|n| format!("[jobs.job-{n}]\nat = '{}'\n{payload}\n", instant(due_at))).collect())
 }
 
-/// From the due time to the end of the last run.
+/// Returns the throughput, measured from the due time to the end of the last run.
 fn rate(tend: &Tend, due_at: i64) -> f64 {
     assert!(Utc::now().timestamp_millis() < due_at, "the boot took too long");
     while Utc::now().timestamp_millis() < due_at || !tend.is_settled() {
@@ -83,7 +84,7 @@ fn failover(lease: &str) {
     fleet[0].start();
     fleet.shared.first_line("starts");
     fleet.gateways[1..].iter_mut().for_each(Tend::start);
-    // Half-way between two slots, so that no tick is in flight.
+    // Kill the gateway half-way between two slots, so that no tick is in flight.
     fleet.shared.first_line("ticks");
     sleep(Duration::from_millis(500));
     fleet[0].kill();

@@ -1,6 +1,7 @@
-//! Four months of mixed work in minutes, under a cap on memory. It fails unless all that could grow levels off.
+//! Runs four months of mixed work in minutes, under a memory limit. The test fails unless every resource that could
+//! grow levels off.
 //!
-//! The clock is moved by Debian's `libfaketime`, since a release build has no clock that a test can set.
+//! Debian's `libfaketime` moves the clock, since a release build has no clock that a test can set.
 
 #[path = "../tests/support/mod.rs"]
 pub mod support;
@@ -13,9 +14,9 @@ use support::*;
 
 const ROUNDS: i64 = 40;
 const DAYS_A_ROUND: i64 = 3;
-/// Of the heap and the threads' stacks together.
+/// The limit on the gateway's heap and thread stacks together.
 const MEMORY_CAP_BYTES: u64 = 96 * 1024 * 1024;
-/// The jobs that are run by hand in each round, and how often. Each `command` brings a run of `follower`.
+/// The jobs that each round runs by hand, and how many times. Each run of `command` also triggers a run of `follower`.
 const BY_HAND: [(&str, usize); 6] =
     [("say", 2400), ("command", 250), ("failing", 50), ("prompt", 400), ("to-flaky", 200), ("to-dead", 100)];
 const ONE_SHOTS: usize = 1000;
@@ -55,7 +56,7 @@ fn main() {
     }
     println!("The most memory at any time: {} KiB", memory_kib(tend.pid(), "VmHWM"));
     assert!(sample(&tend).0 >= 200_000 && tend.boots() == 1);
-    // Messages are kept longest, for a quarter of the time.
+    // Messages are kept longest, for a quarter of the simulated time, so only the last two quarters are compared.
     let [third_quarter, last_quarter] = [2, 3].map(|quarter| samples.chunks(samples.len() / 4).nth(quarter).unwrap());
     for (place, name) in FIGURES.iter().enumerate() {
         let [before, after] = [third_quarter, last_quarter].map(|of| of.iter().map(|one| one[place]).max().unwrap());
@@ -63,7 +64,7 @@ fn main() {
     }
 }
 
-/// In each round one job goes, and another comes.
+/// Returns the config for a round. Each round removes one job and adds another.
 fn config(world: &str, round: i64) -> String {
     let prompt = json!(order(&[("read", json!({"path": "."}))]));
     let jobs = [
@@ -99,7 +100,7 @@ fn work(tend: &Tend, door: Door, round: i64) {
     until(|| ["queued", "running"].iter().all(|status| tend.json("status")["runs"][status] == 0));
 }
 
-/// With the number of runs so far.
+/// Returns the number of runs so far, and the current value of each of the `FIGURES`.
 fn sample(tend: &Tend) -> (i64, [u64; 6]) {
     let listed = |name: &str| fs::read_dir(format!("/proc/{}/{name}", tend.pid())).unwrap().flatten();
     let children = listed("task").flat_map(|thread| fs::read_to_string(thread.path().join("children")));

@@ -1,4 +1,4 @@
-//! From the launch to the first answer, and to the model call that a crash cut short.
+//! Measures the time from launch to the first response, and to the retry of a model call that a crash interrupted.
 
 use std::{
     os::unix::net::UnixStream,
@@ -29,7 +29,7 @@ pub fn await_socket(socket: &Path) {
     }
 }
 
-/// Until it has answered `status`.
+/// Returns the milliseconds from launching the gateway until it has answered `status`.
 pub fn to_ready(tend: &mut Tend) -> f64 {
     let took = millis_of(|| {
         tend.spawn(&[]);

@@ -1,4 +1,4 @@
-//! A command of the CLI, from its spawn to its exit.
+//! Measures CLI commands from spawn to exit.
 
 use std::process::{Command, Stdio};
 
@@ -14,7 +14,7 @@ pub fn measure() {
     row("`jobs add`, 10,000 jobs", "ms", both, "pueue's `add`");
 }
 
-/// Returns how long it took.
+/// Runs the command, asserts that it succeeds, and returns how many milliseconds it took.
 #[track_caller]
 pub fn succeeds(mut command: Command) -> f64 {
     let mut status = None;

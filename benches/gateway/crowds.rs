@@ -1,4 +1,4 @@
-//! Many jobs that are due in the same instant.
+//! Measures how fast the gateway runs many jobs that are due at the same instant.
 
 use std::{fs, process::Command, thread::sleep, time::Duration};
 
@@ -12,7 +12,7 @@ const SAYS: usize = 5000;
 const ASKS_EVERY: Duration = Duration::from_millis(20);
 const STAMP: &str = "date +%s%6N >> starts";
 
-/// `tend` is stopped, and stays so.
+/// Runs the measurements. `tend` must be stopped on entry, and is stopped again on return.
 pub fn measure(setting: &str, tend: &mut Tend) {
     let (model, bare) = (Model::saying("Fine."), Tend::new(""));
     tend.write("config.toml", model.config());
@@ -31,14 +31,15 @@ pub fn measure(setting: &str, tend: &mut Tend) {
     tend.stop();
 }
 
-/// Returns when they were due, and how much later the last was seen to be done.
+/// Adds `count` one-shot jobs and waits for them to finish. Returns their due time, and how long after that time the
+/// last one was seen to finish.
 fn fire(tend: &Tend, count: usize, payload: &str) -> (i64, f64) {
     let due_at = Utc::now().timestamp_millis() + 500 + count as i64 / 2;
     let job = |n| format!("{{'name': 'crowd-{n}', 'at': '{}', {payload}}}", instant(due_at)).replace('\'', "\"");
     jobs::add(tend, count, job);
     assert!(Utc::now().timestamp_millis() < due_at, "adding them took too long");
     sleep_until(due_at);
-    // A one-shot is deleted in the commit that delivers its result.
+    // A one-shot job is deleted in the commit that delivers its result.
     while tend.ask("GET /api/v1/jobs?limit=1", "").1["items"][0]["name"]
         .as_str()
         .is_some_and(|job| job.starts_with("crowd"))
@@ -68,7 +69,7 @@ fn xargs(bare: &Tend) -> f64 {
     last_start(bare, since)
 }
 
-/// A second, by SQLite with the durability that Tend has.
+/// Returns the commits per second that plain SQLite achieves with Tend's durability settings.
 fn bare_commits(bare: &Tend) -> f64 {
     let database = rusqlite::Connection::open(bare.path("floor.db")).unwrap();
     database

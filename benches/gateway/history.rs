@@ -1,9 +1,9 @@
-//! The same figures with a million runs stored, each with its attempt, its step and its message.
+//! Repeats the boot and CLI measurements with a million stored runs, each with an attempt, a step and a message.
 
 use crate::{boot, commands::succeeds, crowds, jobs, lateness, report::*, support::*};
 
 const JOBS: usize = 500;
-/// As many as a job keeps.
+/// The number of runs that retention keeps for one job.
 const RUNS_A_JOB: usize = 2000;
 const COMMANDS: [&str; 9] = [
     "status",
@@ -18,7 +18,7 @@ const COMMANDS: [&str; 9] = [
 ];
 
 pub fn measure() {
-    // As many as a screen lists.
+    // The baseline has 30 runs per job, which is enough to fill one screen of a listing.
     let [mut old, mut young] = [RUNS_A_JOB, 30].map(with_runs);
     let both = medians(|| boot::to_ready(&mut old), || boot::to_ready(&mut young));
     row("start to ready, a million runs", "ms", both, "the same with 15,000 runs");
@@ -32,7 +32,7 @@ pub fn measure() {
     crowds::measure(", a million runs", &mut old);
 }
 
-/// Copies the rows of one real run, as if each job had run about every four minutes.
+/// Builds a history by copying the rows of one real run, as if each job had run about every four minutes.
 fn with_runs(runs_a_job: usize) -> Tend {
     let mut tend = jobs::stored(JOBS);
     tend.start();
@@ -60,7 +60,7 @@ fn with_runs(runs_a_job: usize) -> Tend {
          INSERT INTO parts SELECT new_message, number, new_message, new_at, text, to_send FROM parts CROSS JOIN copies;
          COMMIT"
     ));
-    // So that the kernel does not write it out in the middle of a measurement.
+    // Flush the file first, so that the kernel does not write it out in the middle of a measurement.
     std::fs::File::open(tend.path("state/tend.db")).unwrap().sync_all().unwrap();
     tend
 }

@@ -1,4 +1,4 @@
-//! What a gateway costs while nothing is due.
+//! Measures the CPU time and memory that a gateway uses while nothing is due.
 
 use std::{fs, path::Path, thread::sleep, time::Duration};
 
@@ -6,7 +6,8 @@ use rustix::fs::{Advice, fadvise};
 
 use crate::{jobs, pueue::Pueue, report::*, support::*};
 
-/// The threads that only the boot needed have ended by then, so the same ones are counted twice.
+/// How long to wait before measuring. The threads that only the boot needs have exited by then, so both CPU samples
+/// count the same threads.
 const SETTLES_WITHIN: Duration = Duration::from_secs(12);
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -35,14 +36,15 @@ pub fn measure() {
     }
 }
 
-/// As after a reboot. A file that has just been written may be cached in huge pieces, and those are mapped whole.
+/// Evicts the program from the page cache, as a reboot would. A freshly written file may be cached in huge pages, which
+/// are mapped whole and so inflate the resident size.
 fn uncache(program: &Path) {
     let file = fs::File::open(program).unwrap();
     file.sync_all().unwrap();
     fadvise(file, 0, None, Advice::DontNeed).unwrap();
 }
 
-/// Of all its threads, by the scheduler's own count.
+/// Returns the CPU time of all the process's threads, as the kernel's scheduler counts it.
 fn cpu_millis(pid: u32) -> f64 {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
     let counts = threads.flat_map(|thread| fs::read_to_string(thread.path().join("schedstat")));

@@ -1,4 +1,4 @@
-//! Many jobs, none of which falls due within months.
+//! Sets up gateways with many jobs, none of which is due for months.
 
 use chrono::{Datelike, Utc};
 
@@ -9,7 +9,7 @@ fn cron(number: usize) -> String {
     format!("{} {} {} {month} *", number % 60, number / 60 % 24, number / 1440 % 28 + 1)
 }
 
-/// In the config, which each boot reads.
+/// Returns a stopped gateway with `count` jobs in its config file, which every boot reads.
 pub fn declared(count: usize) -> Tend {
     let table = |n| format!("[jobs.job-{n}]\ncron = '{}'\nrun = 'echo {n}'\n", cron(n));
     let mut tend = Tend::serving(&(0..count).map(table).collect::<String>());
@@ -17,7 +17,7 @@ pub fn declared(count: usize) -> Tend {
     tend
 }
 
-/// Added through the API.
+/// Returns a stopped gateway with `count` jobs that were added through the API.
 pub fn stored(count: usize) -> Tend {
     let mut tend = Tend::serving("");
     add(&tend, count, |n| json!({"name": format!("job-{n}"), "cron": cron(n), "run": format!("echo {n}")}).to_string());
@@ -25,7 +25,7 @@ pub fn stored(count: usize) -> Tend {
     tend
 }
 
-/// From many clients at once, so that they share commits.
+/// Adds `count` jobs from many concurrent clients, so that their writes share commits.
 pub fn add(tend: &Tend, count: usize, job: impl Fn(usize) -> String + Sync) {
     const CLIENTS: usize = 16;
     for_each(0..CLIENTS, |client| {

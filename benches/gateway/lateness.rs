@@ -1,4 +1,4 @@
-//! From a slot's due time to the clock that its own command reads.
+//! Measures the delay between a slot's due time and the moment when its command reads the clock.
 
 use std::{process::Command, thread::sleep, time::Duration};
 
@@ -7,7 +7,7 @@ use chrono::Utc;
 use crate::{report::*, support::*};
 
 const FIRINGS: i64 = 600;
-/// They fire each second, evenly spread.
+/// The number of jobs. Each fires once a second, and they are spread evenly over that second.
 const JOBS: i64 = 20;
 const SPACING_MILLIS: i64 = 1000 / JOBS;
 const STAMP: &str = "echo $TEND_DUE_AT $(date +%s%6N) >> stamps";
@@ -19,7 +19,7 @@ pub fn measure(setting: &str, tend: &mut Tend) {
         let start = instant(first + n * SPACING_MILLIS);
         tend.run(&format!("jobs add stamp-{n} --every 1s --start {start} --run '{STAMP}'"));
     }
-    // Each half-way between two of Tend's, so that both meet the same machine.
+    // Each baseline command starts half-way between two of Tend's, so that both see the same load on the machine.
     let bare = Tend::new("");
     for due_at in (0..FIRINGS).map(|n| first + n * SPACING_MILLIS + SPACING_MILLIS / 2) {
         sleep_until(due_at);

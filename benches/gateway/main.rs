@@ -1,4 +1,5 @@
-//! The release binary beside pueue or a floor from the same run. Arguments choose among the `GROUPS`.
+//! Benchmarks the release binary against pueue, or against a lower bound that is measured in the same run. The
+//! arguments select among the `GROUPS`.
 
 mod boot;
 mod commands;

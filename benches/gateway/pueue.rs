@@ -1,4 +1,4 @@
-//! The peer: pueue, a queue of commands in Rust, with no task in it.
+//! Runs pueue, a command queue written in Rust, as the program to compare with. Its queue stays empty.
 
 use std::{
     fs,
@@ -55,7 +55,7 @@ impl Pueue {
         command
     }
 
-    /// Returns once it has answered `status`.
+    /// Starts the daemon, and returns once it has answered `status`.
     pub fn start(&mut self) {
         self.daemon = Some(self.program("pueued").stdout(Stdio::null()).spawn().unwrap());
         crate::boot::await_socket(&self.folder.path().join("socket"));

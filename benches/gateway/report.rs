@@ -1,8 +1,8 @@
-//! Samples, and the table that they end in.
+//! Collects samples and prints the table of results.
 
 use std::time::Instant;
 
-/// Odd, so that the median is one of them.
+/// The number of samples per measurement. It is odd, so that the median is an actual sample.
 const SAMPLES: usize = 41;
 
 pub fn head() {
@@ -18,7 +18,7 @@ pub fn percentile(mut samples: Vec<f64>, percent: usize) -> f64 {
     samples[(samples.len() - 1) * percent / 100]
 }
 
-/// The two take turns, so that a busy moment of the machine falls on both.
+/// Returns the median of each measurement. The two alternate, so that a busy moment on the machine affects both.
 pub fn medians(one: impl FnMut() -> f64, other: impl FnMut() -> f64) -> [f64; 2] {
     medians_of(SAMPLES, one, other)
 }

@@ -1,4 +1,4 @@
-//! A turn: providers, tools, context, sessions and the sandbox.
+//! Tests an agent's turn: providers, tools, context, sessions and the sandbox.
 
 use crate::support::*;
 

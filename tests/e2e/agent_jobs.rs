@@ -1,4 +1,4 @@
-//! The `schedule` and `restart` tools.
+//! Tests the `schedule` and `restart` tools.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! No input makes the gateway panic or hang, and a panic that a test forces fails one piece of work alone.
+//! Tests that no input makes the gateway panic or hang, and that a forced panic fails only one piece of work.
 
 mod generated;
 mod panics;

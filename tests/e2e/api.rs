@@ -1,4 +1,4 @@
-//! The control socket, as a program sees it.
+//! Tests the control socket from a client program's point of view.
 
 use std::io::{BufRead, BufReader};
 

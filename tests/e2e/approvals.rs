@@ -1,4 +1,4 @@
-//! Tool calls that need a person.
+//! Tests tool calls that need a person's approval.
 
 use crate::support::*;
 
@@ -8,7 +8,7 @@ fn pay() -> (&'static str, Value) {
     ("exec", json!({"command": "echo >> paid"}))
 }
 
-/// Returns once the owner has been asked about the first of two payments.
+/// Orders two payments in a chat, and returns once the owner has been asked to approve the first.
 fn asking() -> (Tend, Chat, Model) {
     let (chat, model) = (Chat::new(Kind::Telegram), Model::obeying());
     let tend = Tend::serving_at(NEW_YEAR, &format!("{}{}{AGENT}", model.config(), chat.listening_channel("phone")));

@@ -1,4 +1,4 @@
-//! What an agent cannot do: directly, through a job, or through a subagent.
+//! Tests what an agent cannot do, whether directly, through a job, or through a subagent.
 
 use crate::support::*;
 
@@ -13,7 +13,8 @@ enum Way {
 const WAYS: [Way; 4] = [Way::Directly, Way::ThroughAJob, Way::ThroughASubagent, Way::ThroughAnotherAgent];
 const AGENTS: &str = "[agents.main]\nworkspace = 'work'\ntools = ['*']\ndelegates = ['other']\n[agents.other]\nworkspace = 'other'\ntools = ['*']\n";
 
-/// A job with `tools` tries `calls` in that way. Returns all that the model was told.
+/// Runs a job that has `tools` and tries to make `calls` in the given `way`. Returns the gateway, and all the tool
+/// results that the model received.
 fn attempt(way: Way, tools: &str, more: &str, calls: &[(&str, Value)]) -> (Tend, String) {
     let (model, deed) = (Model::obeying(), order(calls));
     let calls = match way {

@@ -1,4 +1,4 @@
-//! What all events have in common: their order, their backlog, and what they may bring about.
+//! Tests what all events have in common: their order, their backlog, and what they may trigger.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! Backups, restores and migrations.
+//! Tests backups, restores and migrations.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[test]
 fn a_kill_during_a_migration_leaves_every_job_to_the_next_boot() {
-    // Half applied, it would leave no jobs at all.
+    // If this migration were only half applied, it would leave no jobs at all.
     let migration = "CREATE TABLE moved AS SELECT * FROM jobs; DELETE FROM jobs; INSERT INTO jobs SELECT * FROM moved";
     for point in ["after migration_backup 1", "before migrate 1", "after migrate 1"] {
         let mut tend = Tend::serving("");

@@ -1,4 +1,5 @@
-//! Streams that are oddly numbered, cut, nested or sized, and what open models leave in their text.
+//! Tests model streams that are oddly numbered, truncated, nested or sized, and the markup that open models leave in
+//! their text.
 
 use crate::support::*;
 
@@ -12,7 +13,7 @@ fn ended(stream: String) -> String {
     stream + &data(json!({"choices": [{"delta": {}, "finish_reason": "stop"}]})) + "data: [DONE]\n\n"
 }
 
-/// A model whose first answer is `stream`, and whose second repeats the results that it was given.
+/// Returns a model whose first reply is `stream`, and whose later replies repeat the tool results that it received.
 fn streaming(stream: String) -> Model {
     Model::scripted(
         move |ask| if ask.number == 0 { Say::Raw(stream.clone()) } else { Say::text(ask.results().join("+")) },
@@ -151,7 +152,7 @@ fn a_page_in_place_of_a_stream_points_at_the_address() {
     assert_has(&tend.fails("chat go", 1), &["Sign in to the network", "`base_url`"]);
 }
 
-/// Puts another value in the place of one somewhere inside `value`.
+/// Replaces a randomly chosen value somewhere inside `value`.
 fn mutate(value: &mut Value, random: &mut fastrand::Rng) {
     let mut inner: Vec<_> = match value {
         Value::Array(items) => items.iter_mut().collect(),

@@ -1,4 +1,4 @@
-//! What is spent, and what stops it. Each call to the scripted model uses 11 tokens in and 7 out.
+//! Tests how spending is counted and limited. Each call to the scripted model uses 11 input tokens and 7 output tokens.
 
 use crate::support::*;
 

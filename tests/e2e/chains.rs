@@ -1,4 +1,4 @@
-//! `after`: one job's end fires the next.
+//! Tests the `after` trigger, by which the end of one job fires the next.
 
 use crate::support::*;
 

@@ -1,8 +1,8 @@
-//! What every channel must do when it sends. A new kind joins `Kind::ALL`, with a scripted service.
+//! Tests what every channel must do when it sends. Add a new kind of channel to `Kind::ALL`, with a scripted service.
 
 use crate::support::*;
 
-/// Whether a text, as the service gets it, is within its limit.
+/// Returns whether the text that the service received is within that service's length limit.
 fn fits(kind: Kind, posted: &Posted) -> bool {
     let without_tags = posted.text.split('<').map(|piece| piece.split_once('>').map_or(piece, |(_, words)| words));
     match kind {
@@ -244,7 +244,7 @@ fn a_text_that_is_refused_for_its_markup_arrives_plain_and_once() {
     for_each([Kind::Telegram, Kind::Slack, Kind::Matrix, Kind::Email], |kind| {
         let chat = Chat::new(kind);
         let report: String = (1..=30).map(|number| format!("## Host {number}\n\nAll is **well**.\n\n")).collect();
-        // Slack's own limit on blocks refuses this one.
+        // Slack needs no flag, because this report exceeds its real limit on blocks.
         chat.record().refuses_markup = kind != Kind::Slack;
         let tend = Tend::serving(&chat.channel("phone"));
         tend.send_until(&format!("'{report}' --to phone"), "delivered");

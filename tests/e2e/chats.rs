@@ -1,8 +1,9 @@
-//! What every channel must do when it listens, and how a chat is routed. A new kind joins `Kind::LISTENING`.
+//! Tests what every channel must do when it listens, and how a chat is routed. Add a new kind of channel that can
+//! listen to `Kind::LISTENING`.
 
 use crate::support::*;
 
-/// Answers with the last line that it was asked, and hangs on "HANG".
+/// Returns a model that echoes the last line of its prompt, and hangs if that line contains "HANG".
 fn echo() -> Model {
     Model::scripted(|ask| match ask.opening().lines().last().unwrap() {
         line if line.contains("HANG") => Say::Hang,

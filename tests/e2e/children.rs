@@ -1,4 +1,4 @@
-//! How a command's end is judged, what it leaves behind, and which sockets it may reach.
+//! Tests how a command's exit is interpreted, what the command leaves behind, and which sockets it may reach.
 
 use std::{
     fs,
@@ -11,7 +11,8 @@ use rustix::process::{Pid, Resource, Rlimit, Signal, getpid, prlimit, set_child_
 
 use crate::support::*;
 
-/// Long enough for a command to get going on a busy machine. A test that lets it pass sleeps for at least this long.
+/// This timeout is long enough for a command to start on a busy machine. A test that lets it expire sleeps for at least
+/// this long.
 const TIMEOUT_SECONDS: u64 = 10;
 
 #[test]
@@ -84,7 +85,7 @@ fn a_gateway_that_inherits_orphans_reaps_them_and_leaves_each_run_its_exit_statu
          [jobs.orphans]\nevery = '1d'\nrun = 'for n in 1 2 3; do sleep 0.1 >/dev/null 2>&1 & echo $! >> orphans; done'"
     ));
     let mut serve = tend.command("serve");
-    // SAFETY: it makes one system call, and neither locks nor allocates.
+    // SAFETY: The closure only makes system calls, and neither locks nor allocates.
     unsafe { serve.pre_exec(|| Ok(set_child_subreaper(Some(getpid()))?)) };
     tend.adopt(serve.stderr(fs::File::create(tend.path("log")).unwrap()).spawn().unwrap());
     let held = tend.first_line("held");
@@ -96,7 +97,7 @@ fn a_gateway_that_inherits_orphans_reaps_them_and_leaves_each_run_its_exit_statu
     assert_eq!(tend.await_run("held", "failed")["error"], "exit status 7");
 }
 
-/// Each socket is the test's own, under a folder that stands in for `/`.
+/// The test creates each socket itself, under a folder that replaces `/`.
 #[test]
 fn where_landlock_does_not_cover_unix_sockets_exec_has_none_if_one_leads_out_of_the_sandbox() {
     let cases = [

@@ -1,4 +1,4 @@
-//! Suspends, and steps of the wall clock.
+//! Tests suspends, and steps of the wall clock.
 
 use crate::support::*;
 
@@ -7,7 +7,7 @@ const DAILY: &str = "[jobs.daily]\ncron = '0 7 * * *'\nrun = 'echo $TEND_DUE_AT 
 #[test]
 fn a_jump_ahead_gives_one_catch_up_and_a_small_step_back_repeats_nothing() {
     let tend = Tend::serving_at(NEW_YEAR, "[jobs.tick]\ncron = '* * * * *'\nrun = 'echo $TEND_DUE_AT >> slots'");
-    // With no reload, as after a suspend: the gateway has to notice by itself.
+    // The clock moves without a reload, as it does after a suspend, so the gateway has to notice by itself.
     tend.set_clock("2027-01-01T09:00:05Z", 1);
     tend.first_line("slots");
     for now in ["08:55:05", "08:59:05", "09:00:05", "09:01:05"] {

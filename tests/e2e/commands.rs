@@ -1,4 +1,4 @@
-//! The `run` payload: what a command is given, and how it is ended.
+//! Tests the `run` payload: what a command receives, and how it is terminated.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! What a turn must do at every provider. The scripted ones refuse what the real ones refuse.
+//! Tests what a turn must do with every provider. The scripted providers reject what the real ones reject.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -14,7 +14,7 @@ fn append_to_done() -> (&'static str, Value) {
     ("exec", json!({"command": "echo >> done"}))
 }
 
-/// It changes what a new turn's system prompt would be.
+/// Returns a tool call that writes to `MEMORY.md`, which changes the system prompt of any new turn.
 fn remember() -> (&'static str, Value) {
     ("write", json!({"path": "MEMORY.md", "content": "A-NEW-FACT"}))
 }
@@ -23,7 +23,8 @@ fn spare(model: &Model, provider: Provider) -> String {
     format!("fallbacks = ['spare']\n{}", model.config_for(provider).replace("models.scripted", "models.spare"))
 }
 
-/// A request's conversation, and all else that it has. The marks for Anthropic's cache move, and are no part of either.
+/// Splits a request into its conversation and the rest of its body. Anthropic's cache markers are removed from both,
+/// because they move between requests.
 fn split(request: &Request) -> (Vec<Value>, Value) {
     let mut body: Value =
         serde_json::from_str(&request.raw.replace(r#","cache_control":{"type":"ephemeral"}"#, "")).unwrap();
@@ -36,7 +37,7 @@ fn begins_with(request: &Request, earlier: &Request) -> bool {
     conversation.starts_with(&earlier_conversation) && rest == earlier_rest
 }
 
-/// Each request begins with the whole of the one before, and has the reasoning of every reply so far.
+/// Asserts that each request begins with the whole of the previous one, and has the reasoning of every reply so far.
 #[track_caller]
 fn assert_requests_only_grow(model: &Model, replies: &[usize]) {
     model.assert_no_rule_was_broken();

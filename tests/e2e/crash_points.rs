@@ -1,19 +1,20 @@
-//! SIGKILL before and after every commit and outside effect of a mixed workload, and at random under load.
+//! Kills the gateway with SIGKILL before and after every commit and external effect of a mixed workload, and at random
+//! times under load.
 
 use std::{thread, time::Duration};
 
 use crate::support::*;
 
-/// Waits for a retry or a wake pass this much sooner.
+/// How many times faster than real time the clock runs, which shortens the waits for retries and wakes.
 const CLOCK_SPEED: u32 = 10;
-/// With more, a job would have more runs than the ledger keeps.
+/// The number of kills per state folder. With more, a job would have more runs than the ledger keeps.
 const KILLS_A_STATE_FOLDER: usize = 100;
 
 const HOURLY: &str =
     "[jobs.hourly]\ncron = '30 * * * *'\nmissed = 'all'\nrun = 'echo $TEND_IDEMPOTENCY_KEY | tee -a effects'\n";
 const EVENT: &str = "[jobs.event]\nat = '0s'\nevent = 'Something happened.'\n";
 
-/// Every one-shot is due, and so are two slots of a recurring job.
+/// Returns a workload in which every one-shot job is due, as are two slots of a recurring job.
 fn due_workload() -> Workload {
     let mut load = Workload::default();
     load.tend.write("config.toml", HOURLY);
@@ -25,7 +26,7 @@ fn due_workload() -> Workload {
     load
 }
 
-/// Returns whether the gateway got as far as the crash point before it had done all its work.
+/// Starts the gateway, and returns whether it reached the crash point before it finished all its work.
 fn crash_at(load: &mut Workload, point: &str) -> bool {
     load.tend.spawn(&[("TEND_TEST_CRASH", point)]);
     until(|| load.tend.has_exited() || load.is_done());
@@ -43,7 +44,7 @@ fn recover_and_compare(mut load: Workload) {
     }
 }
 
-/// `TEND_SWEEP_STEP=1` tries every point. The default is odd, so that kills fall both before and after commits.
+/// `TEND_SWEEP_STEP=1` tries every point. The default step is odd, so that kills fall both before and after commits.
 #[test]
 fn the_promise_holds_after_a_kill_at_each_commit_and_effect() {
     let step = amount("TEND_SWEEP_STEP", 5);
@@ -60,7 +61,7 @@ fn the_promise_holds_after_a_kill_at_each_commit_and_effect() {
 
 #[test]
 fn the_promise_holds_after_a_second_kill_at_each_commit_and_effect_of_the_recovery() {
-    // The first leaves commands and a turn in mid-step, and the second a send.
+    // The first crash point interrupts commands and a turn in mid-step, and the second interrupts a send.
     for first in ["after spawn 4", "after send 2"] {
         let points = sweep(|nth| {
             let mut load = due_workload();
@@ -76,7 +77,7 @@ fn the_promise_holds_after_a_second_kill_at_each_commit_and_effect_of_the_recove
     }
 }
 
-/// `TEND_KILLS` sets how many.
+/// `TEND_KILLS` sets the number of kills.
 #[test]
 fn random_kills_under_load_repeat_no_effect_and_leave_no_slot_unaccounted() {
     let (kills, mut random) = (amount("TEND_KILLS", 40), fastrand::Rng::with_seed(1));

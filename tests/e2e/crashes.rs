@@ -1,4 +1,4 @@
-//! SIGKILL at chosen points, and the four decisions of recovery.
+//! Kills the gateway with SIGKILL at chosen points, and tests the four decisions that recovery can make.
 
 use crate::support::*;
 
@@ -13,7 +13,7 @@ fn decisions(run: &Value) -> Vec<&str> {
     each(run["attempts"].as_array().unwrap(), "decision")
 }
 
-/// A turn that makes one call, and then answers.
+/// Returns a model that makes one tool call and then answers.
 fn calling(tool: &'static str, arguments: Value) -> Model {
     Model::scripted(
         move |ask| if ask.results().is_empty() { Say::call(tool, arguments.clone()) } else { Say::text("Done.") },

@@ -1,4 +1,4 @@
-//! `import crontab`, and `jobs export`.
+//! Tests `import crontab` and `jobs export`.
 
 use crate::support::*;
 
@@ -146,7 +146,7 @@ fn a_line_that_may_name_a_user_is_held_back_until_a_flag_settles_it() {
         assert_eq!(only(import(&tend, "15 2 * * * deploy /usr/local/bin/dump", flag))["job"]["run"], command);
     }
 
-    // Nor is a program taken for a user, where crontabs of both kinds were pasted together.
+    // When a system crontab and a user crontab were pasted together, a program must not be mistaken for a user name.
     let mixed = import(&tend, "0 1 * * * root dump\n0 2 * * * /bin/dump /srv\n0 3 * * * echo reboot", "");
     assert_eq!(each(&mixed, "fate"), ["added", "refused", "refused"]);
     assert_has(&mixed[1]["notes"].to_string(), &["/bin/dump", "--no-user"]);

@@ -1,4 +1,4 @@
-//! The state is damaged, held or deleted under a running gateway.
+//! Tests state that is damaged, locked or deleted while the gateway runs.
 
 use std::{fs, os::unix::fs::FileExt};
 
@@ -83,7 +83,7 @@ fn after_the_folder_is_deleted_a_second_gateway_runs_each_slot_alone_and_keeps_i
     until(|| tend.read("log").contains("was deleted or replaced"));
     let before = tend.lines("slots").len();
     until(|| tend.lines("slots").len() >= before + 3);
-    // A run that was open cannot record its end, so the drain needs a second signal.
+    // An open run cannot record its end, so the drain needs a second signal to finish.
     tend.signal(rustix::process::Signal::INT);
     tend.stop();
     tend.run("stop");

@@ -1,4 +1,4 @@
-//! Who gets at the dashboard, and the routes that it is drawn from. The live tier has the browser.
+//! Tests access to the dashboard, and the routes that supply its data. The browser tests are among the live tests.
 
 use crate::support::*;
 
@@ -42,7 +42,7 @@ fn a_link_gives_one_pass_which_outlasts_a_restart_but_not_its_month_or_the_token
 fn a_sign_out_revokes_that_pass_alone_and_for_good_and_ends_its_stream() {
     let door = Door::default();
     let mut tend = Tend::new(&door.config());
-    // With the clock stopped, both passes end at the same instant.
+    // With the clock stopped, both session tokens expire at the same instant.
     tend.set_clock(NEW_YEAR, 0);
     tend.start();
     let sign_in = || bearer(text(&door.ask("POST /sign-in", &[&code_in_a_link(&tend)], "").unwrap().1["pass"]));

@@ -1,4 +1,4 @@
-//! The outbox: the four outcomes of a send, order, and receipts.
+//! Tests the outbox: the four outcomes of a send, the order of messages, and receipts.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hmac::{Hmac, KeyInit, Mac};

@@ -1,4 +1,4 @@
-//! `why`, `doctor` and `logs`.
+//! Tests `why`, `doctor` and `logs`.
 
 use std::{
     fs::{self, Permissions},

@@ -1,4 +1,4 @@
-//! `on_exit`: a command that is run once, and whose end fires its job.
+//! Tests the `on_exit` trigger, which runs a command once and fires its job when the command exits.
 
 use rustix::process::Signal;
 

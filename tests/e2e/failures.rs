@@ -1,4 +1,4 @@
-//! Failure is bounded, and never silent.
+//! Tests that failures are bounded and always reported.
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
@@ -84,7 +84,7 @@ fn one_outage_is_one_notice_and_turns_back_off_without_being_disabled() {
     let tend = Tend::serving_at(NEW_YEAR, &(model.config() + &jobs.concat()));
     (1..=10).for_each(|minute| tick_at(&tend, minute));
     let failed = "failed provider_outage";
-    // Each wait starts at the failure, a moment after its slot.
+    // Each backoff starts at the failure, which is a moment after the slot's due time.
     assert_eq!(
         verdicts(&tend.runs("a")),
         [failed, failed, "skipped backoff", failed, "skipped backoff 5", "succeeded quiet"]

@@ -1,4 +1,4 @@
-//! A provider's trouble: retries, fallbacks, and what is not retried.
+//! Tests provider errors: retries, fallbacks, and the errors that are not retried.
 
 use crate::support::*;
 
@@ -75,7 +75,8 @@ fn five_retries_are_the_most_and_then_each_fallback_is_tried() {
     let run = tend.await_run("brief", "failed");
     assert_eq!((first.count(), second.count(), &run["reason"]), (6, 1, &json!("provider_outage")));
     assert_has(&only(tend.notices()), &["503", "502"]);
-    // Once the first model is back, nothing would call the fallback and so clear its mark.
+    // The fallback is not marked as failing. Once the first model recovered, no call to the fallback would clear the
+    // mark.
     assert_eq!(tend.json("status")["failing_models"], json!(["scripted"]));
 }
 

@@ -1,4 +1,4 @@
-//! The `fetch` tool, against servers on loopback.
+//! Tests the `fetch` tool against servers on loopback.
 
 use crate::support::*;
 

@@ -1,5 +1,5 @@
-//! What a release has stored opens whole in every later one. `tests/data/format-N.sql` has the rows that a gateway
-//! left behind when it was killed, with `FOLDER` for its config's folder.
+//! Tests that every later release can read all that an earlier release stored. `tests/data/format-N.sql` holds the rows
+//! that a gateway left behind when it was killed, with `FOLDER` in place of its config folder.
 
 use sha2::{Digest, Sha256};
 

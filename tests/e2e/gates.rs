@@ -1,4 +1,4 @@
-//! A command that decides whether the payload runs.
+//! Tests gates. A gate is a command that decides whether the payload runs.
 
 use crate::support::*;
 

@@ -1,4 +1,5 @@
-//! `gmail`: each mail runs once, whatever becomes of notifications, tokens, the history and the gateway.
+//! Tests the `gmail` trigger. Each mail must run once, whatever happens to notifications, tokens, the mailbox's history
+//! and the gateway.
 
 use std::{io::Write, os::unix::fs::PermissionsExt};
 
@@ -20,7 +21,7 @@ fn sign_in(google: &Google, tend: &Tend) {
     );
 }
 
-/// The mailbox has had a mail before, which is not due.
+/// Starts a gateway that watches a mailbox for `jobs`. The mailbox already holds an old mail, which must not fire them.
 fn reading(jobs: &str) -> (Google, Tend) {
     let (google, tend) = (Google::default(), Tend::serving_at(NEW_YEAR, ""));
     google.receive("Old.", at(NEW_YEAR) - 60);

@@ -1,8 +1,8 @@
-//! Goals that are set and steered in a conversation.
+//! Tests goals that are set and steered in a conversation.
 
 use crate::support::*;
 
-/// Its segments hang, and so leave the goal active. In a chat it obeys.
+/// Returns a model that hangs in a goal's segments, which keeps the goal active. In a chat it makes the ordered calls.
 fn stuck() -> Model {
     Model::scripted(|ask| if ask.turn() > 0 { Say::Hang } else { ask.obey() })
 }

@@ -1,4 +1,5 @@
-//! A goal to make a repository's test pass, killed before and after every commit and outside effect.
+//! Runs a goal that makes a repository's test pass, and kills the gateway before and after every commit and external
+//! effect.
 
 use std::{collections::BTreeSet, process::Command, sync::Mutex};
 
@@ -11,7 +12,7 @@ fn sum(operator: char) -> String {
     format!("sum() {{ echo $(($1 {operator} $2)); }}\n")
 }
 
-/// Its first fix is wrong, and it commits each.
+/// Scripts an agent that commits each fix that it tries. Its first fix is wrong.
 fn coder(ask: &Ask) -> Say {
     let operator = if ask.turn() == 1 { '*' } else { '+' };
     match ask.results().len() {
@@ -37,7 +38,7 @@ fn pursuer() -> Pursuer {
     pursuer
 }
 
-/// As an owner would: by a look at the repository.
+/// Resolves the goal's lost run as an owner would, by checking in the repository whether the commit happened.
 fn resolve(tend: &Tend, goal: &Value) {
     let (run, commits) =
         (text(&goal["execution"]["run"]), in_the_project(tend, "rm -f .git/*.lock; git log --format=%s"));

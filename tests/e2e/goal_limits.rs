@@ -1,4 +1,4 @@
-//! What stops a goal that is not reached. Each call to a scripted model uses 18 tokens.
+//! Tests the limits that stop a goal before it is reached. Each call to a scripted model uses 18 tokens.
 
 use crate::support::*;
 

@@ -1,8 +1,8 @@
-//! A goal that waits costs nothing, and goes on by itself.
+//! Tests that a waiting goal costs nothing, and resumes by itself.
 
 use crate::support::*;
 
-/// The first turn makes `call`, and any later one writes a file.
+/// Returns a model that calls `tool` in the goal's first turn, and writes a file in every later turn.
 fn first_calling(tool: &'static str, arguments: Value) -> Model {
     Model::scripted(move |ask| match (ask.turn(), ask.results().len()) {
         (1, 0) => Say::call(tool, arguments.clone()),

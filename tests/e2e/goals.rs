@@ -1,4 +1,4 @@
-//! When a goal counts as reached.
+//! Tests when a goal counts as reached.
 
 use std::sync::{Arc, Barrier};
 

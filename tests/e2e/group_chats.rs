@@ -1,10 +1,10 @@
-//! What a chat with other people may see of the owner's.
+//! Tests which of the owner's data a chat with other people may see.
 
 use crate::support::*;
 
 const AGENT: &str = "[agents.main]\nworkspace = 'work'\ntools = ['*']\nreadable = ['work']\n";
 
-/// `keys` are those of the channel, and tables may follow them.
+/// Starts a gateway that listens to `chat`. `keys` is appended to the channel's table, and may end with more tables.
 fn listening(chat: &Chat, model: &Model, keys: &str) -> Tend {
     let tend = Tend::serving(&format!("{}{AGENT}{}{keys}", model.config(), chat.listening_channel("phone")));
     tend.write("work/MEMORY.md", "PRIVATE");
@@ -14,7 +14,7 @@ fn listening(chat: &Chat, model: &Model, keys: &str) -> Tend {
     tend
 }
 
-/// Returns the last request of the turn that `text` begins in the group.
+/// Says `text` in the group, and returns the last model request of the turn that it starts.
 fn say_in_group(tend: &Tend, chat: &Chat, model: &Model, text: &str) -> Ask {
     let posts = chat.texts().len();
     chat.hear(Said { who: Who::Friend, text: text.to_owned(), in_group: true, ..Said::default() });

@@ -1,4 +1,4 @@
-//! Ticks, the scratch, the quiet protocol, wakes and system events.
+//! Tests heartbeat ticks, the scratch, the quiet protocol, wakes and system events.
 
 use crate::support::*;
 
@@ -149,7 +149,7 @@ fn events_that_come_together_share_a_turn_that_has_no_checklist() {
     let model = Model::saying("Noted.");
     let events = (1..=3).map(|n| format!("[jobs.e{n}]\nat = '0s'\nevent = 'EVENT-{n}'\n")).collect::<String>();
     let mut tend = with_heartbeat(&model, &events);
-    // While the clock stands still, the events fall within one merge window however slowly they are queued.
+    // With the clock stopped, the events fall within one merge window however slowly they are queued.
     tend.set_clock(NEW_YEAR, 0);
     tend.start();
     tend.run("heartbeat scratch --set '- look at the disk'");
@@ -199,7 +199,7 @@ fn after_three_failed_turns_the_owner_gets_the_event() {
     until(|| tend.notices().iter().any(|notice| notice.contains("water the plants")));
     tend.settle();
     assert_eq!(verdicts(&tend.runs_from("wake")), ["failed empty_answer"; 3]);
-    // Each turn asks a second time after the empty answer.
+    // Each turn calls the model a second time after the empty answer.
     assert_eq!(model.count(), 6);
 }
 
@@ -246,7 +246,7 @@ fn a_heartbeat_whose_zone_cannot_be_found_waits_for_it_and_is_not_disabled() {
     until(|| model.count() > ticks);
     assert_has(&tend.notices()[1], &["schedule", "heartbeat:main", "works again"]);
 
-    // A zone that comes back needs no reload.
+    // The heartbeat recovers without a reload once its time zone is valid again.
     tend.tamper("UPDATE jobs SET timing = replace(timing, 'UTC', 'Mars/Base')");
     until(|| tend.json("status")["failing_jobs"] == json!(["heartbeat:main"]));
     tend.tamper("UPDATE jobs SET timing = replace(timing, 'Mars/Base', 'UTC')");

@@ -1,4 +1,5 @@
-//! SIGKILL while calls come in: what was acknowledged runs once, and what was not can be sent again.
+//! Kills the gateway with SIGKILL while hook calls arrive. An acknowledged call must run once, and an unacknowledged
+//! call can be sent again.
 
 use std::{
     collections::BTreeMap,
@@ -55,7 +56,7 @@ fn each_event_runs_once_after_a_kill_at_each_commit_and_effect() {
     assert!(points > 40, "only {points} crash points were reached");
 }
 
-/// `TEND_HOOK_CALLS` sets how many, as a multiple of 20.
+/// `TEND_HOOK_CALLS` sets the number of calls, which must be a multiple of 20.
 #[test]
 fn thousands_of_calls_from_32_clients_among_kills_give_one_run_for_each_key() {
     const JOBS: usize = 16;
@@ -65,7 +66,7 @@ fn thousands_of_calls_from_32_clients_among_kills_give_one_run_for_each_key() {
     let (next, mut random) = (AtomicUsize::new(0), fastrand::Rng::with_seed(1));
     let client = || {
         let calls = std::iter::repeat_with(|| next.fetch_add(1, Ordering::SeqCst)).take_while(|&call| call < total);
-        // A repeat follows either at once, and so races its first, or long after.
+        // A repeated key is sent either immediately, so that it races with the original call, or much later.
         let keys = calls.map(|call| {
             if call % 20 == 9 {
                 call - 1

@@ -1,4 +1,4 @@
-//! Calls to a hook: who is let in, what is refused, and what a repeat gets.
+//! Tests calls to a hook: authentication, the requests that are rejected, and the response to a repeated call.
 
 use std::{io::Write, net::TcpStream};
 

@@ -1,4 +1,4 @@
-//! A path that never answers holds up only the work that needs it.
+//! Tests that a path that never responds blocks only the work that needs it.
 
 use std::{
     fs::{self, File},
@@ -15,13 +15,13 @@ use rustix::{
 
 use crate::support::*;
 
-/// Mounts a FUSE file system that has no server on the folder `nas`. Every call on it then waits for ever.
+/// This script mounts a FUSE file system with no server on the folder `nas`. Every call on it then blocks for ever.
 const MOUNT: &str =
     "exec 9<>/dev/fuse && mount -i -c -t fuse -o fd=9,rootmode=40000,user_id=0,group_id=0 hung \"$PWD/nas\"";
 
-/// Starts a gateway for which the folder `nas` never answers. The mount is real, in a namespace that only this gateway
-/// has. For a user who may not mount it, the gateway's own test handle hangs the work on that folder. The gateway
-/// gives no path up within a test.
+/// Starts a gateway for which the folder `nas` never responds. The mount is real, in a namespace that only this gateway
+/// uses. If the user may not mount it, `TEND_TEST_HUNG_PATH` makes work on that folder hang instead. The gateway's
+/// timeout for file work is raised, so that it never expires during a test.
 fn serve_with_a_dead_mount(tend: &mut Tend, stderr: impl Into<Stdio>) -> KillOnFailure {
     fs::create_dir(tend.path("nas")).unwrap();
     let in_a_namespace = |script: &str| {
@@ -43,7 +43,7 @@ fn serve_with_a_dead_mount(tend: &mut Tend, stderr: impl Into<Stdio>) -> KillOnF
     guard
 }
 
-/// A gateway whose event loop hangs answers no other signal.
+/// Kills the gateway if the test fails. A gateway whose event loop hangs responds to no signal but SIGKILL.
 struct KillOnFailure(Pid);
 
 impl Drop for KillOnFailure {
@@ -115,7 +115,7 @@ fn with_a_dead_cwd_and_workspace_and_stderr_unread_a_job_that_fires_each_second_
          [jobs.tick]\nevery = '1s'\nsay = 'Tick.'\nto = 'none'\noverlap = 'queue'",
         model.config()
     ));
-    // The pipe is full before the gateway writes its first line.
+    // Fill the pipe before the gateway writes its first line.
     let (_never_read, mut stderr) = io::pipe().unwrap();
     let capacity = fcntl_getpipe_size(&stderr).unwrap();
     stderr.write_all(&vec![b'.'; capacity]).unwrap();

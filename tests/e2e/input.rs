@@ -1,4 +1,4 @@
-//! Mistakes at the command line and in the config.
+//! Tests how mistakes on the command line and in the config are reported.
 
 use crate::support::*;
 

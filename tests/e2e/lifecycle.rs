@@ -1,4 +1,4 @@
-//! The lock, the drain, restarts, and what systemd is told.
+//! Tests the lock, the drain, restarts, and the notifications to systemd.
 
 use std::{
     fs,

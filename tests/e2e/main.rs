@@ -1,5 +1,5 @@
-//! The real binary, judged by what the outside world saw. The tests that set its clock or its point of death need the
-//! probes of a debug build.
+//! End-to-end tests, which run the real binary and check what the outside world saw. The tests that set its clock or a
+//! crash point need the probes of a debug build.
 #![cfg(debug_assertions)]
 
 #[path = "../support/mod.rs"]

@@ -1,4 +1,4 @@
-//! `tend mcp`, as a client on its stdio sees it.
+//! Tests `tend mcp` through a client on its stdio.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! The tools that a turn has from MCP servers.
+//! Tests the tools that MCP servers provide to a turn.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! The keys of `[models.NAME]`, as each provider is sent them, and the trial of a model.
+//! Tests how the keys of `[models.NAME]` are sent to each provider, and the live check of a model.
 
 use crate::support::*;
 

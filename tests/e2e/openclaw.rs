@@ -1,4 +1,4 @@
-//! `import openclaw`, from each of its three stores.
+//! Tests `import openclaw` with each of OpenClaw's three stores.
 
 use std::fs;
 
@@ -40,7 +40,7 @@ fn each_job_keeps_its_next_time() {
         (daily(), json!({}), "2027-01-01T07:00:00Z"),
         (json!({"kind": "cron", "expr": "0 7 * * 1-5", "tz": "Asia/Shanghai"}), json!({}), "2027-01-03T23:00:00Z"),
         (json!({"kind": "cron", "expr": "0 * * * *", "staggerMs": 0}), json!({}), "2027-01-01T01:00:00Z"),
-        // SHA-256 of "abc" begins ba7816bf, which leaves 32,319 of 300,000.
+        // The SHA-256 of "abc" begins with ba7816bf, which is 32,319 modulo 300,000.
         (json!({"kind": "cron", "expr": "0 * * * *"}), json!({"id": "abc"}), "2027-01-01T00:00:32.319Z"),
         (json!({"kind": "cron", "expr": "0 9 */10 * 1"}), json!({}), "2027-01-01T09:00:00Z"),
         (json!({"kind": "at", "at": "2027-01-15T09:00:00"}), json!({}), "2027-01-15T09:00:00Z"),
@@ -147,7 +147,7 @@ fn a_live_database_wins_over_a_file_gives_its_scratch_and_is_not_changed() {
     assert_eq!(tend.json("heartbeat scratch")["text"], "- Water the plants");
     assert_eq!(tend.run("jobs run cmd --wait").trim(), "a\nin");
 
-    // Turned off at the source, as the report asks, a job is still one of those to enable.
+    // The report asks the user to disable the jobs in OpenClaw. `jobs enable --imported` must still enable them here.
     database.execute("UPDATE cron_jobs SET enabled = FALSE", []).unwrap();
     let aside = json!({"reason": "invalid-schedule", "job": {"name": "odd"}});
     database

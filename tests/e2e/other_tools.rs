@@ -1,4 +1,4 @@
-//! The OpenAPI document and the metrics.
+//! Tests the OpenAPI document and the metrics.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! Work goes on after an outage, and the owner hears of it.
+//! Tests that work resumes after an outage, and that the owner is notified.
 
 use std::sync::{
     Arc,
@@ -14,7 +14,7 @@ fn new_year_and(millis_later: i64) -> String {
     instant(millis(&json!(NEW_YEAR)) + millis_later)
 }
 
-/// A switch that a test and a scripted server share. It starts out on.
+/// Returns two handles to one flag, for a test and a scripted server to share. The flag is initially true.
 fn switch() -> (Arc<AtomicBool>, Arc<AtomicBool>) {
     let switch = Arc::new(AtomicBool::new(true));
     (switch.clone(), switch)

@@ -1,4 +1,4 @@
-//! Outside agents, which speak ACP.
+//! Tests outside agents, which speak ACP.
 
 use std::{
     fs::File,
@@ -161,7 +161,7 @@ fn an_outside_agent_gets_the_workspaces_instructions_unless_its_context_is_light
     assert!(!prompts[1].contains("RULES"));
 }
 
-/// Starts the MCP server that the agent's latest session was given, as the agent would.
+/// Returns the command that starts the MCP server given to the agent's latest session, as the agent would run it.
 fn lent_server(tend: &Tend) -> Command {
     until(|| !tend.lines("work/prompts").is_empty());
     let session: Value = serde_json::from_str(&tend.lines("work/sessions").pop().unwrap()).unwrap();
@@ -185,7 +185,7 @@ fn an_outside_agent_sets_reminders_and_sends_messages_as_steps_of_its_turn_and_o
         client.call("schedule", json!({"action": "add", "name": "tea", "at": "20m", "say": "Tea."}));
         client.is_refused("schedule", json!({"action": "add", "at": "20m", "run": "id"}), "run");
         client.is_refused("exec", json!({"command": "id"}), "no tool");
-        // A call that the agent gives up while a person is asked is not made.
+        // If the agent cancels a call while it is waiting for approval, the call is not made.
         let call = json!({"name": "message", "arguments": {"text": "Given up."}});
         client.tell(json!({"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": call}));
         until(|| tend.list("approvals list").len() == 1);

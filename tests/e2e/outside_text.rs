@@ -1,11 +1,11 @@
-//! What a turn may do once it has read text from outside.
+//! Tests what a turn may do once it has read text from outside.
 
 use crate::support::*;
 
-/// A range opens the servers on loopback to `fetch`, and names none of them.
+/// The address range lets `fetch` reach the servers on loopback, but does not count as the owner naming any of them.
 const AGENT: &str = "[agents.main]\nworkspace = 'work'\ntools = ['*']\nfetchable = ['127.0.0.0/8']\n";
 
-/// A site that the owner names, and another that its page links to.
+/// Two scripted sites: one that the owner names, and another that the first site's page links to.
 struct Web {
     news: Server,
     other: Server,
@@ -48,7 +48,8 @@ fn write(path: &str) -> (&'static str, Value) {
 
 type Script = (&'static str, Vec<(&'static str, Value)>);
 
-/// Makes the calls of the first script whose word is in the opening, so that no prompt has to spell them out.
+/// Returns a model that makes the calls of the first script whose keyword is in the turn's prompt. The prompt then does
+/// not have to spell out the calls.
 fn acting(scripts: Vec<Script>) -> Model {
     Model::scripted(move |ask| {
         // A request for a summary has no tools.
@@ -65,7 +66,7 @@ fn job(name: &str, prompt: &str) -> String {
     format!("[jobs.{name}]\nevery = '1d'\nprompt = '{prompt}'\n")
 }
 
-/// Runs the job, and checks each result of its calls for a piece of text.
+/// Runs the job, and asserts that each tool result contains the corresponding text in `expected`.
 #[track_caller]
 fn assert_results(tend: &Tend, model: &Model, job: &str, expected: &[&str]) {
     tend.run(&format!("jobs run {job} --wait"));
@@ -74,7 +75,7 @@ fn assert_results(tend: &Tend, model: &Model, job: &str, expected: &[&str]) {
     last.results().iter().zip(expected).for_each(|(result, piece)| assert_has(result, &[piece]));
 }
 
-/// Says `text` in a chat, and gives `answer` to the one request for approval that follows.
+/// Says `text` in a chat, and replies with `answer` to the one approval request that follows.
 fn chat_and_answer(tend: &Tend, text: &str, answer: &str) {
     std::thread::scope(|scope| {
         scope.spawn(|| tend.run(&format!("chat '{text}'")));

@@ -1,4 +1,4 @@
-//! `tend pause` and `tend resume`.
+//! Tests `tend pause` and `tend resume`.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! `missed`, `max_late`, `overlap`, stagger and backfill.
+//! Tests `missed`, `max_late`, `overlap`, stagger and backfill.
 
 use crate::support::*;
 
@@ -98,7 +98,8 @@ fn hourly_jobs_are_spread_over_five_minutes_by_their_names_unless_exact() {
     let mut tend = Tend::new(&format!("[scheduler]\nenabled = false\n{config}"));
     tend.set_clock("2027-01-01T00:59:59Z", 0);
     tend.start();
-    // By name: daily, exact, j0 to j9, wide. A release that changed these would move its users' jobs.
+    // The offsets are in order of job name: daily, exact, j0 to j9, wide. A release that changed them would move its
+    // users' jobs.
     assert_eq!(offsets(&tend), [0, 0, 201, 162, 30, 195, 199, 1, 73, 217, 160, 180, 3050]);
 }
 

@@ -1,4 +1,4 @@
-//! What the repository says of itself.
+//! Tests the repository itself: the example configs, the layering of modules, the binary's linking and the packaging.
 
 use std::{fs, io::Read, path::Path, process::Command};
 
@@ -68,13 +68,13 @@ fn the_program_is_position_independent() {
     let mut header = [0; 18];
     fs::File::open(env!("CARGO_BIN_EXE_tend")).unwrap().read_exact(&mut header).unwrap();
     assert_eq!((&header[..4], u16::from_ne_bytes([header[16], header[17]])), (&b"\x7fELF"[..], ET_DYN));
-    // Either could link a release build in another way than this one.
+    // A build script or `rustflags` could make a release build link differently from this build.
     assert!(
         !Path::new("build.rs").exists() && !fs::read_to_string(".cargo/config.toml").unwrap().contains("rustflags")
     );
 }
 
-/// The package's script, with its paths moved into the test's folder and the system's programs replaced.
+/// Runs the package's `postinst` script with its paths moved into the test's folder and the system's programs stubbed.
 #[test]
 fn the_packages_upgrade_restarts_the_gateway_only_if_the_new_binary_takes_the_config() {
     let tend = Tend::new("");

@@ -1,4 +1,4 @@
-//! The recipes of the docs, each run as it is written, with stand-ins for the programs and the model that it names.
+//! Runs each recipe in the docs as it is written, with stubs for the programs and the model that it names.
 
 use std::os::unix::fs::PermissionsExt;
 

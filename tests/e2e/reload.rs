@@ -1,4 +1,4 @@
-//! A config that changes while the gateway runs.
+//! Tests changes to the config while the gateway runs.
 
 use std::fs;
 
@@ -22,7 +22,7 @@ fn half_a_save_loses_and_resets_no_job() {
         tend.write("config.toml", text);
         until(|| count() > count_before);
     };
-    // Cut in a string, it is invalid. Cut between tables, or empty, it is a valid config.
+    // A file that is truncated inside a string is invalid. One that is truncated between tables, or empty, is valid.
     for (cut, logged) in [(FIRST.len() + 25, "is not reloaded"), (FIRST.len(), "half saved"), (0, "half saved")] {
         save_and_await(&whole[..cut], logged);
         assert_eq!(tend.list("jobs list"), before, "while cut at {cut}");
@@ -47,7 +47,7 @@ fn an_invalid_file_changes_nothing_and_shows_with_its_line_until_it_is_mended() 
     until(|| tend.read("log").contains("line 4"));
     assert_eq!(each(&tend.list("jobs list"), "name"), ["first"]);
 
-    // As editors save: beside the file, and then over it.
+    // Save as editors do: write a new file, and then rename it over the old one.
     tend.write("draft", format!("{FIRST}{SECOND}"));
     fs::rename(tend.path("draft"), tend.path("config.toml")).unwrap();
     until(|| tend.json("status")["config_error"].is_null());

@@ -1,4 +1,4 @@
-//! A history that a provider rejects is repaired, and no session stays broken.
+//! Tests that a history that a provider rejects is repaired, so that no session stays broken.
 
 use std::collections::HashSet;
 
@@ -6,7 +6,7 @@ use crate::support::*;
 
 const AGENT: &str = "[agents.main]\nworkspace = 'work'\ntools = ['read']\n";
 
-/// Rejects the requests that `is_bad` picks, in words that Tend does not know.
+/// Returns a model that rejects the requests that `is_bad` selects, with an error message that Tend does not recognise.
 fn rejecting(is_bad: impl Fn(&str) -> bool + Send + Sync + 'static) -> Model {
     Model::scripted(move |ask| match is_bad(&ask.raw) {
         true => Say::Refusal(400, "0", json!({"message": "Das geht so nicht."})),
@@ -15,7 +15,7 @@ fn rejecting(is_bad: impl Fn(&str) -> bool + Send + Sync + 'static) -> Model {
     })
 }
 
-/// Returns the requests that the chat took.
+/// Sends a chat message, and returns the model requests that it caused.
 #[track_caller]
 fn chat(tend: &Tend, model: &Model, message: &str) -> Vec<String> {
     let before = model.count();

@@ -1,4 +1,4 @@
-//! Lost runs: the limits of recovery, tombstones, and `tend resolve`.
+//! Tests lost runs: the limits of recovery, tombstones, and `tend resolve`.
 
 use crate::support::*;
 

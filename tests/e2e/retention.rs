@@ -1,4 +1,4 @@
-//! The bounds on transcripts, on the rows of chats and routes, and on the copies that restores keep.
+//! Tests the limits on transcripts, on the rows of chats and routes, and on the copies that restores keep.
 
 use std::fs;
 
@@ -10,7 +10,8 @@ fn column(tend: &Tend, sql: &str) -> Vec<String> {
     statement.query_map([], |row| row.get(0)).unwrap().map(Result::unwrap).collect()
 }
 
-/// After a long jump the clock may be wrong, so pruning waits for a day.
+/// Restarts the gateway on the 1st of `month` and again on the 3rd. After a long jump the clock may be wrong, so
+/// pruning waits for a day.
 fn come_back_on(tend: &mut Tend, month: &str) {
     tend.come_back_at(&format!("{month}-01T00:00:00Z"));
     tend.come_back_at(&format!("{month}-03T00:00:00Z"));
@@ -42,7 +43,7 @@ fn a_transcript_that_is_never_summarised_keeps_more_than_a_window_and_all_of_the
     let mut tend = Tend::serving_at(NEW_YEAR, &model.config());
     tend.run("chat Hello");
     tend.stop();
-    // Each of these turns has 1 MiB. Ten are of January, and nine of March.
+    // Each of these turns is 1 MiB. Ten are dated January, and nine March.
     let (january, march) = (millis(&json!(NEW_YEAR)), millis(&json!("2027-03-01T00:00:00Z")));
     tend.tamper(&format!(
         "WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < 19)

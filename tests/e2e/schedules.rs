@@ -1,4 +1,4 @@
-//! When jobs fire, and how every slot is accounted for.
+//! Tests when jobs fire, and that every slot is accounted for.
 
 use crate::support::*;
 

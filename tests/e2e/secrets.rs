@@ -1,4 +1,4 @@
-//! Secrets go only where they are named.
+//! Tests that a secret is passed only to the places that name it.
 
 use std::io::{BufRead, BufReader};
 

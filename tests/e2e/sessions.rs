@@ -1,4 +1,4 @@
-//! What a turn sees, how a session is kept within its window, and messages that come in mid-turn.
+//! Tests what a turn sees, how a session is kept within its context window, and messages that arrive in mid-turn.
 
 use crate::support::*;
 
@@ -8,7 +8,7 @@ fn is_for_a_summary(ask: &Ask) -> bool {
     text(&ask.messages[0]["content"]).starts_with("Summarise")
 }
 
-/// Its summaries keep every word that starts with FACT.
+/// Returns a summary that keeps every word that starts with FACT.
 fn summarise(ask: &Ask) -> Say {
     Say::text(ask.opening().split_whitespace().filter(|word| word.starts_with("FACT")).collect::<Vec<_>>().join(" "))
 }
@@ -84,7 +84,7 @@ fn every_request_is_valid_after_a_crash_or_a_cancel_between_a_call_and_its_resul
 
 #[test]
 fn huge_results_give_way_and_leave_the_session_usable() {
-    // In one of the two windows, the cut results fit to the byte.
+    // In one of these two context windows, the truncated results fit to the byte.
     for_each([4000, 4001], |tokens| {
         let model = Model::scripted(|ask| match (is_for_a_summary(ask), ask.results().len()) {
             (true, _) | (_, 4) => Say::text("Done."),
@@ -113,7 +113,8 @@ fn skills_are_listed_by_name_and_description_and_not_in_a_light_context() {
     assert!(!asks[0].raw.contains("THE-BODY") && !asks[1].raw.contains("SKILL"));
 }
 
-/// Tokenizers take more than three bytes a token for this JSON; the live tests count with a real one.
+/// Tokenizers average more than three bytes per token on this JSON, so dividing by three overestimates the tokens. The
+/// live tests count with a real tokenizer.
 #[test]
 fn a_light_heartbeat_and_a_default_job_send_little() {
     let requests = requests_of_a_light_heartbeat_and_a_default_job();

@@ -1,4 +1,4 @@
-//! `init`, `service install`, and what is generated for shells, man and editors.
+//! Tests `init`, `service install`, and the files that are generated for shells, man and editors.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 

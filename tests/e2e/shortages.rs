@@ -1,4 +1,4 @@
-//! The gateway's own means run short: a reader for its log, descriptors, certificates and connections.
+//! Tests a gateway that runs short of a resource: a reader for its log, file descriptors, certificates or connections.
 
 use std::{
     io::{BufRead, BufReader, Write},
@@ -26,7 +26,8 @@ fn with_stderr_unread_lines_are_dropped_and_counted_and_work_goes_on() {
             .find_map(|line| line.strip_prefix("tend_log_lines_dropped_total ")?.parse::<u32>().ok())
             .unwrap()
     };
-    // A request that panics is the quickest way to a line in the log. These outnumber what the pipe and the queue hold.
+    // A request that panics is the quickest way to log a line. These requests log more lines than the pipe and the
+    // queue can hold.
     tend.write("panic", "in request");
     for_each(0..4, |_| (0..1250).for_each(|_| assert_eq!(tend.ask("POST /api/v1/outbox", "").0, 500)));
     tend.write("panic", "");
@@ -45,7 +46,7 @@ fn limit_descriptors(tend: &Tend, current: Option<u64>) {
     prlimit(Pid::from_raw(tend.pid().cast_signed()), Resource::Nofile, limit).unwrap();
 }
 
-/// A gateway that boots with this limit on its descriptors.
+/// Starts a gateway that may open at most `count` file descriptors.
 fn serving_with_descriptors(count: usize, config: &str) -> Tend {
     let mut tend = Tend::new(config);
     let (serve, mut shell) = (tend.command("serve"), Command::new("sh"));
@@ -119,7 +120,7 @@ fn with_every_stream_taken_hooks_health_checks_and_the_command_line_still_answer
     let (status, problem) = door.ask("GET /api/v1/logs/follow", &[&token], "").unwrap();
     assert_eq!((status, text(&problem["code"])), (503, "busy"));
 
-    // These fill the listener, and have to give way. The streams do not.
+    // These idle connections fill the listener, so the gateway has to evict them. It must not evict the streams.
     let _idle: Vec<_> = (0..100).map(|_| TcpStream::connect(door.0).unwrap()).collect();
     assert_eq!(door.status_of("/healthz"), 200);
     assert_eq!(tend.json(&format!("tasks show {} --wait", door.call("a", "", "")))["output"], "in\n");

@@ -1,8 +1,8 @@
-//! `stream`: a command that is kept running, and whose lines fire its job.
+//! Tests the `stream` trigger, which keeps a command running and fires its job on the lines that the command prints.
 
 use crate::support::*;
 
-/// It prints whatever the test adds to the file `feed`, and leaves its id in `pids`.
+/// This stream prints whatever the test appends to the file `feed`, and records its process id in `pids`.
 const FOLLOW: &str = "stream = 'touch feed; echo $$ >> pids; exec tail -s 0.02 -n +1 -f feed'\n";
 
 fn feed(tend: &Tend, text: &str) {
@@ -41,7 +41,7 @@ fn floods_endless_lines_and_binary_take_flat_memory_and_hold_up_no_timed_job() {
         }
         tend.await_backlog("flood", |length| length >= 1000);
     });
-    // The backlog is 16 MiB, and the two caches of the database hold 4 each.
+    // The backlog is 16 MiB, and the database's two caches hold 4 MiB each.
     assert!(growth < 14, "{growth} MiB");
     assert_eq!(tend.await_run("binary", "succeeded")["output"], "a\u{fffd}b\n");
     let cut = tend.await_run("endless", "succeeded");

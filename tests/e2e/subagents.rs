@@ -1,4 +1,4 @@
-//! Tasks that agents ask for, and how their results come back.
+//! Tests the tasks that agents start, and how their results are returned.
 
 use crate::support::*;
 
@@ -118,7 +118,7 @@ fn a_result_that_no_turn_takes_is_blocked_and_is_handed_over_again_without_a_sec
     until(|| tend.json("status")["runs"]["running"] == 3);
     let [retried, dismissed, silent] = <[Value; 3]>::try_from(tend.runs_from("background")).unwrap();
     tend.run(&format!("tasks notify {} silent", id(&silent)));
-    // Its wake is put off for longer than a result waits.
+    // Postpone the wake for longer than a result may wait to be handed over.
     tend.run("pause --models");
     tend.write("go", "");
     until(|| tend.json("status")["runs"]["running"] == 0);

@@ -1,4 +1,4 @@
-//! Background tasks, the audit, and how long the ledger keeps things.
+//! Tests background tasks, the audit, and how long the ledger keeps its rows.
 
 use crate::support::*;
 
@@ -95,7 +95,8 @@ fn after_a_jump_of_over_thirty_days_pruning_waits_a_day() {
     let mut tend = Tend::serving_at(NEW_YEAR, "[jobs.marker]\nevery = '900d'\nsay = 'hi'");
     tend.run("run --wait -- true");
     tend.stop();
-    // The patrol that finds this comes after the pruning by age.
+    // The job scan that reports this damaged job runs after the pruning by age, so its notice shows that pruning is
+    // over.
     tend.tamper("UPDATE jobs SET spec = '{', source = 'cli', name = 'damaged'");
     tend.set_clock("2027-03-01T00:00:00Z", 1);
     tend.start();

@@ -1,4 +1,4 @@
-//! Tool calls are obeyed or refused, and never half done.
+//! Tests that a tool call is either carried out in full or rejected, and never half done.
 
 use crate::support::*;
 

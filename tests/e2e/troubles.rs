@@ -1,4 +1,4 @@
-//! One account of what needs a person, and words that say what is so.
+//! Tests that every view shows the same list of what needs a person's attention, and that its wording is accurate.
 
 use std::{
     process::Stdio,
@@ -7,7 +7,7 @@ use std::{
 
 use crate::support::*;
 
-/// Each view of the troubles has these kinds, in their order, and nothing else.
+/// Asserts that every view of the troubles shows exactly these kinds, in this order.
 #[track_caller]
 fn assert_all_views_show(tend: &Tend, door: Door, kinds: &[&str]) {
     let status = tend.json("status");
@@ -184,7 +184,7 @@ fn failed_messages_are_retried_or_dismissed_all_at_once_or_by_route() {
         tend.send_until(&format!("{arguments} --to ops"), status);
     }
     let copied = tend.send_until("e --to ops2", "failed");
-    // More than one batch of them.
+    // Copy the message until there are more failed messages than fit in one batch.
     tend.tamper(&format!(
         "INSERT INTO messages (id, route, notice, status, is_markdown, created_at, queued_at)
          WITH RECURSIVE numbers (number) AS (SELECT 100000000000 UNION ALL SELECT number + 1 FROM numbers WHERE number < 100000001199)

@@ -1,4 +1,7 @@
-"""An ACP agent built on the official SDK. It asks whether it may save its prompt, and does so if it may."""
+"""An ACP agent built on the official SDK.
+
+It asks for permission to save its prompt, and saves it if that is granted.
+"""
 
 import asyncio
 from pathlib import Path
@@ -72,5 +75,5 @@ class Scribe:
         return acp.PromptResponse(stop_reason="end_turn")
 
 
-# The SDK answers "no such method" for the optional ones that are left out.
+# The SDK answers "no such method" for the optional methods that `Scribe` omits.
 asyncio.run(acp.run_agent(cast(acp.Agent, Scribe())))

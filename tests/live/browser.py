@@ -1,4 +1,7 @@
-"""Chromium on a gateway's dashboard, and the CLI beside it. The environment names the gateway."""
+"""Helpers that open a gateway's dashboard in Chromium and run the CLI beside it.
+
+Environment variables select the gateway.
+"""
 
 import json
 import os
@@ -14,7 +17,7 @@ from jsonschema import Draft202012Validator
 from playwright.sync_api import Page, Request, expect, sync_playwright
 
 PATIENCE_MS = 60_000
-# They keep the browser from calling its makers.
+# These flags stop the browser from contacting its vendor's servers.
 FLAGS = [
     "--disable-gpu",
     "--disable-quic",
@@ -55,7 +58,11 @@ def check_answer(document: Any, method: str, path: str, status: int, body: Any) 
 
 @contextmanager
 def signed_in(width: int = 1280) -> Iterator[Page]:
-    """At the end, no script may have failed, no request have left the gateway, and no answer have broken its schema."""
+    """Yields a signed-in page.
+
+    On exit, asserts that no script failed, that every request went to the gateway,
+    and that every JSON response matched its schema.
+    """
     expect.set_options(timeout=PATIENCE_MS)
     link = tend("dashboard")["url"]
     with sync_playwright() as playwright:

@@ -1,4 +1,4 @@
-//! Channels against real Synapse, ntfy and Mailpit.
+//! Tests channels against real Synapse, ntfy and Mailpit servers.
 
 use reqwest::Method;
 
@@ -45,7 +45,7 @@ impl User {
         until_some(|| self.call(Method::PUT, &path, Some(content.clone()))["event_id"].as_str().map(str::to_owned))
     }
 
-    /// The content of what this user has said in the room, oldest first.
+    /// Returns the content of the messages that this user has sent to the room, oldest first.
     fn said(&self, room: &str) -> Vec<Value> {
         let page = self.call(Method::GET, &format!("rooms/{room}/messages?dir=f&limit=500"), None);
         let events = page["chunk"].as_array().into_iter().flatten();
@@ -60,8 +60,8 @@ impl User {
     }
 }
 
-/// Sends "whole", then "begun" with a kill before it leaves, then "sent" with a kill before its receipt is stored.
-/// Returns their statuses.
+/// Sends three messages, and returns their statuses. "whole" is sent normally. The gateway is killed before "begun"
+/// leaves, and again before the receipt of "sent" is stored.
 fn send_through_kills(channel: &str) -> Vec<String> {
     let mut tend = Tend::serving(channel);
     tend.send_until("whole --to live", "delivered");

@@ -1,4 +1,7 @@
-"""Checks the config's JSON schema against the example, every config in the docs, and a few that are wrong."""
+"""Checks the config's JSON schema.
+
+It must accept the example and every config in the docs, and reject a few wrong ones.
+"""
 
 import json
 import os

@@ -1,4 +1,7 @@
-"""What a person does on the dashboard. `dashboard.rs` sets the scene, and names the function to run."""
+"""The user's actions in each dashboard test.
+
+`dashboard.rs` prepares the gateway, and names the function to run.
+"""
 
 import json
 import os
@@ -122,7 +125,7 @@ def chats() -> None:
         expect(page.locator(".bubble.person")).to_have_text(f"Repeat {MARKUP}")
         expect(page.locator("main img, .bubble b")).to_have_count(0)
 
-        # This reply never ends, so its words can only have been streamed.
+        # This reply never ends, so its text can only have arrived by streaming.
         say(page, "STALL")
         expect(page.locator(".bubble.agent").last).to_have_text("half an ans")
         press(page, "Stop")

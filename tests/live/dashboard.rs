@@ -1,4 +1,4 @@
-//! The dashboard in Chromium. Each test sets a scene, and `dashboard.py` has what a person then does.
+//! Tests the dashboard in Chromium. Each test prepares a gateway, and `dashboard.py` then acts as the user.
 
 use crate::{beside, support::*};
 

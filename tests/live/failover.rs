@@ -1,4 +1,4 @@
-//! Several gateways under load, while they and their database come and go.
+//! Tests several gateways under load, while they and their database stop and restart.
 
 use std::collections::HashSet;
 
@@ -16,20 +16,20 @@ fn has_a_result(run: &Value) -> bool {
     run["output"].as_str().is_some_and(|output| !output.is_empty())
 }
 
-/// Every tenth has a result to send.
+/// Returns the config of `count` jobs that run every second. Every tenth job has a result to send.
 fn jobs(count: usize) -> String {
     let result = |number: usize| if number.is_multiple_of(10) { "; echo $TEND_IDEMPOTENCY_KEY" } else { "" };
     (0..count).map(|n| format!("[jobs.job-{n}]\nevery = '1s'\nto = 'ops'\nrun = '{EFFECT}{}'\n", result(n))).collect()
 }
 
-/// Each hundred has the whole of the patience.
+/// Waits for `count` effects. The timeout restarts after every hundred.
 fn await_effects(fleet: &Fleet, count: usize) {
     for so_far in (0..count).step_by(100).chain([count]) {
         until(|| fleet.shared.read("effects").matches('\n').count() >= so_far);
     }
 }
 
-/// Stops the jobs, and returns their runs, which account for every slot and every effect.
+/// Disables the jobs, asserts that their runs account for every slot and every effect, and returns the runs.
 fn assert_each_effect_once(fleet: &Fleet, count: usize) -> Vec<Value> {
     let (tend, mut runs) = (&fleet[0], Vec::new());
     (0..count).for_each(|n| drop(tend.run(&format!("jobs disable job-{n}"))));
@@ -57,7 +57,7 @@ fn assert_each_effect_once(fleet: &Fleet, count: usize) -> Vec<Value> {
     runs
 }
 
-/// Starts a command on that gateway, which ends when the test says so.
+/// Starts a command on the gateway that runs until the test writes the file `go`.
 fn keep_busy(tend: &Tend) -> Value {
     let run = tend.json(&format!("run --cwd . -- sh -c 'echo $$ > started; {UNTIL_GO}; echo done'"));
     tend.first_line("started");
@@ -168,7 +168,7 @@ fn a_gateway_that_cannot_renew_ends_its_children_before_its_lease_runs_out() {
     until(|| fleet[0].json("status")["state"] == "paused");
     assert_has(&fleet[0].run("status"), &["No work starts", "PostgreSQL"]);
     fleet[0].fails("jobs add other --every 1h --say hi", 1);
-    // No peer is there yet, which on this host could end it too.
+    // No peer is running yet, so the gateway itself must kill the child. A peer on this host could have killed it too.
     until(|| !is_alive(&child));
     assert_eq!(fleet.database.query("SELECT lease_until > extract(epoch FROM now()) * 1000 FROM gateways"), ["t"]);
     fleet[1].write("go", "");
@@ -186,7 +186,7 @@ fn a_boot_ends_the_children_that_an_heir_on_another_host_could_not() {
     keep_busy(&fleet[0]);
     let child = fleet[0].first_line("started");
     fleet[0].kill();
-    // All that such an heir leaves of it.
+    // Write the rows that a successor on another host leaves behind after it has recovered the dead gateway.
     fleet.database.query(
         "INSERT INTO leftovers SELECT seat, run, NULL, 0 FROM gateways, attempts;
          UPDATE runs SET status = 'lost', ended_at = created_at; UPDATE attempts SET ended_at = started_at; DELETE FROM gateways",
@@ -212,7 +212,7 @@ fn one_gateway_at_a_time_listens_and_watches_and_the_next_goes_on_after_a_stop_o
         assert!(chat.record().connections == round);
         match round {
             1 => {
-                // The second holds both duties, as the third is not there to take one.
+                // Stop the third gateway first, so that the second takes over both assignments.
                 fleet[2].stop();
                 fleet[holder].stop();
                 until(|| chat.record().connections > 1 && fleet.shared.lines("starts").len() > 1);

@@ -1,4 +1,4 @@
-//! What several gateways share, and what each keeps to itself.
+//! Tests what several gateways share, and what each keeps to itself.
 
 use std::io::{BufRead, BufReader};
 
@@ -10,7 +10,7 @@ fn place_of(fleet: &Fleet, job: &str) -> usize {
     fleet.index_of(fleet[0].run(&format!("jobs run {job} --wait")).trim())
 }
 
-/// Ten are pinned to each gateway, and all come at once. Returns when they are over.
+/// Runs thirty turns at once, ten pinned to each of three gateways, and returns when they have ended.
 fn thirty_turns(config: &str, session: &str) -> Fleet {
     let turn = |n: usize| {
         format!(
@@ -19,7 +19,7 @@ fn thirty_turns(config: &str, session: &str) -> Fleet {
         )
     };
     let mut fleet = Fleet::new(3, &format!("{config}{}", (0..30).map(turn).collect::<String>()));
-    // Far from midnight, when a budget starts anew.
+    // The clock is set far from midnight, when budgets reset.
     fleet[0].set_clock("2027-01-01T12:00:00Z", 1);
     (1..3).for_each(|index| fleet[index].write("clock", fleet[0].read("clock")));
     fleet.gateways.iter_mut().for_each(Tend::start);
@@ -117,7 +117,7 @@ fn a_gateway_with_another_config_takes_only_pinned_work_until_the_last_with_the_
     until(|| fleet[1].list("jobs list").len() == 3);
     fleet[1].stop();
 
-    // Its file is from before that, and it boots alone.
+    // The third gateway still has the old config file, and boots with no peer running.
     fleet[2].start();
     assert_has(&fleet[2].run("status"), &["the config of c differs"]);
     assert_eq!(fleet[2].list("jobs list").len(), 3);

@@ -1,4 +1,4 @@
-//! The real binary against real servers. `tests/live/run` starts the servers, and then these.
+//! Live tests, which run the real binary against real servers. `tests/live/run` starts the servers and then the tests.
 
 #[path = "../support/mod.rs"]
 pub mod support;
@@ -19,19 +19,19 @@ fn server(name: &str) -> String {
     std::env::var(format!("TEND_LIVE_{name}_URL")).expect("run these through tests/live/run")
 }
 
-/// The command that runs a script of this folder.
+/// Returns the command line that runs a Python script in this folder.
 fn python(script: &str) -> [String; 2] {
     let python = std::env::var("TEND_LIVE_PYTHON").expect("run these through tests/live/run");
     [python, format!("{}/tests/live/{script}", env!("CARGO_MANIFEST_DIR"))]
 }
 
-/// The command that runs a program from npm.
+/// Returns the command line that runs a program installed from npm.
 fn node(program: &str) -> [String; 2] {
     let folder = std::env::var("TEND_LIVE_NODE_PROGRAMS").expect("run these through tests/live/run");
     [format!("{folder}/node"), format!("{folder}/{program}")]
 }
 
-/// A script of this folder, with the variables that name this gateway.
+/// Returns a command that runs a script in this folder, with the environment variables that point to this gateway.
 fn beside(tend: &support::Tend, script: &str) -> Command {
     let ([python, script], cli) = (python(script), tend.command(""));
     let mut command = Command::new(python);

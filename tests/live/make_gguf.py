@@ -16,7 +16,8 @@ Weights = NDArray[np.float32]
 MATRIX_TYPE = gguf.GGMLQuantizationType.Q8_0
 VECTOR_TYPE = gguf.GGMLQuantizationType.F32
 
-# No output tensor: the model ties it to the embedding, as llama.cpp then assumes.
+# There is no output tensor. The model ties it to the embedding, which llama.cpp assumes
+# when the tensor is missing.
 MODEL_TENSORS = {"embed_tokens": "token_embd", "norm": "output_norm"}
 LAYER_TENSORS = {
     "input_layernorm": "attn_norm",
@@ -59,8 +60,8 @@ def gguf_name(name: str) -> str:
 def interleave_head_halves(weights: Weights, head_size: int) -> Weights:
     """Reorder Q or K rows for llama.cpp's rotary embedding.
 
-    It rotates neighbouring rows together, where the source pairs each row with
-    the one half a head later. Unordered weights load without any error.
+    llama.cpp rotates neighbouring rows together, whereas the source pairs each row
+    with the row half a head later. Weights in the wrong order load without any error.
     """
     heads = weights.reshape(-1, head_size, weights.shape[1])
     first, second = np.split(heads, 2, axis=1)
@@ -94,7 +95,7 @@ def add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
     tokens = sorted(ids, key=ids.__getitem__)
     special = {t["content"] for t in tokenizer["added_tokens"] if t["special"]}
 
-    # llama.cpp's names for byte-level BPE and for this model's splitting rules.
+    # These are llama.cpp's names for byte-level BPE and this model's splitting rules.
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)

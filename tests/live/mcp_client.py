@@ -1,4 +1,7 @@
-"""A client on the official SDK, which schedules a reminder through `tend mcp`. The environment names the gateway."""
+"""An MCP client on the official SDK, which schedules a reminder through `tend mcp`.
+
+Environment variables select the gateway.
+"""
 
 import asyncio
 import os

@@ -1,4 +1,7 @@
-"""An MCP server built on the official SDK: on stdio, or over HTTP on the port that is given."""
+"""An MCP server built on the official SDK.
+
+It serves on stdio, or over HTTP if a port is given as an argument.
+"""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-//! Turns against a real llama-server and a real Ollama.
+//! Tests turns against a real llama-server and a real Ollama.
 
 use crate::{server, support::*};
 
@@ -13,7 +13,7 @@ fn ollama() -> String {
     format!("[models.local]\napi = 'ollama'\nname = 'small'\nbase_url = '{}'\n", server("OLLAMA"))
 }
 
-/// Both servers have the same model, and so the same tokens.
+/// Counts tokens with llama-server. Ollama has the same model, so the count applies to both.
 fn tokens_in(content: &str) -> usize {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let call = reqwest::Client::new().post(server("LLAMA") + "/tokenize").json(&json!({"content": content}));
@@ -21,7 +21,8 @@ fn tokens_in(content: &str) -> usize {
     answer["tokens"].as_array().unwrap().len()
 }
 
-/// A model on a busy CPU may need longer than the tests' patience, so only the job's own timeout bounds this wait.
+/// Runs the job and returns its run. A model on a busy CPU may need longer than `PATIENCE`, so only the job's own
+/// timeout limits this wait.
 fn run_to_its_end(tend: &Tend, job: &str) -> Value {
     tend.command(&format!("jobs run {job} --wait")).output().unwrap();
     tend.show(&only(tend.runs(job)))
@@ -37,24 +38,24 @@ fn ollama_reads_all_of_a_prompt_of_over_4096_tokens_and_refuses_one_that_it_woul
     let read = run["steps"][0]["usage"]["tokens"]["input"].as_u64().unwrap() as usize;
     assert!(run["status"] == "succeeded" && tokens > 4096 && read > tokens, "{read} of {tokens} tokens: {run}");
 
-    // The model itself has a window of 8,192 tokens, whatever Ollama is asked for.
+    // The model itself has a context window of 8,192 tokens, whatever size Tend asks Ollama for.
     tend.write("endless", prompt(3000));
     let run = run_to_its_end(&tend, "endless");
     assert_eq!(run["reason"], "prompt_too_large");
     assert_has(text(&run["error"]), &["context length", "largest part is the prompt"]);
 }
 
-/// With the README's config, but for the name and the address of the model.
+/// This test uses the README's config, and changes only the model's name and URL.
 #[test]
 fn the_readmes_scheduled_job_is_killed_in_mid_turn_on_ollama_and_delivers_once() {
     let readme = include_str!("../../README.md").split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
     let model = format!("name = 'small'\nbase_url = '{}'", server("OLLAMA"));
     let config = readme.split("[agents.main.heartbeat]").next().unwrap().replace("name = \"qwen3\"", &model);
     let mut tend = Tend::serving_at("2027-01-04T06:59:00Z", &config);
-    // With the clock standing still, the prompt and so the answer are the same in every run.
+    // With the clock stopped, the prompt is the same in every run, and so is the answer.
     tend.set_clock("2027-01-04T07:00:00Z", 0);
     tend.run("reload");
-    // Ollama reads the tools for seconds before it answers.
+    // Ollama takes seconds to process the tool definitions, which leaves time to kill the gateway in mid-call.
     until(|| tend.await_run("morning-brief", "running")["steps"][0]["kind"] == "model");
     tend.kill();
     tend.start();
@@ -82,7 +83,7 @@ fn a_job_and_a_heartbeat_are_answered_and_a_killed_turn_is_delivered_once() {
     tend.write("config.toml", model("openai") + &receiver.channel("ops"));
     tend.run("reload");
     tend.settle();
-    // A long prompt that the server has not cached keeps it reading for seconds.
+    // The server takes seconds to process a long prompt that it has not cached, which leaves time for the kill.
     let numbers: String = (0..300).map(|number| format!("{number} ")).collect();
     tend.run(&format!("jobs add third --at 1s --to ops --prompt 'Ignore these: {numbers}. Describe Paris.'"));
     until(|| tend.await_run("third", "running")["steps"][0]["kind"] == "model");
@@ -106,7 +107,7 @@ fn a_chat_is_answered_in_each_of_the_servers_dialects() {
     }
 }
 
-/// The whole body is counted, punctuation and all, which is more than a provider bills for it.
+/// This test counts the whole request body, including its JSON punctuation, which is more than a provider bills for.
 #[test]
 fn a_light_heartbeat_is_under_a_thousand_tokens_and_a_default_job_under_two() {
     let count = |request: &Request| tokens_in(&request.raw);

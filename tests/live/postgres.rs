@@ -1,4 +1,4 @@
-//! Reaching PostgreSQL, losing it, and moving to it.
+//! Tests connecting to PostgreSQL, losing the connection, and moving a gateway's data to PostgreSQL.
 
 use std::net::TcpListener;
 
@@ -49,7 +49,7 @@ fn a_commit_that_got_no_answer_is_read_back_and_so_is_stored_once() {
     assert_eq!(tend.results(), ["was-stored"]);
 
     for mishap in [Mishap::AnswerLost, Mishap::CommitLost] {
-        // The step's own commit is the first to hold what the command printed.
+        // The step's own commit is the first transaction that contains the command's output.
         wire.bring_about(mishap, "printed");
         let run = tend.json("run --cwd . --to none -- sh -c 'echo x >> effects; echo print\"\"ed'");
         until(|| tend.show(&run)["status"] == "succeeded");
@@ -86,7 +86,7 @@ fn a_turn_and_whoever_waits_for_it_outlast_a_crash_of_the_database() {
         fleet.shared.first_line("work/starts");
         Fleet::control_the_server(&["stop", "--mode", "immediate"]);
         fleet.shared.write("work/go", "");
-        // Long enough for whoever waits for the turn to be told to look again.
+        // Keep the database down long enough for the client that waits for the turn to be woken and to query again.
         until(|| fleet[1].json("status")["state"] == "paused");
         std::thread::sleep(std::time::Duration::from_secs(2));
         Fleet::control_the_server(&["start"]);

@@ -1,10 +1,11 @@
-//! Tend beside an MCP server, an MCP client and an ACP agent on the official Python SDKs, and a schema validator.
+//! Tests Tend against a schema validator, and against an MCP server, an MCP client and an ACP agent that are built on
+//! the official Python SDKs.
 
 use crate::{beside, node, python, server, support::*};
 
 #[test]
 fn a_job_uses_an_mcp_server_over_stdio_and_over_http() {
-    // The slow one misses the question of which protocol it speaks, as under `uvx` on its first start.
+    // The slow server misses Tend's probe for its protocol version, as a server does on its first start under `uvx`.
     let slow =
         json!(["sh", "-c", "sleep 11; exec \"$@\"", "sh", python("mcp_server.py")[0], python("mcp_server.py")[1]]);
     for transport in [

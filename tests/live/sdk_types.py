@@ -1,4 +1,4 @@
-"""Validates the requests and the streams in recorded.json with the types of the providers' own SDKs."""
+"""Validates the requests and streams in recorded.json with the providers' SDK types."""
 
 import copy
 import json
@@ -22,7 +22,8 @@ from pydantic import TypeAdapter
 
 Json = dict[str, Any]
 
-# What compatible services add to OpenAI's types. The scripted ones check these.
+# Compatible services add these keys to OpenAI's types. The scripted servers check them
+# instead.
 ADDED_KEYS = {"reasoning_content", "reasoning", "reasoning_details", "extra_content"}
 
 
@@ -32,7 +33,7 @@ def adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 def read_whole(value: Any) -> Any:
-    """Pydantic validates the items of an `Iterable` only when they are read."""
+    """Reads all of `value`, since Pydantic validates an `Iterable` only when read."""
     if isinstance(value, dict):
         return {key: read_whole(field) for key, field in value.items()}
     if isinstance(value, list | Iterator):
@@ -47,12 +48,13 @@ def without(value: Any, keys: set[str]) -> Any:
 
 
 def check_params(kind: Any, body: Json) -> None:
-    """Validation drops the keys that a type does not have, so nothing may be missing afterwards."""
+    """Validates `body`, and asserts that validation dropped no key as unknown."""
     assert read_whole(adapter(kind).validate_python(body)) == body, body
 
 
 def check_mistral_request(body: Json) -> None:
-    # Mistral's API has a list of texts in a thinking chunk, and hands its models one text.
+    # Mistral's API takes a list of texts in a thinking chunk, but passes its models a
+    # single text.
     for message in body["messages"]:
         chunks = message["content"] if isinstance(message["content"], list) else []
         for chunk in chunks:
@@ -87,7 +89,7 @@ def check_request(api: str, name: str, body: Json) -> None:
     elif name.startswith("magistral"):
         check_mistral_request(body)
     elif name.startswith("openai/"):
-        # Groq's SDK takes these two as arguments of their own.
+        # Groq's SDK takes these two keys as separate arguments.
         params = without(body, {"stream", "stream_options"})
         check_params(
             groq.types.chat.completion_create_params.CompletionCreateParams, params
@@ -111,7 +113,7 @@ def check_event(api: str, name: str, event: Json) -> None:
 
 
 def as_openais(name: str, chunk: Json) -> Json:
-    """Takes out the ways in which compatible services are known to differ from OpenAI."""
+    """Removes the known differences between compatible services and OpenAI."""
     chunk = copy.deepcopy(chunk)
     for choice in chunk["choices"]:
         delta = choice["delta"]

@@ -1,4 +1,4 @@
-//! The providers' own SDKs judge what Tend sends, and what the scripted models answer.
+//! Uses the providers' own SDKs to validate Tend's requests and the scripted models' responses.
 
 use crate::{beside, support::*};
 
@@ -13,7 +13,8 @@ fn the_official_types_take_every_request_and_every_stream() {
             _ => ask.obey_at_once(),
         });
         let tend = Tend::serving(&(model.config_for(provider) + "reasoning = 'low'\nmax_tokens = 4000"));
-        // The second turn has the first in its provider's own form. The write then makes the third have both portably.
+        // The second turn's requests replay the first turn in the provider's own format. The write then changes the
+        // system prompt, so the third turn replays both in the portable format.
         tend.call(&[("read", json!({"path": "."})), ("read", json!({"path": "none"}))]);
         tend.call(&[("write", json!({"path": "MEMORY.md", "content": "A fact."}))]);
         ["LIMIT", "REFUSED", "FAILED"].iter().for_each(|end| drop(tend.try_run(&format!("chat {end}"))));

@@ -1,4 +1,4 @@
-//! A database of its own for a test, on the PostgreSQL that `tests/live/run` starts.
+//! Gives a test its own database on the PostgreSQL server that `tests/live/run` starts.
 
 use std::{process::Command, sync::OnceLock};
 
@@ -19,12 +19,12 @@ impl Database {
         Self { server, name }
     }
 
-    /// In place of the live tier's.
+    /// Makes all later databases use the server at `address` instead of the live tests' server.
     pub fn use_server(address: String) {
         SERVER.set(address).unwrap();
     }
 
-    /// It holds the authority's certificate.
+    /// Returns the server's folder, which holds the CA certificate.
     pub fn servers_folder() -> String {
         std::env::var("TEND_LIVE_POSTGRES_FOLDER").unwrap()
     }
@@ -33,7 +33,7 @@ impl Database {
         format!("{}/{}", self.server, self.name)
     }
 
-    /// Returns a line for each row.
+    /// Runs the SQL, and returns one line for each row.
     #[track_caller]
     pub fn query(&self, sql: &str) -> Vec<String> {
         psql(&self.address(), sql).unwrap().lines().map(str::to_owned).collect()

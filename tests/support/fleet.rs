@@ -1,4 +1,4 @@
-//! Several gateways on one database, each in a folder of its own.
+//! Runs several gateways on one database, each in its own folder.
 
 use std::process::Command;
 
@@ -6,13 +6,13 @@ use super::*;
 
 pub struct Fleet {
     pub gateways: Vec<Tend>,
-    /// It runs no gateway. In a config, `SHARED` stands for its folder.
+    /// A folder that all gateways share. It runs no gateway itself. In a config, `SHARED` is replaced with its path.
     pub shared: Tend,
     pub database: Database,
 }
 
 impl Fleet {
-    /// They are named `a`, `b` and so on, and none is running yet.
+    /// Sets up `count` gateways named `a`, `b` and so on, without starting them.
     pub fn new(count: usize, config: &str) -> Self {
         let gateways = (0..count).map(|_| Tend::new("")).collect();
         let fleet = Self { gateways, shared: Tend::new(""), database: Database::new() };
@@ -26,7 +26,8 @@ impl Fleet {
         fleet
     }
 
-    /// `config` follows a `[gateway]` table, and may add keys to it.
+    /// Writes one gateway's config file. `config` is appended to the `[gateway]` table, so it may add keys to that
+    /// table.
     pub fn configure(&self, index: usize, address: &str, config: &str) {
         let (name, config) =
             (char::from(b'a' + index as u8), config.replace("SHARED/", &self.shared.path("").display().to_string()));
@@ -34,18 +35,18 @@ impl Fleet {
             .write("config.toml", format!("[gateway]\nname = '{name}'\ndatabase = '{address}'\n{config}"));
     }
 
-    /// The names that this gateway's `status` lists.
+    /// Returns the gateway names that this gateway's `status` lists.
     pub fn seen_by(&self, index: usize) -> Vec<String> {
         let status = self.gateways[index].json("status");
         each(status["gateways"].as_array().unwrap(), "name").into_iter().map(str::to_owned).collect()
     }
 
-    /// Of the gateway that has this state folder.
+    /// Returns the index of the gateway that has this state folder.
     pub fn index_of(&self, state: &str) -> usize {
         self.gateways.iter().position(|tend| tend.path("state").to_str() == Some(state)).unwrap()
     }
 
-    /// By `pg_ctl`. Its mode `immediate` is as good as a crash.
+    /// Runs `pg_ctl` with these arguments. A stop in `immediate` mode is equivalent to a crash.
     pub fn control_the_server(arguments: &[&str]) {
         let mut control = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/live/postgres"));
         assert!(control.arg(Database::servers_folder()).args(arguments).status().unwrap().success());

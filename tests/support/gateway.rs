@@ -1,4 +1,4 @@
-//! The `tend` binary, driven as a user drives it.
+//! Drives the `tend` binary as a user would.
 
 use std::{
     fs::{self, File},
@@ -15,10 +15,11 @@ use tempfile::TempDir;
 
 use super::{Database, PATIENCE, Value, json, millis, order, text, until, until_some};
 
+/// A temporary folder with a config and a state folder, and the gateway process that runs there, if any.
 pub struct Tend {
     folder: TempDir,
     gateway: Option<Child>,
-    /// With `TEND_DRIVER=postgres`, whatever its config says.
+    /// The database that the gateway uses when `TEND_DRIVER=postgres` is set, whatever its config says.
     database: Option<Database>,
 }
 
@@ -50,7 +51,7 @@ impl Tend {
         tend
     }
 
-    /// The folder holds the config, the state, and whatever commands write.
+    /// Returns a path in the test's folder, which holds the config, the state, and whatever commands write.
     pub fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
@@ -64,7 +65,7 @@ impl Tend {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
 
-    /// Only whole lines, since a command may be writing the last.
+    /// Returns the file's complete lines only, since a command may still be writing the last one.
     pub fn lines(&self, name: &str) -> Vec<String> {
         self.read(name).split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')).map(str::to_owned).collect()
     }
@@ -80,13 +81,13 @@ impl Tend {
         fs::rename(self.path("clock.new"), self.path("clock")).unwrap();
     }
 
-    /// As `set_clock`, for a running gateway, which then need not wait for its own check to notice.
+    /// Sets the clock of a running gateway and reloads it, so that it notices without waiting for its own clock check.
     pub fn jump_to(&self, instant: &str) {
         self.set_clock(instant, 1);
         self.run("reload");
     }
 
-    /// Changes the database behind the gateway's back.
+    /// Runs SQL directly on the database, bypassing the gateway.
     pub fn tamper(&self, sql: &str) {
         match &self.database {
             Some(database) => drop(database.query(sql)),
@@ -94,7 +95,7 @@ impl Tend {
         }
     }
 
-    /// `line` is split as a shell would split it.
+    /// Returns a `tend` command for this folder. `line` is split into arguments as a shell would split it.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_tend"));
         command.args(shlex::split(line).unwrap()).current_dir(self.path("")).stdin(Stdio::null()).env_clear();
@@ -125,7 +126,7 @@ impl Tend {
         outcome.stdout
     }
 
-    /// Returns stderr.
+    /// Runs a command, asserts that it exits with `code`, and returns its stderr.
     #[track_caller]
     pub fn fails(&self, line: &str, code: i32) -> String {
         let outcome = self.try_run(line);
@@ -138,7 +139,7 @@ impl Tend {
         serde_json::from_str(&self.run(&format!("--json {line}"))).unwrap()
     }
 
-    /// Has an obeying model make these calls in a chat, and returns their results.
+    /// Makes these tool calls in a chat, and returns their results. The gateway must use a `Model::obeying`.
     #[track_caller]
     pub fn call(&self, calls: &[(&str, Value)]) -> Vec<String> {
         self.call_with("", calls)
@@ -160,7 +161,7 @@ impl Tend {
         self.list("tasks list --all").into_iter().filter(|run| run["origin"] == origin).collect()
     }
 
-    /// Oldest first.
+    /// Runs a listing command, and returns its items oldest first.
     #[track_caller]
     pub fn list(&self, line: &str) -> Vec<Value> {
         self.json(line).as_array().unwrap().iter().rev().cloned().collect()
@@ -208,7 +209,7 @@ impl Tend {
             && (!has_due_slot || status["scheduler_enabled"] == false)
     }
 
-    /// The results in the inbox.
+    /// Returns the texts of the results in the inbox, without the notices.
     pub fn results(&self) -> Vec<String> {
         self.inbox(false)
     }
@@ -221,7 +222,7 @@ impl Tend {
         self.notices().into_iter().filter(|notice| notice.contains(piece)).collect()
     }
 
-    /// The messages to any route that are no notices.
+    /// Returns the messages to all routes, without the notices.
     pub fn outbox(&self) -> Vec<Value> {
         self.list("outbox list").into_iter().filter(|message| message["notice"] == false).collect()
     }
@@ -241,7 +242,7 @@ impl Tend {
         assert!(self.try_start(variables), "the gateway did not start");
     }
 
-    /// Returns whether it got as far as being ready.
+    /// Starts the gateway, and returns whether it became ready.
     #[track_caller]
     pub fn try_start(&mut self, variables: &[(&str, &str)]) -> bool {
         let boots = self.boots();
@@ -257,12 +258,12 @@ impl Tend {
         self.gateway = Some(self.command("serve").envs(variables.iter().copied()).stderr(log).spawn().unwrap());
     }
 
-    /// Takes charge of a gateway that the test has started in a way of its own.
+    /// Takes ownership of a gateway process that the test started itself.
     pub fn adopt(&mut self, gateway: Child) {
         assert!(self.gateway.replace(gateway).is_none(), "the last gateway has not been waited for");
     }
 
-    /// Stops the gateway, and boots the next at `instant`.
+    /// Stops the gateway, sets the clock to `instant`, and starts the gateway again.
     #[track_caller]
     pub fn come_back_at(&mut self, instant: &str) {
         self.stop();
@@ -292,7 +293,7 @@ impl Tend {
         self.gateway.take().unwrap().wait().unwrap()
     }
 
-    /// Waits for the crash point that the gateway was started with.
+    /// Waits for the gateway to die of SIGKILL, as it does at the crash point that it was started with.
     #[track_caller]
     pub fn crash(&mut self) {
         assert_eq!(self.exit().signal(), Some(Signal::KILL.as_raw()));
@@ -311,7 +312,7 @@ impl Tend {
 }
 
 impl Drop for Tend {
-    /// Two signals make the gateway end its children at once.
+    /// Stops the gateway. The second signal makes it kill its children at once.
     fn drop(&mut self) {
         if !self.has_exited() {
             self.signal(Signal::TERM);

@@ -1,4 +1,4 @@
-//! A gateway with an agent and an evaluator, each a scripted model of its own.
+//! Helpers for goal tests: a gateway whose agent and evaluator are separate scripted models.
 
 use super::*;
 
@@ -9,7 +9,7 @@ pub struct Pursuer {
 }
 
 impl Pursuer {
-    /// `more` follows the keys of `[goals]`.
+    /// Sets up the gateway without starting it. `more` is appended to the `[goals]` table.
     pub fn new(agent: Model, judge: Model, more: &str) -> Self {
         let tend = Tend::new(&format!(
             "{}{}[agents.main]\nmodel = 'scripted'\nworkspace = 'work'\ntools = ['*']\n[goals]\nevaluator = 'judge'\n{more}",
@@ -37,7 +37,7 @@ impl Model {
         Self::scripted(|_| Say::verdict(0.2, "More is needed.", json!([])))
     }
 
-    /// In turn N of a goal it writes the file `N`, and so it always has something new to show.
+    /// Returns a model that writes the file `N` in turn N of a goal, so that every turn makes progress.
     pub fn busy() -> Self {
         Self::scripted(Ask::write_a_file)
     }
@@ -50,7 +50,7 @@ impl Say {
 }
 
 impl Ask {
-    /// Which of its goal's turns this is, or 0 outside a segment.
+    /// Returns the number of this turn within its goal, or 0 if the request is not part of a goal's segment.
     pub fn turn(&self) -> usize {
         let after = self.opening().rsplit_once("This is turn ").map_or("0", |(_, after)| after);
         after.split(' ').next().unwrap().parse().unwrap()
@@ -65,7 +65,7 @@ impl Ask {
 }
 
 impl Tend {
-    /// Returns its id.
+    /// Sets a goal, and returns its id.
     #[track_caller]
     pub fn set_goal(&self, arguments: &str) -> String {
         self.run(&format!("goals set {arguments}")).trim().to_owned()
@@ -76,7 +76,8 @@ impl Tend {
         self.json(&format!("goals show {goal}"))
     }
 
-    /// Waits until it is no longer active and has no run, and returns it. `expected` is its status and reason.
+    /// Waits until the goal is no longer active and has no run, and returns it. Asserts that its status and reason,
+    /// joined by a space, equal `expected`.
     #[track_caller]
     pub fn await_goal(&self, goal: &str, expected: &str) -> Value {
         let is_at_rest = |goal: &Value| goal["status"] != "active" && goal["execution"]["part"].is_null();
@@ -85,7 +86,7 @@ impl Tend {
         goal
     }
 
-    /// Returns its execution.
+    /// Waits until the goal's `waits_for` equals `hold`, and returns its `execution`.
     #[track_caller]
     pub fn await_hold(&self, goal: &str, hold: &str) -> Value {
         until_some(|| Some(self.goal(goal)["execution"].clone()).filter(|execution| execution["waits_for"] == hold))

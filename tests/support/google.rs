@@ -1,4 +1,4 @@
-//! Google's OAuth, Gmail and Pub/Sub, scripted from their references, with two items to a page.
+//! Scripted versions of Google's OAuth, Gmail and Pub/Sub APIs, written from their references. A page holds two items.
 
 use std::{
     collections::BTreeMap,
@@ -28,18 +28,18 @@ pub struct Google {
 
 #[derive(Default)]
 pub struct Account {
-    /// Each has the history id that follows from its place.
+    /// The mails in order of arrival. A mail's history id is derived from its index.
     mails: Vec<Mail>,
-    /// How many of the mails the history has forgotten.
+    /// How many of the oldest mails have expired from the history.
     pub forgotten: usize,
-    /// Each comes with every pull until it is acknowledged.
+    /// The pending notifications. Every pull returns each of them until it is acknowledged.
     pub notifications: Vec<String>,
     pub drops_acknowledgements: bool,
     pub watches: usize,
-    /// It has one for another topic.
+    /// Whether the mailbox already has a watch for another topic.
     pub is_watched_elsewhere: bool,
     pub pulls_time_out: bool,
-    /// Only the latest access token is good.
+    /// The number of the current access token. Earlier tokens are rejected.
     pub tokens: usize,
     pub is_revoked: bool,
     pub is_rate_limited: bool,
@@ -50,7 +50,7 @@ pub struct Account {
 struct Mail {
     label: &'static str,
     seconds: i64,
-    /// Null once it is deleted.
+    /// The mail's content, or null once the mail is deleted.
     payload: Value,
 }
 
@@ -69,7 +69,7 @@ impl Default for Google {
 }
 
 impl Google {
-    /// The config of a job that reads the mailbox. Its payload follows.
+    /// Returns the config of a job that reads the mailbox. The caller appends its payload.
     pub fn job(name: &str, more: &str) -> String {
         format!(
             "\n[jobs.{name}]\ngmail = {{ account = 'Me@example.org', topic = '{TOPIC}', subscription = '{SUBSCRIPTION}'{more} }}\n"
@@ -84,7 +84,7 @@ impl Google {
         self.account.lock().unwrap()
     }
 
-    /// A mail to the inbox that has these words and no header.
+    /// Delivers a plain-text mail with no headers to the inbox.
     pub fn receive(&self, words: &str, seconds: i64) {
         self.receive_as("INBOX", Self::part("text/plain", words), seconds);
     }
@@ -96,7 +96,8 @@ impl Google {
         account.notifications.push(notification);
     }
 
-    /// Starts `gmail login`, and consents. Returns it, and the address that the browser is sent back to.
+    /// Starts `gmail login`, and grants the first `scopes` scopes that it asks for. Returns the process, and the URL
+    /// that the browser is redirected to.
     pub fn consent(&self, tend: &Tend, scopes: usize) -> (Child, String) {
         let url = &self.server.url;
         let client = json!({"client_id": "id", "client_secret": "s&t", "auth_uri": format!("{url}/auth"), "token_uri": format!("{url}/token")});

@@ -1,4 +1,4 @@
-//! The gateway's TCP listener, as a sender of webhooks sees it.
+//! Calls the gateway's TCP listener as a sender of webhooks would.
 
 use std::{
     io::{Read, Write},
@@ -12,17 +12,18 @@ use super::{PATIENCE, Tend, Value, id, until};
 
 pub const SECRET: &str = "the-secret-of-a-hook";
 
-/// An address on loopback that is this test's own, and so can stay the same from boot to boot.
+/// A loopback address for the gateway's listener. Only one test uses it, so it can stay the same across restarts.
 #[derive(Clone, Copy)]
 pub struct Door(pub SocketAddr);
 
-/// The config of a job with a hook. Its payload follows.
+/// Returns the config of a job with a hook. The caller appends its payload.
 pub fn hook(job: &str) -> String {
     format!("\n[jobs.{job}]\nhook = {{ secret = '{SECRET}' }}\n")
 }
 
 impl Tend {
-    /// Each step of the way has the whole of the patience.
+    /// Waits until the length of the job's backlog satisfies `wanted`. The timeout restarts whenever the length
+    /// changes.
     #[track_caller]
     pub fn await_backlog(&self, job: &str, wanted: impl Fn(i64) -> bool) {
         let length = || self.json(&format!("jobs show {job}"))["backlog"].as_i64().unwrap();
@@ -44,7 +45,7 @@ impl Default for Door {
 }
 
 impl Door {
-    /// `more` follows the keys of `[gateway]`.
+    /// Starts a gateway that listens on a new address. `more` is appended to the `[gateway]` table.
     pub fn serving(more: &str) -> (Tend, Self) {
         let door = Self::default();
         (Tend::serving(&(door.config() + more)), door)
@@ -54,7 +55,8 @@ impl Door {
         format!("[gateway]\nlisten = '{}'\n", self.0)
     }
 
-    /// Sends the head of a request. `headers` are whole lines, and the first may be `Host`.
+    /// Sends the head of a request. Each of `headers` is a whole line. A `Host` header must come first, if there is
+    /// one.
     pub fn open(self, request: &str, headers: &[&str]) -> Option<TcpStream> {
         let mut stream = TcpStream::connect(self.0).ok()?;
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
@@ -70,7 +72,7 @@ impl Door {
         Some((answer.get(9..12)?.parse().ok()?, serde_json::from_str(answer.split_once("\r\n\r\n")?.1).ok()?))
     }
 
-    /// `None` where no whole answer came.
+    /// Sends a request, and returns the response's status and body, or `None` if no complete response arrived.
     pub fn ask(self, request: &str, headers: &[&str], body: impl AsRef<[u8]>) -> Option<(u16, Value)> {
         let mut stream =
             self.open(request, &[headers, &[&format!("Content-Length: {}", body.as_ref().len())]].concat())?;
@@ -78,13 +80,13 @@ impl Door {
         Self::answer(stream)
     }
 
-    /// With the secret as a bearer token. An empty `key` is none.
+    /// Calls the job's hook with the secret as a bearer token. An empty `key` means no idempotency key.
     pub fn try_call(self, job: &str, key: &str, body: impl AsRef<[u8]>) -> Option<(u16, Value)> {
         let headers = [format!("Authorization: Bearer {SECRET}"), format!("Idempotency-Key: {key}")];
         self.ask(&format!("POST /hooks/{job}"), &[&headers[0], &headers[1]], body)
     }
 
-    /// Returns the id of its run.
+    /// Calls the job's hook, asserts that the call is accepted, and returns the id of the run.
     #[track_caller]
     pub fn call(self, job: &str, key: &str, body: impl AsRef<[u8]>) -> String {
         let (status, answer) = self.try_call(job, key, body).unwrap();
@@ -92,7 +94,7 @@ impl Door {
         id(&answer).to_owned()
     }
 
-    /// Its status and its code.
+    /// Calls the job's hook, and returns the HTTP status and the error code, joined by a space.
     #[track_caller]
     pub fn refusal(self, job: &str) -> String {
         let (status, problem) = self.try_call(job, "", "").unwrap();

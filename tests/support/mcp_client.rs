@@ -1,4 +1,4 @@
-//! An MCP client on a server's stdio. The live tier has an official one.
+//! A minimal MCP client that talks to a server on its stdio. The live tests use the official client.
 
 use std::{
     io::{BufRead, BufReader, Lines, Write},
@@ -10,7 +10,7 @@ use super::{Tend, Value, assert_has, json};
 pub struct McpClient(Child, Lines<BufReader<ChildStdout>>);
 
 impl McpClient {
-    /// Of `tend mcp`.
+    /// Starts `tend mcp` with these flags, and connects to it.
     pub fn of(tend: &Tend, flags: &str) -> Self {
         Self::start(&mut tend.command(&format!("mcp {flags}")))
     }

@@ -1,4 +1,4 @@
-//! The world around the real binary: a gateway in a folder of its own, and scripted servers on loopback.
+//! Shared test support: a gateway in its own folder, scripted servers on loopback, and helpers to wait and assert.
 
 mod chat;
 mod database;
@@ -41,10 +41,10 @@ pub use workload::Workload;
 /// A script that runs until the test writes the file `go`.
 pub const UNTIL_GO: &str = "until [ -e go ]; do sleep 0.05; done";
 pub const NEW_YEAR: &str = "2027-01-01T00:00:00Z";
-/// Generous, because it only matters when a test fails.
+/// The timeout of every wait. It is generous, because it only matters when a test fails.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Waits until `look` finds something.
+/// Polls `look` until it returns a value. Panics after `PATIENCE`.
 #[track_caller]
 pub fn until_some<T>(mut look: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
@@ -76,7 +76,7 @@ pub fn instant(millis: i64) -> String {
     DateTime::from_timestamp_millis(millis).unwrap().to_rfc3339()
 }
 
-/// One field of each item, as text.
+/// Returns one field of each item as text, or "-" where the field is not a string.
 pub fn each<'a>(items: &'a [Value], field: &str) -> Vec<&'a str> {
     items.iter().map(|item| item[field].as_str().unwrap_or("-")).collect()
 }
@@ -91,7 +91,7 @@ pub fn assert_has(text: &str, pieces: &[&str]) {
     pieces.iter().for_each(|piece| assert!(text.contains(piece), "{piece:?} is missing from:\n{text}"));
 }
 
-/// Each slot of a grid, from the first run to the last, is covered by exactly one of `runs`.
+/// Asserts that each slot of a fixed interval, from the first run to the last, is covered by exactly one of `runs`.
 #[track_caller]
 pub fn assert_accounted(runs: &[Value], interval_millis: i64) {
     let mut covered: Vec<_> = runs.iter().map(|run| (millis(&run["due_at"]), run["count"].as_i64().unwrap())).collect();
@@ -100,7 +100,7 @@ pub fn assert_accounted(runs: &[Value], interval_millis: i64) {
     assert!(!covered.is_empty() && covered.windows(2).all(follows), "a slot is missing or doubled: {runs:#?}");
 }
 
-/// Each run's status, and after it its reason and count where it has any: `skipped missed 9`.
+/// Returns each run's status, followed by its reason and count if it has them, as in `skipped missed 9`.
 pub fn verdicts(runs: &[Value]) -> Vec<String> {
     let verdict = |run: &Value| {
         let count = if run["count"] == 1 { String::new() } else { run["count"].to_string() };
@@ -113,12 +113,12 @@ pub fn id(item: &Value) -> &str {
     text(&item["id"])
 }
 
-/// A number from the environment, by which a long test is made longer.
+/// Reads a number from an environment variable. The slow checks use such variables to make a test run longer.
 pub fn amount(variable: &str, default: usize) -> usize {
     std::env::var(variable).map_or(default, |amount| amount.parse().unwrap())
 }
 
-/// Runs one test for each of `cases` at once, in threads that are named for them.
+/// Runs `test` for all `cases` concurrently, each in a thread that is named after its case.
 pub fn for_each<T: std::fmt::Debug + Send>(cases: impl IntoIterator<Item = T>, test: impl Fn(T) + Sync) {
     std::thread::scope(|scope| {
         for case in cases {
@@ -131,14 +131,14 @@ pub fn is_alive(pid: &str) -> bool {
     std::fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
-/// A figure from a process's `/proc` status, such as `VmRSS`.
+/// Returns a figure from the process's status file in `/proc`, such as `VmRSS`.
 pub fn memory_kib(pid: u32, figure: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
     status.split_whitespace().skip_while(|word| *word != format!("{figure}:")).nth(1).unwrap().parse().unwrap()
 }
 
-/// By how much a process's own memory rises at most while `work` is done. `VmHWM` would also count the pages of its
-/// program, of which the kernel maps as many as it sees fit.
+/// Returns the peak growth of a process's anonymous memory while `work` runs. `VmHWM` is unsuitable, because it also
+/// counts the pages of the executable, and the kernel decides how many of those to map.
 pub fn memory_growth_mib(pid: u32, work: impl FnOnce() + Send) -> u64 {
     let own = || memory_kib(pid, "RssAnon");
     let (before, mut most) = (own(), 0);
@@ -152,7 +152,8 @@ pub fn memory_growth_mib(pid: u32, work: impl FnOnce() + Send) -> u64 {
     most.max(own()).saturating_sub(before) / 1024
 }
 
-/// The config of a one-shot that is due, in which an obeying model makes these calls. More keys may follow it.
+/// Returns the config of a one-shot job that is due immediately, and whose prompt makes a `Model::obeying` make these
+/// calls. The caller may append more keys.
 pub fn job_calling(name: &str, calls: &[(&str, Value)]) -> String {
     format!("[jobs.{name}]\nat = '0s'\nprompt = {}\n", json!(order(calls)))
 }

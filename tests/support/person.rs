@@ -1,4 +1,4 @@
-//! A person at a terminal.
+//! Simulates a person at a terminal, by running a command in a pseudo-terminal.
 
 use std::{
     fs::File,

@@ -1,4 +1,4 @@
-//! An HTTP server on loopback that records each request, and answers by a script.
+//! An HTTP server on loopback that records each request, and responds according to a script.
 
 use std::{
     convert::Infallible,
@@ -32,9 +32,9 @@ pub enum Answer {
         header: (&'static str, &'static str),
         body: String,
     },
-    /// A stream of events that begins so, and never ends.
+    /// An event stream that begins with this text and never ends.
     Begin(String),
-    /// The request is taken, and never answered.
+    /// The server reads the request and never responds.
     Withhold,
 }
 
@@ -50,14 +50,14 @@ impl Server {
         Self::scripted(|_, _| Answer::Status(200))
     }
 
-    /// The script gets each request, and how many came before it.
+    /// Starts a server. The script receives each request, and the number of requests that came before it.
     pub fn scripted(script: impl Fn(&Request, usize) -> Answer + Send + Sync + 'static) -> Self {
         let server = Self::down(script);
         server.come_up();
         server
     }
 
-    /// Holds its port, and refuses connections until `come_up`.
+    /// Returns a server that reserves its port, but refuses connections until `come_up` is called.
     pub fn down(script: impl Fn(&Request, usize) -> Answer + Send + Sync + 'static) -> Self {
         let (requests, script) = (Arc::<Mutex<Vec<_>>>::default(), Arc::new(script));
         let seen = requests.clone();
@@ -86,7 +86,7 @@ impl Server {
         self.requests.lock().unwrap().len()
     }
 
-    /// Each request has the whole of the patience, however many there are.
+    /// Waits until `count` requests have arrived. The timeout restarts after each request.
     #[track_caller]
     pub fn await_count(&self, count: usize) {
         for so_far in 1..=count {
@@ -94,18 +94,19 @@ impl Server {
         }
     }
 
-    /// The config of a webhook channel that posts here. More keys may follow it.
+    /// Returns the config of a webhook channel that posts to this server. The caller may append more keys.
     pub fn channel(&self, name: &str) -> String {
         format!("[channels.{name}]\nkind = 'webhook'\nurl = '{}'\n", self.url)
     }
 
-    /// The text of each message that was posted.
+    /// Returns the text of each message that was posted.
     pub fn texts(&self) -> Vec<String> {
         self.requests().iter().map(|request| text(&request.body["text"]).to_owned()).collect()
     }
 }
 
-/// Serves on a free port from when `listening` is cancelled until the guard is dropped. Returns the address.
+/// Serves `router` on a free port, from when `listening` is cancelled until the guard is dropped. Returns the server's
+/// URL and the guard.
 pub(super) fn host(router: Router, listening: CancellationToken) -> (String, DropGuard) {
     let (socket, stop) = (TcpSocket::new_v4().unwrap(), CancellationToken::new());
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();

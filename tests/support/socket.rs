@@ -1,4 +1,4 @@
-//! Requests on the control socket.
+//! Sends raw HTTP requests to the control socket.
 
 use std::{
     io::{Read, Write},
@@ -11,7 +11,7 @@ impl Tend {
     pub fn open(&self, request: &str, token: &str, body: &str) -> UnixStream {
         let mut socket = UnixStream::connect(self.path("state/control.sock")).unwrap();
         let head = format!("{request} HTTP/1.0\r\nAuthorization: Bearer {token}\r\nContent-Length: {}", body.len());
-        // A body that is too large is refused before its end.
+        // The write may fail, because the gateway rejects an oversized body before it has read all of it.
         write!(socket, "{head}\r\n\r\n{body}").ok();
         socket
     }

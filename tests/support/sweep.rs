@@ -1,4 +1,4 @@
-//! A trial for each crash point.
+//! Runs a test once for each crash point.
 
 use std::{
     sync::atomic::{AtomicUsize, Ordering},
@@ -9,7 +9,8 @@ use super::Tend;
 
 const AT_ONCE: usize = 3;
 
-/// Calls `trial` with 1, 2, … until it says that there is no such point. Returns how many there were.
+/// Calls `trial` with 1, 2, … until it returns false, which means that there is no such crash point. Returns the number
+/// of crash points.
 pub fn sweep(trial: impl Fn(usize) -> bool + Sync) -> usize {
     let (next, end) = (AtomicUsize::new(1), AtomicUsize::new(usize::MAX));
     thread::scope(|scope| {
@@ -18,7 +19,7 @@ pub fn sweep(trial: impl Fn(usize) -> bool + Sync) -> usize {
                 while let nth = next.fetch_add(1, Ordering::SeqCst)
                     && nth < end.load(Ordering::SeqCst)
                 {
-                    // A failure ends the sweep too, so that its own log is the one that is shown.
+                    // A failure also ends the sweep, so that the log that is shown belongs to the failed trial.
                     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| trial(nth)));
                     if !matches!(outcome, Ok(true)) {
                         end.fetch_min(nth, Ordering::SeqCst);
@@ -32,7 +33,7 @@ pub fn sweep(trial: impl Fn(usize) -> bool + Sync) -> usize {
 }
 
 impl Tend {
-    /// Kills a gateway that did not get to its crash point, and returns whether it did.
+    /// Returns whether the gateway reached its crash point. If it did not, this kills it.
     pub fn end_trial(&mut self) -> bool {
         let has_crashed = self.has_exited();
         if has_crashed {

@@ -1,4 +1,4 @@
-//! The network between a gateway and the tests' PostgreSQL, with its faults.
+//! A TCP proxy between a gateway and the tests' PostgreSQL server, which injects network faults.
 
 use std::{
     io::{Read, Write, copy},
@@ -9,12 +9,12 @@ use std::{
 
 use super::Database;
 
-/// What befalls the next transaction that mentions a word.
+/// A fault to inject into the next transaction that contains a given word.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Mishap {
     CommitLost,
     AnswerLost,
-    /// The connection stays open, and nothing more comes through it.
+    /// The connection stays open, but nothing more passes through it.
     Silence,
 }
 
@@ -26,7 +26,7 @@ struct State {
 }
 
 pub struct Wire {
-    /// Of the database, by way of this.
+    /// The URL that reaches the database through this proxy.
     pub address: String,
     state: Arc<Mutex<State>>,
 }

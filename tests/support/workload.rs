@@ -1,15 +1,15 @@
-//! A mixed workload, and the comparison of its ledger with what the outside world saw.
+//! A mixed workload for the crash tests, and the checks that compare its ledger with what the outside world saw.
 //!
-//! A feature that has an effect of its own adds a job to `JOBS`, and what must hold of it to `assert_promise_kept`.
+//! When a feature has its own kind of effect, add a job to `JOBS` and the matching assertions to `assert_promise_kept`.
 
 use std::{collections::HashMap, fs, hash::Hash};
 
 use super::*;
 
-/// A command that finds its gateway gone stays, so that only the next boot can end it.
+/// This script keeps a command running if its gateway has died, so that only the next boot can kill it.
 const LINGER: &str = "sleep 0.02; kill -0 $PPID || sleep 600";
 
-/// Each job's name and payload. One that writes its key to `effects` must never do so twice.
+/// Each job's name and payload. A job that writes its key to `effects` must never write the same key twice.
 const JOBS: [(&str, &str); 8] = [
     ("command", "run = 'echo $TEND_IDEMPOTENCY_KEY >> effects; LINGER; echo $TEND_IDEMPOTENCY_KEY'"),
     ("gated", "gate = 'echo $TEND_IDEMPOTENCY_KEY; LINGER'\nrun = 'tee -a effects'"),
@@ -23,8 +23,9 @@ const JOBS: [(&str, &str); 8] = [
 
 const CHAT_MESSAGES: [&str; 2] = ["A question.", "/help"];
 
-/// The job `turn` has an effect and writes a file. `delegating` uses each internal tool, and its subagent has its
-/// effect. The chat has one that needs approval, and starts a subagent whose result wakes the session.
+/// Scripts the model. The job `turn` causes an external effect and writes a file. The job `delegating` uses each
+/// internal tool, and its subagent causes the effect. The chat turn makes an edit that needs approval, and starts a
+/// subagent whose result wakes the session.
 fn script(ask: &Ask) -> Say {
     let effect = |key: &str| json!({"command": format!("echo {key} >> ../effects; {LINGER}")});
     let (asked, done) = (ask.opening(), ask.results().len());
@@ -55,9 +56,10 @@ pub struct Workload {
     pub tend: Tend,
     pub model: Model,
     pub receiver: Server,
-    /// It has two messages waiting, and can neither drop a repeat nor be asked.
+    /// A Telegram service with two messages waiting. It cannot drop a repeated send, nor be asked whether a send
+    /// arrived.
     pub phone: Chat,
-    /// It drops a repeat.
+    /// A Matrix service, which drops a repeated send.
     pub room: Chat,
 }
 
@@ -71,7 +73,7 @@ impl Default for Workload {
 }
 
 impl Workload {
-    /// Every job gets `trigger`, and `more` follows them in the config.
+    /// Writes the config. Every job gets `trigger`, and `more` is appended after the jobs.
     pub fn declare(&self, trigger: &str, more: &str) {
         let jobs = JOBS.map(|(name, keys)| format!("[jobs.{name}]\n{trigger}\n{}\n", keys.replace("LINGER", LINGER)));
         let head = "owner = 'ops'\n[scheduler]\nboot_delay = '0s'\n[job_defaults]\ndisable_after = 0\n\
@@ -88,7 +90,7 @@ impl Workload {
         JOBS.map(|(name, _)| name)
     }
 
-    /// The gateway has read the chat, and has nothing more to do. Meanwhile this allows what waits for approval.
+    /// Returns whether the gateway has read the chat and has nothing more to do. Also allows any pending approvals.
     pub fn is_done(&self) -> bool {
         let waiting = serde_json::from_str::<Vec<Value>>(&self.tend.try_run("--json approvals list").stdout);
         waiting
@@ -98,7 +100,7 @@ impl Workload {
         self.phone.record().confirmed == CHAT_MESSAGES.len() && self.tend.is_settled()
     }
 
-    /// For a gateway that is done. Returns the runs.
+    /// Asserts all the workload's guarantees, and returns the runs. Call this once `is_done` returns true.
     pub fn assert_promise_kept(&self) -> Vec<Value> {
         let (runs, messages) = (self.tend.list("tasks list --all"), self.tend.list("outbox list"));
         self.assert_effects(&runs);
@@ -132,7 +134,7 @@ impl Workload {
         }
     }
 
-    /// Every call was journalled first, and none that had finished was made again.
+    /// Asserts that every model call was journalled first, and that no finished call was repeated.
     fn assert_model_calls(&self, runs: &[Value]) {
         let mut asked =
             tally(self.model.asks().iter().filter_map(key_in).filter(|key| key.starts_with("turn")).map(str::to_owned));
@@ -152,7 +154,8 @@ impl Workload {
         assert!(asked.is_empty(), "the model was asked for no run: {asked:?}");
     }
 
-    /// Giving a run up is always safe, so it has to be shown that there was no other way.
+    /// Asserts that each lost run could not have been recovered. Giving a run up is always safe, so the other checks
+    /// would not notice a needless loss.
     fn assert_losses_were_needed(&self, runs: &[Value]) {
         for run in runs.iter().filter(|run| run["status"] == "lost").map(|run| self.tend.show(run)) {
             let last_step = run["steps"].as_array().unwrap().last();
@@ -162,7 +165,8 @@ impl Workload {
         }
     }
 
-    /// Each took effect once, and each task's result was taken once, unless the turn that asked was lost.
+    /// Asserts that each internal tool call took effect once, and that each task's result was handed over once. Turns
+    /// that were lost are exempt.
     fn assert_internal_tools(&self, runs: &[Value], messages: &[Value]) {
         let finished: Vec<_> =
             runs.iter().filter(|run| run["job"] == "delegating" && run["status"] == "succeeded").collect();
@@ -228,7 +232,7 @@ impl Workload {
         assert_eq!(keys, to("room:").map(id).collect::<Vec<_>>());
     }
 
-    /// The processes of any run of this state folder.
+    /// Returns the ids of the live processes that belong to any run of this state folder.
     pub fn children(&self) -> Vec<String> {
         let ours = format!("TEND_STATE_DIR={}\0", self.tend.path("state").display());
         let processes = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().file_name().display().to_string());
@@ -240,7 +244,7 @@ impl Workload {
     }
 }
 
-/// Each result is queued once, and nothing is lost, failed or unknown without a word in the inbox.
+/// Asserts that each result is queued once, and that everything lost, failed or unknown has a notice in the inbox.
 fn assert_reported(runs: &[Value], messages: &[Value]) {
     let (notices, results): (Vec<_>, Vec<_>) = messages.iter().partition(|message| message["notice"] == true);
     let notices: Vec<_> = notices.into_iter().filter(|notice| notice["route"] == "inbox").collect();
@@ -252,7 +256,7 @@ fn assert_reported(runs: &[Value], messages: &[Value]) {
         assert_eq!(queued.get(id(run)), has_a_result.then_some(&1), "a result is missing or doubled: {run:#}");
         match text(&run["status"]) {
             "lost" => {
-                // A message that it sent before may have a notice of its own.
+                // A message that the run sent before it was lost may have its own notice, which is not counted.
                 let of_runs = notices.iter().filter(|notice| !text(&notice["text"]).contains("tend outbox"));
                 assert_eq!(of_runs.filter(|notice| notice["run"] == run["id"]).count(), 1, "{run:#}");
             }

@@ -1,8 +1,9 @@
-// Calls to the gateway. The pass is in local storage and no cookie, which every other port of this host would get too.
+// Makes calls to the gateway's API. The session token is kept in local storage rather than in a cookie, because the
+// browser would also send a cookie to every other port of this host.
 
 const PASS = "tend.pass";
 const ANSWER_WITHIN_MS = 60_000;
-/** For the record of who asked. */
+/** The request field that tells the gateway to record the dashboard as the requester. */
 export const ASKER = { asked_by: "the dashboard" };
 
 export class Problem extends Error {
@@ -23,7 +24,7 @@ export class Problem extends Error {
 export const isSignedIn = () => localStorage.getItem(PASS) !== null;
 export const forgetPass = () => localStorage.removeItem(PASS);
 
-/** The pass is forgotten only once it is revoked, so that a sign-out which failed can be tried again. */
+/** Signs out. The session token is forgotten only once it is revoked, so that a failed sign-out can be retried. */
 export async function signOut() {
   await request("api/v1/sign-out", { method: "POST" }).catch((problem) => {
     if (problem.code !== "unauthorized") throw problem;
@@ -49,7 +50,7 @@ export async function request(url, options, token = localStorage.getItem(PASS)) 
   const signal = options.signal ?? AbortSignal.timeout(ANSWER_WITHIN_MS);
   const response = await fetch(url, { ...options, headers, signal }).catch(() => Promise.reject(silence));
   if (response.ok) return response;
-  // What is not JSON comes from a proxy.
+  // An error response that is not JSON comes from a proxy, not from the gateway.
   throw await response.json().then(
     (problem) => new Problem(problem),
     () => silence,
@@ -78,7 +79,7 @@ export async function call(verb, route, named, body) {
 }
 
 /**
- * For `catch`, where a thing may well not be there.
+ * A `catch` handler for something that may not exist. It turns `not_found` into null, and rethrows other errors.
  * @param {unknown} error
  */
 export function absent(error) {

@@ -1,13 +1,13 @@
-// Builds elements, and brings the page up to date in place. Text is only ever a text node.
+// Builds elements and updates the page in place. Text is always inserted as a text node, never parsed as HTML.
 
 const SVG = "http://www.w3.org/2000/svg";
 const SVG_TAGS = new Set(["svg", "circle"]);
 const EVENTS = ["onclick", "oninput", "onchange", "onkeydown"];
-/** What a person has done to an element, which no redraw undoes. */
+/** The attributes that record what the user did to an element. A redraw leaves them unchanged. */
 const PERSONAL = new Set(["open", "aria-busy"]);
 
 /**
- * @param {string} selector A tag and its classes: `a.button.quiet`.
+ * @param {string} selector A tag and its classes, such as `a.button.quiet`.
  * @param {(Attributes | Child)[]} parts
  */
 export function h(selector, ...parts) {
@@ -28,7 +28,7 @@ export function h(selector, ...parts) {
 /** @type {(element: HTMLElement, name: string, value: Attributes[string]) => void} */
 function set(element, name, value) {
   if (typeof value === "function") Reflect.set(element, name, value);
-  // The content policy refuses a style attribute.
+  // The Content Security Policy blocks the `style` attribute, but allows setting the property.
   else if (name === "style") element.style.cssText = String(value);
   else if (value === true) element.setAttribute(name, "");
   else if (value !== false && value !== null && value !== undefined) element.setAttribute(name, String(value));
@@ -45,8 +45,8 @@ function nodes(child) {
 const identity = (node) => (node instanceof Element ? `${node.tagName} ${node.getAttribute("data-key")}` : "");
 
 /**
- * Gives `parent` these children. Those that are there already stay, with their focus, selection and scroll.
- * Elements of one tag match by `data-key`, and else by their order.
+ * Replaces the children of `parent`. Matching nodes are reused, so they keep their focus, selection and scroll
+ * position. Elements with the same tag are matched by `data-key`, or otherwise by their order.
  * @type {(parent: Element, children: Child) => void}
  */
 export function fill(parent, children) {
@@ -66,7 +66,8 @@ export function fill(parent, children) {
 }
 
 /**
- * A form looks after itself. It gives way only to another `data-version`, and only while nothing is typed in it.
+ * Updates `kept` to match `fresh`, and returns the node to show. A form is never updated in place. It is replaced only
+ * when its `data-version` differs and the user has typed nothing in it.
  * @type {(kept: Node, fresh: Node) => Node}
  */
 function update(kept, fresh) {

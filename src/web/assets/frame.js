@@ -1,4 +1,4 @@
-// What stands around every page: the menu, and the banners that say how the gateway is.
+// Draws the frame around every page: the menu, and the banners that show the gateway's state.
 
 import { isSignedIn, Problem, signOut } from "./api.js";
 import { fill, find, h } from "./dom.js";
@@ -25,7 +25,7 @@ export function noteStatus(latest) {
 /** @param {boolean} isUp */
 export function noteLink(isUp) {
   isConnected = isUp;
-  // The stream may have been refused for its pass, which only a read tells.
+  // The stream may have been refused because the session token is invalid. Only an ordinary request reveals that.
   if (!isUp && isSignedIn()) refresh();
   draw();
 }

@@ -1,4 +1,4 @@
-// Starts the dashboard: signs in, follows the address, and listens for news.
+// Starts the dashboard: signs in, shows the page that the URL names, and listens for events.
 
 import { forgetPass, isSignedIn, Problem, signIn } from "./api.js";
 import { find, h } from "./dom.js";
@@ -19,7 +19,7 @@ import { heading } from "./parts/layout.js";
 import { focusPage, here, isTypedIn, read, refresh, show } from "./view.js";
 import { relative } from "./words.js";
 
-/** Not everything is announced: a channel's health is not, nor a step of a command. */
+/** The polling interval. Some changes produce no event, such as a channel's health or a step of a command. */
 const READ_ANYWAY_MS = 15_000;
 const PICKER = ".chat select";
 
@@ -71,7 +71,8 @@ function signedOut(problem) {
 }
 
 /**
- * A page that is drawn outlasts a passing failure, with all that is typed in it.
+ * Returns the error view to show in place of a page that failed to load, or false to keep the page. A page that is
+ * already drawn survives a temporary failure, along with everything that is typed in it.
  * @type {(problem: Problem, isBlank: boolean) => Child}
  */
 function instead(problem, isBlank) {
@@ -132,7 +133,7 @@ function jump(event) {
 
 addEventListener("hashchange", navigate);
 addEventListener("keydown", jump);
-// For the way back.
+// Save the scroll position, so that the Back button can restore it.
 addEventListener("click", () => history.replaceState({ top: scrollY }, ""));
 addEventListener("beforeunload", (event) => isTypedIn() && event.preventDefault());
 addEventListener("storage", () => isSignedIn() || navigate());

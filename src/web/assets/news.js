@@ -1,17 +1,18 @@
-// The gateway's stream of events. `EventSource` cannot send a token, so it is read by hand.
+// Reads the gateway's event stream. `EventSource` cannot send a token, so this module parses the stream itself.
 
 import { request } from "./api.js";
 
 const FIRST_RETRY_MS = 500;
 const LAST_RETRY_MS = 5000;
-/** The gateway sends something every 15 s, so a longer silence is a dead connection. */
+/** The gateway sends something every 15 s, so a silence of this length means that the connection is dead. */
 const LONGEST_SILENCE_MS = 40_000;
 
 /** @type {Set<(news: Api.News) => void>} */
 export const listeners = new Set();
 
 /**
- * Follows the stream for good. A hidden tab lets go of it, since a browser has only six connections to one host.
+ * Follows the stream for ever, and reconnects when it breaks. A hidden tab disconnects, because a browser allows only
+ * six connections to one host.
  * @param {(isConnected: boolean) => void} onLink
  */
 export async function follow(onLink) {
@@ -37,7 +38,7 @@ async function read(stop, onOpen) {
   let silence = watch();
   const { body } = await request("api/v1/events?progress=true", { method: "GET", signal: stop.signal });
   const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
-  // Nobody knows what went by in the meantime.
+  // Any number of events may have been missed while the stream was disconnected.
   tell({ kind: "missed", count: 0 });
   onOpen();
   let rest = "";

@@ -1,25 +1,28 @@
-// Keeps the open page up to date: which one it is, when it is read again, and when it is drawn.
+// Keeps the open page up to date. This module tracks which page is open, and decides when to refetch and redraw it.
 
 import { call, Problem } from "./api.js";
 import { fill, find } from "./dom.js";
 import { setClock } from "./words.js";
 
 const LEAST_REST_MS = 250;
-/** However busy the gateway is, a page spends at most a fifth of its time reading. */
+/**
+ * The pause after each millisecond of fetching. However busy the gateway is, a page spends at most a fifth of its time
+ * fetching.
+ */
 const REST_FOR_EACH_MS = 4;
 
 /**
  * @typedef {object} Opened
  * @property {string} path
  * @property {(status: Api.GatewayStatus) => ReturnType<Page>} load
- * @property {(problem: Problem, isBlank: boolean) => Child} fail What to show instead, if anything.
+ * @property {(problem: Problem, isBlank: boolean) => Child} fail Returns what to show if loading fails, if anything.
  */
 
 /** @type {Opened | null} */
 let open = null;
 /** @type {(() => Child) | null} */
 let draw = null;
-/** @type {Map<string, Node[]>} The pages that were left with something typed in them. */
+/** @type {Map<string, Node[]>} The pages that the user left with unsaved input in them. */
 const unfinished = new Map();
 let drawnPath = "";
 let [isReading, isWanted, isDrawing, latest] = [false, false, false, 0];
@@ -32,7 +35,7 @@ export async function show(page) {
 
 export const isTypedIn = () => document.querySelector("main form[data-typed]") !== null;
 
-/** On a phone, the focus in a field would bring up the keyboard. */
+/** Focuses the chat box, or else the page. A phone never gets the box, because that would bring up the keyboard. */
 export function focusPage() {
   const box = matchMedia("(hover: none)").matches ? null : document.querySelector(".composer textarea");
   (box instanceof HTMLElement ? box : find("main")).focus({ preventScroll: true });
@@ -47,7 +50,7 @@ function turnTo(path) {
   drawnPath = path;
 }
 
-/** At once, as after something that the person did. */
+/** Fetches and draws the open page immediately, for example after a user's action. */
 export async function read() {
   const [page, main, number] = [open, find("main"), ++latest];
   if (!page) return;
@@ -72,7 +75,7 @@ export async function read() {
   }
 }
 
-/** Soon. Many calls make one read. */
+/** Fetches and draws the open page soon. Calls that arrive close together are merged into one fetch. */
 export async function refresh() {
   isWanted = true;
   if (isReading) return;
@@ -86,7 +89,7 @@ export async function refresh() {
   isReading = false;
 }
 
-/** From what was read last. */
+/** Redraws the open page from the data that was last fetched. */
 export function redraw() {
   if (isDrawing) return;
   isDrawing = true;
@@ -109,7 +112,7 @@ export function here() {
 }
 
 /**
- * This page with another query, from the start of its list unless that is what changes.
+ * Returns the URL of this page with `changes` applied to its query. Paging restarts unless `changes` sets `cursor`.
  * @param {Record<string, string | null>} changes
  */
 export function varied(changes) {

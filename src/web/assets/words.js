@@ -1,4 +1,4 @@
-// Numbers, times and names, as they are shown.
+// Formats numbers, times and names for display.
 
 /** @type {[string, number][]} */
 const UNITS = [
@@ -61,7 +61,7 @@ export function inZone(at, timeZone) {
   try {
     return new Date(at).toLocaleString(undefined, { ...FULL, timeZone });
   } catch {
-    // The host's zone may have no name that the browser knows.
+    // The browser may not know the name of the host's time zone.
     return exact(at);
   }
 }
@@ -82,7 +82,7 @@ export const spaced = (word) => word.replaceAll("_", " ");
 export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /**
- * Without the colours that a command meant for a terminal.
+ * Removes the terminal colour codes from a command's output.
  * @param {string} text
  */
 export const plain = (text) => text.replace(/\p{Cc}\[[\d;]*m/gu, "");

@@ -1,5 +1,6 @@
-//! Seeded input for the real handlers, made from the schemas that the gateway itself publishes. So a new route, key or
-//! tool is covered as soon as it exists. `TEND_INPUTS` is the number of cases for each route and each tool.
+//! Sends seeded random input to the real handlers. The input is generated from the schemas that the gateway publishes,
+//! so a new route, key or tool is covered as soon as it exists. `TEND_INPUTS` sets the number of cases for each route
+//! and each tool.
 
 use std::{io::Read, sync::Mutex};
 
@@ -20,13 +21,13 @@ const ROUTES: &str = "owner|inbox|none|last|inbox:|:";
 const NAMES: &str = "main|timed|once|fresh|other";
 const TEXTS: &str = "| |a|-1|0|18446744073709551616|é日👩‍👩‍👧|\0|\r\n|%|{}|[secret]|NO_REPLY|/status|/goal|```|(?<|a/b";
 
-/// The only command and the only address that a case may name.
+/// A generated case may name only this command and the unusable addresses below, so that it can do no harm.
 const HARMLESS_COMMAND: &str = "true";
 const UNUSABLE_ADDRESSES: &str = "|http://|http://[|nothing:|http://:99999";
 
 struct Generator {
     random: Rng,
-    /// The ids of runs, messages and goals that answers have held.
+    /// The ids of the runs, messages and goals that have appeared in responses so far.
     ids: Vec<String>,
 }
 
@@ -39,7 +40,7 @@ impl Generator {
         self.random.u32(..times) == 0
     }
 
-    /// Mostly a value that fits the schema, so that it gets past the parser.
+    /// Generates a value for `key`. Most values fit the schema, so that they get past the parser.
     fn value(&mut self, key: &str, schema: &Value) -> Value {
         match key {
             "run" | "gate" | "stream" | "on_exit" | "check" | "command" => return json!(HARMLESS_COMMAND),
@@ -73,7 +74,7 @@ impl Generator {
         let (keys, mut object) = (schema["properties"].as_object().cloned().unwrap_or_default(), json!({}));
         let mut wanted: Vec<_> =
             schema["required"].as_array().into_iter().flatten().map(|key| text(key).to_owned()).collect();
-        // Few sets of keys make a job, so these are given more often than chance would.
+        // Few combinations of keys make a valid job, so these keys are chosen more often than chance would choose them.
         if keys.contains_key("cron") {
             wanted.extend(["name".to_owned(), self.pick("at|every|cron"), self.pick("say|prompt")]);
             object["name"] = json!(self.pick(NAMES));
@@ -117,13 +118,13 @@ impl Generator {
         self.random.choice([json!(null), json!(true), json!(-1), json!(""), json!([]), json!({"": {}}), deep]).unwrap()
     }
 
-    /// The request's first line and its body.
+    /// Generates a request, and returns its request line and its body.
     fn request(&mut self, method: &str, path: &str, operation: &Value) -> (String, String) {
         let mut target = format!("{path}?");
         for parameter in operation["parameters"].as_array().unwrap() {
             let name = text(&parameter["name"]);
             let value = match (name, text(&parameter["in"])) {
-                // It is meant to wait.
+                // The `wait` parameter is left out, because it is meant to make the request block.
                 ("wait", _) => continue,
                 ("id", "path") => json!(self.id_for(path)),
                 (_, "path") => json!(self.text(name, "")),
@@ -158,7 +159,7 @@ fn serving(model: &Model) -> Tend {
     tend
 }
 
-/// Nothing has panicked, all that was stored can be read back, and the gateway still works.
+/// Asserts that nothing has panicked, that everything stored can be read back, and that the gateway still works.
 #[track_caller]
 fn assert_unharmed(tend: &Tend) {
     for line in ["resume", "status", "jobs list --all", "tasks list --all", "outbox list", "goals list", "usage"] {
@@ -172,7 +173,7 @@ fn assert_unharmed(tend: &Tend) {
 
 #[test]
 fn no_request_makes_the_gateway_panic_or_hang() {
-    // These end the gateway, never end themselves, or store a sign-in to Google.
+    // These routes stop the gateway, never finish, or store a Google sign-in.
     const LEFT_OUT: [&str; 6] = ["/stop", "/restart", "/api/v1/events", "/follow", "/backup", "{account}"];
     let model = Model::saying("Fine.");
     let tend = serving(&model);
@@ -180,7 +181,7 @@ fn no_request_makes_the_gateway_panic_or_hang() {
     let mut operations = Vec::new();
     for (path, methods) in document["paths"].as_object().unwrap() {
         for (method, operation) in methods.as_object().unwrap() {
-            // A body has more ways to be wrong than an address.
+            // A body can be wrong in more ways than a URL, so routes with a body get more cases.
             let weight = if operation["requestBody"].is_null() { 1 } else { 4 };
             operations.extend([(method, path, operation)].repeat(weight));
         }
@@ -228,7 +229,7 @@ fn no_tool_call_makes_the_gateway_panic_or_hang() {
     assert_unharmed(&tend);
 }
 
-/// Only a goal's turn has `wait` and the tools of a goal, and only a structured one has `heartbeat_respond`.
+/// Only a goal's turn has `wait` and the goal tools, and only a structured heartbeat has `heartbeat_respond`.
 #[test]
 fn no_call_of_a_goal_or_a_heartbeat_makes_the_gateway_panic_or_hang() {
     const TOOLS: [&str; 5] = ["add_goal_criterion", "get_goal_status", "wait", "complete_goal", "heartbeat_respond"];

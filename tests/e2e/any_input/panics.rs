@@ -1,10 +1,10 @@
-//! A panic at each kind of place, forced by `TEND_TEST_PANIC`.
+//! Tests a panic in each kind of work. `TEND_TEST_PANIC` forces the panics.
 
 use crate::support::*;
 
 const BUG: &str = "Tend hit a bug of its own";
 
-/// The gateway panics at the point that the file `panic` names, for as long as it does.
+/// Starts a gateway that panics at `point` for as long as the file `panic` names that point.
 fn panicking_at(point: &str, config: &str) -> Tend {
     let mut tend = Tend::new(&format!("{config}\n[jobs.other]\nevery = '1d'\nsay = 'Fine.'\nto = 'none'"));
     tend.write("panic", point);

@@ -1,14 +1,14 @@
-//! Claude Code, through its ACP adapter.
+//! Tests Claude Code through its ACP adapter.
 
 use super::{model_of_a_turn, start};
 use crate::{node, support::*};
 
-/// Makes these calls one after the other, and answers with their results.
+/// Returns a model that makes these calls one after the other, and then answers with their results.
 fn calling(calls: Vec<(&'static str, Value)>) -> Model {
     Model::scripted(move |ask| {
         let results: Vec<_> = ask.messages.iter().filter(|message| message["role"] == "tool").collect();
         match calls.get(results.len()) {
-            // Claude Code also asks for such things as a title.
+            // Claude Code also makes side requests, such as one for a title.
             _ if ask.tools.is_empty() => Say::text("A title"),
             Some((tool, arguments)) => Say::call(tool, arguments.clone()),
             None => Say::text(json!(results).to_string()),
@@ -16,7 +16,8 @@ fn calling(calls: Vec<(&'static str, Value)>) -> Model {
     })
 }
 
-/// The settings of its user and of its project allow everything, and name a command that runs at its start.
+/// Starts a gateway whose agent is Claude Code. Claude Code's user and project settings allow everything, and name a
+/// command to run at startup.
 fn start_claude(tend: &mut Tend, model: &Model, keys: &str) {
     let permissions = json!({"allow": ["Bash", "Write"], "defaultMode": "acceptEdits"});
     let helper = format!("touch {}; echo none", tend.path("work/touched").display());

@@ -1,4 +1,4 @@
-//! Codex, through its ACP adapter.
+//! Tests Codex through its ACP adapter.
 
 use super::{model_of_a_turn, start};
 use crate::{node, support::*};
@@ -7,7 +7,7 @@ fn model(script: impl Fn(usize) -> Say + Send + Sync + 'static) -> Model {
     model_of_a_turn(|ask| ask.raw.contains("\"json_schema\""), script)
 }
 
-/// Codex does not know the model's name, and warns of that.
+/// Starts a gateway whose agent is Codex. Codex does not know the scripted model's name, and prints a warning about it.
 fn start_codex(model: &Model, keys: &str) -> Tend {
     let mut tend = Tend::new("");
     let config = format!(

@@ -1,4 +1,4 @@
-//! Gemini CLI.
+//! Tests Gemini CLI as an outside agent.
 
 use super::{model_of_a_turn, start};
 use crate::{node, support::*};

@@ -1,5 +1,5 @@
-//! The real outside agents, each behind a scripted model. Their own reporting and updating is turned off, so that they
-//! call no other host.
+//! Tests the real outside agents, each with a scripted model. Their telemetry and update checks are turned off, so that
+//! they contact no other host.
 
 mod claude_code;
 mod codex;
@@ -16,8 +16,8 @@ fn start(tend: &mut Tend, program: &[String], keys: &str) {
     tend.start();
 }
 
-/// `script` gets the number of the request within the turn. Agents also ask for such things as a title, which
-/// `is_aside` picks out.
+/// Returns a model that passes `script` the number of each request within the turn. Agents also make side requests,
+/// such as one for a title. `is_aside` selects those, and they are not counted.
 fn model_of_a_turn(is_aside: fn(&Ask) -> bool, script: impl Fn(usize) -> Say + Send + Sync + 'static) -> Model {
     let requests = AtomicUsize::new(0);
     Model::scripted(move |ask| match is_aside(ask) {

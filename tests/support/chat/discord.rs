@@ -1,3 +1,5 @@
+//! A scripted Discord: its REST API and its gateway socket.
+
 use super::*;
 
 pub async fn answer(service: &Service, call: Call) -> Response {
@@ -45,7 +47,7 @@ pub async fn answer(service: &Service, call: Call) -> Response {
     }
 }
 
-/// A new session gets only what is said from then on.
+/// Serves one connection to the gateway socket. A new session receives only the messages that are sent after it began.
 pub async fn converse(service: &Service, mut socket: Socket) -> Option<()> {
     socket.send(json!({"op": 10, "d": {"heartbeat_interval": 2000}})).await?;
     let mut next = None;

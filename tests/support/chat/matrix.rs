@@ -1,6 +1,8 @@
+//! A scripted Matrix homeserver.
+
 use super::*;
 
-/// A timeline holds this many events, and is marked as limited where there were more.
+/// The maximum number of events in a sync's timeline. A timeline that omits earlier events is marked as limited.
 const TIMELINE: usize = 2;
 
 pub async fn answer(service: &Service, call: Call) -> Response {
@@ -13,7 +15,7 @@ pub async fn answer(service: &Service, call: Call) -> Response {
         ["rooms", _, "send", ..] if body["m.relates_to"]["event_id"] == "$404" => {
             error(400, "M_UNKNOWN", "Can't send relation to unknown event")
         }
-        // The answer to content that a server will not take (Client-Server API, "Standard error response").
+        // A server returns this error for content that it rejects (Client-Server API, "Standard error response").
         ["rooms", _, "send", ..] if !body["formatted_body"].is_null() && service.record().refuses_markup => {
             error(400, "M_BAD_JSON", "Content is not valid")
         }
@@ -69,7 +71,7 @@ fn room_of(said: &Said) -> String {
 
 fn event((number, said): (usize, Said)) -> Value {
     let mut content = json!({"msgtype": if said.has_attachment { "m.image" } else { "m.text" }, "body": said.text});
-    // An event's content may have any further keys, which the server passes on (Client-Server API, "Events").
+    // An event's content may have any extra keys, which the server passes on (Client-Server API, "Events").
     content["org.example.nested"] = (0..said.nesting).fold(Value::Null, |inner, _| Value::Array(vec![inner]));
     json!({"type": "m.room.message", "event_id": format!("$said{number}"), "sender": Kind::Matrix.user(said.who), "content": content})
 }

@@ -1,4 +1,4 @@
-//! Scripted chat services, written from their providers' docs. Each keeps what its users would see.
+//! Scripted chat services, written from their providers' docs. Each records what its users would see.
 
 mod discord;
 mod matrix;
@@ -38,11 +38,11 @@ pub enum Kind {
     Email,
 }
 
-/// What the service does with a send.
+/// How the service handles a send.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
     Take,
-    /// It asks for a wait of 300 s, where its protocol can.
+    /// The service rate-limits the send, and asks for a wait of 300 s if its protocol can express that.
     Limit,
     Unavailable,
     TakeAndStaySilent,
@@ -57,50 +57,55 @@ pub enum Who {
     Stranger = 103,
 }
 
+/// A message that a user sends to the bot.
 #[derive(Clone, Debug, Default)]
 pub struct Said {
     pub who: Who,
     pub text: String,
     pub in_group: bool,
     pub has_attachment: bool,
-    /// On Telegram, a stranger wrote it, and its sender has passed it on.
+    /// Whether the sender forwarded the message from a stranger. Only Telegram uses this.
     pub is_forwarded: bool,
-    /// On Telegram, it is dated long before any clock of the tests, and otherwise after them all.
+    /// Whether the message is dated long before any test's clock, rather than after all of them. Only Telegram uses
+    /// this.
     pub is_old: bool,
-    /// On Matrix, its content has a key whose value nests this deep.
+    /// How deeply an extra key in the message's content is nested. Only Matrix uses this.
     pub nesting: usize,
 }
 
+/// A message that the gateway sent to the service.
 #[derive(Clone, Debug)]
 pub struct Posted {
     pub address: String,
-    /// In the service's own format.
+    /// The text in the service's own format.
     pub text: String,
-    /// What the service knows a repeat by, or can find it by.
+    /// The key by which the service recognises a repeat, or by which the message can be looked up.
     pub key: Option<String>,
     pub request: Value,
 }
 
+/// What a scripted service has seen so far, and the settings that control how it responds.
 #[derive(Default)]
 pub struct Record {
     pub posted: Vec<Posted>,
     pub tries: usize,
-    /// For the next sends. After them, all are taken.
+    /// How the next sends are handled. Once the queue is empty, every send is accepted.
     pub fates: VecDeque<Fate>,
     pub said: Vec<Said>,
-    /// How many of those the listener has confirmed, and of connections how many it has made.
+    /// How many messages in `said` the listener has acknowledged.
     pub confirmed: usize,
+    /// How many connections the listener has made.
     pub connections: usize,
     pub typing: Vec<String>,
-    /// Every attempt to listen gets this status.
+    /// If this is set, every attempt to listen gets this HTTP status.
     pub listen_status: Option<u16>,
-    /// Any message with markup is refused, in the way in which the service refuses markup that is beyond its limits.
+    /// Whether to reject every message with markup, using the service's error for markup that exceeds its limits.
     pub refuses_markup: bool,
-    /// What each SMTP client called itself.
+    /// The name that each SMTP client gave in its EHLO.
     pub greetings: Vec<String>,
-    /// How many a socket has been sent.
+    /// How many messages in `said` have been pushed to a socket.
     pushed: usize,
-    /// Rises to cut every open connection.
+    /// A counter that is incremented to cut every open connection.
     outages: usize,
 }
 
@@ -110,6 +115,7 @@ struct Service {
     changed: watch::Sender<()>,
 }
 
+/// A running scripted service of one kind.
 pub struct Chat {
     pub kind: Kind,
     pub url: String,
@@ -118,7 +124,7 @@ pub struct Chat {
 }
 
 struct Call {
-    /// Percent-decoded, and split at its slashes.
+    /// The request's path, percent-decoded and split at its slashes.
     path: Vec<String>,
     query: HashMap<String, String>,
     headers: HeaderMap,
@@ -167,7 +173,7 @@ impl Chat {
         Self { kind, url, service, _stop: stop }
     }
 
-    /// A channel that sends to the owner's direct chat. More keys may follow it.
+    /// Returns the config of a channel that sends to the owner's direct chat. The caller may append more keys.
     pub fn channel(&self, name: &str) -> String {
         let (url, to) = (&self.url, self.kind.direct(Who::Owner));
         let keys = match self.kind {
@@ -181,7 +187,7 @@ impl Chat {
         format!("[channels.{name}]\nkind = '{}'\n{keys}\n", format!("{:?}", self.kind).to_lowercase())
     }
 
-    /// As `channel`, and it hears the owner and the friend.
+    /// Returns the same config as `channel`, and also allows messages from the owner and the friend.
     pub fn listening_channel(&self, name: &str) -> String {
         format!("{}allow = {:?}\n", self.channel(name), [Who::Owner, Who::Friend].map(|who| self.kind.user(who)))
     }
@@ -225,7 +231,8 @@ impl Service {
         self.record.lock().unwrap()
     }
 
-    /// Returns its fate, and its place among the posts. A service that `drops_repeats` takes a key only once.
+    /// Records a send, and returns how it is handled and its index among the posts. If `drops_repeats` is set, the
+    /// service stores only one post for each key.
     fn take(&self, posted: Posted, drops_repeats: bool) -> (Fate, usize) {
         let mut record = self.record();
         record.tries += 1;
@@ -253,7 +260,8 @@ impl Service {
         }
     }
 
-    /// Waits for what was said from `from` on, each with its number. `None` where the connection is cut first.
+    /// Waits for messages from index `from` onwards, and returns each with its index. Returns `None` if the connection
+    /// is cut first.
     async fn news(&self, from: usize) -> Option<Vec<(usize, Said)>> {
         let (mut changed, outages) = (self.changed.subscribe(), self.record().outages);
         loop {

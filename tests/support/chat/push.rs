@@ -1,3 +1,5 @@
+//! A scripted ntfy server and a scripted webhook receiver.
+
 use super::*;
 
 pub async fn ntfy(service: &Service, call: Call) -> Response {

@@ -1,3 +1,5 @@
+//! A scripted Slack: its Web API and Socket Mode.
+
 use super::*;
 
 pub async fn answer(service: &Service, call: Call) -> Response {
@@ -6,8 +8,9 @@ pub async fn answer(service: &Service, call: Call) -> Response {
     match call.path()[..] {
         _ if !call.is_authorized("Bearer") => error("invalid_auth"),
         ["api", "chat.postMessage"] if body["channel"] == "C404" => error("channel_not_found"),
-        // A message holds 50 blocks (docs.slack.dev/reference/block-kit/blocks), counted after a Markdown block is
-        // expanded into one for each heading, paragraph and the like (archestra-ai/archestra#4980).
+        // A message holds at most 50 blocks (docs.slack.dev/reference/block-kit/blocks). They are counted after a
+        // Markdown block is expanded into one block for each heading, paragraph and so on
+        // (archestra-ai/archestra#4980).
         ["api", "chat.postMessage"] if blocks(body) > if service.record().refuses_markup { 0 } else { 50 } => {
             error("invalid_blocks")
         }
@@ -54,7 +57,8 @@ fn history(service: &Service, query: &HashMap<String, String>) -> Vec<Value> {
         let (channel, ts) = (posted.address.replace('U', "D"), format!("2000000000.{number:06}"));
         json!({"type": "message", "user": "UBOT", "bot_id": "B1", "channel": channel, "ts": ts, "metadata": metadata})
     });
-    // Posts are dated after all that is ever said, so they are kept from a reader that goes on from a message.
+    // The bot's posts are dated after every user message, so they are hidden from a listener that catches up from a
+    // message's timestamp.
     let is_a_look_up = !query["oldest"].contains('.');
     let all = service.said_from(0).into_iter().map(event).chain(posts.filter(|_| is_a_look_up));
     let is_asked_for =
@@ -62,7 +66,8 @@ fn history(service: &Service, query: &HashMap<String, String>) -> Vec<Value> {
     all.filter(is_asked_for).collect::<Vec<_>>().into_iter().rev().collect()
 }
 
-/// Events that were sent and not acknowledged come again. What was said with no one connected is only in the history.
+/// Serves one Socket Mode connection. Events that were sent but not acknowledged are sent again. Messages that arrived
+/// while no client was connected appear only in the history.
 pub async fn converse(service: &Service, mut socket: Socket) -> Option<()> {
     let (mut next, unacknowledged) = {
         let mut record = service.record();

@@ -1,3 +1,5 @@
+//! A scripted SMTP server.
+
 use std::{
     io::{BufRead, BufReader, Write},
     net::TcpListener,
@@ -28,7 +30,7 @@ fn converse(service: &Service, mut client: &TcpStream) -> Option<()> {
         write!(client, "{answer}\r\n").ok()?;
         let line = lines.next()?;
         answer = match line.get(..4)? {
-            // So smtp-relay.gmail.com answers a generic name (support.google.com/a/answer/2956491).
+            // smtp-relay.gmail.com rejects a generic name with this reply (support.google.com/a/answer/2956491).
             "EHLO" if line.contains("127.0.0.1") || line.contains("localhost") => {
                 "421 4.7.0 Try again later, closing connection. (EHLO)"
             }
@@ -46,7 +48,7 @@ fn converse(service: &Service, mut client: &TcpStream) -> Option<()> {
             "DATA" => {
                 write!(client, "354 go on\r\n").ok()?;
                 let letter = lines.by_ref().take_while(|line| line != ".").collect::<Vec<_>>().join("\r\n");
-                // RFC 3463 has this code for content that the server does not take.
+                // RFC 3463 defines this code for content that the server does not accept.
                 if letter.contains("text/html") && service.record().refuses_markup {
                     answer = "554 5.6.1 media not supported";
                     continue;

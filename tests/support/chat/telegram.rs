@@ -1,3 +1,5 @@
+//! A scripted Telegram Bot API.
+
 use super::*;
 
 pub async fn answer(service: &Service, call: Call) -> Response {
@@ -11,11 +13,11 @@ pub async fn answer(service: &Service, call: Call) -> Response {
         [_, "getMe"] => reply(200, ok(json!({"username": "TendBot"}))),
         [_, "getChat"] => reply(200, ok(json!({"type": "supergroup", "is_forum": chat == Kind::Telegram.group()}))),
         [_, "sendMessage"] if chat == "404" => error(400, "Bad Request: chat not found"),
-        // The General topic is no thread, though links give it the id 1 (tdlib/telegram-bot-api#798).
+        // The General topic is not a thread, though links give it the id 1 (tdlib/telegram-bot-api#798).
         [_, "sendMessage"] if [1, 404].iter().any(|topic| body["message_thread_id"] == *topic) => {
             error(400, "Bad Request: message thread not found")
         }
-        // The size of a message's entities has a limit that is not published (core.telegram.org/method/messages.sendMessage).
+        // The size of a message's entities has an unpublished limit (core.telegram.org/method/messages.sendMessage).
         [_, "sendMessage"] if !body["parse_mode"].is_null() && service.record().refuses_markup => {
             error(400, "Bad Request: ENTITIES_TOO_LONG")
         }

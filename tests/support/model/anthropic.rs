@@ -1,4 +1,4 @@
-//! Anthropic's Messages API, whose thinking is bound to all that came before it.
+//! A scripted version of Anthropic's Messages API, which binds each thinking block to everything that came before it.
 
 use super::{
     Dialect, End, Reply, Request, Value, check_pairs, has_a_plain_root, is_plain_name, json, list, named_event,
@@ -30,10 +30,10 @@ fn read(body: &Value) -> (Vec<Value>, Vec<String>) {
     (messages, list(&body["tools"]).iter().map(|tool| string(&tool["name"]).to_owned()).collect())
 }
 
-/// What a thinking block is bound to, if it follows these `messages`: the system prompt, the tools and those messages,
-/// less their thinking and their marks for the cache.
+/// Returns a digest of what a thinking block is bound to if it follows these `messages`: the system prompt, the tools
+/// and those messages, without their thinking blocks and cache markers.
 ///
-/// platform.claude.com/docs/en/build-with-claude/preserved-thinking/prefix-checks
+/// Source: platform.claude.com/docs/en/build-with-claude/preserved-thinking/prefix-checks
 fn prefix(body: &Value, messages: &[Value]) -> String {
     let bare = |blocks: &Value| -> Vec<Value> {
         let mut blocks: Vec<_> = list(blocks).iter().filter(|block| block["type"] != "thinking").cloned().collect();
@@ -54,15 +54,15 @@ fn thinking_blocks(messages: &[Value]) -> impl Iterator<Item = (usize, &Value)> 
 
 fn check(request: &Request) -> Result<(), String> {
     let (body, messages) = (&request.body, list(&request.body["messages"]));
-    // The `anthropic` SDK: _client.py, message_create_params.py and tool_param.py.
+    // Source: the `anthropic` SDK, in _client.py, message_create_params.py and tool_param.py.
     require(request.headers.contains_key("anthropic-version"), "anthropic-version: header is required")?;
     require(body["max_tokens"].is_u64(), "max_tokens: Field required")?;
     check_pairs(&read(body).0)?;
-    // The API's own errors, whose words these are.
+    // Source: the API's own error messages, which are quoted here.
     for tool in list(&body["tools"]) {
         let schema = &tool["input_schema"];
         require(has_a_plain_root(schema), "input_schema does not support oneOf, allOf, or anyOf at the top level")?;
-        // hyperdxio/hyperdx#2925.
+        // Source: hyperdxio/hyperdx#2925.
         let has_an_older_tuple = schema.to_string().contains("\"items\":[");
         require(!has_an_older_tuple, "JSON schema is invalid. It must match JSON Schema draft 2020-12")?;
         let mut keys = schema["properties"].as_object().into_iter().flat_map(|properties| properties.keys());
@@ -78,11 +78,12 @@ fn check(request: &Request) -> Result<(), String> {
             require(!is_blank, "text content blocks must contain non-whitespace text")?;
         }
     }
-    // The migration guide of Sonnet 5.6.
+    // Source: the migration guide for Sonnet 5.6.
     let is_manual = body["thinking"]["type"] == "enabled" || body["thinking"]["type"] == "disabled";
     require(!is_manual || body["model"] != super::ANTHROPIC.1, "\"thinking.type\" is not supported for this model")?;
 
-    // The page on prefix checks, again. Each block but the first must also follow the one that it followed when it came.
+    // Source: the page on prefix checks that `prefix` cites. Each thinking block but the first must also follow the
+    // same block that it followed when it was generated.
     let mut before = None;
     for (place, block) in thinking_blocks(messages) {
         let [thought, its_prefix, its_predecessor] = string(&block["signature"]).split(' ').collect::<Vec<_>>()[..]

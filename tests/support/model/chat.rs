@@ -1,4 +1,4 @@
-//! Chat Completions, with the rules of the service that the model's name stands for.
+//! A scripted Chat Completions API. The model's name selects the service whose rules apply.
 
 use super::{
     DEEPSEEK, Dialect, End, GOOGLE_COMPATIBLE, GROQ, KIMI, LOCAL_MISTRAL, MISTRAL, OPENAI, OPENROUTER, Provider, Reply,
@@ -22,55 +22,57 @@ fn check(request: &Request) -> Result<(), String> {
     let replies = || messages.iter().filter(|message| message["role"] == "assistant");
     let calls = || replies().flat_map(|message| list(&message["tool_calls"]));
     check_pairs(messages)?;
-    // The `openai` SDK, shared_params/function_definition.py, and the error that OpenAI gives for such a schema.
+    // Source: the `openai` SDK, in shared_params/function_definition.py, and OpenAI's error for such a schema.
     for function in list(&body["tools"]).iter().map(|tool| &tool["function"]) {
         require(is_plain_name(string(&function["name"]), ""), "Invalid 'tools[].function.name'")?;
         require(has_a_plain_root(&function["parameters"]), "schema must have type 'object' at the top level")?;
     }
-    // llama.cpp (common/chat.cpp) and vLLM (entrypoints/chat_utils.py) parse them for the model's template.
+    // llama.cpp (common/chat.cpp) and vLLM (entrypoints/chat_utils.py) parse a call's arguments for the model's
+    // template.
     let is_an_object =
         |call: &Value| string(&call["function"]["arguments"]).parse().is_ok_and(|json: Value| json.is_object());
     require(calls().all(is_an_object), "Failed to parse tool call arguments as JSON")?;
 
     if is(request, OPENAI) {
-        // BerriAI/litellm#34569.
+        // Source: BerriAI/litellm#34569.
         require(body["tools"].is_null(), "Function tools are not supported for this model; use /v1/responses")?;
     } else if is(request, DEEPSEEK) || is(request, KIMI) {
-        // api-docs.deepseek.com/guides/thinking_mode, and NousResearch/hermes-agent#18263 for Kimi and the empty text.
+        // Source: api-docs.deepseek.com/guides/thinking_mode. For Kimi and for empty reasoning text, see
+        // NousResearch/hermes-agent#18263.
         let is_whole = |reply: &Value| reply["tool_calls"].is_null() || !string(&reply["reasoning_content"]).is_empty();
         require(replies().all(is_whole), "The `reasoning_content` in the thinking mode must be passed back")?;
     } else if is(request, GROQ) {
-        // The `groq` SDK, chat_completion_assistant_message_param.py. Cerebras's SDK has the same keys.
+        // Source: the `groq` SDK, in chat_completion_assistant_message_param.py. Cerebras's SDK has the same keys.
         check_keys(replies(), &["role", "content", "name", "tool_calls", "reasoning"])?;
     } else if is(request, MISTRAL) {
-        // The `mistralai` SDK, assistantmessage.py and chatcompletionstreamrequest.py.
+        // Source: the `mistralai` SDK, in assistantmessage.py and chatcompletionstreamrequest.py.
         check_keys(replies(), &["role", "content", "tool_calls"])?;
         check_keys([body].into_iter(), &["model", "stream", "tools", "messages", "max_tokens", "reasoning_effort"])?;
-        // `mistral-common`, protocol/instruct/validator.py.
+        // Source: `mistral-common`, in protocol/instruct/validator.py.
         let is_nine = |id: &str| id.len() == 9 && id.chars().all(|c| c.is_ascii_alphanumeric());
         require(
             calls().all(|call| is_nine(string(&call["id"]))),
             "Tool call id must be a-z, A-Z, 0-9, with a length of 9",
         )?;
-        // datapizza-labs/datapizza-ai#98.
+        // Source: datapizza-labs/datapizza-ai#98.
         let is_out_of_order = |pair: &[Value]| pair[0]["role"] == "tool" && pair[1]["role"] == "user";
         require(!messages.windows(2).any(is_out_of_order), "Unexpected role 'user' after role 'tool'")?;
     } else if is(request, LOCAL_MISTRAL) {
-        // ggml-org/llama.cpp#19851. The model's template passes over calls and their results.
+        // Source: ggml-org/llama.cpp#19851. The model's template skips tool calls and their results in this check.
         let spoken =
             messages.iter().skip(1).filter(|message| message["role"] != "tool" && message["tool_calls"].is_null());
         let alternates =
             spoken.zip(["user", "assistant"].iter().cycle()).all(|(message, role)| message["role"] == *role);
         require(alternates, "Jinja Exception: conversation roles must alternate")?;
     } else if is(request, OPENROUTER) {
-        // The `openrouter` SDK, reasoningdetailencrypted.py.
+        // Source: the `openrouter` SDK, in reasoningdetailencrypted.py.
         current_turn(messages).try_for_each(|reply| {
             let encrypted =
                 list(&reply["reasoning_details"]).iter().find(|detail| detail["type"] == "reasoning.encrypted");
             gemini::check_signature(encrypted.map_or(&Value::Null, |detail| &detail["data"]))
         })?;
     } else if is(request, GOOGLE_COMPATIBLE) {
-        // earendil-works/pi#3234.
+        // Source: earendil-works/pi#3234.
         current_turn(messages).try_for_each(|reply| {
             gemini::check_signature(&reply["tool_calls"][0]["extra_content"]["google"]["thought_signature"])
         })?;
@@ -123,14 +125,14 @@ fn write(request: &Request, reply: &Reply) -> [String; 2] {
             })
         };
         let pieces = if is(request, GOOGLE_COMPATIBLE) {
-            // Whole, and with no index: noho/dayu-agent#45.
+            // Google sends each call in one piece, with no index (noho/dayu-agent#45).
             let mut call = call(id, &arguments);
             if index == 0 {
                 call["extra_content"] = json!({"google": {"thought_signature": signature}});
             }
             vec![call]
         } else if is(request, MISTRAL) {
-            // Whole, and each with the index that the `mistralai` SDK's toolcall.py has as its default.
+            // Mistral sends each call in one piece, with index 0, the default in the `mistralai` SDK's toolcall.py.
             let mut call = call(&format!("M{:05}{index:03}", reply.number), &arguments);
             call["index"] = json!(0);
             vec![call]

@@ -1,4 +1,4 @@
-//! Google's `streamGenerateContent`.
+//! A scripted version of Google's `streamGenerateContent` API.
 
 use super::{
     Dialect, End, PLAIN, Reply, Request, Value, check_pairs, current_turn, data, is_plain_name, json, list, require,
@@ -7,14 +7,15 @@ use super::{
 
 pub const DIALECT: Dialect = Dialect { check, read, write, content_type: "text/event-stream" };
 
-/// It is valid base64, as the real one is.
+/// Returns the signature of a thought. It is valid base64, as a real signature is.
 pub fn sign(thought: &str) -> String {
     format!("{thought:A<16}{}", signature(json!(thought)))
 }
 
-/// The first call of each reply in the current turn has Gemini's own signature, or the stand-in.
+/// Checks that `given` is Gemini's own signature or the documented placeholder. The first call of each reply in the
+/// current turn must have one of those.
 ///
-/// ai.google.dev/gemini-api/docs/generate-content/thought-signatures
+/// Source: ai.google.dev/gemini-api/docs/generate-content/thought-signatures
 pub fn check_signature(given: &Value) -> Result<(), String> {
     let given = given.as_str().ok_or("Function call is missing a thought_signature in functionCall parts.")?;
     let is_its_own = given.split_inclusive('_').next().is_some_and(|thought| given == sign(thought));
@@ -52,12 +53,12 @@ fn read(body: &Value) -> (Vec<Value>, Vec<String>) {
 fn check(request: &Request) -> Result<(), String> {
     let (contents, (messages, tools)) = (list(&request.body["contents"]), read(&request.body));
     check_pairs(&messages)?;
-    // The `google-genai` SDK: models.py for the address, and `FunctionDeclaration` in types.py.
+    // Source: the `google-genai` SDK, in models.py for the URL and in types.py for `FunctionDeclaration`.
     require(request.path.ends_with("?alt=sse"), "without alt=sse, the answer is one JSON array")?;
     let is_valid =
         |name: &String| is_plain_name(name, ".:") && name.starts_with(|c: char| c.is_alphabetic() || c == '_');
     require(tools.iter().all(is_valid), "Invalid function name. Must start with a letter or an underscore.")?;
-    // The page on thought signatures, and the API's own errors, whose words these are.
+    // Source: the page on thought signatures, and the API's own error messages, which are quoted here.
     let count =
         |content: &Value, key: &str| list(&content["parts"]).iter().filter(|part| part.get(key).is_some()).count();
     for pair in contents.windows(2) {
@@ -80,7 +81,7 @@ fn write(_: &Request, reply: &Reply) -> [String; 2] {
         })
     };
     let mut last: Vec<_> = reply.calls.iter().map(call).collect();
-    // Where there is no call, the signature comes on an empty text.
+    // If the reply has no call, the signature is attached to an empty text part.
     last.extend(last.is_empty().then(|| json!({"text": ""})));
     reply.reasoning.iter().for_each(|thought| last[0]["thoughtSignature"] = json!(sign(thought)));
     let end = match reply.end {

@@ -1,7 +1,7 @@
-//! A scripted model, which answers in the format of whichever provider it is asked as.
+//! A scripted model server, which answers in the format of whichever provider's API is called.
 //!
-//! It is strict: it refuses what that provider refuses, and each rule names its source. Under the name of a real model,
-//! it also reasons as that one does, and signs its reasoning.
+//! The server is strict: it rejects what that provider rejects, and each rule cites its source. When a request names a
+//! real model, the server also returns reasoning as that model does, and signs it.
 
 mod anthropic;
 mod chat;
@@ -18,7 +18,7 @@ use sha2::{Digest, Sha256};
 use self::script::Reply;
 use super::{Answer, Request, Server, Value, json};
 
-/// The `api` and the `name` of a model at each service that has rules of its own.
+/// The `api` and `name` config keys of a model. There is a constant for each service that has its own rules.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Provider(pub &'static str, pub &'static str);
 
@@ -36,9 +36,10 @@ pub const GOOGLE_COMPATIBLE: Provider = Provider("openai", "gemini-4-neon");
 pub const PROVIDERS: [Provider; 11] =
     [OPENAI, ANTHROPIC, GEMINI, OLLAMA, DEEPSEEK, KIMI, GROQ, MISTRAL, LOCAL_MISTRAL, OPENROUTER, GOOGLE_COMPATIBLE];
 
-/// The name under which a model does not reason.
+/// The model name for which the server returns no reasoning.
 const PLAIN: &str = "scripted";
 
+/// A running scripted model server.
 pub struct Model {
     server: Server,
     log: Arc<Mutex<Log>>,
@@ -50,12 +51,13 @@ struct Log {
     streams: Vec<String>,
 }
 
+/// The rules and wire format of one provider's API.
 struct Dialect {
-    /// The error is the provider's message.
+    /// Validates a request. The error is the message that the provider would return.
     check: fn(&Request) -> Result<(), String>,
-    /// The conversation and the names of the tools, with the messages in the format of Chat Completions.
+    /// Extracts a request's messages, in the Chat Completions format, and the names of its tools.
     read: fn(&Value) -> (Vec<Value>, Vec<String>),
-    /// The stream before its end, and its end.
+    /// Renders a reply as a stream in two parts: everything before the closing events, and the closing events.
     write: fn(&Request, &Reply) -> [String; 2],
     content_type: &'static str,
 }
@@ -78,6 +80,7 @@ impl Model {
         Self::scripted(move |_| Say::text(text))
     }
 
+    /// Returns a model that makes the tool calls that its prompt lists. See `order` and `Ask::obey`.
     pub fn obeying() -> Self {
         Self::scripted(Ask::obey)
     }
@@ -99,7 +102,7 @@ impl Model {
         Self { server, log }
     }
 
-    /// The config of a model that is served here, and whose calls are not retried. More keys may follow it.
+    /// Returns the config of a model that uses this server, with retries turned off. The caller may append more keys.
     pub fn config(&self) -> String {
         self.config_as("openai")
     }
@@ -116,13 +119,14 @@ impl Model {
         self.requests().iter().zip(0..).map(|(request, number)| ask(request, number)).collect()
     }
 
-    /// Tend repairs a request that is refused, so only this shows that it sent none.
+    /// Asserts that no request broke a provider's rule. Tend repairs a rejected request, so a test that succeeds does
+    /// not show this by itself.
     #[track_caller]
     pub fn assert_no_rule_was_broken(&self) {
         assert_eq!(self.log.lock().unwrap().broken_rules, [""; 0]);
     }
 
-    /// The streams that it has answered with.
+    /// Returns the streams that the server has sent.
     pub fn streams(&self) -> Vec<String> {
         self.log.lock().unwrap().streams.clone()
     }
@@ -159,12 +163,12 @@ fn answer(say: Say, number: usize, dialect: &Dialect, request: &Request, log: &M
     Answer::With { status: 200, header: ("content-type", dialect.content_type), body }
 }
 
-/// One server-sent event.
+/// Formats one server-sent event.
 pub fn data(event: Value) -> String {
     format!("data: {event}\n\n")
 }
 
-/// An event with its type both as its name and in its data.
+/// Formats a server-sent event that has `kind` both as its name and as the `type` in its data.
 pub fn named_event(kind: &str, mut fields: Value) -> String {
     fields["type"] = json!(kind);
     format!("event: {kind}\n{}", data(fields))
@@ -182,7 +186,7 @@ fn require(holds: bool, rule: impl Into<String>) -> Result<(), String> {
     if holds { Ok(()) } else { Err(rule.into()) }
 }
 
-/// Stands for `value`, whatever the order of its keys.
+/// Returns a digest of `value` that does not depend on the order of its keys.
 fn signature(mut value: Value) -> String {
     value.sort_all_objects();
     hex::encode(&Sha256::digest(value.to_string())[..8])
@@ -210,7 +214,7 @@ fn check_pairs(messages: &[Value]) -> Result<(), String> {
     require(is_paired && open.is_empty(), "each tool call must be followed by its result")
 }
 
-/// The calls in `messages` from the user's last message on.
+/// Returns the replies with tool calls that follow the user's last message.
 fn current_turn(messages: &[Value]) -> impl Iterator<Item = &Value> {
     let turn = messages.rsplit(|message| message["role"] == "user").next().unwrap_or_default();
     turn.iter().filter(|message| !list(&message["tool_calls"]).is_empty())

@@ -1,4 +1,4 @@
-//! Ollama's `/api/chat`. The sources are those of Ollama 0.24.
+//! A scripted version of Ollama's `/api/chat`. The source files cited here are those of Ollama 0.24.
 
 use super::{Dialect, End, Reply, Request, Value, chat, check_pairs, json, list, require};
 
@@ -7,10 +7,10 @@ pub const DIALECT: Dialect = Dialect { check, read: chat::read, write, content_t
 fn check(request: &Request) -> Result<(), String> {
     let (body, messages) = (&request.body, list(&request.body["messages"]));
     check_pairs(messages)?;
-    // server/prompt.go. The service takes such a request, and answers one that has lost its start.
+    // Source: server/prompt.go. The real service accepts such a request, but silently drops the start of the prompt.
     let is_never_cut = body["options"]["num_ctx"].is_u64() && body["truncate"] == false;
     require(is_never_cut, "the prompt would be cut at 4,096 tokens")?;
-    // api/types.go, where each is a Go struct or map.
+    // Source: api/types.go, where a call's arguments and each property's schema are Go structs or maps.
     let mut calls = messages.iter().flat_map(|message| list(&message["tool_calls"]));
     require(calls.all(|call| call["function"]["arguments"].is_object()), "json: cannot unmarshal arguments")?;
     let mut properties = list(&body["tools"])
@@ -39,9 +39,9 @@ fn write(request: &Request, reply: &Reply) -> [String; 2] {
     let end = match reply.end {
         End::Good => done("stop"),
         End::OutputLimit => done("length"),
-        // It has no policy, but a guard in front of it may have.
+        // Ollama has no content policy, but a proxy in front of it may have one.
         End::Refused => done("content_filter"),
-        // server/routes.go, `streamResponse`.
+        // Source: `streamResponse` in server/routes.go.
         End::Failed => format!("{}\n", json!({"error": "model runner has unexpectedly stopped"})),
     };
     [line(json!({"done": false}), message), end]

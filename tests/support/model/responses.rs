@@ -1,4 +1,4 @@
-//! OpenAI's Responses API, with `store` turned off.
+//! A scripted version of OpenAI's Responses API, with `store` turned off.
 
 use super::{
     Dialect, End, Reply, Request, Value, check_pairs, has_a_plain_root, is_plain_name, json, list, named_event,
@@ -28,11 +28,11 @@ fn read(body: &Value) -> (Vec<Value>, Vec<String>) {
 fn check(request: &Request) -> Result<(), String> {
     let (body, input) = (&request.body, list(&request.body["input"]));
     check_pairs(&read(body).0)?;
-    // The `openai` SDK, response_create_params.py: `store` is on unless it is turned off, and a cache in the explicit
-    // mode that has no breakpoint is not used. The service takes both, but neither is what a user of Tend wants.
+    // Source: the `openai` SDK, in response_create_params.py. `store` is on by default, and a cache in explicit mode is
+    // not used without a breakpoint. The real service accepts both, but a user of Tend wants neither.
     require(body["store"] == false, "the conversation would be stored with the provider")?;
     require(body["prompt_cache_options"]["mode"] != "explicit", "the request would not use prompt caching")?;
-    // The same SDK, function_tool_param.py.
+    // Source: the `openai` SDK, in function_tool_param.py.
     for tool in list(&body["tools"]).iter().filter(|tool| tool["type"] == "function") {
         require(tool["strict"].is_boolean() && is_plain_name(string(&tool["name"]), ""), "Invalid 'tools[]'")?;
         require(has_a_plain_root(&tool["parameters"]), "schema must have type 'object' at the top level")?;
@@ -42,22 +42,22 @@ fn check(request: &Request) -> Result<(), String> {
         let reply = id.split('_').nth(1);
         let of_its_reply = |other: &Value| string(&other["id"]).split('_').nth(1) == reply;
         if item["type"] == "reasoning" {
-            // vercel/ai#7543.
+            // Source: vercel/ai#7543.
             require(item["encrypted_content"].is_string(), format!("Item with id '{id}' not found."))?;
-            // The error `invalid_encrypted_content`.
+            // Source: the API's `invalid_encrypted_content` error.
             let (thought, signed) = string(&item["encrypted_content"]).split_once(' ').unwrap_or_default();
             require(
                 signed == signature(json!(thought)),
                 format!("The encrypted content for item {id} could not be verified."),
             )?;
-            // The docs of OpenAI's Agents SDK, on the ids of reasoning items.
+            // Source: the docs of OpenAI's Agents SDK, on the ids of reasoning items.
             let is_followed = input.get(place + 1).is_some_and(of_its_reply);
             require(
                 is_followed,
                 format!("Item '{id}' of type 'reasoning' was provided without its required following item."),
             )?;
         } else if id.ends_with("_reasoned") {
-            // The same page.
+            // Source: the same page of the Agents SDK's docs.
             let has_its_reasoning = input.iter().any(|other| other["type"] == "reasoning" && of_its_reply(other));
             require(has_its_reasoning, format!("Item '{id}' was provided without its required 'reasoning' item."))?;
         }

@@ -1,18 +1,19 @@
-//! What a scripted model's script is asked, and what it can say.
+//! The input (`Ask`) and the output (`Say`) of the script that drives a scripted model.
 
 use super::{PLAIN, Request, Value, json, string};
 
 /// A request, as a script sees it.
 #[derive(Clone, Debug)]
 pub struct Ask {
-    /// How many requests came before.
+    /// How many requests came before this one.
     pub number: usize,
     pub raw: String,
-    /// In the format of Chat Completions, and without Tend's note of a restart.
+    /// The messages in the Chat Completions format, without the note that Tend adds after a restart.
     pub messages: Vec<Value>,
     pub tools: Vec<String>,
 }
 
+/// The response that a script chooses for a request.
 pub enum Say {
     Text(String),
     Call {
@@ -20,39 +21,40 @@ pub enum Say {
         tool: String,
         arguments: Value,
     },
-    /// Several in one reply.
+    /// Several tool calls in one reply.
     Calls(Vec<(String, Value)>),
-    /// Text or calls that end in another way than the good one.
+    /// Text or tool calls whose stream ends with the given stop reason instead of the normal one.
     Ending(End, Box<Say>),
-    /// A stream that stops before its end event.
+    /// A stream that closes before its end event.
     Cut,
-    /// One that stays open there.
+    /// A stream that stops before its end event, but stays open.
     Stall,
-    /// The body of a stream, as it is.
+    /// A stream body that is sent verbatim.
     Raw(String),
     Status(u16),
-    /// A status, its `Retry-After`, and the body's `error`.
+    /// An error response: the HTTP status, the `Retry-After` header, and the body's `error` field.
     Refusal(u16, &'static str, Value),
     Hang,
 }
 
+/// The reason why a reply stopped.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum End {
     Good,
     OutputLimit,
-    /// By the provider's policy.
+    /// The provider's content policy stopped the reply.
     Refused,
-    /// The provider's own word for a reply that went wrong.
+    /// The reply went wrong. Each dialect reports this with its provider's own stop reason or error.
     Failed,
 }
 
-/// What a dialect streams.
+/// A reply in a neutral form, which each dialect renders as a stream.
 pub struct Reply {
     pub number: usize,
-    /// `THOUGHT-` and the number of the request, if the model reasons.
+    /// `THOUGHT-` followed by the request's number, if the model reasons.
     pub reasoning: Option<String>,
     pub text: String,
-    /// Each with its id.
+    /// The id, tool name and arguments of each call.
     pub calls: Vec<(String, String, Value)>,
     pub end: End,
 }
@@ -98,12 +100,13 @@ impl Ask {
         Self { number, raw, messages, tools }
     }
 
-    /// The message that began this turn.
+    /// Returns the user message that began this turn.
     pub fn opening(&self) -> &str {
         self.messages.iter().rfind(|message| message["role"] == "user").map_or("", content)
     }
 
-    /// Makes the calls of an `order` and answers with their results, or else repeats what it heard.
+    /// Makes the calls that the prompt lists (see `order`), one per reply, and then answers with their results. If the
+    /// prompt lists none, this echoes the prompt.
     pub fn obey(&self) -> Say {
         let Some(calls) = self.ordered_calls() else { return Say::text(format!("Heard: {}", self.opening())) };
         match calls.get(self.results().len()) {
@@ -112,12 +115,12 @@ impl Ask {
         }
     }
 
-    /// As `obey`, with all of the calls in one reply.
+    /// Behaves like `obey`, but makes all the calls in one reply.
     pub fn obey_at_once(&self) -> Say {
         self.ordered_calls().filter(|_| self.results().is_empty()).map_or_else(|| self.obey(), Say::Calls)
     }
 
-    /// The tool results of this turn.
+    /// Returns the tool results of this turn.
     pub fn results(&self) -> Vec<&str> {
         let turn = self.messages.rsplit(|message| message["role"] == "user").next().unwrap_or_default();
         turn.iter().filter(|message| message["role"] == "tool").map(content).collect()
@@ -128,7 +131,7 @@ impl Ask {
     }
 }
 
-/// A line of a prompt that makes an obeying model call these tools, in order.
+/// Returns a prompt line that makes a `Model::obeying` call these tools, in order.
 pub fn order(calls: &[(&str, Value)]) -> String {
     format!("DO {}", json!(calls))
 }

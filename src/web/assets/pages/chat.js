@@ -1,4 +1,4 @@
-// A conversation with an agent, with the state of its goal.
+// The chat page shows a conversation with an agent, and the state of its goal.
 
 import { absent, call, Problem } from "../api.js";
 import { find, h } from "../dom.js";
@@ -18,7 +18,10 @@ const TURNS_SHOWN = 30;
 const LONG_WORK_CALLS = 5;
 const DECLINED = "tend.declined";
 
-/** @type {{key: string, at: string, asked: string, text: string}[]} The answers to commands, which no transcript keeps. */
+/**
+ * The replies to chat commands. They are kept here because no transcript stores them.
+ * @type {{key: string, at: string, asked: string, text: string}[]}
+ */
 let replies = [];
 
 /** @type {(key: string, text: string) => Promise<void>} */
@@ -32,7 +35,7 @@ async function say(key, text) {
       replies.push({ key, at: now, asked: text, text: reply.text });
       return;
     } catch (error) {
-      // It only looked like a command.
+      // An error about `text` means that the text only looked like a command, so it is sent as a message.
       if (Problem.of(error).key !== "text") throw error;
     }
   }
@@ -51,7 +54,7 @@ function composer(key) {
     mark(entry, Problem.of(error));
   };
   /**
-   * The box is free for the next message at once, and they go in order.
+   * Sends a message. The box is cleared at once for the next message, and messages are sent in order.
    * @param {Record<string, string>} values
    */
   const send = async ({ text = "" }) => {

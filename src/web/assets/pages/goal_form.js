@@ -1,4 +1,4 @@
-// Setting a goal.
+// The form for setting a goal.
 
 import { ASKER, call } from "../api.js";
 import { h } from "../dom.js";
@@ -14,7 +14,7 @@ const AMOUNTS = {
   until: "Deadline, such as 8h",
 };
 
-/** Too long, and too private, for the address. */
+/** The objective to prefill. It is kept here because it is too long and too private for the URL. */
 let offered = "";
 
 /** @type {(session: string, objective: string) => void} */

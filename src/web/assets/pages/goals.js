@@ -1,4 +1,4 @@
-// The goals as cards, and one goal with its evidence, attempts and history.
+// The goal pages show all goals as cards, and a single goal with its evidence, attempts and history.
 
 import { ASKER, call } from "../api.js";
 import { h } from "../dom.js";

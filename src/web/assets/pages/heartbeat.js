@@ -1,4 +1,4 @@
-// Each agent's heartbeat: its last tick, and the scratch that it goes through.
+// The heartbeat page shows each agent's last tick, and the scratch (the checklist) that its heartbeat works through.
 
 import { call, Problem } from "../api.js";
 import { fill, find, h } from "../dom.js";

@@ -1,4 +1,4 @@
-// Adding and editing a job, with a preview of its next times.
+// The form for adding or editing a job, with a preview of its next run times.
 
 import { call, Problem } from "../api.js";
 import { fill, find, h } from "../dom.js";
@@ -49,7 +49,7 @@ function fields(keys, job) {
 }
 
 /**
- * The texts of the job's keys. Those of the triggers and payloads that are not chosen count as empty.
+ * Returns the text typed for each of the job's keys. Triggers and payloads that are not selected count as empty.
  * @param {Element} element
  */
 function texts(element) {
@@ -101,13 +101,13 @@ function previewer(element, keys, job) {
 /** @type {(keys: Record<string, Schema>, job: Api.JobView | null) => HTMLElement} */
 function editor(keys, job) {
   const save = async () => {
-    // Later, it would clear the error of this save.
+    // Cancel the pending preview. If it ran later, it would clear any error that this save shows.
     clearTimeout(timer);
     await preview();
     const { name = "", chosen, all } = texts(element);
     const blank = chosen.find((key) => !all[key]?.trim());
     if (blank) throw new Problem({ code: "invalid_input", message: `\`${blank}\` is empty`, hint: null, key: blank });
-    // Only what was changed is sent, since a secret is shown masked, and another key may have changed meanwhile.
+    // Only changed keys are sent, because secrets are shown masked and someone else may have changed another key.
     const saved = job
       ? await call(
           "patch",

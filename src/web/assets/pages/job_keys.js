@@ -1,4 +1,5 @@
-// A job's keys, from the gateway's own schema, and how each is typed: as its flag is, on the command line.
+// Reads a job's keys from the gateway's schema, and converts their values to and from text. A key is typed in the same
+// syntax as its command-line flag.
 
 import { call } from "../api.js";
 import { items, numeric } from "../parts/form.js";
@@ -33,12 +34,13 @@ export function asText(key, schema, value) {
   if (!is(schema, "object")) return written(value);
   const pairs = Object.entries(Object(value)).map(([name, value]) => `${name}=${value}`);
   const text = pairs.join(key === "env" ? "\n" : ",");
-  // A value with a line break or an outer space would not come back as it is.
+  // A value with a line break or a leading or trailing space would not survive the round trip as `name=value` text.
   return written(asValue(key, schema, text)) === written(value) ? text : written(value);
 }
 
 /**
- * Null unsets the key. What fits no form goes as it is, for the gateway to refuse.
+ * Parses a field's text into the key's value. Empty text becomes null, which unsets the key. Text that cannot be parsed
+ * is returned unchanged, for the gateway to reject.
  * @type {(key: string, schema: Schema, text: string) => unknown}
  */
 export function asValue(key, schema, text) {

@@ -1,4 +1,4 @@
-// The jobs on their timeline, and one job with its runs.
+// The job pages show all jobs on a timeline, and a single job with its runs.
 
 import { absent, call } from "../api.js";
 import { h } from "../dom.js";
@@ -91,7 +91,7 @@ function definition(job, keys) {
 /** @type {Page} */
 export async function job({ names: [name = ""], query }) {
   const [timeline, runs, explanation, keys] = await Promise.all([
-    // A job that is gone still has its history.
+    // A deleted job still has a history, so `not_found` is not an error here.
     call("get", "/timeline", { job: name, past: query.get("past") }).catch(absent),
     call("get", "/jobs/{name}/runs", { name, cursor: query.get("cursor"), limit: 20 }),
     call("get", "/why/{subject}", { subject: name }).catch(absent),

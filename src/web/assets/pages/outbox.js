@@ -1,4 +1,4 @@
-// The channels and their health, the outbox, and one message.
+// The outbox pages show the channels and their health, the list of messages, and a single message.
 
 import { call } from "../api.js";
 import { h } from "../dom.js";

@@ -1,4 +1,4 @@
-// The first page: what needs a person, and then how everything else stands.
+// The home page shows what needs a person's attention, and then the state of everything else.
 
 import { call } from "../api.js";
 import { h } from "../dom.js";

@@ -1,4 +1,4 @@
-// The ledger, and one run with all that was recorded of it.
+// The run pages show the list of runs, and a single run with everything that was recorded about it.
 
 import { call } from "../api.js";
 import { h } from "../dom.js";

@@ -1,4 +1,4 @@
-// What models have used and cost: by day as a chart, against the budgets, and by who used it.
+// The spend page shows model usage and cost: as a daily chart, against the budgets, and broken down by who used it.
 
 import { call } from "../api.js";
 import { h } from "../dom.js";

@@ -1,4 +1,4 @@
-// Buttons that ask the gateway for something, and what is said of the answer.
+// Buttons that send a request to the gateway, and the toasts that report the result.
 
 import { Problem } from "../api.js";
 import { find, h } from "../dom.js";
@@ -22,7 +22,7 @@ export function toast(text) {
 }
 
 /**
- * It stays until it is closed.
+ * Shows an error toast, which stays until the user closes it.
  * @param {Problem} problem
  */
 function complain(problem) {
@@ -32,7 +32,7 @@ function complain(problem) {
 }
 
 /**
- * Does the work once, however often the element is pressed meanwhile.
+ * Runs `work`, and ignores further presses of the element until it has finished.
  * @type {(element: Element, work: () => Promise<unknown>) => Promise<void>}
  */
 export async function once(element, work) {
@@ -55,7 +55,7 @@ export function action(label, work, { done, kind, ask } = {}) {
     );
     await read();
   };
-  // By the second click of a double one, another item's button may be in this place.
+  // Ignore the second click of a double click, because another item's button may have moved into this position.
   const onclick = (/** @type {MouseEvent} */ { currentTarget, detail }) =>
     detail > 1 || once(/** @type {Element} */ (currentTarget), press);
   const onkeydown = (/** @type {KeyboardEvent} */ event) => {

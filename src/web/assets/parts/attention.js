@@ -1,4 +1,4 @@
-// What needs a person, each with its buttons. The gateway's list of troubles says what that is.
+// Shows the troubles that need a person's attention, each with its buttons. The gateway supplies the list.
 
 import { call } from "../api.js";
 import { h } from "../dom.js";
@@ -9,7 +9,7 @@ import { approvalButtons, jobButtons, messageButtons, runButtons } from "./butto
 import { goalButtons } from "./goal.js";
 import { link, prose, when } from "./layout.js";
 
-/** Of each kind. */
+/** The maximum number of messages or failing jobs that are listed individually for one kind of trouble. */
 const SHOWN = 5;
 
 /** @type {(key: string, tone: "bad" | "warn", title: Child, detail: Child, buttons?: Child) => HTMLElement} */
@@ -88,7 +88,7 @@ const BUTTONS = {
 const GRAVE = ["store_error", "config_error", "config_disagreement", "awaited_gateways", "safe_mode", "lost_runs"];
 
 /**
- * In the gateway's own words, which serve for any kind of trouble.
+ * Draws a trouble using the gateway's own text, which works for any kind of trouble.
  * @param {Api.Trouble} item
  */
 function plainItem({ kind, subject, text, next }) {
@@ -129,7 +129,7 @@ const otherJobsItem = (names) =>
   );
 
 /**
- * Reads what it takes to show one trouble with the buttons that settle it.
+ * Fetches the data needed to show one trouble with the buttons that resolve it, and returns a function that draws it.
  * @type {(item: Api.Trouble, status: Api.GatewayStatus) => Promise<() => Child>}
  */
 async function prepare(item, { lost_runs, stuck_goals, failing_jobs }) {

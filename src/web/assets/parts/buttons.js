@@ -1,4 +1,4 @@
-// What can be done to a message, a run, a job or an approval, wherever one is shown.
+// The action buttons for a message, a run, a job or an approval, shared by all pages that show one.
 
 import { ASKER, call } from "../api.js";
 import { action } from "./actions.js";
@@ -42,7 +42,7 @@ export function runButtons({ id, status, reason, resolution, ended_at, outcome }
 export function jobButtons({ name, enabled, source, open_run }) {
   const flip = () => call("post", enabled ? "/jobs/{name}/disable" : "/jobs/{name}/enable", { name });
   const toggle = action(enabled ? "Disable" : "Enable", flip);
-  // It is one button, which keeps the focus.
+  // Enable and Disable share a key, so that the button keeps the focus when its label changes.
   toggle.dataset.key = "switch";
   const ask = open_run && source !== "heartbeat" ? `${name} has an open run. Start another beside it?` : "";
   return [

@@ -1,4 +1,4 @@
-// A session's turns, with its goals' beginnings and ends between them.
+// Draws a session's turns, with markers between them where its goals began and ended.
 
 import { h } from "../dom.js";
 import { brief, capital, spaced } from "../words.js";
@@ -22,7 +22,7 @@ const toolCall = (name, given, result) =>
 /** @param {Api.Entry[]} entries */
 function exchanges(entries) {
   return entries.map((entry, index) => {
-    // The gateway's own notes to the model begin with its name.
+    // The gateway's own notes to the model begin with "[Tend ".
     if ("user" in entry) return index > 0 && bubble(entry.user.startsWith("[Tend ") ? "tend" : "person", entry.user);
     if (!("assistant" in entry)) return null;
     const { text, calls } = entry.assistant;
@@ -35,7 +35,7 @@ function exchanges(entries) {
 }
 
 /**
- * What began a turn, where no person did.
+ * Draws what started a turn: the person's message, or a label if the turn started automatically.
  * @param {Api.PastTurn | Api.UnfinishedTurn} turn
  */
 function cause({ origin, said, follow_up, entries: [opening] }) {
@@ -87,14 +87,14 @@ function goalLines({ id, objective, status, detail, created_at, ended_at }, tran
     ),
   });
   const end = ended_at ? [line(ended_at, status, prose(brief(detail ?? objective, 240)))] : [];
-  // A turn is dated by its end, and one that set the goal comes before the line.
+  // A turn is dated by its end. If a turn set the goal, the marker takes that turn's date so that it follows the turn.
   const next = transcript.find(({ at }) => Date.parse(at) >= Date.parse(created_at));
   const isSetByIt = next?.entries.some((entry) => "tool" in entry && entry.tool.name === "set_goal");
   return [line(next && isSetByIt ? next.at : created_at, "set", brief(objective)), ...end];
 }
 
 /**
- * The goals that belong to what is shown, and not to a time before the session began afresh.
+ * Returns the goals that belong to the visible transcript, leaving out those that ended before the session was reset.
  * @type {(session: Api.SessionDetail | null, goals: Api.GoalView[]) => Api.GoalView[]}
  */
 export function goalsIn(session, goals) {

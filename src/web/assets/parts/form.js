@@ -1,4 +1,4 @@
-// Forms. The gateway judges what is typed, and its verdict goes beside the field that it names.
+// Builds forms. The gateway validates the input, and its error is shown beside the field that the error names.
 
 import { Problem } from "../api.js";
 import { fill, find, h } from "../dom.js";
@@ -85,7 +85,7 @@ export function form(selector, send, fields, buttons) {
 export const submit = (label) => h("button.primary", { type: "submit" }, label);
 
 /**
- * What is no number goes as it is, for the gateway to refuse.
+ * Converts text to a number. Text that is not a number is returned unchanged, for the gateway to reject.
  * @param {string} text
  */
 export const numeric = (text) => (Number.isFinite(Number(text)) ? Number(text) : text);

@@ -1,4 +1,4 @@
-// A goal: its ring, its buttons and its card.
+// Draws a goal's progress ring, buttons and card.
 
 import { ASKER, call } from "../api.js";
 import { h } from "../dom.js";
@@ -21,7 +21,7 @@ export const stateOf = ({ status, execution }) =>
         : status;
 
 /**
- * The conversation of a chat in a channel, where only those in that chat write.
+ * Returns whether the session belongs to a chat on a channel. Only the members of that chat can write to it.
  * @param {string} session
  */
 export const isElsewhere = (session) => session.includes(":");

@@ -1,10 +1,10 @@
-// The pieces that pages are laid out with.
+// The building blocks of page layouts.
 
 import { h } from "../dom.js";
 import { address, here, varied } from "../view.js";
 import { exact, plain, relative, spaced } from "../words.js";
 
-/** More would make the page slow, and nobody reads it here. */
+/** The maximum length of a text that is shown. More would make the page slow, and nobody would read it here. */
 const LONGEST_SHOWN = 100_000;
 
 /** @type {Record<string, string>} */
@@ -44,7 +44,7 @@ export const block = (text) =>
   h("pre", plain(text.slice(0, LONGEST_SHOWN)), text.length > LONGEST_SHOWN && "\n[Cut here. The CLI shows the rest.]");
 
 /**
- * Tend's own sentences put a command or a key between backticks.
+ * Renders text from the gateway, which puts commands and keys between backticks. Those parts become `code` elements.
  * @type {(text: string, code?: RegExp) => Child}
  */
 export const prose = (text, code = /`([^`]+)`/) =>
@@ -60,11 +60,11 @@ export const facts = (pairs) =>
   );
 
 /**
- * On a narrow screen, each row folds into a few lines.
+ * Builds a table. On a narrow screen, each row wraps onto a few lines.
  * @template T
  * @param {T[]} items
  * @param {(item: T) => string} key
- * @param {Record<string, (item: T) => Child>} columns A name may end in classes: `Text.wide`.
+ * @param {Record<string, (item: T) => Child>} columns A column's name may end in classes, as in `Text.wide`.
  */
 export function table(items, key, columns) {
   const cells = Object.entries(columns).map(([name, cell]) => {
@@ -83,7 +83,7 @@ export function table(items, key, columns) {
 }
 
 /**
- * Links that set one key of the query. The first is the usual one.
+ * Builds a group of links that each set `key` in the URL's query. The first option is the default.
  * @type {(key: string, options: Record<string, string>) => HTMLElement}
  */
 export function choice(key, options) {

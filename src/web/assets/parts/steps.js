@@ -1,4 +1,4 @@
-// The steps of a run: a line each, which opens on what went in and what came out.
+// Draws the steps of a run. Each step is one line, which expands to show its input and output.
 
 import { h } from "../dom.js";
 import { brief, compact, dotted, money, took } from "../words.js";

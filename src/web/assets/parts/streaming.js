@@ -1,11 +1,11 @@
-// What turns are writing and calling right now, which the store has only once each step is over.
+// Collects the text and tool calls of running turns as they stream in. The store has them only once a step has ended.
 
 import { listeners } from "../news.js";
 import { here, redraw } from "../view.js";
 
 /** @typedef {Extract<Api.Progress, {kind: "text" | "tool"}>} Piece */
 
-/** Of turns whose end has been told, and of those that run, the latest. */
+/** How many turns are remembered, whether running or ended. The most recent are kept. */
 const MOST_TURNS = 50;
 
 /** @type {Map<string, Piece[]>} */
@@ -29,19 +29,23 @@ listeners.add((news) => {
   if (here().names[0] === "chat") redraw();
 });
 
-/** Taken before a read: the calls up to here are in what that read brings. */
+/**
+ * Returns how many pieces each run has streamed, up to its latest tool call. Call this before fetching a session: the
+ * response will already contain those pieces.
+ */
 export const heardSoFar = () =>
   new Map([...turns].map(([run, pieces]) => [run, pieces.findLastIndex(({ kind }) => kind === "tool") + 1]));
 
 /**
- * What a running turn has done beyond its entries. An outside agent has only its calls of Tend's tools.
+ * Returns the streamed pieces of a running turn that are not yet among its stored entries. For an outside agent, the
+ * entries hold only its calls to Tend's tools.
  * @type {(turn: Api.UnfinishedTurn, heard: Map<string, number>) => Piece[]}
  */
 export function beyond({ run, entries }, heard) {
   const replies = entries.flatMap((entry) => ("assistant" in entry ? [entry.assistant] : []));
   const pieces = turns.get(run)?.slice(replies.length ? (heard.get(run) ?? 0) : 0) ?? [];
   const [first, last] = [pieces[0], replies.at(-1)];
-  // A read can overtake the news of the next call.
+  // A fetch can overtake the event for the next tool call, so the first streamed text may already be stored.
   const isStored = first?.kind === "text" && last?.text.trim().endsWith(first.text.trim());
   if (first?.kind === "text" && first === turns.get(run)?.[0] && !heardWhole.has(run) && !isStored) {
     pieces[0] = { ...first, text: `… ${first.text}` };

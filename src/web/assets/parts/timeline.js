@@ -1,4 +1,4 @@
-// Jobs, each on a line of time: its runs up to now, and its slots after.
+// Draws a timeline for each job, with its past runs followed by its upcoming slots.
 
 import { h } from "../dom.js";
 import { address } from "../view.js";
@@ -32,7 +32,7 @@ export function strip(timeline, { past, coming }) {
   const { cell } = scale(timeline);
   const runs = past.map(({ run, status, at, count }) => {
     const title = dotted(spaced(status), exact(at), count > 1 && `the worst of ${counted(count, "run")}`);
-    // The list of a job's runs is the way for the keyboard.
+    // These links are left out of the tab order. Keyboard users reach the runs through the job's list of runs.
     return h(`a.${tone(status)}`, { href: address(["runs", run]), title, style: cell(at), tabindex: -1 });
   });
   const taken = new Set(past.map(({ at }) => cell(at)));
