@@ -1,4 +1,5 @@
-//! From due slots to runs. A job's cursor moves only together with the rows that account for the slots it passes.
+//! Turns due slots into runs. A job's cursor moves only in the transaction that records a run or a skip for each slot
+//! that it passes.
 
 use super::{
     Result, Store,
@@ -21,17 +22,18 @@ use crate::{
     },
 };
 
-/// A pass admits this many at most, so that the first of a crowd start while the rest are admitted.
+/// Limits how many jobs one pass admits, so that when many are due the first can start while the rest are admitted.
 const DUE_JOBS_A_PASS: usize = 200;
 
+/// A job whose cursor is due. `job` holds the error if the stored row cannot be read.
 pub struct DueJob {
     pub name: String,
     pub job: std::result::Result<Job, String>,
 }
 
 impl Store {
-    /// The jobs whose cursor is due, and when the first of the others will be. A pinned job is due only for its own
-    /// gateway, so its `missed` holds while that is away.
+    /// Returns the jobs whose cursor is due, and the time at which the next job becomes due. A pinned job is due only
+    /// for its own gateway, so its `missed` policy applies to the slots that pass while that gateway is down.
     pub async fn due_jobs(&self, now: Moment) -> Result<(Vec<DueJob>, Option<Moment>)> {
         self.read(move |tx: &Tx| {
             let Remit { name, stands_back } = agreement::remit(tx)?;
@@ -46,17 +48,18 @@ impl Store {
         .await
     }
 
-    /// An admission for a job that has changed since it was read is dropped, and the next pass works it out anew.
+    /// Stores the runs and skips of each admission. An admission whose job has changed since it was read is dropped,
+    /// and the next pass computes it again.
     pub async fn admit_occurrences(&self, admissions: Vec<Admission>) -> Result<()> {
         self.write("admit_occurrences", move |tx: &Tx| {
             parking::end_overtaken(tx)?;
-            admissions.iter().try_for_each(|one| admit(tx, one))
+            admissions.iter().try_for_each(|admission| admit(tx, admission))
         })
         .await
     }
 
-    /// Makes catch-up of the turns that an earlier gateway left queued and that were due before `due_before`. They
-    /// start from `first_at` on, `spacing` apart. Returns when the last does.
+    /// Reschedules as catch-up the turns that an earlier gateway left queued and that were due before `due_before`.
+    /// They start from `first_at` on, `spacing` apart. Returns the start time of the last one, if there are any.
     pub async fn delay_overdue_turns(
         &self,
         due_before: Moment,
@@ -67,8 +70,8 @@ impl Store {
             let overdue = "SELECT id FROM runs WHERE status = 'queued' AND pool = 'turns' AND attempt = 0
                            AND origin IN ('schedule', 'heartbeat') AND due_at < $1 ORDER BY seq";
             let mut last = None;
-            for (id, place) in tx.column::<RunId>(overdue, &[&due_before])?.iter().zip(0..) {
-                last = Some(first_at + spacing * place);
+            for (id, index) in tx.column::<RunId>(overdue, &[&due_before])?.iter().zip(0..) {
+                last = Some(first_at + spacing * index);
                 let delay =
                     "UPDATE runs SET not_before = $2, rank = CASE WHEN rank < $3 THEN $3 ELSE rank END WHERE id = $1";
                 tx.fenced(delay, &[id, &last, &Rank::Behind])?;
@@ -79,6 +82,7 @@ impl Store {
     }
 }
 
+/// Advances the job's cursor, records the skipped slots, admits the run if there is one, and updates the job's health.
 fn admit(tx: &Tx, admission: &Admission) -> Result<()> {
     let Admission { job, advance, run, .. } = admission;
     let pause = pause::current(tx)?.filter(|pause| pause.holds(admission.calls_a_model) && !run.once);
@@ -116,7 +120,7 @@ fn admit(tx: &Tx, admission: &Admission) -> Result<()> {
     match placement {
         Some((slot, Placement::Run(displaced))) => {
             start(tx, admission, slot.due_at, &displaced)?;
-            // A job whose every run is replaced gets no more done than one that is skipped.
+            // Replacing a run counts as a skip, because a job whose runs are all replaced never finishes any work.
             last_skip = displaced.iter().map(|&(_, reason)| reason).find(|&reason| reason == Reason::Overlap);
             match last_skip {
                 Some(reason) => health.note_skips(reason, Slots::one(slot.due_at)),
@@ -135,7 +139,7 @@ fn admit(tx: &Tx, admission: &Admission) -> Result<()> {
     if health == before { Ok(()) } else { jobs::set_health(tx, job, &health) }
 }
 
-/// `None` where the job has changed since the admission was worked out.
+/// Moves the cursor and returns the job's health. Returns `None` if the job changed after the admission was computed.
 fn advance_cursor(tx: &Tx, Admission { job, revision, cursor, advance, .. }: &Admission) -> Result<Option<Health>> {
     let last_due_at = advance.run.map(|slot| slot.due_at).or(advance.skips.last().map(|(_, slots)| slots.last));
     let advanced = tx.execute(
@@ -145,6 +149,7 @@ fn advance_cursor(tx: &Tx, Admission { job, revision, cursor, advance, .. }: &Ad
     advanced.then(|| jobs::health(tx, job)).transpose()
 }
 
+/// Returns the job's open runs, other than wakes, for the overlap decision.
 fn siblings(tx: &Tx, job: &str) -> Result<Vec<Sibling>> {
     tx.all(
         "SELECT id, origin, rank, attempt, not_before FROM runs WHERE job = $1 AND ended_at IS NULL AND origin <> 'wake'",
@@ -161,16 +166,18 @@ fn siblings(tx: &Tx, job: &str) -> Result<Vec<Sibling>> {
     )
 }
 
+/// Inserts the slot's run and displaces the runs that it replaces.
 fn start(tx: &Tx, Admission { job, run, .. }: &Admission, due_at: Moment, displaced: &[(RunId, Reason)]) -> Result<()> {
     skips::end_stretch(tx, job)?;
     match runs::insert(tx, run)? {
         Some(_) => displaced.iter().try_for_each(|(id, reason)| runs::displace(tx, id, *reason)),
-        // This slot had its run under an earlier definition, or before the clock was stepped back.
+        // This slot already had a run, under an earlier definition or before the clock was stepped back.
         None if run.once => jobs::retire(tx, job, due_at, Disabled::Done),
         None => Ok(()),
     }
 }
 
+/// Returns whether a scheduled run exists for this slot. Skips and withdrawn runs do not count.
 pub(super) fn has_had_its_run(tx: &Tx, job: &str, slot: Moment) -> Result<bool> {
     let found = "SELECT 1 FROM runs WHERE job = $1 AND due_at = $2
                  AND origin IN ('schedule', 'heartbeat') AND plan IS NOT NULL AND coalesce(reason, '') <> 'withdrawn'";

@@ -1,4 +1,4 @@
-//! Asking a person about a tool call, and recording the answer.
+//! Asks a person to approve a tool call, and records the answer.
 
 use super::{
     Page, Paging, Result, Store, attempts, notices, outbox,
@@ -23,7 +23,7 @@ use crate::{
 };
 
 impl Store {
-    /// Newest first. Without `all`, only those that wait.
+    /// Returns a page of approvals, newest first. Unless `all` is set, only pending approvals are listed.
     pub async fn approvals(&self, all: bool, paging: Paging) -> Result<Page<Approval>> {
         self.read(move |tx: &Tx| {
             let sql = match all {
@@ -49,7 +49,8 @@ impl Store {
         self.read(move |tx: &Tx| require(tx, &id)).await
     }
 
-    /// `None` where nobody has been asked about the call at that place.
+    /// Returns the status of the approval for the call at `place` in the run's journal, or `None` if none was
+    /// requested.
     pub async fn verdict_at(&self, run: RunId, place: usize) -> Result<Option<Verdict>> {
         self.read(move |tx: &Tx| {
             tx.scalar("SELECT status FROM approvals WHERE run = $1 AND place = $2", &[&run, &place])
@@ -57,7 +58,7 @@ impl Store {
         .await
     }
 
-    /// For an outside agent, whose turn goes on running while it waits.
+    /// Requests an approval for an outside agent, whose turn keeps running while it waits for the answer.
     pub async fn ask_approval(&self, run: OpenRun, question: Question) -> Result<ApprovalId> {
         self.insist("ask_approval", move |tx: &Tx| {
             attempts::fence(tx, &run.id, run.attempt)?;
@@ -66,9 +67,9 @@ impl Store {
         .await
     }
 
-    pub async fn decide_approval(&self, id: ApprovalId, verdict: Verdict, by: Option<String>) -> Result<Approval> {
+    pub async fn decide_approval(&self, id: ApprovalId, decision: Verdict, by: Option<String>) -> Result<Approval> {
         self.write("decide_approval", move |tx: &Tx| match require(tx, &id)?.status {
-            Verdict::Pending => decide(tx, &id, verdict, by.as_deref()).and_then(|()| require(tx, &id)),
+            Verdict::Pending => decide(tx, &id, decision, by.as_deref()).and_then(|()| require(tx, &id)),
             status => {
                 Err(Problem::conflict(format!("{id} is {status} already")).hint("See `tend approvals list`.").into())
             }
@@ -77,13 +78,14 @@ impl Store {
     }
 }
 
-/// Someone whose next message is waiting already has moved on, and is not asked before that is read.
+/// Stores an approval request and sends it to the run's route. If the person's next message is already waiting, they
+/// have moved on, so the request is stored as superseded and is not sent.
 pub(super) fn ask(tx: &Tx, run: &OpenRun, place: Option<usize>, question: &Question) -> Result<(ApprovalId, Verdict)> {
     let status = if steering::next_messages(tx, &run.id)?.is_empty() { Verdict::Pending } else { Verdict::Superseded };
     let message = run.plan.route.clone().filter(|_| status == Verdict::Pending).map(|route| {
         let ask =
             NewMessage { run: Some(run.id.clone()), notice: true, ..NewMessage::new(route, question.ask_in_chat()) };
-        // Only this chat can answer it.
+        // The request must not be diverted to another route, because only this chat can answer it.
         outbox::queue(tx, &ask).and_then(|id| notices::never_divert(tx, &id).map(|()| id))
     });
     let id = ApprovalId::random();
@@ -95,10 +97,10 @@ pub(super) fn ask(tx: &Tx, run: &OpenRun, place: Option<usize>, question: &Quest
     Ok((id, status))
 }
 
-/// For `/allow` and `/deny`, which count from the owner and from whoever's turn it is. A request that has not been sent
-/// yet cannot be what they mean. Returns the reply.
-pub(super) fn decide_in_chat(tx: &Tx, session: &SessionKey, verdict: Verdict, by: &Speaker) -> Result<String> {
-    // A goal asks at its route, from a session of its own.
+/// Handles `/allow` and `/deny`, and returns the reply. Only the owner and the person who started the turn may decide.
+/// A request that has not been sent yet is ignored, because the speaker cannot have seen it.
+pub(super) fn decide_in_chat(tx: &Tx, session: &SessionKey, decision: Verdict, by: &Speaker) -> Result<String> {
+    // The route is matched too, because a goal runs in its own session but sends its requests to its route.
     let shown = "SELECT approvals.id FROM approvals JOIN runs ON runs.id = run
                  WHERE approvals.status = 'pending' AND (session = $1 AND ($2 OR asked_by = $3) OR $2 AND route = $4)
                    AND NOT EXISTS (SELECT 1 FROM messages WHERE id = message AND status IN ('pending', 'failed'))";
@@ -108,18 +110,20 @@ pub(super) fn decide_in_chat(tx: &Tx, session: &SessionKey, verdict: Verdict, by
             "That was written before the latest request. Say it again if you mean that one.".to_owned()
         }
         [id] => {
-            decide(tx, id, verdict, Some(&by.name))?;
-            format!("The call of `{}` is {verdict}.", require(tx, id)?.question.tool)
+            decide(tx, id, decision, Some(&by.name))?;
+            format!("The call of `{}` is {decision}.", require(tx, id)?.question.tool)
         }
         _ => "More than one call waits here, so that could mean the wrong one. See `tend approvals list`.".to_owned(),
     })
 }
 
-pub(super) fn close(tx: &Tx, run: &RunId, verdict: Verdict) -> Result<()> {
+/// Sets the status of all of the run's pending approvals.
+pub(super) fn close(tx: &Tx, run: &RunId, decision: Verdict) -> Result<()> {
     let pending = tx.column("SELECT id FROM approvals WHERE run = $1 AND status = 'pending'", &[run])?;
-    pending.iter().try_for_each(|id| decide(tx, id, verdict, None))
+    pending.iter().try_for_each(|id| decide(tx, id, decision, None))
 }
 
+/// Records the decision and requeues the run that waits for it. Does nothing unless the approval is pending.
 fn decide(tx: &Tx, id: &ApprovalId, status: Verdict, by: Option<&str>) -> Result<()> {
     let decide = "UPDATE approvals SET status = $2, decided_by = $3 WHERE id = $1 AND status = 'pending' RETURNING run";
     let Some(run) = tx.scalar(decide, &[id, &status, &by])? else { return Ok(()) };

@@ -1,4 +1,4 @@
-//! From events to runs. An event's key, its run and the position of its source are committed together.
+//! Turns trigger events into runs. An event's key, its run and the read position of its source are committed together.
 
 use super::{
     Result, Store, backlog, boots, effects, inputs, jobs, runs,
@@ -29,29 +29,28 @@ impl Store {
         self.read(move |tx: &Tx| tx.first(job, &[&name], jobs::read)).await
     }
 
-    pub async fn admit_call(&self, arrival: Arrival) -> Result<Admitted> {
+    /// Admits the event of a webhook call. Calls are refused in safe mode.
+    pub async fn admit_call(&self, event: Arrival) -> Result<Admitted> {
         self.write("admit_call", move |tx: &Tx| {
-            if boots::is_safe_mode(tx)? { Err(Problem::safe_mode().into()) } else { admit(tx, &arrival) }
+            if boots::is_safe_mode(tx)? { Err(Problem::safe_mode().into()) } else { admit(tx, &event) }
         })
         .await
     }
 
-    /// They join the job's last run, if that has not begun and has room for them.
-    pub async fn admit_lines(&self, arrival: Arrival) -> Result<()> {
+    /// Admits a batch of lines from a stream. The lines are appended to the input of the job's latest run if that run
+    /// has not started and has room for them. Otherwise they get a new run.
+    pub async fn admit_lines(&self, event: Arrival) -> Result<()> {
         self.insist("admit_lines", move |tx: &Tx| {
             let join = "UPDATE inputs SET text = text || $2 WHERE octet_length(text) + octet_length($2) <= $3
                           AND run = (SELECT id FROM runs WHERE origin = 'stream' AND attempt = 0
                                        AND seq = (SELECT max(seq) FROM backlog WHERE job = $1))";
-            let lines = arrival.input.as_ref().map(|input| &input.text);
-            if tx.execute(join, &[&arrival.job, &lines, &BATCH_BYTES])? {
-                Ok(())
-            } else {
-                admit(tx, &arrival).map(drop)
-            }
+            let lines = event.input.as_ref().map(|input| &input.text);
+            if tx.execute(join, &[&event.job, &lines, &BATCH_BYTES])? { Ok(()) } else { admit(tx, &event).map(drop) }
         })
         .await
     }
 
+    /// Stores the mailbox position and, in the same transaction, admits the mail if there is one.
     pub async fn admit_mail(&self, watch: Watch, mail: Option<Arrival>, position: Position) -> Result<()> {
         self.write("admit_mail", move |tx: &Tx| {
             watches::set_position(tx, &watch, &position)?;
@@ -60,39 +59,44 @@ impl Store {
         .await
     }
 
+    /// Returns whether the job has already admitted an event with this key.
     pub async fn has_admitted(&self, job: String, key: String) -> Result<bool> {
         self.read(move |tx: &Tx| Ok(run_with_key(tx, &job, Some(&key))?.is_some())).await
     }
 }
 
-pub(super) fn admit(tx: &Tx, arrival: &Arrival) -> Result<Admitted> {
-    match run_with_key(tx, &arrival.job, arrival.key.as_ref())? {
+/// Admits an event, unless its job has already admitted one with the same key.
+pub(super) fn admit(tx: &Tx, event: &Arrival) -> Result<Admitted> {
+    match run_with_key(tx, &event.job, event.key.as_ref())? {
         Some(first) => Ok(Admitted::Repeat(first)),
-        None => admit_to(tx, &jobs::require(tx, &arrival.job)?, arrival),
+        None => admit_to(tx, &jobs::require(tx, &event.job)?, event),
     }
 }
 
-fn admit_to(tx: &Tx, job: &Job, arrival: &Arrival) -> Result<Admitted> {
-    let Arrival { job: name, origin, key, .. } = arrival;
-    // What a watcher has already read has no other place to go, and waits for the job.
-    let is_open = job.takes_events() || !matches!(origin, Origin::Hook | Origin::After);
-    let Some(intake) = job.definition.intake.as_ref().filter(|intake| is_open && intake.feed.origin() == *origin)
+/// Admits an event to `job` and records its key. Refuses the event if the job does not accept it.
+fn admit_to(tx: &Tx, job: &Job, event: &Arrival) -> Result<Admitted> {
+    let Arrival { job: name, origin, key, .. } = event;
+    // An event that a watcher has already read cannot be returned to its source, so it is queued even for a disabled
+    // job.
+    let is_accepted = job.takes_events() || !matches!(origin, Origin::Hook | Origin::After);
+    let Some(binding) =
+        job.definition.intake.as_ref().filter(|binding| is_accepted && binding.feed.origin() == *origin)
     else {
         let problem = Problem::conflict(format!("job {name:?} is disabled, and takes no events"));
         return Err(problem.hint(format!("See `tend why {name}`.")).into());
     };
     if *origin == Origin::Hook {
-        effects::apply(tx, [&watch::mended(name, &intake.plan)])?;
+        effects::apply(tx, [&watch::mended(name, &binding.plan)])?;
     }
-    let Some(run) = run_for(tx, job, &intake.plan, arrival)? else { return Ok(Admitted::NoRoom) };
+    let Some(run) = run_for(tx, job, &binding.plan, event)? else { return Ok(Admitted::NoRoom) };
     if key.is_some() {
         tx.fenced("INSERT INTO event_keys (job, key, run, at) VALUES ($1, $2, $3, $4)", &[name, key, &run, &tx.now])?;
     }
     Ok(Admitted::Run(run))
 }
 
-/// Admits a run of each job that waits for this end of `job`. One that has just left the config may be half a save
-/// away.
+/// Admits a run of each job whose `after` trigger matches this end of `job`. A follower that was only just removed from
+/// the config still counts, because the file may have been read while it was half saved.
 pub(super) fn follow(tx: &Tx, job: &str, run: &RunId, ending: &Ending) -> Result<()> {
     let followers = "SELECT * FROM jobs WHERE follows = $1 ORDER BY name";
     let followers = tx.all(followers, &[&job], |row| Ok(jobs::read(row).ok()))?;
@@ -113,10 +117,12 @@ pub(super) fn follow(tx: &Tx, job: &str, run: &RunId, ending: &Ending) -> Result
     Ok(())
 }
 
-fn run_for(tx: &Tx, job: &Job, plan: &Plan, arrival: &Arrival) -> Result<Option<RunId>> {
-    let Arrival { job: name, origin, message, input, .. } = arrival;
+/// Creates the event's run, or records a skip, and returns its id. Returns `None` for a webhook call that finds the
+/// backlog full.
+fn run_for(tx: &Tx, job: &Job, plan: &Plan, event: &Arrival) -> Result<Option<RunId>> {
+    let Arrival { job: name, origin, message, input, .. } = event;
     let skip = |why| skips::record(tx, name, *origin, why, Slots::one(tx.now)).map(Some);
-    if arrival.is_ping {
+    if event.is_ping {
         return skip(Why::plain(Reason::Ping));
     }
     let Some(mut input) = input.clone() else {
@@ -129,7 +135,8 @@ fn run_for(tx: &Tx, job: &Job, plan: &Plan, arrival: &Arrival) -> Result<Option<
         effects::apply(tx, [&arrival::echoed(name, plan)])?;
         return skip(Why::plain(Reason::Echo));
     }
-    // A watcher waits for room after it has handed over what it holds, so it has to be heard of one event earlier.
+    // A watcher hands over the event that it holds and only then waits for room. It never offers an event to a full
+    // backlog, so the backlog is reported as full one event earlier.
     let is_watched = !matches!(origin, Origin::Hook | Origin::After);
     if backlog::length(tx, name)? + i64::from(is_watched) >= BACKLOG {
         effects::apply(tx, [&arrival::backlog_full(name, *origin, plan)])?;

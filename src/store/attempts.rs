@@ -1,4 +1,4 @@
-//! Who owns a run. An open attempt is the fence of every write by its worker.
+//! Tracks which gateway owns a run. Every write by a worker is fenced: it succeeds only while its attempt is open.
 
 use super::{
     Result, Store,
@@ -19,16 +19,17 @@ use crate::{
     },
 };
 
-/// A running run that no live worker holds.
+/// A run whose status is `running` but which no live worker holds.
 pub struct Abandoned {
     pub id: RunId,
     pub attempt: i64,
     pub last_seen: Moment,
-    /// Those that its unfinished steps started.
+    /// The child processes that the run's unfinished steps started.
     pub children: Vec<Child>,
 }
 
 impl Store {
+    /// Extends the lease of every open attempt of this gateway.
     pub async fn renew_leases(&self) -> Result<()> {
         self.write("renew_leases", move |tx: &Tx| {
             let renew = "UPDATE attempts SET lease_until = $2 WHERE owner = $1 AND ended_at IS NULL";
@@ -37,30 +38,33 @@ impl Store {
         .await
     }
 
-    /// The marker of a worker that lets go. The run stays `running`, for the next boot or the sweeper to judge.
+    /// Marks the attempt as interrupted when its worker lets go of the run. The run stays `running` until the next boot
+    /// or the sweeper recovers it.
     pub async fn interrupt_run(&self, run: RunId, attempt: i64) -> Result<()> {
         self.write("interrupt_run", move |tx: &Tx| interrupt(tx, &run, attempt)).await
     }
 
-    /// The same from a gateway that lives on, where only this marker tells that the run has no worker.
+    /// Marks the attempt as interrupted, and retries until that is stored. This is for a gateway that keeps running,
+    /// where only the mark shows that the run has no worker.
     pub async fn abandon_run(&self, run: RunId, attempt: i64) -> Result<()> {
         self.insist("interrupt_run", move |tx: &Tx| interrupt(tx, &run, attempt)).await
     }
 
-    pub async fn abandoned_runs(&self, leavings: Leavings) -> Result<Vec<Abandoned>> {
-        self.read(move |tx: &Tx| abandoned(tx, leavings)).await
+    pub async fn abandoned_runs(&self, scope: Leavings) -> Result<Vec<Abandoned>> {
+        self.read(move |tx: &Tx| abandoned(tx, scope)).await
     }
 
+    /// Ends a run that cannot be recovered, recording `cause` as the reason.
     pub async fn write_off_run(&self, id: RunId, cause: String) -> Result<()> {
         self.write("write_off_run", move |tx: &Tx| runs::write_off(tx, &id, &cause)).await
     }
 
-    /// Closes the dead owner's attempt with the verdict on it, and queues the run again or ends it. `None` where
-    /// that has been done since the attempt was found.
+    /// Closes the abandoned attempt, records the recovery decision, and either requeues the run or ends it. Returns
+    /// `None` if the run has been recovered since the attempt was found.
     pub async fn recover_run(&self, id: RunId, attempt: i64) -> Result<Option<Verdict>> {
         self.write("recover_run", move |tx: &Tx| {
-            let is_as_found = "SELECT 1 FROM runs WHERE id = $1 AND attempt = $2 AND status = 'running'";
-            if tx.scalar::<i64>(is_as_found, &[&id, &attempt])?.is_none() {
+            let is_unchanged = "SELECT 1 FROM runs WHERE id = $1 AND attempt = $2 AND status = 'running'";
+            if tx.scalar::<i64>(is_unchanged, &[&id, &attempt])?.is_none() {
                 return Ok(None);
             }
             let run = runs::open(tx, &id)?;
@@ -93,17 +97,18 @@ fn interrupt(tx: &Tx, run: &RunId, attempt: i64) -> Result<()> {
     end(tx, run, attempt, AttemptEnd::Interrupted)
 }
 
-/// An open attempt of a live gateway has a live worker, whatever the clock has made of the attempt's lease.
-pub(super) fn abandoned(tx: &Tx, leavings: Leavings) -> Result<Vec<Abandoned>> {
-    let spared = gateways::spared(tx, leavings)?;
+/// Returns the abandoned runs within `scope`. An open attempt of a live gateway is never abandoned, even if the clock
+/// says that its lease has expired.
+pub(super) fn abandoned(tx: &Tx, scope: Leavings) -> Result<Vec<Abandoned>> {
+    let excluded_owners = gateways::spared(tx, scope)?;
     let found = tx.all(
         "SELECT id, attempt, owner, attempts.ended_at, coalesce(attempts.ended_at, lease_until - $1, 0) AS last_seen
          FROM runs LEFT JOIN attempts ON run = id AND number = attempt WHERE status = 'running' ORDER BY seq",
         &[&Attempt::LEASE.millis()],
         |row| {
             let (id, owner) = (row.get("id")?, row.get::<Option<GatewayId>>("owner")?.unwrap_or_default());
-            let is_let_go = owner == tx.gateway && row.get::<Option<Moment>>("ended_at")?.is_some();
-            if spared.contains(&owner) && !(is_let_go && leavings == Leavings::Stray) {
+            let is_released = owner == tx.gateway && row.get::<Option<Moment>>("ended_at")?.is_some();
+            if excluded_owners.contains(&owner) && !(is_released && scope == Leavings::Stray) {
                 return Ok(None);
             }
             let started = "SELECT child FROM steps WHERE run = $1 AND child IS NOT NULL AND ended_at IS NULL";
@@ -121,7 +126,7 @@ pub(super) fn begin(tx: &Tx, run: &RunId, number: i64) -> Result<()> {
     )
 }
 
-/// Refuses the transaction unless this attempt still owns the run.
+/// Extends the attempt's lease. Fails with `Fenced` if the attempt no longer owns the run.
 pub(super) fn fence(tx: &Tx, run: &RunId, number: i64) -> Result<()> {
     tx.fenced(
         "UPDATE attempts SET lease_until = $3 WHERE run = $1 AND number = $2 AND ended_at IS NULL",
@@ -136,7 +141,7 @@ pub(super) fn end(tx: &Tx, run: &RunId, number: i64, how: AttemptEnd) -> Result<
     )
 }
 
-/// For a run that ends with no worker to say so.
+/// Closes the run's open attempt, if any, as crashed. This is for a run that is ended without its worker.
 pub(super) fn end_any(tx: &Tx, run: &RunId) -> Result<()> {
     let end = "UPDATE attempts SET ended_at = $2, finish_reason = $3 WHERE run = $1 AND ended_at IS NULL";
     tx.execute(end, &[run, &tx.now, &AttemptEnd::Crashed]).map(drop)

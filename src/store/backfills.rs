@@ -1,4 +1,4 @@
-//! Running a job's past slots.
+//! Admits runs for a job's past slots.
 
 use std::collections::HashMap;
 
@@ -18,10 +18,12 @@ use crate::{
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Backfill {
     pub runs: Vec<BackfillRun>,
-    /// The slots that were left out: those that have succeeded, or are still to run.
+    /// The number of slots that were left out because they have succeeded. `open` counts the slots that were left out
+    /// because they are still to run.
     pub succeeded: usize,
     pub open: usize,
-    /// And those whose run may have taken effect, and is unresolved or, without `force`, abandoned.
+    /// The lost runs whose slots were left out because the run may have taken effect. Each is unresolved or, without
+    /// `force`, abandoned.
     pub uncertain: Vec<RunId>,
 }
 
@@ -32,7 +34,8 @@ pub struct BackfillRun {
 }
 
 impl Store {
-    /// Admits a copy of `run` for each of `slots`, which are in order, that has not succeeded.
+    /// Admits a copy of `run` for each of `slots` that has not succeeded, is not still to run, and has no lost run that
+    /// may have taken effect. `slots` must be in ascending order.
     pub async fn admit_backfill(&self, run: NewRun, slots: Vec<Moment>, force: bool) -> Result<Backfill> {
         self.write("admit_backfill", move |tx: &Tx| {
             let name = run.job.as_deref().unwrap_or_default();
@@ -64,7 +67,8 @@ impl Store {
     }
 }
 
-/// The slots that must not get another run, each with the run that says so. A success outweighs the others.
+/// Returns the slots that must not get another run, each with the run that rules it out. If a slot has several such
+/// runs, a successful one is returned.
 fn settled_slots(tx: &Tx, job: &str, force: bool) -> Result<HashMap<Moment, (RunId, Status)>> {
     let settled = tx.all(
         "SELECT id, due_at, status FROM runs WHERE job = $1 AND due_at IS NOT NULL AND origin <> 'manual'

@@ -1,4 +1,4 @@
-//! Copies of the database: making one, checking one, and making one fit to run on again.
+//! Creates and validates backups of the database, and prepares a backup to be restored.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -28,7 +28,7 @@ use crate::{
     },
 };
 
-/// What a restore could not be sure of.
+/// The summary of a restore: how many jobs it has, and how many runs and messages have an unknown outcome.
 #[derive(Debug, serde::Serialize)]
 pub struct Restored {
     pub jobs: usize,
@@ -36,19 +36,19 @@ pub struct Restored {
     pub unknown_messages: usize,
 }
 
-/// How far a job has got with its work, which the outside world remembers whether or not Tend does.
+/// How far a job has got with its work. A restore keeps this, because the effects of that work are not undone.
 struct Progress {
     job: String,
     spec: String,
     last_due_at: Option<Moment>,
     watermark: Option<Moment>,
     gate_hash: Option<String>,
-    /// The keys of the events that it has dealt with, each with its run and its time.
+    /// The keys of the events that the job has dealt with, each with its run and its time.
     event_keys: Vec<(String, String, Moment)>,
 }
 
 impl Store {
-    /// A copy of one instant, in a SQLite file that has no name. Writes go on meanwhile.
+    /// Returns a consistent copy of the database in an unlinked SQLite file. Writes continue while the copy is made.
     pub async fn snapshot(&self) -> Result<File> {
         let location = self.location.clone();
         self.apart(move |driver| {
@@ -65,13 +65,13 @@ impl Store {
     }
 }
 
-/// Refuses a file that is not a whole Tend database.
+/// Fails unless the file is an undamaged Tend database.
 pub fn check(path: &Path) -> Result<()> {
     open_checked(path).map(drop)
 }
 
-/// A database that a gateway runs on is in WAL mode, and a backup is not. Only the header is read, since opening
-/// someone else's database could change it.
+/// Returns whether the file is a backup of Tend. A database that a gateway runs on is in WAL mode, and a backup is not.
+/// Only the header is read, because opening another program's database could change it.
 pub fn is_a_backup(path: &Path) -> bool {
     const WRITE_VERSION: usize = 18;
     const APPLICATION_ID: std::ops::Range<usize> = 68..72;
@@ -80,13 +80,13 @@ pub fn is_a_backup(path: &Path) -> bool {
     is_read && header[WRITE_VERSION] == 1 && header[APPLICATION_ID] == file::APPLICATION_ID.to_be_bytes()
 }
 
-/// Writes to `draft`, an empty file, what `backup` holds, less all that may have happened since. `replaced` is
-/// the database whose place it will take.
+/// Copies `backup` into the empty file `draft`, and marks as uncertain all work that may have happened since the backup
+/// was made. `replaced` is the database that the draft will replace; its jobs' progress is carried over.
 pub fn prepare_restore(backup: &Path, replaced: &Path, draft: &Path, now: Moment) -> Result<Restored> {
     file::copy(&open_checked(backup)?, draft)?;
     let mut connection = file::open_a_copy(draft)?;
     let transaction = connection.transaction()?;
-    // A database that is gone or damaged is a good reason to restore, and has nothing to tell.
+    // The old database may be missing or damaged, which is a good reason to restore. Then no progress is carried over.
     carry_over(&Tx::at(&*transaction, now), &progress_in(replaced).unwrap_or_default())?;
     let restored = doubt_the_present(&Tx::at(&*transaction, now))?;
     transaction.commit()?;
@@ -94,11 +94,12 @@ pub fn prepare_restore(backup: &Path, replaced: &Path, draft: &Path, now: Moment
     Ok(restored)
 }
 
-/// Moves all of a database's log into its main file. Returns what its last gateway left behind.
+/// Checkpoints a database's WAL into its main file. Returns the runs and watches that its last gateway left behind.
 pub fn close_for_good(path: &Path, now: Moment) -> Result<(Vec<attempts::Abandoned>, Vec<watches::Watching>)> {
     let connection = file::connect(path)?;
     let tx = Tx::at(&connection, now);
-    let (abandoned, watching) = (attempts::abandoned(&tx, Leavings::All), watches::abandoned(&tx, Leavings::All));
+    let abandoned = attempts::abandoned(&tx, Leavings::All);
+    let watching = watches::abandoned(&tx, Leavings::All);
     file::close(connection)?;
     Ok((abandoned?, watching?))
 }
@@ -123,7 +124,7 @@ fn progress_in(database: &Path) -> Result<Vec<Progress>> {
     tx.all("SELECT * FROM jobs WHERE removed_at IS NULL", &[], read)
 }
 
-/// Keeps each job from meeting again the work that it did after the backup.
+/// Writes each job's progress into the restored database, so that the job does not repeat work done after the backup.
 fn carry_over(tx: &Tx, jobs: &[Progress]) -> Result<()> {
     for Progress { job, spec, last_due_at, watermark, gate_hash, event_keys } in jobs {
         tx.execute(
@@ -154,7 +155,8 @@ fn open_checked(path: &Path) -> Result<Connection> {
     }
 }
 
-/// The gateway that made the backup went on, so whatever was still to do then may have been done.
+/// Marks all work that was open in the backup as having an unknown outcome, and pauses Tend. The gateway kept running
+/// after it made the backup, so any of that work may have been done.
 fn doubt_the_present(tx: &Tx) -> Result<Restored> {
     let unknown = tx.column::<i64>(
         "UPDATE messages SET status = 'unknown', error = 'it may have been sent after the restored backup was made'
@@ -168,8 +170,8 @@ fn doubt_the_present(tx: &Tx) -> Result<Restored> {
     for id in &open {
         attempts::end_any(tx, id)?;
         let Some(run) = runs::open_or_write_off(tx, id)? else { continue };
-        // The one notice below stands for all of theirs.
-        let is_its_own_notice = |effect: &&Effect| match effect {
+        // The notices about single runs are dropped, because one notice at the end reports them all.
+        let is_run_notice = |effect: &&Effect| match effect {
             Effect::Notify(notice) => notice.run.is_some(),
             effect => matches!(effect, Effect::ReportToParent { .. } | Effect::QueueEvent(_)),
         };
@@ -183,7 +185,7 @@ fn doubt_the_present(tx: &Tx) -> Result<Restored> {
     watches::doubt_all(tx)?;
     Setting::RestoredAt.set(tx, &tx.now)?;
     tx.execute("DELETE FROM faults", &[])?;
-    // From the old positions, messages that were answered since would be answered again.
+    // Reading from the old positions would answer again the messages that were answered after the backup.
     tx.execute("UPDATE channels SET position = NULL", &[])?;
     Setting::Sentinels.clear(tx)?;
     tx.execute("DELETE FROM gateways", &[])?;

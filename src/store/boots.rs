@@ -1,4 +1,4 @@
-//! Counting the boots that follow a crash. Each gateway has its own count, and its own safe mode.
+//! Counts the boots that follow a crash. Each gateway has its own count and its own safe mode.
 
 use std::collections::BTreeMap;
 
@@ -14,17 +14,19 @@ impl Store {
     }
 }
 
-/// By the gateway's name, which with SQLite is empty.
+/// Returns the boot history of each gateway by its name. With SQLite the name is empty.
 fn all(tx: &Tx) -> Result<BTreeMap<String, Boots>> {
     Setting::Boots.get(tx).map(Option::unwrap_or_default)
 }
 
+/// Records a boot that follows a crash. If that puts the gateway in safe mode, the owner is notified.
 pub(super) fn note_unclean(tx: &Tx, gateway: Option<&String>, crash_loop: CrashLoop) -> Result<()> {
-    let mut all = all(tx)?;
-    let alert = all.entry(gateway.cloned().unwrap_or_default()).or_default().note_unclean(gateway, crash_loop, tx.now);
-    Setting::Boots.set(tx, &all)?;
+    let mut histories = all(tx)?;
+    let alert =
+        histories.entry(gateway.cloned().unwrap_or_default()).or_default().note_unclean(gateway, crash_loop, tx.now);
+    Setting::Boots.set(tx, &histories)?;
     let Some(alert) = alert else { return Ok(()) };
-    // Only a `channels start` from now on overrides safe mode.
+    // Earlier `channels start` commands are cleared, because only one given in safe mode may override it.
     tx.execute("UPDATE channels SET switch = NULL WHERE switch = 'start'", &[])?;
     notices::send(tx, &alert)
 }
@@ -37,9 +39,9 @@ pub(super) fn is_safe_mode(tx: &Tx) -> Result<bool> {
     Ok(safe_mode_since(tx)?.is_some())
 }
 
-/// Of every gateway.
+/// Ends safe mode on every gateway.
 pub(super) fn end_safe_mode(tx: &Tx) -> Result<()> {
-    let mut all = all(tx)?;
-    all.retain(|_, boots| boots.safe_mode_since.is_none());
-    Setting::Boots.set(tx, &all).map(drop)
+    let mut histories = all(tx)?;
+    histories.retain(|_, boots| boots.safe_mode_since.is_none());
+    Setting::Boots.set(tx, &histories).map(drop)
 }

@@ -1,4 +1,4 @@
-//! What is kept of each channel: its read position, whether it listens, and how it is faring.
+//! Stores the state of each channel: its read position, whether it listens, and its latest errors.
 
 use std::collections::BTreeMap;
 
@@ -14,14 +14,16 @@ use crate::{
     },
 };
 
-/// Enough to find one's own id among, and no way for strangers to fill the disk.
+/// Limits how many refused senders are kept. It is enough for a user to find their own id, and strangers cannot fill
+/// the disk.
 const MOST_REFUSED: usize = 10;
 
+/// The stored state of one channel, with the number of messages that wait to be sent on it.
 #[derive(Clone, Debug)]
 pub struct ChannelState {
-    /// If it has an `allow` list.
+    /// Whether the channel listens. This applies only if it has an `allow` list.
     pub listening: Listening,
-    /// Rises with each `channels start`.
+    /// A counter that rises with each `channels start` or `channels stop`.
     pub starts: i64,
     pub position: Option<String>,
     pub polled_at: Option<Moment>,
@@ -29,14 +31,14 @@ pub struct ChannelState {
     pub sent_at: Option<Moment>,
     pub send_error: Option<String>,
     pub pending: i64,
-    /// Newest first.
+    /// The latest senders who were refused, newest first.
     pub refused: Vec<Refused>,
 }
 
 impl ChannelState {
-    /// Why the channel is degraded, if it is. One with no `allow` list has no listener.
-    pub fn error(&self, has_a_listener: bool) -> Option<String> {
-        let listen_error = self.listen_error.as_ref().filter(|_| has_a_listener && self.listening == Listening::On);
+    /// Returns why the channel is degraded, if it is. A channel with no `allow` list has no listener.
+    pub fn error(&self, has_listener: bool) -> Option<String> {
+        let listen_error = self.listen_error.as_ref().filter(|_| has_listener && self.listening == Listening::On);
         let send_error = self.send_error.as_ref().map(|error| format!("its last send failed: {error}"));
         listen_error.map(|error| format!("it cannot listen: {error}")).or(send_error)
     }
@@ -59,13 +61,13 @@ impl Store {
         .await
     }
 
-    /// Why its listener failed, or that it works, and what the owner is told of that.
-    pub async fn note_listener(&self, name: String, error: Option<String>, news: Option<Effect>) -> Result<()> {
+    /// Records why the channel's listener failed, or with `None` that it works. `effect` reports that to the owner.
+    pub async fn note_listener(&self, name: String, error: Option<String>, effect: Option<Effect>) -> Result<()> {
         self.write("note_listener", move |tx: &Tx| {
             ensure(tx, &name)?;
             let note = "UPDATE channels SET listen_error = $2 WHERE name = $1 AND coalesce(listen_error, '') <> coalesce($2, '')";
             tx.execute(note, &[&name, &error])?;
-            effects::apply(tx, &news)
+            effects::apply(tx, &effect)
         })
         .await
     }
@@ -95,11 +97,13 @@ pub(super) fn state(tx: &Tx, name: &str) -> Result<ChannelState> {
     Ok(state.expect("an outer join has a row"))
 }
 
+/// Returns the limit on the size of the channel's messages, if it has one.
 pub(super) fn size_of(tx: &Tx, name: &str) -> Result<Option<Size>> {
     let kinds: BTreeMap<String, String> = Setting::ChannelKinds.get(tx)?.unwrap_or_default();
     Ok(kinds.get(name).and_then(|kind| channels::kind(kind)?.size))
 }
 
+/// Records the outcome of the channel's latest send.
 pub(super) fn note_send(tx: &Tx, name: &str, error: Option<&String>) -> Result<()> {
     ensure(tx, name)?;
     tx.fenced(
@@ -108,7 +112,7 @@ pub(super) fn note_send(tx: &Tx, name: &str, error: Option<&String>) -> Result<(
     )
 }
 
-/// For an `error` that has turned out to be none. That of a later send stays.
+/// Clears `error` when the send turns out not to have failed. A different error from a later send is kept.
 pub(super) fn forget_send_error(tx: &Tx, name: &str, error: Option<&String>) -> Result<()> {
     tx.execute("UPDATE channels SET send_error = NULL WHERE name = $1 AND send_error = $2", &[&name, &error]).map(drop)
 }
@@ -127,6 +131,7 @@ pub(super) fn note_refused(tx: &Tx, name: &str, latest: &Refused) -> Result<()> 
     tx.fenced("UPDATE channels SET refused = $2 WHERE name = $1", &[&name, &Json(refused)])
 }
 
+/// Creates the channel's row if it does not exist.
 fn ensure(tx: &Tx, name: &str) -> Result<()> {
     tx.execute("INSERT INTO channels (name) VALUES ($1) ON CONFLICT DO NOTHING", &[&name]).map(drop)
 }

@@ -1,4 +1,5 @@
-//! The commands that a chat can give. They need no model, and commit with the message that gave them.
+//! Executes chat commands such as `/status`. They need no model, and they commit together with the message that
+//! contained them.
 
 use std::sync::Arc;
 
@@ -21,9 +22,11 @@ use crate::{
     },
 };
 
+/// Limits how many tasks `/tasks` lists, to keep the reply short.
 const TASKS_SHOWN: usize = 10;
 
 impl Store {
+    /// Executes a chat command on behalf of the operator, and returns the reply.
     pub async fn obey(&self, command: ChatCommand, session: SessionKey, config: Arc<Config>) -> Result<String> {
         let by = Speaker { name: "the operator".to_owned(), is_owner: true, chat: None, written_at: None };
         let faults = self.faults();
@@ -31,7 +34,7 @@ impl Store {
     }
 }
 
-/// Returns the reply.
+/// Executes a chat command and returns the reply.
 pub(super) fn obey(
     tx: &Tx,
     command: &ChatCommand,
@@ -52,7 +55,7 @@ pub(super) fn obey(
             if !by.is_owner || session.is_a_chat() {
                 facts.hide_private_words();
             }
-            // An objective is private.
+            // A goal's objective is private, so the speaker sees only the goals that they may control.
             overview.goals.retain(|view| by.has_a_say_in(&view.goal, session, catalogue));
             status(tx, &overview, &trouble::list(&facts, tx.now))
         }
@@ -65,23 +68,25 @@ pub(super) fn obey(
     })
 }
 
-/// The turn that is going, the chat's own that wait behind it, and the tasks that any of its turns asked for,
-/// with the wakes that their results have queued. Its goal pauses.
-fn stop(asked: &Asked) -> Result<String> {
-    let Asked { tx, session, .. } = *asked;
+/// Handles `/stop`, and returns the reply. It cancels the session's current turn, the chat turns queued behind it, the
+/// tasks that the session's turns started, and the wakes that those tasks' results have queued. It also pauses the
+/// session's goal.
+fn stop(context: &Asked) -> Result<String> {
+    let Asked { tx, session, .. } = *context;
     let turns = "SELECT id FROM runs WHERE session = $1
                    AND (status IN ('running', 'waiting') OR status = 'queued' AND (origin = 'chat' OR attempt > 0
                         OR merge_key IN (SELECT event_key FROM events WHERE task IS NOT NULL)))";
     let turns: Vec<RunId> = tx.column(turns, &[session])?;
     let tasks: Vec<RunId> = tx.column("SELECT id FROM runs WHERE requester = $1 AND ended_at IS NULL", &[session])?;
     let goal = tx.scalar("SELECT id FROM goals WHERE session = $1 AND status = 'active'", &[session])?;
-    let news = goal.map(|goal| asked.order(&goal, Some(Order::Stop))).transpose()?;
+    let goal_report = goal.map(|goal| context.order(&goal, Some(Order::Stop))).transpose()?;
     tasks.iter().try_for_each(|id| runs::cancel(tx, id, Some(Reason::ParentEnded)))?;
     turns.iter().try_for_each(|id| runs::cancel(tx, id, None))?;
     let stopped = [(turns.len(), "turn"), (tasks.len(), "task")].into_iter().filter(|&(count, _)| count > 0);
     let stopped: Vec<_> = stopped.map(|(count, noun)| counted(count as i64, noun)).collect();
     let stopped = (!stopped.is_empty()).then(|| format!("Stopped {}.", stopped.join(" and ")));
-    let reply = stopped.into_iter().chain(news).reduce(|stopped, news| format!("{stopped}\n{news}"));
+    let reply =
+        stopped.into_iter().chain(goal_report).reduce(|stopped, goal_report| format!("{stopped}\n{goal_report}"));
     Ok(reply.unwrap_or_else(|| "Nothing is running here.".to_owned()))
 }
 

@@ -1,4 +1,5 @@
-//! From a chat's messages to turns. The read position moves only together with what those messages became.
+//! Turns chat messages into turns. A channel's read position moves only in the transaction that stores the turns and
+//! replies for the messages that it passes.
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -24,15 +25,17 @@ use crate::{
     },
 };
 
-/// Each waiting turn will cost a model call.
+/// Limits how many turns may be queued in one session, because each will cost a model call.
 const MOST_TURNS_WAITING: i64 = 100;
 const SWAMPED: &str = "Too many messages are waiting, so your latest get no answer. `/stop` clears the queue.";
 const NOT_HANDLED: &str = "Tend could not deal with that message, and did nothing for it. The owner is told why.";
+/// Limits how many messages from jobs are shown to one chat turn.
 const MOST_NOTES: usize = 5;
-/// A shorter id, such as Telegram's, is only unique within its chat, and could match a message in another.
+/// The shortest message id that is taken to be unique across chats. A shorter id, such as Telegram's, is unique only
+/// within its chat and could match a message in another.
 const SHORTEST_UNIQUE_ID: usize = 16;
 
-/// What a job sent to a chat, and that chat's session has not been shown.
+/// A message that a job sent to a chat, and that the chat's session has not been shown yet.
 pub struct Note {
     pub seq: i64,
     pub job: String,
@@ -42,23 +45,24 @@ pub struct Note {
 }
 
 impl Store {
-    /// A message that was admitted before is passed over. So is one that cannot be admitted, with a reply and a notice,
-    /// since the service would otherwise bring it again for ever, ahead of all later ones.
+    /// Admits a batch of inbound messages and stores the channel's read position. A message that was admitted before is
+    /// ignored. A message that cannot be admitted is skipped with a reply and a notice, because the service would
+    /// otherwise redeliver it for ever, ahead of all later messages.
     pub async fn admit_chat(
         &self,
         channel: String,
-        arrivals: Vec<Arrival>,
+        inputs: Vec<Arrival>,
         position: String,
         config: Arc<Config>,
     ) -> Result<()> {
         let faults = self.faults();
         self.write("admit_chat", move |tx: &Tx| {
             channels::note_poll(tx, &channel, &position)?;
-            for arrival in &arrivals {
-                let Some(error) = tx.isolate(|tx| take(tx, &channel, arrival, &config, &faults))? else { continue };
+            for input in &inputs {
+                let Some(error) = tx.isolate(|tx| take(tx, &channel, input, &config, &faults))? else { continue };
                 tracing::error!("channel {channel} passes over a message: {error}");
-                if let Arrival::Heard(heard) = arrival {
-                    tx.isolate(|tx| pass_over(tx, &channel, heard, &error))?;
+                if let Arrival::Heard(message) = input {
+                    tx.isolate(|tx| pass_over(tx, &channel, message, &error))?;
                 }
             }
             Ok(())
@@ -66,8 +70,9 @@ impl Store {
         .await
     }
 
-    /// The latest few, newest first. In a thread, the message that it hangs from counts too. Telegram's General topic is
-    /// heard as its group, and may have been sent to as topic 1.
+    /// Returns the latest messages that jobs sent to this chat and that its session has not seen, newest first. In a
+    /// thread, the thread's root message counts too. Telegram's General topic is received under its group's route, but
+    /// may have been sent to as topic 1.
     pub async fn notes(&self, route: Route, session: SessionKey) -> Result<Vec<Note>> {
         self.read(move |tx: &Tx| {
             let root = route.address().rsplit('/').next().filter(|id| id.len() >= SHORTEST_UNIQUE_ID);
@@ -91,18 +96,18 @@ impl Store {
     }
 }
 
-fn take(tx: &Tx, channel: &str, arrival: &Arrival, config: &Config, faults: &[StoreFault]) -> Result<()> {
-    match arrival {
+fn take(tx: &Tx, channel: &str, input: &Arrival, config: &Config, faults: &[StoreFault]) -> Result<()> {
+    match input {
         Arrival::Refused(refused) => channels::note_refused(tx, channel, refused),
-        Arrival::Heard(heard) => admit(tx, channel, heard, config, faults),
-        // `last` must not take the main session's results there any more.
+        Arrival::Heard(message) => admit(tx, channel, message, config, faults),
+        // Others can read this chat, so the `last` route must stop sending the main session's results to it.
         Arrival::NowShared(route) => {
             tx.execute("DELETE FROM chats WHERE route = $1 AND session NOT LIKE '%:%'", &[route]).map(drop)
         }
     }
 }
 
-/// Returns whether this is the first time.
+/// Records the message's key, and returns whether the key is new.
 fn note_heard(tx: &Tx, channel: &str, key: &str) -> Result<bool> {
     tx.execute(
         "INSERT INTO heard (channel, key, at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
@@ -110,6 +115,7 @@ fn note_heard(tx: &Tx, channel: &str, key: &str) -> Result<bool> {
     )
 }
 
+/// Marks a message that could not be admitted as seen, and reports the failure to its chat and to the owner.
 fn pass_over(tx: &Tx, channel: &str, Heard { key, route, .. }: &Heard, error: &StoreError) -> Result<()> {
     note_heard(tx, channel, key)?;
     outbox::queue(tx, &NewMessage::new(route.clone(), NOT_HANDLED))?;
@@ -133,8 +139,8 @@ fn admit(
         None => Ok(()),
         Some(Request::Command(command, by)) => reply(&chat_commands::obey(tx, command, session, by, config, faults)?),
         Some(Request::Turn(_)) if is_swamped(tx, session)? => {
-            let is_told = "SELECT 1 FROM messages JOIN parts ON message = id WHERE status = 'pending' AND route = $1 AND text = $2";
-            if tx.scalar::<i64>(is_told, &[route, &SWAMPED])?.is_some() { Ok(()) } else { reply(SWAMPED) }
+            let is_reply_pending = "SELECT 1 FROM messages JOIN parts ON message = id WHERE status = 'pending' AND route = $1 AND text = $2";
+            if tx.scalar::<i64>(is_reply_pending, &[route, &SWAMPED])?.is_some() { Ok(()) } else { reply(SWAMPED) }
         }
         Some(Request::Turn(run)) => admit_turn(tx, run, sender, route, session),
     }
@@ -145,6 +151,7 @@ fn is_swamped(tx: &Tx, session: &SessionKey) -> Result<bool> {
     Ok(waiting >= Some(MOST_TURNS_WAITING))
 }
 
+/// Admits the turn, and records the chat as the latest in which its session was spoken to.
 fn admit_turn(tx: &Tx, run: &NewRun, sender: &str, route: &Route, session: &SessionKey) -> Result<()> {
     tx.fenced(
         "INSERT INTO chats (route, session, sender, last_turn) SELECT $1, $2, $4, seq FROM runs WHERE id = $3
@@ -153,20 +160,21 @@ fn admit_turn(tx: &Tx, run: &NewRun, sender: &str, route: &Route, session: &Sess
     )
 }
 
-/// So that `last` never leads to someone who has been taken out of `allow`, or is no longer the owner.
+/// Deletes the chats that the config no longer accepts, so that the `last` route never leads to someone who was removed
+/// from `allow` or is no longer the owner.
 pub(super) fn forget_those_not_heard(tx: &Tx, config: &Config) -> Result<()> {
     let read = |row: &Row| Ok((row.get::<Route>("route")?, row.get::<String>("sender")?, row.get("session")?));
     for (route, sender, session) in tx.all("SELECT * FROM chats", &[], read)? {
-        let hearing = config.channels.get(route.channel()).and_then(|channel| channel.hearing.as_ref());
-        if !hearing.is_some_and(|hearing| hearing.still_leads_to(&sender, &session, &route)) {
+        let policy = config.channels.get(route.channel()).and_then(|channel| channel.hearing.as_ref());
+        if !policy.is_some_and(|policy| policy.still_leads_to(&sender, &session, &route)) {
             tx.execute("DELETE FROM chats WHERE route = $1", &[&route])?;
         }
     }
     Ok(())
 }
 
-/// Puts a real route in the place of `last`: the chat in which the plan's session was last spoken to, or else its
-/// agent's main session, or else the owner's route.
+/// Replaces the route `last` in a plan with a real route. That is the latest chat of the plan's session, or failing
+/// that the latest chat of its agent's main session, or failing that the owner's route.
 pub(super) fn fix_route<'a>(tx: &Tx, plan: &'a Plan) -> Result<Cow<'a, Plan>> {
     if !plan.route.as_ref().is_some_and(Route::is_last) {
         return Ok(Cow::Borrowed(plan));

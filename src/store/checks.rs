@@ -1,4 +1,4 @@
-//! Looks for what is stuck, unsettled or impossible.
+//! Audits the store for work that is stuck or unresolved, and for rows that break an invariant.
 
 use super::{Result, Store, tx::Tx};
 use crate::{
@@ -6,10 +6,10 @@ use crate::{
     domain::audit::{LONGEST_IN_QUEUE, LONGEST_WITHOUT_PROGRESS, Suspect, Suspicion},
 };
 
-/// Of each kind, the newest.
+/// Limits how many items of each kind the audit returns. Most kinds are listed newest first.
 const MOST_FOUND: usize = 100;
 
-/// What can never be, each with the query that names the rows where it is.
+/// The states that must never occur, each as a description and a query that names the rows in that state.
 const IMPOSSIBLE: [(&str, &str); 11] = [
     (
         "has events waiting, yet none of them is next",
@@ -59,26 +59,28 @@ const IMPOSSIBLE: [(&str, &str); 11] = [
 ];
 
 impl Store {
-    /// What is damaged in the file, and which invariants its rows break.
+    /// Returns a description of any damage to the database's files, and of each invariant that its rows break.
     pub async fn damage(&self) -> Result<Vec<String>> {
         self.read_apart(|tx: &Tx| Ok([tx.driver.damage()?, broken_invariants(tx)?].concat())).await
     }
 
+    /// Returns the runs and messages that the audit flags.
     pub async fn suspects(&self) -> Result<Vec<Suspect>> {
         self.read_apart(|tx: &Tx| {
-            let mut suspects = Vec::new();
+            let mut flagged = Vec::new();
             for kind in Suspicion::ALL {
                 let (sql, bound) = query(kind, tx.now);
-                suspects.extend(tx.all(sql, &[&MOST_FOUND, &bound], |row| {
+                flagged.extend(tx.all(sql, &[&MOST_FOUND, &bound], |row| {
                     Ok(Suspect { kind, id: row.get("id")?, job: row.get("job")?, since: row.get("since")? })
                 })?);
             }
-            Ok(suspects)
+            Ok(flagged)
         })
         .await
     }
 }
 
+/// Describes each broken invariant, naming one row that breaks it.
 pub(super) fn broken_invariants(tx: &Tx) -> Result<Vec<String>> {
     let mut broken = Vec::new();
     for (what, sql) in IMPOSSIBLE {
@@ -87,7 +89,7 @@ pub(super) fn broken_invariants(tx: &Tx) -> Result<Vec<String>> {
     Ok(broken)
 }
 
-/// The query, and its `$2`.
+/// Returns the query that finds items of this kind, and the value of its parameter `$2`.
 fn query(kind: Suspicion, now: Moment) -> (&'static str, i64) {
     match kind {
         Suspicion::StaleQueued => (

@@ -1,4 +1,5 @@
-//! Which queued runs start now: pools, lanes, lines, a pause, giving way, and the limit on wakes.
+//! Decides which queued runs start now. That depends on room in the pools, sessions' lanes, the order of each job's
+//! runs, a pause, runs that yield to others, and the rate limit on wakes.
 
 use super::{
     Result, Store,
@@ -23,32 +24,34 @@ use crate::{
     },
 };
 
-/// Runs that need no pool are still claimed a batch at a time, to bound one transaction and the memory in use.
+/// Limits how many runs that need no pool are claimed in one pass, to bound the transaction and the memory in use.
 const UNPOOLED_A_PASS: usize = 256;
-/// Only the runs at the front of a queue are watched for a long wait.
+/// Limits how many runs at the front of a queue are monitored for a long wait.
 const MAX_WATCHED: usize = 200;
 
-/// What the runner has seen of the queues of turns and of commands.
+/// The runner's monitors of the two queues: first turns, then commands.
 pub type QueueWatches = [QueueWatch; 2];
 
+/// The result of one pass of claiming.
 #[derive(Debug)]
 pub struct Claims {
     pub runs: Vec<OpenRun>,
-    /// When a queued run may next become ready by the clock alone.
+    /// The next time at which a queued run may become ready just because time has passed.
     pub next_at: Option<Moment>,
-    /// Read along with the claims, which spares a busy runner a round trip to another thread.
+    /// The running runs whose cancellation was requested, each with its attempt. They are read with the claims to save
+    /// a busy runner a round trip to another thread.
     pub cancelled: Vec<(RunId, i64)>,
-    /// For the next claim.
+    /// The updated monitors, to be passed to the next claim.
     pub watches: QueueWatches,
 }
 
-/// What keeps a gateway from some of the runs that are ready.
+/// The restrictions that keep a gateway from claiming some of the runs that are ready.
 struct Limits {
     pause: Option<Pause>,
     remit: Remit,
 }
 
-/// Which runs the free places of a pool are open to.
+/// Describes which runs may take the free places in a pool.
 #[derive(Clone, Copy)]
 struct Opening {
     lowest_rank: Rank,
@@ -65,20 +68,21 @@ struct Candidate {
 }
 
 impl Store {
-    /// Each gateway has pools of its own.
+    /// Claims as many ready runs as fit in this gateway's pools. Each gateway has its own pools.
     pub async fn claim_runs(&self, pool_size: usize, watches: QueueWatches) -> Result<Claims> {
         self.write("claim_runs", move |tx: &Tx| {
-            let (mut runs, limits) = (Vec::new(), Limits { pause: pause::current(tx)?, remit: agreement::remit(tx)? });
+            let mut runs = Vec::new();
+            let limits = Limits { pause: pause::current(tx)?, remit: agreement::remit(tx)? };
             parking::release_overdue(tx)?;
-            // Turns go first, so that a tick that has done with giving way gets its lane before a chat does. Other
-            // turns let an older chat pass.
-            let (mut watches, mut next_looks) = (watches.clone(), Vec::new());
-            for (pool, watch) in [Pool::Turns, Pool::Commands].into_iter().zip(&mut watches) {
+            // The pool of turns is filled first, so that a heartbeat tick that has stopped yielding gets its lane
+            // before a chat does. Other turns still wait for an older chat turn.
+            let (mut watches, mut next_checks) = (watches.clone(), Vec::new());
+            for (pool, monitor) in [Pool::Turns, Pool::Commands].into_iter().zip(&mut watches) {
                 let is_crowded = queue::is_crowded(fill_pool(tx, pool, pool_size, &limits, &mut runs)?, pool_size);
-                if watch.next_look(is_crowded, tx.now).is_some_and(|at| at <= tx.now) {
-                    look_at_queue(tx, pool, watch, &limits)?;
+                if monitor.next_look(is_crowded, tx.now).is_some_and(|at| at <= tx.now) {
+                    look_at_queue(tx, pool, monitor, &limits)?;
                 }
-                next_looks.extend(watch.next_look(is_crowded, tx.now).filter(|&at| at > tx.now));
+                next_checks.extend(monitor.next_look(is_crowded, tx.now).filter(|&at| at > tx.now));
             }
             fill_pool(tx, Pool::None, pool_size, &limits, &mut runs)?;
             let next_at = tx.scalar(
@@ -89,17 +93,18 @@ impl Store {
                      UNION ALL SELECT min(not_before) FROM runs WHERE status = 'waiting') AS times",
                 &[&tx.now],
             )?;
-            let next_at = next_looks.into_iter().chain(next_at).min();
+            let next_at = next_checks.into_iter().chain(next_at).min();
             Ok(Claims { runs, next_at, cancelled: cancel_requests(tx)?, watches })
         })
         .await
     }
 
-    /// The run that a queued one waits for, on its session's lane or in its job's line.
+    /// Returns the run that a queued run is waiting for, either on its session's lane or among its job's earlier runs.
     pub async fn blocker_of(&self, id: RunId) -> Result<Option<RunId>> {
         self.read(move |tx: &Tx| tx.scalar("SELECT blocker FROM blockers WHERE id = $1", &[&id])).await
     }
 
+    /// Returns the running runs whose cancellation was requested, each with its attempt.
     pub async fn cancel_requests(&self) -> Result<Vec<(RunId, i64)>> {
         self.read(cancel_requests).await
     }
@@ -110,23 +115,23 @@ fn cancel_requests(tx: &Tx) -> Result<Vec<(RunId, i64)>> {
     tx.all(requested, &[], |row| Ok((row.get("id")?, row.get("attempt")?)))
 }
 
-/// Adds what it claims to `runs`, and returns how many places are then taken.
+/// Claims runs for the free places in a pool and appends them to `runs`. Returns how many places are then taken.
 fn fill_pool(tx: &Tx, pool: Pool, size: usize, limits: &Limits, runs: &mut Vec<OpenRun>) -> Result<usize> {
-    // As a join, PostgreSQL may plan this while `runs` is small, and then read all of that each time.
+    // This is a subquery because PostgreSQL may plan a join while `runs` is small, and then scan the table every time.
     let own = "SELECT (SELECT rank FROM runs WHERE id = run AND pool = $1) FROM attempts WHERE owner = $2 AND ended_at IS NULL";
     let ranks: Vec<Rank> = tx.column::<Option<_>>(own, &[&pool, &tx.gateway])?.into_iter().flatten().collect();
-    let (free, most_behind) = match pool {
+    let (free, max_behind) = match pool {
         Pool::None => (UNPOOLED_A_PASS, usize::MAX),
         _ => (size.saturating_sub(ranks.len()), (size / 2).max(1)),
     };
     let mut behind = ranks.iter().filter(|&&rank| rank >= Rank::Behind).count();
     let mut claimed = Vec::new();
     while claimed.len() < free {
-        let opening = Opening {
-            lowest_rank: if behind < most_behind { Rank::Backlog } else { Rank::OnTime },
+        let vacancy = Opening {
+            lowest_rank: if behind < max_behind { Rank::Backlog } else { Rank::OnTime },
             takes_overlaps: pool == Pool::None || queue::has_room_for_an_overlap(ranks.len() + claimed.len(), size),
         };
-        let Some(next) = candidates(tx, pool, opening, limits, 1)?.pop() else { break };
+        let Some(next) = candidates(tx, pool, vacancy, limits, 1)?.pop() else { break };
         if next.origin != Origin::Wake || !postpone_wake(tx, &next)? {
             behind += usize::from(next.rank >= Rank::Behind);
             claimed.extend(claim(tx, &next.id)?);
@@ -137,11 +142,11 @@ fn fill_pool(tx: &Tx, pool: Pool, size: usize, limits: &Limits, runs: &mut Vec<O
     Ok(taken)
 }
 
-/// Tells the owner of runs that have waited too long for a place, or that none does any more.
-fn look_at_queue(tx: &Tx, pool: Pool, watch: &mut QueueWatch, limits: &Limits) -> Result<()> {
+/// Notifies the owner of runs that have waited too long for a place in the pool, or that the long wait is over.
+fn look_at_queue(tx: &Tx, pool: Pool, monitor: &mut QueueWatch, limits: &Limits) -> Result<()> {
     let label = |job: Option<String>, origin: Origin| job.unwrap_or_else(|| origin.to_string());
-    let to_any = Opening { lowest_rank: Rank::Backlog, takes_overlaps: true };
-    let waiting: Vec<_> = candidates(tx, pool, to_any, limits, MAX_WATCHED)?
+    let open_to_all = Opening { lowest_rank: Rank::Backlog, takes_overlaps: true };
+    let waiting: Vec<_> = candidates(tx, pool, open_to_all, limits, MAX_WATCHED)?
         .into_iter()
         .map(|run| PoolRun { id: run.id, label: label(run.job, run.origin), since: run.created_at })
         .collect();
@@ -154,17 +159,19 @@ fn look_at_queue(tx: &Tx, pool: Pool, watch: &mut QueueWatch, limits: &Limits) -
             Ok(PoolRun { id: row.get("id")?, label: label(row.get("job")?, row.get("origin")?), since })
         },
     )?;
-    let (overdue, cause) = (watch.look(&waiting, &holders, tx.now), Cause::Pool(pool.to_string()));
+    let overdue = monitor.look(&waiting, &holders, tx.now);
+    let fault_key = Cause::Pool(pool.to_string());
     if overdue.is_empty() {
-        return notices::mend(tx, &cause, &queue::wait_is_over(pool));
+        return notices::mend(tx, &fault_key, &queue::wait_is_over(pool));
     }
     let description = queue::describe_wait(pool, &overdue, &holders, tx.now);
-    notices::lasting_fault(tx, &cause, &description, &queue::wait_notice(&description))
+    notices::lasting_fault(tx, &fault_key, &description, &queue::wait_notice(&description))
 }
 
-/// The first `count` runs that could start if they had a place, in the order in which they would.
-fn candidates(tx: &Tx, pool: Pool, opening: Opening, limits: &Limits, count: usize) -> Result<Vec<Candidate>> {
-    let (Limits { pause, remit }, Opening { lowest_rank, takes_overlaps }) = (limits, opening);
+/// Returns the first `count` runs that could start if the pool had room, in the order in which they would start.
+fn candidates(tx: &Tx, pool: Pool, vacancy: Opening, limits: &Limits, count: usize) -> Result<Vec<Candidate>> {
+    let Limits { pause, remit } = limits;
+    let Opening { lowest_rank, takes_overlaps } = vacancy;
     let [holds_all, holds_turns] =
         [false, true].map(|is_turn| pause.as_ref().is_some_and(|pause| pause.holds(is_turn)));
     tx.all(
@@ -205,7 +212,7 @@ fn candidates(tx: &Tx, pool: Pool, opening: Opening, limits: &Limits, count: usi
     )
 }
 
-/// Returns whether the wake has to wait, because its session has had its share for this minute.
+/// Delays the wake if its session has reached the limit of wakes per minute. Returns whether it was delayed.
 fn postpone_wake(tx: &Tx, wake: &Candidate) -> Result<bool> {
     let minute = Span::minutes(1);
     let oldest_that_counts: Option<Moment> = tx.scalar(
@@ -218,6 +225,8 @@ fn postpone_wake(tx: &Tx, wake: &Candidate) -> Result<bool> {
     tx.execute("UPDATE runs SET not_before = $2 WHERE id = $1", &[&wake.id, &(started_at + minute)])
 }
 
+/// Starts a new attempt of a queued run. Returns `None` if the run was ended instead, because it is unreadable or too
+/// old to resume.
 fn claim(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
     let Some(mut run) = runs::open_or_write_off(tx, id)? else { return Ok(None) };
     if run.attempt > 0
@@ -240,7 +249,7 @@ fn claim(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
     if let Some(due_at) = run.due_at.filter(|_| run.attempt == 1 && run.origin.is_timed()) {
         tallies::started_late(tx, tx.now - due_at)?;
     }
-    // A turn that goes on from a journal has had its opening, and could not show the model new events.
+    // A turn that continues from a journal already has its prompt, so it could not show new events to the model.
     if run.attempt == 1 && run.steps.is_empty() && run.plan.turn().is_some() {
         run.events = events::take(tx, &run, tx.now)?;
     }

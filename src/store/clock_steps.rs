@@ -1,4 +1,4 @@
-//! What a step of the wall clock does to the stored times, whether the gateway was running through it or not.
+//! Adjusts the stored times after a step of the wall clock, whether or not the gateway was running when it happened.
 
 use super::{
     Result, admission, downtime, jobs, notices, pause,
@@ -18,48 +18,55 @@ use crate::{
     },
 };
 
-/// The stored time may be this stale after a write, and this stale while idle.
+/// How stale the stored clock time may become: the first value applies to a group that writes anyway, and the second to
+/// one that changes nothing else.
 const NOTED_EVERY: (Span, Span) = (Span::seconds(1), Span::minutes(10));
-/// Up to here, cursors stay, so that nothing repeats. Beyond, they would hold up every job for too long.
+/// After a backward step up to this size, cursors stay where they are, so that no slot repeats. After a larger step
+/// that would hold up every job for too long, so schedules restart.
 const LARGEST_STEP_WAITED_OUT: Span = Span::hours(24);
-/// A jump this far ahead may be a wrong clock, by which the whole history would look old.
+/// A forward jump beyond this size may come from a wrong clock, which would make the whole history look old enough to
+/// prune.
 const SUSPECT_JUMP: Span = Span::days(30);
+/// How long pruning is suspended after a suspect jump, which leaves time to correct the clock.
 const PRUNING_WAITS: Span = Span::days(1);
+/// Limits how many large backward steps are remembered.
 const MOST_STEPS_REMEMBERED: usize = 100;
 
-/// Compares the clock with the time of the last write, and returns that time if no step lies between.
+/// Compares the clock with the time of the last write, and handles a step in either direction. Returns the time of the
+/// last write, or `None` if there is none or the clock was stepped back.
 pub(super) fn notice_step(tx: &Tx) -> Result<Option<Moment>> {
-    let Some(seen) = Setting::Clock.get::<Moment>(tx)? else { return Ok(None) };
-    let back = seen - tx.now;
+    let Some(last_write) = Setting::Clock.get::<Moment>(tx)? else { return Ok(None) };
+    let back = last_write - tx.now;
     if back > NOTED_EVERY.0 {
         shift_waits(tx, back)?;
         if back > LARGEST_STEP_WAITED_OUT {
-            start_schedules_afresh(tx, seen)?;
+            start_schedules_afresh(tx, last_write)?;
         }
         return Ok(None);
     }
-    if tx.now - seen > SUSPECT_JUMP {
+    if tx.now - last_write > SUSPECT_JUMP {
         Setting::NoPruningBefore.set(tx, &(tx.now + PRUNING_WAITS))?;
     }
-    if tx.now - seen > LATEST_ON_TIME {
+    if tx.now - last_write > LATEST_ON_TIME {
         pass_over_what_was_lived(tx)?;
     }
-    // The age of a restored backup is no downtime.
-    if tx.now - seen >= ALWAYS_REPORTED_AFTER && Setting::RestoredAt.get::<Moment>(tx)?.is_none() {
-        downtime::report(tx, seen)?;
+    // The age of a restored backup does not count as downtime.
+    if tx.now - last_write >= ALWAYS_REPORTED_AFTER && Setting::RestoredAt.get::<Moment>(tx)?.is_none() {
+        downtime::report(tx, last_write)?;
     }
-    Ok(Some(seen))
+    Ok(Some(last_write))
 }
 
-pub(super) fn note_time(tx: &Tx, seen: Option<Moment>, is_writing_anyway: bool) -> Result<()> {
+/// Stores the current time, if `last_write` is missing or too stale.
+pub(super) fn note_time(tx: &Tx, last_write: Option<Moment>, is_writing_anyway: bool) -> Result<()> {
     let stale_after = if is_writing_anyway { NOTED_EVERY.0 } else { NOTED_EVERY.1 };
-    if seen.is_none_or(|seen| tx.now - seen >= stale_after) {
+    if last_write.is_none_or(|last_write| tx.now - last_write >= stale_after) {
         Setting::Clock.set(tx, &tx.now)?;
     }
     Ok(())
 }
 
-/// A wait is a length of time, and must not grow by the step.
+/// Moves the end of every stored wait back by the size of the step, so that no wait gets longer.
 fn shift_waits(tx: &Tx, back: Span) -> Result<()> {
     for shift in [
         "UPDATE runs SET not_before = not_before - $1 WHERE ended_at IS NULL AND not_before > $1",
@@ -79,6 +86,8 @@ fn shift_waits(tx: &Tx, back: Span) -> Result<()> {
     pause::shift_back(tx, back)
 }
 
+/// Restarts every recurring schedule from the current time after a large backward step, and notifies the owner.
+/// `left_at` is the time that the clock showed before the step.
 fn start_schedules_afresh(tx: &Tx, left_at: Moment) -> Result<()> {
     let mut left: Vec<Moment> = Setting::TimesLeft.get(tx)?.unwrap_or_default();
     left.insert(0, left_at);
@@ -99,27 +108,28 @@ fn start_schedules_afresh(tx: &Tx, left_at: Moment) -> Result<()> {
     notices::send(tx, &Notice::new(Audience::Owner, text))
 }
 
-/// When the clock jumps back to where it was before a large step back, it was the step that was wrong, as after a boot
-/// with a flat battery. The slots up to there have had their day, and none of them is made up.
+/// Skips the slots whose time had already passed before a large backward step. When the clock returns to where it was
+/// before such a step, the step was the mistake, as after a boot with a flat battery. None of those slots is made up.
 fn pass_over_what_was_lived(tx: &Tx) -> Result<()> {
     let left: Vec<Moment> = Setting::TimesLeft.get(tx)?.unwrap_or_default();
     let (reached, ahead): (Vec<_>, Vec<_>) = left.into_iter().partition(|&at| at <= tx.now);
-    let Some(lived_until) = reached.into_iter().max() else { return Ok(()) };
-    // The clock may also have got here by itself, and then a slot that is on time must run.
-    let lived_until = lived_until.min(tx.now - LATEST_ON_TIME);
+    let Some(passed_until) = reached.into_iter().max() else { return Ok(()) };
+    // The clock may also have reached this time without a jump, and then a slot that is on time must still run.
+    let passed_until = passed_until.min(tx.now - LATEST_ON_TIME);
     Setting::TimesLeft.set(tx, &ahead)?;
     for job in jobs::all_readable(tx)?.iter().filter(|job| !job.definition.timing.is_once()) {
         skips::pass_over(
             tx,
             job,
-            lived_until,
+            passed_until,
             Why::missed("the clock was wrongly behind, and its time had really passed before"),
         )?;
     }
-    tx.execute("UPDATE jobs SET doubtful_until = $1 WHERE coalesce(doubtful_until, 0) < $1", &[&lived_until])?;
+    tx.execute("UPDATE jobs SET doubtful_until = $1 WHERE coalesce(doubtful_until, 0) < $1", &[&passed_until])?;
     raise_watermarks(tx)
 }
 
+/// Raises each job's watermark to the due time of its latest successful run that is not in the future.
 fn raise_watermarks(tx: &Tx) -> Result<()> {
     tx.execute(
         "UPDATE jobs SET watermark = latest
@@ -130,9 +140,10 @@ fn raise_watermarks(tx: &Tx) -> Result<()> {
     .map(drop)
 }
 
+/// Forgets the job's skips that lie in the future, and moves its cursor back to the next slot that has not had a run.
 fn reschedule(tx: &Tx, job: &Job) -> Result<()> {
     let (name, Ok(schedule)) = (&job.definition.name, job.schedule(zones::find)) else { return Ok(()) };
-    // What was skipped under the wrong clock is still to come.
+    // The slots that were skipped under the wrong clock lie in the future again, so their skips are deleted.
     tx.execute("DELETE FROM runs WHERE job = $1 AND plan IS NULL AND due_at > $2", &[name, &tx.now])?;
     let straddling = "SELECT seq, due_at FROM runs WHERE job = $1 AND plan IS NULL AND last_due_at > $2";
     for (seq, first) in tx.all(straddling, &[name, &tx.now], |row| Ok((row.get::<i64>("seq")?, row.get("due_at")?)))? {

@@ -1,4 +1,4 @@
-//! Makes the stored jobs agree with those that the config declares.
+//! Reconciles the stored jobs with the jobs that the config declares.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -31,13 +31,14 @@ use crate::{
 };
 
 impl Store {
-    /// Makes the stored jobs agree with the config, all at once, unless other gateways hold on to another.
-    pub async fn converge(&self, config: Arc<Config>, occasion: Occasion) -> Result<()> {
+    /// Reconciles the stored jobs with the config in one transaction. The jobs are left alone if the config cannot be
+    /// activated, for example because other gateways still use a different one.
+    pub async fn converge(&self, config: Arc<Config>, mode: Occasion) -> Result<()> {
         self.write("converge", move |tx: &Tx| {
-            if occasion == Occasion::Unasked && agreement::is_outdated(tx, &config)? {
+            if mode == Occasion::Unasked && agreement::is_outdated(tx, &config)? {
                 return Ok(());
             }
-            if agreement::put_in_force(tx, &config, occasion)? {
+            if agreement::put_in_force(tx, &config, mode)? {
                 converge(tx, &config)?;
             }
             agreement::note_own(tx, &config)
@@ -46,9 +47,11 @@ impl Store {
     }
 }
 
+/// The author that the log of job changes shows for a change made by the config.
 const CONFIG: &str = "the config";
 
-/// What the jobs added by command are defined with: the zone, the job defaults, and the gateway of each pinned agent.
+/// The parts of the config that the definitions of jobs added by command depend on: the time zone, the job defaults,
+/// and the gateway of each pinned agent.
 pub(super) type JobBasis = (String, JobSpec, Vec<(String, String)>);
 
 fn converge(tx: &Tx, config: &Config) -> Result<()> {
@@ -71,7 +74,8 @@ fn converge(tx: &Tx, config: &Config) -> Result<()> {
     undeclared.iter().try_for_each(|name| undeclare(tx, name))?;
     let pins = config.catalogue.agents.iter().filter_map(|(name, agent)| Some((name.clone(), agent.gateway.clone()?)));
     let basis: JobBasis = (config.catalogue.zone.name().to_owned(), config.catalogue.defaults.clone(), pins.collect());
-    // What an event runs is stored with its job, and depends on much more of the config than a schedule does.
+    // Jobs with an event trigger are always redefined, because their plan is stored with them and depends on much more
+    // of the config than a schedule does.
     let added = match Setting::JobBasis.set(tx, &basis)? {
         true => "SELECT * FROM jobs WHERE source IN ('cli', 'agent')",
         false => "SELECT * FROM jobs WHERE fed_by IS NOT NULL AND source || '' IN ('cli', 'agent')",
@@ -83,25 +87,28 @@ fn converge(tx: &Tx, config: &Config) -> Result<()> {
 }
 
 struct Differences<'a> {
-    /// In the order of the config, and with all that take events, since their intake is not compared.
+    /// The new and changed jobs, in the order of the config. Every job with an event trigger is included, because event
+    /// bindings are not compared.
     changed: Vec<&'a Declared>,
+    /// The names of the stored jobs that the config no longer declares.
     undeclared: Vec<String>,
 }
 
-/// Compares the stored text, since reading every row as a job would take most of a boot.
+/// Finds the differences between the declared jobs and the stored ones. It compares the stored text, because parsing
+/// every row as a job would take most of the boot time.
 fn compare<'a>(tx: &Tx, declared: &'a [Declared]) -> Result<Differences<'a>> {
-    let places: HashMap<_, _> = declared.iter().enumerate().map(|(place, job)| (job.name.as_str(), place)).collect();
+    let indexes: HashMap<_, _> = declared.iter().enumerate().map(|(index, job)| (job.name.as_str(), index)).collect();
     let (mut changed, mut undeclared) = (declared.iter().map(Some).collect::<Vec<_>>(), Vec::new());
     let stored = "SELECT name, disabled, source, spec, timing, defined_enabled, pin
                   FROM jobs WHERE source IN ('config', 'heartbeat') AND removed_at IS NULL";
     tx.scan(stored, &[], |row| {
         let name: String = row.get("name")?;
-        let is_sound = row.get("disabled").is_ok_and(|why: Option<_>| why != Some(Disabled::Unreadable));
-        match places.get(name.as_str()) {
-            Some(&place) => {
-                let Declared { source, spec, timing, enabled, pin, is_timed, .. } = &declared[place];
-                if is_sound && *is_timed && row.has_from(2, &[source, &&**spec, &&**timing, enabled, pin]) {
-                    changed[place] = None;
+        let is_readable = row.get("disabled").is_ok_and(|why: Option<_>| why != Some(Disabled::Unreadable));
+        match indexes.get(name.as_str()) {
+            Some(&index) => {
+                let Declared { source, spec, timing, enabled, pin, is_timed, .. } = &declared[index];
+                if is_readable && *is_timed && row.has_from(2, &[source, &&**spec, &&**timing, enabled, pin]) {
+                    changed[index] = None;
                 }
             }
             None => undeclared.push(name),
@@ -111,7 +118,8 @@ fn compare<'a>(tx: &Tx, declared: &'a [Declared]) -> Result<Differences<'a>> {
     Ok(Differences { changed: changed.into_iter().flatten().collect(), undeclared })
 }
 
-/// A job that the backup does not know in this form was declared after it, and may have run since.
+/// Declares a job after a restore. If the backup does not have the job in this form, it was declared after the backup
+/// and may have run since, so its slots up to the restore are skipped.
 fn declare_after_restore(tx: &Tx, definition: &Definition, restored_at: Moment) -> Result<()> {
     let old = readable(tx, &definition.name)?;
     let old = old.filter(|old| {
@@ -123,12 +131,13 @@ fn declare_after_restore(tx: &Tx, definition: &Definition, restored_at: Moment) 
     }
     let job = require(tx, &definition.name)?;
     watches::doubt(tx, &job)?;
-    // Such a time counted from when it was first declared, which is forgotten too.
+    // A relative time was counted from when the job was first declared, and the restore has lost that moment too.
     let is_relative = matches!(definition.timing.trigger, Trigger::At(At::Delay(_) | At::TimeOfDay(_)));
     skips::pass_over_forgotten(tx, &job, if is_relative { job.anchor } else { restored_at })
 }
 
-/// Writes the definition over one that cannot be read, and keeps the job's place in its schedule.
+/// Overwrites an unreadable stored definition, keeping the job's place in its schedule. Returns the job if it can then
+/// be read.
 fn mend(tx: &Tx, definition @ Definition { name, source, spec, timing, .. }: &Definition) -> Result<Option<Job>> {
     let mend = "UPDATE jobs SET source = $2, spec = $3, timing = $4, pin = $5 WHERE name = $1";
     if !tx.execute(mend, &[name, source, &Json(spec), &Json(timing), &definition.pin])? {
@@ -142,6 +151,7 @@ fn mend(tx: &Tx, definition @ Definition { name, source, spec, timing, .. }: &De
     readable(tx, name)
 }
 
+/// Inserts the job, or updates the stored job if its definition differs.
 fn declare(tx: &Tx, definition: &Definition) -> Result<()> {
     let name = &definition.name;
     let old = match jobs::find(tx, name)? {
@@ -161,7 +171,7 @@ fn declare(tx: &Tx, definition: &Definition) -> Result<()> {
     };
     let [was, is] = [&old.definition, definition].map(|job| JobSpec { enabled: None, ..job.spec.clone() });
     if old.definition.source != definition.source && was != is {
-        // Its variables may hold secrets.
+        // The job's environment variables are left out of the notice, because they may hold secrets.
         let was = json!(JobSpec { env: None, ..was });
         let text = format!("The config now declares job \"{name}\", in place of the one added by command: {was}");
         notices::send(tx, &Notice::new(Audience::Owner, text))?;
@@ -169,6 +179,8 @@ fn declare(tx: &Tx, definition: &Definition) -> Result<()> {
     update(tx, &old, &job)
 }
 
+/// Handles a job that has left the config. A heartbeat is disabled, an unreadable job is deleted, and any other job is
+/// marked as removed.
 fn undeclare(tx: &Tx, name: &str) -> Result<()> {
     match readable(tx, name)? {
         Some(old) if old.definition.source == Source::Heartbeat => {

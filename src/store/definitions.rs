@@ -1,4 +1,4 @@
-//! Defining jobs by command, or by an agent.
+//! Adds, edits and removes jobs on behalf of the operator or an agent.
 
 use std::collections::BTreeMap;
 
@@ -20,13 +20,15 @@ use crate::{
     },
 };
 
+/// The author that the log of job changes shows for a change made by command.
 pub(super) const OPERATOR: &str = "the operator";
 
 impl Store {
-    /// The variables and files that the jobs added by command name as secrets. Other work is kept from them.
+    /// Returns the variables and files that jobs added by command name as secrets, so that other work can be denied
+    /// access to them.
     pub async fn secrets_of_stored_jobs(&self) -> Result<Vec<Secret>> {
         self.read(|tx: &Tx| {
-            // The condition is that of the index `jobs_with_secrets`.
+            // The condition must match that of the partial index `jobs_with_secrets`.
             let specs = tx.all(
                 "SELECT spec FROM jobs WHERE source = 'cli' AND removed_at IS NULL
                  AND (spec LIKE '%:{_env_:%' OR spec LIKE '%:{_file_:%')",
@@ -47,7 +49,7 @@ impl Store {
         .await
     }
 
-    /// Replaces a job by what `change` makes of it.
+    /// Replaces a job with the result of applying `change` to it, and returns the new job.
     pub async fn change_job(
         &self,
         name: String,
@@ -60,7 +62,7 @@ impl Store {
         .await
     }
 
-    /// Its history stays.
+    /// Removes a job, but keeps its history.
     pub async fn remove_job(&self, name: String) -> Result<()> {
         self.write("remove_job", move |tx: &Tx| remove(tx, &name, OPERATOR)).await
     }
@@ -80,18 +82,20 @@ pub(super) fn add(tx: &Tx, job: &Job, by: &str) -> Result<()> {
     job_changes::note(tx, None, Some(job), by)
 }
 
-/// An agent's one-shots that are over take up none.
+/// Fails if the agent that created the job has reached its limit of jobs. Finished one-shots do not count.
 fn check_room(tx: &Tx, new: &Job) -> Result<()> {
     let Some(creator) = &new.definition.creator else { return Ok(()) };
-    let counts =
-        |job: &&Job| !job.is_over() && job.definition.creator.as_ref().is_some_and(|its| its.agent == creator.agent);
+    let counts = |job: &&Job| {
+        !job.is_over() && job.definition.creator.as_ref().is_some_and(|other| other.agent == creator.agent)
+    };
     if jobs::of_agents(tx)?.iter().filter(counts).count() >= MOST_JOBS {
         return Err(Problem::conflict(format!("an agent has {MOST_JOBS} jobs at most; remove one first")).into());
     }
     Ok(())
 }
 
-/// The cursor may have moved since `job` was worked out, so its definition is applied to the job as it is now.
+/// Applies an edited definition to the job as it is stored now, because the cursor may have moved since the edit was
+/// computed. Fails if the job's revision or source has changed meanwhile.
 pub(super) fn edit(tx: &Tx, Job { definition, revision, .. }: &Job, by: &str) -> Result<()> {
     let old = require(tx, &definition.name)?;
     if old.revision != *revision || old.definition.source != definition.source {
@@ -113,7 +117,8 @@ pub(super) fn replace(tx: &Tx, job: &Job, by: &str) -> Result<()> {
     job_changes::note(tx, Some(&old), Some(job), by)
 }
 
-/// A job of the config follows only others of the config, so no reload can close a circle.
+/// Validates the job's chain of `after` triggers, which must not form a cycle. A job in the config can follow only
+/// other jobs in the config, so a reload cannot create a cycle that this check misses.
 fn check_chain(tx: &Tx, Definition { name, spec, .. }: &Definition) -> Result<()> {
     if spec.after.is_none() {
         return Ok(());

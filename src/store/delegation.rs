@@ -1,4 +1,4 @@
-//! The tasks that agents ask for, from their admission until their result is taken.
+//! Manages the tasks that agents delegate, from their admission until their result is taken.
 
 use super::{Journal, Result, StoreError, agreement, effects, notices, outbox, parking, runs, tx::Tx};
 use crate::{
@@ -21,7 +21,7 @@ impl Journal {
         self.store.read(move |tx: &Tx| has_open_tasks(tx, &run)).await
     }
 
-    /// Adds to an isolated turn the results of its tasks that have ended.
+    /// Adds the results of an isolated turn's finished tasks to that turn's input.
     pub async fn take_results(&mut self) -> Result<()> {
         self.take_input("take_results", |tx, parent| {
             let ended = "SELECT id FROM runs WHERE parent = $1 AND handover = 'queued' ORDER BY seq";
@@ -35,6 +35,7 @@ impl Journal {
     }
 }
 
+/// Admits a delegated task. Fails if its requester already has the maximum number of open tasks.
 pub(super) fn admit(tx: &Tx, task: &NewRun) -> Result<()> {
     let session = task.plan.reports_to.as_ref().and_then(|wake| wake.turn()?.session.as_ref());
     let requester = session.map(ToString::to_string).or_else(|| task.parent.as_ref().map(ToString::to_string));
@@ -43,9 +44,10 @@ pub(super) fn admit(tx: &Tx, task: &NewRun) -> Result<()> {
     {
         return Err(Problem::conflict(format!("{MOST_AT_ONCE} tasks are going already; wait for one to end")).into());
     }
-    // A command in the background works on the files that its turn has here.
+    // A background command is pinned to this gateway, because it works on the files that its turn has on this host.
     let pin = agreement::own_name(tx)?.filter(|_| task.plan.turn().is_none());
-    // A pause must not hold up the task of a turn that it lets through, and that waits for it.
+    // The task inherits `attended`, so that a pause does not block it while the turn that waits for it is allowed to
+    // run.
     tx.fenced(
         "UPDATE runs SET requester = $2, attended = EXISTS (SELECT 1 FROM runs WHERE id = $2 AND attended),
                          pin = coalesce($3, pin) WHERE id = $1",
@@ -57,6 +59,7 @@ pub(super) fn has_open_tasks(tx: &Tx, parent: &RunId) -> Result<bool> {
     Ok(tx.scalar::<i64>("SELECT 1 FROM runs WHERE parent = $1 AND ended_at IS NULL", &[parent])?.is_some())
 }
 
+/// Queues a task's result for its parent turn. If the parent has ended, the result goes to the owner instead.
 pub(super) fn report_to_parent(tx: &Tx, task: &RunId, text: &str) -> Result<()> {
     let is_open = "SELECT 1 FROM runs WHERE id = (SELECT parent FROM runs WHERE id = $1) AND ended_at IS NULL";
     if tx.scalar::<i64>(is_open, &[task])?.is_some() {
@@ -66,8 +69,10 @@ pub(super) fn report_to_parent(tx: &Tx, task: &RunId, text: &str) -> Result<()> 
     report_to_owner(tx, task, text)
 }
 
+/// Sends the owner the result of a task that no turn will use.
 fn report_to_owner(tx: &Tx, task: &RunId, text: &str) -> Result<()> {
-    // The goal's next segment is told, and a lost task has a notice of its own.
+    // No notice is needed for a goal's task, whose result the next segment reads, or for a lost task, which has its
+    // own.
     if tx
         .scalar::<i64>("SELECT 1 FROM runs WHERE id = $1 AND (goal IS NOT NULL OR status = 'lost')", &[task])?
         .is_some()
@@ -78,7 +83,7 @@ fn report_to_owner(tx: &Tx, task: &RunId, text: &str) -> Result<()> {
     notices::send(tx, &Notice { run: Some(task.clone()), ..Notice::new(Audience::Owner, text) })
 }
 
-/// Once the last of its tasks has ended.
+/// Requeues the task's parent if it is waiting and the last of its tasks has ended.
 pub(super) fn release_parent(tx: &Tx, task: &RunId) -> Result<()> {
     match tx.scalar("SELECT parent FROM runs WHERE id = $1", &[task])? {
         Some(parent) if !has_open_tasks(tx, &parent)? => parking::release(tx, &parent, WaitsFor::Children),
@@ -91,17 +96,19 @@ pub(super) fn cancel_tasks(tx: &Tx, parent: &RunId) -> Result<()> {
     open.iter().try_for_each(|task| runs::cancel(tx, task, Some(Reason::ParentEnded)))
 }
 
-/// For an isolated turn that has ended. What it has read is of no use to anyone either, if it has failed.
+/// Marks as blocked the results that an isolated turn had not taken when it ended, and reports them to the owner. If
+/// the turn failed or timed out, that includes the results that it had read, because nothing came of them.
 pub(super) fn block_untaken(tx: &Tx, parent: &RunId) -> Result<()> {
     let block = "UPDATE runs SET handover = 'blocked' WHERE parent = $1 AND requester = $1 AND (handover = 'queued'
                  OR handover = 'taken' AND (SELECT status FROM runs WHERE id = $1) IN ('failed', 'timed_out'))
                  RETURNING id";
     let blocked = tx.column(block, &[parent])?;
-    // The run that goes on from a lost one takes them.
+    // The results of a lost turn are not reported yet, because a run that continues the turn will take them.
     if blocked.is_empty() || runs::status(tx, parent)? == Status::Lost { Ok(()) } else { report_blocked(tx, &blocked) }
 }
 
-/// For a lost turn from which no run will go on. A task that ended after it has been reported already.
+/// Reports the blocked results and cancels the open tasks of a lost turn that no run will continue. A task that ended
+/// after the turn has been reported already.
 pub(super) fn abandon(tx: &Tx, lost: &RunId) -> Result<()> {
     let held = "SELECT id FROM runs WHERE parent = $1 AND requester = $1 AND handover = 'blocked'
                   AND ended_at <= (SELECT ended_at FROM runs WHERE id = $1) ORDER BY seq";
@@ -119,7 +126,7 @@ fn report_blocked(tx: &Tx, tasks: &[RunId]) -> Result<()> {
     })
 }
 
-/// The run that goes on from a lost one takes its place, both as a task and as the parent of tasks.
+/// Puts the run that continues a lost run in its place, both as a task and as the parent of tasks.
 pub(super) fn succeed(tx: &Tx, lost: &RunId, new: &RunId) -> Result<()> {
     tx.execute("UPDATE runs SET requester = (SELECT requester FROM runs WHERE id = $1) WHERE id = $2", &[lost, new])?;
     tx.execute(
@@ -130,8 +137,8 @@ pub(super) fn succeed(tx: &Tx, lost: &RunId, new: &RunId) -> Result<()> {
     tx.execute("UPDATE runs SET parent = $2 WHERE parent = $1", &[lost, new]).map(drop)
 }
 
-/// Offers a result again: to the session that asked, or else straight to that turn's route. Returns whether it had
-/// been given up.
+/// Delivers a blocked or dismissed result again: to the session that asked for it, or if there is none, directly to the
+/// run's route. Returns `false` if the result was in neither state.
 pub(super) fn retry(tx: &Tx, task: &RunId) -> Result<bool> {
     if !tx.execute("UPDATE runs SET handover = NULL WHERE id = $1 AND handover IN ('blocked', 'dismissed')", &[task])? {
         return Ok(false);
@@ -144,7 +151,8 @@ pub(super) fn retry(tx: &Tx, task: &RunId) -> Result<bool> {
     outbox::queue(tx, &NewMessage { run: Some(run.id), ..message }).map(|_| true)
 }
 
-/// Returns whether there was anything to give up. A result that a turn is reading is past that.
+/// Dismisses a task's queued or blocked result, and returns whether there was one. A result that a turn is already
+/// reading cannot be dismissed.
 pub(super) fn dismiss(tx: &Tx, task: &RunId) -> Result<bool> {
     tx.execute("DELETE FROM events WHERE run IS NULL AND task = $1", &[task])?;
     tx.execute(
@@ -158,7 +166,7 @@ pub(super) fn set_handover(tx: &Tx, task: &RunId, handover: Handover) -> Result<
     tx.execute("UPDATE runs SET handover = $2 WHERE id = $1", &[task, &handover]).map(drop)
 }
 
-/// After a pin has changed, each open subagent gets that of its parent again. Parents come first.
+/// Copies each open subagent's pin from its parent again, after the pins have changed. Parents are updated first.
 pub(super) fn follow_pins(tx: &Tx) -> Result<()> {
     let open =
         "SELECT id FROM runs WHERE requester IS NOT NULL AND ended_at IS NULL AND agent IS NOT NULL ORDER BY seq + 0";

@@ -1,4 +1,4 @@
-//! Telling the owner of a long time in which no gateway wrote anything.
+//! Notifies the owner of a long period in which no gateway wrote anything.
 
 use super::{Result, jobs, notices, settings::Setting, tx::Tx};
 use crate::{
@@ -7,7 +7,8 @@ use crate::{
     domain::downtime::{self, MAX_JOBS_NAMED},
 };
 
-/// `since` is the time of the last write. This must come before the slots of that time are admitted.
+/// Notifies the owner of the downtime since the last write at `since`, and of the slots that were missed. This must run
+/// before those slots are admitted.
 pub(super) fn report(tx: &Tx, since: Moment) -> Result<()> {
     let due = "SELECT * FROM jobs WHERE next_at <= $1 AND removed_at IS NULL ORDER BY next_at LIMIT $2";
     let due = tx.all(due, &[&tx.now, &MAX_JOBS_NAMED], |row| Ok(jobs::read(row).ok()))?;
@@ -23,7 +24,7 @@ pub(super) fn report(tx: &Tx, since: Moment) -> Result<()> {
     notices::send(tx, &downtime::notice(since, tx.now, &missed, all.unwrap_or_default() - due.len() as i64))
 }
 
-/// Whether the notice of a downtime has told of this missed slot, so that its job needs no notice of its own.
+/// Returns whether a downtime notice has covered this missed slot, in which case its job needs no separate notice.
 pub(super) fn has_reported(tx: &Tx, slot: Moment) -> Result<bool> {
     Ok(Setting::DowntimeEnd.get::<Moment>(tx)?.is_some_and(|end| slot <= end && end <= tx.now))
 }

@@ -1,4 +1,5 @@
-//! What the store needs of a database. Statements are the same for both; only DDL and locking differ.
+//! Defines what the store needs from a database. SQLite and PostgreSQL run the same statements; only DDL and locking
+//! differ.
 
 use std::ops::ControlFlow;
 
@@ -9,62 +10,66 @@ use super::{
 };
 use crate::{calendar::Moment, domain::id::GatewayId};
 
+/// A callback that receives each row of a query, and can stop the query early.
 pub type EachRow<'a> = &'a mut dyn FnMut(&Row) -> Result<ControlFlow<()>>;
 
+/// The kind of transaction to begin.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
-    /// Of one instant.
+    /// The transaction reads a consistent snapshot.
     Read,
-    /// Nobody else writes until it ends, so a check and the write that follows it hold together.
+    /// Nobody else writes until the transaction ends, so a check is still valid at the write that follows it.
     Write,
-    /// Each statement commits by itself, and waits for no writer.
+    /// Each statement commits by itself, without waiting for the write lock.
     Aside,
 }
 
+/// What a driver reports when it begins a transaction.
 pub struct Begun {
     pub now: Moment,
-    /// The gateways that may write. `None` where the lock on the state folder leaves only one.
+    /// The gateways that may write. It is `None` if the lock on the state folder ensures that there is only one.
     pub live: Option<Vec<GatewayId>>,
 }
 
-/// One connection.
+/// One connection to the database.
 pub trait Driver: Send {
     fn begin(&self, access: Access) -> Result<Begun>;
 
-    /// `news` is for the other gateways. An error that is `Unavailable` means that nothing was stored.
-    fn commit(&self, news: &News) -> Result<()>;
+    /// Commits, and sends the notifications to the other gateways. An `Unavailable` error means that nothing was
+    /// stored.
+    fn commit(&self, notifications: &News) -> Result<()>;
 
-    /// Whatever is still open.
+    /// Rolls back the open transaction, if there is one.
     fn roll_back(&self);
 
-    /// Any number of statements, with no parameters.
+    /// Executes any number of statements, without parameters.
     fn batch(&self, sql: &str) -> Result<()>;
 
-    /// Returns whether any row changed.
+    /// Executes one statement, and returns whether any row changed.
     fn execute(&self, sql: &str, params: Params) -> Result<bool>;
 
-    /// May hold all rows in memory at once.
+    /// Calls `each` for every row. The driver may hold all rows in memory at once.
     fn query(&self, sql: &str, params: Params, each: EachRow) -> Result<()>;
 
-    /// Holds only a few.
+    /// Calls `each` for every row, holding only a few rows in memory at a time.
     fn scan(&self, sql: &str, params: Params, each: EachRow) -> Result<()>;
 
-    /// Rises with every row that is changed.
+    /// Returns a counter that rises with every changed row.
     fn changes(&self) -> u64;
 
-    /// Of pages, which is filled again as they are needed.
+    /// Frees the page cache, which refills as pages are needed.
     fn drop_cache(&self) {}
 
-    /// Whether other gateways may use the database too.
+    /// Returns whether other gateways may use the database too.
     fn is_shared(&self) -> bool;
 
-    /// The time by which leases run out. `None` where none is needed.
+    /// Returns the current time on the clock that leases are measured by, or `None` if the driver needs no leases.
     fn lease_clock(&self) -> Result<Option<Moment>>;
 
-    /// What is wrong with the database's own files.
+    /// Returns a description of any damage to the database's files.
     fn damage(&self) -> Result<Vec<String>>;
 
-    /// The highest `seq` that the table has ever had.
+    /// Returns the highest `seq` that the table has ever had.
     fn last_seq(&self, table: &str) -> Result<i64>;
 
     fn set_last_seq(&self, table: &str, seq: i64) -> Result<()>;

@@ -1,16 +1,17 @@
-//! What only one gateway at a time may do: listen to a channel, and watch a job's source. It holds a duty until it
-//! gives that up, or is buried.
+//! Assigns the work that only one gateway at a time may do: listening to a channel and watching a job's source. A
+//! gateway keeps an assignment until it releases it, or until it dies and its successor has recovered its work.
 
 use std::collections::BTreeSet;
 
 use super::{Result, Store, tx::Tx};
 use crate::bus::Worker;
 
-/// One worker's duties, by the name of their channel or job.
+/// One worker's assignments, identified by the name of their channel or job.
 pub struct Duties {
     store: Store,
     worker: Worker,
-    /// `None` where the last try to change them failed, and may have been stored.
+    /// The assignments that this worker holds. It is `None` after a failed update, which may or may not have been
+    /// stored.
     held: Option<BTreeSet<String>>,
 }
 
@@ -19,7 +20,7 @@ impl Duties {
         Self { store, worker, held: Some(BTreeSet::new()) }
     }
 
-    /// Takes those of `wanted` that are free, gives up all that are not among them, and returns what it then holds.
+    /// Acquires the assignments in `wanted` that are free and releases all that are not in it. Returns those now held.
     pub async fn hold(&mut self, wanted: BTreeSet<String>) -> Result<&BTreeSet<String>> {
         let worker = self.worker;
         let held = match self.held.take() {
@@ -29,7 +30,7 @@ impl Duties {
         Ok(self.held.insert(held))
     }
 
-    /// If that is not stored, they are free once this gateway is buried.
+    /// Releases all assignments. If the write fails, they become free when a successor deletes this gateway's row.
     pub async fn give_up(mut self) {
         self.hold(BTreeSet::new()).await.ok();
     }

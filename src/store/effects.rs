@@ -1,4 +1,4 @@
-//! Applies consequences inside the transaction of their cause.
+//! Applies `Effect` values inside the transaction that caused them.
 
 use super::{
     Result, Store, definitions, delegation, events, evidence, goals, heartbeats, jobs, notices, outbox, preambles,
@@ -7,7 +7,7 @@ use super::{
 use crate::domain::{effect::Effect, ending::Reason};
 
 impl Store {
-    /// For an effect that no step of a run carries.
+    /// Applies an effect in a transaction of its own. This is for an effect that is not part of a run's step.
     pub async fn apply(&self, effect: Effect) -> Result<()> {
         self.write("apply", move |tx: &Tx| apply(tx, [&effect])).await
     }
@@ -17,9 +17,9 @@ pub(super) fn apply<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>) 
     effects.into_iter().try_for_each(|effect| match effect {
         Effect::Send(message) => outbox::queue(tx, message).map(drop),
         Effect::Notify(notice) => notices::send(tx, notice),
-        Effect::Fault(cause, notice) => notices::fault(tx, cause, notice),
-        Effect::MarkFailing(cause) => notices::mark_failing(tx, cause),
-        Effect::Mend(cause, notice) => notices::mend(tx, cause, notice),
+        Effect::Fault(fault_key, notice) => notices::fault(tx, fault_key, notice),
+        Effect::MarkFailing(fault_key) => notices::mark_failing(tx, fault_key),
+        Effect::Mend(fault_key, notice) => notices::mend(tx, fault_key, notice),
         Effect::Admit(run) => runs::admit(tx, run).map(drop),
         Effect::QueueEvent(event) => events::queue(tx, event),
         Effect::DropEvent { seq, is_consumed } => events::delete(tx, *seq, *is_consumed),
@@ -64,7 +64,7 @@ pub(super) fn apply<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>) 
         Effect::ReplaceScratch { agent, revision, text } => {
             heartbeats::replace_scratch(tx, agent, Some(*revision), text).map(drop)
         }
-        Effect::SetGoal(pursuit) => goals::set(tx, pursuit),
+        Effect::SetGoal(update) => goals::set(tx, update),
         Effect::OrderGoal { goal, order, by } => goals::order(tx, goal, order, by),
         Effect::NoteEvidence { goal, run, deed } => {
             evidence::record(tx, goal, run, std::slice::from_ref(deed)).map(drop)

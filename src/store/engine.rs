@@ -1,4 +1,4 @@
-//! Hands transactions to the store's threads, and waits for their outcome.
+//! Defines `Store`, the handle that submits transactions to the store's threads and waits for their outcome.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,20 +21,23 @@ use crate::{
     probe,
 };
 
+/// How long to wait before retrying a transaction while the store is unavailable.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// A transaction's body. It may run more than once, so it has no effect outside `Tx`.
+/// The body of a transaction. It may run more than once, so it must have no effects outside `Tx`.
 pub(super) trait Body<T>: Fn(&Tx) -> Result<T> + Send + Sync + 'static {}
 impl<T, F: Fn(&Tx) -> Result<T> + Send + Sync + 'static> Body<T> for F {}
 
+/// Passes a transaction to one of the store's threads.
 pub(super) type Queue = Arc<dyn Fn(Box<dyn Transaction>) + Send + Sync>;
 
+/// A handle to the database. Clones share the same threads.
 #[derive(Clone)]
 pub struct Store {
     pub(super) location: Arc<Location>,
     pub(super) writer: Queue,
     pub(super) reader: Queue,
-    /// For the lease, which must not wait behind any other work.
+    /// The queue for lease renewals, which must not wait behind any other work.
     pub(super) aside: Queue,
     pub(super) terms: Terms,
     pub(super) faults: Arc<Faults>,
@@ -42,11 +45,12 @@ pub struct Store {
 }
 
 impl Store {
+    /// Returns this gateway's current incarnation.
     pub fn term(&self) -> Term {
         self.terms.borrow().clone()
     }
 
-    /// Why the latest write could not be stored, until one is.
+    /// Subscribes to the reason why the latest write could not be stored. The next write that is stored clears it.
     pub fn trouble(&self) -> watch::Receiver<Option<StoreFault>> {
         self.faults.write.subscribe()
     }
@@ -55,27 +59,28 @@ impl Store {
         self.faults.note_write(Some(fault));
     }
 
-    /// What is wrong with SQLite's files while work goes on.
+    /// Subscribes to faults in SQLite's files that do not stop work.
     pub fn file_fault(&self) -> watch::Receiver<Option<StoreFault>> {
         self.faults.file.subscribe()
     }
 
-    /// All that is known to be wrong with the store. What stops the work comes first.
+    /// Returns all known faults of the store. A fault that stops work comes first.
     pub fn faults(&self) -> Vec<StoreFault> {
-        let lacks_a_lease = self.is_shared() && !self.term().holds_a_lease();
-        let lapsed = || lacks_a_lease.then(|| StoreFaultKind::Server.because(StoreError::Lapsed));
-        let of_writes = self.faults.write.borrow().clone().or_else(lapsed);
-        let mut faults: Vec<_> = of_writes.into_iter().chain(self.faults.file.borrow().clone()).collect();
+        let lacks_lease = self.is_shared() && !self.term().holds_a_lease();
+        let lease_fault = || lacks_lease.then(|| StoreFaultKind::Server.because(StoreError::Lapsed));
+        let write_fault = self.faults.write.borrow().clone().or_else(lease_fault);
+        let mut faults: Vec<_> = write_fault.into_iter().chain(self.faults.file.borrow().clone()).collect();
         faults.dedup_by_key(|fault| fault.kind);
         faults
     }
 
-    /// Why this gateway starts no work.
+    /// Returns why this gateway cannot start work, or `None` if it can.
     pub fn ailment(&self) -> Option<String> {
         self.faults().into_iter().find(StoreFault::stops_work).map(|fault| fault.cause)
     }
 
-    /// For work that is under way, and should outlast a restart of the database: its reads wait, as its writes do.
+    /// Returns a handle whose reads are retried while a shared database is unavailable. This is for work in progress,
+    /// which should survive a restart of the database.
     pub fn patient(&self) -> Self {
         Self { insists_on_reads: self.is_shared(), ..self.clone() }
     }
@@ -87,19 +92,20 @@ impl Store {
         }
     }
 
-    /// For a read of everything, which on a reader's thread would make jobs late.
+    /// Runs a read on its own connection. This is for reading whole tables, which would delay jobs if it ran on a
+    /// shared reader thread.
     pub(super) async fn read_apart<T: Send + 'static>(&self, body: impl Body<T>) -> Result<T> {
         self.apart(move |driver| body(&Tx::at(driver, driver.begin(Access::Read)?.now))).await
     }
 
-    /// On a thread and a connection of its own.
+    /// Runs `work` on its own thread, with its own connection.
     pub(super) async fn apart<T: Send + 'static>(
         &self,
         work: impl FnOnce(&dyn Driver) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (location, terms, faults) = (self.location.clone(), self.terms.clone(), self.faults.clone());
         let outcome = blocking(move || {
-            // A new connection would make an empty database in place of a deleted one.
+            // The files are checked first, because connecting would create an empty database in place of a deleted one.
             faults.check_files()?;
             work(&*location.connect(&terms, LONG_PATIENCE)?)
         });
@@ -108,11 +114,13 @@ impl Store {
         outcome
     }
 
+    /// Runs `body` as a write transaction, and returns after the commit. `event` names the transaction for crash tests.
     pub(super) async fn write<T: Send + 'static>(&self, event: &'static str, body: impl Body<T>) -> Result<T> {
         self.submit(&self.writer, event, Arc::new(body)).await
     }
 
-    /// For a worker in the middle of a run or a send: it keeps its result and retries the write, never the effect.
+    /// Runs a write, and retries it for as long as the store is unavailable. A worker in the middle of a run or a send
+    /// uses this to keep its result: the write is repeated, but never the effect.
     pub(super) async fn insist<T: Send + 'static>(&self, event: &'static str, body: impl Body<T>) -> Result<T> {
         self.keep_submitting(&self.writer, event, Arc::new(body)).await
     }
@@ -131,24 +139,26 @@ impl Store {
         }
     }
 
-    /// A write that changes nothing of weight, to learn whether the database takes one.
+    /// Makes a harmless write, to find out whether the database accepts writes.
     pub async fn try_writing(&self) -> Result<()> {
         self.write("try_writing", |tx: &Tx| Setting::Clock.set(tx, &tx.now).map(drop)).await
     }
 
-    /// Returns once the writer has got through all that was before it.
+    /// Returns once the writer has processed every transaction that was queued before this call.
     pub async fn ping(&self) -> Result<()> {
         self.write("ping", |_: &Tx| Ok(())).await
     }
 
-    /// An answer that comes after the term has ended is withheld, since an effect might follow from it.
+    /// Queues a transaction and waits for its outcome. An outcome that arrives after the incarnation has ended is
+    /// replaced by `LeaseExpired`, because the caller might otherwise act on it.
     pub(super) async fn submit<T: Send + 'static>(
         &self,
         queue: &Queue,
         event: &'static str,
         body: Arc<dyn Body<T>>,
     ) -> Result<T> {
-        let (term, (caller, answer)) = (self.term(), oneshot::channel());
+        let term = self.term();
+        let (caller, answer) = oneshot::channel();
         term.check()?;
         let ended = term.ended.clone();
         queue(Box::new(Submitted { event, term, body, outcome: Err(StoreError::Lapsed), caller }));
@@ -164,6 +174,7 @@ impl Store {
     }
 }
 
+/// A queued transaction, with the channel on which its caller waits for the outcome.
 struct Submitted<T> {
     event: &'static str,
     term: Term,

@@ -1,4 +1,4 @@
-//! What can go wrong in a transaction, sorted by what the caller should do about it.
+//! Defines the errors of a transaction, classified by what the caller should do about them.
 
 use crate::{
     config::{Database, Places},
@@ -12,22 +12,22 @@ pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
-    /// The work now belongs to another attempt. The caller drops it.
+    /// The work belongs to another attempt, so the caller must drop it.
     #[error("the write came from an attempt that is over")]
     Fenced,
-    /// All of this gateway's work now belongs to whoever takes over. The caller drops it.
+    /// All of this gateway's work belongs to its successor, so the caller must drop it.
     #[error("this gateway's lease has run out")]
     Lapsed,
-    /// A rule said no, and nothing was written.
+    /// A rule refused the request, and nothing was written.
     #[error("{0}")]
     Refused(Problem),
-    /// The disk is full or failing, or the server is away. Nothing was written, and the same write may succeed later.
+    /// The disk is full or failing, or the server is unreachable. Nothing was written, and a retry may succeed.
     #[error("the store is unavailable: {0}")]
     Unavailable(StoreFault),
-    /// It must not be tried again.
+    /// The outcome of the commit is unknown, so the write must not be retried.
     #[error("a commit got no answer, and may or may not be stored, as {0}")]
     InDoubt(String),
-    /// Trying again will not help.
+    /// The failure is permanent, so a retry will not help.
     #[error("the store failed: {0}")]
     Broken(String),
 }
@@ -46,15 +46,15 @@ impl StoreError {
         Self::Unavailable(StoreFaultKind::Server.because(cause))
     }
 
-    /// For an error in opening the store, which has to say where that is.
-    pub fn of(self, places: &Places, database: Option<&Database>) -> Problem {
-        let place = database.map_or_else(|| places.database().display().to_string(), ToString::to_string);
+    /// Converts an error from opening the store into a `Problem` that names the database and suggests a remedy.
+    pub fn of(self, paths: &Places, database: Option<&Database>) -> Problem {
+        let location = database.map_or_else(|| paths.database().display().to_string(), ToString::to_string);
         match self {
-            Self::Refused(problem) => Problem { message: format!("{place}: {}", problem.message), ..problem },
+            Self::Refused(problem) => Problem { message: format!("{location}: {}", problem.message), ..problem },
             Self::Unavailable(fault) if database.is_none() => {
-                Problem::new(Code::StoreFailed, format!("{place}: {fault}")).hint(fault.cure())
+                Problem::new(Code::StoreFailed, format!("{location}: {fault}")).hint(fault.cure())
             }
-            error => Problem::new(Code::StoreFailed, format!("{place}: {error}")).hint(match database {
+            error => Problem::new(Code::StoreFailed, format!("{location}: {error}")).hint(match database {
                 Some(_) => CHECK_THE_ADDRESS,
                 None => CHECK_THE_DISK,
             }),

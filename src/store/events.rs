@@ -1,4 +1,4 @@
-//! System events, from being queued to being consumed, and the wakes that take them.
+//! Stores system events from when they are queued until they are consumed, and admits the wakes that take them.
 
 use super::{
     Result, Store, StoreError, backlog, chats, delegation, notices, pause, runs,
@@ -18,7 +18,7 @@ use crate::{
 };
 
 impl Store {
-    /// Returns the wake that will take it.
+    /// Queues a system event, and returns the id of the wake that will take it.
     pub async fn queue_event_and_wake(&self, event: NewEvent) -> Result<RunId> {
         self.write("queue_event", move |tx: &Tx| {
             let event = NewEvent { wake: chats::fix_route(tx, &event.wake)?.into_owned(), ..event.clone() };
@@ -28,13 +28,14 @@ impl Store {
         .await
     }
 
-    /// Hands the events that have waited too long to the owner, and returns when the next will have.
+    /// Forwards the events that have waited too long to the owner, and returns when the next event expires. Nothing
+    /// expires during a pause.
     pub async fn expire_events(&self) -> Result<Option<Moment>> {
         self.write("expire_events", |tx: &Tx| {
             if pause::current(tx)?.is_some() {
                 return Ok(None);
             }
-            // A task's result waits for as long as its session is busy.
+            // A task's result does not expire while its session is busy.
             tx.execute(
                 "UPDATE events SET expires_at = $1 + $2 WHERE run IS NULL AND task IS NOT NULL AND expires_at <= $1
                    AND EXISTS (SELECT 1 FROM runs JOIN lane_holders ON lane_holders.session = requester WHERE runs.id = task)",
@@ -52,6 +53,7 @@ impl Store {
     }
 }
 
+/// Stores a system event and, unless it is deferred, admits a wake for it.
 pub(super) fn queue(tx: &Tx, event: &NewEvent) -> Result<()> {
     let NewEvent { text, source, input, deferred, wake, task } = event;
     task.iter().try_for_each(|task| delegation::set_handover(tx, task, Handover::Queued))?;
@@ -75,10 +77,11 @@ pub(super) fn queue(tx: &Tx, event: &NewEvent) -> Result<()> {
     if *deferred { Ok(()) } else { runs::admit(tx, &NewRun::wake(wake.clone(), tx.now)).map(drop) }
 }
 
-/// Gives a turn that is starting its events. A heartbeat also ends the wait of those that it cannot take itself.
+/// Assigns waiting events to a turn that is starting, and returns them. A heartbeat also ends the deferral of all its
+/// agent's events, and admits wakes for those that it cannot take itself.
 pub(super) fn take(tx: &Tx, run: &OpenRun, ready_by: Moment) -> Result<Vec<Event>> {
-    let heartbeat_of = run.plan.turn().filter(|turn| turn.is_checklist()).map(|turn| &turn.agent);
-    if let Some(agent) = heartbeat_of {
+    let heartbeat_agent = run.plan.turn().filter(|turn| turn.is_checklist()).map(|turn| &turn.agent);
+    if let Some(agent) = heartbeat_agent {
         tx.execute("UPDATE events SET deferred = FALSE WHERE run IS NULL AND agent = $1 AND deferred", &[agent])?;
     }
     if let Some(key) = run.plan.event_key() {
@@ -89,10 +92,11 @@ pub(super) fn take(tx: &Tx, run: &OpenRun, ready_by: Moment) -> Result<Vec<Event
             &[&run.id, &key, &MOST_IN_A_TURN, &ready_by],
         )?;
     }
-    heartbeat_of.map_or(Ok(()), |agent| wake(tx, agent))?;
+    heartbeat_agent.map_or(Ok(()), |agent| wake(tx, agent))?;
     taken_by(tx, &run.id)
 }
 
+/// Admits one wake for each event key under which the agent has waiting events that are not deferred.
 pub(super) fn wake(tx: &Tx, agent: &str) -> Result<()> {
     let first_of_each_key = tx.all(
         "SELECT wake, (SELECT min(not_before) FROM events WHERE run IS NULL AND agent = $1 AND NOT deferred
@@ -113,6 +117,7 @@ pub(super) fn taken_by(tx: &Tx, run: &RunId) -> Result<Vec<Event>> {
     tx.all("SELECT * FROM events WHERE run = $1 ORDER BY seq", &[run], read)
 }
 
+/// Requeues an event whose turn has failed. Another turn can take it after `wait`.
 pub(super) fn give_back(tx: &Tx, seq: i64, wait: Span) -> Result<()> {
     tx.hint(Worker::Sweeper);
     tx.fenced(
@@ -121,7 +126,7 @@ pub(super) fn give_back(tx: &Tx, seq: i64, wait: Span) -> Result<()> {
     )
 }
 
-/// Gives the owner the text of events that the agent will not deal with.
+/// Deletes events that the agent will not handle, and sends their text to the owner.
 pub(super) fn hand_over(tx: &Tx, events: &[Event], why: &str) -> Result<()> {
     events.iter().try_for_each(|event| delete(tx, event.seq, false))?;
     event::hand_over(events, why).map_or(Ok(()), |notice| notices::send(tx, &notice))
@@ -131,6 +136,8 @@ pub(super) fn untaken(tx: &Tx) -> Result<Vec<Event>> {
     tx.all("SELECT * FROM events WHERE run IS NULL ORDER BY seq", &[], read)
 }
 
+/// Deletes an event. If it carried a task's result, that result is marked as taken or blocked. If it came from a job,
+/// that job's backlog advances.
 pub(super) fn delete(tx: &Tx, seq: i64, is_consumed: bool) -> Result<()> {
     let handover = if is_consumed { Handover::Taken } else { Handover::Blocked };
     tx.execute(

@@ -1,6 +1,7 @@
-//! Which gateways there are, and who sees to what a dead one has left.
+//! Tracks which gateways exist, and which of them recovers the work of a dead one.
 //!
-//! A gateway is live until it has an heir. The heir recovers its runs, sends and watches, and then deletes its row.
+//! A gateway is live until it has a successor (the column `heir`). The successor recovers its runs, sends and watches,
+//! and then deletes its row.
 
 use std::sync::Arc;
 
@@ -23,48 +24,54 @@ use crate::{
     },
 };
 
+/// How long a test message that `doctor` sends without a gateway may stay in `sending` before it is recovered.
 const LONGEST_TRIAL: Span = Span::minutes(2);
 
-/// Whose work a gateway looks at, to recover it.
+/// Selects whose abandoned work a gateway recovers.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Leavings {
-    /// Of the gateways whose heir it is.
+    /// The work of the dead gateways whose successor this gateway is.
     Inherited,
-    /// Of no gateway that is known, and its own that it has let go.
+    /// Work whose owner is not a known gateway, and work that this gateway has let go of itself.
     Stray,
-    /// For one that holds the lock on a state folder with SQLite in it.
+    /// All work. This is only for a process that holds the lock on a state folder with a SQLite database.
     All,
 }
 
+/// The outcome of an attempt to join the cluster.
 pub enum Joined {
-    /// Slots have been admitted since then, by this gateway or by its peers.
+    /// The gateway has joined. It or its peers have been admitting slots since this time.
     Since(Moment),
-    /// Its name is in use, on another host or in another state folder.
+    /// The gateway was refused, because this peer uses its name on another host or in another state folder.
     Taken(Peer),
 }
 
 impl Store {
-    /// Under a new id, which has yet to join.
+    /// Begins a new incarnation with a new id, which then has to join.
     pub fn begin_term(&self) {
         let last = self.terms.send_replace(Term::new());
-        // Without a lease, nothing that it has asked for can have become unsafe.
+        // An incarnation that never held a lease is not cancelled, because its requests cannot have become unsafe.
         if last.held_until.is_some() {
             last.ended.cancel();
         }
     }
 
-    /// The lock on the state folder proves that its earlier gateways are dead, whatever their leases say.
-    pub async fn join(&self, joiner: Joiner, crash_loop: CrashLoop) -> Result<Joined> {
-        let (lease, asked) = (joiner.lease, clock::uptime());
-        let joined = self.write("join", move |tx: &Tx| join(tx, &joiner, crash_loop)).await?;
+    /// Registers this gateway, and makes it the successor of the earlier gateways of its state folder. The lock on that
+    /// folder proves that they are dead, whatever their leases say.
+    pub async fn join(&self, request: Joiner, crash_loop: CrashLoop) -> Result<Joined> {
+        let lease = request.lease;
+        let requested_at = clock::uptime();
+        let joined = self.write("join", move |tx: &Tx| join(tx, &request, crash_loop)).await?;
         if self.is_shared() && matches!(joined, Joined::Since(_)) {
-            self.terms.send_modify(|term| term.held_until = Some(asked + peer::acts_for(lease)));
+            self.terms.send_modify(|term| term.held_until = Some(requested_at + peer::acts_for(lease)));
         }
         Ok(joined)
     }
 
+    /// Extends this gateway's lease. Ends the incarnation if the gateway has stopped or already has a successor.
     pub async fn renew_lease(&self, lease: Span) -> Result<()> {
-        let (Term { id, ended, .. }, asked) = (self.term(), clock::uptime());
+        let Term { id, ended, .. } = self.term();
+        let requested_at = clock::uptime();
         let renew = move |tx: &Tx| {
             let until = tx.driver.lease_clock()?.map(|now| now + lease);
             let renew = "UPDATE gateways SET lease_until = $2 WHERE id = $1 AND heir IS NULL AND state <> 'stopped'";
@@ -73,7 +80,8 @@ impl Store {
         let renewed = self.submit(&self.aside, "renew_lease", Arc::new(renew)).await;
         match &renewed {
             Ok(()) => self.terms.send_modify(|term| {
-                term.held_until = if term.id == id { Some(asked + peer::acts_for(lease)) } else { term.held_until };
+                term.held_until =
+                    if term.id == id { Some(requested_at + peer::acts_for(lease)) } else { term.held_until };
             }),
             Err(StoreError::Fenced) => ended.cancel(),
             Err(StoreError::Unavailable(fault)) => self.note_trouble(fault.clone()),
@@ -90,8 +98,8 @@ impl Store {
         .await
     }
 
-    /// Becomes the heir of each peer that has stopped, or whose lease has run out. Returns whether there is
-    /// anything to recover, which may also be a send that `doctor` began with no gateway, and never settled.
+    /// Makes this gateway the successor of each peer that has stopped or whose lease has expired. Returns whether there
+    /// is anything to recover. That includes a send that `doctor` began without a gateway and never finished.
     pub async fn inherit(&self) -> Result<bool> {
         self.write("inherit", |tx: &Tx| {
             inherit_from_the_dead(tx, tx.driver.lease_clock()?)?;
@@ -103,7 +111,8 @@ impl Store {
         .await
     }
 
-    /// Once all that they left has been recovered. Their duties are free from then on.
+    /// Deletes the gateways whose successor this one is, which frees their assignments. Call this only after all their
+    /// work has been recovered.
     pub async fn bury(&self) -> Result<()> {
         self.write("bury", |tx: &Tx| {
             [Worker::Listeners, Worker::Watchers].into_iter().for_each(|worker| tx.hint(worker));
@@ -113,9 +122,9 @@ impl Store {
     }
 }
 
-fn join(tx: &Tx, joiner: &Joiner, crash_loop: CrashLoop) -> Result<Joined> {
-    let (Joiner { name, host, seat, pid, folder, started_at, admits_from, lease }, now) =
-        (joiner, tx.driver.lease_clock()?);
+fn join(tx: &Tx, request: &Joiner, crash_loop: CrashLoop) -> Result<Joined> {
+    let Joiner { name, host, seat, pid, folder, started_at, admits_from, lease } = request;
+    let now = tx.driver.lease_clock()?;
     if tx.driver.is_shared() {
         // A newer gateway may have migrated the database while this one was without a lease.
         postgres::format::require_current_in(tx)?;
@@ -125,16 +134,16 @@ fn join(tx: &Tx, joiner: &Joiner, crash_loop: CrashLoop) -> Result<Joined> {
     let earlier = tx.all(earlier, &[seat, &now.is_none(), pid, started_at], |row| {
         Ok((row.get::<GatewayId>("id")?, row.get::<bool>("has_crashed")?))
     })?;
-    let is_a_rival =
+    let is_rival =
         |peer: &Peer| peer.name == *name && peer.lease_until > now && earlier.iter().all(|(id, _)| *id != peer.id);
-    if let Some(rival) = peers(tx)?.into_iter().find(is_a_rival) {
+    if let Some(rival) = peers(tx)?.into_iter().find(is_rival) {
         return Ok(Joined::Taken(rival));
     }
     earlier.iter().try_for_each(|(id, _)| succeed(tx, id))?;
     inherit_from_the_dead(tx, now)?;
     if earlier.iter().any(|&(_, has_crashed)| has_crashed) {
         boots::note_unclean(tx, Some(name).filter(|_| tx.driver.is_shared()), crash_loop)?;
-        // Any write reports a longer gap.
+        // Only a shorter gap is reported here, because every write checks for a longer one.
         let is_reported_here =
             |seen: &Moment| (REPORTED_AFTER_A_CRASH..ALWAYS_REPORTED_AFTER).contains(&(tx.now - *seen));
         Setting::Clock.get(tx)?.filter(is_reported_here).map_or(Ok(()), |seen| downtime::report(tx, seen))?;
@@ -159,14 +168,16 @@ fn join(tx: &Tx, joiner: &Joiner, crash_loop: CrashLoop) -> Result<Joined> {
     )?;
     tx.announce(Change::Gateway);
     effects::apply(tx, [&peer::is_back(name)])?;
-    // A process boots only on a good config. Its later terms say nothing of the file.
+    // A process boots only with a valid config, so its first incarnation clears the config error. Later incarnations
+    // prove nothing about the file.
     if admits_from == started_at {
         troubles::note_config_error(tx, None)?;
     }
     Ok(Joined::Since(since))
 }
 
-/// A row that is locked is in the middle of being renewed.
+/// Makes this gateway the successor of each stopped or expired peer. A locked row is skipped, because its lease is
+/// being renewed.
 fn inherit_from_the_dead(tx: &Tx, now: Option<Moment>) -> Result<()> {
     let dead = "SELECT * FROM gateways WHERE heir IS NULL AND id <> $1 AND (state = 'stopped' OR lease_until < $2)
                 FOR UPDATE SKIP LOCKED";
@@ -180,13 +191,13 @@ fn inherit_from_the_dead(tx: &Tx, now: Option<Moment>) -> Result<()> {
     Ok(())
 }
 
-/// Also to those whose heir it was.
+/// Makes this gateway the successor of `dead`, and of the gateways that `dead` was still recovering.
 fn succeed(tx: &Tx, dead: &GatewayId) -> Result<()> {
     tx.announce(Change::Gateway);
     tx.fenced("UPDATE gateways SET heir = $2 WHERE id = $1 OR heir = $1", &[dead, &tx.gateway])
 }
 
-/// By name.
+/// Returns the live gateways, ordered by name.
 pub(super) fn peers(tx: &Tx) -> Result<Vec<Peer>> {
     tx.all("SELECT * FROM live_gateways ORDER BY name", &[], read)
 }
@@ -195,21 +206,21 @@ pub(super) fn is_live(tx: &Tx, id: &GatewayId) -> Result<bool> {
     Ok(tx.scalar::<i64>("SELECT 1 FROM live_gateways WHERE id = $1", &[id])?.is_some())
 }
 
-/// Whether this one is draining, and another is there to take new work.
+/// Returns whether this gateway is draining and another one is ready to take new work.
 pub(super) fn is_relieved(tx: &Tx) -> Result<bool> {
     let relief = "SELECT 1 FROM live_gateways WHERE state = 'ready'
                     AND EXISTS (SELECT 1 FROM gateways WHERE id = $1 AND state = 'draining')";
     Ok(tx.driver.is_shared() && tx.scalar::<i64>(relief, &[&tx.gateway])?.is_some())
 }
 
-/// The owners whose work is not among those leavings.
-pub(super) fn spared(tx: &Tx, leavings: Leavings) -> Result<Vec<GatewayId>> {
-    let heir = match leavings {
+/// Returns the gateways whose work is outside `scope`, and so must not be recovered.
+pub(super) fn spared(tx: &Tx, scope: Leavings) -> Result<Vec<GatewayId>> {
+    let successor = match scope {
         Leavings::All => return Ok(Vec::new()),
         Leavings::Inherited => Some(&tx.gateway),
         Leavings::Stray => None,
     };
-    tx.column("SELECT id FROM gateways WHERE heir IS NULL OR heir <> coalesce($1, '')", &[&heir])
+    tx.column("SELECT id FROM gateways WHERE heir IS NULL OR heir <> coalesce($1, '')", &[&successor])
 }
 
 fn read(row: &Row) -> Result<Peer> {
@@ -227,7 +238,7 @@ fn read(row: &Row) -> Result<Peer> {
     })
 }
 
-/// The name of any that holds a lease.
+/// Returns the name of any one gateway that holds an unexpired lease.
 pub(super) fn any_running(tx: &Tx) -> Result<Option<String>> {
     tx.scalar("SELECT name FROM live_gateways WHERE lease_until > $1", &[&tx.driver.lease_clock()?])
 }

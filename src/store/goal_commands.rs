@@ -1,4 +1,4 @@
-//! `/goal`.
+//! Executes the `/goal` chat commands.
 
 use super::{GoalView, Result, StoreError, goal_views, goals, tx::Tx};
 use crate::domain::{
@@ -15,6 +15,7 @@ const NONE_HERE: &str = "There is no goal here. `/goal OBJECTIVE` sets one.";
 const USAGE: &str = "The commands are `/goal`, `/goal pause`, `/goal resume`, `/goal extend` and `/goal clear`. \
     If that was an objective, write `/goal set OBJECTIVE`.";
 
+/// The context of a chat command: who gave it, and in which session.
 pub(super) struct Asked<'a> {
     pub tx: &'a Tx<'a>,
     pub session: &'a SessionKey,
@@ -23,7 +24,8 @@ pub(super) struct Asked<'a> {
 }
 
 impl Asked<'_> {
-    /// Returns the reply. In a chat a refusal is one, and comes before anything is written.
+    /// Executes a `/goal` command and returns the reply. In a chat, a refusal becomes the reply instead of an error.
+    /// That is safe because a command is refused before it writes anything.
     pub fn obey(&self, command: &GoalCommand) -> Result<String> {
         match self.carry_out(command) {
             Err(StoreError::Refused(problem)) if self.by.chat.is_some() => {
@@ -35,12 +37,12 @@ impl Asked<'_> {
 
     fn carry_out(&self, command: &GoalCommand) -> Result<String> {
         let Self { tx, session, by, catalogue } = *self;
-        let (id, order) = match command {
+        let (id, action) = match command {
             GoalCommand::Set(objective) => {
                 let new =
                     NewGoal { objective: objective.clone(), asked_by: Some(by.name.clone()), ..NewGoal::default() };
-                let pursuit = new.in_chat(session, by.chat.as_ref(), catalogue, tx.now)?;
-                return goals::set(tx, &pursuit).map(|()| pursuit.goal.welcome());
+                let update = new.in_chat(session, by.chat.as_ref(), catalogue, tx.now)?;
+                return goals::set(tx, &update).map(|()| update.goal.welcome());
             }
             GoalCommand::Unclear => return Ok(USAGE.to_owned()),
             GoalCommand::Show(id) => (id, None),
@@ -54,21 +56,21 @@ impl Asked<'_> {
                 (id, Some(Order::Extend(catalogue.goals.fill(Amounts::default()).resolve(tx.now, &catalogue.zone)?)))
             }
         };
-        self.meant(id.as_ref())?.map_or_else(|| Ok(NONE_HERE.to_owned()), |id| self.order(&id, order))
+        self.meant(id.as_ref())?.map_or_else(|| Ok(NONE_HERE.to_owned()), |id| self.order(&id, action))
     }
 
-    /// Returns how the goal stands afterwards.
-    pub fn order(&self, id: &GoalId, order: Option<Order>) -> Result<String> {
+    /// Applies the action to the goal, if one is given, and returns a report of the goal's status afterwards.
+    pub fn order(&self, id: &GoalId, action: Option<Order>) -> Result<String> {
         let Self { tx, by, .. } = *self;
         if goals::set_aside_if_unreadable(tx, id)? {
             return Ok(format!("Goal {id} cannot be read, so it is given up. `/goal OBJECTIVE` sets a new one."));
         }
-        // The chat that has asked hears of the change by this reply, and not twice.
-        let hush = |pursuit: &mut Pursuit| {
-            let is_here = by.chat.is_some() && pursuit.goal.route == by.chat;
-            pursuit.effects.retain(|effect| !is_here || !matches!(effect, Effect::Notify(_)));
+        // The chat that gave the command learns of the change from the reply, so its notice is dropped.
+        let drop_own_notice = |update: &mut Pursuit| {
+            let is_here = by.chat.is_some() && update.goal.route == by.chat;
+            update.effects.retain(|effect| !is_here || !matches!(effect, Effect::Notify(_)));
         };
-        order.map_or(Ok(()), |order| goals::order_and(tx, id, &order, &by.name, hush))?;
+        action.map_or(Ok(()), |action| goals::order_and(tx, id, &action, &by.name, drop_own_notice))?;
         let GoalView { goal, execution } = goal_views::view(tx, goals::load(tx, id)?.0)?;
         Ok(match goal.status {
             GoalStatus::Active => format!("{} Now {}.\n{}", goal.news(), execution.describe(tx.now), goal.account()),
@@ -76,7 +78,8 @@ impl Asked<'_> {
         })
     }
 
-    /// The session's own goal comes first. The owner can also mean one that reports to this chat, or name another.
+    /// Returns the goal that a command refers to, if the speaker may control it. The session's own goal comes first.
+    /// The owner can also refer to a goal that reports to this chat, or name another one.
     fn meant(&self, named: Option<&GoalId>) -> Result<Option<GoalId>> {
         let Self { tx, session, by, catalogue } = *self;
         let found = tx.all(
@@ -90,9 +93,9 @@ impl Asked<'_> {
             let cause = format!("more than one goal reports here, such as {one} and {other}");
             return Err(Problem::conflict(cause).hint(format!("Name one, as in `/goal pause {one}`.")).into());
         }
-        let Some((id, is_its_own, _)) = found.into_iter().next() else { return Ok(None) };
+        let Some((id, is_own_goal, _)) = found.into_iter().next() else { return Ok(None) };
         if goals::set_aside_if_unreadable(tx, &id)? {
-            return Ok((is_its_own || by.is_owner).then_some(id));
+            return Ok((is_own_goal || by.is_owner).then_some(id));
         }
         Ok(by.has_a_say_in(&goals::load(tx, &id)?.0.goal, session, catalogue).then_some(id))
     }

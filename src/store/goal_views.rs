@@ -1,4 +1,4 @@
-//! Reading goals.
+//! Reads goals for display.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,9 @@ use crate::domain::{
     session::SessionKey,
 };
 
+/// Limits how many of a goal's latest attempts are listed.
 const ATTEMPTS_SHOWN: usize = 50;
+/// Limits how many goals are listed as needing a person.
 const MOST_STUCK: usize = 50;
 
 #[derive(Deserialize, JsonSchema)]
@@ -30,13 +32,13 @@ pub struct GoalView {
 pub struct GoalDetail {
     #[serde(flatten)]
     pub view: GoalView,
-    /// The agent's latest.
+    /// The agent's latest answer.
     pub answer: String,
     pub evidence: Vec<Evidence>,
 }
 
 impl GoalView {
-    /// The command that would let the goal go on, where a person holds it up.
+    /// Returns the command that would let the goal continue, if it is waiting for a person.
     pub fn cure(&self) -> Option<String> {
         match self.goal.status {
             GoalStatus::Exhausted => Some(self.goal.how_to_extend()),
@@ -46,6 +48,7 @@ impl GoalView {
 }
 
 impl Store {
+    /// Loads a goal together with its internal state.
     pub async fn pursuit(&self, id: GoalId) -> Result<Pursuit> {
         self.read(move |tx: &Tx| Ok(goals::load(tx, &id)?.0)).await
     }
@@ -56,19 +59,19 @@ impl Store {
 
     pub async fn goal(&self, id: GoalId) -> Result<GoalDetail> {
         self.read(move |tx: &Tx| {
-            let (pursuit, _) = goals::load(tx, &id)?;
-            let (answer, evidence) = (pursuit.course.answer.clone(), evidence::telling(tx, &pursuit.goal)?);
-            Ok(GoalDetail { view: view(tx, pursuit)?, answer, evidence })
+            let (update, _) = goals::load(tx, &id)?;
+            let (answer, evidence) = (update.course.answer.clone(), evidence::telling(tx, &update.goal)?);
+            Ok(GoalDetail { view: view(tx, update)?, answer, evidence })
         })
         .await
     }
 
-    /// Newest first.
+    /// Returns a page of the goals that match the filter, newest first.
     pub async fn goals(&self, filter: GoalFilter, paging: Paging) -> Result<Page<GoalView>> {
         self.read(move |tx: &Tx| list(tx, &filter, &paging)).await
     }
 
-    /// Newest first.
+    /// Returns a page of the goal's events, newest first.
     pub async fn goal_events(&self, id: GoalId, paging: Paging) -> Result<Page<GoalEvent>> {
         self.read(move |tx: &Tx| {
             goals::load(tx, &id)?;
@@ -86,7 +89,7 @@ impl Store {
         .await
     }
 
-    /// The latest, newest first.
+    /// Returns the latest attempts of the goal's runs, newest first.
     pub async fn goal_attempts(&self, id: GoalId) -> Result<Vec<GoalAttempt>> {
         self.read(move |tx: &Tx| {
             goals::load(tx, &id)?;
@@ -105,12 +108,14 @@ impl Store {
     }
 }
 
-/// One that cannot be read is left out here and below. The owner is told of it when it is next to be changed.
+/// Returns the session's open goal, unless it cannot be read. The owner is notified of an unreadable goal when
+/// something next tries to change it.
 pub(super) fn open_in(tx: &Tx, session: &SessionKey) -> Result<Option<Goal>> {
     let open = "SELECT goal FROM goals WHERE session = $1 AND status IN ('active', 'paused')";
     Ok(tx.first(open, &[session], |row| Ok(row.json("goal").ok()))?.flatten())
 }
 
+/// Returns a page of the goals that match the filter, newest first. Unreadable goals are left out.
 pub(super) fn list(tx: &Tx, GoalFilter { status, session }: &GoalFilter, paging: &Paging) -> Result<Page<GoalView>> {
     let sql = match (status, session) {
         (_, Some(_)) => {
@@ -121,22 +126,23 @@ pub(super) fn list(tx: &Tx, GoalFilter { status, session }: &GoalFilter, paging:
     };
     let Page { items, next } =
         paging.fill(tx, sql, &[&paging.before_seq()?, &paging.rows(), status, session], |row| {
-            let item = goals::read(tx, row).ok().map(|pursuit| view(tx, pursuit)).transpose()?;
+            let item = goals::read(tx, row).ok().map(|update| view(tx, update)).transpose()?;
             Item::by_seq(row, row.get::<String>("goal")?.len(), item)
         })?;
     Ok(Page { items: items.into_iter().flatten().collect(), next })
 }
 
+/// Returns the goals that need a person's attention, oldest first. Unreadable goals are left out.
 pub(super) fn stuck(tx: &Tx) -> Result<Vec<GoalView>> {
-    // A person who has set the next goal in a session has done with the one that was exhausted there.
+    // An exhausted goal is left out once its session has a newer goal, because the person has moved on.
     let unfinished = "SELECT * FROM goals WHERE status IN ('active', 'paused', 'exhausted') AND NOT EXISTS
                           (SELECT 1 FROM goals AS next WHERE goals.status = 'exhausted' AND next.session = goals.session
                                                          AND next.seq > goals.seq)
                       ORDER BY seq";
     let stuck = tx.all(unfinished, &[], |row| Ok(goals::read(tx, row).ok().filter(Pursuit::needs_a_person)))?;
-    stuck.into_iter().flatten().take(MOST_STUCK).map(|pursuit| view(tx, pursuit)).collect()
+    stuck.into_iter().flatten().take(MOST_STUCK).map(|update| view(tx, update)).collect()
 }
 
-pub(super) fn view(tx: &Tx, pursuit: Pursuit) -> Result<GoalView> {
-    Ok(GoalView { execution: pursuit.execution(&goal_runs::facts(tx, &pursuit)?), goal: pursuit.goal })
+pub(super) fn view(tx: &Tx, update: Pursuit) -> Result<GoalView> {
+    Ok(GoalView { execution: update.execution(&goal_runs::facts(tx, &update)?), goal: update.goal })
 }

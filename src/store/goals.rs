@@ -1,4 +1,4 @@
-//! Changing goals. Every change reads the goal in its own transaction, so none can undo another.
+//! Changes goals. Every change reads the goal in the transaction that writes it, so no change can overwrite another.
 
 use super::{
     Result, Store, StoreError, agreement, effects, goal_runs, notices,
@@ -20,15 +20,15 @@ use crate::{
 };
 
 impl Store {
-    pub async fn set_goal(&self, pursuit: Pursuit) -> Result<()> {
-        self.write("set_goal", move |tx: &Tx| set(tx, &pursuit)).await
+    pub async fn set_goal(&self, update: Pursuit) -> Result<()> {
+        self.write("set_goal", move |tx: &Tx| set(tx, &update)).await
     }
 
-    pub async fn order_goal(&self, id: GoalId, order: Order, by: String) -> Result<()> {
-        self.write("order_goal", move |tx: &Tx| self::order(tx, &id, &order, &by)).await
+    pub async fn order_goal(&self, id: GoalId, action: Order, by: String) -> Result<()> {
+        self.write("order_goal", move |tx: &Tx| self::order(tx, &id, &action, &by)).await
     }
 
-    /// Ends those whose deadline has come, and returns the next deadline.
+    /// Ends the goals whose deadline has passed, and returns the next deadline.
     pub async fn expire_goals(&self) -> Result<Option<Moment>> {
         self.write("expire_goals", |tx: &Tx| {
             for id in tx.column("SELECT id FROM goals WHERE deadline <= $1", &[&tx.now])? {
@@ -40,65 +40,68 @@ impl Store {
     }
 }
 
-pub(super) fn set(tx: &Tx, pursuit: &Pursuit) -> Result<()> {
-    let Goal { id, session, route, status, workspace, .. } = &pursuit.goal;
+/// Stores a new goal and admits its first runs. A goal with a workspace is pinned to this gateway.
+pub(super) fn set(tx: &Tx, update: &Pursuit) -> Result<()> {
+    let Goal { id, session, route, status, workspace, .. } = &update.goal;
     let pin = agreement::own_name(tx)?.filter(|_| workspace.is_some());
-    refuse_a_second(tx, &pursuit.goal)?;
+    refuse_a_second(tx, &update.goal)?;
     tx.fenced(
         "INSERT INTO goals (id, session, route, status, pin, revision, goal, course) VALUES ($1, $2, $3, $4, $5, 0, '', '')",
         &[id, session, route, status, &pin],
     )?;
-    save(tx, pursuit, 0)?;
+    save(tx, update, 0)?;
     steer(tx, id)
 }
 
-pub(super) fn order(tx: &Tx, id: &GoalId, order: &Order, by: &str) -> Result<()> {
-    order_and(tx, id, order, by, |_| ())
+pub(super) fn order(tx: &Tx, id: &GoalId, action: &Order, by: &str) -> Result<()> {
+    order_and(tx, id, action, by, |_| ())
 }
 
-/// `adjust` has the last word on the change, before it is stored.
+/// Applies an action to a goal and then steers it. `adjust` can alter the update just before it is stored.
 pub(super) fn order_and(
     tx: &Tx,
     id: &GoalId,
-    order: &Order,
+    action: &Order,
     by: &str,
     adjust: impl FnOnce(&mut Pursuit),
 ) -> Result<()> {
-    let (mut pursuit, revision) = load(tx, id)?;
-    let in_doubt = goal_runs::in_doubt(tx, &pursuit.goal)?;
-    pursuit.obey(order, by, in_doubt.as_ref().map(|(run, _)| run))?;
-    refuse_a_second(tx, &pursuit.goal)?;
-    adjust(&mut pursuit);
-    save(tx, &pursuit, revision)?;
+    let (mut update, revision) = load(tx, id)?;
+    let uncertain_run = goal_runs::in_doubt(tx, &update.goal)?;
+    update.obey(action, by, uncertain_run.as_ref().map(|(run, _)| run))?;
+    refuse_a_second(tx, &update.goal)?;
+    adjust(&mut update);
+    save(tx, &update, revision)?;
     steer(tx, id)
 }
 
-/// Gives the goal the runs that it should have now.
+/// Admits and cancels runs so that the goal has exactly the runs that it needs now.
 pub(super) fn steer(tx: &Tx, id: &GoalId) -> Result<()> {
-    change(tx, id, |pursuit| goal_runs::facts(tx, pursuit).map(|facts| pursuit.steer(&facts)))
+    change(tx, id, |update| goal_runs::facts(tx, update).map(|facts| update.steer(&facts)))
 }
 
-/// At boot too, which is when a goal in a restored backup finds its runs lost.
-pub(super) fn follow_config(tx: &Tx, catalogue: &Catalogue) -> Result<()> {
+/// Applies the config to every unfinished goal and steers it. This also runs at boot, which is when a goal in a
+/// restored backup finds that its runs are lost.
+pub(super) fn follow_config(tx: &Tx, catalog: &Catalogue) -> Result<()> {
     for id in tx.column("SELECT id FROM goals WHERE status IN ('active', 'paused', 'exhausted')", &[])? {
-        change(tx, &id, |pursuit| goal_runs::open(tx, &id).map(|runs| pursuit.follow_config(catalogue, &runs)))?;
+        change(tx, &id, |update| goal_runs::open(tx, &id).map(|runs| update.follow_config(catalog, &runs)))?;
         steer(tx, &id)?;
     }
     Ok(())
 }
 
-/// For a change that nobody waits for. A goal that is gone or damaged must not fail the transaction around it.
+/// Loads, changes and saves a goal as a side effect of other work. A missing goal is ignored and an unreadable one is
+/// marked as such, because neither may fail the surrounding transaction.
 pub(super) fn change(tx: &Tx, id: &GoalId, change: impl FnOnce(&mut Pursuit) -> Result<()>) -> Result<()> {
-    let (mut pursuit, revision) = match load(tx, id) {
+    let (mut update, revision) = match load(tx, id) {
         Err(StoreError::Refused(_)) => return Ok(()),
         Err(StoreError::Broken(cause)) => return set_aside(tx, id, &cause),
         loaded => loaded?,
     };
-    change(&mut pursuit)?;
-    save(tx, &pursuit, revision)
+    change(&mut update)?;
+    save(tx, &update, revision)
 }
 
-/// Returns whether it cannot be read. If so it is given up, and leaves its session free for another.
+/// Returns whether the goal is unreadable. If it is, it is given up, which frees its session for another goal.
 pub(super) fn set_aside_if_unreadable(tx: &Tx, id: &GoalId) -> Result<bool> {
     match load(tx, id) {
         Err(StoreError::Broken(cause)) => set_aside(tx, id, &cause).map(|()| true),
@@ -110,7 +113,7 @@ pub(super) fn open_in(tx: &Tx, session: &SessionKey) -> Result<Option<GoalId>> {
     tx.scalar("SELECT id FROM goals WHERE session = $1 AND status IN ('active', 'paused')", &[session])
 }
 
-/// With its revision.
+/// Returns the goal and its revision.
 pub(super) fn load(tx: &Tx, id: &GoalId) -> Result<(Pursuit, i64)> {
     let found =
         tx.first("SELECT * FROM goals WHERE id = $1", &[id], |row| Ok((read(tx, row)?, row.get("revision")?)))?;
@@ -121,6 +124,7 @@ pub(super) fn read(tx: &Tx, row: &Row) -> Result<Pursuit> {
     Ok(Pursuit::new(row.json("goal")?, row.json("course")?, tx.now))
 }
 
+/// Fails if this goal is open and its session already has another open goal.
 fn refuse_a_second(tx: &Tx, Goal { id, session, status, .. }: &Goal) -> Result<()> {
     let Some(first) = open_in(tx, session)?.filter(|first| first != id && status.is_open()) else { return Ok(()) };
     if set_aside_if_unreadable(tx, &first)? {
@@ -130,6 +134,7 @@ fn refuse_a_second(tx: &Tx, Goal { id, session, status, .. }: &Goal) -> Result<(
     Err(Problem::conflict(cause).hint(format!("`/goal clear` or `tend goals abandon {first}` ends it.")).into())
 }
 
+/// Stores the goal and its new events, and applies the update's effects.
 fn save(tx: &Tx, Pursuit { goal, course, log, effects, .. }: &Pursuit, revision: i64) -> Result<()> {
     let (id, is_open) = (&goal.id, goal.status.is_open());
     let deadline = goal.budget.until.filter(|_| is_open);
@@ -151,10 +156,11 @@ fn save(tx: &Tx, Pursuit { goal, course, log, effects, .. }: &Pursuit, revision:
     if deadline.is_some() && !log.is_empty() {
         tx.hint(Worker::Sweeper);
     }
-    // Last, as the end of a run among these changes the goal again.
+    // The effects come last, because one of them may end a run, which changes the goal again.
     effects::apply(tx, effects)
 }
 
+/// Marks a goal as unreadable, notifies the owner, and cancels the goal's open runs.
 fn set_aside(tx: &Tx, id: &GoalId, cause: &str) -> Result<()> {
     let mark = "UPDATE goals SET status = 'unreadable', deadline = NULL, awaited = NULL, ended_at = $2
                 WHERE id = $1 AND status <> 'unreadable'";

@@ -1,4 +1,4 @@
-//! Commits waiting transactions as a group. One that fails takes no other with it.
+//! Commits the waiting transactions as one group. A transaction that fails does not make the others fail.
 
 mod faults;
 
@@ -13,22 +13,27 @@ use super::{
 };
 use crate::{bus::Bus, domain::gateway::panic, probe};
 
+/// A queued transaction, with its result type erased.
 pub trait Transaction: Send {
+    /// Returns the transaction's name, which crash tests use.
     fn event(&self) -> &'static str;
-    /// That in which it was asked for.
+    /// Returns the incarnation in which the transaction was submitted.
     fn term(&self) -> &Term;
+    /// Runs the body and keeps its outcome for `answer`. It may be called more than once.
     fn run(&mut self, tx: &Tx) -> Result<()>;
+    /// Sends the caller the body's outcome, or the error if the commit failed.
     fn answer(self: Box<Self>, commit: Result<()>);
 }
 
+/// Runs transactions on one connection.
 pub struct Committer {
     pub driver: Box<dyn Driver>,
     pub faults: Arc<Faults>,
     pub bus: Bus,
 }
 
-/// A savepoint copies each page that is changed, or costs two round trips. So a group gets them only on a second try,
-/// once one of its transactions has failed.
+/// Whether each transaction in a group gets a savepoint. A savepoint copies every changed page in SQLite and costs two
+/// round trips in PostgreSQL, so a group uses them only on a second try, after one of its transactions has failed.
 #[derive(Clone, Copy, PartialEq)]
 enum Savepoints {
     None,
@@ -36,25 +41,27 @@ enum Savepoints {
 }
 
 impl Committer {
-    /// For any access but a write.
+    /// Runs the transactions one at a time. `access` must not be `Access::Write`.
     pub fn run(&self, access: Access, transactions: Vec<Box<dyn Transaction>>) {
         for mut transaction in transactions {
             let begun = panic::catch(|| {
                 let Begun { now, .. } = self.driver.begin(access)?;
-                // It keeps its own outcome for its caller.
+                // The result can be dropped, because the transaction keeps its outcome for its caller.
                 drop(transaction.run(&Tx::new(&*self.driver, now, transaction.term().id.clone())));
                 Ok(())
             });
             self.driver.roll_back();
-            // Reads go on from a deleted file, so that `status` can say that it is deleted.
+            // Reads continue from a deleted file, so that `status` can report that it is deleted.
             self.faults.check_files().ok();
             self.faults.check_wal(&*self.driver);
             transaction.answer(begun.unwrap_or_else(|bug| Err(StoreError::Broken(bug.to_string()))));
         }
     }
 
+    /// Commits a group of writes, and then answers each caller.
     pub fn write(&self, mut group: Vec<Box<dyn Transaction>>) {
-        // A transaction catches its own panic. This is for one around it, which may have come after the commit.
+        // Each transaction catches its own panics. This catches a panic in the surrounding code, which may have
+        // happened after the commit, so the outcome is unknown.
         let committed =
             panic::catch(|| self.faults.check_files().and_then(|()| self.commit(&mut group, Savepoints::None)));
         let committed = committed.unwrap_or_else(|bug| Err(StoreError::InDoubt(bug.to_string())));
@@ -68,30 +75,30 @@ impl Committer {
         group.into_iter().for_each(|transaction| transaction.answer(committed.clone().map(drop)));
     }
 
-    /// Returns whether anything was stored.
+    /// Runs and commits the group. Returns whether any of its transactions changed a row.
     fn commit(&self, group: &mut [Box<dyn Transaction>], savepoints: Savepoints) -> Result<bool> {
         let driver = &*self.driver;
-        // A group has one time, so no step of the clock passes unnoticed between two of its writes.
+        // The whole group uses one timestamp, so no clock step can go unnoticed between two of its writes.
         let Begun { now, live } = driver.begin(Access::Write)?;
-        let around = Tx::at(driver, now);
-        let seen = clock_steps::notice_step(&around)?;
+        let group_tx = Tx::at(driver, now);
+        let last_write = clock_steps::notice_step(&group_tx)?;
 
-        let (mut news, mut events) = (News::default(), Vec::new());
-        let mark = |sql| if savepoints == Savepoints::Each { driver.execute(sql, &[]) } else { Ok(false) };
+        let (mut notifications, mut events) = (News::default(), Vec::new());
+        let savepoint = |sql| if savepoints == Savepoints::Each { driver.execute(sql, &[]) } else { Ok(false) };
         for transaction in &mut *group {
             let Term { id, held_until, ended } = transaction.term();
-            // This is the fence of a gateway that its peers have given up, whatever its own clock says.
+            // This fences off a gateway that its peers have declared dead, whatever its own clock says.
             if held_until.is_some() && live.as_ref().is_some_and(|live| !live.contains(id)) {
                 ended.cancel();
             }
             if ended.is_cancelled() {
                 continue;
             }
-            mark("SAVEPOINT one")?;
+            savepoint("SAVEPOINT one")?;
             let (tx, changes_before) = (Tx::new(driver, now, id.clone()), driver.changes());
             match transaction.run(&tx) {
                 Ok(()) => {
-                    news.extend(tx.into_news());
+                    notifications.extend(tx.into_news());
                     events.extend((driver.changes() > changes_before).then_some(transaction.event()));
                 }
                 Err(error @ StoreError::Unavailable(_)) => return Err(error),
@@ -99,18 +106,18 @@ impl Committer {
                     driver.roll_back();
                     return self.commit(group, Savepoints::Each);
                 }
-                Err(_) => drop(mark("ROLLBACK TO one")?),
+                Err(_) => drop(savepoint("ROLLBACK TO one")?),
             }
-            mark("RELEASE one")?;
+            savepoint("RELEASE one")?;
         }
-        clock_steps::note_time(&around, seen, !events.is_empty())?;
+        clock_steps::note_time(&group_tx, last_write, !events.is_empty())?;
 
-        let mut all_news = around.into_news();
-        all_news.extend(news);
+        let mut all_notifications = group_tx.into_news();
+        all_notifications.extend(notifications);
         events.iter().for_each(|event| probe::crash_point("before", event));
-        driver.commit(&all_news)?;
+        driver.commit(&all_notifications)?;
         events.iter().for_each(|event| probe::crash_point("after", event));
-        all_news.publish(&self.bus);
+        all_notifications.publish(&self.bus);
         Ok(!events.is_empty())
     }
 }
