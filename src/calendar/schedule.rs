@@ -2,8 +2,6 @@
 
 use std::iter::successors;
 
-use chrono::TimeDelta;
-
 use super::{ActiveHours, Cron, Moment, Span, Zone};
 
 /// Limits the search for a slot inside the active hours. They open once a day, so this covers more than a year.
@@ -116,7 +114,8 @@ impl Schedule {
 
     fn grid_slot(&self, anchor: Moment, interval: Span, index: i64) -> Moment {
         if self.keeps_wall_clock(interval) {
-            self.zone.resolve(self.zone.wall_clock(anchor) + TimeDelta::milliseconds((interval * index).millis()))
+            self.zone
+                .resolve(self.zone.wall_clock(anchor) + chrono::TimeDelta::milliseconds((interval * index).millis()))
         } else {
             anchor + interval * index
         }

@@ -177,7 +177,7 @@ fn doubt_the_present(tx: &Tx) -> Result<Restored> {
         };
         effects::apply(
             tx,
-            runs::set_final_status(tx, &run, &uncertain)?.iter().filter(|effect| !is_its_own_notice(effect)),
+            runs::set_final_status(tx, &run, &uncertain)?.iter().filter(|effect| !is_run_notice(effect)),
         )?;
     }
     let jobs: Vec<_> = jobs::all_readable(tx)?.into_iter().filter(|job| job.removed_at.is_none()).collect();

@@ -351,7 +351,7 @@ pub(super) fn move_cursor(tx: &Tx, name: &str, next_at: Option<Moment>, last_due
 /// again.
 pub(super) fn disable(tx: &Tx, name: &str, why: Disabled, notice: &Notice) -> Result<()> {
     let can_fire_again = |old: &Job| old.next_at.is_some() || old.definition.intake.is_some() && old.is_on();
-    let Some(old) = readable(tx, name)?.filter(|old| old.disabled.is_none() && has_more_to_come(old)) else {
+    let Some(old) = readable(tx, name)?.filter(|old| old.disabled.is_none() && can_fire_again(old)) else {
         return Ok(());
     };
     update(tx, &old, &old.clone().disable(why))?;

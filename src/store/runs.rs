@@ -275,7 +275,7 @@ pub(super) fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &Ending) -> Resu
         Some(job) if may_be_reported && !run.once => replays::failed_events(tx, job)?.len(),
         _ => 0,
     };
-    Ok(conclude(run, &Ending { reason, ..ending.clone() }, &Latest { health, updates, failed_events, now: tx.now }))
+    Ok(conclude(run, &Ending { reason, ..run_end.clone() }, &Latest { health, updates, failed_events, now: tx.now }))
 }
 
 /// Cleans up after a turn that has ended: charges its unfinished model call, expires its pending approval requests, and
