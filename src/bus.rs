@@ -19,11 +19,10 @@ use crate::{
     calendar::Moment,
     clock,
     domain::{
-        approval::Verdict,
+        agent::approval::Verdict,
+        base::id::{ApprovalId, GoalId, MessageId, RunId},
         goal::GoalStatus,
-        id::{ApprovalId, GoalId, MessageId, RunId},
-        message::MessageStatus,
-        route::Route,
+        message::{outbox::MessageStatus, route::Route},
         run::Status,
     },
 };

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use crate::{
     calendar::{Cron, Moment, Span, Zone},
     channels::KINDS,
-    domain::{
+    domain::message::{
         route::{ChannelEntry, Routes},
         split::{Size, Text},
     },

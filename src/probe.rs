@@ -3,12 +3,31 @@
 //! them.
 
 #[cfg(debug_assertions)]
-pub use enabled::{
-    crash_point, database, extra_migration, half_file_settles, hang_at, landlock_abi, max_file_wait, panic_point,
-    socket_root, warp,
-};
+pub use self::enabled::crash_point;
+#[cfg(debug_assertions)]
+pub use self::enabled::database;
+#[cfg(debug_assertions)]
+pub use self::enabled::extra_migration;
+#[cfg(debug_assertions)]
+pub use self::enabled::half_file_settles;
+#[cfg(debug_assertions)]
+pub use self::enabled::hang_at;
+#[cfg(debug_assertions)]
+pub use self::enabled::landlock_abi;
+#[cfg(debug_assertions)]
+pub use self::enabled::max_file_wait;
+#[cfg(debug_assertions)]
+pub use self::enabled::panic_point;
+#[cfg(debug_assertions)]
+pub use self::enabled::socket_root;
+#[cfg(debug_assertions)]
+pub use self::enabled::warp;
 #[cfg(test)]
-pub use simulated::{World, enter, world};
+pub use self::simulated::World;
+#[cfg(test)]
+pub use self::simulated::enter;
+#[cfg(test)]
+pub use self::simulated::world;
 
 #[cfg(not(debug_assertions))]
 pub fn crash_point(_when: &str, _what: &str) {}
@@ -147,10 +166,12 @@ mod simulated {
     use crate::{
         calendar::Moment,
         domain::{
-            id::RunId,
-            journal::{Exit, StepResult},
-            sending::{self, SendOutcome},
-            turn::request::Message,
+            base::id::RunId,
+            message::sending::{self, SendOutcome},
+            run::{
+                journal::{Exit, StepResult},
+                turn::request::Message,
+            },
         },
     };
 

@@ -3,11 +3,13 @@
 use crate::{
     clock,
     domain::{
-        agent::repetition::{has_written_to, sent_messages, without_token},
-        ending::{Ending, Reason},
-        open_run::OpenRun,
-        plan::{Ask, Turn},
-        quiet,
+        agent::quiet,
+        run::{
+            end::{Ending, Reason},
+            open_run::OpenRun,
+            plan::{Ask, Turn},
+            turn::repetition::{has_written_to, sent_messages, without_token},
+        },
     },
     store::{Journal, Stop},
 };

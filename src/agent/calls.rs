@@ -1,28 +1,32 @@
 //! Makes model calls: picks the model, checks the budgets, and records the cost.
 
-use super::{AtWork, Means, requests::Prepared};
+use super::{Means, requests::Prepared, turn_context::AtWork};
 use crate::{
     bus::Progress,
     calendar::Day,
     clock,
     domain::{
-        agent::repetition::{MAX_SAME_FAILURES, stuck_call},
-        alerts,
-        budget::{self, Account, Payer},
-        conversation::{self, LAST_CALL_NOTE, Omission},
+        account::{self, Account},
+        agent::tool::EffectClass,
+        base::text::quoted,
+        budget::{limits::Payer, spend::Spend},
         effect::Effect,
-        ending::{Ending, Reason},
-        fallback::{self, Link},
         goal::Caller,
-        journal::{Action, Step, StepResult},
-        open_run::OpenRun,
-        outage,
-        parking::Wait,
-        plan::Turn,
-        spend::Spend,
-        text::quoted,
-        tool::EffectClass,
-        turn::request::Request,
+        job::alerts,
+        run::{
+            end::{Ending, Reason},
+            journal::{Action, Step, StepResult},
+            open_run::OpenRun,
+            outage,
+            parking::Wait,
+            plan::Turn,
+            turn::{
+                conversation::{self, LAST_CALL_NOTE, Omission},
+                fallback::{self, Link},
+                repetition::{MAX_SAME_FAILURES, stuck_call},
+                request::Request,
+            },
+        },
     },
     models,
     store::{Journal, Stop},
@@ -172,6 +176,6 @@ pub async fn begin(
     effects: Vec<Effect>,
 ) -> Result<(), Stop> {
     let Some(exceeded) = journal.begin_call(action, effect, account, estimate, effects).await? else { return Ok(()) };
-    let wait = Wait::Budget { until: budget::next_try(&journal.run, account.day_ends_at) };
+    let wait = Wait::Budget { until: account::next_try(&journal.run, account.day_ends_at) };
     Err(exceeded.ending(&journal.run, clock::now()).map_or(Stop::Parked(wait), Stop::Ended))
 }

@@ -1,21 +1,23 @@
 //! Summarises a session's older turns before a new turn begins. Each summary is a step of the new turn.
 
-use super::{AtWork, ModelCall, context::roomiest_model};
+use super::{ModelCall, prompt_context::roomiest_model, turn_context::AtWork};
 use crate::{
     clock,
     domain::{
-        agent::exposure::is_outside_text,
-        alerts,
-        conversation::{self, Entry},
+        base::untrusted::{EXPOSED_MARK, holds_outside_text},
         effect::Effect,
-        fallback::{self, Next},
-        journal::{Action, StepResult},
-        parking::Wait,
-        turn::{
-            history::MAX_HALVINGS,
-            request::{Preamble, Request},
+        job::alerts,
+        run::{
+            journal::{Action, StepResult},
+            parking::Wait,
+            turn::{
+                conversation::{self, Entry},
+                exposure::is_outside_text,
+                fallback::{self, Next},
+                history::MAX_HALVINGS,
+                request::{Preamble, Request},
+            },
         },
-        untrusted::{EXPOSED_MARK, holds_outside_text},
     },
     store::{Journal, Stop},
 };

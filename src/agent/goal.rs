@@ -2,10 +2,12 @@
 
 use crate::{
     domain::{
-        goal::{Awaited, Goal, Pursuit},
-        plan::Turn,
-        untrusted::{OWN_EVALUATION, as_untrusted},
-        window::clip,
+        base::{
+            text::clip,
+            untrusted::{OWN_EVALUATION, as_untrusted},
+        },
+        goal::{Goal, Pursuit},
+        run::{journal::Awaited, plan::Turn},
     },
     store::Journal,
 };

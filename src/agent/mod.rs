@@ -3,30 +3,32 @@
 //! The loop keeps no state of its own. It asks the journal what comes next, so a resumed turn is no special case.
 
 mod answer;
-mod at_work;
 mod calls;
 mod compaction;
-mod context;
 mod goal;
-mod opening;
 mod outside;
+pub mod prompt_context;
 mod requests;
 mod steering_files;
+pub mod turn_context;
+pub mod turn_prompt;
 
 use tokio_util::sync::CancellationToken;
 
-use self::at_work::AtWork;
-pub use self::{calls::ModelCall, context::preamble_for_a_trial, outside::relay_to_a_turn};
+use self::turn_context::AtWork;
+pub use self::{calls::ModelCall, outside::relay_to_a_turn, prompt_context::preamble_for_a_trial};
 use crate::{
     bus::Bus,
     config::Config,
     domain::{
-        conversation::{self, Next},
-        ending::Ending,
-        journal::Action,
-        parking::Wait,
-        plan::{Turn, WhenBusy},
-        tool::{EffectClass, Tool},
+        agent::tool::{EffectClass, Tool},
+        run::{
+            end::Ending,
+            journal::Action,
+            parking::Wait,
+            plan::{Turn, WhenBusy},
+            turn::conversation::{self, Next},
+        },
     },
     process::HaltSignal,
     store::{Journal, Stop},

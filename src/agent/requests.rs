@@ -2,20 +2,21 @@
 
 use std::collections::HashSet;
 
-use super::AtWork;
+use super::turn_context::AtWork;
 use crate::{
     domain::{
-        conversation::{self, Omission},
-        ending::{Ending, Reason},
-        fallback,
-        id::RunId,
-        journal::{Action, Step, StepResult},
-        text::digest,
-        turn::{
-            history::{History, Layout, Trim},
-            request::Request,
+        base::{id::RunId, text::digest},
+        run::{
+            end::{Ending, Reason},
+            journal::{Action, Step, StepResult},
+            turn::{
+                conversation::{self, Omission},
+                fallback,
+                history::{History, Layout, Trim},
+                request::Request,
+                window::BYTES_A_TOKEN,
+            },
         },
-        window::BYTES_A_TOKEN,
     },
     models,
 };

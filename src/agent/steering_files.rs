@@ -4,13 +4,12 @@ use std::io::{self, ErrorKind};
 
 use crate::{
     domain::{
-        agent::prompt_budget::shares,
-        base::start_error::StartError,
-        redaction::Redactor,
-        skill,
-        tool::Tool,
-        turn::request::Section,
-        window::{LEFT_OUT, clip},
+        agent::{prompt_budget::shares, skill, tool::Tool},
+        base::{
+            redaction::Redactor,
+            text::{LEFT_OUT, clip},
+        },
+        run::{start_error::StartError, turn::request::Section},
     },
     store::{Journal, Stop},
     tools::{Toolbox, Workspace},

@@ -13,17 +13,18 @@ use crate::{
     clock,
     config::Config,
     domain::{
-        catalogue::AgentEntry,
+        base::{
+            problem::{Code, Problem},
+            session_key::{MAIN, SessionKey},
+            text::check_name,
+        },
         chat::ChatCommand,
-        event::NewEvent,
         goal::GoalCommand,
-        heartbeat::{self, Scratch},
-        ledger::Run,
-        plan::Ask,
-        problem::{Code, Problem},
-        run::{NewRun, Origin},
-        session::{MAIN, SessionKey},
-        text::check_name,
+        job::{
+            catalog::AgentEntry,
+            heartbeat::{self, Scratch},
+        },
+        run::{NewRun, Origin, ledger::Run, plan::Ask, system_event::NewEvent},
     },
 };
 

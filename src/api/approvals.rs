@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     domain::{
-        approval::{Approval, Verdict},
-        id::ApprovalId,
+        agent::approval::{Approval, Verdict},
+        base::id::ApprovalId,
     },
     store::Paging,
 };

@@ -5,7 +5,11 @@ use axum::Json;
 use super::{Answer, State, extract::Path, wire::Page};
 use crate::{
     diagnose::{self, ChannelStatus},
-    domain::{chat::Switch, message::Message, problem::Problem, text::unknown},
+    domain::{
+        base::{problem::Problem, text::unknown},
+        chat::Switch,
+        message::outbox::Message,
+    },
 };
 
 pub async fn list(api: State) -> Answer<Page<ChannelStatus>> {

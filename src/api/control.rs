@@ -21,11 +21,9 @@ use crate::{
     calendar::{Day, Moment, Span},
     clock,
     domain::{
-        gateway::store_fault::StoreFaultKind,
-        plan::{Ask, Plan},
-        problem::Problem,
-        restart::Sentinel,
-        session::MAIN,
+        base::{problem::Problem, session_key::MAIN},
+        gateway::{restart::Sentinel, store_fault::StoreFaultKind},
+        run::plan::{Ask, Plan},
         trouble::{self, Facts},
     },
 };

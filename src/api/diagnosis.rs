@@ -12,7 +12,7 @@ use super::{
 use crate::{
     config::{Config, Places},
     diagnose::{self, Doctor, Explanation, Finding, Report, Treatment},
-    domain::problem::Problem,
+    domain::base::problem::Problem,
     logbook::Line,
 };
 

@@ -9,13 +9,15 @@ use axum::{
 use serde::de::DeserializeOwned;
 
 use crate::{
-    domain::problem::{BadKey, Code, Problem},
+    domain::base::problem::{BadKey, Code, Problem},
     probe,
 };
 
 /// A body that is parsed as JSON, whatever its content type. An empty body is read as `{}`.
 pub struct Body<T>(pub T);
+
 pub struct Query<T>(pub T);
+
 pub struct Path<T>(pub T);
 
 impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {

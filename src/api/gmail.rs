@@ -7,7 +7,7 @@ use super::{
     extract::{Body, Path},
     wire::SignedIn,
 };
-use crate::{blocking, domain::problem::Problem, gmail::Credentials};
+use crate::{blocking, domain::base::problem::Problem, gmail::Credentials};
 
 pub async fn sign_in(
     api: State,

@@ -10,8 +10,8 @@ use super::{
 use crate::{
     clock,
     domain::{
+        base::id::GoalId,
         goal::{Amounts, Execution, GoalAttempt, GoalEvent, NewGoal, Order},
-        id::GoalId,
     },
     goals,
     store::{GoalFilter, Paging},

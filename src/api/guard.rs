@@ -14,14 +14,15 @@ use axum::{
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
-use super::{State, routes};
+use super::{State, routes, session_token};
 use crate::{
     clock,
     domain::{
+        base::{
+            problem::{Code, Problem},
+            signature::{are_equal, bearer},
+        },
         gateway::panic,
-        pass,
-        problem::{Code, Problem},
-        signature::{are_equal, bearer},
     },
 };
 
@@ -29,7 +30,8 @@ use crate::{
 /// cannot act as the operator.
 pub async fn require_token(api: State, request: Request, next: Next) -> Result<Response, Problem> {
     let given = bearer_in(request.headers());
-    let is_session_token = || pass::is_good(given, &api.token, clock::now()) && !api.signed_out.contains(given);
+    let is_session_token =
+        || session_token::is_good(given, &api.token, clock::now()) && !api.signed_out.contains(given);
     let is_for_metrics = request.uri().path() == routes::METRICS;
     let mut tokens = [&api.token].into_iter().chain(api.metrics_token.iter().filter(|_| is_for_metrics));
     if tokens.any(|token| are_equal(given, token.expose_secret())) || is_session_token() {

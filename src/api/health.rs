@@ -3,7 +3,7 @@
 use axum::Json;
 
 use super::{Answer, State, wire::Healthy};
-use crate::domain::problem::{Code, Problem};
+use crate::domain::base::problem::{Code, Problem};
 
 pub async fn alive() -> Json<Healthy> {
     Json(Healthy { ok: true })

@@ -18,14 +18,20 @@ use super::{Api, State, extract::Path, wire::Accepted};
 use crate::{
     clock,
     domain::{
-        arrival::{Admitted, Arrival, BACKLOG},
-        hook::Claim,
-        id::MessageId,
-        job::Job,
-        problem::{Code, Problem},
+        base::{
+            id::MessageId,
+            problem::{Code, Problem},
+            signature::SharedSecret,
+        },
+        job::{
+            Job,
+            trigger::{
+                event::{Admitted, Arrival, BACKLOG},
+                hook::Claim,
+                watch,
+            },
+        },
         run::Origin,
-        signature::SharedSecret,
-        watch,
     },
 };
 

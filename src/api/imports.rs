@@ -7,7 +7,7 @@ use super::{
     extract::Body,
     wire::{Import, ImportReport},
 };
-use crate::domain::import::Enabled;
+use crate::domain::job::import::Enabled;
 
 pub async fn import(api: State, Body(Import { jobs, dry_run }): Body<Import>) -> Answer<ImportReport> {
     Ok(Json(ImportReport { jobs: api.store.import_jobs(jobs, api.config(), dry_run).await? }))

@@ -15,14 +15,13 @@ use crate::{
     clock,
     config::Config,
     domain::{
-        catalogue::Catalogue,
-        job::{Definition, Disabled, Job, JobChange, Source},
-        ledger::Run,
-        pause::idle_warnings,
-        problem::{BadKey, Code, Problem},
-        run::{NewRun, Origin, Rank},
-        spec::JobSpec,
-        text::check_name,
+        base::{
+            problem::{BadKey, Code, Problem},
+            text::check_name,
+        },
+        gateway::pause::idle_warnings,
+        job::{Definition, Disabled, Job, JobChange, Source, catalog::Catalogue, spec::JobSpec},
+        run::{NewRun, Origin, Rank, ledger::Run},
     },
     store::{JobFilter, ListedJob, Paging, RunFilter},
 };

@@ -6,7 +6,7 @@ use axum::Extension;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::openapi::Described;
-use crate::domain::problem::{Code, Problem};
+use crate::domain::base::problem::{Code, Problem};
 
 /// A limit on concurrent long requests. Each listener has its own, so that the dashboard cannot crowd out the CLI.
 #[derive(Clone)]

@@ -19,12 +19,12 @@ use super::{
     wire::{GatewayState, GatewayStatus, Overview},
 };
 use crate::domain::{
-    Words,
-    attempt::Decision,
-    problem::Problem,
-    run::Status,
-    spend::Cost,
-    tally::{LATENESS_BOUNDS_MILLIS, Tallies, Tally},
+    base::{Words, problem::Problem},
+    budget::{
+        counters::{LATENESS_BOUNDS_MILLIS, Tallies, Tally},
+        spend::Cost,
+    },
+    run::{Status, attempt::Decision},
     trouble::TroubleKind,
 };
 

@@ -19,10 +19,11 @@ mod long_requests;
 mod metrics;
 pub mod openapi;
 mod outbox;
+mod revoked_tokens;
 mod routes;
+mod session_token;
 mod sessions;
 mod sign_in;
-mod signed_out;
 mod stream;
 mod tasks;
 mod timeline;
@@ -36,18 +37,20 @@ use axum::{
     extract::DefaultBodyLimit,
     middleware::{from_fn, from_fn_with_state, map_response_with_state},
 };
-pub use control::{Condition, Identity, Request};
-pub use long_requests::LongRequests;
 use secrecy::SecretString;
-pub use signed_out::SignedOut;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
 use self::routes::{Routes, Table};
+pub use self::{
+    control::{Condition, Identity, Request},
+    long_requests::LongRequests,
+    revoked_tokens::SignedOut,
+};
 use crate::{
     bus::Bus,
     config::{self, Config},
-    domain::problem::Problem,
+    domain::base::problem::Problem,
     logbook::Logbook,
     store::Store,
 };
@@ -76,6 +79,7 @@ pub struct Api {
 }
 
 type State = axum::extract::State<Arc<Api>>;
+
 type Answer<T> = Result<Json<T>, Problem>;
 
 pub struct Routers {

@@ -12,7 +12,7 @@ use super::{
     extract::{Body, Path, Query},
     routes,
 };
-use crate::domain::problem::Problem;
+use crate::domain::base::problem::Problem;
 
 const JSON: &str = "application/json";
 
@@ -55,6 +55,7 @@ macro_rules! signatures {
         }
     )+};
 }
+
 signatures!(()(A)(A, B)(A, B, C)(A, B, C, D));
 
 impl Draft<'_> {
@@ -69,7 +70,9 @@ impl Draft<'_> {
 }
 
 impl Described for State {}
+
 impl Described for HeaderMap {}
+
 /// A path parameter adds nothing here, because its name is taken from the route's path.
 impl<T> Described for Path<T> {}
 

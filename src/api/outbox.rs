@@ -11,10 +11,11 @@ use super::{
 };
 use crate::{
     domain::{
-        id::MessageId,
-        message::{Message, MessageStatus, NewMessage},
-        problem::Problem,
-        route::Route,
+        base::{id::MessageId, problem::Problem},
+        message::{
+            outbox::{Message, MessageStatus, NewMessage},
+            route::Route,
+        },
     },
     store::{MessageFilter, Paging, Settle},
 };

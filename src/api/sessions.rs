@@ -10,7 +10,7 @@ use super::{
     wire::{Page, Session, SessionDetail},
 };
 use crate::{
-    domain::{problem::Problem, session::SessionKey},
+    domain::base::{problem::Problem, session_key::SessionKey},
     store::Paging,
 };
 

@@ -13,14 +13,13 @@ use secrecy::ExposeSecret;
 use serde::Serialize;
 
 use super::{
-    Answer, State, guard,
+    Answer, State, guard, session_token,
     wire::{Pass, SignInLink},
 };
 use crate::{
     calendar::{Moment, Span},
     clock,
-    domain::{
-        pass,
+    domain::base::{
         problem::{Code, Problem},
         secret,
         signature::are_equal,
@@ -78,14 +77,14 @@ pub async fn redeem(api: State, headers: HeaderMap) -> Answer<Pass> {
         Problem::new(Code::Unauthorized, "this link has been used, or is too old")
             .hint("`tend dashboard` prints a new one.")
     })?;
-    let expires_at = now + pass::LASTS;
-    Ok(Json(Pass { pass: pass::issue(&api.token, expires_at, fastrand::u64(..)), expires_at }))
+    let expires_at = now + session_token::LASTS;
+    Ok(Json(Pass { pass: session_token::issue(&api.token, expires_at, fastrand::u64(..)), expires_at }))
 }
 
 /// Revokes the session token that the request carries, and closes the event streams that use it.
 pub async fn sign_out(api: State, headers: HeaderMap) -> Answer<Revoked> {
     let given = guard::bearer_in(&headers);
-    if !pass::is_good(given, &api.token, clock::now()) {
+    if !session_token::is_good(given, &api.token, clock::now()) {
         return Err(Problem::invalid("only a pass can sign out").hint("Send the pass as the bearer token."));
     }
     api.signed_out.add(given).await.map_err(|error| {

@@ -24,7 +24,7 @@ use super::{
     openapi::{Described, Draft},
     wire::{Lag, News},
 };
-use crate::{domain::problem::Problem, logbook::Line};
+use crate::{domain::base::problem::Problem, logbook::Line};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Wanted {

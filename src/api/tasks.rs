@@ -14,13 +14,14 @@ use crate::{
     blocking,
     bus::Change,
     domain::{
-        id::RunId,
-        ledger::Run,
-        notice::Audience,
-        plan::{COMMAND_TIMEOUT, Plan, Work},
-        problem::Problem,
-        run::{NewRun, Origin, Status, Updates},
-        spec::JobSpec,
+        base::{id::RunId, problem::Problem},
+        job::spec::JobSpec,
+        message::notice::Audience,
+        run::{
+            NewRun, Origin, Status, Updates,
+            ledger::Run,
+            plan::{COMMAND_TIMEOUT, Plan, Work},
+        },
     },
     store::{Paging, RunFilter},
 };

@@ -13,7 +13,10 @@ use super::{
 use crate::{
     calendar::Span,
     clock,
-    domain::{job::Job, problem::Problem, spec::JobSpec, timeline::Stretch},
+    domain::{
+        base::problem::Problem,
+        job::{Job, spec::JobSpec, timeline::Stretch},
+    },
     store::{JobFilter, ListedJob, Paging},
 };
 

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     calendar::{Day, Span},
     clock,
-    domain::{budget::Standing, problem::Problem},
+    domain::{base::problem::Problem, budget::limits::Standing},
     store::{Page, Paging},
 };
 

@@ -13,7 +13,6 @@ mod zone;
 #[cfg(test)]
 mod tests;
 
-pub use self::cron::Cron;
 pub use at::At;
 pub use day::Day;
 pub use hours::ActiveHours;
@@ -21,3 +20,5 @@ pub use schedule::{Pattern, Schedule, Slots};
 pub(crate) use text::{TextVisitor, serde_as_text};
 pub use time::{Moment, Span};
 pub use zone::Zone;
+
+pub use self::cron::Cron;

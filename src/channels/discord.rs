@@ -20,11 +20,13 @@ use crate::{
     calendar::Span,
     clock,
     domain::{
+        base::problem::BadKey,
         chat::{Inbound, Unreadable},
-        problem::BadKey,
-        route::Addressing,
-        sending::Send,
-        split::{Size, Text},
+        message::{
+            route::Addressing,
+            sending::Send,
+            split::{Size, Text},
+        },
     },
 };
 

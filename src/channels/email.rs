@@ -21,11 +21,11 @@ use tokio::time::timeout;
 
 use super::{Doubt, Failure, Keys, Kind, Later, Service, markup};
 use crate::domain::{
-    problem::BadKey,
-    route::Addressing,
-    sending::Send,
-    split::Size,
-    text::{root_cause, start_of},
+    base::{
+        problem::BadKey,
+        text::{root_cause, start_of},
+    },
+    message::{route::Addressing, sending::Send, split::Size},
 };
 
 pub const KIND: Kind = Kind {

@@ -4,7 +4,7 @@
 use pulldown_cmark::{CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd, html};
 
 use super::tables::without_tables;
-use crate::domain::split::{Text, without_markers};
+use crate::domain::message::split::{Text, without_markers};
 
 pub fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")

@@ -16,11 +16,13 @@ use crate::{
     calendar::{Moment, Span},
     clock,
     domain::{
+        base::problem::BadKey,
         chat::{Inbound, Unreadable},
-        problem::BadKey,
-        route::Addressing,
-        sending::Send,
-        split::{Size, Text},
+        message::{
+            route::Addressing,
+            sending::Send,
+            split::{Size, Text},
+        },
     },
 };
 

@@ -7,10 +7,10 @@ mod bookmarks;
 mod discord;
 mod email;
 mod json;
-mod keys;
 mod markup;
 mod matrix;
 mod ntfy;
+pub mod settings;
 mod slack;
 mod socket;
 mod tables;
@@ -21,16 +21,18 @@ mod webhook;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, pending, ready};
-pub use keys::Keys;
 
+pub use self::settings::Keys;
 use crate::{
     calendar::Span,
     domain::{
+        base::problem::BadKey,
         chat::Inbound,
-        problem::BadKey,
-        route::Addressing,
-        sending::{Send, SendOutcome},
-        split::Size,
+        message::{
+            route::Addressing,
+            sending::{Send, SendOutcome},
+            split::Size,
+        },
     },
 };
 

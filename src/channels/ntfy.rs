@@ -12,10 +12,12 @@ use super::{
     web::{Answer, Web, exchange, id_in, items, text_of},
 };
 use crate::domain::{
-    problem::BadKey,
-    route::Addressing,
-    sending::Send,
-    split::{Size, Text},
+    base::problem::BadKey,
+    message::{
+        route::Addressing,
+        sending::Send,
+        split::{Size, Text},
+    },
 };
 
 pub const KIND: Kind = Kind {

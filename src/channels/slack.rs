@@ -14,11 +14,9 @@ use super::{
 use crate::{
     calendar::{Moment, Span},
     domain::{
+        base::problem::BadKey,
         chat::{Inbound, Unreadable},
-        problem::BadKey,
-        route::Addressing,
-        sending::Send,
-        split::Size,
+        message::{route::Addressing, sending::Send, split::Size},
     },
 };
 

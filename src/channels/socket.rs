@@ -8,7 +8,7 @@ use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::{Failure, json};
-use crate::{domain::text::root_cause, http};
+use crate::{domain::base::text::root_cause, http};
 
 /// After this much silence the peer is pinged, and after as much again the connection counts as dead. It is also the
 /// timeout for connecting and for writing.

@@ -5,7 +5,7 @@ use std::ops::Range;
 use comfy_table::{Table, presets};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
-use crate::domain::text::fenced;
+use crate::domain::base::text::fenced;
 
 /// The widest table that is shown as a grid. A phone wraps the lines of a wider code block, which misaligns the
 /// columns.

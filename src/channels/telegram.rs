@@ -15,11 +15,13 @@ use super::{
 use crate::{
     calendar::Moment,
     domain::{
+        base::problem::BadKey,
         chat::{Inbound, Unreadable},
-        problem::BadKey,
-        route::Addressing,
-        sending::Send,
-        split::{Size, Text},
+        message::{
+            route::Addressing,
+            sending::Send,
+            split::{Size, Text},
+        },
     },
 };
 

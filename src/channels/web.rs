@@ -13,7 +13,7 @@ use super::{Failure, json};
 use crate::{
     calendar::Span,
     clock,
-    domain::text::{root_cause, start_of},
+    domain::base::text::{root_cause, start_of},
     http,
 };
 

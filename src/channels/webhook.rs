@@ -9,7 +9,10 @@ use serde_json::json;
 use super::{Failure, Keys, Kind, Later, Service, web::no_answer};
 use crate::{
     clock,
-    domain::{problem::BadKey, sending::Send, signature::SharedSecret},
+    domain::{
+        base::{problem::BadKey, signature::SharedSecret},
+        message::sending::Send,
+    },
     http,
 };
 

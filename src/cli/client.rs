@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     api::wire::{Page, RunDetail},
     config::Places,
-    domain::{
+    domain::base::{
         id::RunId,
         problem::{Code, Problem},
         text::root_cause,

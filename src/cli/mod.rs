@@ -1,35 +1,9 @@
 //! The command line. Most commands call the API and format its response.
 
-mod approvals;
-mod backup;
-mod channels;
-mod chat;
 mod client;
-mod control;
-mod diagnosis;
-mod export;
+mod commands;
 mod flags;
-mod gmail;
-mod goal_progress;
-mod goal_screens;
-mod goals;
-mod heartbeat;
-mod import;
-mod init;
-mod jobs;
-mod manuals;
-mod mcp;
-mod offline;
-mod outbox;
-mod runs;
-mod screen;
-mod service;
-mod sessions;
-mod status;
-mod tasks;
-mod terminal;
-mod usage;
-mod watch;
+mod ui;
 
 use std::{
     env,
@@ -39,12 +13,19 @@ use std::{
 
 use clap::{Parser, Subcommand};
 
-use self::{client::Client, screen::Screen};
+use self::{
+    client::Client,
+    commands::{
+        approvals, backup, channels, chat, control, diagnosis, gmail, goals, heartbeat, import, init, jobs, manuals,
+        mcp, offline, outbox, service, sessions, status, tasks, usage,
+    },
+    ui::screen::Screen,
+};
 use crate::{
     api::wire::Period,
     config::Places,
     diagnose::Treatment,
-    domain::problem::{Code, Problem},
+    domain::base::problem::{Code, Problem},
     gateway,
 };
 

@@ -11,20 +11,24 @@ use serde::Deserialize;
 use super::{
     Config,
     budget::BudgetKeys,
-    guarded::{Guarded, real},
+    protected_paths::{Guarded, real},
     secret::{Secret, Secrets, Variables},
 };
 use crate::domain::{
-    agent::shared_chat::{LENT_TO_SHARED_CHATS, SHARED_CHATS},
-    budget::Budget,
-    catalogue::{AgentEntry, Catalogue, Folders, ModelEntry},
-    heartbeat::HeartbeatSpec,
-    plan::WhenBusy,
-    problem::BadKey,
-    reach::Listed,
-    spec::CommandLine,
-    text::{check_name, unknown},
-    tool::{Tool, Tools},
+    agent::tool::{Tool, Tools},
+    base::{
+        fetch_policy::Listed,
+        problem::BadKey,
+        text::{check_name, unknown},
+    },
+    budget::limits::Budget,
+    job::{
+        catalog::{AgentEntry, Catalogue, Folders, ModelEntry},
+        heartbeat::HeartbeatSpec,
+        shared_chat::{LENT_TO_SHARED_CHATS, SHARED_CHATS},
+        spec::CommandLine,
+    },
+    run::plan::WhenBusy,
 };
 
 const DEFAULT_DEPTH: u32 = 1;

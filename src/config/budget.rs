@@ -4,9 +4,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::domain::{
-    budget::{Budget, DAILY_TOKENS, Limit},
-    problem::BadKey,
-    spend::Cost,
+    base::problem::BadKey,
+    budget::{
+        limits::{Budget, DAILY_TOKENS, Limit},
+        spend::Cost,
+    },
 };
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]

@@ -12,15 +12,18 @@ use crate::{
     calendar::Span,
     channels::{self, KINDS, Keys, Kind, Service},
     domain::{
-        agent::shared_chat::ListenerEntry,
-        catalogue::Catalogue,
+        base::{
+            problem::BadKey,
+            session_key::MAIN,
+            string_enum,
+            text::{digest, unknown},
+        },
         chat::Hearing,
-        problem::BadKey,
-        route::{Addressing, ChannelEntry},
-        sending::OnDoubt,
-        session::MAIN,
-        text::{digest, unknown},
-        words,
+        job::catalog::Catalogue,
+        message::{
+            route::{Addressing, ChannelEntry, ListenerEntry},
+            sending::OnDoubt,
+        },
     },
 };
 
@@ -28,7 +31,7 @@ const DEFAULT_TIMEOUT: Span = Span::seconds(30);
 const COMMON_KEYS: [&str; 7] = ["kind", "to", "allow", "agent", "private_chats", "timeout", "on_unknown"];
 pub const SECRET_KEYS: [&str; 5] = ["token", "app_token", "secret", "password", "url"];
 
-words! {
+string_enum! {
     pub enum OnUnknown {
         Hold = "hold",
         Resend = "resend",

@@ -6,7 +6,7 @@ use percent_encoding::percent_decode_str;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use tokio_postgres::config::{Config, Host, SslMode};
 
-use crate::domain::{catalogue::Folders, text::root_cause};
+use crate::domain::{base::text::root_cause, job::catalog::Folders};
 
 const EXAMPLE: &str =
     "write it like postgres://USER:PASSWORD@HOST:5432/DATABASE, and in the password %40 for @, %2F for / and %3F for ?";

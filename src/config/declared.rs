@@ -2,9 +2,8 @@
 //! `Definition`.
 
 use crate::domain::{
-    catalogue::Catalogue,
-    job::{Definition, Source},
-    problem::Problem,
+    base::problem::Problem,
+    job::{Definition, Source, catalog::Catalogue},
 };
 
 #[derive(Debug, PartialEq)]

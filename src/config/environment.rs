@@ -15,9 +15,8 @@ use super::{Config, Places, SECRETS_FILE, secret::read_file_in_background};
 use crate::{
     blocking,
     domain::{
-        base::{env_file, inheritance::PROXIES, start_error::StartError},
-        redaction::Redactor,
-        secret::Secret,
+        base::{env_file, inheritance::PROXIES, redaction::Redactor, secret::Secret},
+        run::start_error::StartError,
     },
 };
 

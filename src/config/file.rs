@@ -4,9 +4,8 @@ use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroU16};
 
 use reqwest::Url;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, de::Error};
-
 use secrecy::ExposeSecret;
+use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{
     Database, Secrets, agents::AgentKeys, budget::BudgetKeys, channels::ChannelKeys, mcp::McpKeys, models::ModelKeys,
@@ -15,14 +14,16 @@ use super::{
 use crate::{
     calendar::Span,
     domain::{
-        attempt::Attempt,
-        catalogue::Folders,
-        crash_loop::CrashLoop,
-        goal::GoalKeys,
-        peer::{LONGEST_LEASE, SHORTEST_LEASE},
-        problem::BadKey,
-        spec::JobSpec,
-        text::check_name,
+        base::{problem::BadKey, text::check_name},
+        gateway::{
+            crash_loop::CrashLoop,
+            peer::{LONGEST_LEASE, SHORTEST_LEASE},
+        },
+        job::{
+            catalog::{Folders, GoalKeys},
+            spec::JobSpec,
+        },
+        run::attempt::Attempt,
     },
     http,
 };

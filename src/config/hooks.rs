@@ -4,8 +4,8 @@ use secrecy::ExposeSecret;
 
 use super::{Config, Secrets, secret::read_file_in_background};
 use crate::domain::{
-    catalogue::Folders, intake::HookKeys, job::Definition, problem::BadKey, redaction::MARK, secret::Secret,
-    signature::SharedSecret,
+    base::{problem::BadKey, redaction::MARK, secret::Secret, signature::SharedSecret},
+    job::{Definition, catalog::Folders, trigger::source::HookKeys},
 };
 
 /// Reads a hook's secret. A secret that is written inline is replaced in `keys` by the redaction mark.

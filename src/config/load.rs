@@ -8,21 +8,25 @@ use std::{
 };
 
 use super::{
-    Config, Declared, Guarded, Places, SECRETS_FILE, Secrets, environment::SavedVariables, file::File, guarded, hooks,
-    secret::Secret, source::Source, zones,
+    Config, Declared, Guarded, Places, SECRETS_FILE, Secrets, environment::SavedVariables, file::File, hooks,
+    protected_paths, secret::Secret, source::Source, zones,
 };
 use crate::{
     blocking,
     calendar::Zone,
     clock,
     domain::{
-        catalogue::{Catalogue, Folders, PIN_IS_IDLE},
-        intake,
-        job::{self, Definition},
-        problem::{BadKey, Code, Problem},
-        route::{Owner, RESERVED, Routes},
-        text::{check_name, unknown},
-        tool::Tools,
+        agent::tool::Tools,
+        base::{
+            problem::{BadKey, Code, Problem},
+            text::{check_name, unknown},
+        },
+        job::{
+            self, Definition,
+            catalog::{Catalogue, Folders, PIN_IS_IDLE},
+            trigger::source,
+        },
+        message::route::{Owner, RESERVED, Routes},
     },
 };
 
@@ -52,7 +56,7 @@ impl Config {
         let mut path_warnings = secrets.saved.warnings(|name| secrets.variables.contains(name));
         each(&source, "agents", &agents, |name, agent| {
             // A workspace that hangs affects only its agent's turns, so it is a warning and not an error.
-            if let Err(error) = guarded::check_answers(&agent.workspace) {
+            if let Err(error) = protected_paths::check_answers(&agent.workspace) {
                 path_warnings.push(format!("agent {name:?}: its workspace {error}"));
                 return Ok(());
             }
@@ -62,7 +66,7 @@ impl Config {
         catalogue.check_priced(Some(budget.limit), catalogue.models.keys()).map_err(source.at(&["gateway"]))?;
         let upstream_of = |job: &str| file.jobs.get(job).map(|spec| spec.after.clone());
         each(&source, "jobs", file.jobs.iter().filter(|(_, spec)| spec.after.is_some()), |name, _| {
-            intake::check_chain(name, upstream_of, || file.jobs.keys().cloned().collect()).map_err(BadKey::at("after"))
+            source::check_chain(name, upstream_of, || file.jobs.keys().cloned().collect()).map_err(BadKey::at("after"))
         })?;
         let mut jobs = Vec::with_capacity(file.jobs.len());
         let mut job_warnings = Vec::new();

@@ -10,11 +10,9 @@ use super::secret::{Secret, Secrets, Variables};
 use crate::{
     calendar::Span,
     domain::{
-        catalogue::Folders,
-        problem::BadKey,
-        spec::CommandLine,
-        text::digest,
-        tool::{EffectClass, covers},
+        agent::tool::{EffectClass, covers},
+        base::{problem::BadKey, text::digest},
+        job::{catalog::Folders, spec::CommandLine},
     },
     http,
 };

@@ -7,12 +7,12 @@ mod database;
 mod declared;
 mod environment;
 mod file;
-mod guarded;
 mod hooks;
 mod load;
 mod mcp;
 mod models;
-mod places;
+pub mod paths;
+pub mod protected_paths;
 mod secret;
 mod source;
 pub mod zones;
@@ -25,21 +25,29 @@ use std::{
     sync::Arc,
 };
 
-pub use agents::Agent;
-pub use channels::{Channel, SECRET_KEYS};
-pub use database::Database;
-pub use declared::Declared;
-pub use environment::JobEnvironment;
-pub use file::{GatewayKeys, SchedulerKeys, host_name};
-pub use guarded::Guarded;
-pub use mcp::{McpServer, Transport};
-pub use models::{Api, Model};
-pub use places::Places;
 use secrecy::{ExposeSecret, SecretString};
-pub use secret::{SECRETS_FILE, Secrets};
 
-use crate::calendar::Moment;
-use crate::domain::{budget::Budget, catalogue::Catalogue, job::Definition, problem::Problem, signature::SharedSecret};
+pub use self::{
+    agents::Agent,
+    channels::{Channel, SECRET_KEYS},
+    database::Database,
+    declared::Declared,
+    environment::JobEnvironment,
+    file::{GatewayKeys, SchedulerKeys, host_name},
+    mcp::{McpServer, Transport},
+    models::{Api, Model},
+    paths::Places,
+    protected_paths::Guarded,
+    secret::{SECRETS_FILE, Secrets},
+};
+use crate::{
+    calendar::Moment,
+    domain::{
+        base::{problem::Problem, signature::SharedSecret},
+        budget::limits::Budget,
+        job::{Definition, catalog::Catalogue},
+    },
+};
 
 /// The active config. A piece of work clones the `Arc` when it begins, and keeps those settings until it ends.
 pub type Current = tokio::sync::watch::Receiver<Arc<Config>>;

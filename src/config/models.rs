@@ -14,14 +14,14 @@ use serde_json::{Map, Value};
 use super::secret::{Secret, Secrets};
 use crate::{
     domain::{
-        catalogue::{Folders, ModelEntry},
-        fallback::MOST_RETRIES,
-        problem::BadKey,
-        spend::{Cost, Price},
-        text::{digest, unknown},
-        turn::request::Reasoning,
-        window::BYTES_A_TOKEN,
-        words,
+        base::{
+            problem::BadKey,
+            string_enum,
+            text::{digest, unknown},
+        },
+        budget::spend::{Cost, Price},
+        job::catalog::{Folders, ModelEntry},
+        run::turn::{fallback::MOST_RETRIES, request::Reasoning, window::BYTES_A_TOKEN},
     },
     http,
 };
@@ -33,7 +33,7 @@ const OLLAMA_CONTEXT_TOKENS: usize = 32_768;
 const OWN_FIELDS: [&str; 9] =
     ["model", "stream", "messages", "input", "contents", "system", "instructions", "systemInstruction", "tools"];
 
-words! {
+string_enum! {
     pub enum Api {
         OpenAi = "openai",
         OpenAiResponses = "openai-responses",

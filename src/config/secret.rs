@@ -13,10 +13,14 @@ use std::{
 use secrecy::{ExposeSecret, SecretString};
 
 use super::environment::SavedVariables;
-pub(super) use crate::domain::secret::Secret;
+pub(super) use crate::domain::base::secret::Secret;
 use crate::{
     blocking,
-    domain::{base::start_error::StartError, catalogue::Folders, redaction::Redactor, secret::clean},
+    domain::{
+        base::{redaction::Redactor, secret::clean},
+        job::catalog::Folders,
+        run::start_error::StartError,
+    },
 };
 
 /// The size limit of a secret's file. It is more than a variable can hold, yet a path that names a log or a device by

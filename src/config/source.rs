@@ -15,9 +15,9 @@ use toml::de::{DeTable, DeValue};
 use super::{Places, file::File, secret::Secret};
 use crate::{
     calendar::{Moment, Zone},
-    domain::{
+    domain::base::{
         problem::{BadKey, Code, Problem},
-        session::MAIN,
+        session_key::MAIN,
         text::suggest_key,
     },
     probe,

@@ -3,7 +3,7 @@ use std::fs;
 use super::*;
 use crate::{
     calendar::Span,
-    domain::{plan::Work, problem::Problem},
+    domain::{base::problem::Problem, run::plan::Work},
 };
 
 fn load(bytes: impl AsRef<[u8]>) -> Result<Config, Problem> {

@@ -14,11 +14,12 @@ use std::{
 };
 
 use super::secret::MAX_OPTIONAL_WAIT;
-use crate::{blocking, calendar::Zone, domain::text::unknown};
+use crate::{blocking, calendar::Zone, domain::base::text::unknown};
 
 const SYSTEM_FOLDER: &str = "/usr/share/zoneinfo";
 
 static FOUND: Mutex<BTreeMap<String, Zone>> = Mutex::new(BTreeMap::new());
+
 /// Whether reading the zone folder has timed out. If so, the built-in rules are used without waiting until the next
 /// reload.
 static FOLDER_HANGS: AtomicBool = AtomicBool::new(false);

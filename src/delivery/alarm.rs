@@ -10,11 +10,13 @@ use crate::{
     clock,
     config::{self, Config},
     domain::{
+        base::backoff::{self, RETRIES},
         gateway::store_fault::{StoreFault, StoreFaultKind},
-        notice::{Audience, Fault, Notice},
-        route::Route,
-        sending::{Send, SendOutcome},
-        waits::{self, RETRIES},
+        message::{
+            notice::{Audience, Fault, Notice},
+            route::Route,
+            sending::{Send, SendOutcome},
+        },
     },
     store::Store,
 };
@@ -116,7 +118,7 @@ async fn tell_owner(config: &Config, alarm: Option<&Notice>, owner_knows: &mut b
             SendOutcome::Delivered { .. } | SendOutcome::Unknown { .. } => break,
             SendOutcome::NotSent { .. } | SendOutcome::Rejected { .. } => *owner_knows = false,
         }
-        sleep(waits::nth(&RETRIES, failures).to_std()).await;
+        sleep(backoff::nth(&RETRIES, failures).to_std()).await;
     }
     pending().await
 }

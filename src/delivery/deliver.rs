@@ -4,7 +4,7 @@
 use crate::{
     channels::{Doubt, Failure, Recall, Service},
     config::Config,
-    domain::sending::{Send, SendOutcome},
+    domain::message::sending::{Send, SendOutcome},
     probe,
 };
 

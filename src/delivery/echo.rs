@@ -5,7 +5,7 @@ use tokio::sync::broadcast::{Receiver, error::RecvError};
 use crate::{
     bus::Change,
     config,
-    domain::text::{printable, start_of},
+    domain::base::text::{printable, start_of},
     store::Store,
 };
 

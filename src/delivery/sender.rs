@@ -13,7 +13,7 @@ use crate::{
     config::{self, Config},
     domain::{
         gateway::panic,
-        sending::{Send, SendOutcome, Settlement},
+        message::sending::{Send, SendOutcome, Settlement},
     },
     store::{self, Store},
 };

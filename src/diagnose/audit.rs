@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     calendar::Moment,
-    domain::audit::{LONGEST_IN_QUEUE, LONGEST_WITHOUT_PROGRESS, Suspect, Suspicion},
+    domain::run::audit::{LONGEST_IN_QUEUE, LONGEST_WITHOUT_PROGRESS, Suspect, Suspicion},
     store::{self, Store},
 };
 

@@ -7,13 +7,13 @@ use crate::{
     calendar::Moment,
     config::{Channel, Config},
     domain::{
+        base::string_enum,
         chat::{Listening, Refused},
-        words,
     },
     store::{self, ChannelState, Store},
 };
 
-words! {
+string_enum! {
     pub enum ChannelHealth {
         Ok = "ok",
         /// The channel's latest poll or latest send failed.

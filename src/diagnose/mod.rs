@@ -4,21 +4,16 @@
 mod audit;
 mod channels;
 mod doctor;
-mod gateways;
-mod job_paths;
-mod model_trial;
-mod report;
-mod trials;
 mod why;
-mod why_feed;
-mod why_goal;
-mod why_job;
-mod why_run;
 
-pub use audit::{Finding, audit};
-pub use channels::{ChannelHealth, ChannelStatus, channel_statuses};
-pub use doctor::{Doctor, Treatment};
-pub use model_trial::try_model;
-pub use report::{Level, Report};
-pub use trials::try_route;
-pub use why::{Explanation, why};
+pub use self::{
+    audit::{Finding, audit},
+    channels::{ChannelHealth, ChannelStatus, channel_statuses},
+    doctor::{
+        Doctor, Treatment,
+        live::try_route,
+        live_model::try_model,
+        report::{Level, Report},
+    },
+    why::{Explanation, why},
+};

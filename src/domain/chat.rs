@@ -4,18 +4,19 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    catalogue::Catalogue,
+    base::{
+        session_key::{MAIN, SessionKey},
+        untrusted::as_untrusted,
+    },
     goal::{Goal, GoalCommand},
-    notice::Audience,
-    occurrence::LATEST_ON_TIME,
-    plan::{Ask, Plan, Turn},
-    route::Route,
-    run::{NewRun, Origin},
-    session::{MAIN, SessionKey},
-    untrusted::as_untrusted,
-    words,
+    job::{catalog::Catalogue, occurrence::LATEST_ON_TIME},
+    message::{notice::Audience, route::Route},
+    run::{
+        NewRun, Origin,
+        plan::{Ask, Plan, Turn},
+    },
 };
-use crate::calendar::Moment;
+use crate::{calendar::Moment, domain::base::string_enum};
 
 pub const HELP: &str = "Write to me, and the agent answers. These need no model:\n\n\
     - `/status`: how Tend is doing\n- `/tasks`: what is running\n- `/stop`: end this chat's turn and its tasks\n\
@@ -53,7 +54,7 @@ pub enum Unreadable {
     Encrypted,
 }
 
-words! {
+string_enum! {
     /// The operator's latest command to start or stop a channel's listener.
     pub enum Switch {
         Start = "start",
@@ -61,7 +62,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// Whether a channel is listening for messages, and if it is not, the reason.
     pub enum Listening {
         On = "on",

@@ -2,20 +2,27 @@
 //! as the change that caused them.
 
 use super::{
-    conversation::{Exchange, Omission},
-    event::NewEvent,
+    base::{
+        id::{GoalId, RunId},
+        session_key::SessionKey,
+    },
+    gateway::restart::Sentinel,
     goal::{Order, Pursuit},
-    health::Health,
-    id::{GoalId, RunId},
-    job::{Disabled, Job},
-    journal::Deed,
-    message::NewMessage,
-    notice::{Cause, Notice},
-    restart::Sentinel,
-    route::Route,
-    run::NewRun,
-    session::SessionKey,
-    turn::request::Preamble,
+    job::{Disabled, Job, health::Health},
+    message::{
+        notice::{Cause, Notice},
+        outbox::NewMessage,
+        route::Route,
+    },
+    run::{
+        NewRun,
+        journal::Deed,
+        system_event::NewEvent,
+        turn::{
+            conversation::{Exchange, Omission},
+            request::Preamble,
+        },
+    },
 };
 use crate::calendar::{Moment, Span};
 

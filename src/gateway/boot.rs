@@ -8,14 +8,17 @@ use tokio::{
     sync::broadcast,
 };
 
-use super::{Workers, reload::Reloader, server, state_folder::StateFolder, storage, systemd, watch::Saves};
+use super::{Workers, config_watcher::Saves, reload::Reloader, server, state_folder::StateFolder, storage, systemd};
 use crate::{
     api::{Identity, SignedOut},
     bus::{Bus, Change},
     calendar::Moment,
     clock,
     config::{Config, Places, host_name},
-    domain::{peer::Joiner, problem::Problem, text::counted},
+    domain::{
+        base::{problem::Problem, text::counted},
+        gateway::peer::Joiner,
+    },
     logbook::Logbook,
     process::orphans,
     store::{Opening, Store, StoreError},

@@ -9,11 +9,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Stages, reload::Reloader, storage, systemd, watch::Saves};
+use super::{Stages, config_watcher::Saves, reload::Reloader, storage, systemd};
 use crate::{
     api::Request,
     bus::Bus,
-    domain::{problem::Problem, restart::Sentinel},
+    domain::{base::problem::Problem, gateway::restart::Sentinel},
 };
 
 #[derive(Clone, Copy, PartialEq)]

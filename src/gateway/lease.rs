@@ -7,9 +7,11 @@ use tokio::time::sleep;
 use crate::{
     calendar::{Moment, Span},
     domain::{
-        crash_loop::CrashLoop,
-        peer::{self, Joiner, Peer},
-        problem::Problem,
+        base::problem::Problem,
+        gateway::{
+            crash_loop::CrashLoop,
+            peer::{self, Joiner, Peer},
+        },
     },
     store::{self, Joined, Store},
 };

@@ -17,7 +17,7 @@ use tracing_subscriber::{
 
 use crate::{
     clock,
-    domain::problem::Problem,
+    domain::base::problem::Problem,
     logbook::{Line, Logbook},
 };
 

@@ -2,8 +2,9 @@
 
 mod boot;
 mod clock_check;
+mod config_watcher;
 mod control;
-mod heir;
+mod failover;
 mod lease;
 mod logging;
 mod offline;
@@ -13,7 +14,6 @@ mod server;
 mod state_folder;
 mod storage;
 mod systemd;
-mod watch;
 mod workers;
 
 use std::time::Duration;
@@ -34,7 +34,7 @@ use crate::{
     api::{Api, Routers},
     config::Places,
     delivery,
-    domain::problem::Problem,
+    domain::base::problem::Problem,
     logbook::Logbook,
     web,
 };

@@ -10,7 +10,7 @@ use crate::{
     bus::{Bus, Change},
     calendar::Span,
     config::{self, Config, Database},
-    domain::{problem::Problem, text::counted},
+    domain::base::{problem::Problem, text::counted},
     probe,
     store::{Occasion, Store},
 };

@@ -13,7 +13,7 @@ use tokio::net::UnixListener;
 
 use crate::{
     config::Places,
-    domain::{problem::Problem, secret},
+    domain::base::{problem::Problem, secret},
     store::DRAFT_PREFIX,
 };
 

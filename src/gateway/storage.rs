@@ -5,7 +5,7 @@ use std::fs;
 use crate::{
     bus::Bus,
     config::{Database, Places},
-    domain::problem::{Code, Problem},
+    domain::base::problem::{Code, Problem},
     store::{Opening, Store},
 };
 

@@ -5,7 +5,7 @@ use std::{future::pending, time::Duration};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    heir::{self, Heir},
+    failover::{self, Heir},
     lease,
 };
 use crate::{
@@ -13,16 +13,15 @@ use crate::{
     calendar::{Moment, Span},
     clock, config,
     delivery::Sender,
-    domain::{
-        gateway::store_fault::StoreFaultKind,
+    domain::gateway::{
         peer::{Joiner, PeerState},
         restart::Sentinel,
+        store_fault::StoreFaultKind,
     },
     recovery::{self, Sweeper},
     runner::Runner,
     store::{self, Occasion, Store, StoreError},
-    tools,
-    tools::Servers,
+    tools::{self, Servers},
     triggers::{Listeners, Scheduler, Watchers},
 };
 
@@ -55,7 +54,7 @@ impl Workers {
         recovery::clear_the_host(&store, &join_request.seat).await?;
         let admitting_since = lease::join(&store, join_request, current.gateway.crash_loop).await?;
         store.converge(current.clone(), Occasion::Unasked).await?;
-        heir::settle_estates(&store, &config).await?;
+        failover::settle_estates(&store, &config).await?;
         store.take_sentinel(restart_report).await?;
         let scheduler = Scheduler::start(store.clone(), config.clone(), admitting_since).await?;
         Ok(Self { store, config, scheduler, lease: join_request.lease })

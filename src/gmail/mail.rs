@@ -3,7 +3,7 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Deserialize;
 
-use crate::domain::{html, id::MessageId, window::clip};
+use crate::domain::base::{html, id::MessageId, text::clip};
 
 const LONGEST_TEXT_BYTES: usize = 64 * 1024;
 const HEADERS: [&str; 5] = ["From", "To", "Cc", "Date", "Subject"];

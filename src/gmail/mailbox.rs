@@ -4,7 +4,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{Credentials, Mail, Trouble, session::Session};
-use crate::{calendar::Moment, domain::text::unknown};
+use crate::{calendar::Moment, domain::base::text::unknown};
 
 const GMAIL: &str = "https://gmail.googleapis.com";
 const MAILBOX: [&str; 4] = ["gmail", "v1", "users", "me"];

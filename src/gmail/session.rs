@@ -16,7 +16,7 @@ use tempfile::NamedTempFile;
 
 use super::Trouble;
 use crate::{
-    domain::text::{digest, quoted, root_cause},
+    domain::base::text::{digest, quoted, root_cause},
     http,
 };
 

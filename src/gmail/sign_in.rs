@@ -7,7 +7,7 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::{Credentials, Mailbox};
-use crate::{domain::secret, http};
+use crate::{domain::base::secret, http};
 
 const SCOPES: [&str; 2] = ["https://www.googleapis.com/auth/gmail.readonly", "https://www.googleapis.com/auth/pubsub"];
 

@@ -4,16 +4,21 @@
 use crate::{
     agent::{Means, ModelCall},
     domain::{
-        conversation::Entry,
-        ending::{Ending, Reason},
-        fallback,
+        base::{
+            id::GoalId,
+            text::{clip, unknown},
+            untrusted::as_untrusted,
+        },
         goal::{Criterion, Pursuit},
-        id::GoalId,
-        journal::Action,
-        text::unknown,
-        turn::request::{Preamble, Request},
-        untrusted::as_untrusted,
-        window::clip,
+        run::{
+            end::{Ending, Reason},
+            journal::Action,
+            turn::{
+                conversation::Entry,
+                fallback,
+                request::{Preamble, Request},
+            },
+        },
     },
     store::{Journal, Stop},
 };

@@ -5,10 +5,12 @@ use std::io::{self, ErrorKind};
 use crate::{
     config::Config,
     domain::{
-        ending::{Ending, Reason},
-        journal::{Action, StepResult},
-        plan::Memo,
-        tool::EffectClass,
+        agent::tool::EffectClass,
+        run::{
+            end::{Ending, Reason},
+            journal::{Action, StepResult},
+            plan::Memo,
+        },
     },
     probe,
     store::{Journal, Stop},

@@ -4,16 +4,13 @@ mod checks;
 mod evaluator;
 mod memo;
 
-pub use checks::try_checks;
-pub use memo::write_memo;
-
+pub use self::{checks::try_checks, memo::write_memo};
 use crate::{
     agent::Means,
     clock,
     domain::{
-        ending::Ending,
-        goal::evaluation::{Evaluation, Next},
-        parking::Wait,
+        goal::evaluation::Next,
+        run::{end::Ending, parking::Wait, plan::Evaluation},
     },
     store::{Journal, Stop},
 };

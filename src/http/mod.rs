@@ -12,7 +12,7 @@ use reqwest::{
 
 use crate::{
     calendar::{Moment, Span},
-    domain::text::root_cause,
+    domain::base::text::root_cause,
 };
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

@@ -14,9 +14,8 @@ pub use self::{
     openclaw::read as openclaw,
 };
 use crate::domain::{
-    import::Candidate,
-    problem::{Code, Problem},
-    spec::CommandLine,
+    base::problem::{Code, Problem},
+    job::{import::Candidate, spec::CommandLine},
 };
 
 const LONGEST_FILE_BYTES: u64 = 16 * 1024 * 1024;

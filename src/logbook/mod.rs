@@ -26,7 +26,7 @@ use tokio::{
 use self::{file::LogFile, spool::Spool};
 use crate::{
     calendar::Moment,
-    domain::{problem::Problem, text::counted},
+    domain::base::{problem::Problem, text::counted},
 };
 
 const LINES_BUFFERED: usize = 256;

@@ -4,9 +4,11 @@
 use serde_json::Value;
 
 use crate::domain::{
-    journal::StepResult,
-    spend::Tokens,
-    turn::{json, reply::Streamed},
+    budget::spend::Tokens,
+    run::{
+        journal::StepResult,
+        turn::{json, reply::Streamed},
+    },
 };
 
 const MAX_REPLY_BYTES: usize = 4 * 1024 * 1024;

@@ -22,9 +22,11 @@ use tokio_util::{
 
 use super::MAX_SILENCE;
 use crate::domain::{
-    journal::StepResult,
-    text::{quoted, root_cause},
-    turn::{failure, json, reply::passing_failure},
+    base::text::{quoted, root_cause},
+    run::{
+        journal::StepResult,
+        turn::{failure, json, reply::passing_failure},
+    },
 };
 
 /// Limits one event, which may contain a whole reply with its text escaped.

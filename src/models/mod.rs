@@ -17,15 +17,16 @@ use crate::{
     clock,
     config::{Api, Model},
     domain::{
-        journal::StepResult,
-        redaction,
-        spend::{Spend, Tokens},
-        text::root_cause,
-        turn::{
-            failure,
-            markup::{self, Preview},
-            reply::passing_failure,
-            request::Request,
+        base::{redaction, text::root_cause},
+        budget::spend::{Spend, Tokens},
+        run::{
+            journal::StepResult,
+            turn::{
+                failure,
+                markup::{self, Preview},
+                reply::passing_failure,
+                request::Request,
+            },
         },
     },
     http, probe,

@@ -13,9 +13,9 @@ use tokio::{
 use super::{HaltSignal, Program, leader::Leader, output::Output, table::Process};
 use crate::{
     blocking,
-    domain::{
-        base::start_error::StartError,
+    domain::run::{
         journal::{Child, Exit, Halt},
+        start_error::StartError,
     },
 };
 

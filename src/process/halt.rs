@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::SetOnce;
 
-use crate::domain::journal::Halt;
+use crate::domain::run::journal::Halt;
 
 #[derive(Clone, Default)]
 pub struct HaltSignal(Arc<SetOnce<Halt>>);

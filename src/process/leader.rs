@@ -28,7 +28,7 @@ use tokio::{
 use super::{orphans, reaper::Ownership};
 use crate::{
     blocking,
-    domain::journal::{Child, Exit},
+    domain::run::journal::{Child, Exit},
     probe,
 };
 

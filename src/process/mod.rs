@@ -6,18 +6,20 @@ mod halt;
 mod leader;
 pub mod orphans;
 mod output;
-mod peer;
 mod program;
 pub mod reaper;
 mod sandbox;
+pub mod stdio_child;
 mod table;
 pub mod temporary;
 
-pub use child::{Launch, halted_before_start};
-pub use halt::HaltSignal;
-pub use peer::Peer;
-pub use program::Program;
-pub use sandbox::Sandbox;
+pub use self::{
+    child::{Launch, halted_before_start},
+    halt::HaltSignal,
+    program::Program,
+    sandbox::Sandbox,
+    stdio_child::Peer,
+};
 
 /// The environment variable that holds the id of a child's run, so that a later gateway can identify the child.
 const RUN_VARIABLE: &str = "TEND_RUN";

@@ -16,7 +16,7 @@ use rustix::process::{Pid, Signal, getpgrp, kill_process_group};
 use tokio::time::{Instant, sleep};
 
 use super::{RUN_VARIABLE, table::Process};
-use crate::{blocking, domain::journal::Child};
+use crate::{blocking, domain::run::journal::Child};
 
 /// The time between TERM and KILL.
 const GRACE: Duration = Duration::from_secs(5);
@@ -29,6 +29,7 @@ pub static BOOT: LazyLock<String> =
 
 /// This gateway's instance key, which is set if there may be several gateways. Each child gets it in `TEND_SEAT`.
 pub static SEAT: OnceLock<String> = OnceLock::new();
+
 pub(super) const SEAT_VARIABLE: &str = "TEND_SEAT";
 
 /// The criteria that identify the processes of a set of runs.

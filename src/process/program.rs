@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     blocking,
-    domain::base::{inheritance, start_error::StartError},
+    domain::{base::inheritance, run::start_error::StartError},
 };
 
 /// These variables are never passed on, because they would let a child speak to systemd as the gateway.

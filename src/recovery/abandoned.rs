@@ -1,7 +1,7 @@
 //! Takes over runs and watched commands that have no live worker.
 
 use crate::{
-    domain::text::counted,
+    domain::base::text::counted,
     process::{orphans, temporary},
     store::{self, Abandoned, Leavings, Store, StoreError, Watching},
 };

@@ -13,7 +13,11 @@ use crate::{
     bus::{Bus, Worker},
     calendar::Moment,
     config,
-    domain::{attempt::Attempt, gateway::panic, id::RunId, journal::Halt},
+    domain::{
+        base::id::RunId,
+        gateway::panic,
+        run::{attempt::Attempt, journal::Halt},
+    },
     process::{HaltSignal, reaper},
     store::{self, Journal, QueueWatches, Store},
     tools::Servers,

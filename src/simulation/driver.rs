@@ -13,8 +13,8 @@ use tokio::{
 };
 
 use super::{
-    duty,
-    referee::Referee,
+    invariants::Referee,
+    liveness,
     scenario::{self, Defaults},
     world::World,
 };
@@ -22,7 +22,7 @@ use crate::{
     bus::Bus,
     calendar::{Moment, Span},
     config::Config,
-    domain::peer::Joiner,
+    domain::gateway::peer::Joiner,
     gateway::{Stages, Workers},
     probe,
     store::{
@@ -100,11 +100,11 @@ impl Simulation {
         self.store.resume().await.unwrap();
         // Work that was in progress may still fail, and a hung command still has to reach its timeout.
         self.work(gateway, Span::minutes(15), usize::MAX).await;
-        self.work(gateway, duty::MAX_TIME_OPEN, usize::MAX).await;
+        self.work(gateway, liveness::MAX_TIME_OPEN, usize::MAX).await;
         let earlier_runs = self.referee.known_runs();
-        self.work(gateway, duty::REST_OF_THE_DAY, usize::MAX).await;
-        duty::assert_every_job_is_on_schedule_or_reported(&self.world, &self.store, &self.config, &earlier_runs);
-        duty::assert_every_goal_goes_on_or_is_reported(&self.world, &self.store, &self.referee.goals);
+        self.work(gateway, liveness::REST_OF_THE_DAY, usize::MAX).await;
+        liveness::assert_every_job_is_on_schedule_or_reported(&self.world, &self.store, &self.config, &earlier_runs);
+        liveness::assert_every_goal_goes_on_or_is_reported(&self.world, &self.store, &self.referee.goals);
     }
 
     pub fn boot(&mut self) -> Gateway {

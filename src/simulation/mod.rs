@@ -3,10 +3,10 @@
 //! `TEND_SEEDS=300` runs that many seeds, and `TEND_SEED=17` replays one, with its trace.
 
 mod driver;
-mod duty;
 mod faults;
+pub mod invariants;
+pub mod liveness;
 mod operator;
-mod referee;
 mod scenario;
 mod world;
 

@@ -4,12 +4,10 @@ use super::{driver::Simulation, scenario::HOOK};
 use crate::{
     calendar::Span,
     domain::{
-        arrival::{Admitted, Arrival},
-        ending::Reason,
+        base::session_key::{MAIN, SessionKey},
         goal::{Amounts, NewGoal},
-        resolution::Resolution,
-        run::Origin,
-        session::{MAIN, SessionKey},
+        job::trigger::event::{Admitted, Arrival},
+        run::{Origin, end::Reason, resolution::Resolution},
     },
 };
 

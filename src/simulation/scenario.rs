@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::{
     calendar::{Moment, Span},
     config::{Config, Places},
-    domain::budget::DAILY_TOKENS,
+    domain::budget::limits::DAILY_TOKENS,
 };
 
 pub const LENGTH: Span = Span::days(90);

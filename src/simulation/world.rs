@@ -15,11 +15,15 @@ use tokio::time::{Instant, sleep};
 use crate::{
     calendar::{Moment, Span},
     domain::{
-        id::RunId,
-        journal::{Exit, Reply, StepResult, ToolCall},
-        message::{MessageStatus, REPEAT_MARK},
-        sending::{self, SendOutcome},
-        turn::request::{Message, Part},
+        base::id::RunId,
+        message::{
+            outbox::{MessageStatus, REPEAT_MARK},
+            sending::{self, SendOutcome},
+        },
+        run::{
+            journal::{Exit, Reply, StepResult, ToolCall},
+            turn::request::{Message, Part},
+        },
     },
     probe,
     store::{self, Store},

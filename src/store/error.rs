@@ -3,8 +3,8 @@
 use crate::{
     config::{Database, Places},
     domain::{
+        base::problem::{Code, Problem},
         gateway::store_fault::{StoreFault, StoreFaultKind},
-        problem::{Code, Problem},
     },
 };
 

@@ -1,110 +1,40 @@
 //! All SQL. Each public method is one whole transaction, named for the event, and returns only after the commit.
 
-mod admission;
-mod agreement;
-mod approvals;
-mod arrivals;
-mod attempts;
-mod backfills;
-mod backlog;
-pub mod backup;
-mod boots;
-mod channels;
-mod chat_commands;
-mod chats;
-mod checks;
-mod claims;
-mod clock_steps;
-mod commit;
-mod declarations;
-mod definitions;
-mod delegation;
-mod downtime;
-mod driver;
-mod duties;
-mod effects;
-mod engine;
+mod cascade;
+mod commands;
+mod db;
 mod error;
-mod events;
-mod evidence;
-mod gateways;
-mod goal_commands;
-mod goal_runs;
-mod goal_views;
-mod goals;
-mod heartbeats;
-mod idle_sessions;
-mod imports;
-mod inputs;
-mod job_changes;
-mod jobs;
-mod journal;
-mod ledger;
-mod leftovers;
-mod location;
-mod messages;
-mod moving;
-mod notices;
-mod opening;
-mod outbox;
-mod overview;
+mod open;
 mod page;
-mod parking;
-mod pause;
-mod pinned;
-mod postgres;
-mod preambles;
-mod replays;
-mod resolutions;
-mod retention;
-mod runs;
-mod schema;
-mod sentinel;
-mod sessions;
-mod settings;
-mod settling;
-mod skips;
-mod spend;
-mod sqlite;
-mod steering;
-mod stop;
-mod tallies;
-mod term;
-mod threads;
-mod timeline;
-mod transcripts;
-mod transfer;
-mod troubles;
-mod tx;
-mod value;
-mod watches;
+mod queries;
+mod tables;
 
 #[cfg(test)]
 pub mod simulated;
 #[cfg(test)]
 mod tests;
 
-pub use admission::DueJob;
-pub use agreement::Occasion;
-pub use attempts::Abandoned;
-pub use backfills::Backfill;
-pub use channels::ChannelState;
-pub use claims::QueueWatches;
-pub use duties::Duties;
-pub use engine::Store;
-pub use error::{Result, StoreError};
-pub use gateways::{Joined, Leavings};
-pub use goal_views::{GoalDetail, GoalFilter, GoalView};
-pub use jobs::{JobFilter, ListedJob};
-pub use journal::Journal;
-pub use ledger::{RunDetail, RunFilter};
-pub use messages::MessageFilter;
-pub use opening::Opening;
-pub use overview::Overview;
-pub use page::{Page, Paging};
-pub use sessions::{Session, SessionDetail};
-pub use settling::Settle;
-pub use spend::Usage;
-pub use sqlite::file::DRAFT_PREFIX;
-pub use stop::Stop;
-pub use watches::Watching;
+pub use self::{
+    commands::{
+        gateway::{assignments::Duties, config_sync::Occasion, membership::Joined},
+        job::backfills::Backfill,
+        maintenance::{backup, restore},
+        message::manual::Settle,
+        run::{claims::QueueWatches, journal::Journal, stop::Stop},
+    },
+    db::{handle::Store, sqlite::file::DRAFT_PREFIX},
+    error::{Result, StoreError},
+    open::Opening,
+    page::{Page, Paging},
+    queries::{
+        channels::ChannelState,
+        goals::{GoalDetail, GoalFilter, GoalView},
+        jobs::{DueJob, JobFilter, ListedJob},
+        ledger::{RunDetail, RunFilter},
+        messages::MessageFilter,
+        overview::Overview,
+        sessions::{Session, SessionDetail},
+        usage::Usage,
+    },
+    tables::{attempts::Abandoned, gateways::Leavings, watches::Watching},
+};

@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Result,
-    tx::{Params, Row, Tx},
+    db::tx::{Params, Row, Tx},
 };
-use crate::domain::problem::Problem;
+use crate::domain::base::problem::Problem;
 
 /// How many items a page holds if the caller sets no limit.
 const DEFAULT_ITEMS: usize = 100;

@@ -11,13 +11,17 @@ use tokio::sync::{
 };
 
 use super::{
-    Result, Store, StoreError, checks,
-    commit::{Committer, Transaction},
-    driver::Access,
-    location::Location,
-    sqlite::file,
-    term::Term,
-    tx::Tx,
+    Result, Store, StoreError,
+    commands::maintenance::clock_steps::CLOCK_HOOKS,
+    db::{
+        commit::{Committer, Transaction},
+        driver::Access,
+        incarnation::Term,
+        location::Location,
+        sqlite::file,
+        tx::Tx,
+    },
+    queries::audit,
 };
 use crate::bus::Bus;
 
@@ -37,7 +41,12 @@ pub struct Pending {
 impl Disk {
     pub fn new() -> Self {
         let driver = Box::new(file::open(Path::new(":memory:")).unwrap());
-        Self(Arc::new(Mutex::new(Committer { driver, faults: Arc::default(), bus: Bus::default() })))
+        Self(Arc::new(Mutex::new(Committer {
+            driver,
+            faults: Arc::default(),
+            bus: Bus::default(),
+            clock_hooks: CLOCK_HOOKS,
+        })))
     }
 
     /// Returns a store whose transactions run as soon as they are submitted.
@@ -72,7 +81,7 @@ impl Disk {
     }
 
     pub fn broken_invariants(&self) -> Vec<String> {
-        checks::broken_invariants(&Tx::timeless(&*self.0.lock().unwrap().driver)).unwrap()
+        audit::broken_invariants(&Tx::timeless(&*self.0.lock().unwrap().driver)).unwrap()
     }
 
     fn store(&self, take: impl Fn(Pending) + Clone + Send + Sync + 'static) -> Store {

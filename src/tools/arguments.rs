@@ -5,9 +5,9 @@ use serde_json::Value;
 
 use super::offers::argument_names;
 use crate::domain::{
-    journal::ToolCall,
-    text::{suggest_key, unknown},
-    tool::Tool,
+    agent::tool::Tool,
+    base::text::{suggest_key, unknown},
+    run::journal::ToolCall,
 };
 
 /// Refuses a call with an argument that its tool does not have. Arguments that are null are ignored.

@@ -12,11 +12,13 @@ use serde::Deserialize;
 use super::cut;
 use crate::{
     domain::{
-        agent::exposure::Exposure,
-        html,
-        reach::{Listed, may_fetch},
-        text::root_cause,
-        untrusted::as_untrusted,
+        base::{
+            fetch_policy::{Listed, may_fetch},
+            html,
+            text::root_cause,
+            untrusted::as_untrusted,
+        },
+        run::turn::exposure::Exposure,
     },
     http,
 };

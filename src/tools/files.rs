@@ -9,10 +9,13 @@ use serde::Deserialize;
 
 use super::{LONGEST_RESULT_BYTES, Workspace, steering_baseline};
 use crate::domain::{
-    agent::{addresses::Sites, exposure::Exposure},
-    redaction::{MARK, Redactor},
-    untrusted::as_untrusted,
-    window::LEFT_OUT,
+    agent::addresses::Sites,
+    base::{
+        redaction::{MARK, Redactor},
+        text::LEFT_OUT,
+        untrusted::as_untrusted,
+    },
+    run::turn::exposure::Exposure,
 };
 
 /// Limits the size of a file for `edit`, which holds it in memory. `write` checks this much of the old file for

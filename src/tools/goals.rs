@@ -7,12 +7,14 @@ use crate::{
     calendar::{At, Span},
     clock,
     domain::{
+        base::id::GoalId,
         effect::Effect,
-        goal::{Amounts, Awaited, GoalStatus, NewGoal, Order},
-        id::GoalId,
-        journal::{StepResult, ToolCall},
-        open_run::OpenRun,
-        plan::Turn,
+        goal::{Amounts, GoalStatus, NewGoal, Order},
+        run::{
+            journal::{Awaited, StepResult, ToolCall},
+            open_run::OpenRun,
+            plan::Turn,
+        },
     },
     store::{GoalView, Journal},
 };

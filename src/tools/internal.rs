@@ -8,15 +8,17 @@ use crate::{
     blocking, clock,
     config::{Config, Places},
     domain::{
-        agent::repetition::{has_sent, receipt, sent_messages, without_token},
-        delegation::Delegator,
+        base::id::RunId,
         effect::Effect,
-        id::RunId,
-        message::NewMessage,
-        open_run::OpenRun,
-        plan::{Ask, Plan, Turn, Work},
-        restart::Sentinel,
-        run::NewRun,
+        gateway::restart::Sentinel,
+        job::delegator::Delegator,
+        message::outbox::NewMessage,
+        run::{
+            NewRun,
+            open_run::OpenRun,
+            plan::{Ask, Plan, Turn, Work},
+            turn::repetition::{has_sent, receipt, sent_messages, without_token},
+        },
     },
 };
 

@@ -26,9 +26,11 @@ use crate::{
     clock,
     config::{Config, McpServer, Transport},
     domain::{
-        text::{digest, quoted, root_cause, start_of},
-        turn::request::ToolOffer,
-        waits::{self, RETRIES},
+        base::{
+            backoff::{self, RETRIES},
+            text::{digest, quoted, root_cause, start_of},
+        },
+        run::turn::request::ToolOffer,
     },
     http,
     process::{Peer, Program, orphans},
@@ -185,7 +187,7 @@ impl Server {
     async fn start(&self, state: &mut State) -> Result<Arc<Connection>, String> {
         state.connection = None;
         if let Some((at, error)) = state.failures.last()
-            && (clock::now() - *at).abs() < waits::nth(&RETRIES, state.failures.len() - 1)
+            && (clock::now() - *at).abs() < backoff::nth(&RETRIES, state.failures.len() - 1)
         {
             return Err(error.clone());
         }

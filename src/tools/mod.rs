@@ -17,32 +17,35 @@ mod steering_baseline;
 mod steering_guard;
 mod workspace;
 
-pub use exec::Confined;
-pub use mcp::Servers;
-pub use offers::offers;
-pub use remote::{Remote, check_names};
 use serde::de::DeserializeOwned;
-pub use steering_guard::{SteeringGuard, guard_steering, undo_interrupted_work, undo_interrupted_work_of};
 use tokio_util::sync::CancellationToken;
-pub use workspace::Workspace;
 
 use self::{
     arguments::{arguments, meant_arguments},
     files::Files,
     permit::{Found, Permit},
 };
+pub use self::{
+    exec::Confined,
+    mcp::Servers,
+    offers::offers,
+    remote::{Remote, check_names},
+    steering_guard::{SteeringGuard, guard_steering, undo_interrupted_work, undo_interrupted_work_of},
+    workspace::Workspace,
+};
 use crate::{
     bus::{Bus, Progress},
     config::{Agent, Config},
     domain::{
-        agent::exposure::Exposure,
+        agent::tool::{EffectClass, Tool},
+        base::{id::GoalId, text::start_of},
         effect::Effect,
-        id::GoalId,
-        journal::{Action, Halt, StepResult, ToolCall},
-        parking::Wait,
-        plan::Turn,
-        text::start_of,
-        tool::{EffectClass, Tool},
+        run::{
+            journal::{Action, Halt, StepResult, ToolCall},
+            parking::Wait,
+            plan::Turn,
+            turn::exposure::Exposure,
+        },
     },
     probe,
     process::HaltSignal,

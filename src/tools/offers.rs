@@ -5,7 +5,10 @@ use serde_json::{Map, Value, json};
 use super::{Remote, Toolbox};
 use crate::{
     config::Agent,
-    domain::{plan::Turn, tool::Tool, turn::request::ToolOffer},
+    domain::{
+        agent::tool::Tool,
+        run::{plan::Turn, turn::request::ToolOffer},
+    },
 };
 
 /// An argument's name, JSON type and description.

@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use super::{Toolbox, arguments, remote::RemoteTool};
 use crate::{
     domain::{
-        agent::addresses::site_of,
-        approval::Question,
-        journal::{StepResult, ToolCall},
-        redaction::MARK,
-        text::unknown,
-        tool::{EffectClass, Tool},
+        agent::{
+            addresses::site_of,
+            approval::Question,
+            tool::{EffectClass, Tool},
+        },
+        base::{redaction::MARK, text::unknown},
+        run::journal::{StepResult, ToolCall},
     },
     http,
     store::{self, Journal},

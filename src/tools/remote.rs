@@ -14,18 +14,19 @@ use super::{
 use crate::{
     config::{Config, McpServer},
     domain::{
-        alerts,
+        agent::tool::{EffectClass, covers},
+        base::{redaction::Redactor, text::unknown},
         effect::Effect,
-        ending::{Ending, Reason},
-        journal::{StepResult, ToolCall},
-        plan::Turn,
-        redaction::Redactor,
-        text::unknown,
-        tool::{EffectClass, covers},
-        turn::{
-            json,
-            request::{Section, ToolOffer},
-            schema,
+        job::alerts,
+        run::{
+            end::{Ending, Reason},
+            journal::{StepResult, ToolCall},
+            plan::Turn,
+            turn::{
+                json,
+                request::{Section, ToolOffer},
+                schema,
+            },
         },
     },
     process::HaltSignal,

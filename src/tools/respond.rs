@@ -5,8 +5,10 @@ use serde::Deserialize;
 use super::{Done, Outcome, Toolbox};
 use crate::{
     domain::{
-        agent::repetition::without_token, effect::Effect, heartbeat::Scratch, journal::StepResult,
-        untrusted::EXPOSED_MARK,
+        base::untrusted::EXPOSED_MARK,
+        effect::Effect,
+        job::heartbeat::Scratch,
+        run::{journal::StepResult, turn::repetition::without_token},
     },
     store::{self, Journal},
 };

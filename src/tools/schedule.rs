@@ -11,15 +11,15 @@ use super::{
 use crate::{
     clock,
     domain::{
-        agent::addresses::Sites,
-        agent_jobs::Planner,
+        agent::{addresses::Sites, tool::Tool},
+        base::{
+            string_enum,
+            text::{check_name, unknown},
+        },
         effect::Effect,
-        job::Job,
-        journal::ToolCall,
-        pause::{Pause, idle_warnings},
-        text::{check_name, unknown},
-        tool::Tool,
-        words,
+        gateway::pause::{Pause, idle_warnings},
+        job::{Job, agent_jobs::Planner},
+        run::journal::ToolCall,
     },
     store::Journal,
 };
@@ -27,7 +27,7 @@ use crate::{
 /// How many of a job's next firing times the model is shown.
 const TIMES_SHOWN: usize = 3;
 
-words! {
+string_enum! {
     pub enum Verb {
         Add = "add",
         List = "list",

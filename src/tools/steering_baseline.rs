@@ -18,7 +18,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::Workspace;
-use crate::domain::text::digest;
+use crate::domain::base::text::digest;
 
 /// The files that Tend and outside agents load automatically as instructions or settings. Each skill's `SKILL.md` is
 /// guarded too.

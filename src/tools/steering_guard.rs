@@ -19,9 +19,9 @@ use crate::{
     blocking, clock,
     config::Config,
     domain::{
-        base::start_error::StartError,
         effect::Effect,
-        notice::{Audience, Notice},
+        message::notice::{Audience, Notice},
+        run::start_error::StartError,
     },
     store::{Journal, Store},
 };

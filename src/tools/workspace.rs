@@ -17,10 +17,10 @@ use crate::{
     blocking,
     config::Config,
     domain::{
-        agent::shared_chat::{self, LENT_TO_SHARED_CHATS, SHARED_CHATS},
-        base::start_error::StartError,
-        route::Route,
-        text::digest,
+        base::text::digest,
+        job::shared_chat::{self, LENT_TO_SHARED_CHATS, SHARED_CHATS},
+        message::route::Route,
+        run::start_error::StartError,
     },
 };
 

@@ -1,14 +1,7 @@
 //! The workers that admit runs.
 
-mod exit;
-mod listener;
-mod listeners;
-mod mail;
+mod chat;
 mod scheduler;
-mod stream;
-mod watcher;
-mod watchers;
+mod watch;
 
-pub use listeners::Listeners;
-pub use scheduler::Scheduler;
-pub use watchers::Watchers;
+pub use self::{chat::supervisor::Listeners, scheduler::Scheduler, watch::supervisor::Watchers};

@@ -9,9 +9,11 @@ use crate::{
     config::{self, Config},
     domain::{
         gateway::panic,
-        health::SCHEDULE_RETRY_AFTER,
-        job::{Job, Source},
-        occurrence::{Admission, LATEST_ON_TIME, Missed, Overlap},
+        job::{
+            Job, Source,
+            health::SCHEDULE_RETRY_AFTER,
+            occurrence::{Admission, LATEST_ON_TIME, Missed, Overlap},
+        },
         run::{NewRun, Rank},
     },
     probe,

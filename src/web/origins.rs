@@ -13,7 +13,7 @@ use reqwest::Url;
 
 use crate::{
     config,
-    domain::{
+    domain::base::{
         problem::{Code, Problem},
         text::quoted,
     },

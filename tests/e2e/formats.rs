@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
-const FIRST_SCHEMA: &str = include_str!("../../src/store/migrations/0001_initial.sql");
+const FIRST_SCHEMA: &str = include_str!("../../src/store/db/migrations/0001_initial.sql");
 const FIRST_TYPES: &str = include_str!("../data/format-1.types.json");
 const CONFIG: &str = "
 [agents.main]

@@ -34,13 +34,15 @@ use tokio_util::{
     sync::CancellationToken,
 };
 
-use super::{attending::Request, lent_tools::Launcher, updates::Updates};
+use super::{supervision::Request, tool_server::Launcher, updates::Updates};
 use crate::{
     domain::{
-        journal::{Reply, StepResult},
-        text::quoted,
-        tool::Tool,
-        turn::outside::{AgentKind, Answer, Meter, SERVER_NAME, asking_mode},
+        agent::tool::Tool,
+        base::text::quoted,
+        run::{
+            journal::{Reply, StepResult},
+            turn::outside::{AgentKind, Answer, Meter, SERVER_NAME, asking_mode},
+        },
     },
     process::Peer,
 };

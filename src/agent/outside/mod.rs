@@ -1,42 +1,47 @@
 //! Runs an outside agent's turn as one external step, during which Tend answers its requests and meters its spend.
 
 mod acp;
-mod attending;
-mod lent_tools;
-mod permits;
+pub mod permissions;
+pub mod supervision;
+pub mod tool_server;
 mod updates;
 
 use std::future::pending;
 
-pub use lent_tools::relay_to_a_turn;
 use tokio::{
     process::{ChildStdin, ChildStdout},
     sync::{mpsc, watch},
 };
 use tokio_util::sync::CancellationToken;
 
+pub use self::tool_server::relay_to_a_turn;
 use self::{
     acp::{Failure, Prompt},
-    attending::Attendance,
-    lent_tools::LentTools,
+    supervision::Attendance,
+    tool_server::LentTools,
     updates::{Heard, Updates},
 };
 use super::{
-    AtWork, calls,
-    context::{MAX_FILE_BYTES, TAIL_BYTES},
+    calls,
+    prompt_context::{MAX_FILE_BYTES, TAIL_BYTES},
+    turn_context::AtWork,
 };
 use crate::{
     bus::Progress,
     domain::{
-        budget::{Account, Overdrawn},
-        conversation,
-        ending::{Ending, Reason},
-        journal::{Action, StepResult},
-        spend::Spend,
-        text::quoted,
-        tool::EffectClass,
-        turn::outside::{self, Caution, MODEL_NAME, Meter},
-        window,
+        account::{Account, Overdrawn},
+        agent::tool::EffectClass,
+        base::text::quoted,
+        budget::spend::Spend,
+        run::{
+            end::{Ending, Reason},
+            journal::{Action, StepResult},
+            turn::{
+                conversation,
+                outside::{self, Caution, MODEL_NAME, Meter},
+                window,
+            },
+        },
     },
     process::{Peer, Program},
     store::{Journal, Stop},

@@ -11,9 +11,11 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::domain::{
-    journal::Deed,
-    tool::Tool,
-    turn::outside::{AgentKind, Answer, Meter, is_for_a_lent_tool, still_asks},
+    agent::tool::Tool,
+    run::{
+        journal::Deed,
+        turn::outside::{AgentKind, Answer, Meter, is_for_a_lent_tool, still_asks},
+    },
 };
 
 /// Limits how many calls and refusals are kept. A permission request may give only the id of an earlier call.

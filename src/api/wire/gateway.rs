@@ -8,11 +8,16 @@ use serde::{Deserialize, Serialize};
 use crate::{
     bus::{Change, Progress},
     calendar::{Moment, Span},
-    domain::{budget::Standing, cluster::Cluster, id::GatewayId, trouble::Trouble, words},
+    domain::{
+        base::{id::GatewayId, string_enum},
+        budget::limits::Standing,
+        gateway::cluster::Cluster,
+        trouble::Trouble,
+    },
     store::Overview,
 };
 
-words! {
+string_enum! {
     pub enum GatewayState {
         Ready = "ready",
         Draining = "draining",

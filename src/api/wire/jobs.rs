@@ -7,13 +7,15 @@ use serde_json::{Map, Value};
 use crate::{
     calendar::Moment,
     domain::{
-        id::RunId,
-        import::{Candidate, Imported},
-        job::{Disabled, Source},
-        route::Route,
+        base::id::RunId,
+        job::{
+            Disabled, Source,
+            import::{Candidate, Imported},
+            spec::JobSpec,
+            timeline::{Mark, Stretch},
+        },
+        message::route::Route,
         run::Status,
-        spec::JobSpec,
-        timeline::{Mark, Stretch},
     },
     store::Page,
 };

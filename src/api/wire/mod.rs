@@ -13,8 +13,12 @@ pub use crate::store::{Backfill, GoalDetail, GoalView, Overview, Page, RunDetail
 use crate::{
     calendar::Span,
     domain::{
-        goal::Amounts, message::MessageStatus, resolution::Resolution, run::Updates, session::SessionKey,
-        spec::CommandLine, spend::Grouping,
+        base::session_key::SessionKey,
+        budget::spend::Grouping,
+        goal::Amounts,
+        job::spec::CommandLine,
+        message::outbox::MessageStatus,
+        run::{Updates, resolution::Resolution},
     },
 };
 

@@ -1,7 +1,8 @@
 //! The rules that limit what an agent may do.
 
 pub mod addresses;
-pub mod exposure;
+pub mod approval;
 pub mod prompt_budget;
-pub mod repetition;
-pub mod shared_chat;
+pub mod quiet;
+pub mod skill;
+pub mod tool;

@@ -9,13 +9,16 @@ use std::{
 use futures_util::FutureExt;
 
 use crate::domain::{
-    arrival::about,
+    agent::tool::EffectClass,
     effect::Effect,
-    ending::{Ending, Reason},
-    job::Disabled,
-    open_run::OpenRun,
-    tool::EffectClass,
-    watch::Watch,
+    job::{
+        Disabled,
+        trigger::{event::about, watch::Watch},
+    },
+    run::{
+        end::{Ending, Reason},
+        open_run::OpenRun,
+    },
 };
 
 #[cfg(panic = "abort")]

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::domain::words;
+use crate::domain::base::string_enum;
 
-words! {
+string_enum! {
     pub enum StoreFaultKind {
         DiskFull = "disk_full",
         DiskError = "disk_error",

@@ -1,19 +1,19 @@
 //! Decides from an evaluation's journal what it does next: run a check, call the evaluator, or end.
 
-use std::path::PathBuf;
-
-use serde::{Deserialize, Serialize};
-
 use super::verdict::Verdict;
 use crate::{
     calendar::{Moment, Span},
     domain::{
-        ending::{Ending, Reason},
-        journal::{Action, Exit, Step, StepResult},
-        open_run::OpenRun,
-        text::counted,
-        waits::{self, RETRIES},
-        window::clip,
+        base::{
+            backoff::{self, RETRIES},
+            text::{clip, counted},
+        },
+        run::{
+            end::{Ending, Reason},
+            journal::{Action, Exit, Step, StepResult},
+            open_run::OpenRun,
+            plan::Evaluation,
+        },
     },
 };
 
@@ -28,16 +28,6 @@ const MOST_TRIES: usize = 3;
 const LONGEST_WAIT: Span = Span::minutes(1);
 /// Limits the description of what is still missing, which is included in later prompts.
 const LONGEST_GAP_BYTES: usize = 4000;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Evaluation {
-    pub agent: String,
-    pub workspace: Option<PathBuf>,
-    pub checks: Vec<String>,
-    /// The evaluator's model. If there is none, the checks alone decide.
-    pub model: Option<String>,
-}
 
 /// The next step of an evaluation.
 pub enum Next<'a> {
@@ -82,7 +72,7 @@ impl Evaluation {
             (_, None, _) => cannot_start("it has no check, and no model to evaluate it".to_owned()),
             (.., Some(failure)) if should_give_up => Next::End(give_up(failure, tries.len())),
             (.., Some(_)) if last.is_some_and(|last| last.attempt == run.attempt && last.result.is_some()) => {
-                Next::RetryAfter(waits::nth(&RETRIES, tries.len() - 1).max(asked_wait))
+                Next::RetryAfter(backoff::nth(&RETRIES, tries.len() - 1).max(asked_wait))
             }
             _ if !self.checks.is_empty() && idle_since(&run.steps).is_some_and(|at| now - at > CHECKS_HOLD_FOR) => {
                 Next::End(Ending::goal_changed())

@@ -7,11 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{
-    id::RunId,
-    journal::{Action, Deed, Reply, Step, StepResult},
-    text::digest,
-    tool::Tool,
-    window::clip,
+    agent::tool::Tool,
+    base::{
+        id::RunId,
+        text::{clip, digest},
+    },
+    run::journal::{Action, Deed, Reply, Step, StepResult},
 };
 
 const LONGEST_CALL_BYTES: usize = 1500;

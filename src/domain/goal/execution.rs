@@ -3,20 +3,20 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Awaited, Facts, GoalReason, GoalRun, GoalStatus, Part, Pursuit};
+use super::{Facts, GoalReason, GoalRun, GoalStatus, Part, Pursuit};
 use crate::{
     calendar::Moment,
     domain::{
-        attempt::Attempt,
-        id::{GoalId, RunId},
-        parking::WaitsFor,
-        run::Status,
-        text::quoted,
-        words,
+        base::{
+            id::{GoalId, RunId},
+            string_enum,
+            text::quoted,
+        },
+        run::{Status, attempt::Attempt, journal::Awaited, parking::WaitsFor},
     },
 };
 
-words! {
+string_enum! {
     pub enum State {
         Queued = "queued",
         Running = "running",
@@ -27,7 +27,7 @@ words! {
     }
 }
 
-words! {
+string_enum! {
     /// What a goal is waiting for.
     pub enum Hold {
         Time = "time",
@@ -58,7 +58,7 @@ pub struct Execution {
     pub stalls: u32,
 }
 
-words! {
+string_enum! {
     pub enum ReplaySafety {
         Safe = "safe",
         /// The attempt started a step with an external effect, and did not finish it.

@@ -1,34 +1,40 @@
 //! A goal is an objective that an agent works on until the gateway has verified it or a limit stops it. Each turn that
 //! the goal starts is called a segment.
 
-mod allowance;
+pub mod actions;
+pub mod budget;
 pub mod evaluation;
 pub mod evidence;
 mod execution;
-mod orders;
+pub mod next;
 mod outcome;
-mod pursuit;
 mod report;
 mod request;
-mod steering;
+pub mod update;
 mod verdict;
 
 use std::path::PathBuf;
 
-pub use allowance::{Allowance, Amounts, Caller, Refusal};
-pub use execution::{Execution, GoalAttempt, Hold, ReplaySafety, State};
-pub use orders::{GoalCommand, Order};
-pub use outcome::Record;
-pub use pursuit::{Awaited, Course, Pursuit};
-pub use request::{GoalKeys, NewGoal};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-pub use steering::{Facts, GoalRun, Part};
 
-use super::{id::GoalId, route::Route, session::SessionKey, spend::Cost, words};
-use crate::calendar::Moment;
+pub use self::{
+    actions::{GoalCommand, Order},
+    budget::{Allowance, Amounts, Caller, Refusal},
+    execution::{Execution, GoalAttempt, Hold, ReplaySafety, State},
+    next::{Facts, GoalRun, Part},
+    outcome::Record,
+    request::NewGoal,
+    update::{Course, Pursuit},
+};
+use super::{
+    base::{id::GoalId, session_key::SessionKey},
+    budget::spend::Cost,
+    message::route::Route,
+};
+use crate::{calendar::Moment, domain::base::string_enum};
 
-words! {
+string_enum! {
     pub enum GoalStatus {
         Active = "active",
         Paused = "paused",
@@ -45,7 +51,7 @@ impl GoalStatus {
     }
 }
 
-words! {
+string_enum! {
     /// Why a goal is not active.
     pub enum GoalReason {
         Verified = "verified",
@@ -126,7 +132,7 @@ pub struct Criterion {
     pub evidence: Option<String>,
 }
 
-words! {
+string_enum! {
     pub enum Happening {
         Created = "created",
         CriterionAdded = "criterion_added",

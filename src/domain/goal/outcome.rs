@@ -1,27 +1,25 @@
 //! Updates a goal when a run that concerns it ends.
 
-use super::{
-    Awaited, Caller, GoalReason, Happening, Pursuit,
-    evaluation::{Evaluation, Finding},
-    evidence,
-    verdict::Verdict,
-};
+use super::{Caller, GoalReason, Happening, Pursuit, evaluation::Finding, evidence, verdict::Verdict};
 use crate::domain::{
-    alerts, conversation,
+    agent::tool::EffectClass,
+    base::{
+        backoff::{self, RETRIES},
+        id::RunId,
+        text::{clip, quoted},
+    },
     effect::Effect,
-    ending::{Ending, Reason},
-    fallback,
-    id::RunId,
-    journal::{Action, StepResult},
-    notice::{Cause, Notice},
-    open_run::OpenRun,
-    outage::{MAX_OUTAGE, Outage},
-    plan::{Turn, Work},
-    run::Status,
-    text::quoted,
-    tool::EffectClass,
-    waits::{self, RETRIES},
-    window::clip,
+    job::alerts,
+    message::notice::{Cause, Notice},
+    run::{
+        Status,
+        end::{Ending, Reason},
+        journal::{Action, Awaited, StepResult},
+        open_run::OpenRun,
+        outage::{MAX_OUTAGE, Outage},
+        plan::{Evaluation, Turn, Work},
+        turn::{conversation, fallback},
+    },
 };
 
 /// A goal is paused after this many consecutive segments without progress.
@@ -176,7 +174,7 @@ impl Pursuit {
     fn count_failure(&mut self, ending: &Ending) {
         let error = quoted(ending.error.as_deref().unwrap_or_default());
         let course = &mut self.course;
-        course.delay = waits::nth(&RETRIES, course.failures as usize);
+        course.delay = backoff::nth(&RETRIES, course.failures as usize);
         course.failures += 1;
         course.setback = Some(error.clone());
         if course.failures >= MOST_FAILURES {

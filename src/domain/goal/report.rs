@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Allowance, Goal, GoalReason, GoalStatus};
 use crate::{
     calendar::Moment,
-    domain::text::{counted, fenced, quoted, start_of},
+    domain::base::text::{counted, fenced, quoted, start_of},
 };
 
 const OBJECTIVE_SHOWN_CHARS: usize = 80;

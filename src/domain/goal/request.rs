@@ -10,16 +10,18 @@ use super::{Allowance, Amounts, Check, Course, Goal, GoalRun, GoalStatus, Happen
 use crate::{
     calendar::{Moment, Span},
     domain::{
-        budget::Limit,
-        catalogue::Catalogue,
+        agent::tool::Tool,
+        base::{
+            id::GoalId,
+            problem::{BadKey, Code, Problem},
+            session_key::{CURRENT, ISOLATED, MAIN, SessionKey},
+            text::check_name,
+        },
+        budget::limits::Limit,
         effect::Effect,
-        id::GoalId,
-        plan::{Ask, Plan, Turn},
-        problem::{BadKey, Code, Problem},
-        route::Route,
-        session::{CURRENT, ISOLATED, MAIN, SessionKey},
-        text::check_name,
-        tool::Tool,
+        job::catalog::{Catalogue, GoalKeys},
+        message::route::Route,
+        run::plan::{Ask, Plan, Turn},
     },
 };
 
@@ -27,19 +29,6 @@ use crate::{
 const LONGEST_OBJECTIVE_CHARS: usize = 8000;
 const LONGEST_CHECK_CHARS: usize = 2000;
 const MOST_CHECKS: usize = 20;
-
-/// The `[goals]` table of the config.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "a [goals] table")]
-pub struct GoalKeys {
-    pub evaluator: Option<String>,
-    pub allow_follow_up: bool,
-    pub cooldown: Span,
-    /// The default number of turns for a goal, which is also the most that an agent can give one. `calls` is the
-    /// default number of model calls.
-    pub turns: NonZeroU32,
-    pub calls: NonZeroU32,
-}
 
 impl Default for GoalKeys {
     fn default() -> Self {

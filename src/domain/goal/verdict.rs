@@ -3,7 +3,7 @@
 use serde_json::{Deserializer, Value};
 
 use super::Criterion;
-use crate::domain::text::quoted;
+use crate::domain::base::text::quoted;
 
 /// Limits the search for JSON, so that a reply full of braces cannot take long to parse.
 const MOST_BRACES: usize = 500;

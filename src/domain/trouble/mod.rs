@@ -9,24 +9,22 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    budget::Standing,
-    cluster::Cluster,
-    gateway::store_fault::StoreFault,
-    id::{GoalId, RunId},
+    base::{
+        id::{GoalId, RunId},
+        session_key::SessionKey,
+        text::{counted, quoted},
+    },
+    budget::limits::Standing,
+    gateway::{cluster::Cluster, pause::Pause, peer::Peer, store_fault::StoreFault},
     job::Disabled,
-    notice::Audience,
-    pause::Pause,
-    peer::Peer,
-    session::SessionKey,
-    text::{counted, quoted},
-    words,
+    message::notice::Audience,
 };
-use crate::calendar::Moment;
+use crate::{calendar::Moment, domain::base::string_enum};
 
 /// A shortened list shows this many troubles of one kind in full, and only the names of the others.
 const SHOWN_OF_A_KIND: usize = 5;
 
-words! {
+string_enum! {
     /// The kinds of trouble, in the order in which they are listed.
     pub enum TroubleKind {
         StoreError = "store_error",

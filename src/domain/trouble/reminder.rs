@@ -3,7 +3,7 @@
 use super::{Facts, Trouble, TroubleKind, as_markdown, list};
 use crate::{
     calendar::{Moment, Span},
-    domain::notice::{Audience, Notice},
+    domain::message::notice::{Audience, Notice},
 };
 
 pub const EVERY: Span = Span::days(1);

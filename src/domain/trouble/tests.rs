@@ -1,5 +1,5 @@
 use super::*;
-use crate::domain::{Words, budget::Budget, gateway::store_fault::StoreFaultKind, route::Route};
+use crate::domain::{base::Words, budget::limits::Budget, gateway::store_fault::StoreFaultKind, message::route::Route};
 
 const NOW: Moment = Moment::from_seconds(1_800_000_000);
 
@@ -10,7 +10,7 @@ fn failing(name: &str, audience: Audience) -> FailingJob {
 fn everything_wrong() -> Facts {
     let one = |name: &str| vec![name.to_owned()];
     let peer = serde_json::json!({
-        "id": crate::domain::id::GatewayId::random(), "name": "east", "host": "east", "pid": 1, "folder": "/",
+        "id": crate::domain::base::id::GatewayId::random(), "name": "east", "host": "east", "pid": 1, "folder": "/",
         "version": "1", "state": "ready", "started_at": NOW, "config": "new",
     });
     let budget = Budget { agent: None, limit: Default::default(), chat: false };

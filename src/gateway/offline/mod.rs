@@ -19,23 +19,23 @@ use crate::{
     clock,
     config::{Config, Places},
     diagnose::{Doctor, Report, Treatment},
-    domain::problem::{Code, Problem},
+    domain::base::problem::{Code, Problem},
     recovery,
-    store::{DRAFT_PREFIX, Occasion, Opening, Store, backup},
+    store::{DRAFT_PREFIX, Occasion, Opening, Store, restore},
 };
 
 /// Replaces the database with the backup at `from`. Returns a summary of the work whose outcome is now unknown, and the
 /// path at which the replaced database is kept.
-pub async fn restore(places: &Places, from: &Path) -> Result<(backup::Restored, Option<PathBuf>), Problem> {
+pub async fn restore(places: &Places, from: &Path) -> Result<(restore::Restored, Option<PathBuf>), Problem> {
     let failed = |error: io::Error| Problem::failed(format!("cannot restore into {}: {error}", places.state.display()));
     File::open(from)
         .and_then(|mut file| file.read(&mut [0]))
         .map_err(|error| Problem::invalid(format!("cannot read {}: {error}", from.display())))?;
     let _folder = StateFolder::take(places).await?;
     let draft = NamedTempFile::with_prefix_in(DRAFT_PREFIX, &places.state).map_err(failed)?;
-    let restored = backup::prepare_restore(from, &places.database(), draft.path(), clock::now())?;
+    let restored = restore::prepare_restore(from, &places.database(), draft.path(), clock::now())?;
     // Errors are ignored: damage is a good reason to restore, and a damaged database cannot list what it left running.
-    let (runs, watches) = backup::close_for_good(&places.database(), clock::now()).unwrap_or_default();
+    let (runs, watches) = restore::close_for_good(&places.database(), clock::now()).unwrap_or_default();
     recovery::end_orphans(&runs, &watches).await;
     let kept = keep_aside(places, "replaced").map_err(failed)?;
     draft.persist(places.database()).map_err(|error| failed(error.error))?;

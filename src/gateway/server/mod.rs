@@ -25,7 +25,7 @@ use tokio_util::sync::CancellationToken;
 use self::activity::Activity;
 use crate::{
     api::LongRequests,
-    domain::{gateway::connection_limits::ConnectionLimits, problem::Problem},
+    domain::{base::problem::Problem, gateway::connection_limits::ConnectionLimits},
 };
 
 /// How long a TCP client has to send a request's headers. The same timeout closes idle connections.

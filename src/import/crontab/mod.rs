@@ -16,11 +16,15 @@ use super::{Reading, bytes_of, with_input};
 use crate::{
     calendar::Cron,
     domain::{
-        import::{Candidate, Destination},
-        occurrence::{Missed, Overlap},
-        problem::Problem,
-        spec::{CommandLine, JobSpec},
-        text::{as_a_name, digest, start_of},
+        base::{
+            problem::Problem,
+            text::{as_a_name, digest, start_of},
+        },
+        job::{
+            import::{Candidate, Destination},
+            occurrence::{Missed, Overlap},
+            spec::{CommandLine, JobSpec},
+        },
     },
 };
 

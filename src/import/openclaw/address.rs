@@ -1,6 +1,6 @@
 //! Converts OpenClaw's chat addresses to routes.
 
-use crate::domain::import::Destination;
+use crate::domain::job::import::Destination;
 
 /// Returns either a value for the job's `to` key, or a destination to look up in the config. The argument `to` looks
 /// like `telegram:-100123:topic:42` or `channel:C0123`.

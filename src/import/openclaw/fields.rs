@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::{calendar::Span, domain::text::start_of};
+use crate::{calendar::Span, domain::base::text::start_of};
 
 const LONGEST_SHOWN_CHARS: usize = 80;
 

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::{address::chat, fields::Fields, reasoning};
 use crate::{
     calendar::Span,
-    domain::{import::Candidate, session::MAIN},
+    domain::{base::session_key::MAIN, job::import::Candidate},
 };
 
 pub struct Settings<'a> {

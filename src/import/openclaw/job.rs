@@ -8,11 +8,15 @@ use super::{address::chat, fields::Fields, heartbeat::Settings, housekeeping, re
 use crate::{
     calendar::Span,
     domain::{
-        import::{Candidate, Destination},
-        plan::COMMAND_TIMEOUT,
-        session::{CURRENT, ISOLATED, MAIN},
-        spec::{Alert, CommandLine, JobSpec, Wake},
-        text::{as_a_name, digest},
+        base::{
+            session_key::{CURRENT, ISOLATED, MAIN},
+            text::{as_a_name, digest},
+        },
+        job::{
+            import::{Candidate, Destination},
+            spec::{Alert, CommandLine, JobSpec, Wake},
+        },
+        run::plan::COMMAND_TIMEOUT,
     },
     import::with_input,
 };

@@ -21,7 +21,7 @@ use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
 
 use super::{Reading, bytes_of, unreadable};
-use crate::domain::{import::Candidate, problem::Problem};
+use crate::domain::{base::problem::Problem, job::import::Candidate};
 
 /// The files in OpenClaw's state folder that may hold its jobs, in order of preference.
 const STORES: [&str; 4] = ["state/openclaw.sqlite", "openclaw.sqlite", "cron/jobs.json", "jobs.json"];

@@ -1,6 +1,6 @@
 //! Maps OpenClaw's levels of thinking to Tend's, of which there are fewer.
 
-use crate::domain::turn::request::Reasoning;
+use crate::domain::run::turn::request::Reasoning;
 
 /// Returns the nearest equivalent of `level`, which must be in lower case. Adds a note if the match is not exact.
 pub fn read(level: Option<String>, notes: &mut Vec<String>) -> Option<Reasoning> {

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use super::fields::Fields;
 use crate::{
     calendar::{At, Cron, Moment, Span, Zone},
-    domain::import::Candidate,
+    domain::job::import::Candidate,
 };
 
 const HOURLY_STAGGER: Span = Span::minutes(5);

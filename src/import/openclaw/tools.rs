@@ -1,6 +1,6 @@
 //! Maps OpenClaw's tools and tool groups to Tend's tools.
 
-use crate::domain::tool::covers;
+use crate::domain::agent::tool::covers;
 
 /// Each entry has a tool's name in OpenClaw, its group, and the equivalent tool in Tend if there is one.
 const TOOLS: [(&str, &str, Option<&str>); 25] = [

@@ -8,13 +8,15 @@ use super::{Dialect, count, without_unset};
 use crate::{
     config::Model,
     domain::{
-        journal::{StepResult, ToolCall},
-        spend::Tokens,
-        turn::{
-            json,
-            request::{Blocks, Message, Part, Reasoning, Request, ToolOffer},
+        budget::spend::Tokens,
+        run::{
+            journal::{StepResult, ToolCall},
+            turn::{
+                json,
+                request::{Blocks, Message, Part, Reasoning, Request, ToolOffer},
+                window::BYTES_A_TOKEN,
+            },
         },
-        window::BYTES_A_TOKEN,
     },
     http,
     models::draft::{Draft, append, items, text},

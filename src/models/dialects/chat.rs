@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Dialect, GEMINI_STAND_IN_SIGNATURE, chat_reply::ChatReply, joined, post_with_a_bearer, without_unset};
 use crate::{
     config::Model,
-    domain::{
+    domain::run::{
         journal::{StepResult, ToolCall},
         turn::request::{Blocks, Message, Reasoning, Request, ToolOffer},
     },

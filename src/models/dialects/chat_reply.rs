@@ -8,12 +8,14 @@ use serde_json::{Map, Value, json};
 use super::count;
 use crate::{
     domain::{
-        journal::{StepResult, ToolCall},
-        spend::Tokens,
-        turn::{
-            failure, json,
-            reply::{MAX_CALLS, made_up_id, too_many_calls},
-            request::Request,
+        budget::spend::Tokens,
+        run::{
+            journal::{StepResult, ToolCall},
+            turn::{
+                failure, json,
+                reply::{MAX_CALLS, made_up_id, too_many_calls},
+                request::Request,
+            },
         },
     },
     models::draft::{Draft, append, items, text},

@@ -7,10 +7,14 @@ use super::{Dialect, GEMINI_STAND_IN_SIGNATURE, count, without_unset};
 use crate::{
     config::Model,
     domain::{
-        journal::{StepResult, ToolCall},
-        spend::Tokens,
-        turn::request::{Blocks, Message, Part, Reasoning, Request, ToolOffer, ToolResult},
-        window::BYTES_A_TOKEN,
+        budget::spend::Tokens,
+        run::{
+            journal::{StepResult, ToolCall},
+            turn::{
+                request::{Blocks, Message, Part, Reasoning, Request, ToolOffer, ToolResult},
+                window::BYTES_A_TOKEN,
+            },
+        },
     },
     http,
     models::draft::{Draft, append, items, text},

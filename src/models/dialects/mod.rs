@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::{draft::Draft, events::Framing};
 use crate::{
     config::{Api, Model},
-    domain::{
+    domain::run::{
         journal::StepResult,
         turn::request::{Part, Request},
     },

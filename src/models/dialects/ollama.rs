@@ -7,9 +7,11 @@ use super::{Dialect, chat, count, joined, post_with_a_bearer, without_unset};
 use crate::{
     config::Model,
     domain::{
-        journal::{StepResult, ToolCall},
-        spend::Tokens,
-        turn::request::{Blocks, Message, Reasoning, Request, ToolResult},
+        budget::spend::Tokens,
+        run::{
+            journal::{StepResult, ToolCall},
+            turn::request::{Blocks, Message, Reasoning, Request, ToolResult},
+        },
     },
     models::{
         draft::{Draft, items, text},

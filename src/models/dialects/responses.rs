@@ -8,13 +8,15 @@ use super::{Dialect, count, joined, post_with_a_bearer, without_unset};
 use crate::{
     config::Model,
     domain::{
-        journal::{StepResult, ToolCall},
-        spend::Tokens,
-        turn::{
-            failure, json,
-            request::{Blocks, Message, Reasoning, Request, ToolOffer},
+        budget::spend::Tokens,
+        run::{
+            journal::{StepResult, ToolCall},
+            turn::{
+                failure, json,
+                request::{Blocks, Message, Reasoning, Request, ToolOffer},
+                window::BYTES_A_TOKEN,
+            },
         },
-        window::BYTES_A_TOKEN,
     },
     models::draft::{Draft, items, text},
 };

@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, env, fs, path::Path};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
-use crate::store::{pinned, schema};
+use crate::store::db::{schema, stored_types};
 
 /// These keywords have no bearing on whether a stored value can be read.
 const ANNOTATIONS: [&str; 5] = ["title", "description", "default", "examples", "deprecated"];
@@ -18,7 +18,7 @@ fn the_stored_types_are_those_of_the_current_format() {
     let format = schema::migrations().len();
     let name = format!("tests/data/format-{format}.types.json");
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(&name);
-    let current = shapes(pinned::schemas);
+    let current = shapes(stored_types::schemas);
     if env::var_os("TEND_PIN_FORMAT").is_some() {
         fs::write(&path, serde_json::to_string_pretty(&current).unwrap() + "\n").unwrap();
     }

@@ -6,25 +6,33 @@ mod sqlite;
 
 use std::fs;
 
-use super::{postgres::Server, tx::Tx, *};
+use super::{
+    db::{postgres::Server, tx::Tx},
+    tables::{jobs, outbox, settings},
+    *,
+};
 use crate::{
     bus::Bus,
     calendar::Span,
     clock,
     config::{Config, Database, Places},
     domain::{
-        catalogue::Folders,
+        agent::tool::EffectClass,
         effect::Effect,
-        ending::Ending,
+        gateway::peer::Joiner,
         goal::{Goal, GoalStatus, NewGoal, Order},
-        journal::{Action, Exit, StepResult},
-        message::{MOST_WAITING_ON_A_ROUTE, MessageStatus, NewMessage},
-        peer::Joiner,
-        plan::{Plan, Work},
-        route::Route,
-        run::{NewRun, Origin, Status},
-        sending::Settlement,
-        tool::EffectClass,
+        job::catalog::Folders,
+        message::{
+            outbox::{MOST_WAITING_ON_A_ROUTE, MessageStatus, NewMessage},
+            route::Route,
+            sending::Settlement,
+        },
+        run::{
+            NewRun, Origin, Status,
+            end::Ending,
+            journal::{Action, Exit, StepResult},
+            plan::{Plan, Work},
+        },
     },
 };
 

@@ -6,7 +6,7 @@ use std::{fs, path::Path};
 use regex::Regex;
 use rusqlite::Connection;
 
-use crate::store::sqlite::file;
+use crate::store::db::sqlite::file;
 
 /// The tables that grow with the history, and their aliases. The other tables hold only open work, or one row for each
 /// thing that a person has set up.

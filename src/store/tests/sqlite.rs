@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use crate::store::sqlite::file;
+use crate::store::db::sqlite::file;
 
 #[test]
 fn sqlite_is_free_of_the_wal_reset_race() {

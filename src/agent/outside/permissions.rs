@@ -1,0 +1,122 @@
+//! Decides whether an outside agent may make a call, from the turn's tools, `approve`, and if needed a person's answer.
+
+use std::{cell::LazyCell, path::PathBuf};
+
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use super::updates::Permission;
+use crate::{
+    agent::turn_context::AtWork,
+    bus::Change,
+    clock,
+    domain::{
+        agent::{
+            approval::{Question, Verdict},
+            tool::Tool,
+        },
+        base::secret::Secret,
+        run::turn::json,
+    },
+    store::{self, Journal},
+    tools::Workspace,
+};
+
+impl AtWork<'_> {
+    /// Returns why the agent may not use one of its own tools, or `None` if it may.
+    pub(super) async fn refusal_of(&self, journal: &Journal, permission: &Permission) -> store::Result<Option<String>> {
+        let Permission { tools, call, paths } = permission;
+        let stored_secrets = journal.store.secrets_of_stored_jobs().await?;
+        match self.refusal_by_path(tools, paths, &stored_secrets).await {
+            None => self.refusal(journal, tools, call, &CancellationToken::new()).await,
+            refusal => Ok(refusal),
+        }
+    }
+
+    /// Returns why the agent may not access `paths`, or `None` if it may. Tend's own file tools stay in the workspace.
+    /// An outside agent's tools may leave it only if a command could, and may never reach the gateway's own files.
+    async fn refusal_by_path(&self, tools: &[Tool], paths: &[PathBuf], stored_secrets: &[Secret]) -> Option<String> {
+        let is_confined = self.turn.is_guest || self.turn.shared_chat.is_some();
+        let may_leave = !is_confined && self.turn.tools.has(Tool::Exec.word());
+        let (writes, may_steer) = (tools.contains(&Tool::Write), self.toolbox.may_steer());
+        let (paths, guarded) = (paths.to_vec(), self.means.config.guarded_later(stored_secrets));
+        let decide = move |workspace: &Workspace| {
+            let guarded = LazyCell::new(guarded);
+            let is_off_limits = |path: &&PathBuf| match workspace.is_lent(path) {
+                true => writes,
+                false => !workspace.holds(path) && (!may_leave || guarded.is_reached_by(&workspace.root().join(path))),
+            };
+            if let Some(path) = paths.iter().find(is_off_limits) {
+                return Some(format!("{} is outside the workspace", path.display()));
+            }
+            let steers = || paths.is_empty() || paths.iter().any(|path| workspace.steers_an_outside_agent(path));
+            (writes && !may_steer && steers())
+                .then(|| "the file may steer later turns, so this turn cannot write it".to_owned())
+        };
+        self.toolbox.workspace.run(decide).await.unwrap_or_else(Some)
+    }
+
+    /// Returns why `call` is refused, or `None` if it is allowed. The rules of every tool in `tools` apply, and this
+    /// waits for a person if one of them requires approval.
+    pub(super) async fn refusal(
+        &self,
+        journal: &Journal,
+        tools: &[Tool],
+        call: &Value,
+        cancelled: &CancellationToken,
+    ) -> store::Result<Option<String>> {
+        if let Some(tool) = tools.iter().find(|tool| !self.turn.tools.has(tool.word())) {
+            return Ok(Some(format!("there is no tool \"{tool}\" in this turn")));
+        }
+        let has_external_effect = tools.iter().any(|tool| matches!(tool, Tool::Exec | Tool::Edit | Tool::Write));
+        for tool in tools {
+            let outside_text_rule = || match tool {
+                Tool::Fetch => self.toolbox.rule_of_new_hosts(self.toolbox.exposure.new_hosts_in_call(call)),
+                _ => None,
+            };
+            if let Some(rule) =
+                self.toolbox.rule(journal, tool.word(), has_external_effect).await?.or_else(outside_text_rule)
+            {
+                // The question is stored, and arguments that nest too deeply could not be read back as JSON.
+                let arguments = json::arguments(&journal.redactor.data(call.clone()).to_string());
+                let question = Question { tool: tool.to_string(), arguments, rule };
+                return match self.turn.can_ask() {
+                    true => self.await_verdict(journal, question, cancelled).await.map(Verdict::refusal),
+                    false => Ok(Some(question.refuse_unattended())),
+                };
+            }
+        }
+        Ok(None)
+    }
+
+    /// Asks for approval and waits for the decision. If the agent cancels the call, the approval expires at once,
+    /// because the agent may repeat the call and only one of the two must take effect.
+    async fn await_verdict(
+        &self,
+        journal: &Journal,
+        question: Question,
+        cancelled: &CancellationToken,
+    ) -> store::Result<Verdict> {
+        let store = &journal.store;
+        let mut changes = self.means.bus.subscribe();
+        let id = store.ask_approval(journal.run.clone(), question).await?;
+        loop {
+            let approval = store.approval(id.clone()).await?;
+            if approval.status != Verdict::Pending {
+                return Ok(approval.status);
+            }
+            let next_change = async {
+                while changes
+                    .recv()
+                    .await
+                    .is_ok_and(|change| !matches!(change, Change::Approval { .. } | Change::Gateway))
+                {}
+            };
+            let next_change = tokio::time::timeout(clock::until(approval.expires_at), next_change);
+            if !matches!(cancelled.run_until_cancelled(next_change).await, Some(Ok(()))) {
+                // If a person has already decided, this write has no effect and their decision is kept.
+                store.decide_approval(id.clone(), Verdict::Expired, None).await.ok();
+            }
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! Builds the start of each request in a turn: the system prompt, the tools, and the session's history.
+//!
+//! The turn's first model call fixes all three. After a crash or a wait, they are restored from the journal unchanged.
+
+use super::steering_files::{self, AGENTS};
+use crate::{
+    config::{Config, Model},
+    domain::{
+        base::session_key::MAIN,
+        run::{
+            plan::Ask,
+            turn::{
+                request::{Preamble, Section},
+                window::Past,
+            },
+        },
+    },
+    store::{self, Journal, Stop},
+    tools::{self, Remote, Servers, Toolbox},
+};
+
+const SYSTEM: &str = include_str!("prompts/system.md");
+const OUTSIDE: &str = include_str!("prompts/outside.md");
+/// How much recent history is shown to a turn that only reads its conversation, and to an outside agent.
+pub const TAIL_BYTES: usize = 48 * 1024;
+/// The limit on a workspace file for an outside agent. Its context window is unknown, so this is more than any accepts.
+pub const MAX_FILE_BYTES: usize = 1024 * 1024;
+
+/// The system prompt, tools and session history that every request of a turn starts with.
+pub struct Context {
+    pub preamble: Preamble,
+    pub past: Past,
+    /// The number of the newest earlier turn of the session that this turn sees.
+    pub last_turn: i64,
+}
+
+impl Context {
+    /// Restores the context from the journal if the turn has already called a model, and otherwise builds it.
+    pub async fn gather(journal: &Journal, toolbox: &Toolbox<'_>, opening_bytes: usize) -> Result<Self, Stop> {
+        let (preamble, last_turn) = match journal.run.steps.iter().find_map(|step| step.action.layout()) {
+            Some(layout) => (journal.store.preamble(layout.preamble.clone()).await?, layout.last_turn),
+            None => (journal.redactor.data(preamble(journal, toolbox, opening_bytes).await?), i64::MAX),
+        };
+        let mut context = Self { preamble, past: Past::default(), last_turn };
+        context.read_past(journal, toolbox).await?;
+        context.last_turn = context.past.turns.first().map_or(0, |turn| turn.number);
+        Ok(context)
+    }
+
+    /// Loads the session's summary and its turns up to `last_turn` from the store.
+    pub async fn read_past(&mut self, journal: &Journal, toolbox: &Toolbox<'_>) -> store::Result<()> {
+        if let Some(session) = toolbox.turn.conversation().cloned() {
+            let bytes = window_bytes(toolbox).filter(|_| toolbox.turn.remembers).unwrap_or(TAIL_BYTES);
+            self.past = journal.store.past(session, self.last_turn, bytes).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the text of the `AGENTS.md` files in the system prompt, including that of a goal's project.
+    pub fn instructions(&self) -> String {
+        let sections = self.preamble.sections.iter().filter(|section| section.name == AGENTS);
+        sections.map(|section| section.text.as_str()).collect()
+    }
+
+    /// Returns how many bytes of the model's context window are left for the conversation.
+    pub fn room(&self, model: &Model) -> usize {
+        model.window_bytes().saturating_sub(self.preamble.bytes())
+    }
+}
+
+/// Returns Tend's own system prompt with the tools that `agent` has in a chat, for a live check of its model. The
+/// workspace's files are left out, because the workspace may not exist yet.
+pub async fn preamble_for_a_trial(config: &Config, agent: &str) -> Preamble {
+    let turn = config.catalogue.session_turn(agent, MAIN, Ask::Chat(String::new()));
+    let remote = Remote::gather(&turn, config, &Servers::default()).await;
+    Preamble { tools: tools::offers(&config.agents[agent], &turn, &remote, false), ..Preamble::of(SYSTEM) }
+}
+
+/// Returns whichever of the turn's model and its agent's default model has the larger context window.
+pub fn roomiest_model<'a>(toolbox: &Toolbox<'a>) -> Option<(&'a String, &'a Model)> {
+    let (config, turn) = (toolbox.config, toolbox.turn);
+    let names =
+        config.catalogue.agents.get(&turn.agent).and_then(|agent| agent.model.as_ref()).into_iter().chain(&turn.model);
+    names.filter_map(|name| config.models.get_key_value(name)).max_by_key(|(_, model)| model.context_tokens)
+}
+
+fn window_bytes(toolbox: &Toolbox) -> Option<usize> {
+    roomiest_model(toolbox).map(|(_, model)| model.window_bytes())
+}
+
+/// Builds the system prompt and the tool list. The most stable parts come first, so that providers' caches hit.
+async fn preamble(journal: &Journal, toolbox: &Toolbox<'_>, opening_bytes: usize) -> Result<Preamble, Stop> {
+    let Toolbox { config, turn, remote, .. } = toolbox;
+    let mut sections = vec![Section::of_tend(if turn.is_acp { OUTSIDE } else { SYSTEM })];
+    sections.extend(remote.instructions());
+    let mut preamble = Preamble { sections, tools: toolbox.offers() };
+    if !turn.light_context {
+        let model = turn.model.as_ref().and_then(|model| config.models.get(model));
+        let free = model.map_or(2 * MAX_FILE_BYTES, |model| model.window_bytes().saturating_sub(preamble.bytes()));
+        // The files take at most half of the free window, and leave at least a quarter for the conversation. A prompt
+        // of ordinary size does not change their share, so the turns of a session get the same system prompt.
+        let room = (free / 2).min((free / 4 * 3).saturating_sub(opening_bytes));
+        preamble.sections.extend(steering_files::sections(journal, toolbox, room).await?);
+    }
+    Ok(preamble)
+}

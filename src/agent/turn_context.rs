@@ -1,0 +1,107 @@
+//! Gathers, once for each attempt, everything that a turn needs to take its steps.
+
+use futures_util::future::OptionFuture;
+
+use super::{Means, prompt_context::Context, turn_prompt};
+use crate::{
+    domain::{
+        base::text::unknown,
+        run::{
+            end::{Ending, Reason},
+            journal::Opening,
+            plan::Turn,
+            turn::{
+                conversation,
+                exposure::{Exposure, Sight},
+            },
+        },
+    },
+    store::{Journal, Stop},
+    tools::{Remote, Toolbox, Workspace, undo_interrupted_work_of},
+};
+
+/// The state that the steps of one attempt at a turn share.
+pub struct AtWork<'a> {
+    pub means: Means<'a>,
+    pub turn: &'a Turn,
+    pub opening: Opening,
+    pub context: Context,
+    pub toolbox: Toolbox<'a>,
+}
+
+impl<'a> AtWork<'a> {
+    /// Undoes interrupted changes to the steering files, checks that the turn can run, and loads its prompt, workspace,
+    /// tools and history.
+    pub async fn prepare(journal: &Journal, turn: &'a Turn, means: Means<'a>) -> Result<Self, Stop> {
+        let Means { config, bus, drain, .. } = means;
+        let undone = undo_interrupted_work_of(&journal.store, config, &turn.agent, turn.workspace.as_deref()).await;
+        undone.map_err(|error| journal.cannot_start(error))?;
+        let open_goal =
+            turn.lasting_session().filter(|_| turn.is_chat()).map(|session| journal.store.open_goal(session.clone()));
+        let open_goal = OptionFuture::from(open_goal).await.transpose()?.flatten();
+        let stored_opening = conversation::opening(&journal.run.steps);
+        let mut opening = match stored_opening {
+            Some(opening) => opening.clone(),
+            None => turn_prompt::compose(journal, turn, config, open_goal.as_ref()).await?,
+        };
+        check_session(journal, turn).await?;
+        let cannot_start = |error: String| Ending::failed(Reason::CannotStart, error);
+        let agent = config.agent(&turn.agent).map_err(cannot_start)?;
+        if turn.lacks_a_model() {
+            return Err(Ending::skipped(Reason::NoModel, Some(turn.no_model())).into());
+        } else if let Some(model) = turn.model.as_ref().filter(|model| !config.models.contains_key(*model)) {
+            return Err(cannot_start(unknown("model", model, config.models.keys())).into());
+        }
+        let workspace = Workspace::of_agent(config, &turn.agent, turn.workspace.as_deref(), turn.shared_chat.as_ref());
+        let workspace = workspace.await.map_err(|error| journal.cannot_start(error))?;
+        let remote = if turn.is_acp { Remote::default() } else { Remote::gather(turn, config, means.servers).await };
+        if let notices @ [_, ..] = &remote.news()[..] {
+            journal.note(notices.to_vec()).await?;
+        }
+        for (_, server_error) in remote.troubles().filter(|_| stored_opening.is_none()) {
+            opening.text += &format!("\n\nSay so if it matters: {server_error}");
+        }
+        let scratch_revision = opening.scratch_revision;
+        let goal = journal.run.plan.goal.clone().filter(|_| turn.is_segment()).or(open_goal.map(|goal| goal.id));
+        let toolbox = Toolbox {
+            config,
+            bus,
+            drain,
+            agent,
+            turn,
+            workspace,
+            remote,
+            scratch_revision,
+            goal,
+            exposure: Exposure::default(),
+            is_approved: false,
+        };
+        let context = Context::gather(journal, &toolbox, opening.text.len()).await?;
+        Ok(Self { means, turn, opening, context, toolbox })
+    }
+
+    /// Recomputes the toolbox's exposure to outside text from what the model could see when it wrote the next call.
+    pub fn update_exposure(&mut self, journal: &Journal) {
+        let run = &journal.run;
+        self.toolbox.exposure = Exposure::of(Sight {
+            instructions: &self.context.instructions(),
+            past: &self.context.past,
+            opening: &self.opening,
+            gate_output: run.gate_output().filter(|_| run.input.is_none()),
+            steps: run.payload_steps(),
+            takes_messages: self.turn.is_chat() && !self.turn.awaits_its_tasks(),
+            listed: &self.toolbox.agent.fetchable,
+        });
+    }
+}
+
+/// Fails the run if its session is tombstoned, which happens when the gateway keeps stopping during one of its turns.
+async fn check_session(journal: &Journal, turn: &Turn) -> Result<(), Stop> {
+    let Some(session) = turn.session.as_ref().filter(|_| turn.remembers) else { return Ok(()) };
+    let Some(run) = journal.store.tombstoned_by(session.clone()).await? else { return Ok(()) };
+    let command = session.reset_command();
+    let error = format!(
+        "session {session} takes no turns, since the gateway kept stopping in {run}; start it afresh with `{command}`"
+    );
+    Err(Ending::failed(Reason::Tombstoned, error).into())
+}

@@ -1,0 +1,62 @@
+//! The `tend approvals` commands.
+
+use reqwest::Method;
+
+use crate::{
+    api::wire::Asker,
+    cli::{
+        Context, Done, Listing, asker,
+        ui::screen::{cell, or_dash, relative},
+    },
+    domain::{
+        agent::approval::Approval,
+        base::{id::ApprovalId, problem::Problem},
+    },
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the tool calls that are waiting for approval
+    List {
+        /// Include calls that are no longer waiting
+        #[arg(long)]
+        all: bool,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// Allow one tool call
+    Allow { id: ApprovalId },
+    /// Deny one tool call
+    Deny { id: ApprovalId },
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Done {
+        let approval = match self {
+            Self::Allow { id } => decide(context, &id, true).await?,
+            Self::Deny { id } => decide(context, &id, false).await?,
+            Self::List { all, listing } => {
+                let approvals = context.list(&["approvals"], &[("all", Some(all.to_string()))], listing).await?;
+                return context.screen.list(
+                    &approvals,
+                    "Nothing waits for approval.",
+                    ["ID", "SESSION", "STATUS", "ASKED", "CALL"],
+                    row,
+                );
+            }
+        };
+        context.screen.show(&approval, |Approval { question, status, run, .. }| {
+            format!("The call of {} is {status}, and {run} goes on.", question.tool)
+        })
+    }
+}
+
+pub async fn decide(context: &Context, id: &ApprovalId, allow: bool) -> Result<Approval, Problem> {
+    let path = ["approvals", &id.to_string(), if allow { "allow" } else { "deny" }];
+    context.client()?.send(Method::POST, &path, &Asker { asked_by: asker() }).await
+}
+
+fn row(Approval { id, session, question, status, created_at, .. }: &Approval) -> [comfy_table::Cell; 5] {
+    let call = format!("{} {}", question.tool, question.arguments);
+    [cell(id), or_dash(session.as_ref()), cell(status), cell(relative(*created_at)), cell(call)]
+}

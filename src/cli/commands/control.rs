@@ -1,0 +1,136 @@
+//! The commands that control the gateway: `reload`, `pause`, `resume`, `stop` and `restart`.
+
+use std::env;
+
+use reqwest::Method;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    api::wire::{self, GatewayStatus, Reloaded},
+    calendar::Span,
+    cli::{
+        Context, Done, asker,
+        client::{ASK_EVERY, Client, RETURNS_WITHIN},
+    },
+    clock,
+    domain::base::{
+        problem::{Code, Problem},
+        text::counted,
+    },
+};
+
+#[derive(clap::Args)]
+pub struct Waiting {
+    /// Return as soon as the drain has begun
+    #[arg(long)]
+    no_wait: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Restart {
+    /// A prompt for the main session, run once after the boot
+    #[arg(long = "continue", value_name = "TEXT")]
+    continuation: Option<String>,
+    /// Where the report and the answer go [default: owner]
+    #[arg(long, value_name = "ROUTE")]
+    to: Option<String>,
+    #[command(flatten)]
+    waiting: Waiting,
+}
+
+#[derive(clap::Args)]
+pub struct Pause {
+    /// Pause only work that calls a model
+    #[arg(long)]
+    models: bool,
+    /// Resume automatically after this long
+    #[arg(long = "for", value_name = "DURATION")]
+    length: Option<Span>,
+}
+
+impl Pause {
+    pub async fn run(self, context: &Context) -> Done {
+        let Self { models, length } = self;
+        if let Some(earlier) = context.client()?.get::<GatewayStatus>(&["status"]).await?.overview.pause {
+            context.screen.note(format!("{}. This takes the place of that pause.", earlier.describe(clock::now())));
+        }
+        let status: GatewayStatus =
+            context.client()?.send(Method::POST, &["pause"], &wire::Pause { models, length }).await?;
+        for run in status.overview.running.iter().filter(|run| !models || run.agent.is_some()) {
+            context.screen.note(format!(
+                "{} is still running. To end it: `tend tasks cancel {}`.",
+                run.label(),
+                run.id
+            ));
+        }
+        let until = length.map_or_else(|| "until `tend resume`".to_owned(), |length| format!("for {length}"));
+        let what = if models { "Unattended work that calls a model" } else { "Unattended work" };
+        context.screen.show(&status, |_| format!("{what} is paused {until}."))
+    }
+}
+
+pub async fn resume(context: &Context) -> Done {
+    context.screen.show(&context.client()?.post(&["resume"]).await?, |_: &GatewayStatus| {
+        "Tend is at work: neither paused nor in safe mode.".to_owned()
+    })
+}
+
+pub async fn reload(context: &Context) -> Done {
+    let reloaded: Reloaded = context.client()?.post(&["reload"]).await?;
+    context.screen.warnings(&reloaded.warnings);
+    context.screen.show(&reloaded, |reloaded| format!("Reloaded, with {}.", counted(reloaded.jobs as i64, "job")))
+}
+
+pub async fn stop(context: &Context, waiting: Waiting) -> Done {
+    let client = context.client()?;
+    let status = client.post(&["stop"]).await?;
+    let stopped = waiting.until_gone(context, &client, &status).await?;
+    context.screen.show(&status, |_| if stopped { "Stopped." } else { "Draining." }.to_owned())
+}
+
+impl Restart {
+    pub async fn run(self, context: &Context) -> Done {
+        let client = context.client()?;
+        let request = wire::Restart { continuation: self.continuation, to: self.to, asked_by: asker() };
+        let old = client.send(Method::POST, &["restart"], &request).await?;
+        if !self.waiting.until_gone(context, &client, &old).await? {
+            return context.screen.show(&old, |_| "Draining, and then restarting.".to_owned());
+        }
+        let gone = Instant::now();
+        loop {
+            match status(&client).await? {
+                Some(new) => return context.screen.show(&new, |new| format!("Restarted, as version {}.", new.version)),
+                None if gone.elapsed() < RETURNS_WITHIN => sleep(ASK_EVERY).await,
+                None => {
+                    return Err(Problem::failed("the gateway stopped, and has not come back").hint("Its log says why."));
+                }
+            }
+        }
+    }
+}
+
+impl Waiting {
+    /// Waits until the gateway `old` has stopped, unless waiting is turned off. Returns whether it waited.
+    async fn until_gone(&self, context: &Context, client: &Client, old: &GatewayStatus) -> Result<bool, Problem> {
+        // `TEND_RUN` means that a job is running this command. The drain waits for that job, so waiting for the drain
+        // would deadlock.
+        if self.no_wait || env::var_os("TEND_RUN").is_some() {
+            return Ok(false);
+        }
+        if old.overview.runs.running > 0 {
+            context.screen.note(format!("Waiting for {} to finish.", counted(old.overview.runs.running, "run")));
+        }
+        while status(client).await?.is_some_and(|now| now.gateway == old.gateway) {
+            sleep(ASK_EVERY).await;
+        }
+        Ok(true)
+    }
+}
+
+/// Returns the gateway's status, or `None` if no gateway is running.
+async fn status(client: &Client) -> Result<Option<GatewayStatus>, Problem> {
+    match client.get(&["status"]).await {
+        Err(problem) if problem.code == Code::NoGateway => Ok(None),
+        answer => answer.map(Some),
+    }
+}

@@ -1,0 +1,314 @@
+//! The `tend jobs` commands.
+
+use std::{
+    collections::BTreeMap,
+    io::{IsTerminal, stdin, stdout},
+};
+
+use reqwest::Method;
+use serde_json::{Map, Value};
+
+use super::{export, import, runs};
+use crate::{
+    api::wire::{Backfill, JobView, Range, Removed, Replayed, RunJob},
+    calendar::Zone,
+    cli::{
+        Context, Done, Listing, absolute, asker,
+        ui::{
+            screen::{cell, excerpt, fields, or_dash, relative, run_status},
+            terminal::Terminal,
+        },
+    },
+    config::zones,
+    domain::{
+        base::{Words, id::RunId, problem::Problem, secret::Secret, text::counted},
+        job::{
+            Disabled, JobChange, Source,
+            spec::{CommandLine, JobSpec, PAYLOADS, TRIGGERS},
+        },
+    },
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Add a job: a name, one trigger and one payload
+    Add {
+        name: String,
+        #[command(flatten)]
+        flags: Box<Flags>,
+    },
+    /// List the jobs
+    List {
+        /// Include heartbeats
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a job and its next times
+    Show { name: String },
+    /// Change the given keys of a job
+    Edit {
+        name: String,
+        #[command(flatten)]
+        flags: Box<Flags>,
+        /// Remove a key from the job
+        #[arg(long, value_name = "KEY")]
+        unset: Vec<String>,
+    },
+    /// Put a job back on its schedule
+    Enable {
+        #[arg(required_unless_present = "imported")]
+        name: Option<String>,
+        /// Enable all imported jobs that were enabled at their source
+        #[arg(long, conflicts_with = "name")]
+        imported: bool,
+    },
+    /// Take a job off its schedule
+    Disable { name: String },
+    /// Remove a job; its history stays
+    Remove { name: String },
+    /// Print the jobs as tables for the config
+    Export {
+        /// Only the jobs that the config does not declare
+        #[arg(long)]
+        added: bool,
+    },
+    /// Run a job now, without changing its schedule
+    Run {
+        name: String,
+        /// Wait for the run to end, and print its output
+        #[arg(long)]
+        wait: bool,
+        /// Use the event of this earlier run as the input
+        #[arg(long, value_name = "RUN")]
+        replay: Option<RunId>,
+    },
+    /// Queue a job's failed events again, oldest first
+    Replay { name: String },
+    /// Run, in order, the slots of a past range that have not succeeded
+    Backfill {
+        name: String,
+        #[command(flatten)]
+        range: Range,
+    },
+    /// List who changed which job, newest first
+    Changes {
+        name: Option<String>,
+        #[command(flatten)]
+        listing: Listing,
+    },
+    /// List a job's runs and skipped slots
+    Runs {
+        name: String,
+        #[command(flatten)]
+        listing: Listing,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Flags {
+    #[command(flatten)]
+    spec: JobSpec,
+    /// An environment variable for the command
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable, help_heading = "Work")]
+    env: Vec<(String, String)>,
+    /// A variable whose value is a secret, read from this file at each run
+    #[arg(long, value_name = "NAME=FILE", value_parser = variable, help_heading = "Work")]
+    env_from_file: Vec<(String, String)>,
+    /// A variable whose value is a secret, taken from this variable of the gateway or of its `env` file
+    #[arg(long, value_name = "NAME=VARIABLE", value_parser = variable, help_heading = "Work")]
+    env_from_var: Vec<(String, String)>,
+    /// After `--`: a program and its arguments, to run with no shell
+    #[arg(last = true, value_name = "PROGRAM", conflicts_with = "run", help_heading = "Payload")]
+    arguments: Vec<String>,
+}
+
+impl Command {
+    pub async fn run(self, context: &Context) -> Done {
+        let (client, screen) = (context.client()?, context.screen);
+        let job: JobView = match self {
+            Self::Show { name } => client.get(&["jobs", &name]).await?,
+            Self::Enable { name: Some(name), .. } => client.post(&["jobs", &name, "enable"]).await?,
+            Self::Enable { .. } => return import::enable(context).await,
+            Self::Export { added } => return export::jobs(context, added).await,
+            Self::Disable { name } => client.post(&["jobs", &name, "disable"]).await?,
+            Self::Add { name, flags } => {
+                let mut keys = flags.keys()?;
+                keys.insert("name".to_owned(), name.into());
+                client.send(Method::POST, &["jobs"], &keys).await?
+            }
+            Self::Edit { name, flags, unset } => {
+                let mut keys = flags.keys()?;
+                keys.extend(unset.iter().map(|key| (key.replace('-', "_"), Value::Null)));
+                if keys.is_empty() {
+                    return Err(Problem::invalid("there is nothing to change").hint("Give a flag such as --every 5m."));
+                }
+                client.send(Method::PATCH, &["jobs", &name], &keys).await?
+            }
+            Self::Remove { name } => {
+                let removed: Removed = client.send(Method::DELETE, &["jobs", &name], &()).await?;
+                return screen
+                    .show(&removed, |_| format!("Removed {name}. `tend jobs runs {name}` still shows its history."));
+            }
+            Self::List { all } => return list(context, all).await,
+            Self::Run { name, wait, replay } => {
+                check_open_run(context, &client.get(&["jobs", &name]).await?)?;
+                let run =
+                    client.send(Method::POST, &["jobs", &name, "run"], &RunJob { asked_by: asker(), replay }).await?;
+                return runs::follow(context, run, wait).await;
+            }
+            Self::Replay { name } => {
+                let replayed = client.post(&["jobs", &name, "replay"]).await?;
+                let job: JobView = client.get(&["jobs", &name]).await?;
+                screen.warnings(&job.warnings);
+                return screen.show(&replayed, |replayed| describe_replay(replayed, &job));
+            }
+            Self::Backfill { name, range } => {
+                let backfill = client.send(Method::POST, &["jobs", &name, "backfill"], &range).await?;
+                runs::note_delays(context, false).await?;
+                return screen.show(&backfill, describe_backfill);
+            }
+            Self::Changes { name, listing } => {
+                let changes = context.list(&["job-changes"], &[("job", name)], listing).await?;
+                return screen.list(
+                    &changes,
+                    "No changes.",
+                    ["WHEN", "JOB", "CHANGE", "BY", "KEYS"],
+                    |change: &JobChange| {
+                        let JobChange { at, job, change, by, keys } = change;
+                        [cell(relative(*at)), cell(job), cell(change), cell(by), cell(excerpt(&keys.to_string()))]
+                    },
+                );
+            }
+            Self::Runs { name, listing } => {
+                return runs::table(context, &context.list(&["jobs", &name, "runs"], &[], listing).await?);
+            }
+        };
+        screen.warnings(&job.warnings);
+        screen.show(&job, describe)
+    }
+}
+
+impl Flags {
+    /// Converts the flags to a job's keys for the API, making relative paths absolute.
+    fn keys(self) -> Result<Map<String, Value>, Problem> {
+        let mut spec = self.spec;
+        let mut env: Vec<_> = self.env.into_iter().map(|(name, text)| (name, Secret::Text(text))).collect();
+        env.extend(self.env_from_var.into_iter().map(|(name, env)| (name, Secret::Variable { env })));
+        for (name, file) in self.env_from_file {
+            env.push((name, Secret::File { file: absolute(file.as_ref())? }));
+        }
+        spec.env = (!env.is_empty()).then(|| env.into_iter().collect());
+        spec.run = spec.run.or((!self.arguments.is_empty()).then_some(CommandLine::Arguments(self.arguments)));
+        let secret = spec
+            .hook
+            .as_mut()
+            .and_then(|hook| if let Secret::File { file } = &mut hook.secret { Some(file) } else { None });
+        for path in [spec.cwd.as_mut(), spec.prompt_file.as_mut(), secret].into_iter().flatten() {
+            *path = absolute(path)?;
+        }
+        Ok(spec.keys())
+    }
+}
+
+/// Parses a `NAME=VALUE` argument.
+pub(super) fn variable(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
+}
+
+/// Warns if the job already has an open run. On a terminal, asks whether to start a second one, and fails on a no.
+fn check_open_run(context: &Context, job: &JobView) -> Done {
+    let Some(run) = job.open_run.as_ref().filter(|_| job.source != Source::Heartbeat) else { return Ok(()) };
+    let fact = format!("job {:?} has an open run, {run}", job.name);
+    if context.screen.json || !stdin().is_terminal() || !stdout().is_terminal() {
+        context.screen.warnings(&[format!("{fact}, and this one goes beside it")]);
+    } else if !Terminal::open()?.agrees(&format!("The {fact}. Start another beside it?")) {
+        return Err(
+            Problem::failed("no run was started").hint(format!("See the open one with `tend tasks show {run}`."))
+        );
+    }
+    Ok(())
+}
+
+fn describe_replay(Replayed { runs, left }: &Replayed, JobView { name, enabled, .. }: &JobView) -> String {
+    let mut lines = vec![format!("Queued {} again.", counted(runs.len() as i64, "failed event"))];
+    lines.extend((*left > 0).then(|| format!("The backlog has no room for {left} more. Replay again once it has.")));
+    lines.extend((!enabled).then(|| format!("The job is disabled, so its events wait for `tend jobs enable {name}`.")));
+    lines.join("\n")
+}
+
+async fn list(context: &Context, all: bool) -> Done {
+    let (jobs, _) = context.client()?.list(&["jobs"], &[("all", Some(all.to_string()))], usize::MAX).await?;
+    context.screen.warnings(&warnings_of_all(&jobs));
+    let if_none = "No jobs yet. Add one with `tend jobs add NAME --every 1h --run COMMAND`.";
+    context.screen.list(&jobs, if_none, ["NAME", "WHEN", "NEXT", "LAST", "TO", "DOES"], |job: &JobView| {
+        let one_of = |group: &[&str]| {
+            let set = group.iter().find_map(|key| match job.keys.get(*key)? {
+                Value::Object(_) => Some((*key).to_owned()),
+                value => Some(format!("{key} {}", plain(value))),
+            });
+            cell(excerpt(&set.unwrap_or_else(|| "checklist".to_owned())))
+        };
+        [
+            cell(&job.name),
+            one_of(&TRIGGERS),
+            or_dash(job.disabled_reason.map(disabled).or(job.next_at.map(relative))),
+            job.last_status.map_or_else(|| cell("-"), |status| run_status(status, status.spaced())),
+            or_dash(job.route.as_ref()),
+            one_of(&PAYLOADS),
+        ]
+    })
+}
+
+/// Returns each distinct warning once, naming the first job that has it and counting the others.
+fn warnings_of_all(jobs: &[JobView]) -> Vec<String> {
+    let mut jobs_by_warning = BTreeMap::<_, Vec<_>>::new();
+    for job in jobs {
+        job.warnings.iter().for_each(|warning| jobs_by_warning.entry(warning).or_default().push(&job.name));
+    }
+    let line = |(warning, names): (&String, Vec<&String>)| match names.len() - 1 {
+        0 => format!("job {:?}: {warning}", names[0]),
+        others => format!("job {:?}, like {}: {warning}", names[0], counted(others as i64, "other")),
+    };
+    jobs_by_warning.into_iter().map(line).collect()
+}
+
+fn describe(job: &JobView) -> String {
+    let zone = zones::find(&job.zone).unwrap_or_else(|_| Zone::utc());
+    let upcoming: Vec<_> = job.upcoming.iter().map(|&at| format!("{} ({})", zone.show(at), relative(at))).collect();
+    let keys = job.keys.iter().map(|(key, value)| (key.as_str(), Some(cell(plain(value)))));
+    fields([("job", Some(cell(format!("{} (from the {})", job.name, job.source))))].into_iter().chain(keys).chain([
+        ("state", job.disabled_reason.map(|why| cell(format!("it {}", why.describe())))),
+        ("open run", job.open_run.as_ref().map(cell)),
+        ("next", (!upcoming.is_empty()).then(|| cell(upcoming.join("\n")))),
+        ("result to", Some(job.route.as_ref().map_or_else(|| cell("nowhere"), cell))),
+        ("if missed", Some(cell(&job.if_missed))),
+        ("backlog", (job.backlog > 0).then(|| cell(counted(job.backlog, "event")))),
+        ("trouble", job.watch_error.as_ref().map(cell)),
+        ("failures", (job.failures > 0).then(|| cell(format!("{} in a row", job.failures)))),
+        ("backoff", job.backoff_until.map(|until| cell(format!("ends {}", relative(until))))),
+        ("last run", job.last_status.map(|status| run_status(status, status.spaced()))),
+    ]))
+}
+
+fn describe_backfill(Backfill { runs, succeeded, open, uncertain }: &Backfill) -> String {
+    let range =
+        runs.first().zip(runs.last()).map(|(first, last)| format!(", from {} to {}", first.due_at, last.due_at));
+    let mut lines = vec![format!("Queued {}{}.", counted(runs.len() as i64, "slot"), range.unwrap_or_default())];
+    let left_out =
+        [(*succeeded, "that succeeded"), (*open, "still to run")].into_iter().filter(|&(count, _)| count > 0);
+    lines.extend(left_out.map(|(count, which)| format!("Left out {count} {which}.")));
+    lines.extend(
+        uncertain
+            .iter()
+            .map(|run| format!("Left out the slot of {run}, which may have taken effect: `tend why {run}`.")),
+    );
+    lines.join("\n")
+}
+
+fn disabled(why: Disabled) -> String {
+    if why == Disabled::Done { why.to_string() } else { format!("disabled ({})", why.spaced()) }
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+}

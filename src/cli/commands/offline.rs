@@ -1,0 +1,65 @@
+//! `tend next` and `tend config`, which need no gateway.
+
+use std::iter::successors;
+
+use serde_json::json;
+
+use crate::{
+    calendar::{Cron, Moment},
+    cli::{Context, Done},
+    clock,
+    config::{Config, zones},
+    domain::base::{problem::Problem, text::counted},
+};
+
+#[derive(clap::Args)]
+pub struct Next {
+    /// A cron expression, in quotes: "0 7 * * 1-5"
+    cron: String,
+    /// The time zone [default: the config's, or else the host's]
+    #[arg(long, value_name = "ZONE")]
+    timezone: Option<String>,
+    /// Start after this instant [default: now]
+    #[arg(long, value_name = "INSTANT")]
+    from: Option<Moment>,
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    count: u32,
+}
+
+impl Next {
+    pub fn run(self, context: &Context) -> Done {
+        let cron: Cron = self.cron.parse().map_err(Problem::invalid)?;
+        let zone = match &self.timezone {
+            Some(name) => zones::find(name).map_err(Problem::invalid)?,
+            None => Config::load_zone(&context.places)?,
+        };
+        context.screen.warnings(Cron::warning(&self.cron).as_slice());
+        let times = successors(Some(self.from.unwrap_or_else(clock::now)), |&after| cron.next_after(after, &zone));
+        let times: Vec<_> = times.skip(1).take(self.count as usize).collect();
+        context.screen.show(&times, |times| times.iter().map(|&at| format!("{at}  {}\n", zone.show(at))).collect())
+    }
+}
+
+#[derive(clap::Subcommand)]
+pub enum ConfigCommand {
+    /// Read the config as the gateway would, and say what is wrong with it
+    Check,
+    /// Print the JSON schema of the config, for an editor
+    Schema,
+}
+
+impl ConfigCommand {
+    pub fn run(self, context: &Context) -> Done {
+        if let Self::Schema = self {
+            return context.screen.show(&Config::schema(), |schema| format!("{:#}", schema.as_value()));
+        }
+        let config = Config::load(&context.places)?;
+        context.screen.warnings(&config.warnings);
+        let (path, exists) = (config.places.config.display().to_string(), config.has_file());
+        let report = json!({"path": path, "exists": exists, "jobs": config.jobs.len(), "warnings": config.warnings});
+        context.screen.show(&report, |_| match exists {
+            true => format!("{path} is valid, with {}.", counted(config.jobs.len() as i64, "job")),
+            false => format!("There is no config at {path}, so the defaults apply."),
+        })
+    }
+}

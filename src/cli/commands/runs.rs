@@ -1,0 +1,210 @@
+//! Formats runs for every command that shows them.
+
+use comfy_table::Cell;
+
+use crate::{
+    api::wire::{GatewayStatus, RunDetail},
+    calendar::Moment,
+    cli::{
+        Context, Done,
+        ui::screen::{self, cell, excerpt, fields, message_status, or_dash, relative, run_status, verbatim},
+    },
+    domain::{
+        base::{
+            Words,
+            problem::Problem,
+            text::{counted, printable, quoted, start_of},
+        },
+        budget::spend::{Cost, Spend},
+        run::{
+            Status,
+            attempt::Attempt,
+            journal::{Action, Reply, Step, StepResult},
+            ledger::Run,
+        },
+        trouble::TroubleKind,
+    },
+};
+
+/// How much of a run's input is shown as text. `--json` prints all of it.
+const INPUT_SHOWN_CHARS: usize = 2000;
+
+/// Prints a new run's id. With `wait`, waits for the run instead, prints its output, and fails if the run did.
+pub async fn follow(context: &Context, admitted: RunDetail, wait: bool) -> Done {
+    if !admitted.run.origin.is_attended() {
+        note_delays(context, admitted.run.agent.is_some()).await?;
+    }
+    if !wait {
+        context.screen.note(format!("See it with `tend tasks show {}`.", admitted.run.id));
+        return context.screen.show(&admitted, |admitted| admitted.run.id.to_string());
+    }
+    report(context, &context.client()?.wait_for(&admitted.run.id).await?)
+}
+
+/// Prints a finished run's output. Returns an error unless the run succeeded or was skipped.
+pub fn report(context: &Context, detail: &RunDetail) -> Done {
+    context.screen.show(detail, |detail| verbatim(detail.run.output.as_deref().unwrap_or_default()))?;
+    let Run { id, status, error, output, .. } = &detail.run;
+    match (status, error) {
+        (Status::Succeeded, _) if output.as_ref().is_some_and(|output| !output.is_empty()) => Ok(()),
+        (Status::Succeeded | Status::Skipped, None) => {
+            context.screen.note(format!("{id} {}, with no output.", verdict(&detail.run)));
+            Ok(())
+        }
+        _ => {
+            let cause = error.as_ref().map(|error| format!(": {error}")).unwrap_or_default();
+            Err(Problem::failed(format!("{id} {}{cause}", status.describe())).hint(format!("See `tend why {id}`.")))
+        }
+    }
+}
+
+/// Warns of a pause or a used-up budget that may delay unattended work which was just queued.
+pub async fn note_delays(context: &Context, calls_a_model: bool) -> Done {
+    let status: GatewayStatus = context.client()?.get(&["status"]).await?;
+    if status.overview.pause.is_some_and(|pause| pause.holds(calls_a_model)) {
+        context.screen.note("Tend is paused, so this waits for `tend resume`.");
+    }
+    for trouble in &status.trouble_list {
+        if calls_a_model && trouble.kind == TroubleKind::UsedUpBudgets {
+            context.screen.note(format!("{}. Work that it covers waits until midnight.", trouble.text));
+        }
+    }
+    Ok(())
+}
+
+pub fn table(context: &Context, runs: &Vec<Run>) -> Done {
+    context.screen.list(runs, "No runs.", ["ID", "JOB", "STATUS", "DUE", "TOOK", "DELIVERY", "RESULT"], |run| {
+        [
+            cell(&run.id),
+            cell(run.label()),
+            run_status(run.status, verdict(run)),
+            cell(relative(run.due_at.unwrap_or(run.created_at))),
+            took(run.started_at, run.ended_at),
+            cell(run.delivery.spaced()),
+            cell(excerpt(run.error.as_deref().or(run.output.as_deref()).unwrap_or_default())),
+        ]
+    })
+}
+
+pub fn summary(run: &Run) -> String {
+    let time = |at: Option<Moment>| at.map(|at| cell(format!("{at} ({})", relative(at))));
+    let head = fields([
+        ("run", Some(cell(format!("{} ({})", run.id, run.origin)))),
+        ("job", run.job.as_ref().map(cell)),
+        ("goal", run.goal.as_ref().map(cell)),
+        ("asked by", run.asked_by.as_ref().map(cell)),
+        ("asked in", run.parent.as_ref().map(cell)),
+        ("session", run.session.as_ref().map(cell)),
+        ("status", Some(run_status(run.status, verdict(run)))),
+        ("resolved", run.resolution.map(Words::spaced).map(cell)),
+        ("went on in", run.continued_by.as_ref().map(cell)),
+        ("due", time(run.due_at)),
+        ("last due", time(run.last_due_at.filter(|_| run.count > 1))),
+        ("waits for", run.waits_for.map(cell)),
+        ("waits until", time(run.not_before)),
+        ("started", time(run.started_at)),
+        ("ended", time(run.ended_at)),
+        ("delivery", run.route.as_ref().map(|route| cell(format!("{} (route {route})", run.delivery.spaced())))),
+        ("spent", (run.tokens > 0).then(|| cell(format!("{} tokens{}", run.tokens, costing(run.cost))))),
+        ("error", run.error.as_ref().map(cell)),
+    ]);
+    paragraphs([head, run.output.as_deref().map(verbatim).unwrap_or_default()])
+}
+
+pub fn describe(detail: &RunDetail) -> String {
+    let attempts = screen::table(Some(["ATTEMPT", "STARTED", "TOOK", "END"]), detail.attempts.iter().map(attempt));
+    let steps = screen::table(Some(["STEP", "ATTEMPT", "TOOK", "DID", "RESULT"]), detail.steps.iter().map(step));
+    let messages = detail.messages.iter().map(|message| {
+        [cell(&message.id), cell(&message.route), message_status(message.status), cell(excerpt(&message.text))]
+    });
+    let input = detail.input.as_ref().map(|input| {
+        format!("Its input, from {}:\n{}", input.source, printable(&start_of(&input.text, INPUT_SHOWN_CHARS)))
+    });
+    paragraphs([
+        summary(&detail.run),
+        input.unwrap_or_default(),
+        attempts,
+        steps,
+        detail.steps.iter().filter_map(own_calls).collect(),
+        screen::table(Some(["MESSAGE", "ROUTE", "STATUS", "TEXT"]), messages),
+    ])
+}
+
+/// Lists the calls that an outside agent reported making to its own tools, and those that Tend refused.
+fn own_calls(step: &Step) -> Option<String> {
+    let (StepResult::Reply(Reply { deeds, .. }) | StepResult::Cut { deeds, .. }) = step.result.as_ref()? else {
+        return None;
+    };
+    let lines: String = deeds.iter().map(|record| format!("\n  {}", printable(&quoted(&record.call)))).collect();
+    (!lines.is_empty()).then(|| format!("Its outside agent's own calls:{lines}"))
+}
+
+fn attempt(attempt: &Attempt) -> [Cell; 4] {
+    let recovery = attempt.checkpoint.zip(attempt.decision);
+    let recovery = recovery.map(|(at, decision)| format!(" {}, {}", at.describe(), decision.describe()));
+    let end = attempt.finish_reason.map(|end| format!("{end}{}", recovery.unwrap_or_default()));
+    [
+        cell(attempt.number),
+        cell(relative(attempt.started_at)),
+        took(Some(attempt.started_at), attempt.ended_at),
+        or_dash(end),
+    ]
+}
+
+fn step(step: &Step) -> [Cell; 5] {
+    let did = match &step.action {
+        Action::Model { model, .. } => format!("asked {model}"),
+        Action::Summary { model } => format!("asked {model} for a summary"),
+        Action::Acp { .. } => "asked its outside agent".to_owned(),
+        Action::Input => "was told".to_owned(),
+        Action::Tool(call) => format!("{} {}", call.name, call.arguments),
+        Action::Command { arguments } => arguments.join(" "),
+        Action::Gate { arguments } => format!("gate: {}", arguments.join(" ")),
+        Action::Check { command } => format!("check: {command}"),
+        Action::Memo => "added to MEMORY.md".to_owned(),
+    };
+    let result = match &step.result {
+        None => "unfinished".to_owned(),
+        Some(StepResult::Reply(reply)) => reply.text.clone(),
+        Some(StepResult::Exit(exit)) => exit.with_stderr(&exit.status()),
+        Some(StepResult::Response { notify, .. }) => format!("notify: {notify}"),
+        Some(StepResult::Output(text) | StepResult::Wait { text, .. }) => text.clone(),
+        Some(failure) => failure.error().unwrap_or_default().to_owned(),
+    };
+    let usage = step.usage.filter(|usage| usage.tokens.total() > 0).map(|Spend { tokens, cost, estimated }| {
+        format!(
+            "[{}{} in, {} out{}] ",
+            if estimated { "about " } else { "" },
+            tokens.input,
+            tokens.output,
+            costing(cost)
+        )
+    });
+    [
+        cell(step.number),
+        cell(step.attempt),
+        took(Some(step.started_at), step.ended_at),
+        cell(excerpt(&did)),
+        cell(usage.unwrap_or_default() + &excerpt(&result)),
+    ]
+}
+
+fn costing(cost: Option<Cost>) -> String {
+    cost.map(|cost| format!(", cost {cost}")).unwrap_or_default()
+}
+
+/// Formats a run's status with its reason, such as `skipped (overlap, 3 slots)`.
+fn verdict(run: &Run) -> String {
+    let slots = if run.count > 1 { format!(", {}", counted(run.count, run.origin.noun())) } else { String::new() };
+    let status = run.status.spaced();
+    run.reason.map_or_else(|| status.clone(), |reason| format!("{status} ({}{slots})", reason.spaced()))
+}
+
+fn took(from: Option<Moment>, until: Option<Moment>) -> Cell {
+    or_dash(from.zip(until).map(|(from, until)| (until - from).rough()))
+}
+
+/// Joins the parts that are not empty, with a blank line between them.
+pub fn paragraphs<const N: usize>(parts: [String; N]) -> String {
+    parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}

@@ -1,0 +1,152 @@
+//! Follows a chat turn to its end, printing its text and its tool calls as they arrive.
+
+use std::{
+    future::pending,
+    io::{Write, stdout},
+    pin::pin,
+};
+
+use super::{approvals, runs};
+use crate::{
+    api::wire::{News, RunDetail},
+    bus::{Change, Progress},
+    cli::{Context, Done, client::Events, ui::terminal::Terminal},
+    domain::{
+        agent::{
+            approval::{Approval, Verdict},
+            tool::Tool,
+        },
+        base::{
+            id::{ApprovalId, RunId},
+            problem::Problem,
+            text::printable,
+        },
+        run::{
+            Status,
+            journal::{Action, StepResult},
+        },
+    },
+};
+
+pub struct Watch<'a> {
+    context: &'a Context,
+    /// The event stream, or `None` once the gateway has closed it. The turn's end is still awaited without the stream.
+    events: Option<Events>,
+    is_live: bool,
+    terminal: Option<&'a mut Terminal>,
+    /// The text that has been printed since the last tool call or other note.
+    shown: String,
+}
+
+impl<'a> Watch<'a> {
+    pub async fn begin(
+        context: &'a Context,
+        is_live: bool,
+        terminal: Option<&'a mut Terminal>,
+    ) -> Result<Self, Problem> {
+        let events = Some(context.client()?.events(&["events"], &[("progress", true)]).await?);
+        Ok(Self { context, events, is_live, terminal, shown: String::new() })
+    }
+
+    pub async fn follow(mut self, mut detail: RunDetail) -> Done {
+        let client = self.context.client()?;
+        // If the message was merged into another turn, that turn has the answer.
+        while let Some(run) =
+            detail.run.continued_by.clone().or_else(|| detail.run.status.is_open().then(|| detail.run.id.clone()))
+        {
+            let mut ended = pin!(client.wait_for(&run));
+            detail = loop {
+                tokio::select! {
+                    biased;
+                    event = next(&mut self.events) => self.show(&run, event).await?,
+                    () = interrupt(&mut self.terminal) => drop(client.post::<RunDetail>(&["tasks", &run.to_string(), "cancel"]).await),
+                    detail = &mut ended => break detail?,
+                }
+            };
+        }
+        let answer =
+            detail.run.output.as_deref().filter(|_| detail.run.status == Status::Succeeded && !self.shown.is_empty());
+        // The run's end may arrive before the last of its streamed text, so the rest of the answer is printed here.
+        let rest = answer.and_then(|answer| {
+            answer.strip_prefix(self.shown.trim_start()).or(self.shown.trim().ends_with(answer).then_some(""))
+        });
+        self.write(rest.unwrap_or_default());
+        self.end_line();
+        if rest.is_none() {
+            runs::report(self.context, &detail)?;
+        }
+        let has_delegated = detail.steps.iter().any(|step| match (&step.action, &step.result) {
+            (Action::Tool(call), Some(StepResult::Output(_))) => {
+                call.name == Tool::Spawn.word() || call.is_for_the_background()
+            }
+            _ => false,
+        });
+        if has_delegated && detail.run.session.is_some() {
+            self.note("What comes of its tasks goes to the owner's route, or else to `tend inbox`.");
+        }
+        Ok(())
+    }
+
+    async fn show(&mut self, own_run: &RunId, event: News) -> Done {
+        match event {
+            News::Progress(Progress::Text { run, text }) if run == *own_run && self.is_live => self.write(&text),
+            News::Progress(Progress::Tool { run, name, arguments }) if run == *own_run && self.is_live => {
+                self.note(&format!("· {name} {arguments}"))
+            }
+            News::Progress(Progress::Trouble { run, error }) if run == *own_run => self.note(&format!("· {error}")),
+            News::Change(Change::Approval { id, run, status: Verdict::Pending }) if run == *own_run => {
+                self.ask(&id).await?
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn ask(&mut self, id: &ApprovalId) -> Done {
+        let approval: Approval = self.context.client()?.get(&["approvals", &id.to_string()]).await?;
+        self.note(&approval.question.ask());
+        match self.terminal.as_mut().map(|terminal| terminal.agrees("Allow it?")) {
+            Some(allow) => approvals::decide(self.context, id, allow)
+                .await
+                .map_or_else(|problem| self.note(&problem.message), drop),
+            None => self.note(&format!("Type `tend approvals allow {id}` or `tend approvals deny {id}`.")),
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, text: &str) {
+        self.shown += text;
+        write!(stdout(), "{}", printable(text)).and_then(|()| stdout().flush()).ok();
+    }
+
+    fn note(&mut self, text: &str) {
+        self.end_line();
+        self.context.screen.note(text.trim_end());
+    }
+
+    fn end_line(&mut self) {
+        if !self.shown.is_empty() && !self.shown.ends_with('\n') {
+            self.write("\n");
+        }
+        self.shown.clear();
+    }
+}
+
+/// Returns the next event. Once the stream has ended, never returns.
+async fn next(events: &mut Option<Events>) -> News {
+    if let Some(stream) = events
+        && let Ok(Some(event)) = stream.next().await
+    {
+        return event;
+    }
+    *events = None;
+    pending().await
+}
+
+/// Waits for Ctrl-C. Without a terminal, never returns.
+async fn interrupt(terminal: &mut Option<&mut Terminal>) {
+    match terminal {
+        Some(terminal) => terminal.interrupt().await,
+        None => pending().await,
+    }
+}

@@ -1,0 +1,4 @@
+//! Writes to the user's screen, and reads from their terminal.
+
+pub mod screen;
+pub mod terminal;

@@ -1,0 +1,109 @@
+//! The paths of the config file, the state folder and the files in that folder.
+
+use std::{
+    env, fs,
+    path::{self, PathBuf},
+};
+
+use super::Database;
+use crate::domain::base::problem::Problem;
+
+#[derive(Clone, Debug)]
+pub struct Places {
+    pub config: PathBuf,
+    /// The user named this file, so its absence is an error.
+    pub config_required: bool,
+    pub state: PathBuf,
+}
+
+impl Places {
+    pub fn find(config: Option<PathBuf>, state: Option<PathBuf>) -> Result<Self, Problem> {
+        Ok(Self {
+            config_required: config.is_some(),
+            config: place(config, "XDG_CONFIG_HOME", ".config", "tend/config.toml")?,
+            state: place(state, "XDG_STATE_HOME", ".local/state", "tend")?,
+        })
+    }
+
+    /// Returns the path at which systemd looks for Tend's user unit.
+    pub fn user_unit() -> Result<PathBuf, Problem> {
+        place(None, "XDG_CONFIG_HOME", ".config", "systemd/user/tend.service")
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.state.join("tend.db")
+    }
+
+    /// Returns the path of the marker file that says that the state is in PostgreSQL.
+    pub fn forwarding_note(&self) -> PathBuf {
+        self.state.join("in-postgres")
+    }
+
+    pub fn has_a_sqlite_state(&self) -> bool {
+        fs::metadata(self.database()).is_ok_and(|file| file.len() > 0)
+    }
+
+    /// Rejects a config that names a different database from the one that holds the state. The jobs would otherwise
+    /// stop silently, or run in two places.
+    pub fn check_storage(&self, database: Option<&Database>) -> Result<(), Problem> {
+        let (file, note) = (self.database(), self.forwarding_note());
+        match (database, self.has_a_sqlite_state()) {
+            (Some(_), true) => Err(Problem::failed(format!(
+                "`database` is set, but there is a state in {}",
+                file.display()
+            ))
+            .hint(
+                "With the gateway stopped, `tend move` takes it into PostgreSQL. To do without it, rename that file.",
+            )),
+            (None, false) if note.exists() => Err(Problem::failed(
+                "the state is in PostgreSQL, but `database` is not set",
+            )
+            .hint(format!("Set it under [gateway]. To start afresh on SQLite instead, delete {}.", note.display()))),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.state.join("control.sock")
+    }
+
+    pub fn token(&self) -> PathBuf {
+        self.state.join("control.token")
+    }
+
+    pub fn metrics_token(&self) -> PathBuf {
+        self.state.join("metrics.token")
+    }
+
+    /// Returns the folder of the dashboard's revoked session tokens, which has one file for each token.
+    pub fn signed_out(&self) -> PathBuf {
+        self.state.join("signed-out")
+    }
+
+    /// Returns the folder that keeps copies of the files that steer an agent, as they were before the guarded work in
+    /// progress began.
+    pub fn steering_baselines(&self) -> PathBuf {
+        self.state.join("baselines")
+    }
+
+    pub fn log(&self) -> PathBuf {
+        self.state.join("log.jsonl")
+    }
+
+    /// Returns the folder of Gmail credentials, which has one file for each account.
+    pub fn gmail(&self) -> PathBuf {
+        self.state.join("gmail")
+    }
+
+    pub fn lock(&self) -> PathBuf {
+        self.state.join("gateway.lock")
+    }
+}
+
+fn place(given: Option<PathBuf>, variable: &str, under_home: &str, name: &str) -> Result<PathBuf, Problem> {
+    let from_variable = env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
+    let folder = from_variable.or_else(|| Some(env::home_dir()?.join(under_home)));
+    let path = given.or_else(|| Some(folder?.join(name)));
+    path.and_then(|path| path::absolute(path).ok())
+        .ok_or_else(|| Problem::invalid("there is no home folder").hint("Give --config and --state-dir."))
+}

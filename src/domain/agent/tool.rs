@@ -1,0 +1,206 @@
+//! The built-in tools, whether each is safe to repeat, and the sets of tools that limit what a turn may do.
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::{Deserialize, Serialize};
+
+use crate::domain::base::{string_enum, text::unknown};
+
+string_enum! {
+    pub enum Tool {
+        Read = "read",
+        Fetch = "fetch",
+        Write = "write",
+        Edit = "edit",
+        Exec = "exec",
+        Message = "message",
+        Schedule = "schedule",
+        Spawn = "spawn",
+        Restart = "restart",
+        SetGoal = "set_goal",
+        AddGoalCriterion = "add_goal_criterion",
+        CompleteGoal = "complete_goal",
+        GetGoalStatus = "get_goal_status",
+        Wait = "wait",
+        HeartbeatRespond = "heartbeat_respond",
+    }
+}
+
+string_enum! {
+    /// The kind of side effect that a step has, which determines whether it can be repeated after a crash.
+    pub enum EffectClass {
+        Read = "read",
+        Idempotent = "idempotent",
+        /// The step only writes rows, which are committed with the step, so it takes effect exactly once.
+        Internal = "internal",
+        External = "external",
+    }
+}
+
+impl Tool {
+    /// The tools that a list in the config can name. The other tools are granted by the kind of turn.
+    const GRANTABLE: [Self; 10] = [
+        Self::Read,
+        Self::Fetch,
+        Self::Write,
+        Self::Edit,
+        Self::Exec,
+        Self::Message,
+        Self::Schedule,
+        Self::Spawn,
+        Self::Restart,
+        Self::SetGoal,
+    ];
+    pub const FOR_A_GOAL: [Self; 4] = [Self::AddGoalCriterion, Self::CompleteGoal, Self::GetGoalStatus, Self::Wait];
+    /// An outside agent has its own versions of these tools. Its permission requests are treated as calls of them.
+    pub const OF_OUTSIDE_AGENTS: [Self; 5] = [Self::Exec, Self::Edit, Self::Write, Self::Fetch, Self::Read];
+    /// Tend provides these tools to an outside agent through MCP.
+    pub const LENT_TO_OUTSIDE_AGENTS: [Self; 2] = [Self::Message, Self::Schedule];
+    /// With these tools, unattended work could keep creating more work. For example, each reminder could set the next.
+    const SELF_STARTING: [Self; 2] = [Self::Schedule, Self::SetGoal];
+
+    pub fn is_about_a_goal(self) -> bool {
+        self == Self::SetGoal || Self::FOR_A_GOAL.contains(&self)
+    }
+
+    pub fn effect_class(self) -> EffectClass {
+        match self {
+            Self::Read | Self::Fetch => EffectClass::Read,
+            Self::Write => EffectClass::Idempotent,
+            Self::Edit | Self::Exec => EffectClass::External,
+            Self::Message | Self::Schedule | Self::Spawn | Self::Restart | Self::HeartbeatRespond => {
+                EffectClass::Internal
+            }
+            Self::SetGoal | Self::AddGoalCriterion | Self::CompleteGoal | Self::GetGoalStatus | Self::Wait => {
+                EffectClass::Internal
+            }
+        }
+    }
+}
+
+/// A set of tool names. A built-in tool is named directly, and an MCP server's tool as `SERVER.TOOL`. A trailing `*`
+/// matches any suffix.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Tools(BTreeSet<String>);
+
+impl Tools {
+    pub fn all<'a>(servers: impl IntoIterator<Item = &'a String>) -> Self {
+        let built_in = Tool::GRANTABLE.iter().map(Tool::to_string);
+        Self(built_in.chain(servers.into_iter().map(|server| format!("{server}.*"))).collect())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.iter().any(|own| covers(own, name))
+    }
+
+    pub fn built_in(&self) -> impl Iterator<Item = Tool> {
+        Tool::GRANTABLE.into_iter().filter(|tool| self.has(tool.word()))
+    }
+
+    pub fn servers(&self) -> BTreeSet<&str> {
+        self.0.iter().filter_map(|name| Some(name.split_once('.')?.0)).collect()
+    }
+
+    /// Returns the names of one MCP server's tools, without the server's prefix.
+    pub fn of_server<'a>(&'a self, server: &'a str) -> impl Iterator<Item = &'a str> {
+        self.0.iter().filter_map(move |name| name.strip_prefix(server)?.strip_prefix('.'))
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.0.iter().cloned().collect()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Returns the subset of these tools that `names` selects.
+    pub fn narrow(&self, names: &[impl AsRef<str>]) -> Self {
+        let asked = |name: &str| match name {
+            "*" => self.clone(),
+            "default" => Self::all([]).without(Tool::Exec).without(Tool::Restart),
+            name => Self([name.to_owned()].into()),
+        };
+        self.within(&Self(names.iter().flat_map(|name| asked(name.as_ref()).0).collect()))
+    }
+
+    /// Works like `narrow`, but for an unattended turn. A tool that schedules more work is kept only if it is listed by
+    /// its exact name.
+    pub fn unattended(&self, names: Option<&[String]>) -> Self {
+        let is_unnamed = |tool: &Tool| !names.unwrap_or_default().iter().any(|name| name == tool.word());
+        let asked = names.map_or_else(|| self.clone(), |names| self.narrow(names));
+        Tool::SELF_STARTING.into_iter().filter(is_unnamed).fold(asked, Self::without)
+    }
+
+    /// Returns the tools that are in both sets.
+    pub fn within(&self, other: &Self) -> Self {
+        let ours = self.0.iter().filter(|name| other.has(name));
+        let theirs = other.0.iter().filter(|name| self.has(name));
+        Self(ours.chain(theirs).cloned().collect())
+    }
+
+    pub fn and(&self, other: &Self) -> Self {
+        Self(&self.0 | &other.0)
+    }
+
+    pub fn without(mut self, tool: Tool) -> Self {
+        self.0.remove(tool.word());
+        self
+    }
+
+    /// Returns the first of `names` that matches none of these tools.
+    pub fn lacks<'a>(&self, names: &'a [String]) -> Option<&'a String> {
+        names.iter().find(|name| !matches!(name.as_str(), "*" | "default" | "none") && self.narrow(&[name]).is_empty())
+    }
+
+    pub fn check(&self, names: &[String]) -> Result<(), String> {
+        let known = self.0.iter().map(String::as_str).chain(["default", "*"]);
+        self.lacks(names).map_or(Ok(()), |name| Err(unknown("tool", name, known)))
+    }
+}
+
+/// Returns whether `name` matches `pattern`, in which a trailing `*` matches any suffix.
+pub fn covers(pattern: &str, name: &str) -> bool {
+    pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
+}
+
+impl fmt::Display for Tools {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.names().join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NAMES: [&str; 10] =
+        ["*", "default", "read", "exec", "schedule", "a.*", "a.get_*", "a.get_one", "b.put", "e*"];
+
+    fn all() -> Tools {
+        Tools::all(&["a".to_owned(), "b".to_owned()])
+    }
+
+    #[test]
+    fn no_list_of_names_widens_a_set() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..2000 {
+            let [first, second] = [(); 2].map(|()| random.choose_multiple(NAMES, 2));
+            let ceiling = all().narrow(&first);
+            let narrowed = ceiling.narrow(&second);
+            for tool in ["read", "edit", "exec", "restart", "a.get_one", "a.get_two", "a.put", "b.put", "c.put"] {
+                let is_asked_for = all().narrow(&second).has(tool);
+                assert_eq!(narrowed.has(tool), ceiling.has(tool) && is_asked_for, "{tool} {first:?} {second:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_unattended_turn_has_schedule_only_by_name() {
+        for (name, has_it) in [("*", false), ("default", false), ("s*", false), ("schedule", true)] {
+            assert_eq!(all().unattended(Some(&[name.to_owned()])).has("schedule"), has_it, "{name}");
+        }
+        assert!(!all().unattended(None).has("schedule"));
+    }
+}

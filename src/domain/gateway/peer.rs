@@ -1,0 +1,129 @@
+//! The gateways that share one database, and how long each may act on its lease.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    calendar::{Moment, Span},
+    domain::{
+        base::{id::GatewayId, string_enum},
+        effect::Effect,
+        message::notice::{Audience, Cause, Notice},
+        run::attempt::Attempt,
+    },
+};
+
+/// A gateway stops its work this long before its lease expires, because a child gets 5 s between TERM and KILL.
+const TIME_TO_STOP: Span = Span::seconds(6);
+pub const SHORTEST_LEASE: Span = Span::seconds(10);
+pub const LONGEST_LEASE: Span = Span::hours(1);
+const RENEWALS_A_LEASE: i64 = 12;
+
+string_enum! {
+    pub enum PeerState {
+        Ready = "ready",
+        Draining = "draining",
+        Stopped = "stopped",
+    }
+}
+
+/// The details that a gateway registers when it begins a new incarnation.
+#[derive(Clone, Debug)]
+pub struct Joiner {
+    pub name: String,
+    pub host: String,
+    /// Identifies the gateway's instance. Two gateways have the same key only if they locked the same state folder.
+    pub seat: String,
+    pub pid: i64,
+    /// The folder of the gateway's config, from which relative paths are resolved.
+    pub folder: String,
+    pub started_at: Moment,
+    /// Slots before this time count as missed, unless another gateway was running then.
+    pub admits_from: Moment,
+    pub lease: Span,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Peer {
+    pub id: GatewayId,
+    pub name: String,
+    pub host: String,
+    pub pid: i64,
+    /// The folder of the gateway's config, from which relative paths are resolved.
+    pub folder: String,
+    pub version: String,
+    pub state: PeerState,
+    pub started_at: Moment,
+    pub lease_until: Option<Moment>,
+    /// A digest of the settings that must be the same in every gateway's config.
+    pub config: Option<String>,
+}
+
+/// Returns how often a lease of this length is renewed.
+pub fn renewed_every(lease: Span) -> Span {
+    Span::from_millis(lease.millis() / RENEWALS_A_LEASE).min(Attempt::RENEWED_EVERY)
+}
+
+/// Returns how long a gateway may keep working, counted from the time when it requested the lease.
+pub fn acts_for(lease: Span) -> Duration {
+    lease.to_std().saturating_sub(TIME_TO_STOP.to_std())
+}
+
+#[cfg(test)]
+impl Joiner {
+    /// Builds the request of a new process whose host and state folder are also called `name`.
+    pub fn named(name: &str, now: Moment) -> Self {
+        let [name, host, seat, folder] = [name; 4].map(str::to_owned);
+        Self {
+            name,
+            host,
+            seat,
+            folder,
+            pid: fastrand::i64(1..),
+            started_at: now,
+            admits_from: now,
+            lease: Span::minutes(1),
+        }
+    }
+}
+
+impl Peer {
+    /// Returns whether the peer's lease has expired or is about to, so that the peer has stopped its work or is dead.
+    pub fn is_silent(&self, lease_clock: Moment) -> bool {
+        self.lease_until.is_some_and(|until| until - TIME_TO_STOP < lease_clock)
+    }
+
+    pub fn describe(&self, now: Moment, lease_clock: Moment) -> String {
+        let Self { name, host, pid, version, state, started_at, .. } = self;
+        let state = if self.is_silent(lease_clock) { "silent" } else { state.word() };
+        format!(
+            "{name} is {state}, version {version}, process {pid} on {host}, started {}",
+            started_at.relative_to(now)
+        )
+    }
+
+    /// Returns the message that work is pinned to a gateway that is not running.
+    pub fn is_awaited(name: &str) -> String {
+        format!("work is pinned to gateway \"{name}\", which is not running; start it, or change the `gateway` key")
+    }
+
+    /// Returns the effect that reports this peer's expired lease to the owner.
+    pub fn is_gone(&self) -> Effect {
+        let Self { name, host, .. } = self;
+        let text = format!(
+            "Gateway \"{name}\" on {host} has let its lease run out. Its work is taken over, but for what is pinned to \
+             it.\nSee `tend status`."
+        );
+        Effect::Fault(Cause::Gateway(name.clone()), Notice::new(Audience::Owner, text))
+    }
+}
+
+/// Returns the effect that clears a gateway's fault when it is running again.
+pub fn is_back(name: &str) -> Effect {
+    Effect::Mend(
+        Cause::Gateway(name.to_owned()),
+        Notice::new(Audience::Owner, format!("Gateway \"{name}\" is running.")),
+    )
+}

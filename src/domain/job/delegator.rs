@@ -1,0 +1,91 @@
+//! Builds the subtasks that an agent's turn asks for, with no more rights than that turn has.
+
+use super::catalog::Catalogue;
+use crate::domain::{
+    agent::{addresses::Sites, quiet::Quiet, tool::Tool},
+    base::session_key::ISOLATED,
+    budget::lineage::Lineage,
+    run::{
+        NewRun, Origin, Updates,
+        command::Command,
+        delegation::MOST_ROUNDS,
+        open_run::OpenRun,
+        plan::{Ask, EXEC_TIMEOUT, Plan, Turn, Work},
+    },
+};
+
+/// Builds the tasks that one turn starts.
+pub struct Delegator<'a> {
+    pub run: &'a OpenRun,
+    pub turn: &'a Turn,
+    pub catalogue: &'a Catalogue,
+}
+
+impl Delegator<'_> {
+    /// Builds the run of a subagent. The subagent gets only tools that both this turn and its own agent have, and needs
+    /// every approval that either of them would need.
+    pub fn subagent(
+        &self,
+        task: String,
+        agent: &str,
+        tools: Option<&[String]>,
+        handed_down: Option<Sites>,
+    ) -> Result<NewRun, String> {
+        let lineage = self.run.lineage();
+        let plan = self.catalogue.session_turn(agent, ISOLATED, Ask::Task(task));
+        let grantable =
+            self.turn.tools.within(&self.catalogue.agent(agent)?.tools).without(Tool::Restart).unattended(None);
+        if let Some(name) = grantable.lacks(tools.unwrap_or_default()) {
+            return Err(format!("a subagent cannot have the tool {name:?}; it can have: {grantable}"));
+        }
+        let depth = lineage.depth + 1;
+        let mut tools = grantable.unattended(tools);
+        if depth >= self.catalogue.agent(&lineage.agent)?.max_depth {
+            tools = tools.without(Tool::Spawn);
+        }
+        let turn = Turn {
+            tools,
+            approve: plan.approve.and(&self.turn.approve),
+            model: if agent == self.turn.agent { self.turn.model.clone() } else { plan.model.clone() },
+            is_guest: self.turn.is_guest || agent != self.turn.agent,
+            shared_chat: self.turn.shared_chat.clone(),
+            handed_down: handed_down.map(Box::new),
+            workspace: self.turn.workspace.clone().filter(|_| agent == self.turn.agent),
+            budget: self.turn.budget,
+            lineage: Some(Lineage { depth, ..lineage }.into()),
+            ..plan
+        };
+        self.task(Origin::Subagent, Plan::of_turn(turn, None).with_a_model().map_err(|problem| problem.message)?)
+    }
+
+    /// Builds the run of a background command.
+    pub fn background(&self, command: Command) -> Result<NewRun, String> {
+        self.task(Origin::Background, Plan::new(Work::Command(command), None, EXEC_TIMEOUT))
+    }
+
+    fn task(&self, origin: Origin, plan: Plan) -> Result<NewRun, String> {
+        let Self { run, turn, .. } = self;
+        let lineage = run.lineage();
+        if lineage.rounds >= MOST_ROUNDS {
+            return Err(format!(
+                "this work has gone through {MOST_ROUNDS} rounds of tasks; report how far it has come"
+            ));
+        }
+        // A person who chats on the command line will have left before the result arrives, so it goes to the owner.
+        let route =
+            run.plan.route.clone().or_else(|| turn.is_chat().then(|| self.catalogue.routes.owner.route.clone()));
+        let lineage = Some(Lineage { rounds: lineage.rounds + 1, ..lineage }.into());
+        let wake = Turn { lineage, quiet: Quiet::default(), ..turn.going_on(Ask::Events) };
+        let reports_to = (!turn.awaits_its_tasks())
+            .then(|| Box::new(Plan { alert: run.plan.alert.clone(), ..Plan::of_turn(wake, route.clone()) }));
+        Ok(NewRun {
+            parent: Some(run.id.clone()),
+            asked_by: Some(format!("agent {}", turn.agent)),
+            updates: Updates::DoneOnly,
+            ..NewRun::new(
+                origin,
+                Plan { route, alert: run.plan.alert.clone(), reports_to, goal: run.plan.goal.clone(), ..plan },
+            )
+        })
+    }
+}

@@ -1,0 +1,151 @@
+//! The types for importing jobs from other products: a candidate that was read from a source, and the report of what
+//! happened to it.
+
+pub mod adapt;
+mod prompt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{Disabled, Job, spec::JobSpec};
+use crate::{
+    calendar::Moment,
+    domain::base::{
+        session_key::MAIN,
+        string_enum,
+        text::{as_a_name, quoted},
+    },
+};
+
+/// Limits the size of one candidate, and of a batch of candidates. It is half of what an API request may hold.
+pub const LARGEST_BYTES: usize = 1024 * 1024;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Candidate {
+    /// Identifies the candidate. The key is the same each time that the source is read.
+    pub key: String,
+    /// The job's name in the source.
+    pub source: String,
+    /// Where the job is in the source, such as "line 12".
+    pub place: String,
+    pub name: String,
+    /// The reason why the job cannot be imported, if there is one.
+    pub refusal: Option<String>,
+    pub is_enabled: bool,
+    /// The job's keys. `agent`, `model` and `tools` have not been matched against the config yet.
+    pub keys: JobSpec,
+    pub destination: Option<Destination>,
+    /// If set, the candidate is an agent's heartbeat rather than a job, and this is its scratch.
+    pub scratch: Option<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Destination {
+    /// The kind of channel, such as `telegram`.
+    pub kind: String,
+    /// The address within the channel, or the URL of a webhook.
+    pub address: Option<String>,
+}
+
+string_enum! {
+    pub enum Fate {
+        Added = "added",
+        /// The job was imported before and its keys have changed at the source. Nobody has enabled or edited it in
+        /// Tend.
+        Updated = "updated",
+        /// The job was imported before, and is left as it is.
+        Kept = "kept",
+        Refused = "refused",
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Imported {
+    pub source: String,
+    pub place: String,
+    pub imported: bool,
+    pub fate: Fate,
+    pub notes: Vec<String>,
+    /// The TOML tables that the job needs and the config does not have yet.
+    pub config: Vec<String>,
+    pub job: Option<ImportedJob>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ImportedJob {
+    pub name: String,
+    pub enabled: bool,
+    pub disabled_reason: Option<Disabled>,
+    /// When the job would next run if it were enabled now.
+    pub next_at: Option<Moment>,
+    #[serde(flatten)]
+    pub keys: Map<String, Value>,
+}
+
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+pub struct Enabled {
+    pub jobs: Vec<String>,
+    /// The one-shots whose time has passed. They stay disabled, since their source has probably run them.
+    pub overdue: Vec<String>,
+}
+
+/// The existing data that importing a candidate has to take into account.
+#[derive(Default)]
+pub struct Found {
+    pub earlier: Option<Earlier>,
+    /// A name for the candidate that no other job has.
+    pub name: String,
+    /// The name of an existing job that has the candidate's preferred name. Jobs from earlier in this import do not
+    /// count.
+    pub namesake: Option<String>,
+    /// The current heartbeat scratch of the candidate's agent.
+    pub scratch: String,
+}
+
+/// The job that an earlier import created from the same candidate.
+#[derive(Clone)]
+pub struct Earlier {
+    pub job: Job,
+    /// The job's spec as that import stored it.
+    pub left_as: JobSpec,
+    /// Whether the job is still disabled and unedited.
+    pub is_untouched: bool,
+}
+
+/// What an import stores for one candidate.
+pub enum Write {
+    Job(Box<Job>),
+    Scratch { agent: String, text: String },
+}
+
+impl Candidate {
+    pub fn bytes(&self) -> usize {
+        serde_json::json!(self).to_string().len()
+    }
+
+    /// Returns the candidate, or a refusal in its place if it is too large.
+    pub fn within_bounds(self) -> Self {
+        if self.bytes() <= LARGEST_BYTES {
+            return self;
+        }
+        Self {
+            source: quoted(&self.source),
+            place: quoted(&self.place),
+            refusal: Some("it is over 1 MiB".to_owned()),
+            ..Self::default()
+        }
+    }
+
+    pub fn agent(&self) -> String {
+        self.keys.agent.as_deref().map(as_a_name).filter(|name| !name.is_empty()).unwrap_or_else(|| MAIN.to_owned())
+    }
+
+    /// Returns the names to try: the candidate's own, and then that name with `-2`, `-3` and so on.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        (1..).map(|number| if number == 1 { self.name.clone() } else { format!("{}-{number}", self.name) })
+    }
+}

@@ -1,0 +1,346 @@
+//! A stored job, and the rules for which of its state survives when its definition changes.
+
+pub mod agent_jobs;
+pub mod alerts;
+pub mod catalog;
+pub mod delegator;
+pub mod health;
+pub mod heartbeat;
+pub mod import;
+pub mod occurrence;
+pub mod overlap;
+pub mod planning;
+pub mod shared_chat;
+pub mod spec;
+pub mod timeline;
+pub mod timing;
+pub mod trigger;
+pub mod undelivered;
+pub mod validate;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::{
+    spec::JobSpec,
+    timing::{FindZone, Timing},
+    trigger::source::{Feed, Intake},
+};
+use super::{
+    agent::addresses::Sites,
+    base::{problem::Problem, session_key::SessionKey},
+    run::{Origin, plan::Turn},
+};
+use crate::{
+    calendar::{Moment, Schedule, Span},
+    domain::base::string_enum,
+};
+
+/// A job that leaves the config file and returns within this time keeps its cursor and its events. Such a short absence
+/// is assumed to come from a partly saved file.
+pub const BRIEF_ABSENCE: Span = Span::minutes(10);
+
+string_enum! {
+    /// Where a job was defined, and therefore who owns its definition.
+    pub enum Source {
+        Config = "config",
+        Cli = "cli",
+        Agent = "agent",
+        Heartbeat = "heartbeat",
+    }
+}
+
+impl Source {
+    /// Returns the origin that the job's scheduled runs get.
+    pub fn origin(self) -> Origin {
+        if self == Self::Heartbeat { Origin::Heartbeat } else { Origin::Schedule }
+    }
+
+    /// Returns whether the definition exists only in the store, and not in the config file.
+    pub fn is_stored(self) -> bool {
+        matches!(self, Self::Cli | Self::Agent)
+    }
+
+    /// Fails if the job is defined in the config file, with a hint about what to change there.
+    pub fn check_editable(self, job: &str) -> Result<(), Problem> {
+        let hint = match self {
+            Self::Cli | Self::Agent => return Ok(()),
+            Self::Config => format!("Change [jobs.{job}] there. To stop it for now: `tend jobs disable {job}`."),
+            Self::Heartbeat => "Change the agent's `heartbeat` table there.".to_owned(),
+        };
+        Err(Problem::conflict(format!("job {job:?} belongs to the config file")).hint(hint))
+    }
+}
+
+string_enum! {
+    /// The reason why a job is disabled.
+    pub enum Disabled {
+        /// A person ran `jobs disable`.
+        Operator = "operator",
+        /// The job was imported. It stays disabled until `jobs enable --imported`, so that it does not run in two
+        /// places.
+        Imported = "imported",
+        /// The definition has `enabled = false`.
+        Definition = "definition",
+        /// The job is a one-shot whose run succeeded.
+        Done = "done",
+        /// The job is a one-shot whose run did not succeed.
+        Failed = "failed",
+        /// The job is a one-shot whose slot was missed, or was skipped by its gate.
+        Skipped = "skipped",
+        /// The job failed too many times in a row.
+        Failures = "failures",
+        /// The job is a one-shot whose watched command was stopped before it finished.
+        Interrupted = "interrupted",
+        /// The job's stream command kept exiting soon after it started.
+        ShortLives = "short_lives",
+        ScheduleError = "schedule_error",
+        Unreadable = "unreadable",
+    }
+}
+
+impl Disabled {
+    pub fn ends_a_one_shot(self) -> bool {
+        matches!(self, Self::Done | Self::Failed | Self::Skipped | Self::Interrupted)
+    }
+
+    /// Returns the reason as the rest of a sentence whose subject is the job.
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::Operator => "was disabled by command",
+            Self::Imported => "was imported, and waits until it is off at its source",
+            Self::Definition => "is disabled by `enabled = false`",
+            Self::Done => "is a one-shot, and is done",
+            Self::Failed => "is a one-shot whose run did not succeed, and does not fire again",
+            Self::Skipped => "is a one-shot whose slot was skipped",
+            Self::Failures => "was disabled after too many failures in a row",
+            Self::Interrupted => "watched a command that was interrupted, and may have done part of its work",
+            Self::ShortLives => "was disabled, as its stream kept ending",
+            Self::ScheduleError => "was disabled, as its schedule could not be worked out",
+            Self::Unreadable => "was set aside, as it could not be read",
+        }
+    }
+}
+
+/// A validated job spec, together with the values that are derived from it and from the config's defaults.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Definition {
+    pub name: String,
+    pub source: Source,
+    pub spec: JobSpec,
+    pub timing: Timing,
+    pub enabled: bool,
+    /// Whether a one-shot is kept after it has succeeded.
+    pub keep: bool,
+    pub creator: Option<Creator>,
+    /// The gateway that the job is pinned to: its own `gateway` key or, for an agent turn, its agent's.
+    pub pin: Option<String>,
+    /// How the job receives its events. A timed job has `None`.
+    pub intake: Option<Box<Intake>>,
+}
+
+string_enum! {
+    /// The kind of change that was made to a job.
+    pub enum Verb {
+        Added = "added",
+        Edited = "edited",
+        Enabled = "enabled",
+        Disabled = "disabled",
+        Removed = "removed",
+    }
+}
+
+/// An entry in the log of changes to jobs.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct JobChange {
+    pub job: String,
+    pub at: Moment,
+    pub by: String,
+    pub change: Verb,
+    /// The job's keys after the change. For a removal, these are the keys that it had before.
+    pub keys: serde_json::Value,
+}
+
+impl Definition {
+    pub fn feed(&self) -> Option<&Feed> {
+        self.intake.as_ref().map(|intake| &intake.feed)
+    }
+
+    pub fn is_by_a_guest(&self) -> bool {
+        self.creator.as_ref().is_some_and(|creator| creator.is_guest)
+    }
+
+    pub fn calls_a_model(&self) -> bool {
+        self.source == Source::Heartbeat || self.spec.is_turn() || self.spec.event.is_some()
+    }
+}
+
+/// A job's definition together with its scheduling state.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Job {
+    pub definition: Definition,
+    /// The time of a one-shot, or the point from which the slots of an `every` job are counted.
+    pub anchor: Moment,
+    /// The cursor: the earliest slot that has not yet been admitted or skipped.
+    pub next_at: Option<Moment>,
+    /// The latest slot that has been admitted or skipped.
+    pub last_due_at: Option<Moment>,
+    pub disabled: Option<Disabled>,
+    /// When the job disappeared from the config. Its state is kept, in case the file was only partly saved.
+    pub removed_at: Option<Moment>,
+    /// A counter that increases with every change except a move of the cursor. The store rejects an admission that was
+    /// computed from an older revision.
+    pub revision: i64,
+}
+
+impl Job {
+    /// Builds the job for a new or changed definition. The cursor of `old` is kept if the slots are unchanged, and its
+    /// disabled state is kept if the reason still applies.
+    pub fn define(definition: Definition, old: Option<&Job>, now: Moment, find_zone: FindZone) -> Result<Job, String> {
+        // A one-shot that has already run does not run again just because its time zone changed.
+        let is_over = |old: &Job| old.is_spent() && old.definition.timing.trigger == definition.timing.trigger;
+        let has_same_slots = |Job { definition: old, .. }: &Job| {
+            Timing { stagger: definition.timing.stagger, ..old.timing.clone() } == definition.timing
+        };
+        // The event binding and the pin also depend on config outside the job, so the comparison ignores them.
+        let is_as_before = |was: &Definition| {
+            Definition { intake: definition.intake.clone(), pin: definition.pin.clone(), ..was.clone() } == definition
+        };
+        let same_slots = old.filter(|old| has_same_slots(old) || is_over(old));
+        let disabled = match old.map(|old| (old.disabled, &old.definition)) {
+            Some((Some(spent), _)) if spent.ends_a_one_shot() && same_slots.is_some() => Some(spent),
+            Some((fault @ Some(Disabled::Failures | Disabled::ShortLives | Disabled::ScheduleError), was))
+                if is_as_before(was) =>
+            {
+                fault
+            }
+            // An imported job stays disabled when its exported definition is added to the config.
+            Some((waiting @ Some(Disabled::Imported), was)) if was.enabled || !definition.enabled => waiting,
+            Some((by_hand @ (None | Some(Disabled::Operator)), was)) if was.enabled == definition.enabled => by_hand,
+            _ => (!definition.enabled).then_some(Disabled::Definition),
+        };
+        // A change of stagger shifts the stored slot times, so that the same slot does not fire twice.
+        let restaggered =
+            |at: Option<Moment>, old: &Job| at.map(|at| at - old.definition.timing.stagger + definition.timing.stagger);
+        let kept_cursor = same_slots.and_then(|old| restaggered(old.next_at, old));
+        let job = Job {
+            anchor: same_slots.map_or_else(|| definition.timing.anchor(now, find_zone), |old| Ok(old.anchor))?,
+            next_at: None,
+            last_due_at: same_slots.and_then(|old| restaggered(old.last_due_at, old)),
+            disabled,
+            removed_at: None,
+            revision: old.map_or(0, |old| old.revision),
+            definition,
+        };
+        match same_slots {
+            _ if disabled.is_some() => Ok(job),
+            Some(old) if old.disabled.is_none() && !old.was_away(now) => Ok(Job { next_at: kept_cursor, ..job }),
+            _ => job.enable(now, find_zone),
+        }
+    }
+
+    /// Returns up to `count` of the job's next firing times.
+    pub fn upcoming(&self, count: usize, find_zone: FindZone) -> Vec<Moment> {
+        self.schedule(find_zone).iter().flat_map(|schedule| schedule.firings(self.next_at).take(count)).collect()
+    }
+
+    /// Enables the job and sets its cursor. Slots that passed while the job was disabled do not count as missed, but an
+    /// overdue one-shot fires immediately. An `on_exit` job that has finished is reset, so its command starts again.
+    pub fn enable(self, now: Moment, find_zone: FindZone) -> Result<Job, String> {
+        let next_at = if self.definition.intake.is_some() {
+            if self.is_over() {
+                return Ok(Job { anchor: now, last_due_at: None, disabled: None, ..self });
+            }
+            None
+        } else if self.definition.timing.is_once() {
+            Some(self.anchor).filter(|_| !self.is_spent())
+        } else {
+            // After the clock steps back a little, `now` can be earlier than slots that were already handled.
+            let after = self.last_due_at.map_or(now, |last| last.max(now));
+            match self.definition.timing.start {
+                Some(_) if self.anchor >= now && self.last_due_at.is_none() => Some(self.anchor),
+                _ => self.schedule(find_zone)?.next_after(after),
+            }
+        };
+        Ok(Job { next_at, disabled: None, ..self })
+    }
+
+    /// Disables the job. If it is already disabled, the earlier reason is usually kept.
+    pub fn disable(self, why: Disabled) -> Job {
+        // The new reason replaces a fault, because a person who disables the job needs no more reminders of it. It also
+        // replaces `Imported`, or `jobs enable --imported` would enable this job with the others. A finished `on_exit`
+        // job keeps its reason, because `enable` needs that to start the command again.
+        let earlier = self.disabled.filter(|earlier| match earlier {
+            Disabled::Failures | Disabled::ShortLives | Disabled::ScheduleError | Disabled::Imported => false,
+            Disabled::Failed => self.definition.intake.is_some(),
+            _ => true,
+        });
+        Job { next_at: None, disabled: earlier.or(Some(why)), ..self }
+    }
+
+    /// Returns whether the job is neither disabled nor removed.
+    pub fn is_on(&self) -> bool {
+        self.disabled.is_none() && self.removed_at.is_none()
+    }
+
+    /// Returns whether the job is a one-shot that has ended, successfully or not.
+    pub fn is_over(&self) -> bool {
+        self.disabled.is_some_and(Disabled::ends_a_one_shot)
+    }
+
+    /// Returns whether new events are queued for the job. A job that was disabled by failures still queues them, and
+    /// runs them once it is enabled again.
+    pub fn takes_events(&self) -> bool {
+        matches!(self.disabled, None | Some(Disabled::Failures))
+    }
+
+    /// Returns whether the job has been missing from the config for longer than saving the file could take.
+    pub fn was_away(&self, now: Moment) -> bool {
+        self.removed_at.is_some_and(|removed| now - removed > BRIEF_ABSENCE)
+    }
+
+    /// Returns whether this is an `at` job whose time has passed.
+    pub fn is_overdue(&self, now: Moment) -> bool {
+        self.definition.spec.at.is_some() && self.anchor < now
+    }
+
+    /// Returns whether this is a one-shot whose slot has been admitted.
+    pub fn is_spent(&self) -> bool {
+        self.definition.timing.is_once() && self.last_due_at == Some(self.anchor)
+    }
+
+    pub fn schedule(&self, find_zone: FindZone) -> Result<Schedule, String> {
+        self.definition.timing.schedule(self.anchor, find_zone)
+    }
+}
+
+/// The agent turn that created a job. The job inherits that turn's restrictions.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Creator {
+    pub agent: String,
+    /// The conversation that `session = "current"` refers to.
+    pub session: Option<SessionKey>,
+    /// Whether the creating turn was a guest. If it was, the job's turns are guests too.
+    pub is_guest: bool,
+    /// Whether `session` belongs to a group or thread that only the owner reads. If so, the job gets the owner's
+    /// memory.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_a_private_chat: bool,
+    /// The sites that the job may fetch. This is set only if the prompt was written with outside text in the context.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed_down: Option<Box<Sites>>,
+}
+
+impl Creator {
+    pub fn of(turn: &Turn) -> Self {
+        let session = turn.conversation().cloned();
+        Self {
+            agent: turn.agent.clone(),
+            is_guest: turn.is_guest,
+            is_in_a_private_chat: turn.shared_chat.is_none() && session.as_ref().is_some_and(SessionKey::is_a_chat),
+            session,
+            handed_down: None,
+        }
+    }
+}

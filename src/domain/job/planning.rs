@@ -1,0 +1,154 @@
+//! Turns a job's spec into a plan: what a run will do, resolved against the current catalog.
+
+use super::{
+    Definition, Source,
+    catalog::{AgentEntry, Catalogue},
+    health::DISABLE_TURNS_AFTER,
+    spec::{Alert, CommandLine, JobSpec, Wake},
+};
+use crate::domain::{
+    agent::quiet::Quiet,
+    base::session_key::{CURRENT, ISOLATED, MAIN, SessionKey},
+    message::{notice::Audience, route::Route},
+    run::{
+        command::Command,
+        gate::Gate,
+        plan::{Ask, COMMAND_TIMEOUT, Plan, TURN_TIMEOUT, Turn, Work},
+    },
+};
+
+impl Catalogue {
+    /// Returns the plan that a run of the job would get if it were admitted now.
+    pub fn plan(&self, job: &Definition) -> Plan {
+        let spec = self.effective(job.source, &job.spec);
+        let agent = spec.agent.as_deref().unwrap_or(MAIN);
+        if job.source == Source::Heartbeat {
+            return self.heartbeat_plan(agent);
+        }
+        let is_guest = !spec.is_timed() || job.is_by_a_guest();
+        let turn = |ask| {
+            let turn = self.turn(&spec, ask);
+            let creator = job.creator.as_ref();
+            let creator_session = creator.and_then(|creator| creator.session.as_ref());
+            let is_private = creator.is_some_and(|creator| creator.is_in_a_private_chat);
+            Work::Turn(Turn {
+                beside: turn.beside.as_ref().map(|main| creator_session.unwrap_or(main).clone()),
+                is_guest,
+                shared_chat: creator_session.filter(|_| !is_private).and_then(|session| self.shared_chat(session)),
+                handed_down: creator.and_then(|creator| creator.handed_down.clone()),
+                ..turn
+            })
+        };
+        let route = self.routes.resolve(spec.to.as_deref());
+        let work = if let Some(line) = &spec.run {
+            Work::Command(self.command(line, &spec))
+        } else if let Some(prompt) = &spec.prompt {
+            turn(Ask::Prompt(prompt.clone()))
+        } else if let Some(file) = &spec.prompt_file {
+            turn(Ask::PromptFile(self.folders.resolve(file)))
+        } else if let Some(text) = &spec.event {
+            let mut turn = Turn { is_guest, ..self.session_turn(agent, MAIN, Ask::Events) };
+            if !spec.is_timed() {
+                turn.tools = self.turn(&spec, Ask::Events).tools;
+            }
+            let wake = Box::new(Plan::of_turn(turn, route.clone()));
+            Work::Event { text: text.clone(), deferred: spec.wake == Some(Wake::NextHeartbeat), wake }
+        } else {
+            Work::Say(spec.say.clone().unwrap_or_default())
+        };
+        let alert = match &spec.alert {
+            None | Some(Alert::Switch(true)) => Some(Audience::Owner),
+            Some(Alert::Switch(false)) => None,
+            Some(Alert::To(to)) => self.routes.resolve(Some(to)).map(Audience::Route),
+        };
+        let timeout = spec.timeout.unwrap_or(if spec.run.is_some() { COMMAND_TIMEOUT } else { TURN_TIMEOUT });
+        let (disable_after, disable_span) = match spec.disable_after {
+            None if spec.is_turn() => (DISABLE_TURNS_AFTER.0, Some(DISABLE_TURNS_AFTER.1)),
+            limit => (limit.unwrap_or(0), None),
+        };
+        Plan {
+            alert,
+            gate: self.gate(&spec),
+            max_late: spec.max_late,
+            disable_after,
+            disable_span,
+            gateway: job.pin.clone(),
+            ..Plan::new(work, route, timeout)
+        }
+    }
+
+    /// Returns the plan for a turn that works through the heartbeat's checklist. An agent without a `heartbeat` table
+    /// gets the default settings.
+    pub fn heartbeat_plan(&self, agent: &str) -> Plan {
+        let heartbeat = self.heartbeat(agent);
+        let spec = JobSpec { ack_max_chars: Some(heartbeat.ack_max_chars), ..heartbeat.as_job(agent) };
+        let mut turn = self.turn(&spec, Ask::Checklist { prompt: heartbeat.prompt.clone() });
+        turn.remembers &= !heartbeat.isolated;
+        Plan { gate: self.gate(&spec), ..Plan::of_turn(turn, self.routes.resolve(spec.to.as_deref())) }
+    }
+
+    /// Returns the plan for the turn that handles the main session's events for `route`.
+    pub fn wake_plan(&self, agent: &str, route: Option<Route>) -> Plan {
+        self.session_plan(agent, MAIN, Ask::Events, route)
+    }
+
+    /// Returns the plan for a turn in `session` that uses the agent's own model and tools.
+    pub fn session_plan(&self, agent: &str, session: &str, ask: Ask, route: Option<Route>) -> Plan {
+        Plan::of_turn(self.session_turn(agent, session, ask), route)
+    }
+
+    pub fn session_turn(&self, agent: &str, session: &str, ask: Ask) -> Turn {
+        self.turn(
+            &JobSpec { agent: Some(agent.to_owned()), session: Some(session.to_owned()), ..JobSpec::default() },
+            ask,
+        )
+    }
+
+    pub fn command(&self, line: &CommandLine, spec: &JobSpec) -> Command {
+        Command {
+            arguments: line.arguments(),
+            cwd: spec.cwd.as_ref().map_or_else(|| self.folders.base.clone(), |cwd| self.folders.resolve(cwd)),
+            env: spec.env.clone().unwrap_or_default(),
+            idempotent: spec.idempotent == Some(true),
+            retries: spec.retries.unwrap_or(0),
+            agent: None,
+        }
+    }
+
+    fn gate(&self, spec: &JobSpec) -> Option<Gate> {
+        let command = Command { idempotent: true, retries: 0, ..self.command(spec.gate.as_ref()?, spec) };
+        Some(Gate { command, on: spec.gate_on.unwrap_or_default() })
+    }
+
+    fn turn(&self, spec: &JobSpec, ask: Ask) -> Turn {
+        let name = spec.agent.as_deref().unwrap_or(MAIN);
+        let missing_agent = AgentEntry::default();
+        let agent = self.agents.get(name).unwrap_or(&missing_agent);
+        let session = spec.session.as_deref().filter(|session| ![ISOLATED, CURRENT].contains(session));
+        let is_chat = matches!(ask, Ask::Chat(_));
+        Turn {
+            agent: name.to_owned(),
+            model: spec.model.clone().or_else(|| agent.model.clone()).filter(|_| !agent.is_acp),
+            reasoning: spec.reasoning,
+            session: session.map(|session| SessionKey::new(name, session)),
+            remembers: session.is_some(),
+            beside: (spec.session.as_deref() == Some(CURRENT)).then(|| SessionKey::new(name, MAIN)),
+            workspace: None,
+            ask,
+            tools: if is_chat { agent.tools.clone() } else { agent.tools.unattended(spec.tools.as_deref()) },
+            approve: agent.approve.clone(),
+            is_guest: false,
+            shared_chat: session.and_then(|session| self.shared_chat(&SessionKey::new(name, session))),
+            handed_down: None,
+            is_acp: agent.is_acp,
+            when_busy: agent.when_busy,
+            light_context: spec.light_context == Some(true),
+            quiet: Quiet {
+                mode: spec.quiet.filter(|_| !agent.is_acp).unwrap_or_default(),
+                ack_max_chars: spec.ack_max_chars.unwrap_or(0),
+            },
+            budget: spec.budget,
+            lineage: None,
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! The events that start a job without a schedule: hooks, streams, process exits, mail and other jobs.
+
+pub mod event;
+pub mod hook;
+pub mod source;
+pub mod watch;

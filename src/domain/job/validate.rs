@@ -1,0 +1,265 @@
+//! Validates a job's spec. The same rules apply whether the job comes from the config, the CLI, the API or an agent.
+
+use super::{
+    catalog::Catalogue,
+    spec::{Alert, JobSpec, PAYLOADS, TRIGGERS, Wake},
+    trigger::source,
+};
+use crate::{
+    calendar::{Cron, Span},
+    domain::{
+        agent::quiet::QuietMode,
+        base::{
+            problem::BadKey,
+            secret::Secret,
+            session_key::MAIN,
+            text::{check_name, unknown},
+        },
+        budget::limits::Limit,
+    },
+};
+
+const SHORTEST_INTERVAL: Span = Span::seconds(1);
+/// Retries are limited because each try keeps its output in the journal.
+const MOST_RETRIES: u32 = 100;
+/// Linux rejects a longer argument or environment variable.
+const LONGEST_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
+
+const TIMED: &[&str] = &["at", "every", "cron"];
+const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
+const TURNS: &[&str] = &["prompt", "prompt_file"];
+/// Each of these keys is valid only if the job also has one of the keys listed with it.
+const NEEDS: [(&str, &[&str]); 29] = [
+    ("timezone", TIMED),
+    ("missed", TIMED),
+    ("max_late", TIMED),
+    ("match", &["stream"]),
+    ("min_gap", &["stream"]),
+    ("after_on", &["after"]),
+    ("exact", &["cron"]),
+    ("stagger", &["cron"]),
+    ("offset", &["cron"]),
+    ("start", &["every"]),
+    ("overlap", &["every", "cron"]),
+    ("gate_on", &["gate"]),
+    ("retries", &["run"]),
+    ("keep", &["at", "on_exit"]),
+    ("active_hours", &["every", "cron"]),
+    ("timeout", &["run", "prompt", "prompt_file"]),
+    ("idempotent", &["run", "on_exit"]),
+    ("cwd", COMMANDS),
+    ("env", COMMANDS),
+    ("agent", &["prompt", "prompt_file", "event"]),
+    ("model", TURNS),
+    ("reasoning", TURNS),
+    ("session", TURNS),
+    ("tools", TURNS),
+    ("light_context", TURNS),
+    ("quiet", TURNS),
+    ("ack_max_chars", TURNS),
+    ("budget", TURNS),
+    ("wake", &["event"]),
+];
+
+impl Catalogue {
+    pub fn check_job(&self, spec: &JobSpec) -> Result<(), BadKey> {
+        check_shape(spec, self.defaults.gate.is_some())?;
+        self.check_for_acp(spec)?;
+        let spec = self.with_defaults(spec);
+        self.check_values(&spec)?;
+        self.check_pin(&spec)?;
+        if spec.is_turn() || spec.event.is_some() { self.check_agent(&spec) } else { Ok(()) }
+    }
+
+    fn check_pin(&self, spec: &JobSpec) -> Result<(), BadKey> {
+        let Some(gateway) = &spec.gateway else { return Ok(()) };
+        check_name("gateway", gateway).map_err(BadKey::at("gateway"))?;
+        let agent = self.agents.get(spec.agent.as_deref().unwrap_or(MAIN)).filter(|_| spec.is_turn());
+        match agent.and_then(|agent| agent.gateway.as_ref()).filter(|&other| other != gateway) {
+            Some(other) => BadKey::refuse("gateway", format!("its agent is pinned to gateway {other:?}; take it out")),
+            None => Ok(()),
+        }
+    }
+
+    pub fn check_defaults(&self) -> Result<(), BadKey> {
+        let keys = self.defaults.keys();
+        match TRIGGERS.into_iter().chain(PAYLOADS).chain(["gateway"]).find(|key| keys.contains_key(*key)) {
+            Some(key) => BadKey::refuse(key, format!("`{key}` has no default; put it in a job")),
+            None => self.check_values(&self.defaults),
+        }
+    }
+
+    pub fn check_heartbeat(&self, spec: &JobSpec) -> Result<(), BadKey> {
+        if spec.gate_on.is_some() && spec.gate.is_none() {
+            return BadKey::refuse("gate_on", "`gate_on` applies only with `gate`; take it out");
+        }
+        self.check_for_acp(spec)?;
+        self.check_values(spec)?;
+        self.check_agent(spec)
+    }
+
+    /// Validates the values of the keys that are set, without requiring a complete job.
+    pub fn check_values(&self, spec: &JobSpec) -> Result<(), BadKey> {
+        if spec.every.is_some_and(|interval| interval < SHORTEST_INTERVAL) {
+            return BadKey::refuse("every", format!("`every` must be {SHORTEST_INTERVAL} or more"));
+        }
+        if spec.timeout == Some(Span::ZERO) {
+            return BadKey::refuse("timeout", "`timeout` must be more than 0s");
+        }
+        if spec.max_late.is_some_and(|limit| limit < SHORTEST_INTERVAL) {
+            let advice = "to run no missed slot, use missed = \"skip\"";
+            return BadKey::refuse("max_late", format!("`max_late` must be {SHORTEST_INTERVAL} or more; {advice}"));
+        }
+        if spec.exact == Some(true) && spec.stagger.is_some() {
+            return BadKey::refuse("stagger", "it has both `exact` and `stagger`; keep one");
+        }
+        if spec.offset.is_some() && (spec.exact == Some(true) || spec.stagger.is_some()) {
+            return BadKey::refuse("offset", "`offset` takes the place of `exact` and `stagger`; keep one");
+        }
+        if spec.retries.is_some_and(|retries| retries > MOST_RETRIES) {
+            return BadKey::refuse("retries", format!("`retries` is at most {MOST_RETRIES}"));
+        }
+        if let Some(expression) = &spec.cron {
+            expression.parse::<Cron>().map_err(BadKey::at("cron"))?;
+        }
+        if let Some(pattern) = &spec.r#match {
+            source::filter(pattern).map_err(BadKey::at("match"))?;
+        }
+        if let Some(gmail) = &spec.gmail {
+            gmail.check().map_err(BadKey::at("gmail"))?;
+        }
+        if let Some(zone) = &spec.timezone {
+            (self.find_zone)(zone).map_err(BadKey::at("timezone"))?;
+        }
+        if let Some(to) = &spec.to {
+            self.routes.check(to).map_err(BadKey::at("to"))?;
+        }
+        if let Some(Alert::To(to)) = spec.alert.as_ref().filter(|alert| **alert != Alert::To("none".to_owned())) {
+            self.routes.require(to).map_err(BadKey::at("alert"))?;
+        }
+        if let Some(agent) = &spec.agent {
+            self.agent(agent).map_err(BadKey::at("agent"))?;
+        }
+        if let Some(model) = spec.model.as_ref().filter(|model| !self.models.contains_key(*model)) {
+            return BadKey::refuse("model", unknown("model", model, self.models.keys()));
+        }
+        if let Some(session) = &spec.session {
+            check_name("session", session).map_err(BadKey::at("session"))?;
+        }
+        self.tools.check(spec.tools.as_deref().unwrap_or_default()).map_err(BadKey::at("tools"))?;
+        spec.budget.map_or(Ok(()), Limit::check).map_err(BadKey::at("budget"))?;
+        for (key, text) in [("prompt", &spec.prompt), ("event", &spec.event), ("say", &spec.say)] {
+            if text.as_ref().is_some_and(|text| text.trim().is_empty()) {
+                return BadKey::refuse(key, format!("`{key}` is empty; give it some text"));
+            }
+        }
+        check_command(spec)
+    }
+
+    /// Rejects a cost limit if any of `models`, or any of their fallbacks, has no price. The limit could not be
+    /// enforced.
+    pub fn check_priced<'a>(
+        &'a self,
+        limit: Option<Limit>,
+        models: impl IntoIterator<Item = &'a String>,
+    ) -> Result<(), BadKey> {
+        let mut models = models.into_iter().flat_map(|model| self.chain(model));
+        match models
+            .find(|model| !self.models[*model].is_priced)
+            .filter(|_| limit.is_some_and(|limit| limit.cost.is_some()))
+        {
+            Some(model) => {
+                BadKey::refuse("budget", format!("`budget` limits cost, but [models.{model}] has no `price`; add one"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Rejects the keys that have no effect when the agent is an outside program.
+    fn check_for_acp(&self, spec: &JobSpec) -> Result<(), BadKey> {
+        let name = spec.agent.as_deref().or(self.defaults.agent.as_deref()).unwrap_or(MAIN);
+        let unsupported = [
+            ("model", spec.model.is_some()),
+            ("reasoning", spec.reasoning.is_some()),
+            ("quiet", spec.quiet == Some(QuietMode::Structured)),
+        ];
+        match unsupported
+            .into_iter()
+            .find(|&(_, is_set)| is_set && self.agents.get(name).is_some_and(|agent| agent.is_acp))
+        {
+            Some((key, _)) => BadKey::refuse(
+                key,
+                format!("agent {name:?} is an outside program, to which `{key}` means nothing; take it out"),
+            ),
+            None => Ok(()),
+        }
+    }
+
+    fn check_agent(&self, spec: &JobSpec) -> Result<(), BadKey> {
+        let name = spec.agent.as_deref().unwrap_or(MAIN);
+        let agent = self.agent(name).map_err(BadKey::at("agent"))?;
+        if let Some(tool) =
+            agent.tools.lacks(spec.tools.as_deref().filter(|_| spec.is_turn() || !spec.is_timed()).unwrap_or_default())
+        {
+            return BadKey::refuse(
+                "tools",
+                format!("its agent has no tool {tool:?}; add it to the agent's `tools` first"),
+            );
+        }
+        let model = spec.model.as_ref().or(agent.model.as_ref()).filter(|_| !agent.is_acp);
+        [agent.budget, spec.budget].into_iter().try_for_each(|limit| self.check_priced(limit, model))?;
+        if spec.event.is_some() && spec.wake == Some(Wake::NextHeartbeat) && !self.has_a_heartbeat(name) {
+            let advice = format!("add [agents.{name}.heartbeat], or use wake = \"now\"");
+            return BadKey::refuse("wake", format!("agent {name:?} has no heartbeat to wait for; {advice}"));
+        }
+        Ok(())
+    }
+}
+
+/// Validates that the job has exactly one trigger, exactly one payload, and no key that would have no effect.
+fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
+    let keys = spec.keys();
+    let has = |key: &str| keys.keys().any(|own| own == key);
+    let is_set = |key: &&str| has(key) || *key == "gate" && has_default_gate;
+    let given = |group: &[&'static str]| group.iter().copied().filter(is_set).collect::<Vec<_>>();
+    for (kind, group) in [("trigger", &TRIGGERS[..]), ("payload", &PAYLOADS[..])] {
+        match given(group)[..] {
+            [] => return BadKey::refuse(group[0], format!("it has no {kind}; give one of: {}", group.join(", "))),
+            [_] => {}
+            [one, other, ..] => return BadKey::refuse(other, format!("it has both `{one}` and `{other}`; keep one")),
+        }
+    }
+    // An `event` job with an outside trigger may set `tools`, which apply to the turn that handles the event.
+    let is_for_its_wake = |key| key == "tools" && spec.event.is_some() && !spec.is_timed();
+    match NEEDS.into_iter().find(|(key, needs)| has(key) && given(needs).is_empty() && !is_for_its_wake(*key)) {
+        Some((key, needs)) => {
+            BadKey::refuse(key, format!("`{key}` applies only with `{}`; take it out", needs.join("` or `")))
+        }
+        None => Ok(()),
+    }
+}
+
+fn check_command(spec: &JobSpec) -> Result<(), BadKey> {
+    let is_valid_argument = |text: &str| !text.contains('\0') && text.len() <= LONGEST_ARGUMENT_BYTES;
+    for (key, command) in
+        [("run", &spec.run), ("gate", &spec.gate), ("stream", &spec.stream), ("on_exit", &spec.on_exit)]
+    {
+        let Some(command) = command else { continue };
+        if command.is_empty() {
+            return BadKey::refuse(key, format!("`{key}` is empty; give it a command"));
+        }
+        if !command.arguments().iter().all(|argument| is_valid_argument(argument)) {
+            return BadKey::refuse(key, format!("`{key}` has a NUL or is over 128 KiB; put the script in a file"));
+        }
+    }
+    for (name, value) in spec.env.iter().flatten() {
+        if name.is_empty()
+            || name.contains(['=', '\0'])
+            || matches!(value, Secret::Text(text) if !is_valid_argument(text))
+        {
+            return BadKey::refuse("env", format!("{name:?} and its value cannot be an environment variable"));
+        }
+        value.check_source().map_err(BadKey::at("env"))?;
+    }
+    Ok(())
+}

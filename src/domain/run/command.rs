@@ -1,0 +1,99 @@
+//! A command to run, and the rule that reads its journal to decide whether to run it, wait for a retry, or end the run.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Status,
+    end::{Ending, Reason},
+    journal::{Exit, Step, StepResult},
+    open_run::OpenRun,
+};
+use crate::{
+    calendar::Span,
+    domain::base::{
+        backoff::{self, RETRIES},
+        secret::Secret,
+    },
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Command {
+    pub arguments: Vec<String>,
+    pub cwd: PathBuf,
+    pub env: BTreeMap<String, Secret>,
+    pub idempotent: bool,
+    pub retries: u32,
+    /// The agent that started the command, if any. The command runs in that agent's sandbox.
+    pub agent: Option<String>,
+}
+
+/// The next step of a run that executes a command.
+#[derive(Debug, PartialEq)]
+pub enum Next {
+    Run,
+    RetryAfter(Span),
+    End(Ending),
+}
+
+impl Command {
+    pub fn next(&self, run: &OpenRun) -> Next {
+        let tries = run.payload_steps();
+        let Some((last, Some(result))) = tries.last().map(|step| (step, &step.result)) else { return Next::Run };
+        if let Some(next) = after_shortage(tries, run.attempt) {
+            return next;
+        }
+        let ending = ending(result, run.plan.timeout);
+        let failures = tries.iter().filter(|step| step.result.is_some() && !met_a_shortage(step)).count();
+        // A command that was killed at its timeout may have done half of its work, so it is retried only if idempotent.
+        let is_safe = ending.status == Status::Failed || ending.status == Status::TimedOut && self.idempotent;
+        if !is_safe || failures > self.retries as usize {
+            Next::End(ending)
+        } else if last.attempt == run.attempt {
+            Next::RetryAfter(backoff::nth(&RETRIES, failures - 1))
+        } else {
+            Next::Run
+        }
+    }
+}
+
+impl Exit {
+    /// Appends a line from Tend to stderr, where notices, `tend why` and models all see it.
+    pub fn add_remark(&mut self, remark: &str) {
+        if !self.stderr.is_empty() && !self.stderr.ends_with('\n') {
+            self.stderr.push('\n');
+        }
+        self.stderr += &format!("[tend] {remark}\n");
+    }
+}
+
+/// Returns the next step if the last of `tries` could not start because Tend was short of resources, and otherwise
+/// `None`. Nothing has run in that case, so the command is retried regardless of its `retries`.
+pub fn after_shortage(tries: &[Step], attempt: i64) -> Option<Next> {
+    let last = tries.last().filter(|step| met_a_shortage(step))?;
+    let shortages = tries.iter().filter(|step| met_a_shortage(step)).count();
+    Some(match RETRIES.get(shortages - 1) {
+        None => Next::End(Ending::failed(Reason::Shortage, last.result.as_ref()?.error()?)),
+        Some(&wait) if last.attempt == attempt => Next::RetryAfter(wait),
+        Some(_) => Next::Run,
+    })
+}
+
+fn met_a_shortage(step: &Step) -> bool {
+    matches!(step.result, Some(StepResult::Busy { .. }))
+}
+
+/// Converts the result of a command's step into the end of its run.
+pub fn ending(result: &StepResult, timeout: Span) -> Ending {
+    let StepResult::Exit(exit @ Exit { halt, code, stdout, .. }) = result else {
+        return Ending::failed(Reason::CannotStart, result.error().unwrap_or_default());
+    };
+    let ending = match halt.and_then(|why| Ending::halted(why, timeout)) {
+        Some(halted) => halted,
+        None if *code == Some(0) => Ending::succeeded(None),
+        None => Ending::failed(Reason::ExitStatus, exit.status()),
+    };
+    Ending { output: Some(stdout.clone()), error: ending.error.map(|error| exit.with_stderr(&error)), ..ending }
+}

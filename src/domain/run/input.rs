@@ -1,0 +1,23 @@
+//! The input of a run: untrusted text that comes from outside Tend.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::domain::base::{text::clip, untrusted::as_untrusted};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Input {
+    /// Where the text came from. Tend itself writes this description.
+    pub source: String,
+    pub text: String,
+    /// The chain of jobs whose runs led to this input, in order.
+    pub via: Vec<String>,
+}
+
+impl Input {
+    /// Formats the input for a model, truncated to `max_bytes` and marked as untrusted. Returns `None` if it is blank.
+    pub fn as_untrusted(&self, max_bytes: usize) -> Option<String> {
+        let text = self.text.trim();
+        (!text.is_empty()).then(|| as_untrusted(&self.source, &clip(text, max_bytes)))
+    }
+}

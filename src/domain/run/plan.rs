@@ -1,0 +1,334 @@
+//! A plan says what a run will do, with which settings, and where its result goes. It is fixed at admission and stored
+//! with the run.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::{command::Command, gate::Gate, turn::request::Reasoning};
+use crate::{
+    calendar::Span,
+    domain::{
+        agent::{
+            addresses::Sites,
+            quiet::{Quiet, QuietMode},
+            tool::{Tool, Tools},
+        },
+        base::{id::GoalId, problem::Problem, session_key::SessionKey, string_enum},
+        budget::{limits::Limit, lineage::Lineage},
+        message::{notice::Audience, route::Route},
+    },
+};
+
+/// The timeout of a command that an agent runs with `exec`.
+pub const EXEC_TIMEOUT: Span = Span::minutes(30);
+/// The default timeout of a job's command.
+pub const COMMAND_TIMEOUT: Span = Span::hours(24);
+/// The default timeout of an agent turn.
+pub const TURN_TIMEOUT: Span = Span::minutes(60);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Plan {
+    pub work: Work,
+    pub route: Option<Route>,
+    /// Who is notified of a failure.
+    pub alert: Option<Audience>,
+    pub timeout: Span,
+    pub gate: Option<Gate>,
+    /// A scheduled run that cannot start within this long is skipped.
+    pub max_late: Option<Span>,
+    /// The number of consecutive failures that disables the job. With 0, the job is never disabled.
+    pub disable_after: u32,
+    /// The minimum time that those failures must span before the job is disabled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disable_span: Option<Span>,
+    /// For a task that a persistent session started, the plan of the turn that brings the result back to that session.
+    pub reports_to: Option<Box<Plan>>,
+    /// The goal that the run works for. The goal pays for the run and is responsible for its outcome.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub goal: Option<GoalId>,
+    /// The only gateway that may execute the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<String>,
+    /// Whether this is the background command of a turn that must not change the files that steer its agent.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub guards_steering: bool,
+}
+
+/// The payload of a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Command(Command),
+    Turn(Turn),
+    Say(String),
+    Event {
+        text: String,
+        /// Whether the event waits for the next heartbeat.
+        deferred: bool,
+        /// The plan of the turn that will handle the event.
+        wake: Box<Plan>,
+    },
+    Evaluation(Evaluation),
+    Memo(Memo),
+}
+
+/// A line for an agent's `MEMORY.md`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Memo {
+    pub agent: String,
+    pub text: String,
+}
+
+/// The settings and permissions of one agent turn.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Turn {
+    pub agent: String,
+    pub model: Option<String>,
+    /// Overrides the reasoning level of `model`. A fallback model keeps its own level, as it may not support reasoning.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<Reasoning>,
+    /// The session whose lane the turn waits for. An isolated job has none.
+    pub session: Option<SessionKey>,
+    /// Whether the turn reads and extends that session's transcript.
+    pub remembers: bool,
+    /// For a detached turn, the session whose latest turns it reads and which is told its result.
+    pub beside: Option<SessionKey>,
+    /// A goal's folder, which is used instead of the agent's own workspace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<PathBuf>,
+    pub ask: Ask,
+    pub tools: Tools,
+    /// The tools whose calls need a person's approval.
+    pub approve: Tools,
+    /// Whether the turn works for someone other than the agent's owner. A guest must not write anything that steers
+    /// later turns.
+    pub is_guest: bool,
+    /// The chat that the turn works for, if other people read it. The turn then works in that chat's folder and gets
+    /// none of the owner's memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_chat: Option<Route>,
+    /// This is set if a model wrote the prompt while it had outside text in its context. Of the sites that the prompt
+    /// names, only these may be fetched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed_down: Option<Box<Sites>>,
+    /// Whether an outside program takes the turn instead of a model.
+    pub is_acp: bool,
+    pub when_busy: WhenBusy,
+    pub light_context: bool,
+    pub quiet: Quiet,
+    pub budget: Option<Limit>,
+    /// Where the turn descends from. It is `None` if no other turn caused this one.
+    pub lineage: Option<Box<Lineage>>,
+}
+
+string_enum! {
+    /// What a new message does while a turn for the same sender is still running.
+    #[derive(Default)]
+    pub enum WhenBusy {
+        #[default]
+        Steer = "steer",
+        Followup = "followup",
+        Interrupt = "interrupt",
+    }
+}
+
+/// What a turn is asked to do, which determines its prompt.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Ask {
+    Chat(String),
+    Prompt(String),
+    PromptFile(PathBuf),
+    /// The task that an agent gives to its subagent.
+    Task(String),
+    /// The heartbeat's prompt and scratch.
+    Checklist {
+        prompt: Option<String>,
+    },
+    /// The turn handles only the pending events.
+    Events,
+    /// The turn takes the next step towards the plan's goal, using the goal's state when the turn begins.
+    Goal,
+}
+
+string_enum! {
+    /// The limit on concurrent runs that a run counts towards.
+    pub enum Pool {
+        Turns = "turns",
+        Commands = "commands",
+        None = "none",
+    }
+}
+
+impl Plan {
+    pub fn new(work: Work, route: Option<Route>, timeout: Span) -> Self {
+        Self {
+            work,
+            route,
+            alert: Some(Audience::Owner),
+            timeout,
+            gate: None,
+            max_late: None,
+            disable_after: 0,
+            disable_span: None,
+            reports_to: None,
+            goal: None,
+            gateway: None,
+            guards_steering: false,
+        }
+    }
+
+    pub fn of_turn(turn: Turn, route: Option<Route>) -> Self {
+        Self::new(Work::Turn(turn), route, TURN_TIMEOUT)
+    }
+
+    pub fn turn(&self) -> Option<&Turn> {
+        if let Work::Turn(turn) = &self.work { Some(turn) } else { None }
+    }
+
+    /// Returns the plan's own turn or, for an event, the turn that will handle it.
+    pub fn eventual_turn(&self) -> Option<&Turn> {
+        if let Work::Event { wake, .. } = &self.work { wake.turn() } else { self.turn() }
+    }
+
+    /// Returns the agent on whose behalf the run may call a model.
+    pub fn agent(&self) -> Option<&str> {
+        match &self.work {
+            Work::Turn(Turn { agent, .. }) | Work::Evaluation(Evaluation { agent, .. }) => Some(agent),
+            _ => None,
+        }
+    }
+
+    /// Returns the agent whose workspace the run uses.
+    pub fn home(&self) -> Option<&str> {
+        match &self.work {
+            Work::Command(command) => command.agent.as_deref(),
+            Work::Memo(memo) => Some(&memo.agent),
+            _ => self.agent(),
+        }
+    }
+
+    /// Fails if the plan's turn has no model, so that a person who is waiting learns immediately that it cannot run.
+    pub fn with_a_model(self) -> Result<Self, Problem> {
+        match self.turn() {
+            Some(turn) if turn.lacks_a_model() => Err(Problem::invalid(turn.no_model())),
+            _ => Ok(self),
+        }
+    }
+
+    pub fn pool(&self) -> Pool {
+        match &self.work {
+            Work::Command(_) => Pool::Commands,
+            Work::Say(_) | Work::Event { .. } if self.gate.is_some() => Pool::Commands,
+            Work::Turn(Turn { ask: Ask::Chat(_), .. }) | Work::Say(_) | Work::Event { .. } | Work::Memo(_) => {
+                Pool::None
+            }
+            Work::Turn(_) | Work::Evaluation(_) => Pool::Turns,
+        }
+    }
+
+    /// Returns the key of the events that this turn may handle: those with the same session, route, rights and budget.
+    pub fn event_key(&self) -> Option<String> {
+        let turn =
+            self.turn().filter(|turn| turn.remembers && matches!(turn.ask, Ask::Checklist { .. } | Ask::Events))?;
+        let route = self.route.as_ref().map_or_else(String::new, Route::to_string);
+        let payer = turn.budget.and(turn.lineage.as_ref()).map(|lineage| lineage.root.to_string()).unwrap_or_default();
+        let guest = if turn.is_guest { " guest" } else { "" };
+        Some(format!("{} {route} [{}] {payer}{guest}", turn.session.as_ref()?, turn.tools))
+    }
+}
+
+impl Turn {
+    /// Returns the person's message if this is a chat turn.
+    pub fn said(&self) -> Option<&str> {
+        if let Ask::Chat(text) = &self.ask { Some(text) } else { None }
+    }
+
+    pub fn is_chat(&self) -> bool {
+        matches!(self.ask, Ask::Chat(_))
+    }
+
+    pub fn is_checklist(&self) -> bool {
+        matches!(self.ask, Ask::Checklist { .. })
+    }
+
+    /// Returns whether the turn is a segment of a goal, that is, one of the turns that work towards it.
+    pub fn is_segment(&self) -> bool {
+        matches!(self.ask, Ask::Goal)
+    }
+
+    /// Returns whether there is a person who can be asked to approve a tool call.
+    pub fn can_ask(&self) -> bool {
+        self.is_chat() || self.is_segment()
+    }
+
+    /// Returns whether the turn waits for its tasks before it ends. An isolated turn has no later turn to receive their
+    /// results, and a goal's turn is evaluated together with its tasks.
+    pub fn awaits_its_tasks(&self) -> bool {
+        !self.remembers || self.is_segment()
+    }
+
+    /// Returns the session whose transcript the turn reads and extends.
+    pub fn lasting_session(&self) -> Option<&SessionKey> {
+        self.session.as_ref().filter(|_| self.remembers)
+    }
+
+    /// Returns the session that the turn runs in or, for a detached turn, reports to.
+    pub fn conversation(&self) -> Option<&SessionKey> {
+        self.lasting_session().or(self.beside.as_ref())
+    }
+
+    /// Returns an unattended follow-up turn with the same agent and session.
+    pub fn going_on(&self, ask: Ask) -> Self {
+        Self { ask, tools: self.tools.unattended(None), ..self.clone() }
+    }
+
+    /// Returns this turn with the restrictions of `other`, which is the turn that caused it or that it replaces.
+    pub fn with_limits_of(self, other: &Self) -> Self {
+        let Self { is_guest, shared_chat, handed_down, .. } = other.clone();
+        Self { is_guest, shared_chat, handed_down, ..self }
+    }
+
+    /// Removes the `restart` tool, so that the turn after a restart cannot trigger another one.
+    pub fn without_restart(self) -> Self {
+        Self { tools: self.tools.clone().without(Tool::Restart), ..self }
+    }
+
+    /// Returns the built-in tools that are offered to the model, or to the outside agent.
+    pub fn offered_tools(&self, has_a_goal: bool) -> Vec<Tool> {
+        if self.is_acp {
+            return Tool::LENT_TO_OUTSIDE_AGENTS.into_iter().filter(|tool| self.tools.has(tool.word())).collect();
+        }
+        let responds = self.is_checklist() || self.quiet.mode == QuietMode::Structured;
+        let granted = self.tools.built_in().filter(|&tool| tool != Tool::SetGoal || self.remembers);
+        let for_its_goal = Tool::FOR_A_GOAL.into_iter().filter(|_| has_a_goal);
+        granted.chain(for_its_goal).chain(responds.then_some(Tool::HeartbeatRespond)).collect()
+    }
+
+    pub fn lacks_a_model(&self) -> bool {
+        self.model.is_none() && !self.is_acp
+    }
+
+    pub fn no_model(&self) -> String {
+        let agent = &self.agent;
+        format!(
+            "agent {agent:?} has no model: set model = \"NAME\" under [agents.{agent}], for one of your [models.NAME] tables"
+        )
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Evaluation {
+    pub agent: String,
+    pub workspace: Option<PathBuf>,
+    pub checks: Vec<String>,
+    /// The evaluator's model. If there is none, the checks alone decide.
+    pub model: Option<String>,
+}

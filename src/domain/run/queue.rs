@@ -1,0 +1,151 @@
+//! Decides how the places in a pool are shared, and detects work that has waited too long for a place.
+
+use std::collections::BTreeMap;
+
+use super::plan::Pool;
+use crate::{
+    calendar::{Moment, Span},
+    domain::{
+        base::{id::RunId, text::counted},
+        message::notice::{Audience, Notice},
+    },
+};
+
+/// Work that has waited this long for a place raises a notice.
+pub const LONG_WAIT: Span = Span::minutes(10);
+/// While a pool is crowded, its queue is checked this often.
+const LOOK_EVERY: Span = Span::minutes(1);
+const MAX_JOBS_NAMED: usize = 10;
+
+/// Returns whether a run may start while another run of its job is running. Such runs start only while the pool is less
+/// than half full, so a job that hangs at every slot leaves the other half to other jobs.
+pub fn has_room_for_an_overlap(places_taken: usize, pool_size: usize) -> bool {
+    places_taken < pool_size.div_ceil(2)
+}
+
+/// Returns whether the pool is full enough that some rule could deny a run a place. The strictest rule applies once
+/// half of the pool is in use.
+pub fn is_crowded(places_taken: usize, pool_size: usize) -> bool {
+    places_taken >= (pool_size / 2).max(1)
+}
+
+/// A run that holds a place in a pool, or that is ready and waits only for a place.
+#[derive(Clone, Debug)]
+pub struct PoolRun {
+    pub id: RunId,
+    /// The name of the run's job, or its origin if it has no job.
+    pub label: String,
+    /// When the run took its place or, if it is waiting, when it was admitted.
+    pub since: Moment,
+}
+
+/// Tracks in memory how long each run has waited for a place in one pool. The stored run cannot tell this, because it
+/// may first have waited for its job's earlier runs or for a pause to end.
+#[derive(Clone, Debug, Default)]
+pub struct QueueWatch {
+    looked_at: Option<Moment>,
+    waiting_since: BTreeMap<RunId, Moment>,
+}
+
+impl QueueWatch {
+    /// Returns when the queue should next be checked, if at all. The first check is always due immediately, because it
+    /// clears any fault that an earlier gateway reported.
+    pub fn next_look(&self, is_crowded: bool, now: Moment) -> Option<Moment> {
+        let Some(looked_at) = self.looked_at else { return Some(now) };
+        match is_crowded {
+            true if looked_at <= now => Some(looked_at + LOOK_EVERY),
+            true => Some(now),
+            false => (!self.waiting_since.is_empty()).then_some(now),
+        }
+    }
+
+    /// Records the runs that are now waiting for a place, and returns those that have waited too long.
+    pub fn look(&mut self, waiting: &[PoolRun], holders: &[PoolRun], now: Moment) -> Vec<PoolRun> {
+        // A newly seen run began to wait no earlier than the last check, and no earlier than the pool filled up.
+        let filled_at = holders.iter().map(|holder| holder.since).max().unwrap_or(now);
+        let earliest = self.looked_at.replace(now).map_or(filled_at, |looked_at| looked_at.max(filled_at));
+        let since = |run: &PoolRun| self.waiting_since.get(&run.id).copied().unwrap_or(run.since.max(earliest));
+        let waiting: Vec<_> = waiting.iter().map(|run| PoolRun { since: since(run).min(now), ..run.clone() }).collect();
+        self.waiting_since = waiting.iter().map(|run| (run.id.clone(), run.since)).collect();
+        waiting.into_iter().filter(|run| now - run.since >= LONG_WAIT).collect()
+    }
+}
+
+/// Describes the runs that have waited too long, and the runs that hold the places.
+pub fn describe_wait(pool: Pool, overdue: &[PoolRun], holders: &[PoolRun], now: Moment) -> String {
+    format!(
+        "Work has waited over {LONG_WAIT} for a place in the pool of {pool}: {}. The places are held by {}",
+        by_job(overdue, now),
+        by_job(holders, now),
+    )
+}
+
+pub fn wait_notice(description: &str) -> Notice {
+    let advice = "End a run with `tend tasks cancel RUN`, give its job a `timeout`, or raise `max_runs`.";
+    let share = "Catch-up, events and runs that overlap their own job get only half of the pool.";
+    Notice::new(Audience::Owner, format!("{description}.\n{share} {advice}"))
+}
+
+pub fn wait_is_over(pool: Pool) -> Notice {
+    Notice::new(Audience::Owner, format!("Work no longer waits long for a place in the pool of {pool}."))
+}
+
+/// Lists runs by job, naming each job's oldest run: `"sync" (4 runs, run_… for 2h), "backup" (run_… for 12m)`.
+fn by_job(runs: &[PoolRun], now: Moment) -> String {
+    let mut runs = runs.to_vec();
+    runs.sort_by(|one, other| (&one.label, one.since).cmp(&(&other.label, other.since)));
+    let mut jobs: Vec<_> = runs.chunk_by(|one, other| one.label == other.label).collect();
+    jobs.sort_by_key(|runs| runs[0].since);
+    let describe = |runs: &&[PoolRun]| {
+        let PoolRun { id, label, since } = &runs[0];
+        let count = if runs.len() > 1 { format!("{} runs, ", runs.len()) } else { String::new() };
+        format!("\"{label}\" ({count}{id} for {})", (now - *since).rough())
+    };
+    let unnamed = jobs.len().saturating_sub(MAX_JOBS_NAMED);
+    let rest = (unnamed > 0).then(|| counted(unnamed as i64, "other job"));
+    jobs.iter().take(MAX_JOBS_NAMED).map(describe).chain(rest).collect::<Vec<_>>().join(", ")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn minute(minute: i64) -> Moment {
+        Moment::from_seconds(1_800_000_000) + Span::minutes(minute)
+    }
+
+    fn run(label: &str, since: i64) -> PoolRun {
+        PoolRun { id: RunId::random(), label: label.to_owned(), since: minute(since) }
+    }
+
+    #[test]
+    fn overlapping_runs_take_half_of_a_pool_and_never_its_last_place() {
+        for (pool_size, places) in [(1, 1), (2, 1), (3, 2), (8, 4), (9, 5)] {
+            let taken = (1..).find(|&taken| !has_room_for_an_overlap(taken, pool_size));
+            assert_eq!(taken, Some(places), "in a pool of {pool_size}");
+            assert!(is_crowded(places, pool_size));
+        }
+    }
+
+    #[test]
+    fn a_wait_counts_from_when_the_run_lacked_only_a_place() {
+        let holders = [run("hung", 0)];
+        // Each row has the minutes at which the run was admitted, was first seen to be ready, and becomes overdue.
+        for (admitted, ready, overdue) in [(5, 5, 15), (-600, 0, 10), (1, 30, 39)] {
+            let (mut watch, backup) = (QueueWatch::default(), [run("backup", admitted)]);
+            let mut is_overdue =
+                |at: i64| !watch.look(&backup[..usize::from(at >= ready)], &holders, minute(at)).is_empty();
+            assert_eq!((0..60).find(|&at| is_overdue(at)), Some(overdue));
+        }
+    }
+
+    #[test]
+    fn a_queue_is_looked_at_once_at_first_and_then_only_while_its_pool_is_crowded() {
+        let mut watch = QueueWatch::default();
+        assert_eq!(watch.next_look(false, minute(0)), Some(minute(0)));
+        watch.look(&[], &[], minute(0));
+        assert_eq!([false, true].map(|is_crowded| watch.next_look(is_crowded, minute(0))), [None, Some(minute(1))]);
+        watch.look(&[run("backup", 1)], &[], minute(1));
+        assert_eq!(watch.next_look(false, minute(1)), Some(minute(1)));
+    }
+}

@@ -1,0 +1,109 @@
+//! Decides what happens to a run whose gateway stopped, based on the last entry in its journal.
+
+use super::{
+    attempt::{Attempt, Checkpoint, Decision},
+    command,
+    end::{Ending, Reason},
+    journal::{Action, Step},
+    open_run::OpenRun,
+    plan::Work,
+    turn::conversation::{self, Next},
+};
+use crate::{
+    calendar::{Moment, Span},
+    domain::{agent::tool::EffectClass, base::text::start_of},
+};
+
+/// A run that was interrupted longer ago than this is not resumed. Finishing it so late would surprise the owner more
+/// than it would help.
+pub const OLDEST_REVIVED: Span = Span::hours(2);
+/// This limit and the next stop a run that crashes the gateway from being resumed for ever.
+const MOST_RESUMES: usize = 10;
+const MOST_RESUMES_WITHOUT_PROGRESS: usize = 3;
+
+/// What recovery does with one interrupted run.
+#[derive(Debug)]
+pub struct Verdict {
+    pub checkpoint: Checkpoint,
+    pub decision: Decision,
+    /// How the run ends. With `None`, the run is queued again.
+    pub ending: Option<Ending>,
+}
+
+/// Decides whether an interrupted run is resumed or ended. `attempts` must be all of the run's attempts. Each attempt
+/// that has a decision was resumed, and counts towards the limits on resumes.
+pub fn judge(run: &OpenRun, attempts: &[Attempt], now: Moment) -> Verdict {
+    let (checkpoint, decision) = decide(run);
+    let last_seen = attempts.last().map_or(now, Attempt::last_seen);
+    let last_progress = run.steps.iter().rev().find(|step| step.result.is_some()).map_or(0, |step| step.attempt);
+    let resumed: Vec<_> = attempts.iter().filter(|attempt| attempt.decision.is_some()).collect();
+    let without_progress = resumed.iter().filter(|attempt| attempt.number >= last_progress).count();
+    let ending = match (decision, run.steps.last()) {
+        (Decision::BlockUncertainSideEffect, Some(step)) => {
+            Some(Ending::lost(Reason::UncertainEffect, uncertain(step)))
+        }
+        _ if run.cancel_requested && decision != Decision::ReconcileMessage => Some(Ending::cancelled()),
+        _ if let Some(ending) = too_old(decision, last_seen, now) => Some(ending),
+        // A saved answer gets one chance to be delivered, even if the run has used up its resumes.
+        _ if decision == Decision::ReconcileMessage
+            && resumed.last().is_none_or(|last| last.decision != Some(decision)) =>
+        {
+            None
+        }
+        _ if resumed.len() >= MOST_RESUMES || without_progress >= MOST_RESUMES_WITHOUT_PROGRESS => {
+            let error = format!("the gateway stopped during it {} times, so it is not tried again", resumed.len() + 1);
+            Some(Ending::lost(Reason::RecoveryExhausted, error))
+        }
+        _ => None,
+    };
+    Verdict { checkpoint, decision, ending }
+}
+
+/// Ends a run that recovery queued again, if a shutdown, a pause or a full pool then kept it waiting for too long.
+pub fn too_old_to_resume(last: &Attempt, now: Moment) -> Option<Ending> {
+    too_old(last.decision?, last.last_seen(), now)
+}
+
+/// Ends a run that was last seen too long ago. A run whose work is done and only needs delivering is never too old.
+fn too_old(decision: Decision, last_seen: Moment, now: Moment) -> Option<Ending> {
+    (now - last_seen > OLDEST_REVIVED && decision != Decision::ReconcileMessage).then(|| lost_to_age(now - last_seen))
+}
+
+pub fn lost_to_age(age: Span) -> Ending {
+    Ending::lost(Reason::TooOld, format!("it was interrupted {} ago, too long to take it up again", age.rough()))
+}
+
+/// Returns where the run was interrupted, and what can safely be done from there.
+fn decide(run: &OpenRun) -> (Checkpoint, Decision) {
+    let Some(last) = run.steps.last() else { return (Checkpoint::BeforeAnyStep, Decision::RetrySafe) };
+    if last.result.is_none() {
+        let checkpoint = match last.action {
+            Action::Model { .. } | Action::Summary { .. } => Checkpoint::InModelCall,
+            Action::Tool(_) | Action::Acp { .. } | Action::Input | Action::Memo => Checkpoint::InTool,
+            Action::Command { .. } | Action::Check { .. } => Checkpoint::InCommand,
+            Action::Gate { .. } => Checkpoint::InGate,
+        };
+        let is_external = last.effect == EffectClass::External;
+        return (checkpoint, if is_external { Decision::BlockUncertainSideEffect } else { Decision::RetrySafe });
+    }
+    let has_more_to_do = match &run.plan.work {
+        Work::Command(command) => !matches!(command.next(run), command::Next::End(_)),
+        Work::Evaluation(evaluation) => evaluation.finding(&run.steps).is_none(),
+        Work::Memo(_) => false,
+        _ => matches!(conversation::next(run.payload_steps()), Next::AskModel | Next::CallTool(_)),
+    };
+    match has_more_to_do {
+        true => (Checkpoint::StepFinished, Decision::ResumeFromEvidence),
+        false => (Checkpoint::AnswerSaved, Decision::ReconcileMessage),
+    }
+}
+
+/// Returns the error message for a step whose outcome is unknown.
+fn uncertain(step: &Step) -> String {
+    let during = match &step.action {
+        Action::Tool(call) => format!("the tool call {} {}", call.name, start_of(&call.arguments.to_string(), 300)),
+        Action::Acp { .. } => "its outside agent's turn".to_owned(),
+        _ => "its command".to_owned(),
+    };
+    format!("the gateway stopped during {during}, which may or may not have taken effect, and was not repeated")
+}

@@ -1,0 +1,314 @@
+//! Reads a turn's journal as a conversation, to find out what has been said and what the turn does next.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    exposure::{has_read_outside_text, is_outside_text},
+    history::Trim,
+    outside,
+    request::Original,
+    window,
+};
+use crate::domain::{
+    agent::tool::EffectClass,
+    base::{id::RunId, string_enum, untrusted::EXPOSED_MARK},
+    run::{
+        Origin,
+        end::Reason,
+        journal::{Action, Opening, Reply, Step, StepResult, ToolCall},
+        open_run::OpenRun,
+        plan::Turn,
+    },
+};
+
+/// The note that the model gets, once, when a turn that has made tool calls resumes after a crash.
+pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. The tool results above are real: \
+                                do not repeat those calls. Go on with what you were asked.]";
+/// The prefix of the result of a tool call that failed.
+pub const ERROR_MARK: &str = "Error: ";
+/// The note that the model gets, once, after an empty reply.
+pub const SILENCE_NOTE: &str = "[Tend got an empty reply from you. Give your answer now.]";
+/// The note that the model gets before the last reply that the turn allows.
+pub const LAST_CALL_NOTE: &str = "[Tend allows this turn only one more reply. Do no more work: end the turn now by \
+                                  summing up what is done, and say plainly what is not.]";
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    User(String),
+    Assistant(Reply),
+    Tool { call: String, name: String, text: String },
+}
+
+impl Entry {
+    pub fn answer(text: impl Into<String>) -> Self {
+        Self::Assistant(Reply { text: text.into(), ..Reply::default() })
+    }
+
+    fn reasoning_bytes(&self) -> usize {
+        match self {
+            Self::Assistant(Reply { original: Some(original), .. }) => original.reasoning_bytes,
+            _ => 0,
+        }
+    }
+}
+
+string_enum! {
+    /// The part of a turn that is no longer sent to a model, because its provider rejected it.
+    pub enum Omission {
+        Reasoning = "reasoning",
+        /// The whole turn is omitted. It is still included in the next summary.
+        Whole = "whole",
+        /// The whole turn is replaced by a note which says that the provider refused it.
+        Refused = "refused",
+    }
+}
+
+/// One turn in a session's transcript.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Exchange {
+    pub run: RunId,
+    pub origin: Origin,
+    /// The message with which a person started the turn. The first of `entries` also contains it, along with everything
+    /// else that the model was told.
+    pub said: Option<String>,
+    /// Whether a goal started this turn by itself, without a request from a person.
+    pub follow_up: bool,
+    pub entries: Vec<Entry>,
+    /// The part of this turn that is omitted from later requests, keyed by the name of the model.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub omitted: BTreeMap<String, Omission>,
+}
+
+impl Exchange {
+    pub fn of(run: &OpenRun, mut entries: Vec<Entry>) -> Self {
+        // An answer may be stored without the tool results that it was based on. If those held outside text, the turn
+        // must still be marked as exposed.
+        if has_read_outside_text(&run.steps)
+            && !entries.iter().any(is_outside_text)
+            && let Some(Entry::User(asked)) = entries.first_mut()
+        {
+            *asked += &format!("\n\n{EXPOSED_MARK}");
+        }
+        let (said, follow_up) = match opening(&run.steps) {
+            Some(opening) => (opening.said.clone(), opening.follow_up),
+            None => (run.plan.turn().and_then(Turn::said).map(str::to_owned), false),
+        };
+        Self { run: run.id.clone(), origin: run.origin, said, follow_up, entries, omitted: omissions(&run.steps) }
+    }
+
+    /// Returns the turn as it is sent to `model`, or `None` if it is omitted entirely.
+    pub fn shown_to(&self, model: &str) -> Option<Self> {
+        let mut shown = self.clone();
+        match self.omitted.get(model) {
+            None => {}
+            Some(Omission::Whole) => return None,
+            Some(Omission::Reasoning) => forget_originals(&mut shown.entries, |_| true),
+            Some(Omission::Refused) => {
+                let tool = |entry: &Entry| if let Entry::Tool { name, .. } = entry { Some(name.clone()) } else { None };
+                let tools = self.entries.iter().filter_map(tool).collect::<Vec<_>>().join(", ");
+                let calls = if tools.is_empty() { tools } else { format!(" It had called these tools: {tools}.") };
+                let note = format!("[A turn is left out here, because the model's provider refused it.{calls}]");
+                shown.entries = vec![Entry::User(note), Entry::answer("Noted.")];
+            }
+        }
+        Some(shown)
+    }
+
+    /// Returns the conversation of a turn that is still in progress.
+    pub fn so_far(run: &OpenRun) -> Self {
+        Self::of(run, said_in(&run.steps))
+    }
+}
+
+/// Returns, for each model, the part of this turn that later requests must omit. A provider that has refused an
+/// exchange also refuses every later request that contains it.
+fn omissions(steps: &[Step]) -> BTreeMap<String, Omission> {
+    let mut omissions = BTreeMap::new();
+    for step in steps {
+        match (&step.action, &step.result) {
+            (Action::Model { model, .. }, Some(StepResult::Refusal(_))) => {
+                omissions.insert(model.clone(), Omission::Refused)
+            }
+            (Action::Acp { .. }, Some(StepResult::Refusal(_))) => {
+                omissions.insert(outside::MODEL_NAME.to_owned(), Omission::Refused)
+            }
+            (Action::Model { model, layout: Some(layout), .. }, Some(StepResult::Reply(_))) => {
+                match layout.trim.reasoning {
+                    true => omissions.insert(model.clone(), Omission::Reasoning),
+                    false => omissions.remove(model),
+                }
+            }
+            _ => None,
+        };
+    }
+    omissions
+}
+
+/// Drops the provider's original form of each reply that `is_unwanted` selects, and keeps Tend's portable form.
+pub fn forget_originals(entries: &mut [Entry], is_unwanted: impl Fn(&Original) -> bool) {
+    for entry in entries {
+        if let Entry::Assistant(reply) = entry {
+            reply.original.take_if(|original| is_unwanted(original));
+        }
+    }
+}
+
+/// Estimates how many bytes these entries take up in a request.
+pub fn bytes(entries: &[Entry]) -> usize {
+    const AROUND_EACH: usize = 32;
+    let call_bytes = |call: &ToolCall| call.arguments.to_string().len() + AROUND_EACH;
+    let entry_bytes = |entry: &Entry| match entry {
+        Entry::User(text) | Entry::Tool { text, .. } => text.len(),
+        Entry::Assistant(reply) => reply.text.len() + reply.calls.iter().map(call_bytes).sum::<usize>(),
+    };
+    entries.iter().map(|entry| entry_bytes(entry) + entry.reasoning_bytes() + AROUND_EACH).sum()
+}
+
+/// The next step of a turn. It follows from the journal alone, so it is the same for a fresh and a resumed turn.
+#[derive(Debug)]
+pub enum Next<'a> {
+    AskModel,
+    CallTool(&'a ToolCall),
+    Answered(&'a str),
+    Responded { notify: bool, text: &'a str },
+    Failed(Reason, &'a str),
+}
+
+pub fn next(steps: &[Step]) -> Next<'_> {
+    let (mut tools_done, mut response) = (0, None);
+    for step in steps.iter().rev() {
+        match (&step.action, &step.result) {
+            (Action::Summary { .. }, _) | (_, None) => {}
+            (Action::Tool(_), Some(result)) => {
+                tools_done += 1;
+                response = response.or(match result {
+                    StepResult::Response { notify, text } => Some(Next::Responded { notify: *notify, text }),
+                    StepResult::Wait { text, .. } => Some(Next::Responded { notify: true, text }),
+                    _ => None,
+                });
+            }
+            (_, Some(StepResult::Reply(reply))) if reply.calls.is_empty() => return Next::Answered(&reply.text),
+            (_, Some(StepResult::Reply(reply))) => {
+                return reply.calls.get(tools_done).map(Next::CallTool).or(response).unwrap_or(Next::AskModel);
+            }
+            (Action::Acp { .. }, Some(result)) if let Some(error) = result.error() => {
+                return Next::Failed(Reason::AgentError, error);
+            }
+            (_, Some(StepResult::Error(error))) => return Next::Failed(Reason::ModelError, error),
+            _ => break,
+        }
+    }
+    Next::AskModel
+}
+
+/// Returns the prompt that the turn began with, if it has begun.
+pub fn opening(steps: &[Step]) -> Option<&Opening> {
+    steps.iter().find_map(|step| match &step.action {
+        Action::Model { opening, .. } => opening.as_ref(),
+        Action::Acp { opening } => Some(opening),
+        _ => None,
+    })
+}
+
+/// Splits `steps` into those that summarised the session before the turn began, and the turn's own.
+pub fn split_at_opening(steps: &[Step]) -> (&[Step], &[Step]) {
+    steps.split_at(steps.iter().take_while(|step| matches!(step.action, Action::Summary { .. })).count())
+}
+
+/// Returns what was trimmed from the last request that got a reply. If `model` is given, only its replies count.
+pub fn last_trim(steps: &[Step], model: Option<&str>) -> Trim {
+    let trim = |step: &Step| match (&step.action, &step.result) {
+        (Action::Model { model: called, layout: Some(layout), .. }, Some(StepResult::Reply(_))) => {
+            model.is_none_or(|model| model == called).then_some(layout.trim)
+        }
+        _ => None,
+    };
+    steps.iter().rev().find_map(trim).unwrap_or_default()
+}
+
+/// Returns whether the model still has to be told that a crash interrupted the turn. A turn that has called no tool
+/// needs no note, and simply repeats its request.
+pub fn needs_the_restart_note(run: &OpenRun) -> bool {
+    let steps = run.payload_steps();
+    (run.was_interrupted || steps.iter().any(|step| step.attempt == 0))
+        && steps.iter().any(|step| matches!(step.action, Action::Tool(_)) && step.attempt < run.attempt)
+        && !was_told(steps, RESTART_NOTE)
+}
+
+/// Returns whether the model has sent an empty answer and has not been asked again yet. Models occasionally do that,
+/// mostly after a tool result, and get one more chance.
+pub fn needs_the_silence_note(steps: &[Step]) -> bool {
+    matches!(next(steps), Next::Answered(text) if text.trim().is_empty()) && !was_told(steps, SILENCE_NOTE)
+}
+
+/// Returns whether the model has already been sent `note` in this turn.
+pub fn was_told(steps: &[Step], note: &str) -> bool {
+    steps.iter().any(|step| matches!(&step.result, Some(StepResult::Output(text)) if text == note))
+}
+
+/// Returns the conversation entries that follow the turn's prompt.
+pub fn exchanges(steps: &[Step]) -> Vec<Entry> {
+    let entry = |step: &Step| match (&step.action, step.result.as_ref()?) {
+        (Action::Summary { .. }, _) => None,
+        (Action::Input, StepResult::Output(text)) => Some(Entry::User(text.clone())),
+        (Action::Tool(call), StepResult::Output(text)) => Some(result_of(call, text)),
+        (Action::Tool(call), result) => Some(result_of(
+            call,
+            &result.error().map_or_else(|| "Recorded.".to_owned(), |error| format!("{ERROR_MARK}{error}")),
+        )),
+        (_, StepResult::Reply(reply)) if reply.calls.is_empty() && reply.text.is_empty() => None,
+        (_, StepResult::Reply(reply)) => Some(Entry::Assistant(reply.clone())),
+        _ => None,
+    };
+    // When an outside agent calls one of Tend's tools, no journalled reply contains the call, so one is made up here.
+    let has_replies = steps.iter().any(|step| matches!(step.action, Action::Model { .. }));
+    let own_call = |step: &Step| match &step.action {
+        Action::Tool(call) if !has_replies => {
+            Some(Entry::Assistant(Reply { calls: vec![call.clone()], ..Reply::default() }))
+        }
+        _ => None,
+    };
+    steps.iter().flat_map(|step| [own_call(step), entry(step)]).flatten().collect()
+}
+
+fn said_in(steps: &[Step]) -> Vec<Entry> {
+    opening(steps).map(|opening| Entry::User(opening.text.clone())).into_iter().chain(exchanges(steps)).collect()
+}
+
+/// Returns the turn as later turns see it. However the turn ended, every call has a result and the last entry is the
+/// assistant's, with `fallback_answer` added if necessary. Tool results are truncated as they were in the last request,
+/// so that the next turn's request begins with the whole of this turn's request.
+pub fn transcript(steps: &[Step], fallback_answer: &str) -> Vec<Entry> {
+    let mut entries = said_in(steps);
+    window::cut_results(entries.get_mut(1..).unwrap_or_default(), last_trim(steps, None).result_bytes);
+    entries.extend(unanswered_calls(&entries, steps));
+    if !matches!(entries.last(), Some(Entry::Assistant(_))) {
+        entries.push(Entry::answer(fallback_answer));
+    }
+    for entry in &mut entries {
+        if let Entry::Assistant(reply) = entry {
+            reply.deeds.clear();
+        }
+    }
+    entries
+}
+
+/// Returns a placeholder result for each call in the last reply that has no result.
+fn unanswered_calls(entries: &[Entry], steps: &[Step]) -> Vec<Entry> {
+    let answered = entries.iter().rev().take_while(|entry| matches!(entry, Entry::Tool { .. })).count();
+    let Some(Entry::Assistant(reply)) = entries.iter().rev().nth(answered) else { return Vec::new() };
+    let was_cut = steps.last().is_some_and(|step| step.result.is_none() && step.effect != EffectClass::Internal);
+    let outcome = |index| match index {
+        0 if was_cut => "This call was cut short, and its outcome is unknown. Check before repeating it.",
+        _ => "The turn ended before this call was made.",
+    };
+    reply.calls.iter().skip(answered).enumerate().map(|(index, call)| result_of(call, outcome(index))).collect()
+}
+
+fn result_of(call: &ToolCall, text: &str) -> Entry {
+    Entry::Tool { call: call.id.clone(), name: call.name.clone(), text: text.to_owned() }
+}

@@ -1,0 +1,16 @@
+//! The rules for what a turn sends to a model, and for how it interprets the reply.
+
+pub mod conversation;
+pub mod exposure;
+pub mod failure;
+pub mod fallback;
+pub mod history;
+pub mod json;
+pub mod markup;
+pub mod outside;
+pub mod repetition;
+pub mod reply;
+pub mod request;
+pub mod schema;
+pub mod text_calls;
+pub mod window;

@@ -1,0 +1,76 @@
+//! Applies each `Effect` that a rule returned, inside the transaction of its cause.
+
+use super::{
+    act_on_goal, add_job, cancel_run, cancel_subtasks, delete_system_event, disable_job, edit_job, remove_job, set_goal,
+};
+use crate::{
+    domain::{effect::Effect, run::end::Reason},
+    store::{
+        Result,
+        db::tx::Tx,
+        tables::{
+            evidence, heartbeats, jobs, outbox, restart, runs, sessions, steps, subtasks, system_events, transcripts,
+        },
+    },
+};
+
+pub fn apply_effects<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>) -> Result<()> {
+    effects.into_iter().try_for_each(|effect| match effect {
+        Effect::Send(message) => outbox::queue(tx, message).map(drop),
+        Effect::Notify(notice) => outbox::notify(tx, notice),
+        Effect::Fault(fault_key, notice) => outbox::report_fault(tx, fault_key, notice),
+        Effect::MarkFailing(fault_key) => outbox::mark_failing(tx, fault_key),
+        Effect::Mend(fault_key, notice) => outbox::report_recovery(tx, fault_key, notice),
+        Effect::Admit(run) => runs::admit(tx, run).map(drop),
+        Effect::QueueEvent(event) => system_events::queue(tx, event),
+        Effect::DropEvent { seq, is_consumed } => delete_system_event(tx, *seq, *is_consumed),
+        Effect::Delegate(task) => subtasks::admit(tx, task),
+        Effect::ReportToParent { task, text } => subtasks::report_to_parent(tx, task, text),
+        Effect::CancelTasks { parent } => cancel_subtasks(tx, parent),
+        Effect::DefineJob { job, is_new: true, by } => add_job(tx, job, by),
+        Effect::DefineJob { job, is_new: false, by } => edit_job(tx, job, by),
+        Effect::RemoveJob { job, by } => remove_job(tx, job, by),
+        Effect::Restart(sentinel) => restart::leave_for_an_agent(tx, sentinel),
+        Effect::Summarise { session, until, text } => transcripts::summarise(tx, session, *until, text),
+        Effect::ReturnEvent { seq, wait } => system_events::give_back(tx, *seq, *wait),
+        Effect::Wake { agent } => system_events::wake(tx, agent),
+        Effect::Remember { session, turn } => transcripts::append(tx, session, turn),
+        Effect::MoveBehind { session, turn, seen } => transcripts::move_behind(tx, session, turn, *seen),
+        Effect::Omit { turn, model, omission } => transcripts::omit(tx, turn, model, *omission),
+        Effect::KeepPreamble(preamble) => steps::insert_preamble(tx, preamble),
+        Effect::MarkNoted { route, seq } => tx
+            .execute("UPDATE chats SET noted_until = $2 WHERE route = $1 AND noted_until < $2", &[route, seq])
+            .map(drop),
+        Effect::AdvanceWatermark { job, due_at } => {
+            let advance = "UPDATE jobs SET watermark = $2 WHERE name = $1 AND coalesce(watermark, 0) < $2";
+            tx.execute(advance, &[job, due_at]).map(drop)
+        }
+        Effect::SetHealth { job, health } => jobs::set_health(tx, job, health),
+        Effect::HoldQueued { job, until } => {
+            let hold =
+                "UPDATE runs SET not_before = $2 WHERE job = $1 AND ended_at IS NULL AND in_line AND NOT attended
+                        AND attempt = 0 AND not_before < $2";
+            tx.execute(hold, &[job, until]).map(drop)
+        }
+        Effect::SetGateHash { job, hash } => {
+            tx.execute("UPDATE jobs SET gate_hash = $2 WHERE name = $1", &[job, hash]).map(drop)
+        }
+        Effect::Disable { job, why, notice } => disable_job(tx, job, *why, notice),
+        Effect::Tombstone { session, run } => sessions::tombstone(tx, session, run),
+        Effect::Retire { job, due_at, why } => jobs::retire(tx, job, *due_at, *why),
+        Effect::MendOneShot { job } => jobs::mend_one_shot(tx, job),
+        Effect::NoteRemark { job, text } => {
+            tx.execute("UPDATE jobs SET remark = $2, remarked_at = $3 WHERE name = $1", &[job, text, &tx.now]).map(drop)
+        }
+        Effect::ReplaceScratch { agent, revision, text } => {
+            heartbeats::replace_scratch(tx, agent, Some(*revision), text).map(drop)
+        }
+        Effect::SetGoal(update) => set_goal(tx, update),
+        Effect::OrderGoal { goal, order, by } => act_on_goal(tx, goal, order, by),
+        Effect::NoteEvidence { goal, run, deed } => {
+            evidence::record(tx, goal, run, std::slice::from_ref(deed)).map(drop)
+        }
+        Effect::Withdraw(run) => cancel_run(tx, run, Some(Reason::GoalChanged)),
+        Effect::NoteAlert { agent, text } => heartbeats::note_alert(tx, agent, text),
+    })
+}

@@ -1,0 +1,13 @@
+//! Applies an effect that no step of a run carries.
+
+use crate::{
+    domain::effect::Effect,
+    store::{Result, Store, cascade, db::tx::Tx},
+};
+
+impl Store {
+    /// Applies an effect in a transaction of its own. This is for an effect that is not part of a run's step.
+    pub async fn apply(&self, effect: Effect) -> Result<()> {
+        self.write("apply", move |tx: &Tx| cascade::apply_effects(tx, [&effect])).await
+    }
+}

@@ -1,0 +1,49 @@
+//! Pauses and resumes unattended work.
+
+use crate::{
+    bus::{Change, Worker},
+    calendar::{Moment, Span},
+    domain::{
+        gateway::pause::Pause,
+        run::{Rank, end::Reason},
+    },
+    store::{
+        Result, Store, cascade,
+        db::tx::Tx,
+        tables::{boots, pause, settings::Setting},
+    },
+};
+
+impl Store {
+    /// Starts a pause, which replaces any earlier one. The queued runs of recurring slots that it covers are skipped.
+    pub async fn pause(&self, models_only: bool, duration: Option<Span>) -> Result<()> {
+        self.write("pause", move |tx: &Tx| {
+            pause::lift(tx, tx.now)?;
+            Setting::Pause.set(tx, &Pause::new(models_only, duration, tx.now))?;
+            let queued = tx.column(
+                "SELECT id FROM runs WHERE status = 'queued' AND attempt = 0 AND origin IN ('schedule', 'heartbeat')
+                   AND NOT once AND rank < $1 AND (NOT $2 OR agent IS NOT NULL)",
+                &[&Rank::Backlog, &models_only],
+            )?;
+            tx.hint(Worker::Sweeper);
+            tx.announce(Change::Gateway);
+            queued.iter().try_for_each(|id| cascade::displace_run(tx, id, Reason::Paused))
+        })
+        .await
+    }
+
+    /// Ends both a pause and safe mode.
+    pub async fn resume(&self) -> Result<()> {
+        self.write("resume", |tx: &Tx| {
+            boots::end_safe_mode(tx)?;
+            tx.announce(Change::Gateway);
+            pause::lift(tx, tx.now)
+        })
+        .await
+    }
+
+    /// Lifts the pause if it has expired. Returns when the active pause ends, if there is one and it has an end.
+    pub async fn watch_pause(&self) -> Result<Option<Moment>> {
+        self.write("watch_pause", |tx: &Tx| Ok(pause::current(tx)?.and_then(|pause| pause.until))).await
+    }
+}

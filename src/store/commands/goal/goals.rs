@@ -1,0 +1,44 @@
+//! Sets goals, applies a person's actions to them, and ends those whose deadline has passed.
+
+use crate::{
+    calendar::Moment,
+    domain::{
+        base::id::GoalId,
+        goal::{Order, Pursuit},
+        job::catalog::Catalogue,
+    },
+    store::{Result, Store, cascade, db::tx::Tx, tables::goals},
+};
+
+impl Store {
+    pub async fn set_goal(&self, update: Pursuit) -> Result<()> {
+        self.write("set_goal", move |tx: &Tx| cascade::set_goal(tx, &update)).await
+    }
+
+    pub async fn order_goal(&self, id: GoalId, action: Order, by: String) -> Result<()> {
+        self.write("order_goal", move |tx: &Tx| cascade::act_on_goal(tx, &id, &action, &by)).await
+    }
+
+    /// Ends the goals whose deadline has passed, and returns the next deadline.
+    pub async fn expire_goals(&self) -> Result<Option<Moment>> {
+        self.write("expire_goals", |tx: &Tx| {
+            for id in tx.column("SELECT id FROM goals WHERE deadline <= $1", &[&tx.now])? {
+                cascade::steer_goal(tx, &id)?;
+            }
+            tx.scalar("SELECT min(deadline) FROM goals WHERE deadline IS NOT NULL", &[])
+        })
+        .await
+    }
+}
+
+/// Applies the config to every unfinished goal and steers it. This also runs at boot, which is when a goal in a
+/// restored backup finds that its runs are lost.
+pub fn follow_config(tx: &Tx, catalog: &Catalogue) -> Result<()> {
+    for id in tx.column("SELECT id FROM goals WHERE status IN ('active', 'paused', 'exhausted')", &[])? {
+        cascade::change_goal(tx, &id, |update| {
+            goals::open_runs(tx, &id).map(|runs| update.follow_config(catalog, &runs))
+        })?;
+        cascade::steer_goal(tx, &id)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,4 @@
+//! Transactions that set and change goals.
+
+pub mod chat;
+pub mod goals;

@@ -1,0 +1,154 @@
+//! Turns due slots into runs or skips. A job's cursor moves only together with the rows for the slots that it passes.
+
+use crate::{
+    calendar::{Moment, Slots, Span},
+    domain::{
+        base::id::RunId,
+        job::{
+            Disabled, alerts,
+            health::Health,
+            occurrence::Admission,
+            overlap::{self, Placement, Sibling},
+        },
+        run::{Origin, Rank, end::Reason},
+    },
+    store::{
+        Result, Store, cascade,
+        commands::{maintenance::downtime, run::parking},
+        db::tx::Tx,
+        tables::{
+            jobs, pause, runs,
+            skips::{self, Why},
+        },
+    },
+};
+
+impl Store {
+    /// Stores the runs and skips of each admission. An admission whose job has changed since it was read is dropped,
+    /// and the next pass computes it again.
+    pub async fn admit_occurrences(&self, admissions: Vec<Admission>) -> Result<()> {
+        self.write("admit_occurrences", move |tx: &Tx| {
+            parking::end_overtaken(tx)?;
+            admissions.iter().try_for_each(|admission| admit(tx, admission))
+        })
+        .await
+    }
+
+    /// Reschedules as catch-up the turns that an earlier gateway left queued and that were due before `due_before`.
+    /// They start from `first_at` on, `spacing` apart. Returns the start time of the last one, if there are any.
+    pub async fn delay_overdue_turns(
+        &self,
+        due_before: Moment,
+        first_at: Moment,
+        spacing: Span,
+    ) -> Result<Option<Moment>> {
+        self.write("delay_overdue_turns", move |tx: &Tx| {
+            let overdue = "SELECT id FROM runs WHERE status = 'queued' AND pool = 'turns' AND attempt = 0
+                           AND origin IN ('schedule', 'heartbeat') AND due_at < $1 ORDER BY seq";
+            let mut last = None;
+            for (id, index) in tx.column::<RunId>(overdue, &[&due_before])?.iter().zip(0..) {
+                last = Some(first_at + spacing * index);
+                let delay =
+                    "UPDATE runs SET not_before = $2, rank = CASE WHEN rank < $3 THEN $3 ELSE rank END WHERE id = $1";
+                tx.fenced(delay, &[id, &last, &Rank::Behind])?;
+            }
+            Ok(last)
+        })
+        .await
+    }
+}
+
+/// Advances the job's cursor, records the skipped slots, admits the run if there is one, and updates the job's health.
+fn admit(tx: &Tx, admission: &Admission) -> Result<()> {
+    let Admission { job, advance, run, .. } = admission;
+    let pause = pause::current(tx)?.filter(|pause| pause.holds(admission.calls_a_model) && !run.once);
+    let Some(before) = advance_cursor(tx, admission)? else { return Ok(()) };
+    let mut health = before.clone();
+    health.note_schedule_works();
+    if run.origin == Origin::Heartbeat {
+        jobs::mend_schedule(tx, job)?;
+    }
+
+    let placement = match advance.run {
+        None => None,
+        Some(slot) if run.once => Some((slot, Placement::Run(Vec::new()))),
+        Some(slot) if pause.is_some() => Some((slot, Placement::Skip(Reason::Paused))),
+        Some(slot) if health.backs_off_until(if slot.missed { tx.now } else { slot.due_at }).is_some() => {
+            Some((slot, Placement::Skip(Reason::Backoff)))
+        }
+        Some(slot) => Some((slot, overlap::place(run, admission.policy, &siblings(tx, job)?))),
+    };
+    let mut skipped = advance.skips.clone();
+    if let Some((slot, Placement::Skip(reason))) = &placement {
+        skipped.push((*reason, Slots::one(slot.due_at)));
+    }
+    for (reason, slots) in &mut skipped {
+        if *reason == Reason::Missed && pause.as_ref().is_some_and(|pause| pause.since <= slots.first) {
+            *reason = Reason::Paused;
+        }
+        let detail = (*reason == Reason::Missed).then(|| admission.policy.explain_missed(run.once));
+        skips::record(tx, job, run.origin, detail.as_deref().map_or(Why::plain(*reason), Why::missed), *slots)?;
+        if *reason != Reason::Missed || !downtime::has_reported(tx, slots.last)? {
+            health.note_skips(*reason, *slots);
+        }
+    }
+    let mut last_skip = skipped.last().map(|&(reason, _)| reason);
+    match placement {
+        Some((slot, Placement::Run(displaced))) => {
+            start(tx, admission, slot.due_at, &displaced)?;
+            // Replacing a run counts as a skip, because a job whose runs are all replaced never finishes any work.
+            last_skip = displaced.iter().map(|&(_, reason)| reason).find(|&reason| reason == Reason::Overlap);
+            match last_skip {
+                Some(reason) => health.note_skips(reason, Slots::one(slot.due_at)),
+                None => health.note_run(),
+            }
+        }
+        _ if run.once => cascade::apply_effects(tx, &alerts::one_shot_missed(job, admission.cursor, &run.plan))?,
+        _ => {}
+    }
+    let has_caught_up = advance.next_at.is_some_and(|next| next > tx.now);
+    if let (true, Some(reason)) = (has_caught_up, last_skip)
+        && let Some(stretch) = health.long_skipped(reason, tx.now)
+    {
+        cascade::apply_effects(tx, [&alerts::long_skipped(job, run.plan.alert.clone(), reason, stretch)])?;
+    }
+    if health == before { Ok(()) } else { jobs::set_health(tx, job, &health) }
+}
+
+/// Moves the cursor and returns the job's health. Returns `None` if the job changed after the admission was computed.
+fn advance_cursor(tx: &Tx, Admission { job, revision, cursor, advance, .. }: &Admission) -> Result<Option<Health>> {
+    let last_due_at = advance.run.map(|slot| slot.due_at).or(advance.skips.last().map(|(_, slots)| slots.last));
+    let advanced = tx.execute(
+        "UPDATE jobs SET next_at = $4, last_due_at = $5 WHERE name = $1 AND revision = $2 AND next_at = $3",
+        &[job, revision, cursor, &advance.next_at, &last_due_at],
+    )?;
+    advanced.then(|| jobs::health(tx, job)).transpose()
+}
+
+/// Returns the job's open runs, other than wakes, for the overlap decision.
+fn siblings(tx: &Tx, job: &str) -> Result<Vec<Sibling>> {
+    tx.all(
+        "SELECT id, origin, rank, attempt, not_before FROM runs WHERE job = $1 AND ended_at IS NULL AND origin <> 'wake'",
+        &[&job],
+        |row| {
+            Ok(Sibling {
+                id: row.get("id")?,
+                origin: row.get("origin")?,
+                rank: row.get("rank")?,
+                has_begun: row.get::<i64>("attempt")? > 0,
+                is_delayed: row.get::<Moment>("not_before")? > tx.now,
+            })
+        },
+    )
+}
+
+/// Inserts the slot's run and displaces the runs that it replaces.
+fn start(tx: &Tx, Admission { job, run, .. }: &Admission, due_at: Moment, displaced: &[(RunId, Reason)]) -> Result<()> {
+    skips::end_stretch(tx, job)?;
+    match runs::insert(tx, run)? {
+        Some(_) => displaced.iter().try_for_each(|(id, reason)| cascade::displace_run(tx, id, *reason)),
+        // This slot already had a run, under an earlier definition or before the clock was stepped back.
+        None if run.once => jobs::retire(tx, job, due_at, Disabled::Done),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,191 @@
+//! Reconciles the stored jobs with the jobs that the config declares.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    ops::ControlFlow,
+    sync::Arc,
+};
+
+use serde_json::json;
+
+use super::watches;
+use crate::{
+    calendar::{At, Moment},
+    config::{Config, Declared, zones},
+    domain::{
+        base::problem::Problem,
+        job::{Definition, Disabled, Job, Source, spec::JobSpec, timing::Trigger},
+        message::notice::{Audience, Cause, Notice},
+    },
+    store::{
+        Occasion, Result, Store, cascade,
+        commands::{gateway::config_sync, goal::goals, maintenance::restore, run::parking},
+        db::{stored_types::JobBasis, tx::Tx, value::Json},
+        tables::{
+            chats, faults,
+            jobs::{self, insert, readable, require},
+            outbox,
+            settings::Setting,
+        },
+    },
+};
+
+impl Store {
+    /// Reconciles the stored jobs with the config in one transaction. The jobs are left alone if the config cannot be
+    /// activated, for example because other gateways still use a different one.
+    pub async fn converge(&self, config: Arc<Config>, mode: Occasion) -> Result<()> {
+        self.write("converge", move |tx: &Tx| {
+            if mode == Occasion::Unasked && config_sync::is_outdated(tx, &config)? {
+                return Ok(());
+            }
+            if config_sync::put_in_force(tx, &config, mode)? {
+                converge(tx, &config)?;
+            }
+            config_sync::note_own(tx, &config)
+        })
+        .await
+    }
+}
+
+/// The author that the log of job changes shows for a change made by the config.
+const CONFIG: &str = "the config";
+
+fn converge(tx: &Tx, config: &Config) -> Result<()> {
+    Setting::Owner.set(tx, &config.catalogue.routes.owner)?;
+    let kinds: BTreeMap<_, _> =
+        config.channels.iter().map(|(name, channel)| (name.clone(), channel.kind.name.to_owned())).collect();
+    Setting::ChannelKinds.set(tx, &kinds)?;
+    chats::forget_those_not_heard(tx, config)?;
+    faults::forget_all_but(tx, Cause::Model, config.models.keys())?;
+    faults::forget_all_but(tx, Cause::Server, config.mcp.keys())?;
+    faults::forget_all_but(tx, Cause::Wakes, config.catalogue.agents.keys())?;
+    Setting::Goals.set(tx, &config.catalogue.goals)?;
+    goals::follow_config(tx, &config.catalogue)?;
+    let restored_at = Setting::RestoredAt.take(tx)?;
+    let Differences { changed, undeclared } = compare(tx, &config.jobs)?;
+    match restored_at {
+        Some(at) => config.definitions().try_for_each(|definition| declare_after_restore(tx, &definition?, at))?,
+        None => changed.into_iter().try_for_each(|job| declare(tx, &job.define(&config.catalogue)?))?,
+    }
+    undeclared.iter().try_for_each(|name| undeclare(tx, name))?;
+    let pins = config.catalogue.agents.iter().filter_map(|(name, agent)| Some((name.clone(), agent.gateway.clone()?)));
+    let basis: JobBasis = (config.catalogue.zone.name().to_owned(), config.catalogue.defaults.clone(), pins.collect());
+    // Jobs with an event trigger are always redefined, because their plan is stored with them and depends on much more
+    // of the config than a schedule does.
+    let added = match Setting::JobBasis.set(tx, &basis)? {
+        true => "SELECT * FROM jobs WHERE source IN ('cli', 'agent')",
+        false => "SELECT * FROM jobs WHERE fed_by IS NOT NULL AND source || '' IN ('cli', 'agent')",
+    };
+    for Job { definition: old, .. } in tx.all(added, &[], |row| Ok(jobs::read(row).ok()))?.into_iter().flatten() {
+        declare(tx, &config.catalogue.redefine(&old, old.spec.clone()))?;
+    }
+    parking::follow_config(tx, &config.catalogue)
+}
+
+struct Differences<'a> {
+    /// The new and changed jobs, in the order of the config. Every job with an event trigger is included, because event
+    /// bindings are not compared.
+    changed: Vec<&'a Declared>,
+    /// The names of the stored jobs that the config no longer declares.
+    undeclared: Vec<String>,
+}
+
+/// Finds the differences between the declared jobs and the stored ones. It compares the stored text, because parsing
+/// every row as a job would take most of the boot time.
+fn compare<'a>(tx: &Tx, declared: &'a [Declared]) -> Result<Differences<'a>> {
+    let indexes: HashMap<_, _> = declared.iter().enumerate().map(|(index, job)| (job.name.as_str(), index)).collect();
+    let (mut changed, mut undeclared) = (declared.iter().map(Some).collect::<Vec<_>>(), Vec::new());
+    let stored = "SELECT name, disabled, source, spec, timing, defined_enabled, pin
+                  FROM jobs WHERE source IN ('config', 'heartbeat') AND removed_at IS NULL";
+    tx.scan(stored, &[], |row| {
+        let name: String = row.get("name")?;
+        let is_readable = row.get("disabled").is_ok_and(|why: Option<_>| why != Some(Disabled::Unreadable));
+        match indexes.get(name.as_str()) {
+            Some(&index) => {
+                let Declared { source, spec, timing, enabled, pin, is_timed, .. } = &declared[index];
+                if is_readable && *is_timed && row.has_from(2, &[source, &&**spec, &&**timing, enabled, pin]) {
+                    changed[index] = None;
+                }
+            }
+            None => undeclared.push(name),
+        }
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(Differences { changed: changed.into_iter().flatten().collect(), undeclared })
+}
+
+/// Declares a job after a restore. If the backup does not have the job in this form, it was declared after the backup
+/// and may have run since, so its slots up to the restore are skipped.
+fn declare_after_restore(tx: &Tx, definition: &Definition, restored_at: Moment) -> Result<()> {
+    let old = readable(tx, &definition.name)?;
+    let old = old.filter(|old| {
+        (old.next_at.is_some() || old.is_on() && definition.intake.is_some()) && old.removed_at.is_none()
+    });
+    declare(tx, definition)?;
+    if old.is_some_and(|old| old.definition.timing == definition.timing) {
+        return Ok(());
+    }
+    let job = require(tx, &definition.name)?;
+    watches::doubt(tx, &job)?;
+    // A relative time was counted from when the job was first declared, and the restore has lost that moment too.
+    let is_relative = matches!(definition.timing.trigger, Trigger::At(At::Delay(_) | At::TimeOfDay(_)));
+    restore::pass_over_forgotten(tx, &job, if is_relative { job.anchor } else { restored_at })
+}
+
+/// Overwrites an unreadable stored definition, keeping the job's place in its schedule. Returns the job if it can then
+/// be read.
+fn mend(tx: &Tx, definition @ Definition { name, source, spec, timing, .. }: &Definition) -> Result<Option<Job>> {
+    let mend = "UPDATE jobs SET source = $2, spec = $3, timing = $4, pin = $5 WHERE name = $1";
+    if !tx.execute(mend, &[name, source, &Json(spec), &Json(timing), &definition.pin])? {
+        return Ok(None);
+    }
+    jobs::set_intake(tx, definition)?;
+    let text = format!(
+        "The stored job \"{name}\" could not be read, and is restored from the config.\nSee `tend why {name}`."
+    );
+    outbox::notify(tx, &Notice::about_job(Audience::Owner, name, text))?;
+    readable(tx, name)
+}
+
+/// Inserts the job, or updates the stored job if its definition differs.
+fn declare(tx: &Tx, definition: &Definition) -> Result<()> {
+    let name = &definition.name;
+    let old = match jobs::find(tx, name)? {
+        Some(Err(_)) => mend(tx, definition)?,
+        stored => stored.transpose()?,
+    };
+    let is_current = |old: &Job| old.removed_at.is_none() && old.disabled != Some(Disabled::Unreadable);
+    if old.as_ref().is_some_and(|old| old.definition == *definition && is_current(old)) {
+        return Ok(());
+    }
+    let job = Job::define(definition.clone(), old.as_ref(), tx.now, zones::find)
+        .map_err(|cause| Problem::invalid(format!("job {name:?}: {cause}")))?;
+    jobs::log_change(tx, old.as_ref(), Some(&job), CONFIG)?;
+    let Some(old) = old else {
+        tx.execute("DELETE FROM jobs WHERE name = $1", &[name])?;
+        return insert(tx, &job).map(drop);
+    };
+    let [was, is] = [&old.definition, definition].map(|job| JobSpec { enabled: None, ..job.spec.clone() });
+    if old.definition.source != definition.source && was != is {
+        // The job's environment variables are left out of the notice, because they may hold secrets.
+        let was = json!(JobSpec { env: None, ..was });
+        let text = format!("The config now declares job \"{name}\", in place of the one added by command: {was}");
+        outbox::notify(tx, &Notice::new(Audience::Owner, text))?;
+    }
+    cascade::update_job(tx, &old, &job)
+}
+
+/// Handles a job that has left the config. A heartbeat is disabled, an unreadable job is deleted, and any other job is
+/// marked as removed.
+fn undeclare(tx: &Tx, name: &str) -> Result<()> {
+    match readable(tx, name)? {
+        Some(old) if old.definition.source == Source::Heartbeat => {
+            declare(tx, &Definition { enabled: false, ..old.definition })
+        }
+        Some(old) => {
+            jobs::log_change(tx, Some(&old), None, CONFIG)?;
+            cascade::update_job(tx, &old, &Job { removed_at: Some(tx.now), ..old.clone() })
+        }
+        None => cascade::delete_job(tx, name),
+    }
+}

@@ -1,0 +1,69 @@
+//! Replays the events whose runs failed, by admitting a new run with the same input.
+
+use crate::{
+    domain::{
+        base::{id::RunId, problem::Problem},
+        job::{Job, trigger::event::BACKLOG},
+        run::{NewRun, Rank},
+    },
+    store::{
+        Result, Store, cascade,
+        db::tx::Tx,
+        tables::{backlog, inputs, jobs, runs},
+    },
+};
+
+impl Store {
+    /// Puts the job's failed events back in its backlog, oldest first, until the backlog is full. Returns the new runs,
+    /// and the number of events that did not fit.
+    pub async fn replay_failed_events(&self, name: String) -> Result<(Vec<RunId>, usize)> {
+        self.write("replay_failed_events", move |tx: &Tx| {
+            let job = jobs::require(tx, &name)?;
+            let Some(binding) = job.definition.intake.as_ref().filter(|_| !job.definition.timing.is_once()) else {
+                let problem = Problem::conflict(format!("job {name:?} has no backlog of events"));
+                return Err(problem.hint(format!("To run it again: `tend jobs run {name}`.")).into());
+            };
+            let failed = backlog::failed_events(tx, &name)?;
+            let room = usize::try_from(BACKLOG - backlog::length(tx, &name)?).unwrap_or(0);
+            let mut replays = Vec::new();
+            for old in failed.iter().take(room) {
+                let run = NewRun {
+                    job: Some(name.clone()),
+                    due_at: Some(tx.now),
+                    rank: Rank::Held,
+                    in_line: true,
+                    ..NewRun::new(binding.feed.origin(), binding.plan.clone())
+                };
+                replays.push(admit(tx, old, run)?);
+            }
+            end_backoff(tx, &job)?;
+            Ok((replays, failed.len().saturating_sub(room)))
+        })
+        .await
+    }
+
+    /// Admits `run` with the event input of the run `old`.
+    pub async fn replay_event(&self, old: RunId, run: NewRun) -> Result<RunId> {
+        self.write("admit_run", move |tx: &Tx| admit(tx, &old, run.clone())).await
+    }
+}
+
+/// Admits `run` with the input of `old`. If `old` failed or timed out, it is marked as continued, so that a later
+/// replay of all failed events does not repeat its event.
+fn admit(tx: &Tx, old: &RunId, run: NewRun) -> Result<RunId> {
+    runs::status(tx, old)?;
+    let input = inputs::of_run(tx, old)?.ok_or_else(|| Problem::conflict(format!("{old} had no event")))?;
+    let new = runs::admit(tx, &NewRun { input: Some(input), ..run })?;
+    tx.execute("UPDATE runs SET continued_by = $2 WHERE id = $1 AND status IN ('failed', 'timed_out')", &[old, &new])?;
+    Ok(new)
+}
+
+/// Clears the job's backoff and recomputes when the first event in its backlog may start.
+pub fn end_backoff(tx: &Tx, job: &Job) -> Result<()> {
+    let name = &job.definition.name;
+    let mut health = jobs::health(tx, name)?;
+    health.end_backoff();
+    jobs::set_health(tx, name, &health)?;
+    backlog::hold(tx, name)?;
+    cascade::advance_backlog(tx, job)
+}

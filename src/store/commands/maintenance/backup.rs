@@ -1,0 +1,68 @@
+//! Makes a backup of the database, and checks that a file is a whole backup.
+
+use std::{fs::File, io::Read, path::Path};
+
+use rusqlite::{Connection, OpenFlags};
+use tempfile::NamedTempFile;
+
+use crate::{
+    domain::base::problem::{Code, Problem},
+    store::{
+        Result, Store, StoreError,
+        db::{
+            driver::{Access, Driver},
+            schema,
+            sqlite::file,
+            transfer,
+        },
+    },
+};
+
+impl Store {
+    /// Returns a consistent copy of the database in an unlinked SQLite file. Writes continue while the copy is made.
+    pub async fn snapshot(&self) -> Result<File> {
+        let location = self.location.clone();
+        self.apart(move |driver| {
+            let copy = NamedTempFile::with_prefix_in(file::DRAFT_PREFIX, location.state()).map_err(cannot_copy)?;
+            if location.server.is_some() {
+                driver.begin(Access::Read)?;
+                transfer::to_a_file(driver, copy.path(), &schema::migrations())?;
+            } else {
+                file::copy(&file::connect(&location.file)?, copy.path())?;
+            }
+            Ok(copy.into_file())
+        })
+        .await
+    }
+}
+
+/// Fails unless the file is an undamaged Tend database.
+pub fn check(path: &Path) -> Result<()> {
+    open_checked(path).map(drop)
+}
+
+/// Returns whether the file is a backup of Tend. A database that a gateway runs on is in WAL mode, and a backup is not.
+/// Only the header is read, because opening another program's database could change it.
+pub fn is_a_backup(path: &Path) -> bool {
+    const WRITE_VERSION: usize = 18;
+    const APPLICATION_ID: std::ops::Range<usize> = 68..72;
+    let mut header = [0; 100];
+    let is_read = File::open(path).and_then(|mut file| file.read_exact(&mut header)).is_ok();
+    is_read && header[WRITE_VERSION] == 1 && header[APPLICATION_ID] == file::APPLICATION_ID.to_be_bytes()
+}
+
+pub fn open_checked(path: &Path) -> Result<Connection> {
+    let refuse = |cause: &str| Problem::invalid(format!("{} {cause}", path.display()));
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    match connection.damage().unwrap_or_else(|error| vec![error.to_string()]).first() {
+        None if file::is_ours(&connection) => Ok(connection),
+        None => Err(refuse("is not a backup of Tend").hint("Make one with `tend backup FILE`.").into()),
+        Some(damage) => Err(refuse(&format!("is damaged, or is no backup: {damage}")).into()),
+    }
+}
+
+fn cannot_copy(error: std::io::Error) -> StoreError {
+    Problem::new(Code::StoreFailed, format!("cannot make a copy: {error}"))
+        .hint("Check the disk of the state folder.")
+        .into()
+}

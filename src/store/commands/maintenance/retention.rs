@@ -1,0 +1,206 @@
+//! Deletes history that is too old or too plentiful. Each transaction deletes one batch, so that no job waits long
+//! behind it.
+
+use crate::{
+    calendar::{Moment, Span},
+    domain::{
+        base::session_key::SessionKey,
+        job::{BRIEF_ABSENCE, Disabled, trigger::event::KEYS_KEPT},
+        message::{notice::Cause, route::Route},
+    },
+    store::{
+        Result, Store, cascade,
+        db::tx::{Params, Tx},
+        tables::{faults, jobs, sessions, settings::Setting, steps},
+    },
+};
+
+/// How long an ended run is kept, unless it still needs a person's attention.
+pub const RUNS_KEPT: Span = Span::days(7);
+/// How long a lost run is kept, unless it still needs a person's attention.
+const LOST_RUNS_KEPT: Span = Span::hours(24);
+/// How long to keep messages, job changes, summarised turns, ended goals, jobs that were removed from the config, and
+/// runs that need a person's attention.
+pub const KEPT_LONGEST: Span = Span::days(30);
+/// How long usage records are kept. This is enough to compare a month with the same month of the previous year.
+const SPEND_KEPT: Span = Span::days(400);
+/// How many runs are kept for each job. Skipped runs are counted separately, with the same limit.
+const MOST_RUNS_A_JOB: usize = 2000;
+/// How many rows one pruning statement deletes, so that other writes do not wait long behind it.
+pub const ROWS_A_BATCH: usize = 500;
+/// How many jobs one call of `Store::scan_jobs` examines, which keeps the read short.
+const JOBS_A_PATROL: usize = 50;
+
+/// The findings from one batch of jobs, which are scanned in order of name.
+#[derive(Default)]
+pub struct Patrol {
+    /// The jobs that may have more runs than are kept.
+    pub crowded: Vec<String>,
+    /// The name and error of each job that cannot be read and has not been set aside yet.
+    pub unreadable: Vec<(String, String)>,
+    /// The cursor for the next scan, or `None` after the last batch.
+    pub next: Option<String>,
+}
+
+impl Store {
+    /// Deletes one batch of each kind of row that is past its retention period. Returns whether there may be more to
+    /// delete.
+    pub async fn prune_by_age(&self) -> Result<bool> {
+        self.write("prune", |tx: &Tx| {
+            if is_on_hold(tx)? {
+                return Ok(false);
+            }
+            let cutoff = tx.now - KEPT_LONGEST;
+            let old = "SELECT seq FROM prunable_runs WHERE ended_at < $1 AND (NOT is_unsettled OR ended_at < $2) LIMIT $3";
+            let lost = "SELECT seq FROM prunable_runs WHERE status = 'lost' AND ended_at + 0 < $1 AND NOT is_unsettled LIMIT $2";
+            let mut has_more = delete_runs(tx, old, &[&(tx.now - RUNS_KEPT), &cutoff, &ROWS_A_BATCH])?;
+            has_more |= delete_runs(tx, lost, &[&(tx.now - LOST_RUNS_KEPT), &ROWS_A_BATCH])?;
+            // A run's delivery status is derived from its messages, so they are kept as long as the run is.
+            has_more |= tx.execute(
+                "DELETE FROM messages WHERE seq IN
+                    (SELECT seq FROM messages WHERE queued_at < $1 AND status NOT IN ('pending', 'sending')
+                        AND NOT EXISTS (SELECT 1 FROM runs WHERE id = messages.run) LIMIT $2)",
+                &[&cutoff, &ROWS_A_BATCH],
+            )?;
+            for old in [
+                "DELETE FROM job_changes WHERE seq IN (SELECT seq FROM job_changes WHERE at < $1 LIMIT $2)",
+                "DELETE FROM turns WHERE seq IN (SELECT seq FROM summaries CROSS JOIN turns
+                    WHERE turns.session = summaries.session AND seq <= until_turn AND turns.created_at < $1 LIMIT $2)",
+            ] {
+                has_more |= tx.execute(old, &[&cutoff, &ROWS_A_BATCH])?;
+            }
+            // The keys of mail from after `read_until` are kept however old they are, since it may be listed again.
+            has_more |= tx.execute(
+                "DELETE FROM event_keys WHERE at < $1 AND (job, key) IN (SELECT job, key FROM event_keys WHERE at < $1
+                    AND NOT EXISTS (SELECT 1 FROM jobs WHERE name = job AND read_until <= at) LIMIT $2)",
+                &[&(tx.now - KEYS_KEPT), &ROWS_A_BATCH],
+            )?;
+            has_more |= steps::prune_preambles(tx, ROWS_A_BATCH)?;
+            has_more |= delete_a_goal(tx, cutoff)?;
+            let first_day = (tx.now - SPEND_KEPT).utc().date_naive().to_string();
+            tx.execute("DELETE FROM spend WHERE day < $1", &[&first_day])?;
+            tx.execute("DELETE FROM budget_notices WHERE day < $1", &[&first_day])?;
+            // A chat service redelivers a message for days at most, but a chat's history can be read further back, so
+            // the ids of handled messages are kept for the longest period.
+            tx.execute("DELETE FROM heard WHERE at < $1", &[&cutoff])?;
+            tx.execute("DELETE FROM leftovers WHERE at < $1", &[&cutoff])?;
+            withdraw_abandoned_backlogs(tx)?;
+            let gone = "SELECT name FROM jobs WHERE removed_at < $1 UNION ALL SELECT name FROM jobs
+                        WHERE source = 'agent' AND disabled || '' IN ('done', 'failed', 'skipped') AND anchor < $1
+                          AND NOT EXISTS (SELECT 1 FROM runs WHERE job = name AND ended_at + 0 >= $1) AND NOT keep";
+            for name in tx.column::<String>(gone, &[&cutoff])? {
+                cascade::delete_job(tx, &name)?;
+            }
+            if !has_more {
+                forget_unused_routes(tx)?;
+            }
+            Ok(has_more)
+        })
+        .await
+    }
+
+    /// Deletes one batch of the job's runs beyond the newest `MAX_RUNS_PER_JOB`. Returns whether there may be more to
+    /// delete.
+    pub async fn prune_by_count(&self, job: String) -> Result<bool> {
+        self.write("prune", move |tx: &Tx| {
+            let surplus =
+                "SELECT seq FROM prunable_runs WHERE job = $1 AND (status = 'skipped') = $2 AND NOT is_unsettled
+                             AND seq <= (SELECT seq FROM runs WHERE job = $1 AND (status = 'skipped') = $2
+                                           AND ended_at IS NOT NULL ORDER BY seq DESC LIMIT 1 OFFSET $3)
+                           LIMIT $4";
+            let delete = |skips: bool| delete_runs(tx, surplus, &[&job, &skips, &MOST_RUNS_A_JOB, &ROWS_A_BATCH]);
+            Ok(!is_on_hold(tx)? && delete(false)? | delete(true)?)
+        })
+        .await
+    }
+
+    /// Examines a batch of the jobs whose names sort after `after`, to find those that have too many runs or cannot be
+    /// read.
+    pub async fn patrol_jobs(&self, after: String) -> Result<Patrol> {
+        self.read(move |tx: &Tx| {
+            let jobs_scanned = tx.all(
+                "SELECT *, (SELECT 1 FROM runs WHERE job = jobs.name LIMIT 1 OFFSET $2) AS is_crowded
+                 FROM jobs WHERE name > $1 ORDER BY name LIMIT $3",
+                &[&after, &MOST_RUNS_A_JOB, &JOBS_A_PATROL],
+                |row| {
+                    let is_set_aside = row.get("disabled").is_ok_and(|why: Disabled| why == Disabled::Unreadable);
+                    let damage = jobs::read(row).err().filter(|_| !is_set_aside);
+                    Ok((row.get::<String>("name")?, row.get::<Option<bool>>("is_crowded")?.is_some(), damage))
+                },
+            )?;
+            let mut scan =
+                Patrol { next: jobs_scanned.get(JOBS_A_PATROL - 1).map(|job| job.0.clone()), ..Patrol::default() };
+            for (name, is_crowded, damage) in jobs_scanned {
+                scan.crowded.extend(is_crowded.then(|| name.clone()));
+                scan.unreadable.extend(damage.map(|error| (name, error.to_string())));
+            }
+            Ok(scan)
+        })
+        .await
+    }
+}
+
+/// Returns whether pruning is suspended, as it is for a while after the clock jumps far forward.
+pub fn is_on_hold(tx: &Tx) -> Result<bool> {
+    Ok(Setting::NoPruningBefore.get::<Moment>(tx)?.is_some_and(|at| tx.now < at))
+}
+
+pub fn has_messages(tx: &Tx, route: &Route) -> Result<bool> {
+    Ok(tx.scalar::<i64>("SELECT seq FROM messages WHERE route = $1 ORDER BY seq DESC LIMIT 1", &[route])?.is_some())
+}
+
+/// Deletes the fault state of routes that have no messages left. Each chat thread is a route of its own, so these rows
+/// would otherwise grow without limit.
+fn forget_unused_routes(tx: &Tx) -> Result<()> {
+    for cause in tx.column::<String>("SELECT cause FROM faults WHERE release_at IS NULL", &[])? {
+        let Ok(route) = cause.rsplit(' ').next().unwrap_or_default().parse::<Route>();
+        let route_keys = [Cause::RouteStuck, Cause::SendFailed, Cause::SendUnknown, Cause::NoticeLost]
+            .map(|kind| kind(route.clone()));
+        if let Some(cause) = route_keys.iter().find(|one| one.to_string() == cause)
+            && !has_messages(tx, &route)?
+        {
+            faults::forget(tx, cause)?;
+        }
+    }
+    Ok(())
+}
+
+/// Deletes one goal that ended before `ended_before` and has no runs left, with its events and evidence. A session that
+/// was created for the goal is deleted too, unless it has had a turn since that time. Returns whether a goal was
+/// deleted.
+fn delete_a_goal(tx: &Tx, ended_before: Moment) -> Result<bool> {
+    let old = "SELECT id FROM goals WHERE ended_at < $1 AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.goal = goals.id)";
+    let Some(id) = tx.scalar::<String>(old, &[&ended_before])? else { return Ok(false) };
+    let session: Option<SessionKey> = tx.scalar("DELETE FROM goals WHERE id = $1 RETURNING session", &[&id])?;
+    let is_in_use = "SELECT 1 FROM turns WHERE session = $1 AND created_at >= $2";
+    if let Some(session) = session.filter(|session| session.parts().1 == id)
+        && tx.scalar::<i64>(is_in_use, &[&session, &ended_before])?.is_none()
+    {
+        sessions::forget(tx, &session)?;
+    }
+    Ok(true)
+}
+
+/// Deletes the runs whose `seq` the query selects, with their attempts and steps. Returns whether there were any. Each
+/// job's `doubtful_until` is advanced, so that a backfill knows that the deleted slots may have taken effect.
+fn delete_runs(tx: &Tx, query: &str, params: Params) -> Result<bool> {
+    let chosen: Vec<i64> = tx.column(query, params)?;
+    for seq in &chosen {
+        tx.execute(
+            "UPDATE jobs SET doubtful_until = due_at FROM runs
+             WHERE seq = $1 AND status IN ('succeeded', 'lost') AND name = job AND coalesce(doubtful_until, 0) < due_at",
+            &[seq],
+        )?;
+        tx.fenced("DELETE FROM runs WHERE seq = $1", &[seq])?;
+    }
+    Ok(!chosen.is_empty())
+}
+
+/// Withdraws the backlogs of the jobs that were removed from the config and did not return within the grace period.
+pub fn withdraw_abandoned_backlogs(tx: &Tx) -> Result<()> {
+    let gone = "SELECT name FROM jobs WHERE fed_by IS NOT NULL AND removed_at < $1
+                  AND EXISTS (SELECT 1 FROM backlog WHERE job = name)";
+    tx.column::<String>(gone, &[&(tx.now - BRIEF_ABSENCE)])?
+        .iter()
+        .try_for_each(|job| cascade::withdraw_backlog(tx, job))
+}

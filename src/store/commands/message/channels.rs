@@ -1,0 +1,32 @@
+//! Switches a channel's listener on or off, and records its errors.
+
+use crate::{
+    bus::Worker,
+    domain::{chat::Switch, effect::Effect},
+    store::{Result, Store, cascade, db::tx::Tx, tables::channels},
+};
+
+impl Store {
+    pub async fn switch_channel(&self, name: String, switch: Switch) -> Result<()> {
+        self.write("switch_channel", move |tx: &Tx| {
+            channels::ensure(tx, &name)?;
+            tx.hint(Worker::Listeners);
+            tx.fenced(
+                "UPDATE channels SET switch = $2, starts = starts + 1, listen_error = NULL WHERE name = $1",
+                &[&name, &switch],
+            )
+        })
+        .await
+    }
+
+    /// Records why the channel's listener failed, or with `None` that it works. `effect` reports that to the owner.
+    pub async fn note_listener(&self, name: String, error: Option<String>, effect: Option<Effect>) -> Result<()> {
+        self.write("note_listener", move |tx: &Tx| {
+            channels::ensure(tx, &name)?;
+            let note = "UPDATE channels SET listen_error = $2 WHERE name = $1 AND coalesce(listen_error, '') <> coalesce($2, '')";
+            tx.execute(note, &[&name, &error])?;
+            cascade::apply_effects(tx, &effect)
+        })
+        .await
+    }
+}

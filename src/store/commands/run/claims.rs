@@ -1,0 +1,248 @@
+//! Claims the queued runs that may start now, as far as their pools have room.
+
+use super::parking;
+use crate::{
+    bus::Change,
+    calendar::{Moment, Span},
+    domain::{
+        base::{id::RunId, session_key::SessionKey},
+        gateway::pause::Pause,
+        job::heartbeat::MOST_WAKES_A_MINUTE,
+        message::notice::Cause,
+        run::{
+            Origin, Rank, Status,
+            open_run::OpenRun,
+            plan::Pool,
+            queue::{self, PoolRun, QueueWatch},
+            recovery,
+        },
+    },
+    store::{
+        Result, Store, cascade,
+        db::tx::Tx,
+        queries::runs,
+        tables::{
+            attempts, counters, gateways, outbox, pause,
+            pins::{self, Remit},
+            system_events,
+        },
+    },
+};
+
+/// Limits how many runs that need no pool are claimed in one pass, to bound the transaction and the memory in use.
+const UNPOOLED_A_PASS: usize = 256;
+/// Limits how many runs at the front of a queue are monitored for a long wait.
+const MAX_WATCHED: usize = 200;
+
+/// The runner's monitors of the two queues: first turns, then commands.
+pub type QueueWatches = [QueueWatch; 2];
+
+/// The result of one pass of claiming.
+#[derive(Debug)]
+pub struct Claims {
+    pub runs: Vec<OpenRun>,
+    /// The next time at which a queued run may become ready just because time has passed.
+    pub next_at: Option<Moment>,
+    /// The running runs whose cancellation was requested, each with its attempt. They are read with the claims to save
+    /// a busy runner a round trip to another thread.
+    pub cancelled: Vec<(RunId, i64)>,
+    /// The updated monitors, to be passed to the next claim.
+    pub watches: QueueWatches,
+}
+
+/// The restrictions that keep a gateway from claiming some of the runs that are ready.
+struct Limits {
+    pause: Option<Pause>,
+    remit: Remit,
+}
+
+/// Describes which runs may take the free places in a pool.
+#[derive(Clone, Copy)]
+struct Opening {
+    lowest_rank: Rank,
+    takes_overlaps: bool,
+}
+
+struct Candidate {
+    job: Option<String>,
+    created_at: Moment,
+    id: RunId,
+    origin: Origin,
+    session: Option<SessionKey>,
+    rank: Rank,
+}
+
+impl Store {
+    /// Claims as many ready runs as fit in this gateway's pools. Each gateway has its own pools.
+    pub async fn claim_runs(&self, pool_size: usize, watches: QueueWatches) -> Result<Claims> {
+        self.write("claim_runs", move |tx: &Tx| {
+            let mut runs = Vec::new();
+            let limits = Limits { pause: pause::current(tx)?, remit: pins::remit(tx)? };
+            parking::release_overdue(tx)?;
+            // The pool of turns is filled first, so that a heartbeat tick that has stopped yielding gets its lane
+            // before a chat does. Other turns still wait for an older chat turn.
+            let (mut watches, mut next_checks) = (watches.clone(), Vec::new());
+            for (pool, monitor) in [Pool::Turns, Pool::Commands].into_iter().zip(&mut watches) {
+                let is_crowded = queue::is_crowded(fill_pool(tx, pool, pool_size, &limits, &mut runs)?, pool_size);
+                if monitor.next_look(is_crowded, tx.now).is_some_and(|at| at <= tx.now) {
+                    look_at_queue(tx, pool, monitor, &limits)?;
+                }
+                next_checks.extend(monitor.next_look(is_crowded, tx.now).filter(|&at| at > tx.now));
+            }
+            fill_pool(tx, Pool::None, pool_size, &limits, &mut runs)?;
+            let next_at = tx.scalar(
+                "SELECT min(at) FROM (
+                     SELECT min(not_before) AS at FROM runs WHERE status = 'queued' AND not_before > 0 AND not_before > $1
+                     UNION ALL SELECT min(yields_until) FROM runs
+                               WHERE status = 'queued' AND yields_until > 0 AND yields_until > $1
+                     UNION ALL SELECT min(not_before) FROM runs WHERE status = 'waiting') AS times",
+                &[&tx.now],
+            )?;
+            let next_at = next_checks.into_iter().chain(next_at).min();
+            Ok(Claims { runs, next_at, cancelled: runs::cancel_requests(tx)?, watches })
+        })
+        .await
+    }
+}
+
+/// Claims runs for the free places in a pool and appends them to `runs`. Returns how many places are then taken.
+fn fill_pool(tx: &Tx, pool: Pool, size: usize, limits: &Limits, runs: &mut Vec<OpenRun>) -> Result<usize> {
+    // This is a subquery because PostgreSQL may plan a join while `runs` is small, and then scan the table every time.
+    let own = "SELECT (SELECT rank FROM runs WHERE id = run AND pool = $1) FROM attempts WHERE owner = $2 AND ended_at IS NULL";
+    let ranks: Vec<Rank> = tx.column::<Option<_>>(own, &[&pool, &tx.gateway])?.into_iter().flatten().collect();
+    let (free, max_behind) = match pool {
+        Pool::None => (UNPOOLED_A_PASS, usize::MAX),
+        _ => (size.saturating_sub(ranks.len()), (size / 2).max(1)),
+    };
+    let mut behind = ranks.iter().filter(|&&rank| rank >= Rank::Behind).count();
+    let mut claimed = Vec::new();
+    while claimed.len() < free {
+        let vacancy = Opening {
+            lowest_rank: if behind < max_behind { Rank::Backlog } else { Rank::OnTime },
+            takes_overlaps: pool == Pool::None || queue::has_room_for_an_overlap(ranks.len() + claimed.len(), size),
+        };
+        let Some(next) = candidates(tx, pool, vacancy, limits, 1)?.pop() else { break };
+        if next.origin != Origin::Wake || !postpone_wake(tx, &next)? {
+            behind += usize::from(next.rank >= Rank::Behind);
+            claimed.extend(claim(tx, &next.id)?);
+        }
+    }
+    let taken = ranks.len() + claimed.len();
+    runs.append(&mut claimed);
+    Ok(taken)
+}
+
+/// Notifies the owner of runs that have waited too long for a place in the pool, or that the long wait is over.
+fn look_at_queue(tx: &Tx, pool: Pool, monitor: &mut QueueWatch, limits: &Limits) -> Result<()> {
+    let label = |job: Option<String>, origin: Origin| job.unwrap_or_else(|| origin.to_string());
+    let open_to_all = Opening { lowest_rank: Rank::Backlog, takes_overlaps: true };
+    let waiting: Vec<_> = candidates(tx, pool, open_to_all, limits, MAX_WATCHED)?
+        .into_iter()
+        .map(|run| PoolRun { id: run.id, label: label(run.job, run.origin), since: run.created_at })
+        .collect();
+    let holders = tx.all(
+        "SELECT id, job, origin, (SELECT started_at FROM attempts WHERE run = id AND number = attempt) AS since
+         FROM runs WHERE status = 'running' AND pool = $1",
+        &[&pool],
+        |row| {
+            let since = row.get::<Option<_>>("since")?.unwrap_or(tx.now);
+            Ok(PoolRun { id: row.get("id")?, label: label(row.get("job")?, row.get("origin")?), since })
+        },
+    )?;
+    let overdue = monitor.look(&waiting, &holders, tx.now);
+    let fault_key = Cause::Pool(pool.to_string());
+    if overdue.is_empty() {
+        return outbox::report_recovery(tx, &fault_key, &queue::wait_is_over(pool));
+    }
+    let description = queue::describe_wait(pool, &overdue, &holders, tx.now);
+    outbox::report_lasting_fault(tx, &fault_key, &description, &queue::wait_notice(&description))
+}
+
+/// Returns the first `count` runs that could start if the pool had room, in the order in which they would start.
+fn candidates(tx: &Tx, pool: Pool, vacancy: Opening, limits: &Limits, count: usize) -> Result<Vec<Candidate>> {
+    let Limits { pause, remit } = limits;
+    let Opening { lowest_rank, takes_overlaps } = vacancy;
+    let [holds_all, holds_turns] =
+        [false, true].map(|is_turn| pause.as_ref().is_some_and(|pause| pause.holds(is_turn)));
+    tx.all(
+        "SELECT id, origin, job, session, rank, created_at FROM runs AS run
+         WHERE status = 'queued' AND pool = $1 AND rank <= $2 AND not_before + 0 <= $3
+           AND (attended OR NOT ($4 OR $5 AND agent IS NOT NULL))
+           AND ($7 IS NULL OR coalesce(coalesce((SELECT gateway FROM pins WHERE pins.agent = home), pin) = $7, NOT $8))
+           AND ($9 OR origin = 'wake' OR NOT EXISTS
+                    (SELECT 1 FROM runs WHERE status = 'running' AND job || '' = run.job AND origin <> 'wake'))
+           AND (SELECT blocker FROM blockers WHERE id = run.id) IS NULL
+           AND (yields_until + 0 <= $3 OR (
+                    NOT EXISTS (SELECT 1 FROM runs WHERE status = 'running' AND agent = run.agent)
+                AND NOT EXISTS (SELECT 1 FROM runs WHERE status = 'queued' AND session = run.session
+                                                     AND id <> run.id AND not_before <= $3 AND rank < $6)))
+         ORDER BY rank, seq LIMIT $10 FOR UPDATE SKIP LOCKED",
+        &[
+            &pool,
+            &lowest_rank,
+            &tx.now,
+            &holds_all,
+            &holds_turns,
+            &Rank::Held,
+            &remit.name,
+            &remit.stands_back,
+            &takes_overlaps,
+            &count,
+        ],
+        |row| {
+            Ok(Candidate {
+                job: row.get("job")?,
+                created_at: row.get("created_at")?,
+                id: row.get("id")?,
+                origin: row.get("origin")?,
+                session: row.get("session")?,
+                rank: row.get("rank")?,
+            })
+        },
+    )
+}
+
+/// Delays the wake if its session has reached the limit of wakes per minute. Returns whether it was delayed.
+fn postpone_wake(tx: &Tx, wake: &Candidate) -> Result<bool> {
+    let minute = Span::minutes(1);
+    let oldest_that_counts: Option<Moment> = tx.scalar(
+        "SELECT started_at FROM runs WHERE origin = 'wake' AND session = $1 AND id <> $2
+           AND started_at > $3 AND started_at <= $4
+         ORDER BY started_at DESC LIMIT 1 OFFSET $5",
+        &[&wake.session, &wake.id, &(tx.now - minute), &tx.now, &(MOST_WAKES_A_MINUTE - 1)],
+    )?;
+    let Some(started_at) = oldest_that_counts else { return Ok(false) };
+    tx.execute("UPDATE runs SET not_before = $2 WHERE id = $1", &[&wake.id, &(started_at + minute)])
+}
+
+/// Starts a new attempt of a queued run. Returns `None` if the run was ended instead, because it is unreadable or too
+/// old to resume.
+fn claim(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
+    let Some(mut run) = cascade::load_or_write_off_run(tx, id)? else { return Ok(None) };
+    if run.attempt > 0
+        && let Some(last) = attempts::of_run(tx, id)?.pop()
+    {
+        if let Some(ending) = recovery::too_old_to_resume(&last, tx.now) {
+            return cascade::end_run(tx, &run, &ending).map(|()| None);
+        }
+        run.was_interrupted |= !gateways::is_live(tx, &last.owner)?;
+    }
+    run.attempt += 1;
+    tx.fenced(
+        "UPDATE runs SET status = 'running', attempt = $3, merge_key = NULL, waits_for = NULL,
+                         started_at = coalesce(started_at, $2)
+         WHERE id = $1 AND status || '' = 'queued' AND attempt = $3 - 1",
+        &[id, &tx.now, &run.attempt],
+    )?;
+    tx.announce(Change::Run { id: id.clone(), status: Status::Running });
+    attempts::begin(tx, id, run.attempt)?;
+    if let Some(due_at) = run.due_at.filter(|_| run.attempt == 1 && run.origin.is_timed()) {
+        counters::started_late(tx, tx.now - due_at)?;
+    }
+    // A turn that continues from a journal already has its prompt, so it could not show new events to the model.
+    if run.attempt == 1 && run.steps.is_empty() && run.plan.turn().is_some() {
+        run.events = system_events::take(tx, &run, tx.now)?;
+    }
+    cascade::apply_effects(tx, &run.updates.report(&run, Status::Running))?;
+    Ok(Some(run))
+}

@@ -1,0 +1,30 @@
+//! Adds the results of a turn's subtasks to that turn.
+
+use crate::{
+    domain::run::delegation::{self, Handover},
+    store::{
+        Journal, Result,
+        db::tx::Tx,
+        tables::{open_run, runs, subtasks},
+    },
+};
+
+impl Journal {
+    pub async fn has_open_tasks(&self) -> Result<bool> {
+        let run = self.run.id.clone();
+        self.store.read(move |tx: &Tx| subtasks::has_open_tasks(tx, &run)).await
+    }
+
+    /// Adds the results of an isolated turn's finished tasks to that turn's input.
+    pub async fn take_results(&mut self) -> Result<()> {
+        self.take_input("take_results", |tx, parent| {
+            let ended = "SELECT id FROM runs WHERE parent = $1 AND handover = 'queued' ORDER BY seq";
+            let take = |task| {
+                runs::set_handover(tx, task, Handover::Taken)?;
+                Ok(delegation::report(&open_run::load(tx, task)?, &runs::ending(tx, task)?))
+            };
+            tx.column(ended, &[parent])?.iter().map(take).collect()
+        })
+        .await
+    }
+}

@@ -1,0 +1,61 @@
+//! Tracks the faults that the store's threads have detected.
+
+use tokio::sync::watch;
+
+use crate::{
+    domain::gateway::store_fault::{StoreFault, StoreFaultKind},
+    store::{
+        Result, StoreError,
+        db::{driver::Driver, sqlite::open_files::OpenFiles},
+    },
+};
+
+#[derive(Default)]
+pub struct Faults {
+    /// The reason why the latest write could not be stored. The next write that is stored clears it.
+    pub write: watch::Sender<Option<StoreFault>>,
+    /// A fault in SQLite's files that may still let writes succeed: damage, or a WAL that a reader keeps from being
+    /// emptied. Damage takes precedence.
+    pub file: watch::Sender<Option<StoreFault>>,
+    /// SQLite's open files, or `None` with PostgreSQL.
+    pub open_files: Option<OpenFiles>,
+}
+
+impl Faults {
+    pub fn note_write(&self, latest: Option<StoreFault>) {
+        self.write.send_if_modified(|fault| replace(fault, latest));
+    }
+
+    pub fn note_damage_in<T>(&self, outcome: &Result<T>) {
+        if let Err(StoreError::Unavailable(fault)) = outcome
+            && fault.kind == StoreFaultKind::Damaged
+        {
+            self.note_file(Some(fault.clone()));
+        }
+    }
+
+    /// Fails, and records a write fault, if SQLite's files have been deleted or replaced.
+    pub fn check_files(&self) -> Result<()> {
+        let checked = self.open_files.as_ref().map_or(Ok(()), OpenFiles::check_in_place);
+        checked.inspect_err(|fault| self.note_write(Some(fault.clone()))).map_err(StoreError::Unavailable)
+    }
+
+    /// Records whether a reader keeps the WAL from being emptied.
+    pub fn check_wal(&self, driver: &dyn Driver) {
+        self.note_file(self.open_files.as_ref().and_then(|files| files.held_wal(driver)));
+    }
+
+    /// Sets or clears the file fault. Damage is never cleared, because a transaction that succeeds may simply not have
+    /// touched the damaged page.
+    fn note_file(&self, latest: Option<StoreFault>) {
+        let is_damaged = |fault: &StoreFault| fault.kind == StoreFaultKind::Damaged;
+        self.file.send_if_modified(|fault| !fault.as_ref().is_some_and(is_damaged) && replace(fault, latest));
+    }
+}
+
+/// Replaces `fault` with `latest`, and returns whether the kind of fault has changed.
+fn replace(fault: &mut Option<StoreFault>, latest: Option<StoreFault>) -> bool {
+    let has_changed = fault.as_ref().map(|fault| fault.kind) != latest.as_ref().map(|fault| fault.kind);
+    *fault = latest;
+    has_changed
+}

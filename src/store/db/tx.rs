@@ -1,0 +1,180 @@
+//! The transaction handle through which the store runs its statements. Their SQL must be valid in both SQLite and
+//! PostgreSQL.
+//!
+//! In a statement, `+ 0` or `|| ''` after a column stops the query planner from choosing that column's index where it
+//! would be the wrong one.
+
+use std::{
+    cell::RefCell,
+    ops::ControlFlow,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+use serde::de::DeserializeOwned;
+
+use super::{
+    driver::{Cells, Driver},
+    stored_types::Pinned,
+    value::{Column, Json, Param},
+};
+use crate::{
+    bus::{Bus, Change, Word, Worker},
+    calendar::Moment,
+    domain::base::id::GatewayId,
+    store::{Result, StoreError},
+};
+
+pub type Params<'a> = &'a [&'a dyn Param];
+
+/// An open transaction, with its time and the notifications that it has collected.
+pub struct Tx<'a> {
+    pub driver: &'a dyn Driver,
+    pub now: Moment,
+    /// The gateway that submitted the transaction.
+    pub gateway: GatewayId,
+    news: RefCell<News>,
+}
+
+/// The changes and wake-ups that are published on the bus if the transaction commits.
+#[derive(Default)]
+pub struct News {
+    changes: Vec<Change>,
+    hints: Vec<Worker>,
+}
+
+pub struct Row<'a>(pub &'a dyn Cells);
+
+impl<'a> Tx<'a> {
+    pub fn new(driver: &'a dyn Driver, now: Moment, gateway: GatewayId) -> Self {
+        Self { driver, now, gateway, news: RefCell::default() }
+    }
+
+    /// Creates a handle for the store's internal work, which belongs to no gateway.
+    pub fn at(driver: &'a dyn Driver, now: Moment) -> Self {
+        Self::new(driver, now, GatewayId::default())
+    }
+
+    /// Creates a handle for internal statements that do not use `now`.
+    pub fn timeless(driver: &'a dyn Driver) -> Self {
+        Self::at(driver, Moment::default())
+    }
+
+    /// Runs a statement and returns whether any row changed.
+    pub fn execute(&self, sql: &str, params: Params) -> Result<bool> {
+        self.driver.execute(sql, params)
+    }
+
+    /// Runs a statement that must change a row, typically because its `WHERE` clause checks ownership. Fails with
+    /// `StoreError::Fenced` if no row changed.
+    pub fn fenced(&self, sql: &str, params: Params) -> Result<()> {
+        if self.execute(sql, params)? { Ok(()) } else { Err(StoreError::Fenced) }
+    }
+
+    /// Passes the rows to `each` until it breaks. Use this for results that are too large to hold in memory.
+    pub fn scan(&self, sql: &str, params: Params, mut each: impl FnMut(&Row) -> Result<ControlFlow<()>>) -> Result<()> {
+        self.driver.scan(sql, params, &mut each)
+    }
+
+    pub fn all<T>(&self, sql: &str, params: Params, read: impl Fn(&Row) -> Result<T>) -> Result<Vec<T>> {
+        let mut found = Vec::new();
+        self.driver.query(sql, params, &mut |row| read(row).map(|item| found.push(item)).map(ControlFlow::Continue))?;
+        Ok(found)
+    }
+
+    pub fn first<T>(&self, sql: &str, params: Params, read: impl Fn(&Row) -> Result<T>) -> Result<Option<T>> {
+        let mut found = None;
+        self.driver.query(sql, params, &mut |row| read(row).map(|item| found = Some(item)).map(ControlFlow::Break))?;
+        Ok(found)
+    }
+
+    /// Returns the first column of each row.
+    pub fn column<T: Column>(&self, sql: &str, params: Params) -> Result<Vec<T>> {
+        self.all(sql, params, |row| row.at(0))
+    }
+
+    /// Returns the first column of the first row, or `None` if there is no row or the value is null.
+    pub fn scalar<T: Column>(&self, sql: &str, params: Params) -> Result<Option<T>> {
+        Ok(self.first(sql, params, |row| row.at::<Option<T>>(0))?.flatten())
+    }
+
+    /// Runs `work` in a savepoint, so that an error or a panic rolls back only its own writes. Returns that error, if
+    /// any. If the store itself is unavailable, the whole transaction fails as usual.
+    pub fn isolate(&self, work: impl FnOnce(&Tx) -> Result<()>) -> Result<Option<StoreError>> {
+        self.execute("SAVEPOINT isolated", &[])?;
+        let inner = Tx::new(self.driver, self.now, self.gateway.clone());
+        let failure = match catch_unwind(AssertUnwindSafe(|| work(&inner))) {
+            Ok(Ok(())) => None,
+            Ok(Err(error @ (StoreError::Fenced | StoreError::Refused(_) | StoreError::Broken(_)))) => Some(error),
+            Ok(Err(error)) => return Err(error),
+            Err(_) => Some(StoreError::Broken("Tend has a bug, which its log shows".to_owned())),
+        };
+        match failure {
+            Some(_) => drop(self.execute("ROLLBACK TO isolated", &[])?),
+            None => self.news.borrow_mut().extend(inner.into_news()),
+        }
+        self.execute("RELEASE isolated", &[])?;
+        Ok(failure)
+    }
+
+    /// Publishes `change` on the bus once the transaction has committed.
+    pub fn announce(&self, change: Change) {
+        self.news.borrow_mut().changes.push(change);
+    }
+
+    /// Wakes `worker` once the transaction has committed.
+    pub fn hint(&self, worker: Worker) {
+        self.news.borrow_mut().hints.push(worker);
+    }
+
+    pub fn into_news(self) -> News {
+        self.news.into_inner()
+    }
+}
+
+impl News {
+    pub fn extend(&mut self, later: Self) {
+        self.changes.extend(later.changes);
+        for hint in later.hints {
+            if !self.hints.contains(&hint) {
+                self.hints.push(hint);
+            }
+        }
+    }
+
+    /// Returns the messages for the other gateways. A restart request is left out, because it applies only to the
+    /// gateway that received it.
+    pub fn for_peers(&self) -> impl Iterator<Item = Word> {
+        let changes = self.changes.iter().filter(|change| !matches!(change, Change::Restart));
+        changes.cloned().map(Word::Change).chain(self.hints.iter().copied().map(Word::Hint))
+    }
+
+    pub fn publish(self, bus: &Bus) {
+        self.changes.into_iter().for_each(|change| bus.publish(change));
+        self.hints.into_iter().for_each(|worker| bus.hint(worker));
+    }
+}
+
+impl Row<'_> {
+    pub fn get<T: Column>(&self, column: &str) -> Result<T> {
+        self.at(self.0.index_of(column).ok_or_else(|| StoreError::Broken(format!("there is no column `{column}`")))?)
+    }
+
+    pub fn json<T: Pinned + DeserializeOwned>(&self, column: &str) -> Result<T> {
+        self.get(column).map(|Json(value)| value)
+    }
+
+    pub fn optional_json<T: Pinned + DeserializeOwned>(&self, column: &str) -> Result<Option<T>> {
+        Ok(self.get::<Option<Json<T>>>(column)?.map(|Json(value)| value))
+    }
+
+    /// Returns whether the columns starting at index `first` equal the stored form of `values`.
+    pub fn has_from(&self, first: usize, values: Params) -> bool {
+        values.iter().zip(first..).all(|(value, index)| self.0.value_at(index).is_ok_and(|cell| cell == value.value()))
+    }
+
+    fn at<T: Column>(&self, index: usize) -> Result<T> {
+        T::read(self.0.value_at(index)?).map_err(|cause| {
+            StoreError::Broken(format!("a stored `{}` cannot be read: {cause}", self.0.name_at(index)))
+        })
+    }
+}

@@ -1,0 +1,46 @@
+//! Reads the tool calls that wait, or waited, for a person's approval.
+
+use crate::{
+    domain::{
+        agent::approval::{Approval, Verdict},
+        base::id::{ApprovalId, RunId},
+    },
+    store::{Page, Paging, Result, Store, db::tx::Tx, page::Item, tables::approvals},
+};
+
+impl Store {
+    /// Returns a page of approvals, newest first. Unless `all` is set, only pending approvals are listed.
+    pub async fn approvals(&self, all: bool, paging: Paging) -> Result<Page<Approval>> {
+        self.read(move |tx: &Tx| {
+            let sql = match all {
+                true => "SELECT approvals.*, session FROM approvals JOIN runs ON runs.id = run
+                         WHERE approvals.seq < $1 ORDER BY approvals.seq DESC LIMIT $2",
+                false => "SELECT approvals.*, session FROM approvals JOIN runs ON runs.id = run
+                          WHERE approvals.seq < $1 AND approvals.status = 'pending' ORDER BY approvals.seq DESC LIMIT $2",
+            };
+            paging.fill(
+                tx,
+                sql,
+                &[&paging.before_seq()?, &paging.rows()],
+                |row| {
+                    let bytes = row.get::<String>("question")?.len();
+                    Item::by_seq(row, bytes, approvals::read(row)?)
+                },
+            )
+        })
+        .await
+    }
+
+    pub async fn approval(&self, id: ApprovalId) -> Result<Approval> {
+        self.read(move |tx: &Tx| approvals::require(tx, &id)).await
+    }
+
+    /// Returns the status of the approval for the call at `place` in the run's journal, or `None` if none was
+    /// requested.
+    pub async fn verdict_at(&self, run: RunId, place: usize) -> Result<Option<Verdict>> {
+        self.read(move |tx: &Tx| {
+            tx.scalar("SELECT status FROM approvals WHERE run = $1 AND place = $2", &[&run, &place])
+        })
+        .await
+    }
+}

@@ -1,0 +1,191 @@
+//! Reads jobs: one by name, a page of them, those that are due, and the log of their changes.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    calendar::Moment,
+    domain::{
+        base::{id::RunId, secret::Secret},
+        gateway::pause::Pause,
+        job::{Job, JobChange, health::Health, heartbeat::LastAlert, spec::JobSpec},
+        run::Status,
+    },
+    store::{
+        Page, Paging, Result, Store,
+        db::tx::Tx,
+        page::Item,
+        tables::{
+            backlog, jobs, pause,
+            pins::{self, Remit},
+        },
+    },
+};
+
+/// Limits how many jobs one pass admits, so that when many are due the first can start while the rest are admitted.
+const DUE_JOBS_A_PASS: usize = 200;
+
+/// A job whose cursor is due. `job` holds the error if the stored row cannot be read.
+pub struct DueJob {
+    pub name: String,
+    pub job: std::result::Result<Job, String>,
+}
+
+impl Store {
+    /// Returns the jobs whose cursor is due, and the time at which the next job becomes due. A pinned job is due only
+    /// for its own gateway, so its `missed` policy applies to the slots that pass while that gateway is down.
+    pub async fn due_jobs(&self, now: Moment) -> Result<(Vec<DueJob>, Option<Moment>)> {
+        self.read(move |tx: &Tx| {
+            let Remit { name, stands_back } = pins::remit(tx)?;
+            let due = tx.all(
+                "SELECT * FROM jobs WHERE next_at <= $1 AND removed_at IS NULL AND coalesce(pin = $3, NOT $4)
+                 ORDER BY next_at LIMIT $2",
+                &[&now, &DUE_JOBS_A_PASS, &name, &stands_back],
+                |row| Ok(DueJob { name: row.get("name")?, job: jobs::read(row).map_err(|error| error.to_string()) }),
+            )?;
+            Ok((due, tx.scalar("SELECT min(next_at) FROM jobs WHERE next_at > $1 AND removed_at IS NULL", &[&now])?))
+        })
+        .await
+    }
+
+    /// Returns the variables and files that jobs added by command name as secrets, so that other work can be denied
+    /// access to them.
+    pub async fn secrets_of_stored_jobs(&self) -> Result<Vec<Secret>> {
+        self.read(|tx: &Tx| {
+            // The condition must match that of the partial index `jobs_with_secrets`.
+            let specs = tx.all(
+                "SELECT spec FROM jobs WHERE source = 'cli' AND removed_at IS NULL
+                 AND (spec LIKE '%:{_env_:%' OR spec LIKE '%:{_file_:%')",
+                &[],
+                |row| Ok(row.json::<JobSpec>("spec").ok()),
+            )?;
+            Ok(specs.iter().flatten().flat_map(JobSpec::secret_sources).cloned().collect())
+        })
+        .await
+    }
+
+    /// Returns a page of the changes to one job or to all jobs, newest first.
+    pub async fn job_changes(&self, job: Option<String>, paging: Paging) -> Result<Page<JobChange>> {
+        self.read(move |tx: &Tx| {
+            let sql = match job {
+                Some(_) => "SELECT * FROM job_changes WHERE job = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2",
+                None => "SELECT * FROM job_changes WHERE seq < $1 ORDER BY seq DESC LIMIT $2",
+            };
+            paging.fill(tx, sql, &[&paging.before_seq()?, &paging.rows(), &job], |row| {
+                let item = JobChange {
+                    job: row.get("job")?,
+                    at: row.get("at")?,
+                    by: row.get("made_by")?,
+                    change: row.get("verb")?,
+                    keys: row.json::<JobSpec>("spec")?.keys().into(),
+                };
+                Item::by_seq(row, row.get::<String>("spec")?.len(), item)
+            })
+        })
+        .await
+    }
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct JobFilter {
+    /// Include heartbeats.
+    pub all: bool,
+    /// List only the jobs whose name contains this text.
+    pub search: String,
+    /// List only disabled jobs, leaving out one-shots that are done.
+    pub disabled: bool,
+}
+
+/// A job together with the current state that listings show for it.
+pub struct ListedJob {
+    pub job: Job,
+    pub last_status: Option<Status>,
+    pub health: Health,
+    /// How many events are open in the job's backlog.
+    pub backlog: i64,
+    /// The error that stops the job's event source from producing events.
+    pub watch_error: Option<String>,
+    /// The job's oldest run that has not ended.
+    pub open_run: Option<RunId>,
+    pub pause: Option<Pause>,
+}
+
+impl Store {
+    pub async fn job(&self, name: String) -> Result<ListedJob> {
+        self.read(move |tx: &Tx| listed(tx, jobs::require(tx, &name)?)).await
+    }
+
+    /// Returns the job even if it is marked as removed, or `None` if it does not exist or cannot be read.
+    pub async fn find_job(&self, name: String) -> Result<Option<Job>> {
+        self.read(move |tx: &Tx| jobs::readable(tx, &name)).await
+    }
+
+    /// Returns a page of the jobs that match the filter, ordered by name. A job that cannot be read is left out, and
+    /// `Store::overview` reports it instead.
+    pub async fn jobs(
+        &self,
+        JobFilter { all, search, disabled }: JobFilter,
+        paging: Paging,
+    ) -> Result<Page<ListedJob>> {
+        self.read(move |tx: &Tx| {
+            let page = paging.fill(
+                tx,
+                "SELECT * FROM jobs WHERE name > $1 AND removed_at IS NULL AND ($2 OR source <> 'heartbeat')
+                   AND ($4 = '' OR replace(lower(name), $4, '') <> lower(name)) AND (NOT $5 OR disabled <> 'done')
+                 ORDER BY name LIMIT $3",
+                &[
+                    &paging.cursor.as_deref().unwrap_or_default(),
+                    &all,
+                    &paging.rows(),
+                    &search.trim().to_ascii_lowercase(),
+                    &disabled,
+                ],
+                |row| {
+                    Ok(Item {
+                        item: jobs::read(row).ok(),
+                        cursor: row.get("name")?,
+                        bytes: row.get::<String>("spec")?.len(),
+                    })
+                },
+            )?;
+            let items = page.items.into_iter().flatten().map(|job| listed(tx, job)).collect::<Result<_>>()?;
+            Ok(Page { items, next: page.next })
+        })
+        .await
+    }
+
+    /// Returns the job's last remark, which is text that was sent although the model wrote the quiet token beside it.
+    pub async fn last_remark(&self, name: String) -> Result<Option<LastAlert>> {
+        self.read(move |tx: &Tx| {
+            tx.first("SELECT remark, remarked_at FROM jobs WHERE name = $1 AND remark IS NOT NULL", &[&name], |row| {
+                Ok(LastAlert { text: row.get("remark")?, at: row.get("remarked_at")? })
+            })
+        })
+        .await
+    }
+
+    pub async fn jobs_of_agents(&self) -> Result<Vec<Job>> {
+        self.read(jobs::of_agents).await
+    }
+}
+
+pub fn listed(tx: &Tx, job: Job) -> Result<ListedJob> {
+    let name = &job.definition.name;
+    let latest = "SELECT status FROM runs WHERE job = $1 ORDER BY seq DESC LIMIT 1";
+    let (backlog, watch_error) = match job.definition.intake {
+        Some(_) => (backlog::length(tx, name)?, tx.scalar("SELECT watch_error FROM jobs WHERE name = $1", &[name])?),
+        None => (0, None),
+    };
+    let oldest_open =
+        "SELECT id FROM runs WHERE seq = (SELECT min(seq + 0) FROM runs WHERE job = $1 AND ended_at IS NULL)";
+    Ok(ListedJob {
+        last_status: tx.scalar(latest, &[name])?,
+        health: jobs::health(tx, name)?,
+        backlog,
+        watch_error,
+        open_run: tx.scalar(oldest_open, &[name])?,
+        pause: pause::in_force(tx)?,
+        job,
+    })
+}

@@ -1,0 +1,184 @@
+//! Reads the ledger, which is the history of runs and their outcomes.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    calendar::Moment,
+    domain::{
+        base::{id::RunId, problem::Problem},
+        job::Creator,
+        message::outbox::Message,
+        run::{
+            Status,
+            attempt::Attempt,
+            input::Input,
+            journal::Step,
+            ledger::{Delivery, Outcome, Run},
+        },
+    },
+    store::{
+        Page, Paging, Result, Store,
+        db::{
+            tx::{Params, Row, Tx},
+            value::Json,
+        },
+        page::Item,
+        tables::{attempts, inputs, jobs, messages, runs, steps},
+    },
+};
+
+/// Selects the runs that `Store::runs` lists.
+pub enum RunFilter {
+    Job(String),
+    /// The runs of the jobs that this creator made.
+    Creator(Creator),
+    /// The runs of any job or of none. Unless `all` is set, only tasks are listed, which excludes chat turns, heartbeat
+    /// ticks, wakes, and a goal's evaluations and memos.
+    Ledger {
+        status: Option<Status>,
+        all: bool,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RunDetail {
+    #[serde(flatten)]
+    pub run: Run,
+    pub input: Option<Input>,
+    pub attempts: Vec<Attempt>,
+    pub steps: Vec<Step>,
+    pub messages: Vec<Message>,
+}
+
+impl Store {
+    pub async fn run(&self, id: RunId) -> Result<RunDetail> {
+        self.read(move |tx: &Tx| {
+            let run = tx.first("SELECT * FROM runs WHERE id = $1", &[&id], |row| read(tx, row))?;
+            Ok(RunDetail {
+                run: run.ok_or_else(|| runs::no_such_run(&id))?,
+                input: inputs::of_run(tx, &id)?,
+                attempts: attempts::of_run(tx, &id)?,
+                steps: steps::of_run(tx, &id)?,
+                messages: messages::of_run(tx, &id)?,
+            })
+        })
+        .await
+    }
+
+    /// Returns the run if it belongs to `creator`. Any other run is reported as not found.
+    pub async fn run_of(&self, creator: Creator, id: RunId) -> Result<Run> {
+        self.read(move |tx: &Tx| {
+            let run =
+                tx.first("SELECT * FROM runs WHERE id = $1 AND creator = $2", &[&id, &Json(&creator)], |row| {
+                    read(tx, row)
+                })?;
+            Ok(run.ok_or_else(|| Problem::not_found(format!("{id} is no run of yours")))?)
+        })
+        .await
+    }
+
+    pub async fn last_ended_run(&self, job: String) -> Result<Option<Run>> {
+        self.read(move |tx: &Tx| {
+            let last = "SELECT * FROM runs WHERE job = $1 AND ended_at IS NOT NULL ORDER BY seq DESC LIMIT 1";
+            tx.first(last, &[&job], |row| read(tx, row))
+        })
+        .await
+    }
+
+    /// Returns the few runs that explain a job's current state, oldest first. They are the latest unresolved lost run,
+    /// the latest run with a failed or unknown delivery, the oldest open run, the latest ended run that was not
+    /// skipped, and a recent skip.
+    pub async fn telling_runs(&self, job: String) -> Result<Vec<RunId>> {
+        self.read(move |tx: &Tx| {
+            tx.column(
+                "SELECT id FROM runs WHERE seq IN (
+                     SELECT max(seq) FROM runs WHERE job || '' = $1 AND status = 'lost' AND resolution IS NULL
+                     UNION SELECT max(runs.seq) FROM messages JOIN runs ON runs.id = run
+                           WHERE messages.status IN ('failed', 'unknown') AND NOT notice AND runs.job || '' = $1
+                     UNION SELECT min(seq + 0) FROM runs WHERE job = $1 AND ended_at IS NULL
+                     UNION SELECT max(seq) FROM runs WHERE job = $1 AND ended_at IS NOT NULL AND status <> 'skipped'
+                     UNION SELECT max(seq) FROM (SELECT seq, status FROM runs WHERE job = $1 ORDER BY seq DESC LIMIT 3) AS recent
+                           WHERE status = 'skipped')
+                 ORDER BY seq",
+                &[&job],
+            )
+        })
+        .await
+    }
+
+    /// Returns a page of the runs that match `filter`, newest first.
+    pub async fn runs(&self, filter: RunFilter, paging: Paging) -> Result<Page<Run>> {
+        self.read(move |tx: &Tx| {
+            let (before, rows) = (paging.before_seq()?, paging.rows());
+            let page = |sql, params: Params| {
+                paging.fill(tx, sql, params, |row| {
+                    let run = read(tx, row)?;
+                    let bytes = run.output.as_ref().map_or(0, String::len);
+                    Item::by_seq(row, bytes, run)
+                })
+            };
+            match &filter {
+                RunFilter::Job(job) => {
+                    // A job that has been deleted still has a history, so its runs also prove that the name is valid.
+                    let known = "SELECT 1 FROM jobs WHERE name = $1 UNION ALL SELECT 1 FROM runs WHERE job = $1 LIMIT 1";
+                    tx.scalar::<i64>(known, &[job])?.ok_or_else(|| jobs::no_such_job(tx, job))?;
+                    page("SELECT * FROM runs WHERE job = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2", &[&before, &rows, job])
+                }
+                RunFilter::Creator(creator) => page(
+                    "SELECT * FROM runs WHERE creator = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows, &Json(creator)],
+                ),
+                RunFilter::Ledger { status: None, all } => page(
+                    "SELECT * FROM runs WHERE seq < $1 AND ($3 OR origin NOT IN ('chat', 'heartbeat', 'wake', 'evaluation', 'memo'))
+                     ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows, all],
+                ),
+                RunFilter::Ledger { status: Some(status), all } => page(
+                    "SELECT * FROM runs WHERE status = $4 AND seq < $1 AND ($3 OR origin NOT IN ('chat', 'heartbeat', 'wake', 'evaluation', 'memo'))
+                     ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows, all, status],
+                ),
+            }
+        })
+        .await
+    }
+}
+
+/// Builds a ledger entry from a row of `runs`, deriving its delivery status from the run's messages.
+pub fn read(tx: &Tx, row: &Row) -> Result<Run> {
+    let (id, status): (RunId, Status) = (row.get("id")?, row.get("status")?);
+    let messages = tx.column("SELECT status FROM messages WHERE run = $1 AND NOT notice", &[&id])?;
+    let (not_before, handover): (Moment, _) = (row.get("not_before")?, row.get("handover")?);
+    Ok(Run {
+        origin: row.get("origin")?,
+        job: row.get("job")?,
+        goal: row.get("goal")?,
+        agent: row.get("agent")?,
+        session: row.get("session")?,
+        route: row.get("route")?,
+        // For an open run the column only holds the reason for a pending cancellation, which is not shown.
+        reason: row.get::<Option<_>>("reason")?.filter(|_| !status.is_open()),
+        due_at: row.get("due_at")?,
+        count: row.get("count")?,
+        last_due_at: row.get("last_due_at")?,
+        created_at: row.get("created_at")?,
+        not_before: (status.is_open() && not_before > tx.now).then_some(not_before),
+        started_at: row.get("started_at")?,
+        ended_at: row.get("ended_at")?,
+        output: row.get("output")?,
+        error: row.get("error")?,
+        delivery: Delivery::of(&messages, handover),
+        outcome: Outcome::of(status, &messages, handover),
+        asked_by: row.get("asked_by")?,
+        parent: row.get("parent")?,
+        waits_for: row.get("waits_for")?,
+        tokens: row.get("tokens")?,
+        cost: row.get("cost")?,
+        notify: row.get("updates")?,
+        resolution: row.get("resolution")?,
+        continued_by: row.get("continued_by")?,
+        id,
+        status,
+    })
+}

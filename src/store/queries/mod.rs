@@ -1,0 +1,18 @@
+//! The `Store` methods that only read.
+
+pub mod approvals;
+pub mod audit;
+pub mod channels;
+pub mod events;
+pub mod gateways;
+pub mod goals;
+pub mod jobs;
+pub mod ledger;
+pub mod messages;
+pub mod overview;
+pub mod runs;
+pub mod sessions;
+pub mod timeline;
+pub mod transcripts;
+pub mod troubles;
+pub mod usage;

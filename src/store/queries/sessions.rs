@@ -1,0 +1,209 @@
+//! Reads sessions, and what a turn needs from its session besides the transcript.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    calendar::Moment,
+    domain::{
+        base::{id::RunId, session_key::SessionKey},
+        job::heartbeat::{LastAlert, Scratch},
+        message::route::Route,
+        run::{
+            Status,
+            turn::{conversation::Exchange, request::Preamble, window::PastTurn},
+        },
+    },
+    store::{
+        Page, Paging, Result, Store, StoreError,
+        db::tx::Tx,
+        page::Item,
+        tables::{heartbeats, open_run, sessions, transcripts},
+    },
+};
+
+/// Limits how many messages from jobs are shown to one chat turn.
+const MOST_NOTES: usize = 5;
+/// The shortest message id that is taken to be unique across chats. A shorter id, such as Telegram's, is unique only
+/// within its chat and could match a message in another.
+const SHORTEST_UNIQUE_ID: usize = 16;
+/// Limits the unfinished turns in a session's detail, since each one is loaded with its journal.
+const MOST_UNFINISHED: usize = 20;
+
+/// A message that a job sent to a chat, and that the chat's session has not been shown yet.
+pub struct Note {
+    pub seq: i64,
+    pub job: String,
+    pub run: Option<RunId>,
+    pub at: Moment,
+    pub text: String,
+}
+
+impl Store {
+    /// Returns the latest messages that jobs sent to this chat and that its session has not seen, newest first. In a
+    /// thread, the thread's root message counts too. Telegram's General topic is received under its group's route, but
+    /// may have been sent to as topic 1.
+    pub async fn notes(&self, route: Route, session: SessionKey) -> Result<Vec<Note>> {
+        self.read(move |tx: &Tx| {
+            let root = route.address().rsplit('/').next().filter(|id| id.len() >= SHORTEST_UNIQUE_ID);
+            tx.all(
+                "SELECT seq, id, job, run, created_at FROM messages
+                 WHERE (route IN ($1, $1 || '/1') OR id IN (SELECT message FROM parts WHERE provider_id = $4 AND provider_id <> message))
+                   AND seq > (SELECT noted_until FROM chats WHERE route = $1)
+                   AND job IS NOT NULL AND NOT notice AND status || '' IN ('sending', 'delivered', 'unknown')
+                   AND NOT EXISTS (SELECT 1 FROM turns WHERE turns.run = messages.run AND session = $2)
+                 ORDER BY seq DESC LIMIT $3",
+                &[&route, &session, &MOST_NOTES, &root],
+                |row| {
+                    let parts = "SELECT text FROM parts WHERE message = $1 ORDER BY number";
+                    let text = tx.column::<String>(parts, &[&row.get::<String>("id")?])?.concat();
+                    let (job, run) = (row.get("job")?, row.get("run")?);
+                    Ok(Note { seq: row.get("seq")?, job, run, at: row.get("created_at")?, text })
+                },
+            )
+        })
+        .await
+    }
+
+    pub async fn scratch(&self, agent: String) -> Result<Scratch> {
+        self.read(move |tx: &Tx| heartbeats::scratch(tx, &agent)).await
+    }
+
+    pub async fn last_alert(&self, agent: String) -> Result<Option<LastAlert>> {
+        self.read(move |tx: &Tx| {
+            tx.first(
+                "SELECT last_alert, last_alert_at FROM heartbeats WHERE agent = $1 AND last_alert IS NOT NULL",
+                &[&agent],
+                |row| Ok(LastAlert { text: row.get("last_alert")?, at: row.get("last_alert_at")? }),
+            )
+        })
+        .await
+    }
+
+    pub async fn preamble(&self, hash: String) -> Result<Preamble> {
+        self.read(move |tx: &Tx| {
+            let found =
+                tx.first("SELECT preamble FROM preambles WHERE hash = $1", &[&hash], |row| row.json("preamble"))?;
+            found.ok_or_else(|| StoreError::Broken("the system prompt of its turn is missing".to_owned()))
+        })
+        .await
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Session {
+    pub session: SessionKey,
+    pub turns: i64,
+    /// The number of turns that the summary covers.
+    pub summarised: i64,
+    pub last_turn_at: Option<Moment>,
+    /// The turn that currently occupies the session. A session runs one turn at a time.
+    pub busy_with: Option<RunId>,
+    pub tombstoned_by: Option<RunId>,
+    pub in_doubt: Option<RunId>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct SessionDetail {
+    #[serde(flatten)]
+    pub session: Session,
+    pub summary: Option<String>,
+    /// The latest turns, oldest first.
+    pub transcript: Vec<PastTurn>,
+    /// The turns that have not ended, and the recent chat turns that ended without adding anything to the transcript.
+    pub unfinished: Vec<UnfinishedTurn>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct UnfinishedTurn {
+    pub at: Moment,
+    pub status: Status,
+    pub error: Option<String>,
+    #[serde(flatten)]
+    pub exchange: Exchange,
+}
+
+impl Store {
+    /// Returns a page of sessions, ordered by name.
+    pub async fn sessions(&self, paging: Paging) -> Result<Page<Session>> {
+        self.read(move |tx: &Tx| {
+            paging.fill(
+                tx,
+                "SELECT session FROM turns WHERE session > $1 UNION SELECT session FROM summaries WHERE session > $1
+                 UNION SELECT session FROM tombstones WHERE session > $1 UNION SELECT session FROM lane_holders WHERE session > $1
+                 ORDER BY session LIMIT $2",
+                &[&paging.cursor.as_deref().unwrap_or_default(), &paging.rows()],
+                |row| Ok(Item { item: describe(tx, &row.get("session")?)?, cursor: row.get("session")?, bytes: 0 }),
+            )
+        })
+        .await
+    }
+
+    /// Returns a session with its summary and latest turns, or `None` if nothing is stored about it.
+    pub async fn session(&self, key: SessionKey, paging: Paging) -> Result<Option<SessionDetail>> {
+        self.read(move |tx: &Tx| {
+            let session = describe(tx, &key)?;
+            let (summary, _) = transcripts::summary(tx, &key)?;
+            let latest = "SELECT * FROM turns WHERE session = $1 ORDER BY seq DESC LIMIT $2";
+            let page = paging.fill(tx, latest, &[&key, &paging.rows()], |row| {
+                Ok(Item {
+                    item: transcripts::read(row)?,
+                    cursor: String::new(),
+                    bytes: row.get::<String>("entries")?.len(),
+                })
+            })?;
+            let transcript = page.items.into_iter().rev().collect();
+            let unfinished = unfinished(tx, &key)?;
+            let is_known =
+                session.turns > 0 || summary.is_some() || !unfinished.is_empty() || session.tombstoned_by.is_some();
+            Ok(is_known.then_some(SessionDetail { session, summary, transcript, unfinished }))
+        })
+        .await
+    }
+
+    /// Returns the turn that tombstoned the session by using up its resumes. A tombstoned session takes no more turns
+    /// until it is reset.
+    pub async fn tombstoned_by(&self, session: SessionKey) -> Result<Option<RunId>> {
+        self.read(move |tx: &Tx| tombstoned_by(tx, &session)).await
+    }
+}
+
+fn tombstoned_by(tx: &Tx, session: &SessionKey) -> Result<Option<RunId>> {
+    tx.scalar("SELECT run FROM tombstones WHERE session = $1", &[session])
+}
+
+fn describe(tx: &Tx, session: &SessionKey) -> Result<Session> {
+    let (_, until) = transcripts::summary(tx, session)?;
+    let count = |last: i64| tx.scalar("SELECT count(*) FROM turns WHERE session = $1 AND seq <= $2", &[session, &last]);
+    Ok(Session {
+        session: session.clone(),
+        turns: count(i64::MAX)?.unwrap_or_default(),
+        summarised: count(until)?.unwrap_or_default(),
+        last_turn_at: tx
+            .scalar("SELECT created_at FROM turns WHERE session = $1 ORDER BY seq DESC LIMIT 1", &[session])?,
+        busy_with: sessions::lane_holder(tx, session)?,
+        tombstoned_by: tombstoned_by(tx, session)?,
+        in_doubt: sessions::in_doubt(tx, Some(session), None)?,
+    })
+}
+
+/// Returns the session's open turns and its recent unsuccessful chat turns that are not in the transcript, oldest
+/// first.
+fn unfinished(tx: &Tx, session: &SessionKey) -> Result<Vec<UnfinishedTurn>> {
+    let turns = tx.all(
+        "SELECT id, created_at, status, error FROM runs WHERE seq IN (
+             SELECT seq FROM runs WHERE status IN ('queued', 'running', 'waiting') AND session = $1
+             UNION SELECT seq FROM (SELECT seq FROM runs WHERE origin = 'chat' AND session = $1 ORDER BY seq DESC LIMIT $2) AS latest
+                   WHERE seq > coalesce((SELECT last_turn FROM resets WHERE session = $1), 0))
+           AND status <> 'succeeded' AND continued_by IS NULL AND resolution IS NULL
+           AND NOT EXISTS (SELECT 1 FROM turns WHERE run = id)
+         ORDER BY seq DESC LIMIT $2",
+        &[session, &MOST_UNFINISHED],
+        |row| {
+            let Ok(run) = open_run::load(tx, &row.get("id")?) else { return Ok(None) };
+            let (at, status, error) = (row.get("created_at")?, row.get("status")?, row.get("error")?);
+            Ok(Some(UnfinishedTurn { at, status, error, exchange: Exchange::so_far(&run) }))
+        },
+    )?;
+    Ok(turns.into_iter().rev().flatten().collect())
+}

@@ -1,0 +1,36 @@
+//! Reads the recent runs of jobs for the timeline.
+
+use std::ops::ControlFlow;
+
+use crate::{
+    calendar::Moment,
+    domain::job::timeline::{Mark, Stretch},
+    store::{Result, Store, db::tx::Tx},
+};
+
+impl Store {
+    /// Returns the timeline marks of each job, in the order of `jobs`. The runs in one cell are merged into one mark.
+    pub async fn marks(&self, jobs: Vec<String>, range: Stretch) -> Result<Vec<Vec<Mark>>> {
+        self.read(move |tx: &Tx| jobs.iter().map(|job| Ok(range.fold(recent(tx, job, range.from)?))).collect()).await
+    }
+}
+
+/// Returns a mark for each of the job's runs since `since`, newest first. An open run is placed at the current time.
+fn recent(tx: &Tx, job: &str, since: Moment) -> Result<Vec<Mark>> {
+    let mut runs = Vec::new();
+    tx.scan(
+        "SELECT id, status, count, created_at,
+                CASE WHEN ended_at IS NULL THEN $2 ELSE coalesce(started_at, last_due_at, created_at) END AS at
+         FROM runs WHERE job = $1 ORDER BY seq DESC",
+        &[&job, &tx.now],
+        |row| {
+            let at = row.get("at")?;
+            if at >= since {
+                runs.push(Mark { run: row.get("id")?, status: row.get("status")?, count: row.get("count")?, at });
+            }
+            let is_too_old = at.max(row.get("created_at")?) < since;
+            Ok(if is_too_old { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        },
+    )?;
+    Ok(runs)
+}

@@ -1,0 +1,81 @@
+//! Reads what models have cost, how much of each budget is used, and the counters behind the metrics.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    calendar::Day,
+    domain::budget::{
+        counters::Tallies,
+        limits::{Budget, Standing},
+        spend::{Cost, Grouping},
+    },
+    store::{Page, Paging, Result, Store, db::tx::Tx, page::Item, tables::spend},
+};
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    /// The day, job, agent or model that this row sums up.
+    pub name: String,
+    pub calls: i64,
+    pub input: i64,
+    pub cached: i64,
+    pub output: i64,
+    pub tokens: i64,
+    /// The cost of the calls to models that have a price.
+    pub cost: Option<Cost>,
+}
+
+impl Store {
+    /// Returns a page of the usage from the day `since` onwards. Days are ordered newest first, and other groups by
+    /// their tokens, highest first.
+    pub async fn usage(&self, by: Grouping, since: Day, paging: Paging) -> Result<Page<Usage>> {
+        self.read(move |tx: &Tx| {
+            paging.fill(
+                tx,
+                "SELECT * FROM (SELECT *, row_number() OVER (ORDER BY CASE WHEN $1 = 'day' THEN name END DESC, tokens DESC, name) AS seq
+                 FROM (SELECT CASE $1 WHEN 'day' THEN day WHEN 'agent' THEN agent WHEN 'model' THEN model
+                                      ELSE CASE WHEN job <> '' THEN job WHEN is_chat THEN '(chat)' ELSE '(no job)' END END AS name,
+                              CAST(sum(calls) AS BIGINT) AS calls, CAST(sum(input) AS BIGINT) AS input,
+                              CAST(sum(cached) AS BIGINT) AS cached, CAST(sum(output) AS BIGINT) AS output,
+                              CAST(sum(input + output) AS BIGINT) AS tokens, CAST(sum(cost) AS BIGINT) AS cost
+                       FROM spend WHERE day >= $2 GROUP BY 1) AS sums) AS ranked
+                 WHERE seq > $3 ORDER BY seq LIMIT $4",
+                &[&by.word(), &since.date.to_string(), &paging.number()?.unwrap_or(0), &paging.rows()],
+                |row| {
+                    let usage = Usage {
+                        name: row.get("name")?,
+                        calls: row.get("calls")?,
+                        input: row.get("input")?,
+                        cached: row.get("cached")?,
+                        output: row.get("output")?,
+                        tokens: row.get("tokens")?,
+                        cost: row.get("cost")?,
+                    };
+                    Item::by_seq(row, 0, usage)
+                },
+            )
+        })
+        .await
+    }
+
+    /// Returns how much of each budget was used on `day`.
+    pub async fn standings(&self, budgets: Vec<Budget>, day: Day) -> Result<Vec<Standing>> {
+        self.read(move |tx: &Tx| {
+            budgets.iter().map(|budget| spend::standing(tx, budget, &day.date.to_string())).collect()
+        })
+        .await
+    }
+
+    pub async fn tallies(&self) -> Result<Tallies> {
+        self.read(|tx: &Tx| {
+            let rows = tx.all("SELECT * FROM tallies", &[], |row| {
+                Ok((row.get("name")?, row.get("label")?, row.get("value")?))
+            })?;
+            let mut counters = Tallies::default();
+            rows.into_iter().for_each(|(counter, label, value)| counters.set(counter, label, value));
+            Ok(counters)
+        })
+        .await
+    }
+}

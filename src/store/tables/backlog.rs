@@ -1,0 +1,50 @@
+//! A job's open events. Only the first has a rank that can be claimed, so a claim never has to consider the rest.
+
+use crate::{
+    domain::{
+        base::id::RunId,
+        run::{Rank, plan::Plan, system_event},
+    },
+    store::{
+        Result,
+        db::{tx::Tx, value::Json},
+    },
+};
+
+/// Returns the length of the job's backlog. The system events that the job's `event` payload has queued count too,
+/// until a turn has consumed them.
+pub fn length(tx: &Tx, job: &str) -> Result<i64> {
+    let length =
+        "SELECT (SELECT count(*) FROM backlog WHERE job = $1) + (SELECT count(*) FROM events WHERE source = $2)";
+    tx.scalar(length, &[&job, &system_event::source_of(job)]).map(Option::unwrap_or_default)
+}
+
+/// Gives the idle runs in the job's backlog a rank that cannot be claimed.
+pub fn hold(tx: &Tx, job: &str) -> Result<()> {
+    let hold =
+        "UPDATE runs SET rank = $2 WHERE seq IN (SELECT seq FROM backlog WHERE job = $1 AND is_idle AND rank < $2)";
+    tx.execute(hold, &[&job, &Rank::Held]).map(drop)
+}
+
+/// Replaces the plan of each idle run in the job's backlog that has no steps yet.
+pub fn replan(tx: &Tx, job: &str, plan: &Plan) -> Result<()> {
+    let session = plan.turn().and_then(|turn| turn.session.as_ref());
+    tx.execute(
+        "UPDATE runs SET plan = $2, route = $3, agent = $4, session = $5, pool = $6, home = $7
+         WHERE seq IN (SELECT seq FROM backlog WHERE job = $1 AND is_idle) AND NOT EXISTS (SELECT 1 FROM steps WHERE run = id)",
+        &[&job, &Json(plan), &plan.route, &plan.agent(), &session, &plan.pool(), &plan.home()],
+    )
+    .map(drop)
+}
+
+pub fn run_with_key(tx: &Tx, job: &str, key: Option<&String>) -> Result<Option<RunId>> {
+    tx.scalar("SELECT run FROM event_keys WHERE job = $1 AND key = $2", &[&job, &key])
+}
+
+/// Returns the job's event runs that failed or timed out and have not been replayed, oldest first.
+pub fn failed_events(tx: &Tx, job: &str) -> Result<Vec<RunId>> {
+    let failed =
+        "SELECT id FROM runs WHERE job = $1 AND status || '' IN ('failed', 'timed_out') AND continued_by IS NULL
+                    AND EXISTS (SELECT 1 FROM inputs WHERE inputs.run = runs.id) ORDER BY seq";
+    tx.column(failed, &[&job])
+}

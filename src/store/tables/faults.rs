@@ -1,0 +1,50 @@
+//! Reads and deletes the stored faults, by which repeated notices of one cause are combined.
+
+use crate::{
+    domain::message::notice::{Cause, Fault},
+    store::{Result, db::tx::Tx},
+};
+
+/// Returns whether the fault is in a silence period, during which its notices are held back.
+pub fn is_silenced(tx: &Tx, key: &Cause) -> Result<bool> {
+    let fault =
+        tx.first("SELECT fault FROM faults WHERE cause = $1", &[&key.to_string()], |row| Ok(row.json("fault").ok()))?;
+    Ok(fault.flatten().is_some_and(|fault: Fault| tx.now < fault.silent_until))
+}
+
+pub fn is_failing(tx: &Tx, key: &Cause) -> Result<bool> {
+    Ok(tx.scalar("SELECT failing FROM faults WHERE cause = $1", &[&key.to_string()])? == Some(true))
+}
+
+/// Deletes a fault's state, including any held notice, without reporting a recovery.
+pub fn forget(tx: &Tx, key: &Cause) -> Result<()> {
+    tx.execute("DELETE FROM faults WHERE cause = $1", &[&key.to_string()]).map(drop)
+}
+
+/// Deletes the failing faults of one kind whose names are not in `kept`. Nothing else would clear the fault of a model,
+/// server or agent that has been removed from the config.
+pub fn forget_all_but<'a>(tx: &Tx, kind: fn(String) -> Cause, kept: impl Iterator<Item = &'a String>) -> Result<()> {
+    let kept: Vec<_> = kept.collect();
+    let gone = failing(tx, kind)?.into_iter().filter(|name| !kept.contains(&name));
+    gone.map(kind).try_for_each(|key| forget(tx, &key))
+}
+
+/// Returns the names in the failing faults of one kind. For example, `FaultKey::Model` yields the failing models.
+pub fn failing(tx: &Tx, kind: fn(String) -> Cause) -> Result<Vec<String>> {
+    let names = "SELECT substr(cause, length($1) + 1) FROM faults WHERE failing AND cause LIKE $1 || '%'";
+    tx.column(names, &[&prefix(kind)])
+}
+
+/// Returns the name and the stored detail of each failing fault of one kind.
+pub fn details(tx: &Tx, kind: fn(String) -> Cause) -> Result<Vec<(String, String)>> {
+    let faults =
+        "SELECT substr(cause, length($1) + 1) AS name, fault FROM faults WHERE failing AND cause LIKE $1 || '%'";
+    tx.all(faults, &[&prefix(kind)], |row| {
+        Ok((row.get("name")?, row.json("fault").ok().and_then(|fault: Fault| fault.detail).unwrap_or_default()))
+    })
+}
+
+/// Returns the prefix that the stored keys of all faults of one kind share.
+pub fn prefix(kind: fn(String) -> Cause) -> String {
+    kind(String::new()).to_string()
+}

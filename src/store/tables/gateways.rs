@@ -1,0 +1,66 @@
+//! The rows of gateways: which are live, and whose work is due for recovery.
+
+use crate::{
+    domain::{base::id::GatewayId, gateway::peer::Peer},
+    store::{
+        Result,
+        db::tx::{Row, Tx},
+    },
+};
+
+/// Returns this gateway's name, or `None` with SQLite.
+pub fn own_name(tx: &Tx) -> Result<Option<String>> {
+    if tx.driver.is_shared() { tx.scalar("SELECT name FROM gateways WHERE id = $1", &[&tx.gateway]) } else { Ok(None) }
+}
+
+/// Selects whose abandoned work a gateway recovers.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Leavings {
+    /// The work of the dead gateways whose successor this gateway is.
+    Inherited,
+    /// Work whose owner is not a known gateway, and work that this gateway has let go of itself.
+    Stray,
+    /// All work. This is only for a process that holds the lock on a state folder with a SQLite database.
+    All,
+}
+
+/// Returns the live gateways, ordered by name.
+pub fn peers(tx: &Tx) -> Result<Vec<Peer>> {
+    tx.all("SELECT * FROM live_gateways ORDER BY name", &[], read)
+}
+
+pub fn is_live(tx: &Tx, id: &GatewayId) -> Result<bool> {
+    Ok(tx.scalar::<i64>("SELECT 1 FROM live_gateways WHERE id = $1", &[id])?.is_some())
+}
+
+/// Returns whether this gateway is draining and another one is ready to take new work.
+pub fn is_relieved(tx: &Tx) -> Result<bool> {
+    let relief = "SELECT 1 FROM live_gateways WHERE state = 'ready'
+                    AND EXISTS (SELECT 1 FROM gateways WHERE id = $1 AND state = 'draining')";
+    Ok(tx.driver.is_shared() && tx.scalar::<i64>(relief, &[&tx.gateway])?.is_some())
+}
+
+/// Returns the gateways whose work is outside `scope`, and so must not be recovered.
+pub fn spared(tx: &Tx, scope: Leavings) -> Result<Vec<GatewayId>> {
+    let successor = match scope {
+        Leavings::All => return Ok(Vec::new()),
+        Leavings::Inherited => Some(&tx.gateway),
+        Leavings::Stray => None,
+    };
+    tx.column("SELECT id FROM gateways WHERE heir IS NULL OR heir <> coalesce($1, '')", &[&successor])
+}
+
+pub fn read(row: &Row) -> Result<Peer> {
+    Ok(Peer {
+        id: row.get("id")?,
+        name: row.get("name")?,
+        host: row.get("host")?,
+        pid: row.get("pid")?,
+        folder: row.get("folder")?,
+        version: row.get("version")?,
+        state: row.get("state")?,
+        started_at: row.get("started_at")?,
+        lease_until: row.get("lease_until")?,
+        config: row.get("config")?,
+    })
+}

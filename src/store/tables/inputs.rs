@@ -1,0 +1,36 @@
+//! Stores the input that a trigger event passed to its run.
+
+use crate::{
+    domain::{
+        base::id::RunId,
+        run::{input::Input, plan::Plan},
+    },
+    store::{
+        Result,
+        db::{tx::Tx, value::Json},
+    },
+};
+
+pub fn insert(tx: &Tx, run: &RunId, Input { source, text, via }: &Input) -> Result<()> {
+    tx.fenced("INSERT INTO inputs (run, source, via, text) VALUES ($1, $2, $3, $4)", &[run, source, &Json(via), text])
+}
+
+pub fn of_run(tx: &Tx, run: &RunId) -> Result<Option<Input>> {
+    tx.first("SELECT * FROM inputs WHERE run = $1", &[run], |row| {
+        Ok(Input { source: row.get("source")?, text: row.get("text")?, via: row.json("via")? })
+    })
+}
+
+/// Returns the chain of jobs that led to the run, ending with the run's own job. The chain includes that of the root
+/// run of its lineage.
+pub fn trail_of(tx: &Tx, run: &RunId) -> Result<Vec<String>> {
+    let plan =
+        tx.first("SELECT plan FROM runs WHERE id = $1", &[run], |row| Ok(row.json::<Plan>("plan").ok()))?.flatten();
+    let root = plan.as_ref().and_then(|plan| Some(&plan.turn()?.lineage.as_ref()?.root));
+    let trails = "SELECT job, via FROM runs LEFT JOIN inputs ON run = id WHERE id IN ($1, $2) ORDER BY seq";
+    let trails = tx.all(trails, &[run, &root], |row| {
+        let via: Vec<String> = row.json("via").unwrap_or_default();
+        Ok(via.into_iter().chain(row.get::<Option<String>>("job")?))
+    })?;
+    Ok(trails.into_iter().flatten().collect())
+}

@@ -1,0 +1,53 @@
+//! Reads a stored message with its parts and receipts.
+
+use crate::{
+    calendar::Moment,
+    domain::{
+        base::{
+            id::{MessageId, RunId},
+            problem::Problem,
+        },
+        message::outbox::{Message, MessageStatus, Receipt},
+    },
+    store::{
+        Result,
+        db::tx::{Row, Tx},
+    },
+};
+
+pub fn require(tx: &Tx, id: &MessageId) -> Result<Message> {
+    let message = tx.first("SELECT * FROM messages WHERE id = $1", &[id], |row| read(tx, row))?;
+    Ok(message.ok_or_else(|| Problem::not_found(format!("no message {id}")).hint("See `tend outbox list`."))?)
+}
+
+pub fn of_run(tx: &Tx, run: &RunId) -> Result<Vec<Message>> {
+    tx.all("SELECT * FROM messages WHERE run = $1 ORDER BY seq", &[run], |row| read(tx, row))
+}
+
+pub fn read(tx: &Tx, row: &Row) -> Result<Message> {
+    let (id, status): (MessageId, _) = (row.get("id")?, row.get("status")?);
+    let receipts = tx.all(
+        "SELECT number, provider_id, delivered_at FROM parts WHERE message = $1 AND delivered_at IS NOT NULL ORDER BY number",
+        &[&id],
+        |row| {
+            let provider_id: Option<String> = row.get("provider_id")?;
+            let (part, at) = (row.get("number")?, row.get("delivered_at")?);
+            Ok(Receipt { part, confirmed: provider_id.is_none(), provider_id: provider_id.unwrap_or_default(), at })
+        },
+    )?;
+    let next_try_at: Moment = row.get("next_try_at")?;
+    Ok(Message {
+        run: row.get("run")?,
+        job: row.get("job")?,
+        route: row.get("route")?,
+        text: tx.column::<String>("SELECT text FROM parts WHERE message = $1 ORDER BY number", &[&id])?.concat(),
+        notice: row.get("notice")?,
+        error: row.get("error")?,
+        tries: row.get("tries")?,
+        created_at: row.get("created_at")?,
+        next_try_at: (status == MessageStatus::Pending && next_try_at > tx.now).then_some(next_try_at),
+        id,
+        status,
+        receipts,
+    })
+}

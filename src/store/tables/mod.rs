@@ -1,0 +1,32 @@
+//! Reads and writes rows inside a transaction. Nothing here ends a run or applies an `Effect`.
+
+pub mod approvals;
+pub mod attempts;
+pub mod backlog;
+pub mod boots;
+pub mod channels;
+pub mod chats;
+pub mod counters;
+pub mod evidence;
+pub mod faults;
+pub mod gateways;
+pub mod goals;
+pub mod heartbeats;
+pub mod inputs;
+pub mod jobs;
+pub mod messages;
+pub mod open_run;
+pub mod outbox;
+pub mod pause;
+pub mod pins;
+pub mod restart;
+pub mod runs;
+pub mod sessions;
+pub mod settings;
+pub mod skips;
+pub mod spend;
+pub mod steps;
+pub mod subtasks;
+pub mod system_events;
+pub mod transcripts;
+pub mod watches;

@@ -1,0 +1,162 @@
+//! Queues messages and notices, and combines the repeated notices of one fault.
+//!
+//! These share a file because they call each other: a notice is a message, and a full route raises a notice.
+
+use super::{channels, faults, messages, settings::Setting};
+use crate::{
+    bus::{Change, Worker},
+    calendar::Span,
+    domain::{
+        base::id::MessageId,
+        message::{
+            notice::{Cause, Fault, Notice},
+            outbox::{MOST_WAITING_ON_A_ROUTE, Message, MessageStatus, NewMessage},
+            route::{Owner, Route},
+            sending,
+        },
+    },
+    store::{
+        Result,
+        db::{tx::Tx, value::Json},
+    },
+};
+
+/// Queues a notice on each route of its audience. If the owner's route refuses it because its queue is full, the notice
+/// is diverted to the fallback route.
+pub fn notify(tx: &Tx, notice: &Notice) -> Result<()> {
+    let owner: Owner = Setting::Owner.get(tx)?.unwrap_or_default();
+    let routes = notice.audience.routes(&owner);
+    let includes_fallback = owner.fallback.is_some_and(|fallback| routes.contains(&fallback));
+    for route in routes {
+        let (job, run) = (notice.job.clone(), notice.run.clone());
+        let id = queue(tx, &NewMessage { job, run, notice: true, ..NewMessage::new(route.clone(), &notice.text) })?;
+        if includes_fallback {
+            never_divert(tx, &id)?;
+        } else if tx.scalar("SELECT status FROM messages WHERE id = $1", &[&id])? == Some(MessageStatus::Failed) {
+            divert(tx, &route, &id)?;
+        }
+    }
+    Ok(())
+}
+
+/// Marks a notice so that it is never copied to the owner's fallback route.
+pub fn never_divert(tx: &Tx, notice: &MessageId) -> Result<()> {
+    tx.fenced("UPDATE messages SET stays = TRUE WHERE id = $1", &[notice])
+}
+
+/// Handles a failure of `message` on the route `failing`. If that is the owner's route, the message and those pending
+/// on the route are copied to the fallback route, once each. Only notices are copied, never results.
+pub fn divert(tx: &Tx, failing: &Route, message: &MessageId) -> Result<()> {
+    let Owner { route, fallback } = Setting::Owner.get(tx)?.unwrap_or_default();
+    let Some(fallback) = fallback.filter(|other| route == *failing && *other != route && !other.is_inbox()) else {
+        return Ok(());
+    };
+    let delayed = "SELECT id FROM messages WHERE notice AND NOT stays AND seq IN
+                       (SELECT seq FROM messages WHERE status = 'pending' AND route = $1
+                        UNION SELECT seq FROM messages WHERE id = $2) ORDER BY seq";
+    for id in tx.column::<MessageId>(delayed, &[&route, message])? {
+        never_divert(tx, &id)?;
+        let Message { job, run, text, .. } = messages::require(tx, &id)?;
+        queue(tx, &NewMessage { job, run, notice: true, ..NewMessage::new(fallback.clone(), &text) })?;
+    }
+    Ok(())
+}
+
+/// Records one failure under `key`. The notice is sent at once, or held until the fault's silence period ends.
+pub fn report_fault(tx: &Tx, key: &Cause, notice: &Notice) -> Result<()> {
+    change_fault(tx, &key.to_string(), |fault| fault.occur(notice.clone(), tx.now))
+}
+
+/// Records a fault that is an ongoing state rather than an event. `detail` is always updated, but the notice is only
+/// reported when the fault begins.
+pub fn report_lasting_fault(tx: &Tx, key: &Cause, detail: &str, notice: &Notice) -> Result<()> {
+    change_fault(tx, &key.to_string(), |fault| {
+        fault.detail = Some(detail.to_owned());
+        if fault.failing { None } else { fault.occur(notice.clone(), tx.now) }
+    })
+}
+
+/// Marks a fault as failing without sending a notice.
+pub fn mark_failing(tx: &Tx, key: &Cause) -> Result<()> {
+    change_fault(tx, &key.to_string(), |fault| {
+        fault.mark_failing();
+        None
+    })
+}
+
+/// Clears a fault if it is failing. The recovery notice is only sent if the owner was told of the failure.
+pub fn report_recovery(tx: &Tx, key: &Cause, notice: &Notice) -> Result<()> {
+    if faults::is_failing(tx, key)? {
+        change_fault(tx, &key.to_string(), |fault| fault.mend(notice.clone(), tx.now))
+    } else {
+        Ok(())
+    }
+}
+
+/// Moves the end of every fault's silence period earlier by `back`, after the clock has stepped back.
+pub fn shift_silences(tx: &Tx, back: Span) -> Result<()> {
+    tx.column::<String>("SELECT cause FROM faults", &[])?.iter().try_for_each(|key| {
+        change_fault(tx, key, |fault| {
+            fault.silent_until = fault.silent_until - back;
+            None
+        })
+    })
+}
+
+/// Applies `update` to the state of the fault stored under `key`, and sends the notice that it returns, if any. A
+/// missing or unreadable state counts as the default.
+pub fn change_fault(tx: &Tx, key: &str, update: impl FnOnce(&mut Fault) -> Option<Notice>) -> Result<()> {
+    let stored = tx.first("SELECT fault FROM faults WHERE cause = $1", &[&key], |row| Ok(row.json("fault").ok()))?;
+    let mut fault: Fault = stored.flatten().unwrap_or_default();
+    let to_send = update(&mut fault);
+    let release_at = fault.held.is_some().then_some(fault.silent_until);
+    tx.execute(
+        "INSERT INTO faults (cause, failing, release_at, fault) VALUES ($1, $2, $3, $4)
+         ON CONFLICT (cause) DO UPDATE SET failing = $2, release_at = $3, fault = $4",
+        &[&key, &fault.failing, &release_at, &Json(&fault)],
+    )?;
+    if release_at.is_some() {
+        tx.hint(Worker::Sweeper);
+    }
+    to_send.map_or(Ok(()), |notice| notify(tx, &notice))
+}
+
+/// Stores a message, split into parts that fit its channel. A message to the inbox is delivered at once, and a message
+/// to a route whose queue is full is stored as failed.
+pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
+    let NewMessage { route, job, run, notice, is_markdown, .. } = message;
+    let id = MessageId::around(tx.now);
+    let (status, error) = if route.is_inbox() {
+        (MessageStatus::Delivered, None)
+    } else if waiting_on(tx, route)? >= MOST_WAITING_ON_A_ROUTE {
+        (MessageStatus::Failed, Some(format!("{MOST_WAITING_ON_A_ROUTE} messages are waiting on that route already")))
+    } else {
+        (MessageStatus::Pending, None)
+    };
+    tx.execute(
+        "INSERT INTO messages (id, run, job, route, notice, status, error, created_at, queued_at, is_markdown)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9)",
+        &[&id, run, job, route, notice, &status, &error, &tx.now, is_markdown],
+    )?;
+    let size = if route.is_inbox() { None } else { channels::size_of(tx, route.channel())? };
+    for ((piece, to_send), number) in message.parts(&id, size).into_iter().zip(1_i64..) {
+        tx.execute(
+            "INSERT INTO parts (message, number, provider_id, delivered_at, text, to_send) VALUES ($1, $2, $3, $4, $5, $6)",
+            &[&id, &number, &route.is_inbox().then_some(&id), &route.is_inbox().then_some(tx.now), &piece, &to_send],
+        )?;
+    }
+    tx.announce(Change::Message { id: id.clone(), route: route.clone(), status });
+    if let Some(error) = error.filter(|_| !notice) {
+        let (key, notice) = sending::undelivered(&id, route, status, &error);
+        report_fault(tx, &key, &notice)?;
+    }
+    Ok(id)
+}
+
+/// Counts the undelivered messages that count towards the route's queue limit. A message that a person has retried is
+/// not counted, because it was already stored and should not displace a new one.
+fn waiting_on(tx: &Tx, route: &Route) -> Result<i64> {
+    let waiting = "SELECT count(*) FROM messages WHERE (status = 'pending' OR status = 'sending') AND route = $1
+                     AND queued_at <= created_at";
+    Ok(tx.scalar(waiting, &[route])?.unwrap_or_default())
+}

@@ -1,0 +1,149 @@
+//! The rows of runs: inserting one, reading its status, and the changes that do not end it.
+
+use super::{chats, inputs};
+use crate::{
+    bus::{Change, Worker},
+    calendar::Moment,
+    domain::{
+        base::{id::RunId, problem::Problem},
+        run::{
+            NewRun, Status,
+            delegation::Handover,
+            end::{Ending, Reason},
+            parking::WaitsFor,
+            plan::Work,
+        },
+    },
+    store::{
+        Result, StoreError,
+        db::{tx::Tx, value::Json},
+    },
+};
+
+/// Returns whether a scheduled run exists for this slot. Skips and withdrawn runs do not count.
+pub fn has_had_its_run(tx: &Tx, job: &str, slot: Moment) -> Result<bool> {
+    let found = "SELECT 1 FROM runs WHERE job = $1 AND due_at = $2
+                 AND origin IN ('schedule', 'heartbeat') AND plan IS NOT NULL AND coalesce(reason, '') <> 'withdrawn'";
+    Ok(tx.scalar::<i64>(found, &[&job, &slot])?.is_some())
+}
+
+pub fn set_handover(tx: &Tx, task: &RunId, handover: Handover) -> Result<()> {
+    tx.execute("UPDATE runs SET handover = $2 WHERE id = $1", &[task, &handover]).map(drop)
+}
+
+/// Queues a parked run to start at once, if it is waiting for `waits_for`.
+pub fn requeue(tx: &Tx, id: &RunId, waits_for: WaitsFor) -> Result<()> {
+    let requeue_sql =
+        "UPDATE runs SET status = 'queued', not_before = 0, waits_for = NULL WHERE id = $1 AND waits_for = $2";
+    if tx.execute(requeue_sql, &[id, &waits_for])? {
+        tx.announce(Change::Run { id: id.clone(), status: Status::Queued });
+    }
+    Ok(())
+}
+
+pub fn status(tx: &Tx, id: &RunId) -> Result<Status> {
+    Ok(tx.scalar("SELECT status FROM runs WHERE id = $1", &[id])?.ok_or_else(|| no_such_run(id))?)
+}
+
+/// Asks the worker of a running run to cancel it. Returns `false`, and changes no row, if the run is not running.
+pub fn request_cancel(tx: &Tx, id: &RunId, reason: Option<Reason>) -> Result<bool> {
+    tx.hint(Worker::Runner);
+    tx.execute(
+        "UPDATE runs SET cancel_requested = TRUE, reason = $2 WHERE id = $1 AND status = 'running'",
+        &[id, &reason],
+    )
+}
+
+/// Queues a run and returns its id. If a queued run has the same merge key, this returns that run instead, which then
+/// starts at the earlier of the two start times.
+pub fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
+    if let Some(id) = insert(tx, run)? {
+        return Ok(id);
+    }
+    tx.hint(Worker::Runner);
+    let merged = tx.scalar(
+        "UPDATE runs SET not_before = CASE WHEN $2 < not_before THEN $2 ELSE not_before END
+         WHERE merge_key = $1 RETURNING id",
+        &[&run.merge_key(), &run.not_before],
+    )?;
+    merged.ok_or(StoreError::Fenced)
+}
+
+/// Inserts a queued run and its input. Returns `None` if a unique key shows that the run already exists.
+pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
+    let plan = chats::fix_route(tx, &run.plan)?;
+    let id = run.id.clone().unwrap_or_else(|| RunId::around(tx.now));
+    let turn = plan.turn();
+    let inserted = tx.execute(
+        "INSERT INTO runs (id, origin, job, due_at, last_due_at, once, status, route, agent, session, pool, rank,
+                           not_before, yields_until, merge_key, created_at, plan, in_line, attended, inherited_key,
+                           asked_by, updates, parent, goal, creator, pin, home)
+         VALUES ($1, $2, $3, $4, $4, $5, 'queued', $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22,
+                 (SELECT creator FROM jobs WHERE name = $3 AND $23),
+                 nullif(coalesce((SELECT coalesce(pin, '') FROM jobs WHERE name = $3), $24,
+                                 (SELECT pin FROM pinned_runs WHERE id = $21), (SELECT pin FROM goals WHERE id = $22)), ''), $25)
+         ON CONFLICT DO NOTHING",
+        &[
+            &id,
+            &run.origin,
+            &run.job,
+            &run.due_at,
+            &run.once,
+            &plan.route,
+            &plan.agent(),
+            &turn.and_then(|turn| turn.session.as_ref()),
+            &run.plan.pool(),
+            &run.rank,
+            &run.not_before,
+            &run.yields_until,
+            &run.merge_key(),
+            &tx.now,
+            &Json(plan.as_ref()),
+            &run.in_line,
+            &run.origin.is_attended(),
+            &run.key,
+            &run.asked_by,
+            &run.updates,
+            &run.parent,
+            &plan.goal,
+            // Only the operator can give a job a command or a gate, so their output is hidden from the job's creator.
+            &(plan.gate.is_none() && !matches!(plan.work, Work::Command(_))),
+            &plan.gateway,
+            &plan.home(),
+        ],
+    )?;
+    if inserted {
+        run.input.iter().try_for_each(|input| inputs::insert(tx, &id, input))?;
+        tx.announce(Change::Run { id: id.clone(), status: Status::Queued });
+    }
+    Ok(inserted.then_some(id))
+}
+
+/// Returns the stored status, reason, output and error of a run that has ended.
+pub fn ending(tx: &Tx, id: &RunId) -> Result<Ending> {
+    let run_end = tx.first("SELECT * FROM runs WHERE id = $1", &[id], |row| {
+        Ok(Ending {
+            status: row.get("status")?,
+            reason: row.get("reason")?,
+            output: row.get("output")?,
+            error: row.get("error")?,
+        })
+    });
+    Ok(run_end?.ok_or_else(|| no_such_run(id))?)
+}
+
+pub fn no_such_run(id: &RunId) -> Problem {
+    Problem::not_found(format!("no run {id}")).hint("See `tend tasks list --all`.")
+}
+
+/// Returns the unstarted chat runs that are queued in the session of `turn` and have the same sender and route, oldest
+/// first.
+pub fn next_messages(tx: &Tx, turn: &RunId) -> Result<Vec<RunId>> {
+    tx.column(
+        "SELECT later.id FROM runs AS later JOIN runs AS turn ON turn.id = $1
+         WHERE later.status = 'queued' AND later.origin || '' = 'chat' AND later.attempt = 0 AND later.session = turn.session
+           AND coalesce(later.route, '') = coalesce(turn.route, '')
+           AND coalesce(later.asked_by, '') = coalesce(turn.asked_by, '') ORDER BY later.seq",
+        &[turn],
+    )
+}

@@ -1,0 +1,42 @@
+//! What keeps a session from taking turns, and deleting what it remembers.
+
+use super::faults;
+use crate::{
+    domain::{
+        base::{id::RunId, session_key::SessionKey},
+        message::notice::Cause,
+    },
+    store::{Result, db::tx::Tx},
+};
+
+/// Deletes a session's turns, summaries, resets, tombstones and fault state.
+pub fn forget(tx: &Tx, session: &SessionKey) -> Result<()> {
+    for delete in [
+        "DELETE FROM turns WHERE session = $1",
+        "DELETE FROM summaries WHERE session = $1",
+        "DELETE FROM resets WHERE session = $1",
+        "DELETE FROM tombstones WHERE session = $1",
+    ] {
+        tx.execute(delete, &[session])?;
+    }
+    faults::forget(tx, &Cause::Session(session.clone()))
+}
+
+/// Returns the oldest unresolved lost run with an unknown outcome that belongs to `session`, or that `session` or
+/// `turn` requested.
+pub fn in_doubt(tx: &Tx, session: Option<&SessionKey>, turn: Option<&RunId>) -> Result<Option<RunId>> {
+    let lost = "SELECT id FROM runs WHERE status = 'lost' AND reason = 'uncertain_effect' AND resolution IS NULL
+                  AND (session = $1 OR requester = $1 OR requester = $2) ORDER BY seq";
+    tx.scalar(lost, &[&session, &turn])
+}
+
+/// Returns the running or waiting turn that holds the session's lane, and so keeps its other turns from starting.
+pub fn lane_holder(tx: &Tx, session: &SessionKey) -> Result<Option<RunId>> {
+    tx.scalar("SELECT id FROM lane_holders WHERE session = $1", &[session])
+}
+
+/// Blocks the session from taking further turns because of `run`. An existing tombstone is kept.
+pub fn tombstone(tx: &Tx, session: &SessionKey, run: &RunId) -> Result<()> {
+    tx.execute("INSERT INTO tombstones (session, run) VALUES ($1, $2) ON CONFLICT DO NOTHING", &[session, run])
+        .map(drop)
+}

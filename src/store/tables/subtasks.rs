@@ -1,0 +1,113 @@
+//! The subtasks that agents ask for, from their admission until their result is handed over.
+
+use super::{gateways, open_run, outbox, runs};
+use crate::{
+    bus::Worker,
+    domain::{
+        base::{id::RunId, problem::Problem},
+        message::notice::{Audience, Notice},
+        run::{
+            NewRun, Status,
+            delegation::{self, Handover, MOST_AT_ONCE},
+            parking::WaitsFor,
+        },
+    },
+    store::{Result, StoreError, db::tx::Tx},
+};
+
+/// Admits a delegated task. Fails if its requester already has the maximum number of open tasks.
+pub fn admit(tx: &Tx, task: &NewRun) -> Result<()> {
+    let session = task.plan.reports_to.as_ref().and_then(|wake| wake.turn()?.session.as_ref());
+    let requester = session.map(ToString::to_string).or_else(|| task.parent.as_ref().map(ToString::to_string));
+    if tx.scalar("SELECT count(*) FROM runs WHERE requester = $1 AND ended_at IS NULL", &[&requester])?
+        >= Some(MOST_AT_ONCE)
+    {
+        return Err(Problem::conflict(format!("{MOST_AT_ONCE} tasks are going already; wait for one to end")).into());
+    }
+    // A background command is pinned to this gateway, because it works on the files that its turn has on this host.
+    let pin = gateways::own_name(tx)?.filter(|_| task.plan.turn().is_none());
+    // The task inherits `attended`, so that a pause does not block it while the turn that waits for it is allowed to
+    // run.
+    tx.fenced(
+        "UPDATE runs SET requester = $2, attended = EXISTS (SELECT 1 FROM runs WHERE id = $2 AND attended),
+                         pin = coalesce($3, pin) WHERE id = $1",
+        &[&runs::admit(tx, task)?, &requester, &pin],
+    )
+}
+
+pub fn has_open_tasks(tx: &Tx, parent: &RunId) -> Result<bool> {
+    Ok(tx.scalar::<i64>("SELECT 1 FROM runs WHERE parent = $1 AND ended_at IS NULL", &[parent])?.is_some())
+}
+
+/// Queues a task's result for its parent turn. If the parent has ended, the result goes to the owner instead.
+pub fn report_to_parent(tx: &Tx, task: &RunId, text: &str) -> Result<()> {
+    let is_open = "SELECT 1 FROM runs WHERE id = (SELECT parent FROM runs WHERE id = $1) AND ended_at IS NULL";
+    if tx.scalar::<i64>(is_open, &[task])?.is_some() {
+        return runs::set_handover(tx, task, Handover::Queued).and_then(|()| release_parent(tx, task));
+    }
+    runs::set_handover(tx, task, Handover::Blocked)?;
+    report_to_owner(tx, task, text)
+}
+
+/// Sends the owner the result of a task that no turn will use.
+fn report_to_owner(tx: &Tx, task: &RunId, text: &str) -> Result<()> {
+    // No notice is needed for a goal's task, whose result the next segment reads, or for a lost task, which has its
+    // own.
+    if tx
+        .scalar::<i64>("SELECT 1 FROM runs WHERE id = $1 AND (goal IS NOT NULL OR status = 'lost')", &[task])?
+        .is_some()
+    {
+        return Ok(());
+    }
+    let text = format!("The turn that asked for this task is over, and made no use of its result.\n{text}");
+    outbox::notify(tx, &Notice { run: Some(task.clone()), ..Notice::new(Audience::Owner, text) })
+}
+
+/// Requeues the task's parent if it is waiting and the last of its tasks has ended.
+pub fn release_parent(tx: &Tx, task: &RunId) -> Result<()> {
+    match tx.scalar("SELECT parent FROM runs WHERE id = $1", &[task])? {
+        Some(parent) if !has_open_tasks(tx, &parent)? => runs::requeue(tx, &parent, WaitsFor::Children),
+        _ => Ok(()),
+    }
+}
+
+/// Marks as blocked the results that an isolated turn had not taken when it ended, and reports them to the owner. If
+/// the turn failed or timed out, that includes the results that it had read, because nothing came of them.
+pub fn block_untaken(tx: &Tx, parent: &RunId) -> Result<()> {
+    let block = "UPDATE runs SET handover = 'blocked' WHERE parent = $1 AND requester = $1 AND (handover = 'queued'
+                 OR handover = 'taken' AND (SELECT status FROM runs WHERE id = $1) IN ('failed', 'timed_out'))
+                 RETURNING id";
+    let blocked = tx.column(block, &[parent])?;
+    // The results of a lost turn are not reported yet, because a run that continues the turn will take them.
+    if blocked.is_empty() || runs::status(tx, parent)? == Status::Lost { Ok(()) } else { report_blocked(tx, &blocked) }
+}
+
+pub fn report_blocked(tx: &Tx, tasks: &[RunId]) -> Result<()> {
+    tasks.iter().try_for_each(|task| {
+        let text = match open_run::load(tx, task) {
+            Err(StoreError::Broken(_)) => format!("See `tend tasks show {task}`."),
+            run => delegation::report(&run?, &runs::ending(tx, task)?),
+        };
+        report_to_owner(tx, task, &text)
+    })
+}
+
+/// Puts the run that continues a lost run in its place, both as a task and as the parent of tasks.
+pub fn succeed(tx: &Tx, lost: &RunId, new: &RunId) -> Result<()> {
+    tx.execute("UPDATE runs SET requester = (SELECT requester FROM runs WHERE id = $1) WHERE id = $2", &[lost, new])?;
+    tx.execute(
+        "UPDATE runs SET requester = $2, handover = CASE WHEN handover = 'blocked' THEN 'queued' ELSE handover END
+         WHERE parent = $1 AND requester = $1",
+        &[lost, new],
+    )?;
+    tx.execute("UPDATE runs SET parent = $2 WHERE parent = $1", &[lost, new]).map(drop)
+}
+
+/// Copies each open subagent's pin from its parent again, after the pins have changed. Parents are updated first.
+pub fn follow_pins(tx: &Tx) -> Result<()> {
+    let open =
+        "SELECT id FROM runs WHERE requester IS NOT NULL AND ended_at IS NULL AND agent IS NOT NULL ORDER BY seq + 0";
+    let follow = "UPDATE runs SET pin = (SELECT pin FROM pinned_runs WHERE id = runs.parent) WHERE id = $1";
+    tx.hint(Worker::Runner);
+    tx.column::<RunId>(open, &[])?.iter().try_for_each(|task| tx.execute(follow, &[task]).map(drop))
+}

@@ -1,0 +1,46 @@
+//! Implements the `on_exit` trigger, which runs a command once and creates an event when it exits.
+
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::watcher::Watcher;
+use crate::{
+    domain::{
+        job::trigger::watch,
+        run::{command::Command, journal::Exit},
+    },
+    process::{Launch, halted_before_start},
+    store,
+};
+
+impl Watcher {
+    pub(super) async fn await_exit(&self, command: &Command) -> store::Result<()> {
+        let stored_secrets = self.store.secrets_of_stored_jobs().await?;
+        let Some(id) = self.store.begin_watch(self.watch.clone()).await? else { return Ok(()) };
+        let config = self.config.borrow().clone();
+        let run = || async {
+            let environment = match self.halt.interrupt(config.job_environment(&command.env, &stored_secrets)).await {
+                Ok(environment) => environment?,
+                Err(why) => return Ok(halted_before_start(why, "the files in its `env`")),
+            };
+            let launch = Launch {
+                program: self.program(&id, command, &environment, &config),
+                // Half of the kept output is its tail, and a character takes up to four bytes.
+                output_bytes: watch::TAIL_CHARS * 8,
+                stdin: None,
+                leaves_daemons: true,
+                limit: Duration::MAX,
+            };
+            let exit =
+                launch.run(|child| self.store.note_watched_child(id.clone(), child).map(drop), &self.halt).await?;
+            // Redact before the tail is taken, because that could cut a secret in two.
+            Ok(config.secrets.redactor.data(environment.redactor.data(exit)))
+        };
+        let ended = self.outlasting_shortages(run).await.map_err(String::from);
+        match ended {
+            Ok(Exit { halt: Some(_), .. }) => self.store.end_watch(id).await,
+            ended => self.store.admit_exit(id, self.arrival("the watched command", &watch::input_of(ended))).await,
+        }
+    }
+}

@@ -1,0 +1,7 @@
+//! Watches the event sources that Tend runs or polls itself: streams, process exits and mailboxes.
+
+pub mod exit;
+pub mod mail;
+pub mod stream;
+pub mod supervisor;
+pub mod watcher;

@@ -1,0 +1,99 @@
+//! Keeps a watcher running for each job that should have one, and for no other.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::watcher::Watcher;
+use crate::{
+    bus::{Bus, Worker},
+    config,
+    domain::{gateway::panic, job::trigger::watch::Watch, run::journal::Halt},
+    process::{HaltSignal, orphans},
+    store::{self, Duties, Store},
+};
+
+/// The delay after a failure to disable a job. It keeps a watcher that panics at once from restarting in a busy loop.
+const GIVE_UP_AGAIN_AFTER: Duration = Duration::from_secs(1);
+
+/// The worker that starts and stops the jobs' watchers.
+pub struct Watchers {
+    store: Store,
+    config: config::Current,
+    duties: Duties,
+    /// The watchers by job name. An entry stays until its watcher has ended, so that a job never has two.
+    running: BTreeMap<String, (Watch, HaltSignal)>,
+    tasks: JoinSet<String>,
+}
+
+impl Watchers {
+    pub fn new(store: Store, config: config::Current) -> Self {
+        Self {
+            duties: Duties::new(store.clone(), Worker::Watchers),
+            store,
+            config,
+            running: BTreeMap::new(),
+            tasks: JoinSet::new(),
+        }
+    }
+
+    /// Runs the worker. Cancelling `drain` stops every watcher except those whose command cannot be started again.
+    /// Those keep running until `hurry` is cancelled.
+    pub async fn work(mut self, bus: &Bus, drain: &CancellationToken, hurry: &CancellationToken) {
+        while !(hurry.is_cancelled() || drain.is_cancelled() && self.tasks.is_empty()) {
+            let draining = drain.is_cancelled();
+            let Some(pass) = hurry.run_until_cancelled(self.pass(bus, draining)).await else { break };
+            tokio::select! {
+                biased;
+                () = hurry.cancelled() => {}
+                () = drain.cancelled(), if !draining => {}
+                Some(ended) = self.tasks.join_next() => drop(self.running.remove(&ended.expect("a watcher catches its own panics"))),
+                () = bus.rest(Worker::Watchers, pass.map(|()| None)) => {}
+            }
+        }
+        self.running.values().for_each(|(_, halt)| halt.raise(Halt::Shutdown));
+        self.tasks.join_all().await;
+        self.duties.give_up().await;
+    }
+
+    async fn pass(&mut self, bus: &Bus, draining: bool) -> store::Result<()> {
+        let wanted =
+            self.store.wanted_watches().await?.into_iter().filter(|watch| !draining || watch.needs_the_drain());
+        let wanted: BTreeMap<_, _> = wanted.map(|watch| (watch.job.clone(), watch)).collect();
+        for (job, (watch, halt)) in &self.running {
+            if !wanted.get(job).is_some_and(|new| watch.goes_on_as(new)) {
+                halt.raise(Halt::Shutdown);
+            }
+        }
+        let to_start = wanted.keys().filter(|_| !draining);
+        let held = self.duties.hold(to_start.chain(self.running.keys()).cloned().collect()).await?;
+        for (job, watch) in wanted.into_iter().filter(|(job, _)| !draining && held.contains(job)) {
+            self.running.entry(job.clone()).or_insert_with(|| {
+                let (store, config, halt) = (self.store.patient(), self.config.clone(), HaltSignal::default());
+                let watcher = Watcher { watch: watch.clone(), store, config, bus: bus.clone(), halt: halt.clone() };
+                self.tasks.spawn(async move {
+                    let (store, watch) = (watcher.store.clone(), watcher.watch.clone());
+                    if panic::catch_async(watcher.work()).await.is_err()
+                        && let Err(error) = give_up(&store, &watch).await
+                    {
+                        tracing::error!("cannot disable job {job}: {error}");
+                        tokio::time::sleep(GIVE_UP_AGAIN_AFTER).await;
+                    }
+                    job
+                });
+                (watch, halt)
+            });
+        }
+        Ok(())
+    }
+}
+
+/// Cleans up after a watcher's panic: terminates its command, and disables its job so that the panic does not repeat.
+async fn give_up(store: &Store, watch: &Watch) -> store::Result<()> {
+    if let Some(id) = store.watch_of_job(watch.job.clone()).await? {
+        orphans::end(&[id.to_string()], &[]).await;
+        store.end_watch(id).await?;
+    }
+    store.note_watch(watch.job.clone(), Some(panic::Panicked.to_string()), Some(panic::disable(watch))).await
+}
