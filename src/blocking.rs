@@ -23,14 +23,14 @@ const MAX_WAIT: Duration = Duration::from_secs(30);
 const WAIT_STEPS: u32 = 10;
 /// The number of stuck threads at which a path's backoff begins. The path must still be retried, because a thread that
 /// is stuck on an old mount stays stuck after a working mount has replaced it.
-const PAUSE_FROM_THREADS: i32 = 4;
+const BACKOFF_FROM_THREADS: i32 = 4;
 /// The first backoff is one second, and each further stuck thread multiplies it by this factor.
-const PAUSE_GROWTH: f64 = 1.25;
+const BACKOFF_FACTOR: f64 = 1.25;
 /// A thread whose caller was cancelled is most likely about to finish, so it counts as stuck only from this age.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 
 /// The threads that were still working when their callers stopped waiting.
-static ABANDONED: Mutex<Vec<Worker>> = Mutex::new(Vec::new());
+static ABANDONED: Mutex<Vec<FileThread>> = Mutex::new(Vec::new());
 
 /// Runs `work`, which touches `path` or what is under it. `path` is one that the config or a job names, such as a
 /// workspace, and not one that a model can vary without end.
@@ -44,7 +44,7 @@ pub async fn run<T: Send + 'static>(path: &Path, work: impl FnOnce() -> T + Send
         return Ok(work());
     }
     let (sender, mut result) = oneshot::channel();
-    let waiting = Waiting::start(path, move || drop(sender.send(work())))?;
+    let waiting = ThreadGuard::start(path, move || drop(sender.send(work())))?;
     let limit = max_wait();
     for _ in 0..WAIT_STEPS {
         if let Ok(result) = timeout(limit / WAIT_STEPS, &mut result).await {
@@ -52,7 +52,7 @@ pub async fn run<T: Send + 'static>(path: &Path, work: impl FnOnce() -> T + Send
             return result.map_err(|_| panicked(path));
         }
     }
-    Err(no_answer(path, limit))
+    Err(timeout_error(path, limit))
 }
 
 /// Like `run`, but blocks the calling thread for at most `limit`. It is for code that is not on the event loop and that
@@ -63,10 +63,10 @@ pub fn wait<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> io::Result<T> {
     let (sender, result) = mpsc::channel();
-    let waiting = Waiting::start(path, move || drop(sender.send(work())))?;
+    let waiting = ThreadGuard::start(path, move || drop(sender.send(work())))?;
     let result = result.recv_timeout(limit);
     if matches!(result, Err(mpsc::RecvTimeoutError::Timeout)) {
-        return Err(no_answer(path, limit));
+        return Err(timeout_error(path, limit));
     }
     waiting.finish();
     result.map_err(|_| panicked(path))
@@ -77,20 +77,20 @@ pub fn max_wait() -> Duration {
     probe::max_file_wait().unwrap_or(MAX_WAIT)
 }
 
-struct Worker {
+struct FileThread {
     path: PathBuf,
     started: Instant,
     thread: JoinHandle<()>,
 }
 
 /// A guard for a running thread. Dropping it before `finish` records the thread as abandoned.
-struct Waiting(Option<Worker>);
+struct ThreadGuard(Option<FileThread>);
 
-impl Waiting {
+impl ThreadGuard {
     fn start(path: &Path, work: impl FnOnce() + Send + 'static) -> io::Result<Self> {
         let ages: Vec<_> =
             abandoned().iter().filter(|worker| worker.path == path).map(|worker| worker.started.elapsed()).collect();
-        if !may_try(&ages) {
+        if !may_start_thread(&ages) {
             let message = format!("{} still does not answer; {ADVICE}", path.display());
             return Err(io::Error::new(ErrorKind::TimedOut, message));
         }
@@ -102,7 +102,7 @@ impl Waiting {
         let thread = thread::Builder::new().name("files".to_owned()).spawn(work).map_err(|error| {
             io::Error::new(error.kind(), format!("cannot start a thread to reach {}: {error}", path.display()))
         })?;
-        Ok(Self(Some(Worker { path: path.to_owned(), started: Instant::now(), thread })))
+        Ok(Self(Some(FileThread { path: path.to_owned(), started: Instant::now(), thread })))
     }
 
     fn finish(mut self) {
@@ -110,20 +110,20 @@ impl Waiting {
     }
 }
 
-impl Drop for Waiting {
+impl Drop for ThreadGuard {
     fn drop(&mut self) {
         abandoned().extend(self.0.take());
     }
 }
 
 /// Returns whether another thread may start on a path, given the ages of the threads that were abandoned on it.
-fn may_try(ages: &[Duration]) -> bool {
+fn may_start_thread(ages: &[Duration]) -> bool {
     let stuck = ages.iter().filter(|&&age| age >= STUCK_AFTER).count() as i32;
-    let pause_seconds = PAUSE_GROWTH.powi(stuck - PAUSE_FROM_THREADS);
-    stuck < PAUSE_FROM_THREADS || ages.iter().all(|age| age.as_secs_f64() >= pause_seconds)
+    let pause_seconds = BACKOFF_FACTOR.powi(stuck - BACKOFF_FROM_THREADS);
+    stuck < BACKOFF_FROM_THREADS || ages.iter().all(|age| age.as_secs_f64() >= pause_seconds)
 }
 
-fn abandoned() -> MutexGuard<'static, Vec<Worker>> {
+fn abandoned() -> MutexGuard<'static, Vec<FileThread>> {
     let mut workers = ABANDONED.lock().unwrap_or_else(PoisonError::into_inner);
     workers.retain(|worker| !worker.thread.is_finished());
     workers
@@ -131,7 +131,7 @@ fn abandoned() -> MutexGuard<'static, Vec<Worker>> {
 
 const ADVICE: &str = "check that its disk or server is up, and that it is not a FIFO";
 
-fn no_answer(path: &Path, limit: Duration) -> io::Error {
+fn timeout_error(path: &Path, limit: Duration) -> io::Error {
     let limit = humantime::format_duration(limit);
     io::Error::new(ErrorKind::TimedOut, format!("{} does not answer within {limit}; {ADVICE}", path.display()))
 }
@@ -150,7 +150,7 @@ mod tests {
         let mut started = Vec::new();
         for now in (0..3600).chain((3600..YEAR_SECONDS).step_by(3600)) {
             let ages: Vec<_> = started.iter().map(|at| Duration::from_secs(now - at)).collect();
-            if may_try(&ages) {
+            if may_start_thread(&ages) {
                 started.push(now);
             }
         }
@@ -159,7 +159,7 @@ mod tests {
 
     #[test]
     fn work_that_was_only_just_cancelled_does_not_close_its_path() {
-        assert!(may_try(&[Duration::from_millis(5); 50]));
+        assert!(may_start_thread(&[Duration::from_millis(5); 50]));
     }
 
     #[test]

@@ -16,11 +16,15 @@ use tokio::{
 };
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     clock,
     domain::{
-        agent::approval::Verdict,
-        base::id::{ApprovalId, GoalId, MessageId, RunId},
+        agent::approval::ApprovalStatus,
+        base::{
+            StringEnum,
+            id::{ApprovalId, GoalId, MessageId, RunId},
+            string_enum,
+        },
         goal::GoalStatus,
         message::{outbox::MessageStatus, route::Route},
         run::Status,
@@ -52,7 +56,7 @@ pub enum Change {
     Approval {
         id: ApprovalId,
         run: RunId,
-        status: Verdict,
+        status: ApprovalStatus,
     },
     Goal {
         id: GoalId,
@@ -84,22 +88,24 @@ pub enum Progress {
     },
 }
 
-/// Identifies a background worker that the bus can wake. The variants' names are stored and sent to peers, and `Bus`
-/// has arrays with one element for each variant.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Worker {
-    Scheduler,
-    Runner,
-    Delivery,
-    Sweeper,
-    Listeners,
-    Watchers,
-    Heir,
+string_enum! {
+    /// A background worker that the bus can wake. Each spelling is stored, and is sent to other gateways.
+    pub enum Worker {
+        Scheduler = "Scheduler",
+        Runner = "Runner",
+        Delivery = "Delivery",
+        Sweeper = "Sweeper",
+        Listeners = "Listeners",
+        Watchers = "Watchers",
+        Failover = "Heir",
+    }
 }
+
+const WORKERS: usize = Worker::ALL.len();
 
 /// A message that one gateway's bus relays to the other gateways.
 #[derive(Serialize, Deserialize)]
-pub enum Word {
+pub enum BusMessage {
     Change(Change),
     Hint(Worker),
     Progress(Progress),
@@ -114,10 +120,10 @@ pub struct Bus {
     /// gateways.
     own_progress: Arc<OnceLock<broadcast::Sender<Progress>>>,
     restarts: Arc<Notify>,
-    workers: Arc<[Notify; 7]>,
+    workers: Arc<[Notify; WORKERS]>,
     clock_jumps: Arc<Notify>,
     sign_ins: Arc<Notify>,
-    last_errors: Arc<[watch::Sender<String>; 7]>,
+    last_errors: Arc<[watch::Sender<String>; WORKERS]>,
 }
 
 impl Default for Bus {
@@ -140,14 +146,14 @@ impl Bus {
     pub fn publish(&self, change: Change) {
         match &change {
             Change::Job { .. } => {
-                [Worker::Scheduler, Worker::Watchers].into_iter().for_each(|worker| self.hint(worker))
+                [Worker::Scheduler, Worker::Watchers].into_iter().for_each(|worker| self.wake(worker))
             }
             Change::Run { status: Status::Running, .. } | Change::Message { status: MessageStatus::Sending, .. } => {}
-            Change::Run { .. } => self.hint(Worker::Runner),
+            Change::Run { .. } => self.wake(Worker::Runner),
             Change::Message { route, .. } if route.is_inbox() => {}
-            Change::Message { .. } => self.hint(Worker::Delivery),
+            Change::Message { .. } => self.wake(Worker::Delivery),
             Change::Approval { .. } | Change::Goal { .. } => {}
-            Change::Gateway => self.hint_all(),
+            Change::Gateway => self.wake_all(),
             Change::Restart => self.restarts.notify_one(),
         }
         // An error means only that nobody is listening.
@@ -159,7 +165,7 @@ impl Bus {
     }
 
     /// Broadcasts the progress of a turn that runs on this gateway.
-    pub fn show(&self, progress: Progress) {
+    pub fn publish_progress(&self, progress: Progress) {
         self.own_progress.get().map(|relay| relay.send(progress.clone()));
         self.progress.send(progress).ok();
     }
@@ -169,17 +175,17 @@ impl Bus {
     }
 
     /// Handles a message from another gateway.
-    pub fn hear(&self, message: Word) {
+    pub fn receive_from_peer(&self, message: BusMessage) {
         match message {
-            Word::Change(change) => self.publish(change),
-            Word::Hint(worker) => self.hint(worker),
-            Word::Progress(progress) => drop(self.progress.send(progress)),
+            BusMessage::Change(change) => self.publish(change),
+            BusMessage::Hint(worker) => self.wake(worker),
+            BusMessage::Progress(progress) => drop(self.progress.send(progress)),
         }
     }
 
     /// Reports that messages from other gateways may have been missed, so that every worker and subscriber reads the
     /// store again.
-    pub fn tell_of_a_gap(&self) {
+    pub fn notify_missed_messages(&self) {
         self.publish(Change::Gateway);
     }
 
@@ -187,40 +193,40 @@ impl Bus {
         self.progress.subscribe()
     }
 
-    pub async fn restart_asked_for(&self) {
+    pub async fn wait_for_restart_request(&self) {
         self.restarts.notified().await;
     }
 
-    pub fn hint(&self, worker: Worker) {
+    pub fn wake(&self, worker: Worker) {
         self.workers[worker as usize].notify_one();
     }
 
-    fn hint_all(&self) {
+    fn wake_all(&self) {
         self.workers.iter().for_each(Notify::notify_one);
     }
 
-    pub fn tell_of_a_clock_jump(&self) {
-        self.hint_all();
+    pub fn notify_clock_jump(&self) {
+        self.wake_all();
         self.clock_jumps.notify_waiters();
     }
 
-    pub async fn clock_jump(&self) {
+    pub async fn wait_for_clock_jump(&self) {
         self.clock_jumps.notified().await;
     }
 
-    pub fn tell_of_a_sign_in(&self) {
+    pub fn notify_sign_in(&self) {
         self.sign_ins.notify_waiters();
     }
 
     /// Returns a future that completes at the next Gmail sign-in after this call, even one before the future is first
     /// polled.
-    pub fn sign_in(&self) -> impl Future<Output = ()> {
+    pub fn wait_for_sign_in(&self) -> impl Future<Output = ()> {
         self.sign_ins.notified()
     }
 
     /// Waits until the worker is woken, or until the time that its last pass returned. After a failed pass it waits for
     /// `RETRY_PASS_AFTER`. This is a worker's only timer.
-    pub async fn rest(&self, worker: Worker, pass: Result<Option<Moment>, impl Display>) {
+    pub async fn wait_for_next_pass(&self, worker: Worker, pass: Result<Option<Timestamp>, impl Display>) {
         let wait = match pass {
             Ok(next) => next.map(clock::until),
             Err(error) => {

@@ -12,32 +12,32 @@ use rustix::time::{
 };
 use tokio::{net::unix::pipe::Receiver, time::sleep};
 
-use crate::{calendar::Moment, probe};
+use crate::{calendar::Timestamp, probe};
 
 /// The time by the database's clock at which this host booted, in microseconds. It is 0 while no database clock is
 /// being followed.
 static BOOTED_AT: AtomicI64 = AtomicI64::new(0);
 
-pub fn now() -> Moment {
-    shown_for(real_now())
+pub fn now() -> Timestamp {
+    apply_test_clock(real_now())
 }
 
 /// Returns the current time, ignoring a clock that a test has set. Leases use this time.
-pub fn real_now() -> Moment {
-    Moment::from_millis(real_time().timestamp_millis())
+pub fn real_now() -> Timestamp {
+    Timestamp::from_millis(real_time().timestamp_millis())
 }
 
 /// Converts a real time to what `now` would show. The two differ only if a test has set the clock.
-pub fn shown_for(real: Moment) -> Moment {
-    Moment::from_millis(probe::warp(real.millis()).0)
+pub fn apply_test_clock(real: Timestamp) -> Timestamp {
+    Timestamp::from_millis(probe::test_clock(real.millis()).0)
 }
 
 /// Returns how long to sleep until the wall clock reaches `at`, assuming that the clock does not step.
-pub fn until(at: Moment) -> Duration {
+pub fn until(at: Timestamp) -> Duration {
     let real = real_time();
-    let (now, speed) = probe::warp(real.timestamp_millis());
+    let (now, speed) = probe::test_clock(real.timestamp_millis());
     let into_this_millisecond = Duration::from_nanos((real.timestamp_subsec_nanos() % 1_000_000).into());
-    ((at - Moment::from_millis(now)).to_std() / speed).saturating_sub(into_this_millisecond)
+    ((at - Timestamp::from_millis(now)).to_std() / speed).saturating_sub(into_this_millisecond)
 }
 
 /// Sleeps on a kernel timer. Tokio's timer counts whole milliseconds, and fires up to two of them late.
@@ -68,7 +68,7 @@ pub fn uptime() -> Duration {
 
 /// Synchronises with the database's clock, which showed `time` at some point between the uptime `asked` and now. The
 /// clock is adjusted by the least amount that agrees with that, so a slow response does not set it back.
-pub fn follow(time: Moment, asked: Duration) {
+pub fn sync_to_database(time: Timestamp, asked: Duration) {
     let [earliest, latest] = [uptime(), asked].map(|uptime| time.millis() * 1000 - uptime.as_micros() as i64);
     BOOTED_AT.store(BOOTED_AT.load(Ordering::Relaxed).clamp(earliest, latest + 1000), Ordering::Relaxed);
 }

@@ -5,24 +5,24 @@ use std::{env, fs, panic};
 use fastrand::Rng;
 
 use crate::{
-    calendar::{Cron, Moment, Span, Zone},
+    calendar::{Cron, TimeDelta, Timestamp, Zone},
     channels::KINDS,
     domain::message::{
         route::{ChannelEntry, Routes},
-        split::{Size, Text},
+        split::{MessageText, SizeLimit},
     },
     import,
 };
 
 const DEFAULT_CASES: u64 = 500;
 /// Fragments that tend to break any parser, separated by `|`.
-const HOSTILE: &str =
+const TRICKY_FRAGMENTS: &str =
     " |\t|\n|\r\n|\u{a0}|\u{feff}|\u{2028}|é|e\u{301}|ß|İ|٣|日|👩‍👩‍👧|0|-1|+1|255|4294967296|99999999999999999999";
 
 /// Runs `check` on each of `samples`, and then on mutations of them. `words` holds fragments to insert, separated by
 /// `|`.
 fn fuzz(samples: &[&str], words: &str, check: impl Fn(&str) + panic::RefUnwindSafe) {
-    let words: Vec<_> = words.split('|').chain(HOSTILE.split('|')).collect();
+    let words: Vec<_> = words.split('|').chain(TRICKY_FRAGMENTS.split('|')).collect();
     let cases = env::var("TEND_FUZZ").map_or(DEFAULT_CASES, |cases| cases.parse().unwrap());
     let mutations = (0..cases).map(|seed| mutate(&mut Rng::with_seed(seed), samples, &words));
     for input in samples.iter().map(ToString::to_string).chain(mutations) {
@@ -54,13 +54,13 @@ fn a_cron_expression_is_refused_or_fires_ever_later() {
     let zones = [chrono_tz::America::New_York, chrono_tz::Australia::Lord_Howe].map(Zone::built_in);
     fuzz(&samples, "*|,|-|/|#|L|?|@|*/|W|7|5|31|SUN|sat|dec|feb", |expression| {
         Cron::warning(expression);
-        Cron::is_on_the_hour(expression);
+        Cron::is_on_hour(expression);
         let Ok(cron) = expression.parse::<Cron>() else { return };
         for zone in &zones {
             // This start is an hour before the clocks go forward in New York.
-            (0..3).fold("2027-03-14T06:00:00Z".parse::<Moment>().unwrap(), |after, _| {
+            (0..3).fold("2027-03-14T06:00:00Z".parse::<Timestamp>().unwrap(), |after, _| {
                 let next = cron.next_after(after, zone).unwrap();
-                assert!(next > after && cron.next_after(next - Span::seconds(1), zone) == Some(next));
+                assert!(next > after && cron.next_after(next - TimeDelta::seconds(1), zone) == Some(next));
                 next
             });
         }
@@ -70,7 +70,10 @@ fn a_cron_expression_is_refused_or_fires_ever_later() {
 #[test]
 fn a_route_is_refused_or_stands_for_itself() {
     let entry = |kind: &&crate::channels::Kind| {
-        (kind.name.to_owned(), ChannelEntry { kind: kind.name, addressing: kind.addressing, ..ChannelEntry::default() })
+        (
+            kind.name.to_owned(),
+            ChannelEntry { kind: kind.name, address_format: kind.addressing, ..ChannelEntry::default() },
+        )
     };
     let routes = Routes { channels: KINDS.iter().map(entry).collect(), ..Routes::default() };
     let samples = [
@@ -97,13 +100,13 @@ fn a_split_text_loses_nothing_and_each_part_fits() {
     let table = format!("|a|b|\n|-|-|\n{}", "|one|[two](http://x)|\n".repeat(15));
     fuzz(&[&long, &code, &table], "```|\n```rust\n|\n~~~\n|`|\n\n|> |- |**|[a](b)|<|&|@everyone|\\|    ", |text| {
         // The test uses each channel's real measure, with a limit that is low enough for short texts to reach.
-        for Size { measure, .. } in KINDS.iter().filter_map(|kind| kind.size) {
+        for SizeLimit { measure, .. } in KINDS.iter().filter_map(|kind| kind.size) {
             for is_markdown in [true, false] {
-                let limit = 200 + measure(Text { text: "", is_markdown }) * 4;
-                let parts = Size { limit, measure }.split(Text { text, is_markdown }, "[cut]");
+                let limit = 200 + measure(MessageText { text: "", is_markdown }) * 4;
+                let parts = SizeLimit { limit, measure }.split(MessageText { text, is_markdown }, "[cut]");
                 assert_eq!(parts.iter().map(|part| part.piece).collect::<String>(), text);
                 for part in &parts {
-                    assert!(measure(Text { text: &part.to_send, is_markdown }) <= limit, "{:?}", part.to_send);
+                    assert!(measure(MessageText { text: &part.to_send, is_markdown }) <= limit, "{:?}", part.to_send);
                     assert!(part.to_send.contains(part.piece.trim()) || part.to_send.ends_with("[cut]"), "{part:?}");
                     assert!(!part.to_send.trim().is_empty() || text.trim().is_empty(), "an empty part");
                 }

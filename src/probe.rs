@@ -9,8 +9,6 @@ pub use self::enabled::database;
 #[cfg(debug_assertions)]
 pub use self::enabled::extra_migration;
 #[cfg(debug_assertions)]
-pub use self::enabled::half_file_settles;
-#[cfg(debug_assertions)]
 pub use self::enabled::hang_at;
 #[cfg(debug_assertions)]
 pub use self::enabled::landlock_abi;
@@ -19,13 +17,15 @@ pub use self::enabled::max_file_wait;
 #[cfg(debug_assertions)]
 pub use self::enabled::panic_point;
 #[cfg(debug_assertions)]
+pub use self::enabled::partial_config_settle_time;
+#[cfg(debug_assertions)]
 pub use self::enabled::socket_root;
 #[cfg(debug_assertions)]
-pub use self::enabled::warp;
+pub use self::enabled::test_clock;
 #[cfg(test)]
 pub use self::simulated::World;
 #[cfg(test)]
-pub use self::simulated::enter;
+pub use self::simulated::set_world;
 #[cfg(test)]
 pub use self::simulated::world;
 
@@ -129,7 +129,7 @@ mod enabled {
     }
 
     /// `TEND_TEST_HALF_FILE_SETTLES="1h"` sets how long a config that may be half saved has to stay unchanged.
-    pub fn half_file_settles() -> Option<Duration> {
+    pub fn partial_config_settle_time() -> Option<Duration> {
         humantime::parse_duration(&env::var("TEND_TEST_HALF_FILE_SETTLES").ok()?).ok()
     }
 
@@ -148,7 +148,7 @@ mod enabled {
     /// Returns the time to show, and how many times faster than real time it passes. `TEND_TEST_CLOCK` names a file of
     /// three numbers: a real time, the time to show at that instant, and the speed from then on, which is 0 for a
     /// stopped clock.
-    pub fn warp(real_millis: i64) -> (i64, u32) {
+    pub fn test_clock(real_millis: i64) -> (i64, u32) {
         let file = env::var_os("TEND_TEST_CLOCK").and_then(|path| fs::read_to_string(path).ok()).unwrap_or_default();
         match file.split(' ').flat_map(str::parse).collect::<Vec<i64>>()[..] {
             [real, shown, speed] => (shown + (real_millis - real) * speed, speed.max(1) as u32),
@@ -164,7 +164,7 @@ mod simulated {
     use futures_util::future::BoxFuture;
 
     use crate::{
-        calendar::Moment,
+        calendar::Timestamp,
         domain::{
             base::id::RunId,
             message::sending::{self, SendOutcome},
@@ -177,15 +177,15 @@ mod simulated {
 
     /// The simulated outside world. Each effect begins when its method is called, not when its future is first polled.
     pub trait World: Send + Sync {
-        fn now(&self) -> Moment;
+        fn now(&self) -> Timestamp;
         fn command(&self, run: &RunId, script: &str, key: Option<&str>) -> BoxFuture<'static, Exit>;
         fn ask(&self, messages: &[Message]) -> BoxFuture<'static, StepResult>;
-        fn send(&self, send: &sending::Send) -> BoxFuture<'static, SendOutcome>;
+        fn send(&self, send: &sending::SendAttempt) -> BoxFuture<'static, SendOutcome>;
     }
 
     thread_local!(static WORLD: RefCell<Option<Arc<dyn World>>> = RefCell::default());
 
-    pub fn enter(world: Arc<dyn World>) {
+    pub fn set_world(world: Arc<dyn World>) {
         WORLD.set(Some(world));
     }
 

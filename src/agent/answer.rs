@@ -5,10 +5,10 @@ use crate::{
     domain::{
         agent::quiet,
         run::{
-            end::{Ending, Reason},
+            end::{Reason, RunEnd},
             open_run::OpenRun,
-            plan::{Ask, Turn},
-            turn::repetition::{has_written_to, sent_messages, without_token},
+            plan::{Turn, TurnRequest},
+            turn::repetition::{has_written_to, sent_messages, without_quiet_token},
         },
     },
     store::{Journal, Stop},
@@ -16,55 +16,55 @@ use crate::{
 
 /// Returns whether someone still expects an answer from the turn. A task, a goal and a chat without a route always do.
 /// Any other turn needs a route to which it has not already sent a message.
-pub fn is_owed(run: &OpenRun, turn: &Turn) -> bool {
+pub fn is_expected(run: &OpenRun, turn: &Turn) -> bool {
     match (&turn.ask, &run.plan.route) {
-        (Ask::Task(_) | Ask::Goal, _) | (Ask::Chat(_), None) => true,
+        (TurnRequest::Task(_) | TurnRequest::Goal, _) | (TurnRequest::Chat(_), None) => true,
         (_, Some(route)) => !has_written_to(&run.steps, route),
         (_, None) => false,
     }
 }
 
 /// Decides how the run ends when the model has answered in plain text.
-pub async fn from_text(journal: &Journal, turn: &Turn, text: &str) -> Result<Ending, Stop> {
+pub async fn from_text(journal: &Journal, turn: &Turn, text: &str) -> Result<RunEnd, Stop> {
     let run = &journal.run;
     if text.trim().is_empty() {
-        return Ok(match is_owed(run, turn) && sent_messages(&run.steps).next().is_none() {
-            true => Ending::failed(Reason::EmptyAnswer, "the model's answer was empty"),
-            false => Ending::suppressed(Reason::Quiet, String::new()),
+        return Ok(match is_expected(run, turn) && sent_messages(&run.steps).next().is_none() {
+            true => RunEnd::failed(Reason::EmptyAnswer, "the model's answer was empty"),
+            false => RunEnd::suppressed(Reason::Quiet, String::new()),
         });
     }
     let alert = match &turn.ask {
         // A chat shares its session with heartbeats, so the model may copy the quiet token from them. The token is
         // removed unless the person asked about it, or is at a terminal and would otherwise see nothing.
-        Ask::Chat(said) if run.plan.route.is_some() && !mentions_a_token(said) => without_token(text),
-        Ask::Chat(_) | Ask::Task(_) | Ask::Goal => Some(text),
-        _ => turn.quiet.alert_in(text),
+        TurnRequest::Chat(said) if run.plan.route.is_some() && !mentions_token(said) => without_quiet_token(text),
+        TurnRequest::Chat(_) | TurnRequest::Task(_) | TurnRequest::Goal => Some(text),
+        _ => turn.quiet.text_to_send(text),
     };
     // A model that remarks on every quiet run would otherwise send the same words each time.
-    let job = journal.run.job.clone().filter(|_| !turn.is_checklist() && quiet::remark_in(text).is_some());
+    let job = journal.run.job.clone().filter(|_| !turn.is_checklist() && quiet::strip_quiet_token(text).is_some());
     if let (Some(remark), Some(job)) = (alert, job)
         && journal.store.last_remark(job).await?.is_some_and(|last| last.is_repeated_by(remark, clock::now()))
     {
-        return Ok(Ending::suppressed(Reason::RepeatedAlert, remark.to_owned()));
+        return Ok(RunEnd::suppressed(Reason::RepeatedAlert, remark.to_owned()));
     }
     from_response(journal, turn, alert.is_some(), alert.unwrap_or(text)).await
 }
 
 /// Decides how the run ends once it is known whether the model wants to notify. A repeated alert is suppressed.
-pub async fn from_response(journal: &Journal, turn: &Turn, notify: bool, text: &str) -> Result<Ending, Stop> {
+pub async fn from_response(journal: &Journal, turn: &Turn, notify: bool, text: &str) -> Result<RunEnd, Stop> {
     if !notify {
-        return Ok(Ending::suppressed(Reason::Quiet, text.to_owned()));
+        return Ok(RunEnd::suppressed(Reason::Quiet, text.to_owned()));
     }
     // An answer to an event is always sent, even if its text repeats the last alert.
     if turn.is_checklist() && journal.run.events.is_empty() {
         let last = journal.store.last_alert(turn.agent.clone()).await?;
         if last.is_some_and(|last| last.is_repeated_by(text, clock::now())) {
-            return Ok(Ending::suppressed(Reason::RepeatedAlert, text.to_owned()));
+            return Ok(RunEnd::suppressed(Reason::RepeatedAlert, text.to_owned()));
         }
     }
-    Ok(Ending::succeeded(Some(text.to_owned())))
+    Ok(RunEnd::succeeded(Some(text.to_owned())))
 }
 
-fn mentions_a_token(text: &str) -> bool {
-    text.split_whitespace().any(|word| without_token(word) != Some(word))
+fn mentions_token(text: &str) -> bool {
+    text.split_whitespace().any(|word| without_quiet_token(word) != Some(word))
 }

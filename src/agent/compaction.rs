@@ -1,19 +1,19 @@
 //! Summarises a session's older turns before a new turn begins. Each summary is a step of the new turn.
 
-use super::{ModelCall, prompt_context::roomiest_model, turn_context::AtWork};
+use super::{ModelCall, prompt_context::largest_window_model, turn_context::TurnContext};
 use crate::{
     clock,
     domain::{
-        base::untrusted::{EXPOSED_MARK, holds_outside_text},
+        base::untrusted::{EXPOSED_MARK, contains_outside_text},
         effect::Effect,
         job::alerts,
         run::{
-            journal::{Action, StepResult},
-            parking::Wait,
+            journal::{StepAction, StepResult},
+            parking::ParkReason,
             turn::{
                 conversation::{self, Entry},
                 exposure::is_outside_text,
-                fallback::{self, Next},
+                fallback::{self, FallbackStep},
                 history::MAX_HALVINGS,
                 request::{Preamble, Request},
             },
@@ -24,61 +24,69 @@ use crate::{
 
 const INSTRUCTION: &str = include_str!("prompts/summary.md");
 /// The maximum number of summaries that one turn makes. Later turns summarise whatever is left.
-const MOST_IN_A_TURN: usize = 3;
-const LONGEST_SUMMARY_BYTES: usize = 16 * 1024;
+const MAX_SUMMARIES_PER_TURN: usize = 3;
+const MAX_SUMMARY_BYTES: usize = 16 * 1024;
 /// Converts the summary's limit in bytes into the limit in words that the model is given.
-const BYTES_A_WORD: usize = 8;
+const BYTES_PER_WORD: usize = 8;
 
-impl AtWork<'_> {
+impl TurnContext<'_> {
     /// Makes one summary call if the session needs one, and returns whether it did. If no model produces a summary, the
     /// turn continues without the older turns, and the next turn tries again.
     pub async fn compact(&mut self, journal: &mut Journal) -> Result<bool, Stop> {
-        let config = self.means.config;
-        let (steps, own_steps) = conversation::split_at_opening(journal.run.payload_steps());
+        let config = self.run_context.config;
+        let (steps, own_steps) = conversation::split_at_prompt(journal.run.payload_steps());
         let summaries = steps.iter().filter(|step| matches!(step.result, Some(StepResult::Reply(_)))).count();
-        let (Some(session), Some((first_model, model))) = (self.turn.lasting_session(), roomiest_model(&self.toolbox))
+        let (Some(session), Some((first_model, model))) =
+            (self.turn.persistent_session(), largest_window_model(&self.toolbox))
         else {
             return Ok(false);
         };
         // A summary is permanent, so it must not depend on this turn's prompt, nor on this turn using a smaller model.
-        let room = self.context.room(model);
-        let Some(last) =
-            self.context.past.to_summarise(room).filter(|_| own_steps.is_empty() && summaries < MOST_IN_A_TURN)
+        let room = self.prompt_context.free_bytes(model);
+        let Some(last) = self
+            .prompt_context
+            .past
+            .last_turn_to_summarise(room)
+            .filter(|_| own_steps.is_empty() && summaries < MAX_SUMMARIES_PER_TURN)
         else {
             return Ok(false);
         };
         let can_repair = |model: &str| {
             let rejections = fallback::rejections(steps, model);
-            rejections.len() <= MAX_HALVINGS && rejections.iter().all(|result| result.is_a_rejection())
+            rejections.len() <= MAX_HALVINGS && rejections.iter().all(|result| result.is_rejection())
         };
         let name = match fallback::next(
             steps,
-            &self.chain(first_model),
+            &self.fallback_chain(first_model),
             clock::now(),
             |model| self.fits(model, own_steps),
             can_repair,
         ) {
-            Next::Call(name) => name,
-            Next::Wait(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
-            Next::GiveUp(_, error) => {
-                return Ok(journal.note(vec![alerts::forgetting(session, &error)]).await.map(|()| false)?);
+            FallbackStep::Call(name) => name,
+            FallbackStep::Wait(wait) => return Err(Stop::Parked(ParkReason::Retry(wait))),
+            FallbackStep::GiveUp(_, error) => {
+                return Ok(journal
+                    .apply_effects(vec![alerts::turns_dropped(session, &error)])
+                    .await
+                    .map(|()| false)?);
             }
         };
-        let max_bytes = LONGEST_SUMMARY_BYTES.min(room / 4);
-        let earlier = self.context.past.summary.clone().unwrap_or_default();
+        let max_bytes = MAX_SUMMARY_BYTES.min(room / 4);
+        let earlier = self.prompt_context.past.summary.clone().unwrap_or_default();
         let window = config.models[name].window_bytes();
         let bytes = (window / 4 * 3).saturating_sub(earlier.len()).max(window / 4);
-        let oldest_turns = |bytes| journal.store.unsummarised(session.clone(), name.to_owned(), last, bytes);
+        let oldest_turns = |bytes| journal.store.unsummarised_text(session.clone(), name.to_owned(), last, bytes);
         let (mut turns, mut until) = oldest_turns(bytes).await?;
         for _ in fallback::rejections(steps, name) {
             (turns, until) = oldest_turns(turns.len() / 2).await?;
         }
         // A summary may repeat instructions from the outside text that it replaces, so it is marked as exposed too.
-        let summarised = self.context.past.turns.iter().filter(|turn| turn.number <= until);
+        let summarised = self.prompt_context.past.turns.iter().filter(|turn| turn.number <= until);
         let is_exposed = summarised.flat_map(|turn| &turn.exchange.entries).any(is_outside_text)
-            || [&earlier, &turns].into_iter().any(|text| holds_outside_text(text));
+            || [&earlier, &turns].into_iter().any(|text| contains_outside_text(text));
         let mark = if is_exposed { format!("\n{EXPOSED_MARK}") } else { String::new() };
-        let instruction = Preamble::of(INSTRUCTION.replace("WORDS", &(max_bytes / BYTES_A_WORD).to_string()));
+        let instruction =
+            Preamble::from_system_prompt(INSTRUCTION.replace("WORDS", &(max_bytes / BYTES_PER_WORD).to_string()));
         let asked = Entry::User(format!("{earlier}\n\n{turns}").trim().to_owned());
         let request = Request::new(&config.models[name].source(), &instruction, vec![asked]);
         let keep = |result: &StepResult| match result {
@@ -88,9 +96,11 @@ impl AtWork<'_> {
             }
             _ => Vec::new(),
         };
-        let action = Action::Summary { model: name.to_owned() };
-        self.means.call(journal, ModelCall { model: name, action, request, at_its_start: Vec::new() }, keep).await?;
-        self.context.read_past(journal, &self.toolbox).await?;
+        let action = StepAction::Summary { model: name.to_owned() };
+        self.run_context
+            .call(journal, ModelCall { model: name, action, request, start_effects: Vec::new() }, keep)
+            .await?;
+        self.prompt_context.load_history(journal, &self.toolbox).await?;
         Ok(true)
     }
 }

@@ -8,15 +8,15 @@ use crate::{
     domain::{
         base::session_key::MAIN,
         run::{
-            plan::Ask,
+            plan::TurnRequest,
             turn::{
                 request::{Preamble, Section},
-                window::Past,
+                window::SessionHistory,
             },
         },
     },
     store::{self, Journal, Stop},
-    tools::{self, Remote, Servers, Toolbox},
+    tools::{self, McpServers, RemoteTools, Toolbox},
 };
 
 const SYSTEM: &str = include_str!("prompts/system.md");
@@ -27,31 +27,31 @@ pub const TAIL_BYTES: usize = 48 * 1024;
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
 
 /// The system prompt, tools and session history that every request of a turn starts with.
-pub struct Context {
+pub struct PromptContext {
     pub preamble: Preamble,
-    pub past: Past,
+    pub past: SessionHistory,
     /// The number of the newest earlier turn of the session that this turn sees.
     pub last_turn: i64,
 }
 
-impl Context {
+impl PromptContext {
     /// Restores the context from the journal if the turn has already called a model, and otherwise builds it.
     pub async fn gather(journal: &Journal, toolbox: &Toolbox<'_>, opening_bytes: usize) -> Result<Self, Stop> {
         let (preamble, last_turn) = match journal.run.steps.iter().find_map(|step| step.action.layout()) {
             Some(layout) => (journal.store.preamble(layout.preamble.clone()).await?, layout.last_turn),
-            None => (journal.redactor.data(preamble(journal, toolbox, opening_bytes).await?), i64::MAX),
+            None => (journal.redactor.redact_data(preamble(journal, toolbox, opening_bytes).await?), i64::MAX),
         };
-        let mut context = Self { preamble, past: Past::default(), last_turn };
-        context.read_past(journal, toolbox).await?;
+        let mut context = Self { preamble, past: SessionHistory::default(), last_turn };
+        context.load_history(journal, toolbox).await?;
         context.last_turn = context.past.turns.first().map_or(0, |turn| turn.number);
         Ok(context)
     }
 
     /// Loads the session's summary and its turns up to `last_turn` from the store.
-    pub async fn read_past(&mut self, journal: &Journal, toolbox: &Toolbox<'_>) -> store::Result<()> {
+    pub async fn load_history(&mut self, journal: &Journal, toolbox: &Toolbox<'_>) -> store::Result<()> {
         if let Some(session) = toolbox.turn.conversation().cloned() {
             let bytes = window_bytes(toolbox).filter(|_| toolbox.turn.remembers).unwrap_or(TAIL_BYTES);
-            self.past = journal.store.past(session, self.last_turn, bytes).await?;
+            self.past = journal.store.session_history(session, self.last_turn, bytes).await?;
         }
         Ok(())
     }
@@ -63,35 +63,38 @@ impl Context {
     }
 
     /// Returns how many bytes of the model's context window are left for the conversation.
-    pub fn room(&self, model: &Model) -> usize {
+    pub fn free_bytes(&self, model: &Model) -> usize {
         model.window_bytes().saturating_sub(self.preamble.bytes())
     }
 }
 
 /// Returns Tend's own system prompt with the tools that `agent` has in a chat, for a live check of its model. The
 /// workspace's files are left out, because the workspace may not exist yet.
-pub async fn preamble_for_a_trial(config: &Config, agent: &str) -> Preamble {
-    let turn = config.catalogue.session_turn(agent, MAIN, Ask::Chat(String::new()));
-    let remote = Remote::gather(&turn, config, &Servers::default()).await;
-    Preamble { tools: tools::offers(&config.agents[agent], &turn, &remote, false), ..Preamble::of(SYSTEM) }
+pub async fn preamble_for_live_check(config: &Config, agent: &str) -> Preamble {
+    let turn = config.catalog.session_turn(agent, MAIN, TurnRequest::Chat(String::new()));
+    let remote = RemoteTools::gather(&turn, config, &McpServers::default()).await;
+    Preamble {
+        tools: tools::offers(&config.agents[agent], &turn, &remote, false),
+        ..Preamble::from_system_prompt(SYSTEM)
+    }
 }
 
 /// Returns whichever of the turn's model and its agent's default model has the larger context window.
-pub fn roomiest_model<'a>(toolbox: &Toolbox<'a>) -> Option<(&'a String, &'a Model)> {
+pub fn largest_window_model<'a>(toolbox: &Toolbox<'a>) -> Option<(&'a String, &'a Model)> {
     let (config, turn) = (toolbox.config, toolbox.turn);
     let names =
-        config.catalogue.agents.get(&turn.agent).and_then(|agent| agent.model.as_ref()).into_iter().chain(&turn.model);
+        config.catalog.agents.get(&turn.agent).and_then(|agent| agent.model.as_ref()).into_iter().chain(&turn.model);
     names.filter_map(|name| config.models.get_key_value(name)).max_by_key(|(_, model)| model.context_tokens)
 }
 
 fn window_bytes(toolbox: &Toolbox) -> Option<usize> {
-    roomiest_model(toolbox).map(|(_, model)| model.window_bytes())
+    largest_window_model(toolbox).map(|(_, model)| model.window_bytes())
 }
 
 /// Builds the system prompt and the tool list. The most stable parts come first, so that providers' caches hit.
 async fn preamble(journal: &Journal, toolbox: &Toolbox<'_>, opening_bytes: usize) -> Result<Preamble, Stop> {
     let Toolbox { config, turn, remote, .. } = toolbox;
-    let mut sections = vec![Section::of_tend(if turn.is_acp { OUTSIDE } else { SYSTEM })];
+    let mut sections = vec![Section::built_in(if turn.is_acp { OUTSIDE } else { SYSTEM })];
     sections.extend(remote.instructions());
     let mut preamble = Preamble { sections, tools: toolbox.offers() };
     if !turn.light_context {

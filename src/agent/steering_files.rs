@@ -4,10 +4,10 @@ use std::io::{self, ErrorKind};
 
 use crate::{
     domain::{
-        agent::{prompt_budget::shares, skill, tool::Tool},
+        agent::{prompt_budget::allocate_bytes, skill, tool::Tool},
         base::{
             redaction::Redactor,
-            text::{LEFT_OUT, clip},
+            text::{TRUNCATION_MARK, truncate_middle},
         },
         run::{start_error::StartError, turn::request::Section},
     },
@@ -18,24 +18,24 @@ use crate::{
 pub const AGENTS: &str = "AGENTS.md";
 const MEMORY: &str = "MEMORY.md";
 const SKILLS: &str = include_str!("prompts/skills.md");
-const IN_A_PROJECT: &str = include_str!("prompts/in_a_project.md");
-const IN_A_SHARED_CHAT: &str = include_str!("prompts/in_a_shared_chat.md");
+const IN_PROJECT: &str = include_str!("prompts/in_a_project.md");
+const IN_SHARED_CHAT: &str = include_str!("prompts/in_a_shared_chat.md");
 const TOO_LONG: &str = include_str!("prompts/too_long.md");
 const MAX_SKILLS: usize = 100;
 /// How much of a `SKILL.md` is read to find its front matter.
 const FRONT_MATTER_BYTES: usize = 8 * 1024;
 /// The extra bytes read at each end of a large file, so that a secret at the cut is complete when it is redacted.
-const SPARE_BYTES: usize = 8 * 1024;
+const REDACTION_MARGIN_BYTES: usize = 8 * 1024;
 
 /// Returns the system prompt's sections for the workspace's files. Together they take about `room` bytes at most.
 pub async fn sections(journal: &Journal, toolbox: &Toolbox<'_>, room: usize) -> Result<Vec<Section>, Stop> {
     let Toolbox { config, turn, workspace, .. } = toolbox;
     let cannot_start = |error: String| journal.cannot_start(error);
     // In a goal's folder, the agent keeps its own instructions and memory, and gets the project's as well.
-    let own = Workspace::of_agent(config, &turn.agent, None, turn.shared_chat.as_ref()).await;
+    let own = Workspace::for_agent(config, &turn.agent, None, turn.shared_chat.as_ref()).await;
     let own = own.map_err(|error| journal.cannot_start(error))?;
-    let is_in_a_project = workspace.root() != own.root();
-    let project = is_in_a_project.then_some((workspace, AGENTS));
+    let is_in_project = workspace.root() != own.root();
+    let project = is_in_project.then_some((workspace, AGENTS));
     let mut files = Vec::new();
     for (folder, name) in [(&own, AGENTS), (&own, MEMORY)].into_iter().chain(project) {
         let redactor = journal.redactor.clone();
@@ -47,13 +47,13 @@ pub async fn sections(journal: &Journal, toolbox: &Toolbox<'_>, room: usize) -> 
             }
         }
     }
-    let skills = match turn.tools.has(Tool::Read.word()) {
+    let skills = match turn.tools.has(Tool::Read.as_str()) {
         true => workspace.run(skills).await.map_err(cannot_start)?,
         false => String::new(),
     };
 
     let sizes: Vec<_> = files.iter().map(|(_, text)| text.len()).chain([skills.len()]).collect();
-    let shares = shares(&sizes, room);
+    let shares = allocate_bytes(&sizes, room);
     let mut sections = Vec::new();
     for (&(name, ref text), &share) in files.iter().zip(&shares) {
         let is_cut = text.len() > share;
@@ -64,12 +64,13 @@ pub async fn sections(journal: &Journal, toolbox: &Toolbox<'_>, room: usize) -> 
                 journal.run.id
             );
         }
-        let text = format!("<{name}>\n{}\n</{name}>\n{}", clip(text, share), if is_cut { TOO_LONG } else { "" });
+        let text =
+            format!("<{name}>\n{}\n</{name}>\n{}", truncate_middle(text, share), if is_cut { TOO_LONG } else { "" });
         sections.push(Section { name: name.to_owned(), text });
     }
-    sections.extend(is_in_a_project.then(|| Section::of_tend(IN_A_PROJECT)));
-    sections.extend(turn.shared_chat.is_some().then(|| Section::of_tend(IN_A_SHARED_CHAT)));
-    let skills = clip(&skills, shares[files.len()]);
+    sections.extend(is_in_project.then(|| Section::built_in(IN_PROJECT)));
+    sections.extend(turn.shared_chat.is_some().then(|| Section::built_in(IN_SHARED_CHAT)));
+    let skills = truncate_middle(&skills, shares[files.len()]);
     let name = "the list of skills".to_owned();
     sections.extend((!skills.is_empty()).then(|| Section { name, text: format!("{SKILLS}{skills}") }));
     Ok(sections)
@@ -78,14 +79,14 @@ pub async fn sections(journal: &Journal, toolbox: &Toolbox<'_>, room: usize) -> 
 /// Returns the redacted file, or for a large file only its start and end, which together exceed `room`. The end is kept
 /// because it holds the newest memories.
 fn read_ends(workspace: &Workspace, name: &str, room: usize, redactor: &Redactor) -> io::Result<String> {
-    let end_bytes = room / 2 + SPARE_BYTES;
+    let end_bytes = room / 2 + REDACTION_MARGIN_BYTES;
     let (mut bytes, length) = workspace.read(name, 0, 2 * end_bytes)?;
     if length > bytes.len() as u64 {
         bytes.truncate(end_bytes);
-        bytes.extend(LEFT_OUT.as_bytes());
+        bytes.extend(TRUNCATION_MARK.as_bytes());
         bytes.extend(workspace.read(name, length.saturating_sub(end_bytes as u64), end_bytes)?.0);
     }
-    Ok(redactor.text(String::from_utf8_lossy(&bytes).trim()))
+    Ok(redactor.redact_text(String::from_utf8_lossy(&bytes).trim()))
 }
 
 /// Lists the workspace's skills, one on each line.
@@ -93,7 +94,7 @@ fn skills(workspace: &Workspace) -> String {
     let line = |folder: &String| {
         let folder = folder.trim_end_matches('/');
         let (bytes, _) = workspace.read(&format!("skills/{folder}/SKILL.md"), 0, FRONT_MATTER_BYTES).ok()?;
-        Some(skill::line(folder, &String::from_utf8_lossy(&bytes)) + "\n")
+        Some(skill::prompt_line(folder, &String::from_utf8_lossy(&bytes)) + "\n")
     };
     workspace.list("skills").unwrap_or_default().iter().filter_map(line).take(MAX_SKILLS).collect()
 }

@@ -2,67 +2,74 @@
 
 use futures_util::future::OptionFuture;
 
-use super::{Means, prompt_context::Context, turn_prompt};
+use super::{RunContext, prompt_context::PromptContext, turn_prompt};
 use crate::{
     domain::{
-        base::text::unknown,
+        base::text::unknown_name_message,
         run::{
-            end::{Ending, Reason},
-            journal::Opening,
+            end::{Reason, RunEnd},
+            journal::TurnPrompt,
             plan::Turn,
             turn::{
                 conversation,
-                exposure::{Exposure, Sight},
+                exposure::{Exposure, VisibleContext},
             },
         },
     },
     store::{Journal, Stop},
-    tools::{Remote, Toolbox, Workspace, undo_interrupted_work_of},
+    tools::{RemoteTools, Toolbox, Workspace, undo_interrupted_work_for_agent},
 };
 
 /// The state that the steps of one attempt at a turn share.
-pub struct AtWork<'a> {
-    pub means: Means<'a>,
+pub struct TurnContext<'a> {
+    pub run_context: RunContext<'a>,
     pub turn: &'a Turn,
-    pub opening: Opening,
-    pub context: Context,
+    pub opening: TurnPrompt,
+    pub prompt_context: PromptContext,
     pub toolbox: Toolbox<'a>,
 }
 
-impl<'a> AtWork<'a> {
+impl<'a> TurnContext<'a> {
     /// Undoes interrupted changes to the steering files, checks that the turn can run, and loads its prompt, workspace,
     /// tools and history.
-    pub async fn prepare(journal: &Journal, turn: &'a Turn, means: Means<'a>) -> Result<Self, Stop> {
-        let Means { config, bus, drain, .. } = means;
-        let undone = undo_interrupted_work_of(&journal.store, config, &turn.agent, turn.workspace.as_deref()).await;
+    pub async fn prepare(journal: &Journal, turn: &'a Turn, run_context: RunContext<'a>) -> Result<Self, Stop> {
+        let RunContext { config, bus, drain, .. } = run_context;
+        let undone =
+            undo_interrupted_work_for_agent(&journal.store, config, &turn.agent, turn.workspace.as_deref()).await;
         undone.map_err(|error| journal.cannot_start(error))?;
-        let open_goal =
-            turn.lasting_session().filter(|_| turn.is_chat()).map(|session| journal.store.open_goal(session.clone()));
+        let open_goal = turn
+            .persistent_session()
+            .filter(|_| turn.is_chat())
+            .map(|session| journal.store.open_goal(session.clone()));
         let open_goal = OptionFuture::from(open_goal).await.transpose()?.flatten();
-        let stored_opening = conversation::opening(&journal.run.steps);
+        let stored_opening = conversation::turn_prompt(&journal.run.steps);
         let mut opening = match stored_opening {
             Some(opening) => opening.clone(),
             None => turn_prompt::compose(journal, turn, config, open_goal.as_ref()).await?,
         };
         check_session(journal, turn).await?;
-        let cannot_start = |error: String| Ending::failed(Reason::CannotStart, error);
+        let cannot_start = |error: String| RunEnd::failed(Reason::CannotStart, error);
         let agent = config.agent(&turn.agent).map_err(cannot_start)?;
-        if turn.lacks_a_model() {
-            return Err(Ending::skipped(Reason::NoModel, Some(turn.no_model())).into());
+        if turn.lacks_model() {
+            return Err(RunEnd::skipped(Reason::NoModel, Some(turn.no_model_message())).into());
         } else if let Some(model) = turn.model.as_ref().filter(|model| !config.models.contains_key(*model)) {
-            return Err(cannot_start(unknown("model", model, config.models.keys())).into());
+            return Err(cannot_start(unknown_name_message("model", model, config.models.keys())).into());
         }
-        let workspace = Workspace::of_agent(config, &turn.agent, turn.workspace.as_deref(), turn.shared_chat.as_ref());
+        let workspace = Workspace::for_agent(config, &turn.agent, turn.workspace.as_deref(), turn.shared_chat.as_ref());
         let workspace = workspace.await.map_err(|error| journal.cannot_start(error))?;
-        let remote = if turn.is_acp { Remote::default() } else { Remote::gather(turn, config, means.servers).await };
-        if let notices @ [_, ..] = &remote.news()[..] {
-            journal.note(notices.to_vec()).await?;
+        let remote = if turn.is_acp {
+            RemoteTools::default()
+        } else {
+            RemoteTools::gather(turn, config, run_context.servers).await
+        };
+        if let notices @ [_, ..] = &remote.health_effects()[..] {
+            journal.apply_effects(notices.to_vec()).await?;
         }
-        for (_, server_error) in remote.troubles().filter(|_| stored_opening.is_none()) {
+        for (_, server_error) in remote.server_errors().filter(|_| stored_opening.is_none()) {
             opening.text += &format!("\n\nSay so if it matters: {server_error}");
         }
         let scratch_revision = opening.scratch_revision;
-        let goal = journal.run.plan.goal.clone().filter(|_| turn.is_segment()).or(open_goal.map(|goal| goal.id));
+        let goal = journal.run.plan.goal.clone().filter(|_| turn.is_goal_turn()).or(open_goal.map(|goal| goal.id));
         let toolbox = Toolbox {
             config,
             bus,
@@ -76,21 +83,21 @@ impl<'a> AtWork<'a> {
             exposure: Exposure::default(),
             is_approved: false,
         };
-        let context = Context::gather(journal, &toolbox, opening.text.len()).await?;
-        Ok(Self { means, turn, opening, context, toolbox })
+        let context = PromptContext::gather(journal, &toolbox, opening.text.len()).await?;
+        Ok(Self { run_context, turn, opening, prompt_context: context, toolbox })
     }
 
     /// Recomputes the toolbox's exposure to outside text from what the model could see when it wrote the next call.
     pub fn update_exposure(&mut self, journal: &Journal) {
         let run = &journal.run;
-        self.toolbox.exposure = Exposure::of(Sight {
-            instructions: &self.context.instructions(),
-            past: &self.context.past,
+        self.toolbox.exposure = Exposure::of(VisibleContext {
+            instructions: &self.prompt_context.instructions(),
+            past: &self.prompt_context.past,
             opening: &self.opening,
             gate_output: run.gate_output().filter(|_| run.input.is_none()),
             steps: run.payload_steps(),
-            takes_messages: self.turn.is_chat() && !self.turn.awaits_its_tasks(),
-            listed: &self.toolbox.agent.fetchable,
+            takes_messages: self.turn.is_chat() && !self.turn.waits_for_tasks(),
+            allowed_hosts: &self.toolbox.agent.fetchable,
         });
     }
 }
@@ -103,5 +110,5 @@ async fn check_session(journal: &Journal, turn: &Turn) -> Result<(), Stop> {
     let error = format!(
         "session {session} takes no turns, since the gateway kept stopping in {run}; start it afresh with `{command}`"
     );
-    Err(Ending::failed(Reason::Tombstoned, error).into())
+    Err(RunEnd::failed(Reason::Tombstoned, error).into())
 }

@@ -19,12 +19,12 @@ use crate::{
         goal::Goal,
         run::{
             Origin,
-            end::{Ending, Reason},
-            journal::Opening,
+            end::{Reason, RunEnd},
+            journal::TurnPrompt,
             open_run::OpenRun,
-            plan::{Ask, Turn},
+            plan::{Turn, TurnRequest},
             start_error::StartError,
-            system_event::Event,
+            system_event::SystemEvent,
             turn::exposure::has_read_outside_text,
         },
     },
@@ -38,8 +38,8 @@ const CHECKLIST: &str = include_str!("prompts/checklist.md");
 const QUIET_TOKEN: &str = include_str!("prompts/quiet_token.md");
 const QUIET_STRUCTURED: &str = include_str!("prompts/quiet_structured.md");
 /// Limits the total size of the notes, which are the messages that jobs have sent to a chat since its last turn.
-const LONGEST_NOTES_BYTES: usize = 32 * 1024;
-const LONGEST_PROMPT_FILE_BYTES: u64 = 1024 * 1024;
+const MAX_NOTES_BYTES: usize = 32 * 1024;
+const MAX_PROMPT_FILE_BYTES: u64 = 1024 * 1024;
 
 /// Builds the turn's first message. Skips the run if there is nothing to ask the model.
 pub async fn compose(
@@ -47,15 +47,16 @@ pub async fn compose(
     turn: &Turn,
     config: &Config,
     open_goal: Option<&Goal>,
-) -> Result<Opening, Stop> {
-    let (run, zone) = (&journal.run, &config.catalogue.zone);
+) -> Result<TurnPrompt, Stop> {
+    let (run, zone) = (&journal.run, &config.catalog.zone);
     // The window's size in tokens is used as a limit in bytes, which comes to about a third of the window.
     let room =
         turn.model.as_ref().and_then(|model| config.models.get(model)).map_or(usize::MAX, |model| model.context_tokens);
-    let describe_event = |event: &Event| {
+    let describe_event = |event: &SystemEvent| {
         // Clipping loses nothing, because the full task result or input is stored with its run.
         let share = room / run.events.len();
-        let text = if event.is_a_result { text::clip(&event.text, share) } else { event.with_input(share) };
+        let text =
+            if event.is_task_result { text::truncate_middle(&event.text, share) } else { event.text_with_input(share) };
         format!("System event from {}, {}:\n{text}", event.source, zone.show(event.created_at))
     };
     let mut parts: Vec<_> = run.events.iter().map(describe_event).collect();
@@ -65,30 +66,31 @@ pub async fn compose(
     let (mut scratch_revision, mut resumes, mut follow_up) = (None, None, false);
     // The request counts as the owner's words, unless a model wrote it after reading outside text.
     let mut owners_words: Vec<_> =
-        run.events.iter().filter(|event| !event.is_a_result).map(|event| event.text.clone()).collect();
+        run.events.iter().filter(|event| !event.is_task_result).map(|event| event.text.clone()).collect();
     let is_from_owner = turn.handed_down.is_none();
     parts.extend((!is_from_owner).then(|| EXPOSED_MARK.to_owned()));
     match &turn.ask {
-        Ask::Chat(text) | Ask::Prompt(text) | Ask::Task(text) => {
+        TurnRequest::Chat(text) | TurnRequest::Prompt(text) | TurnRequest::Task(text) => {
             parts.push(text.clone());
             owners_words.extend(is_from_owner.then(|| text.clone()));
         }
-        Ask::PromptFile(path) => {
+        TurnRequest::PromptFile(path) => {
             let text = read_prompt(path).await.map_err(|error| journal.cannot_start(error))?;
-            let is_marked = is_marked(path, turn, config).await.map_err(|error| journal.cannot_start(error))?;
+            let is_marked = is_untrusted_file(path, turn, config).await.map_err(|error| journal.cannot_start(error))?;
             parts.extend(is_marked.then(|| EXPOSED_MARK.to_owned()));
             owners_words.extend((!is_marked).then(|| text.clone()));
             parts.push(text);
         }
-        Ask::Events => {}
-        Ask::Goal => {
-            let goal_update = journal.store.pursuit(run.plan.goal.clone().ok_or_else(Ending::goal_changed)?).await?;
-            parts.push(goal::brief(&goal_update, journal, turn).await);
+        TurnRequest::Events => {}
+        TurnRequest::Goal => {
+            let goal_update =
+                journal.store.load_goal_with_state(run.plan.goal.clone().ok_or_else(RunEnd::goal_changed)?).await?;
+            parts.push(goal::segment_prompt(&goal_update, journal, turn).await);
             owners_words.extend(is_from_owner.then(|| goal_update.goal.objective.clone()));
-            owners_words.extend(goal_update.course.note.clone());
-            (resumes, follow_up) = (Some(goal_update.course.resumes), !goal_update.course.is_asked);
+            owners_words.extend(goal_update.state.note.clone());
+            (resumes, follow_up) = (Some(goal_update.state.resumes), !goal_update.state.is_asked);
         }
-        Ask::Checklist { prompt } => {
+        TurnRequest::Checklist { prompt } => {
             let scratch = journal.store.scratch(turn.agent.clone()).await?;
             let scratch_text = (!scratch.is_blank()).then(|| format!("<scratch>\n{}\n</scratch>", scratch.text.trim()));
             parts.extend(prompt.as_deref().or(scratch_text.as_ref().map(|_| CHECKLIST)).map(str::to_owned));
@@ -98,16 +100,24 @@ pub async fn compose(
         }
     }
     if parts.iter().all(|part| part == EXPOSED_MARK) {
-        return Err(Ending::skipped(Reason::NothingToCheck, None).into());
+        return Err(RunEnd::skipped(Reason::NothingToCheck, None).into());
     }
     parts.extend(run.current_input().and_then(|input| input.as_untrusted(room)));
-    parts.extend(how_to_end(turn).map(str::to_owned));
+    parts.extend(ending_instructions(turn).map(str::to_owned));
     let body: Vec<_> = parts.iter().map(|part| part.trim()).collect();
-    let text = format!("[{}, {}]\n{}", zone.show(clock::now()), origin(run, turn, zone), body.join("\n\n"));
-    let said = turn.said().map(|said| journal.redactor.text(said));
+    let text = format!("[{}, {}]\n{}", zone.show(clock::now()), describe_origin(run, turn, zone), body.join("\n\n"));
+    let said = turn.chat_message().map(|said| journal.redactor.redact_text(said));
     let mut sites = turn.handed_down.as_deref().cloned().unwrap_or_default();
-    sites.extend(Sites::named_in(&without_untrusted(&journal.redactor.text(&owners_words.join("\n")))));
-    Ok(Opening { text: journal.redactor.text(&text), said, follow_up, scratch_revision, notes_until, resumes, sites })
+    sites.extend(Sites::named_in(&without_untrusted(&journal.redactor.redact_text(&owners_words.join("\n")))));
+    Ok(TurnPrompt {
+        text: journal.redactor.redact_text(&text),
+        said,
+        follow_up,
+        scratch_revision,
+        notes_until,
+        resumes,
+        sites,
+    })
 }
 
 /// Returns the messages that jobs have sent to this chat since its last turn, oldest first, so that the person can
@@ -116,8 +126,8 @@ async fn notes(journal: &Journal, turn: &Turn, zone: &Zone, room: usize) -> Resu
     let (Some(route), Some(session), true) = (&journal.run.plan.route, &turn.session, turn.is_chat()) else {
         return Ok((Vec::new(), None));
     };
-    let notes = journal.store.notes(route.clone(), session.clone()).await?;
-    let (mut room, mut shown) = (room.min(LONGEST_NOTES_BYTES), Vec::new());
+    let notes = journal.store.unseen_job_messages(route.clone(), session.clone()).await?;
+    let (mut room, mut shown) = (room.min(MAX_NOTES_BYTES), Vec::new());
     for note in &notes {
         let text = &note.text[..note.text.floor_char_boundary(room)];
         let (at, cut) = (zone.show(note.at), if text.len() < note.text.len() { "…" } else { "" });
@@ -138,20 +148,20 @@ async fn has_outside_text(journal: &Journal, run: Option<RunId>) -> bool {
 }
 
 /// Describes what started the turn, for the first line of its prompt.
-fn origin(run: &OpenRun, turn: &Turn, zone: &Zone) -> String {
+fn describe_origin(run: &OpenRun, turn: &Turn, zone: &Zone) -> String {
     match (&turn.ask, &run.job, run.due_at) {
-        (Ask::Chat(_), ..) => match &run.plan.route {
+        (TurnRequest::Chat(_), ..) => match &run.plan.route {
             Some(chat) if turn.session != Some(SessionKey::new(&turn.agent, MAIN)) => {
                 format!("the chat {chat}, where others than the owner may read and write")
             }
             _ => "chat with the owner".to_owned(),
         },
-        (Ask::Checklist { .. }, ..) => "heartbeat".to_owned(),
-        (Ask::Task(_), ..) => "a task from another agent".to_owned(),
-        (Ask::Goal, ..) => "your goal".to_owned(),
-        (Ask::Events, ..) => "system events".to_owned(),
+        (TurnRequest::Checklist { .. }, ..) => "heartbeat".to_owned(),
+        (TurnRequest::Task(_), ..) => "a task from another agent".to_owned(),
+        (TurnRequest::Goal, ..) => "your goal".to_owned(),
+        (TurnRequest::Events, ..) => "system events".to_owned(),
         (_, Some(job), Some(due_at)) if run.origin != Origin::Restart => {
-            let last_success = run.watermark.map_or_else(|| "none".to_owned(), |at| zone.show(at));
+            let last_success = run.last_success_due_at.map_or_else(|| "none".to_owned(), |at| zone.show(at));
             format!("job {job}, due {}, last success {last_success}, key {}", zone.show(due_at), run.idempotency_key())
         }
         _ => "continuing after a restart".to_owned(),
@@ -159,31 +169,34 @@ fn origin(run: &OpenRun, turn: &Turn, zone: &Zone) -> String {
 }
 
 /// Returns the instructions that tell the model how to end this kind of turn, if it needs any.
-fn how_to_end(turn: &Turn) -> Option<&'static str> {
+fn ending_instructions(turn: &Turn) -> Option<&'static str> {
     match (&turn.ask, turn.quiet.mode) {
-        (Ask::Chat(_) | Ask::Goal, _) => None,
-        (Ask::Task(_), _) => Some(TASK),
+        (TurnRequest::Chat(_) | TurnRequest::Goal, _) => None,
+        (TurnRequest::Task(_), _) => Some(TASK),
         (_, QuietMode::Structured) => Some(QUIET_STRUCTURED),
-        (Ask::Checklist { .. }, _) => Some(QUIET_TOKEN),
+        (TurnRequest::Checklist { .. }, _) => Some(QUIET_TOKEN),
         _ => Some(UNATTENDED),
     }
 }
 
 /// Returns whether `path` is a file in the agent's workspace that was written after reading outside text.
-async fn is_marked(path: &Path, turn: &Turn, config: &Config) -> Result<bool, StartError> {
+async fn is_untrusted_file(path: &Path, turn: &Turn, config: &Config) -> Result<bool, StartError> {
     let Ok(path) = path.strip_prefix(&config.agent(&turn.agent)?.workspace) else { return Ok(false) };
     let path = path.to_string_lossy().into_owned();
-    Ok(Workspace::of_agent(config, &turn.agent, None, None).await?.run(move |folder| folder.is_marked(&path)).await?)
+    Ok(Workspace::for_agent(config, &turn.agent, None, None)
+        .await?
+        .run(move |folder| folder.is_untrusted(&path))
+        .await?)
 }
 
 async fn read_prompt(path: &Path) -> Result<String, StartError> {
     let subject = format!("prompt_file {}", path.display());
     let failed = |cause: String| StartError::from(format!("{subject}: {cause}"));
     let file = path.to_owned();
-    let read = blocking::run(path, || std::io::read_to_string(File::open(file)?.take(LONGEST_PROMPT_FILE_BYTES + 1)));
+    let read = blocking::run(path, || std::io::read_to_string(File::open(file)?.take(MAX_PROMPT_FILE_BYTES + 1)));
     let text = read.await.flatten().map_err(|error| StartError::io(&subject, error))?;
     match text.trim_start_matches('\u{feff}').trim() {
-        _ if text.len() as u64 > LONGEST_PROMPT_FILE_BYTES => Err(failed("it is over 1 MiB".to_owned())),
+        _ if text.len() as u64 > MAX_PROMPT_FILE_BYTES => Err(failed("it is over 1 MiB".to_owned())),
         "" => Err(failed("it is empty".to_owned())),
         text => Ok(text.replace("\r\n", "\n")),
     }

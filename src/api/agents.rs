@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 
 use super::{
-    Answer, Api, State,
+    Api, ApiResult, State,
     extract::{Body, Path, require_text},
     wire::{AgentView, Chat, CommandReply, Page, ReplaceScratch, ResetSession, RunDetail, SessionReset, Wake},
 };
@@ -14,7 +14,7 @@ use crate::{
     config::Config,
     domain::{
         base::{
-            problem::{Code, Problem},
+            problem::{Problem, ProblemCode},
             session_key::{MAIN, SessionKey},
             text::check_name,
         },
@@ -24,18 +24,18 @@ use crate::{
             catalog::AgentEntry,
             heartbeat::{self, Scratch},
         },
-        run::{NewRun, Origin, ledger::Run, plan::Ask, system_event::NewEvent},
+        run::{NewRun, Origin, ledger::Run, plan::TurnRequest, system_event::NewSystemEvent},
     },
 };
 
-pub async fn list(api: State) -> Answer<Page<AgentView>> {
+pub async fn list(api: State) -> ApiResult<Page<AgentView>> {
     let view = |(name, agent): (&String, &AgentEntry)| AgentView {
         name: name.clone(),
         model: agent.model.clone().filter(|_| !agent.is_acp),
         acp: agent.is_acp,
         heartbeat: agent.heartbeat.as_ref().map(|_| heartbeat::job_name(name)),
     };
-    Ok(Json(Page { items: api.config().catalogue.agents.iter().map(view).collect(), next: None }))
+    Ok(Json(Page { items: api.config().catalog.agents.iter().map(view).collect(), next: None }))
 }
 
 /// Queues a chat turn. The reply becomes the run's output and is sent to no route, because the caller waits for it.
@@ -43,12 +43,15 @@ pub async fn chat(
     api: State,
     Path(agent): Path<String>,
     Body(Chat { text, session }): Body<Chat>,
-) -> Answer<RunDetail> {
+) -> ApiResult<RunDetail> {
     require_text(&text)?;
     let session = session.as_deref().unwrap_or(MAIN);
     check_name("session", session).map_err(Problem::invalid)?;
-    let plan =
-        api.config_with(&agent)?.catalogue.session_plan(&agent, session, Ask::Chat(text), None).with_a_model()?;
+    let plan = api
+        .config_for_agent(&agent)?
+        .catalog
+        .session_plan(&agent, session, TurnRequest::Chat(text), None)
+        .require_model()?;
     Ok(Json(api.store.run(api.store.admit_chat_turn(NewRun::new(Origin::Chat, plan)).await?).await?))
 }
 
@@ -56,20 +59,20 @@ pub async fn command(
     api: State,
     Path(agent): Path<String>,
     Body(Chat { text, session }): Body<Chat>,
-) -> Answer<CommandReply> {
-    let config = api.config_with(&agent)?;
-    let command = ChatCommand::read(&text)
-        .ok_or_else(|| Problem::invalid("that is no chat command").hint("/help lists them.").at("text"))?;
+) -> ApiResult<CommandReply> {
+    let config = api.config_for_agent(&agent)?;
+    let command = ChatCommand::parse(&text)
+        .ok_or_else(|| Problem::invalid("that is no chat command").hint("/help lists them.").with_key("text"))?;
     let session = session.as_deref().unwrap_or(MAIN);
     if matches!(command, ChatCommand::Goal(GoalCommand::Set(_))) {
         check_name("session", session).map_err(Problem::invalid)?;
     }
     let session = SessionKey::new(&agent, session);
-    Ok(Json(CommandReply { text: api.store.obey(command, session, config).await? }))
+    Ok(Json(CommandReply { text: api.store.run_chat_command(command, session, config).await? }))
 }
 
-pub async fn reset(api: State, Path(agent): Path<String>, Body(body): Body<ResetSession>) -> Answer<SessionReset> {
-    api.config_with(&agent)?;
+pub async fn reset(api: State, Path(agent): Path<String>, Body(body): Body<ResetSession>) -> ApiResult<SessionReset> {
+    api.config_for_agent(&agent)?;
     let name = body.session.as_deref().unwrap_or(MAIN);
     let session = SessionKey::new(&agent, name);
     let turns = api.store.reset_session(session.clone()).await?.or((name == MAIN).then_some(0));
@@ -79,27 +82,27 @@ pub async fn reset(api: State, Path(agent): Path<String>, Body(body): Body<Reset
 }
 
 /// Wakes an agent. Text is queued as a system event. Without text, the agent goes through its heartbeat checklist now.
-pub async fn wake(api: State, Path(agent): Path<String>, Body(Wake { text }): Body<Wake>) -> Answer<RunDetail> {
-    let catalogue = &api.config_with(&agent)?.catalogue;
-    let heartbeat = catalogue.heartbeat_plan(&agent);
+pub async fn wake(api: State, Path(agent): Path<String>, Body(Wake { text }): Body<Wake>) -> ApiResult<RunDetail> {
+    let catalog = &api.config_for_agent(&agent)?.catalog;
+    let heartbeat = catalog.heartbeat_plan(&agent);
     let run = match text {
         None => api.store.admit_run(NewRun::wake(heartbeat, clock::now())).await?,
         Some(text) => {
             require_text(&text)?;
-            let wake = catalogue.wake_plan(&agent, heartbeat.route).with_a_model()?;
-            api.store.queue_event_and_wake(NewEvent::new(text, "the owner".to_owned(), wake)).await?
+            let wake = catalog.wake_plan(&agent, heartbeat.route).require_model()?;
+            api.store.queue_event_and_wake(NewSystemEvent::new(text, "the owner".to_owned(), wake)).await?
         }
     };
     Ok(Json(api.store.run(run).await?))
 }
 
-pub async fn last_heartbeat(api: State, Path(agent): Path<String>) -> Answer<Option<Run>> {
-    api.config_with(&agent)?;
+pub async fn last_heartbeat(api: State, Path(agent): Path<String>) -> ApiResult<Option<Run>> {
+    api.config_for_agent(&agent)?;
     Ok(Json(api.store.last_ended_run(heartbeat::job_name(&agent)).await?))
 }
 
-pub async fn scratch(api: State, Path(agent): Path<String>) -> Answer<Scratch> {
-    api.config_with(&agent)?;
+pub async fn scratch(api: State, Path(agent): Path<String>) -> ApiResult<Scratch> {
+    api.config_for_agent(&agent)?;
     Ok(Json(api.store.scratch(agent).await?))
 }
 
@@ -107,19 +110,19 @@ pub async fn replace_scratch(
     api: State,
     Path(agent): Path<String>,
     Body(body): Body<ReplaceScratch>,
-) -> Answer<Scratch> {
-    let config = api.config_with(&agent)?;
+) -> ApiResult<Scratch> {
+    let config = api.config_for_agent(&agent)?;
     let old = api.store.scratch(agent.clone()).await?;
     config.secrets.redactor.check_edit("text", &old.text.into(), &body.text.as_str().into())?;
-    Scratch::check_size(&body.text).map_err(|cause| Problem::new(Code::TooLarge, cause).at("text"))?;
+    Scratch::check_size(&body.text).map_err(|cause| Problem::new(ProblemCode::TooLarge, cause).with_key("text"))?;
     Ok(Json(api.store.replace_scratch(agent, body.revision, body.text).await?))
 }
 
 impl Api {
     /// Returns the current config, or a `NotFound` error if it has no such agent.
-    fn config_with(&self, agent: &str) -> Result<Arc<Config>, Problem> {
+    fn config_for_agent(&self, agent: &str) -> Result<Arc<Config>, Problem> {
         let config = self.config();
-        config.catalogue.agent(agent).map_err(Problem::not_found)?;
+        config.catalog.agent(agent).map_err(Problem::not_found)?;
         Ok(config)
     }
 }

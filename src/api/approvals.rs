@@ -3,13 +3,13 @@
 use axum::Json;
 
 use super::{
-    Answer, State,
+    ApiResult, State,
     extract::{Body, Path, Query},
-    wire::{Asker, Page, WithAll},
+    wire::{AllQuery, Page, Requester},
 };
 use crate::{
     domain::{
-        agent::approval::{Approval, Verdict},
+        agent::approval::{Approval, ApprovalStatus},
         base::id::ApprovalId,
     },
     store::Paging,
@@ -17,20 +17,20 @@ use crate::{
 
 pub async fn list(
     api: State,
-    Query(WithAll { all }): Query<WithAll>,
+    Query(AllQuery { all }): Query<AllQuery>,
     Query(paging): Query<Paging>,
-) -> Answer<Page<Approval>> {
+) -> ApiResult<Page<Approval>> {
     Ok(Json(api.store.approvals(all, paging).await?))
 }
 
-pub async fn show(api: State, Path(id): Path<ApprovalId>) -> Answer<Approval> {
+pub async fn show(api: State, Path(id): Path<ApprovalId>) -> ApiResult<Approval> {
     Ok(Json(api.store.approval(id).await?))
 }
 
-pub async fn allow(api: State, Path(id): Path<ApprovalId>, Body(asker): Body<Asker>) -> Answer<Approval> {
-    Ok(Json(api.store.decide_approval(id, Verdict::Allowed, Some(asker.name())).await?))
+pub async fn allow(api: State, Path(id): Path<ApprovalId>, Body(asker): Body<Requester>) -> ApiResult<Approval> {
+    Ok(Json(api.store.decide_approval(id, ApprovalStatus::Allowed, Some(asker.name())).await?))
 }
 
-pub async fn deny(api: State, Path(id): Path<ApprovalId>, Body(asker): Body<Asker>) -> Answer<Approval> {
-    Ok(Json(api.store.decide_approval(id, Verdict::Denied, Some(asker.name())).await?))
+pub async fn deny(api: State, Path(id): Path<ApprovalId>, Body(asker): Body<Requester>) -> ApiResult<Approval> {
+    Ok(Json(api.store.decide_approval(id, ApprovalStatus::Denied, Some(asker.name())).await?))
 }

@@ -12,18 +12,18 @@ use tokio::sync::oneshot;
 use tokio_util::io::ReaderStream;
 
 use super::{
-    Answer, Api, State,
+    Api, ApiResult, State,
     extract::{Body, require_text},
-    openapi::{Described, Draft},
+    openapi::{DescribeOperation, OperationBuilder},
     wire::{GatewayState, GatewayStatus, Pause, Reloaded, Restart},
 };
 use crate::{
-    calendar::{Day, Moment, Span},
+    calendar::{Day, TimeDelta, Timestamp},
     clock,
     domain::{
         base::{problem::Problem, session_key::MAIN},
-        gateway::{restart::Sentinel, store_fault::StoreFaultKind},
-        run::plan::{Ask, Plan},
+        gateway::{restart::RestartRecord, store_fault::StoreFaultKind},
+        run::plan::{Plan, TurnRequest},
         trouble::{self, Facts},
     },
 };
@@ -37,12 +37,12 @@ pub struct Identity {
     pub name: String,
     /// The description of the PostgreSQL database that the gateway booted with, or `None` for SQLite.
     pub database: Option<String>,
-    pub started_at: Moment,
+    pub started_at: Timestamp,
 }
 
 /// The state that the main loop keeps in memory and shares with the API.
 #[derive(Clone, Default)]
-pub struct Condition {
+pub struct RuntimeState {
     pub draining: bool,
     pub config_error: Option<String>,
 }
@@ -50,30 +50,33 @@ pub struct Condition {
 type Reply = oneshot::Sender<Result<(), Problem>>;
 
 /// A request from the API to the gateway's main loop.
-pub enum Request {
+pub enum ControlRequest {
     Reload(Reply),
     Stop(Reply),
-    Restart(Box<Sentinel>, Reply),
+    Restart(Box<RestartRecord>, Reply),
 }
 
 impl Api {
     /// Sends a request to the main loop, and waits for its reply.
-    pub(super) async fn ask_gateway(&self, request: impl FnOnce(Reply) -> Request) -> Result<(), Problem> {
+    pub(super) async fn send_control_request(
+        &self,
+        request: impl FnOnce(Reply) -> ControlRequest,
+    ) -> Result<(), Problem> {
         let (reply, answer) = oneshot::channel();
-        self.gateway.send(request(reply)).await.map_err(|_| Problem::draining())?;
+        self.control.send(request(reply)).await.map_err(|_| Problem::draining())?;
         answer.await.map_err(|_| Problem::draining())?
     }
 }
 
-pub async fn status(api: State) -> Answer<GatewayStatus> {
-    let (config, Condition { draining, config_error }) = (api.config(), api.condition.borrow().clone());
+pub async fn status(api: State) -> ApiResult<GatewayStatus> {
+    let (config, RuntimeState { draining, config_error }) = (api.config(), api.runtime_state.borrow().clone());
     let (overview, mut facts) = match api.store.trouble_facts(Some(config.clone())).await {
         Ok(stored) => stored,
         // The status must still be returned, so that it can report what is wrong with the store.
         Err(error) => {
             let store_faults = match api.store.faults() {
                 faults if !faults.is_empty() => faults,
-                _ if api.store.is_shared() => vec![StoreFaultKind::Server.because(error)],
+                _ if api.store.is_shared() => vec![StoreFaultKind::Server.with_cause(error)],
                 _ => return Err(error.into()),
             };
             (Default::default(), Facts { store_faults, ..Facts::default() })
@@ -97,7 +100,7 @@ pub async fn status(api: State) -> Answer<GatewayStatus> {
         trouble_list,
         store_error,
         pid: std::process::id(),
-        gateway: api.store.term().id,
+        gateway: api.store.incarnation().id,
         name: api.identity.name.clone(),
         database: api.identity.database.clone(),
         config_disagreement: facts.cluster.disagreement(),
@@ -105,8 +108,8 @@ pub async fn status(api: State) -> Answer<GatewayStatus> {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         started_at: api.identity.started_at,
         now: clock::now(),
-        today: Day::of(clock::now(), &config.catalogue.zone).date.to_string(),
-        config: config.has_file().then(|| config.places.config.clone()),
+        today: Day::of(clock::now(), &config.catalog.zone).date.to_string(),
+        config: config.has_file().then(|| config.paths.config.clone()),
         config_error,
         listen: api.listen,
         config_warnings: config.warnings.clone(),
@@ -118,8 +121,8 @@ pub async fn status(api: State) -> Answer<GatewayStatus> {
     Ok(Json(status))
 }
 
-pub async fn reload(api: State) -> Answer<Reloaded> {
-    api.ask_gateway(Request::Reload).await?;
+pub async fn reload(api: State) -> ApiResult<Reloaded> {
+    api.send_control_request(ControlRequest::Reload).await?;
     let config = api.config();
     let disagreement = api.store.cluster().await?.disagreement();
     let disagreement =
@@ -130,13 +133,13 @@ pub async fn reload(api: State) -> Answer<Reloaded> {
     }))
 }
 
-pub async fn stop(api: State) -> Answer<GatewayStatus> {
-    api.ask_gateway(Request::Stop).await?;
+pub async fn stop(api: State) -> ApiResult<GatewayStatus> {
+    api.send_control_request(ControlRequest::Stop).await?;
     status(api).await
 }
 
-pub async fn pause(api: State, Body(Pause { models, length }): Body<Pause>) -> Answer<GatewayStatus> {
-    if length == Some(Span::ZERO) {
+pub async fn pause(api: State, Body(Pause { models, length }): Body<Pause>) -> ApiResult<GatewayStatus> {
+    if length == Some(TimeDelta::ZERO) {
         return Err(Problem::invalid("`for` must be more than 0s"));
     }
     api.store.pause(models, length).await?;
@@ -144,47 +147,50 @@ pub async fn pause(api: State, Body(Pause { models, length }): Body<Pause>) -> A
     status(api).await
 }
 
-pub async fn resume(api: State) -> Answer<GatewayStatus> {
+pub async fn resume(api: State) -> ApiResult<GatewayStatus> {
     api.store.resume().await?;
     tracing::info!("resumed");
     status(api).await
 }
 
 /// A response whose body is a SQLite file.
-pub struct Database(Response);
+pub struct BackupResponse(Response);
 
-impl IntoResponse for Database {
+impl IntoResponse for BackupResponse {
     fn into_response(self) -> Response {
         self.0
     }
 }
 
-impl Described for Database {
-    fn describe(draft: &mut Draft) {
+impl DescribeOperation for BackupResponse {
+    fn describe(draft: &mut OperationBuilder) {
         draft.answers::<String>(StatusCode::OK, SQLITE);
     }
 }
 
 /// Streams a snapshot of the database. The client writes the file, because a hardened gateway cannot write to most
 /// folders.
-pub async fn backup(api: State) -> Result<Database, Problem> {
+pub async fn backup(api: State) -> Result<BackupResponse, Problem> {
     let copy = api.store.snapshot().await?;
     let bytes = copy.metadata().map_err(|error| Problem::failed(error.to_string()))?.len();
     let headers = [(CONTENT_TYPE, SQLITE.to_owned()), (CONTENT_LENGTH, bytes.to_string())];
     let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(copy), BACKUP_CHUNK_BYTES);
-    Ok(Database((headers, body::Body::from_stream(chunks)).into_response()))
+    Ok(BackupResponse((headers, body::Body::from_stream(chunks)).into_response()))
 }
 
-pub async fn restart(api: State, Body(restart): Body<Restart>) -> Answer<GatewayStatus> {
-    let catalogue = &api.config().catalogue;
-    let route = catalogue.routes.require(restart.to.as_deref().unwrap_or("owner")).map_err(Problem::invalid)?;
+pub async fn restart(api: State, Body(restart): Body<Restart>) -> ApiResult<GatewayStatus> {
+    let catalog = &api.config().catalog;
+    let route = catalog.routes.require(restart.to.as_deref().unwrap_or("owner")).map_err(Problem::invalid)?;
     let continuation = restart.continuation.map(|text| {
         require_text(&text)?;
-        Plan::of_turn(catalogue.session_turn(MAIN, MAIN, Ask::Prompt(text)).without_restart(), Some(route.clone()))
-            .with_a_model()
+        Plan::for_turn(
+            catalog.session_turn(MAIN, MAIN, TurnRequest::Prompt(text)).without_restart(),
+            Some(route.clone()),
+        )
+        .require_model()
     });
     let asked_by = restart.asked_by.unwrap_or_else(|| "the operator".to_owned());
-    let sentinel = Sentinel { asked_by, asked_at: clock::now(), continuation: continuation.transpose()?, route };
-    api.ask_gateway(|reply| Request::Restart(Box::new(sentinel), reply)).await?;
+    let record = RestartRecord { asked_by, asked_at: clock::now(), continuation: continuation.transpose()?, route };
+    api.send_control_request(|reply| ControlRequest::Restart(Box::new(record), reply)).await?;
     status(api).await
 }

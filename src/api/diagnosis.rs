@@ -5,31 +5,31 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Answer, Condition, Request, State,
+    ApiResult, ControlRequest, RuntimeState, State,
     extract::{Body, Path, Query},
     wire::Page,
 };
 use crate::{
-    config::{Config, Places},
-    diagnose::{self, Doctor, Explanation, Finding, Report, Treatment},
+    config::{Config, Paths},
+    diagnose::{self, Doctor, DoctorOptions, Explanation, Finding, Report},
     domain::base::problem::Problem,
     logbook::Line,
 };
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(default)]
-pub struct Tail {
+pub struct LogsQuery {
     pub limit: usize,
 }
 
-impl Default for Tail {
+impl Default for LogsQuery {
     fn default() -> Self {
         Self { limit: 100 }
     }
 }
 
-pub async fn why(api: State, Path(subject): Path<String>) -> Answer<Explanation> {
-    let Condition { draining, config_error } = api.condition.borrow().clone();
+pub async fn why(api: State, Path(subject): Path<String>) -> ApiResult<Explanation> {
+    let RuntimeState { draining, config_error } = api.runtime_state.borrow().clone();
     let refused =
         config_error.map(|error| format!("The config's latest change was refused, and is not in force: {error}"));
     let mut explanation = match (diagnose::why(&api.store, &api.config(), &subject).await, &refused) {
@@ -38,34 +38,34 @@ pub async fn why(api: State, Path(subject): Path<String>) -> Answer<Explanation>
     };
     let draining = draining.then(|| "The gateway is draining, and starts no work.".to_owned());
     let unavailable =
-        api.store.ailment().map(|cause| format!("No work starts, as the store takes no writes: {cause}."));
+        api.store.unavailable_reason().map(|cause| format!("No work starts, as the store takes no writes: {cause}."));
     explanation.sentences.splice(..0, [draining, unavailable, refused].into_iter().flatten());
     Ok(Json(explanation))
 }
 
-pub async fn audit(api: State) -> Answer<Page<Finding>> {
+pub async fn audit(api: State) -> ApiResult<Page<Finding>> {
     Ok(Json(Page { items: diagnose::audit(&api.store).await?, next: None }))
 }
 
 /// Runs the doctor's checks. They run in a separate task, so that a client which disconnects cannot cancel a live check
 /// in the middle of a send.
-pub async fn doctor(api: State, Body(options): Body<Treatment>) -> Answer<Report> {
+pub async fn doctor(api: State, Body(options): Body<DoctorOptions>) -> ApiResult<Report> {
     let examine = async move {
         let config = api.config();
-        let places = Places { config_required: config.has_file(), ..config.places.clone() };
+        let paths = Paths { config_required: config.has_file(), ..config.paths.clone() };
         let doctor = Doctor {
-            places: &config.places,
+            paths: &config.paths,
             config: Some(&config),
-            config_error: Config::load_in_background(places).await.err(),
+            config_error: Config::load_in_background(paths).await.err(),
             store: Some(&api.store),
             store_error: None,
             is_running: true,
         };
-        doctor.examine(options, api.ask_gateway(Request::Reload)).await
+        doctor.examine(options, api.send_control_request(ControlRequest::Reload)).await
     };
     tokio::spawn(examine).await.map(Json).map_err(|error| Problem::failed(error.to_string()))
 }
 
-pub async fn logs(api: State, Query(tail): Query<Tail>) -> Answer<Page<Line>> {
-    Ok(Json(Page { items: api.logbook.tail(tail.limit).await?.0, next: None }))
+pub async fn logs(api: State, Query(tail): Query<LogsQuery>) -> ApiResult<Page<Line>> {
+    Ok(Json(Page { items: api.log_buffer.tail(tail.limit).await?.0, next: None }))
 }

@@ -9,7 +9,7 @@ use axum::{
 use serde::de::DeserializeOwned;
 
 use crate::{
-    domain::base::problem::{BadKey, Code, Problem},
+    domain::base::problem::{BadKey, Problem, ProblemCode},
     probe,
 };
 
@@ -25,13 +25,13 @@ impl<T: DeserializeOwned, S: Send + Sync> FromRequest<S> for Body<T> {
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
         let bytes = Bytes::from_request(request, state).await.map_err(|error| match error.status() {
-            StatusCode::PAYLOAD_TOO_LARGE => Problem::new(Code::TooLarge, "a request's body is at most 2 MiB"),
+            StatusCode::PAYLOAD_TOO_LARGE => Problem::new(ProblemCode::TooLarge, "a request's body is at most 2 MiB"),
             _ => Problem::invalid(error.body_text()),
         })?;
         probe::panic_point("in", "request");
         let json: serde_json::Value = serde_json::from_slice(if bytes.is_empty() { b"{}" } else { &bytes })
             .map_err(|error| Problem::invalid(format!("the body is not JSON: {error}")))?;
-        Ok(Self(serde_path_to_error::deserialize(json).map_err(BadKey::unreadable)?))
+        Ok(Self(serde_path_to_error::deserialize(json).map_err(BadKey::from_serde_error)?))
     }
 }
 
@@ -55,5 +55,5 @@ impl<T: std::str::FromStr<Err: ToString>, S: Send + Sync> FromRequestParts<S> fo
 }
 
 pub fn require_text(text: &str) -> Result<(), Problem> {
-    if text.trim().is_empty() { Err(Problem::invalid("the text is empty").at("text")) } else { Ok(()) }
+    if text.trim().is_empty() { Err(Problem::invalid("the text is empty").with_key("text")) } else { Ok(()) }
 }

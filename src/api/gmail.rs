@@ -3,7 +3,7 @@
 use axum::Json;
 
 use super::{
-    Answer, State,
+    ApiResult, State,
     extract::{Body, Path},
     wire::SignedIn,
 };
@@ -13,14 +13,14 @@ pub async fn sign_in(
     api: State,
     Path(account): Path<String>,
     Body(credentials): Body<Credentials>,
-) -> Answer<SignedIn> {
+) -> ApiResult<SignedIn> {
     credentials.check().map_err(Problem::invalid)?;
-    let folder = api.config().places.gmail();
+    let folder = api.config().paths.gmail();
     let (target, name) = (folder.clone(), account.clone());
     blocking::run(&folder, move || credentials.save(&target, &name))
         .await
         .flatten()
         .map_err(|error| Problem::failed(format!("cannot keep the sign-in in {}: {error}", folder.display())))?;
-    api.bus.tell_of_a_sign_in();
+    api.bus.notify_sign_in();
     Ok(Json(SignedIn { account }))
 }

@@ -3,15 +3,15 @@
 use axum::Json;
 
 use super::{
-    Answer, State,
+    ApiResult, State,
     extract::{Body, Path, Query},
-    wire::{AddCriterion, Asker, ExtendGoal, GoalDetail, GoalView, Page, ResumeGoal},
+    wire::{AddCriterion, ExtendGoal, GoalDetail, GoalView, Page, Requester, ResumeGoal},
 };
 use crate::{
     clock,
     domain::{
         base::id::GoalId,
-        goal::{Amounts, Execution, GoalAttempt, GoalEvent, NewGoal, Order},
+        goal::{BudgetAmounts, Execution, GoalAction, GoalAttempt, GoalEvent, NewGoal},
     },
     goals,
     store::{GoalFilter, Paging},
@@ -19,10 +19,10 @@ use crate::{
 
 type Id = Path<GoalId>;
 
-pub async fn set(api: State, Body(new): Body<NewGoal>) -> Answer<GoalDetail> {
+pub async fn set(api: State, Body(new): Body<NewGoal>) -> ApiResult<GoalDetail> {
     let config = api.config();
-    let update = new.of_operator(&config.catalogue, clock::now())?;
-    goals::try_checks(&config, &update.goal).await?;
+    let update = new.for_operator(&config.catalog, clock::now())?;
+    goals::validate_checks(&config, &update.goal).await?;
     let id = update.goal.id.clone();
     api.store.set_goal(update).await?;
     show(api, Path(id)).await
@@ -32,23 +32,23 @@ pub async fn list(
     api: State,
     Query(filter): Query<GoalFilter>,
     Query(paging): Query<Paging>,
-) -> Answer<Page<GoalView>> {
+) -> ApiResult<Page<GoalView>> {
     Ok(Json(api.store.goals(filter, paging).await?))
 }
 
-pub async fn show(api: State, Path(id): Id) -> Answer<GoalDetail> {
+pub async fn show(api: State, Path(id): Id) -> ApiResult<GoalDetail> {
     Ok(Json(api.store.goal(id).await?))
 }
 
-pub async fn events(api: State, Path(id): Id, Query(paging): Query<Paging>) -> Answer<Page<GoalEvent>> {
+pub async fn events(api: State, Path(id): Id, Query(paging): Query<Paging>) -> ApiResult<Page<GoalEvent>> {
     Ok(Json(api.store.goal_events(id, paging).await?))
 }
 
-pub async fn execution(api: State, Path(id): Id) -> Answer<Execution> {
+pub async fn execution(api: State, Path(id): Id) -> ApiResult<Execution> {
     Ok(Json(api.store.goal(id).await?.view.execution))
 }
 
-pub async fn attempts(api: State, Path(id): Id) -> Answer<Page<GoalAttempt>> {
+pub async fn attempts(api: State, Path(id): Id) -> ApiResult<Page<GoalAttempt>> {
     Ok(Json(Page { items: api.store.goal_attempts(id).await?, next: None }))
 }
 
@@ -56,37 +56,45 @@ pub async fn add_criterion(
     api: State,
     id: Id,
     Body(AddCriterion { text, asked_by }): Body<AddCriterion>,
-) -> Answer<GoalDetail> {
-    order(api, id, Order::AddCriterion(text), Asker { asked_by }).await
+) -> ApiResult<GoalDetail> {
+    apply_action(api, id, GoalAction::AddCriterion(text), Requester { asked_by }).await
 }
 
-pub async fn pause(api: State, id: Id, Body(asker): Body<Asker>) -> Answer<GoalDetail> {
-    order(api, id, Order::Pause, asker).await
+pub async fn pause(api: State, id: Id, Body(asker): Body<Requester>) -> ApiResult<GoalDetail> {
+    apply_action(api, id, GoalAction::Pause, asker).await
 }
 
-pub async fn resume(api: State, id: Id, Body(ResumeGoal { note, asked_by }): Body<ResumeGoal>) -> Answer<GoalDetail> {
-    order(api, id, Order::Resume { note }, Asker { asked_by }).await
+pub async fn resume(
+    api: State,
+    id: Id,
+    Body(ResumeGoal { note, asked_by }): Body<ResumeGoal>,
+) -> ApiResult<GoalDetail> {
+    apply_action(api, id, GoalAction::Resume { note }, Requester { asked_by }).await
 }
 
 /// Raises a goal's budget. If the request names no amount, adds the turns and calls that a new goal gets.
-pub async fn extend(api: State, id: Id, Body(ExtendGoal { budget, asked_by }): Body<ExtendGoal>) -> Answer<GoalDetail> {
-    let catalogue = &api.config().catalogue;
-    let budget = if budget == Amounts::default() { catalogue.goals.fill(budget) } else { budget };
-    let more = budget.resolve(clock::now(), &catalogue.zone)?;
-    api.store.pursuit(id.0.clone()).await?.check_can_limit(more.limit(), catalogue)?;
-    order(api, id, Order::Extend(more), Asker { asked_by }).await
+pub async fn extend(
+    api: State,
+    id: Id,
+    Body(ExtendGoal { budget, asked_by }): Body<ExtendGoal>,
+) -> ApiResult<GoalDetail> {
+    let catalog = &api.config().catalog;
+    let budget = if budget == BudgetAmounts::default() { catalog.goals.fill_defaults(budget) } else { budget };
+    let more = budget.resolve(clock::now(), &catalog.zone)?;
+    api.store.load_goal_with_state(id.0.clone()).await?.check_limit_enforceable(more.limit(), catalog)?;
+    apply_action(api, id, GoalAction::Extend(more), Requester { asked_by }).await
 }
 
-pub async fn complete(api: State, id: Id, Body(asker): Body<Asker>) -> Answer<GoalDetail> {
-    order(api, id, Order::Complete, asker).await
+pub async fn complete(api: State, id: Id, Body(asker): Body<Requester>) -> ApiResult<GoalDetail> {
+    apply_action(api, id, GoalAction::Complete, asker).await
 }
 
-pub async fn abandon(api: State, id: Id, Body(asker): Body<Asker>) -> Answer<GoalDetail> {
-    order(api, id, Order::Abandon, asker).await
+pub async fn abandon(api: State, id: Id, Body(asker): Body<Requester>) -> ApiResult<GoalDetail> {
+    apply_action(api, id, GoalAction::Abandon, asker).await
 }
 
 /// Applies an operator's action to a goal, and returns the updated goal.
-async fn order(api: State, id: Id, action: Order, asker: Asker) -> Answer<GoalDetail> {
-    api.store.order_goal(id.0.clone(), action, asker.name()).await?;
+async fn apply_action(api: State, id: Id, action: GoalAction, asker: Requester) -> ApiResult<GoalDetail> {
+    api.store.apply_goal_action(id.0.clone(), action, asker.name()).await?;
     show(api, id).await
 }

@@ -19,8 +19,8 @@ use crate::{
     clock,
     domain::{
         base::{
-            problem::{Code, Problem},
-            signature::{are_equal, bearer},
+            problem::{Problem, ProblemCode},
+            signature::{bearer_token, constant_time_eq},
         },
         gateway::panic,
     },
@@ -29,16 +29,16 @@ use crate::{
 /// Rejects a request that has no valid token. This applies on the control socket too, so that a sandboxed command
 /// cannot act as the operator.
 pub async fn require_token(api: State, request: Request, next: Next) -> Result<Response, Problem> {
-    let given = bearer_in(request.headers());
+    let given = bearer_token_in(request.headers());
     let is_session_token =
-        || session_token::is_good(given, &api.token, clock::now()) && !api.signed_out.contains(given);
+        || session_token::is_valid(given, &api.token, clock::now()) && !api.revoked_tokens.contains(given);
     let is_for_metrics = request.uri().path() == routes::METRICS;
     let mut tokens = [&api.token].into_iter().chain(api.metrics_token.iter().filter(|_| is_for_metrics));
-    if tokens.any(|token| are_equal(given, token.expose_secret())) || is_session_token() {
+    if tokens.any(|token| constant_time_eq(given, token.expose_secret())) || is_session_token() {
         return Ok(next.run(request).await);
     }
     let file = if is_for_metrics { "metrics.token" } else { "control.token" };
-    Err(Problem::new(Code::Unauthorized, "the token is missing or wrong")
+    Err(Problem::new(ProblemCode::Unauthorized, "the token is missing or wrong")
         .hint(format!("Send `Authorization: Bearer` with the content of {file} in the state folder.")))
 }
 
@@ -49,12 +49,12 @@ pub async fn catch_panic(request: Request, next: Next) -> Result<Response, Probl
 }
 
 /// Returns the request's bearer token, or an empty string if it has none.
-pub fn bearer_in(headers: &HeaderMap) -> &str {
-    headers.get(AUTHORIZATION).and_then(|value| bearer(value.to_str().ok()?)).unwrap_or_default()
+pub fn bearer_token_in(headers: &HeaderMap) -> &str {
+    headers.get(AUTHORIZATION).and_then(|value| bearer_token(value.to_str().ok()?)).unwrap_or_default()
 }
 
 pub async fn refuse_while_draining(api: State, request: Request, next: Next) -> Result<Response, Problem> {
-    if api.condition.borrow().draining {
+    if api.runtime_state.borrow().draining {
         return Err(Problem::draining());
     }
     Ok(next.run(request).await)
@@ -64,13 +64,13 @@ pub async fn refuse_while_draining(api: State, request: Request, next: Next) -> 
 /// contain one.
 pub async fn redact(api: State, response: Response) -> Result<Response, Problem> {
     let redactor = api.config().secrets.redactor.clone();
-    if redactor.is_idle() || response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json") {
+    if redactor.is_empty() || response.headers().get(CONTENT_TYPE).is_none_or(|kind| kind != "application/json") {
         return Ok(response);
     }
     let (mut head, body) = response.into_parts();
     let json = to_bytes(body, usize::MAX).await.map_err(|error| Problem::failed(error.to_string()))?;
     head.headers.remove(CONTENT_LENGTH);
-    Ok((head, Json(redactor.data(serde_json::from_slice::<Value>(&json).unwrap_or_default()))).into_response())
+    Ok((head, Json(redactor.redact_data(serde_json::from_slice::<Value>(&json).unwrap_or_default()))).into_response())
 }
 
 pub async fn no_such_route(method: Method, OriginalUri(uri): OriginalUri) -> Problem {
@@ -80,19 +80,21 @@ pub async fn no_such_route(method: Method, OriginalUri(uri): OriginalUri) -> Pro
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let status = match self.code {
-            Code::InvalidInput => StatusCode::BAD_REQUEST,
-            Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Code::TooSlow => StatusCode::REQUEST_TIMEOUT,
-            Code::BacklogFull => StatusCode::TOO_MANY_REQUESTS,
-            Code::NotFound => StatusCode::NOT_FOUND,
-            Code::Conflict => StatusCode::CONFLICT,
-            Code::Unauthorized => StatusCode::UNAUTHORIZED,
-            Code::Forbidden => StatusCode::FORBIDDEN,
-            Code::BadConfig => StatusCode::UNPROCESSABLE_ENTITY,
-            Code::Busy | Code::Draining | Code::SafeMode | Code::NoGateway | Code::StoreFailed => {
-                StatusCode::SERVICE_UNAVAILABLE
-            }
-            Code::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+            ProblemCode::InvalidInput => StatusCode::BAD_REQUEST,
+            ProblemCode::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+            ProblemCode::TooSlow => StatusCode::REQUEST_TIMEOUT,
+            ProblemCode::BacklogFull => StatusCode::TOO_MANY_REQUESTS,
+            ProblemCode::NotFound => StatusCode::NOT_FOUND,
+            ProblemCode::Conflict => StatusCode::CONFLICT,
+            ProblemCode::Unauthorized => StatusCode::UNAUTHORIZED,
+            ProblemCode::Forbidden => StatusCode::FORBIDDEN,
+            ProblemCode::BadConfig => StatusCode::UNPROCESSABLE_ENTITY,
+            ProblemCode::Busy
+            | ProblemCode::Draining
+            | ProblemCode::SafeMode
+            | ProblemCode::NoGateway
+            | ProblemCode::StoreFailed => StatusCode::SERVICE_UNAVAILABLE,
+            ProblemCode::Failed => StatusCode::INTERNAL_SERVER_ERROR,
         };
         (status, Json(self)).into_response()
     }

@@ -6,21 +6,21 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Answer, State,
+    ApiResult, State,
     extract::{Body, Path, Query},
-    wire::{Backfill, JobChanges, JobView, NamedJob, Page, Range, Removed, Replayed, RunDetail, RunJob},
+    wire::{Backfill, BackfillRange, JobChanges, JobView, NamedJob, Page, Removed, Replayed, RunDetail, RunJob},
 };
 use crate::{
-    calendar::{At, Moment, Span},
+    calendar::{At, TimeDelta, Timestamp},
     clock,
     config::Config,
     domain::{
         base::{
-            problem::{BadKey, Code, Problem},
+            problem::{BadKey, Problem, ProblemCode},
             text::check_name,
         },
         gateway::pause::idle_warnings,
-        job::{Definition, Disabled, Job, JobChange, Source, catalog::Catalogue, spec::JobSpec},
+        job::{DisabledReason, Job, JobChange, JobDefinition, JobSource, catalog::Catalog, spec::JobSpec},
         run::{NewRun, Origin, Rank, ledger::Run},
     },
     store::{JobFilter, ListedJob, Paging, RunFilter},
@@ -29,14 +29,18 @@ use crate::{
 const UPCOMING_SHOWN: usize = 3;
 /// The limit on the slots of one backfill. It is half the number of runs that a job keeps, so that a backfill cannot
 /// push its own first runs out of the history.
-const MOST_BACKFILLED: usize = 1000;
+const MAX_BACKFILL_SLOTS: usize = 1000;
 
 #[derive(Deserialize, JsonSchema)]
-pub struct OfJob {
+pub struct JobChangesQuery {
     job: Option<String>,
 }
 
-pub async fn list(api: State, Query(filter): Query<JobFilter>, Query(paging): Query<Paging>) -> Answer<Page<JobView>> {
+pub async fn list(
+    api: State,
+    Query(filter): Query<JobFilter>,
+    Query(paging): Query<Paging>,
+) -> ApiResult<Page<JobView>> {
     let page = api.store.jobs(filter, paging).await?;
     let config = api.config();
     Ok(Json(Page { items: page.items.into_iter().map(|job| view(job, &config)).collect(), next: page.next }))
@@ -44,22 +48,22 @@ pub async fn list(api: State, Query(filter): Query<JobFilter>, Query(paging): Qu
 
 pub async fn changes(
     api: State,
-    Query(OfJob { job }): Query<OfJob>,
+    Query(JobChangesQuery { job }): Query<JobChangesQuery>,
     Query(paging): Query<Paging>,
-) -> Answer<Page<JobChange>> {
+) -> ApiResult<Page<JobChange>> {
     Ok(Json(api.store.job_changes(job, paging).await?))
 }
 
-pub async fn show(api: State, Path(name): Path<String>) -> Answer<JobView> {
+pub async fn show(api: State, Path(name): Path<String>) -> ApiResult<JobView> {
     Ok(Json(view(api.store.job(name).await?, &api.config())))
 }
 
-pub async fn add(api: State, Body(NamedJob { name, keys }): Body<NamedJob>) -> Answer<JobView> {
+pub async fn add(api: State, Body(NamedJob { name, keys }): Body<NamedJob>) -> ApiResult<JobView> {
     check_name("job", &name).map_err(BadKey::at("name"))?;
     let config = api.config();
-    let spec = JobSpec::from_keys(keys).map_err(|bad| bad.of_job(&name))?;
-    let definition = config.catalogue.define_by_command(&name, spec, None, clock::now())?;
-    check_secrets(&config, &definition.spec).await.map_err(|bad| bad.of_job(&name))?;
+    let spec = JobSpec::from_keys(keys).map_err(|bad| bad.into_job_problem(&name))?;
+    let definition = config.catalog.validate_and_define(&name, spec, None, clock::now())?;
+    check_secrets(&config, &definition.spec).await.map_err(|bad| bad.into_job_problem(&name))?;
     Ok(Json(view(api.store.add_job(definition).await?, &config)))
 }
 
@@ -67,25 +71,25 @@ pub async fn edit(
     api: State,
     Path(name): Path<String>,
     Body(JobChanges(changes)): Body<JobChanges>,
-) -> Answer<JobView> {
+) -> ApiResult<JobView> {
     let config = api.config();
     // Checking secrets reads files, so it cannot happen inside the transaction. Keys that do not parse are skipped
     // here, and the transaction reports them.
     if let Ok(changed) = JobSpec::from_keys(changes.clone()) {
-        check_secrets(&config, &changed).await.map_err(|bad| bad.of_job(&name))?;
+        check_secrets(&config, &changed).await.map_err(|bad| bad.into_job_problem(&name))?;
     }
     let change = move |old: Job, now| {
-        let (Definition { name, source, spec, .. }, catalogue) = (&old.definition, &config.catalogue);
+        let (JobDefinition { name, source, spec, .. }, catalog) = (&old.definition, &config.catalog);
         source.check_editable(name)?;
         for (key, old) in spec.keys() {
             changes.get(&key).map_or(Ok(()), |new| config.secrets.redactor.check_edit(&key, &old, new))?;
         }
-        let spec = spec.edited(changes.clone()).map_err(|bad| bad.of_job(name))?;
-        let definition = catalogue.define_by_command(name, spec, Some(&old.definition), now)?;
-        let job = Job::define(definition, Some(&old), now, catalogue.find_zone).map_err(Problem::invalid)?;
+        let spec = spec.edited(changes.clone()).map_err(|bad| bad.into_job_problem(name))?;
+        let definition = catalog.validate_and_define(name, spec, Some(&old.definition), now)?;
+        let job = Job::define(definition, Some(&old), now, catalog.find_zone).map_err(Problem::invalid)?;
         match changes.get("enabled").and_then(Value::as_bool) {
-            Some(true) => enabled(job, catalogue, now),
-            Some(false) => Ok(job.disable(Disabled::Definition)),
+            Some(true) => enable_job(job, catalog, now),
+            Some(false) => Ok(job.disable(DisabledReason::Definition)),
             None => Ok(job),
         }
     };
@@ -93,18 +97,20 @@ pub async fn edit(
     show(api, Path(name)).await
 }
 
-pub async fn enable(api: State, Path(name): Path<String>) -> Answer<JobView> {
+pub async fn enable(api: State, Path(name): Path<String>) -> ApiResult<JobView> {
     let config = api.config();
-    api.store.change_job(name.clone(), move |job, now| enabled(switchable(job)?, &config.catalogue, now)).await?;
+    api.store
+        .change_job(name.clone(), move |job, now| enable_job(require_switchable(job)?, &config.catalog, now))
+        .await?;
     show(api, Path(name)).await
 }
 
-pub async fn disable(api: State, Path(name): Path<String>) -> Answer<JobView> {
-    api.store.change_job(name.clone(), |job, _| Ok(switchable(job)?.disable(Disabled::Operator))).await?;
+pub async fn disable(api: State, Path(name): Path<String>) -> ApiResult<JobView> {
+    api.store.change_job(name.clone(), |job, _| Ok(require_switchable(job)?.disable(DisabledReason::Operator))).await?;
     show(api, Path(name)).await
 }
 
-pub async fn remove(api: State, Path(name): Path<String>) -> Answer<Removed> {
+pub async fn remove(api: State, Path(name): Path<String>) -> ApiResult<Removed> {
     api.store.remove_job(name.clone()).await?;
     Ok(Json(Removed { name }))
 }
@@ -114,14 +120,14 @@ pub async fn run(
     api: State,
     Path(name): Path<String>,
     Body(RunJob { asked_by, replay }): Body<RunJob>,
-) -> Answer<RunDetail> {
+) -> ApiResult<RunDetail> {
     let definition = api.store.job(name.clone()).await?.job.definition;
-    if replay.is_some() && definition.intake.is_none() {
+    if replay.is_some() && definition.event_binding.is_none() {
         return Err(Problem::conflict(format!("job {name:?} takes no events, so there is none to replay")));
     }
-    let plan = api.config().catalogue.plan(&definition);
+    let plan = api.config().catalog.plan(&definition);
     let run = match definition.source {
-        Source::Heartbeat => NewRun::wake(plan, clock::now()),
+        JobSource::Heartbeat => NewRun::wake(plan, clock::now()),
         _ => NewRun { job: Some(name), due_at: Some(clock::now()), asked_by, ..NewRun::new(Origin::Manual, plan) },
     };
     let id = match replay {
@@ -131,24 +137,24 @@ pub async fn run(
     Ok(Json(api.store.run(id).await?))
 }
 
-pub async fn replay(api: State, Path(name): Path<String>) -> Answer<Replayed> {
+pub async fn replay(api: State, Path(name): Path<String>) -> ApiResult<Replayed> {
     let (runs, left) = api.store.replay_failed_events(name).await?;
     Ok(Json(Replayed { runs, left }))
 }
 
 /// Queues a run for each of a job's slots in a past range.
-pub async fn backfill(api: State, Path(name): Path<String>, Body(range): Body<Range>) -> Answer<Backfill> {
+pub async fn backfill(api: State, Path(name): Path<String>, Body(range): Body<BackfillRange>) -> ApiResult<Backfill> {
     let job = api.store.job(name.clone()).await?.job;
-    let (catalogue, now) = (&api.config().catalogue, clock::now());
-    if job.definition.source == Source::Heartbeat {
+    let (catalog, now) = (&api.config().catalog, clock::now());
+    if job.definition.source == JobSource::Heartbeat {
         return Err(Problem::conflict("a heartbeat has nothing to make up").hint("Use `tend heartbeat wake`."));
     }
-    let schedule = job.schedule(catalogue.find_zone).map_err(|cause| BadKey::at("")(cause).of_job(&name))?;
-    let zone = catalogue.zone_of(&job.definition).map_err(Problem::invalid)?;
+    let schedule = job.schedule(catalog.find_zone).map_err(|cause| BadKey::at("")(cause).into_job_problem(&name))?;
+    let zone = catalog.zone_of(&job.definition).map_err(Problem::invalid)?;
     let parse_bound = |key: &str, text: &str, default_time: &str| {
         let at = text.parse::<At>().or_else(|_| format!("{} {default_time}", text.trim()).parse());
         let forms = "write it like \"2027-03-14\", \"2027-03-14 07:00\", or \"2d\" for that long ago";
-        at.map(|at| at.resolve_back(now, &zone))
+        at.map(|at| at.resolve_in_past(now, &zone))
             .map_err(|_| Problem::invalid(format!("{key}: {text:?} is not a time; {forms}")))
     };
     let from = parse_bound("from", &range.from, "00:00")?;
@@ -156,18 +162,19 @@ pub async fn backfill(api: State, Path(name): Path<String>, Body(range): Body<Ra
     if from > until {
         return Err(Problem::invalid(format!("`from` ({from}) must lie before the end of the range ({until})")));
     }
-    let slots = schedule.firings(schedule.next_after(from - Span::from_millis(1))).take_while(|&slot| slot <= until);
-    let slots: Vec<_> = slots.take(MOST_BACKFILLED + 1).collect();
-    if let Some(beyond) = slots.get(MOST_BACKFILLED) {
-        let cause = format!("a backfill takes {MOST_BACKFILLED} slots at most");
-        return Err(Problem::new(Code::TooLarge, cause).hint(format!("End this one before {beyond}.")));
+    let slots =
+        schedule.firings(schedule.next_after(from - TimeDelta::from_millis(1))).take_while(|&slot| slot <= until);
+    let slots: Vec<_> = slots.take(MAX_BACKFILL_SLOTS + 1).collect();
+    if let Some(beyond) = slots.get(MAX_BACKFILL_SLOTS) {
+        let cause = format!("a backfill takes {MAX_BACKFILL_SLOTS} slots at most");
+        return Err(Problem::new(ProblemCode::TooLarge, cause).hint(format!("End this one before {beyond}.")));
     }
-    let run = NewRun::new(Origin::Backfill, catalogue.plan(&job.definition));
-    let run = NewRun { job: Some(name), rank: Rank::Backlog, in_line: true, ..run };
+    let run = NewRun::new(Origin::Backfill, catalog.plan(&job.definition));
+    let run = NewRun { job: Some(name), rank: Rank::Backlog, waits_for_earlier_runs: true, ..run };
     Ok(Json(api.store.admit_backfill(run, slots, range.force).await?))
 }
 
-pub async fn runs(api: State, Path(name): Path<String>, Query(paging): Query<Paging>) -> Answer<Page<Run>> {
+pub async fn runs(api: State, Path(name): Path<String>, Query(paging): Query<Paging>) -> ApiResult<Page<Run>> {
     Ok(Json(api.store.runs(RunFilter::Job(name), paging).await?))
 }
 
@@ -178,7 +185,7 @@ async fn check_secrets(config: &Config, spec: &JobSpec) -> Result<(), BadKey> {
     }
     let env_secrets = spec.env.iter().flatten().map(|(_, secret)| ("env", secret));
     for (key, secret) in env_secrets.chain(spec.hook.iter().map(|keys| ("hook", &keys.secret))) {
-        let Some(file) = secret.file().map(|file| config.catalogue.folders.resolve(file)) else { continue };
+        let Some(file) = secret.file().map(|file| config.catalog.folders.resolve(file)) else { continue };
         if let Some((name, _)) = config.agents.iter().find(|(_, agent)| file.starts_with(&agent.workspace)) {
             let cause = format!("{} is in the workspace of agent {name:?}, which could read it", file.display());
             return BadKey::refuse(key, format!("{cause}; keep the secret elsewhere"));
@@ -188,23 +195,23 @@ async fn check_secrets(config: &Config, spec: &JobSpec) -> Result<(), BadKey> {
 }
 
 /// Returns the job if the operator may enable and disable it, which excludes a heartbeat.
-fn switchable(job: Job) -> Result<Job, Problem> {
-    if job.definition.source == Source::Heartbeat {
+fn require_switchable(job: Job) -> Result<Job, Problem> {
+    if job.definition.source == JobSource::Heartbeat {
         job.definition.source.check_editable(&job.definition.name)?;
     }
     Ok(job)
 }
 
 /// Returns the job, enabled. Fails for a one-off job that has already had its run.
-fn enabled(job: Job, catalogue: &Catalogue, now: Moment) -> Result<Job, Problem> {
+fn enable_job(job: Job, catalog: &Catalog, now: Timestamp) -> Result<Job, Problem> {
     let name = &job.definition.name;
     match job.disabled {
         None => Ok(job),
-        Some(_) if job.is_spent() && job.definition.intake.is_none() => {
+        Some(_) if job.has_fired() && job.definition.event_binding.is_none() => {
             Err(Problem::conflict(format!("job {name:?} has had its one run"))
                 .hint(format!("Give it a new `at`, or run it now with `tend jobs run {name}`.")))
         }
-        Some(_) => job.enable(now, catalogue.find_zone).map_err(Problem::invalid),
+        Some(_) => job.enable(now, catalog.find_zone).map_err(Problem::invalid),
     }
 }
 
@@ -213,11 +220,11 @@ pub(super) fn view(
     ListedJob { job, last_status, health, backlog, watch_error, open_run, pause }: ListedJob,
     config: &Config,
 ) -> JobView {
-    let catalogue = &config.catalogue;
-    let (definition, upcoming) = (&job.definition, job.upcoming(UPCOMING_SHOWN, catalogue.find_zone));
+    let catalog = &config.catalog;
+    let (definition, upcoming) = (&job.definition, job.upcoming(UPCOMING_SHOWN, catalog.find_zone));
     let mut keys = definition.spec.keys();
     keys.shift_remove("enabled");
-    let mut warnings = catalogue.warnings(definition, clock::now());
+    let mut warnings = catalog.warnings(definition, clock::now());
     if job.disabled.is_none() {
         warnings.extend(idle_warnings(definition, pause.as_ref(), config.scheduler.enabled));
     }
@@ -229,16 +236,16 @@ pub(super) fn view(
         disabled_reason: job.disabled,
         next_at: upcoming.first().copied(),
         upcoming,
-        zone: catalogue.zone_of(definition).as_ref().unwrap_or(&catalogue.zone).name().to_owned(),
-        route: catalogue.plan(definition).route,
+        zone: catalog.zone_of(definition).as_ref().unwrap_or(&catalog.zone).name().to_owned(),
+        route: catalog.plan(definition).route,
         last_status,
         failures: health.failures,
         backoff_until: health.backs_off_until(clock::now()),
         backlog,
         watch_error,
-        if_missed: match definition.feed() {
-            Some(feed) => feed.describe_missed().to_owned(),
-            None => catalogue.policy(definition).describe_missed(definition.timing.is_once()),
+        if_missed: match definition.event_source() {
+            Some(source) => source.describe_missed().to_owned(),
+            None => catalog.policy(definition).describe_missed(definition.timing.is_once()),
         },
         warnings,
         open_run,

@@ -5,28 +5,28 @@ use std::sync::Arc;
 use axum::Extension;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::openapi::Described;
-use crate::domain::base::problem::{Code, Problem};
+use super::openapi::DescribeOperation;
+use crate::domain::base::problem::{Problem, ProblemCode};
 
 /// A limit on concurrent long requests. Each listener has its own, so that the dashboard cannot crowd out the CLI.
 #[derive(Clone)]
 pub struct LongRequests {
     limit: usize,
-    places: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl LongRequests {
     pub fn new(limit: usize) -> Self {
-        Self { limit, places: Arc::new(Semaphore::new(limit)) }
+        Self { limit, permits: Arc::new(Semaphore::new(limit)) }
     }
 
     /// Returns a permit to hold while the request is open, or a `Busy` error if none is free.
-    pub(super) fn take_a_place(&self) -> Result<OwnedSemaphorePermit, Problem> {
-        self.places.clone().try_acquire_owned().map_err(|_| {
-            Problem::new(Code::Busy, format!("{} streams and waits are open, which is the limit", self.limit))
+    pub(super) fn try_acquire(&self) -> Result<OwnedSemaphorePermit, Problem> {
+        self.permits.clone().try_acquire_owned().map_err(|_| {
+            Problem::new(ProblemCode::Busy, format!("{} streams and waits are open, which is the limit", self.limit))
                 .hint("Close some, or try again later.")
         })
     }
 }
 
-impl Described for Extension<LongRequests> {}
+impl DescribeOperation for Extension<LongRequests> {}

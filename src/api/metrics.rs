@@ -15,13 +15,13 @@ use prometheus_client::{
 
 use super::{
     State, control,
-    openapi::{Described, Draft},
+    openapi::{DescribeOperation, OperationBuilder},
     wire::{GatewayState, GatewayStatus, Overview},
 };
 use crate::domain::{
-    base::{Words, problem::Problem},
+    base::{StringEnum, problem::Problem},
     budget::{
-        counters::{LATENESS_BOUNDS_MILLIS, Tallies, Tally},
+        counters::{Counter, Counters, LATENESS_BOUNDS_MILLIS},
         spend::Cost,
     },
     run::{Status, attempt::Decision},
@@ -38,19 +38,19 @@ impl IntoResponse for Metrics {
     }
 }
 
-impl Described for Metrics {
-    fn describe(draft: &mut Draft) {
+impl DescribeOperation for Metrics {
+    fn describe(draft: &mut OperationBuilder) {
         draft.answers::<String>(StatusCode::OK, OPEN_METRICS);
     }
 }
 
 pub async fn scrape(api: State) -> Result<Metrics, Problem> {
-    let tallies = api.store.tallies().await?;
+    let counters = api.store.counters().await?;
     let models = api.config().models.keys().cloned().collect();
     let (mut registry, mut text) = (Registry::with_prefix("tend"), String::new());
-    let dropped = ConstCounter::new(api.logbook.dropped_lines());
+    let dropped = ConstCounter::new(api.log_buffer.dropped_lines());
     registry.register("log_lines_dropped", "Lines that stderr or the log's file was too slow for", dropped);
-    registry.register_collector(Box::new(Snapshot { status: control::status(api).await?.0, tallies, models }));
+    registry.register_collector(Box::new(Snapshot { status: control::status(api).await?.0, counters, models }));
     text::encode(&mut text, &registry).map_err(|error| Problem::failed(error.to_string()))?;
     Ok(Metrics(text))
 }
@@ -59,27 +59,33 @@ pub async fn scrape(api: State) -> Result<Metrics, Problem> {
 #[derive(Debug)]
 struct Snapshot {
     status: GatewayStatus,
-    tallies: Tallies,
+    counters: Counters,
     models: Vec<String>,
 }
 
 impl Collector for Snapshot {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
-        self.present(&mut out)?;
-        self.history(&mut out)?;
-        self.lateness(&mut out)
+        self.encode_gauges(&mut out)?;
+        self.encode_counters(&mut out)?;
+        self.encode_lateness(&mut out)
     }
 }
 
 impl Snapshot {
     /// Encodes the gauges, which describe the current state.
-    fn present(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+    fn encode_gauges(&self, out: &mut DescriptorEncoder) -> fmt::Result {
         let (status @ GatewayStatus { state, .. }, Overview { jobs, runs, messages, .. }) =
             (&self.status, &self.status.overview);
         let mut gauge = |name, help, label, values: &[(&str, i64)]| {
-            family(out, name, help, label, values.iter().map(|&(label, value)| (label, ConstGauge::new(value))))
+            encode_labelled(
+                out,
+                name,
+                help,
+                label,
+                values.iter().map(|&(label, value)| (label, ConstGauge::new(value))),
+            )
         };
-        let states: Vec<_> = GatewayState::ALL.iter().map(|one| (one.word(), i64::from(one == state))).collect();
+        let states: Vec<_> = GatewayState::ALL.iter().map(|one| (one.as_str(), i64::from(one == state))).collect();
         gauge("state", "1 for the state that the gateway is in", "state", &states)?;
         gauge("jobs", "Jobs", "state", &[("enabled", jobs.enabled), ("disabled", jobs.disabled)])?;
         let open = [("queued", runs.queued), ("running", runs.running), ("waiting", runs.waiting)];
@@ -87,44 +93,51 @@ impl Snapshot {
         let unsent = [("pending", messages.pending), ("failed", messages.failed), ("unknown", messages.unknown)];
         gauge("outbox_messages", "Messages that are neither delivered nor dismissed", "status", &unsent)?;
         let of_kind = |kind: &TroubleKind| {
-            (kind.word(), status.trouble_list.iter().filter(|one| one.kind == *kind).map(|one| one.count).sum())
+            (kind.as_str(), status.trouble_list.iter().filter(|one| one.kind == *kind).map(|one| one.count).sum())
         };
         gauge("troubles", "What needs a person", "kind", &TroubleKind::ALL.iter().map(of_kind).collect::<Vec<_>>())
     }
 
     /// Encodes the counters. Every label that is known in advance is reported from 0, because Prometheus would
     /// otherwise miss its first increase.
-    fn history(&self, out: &mut DescriptorEncoder) -> fmt::Result {
-        let mut counter = |name, help, tally, label, labels: &[&str]| {
-            let value = |label| match self.tallies.get(tally, label) {
-                billionths if tally == Tally::Cost => f64::from(Cost(billionths)),
+    fn encode_counters(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let mut counter = |name, help, which, label, labels: &[&str]| {
+            let value = |label| match self.counters.get(which, label) {
+                billionths if which == Counter::Cost => f64::from(Cost(billionths)),
                 count => count as f64,
             };
-            family(out, name, help, label, labels.iter().map(|&label| (label, ConstCounter::new(value(label)))))
+            encode_labelled(
+                out,
+                name,
+                help,
+                label,
+                labels.iter().map(|&label| (label, ConstCounter::new(value(label)))),
+            )
         };
-        let ends: Vec<_> = Status::ALL.iter().filter(|status| !status.is_open()).map(|status| status.word()).collect();
-        counter("runs", "Runs that have ended, and slots that were skipped", Tally::Ended, "status", &ends)?;
-        let decisions: Vec<_> = Decision::ALL.iter().map(|decision| decision.word()).collect();
-        counter("recoveries", "Runs that a crash or a stop cut short", Tally::Recovered, "decision", &decisions)?;
+        let ends: Vec<_> =
+            Status::ALL.iter().filter(|status| !status.is_open()).map(|status| status.as_str()).collect();
+        counter("runs", "Runs that have ended, and slots that were skipped", Counter::Ended, "status", &ends)?;
+        let decisions: Vec<_> = Decision::ALL.iter().map(|decision| decision.as_str()).collect();
+        counter("recoveries", "Runs that a crash or a stop cut short", Counter::Recovered, "decision", &decisions)?;
         let mut models: Vec<_> =
-            self.models.iter().map(String::as_str).chain(self.tallies.labels(Tally::Calls)).collect();
+            self.models.iter().map(String::as_str).chain(self.counters.labels(Counter::Calls)).collect();
         models.sort_unstable();
         models.dedup();
-        counter("model_calls", "Calls to models", Tally::Calls, "model", &models)?;
-        counter("input_tokens", "Tokens that models read", Tally::InputTokens, "model", &models)?;
-        counter("cached_tokens", "The part of those that came from a cache", Tally::CachedTokens, "model", &models)?;
-        counter("output_tokens", "Tokens that models wrote", Tally::OutputTokens, "model", &models)?;
-        counter("cost", "What models cost, in the currency of their prices", Tally::Cost, "model", &models)
+        counter("model_calls", "Calls to models", Counter::Calls, "model", &models)?;
+        counter("input_tokens", "Tokens that models read", Counter::InputTokens, "model", &models)?;
+        counter("cached_tokens", "The part of those that came from a cache", Counter::CachedTokens, "model", &models)?;
+        counter("output_tokens", "Tokens that models wrote", Counter::OutputTokens, "model", &models)?;
+        counter("cost", "What models cost, in the currency of their prices", Counter::Cost, "model", &models)
     }
 
     /// Encodes the histogram of how long after its slot each run started.
-    fn lateness(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+    fn encode_lateness(&self, out: &mut DescriptorEncoder) -> fmt::Result {
         let (seconds, count) =
-            (|millis| millis as f64 / 1000.0, |label: &str| self.tallies.get(Tally::Late, label) as u64);
+            (|millis| millis as f64 / 1000.0, |label: &str| self.counters.get(Counter::Late, label) as u64);
         let bounded = LATENESS_BOUNDS_MILLIS.map(|bound| (seconds(bound), count(&bound.to_string())));
         let buckets = [&bounded[..], &[(f64::INFINITY, count(""))]].concat();
         let (sum, all) =
-            (seconds(self.tallies.get(Tally::LateMillis, "")), buckets.iter().map(|(_, count)| count).sum());
+            (seconds(self.counters.get(Counter::LateMillis, "")), buckets.iter().map(|(_, count)| count).sum());
         out.encode_descriptor(
             "lateness_seconds",
             "From a slot's time to the start of its run",
@@ -136,7 +149,7 @@ impl Snapshot {
 }
 
 /// Encodes a metric family with one label. Writes nothing if the family has no members.
-fn family<'a, M: EncodeMetric>(
+fn encode_labelled<'a, M: EncodeMetric>(
     out: &mut DescriptorEncoder,
     name: &str,
     help: &str,

@@ -41,46 +41,46 @@ use secrecy::SecretString;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
-use self::routes::{Routes, Table};
+use self::routes::{RouteGroup, RouteTable};
 pub use self::{
-    control::{Condition, Identity, Request},
+    control::{ControlRequest, Identity, RuntimeState},
     long_requests::LongRequests,
-    revoked_tokens::SignedOut,
+    revoked_tokens::RevokedTokens,
 };
 use crate::{
     bus::Bus,
     config::{self, Config},
     domain::base::problem::Problem,
-    logbook::Logbook,
+    logbook::LogBuffer,
     store::Store,
 };
 
-const LARGEST_BODY_BYTES: usize = 2 * 1024 * 1024;
+const MAX_BODY_BYTES: usize = 2 * 1024 * 1024;
 
 /// The state that all request handlers share.
 pub struct Api {
     pub store: Store,
     pub bus: Bus,
-    pub config: config::Current,
-    pub logbook: Logbook,
+    pub config: config::CurrentConfig,
+    pub log_buffer: LogBuffer,
     pub token: SecretString,
     /// A token that grants access to `/metrics` only.
     pub metrics_token: Option<SecretString>,
-    pub signed_out: SignedOut,
+    pub revoked_tokens: RevokedTokens,
     pub identity: Identity,
-    pub condition: watch::Receiver<Condition>,
-    pub gateway: mpsc::Sender<Request>,
+    pub runtime_state: watch::Receiver<RuntimeState>,
+    pub control: mpsc::Sender<ControlRequest>,
     /// This token is cancelled at shutdown, to end the requests that would otherwise stay open: waits and event
     /// streams.
     pub closing: CancellationToken,
     pub listen: Option<SocketAddr>,
-    pub large_bodies: hooks::LargeBodies,
-    pub links: sign_in::Links,
+    pub large_bodies: hooks::LargeBodyPermits,
+    pub sign_in_codes: sign_in::SignInCodes,
 }
 
 type State = axum::extract::State<Arc<Api>>;
 
-type Answer<T> = Result<Json<T>, Problem>;
+type ApiResult<T> = Result<Json<T>, Problem>;
 
 pub struct Routers {
     /// The routes for the operator, who may be using a browser.
@@ -91,16 +91,18 @@ pub struct Routers {
 
 impl Api {
     pub fn routers(self) -> Routers {
-        let (api, Table { new_work, always, metrics, sign_in, hooks, health }) = (Arc::new(self), Table::new());
-        let unless_draining =
-            |routes: Routes| routes.router.route_layer(from_fn_with_state(api.clone(), guard::refuse_while_draining));
+        let (api, RouteTable { new_work, always, metrics, sign_in, hooks, health }) =
+            (Arc::new(self), RouteTable::new());
+        let unless_draining = |routes: RouteGroup| {
+            routes.router.route_layer(from_fn_with_state(api.clone(), guard::refuse_while_draining))
+        };
         let private = unless_draining(new_work)
             .merge(always.router)
             .merge(metrics.router)
             .fallback(guard::no_such_route)
             .method_not_allowed_fallback(guard::no_such_route)
             .layer(map_response_with_state(api.clone(), guard::redact))
-            .layer(DefaultBodyLimit::max(LARGEST_BODY_BYTES))
+            .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
             .layer(from_fn_with_state(api.clone(), guard::require_token))
             .merge(sign_in.router.method_not_allowed_fallback(guard::no_such_route));
         let public = unless_draining(hooks).merge(health.router).method_not_allowed_fallback(guard::no_such_route);

@@ -21,34 +21,34 @@ pub struct Operation {
     pub method: Method,
     pub path: String,
     pub summary: &'static str,
-    pub describe: fn(&mut Draft),
+    pub describe: fn(&mut OperationBuilder),
 }
 
 /// The OpenAPI entry of one operation, which the handler's argument types and return type fill in.
-pub struct Draft<'a> {
+pub struct OperationBuilder<'a> {
     entry: Value,
     parameters: Vec<Value>,
     answers: &'a mut SchemaGenerator,
 }
 
 /// A handler's argument type or return type, which can add itself to an operation's entry.
-pub trait Described {
-    fn describe(_: &mut Draft) {}
+pub trait DescribeOperation {
+    fn describe(_: &mut OperationBuilder) {}
 }
 
-/// A handler whose argument types and return type are all `Described`.
-pub trait Signature<Arguments> {
-    fn describe(draft: &mut Draft);
+/// A handler whose argument types and return type are all `DescribeOperation`.
+pub trait DescribeHandler<Arguments> {
+    fn describe(draft: &mut OperationBuilder);
 }
 
 macro_rules! signatures {
     ($(($($argument:ident),*))+) => {$(
-        impl<Handler, Later, $($argument: Described),*> Signature<($($argument,)*)> for Handler
+        impl<Handler, Later, $($argument: DescribeOperation),*> DescribeHandler<($($argument,)*)> for Handler
         where
             Handler: Fn($($argument),*) -> Later,
-            Later: Future<Output: Described>,
+            Later: Future<Output: DescribeOperation>,
         {
-            fn describe(draft: &mut Draft) {
+            fn describe(draft: &mut OperationBuilder) {
                 $($argument::describe(draft);)*
                 Later::Output::describe(draft);
             }
@@ -58,69 +58,69 @@ macro_rules! signatures {
 
 signatures!(()(A)(A, B)(A, B, C)(A, B, C, D));
 
-impl Draft<'_> {
+impl OperationBuilder<'_> {
     pub fn answers<T: JsonSchema>(&mut self, status: StatusCode, kind: &str) {
         self.entry["responses"][status.as_str()] =
-            self.answer::<T>(status.canonical_reason().unwrap_or_default(), kind);
+            self.response::<T>(status.canonical_reason().unwrap_or_default(), kind);
     }
 
-    fn answer<T: JsonSchema>(&mut self, description: &str, kind: &str) -> Value {
+    fn response<T: JsonSchema>(&mut self, description: &str, kind: &str) -> Value {
         json!({"description": description, "content": {kind: {"schema": self.answers.subschema_for::<T>()}}})
     }
 }
 
-impl Described for State {}
+impl DescribeOperation for State {}
 
-impl Described for HeaderMap {}
+impl DescribeOperation for HeaderMap {}
 
 /// A path parameter adds nothing here, because its name is taken from the route's path.
-impl<T> Described for Path<T> {}
+impl<T> DescribeOperation for Path<T> {}
 
-impl<T: JsonSchema> Described for Query<T> {
-    fn describe(draft: &mut Draft) {
-        for (name, schema) in of_a_request::<T>()["properties"].as_object().into_iter().flatten() {
+impl<T: JsonSchema> DescribeOperation for Query<T> {
+    fn describe(draft: &mut OperationBuilder) {
+        for (name, schema) in request_schema::<T>()["properties"].as_object().into_iter().flatten() {
             draft.parameters.push(json!({"name": name, "in": "query", "schema": schema}));
         }
     }
 }
 
-impl<T: JsonSchema> Described for Body<T> {
-    fn describe(draft: &mut Draft) {
-        let schema = of_a_request::<T>();
+impl<T: JsonSchema> DescribeOperation for Body<T> {
+    fn describe(draft: &mut OperationBuilder) {
+        let schema = request_schema::<T>();
         draft.entry["requestBody"] =
             json!({"required": schema["required"].is_array(), "content": {JSON: {"schema": schema}}});
     }
 }
 
 /// A hook's body is raw bytes, which are verified before they are interpreted.
-impl Described for axum::body::Body {
-    fn describe(draft: &mut Draft) {
+impl DescribeOperation for axum::body::Body {
+    fn describe(draft: &mut OperationBuilder) {
         draft.entry["requestBody"] = json!({"content": {"*/*": {}}});
     }
 }
 
-impl<T: JsonSchema> Described for Json<T> {
-    fn describe(draft: &mut Draft) {
+impl<T: JsonSchema> DescribeOperation for Json<T> {
+    fn describe(draft: &mut OperationBuilder) {
         draft.answers::<T>(StatusCode::OK, JSON);
     }
 }
 
-impl<T: JsonSchema> Described for (StatusCode, Json<T>) {
-    fn describe(draft: &mut Draft) {
-        draft.entry["responses"]["2XX"] = draft.answer::<T>("Accepted", JSON);
+impl<T: JsonSchema> DescribeOperation for (StatusCode, Json<T>) {
+    fn describe(draft: &mut OperationBuilder) {
+        draft.entry["responses"]["2XX"] = draft.response::<T>("Accepted", JSON);
     }
 }
 
-impl<T: Described> Described for Result<T, Problem> {
-    fn describe(draft: &mut Draft) {
+impl<T: DescribeOperation> DescribeOperation for Result<T, Problem> {
+    fn describe(draft: &mut OperationBuilder) {
         T::describe(draft);
-        draft.entry["responses"]["default"] = draft.answer::<Problem>("What is wrong, and what to do next", JSON);
+        draft.entry["responses"]["default"] = draft.response::<Problem>("What is wrong, and what to do next", JSON);
     }
 }
 
 /// Returns the schema of a request type. The schema is inlined, because a type may have fewer required keys in a
 /// request than in a response.
-fn of_a_request<T: JsonSchema>() -> Value {
+fn request_schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft2020_12().for_deserialize().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().subschema_for::<T>().into()
 }
@@ -133,13 +133,13 @@ pub fn document() -> Map<String, Value> {
     let settings = SchemaSettings::draft2020_12().for_serialize();
     let mut answers =
         settings.with(|settings| settings.definitions_path = "/components/schemas".into()).into_generator();
-    let (mut paths, table) = (json!({}), routes::Table::new());
-    let with_the_token = [table.new_work, table.always].map(|routes| (routes, json!([{"token": []}])));
+    let (mut paths, table) = (json!({}), routes::RouteTable::new());
+    let with_token = [table.new_work, table.always].map(|routes| (routes, json!([{"token": []}])));
     let metrics = (table.metrics, json!([{"metrics": []}, {"token": []}]));
     // A hook also accepts a signature instead of its secret, which is what the empty requirement allows for.
-    let without_the_token =
+    let without_token =
         [(table.sign_in, json!([{"code": []}])), (table.hooks, json!([{"secret": []}, {}])), (table.health, json!([]))];
-    for (routes, security) in with_the_token.into_iter().chain([metrics]).chain(without_the_token) {
+    for (routes, security) in with_token.into_iter().chain([metrics]).chain(without_token) {
         for operation in routes.operations {
             let method = operation.method.as_str().to_lowercase();
             paths[&operation.path][&method] = entry(&operation, &method, &security, &mut answers);
@@ -167,7 +167,7 @@ fn entry(operation: &Operation, method: &str, security: &Value, answers: &mut Sc
     let words = path.trim_start_matches(routes::PREFIX).split(|letter: char| !letter.is_alphanumeric());
     let id: Vec<_> = [method].into_iter().chain(words.filter(|word| !word.is_empty())).collect();
     let entry = json!({"operationId": id.join("_"), "summary": summary, "security": security});
-    let mut draft = Draft { entry, parameters: parameters.collect(), answers };
+    let mut draft = OperationBuilder { entry, parameters: parameters.collect(), answers };
     describe(&mut draft);
     draft.entry["parameters"] = draft.parameters.into();
     draft.entry

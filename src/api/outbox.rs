@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Answer, State,
+    ApiResult, State,
     extract::{Body, Path, Query, require_text},
-    wire::{Page, Selection, SendText, Settled},
+    wire::{MessageSelection, Page, SendText, UpdatedCount},
 };
 use crate::{
     domain::{
@@ -17,55 +17,64 @@ use crate::{
             route::Route,
         },
     },
-    store::{MessageFilter, Paging, Settle},
+    store::{ManualAction, MessageFilter, Paging},
 };
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Listing {
+pub struct OutboxQuery {
     status: Option<MessageStatus>,
 }
 
-pub async fn send(api: State, Body(SendText { text, to }): Body<SendText>) -> Answer<Message> {
+pub async fn send(api: State, Body(SendText { text, to }): Body<SendText>) -> ApiResult<Message> {
     require_text(&text)?;
-    let route = api.config().catalogue.routes.require(to.as_deref().unwrap_or("owner")).map_err(Problem::invalid)?;
+    let route = api.config().catalog.routes.require(to.as_deref().unwrap_or("owner")).map_err(Problem::invalid)?;
     Ok(Json(api.store.queue_message(NewMessage::new(route, text)).await?))
 }
 
-pub async fn list(api: State, Query(listing): Query<Listing>, Query(paging): Query<Paging>) -> Answer<Page<Message>> {
+pub async fn list(
+    api: State,
+    Query(listing): Query<OutboxQuery>,
+    Query(paging): Query<Paging>,
+) -> ApiResult<Page<Message>> {
     Ok(Json(api.store.messages(listing.status.map_or(MessageFilter::All, MessageFilter::Status), paging).await?))
 }
 
-pub async fn inbox(api: State, Query(paging): Query<Paging>) -> Answer<Page<Message>> {
+pub async fn inbox(api: State, Query(paging): Query<Paging>) -> ApiResult<Page<Message>> {
     Ok(Json(api.store.messages(MessageFilter::Route(Route::inbox()), paging).await?))
 }
 
-pub async fn show(api: State, Path(id): Path<MessageId>) -> Answer<Message> {
+pub async fn show(api: State, Path(id): Path<MessageId>) -> ApiResult<Message> {
     Ok(Json(api.store.message(id).await?))
 }
 
-pub async fn retry(api: State, Path(id): Path<MessageId>) -> Answer<Message> {
+pub async fn retry(api: State, Path(id): Path<MessageId>) -> ApiResult<Message> {
     Ok(Json(api.store.retry_message(id).await?))
 }
 
-pub async fn dismiss(api: State, Path(id): Path<MessageId>) -> Answer<Message> {
+pub async fn dismiss(api: State, Path(id): Path<MessageId>) -> ApiResult<Message> {
     Ok(Json(api.store.dismiss_message(id).await?))
 }
 
-pub async fn confirm(api: State, Path(id): Path<MessageId>) -> Answer<Message> {
+pub async fn confirm(api: State, Path(id): Path<MessageId>) -> ApiResult<Message> {
     Ok(Json(api.store.confirm_message(id).await?))
 }
 
 /// Retries all failed messages. A message with an unknown outcome may have arrived, so it is resent only if `status`
 /// asks for that.
-pub async fn retry_all(api: State, Body(selection): Body<Selection>) -> Answer<Settled> {
-    settle_all(api, Settle::Retry, selection, &[MessageStatus::Failed]).await
+pub async fn retry_all(api: State, Body(selection): Body<MessageSelection>) -> ApiResult<UpdatedCount> {
+    update_all(api, ManualAction::Retry, selection, &[MessageStatus::Failed]).await
 }
 
-pub async fn dismiss_all(api: State, Body(selection): Body<Selection>) -> Answer<Settled> {
-    settle_all(api, Settle::Dismiss, selection, &[MessageStatus::Failed, MessageStatus::Unknown]).await
+pub async fn dismiss_all(api: State, Body(selection): Body<MessageSelection>) -> ApiResult<UpdatedCount> {
+    update_all(api, ManualAction::Dismiss, selection, &[MessageStatus::Failed, MessageStatus::Unknown]).await
 }
 
-async fn settle_all(api: State, how: Settle, selection: Selection, by_default: &[MessageStatus]) -> Answer<Settled> {
+async fn update_all(
+    api: State,
+    how: ManualAction,
+    selection: MessageSelection,
+    by_default: &[MessageStatus],
+) -> ApiResult<UpdatedCount> {
     let statuses = match selection.status {
         None => by_default,
         Some(MessageStatus::Failed | MessageStatus::Unknown | MessageStatus::Pending) => selection.status.as_slice(),
@@ -73,13 +82,13 @@ async fn settle_all(api: State, how: Settle, selection: Selection, by_default: &
     };
     // Messages may have failed because their channel was removed from the config, so an unknown route is an error only
     // if it matches no message.
-    let route = selection.route.as_ref().map(|name| api.config().catalogue.routes.require(name));
+    let route = selection.route.as_ref().map(|name| api.config().catalog.routes.require(name));
     let to_match = selection.route.as_ref().map(|name| match &route {
         Some(Ok(route)) if !api.config().channels.contains_key(name) => route.clone(),
         _ => Route::from(name.as_str()),
     });
-    match (api.store.settle_messages(how, statuses, to_match).await?, route) {
+    match (api.store.retry_or_dismiss_messages(how, statuses, to_match).await?, route) {
         (0, Some(Err(unknown))) => Err(Problem::invalid(unknown)),
-        (count, _) => Ok(Json(Settled { count })),
+        (count, _) => Ok(Json(UpdatedCount { count })),
     }
 }

@@ -16,12 +16,12 @@ use tokio::sync::watch;
 use super::session_token;
 use crate::{blocking, clock, domain::base::problem::Problem};
 
-pub struct SignedOut {
+pub struct RevokedTokens {
     folder: PathBuf,
     ids: watch::Sender<BTreeSet<String>>,
 }
 
-impl SignedOut {
+impl RevokedTokens {
     pub fn load(folder: PathBuf) -> Result<Self, Problem> {
         let ids =
             read(&folder).map_err(|error| Problem::failed(format!("cannot read {}: {error}", folder.display())))?;
@@ -33,13 +33,13 @@ impl SignedOut {
     }
 
     /// Waits until `token` is revoked.
-    pub(super) async fn wait_for(&self, token: &str) {
+    pub(super) async fn wait_until_revoked(&self, token: &str) {
         self.ids.subscribe().wait_for(|ids| ids.contains(session_token::id(token))).await.ok();
     }
 
     /// Revokes `token`, which the caller must have validated. If its file cannot be written, the token still stays
     /// revoked until the gateway stops.
-    pub(super) async fn add(&self, token: &str) -> io::Result<()> {
+    pub(super) async fn revoke(&self, token: &str) -> io::Result<()> {
         let (folder, id) = (self.folder.clone(), session_token::id(token).to_owned());
         self.ids.send_if_modified(|ids| ids.insert(id.clone()));
         let persist = move || {

@@ -12,7 +12,7 @@ use axum::{
 use super::{
     Api, agents, approvals, channels, confined, control, diagnosis, gmail, goals, health, hooks, imports, jobs,
     metrics,
-    openapi::{self, Operation, Signature},
+    openapi::{self, DescribeHandler, Operation},
     outbox, sessions, sign_in, stream, tasks, timeline, usage,
 };
 
@@ -20,25 +20,25 @@ pub const PREFIX: &str = "/api/v1";
 pub const METRICS: &str = "/metrics";
 
 /// All routes, grouped by the middleware and the authentication that they need.
-pub struct Table {
+pub struct RouteTable {
     /// The routes that are refused while the gateway is draining.
-    pub new_work: Routes,
-    pub always: Routes,
-    pub metrics: Routes,
+    pub new_work: RouteGroup,
+    pub always: RouteGroup,
+    pub metrics: RouteGroup,
     /// The sign-in route. This group and those below it need no API token.
-    pub sign_in: Routes,
-    pub hooks: Routes,
-    pub health: Routes,
+    pub sign_in: RouteGroup,
+    pub hooks: RouteGroup,
+    pub health: RouteGroup,
 }
 
 /// A group of routes, as both a router and a list of OpenAPI operations.
-pub struct Routes {
+pub struct RouteGroup {
     prefix: &'static str,
     pub router: Router<Arc<Api>>,
     pub operations: Vec<Operation>,
 }
 
-impl Routes {
+impl RouteGroup {
     fn under(prefix: &'static str) -> Self {
         Self { prefix, router: Router::new(), operations: Vec::new() }
     }
@@ -51,7 +51,7 @@ impl Routes {
         summary: &'static str,
     ) -> Self
     where
-        H: Handler<Extractors, Arc<Api>> + Signature<Arguments>,
+        H: Handler<Extractors, Arc<Api>> + DescribeHandler<Arguments>,
     {
         let (path, filter) = (format!("{}{path}", self.prefix), MethodFilter::try_from(method.clone()));
         self.router = self.router.route(&path, on(filter.expect("the table has only the usual methods"), handler));
@@ -60,15 +60,20 @@ impl Routes {
     }
 }
 
-impl Table {
+impl RouteTable {
     pub fn new() -> Self {
         Self {
             new_work: new_work(),
             always: always(),
-            metrics: Routes::under("").on(Method::GET, METRICS, metrics::scrape, "Give the metrics to Prometheus"),
-            sign_in: Routes::under("").on(Method::POST, "/sign-in", sign_in::redeem, "Trade a link's code for a pass"),
-            hooks: Routes::under("").on(Method::POST, "/hooks/{name}", hooks::call, "Give a job an event"),
-            health: Routes::under("").on(Method::GET, "/healthz", health::alive, "Say that the gateway runs").on(
+            metrics: RouteGroup::under("").on(Method::GET, METRICS, metrics::scrape, "Give the metrics to Prometheus"),
+            sign_in: RouteGroup::under("").on(
+                Method::POST,
+                "/sign-in",
+                sign_in::redeem,
+                "Trade a link's code for a pass",
+            ),
+            hooks: RouteGroup::under("").on(Method::POST, "/hooks/{name}", hooks::call, "Give a job an event"),
+            health: RouteGroup::under("").on(Method::GET, "/healthz", health::alive, "Say that the gateway runs").on(
                 Method::GET,
                 "/readyz",
                 health::ready,
@@ -78,8 +83,8 @@ impl Table {
     }
 }
 
-fn new_work() -> Routes {
-    Routes::under(PREFIX)
+fn new_work() -> RouteGroup {
+    RouteGroup::under(PREFIX)
         .on(Method::POST, "/reload", control::reload, "Read the config again")
         .on(Method::POST, "/restart", control::restart, "Drain, and start the binary anew")
         .on(Method::POST, "/jobs", jobs::add, "Add a job: a name, one trigger and one payload")
@@ -112,8 +117,8 @@ fn new_work() -> Routes {
         .on(Method::POST, "/goals/{id}/extend", goals::extend, "Raise a goal's budget")
 }
 
-fn always() -> Routes {
-    Routes::under(PREFIX)
+fn always() -> RouteGroup {
+    RouteGroup::under(PREFIX)
         .on(Method::GET, "/status", control::status, "Show schedule, work and delivery")
         .on(Method::POST, "/stop", control::stop, "Drain, and stop")
         .on(Method::POST, "/pause", control::pause, "Start no more unattended work")
@@ -125,7 +130,7 @@ fn always() -> Routes {
         .on(Method::GET, "/logs/follow", stream::logs, "Follow the log")
         .on(Method::GET, "/events", stream::events, "Follow what changes")
         .on(Method::GET, "/openapi.json", openapi::serve, "Describe the API")
-        .on(Method::POST, "/sign-in-links", sign_in::link, "Make a link that signs in to the dashboard")
+        .on(Method::POST, "/sign-in-links", sign_in::create_link, "Make a link that signs in to the dashboard")
         .on(Method::POST, "/sign-out", sign_in::sign_out, "Revoke the pass that this request carries")
         .on(Method::GET, "/jobs", jobs::list, "List jobs")
         .on(Method::GET, "/jobs/{name}", jobs::show, "Show a job")

@@ -4,20 +4,20 @@
 use secrecy::{ExposeSecret, SecretString};
 
 use crate::{
-    calendar::{Moment, Span},
-    domain::base::signature::{are_equal, hmac},
+    calendar::{TimeDelta, Timestamp},
+    domain::base::signature::{constant_time_eq, hmac},
 };
 
-pub const LASTS: Span = Span::days(30);
+pub const SESSION_LIFETIME: TimeDelta = TimeDelta::days(30);
 
 /// Creates a session token that expires at `until`. The nonce makes it unique, so that it can be revoked on its own.
-pub fn issue(token: &SecretString, until: Moment, nonce: u64) -> String {
+pub fn issue(token: &SecretString, until: Timestamp, nonce: u64) -> String {
     sign(&format!("pass.{}.{nonce:x}", until.millis()), token)
 }
 
 /// Returns whether the session token is correctly signed and has not expired.
-pub fn is_good(pass: &str, token: &SecretString, now: Moment) -> bool {
-    !has_expired(pass, now) && are_equal(pass, &sign(id(pass), token))
+pub fn is_valid(pass: &str, token: &SecretString, now: Timestamp) -> bool {
+    !has_expired(pass, now) && constant_time_eq(pass, &sign(id(pass), token))
 }
 
 /// Returns the session token without its signature. The result identifies the token and is not secret.
@@ -26,8 +26,11 @@ pub fn id(pass: &str) -> &str {
 }
 
 /// Returns whether a session token, or the id of one, has expired. A malformed one counts as expired.
-pub fn has_expired(pass: &str, now: Moment) -> bool {
-    pass.split('.').nth(1).and_then(|millis| millis.parse().ok()).is_none_or(|until| now >= Moment::from_millis(until))
+pub fn has_expired(pass: &str, now: Timestamp) -> bool {
+    pass.split('.')
+        .nth(1)
+        .and_then(|millis| millis.parse().ok())
+        .is_none_or(|until| now >= Timestamp::from_millis(until))
 }
 
 fn sign(id: &str, token: &SecretString) -> String {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Answer, State,
+    ApiResult, State,
     extract::{Path, Query},
     wire::{Page, Session, SessionDetail},
 };
@@ -15,20 +15,20 @@ use crate::{
 };
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Latest {
+pub struct SessionQuery {
     /// How many of the latest turns to return.
     limit: Option<usize>,
 }
 
-pub async fn list(api: State, Query(paging): Query<Paging>) -> Answer<Page<Session>> {
+pub async fn list(api: State, Query(paging): Query<Paging>) -> ApiResult<Page<Session>> {
     Ok(Json(api.store.sessions(paging).await?))
 }
 
 pub async fn show(
     api: State,
     Path(session): Path<SessionKey>,
-    Query(Latest { limit }): Query<Latest>,
-) -> Answer<SessionDetail> {
+    Query(SessionQuery { limit }): Query<SessionQuery>,
+) -> ApiResult<SessionDetail> {
     let paging = Paging { limit, cursor: None };
     let unknown = || Problem::not_found(format!("session {session} has had no turn")).hint("See `tend sessions list`.");
     Ok(Json(api.store.session(session.clone(), paging).await?.ok_or_else(unknown)?))

@@ -18,32 +18,32 @@ use tokio::sync::broadcast::{Receiver, error::RecvError};
 
 use super::{
     LongRequests, State,
-    diagnosis::Tail,
+    diagnosis::LogsQuery,
     extract::Query,
     guard,
-    openapi::{Described, Draft},
-    wire::{Lag, News},
+    openapi::{DescribeOperation, OperationBuilder},
+    wire::{Lag, StreamEvent},
 };
 use crate::{domain::base::problem::Problem, logbook::Line};
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Wanted {
+pub struct EventsQuery {
     /// Also stream the text and the tool calls of running turns.
     #[serde(default)]
     progress: bool,
 }
 
 /// A response that streams events, each with a `T` as its data.
-pub struct Events<T>(Response, PhantomData<T>);
+pub struct SseResponse<T>(Response, PhantomData<T>);
 
-impl<T> IntoResponse for Events<T> {
+impl<T> IntoResponse for SseResponse<T> {
     fn into_response(self) -> Response {
         self.0
     }
 }
 
-impl<T: JsonSchema> Described for Events<T> {
-    fn describe(draft: &mut Draft) {
+impl<T: JsonSchema> DescribeOperation for SseResponse<T> {
+    fn describe(draft: &mut OperationBuilder) {
         draft.answers::<T>(StatusCode::OK, "text/event-stream");
     }
 }
@@ -52,8 +52,8 @@ pub async fn events(
     api: State,
     Extension(long_requests): Extension<LongRequests>,
     headers: HeaderMap,
-    Query(Wanted { progress }): Query<Wanted>,
-) -> Result<Events<News>, Problem> {
+    Query(EventsQuery { progress }): Query<EventsQuery>,
+) -> Result<SseResponse<StreamEvent>, Problem> {
     let progress = stream::iter(progress.then(|| items(api.bus.watch_progress()))).flatten();
     // Progress is polled first, so that a turn's last text is sent before the event that says it has ended.
     let progress_first = |(): &mut ()| stream::PollNext::Left;
@@ -69,9 +69,9 @@ pub async fn logs(
     api: State,
     Extension(long_requests): Extension<LongRequests>,
     headers: HeaderMap,
-    Query(tail): Query<Tail>,
-) -> Result<Events<Line>, Problem> {
-    let (earlier, later) = api.logbook.tail(tail.limit).await?;
+    Query(tail): Query<LogsQuery>,
+) -> Result<SseResponse<Line>, Problem> {
+    let (earlier, later) = api.log_buffer.tail(tail.limit).await?;
     serve(api, &long_requests, &headers, stream::iter(earlier).map(|line| json!(line)).chain(items(later)))
 }
 
@@ -93,18 +93,19 @@ fn serve<T>(
     long_requests: &LongRequests,
     headers: &HeaderMap,
     items: impl Stream<Item = Value> + Send + 'static,
-) -> Result<Events<T>, Problem> {
-    let permit = long_requests.take_a_place()?;
+) -> Result<SseResponse<T>, Problem> {
+    let permit = long_requests.try_acquire()?;
     let config = api.config.clone();
-    let items = items.map(move |item| Event::default().data(config.borrow().secrets.redactor.data(item).to_string()));
+    let items =
+        items.map(move |item| Event::default().data(config.borrow().secrets.redactor.redact_data(item).to_string()));
     // An initial comment pushes the headers through any buffer immediately.
     let events = stream::iter([Event::default().comment("listening")]).chain(items).map(Ok::<_, Infallible>);
-    let bearer = guard::bearer_in(headers).to_owned();
+    let bearer = guard::bearer_token_in(headers).to_owned();
     let end = async move {
         let _permit = permit;
-        api.closing.run_until_cancelled(api.signed_out.wait_for(&bearer)).await
+        api.closing.run_until_cancelled(api.revoked_tokens.wait_until_revoked(&bearer)).await
     };
     let events = Sse::new(events.take_until(end)).keep_alive(KeepAlive::default());
     // Without this header, nginx would buffer the events.
-    Ok(Events(([("x-accel-buffering", "no")], events).into_response(), PhantomData))
+    Ok(SseResponse(([("x-accel-buffering", "no")], events).into_response(), PhantomData))
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::{
-    Answer, LongRequests, State,
+    ApiResult, LongRequests, State,
     extract::{Body, Path, Query},
     wire::{NewTask, Notify, Page, Resolve, RunDetail},
 };
@@ -18,7 +18,7 @@ use crate::{
         job::spec::JobSpec,
         message::notice::Audience,
         run::{
-            NewRun, Origin, Status, Updates,
+            NewRun, Origin, Status, UpdatePolicy,
             ledger::Run,
             plan::{COMMAND_TIMEOUT, Plan, Work},
         },
@@ -27,23 +27,23 @@ use crate::{
 };
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Listing {
+pub struct TaskListQuery {
     status: Option<Status>,
     #[serde(default)]
     all: bool,
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Showing {
+pub struct ShowTaskQuery {
     #[serde(default)]
     wait: bool,
 }
 
 pub async fn list(
     api: State,
-    Query(Listing { status, all }): Query<Listing>,
+    Query(TaskListQuery { status, all }): Query<TaskListQuery>,
     Query(paging): Query<Paging>,
-) -> Answer<Page<Run>> {
+) -> ApiResult<Page<Run>> {
     Ok(Json(api.store.runs(RunFilter::Ledger { status, all }, paging).await?))
 }
 
@@ -52,17 +52,17 @@ pub async fn show(
     api: State,
     Extension(long_requests): Extension<LongRequests>,
     Path(id): Path<RunId>,
-    Query(Showing { wait }): Query<Showing>,
-) -> Answer<RunDetail> {
+    Query(ShowTaskQuery { wait }): Query<ShowTaskQuery>,
+) -> ApiResult<RunDetail> {
     let detail = api.store.run(id.clone()).await?;
     if !wait || !detail.run.status.is_open() {
         return Ok(Json(detail));
     }
-    let _permit = long_requests.take_a_place()?;
+    let _permit = long_requests.try_acquire()?;
     await_end(api, id).await
 }
 
-async fn await_end(api: State, id: RunId) -> Answer<RunDetail> {
+async fn await_end(api: State, id: RunId) -> ApiResult<RunDetail> {
     let mut changes = api.bus.subscribe();
     loop {
         let is_closing = api.closing.is_cancelled();
@@ -79,20 +79,20 @@ async fn await_end(api: State, id: RunId) -> Answer<RunDetail> {
     }
 }
 
-pub async fn cancel(api: State, Path(id): Path<RunId>) -> Answer<RunDetail> {
+pub async fn cancel(api: State, Path(id): Path<RunId>) -> ApiResult<RunDetail> {
     api.store.cancel_run(id.clone()).await?;
     await_end(api, id).await
 }
 
 /// Queues a command that belongs to no job. Its result goes to the caller's route, which is the owner's by default.
-pub async fn run(api: State, Body(task): Body<NewTask>) -> Answer<RunDetail> {
-    let (NewTask { run, cwd, timeout, to, notify, asked_by }, catalogue) = (task, &api.config().catalogue);
+pub async fn run(api: State, Body(task): Body<NewTask>) -> ApiResult<RunDetail> {
+    let (NewTask { run, cwd, timeout, to, notify, asked_by }, catalog) = (task, &api.config().catalog);
     let spec = JobSpec { run: Some(run.clone()), cwd, timeout, to, ..JobSpec::default() };
-    catalogue.check_values(&spec).map_err(|bad| Problem::invalid(bad.message))?;
+    catalog.check_values(&spec).map_err(|bad| Problem::invalid(bad.message))?;
     let to = Some(spec.to.as_deref().unwrap_or("owner")).filter(|&to| to != "none");
-    let route = to.map(|to| catalogue.routes.require(to)).transpose().map_err(Problem::invalid)?;
-    let updates = notify.unwrap_or(if route.is_some() { Updates::DoneOnly } else { Updates::Silent });
-    let command = catalogue.command(&run, &spec);
+    let route = to.map(|to| catalog.routes.require(to)).transpose().map_err(Problem::invalid)?;
+    let updates = notify.unwrap_or(if route.is_some() { UpdatePolicy::DoneOnly } else { UpdatePolicy::Silent });
+    let command = catalog.command(&run, &spec);
     let cwd = command.cwd.clone();
     let exists = blocking::run(&command.cwd, move || cwd.is_dir()).await;
     if !exists.map_err(|error| Problem::failed(error.to_string()))? {
@@ -109,18 +109,18 @@ pub async fn run(api: State, Body(task): Body<NewTask>) -> Answer<RunDetail> {
     Ok(Json(api.store.run(id).await?))
 }
 
-pub async fn retry(api: State, Path(id): Path<RunId>) -> Answer<RunDetail> {
+pub async fn retry(api: State, Path(id): Path<RunId>) -> ApiResult<RunDetail> {
     api.store.retry_result(id.clone()).await?;
     Ok(Json(api.store.run(id).await?))
 }
 
-pub async fn dismiss(api: State, Path(id): Path<RunId>) -> Answer<RunDetail> {
+pub async fn dismiss(api: State, Path(id): Path<RunId>) -> ApiResult<RunDetail> {
     api.store.dismiss_result(id.clone()).await?;
     Ok(Json(api.store.run(id).await?))
 }
 
-pub async fn notify(api: State, Path(id): Path<RunId>, Body(Notify { notify }): Body<Notify>) -> Answer<RunDetail> {
-    api.store.set_updates(id.clone(), notify).await?;
+pub async fn notify(api: State, Path(id): Path<RunId>, Body(Notify { notify }): Body<Notify>) -> ApiResult<RunDetail> {
+    api.store.set_update_policy(id.clone(), notify).await?;
     Ok(Json(api.store.run(id).await?))
 }
 
@@ -129,7 +129,7 @@ pub async fn resolve(
     api: State,
     Path(id): Path<RunId>,
     Body(Resolve { resolution }): Body<Resolve>,
-) -> Answer<RunDetail> {
+) -> ApiResult<RunDetail> {
     let next = api.store.resolve_run(id.clone(), resolution).await?;
     Ok(Json(api.store.run(next.unwrap_or(id)).await?))
 }

@@ -5,39 +5,39 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Answer, State,
+    ApiResult, State,
     extract::{Body, Query},
     jobs,
-    wire::{JobLine, NamedJob, Page, Preview, Timeline},
+    wire::{NamedJob, Page, Preview, Timeline, TimelineRow},
 };
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     clock,
     domain::{
         base::problem::Problem,
-        job::{Job, spec::JobSpec, timeline::Stretch},
+        job::{Job, spec::JobSpec, timeline::TimelineRange},
     },
     store::{JobFilter, ListedJob, Paging},
 };
 
-const USUAL_PAST: Span = Span::days(1);
+const DEFAULT_PAST: TimeDelta = TimeDelta::days(1);
 const TIMES_PREVIEWED: usize = 5;
 
 #[derive(Deserialize, JsonSchema)]
-pub struct Reach {
+pub struct TimelineQuery {
     /// How far back the timeline reaches, one day by default. It reaches half as far ahead.
-    past: Option<Span>,
+    past: Option<TimeDelta>,
     /// Show only this job.
     job: Option<String>,
 }
 
 pub async fn show(
     api: State,
-    Query(Reach { past, job }): Query<Reach>,
+    Query(TimelineQuery { past, job }): Query<TimelineQuery>,
     Query(filter): Query<JobFilter>,
     Query(paging): Query<Paging>,
-) -> Answer<Timeline> {
-    let stretch = Stretch::around(clock::now(), past.unwrap_or(USUAL_PAST))?;
+) -> ApiResult<Timeline> {
+    let stretch = TimelineRange::around(clock::now(), past.unwrap_or(DEFAULT_PAST))?;
     let config = api.config();
     let Page { items, next } = match job {
         Some(name) => Page { items: vec![api.store.job(name).await?], next: None },
@@ -45,24 +45,24 @@ pub async fn show(
     };
     let names = items.iter().map(|listed| listed.job.definition.name.clone()).collect();
     let line = |(listed, past): (ListedJob, _)| {
-        let schedule = listed.job.schedule(config.catalogue.find_zone);
-        let coming = schedule.map(|schedule| stretch.coming(&schedule, listed.job.next_at)).unwrap_or_default();
-        JobLine { job: jobs::view(listed, &config), past, coming }
+        let schedule = listed.job.schedule(config.catalog.find_zone);
+        let coming = schedule.map(|schedule| stretch.upcoming_slots(&schedule, listed.job.next_at)).unwrap_or_default();
+        TimelineRow { job: jobs::view(listed, &config), past, coming }
     };
-    let items = items.into_iter().zip(api.store.marks(names, stretch).await?).map(line).collect();
+    let items = items.into_iter().zip(api.store.timeline_marks(names, stretch).await?).map(line).collect();
     Ok(Json(Timeline { stretch, page: Page { items, next } }))
 }
 
 /// Returns the next times at which a job with these keys would run. The keys need not include a payload. If the job
 /// already exists, its schedule keeps its phase, as it would in an edit.
-pub async fn preview(api: State, Body(NamedJob { name, keys }): Body<NamedJob>) -> Answer<Preview> {
-    let (catalogue, now) = (&api.config().catalogue, clock::now());
+pub async fn preview(api: State, Body(NamedJob { name, keys }): Body<NamedJob>) -> ApiResult<Preview> {
+    let (catalog, now) = (&api.config().catalog, clock::now());
     let spec = JobSpec { enabled: Some(true), ..JobSpec::from_keys(keys)? };
-    catalogue.check_values(&spec)?;
+    catalog.check_values(&spec)?;
     let old = api.store.find_job(name.clone()).await?;
-    let definition = catalogue.define_at(&name, spec, old.as_ref().map(|old| &old.definition), now)?;
-    let (zone, warnings) = (catalogue.zone_of(&definition), definition.timing.warnings(now, catalogue.find_zone));
-    let job = Job::define(definition, old.as_ref(), now, catalogue.find_zone).map_err(Problem::invalid)?;
-    let upcoming = job.upcoming(TIMES_PREVIEWED, catalogue.find_zone);
+    let definition = catalog.define_resolving_at(&name, spec, old.as_ref().map(|old| &old.definition), now)?;
+    let (zone, warnings) = (catalog.zone_of(&definition), definition.timing.warnings(now, catalog.find_zone));
+    let job = Job::define(definition, old.as_ref(), now, catalog.find_zone).map_err(Problem::invalid)?;
+    let upcoming = job.upcoming(TIMES_PREVIEWED, catalog.find_zone);
     Ok(Json(Preview { upcoming, zone: zone.map_err(Problem::invalid)?.name().to_owned(), warnings }))
 }

@@ -4,20 +4,20 @@ use std::{fmt, str::FromStr};
 
 use chrono::{DateTime, Days, NaiveDateTime, NaiveTime};
 
-use super::{Moment, Span, Zone, serde_as_text};
+use super::{TimeDelta, Timestamp, Zone, serde_as_text};
 
 /// A time as it was written: an instant, a local date and time, a time of day, or a delay.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum At {
-    Instant(Moment),
+    Instant(Timestamp),
     WallClock(NaiveDateTime),
     /// The next time that the wall clock shows this time of day.
     TimeOfDay(NaiveTime),
-    Delay(Span),
+    Delay(TimeDelta),
 }
 
 impl At {
-    pub fn resolve(self, now: Moment, zone: &Zone) -> Moment {
+    pub fn resolve(self, now: Timestamp, zone: &Zone) -> Timestamp {
         match self {
             Self::Instant(at) => at,
             Self::WallClock(time) => zone.resolve(time),
@@ -31,10 +31,10 @@ impl At {
 
     /// Resolves a bound of a range in the past. A delay means that long ago, and a time of day means its latest
     /// occurrence.
-    pub fn resolve_back(self, now: Moment, zone: &Zone) -> Moment {
+    pub fn resolve_in_past(self, now: Timestamp, zone: &Zone) -> Timestamp {
         match self {
             Self::Delay(ago) => now - ago,
-            Self::TimeOfDay(_) => self.resolve(now - Span::days(1), zone),
+            Self::TimeOfDay(_) => self.resolve(now - TimeDelta::days(1), zone),
             _ => self.resolve(now, zone),
         }
     }
@@ -55,7 +55,7 @@ impl FromStr for At {
         let dated = text.replacen(' ', "T", 1);
         let read = |clock: &str| {
             DateTime::parse_from_str(&dated, &format!("%Y-%m-%dT{clock}%#z"))
-                .map(|at| Self::Instant(Moment::from_millis(at.timestamp_millis())))
+                .map(|at| Self::Instant(Timestamp::from_millis(at.timestamp_millis())))
                 .or_else(|_| NaiveDateTime::parse_from_str(&dated, &format!("%Y-%m-%dT{clock}")).map(Self::WallClock))
                 .or_else(|_| NaiveTime::parse_from_str(text, clock).map(Self::TimeOfDay))
         };

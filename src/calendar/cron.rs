@@ -8,7 +8,7 @@ use std::{ops::RangeInclusive, str::FromStr};
 use ::cron::TimeUnitSpec;
 use chrono::{Datelike, Months, NaiveDate, NaiveDateTime, NaiveTime, Timelike};
 
-use super::{Moment, Slots, Span, Zone, weekdays::Weekdays};
+use super::{SlotRange, TimeDelta, Timestamp, Zone, weekdays::Weekdays};
 
 /// Limits the search for the next firing. Even a date as rare as Monday 29 February recurs within 40 years.
 const SEARCH_YEARS: i32 = 40;
@@ -25,44 +25,44 @@ const FIELDS: [(&str, &str, RangeInclusive<u32>); 5] = [
 /// A parsed cron expression.
 #[derive(Clone, Debug)]
 pub struct Cron {
-    seconds: Values,
-    minutes: Values,
-    hours: Values,
-    days: Values,
+    seconds: ValueSet,
+    minutes: ValueSet,
+    hours: ValueSet,
+    days: ValueSet,
     /// Whether the day-of-month field contains `L`, the last day of the month.
     last_day: bool,
-    months: Values,
+    months: ValueSet,
     weekdays: Weekdays,
     /// Whether both day fields are restricted, in which case a date has to match only one of them.
     either_day: bool,
     /// Whether the minute or the hour starts with `*`. This decides how the expression behaves at a DST change.
     follows_real_time: bool,
     /// A delay that is added to every firing.
-    stagger: Span,
+    stagger: TimeDelta,
 }
 
 impl Cron {
     /// Returns a warning if both day fields are set, since crontab(5)'s rule for that case surprises most people.
     pub fn warning(expression: &str) -> Option<String> {
-        let mut from_the_end = expression.split_whitespace().rev();
-        (names_days(from_the_end.next()?) && names_days(from_the_end.nth(1)?))
+        let mut from_end = expression.split_whitespace().rev();
+        (restricts_days(from_end.next()?) && restricts_days(from_end.nth(1)?))
             .then(|| "both day fields are set, so it fires when either matches, not only when both do".into())
     }
 
     /// Returns whether the expression fires at minute 0 with a wildcard hour, at the same time as many other schedules.
-    pub fn is_on_the_hour(expression: &str) -> bool {
+    pub fn is_on_hour(expression: &str) -> bool {
         let fields: Vec<_> = expand_macro(expression.trim()).unwrap_or_default().split_whitespace().collect();
         let [smaller_fields @ .., hour, _, _, _] = &fields[..] else { return false };
         hour.starts_with('*') && smaller_fields.iter().all(|field| field.parse() == Ok(0))
     }
 
-    pub fn staggered(self, stagger: Span) -> Self {
+    pub fn staggered(self, stagger: TimeDelta) -> Self {
         Self { stagger, ..self }
     }
 
     /// Returns the first firing strictly after `after`.
-    pub fn next_after(&self, after: Moment, zone: &Zone) -> Option<Moment> {
-        let from = Moment::from_seconds((after - self.stagger).seconds() + 1);
+    pub fn next_after(&self, after: Timestamp, zone: &Zone) -> Option<Timestamp> {
+        let from = Timestamp::from_seconds((after - self.stagger).seconds() + 1);
         let next = if self.follows_real_time {
             self.next_in_real_time(from, zone)
         } else {
@@ -73,26 +73,26 @@ impl Cron {
 
     /// Returns the firings of a whole day, and then those of a whole hour, if `slot` is the first firing of that period
     /// and the UTC offset does not change in it. Counting in such blocks makes it fast to count decades of firings.
-    pub(super) fn stretches_from(&self, slot: Moment, zone: &Zone) -> impl Iterator<Item = Slots> {
+    pub(super) fn blocks_from(&self, slot: Timestamp, zone: &Zone) -> impl Iterator<Item = SlotRange> {
         let (at, fields) = (slot - self.stagger, [(self.hours, 3600), (self.minutes, 60), (self.seconds, 1)]);
         let time = zone.wall_clock(at);
         let shown = [time.hour(), time.minute(), time.second()];
         (0..2).filter_map(move |fixed| {
             let begins = fields.iter().zip(shown).skip(fixed).all(|((values, _), shown)| values.first() == shown);
-            let length = Span::seconds(fields[fixed..].iter().map(|(values, unit)| values.width() * unit).sum());
+            let length = TimeDelta::seconds(fields[fixed..].iter().map(|(values, unit)| values.width() * unit).sum());
             let count = fields[fixed..].iter().map(|(values, _)| values.count()).product();
             // A firing at the end of a DST gap may have a time that does not match the expression.
             let is_plain = || self.first_match(time) == Some(time) && zone.offset(at) == zone.offset(at + length);
-            (begins && count > 1 && is_plain()).then_some(Slots { first: slot, last: slot + length, count })
+            (begins && count > 1 && is_plain()).then_some(SlotRange { first: slot, last: slot + length, count })
         })
     }
 
     /// Finds the next firing, such that each matching wall-clock time fires once. A time in a repeated hour fires on
     /// the first pass, and a time in a DST gap fires at the end of the gap.
-    fn next_on_wall_clock(&self, from: Moment, zone: &Zone) -> Option<Moment> {
+    fn next_on_wall_clock(&self, from: Timestamp, zone: &Zone) -> Option<Timestamp> {
         let second = chrono::TimeDelta::seconds(1);
         // The search starts a second early, so that it includes the times in a gap that ends exactly at `from`.
-        let mut wall_clock = zone.wall_clock(from - Span::seconds(1));
+        let mut wall_clock = zone.wall_clock(from - TimeDelta::seconds(1));
         loop {
             wall_clock = self.first_match(wall_clock + second)?;
             let at = zone.resolve(wall_clock);
@@ -104,19 +104,19 @@ impl Cron {
 
     /// Finds the next instant whose wall-clock time matches. A time in a repeated hour fires twice, and a time in a DST
     /// gap does not fire.
-    fn next_in_real_time(&self, mut from: Moment, zone: &Zone) -> Option<Moment> {
+    fn next_in_real_time(&self, mut from: Timestamp, zone: &Zone) -> Option<Timestamp> {
         loop {
             let offset = zone.offset(from);
             let wall_clock = self.first_match(zone.wall_clock(from))?;
-            let candidate = Moment::from_seconds(wall_clock.and_utc().timestamp()) - offset;
+            let candidate = Timestamp::from_seconds(wall_clock.and_utc().timestamp()) - offset;
             // The offset is compared at most a day ahead, so that two changes cannot cancel each other out unnoticed.
-            let horizon = candidate.min(from + Span::days(1));
+            let horizon = candidate.min(from + TimeDelta::days(1));
             if zone.offset(horizon) != offset {
                 from = zone.change_between(from, horizon);
             } else if horizon == candidate {
                 return Some(candidate);
             } else {
-                from = horizon.max(candidate - Span::days(2));
+                from = horizon.max(candidate - TimeDelta::days(2));
             }
         }
     }
@@ -169,15 +169,15 @@ impl Cron {
             seconds: read_field(0, second)?,
             minutes: read_field(1, minute)?,
             hours: read_field(2, hour)?,
-            days: if numbered.is_empty() { Values(0) } else { read_field(3, &numbered.join(","))? },
+            days: if numbered.is_empty() { ValueSet(0) } else { read_field(3, &numbered.join(","))? },
             last_day: !last.is_empty(),
             months: read_field(4, month)?,
             weekdays: Weekdays::parse(weekday)
                 .filter(|_| !weekday.contains('+'))
                 .ok_or_else(|| format!("the weekday field {weekday:?} takes 0-7, SUN-SAT, 5L or MON#2"))?,
-            either_day: names_days(day) && names_days(weekday),
+            either_day: restricts_days(day) && restricts_days(weekday),
             follows_real_time: minute.starts_with('*') || hour.starts_with('*'),
-            stagger: Span::ZERO,
+            stagger: TimeDelta::ZERO,
         };
         match cron.first_match(NaiveDateTime::default()) {
             Some(_) => Ok(cron),
@@ -194,7 +194,7 @@ impl FromStr for Cron {
     }
 }
 
-fn names_days(field: &str) -> bool {
+fn restricts_days(field: &str) -> bool {
     !field.starts_with(['*', '?'])
 }
 
@@ -212,7 +212,7 @@ fn expand_macro(expression: &str) -> Result<&str, String> {
     })
 }
 
-fn read_field(place: usize, written: &str) -> Result<Values, String> {
+fn read_field(place: usize, written: &str) -> Result<ValueSet, String> {
     let (name, takes, all) = &FIELDS[place];
     let width = all.clone().count();
     let mut steps = written.split(',').filter_map(|item| item.split_once('/')?.1.parse::<usize>().ok());
@@ -224,21 +224,21 @@ fn read_field(place: usize, written: &str) -> Result<Values, String> {
     let values = match written {
         _ if !is_plain => None,
         // `*` and a single number are the most common fields, and the crate takes ten times as long to parse them.
-        "*" => Some(Values::of(all.clone())),
-        _ if let Ok(number) = written.parse() => all.contains(&number).then(|| Values::of([number])),
+        "*" => Some(ValueSet::of(all.clone())),
+        _ if let Ok(number) = written.parse() => all.contains(&number).then(|| ValueSet::of([number])),
         // `*/60` and `*/24` mean "at 0", but the crate rejects a step above the field's highest value.
-        _ if *all.start() == 0 && written == format!("*/{width}") => Some(Values::of([0])),
+        _ if *all.start() == 0 && written == format!("*/{width}") => Some(ValueSet::of([0])),
         _ => read_list(place, written),
     };
     values.ok_or_else(|| format!("the {name} field {written:?} takes {takes}"))
 }
 
-fn read_list(place: usize, written: &str) -> Option<Values> {
+fn read_list(place: usize, written: &str) -> Option<ValueSet> {
     let mut alone = ["*"; 6];
     alone[place] = written;
     let read = ::cron::Schedule::from_str(&alone.join(" ")).ok()?;
     let fields = [read.seconds().iter(), read.minutes().iter(), read.hours().iter(), read.days_of_month().iter()];
-    Some(Values::of(fields.into_iter().nth(place).unwrap_or_else(|| read.months().iter())))
+    Some(ValueSet::of(fields.into_iter().nth(place).unwrap_or_else(|| read.months().iter())))
 }
 
 fn is_one_value(text: &str) -> bool {
@@ -247,9 +247,9 @@ fn is_one_value(text: &str) -> bool {
 
 /// The set of values that one field matches, with one bit for each value.
 #[derive(Clone, Copy, Debug)]
-struct Values(u64);
+struct ValueSet(u64);
 
-impl Values {
+impl ValueSet {
     fn of(values: impl IntoIterator<Item = u32>) -> Self {
         Self(values.into_iter().fold(0, |bits, value| bits | 1 << value))
     }

@@ -2,17 +2,17 @@
 
 use chrono::{Days, NaiveDate, NaiveTime};
 
-use super::{Moment, Zone};
+use super::{Timestamp, Zone};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Day {
     pub date: NaiveDate,
-    pub ends_at: Moment,
+    pub ends_at: Timestamp,
 }
 
 impl Day {
     /// Returns the day that contains `at` in `zone`.
-    pub fn of(at: Moment, zone: &Zone) -> Self {
+    pub fn of(at: Timestamp, zone: &Zone) -> Self {
         let date = zone.wall_clock(at).date();
         Self { date, ends_at: zone.resolve((date + Days::new(1)).and_time(NaiveTime::MIN)) }
     }

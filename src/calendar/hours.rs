@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use chrono::NaiveTime;
 
-use super::{Moment, Span, Zone, serde_as_text};
+use super::{TimeDelta, Timestamp, Zone, serde_as_text};
 
 /// A daily window that includes its start and excludes its end. If the end is before the start, the window spans
 /// midnight.
@@ -16,7 +16,7 @@ pub struct ActiveHours {
 }
 
 impl ActiveHours {
-    pub fn contains(self, at: Moment, zone: &Zone) -> bool {
+    pub fn contains(self, at: Timestamp, zone: &Zone) -> bool {
         let time = zone.wall_clock(at).time();
         match self.end {
             None => time >= self.start,
@@ -26,17 +26,17 @@ impl ActiveHours {
     }
 
     /// Returns when the window next opens. It must be closed at `from`.
-    pub fn next_opening(self, from: Moment, zone: &Zone) -> Moment {
+    pub fn next_opening(self, from: Timestamp, zone: &Zone) -> Timestamp {
         let edge = self.next_edge(from, zone);
         if self.contains(edge, zone) { edge } else { self.next_edge(edge, zone) }
     }
 
     /// Returns the first time after `from` at which the window may open or close. A change of the zone's UTC offset
     /// counts as such a time.
-    pub fn next_edge(self, from: Moment, zone: &Zone) -> Moment {
-        let (now, day) = (zone.wall_clock(from).time(), Span::days(1).millis());
+    pub fn next_edge(self, from: Timestamp, zone: &Zone) -> Timestamp {
+        let (now, day) = (zone.wall_clock(from).time(), TimeDelta::days(1).millis());
         let until = |time: NaiveTime| day - (now - time).num_milliseconds().rem_euclid(day);
-        let edge = from + Span::from_millis(until(self.start).min(until(self.end.unwrap_or(NaiveTime::MIN))));
+        let edge = from + TimeDelta::from_millis(until(self.start).min(until(self.end.unwrap_or(NaiveTime::MIN))));
         if zone.offset(edge) == zone.offset(from) { edge } else { zone.change_between(from, edge) }
     }
 }

@@ -16,9 +16,9 @@ mod tests;
 pub use at::At;
 pub use day::Day;
 pub use hours::ActiveHours;
-pub use schedule::{Pattern, Schedule, Slots};
+pub use schedule::{Pattern, Schedule, SlotRange};
 pub(crate) use text::{TextVisitor, serde_as_text};
-pub use time::{Moment, Span};
+pub use time::{TimeDelta, Timestamp};
 pub use zone::Zone;
 
 pub use self::cron::Cron;

@@ -4,7 +4,7 @@ use chrono::Timelike;
 
 use super::*;
 
-fn at(text: &str) -> Moment {
+fn at(text: &str) -> Timestamp {
     text.parse().unwrap()
 }
 
@@ -12,7 +12,7 @@ fn zone(name: &str) -> Zone {
     Zone::built_in(name.parse().unwrap())
 }
 
-fn firings(expression: &str, zone: &Zone, from: Moment, count: usize) -> Vec<Moment> {
+fn firings(expression: &str, zone: &Zone, from: Timestamp, count: usize) -> Vec<Timestamp> {
     let cron: Cron = expression.parse().unwrap();
     successors(Some(from), |&after| cron.next_after(after, zone)).skip(1).take(count).collect()
 }
@@ -83,10 +83,10 @@ fn random_expressions_agree_with_another_implementation() {
             &["*", "*", "0", "1-5", "5L", "2#2"],
         ];
         let expression = fields.map(|choices| choices[random.usize(..choices.len())]).join(" ");
-        let from = at("2027-01-01T00:00:00Z") + Span::seconds(random.i64(0..100_000_000));
+        let from = at("2027-01-01T00:00:00Z") + TimeDelta::seconds(random.i64(0..100_000_000));
         let oracle: croner::Cron = expression.parse().unwrap();
         let expected: Vec<_> =
-            oracle.iter_after(from.utc()).take(3).map(|at| Moment::from_seconds(at.timestamp())).collect();
+            oracle.iter_after(from.utc()).take(3).map(|at| Timestamp::from_seconds(at.timestamp())).collect();
         assert_eq!(firings(&expression, &Zone::utc(), from, 3), expected, "{expression} from {from}");
     }
 }
@@ -100,15 +100,16 @@ fn a_wildcard_schedule_is_every_instant_whose_wall_clock_matches() {
         ("America/Santiago", "2027-09-04T00:00:00Z"),
     ] {
         let (zone, from) = (zone(name), at(change));
-        let matches = |&at: &Moment| zone.wall_clock(at).hour() <= 2 && zone.wall_clock(at).minute().is_multiple_of(20);
-        let expected: Vec<_> = (1..5000).map(|minute| from + Span::minutes(minute)).filter(matches).collect();
+        let matches =
+            |&at: &Timestamp| zone.wall_clock(at).hour() <= 2 && zone.wall_clock(at).minute().is_multiple_of(20);
+        let expected: Vec<_> = (1..5000).map(|minute| from + TimeDelta::minutes(minute)).filter(matches).collect();
         assert_eq!(firings("*/20 0-2 * * *", &zone, from, expected.len()), expected, "{name}");
     }
 }
 
 #[test]
 fn a_daily_grid_stays_inside_its_window_all_year() {
-    let pattern = Pattern::Grid { anchor: at("2027-06-01T07:00:00Z"), interval: Span::days(1) };
+    let pattern = Pattern::Interval { anchor: at("2027-06-01T07:00:00Z"), interval: TimeDelta::days(1) };
     let schedule = Schedule { pattern, zone: zone("Europe/Berlin"), hours: "09:00-09:30".parse().ok() };
     let year = successors(Some(at("2027-06-01T07:00:00Z")), |&slot| schedule.next_after(slot)).take(366);
     let year: Vec<_> = year.collect();
@@ -122,12 +123,13 @@ fn each_stretch_lies_on_one_side_of_a_window_whose_edge_the_clocks_pass_twice_or
         .into_iter()
         .flat_map(|change| ["02:30-18:00", "22:00-02:30", "02:10-02:40"].map(|window| (at(change), window)))
     {
-        let pattern = Pattern::Grid { anchor: change - Span::days(1), interval: Span::minutes(10) };
+        let pattern = Pattern::Interval { anchor: change - TimeDelta::days(1), interval: TimeDelta::minutes(10) };
         let schedule = Schedule { pattern, zone: zone("Europe/Berlin"), hours: window.parse().ok() };
-        for first in (-9..9).map(|slot| change + Span::minutes(10 * slot)) {
-            let stretches = schedule.stretches(first, first + Span::days(1));
+        for first in (-9..9).map(|slot| change + TimeDelta::minutes(10 * slot)) {
+            let stretches = schedule.split_by_active_hours(first, first + TimeDelta::days(1));
             let sides: Vec<_> = stretches.iter().flat_map(|(side, slots)| vec![*side; slots.count as usize]).collect();
-            let expected: Vec<_> = (0..=144).map(|slot| schedule.is_active(first + Span::minutes(10 * slot))).collect();
+            let expected: Vec<_> =
+                (0..=144).map(|slot| schedule.is_active(first + TimeDelta::minutes(10 * slot))).collect();
             assert_eq!(sides, expected, "{window} from {first}");
         }
     }
@@ -183,14 +185,14 @@ fn counting_by_days_and_hours_agrees_with_counting_one_by_one() {
         for expression in
             ["*/20 * * * *", "0,30 2 * * *", "0,15,45 0-3,23 * * *", "*/30 */10 1,2 * * SUN", "5 */2 * * SAT"]
         {
-            let cron = expression.parse::<Cron>().unwrap().staggered(Span::seconds(random.i64(0..2) * 217));
+            let cron = expression.parse::<Cron>().unwrap().staggered(TimeDelta::seconds(random.i64(0..2) * 217));
             let schedule = Schedule { pattern: Pattern::Cron(cron), zone: zone(name), hours: None };
             let all: Vec<_> = schedule.firings(schedule.next_after(at(change))).take(300).collect();
             for _ in 0..5 {
                 let (last, most) = (random.usize(..all.len()), random.usize(1..=all.len()));
                 let count = most.min(last + 1);
-                let expected = Slots { first: all[0], last: all[count - 1], count: count as i64 };
-                assert_eq!(schedule.at_most(most as i64, all[0], all[last]), expected, "{expression} in {name}");
+                let expected = SlotRange { first: all[0], last: all[count - 1], count: count as i64 };
+                assert_eq!(schedule.first_slots(most as i64, all[0], all[last]), expected, "{expression} in {name}");
             }
         }
     }

@@ -13,12 +13,12 @@ use super::serde_as_text;
 
 /// An instant, as UTC milliseconds since 1970.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Moment(i64);
+pub struct Timestamp(i64);
 
-impl Moment {
+impl Timestamp {
     /// The due time of anything that may happen immediately. It is earlier than any `now`, even if the clock steps
     /// back.
-    pub const AT_ONCE: Self = Self(0);
+    pub const IMMEDIATELY: Self = Self(0);
     /// `MIN` and `MAX` span the years 0 to 9999, which are all that RFC 3339 can express.
     const MIN: Self = Self::from_seconds(-62_167_219_200);
     const MAX: Self = Self(253_402_300_799_999);
@@ -49,7 +49,7 @@ impl Moment {
 
     /// Describes the instant relative to `now`, as in `in 5m` or `3h ago`.
     pub fn relative_to(self, now: Self) -> String {
-        if self > now { format!("in {}", (self - now).rough()) } else { format!("{} ago", (now - self).rough()) }
+        if self > now { format!("in {}", (self - now).rounded()) } else { format!("{} ago", (now - self).rounded()) }
     }
 
     pub fn utc(self) -> DateTime<Utc> {
@@ -57,7 +57,7 @@ impl Moment {
     }
 }
 
-impl fmt::Display for Moment {
+impl fmt::Display for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         // In a zone west of UTC, the last hours of 9999 are after `MAX`. Clamping keeps the output readable by any
         // parser.
@@ -66,13 +66,13 @@ impl fmt::Display for Moment {
     }
 }
 
-impl fmt::Debug for Moment {
+impl fmt::Debug for Timestamp {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         fmt::Display::fmt(self, f)
     }
 }
 
-impl FromStr for Moment {
+impl FromStr for Timestamp {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -83,16 +83,16 @@ impl FromStr for Moment {
     }
 }
 
-serde_as_text!(Moment, "an instant such as \"2027-03-14T07:00:00Z\"", "format": "date-time");
+serde_as_text!(Timestamp, "an instant such as \"2027-03-14T07:00:00Z\"", "format": "date-time");
 
 /// A signed duration in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Span(i64);
+pub struct TimeDelta(i64);
 
-impl Span {
+impl TimeDelta {
     pub const ZERO: Self = Self(0);
     /// The longest duration that can be parsed. It keeps the sum of an instant and a duration far from overflowing.
-    const LONGEST: Self = Self::days(36_500);
+    const MAX: Self = Self::days(36_500);
 
     pub const fn from_millis(millis: i64) -> Self {
         Self(millis)
@@ -128,7 +128,7 @@ impl Span {
     }
 
     /// Returns the absolute value, rounded to a precision that is easy to read, such as `3h 20m`, `45s` or `12ms`.
-    pub fn rough(self) -> Self {
+    pub fn rounded(self) -> Self {
         let millis = self.0.abs();
         let grain = match Self(millis) {
             span if span >= Self::days(1) => Self::hours(1),
@@ -140,7 +140,7 @@ impl Span {
     }
 }
 
-impl fmt::Display for Span {
+impl fmt::Display for TimeDelta {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let mut rest = self.0;
         let mut parts = Vec::new();
@@ -154,7 +154,7 @@ impl fmt::Display for Span {
     }
 }
 
-impl FromStr for Span {
+impl FromStr for TimeDelta {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -164,48 +164,48 @@ impl FromStr for Span {
         }
         let (mut duration, mut rest) = (Duration::ZERO, Some(text.trim()));
         // The terms are added here, since humantime panics on some sums that overflow.
-        while let Some(terms) = rest {
-            let unit = terms.find(char::is_alphabetic).unwrap_or(terms.len());
-            let end = terms[unit..].find(|c: char| c.is_ascii_digit()).map(|length| unit + length);
-            let term = humantime::parse_duration(&terms[..end.unwrap_or(terms.len())])
+        while let Some(incarnations) = rest {
+            let unit = incarnations.find(char::is_alphabetic).unwrap_or(incarnations.len());
+            let end = incarnations[unit..].find(|c: char| c.is_ascii_digit()).map(|length| unit + length);
+            let incarnation = humantime::parse_duration(&incarnations[..end.unwrap_or(incarnations.len())])
                 .map_err(|_| format!("{text:?} is not a duration; write it like \"90s\", \"30m\" or \"1h 30m\""))?;
-            duration = duration.saturating_add(term);
-            rest = end.map(|end| &terms[end..]);
+            duration = duration.saturating_add(incarnation);
+            rest = end.map(|end| &incarnations[end..]);
         }
         match i64::try_from(duration.as_millis()) {
-            Ok(millis) if millis <= Self::LONGEST.0 => Ok(Self(millis)),
+            Ok(millis) if millis <= Self::MAX.0 => Ok(Self(millis)),
             _ => Err(format!("{text:?} is longer than 100 years")),
         }
     }
 }
 
-serde_as_text!(Span, "a duration with its unit, such as \"90s\" or \"30m\"");
+serde_as_text!(TimeDelta, "a duration with its unit, such as \"90s\" or \"30m\"");
 
-impl Add<Span> for Moment {
+impl Add<TimeDelta> for Timestamp {
     type Output = Self;
 
-    fn add(self, span: Span) -> Self {
+    fn add(self, span: TimeDelta) -> Self {
         Self(self.0 + span.0)
     }
 }
 
-impl Sub<Span> for Moment {
+impl Sub<TimeDelta> for Timestamp {
     type Output = Self;
 
-    fn sub(self, span: Span) -> Self {
+    fn sub(self, span: TimeDelta) -> Self {
         Self(self.0 - span.0)
     }
 }
 
-impl Sub for Moment {
-    type Output = Span;
+impl Sub for Timestamp {
+    type Output = TimeDelta;
 
-    fn sub(self, earlier: Self) -> Span {
-        Span(self.0 - earlier.0)
+    fn sub(self, earlier: Self) -> TimeDelta {
+        TimeDelta(self.0 - earlier.0)
     }
 }
 
-impl Mul<i64> for Span {
+impl Mul<i64> for TimeDelta {
     type Output = Self;
 
     fn mul(self, times: i64) -> Self {

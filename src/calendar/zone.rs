@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use chrono::{NaiveDateTime, Offset, TimeZone};
 
-use super::{Moment, Span};
+use super::{TimeDelta, Timestamp};
 
 /// A named time zone, whose rules come from the built-in database or from a zone file.
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ impl Zone {
     }
 
     /// Returns how far the wall clock is ahead of UTC at the instant `at`.
-    pub fn offset(&self, at: Moment) -> Span {
+    pub fn offset(&self, at: Timestamp) -> TimeDelta {
         let seconds = match &self.rules {
             Rules::BuiltIn(zone) => zone.offset_from_utc_datetime(&at.utc().naive_utc()).fix().local_minus_utc(),
             // A file with no rule for later years keeps its last offset.
@@ -50,18 +50,18 @@ impl Zone {
                 }
             },
         };
-        Span::seconds(seconds.into())
+        TimeDelta::seconds(seconds.into())
     }
 
-    pub fn wall_clock(&self, at: Moment) -> NaiveDateTime {
+    pub fn wall_clock(&self, at: Timestamp) -> NaiveDateTime {
         (at + self.offset(at)).utc().naive_utc()
     }
 
     /// Converts a wall-clock time to an instant. A time in a repeated hour resolves to its first occurrence, and a time
     /// in a DST gap resolves to the end of the gap.
-    pub fn resolve(&self, wall_clock: NaiveDateTime) -> Moment {
-        let as_utc = Moment::from_millis(wall_clock.and_utc().timestamp_millis());
-        let (before, after) = (self.offset(as_utc - Span::days(1)), self.offset(as_utc + Span::days(1)));
+    pub fn resolve(&self, wall_clock: NaiveDateTime) -> Timestamp {
+        let as_utc = Timestamp::from_millis(wall_clock.and_utc().timestamp_millis());
+        let (before, after) = (self.offset(as_utc - TimeDelta::days(1)), self.offset(as_utc + TimeDelta::days(1)));
         [before, after]
             .into_iter()
             .find(|&offset| self.offset(as_utc - offset) == offset)
@@ -69,18 +69,18 @@ impl Zone {
     }
 
     /// Returns the first second after `from` at which the UTC offset differs. The offset at `until` must differ.
-    pub(super) fn change_between(&self, from: Moment, until: Moment) -> Moment {
+    pub(super) fn change_between(&self, from: Timestamp, until: Timestamp) -> Timestamp {
         let offset = self.offset(from);
         let (mut old, mut new) = (from.seconds(), until.seconds());
         while new - old > 1 {
             let middle = old.midpoint(new);
-            if self.offset(Moment::from_seconds(middle)) == offset { old = middle } else { new = middle }
+            if self.offset(Timestamp::from_seconds(middle)) == offset { old = middle } else { new = middle }
         }
-        Moment::from_seconds(new)
+        Timestamp::from_seconds(new)
     }
 
     /// Formats an instant for people, as in `Mon 2027-03-15 07:00:00 Europe/Berlin`.
-    pub fn show(&self, at: Moment) -> String {
+    pub fn show(&self, at: Timestamp) -> String {
         format!("{} {}", self.wall_clock(at).format("%a %Y-%m-%d %H:%M:%S"), self.name)
     }
 }

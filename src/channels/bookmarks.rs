@@ -3,11 +3,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Failure, Inlet};
-use crate::domain::chat::Inbound;
+use super::{Failure, InboundSink};
+use crate::domain::chat::InboundMessage;
 
 /// The most chats that have a bookmark. Each bookmark costs one request at every connection.
-const MOST_CHATS: usize = 30;
+const MAX_BOOKMARKS: usize = 30;
 
 /// The bookmarks, with the chat in which an allowed sender wrote most recently first.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -22,14 +22,18 @@ pub struct Bookmark {
 }
 
 impl Bookmarks {
-    pub fn read(position: Option<&str>) -> Self {
+    pub fn parse(position: Option<&str>) -> Self {
         position.and_then(|position| serde_json::from_str(position).ok()).unwrap_or_default()
     }
 
     /// Advances the bookmarks past `seen`, which is oldest first, and commits its messages to `sink`. A chat gets a
     /// bookmark when an allowed sender writes in it. The bookmark then moves past every message, including the bot's
     /// own and those of strangers, so that no message is read twice.
-    pub async fn hand_in(&mut self, seen: Vec<(Bookmark, Option<Inbound>)>, sink: &dyn Inlet) -> Result<(), Failure> {
+    pub async fn advance_and_commit(
+        &mut self,
+        seen: Vec<(Bookmark, Option<InboundMessage>)>,
+        sink: &dyn InboundSink,
+    ) -> Result<(), Failure> {
         let mut messages = Vec::new();
         for (mut bookmark, message) in seen {
             let old = self.0.iter().position(|old| old.chat == bookmark.chat);
@@ -44,22 +48,22 @@ impl Bookmarks {
                 (true, _) => {
                     self.0.retain(|old| old.chat != bookmark.chat);
                     self.0.insert(0, bookmark);
-                    self.0.truncate(MOST_CHATS);
+                    self.0.truncate(MAX_BOOKMARKS);
                 }
                 (false, Some(at)) => self.0[at] = bookmark,
                 (false, None) => {}
             }
             messages.extend(message);
         }
-        sink.take(messages, serde_json::json!(self).to_string()).await
+        sink.commit(messages, serde_json::json!(self).to_string()).await
     }
 }
 
 /// Turns a failure about the chat into `None` and a warning. A history that is unreadable because the bot has left that
 /// chat must not stop the listener from reading the other chats.
-pub fn unless_left<T>(history: Result<T, Failure>, chat: &str) -> Result<Option<T>, Failure> {
+pub fn ignore_chat_error<T>(history: Result<T, Failure>, chat: &str) -> Result<Option<T>, Failure> {
     match history {
-        Err(failure) if failure.is_about_the_chat => {
+        Err(failure) if failure.is_chat_error => {
             tracing::warn!("cannot read what was missed in the chat {chat}: {}", failure.error);
             Ok(None)
         }

@@ -19,31 +19,31 @@ use reqwest::Url;
 use rustix::system::uname;
 use tokio::time::timeout;
 
-use super::{Doubt, Failure, Keys, Kind, Later, Service, markup};
+use super::{ChannelSettings, Failure, FailureKind, Kind, Service, ServiceFuture, markup};
 use crate::domain::{
     base::{
         problem::BadKey,
         text::{root_cause, start_of},
     },
-    message::{route::Addressing, sending::Send, split::Size},
+    message::{route::AddressFormat, sending::SendAttempt, split::SizeLimit},
 };
 
 pub const KIND: Kind = Kind {
     name: "email",
     keys: &["base_url", "from", "username", "password"],
     open,
-    addressing: Some(Addressing {
-        like: "one address such as \"you@example.org\"",
+    addressing: Some(AddressFormat {
+        description: "one address such as \"you@example.org\"",
         is_valid: |to| to.parse::<Address>().is_ok(),
     }),
     // Any server accepts a text of this size, even when it is encoded and included twice, as plain text and as HTML.
-    size: Some(Size { limit: 500_000, measure: |text| text.text.len() }),
+    size: Some(SizeLimit { limit: 500_000, measure: |text| text.text.len() }),
     senders: None,
-    recalls: false,
+    can_check_delivery: false,
 };
 
 const SUBJECT_CHARS: usize = 70;
-const SERVER_LIKE: &str = "the server, like \"smtp://mail.example.org:587\" or \"smtps://mail.example.org:465\"";
+const SERVER_URL_HINT: &str = "the server, like \"smtp://mail.example.org:587\" or \"smtps://mail.example.org:465\"";
 
 struct Email {
     host: String,
@@ -63,8 +63,8 @@ enum Security {
     Plain,
 }
 
-fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
-    let url = Url::parse(keys.required("base_url", SERVER_LIKE)?).ok().filter(|url| url.username().is_empty());
+fn open(keys: &ChannelSettings) -> Result<Box<dyn Service>, BadKey> {
+    let url = Url::parse(keys.required("base_url", SERVER_URL_HINT)?).ok().filter(|url| url.username().is_empty());
     let host = url.as_ref().and_then(Url::host_str).unwrap_or_default().trim_matches(['[', ']']).to_owned();
     let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
     let (security, default_port) = match url.as_ref().map(Url::scheme).filter(|_| !host.is_empty()) {
@@ -74,7 +74,7 @@ fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
         _ => {
             return BadKey::refuse(
                 "base_url",
-                format!("`base_url` is {SERVER_LIKE}; a login goes in `username` and `password`"),
+                format!("`base_url` is {SERVER_URL_HINT}; a login goes in `username` and `password`"),
             );
         }
     };
@@ -93,21 +93,22 @@ fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
 }
 
 impl Service for Email {
-    fn send<'a>(&'a self, send: &'a Send) -> Later<'a, String> {
+    fn send<'a>(&'a self, send: &'a SendAttempt) -> ServiceFuture<'a, String> {
         async move {
             let to: Address =
-                send.route.address().parse().map_err(|_| Failure::rejected("that is no address").check("to"))?;
-            let id = format!("<{}@{}>", send.key(), self.from.email.domain());
-            let letter = self.letter(send, &to, &id).map_err(|error| Failure::rejected(error.to_string()))?.formatted();
-            let begun = timeout(self.timeout, self.begin(to)).await;
+                send.route.address().parse().map_err(|_| Failure::rejected("that is no address").blame_key("to"))?;
+            let id = format!("<{}@{}>", send.idempotency_key(), self.from.email.domain());
+            let letter =
+                self.build_message(send, &to, &id).map_err(|error| Failure::rejected(error.to_string()))?.formatted();
+            let begun = timeout(self.timeout, self.start_transaction(to)).await;
             let mut server = begun
                 .map_err(|_| Failure::not_sent("the server does not answer; if that lasts, check `base_url`"))??;
             let answer = timeout(self.timeout, server.message(&letter))
                 .await
                 .map_err(|_| Failure::unknown("no answer after the text"))?;
             answer.map_err(|error| Failure {
-                is_about_the_text: error.is_permanent(),
-                ..failure(&error, Doubt::Unknown, None)
+                is_content_error: error.is_permanent(),
+                ..smtp_failure(&error, FailureKind::Unknown, None)
             })?;
             timeout(Duration::from_secs(1), server.quit()).await.ok();
             Ok(id)
@@ -117,7 +118,7 @@ impl Service for Email {
 }
 
 impl Email {
-    fn letter(&self, send: &Send, to: &Address, id: &str) -> Result<Message, lettre::error::Error> {
+    fn build_message(&self, send: &SendAttempt, to: &Address, id: &str) -> Result<Message, lettre::error::Error> {
         let first_line = send.text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
         let first_line =
             start_of(&first_line.trim_matches(['#', '*', ' ']).replace(char::is_control, " "), SUBJECT_CHARS);
@@ -132,9 +133,10 @@ impl Email {
 
     /// Connects, logs in and sends the envelope. Returns the connection at the point where the server waits for the
     /// text.
-    async fn begin(&self, to: Address) -> Result<AsyncSmtpConnection, Failure> {
-        let about = |key| move |error| failure(&error, Doubt::NotSent, Some(key));
-        let me = ClientId::Domain(own_name(&uname().nodename().to_string_lossy(), self.from.email.domain()).to_owned());
+    async fn start_transaction(&self, to: Address) -> Result<AsyncSmtpConnection, Failure> {
+        let about = |key| move |error| smtp_failure(&error, FailureKind::NotSent, Some(key));
+        let me =
+            ClientId::Domain(ehlo_name(&uname().nodename().to_string_lossy(), self.from.email.domain()).to_owned());
         let tls = || TlsParameters::new(self.host.clone()).map_err(about("base_url"));
         let implicit_tls = (self.security == Security::Tls).then(tls).transpose()?;
         let connecting =
@@ -155,25 +157,25 @@ impl Email {
 
 /// Returns the name to send in EHLO. Relays such as Google's reject a client that calls itself `localhost` or
 /// `[127.0.0.1]`, so a host with no usable name sends the sender's domain.
-fn own_name<'a>(host: &'a str, senders_domain: &'a str) -> &'a str {
-    let is_a_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-    let is_named = host.split('.').all(is_a_label) && host.split('.').next() != Some("localhost");
+fn ehlo_name<'a>(host: &'a str, senders_domain: &'a str) -> &'a str {
+    let is_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    let is_named = host.split('.').all(is_label) && host.split('.').next() != Some("localhost");
     if is_named { host } else { senders_domain }
 }
 
 /// Classifies an SMTP error. `if_unanswered` is the kind of failure to report if the server sent no status code. `key`
 /// is the config key that the failed step depends on.
-fn failure(error: &smtp::Error, if_unanswered: Doubt, key: Option<&str>) -> Failure {
+fn smtp_failure(error: &smtp::Error, if_unanswered: FailureKind, key: Option<&str>) -> Failure {
     let failure = match error.status() {
         Some(code) if error.is_transient() => {
             return Failure::not_sent(format!("the server answered {code} {}", root_cause(error)));
         }
         Some(code) => Failure::rejected(format!("the server answered {code} {}", root_cause(error))),
         // The server lacks something that is needed, such as STARTTLS.
-        None if error.is_client() && if_unanswered == Doubt::NotSent => Failure::rejected(root_cause(error)),
+        None if error.is_client() && if_unanswered == FailureKind::NotSent => Failure::rejected(root_cause(error)),
         None => {
             return Failure {
-                doubt: if_unanswered,
+                kind: if_unanswered,
                 ..Failure::not_sent(format!(
                     "cannot talk to the server: {}; if that lasts, check `base_url`",
                     root_cause(error)
@@ -181,20 +183,20 @@ fn failure(error: &smtp::Error, if_unanswered: Doubt, key: Option<&str>) -> Fail
             };
         }
     };
-    key.into_iter().fold(failure, Failure::check)
+    key.into_iter().fold(failure, Failure::blame_key)
 }
 
 #[cfg(test)]
 mod tests {
-    use super::own_name;
+    use super::ehlo_name;
 
     #[test]
     fn a_host_with_no_usable_name_greets_with_the_senders_domain() {
         for host in ["nas", "web-1.example.net"] {
-            assert_eq!(own_name(host, "example.org"), host);
+            assert_eq!(ehlo_name(host, "example.org"), host);
         }
         for host in ["", "localhost", "localhost.localdomain", "(none)", "my_pc"] {
-            assert_eq!(own_name(host, "example.org"), "example.org");
+            assert_eq!(ehlo_name(host, "example.org"), "example.org");
         }
     }
 }

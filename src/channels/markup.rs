@@ -3,8 +3,8 @@
 
 use pulldown_cmark::{CodeBlockKind, Event, LinkType, Options, Parser, Tag, TagEnd, html};
 
-use super::tables::without_tables;
-use crate::domain::message::split::{Text, without_markers};
+use super::tables::rewrite_tables;
+use crate::domain::message::split::{MessageText, without_markers};
 
 pub fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
@@ -13,22 +13,22 @@ pub fn escape(text: &str) -> String {
 /// Renders Markdown for Matrix and email, which accept all the usual tags.
 pub fn html(markdown: &str) -> String {
     let mut rendered = String::new();
-    html::push_html(&mut rendered, events(&without_definitions(markdown), Options::ENABLE_TABLES));
+    html::push_html(&mut rendered, events(&escape_link_definitions(markdown), Options::ENABLE_TABLES));
     rendered
 }
 
 /// Renders a text in Telegram's subset of HTML. Telegram has no tags for paragraphs, headings, lists or tables, and
 /// rejects a message that contains an unknown tag.
-pub fn telegram_html(Text { text, is_markdown }: Text) -> String {
-    let mut page = TelegramPage::default();
+pub fn telegram_html(MessageText { text, is_markdown }: MessageText) -> String {
+    let mut page = TelegramRenderer::default();
     if is_markdown {
-        events(&without_definitions(&without_tables(text)), Options::empty()).for_each(|event| page.add(event));
+        events(&escape_link_definitions(&rewrite_tables(text)), Options::empty()).for_each(|event| page.add(event));
     }
-    if page.has_words { page.html.trim().to_owned() } else { escape(text) }
+    if page.has_text { page.html.trim().to_owned() } else { escape(text) }
 }
 
 /// Escapes lines such as `[ERROR]: timeout`, which Markdown would read as a link definition and not display.
-fn without_definitions(markdown: &str) -> String {
+fn escape_link_definitions(markdown: &str) -> String {
     let is_code = |(event, range)| matches!(event, Event::Start(Tag::CodeBlock(_) | Tag::HtmlBlock)).then_some(range);
     let mut code = Parser::new(markdown).into_offset_iter().filter_map(is_code).peekable();
     let (mut escaped, mut start) = (String::new(), 0);
@@ -68,18 +68,18 @@ fn events(markdown: &str, more: Options) -> impl Iterator<Item = Event<'_>> {
 }
 
 #[derive(Default)]
-struct TelegramPage {
+struct TelegramRenderer {
     html: String,
-    has_words: bool,
+    has_text: bool,
     /// The next item number of each open list, or `None` for a bulleted list.
     lists: Vec<Option<u64>>,
     quotes: usize,
     /// The number of open inline tags. Telegram allows code inside a quote, but not inside any other markup.
     inline_depth: usize,
-    is_after_a_marker: bool,
+    is_after_marker: bool,
 }
 
-impl TelegramPage {
+impl TelegramRenderer {
     fn add(&mut self, event: Event) {
         match event {
             Event::Text(text) => self.words(&text),
@@ -122,18 +122,18 @@ impl TelegramPage {
             Tag::CodeBlock(_) => self.html += "<pre><code>",
             Tag::BlockQuote(_) => {
                 self.html += if self.quotes == 0 { "<blockquote>" } else { "" };
-                (self.quotes, self.is_after_a_marker) = (self.quotes + 1, true);
+                (self.quotes, self.is_after_marker) = (self.quotes + 1, true);
             }
             Tag::List(first) => {
                 self.lists.push(first);
-                self.is_after_a_marker = true;
+                self.is_after_marker = true;
             }
             Tag::Item => {
                 let number =
                     self.lists.last_mut().and_then(Option::as_mut).map(|next| std::mem::replace(next, *next + 1));
                 self.html += &"  ".repeat(self.lists.len() - 1);
                 self.words(&number.map_or_else(|| "• ".to_owned(), |number| format!("{number}. ")));
-                self.is_after_a_marker = true;
+                self.is_after_marker = true;
             }
             _ => {}
         }
@@ -156,11 +156,11 @@ impl TelegramPage {
             TagEnd::List(_) => drop(self.lists.pop()),
             _ => {}
         }
-        self.is_after_a_marker = false;
+        self.is_after_marker = false;
     }
 
     fn new_block(&mut self) {
-        if !std::mem::take(&mut self.is_after_a_marker) {
+        if !std::mem::take(&mut self.is_after_marker) {
             self.html += if self.lists.is_empty() { "\n\n" } else { "\n" };
         }
     }
@@ -177,7 +177,7 @@ impl TelegramPage {
 
     fn words(&mut self, words: &str) {
         self.html += &escape(words);
-        (self.has_words, self.is_after_a_marker) = (self.has_words || !words.trim().is_empty(), false);
+        (self.has_text, self.is_after_marker) = (self.has_text || !words.trim().is_empty(), false);
     }
 }
 
@@ -203,9 +203,9 @@ mod tests {
             ),
             ("#", "#"),
         ] {
-            assert_eq!(telegram_html(Text { text: markdown, is_markdown: true }), expected);
+            assert_eq!(telegram_html(MessageText { text: markdown, is_markdown: true }), expected);
         }
-        assert_eq!(telegram_html(Text { text: "rm *.a *.b <c>", is_markdown: false }), "rm *.a *.b &lt;c&gt;");
+        assert_eq!(telegram_html(MessageText { text: "rm *.a *.b <c>", is_markdown: false }), "rm *.a *.b &lt;c&gt;");
     }
 
     #[test]

@@ -7,21 +7,21 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::{Value, json};
 
 use super::{
-    Failure, Inlet, Keys, Kind, Later, Recall, Service, TYPING_EVERY, address_of,
-    bookmarks::unless_left,
-    chat_and_thread, markup,
-    web::{Web, exchange, id_in, items, text_of},
+    ChannelSettings, DeliveryCheck, Failure, InboundSink, Kind, Service, ServiceFuture, TYPING_INTERVAL,
+    bookmarks::ignore_chat_error,
+    join_address, markup, split_address,
+    web::{ServiceClient, execute, items, required_id, text_of},
 };
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     clock,
     domain::{
         base::problem::BadKey,
-        chat::{Inbound, Unreadable},
+        chat::{InboundMessage, Unreadable},
         message::{
-            route::Addressing,
-            sending::Send,
-            split::{Size, Text},
+            route::AddressFormat,
+            sending::SendAttempt,
+            split::{MessageText, SizeLimit},
         },
     },
 };
@@ -30,43 +30,43 @@ pub const KIND: Kind = Kind {
     name: "matrix",
     keys: &["token", "base_url"],
     open,
-    addressing: Some(Addressing {
-        like: "a room's id such as \"!abc:example.org\", or \"!abc:example.org/$event\" for a thread",
+    addressing: Some(AddressFormat {
+        description: "a room's id such as \"!abc:example.org\", or \"!abc:example.org/$event\" for a thread",
         is_valid,
     }),
     // An event is limited to 65,536 bytes, including the fields that the server adds.
-    size: Some(Size { limit: 60_000, measure: |text| content(text).to_string().len() }),
-    senders: Some(Addressing {
-        like: "one such as \"@you:example.org\"",
+    size: Some(SizeLimit { limit: 60_000, measure: |text| content(text).to_string().len() }),
+    senders: Some(AddressFormat {
+        description: "one such as \"@you:example.org\"",
         is_valid: |id| id.starts_with('@') && id.contains(':'),
     }),
-    recalls: true,
+    can_check_delivery: true,
 };
 
 /// How long a repeat with the same transaction id is safe. Synapse remembers a device's transactions for 24 hours, even
 /// across restarts.
-const TRANSACTION_TRUSTED_FOR: Span = Span::hours(23);
-const POLL: Duration = Duration::from_secs(50);
-const EVENTS_A_PAGE: usize = 50;
-const MOST_PAGES: usize = 100;
+const TRANSACTION_DEDUP_WINDOW: TimeDelta = TimeDelta::hours(23);
+const SYNC_TIMEOUT: Duration = Duration::from_secs(50);
+const EVENTS_PER_PAGE: usize = 50;
+const MAX_PAGES: usize = 100;
 const MEMBER: &str = "m.room.member";
 const EVENT_TYPES: [&str; 4] = [MEMBER, "m.room.message", "m.room.encrypted", "m.sticker"];
 
-struct Matrix(Web);
+struct Matrix(ServiceClient);
 
-fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
+fn open(keys: &ChannelSettings) -> Result<Box<dyn Service>, BadKey> {
     let base_url = keys.base_url(keys.required("base_url", "the address of the homeserver")?)?;
     let token = keys.token("token", "the access token of the bot's account")?;
-    Ok(Box::new(Matrix(Web::new(base_url, "Bearer", Some(&token), keys.timeout))))
+    Ok(Box::new(Matrix(ServiceClient::new(base_url, "Bearer", Some(&token), keys.timeout))))
 }
 
 fn is_valid(address: &str) -> bool {
-    let (room, thread) = chat_and_thread(address);
+    let (room, thread) = split_address(address);
     room.starts_with('!') && !address.contains(char::is_whitespace) && thread.is_none_or(|event| event.starts_with('$'))
 }
 
 /// Builds the content of a message event. The empty `m.mentions` stops "@room" in the body from notifying anyone.
-fn content(Text { text, is_markdown }: Text) -> Value {
+fn content(MessageText { text, is_markdown }: MessageText) -> Value {
     let mut content = json!({"msgtype": "m.text", "body": text, "m.mentions": {}});
     if is_markdown {
         content["format"] = json!("org.matrix.custom.html");
@@ -76,40 +76,40 @@ fn content(Text { text, is_markdown }: Text) -> Value {
 }
 
 impl Service for Matrix {
-    fn send<'a>(&'a self, send: &'a Send) -> Later<'a, String> {
+    fn send<'a>(&'a self, send: &'a SendAttempt) -> ServiceFuture<'a, String> {
         async move {
-            let (room, thread) = chat_and_thread(send.route.address());
+            let (room, thread) = split_address(send.route.address());
             let mut content = content(send.as_text());
             if let Some(root) = thread {
                 content["m.relates_to"] = json!({"rel_type": "m.thread", "event_id": root, "is_falling_back": true, "m.in_reply_to": {"event_id": root}});
             }
-            let request = self.request(Method::PUT, &["rooms", room, "send", "m.room.message", &send.key()]).await?;
-            id_in(&call(request.json(&content)).await?["event_id"])
+            let request = self.request(Method::PUT, &["rooms", room, "send", "m.room.message", &send.idempotency_key()]).await?;
+            required_id(&call(request.json(&content)).await?["event_id"])
         }
         .boxed()
     }
 
-    fn recall<'a>(&'a self, send: &'a Send) -> Later<'a, Recall> {
+    fn check_delivery<'a>(&'a self, send: &'a SendAttempt) -> ServiceFuture<'a, DeliveryCheck> {
         async move {
             // A token from Synapse's admin API has no device, and its transactions are kept only in memory.
-            let has_a_device = self.whoami().await?["device_id"].is_string();
-            let is_remembered = has_a_device && (clock::now() - send.first_try_at).abs() < TRANSACTION_TRUSTED_FOR;
-            Ok(if is_remembered { Recall::SafeToRepeat } else { Recall::CannotTell })
+            let has_device = self.whoami().await?["device_id"].is_string();
+            let is_remembered = has_device && (clock::now() - send.first_try_at).abs() < TRANSACTION_DEDUP_WINDOW;
+            Ok(if is_remembered { DeliveryCheck::SafeToRepeat } else { DeliveryCheck::Inconclusive })
         }
         .boxed()
     }
 
-    fn show_typing<'a>(&'a self, address: &'a str) -> Later<'a, ()> {
+    fn show_typing<'a>(&'a self, address: &'a str) -> ServiceFuture<'a, ()> {
         async move {
-            let path = ["rooms", chat_and_thread(address).0, "typing", &id_in(&self.whoami().await?["user_id"])?];
-            let typing = json!({"typing": true, "timeout": TYPING_EVERY.as_millis() + 1000});
+            let path = ["rooms", split_address(address).0, "typing", &required_id(&self.whoami().await?["user_id"])?];
+            let typing = json!({"typing": true, "timeout": TYPING_INTERVAL.as_millis() + 1000});
             call(self.request(Method::PUT, &path).await?.json(&typing)).await.map(drop)
         }
         .boxed()
     }
 
-    fn listen<'a>(&'a self, position: Option<&'a str>, sink: &'a dyn Inlet) -> Later<'a, ()> {
-        self.follow(position, sink).boxed()
+    fn listen<'a>(&'a self, position: Option<&'a str>, sink: &'a dyn InboundSink) -> ServiceFuture<'a, ()> {
+        self.sync_loop(position, sink).boxed()
     }
 }
 
@@ -122,44 +122,47 @@ impl Matrix {
         call(self.request(Method::GET, &["account", "whoami"]).await?).await
     }
 
-    async fn follow(&self, position: Option<&str>, sink: &dyn Inlet) -> Result<(), Failure> {
-        let me = id_in(&self.whoami().await?["user_id"])?;
+    async fn sync_loop(&self, position: Option<&str>, sink: &dyn InboundSink) -> Result<(), Failure> {
+        let me = required_id(&self.whoami().await?["user_id"])?;
         if sink.allows(&me) {
             return Err(Failure::rejected(format!("{me} is in `allow`, but the bot needs an account of its own"))
-                .check("token"));
+                .blame_key("token"));
         }
         // An initial sync lists every open invitation, including those whose sender has only just been allowed. The
         // messages in that sync are history, and are not answered.
         let initial_sync = self.sync(None, 1).await?;
         let stored = position.and_then(|position| position.strip_prefix(&me)?.strip_prefix(' '));
-        let mut since = stored.map_or_else(|| id_in(&initial_sync["next_batch"]), |since| Ok(since.to_owned()))?;
+        let mut since =
+            stored.map_or_else(|| required_id(&initial_sync["next_batch"]), |since| Ok(since.to_owned()))?;
         let mut messages = self.answer_invitations(&initial_sync, &me, sink).await?;
         // The senders of these invitations, and their messages, may have been refused at the time. So these rooms are
         // read from the bot's join, not from its invitation.
         let invited_earlier: Vec<_> = rooms(&initial_sync, "invite").map(|(room, _)| room).collect();
         loop {
-            sink.take(messages, format!("{me} {since}")).await?;
-            let update = match self.sync(Some(&since), EVENTS_A_PAGE).await {
-                Err(failure) if failure.is_about_the_chat && stored == Some(&since) => {
+            sink.commit(messages, format!("{me} {since}")).await?;
+            let update = match self.sync(Some(&since), EVENTS_PER_PAGE).await {
+                Err(failure) if failure.is_chat_error && stored == Some(&since) => {
                     tracing::warn!(
                         "the homeserver refuses the read position, so what was missed is lost: {}",
                         failure.error
                     );
-                    return sink.take(Vec::new(), format!("{me} {}", id_in(&initial_sync["next_batch"])?)).await;
+                    return sink
+                        .commit(Vec::new(), format!("{me} {}", required_id(&initial_sync["next_batch"])?))
+                        .await;
                 }
                 update => update?,
             };
             messages = self.answer_invitations(&update, &me, sink).await?;
             for (room, joined) in rooms(&update, "join") {
                 let events = self.events(room, &joined["timeline"], &since).await?;
-                let new_events = since_becoming(
+                let new_events = events_since_membership(
                     &events,
                     &me,
                     if invited_earlier.contains(&room) { &["join"] } else { &["invite", "join"] },
                 );
                 messages.extend(self.messages(room, new_events, &me).await?);
             }
-            since = id_in(&update["next_batch"])?;
+            since = required_id(&update["next_batch"])?;
         }
     }
 
@@ -167,19 +170,24 @@ impl Matrix {
         let nothing = json!({"types": []});
         let room = json!({"timeline": {"limit": limit, "types": EVENT_TYPES}, "state": nothing, "ephemeral": nothing, "account_data": nothing});
         let filter = json!({"room": room, "presence": nothing, "account_data": nothing}).to_string();
-        let wait = since.map_or(0, |_| POLL.as_millis()).to_string();
+        let wait = since.map_or(0, |_| SYNC_TIMEOUT.as_millis()).to_string();
         let query = [
             ("since", since),
             ("filter", Some(&*filter)),
             ("timeout", Some(&*wait)),
             ("set_presence", Some("offline")),
         ];
-        call(self.request(Method::GET, &["sync"]).await?.query(&query).timeout(self.0.timeout + POLL)).await
+        call(self.request(Method::GET, &["sync"]).await?.query(&query).timeout(self.0.timeout + SYNC_TIMEOUT)).await
     }
 
     /// Joins the rooms to which allowed senders have invited the bot. Returns the other invitations as messages, so
     /// that their senders are listed as refused.
-    async fn answer_invitations(&self, sync: &Value, me: &str, sink: &dyn Inlet) -> Result<Vec<Inbound>, Failure> {
+    async fn answer_invitations(
+        &self,
+        sync: &Value,
+        me: &str,
+        sink: &dyn InboundSink,
+    ) -> Result<Vec<InboundMessage>, Failure> {
         let mut refused = Vec::new();
         for (room, invite) in rooms(sync, "invite") {
             let mine = items(&invite["invite_state"]["events"])
@@ -187,7 +195,7 @@ impl Matrix {
                 .find(|event| event["type"] == MEMBER && event["state_key"] == me);
             let Some(sender) = mine.and_then(|event| text_of(&event["sender"])) else { continue };
             if !sink.allows(&sender) {
-                refused.push(Inbound { address: room.clone(), sender, ..Inbound::default() });
+                refused.push(InboundMessage { address: room.clone(), sender, ..InboundMessage::default() });
                 continue;
             }
             // A room whose server is down must not block the other rooms. The next connection retries the join.
@@ -208,34 +216,34 @@ impl Matrix {
         Ok(events)
     }
 
-    async fn messages(&self, room: &str, events: &[Value], me: &str) -> Result<Vec<Inbound>, Failure> {
+    async fn messages(&self, room: &str, events: &[Value], me: &str) -> Result<Vec<InboundMessage>, Failure> {
         let others: Vec<_> = events.iter().filter(|event| event["sender"] != me).collect();
-        let mut messages: Vec<_> = others.iter().filter_map(|event| inbound(room, event)).collect();
+        let mut messages: Vec<_> = others.iter().filter_map(|event| parse_message(room, event)).collect();
         if messages.is_empty() && !others.iter().any(|event| event["type"] == MEMBER) {
             return Ok(messages);
         }
         // Invited users count as members, because they can read all the messages once they join.
         let request =
             self.request(Method::GET, &["rooms", room, "members"]).await?.query(&[("not_membership", "leave")]);
-        let members = unless_left(call(request).await, room)?;
-        let is_a_pair = members.is_some_and(|members| items(&members["chunk"]).len() == 2);
+        let members = ignore_chat_error(call(request).await, room)?;
+        let is_pair = members.is_some_and(|members| items(&members["chunk"]).len() == 2);
         for message in &mut messages {
-            (message.is_direct, message.is_in_a_direct_chat) = (is_a_pair && message.address == room, is_a_pair);
+            (message.is_direct, message.is_direct_or_its_thread) = (is_pair && message.address == room, is_pair);
         }
-        messages.extend((!is_a_pair).then(|| Inbound {
+        messages.extend((!is_pair).then(|| InboundMessage {
             address: room.to_owned(),
             is_now_shared: true,
-            ..Inbound::default()
+            ..InboundMessage::default()
         }));
         Ok(messages)
     }
 
     async fn events_between(&self, room: &str, from: &str, until: &str) -> Result<Vec<Value>, Failure> {
         let (mut events, mut from) = (Vec::new(), from.to_owned());
-        for _ in 0..MOST_PAGES {
-            let query = [("dir", "f"), ("from", &from), ("to", until), ("limit", &EVENTS_A_PAGE.to_string())];
+        for _ in 0..MAX_PAGES {
+            let query = [("dir", "f"), ("from", &from), ("to", until), ("limit", &EVENTS_PER_PAGE.to_string())];
             let page = call(self.request(Method::GET, &["rooms", room, "messages"]).await?.query(&query)).await;
-            let Some(page) = unless_left(page, room)? else { break };
+            let Some(page) = ignore_chat_error(page, room)? else { break };
             events.extend_from_slice(items(&page["chunk"]));
             match text_of(&page["end"]).filter(|end| *end != from) {
                 Some(end) => from = end,
@@ -247,37 +255,37 @@ impl Matrix {
 }
 
 async fn call(request: RequestBuilder) -> Result<Value, Failure> {
-    let answer = exchange(request).await?;
+    let answer = execute(request).await?;
     match answer.status {
         200..300 => Ok(answer.body),
         404 | 405 if answer.body["errcode"].as_str().is_none_or(|code| code == "M_UNRECOGNIZED") => {
-            Err(answer.failure("error").check("base_url"))
+            Err(answer.failure("error").blame_key("base_url"))
         }
         403 => Err(Failure::rejected(format!(
             "{}; invite the bot from an account in `allow`",
             answer.failure("error").error
         ))
-        .check("to")),
+        .blame_key("to")),
         400 if ["M_BAD_JSON", "M_TOO_LARGE"].iter().any(|code| answer.body["errcode"] == *code) => {
             Err(answer.failure("error"))
         }
-        400 | 404 => Err(answer.failure("error").check("to")),
+        400 | 404 => Err(answer.failure("error").blame_key("to")),
         _ => Err(answer
             .failure("error")
-            .after_seconds(answer.body["retry_after_ms"].as_f64().map(|millis| millis / 1000.0))),
+            .with_retry_after(answer.body["retry_after_ms"].as_f64().map(|millis| millis / 1000.0))),
     }
 }
 
 /// Drops the history that comes with a newly joined room, which was not addressed to the bot. Returns the events since
 /// the bot gained the first of `memberships` that the events show it gaining, or all events if they show none.
-fn since_becoming<'a>(events: &'a [Value], me: &str, memberships: &[&str]) -> &'a [Value] {
+fn events_since_membership<'a>(events: &'a [Value], me: &str, memberships: &[&str]) -> &'a [Value] {
     let became = |membership: &str| {
         events.iter().rposition(|event| {
-            let is_a_change = event["unsigned"]["prev_content"]["membership"] != membership;
+            let is_change = event["unsigned"]["prev_content"]["membership"] != membership;
             event["type"] == MEMBER
                 && event["state_key"] == me
                 && event["content"]["membership"] == membership
-                && is_a_change
+                && is_change
         })
     };
     &events[memberships.iter().copied().find_map(became).unwrap_or(0)..]
@@ -287,7 +295,7 @@ fn rooms<'a>(sync: &'a Value, membership: &str) -> impl Iterator<Item = (&'a Str
     sync["rooms"][membership].as_object().into_iter().flatten()
 }
 
-fn inbound(room: &str, event: &Value) -> Option<Inbound> {
+fn parse_message(room: &str, event: &Value) -> Option<InboundMessage> {
     let (content, relation) = (&event["content"], &event["content"]["m.relates_to"]);
     let (text, unreadable) = match (event["type"].as_str()?, content["msgtype"].as_str()) {
         _ if relation["rel_type"] == "m.replace" => return None,
@@ -298,13 +306,13 @@ fn inbound(room: &str, event: &Value) -> Option<Inbound> {
         ("m.room.message" | "m.sticker", _) => (None, Some(Unreadable::Attachment)),
         _ => return None,
     };
-    Some(Inbound {
+    Some(InboundMessage {
         key: text_of(&event["event_id"])?,
-        address: address_of(room, relation["event_id"].as_str().filter(|_| relation["rel_type"] == "m.thread")),
+        address: join_address(room, relation["event_id"].as_str().filter(|_| relation["rel_type"] == "m.thread")),
         sender: text_of(&event["sender"])?,
         text: text.unwrap_or_default(),
-        written_at: event["origin_server_ts"].as_i64().map(Moment::from_millis),
+        written_at: event["origin_server_ts"].as_i64().map(Timestamp::from_millis),
         unreadable,
-        ..Inbound::default()
+        ..InboundMessage::default()
     })
 }

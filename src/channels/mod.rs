@@ -22,16 +22,16 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, FutureExt, pending, ready};
 
-pub use self::settings::Keys;
+pub use self::settings::ChannelSettings;
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{
         base::problem::BadKey,
-        chat::Inbound,
+        chat::InboundMessage,
         message::{
-            route::Addressing,
-            sending::{Send, SendOutcome},
-            split::Size,
+            route::AddressFormat,
+            sending::{SendAttempt, SendOutcome},
+            split::SizeLimit,
         },
     },
 };
@@ -45,84 +45,84 @@ pub struct Kind {
     pub name: &'static str,
     /// The config keys that are specific to this kind.
     pub keys: &'static [&'static str],
-    pub open: fn(&Keys) -> Result<Box<dyn Service>, BadKey>,
+    pub open: fn(&ChannelSettings) -> Result<Box<dyn Service>, BadKey>,
     /// The format of an address, or `None` if a channel of this kind has a single destination.
-    pub addressing: Option<Addressing>,
+    pub addressing: Option<AddressFormat>,
     /// The size limit of a message, or `None` if a message may be of any length.
-    pub size: Option<Size>,
+    pub size: Option<SizeLimit>,
     /// The format of the sender ids in `allow`, or `None` if this kind only sends.
-    pub senders: Option<Addressing>,
+    pub senders: Option<AddressFormat>,
     /// Whether `Service::check_delivery` can ever return a definite answer.
-    pub recalls: bool,
+    pub can_check_delivery: bool,
 }
 
 pub fn kind(name: &str) -> Option<&'static Kind> {
     KINDS.into_iter().find(|kind| kind.name == name)
 }
 
-type Later<'a, T> = BoxFuture<'a, Result<T, Failure>>;
+type ServiceFuture<'a, T> = BoxFuture<'a, Result<T, Failure>>;
 
 /// A client for one account at a service.
 pub trait Service: std::marker::Send + Sync {
     /// Makes one attempt to send, and returns the service's id for the message.
-    fn send<'a>(&'a self, send: &'a Send) -> Later<'a, String>;
+    fn send<'a>(&'a self, send: &'a SendAttempt) -> ServiceFuture<'a, String>;
 
     /// Like `send`, but without markup. It is called after the service has rejected the formatted text.
-    fn send_plain<'a>(&'a self, send: &'a Send) -> Later<'a, String> {
-        async move { self.send(&Send { is_markdown: false, ..send.clone() }).await }.boxed()
+    fn send_plain<'a>(&'a self, send: &'a SendAttempt) -> ServiceFuture<'a, String> {
+        async move { self.send(&SendAttempt { is_markdown: false, ..send.clone() }).await }.boxed()
     }
 
     /// Finds out what happened to an earlier send attempt whose outcome is unknown.
-    fn recall<'a>(&'a self, _send: &'a Send) -> Later<'a, Recall> {
-        ready(Ok(Recall::CannotTell)).boxed()
+    fn check_delivery<'a>(&'a self, _send: &'a SendAttempt) -> ServiceFuture<'a, DeliveryCheck> {
+        ready(Ok(DeliveryCheck::Inconclusive)).boxed()
     }
 
-    /// Shows a typing indicator for `TYPING_EVERY` or a little longer.
-    fn show_typing<'a>(&'a self, _address: &'a str) -> Later<'a, ()> {
+    /// Shows a typing indicator for `TYPING_INTERVAL` or a little longer.
+    fn show_typing<'a>(&'a self, _address: &'a str) -> ServiceFuture<'a, ()> {
         ready(Ok(())).boxed()
     }
 
     /// Receives messages from `position` onwards until the connection ends. `Ok` means that the service asked for a
     /// reconnect.
-    fn listen<'a>(&'a self, _position: Option<&'a str>, _sink: &'a dyn Inlet) -> Later<'a, ()> {
+    fn listen<'a>(&'a self, _position: Option<&'a str>, _sink: &'a dyn InboundSink) -> ServiceFuture<'a, ()> {
         pending().boxed()
     }
 }
 
-pub const TYPING_EVERY: Duration = Duration::from_secs(4);
+pub const TYPING_INTERVAL: Duration = Duration::from_secs(4);
 
 /// The result of checking on a send whose outcome is unknown.
-pub enum Recall {
+pub enum DeliveryCheck {
     Arrived(String),
     /// The message certainly did not arrive, or the service would drop a duplicate.
     SafeToRepeat,
-    CannotTell,
+    Inconclusive,
 }
 
 /// The destination of the messages that a listener receives.
-pub trait Inlet: Sync {
+pub trait InboundSink: Sync {
     fn allows(&self, sender: &str) -> bool;
 
     /// Commits the messages together with the read position after them. Only then may the listener acknowledge them to
     /// the service. A call with no messages reports that the connection works.
-    fn take(&self, messages: Vec<Inbound>, position: String) -> Later<'_, ()>;
+    fn commit(&self, messages: Vec<InboundMessage>, position: String) -> ServiceFuture<'_, ()>;
 }
 
 /// A request that did not succeed. Its error text never contains a token.
 #[derive(Debug)]
 pub struct Failure {
-    pub doubt: Doubt,
+    pub kind: FailureKind,
     pub error: String,
-    pub retry_after: Option<Span>,
+    pub retry_after: Option<TimeDelta>,
     /// The chat is gone, or the bot is not in it.
-    is_about_the_chat: bool,
+    is_chat_error: bool,
     /// The service rejected the message itself, and not the account or the address.
-    pub is_about_the_text: bool,
+    pub is_content_error: bool,
 }
 
 /// Whether a failed request never took effect and can be retried, was rejected, or has an unknown outcome.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Doubt {
+pub enum FailureKind {
     NotSent,
     Rejected,
     Unknown,
@@ -131,33 +131,33 @@ pub enum Doubt {
 impl Failure {
     pub fn not_sent(error: impl Into<String>) -> Self {
         Self {
-            doubt: Doubt::NotSent,
+            kind: FailureKind::NotSent,
             error: error.into(),
             retry_after: None,
-            is_about_the_chat: false,
-            is_about_the_text: false,
+            is_chat_error: false,
+            is_content_error: false,
         }
     }
 
     fn rejected(error: impl Into<String>) -> Self {
-        Self { doubt: Doubt::Rejected, ..Self::not_sent(error) }
+        Self { kind: FailureKind::Rejected, ..Self::not_sent(error) }
     }
 
     fn rejected_text(error: impl Into<String>) -> Self {
-        Self { is_about_the_text: true, ..Self::rejected(error) }
+        Self { is_content_error: true, ..Self::rejected(error) }
     }
 
     fn unknown(error: impl Into<String>) -> Self {
-        Self { doubt: Doubt::Unknown, ..Self::not_sent(error) }
+        Self { kind: FailureKind::Unknown, ..Self::not_sent(error) }
     }
 
     /// Adds a hint that names the config key that is probably wrong. The key `to` also marks the failure as being about
     /// the chat.
-    fn check(self, key: &str) -> Self {
+    fn blame_key(self, key: &str) -> Self {
         Self {
             error: format!("{}; check `{key}`", self.error),
-            is_about_the_chat: key == "to",
-            is_about_the_text: false,
+            is_chat_error: key == "to",
+            is_content_error: false,
             ..self
         }
     }
@@ -165,26 +165,26 @@ impl Failure {
     /// Turns an unknown outcome into `NotSent`. It is for a request that only prepares a send, and so cannot have
     /// delivered the message.
     pub fn before_sending(self) -> Self {
-        Self { doubt: if self.doubt == Doubt::Unknown { Doubt::NotSent } else { self.doubt }, ..self }
+        Self { kind: if self.kind == FailureKind::Unknown { FailureKind::NotSent } else { self.kind }, ..self }
     }
 }
 
 impl From<Failure> for SendOutcome {
-    fn from(Failure { doubt, error, retry_after, .. }: Failure) -> Self {
-        match doubt {
-            Doubt::NotSent => Self::NotSent { error, retry_after },
-            Doubt::Rejected => Self::Rejected { error },
-            Doubt::Unknown => Self::Unknown { error },
+    fn from(Failure { kind, error, retry_after, .. }: Failure) -> Self {
+        match kind {
+            FailureKind::NotSent => Self::NotSent { error, retry_after },
+            FailureKind::Rejected => Self::Rejected { error },
+            FailureKind::Unknown => Self::Unknown { error },
         }
     }
 }
 
 /// Splits an address of the form `CHAT` or `CHAT/THREAD`.
-fn chat_and_thread(address: &str) -> (&str, Option<&str>) {
+fn split_address(address: &str) -> (&str, Option<&str>) {
     address.split_once('/').map_or((address, None), |(chat, thread)| (chat, Some(thread)))
 }
 
-fn address_of(chat: &str, thread: Option<&str>) -> String {
+fn join_address(chat: &str, thread: Option<&str>) -> String {
     thread.map_or_else(|| chat.to_owned(), |thread| format!("{chat}/{thread}"))
 }
 

@@ -7,16 +7,16 @@ use reqwest::{Method, RequestBuilder};
 use serde_json::Value;
 
 use super::{
-    Failure, Keys, Kind, Later, Recall, Service,
-    tables::without_tables,
-    web::{Answer, Web, exchange, id_in, items, text_of},
+    ChannelSettings, DeliveryCheck, Failure, Kind, Service, ServiceFuture,
+    tables::rewrite_tables,
+    web::{ServiceClient, ServiceResponse, execute, items, required_id, text_of},
 };
 use crate::domain::{
     base::problem::BadKey,
     message::{
-        route::Addressing,
-        sending::Send,
-        split::{Size, Text},
+        route::AddressFormat,
+        sending::SendAttempt,
+        split::{MessageText, SizeLimit},
     },
 };
 
@@ -24,45 +24,45 @@ pub const KIND: Kind = Kind {
     name: "ntfy",
     keys: &["token", "base_url"],
     open,
-    addressing: Some(Addressing {
-        like: "a topic of up to 64 letters, digits, \"-\" and \"_\"",
+    addressing: Some(AddressFormat {
+        description: "a topic of up to 64 letters, digits, \"-\" and \"_\"",
         is_valid: |topic| {
             (1..=64).contains(&topic.len())
                 && topic.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         },
     }),
     // The server turns a message of 4,096 bytes or more into an attachment.
-    size: Some(Size { limit: 4095, measure: |text| body(text).len().max(text.text.len()) }),
+    size: Some(SizeLimit { limit: 4095, measure: |text| body(text).len().max(text.text.len()) }),
     senders: None,
-    recalls: true,
+    can_check_delivery: true,
 };
 
 /// How long to wait before searching the server's cache. A busy server writes its cache in batches, a second apart.
-const CACHE_SETTLES: Duration = Duration::from_secs(2);
+const CACHE_WRITE_DELAY: Duration = Duration::from_secs(2);
 
-struct Ntfy(Web);
+struct Ntfy(ServiceClient);
 
-fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
+fn open(keys: &ChannelSettings) -> Result<Box<dyn Service>, BadKey> {
     let token =
         keys.optional("token").map(|_| keys.token("token", "an access token, which starts with tk_")).transpose()?;
-    Ok(Box::new(Ntfy(Web::new(keys.base_url("https://ntfy.sh")?, "Bearer", token.as_ref(), keys.timeout))))
+    Ok(Box::new(Ntfy(ServiceClient::new(keys.base_url("https://ntfy.sh")?, "Bearer", token.as_ref(), keys.timeout))))
 }
 
 /// Returns the body to send. Tables are rewritten, because some of ntfy's apps show Markdown unrendered.
-fn body(Text { text, is_markdown }: Text) -> String {
-    if is_markdown { without_tables(text) } else { text.to_owned() }
+fn body(MessageText { text, is_markdown }: MessageText) -> String {
+    if is_markdown { rewrite_tables(text) } else { text.to_owned() }
 }
 
 impl Service for Ntfy {
-    fn send<'a>(&'a self, send: &'a Send) -> Later<'a, String> {
+    fn send<'a>(&'a self, send: &'a SendAttempt) -> ServiceFuture<'a, String> {
         async move {
             let query = [
-                ("tags", Some(&*send.key())),
+                ("tags", Some(&*send.idempotency_key())),
                 ("title", send.job.as_deref()),
                 ("markdown", send.is_markdown.then_some("yes")),
             ];
             let request = self.0.request(Method::POST, &[send.route.address()]).await?.query(&query);
-            id_in(&call(request.body(body(send.as_text()))).await?.body["id"])
+            required_id(&call(request.body(body(send.as_text()))).await?.body["id"])
         }
         .boxed()
     }
@@ -70,35 +70,36 @@ impl Service for Ntfy {
     /// Searches the server's cache for the message. Its absence proves that it did not arrive only if an earlier
     /// message from Tend is still cached, because the cache may be turned off, have expired, or have been lost in a
     /// restart.
-    fn recall<'a>(&'a self, send: &'a Send) -> Later<'a, Recall> {
+    fn check_delivery<'a>(&'a self, send: &'a SendAttempt) -> ServiceFuture<'a, DeliveryCheck> {
         async move {
-            tokio::time::sleep(CACHE_SETTLES).await;
+            tokio::time::sleep(CACHE_WRITE_DELAY).await;
             let request = self
                 .0
                 .request(Method::GET, &[send.route.address(), "json"])
                 .await?
                 .query(&[("poll", "1"), ("since", "all")]);
             let cached: Vec<Value> = call(request).await?.text.lines().flat_map(serde_json::from_str).collect();
-            let ours = cached.iter().find(|message| items(&message["tags"]).iter().any(|tag| *tag == send.key()));
+            let ours =
+                cached.iter().find(|message| items(&message["tags"]).iter().any(|tag| *tag == send.idempotency_key()));
             Ok(match ours.and_then(|message| text_of(&message["id"])) {
-                Some(id) => Recall::Arrived(id),
+                Some(id) => DeliveryCheck::Arrived(id),
                 None if cached
                     .iter()
                     .any(|message| send.last_receipt.as_deref().is_some_and(|id| message["id"] == id)) =>
                 {
-                    Recall::SafeToRepeat
+                    DeliveryCheck::SafeToRepeat
                 }
-                None => Recall::CannotTell,
+                None => DeliveryCheck::Inconclusive,
             })
         }
         .boxed()
     }
 }
 
-async fn call(request: RequestBuilder) -> Result<Answer, Failure> {
-    match exchange(request).await? {
+async fn call(request: RequestBuilder) -> Result<ServiceResponse, Failure> {
+    match execute(request).await? {
         answer if answer.is_success() => Ok(answer),
-        answer if answer.status == 403 => Err(answer.failure("error").check("token")),
+        answer if answer.status == 403 => Err(answer.failure("error").blame_key("token")),
         answer => Err(answer.failure("error")),
     }
 }

@@ -8,14 +8,14 @@ use secrecy::{ExposeSecret, SecretString};
 use crate::{domain::base::problem::BadKey, http};
 
 /// The settings from which a channel is opened. Any of `values` may have been written as a secret in the config.
-pub struct Keys {
+pub struct ChannelSettings {
     pub values: BTreeMap<String, SecretString>,
     /// How long to wait for the service to respond.
     pub timeout: Duration,
     pub listens: bool,
 }
 
-impl Keys {
+impl ChannelSettings {
     pub(super) fn optional(&self, key: &str) -> Option<&str> {
         self.values.get(key).map(ExposeSecret::expose_secret)
     }

@@ -12,18 +12,18 @@ use crate::{domain::base::text::root_cause, http};
 
 /// After this much silence the peer is pinged, and after as much again the connection counts as dead. It is also the
 /// timeout for connecting and for writing.
-const LONGEST_SILENCE: Duration = Duration::from_secs(30);
+const SOCKET_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Socket {
     socket: WebSocket,
-    speak_by: Instant,
+    idle_deadline: Instant,
     is_pinged: bool,
 }
 
 pub enum Frame {
     Json(Value),
     /// A ping or a pong, which shows that the connection is alive.
-    Pulse,
+    KeepAlive,
     Closed {
         code: u16,
         reason: String,
@@ -33,9 +33,10 @@ pub enum Frame {
 impl Socket {
     pub async fn connect(url: &str) -> Result<Self, Failure> {
         let request = http::client().await.map_err(Failure::not_sent)?.get(url).upgrade();
-        let connect = timeout(LONGEST_SILENCE, async { request.send().await?.into_websocket().await });
-        let socket = connect.await.map_err(|_| Failure::not_sent("its socket did not open"))?.map_err(lost)?;
-        Ok(Self { socket, speak_by: Instant::now() + LONGEST_SILENCE, is_pinged: false })
+        let connect = timeout(SOCKET_IDLE_TIMEOUT, async { request.send().await?.into_websocket().await });
+        let socket =
+            connect.await.map_err(|_| Failure::not_sent("its socket did not open"))?.map_err(socket_failure)?;
+        Ok(Self { socket, idle_deadline: Instant::now() + SOCKET_IDLE_TIMEOUT, is_pinged: false })
     }
 
     pub async fn send(&mut self, json: Value) -> Result<(), Failure> {
@@ -45,33 +46,35 @@ impl Socket {
     /// Waits for the next frame. This is cancel-safe: no frame is lost if the future is dropped.
     pub async fn next(&mut self) -> Result<Frame, Failure> {
         let message = loop {
-            match timeout_at(self.speak_by, self.socket.next()).await {
+            match timeout_at(self.idle_deadline, self.socket.next()).await {
                 Ok(message) => {
-                    break message.ok_or_else(|| Failure::not_sent("its socket was closed"))?.map_err(lost)?;
+                    break message
+                        .ok_or_else(|| Failure::not_sent("its socket was closed"))?
+                        .map_err(socket_failure)?;
                 }
                 Err(_) if self.is_pinged => return Err(Failure::not_sent("its socket went silent")),
                 Err(_) => {
-                    (self.speak_by, self.is_pinged) = (Instant::now() + LONGEST_SILENCE, true);
+                    (self.idle_deadline, self.is_pinged) = (Instant::now() + SOCKET_IDLE_TIMEOUT, true);
                     self.write(Message::Ping(Vec::new().into())).await?;
                 }
             }
         };
-        (self.speak_by, self.is_pinged) = (Instant::now() + LONGEST_SILENCE, false);
+        (self.idle_deadline, self.is_pinged) = (Instant::now() + SOCKET_IDLE_TIMEOUT, false);
         Ok(match message {
-            Message::Text(text) => Frame::Json(json::read(&text)),
+            Message::Text(text) => Frame::Json(json::parse_lenient(&text)),
             Message::Close { code, reason } => Frame::Closed { code: code.into(), reason },
-            _ => Frame::Pulse,
+            _ => Frame::KeepAlive,
         })
     }
 
     async fn write(&mut self, message: Message) -> Result<(), Failure> {
-        let written = timeout(LONGEST_SILENCE, self.socket.send(message)).await;
-        written.map_err(|_| Failure::not_sent("its socket takes nothing"))?.map_err(lost)
+        let written = timeout(SOCKET_IDLE_TIMEOUT, self.socket.send(message)).await;
+        written.map_err(|_| Failure::not_sent("its socket takes nothing"))?.map_err(socket_failure)
     }
 }
 
 /// Converts a socket error. The URL is left out, because it may contain an access ticket.
-fn lost(error: reqwest_websocket::Error) -> Failure {
+fn socket_failure(error: reqwest_websocket::Error) -> Failure {
     let cause = match error {
         reqwest_websocket::Error::Reqwest(error) => root_cause(&error.without_url()),
         error => root_cause(&error),

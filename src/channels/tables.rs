@@ -5,7 +5,7 @@ use std::ops::Range;
 use comfy_table::{Table, presets};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
-use crate::domain::base::text::fenced;
+use crate::domain::base::text::code_block;
 
 /// The widest table that is shown as a grid. A phone wraps the lines of a wider code block, which misaligns the
 /// columns.
@@ -19,14 +19,14 @@ struct Cell<'a> {
 }
 
 /// Rewrites a narrow table as a code block with aligned columns, and a wide table as one paragraph for each row.
-pub fn without_tables(markdown: &str) -> String {
+pub fn rewrite_tables(markdown: &str) -> String {
     let (mut rewritten, mut copied_until) = (String::new(), 0);
     for (range, rows) in tables_in(markdown) {
         // If the table is in a quote or a list, each new line needs the prefix that keeps it there.
         let markers = markdown[..range.start].rsplit('\n').next().unwrap_or_default();
         let new_line = format!("\n{}", markers.replace(|c| c != '>' && c != '\t', " "));
         rewritten += &markdown[copied_until..range.start];
-        rewritten += &as_a_grid(&rows).unwrap_or_else(|| as_records(&rows)).replace('\n', &new_line);
+        rewritten += &render_grid(&rows).unwrap_or_else(|| render_records(&rows)).replace('\n', &new_line);
         copied_until = range.start + markdown[range].trim_end().len();
     }
     rewritten + &markdown[copied_until..]
@@ -60,16 +60,16 @@ fn tables_in(markdown: &str) -> Vec<(Range<usize>, Vec<Vec<Cell<'_>>>)> {
     tables
 }
 
-fn as_a_grid(rows: &[Vec<Cell>]) -> Option<String> {
+fn render_grid(rows: &[Vec<Cell>]) -> Option<String> {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).add_rows(rows.iter().map(|row| row.iter().map(|cell| &cell.words)));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, COLUMN_GAP)));
     let widths = table.column_max_content_widths();
     let width: usize = widths.iter().map(|&width| usize::from(width) + usize::from(COLUMN_GAP)).sum();
-    (width <= MAX_GRID_WIDTH).then(|| fenced(&table.trim_fmt()))
+    (width <= MAX_GRID_WIDTH).then(|| code_block(&table.trim_fmt()))
 }
 
-fn as_records(rows: &[Vec<Cell>]) -> String {
+fn render_records(rows: &[Vec<Cell>]) -> String {
     let line = |(title, cell): (&Cell, &Cell)| match title.words.trim() {
         _ if cell.markdown.is_empty() => None,
         "" => Some(cell.markdown.to_owned()),
@@ -100,10 +100,10 @@ mod tests {
             ("> a | b\n> -|-\n> 1 | 2\n", "> ```\n> a  b\n> 1  2\n> ```\n"),
             (&format!("| Job | Log |\n|-|-|\n| a | {link} |\n| b | |"), &format!("Job: a\nLog: {link}\n\nJob: b")),
         ] {
-            assert_eq!(without_tables(markdown), expected);
+            assert_eq!(rewrite_tables(markdown), expected);
         }
         for unchanged in ["a | b", "```\n| a |\n|---|\n| 1 |\n```", "| a |\n|---|\n| ls | wc |"] {
-            assert_eq!(without_tables(unchanged), unchanged);
+            assert_eq!(rewrite_tables(unchanged), unchanged);
         }
     }
 }

@@ -6,12 +6,12 @@ use futures_util::FutureExt;
 use reqwest::{Url, header::CONTENT_TYPE};
 use serde_json::json;
 
-use super::{Failure, Keys, Kind, Later, Service, web::no_answer};
+use super::{ChannelSettings, Failure, Kind, Service, ServiceFuture, web::transport_failure};
 use crate::{
     clock,
     domain::{
         base::{problem::BadKey, signature::SharedSecret},
-        message::sending::Send,
+        message::sending::SendAttempt,
     },
     http,
 };
@@ -23,7 +23,7 @@ pub const KIND: Kind = Kind {
     addressing: None,
     size: None,
     senders: None,
-    recalls: false,
+    can_check_delivery: false,
 };
 
 struct Webhook {
@@ -32,23 +32,23 @@ struct Webhook {
     timeout: Duration,
 }
 
-fn open(keys: &Keys) -> Result<Box<dyn Service>, BadKey> {
+fn open(keys: &ChannelSettings) -> Result<Box<dyn Service>, BadKey> {
     Ok(Box::new(Webhook {
-        url: http::web_address(keys.required("url", "the address to post to")?).map_err(BadKey::at("url"))?,
+        url: http::parse_http_url(keys.required("url", "the address to post to")?).map_err(BadKey::at("url"))?,
         secret: keys.optional("secret").map(SharedSecret::new).transpose().map_err(BadKey::at("secret"))?,
         timeout: keys.timeout,
     }))
 }
 
 impl Service for Webhook {
-    fn send<'a>(&'a self, send: &'a Send) -> Later<'a, String> {
+    fn send<'a>(&'a self, send: &'a SendAttempt) -> ServiceFuture<'a, String> {
         self.post(send).boxed()
     }
 }
 
 impl Webhook {
-    async fn post(&self, send: &Send) -> Result<String, Failure> {
-        let (id, timestamp) = (send.key(), clock::now().seconds());
+    async fn post(&self, send: &SendAttempt) -> Result<String, Failure> {
+        let (id, timestamp) = (send.idempotency_key(), clock::now().seconds());
         let body =
             json!({"id": id, "job": send.job, "run": send.run, "notice": send.notice, "text": send.text}).to_string();
         let mut request = (http::client().await.map_err(Failure::not_sent)?.post(self.url.clone()))
@@ -59,7 +59,7 @@ impl Webhook {
         if let Some(secret) = &self.secret {
             request = request.header("webhook-signature", secret.sign(&id, timestamp, body.as_bytes()));
         }
-        let response = request.body(body).send().await.map_err(|error| no_answer(error, "url"))?;
+        let response = request.body(body).send().await.map_err(|error| transport_failure(error, "url"))?;
         let error = format!("the receiver answered {}", response.status());
         Err(match response.status().as_u16() {
             // A receiver issues no id, so the receipt holds the id that Tend sent.
@@ -69,8 +69,8 @@ impl Webhook {
             408 | 429 | 500..600 => {
                 Failure { retry_after: http::retry_after(response.headers(), clock::now()), ..Failure::not_sent(error) }
             }
-            401 | 403 => Failure::rejected(error).check("secret"),
-            300..=399 | 404 | 410 => Failure::rejected(error).check("url"),
+            401 | 403 => Failure::rejected(error).blame_key("secret"),
+            300..=399 | 404 | 410 => Failure::rejected(error).blame_key("url"),
             _ => Failure::rejected(error),
         })
     }

@@ -8,20 +8,20 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     api::wire::{Page, RunDetail},
-    config::Places,
+    config::Paths,
     domain::base::{
         id::RunId,
-        problem::{Code, Problem},
+        problem::{Problem, ProblemCode},
         text::root_cause,
     },
 };
 
 /// How long to wait for a stopped gateway to come back, as it does after a restart.
-pub const RETURNS_WITHIN: Duration = Duration::from_secs(15);
+pub const RESTART_TIMEOUT: Duration = Duration::from_secs(15);
 /// How often to poll for a gateway starting or stopping, since nothing notifies a client of either.
-pub const ASK_EVERY: Duration = Duration::from_millis(25);
+pub const GATEWAY_POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// How often to retry a wait while the gateway is at its limit of long requests.
-const ASK_WHILE_BUSY_EVERY: Duration = Duration::from_secs(1);
+const BUSY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Client {
     http: reqwest::Client,
@@ -45,7 +45,12 @@ impl Events {
                     return Ok(Some(event));
                 }
             }
-            match self.response.chunk().await.map_err(|_| Problem::new(Code::NoGateway, "the gateway has stopped"))? {
+            match self
+                .response
+                .chunk()
+                .await
+                .map_err(|_| Problem::new(ProblemCode::NoGateway, "the gateway has stopped"))?
+            {
                 Some(bytes) => self.unread.extend(bytes),
                 None => return Ok(None),
             }
@@ -54,26 +59,26 @@ impl Events {
 }
 
 impl Client {
-    pub fn new(places: &Places) -> Result<Self, Problem> {
-        let state = places.state.clone();
-        let token = fs::read_to_string(places.token()).map_err(|error| match error.kind() {
+    pub fn new(paths: &Paths) -> Result<Self, Problem> {
+        let state = paths.state.clone();
+        let token = fs::read_to_string(paths.token()).map_err(|error| match error.kind() {
             ErrorKind::NotFound => no_gateway(&state),
-            _ => Problem::failed(format!("cannot read {}: {error}", places.token().display()))
+            _ => Problem::failed(format!("cannot read {}: {error}", paths.token().display()))
                 .hint("Run this as the user that the gateway runs as."),
         })?;
         // The socket uses no TLS, and loading the system's certificates would take longer than the whole command.
-        let http = reqwest::Client::builder().unix_socket(places.socket()).tls_certs_only([]).no_proxy();
+        let http = reqwest::Client::builder().unix_socket(paths.socket()).tls_certs_only([]).no_proxy();
         // Connections are not reused, because the gateway may evict an idle one just as a request is sent on it.
         let http = http.pool_max_idle_per_host(0).build().map_err(|error| Problem::failed(root_cause(&error)))?;
         Ok(Self { http, token: token.trim().to_owned(), state })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Problem> {
-        self.exchange(self.request(Method::GET, path)).await
+        self.fetch_json(self.request(Method::GET, path)).await
     }
 
     pub async fn get_with<T: DeserializeOwned>(&self, path: &[&str], query: &impl Serialize) -> Result<T, Problem> {
-        self.exchange(self.request(Method::GET, path).query(query)).await
+        self.fetch_json(self.request(Method::GET, path).query(query)).await
     }
 
     pub async fn download(
@@ -82,7 +87,7 @@ impl Client {
         mut write: impl FnMut(&[u8]) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
         let mut response = self.open(self.request(Method::GET, path)).await?;
-        while let Some(bytes) = response.chunk().await.map_err(|error| self.lost(&error))? {
+        while let Some(bytes) = response.chunk().await.map_err(|error| self.transport_error(&error))? {
             write(&bytes)?;
         }
         Ok(())
@@ -93,7 +98,7 @@ impl Client {
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Problem> {
-        self.exchange(self.request(Method::POST, path)).await
+        self.fetch_json(self.request(Method::POST, path)).await
     }
 
     pub async fn send<T: DeserializeOwned>(
@@ -102,7 +107,7 @@ impl Client {
         path: &[&str],
         body: &impl Serialize,
     ) -> Result<T, Problem> {
-        self.exchange(self.request(method, path).json(body)).await
+        self.fetch_json(self.request(method, path).json(body)).await
     }
 
     pub async fn send_with<T: DeserializeOwned>(
@@ -112,7 +117,7 @@ impl Client {
         query: &impl Serialize,
         body: &impl Serialize,
     ) -> Result<T, Problem> {
-        self.exchange(self.request(method, path).query(query).json(body)).await
+        self.fetch_json(self.request(method, path).query(query).json(body)).await
     }
 
     /// Fetches pages until it has `limit` items. Returns the items, and whether there are more.
@@ -126,7 +131,7 @@ impl Client {
         loop {
             let paging = [("limit", Some((limit - items.len()).to_string())), ("cursor", cursor)];
             let query: Vec<_> = query.iter().chain(&paging).filter(|(_, value)| value.is_some()).collect();
-            let page: Page<T> = self.exchange(self.request(Method::GET, path).query(&query)).await?;
+            let page: Page<T> = self.fetch_json(self.request(Method::GET, path).query(&query)).await?;
             items.extend(page.items);
             cursor = page.next;
             if cursor.is_none() || items.len() >= limit {
@@ -138,27 +143,31 @@ impl Client {
     /// Waits for a run to end, across a restart of the gateway.
     pub async fn wait_for(&self, run: &RunId) -> Result<RunDetail, Problem> {
         let mut gone_since = None;
-        let timed_out = |since: Option<Instant>| since.is_some_and(|since| since.elapsed() > RETURNS_WITHIN);
+        let timed_out = |since: Option<Instant>| since.is_some_and(|since| since.elapsed() > RESTART_TIMEOUT);
         loop {
             let asked = Instant::now();
             let request = self.request(Method::GET, &["tasks", &run.to_string()]).query(&[("wait", true)]);
-            match self.exchange::<RunDetail>(request).await {
+            match self.fetch_json::<RunDetail>(request).await {
                 Ok(detail) if !detail.run.status.is_open() => return Ok(detail),
-                Err(problem) if problem.code == Code::Busy => {
+                Err(problem) if problem.code == ProblemCode::Busy => {
                     gone_since = None;
-                    sleep(ASK_WHILE_BUSY_EVERY).await;
+                    sleep(BUSY_RETRY_INTERVAL).await;
                     continue;
                 }
-                Err(problem) if !may_pass(&problem) => return Err(problem),
-                Err(problem) if problem.code == Code::StoreFailed && timed_out(gone_since) => return Err(problem),
-                _ if asked.elapsed() > RETURNS_WITHIN => gone_since = None,
+                Err(problem) if !is_transient(&problem) => return Err(problem),
+                Err(problem) if problem.code == ProblemCode::StoreFailed && timed_out(gone_since) => {
+                    return Err(problem);
+                }
+                _ if asked.elapsed() > RESTART_TIMEOUT => gone_since = None,
                 _ => {}
             }
             if timed_out(Some(*gone_since.get_or_insert_with(Instant::now))) {
                 let hint = format!("The next boot takes it up. See it then with `tend tasks show {run} --wait`.");
-                return Err(Problem::new(Code::NoGateway, format!("the gateway stopped before {run} ended")).hint(hint));
+                return Err(
+                    Problem::new(ProblemCode::NoGateway, format!("the gateway stopped before {run} ended")).hint(hint)
+                );
             }
-            sleep(ASK_EVERY).await;
+            sleep(GATEWAY_POLL_INTERVAL).await;
         }
     }
 
@@ -172,40 +181,42 @@ impl Client {
         self.http.request(method, url).bearer_auth(&self.token)
     }
 
-    async fn exchange<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Problem> {
+    async fn fetch_json<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, Problem> {
         self.read(self.open(request).await?).await
     }
 
     /// Sends a request. An error response is returned as the `Problem` in its body.
     async fn open(&self, request: RequestBuilder) -> Result<Response, Problem> {
-        let response = request.send().await.map_err(|error| self.lost(&error))?;
+        let response = request.send().await.map_err(|error| self.transport_error(&error))?;
         if response.status().is_success() { Ok(response) } else { Err(self.read(response).await?) }
     }
 
     async fn read<T: DeserializeOwned>(&self, response: Response) -> Result<T, Problem> {
-        serde_json::from_slice(&response.bytes().await.map_err(|error| self.lost(&error))?).map_err(|error| {
-            Problem::failed(format!("cannot read the gateway's answer: {error}"))
-                .hint("If it runs another version, `tend restart` starts this one.")
-        })
+        serde_json::from_slice(&response.bytes().await.map_err(|error| self.transport_error(&error))?).map_err(
+            |error| {
+                Problem::failed(format!("cannot read the gateway's answer: {error}"))
+                    .hint("If it runs another version, `tend restart` starts this one.")
+            },
+        )
     }
 
     /// Converts a transport error to a `Problem`.
-    fn lost(&self, error: &reqwest::Error) -> Problem {
+    fn transport_error(&self, error: &reqwest::Error) -> Problem {
         match error {
             _ if error.is_connect() => no_gateway(&self.state),
             _ if error.is_builder() => Problem::invalid(root_cause(error)),
-            _ => Problem::new(Code::NoGateway, "the gateway stopped before it answered")
+            _ => Problem::new(ProblemCode::NoGateway, "the gateway stopped before it answered")
                 .hint("The command may have taken effect. Once the gateway is back, look before you repeat it."),
         }
     }
 }
 
 fn no_gateway(state: &std::path::Path) -> Problem {
-    Problem::new(Code::NoGateway, format!("no gateway is running on {}", state.display()))
+    Problem::new(ProblemCode::NoGateway, format!("no gateway is running on {}", state.display()))
         .hint("Start one with `tend serve`, or name its folder with --state-dir.")
 }
 
 /// Returns whether the error may be temporary, because the gateway or its database may only be restarting.
-pub fn may_pass(problem: &Problem) -> bool {
-    matches!(problem.code, Code::NoGateway | Code::StoreFailed)
+pub fn is_transient(problem: &Problem) -> bool {
+    matches!(problem.code, ProblemCode::NoGateway | ProblemCode::StoreFailed)
 }

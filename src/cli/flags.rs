@@ -14,7 +14,7 @@ pub fn parse<Cli: Parser>(mut words: Vec<OsString>) -> Result<Cli, Error> {
         Err(error) if error.kind() == ErrorKind::InvalidValue => error,
         parsed => return parsed,
     };
-    let Some(index) = place_of_the_flag(&error, &words) else { return Err(error) };
+    let Some(index) = flag_index(&error, &words) else { return Err(error) };
     words[index].push("=true");
     // If the word is not a valid argument of the command either, it was meant as the flag's value, so the first error
     // is the one to report.
@@ -22,7 +22,7 @@ pub fn parse<Cli: Parser>(mut words: Vec<OsString>) -> Result<Cli, Error> {
 }
 
 /// Returns the index of the optional boolean flag that `error` is about.
-fn place_of_the_flag(error: &Error, words: &[OsString]) -> Option<usize> {
+fn flag_index(error: &Error, words: &[OsString]) -> Option<usize> {
     let (usage, value) = (error.get(ContextKind::InvalidArg)?.to_string(), error.get(ContextKind::InvalidValue)?);
     let flag = usage.strip_suffix(" [<BOOL>]")?;
     words.windows(2).position(|pair| pair[0] == flag && pair[1] == *value.to_string())

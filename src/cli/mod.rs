@@ -22,10 +22,10 @@ use self::{
     ui::screen::Screen,
 };
 use crate::{
-    api::wire::Period,
-    config::Places,
-    diagnose::Treatment,
-    domain::base::problem::{Code, Problem},
+    api::wire::UsageQuery,
+    config::Paths,
+    diagnose::DoctorOptions,
+    domain::base::problem::{Problem, ProblemCode},
     gateway,
 };
 
@@ -64,7 +64,7 @@ enum Command {
         subject: String,
     },
     /// Check the config, the state and the ledger
-    Doctor(Treatment),
+    Doctor(DoctorOptions),
     /// Show the gateway's recent log
     Logs(diagnosis::Logs),
     /// Add, change, run and list jobs
@@ -91,11 +91,11 @@ enum Command {
     #[command(subcommand)]
     Approvals(approvals::Command),
     /// Show what models have used and cost
-    Usage(Period),
+    Usage(UsageQuery),
     /// Send a message
-    Send(outbox::Send),
+    Send(outbox::SendArgs),
     /// Read what was delivered to the inbox
-    Inbox(Listing),
+    Inbox(LimitArgs),
     /// List, retry, dismiss and confirm messages
     #[command(subcommand)]
     Outbox(outbox::Command),
@@ -120,7 +120,7 @@ enum Command {
     /// Drain the gateway, and start the binary that is now at its path
     Restart(control::Restart),
     /// Drain the gateway, and stop it
-    Stop(control::Waiting),
+    Stop(control::NoWaitFlag),
     /// Show when a cron expression fires
     Next(offline::Next),
     /// Check the config file, or print its schema
@@ -141,7 +141,7 @@ enum Command {
 }
 
 #[derive(clap::Args)]
-struct Listing {
+struct LimitArgs {
     /// Show at most this many [default: the newest 30; with --json, all]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     limit: Option<u32>,
@@ -149,21 +149,21 @@ struct Listing {
 
 /// The paths and output settings that every command needs.
 struct Context {
-    places: Places,
+    paths: Paths,
     screen: Screen,
     /// True if `--state-dir` chose the state folder. A command that is printed for the user to paste then needs that
     /// flag too.
-    names_state_dir: bool,
+    has_state_dir_flag: bool,
 }
 
-type Done = Result<(), Problem>;
+type CliResult = Result<(), Problem>;
 
 pub fn main() -> ExitCode {
     let cli: Cli = flags::parse(env::args_os().collect()).unwrap_or_else(|error| error.exit());
     let screen = Screen { json: cli.json };
     let names_state_dir = cli.state_dir.is_some() && cli.state_dir != env::var_os("TEND_STATE_DIR").map(PathBuf::from);
-    match Places::find(cli.config, cli.state_dir)
-        .and_then(|places| run(cli.command, &Context { places, screen, names_state_dir }))
+    match Paths::find(cli.config, cli.state_dir)
+        .and_then(|paths| run(cli.command, &Context { paths, screen, has_state_dir_flag: names_state_dir }))
     {
         Ok(()) => ExitCode::SUCCESS,
         Err(problem) => {
@@ -175,7 +175,7 @@ pub fn main() -> ExitCode {
 
 /// Runs a command on a single-threaded runtime. One thread is enough, because the gateway mostly waits and blocking
 /// work has its own threads.
-fn run(command: Command, context: &Context) -> Done {
+fn run(command: Command, context: &Context) -> CliResult {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| Problem::failed(format!("cannot start: {error}")))?;
     let done = runtime.block_on(dispatch(command, context));
@@ -183,13 +183,13 @@ fn run(command: Command, context: &Context) -> Done {
     done
 }
 
-async fn dispatch(command: Command, context: &Context) -> Done {
+async fn dispatch(command: Command, context: &Context) -> CliResult {
     match command {
-        Command::Serve => Box::pin(gateway::serve(&context.places)).await,
+        Command::Serve => Box::pin(gateway::serve(&context.paths)).await,
         Command::Status => status::show(context).await,
         Command::Dashboard => status::dashboard(context).await,
         Command::Why { subject } => diagnosis::why(context, &subject).await,
-        Command::Doctor(treatment) => diagnosis::doctor(context, treatment).await,
+        Command::Doctor(options) => diagnosis::doctor(context, options).await,
         Command::Logs(command) => command.run(context).await,
         Command::Run(command) => command.run(context).await,
         Command::Resolve(command) => command.run(context).await,
@@ -225,14 +225,18 @@ async fn dispatch(command: Command, context: &Context) -> Done {
     }
 }
 
-fn exit_code(code: Code) -> u8 {
+fn exit_code(code: ProblemCode) -> u8 {
     match code {
-        Code::Failed | Code::StoreFailed | Code::Draining | Code::Unauthorized | Code::Forbidden => 1,
-        Code::TooSlow | Code::BacklogFull | Code::Busy | Code::SafeMode => 1,
-        Code::InvalidInput | Code::TooLarge | Code::NotFound | Code::Conflict => 2,
-        Code::NoGateway => 3,
+        ProblemCode::Failed
+        | ProblemCode::StoreFailed
+        | ProblemCode::Draining
+        | ProblemCode::Unauthorized
+        | ProblemCode::Forbidden => 1,
+        ProblemCode::TooSlow | ProblemCode::BacklogFull | ProblemCode::Busy | ProblemCode::SafeMode => 1,
+        ProblemCode::InvalidInput | ProblemCode::TooLarge | ProblemCode::NotFound | ProblemCode::Conflict => 2,
+        ProblemCode::NoGateway => 3,
         // This is EX_CONFIG, after which the systemd units do not restart the gateway.
-        Code::BadConfig => 78,
+        ProblemCode::BadConfig => 78,
     }
 }
 
@@ -250,7 +254,7 @@ fn cannot_write(path: &Path) -> impl Fn(std::io::Error) -> Problem {
 }
 
 /// Returns who to record as the requester: the job that is running this command, or else the user.
-fn asker() -> Option<String> {
+fn requester() -> Option<String> {
     env::var("TEND_JOB")
         .ok()
         .filter(|job| !job.is_empty())
@@ -260,7 +264,7 @@ fn asker() -> Option<String> {
 
 impl Context {
     fn client(&self) -> Result<Client, Problem> {
-        Client::new(&self.places)
+        Client::new(&self.paths)
     }
 
     /// Fetches a list up to `--limit`. Without that flag, fetches everything for JSON and one screenful for text.
@@ -268,14 +272,14 @@ impl Context {
         &self,
         path: &[&str],
         query: &[(&str, Option<String>)],
-        listing: Listing,
+        listing: LimitArgs,
     ) -> Result<Vec<T>, Problem> {
-        const ON_A_SCREEN: usize = 30;
-        let default = if self.screen.json { usize::MAX } else { ON_A_SCREEN };
+        const DEFAULT_ROWS: usize = 30;
+        let default = if self.screen.json { usize::MAX } else { DEFAULT_ROWS };
         let (items, more) =
             self.client()?.list(path, query, listing.limit.map_or(default, |limit| limit as usize)).await?;
         if more && listing.limit.is_none() {
-            self.screen.note(format!("These are the newest {ON_A_SCREEN}; --limit shows more."));
+            self.screen.note(format!("These are the newest {DEFAULT_ROWS}; --limit shows more."));
         }
         Ok(items)
     }

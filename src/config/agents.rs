@@ -10,22 +10,22 @@ use serde::Deserialize;
 
 use super::{
     Config,
-    budget::BudgetKeys,
-    protected_paths::{Guarded, real},
+    budget::BudgetConfig,
+    protected_paths::{ProtectedPaths, real_path},
     secret::{Secret, Secrets, Variables},
 };
 use crate::domain::{
-    agent::tool::{Tool, Tools},
+    agent::tool::{Tool, ToolSet},
     base::{
-        fetch_policy::Listed,
+        fetch_policy::AllowedHost,
         problem::BadKey,
-        text::{check_name, unknown},
+        text::{check_name, unknown_name_message},
     },
     budget::limits::Budget,
     job::{
-        catalog::{AgentEntry, Catalogue, Folders, ModelEntry},
+        catalog::{AgentEntry, Catalog, Folders, ModelEntry},
         heartbeat::HeartbeatSpec,
-        shared_chat::{LENT_TO_SHARED_CHATS, SHARED_CHATS},
+        shared_chat::{SHARED_CHAT_READ_ONLY_PATHS, SHARED_CHATS},
         spec::CommandLine,
     },
     run::plan::WhenBusy,
@@ -34,11 +34,11 @@ use crate::domain::{
 const DEFAULT_DEPTH: u32 = 1;
 /// The highest allowed `max_depth`. It is low because each level may have five times as many subagents as the one
 /// above.
-const MOST_DEPTH: u32 = 4;
+const MAX_SUBAGENT_DEPTH: u32 = 4;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "an [agents.NAME] table")]
-pub struct AgentKeys {
+pub struct AgentConfig {
     model: Option<String>,
     acp: Option<CommandLine>,
     workspace: Option<PathBuf>,
@@ -51,8 +51,8 @@ pub struct AgentKeys {
     sandbox: Option<bool>,
     env: BTreeMap<String, Secret>,
     #[schemars(with = "Vec<String>")]
-    fetchable: Vec<Listed>,
-    budget: Option<BudgetKeys>,
+    fetchable: Vec<AllowedHost>,
+    budget: Option<BudgetConfig>,
     max_depth: Option<u32>,
     delegates: Vec<String>,
     when_busy: WhenBusy,
@@ -70,32 +70,33 @@ pub struct Agent {
     pub network: bool,
     pub sandbox: bool,
     pub env: Variables,
-    pub fetchable: Vec<Listed>,
+    pub fetchable: Vec<AllowedHost>,
     pub budget: Option<Budget>,
     /// The other agents to which this agent may delegate a task.
     pub delegates: Vec<String>,
 }
 
-impl AgentKeys {
-    pub fn entry(&self, models: &BTreeMap<String, ModelEntry>, all: &Tools) -> Result<AgentEntry, BadKey> {
-        self.check_for_idle_keys()?;
+impl AgentConfig {
+    pub fn entry(&self, models: &BTreeMap<String, ModelEntry>, all: &ToolSet) -> Result<AgentEntry, BadKey> {
+        self.reject_ineffective_keys()?;
         self.gateway.iter().try_for_each(|name| check_name("gateway", name)).map_err(BadKey::at("gateway"))?;
         let model = match &self.model {
             Some(model) if !models.contains_key(model) => {
-                return BadKey::refuse("model", unknown("model", model, models.keys()));
+                return BadKey::refuse("model", unknown_name_message("model", model, models.keys()));
             }
             Some(model) => Some(model),
             None => models.keys().next().filter(|_| models.len() == 1 && self.acp.is_none()),
         };
-        let acp_tools = Tool::OF_OUTSIDE_AGENTS.into_iter().chain(Tool::LENT_TO_OUTSIDE_AGENTS).map(Tool::word);
+        let acp_tools =
+            Tool::NATIVE_TO_OUTSIDE_AGENTS.into_iter().chain(Tool::PROVIDED_TO_OUTSIDE_AGENTS).map(Tool::as_str);
         let all = &all.narrow(&if self.acp.is_some() { acp_tools.collect() } else { vec!["*"] });
         all.check(self.tools.as_deref().unwrap_or_default()).map_err(BadKey::at("tools"))?;
         all.check(&self.approve).map_err(BadKey::at("approve"))?;
         let default_tools = [if self.acp.is_some() { "*" } else { "default" }];
         let tools = self.tools.as_ref().map_or_else(|| all.narrow(&default_tools), |names| all.narrow(names));
         let max_depth = self.max_depth.unwrap_or(DEFAULT_DEPTH);
-        if max_depth > MOST_DEPTH {
-            return BadKey::refuse("max_depth", format!("`max_depth` is at most {MOST_DEPTH}"));
+        if max_depth > MAX_SUBAGENT_DEPTH {
+            return BadKey::refuse("max_depth", format!("`max_depth` is at most {MAX_SUBAGENT_DEPTH}"));
         }
         Ok(AgentEntry {
             model: model.cloned(),
@@ -110,19 +111,10 @@ impl AgentKeys {
         })
     }
 
-    pub fn resolve(
-        self,
-        name: &str,
-        state: &Path,
-        secrets: &mut Secrets,
-        catalogue: &Catalogue,
-    ) -> Result<Agent, BadKey> {
-        let (folders, entry): (&Folders, _) = (&catalogue.folders, &catalogue.agents[name]);
-        self.delegates
-            .iter()
-            .try_for_each(|other| catalogue.agent(other).map(drop))
-            .map_err(BadKey::at("delegates"))?;
-        catalogue.check_priced(entry.budget, &entry.model)?;
+    pub fn resolve(self, name: &str, state: &Path, secrets: &mut Secrets, catalog: &Catalog) -> Result<Agent, BadKey> {
+        let (folders, entry): (&Folders, _) = (&catalog.folders, &catalog.agents[name]);
+        self.delegates.iter().try_for_each(|other| catalog.agent(other).map(drop)).map_err(BadKey::at("delegates"))?;
+        catalog.check_priced(entry.budget, &entry.model)?;
         let resolve_all = |paths: Vec<PathBuf>| paths.iter().map(|path| folders.resolve(path)).collect();
         Ok(Agent {
             acp: self.acp.as_ref().map(CommandLine::arguments),
@@ -142,7 +134,7 @@ impl AgentKeys {
 
     /// Rejects keys that have no effect with `acp` or `sandbox = false`. A key that only appears to restrict an agent
     /// is worse than no key.
-    fn check_for_idle_keys(&self) -> Result<(), BadKey> {
+    fn reject_ineffective_keys(&self) -> Result<(), BadKey> {
         if self.acp.as_ref().is_some_and(CommandLine::is_empty) {
             return BadKey::refuse("acp", "`acp` is empty; give it a command");
         }
@@ -174,13 +166,13 @@ impl AgentKeys {
 
 impl Config {
     pub fn agent(&self, name: &str) -> Result<&Agent, String> {
-        self.agents.get(name).ok_or_else(|| unknown("agent", name, self.agents.keys()))
+        self.agents.get(name).ok_or_else(|| unknown_name_message("agent", name, self.agents.keys()))
     }
 
     /// Returns a function that checks whether `agent` may work in a folder that a goal has chosen. The function blocks
     /// on the disk, so call it off the event loop.
-    pub fn check_of_a_chosen_folder(&self, agent: &Agent) -> impl FnOnce(&Path) -> Result<(), String> + use<> {
-        let (guarded, is_sandboxed) = (self.guarded_later(&[]), agent.sandbox);
+    pub fn goal_folder_validator(&self, agent: &Agent) -> impl FnOnce(&Path) -> Result<(), String> + use<> {
+        let (guarded, is_sandboxed) = (self.protected_paths_finder(&[]), agent.sandbox);
         move |folder| match folder.is_dir() {
             true => check_workspace(folder, is_sandboxed, &guarded()).map_err(|bad| bad.message),
             false => Err(format!("the gateway finds no folder {}", folder.display())),
@@ -192,13 +184,13 @@ impl Agent {
     /// Returns the paths that a command in `folder` may read, and a folder to hide from it in addition to the gateway's
     /// own. Whatever `readable` says, a command in a shared chat's folder sees nothing else of the workspace except the
     /// instructions and skills.
-    pub fn reach_from(&self, folder: &Path) -> (Vec<PathBuf>, Option<PathBuf>) {
+    pub fn read_access_from(&self, folder: &Path) -> (Vec<PathBuf>, Option<PathBuf>) {
         let is_shared = folder.starts_with(self.workspace.join(SHARED_CHATS));
-        let lent = LENT_TO_SHARED_CHATS.iter().filter(|_| is_shared).map(|name| self.workspace.join(name));
+        let lent = SHARED_CHAT_READ_ONLY_PATHS.iter().filter(|_| is_shared).map(|name| self.workspace.join(name));
         (self.readable.iter().cloned().chain(lent).collect(), is_shared.then(|| self.workspace.clone()))
     }
 
-    pub(super) fn check_workspace(&self, workspace: &Path, guarded: &Guarded) -> Result<(), BadKey> {
+    pub(super) fn check_workspace(&self, workspace: &Path, guarded: &ProtectedPaths) -> Result<(), BadKey> {
         check_workspace(workspace, self.sandbox, guarded)
     }
 }
@@ -206,9 +198,9 @@ impl Agent {
 fn check_workspace(
     workspace: &Path,
     is_sandboxed: bool,
-    Guarded { private, read_only }: &Guarded,
+    ProtectedPaths { private, read_only }: &ProtectedPaths,
 ) -> Result<(), BadKey> {
-    let workspace = real(workspace);
+    let workspace = real_path(workspace);
     let mut guarded = private.iter().chain(read_only.iter().filter(|_| is_sandboxed));
     let Some(inside) = guarded.find(|path| path.starts_with(&workspace)) else { return Ok(()) };
     let cause = format!("the workspace holds {}, which an agent must not reach", inside.display());

@@ -6,23 +6,23 @@ use serde::Deserialize;
 use crate::domain::{
     base::problem::BadKey,
     budget::{
-        limits::{Budget, DAILY_TOKENS, Limit},
+        limits::{Budget, DEFAULT_DAILY_TOKENS, Limit},
         spend::Cost,
     },
 };
 
 #[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a budget such as { daily_tokens = 1_000_000, daily_cost = 5.0 }")]
-pub struct BudgetKeys {
+pub struct BudgetConfig {
     daily_tokens: Option<i64>,
     daily_cost: Option<Cost>,
     chat: bool,
 }
 
-impl BudgetKeys {
+impl BudgetConfig {
     /// Resolves the gateway's budget, which always has a token limit.
     pub fn for_gateway(self) -> Result<Budget, BadKey> {
-        Self { daily_tokens: self.daily_tokens.or(Some(DAILY_TOKENS)), ..self }.resolve(None)
+        Self { daily_tokens: self.daily_tokens.or(Some(DEFAULT_DAILY_TOKENS)), ..self }.resolve(None)
     }
 
     pub fn resolve(self, agent: Option<&str>) -> Result<Budget, BadKey> {

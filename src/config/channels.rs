@@ -9,25 +9,25 @@ use sha2::{Digest, Sha256};
 
 use super::secret::{Secret, Secrets};
 use crate::{
-    calendar::Span,
-    channels::{self, KINDS, Keys, Kind, Service},
+    calendar::TimeDelta,
+    channels::{self, ChannelSettings, KINDS, Kind, Service},
     domain::{
         base::{
             problem::BadKey,
             session_key::MAIN,
             string_enum,
-            text::{digest, unknown},
+            text::{digest, unknown_name_message},
         },
-        chat::Hearing,
-        job::catalog::Catalogue,
+        chat::ListenPolicy,
+        job::catalog::Catalog,
         message::{
-            route::{Addressing, ChannelEntry, ListenerEntry},
-            sending::OnDoubt,
+            route::{AddressFormat, ChannelEntry, ListenerEntry},
+            sending::UnknownPolicy,
         },
     },
 };
 
-const DEFAULT_TIMEOUT: Span = Span::seconds(30);
+const DEFAULT_TIMEOUT: TimeDelta = TimeDelta::seconds(30);
 const COMMON_KEYS: [&str; 7] = ["kind", "to", "allow", "agent", "private_chats", "timeout", "on_unknown"];
 pub const SECRET_KEYS: [&str; 5] = ["token", "app_token", "secret", "password", "url"];
 
@@ -40,14 +40,14 @@ string_enum! {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(expecting = "a [channels.NAME] table")]
-pub struct ChannelKeys {
+pub struct ChannelConfig {
     kind: String,
     to: Option<Id>,
     allow: Option<Vec<Id>>,
     agent: Option<String>,
     #[serde(default)]
     private_chats: Vec<Id>,
-    timeout: Option<Span>,
+    timeout: Option<TimeDelta>,
     on_unknown: Option<OnUnknown>,
     #[serde(flatten)]
     #[schemars(with = "BTreeMap<String, Secret>")]
@@ -66,14 +66,14 @@ enum Id {
 pub struct Channel {
     pub kind: &'static Kind,
     pub service: Box<dyn Service>,
-    pub on_doubt: OnDoubt,
+    pub unknown_policy: UnknownPolicy,
     /// Whose messages the channel accepts and which agent answers them, or `None` if the channel only sends.
-    pub hearing: Option<Hearing>,
+    pub listen_policy: Option<ListenPolicy>,
     /// A hash of the settings. When it changes, the channel's listener has to reconnect.
     pub fingerprint: [u8; 32],
 }
 
-impl ChannelKeys {
+impl ChannelConfig {
     pub fn entry(&self, name: &str) -> Result<ChannelEntry, BadKey> {
         let kind = self.kind()?;
         let url = self.own.get("url").and_then(toml::Value::as_str).map(|url| digest(url.trim()));
@@ -84,52 +84,61 @@ impl ChannelKeys {
             is_personal: allow.len() == 1 || allow.iter().any(|sender| Some(sender.text()) == to),
             private_chats: private_chats.clone(),
         });
-        let entry = ChannelEntry { kind: kind.name, url, addressing: kind.addressing, to, listener };
+        let entry = ChannelEntry {
+            kind: kind.name,
+            url_digest: url,
+            address_format: kind.addressing,
+            default_address: to,
+            listener,
+        };
         private_chats.iter().try_for_each(|chat| entry.check(name, Some(chat))).map_err(BadKey::at("private_chats"))?;
-        entry.to.iter().try_for_each(|to| entry.check(name, Some(to))).map_err(BadKey::at("to"))?;
+        entry.default_address.iter().try_for_each(|to| entry.check(name, Some(to))).map_err(BadKey::at("to"))?;
         Ok(entry)
     }
 
-    pub fn resolve(self, secrets: &mut Secrets, catalogue: &Catalogue) -> Result<Channel, BadKey> {
+    pub fn resolve(self, secrets: &mut Secrets, catalog: &Catalog) -> Result<Channel, BadKey> {
         let kind = self.kind()?;
-        let hearing = self.hearing(catalogue)?;
+        let listen_policy = self.listen_policy(catalog)?;
         let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
-        if timeout == Span::ZERO {
+        if timeout == TimeDelta::ZERO {
             return BadKey::refuse("timeout", "`timeout` must be more than 0s");
         }
-        let mut keys = Keys { values: BTreeMap::new(), timeout: timeout.to_std(), listens: hearing.is_some() };
-        let mut fingerprint = Sha256::new_with_prefix(format!("{} {timeout} {hearing:?}", kind.name));
+        let mut keys =
+            ChannelSettings { values: BTreeMap::new(), timeout: timeout.to_std(), listens: listen_policy.is_some() };
+        let mut fingerprint = Sha256::new_with_prefix(format!("{} {timeout} {listen_policy:?}", kind.name));
         for (key, value) in self.own {
             if key.starts_with("owner") {
                 return BadKey::refuse(&key, format!("`{key}` belongs at the top of the file, above the first table"));
             }
             if !kind.keys.contains(&key.as_str()) {
-                return BadKey::refuse(&key, unknown("key", &key, kind.keys.iter().chain(&COMMON_KEYS)));
+                return BadKey::refuse(&key, unknown_name_message("key", &key, kind.keys.iter().chain(&COMMON_KEYS)));
             }
             let secret = value.try_into::<Secret>().map_err(|error| format!("`{key}`: {}", error.message()));
             let read = if SECRET_KEYS.contains(&key.as_str()) { Secrets::read } else { Secrets::read_setting };
-            let value =
-                secret.and_then(|secret| read(secrets, secret, &catalogue.folders)).map_err(BadKey::at(&key))?;
+            let value = secret.and_then(|secret| read(secrets, secret, &catalog.folders)).map_err(BadKey::at(&key))?;
             fingerprint.update(format!("\n{key}={}", value.expose_secret()));
             keys.values.insert(key, value);
         }
-        let on_doubt = OnDoubt { recalls: kind.recalls, resends: self.on_unknown == Some(OnUnknown::Resend) };
+        let on_doubt = UnknownPolicy {
+            can_check_delivery: kind.can_check_delivery,
+            resends: self.on_unknown == Some(OnUnknown::Resend),
+        };
         Ok(Channel {
             kind,
             service: (kind.open)(&keys)?,
-            on_doubt,
-            hearing,
+            unknown_policy: on_doubt,
+            listen_policy,
             fingerprint: fingerprint.finalize().into(),
         })
     }
 
     fn kind(&self) -> Result<&'static Kind, BadKey> {
-        let unknown = || unknown("kind", &self.kind, KINDS.map(|kind| kind.name));
+        let unknown = || unknown_name_message("kind", &self.kind, KINDS.map(|kind| kind.name));
         channels::kind(&self.kind).ok_or_else(unknown).map_err(BadKey::at("kind"))
     }
 
-    fn hearing(&self, catalogue: &Catalogue) -> Result<Option<Hearing>, BadKey> {
-        let (allow, Addressing { like, is_valid }) = match (&self.allow, self.kind()?.senders) {
+    fn listen_policy(&self, catalog: &Catalog) -> Result<Option<ListenPolicy>, BadKey> {
+        let (allow, AddressFormat { description: like, is_valid }) = match (&self.allow, self.kind()?.senders) {
             (Some(allow), Some(senders)) => (allow.iter().map(Id::text).collect::<Vec<_>>(), senders),
             (Some(_), None) => {
                 return BadKey::refuse(
@@ -151,9 +160,9 @@ impl ChannelKeys {
             return BadKey::refuse("allow", format!("{invalid:?} in `allow` is no sender's id; give {like}. {advice}"));
         }
         let agent = self.agent.as_deref().unwrap_or(MAIN);
-        catalogue.agent(agent).map_err(BadKey::at("agent"))?;
+        catalog.agent(agent).map_err(BadKey::at("agent"))?;
         let owner = self.to.as_ref().map(Id::text).filter(|to| allow.contains(to)).or_else(|| allow.first().cloned());
-        Ok(Some(Hearing { agent: agent.to_owned(), allow, owner }))
+        Ok(Some(ListenPolicy { agent: agent.to_owned(), allow, owner }))
     }
 }
 

@@ -16,7 +16,7 @@ pub struct Database {
     /// The connection settings for each host, in the order in which they are tried. There is at least one.
     pub hosts: Vec<Config>,
     /// The CA certificates from `sslrootcert`, which replace the system's.
-    pub authorities: Vec<CertificateDer<'static>>,
+    pub ca_certificates: Vec<CertificateDer<'static>>,
 }
 
 impl Database {
@@ -37,7 +37,8 @@ impl Database {
                 Some(("sslmode", value)) => mode = Some(value),
                 Some(("sslrootcert", "system")) => mode = mode.or(Some("verify-full")),
                 Some(("sslrootcert", file)) => {
-                    authorities = read(&folders.resolve(Path::new(&*percent_decode_str(file).decode_utf8_lossy())))?;
+                    authorities =
+                        read_certificates(&folders.resolve(Path::new(&*percent_decode_str(file).decode_utf8_lossy())))?;
                 }
                 Some((key @ ("host" | "port"), _)) if !hosts.is_empty() => {
                     return Err(format!("it names a host, and has `{key}=` too; keep one"));
@@ -51,12 +52,12 @@ impl Database {
                 address.trim_end_matches('?').parse().map_err(|error| format!("{}; {EXAMPLE}", root_cause(&error)))?;
             with_tls(config, mode, &authorities)
         };
-        Ok(Self { hosts: hosts.split(',').map(on_host).collect::<Result<_, _>>()?, authorities })
+        Ok(Self { hosts: hosts.split(',').map(on_host).collect::<Result<_, _>>()?, ca_certificates: authorities })
     }
 
     /// Returns the password to redact. A password that is also an ordinary word in commands and names, such as
     /// `postgres`, is not redacted.
-    pub fn secret_password(&self) -> Option<&str> {
+    pub fn password_to_redact(&self) -> Option<&str> {
         let config = self.hosts.first()?;
         let everyday = [config.get_user(), config.get_dbname(), Some("postgres"), Some("password")];
         str::from_utf8(config.get_password()?).ok().filter(|&password| !everyday.contains(&Some(password)))
@@ -101,7 +102,7 @@ fn is_local(host: &Host) -> bool {
     }
 }
 
-fn read(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
+fn read_certificates(file: &Path) -> Result<Vec<CertificateDer<'static>>, String> {
     let certificates: Result<Vec<_>, _> = CertificateDer::pem_file_iter(file).and_then(Iterator::collect);
     match certificates.map_err(|error| format!("cannot read its `sslrootcert`, {}: {error}", file.display()))? {
         none if none.is_empty() => Err(format!("its `sslrootcert`, {}, holds no certificate in PEM", file.display())),
@@ -154,7 +155,7 @@ mod tests {
     #[test]
     fn a_password_that_is_an_everyday_word_is_not_redacted() {
         let secrets = ["postgres", "reporting", "hunter2-hunter2"].map(|password| {
-            parse(&format!("postgres://reporting:{password}@db/tend")).unwrap().secret_password().is_some()
+            parse(&format!("postgres://reporting:{password}@db/tend")).unwrap().password_to_redact().is_some()
         });
         assert_eq!(secrets, [false, false, true]);
     }

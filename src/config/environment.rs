@@ -11,11 +11,11 @@ use std::{
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::{Config, Places, SECRETS_FILE, secret::read_file_in_background};
+use super::{Config, Paths, SECRETS_FILE, secret::read_file_in_background};
 use crate::{
     blocking,
     domain::{
-        base::{env_file, inheritance::PROXIES, redaction::Redactor, secret::Secret},
+        base::{env_file, inheritance::PROXY_VARIABLES, redaction::Redactor, secret::Secret},
         run::start_error::StartError,
     },
 };
@@ -26,13 +26,13 @@ const GATEWAY_SETTINGS: [&str; 6] = ["TEND_LOG", "TEND_SKIP_CRON", "TZ", "TZDIR"
 
 /// The `env` file, as it was when the config was loaded.
 #[derive(Debug, Default)]
-pub(super) struct SavedVariables {
+pub(super) struct LoadedEnvFile {
     path: PathBuf,
     values: BTreeMap<String, SecretString>,
-    faults: Vec<String>,
+    errors: Vec<String>,
 }
 
-impl SavedVariables {
+impl LoadedEnvFile {
     /// Reads the file. An unreadable file is only a warning, because the service manager may have read it for the
     /// gateway.
     pub fn read(path: &Path) -> Self {
@@ -43,11 +43,11 @@ impl SavedVariables {
                 let parsed = env_file::parse(&text);
                 saved.values = parsed.variables.into_iter().map(|(name, value)| (name, value.into())).collect();
                 let fault = |line| format!("line {line} is not NAME=value, and is left out");
-                saved.faults = parsed.bad_lines.into_iter().map(fault).collect();
+                saved.errors = parsed.bad_lines.into_iter().map(fault).collect();
             }
             // A folder named `env` is most likely a Python virtual environment.
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::IsADirectory) => {}
-            Err(error) => saved.faults.push(format!("cannot be read ({error}); let the gateway's user read it")),
+            Err(error) => saved.errors.push(format!("cannot be read ({error}); let the gateway's user read it")),
         }
         saved
     }
@@ -59,12 +59,12 @@ impl SavedVariables {
     /// Returns warnings about the file's errors, and about values that the gateway's own environment overrides.
     /// `is_secret` says whether the config uses a variable as a secret.
     pub fn warnings(&self, is_secret: impl Fn(&str) -> bool) -> Vec<String> {
-        let mut warnings = self.faults.clone();
+        let mut warnings = self.errors.clone();
         for (name, value) in &self.values {
             let own = env::var(name).ok();
             if own.is_none_or(|own| own == value.expose_secret()) {
                 continue;
-            } else if is_a_gateway_setting(name) {
+            } else if is_gateway_setting(name) {
                 warnings
                     .push(format!("{name} changes at a restart, and only if it is not set where the gateway starts"));
             } else if is_secret(name) {
@@ -75,19 +75,19 @@ impl SavedVariables {
     }
 }
 
-fn is_a_gateway_setting(name: &str) -> bool {
-    GATEWAY_SETTINGS.iter().chain(&PROXIES).any(|setting| setting.eq_ignore_ascii_case(name))
+fn is_gateway_setting(name: &str) -> bool {
+    GATEWAY_SETTINGS.iter().chain(&PROXY_VARIABLES).any(|setting| setting.eq_ignore_ascii_case(name))
 }
 
-fn is_an_unset_gateway_setting(name: &str) -> bool {
-    is_a_gateway_setting(name) && env::var_os(name).is_none()
+fn is_unset_gateway_setting(name: &str) -> bool {
+    is_gateway_setting(name) && env::var_os(name).is_none()
 }
 
-impl Places {
+impl Paths {
     /// Returns the variables in the `env` file that configure the gateway itself and are not set in its environment.
-    pub fn saved_settings(&self) -> Vec<(String, SecretString)> {
-        let saved = SavedVariables::read(&self.config.with_file_name(SECRETS_FILE)).values.into_iter();
-        saved.filter(|(name, _)| is_an_unset_gateway_setting(name)).collect()
+    pub fn env_file_settings(&self) -> Vec<(String, SecretString)> {
+        let saved = LoadedEnvFile::read(&self.config.with_file_name(SECRETS_FILE)).values.into_iter();
+        saved.filter(|(name, _)| is_unset_gateway_setting(name)).collect()
     }
 }
 
@@ -105,8 +105,8 @@ impl JobEnvironment {
 
 impl Config {
     /// Returns the names of the gateway settings that were added to the `env` file after this process started.
-    pub fn settings_awaiting_a_restart(&self) -> Vec<String> {
-        self.secrets.saved.values.keys().filter(|name| is_an_unset_gateway_setting(name)).cloned().collect()
+    pub fn settings_awaiting_restart(&self) -> Vec<String> {
+        self.secrets.env_file.values.keys().filter(|name| is_unset_gateway_setting(name)).cloned().collect()
     }
 
     /// Builds the environment of a job's command. It starts from the gateway's variables and the `env` file, removes
@@ -118,7 +118,8 @@ impl Config {
         stored: &[Secret],
     ) -> Result<JobEnvironment, StartError> {
         let gateway_variables = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value)));
-        let saved = self.secrets.saved.values.iter().map(|(name, value)| (name.clone(), value.expose_secret().into()));
+        let saved =
+            self.secrets.env_file.values.iter().map(|(name, value)| (name.clone(), value.expose_secret().into()));
         let mut variables: BTreeMap<_, _> = gateway_variables.chain(saved).collect();
         let job_secret_names = stored.iter().chain(own.values()).filter_map(Secret::variable);
         for name in self.secrets.variables.iter().map(String::as_str).chain(job_secret_names) {
@@ -132,7 +133,7 @@ impl Config {
                     continue;
                 }
                 Secret::Variable { env } => self.secrets.look_up(env).map_err(StartError::from),
-                Secret::File { file } => read_file_in_background(self.catalogue.folders.resolve(file)).await,
+                Secret::File { file } => read_file_in_background(self.catalog.folders.resolve(file)).await,
             };
             let secret =
                 secret.map_err(|error| StartError { cause: format!("`env.{name}`: {}", error.cause), ..error })?;

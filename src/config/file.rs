@@ -8,19 +8,19 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{
-    Database, Secrets, agents::AgentKeys, budget::BudgetKeys, channels::ChannelKeys, mcp::McpKeys, models::ModelKeys,
-    secret::Secret,
+    Database, Secrets, agents::AgentConfig, budget::BudgetConfig, channels::ChannelConfig, mcp::McpConfig,
+    models::ModelConfig, secret::Secret,
 };
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{
         base::{problem::BadKey, text::check_name},
         gateway::{
             crash_loop::CrashLoop,
-            peer::{LONGEST_LEASE, SHORTEST_LEASE},
+            peer::{MAX_LEASE, MIN_LEASE},
         },
         job::{
-            catalog::{Folders, GoalKeys},
+            catalog::{Folders, GoalConfig},
             spec::JobSpec,
         },
         run::attempt::Attempt,
@@ -31,53 +31,53 @@ use crate::{
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "Tend's config")]
-pub struct File {
+pub struct ConfigFile {
     pub timezone: Option<String>,
     pub owner: Option<String>,
     pub owner_fallback: Option<String>,
     pub routes: BTreeMap<String, String>,
-    pub gateway: GatewayKeys,
-    pub scheduler: SchedulerKeys,
-    pub models: BTreeMap<String, ModelKeys>,
-    pub agents: BTreeMap<String, AgentKeys>,
-    pub mcp: BTreeMap<String, McpKeys>,
-    pub goals: GoalKeys,
-    pub channels: BTreeMap<String, ChannelKeys>,
+    pub gateway: GatewayConfig,
+    pub scheduler: SchedulerConfig,
+    pub models: BTreeMap<String, ModelConfig>,
+    pub agents: BTreeMap<String, AgentConfig>,
+    pub mcp: BTreeMap<String, McpConfig>,
+    pub goals: GoalConfig,
+    pub channels: BTreeMap<String, ChannelConfig>,
     pub job_defaults: JobSpec,
     pub jobs: BTreeMap<String, Box<JobSpec>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [gateway] table")]
-pub struct GatewayKeys {
+pub struct GatewayConfig {
     #[serde(deserialize_with = "address")]
     pub listen: Option<SocketAddr>,
     /// The public URLs at which `listen` is reached, through a proxy or a host name.
     #[serde(deserialize_with = "web_addresses")]
     #[schemars(with = "Vec<String>")]
     pub public_urls: Vec<Url>,
-    pub drain: Span,
+    pub drain: TimeDelta,
     /// The most commands that run at once. Agent turns have a separate pool of the same size.
     pub max_runs: NonZeroU16,
     pub crash_loop: CrashLoop,
-    pub(super) budget: BudgetKeys,
+    pub(super) budget: BudgetConfig,
     /// The address of a PostgreSQL database. If it is not set, the state is kept in SQLite.
     pub(super) database: Option<Secret>,
     /// This gateway's name among the gateways that share a database. The default is the host name.
     pub(super) name: Option<String>,
     /// How long this gateway may be silent before the other gateways take over its work.
-    pub(super) lease: Option<Span>,
+    pub(super) lease: Option<TimeDelta>,
 }
 
-impl Default for GatewayKeys {
+impl Default for GatewayConfig {
     fn default() -> Self {
         Self {
             listen: None,
             public_urls: Vec::new(),
-            drain: Span::minutes(5),
+            drain: TimeDelta::minutes(5),
             max_runs: const { NonZeroU16::new(8).unwrap() },
             crash_loop: CrashLoop::default(),
-            budget: BudgetKeys::default(),
+            budget: BudgetConfig::default(),
             database: None,
             name: None,
             lease: None,
@@ -89,12 +89,12 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-impl GatewayKeys {
+impl GatewayConfig {
     pub fn name(&self) -> String {
         self.name.clone().unwrap_or_else(host_name)
     }
 
-    pub fn lease(&self) -> Span {
+    pub fn lease(&self) -> TimeDelta {
         self.lease.unwrap_or(Attempt::LEASE)
     }
 
@@ -105,14 +105,14 @@ impl GatewayKeys {
         folders: &Folders,
     ) -> Result<Option<Database>, BadKey> {
         self.name.iter().try_for_each(|name| check_name("gateway", name)).map_err(BadKey::at("name"))?;
-        if !(SHORTEST_LEASE..=LONGEST_LEASE).contains(&self.lease()) {
-            return BadKey::refuse("lease", format!("`lease` is from {SHORTEST_LEASE} to {LONGEST_LEASE}"));
+        if !(MIN_LEASE..=MAX_LEASE).contains(&self.lease()) {
+            return BadKey::refuse("lease", format!("`lease` is from {MIN_LEASE} to {MAX_LEASE}"));
         }
         let Some(address) = self.database.take() else { return Ok(None) };
         let database =
             secrets.read(address, folders).and_then(|address| Database::parse(address.expose_secret(), folders));
         let database = database.map_err(|cause| BadKey::at("database")(format!("`database`: {cause}")))?;
-        database.secret_password().iter().for_each(|password| secrets.redactor.add(password));
+        database.password_to_redact().iter().for_each(|password| secrets.redactor.add(password));
         Ok(Some(database))
     }
 }
@@ -130,13 +130,13 @@ fn web_addresses<'de, D: Deserializer<'de>>(written: D) -> Result<Vec<Url>, D::E
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [scheduler] table")]
-pub struct SchedulerKeys {
+pub struct SchedulerConfig {
     pub enabled: bool,
-    pub boot_delay: Span,
+    pub boot_delay: TimeDelta,
 }
 
-impl Default for SchedulerKeys {
+impl Default for SchedulerConfig {
     fn default() -> Self {
-        Self { enabled: true, boot_delay: Span::minutes(2) }
+        Self { enabled: true, boot_delay: TimeDelta::minutes(2) }
     }
 }

@@ -8,22 +8,22 @@ use std::{
 };
 
 use super::{
-    Config, Declared, Guarded, Places, SECRETS_FILE, Secrets, environment::SavedVariables, file::File, hooks,
-    protected_paths, secret::Secret, source::Source, zones,
+    Config, DeclaredJob, Paths, ProtectedPaths, SECRETS_FILE, Secrets, environment::LoadedEnvFile, file::ConfigFile,
+    hooks, protected_paths, secret::Secret, source::ConfigSource, zones,
 };
 use crate::{
     blocking,
     calendar::Zone,
     clock,
     domain::{
-        agent::tool::Tools,
+        agent::tool::ToolSet,
         base::{
-            problem::{BadKey, Code, Problem},
-            text::{check_name, unknown},
+            problem::{BadKey, Problem, ProblemCode},
+            text::{check_name, unknown_name_message},
         },
         job::{
-            self, Definition,
-            catalog::{Catalogue, Folders, PIN_IS_IDLE},
+            self, JobDefinition,
+            catalog::{Catalog, Folders, PIN_IGNORED_WARNING},
             trigger::source,
         },
         message::route::{Owner, RESERVED, Routes},
@@ -31,65 +31,70 @@ use crate::{
 };
 
 impl Config {
-    pub fn load(places: &Places) -> Result<Self, Problem> {
-        zones::forget();
-        let source = Source::read(places)?;
+    pub fn load(paths: &Paths) -> Result<Self, Problem> {
+        zones::clear_cache();
+        let source = ConfigSource::read(paths)?;
         let mut file = source.parse()?;
         file.scheduler.enabled &= !env::var("TEND_SKIP_CRON").is_ok_and(|value| value == "1");
-        let catalogue = catalogue(&source, &file)?;
-        let folders = &catalogue.folders;
+        let catalog = build_catalog(&source, &file)?;
+        let folders = &catalog.folders;
 
-        let saved = SavedVariables::read(&places.config.with_file_name(SECRETS_FILE));
-        let mut secrets = Secrets { saved, ..Secrets::default() };
+        let saved = LoadedEnvFile::read(&paths.config.with_file_name(SECRETS_FILE));
+        let mut secrets = Secrets { env_file: saved, ..Secrets::default() };
         let database = file.gateway.take_database(&mut secrets, folders).map_err(source.at(&["gateway"]))?;
-        let models = each(&source, "models", file.models, |_, keys| keys.resolve(&mut secrets, folders))?;
-        let channels = each(&source, "channels", file.channels, |_, keys| keys.resolve(&mut secrets, &catalogue))?;
-        let mcp = each(&source, "mcp", file.mcp, |name, keys| keys.resolve(name, &mut secrets, folders).map(Arc::new))?;
-        let agents = each(&source, "agents", file.agents, |name, keys| {
-            keys.resolve(name, &places.state, &mut secrets, &catalogue)
+        let models = resolve_section(&source, "models", file.models, |_, keys| keys.resolve(&mut secrets, folders))?;
+        let channels =
+            resolve_section(&source, "channels", file.channels, |_, keys| keys.resolve(&mut secrets, &catalog))?;
+        let mcp = resolve_section(&source, "mcp", file.mcp, |name, keys| {
+            keys.resolve(name, &mut secrets, folders).map(Arc::new)
+        })?;
+        let agents = resolve_section(&source, "agents", file.agents, |name, keys| {
+            keys.resolve(name, &paths.state, &mut secrets, &catalog)
         })?;
         let with_hooks = file.jobs.iter_mut().filter_map(|(name, spec)| Some((name, spec.hook.as_mut()?)));
-        let hooks = each(&source, "jobs", with_hooks, |_, keys| hooks::take_secret(keys, &mut secrets, folders))?;
+        let hooks =
+            resolve_section(&source, "jobs", with_hooks, |_, keys| hooks::take_secret(keys, &mut secrets, folders))?;
         let specs = file.jobs.values().map(|spec| &**spec).chain([&file.job_defaults]);
-        secrets.note_those_of_jobs(specs.flat_map(|spec| spec.env.iter().flat_map(BTreeMap::values)), folders);
-        let guarded = Guarded::of(places, &secrets.files);
-        let mut path_warnings = secrets.saved.warnings(|name| secrets.variables.contains(name));
-        each(&source, "agents", &agents, |name, agent| {
+        secrets.register_job_secrets(specs.flat_map(|spec| spec.env.iter().flat_map(BTreeMap::values)), folders);
+        let guarded = ProtectedPaths::find(paths, &secrets.files);
+        let mut path_warnings = secrets.env_file.warnings(|name| secrets.variables.contains(name));
+        resolve_section(&source, "agents", &agents, |name, agent| {
             // A workspace that hangs affects only its agent's turns, so it is a warning and not an error.
-            if let Err(error) = protected_paths::check_answers(&agent.workspace) {
+            if let Err(error) = protected_paths::check_responsive(&agent.workspace) {
                 path_warnings.push(format!("agent {name:?}: its workspace {error}"));
                 return Ok(());
             }
             agent.check_workspace(&agent.workspace, &guarded)
         })?;
         let budget = file.gateway.budget.for_gateway().map_err(source.at(&["gateway"]))?;
-        catalogue.check_priced(Some(budget.limit), catalogue.models.keys()).map_err(source.at(&["gateway"]))?;
+        catalog.check_priced(Some(budget.limit), catalog.models.keys()).map_err(source.at(&["gateway"]))?;
         let upstream_of = |job: &str| file.jobs.get(job).map(|spec| spec.after.clone());
-        each(&source, "jobs", file.jobs.iter().filter(|(_, spec)| spec.after.is_some()), |name, _| {
-            source::check_chain(name, upstream_of, || file.jobs.keys().cloned().collect()).map_err(BadKey::at("after"))
+        resolve_section(&source, "jobs", file.jobs.iter().filter(|(_, spec)| spec.after.is_some()), |name, _| {
+            source::check_after_chain(name, upstream_of, || file.jobs.keys().cloned().collect())
+                .map_err(BadKey::at("after"))
         })?;
         let mut jobs = Vec::with_capacity(file.jobs.len());
         let mut job_warnings = Vec::new();
         let now = clock::now();
-        let mut declare = |job: Definition| {
+        let mut declare = |job: JobDefinition| {
             job_warnings
-                .extend(catalogue.warnings(&job, now).into_iter().map(|text| format!("job {:?}: {text}", job.name)));
-            jobs.push(Declared::new(job));
+                .extend(catalog.warnings(&job, now).into_iter().map(|text| format!("job {:?}: {text}", job.name)));
+            jobs.push(DeclaredJob::new(job));
         };
-        catalogue.heartbeat_jobs().for_each(&mut declare);
-        each(&source, "jobs", file.jobs, |name, spec| {
-            catalogue.check_job(&spec).map(|()| declare(catalogue.define(name, job::Source::Config, *spec)))
+        catalog.heartbeat_jobs().for_each(&mut declare);
+        resolve_section(&source, "jobs", file.jobs, |name, spec| {
+            catalog.check_job(&spec).map(|()| declare(catalog.define(name, job::JobSource::Config, *spec)))
         })?;
 
         let model_warnings = models.iter().filter_map(|(name, model)| {
             model.api_key.as_ref().err().map(|error| format!("model {name:?} has no key: {error}"))
         });
         let channel_warnings = channels.iter().filter_map(|(name, channel)| {
-            let plan = catalogue.wake_plan(&channel.hearing.as_ref()?.agent, None);
-            plan.with_a_model().err().map(|problem| format!("channel {name:?} can answer only commands, as {problem}"))
+            let plan = catalog.wake_plan(&channel.listen_policy.as_ref()?.agent, None);
+            plan.require_model().err().map(|problem| format!("channel {name:?} can answer only commands, as {problem}"))
         });
-        let pinned = catalogue.agents.iter().filter(|(_, agent)| agent.gateway.is_some());
-        let cluster_warnings = pinned.map(|(name, _)| format!("agent {name:?}: {PIN_IS_IDLE}"));
+        let pinned = catalog.agents.iter().filter(|(_, agent)| agent.gateway.is_some());
+        let cluster_warnings = pinned.map(|(name, _)| format!("agent {name:?}: {PIN_IGNORED_WARNING}"));
         let lease = file.gateway.lease.map(|_| "`lease` counts only with `database` under [gateway]".to_owned());
         let cluster_warnings = cluster_warnings.chain(lease).filter(|_| database.is_none());
         Ok(Self {
@@ -100,10 +105,10 @@ impl Config {
                 .chain(cluster_warnings)
                 .chain(path_warnings)
                 .collect(),
-            digest: database.is_some().then(|| source.digest(&catalogue.zone)),
+            digest: database.is_some().then(|| source.digest(&catalog.zone)),
             database,
             saved_at: source.saved_at(),
-            places: places.clone(),
+            paths: paths.clone(),
             text: source.text.map(Into::into),
             gateway: file.gateway,
             scheduler: file.scheduler,
@@ -112,7 +117,7 @@ impl Config {
             agents,
             mcp,
             channels,
-            catalogue,
+            catalog,
             jobs,
             hooks,
             secrets,
@@ -120,89 +125,90 @@ impl Config {
     }
 
     /// Runs `load` on another thread, so that it does not block the event loop.
-    pub async fn load_in_background(places: Places) -> Result<Self, Problem> {
-        let loaded = blocking::run(&places.config.clone(), move || Self::load(&places)).await;
-        loaded.map_err(|error| Problem::new(Code::BadConfig, error.to_string()))?
+    pub async fn load_in_background(paths: Paths) -> Result<Self, Problem> {
+        let loaded = blocking::run(&paths.config.clone(), move || Self::load(&paths)).await;
+        loaded.map_err(|error| Problem::new(ProblemCode::BadConfig, error.to_string()))?
     }
 
     /// Loads only the default time zone, for commands that must work without the config's secrets.
-    pub fn load_zone(places: &Places) -> Result<Zone, Problem> {
-        let source = Source::read(places)?;
+    pub fn load_zone(paths: &Paths) -> Result<Zone, Problem> {
+        let source = ConfigSource::read(paths)?;
         zone(&source, &source.parse()?)
     }
 
     /// Loads only the catalog of what the config offers to jobs, which needs none of its secrets.
-    pub fn load_catalogue(places: &Places) -> Result<Catalogue, Problem> {
-        let source = Source::read(places)?;
-        catalogue(&source, &source.parse()?)
+    pub fn load_catalog(paths: &Paths) -> Result<Catalog, Problem> {
+        let source = ConfigSource::read(paths)?;
+        build_catalog(&source, &source.parse()?)
     }
 
     /// Returns the names of the variables that the config reads secrets from, whether or not they are set.
-    pub fn variables(places: &Places) -> Result<BTreeSet<String>, Problem> {
-        let source = Source::read(places)?;
-        let usual = source.parse()?.models.into_values().filter_map(|model| model.usual_variable());
+    pub fn secret_variable_names(paths: &Paths) -> Result<BTreeSet<String>, Problem> {
+        let source = ConfigSource::read(paths)?;
+        let usual = source.parse()?.models.into_values().filter_map(|model| model.default_key_variable());
         Ok(usual.map(str::to_owned).chain(source.variables()).collect())
     }
 
     pub fn schema() -> schemars::Schema {
         // Draft 7 has the best support in editors.
-        schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<File>()
+        schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<ConfigFile>()
     }
 
     /// Returns a function that finds the paths that no agent may reach. The function blocks on the disk, so call it off
     /// the event loop. `stored` holds the secrets of the jobs that the config does not declare.
-    pub fn guarded_later(&self, stored: &[Secret]) -> impl FnOnce() -> Guarded + Send + use<> {
-        let stored = stored.iter().filter_map(Secret::file).map(|file| self.catalogue.folders.resolve(file));
-        let (places, files) = (self.places.clone(), Vec::from_iter(self.secrets.files.iter().cloned().chain(stored)));
-        move || Guarded::of(&places, &files)
+    pub fn protected_paths_finder(&self, stored: &[Secret]) -> impl FnOnce() -> ProtectedPaths + Send + use<> {
+        let stored = stored.iter().filter_map(Secret::file).map(|file| self.catalog.folders.resolve(file));
+        let (paths, files) = (self.paths.clone(), Vec::from_iter(self.secrets.files.iter().cloned().chain(stored)));
+        move || ProtectedPaths::find(&paths, &files)
     }
 }
 
-fn zone(source: &Source, file: &File) -> Result<Zone, Problem> {
-    let zone = file.timezone.as_deref().map_or_else(zones::of_host, zones::find);
+fn zone(source: &ConfigSource, file: &ConfigFile) -> Result<Zone, Problem> {
+    let zone = file.timezone.as_deref().map_or_else(zones::host_zone, zones::find);
     zone.map_err(BadKey::at("timezone")).map_err(source.at(&[]))
 }
 
-fn catalogue(source: &Source, file: &File) -> Result<Catalogue, Problem> {
-    let models = each(source, "models", &file.models, |name, keys| keys.entry(name, &file.models))?;
-    let tools = Tools::all(file.mcp.keys());
+fn build_catalog(source: &ConfigSource, file: &ConfigFile) -> Result<Catalog, Problem> {
+    let models = resolve_section(source, "models", &file.models, |name, keys| keys.entry(name, &file.models))?;
+    let tools = ToolSet::all(file.mcp.keys());
     let home = env::home_dir();
     let base = source.text.as_ref().and(source.path.parent()).or(home.as_deref()).filter(|folder| folder.is_dir());
-    let catalogue = Catalogue {
+    let catalog = Catalog {
         zone: zone(source, file)?,
         find_zone: zones::find,
         folders: Folders { base: base.map_or_else(|| "/".into(), PathBuf::from), home },
         routes: routes(source, file)?,
-        agents: each(source, "agents", &file.agents, |_, keys| keys.entry(&models, &tools))?,
+        agents: resolve_section(source, "agents", &file.agents, |_, keys| keys.entry(&models, &tools))?,
         models,
         tools,
         defaults: file.job_defaults.clone(),
         goals: file.goals.clone(),
-        listens: file.gateway.listen.is_some(),
-        is_shared: file.gateway.database.is_some(),
+        listens_on_tcp: file.gateway.listen.is_some(),
+        has_shared_database: file.gateway.database.is_some(),
     };
-    if let Some(model) = file.goals.evaluator.as_ref().filter(|model| !catalogue.models.contains_key(*model)) {
-        let bad = BadKey::refuse("evaluator", unknown("model", model, catalogue.models.keys()));
+    if let Some(model) = file.goals.evaluator.as_ref().filter(|model| !catalog.models.contains_key(*model)) {
+        let bad = BadKey::refuse("evaluator", unknown_name_message("model", model, catalog.models.keys()));
         return bad.map_err(source.at(&["goals"]));
     }
-    catalogue.check_defaults().map_err(source.at(&["job_defaults"]))?;
-    for (name, agent) in &catalogue.agents {
+    catalog.check_defaults().map_err(source.at(&["job_defaults"]))?;
+    for (name, agent) in &catalog.agents {
         if let Some(heartbeat) = &agent.heartbeat {
-            catalogue.check_heartbeat(&heartbeat.as_job(name)).map_err(source.at(&["agents", name, "heartbeat"]))?;
+            catalog.check_heartbeat(&heartbeat.as_job(name)).map_err(source.at(&["agents", name, "heartbeat"]))?;
         }
     }
-    Ok(catalogue)
+    Ok(catalog)
 }
 
-fn routes(source: &Source, file: &File) -> Result<Routes, Problem> {
+fn routes(source: &ConfigSource, file: &ConfigFile) -> Result<Routes, Problem> {
     let is_free = |name: &str, routes: &Routes| {
         let is_taken = RESERVED.contains(&name) || routes.channels.contains_key(name);
         if is_taken { BadKey::refuse("", "that name already has a meaning; choose another") } else { Ok(()) }
     };
     let mut routes = Routes::default();
-    routes.channels =
-        each(source, "channels", &file.channels, |name, keys| is_free(name, &routes).and_then(|()| keys.entry(name)))?;
-    routes.named = each(source, "routes", &file.routes, |name, to| {
+    routes.channels = resolve_section(source, "channels", &file.channels, |name, keys| {
+        is_free(name, &routes).and_then(|()| keys.entry(name))
+    })?;
+    routes.named = resolve_section(source, "routes", &file.routes, |name, to| {
         is_free(name, &routes).and_then(|()| routes.require(to).map_err(BadKey::at("")))
     })?;
     let top = |key, to: &Option<String>| {
@@ -214,11 +220,11 @@ fn routes(source: &Source, file: &File) -> Result<Routes, Problem> {
 }
 
 /// Validates the name of each table in a section, and resolves the table. An error points to its line in the file.
-fn each<Keys, T>(
-    source: &Source,
+fn resolve_section<Table, T>(
+    source: &ConfigSource,
     section: &str,
-    tables: impl IntoIterator<Item = (impl AsRef<str>, Keys)>,
-    mut resolve: impl FnMut(&str, Keys) -> Result<T, BadKey>,
+    tables: impl IntoIterator<Item = (impl AsRef<str>, Table)>,
+    mut resolve: impl FnMut(&str, Table) -> Result<T, BadKey>,
 ) -> Result<BTreeMap<String, T>, Problem> {
     let one = |(name, keys)| {
         let name = AsRef::<str>::as_ref(&name);

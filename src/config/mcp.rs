@@ -8,20 +8,20 @@ use serde::Deserialize;
 
 use super::secret::{Secret, Secrets, Variables};
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{
-        agent::tool::{EffectClass, covers},
+        agent::tool::{EffectClass, matches_pattern},
         base::{problem::BadKey, text::digest},
         job::{catalog::Folders, spec::CommandLine},
     },
     http,
 };
 
-const DEFAULT_TIMEOUT: Span = Span::minutes(5);
+const DEFAULT_TIMEOUT: TimeDelta = TimeDelta::minutes(5);
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "an [mcp.NAME] table")]
-pub struct McpKeys {
+pub struct McpConfig {
     command: Option<CommandLine>,
     url: Option<Secret>,
     token: Option<Secret>,
@@ -29,14 +29,14 @@ pub struct McpKeys {
     env: BTreeMap<String, Secret>,
     #[serde(default)]
     effects: BTreeMap<String, EffectClass>,
-    timeout: Option<Span>,
+    timeout: Option<TimeDelta>,
 }
 
 #[derive(Debug)]
 pub struct McpServer {
     pub transport: Transport,
     /// The timeout of each call.
-    pub timeout: Span,
+    pub timeout: TimeDelta,
     /// A hash of the settings. When it changes, the server has to be restarted.
     pub fingerprint: String,
     effects: BTreeMap<String, EffectClass>,
@@ -48,12 +48,12 @@ pub enum Transport {
     Http { url: SecretString, token: Option<SecretString> },
 }
 
-impl McpKeys {
+impl McpConfig {
     pub fn resolve(self, name: &str, secrets: &mut Secrets, folders: &Folders) -> Result<McpServer, BadKey> {
         let timeout = self.timeout.unwrap_or(DEFAULT_TIMEOUT);
         if name.contains('.') {
             return BadKey::refuse("", "a server's name cannot have a dot, which parts it from a tool's");
-        } else if timeout == Span::ZERO {
+        } else if timeout == TimeDelta::ZERO {
             return BadKey::refuse("timeout", "`timeout` must be more than 0s");
         } else if self.effects.values().any(|&class| class == EffectClass::Internal) {
             return BadKey::refuse("effects", "a server's tool is \"read\", \"idempotent\" or \"external\"");
@@ -72,7 +72,7 @@ impl McpKeys {
             }
             (None, Some(url)) => {
                 let url = secrets.read(url, folders).map_err(BadKey::at("url"))?;
-                http::web_address(url.expose_secret()).map_err(BadKey::at("url"))?;
+                http::parse_http_url(url.expose_secret()).map_err(BadKey::at("url"))?;
                 let token =
                     self.token.map(|token| secrets.read(token, folders)).transpose().map_err(BadKey::at("token"))?;
                 Transport::Http { url, token }
@@ -93,14 +93,14 @@ impl McpKeys {
 }
 
 impl McpServer {
-    pub fn tools_with_an_effect(&self) -> impl Iterator<Item = &String> {
+    pub fn tools_with_declared_effect(&self) -> impl Iterator<Item = &String> {
         self.effects.keys()
     }
 
     /// Returns a tool's effect class from `effects`, where the longest matching name wins. What a server claims about
     /// its own tools is not trusted.
     pub fn effect_of(&self, tool: &str) -> EffectClass {
-        let by_start = self.effects.iter().rfind(|(name, _)| covers(name, tool));
+        let by_start = self.effects.iter().rfind(|(name, _)| matches_pattern(name, tool));
         self.effects.get(tool).or(by_start.map(|(_, class)| class)).copied().unwrap_or(EffectClass::External)
     }
 }

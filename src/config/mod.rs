@@ -31,47 +31,47 @@ pub use self::{
     agents::Agent,
     channels::{Channel, SECRET_KEYS},
     database::Database,
-    declared::Declared,
+    declared::DeclaredJob,
     environment::JobEnvironment,
-    file::{GatewayKeys, SchedulerKeys, host_name},
+    file::{GatewayConfig, SchedulerConfig, host_name},
     mcp::{McpServer, Transport},
     models::{Api, Model},
-    paths::Places,
-    protected_paths::Guarded,
+    paths::Paths,
+    protected_paths::ProtectedPaths,
     secret::{SECRETS_FILE, Secrets},
 };
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::{problem::Problem, signature::SharedSecret},
         budget::limits::Budget,
-        job::{Definition, catalog::Catalogue},
+        job::{JobDefinition, catalog::Catalog},
     },
 };
 
 /// The active config. A piece of work clones the `Arc` when it begins, and keeps those settings until it ends.
-pub type Current = tokio::sync::watch::Receiver<Arc<Config>>;
+pub type CurrentConfig = tokio::sync::watch::Receiver<Arc<Config>>;
 
 #[derive(Debug)]
 pub struct Config {
-    pub places: Places,
+    pub paths: Paths,
     /// The text of the config file, or `None` if there is no file.
     text: Option<SecretString>,
-    pub gateway: GatewayKeys,
+    pub gateway: GatewayConfig,
     pub database: Option<Database>,
     /// A digest of the settings that all gateways on the database must agree on, or `None` with SQLite.
     pub digest: Option<String>,
-    pub saved_at: Moment,
-    pub scheduler: SchedulerKeys,
+    pub saved_at: Timestamp,
+    pub scheduler: SchedulerConfig,
     pub models: BTreeMap<String, Model>,
     pub agents: BTreeMap<String, Agent>,
     pub mcp: BTreeMap<String, Arc<McpServer>>,
     /// The gateway's budget, followed by the agents' budgets.
     pub budgets: Vec<Budget>,
     pub channels: BTreeMap<String, Channel>,
-    pub catalogue: Catalogue,
+    pub catalog: Catalog,
     /// The declared jobs and the heartbeats.
-    pub jobs: Vec<Declared>,
+    pub jobs: Vec<DeclaredJob>,
     /// The hook secrets, by job name.
     hooks: BTreeMap<String, SharedSecret>,
     pub secrets: Secrets,
@@ -83,13 +83,13 @@ impl Config {
         self.text.is_some()
     }
 
-    pub fn definitions(&self) -> impl Iterator<Item = Result<Definition, Problem>> {
-        self.jobs.iter().map(|job| job.define(&self.catalogue))
+    pub fn definitions(&self) -> impl Iterator<Item = Result<JobDefinition, Problem>> {
+        self.jobs.iter().map(|job| job.define(&self.catalog))
     }
 
     /// Returns whether this config looks completely saved, since half of a file may well be valid. It must have every
     /// job of `old`, and either start with the old text or end with the same line.
-    pub fn looks_whole_after(&self, old: &Self) -> bool {
+    pub fn looks_fully_saved(&self, old: &Self) -> bool {
         let [text, old_text] = [self, old].map(|config| config.text.as_ref().map_or("", ExposeSecret::expose_secret));
         let [last_line, old_last_line] = [text, old_text].map(|text| text.trim_end().lines().next_back());
         let names: HashSet<_> = self.jobs.iter().map(|job| &job.name).collect();

@@ -17,11 +17,11 @@ use crate::{
         base::{
             problem::BadKey,
             string_enum,
-            text::{digest, unknown},
+            text::{digest, unknown_name_message},
         },
         budget::spend::{Cost, Price},
         job::catalog::{Folders, ModelEntry},
-        run::turn::{fallback::MOST_RETRIES, request::Reasoning, window::BYTES_A_TOKEN},
+        run::turn::{fallback::MAX_RETRIES, request::Reasoning, window::BYTES_PER_TOKEN},
     },
     http,
 };
@@ -30,7 +30,7 @@ const DEFAULT_CONTEXT_TOKENS: usize = 128_000;
 /// The default context window for Ollama. It is smaller because Ollama reserves memory for the whole window.
 const OLLAMA_CONTEXT_TOKENS: usize = 32_768;
 /// The request fields that carry the conversation in any dialect. Tend writes them, so `extra` may not set them.
-const OWN_FIELDS: [&str; 9] =
+const RESERVED_FIELDS: [&str; 9] =
     ["model", "stream", "messages", "input", "contents", "system", "instructions", "systemInstruction", "tools"];
 
 string_enum! {
@@ -44,12 +44,12 @@ string_enum! {
 }
 
 impl Api {
-    pub fn usual_variable(self) -> Option<&'static str> {
-        self.home().1
+    pub fn default_key_variable(self) -> Option<&'static str> {
+        self.provider_defaults().1
     }
 
     /// Returns the provider's default base URL, and the variable that usually holds its API key.
-    fn home(self) -> (&'static str, Option<&'static str>) {
+    fn provider_defaults(self) -> (&'static str, Option<&'static str>) {
         match self {
             Self::OpenAi | Self::OpenAiResponses => ("https://api.openai.com/v1", Some("OPENAI_API_KEY")),
             Self::Anthropic => ("https://api.anthropic.com/v1", Some("ANTHROPIC_API_KEY")),
@@ -61,7 +61,7 @@ impl Api {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [models.NAME] table")]
-pub struct ModelKeys {
+pub struct ModelConfig {
     api: Api,
     name: String,
     base_url: Option<String>,
@@ -109,15 +109,15 @@ impl Model {
 
     /// Returns roughly how many bytes of text fit in the model's context window.
     pub fn window_bytes(&self) -> usize {
-        self.context_tokens.saturating_mul(BYTES_A_TOKEN)
+        self.context_tokens.saturating_mul(BYTES_PER_TOKEN)
     }
 }
 
-impl ModelKeys {
+impl ModelConfig {
     pub fn entry(&self, name: &str, all: &BTreeMap<String, Self>) -> Result<ModelEntry, BadKey> {
         for (place, fallback) in self.fallbacks.iter().enumerate() {
             if !all.contains_key(fallback) {
-                return BadKey::refuse("fallbacks", unknown("model", fallback, all.keys()));
+                return BadKey::refuse("fallbacks", unknown_name_message("model", fallback, all.keys()));
             } else if fallback == name || self.fallbacks[..place].contains(fallback) {
                 return BadKey::refuse("fallbacks", format!("{fallback:?} would be tried twice; take it out"));
             }
@@ -127,14 +127,17 @@ impl ModelKeys {
 
     /// Returns the default variable for the API key, if it applies. That key is sent only to the provider itself, never
     /// to another server that implements the same API.
-    pub fn usual_variable(&self) -> Option<&'static str> {
-        let origin = |given| http::base_url(given, self.api.home().0).map(|url| url.origin());
-        self.api.usual_variable().filter(|_| self.api_key.is_none() && origin(self.base_url.as_deref()) == origin(None))
+    pub fn default_key_variable(&self) -> Option<&'static str> {
+        let origin = |given| http::base_url(given, self.api.provider_defaults().0).map(|url| url.origin());
+        self.api
+            .default_key_variable()
+            .filter(|_| self.api_key.is_none() && origin(self.base_url.as_deref()) == origin(None))
     }
 
     pub fn resolve(self, secrets: &mut Secrets, folders: &Folders) -> Result<Model, BadKey> {
-        let base_url = http::base_url(self.base_url.as_deref(), self.api.home().0).map_err(BadKey::at("base_url"))?;
-        let usual_variable = self.usual_variable();
+        let base_url =
+            http::base_url(self.base_url.as_deref(), self.api.provider_defaults().0).map_err(BadKey::at("base_url"))?;
+        let usual_variable = self.default_key_variable();
         let api_key = match (self.api_key, usual_variable) {
             (Some(secret), _) => Ok(Some(secrets.read(secret, folders).map_err(BadKey::at("api_key"))?)),
             (None, Some(variable)) => secrets.read(Secret::Variable { env: variable.to_owned() }, folders).map(Some),
@@ -145,14 +148,14 @@ impl ModelKeys {
         }
         let default_window = if self.api == Api::Ollama { OLLAMA_CONTEXT_TOKENS } else { DEFAULT_CONTEXT_TOKENS };
         let context_tokens = self.context_tokens.unwrap_or(default_window);
-        let retries = self.retries.unwrap_or(MOST_RETRIES);
-        if retries > MOST_RETRIES {
-            return BadKey::refuse("retries", format!("`retries` is at most {MOST_RETRIES}"));
+        let retries = self.retries.unwrap_or(MAX_RETRIES);
+        if retries > MAX_RETRIES {
+            return BadKey::refuse("retries", format!("`retries` is at most {MAX_RETRIES}"));
         }
         if self.max_tokens == Some(0) {
             return BadKey::refuse("max_tokens", "`max_tokens` must be more than 0");
         }
-        if let Some(field) = OWN_FIELDS.into_iter().find(|field| self.extra.contains_key(*field)) {
+        if let Some(field) = RESERVED_FIELDS.into_iter().find(|field| self.extra.contains_key(*field)) {
             return BadKey::refuse("extra", format!("Tend writes `{field}` itself; take it out of `extra`"));
         }
         let headers = headers(self.headers, secrets, folders).map_err(BadKey::at("headers"))?;
@@ -183,9 +186,9 @@ fn headers(keys: BTreeMap<String, Secret>, secrets: &mut Secrets, folders: &Fold
     let header = |(name, value): (String, Secret)| {
         let name = HeaderName::try_from(&name).map_err(|_| format!("{name:?} cannot name a header"))?;
         // An inline value such as a title must not be redacted wherever it occurs, but an inline credential must be.
-        let is_a_key = ["auth", "key", "token", "secret", "cookie"].iter().any(|word| name.as_str().contains(word));
+        let is_key = ["auth", "key", "token", "secret", "cookie"].iter().any(|word| name.as_str().contains(word));
         let value = match value {
-            Secret::Text(_) if !is_a_key => secrets.read_setting(value, folders)?,
+            Secret::Text(_) if !is_key => secrets.read_setting(value, folders)?,
             secret => secrets.read(secret, folders)?,
         };
         if let Some(("Bearer" | "Basic", credential)) = value.expose_secret().split_once(' ') {

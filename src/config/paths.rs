@@ -9,25 +9,25 @@ use super::Database;
 use crate::domain::base::problem::Problem;
 
 #[derive(Clone, Debug)]
-pub struct Places {
+pub struct Paths {
     pub config: PathBuf,
     /// The user named this file, so its absence is an error.
     pub config_required: bool,
     pub state: PathBuf,
 }
 
-impl Places {
+impl Paths {
     pub fn find(config: Option<PathBuf>, state: Option<PathBuf>) -> Result<Self, Problem> {
         Ok(Self {
             config_required: config.is_some(),
-            config: place(config, "XDG_CONFIG_HOME", ".config", "tend/config.toml")?,
-            state: place(state, "XDG_STATE_HOME", ".local/state", "tend")?,
+            config: resolve_xdg_path(config, "XDG_CONFIG_HOME", ".config", "tend/config.toml")?,
+            state: resolve_xdg_path(state, "XDG_STATE_HOME", ".local/state", "tend")?,
         })
     }
 
     /// Returns the path at which systemd looks for Tend's user unit.
     pub fn user_unit() -> Result<PathBuf, Problem> {
-        place(None, "XDG_CONFIG_HOME", ".config", "systemd/user/tend.service")
+        resolve_xdg_path(None, "XDG_CONFIG_HOME", ".config", "systemd/user/tend.service")
     }
 
     pub fn database(&self) -> PathBuf {
@@ -35,19 +35,19 @@ impl Places {
     }
 
     /// Returns the path of the marker file that says that the state is in PostgreSQL.
-    pub fn forwarding_note(&self) -> PathBuf {
+    pub fn postgres_marker(&self) -> PathBuf {
         self.state.join("in-postgres")
     }
 
-    pub fn has_a_sqlite_state(&self) -> bool {
+    pub fn has_sqlite_state(&self) -> bool {
         fs::metadata(self.database()).is_ok_and(|file| file.len() > 0)
     }
 
     /// Rejects a config that names a different database from the one that holds the state. The jobs would otherwise
     /// stop silently, or run in two places.
     pub fn check_storage(&self, database: Option<&Database>) -> Result<(), Problem> {
-        let (file, note) = (self.database(), self.forwarding_note());
-        match (database, self.has_a_sqlite_state()) {
+        let (file, note) = (self.database(), self.postgres_marker());
+        match (database, self.has_sqlite_state()) {
             (Some(_), true) => Err(Problem::failed(format!(
                 "`database` is set, but there is a state in {}",
                 file.display()
@@ -76,7 +76,7 @@ impl Places {
     }
 
     /// Returns the folder of the dashboard's revoked session tokens, which has one file for each token.
-    pub fn signed_out(&self) -> PathBuf {
+    pub fn revoked_tokens(&self) -> PathBuf {
         self.state.join("signed-out")
     }
 
@@ -100,7 +100,7 @@ impl Places {
     }
 }
 
-fn place(given: Option<PathBuf>, variable: &str, under_home: &str, name: &str) -> Result<PathBuf, Problem> {
+fn resolve_xdg_path(given: Option<PathBuf>, variable: &str, under_home: &str, name: &str) -> Result<PathBuf, Problem> {
     let from_variable = env::var_os(variable).map(PathBuf::from).filter(|folder| folder.is_absolute());
     let folder = from_variable.or_else(|| Some(env::home_dir()?.join(under_home)));
     let path = given.or_else(|| Some(folder?.join(name)));

@@ -7,56 +7,59 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{Places, SECRETS_FILE, secret::MAX_OPTIONAL_WAIT};
+use super::{Paths, SECRETS_FILE, secret::MAX_OPTIONAL_WAIT};
 use crate::blocking;
 
 /// The most symbolic links to follow for one path, which is also Linux's limit.
-const MOST_LINKS: usize = 40;
+const MAX_LINKS: usize = 40;
 
 /// The protected paths. Only the last component of each may be a symbolic link.
 #[derive(Default)]
-pub struct Guarded {
+pub struct ProtectedPaths {
     /// The config, the state folder and the secret files.
     pub private: Vec<PathBuf>,
     /// The program that a restart runs.
     pub read_only: Vec<PathBuf>,
 }
 
-impl Guarded {
-    pub(super) fn of(places: &Places, secret_files: &[PathBuf]) -> Self {
-        let saved = Some(places.config.with_file_name(SECRETS_FILE)).filter(|file| file.is_file());
-        let own = [&places.config, &places.state].into_iter().chain(&saved);
+impl ProtectedPaths {
+    pub(super) fn find(paths: &Paths, secret_files: &[PathBuf]) -> Self {
+        let saved = Some(paths.config.with_file_name(SECRETS_FILE)).filter(|file| file.is_file());
+        let own = [&paths.config, &paths.state].into_iter().chain(&saved);
         let started_as = env::args_os().next().map(PathBuf::from).filter(|path| path.is_absolute());
         let program = env::current_exe().into_iter().chain(started_as);
         Self {
-            private: own.flat_map(|path| with_its_links(path)).chain(with_their_links(secret_files)).collect(),
-            read_only: program.flat_map(|path| with_its_links(&path)).collect(),
+            private: own
+                .flat_map(|path| resolve_with_links(path))
+                .chain(resolve_all_with_links(secret_files))
+                .collect(),
+            read_only: program.flat_map(|path| resolve_with_links(&path)).collect(),
         }
     }
 
     /// Returns whether `path` is inside a private path or contains one. A path that another program would resolve
     /// further, because it has a `~` or a `..` after a missing folder, could be either, so it also counts.
-    pub fn is_reached_by(&self, path: &Path) -> bool {
-        let path = real(path);
+    pub fn overlaps_private(&self, path: &Path) -> bool {
+        let path = real_path(path);
         path.components().any(|part| part == Component::ParentDir || part.as_os_str() == "~")
             || self.private.iter().any(|private| path.starts_with(private) || private.starts_with(&path))
     }
 }
 
 /// Fails if resolving `path` hangs, as it does on a dead mount.
-pub(super) fn check_answers(path: &Path) -> io::Result<()> {
+pub(super) fn check_responsive(path: &Path) -> io::Result<()> {
     let owned = path.to_owned();
-    blocking::wait(path, MAX_OPTIONAL_WAIT, move || drop(real(&owned)))
+    blocking::wait(path, MAX_OPTIONAL_WAIT, move || drop(real_path(&owned)))
 }
 
 /// Resolves each file and its links. A file whose folder hangs is protected only by its unresolved path, so that it
 /// does not block any agent.
-fn with_their_links(files: &[PathBuf]) -> Vec<PathBuf> {
+fn resolve_all_with_links(files: &[PathBuf]) -> Vec<PathBuf> {
     let (mut found, mut hung_folders) = (Vec::new(), HashSet::new());
     for file in files {
         let (folder, path) = (file.parent().unwrap_or(file), file.clone());
         if !hung_folders.contains(folder)
-            && let Ok(paths) = blocking::wait(folder, MAX_OPTIONAL_WAIT, move || with_its_links(&path))
+            && let Ok(paths) = blocking::wait(folder, MAX_OPTIONAL_WAIT, move || resolve_with_links(&path))
         {
             found.extend(paths);
         } else {
@@ -69,13 +72,13 @@ fn with_their_links(files: &[PathBuf]) -> Vec<PathBuf> {
 
 /// Returns the real location of `path` and each symbolic link on the way to it. Replacing one of those links would be
 /// as good as replacing the file.
-fn with_its_links(path: &Path) -> Vec<PathBuf> {
-    let (mut found, mut to_visit) = (vec![real(path)], vec![path.to_owned()]);
-    while let Some(current) = to_visit.pop().filter(|_| found.len() <= MOST_LINKS) {
+fn resolve_with_links(path: &Path) -> Vec<PathBuf> {
+    let (mut found, mut to_visit) = (vec![real_path(path)], vec![path.to_owned()]);
+    while let Some(current) = to_visit.pop().filter(|_| found.len() <= MAX_LINKS) {
         for step in current.ancestors() {
             if let (Ok(target), Some(parent), Some(name)) = (fs::read_link(step), step.parent(), step.file_name()) {
-                found.push(real(parent).join(name));
-                to_visit.push(real(parent).join(target));
+                found.push(real_path(parent).join(name));
+                to_visit.push(real_path(parent).join(target));
             }
         }
     }
@@ -83,7 +86,7 @@ fn with_its_links(path: &Path) -> Vec<PathBuf> {
 }
 
 /// Resolves the symbolic links in the part of `path` that exists, and keeps the rest as it is.
-pub(super) fn real(path: &Path) -> PathBuf {
+pub(super) fn real_path(path: &Path) -> PathBuf {
     let existing =
         path.ancestors().find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
     existing.map_or_else(|| path.to_owned(), |real| real.components().collect())

@@ -12,7 +12,7 @@ use std::{
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::environment::SavedVariables;
+use super::environment::LoadedEnvFile;
 pub(super) use crate::domain::base::secret::Secret;
 use crate::{
     blocking,
@@ -48,7 +48,7 @@ pub struct Secrets {
     pub variables: BTreeSet<String>,
     pub files: Vec<PathBuf>,
     pub redactor: Redactor,
-    pub(super) saved: SavedVariables,
+    pub(super) env_file: LoadedEnvFile,
 }
 
 impl Secrets {
@@ -69,7 +69,7 @@ impl Secrets {
 
     /// Records the sources of the jobs' secrets. Jobs read their secrets at each run, so a missing one is not an error
     /// here. The secrets that can be read are redacted from the start, also in the results of other work.
-    pub(super) fn note_those_of_jobs<'a>(&mut self, sources: impl Iterator<Item = &'a Secret>, folders: &Folders) {
+    pub(super) fn register_job_secrets<'a>(&mut self, sources: impl Iterator<Item = &'a Secret>, folders: &Folders) {
         let mut files = BTreeSet::new();
         for source in sources.filter(|source| source.check_source().is_ok()) {
             files.extend(source.file().map(|file| folders.resolve(file)));
@@ -82,7 +82,7 @@ impl Secrets {
         }
         for file in &files {
             let path = file.clone();
-            match blocking::wait(file, MAX_OPTIONAL_WAIT, move || path.is_file().then(|| read_now(&path))) {
+            match blocking::wait(file, MAX_OPTIONAL_WAIT, move || path.is_file().then(|| read_file_blocking(&path))) {
                 Ok(Some(Ok(value))) => self.redactor.add(value.expose_secret()),
                 Ok(_) => {}
                 // This file hangs, and the remaining files may well be on the same mount.
@@ -94,7 +94,7 @@ impl Secrets {
 
     /// Looks up a variable in the gateway's environment, and then in the `env` file.
     pub fn look_up(&self, name: &str) -> Result<SecretString, String> {
-        let value = env::var(name).ok().or_else(|| self.saved.get(name).map(str::to_owned)).ok_or_else(|| {
+        let value = env::var(name).ok().or_else(|| self.env_file.get(name).map(str::to_owned)).ok_or_else(|| {
             format!(
                 "the variable {name} is not set; set it where the gateway starts, or in the file `{SECRETS_FILE}` \
                  beside the config"
@@ -117,7 +117,7 @@ impl Secrets {
                 self.files.push(file.clone());
                 // This timeout is shorter than that of the whole load, so that the error names this file and not the
                 // config.
-                let read = blocking::wait(&file.clone(), blocking::max_wait() / 2, move || read_now(&file));
+                let read = blocking::wait(&file.clone(), blocking::max_wait() / 2, move || read_file_blocking(&file));
                 Ok(read.map_err(|error| error.to_string())??)
             }
         }
@@ -125,10 +125,10 @@ impl Secrets {
 }
 
 pub(super) async fn read_file_in_background(file: PathBuf) -> Result<SecretString, StartError> {
-    blocking::run(&file.clone(), move || read_now(&file)).await?
+    blocking::run(&file.clone(), move || read_file_blocking(&file)).await?
 }
 
-fn read_now(file: &Path) -> Result<SecretString, StartError> {
+fn read_file_blocking(file: &Path) -> Result<SecretString, StartError> {
     let text = File::open(file).and_then(|file| io::read_to_string(file.take(MAX_FILE_BYTES)));
     let text = text.map_err(|error| StartError::io(format_args!("cannot read {}", file.display()), error))?;
     if text.len() as u64 == MAX_FILE_BYTES {

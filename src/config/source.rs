@@ -12,11 +12,11 @@ use serde_json::json;
 use sha2::{Digest, Sha256};
 use toml::de::{DeTable, DeValue};
 
-use super::{Places, file::File, secret::Secret};
+use super::{Paths, file::ConfigFile, secret::Secret};
 use crate::{
-    calendar::{Moment, Zone},
+    calendar::{Timestamp, Zone},
     domain::base::{
-        problem::{BadKey, Code, Problem},
+        problem::{BadKey, Problem, ProblemCode},
         session_key::MAIN,
         text::suggest_key,
     },
@@ -25,35 +25,35 @@ use crate::{
 
 /// The size limit of the config file. It has room for 100,000 jobs, yet a path that names a log or a device by mistake
 /// is rejected quickly.
-const LONGEST_FILE_BYTES: u64 = 16 * 1024 * 1024;
+const MAX_CONFIG_BYTES: u64 = 16 * 1024 * 1024;
 const DIGEST_BYTES: usize = 8;
 
-pub struct Source<'a> {
+pub struct ConfigSource<'a> {
     pub path: &'a Path,
     /// The file's text, or `None` if there is no file and none is required.
     pub text: Option<String>,
 }
 
-impl<'a> Source<'a> {
-    pub fn read(places: &'a Places) -> Result<Self, Problem> {
-        let path = &places.config;
+impl<'a> ConfigSource<'a> {
+    pub fn read(paths: &'a Paths) -> Result<Self, Problem> {
+        let path = &paths.config;
         let mut text = String::new();
-        let refuse = |cause: String| Err(Problem::new(Code::BadConfig, format!("{}: {cause}", path.display())));
-        match fs::File::open(path).and_then(|file| file.take(LONGEST_FILE_BYTES + 1).read_to_string(&mut text)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !places.config_required => {
+        let refuse = |cause: String| Err(Problem::new(ProblemCode::BadConfig, format!("{}: {cause}", path.display())));
+        match fs::File::open(path).and_then(|file| file.take(MAX_CONFIG_BYTES + 1).read_to_string(&mut text)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !paths.config_required => {
                 Ok(Self { path, text: None })
             }
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 refuse("not UTF-8; save it as UTF-8".to_owned())
             }
             Err(error) => refuse(format!("cannot be read: {error}")),
-            Ok(bytes) if bytes as u64 > LONGEST_FILE_BYTES => refuse("a config is at most 16 MiB".to_owned()),
+            Ok(bytes) if bytes as u64 > MAX_CONFIG_BYTES => refuse("a config is at most 16 MiB".to_owned()),
             // TOML keeps a CR inside a multi-line string, where it would break a script.
             Ok(_) => Ok(Self { path, text: Some(text.replace("\r\n", "\n")) }),
         }
     }
 
-    pub fn parse(&self) -> Result<File, Problem> {
+    pub fn parse(&self) -> Result<ConfigFile, Problem> {
         let refuse = |path: String, error: &toml::de::Error| {
             self.problem(error.span().map(|span| span.start), &format!("{path}{}", suggest_key(error.message())))
         };
@@ -61,7 +61,7 @@ impl<'a> Source<'a> {
             refuse(String::new(), &error)
                 .hint("This is TOML: each line is a [table] or key = value, with text in \"\".")
         })?;
-        let mut file: File = serde_path_to_error::deserialize(document)
+        let mut file: ConfigFile = serde_path_to_error::deserialize(document)
             .map_err(|error| refuse(format!("{}: ", error.path()), error.inner()))?;
         file.agents.entry(MAIN.to_owned()).or_default();
         file.gateway.database = file.gateway.database.or_else(|| probe::database().map(Secret::Text));
@@ -94,9 +94,9 @@ impl<'a> Source<'a> {
         format!("{} {}", hex::encode(&Sha256::digest(meaning.to_string())[..DIGEST_BYTES]), zone.name())
     }
 
-    pub fn saved_at(&self) -> Moment {
+    pub fn saved_at(&self) -> Timestamp {
         let saved_at = fs::metadata(self.path).and_then(|file| file.modified()).unwrap_or(UNIX_EPOCH);
-        Moment::from_millis(DateTime::<Utc>::from(saved_at).timestamp_millis())
+        Timestamp::from_millis(DateTime::<Utc>::from(saved_at).timestamp_millis())
     }
 
     /// Returns a function that reports a `BadKey` in `table`, which is a path of keys. The error has the line of the
@@ -112,7 +112,7 @@ impl<'a> Source<'a> {
                 self.offset_of(table.iter().copied().chain([bad.key.as_str()])),
                 &format!("{subject}: {}", bad.message),
             )
-            .at(&bad.key)
+            .with_key(&bad.key)
         }
     }
 
@@ -129,7 +129,7 @@ impl<'a> Source<'a> {
     fn problem(&self, offset: Option<usize>, message: &str) -> Problem {
         let line = offset.map(|offset| self.text().bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1);
         let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
-        Problem::new(Code::BadConfig, format!("{}{line}: {message}", self.path.display()))
+        Problem::new(ProblemCode::BadConfig, format!("{}{line}: {message}", self.path.display()))
     }
 
     fn text(&self) -> &str {

@@ -2,7 +2,7 @@ use std::fs;
 
 use super::*;
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{base::problem::Problem, run::plan::Work},
 };
 
@@ -10,7 +10,7 @@ fn load(bytes: impl AsRef<[u8]>) -> Result<Config, Problem> {
     let folder = tempfile::tempdir().unwrap();
     let config = folder.path().join("config.toml");
     fs::write(&config, bytes).unwrap();
-    Config::load(&Places { config, config_required: true, state: folder.path().join("state") })
+    Config::load(&Paths { config, config_required: true, state: folder.path().join("state") })
 }
 
 #[test]
@@ -102,8 +102,8 @@ fn job_defaults_fill_only_what_a_job_leaves_out() {
     let defaults = "[job_defaults]\ntimeout = '5s'\nto = 'none'\nenv = { A = '1', B = '1' }";
     let config =
         load(format!("{defaults}\n[jobs.a]\nat = '1h'\nrun = 'true'\nto = 'inbox'\nenv = {{ B = '2' }}")).unwrap();
-    let plan = config.catalogue.plan(&config.definitions().next().unwrap().unwrap());
-    assert_eq!((plan.timeout, plan.route.unwrap().is_inbox()), (Span::seconds(5), true));
+    let plan = config.catalog.plan(&config.definitions().next().unwrap().unwrap());
+    assert_eq!((plan.timeout, plan.route.unwrap().is_inbox()), (TimeDelta::seconds(5), true));
     assert!(matches!(plan.work, Work::Command(command) if command.env.values().eq(&["1".into(), "2".into()])));
 }
 
@@ -127,7 +127,7 @@ fn the_hosts_zone_files_win_only_when_they_are_newer() {
     for (version, hours) in [("2024a", -8), ("2099a", -7)] {
         fs::write(folder.path().join("tzdata.zi"), format!("# version {version}\n")).unwrap();
         let zone = zones::load("America/Vancouver", folder.path()).unwrap();
-        assert_eq!(zone.offset("2025-01-15T00:00:00Z".parse().unwrap()), Span::hours(hours), "{version}");
+        assert_eq!(zone.offset("2025-01-15T00:00:00Z".parse().unwrap()), TimeDelta::hours(hours), "{version}");
     }
 }
 
@@ -141,7 +141,7 @@ fn a_save_looks_whole_only_if_it_keeps_every_job_and_gets_to_the_end() {
         (format!("{long_comment}\n{a}"), false),
         (format!("{long_comment}\n{a}{}", b.replace("to = 'none'", "")), false),
     ] {
-        assert_eq!(load(&text).unwrap().looks_whole_after(&old), is_whole, "{text}");
+        assert_eq!(load(&text).unwrap().looks_fully_saved(&old), is_whole, "{text}");
     }
 }
 

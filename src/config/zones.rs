@@ -14,22 +14,22 @@ use std::{
 };
 
 use super::secret::MAX_OPTIONAL_WAIT;
-use crate::{blocking, calendar::Zone, domain::base::text::unknown};
+use crate::{blocking, calendar::Zone, domain::base::text::unknown_name_message};
 
 const SYSTEM_FOLDER: &str = "/usr/share/zoneinfo";
 
-static FOUND: Mutex<BTreeMap<String, Zone>> = Mutex::new(BTreeMap::new());
+static ZONE_CACHE: Mutex<BTreeMap<String, Zone>> = Mutex::new(BTreeMap::new());
 
 /// Whether reading the zone folder has timed out. If so, the built-in rules are used without waiting until the next
 /// reload.
 static FOLDER_HANGS: AtomicBool = AtomicBool::new(false);
 
-fn found() -> MutexGuard<'static, BTreeMap<String, Zone>> {
-    FOUND.lock().unwrap_or_else(PoisonError::into_inner)
+fn cache() -> MutexGuard<'static, BTreeMap<String, Zone>> {
+    ZONE_CACHE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub fn find(name: &str) -> Result<Zone, String> {
-    if let Some(zone) = found().get(name) {
+    if let Some(zone) = cache().get(name) {
         return Ok(zone.clone());
     }
     let folder = env::var_os("TZDIR").map_or_else(|| PathBuf::from(SYSTEM_FOLDER), PathBuf::from);
@@ -44,17 +44,17 @@ pub fn find(name: &str) -> Result<Zone, String> {
             name.parse().map(Zone::built_in).map_err(hangs)?
         }
     };
-    found().insert(name.to_owned(), zone.clone());
+    cache().insert(name.to_owned(), zone.clone());
     Ok(zone)
 }
 
 /// Clears the cache, so that a reload reads the files again and picks up new rules.
-pub(super) fn forget() {
-    found().clear();
+pub(super) fn clear_cache() {
+    cache().clear();
     FOLDER_HANGS.store(false, Ordering::Relaxed);
 }
 
-pub fn of_host() -> Result<Zone, String> {
+pub fn host_zone() -> Result<Zone, String> {
     match env::var("TZ").ok().filter(|name| !name.is_empty() && !name.contains("localtime")) {
         Some(name) => find(name.trim_start_matches(':')).map_err(|error| format!("the TZ variable: {error}")),
         None => iana_time_zone::get_timezone().map_or_else(|_| Ok(Zone::utc()), |name| find(&name)),
@@ -72,7 +72,7 @@ pub(super) fn load(name: &str, folder: &Path) -> Result<Zone, String> {
     let zone = if files_are_newer { from_file().or_else(built_in) } else { built_in().or_else(from_file) };
     zone.ok_or_else(|| {
         let names = chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name());
-        format!("{} (zones are named like \"Europe/Berlin\")", unknown("time zone", name, names))
+        format!("{} (zones are named like \"Europe/Berlin\")", unknown_name_message("time zone", name, names))
     })
 }
 

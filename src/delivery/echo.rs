@@ -11,13 +11,13 @@ use crate::{
 
 const SHOWN_CHARS: usize = 2000;
 
-pub async fn echo_inbox(store: &Store, config: &config::Current, mut changes: Receiver<Change>) {
+pub async fn log_inbox_messages(store: &Store, config: &config::CurrentConfig, mut changes: Receiver<Change>) {
     loop {
         match changes.recv().await {
             Ok(Change::Message { id, route, .. }) if route.is_inbox() => {
                 let Ok(message) = store.message(id).await else { continue };
                 let from = message.sender();
-                let text = config.borrow().secrets.redactor.text(&message.text);
+                let text = config.borrow().secrets.redactor.redact_text(&message.text);
                 let text = printable(&start_of(text.trim_end(), SHOWN_CHARS)).replace('\n', "\n    ");
                 tracing::info!("delivered to the inbox, from {from} ({}):\n    {text}", message.id);
             }

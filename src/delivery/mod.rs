@@ -5,7 +5,7 @@ mod deliver;
 mod echo;
 mod sender;
 
-pub use alarm::{report_file_faults, sound_alarm};
+pub use alarm::{report_file_faults, report_write_outages};
 pub use deliver::deliver;
-pub use echo::echo_inbox;
-pub use sender::{Sender, take_over};
+pub use echo::log_inbox_messages;
+pub use sender::{Sender, recover_unfinished_sends};

@@ -8,12 +8,12 @@ use tokio_util::sync::CancellationToken;
 use super::deliver;
 use crate::{
     bus::{Bus, Worker},
-    calendar::Moment,
+    calendar::Timestamp,
     clock,
     config::{self, Config},
     domain::{
         gateway::panic,
-        message::sending::{Send, SendOutcome, Settlement},
+        message::sending::{SendAttempt, SendDecision, SendOutcome},
     },
     store::{self, Store},
 };
@@ -21,12 +21,12 @@ use crate::{
 /// The worker that sends due messages and records the outcome of each attempt.
 pub struct Sender {
     store: Store,
-    config: config::Current,
+    config: config::CurrentConfig,
     in_flight: JoinSet<()>,
 }
 
 impl Sender {
-    pub fn new(store: Store, config: config::Current) -> Self {
+    pub fn new(store: Store, config: config::CurrentConfig) -> Self {
         Self { store, config, in_flight: JoinSet::new() }
     }
 
@@ -41,14 +41,14 @@ impl Sender {
             tokio::select! {
                 biased;
                 Some(sent) = self.in_flight.join_next() => sent.expect("a send catches its own panics"),
-                () = bus.rest(Worker::Delivery, pass) => {}
+                () = bus.wait_for_next_pass(Worker::Delivery, pass) => {}
                 () = finish.cancelled(), if !finishing => {}
             }
         }
     }
 
     /// Starts every send that is due, and returns when the next one will be due.
-    async fn pass(&mut self) -> store::Result<Option<Moment>> {
+    async fn pass(&mut self) -> store::Result<Option<Timestamp>> {
         let due = self.store.begin_sends().await?;
         for send in due.sends {
             let (store, config) = (self.store.clone(), self.config.borrow().clone());
@@ -56,7 +56,7 @@ impl Sender {
                 let outcome = panic::catch_async(deliver(&config, &send)).await;
                 let outcome = outcome.unwrap_or_else(|bug| SendOutcome::Unknown { error: bug.to_string() });
                 let id = send.message.clone();
-                if let Err(error) = settle(&store, &config, send, outcome).await {
+                if let Err(error) = record_outcome(&store, &config, send, outcome).await {
                     tracing::error!("cannot record the outcome of {id}: {error}");
                 }
             });
@@ -66,25 +66,31 @@ impl Sender {
 }
 
 /// Records an unknown outcome for each send that a dead gateway started and never finished.
-pub async fn take_over(store: &Store, config: &Arc<Config>) -> store::Result<()> {
-    for send in store.unsettled_sends().await? {
+pub async fn recover_unfinished_sends(store: &Store, config: &Arc<Config>) -> store::Result<()> {
+    for send in store.list_interrupted_sends().await? {
         let outcome = SendOutcome::Unknown { error: "the gateway stopped while sending it".to_owned() };
-        settle(store, config, send, outcome).await?;
+        record_outcome(store, config, send, outcome).await?;
     }
     Ok(())
 }
 
 /// Decides from the outcome whether the message is delivered, retried or held, and records that decision.
-async fn settle(store: &Store, config: &Arc<Config>, send: Send, outcome: SendOutcome) -> store::Result<()> {
-    let unknown_policy = config.channels.get(send.route.channel()).map(|channel| channel.on_doubt).unwrap_or_default();
-    let decision = send.settle(outcome, unknown_policy, clock::now(), fastrand::f64());
-    let Send { message, route, .. } = &send;
+async fn record_outcome(
+    store: &Store,
+    config: &Arc<Config>,
+    send: SendAttempt,
+    outcome: SendOutcome,
+) -> store::Result<()> {
+    let unknown_policy =
+        config.channels.get(send.route.channel()).map(|channel| channel.unknown_policy).unwrap_or_default();
+    let decision = send.decide(outcome, unknown_policy, clock::now(), fastrand::f64());
+    let SendAttempt { message, route, .. } = &send;
     match &decision {
-        Settlement::Receipt { .. } => tracing::info!("delivered to {route} ({message})"),
-        Settlement::Retry { wait, error, .. } => {
-            tracing::warn!("{message} to {route}: {error}; trying again in {}", wait.rough());
+        SendDecision::Receipt { .. } => tracing::info!("delivered to {route} ({message})"),
+        SendDecision::Retry { wait, error, .. } => {
+            tracing::warn!("{message} to {route}: {error}; trying again in {}", wait.rounded());
         }
-        Settlement::Hold { status, error } => tracing::warn!("{message} to {route} is {status}: {error}"),
+        SendDecision::Hold { status, error } => tracing::warn!("{message} to {route} is {status}: {error}"),
     }
-    store.settle_send(send, decision, config.clone()).await
+    store.record_send_outcome(send, decision, config.clone()).await
 }

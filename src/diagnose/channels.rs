@@ -4,11 +4,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     config::{Channel, Config},
     domain::{
         base::string_enum,
-        chat::{Listening, Refused},
+        chat::{ListenerMode, RefusedSender},
     },
     store::{self, ChannelState, Store},
 };
@@ -27,13 +27,13 @@ pub struct ChannelStatus {
     pub name: String,
     pub kind: String,
     pub state: ChannelHealth,
-    pub listening: Listening,
+    pub listening: ListenerMode,
     pub error: Option<String>,
-    pub polled_at: Option<Moment>,
-    pub sent_at: Option<Moment>,
+    pub polled_at: Option<Timestamp>,
+    pub sent_at: Option<Timestamp>,
     pub pending: i64,
     /// The refused senders who are still not in `allow`, newest first.
-    pub refused: Vec<Refused>,
+    pub refused: Vec<RefusedSender>,
 }
 
 pub async fn channel_statuses(store: &Store, config: &Config) -> store::Result<Vec<ChannelStatus>> {
@@ -45,10 +45,12 @@ pub async fn channel_statuses(store: &Store, config: &Config) -> store::Result<V
 }
 
 fn status(name: &str, channel: &Channel, state: ChannelState) -> ChannelStatus {
-    let error = state.error(channel.hearing.is_some());
+    let error = state.error(channel.listen_policy.is_some());
     let ChannelState { listening, polled_at, sent_at, pending, mut refused, .. } = state;
-    let listening = if channel.hearing.is_some() { listening } else { Listening::Off };
-    refused.retain(|refused| channel.hearing.as_ref().is_some_and(|hearing| !hearing.allows(&refused.sender)));
+    let listening = if channel.listen_policy.is_some() { listening } else { ListenerMode::Off };
+    refused.retain(|refused| {
+        channel.listen_policy.as_ref().is_some_and(|listen_policy| !listen_policy.allows(&refused.sender))
+    });
     let state = match (&error, polled_at.or(sent_at)) {
         (Some(_), _) => ChannelHealth::Degraded,
         (_, Some(_)) => ChannelHealth::Ok,

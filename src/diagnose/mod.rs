@@ -10,9 +10,9 @@ pub use self::{
     audit::{Finding, audit},
     channels::{ChannelHealth, ChannelStatus, channel_statuses},
     doctor::{
-        Doctor, Treatment,
-        live::try_route,
-        live_model::try_model,
+        Doctor, DoctorOptions,
+        live::send_test_message,
+        live_model::check_model,
         report::{Level, Report},
     },
     why::{Explanation, why},

@@ -1,22 +1,22 @@
 //! The budgets that apply to one model call, and what happens to a run whose budget is used up.
 
 use super::{
-    budget::limits::{Budget, Limit, Payer, Standing, Used},
-    goal::{Caller, Refusal},
+    budget::limits::{Budget, BudgetUsage, Limit, Payer, Used},
+    goal::{CallRefusal, Caller},
     run::{
         Origin,
-        end::{Ending, Reason},
+        end::{Reason, RunEnd},
         open_run::OpenRun,
         system_event,
     },
 };
-use crate::calendar::Moment;
+use crate::calendar::Timestamp;
 
 /// A payer, and the limits that its calls are checked against.
 #[derive(Clone, Debug)]
 pub struct Account {
     pub payer: Payer,
-    pub day_ends_at: Moment,
+    pub day_ends_at: Timestamp,
     /// The limit shared by the first run of the lineage and all the work that it started.
     pub run_limit: Option<Limit>,
     pub budgets: Vec<Budget>,
@@ -24,60 +24,60 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn limits_cost(&self) -> bool {
+    pub fn has_cost_limit(&self) -> bool {
         self.budgets.iter().map(|budget| budget.limit).chain(self.run_limit).any(|limit| limit.cost.is_some())
     }
 }
 
 /// The budget that stops a model call: a daily budget, the run's own limit, or that of its goal.
 #[derive(Clone, Debug)]
-pub enum Overdrawn {
-    Day(Standing),
+pub enum BudgetExceeded {
+    Day(BudgetUsage),
     Run(Limit, Used),
-    Goal(Refusal),
+    Goal(CallRefusal),
 }
 
-impl Overdrawn {
+impl BudgetExceeded {
     pub fn cause(&self) -> String {
         match self {
-            Self::Run(limit, used) => format!("it has used its job's `budget`: {}", limit.share(*used).1),
-            Self::Goal(Refusal::Held) => "its goal has changed".to_owned(),
-            Self::Goal(Refusal::UsedUp(budget)) => format!("its goal has reached its limit on {budget}"),
+            Self::Run(limit, used) => format!("it has used its job's `budget`: {}", limit.fraction_used(*used).1),
+            Self::Goal(CallRefusal::Suspended) => "its goal has changed".to_owned(),
+            Self::Goal(CallRefusal::LimitReached(budget)) => format!("its goal has reached its limit on {budget}"),
             Self::Day(usage) => usage.describe(),
         }
     }
 
     /// Returns how the stopped run ends. Returns `None` if the run should wait for the next day instead, because no
     /// later run would do its work.
-    pub fn ending(&self, run: &OpenRun, now: Moment) -> Option<Ending> {
+    pub fn run_end(&self, run: &OpenRun, now: Timestamp) -> Option<RunEnd> {
         let cause = self.cause();
         match self {
-            Self::Goal(Refusal::Held) => return Some(Ending::goal_changed()),
-            Self::Run(..) | Self::Goal(_) => return Some(Ending::failed(Reason::Budget, cause)),
+            Self::Goal(CallRefusal::Suspended) => return Some(RunEnd::goal_changed()),
+            Self::Run(..) | Self::Goal(_) => return Some(RunEnd::failed(Reason::Budget, cause)),
             Self::Day(_) => {}
         }
         match run.origin {
-            _ if latest_start(run).is_some_and(|at| at <= now) => Some(Ending::failed(Reason::Budget, cause)),
-            _ if run.once || !run.events.is_empty() || run.plan.goal.is_some() => None,
+            _ if start_deadline(run).is_some_and(|at| at <= now) => Some(RunEnd::failed(Reason::Budget, cause)),
+            _ if run.is_one_shot || !run.events.is_empty() || run.plan.goal.is_some() => None,
             Origin::Wake | Origin::Backfill | Origin::Restart => None,
-            origin if origin.is_an_event() => None,
+            origin if origin.is_event() => None,
             origin if origin.is_timed() && run.payload_steps().is_empty() => {
-                Some(Ending::skipped(Reason::Budget, Some(cause)))
+                Some(RunEnd::skipped(Reason::Budget, Some(cause)))
             }
-            _ => Some(Ending::failed(Reason::Budget, cause)),
+            _ => Some(RunEnd::failed(Reason::Budget, cause)),
         }
     }
 }
 
 /// Returns the time at which to retry a run that a daily budget has stopped.
-pub fn next_try(run: &OpenRun, day_ends_at: Moment) -> Moment {
-    latest_start(run).map_or(day_ends_at, |at| at.min(day_ends_at))
+pub fn next_retry_at(run: &OpenRun, day_ends_at: Timestamp) -> Timestamp {
+    start_deadline(run).map_or(day_ends_at, |at| at.min(day_ends_at))
 }
 
 /// Returns the time at which a waiting run gives up its system events, which is when the oldest is due to be forwarded
 /// to the owner. Without this deadline, waiting runs would pile up for ever if each day brought more events than the
 /// budget pays for.
-fn latest_start(run: &OpenRun) -> Option<Moment> {
+fn start_deadline(run: &OpenRun) -> Option<Timestamp> {
     let oldest = run.events.iter().map(|event| event.created_at).min();
-    oldest.filter(|_| run.plan.goal.is_none()).map(|at| at + system_event::LONGEST_WAIT)
+    oldest.filter(|_| run.plan.goal.is_none()).map(|at| at + system_event::EVENT_TIMEOUT)
 }

@@ -6,17 +6,17 @@ use serde::{Deserialize, Serialize};
 use super::{
     base::{
         session_key::{MAIN, SessionKey},
-        untrusted::as_untrusted,
+        untrusted::wrap_untrusted,
     },
     goal::{Goal, GoalCommand},
-    job::{catalog::Catalogue, occurrence::LATEST_ON_TIME},
+    job::{catalog::Catalog, occurrence::MISSED_AFTER},
     message::{notice::Audience, route::Route},
     run::{
         NewRun, Origin,
-        plan::{Ask, Plan, Turn},
+        plan::{Plan, Turn, TurnRequest},
     },
 };
-use crate::{calendar::Moment, domain::base::string_enum};
+use crate::{calendar::Timestamp, domain::base::string_enum};
 
 pub const HELP: &str = "Write to me, and the agent answers. These need no model:\n\n\
     - `/status`: how Tend is doing\n- `/tasks`: what is running\n- `/stop`: end this chat's turn and its tasks\n\
@@ -27,7 +27,7 @@ pub const HELP: &str = "Write to me, and the agent answers. These need no model:
 
 /// A message as a channel's listener received it.
 #[derive(Clone, Debug, Default)]
-pub struct Inbound {
+pub struct InboundMessage {
     /// The message's id, which stays the same if the service delivers the message again.
     pub key: String,
     /// The address that a reply is sent to.
@@ -37,11 +37,11 @@ pub struct Inbound {
     /// Whether the message is in a direct chat between the sender and the bot, and not in a thread.
     pub is_direct: bool,
     /// Whether the message is in a direct chat between the sender and the bot, or in a thread of such a chat.
-    pub is_in_a_direct_chat: bool,
+    pub is_direct_or_its_thread: bool,
     /// Whether the sender forwarded a text that someone else wrote.
     pub is_forwarded: bool,
     pub text: String,
-    pub written_at: Option<Moment>,
+    pub written_at: Option<Timestamp>,
     pub unreadable: Option<Unreadable>,
     /// Whether this is a notification that more than two people can read the chat, rather than a message.
     pub is_now_shared: bool,
@@ -56,7 +56,7 @@ pub enum Unreadable {
 
 string_enum! {
     /// The operator's latest command to start or stop a channel's listener.
-    pub enum Switch {
+    pub enum ListenerSwitch {
         Start = "start",
         Stop = "stop",
     }
@@ -64,7 +64,7 @@ string_enum! {
 
 string_enum! {
     /// Whether a channel is listening for messages, and if it is not, the reason.
-    pub enum Listening {
+    pub enum ListenerMode {
         On = "on",
         /// The channel has no `allow` list, so it only sends.
         Off = "off",
@@ -73,10 +73,10 @@ string_enum! {
     }
 }
 
-impl Listening {
-    pub fn of(switch: Option<Switch>, is_safe_mode: bool) -> Self {
+impl ListenerMode {
+    pub fn of(switch: Option<ListenerSwitch>, is_safe_mode: bool) -> Self {
         match switch {
-            Some(Switch::Stop) => Self::Stopped,
+            Some(ListenerSwitch::Stop) => Self::Stopped,
             None if is_safe_mode => Self::SafeMode,
             _ => Self::On,
         }
@@ -85,7 +85,7 @@ impl Listening {
 
 /// The settings that decide whose messages a channel accepts, and which agent and session get them.
 #[derive(Clone, Debug)]
-pub struct Hearing {
+pub struct ListenPolicy {
     pub agent: String,
     pub allow: Vec<String>,
     /// The sender whose direct chat shares the agent's main session.
@@ -93,30 +93,30 @@ pub struct Hearing {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Refused {
+pub struct RefusedSender {
     pub sender: String,
     pub name: Option<String>,
     pub chat: String,
-    pub at: Moment,
+    pub at: Timestamp,
 }
 
 /// What an incoming message amounts to once the channel's policy has been applied.
 #[derive(Debug)]
-pub enum Arrival {
-    Refused(Refused),
-    Heard(Box<Heard>),
+pub enum ChatInput {
+    Refused(RefusedSender),
+    Accepted(Box<AcceptedMessage>),
     NowShared(Route),
 }
 
 /// A message from an allowed sender, and what to do about it.
 #[derive(Debug)]
-pub struct Heard {
+pub struct AcceptedMessage {
     pub key: String,
     pub sender: String,
     pub route: Route,
     pub session: SessionKey,
     /// The reply to send if the message had content that Tend cannot read.
-    pub apology: Option<&'static str>,
+    pub unreadable_reply: Option<&'static str>,
     pub request: Option<Request>,
 }
 
@@ -134,17 +134,17 @@ pub struct Speaker {
     /// The chat that the command came from, or `None` if it came from the command line.
     pub chat: Option<Route>,
     /// When the command was written according to the service's clock, if the service reports that.
-    pub written_at: Option<Moment>,
+    pub written_at: Option<Timestamp>,
 }
 
 impl Speaker {
     /// Returns whether the speaker may see and control `goal` from `session`. Any channel can have an owner, who need
     /// not be the gateway's owner, so `is_owner` alone is not enough.
-    pub fn has_a_say_in(&self, goal: &Goal, session: &SessionKey, catalogue: &Catalogue) -> bool {
+    pub fn can_control_goal(&self, goal: &Goal, session: &SessionKey, catalog: &Catalog) -> bool {
         let Some(chat) = &self.chat else { return true };
         let is_theirs = goal.session.parts().0 == session.parts().0
             || goal.route.as_ref() == Some(chat)
-            || catalogue.routes.owner.route == *chat;
+            || catalog.routes.owner.route == *chat;
         goal.session == *session || self.is_owner && is_theirs
     }
 }
@@ -161,33 +161,41 @@ pub enum ChatCommand {
     Help,
 }
 
-impl Hearing {
+impl ListenPolicy {
     pub fn allows(&self, sender: &str) -> bool {
         self.allow.iter().any(|allowed| allowed == sender)
     }
 
     /// Returns whether a message from `sender` in `chat` would still be accepted and routed to `session`.
-    pub fn still_leads_to(&self, sender: &str, session: &SessionKey, chat: &Route) -> bool {
+    pub fn still_routes_to(&self, sender: &str, session: &SessionKey, chat: &Route) -> bool {
         let name = if self.owner.as_deref() == Some(sender) { Some(MAIN) } else { None };
         self.allows(sender)
             && name.into_iter().chain([&*chat.to_string()]).any(|name| *session == SessionKey::new(&self.agent, name))
     }
 
     /// Applies the policy to a message. Returns `None` if there is nothing to do, as for an empty message.
-    pub fn receive(&self, channel: &str, message: Inbound, catalogue: &Catalogue, now: Moment) -> Option<Arrival> {
-        let Inbound { key, address, sender, sender_name, text, written_at, unreadable, .. } = message;
-        let Inbound { is_direct, is_in_a_direct_chat, is_forwarded, is_now_shared, .. } = message;
+    pub fn receive(
+        &self,
+        channel: &str,
+        message: InboundMessage,
+        catalog: &Catalog,
+        now: Timestamp,
+    ) -> Option<ChatInput> {
+        let InboundMessage { key, address, sender, sender_name, text, written_at, unreadable, .. } = message;
+        let InboundMessage {
+            is_direct, is_direct_or_its_thread: is_in_direct_chat, is_forwarded, is_now_shared, ..
+        } = message;
         let route = Route::new(channel, &address);
         if is_now_shared {
-            return Some(Arrival::NowShared(route));
+            return Some(ChatInput::NowShared(route));
         }
         if !self.allows(&sender) {
-            return Some(Arrival::Refused(Refused { sender, name: sender_name, chat: address, at: now }));
+            return Some(ChatInput::Refused(RefusedSender { sender, name: sender_name, chat: address, at: now }));
         }
         let is_owner = is_direct && self.owner.as_ref() == Some(&sender);
         let session = if is_owner { MAIN.to_owned() } else { route.to_string() };
         let is_forwarded = is_forwarded && !text.trim().is_empty();
-        let text = if is_forwarded { as_untrusted("a message that was forwarded to you", &text) } else { text };
+        let text = if is_forwarded { wrap_untrusted("a message that was forwarded to you", &text) } else { text };
         let asker = format!("{sender} on {channel}");
         let by = Speaker {
             name: asker.clone(),
@@ -199,40 +207,49 @@ impl Hearing {
             // In any chat but the owner's, the model has to be told who speaks.
             let speaker =
                 if is_owner { String::new() } else { format!("{}: ", sender_name.as_ref().unwrap_or(&sender)) };
-            let late = written_at.filter(|at| (Moment::AT_ONCE..now - LATEST_ON_TIME).contains(at));
-            let late = late.map(|at| format!("(Written earlier, {}.)\n", catalogue.zone.show(at))).unwrap_or_default();
+            let late = written_at.filter(|at| (Timestamp::IMMEDIATELY..now - MISSED_AFTER).contains(at));
+            let late = late.map(|at| format!("(Written earlier, {}.)\n", catalog.zone.show(at))).unwrap_or_default();
             let attachment_note =
                 if unreadable.is_some() { "\n(It came with an attachment, which you cannot see.)" } else { "" };
-            let turn = catalogue.session_turn(
+            let turn = catalog.session_turn(
                 &self.agent,
                 &session,
-                Ask::Chat(format!("{late}{speaker}{text}{attachment_note}")),
+                TurnRequest::Chat(format!("{late}{speaker}{text}{attachment_note}")),
             );
-            let is_private_to_owner = is_in_a_direct_chat && self.owner.as_ref() == Some(&sender);
+            let is_private_to_owner = is_in_direct_chat && self.owner.as_ref() == Some(&sender);
             let turn = Turn { shared_chat: turn.shared_chat.filter(|_| !is_private_to_owner), ..turn };
-            let plan = Plan { alert: Some(Audience::Route(route.clone())), ..Plan::of_turn(turn, Some(route.clone())) };
+            let plan =
+                Plan { alert: Some(Audience::Route(route.clone())), ..Plan::for_turn(turn, Some(route.clone())) };
             Request::Turn(Box::new(NewRun { asked_by: Some(asker), ..NewRun::new(Origin::Chat, plan) }))
         };
         let request = (!text.trim().is_empty())
-            .then(|| ChatCommand::read(&text).map_or_else(turn, |command| Request::Command(command, by)));
+            .then(|| ChatCommand::parse(&text).map_or_else(turn, |command| Request::Command(command, by)));
         let apology = unreadable.map(|what| match what {
             Unreadable::Attachment => "I can only read text, so I cannot see that attachment.",
             Unreadable::Encrypted => "I cannot read encrypted messages. Please use a room without encryption.",
         });
         let session = SessionKey::new(&self.agent, &session);
-        (request.is_some() || apology.is_some())
-            .then(|| Arrival::Heard(Box::new(Heard { key, sender, route, session, apology, request })))
+        (request.is_some() || apology.is_some()).then(|| {
+            ChatInput::Accepted(Box::new(AcceptedMessage {
+                key,
+                sender,
+                route,
+                session,
+                unreadable_reply: apology,
+                request,
+            }))
+        })
     }
 }
 
 impl ChatCommand {
     /// Parses a chat command. Except for `/goal`, the message must consist of the command alone. A suffix of `@name` is
     /// ignored, because Telegram adds the bot's name to commands in a group.
-    pub fn read(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let command = text.trim().strip_prefix(['/', '!'])?;
         let (word, rest) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
         Some(match word.split('@').next()?.to_lowercase().as_str() {
-            "goal" => Self::Goal(GoalCommand::read(rest)),
+            "goal" => Self::Goal(GoalCommand::parse(rest)),
             _ if !rest.is_empty() => return None,
             "new" | "reset" => Self::New,
             "stop" => Self::Stop,

@@ -6,25 +6,25 @@ use super::{
         id::{GoalId, RunId},
         session_key::SessionKey,
     },
-    gateway::restart::Sentinel,
-    goal::{Order, Pursuit},
-    job::{Disabled, Job, health::Health},
+    gateway::restart::RestartRecord,
+    goal::{GoalAction, GoalUpdate},
+    job::{DisabledReason, Job, health::Health},
     message::{
-        notice::{Cause, Notice},
+        notice::{FaultKey, Notice},
         outbox::NewMessage,
         route::Route,
     },
     run::{
         NewRun,
-        journal::Deed,
-        system_event::NewEvent,
+        journal::ToolRecord,
+        system_event::NewSystemEvent,
         turn::{
             conversation::{Exchange, Omission},
             request::Preamble,
         },
     },
 };
-use crate::calendar::{Moment, Span};
+use crate::calendar::{TimeDelta, Timestamp};
 
 #[derive(Clone, Debug)]
 pub enum Effect {
@@ -32,13 +32,13 @@ pub enum Effect {
     /// Sends a notice unconditionally.
     Notify(Notice),
     /// Records a failure and reports it. Repeated failures with the same key are combined into a few notices.
-    Fault(Cause, Notice),
+    ReportFault(FaultKey, Notice),
     /// Records a failure, so that it appears in the list of troubles, but sends no notice.
-    MarkFailing(Cause),
+    MarkFailing(FaultKey),
     /// Clears a fault. The recovery notice is sent only if the owner was told of the fault.
-    Mend(Cause, Notice),
+    ClearFault(FaultKey, Notice),
     Admit(NewRun),
-    QueueEvent(NewEvent),
+    QueueEvent(NewSystemEvent),
     /// Deletes a system event.
     DropEvent {
         seq: i64,
@@ -66,7 +66,7 @@ pub enum Effect {
         by: String,
     },
     /// Requests a restart of the gateway. Fails the whole transaction if the previous restart was too recent.
-    Restart(Box<Sentinel>),
+    Restart(Box<RestartRecord>),
     /// Stores `text` as the summary that replaces the session's turns up to the one numbered `until`.
     Summarise {
         session: SessionKey,
@@ -74,21 +74,21 @@ pub enum Effect {
         text: String,
     },
     /// Requeues a system event whose turn failed. Another turn takes it after `wait`.
-    ReturnEvent {
+    RequeueEvent {
         seq: i64,
-        wait: Span,
+        wait: TimeDelta,
     },
     /// Admits turns for the agent's system events that are ready and that no turn has taken.
     Wake {
         agent: String,
     },
     /// Appends a turn to the session's transcript.
-    Remember {
+    AppendTurn {
         session: SessionKey,
         turn: Exchange,
     },
     /// Moves the session's turns that come after number `seen` to after `turn`, which did not see them.
-    MoveBehind {
+    MoveTurnsAfter {
         session: SessionKey,
         turn: RunId,
         seen: i64,
@@ -100,7 +100,7 @@ pub enum Effect {
         omission: Omission,
     },
     /// Stores a turn's system prompt and tools under their hash.
-    KeepPreamble(Preamble),
+    StorePreamble(Preamble),
     /// Records that the messages that jobs sent to this chat, up to number `seq`, are in its session's transcript.
     MarkNoted {
         route: Route,
@@ -109,16 +109,16 @@ pub enum Effect {
     /// Raises the job's watermark, the due time of its latest successful run, to `due_at`.
     AdvanceWatermark {
         job: String,
-        due_at: Moment,
+        due_at: Timestamp,
     },
     SetHealth {
         job: String,
         health: Health,
     },
     /// Delays the job's queued runs until its backoff ends.
-    HoldQueued {
+    DelayQueuedRuns {
         job: String,
-        until: Moment,
+        until: Timestamp,
     },
     SetGateHash {
         job: String,
@@ -127,7 +127,7 @@ pub enum Effect {
     /// Disables a job. The notice is sent only if the job was enabled, and replaces any notice that is being held back.
     Disable {
         job: String,
-        why: Disabled,
+        why: DisabledReason,
         notice: Notice,
     },
     /// Blocks the session from taking turns until it is reset.
@@ -136,17 +136,17 @@ pub enum Effect {
         run: RunId,
     },
     /// Takes a one-shot job off the schedule, because its only slot has been run or skipped.
-    Retire {
+    RetireOneShot {
         job: String,
-        due_at: Moment,
-        why: Disabled,
+        due_at: Timestamp,
+        why: DisabledReason,
     },
     /// Records that a manual run has done the work of a failed one-shot job. It has no effect on any other job.
-    MendOneShot {
+    MarkOneShotDone {
         job: String,
     },
     /// Records that the job has sent this text, which its model wrote alongside the quiet token.
-    NoteRemark {
+    RecordRemark {
         job: String,
         text: String,
     },
@@ -157,23 +157,23 @@ pub enum Effect {
         text: String,
     },
     /// Creates a goal. Fails the whole transaction if the session already has an open goal.
-    SetGoal(Box<Pursuit>),
+    SetGoal(Box<GoalUpdate>),
     /// Applies an action to a goal. Fails the whole transaction if the goal rejects the action.
-    OrderGoal {
+    ApplyGoalAction {
         goal: GoalId,
-        order: Order,
+        order: GoalAction,
         by: String,
     },
     /// Records a tool call as evidence for a goal.
-    NoteEvidence {
+    RecordEvidence {
         goal: GoalId,
         run: RunId,
-        deed: Deed,
+        record: ToolRecord,
     },
     /// Cancels a run that its goal no longer needs.
-    Withdraw(RunId),
+    CancelGoalRun(RunId),
     /// Records the latest alert of the agent's heartbeat, so that a repeat of it can be suppressed.
-    NoteAlert {
+    RecordAlert {
         agent: String,
         text: String,
     },

@@ -2,24 +2,24 @@
 
 use super::{
     agent::quiet,
-    base::text::clip,
+    base::text::truncate_middle,
     budget::lineage::Lineage,
     effect::Effect,
     job::{
-        Disabled, alerts,
+        DisabledReason, alerts,
         health::{Health, Penalty},
     },
     message::{outbox::NewMessage, route::Route},
     run::{
-        Origin, Status, Updates, delegation,
-        end::{Ending, Reason},
+        Origin, Status, UpdatePolicy, delegation,
+        end::{Reason, RunEnd},
         gate::{self, GateOn},
         input::Input,
-        journal::{Action, Step, StepResult},
+        journal::{Step, StepAction, StepResult},
         open_run::OpenRun,
         outage::Outage,
         plan::{Turn, Work},
-        system_event::{self, NewEvent},
+        system_event::{self, NewSystemEvent},
         task,
         turn::{
             conversation::{self, Entry, Exchange},
@@ -27,53 +27,56 @@ use super::{
         },
     },
 };
-use crate::calendar::Moment;
+use crate::calendar::Timestamp;
 
 /// The state that may have changed while the run was in progress, as it is at the run's end.
-pub struct Latest {
+pub struct CurrentState {
     pub health: Health,
-    pub updates: Updates,
+    pub updates: UpdatePolicy,
     /// The number of the job's events that have failed and have not been replayed.
     pub failed_events: usize,
-    pub now: Moment,
+    pub now: Timestamp,
 }
 
 /// Returns the effects that the store applies in the transaction that ends `run`.
-pub fn conclude(run: &OpenRun, ending: &Ending, latest: &Latest) -> Vec<Effect> {
+pub fn effects_of_end(run: &OpenRun, run_end: &RunEnd, latest: &CurrentState) -> Vec<Effect> {
     let mut effects = Vec::new();
-    let is_silenced = task::is_background_command(run) && latest.updates == Updates::Silent;
+    let is_silenced = task::is_background_command(run) && latest.updates == UpdatePolicy::Silent;
     if run.plan.goal.is_some() && !matches!(run.plan.work, Work::Memo(_)) {
         // The goal reports the outcome of its runs, so only the health of the models is reported here.
-        effects.extend(alerts::models(run, run.plan.alert.as_ref()));
-    } else if !is_silenced || ending.status == Status::Lost {
-        effects.extend(result(run, ending));
-        effects.extend(alerts::after(run, ending, &latest.health, latest.failed_events));
+        effects.extend(alerts::model_health_effects(run, run.plan.alert.as_ref()));
+    } else if !is_silenced || run_end.status == Status::Lost {
+        effects.extend(deliver_result(run, run_end));
+        effects.extend(alerts::for_run_end(run, run_end, &latest.health, latest.failed_events));
     }
-    let is_reported = run.parent.is_some() && latest.updates == Updates::DoneOnly
+    let is_reported = run.parent.is_some() && latest.updates == UpdatePolicy::DoneOnly
         || effects.iter().any(|effect| matches!(effect, Effect::Send(_) | Effect::Notify(_)));
     if !is_reported {
-        effects.extend(latest.updates.report(run, ending.status));
+        effects.extend(latest.updates.report(run, run_end.status));
     }
-    effects.extend(delegation::after(run, ending, latest.updates));
-    if let Some(job) = run.job.as_ref().filter(|_| ending.reason != Some(Reason::Withdrawn)) {
-        effects.extend(gate_memory(run, job, ending));
-        effects.extend(remark_memory(run, job, ending));
-        effects.extend(run.due_at.into_iter().flat_map(|due_at| job_changes(run, job, due_at, ending, latest)));
+    effects.extend(delegation::for_run_end(run, run_end, latest.updates));
+    if let Some(job) = run.job.as_ref().filter(|_| run_end.reason != Some(Reason::Withdrawn)) {
+        effects.extend(update_gate_hash(run, job, run_end));
+        effects.extend(record_remark(run, job, run_end));
+        effects.extend(run.due_at.into_iter().flat_map(|due_at| job_changes(run, job, due_at, run_end, latest)));
     }
     if let Some(turn) = run.plan.turn() {
-        if let Some(remember) = transcript(run, turn, ending) {
-            let noted =
-                run.plan.route.clone().zip(conversation::opening(&run.steps).and_then(|opening| opening.notes_until));
+        if let Some(remember) = append_to_transcript(run, turn, run_end) {
+            let noted = run
+                .plan
+                .route
+                .clone()
+                .zip(conversation::turn_prompt(&run.steps).and_then(|opening| opening.notes_until));
             effects.push(remember);
-            effects.extend(results_that_came_meanwhile(run, turn));
+            effects.extend(reorder_concurrent_results(run, turn));
             effects.extend(noted.map(|(route, seq)| Effect::MarkNoted { route, seq }));
         }
-        effects.extend(word_for_the_conversation(run, turn, ending));
-        effects.extend(events(run, turn, ending, latest.now));
-        if let Some(alert) = ending.result().filter(|_| turn.is_checklist()) {
-            effects.push(Effect::NoteAlert { agent: turn.agent.clone(), text: alert.to_owned() });
+        effects.extend(append_detached_result(run, turn, run_end));
+        effects.extend(system_event_effects(run, turn, run_end, latest.now));
+        if let Some(alert) = run_end.deliverable_output().filter(|_| turn.is_checklist()) {
+            effects.push(Effect::RecordAlert { agent: turn.agent.clone(), text: alert.to_owned() });
         }
-        if let Some(session) = turn.lasting_session().filter(|_| ending.reason == Some(Reason::RecoveryExhausted)) {
+        if let Some(session) = turn.persistent_session().filter(|_| run_end.reason == Some(Reason::RecoveryExhausted)) {
             effects.push(Effect::Tombstone { session: session.clone(), run: run.id.clone() });
         }
     }
@@ -81,23 +84,25 @@ pub fn conclude(run: &OpenRun, ending: &Ending, latest: &Latest) -> Vec<Effect> 
 }
 
 /// Returns the effect that delivers the run's result, either as a system event or as a message.
-fn result(run: &OpenRun, ending: &Ending) -> Option<Effect> {
+fn deliver_result(run: &OpenRun, run_end: &RunEnd) -> Option<Effect> {
     if let (Work::Event { text, deferred, wake }, Status::Succeeded, None) =
-        (&run.plan.work, ending.status, ending.reason)
+        (&run.plan.work, run_end.status, run_end.reason)
     {
         let mut wake = (**wake).clone();
         // The woken turn inherits the lineage, so that the messages that it sends can be traced to this run.
         if let (Work::Turn(turn), Some(_)) = (&mut wake.work, &run.input) {
             turn.lineage = Some(Lineage { agent: turn.agent.clone(), ..run.lineage() }.into());
         }
-        let input =
-            run.current_input().map(|input| Input { text: clip(&input.text, system_event::MOST_INPUT_BYTES), ..input });
-        let event = NewEvent::new(text.clone(), system_event::source_of(run.job.as_deref().unwrap_or_default()), wake);
-        return Some(Effect::QueueEvent(NewEvent { deferred: *deferred, input, ..event }));
+        let input = run
+            .current_input()
+            .map(|input| Input { text: truncate_middle(&input.text, system_event::MAX_INPUT_BYTES), ..input });
+        let event =
+            NewSystemEvent::new(text.clone(), system_event::source_of(run.job.as_deref().unwrap_or_default()), wake);
+        return Some(Effect::QueueEvent(NewSystemEvent { deferred: *deferred, input, ..event }));
     }
-    let is_abandoned_chat = run.plan.turn().is_some_and(Turn::is_chat) && !run.has_a_listener();
+    let is_abandoned_chat = run.plan.turn().is_some_and(Turn::is_chat) && !run.has_waiting_client();
     let route = run.plan.route.clone().or_else(|| is_abandoned_chat.then(Route::inbox));
-    let (route, text) = (route.filter(|_| run.parent.is_none())?, ending.result()?);
+    let (route, text) = (route.filter(|_| run.parent.is_none())?, run_end.deliverable_output()?);
     if has_sent(&run.steps, &route, text) {
         return None;
     }
@@ -108,46 +113,47 @@ fn result(run: &OpenRun, ending: &Ending) -> Option<Effect> {
 
 /// Updates the stored hash of the gate's output, for a gate that passes only when its output changes. A success stores
 /// the hash, and a gate that declined the run clears it.
-fn gate_memory(run: &OpenRun, job: &str, ending: &Ending) -> Option<Effect> {
+fn update_gate_hash(run: &OpenRun, job: &str, run_end: &RunEnd) -> Option<Effect> {
     run.plan.gate.as_ref().filter(|gate| gate.on == GateOn::Change)?;
-    let hash = match ending.status {
+    let hash = match run_end.status {
         Status::Succeeded => Some(gate::hash(run.gate_output()?)),
-        _ if gate::says_no(run.gate_result()?) => None,
+        _ if gate::has_declined(run.gate_result()?) => None,
         _ => return None,
     };
     Some(Effect::SetGateHash { job: job.to_owned(), hash })
 }
 
 /// Records the result if the model wrote it alongside the quiet token.
-fn remark_memory(run: &OpenRun, job: &str, ending: &Ending) -> Option<Effect> {
-    let text = ending.result().filter(|_| run.plan.turn().is_some_and(|turn| !turn.is_checklist()))?;
-    let conversation::Next::Answered(answer) = conversation::next(run.payload_steps()) else { return None };
-    quiet::remark_in(answer).map(|_| Effect::NoteRemark { job: job.to_owned(), text: text.to_owned() })
+fn record_remark(run: &OpenRun, job: &str, run_end: &RunEnd) -> Option<Effect> {
+    let text = run_end.deliverable_output().filter(|_| run.plan.turn().is_some_and(|turn| !turn.is_checklist()))?;
+    let conversation::TurnStep::Answered(answer) = conversation::next(run.payload_steps()) else { return None };
+    quiet::strip_quiet_token(answer).map(|_| Effect::RecordRemark { job: job.to_owned(), text: text.to_owned() })
 }
 
 /// Returns the updates to the run's job: its watermark, health and backoff, and whether it is retired or disabled.
-fn job_changes(run: &OpenRun, job: &str, due_at: Moment, ending: &Ending, latest: &Latest) -> Vec<Effect> {
+fn job_changes(run: &OpenRun, job: &str, due_at: Timestamp, run_end: &RunEnd, latest: &CurrentState) -> Vec<Effect> {
     let mut effects = Vec::new();
-    if ending.status == Status::Succeeded {
+    if run_end.status == Status::Succeeded {
         effects.push(Effect::AdvanceWatermark { job: job.to_owned(), due_at });
-        effects.extend((run.origin == Origin::Manual).then(|| Effect::MendOneShot { job: job.to_owned() }));
+        effects.extend((run.origin == Origin::Manual).then(|| Effect::MarkOneShotDone { job: job.to_owned() }));
     }
-    if run.once {
-        let why = match (ending.status, ending.reason) {
-            (Status::Succeeded, _) => Disabled::Done,
-            (Status::Skipped, Some(Reason::Gate | Reason::Missed)) => Disabled::Skipped,
-            _ => Disabled::Failed,
+    if run.is_one_shot {
+        let why = match (run_end.status, run_end.reason) {
+            (Status::Succeeded, _) => DisabledReason::Done,
+            (Status::Skipped, Some(Reason::Gate | Reason::Missed)) => DisabledReason::Skipped,
+            _ => DisabledReason::Failed,
         };
-        effects.push(Effect::Retire { job: job.to_owned(), due_at, why });
+        effects.push(Effect::RetireOneShot { job: job.to_owned(), due_at, why });
         return effects;
     }
-    let health = latest.health.after(ending, Penalty::of(run.origin, run.plan.turn().is_some()), latest.now);
+    let health = latest.health.after_run(run_end, Penalty::of(run.origin, run.plan.turn().is_some()), latest.now);
     let (limit, span) = (run.plan.disable_after, run.plan.disable_span.unwrap_or_default());
-    if health.strikes > latest.health.strikes && health.has_struck_out(limit, span, latest.now) {
-        let notice = alerts::disabled(run, ending, health.strikes);
-        effects.push(Effect::Disable { job: job.to_owned(), why: Disabled::Failures, notice });
+    if health.strikes > latest.health.strikes && health.should_disable(limit, span, latest.now) {
+        let notice = alerts::job_disabled(run, run_end, health.strikes);
+        effects.push(Effect::Disable { job: job.to_owned(), why: DisabledReason::Failures, notice });
     }
-    effects.extend(health.backs_off_until(latest.now).map(|until| Effect::HoldQueued { job: job.to_owned(), until }));
+    effects
+        .extend(health.backs_off_until(latest.now).map(|until| Effect::DelayQueuedRuns { job: job.to_owned(), until }));
     effects.extend((health != latest.health).then(|| Effect::SetHealth { job: job.to_owned(), health }));
     effects
 }
@@ -155,87 +161,90 @@ fn job_changes(run: &OpenRun, job: &str, due_at: Moment, ending: &Ending, latest
 /// Returns the effect that appends the turn to its session's transcript. A heartbeat with nothing to report is left
 /// out, and so is a turn that failed before it did anything. A turn that the provider refused is kept and marked as
 /// refused, so that a series of refusals can be distinguished from a single one.
-fn transcript(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
-    let session = turn.lasting_session().filter(|_| conversation::opening(&run.steps).is_some())?.clone();
-    let (is_kept, fallback_answer) = match ending.status {
+fn append_to_transcript(run: &OpenRun, turn: &Turn, run_end: &RunEnd) -> Option<Effect> {
+    let session = turn.persistent_session().filter(|_| conversation::turn_prompt(&run.steps).is_some())?.clone();
+    let (is_kept, fallback_answer) = match run_end.status {
         Status::Succeeded => {
-            let is_quiet_tick = turn.is_checklist() && ending.result().is_none() && run.events.is_empty();
-            (!is_quiet_tick, ending.result().unwrap_or("Nothing to report.").to_owned())
+            let is_quiet_tick = turn.is_checklist() && run_end.deliverable_output().is_none() && run.events.is_empty();
+            (!is_quiet_tick, run_end.deliverable_output().unwrap_or("Nothing to report.").to_owned())
         }
         status => {
-            let used_a_tool = run.steps.iter().any(|step| matches!(step.action, Action::Tool(_) | Action::Acp { .. }));
+            let used_tool =
+                run.steps.iter().any(|step| matches!(step.action, StepAction::Tool(_) | StepAction::Acp { .. }));
             let was_refused = run.steps.iter().any(|step| {
-                matches!((&step.action, &step.result), (Action::Model { .. }, Some(StepResult::Refusal(_))))
+                matches!((&step.action, &step.result), (StepAction::Model { .. }, Some(StepResult::Refusal(_))))
             });
             (
-                used_a_tool || was_refused || ending.reason == Some(Reason::Interrupted),
-                format!("(This turn did not finish: it {}.{})", status.describe(), outside_calls(&run.steps)),
+                used_tool || was_refused || run_end.reason == Some(Reason::Interrupted),
+                format!("(This turn did not finish: it {}.{})", status.describe(), describe_outside_calls(&run.steps)),
             )
         }
     };
     is_kept.then(|| {
         let entries = conversation::transcript(&run.steps, &fallback_answer);
-        Effect::Remember { session, turn: Exchange::of(run, entries) }
+        Effect::AppendTurn { session, turn: Exchange::of(run, entries) }
     })
 }
 
 /// Lists the tool calls that an outside agent had begun when it was cut off. Those calls are not journalled as steps,
 /// so a later turn learns of them only from this text.
-fn outside_calls(steps: &[Step]) -> String {
-    let deeds = steps.iter().flat_map(|step| match &step.result {
-        Some(StepResult::Cut { deeds, .. }) => deeds.as_slice(),
+fn describe_outside_calls(steps: &[Step]) -> String {
+    let tool_records = steps.iter().flat_map(|step| match &step.result {
+        Some(StepResult::Cut { tool_records, .. }) => tool_records.as_slice(),
         _ => &[],
     });
-    let calls: String = deeds.map(|deed| format!("\n- {}", deed.call)).collect();
+    let calls: String = tool_records.map(|record| format!("\n- {}", record.call)).collect();
     if calls.is_empty() { calls } else { format!(" It had begun these calls, which may have taken effect:{calls}\n") }
 }
 
 /// Moves the results that jobs added to the conversation during a chat turn to after that turn. The next request then
 /// begins with the whole of this turn's request.
-fn results_that_came_meanwhile(run: &OpenRun, turn: &Turn) -> Option<Effect> {
-    let session = turn.lasting_session().filter(|_| run.origin == Origin::Chat)?.clone();
+fn reorder_concurrent_results(run: &OpenRun, turn: &Turn) -> Option<Effect> {
+    let session = turn.persistent_session().filter(|_| run.origin == Origin::Chat)?.clone();
     let seen = run.steps.iter().find_map(|step| step.action.layout())?.last_turn;
-    Some(Effect::MoveBehind { session, turn: run.id.clone(), seen })
+    Some(Effect::MoveTurnsAfter { session, turn: run.id.clone(), seen })
 }
 
 /// Appends a detached turn's prompt and result to the conversation that it ran beside.
-fn word_for_the_conversation(run: &OpenRun, turn: &Turn, ending: &Ending) -> Option<Effect> {
-    let asked = Entry::User(conversation::opening(&run.steps)?.text.clone());
-    let answer = Entry::answer(ending.result()?);
-    Some(Effect::Remember { session: turn.beside.clone()?, turn: Exchange::of(run, vec![asked, answer]) })
+fn append_detached_result(run: &OpenRun, turn: &Turn, run_end: &RunEnd) -> Option<Effect> {
+    let asked = Entry::User(conversation::turn_prompt(&run.steps)?.text.clone());
+    let answer = Entry::answer(run_end.deliverable_output()?);
+    Some(Effect::AppendTurn { session: turn.beside.clone()?, turn: Exchange::of(run, vec![asked, answer]) })
 }
 
 /// Decides for each system event that the turn took whether it is consumed, retried or forwarded to the owner.
-fn events(run: &OpenRun, turn: &Turn, ending: &Ending, now: Moment) -> Vec<Effect> {
+fn system_event_effects(run: &OpenRun, turn: &Turn, run_end: &RunEnd, now: Timestamp) -> Vec<Effect> {
     if run.plan.event_key().is_none() {
         return Vec::new();
     }
     // A lost turn may have acted on its events, and a cancelled one was not wanted, so only a failure is retried.
-    let (waits, why) = match ending.status {
-        Status::Failed | Status::TimedOut if run.has_acted() => {
+    let (waits, why) = match run_end.status {
+        Status::Failed | Status::TimedOut if run.has_side_effects() => {
             (&[][..], format!("its turn {} failed after it had acted", run.id))
         }
-        Status::Failed if ending.reason == Some(Reason::PromptTooLarge) => {
+        Status::Failed if run_end.reason == Some(Reason::PromptTooLarge) => {
             (&[][..], "it does not fit the model's window".to_owned())
         }
-        Status::Failed | Status::TimedOut => (&system_event::RETRY_AFTER[..], "its turns kept failing".to_owned()),
+        Status::Failed | Status::TimedOut => {
+            (&system_event::EVENT_RETRY_DELAYS[..], "its turns kept failing".to_owned())
+        }
         status => (&[][..], format!("its turn {} {}", run.id, status.describe())),
     };
     let mut effects = Vec::new();
     let mut dropped = Vec::new();
     for event in &run.events {
         // During a provider outage, an event gets further turns for as long as a one-shot job would wait.
-        let is_an_outage = ending.reason == Some(Reason::ProviderOutage) && !waits.is_empty();
-        let outage = is_an_outage.then(|| Outage::new(now - event.created_at, &run.steps)).and_then(Outage::wait);
+        let is_outage = run_end.reason == Some(Reason::ProviderOutage) && !waits.is_empty();
+        let outage = is_outage.then(|| Outage::new(now - event.created_at, &run.steps)).and_then(Outage::wait);
         match waits.get(event.failed_turns).copied().or(outage) {
-            Some(wait) => effects.push(Effect::ReturnEvent { seq: event.seq, wait }),
+            Some(wait) => effects.push(Effect::RequeueEvent { seq: event.seq, wait }),
             None => dropped.push(event),
         }
     }
-    let is_consumed = ending.status == Status::Succeeded;
+    let is_consumed = run_end.status == Status::Succeeded;
     effects.extend(dropped.iter().map(|event| Effect::DropEvent { seq: event.seq, is_consumed }));
     if !is_consumed {
-        effects.extend(system_event::hand_over(dropped, &why).map(Effect::Notify));
+        effects.extend(system_event::forward_to_owner(dropped, &why).map(Effect::Notify));
     }
     effects.push(Effect::Wake { agent: turn.agent.clone() });
     effects

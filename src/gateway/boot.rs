@@ -8,21 +8,23 @@ use tokio::{
     sync::broadcast,
 };
 
-use super::{Workers, config_watcher::Saves, reload::Reloader, server, state_folder::StateFolder, storage, systemd};
+use super::{
+    Workers, config_watcher::ConfigWatcher, reload::Reloader, server, state_folder::StateFolder, storage, systemd,
+};
 use crate::{
-    api::{Identity, SignedOut},
+    api::{Identity, RevokedTokens},
     bus::{Bus, Change},
-    calendar::Moment,
+    calendar::Timestamp,
     clock,
-    config::{Config, Places, host_name},
+    config::{Config, Paths, host_name},
     domain::{
-        base::{problem::Problem, text::counted},
-        gateway::peer::Joiner,
+        base::{problem::Problem, text::pluralize},
+        gateway::peer::JoinRequest,
     },
-    logbook::Logbook,
+    logbook::LogBuffer,
     process::orphans,
-    store::{Opening, Store, StoreError},
-    tools::Servers,
+    store::{OpenMode, Store, StoreError},
+    tools::McpServers,
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -30,88 +32,88 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Everything that the boot sets up for the running gateway.
 pub struct Booted {
     pub folder: StateFolder,
-    pub signed_out: SignedOut,
+    pub revoked_tokens: RevokedTokens,
     pub listener: UnixListener,
     pub tcp: Option<TcpListener>,
     pub bus: Bus,
     pub store: Store,
     pub reloader: Reloader,
-    pub saves: Saves,
+    pub config_watcher: ConfigWatcher,
     /// The workers, or `None` if the store cannot be written. The gateway starts anyway, so that it can report the
     /// problem.
     pub workers: Option<Workers>,
     pub identity: Identity,
-    pub joiner: Joiner,
+    pub join_request: JoinRequest,
     /// A subscription that is opened before recovery runs, so that recovery's notices are echoed too.
     pub inbox_changes: broadcast::Receiver<Change>,
 }
 
-pub async fn boot(places: &Places, logbook: &Logbook) -> Result<Booted, Problem> {
+pub async fn boot(paths: &Paths, log_buffer: &LogBuffer) -> Result<Booted, Problem> {
     let started_at = clock::now();
     // The watch starts before the file is read, so that a save between the two is not missed.
-    let saves = Saves::watch(&places.config);
-    let config = Arc::new(Config::load(places)?);
-    let folder = StateFolder::take(places).await?;
-    let signed_out = SignedOut::load(places.signed_out())?;
+    let saves = ConfigWatcher::watch(&paths.config);
+    let config = Arc::new(Config::load(paths)?);
+    let folder = StateFolder::acquire(paths).await?;
+    let signed_out = RevokedTokens::load(paths.revoked_tokens())?;
     // The port is bound before the boot is recorded, so that a port in use does not count as a crash.
     let tcp = OptionFuture::from(config.gateway.listen.map(server::listen)).await.transpose()?;
     let bus = Bus::default();
-    if let Err(error) = logbook.keep_in(&places.log()) {
-        tracing::warn!("cannot keep a log in {}: {error}", places.log().display());
+    if let Err(error) = log_buffer.open_file(&paths.log()) {
+        tracing::warn!("cannot keep a log in {}: {error}", paths.log().display());
     }
-    let store = storage::open(places, config.database.as_ref(), Opening::Migrated, &bus).await?;
+    let store = storage::open(paths, config.database.as_ref(), OpenMode::Migrate, &bus).await?;
     // With a shared store, `clock::now` follows the database's clock from this point, so the time is read again.
-    let joiner = joiner(&config, &folder, if store.is_shared() { clock::now() } else { started_at });
+    let join_request = build_join_request(&config, &folder, if store.is_shared() { clock::now() } else { started_at });
     if store.is_shared() {
-        orphans::SEAT.get_or_init(|| joiner.seat.clone());
+        orphans::INSTANCE_KEY.get_or_init(|| join_request.instance_key.clone());
     }
     let database = config.database.as_ref().map(ToString::to_string);
-    let identity = Identity { name: joiner.name.clone(), database, started_at: joiner.started_at };
+    let identity = Identity { name: join_request.name.clone(), database, started_at: join_request.started_at };
     let reloader = Reloader::new(store.clone(), bus.clone(), config.clone());
     let inbox_changes = bus.subscribe();
 
-    Servers::end_all(&config).await;
-    let workers = match Workers::take_over(store.clone(), reloader.config(), &joiner).await {
-        Err(StoreError::Unavailable(_) | StoreError::Lapsed) => None,
+    McpServers::terminate_all(&config).await;
+    let workers = match Workers::start(store.clone(), reloader.config(), &join_request).await {
+        Err(StoreError::Unavailable(_) | StoreError::LeaseExpired) => None,
         workers => Some(workers?),
     };
 
     let listener = folder.listen()?;
     systemd::ready();
     let from = match config.has_file() {
-        true => format!("{} from {}", counted(config.jobs.len() as i64, "job"), places.config.display()),
-        false => format!("no config at {}", places.config.display()),
+        true => format!("{} from {}", pluralize(config.jobs.len() as i64, "job"), paths.config.display()),
+        false => format!("no config at {}", paths.config.display()),
     };
     let state = identity.database.as_ref().map_or_else(
-        || places.state.display().to_string(),
+        || paths.state.display().to_string(),
         |database| format!("the {database}, as gateway {:?}", identity.name),
     );
     tracing::info!("tend {VERSION} is ready: {from}, state in {state}");
     // Flushing puts this boot in the log, even if the first piece of work kills the gateway.
-    logbook.flush();
+    log_buffer.flush();
     Ok(Booted {
         folder,
-        signed_out,
+        revoked_tokens: signed_out,
         listener,
         tcp,
         bus,
         store,
         reloader,
-        saves,
+        config_watcher: saves,
         workers,
         identity,
-        joiner,
+        join_request,
         inbox_changes,
     })
 }
 
-fn joiner(config: &Config, folder: &StateFolder, started_at: Moment) -> Joiner {
+fn build_join_request(config: &Config, folder: &StateFolder, started_at: Timestamp) -> JoinRequest {
     let host = host_name();
-    Joiner {
+    JoinRequest {
         name: config.gateway.name(),
-        seat: format!("{host} {} {}", *orphans::BOOT, folder.lock_id),
+        instance_key: format!("{host} {} {}", *orphans::BOOT_ID, folder.lock_id),
         host,
-        folder: config.catalogue.folders.base.display().to_string(),
+        folder: config.catalog.folders.base.display().to_string(),
         pid: std::process::id().into(),
         started_at,
         admits_from: started_at,

@@ -13,43 +13,43 @@ use tokio::{
 };
 
 /// How long the file must go without a write before it is read. One save in an editor causes several events.
-const ONE_SAVE_WITHIN: Duration = Duration::from_millis(100);
+const SAVE_DEBOUNCE: Duration = Duration::from_millis(100);
 
 /// Watches the config file, and debounces the writes to it.
-pub struct Saves {
+pub struct ConfigWatcher {
     written: Arc<Notify>,
     last_write: Instant,
-    look_at: Option<Instant>,
+    check_at: Option<Instant>,
     _watcher: Option<RecommendedWatcher>,
 }
 
-impl Saves {
+impl ConfigWatcher {
     pub fn watch(config: &Path) -> Self {
         let written = Arc::new(Notify::new());
         let watcher = start(config, written.clone()).inspect_err(|error| {
             tracing::warn!("cannot watch {}: {error}; after a change, run `tend reload`", config.display());
         });
-        Self { written, last_write: Instant::now(), look_at: None, _watcher: watcher.ok().flatten() }
+        Self { written, last_write: Instant::now(), check_at: None, _watcher: watcher.ok().flatten() }
     }
 
     /// Waits until the file is due to be read, and returns how long ago it was last written.
     pub async fn next(&mut self) -> Duration {
         loop {
-            match self.look_at {
+            match self.check_at {
                 None => self.written.notified().await,
                 Some(at) if timeout_at(at, self.written.notified()).await.is_err() => {
-                    self.look_at = None;
+                    self.check_at = None;
                     return self.last_write.elapsed();
                 }
                 Some(_) => {}
             }
             self.last_write = Instant::now();
-            self.look_again_after(ONE_SAVE_WITHIN);
+            self.check_again_after(SAVE_DEBOUNCE);
         }
     }
 
-    pub fn look_again_after(&mut self, wait: Duration) {
-        self.look_at = Some(Instant::now() + wait);
+    pub fn check_again_after(&mut self, wait: Duration) {
+        self.check_at = Some(Instant::now() + wait);
     }
 }
 

@@ -9,11 +9,11 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Stages, config_watcher::Saves, reload::Reloader, storage, systemd};
+use super::{ShutdownStages, config_watcher::ConfigWatcher, reload::Reloader, storage, systemd};
 use crate::{
-    api::Request,
+    api::ControlRequest,
     bus::Bus,
-    domain::{base::problem::Problem, gateway::restart::Sentinel},
+    domain::{base::problem::Problem, gateway::restart::RestartRecord},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -32,15 +32,15 @@ impl Signals {
 }
 
 /// The state of the main loop. `deadline` is set once the drain has begun.
-pub struct Control<'a> {
+pub struct MainLoop<'a> {
     reloader: Reloader,
-    stages: &'a Stages,
+    stages: &'a ShutdownStages,
     deadline: Option<Instant>,
     pub after_drain: AfterDrain,
 }
 
-impl<'a> Control<'a> {
-    pub fn new(reloader: Reloader, stages: &'a Stages) -> Self {
+impl<'a> MainLoop<'a> {
+    pub fn new(reloader: Reloader, stages: &'a ShutdownStages) -> Self {
         Self { reloader, stages, deadline: None, after_drain: AfterDrain::Exit }
     }
 
@@ -49,8 +49,8 @@ impl<'a> Control<'a> {
         &mut self,
         bus: &Bus,
         mut signals: Signals,
-        mut saves: Saves,
-        mut requests: mpsc::Receiver<Request>,
+        mut saves: ConfigWatcher,
+        mut requests: mpsc::Receiver<ControlRequest>,
     ) {
         loop {
             let (draining, deadline) = (self.deadline.is_some(), self.deadline);
@@ -63,13 +63,13 @@ impl<'a> Control<'a> {
             tokio::select! {
                 Some(signal) = signals.0.next() => self.on_signal(signal).await,
                 Some(request) = requests.recv() => self.on_request(request).await,
-                () = bus.restart_asked_for(), if !draining => self.drain(AfterDrain::Restart),
+                () = bus.wait_for_restart_request(), if !draining => self.begin_drain(AfterDrain::Restart),
                 quiet_for = saves.next(), if !draining => {
                     if let Some(wait) = self.reloader.reload_saved(quiet_for).await {
-                        saves.look_again_after(wait);
+                        saves.check_again_after(wait);
                     }
                 }
-                () = time_is_up, if !self.stages.hurry.is_cancelled() => self.hurry("the drain's time is up"),
+                () = time_is_up, if !self.stages.interrupt.is_cancelled() => self.interrupt("the drain's time is up"),
             }
         }
     }
@@ -81,17 +81,17 @@ impl<'a> Control<'a> {
             (SIGXFSZ, _) => {}
             (SIGHUP, Some(_)) => tracing::info!("no reload during the drain"),
             (SIGHUP, None) => drop(self.reloader.reload().await),
-            (_, Some(_)) if self.after_drain == AfterDrain::Exit => self.hurry("a second signal came"),
-            _ => self.drain(AfterDrain::Exit),
+            (_, Some(_)) if self.after_drain == AfterDrain::Exit => self.interrupt("a second signal came"),
+            _ => self.begin_drain(AfterDrain::Exit),
         }
     }
 
-    async fn on_request(&mut self, request: Request) {
+    async fn on_request(&mut self, request: ControlRequest) {
         let (outcome, reply) = match request {
-            Request::Reload(reply) => (self.reloader.reload().await, reply),
-            Request::Restart(sentinel, reply) => (self.restart(*sentinel).await, reply),
-            Request::Stop(reply) => {
-                self.drain(AfterDrain::Exit);
+            ControlRequest::Reload(reply) => (self.reloader.reload().await, reply),
+            ControlRequest::Restart(record, reply) => (self.restart(*record).await, reply),
+            ControlRequest::Stop(reply) => {
+                self.begin_drain(AfterDrain::Exit);
                 (Ok(()), reply)
             }
         };
@@ -99,34 +99,34 @@ impl<'a> Control<'a> {
     }
 
     /// Validates the config, stores the restart request and begins the drain.
-    async fn restart(&mut self, sentinel: Sentinel) -> Result<(), Problem> {
+    async fn restart(&mut self, record: RestartRecord) -> Result<(), Problem> {
         if self.deadline.is_some() {
             return Err(Problem::draining());
         }
         let refused = |problem: Problem| problem.hint("The restart is refused: the gateway would not come back.");
         let config = self.reloader.load().await.map_err(refused)?;
-        storage::check(&config.places, config.database.as_ref()).await?;
-        self.reloader.store.leave_sentinel(config.gateway.name(), sentinel).await?;
-        self.drain(AfterDrain::Restart);
+        storage::check(&config.paths, config.database.as_ref()).await?;
+        self.reloader.store.save_restart_record(config.gateway.name(), record).await?;
+        self.begin_drain(AfterDrain::Restart);
         Ok(())
     }
 
     /// Begins the drain, unless it has already begun. A stop during a restart's drain turns the restart into a stop and
     /// keeps the deadline.
-    fn drain(&mut self, then: AfterDrain) {
+    fn begin_drain(&mut self, then: AfterDrain) {
         self.after_drain = then;
         systemd::draining(then == AfterDrain::Exit);
         if self.deadline.is_none() {
             let limit = self.reloader.current().gateway.drain;
             tracing::info!("draining: running work has {limit} to finish; signal again to stop it now");
             self.deadline = Some(Instant::now() + limit.to_std());
-            self.reloader.note(|condition| condition.draining = true);
+            self.reloader.update_runtime_state(|condition| condition.draining = true);
             self.stages.drain.cancel();
         }
     }
 
-    fn hurry(&self, why: &str) {
+    fn interrupt(&self, why: &str) {
         tracing::warn!("{why}: interrupting what is still running");
-        self.stages.hurry.cancel();
+        self.stages.interrupt.cancel();
     }
 }

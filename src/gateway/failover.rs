@@ -5,79 +5,79 @@ use std::collections::BTreeMap;
 
 use crate::{
     bus::{Bus, Worker},
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     clock, config, delivery,
     domain::{
         gateway::{
-            cluster::{self, Cluster, Dispute},
+            cluster::{self, Cluster, ClusterIssue},
             peer,
         },
-        message::notice::Cause,
+        message::notice::FaultKey,
     },
     recovery,
-    store::{self, Occasion, Store},
+    store::{self, ApplyMode, Store},
 };
 
 /// Recovers the runs and sends of the dead gateways whose successor is this one, then deletes the recovered peers.
-pub async fn settle_estates(store: &Store, config: &config::Current) -> store::Result<()> {
+pub async fn recover_dead_peers(store: &Store, config: &config::CurrentConfig) -> store::Result<()> {
     let config = config.borrow().clone();
-    recovery::take_over(store).await?;
-    delivery::take_over(store, &config).await?;
-    store.bury().await
+    recovery::recover_failed_over_work(store).await?;
+    delivery::recover_unfinished_sends(store, &config).await?;
+    store.delete_recovered_peers().await
 }
 
-pub struct Heir<'a> {
+pub struct FailoverWorker<'a> {
     store: &'a Store,
-    config: &'a config::Current,
-    looks_every: Span,
+    config: &'a config::CurrentConfig,
+    poll_interval: TimeDelta,
     /// The disagreements that the last pass found, by fault key. Each value is the time at which the disagreement was
     /// first seen, or `None` once it has been reported. The field is `None` before the first pass.
-    disputes: Option<BTreeMap<String, Option<Moment>>>,
+    disputes: Option<BTreeMap<String, Option<Timestamp>>>,
 }
 
-impl<'a> Heir<'a> {
-    pub fn new(store: &'a Store, config: &'a config::Current, lease: Span) -> Self {
-        Self { store, config, looks_every: peer::renewed_every(lease), disputes: None }
+impl<'a> FailoverWorker<'a> {
+    pub fn new(store: &'a Store, config: &'a config::CurrentConfig, lease: TimeDelta) -> Self {
+        Self { store, config, poll_interval: peer::renewal_interval(lease), disputes: None }
     }
 
     /// Checks the peers periodically if the store is shared. Never returns.
     pub async fn work(mut self, bus: &Bus) {
         while self.store.is_shared() {
-            bus.rest(Worker::Heir, self.pass().await).await;
+            bus.wait_for_next_pass(Worker::Failover, self.pass().await).await;
         }
         std::future::pending().await
     }
 
-    async fn pass(&mut self) -> store::Result<Option<Moment>> {
-        if self.store.inherit().await? {
-            settle_estates(self.store, self.config).await?;
+    async fn pass(&mut self) -> store::Result<Option<Timestamp>> {
+        if self.store.claim_dead_peers().await? {
+            recover_dead_peers(self.store, self.config).await?;
         }
         let (cluster, config) = (self.store.cluster().await?, self.config.borrow().clone());
-        if cluster.waits_for(config.digest.as_ref()) {
-            self.store.converge(config, Occasion::Unasked).await?;
+        if cluster.should_activate(config.digest.as_ref()) {
+            self.store.reconcile_jobs(config, ApplyMode::Automatic).await?;
         }
-        self.report(&cluster).await?;
-        Ok(Some(clock::now() + self.looks_every))
+        self.report_disputes(&cluster).await?;
+        Ok(Some(clock::now() + self.poll_interval))
     }
 
     /// Logs each new disagreement, and notifies the owner of those that have lasted long enough. Clears the fault about
     /// differing configs once the configs agree.
-    async fn report(&mut self, cluster: &Cluster) -> store::Result<()> {
+    async fn report_disputes(&mut self, cluster: &Cluster) -> store::Result<()> {
         let (before, mut current) = (self.disputes.take(), BTreeMap::new());
-        for Dispute { cause, notice, reported_after } in cluster.disputes() {
+        for ClusterIssue { cause, notice, reported_after } in cluster.issues() {
             let known = before.as_ref().and_then(|before| before.get(&cause.to_string()).copied());
             let mut since = known.unwrap_or_else(|| {
                 tracing::warn!("{}", notice.text.lines().next().unwrap_or_default());
                 Some(clock::now())
             });
             if since.take_if(|since| (clock::now() - *since).abs() >= reported_after).is_some() {
-                self.store.report_once(cause.clone(), notice).await?;
+                self.store.report_fault_once(cause.clone(), notice).await?;
             }
             current.insert(cause.to_string(), since);
         }
-        let configs = Cause::Configs.to_string();
+        let configs = FaultKey::Configs.to_string();
         if !current.contains_key(&configs) && before.is_none_or(|before| before.contains_key(&configs)) {
-            self.store.apply(cluster::agree_again()).await?;
+            self.store.apply_effect(cluster::configs_agree_again()).await?;
         }
         self.disputes = Some(current);
         Ok(())

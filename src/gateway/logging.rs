@@ -18,27 +18,27 @@ use tracing_subscriber::{
 use crate::{
     clock,
     domain::base::problem::Problem,
-    logbook::{Line, Logbook},
+    logbook::{Line, LogBuffer},
 };
 
 /// Installs the global log subscriber and the panic hook. `TEND_LOG` sets the level.
-pub fn start() -> Result<Logbook, Problem> {
+pub fn start() -> Result<LogBuffer, Problem> {
     let level = env::var("TEND_LOG").ok().filter(|level| !level.is_empty());
     let level = level.map_or(Ok(LevelFilter::INFO), |level| level.parse());
     let level = level.map_err(|_| Problem::invalid("TEND_LOG takes error, warn, info, debug or off"))?;
-    let logbook = Logbook::start().map_err(|error| Problem::failed(format!("cannot start the log: {error}")))?;
-    let printer = logbook.clone();
+    let log_buffer = LogBuffer::start().map_err(|error| Problem::failed(format!("cannot start the log: {error}")))?;
+    let printer = log_buffer.clone();
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(move || Printer(printer.clone()))
+        .with_writer(move || StderrWriter(printer.clone()))
         .with_ansi(stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
         .with_target(false)
-        .with_timer(time as fn(&mut Writer) -> fmt::Result)
+        .with_timer(format_time as fn(&mut Writer) -> fmt::Result)
         .log_internal_errors(false);
     // Only Tend's own lines are logged, because a library might log a URL that contains a token.
     let ours = Targets::new().with_target("tend", level);
-    tracing_subscriber::registry().with(lines).with(logbook.clone()).with(ours).init();
+    tracing_subscriber::registry().with(lines).with(log_buffer.clone()).with(ours).init();
     panic::set_hook(Box::new(log_panic));
-    Ok(logbook)
+    Ok(log_buffer)
 }
 
 /// Logs a panic, in place of the default hook, which would block on stderr. A formatted panic message is left out,
@@ -50,7 +50,7 @@ fn log_panic(panic: &PanicHookInfo) {
 }
 
 /// A guard that flushes the log when it is dropped, including during a panic that ends the gateway.
-pub struct FlushOnExit(pub Logbook);
+pub struct FlushOnExit(pub LogBuffer);
 
 impl Drop for FlushOnExit {
     fn drop(&mut self) {
@@ -59,9 +59,9 @@ impl Drop for FlushOnExit {
 }
 
 /// A writer that queues log lines for stderr. The formatter passes each line in a single `write`.
-struct Printer(Logbook);
+struct StderrWriter(LogBuffer);
 
-impl Write for Printer {
+impl Write for StderrWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         self.0.print(line.to_vec());
         Ok(line.len())
@@ -72,7 +72,7 @@ impl Write for Printer {
     }
 }
 
-impl<S: Subscriber> Layer<S> for Logbook {
+impl<S: Subscriber> Layer<S> for LogBuffer {
     fn on_event(&self, event: &Event, _: Context<S>) {
         let mut text = String::new();
         event.record(&mut |_: &Field, message: &dyn fmt::Debug| text = format!("{message:?}"));
@@ -80,6 +80,6 @@ impl<S: Subscriber> Layer<S> for Logbook {
     }
 }
 
-fn time(line: &mut Writer) -> fmt::Result {
+fn format_time(line: &mut Writer) -> fmt::Result {
     write!(line, "{}", clock::now().utc().format("%Y-%m-%dT%H:%M:%S%.3fZ"))
 }

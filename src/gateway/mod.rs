@@ -24,60 +24,60 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     boot::Booted,
-    control::{AfterDrain, Control, Signals},
+    control::{AfterDrain, MainLoop, Signals},
 };
 pub use self::{
-    offline::{examine, move_state, restore},
-    workers::{Stages, Workers},
+    offline::{move_state, restore, run_doctor},
+    workers::{ShutdownStages, Workers},
 };
 use crate::{
     api::{Api, Routers},
-    config::Places,
+    config::Paths,
     delivery,
     domain::base::problem::Problem,
-    logbook::Logbook,
+    logbook::LogBuffer,
     web,
 };
 
 /// How long interrupted work has to end its children (TERM, then KILL) and write its markers. After this the gateway
 /// exits, even if a disk is stuck.
-const LAST_WORK_WITHIN: Duration = Duration::from_secs(15);
+const INTERRUPT_TIMEOUT: Duration = Duration::from_secs(15);
 /// The timeout for each of the last two steps of a shutdown: checkpointing the database and finishing open responses.
-const LAST_ANSWERS_WITHIN: Duration = Duration::from_secs(1);
+const FINAL_STEP_TIMEOUT: Duration = Duration::from_secs(1);
 
-pub async fn serve(places: &Places) -> Result<(), Problem> {
-    restart::take_saved_settings(places)?;
-    let logbook = logging::start()?;
-    let _flush = logging::FlushOnExit(logbook.clone());
+pub async fn serve(paths: &Paths) -> Result<(), Problem> {
+    restart::reexec_with_env_settings(paths)?;
+    let log_buffer = logging::start()?;
+    let _flush = logging::FlushOnExit(log_buffer.clone());
     // Signals are caught before the boot, so that one which arrives during the boot is handled after it.
     let signals = Signals::listen()?;
-    let booted = boot::boot(places, &logbook).await?;
-    let after_drain = run(booted, signals, logbook.clone()).await;
+    let booted = boot::boot(paths, &log_buffer).await?;
+    let after_drain = run(booted, signals, log_buffer.clone()).await;
     match after_drain {
         AfterDrain::Exit => {
             tracing::info!("stopped");
             Ok(())
         }
-        AfterDrain::Restart => Err(restart::become_the_new_binary(&logbook)),
+        AfterDrain::Restart => Err(restart::reexec(&log_buffer)),
     }
 }
 
-async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
+async fn run(booted: Booted, signals: Signals, log_buffer: LogBuffer) -> AfterDrain {
     let Booted {
         folder,
-        signed_out,
+        revoked_tokens: signed_out,
         listener,
         tcp,
         bus,
         store,
         reloader,
-        saves,
+        config_watcher: saves,
         workers,
         identity,
-        joiner,
+        join_request,
         inbox_changes,
     } = booted;
-    let (stages, closing) = (Stages::default(), CancellationToken::new());
+    let (stages, closing) = (ShutdownStages::default(), CancellationToken::new());
     let (requests, request_receiver) = mpsc::channel(16);
     let api = Api {
         store: store.clone(),
@@ -85,44 +85,44 @@ async fn run(booted: Booted, signals: Signals, logbook: Logbook) -> AfterDrain {
         config: reloader.config(),
         token: folder.token.clone(),
         metrics_token: folder.metrics_token.clone(),
-        signed_out,
+        revoked_tokens: signed_out,
         identity,
-        condition: reloader.condition.subscribe(),
-        gateway: requests,
+        runtime_state: reloader.runtime_state.subscribe(),
+        control: requests,
         closing: closing.clone(),
-        logbook,
+        log_buffer,
         listen: tcp.as_ref().and_then(|tcp| tcp.local_addr().ok()),
         large_bodies: Default::default(),
-        links: Default::default(),
+        sign_in_codes: Default::default(),
     };
     let Routers { private, public } = api.routers();
-    let for_browsers = || web::around(private.clone(), reloader.config()).merge(public.clone());
+    let for_browsers = || web::with_dashboard(private.clone(), reloader.config()).merge(public.clone());
     let on_tcp = OptionFuture::from(tcp.map(|tcp| server::serve_tcp(tcp, for_browsers(), closing.clone())));
-    let on_the_socket = server::serve_socket(listener, private.merge(public), closing.clone());
-    let server = tokio::spawn(join(on_the_socket, on_tcp));
+    let on_socket = server::serve_socket(listener, private.merge(public), closing.clone());
+    let server = tokio::spawn(join(on_socket, on_tcp));
 
     let out_of_time = async {
-        stages.hurry.cancelled().await;
-        tokio::time::sleep(LAST_WORK_WITHIN).await;
+        stages.interrupt.cancelled().await;
+        tokio::time::sleep(INTERRUPT_TIMEOUT).await;
     };
     let config = reloader.config();
-    let mut control = Control::new(reloader, &stages);
+    let mut control = MainLoop::new(reloader, &stages);
     tokio::select! {
-        () = Workers::work_on(workers, &store, &config, &joiner, &bus, &stages) => {}
+        () = Workers::run_incarnations(workers, &store, &config, &join_request, &bus, &stages) => {}
         () = out_of_time => tracing::error!("some work would not stop; the next boot recovers it"),
         () = control.serve(&bus, signals, saves, request_receiver) => {}
-        () = delivery::echo_inbox(&store, &config, inbox_changes) => {}
-        () = delivery::sound_alarm(&store, &config, &joiner.name) => {}
+        () = delivery::log_inbox_messages(&store, &config, inbox_changes) => {}
+        () = delivery::report_write_outages(&store, &config, &join_request.name) => {}
         () = delivery::report_file_faults(&store, &config) => {}
-        () = store.relay(&bus) => {}
+        () = store.relay_notifications(&bus) => {}
         () = clock_check::watch(&bus, &store) => {}
-        () = systemd::feed_watchdog(&store) => {}
+        () = systemd::ping_watchdog(&store) => {}
     }
     // The checkpoint comes before the socket closes, because `tend stop` takes a closed socket to mean that the state
     // folder is free.
-    timeout(LAST_ANSWERS_WITHIN, store.empty_the_log()).await.ok();
+    timeout(FINAL_STEP_TIMEOUT, store.checkpoint_wal()).await.ok();
     closing.cancel();
-    timeout(LAST_ANSWERS_WITHIN, server).await.ok();
+    timeout(FINAL_STEP_TIMEOUT, server).await.ok();
     drop(folder);
     control.after_drain
 }

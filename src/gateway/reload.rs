@@ -6,36 +6,36 @@ use tokio::sync::watch;
 
 use super::systemd;
 use crate::{
-    api::Condition,
+    api::RuntimeState,
     bus::{Bus, Change},
-    calendar::Span,
+    calendar::TimeDelta,
     config::{self, Config, Database},
-    domain::base::{problem::Problem, text::counted},
+    domain::base::{problem::Problem, text::pluralize},
     probe,
-    store::{Occasion, Store},
+    store::{ApplyMode, Store},
 };
 
 /// How long a file that may be half saved must go without a write before it is loaded.
-const HALF_FILE_SETTLES: Duration = Duration::from_secs(3);
+const PARTIAL_SAVE_WAIT: Duration = Duration::from_secs(3);
 
 /// Holds the active config, and publishes each new one to the rest of the gateway.
 pub struct Reloader {
     pub store: Store,
-    pub condition: watch::Sender<Condition>,
+    pub runtime_state: watch::Sender<RuntimeState>,
     bus: Bus,
-    at_the_boot: Fixed,
+    boot_settings: BootSettings,
     config: watch::Sender<Arc<Config>>,
 }
 
 /// The config keys that are read only at boot. A change to one takes effect after a restart.
-struct Fixed {
+struct BootSettings {
     listen: Option<SocketAddr>,
     database: Option<Database>,
     name: String,
-    lease: Span,
+    lease: TimeDelta,
 }
 
-impl Fixed {
+impl BootSettings {
     fn of(Config { gateway, database, .. }: &Config) -> Self {
         Self { listen: gateway.listen, database: database.clone(), name: gateway.name(), lease: gateway.lease() }
     }
@@ -53,17 +53,17 @@ impl Fixed {
 
 impl Reloader {
     pub fn new(store: Store, bus: Bus, config: Arc<Config>) -> Self {
-        warn_of(&config);
+        log_warnings(&config);
         Self {
             store,
             bus,
-            at_the_boot: Fixed::of(&config),
-            condition: watch::Sender::default(),
+            boot_settings: BootSettings::of(&config),
+            runtime_state: watch::Sender::default(),
             config: watch::Sender::new(config),
         }
     }
 
-    pub fn config(&self) -> config::Current {
+    pub fn config(&self) -> config::CurrentConfig {
         self.config.subscribe()
     }
 
@@ -76,13 +76,13 @@ impl Reloader {
         let current = self.current();
         // If the file existed and is now missing, an editor is in the middle of saving it. It must not be read as an
         // empty config.
-        let places = config::Places { config_required: current.has_file(), ..current.places.clone() };
-        Config::load_in_background(places).await.inspect_err(|problem| self.report(problem))
+        let paths = config::Paths { config_required: current.has_file(), ..current.paths.clone() };
+        Config::load_in_background(paths).await.inspect_err(|problem| self.report_error(problem))
     }
 
     pub async fn reload(&self) -> Result<(), Problem> {
         let reloaded = async { self.switch_to(self.load().await?).await }.await;
-        self.tell_the_owner().await;
+        self.notify_owner().await;
         reloaded
     }
 
@@ -90,8 +90,8 @@ impl Reloader {
     /// much longer to wait instead.
     pub async fn reload_saved(&self, quiet_for: Duration) -> Option<Duration> {
         let loaded = self.load().await;
-        let looks_whole = loaded.as_ref().is_ok_and(|config| config.looks_whole_after(&self.current()));
-        let settles_after = probe::half_file_settles().unwrap_or(HALF_FILE_SETTLES);
+        let looks_whole = loaded.as_ref().is_ok_and(|config| config.looks_fully_saved(&self.current()));
+        let settles_after = probe::partial_config_settle_time().unwrap_or(PARTIAL_SAVE_WAIT);
         if let Some(wait) = remaining_wait(looks_whole, quiet_for, settles_after) {
             tracing::info!("the config may be half saved, so it is reloaded once it has stopped changing");
             return Some(wait);
@@ -99,49 +99,51 @@ impl Reloader {
         if let Ok(config) = loaded {
             self.switch_to(config).await.ok();
         }
-        self.tell_the_owner().await;
+        self.notify_owner().await;
         None
     }
 
     /// Notifies the owner if the saved config has just been rejected, or has become valid again.
-    async fn tell_the_owner(&self) {
-        let error = self.condition.borrow().config_error.clone();
+    async fn notify_owner(&self) {
+        let error = self.runtime_state.borrow().config_error.clone();
         // The error is ignored, because a store that cannot be written raises its own alarm.
-        self.store.note_config_error(error).await.ok();
+        self.store.report_config_error(error).await.ok();
     }
 
     async fn switch_to(&self, mut config: Config) -> Result<(), Problem> {
-        for key in self.at_the_boot.changed_in(&Fixed::of(&config)) {
+        for key in self.boot_settings.changed_in(&BootSettings::of(&config)) {
             config.warnings.push(format!("the change of `{key}` takes effect only after `tend restart`"));
         }
-        for name in config.settings_awaiting_a_restart() {
+        for name in config.settings_awaiting_restart() {
             config.warnings.push(format!("{name} in the `env` file applies to the gateway only after `tend restart`"));
         }
-        let jobs = counted(config.jobs.len() as i64, "job");
+        let jobs = pluralize(config.jobs.len() as i64, "job");
         systemd::reloading();
         let applied = self.apply(Arc::new(config)).await;
         systemd::ready();
-        applied.inspect(|()| tracing::info!("reloaded the config: {jobs}")).inspect_err(|problem| self.report(problem))
+        applied
+            .inspect(|()| tracing::info!("reloaded the config: {jobs}"))
+            .inspect_err(|problem| self.report_error(problem))
     }
 
     async fn apply(&self, config: Arc<Config>) -> Result<(), Problem> {
-        self.store.converge(config.clone(), Occasion::Asked).await?;
-        warn_of(&config);
+        self.store.reconcile_jobs(config.clone(), ApplyMode::Requested).await?;
+        log_warnings(&config);
         self.config.send_replace(config);
-        self.note(|condition| condition.config_error = None);
+        self.update_runtime_state(|condition| condition.config_error = None);
         Ok(())
     }
 
     /// Updates the state that the API reports, and publishes the change.
-    pub fn note(&self, change: impl FnOnce(&mut Condition)) {
-        self.condition.send_modify(change);
+    pub fn update_runtime_state(&self, change: impl FnOnce(&mut RuntimeState)) {
+        self.runtime_state.send_modify(change);
         self.bus.publish(Change::Gateway);
     }
 
-    fn report(&self, problem: &Problem) {
+    fn report_error(&self, problem: &Problem) {
         tracing::error!("the config is not reloaded, and the last good one stays: {}", problem.message);
-        let error = self.current().secrets.redactor.text(&problem.message);
-        self.note(|condition| condition.config_error = Some(error));
+        let error = self.current().secrets.redactor.redact_text(&problem.message);
+        self.update_runtime_state(|condition| condition.config_error = Some(error));
     }
 }
 
@@ -150,7 +152,7 @@ fn remaining_wait(looks_whole: bool, quiet_for: Duration, settles_after: Duratio
     (!looks_whole && quiet_for < settles_after).then(|| settles_after - quiet_for)
 }
 
-fn warn_of(config: &Config) {
+fn log_warnings(config: &Config) {
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 }
 
@@ -168,7 +170,7 @@ mod tests {
             (false, 60_000, None),
         ];
         for (looks_whole, quiet_millis, wait_millis) in cases {
-            let wait = remaining_wait(looks_whole, Duration::from_millis(quiet_millis), HALF_FILE_SETTLES);
+            let wait = remaining_wait(looks_whole, Duration::from_millis(quiet_millis), PARTIAL_SAVE_WAIT);
             assert_eq!(wait, wait_millis.map(Duration::from_millis), "{looks_whole} after {quiet_millis} ms");
         }
     }

@@ -4,31 +4,31 @@ use std::{env, os::unix::process::CommandExt, process::Command};
 
 use secrecy::ExposeSecret;
 
-use crate::{config::Places, domain::base::problem::Problem, logbook::Logbook};
+use crate::{config::Paths, domain::base::problem::Problem, logbook::LogBuffer};
 
 /// The variable that lists which other variables came from the `env` file. A restart unsets those, so that they are
 /// read from the file again.
-const FROM_THE_FILE: &str = "TEND_FROM_ENV_FILE";
+const ENV_FILE_NAMES_VAR: &str = "TEND_FROM_ENV_FILE";
 
 /// Re-executes this program with the gateway's settings from the `env` file, such as `TZ` and a proxy, because a
 /// process cannot safely change its own environment. Returns `Ok` only if there are no settings to apply.
-pub fn take_saved_settings(places: &Places) -> Result<(), Problem> {
-    let settings = places.saved_settings();
+pub fn reexec_with_env_settings(paths: &Paths) -> Result<(), Problem> {
+    let settings = paths.env_file_settings();
     if settings.is_empty() {
         return Ok(());
     }
     let names: Vec<_> = settings.iter().map(|(name, _)| name.as_str()).collect();
-    let mut command = this_command();
-    command.env(FROM_THE_FILE, names.join(","));
+    let mut command = current_command();
+    command.env(ENV_FILE_NAMES_VAR, names.join(","));
     Err(exec(command.envs(settings.iter().map(|(name, value)| (name, value.expose_secret())))))
 }
 
 /// Flushes the log and re-executes this program. Returns only if the `exec` fails.
-pub fn become_the_new_binary(logbook: &Logbook) -> Problem {
+pub fn reexec(log_buffer: &LogBuffer) -> Problem {
     tracing::info!("restarting");
-    logbook.flush();
-    let mut command = this_command();
-    for name in env::var(FROM_THE_FILE).unwrap_or_default().split_terminator(',').chain([FROM_THE_FILE]) {
+    log_buffer.flush();
+    let mut command = current_command();
+    for name in env::var(ENV_FILE_NAMES_VAR).unwrap_or_default().split_terminator(',').chain([ENV_FILE_NAMES_VAR]) {
         command.env_remove(name);
     }
     exec(&mut command)
@@ -36,7 +36,7 @@ pub fn become_the_new_binary(logbook: &Logbook) -> Problem {
 
 /// Rebuilds this process's command line. The command uses the path that the process was started with, because an
 /// upgrade may have put a new binary there.
-fn this_command() -> Command {
+fn current_command() -> Command {
     let mut arguments = env::args_os();
     let mut command = Command::new(arguments.next().unwrap_or_default());
     command.args(arguments);

@@ -12,9 +12,9 @@ use secrecy::SecretString;
 use tokio::net::UnixListener;
 
 use crate::{
-    config::Places,
+    config::Paths,
     domain::base::{problem::Problem, secret},
-    store::DRAFT_PREFIX,
+    store::TEMP_COPY_PREFIX,
 };
 
 /// How long to keep retrying the lock. A child that a dead gateway had just forked shares that gateway's lock until the
@@ -24,7 +24,7 @@ const LOCK_RETRY: Duration = Duration::from_millis(10);
 
 /// The locked state folder. No other gateway can use the folder until this value is dropped.
 pub struct StateFolder {
-    places: Places,
+    paths: Paths,
     pub token: SecretString,
     /// The token for `/metrics`. It is `None` only if its file could not be used, as when the disk is too full to
     /// create it.
@@ -35,22 +35,23 @@ pub struct StateFolder {
 }
 
 impl StateFolder {
-    pub async fn take(places: &Places) -> Result<Self, Problem> {
-        create(&places.state).map_err(cannot_use(&places.state))?;
-        let lock = lock(places).await?;
-        remove_drafts(&places.state);
+    pub async fn acquire(paths: &Paths) -> Result<Self, Problem> {
+        create(&paths.state).map_err(cannot_use(&paths.state))?;
+        let lock = lock(paths).await?;
+        remove_temp_files(&paths.state);
         // The database file is created here with mode 0600, because SQLite copies that mode to its other files.
-        private_file(&places.database()).map_err(cannot_use(&places.database()))?;
-        let (control, metrics) = (places.token(), places.metrics_token());
-        let metrics_token =
-            token(&metrics).inspect_err(|error| tracing::warn!("cannot use {}: {error}", metrics.display())).ok();
-        let token = token(&control).map_err(cannot_use(&control))?;
-        let lock_id = file_id(&lock.metadata().map_err(cannot_use(&places.lock()))?);
-        Ok(Self { places: places.clone(), token, metrics_token, lock_id, _lock: lock })
+        private_file(&paths.database()).map_err(cannot_use(&paths.database()))?;
+        let (control, metrics) = (paths.token(), paths.metrics_token());
+        let metrics_token = read_or_create_token(&metrics)
+            .inspect_err(|error| tracing::warn!("cannot use {}: {error}", metrics.display()))
+            .ok();
+        let token = read_or_create_token(&control).map_err(cannot_use(&control))?;
+        let lock_id = file_id(&lock.metadata().map_err(cannot_use(&paths.lock()))?);
+        Ok(Self { paths: paths.clone(), token, metrics_token, lock_id, _lock: lock })
     }
 
     pub fn listen(&self) -> Result<UnixListener, Problem> {
-        let socket = self.places.socket();
+        let socket = self.paths.socket();
         fs::remove_file(&socket).ok();
         let listener = UnixListener::bind(&socket).map_err(cannot_use(&socket))?;
         fs::set_permissions(&socket, Permissions::from_mode(0o600)).map_err(cannot_use(&socket))?;
@@ -61,8 +62,8 @@ impl StateFolder {
 impl Drop for StateFolder {
     fn drop(&mut self) {
         // If the folder was deleted and recreated, the socket at that path belongs to another gateway.
-        if fs::metadata(self.places.lock()).is_ok_and(|lock| file_id(&lock) == self.lock_id) {
-            fs::remove_file(self.places.socket()).ok();
+        if fs::metadata(self.paths.lock()).is_ok_and(|lock| file_id(&lock) == self.lock_id) {
+            fs::remove_file(self.paths.socket()).ok();
         }
     }
 }
@@ -81,15 +82,15 @@ fn create(folder: &Path) -> io::Result<()> {
 }
 
 /// Deletes leftover temporary files. A crash during a backup or a restore leaves a copy of the whole database.
-fn remove_drafts(folder: &Path) {
+fn remove_temp_files(folder: &Path) {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    for draft in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(DRAFT_PREFIX)) {
+    for draft in entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(TEMP_COPY_PREFIX)) {
         fs::remove_file(draft.path()).ok();
     }
 }
 
-async fn lock(places: &Places) -> Result<File, Problem> {
-    let (path, started) = (places.lock(), Instant::now());
+async fn lock(paths: &Paths) -> Result<File, Problem> {
+    let (path, started) = (paths.lock(), Instant::now());
     let mut file = private_file(&path).map_err(cannot_use(&path))?;
     loop {
         match file.try_lock() {
@@ -97,7 +98,7 @@ async fn lock(places: &Places) -> Result<File, Problem> {
             Err(TryLockError::WouldBlock) if started.elapsed() < LOCK_WAIT => tokio::time::sleep(LOCK_RETRY).await,
             Err(TryLockError::WouldBlock) => {
                 let pid = io::read_to_string(&file).unwrap_or_default();
-                let message = format!("a gateway is already running on {}, as process {pid}", places.state.display());
+                let message = format!("a gateway is already running on {}, as process {pid}", paths.state.display());
                 return Err(Problem::failed(message).hint("Stop it with `tend stop`, or give another --state-dir."));
             }
             Err(TryLockError::Error(error)) => return Err(cannot_use(&path)(error)),
@@ -109,7 +110,7 @@ async fn lock(places: &Places) -> Result<File, Problem> {
 }
 
 /// Reads the token at `path`, creating it if needed. A token survives restarts, so that clients can store it.
-fn token(path: &Path) -> io::Result<SecretString> {
+fn read_or_create_token(path: &Path) -> io::Result<SecretString> {
     let mut file = private_file(path)?;
     let mut token = io::read_to_string(&file)?.trim().to_owned();
     if token.is_empty() {

@@ -4,28 +4,28 @@ use std::fs;
 
 use crate::{
     bus::Bus,
-    config::{Database, Places},
-    domain::base::problem::{Code, Problem},
-    store::{Opening, Store},
+    config::{Database, Paths},
+    domain::base::problem::{Problem, ProblemCode},
+    store::{OpenMode, Store},
 };
 
-pub async fn open(places: &Places, database: Option<&Database>, mode: Opening, bus: &Bus) -> Result<Store, Problem> {
-    check(places, database).await?;
-    let store = Store::open(places, database, mode, bus).await?;
-    if mode == Opening::Migrated {
-        note_where(places, database);
+pub async fn open(paths: &Paths, database: Option<&Database>, mode: OpenMode, bus: &Bus) -> Result<Store, Problem> {
+    check(paths, database).await?;
+    let store = Store::open(paths, database, mode, bus).await?;
+    if mode == OpenMode::Migrate {
+        record_location(paths, database);
     }
     Ok(store)
 }
 
 /// Rejects a config that does not point at the existing state. One such case is a config that names an empty database
 /// when the state was last in PostgreSQL.
-pub async fn check(places: &Places, database: Option<&Database>) -> Result<(), Problem> {
-    places.check_storage(database)?;
-    let marker = places.forwarding_note();
+pub async fn check(paths: &Paths, database: Option<&Database>) -> Result<(), Problem> {
+    paths.check_storage(database)?;
+    let marker = paths.postgres_marker();
     let (Some(named), Ok(last)) = (database, fs::read_to_string(&marker)) else { return Ok(()) };
-    match Store::open(places, database, Opening::AsItIs, &Bus::default()).await {
-        Err(problem) if problem.code == Code::NotFound => {
+    match Store::open(paths, database, OpenMode::RequireCurrent, &Bus::default()).await {
+        Err(problem) if problem.code == ProblemCode::NotFound => {
             Err(Problem::failed(format!("the {named} is empty, and this gateway's state was in the {}", last.trim()))
                 .hint(format!(
                     "Check `database` under [gateway]. To bring a backup in, type `tend restore FILE` and `tend move`. \
@@ -40,7 +40,7 @@ pub async fn check(places: &Places, database: Option<&Database>) -> Result<(), P
 
 /// Records in the state folder which PostgreSQL database holds the state, or deletes the record for SQLite. Errors are
 /// ignored, because the record only guards against a later mistake in the config.
-pub fn note_where(places: &Places, database: Option<&Database>) {
-    let marker = places.forwarding_note();
+pub fn record_location(paths: &Paths, database: Option<&Database>) {
+    let marker = paths.postgres_marker();
     database.map_or_else(|| fs::remove_file(&marker), |database| fs::write(&marker, format!("{database}\n"))).ok();
 }

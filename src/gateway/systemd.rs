@@ -5,17 +5,17 @@ use sd_notify::NotifyState;
 use crate::store::Store;
 
 pub fn ready() {
-    tell(&[NotifyState::Ready, NotifyState::Status("ready")]);
+    notify(&[NotifyState::Ready, NotifyState::Status("ready")]);
 }
 
 pub fn reloading() {
-    tell(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
+    notify(&[NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()).collect::<Vec<_>>());
 }
 
 /// Reports that the drain has begun. A restart keeps the same process, so systemd is told to expect an exit only if
 /// `will_exit` is set.
 pub fn draining(will_exit: bool) {
-    tell(
+    notify(
         &[NotifyState::Status("draining")]
             .into_iter()
             .chain(will_exit.then_some(NotifyState::Stopping))
@@ -25,21 +25,21 @@ pub fn draining(will_exit: bool) {
 
 /// Pings systemd's watchdog, and never returns. Each ping first goes through the event loop and the store's writer, so
 /// a hang in either one stops the pings.
-pub async fn feed_watchdog(store: &Store) {
+pub async fn ping_watchdog(store: &Store) {
     let Some(limit) = sd_notify::watchdog_enabled() else { return std::future::pending().await };
     loop {
         // A store that returns an error is not hung, and relaunching the gateway would not fix the error.
-        let mut write_error = store.trouble();
+        let mut write_error = store.write_fault();
         tokio::select! {
         _ = store.ping() => {}
         _ = write_error.wait_for(Option::is_some), if store.is_shared() => {}
         }
-        tell(&[NotifyState::Watchdog]);
+        notify(&[NotifyState::Watchdog]);
         tokio::time::sleep(limit / 3).await;
     }
 }
 
-fn tell(state: &[NotifyState]) {
+fn notify(state: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(state) {
         tracing::warn!("cannot reach systemd: {error}");
     }

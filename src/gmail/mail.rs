@@ -3,9 +3,9 @@
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::Deserialize;
 
-use crate::domain::base::{html, id::MessageId, text::clip};
+use crate::domain::base::{html, id::MessageId, text::truncate_middle};
 
-const LONGEST_TEXT_BYTES: usize = 64 * 1024;
+const MAX_TEXT_BYTES: usize = 64 * 1024;
 const HEADERS: [&str; 5] = ["From", "To", "Cc", "Date", "Subject"];
 
 #[derive(Deserialize)]
@@ -53,16 +53,16 @@ impl Mail {
             parts.iter().filter(|part| part.mime_type == kind && part.filename.is_empty()).find_map(|part| part.bytes())
         };
         let body = (first("text/plain").map(|text| String::from_utf8_lossy(&text).replace("\r\n", "\n")))
-            .or_else(|| first("text/html").map(|page| html::text_of(&page)));
+            .or_else(|| first("text/html").map(|page| html::to_text(&page)));
         let body =
             body.or_else(|| (!self.snippet.is_empty()).then(|| format!("{} [… the rest is not given]", self.snippet)));
-        clip(&format!("{head}\n{}\n", body.unwrap_or_default().trim()), LONGEST_TEXT_BYTES)
+        truncate_middle(&format!("{head}\n{}\n", body.unwrap_or_default().trim()), MAX_TEXT_BYTES)
     }
 
     /// Returns the id of the Tend message that this mail was sent as, if any. Tend's email channel puts that id in
     /// `Message-ID`.
-    pub fn sent_as(&self) -> Option<MessageId> {
-        MessageId::in_key(self.header("Message-ID")?.trim_start_matches('<'))
+    pub fn tend_message_id(&self) -> Option<MessageId> {
+        MessageId::from_key(self.header("Message-ID")?.trim_start_matches('<'))
     }
 
     fn header(&self, name: &str) -> Option<&str> {

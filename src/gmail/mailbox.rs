@@ -3,13 +3,13 @@
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-use super::{Credentials, Mail, Trouble, session::Session};
-use crate::{calendar::Moment, domain::base::text::unknown};
+use super::{Credentials, GmailError, Mail, session::Session};
+use crate::{calendar::Timestamp, domain::base::text::unknown_name_message};
 
 const GMAIL: &str = "https://gmail.googleapis.com";
 const MAILBOX: [&str; 4] = ["gmail", "v1", "users", "me"];
 const PUBSUB: &str = "https://pubsub.googleapis.com";
-const NOTIFICATIONS_A_PULL: u32 = 100;
+const NOTIFICATIONS_PER_PULL: u32 = 100;
 
 pub struct Mailbox(Session);
 
@@ -78,17 +78,17 @@ impl Mailbox {
         Self(Session::new(credentials))
     }
 
-    pub async fn profile(&mut self) -> Result<Profile, Trouble> {
+    pub async fn profile(&mut self) -> Result<Profile, GmailError> {
         self.get(&["profile"], &[]).await
     }
 
-    pub async fn label_id(&mut self, name: &str) -> Result<String, Trouble> {
+    pub async fn label_id(&mut self, name: &str) -> Result<String, GmailError> {
         let Listing { labels, .. } = self.get(&["labels"], &[]).await?;
         let label = labels.iter().find(|label| label.name.to_lowercase() == name.to_lowercase());
         let missing = || {
-            Trouble::Refused(format!(
+            GmailError::Refused(format!(
                 "the mailbox has {}",
-                unknown("label", name, labels.iter().map(|label| &label.name))
+                unknown_name_message("label", name, labels.iter().map(|label| &label.name))
             ))
         };
         label.map(|label| label.id.clone()).ok_or_else(missing)
@@ -96,21 +96,21 @@ impl Mailbox {
 
     /// Starts or renews the mailbox's watch. A mailbox can have only one, so it covers all labels and serves every job.
     /// A watch for another topic has to be stopped first.
-    pub async fn watch(&mut self, topic: &str) -> Result<(), Trouble> {
+    pub async fn watch(&mut self, topic: &str) -> Result<(), GmailError> {
         let watch = json!({"topicName": topic});
         match self.post("watch", watch.clone()).await {
-            Err(Trouble::Refused(_)) => {
+            Err(GmailError::Refused(_)) => {
                 self.post("stop", json!({})).await?;
                 self.post("watch", watch).await
             }
             watched => watched,
         }
-        .map_err(checking("topic"))
+        .map_err(blame_key("topic"))
     }
 
     /// Returns a page of the mails that were added after the history id `since`. Fails with `NotFound` if that id has
     /// expired.
-    pub async fn history(&mut self, since: &str, label: &str, page: Option<&str>) -> Result<History, Trouble> {
+    pub async fn history(&mut self, since: &str, label: &str, page: Option<&str>) -> Result<History, GmailError> {
         let query = [
             ("startHistoryId", Some(since)),
             ("historyTypes", Some("messageAdded")),
@@ -121,7 +121,7 @@ impl Mailbox {
     }
 
     /// Returns the ids of the mails with `label` that arrived after `since`, oldest first.
-    pub async fn mails_since(&mut self, since: Moment, label: &str) -> Result<Vec<String>, Trouble> {
+    pub async fn mails_since(&mut self, since: Timestamp, label: &str) -> Result<Vec<String>, GmailError> {
         let (search, mut mails, mut page) = (format!("after:{}", since.seconds()), Vec::new(), None);
         loop {
             let query = [
@@ -141,50 +141,61 @@ impl Mailbox {
 
     /// Fetches a mail. Returns `None` if it has been deleted or is nested too deeply to parse, so that it does not
     /// block the other mails.
-    pub async fn mail(&mut self, id: &str) -> Result<Option<Mail>, Trouble> {
+    pub async fn mail(&mut self, id: &str) -> Result<Option<Mail>, GmailError> {
         match self.get(&["messages", id], &[("format", Some("full"))]).await {
-            Err(Trouble::NotFound(_) | Trouble::Garbled(_)) => Ok(None),
-            mail => {
-                mail.map(Some).map_err(|error| Trouble::Passing(format!("the mail {id} cannot be fetched: {error}")))
-            }
+            Err(GmailError::NotFound(_) | GmailError::Malformed(_)) => Ok(None),
+            mail => mail
+                .map(Some)
+                .map_err(|error| GmailError::Transient(format!("the mail {id} cannot be fetched: {error}"))),
         }
     }
 
     /// Waits for notifications, and returns their acknowledgement ids. A notification only signals that the mailbox has
     /// changed.
-    pub async fn pull(&mut self, subscription: &str) -> Result<Vec<String>, Trouble> {
-        match self.pubsub::<Listing>(subscription, "pull", json!({"maxMessages": NOTIFICATIONS_A_PULL})).await {
-            Err(Trouble::Silence(_)) => Ok(Vec::new()),
+    pub async fn pull(&mut self, subscription: &str) -> Result<Vec<String>, GmailError> {
+        match self.pubsub::<Listing>(subscription, "pull", json!({"maxMessages": NOTIFICATIONS_PER_PULL})).await {
+            Err(GmailError::Timeout(_)) => Ok(Vec::new()),
             pulled => Ok(pulled?.received_messages.into_iter().map(|notification| notification.ack_id).collect()),
         }
     }
 
-    pub async fn acknowledge(&mut self, subscription: &str, ids: &[String]) -> Result<(), Trouble> {
+    pub async fn acknowledge(&mut self, subscription: &str, ids: &[String]) -> Result<(), GmailError> {
         self.pubsub::<Value>(subscription, "acknowledge", json!({"ackIds": ids})).await.map(drop)
     }
 
-    async fn get<T: DeserializeOwned>(&mut self, path: &[&str], query: &[(&str, Option<&str>)]) -> Result<T, Trouble> {
+    async fn get<T: DeserializeOwned>(
+        &mut self,
+        path: &[&str],
+        query: &[(&str, Option<&str>)],
+    ) -> Result<T, GmailError> {
         let mut url = self.0.url(GMAIL, &[&MAILBOX, path].concat())?;
         url.query_pairs_mut().extend_pairs(query.iter().filter_map(|&(key, value)| Some((key, value?))));
         self.0.call(url, None).await
     }
 
-    async fn post(&mut self, verb: &str, body: Value) -> Result<(), Trouble> {
+    async fn post(&mut self, verb: &str, body: Value) -> Result<(), GmailError> {
         let url = self.0.url(GMAIL, &[&MAILBOX[..], &[verb]].concat())?;
         self.0.call::<Value>(url, Some(body)).await.map(drop)
     }
 
-    async fn pubsub<T: DeserializeOwned>(&mut self, subscription: &str, verb: &str, body: Value) -> Result<T, Trouble> {
+    async fn pubsub<T: DeserializeOwned>(
+        &mut self,
+        subscription: &str,
+        verb: &str,
+        body: Value,
+    ) -> Result<T, GmailError> {
         let path = format!("v1/{subscription}:{verb}");
         let url = self.0.url(PUBSUB, &Vec::from_iter(path.split('/')))?;
-        self.0.call(url, Some(body)).await.map_err(checking("subscription"))
+        self.0.call(url, Some(body)).await.map_err(blame_key("subscription"))
     }
 }
 
 /// Returns a function that adds the config key to check to a permanent error.
-fn checking(key: &str) -> impl Fn(Trouble) -> Trouble {
+fn blame_key(key: &str) -> impl Fn(GmailError) -> GmailError {
     move |error| match error {
-        Trouble::Refused(cause) | Trouble::NotFound(cause) => Trouble::Refused(format!("{cause}; check `{key}`")),
+        GmailError::Refused(cause) | GmailError::NotFound(cause) => {
+            GmailError::Refused(format!("{cause}; check `{key}`"))
+        }
         transient => transient,
     }
 }

@@ -12,17 +12,17 @@ pub use sign_in::SignIn;
 
 /// An error from a call to Google.
 #[derive(Debug, thiserror::Error)]
-pub enum Trouble {
+pub enum GmailError {
     /// A permanent error that a person has to fix.
     #[error("{0}")]
     Refused(String),
     #[error("{0}")]
     NotFound(String),
     #[error("Google's answer is not as expected: {0}")]
-    Garbled(String),
+    Malformed(String),
     /// No response arrived before the timeout.
     #[error("{0}")]
-    Silence(String),
+    Timeout(String),
     #[error("{0}")]
-    Passing(String),
+    Transient(String),
 }

@@ -44,7 +44,7 @@ impl SignIn {
         let state = random()?;
         let verifier = random()?;
         let redirect = format!("http://127.0.0.1:{port}");
-        let mut link = http::web_address(&auth_uri)?;
+        let mut link = http::parse_http_url(&auth_uri)?;
         link.query_pairs_mut().extend_pairs([
             ("client_id", client_id.as_str()),
             ("redirect_uri", &redirect),
@@ -63,7 +63,7 @@ impl SignIn {
 
     /// Extracts the authorisation code from the address that the browser was redirected to. Returns `None` if the
     /// address does not belong to this sign-in.
-    pub fn code_in(&self, address: &str) -> Option<Result<String, String>> {
+    pub fn extract_code(&self, address: &str) -> Option<Result<String, String>> {
         let address = Url::parse(&self.redirect).ok()?.join(&format!("?{}", address.trim().split_once('?')?.1)).ok()?;
         let value = |key| address.query_pairs().find(|(name, _)| name == key).map(|(_, value)| value.into_owned());
         value("state").filter(|state| *state == self.state)?;
@@ -78,7 +78,7 @@ impl SignIn {
             ("code_verifier", &self.verifier),
             ("redirect_uri", &self.redirect),
         ];
-        let tokens = self.credentials.ask_for_tokens(&grant).await.map_err(|error| error.to_string())?;
+        let tokens = self.credentials.request_tokens(&grant).await.map_err(|error| error.to_string())?;
         if let Some(scope) = SCOPES.iter().find(|scope| !tokens.scope.split(' ').any(|granted| granted == **scope)) {
             return Err(format!("{scope} was not granted; tick both boxes on Google's page"));
         }

@@ -1,15 +1,15 @@
 //! Runs a goal's checks, which are the owner's shell commands, in the agent's sandbox.
 
 use crate::{
-    agent::Means,
-    calendar::Span,
+    agent::RunContext,
+    calendar::TimeDelta,
     config::Config,
     domain::{
         agent::tool::EffectClass,
         base::{
             id::{GoalId, RunId},
             problem::{BadKey, Problem},
-            text::quoted,
+            text::one_line_excerpt,
         },
         effect::Effect,
         goal::{
@@ -19,17 +19,17 @@ use crate::{
         },
         job::spec::CommandLine,
         run::{
-            journal::{Action, Deed, Exit, Halt, StepResult},
+            journal::{Exit, HaltReason, StepAction, StepResult, ToolRecord},
             plan::Evaluation,
         },
     },
     process::HaltSignal,
     store::{Journal, Stop},
-    tools::{Confined, Workspace},
+    tools::{SandboxedCommand, Workspace},
 };
 
-const TRIAL: &str = include_str!("trial.sh");
-const TRIAL_TIMEOUT: Span = Span::seconds(10);
+const PREFLIGHT_SCRIPT: &str = include_str!("trial.sh");
+const PREFLIGHT_TIMEOUT: TimeDelta = TimeDelta::seconds(10);
 
 /// Runs one check as a journalled step.
 pub(super) async fn run(
@@ -37,39 +37,46 @@ pub(super) async fn run(
     goal: &GoalId,
     Evaluation { agent, workspace, .. }: &Evaluation,
     command: &str,
-    Means { config, halt, .. }: Means<'_>,
+    RunContext { config, halt, .. }: RunContext<'_>,
 ) -> Result<(), Stop> {
-    let workspace = Workspace::of_agent(config, agent, workspace.as_deref(), None).await;
+    let workspace = Workspace::for_agent(config, agent, workspace.as_deref(), None).await;
     let workspace = workspace.map_err(|error| journal.cannot_start(error))?;
-    journal.begin_step(Action::Check { command: command.to_owned() }, EffectClass::Idempotent).await?;
+    journal.begin_step(StepAction::Check { command: command.to_owned() }, EffectClass::Idempotent).await?;
     let arguments = &CommandLine::Shell(command.to_owned()).arguments();
-    let confined = Confined { config, agent, workspace: workspace.root(), arguments, limit: CHECK_TIMEOUT };
+    let confined = SandboxedCommand { config, agent, workspace: workspace.root(), arguments, limit: CHECK_TIMEOUT };
     let result = match confined.run_as_step(journal, halt).await {
-        Ok(Exit { halt: Some(why @ (Halt::Shutdown | Halt::Cancel)), .. }) => return Err(Stop::Halted(why)),
+        Ok(Exit { halt: Some(why @ (HaltReason::Shutdown | HaltReason::Cancel)), .. }) => {
+            return Err(Stop::Halted(why));
+        }
         ended => ended.map_or_else(StepResult::Error, StepResult::Exit),
     };
     // A check that passes is recorded as evidence, so that the evaluator can cite it for a criterion.
     let passed = evaluation::passes(&result).then(|| {
-        let deed = Deed { call: format!("check {command}"), result: evidence::in_words(&result) };
-        Effect::NoteEvidence { goal: goal.clone(), run: journal.run.id.clone(), deed: journal.redactor.data(deed) }
+        let record = ToolRecord { call: format!("check {command}"), result: evidence::result_text(&result) };
+        Effect::RecordEvidence {
+            goal: goal.clone(),
+            run: journal.run.id.clone(),
+            record: journal.redactor.redact_data(record),
+        }
     });
     Ok(journal.finish_step(result, Vec::from_iter(passed)).await?)
 }
 
 /// Rejects a goal if its folder is unusable or one of its checks could never start. The checks themselves are not run.
-pub async fn try_checks(config: &Config, Goal { agent, workspace, checks, .. }: &Goal) -> Result<(), Problem> {
-    let workspace = Workspace::of_agent(config, agent, workspace.as_deref(), None).await;
+pub async fn validate_checks(config: &Config, Goal { agent, workspace, checks, .. }: &Goal) -> Result<(), Problem> {
+    let workspace = Workspace::for_agent(config, agent, workspace.as_deref(), None).await;
     let workspace = workspace.map_err(String::from).map_err(BadKey::at("cwd"))?;
     for check in checks.iter().map(|check| &check.command) {
-        let arguments = &["/bin/sh", "-c", TRIAL, "sh", check, program_of(check)].map(str::to_owned);
-        let confined = Confined { config, agent, workspace: workspace.root(), arguments, limit: TRIAL_TIMEOUT };
+        let arguments = &["/bin/sh", "-c", PREFLIGHT_SCRIPT, "sh", check, program_of(check)].map(str::to_owned);
+        let confined =
+            SandboxedCommand { config, agent, workspace: workspace.root(), arguments, limit: PREFLIGHT_TIMEOUT };
         let cause = match confined.run(&RunId::random(), |_| async {}, &HaltSignal::default()).await {
             Ok(Exit { code: Some(0), .. }) => continue,
-            Ok(exit) => quoted(&exit.stderr),
+            Ok(exit) => one_line_excerpt(&exit.stderr),
             Err(error) => error,
         };
-        let problem =
-            Problem::invalid(format!("the check {:?} cannot be started: {cause}", quoted(check))).at("checks");
+        let problem = Problem::invalid(format!("the check {:?} cannot be started: {cause}", one_line_excerpt(check)))
+            .with_key("checks");
         return Err(problem.hint(format!(
             "It runs in {}, with the gateway's PATH. In the sandbox, a program outside the system's folders needs \
              `readable` under [agents.{agent}].",

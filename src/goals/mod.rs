@@ -4,29 +4,38 @@ mod checks;
 mod evaluator;
 mod memo;
 
-pub use self::{checks::try_checks, memo::write_memo};
+pub use self::{checks::validate_checks, memo::write_memo};
 use crate::{
-    agent::Means,
+    agent::RunContext,
     clock,
     domain::{
-        goal::evaluation::Next,
-        run::{end::Ending, parking::Wait, plan::Evaluation},
+        goal::evaluation::EvaluationStep,
+        run::{end::RunEnd, parking::ParkReason, plan::Evaluation},
     },
     store::{Journal, Stop},
 };
 
 /// Runs an evaluation. Every step is safe to repeat. The result is read from the journal in the transaction that ends
 /// the run.
-pub async fn evaluate(journal: &mut Journal, evaluation: &Evaluation, means: Means<'_>) -> Result<Ending, Stop> {
-    let goal = journal.run.plan.goal.clone().ok_or_else(Ending::goal_changed)?;
-    let fallbacks = evaluation.model.iter().flat_map(|model| means.config.catalogue.chain(model)).skip(1).count();
+pub async fn evaluate(
+    journal: &mut Journal,
+    evaluation: &Evaluation,
+    run_context: RunContext<'_>,
+) -> Result<RunEnd, Stop> {
+    let goal = journal.run.plan.goal.clone().ok_or_else(RunEnd::goal_changed)?;
+    let fallbacks =
+        evaluation.model.iter().flat_map(|model| run_context.config.catalog.model_chain(model)).skip(1).count();
     loop {
-        match (evaluation.next(&journal.run, fallbacks, clock::now()), means.halt.raised()) {
-            (Next::End(ending), _) => return Ok(ending),
+        match (evaluation.next(&journal.run, fallbacks, clock::now()), run_context.halt.raised()) {
+            (EvaluationStep::End(run_end), _) => return Ok(run_end),
             (_, Some(why)) => return Err(Stop::Halted(why)),
-            (Next::RetryAfter(wait), _) => return Err(Stop::Parked(Wait::Retry(wait))),
-            (Next::Check(command), _) => checks::run(journal, &goal, evaluation, command, means).await?,
-            (Next::Ask { model, failures }, _) => evaluator::ask(journal, &goal, model, failures, means).await?,
+            (EvaluationStep::RetryAfter(wait), _) => return Err(Stop::Parked(ParkReason::Retry(wait))),
+            (EvaluationStep::Check(command), _) => {
+                checks::run(journal, &goal, evaluation, command, run_context).await?
+            }
+            (EvaluationStep::CallEvaluator { model, failures }, _) => {
+                evaluator::ask(journal, &goal, model, failures, run_context).await?
+            }
         }
     }
 }

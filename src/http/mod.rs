@@ -11,7 +11,7 @@ use reqwest::{
 };
 
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::base::text::root_cause,
 };
 
@@ -55,15 +55,15 @@ pub async fn client() -> Result<Client, String> {
 }
 
 /// Returns the delay in the `Retry-After` header, which holds either a number of seconds or a date.
-pub fn retry_after(headers: &HeaderMap, now: Moment) -> Option<Span> {
+pub fn retry_after(headers: &HeaderMap, now: Timestamp) -> Option<TimeDelta> {
     let text = headers.get(RETRY_AFTER)?.to_str().ok()?.trim();
     let until_date =
-        || DateTime::parse_from_rfc2822(text).ok().map(|date| Moment::from_seconds(date.timestamp()) - now);
-    text.parse::<u32>().ok().map(|seconds| Span::seconds(seconds.into())).or_else(until_date)
+        || DateTime::parse_from_rfc2822(text).ok().map(|date| Timestamp::from_seconds(date.timestamp()) - now);
+    text.parse::<u32>().ok().map(|seconds| TimeDelta::seconds(seconds.into())).or_else(until_date)
 }
 
 /// Parses an HTTP or HTTPS URL. The error does not quote the text, because a URL may contain a token.
-pub fn web_address(text: &str) -> Result<Url, String> {
+pub fn parse_http_url(text: &str) -> Result<Url, String> {
     Url::parse(text.trim())
         .ok()
         .filter(|url| matches!(url.scheme(), "http" | "https"))
@@ -73,7 +73,7 @@ pub fn web_address(text: &str) -> Result<Url, String> {
 /// Returns `given`, or else `default_url`, with a trailing slash. A given URL that has no path gets the path of
 /// `default_url`.
 pub fn base_url(given: Option<&str>, default_url: &str) -> Result<Url, String> {
-    let (mut url, default_url) = (web_address(given.unwrap_or(default_url))?, web_address(default_url)?);
+    let (mut url, default_url) = (parse_http_url(given.unwrap_or(default_url))?, parse_http_url(default_url)?);
     let path = if url.path() == "/" { default_url.path() } else { url.path() };
     url.set_path(&format!("{}/", path.trim_end_matches('/')));
     Ok(url)

@@ -14,29 +14,29 @@ pub use self::{
     openclaw::read as openclaw,
 };
 use crate::domain::{
-    base::problem::{Code, Problem},
+    base::problem::{Problem, ProblemCode},
     job::{import::Candidate, spec::CommandLine},
 };
 
-const LONGEST_FILE_BYTES: u64 = 16 * 1024 * 1024;
+const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
 
 /// Everything that was read from one source.
 #[derive(Default)]
-pub struct Reading {
+pub struct ParsedSource {
     pub candidates: Vec<Candidate>,
     /// Warnings about the source as a whole, rather than about one job.
     pub warnings: Vec<String>,
 }
 
 /// Reads a file, or stdin if `path` is `-`, and strips any byte-order mark.
-fn bytes_of(path: &Path) -> Result<Vec<u8>, Problem> {
+fn read_source(path: &Path) -> Result<Vec<u8>, Problem> {
     let file: io::Result<Box<dyn Read>> =
         if path == "-" { Ok(Box::new(io::stdin())) } else { File::open(path).map(|file| Box::new(file) as _) };
     let mut bytes = Vec::new();
-    let read = file.and_then(|file| file.take(LONGEST_FILE_BYTES + 1).read_to_end(&mut bytes));
+    let read = file.and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
     match read.map_err(|error| unreadable(path, error))? {
-        length if length as u64 > LONGEST_FILE_BYTES => {
-            Err(Problem::new(Code::TooLarge, format!("{} is over 16 MiB", path.display())))
+        length if length as u64 > MAX_FILE_BYTES => {
+            Err(Problem::new(ProblemCode::TooLarge, format!("{} is over 16 MiB", path.display())))
         }
         _ if bytes.contains(&0) => Err(unreadable(path, "it is not UTF-8 text; save it as UTF-8")),
         _ => Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec()),

@@ -10,7 +10,7 @@ use std::{
 use super::Line;
 
 /// The size at which the log file is rotated. A full file replaces the previous one, so there are at most two.
-const FILE_BYTES: u64 = 1024 * 1024;
+const ROTATE_AT_BYTES: u64 = 1024 * 1024;
 
 pub struct LogFile {
     path: PathBuf,
@@ -19,15 +19,15 @@ pub struct LogFile {
 }
 
 impl LogFile {
-    pub fn at(path: &Path) -> io::Result<Self> {
+    pub fn open(path: &Path) -> io::Result<Self> {
         let file = File::options().create(true).append(true).mode(0o600).open(path)?;
         Ok(Self { path: path.to_owned(), bytes: file.metadata()?.len(), file })
     }
 
     pub fn append(&mut self, line: &Line) -> io::Result<()> {
-        if self.bytes >= FILE_BYTES {
-            fs::rename(&self.path, self.earlier()).ok();
-            *self = Self::at(&self.path)?;
+        if self.bytes >= ROTATE_AT_BYTES {
+            fs::rename(&self.path, self.rotated_path()).ok();
+            *self = Self::open(&self.path)?;
         }
         let json = serde_json::to_string(line)? + "\n";
         self.bytes += json.len() as u64;
@@ -36,14 +36,14 @@ impl LogFile {
 
     /// Returns the last `count` lines, oldest first.
     pub fn tail(&self, count: usize) -> Vec<Line> {
-        let bytes = [&self.earlier(), &self.path].into_iter().flat_map(fs::read).collect::<Vec<_>>().concat();
+        let bytes = [&self.rotated_path(), &self.path].into_iter().flat_map(fs::read).collect::<Vec<_>>().concat();
         let mut lines: Vec<_> =
             bytes.rsplit(|&byte| byte == b'\n').flat_map(serde_json::from_slice).take(count).collect();
         lines.reverse();
         lines
     }
 
-    fn earlier(&self) -> PathBuf {
+    fn rotated_path(&self) -> PathBuf {
         self.path.with_added_extension("1")
     }
 }
@@ -51,15 +51,15 @@ impl LogFile {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::calendar::Moment;
+    use crate::calendar::Timestamp;
 
     #[test]
     fn the_log_keeps_its_newest_lines_in_two_files() {
         let folder = tempfile::tempdir().unwrap();
-        let mut file = LogFile::at(&folder.path().join("log")).unwrap();
+        let mut file = LogFile::open(&folder.path().join("log")).unwrap();
         let text = |number: usize| format!("{number:10000}");
         for number in 0..400 {
-            file.append(&Line { at: Moment::default(), level: "info".into(), text: text(number) }).unwrap();
+            file.append(&Line { at: Timestamp::default(), level: "info".into(), text: text(number) }).unwrap();
         }
         let lines = file.tail(usize::MAX);
         assert!((105..=210).contains(&lines.len()), "{}", lines.len());

@@ -25,8 +25,8 @@ use tokio::{
 
 use self::{file::LogFile, spool::Spool};
 use crate::{
-    calendar::Moment,
-    domain::base::{problem::Problem, text::counted},
+    calendar::Timestamp,
+    domain::base::{problem::Problem, text::pluralize},
 };
 
 const LINES_BUFFERED: usize = 256;
@@ -36,14 +36,14 @@ const READ_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Line {
-    pub at: Moment,
+    pub at: Timestamp,
     pub level: String,
     pub text: String,
 }
 
 /// A handle that queues log lines for their destinations without blocking.
 #[derive(Clone)]
-pub struct Logbook(Arc<Destinations>);
+pub struct LogBuffer(Arc<Destinations>);
 
 struct Destinations {
     stderr: Spool<Stderr>,
@@ -55,7 +55,7 @@ struct Destinations {
     gap_on_stderr: AtomicU64,
 }
 
-impl Logbook {
+impl LogBuffer {
     pub fn start() -> io::Result<Self> {
         Ok(Self(Arc::new(Destinations {
             stderr: Spool::start("log-stderr", io::stderr())?,
@@ -66,8 +66,8 @@ impl Logbook {
         })))
     }
 
-    pub fn keep_in(&self, path: &Path) -> io::Result<()> {
-        let opened = LogFile::at(path)?;
+    pub fn open_file(&self, path: &Path) -> io::Result<()> {
+        let opened = LogFile::open(path)?;
         self.0.file.push(|file| *file = Some(opened));
         Ok(())
     }
@@ -88,7 +88,7 @@ impl Logbook {
         let gap = self.0.gap_on_stderr.swap(0, Ordering::Relaxed);
         let is_queued = self.0.stderr.push(move |stderr| {
             if gap > 0 {
-                writeln!(stderr, "({} dropped here, as stderr was not read)", counted(gap as i64, "log line")).ok();
+                writeln!(stderr, "({} dropped here, as stderr was not read)", pluralize(gap as i64, "log line")).ok();
             }
             stderr.write_all(&line).ok();
         });

@@ -7,7 +7,7 @@ use crate::domain::{
     budget::spend::Tokens,
     run::{
         journal::StepResult,
-        turn::{json, reply::Streamed},
+        turn::{json, reply::StreamedReply},
     },
 };
 
@@ -15,11 +15,11 @@ const MAX_REPLY_BYTES: usize = 4 * 1024 * 1024;
 
 /// The part of a reply that has been received so far.
 #[derive(Default)]
-pub struct Draft {
-    pub reply: Streamed,
+pub struct ReplyDraft {
+    pub reply: StreamedReply,
     pub tokens: Tokens,
     /// Whether the provider has sent its last event. It may still leave the connection open.
-    pub is_over: bool,
+    pub is_finished: bool,
     /// The size of the text, the reasoning and the call arguments that have been received.
     pub written_bytes: usize,
     /// The size of the whole JSON values that the dialect has kept. Some of their content may also have arrived in
@@ -27,29 +27,29 @@ pub struct Draft {
     kept_bytes: usize,
 }
 
-impl Draft {
+impl ReplyDraft {
     /// Appends `piece` to the answer. A value that is not a string is ignored.
-    pub fn say(&mut self, piece: &Value) {
-        let piece = self.count(piece);
+    pub fn push_text(&mut self, piece: &Value) {
+        let piece = self.count_text(piece);
         self.reply.text += piece;
     }
 
     /// Counts a piece of reasoning and returns its text, which the dialect keeps in its own blocks.
-    pub fn reason<'a>(&mut self, piece: &'a Value) -> &'a str {
-        let piece = self.count(piece);
+    pub fn count_reasoning<'a>(&mut self, piece: &'a Value) -> &'a str {
+        let piece = self.count_text(piece);
         self.reply.reasoning_bytes += piece.len();
         piece
     }
 
     /// Counts a piece of text towards the size limit, and returns it for the dialect to keep.
-    pub fn count<'a>(&mut self, piece: &'a Value) -> &'a str {
+    pub fn count_text<'a>(&mut self, piece: &'a Value) -> &'a str {
         let piece = piece.as_str().unwrap_or_default();
         self.written_bytes += piece.len();
         piece
     }
 
     /// Counts a whole value towards the size limit, and returns a copy for the dialect to keep.
-    pub fn keep(&mut self, value: &Value) -> Value {
+    pub fn count_value(&mut self, value: &Value) -> Value {
         self.kept_bytes += json::size(value);
         value.clone()
     }

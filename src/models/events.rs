@@ -22,10 +22,10 @@ use tokio_util::{
 
 use super::MAX_SILENCE;
 use crate::domain::{
-    base::text::{quoted, root_cause},
+    base::text::{one_line_excerpt, root_cause},
     run::{
         journal::StepResult,
-        turn::{failure, json, reply::passing_failure},
+        turn::{failure, json, reply::transient_failure},
     },
 };
 
@@ -58,14 +58,14 @@ fn lock(received: &Shared) -> MutexGuard<'_, Received> {
     received.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn silence() -> String {
+pub fn silence_error() -> String {
     format!("it was silent for {} min", MAX_SILENCE.as_secs() / 60)
 }
 
 /// Returns the events in `response`. OpenAI's closing `[DONE]` is returned as `{"type": "done"}`.
-pub fn of(response: Response, framing: Framing) -> BoxStream<'static, Result<Value, StepResult>> {
+pub fn event_stream(response: Response, framing: Framing) -> BoxStream<'static, Result<Value, StepResult>> {
     let kind = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or_default();
-    let is_a_stream = kind.contains("event-stream") || kind.contains("ndjson");
+    let is_stream = kind.contains("event-stream") || kind.contains("ndjson");
     let received = Shared::default();
     let chunks = chunks(response, received.clone());
     let texts = match framing {
@@ -84,7 +84,7 @@ pub fn of(response: Response, framing: Framing) -> BoxStream<'static, Result<Val
             text => json::parse(text),
         });
         let mut received = lock(&received);
-        let event = parsed.map_err(|cause| received.explain(&cause, is_a_stream));
+        let event = parsed.map_err(|cause| received.explain(&cause, is_stream));
         received.unread.clear();
         received.unread_bytes = 0;
         event
@@ -97,13 +97,13 @@ fn chunks(response: Response, received: Shared) -> impl Stream<Item = io::Result
     let next = |mut response: Response| async {
         let chunk = match timeout(MAX_SILENCE, response.chunk()).await {
             Ok(chunk) => chunk.map_err(|error| format!("its reply was cut off: {}", root_cause(&error))),
-            Err(_) => Err(silence()),
+            Err(_) => Err(silence_error()),
         };
         Some((chunk.transpose()?, response))
     };
     let checked = move |chunk: Result<Bytes, String>| {
         let mut received = lock(&received);
-        chunk.map_err(passing_failure).and_then(|chunk| received.note(chunk)).map_err(|failure| {
+        chunk.map_err(transient_failure).and_then(|chunk| received.record_chunk(chunk)).map_err(|failure| {
             received.failure = Some(failure);
             io::ErrorKind::Other.into()
         })
@@ -112,7 +112,7 @@ fn chunks(response: Response, received: Shared) -> impl Stream<Item = io::Result
 }
 
 impl Received {
-    fn note(&mut self, chunk: Bytes) -> Result<Bytes, StepResult> {
+    fn record_chunk(&mut self, chunk: Bytes) -> Result<Bytes, StepResult> {
         self.bytes += chunk.len();
         self.unread_bytes += chunk.len();
         self.unread.extend(chunk.iter().take(MAX_ERROR_BYTES - self.unread.len()));
@@ -124,22 +124,25 @@ impl Received {
 
     /// Works out why an event could not be read. Some servers abandon the framing when they fail, and just write their
     /// error.
-    fn explain(&mut self, cause: &str, is_a_stream: bool) -> StepResult {
+    fn explain(&mut self, cause: &str, is_stream: bool) -> StepResult {
         if let Some(failure) = self.failure.take() {
             return failure;
         }
         let unread = String::from_utf8_lossy(&self.unread);
         let last = unread.trim().rsplit("\n\n").next().unwrap_or_default();
         match json::parse(last.trim_start_matches("error:")) {
-            Ok(event) if last.contains("error") && event.get("choices").is_none() => failure::of_event(&event),
-            _ if is_a_stream => passing_failure(format!("its reply was cut off or garbled: {cause}")),
-            _ => StepResult::Outage(format!("its answer is no stream: {}; check `api` and `base_url`", quoted(last))),
+            Ok(event) if last.contains("error") && event.get("choices").is_none() => failure::classify_event(&event),
+            _ if is_stream => transient_failure(format!("its reply was cut off or garbled: {cause}")),
+            _ => StepResult::Outage(format!(
+                "its answer is no stream: {}; check `api` and `base_url`",
+                one_line_excerpt(last)
+            )),
         }
     }
 }
 
 /// Reads the body of an error response until it ends, fails, or reaches `MAX_ERROR_BYTES`.
-pub async fn start_of_body(mut response: Response) -> String {
+pub async fn read_error_body(mut response: Response) -> String {
     let mut body = Vec::new();
     while body.len() < MAX_ERROR_BYTES
         && let Ok(Ok(Some(chunk))) = timeout(MAX_SILENCE, response.chunk()).await

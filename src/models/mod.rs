@@ -12,7 +12,7 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use self::{dialects::Dialect, draft::Draft};
+use self::{dialects::Dialect, draft::ReplyDraft};
 use crate::{
     clock,
     config::{Api, Model},
@@ -24,7 +24,7 @@ use crate::{
             turn::{
                 failure,
                 markup::{self, Preview},
-                reply::passing_failure,
+                reply::transient_failure,
                 request::Request,
             },
         },
@@ -36,13 +36,13 @@ use crate::{
 const MAX_SILENCE: Duration = Duration::from_secs(600);
 
 /// Estimates a call's usage, for as long as the provider has not reported it.
-pub fn estimate(model: &Model, request: &Request) -> Spend {
+pub fn estimate_spend(model: &Model, request: &Request) -> Spend {
     Spend::of(Tokens::estimate(request.bytes, 0), model.price, true)
 }
 
 /// Returns the JSON body that is sent to the provider.
 pub fn body(model: &Model, request: &Request) -> Value {
-    let mut body = dialects::of(model.api).body(model, request);
+    let mut body = dialects::for_api(model.api).body(model, request);
     merge(&mut body, &Value::Object(model.extra.clone()));
     body
 }
@@ -51,28 +51,28 @@ pub fn body(model: &Model, request: &Request) -> Value {
 pub async fn ask(model: &Model, request: &Request, show: impl Fn(&str)) -> (StepResult, Spend) {
     #[cfg(test)]
     if let Some(world) = probe::world() {
-        return (world.ask(&request.messages).await, estimate(model, request));
+        return (world.ask(&request.messages).await, estimate_spend(model, request));
     }
     let key = match &model.api_key {
         Ok(key) => key.as_ref().map(ExposeSecret::expose_secret),
         Err(missing) => return (StepResult::Outage(missing.clone()), Spend::of(Tokens::default(), model.price, false)),
     };
-    let mut dialect = dialects::of(model.api);
+    let mut dialect = dialects::for_api(model.api);
     let (mut result, spend) = match send(&*dialect, model, key, request).await {
         Ok(response) => receive(&mut *dialect, model, request, response, show).await,
-        Err(Unanswered { failure, may_be_charged: true }) => (failure, estimate(model, request)),
-        Err(Unanswered { failure, .. }) => (failure, Spend::of(Tokens::default(), model.price, false)),
+        Err(RequestFailure { failure, may_be_charged: true }) => (failure, estimate_spend(model, request)),
+        Err(RequestFailure { failure, .. }) => (failure, Spend::of(Tokens::default(), model.price, false)),
     };
     probe::crash_point("after", "model_call");
     // Providers quote a wrong key in their errors. It is redacted here, however short it is.
     if let Some((error, key)) = result.error_mut().zip(key) {
-        *error = error.replace(key, redaction::MARK);
+        *error = error.replace(key, redaction::REDACTION_MARK);
     }
     (result, spend)
 }
 
 /// A request that failed before its reply began to stream.
-struct Unanswered {
+struct RequestFailure {
     failure: StepResult,
     /// Whether the provider may have started work on the request, and so may charge for it.
     may_be_charged: bool,
@@ -83,17 +83,17 @@ async fn send(
     model: &Model,
     key: Option<&str>,
     request: &Request,
-) -> Result<Response, Unanswered> {
-    let free = |failure| Unanswered { failure, may_be_charged: false };
-    let lost = |cause| Unanswered { failure: passing_failure(cause), may_be_charged: true };
+) -> Result<Response, RequestFailure> {
+    let free = |failure| RequestFailure { failure, may_be_charged: false };
+    let lost = |cause| RequestFailure { failure: transient_failure(cause), may_be_charged: true };
     let client = http::client().await.map_err(|error| free(StepResult::Outage(error)))?;
     let post = dialect.post(&client, model, key).json(&body(model, request)).headers(model.headers.clone());
     match timeout(MAX_SILENCE, post.send()).await {
         Ok(Ok(response)) if response.status().is_success() => Ok(response),
         Ok(Ok(response)) => {
             let (status, retry_after) = (response.status(), http::retry_after(response.headers(), clock::now()));
-            let body = events::start_of_body(response).await;
-            Err(free(failure::of_response(status.as_u16(), &status.to_string(), &body, retry_after)))
+            let body = events::read_error_body(response).await;
+            Err(free(failure::classify_response(status.as_u16(), &status.to_string(), &body, retry_after)))
         }
         Ok(Err(error)) if error.is_builder() => {
             Err(free(StepResult::Outage("its key cannot be sent in a header; check `api_key`".to_owned())))
@@ -101,10 +101,10 @@ async fn send(
         Ok(Err(error)) if error.is_connect() => {
             let (origin, cause) = (model.base_url.origin().ascii_serialization(), root_cause(&error));
             let error = format!("cannot connect to {origin}: {cause}; check `base_url`, and that the server runs");
-            Err(free(passing_failure(error)))
+            Err(free(transient_failure(error)))
         }
         Ok(Err(error)) => Err(lost(format!("its reply was cut off: {}", root_cause(&error)))),
-        Err(_) => Err(lost(events::silence())),
+        Err(_) => Err(lost(events::silence_error())),
     }
 }
 
@@ -115,15 +115,15 @@ async fn receive(
     response: Response,
     show: impl Fn(&str),
 ) -> (StepResult, Spend) {
-    let (mut draft, mut preview) = (Draft::default(), Preview::default());
-    let mut events = events::of(response, dialect.framing());
+    let (mut draft, mut preview) = (ReplyDraft::default(), Preview::default());
+    let mut events = events::event_stream(response, dialect.framing());
     let read = async {
-        while !draft.is_over
+        while !draft.is_finished
             && let Some(event) = events.next().await
         {
             let event = event?;
             if !event["error"].is_null() || event["type"] == "error" || event["object"] == "error" {
-                return Err(failure::of_event(&event));
+                return Err(failure::classify_event(&event));
             }
             dialect.read(event, &mut draft)?;
             draft.check_size()?;
@@ -138,20 +138,21 @@ async fn receive(
     let outcome = read.await;
     let spend = match draft.tokens {
         // An interrupted stream has reported at most its input tokens, so its usage is estimated instead.
-        tokens if tokens.total() > 0 && draft.reply.end.is_some() => Spend::of(tokens, model.price, false),
+        tokens if tokens.total() > 0 && draft.reply.finish_reason.is_some() => Spend::of(tokens, model.price, false),
         _ => Spend::of(Tokens::estimate(request.bytes, draft.written_bytes), model.price, true),
     };
     // Local servers use these two dialects. They report the same finish reason for a full window and for an output
     // limit.
-    let may_be_local = matches!(model.api, Api::OpenAi | Api::Ollama) && markup::may_be_open(&model.name);
+    let may_be_local = matches!(model.api, Api::OpenAi | Api::Ollama) && markup::may_be_open_weight(&model.name);
     draft.reply.may_hold_markup = may_be_local;
-    draft.reply.had_little_room = may_be_local && draft.reply.calls.is_empty() && had_little_room(model, spend.tokens);
+    draft.reply.window_was_nearly_full =
+        may_be_local && draft.reply.calls.is_empty() && window_was_nearly_full(model, spend.tokens);
     (outcome.err().unwrap_or_else(|| draft.reply.into_result(request)), spend)
 }
 
 /// Guesses whether a truncated reply filled the window rather than reached an output limit. Ollama has no output limit
 /// unless it is given one. Other servers have a default limit, but none is below `MIN_USUAL_LIMIT`.
-fn had_little_room(model: &Model, Tokens { input, output, .. }: Tokens) -> bool {
+fn window_was_nearly_full(model: &Model, Tokens { input, output, .. }: Tokens) -> bool {
     const MIN_USUAL_LIMIT: i64 = 1000;
     model.max_tokens.is_none() && input > 2 * output && (model.api == Api::Ollama || output < MIN_USUAL_LIMIT)
 }

@@ -10,18 +10,18 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{HaltSignal, Program, leader::Leader, output::Output, table::Process};
+use super::{HaltSignal, Program, leader::GroupLeader, output::Output, table::Process};
 use crate::{
     blocking,
     domain::run::{
-        journal::{Child, Exit, Halt},
+        journal::{ChildIdentity, Exit, HaltReason},
         start_error::StartError,
     },
 };
 
 /// How long to wait for remaining output after a command exits. The pipes stay open for longer only if a process that
 /// holds them has left the process group and cleared its environment.
-const LAST_OUTPUT_WITHIN: Duration = Duration::from_millis(200);
+const OUTPUT_DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 /// The maximum number of processes that a remark names as keeping a command's output open.
 const MAX_HOLDERS_NAMED: usize = 3;
 
@@ -38,7 +38,7 @@ pub struct Launch<'a> {
 }
 
 struct Running {
-    leader: Leader,
+    leader: GroupLeader,
     pipes: Pipes,
     mark: String,
     leaves_daemons: bool,
@@ -50,9 +50,9 @@ struct Pipes {
 }
 
 /// Returns the exit of a command that was halted before it started, while it was still waiting for `what`.
-pub fn halted_before_start(why: Halt, what: &str) -> Exit {
+pub fn halted_before_start(why: HaltReason, what: &str) -> Exit {
     let mut exit = Exit { halt: Some(why), ..Exit::default() };
-    exit.add_remark(&format!("It never started, as it was waiting for {what}."));
+    exit.append_stderr_note(&format!("It never started, as it was waiting for {what}."));
     exit
 }
 
@@ -61,11 +61,11 @@ impl Launch<'_> {
     /// runs. An error means that the command could not be started.
     pub async fn run<Noted: Future<Output = ()>>(
         self,
-        on_spawn: impl FnOnce(Option<Child>) -> Noted,
+        on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, StartError> {
         let (stdin, limit) = (self.stdin, self.limit);
-        let mut stop = pin!(async { timeout(limit, halt.wait()).await.unwrap_or(Halt::Timeout) });
+        let mut stop = pin!(async { timeout(limit, halt.wait()).await.unwrap_or(HaltReason::Timeout) });
         #[cfg(test)]
         if let Some(world) = crate::probe::world() {
             let Program { mark, arguments, env, .. } = &self.program;
@@ -93,8 +93,8 @@ impl Launch<'_> {
     async fn spawn(self) -> Result<Running, StartError> {
         let mark = self.program.mark.clone();
         let mut leader = self.program.spawn(self.stdin.map_or_else(Stdio::null, |_| Stdio::piped())).await?;
-        let stdout = (leader.child.stdout.take().expect("stdout is piped"), Output::keeping(self.output_bytes));
-        let stderr = (leader.child.stderr.take().expect("stderr is piped"), Output::keeping(self.output_bytes));
+        let stdout = (leader.child.stdout.take().expect("stdout is piped"), Output::with_limit(self.output_bytes));
+        let stderr = (leader.child.stderr.take().expect("stderr is piped"), Output::with_limit(self.output_bytes));
         Ok(Running { leader, pipes: Pipes { stdout, stderr }, mark, leaves_daemons: self.leaves_daemons })
     }
 }
@@ -102,7 +102,7 @@ impl Launch<'_> {
 impl Running {
     /// Waits for the command to finish. A command that may leave daemons is finished when it has exited and its output
     /// is closed, as in a shell's `$(…)`. Any other command is finished when it has exited.
-    async fn finish(self, input: &str, stop: impl Future<Output = Halt>) -> Exit {
+    async fn finish(self, input: &str, stop: impl Future<Output = HaltReason>) -> Exit {
         let Self { mut leader, mut pipes, mark, leaves_daemons } = self;
         let stdin = leader.child.stdin.take();
         // A command need not read its input.
@@ -122,7 +122,7 @@ impl Running {
             false => tokio::select! {
                 biased;
                 () = pipes.read().then(|()| leader.exited()) => None,
-                () = leader.exited().then(|()| sleep(LAST_OUTPUT_WITHIN)) => None,
+                () = leader.exited().then(|()| sleep(OUTPUT_DRAIN_TIMEOUT)) => None,
                 why = stop => Some(why),
                 never = feeding => never,
             },
@@ -130,7 +130,7 @@ impl Running {
         // A gateway that was frozen sees the timeout first, even if the command ended by itself long before.
         let mut holders = None;
         if halt.is_some() && leader.has_exited() {
-            if !leaves_daemons || pipes.read_the_rest().await {
+            if !leaves_daemons || pipes.drain().await {
                 halt = None;
             } else {
                 holders = Some(pipes.describe_holders().await);
@@ -140,15 +140,15 @@ impl Running {
             let marks = [mark];
             // Keep reading meanwhile, so that a child's final output does not block it on a full pipe.
             tokio::select! {
-                () = leader.end(&marks) => {}
+                () = leader.terminate(&marks) => {}
                 never = pipes.read().then(|()| pending()) => never,
             }
-            pipes.read_the_rest().await;
+            pipes.drain().await;
         }
         let (stdout, stderr) = (pipes.stdout.1.into_text(), pipes.stderr.1.into_text());
         let mut exit = Exit { halt, stdout, stderr, ..leader.status() };
         if let Some(holders) = holders {
-            exit.add_remark(&format!(
+            exit.append_stderr_note(&format!(
                 "The command had ended ({}), but {holders} kept its output open. To leave a process running, start it \
                  with `>/dev/null 2>&1 &`.",
                 exit.status()
@@ -164,8 +164,8 @@ impl Pipes {
     }
 
     /// Reads the remaining output for a short time, and returns whether both pipes have closed.
-    async fn read_the_rest(&mut self) -> bool {
-        timeout(LAST_OUTPUT_WITHIN, self.read()).await.is_ok()
+    async fn drain(&mut self) -> bool {
+        timeout(OUTPUT_DRAIN_TIMEOUT, self.read()).await.is_ok()
     }
 
     /// Describes the processes that can still write to the pipes. Only their program names are given, because their

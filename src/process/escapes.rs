@@ -14,7 +14,7 @@ use rustix::{
 
 use crate::probe;
 
-const OF_THE_SYSTEM: [&str; 7] = [
+const SYSTEM_SOCKETS: [&str; 7] = [
     "run/docker.sock",
     "var/run/docker.sock",
     "run/podman/podman.sock",
@@ -23,19 +23,19 @@ const OF_THE_SYSTEM: [&str; 7] = [
     "var/lib/incus/unix.socket",
     "var/snap/lxd/common/lxd/unix.socket",
 ];
-const IN_THE_RUNTIME_FOLDER: [&str; 4] = ["docker.sock", "podman/podman.sock", "bus", "systemd/private"];
-const IN_THE_HOME_FOLDER: [&str; 2] = [".docker/run/docker.sock", ".docker/desktop/docker.sock"];
+const RUNTIME_FOLDER_SOCKETS: [&str; 4] = ["docker.sock", "podman/podman.sock", "bus", "systemd/private"];
+const HOME_FOLDER_SOCKETS: [&str; 2] = [".docker/run/docker.sock", ".docker/desktop/docker.sock"];
 
 /// Returns the canonical paths of the known service sockets that this user may connect to. This only inspects their
 /// files, and never connects.
 pub fn reachable_sockets() -> Vec<PathBuf> {
     let root = probe::socket_root().unwrap_or_else(|| "/".into());
     let usual_runtime_folder = root.join(format!("run/user/{}", getuid().as_raw()));
-    let mut paths: Vec<_> = OF_THE_SYSTEM.iter().map(|path| root.join(path)).collect();
+    let mut paths: Vec<_> = SYSTEM_SOCKETS.iter().map(|path| root.join(path)).collect();
     for folder in env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).into_iter().chain([usual_runtime_folder]) {
-        paths.extend(IN_THE_RUNTIME_FOLDER.map(|path| folder.join(path)));
+        paths.extend(RUNTIME_FOLDER_SOCKETS.map(|path| folder.join(path)));
     }
-    paths.extend(env::home_dir().into_iter().flat_map(|home| IN_THE_HOME_FOLDER.map(|path| home.join(path))));
+    paths.extend(env::home_dir().into_iter().flat_map(|home| HOME_FOLDER_SOCKETS.map(|path| home.join(path))));
     for variable in ["DOCKER_HOST", "CONTAINER_HOST"] {
         paths.extend(env::var(variable).unwrap_or_default().strip_prefix("unix://").map(PathBuf::from));
     }

@@ -28,32 +28,32 @@ use tokio::{
 use super::{orphans, reaper::Ownership};
 use crate::{
     blocking,
-    domain::run::journal::{Child, Exit},
+    domain::run::journal::{ChildIdentity, Exit},
     probe,
 };
 
 /// The polling interval when no file descriptor is available to listen for SIGCHLD. It also limits the wait for a
 /// killed child to exit.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A child that leads its own process group. The child is reaped last, so its id cannot be reused while the group may
 /// still be signalled. Dropping this value before the child is reaped kills the group.
-pub struct Leader {
+pub struct GroupLeader {
     pub child: process::Child,
-    pub identity: Option<Child>,
+    pub identity: Option<ChildIdentity>,
     group: Pid,
     _ownership: Ownership,
 }
 
-impl Leader {
+impl GroupLeader {
     /// Spawns `command` on another thread. A spawn returns only after the child's `chdir` and `exec`, and either can
     /// hang.
     pub async fn spawn(mut command: Command, cwd: &Path) -> io::Result<Self> {
-        let (runtime, spawner) = (Handle::current(), Spawner::default());
+        let (runtime, spawner) = (Handle::current(), SpawnGuard::default());
         let thread = spawner.thread.clone();
         let spawn = move || {
             let _runtime = runtime.enter();
-            let mut ownership = Ownership::of_a_new_child();
+            let mut ownership = Ownership::for_new_child();
             thread.store(gettid().as_raw_pid(), Ordering::SeqCst);
             let spawned = command.spawn();
             thread.store(0, Ordering::SeqCst);
@@ -81,17 +81,17 @@ impl Leader {
         while !self.has_exited() {
             match &mut exits {
                 Ok(exits) => drop(exits.next().await),
-                Err(_) => sleep(LOOK_EVERY).await,
+                Err(_) => sleep(EXIT_POLL_INTERVAL).await,
             }
         }
     }
 
     /// Terminates the child's group and every process that has one of `marks`.
-    pub async fn end(&self, marks: &[String]) {
-        orphans::end(marks, self.identity.as_slice()).await;
+    pub async fn terminate(&self, marks: &[String]) {
+        orphans::terminate(marks, self.identity.as_slice()).await;
         // That search needs a thread and file descriptors, which the command may have used up, so also kill directly.
         self.kill_group();
-        timeout(LOOK_EVERY, self.exited()).await.ok();
+        timeout(EXIT_POLL_INTERVAL, self.exited()).await.ok();
     }
 
     /// Reaps the child if it has exited, and returns its exit code or signal.
@@ -109,7 +109,7 @@ impl Leader {
     }
 }
 
-impl Drop for Leader {
+impl Drop for GroupLeader {
     fn drop(&mut self) {
         self.kill_group();
     }
@@ -118,11 +118,11 @@ impl Drop for Leader {
 /// Holds the id of the thread that is spawning a child, or 0. Dropping it kills a child that has not reached `exec`.
 /// Otherwise that child would start whenever a hung path responds, long after its run was abandoned.
 #[derive(Default)]
-struct Spawner {
+struct SpawnGuard {
     thread: Arc<AtomicI32>,
 }
 
-impl Drop for Spawner {
+impl Drop for SpawnGuard {
     fn drop(&mut self) {
         let thread = self.thread.load(Ordering::SeqCst);
         if thread != 0

@@ -18,7 +18,7 @@ pub use self::{
     halt::HaltSignal,
     program::Program,
     sandbox::Sandbox,
-    stdio_child::Peer,
+    stdio_child::StdioChild,
 };
 
 /// The environment variable that holds the id of a child's run, so that a later gateway can identify the child.

@@ -14,7 +14,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn keeping(bytes: usize) -> Self {
+    pub fn with_limit(bytes: usize) -> Self {
         Self { half: bytes / 2, head: Vec::new(), tail: VecDeque::new(), cut_bytes: 0 }
     }
 

@@ -14,8 +14,8 @@ use tokio::process::Command;
 
 use super::{
     RUN_VARIABLE, Sandbox,
-    leader::Leader,
-    orphans::{SEAT, SEAT_VARIABLE},
+    leader::GroupLeader,
+    orphans::{INSTANCE_KEY, INSTANCE_KEY_VARIABLE},
 };
 use crate::{
     blocking,
@@ -50,7 +50,7 @@ impl Program<'_> {
         if opened.is_err_and(|error| matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory)) {
             return Err(format!("its folder {} does not exist", self.cwd.display()).into());
         }
-        let candidates = self.places_of(name);
+        let candidates = self.candidate_paths(name);
         let read_first_byte = move || {
             let program = candidates.into_iter().find(|path| path.is_file())?;
             File::open(program).ok()?.read(&mut [0]).ok()
@@ -60,21 +60,23 @@ impl Program<'_> {
     }
 
     /// Starts the program with its stdout and stderr piped.
-    pub(super) async fn spawn(self, stdin: Stdio) -> Result<Leader, StartError> {
+    pub(super) async fn spawn(self, stdin: Stdio) -> Result<GroupLeader, StartError> {
         let mut command = Command::new(self.name()?);
         command.args(&self.arguments[1..]).current_dir(self.cwd).process_group(0);
         command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
         let is_inherited = |(name, value): &(OsString, OsString)| {
             let name = name.to_string_lossy();
-            inheritance::is_harmless(&name, &value.to_string_lossy()) && !self.secret_variables.contains(&*name)
+            inheritance::is_safe_to_inherit(&name, &value.to_string_lossy()) && !self.secret_variables.contains(&*name)
         };
         command.env_clear().envs(env::vars_os().filter(is_inherited));
         command.envs(self.env.into_iter().filter(|(name, _)| !SERVICE_VARIABLES.contains(name)));
-        command.env(RUN_VARIABLE, self.mark).envs(SEAT.get().map(|seat| (SEAT_VARIABLE, seat)));
+        command
+            .env(RUN_VARIABLE, self.mark)
+            .envs(INSTANCE_KEY.get().map(|instance_key| (INSTANCE_KEY_VARIABLE, instance_key)));
         if let Some(sandbox) = self.sandbox {
             sandbox.confine(&mut command);
         }
-        let started = Leader::spawn(command, self.cwd).await;
+        let started = GroupLeader::spawn(command, self.cwd).await;
         started.map_err(|error| StartError::io(format_args!("cannot start {:?}", self.arguments[0]), error))
     }
 
@@ -83,7 +85,7 @@ impl Program<'_> {
     }
 
     /// Returns the paths at which the program is searched for, in order.
-    fn places_of(&self, name: &str) -> Vec<PathBuf> {
+    fn candidate_paths(&self, name: &str) -> Vec<PathBuf> {
         if name.contains('/') {
             return vec![self.cwd.join(name)];
         }

@@ -21,7 +21,7 @@ use super::table::Process;
 use crate::blocking;
 
 /// The minimum time between two scans of `/proc`, however fast children exit.
-const LOOK_EVERY: Duration = Duration::from_millis(200);
+const MIN_SCAN_INTERVAL: Duration = Duration::from_millis(200);
 
 /// The children that the gateway has started, keyed by ticket. A child that is still being spawned has no pid yet.
 static OWNED: Mutex<BTreeMap<u64, Option<Pid>>> = Mutex::new(BTreeMap::new());
@@ -36,7 +36,7 @@ pub(super) struct Ownership {
 }
 
 impl Ownership {
-    pub fn of_a_new_child() -> Self {
+    pub fn for_new_child() -> Self {
         static TICKETS: AtomicU64 = AtomicU64::new(0);
         let ticket = TICKETS.fetch_add(1, Ordering::Relaxed);
         owned().insert(ticket, None);
@@ -68,7 +68,7 @@ pub fn start() {
 async fn reap_for_ever(mut exits: Signals) {
     loop {
         let is_done = blocking::run(Path::new("/proc"), reap_orphans).await.unwrap_or(false);
-        sleep(LOOK_EVERY).await;
+        sleep(MIN_SCAN_INTERVAL).await;
         if is_done {
             exits.next().await;
         }

@@ -17,16 +17,16 @@ use seccompiler::{
 use tokio::process::Command;
 
 use super::escapes;
-use crate::{config::Guarded, probe};
+use crate::{config::ProtectedPaths, probe};
 
 /// The newest Landlock ABI that Tend requests. An older kernel enforces the part that it supports.
-const RIGHTS: ABI = ABI::V9;
+const NEWEST_LANDLOCK_ABI: ABI = ABI::V9;
 /// The oldest Landlock ABI that is safe enough. Before Linux 6.2, Landlock let a process truncate any file.
-const LEAST_RIGHTS: ABI = ABI::V3;
+const MIN_LANDLOCK_ABI: ABI = ABI::V3;
 /// The first Landlock ABI that covers abstract Unix sockets (Linux 6.12).
-const ABSTRACT_SOCKET_RIGHTS: ABI = ABI::V6;
+const ABSTRACT_SOCKET_ABI: ABI = ABI::V6;
 /// The first Landlock ABI that covers Unix sockets with a path (Linux 7.1).
-const PATH_SOCKET_RIGHTS: ABI = ABI::V9;
+const PATH_SOCKET_ABI: ABI = ABI::V9;
 const SYSTEM_FOLDERS: [&str; 13] = [
     "/bin",
     "/sbin",
@@ -45,7 +45,7 @@ const SYSTEM_FOLDERS: [&str; 13] = [
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
 /// The bit that selects the x32 numbering of system calls on x86-64. The filter has to cover both numberings.
-const X32_CALL: i64 = 0x4000_0000;
+const X32_SYSCALL_BIT: i64 = 0x4000_0000;
 
 /// The file and socket restrictions that a child enters before it executes its program.
 pub struct Sandbox {
@@ -58,21 +58,22 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Builds the file rules. Guarded paths stay protected even if they lie inside a readable or writable folder.
-    pub fn new(readable: &[PathBuf], writable: &[PathBuf], guarded: &Guarded) -> Result<Self, RulesetError> {
+    pub fn new(readable: &[PathBuf], writable: &[PathBuf], guarded: &ProtectedPaths) -> Result<Self, RulesetError> {
         let rules = |fixed: &[&str], given: &[PathBuf], excluded: &[PathBuf], rights: BitFlags<AccessFs>| {
             let paths = fixed.iter().map(Path::new).chain(given.iter().map(PathBuf::as_path));
-            let paths = paths.filter_map(|path| path.canonicalize().ok()).flat_map(|path| around(path, excluded));
+            let paths =
+                paths.filter_map(|path| path.canonicalize().ok()).flat_map(|path| paths_excluding(path, excluded));
             path_beneath_rules(paths.collect::<Vec<_>>(), rights)
         };
         let readable = [readable, writable].concat();
         let unwritable = [&guarded.private[..], &guarded.read_only].concat();
-        let rights = newest_rights();
+        let rights = requested_abi();
         let mut ruleset = Ruleset::default()
             .set_compatibility(CompatLevel::HardRequirement)
-            .handle_access(AccessFs::from_all(LEAST_RIGHTS))?
+            .handle_access(AccessFs::from_all(MIN_LANDLOCK_ABI))?
             .set_compatibility(CompatLevel::BestEffort)
             .handle_access(AccessFs::from_all(rights))?;
-        if rights >= ABSTRACT_SOCKET_RIGHTS {
+        if rights >= ABSTRACT_SOCKET_ABI {
             ruleset = ruleset.scope(Scope::from_all(rights))?;
         }
         ruleset
@@ -100,13 +101,13 @@ impl Sandbox {
     pub fn with_network(self, writable: &[PathBuf]) -> Result<Self, BackendError> {
         let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         let mut services = Vec::new();
-        if newest_rights() < PATH_SOCKET_RIGHTS || strict().handle_access(AccessFs::ResolveUnix).is_err() {
+        if requested_abi() < PATH_SOCKET_ABI || strict().handle_access(AccessFs::ResolveUnix).is_err() {
             let granted: Vec<_> = writable.iter().flat_map(|path| path.canonicalize()).collect();
             let sockets = escapes::reachable_sockets().into_iter();
             let sockets = sockets.filter(|socket| !granted.iter().any(|path| socket.starts_with(path)));
             services.extend(sockets.map(|socket| socket.display().to_string()));
         }
-        if (newest_rights() < ABSTRACT_SOCKET_RIGHTS || strict().scope(Scope::AbstractUnixSocket).is_err())
+        if (requested_abi() < ABSTRACT_SOCKET_ABI || strict().scope(Scope::AbstractUnixSocket).is_err())
             && escapes::has_abstract_session_bus()
         {
             services.push("the session bus".to_owned());
@@ -124,7 +125,7 @@ impl Sandbox {
         let (mut rules, socket_filter) = (Some(self.files), self.socket_filter);
         let enter = move || match rules.take().map(RulesetCreated::restrict_self) {
             Some(Ok(_)) if socket_filter.iter().all(|filter| seccompiler::apply_filter(filter).is_ok()) => {
-                Ok(give_up_capabilities()?)
+                Ok(drop_capabilities()?)
             }
             _ => Err(io::Error::from(io::ErrorKind::PermissionDenied)),
         };
@@ -133,22 +134,22 @@ impl Sandbox {
     }
 }
 
-fn newest_rights() -> ABI {
-    probe::landlock_abi().map_or(RIGHTS, ABI::from)
+fn requested_abi() -> ABI {
+    probe::landlock_abi().map_or(NEWEST_LANDLOCK_ABI, ABI::from)
 }
 
 /// Refuses each `socket` call that meets one of `rules`, or every one if there are none. It also refuses io_uring,
 /// which could make a socket by itself.
 fn socket_filter(rules: Vec<SeccompRule>) -> Result<BpfProgram, BackendError> {
     let calls = [(libc::SYS_socket, rules), (libc::SYS_io_uring_setup, Vec::new())];
-    let calls = calls.into_iter().flat_map(|(call, rules)| [(call, rules.clone()), (call | X32_CALL, rules)]);
+    let calls = calls.into_iter().flat_map(|(call, rules)| [(call, rules.clone()), (call | X32_SYSCALL_BIT, rules)]);
     let refusal = SeccompAction::Errno(libc::EACCES as u32);
     SeccompFilter::new(calls.collect(), SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into()?)?.try_into()
 }
 
 /// Drops all capabilities except those over files, which Landlock bounds. Root's other capabilities bypass Landlock,
 /// for example to read the secrets in the gateway's `/proc/PID/environ`.
-fn give_up_capabilities() -> rustix::io::Result<()> {
+fn drop_capabilities() -> rustix::io::Result<()> {
     let over_files = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
     let kept = capabilities(None)?.effective & over_files;
     set_capabilities(None, CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })
@@ -156,12 +157,12 @@ fn give_up_capabilities() -> rustix::io::Result<()> {
 
 /// Returns paths that cover `path` but exclude `private`. Landlock has no deny rules, so a folder that contains a
 /// private path is replaced by its other entries.
-fn around(path: PathBuf, private: &[PathBuf]) -> Vec<PathBuf> {
+fn paths_excluding(path: PathBuf, private: &[PathBuf]) -> Vec<PathBuf> {
     if private.contains(&path) {
         Vec::new()
     } else if private.iter().any(|private| private.starts_with(&path)) {
         let entries = fs::read_dir(&path).into_iter().flatten().flatten().map(|entry| entry.path());
-        entries.filter(|entry| !entry.is_symlink()).flat_map(|entry| around(entry, private)).collect()
+        entries.filter(|entry| !entry.is_symlink()).flat_map(|entry| paths_excluding(entry, private)).collect()
     } else {
         vec![path]
     }

@@ -12,24 +12,24 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Program, output::Output};
 use crate::domain::run::{
-    journal::{Child, Exit},
+    journal::{ChildIdentity, Exit},
     start_error::StartError,
 };
 
 const STDERR_BYTES: usize = 4096;
 /// How long to wait for remaining output on stderr before the child's group is terminated.
-const LAST_WORDS_WITHIN: Duration = Duration::from_millis(200);
+const STDERR_DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A handle to a long-lived child. Dropping it terminates the child's process group.
-pub struct Peer {
-    pub identity: Option<Child>,
+pub struct StdioChild {
+    pub identity: Option<ChildIdentity>,
     stop: CancellationToken,
     exit: watch::Receiver<Option<Exit>>,
     _stop_on_drop: DropGuard,
 }
 
-impl Peer {
-    pub const LARGEST_MESSAGE_BYTES: usize = 16 * 1024 * 1024;
+impl StdioChild {
+    pub const MAX_MESSAGE_BYTES: usize = 16 * 1024 * 1024;
 
     /// Starts the child. When it exits or is stopped, its group and every process with one of `marks` are terminated.
     pub async fn start(
@@ -45,28 +45,28 @@ impl Peer {
         let (ended, exit) = watch::channel(None);
         let stopped = stop.clone();
         tokio::spawn(async move {
-            let mut printed = Output::keeping(STDERR_BYTES);
+            let mut printed = Output::with_limit(STDERR_BYTES);
             tokio::select! {
                 () = stopped.cancelled() => {}
                 () = leader.exited() => {}
                 never = printed.read(&mut stderr).then(|()| pending()) => never,
             }
-            timeout(LAST_WORDS_WITHIN, printed.read(&mut stderr)).await.ok();
-            leader.end(&marks).await;
+            timeout(STDERR_DRAIN_TIMEOUT, printed.read(&mut stderr)).await.ok();
+            leader.terminate(&marks).await;
             ended.send_replace(Some(Exit { stderr: printed.into_text(), ..leader.status() }));
         });
         Ok((Self { identity, exit, _stop_on_drop: stop.clone().drop_guard(), stop }, stdout, stdin))
     }
 
     /// Terminates the child if it is still running, and returns how it exited.
-    pub async fn end(&self) -> Exit {
+    pub async fn terminate(&self) -> Exit {
         self.stop.cancel();
         self.exit.clone().wait_for(Option::is_some).await.ok().and_then(|exit| exit.clone()).unwrap_or_default()
     }
 
     /// Terminates the child, and returns `cause` extended with any failing exit status and the child's stderr.
-    pub async fn post_mortem(&self, cause: &str) -> String {
-        let exit = self.end().await;
+    pub async fn terminate_and_explain(&self, cause: &str) -> String {
+        let exit = self.terminate().await;
         exit.with_stderr(
             &exit
                 .code

@@ -22,7 +22,7 @@ pub struct Process {
     pub group: Option<Pid>,
     pub start_ticks: u64,
     pub is_zombie: bool,
-    waits_for_a_disk: bool,
+    is_in_disk_wait: bool,
 }
 
 impl Process {
@@ -47,7 +47,7 @@ impl Process {
             group: id(5)?,
             start_ticks: field(22)?.parse().ok()?,
             is_zombie: field(3)? == "Z" && field(20)? == "1",
-            waits_for_a_disk: field(3)? == "D",
+            is_in_disk_wait: field(3)? == "D",
         })
     }
 
@@ -60,7 +60,7 @@ impl Process {
     /// Returns the process's variables, each terminated by a NUL. The result is empty if they cannot be read.
     pub fn environment(&self) -> Vec<u8> {
         let path = self.path("environ");
-        let read = match self.waits_for_a_disk {
+        let read = match self.is_in_disk_wait {
             true => blocking::wait(&path.clone(), MAX_ENVIRONMENT_WAIT, move || fs::read(path)).flatten(),
             false => fs::read(path),
         };

@@ -17,7 +17,7 @@ pub async fn remove(folder: PathBuf) {
 }
 
 /// Deletes the temporary folders of the runs with these marks. Their children must already have been terminated.
-pub async fn remove_those_of(marks: &[String]) {
+pub async fn remove_by_marks(marks: &[String]) {
     let prefixes: Vec<_> = marks.iter().map(|mark| prefix(mark)).collect();
     let remove = move || {
         for entry in fs::read_dir(env::temp_dir()).into_iter().flatten().flatten() {

@@ -1,22 +1,22 @@
 //! Takes over runs and watched commands that have no live worker.
 
 use crate::{
-    domain::base::text::counted,
+    domain::base::text::pluralize,
     process::{orphans, temporary},
-    store::{self, Abandoned, Leavings, Store, StoreError, Watching},
+    store::{self, AbandonedRun, RecoveryScope, Store, StoreError, WatchedCommand},
 };
 
 /// Terminates the processes that abandoned runs and watched commands have left running.
-pub async fn end_orphans(runs: &[Abandoned], watches: &[Watching]) {
-    tokio::join!(end_children(runs), end_watched(watches));
+pub async fn terminate_orphans(runs: &[AbandonedRun], watches: &[WatchedCommand]) {
+    tokio::join!(terminate_run_children(runs), terminate_watched_commands(watches));
 }
 
 /// Recovers the runs and watched commands of the dead gateways whose successor this gateway is.
-pub async fn take_over(store: &Store) -> store::Result<()> {
-    let runs = store.abandoned_runs(Leavings::Inherited).await?;
-    let watches = store.abandoned_watches(Leavings::Inherited).await?;
-    end_orphans(&runs, &watches).await;
-    for Watching { id, .. } in watches {
+pub async fn recover_failed_over_work(store: &Store) -> store::Result<()> {
+    let runs = store.abandoned_runs(RecoveryScope::DeadPeers).await?;
+    let watches = store.abandoned_watches(RecoveryScope::DeadPeers).await?;
+    terminate_orphans(&runs, &watches).await;
+    for WatchedCommand { id, .. } in watches {
         store.end_watch(id).await?;
     }
     recover(store, runs).await
@@ -24,30 +24,30 @@ pub async fn take_over(store: &Store) -> store::Result<()> {
 
 /// At boot, terminates the processes that an earlier gateway of this state folder left running. This covers only those
 /// that can be identified without first writing to the store.
-pub async fn clear_the_host(store: &Store, instance_key: &str) -> store::Result<()> {
+pub async fn terminate_local_orphans(store: &Store, instance_key: &str) -> store::Result<()> {
     if !store.is_shared() {
-        let runs = store.abandoned_runs(Leavings::All).await?;
-        let watches = store.abandoned_watches(Leavings::All).await?;
-        end_orphans(&runs, &watches).await;
-    } else if let (marks, children) = store.leftovers(instance_key.to_owned()).await?
+        let runs = store.abandoned_runs(RecoveryScope::All).await?;
+        let watches = store.abandoned_watches(RecoveryScope::All).await?;
+        terminate_orphans(&runs, &watches).await;
+    } else if let (marks, children) = store.list_orphans(instance_key.to_owned()).await?
         && !marks.is_empty()
     {
-        orphans::end(&marks, &children).await;
-        store.forget_leftovers(instance_key.to_owned()).await?;
+        orphans::terminate(&marks, &children).await;
+        store.delete_orphans(instance_key.to_owned()).await?;
     }
     Ok(())
 }
 
 /// Resumes or ends each abandoned run. The runs' children must already have been terminated, so that a repeated step
 /// never runs at the same time as its earlier attempt.
-pub(super) async fn recover(store: &Store, runs: Vec<Abandoned>) -> store::Result<()> {
-    for Abandoned { id, attempt, .. } in runs {
+pub(super) async fn recover(store: &Store, runs: Vec<AbandonedRun>) -> store::Result<()> {
+    for AbandonedRun { id, attempt, .. } in runs {
         match store.recover_run(id.clone(), attempt).await {
             Ok(None) => {}
             Ok(Some(recovery)) => {
-                let outcome = recovery.ending.map_or_else(
+                let outcome = recovery.run_end.map_or_else(
                     || format!("resumed: {}", recovery.decision),
-                    |ending| format!("{}: {}", ending.status, ending.error.as_deref().unwrap_or("on request")),
+                    |run_end| format!("{}: {}", run_end.status, run_end.error.as_deref().unwrap_or("on request")),
                 );
                 tracing::warn!("{id} was interrupted ({}), and is {outcome}", recovery.checkpoint);
             }
@@ -62,21 +62,27 @@ pub(super) async fn recover(store: &Store, runs: Vec<Abandoned>) -> store::Resul
     Ok(())
 }
 
-pub(super) async fn end_children(runs: &[Abandoned]) {
+pub(super) async fn terminate_run_children(runs: &[AbandonedRun]) {
     if runs.is_empty() {
         return;
     }
     let ids: Vec<_> = runs.iter().map(|run| run.id.to_string()).collect();
-    let ended = orphans::end_anyones(&ids, &runs.iter().flat_map(|run| run.children.clone()).collect::<Vec<_>>()).await;
-    temporary::remove_those_of(&ids).await;
+    let ended =
+        orphans::terminate_across_gateways(&ids, &runs.iter().flat_map(|run| run.children.clone()).collect::<Vec<_>>())
+            .await;
+    temporary::remove_by_marks(&ids).await;
     if ended > 0 {
-        tracing::warn!("ended {} of interrupted runs", counted(ended as i64, "process group"));
+        tracing::warn!("ended {} of interrupted runs", pluralize(ended as i64, "process group"));
     }
 }
 
-async fn end_watched(watches: &[Watching]) {
+async fn terminate_watched_commands(watches: &[WatchedCommand]) {
     if !watches.is_empty() {
         let ids: Vec<_> = watches.iter().map(|watch| watch.id.to_string()).collect();
-        orphans::end_anyones(&ids, &watches.iter().filter_map(|watch| watch.child.clone()).collect::<Vec<_>>()).await;
+        orphans::terminate_across_gateways(
+            &ids,
+            &watches.iter().filter_map(|watch| watch.child.clone()).collect::<Vec<_>>(),
+        )
+        .await;
     }
 }

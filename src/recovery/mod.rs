@@ -3,5 +3,5 @@
 mod abandoned;
 mod sweeper;
 
-pub use abandoned::{clear_the_host, end_orphans, take_over};
+pub use abandoned::{recover_failed_over_work, terminate_local_orphans, terminate_orphans};
 pub use sweeper::Sweeper;

@@ -6,74 +6,74 @@ use tokio_util::sync::CancellationToken;
 use super::abandoned;
 use crate::{
     bus::{Bus, Worker},
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     clock, config,
-    store::{self, Leavings, Store},
+    store::{self, RecoveryScope, Store},
 };
 
 /// How long a run has no worker before it is recovered. The fault that kept the worker from recording the run gets this
 /// long to clear.
-const OWNERLESS_FOR: Span = Span::minutes(5);
+const OWNERLESS_GRACE: TimeDelta = TimeDelta::minutes(5);
 /// Delays the first pruning, so that the runs which are resumed at boot start first.
-const FIRST_PRUNED_AFTER: Span = Span::from_millis(200);
-const PRUNED_EVERY: Span = Span::hours(1);
+const FIRST_PRUNE_DELAY: TimeDelta = TimeDelta::from_millis(200);
+const PRUNE_INTERVAL: TimeDelta = TimeDelta::hours(1);
 /// The shorter pruning interval that applies while any job has reached its limit of stored runs.
-const CROWDED_PRUNED_EVERY: Span = Span::minutes(10);
+const BUSY_PRUNE_INTERVAL: TimeDelta = TimeDelta::minutes(10);
 
 /// The worker that handles deadlines, recovers runs that have no worker, and prunes history.
 pub struct Sweeper {
     store: Store,
-    config: config::Current,
-    prune_at: Moment,
+    config: config::CurrentConfig,
+    prune_at: Timestamp,
 }
 
 impl Sweeper {
-    pub fn new(store: Store, config: config::Current) -> Self {
-        Self { store, config, prune_at: clock::now() + FIRST_PRUNED_AFTER }
+    pub fn new(store: Store, config: config::CurrentConfig) -> Self {
+        Self { store, config, prune_at: clock::now() + FIRST_PRUNE_DELAY }
     }
 
     pub async fn work(mut self, bus: &Bus, stop: &CancellationToken) {
         let sweeping = async {
             loop {
-                bus.rest(Worker::Sweeper, self.pass().await).await;
+                bus.wait_for_next_pass(Worker::Sweeper, self.pass().await).await;
             }
         };
         stop.run_until_cancelled(sweeping).await;
     }
 
     /// Does everything that is due, and returns when the next pass is needed.
-    async fn pass(&mut self) -> store::Result<Option<Moment>> {
+    async fn pass(&mut self) -> store::Result<Option<Timestamp>> {
         let (store, config) = (&self.store, self.config.borrow().clone());
         let (pause, notices, events, goals, reminder) = tokio::try_join!(
             biased;
-            store.watch_pause(),
-            store.release_notices(),
+            store.lift_expired_pause(),
+            store.release_held_notices(),
             store.expire_events(),
             store.expire_goals(),
-            store.remind(config),
+            store.send_reminder_if_due(config),
         )?;
         let ownerless = self.recover_ownerless().await?;
         let now = clock::now();
-        if self.prune_at <= now || self.prune_at - now > PRUNED_EVERY {
+        if self.prune_at <= now || self.prune_at - now > PRUNE_INTERVAL {
             self.prune_at = now + self.prune().await?;
         }
         Ok([pause, notices, events, goals, Some(reminder), ownerless, Some(self.prune_at)].into_iter().flatten().min())
     }
 
     /// Recovers the runs that have had no worker for long enough. Returns when the next remaining run will qualify.
-    async fn recover_ownerless(&self) -> store::Result<Option<Moment>> {
-        let runs = self.store.abandoned_runs(Leavings::Stray).await?;
+    async fn recover_ownerless(&self) -> store::Result<Option<Timestamp>> {
+        let runs = self.store.abandoned_runs(RecoveryScope::Unowned).await?;
         let now = clock::now();
         let (overdue, recent): (_, Vec<_>) =
-            runs.into_iter().partition(|run| (now - run.last_seen).abs() >= OWNERLESS_FOR);
-        abandoned::end_children(&overdue).await;
+            runs.into_iter().partition(|run| (now - run.last_seen).abs() >= OWNERLESS_GRACE);
+        abandoned::terminate_run_children(&overdue).await;
         abandoned::recover(&self.store, overdue).await?;
-        Ok(recent.iter().map(|run| run.last_seen + OWNERLESS_FOR).min())
+        Ok(recent.iter().map(|run| run.last_seen + OWNERLESS_GRACE).min())
     }
 
     /// Prunes old history, and returns how long to wait until the next pruning. This also disables jobs that cannot be
     /// read, long before they are due.
-    async fn prune(&self) -> store::Result<Span> {
+    async fn prune(&self) -> store::Result<TimeDelta> {
         while self.store.prune_by_age().await? {}
         let (mut session, mut chat) = (Some(String::new()), Some(String::new()));
         while let Some(after) = session {
@@ -82,12 +82,12 @@ impl Sweeper {
         while let Some(after) = chat {
             chat = self.store.prune_chats(after).await?;
         }
-        let (mut after, mut wait) = (Some(String::new()), PRUNED_EVERY);
+        let (mut after, mut wait) = (Some(String::new()), PRUNE_INTERVAL);
         while let Some(name) = after {
-            let scan = self.store.patrol_jobs(name).await?;
-            for job in scan.crowded {
+            let scan = self.store.scan_jobs(name).await?;
+            for job in scan.over_run_limit {
                 while self.store.prune_by_count(job.clone()).await? {}
-                wait = CROWDED_PRUNED_EVERY;
+                wait = BUSY_PRUNE_INTERVAL;
             }
             for (job, cause) in scan.unreadable {
                 self.store.set_job_aside(job, cause).await?;

@@ -3,43 +3,43 @@
 use std::{ffi::OsString, time::Duration};
 
 use crate::{
-    agent::Means,
-    calendar::Moment,
+    agent::RunContext,
+    calendar::Timestamp,
     config::Config,
     domain::{
         agent::tool::EffectClass,
         base::secret::Secret,
         run::{
-            command::{Command, Next},
-            end::Ending,
+            command::{Command, CommandStep},
+            end::RunEnd,
             gate::{self, Gate},
-            journal::{Action, Exit, Halt, StepResult},
+            journal::{Exit, HaltReason, StepAction, StepResult},
             open_run::OpenRun,
-            parking::Wait,
+            parking::ParkReason,
             plan::EXEC_TIMEOUT,
             start_error::StartError,
         },
     },
     process::{Launch, Program, halted_before_start},
     store::{Journal, Stop},
-    tools::{Confined, guard_steering},
+    tools::{SandboxedCommand, guard_steering},
 };
 
 /// How much of a command's stdout is kept, and separately of its stderr.
 const OUTPUT_BYTES: usize = 1024 * 1024;
 
-pub struct Commands<'a>(pub Means<'a>);
+pub struct Commands<'a>(pub RunContext<'a>);
 
 impl Commands<'_> {
     /// Runs the gate until it decides. `Ok` means that the run may continue to its payload.
-    pub async fn pass_gate(&self, journal: &mut Journal, gate: &Gate) -> Result<(), Stop> {
+    pub async fn run_gate(&self, journal: &mut Journal, gate: &Gate) -> Result<(), Stop> {
         loop {
             match gate.next(&journal.run) {
-                gate::Next::GoOn => return Ok(()),
-                gate::Next::End(ending) => return Err(ending.into()),
-                gate::Next::RetryAfter(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
-                gate::Next::RunGate => {
-                    let action = Action::Gate { arguments: gate.command.arguments.clone() };
+                gate::GateStep::Proceed => return Ok(()),
+                gate::GateStep::End(run_end) => return Err(run_end.into()),
+                gate::GateStep::RetryAfter(wait) => return Err(Stop::Parked(ParkReason::Retry(wait))),
+                gate::GateStep::RunGate => {
+                    let action = StepAction::Gate { arguments: gate.command.arguments.clone() };
                     self.step(journal, action, &gate.command, gate::TIMEOUT.to_std()).await?;
                 }
             }
@@ -47,13 +47,13 @@ impl Commands<'_> {
     }
 
     /// Runs the command and its retries, and returns how the run ends.
-    pub async fn run(&self, journal: &mut Journal, command: &Command) -> Result<Ending, Stop> {
+    pub async fn run(&self, journal: &mut Journal, command: &Command) -> Result<RunEnd, Stop> {
         loop {
             match command.next(&journal.run) {
-                Next::End(ending) => return Ok(ending),
-                Next::RetryAfter(wait) => return Err(Stop::Parked(Wait::Retry(wait))),
-                Next::Run => {
-                    let action = Action::Command { arguments: command.arguments.clone() };
+                CommandStep::End(run_end) => return Ok(run_end),
+                CommandStep::RetryAfter(wait) => return Err(Stop::Parked(ParkReason::Retry(wait))),
+                CommandStep::Run => {
+                    let action = StepAction::Command { arguments: command.arguments.clone() };
                     self.step(journal, action, command, Duration::MAX).await?;
                 }
             }
@@ -63,11 +63,11 @@ impl Commands<'_> {
     async fn step(
         &self,
         journal: &mut Journal,
-        action: Action,
+        action: StepAction,
         command: &Command,
         limit: Duration,
     ) -> Result<(), Stop> {
-        let Means { config, halt, .. } = self.0;
+        let RunContext { config, halt, .. } = self.0;
         if let Some(why) = halt.raised() {
             return Err(Stop::Halted(why));
         }
@@ -77,8 +77,8 @@ impl Commands<'_> {
             .await?;
         let ended = if let Some(agent) = &command.agent {
             let Command { cwd, arguments, .. } = command;
-            let confined = Confined { config, agent, workspace: cwd, arguments, limit: EXEC_TIMEOUT };
-            let launch = confined.launch(&journal.run.id, &stored_secrets, |child| journal.note_child(child), halt);
+            let confined = SandboxedCommand { config, agent, workspace: cwd, arguments, limit: EXEC_TIMEOUT };
+            let launch = confined.launch(&journal.run.id, &stored_secrets, |child| journal.record_child(child), halt);
             if journal.run.plan.guards_steering {
                 guard_steering(journal, config, cwd, launch).await.and_then(|(ended, _)| ended)
             } else {
@@ -90,7 +90,7 @@ impl Commands<'_> {
         let result = match ended {
             Err(StartError { cause, is_shortage: true }) => StepResult::Busy { error: cause, retry_after: None },
             Err(StartError { cause, .. }) => StepResult::Error(cause),
-            Ok(Exit { halt: Some(Halt::Shutdown), .. }) => return Err(Stop::Halted(Halt::Shutdown)),
+            Ok(Exit { halt: Some(HaltReason::Shutdown), .. }) => return Err(Stop::Halted(HaltReason::Shutdown)),
             Ok(exit) => StepResult::Exit(exit),
         };
         Ok(journal.finish_step(result, Vec::new()).await?)
@@ -104,7 +104,7 @@ impl Commands<'_> {
         stored_secrets: &[Secret],
         limit: Duration,
     ) -> Result<Exit, StartError> {
-        let Means { config, halt, .. } = self.0;
+        let RunContext { config, halt, .. } = self.0;
         let environment = match halt.interrupt(config.job_environment(&command.env, stored_secrets)).await {
             Ok(environment) => environment?,
             Err(why) => return Ok(halted_before_start(why, "the files in its `env`")),
@@ -126,19 +126,19 @@ impl Commands<'_> {
             leaves_daemons: true,
             limit,
         };
-        launch.run(|child| journal.note_child(child), halt).await
+        launch.run(|child| journal.record_child(child), halt).await
     }
 }
 
 /// Returns the `TEND_` variables that tell a job's command about its run.
 fn variables(run: &OpenRun, config: &Config) -> [(&'static str, OsString); 5] {
-    let time = |at: Option<Moment>| at.map(|at| at.to_string()).unwrap_or_default().into();
+    let time = |at: Option<Timestamp>| at.map(|at| at.to_string()).unwrap_or_default().into();
     [
         ("TEND_JOB", run.job.clone().unwrap_or_default().into()),
         ("TEND_DUE_AT", time(run.due_at)),
-        ("TEND_LAST_SUCCESS_AT", time(run.watermark)),
+        ("TEND_LAST_SUCCESS_AT", time(run.last_success_due_at)),
         ("TEND_IDEMPOTENCY_KEY", run.idempotency_key().into()),
         // This variable lets a script's own `tend send` find this gateway.
-        ("TEND_STATE_DIR", config.places.state.clone().into()),
+        ("TEND_STATE_DIR", config.paths.state.clone().into()),
     ]
 }

@@ -6,9 +6,9 @@ use tokio::time::{Instant, sleep};
 
 use super::command::Commands;
 use crate::{
-    agent::{self, Means},
-    calendar::Span,
-    channels::TYPING_EVERY,
+    agent::{self, RunContext},
+    calendar::TimeDelta,
+    channels::TYPING_INTERVAL,
     clock,
     config::Config,
     domain::{
@@ -18,10 +18,10 @@ use crate::{
         message::route::Route,
         run::{
             Status,
-            end::{Ending, Reason},
-            journal::Halt,
+            end::{Reason, RunEnd},
+            journal::HaltReason,
             open_run::OpenRun,
-            parking::Wait,
+            parking::ParkReason,
             plan::Work,
         },
     },
@@ -35,11 +35,11 @@ use crate::{
 /// remainder would otherwise make the timer spin.
 const MIN_TIMER: Duration = Duration::from_millis(20);
 
-pub async fn execute(mut journal: Journal, means: Means<'_>) {
+pub async fn execute(mut journal: Journal, run_context: RunContext<'_>) {
     let started = Instant::now();
     let timeout = journal.run.plan.timeout;
     // Each try of a command gets the whole timeout, whereas the attempts at a turn share it.
-    let used = if journal.run.plan.turn().is_some() { journal.run.worked.to_std() } else { Duration::ZERO };
+    let used = if journal.run.plan.turn().is_some() { journal.run.time_worked.to_std() } else { Duration::ZERO };
     // Time spent waiting for the store, such as on a full disk, does not count against the run.
     let write_time = journal.write_time.clone();
     let worked = || used + started.elapsed().saturating_sub(write_time.total());
@@ -47,12 +47,12 @@ pub async fn execute(mut journal: Journal, means: Means<'_>) {
         while let Some(left) = timeout.to_std().checked_sub(worked()).filter(|left| !left.is_zero()) {
             sleep(left.max(MIN_TIMER)).await;
         }
-        means.halt.raise(Halt::Timeout);
+        run_context.halt.raise(HaltReason::Timeout);
         pending().await
     };
     let outcome = tokio::select! {
         biased;
-        outcome = panic::catch_async(work(&mut journal, means)) => outcome,
+        outcome = panic::catch_async(work(&mut journal, run_context)) => outcome,
         never = time_is_up => never,
     };
     let outcome = match outcome {
@@ -60,31 +60,33 @@ pub async fn execute(mut journal: Journal, means: Means<'_>) {
         Err(panic::Panicked) => {
             // After a panic, nothing else would terminate the children that the run had started.
             let marks = [journal.run.id.to_string()];
-            orphans::end(&marks, &[]).await;
-            temporary::remove_those_of(&marks).await;
-            tools::undo_interrupted_work(&journal.store, means.config, |_| true).await.ok();
-            Ok(panic::ending(&journal.run))
+            orphans::terminate(&marks, &[]).await;
+            temporary::remove_by_marks(&marks).await;
+            tools::undo_interrupted_work(&journal.store, run_context.config, |_| true).await.ok();
+            Ok(panic::run_end(&journal.run))
         }
     };
     let Journal { store, run, redactor, .. } = journal;
     let (id, attempt) = (run.id.clone(), run.attempt);
-    let subject = format!("{} ({id})", run.job.as_deref().unwrap_or(run.origin.word()));
-    let finish = |run, ending: Ending| {
-        let [output, error] = [ending.output, ending.error].map(|text| text.map(|text| redactor.text(&text)));
-        let ending = Ending { output, error, ..ending };
-        log(&subject, &ending, started);
-        store.finish_run(run, ending)
+    let subject = format!("{} ({id})", run.job.as_deref().unwrap_or(run.origin.as_str()));
+    let finish = |run, run_end: RunEnd| {
+        let [output, error] = [run_end.output, run_end.error].map(|text| text.map(|text| redactor.redact_text(&text)));
+        let run_end = RunEnd { output, error, ..run_end };
+        log(&subject, &run_end, started);
+        store.finish_run(run, run_end)
     };
     let recorded = match outcome {
-        Ok(ending) | Err(Stop::Ended(ending)) => finish(run, ending).await,
+        Ok(run_end) | Err(Stop::Ended(run_end)) => finish(run, run_end).await,
         Err(Stop::Parked(wait)) => {
             match &wait {
-                Wait::Retry(wait) => tracing::warn!("{subject} failed, and is tried again in {}", wait.rough()),
+                ParkReason::Retry(wait) => tracing::warn!("{subject} failed, and is tried again in {}", wait.rounded()),
                 wait => tracing::info!("{subject} waits for: {}", wait.kind()),
             }
-            store.park_run(OpenRun { worked: Span::from_millis(worked().as_millis() as i64), ..run }, wait).await
+            store
+                .park_run(OpenRun { time_worked: TimeDelta::from_millis(worked().as_millis() as i64), ..run }, wait)
+                .await
         }
-        Err(Stop::Halted(why)) if let Some(ending) = Ending::halted(why, timeout) => finish(run, ending).await,
+        Err(Stop::Halted(why)) if let Some(run_end) = RunEnd::halted(why, timeout) => finish(run, run_end).await,
         Err(Stop::Halted(_)) => {
             tracing::warn!("{subject} is interrupted; whoever takes over decides what becomes of it");
             // If this write fails, the interruption just counts as a crash, so the error is ignored.
@@ -99,28 +101,28 @@ pub async fn execute(mut journal: Journal, means: Means<'_>) {
     }
 }
 
-async fn work(journal: &mut Journal, means: Means<'_>) -> Result<Ending, Stop> {
-    if let Some(ending) = occurrence::too_late_to_start(&journal.run, clock::now()) {
-        return Ok(ending);
+async fn work(journal: &mut Journal, run_context: RunContext<'_>) -> Result<RunEnd, Stop> {
+    if let Some(run_end) = occurrence::too_late_to_start(&journal.run, clock::now()) {
+        return Ok(run_end);
     }
-    let (plan, commands) = (journal.run.plan.clone(), Commands(means));
+    let (plan, commands) = (journal.run.plan.clone(), Commands(run_context));
     if let Some(gate) = &plan.gate {
-        commands.pass_gate(journal, gate).await?;
+        commands.run_gate(journal, gate).await?;
     }
     match plan.work {
         Work::Command(command) => commands.run(journal, &command).await,
         Work::Turn(turn) => tokio::select! {
             biased;
-            ended = Box::pin(agent::take_turn(journal, &turn, means)) => ended,
-            never = show_typing(plan.route.as_ref().filter(|_| turn.is_chat()), means.config) => never,
+            ended = Box::pin(agent::run_turn(journal, &turn, run_context)) => ended,
+            never = show_typing(plan.route.as_ref().filter(|_| turn.is_chat()), run_context.config) => never,
         },
-        Work::Evaluation(evaluation) => Box::pin(goals::evaluate(journal, &evaluation, means)).await,
-        Work::Memo(memo) => Box::pin(goals::write_memo(journal, &memo, means.config)).await,
+        Work::Evaluation(evaluation) => Box::pin(goals::evaluate(journal, &evaluation, run_context)).await,
+        Work::Memo(memo) => Box::pin(goals::write_memo(journal, &memo, run_context.config)).await,
         // These two kinds do no work here. Their effects are committed together with the end of the run.
-        Work::Say(text) => Ok(Ending::succeeded(Some(text))),
-        Work::Event { wake, .. } => Ok(match wake.turn().filter(|turn| turn.lacks_a_model()) {
-            Some(turn) => Ending::skipped(Reason::NoModel, Some(turn.no_model())),
-            None => Ending::succeeded(None),
+        Work::Say(text) => Ok(RunEnd::succeeded(Some(text))),
+        Work::Event { wake, .. } => Ok(match wake.turn().filter(|turn| turn.lacks_model()) {
+            Some(turn) => RunEnd::skipped(Reason::NoModel, Some(turn.no_model_message())),
+            None => RunEnd::succeeded(None),
         }),
     }
 }
@@ -130,15 +132,15 @@ async fn work(journal: &mut Journal, means: Means<'_>) -> Result<Ending, Stop> {
 async fn show_typing<Never>(chat: Option<&Route>, config: &Config) -> Never {
     if let Some((chat, channel)) = chat.and_then(|chat| Some((chat, config.channels.get(chat.channel())?))) {
         while channel.service.show_typing(chat.address()).await.is_ok() {
-            sleep(TYPING_EVERY).await;
+            sleep(TYPING_INTERVAL).await;
         }
     }
     pending().await
 }
 
-fn log(subject: &str, ending: &Ending, started: Instant) {
-    let (status, took) = (ending.status, started.elapsed());
-    match (&ending.error, ending.reason) {
+fn log(subject: &str, run_end: &RunEnd, started: Instant) {
+    let (status, took) = (run_end.status, started.elapsed());
+    match (&run_end.error, run_end.reason) {
         (Some(error), _) => {
             tracing::warn!("{subject} {status}: {}", printable(error.lines().next().unwrap_or_default()))
         }

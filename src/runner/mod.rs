@@ -9,37 +9,37 @@ use tokio::{task::JoinSet, time};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    agent::Means,
+    agent::RunContext,
     bus::{Bus, Worker},
-    calendar::Moment,
+    calendar::Timestamp,
     config,
     domain::{
         base::id::RunId,
         gateway::panic,
-        run::{attempt::Attempt, journal::Halt},
+        run::{attempt::Attempt, journal::HaltReason},
     },
     process::{HaltSignal, reaper},
-    store::{self, Journal, QueueWatches, Store},
-    tools::Servers,
+    store::{self, Journal, QueueMonitors, Store},
+    tools::McpServers,
 };
 
 /// The worker that claims runs, executes each in its own task, and renews their leases.
 pub struct Runner {
     store: Store,
-    config: config::Current,
-    servers: Servers,
-    watches: QueueWatches,
+    config: config::CurrentConfig,
+    servers: McpServers,
+    watches: QueueMonitors,
     executions: JoinSet<(RunId, i64)>,
     halts: BTreeMap<(RunId, i64), HaltSignal>,
 }
 
 impl Runner {
-    pub fn new(store: Store, config: config::Current) -> Self {
+    pub fn new(store: Store, config: config::CurrentConfig) -> Self {
         Self {
             store,
             config,
-            servers: Servers::default(),
-            watches: QueueWatches::default(),
+            servers: McpServers::default(),
+            watches: QueueMonitors::default(),
             executions: JoinSet::new(),
             halts: BTreeMap::new(),
         }
@@ -49,7 +49,7 @@ impl Runner {
     /// interrupts the runs that are still executing.
     pub async fn work(mut self, bus: &Bus, drain: &CancellationToken, hurry: &CancellationToken) {
         reaper::start();
-        let mut renewal = time::interval(Attempt::RENEWED_EVERY.to_std());
+        let mut renewal = time::interval(Attempt::LEASE_RENEWAL_INTERVAL.to_std());
         renewal.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
         while !hurry.is_cancelled() {
             let draining = drain.is_cancelled();
@@ -69,36 +69,36 @@ impl Runner {
                     hurry.run_until_cancelled(self.renew_leases()).await;
                 }
                 Some(ended) = self.executions.join_next() => self.forget(ended),
-                () = bus.rest(Worker::Runner, pass) => {}
+                () = bus.wait_for_next_pass(Worker::Runner, pass) => {}
             }
             while let Some(ended) = self.executions.try_join_next() {
                 self.forget(ended);
             }
         }
-        self.halts.values().for_each(|halt| halt.raise(Halt::Shutdown));
+        self.halts.values().for_each(|halt| halt.raise(HaltReason::Shutdown));
         self.executions.join_all().await;
     }
 
     /// Starts the runs that can be claimed, and halts those that were cancelled. Returns when the next pass is needed.
-    async fn pass(&mut self, bus: &Bus, drain: &CancellationToken) -> store::Result<Option<Moment>> {
+    async fn pass(&mut self, bus: &Bus, drain: &CancellationToken) -> store::Result<Option<Timestamp>> {
         if drain.is_cancelled() {
             self.cancel(&self.store.cancel_requests().await?);
             return Ok(None);
         }
-        self.servers.keep_those_of(&self.config.borrow());
+        self.servers.retain_configured(&self.config.borrow());
         let pool_size = self.config.borrow().gateway.max_runs.get().into();
         let claims = self.store.claim_runs(pool_size, self.watches.clone()).await?;
-        self.watches = claims.watches;
+        self.watches = claims.monitors;
         for run in claims.runs {
             let (attempt, halt) = ((run.id.clone(), run.attempt), HaltSignal::default());
             self.halts.insert(attempt.clone(), halt.clone());
             let (config, bus, servers) = (self.config.borrow().clone(), bus.clone(), self.servers.clone());
-            let store = self.store.patient();
+            let store = self.store.with_read_retry();
             let redactor = config.secrets.redactor.clone();
             let journal = Journal { store: store.clone(), run, redactor, write_time: Default::default() };
             let drain = drain.clone();
             self.executions.spawn(async move {
-                let context = Means { config: &config, halt: &halt, drain: &drain, bus: &bus, servers: &servers };
+                let context = RunContext { config: &config, halt: &halt, drain: &drain, bus: &bus, servers: &servers };
                 if panic::catch_async(execute::execute(journal, context)).await.is_err() {
                     // The end of the run could not be recorded, so the sweeper recovers it as it would after a crash.
                     store.abandon_run(attempt.0.clone(), attempt.1).await.ok();
@@ -111,7 +111,7 @@ impl Runner {
     }
 
     fn cancel(&self, attempts: &[(RunId, i64)]) {
-        attempts.iter().filter_map(|attempt| self.halts.get(attempt)).for_each(|halt| halt.raise(Halt::Cancel));
+        attempts.iter().filter_map(|attempt| self.halts.get(attempt)).for_each(|halt| halt.raise(HaltReason::Cancel));
     }
 
     async fn renew_leases(&self) {

@@ -13,45 +13,45 @@ use tokio::{
 };
 
 use super::{
-    invariants::Referee,
+    invariants::InvariantChecker,
     liveness,
     scenario::{self, Defaults},
     world::World,
 };
 use crate::{
     bus::Bus,
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     config::Config,
-    domain::gateway::peer::Joiner,
-    gateway::{Stages, Workers},
+    domain::gateway::peer::JoinRequest,
+    gateway::{ShutdownStages, Workers},
     probe,
     store::{
-        Occasion, Store, StoreError,
-        simulated::{Disk, Pending},
+        ApplyMode, Store, StoreError,
+        simulated::{PendingTransaction, SimulatedDisk},
     },
 };
 
 /// The limit that detects a spinning worker. It is far more than any stretch of real work needs.
-const MOST_TRANSACTIONS_AT_ONE_INSTANT: usize = 5000;
+const MAX_TRANSACTIONS_PER_INSTANT: usize = 5000;
 
 pub struct Simulation {
     pub random: Rng,
     pub world: Arc<World>,
-    pub disk: Disk,
+    pub disk: SimulatedDisk,
     pub config: Arc<Config>,
-    pub referee: Referee,
+    pub checker: InvariantChecker,
     /// A direct handle on the store, for the operator's actions.
     pub store: Store,
     /// Frozen gateways that were presumed dead, with the transactions that their workers will still try to commit.
-    pub stale: Vec<(Gateway, Vec<Pending>)>,
-    start: Moment,
+    pub stale: Vec<(Gateway, Vec<PendingTransaction>)>,
+    start: Timestamp,
     _folder: TempDir,
 }
 
 pub struct Gateway {
     pub task: JoinHandle<()>,
-    pub waiting: UnboundedReceiver<Pending>,
-    pub stages: Arc<Stages>,
+    pub waiting: UnboundedReceiver<PendingTransaction>,
+    pub stages: Arc<ShutdownStages>,
     pub bus: Bus,
     /// Whether this gateway has finished taking over from the previous ones.
     pub is_ready: watch::Receiver<bool>,
@@ -63,15 +63,15 @@ impl Simulation {
         let folder = tempfile::tempdir().unwrap();
         let start = scenario::start(&mut random);
         let world = Arc::new(World::new(start, random.fork()));
-        let disk = Disk::new();
-        probe::enter(world.clone());
+        let disk = SimulatedDisk::new();
+        probe::set_world(world.clone());
         let config = scenario::config(defaults, &mut random, start, &folder);
-        let store = disk.direct();
+        let store = disk.direct_store();
         world.store.set(store.clone()).ok();
-        world.state().drops_reminders = defaults == Defaults::OfFormatOne;
-        store.converge(config.clone(), Occasion::Asked).now_or_never().unwrap().unwrap();
-        let referee = Referee::new(world.clone(), disk.clone(), config.clone());
-        Self { random, world, disk, config, referee, store, stale: Vec::new(), start, _folder: folder }
+        world.state().drops_reminders = defaults == Defaults::FirstRelease;
+        store.reconcile_jobs(config.clone(), ApplyMode::Requested).now_or_never().unwrap().unwrap();
+        let referee = InvariantChecker::new(world.clone(), disk.clone(), config.clone());
+        Self { random, world, disk, config, checker: referee, store, stale: Vec::new(), start, _folder: folder }
     }
 
     /// Runs the whole scenario, and returns the trace.
@@ -80,42 +80,42 @@ impl Simulation {
         while self.world.time() < self.start + scenario::LENGTH {
             gateway = self.next_fault(gateway).await;
         }
-        self.calm_day(&mut gateway).await;
+        self.run_fault_free_day(&mut gateway).await;
         let deadline = self.world.time() + scenario::LENGTH;
-        while !self.referee.is_at_rest() {
+        while !self.checker.is_idle() {
             assert!(self.world.time() < deadline, "the work that waits for a budget never ends");
-            let wait = self.referee.wait_for_open_runs();
+            let wait = self.checker.wait_for_open_runs();
             self.work(&mut gateway, wait, usize::MAX).await;
         }
-        self.referee.assert_every_slot_and_event_is_accounted_for();
+        self.checker.assert_every_slot_and_event_is_accounted_for();
         self.world.state().trace.clone()
     }
 
     /// Ends every fault, simulates a day in which nothing fails, and asserts that every job and goal has recovered or
     /// been reported.
-    pub async fn calm_day(&mut self, gateway: &mut Gateway) {
-        self.world.note("a calm day");
+    pub async fn run_fault_free_day(&mut self, gateway: &mut Gateway) {
+        self.world.trace("a calm day");
         self.world.state().outages.clear();
-        self.world.state().is_calm = true;
+        self.world.state().is_fault_free = true;
         self.store.resume().await.unwrap();
         // Work that was in progress may still fail, and a hung command still has to reach its timeout.
-        self.work(gateway, Span::minutes(15), usize::MAX).await;
+        self.work(gateway, TimeDelta::minutes(15), usize::MAX).await;
         self.work(gateway, liveness::MAX_TIME_OPEN, usize::MAX).await;
-        let earlier_runs = self.referee.known_runs();
-        self.work(gateway, liveness::REST_OF_THE_DAY, usize::MAX).await;
+        let earlier_runs = self.checker.known_runs();
+        self.work(gateway, liveness::REST_OF_DAY, usize::MAX).await;
         liveness::assert_every_job_is_on_schedule_or_reported(&self.world, &self.store, &self.config, &earlier_runs);
-        liveness::assert_every_goal_goes_on_or_is_reported(&self.world, &self.store, &self.referee.goals);
+        liveness::assert_every_goal_continues_or_is_reported(&self.world, &self.store, &self.checker.goals);
     }
 
     pub fn boot(&mut self) -> Gateway {
-        let (bus, stages) = (Bus::default(), Arc::new(Stages::default()));
-        let (store, waiting) = self.disk.queued(&bus);
+        let (bus, stages) = (Bus::default(), Arc::new(ShutdownStages::default()));
+        let (store, waiting) = self.disk.queued_store(&bus);
         let (ready, is_ready) = watch::channel(false);
-        self.referee.listen_to(&bus);
-        let join_request = Joiner::named("simulated", self.world.time());
+        self.checker.listen_to(&bus);
+        let join_request = JoinRequest::named("simulated", self.world.time());
         let (config, task_bus, task_stages) = (self.config.clone(), bus.clone(), stages.clone());
         let task = tokio::spawn(async move {
-            let Ok(workers) = Workers::take_over(store, watch::channel(config).1, &join_request).await else { return };
+            let Ok(workers) = Workers::start(store, watch::channel(config).1, &join_request).await else { return };
             ready.send_replace(true);
             workers.work(&task_bus, &task_stages).await;
         });
@@ -124,7 +124,12 @@ impl Simulation {
 
     /// Lets the gateway work for `length`, or until it exits, or until it has made `writes` writes and asks for
     /// another. In the last case, returns that write without running it.
-    pub async fn work(&mut self, gateway: &mut Gateway, length: Span, mut writes: usize) -> Option<Pending> {
+    pub async fn work(
+        &mut self,
+        gateway: &mut Gateway,
+        length: TimeDelta,
+        mut writes: usize,
+    ) -> Option<PendingTransaction> {
         let (deadline, mut busy) = (Instant::now() + length.to_std(), (Instant::now(), 0));
         loop {
             let first = tokio::select! {
@@ -137,19 +142,19 @@ impl Simulation {
             }
             writes -= usize::from(first.is_write);
             busy = if busy.0.elapsed() == Duration::ZERO { (busy.0, busy.1 + 1) } else { (Instant::now(), 0) };
-            assert!(busy.1 < MOST_TRANSACTIONS_AT_ONE_INSTANT, "a worker spins on {}", first.name());
+            assert!(busy.1 < MAX_TRANSACTIONS_PER_INSTANT, "a worker spins on {}", first.name());
             let mut group = vec![first];
             group.extend(self.random.bool().then(|| gateway.waiting.try_recv().ok()).flatten());
             self.commit(group);
         }
     }
 
-    pub fn commit(&mut self, group: Vec<Pending>) -> Vec<Result<(), StoreError>> {
+    pub fn commit(&mut self, group: Vec<PendingTransaction>) -> Vec<Result<(), StoreError>> {
         let outcomes = self.disk.run(group);
         for outcome in &outcomes {
             assert!(!matches!(outcome, Err(StoreError::Broken(_))), "{outcome:?}");
         }
-        self.referee.look();
+        self.checker.check_changes();
         outcomes
     }
 }
@@ -157,7 +162,7 @@ impl Simulation {
 impl Drop for Simulation {
     fn drop(&mut self) {
         if let (true, Ok(_)) = (thread::panicking(), env::var("TEND_SEED")) {
-            let config = std::fs::read_to_string(&self.config.places.config).unwrap();
+            let config = std::fs::read_to_string(&self.config.paths.config).unwrap();
             eprintln!("{config}\n{}", self.world.state().trace.join("\n"));
         }
     }

@@ -5,23 +5,23 @@ use std::collections::BTreeSet;
 
 use super::world::{World, read};
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     config::Config,
     domain::{
         base::id::{GoalId, RunId},
         goal::GoalStatus,
-        job::Disabled,
+        job::DisabledReason,
         run::{Status, end::Reason, ledger::Run, parking::WaitsFor},
     },
     store::{ListedJob, Paging, RunFilter, Store},
 };
 
 /// One day, plus a margin for the time that a send takes.
-const A_DAY: Span = Span::minutes(24 * 60 + 5);
+const A_DAY: TimeDelta = TimeDelta::minutes(24 * 60 + 5);
 /// The longest that a run may stay open. It is more than any run of the scenario needs, including its time in the
 /// queue.
-pub const MAX_TIME_OPEN: Span = Span::hours(2);
-pub const REST_OF_THE_DAY: Span = Span::from_millis(A_DAY.millis() - MAX_TIME_OPEN.millis());
+pub const MAX_TIME_OPEN: TimeDelta = TimeDelta::hours(2);
+pub const REST_OF_DAY: TimeDelta = TimeDelta::from_millis(A_DAY.millis() - MAX_TIME_OPEN.millis());
 
 /// `earlier_runs` are the runs that existed by the time that there had been no faults for `MAX_TIME_OPEN`.
 pub fn assert_every_job_is_on_schedule_or_reported(
@@ -33,7 +33,7 @@ pub fn assert_every_job_is_on_schedule_or_reported(
     for name in config.jobs.iter().map(|job| &job.name) {
         let runs = read(store.runs(RunFilter::Job(name.clone()), Paging::default())).unwrap().items;
         if !is_on_schedule(&read(store.job(name.clone())).unwrap(), &runs, earlier_runs, world) {
-            world.note(format_args!("{name} is off its schedule"));
+            world.trace(format_args!("{name} is off its schedule"));
             assert!(
                 was_reported(world, name),
                 "{name} is off its schedule, and the owner has not heard of it for a day"
@@ -42,7 +42,7 @@ pub fn assert_every_job_is_on_schedule_or_reported(
     }
 }
 
-pub fn assert_every_goal_goes_on_or_is_reported(world: &World, store: &Store, goals: &[GoalId]) {
+pub fn assert_every_goal_continues_or_is_reported(world: &World, store: &Store, goals: &[GoalId]) {
     // A goal that has ended is eventually pruned, so a missing goal is skipped.
     for view in goals.iter().filter_map(|id| read(store.goal(id.clone()))).map(|detail| detail.view) {
         let id = view.goal.id.to_string();
@@ -65,7 +65,7 @@ fn is_on_schedule(
     let now = world.time();
     let is_overdue = |run: &Run| run.status.is_open() && now - run.created_at > MAX_TIME_OPEN;
     // A used-up budget excuses the job, because the owner set it and is told on each day that it runs out.
-    let is_over_budget = job.definition.calls_a_model()
+    let is_over_budget = job.definition.calls_model()
         && (was_reported(world, "A budget is used up")
             || runs.iter().any(|run| run.waits_for == Some(WaitsFor::Budget)));
     // Nothing has failed for a day, so a new run has no reason to fail or to be held back.
@@ -75,11 +75,11 @@ fn is_on_schedule(
     };
     match job.disabled {
         None => {
-            job.next_at.is_none_or(|at| at > now - Span::minutes(1))
+            job.next_at.is_none_or(|at| at > now - TimeDelta::minutes(1))
                 && (is_over_budget || !runs.iter().any(is_overdue) && !runs.first().is_some_and(is_still_affected))
         }
         // A one-shot job is skipped only by its own gate.
-        Some(Disabled::Done | Disabled::Skipped) => true,
+        Some(DisabledReason::Done | DisabledReason::Skipped) => true,
         // A job that is disabled for another reason is acceptable only if the owner has resolved its lost run.
         Some(_) => runs.first().is_some_and(|run| run.status == Status::Lost && run.resolution.is_some()),
     }
@@ -88,5 +88,5 @@ fn is_on_schedule(
 /// Returns whether a notice that mentions `subject` has reached the owner's channel within the last day.
 fn was_reported(world: &World, subject: &str) -> bool {
     let now = world.time();
-    world.state().notices_heard.iter().any(|(at, text)| (now - A_DAY..=now).contains(at) && text.contains(subject))
+    world.state().notices_received.iter().any(|(at, text)| (now - A_DAY..=now).contains(at) && text.contains(subject))
 }

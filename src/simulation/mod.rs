@@ -73,7 +73,7 @@ fn a_seed_replays_exactly_and_meets_every_kind_of_trouble() {
 #[test]
 fn with_ten_failures_disabling_any_job_and_no_reminder_a_job_stops_unheard() {
     let breaks = |seed| {
-        let Err(panic) = panic::catch_unwind(|| simulate_with(Defaults::OfFormatOne, seed)) else { return false };
+        let Err(panic) = panic::catch_unwind(|| simulate_with(Defaults::FirstRelease, seed)) else { return false };
         panic.downcast_ref::<String>().is_some_and(|cause| cause.starts_with("hook is off its schedule"))
     };
     assert!((0..DEFAULT_SEEDS).any(breaks));

@@ -6,12 +6,12 @@ use fastrand::Rng;
 use tempfile::TempDir;
 
 use crate::{
-    calendar::{Moment, Span},
-    config::{Config, Places},
-    domain::budget::limits::DAILY_TOKENS,
+    calendar::{TimeDelta, Timestamp},
+    config::{Config, Paths},
+    domain::budget::limits::DEFAULT_DAILY_TOKENS,
 };
 
-pub const LENGTH: Span = Span::days(90);
+pub const LENGTH: TimeDelta = TimeDelta::days(90);
 pub const POOL: usize = 3;
 pub const HOOK: &str = "hook";
 /// A budget for only a few model calls, so that a busy day uses it up.
@@ -21,7 +21,7 @@ const SMALL_BUDGET_TOKENS: i64 = 8000;
 pub enum Defaults {
     Current,
     /// The defaults of the first release: ten failures disable any job, and the owner gets no daily reminder.
-    OfFormatOne,
+    FirstRelease,
 }
 
 const ZONES: [&str; 4] = ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe", "America/Santiago"];
@@ -56,12 +56,12 @@ const HOOK_PAYLOADS: [&str; 3] = [
     "prompt = 'Work.'\ntimeout = '1m'\ntools = ['exec']",
 ];
 
-pub fn start(random: &mut Rng) -> Moment {
-    pick(random, &STARTS).parse::<Moment>().unwrap() + Span::seconds(random.i64(0..86_400))
+pub fn start(random: &mut Rng) -> Timestamp {
+    pick(random, &STARTS).parse::<Timestamp>().unwrap() + TimeDelta::seconds(random.i64(0..86_400))
 }
 
-pub fn config(defaults: Defaults, random: &mut Rng, start: Moment, folder: &TempDir) -> Arc<Config> {
-    let daily_tokens = if random.bool() { SMALL_BUDGET_TOKENS } else { DAILY_TOKENS };
+pub fn config(defaults: Defaults, random: &mut Rng, start: Timestamp, folder: &TempDir) -> Arc<Config> {
+    let daily_tokens = if random.bool() { SMALL_BUDGET_TOKENS } else { DEFAULT_DAILY_TOKENS };
     let mut text = format!(
         "timezone = '{}'\nowner = 'ops'\n[gateway]\nmax_runs = {POOL}\nbudget = {{ daily_tokens = {daily_tokens} }}\n\
          [channels.ops]\nkind = 'webhook'\nurl = 'http://ops.invalid'\n\
@@ -76,19 +76,19 @@ pub fn config(defaults: Defaults, random: &mut Rng, start: Moment, folder: &Temp
         text += &format!("[jobs.recurring-{number}]\n{trigger}\n{payload}\nmissed = {missed}\noverlap = '{overlap}'\n");
     }
     for number in 0..4 {
-        let at = start + Span::seconds(random.i64(1..LENGTH.millis() / 1000));
+        let at = start + TimeDelta::seconds(random.i64(1..LENGTH.millis() / 1000));
         text += &format!("[jobs.once-{number}]\nat = '{at}'\n{}\n", pick(random, &PAYLOADS));
     }
     text +=
         &format!("[jobs.{HOOK}]\nhook = {{ secret = 'the-secret-of-the-hook' }}\n{}\n", pick(random, &HOOK_PAYLOADS));
     text += "[jobs.follower]\nafter = 'recurring-0'\nrun = 'external'\ntimeout = '1m'\n";
-    if defaults == Defaults::OfFormatOne {
+    if defaults == Defaults::FirstRelease {
         text += "[job_defaults]\ndisable_after = 10\n";
     }
-    let places =
-        Places { config: folder.path().join("config.toml"), config_required: true, state: folder.path().join("state") };
-    fs::write(&places.config, text).unwrap();
-    Arc::new(Config::load(&places).unwrap())
+    let paths =
+        Paths { config: folder.path().join("config.toml"), config_required: true, state: folder.path().join("state") };
+    fs::write(&paths.config, text).unwrap();
+    Arc::new(Config::load(&paths).unwrap())
 }
 
 fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {

@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         base::id::RunId,
         message::{
@@ -52,7 +52,7 @@ impl Outage {
 
 pub struct World {
     /// An instant on the virtual timers, and what the wall clock showed at that instant.
-    clock: Mutex<(Instant, Moment)>,
+    clock: Mutex<(Instant, Timestamp)>,
     state: Mutex<State>,
     /// The store, which is used to check that each effect was recorded before it began.
     pub store: OnceLock<Store>,
@@ -64,17 +64,17 @@ pub struct State {
     /// How many times the effect of each idempotency key has happened.
     pub effects: BTreeMap<String, u32>,
     /// How many times each message has arrived.
-    pub arrivals: BTreeMap<String, u32>,
+    pub deliveries_by_key: BTreeMap<String, u32>,
     /// The notices that have reached the owner's channel, each with its time.
-    pub notices_heard: Vec<(Moment, String)>,
+    pub notices_received: Vec<(Timestamp, String)>,
     pub drops_reminders: bool,
     pub passed_checks: u32,
     pub outages: Vec<Outage>,
     /// Whether random failures are turned off.
-    pub is_calm: bool,
+    pub is_fault_free: bool,
     /// Violations of invariants. A worker's task would swallow a panic, so the `InvariantChecker` panics on these
     /// instead.
-    pub fouls: Vec<String>,
+    pub violations: Vec<String>,
     pub trace: Vec<String>,
 }
 
@@ -85,7 +85,7 @@ pub fn read<T>(read: impl Future<Output = store::Result<T>>) -> Option<T> {
 }
 
 impl World {
-    pub fn new(start: Moment, random: Rng) -> Self {
+    pub fn new(start: Timestamp, random: Rng) -> Self {
         let state = Mutex::new(State { random, ..State::default() });
         Self { clock: Mutex::new((Instant::now(), start)), state, store: OnceLock::new() }
     }
@@ -94,17 +94,17 @@ impl World {
         self.state.lock().unwrap()
     }
 
-    pub fn time(&self) -> Moment {
+    pub fn time(&self) -> Timestamp {
         let (then, shown) = *self.clock.lock().unwrap();
-        shown + Span::from_millis(then.elapsed().as_millis() as i64)
+        shown + TimeDelta::from_millis(then.elapsed().as_millis() as i64)
     }
 
     /// Moves the wall clock without moving the timers.
-    pub fn jump(&self, by: Span) {
+    pub fn jump(&self, by: TimeDelta) {
         self.clock.lock().map(|mut clock| clock.1 = clock.1 + by).unwrap();
     }
 
-    pub fn note(&self, what: impl std::fmt::Display) {
+    pub fn trace(&self, what: impl std::fmt::Display) {
         let line = format!("{} {what}", self.time());
         self.state().trace.push(line);
     }
@@ -118,10 +118,10 @@ impl State {
     /// Returns a random number from 0 to 99, where low numbers mean failures. It is always 99 while failures are turned
     /// off.
     fn roll(&mut self) -> u32 {
-        if self.is_calm { 99 } else { self.random.u32(..100) }
+        if self.is_fault_free { 99 } else { self.random.u32(..100) }
     }
 
-    fn after_a_while<T: Send + 'static>(&mut self, max_seconds: u64, outcome: T) -> BoxFuture<'static, T> {
+    fn after_random_delay<T: Send + 'static>(&mut self, max_seconds: u64, outcome: T) -> BoxFuture<'static, T> {
         sleep(Duration::from_millis(self.random.u64(..max_seconds * 1000))).map(|()| outcome).boxed()
     }
 
@@ -129,22 +129,22 @@ impl State {
         let times = self.effects.entry(key.to_owned()).or_default();
         *times += 1;
         if *times > 1 {
-            self.fouls.push(format!("the effect of {key} was repeated"));
+            self.violations.push(format!("the effect of {key} was repeated"));
         }
     }
 }
 
 impl probe::World for World {
-    fn now(&self) -> Moment {
+    fn now(&self) -> Timestamp {
         self.time()
     }
 
     fn command(&self, run: &RunId, script: &str, key: Option<&str>) -> BoxFuture<'static, Exit> {
         let steps = read(self.store().run(run.clone())).unwrap().steps;
-        self.note(format_args!("{run} runs {script}"));
+        self.trace(format_args!("{run} runs {script}"));
         let mut state = self.state();
         if steps.last().is_none_or(|step| step.result.is_some()) {
-            state.fouls.push(format!("{run} ran a command that was not written down first"));
+            state.violations.push(format!("{run} ran a command that was not written down first"));
         }
         let exit = |code, stdout: String| Exit { code: Some(code), stdout, ..Exit::default() };
         let roll = state.roll();
@@ -153,15 +153,15 @@ impl probe::World for World {
                 return sleep(FOR_EVER).map(move |()| exit(1, String::new())).boxed();
             }
             _ if roll < 12 || state.outages.contains(&Outage::Target) => {
-                return state.after_a_while(3, exit(1, String::new()));
+                return state.after_random_delay(3, exit(1, String::new()));
             }
-            ("check", _) if roll < 50 => return state.after_a_while(3, exit(1, format!("gap {roll}"))),
+            ("check", _) if roll < 50 => return state.after_random_delay(3, exit(1, format!("gap {roll}"))),
             ("check", _) => state.passed_checks += 1,
             ("gate" | "idempotent", _) | (_, None) => {}
             (_, Some(key)) => state.take_effect(key),
         }
         let done = exit(0, format!("output {}", roll % 3));
-        if roll < 15 { sleep(FOR_EVER).map(|()| done).boxed() } else { state.after_a_while(25, done) }
+        if roll < 15 { sleep(FOR_EVER).map(|()| done).boxed() } else { state.after_random_delay(25, done) }
     }
 
     fn ask(&self, messages: &[Message]) -> BoxFuture<'static, StepResult> {
@@ -194,15 +194,15 @@ impl probe::World for World {
                 ..Reply::default()
             }),
         };
-        state.after_a_while(8, result)
+        state.after_random_delay(8, result)
     }
 
-    fn send(&self, send: &sending::Send) -> BoxFuture<'static, SendOutcome> {
+    fn send(&self, send: &sending::SendAttempt) -> BoxFuture<'static, SendOutcome> {
         let stored = read(self.store().message(send.message.clone())).unwrap();
-        self.note(format_args!("{} is sent", send.message));
+        self.trace(format_args!("{} is sent", send.message));
         let mut state = self.state();
         if (stored.status, stored.tries) != (MessageStatus::Sending, send.try_number) {
-            state.fouls.push(format!("{} was sent before that was written down", send.message));
+            state.violations.push(format!("{} was sent before that was written down", send.message));
         }
         let roll = state.roll();
         let error = "simulated".to_owned();
@@ -212,20 +212,20 @@ impl probe::World for World {
             }
             10..12 => (false, SendOutcome::Rejected { error }),
             12..17 => (roll % 2 == 0, SendOutcome::Unknown { error }),
-            _ => (true, SendOutcome::Delivered { provider_id: send.key() }),
+            _ => (true, SendOutcome::Delivered { provider_id: send.idempotency_key() }),
         };
         if has_arrived
             && send.notice
-            && !(state.drops_reminders && crate::domain::trouble::reminder::is_one(&send.text))
+            && !(state.drops_reminders && crate::domain::trouble::reminder::is_reminder(&send.text))
         {
-            state.notices_heard.push((self.time(), send.text.clone()));
+            state.notices_received.push((self.time(), send.text.clone()));
         }
-        let arrivals = state.arrivals.entry(send.key()).or_default();
-        let is_unmarked_repeat = has_arrived && *arrivals > 0 && !send.text.starts_with(REPEAT_MARK);
-        *arrivals += u32::from(has_arrived);
+        let deliveries = state.deliveries_by_key.entry(send.idempotency_key()).or_default();
+        let is_unmarked_repeat = has_arrived && *deliveries > 0 && !send.text.starts_with(REPEAT_MARK);
+        *deliveries += u32::from(has_arrived);
         if is_unmarked_repeat {
-            state.fouls.push(format!("{} arrived twice", send.message));
+            state.violations.push(format!("{} arrived twice", send.message));
         }
-        state.after_a_while(2, outcome)
+        state.after_random_delay(2, outcome)
     }
 }

@@ -16,15 +16,15 @@ mod tests;
 
 pub use self::{
     commands::{
-        gateway::{assignments::Duties, config_sync::Occasion, membership::Joined},
+        gateway::{assignments::Assignments, config_sync::ApplyMode, membership::JoinOutcome},
         job::backfills::Backfill,
         maintenance::{backup, restore},
-        message::manual::Settle,
-        run::{claims::QueueWatches, journal::Journal, stop::Stop},
+        message::manual::ManualAction,
+        run::{claims::QueueMonitors, journal::Journal, stop::Stop},
     },
-    db::{handle::Store, sqlite::file::DRAFT_PREFIX},
+    db::{handle::Store, sqlite::file::TEMP_COPY_PREFIX},
     error::{Result, StoreError},
-    open::Opening,
+    open::OpenMode,
     page::{Page, Paging},
     queries::{
         channels::ChannelState,
@@ -36,5 +36,5 @@ pub use self::{
         sessions::{Session, SessionDetail},
         usage::Usage,
     },
-    tables::{attempts::Abandoned, gateways::Leavings, watches::Watching},
+    tables::{attempts::AbandonedRun, gateways::RecoveryScope, watches::WatchedCommand},
 };

@@ -14,9 +14,9 @@ use crate::domain::base::problem::Problem;
 /// How many items a page holds if the caller sets no limit.
 const DEFAULT_ITEMS: usize = 100;
 /// The highest limit that a caller may set, which bounds the work of one request.
-const MOST_ITEMS: usize = 1000;
+const MAX_ITEMS: usize = 1000;
 /// A page ends early once it holds more than this much text, so that large outputs cannot add up to a huge response.
-const MOST_BYTES: usize = 2 * 1024 * 1024;
+const MAX_BYTES: usize = 2 * 1024 * 1024;
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 pub struct Paging {
@@ -50,23 +50,23 @@ impl<T> Item<T> {
 impl Paging {
     /// Returns the exclusive upper bound on `seq`, for a list that is ordered from newest to oldest.
     pub(super) fn before_seq(&self) -> Result<i64> {
-        Ok(self.number()?.unwrap_or(i64::MAX))
+        Ok(self.numeric_cursor()?.unwrap_or(i64::MAX))
     }
 
     /// Parses the cursor as a number. Returns `None` for the first page.
-    pub(super) fn number(&self) -> Result<Option<i64>> {
+    pub(super) fn numeric_cursor(&self) -> Result<Option<i64>> {
         let bad = |_| Problem::invalid("that cursor is not from this list").hint("Pass the `next` of the page before.");
         Ok(self.cursor.as_deref().map(str::parse).transpose().map_err(bad)?)
     }
 
     /// Returns the `LIMIT` for the query. It is one more than the page size, so that the extra row shows whether there
     /// is a next page.
-    pub(super) fn rows(&self) -> usize {
-        self.limit.unwrap_or(DEFAULT_ITEMS).clamp(1, MOST_ITEMS) + 1
+    pub(super) fn query_limit(&self) -> usize {
+        self.limit.unwrap_or(DEFAULT_ITEMS).clamp(1, MAX_ITEMS) + 1
     }
 
     /// Runs the query and collects its rows into a page, until the page reaches its limit on items or bytes.
-    pub(super) fn fill<T>(
+    pub(super) fn query_page<T>(
         &self,
         tx: &Tx,
         sql: &str,
@@ -76,7 +76,7 @@ impl Paging {
         let mut page = Page { items: Vec::new(), next: None };
         let (mut last, mut bytes) = (None, 0);
         tx.scan(sql, params, |row| {
-            if page.items.len() + 1 == self.rows() || bytes > MOST_BYTES {
+            if page.items.len() + 1 == self.query_limit() || bytes > MAX_BYTES {
                 page.next = last.take();
                 return Ok(ControlFlow::Break(()));
             }

@@ -16,7 +16,7 @@ use super::{
     db::{
         commit::{Committer, Transaction},
         driver::Access,
-        incarnation::Term,
+        incarnation::Incarnation,
         location::Location,
         sqlite::file,
         tx::Tx,
@@ -27,10 +27,10 @@ use crate::bus::Bus;
 
 /// An in-memory database that outlives the simulated gateways that use it.
 #[derive(Clone)]
-pub struct Disk(Arc<Mutex<Committer>>);
+pub struct SimulatedDisk(Arc<Mutex<Committer>>);
 
 /// A transaction that has been submitted but has not run yet.
-pub struct Pending {
+pub struct PendingTransaction {
     transaction: Box<dyn Transaction>,
     pub is_write: bool,
     /// Whether the outcome is withheld from the caller.
@@ -38,7 +38,7 @@ pub struct Pending {
     outcome: Arc<Mutex<Result<()>>>,
 }
 
-impl Disk {
+impl SimulatedDisk {
     pub fn new() -> Self {
         let driver = Box::new(file::open(Path::new(":memory:")).unwrap());
         Self(Arc::new(Mutex::new(Committer {
@@ -50,21 +50,21 @@ impl Disk {
     }
 
     /// Returns a store whose transactions run as soon as they are submitted.
-    pub fn direct(&self) -> Store {
+    pub fn direct_store(&self) -> Store {
         let disk = self.clone();
         self.store(move |pending| drop(disk.run(vec![pending])))
     }
 
     /// Returns a store for the gateway that owns `bus`, and the queue in which its transactions wait until they are
     /// passed to `run`.
-    pub fn queued(&self, bus: &Bus) -> (Store, UnboundedReceiver<Pending>) {
+    pub fn queued_store(&self, bus: &Bus) -> (Store, UnboundedReceiver<PendingTransaction>) {
         self.0.lock().unwrap().bus = bus.clone();
         let (queue, waiting) = unbounded_channel();
         (self.store(move |pending| drop(queue.send(pending))), waiting)
     }
 
     /// Runs the reads, and then commits the writes as one group. Returns the outcome of each write's body.
-    pub fn run(&self, group: Vec<Pending>) -> Vec<Result<()>> {
+    pub fn run(&self, group: Vec<PendingTransaction>) -> Vec<Result<()>> {
         let (writes, reads): (Vec<_>, Vec<_>) = group.into_iter().partition(|pending| pending.is_write);
         let outcomes: Vec<_> = writes.iter().map(|pending| pending.outcome.clone()).collect();
         let committer = self.0.lock().unwrap();
@@ -81,42 +81,42 @@ impl Disk {
     }
 
     pub fn broken_invariants(&self) -> Vec<String> {
-        audit::broken_invariants(&Tx::timeless(&*self.0.lock().unwrap().driver)).unwrap()
+        audit::broken_invariants(&Tx::without_clock(&*self.0.lock().unwrap().driver)).unwrap()
     }
 
-    fn store(&self, take: impl Fn(Pending) + Clone + Send + Sync + 'static) -> Store {
+    fn store(&self, take: impl Fn(PendingTransaction) + Clone + Send + Sync + 'static) -> Store {
         let queue = |is_write| {
             let take = take.clone();
             Arc::new(move |transaction| {
-                let outcome = Arc::new(Mutex::new(Err(StoreError::of_the_disk("it never ran"))));
-                take(Pending { transaction, is_write, is_unanswered: false, outcome });
+                let outcome = Arc::new(Mutex::new(Err(StoreError::disk_unavailable("it never ran"))));
+                take(PendingTransaction { transaction, is_write, is_unanswered: false, outcome });
             })
         };
         Store {
             location: Location { file: ":memory:".into(), server: None }.into(),
             writer: queue(true),
             reader: queue(false),
-            aside: queue(false),
-            insists_on_reads: false,
-            terms: Arc::new(watch::Sender::new(Term::new())),
+            lease_queue: queue(false),
+            retries_reads: false,
+            current_incarnation: Arc::new(watch::Sender::new(Incarnation::new())),
             faults: self.0.lock().unwrap().faults.clone(),
         }
     }
 }
 
-impl Pending {
+impl PendingTransaction {
     pub fn name(&self) -> &'static str {
         self.event()
     }
 }
 
-impl Transaction for Pending {
+impl Transaction for PendingTransaction {
     fn event(&self) -> &'static str {
         self.transaction.event()
     }
 
-    fn term(&self) -> &Term {
-        self.transaction.term()
+    fn incarnation(&self) -> &Incarnation {
+        self.transaction.incarnation()
     }
 
     fn run(&mut self, tx: &Tx) -> Result<()> {
@@ -133,7 +133,7 @@ impl Transaction for Pending {
 }
 
 impl Store {
-    pub async fn events_held_by_a_budget(&self) -> Result<i64> {
+    pub async fn count_events_waiting_for_budget(&self) -> Result<i64> {
         let held = "SELECT count(*) FROM events WHERE (SELECT waits_for FROM runs WHERE id = run) = 'budget'";
         self.read(move |tx: &Tx| Ok(tx.scalar(held, &[])?.unwrap_or(0))).await
     }

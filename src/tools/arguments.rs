@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::offers::argument_names;
 use crate::domain::{
     agent::tool::Tool,
-    base::text::{suggest_key, unknown},
+    base::text::{suggest_key, unknown_name_message},
     run::journal::ToolCall,
 };
 
@@ -19,9 +19,9 @@ pub fn check_names(tool: Tool, call: &ToolCall) -> Result<(), String> {
         _ if known.is_empty() => format!("{tool} takes no arguments, so nothing was done; leave `{name}` out"),
         Tool::Schedule => format!(
             "{}. Nothing was changed. Commands, files and all else are the operator's to set",
-            unknown("key", name, known)
+            unknown_name_message("key", name, known)
         ),
-        _ => format!("nothing was done, as {tool} has {}", unknown("argument", name, &known)),
+        _ => format!("nothing was done, as {tool} has {}", unknown_name_message("argument", name, &known)),
     })
 }
 
@@ -34,14 +34,14 @@ pub fn arguments<A: DeserializeOwned>(call: &ToolCall) -> Result<A, String> {
 }
 
 /// Parses the arguments after dropping placeholders such as 0 and "", which models put in arguments they do not need.
-pub fn meant_arguments<A: DeserializeOwned>(call: &ToolCall) -> Result<A, String> {
+pub fn arguments_without_placeholders<A: DeserializeOwned>(call: &ToolCall) -> Result<A, String> {
     let mut call = call.clone();
-    call.arguments.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !is_filler(value)));
+    call.arguments.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !is_placeholder(value)));
     arguments(&call)
 }
 
 /// Returns whether `value` is an empty placeholder rather than a value that the model meant.
-pub fn is_filler(value: &Value) -> bool {
+pub fn is_placeholder(value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => true,
         Value::Number(number) => number.as_f64() == Some(0.0),

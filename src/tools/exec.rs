@@ -4,17 +4,17 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde::Deserialize;
 
-use super::{Done, LONGEST_RESULT_BYTES, Outcome, Toolbox};
+use super::{CallEnd, MAX_RESULT_BYTES, Outcome, Toolbox};
 use crate::{
     blocking,
-    calendar::Span,
+    calendar::TimeDelta,
     config::{Agent, Config},
     domain::{
         base::{id::RunId, secret::Secret},
         job::spec::CommandLine,
         run::{
             command::Command,
-            journal::{Child, Exit, Halt},
+            journal::{ChildIdentity, Exit, HaltReason},
             plan::EXEC_TIMEOUT,
             start_error::StartError,
         },
@@ -41,37 +41,38 @@ impl Toolbox<'_> {
         if background == Some(true) {
             let (cwd, agent) = (workspace.to_owned(), Some(agent.clone()));
             let command = Command { arguments, cwd, env: BTreeMap::new(), idempotent: false, retries: 0, agent };
-            return self.start(self.delegator(&journal.run).background(command)?);
+            return self.start_task(self.delegator(&journal.run).background(command)?);
         }
-        let confined = Confined { config: self.config, agent, workspace, arguments: &arguments, limit: EXEC_TIMEOUT };
+        let confined =
+            SandboxedCommand { config: self.config, agent, workspace, arguments: &arguments, limit: EXEC_TIMEOUT };
         match confined.run_as_step(journal, halt).await? {
-            Exit { halt: Some(Halt::Shutdown), .. } => Done::halted(Halt::Shutdown),
-            exit => Done::with(report(&exit), None),
+            Exit { halt: Some(HaltReason::Shutdown), .. } => CallEnd::halted(HaltReason::Shutdown),
+            exit => CallEnd::with(report(&exit), None),
         }
     }
 }
 
 /// A command that runs with an agent's sandbox and environment.
-pub struct Confined<'a> {
+pub struct SandboxedCommand<'a> {
     pub config: &'a Config,
     pub agent: &'a str,
     pub workspace: &'a Path,
     pub arguments: &'a [String],
-    pub limit: Span,
+    pub limit: TimeDelta,
 }
 
-impl Confined<'_> {
+impl SandboxedCommand<'_> {
     /// Runs the command for the step that `journal` has begun, and records the child there.
     pub async fn run_as_step(self, journal: &Journal, halt: &HaltSignal) -> Result<Exit, String> {
         let stored_secrets = journal.store.secrets_of_stored_jobs().await.map_err(|error| error.to_string())?;
-        Ok(self.launch(&journal.run.id, &stored_secrets, |child| journal.note_child(child), halt).await?)
+        Ok(self.launch(&journal.run.id, &stored_secrets, |child| journal.record_child(child), halt).await?)
     }
 
     /// Runs a command that Tend itself has written. The secret files of stored jobs are not hidden from it.
     pub async fn run<Noted: Future<Output = ()>>(
         self,
         mark: &RunId,
-        on_spawn: impl FnOnce(Option<Child>) -> Noted,
+        on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, String> {
         Ok(self.launch(mark, &[], on_spawn, halt).await?)
@@ -82,7 +83,7 @@ impl Confined<'_> {
         self,
         mark: &RunId,
         stored_secrets: &[Secret],
-        on_spawn: impl FnOnce(Option<Child>) -> Noted,
+        on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, StartError> {
         let agent = self.config.agent(self.agent)?;
@@ -104,14 +105,14 @@ impl Confined<'_> {
             };
             let launch = Launch {
                 program,
-                output_bytes: LONGEST_RESULT_BYTES / 2,
+                output_bytes: MAX_RESULT_BYTES / 2,
                 stdin: None,
                 leaves_daemons: false,
                 limit: self.limit.to_std(),
             };
             let mut exit = launch.run(on_spawn, halt).await?;
-            if !services.is_empty() && may_have_wanted_a_socket(&exit) {
-                exit.add_remark(&format!(
+            if !services.is_empty() && suggests_denied_socket(&exit) {
+                exit.append_stderr_note(&format!(
                     "Unix sockets are denied here, because this kernel cannot keep a command from {}, by which it could \
                      leave the sandbox. The owner can allow them by adding that to `writable` under [agents.{}], or by \
                      sandbox = false.",
@@ -136,9 +137,9 @@ impl Confined<'_> {
         if !agent.sandbox {
             return Ok(None);
         }
-        let guarded = self.config.guarded_later(stored_secrets);
-        let mut guarded = blocking::run(&self.config.places.state, guarded).await?;
-        let (readable, closed) = agent.reach_from(self.workspace);
+        let guarded = self.config.protected_paths_finder(stored_secrets);
+        let mut guarded = blocking::run(&self.config.paths.state, guarded).await?;
+        let (readable, closed) = agent.read_access_from(self.workspace);
         let has_network = agent.network;
         let writable = [&agent.writable[..], &[self.workspace, temporary].map(Path::to_owned)].concat();
         let build = move || {
@@ -162,10 +163,10 @@ impl Confined<'_> {
 }
 
 /// Guesses from a command's output whether it was refused a socket. The kernel does not report such a refusal.
-fn may_have_wanted_a_socket(exit: &Exit) -> bool {
+fn suggests_denied_socket(exit: &Exit) -> bool {
     let complaints = [&exit.stderr].into_iter().chain((exit.code != Some(0)).then_some(&exit.stdout));
-    let has_a_word = |text: String| ["denied", "eacces", "sock", "connect"].iter().any(|word| text.contains(word));
-    complaints.map(|text| text.to_lowercase()).any(has_a_word)
+    let has_word = |text: String| ["denied", "eacces", "sock", "connect"].iter().any(|word| text.contains(word));
+    complaints.map(|text| text.to_lowercase()).any(has_word)
 }
 
 /// Formats a command's status and output as the tool's result.

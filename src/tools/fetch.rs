@@ -9,14 +9,14 @@ use reqwest::{
 };
 use serde::Deserialize;
 
-use super::cut;
+use super::truncate_result;
 use crate::{
     domain::{
         base::{
-            fetch_policy::{Listed, may_fetch},
+            fetch_policy::{AllowedHost, may_fetch},
             html,
             text::root_cause,
-            untrusted::as_untrusted,
+            untrusted::wrap_untrusted,
         },
         run::turn::exposure::Exposure,
     },
@@ -24,9 +24,9 @@ use crate::{
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
-const MOST_REDIRECTS: usize = 5;
+const MAX_REDIRECTS: usize = 5;
 /// Limits the download. It is far above the limit on a result, because a page's text is often a small part of its HTML.
-const LARGEST_BODY_BYTES: usize = 2 * 1024 * 1024;
+const MAX_BODY_BYTES: usize = 2 * 1024 * 1024;
 
 #[derive(Deserialize)]
 pub struct Fetch {
@@ -36,30 +36,30 @@ pub struct Fetch {
 /// Fetches a page as text. `exposure` limits where a redirect may lead, and is `None` if a person approved the call.
 pub async fn fetch(
     Fetch { url }: Fetch,
-    allowed_hosts: &[Listed],
+    allowed_hosts: &[AllowedHost],
     exposure: Option<&Exposure>,
 ) -> Result<String, String> {
     let following = async {
-        let asked = http::web_address(&url)?;
+        let asked = http::parse_http_url(&url)?;
         let mut url = asked.clone();
-        for _ in 0..=MOST_REDIRECTS {
+        for _ in 0..=MAX_REDIRECTS {
             let response = get(&url, allowed_hosts).await?;
             let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
             let Some(location) = location.and_then(|location| url.join(location.to_str().ok()?).ok()) else {
                 return read(response).await;
             };
-            url =
-                http::web_address(location.as_str()).map_err(|_| "it redirects to something that is no web address")?;
+            url = http::parse_http_url(location.as_str())
+                .map_err(|_| "it redirects to something that is no web address")?;
             if exposure.is_some_and(|exposure| !exposure.may_follow(&asked, &url)) {
                 return Err(format!("it redirects to another site, {url}; fetch that by itself if you need it"));
             }
         }
-        Err(format!("it redirects more than {MOST_REDIRECTS} times"))
+        Err(format!("it redirects more than {MAX_REDIRECTS} times"))
     };
     tokio::time::timeout(TIMEOUT, following).await.map_err(|_| format!("it took over {}s", TIMEOUT.as_secs()))?
 }
 
-async fn get(url: &Url, allowed_hosts: &[Listed]) -> Result<Response, String> {
+async fn get(url: &Url, allowed_hosts: &[AllowedHost]) -> Result<Response, String> {
     let (host, port) = (url.host_str().unwrap_or_default().to_owned(), url.port_or_known_default().unwrap_or_default());
     let found = tokio::net::lookup_host(format!("{host}:{port}"))
         .await
@@ -90,14 +90,14 @@ async fn read(mut response: Response) -> Result<String, String> {
         return Err(format!("it answered {status} with {kind}, which is not text"));
     }
     let mut body = Vec::new();
-    while body.len() < LARGEST_BODY_BYTES
+    while body.len() < MAX_BODY_BYTES
         && let Some(bytes) =
             response.chunk().await.map_err(|error| format!("its answer was cut off: {}", root_cause(&error)))?
     {
         body.extend(bytes);
     }
     let is_html = kind.contains("html");
-    let as_text = move || if is_html { html::text_of(&body) } else { String::from_utf8_lossy(&body).into_owned() };
+    let as_text = move || if is_html { html::to_text(&body) } else { String::from_utf8_lossy(&body).into_owned() };
     let text = tokio::task::spawn_blocking(as_text).await.map_err(|error| error.to_string())?;
-    Ok(format!("[{status}] {}", as_untrusted(&url, cut(text).trim())))
+    Ok(format!("[{status}] {}", wrap_untrusted(&url, truncate_result(text).trim())))
 }

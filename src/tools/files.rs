@@ -7,20 +7,20 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{LONGEST_RESULT_BYTES, Workspace, steering_baseline};
+use super::{MAX_RESULT_BYTES, Workspace, steering_baseline};
 use crate::domain::{
     agent::addresses::Sites,
     base::{
-        redaction::{MARK, Redactor},
-        text::LEFT_OUT,
-        untrusted::as_untrusted,
+        redaction::{REDACTION_MARK, Redactor},
+        text::TRUNCATION_MARK,
+        untrusted::wrap_untrusted,
     },
     run::turn::exposure::Exposure,
 };
 
 /// Limits the size of a file for `edit`, which holds it in memory. `write` checks this much of the old file for
 /// secrets.
-const LARGEST_EDITED_BYTES: usize = 8 * 1024 * 1024;
+const MAX_EDITED_BYTES: usize = 8 * 1024 * 1024;
 /// How far a read looks beyond each end of its range for the rest of a secret. A private key takes a few KiB.
 const MAX_SECRET_BYTES: usize = 8 * 1024;
 /// The start of the line that is appended when only part of a file is returned.
@@ -64,16 +64,16 @@ impl Files {
             return self.list(&path, offset);
         }
         let first = offset.saturating_sub(MAX_SECRET_BYTES as u64);
-        let wanted = LONGEST_RESULT_BYTES + 2 * MAX_SECRET_BYTES;
-        let (bytes, length) = self.workspace.read(&path, first, wanted).map_err(self.about(&path))?;
+        let wanted = MAX_RESULT_BYTES + 2 * MAX_SECRET_BYTES;
+        let (bytes, length) = self.workspace.read(&path, first, wanted).map_err(self.describe_io_error(&path))?;
         // Redaction would not recognise half of a secret, so the range grows until neither end splits one.
         let start = bytes.len().min((offset - first) as usize);
-        let end = bytes.len().min(start + LONGEST_RESULT_BYTES);
-        let start = (0..=start).rev().find(|&index| !self.splits(&bytes, index)).unwrap_or(0);
-        let end = (end..bytes.len()).find(|&index| !self.splits(&bytes, index)).unwrap_or(bytes.len());
+        let end = bytes.len().min(start + MAX_RESULT_BYTES);
+        let start = (0..=start).rev().find(|&index| !self.splits_secret_or_char(&bytes, index)).unwrap_or(0);
+        let end = (end..bytes.len()).find(|&index| !self.splits_secret_or_char(&bytes, index)).unwrap_or(bytes.len());
         let text = match String::from_utf8_lossy(&bytes[start..end]) {
             text if text.is_empty() => return Ok(format!("(nothing to read: the file has {length} bytes)")),
-            text if self.workspace.is_marked(&path) => as_untrusted("a note with outside text in it", &text),
+            text if self.workspace.is_untrusted(&path) => wrap_untrusted("a note with outside text in it", &text),
             text => text.into_owned(),
         };
         Ok(match first + end as u64 {
@@ -84,27 +84,27 @@ impl Files {
 
     pub fn write(&self, Write { path, content }: Write) -> Result<String, String> {
         self.check_may_write(&path)?;
-        let old = self.workspace.read(&path, 0, LARGEST_EDITED_BYTES).unwrap_or_default().0;
+        let old = self.workspace.read(&path, 0, MAX_EDITED_BYTES).unwrap_or_default().0;
         let old = String::from_utf8_lossy(&old);
-        let is_a_part = |mark: &&str| content.contains(mark) && !old.is_empty() && !old.contains(mark);
-        if [CUT_MARK, LEFT_OUT.trim()].iter().any(is_a_part) {
+        let is_part = |mark: &&str| content.contains(mark) && !old.is_empty() && !old.contains(mark);
+        if [CUT_MARK, TRUNCATION_MARK.trim()].iter().any(is_part) {
             return Err(format!(
                 "this is only the part of {path} that you were shown, and the rest would be lost; use edit"
             ));
         }
-        if self.redactor.would_lose(&old, &content) {
+        if self.redactor.would_lose_secret(&old, &content) {
             return Err(secret_at_risk(&path));
         }
         self.replace(&path, &old, &content)?;
         if !self.exposure.is_exposed() {
-            self.workspace.set_mark(&path, false).map_err(self.about(&path))?;
+            self.workspace.set_untrusted(&path, false).map_err(self.describe_io_error(&path))?;
         }
         Ok(format!("Wrote {} bytes to {path}.", content.len()))
     }
 
     pub fn edit(&self, Edit { path, old, new }: Edit) -> Result<String, String> {
         self.check_may_write(&path)?;
-        let (bytes, length) = self.workspace.read(&path, 0, LARGEST_EDITED_BYTES).map_err(self.about(&path))?;
+        let (bytes, length) = self.workspace.read(&path, 0, MAX_EDITED_BYTES).map_err(self.describe_io_error(&path))?;
         if length > bytes.len() as u64 {
             return Err(format!("{path} is over 8 MiB, which is too large to edit"));
         } else if old.is_empty() {
@@ -119,20 +119,21 @@ impl Files {
             (old, new)
         };
         // Matches are counted in the redacted text. Otherwise the model could guess a secret letter by letter.
-        let shown = self.redactor.text(&text);
-        if shown != text && new.contains(MARK) {
+        let shown = self.redactor.redact_text(&text);
+        if shown != text && new.contains(REDACTION_MARK) {
             return Err(secret_at_risk(&path));
         }
         let is_outside_secrets = |start: &usize| {
-            shown == text || [*start, start + old.len()].iter().all(|&index| !self.splits(text.as_bytes(), index))
+            shown == text
+                || [*start, start + old.len()].iter().all(|&index| !self.splits_secret_or_char(text.as_bytes(), index))
         };
         let start = match shown.matches(&old).count() {
             0 => None,
             1 => text.match_indices(&old).map(|(start, _)| start).find(is_outside_secrets),
             times => return Err(format!("`old` occurs {times} times in {path}; include more of the text around it")),
         };
-        let start = start.ok_or_else(|| match shown != text && old.contains(MARK) {
-            true => format!("{MARK} in `old` stands for a secret; leave that part out of `old` and `new`"),
+        let start = start.ok_or_else(|| match shown != text && old.contains(REDACTION_MARK) {
+            true => format!("{REDACTION_MARK} in `old` stands for a secret; leave that part out of `old` and `new`"),
             false => format!("`old` does not occur in {path}; read the file, and copy the text exactly"),
         })?;
         self.replace(&path, &text, &[&text[..start], &new, &text[start + old.len()..]].concat())?;
@@ -140,9 +141,9 @@ impl Files {
     }
 
     fn list(&self, path: &str, offset: u64) -> Result<String, String> {
-        let names = self.workspace.list(path).map_err(self.about(path))?.join("\n");
+        let names = self.workspace.list(path).map_err(self.describe_io_error(path))?.join("\n");
         let start = names.floor_char_boundary(offset.try_into().unwrap_or(usize::MAX));
-        let end = names.floor_char_boundary(start + LONGEST_RESULT_BYTES);
+        let end = names.floor_char_boundary(start + MAX_RESULT_BYTES);
         Ok(match &names[start..end] {
             _ if names.is_empty() => "(an empty folder)".to_owned(),
             "" => format!("(nothing to read: the list has {} bytes)", names.len()),
@@ -156,27 +157,27 @@ impl Files {
     fn replace(&self, path: &str, old: &str, content: &str) -> Result<(), String> {
         self.check_hosts(path, old, content)?;
         if self.exposure.is_exposed() && !self.is_attended {
-            self.workspace.set_mark(path, true).map_err(self.about(path))?;
+            self.workspace.set_untrusted(path, true).map_err(self.describe_io_error(path))?;
         }
         let replace = || self.workspace.replace(path, content.as_bytes());
-        steering_baseline::change_rightfully(&self.workspace, path, replace).map_err(self.about(path))
+        steering_baseline::apply_permitted_change(&self.workspace, path, replace).map_err(self.describe_io_error(path))
     }
 
     /// Refuses a path that starts with something like `~` or `$HOME`. Only a shell would expand those, so taking them
     /// literally would create a folder of that name.
     fn check_path(&self, path: &str) -> Result<(), String> {
-        let (first, is_a_folder) = path.trim_start().split_once('/').map_or((path, false), |(first, _)| (first, true));
-        match first == "~" || is_a_folder && (first.starts_with(['~', '$']) || first.ends_with(':')) {
-            true => Err(self.outside(path)),
+        let (first, is_folder) = path.trim_start().split_once('/').map_or((path, false), |(first, _)| (first, true));
+        match first == "~" || is_folder && (first.starts_with(['~', '$']) || first.ends_with(':')) {
+            true => Err(self.outside_workspace_error(path)),
             false => Ok(()),
         }
     }
 
     fn check_may_write(&self, path: &str) -> Result<(), String> {
         self.check_path(path)?;
-        if self.workspace.is_lent(Path::new(path)) {
+        if self.workspace.is_shared_read_only(Path::new(path)) {
             Err(format!("{path} is the owner's, and a chat with others can only read it"))
-        } else if !self.may_steer && self.workspace.steers(path) {
+        } else if !self.may_steer && self.workspace.is_steering_file(path) {
             let turn = match self.exposure.is_exposed() {
                 true => "an unattended turn with outside text in its context",
                 false => "a turn that works for an event or another agent",
@@ -190,7 +191,8 @@ impl Files {
     /// Refuses to let an exposed turn add a host to the agent's instructions or skills, because hosts named there count
     /// as chosen by the owner. `old` and `new` are whole files.
     fn check_hosts(&self, path: &str, old: &str, new: &str) -> Result<(), String> {
-        let new_hosts = if self.workspace.instructs(path) { self.exposure.new_hosts_in(new) } else { [].into() };
+        let new_hosts =
+            if self.workspace.is_instruction_file(path) { self.exposure.new_hosts_in(new) } else { [].into() };
         match new_hosts.iter().find(|host| !Sites::named_in(old).hosts.contains(*host)) {
             Some(host) => {
                 Err(format!("after outside text, {path} can gain the host {host} only if the owner names it"))
@@ -200,28 +202,28 @@ impl Files {
     }
 
     /// Returns whether cutting `bytes` at `index` would split a secret or a UTF-8 character.
-    fn splits(&self, bytes: &[u8], index: usize) -> bool {
-        let shown = |part: &[u8]| self.redactor.text(&String::from_utf8_lossy(part));
+    fn splits_secret_or_char(&self, bytes: &[u8], index: usize) -> bool {
+        let shown = |part: &[u8]| self.redactor.redact_text(&String::from_utf8_lossy(part));
         let (start, end) = (index.saturating_sub(MAX_SECRET_BYTES), bytes.len().min(index + MAX_SECRET_BYTES));
         shown(&bytes[start..index]) + &shown(&bytes[index..end]) != shown(&bytes[start..end])
     }
 
     /// Returns a function that turns an I/O error on `path` into a message for the model.
-    fn about<'a>(&'a self, path: &'a str) -> impl Fn(io::Error) -> String + 'a {
+    fn describe_io_error<'a>(&'a self, path: &'a str) -> impl Fn(io::Error) -> String + 'a {
         move |error| match (error.kind(), error.raw_os_error()) {
-            (ErrorKind::PermissionDenied, None) => self.outside(path),
+            (ErrorKind::PermissionDenied, None) => self.outside_workspace_error(path),
             _ => format!("{path}: {error}"),
         }
     }
 
-    fn outside(&self, path: &str) -> String {
+    fn outside_workspace_error(&self, path: &str) -> String {
         format!("{path} is outside the workspace, {}; give a path relative to that", self.workspace.root().display())
     }
 }
 
 fn secret_at_risk(path: &str) -> String {
     format!(
-        "{MARK} stands for a secret in {path}, which would be lost, so the file is unchanged; use edit on the text \
+        "{REDACTION_MARK} stands for a secret in {path}, which would be lost, so the file is unchanged; use edit on the text \
          around it"
     )
 }
@@ -249,11 +251,11 @@ mod tests {
     #[test]
     fn a_secret_cannot_be_read_in_pieces_or_guessed_by_edits() {
         let root = tempfile::tempdir().unwrap();
-        let (files, padding) = (files_in(root.path()), ".".repeat(LONGEST_RESULT_BYTES - 10));
+        let (files, padding) = (files_in(root.path()), ".".repeat(MAX_RESULT_BYTES - 10));
         fs::write(root.path().join("a"), format!("{padding}key=hunter2-hunter3 2-h")).unwrap();
-        for offset in (0..20).chain(LONGEST_RESULT_BYTES as u64 - 10..LONGEST_RESULT_BYTES as u64 + 10) {
+        for offset in (0..20).chain(MAX_RESULT_BYTES as u64 - 10..MAX_RESULT_BYTES as u64 + 10) {
             let part = files.read(Read { path: "a".into(), offset: Some(offset) }).unwrap();
-            let shown = files.redactor.text(&part);
+            let shown = files.redactor.redact_text(&part);
             assert!(!shown.contains("=h") && !shown.contains("3 2-h"), "{offset}");
         }
         let edit = |old: &str| files.edit(Edit { path: "a".into(), old: old.into(), new: "X".into() });
@@ -277,7 +279,7 @@ mod tests {
     fn the_part_of_a_file_that_was_shown_cannot_replace_the_whole() {
         let root = tempfile::tempdir().unwrap();
         let files = files_in(root.path());
-        write_to(&files, "a", &"é".repeat(LONGEST_RESULT_BYTES)).unwrap();
+        write_to(&files, "a", &"é".repeat(MAX_RESULT_BYTES)).unwrap();
         assert!(write_to(&files, "a", &read_from(&files, "a").unwrap()).unwrap_err().contains("would be lost"));
     }
 

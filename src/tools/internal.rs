@@ -3,27 +3,27 @@
 
 use serde::Deserialize;
 
-use super::{Done, Outcome, Toolbox};
+use super::{CallEnd, Outcome, Toolbox};
 use crate::{
     blocking, clock,
-    config::{Config, Places},
+    config::{Config, Paths},
     domain::{
         base::id::RunId,
         effect::Effect,
-        gateway::restart::Sentinel,
+        gateway::restart::RestartRecord,
         job::delegator::Delegator,
         message::outbox::NewMessage,
         run::{
             NewRun,
             open_run::OpenRun,
-            plan::{Ask, Plan, Turn, Work},
-            turn::repetition::{has_sent, receipt, sent_messages, without_token},
+            plan::{Plan, Turn, TurnRequest, Work},
+            turn::repetition::{has_sent, receipt, sent_messages, without_quiet_token},
         },
     },
 };
 
 /// Limits the messages that one turn sends, so that a turn which loops cannot flood someone's phone.
-const MOST_MESSAGES: usize = 20;
+const MAX_MESSAGES: usize = 20;
 
 #[derive(Deserialize)]
 pub struct Message {
@@ -48,12 +48,12 @@ impl Toolbox<'_> {
     pub(super) fn message(&self, run: &OpenRun, Message { text, to }: Message) -> Outcome {
         if text.trim().is_empty() {
             return Err("`text` is empty".to_owned());
-        } else if sent_messages(&run.steps).count() >= MOST_MESSAGES {
-            return Err(format!("a turn sends {MOST_MESSAGES} messages at most; put the rest in your final answer"));
+        } else if sent_messages(&run.steps).count() >= MAX_MESSAGES {
+            return Err(format!("a turn sends {MAX_MESSAGES} messages at most; put the rest in your final answer"));
         }
         let to = to.as_deref().filter(|to| !to.trim().is_empty());
-        let route = self.config.catalogue.routes.within_reach(to, run.plan.route.as_ref())?;
-        let text = without_token(&text).ok_or("the quiet token is never sent; give it as your final answer")?;
+        let route = self.config.catalog.routes.resolve_for_turn(to, run.plan.route.as_ref())?;
+        let text = without_quiet_token(&text).ok_or("the quiet token is never sent; give it as your final answer")?;
         if has_sent(&run.steps, &route, text) {
             return Err(format!(
                 "this text has gone to {route} already, and is not sent twice; go on, or end your turn"
@@ -61,7 +61,7 @@ impl Toolbox<'_> {
         }
         let message =
             NewMessage { job: run.job.clone(), run: Some(run.id.clone()), ..NewMessage::new(route.clone(), text) };
-        Done::with(receipt(&route), Effect::Send(message))
+        CallEnd::with(receipt(&route), Effect::Send(message))
     }
 
     pub(super) fn spawn(&self, run: &OpenRun, Spawn { task, agent, tools }: Spawn) -> Outcome {
@@ -71,14 +71,14 @@ impl Toolbox<'_> {
             let remedy = format!("leave `agent` out. The owner can name others in `delegates` under [agents.{own}]");
             return Err(format!("agent {name:?} is not open to this one; {remedy}"));
         }
-        let handed_down = self.exposure.handed_down(&task);
-        self.start(self.delegator(run).subagent(task, name, tools.as_deref(), handed_down)?)
+        let handed_down = self.exposure.inherited_sites(&task);
+        self.start_task(self.delegator(run).subagent(task, name, tools.as_deref(), handed_down)?)
     }
 
     pub(super) async fn restart(&self, run: &OpenRun, Restart { continuation }: Restart) -> Outcome {
-        let places = Places { config_required: self.config.has_file(), ..self.config.places.clone() };
-        let path = places.config.clone();
-        let check = move || places.check_storage(Config::load(&places)?.database.as_ref());
+        let paths = Paths { config_required: self.config.has_file(), ..self.config.paths.clone() };
+        let path = paths.config.clone();
+        let check = move || paths.check_storage(Config::load(&paths)?.database.as_ref());
         let loaded = blocking::run(&path, check).await.map_err(|error| error.to_string())?;
         loaded.map_err(|problem| {
             format!("the gateway would not come back, as its config is invalid: {}", problem.message)
@@ -87,30 +87,33 @@ impl Toolbox<'_> {
         if self.drain.is_cancelled() {
             return Err("a stop or a restart is under way already".to_owned());
         }
-        let route = self.config.catalogue.routes.within_reach(None, run.plan.route.as_ref())?;
+        let route = self.config.catalog.routes.resolve_for_turn(None, run.plan.route.as_ref())?;
         let turn = continuation.map(|text| Turn {
-            handed_down: self.exposure.handed_down(&text).map(Box::new),
-            ..self.turn.going_on(Ask::Prompt(text)).without_restart()
+            handed_down: self.exposure.inherited_sites(&text).map(Box::new),
+            ..self.turn.follow_up(TurnRequest::Prompt(text)).without_restart()
         });
-        let sentinel = Sentinel {
+        let record = RestartRecord {
             asked_by: format!("agent {}", self.turn.agent),
             asked_at: clock::now(),
-            continuation: turn.map(|turn| Plan::of_turn(turn, Some(route.clone()))),
+            continuation: turn.map(|turn| Plan::for_turn(turn, Some(route.clone()))),
             route,
         };
-        Done::with("Tend restarts once running work has ended. End your turn now.", Effect::Restart(Box::new(sentinel)))
+        CallEnd::with(
+            "Tend restarts once running work has ended. End your turn now.",
+            Effect::Restart(Box::new(record)),
+        )
     }
 
     pub(super) fn delegator<'a>(&'a self, run: &'a OpenRun) -> Delegator<'a> {
-        Delegator { run, turn: self.turn, catalogue: &self.config.catalogue }
+        Delegator { run, turn: self.turn, catalog: &self.config.catalog }
     }
 
     /// Returns the outcome of a call that starts `task`. The task's run is created when the step is committed.
-    pub(super) fn start(&self, mut task: NewRun) -> Outcome {
+    pub(super) fn start_task(&self, mut task: NewRun) -> Outcome {
         task.plan.guards_steering = matches!(task.plan.work, Work::Command(_)) && !self.may_steer();
         let id = RunId::random();
         let text =
             format!("Task {id} has started. Do not wait or ask for it: end your turn, and you will get its result.");
-        Done::with(text, Effect::Delegate(NewRun { id: Some(id), ..task }))
+        CallEnd::with(text, Effect::Delegate(NewRun { id: Some(id), ..task }))
     }
 }

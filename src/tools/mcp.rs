@@ -20,58 +20,58 @@ use secrecy::ExposeSecret;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::mcp_content::{TaskOnly, text_of};
+use super::mcp_content::{TaskOnlyTools, text_of};
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     clock,
     config::{Config, McpServer, Transport},
     domain::{
         base::{
-            backoff::{self, RETRIES},
-            text::{digest, quoted, root_cause, start_of},
+            backoff::{self, RETRY_BACKOFF},
+            text::{digest, one_line_excerpt, root_cause, start_of},
         },
-        run::turn::request::ToolOffer,
+        run::turn::request::ToolDefinition,
     },
     http,
-    process::{Peer, Program, orphans},
+    process::{Program, StdioChild, orphans},
 };
 
 /// The timeout for starting a server. It is long because `npx` and `uvx` may have to download the server first.
-const STARTS_WITHIN: Duration = Duration::from_secs(60);
+const SERVER_START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A running server that takes longer than this to list its tools is considered stuck.
-const LISTS_WITHIN: Duration = Duration::from_secs(10);
-const LONGEST_DESCRIPTION_CHARS: usize = 4000;
+const LIST_TOOLS_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_DESCRIPTION_CHARS: usize = 4000;
 
 /// The MCP servers in use, keyed by the fingerprint of their config.
 #[derive(Clone, Default)]
-pub struct Servers(Arc<Mutex<BTreeMap<String, Arc<Server>>>>);
+pub struct McpServers(Arc<Mutex<BTreeMap<String, Arc<Server>>>>);
 
 /// One configured MCP server, with its connection if it has one.
 pub struct Server {
-    keys: Arc<McpServer>,
+    server_config: Arc<McpServer>,
     mark: String,
     secret_variables: BTreeSet<String>,
-    task_only: TaskOnly,
+    task_only: TaskOnlyTools,
     state: tokio::sync::Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     connection: Option<Arc<Connection>>,
-    tools: Vec<ToolOffer>,
+    tools: Vec<ToolDefinition>,
     /// The time and cause of each consecutive failure to start. The latest is last.
-    failures: Vec<(Moment, String)>,
+    failures: Vec<(Timestamp, String)>,
 }
 
 impl State {
-    fn alive(&self) -> Option<&Arc<Connection>> {
+    fn live_connection(&self) -> Option<&Arc<Connection>> {
         self.connection.as_ref().filter(|connection| !connection.client.is_transport_closed())
     }
 }
 
 struct Connection {
     client: RunningService<RoleClient, ClientConfig>,
-    process: Option<Peer>,
+    process: Option<StdioChild>,
 }
 
 pub enum CallError {
@@ -83,15 +83,15 @@ pub enum CallError {
     Unanswered(String),
 }
 
-impl Servers {
+impl McpServers {
     pub fn get(&self, keys: &Arc<McpServer>, config: &Config) -> Arc<Server> {
         let new = || {
             let secret_variables = config.secrets.variables.clone();
             Arc::new(Server {
-                keys: keys.clone(),
+                server_config: keys.clone(),
                 mark: mark(config),
                 secret_variables,
-                task_only: TaskOnly::default(),
+                task_only: TaskOnlyTools::default(),
                 state: Default::default(),
             })
         };
@@ -99,14 +99,14 @@ impl Servers {
     }
 
     /// Forgets the servers that are no longer in the config. Each one stops when the last turn that uses it ends.
-    pub fn keep_those_of(&self, config: &Config) {
+    pub fn retain_configured(&self, config: &Config) {
         self.all().retain(|fingerprint, _| config.mcp.values().any(|keys| keys.fingerprint == *fingerprint));
     }
 
     /// Terminates every MCP server of this state folder, including those that a dead gateway started.
-    pub async fn end_all(config: &Config) {
+    pub async fn terminate_all(config: &Config) {
         if !config.mcp.is_empty() {
-            orphans::end_anyones(&[mark(config)], &[]).await;
+            orphans::terminate_across_gateways(&[mark(config)], &[]).await;
         }
     }
 
@@ -116,17 +116,17 @@ impl Servers {
 }
 
 fn mark(config: &Config) -> String {
-    format!("mcp_{}", digest(config.places.state.as_os_str().as_encoded_bytes()))
+    format!("mcp_{}", digest(config.paths.state.as_os_str().as_encoded_bytes()))
 }
 
 impl Server {
     /// Returns the server's tools, connecting if necessary. A connection that fails to list them is replaced.
-    pub async fn tools(&self) -> Result<Vec<ToolOffer>, String> {
+    pub async fn tools(&self) -> Result<Vec<ToolDefinition>, String> {
         let mut state = self.state.lock().await;
-        match state.alive() {
+        match state.live_connection() {
             // A server that is busy with a call may not answer anything else, so the cached list is used.
             Some(connection) if Arc::strong_count(connection) > 1 => {}
-            Some(connection) if let Ok(Ok(tools)) = timeout(LISTS_WITHIN, connection.tools()).await => {
+            Some(connection) if let Ok(Ok(tools)) = timeout(LIST_TOOLS_TIMEOUT, connection.tools()).await => {
                 state.tools = tools
             }
             _ => drop(self.start(&mut state).await?),
@@ -136,9 +136,9 @@ impl Server {
 
     /// Returns the server's own instructions for using its tools.
     pub async fn instructions(&self) -> Option<String> {
-        let info = self.state.lock().await.alive()?.client.peer_info()?;
+        let info = self.state.lock().await.live_connection()?.client.peer_info()?;
         let instructions = info.instructions.as_deref().map(str::trim).filter(|text| !text.is_empty())?;
-        Some(start_of(instructions, LONGEST_DESCRIPTION_CHARS))
+        Some(start_of(instructions, MAX_DESCRIPTION_CHARS))
     }
 
     /// Returns whether `tool` can only be called as an MCP task, which Tend does not support.
@@ -146,17 +146,17 @@ impl Server {
         self.task_only.has(tool)
     }
 
-    pub async fn call(&self, tool: &str, arguments: Map<String, Value>, limit: Span) -> Result<String, CallError> {
+    pub async fn call(&self, tool: &str, arguments: Map<String, Value>, limit: TimeDelta) -> Result<String, CallError> {
         let connection = {
             let mut state = self.state.lock().await;
-            match state.alive() {
+            match state.live_connection() {
                 Some(connection) => connection.clone(),
                 None => self.start(&mut state).await.map_err(CallError::Down)?,
             }
         };
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
         let failed = |error: String, needs_tasks: bool| {
-            if needs_tasks && matches!(self.keys.transport, Transport::Http { .. }) {
+            if needs_tasks && matches!(self.server_config.transport, Transport::Http { .. }) {
                 self.task_only.note_refusal(tool);
             }
             CallError::Failed(error)
@@ -187,7 +187,7 @@ impl Server {
     async fn start(&self, state: &mut State) -> Result<Arc<Connection>, String> {
         state.connection = None;
         if let Some((at, error)) = state.failures.last()
-            && (clock::now() - *at).abs() < backoff::nth(&RETRIES, state.failures.len() - 1)
+            && (clock::now() - *at).abs() < backoff::nth(&RETRY_BACKOFF, state.failures.len() - 1)
         {
             return Err(error.clone());
         }
@@ -202,7 +202,7 @@ impl Server {
                 Ok(connection)
             }
             Err(error) => {
-                state.failures.truncate(RETRIES.len());
+                state.failures.truncate(RETRY_BACKOFF.len());
                 state.failures.push((clock::now(), error.clone()));
                 Err(error)
             }
@@ -219,21 +219,23 @@ impl Server {
             true => ClientLifecycleMode::Discover { preferred_versions },
             false => ClientLifecycleMode::Auto { preferred_versions, legacy_version },
         };
-        let (served, process) = match &self.keys.transport {
+        let (served, process) = match &self.server_config.transport {
             Transport::Stdio { arguments, cwd, env } => {
                 let (mark, env, secret_variables) = (self.mark.clone(), env.exposed(), &self.secret_variables);
-                let (process, stdout, stdin) =
-                    Peer::start(Program { mark, arguments, cwd, env, secret_variables, sandbox: None }, Vec::new())
-                        .await?;
+                let (process, stdout, stdin) = StdioChild::start(
+                    Program { mark, arguments, cwd, env, secret_variables, sandbox: None },
+                    Vec::new(),
+                )
+                .await?;
                 let transport = AsyncRwTransport::new_client(self.task_only.watch(stdout), stdin)
-                    .with_max_line_length(Peer::LARGEST_MESSAGE_BYTES);
-                (timeout(STARTS_WITHIN, client.serve_with_lifecycle(transport, mode)).await, Some(process))
+                    .with_max_line_length(StdioChild::MAX_MESSAGE_BYTES);
+                (timeout(SERVER_START_TIMEOUT, client.serve_with_lifecycle(transport, mode)).await, Some(process))
             }
             Transport::Http { url, token } => {
                 let mut settings = StreamableHttpClientTransportConfig::with_uri(url.expose_secret());
                 settings.auth_header = token.as_ref().map(|token| token.expose_secret().to_owned());
                 let transport = StreamableHttpClientTransport::with_client(http::client().await?, settings);
-                (timeout(STARTS_WITHIN, client.serve_with_lifecycle(transport, mode)).await, None)
+                (timeout(SERVER_START_TIMEOUT, client.serve_with_lifecycle(transport, mode)).await, None)
             }
         };
         let cause = match served {
@@ -248,36 +250,36 @@ impl Server {
                 drop(process);
                 return Box::pin(self.connect(true)).await;
             }
-            Ok(Err(error)) => format!("it does not start: {}", quoted(&cause_of(&error))),
-            Err(_) => format!("it did not start within {}s", STARTS_WITHIN.as_secs()),
+            Ok(Err(error)) => format!("it does not start: {}", one_line_excerpt(&cause_of(&error))),
+            Err(_) => format!("it did not start within {}s", SERVER_START_TIMEOUT.as_secs()),
         };
         Err(match process {
-            Some(process) => process.post_mortem(&cause).await,
+            Some(process) => process.terminate_and_explain(&cause).await,
             None => format!("{cause}; check `url` and `token`"),
         })
     }
 }
 
 impl Connection {
-    async fn tools(&self) -> Result<Vec<ToolOffer>, String> {
-        let offer = |tool: rmcp::model::Tool| ToolOffer {
+    async fn tools(&self) -> Result<Vec<ToolDefinition>, String> {
+        let offer = |tool: rmcp::model::Tool| ToolDefinition {
             name: tool.name.into_owned(),
-            description: start_of(&tool.description.unwrap_or_default(), LONGEST_DESCRIPTION_CHARS),
+            description: start_of(&tool.description.unwrap_or_default(), MAX_DESCRIPTION_CHARS),
             schema: Value::Object((*tool.input_schema).clone()),
         };
-        match timeout(STARTS_WITHIN, self.client.list_all_tools()).await {
+        match timeout(SERVER_START_TIMEOUT, self.client.list_all_tools()).await {
             Ok(Ok(tools)) => Ok(tools.into_iter().map(offer).collect()),
             Ok(Err(error)) => Err(self.explain(&error).await),
-            Err(_) => Err(format!("it did not list its tools within {}s", STARTS_WITHIN.as_secs())),
+            Err(_) => Err(format!("it did not list its tools within {}s", SERVER_START_TIMEOUT.as_secs())),
         }
     }
 
     async fn explain(&self, error: &ServiceError) -> String {
         match &self.process {
             Some(process) if self.client.is_transport_closed() || matches!(error, ServiceError::TransportClosed) => {
-                process.post_mortem("it has stopped").await
+                process.terminate_and_explain("it has stopped").await
             }
-            _ => quoted(&root_cause(error)),
+            _ => one_line_excerpt(&root_cause(error)),
         }
     }
 }

@@ -16,7 +16,7 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use crate::process::Peer;
+use crate::process::StdioChild;
 
 const MEDIA_NOTE: &str = "[an image or a sound, which you cannot be shown]";
 
@@ -57,27 +57,27 @@ pub fn text_of(result: CallToolResult) -> String {
         pieces.iter().any(repeats)
     };
     if let Some(mut structured) = result.structured_content.filter(|structured| !is_repeated(structured)) {
-        leave_out(&binaries, &mut structured);
+        replace_binaries(&binaries, &mut structured);
         pieces.push(structured.to_string());
     }
     if pieces.is_empty() { "(no output)".to_owned() } else { pieces.join("\n") }
 }
 
 /// Replaces each of `binaries` in a structured result with a placeholder, because base64 is useless to a model.
-fn leave_out(binaries: &HashSet<String>, value: &mut Value) {
+fn replace_binaries(binaries: &HashSet<String>, value: &mut Value) {
     match value {
         Value::String(text) if binaries.contains(text) => *text = "[binary]".to_owned(),
-        Value::Array(items) => items.iter_mut().for_each(|item| leave_out(binaries, item)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| leave_out(binaries, field)),
+        Value::Array(items) => items.iter_mut().for_each(|item| replace_binaries(binaries, item)),
+        Value::Object(fields) => fields.values_mut().for_each(|field| replace_binaries(binaries, field)),
         _ => {}
     }
 }
 
 /// The names of a server's tools that can only be called as MCP tasks. Tend does not support those, so it hides them.
 #[derive(Clone, Default)]
-pub struct TaskOnly(Arc<Mutex<BTreeSet<String>>>);
+pub struct TaskOnlyTools(Arc<Mutex<BTreeSet<String>>>);
 
-impl TaskOnly {
+impl TaskOnlyTools {
     pub fn has(&self, tool: &str) -> bool {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).contains(tool)
     }
@@ -107,7 +107,7 @@ impl TaskOnly {
 
     /// Returns a reader that passes a server's stdout through unchanged, and inspects each line for task-only tools.
     pub fn watch(&self, stdout: ChildStdout) -> impl AsyncRead + Send + Unpin + use<> {
-        let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), Peer::LARGEST_MESSAGE_BYTES);
+        let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), StdioChild::MAX_MESSAGE_BYTES);
         let (names, lines) = (self.clone(), FramedRead::new(stdout, codec).map_err(io::Error::other));
         let lines = lines.inspect_ok(move |line| names.note(&String::from_utf8_lossy(line)));
         StreamReader::new(lines.map_ok(|line| Bytes::from([&line[..], b"\n"].concat())))

@@ -21,16 +21,16 @@ use serde::de::DeserializeOwned;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    arguments::{arguments, meant_arguments},
+    arguments::{arguments, arguments_without_placeholders},
     files::Files,
-    permit::{Found, Permit},
+    permit::{Permit, ResolvedTool},
 };
 pub use self::{
-    exec::Confined,
-    mcp::Servers,
+    exec::SandboxedCommand,
+    mcp::McpServers,
     offers::offers,
-    remote::{Remote, check_names},
-    steering_guard::{SteeringGuard, guard_steering, undo_interrupted_work, undo_interrupted_work_of},
+    remote::{RemoteTools, check_names},
+    steering_guard::{SteeringGuard, guard_steering, undo_interrupted_work, undo_interrupted_work_for_agent},
     workspace::Workspace,
 };
 use crate::{
@@ -41,8 +41,8 @@ use crate::{
         base::{id::GoalId, text::start_of},
         effect::Effect,
         run::{
-            journal::{Action, Halt, StepResult, ToolCall},
-            parking::Wait,
+            journal::{HaltReason, StepAction, StepResult, ToolCall},
+            parking::ParkReason,
             plan::Turn,
             turn::exposure::Exposure,
         },
@@ -53,7 +53,7 @@ use crate::{
 };
 
 /// Limits a tool's result, so that one result cannot crowd everything else out of the model's context window.
-const LONGEST_RESULT_BYTES: usize = 32 * 1024;
+const MAX_RESULT_BYTES: usize = 32 * 1024;
 
 const ARGUMENTS_SHOWN_CHARS: usize = 200;
 
@@ -65,7 +65,7 @@ pub struct Toolbox<'a> {
     pub agent: &'a Agent,
     pub turn: &'a Turn,
     pub workspace: Workspace,
-    pub remote: Remote,
+    pub remote: RemoteTools,
     /// The revision of the scratch that the model last saw.
     pub scratch_revision: Option<i64>,
     /// The goal that a segment works on, or the goal that is open in a chat's session.
@@ -76,7 +76,7 @@ pub struct Toolbox<'a> {
     pub is_approved: bool,
 }
 
-enum Done {
+enum CallEnd {
     /// The call's result, and the rows that are committed with it.
     Finished(StepResult, Vec<Effect>),
     /// The call's outcome is unknown, so its step is left unfinished.
@@ -84,9 +84,9 @@ enum Done {
 }
 
 /// How a tool call ended. An `Err` holds a message that is returned to the model as the call's result.
-type Outcome = Result<Done, String>;
+type Outcome = Result<CallEnd, String>;
 
-impl Done {
+impl CallEnd {
     fn with(text: impl Into<String>, effect: impl Into<Option<Effect>>) -> Outcome {
         Ok(Self::Finished(StepResult::Output(text.into()), Vec::from_iter(effect.into())))
     }
@@ -98,12 +98,12 @@ impl Done {
         self
     }
 
-    fn halted(why: Halt) -> Outcome {
+    fn halted(why: HaltReason) -> Outcome {
         match why {
-            Halt::Shutdown => Ok(Self::Unfinished(Stop::Halted(why))),
+            HaltReason::Shutdown => Ok(Self::Unfinished(Stop::Halted(why))),
             _ => {
                 let error = format!("it was stopped before its end ({why}), and may have taken effect");
-                Ok(Self::Finished(StepResult::Cut { error, deeds: Vec::new() }, Vec::new()))
+                Ok(Self::Finished(StepResult::Cut { error, tool_records: Vec::new() }, Vec::new()))
             }
         }
     }
@@ -115,24 +115,25 @@ impl Toolbox<'_> {
         let permit = self.permit(journal, &call).await?;
         self.is_approved = matches!(permit, Permit::Approved(..));
         let (tool, effect) = match permit {
-            Permit::Ask(question) => return Err(Stop::Parked(Wait::Approval(question))),
-            Permit::Go(tool, effect) | Permit::Approved(tool, effect) => (Ok(tool), effect),
+            Permit::Ask(question) => return Err(Stop::Parked(ParkReason::Approval(question))),
+            Permit::Allow(tool, effect) | Permit::Approved(tool, effect) => (Ok(tool), effect),
             // Refusing a call touches nothing but the journal.
             Permit::Refuse(why) => (Err(why), EffectClass::Internal),
         };
-        journal.begin_step(Action::Tool(call.clone()), effect).await?;
-        let arguments = start_of(&journal.redactor.data(call.arguments.clone()).to_string(), ARGUMENTS_SHOWN_CHARS);
-        let name = journal.redactor.text(&call.name);
-        self.bus.show(Progress::Tool { run: journal.run.id.clone(), name, arguments });
-        let (result, effects) = match async { self.carry_out(journal, tool?, &call, halt).await }.await {
-            Ok(Done::Finished(result, effects)) => (result, effects),
-            Ok(Done::Unfinished(stop)) => return Err(stop),
+        journal.begin_step(StepAction::Tool(call.clone()), effect).await?;
+        let arguments =
+            start_of(&journal.redactor.redact_data(call.arguments.clone()).to_string(), ARGUMENTS_SHOWN_CHARS);
+        let name = journal.redactor.redact_text(&call.name);
+        self.bus.publish_progress(Progress::Tool { run: journal.run.id.clone(), name, arguments });
+        let (result, effects) = match async { self.dispatch(journal, tool?, &call, halt).await }.await {
+            Ok(CallEnd::Finished(result, effects)) => (result, effects),
+            Ok(CallEnd::Unfinished(stop)) => return Err(stop),
             Err(error) => (StepResult::Error(error), Vec::new()),
         };
         probe::crash_point("after", "tool");
         let refusal = match journal.finish_step(result, effects).await {
-            Err(StoreError::Refused(_)) if call.name == Tool::HeartbeatRespond.word() => {
-                self.read_scratch_again(journal).await?
+            Err(StoreError::Refused(_)) if call.name == Tool::HeartbeatRespond.as_str() => {
+                self.reload_scratch(journal).await?
             }
             Err(StoreError::Refused(problem)) => problem.message,
             finished => return Ok(finished?),
@@ -142,20 +143,20 @@ impl Toolbox<'_> {
 
     /// Executes a call that an outside agent makes during its own step. Such an agent gets only internal tools, so the
     /// call takes a single commit.
-    pub async fn call_for_an_outside_agent(
+    pub async fn call_for_outside_agent(
         &self,
         journal: &mut Journal,
         call: ToolCall,
         refusal: Option<String>,
         halt: &HaltSignal,
     ) -> Result<StepResult, Stop> {
-        let call = journal.redactor.data(call);
+        let call = journal.redactor.redact_data(call);
         let tool = refusal.map_or_else(|| self.built_in(&call.name).ok_or_else(|| self.no_such_tool(&call.name)), Err);
         let tool = tool.and_then(|tool| arguments::check_names(tool, &call).map(|()| tool));
         let (mut result, effects) =
-            match async { self.carry_out(journal, Found::BuiltIn(tool?), &call, halt).await }.await {
-                Ok(Done::Finished(result, effects)) => (result, effects),
-                Ok(Done::Unfinished(stop)) => return Err(stop),
+            match async { self.dispatch(journal, ResolvedTool::BuiltIn(tool?), &call, halt).await }.await {
+                Ok(CallEnd::Finished(result, effects)) => (result, effects),
+                Ok(CallEnd::Unfinished(stop)) => return Err(stop),
                 Err(error) => (StepResult::Error(error), Vec::new()),
             };
         match journal.record_inner_call(call.clone(), result.clone(), effects).await {
@@ -165,31 +166,31 @@ impl Toolbox<'_> {
             }
             recorded => recorded?,
         }
-        Ok(journal.redactor.data(result))
+        Ok(journal.redactor.redact_data(result))
     }
 
-    async fn carry_out(&self, journal: &Journal, resolved: Found, call: &ToolCall, halt: &HaltSignal) -> Outcome {
+    async fn dispatch(&self, journal: &Journal, resolved: ResolvedTool, call: &ToolCall, halt: &HaltSignal) -> Outcome {
         let tool = match resolved {
-            Found::BuiltIn(tool) => tool,
-            Found::Remote(tool) => return tool.call(call, halt).await,
+            ResolvedTool::BuiltIn(tool) => tool,
+            ResolvedTool::Remote(tool) => return tool.call(call, halt).await,
         };
         match tool {
             Tool::Read => tokio::select! {
                 biased;
-                why = halt.wait() => Done::halted(why),
-                text = self.on_files(journal, call, Files::read) => text,
+                why = halt.wait() => CallEnd::halted(why),
+                text = self.run_file_tool(journal, call, Files::read) => text,
             },
-            Tool::Write => self.on_files(journal, call, Files::write).await,
-            Tool::Edit => self.on_files(journal, call, Files::edit).await,
+            Tool::Write => self.run_file_tool(journal, call, Files::write).await,
+            Tool::Edit => self.run_file_tool(journal, call, Files::edit).await,
             Tool::Fetch => {
                 let exposure = Some(&self.exposure).filter(|_| !self.is_approved);
                 tokio::select! {
                     biased;
-                    why = halt.wait() => Done::halted(why),
-                    page = fetch::fetch(arguments(call)?, &self.agent.fetchable, exposure) => Done::with(page?, None),
+                    why = halt.wait() => CallEnd::halted(why),
+                    page = fetch::fetch(arguments(call)?, &self.agent.fetchable, exposure) => CallEnd::with(page?, None),
                 }
             }
-            Tool::Exec if self.may_steer() || call.is_for_the_background() => {
+            Tool::Exec if self.may_steer() || call.is_background_exec() => {
                 self.exec(journal, arguments(call)?, halt).await
             }
             Tool::Exec => {
@@ -198,14 +199,14 @@ impl Toolbox<'_> {
                 Ok(done?.with_remark(undone))
             }
             Tool::Message => self.message(&journal.run, arguments(call)?),
-            Tool::Spawn => self.spawn(&journal.run, meant_arguments(call)?),
-            Tool::Restart => self.restart(&journal.run, meant_arguments(call)?).await,
+            Tool::Spawn => self.spawn(&journal.run, arguments_without_placeholders(call)?),
+            Tool::Restart => self.restart(&journal.run, arguments_without_placeholders(call)?).await,
             Tool::Schedule => self.schedule(journal, call).await,
             Tool::SetGoal => self.set_goal(&journal.run, arguments(call)?),
             Tool::AddGoalCriterion => self.add_goal_criterion(arguments(call)?),
             Tool::CompleteGoal => Ok(goals::complete(call)),
             Tool::GetGoalStatus => self.goal_status(journal).await,
-            Tool::Wait => self.wait(journal, meant_arguments(call)?).await,
+            Tool::Wait => self.wait(journal, arguments_without_placeholders(call)?).await,
             Tool::HeartbeatRespond => self.respond(journal, arguments(call)?).await,
         }
     }
@@ -217,7 +218,7 @@ impl Toolbox<'_> {
     }
 
     /// Runs one of the file tools off the event loop.
-    async fn on_files<A: DeserializeOwned + Send + 'static>(
+    async fn run_file_tool<A: DeserializeOwned + Send + 'static>(
         &self,
         journal: &Journal,
         call: &ToolCall,
@@ -232,21 +233,21 @@ impl Toolbox<'_> {
         };
         let arguments = arguments(call)?;
         match self.workspace.run(move |_| tool(&files, arguments)).await {
-            Ok(result) => Done::with(result?, None),
-            Err(error) if call.name == Tool::Read.word() => Err(error),
+            Ok(result) => CallEnd::with(result?, None),
+            Err(error) if call.name == Tool::Read.as_str() => Err(error),
             Err(error) => {
                 let error = format!("the file may still be written: {error}");
-                Ok(Done::Finished(StepResult::Cut { error, deeds: Vec::new() }, Vec::new()))
+                Ok(CallEnd::Finished(StepResult::Cut { error, tool_records: Vec::new() }, Vec::new()))
             }
         }
     }
 }
 
 /// Truncates a result to the size limit, and appends a note that gives its full length.
-fn cut(mut text: String) -> String {
+fn truncate_result(mut text: String) -> String {
     let length = text.len();
-    if length > LONGEST_RESULT_BYTES {
-        text.truncate(text.floor_char_boundary(LONGEST_RESULT_BYTES));
+    if length > MAX_RESULT_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_RESULT_BYTES));
         text += &format!("\n[cut: the whole has {length} bytes]");
     }
     text

@@ -2,12 +2,12 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{Remote, Toolbox};
+use super::{RemoteTools, Toolbox};
 use crate::{
     config::Agent,
     domain::{
         agent::tool::Tool,
-        run::{plan::Turn, turn::request::ToolOffer},
+        run::{plan::Turn, turn::request::ToolDefinition},
     },
 };
 
@@ -34,14 +34,14 @@ const RESPONSE_KEYS: [Argument; 2] =
     [("text", "string", "What to tell the owner"), ("scratch", "string", "Replaces the scratch")];
 
 impl Toolbox<'_> {
-    pub fn offers(&self) -> Vec<ToolOffer> {
+    pub fn offers(&self) -> Vec<ToolDefinition> {
         offers(self.agent, self.turn, &self.remote, self.goal.is_some())
     }
 }
 
 /// Returns the definitions of the built-in and MCP tools that `turn` may call.
-pub fn offers(agent: &Agent, turn: &Turn, remote: &Remote, has_a_goal: bool) -> Vec<ToolOffer> {
-    let built_in = turn.offered_tools(has_a_goal).into_iter().map(|tool| offer(tool, agent, turn));
+pub fn offers(agent: &Agent, turn: &Turn, remote: &RemoteTools, has_goal: bool) -> Vec<ToolDefinition> {
+    let built_in = turn.offered_tools(has_goal).into_iter().map(|tool| offer(tool, agent, turn));
     built_in.chain(remote.offers()).collect()
 }
 
@@ -53,7 +53,7 @@ pub fn argument_names(tool: Tool) -> Vec<&'static str> {
     required.iter().chain(optional).map(|argument| argument.0).chain(aliases.iter().copied()).collect()
 }
 
-fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolOffer {
+fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolDefinition {
     let (description, required, optional) = signature(tool);
     let others = format!("Leave out for yourself, or one of: {}", agent.delegates.join(", "));
     let offered = |&(name, kind, description): &Argument<'static>| match (tool, name) {
@@ -62,7 +62,7 @@ fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolOffer {
         _ => Some((name, kind, description)),
     };
     let optional: Vec<_> = optional.iter().filter_map(offered).collect();
-    ToolOffer { name: tool.to_string(), description: description.to_owned(), schema: schema(required, &optional) }
+    ToolDefinition { name: tool.to_string(), description: description.to_owned(), schema: schema(required, &optional) }
 }
 
 /// Returns a tool's description, its required arguments and its optional ones.

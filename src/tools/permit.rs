@@ -7,10 +7,10 @@ use crate::{
     domain::{
         agent::{
             addresses::site_of,
-            approval::Question,
+            approval::ApprovalRequest,
             tool::{EffectClass, Tool},
         },
-        base::{redaction::MARK, text::unknown},
+        base::{redaction::REDACTION_MARK, text::unknown_name_message},
         run::journal::{StepResult, ToolCall},
     },
     http,
@@ -18,32 +18,32 @@ use crate::{
 };
 
 /// The tool that a call's name resolves to.
-pub enum Found {
+pub enum ResolvedTool {
     BuiltIn(Tool),
     Remote(RemoteTool),
 }
 
 /// The decision on whether a tool call may be executed.
 pub enum Permit {
-    Go(Found, EffectClass),
+    Allow(ResolvedTool, EffectClass),
     /// A person has approved this particular call.
-    Approved(Found, EffectClass),
+    Approved(ResolvedTool, EffectClass),
     Refuse(String),
-    Ask(Question),
+    Ask(ApprovalRequest),
 }
 
 impl Toolbox<'_> {
     pub(super) async fn permit(&self, journal: &Journal, call: &ToolCall) -> store::Result<Permit> {
         let (resolved, name, effect) = match (self.built_in(&call.name), self.remote.find(&call.name)) {
             // Until its task starts, a background command is only a row in the store.
-            (Some(Tool::Exec), _) if call.is_for_the_background() => {
-                (Found::BuiltIn(Tool::Exec), call.name.clone(), EffectClass::Internal)
+            (Some(Tool::Exec), _) if call.is_background_exec() => {
+                (ResolvedTool::BuiltIn(Tool::Exec), call.name.clone(), EffectClass::Internal)
             }
-            (Some(tool), _) => (Found::BuiltIn(tool), call.name.clone(), tool.effect_class()),
-            (_, Some(tool)) => (Found::Remote(tool.clone()), tool.full_name(), tool.effect()),
+            (Some(tool), _) => (ResolvedTool::BuiltIn(tool), call.name.clone(), tool.effect_class()),
+            (_, Some(tool)) => (ResolvedTool::Remote(tool.clone()), tool.full_name(), tool.effect()),
             _ => return Ok(Permit::Refuse(self.no_such_tool(&call.name))),
         };
-        if let Found::BuiltIn(tool) = resolved
+        if let ResolvedTool::BuiltIn(tool) = resolved
             && let Err(refusal) = arguments::check_names(tool, call)
         {
             return Ok(Permit::Refuse(refusal));
@@ -51,34 +51,40 @@ impl Toolbox<'_> {
         // The file tools check whether their file holds a secret. Tend cannot know what a command or a server writes
         // to.
         let may_write_anywhere = match resolved {
-            Found::BuiltIn(tool) => tool == Tool::Exec,
-            Found::Remote(_) => effect != EffectClass::Read,
+            ResolvedTool::BuiltIn(tool) => tool == Tool::Exec,
+            ResolvedTool::Remote(_) => effect != EffectClass::Read,
         };
-        if may_write_anywhere && repeats_a_redaction(journal, call) {
+        if may_write_anywhere && repeats_redaction_mark(journal, call) {
             return Ok(Permit::Refuse(format!(
-                "{MARK} stands for a secret that you were not shown, and this call could store it in the secret's \
+                "{REDACTION_MARK} stands for a secret that you were not shown, and this call could store it in the secret's \
                  place; change only the text around it"
             )));
         }
         // Starting a task counts too, because the task could repeat an action whose outcome is unknown.
         let has_external_effect =
-            effect == EffectClass::External || matches!(resolved, Found::BuiltIn(Tool::Exec | Tool::Spawn));
+            effect == EffectClass::External || matches!(resolved, ResolvedTool::BuiltIn(Tool::Exec | Tool::Spawn));
         // A person's decision applies even if the reason for asking no longer does.
-        if self.turn.can_ask()
-            && let Some(decision) = journal.store.verdict_at(journal.run.id.clone(), journal.run.place()).await?
+        if self.turn.can_ask_approval()
+            && let Some(decision) =
+                journal.store.approval_status_at(journal.run.id.clone(), journal.run.finished_step_count()).await?
         {
             return Ok(decision.refusal().map_or(Permit::Approved(resolved, effect), Permit::Refuse));
         }
-        let rule = self.rule(journal, &name, has_external_effect).await?.filter(|_| call.arguments.is_object());
-        let Some(rule) = rule.or_else(|| self.rule_of_outside_text(&resolved, call)) else {
-            return Ok(Permit::Go(resolved, effect));
+        let rule =
+            self.approval_reason(journal, &name, has_external_effect).await?.filter(|_| call.arguments.is_object());
+        let Some(rule) = rule.or_else(|| self.outside_text_reason(&resolved, call)) else {
+            return Ok(Permit::Allow(resolved, effect));
         };
-        let question = Question { tool: name, arguments: call.arguments.clone(), rule };
-        Ok(if self.turn.can_ask() { Permit::Ask(question) } else { Permit::Refuse(question.refuse_unattended()) })
+        let question = ApprovalRequest { tool: name, arguments: call.arguments.clone(), rule };
+        Ok(if self.turn.can_ask_approval() {
+            Permit::Ask(question)
+        } else {
+            Permit::Refuse(question.unattended_error())
+        })
     }
 
     /// Returns why a call of `tool` needs approval, or `None` if it does not.
-    pub async fn rule(
+    pub async fn approval_reason(
         &self,
         journal: &Journal,
         tool: &str,
@@ -87,20 +93,22 @@ impl Toolbox<'_> {
         if self.turn.approve.has(tool) {
             return Ok(Some(format!("`approve` under [agents.{}] lists it", self.turn.agent)));
         }
-        let lost = if has_external_effect { journal.in_doubt().await? } else { None };
+        let lost = if has_external_effect { journal.uncertain_run().await? } else { None };
         Ok(lost.map(|lost| format!("the outcome of {lost} is unknown until `tend resolve {lost}` settles it")))
     }
 
     /// Returns why a call needs approval because the turn has read outside text, or `None` if it does not.
-    fn rule_of_outside_text(&self, resolved: &Found, call: &ToolCall) -> Option<String> {
+    fn outside_text_reason(&self, resolved: &ResolvedTool, call: &ToolCall) -> Option<String> {
         match resolved {
-            Found::BuiltIn(Tool::Fetch) => {
-                let url = http::web_address(call.arguments["url"].as_str()?).ok()?;
-                (!self.exposure.may_fetch(&url)).then(|| self.rule_of_hosts(&site_of(&url)))
+            ResolvedTool::BuiltIn(Tool::Fetch) => {
+                let url = http::parse_http_url(call.arguments["url"].as_str()?).ok()?;
+                (!self.exposure.may_fetch(&url)).then(|| self.describe_unapproved_hosts(&site_of(&url)))
             }
             // The job's hosts are approved when it is scheduled, because nobody can be asked when it runs.
-            Found::BuiltIn(Tool::Schedule) if self.turn.is_chat() && self.turn.tools.has(Tool::Fetch.word()) => {
-                self.rule_of_new_hosts(self.exposure.new_hosts_in(call.arguments["prompt"].as_str()?))
+            ResolvedTool::BuiltIn(Tool::Schedule)
+                if self.turn.is_chat() && self.turn.tools.has(Tool::Fetch.as_str()) =>
+            {
+                self.new_hosts_reason(self.exposure.new_hosts_in(call.arguments["prompt"].as_str()?))
             }
             _ => None,
         }
@@ -108,11 +116,11 @@ impl Toolbox<'_> {
 
     /// Returns why `hosts`, which a turn would introduce after reading outside text, need approval. Returns `None` if
     /// the set is empty.
-    pub fn rule_of_new_hosts(&self, hosts: BTreeSet<String>) -> Option<String> {
-        (!hosts.is_empty()).then(|| self.rule_of_hosts(&Vec::from_iter(hosts).join(", ")))
+    pub fn new_hosts_reason(&self, hosts: BTreeSet<String>) -> Option<String> {
+        (!hosts.is_empty()).then(|| self.describe_unapproved_hosts(&Vec::from_iter(hosts).join(", ")))
     }
 
-    fn rule_of_hosts(&self, hosts: &str) -> String {
+    fn describe_unapproved_hosts(&self, hosts: &str) -> String {
         format!(
             "outside text is in the context, and neither the owner's words nor `fetchable` under [agents.{}] name {hosts}",
             self.turn.agent
@@ -127,18 +135,18 @@ impl Toolbox<'_> {
     /// Returns the error message for a call of a tool that this turn does not have.
     pub(super) fn no_such_tool(&self, name: &str) -> String {
         let offered = || self.offers().into_iter().map(|offer| offer.name);
-        match self.remote.trouble_with(name) {
+        match self.remote.server_error_for(name) {
             Some(server_error) => server_error,
             None if name.parse::<Tool>().is_ok() => format!("there is no tool {name:?} in this turn"),
-            None => unknown("tool", name, offered()),
+            None => unknown_name_message("tool", name, offered()),
         }
     }
 }
 
 /// Returns whether `call` contains the redaction mark that an earlier result in the turn showed in place of a secret.
-fn repeats_a_redaction(journal: &Journal, call: &ToolCall) -> bool {
+fn repeats_redaction_mark(journal: &Journal, call: &ToolCall) -> bool {
     let mut results = journal.run.steps.iter().filter_map(|step| step.result.as_ref());
-    !journal.redactor.is_idle()
-        && call.arguments.to_string().contains(MARK)
-        && results.any(|result| matches!(result, StepResult::Output(text) if text.contains(MARK)))
+    !journal.redactor.is_empty()
+        && call.arguments.to_string().contains(REDACTION_MARK)
+        && results.any(|result| matches!(result, StepResult::Output(text) if text.contains(REDACTION_MARK)))
 }

@@ -6,25 +6,25 @@ use futures_util::future::join_all;
 use serde_json::{Map, Value};
 
 use super::{
-    Done, Outcome,
+    CallEnd, Outcome,
     arguments::arguments,
-    cut,
-    mcp::{CallError, Server, Servers},
+    mcp::{CallError, McpServers, Server},
+    truncate_result,
 };
 use crate::{
     config::{Config, McpServer},
     domain::{
-        agent::tool::{EffectClass, covers},
-        base::{redaction::Redactor, text::unknown},
+        agent::tool::{EffectClass, matches_pattern},
+        base::{redaction::Redactor, text::unknown_name_message},
         effect::Effect,
         job::alerts,
         run::{
-            end::{Ending, Reason},
+            end::{Reason, RunEnd},
             journal::{StepResult, ToolCall},
             plan::Turn,
             turn::{
                 json,
-                request::{Section, ToolOffer},
+                request::{Section, ToolDefinition},
                 schema,
             },
         },
@@ -34,7 +34,7 @@ use crate::{
 
 /// The MCP tools of one turn, and the state of the servers that provide them.
 #[derive(Default)]
-pub struct Remote {
+pub struct RemoteTools {
     tools: Vec<RemoteTool>,
     /// The name of each server that was asked for its tools, with its error if that failed.
     servers: Vec<(String, Option<String>)>,
@@ -45,16 +45,16 @@ pub struct Remote {
 #[derive(Clone)]
 pub struct RemoteTool {
     server_name: String,
-    keys: Arc<McpServer>,
+    server_config: Arc<McpServer>,
     server: Arc<Server>,
     /// The tool's definition, under the name that its server gives it.
-    offer: ToolOffer,
+    offer: ToolDefinition,
     redactor: Redactor,
 }
 
-impl Remote {
+impl RemoteTools {
     /// Lists the tools of every server that the turn may use. If a server is down, the turn runs without its tools.
-    pub async fn gather(turn: &Turn, config: &Config, servers: &Servers) -> Self {
+    pub async fn gather(turn: &Turn, config: &Config, servers: &McpServers) -> Self {
         let wanted = turn.tools.servers().into_iter().filter_map(|name| config.mcp.get_key_value(name));
         let listed = join_all(wanted.map(|(name, keys)| async move {
             let server = servers.get(keys, config);
@@ -65,10 +65,10 @@ impl Remote {
         }));
         let (mut remote, redactor) = (Self::default(), &config.secrets.redactor);
         for (name, keys, offers, server) in listed.await {
-            remote.servers.push((name.clone(), offers.as_ref().err().map(|error| redactor.text(error))));
+            remote.servers.push((name.clone(), offers.as_ref().err().map(|error| redactor.redact_text(error))));
             let tools = offers.into_iter().flatten().map(|offer| RemoteTool {
                 server_name: name.clone(),
-                keys: keys.clone(),
+                server_config: keys.clone(),
                 server: server.clone(),
                 offer,
                 redactor: redactor.clone(),
@@ -95,9 +95,9 @@ impl Remote {
     }
 
     /// Returns an effect for each server, which either reports its failure to the owner or clears an earlier one.
-    pub fn news(&self) -> Vec<Effect> {
+    pub fn health_effects(&self) -> Vec<Effect> {
         let notice = |(name, error): &(String, Option<String>)| {
-            error.as_ref().map_or_else(|| alerts::server_mended(name), |error| alerts::server_failed(name, error))
+            error.as_ref().map_or_else(|| alerts::server_recovered(name), |error| alerts::server_failed(name, error))
         };
         self.servers.iter().map(notice).collect()
     }
@@ -107,23 +107,23 @@ impl Remote {
     }
 
     /// Returns the name of each server that failed, with a message for the model.
-    pub fn troubles(&self) -> impl Iterator<Item = (&str, String)> {
+    pub fn server_errors(&self) -> impl Iterator<Item = (&str, String)> {
         self.servers.iter().filter_map(|(name, error)| {
             Some((name.as_str(), format!("the tools of the MCP server {name:?} are missing: {}", error.as_ref()?)))
         })
     }
 
     /// Returns the failure message of the server that `tool` belongs to, if that server failed.
-    pub(super) fn trouble_with(&self, tool: &str) -> Option<String> {
+    pub(super) fn server_error_for(&self, tool: &str) -> Option<String> {
         let provides_tool = |server: &str| tool.strip_prefix(server).is_some_and(|rest| rest.starts_with(['.', '_']));
-        self.troubles().find(|(server, _)| provides_tool(server)).map(|(_, error)| error)
+        self.server_errors().find(|(server, _)| provides_tool(server)).map(|(_, error)| error)
     }
 
-    pub(super) fn offers(&self) -> impl Iterator<Item = ToolOffer> {
-        self.tools.iter().map(|tool| ToolOffer {
+    pub(super) fn offers(&self) -> impl Iterator<Item = ToolDefinition> {
+        self.tools.iter().map(|tool| ToolDefinition {
             name: tool.name_for_models(),
             description: tool.offer.description.clone(),
-            schema: schema::with_a_plain_root(&tool.schema()),
+            schema: schema::flatten_root(&tool.schema()),
         })
     }
 
@@ -136,12 +136,12 @@ impl Remote {
 pub fn check_names<'a>(
     key: &str,
     mut names: impl Iterator<Item = &'a str>,
-    offers: &[ToolOffer],
+    offers: &[ToolDefinition],
 ) -> Result<(), String> {
-    match names.find(|&name| name != "*" && !offers.iter().any(|offer| covers(name, &offer.name))) {
+    match names.find(|&name| name != "*" && !offers.iter().any(|offer| matches_pattern(name, &offer.name))) {
         Some(name) => Err(format!(
             "`{key}` names what it does not have: {}",
-            unknown("tool", name, offers.iter().map(|offer| &offer.name))
+            unknown_name_message("tool", name, offers.iter().map(|offer| &offer.name))
         )),
         None => Ok(()),
     }
@@ -154,30 +154,30 @@ impl RemoteTool {
     }
 
     pub fn effect(&self) -> EffectClass {
-        self.keys.effect_of(&self.offer.name)
+        self.server_config.effect_of(&self.offer.name)
     }
 
     pub(super) async fn call(&self, call: &ToolCall, halt: &HaltSignal) -> Outcome {
         let arguments = schema::restore_names(&self.schema(), arguments(call)?);
         let answer = tokio::select! {
             biased;
-            why = halt.wait() => return Done::halted(why),
-            answer = self.server.call(&self.offer.name, arguments, self.keys.timeout) => answer,
+            why = halt.wait() => return CallEnd::halted(why),
+            answer = self.server.call(&self.offer.name, arguments, self.server_config.timeout) => answer,
         };
         let (name, tool) = (&self.server_name, self.full_name());
         let error = match answer {
-            Ok(text) => return Done::with(cut(text), None),
-            Err(CallError::Failed(error)) => return Err(cut(error)),
+            Ok(text) => return CallEnd::with(truncate_result(text), None),
+            Err(CallError::Failed(error)) => return Err(truncate_result(error)),
             Err(CallError::Unanswered(cause)) if self.effect() == EffectClass::External => {
                 let error =
                     format!("its call of {tool} went unanswered, and may or may not have taken effect: {cause}");
-                return Ok(Done::Unfinished(Ending::lost(Reason::UncertainEffect, error).into()));
+                return Ok(CallEnd::Unfinished(RunEnd::lost(Reason::UncertainEffect, error).into()));
             }
             Err(CallError::Unanswered(cause)) => format!("a call of {tool} went unanswered: {cause}"),
             Err(CallError::Down(cause)) => format!("a call of {tool} could not be made: {cause}"),
         };
-        let notice = alerts::server_failed(name, &self.redactor.text(&error));
-        Ok(Done::Finished(StepResult::Error(error), vec![notice]))
+        let notice = alerts::server_failed(name, &self.redactor.redact_text(&error));
+        Ok(CallEnd::Finished(StepResult::Error(error), vec![notice]))
     }
 
     fn schema(&self) -> Map<String, Value> {
@@ -187,6 +187,6 @@ impl RemoteTool {
     /// Returns a name that providers accept. No provider allows a dot, and Gemini does not allow a leading digit.
     fn name_for_models(&self) -> String {
         let prefix = if self.server_name.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "mcp_" };
-        schema::plain_name(&format!("{prefix}{}__{}", self.server_name, self.offer.name))
+        schema::sanitize_name(&format!("{prefix}{}__{}", self.server_name, self.offer.name))
     }
 }

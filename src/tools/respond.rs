@@ -2,13 +2,13 @@
 
 use serde::Deserialize;
 
-use super::{Done, Outcome, Toolbox};
+use super::{CallEnd, Outcome, Toolbox};
 use crate::{
     domain::{
         base::untrusted::EXPOSED_MARK,
         effect::Effect,
         job::heartbeat::Scratch,
-        run::{journal::StepResult, turn::repetition::without_token},
+        run::{journal::StepResult, turn::repetition::without_quiet_token},
     },
     store::{self, Journal},
 };
@@ -22,7 +22,7 @@ pub struct Respond {
 
 impl Toolbox<'_> {
     /// Reloads the scratch after the store refused to replace it. Returns the error message for the model.
-    pub(super) async fn read_scratch_again(&mut self, journal: &Journal) -> store::Result<String> {
+    pub(super) async fn reload_scratch(&mut self, journal: &Journal) -> store::Result<String> {
         let Scratch { text, revision } = journal.store.scratch(self.turn.agent.clone()).await?;
         self.scratch_revision = Some(revision);
         Ok(format!("the scratch was changed meanwhile, so nothing was recorded. Call again. It is now:\n{text}"))
@@ -30,7 +30,7 @@ impl Toolbox<'_> {
 
     pub(super) async fn respond(&self, journal: &Journal, Respond { notify, text, scratch }: Respond) -> Outcome {
         let text = text.as_deref().unwrap_or_default().trim();
-        let text = if notify { without_token(text).unwrap_or_default() } else { text }.to_owned();
+        let text = if notify { without_quiet_token(text).unwrap_or_default() } else { text }.to_owned();
         if notify && text.is_empty() {
             return Err("`notify` is true, so `text` must say what the owner should know".to_owned());
         }
@@ -39,7 +39,7 @@ impl Toolbox<'_> {
             Some(scratch) => Some(self.replace_scratch(journal, scratch).await?),
             None => None,
         };
-        Ok(Done::Finished(StepResult::Response { notify, text }, Vec::from_iter(replacement)))
+        Ok(CallEnd::Finished(StepResult::Response { notify, text }, Vec::from_iter(replacement)))
     }
 
     /// Returns the effect that replaces the scratch. Hosts in the scratch count as chosen by the owner, so a turn that

@@ -4,9 +4,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Done, Outcome, Toolbox,
-    arguments::{is_filler, meant_arguments},
-    cut,
+    CallEnd, Outcome, Toolbox,
+    arguments::{arguments_without_placeholders, is_placeholder},
+    truncate_result,
 };
 use crate::{
     clock,
@@ -14,11 +14,11 @@ use crate::{
         agent::{addresses::Sites, tool::Tool},
         base::{
             string_enum,
-            text::{check_name, unknown},
+            text::{check_name, unknown_name_message},
         },
         effect::Effect,
         gateway::pause::{Pause, idle_warnings},
-        job::{Job, agent_jobs::Planner},
+        job::{Job, agent_jobs::AgentJobEditor},
         run::journal::ToolCall,
     },
     store::Journal,
@@ -46,31 +46,35 @@ struct Schedule {
 
 impl Toolbox<'_> {
     pub(super) async fn schedule(&self, journal: &Journal, call: &ToolCall) -> Outcome {
-        let Schedule { action, name, keys } = meant_arguments(call)?;
+        let Schedule { action, name, keys } = arguments_without_placeholders(call)?;
         if let (Verb::List | Verb::Remove, Some(key)) = (action, keys.keys().next()) {
             return Err(format!("the action \"{action}\" takes only `name`, so nothing was done; leave `{key}` out"));
         }
-        let handed_down = keys.get("prompt").and_then(Value::as_str).and_then(|prompt| self.sites_for_a_job(prompt));
-        let (run, catalogue) = (&journal.run, &self.config.catalogue);
-        let planner = Planner { turn: self.turn, route: run.plan.route.as_ref(), catalogue, now: clock::now() };
-        let mut jobs = journal.store.jobs_of_agents().await.map_err(|error| error.to_string())?;
-        jobs.retain(|job| planner.sees(&job.definition));
+        let handed_down = keys.get("prompt").and_then(Value::as_str).and_then(|prompt| self.sites_for_job(prompt));
+        let (run, catalog) = (&journal.run, &self.config.catalog);
+        let planner = AgentJobEditor { turn: self.turn, route: run.plan.route.as_ref(), catalog, now: clock::now() };
+        let mut jobs = journal.store.list_agent_jobs().await.map_err(|error| error.to_string())?;
+        jobs.retain(|job| planner.can_see(&job.definition));
         let named = || {
             let name = name.as_deref().ok_or("`name` is missing; the action \"list\" shows the names")?;
             let names = jobs.iter().map(|job| &job.definition.name);
-            jobs.iter().find(|job| job.definition.name == name).ok_or_else(|| unknown("job of yours", name, names))
+            jobs.iter()
+                .find(|job| job.definition.name == name)
+                .ok_or_else(|| unknown_name_message("job of yours", name, names))
         };
-        let own = || named().and_then(|job| Planner::check_is_still_its_own(&job.definition).map(|()| job));
-        let pause = journal.store.pause_in_force().await.map_err(|error| error.to_string())?;
+        let own = || named().and_then(|job| AgentJobEditor::check_editable_by_agent(&job.definition).map(|()| job));
+        let pause = journal.store.active_pause().await.map_err(|error| error.to_string())?;
         let describe = |job: &Job| self.describe(job, pause.as_ref());
         let by = format!("agent {} in {}", self.turn.agent, run.id);
         let job = match action {
-            Verb::List if jobs.is_empty() => return Done::with("You have no jobs.", None),
-            Verb::List if name.is_some() => return Done::with(cut(describe(named()?)), None),
-            Verb::List => return Done::with(cut(jobs.iter().map(|job| describe(job) + "\n").collect()), None),
+            Verb::List if jobs.is_empty() => return CallEnd::with("You have no jobs.", None),
+            Verb::List if name.is_some() => return CallEnd::with(truncate_result(describe(named()?)), None),
+            Verb::List => {
+                return CallEnd::with(truncate_result(jobs.iter().map(|job| describe(job) + "\n").collect()), None);
+            }
             Verb::Remove => {
                 let job = own()?.definition.name.clone();
-                return Done::with(format!("Removed {job}."), Effect::RemoveJob { job, by });
+                return CallEnd::with(format!("Removed {job}."), Effect::RemoveJob { job, by });
             }
             Verb::Edit => {
                 let old = own()?;
@@ -83,24 +87,26 @@ impl Toolbox<'_> {
             }
         };
         let warnings =
-            catalogue.warnings(&job.definition, planner.now).into_iter().map(|warning| format!("\nWarning: {warning}"));
-        let remarks = if action == Verb::Edit { kept_keys(&job, call) } else { None };
+            catalog.warnings(&job.definition, planner.now).into_iter().map(|warning| format!("\nWarning: {warning}"));
+        let remarks = if action == Verb::Edit { kept_keys_remark(&job, call) } else { None };
         let remarks =
-            remarks.into_iter().chain(limit_on_fetching(&job).map(str::to_owned)).map(|remark| format!("\n{remark}"));
+            remarks.into_iter().chain(fetch_limit_remark(&job).map(str::to_owned)).map(|remark| format!("\n{remark}"));
         let text = format!("Saved: {}{}", describe(&job), warnings.chain(remarks).collect::<String>());
-        Done::with(text, Effect::DefineJob { job: Box::new(job), is_new: action == Verb::Add, by })
+        CallEnd::with(text, Effect::DefineJob { job: Box::new(job), is_new: action == Verb::Add, by })
     }
 
     /// Returns the sites that a job may fetch if an exposed turn wrote its prompt. A person who approved the call has
     /// seen the prompt, so every host in it counts as chosen.
-    fn sites_for_a_job(&self, prompt: &str) -> Option<Sites> {
-        self.exposure.handed_down(prompt).map(|sites| if self.is_approved { Sites::named_in(prompt) } else { sites })
+    fn sites_for_job(&self, prompt: &str) -> Option<Sites> {
+        self.exposure
+            .inherited_sites(prompt)
+            .map(|sites| if self.is_approved { Sites::named_in(prompt) } else { sites })
     }
 
     fn describe(&self, job: &Job, pause: Option<&Pause>) -> String {
-        let catalogue = &self.config.catalogue;
-        let zone = catalogue.zone_of(&job.definition).unwrap_or_else(|_| catalogue.zone.clone());
-        let schedule = job.schedule(catalogue.find_zone);
+        let catalog = &self.config.catalog;
+        let zone = catalog.zone_of(&job.definition).unwrap_or_else(|_| catalog.zone.clone());
+        let schedule = job.schedule(catalog.find_zone);
         let times = schedule.iter().flat_map(|schedule| schedule.firings(job.next_at).take(TIMES_SHOWN));
         let next = job.disabled.map_or_else(
             || times.map(|at| zone.show(at)).collect::<Vec<_>>().join("; "),
@@ -112,29 +118,29 @@ impl Toolbox<'_> {
     }
 }
 
-const TO_TAKE_OUT: &str = "An empty value changes nothing. To take a key out, remove the job and add it again";
+const HOW_TO_REMOVE_KEY: &str = "An empty value changes nothing. To take a key out, remove the job and add it again";
 
 fn check_edit(journal: &Journal, old: &Job, keys: &Map<String, Value>) -> Result<(), String> {
     if keys.is_empty() {
-        return Err(format!("the call gives no key to change. {TO_TAKE_OUT}"));
+        return Err(format!("the call gives no key to change. {HOW_TO_REMOVE_KEY}"));
     }
     let old = json!(old.definition.spec);
     keys.iter().try_for_each(|(key, new)| journal.redactor.check_edit(key, &old[key], new)).map_err(|bad| bad.message)
 }
 
 /// Returns a remark that lists the keys which the model passed as empty, perhaps to remove them, and which were kept.
-fn kept_keys(job: &Job, call: &ToolCall) -> Option<String> {
+fn kept_keys_remark(job: &Job, call: &ToolCall) -> Option<String> {
     let spec = json!(job.definition.spec);
     let given = call.arguments.as_object()?.iter();
-    let kept = given.filter(|(key, value)| is_filler(value) && !spec[key].is_null()).map(|(key, _)| key.as_str());
+    let kept = given.filter(|(key, value)| is_placeholder(value) && !spec[key].is_null()).map(|(key, _)| key.as_str());
     let kept = kept.collect::<Vec<_>>().join(", ");
-    (!kept.is_empty()).then(|| format!("Kept as they were: {kept}. {TO_TAKE_OUT}."))
+    (!kept.is_empty()).then(|| format!("Kept as they were: {kept}. {HOW_TO_REMOVE_KEY}."))
 }
 
 /// Returns a remark for the model if the job may fetch only from certain sites.
-fn limit_on_fetching(job: &Job) -> Option<&'static str> {
+fn fetch_limit_remark(job: &Job) -> Option<&'static str> {
     let is_limited = job.definition.creator.as_ref()?.handed_down.is_some();
-    let can_fetch = job.definition.spec.tools.iter().flatten().any(|name| name == Tool::Fetch.word());
+    let can_fetch = job.definition.spec.tools.iter().flatten().any(|name| name == Tool::Fetch.as_str());
     (is_limited && can_fetch)
         .then_some("It can fetch only from the sites that its prompt names, and follow their links.")
 }

@@ -39,12 +39,12 @@ const GUARDED_FILES: [&str; 11] = [
 const MAX_GUARDED_BYTES: usize = 64 * 1024 * 1024;
 
 /// The workspaces that are being guarded, keyed by the file name of their baseline.
-static WATCHES: Mutex<BTreeMap<String, Weak<Watch>>> = Mutex::new(BTreeMap::new());
+static SHARED_BASELINES: Mutex<BTreeMap<String, Weak<SharedBaseline>>> = Mutex::new(BTreeMap::new());
 
 /// The baseline that all overlapping work in one workspace shares. Otherwise later work would mistake text that earlier
 /// work has planted for the owner's.
 #[derive(Default)]
-struct Watch {
+struct SharedBaseline {
     /// The number of holds on the baseline. It increases only while `baseline` is locked.
     holds: AtomicUsize,
     baseline: Mutex<Option<Baseline>>,
@@ -61,7 +61,7 @@ struct Baseline {
 }
 
 /// One piece of work's claim on a baseline. If it is dropped before `restore`, the baseline counts as abandoned.
-pub struct Hold(Arc<Watch>);
+pub struct Hold(Arc<SharedBaseline>);
 
 impl Drop for Hold {
     fn drop(&mut self) {
@@ -72,10 +72,10 @@ impl Drop for Hold {
 /// Takes a hold on the workspace's baseline. The files are read afresh unless other work is guarding the workspace or
 /// has abandoned a baseline. `copies` is a folder that no agent can access.
 pub fn take(workspace: &Workspace, copies: &Path) -> io::Result<Hold> {
-    let (root, watch) = (workspace.root(), watch_of(workspace.root()));
+    let (root, watch) = (workspace.root(), shared_baseline_for(workspace.root()));
     let mut baseline = lock(&watch.baseline);
     if watch.is_idle() {
-        let copy = copies.join(name_of(root));
+        let copy = copies.join(baseline_file_name(root));
         let taken = match Baseline::load(&copy)? {
             Some(abandoned) => abandoned,
             None => Baseline { root: root.to_owned(), copy, contents: read_all(workspace)? },
@@ -113,10 +113,10 @@ pub fn release(workspace: &Workspace, hold: Hold) -> io::Result<()> {
 /// Returns the roots of the workspaces that have a baseline in `copies` which no work holds.
 pub fn abandoned(copies: &Path) -> io::Result<Vec<PathBuf>> {
     let mut roots = Vec::new();
-    for file in unless_absent(fs::read_dir(copies))?.into_iter().flatten() {
+    for file in none_if_unreadable(fs::read_dir(copies))?.into_iter().flatten() {
         let path = file?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if path.extension().is_none() && existing_watch(&name).is_none_or(|watch| watch.is_idle()) {
+        if path.extension().is_none() && existing_shared_baseline(&name).is_none_or(|watch| watch.is_idle()) {
             roots.extend(Baseline::load(&path)?.map(|baseline| baseline.root));
         }
     }
@@ -125,20 +125,24 @@ pub fn abandoned(copies: &Path) -> io::Result<Vec<PathBuf>> {
 
 /// Works like `restore` for the workspace's abandoned baseline, if it still has one.
 pub fn restore_abandoned(workspace: &Workspace, copies: &Path, backup_folder: &str) -> io::Result<Vec<String>> {
-    let watch = watch_of(workspace.root());
+    let watch = shared_baseline_for(workspace.root());
     let mut baseline = lock(&watch.baseline);
     if !watch.is_idle() {
         return Ok(Vec::new());
     }
     *baseline = None;
-    let abandoned = Baseline::load(&copies.join(name_of(workspace.root())))?;
+    let abandoned = Baseline::load(&copies.join(baseline_file_name(workspace.root())))?;
     abandoned.map_or(Ok(Vec::new()), |abandoned| abandoned.undo_and_discard(workspace, backup_folder))
 }
 
 /// Applies a permitted `change` to `path`, and updates the baseline so that the change is not undone. If guarded work
 /// has already changed the file, both changes are undone later.
-pub fn change_rightfully(workspace: &Workspace, path: &str, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-    let Some(watch) = existing_watch(&name_of(workspace.root())) else { return change() };
+pub fn apply_permitted_change(
+    workspace: &Workspace,
+    path: &str,
+    change: impl FnOnce() -> io::Result<()>,
+) -> io::Result<()> {
+    let Some(watch) = existing_shared_baseline(&baseline_file_name(workspace.root())) else { return change() };
     let mut locked = lock(&watch.baseline);
     let Some(baseline) = locked.as_mut() else { return change() };
     let before = read_all(workspace)?;
@@ -152,13 +156,13 @@ pub fn change_rightfully(workspace: &Workspace, path: &str, change: impl FnOnce(
 }
 
 /// Returns whether a retry would fail in the same way. After a transient error, the baseline is kept for a retry.
-pub fn is_lasting(error: &io::Error) -> bool {
+pub fn is_permanent(error: &io::Error) -> bool {
     use libc::{EAGAIN, EDQUOT, EINTR, EIO, EMFILE, ENFILE, ENOMEM, ENOSPC, ENOTCONN, EROFS, ESTALE, ETIMEDOUT};
     let transient = [EAGAIN, EDQUOT, EINTR, EIO, EMFILE, ENFILE, ENOMEM, ENOSPC, ENOTCONN, EROFS, ESTALE, ETIMEDOUT];
     error.raw_os_error().is_none_or(|code| !transient.contains(&code))
 }
 
-impl Watch {
+impl SharedBaseline {
     fn is_idle(&self) -> bool {
         self.holds.load(Ordering::SeqCst) == 0
     }
@@ -166,7 +170,7 @@ impl Watch {
 
 impl Baseline {
     fn load(copy: &Path) -> io::Result<Option<Self>> {
-        let saved = unless_absent(fs::read(copy))?.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let saved = none_if_unreadable(fs::read(copy))?.and_then(|bytes| serde_json::from_slice(&bytes).ok());
         Ok(saved.map(|saved| Self { copy: copy.to_owned(), ..saved }))
     }
 
@@ -182,7 +186,7 @@ impl Baseline {
     fn undo_and_discard(self, workspace: &Workspace, backup_folder: &str) -> io::Result<Vec<String>> {
         match self.undo(workspace, backup_folder) {
             Ok(changed) => fs::remove_file(&self.copy).map(|()| changed),
-            Err(error) if is_lasting(&error) => {
+            Err(error) if is_permanent(&error) => {
                 let kept = self.copy.with_extension("json");
                 fs::rename(&self.copy, &kept)?;
                 Err(io::Error::other(format!("{error}; the bytes that the files held are in {}", kept.display())))
@@ -198,7 +202,7 @@ impl Baseline {
         for name in names {
             match self.undo_file(workspace, &name, backup_folder) {
                 Ok(undone) => changed.extend(undone),
-                Err(error) if is_lasting(&error) => failures.push(format!("{name}: {error}")),
+                Err(error) if is_permanent(&error) => failures.push(format!("{name}: {error}")),
                 Err(error) => return Err(error),
             }
         }
@@ -221,7 +225,7 @@ impl Baseline {
         };
         let shown = match set_aside(&format!("{backup_folder}/{name}")) {
             // The guarded work can write to the backup folder's path too, and may have made it unusable.
-            Err(error) if is_lasting(&error) => {
+            Err(error) if is_permanent(&error) => {
                 set_aside(&format!("{name}.undone")).map(|()| format!("{name} (kept as {name}.undone)"))?
             }
             outcome => outcome.map(|()| name.to_owned())?,
@@ -231,18 +235,18 @@ impl Baseline {
     }
 }
 
-fn name_of(root: &Path) -> String {
+fn baseline_file_name(root: &Path) -> String {
     digest(root.as_os_str().as_encoded_bytes())
 }
 
-fn existing_watch(name: &str) -> Option<Arc<Watch>> {
-    lock(&WATCHES).get(name).and_then(Weak::upgrade)
+fn existing_shared_baseline(name: &str) -> Option<Arc<SharedBaseline>> {
+    lock(&SHARED_BASELINES).get(name).and_then(Weak::upgrade)
 }
 
-fn watch_of(root: &Path) -> Arc<Watch> {
-    let mut watches = lock(&WATCHES);
+fn shared_baseline_for(root: &Path) -> Arc<SharedBaseline> {
+    let mut watches = lock(&SHARED_BASELINES);
     watches.retain(|_, watch| watch.strong_count() > 0);
-    let entry = watches.entry(name_of(root)).or_default();
+    let entry = watches.entry(baseline_file_name(root)).or_default();
     let watch = entry.upgrade().unwrap_or_default();
     *entry = Arc::downgrade(&watch);
     watch
@@ -262,20 +266,20 @@ fn read_all(workspace: &Workspace) -> io::Result<BTreeMap<String, Vec<u8>>> {
 }
 
 fn read(workspace: &Workspace, name: &str, max_bytes: usize) -> io::Result<Option<Vec<u8>>> {
-    unless_absent(workspace.read(name, 0, max_bytes).map(|(content, _)| content))
+    none_if_unreadable(workspace.read(name, 0, max_bytes).map(|(content, _)| content))
 }
 
 fn guarded_files(workspace: &Workspace) -> io::Result<Vec<String>> {
-    let skills = unless_absent(workspace.list("skills"))?.unwrap_or_default();
+    let skills = none_if_unreadable(workspace.list("skills"))?.unwrap_or_default();
     let skills = skills.iter().map(|folder| format!("skills/{}/SKILL.md", folder.trim_end_matches('/')));
     Ok(GUARDED_FILES.map(str::to_owned).into_iter().chain(skills).collect())
 }
 
 /// Maps a permanent error to `None`, because a file that no turn can read steers nothing. A transient error is
 /// returned, since it must not be mistaken for a missing file.
-fn unless_absent<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+fn none_if_unreadable<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
-        Err(error) if is_lasting(&error) => Ok(None),
+        Err(error) if is_permanent(&error) => Ok(None),
         outcome => outcome.map(Some),
     }
 }
@@ -317,7 +321,7 @@ mod tests {
             fs::read_to_string(self.workspace.root().join("MEMORY.md")).unwrap()
         }
 
-        fn has_an_abandoned_baseline(&self) -> bool {
+        fn has_abandoned_baseline(&self) -> bool {
             !abandoned(&self.copies).unwrap().is_empty()
         }
     }
@@ -327,11 +331,11 @@ mod tests {
         let folders = Folders::new();
         let hold = folders.take();
         folders.write("PLANTED");
-        assert!(!folders.has_an_abandoned_baseline());
+        assert!(!folders.has_abandoned_baseline());
         drop(hold);
-        assert!(folders.has_an_abandoned_baseline());
+        assert!(folders.has_abandoned_baseline());
         assert_eq!(restore(&folders.workspace, folders.take(), "aside").unwrap(), ["MEMORY.md"]);
-        assert_eq!((folders.memory().as_str(), folders.has_an_abandoned_baseline()), ("Tea.", false));
+        assert_eq!((folders.memory().as_str(), folders.has_abandoned_baseline()), ("Tea.", false));
     }
 
     #[test]
@@ -342,7 +346,7 @@ mod tests {
         folders.write("PLANTED");
         drop(second);
         restore_abandoned(&folders.workspace, &folders.copies, "second").unwrap();
-        assert_eq!((folders.memory().as_str(), folders.has_an_abandoned_baseline()), ("Tea.", false));
+        assert_eq!((folders.memory().as_str(), folders.has_abandoned_baseline()), ("Tea.", false));
     }
 
     #[test]
@@ -361,9 +365,9 @@ mod tests {
     fn work_that_never_began_and_a_draft_that_a_crash_left_undo_nothing() {
         let folders = Folders::new();
         let hold = folders.take();
-        let copy = folders.copies.join(name_of(folders.workspace.root()));
+        let copy = folders.copies.join(baseline_file_name(folders.workspace.root()));
         fs::copy(&copy, copy.with_extension("draft")).unwrap();
         release(&folders.workspace, hold).unwrap();
-        assert!(!folders.has_an_abandoned_baseline());
+        assert!(!folders.has_abandoned_baseline());
     }
 }

@@ -46,11 +46,11 @@ pub async fn undo_interrupted_work(
     config: &Config,
     is_wanted: impl Fn(&Path) -> bool,
 ) -> Result<(), StartError> {
-    let copies = config.places.steering_baselines();
-    let roots = blocking::run(&config.places.state, move || steering_baseline::abandoned(&copies)).await??;
+    let copies = config.paths.steering_baselines();
+    let roots = blocking::run(&config.paths.state, move || steering_baseline::abandoned(&copies)).await??;
     let mut outcome = Ok(());
     for root in roots.iter().filter(|root| is_wanted(root)) {
-        let (label, copies) = (format!("interrupted-{}", clock::now().seconds()), config.places.steering_baselines());
+        let (label, copies) = (format!("interrupted-{}", clock::now().seconds()), config.paths.steering_baselines());
         let restore = move |workspace: &Workspace, backup_folder: &str| {
             steering_baseline::restore_abandoned(workspace, &copies, backup_folder)
         };
@@ -71,7 +71,7 @@ pub async fn undo_interrupted_work(
 
 /// Undoes interrupted work in the folders of `agent`, and must run before the agent reads or writes its steering files.
 /// `chosen` is the folder that a goal has chosen, if any.
-pub async fn undo_interrupted_work_of(
+pub async fn undo_interrupted_work_for_agent(
     store: &Store,
     config: &Config,
     agent: &str,
@@ -90,12 +90,12 @@ pub struct SteeringGuard {
 
 impl SteeringGuard {
     pub async fn begin(config: &Config, root: &Path) -> Result<Self, StartError> {
-        let (own_root, copies) = (root.to_owned(), config.places.steering_baselines());
+        let (own_root, copies) = (root.to_owned(), config.paths.steering_baselines());
         let take = move || {
             let workspace = Workspace::open(&own_root)?;
             let hold = steering_baseline::take(&workspace, &copies);
             let hold = hold.map_err(|error| StartError::io("cannot guard the files that steer the agent", error))?;
-            Ok::<_, StartError>(Unclaimed(Some((workspace, hold))))
+            Ok::<_, StartError>(UnclaimedHold(Some((workspace, hold))))
         };
         let (_, hold) = blocking::run(root, take).await??.0.take().expect("a hold is claimed once");
         Ok(Self { root: root.to_owned(), hold })
@@ -114,7 +114,7 @@ impl SteeringGuard {
         let text = format!("In {}: {remark}. {advice}", run.id);
         tracing::warn!("{text}");
         let notice = Notice { job: run.job.clone(), run: Some(run.id.clone()), ..Notice::new(Audience::Owner, text) };
-        if let Err(error) = journal.note(vec![Effect::Notify(notice)]).await {
+        if let Err(error) = journal.apply_effects(vec![Effect::Notify(notice)]).await {
             tracing::warn!("cannot tell the owner of that: {error}");
         }
         Some(remark)
@@ -122,9 +122,9 @@ impl SteeringGuard {
 }
 
 /// A hold that its caller has not received yet. It is released if the caller stops waiting, as no work begins then.
-struct Unclaimed(Option<(Workspace, Hold)>);
+struct UnclaimedHold(Option<(Workspace, Hold)>);
 
-impl Drop for Unclaimed {
+impl Drop for UnclaimedHold {
     fn drop(&mut self) {
         if let Some((workspace, hold)) = self.0.take() {
             // This may run on the event loop, which must not block on the disk.
@@ -159,7 +159,7 @@ async fn undo(
             ),
             advice: format!("If you want that change, take it from {}.", kept_in.display()),
         },
-        Err(error) if steering_baseline::is_lasting(&error) => Undone {
+        Err(error) if steering_baseline::is_permanent(&error) => Undone {
             remark: format!("{UNSURE}: {error}"),
             advice: format!("Look at AGENTS.md, MEMORY.md and the skills in {}.", root.display()),
         },

@@ -18,7 +18,7 @@ use crate::{
     config::Config,
     domain::{
         base::text::digest,
-        job::shared_chat::{self, LENT_TO_SHARED_CHATS, SHARED_CHATS},
+        job::shared_chat::{self, SHARED_CHAT_READ_ONLY_PATHS, SHARED_CHATS},
         message::route::Route,
         run::start_error::StartError,
     },
@@ -27,12 +27,12 @@ use crate::{
 /// Tend's own folder in a workspace.
 pub const OWN_FOLDER: &str = ".tend";
 /// The folder that holds an empty marker file for each file that was written after reading outside text.
-const MARKS: &str = ".tend/untrusted";
+const UNTRUSTED_MARKS_FOLDER: &str = ".tend/untrusted";
 /// The steering paths, which go into the context of later turns or control how that is built.
-const STEERING: [&str; 4] = ["AGENTS.md", "MEMORY.md", "skills", OWN_FOLDER];
+const STEERING_PATHS: [&str; 4] = ["AGENTS.md", "MEMORY.md", "skills", OWN_FOLDER];
 /// The names that outside agents load automatically in any folder, as instructions or as settings that can run
 /// commands.
-const STEERING_OUTSIDE_AGENTS: [&str; 11] = [
+const OUTSIDE_AGENT_STEERING_NAMES: [&str; 11] = [
     "AGENTS.md",
     "AGENTS.override.md",
     "CLAUDE.md",
@@ -59,7 +59,7 @@ pub struct Workspace {
 impl Workspace {
     /// Opens the folder in which `agent` works. That is the shared chat's folder if there is one, then the folder that
     /// a goal has chosen, and otherwise the agent's own workspace.
-    pub async fn of_agent(
+    pub async fn for_agent(
         config: &Config,
         agent: &str,
         chosen: Option<&Path>,
@@ -71,7 +71,7 @@ impl Workspace {
             let open = move || chat.iter().try_fold(Self::open(&root)?, |home, chat| home.open_shared_chat(chat));
             return blocking::run(&agent.workspace, open).await?;
         };
-        let (root, check) = (chosen.to_owned(), config.check_of_a_chosen_folder(agent));
+        let (root, check) = (chosen.to_owned(), config.goal_folder_validator(agent));
         let open = move || check(&root).map_err(StartError::from).and_then(|()| Self::open(&root));
         blocking::run(chosen, open).await?
     }
@@ -90,7 +90,7 @@ impl Workspace {
         let open = || {
             self.folder.create_dir_all(name)?;
             let folder = self.folder.open_dir(name)?;
-            for lent in LENT_TO_SHARED_CHATS.into_iter().filter(|lent| self.folder.exists(lent)) {
+            for lent in SHARED_CHAT_READ_ONLY_PATHS.into_iter().filter(|lent| self.folder.exists(lent)) {
                 match folder.symlink(format!("../../{lent}"), lent) {
                     Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
                     _ => {}
@@ -146,8 +146,8 @@ impl Workspace {
 
     /// Replaces a file atomically, so that a crash leaves either the old content or the new.
     pub fn replace(&self, path: &str, content: &[u8]) -> io::Result<()> {
-        let path = match self.folder.canonicalize(self.inside(path)) {
-            Err(error) if error.kind() == ErrorKind::NotFound => self.inside(path),
+        let path = match self.folder.canonicalize(self.strip_root(path)) {
+            Err(error) if error.kind() == ErrorKind::NotFound => self.strip_root(path),
             resolved => resolved?,
         };
         let name = path.file_name().filter(|_| !self.folder.is_dir(&path)).ok_or(ErrorKind::IsADirectory)?;
@@ -170,8 +170,9 @@ impl Workspace {
 
     /// Appends to a file as a permitted change, which the steering guard does not undo.
     pub fn append(&self, path: &str, text: &str) -> io::Result<()> {
-        steering_baseline::change_rightfully(self, path, || {
-            let mut file = self.folder.open_with(self.inside(path), OpenOptions::new().create(true).append(true))?;
+        steering_baseline::apply_permitted_change(self, path, || {
+            let mut file =
+                self.folder.open_with(self.strip_root(path), OpenOptions::new().create(true).append(true))?;
             file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
         })
     }
@@ -183,27 +184,28 @@ impl Workspace {
     }
 
     /// Returns whether `path` leads to something that goes into the context of later turns.
-    pub fn steers(&self, path: &str) -> bool {
-        self.is_among(&STEERING, &self.inside(path))
+    pub fn is_steering_file(&self, path: &str) -> bool {
+        self.is_under_any(&STEERING_PATHS, &self.strip_root(path))
     }
 
     /// Returns whether `path` leads to the agent's instructions or skills.
-    pub fn instructs(&self, path: &str) -> bool {
-        self.is_among(&LENT_TO_SHARED_CHATS, &self.inside(path))
+    pub fn is_instruction_file(&self, path: &str) -> bool {
+        self.is_under_any(&SHARED_CHAT_READ_ONLY_PATHS, &self.strip_root(path))
     }
 
     /// Returns whether this is a shared chat's folder and `path` is one that the chat may only read.
-    pub fn is_lent(&self, path: &Path) -> bool {
-        self.home.is_some() && self.lent_path(path).is_some()
+    pub fn is_shared_read_only(&self, path: &Path) -> bool {
+        self.home.is_some() && self.shared_read_only_path(path).is_some()
     }
 
     /// Returns whether the file is untrusted, because a shared chat or a turn that had read outside text wrote it.
-    pub fn is_marked(&self, path: &str) -> bool {
-        self.folder.exists(self.mark_of(path)) || self.real(&self.inside(path)).starts_with(SHARED_CHATS)
+    pub fn is_untrusted(&self, path: &str) -> bool {
+        self.folder.exists(self.marker_path(path))
+            || self.resolve_links(&self.strip_root(path)).starts_with(SHARED_CHATS)
     }
 
-    pub fn set_mark(&self, path: &str, is_marked: bool) -> io::Result<()> {
-        match (self.mark_of(path), is_marked) {
+    pub fn set_untrusted(&self, path: &str, is_marked: bool) -> io::Result<()> {
+        match (self.marker_path(path), is_marked) {
             (mark, _) if self.folder.exists(&mark) == is_marked => Ok(()),
             (mark, true) => self.replace(&mark, b""),
             (mark, false) => self.folder.remove_file(mark),
@@ -212,18 +214,21 @@ impl Workspace {
 
     /// Returns whether two paths lead to the same file.
     pub fn is_same_file(&self, one: &str, other: &str) -> bool {
-        self.real(&self.inside(one)) == self.real(&self.inside(other))
+        self.resolve_links(&self.strip_root(one)) == self.resolve_links(&self.strip_root(other))
     }
 
-    fn mark_of(&self, path: &str) -> String {
-        format!("{MARKS}/{}", digest(self.real(&self.inside(path)).as_os_str().as_encoded_bytes()))
+    fn marker_path(&self, path: &str) -> String {
+        format!(
+            "{UNTRUSTED_MARKS_FOLDER}/{}",
+            digest(self.resolve_links(&self.strip_root(path)).as_os_str().as_encoded_bytes())
+        )
     }
 
     /// Returns the folder beneath which `path` is read, and the path relative to it. In a shared chat, a skill's path
     /// is resolved beneath `skills`, so that it cannot lead to the owner's other files.
     fn source(&self, path: &str) -> io::Result<(Arc<Dir>, PathBuf)> {
-        let Some((home, lent)) = self.home.as_ref().zip(self.lent_path(Path::new(path))) else {
-            return Ok((self.folder.clone(), self.inside(path)));
+        let Some((home, lent)) = self.home.as_ref().zip(self.shared_read_only_path(Path::new(path))) else {
+            return Ok((self.folder.clone(), self.strip_root(path)));
         };
         match lent.strip_prefix("skills") {
             Ok(skill) => Ok((Arc::new(home.open_dir("skills")?), Path::new(".").join(skill))),
@@ -232,50 +237,53 @@ impl Workspace {
     }
 
     /// Returns the normalised `path` if it lies in the instructions or skills that shared chats may read.
-    fn lent_path(&self, path: &Path) -> Option<PathBuf> {
+    fn shared_read_only_path(&self, path: &Path) -> Option<PathBuf> {
         let path: PathBuf = self.relative(path).components().filter(|&part| part != Component::CurDir).collect();
         let climbs = path.components().any(|part| part == Component::ParentDir);
-        (!climbs && LENT_TO_SHARED_CHATS.iter().any(|lent| path.starts_with(lent))).then_some(path)
+        (!climbs && SHARED_CHAT_READ_ONLY_PATHS.iter().any(|lent| path.starts_with(lent))).then_some(path)
     }
 
     /// Returns whether a path that an outside agent names is inside the workspace after following links.
-    pub fn holds(&self, path: &Path) -> bool {
+    pub fn contains(&self, path: &Path) -> bool {
         let path = self.relative(path);
         let stays_inside =
             self.folder.canonicalize(&path).err().is_none_or(|error| error.kind() == ErrorKind::NotFound);
         // Agents expand `~`, and may create a missing folder only to leave it again with `..`.
-        stays_inside && !path.starts_with("~") && !self.is_among(&[], &path)
+        stays_inside && !path.starts_with("~") && !self.is_under_any(&[], &path)
     }
 
     /// Returns whether `path` steers later turns, counting the files that outside agents load by themselves.
-    pub fn steers_an_outside_agent(&self, path: &Path) -> bool {
+    pub fn steers_outside_agent(&self, path: &Path) -> bool {
         let path = self.relative(path);
-        self.is_among(&[&STEERING[..], &STEERING_OUTSIDE_AGENTS].concat(), &path)
-            || self.real(&path).iter().any(|part| STEERING_OUTSIDE_AGENTS.iter().any(|name| part == *name))
+        self.is_under_any(&[&STEERING_PATHS[..], &OUTSIDE_AGENT_STEERING_NAMES].concat(), &path)
+            || self
+                .resolve_links(&path)
+                .iter()
+                .any(|part| OUTSIDE_AGENT_STEERING_NAMES.iter().any(|name| part == *name))
     }
 
     /// Makes `path` relative to the workspace. An outside agent refers to the workspace by its canonical path.
     fn relative(&self, path: &Path) -> PathBuf {
         let real_root = self.root.canonicalize().unwrap_or_else(|_| self.root.to_path_buf());
-        self.inside(&path.strip_prefix(real_root).unwrap_or(path).to_string_lossy())
+        self.strip_root(&path.strip_prefix(real_root).unwrap_or(path).to_string_lossy())
     }
 
     /// Returns whether `path` lies under one of `names`. A path with `..` after a missing folder could lead anywhere,
     /// so it counts too.
-    fn is_among(&self, names: &[&str], path: &Path) -> bool {
-        let (path, climbs) = (self.real(path), |part| part == Component::ParentDir);
-        path.components().any(climbs) || names.iter().any(|name| path.starts_with(self.real(Path::new(name))))
+    fn is_under_any(&self, names: &[&str], path: &Path) -> bool {
+        let (path, climbs) = (self.resolve_links(path), |part| part == Component::ParentDir);
+        path.components().any(climbs) || names.iter().any(|name| path.starts_with(self.resolve_links(Path::new(name))))
     }
 
     /// Resolves the links in the part of `path` that already exists.
-    fn real(&self, path: &Path) -> PathBuf {
+    fn resolve_links(&self, path: &Path) -> PathBuf {
         let existing = |start| Some(self.folder.canonicalize(start).ok()?.join(path.strip_prefix(start).ok()?));
         let real = path.ancestors().find_map(existing).unwrap_or_else(|| path.to_owned());
         real.components().filter(|&part| part != Component::CurDir).collect()
     }
 
     /// Strips the workspace's root from `path`, if it starts with that.
-    fn inside(&self, path: &str) -> PathBuf {
+    fn strip_root(&self, path: &str) -> PathBuf {
         let path = Path::new(path).strip_prefix(&self.root).unwrap_or(Path::new(path));
         if path.as_os_str().is_empty() { ".".into() } else { path.into() }
     }

@@ -36,7 +36,7 @@ const FILES: &[(&str, &str, &str)] = files! {
 };
 
 /// Adds the dashboard's files to `api`, and rejects every request whose host or origin is not this gateway's.
-pub fn around(api: Router, config: config::Current) -> Router {
+pub fn with_dashboard(api: Router, config: config::CurrentConfig) -> Router {
     let serve = |router: Router, &(path, kind, text): &(&str, &'static str, &'static str)| {
         let headers = [
             (CONTENT_TYPE, kind),
@@ -47,5 +47,5 @@ pub fn around(api: Router, config: config::Current) -> Router {
         ];
         router.route(path, get(async move || (headers, text)))
     };
-    FILES.iter().chain([&PAGE]).fold(api, serve).layer(from_fn_with_state(config, origins::refuse_foreign))
+    FILES.iter().chain([&PAGE]).fold(api, serve).layer(from_fn_with_state(config, origins::reject_foreign_origins))
 }

@@ -14,12 +14,16 @@ use reqwest::Url;
 use crate::{
     config,
     domain::base::{
-        problem::{Code, Problem},
-        text::quoted,
+        problem::{Problem, ProblemCode},
+        text::one_line_excerpt,
     },
 };
 
-pub async fn refuse_foreign(config: State<config::Current>, request: Request, next: Next) -> Result<Response, Problem> {
+pub async fn reject_foreign_origins(
+    config: State<config::CurrentConfig>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Problem> {
     check(request.headers(), &config.borrow().gateway.public_urls)?;
     Ok(next.run(request).await)
 }
@@ -28,10 +32,10 @@ fn check(headers: &HeaderMap, public: &[Url]) -> Result<(), Problem> {
     let header = |name| headers.get(name).map(|value| value.to_str().unwrap_or_default());
     let (host, origin) = (header(HOST).unwrap_or_default(), header(ORIGIN));
     let refuse = |what, value| {
-        Problem::new(Code::Forbidden, format!("the {what} {:?} is not this gateway's", quoted(value)))
+        Problem::new(ProblemCode::Forbidden, format!("the {what} {:?} is not this gateway's", one_line_excerpt(value)))
             .hint("If it is, add its address to `public_urls` under [gateway].")
     };
-    let own = Url::parse(&format!("http://{host}")).ok().filter(|own| is_own(own, public));
+    let own = Url::parse(&format!("http://{host}")).ok().filter(|own| is_own_host(own, public));
     let own = own.ok_or_else(|| refuse("host", host))?;
     match origin {
         Some(origin) if !public.iter().chain([&own]).any(|url| url.origin().ascii_serialization() == origin) => {
@@ -43,6 +47,6 @@ fn check(headers: &HeaderMap, public: &[Url]) -> Result<(), Problem> {
 
 /// Returns whether `host` names this gateway. An attacker can point their own domain at this machine (DNS rebinding),
 /// but cannot do that with an IP address or `localhost`.
-fn is_own(host: &Url, public: &[Url]) -> bool {
+fn is_own_host(host: &Url, public: &[Url]) -> bool {
     host.domain().is_none_or(|name| name == "localhost" || public.iter().any(|url| url.domain() == Some(name)))
 }

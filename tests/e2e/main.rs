@@ -10,6 +10,7 @@ mod agent_jobs;
 mod any_input;
 mod api;
 mod approvals;
+mod architecture;
 mod authority;
 mod backlogs;
 mod backups;

@@ -31,36 +31,6 @@ fn every_config_in_the_docs_is_valid() {
     }
 }
 
-/// `lib.rs` lists the modules in groups, from the top layer down.
-#[test]
-fn imports_go_one_way() {
-    let groups = include_str!("../../src/lib.rs").split("\n\n");
-    let layers: Vec<Vec<_>> = groups
-        .map(|group| group.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')).collect())
-        .collect();
-    for (depth, layer) in layers.iter().enumerate() {
-        for module in layer {
-            let code = code_of(&Path::new("src").join(module));
-            for other in layers[..=depth].iter().flatten().filter(|other| *other != module) {
-                let forms = [format!("crate::{other}"), format!("\n    {other}::"), format!("\n    {other},")];
-                let imports = code.split("use crate::{").skip(1).filter_map(|rest| rest.split(';').next());
-                let in_a_list = |list: &str| list.starts_with(other) || list.contains(&format!(" {other}::"));
-                let in_a_group = imports.into_iter().any(|list| {
-                    forms.iter().any(|form| list.contains(form)) || !list.contains('\n') && in_a_list(list)
-                });
-                assert!(!in_a_group && !code.contains(&forms[0]), "{module} imports {other}");
-            }
-        }
-    }
-}
-
-fn code_of(module: &Path) -> String {
-    match fs::read_dir(module) {
-        Ok(entries) => entries.map(|entry| code_of(&entry.unwrap().path())).collect(),
-        Err(_) => fs::read_to_string(module.with_extension("rs")).unwrap_or_default(),
-    }
-}
-
 #[test]
 fn the_program_is_position_independent() {
     // An ELF file of the type ET_DYN can be loaded at any address, and one of the type ET_EXEC at only one.

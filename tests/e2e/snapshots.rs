@@ -85,7 +85,7 @@ impl<'a> Outline<'a> {
     }
 
     fn add(&mut self, key: &str, value: &'a Value, depth: usize) {
-        const PROSE: [&str; 4] = ["description", "summary", "title", "$defs"];
+        const PROSE: [&str; 4] = ["description", "summary", "title", "definitions"];
         self.path.push(key.to_owned());
         let line = self.lines.len();
         self.lines.push(format!("{}{key}:", " ".repeat(depth)));

@@ -34,22 +34,22 @@ use tokio_util::{
     sync::CancellationToken,
 };
 
-use super::{supervision::Request, tool_server::Launcher, updates::Updates};
+use super::{supervision::Request, tool_server::RelayCommand, updates::Updates};
 use crate::{
     domain::{
         agent::tool::Tool,
-        base::text::quoted,
+        base::text::one_line_excerpt,
         run::{
             journal::{Reply, StepResult},
-            turn::outside::{AgentKind, Answer, Meter, SERVER_NAME, asking_mode},
+            turn::outside::{AgentKind, Answer, SERVER_NAME, UsageMeter, asking_mode},
         },
     },
-    process::Peer,
+    process::StdioChild,
 };
 
-const STARTS_WITHIN: Duration = Duration::from_secs(120);
+const AGENT_START_TIMEOUT: Duration = Duration::from_secs(120);
 /// An agent that keeps running for this long after being asked to stop is terminated.
-const STOPS_WITHIN: Duration = Duration::from_secs(30);
+const AGENT_STOP_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_WAITING_PERMISSIONS: usize = 32;
 /// The maximum number of times that an agent which stops after a refusal is prompted to continue.
 const MAX_FOLLOW_UPS: usize = 5;
@@ -63,7 +63,7 @@ pub struct Prompt<'a> {
     /// The `_meta` value of the request that opens the session.
     pub options: Value,
     /// How to start the MCP server that provides Tend's tools, if the turn has any.
-    pub lent_tools: Option<Launcher>,
+    pub tool_relay: Option<RelayCommand>,
     /// Cancelling this token asks the agent to stop and to report its usage.
     pub cancel: CancellationToken,
 }
@@ -82,8 +82,8 @@ pub async fn ask(
     updates: Updates,
     requests: mpsc::Sender<Request>,
 ) -> Result<StepResult, Failure> {
-    let incoming =
-        FramedRead::new(stdout, LinesCodec::new_with_max_length(Peer::LARGEST_MESSAGE_BYTES)).map_err(io::Error::other);
+    let incoming = FramedRead::new(stdout, LinesCodec::new_with_max_length(StdioChild::MAX_MESSAGE_BYTES))
+        .map_err(io::Error::other);
     let outgoing = SinkExt::<String>::sink_map_err(FramedWrite::new(stdin, LinesCodec::new()), io::Error::other);
     let (permissions, mut asked) = mpsc::channel(MAX_WAITING_PERMISSIONS);
     let stopped_asking = updates.stopped_asking.clone();
@@ -93,7 +93,7 @@ pub async fn ask(
         .v1()
         .on_receive_notification(
             async move |notification: AgentNotification, _| {
-                lock(&listener).hear(notification);
+                lock(&listener).handle_notification(notification);
                 Ok(())
             },
             agent_client_protocol::on_receive_notification!(),
@@ -105,8 +105,8 @@ pub async fn ask(
             agent_client_protocol::on_receive_request!(),
         );
     let conversation = async |agent: ConnectionTo<Agent>| {
-        let late = |_| failure(format!("it did not start within {}s", STARTS_WITHIN.as_secs()));
-        let (kind, session) = timeout(STARTS_WITHIN, open_a_session(&agent, &prompt)).await.map_err(late)??;
+        let late = |_| failure(format!("it did not start within {}s", AGENT_START_TIMEOUT.as_secs()));
+        let (kind, session) = timeout(AGENT_START_TIMEOUT, open_session(&agent, &prompt)).await.map_err(late)??;
         lock(&updates).kind = kind;
         lock(&updates).must_ask = !prompt.guarded.is_empty();
         let answering = async {
@@ -117,20 +117,20 @@ pub async fn ask(
                 requests.send(Request::Permission(permission, answer)).await.ok();
                 let refusal = answered.await.unwrap_or_else(|_| Some("the turn is over".to_owned()));
                 refusal.iter().for_each(|why| lock(&updates).note_refusal(&call, why));
-                responder.respond(choose(&request, refusal.is_none()))?;
+                responder.respond(permission_response(&request, refusal.is_none()))?;
             }
             std::future::pending().await
         };
         let cancelling = async {
             prompt.cancel.cancelled().await;
             agent.send_notification(CancelNotification::new(session.clone()))?;
-            sleep(STOPS_WITHIN).await;
+            sleep(AGENT_STOP_TIMEOUT).await;
             Err(failure("it did not stop when its budget was used up, so it was ended"))
         };
         tokio::select! {
             biased;
             () = stopped_asking.cancelled() => Err(failure("it left the mode in which it asks, so it was ended")),
-            ended = send_the_prompt(&agent, &session, &prompt, &updates) => ended,
+            ended = send_prompt(&agent, &session, &prompt, &updates) => ended,
             failed = answering => failed,
             failed = cancelling => failed,
         }
@@ -141,7 +141,7 @@ pub async fn ask(
 
 /// Sends the prompt and returns why the agent stopped. Codex treats a refused permission as an order to stop, so in
 /// that case a follow-up prompt gives the reason and tells it to continue.
-async fn send_the_prompt(
+async fn send_prompt(
     agent: &ConnectionTo<Agent>,
     session: &SessionId,
     prompt: &Prompt<'_>,
@@ -153,12 +153,12 @@ async fn send_the_prompt(
         let response = agent.send_request(request).block_task().await?;
         let mut updates = lock(updates);
         let (usage, meta) = (json!(response.usage), json!(response.meta));
-        updates.meter.send_modify(|meter| meter.note_totals(updates.kind, &usage, &meta));
+        updates.meter.send_modify(|meter| meter.record_totals(updates.kind, &usage, &meta));
         let may_continue = response.stop_reason == StopReason::Cancelled && !prompt.cancel.is_cancelled();
-        let Some(refusal) = updates.untold_refusal.take_if(|_| may_continue && follow_ups < MAX_FOLLOW_UPS) else {
+        let Some(refusal) = updates.unexplained_refusal.take_if(|_| may_continue && follow_ups < MAX_FOLLOW_UPS) else {
             return Ok(response.stop_reason);
         };
-        updates.meter.send_modify(Meter::note_another_prompt);
+        updates.meter.send_modify(UsageMeter::start_next_prompt);
         updates.answer = Answer::default();
         text = format!("[From Tend]\n{refusal}\nDo not try it again. Go on without it, and say what you could not do.");
         follow_ups += 1;
@@ -166,25 +166,25 @@ async fn send_the_prompt(
 }
 
 /// Initialises the connection and opens a session. If any tool is guarded, puts the agent in a mode that asks first.
-async fn open_a_session(agent: &ConnectionTo<Agent>, prompt: &Prompt<'_>) -> Result<(AgentKind, SessionId), Error> {
+async fn open_session(agent: &ConnectionTo<Agent>, prompt: &Prompt<'_>) -> Result<(AgentKind, SessionId), Error> {
     // Without the notices capability, agents put their warnings into their answer.
     let capabilities =
         ClientCapabilities::new().session(ClientSessionCapabilities::new().notices(NoticeCapabilities::new()));
     let request = InitializeRequest::new(ProtocolVersion::V1).client_capabilities(capabilities);
     let program = agent.send_request(request).block_task().await?.agent_info;
     let kind = program.map(|program| AgentKind::of(&program.name)).unwrap_or_default();
-    let server = |Launcher { program, arguments, variable: (name, value) }: Launcher| {
+    let server = |RelayCommand { program, arguments, variable: (name, value) }: RelayCommand| {
         McpServer::Stdio(
             McpServerStdio::new(SERVER_NAME, program).args(arguments).env(vec![EnvVariable::new(name, value)]),
         )
     };
     let request = NewSessionRequest::new(prompt.folder)
-        .mcp_servers(prompt.lent_tools.clone().map(server).into_iter().collect())
+        .mcp_servers(prompt.tool_relay.clone().map(server).into_iter().collect())
         .meta(prompt.options.as_object().cloned());
     let session = agent.send_request(request).block_task().await?;
     if !prompt.guarded.is_empty() {
-        choose_the_asking_mode(agent, &session, kind, prompt.guarded).await.map_err(|cause| {
-            let tools = prompt.guarded.iter().map(|tool| tool.word()).collect::<Vec<_>>().join(", ");
+        set_asking_mode(agent, &session, kind, prompt.guarded).await.map_err(|cause| {
+            let tools = prompt.guarded.iter().map(|tool| tool.as_str()).collect::<Vec<_>>().join(", ");
             failure(format!("it was not given the prompt, as the turn restricts {tools}, and {cause}"))
         })?;
     }
@@ -193,7 +193,7 @@ async fn open_a_session(agent: &ConnectionTo<Agent>, prompt: &Prompt<'_>) -> Res
 
 /// Switches the agent to a mode in which it asks for permission. An agent lists its modes either directly or, in the
 /// protocol's newer style, as the choices of a config option.
-async fn choose_the_asking_mode(
+async fn set_asking_mode(
     agent: &ConnectionTo<Agent>,
     session: &NewSessionResponse,
     kind: AgentKind,
@@ -221,35 +221,40 @@ async fn choose_the_asking_mode(
 
 /// Converts the way that the exchange ended into the step's result.
 fn outcome(ended: Result<StopReason, Error>, updates: &Updates) -> Result<StepResult, Failure> {
-    let (answer, may_have_acted) = (updates.answer.text(), updates.has_called_a_tool);
+    let (answer, may_have_acted) = (updates.answer.text(), updates.has_called_tool);
     let unfinished = |cause: String| {
         let error = cause.trim_end_matches([':', ' ']).to_owned();
         Ok(match may_have_acted {
-            true => StepResult::Cut { error: error + "; it had already used its tools", deeds: updates.deeds() },
+            true => StepResult::Cut {
+                error: error + "; it had already used its tools",
+                tool_records: updates.tool_records(),
+            },
             false => StepResult::Error(error),
         })
     };
     match ended {
         Ok(StopReason::EndTurn) if updates.answer.is_broken(updates.kind) => unfinished(format!(
             "its outside agent got no reply from its model that is known to be whole, and last said: {}",
-            quoted(answer)
+            one_line_excerpt(answer)
         )),
-        Ok(StopReason::EndTurn) => {
-            Ok(StepResult::Reply(Reply { text: answer.to_owned(), deeds: updates.deeds(), ..Reply::default() }))
-        }
+        Ok(StopReason::EndTurn) => Ok(StepResult::Reply(Reply {
+            text: answer.to_owned(),
+            tool_records: updates.tool_records(),
+            ..Reply::default()
+        })),
         Ok(StopReason::Refusal) => {
-            Ok(StepResult::Refusal(format!("its outside agent refused to go on: {}", quoted(answer))))
+            Ok(StepResult::Refusal(format!("its outside agent refused to go on: {}", one_line_excerpt(answer))))
         }
-        Ok(StopReason::Cancelled) if let Some(refusal) = &updates.untold_refusal => {
-            unfinished(format!("its outside agent stopped after {}", quoted(refusal)))
+        Ok(StopReason::Cancelled) if let Some(refusal) = &updates.unexplained_refusal => {
+            unfinished(format!("its outside agent stopped after {}", one_line_excerpt(refusal)))
         }
         Ok(reason) => {
-            unfinished(format!("its outside agent stopped short, with {}: {}", json!(reason), quoted(answer)))
+            unfinished(format!("its outside agent stopped short, with {}: {}", json!(reason), one_line_excerpt(answer)))
         }
         Err(error) if is_incoming_transport_closed(&error) => {
             Err(Failure { cause: "it has stopped".to_owned(), may_have_acted })
         }
-        Err(error) => Err(Failure { cause: quoted(&error.to_string()), may_have_acted }),
+        Err(error) => Err(Failure { cause: one_line_excerpt(&error.to_string()), may_have_acted }),
     }
 }
 
@@ -262,7 +267,7 @@ fn lock(updates: &Mutex<Updates>) -> MutexGuard<'_, Updates> {
 }
 
 /// Builds the response to a permission request. An "always" option is never chosen, as a permission covers one call.
-fn choose(request: &RequestPermissionRequest, is_permitted: bool) -> RequestPermissionResponse {
+fn permission_response(request: &RequestPermissionRequest, is_permitted: bool) -> RequestPermissionResponse {
     let wanted = if is_permitted { PermissionOptionKind::AllowOnce } else { PermissionOptionKind::RejectOnce };
     let option = request.options.iter().find(|option| option.kind == wanted);
     RequestPermissionResponse::new(option.map_or(RequestPermissionOutcome::Cancelled, |option| {

@@ -7,12 +7,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::updates::Permission;
 use crate::{
-    agent::turn_context::AtWork,
+    agent::turn_context::TurnContext,
     bus::Change,
     clock,
     domain::{
         agent::{
-            approval::{Question, Verdict},
+            approval::{ApprovalRequest, ApprovalStatus},
             tool::Tool,
         },
         base::secret::Secret,
@@ -22,9 +22,13 @@ use crate::{
     tools::Workspace,
 };
 
-impl AtWork<'_> {
+impl TurnContext<'_> {
     /// Returns why the agent may not use one of its own tools, or `None` if it may.
-    pub(super) async fn refusal_of(&self, journal: &Journal, permission: &Permission) -> store::Result<Option<String>> {
+    pub(super) async fn own_tool_refusal(
+        &self,
+        journal: &Journal,
+        permission: &Permission,
+    ) -> store::Result<Option<String>> {
         let Permission { tools, call, paths } = permission;
         let stored_secrets = journal.store.secrets_of_stored_jobs().await?;
         match self.refusal_by_path(tools, paths, &stored_secrets).await {
@@ -37,19 +41,21 @@ impl AtWork<'_> {
     /// An outside agent's tools may leave it only if a command could, and may never reach the gateway's own files.
     async fn refusal_by_path(&self, tools: &[Tool], paths: &[PathBuf], stored_secrets: &[Secret]) -> Option<String> {
         let is_confined = self.turn.is_guest || self.turn.shared_chat.is_some();
-        let may_leave = !is_confined && self.turn.tools.has(Tool::Exec.word());
+        let may_leave = !is_confined && self.turn.tools.has(Tool::Exec.as_str());
         let (writes, may_steer) = (tools.contains(&Tool::Write), self.toolbox.may_steer());
-        let (paths, guarded) = (paths.to_vec(), self.means.config.guarded_later(stored_secrets));
+        let (paths, guarded) = (paths.to_vec(), self.run_context.config.protected_paths_finder(stored_secrets));
         let decide = move |workspace: &Workspace| {
             let guarded = LazyCell::new(guarded);
-            let is_off_limits = |path: &&PathBuf| match workspace.is_lent(path) {
+            let is_off_limits = |path: &&PathBuf| match workspace.is_shared_read_only(path) {
                 true => writes,
-                false => !workspace.holds(path) && (!may_leave || guarded.is_reached_by(&workspace.root().join(path))),
+                false => {
+                    !workspace.contains(path) && (!may_leave || guarded.overlaps_private(&workspace.root().join(path)))
+                }
             };
             if let Some(path) = paths.iter().find(is_off_limits) {
                 return Some(format!("{} is outside the workspace", path.display()));
             }
-            let steers = || paths.is_empty() || paths.iter().any(|path| workspace.steers_an_outside_agent(path));
+            let steers = || paths.is_empty() || paths.iter().any(|path| workspace.steers_outside_agent(path));
             (writes && !may_steer && steers())
                 .then(|| "the file may steer later turns, so this turn cannot write it".to_owned())
         };
@@ -65,24 +71,27 @@ impl AtWork<'_> {
         call: &Value,
         cancelled: &CancellationToken,
     ) -> store::Result<Option<String>> {
-        if let Some(tool) = tools.iter().find(|tool| !self.turn.tools.has(tool.word())) {
+        if let Some(tool) = tools.iter().find(|tool| !self.turn.tools.has(tool.as_str())) {
             return Ok(Some(format!("there is no tool \"{tool}\" in this turn")));
         }
         let has_external_effect = tools.iter().any(|tool| matches!(tool, Tool::Exec | Tool::Edit | Tool::Write));
         for tool in tools {
             let outside_text_rule = || match tool {
-                Tool::Fetch => self.toolbox.rule_of_new_hosts(self.toolbox.exposure.new_hosts_in_call(call)),
+                Tool::Fetch => self.toolbox.new_hosts_reason(self.toolbox.exposure.new_hosts_in_call(call)),
                 _ => None,
             };
-            if let Some(rule) =
-                self.toolbox.rule(journal, tool.word(), has_external_effect).await?.or_else(outside_text_rule)
+            if let Some(rule) = self
+                .toolbox
+                .approval_reason(journal, tool.as_str(), has_external_effect)
+                .await?
+                .or_else(outside_text_rule)
             {
                 // The question is stored, and arguments that nest too deeply could not be read back as JSON.
-                let arguments = json::arguments(&journal.redactor.data(call.clone()).to_string());
-                let question = Question { tool: tool.to_string(), arguments, rule };
-                return match self.turn.can_ask() {
-                    true => self.await_verdict(journal, question, cancelled).await.map(Verdict::refusal),
-                    false => Ok(Some(question.refuse_unattended())),
+                let arguments = json::parse_arguments(&journal.redactor.redact_data(call.clone()).to_string());
+                let question = ApprovalRequest { tool: tool.to_string(), arguments, rule };
+                return match self.turn.can_ask_approval() {
+                    true => self.await_approval(journal, question, cancelled).await.map(ApprovalStatus::refusal),
+                    false => Ok(Some(question.unattended_error())),
                 };
             }
         }
@@ -91,18 +100,18 @@ impl AtWork<'_> {
 
     /// Asks for approval and waits for the decision. If the agent cancels the call, the approval expires at once,
     /// because the agent may repeat the call and only one of the two must take effect.
-    async fn await_verdict(
+    async fn await_approval(
         &self,
         journal: &Journal,
-        question: Question,
+        question: ApprovalRequest,
         cancelled: &CancellationToken,
-    ) -> store::Result<Verdict> {
+    ) -> store::Result<ApprovalStatus> {
         let store = &journal.store;
-        let mut changes = self.means.bus.subscribe();
-        let id = store.ask_approval(journal.run.clone(), question).await?;
+        let mut changes = self.run_context.bus.subscribe();
+        let id = store.request_approval(journal.run.clone(), question).await?;
         loop {
             let approval = store.approval(id.clone()).await?;
-            if approval.status != Verdict::Pending {
+            if approval.status != ApprovalStatus::Pending {
                 return Ok(approval.status);
             }
             let next_change = async {
@@ -115,7 +124,7 @@ impl AtWork<'_> {
             let next_change = tokio::time::timeout(clock::until(approval.expires_at), next_change);
             if !matches!(cancelled.run_until_cancelled(next_change).await, Some(Ok(()))) {
                 // If a person has already decided, this write has no effect and their decision is kept.
-                store.decide_approval(id.clone(), Verdict::Expired, None).await.ok();
+                store.decide_approval(id.clone(), ApprovalStatus::Expired, None).await.ok();
             }
         }
     }

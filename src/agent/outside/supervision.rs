@@ -7,20 +7,20 @@ use tokio_util::sync::CancellationToken;
 
 use super::updates::Permission;
 use crate::{
-    agent::turn_context::AtWork,
+    agent::turn_context::TurnContext,
     domain::{
-        account::{Account, Overdrawn},
+        account::{Account, BudgetExceeded},
         agent::tool::Tool,
         run::{
             journal::{StepResult, ToolCall},
-            turn::outside::Meter,
+            turn::outside::UsageMeter,
         },
     },
     store::{Journal, Stop},
 };
 
 /// Limits the calls of Tend's tools in one turn. Each call costs a commit and a step, so an endless loop must stop.
-const MAX_LENT_CALLS: usize = 200;
+const MAX_TEND_TOOL_CALLS: usize = 200;
 
 /// A request from an outside agent that waits for Tend's answer.
 pub enum Request {
@@ -36,26 +36,26 @@ pub enum Request {
 }
 
 /// The state that is needed to answer an outside agent's requests and to meter its spend.
-pub struct Attendance<'a> {
+pub struct Supervision<'a> {
     pub journal: &'a mut Journal,
     pub account: &'a Account,
     pub requests: mpsc::Receiver<Request>,
-    pub meter: watch::Receiver<Meter>,
+    pub meter: watch::Receiver<UsageMeter>,
     /// Cancelling this token asks the agent to stop.
     pub cancel: CancellationToken,
     /// The exceeded budget that caused the agent to be asked to stop, if any.
-    pub overdrawn: Option<Overdrawn>,
+    pub budget_exceeded: Option<BudgetExceeded>,
 }
 
-impl AtWork<'_> {
+impl TurnContext<'_> {
     /// Answers the agent's requests, one at a time, until `exchange` completes. Its completion interrupts a wait for
     /// approval, but never a write to the journal.
-    pub(super) async fn attend<T>(
+    pub(super) async fn supervise<T>(
         &self,
-        supervision: &mut Attendance<'_>,
+        supervision: &mut Supervision<'_>,
         exchange: impl Future<Output = Result<T, Stop>>,
     ) -> Result<T, Stop> {
-        let Attendance { journal, account, requests, meter, cancel, overdrawn } = supervision;
+        let Supervision { journal, account, requests, meter, cancel, budget_exceeded } = supervision;
         let mut exchange = pin!(exchange);
         loop {
             let request = tokio::select! {
@@ -63,8 +63,8 @@ impl AtWork<'_> {
                 ended = &mut exchange => return ended,
                 Ok(()) = meter.changed() => {
                     let spend = meter.borrow_and_update().spend();
-                    if let Some(limit) = journal.note_usage(account, spend).await? {
-                        *overdrawn = Some(limit);
+                    if let Some(limit) = journal.record_usage(account, spend).await? {
+                        *budget_exceeded = Some(limit);
                         cancel.cancel();
                     }
                     continue;
@@ -73,10 +73,10 @@ impl AtWork<'_> {
             };
             let deciding = async {
                 match &request {
-                    _ if let Some(overdrawn) = overdrawn => Ok(Some(overdrawn.cause())),
-                    Request::Permission(permission, _) => self.refusal_of(journal, permission).await,
+                    _ if let Some(budget_exceeded) = budget_exceeded => Ok(Some(budget_exceeded.cause())),
+                    Request::Permission(permission, _) => self.own_tool_refusal(journal, permission).await,
                     Request::Tool { call, given_up, .. } => {
-                        let tool = Tool::LENT_TO_OUTSIDE_AGENTS.into_iter().find(|tool| tool.word() == call.name);
+                        let tool = Tool::PROVIDED_TO_OUTSIDE_AGENTS.into_iter().find(|tool| tool.as_str() == call.name);
                         self.refusal(journal, tool.as_slice(), &call.arguments, given_up).await
                     }
                 }
@@ -92,10 +92,12 @@ impl AtWork<'_> {
                 }
                 Request::Tool { call, answer, .. } => {
                     let result = match journal.run.payload_steps().len() {
-                        ..MAX_LENT_CALLS => {
-                            self.toolbox.call_for_an_outside_agent(journal, call, refusal, self.means.halt).await?
+                        ..MAX_TEND_TOOL_CALLS => {
+                            self.toolbox.call_for_outside_agent(journal, call, refusal, self.run_context.halt).await?
                         }
-                        _ => StepResult::Error(format!("a turn calls Tend's tools {MAX_LENT_CALLS} times at most")),
+                        _ => {
+                            StepResult::Error(format!("a turn calls Tend's tools {MAX_TEND_TOOL_CALLS} times at most"))
+                        }
                     };
                     answer.send(result).ok();
                 }

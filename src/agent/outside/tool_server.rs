@@ -32,10 +32,10 @@ use tokio::{
 
 use super::supervision::Request;
 use crate::domain::{
-    base::{id::RunId, secret, signature::are_equal, text::digest},
+    base::{id::RunId, secret, signature::constant_time_eq, text::digest},
     run::{
         journal::{StepResult, ToolCall},
-        turn::{json, outside::SERVER_NAME, request::ToolOffer},
+        turn::{json, outside::SERVER_NAME, request::ToolDefinition},
     },
 };
 
@@ -44,20 +44,20 @@ const INSTRUCTIONS: &str =
     "Tend's tools, for writing to your owner and for setting reminders and jobs that fire later.";
 const TOKEN_VARIABLE: &str = "TEND_TURN_TOKEN";
 /// How long a new connection has to send the turn's token.
-const TOKEN_WITHIN: Duration = Duration::from_secs(10);
+const TOKEN_READ_TIMEOUT: Duration = Duration::from_secs(10);
 /// Limits concurrent connections. An agent may restart the relay, or start one for each of its subagents.
 const MAX_CONNECTIONS: usize = 16;
 
 /// The command with which the agent starts the relay.
 #[derive(Clone)]
-pub struct Launcher {
+pub struct RelayCommand {
     pub program: PathBuf,
     pub arguments: Vec<String>,
     pub variable: (&'static str, String),
 }
 
 /// The MCP server of one turn, with its socket and the token that authenticates the agent.
-pub struct LentTools {
+pub struct ToolServer {
     listener: UnixListener,
     socket: String,
     token: String,
@@ -71,12 +71,12 @@ struct Server {
     requests: mpsc::Sender<Request>,
 }
 
-impl LentTools {
+impl ToolServer {
     /// Binds the server's socket. The socket is abstract, so a crash leaves no file behind.
-    pub fn open(run: &RunId, offers: Vec<ToolOffer>, requests: mpsc::Sender<Request>) -> io::Result<Self> {
+    pub fn open(run: &RunId, offers: Vec<ToolDefinition>, requests: mpsc::Sender<Request>) -> io::Result<Self> {
         let token = secret::random()?;
         let socket = format!("tend-{run}-{}", digest(&token));
-        let tool = |ToolOffer { name, description, schema }| {
+        let tool = |ToolDefinition { name, description, schema }| {
             Tool::new(name, description, schema.as_object().cloned().unwrap_or_default())
         };
         let server = Server { tools: offers.into_iter().map(tool).collect(), requests };
@@ -89,8 +89,8 @@ impl LentTools {
         })
     }
 
-    pub fn launcher(&self) -> Launcher {
-        Launcher {
+    pub fn relay_command(&self) -> RelayCommand {
+        RelayCommand {
             // This path names the running program, even after an upgrade has replaced its file.
             program: format!("/proc/{}/exe", process::id()).into(),
             arguments: ["mcp", "--turn", &self.socket].map(str::to_owned).into(),
@@ -107,7 +107,7 @@ impl LentTools {
     pub async fn serve(&self) {
         let connections = stream::unfold((), |()| async { Some((self.listener.accept().await.ok()?.0, ())) });
         let serve = |mut connection| async move {
-            if timeout(TOKEN_WITHIN, self.is_the_agents(&mut connection)).await == Ok(true)
+            if timeout(TOKEN_READ_TIMEOUT, self.authenticate(&mut connection)).await == Ok(true)
                 && let Ok(running) = self.server.clone().serve(connection).await
             {
                 self.was_started.store(true, Ordering::Relaxed);
@@ -119,16 +119,16 @@ impl LentTools {
 
     /// Checks the connection's user id and token. Any user of this host can reach the socket, and so may another
     /// agent's sandboxed command.
-    async fn is_the_agents(&self, connection: &mut UnixStream) -> bool {
+    async fn authenticate(&self, connection: &mut UnixStream) -> bool {
         let mut given = vec![0; self.token.len()];
         connection.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
             && connection.read_exact(&mut given).await.is_ok()
-            && are_equal(&String::from_utf8_lossy(&given), &self.token)
+            && constant_time_eq(&String::from_utf8_lossy(&given), &self.token)
     }
 }
 
 /// Relays stdio to and from a turn's socket. This is the program that the agent starts. It ends when either side does.
-pub async fn relay_to_a_turn(socket: &str) -> io::Result<()> {
+pub async fn relay_to_turn(socket: &str) -> io::Result<()> {
     let (mut from_turn, mut to_turn) = UnixStream::connect(format!("\0{socket}")).await?.into_split();
     to_turn.write_all(env::var(TOKEN_VARIABLE).unwrap_or_default().as_bytes()).await?;
     tokio::spawn(async move { copy(&mut stdin(), &mut to_turn).await });
@@ -156,7 +156,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let arguments = serde_json::Value::from(request.arguments.unwrap_or_default()).to_string();
-        let arguments = json::arguments(&arguments);
+        let arguments = json::parse_arguments(&arguments);
         let call = ToolCall { id: context.id.to_string(), name: request.name.into_owned(), arguments };
         let (answer, answered) = oneshot::channel();
         self.requests.send(Request::Tool { call, given_up: context.ct, answer }).await.ok();

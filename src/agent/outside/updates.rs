@@ -13,18 +13,18 @@ use tokio_util::sync::CancellationToken;
 use crate::domain::{
     agent::tool::Tool,
     run::{
-        journal::Deed,
-        turn::outside::{AgentKind, Answer, Meter, is_for_a_lent_tool, still_asks},
+        journal::ToolRecord,
+        turn::outside::{AgentKind, Answer, UsageMeter, is_for_tend_tool, still_asks},
     },
 };
 
 /// Limits how many calls and refusals are kept. A permission request may give only the id of an earlier call.
-const CALLS_REMEMBERED: usize = 32;
+const MAX_REMEMBERED_CALLS: usize = 32;
 /// Gemini CLI reports a change of its mode as text.
-const MODE_AS_TEXT: &str = "[MODE_UPDATE] ";
+const MODE_UPDATE_PREFIX: &str = "[MODE_UPDATE] ";
 
 /// An update that is shown or logged while the turn runs.
-pub enum Heard {
+pub enum AgentProgress {
     Text(String),
     Tool(String),
     /// A warning about the agent itself, such as a problem with its config.
@@ -44,43 +44,43 @@ pub struct Permission {
 pub struct Updates {
     pub kind: AgentKind,
     pub answer: Answer,
-    pub meter: watch::Sender<Meter>,
-    pub has_called_a_tool: bool,
+    pub meter: watch::Sender<UsageMeter>,
+    pub has_called_tool: bool,
     /// Whether the agent has been put in a mode in which it asks for permission.
     pub must_ask: bool,
     /// This token is cancelled if the agent leaves that mode.
     pub stopped_asking: CancellationToken,
-    show: Box<dyn Fn(Heard) + Send>,
+    show: Box<dyn Fn(AgentProgress) + Send>,
     /// The agent's most recent tool calls, newest first.
     calls: VecDeque<ToolCall>,
     /// The first requests that Tend refused, each with its reason. The protocol has no field for the reason.
-    refusals: Vec<Deed>,
+    refusals: Vec<ToolRecord>,
     /// The latest refusal, if the agent has not yet been told its reason.
-    pub untold_refusal: Option<String>,
+    pub unexplained_refusal: Option<String>,
 }
 
 impl Updates {
-    pub fn new(meter: watch::Sender<Meter>, show: impl Fn(Heard) + Send + 'static) -> Self {
+    pub fn new(meter: watch::Sender<UsageMeter>, show: impl Fn(AgentProgress) + Send + 'static) -> Self {
         Self {
             kind: AgentKind::default(),
             answer: Answer::default(),
             meter,
-            has_called_a_tool: false,
+            has_called_tool: false,
             must_ask: false,
             stopped_asking: CancellationToken::new(),
             show: Box::new(show),
             calls: VecDeque::new(),
             refusals: Vec::new(),
-            untold_refusal: None,
+            unexplained_refusal: None,
         }
     }
 
     /// Returns records of the agent's recent tool calls, oldest first, followed by the refused requests.
-    pub fn deeds(&self) -> Vec<Deed> {
+    pub fn tool_records(&self) -> Vec<ToolRecord> {
         let record = |call: &ToolCall| {
             let input = call.raw_input.as_ref().map(Value::to_string).unwrap_or_default();
             let result = json!({"status": call.status, "content": call.content, "output": call.raw_output}).to_string();
-            Deed { call: format!("{} {input}", call.title).trim_end().to_owned(), result }.clipped()
+            ToolRecord { call: format!("{} {input}", call.title).trim_end().to_owned(), result }.clipped()
         };
         self.calls.iter().rev().map(record).chain(self.refusals.clone()).collect()
     }
@@ -88,18 +88,18 @@ impl Updates {
     pub fn note_refusal(&mut self, call: &Value, why: &str) {
         let title = call["title"].as_str().unwrap_or_default();
         let refusal = format!("{title} was refused: {why}");
-        if self.refusals.len() < CALLS_REMEMBERED {
-            self.refusals.push(Deed { call: refusal.clone(), result: String::new() }.clipped());
+        if self.refusals.len() < MAX_REMEMBERED_CALLS {
+            self.refusals.push(ToolRecord { call: refusal.clone(), result: String::new() }.clipped());
         }
-        self.untold_refusal = Some(refusal);
+        self.unexplained_refusal = Some(refusal);
     }
 
-    pub fn hear(&mut self, notification: AgentNotification) {
+    pub fn handle_notification(&mut self, notification: AgentNotification) {
         match notification {
             AgentNotification::SessionNotification(notification) => self.note_update(notification.update),
             AgentNotification::ExtNotification(extension) if extension.method.ends_with("claude/sdkMessage") => {
                 let params: Value = serde_json::from_str(extension.params.get()).unwrap_or_default();
-                self.answer.note_claude_message(&params["message"]);
+                self.answer.record_claude_message(&params["message"]);
             }
             _ => {}
         }
@@ -111,25 +111,25 @@ impl Updates {
                 content: ContentBlock::Text(TextContent { text, .. }),
                 message_id,
                 ..
-            }) => match text.strip_prefix(MODE_AS_TEXT) {
+            }) => match text.strip_prefix(MODE_UPDATE_PREFIX) {
                 Some(mode) => self.note_mode(mode.trim()),
                 None => {
-                    self.answer.note_text(self.kind, &text, message_id.map(|id| id.to_string()));
-                    (self.show)(Heard::Text(text));
+                    self.answer.record_text(self.kind, &text, message_id.map(|id| id.to_string()));
+                    (self.show)(AgentProgress::Text(text));
                 }
             },
-            SessionUpdate::AgentThoughtChunk(thought) => self.answer.note_meta(&json!(thought.meta)),
-            SessionUpdate::SessionInfoUpdate(info) => self.answer.note_meta(&json!(info.meta)),
+            SessionUpdate::AgentThoughtChunk(thought) => self.answer.record_meta(&json!(thought.meta)),
+            SessionUpdate::SessionInfoUpdate(info) => self.answer.record_meta(&json!(info.meta)),
             SessionUpdate::Notice(notice) if notice.severity != NoticeSeverity::Info => {
                 let details = notice.description.map(|text| format!(": {text}")).unwrap_or_default();
-                (self.show)(Heard::Warning(notice.title + &details));
+                (self.show)(AgentProgress::Warning(notice.title + &details));
             }
             SessionUpdate::ToolCall(call) => {
-                self.has_called_a_tool = true;
-                self.answer.note_tool_call();
+                self.has_called_tool = true;
+                self.answer.record_tool_call();
                 self.note_status(call.status);
-                (self.show)(Heard::Tool(call.title.clone()));
-                self.calls.truncate(CALLS_REMEMBERED);
+                (self.show)(AgentProgress::Tool(call.title.clone()));
+                self.calls.truncate(MAX_REMEMBERED_CALLS);
                 self.calls.push_front(call);
             }
             SessionUpdate::ToolCallUpdate(update) => {
@@ -139,8 +139,8 @@ impl Updates {
                 }
             }
             SessionUpdate::UsageUpdate(usage) => {
-                self.answer.note_usage();
-                self.meter.send_modify(|meter| meter.note_context(usage.used, usage.cost.map(|cost| cost.amount)));
+                self.answer.record_usage();
+                self.meter.send_modify(|meter| meter.record_context(usage.used, usage.cost.map(|cost| cost.amount)));
             }
             SessionUpdate::CurrentModeUpdate(update) => self.note_mode(&update.current_mode_id.to_string()),
             SessionUpdate::ConfigOptionUpdate(update) => {
@@ -154,7 +154,7 @@ impl Updates {
 
     /// Works out which of Tend's tools a permission request corresponds to, and which files it would access.
     pub fn permission(&mut self, request: &RequestPermissionRequest) -> Permission {
-        self.has_called_a_tool = true;
+        self.has_called_tool = true;
         let id = &request.tool_call.tool_call_id;
         let announced = self.calls.iter().find(|call| call.tool_call_id == *id);
         let mut call = announced.cloned().unwrap_or_else(|| ToolCall::new(id.clone(), ""));
@@ -162,7 +162,7 @@ impl Updates {
         let meta = [&request.meta, &request.tool_call.meta, &call.meta].into_iter().flatten().flatten();
         let meta: Map<_, _> = meta.map(|(key, value)| (key.clone(), value.clone())).collect();
         let tools: &[_] = match call.kind {
-            _ if is_for_a_lent_tool(&meta.into(), &json!(call.raw_input)) => &[],
+            _ if is_for_tend_tool(&meta.into(), &json!(call.raw_input)) => &[],
             // Claude Code creates a git worktree for an isolated subagent, which counts as writing.
             ToolKind::Think if json!(call.raw_input)["isolation"].is_string() => &[Tool::Edit, Tool::Write],
             ToolKind::Think => &[],
@@ -170,7 +170,7 @@ impl Updates {
             ToolKind::Fetch => &[Tool::Fetch],
             ToolKind::Edit | ToolKind::Delete | ToolKind::Move => &[Tool::Edit, Tool::Write],
             ToolKind::Execute => &[Tool::Exec],
-            _ => &Tool::OF_OUTSIDE_AGENTS,
+            _ => &Tool::NATIVE_TO_OUTSIDE_AGENTS,
         };
         let shown = [
             ("title", json!(call.title)),
@@ -194,7 +194,7 @@ impl Updates {
 
     fn note_status(&self, status: ToolCallStatus) {
         if matches!(status, ToolCallStatus::Completed | ToolCallStatus::Failed) {
-            self.meter.send_modify(Meter::note_tool_result);
+            self.meter.send_modify(UsageMeter::record_tool_result);
         }
     }
 

@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     bus::{Change, Progress},
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         base::{id::GatewayId, string_enum},
-        budget::limits::Standing,
+        budget::limits::BudgetUsage,
         gateway::cluster::Cluster,
         trouble::Trouble,
     },
@@ -39,9 +39,9 @@ pub struct GatewayStatus {
     #[serde(flatten)]
     pub cluster: Cluster,
     pub version: String,
-    pub started_at: Moment,
+    pub started_at: Timestamp,
     /// The current time by the gateway's clock.
-    pub now: Moment,
+    pub now: Timestamp,
     /// Today's date in the gateway's time zone. Budgets and usage are counted by this date.
     pub today: String,
     pub config: Option<PathBuf>,
@@ -52,7 +52,7 @@ pub struct GatewayStatus {
     pub config_warnings: Vec<String>,
     pub scheduler_enabled: bool,
     pub degraded_channels: Vec<String>,
-    pub used_up_budgets: Vec<Standing>,
+    pub used_up_budgets: Vec<BudgetUsage>,
     /// The number of problems that need a person's attention.
     pub troubles: i64,
     /// The problems that need a person's attention, each with the command to run next.
@@ -63,7 +63,7 @@ pub struct GatewayStatus {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(untagged)]
-pub enum News {
+pub enum StreamEvent {
     Progress(Progress),
     Change(Change),
     Lag(#[expect(dead_code, reason = "a reader only looks again")] Lag),
@@ -95,14 +95,14 @@ pub struct Restart {
 pub struct SignInLink {
     /// The sign-in link, which works once.
     pub url: String,
-    pub expires_at: Moment,
+    pub expires_at: Timestamp,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct Pass {
+pub struct SessionToken {
     /// A session token, to be sent as the bearer token.
     pub pass: String,
-    pub expires_at: Moment,
+    pub expires_at: Timestamp,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -116,5 +116,5 @@ pub struct Pause {
     #[serde(default)]
     pub models: bool,
     #[serde(rename = "for")]
-    pub length: Option<Span>,
+    pub length: Option<TimeDelta>,
 }

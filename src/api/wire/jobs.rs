@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::id::RunId,
         job::{
-            Disabled, Source,
-            import::{Candidate, Imported},
+            DisabledReason, JobSource,
+            import::{Candidate, CandidateReport},
             spec::JobSpec,
-            timeline::{Mark, Stretch},
+            timeline::{TimelineMark, TimelineRange},
         },
         message::route::Route,
         run::Status,
@@ -23,21 +23,21 @@ use crate::{
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct JobView {
     pub name: String,
-    pub source: Source,
+    pub source: JobSource,
     /// The agent that created the job, if any.
     pub created_by: Option<String>,
     pub enabled: bool,
-    pub disabled_reason: Option<Disabled>,
-    pub next_at: Option<Moment>,
+    pub disabled_reason: Option<DisabledReason>,
+    pub next_at: Option<Timestamp>,
     /// The next three times at which the job runs.
-    pub upcoming: Vec<Moment>,
+    pub upcoming: Vec<Timestamp>,
     /// The job's time zone, whether its own or the default.
     pub zone: String,
     pub route: Option<Route>,
     pub last_status: Option<Status>,
     /// The number of consecutive failures.
     pub failures: u32,
-    pub backoff_until: Option<Moment>,
+    pub backoff_until: Option<Timestamp>,
     /// The number of the job's events whose runs have not ended.
     pub backlog: i64,
     /// The error that keeps the job's stream or mailbox from producing events.
@@ -56,13 +56,13 @@ pub struct JobView {
 
 /// The schema of a job's keys in a response, which leaves out the keys that are not set.
 #[derive(JsonSchema)]
-#[schemars(inline, transform = none_required)]
+#[schemars(inline, transform = make_keys_optional)]
 struct SetKeys {
     #[schemars(flatten)]
     _keys: JobSpec,
 }
 
-fn none_required(schema: &mut Schema) {
+fn make_keys_optional(schema: &mut Schema) {
     schema.remove("required");
     schema.remove("additionalProperties");
     schema.get_mut("properties").and_then(|keys| keys.as_object_mut()?.shift_remove("enabled"));
@@ -85,7 +85,7 @@ pub struct JobChanges(#[schemars(with = "JobSpec")] pub Map<String, Value>);
 #[derive(Serialize, JsonSchema)]
 pub struct Preview {
     /// The next times at which the job would run. The list is empty for a job that waits for events.
-    pub upcoming: Vec<Moment>,
+    pub upcoming: Vec<Timestamp>,
     pub zone: String,
     pub warnings: Vec<String>,
 }
@@ -93,17 +93,17 @@ pub struct Preview {
 #[derive(Serialize, JsonSchema)]
 pub struct Timeline {
     #[serde(flatten)]
-    pub stretch: Stretch,
+    pub stretch: TimelineRange,
     #[serde(flatten)]
-    pub page: Page<JobLine>,
+    pub page: Page<TimelineRow>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub struct JobLine {
+pub struct TimelineRow {
     pub job: JobView,
-    pub past: Vec<Mark>,
+    pub past: Vec<TimelineMark>,
     /// The first upcoming slot in each cell of the timeline that has one.
-    pub coming: Vec<Moment>,
+    pub coming: Vec<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -136,7 +136,7 @@ pub struct Removed {
 
 #[derive(Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
-pub struct Range {
+pub struct BackfillRange {
     /// The start of the range: an instant, a local time, a date, or how long ago ("2d")
     #[arg(long, value_name = "TIME")]
     pub from: String,
@@ -159,5 +159,5 @@ pub struct Import {
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 pub struct ImportReport {
-    pub jobs: Vec<Imported>,
+    pub jobs: Vec<CandidateReport>,
 }

@@ -11,14 +11,14 @@ use serde::{Deserialize, Serialize};
 pub use self::{gateway::*, jobs::*};
 pub use crate::store::{Backfill, GoalDetail, GoalView, Overview, Page, RunDetail, Session, SessionDetail, Usage};
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{
         base::session_key::SessionKey,
-        budget::spend::Grouping,
-        goal::Amounts,
+        budget::spend::UsageGrouping,
+        goal::BudgetAmounts,
         job::spec::CommandLine,
         message::outbox::MessageStatus,
-        run::{Updates, resolution::Resolution},
+        run::{UpdatePolicy, resolution::Resolution},
     },
 };
 
@@ -67,36 +67,36 @@ pub struct ReplaceScratch {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Asker {
+pub struct Requester {
     pub asked_by: Option<String>,
 }
 
-impl Asker {
+impl Requester {
     pub fn name(self) -> String {
         self.asked_by.unwrap_or_else(|| "the operator".to_owned())
     }
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub struct WithAll {
+pub struct AllQuery {
     #[serde(default)]
     pub all: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(default)]
-pub struct Period {
+pub struct UsageQuery {
     /// Group by day, job, agent or model
-    #[arg(long, default_value_t = Period::default().by, value_name = "WHAT")]
-    pub by: Grouping,
+    #[arg(long, default_value_t = UsageQuery::default().by, value_name = "WHAT")]
+    pub by: UsageGrouping,
     /// How many days to cover, including today
-    #[arg(long, default_value_t = Period::default().days, value_name = "N")]
+    #[arg(long, default_value_t = UsageQuery::default().days, value_name = "N")]
     pub days: u16,
 }
 
-impl Default for Period {
+impl Default for UsageQuery {
     fn default() -> Self {
-        Self { by: Grouping::Day, days: 30 }
+        Self { by: UsageGrouping::Day, days: 30 }
     }
 }
 
@@ -110,16 +110,16 @@ pub struct CommandReply {
 pub struct NewTask {
     pub run: CommandLine,
     pub cwd: Option<PathBuf>,
-    pub timeout: Option<Span>,
+    pub timeout: Option<TimeDelta>,
     pub to: Option<String>,
-    pub notify: Option<Updates>,
+    pub notify: Option<UpdatePolicy>,
     pub asked_by: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Notify {
-    pub notify: Updates,
+    pub notify: UpdatePolicy,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -158,14 +158,14 @@ pub struct ResumeGoal {
 #[serde(deny_unknown_fields)]
 pub struct ExtendGoal {
     #[serde(default)]
-    pub budget: Amounts,
+    pub budget: BudgetAmounts,
     pub asked_by: Option<String>,
 }
 
 /// Selects the undelivered messages to retry or dismiss.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Selection {
+pub struct MessageSelection {
     /// Select only messages to this route, or to any address of this channel.
     pub route: Option<String>,
     /// Select only messages with this status: failed, unknown or pending.
@@ -173,6 +173,6 @@ pub struct Selection {
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
-pub struct Settled {
+pub struct UpdatedCount {
     pub count: i64,
 }

@@ -3,9 +3,9 @@
 use reqwest::Method;
 
 use crate::{
-    api::wire::Asker,
+    api::wire::Requester,
     cli::{
-        Context, Done, Listing, asker,
+        CliResult, Context, LimitArgs, requester,
         ui::screen::{cell, or_dash, relative},
     },
     domain::{
@@ -22,7 +22,7 @@ pub enum Command {
         #[arg(long)]
         all: bool,
         #[command(flatten)]
-        listing: Listing,
+        listing: LimitArgs,
     },
     /// Allow one tool call
     Allow { id: ApprovalId },
@@ -31,7 +31,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let approval = match self {
             Self::Allow { id } => decide(context, &id, true).await?,
             Self::Deny { id } => decide(context, &id, false).await?,
@@ -53,7 +53,7 @@ impl Command {
 
 pub async fn decide(context: &Context, id: &ApprovalId, allow: bool) -> Result<Approval, Problem> {
     let path = ["approvals", &id.to_string(), if allow { "allow" } else { "deny" }];
-    context.client()?.send(Method::POST, &path, &Asker { asked_by: asker() }).await
+    context.client()?.send(Method::POST, &path, &Requester { asked_by: requester() }).await
 }
 
 fn row(Approval { id, session, question, status, created_at, .. }: &Approval) -> [comfy_table::Cell; 5] {

@@ -5,13 +5,13 @@ use comfy_table::Color;
 use crate::{
     api::wire::Page,
     cli::{
-        Context, Done,
+        CliResult, Context,
         ui::screen::{cell, or_dash, relative, table},
     },
     diagnose::{ChannelHealth, ChannelStatus},
     domain::{
         base::text::printable,
-        chat::{Listening, Refused, Switch},
+        chat::{ListenerMode, ListenerSwitch, RefusedSender},
         message::outbox::Message,
     },
 };
@@ -38,7 +38,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let client = context.client()?;
         let all = async || client.get(&["channels"]).await.map(|page: Page<ChannelStatus>| page.items);
         let (name, switch) = match self {
@@ -49,20 +49,23 @@ impl Command {
                     .screen
                     .show(&message, |Message { id, route, .. }| format!("{id} was delivered to {route}."));
             }
-            Self::Start { name } => (name, Switch::Start),
-            Self::Stop { name } => (name, Switch::Stop),
+            Self::Start { name } => (name, ListenerSwitch::Start),
+            Self::Stop { name } => (name, ListenerSwitch::Stop),
         };
-        let listening =
-            all().await?.into_iter().filter(|channel| channel.listening != Listening::Off).map(|channel| channel.name);
+        let listening = all()
+            .await?
+            .into_iter()
+            .filter(|channel| channel.listening != ListenerMode::Off)
+            .map(|channel| channel.name);
         let mut switched = Vec::new();
         for name in name.map_or_else(|| listening.collect(), |name| vec![name]) {
-            switched.push(client.post(&["channels", &name, switch.word()]).await?);
+            switched.push(client.post(&["channels", &name, switch.as_str()]).await?);
         }
         show(context, &switched)
     }
 }
 
-fn show(context: &Context, channels: &Vec<ChannelStatus>) -> Done {
+fn show(context: &Context, channels: &Vec<ChannelStatus>) -> CliResult {
     if channels.is_empty() {
         context.screen.note("There is no such channel in the config. docs/channels.md shows how to add one.");
     }
@@ -91,7 +94,7 @@ fn show(context: &Context, channels: &Vec<ChannelStatus>) -> Done {
 }
 
 fn notes(ChannelStatus { name, error, refused, .. }: &ChannelStatus) -> impl Iterator<Item = String> {
-    let refusal = move |Refused { sender, name: display_name, chat, at }: &Refused| {
+    let refusal = move |RefusedSender { sender, name: display_name, chat, at }: &RefusedSender| {
         let display_name = display_name.as_ref().map(|display_name| format!(" ({display_name:?})")).unwrap_or_default();
         format!(
             "{name}: refused {sender:?}{display_name} in the chat {chat:?}, {}. To hear them, add that id to `allow`.",

@@ -4,20 +4,20 @@ use std::io::{self, IsTerminal, Read, stdin, stdout};
 
 use reqwest::Method;
 
-use super::{sessions, turn_progress::Watch};
+use super::{sessions, turn_progress::TurnFollower};
 use crate::{
     api::wire::{self, CommandReply},
-    cli::{Context, Done, ui::terminal::Terminal},
+    cli::{CliResult, Context, ui::terminal::Terminal},
     domain::{
         base::{
-            problem::{Code, Problem},
+            problem::{Problem, ProblemCode},
             session_key::{MAIN, SessionKey},
         },
         chat::ChatCommand,
     },
 };
 
-const LONGEST_INPUT_BYTES: u64 = 1024 * 1024;
+const MAX_INPUT_BYTES: u64 = 1024 * 1024;
 
 #[derive(clap::Args)]
 pub struct Chat {
@@ -31,7 +31,7 @@ pub struct Chat {
 }
 
 impl Chat {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let is_live = stdout().is_terminal() && !context.screen.json;
         let mut terminal = (is_live && stdin().is_terminal()).then(Terminal::open).transpose()?;
         match (&self.text, &mut terminal) {
@@ -41,7 +41,7 @@ impl Chat {
         }
     }
 
-    async fn converse(&self, context: &Context, terminal: &mut Terminal) -> Done {
+    async fn converse(&self, context: &Context, terminal: &mut Terminal) -> CliResult {
         // This request fails early if no gateway is running or the agent does not exist.
         context.client()?.get::<serde_json::Value>(&["agents", &self.agent, "heartbeat"]).await?;
         context
@@ -55,10 +55,10 @@ impl Chat {
         Ok(())
     }
 
-    async fn say(&self, context: &Context, text: &str, is_live: bool, terminal: Option<&mut Terminal>) -> Done {
+    async fn say(&self, context: &Context, text: &str, is_live: bool, terminal: Option<&mut Terminal>) -> CliResult {
         let client = context.client()?;
         let chat = wire::Chat { text: text.to_owned(), session: self.session.clone() };
-        match ChatCommand::read(text) {
+        match ChatCommand::parse(text) {
             Some(ChatCommand::New) => sessions::reset(context, &self.key()).await,
             Some(_) => {
                 let reply = client.send(Method::POST, &["agents", &self.agent, "command"], &chat).await?;
@@ -66,7 +66,7 @@ impl Chat {
             }
             None => {
                 // The event stream is opened before the turn is queued, so that none of the turn's events are missed.
-                let watch = Watch::begin(context, is_live, terminal).await?;
+                let watch = TurnFollower::begin(context, is_live, terminal).await?;
                 watch.follow(client.send(Method::POST, &["agents", &self.agent, "chat"], &chat).await?).await
             }
         }
@@ -78,10 +78,10 @@ impl Chat {
 }
 
 fn piped_text() -> Result<String, Problem> {
-    let text = io::read_to_string(stdin().take(LONGEST_INPUT_BYTES + 1));
+    let text = io::read_to_string(stdin().take(MAX_INPUT_BYTES + 1));
     let text = text.map_err(|error| Problem::invalid(format!("cannot read the message as UTF-8 text: {error}")))?;
-    if text.len() as u64 > LONGEST_INPUT_BYTES {
-        return Err(Problem::new(Code::TooLarge, "a message is at most 1 MiB"));
+    if text.len() as u64 > MAX_INPUT_BYTES {
+        return Err(Problem::new(ProblemCode::TooLarge, "a message is at most 1 MiB"));
     }
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }

@@ -7,20 +7,21 @@ use tokio::time::{Instant, sleep};
 
 use crate::{
     api::wire::{self, GatewayStatus, Reloaded},
-    calendar::Span,
+    calendar::TimeDelta,
     cli::{
-        Context, Done, asker,
-        client::{ASK_EVERY, Client, RETURNS_WITHIN},
+        CliResult, Context,
+        client::{Client, GATEWAY_POLL_INTERVAL, RESTART_TIMEOUT},
+        requester,
     },
     clock,
     domain::base::{
-        problem::{Code, Problem},
-        text::counted,
+        problem::{Problem, ProblemCode},
+        text::pluralize,
     },
 };
 
 #[derive(clap::Args)]
-pub struct Waiting {
+pub struct NoWaitFlag {
     /// Return as soon as the drain has begun
     #[arg(long)]
     no_wait: bool,
@@ -35,7 +36,7 @@ pub struct Restart {
     #[arg(long, value_name = "ROUTE")]
     to: Option<String>,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: NoWaitFlag,
 }
 
 #[derive(clap::Args)]
@@ -45,11 +46,11 @@ pub struct Pause {
     models: bool,
     /// Resume automatically after this long
     #[arg(long = "for", value_name = "DURATION")]
-    length: Option<Span>,
+    length: Option<TimeDelta>,
 }
 
 impl Pause {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let Self { models, length } = self;
         if let Some(earlier) = context.client()?.get::<GatewayStatus>(&["status"]).await?.overview.pause {
             context.screen.note(format!("{}. This takes the place of that pause.", earlier.describe(clock::now())));
@@ -69,38 +70,38 @@ impl Pause {
     }
 }
 
-pub async fn resume(context: &Context) -> Done {
+pub async fn resume(context: &Context) -> CliResult {
     context.screen.show(&context.client()?.post(&["resume"]).await?, |_: &GatewayStatus| {
         "Tend is at work: neither paused nor in safe mode.".to_owned()
     })
 }
 
-pub async fn reload(context: &Context) -> Done {
+pub async fn reload(context: &Context) -> CliResult {
     let reloaded: Reloaded = context.client()?.post(&["reload"]).await?;
     context.screen.warnings(&reloaded.warnings);
-    context.screen.show(&reloaded, |reloaded| format!("Reloaded, with {}.", counted(reloaded.jobs as i64, "job")))
+    context.screen.show(&reloaded, |reloaded| format!("Reloaded, with {}.", pluralize(reloaded.jobs as i64, "job")))
 }
 
-pub async fn stop(context: &Context, waiting: Waiting) -> Done {
+pub async fn stop(context: &Context, waiting: NoWaitFlag) -> CliResult {
     let client = context.client()?;
     let status = client.post(&["stop"]).await?;
-    let stopped = waiting.until_gone(context, &client, &status).await?;
+    let stopped = waiting.wait_until_stopped(context, &client, &status).await?;
     context.screen.show(&status, |_| if stopped { "Stopped." } else { "Draining." }.to_owned())
 }
 
 impl Restart {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let client = context.client()?;
-        let request = wire::Restart { continuation: self.continuation, to: self.to, asked_by: asker() };
+        let request = wire::Restart { continuation: self.continuation, to: self.to, asked_by: requester() };
         let old = client.send(Method::POST, &["restart"], &request).await?;
-        if !self.waiting.until_gone(context, &client, &old).await? {
+        if !self.waiting.wait_until_stopped(context, &client, &old).await? {
             return context.screen.show(&old, |_| "Draining, and then restarting.".to_owned());
         }
         let gone = Instant::now();
         loop {
             match status(&client).await? {
                 Some(new) => return context.screen.show(&new, |new| format!("Restarted, as version {}.", new.version)),
-                None if gone.elapsed() < RETURNS_WITHIN => sleep(ASK_EVERY).await,
+                None if gone.elapsed() < RESTART_TIMEOUT => sleep(GATEWAY_POLL_INTERVAL).await,
                 None => {
                     return Err(Problem::failed("the gateway stopped, and has not come back").hint("Its log says why."));
                 }
@@ -109,19 +110,24 @@ impl Restart {
     }
 }
 
-impl Waiting {
+impl NoWaitFlag {
     /// Waits until the gateway `old` has stopped, unless waiting is turned off. Returns whether it waited.
-    async fn until_gone(&self, context: &Context, client: &Client, old: &GatewayStatus) -> Result<bool, Problem> {
+    async fn wait_until_stopped(
+        &self,
+        context: &Context,
+        client: &Client,
+        old: &GatewayStatus,
+    ) -> Result<bool, Problem> {
         // `TEND_RUN` means that a job is running this command. The drain waits for that job, so waiting for the drain
         // would deadlock.
         if self.no_wait || env::var_os("TEND_RUN").is_some() {
             return Ok(false);
         }
         if old.overview.runs.running > 0 {
-            context.screen.note(format!("Waiting for {} to finish.", counted(old.overview.runs.running, "run")));
+            context.screen.note(format!("Waiting for {} to finish.", pluralize(old.overview.runs.running, "run")));
         }
         while status(client).await?.is_some_and(|now| now.gateway == old.gateway) {
-            sleep(ASK_EVERY).await;
+            sleep(GATEWAY_POLL_INTERVAL).await;
         }
         Ok(true)
     }
@@ -130,7 +136,7 @@ impl Waiting {
 /// Returns the gateway's status, or `None` if no gateway is running.
 async fn status(client: &Client) -> Result<Option<GatewayStatus>, Problem> {
     match client.get(&["status"]).await {
-        Err(problem) if problem.code == Code::NoGateway => Ok(None),
+        Err(problem) if problem.code == ProblemCode::NoGateway => Ok(None),
         answer => answer.map(Some),
     }
 }

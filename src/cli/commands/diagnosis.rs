@@ -6,12 +6,12 @@ use reqwest::Method;
 use crate::{
     api::wire::Page,
     cli::{
-        Context, Done,
+        CliResult, Context,
         ui::screen::{cell, or_dash, relative, table},
     },
-    diagnose::{Explanation, Finding, Level, Report, Treatment},
+    diagnose::{DoctorOptions, Explanation, Finding, Level, Report},
     domain::base::{
-        problem::{Code, Problem},
+        problem::{Problem, ProblemCode},
         text::printable,
     },
     gateway,
@@ -28,18 +28,18 @@ pub struct Logs {
     limit: usize,
 }
 
-pub async fn why(context: &Context, subject: &str) -> Done {
+pub async fn why(context: &Context, subject: &str) -> CliResult {
     let mut explanation: Explanation = context.client()?.get(&["why", subject]).await?;
-    if context.names_state_dir {
+    if context.has_state_dir_flag {
         explanation.next +=
-            &format!(" --state-dir '{}'", context.places.state.display().to_string().replace('\'', r"'\''"));
+            &format!(" --state-dir '{}'", context.paths.state.display().to_string().replace('\'', r"'\''"));
     }
     context.screen.show(&explanation, |Explanation { sentences, next, .. }| {
         printable(&format!("{}\n\nNext: {next}", sentences.join("\n")))
     })
 }
 
-pub async fn audit(context: &Context) -> Done {
+pub async fn audit(context: &Context) -> CliResult {
     let Page { items, .. } = context.client()?.get(&["tasks", "audit"]).await?;
     context.screen.list(
         &items,
@@ -59,9 +59,9 @@ pub async fn audit(context: &Context) -> Done {
 
 /// Runs the doctor's checks, in this process if no gateway is running. A running gateway does the checks itself,
 /// because it may be the only process that has the config's secrets.
-pub async fn doctor(context: &Context, options: Treatment) -> Done {
+pub async fn doctor(context: &Context, options: DoctorOptions) -> CliResult {
     let report: Report = match async { context.client()?.send(Method::POST, &["doctor"], &options).await }.await {
-        Err(problem) if problem.code == Code::NoGateway => gateway::examine(&context.places, options).await?,
+        Err(problem) if problem.code == ProblemCode::NoGateway => gateway::run_doctor(&context.paths, options).await?,
         report => report?,
     };
     context.screen.show(&report, |report| {
@@ -78,24 +78,24 @@ pub async fn doctor(context: &Context, options: Treatment) -> Done {
     })?;
     match report {
         Report { ok: true, .. } => Ok(()),
-        Report { config_error: Some(_), .. } => Err(Problem::new(Code::BadConfig, "the config is invalid")),
+        Report { config_error: Some(_), .. } => Err(Problem::new(ProblemCode::BadConfig, "the config is invalid")),
         _ => Err(Problem::failed("there are problems to see to")),
     }
 }
 
 impl Logs {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let shown = self.show(context).await;
-        let file = context.places.log();
+        let file = context.paths.log();
         shown.map_err(|problem| match problem.code {
-            Code::NoGateway if file.exists() => {
+            ProblemCode::NoGateway if file.exists() => {
                 problem.hint(format!("Start one with `tend serve`. The last one's log is in {}.", file.display()))
             }
             _ => problem,
         })
     }
 
-    async fn show(&self, context: &Context) -> Done {
+    async fn show(&self, context: &Context) -> CliResult {
         let (client, screen, query) = (context.client()?, context.screen, [("limit", self.limit)]);
         let render = |Line { at, level, text }: &Line| printable(&format!("{at} {level:>5} {text}\n"));
         if !self.follow {
@@ -103,7 +103,7 @@ impl Logs {
             return screen.show(&items, |lines| lines.iter().map(render).collect());
         }
         let mut lines = client.events(&["logs", "follow"], &query).await?;
-        while lines.next().await?.is_some_and(|line| screen.show_one_of_many(&line, render)) {}
+        while lines.next().await?.is_some_and(|line| screen.show_stream_item(&line, render)) {}
         Ok(())
     }
 }

@@ -15,7 +15,7 @@ use tokio::{net::TcpListener, sync::mpsc};
 
 use crate::{
     api::wire::{GatewayStatus, SignedIn},
-    cli::{Context, Done},
+    cli::{CliResult, Context},
     domain::base::problem::Problem,
     gmail::SignIn,
 };
@@ -34,7 +34,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let Self::Login { client: file, base_url } = self;
         let client = context.client()?;
         // If no gateway is running, fail now rather than after the user has given consent.
@@ -64,7 +64,7 @@ impl Command {
 /// Waits for the OAuth code, from either the browser's redirect or an address that is pasted into the terminal.
 async fn await_code(sign_in: Arc<SignIn>, listener: TcpListener) -> Result<String, String> {
     let (sender, mut codes) = mpsc::unbounded_channel();
-    let take = move |address: &str| match sign_in.code_in(address).map(|code| sender.send(code)) {
+    let take = move |address: &str| match sign_in.extract_code(address).map(|code| sender.send(code)) {
         Some(_) => "Thank you. The terminal says how the sign-in ends.",
         None => "That is not the address that this sign-in ends on.",
     };

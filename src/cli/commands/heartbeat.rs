@@ -11,13 +11,13 @@ use reqwest::Method;
 use super::runs;
 use crate::{
     api::wire,
-    cli::{Context, Done, ui::screen::verbatim},
+    cli::{CliResult, Context, ui::screen::verbatim},
     domain::{
         base::{
-            problem::{Code, Problem},
+            problem::{Problem, ProblemCode},
             session_key::MAIN,
         },
-        job::heartbeat::{LONGEST_SCRATCH_BYTES, Scratch},
+        job::heartbeat::{MAX_SCRATCH_BYTES, Scratch},
         run::ledger::Run,
     },
 };
@@ -57,7 +57,7 @@ enum Command {
 }
 
 impl Heartbeat {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let (client, screen) = (context.client()?, context.screen);
         let path = |leaf| ["agents", self.agent.as_str(), leaf];
         match self.command {
@@ -86,8 +86,8 @@ fn read_scratch(path: &Path) -> Result<String, Problem> {
         |error: io::Error| Problem::invalid(format!("cannot read {} as UTF-8 text: {error}", path.display()));
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(LONGEST_SCRATCH_BYTES as u64 + 1).read_to_end(&mut bytes))
+        .and_then(|file| file.take(MAX_SCRATCH_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(unreadable)?;
-    Scratch::check_size(&bytes).map_err(|cause| Problem::new(Code::TooLarge, cause))?;
+    Scratch::check_size(&bytes).map_err(|cause| Problem::new(ProblemCode::TooLarge, cause))?;
     Ok(io::read_to_string(&bytes[..]).map_err(unreadable)?.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }

@@ -9,17 +9,17 @@ use reqwest::Method;
 
 use crate::{
     api::wire::{Import, ImportReport, JobView},
-    cli::{Context, Done, ui::screen::relative},
+    cli::{CliResult, Context, ui::screen::relative},
     clock,
     config::{Config, zones},
     domain::{
         base::{
-            problem::{Code, Problem},
-            text::{counted, printable},
+            problem::{Problem, ProblemCode},
+            text::{pluralize, printable},
         },
         job::{
-            Disabled,
-            import::{Candidate, Enabled, Fate, Found, Imported, LARGEST_BYTES},
+            DisabledReason,
+            import::{Candidate, CandidateReport, EnabledImports, ImportContext, ImportStatus, MAX_IMPORT_BYTES},
         },
     },
     import::{self, UserColumn},
@@ -61,9 +61,9 @@ pub struct Options {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let (Self::Openclaw { options, .. } | Self::Crontab { options, .. }) = &self;
-        let zone = options.timezone.as_deref().map_or_else(zones::of_host, zones::find).map_err(Problem::invalid)?;
+        let zone = options.timezone.as_deref().map_or_else(zones::host_zone, zones::find).map_err(Problem::invalid)?;
         let reading = match &self {
             Self::Openclaw { path, .. } => import::openclaw(path, zone.name())?,
             Self::Crontab { file, system: true, .. } => import::crontab(file, zone.name(), UserColumn::Present)?,
@@ -74,14 +74,14 @@ impl Command {
         if reading.candidates.is_empty() {
             context.screen.warnings(&["the source has no jobs".to_owned()]);
         }
-        let candidates: Vec<_> = reading.candidates.into_iter().map(Candidate::within_bounds).collect();
-        let report = match ask(context, &candidates, options.dry_run).await {
-            Err(problem) if problem.code == Code::NoGateway && options.dry_run => {
-                without_a_gateway(context, &candidates)?
+        let candidates: Vec<_> = reading.candidates.into_iter().map(Candidate::refuse_if_too_large).collect();
+        let report = match send_batches(context, &candidates, options.dry_run).await {
+            Err(problem) if problem.code == ProblemCode::NoGateway && options.dry_run => {
+                dry_run_offline(context, &candidates)?
             }
             report => report?,
         };
-        context.screen.warnings(left_over(context, &report).await.as_slice());
+        context.screen.warnings(stale_import_warning(context, &report).await.as_slice());
         context.screen.show(&report, |report| printable(&describe(&report.jobs, options.dry_run)))
     }
 }
@@ -100,7 +100,7 @@ fn user_column_at(file: &Path) -> UserColumn {
 
 /// Sends the candidates to the gateway in batches of limited size. Each batch is one transaction, so if a later one
 /// fails, importing again continues from there.
-async fn ask(context: &Context, candidates: &[Candidate], dry_run: bool) -> Result<ImportReport, Problem> {
+async fn send_batches(context: &Context, candidates: &[Candidate], dry_run: bool) -> Result<ImportReport, Problem> {
     let client = context.client()?;
     let mut report = ImportReport::default();
     let (mut batches, mut room) = (Vec::<Vec<_>>::new(), 0);
@@ -108,7 +108,7 @@ async fn ask(context: &Context, candidates: &[Candidate], dry_run: bool) -> Resu
         let bytes = candidate.bytes();
         if bytes > room {
             batches.push(Vec::new());
-            room = LARGEST_BYTES;
+            room = MAX_IMPORT_BYTES;
         }
         room = room.saturating_sub(bytes);
         batches.last_mut().into_iter().for_each(|batch| batch.push(candidate.clone()));
@@ -123,12 +123,13 @@ async fn ask(context: &Context, candidates: &[Candidate], dry_run: bool) -> Resu
 
 /// Returns a warning about jobs from an earlier import that are still disabled and are not in this import. A line that
 /// was edited or deleted between two imports leaves such a job, which would be enabled with the rest.
-async fn left_over(context: &Context, report: &ImportReport) -> Option<String> {
+async fn stale_import_warning(context: &Context, report: &ImportReport) -> Option<String> {
     let only_disabled = [("disabled", Some("true".to_owned()))];
     let (disabled, _) = context.client().ok()?.list::<JobView>(&["jobs"], &only_disabled, usize::MAX).await.ok()?;
     let here: HashSet<_> = report.jobs.iter().flat_map(|one| &one.job).map(|job| &job.name).collect();
-    let others =
-        disabled.iter().filter(|job| job.disabled_reason == Some(Disabled::Imported) && !here.contains(&job.name));
+    let others = disabled
+        .iter()
+        .filter(|job| job.disabled_reason == Some(DisabledReason::Imported) && !here.contains(&job.name));
     let others = others.map(|job| job.name.as_str()).collect::<Vec<_>>().join(", ");
     let advice = "If they are out of date, `tend jobs remove` them before you enable the rest";
     (!others.is_empty())
@@ -136,30 +137,32 @@ async fn left_over(context: &Context, report: &ImportReport) -> Option<String> {
 }
 
 /// Does a dry run from the config alone, without knowing which jobs already exist.
-fn without_a_gateway(context: &Context, candidates: &[Candidate]) -> Result<ImportReport, Problem> {
+fn dry_run_offline(context: &Context, candidates: &[Candidate]) -> Result<ImportReport, Problem> {
     context.screen.note("No gateway is running, so this does not know which jobs it has already.");
-    let catalogue = Config::load_catalogue(&context.places)?;
+    let catalog = Config::load_catalog(&context.paths)?;
     let mut used_names = HashSet::new();
     let adapt = |candidate: &Candidate| {
         let name = candidate.names().find(|name| !used_names.contains(name)).unwrap_or_default();
-        let (report, _) = candidate.fit(Found { name, ..Found::default() }, &catalogue, clock::now());
+        let (report, _) =
+            candidate.adapt(ImportContext { free_name: name, ..ImportContext::default() }, &catalog, clock::now());
         used_names.extend(report.job.as_ref().map(|job| job.name.clone()));
         report
     };
     Ok(ImportReport { jobs: candidates.iter().map(adapt).collect() })
 }
 
-fn describe(jobs: &[Imported], is_dry: bool) -> String {
+fn describe(jobs: &[CandidateReport], is_dry: bool) -> String {
     let count = |fate| jobs.iter().filter(|job| job.fate == fate).count();
     let mut parts = vec![jobs.iter().map(line).collect::<String>()];
-    let [added, updated, kept, refused] = [Fate::Added, Fate::Updated, Fate::Kept, Fate::Refused].map(count);
-    let of = counted(jobs.len() as i64, "job");
+    let [added, updated, kept, refused] =
+        [ImportStatus::Added, ImportStatus::Updated, ImportStatus::Kept, ImportStatus::Refused].map(count);
+    let of = pluralize(jobs.len() as i64, "job");
     let dry = if is_dry { " This was a dry run, and stored nothing." } else { "" };
     parts.push(format!(
         "Of {of}: {added} added, {updated} updated, {kept} there already, {refused} not imported.{dry}\n"
     ));
 
-    let tables = merged(jobs.iter().flat_map(|job| &job.config));
+    let tables = merge_tables(jobs.iter().flat_map(|job| &job.config));
     if !tables.is_empty() {
         parts.push(
             "Put these keys in the config, and import again. Jobs that still wait to be enabled then use them.\n"
@@ -167,7 +170,8 @@ fn describe(jobs: &[Imported], is_dry: bool) -> String {
         );
         parts.extend(tables);
     }
-    if !is_dry && jobs.iter().flat_map(|job| &job.job).any(|job| job.disabled_reason == Some(Disabled::Imported)) {
+    if !is_dry && jobs.iter().flat_map(|job| &job.job).any(|job| job.disabled_reason == Some(DisabledReason::Imported))
+    {
         parts.push(
             "They are disabled. Turn them off at their source, and then: tend jobs enable --imported\n".to_owned(),
         );
@@ -176,7 +180,7 @@ fn describe(jobs: &[Imported], is_dry: bool) -> String {
 }
 
 /// Merges the suggested config tables by header, because TOML allows each table, and each key in it, only once.
-fn merged<'a>(tables: impl Iterator<Item = &'a String>) -> Vec<String> {
+fn merge_tables<'a>(tables: impl Iterator<Item = &'a String>) -> Vec<String> {
     let mut merged = BTreeMap::<_, String>::new();
     for (header, keys) in tables.filter_map(|table| table.split_once('\n')) {
         let table = merged.entry(header).or_insert_with(|| format!("{header}\n"));
@@ -188,12 +192,12 @@ fn merged<'a>(tables: impl Iterator<Item = &'a String>) -> Vec<String> {
     merged.into_values().collect()
 }
 
-fn line(Imported { source, place, fate, notes, job, .. }: &Imported) -> String {
-    let fate = if *fate == Fate::Refused { "NOT IMPORTED" } else { fate.word() };
+fn line(CandidateReport { source, place, fate, notes, job, .. }: &CandidateReport) -> String {
+    let fate = if *fate == ImportStatus::Refused { "NOT IMPORTED" } else { fate.as_str() };
     let name = job.as_ref().map(|job| format!(" as {}", job.name)).unwrap_or_default();
     let next = job
         .as_ref()
-        .filter(|job| job.enabled || job.disabled_reason == Some(Disabled::Imported))
+        .filter(|job| job.enabled || job.disabled_reason == Some(DisabledReason::Imported))
         .and_then(|job| job.next_at)
         .map(|at| format!(", next due {}", relative(at)))
         .unwrap_or_default();
@@ -201,14 +205,14 @@ fn line(Imported { source, place, fate, notes, job, .. }: &Imported) -> String {
     format!("{source} ({place}): {fate}{name}{next}\n{notes}")
 }
 
-pub async fn enable(context: &Context) -> Done {
-    context.screen.show(&context.client()?.post(&["imports", "enable"]).await?, |Enabled { jobs, overdue }| {
+pub async fn enable(context: &Context) -> CliResult {
+    context.screen.show(&context.client()?.post(&["imports", "enable"]).await?, |EnabledImports { jobs, overdue }| {
         let left =
             |name| format!("\nThe time of {name} has passed. If its source did not run it: tend jobs enable {name}");
         let names: String = jobs.iter().map(|name| format!("\n  {name}")).collect();
         format!(
             "Enabled {}.{names}{}",
-            counted(jobs.len() as i64, "imported job"),
+            pluralize(jobs.len() as i64, "imported job"),
             overdue.iter().map(left).collect::<String>()
         )
     })

@@ -10,10 +10,10 @@ use serde_json::{Map, Value};
 
 use super::{export, import, runs};
 use crate::{
-    api::wire::{Backfill, JobView, Range, Removed, Replayed, RunJob},
+    api::wire::{Backfill, BackfillRange, JobView, Removed, Replayed, RunJob},
     calendar::Zone,
     cli::{
-        Context, Done, Listing, absolute, asker,
+        CliResult, Context, LimitArgs, absolute, requester,
         ui::{
             screen::{cell, excerpt, fields, or_dash, relative, run_status},
             terminal::Terminal,
@@ -21,9 +21,9 @@ use crate::{
     },
     config::zones,
     domain::{
-        base::{Words, id::RunId, problem::Problem, secret::Secret, text::counted},
+        base::{StringEnum, id::RunId, problem::Problem, secret::Secret, text::pluralize},
         job::{
-            Disabled, JobChange, Source,
+            DisabledReason, JobChange, JobSource,
             spec::{CommandLine, JobSpec, PAYLOADS, TRIGGERS},
         },
     },
@@ -88,19 +88,19 @@ pub enum Command {
     Backfill {
         name: String,
         #[command(flatten)]
-        range: Range,
+        range: BackfillRange,
     },
     /// List who changed which job, newest first
     Changes {
         name: Option<String>,
         #[command(flatten)]
-        listing: Listing,
+        listing: LimitArgs,
     },
     /// List a job's runs and skipped slots
     Runs {
         name: String,
         #[command(flatten)]
-        listing: Listing,
+        listing: LimitArgs,
     },
 }
 
@@ -109,13 +109,13 @@ pub struct Flags {
     #[command(flatten)]
     spec: JobSpec,
     /// An environment variable for the command
-    #[arg(long, value_name = "NAME=VALUE", value_parser = variable, help_heading = "Work")]
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_assignment, help_heading = "Work")]
     env: Vec<(String, String)>,
     /// A variable whose value is a secret, read from this file at each run
-    #[arg(long, value_name = "NAME=FILE", value_parser = variable, help_heading = "Work")]
+    #[arg(long, value_name = "NAME=FILE", value_parser = parse_assignment, help_heading = "Work")]
     env_from_file: Vec<(String, String)>,
     /// A variable whose value is a secret, taken from this variable of the gateway or of its `env` file
-    #[arg(long, value_name = "NAME=VARIABLE", value_parser = variable, help_heading = "Work")]
+    #[arg(long, value_name = "NAME=VARIABLE", value_parser = parse_assignment, help_heading = "Work")]
     env_from_var: Vec<(String, String)>,
     /// After `--`: a program and its arguments, to run with no shell
     #[arg(last = true, value_name = "PROGRAM", conflicts_with = "run", help_heading = "Payload")]
@@ -123,7 +123,7 @@ pub struct Flags {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let (client, screen) = (context.client()?, context.screen);
         let job: JobView = match self {
             Self::Show { name } => client.get(&["jobs", &name]).await?,
@@ -152,8 +152,9 @@ impl Command {
             Self::List { all } => return list(context, all).await,
             Self::Run { name, wait, replay } => {
                 check_open_run(context, &client.get(&["jobs", &name]).await?)?;
-                let run =
-                    client.send(Method::POST, &["jobs", &name, "run"], &RunJob { asked_by: asker(), replay }).await?;
+                let run = client
+                    .send(Method::POST, &["jobs", &name, "run"], &RunJob { asked_by: requester(), replay })
+                    .await?;
                 return runs::follow(context, run, wait).await;
             }
             Self::Replay { name } => {
@@ -164,7 +165,7 @@ impl Command {
             }
             Self::Backfill { name, range } => {
                 let backfill = client.send(Method::POST, &["jobs", &name, "backfill"], &range).await?;
-                runs::note_delays(context, false).await?;
+                runs::warn_of_delays(context, false).await?;
                 return screen.show(&backfill, describe_backfill);
             }
             Self::Changes { name, listing } => {
@@ -211,17 +212,17 @@ impl Flags {
 }
 
 /// Parses a `NAME=VALUE` argument.
-pub(super) fn variable(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn parse_assignment(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }
 
 /// Warns if the job already has an open run. On a terminal, asks whether to start a second one, and fails on a no.
-fn check_open_run(context: &Context, job: &JobView) -> Done {
-    let Some(run) = job.open_run.as_ref().filter(|_| job.source != Source::Heartbeat) else { return Ok(()) };
+fn check_open_run(context: &Context, job: &JobView) -> CliResult {
+    let Some(run) = job.open_run.as_ref().filter(|_| job.source != JobSource::Heartbeat) else { return Ok(()) };
     let fact = format!("job {:?} has an open run, {run}", job.name);
     if context.screen.json || !stdin().is_terminal() || !stdout().is_terminal() {
         context.screen.warnings(&[format!("{fact}, and this one goes beside it")]);
-    } else if !Terminal::open()?.agrees(&format!("The {fact}. Start another beside it?")) {
+    } else if !Terminal::open()?.confirm(&format!("The {fact}. Start another beside it?")) {
         return Err(
             Problem::failed("no run was started").hint(format!("See the open one with `tend tasks show {run}`."))
         );
@@ -230,15 +231,15 @@ fn check_open_run(context: &Context, job: &JobView) -> Done {
 }
 
 fn describe_replay(Replayed { runs, left }: &Replayed, JobView { name, enabled, .. }: &JobView) -> String {
-    let mut lines = vec![format!("Queued {} again.", counted(runs.len() as i64, "failed event"))];
+    let mut lines = vec![format!("Queued {} again.", pluralize(runs.len() as i64, "failed event"))];
     lines.extend((*left > 0).then(|| format!("The backlog has no room for {left} more. Replay again once it has.")));
     lines.extend((!enabled).then(|| format!("The job is disabled, so its events wait for `tend jobs enable {name}`.")));
     lines.join("\n")
 }
 
-async fn list(context: &Context, all: bool) -> Done {
+async fn list(context: &Context, all: bool) -> CliResult {
     let (jobs, _) = context.client()?.list(&["jobs"], &[("all", Some(all.to_string()))], usize::MAX).await?;
-    context.screen.warnings(&warnings_of_all(&jobs));
+    context.screen.warnings(&grouped_warnings(&jobs));
     let if_none = "No jobs yet. Add one with `tend jobs add NAME --every 1h --run COMMAND`.";
     context.screen.list(&jobs, if_none, ["NAME", "WHEN", "NEXT", "LAST", "TO", "DOES"], |job: &JobView| {
         let one_of = |group: &[&str]| {
@@ -260,14 +261,14 @@ async fn list(context: &Context, all: bool) -> Done {
 }
 
 /// Returns each distinct warning once, naming the first job that has it and counting the others.
-fn warnings_of_all(jobs: &[JobView]) -> Vec<String> {
+fn grouped_warnings(jobs: &[JobView]) -> Vec<String> {
     let mut jobs_by_warning = BTreeMap::<_, Vec<_>>::new();
     for job in jobs {
         job.warnings.iter().for_each(|warning| jobs_by_warning.entry(warning).or_default().push(&job.name));
     }
     let line = |(warning, names): (&String, Vec<&String>)| match names.len() - 1 {
         0 => format!("job {:?}: {warning}", names[0]),
-        others => format!("job {:?}, like {}: {warning}", names[0], counted(others as i64, "other")),
+        others => format!("job {:?}, like {}: {warning}", names[0], pluralize(others as i64, "other")),
     };
     jobs_by_warning.into_iter().map(line).collect()
 }
@@ -282,7 +283,7 @@ fn describe(job: &JobView) -> String {
         ("next", (!upcoming.is_empty()).then(|| cell(upcoming.join("\n")))),
         ("result to", Some(job.route.as_ref().map_or_else(|| cell("nowhere"), cell))),
         ("if missed", Some(cell(&job.if_missed))),
-        ("backlog", (job.backlog > 0).then(|| cell(counted(job.backlog, "event")))),
+        ("backlog", (job.backlog > 0).then(|| cell(pluralize(job.backlog, "event")))),
         ("trouble", job.watch_error.as_ref().map(cell)),
         ("failures", (job.failures > 0).then(|| cell(format!("{} in a row", job.failures)))),
         ("backoff", job.backoff_until.map(|until| cell(format!("ends {}", relative(until))))),
@@ -293,7 +294,7 @@ fn describe(job: &JobView) -> String {
 fn describe_backfill(Backfill { runs, succeeded, open, uncertain }: &Backfill) -> String {
     let range =
         runs.first().zip(runs.last()).map(|(first, last)| format!(", from {} to {}", first.due_at, last.due_at));
-    let mut lines = vec![format!("Queued {}{}.", counted(runs.len() as i64, "slot"), range.unwrap_or_default())];
+    let mut lines = vec![format!("Queued {}{}.", pluralize(runs.len() as i64, "slot"), range.unwrap_or_default())];
     let left_out =
         [(*succeeded, "that succeeded"), (*open, "still to run")].into_iter().filter(|&(count, _)| count > 0);
     lines.extend(left_out.map(|(count, which)| format!("Left out {count} {which}.")));
@@ -305,8 +306,8 @@ fn describe_backfill(Backfill { runs, succeeded, open, uncertain }: &Backfill) -
     lines.join("\n")
 }
 
-fn disabled(why: Disabled) -> String {
-    if why == Disabled::Done { why.to_string() } else { format!("disabled ({})", why.spaced()) }
+fn disabled(why: DisabledReason) -> String {
+    if why == DisabledReason::Done { why.to_string() } else { format!("disabled ({})", why.spaced()) }
 }
 
 fn plain(value: &Value) -> String {

@@ -5,9 +5,9 @@ use std::{fs, path::Path};
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use crate::cli::{Cli, Context, Done, cannot_write};
+use crate::cli::{Cli, CliResult, Context, cannot_write};
 
-pub fn completions(context: &Context, shell: Shell) -> Done {
+pub fn completions(context: &Context, shell: Shell) -> CliResult {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "tend", &mut script);
     context.screen.show(&serde_json::json!({"script": String::from_utf8_lossy(&script)}), |_| {
@@ -15,7 +15,7 @@ pub fn completions(context: &Context, shell: Shell) -> Done {
     })
 }
 
-pub fn man_pages(context: &Context, folder: &Path) -> Done {
+pub fn man_pages(context: &Context, folder: &Path) -> CliResult {
     fs::create_dir_all(folder)
         .and_then(|()| clap_mangen::generate_to(Cli::command(), folder))
         .map_err(cannot_write(folder))?;

@@ -12,11 +12,11 @@ use rmcp::{
 use serde_json::{Map, Value, json};
 
 use crate::{
-    agent::relay_to_a_turn,
+    agent::relay_to_turn,
     api::openapi,
-    cli::{Context, Done, client::Client},
-    config::Places,
-    domain::base::{problem::Problem, session_key::MAIN, text::unknown},
+    cli::{CliResult, Context, client::Client},
+    config::Paths,
+    domain::base::{problem::Problem, session_key::MAIN, text::unknown_name_message},
 };
 
 /// Each tool's name and route. Without `--operator`, a tool is served only if its route also exists under `/confined`.
@@ -63,7 +63,7 @@ pub struct Mcp {
 }
 
 struct Server {
-    places: Places,
+    paths: Paths,
     /// The agent whose authority the client has, or `None` for the operator's.
     agent: Option<String>,
     routes: Vec<Route>,
@@ -75,14 +75,14 @@ struct Route {
     path: String,
     /// The arguments that go in the route's path or query. All others go in the body.
     parameters: Vec<String>,
-    has_a_body: bool,
+    has_body: bool,
 }
 
 impl Mcp {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         if let Some(socket) = &self.turn {
             let over = |error| Problem::failed(format!("the turn that lent these tools is over: {error}"));
-            return relay_to_a_turn(socket).await.map_err(over);
+            return relay_to_turn(socket).await.map_err(over);
         }
         let (document, prefix) = (openapi::document(), if self.operator { "" } else { "/confined" });
         let routes = TOOLS.into_iter().filter_map(|(name, method, path)| {
@@ -91,7 +91,7 @@ impl Mcp {
             Some(Route::of(name, method, path, operation))
         });
         let server = Server {
-            places: context.places.clone(),
+            paths: context.paths.clone(),
             routes: routes.collect(),
             agent: (!self.operator).then_some(self.agent),
         };
@@ -122,7 +122,7 @@ impl Route {
         );
         let tool = Tool::new(name, operation["summary"].as_str().unwrap_or_default().to_owned(), schema);
         let tool = tool.annotate(ToolAnnotations::new().read_only(method == Method::GET));
-        Self { tool, method, path, parameters, has_a_body: !body.is_null() }
+        Self { tool, method, path, parameters, has_body: !body.is_null() }
     }
 }
 
@@ -132,8 +132,8 @@ impl Server {
         let given = route.parameters.iter().filter_map(|name| Some((name.as_str(), arguments.shift_remove(name)?)));
         let mut query: Vec<_> =
             given.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, text(value))).collect();
-        if let Some(name) = arguments.keys().next().filter(|_| !route.has_a_body) {
-            return Err(Problem::invalid(unknown("argument", name, &route.parameters)));
+        if let Some(name) = arguments.keys().next().filter(|_| !route.has_body) {
+            return Err(Problem::invalid(unknown_name_message("argument", name, &route.parameters)));
         }
         let mut fill = |part: &str| match part.strip_prefix('{').and_then(|name| name.strip_suffix('}')) {
             None => Ok(part.to_owned()),
@@ -146,7 +146,7 @@ impl Server {
         query.extend(self.agent.clone().map(|agent| (AGENT, agent)));
         let path: Vec<_> = path.iter().map(String::as_str).collect();
         // Each call creates a new client, because the gateway may have been started after this server.
-        Client::new(&self.places)?.send_with(route.method.clone(), &path, &query, &arguments).await
+        Client::new(&self.paths)?.send_with(route.method.clone(), &path, &query, &arguments).await
     }
 }
 
@@ -174,7 +174,7 @@ impl ServerHandler for Server {
         let route = self.routes.iter().find(|route| route.tool.name == request.name);
         let route = route.ok_or_else(|| match TOOLS.iter().any(|(name, ..)| *name == request.name) {
             true => ErrorData::invalid_params(format!("{} needs `tend mcp --operator`", request.name), None),
-            false => ErrorData::invalid_params(unknown("tool", &request.name, names), None),
+            false => ErrorData::invalid_params(unknown_name_message("tool", &request.name, names), None),
         })?;
         let answer = self.call(route, request.arguments.unwrap_or_default()).await;
         Ok(answer

@@ -5,11 +5,11 @@ use std::iter::successors;
 use serde_json::json;
 
 use crate::{
-    calendar::{Cron, Moment},
-    cli::{Context, Done},
+    calendar::{Cron, Timestamp},
+    cli::{CliResult, Context},
     clock,
     config::{Config, zones},
-    domain::base::{problem::Problem, text::counted},
+    domain::base::{problem::Problem, text::pluralize},
 };
 
 #[derive(clap::Args)]
@@ -21,17 +21,17 @@ pub struct Next {
     timezone: Option<String>,
     /// Start after this instant [default: now]
     #[arg(long, value_name = "INSTANT")]
-    from: Option<Moment>,
+    from: Option<Timestamp>,
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     count: u32,
 }
 
 impl Next {
-    pub fn run(self, context: &Context) -> Done {
+    pub fn run(self, context: &Context) -> CliResult {
         let cron: Cron = self.cron.parse().map_err(Problem::invalid)?;
         let zone = match &self.timezone {
             Some(name) => zones::find(name).map_err(Problem::invalid)?,
-            None => Config::load_zone(&context.places)?,
+            None => Config::load_zone(&context.paths)?,
         };
         context.screen.warnings(Cron::warning(&self.cron).as_slice());
         let times = successors(Some(self.from.unwrap_or_else(clock::now)), |&after| cron.next_after(after, &zone));
@@ -49,16 +49,16 @@ pub enum ConfigCommand {
 }
 
 impl ConfigCommand {
-    pub fn run(self, context: &Context) -> Done {
+    pub fn run(self, context: &Context) -> CliResult {
         if let Self::Schema = self {
             return context.screen.show(&Config::schema(), |schema| format!("{:#}", schema.as_value()));
         }
-        let config = Config::load(&context.places)?;
+        let config = Config::load(&context.paths)?;
         context.screen.warnings(&config.warnings);
-        let (path, exists) = (config.places.config.display().to_string(), config.has_file());
+        let (path, exists) = (config.paths.config.display().to_string(), config.has_file());
         let report = json!({"path": path, "exists": exists, "jobs": config.jobs.len(), "warnings": config.warnings});
         context.screen.show(&report, |_| match exists {
-            true => format!("{path} is valid, with {}.", counted(config.jobs.len() as i64, "job")),
+            true => format!("{path} is valid, with {}.", pluralize(config.jobs.len() as i64, "job")),
             false => format!("There is no config at {path}, so the defaults apply."),
         })
     }

@@ -3,19 +3,19 @@
 use reqwest::Method;
 
 use crate::{
-    api::wire::{Selection, SendText, Settled},
+    api::wire::{MessageSelection, SendText, UpdatedCount},
     cli::{
-        Context, Done, Listing,
+        CliResult, Context, LimitArgs,
         ui::screen::{cell, excerpt, fields, message_status, relative, verbatim},
     },
     domain::{
-        base::{id::MessageId, problem::Problem, text::counted},
+        base::{id::MessageId, problem::Problem, text::pluralize},
         message::outbox::{Message, MessageStatus},
     },
 };
 
 #[derive(clap::Args)]
-pub struct Send {
+pub struct SendArgs {
     text: String,
     /// Where the message goes [default: owner]
     #[arg(long, value_name = "ROUTE")]
@@ -30,20 +30,20 @@ pub enum Command {
         #[arg(long)]
         status: Option<MessageStatus>,
         #[command(flatten)]
-        listing: Listing,
+        listing: LimitArgs,
     },
     /// Show a message and its receipts
     Show { id: MessageId },
     /// Send an undelivered message now, with the same id; with --all, every failed one
-    Retry(Which),
+    Retry(MessageSelector),
     /// Give up on an undelivered message; with --all, on every failed and unknown one
-    Dismiss(Which),
+    Dismiss(MessageSelector),
     /// Confirm that a message whose outcome is unknown has arrived
     Confirm { id: MessageId },
 }
 
 #[derive(clap::Args)]
-pub struct Which {
+pub struct MessageSelector {
     #[arg(required_unless_present_any = ["all", "route"], conflicts_with_all = ["all", "route", "status"])]
     id: Option<MessageId>,
     /// Select all matching messages, on any route
@@ -57,25 +57,25 @@ pub struct Which {
     status: Option<MessageStatus>,
 }
 
-impl Which {
+impl MessageSelector {
     /// Retries or dismisses the selected messages. `verb` is the last segment of the API path, and `done` is the word
     /// that reports a bulk change, such as "Queued".
-    async fn settle(self, context: &Context, verb: &str, done: &str) -> Done {
+    async fn apply(self, context: &Context, verb: &str, done: &str) -> CliResult {
         let (client, screen) = (context.client()?, context.screen);
         if let Some(id) = self.id {
             return screen.show(&client.post(&["outbox", &id.to_string(), verb]).await?, one_line);
         }
-        let selection = Selection { route: self.route, status: self.status };
-        let settled: Settled = client.send(Method::POST, &["outbox", verb], &selection).await?;
+        let selection = MessageSelection { route: self.route, status: self.status };
+        let settled: UpdatedCount = client.send(Method::POST, &["outbox", verb], &selection).await?;
         if settled.count == 0 && selection.status.is_none() {
             screen.note("Add `--status pending` for the messages that still wait, or see `tend outbox list`.");
         }
-        screen.show(&settled, |settled| format!("{done} {}.", counted(settled.count, "message")))
+        screen.show(&settled, |settled| format!("{done} {}.", pluralize(settled.count, "message")))
     }
 }
 
-impl Send {
-    pub async fn run(self, context: &Context) -> Done {
+impl SendArgs {
+    pub async fn run(self, context: &Context) -> CliResult {
         let message: Message =
             context.client()?.send(Method::POST, &["outbox"], &SendText { text: self.text, to: self.to }).await?;
         context.screen.show(&message, one_line)?;
@@ -84,12 +84,12 @@ impl Send {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let (client, screen) = (context.client()?, context.screen);
         match self {
             Self::Show { id } => screen.show(&client.get(&["outbox", &id.to_string()]).await?, describe),
-            Self::Retry(which) => which.settle(context, "retry", "Queued").await,
-            Self::Dismiss(which) => which.settle(context, "dismiss", "Dismissed").await,
+            Self::Retry(which) => which.apply(context, "retry", "Queued").await,
+            Self::Dismiss(which) => which.apply(context, "dismiss", "Dismissed").await,
             Self::Confirm { id } => screen.show(&client.post(&["outbox", &id.to_string(), "confirm"]).await?, one_line),
             Self::List { status, listing } => {
                 let messages =
@@ -115,7 +115,7 @@ impl Command {
 }
 
 /// Prints the inbox. In text output the newest message comes last, next to the prompt.
-pub async fn inbox(context: &Context, listing: Listing) -> Done {
+pub async fn inbox(context: &Context, listing: LimitArgs) -> CliResult {
     let messages: Vec<Message> = context.list(&["inbox"], &[], listing).await?;
     if messages.is_empty() {
         context.screen.note("The inbox is empty.");

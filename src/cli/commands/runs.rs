@@ -4,22 +4,22 @@ use comfy_table::Cell;
 
 use crate::{
     api::wire::{GatewayStatus, RunDetail},
-    calendar::Moment,
+    calendar::Timestamp,
     cli::{
-        Context, Done,
+        CliResult, Context,
         ui::screen::{self, cell, excerpt, fields, message_status, or_dash, relative, run_status, verbatim},
     },
     domain::{
         base::{
-            Words,
+            StringEnum,
             problem::Problem,
-            text::{counted, printable, quoted, start_of},
+            text::{one_line_excerpt, pluralize, printable, start_of},
         },
         budget::spend::{Cost, Spend},
         run::{
             Status,
             attempt::Attempt,
-            journal::{Action, Reply, Step, StepResult},
+            journal::{Reply, Step, StepAction, StepResult},
             ledger::Run,
         },
         trouble::TroubleKind,
@@ -30,9 +30,9 @@ use crate::{
 const INPUT_SHOWN_CHARS: usize = 2000;
 
 /// Prints a new run's id. With `wait`, waits for the run instead, prints its output, and fails if the run did.
-pub async fn follow(context: &Context, admitted: RunDetail, wait: bool) -> Done {
+pub async fn follow(context: &Context, admitted: RunDetail, wait: bool) -> CliResult {
     if !admitted.run.origin.is_attended() {
-        note_delays(context, admitted.run.agent.is_some()).await?;
+        warn_of_delays(context, admitted.run.agent.is_some()).await?;
     }
     if !wait {
         context.screen.note(format!("See it with `tend tasks show {}`.", admitted.run.id));
@@ -42,13 +42,13 @@ pub async fn follow(context: &Context, admitted: RunDetail, wait: bool) -> Done 
 }
 
 /// Prints a finished run's output. Returns an error unless the run succeeded or was skipped.
-pub fn report(context: &Context, detail: &RunDetail) -> Done {
+pub fn report(context: &Context, detail: &RunDetail) -> CliResult {
     context.screen.show(detail, |detail| verbatim(detail.run.output.as_deref().unwrap_or_default()))?;
     let Run { id, status, error, output, .. } = &detail.run;
     match (status, error) {
         (Status::Succeeded, _) if output.as_ref().is_some_and(|output| !output.is_empty()) => Ok(()),
         (Status::Succeeded | Status::Skipped, None) => {
-            context.screen.note(format!("{id} {}, with no output.", verdict(&detail.run)));
+            context.screen.note(format!("{id} {}, with no output.", status_with_reason(&detail.run)));
             Ok(())
         }
         _ => {
@@ -59,27 +59,27 @@ pub fn report(context: &Context, detail: &RunDetail) -> Done {
 }
 
 /// Warns of a pause or a used-up budget that may delay unattended work which was just queued.
-pub async fn note_delays(context: &Context, calls_a_model: bool) -> Done {
+pub async fn warn_of_delays(context: &Context, calls_model: bool) -> CliResult {
     let status: GatewayStatus = context.client()?.get(&["status"]).await?;
-    if status.overview.pause.is_some_and(|pause| pause.holds(calls_a_model)) {
+    if status.overview.pause.is_some_and(|pause| pause.applies_to(calls_model)) {
         context.screen.note("Tend is paused, so this waits for `tend resume`.");
     }
     for trouble in &status.trouble_list {
-        if calls_a_model && trouble.kind == TroubleKind::UsedUpBudgets {
+        if calls_model && trouble.kind == TroubleKind::UsedUpBudgets {
             context.screen.note(format!("{}. Work that it covers waits until midnight.", trouble.text));
         }
     }
     Ok(())
 }
 
-pub fn table(context: &Context, runs: &Vec<Run>) -> Done {
+pub fn table(context: &Context, runs: &Vec<Run>) -> CliResult {
     context.screen.list(runs, "No runs.", ["ID", "JOB", "STATUS", "DUE", "TOOK", "DELIVERY", "RESULT"], |run| {
         [
             cell(&run.id),
             cell(run.label()),
-            run_status(run.status, verdict(run)),
+            run_status(run.status, status_with_reason(run)),
             cell(relative(run.due_at.unwrap_or(run.created_at))),
-            took(run.started_at, run.ended_at),
+            duration_cell(run.started_at, run.ended_at),
             cell(run.delivery.spaced()),
             cell(excerpt(run.error.as_deref().or(run.output.as_deref()).unwrap_or_default())),
         ]
@@ -87,7 +87,7 @@ pub fn table(context: &Context, runs: &Vec<Run>) -> Done {
 }
 
 pub fn summary(run: &Run) -> String {
-    let time = |at: Option<Moment>| at.map(|at| cell(format!("{at} ({})", relative(at))));
+    let time = |at: Option<Timestamp>| at.map(|at| cell(format!("{at} ({})", relative(at))));
     let head = fields([
         ("run", Some(cell(format!("{} ({})", run.id, run.origin)))),
         ("job", run.job.as_ref().map(cell)),
@@ -95,8 +95,8 @@ pub fn summary(run: &Run) -> String {
         ("asked by", run.asked_by.as_ref().map(cell)),
         ("asked in", run.parent.as_ref().map(cell)),
         ("session", run.session.as_ref().map(cell)),
-        ("status", Some(run_status(run.status, verdict(run)))),
-        ("resolved", run.resolution.map(Words::spaced).map(cell)),
+        ("status", Some(run_status(run.status, status_with_reason(run)))),
+        ("resolved", run.resolution.map(StringEnum::spaced).map(cell)),
         ("went on in", run.continued_by.as_ref().map(cell)),
         ("due", time(run.due_at)),
         ("last due", time(run.last_due_at.filter(|_| run.count > 1))),
@@ -105,7 +105,7 @@ pub fn summary(run: &Run) -> String {
         ("started", time(run.started_at)),
         ("ended", time(run.ended_at)),
         ("delivery", run.route.as_ref().map(|route| cell(format!("{} (route {route})", run.delivery.spaced())))),
-        ("spent", (run.tokens > 0).then(|| cell(format!("{} tokens{}", run.tokens, costing(run.cost))))),
+        ("spent", (run.tokens > 0).then(|| cell(format!("{} tokens{}", run.tokens, cost_suffix(run.cost))))),
         ("error", run.error.as_ref().map(cell)),
     ]);
     paragraphs([head, run.output.as_deref().map(verbatim).unwrap_or_default()])
@@ -125,17 +125,20 @@ pub fn describe(detail: &RunDetail) -> String {
         input.unwrap_or_default(),
         attempts,
         steps,
-        detail.steps.iter().filter_map(own_calls).collect(),
+        detail.steps.iter().filter_map(outside_agent_calls).collect(),
         screen::table(Some(["MESSAGE", "ROUTE", "STATUS", "TEXT"]), messages),
     ])
 }
 
 /// Lists the calls that an outside agent reported making to its own tools, and those that Tend refused.
-fn own_calls(step: &Step) -> Option<String> {
-    let (StepResult::Reply(Reply { deeds, .. }) | StepResult::Cut { deeds, .. }) = step.result.as_ref()? else {
+fn outside_agent_calls(step: &Step) -> Option<String> {
+    let (StepResult::Reply(Reply { tool_records, .. }) | StepResult::Cut { tool_records, .. }) =
+        step.result.as_ref()?
+    else {
         return None;
     };
-    let lines: String = deeds.iter().map(|record| format!("\n  {}", printable(&quoted(&record.call)))).collect();
+    let lines: String =
+        tool_records.iter().map(|record| format!("\n  {}", printable(&one_line_excerpt(&record.call)))).collect();
     (!lines.is_empty()).then(|| format!("Its outside agent's own calls:{lines}"))
 }
 
@@ -146,22 +149,22 @@ fn attempt(attempt: &Attempt) -> [Cell; 4] {
     [
         cell(attempt.number),
         cell(relative(attempt.started_at)),
-        took(Some(attempt.started_at), attempt.ended_at),
+        duration_cell(Some(attempt.started_at), attempt.ended_at),
         or_dash(end),
     ]
 }
 
 fn step(step: &Step) -> [Cell; 5] {
     let did = match &step.action {
-        Action::Model { model, .. } => format!("asked {model}"),
-        Action::Summary { model } => format!("asked {model} for a summary"),
-        Action::Acp { .. } => "asked its outside agent".to_owned(),
-        Action::Input => "was told".to_owned(),
-        Action::Tool(call) => format!("{} {}", call.name, call.arguments),
-        Action::Command { arguments } => arguments.join(" "),
-        Action::Gate { arguments } => format!("gate: {}", arguments.join(" ")),
-        Action::Check { command } => format!("check: {command}"),
-        Action::Memo => "added to MEMORY.md".to_owned(),
+        StepAction::Model { model, .. } => format!("asked {model}"),
+        StepAction::Summary { model } => format!("asked {model} for a summary"),
+        StepAction::Acp { .. } => "asked its outside agent".to_owned(),
+        StepAction::Input => "was told".to_owned(),
+        StepAction::Tool(call) => format!("{} {}", call.name, call.arguments),
+        StepAction::Command { arguments } => arguments.join(" "),
+        StepAction::Gate { arguments } => format!("gate: {}", arguments.join(" ")),
+        StepAction::Check { command } => format!("check: {command}"),
+        StepAction::Memo => "added to MEMORY.md".to_owned(),
     };
     let result = match &step.result {
         None => "unfinished".to_owned(),
@@ -177,31 +180,31 @@ fn step(step: &Step) -> [Cell; 5] {
             if estimated { "about " } else { "" },
             tokens.input,
             tokens.output,
-            costing(cost)
+            cost_suffix(cost)
         )
     });
     [
         cell(step.number),
         cell(step.attempt),
-        took(Some(step.started_at), step.ended_at),
+        duration_cell(Some(step.started_at), step.ended_at),
         cell(excerpt(&did)),
         cell(usage.unwrap_or_default() + &excerpt(&result)),
     ]
 }
 
-fn costing(cost: Option<Cost>) -> String {
+fn cost_suffix(cost: Option<Cost>) -> String {
     cost.map(|cost| format!(", cost {cost}")).unwrap_or_default()
 }
 
 /// Formats a run's status with its reason, such as `skipped (overlap, 3 slots)`.
-fn verdict(run: &Run) -> String {
-    let slots = if run.count > 1 { format!(", {}", counted(run.count, run.origin.noun())) } else { String::new() };
+fn status_with_reason(run: &Run) -> String {
+    let slots = if run.count > 1 { format!(", {}", pluralize(run.count, run.origin.noun())) } else { String::new() };
     let status = run.status.spaced();
     run.reason.map_or_else(|| status.clone(), |reason| format!("{status} ({}{slots})", reason.spaced()))
 }
 
-fn took(from: Option<Moment>, until: Option<Moment>) -> Cell {
-    or_dash(from.zip(until).map(|(from, until)| (until - from).rough()))
+fn duration_cell(from: Option<Timestamp>, until: Option<Timestamp>) -> Cell {
+    or_dash(from.zip(until).map(|(from, until)| (until - from).rounded()))
 }
 
 /// Joins the parts that are not empty, with a blank line between them.

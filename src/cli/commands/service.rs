@@ -12,8 +12,8 @@ use std::{
 use serde_json::json;
 
 use crate::{
-    cli::{Context, Done, cannot_write},
-    config::{Config, Places, SECRETS_FILE},
+    cli::{CliResult, Context, cannot_write},
+    config::{Config, Paths, SECRETS_FILE},
     domain::base::problem::Problem,
 };
 
@@ -39,7 +39,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self, context: &Context) -> Done {
+    pub fn run(self, context: &Context) -> CliResult {
         match self {
             Self::Install { force } => install(context, force),
             Self::Uninstall { force } => uninstall(context, force),
@@ -47,16 +47,16 @@ impl Command {
     }
 }
 
-fn install(context: &Context, force: bool) -> Done {
-    let places = &context.places;
-    let wanted = Config::variables(places)?;
-    let (unit, secrets) = (Places::user_unit()?, places.config.with_file_name(SECRETS_FILE));
+fn install(context: &Context, force: bool) -> CliResult {
+    let paths = &context.paths;
+    let wanted = Config::secret_variable_names(paths)?;
+    let (unit, secrets) = (Paths::user_unit()?, paths.config.with_file_name(SECRETS_FILE));
     if !force && fs::read_to_string(&unit).is_ok_and(|old| !old.starts_with(HEADING)) {
         return Err(Problem::conflict(format!("{} is not one that this command wrote", unit.display()))
             .hint("To replace it, give --force."));
     }
-    let text = unit_for(places)?;
-    let (copied, missing) = keep_secrets(&secrets, wanted).map_err(cannot_write(&secrets))?;
+    let text = unit_for(paths)?;
+    let (copied, missing) = update_secrets_file(&secrets, wanted).map_err(cannot_write(&secrets))?;
     unit.parent()
         .map_or(Ok(()), fs::create_dir_all)
         .and_then(|()| fs::write(&unit, text))
@@ -77,8 +77,8 @@ fn install(context: &Context, force: bool) -> Done {
     })
 }
 
-fn uninstall(context: &Context, force: bool) -> Done {
-    let unit = Places::user_unit()?;
+fn uninstall(context: &Context, force: bool) -> CliResult {
+    let unit = Paths::user_unit()?;
     let text = fs::read_to_string(&unit).map_err(|error| match error.kind() {
         ErrorKind::NotFound => Problem::not_found(format!("there is no unit at {}", unit.display())),
         _ => Problem::failed(format!("cannot read {}: {error}", unit.display())),
@@ -102,7 +102,7 @@ fn uninstall(context: &Context, force: bool) -> Done {
 }
 
 /// Returns the text of the unit, with this binary's path and the environment filled in.
-fn unit_for(places: &Places) -> Result<String, Problem> {
+fn unit_for(paths: &Paths) -> Result<String, Problem> {
     let program = env::current_exe().map_err(|error| Problem::failed(format!("cannot find this program: {error}")))?;
     let path = env::var_os("PATH").unwrap_or_default();
     let path = env::join_paths(env::split_paths(&path).filter(|folder| folder.is_absolute()))
@@ -110,33 +110,36 @@ fn unit_for(places: &Places) -> Result<String, Problem> {
         .unwrap_or_default();
     // A config that `TEND_CONFIG` names must exist. The default config is optional, so it is located through
     // `XDG_CONFIG_HOME` instead.
-    let config = match places.config.ancestors().nth(2).filter(|_| !places.config_required) {
+    let config = match paths.config.ancestors().nth(2).filter(|_| !paths.config_required) {
         Some(folder) => ("XDG_CONFIG_HOME", folder),
-        None => ("TEND_CONFIG", &*places.config),
+        None => ("TEND_CONFIG", &*paths.config),
     };
     let mut environment = String::new();
-    for (name, value) in [("PATH", &*path), config, ("TEND_STATE_DIR", &places.state)] {
-        environment += &format!("Environment=\"{name}={}\"\n", in_quotes(&literal(value)?));
+    for (name, value) in [("PATH", &*path), config, ("TEND_STATE_DIR", &paths.state)] {
+        environment += &format!("Environment=\"{name}={}\"\n", escape_quotes(&escape_specifiers(value)?));
     }
     let body = UNIT.split_once('\n').map_or(UNIT, |(_, body)| body);
-    let body = body.replace("%h/.cargo/bin/tend", &format!("\"{}\"", in_quotes(&literal(&program)?)));
+    let body = body.replace("%h/.cargo/bin/tend", &format!("\"{}\"", escape_quotes(&escape_specifiers(&program)?)));
     let body = body.replace("\nExecStart=", &format!("\n{environment}ExecStart="));
     Ok(format!("{HEADING}\n{body}"))
 }
 
 /// Escapes `%`, which begins a specifier in a unit. Rejects a path that has control characters or is not UTF-8.
-fn literal(path: &Path) -> Result<String, Problem> {
+fn escape_specifiers(path: &Path) -> Result<String, Problem> {
     let text = path.to_str().filter(|text| !text.contains(char::is_control));
     text.map(|text| text.replace('%', "%%")).ok_or_else(|| Problem::invalid(format!("{path:?} cannot stand in a unit")))
 }
 
-fn in_quotes(text: &str) -> String {
+fn escape_quotes(text: &str) -> String {
     text.replace('\\', "\\\\").replace('"', "\\\"")
 }
 
 /// Appends the `wanted` variables that the secrets file lacks. Returns the names that were copied from this process's
 /// environment, and the names that are still missing.
-fn keep_secrets(file: &Path, wanted: impl IntoIterator<Item = String>) -> std::io::Result<(Vec<String>, Vec<String>)> {
+fn update_secrets_file(
+    file: &Path,
+    wanted: impl IntoIterator<Item = String>,
+) -> std::io::Result<(Vec<String>, Vec<String>)> {
     file.parent().map_or(Ok(()), fs::create_dir_all)?;
     let mut file = File::options().read(true).append(true).create(true).mode(0o600).open(file)?;
     file.set_permissions(fs::Permissions::from_mode(0o600))?;
@@ -154,7 +157,7 @@ fn keep_secrets(file: &Path, wanted: impl IntoIterator<Item = String>) -> std::i
     for name in wanted.into_iter().filter(|name| !has(format!("{name}="))) {
         match env::var(&name).ok().filter(|value| !value.trim().is_empty()) {
             Some(value) => {
-                more += &format!("{name}=\"{}\"\n", in_quotes(value.trim()).replace('$', "\\$"));
+                more += &format!("{name}=\"{}\"\n", escape_quotes(value.trim()).replace('$', "\\$"));
                 copied.push(name);
             }
             None => {

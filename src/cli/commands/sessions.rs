@@ -5,13 +5,13 @@ use reqwest::Method;
 use crate::{
     api::wire::{ResetSession, Session, SessionDetail, SessionReset},
     cli::{
-        Context, Done,
+        CliResult, Context,
         ui::screen::{cell, fields, or_dash, relative, verbatim},
     },
     domain::{
         base::{
             session_key::{MAIN, SessionKey},
-            text::counted,
+            text::pluralize,
         },
         run::turn::window,
     },
@@ -24,17 +24,17 @@ pub enum Command {
     /// Show a session's summary and its latest turns
     Show {
         #[command(flatten)]
-        session: Named,
+        session: SessionArgs,
         /// How many turns to show
         #[arg(long, value_name = "N", default_value_t = 10)]
         limit: u32,
     },
     /// Forget a session's transcript, and let it take turns again if it was tombstoned
-    Reset(Named),
+    Reset(SessionArgs),
 }
 
 #[derive(clap::Args)]
-pub struct Named {
+pub struct SessionArgs {
     /// The session, as NAME or AGENT/NAME
     #[arg(default_value = MAIN)]
     session: String,
@@ -43,9 +43,9 @@ pub struct Named {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let (client, screen) = (context.client()?, context.screen);
-        let key = |Named { session, agent }| SessionKey::named(&session, &agent);
+        let key = |SessionArgs { session, agent }| SessionKey::named(&session, &agent);
         match self {
             Self::List => {
                 let (sessions, _) = client.list(&["sessions"], &[], usize::MAX).await?;
@@ -70,12 +70,12 @@ impl Command {
     }
 }
 
-pub async fn reset(context: &Context, session: &SessionKey) -> Done {
+pub async fn reset(context: &Context, session: &SessionKey) -> CliResult {
     let (agent, name) = session.parts();
     let body = ResetSession { session: Some(name.to_owned()) };
     let reset = context.client()?.send(Method::POST, &["agents", agent, "reset"], &body).await?;
     context.screen.show(&reset, |SessionReset { session, turns_forgotten }| {
-        format!("Session {session} starts afresh, with {} forgotten.", counted(*turns_forgotten as i64, "turn"))
+        format!("Session {session} starts afresh, with {} forgotten.", pluralize(*turns_forgotten as i64, "turn"))
     })
 }
 

@@ -5,18 +5,18 @@ use comfy_table::Color;
 use crate::{
     api::wire::{GatewayStatus, GoalView, Overview, SignInLink},
     cli::{
-        Context, Done,
+        CliResult, Context,
         ui::screen::{cell, fields, relative},
     },
     clock,
     domain::{
-        base::text::{counted, quoted},
+        base::text::{one_line_excerpt, pluralize},
         goal::GoalStatus,
         trouble::{self, Trouble},
     },
 };
 
-pub async fn show(context: &Context) -> Done {
+pub async fn show(context: &Context) -> CliResult {
     context.screen.show(&context.client()?.get(&["status"]).await?, |status: &GatewayStatus| {
         let Overview { jobs, runs, messages, running, next, goals, .. } = &status.overview;
         let GatewayStatus { state, version, pid, started_at, config, listen, .. } = status;
@@ -39,7 +39,7 @@ pub async fn show(context: &Context) -> Done {
                 "schedule",
                 format!(
                     "{} scheduled, {} disabled{}",
-                    counted(jobs.enabled, "job"),
+                    pluralize(jobs.enabled, "job"),
                     jobs.disabled,
                     next.collect::<String>()
                 ),
@@ -53,7 +53,7 @@ pub async fn show(context: &Context) -> Done {
                     running.collect::<String>()
                 ),
             ),
-            ("delivery", format!("{} pending", counted(messages.pending, "message"))),
+            ("delivery", format!("{} pending", pluralize(messages.pending, "message"))),
         ];
         // While the database is unreachable, only the first two lines are known.
         let lines = lines.into_iter().take(if status.database.is_some() && status.cluster.gateways.is_empty() {
@@ -73,14 +73,15 @@ pub async fn show(context: &Context) -> Done {
         });
         let warnings = status.config_warnings.iter().map(|line| ("warning", Some(cell(line).fg(Color::Yellow))));
         let goals = goals.iter().map(|GoalView { goal, execution }| {
-            let line = format!("{} is {}: {}", goal.id, goal.status, quoted(&execution.describe(clock::now())));
+            let line =
+                format!("{} is {}: {}", goal.id, goal.status, one_line_excerpt(&execution.describe(clock::now())));
             ("goal", Some(cell(line).fg(if goal.status == GoalStatus::Paused { Color::Yellow } else { Color::Reset })))
         });
         fields(trouble.chain(warnings).chain(lines.map(|(label, text)| (label, Some(cell(text))))).chain(goals))
     })
 }
 
-pub async fn dashboard(context: &Context) -> Done {
+pub async fn dashboard(context: &Context) -> CliResult {
     let link: SignInLink = context.client()?.post(&["sign-in-links"]).await?;
     context.screen.note(format!("Open this link. It works once, and expires {}.", relative(link.expires_at)));
     context.screen.show(&link, |link| link.url.clone())

@@ -7,12 +7,12 @@ use reqwest::Method;
 use super::{diagnosis, runs};
 use crate::{
     api::wire::{self, NewTask, Notify, RunDetail},
-    calendar::Span,
-    cli::{Context, Done, Listing, absolute, asker},
+    calendar::TimeDelta,
+    cli::{CliResult, Context, LimitArgs, absolute, requester},
     domain::{
-        base::{Words, id::RunId},
+        base::{StringEnum, id::RunId},
         job::spec::CommandLine,
-        run::{Status, Updates, resolution::Resolution},
+        run::{Status, UpdatePolicy, resolution::Resolution},
     },
 };
 
@@ -28,7 +28,7 @@ pub enum Command {
         #[arg(long)]
         all: bool,
         #[command(flatten)]
-        listing: Listing,
+        listing: LimitArgs,
     },
     /// Show a run with its attempts, steps and messages
     Show {
@@ -47,7 +47,7 @@ pub enum Command {
     Notify {
         id: RunId,
         /// done_only, state_changes or silent
-        notify: Updates,
+        notify: UpdatePolicy,
     },
     /// List what is stuck, lost or undelivered
     Audit,
@@ -63,10 +63,10 @@ pub struct Run {
     to: Option<String>,
     /// Which updates you get: done_only (default), state_changes or silent
     #[arg(long, value_name = "WHAT")]
-    notify: Option<Updates>,
+    notify: Option<UpdatePolicy>,
     /// How long the command may run [default: 24h]
     #[arg(long, value_name = "DURATION")]
-    timeout: Option<Span>,
+    timeout: Option<TimeDelta>,
     #[arg(long, value_name = "DIR", default_value = ".")]
     cwd: PathBuf,
     /// A program and its arguments, or one string for `sh -c`
@@ -94,7 +94,7 @@ pub struct Resolve {
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let (client, screen) = (context.client()?, context.screen);
         let delivery =
             |detail: &RunDetail| format!("The delivery of {} is {}.", detail.run.id, detail.run.delivery.spaced());
@@ -127,17 +127,17 @@ impl Command {
 }
 
 impl Run {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let Self { wait, to, notify, timeout, cwd, arguments } = self;
         let run = <[String; 1]>::try_from(arguments)
             .map_or_else(CommandLine::Arguments, |[script]| CommandLine::Shell(script));
-        let task = NewTask { run, cwd: Some(absolute(&cwd)?), timeout, to, notify, asked_by: asker() };
+        let task = NewTask { run, cwd: Some(absolute(&cwd)?), timeout, to, notify, asked_by: requester() };
         runs::follow(context, context.client()?.send(Method::POST, &["tasks"], &task).await?, wait).await
     }
 }
 
 impl Resolve {
-    pub async fn run(self, context: &Context) -> Done {
+    pub async fn run(self, context: &Context) -> CliResult {
         let resolution = match (self.happened, self.not_happened) {
             (true, _) => Resolution::Happened,
             (_, true) => Resolution::NotHappened,

@@ -8,12 +8,12 @@ use std::{
 
 use super::{approvals, runs};
 use crate::{
-    api::wire::{News, RunDetail},
+    api::wire::{RunDetail, StreamEvent},
     bus::{Change, Progress},
-    cli::{Context, Done, client::Events, ui::terminal::Terminal},
+    cli::{CliResult, Context, client::Events, ui::terminal::Terminal},
     domain::{
         agent::{
-            approval::{Approval, Verdict},
+            approval::{Approval, ApprovalStatus},
             tool::Tool,
         },
         base::{
@@ -23,12 +23,12 @@ use crate::{
         },
         run::{
             Status,
-            journal::{Action, StepResult},
+            journal::{StepAction, StepResult},
         },
     },
 };
 
-pub struct Watch<'a> {
+pub struct TurnFollower<'a> {
     context: &'a Context,
     /// The event stream, or `None` once the gateway has closed it. The turn's end is still awaited without the stream.
     events: Option<Events>,
@@ -38,7 +38,7 @@ pub struct Watch<'a> {
     shown: String,
 }
 
-impl<'a> Watch<'a> {
+impl<'a> TurnFollower<'a> {
     pub async fn begin(
         context: &'a Context,
         is_live: bool,
@@ -48,7 +48,7 @@ impl<'a> Watch<'a> {
         Ok(Self { context, events, is_live, terminal, shown: String::new() })
     }
 
-    pub async fn follow(mut self, mut detail: RunDetail) -> Done {
+    pub async fn follow(mut self, mut detail: RunDetail) -> CliResult {
         let client = self.context.client()?;
         // If the message was merged into another turn, that turn has the answer.
         while let Some(run) =
@@ -76,8 +76,8 @@ impl<'a> Watch<'a> {
             runs::report(self.context, &detail)?;
         }
         let has_delegated = detail.steps.iter().any(|step| match (&step.action, &step.result) {
-            (Action::Tool(call), Some(StepResult::Output(_))) => {
-                call.name == Tool::Spawn.word() || call.is_for_the_background()
+            (StepAction::Tool(call), Some(StepResult::Output(_))) => {
+                call.name == Tool::Spawn.as_str() || call.is_background_exec()
             }
             _ => false,
         });
@@ -87,14 +87,16 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
-    async fn show(&mut self, own_run: &RunId, event: News) -> Done {
+    async fn show(&mut self, own_run: &RunId, event: StreamEvent) -> CliResult {
         match event {
-            News::Progress(Progress::Text { run, text }) if run == *own_run && self.is_live => self.write(&text),
-            News::Progress(Progress::Tool { run, name, arguments }) if run == *own_run && self.is_live => {
+            StreamEvent::Progress(Progress::Text { run, text }) if run == *own_run && self.is_live => self.write(&text),
+            StreamEvent::Progress(Progress::Tool { run, name, arguments }) if run == *own_run && self.is_live => {
                 self.note(&format!("· {name} {arguments}"))
             }
-            News::Progress(Progress::Trouble { run, error }) if run == *own_run => self.note(&format!("· {error}")),
-            News::Change(Change::Approval { id, run, status: Verdict::Pending }) if run == *own_run => {
+            StreamEvent::Progress(Progress::Trouble { run, error }) if run == *own_run => {
+                self.note(&format!("· {error}"))
+            }
+            StreamEvent::Change(Change::Approval { id, run, status: ApprovalStatus::Pending }) if run == *own_run => {
                 self.ask(&id).await?
             }
             _ => {}
@@ -102,10 +104,10 @@ impl<'a> Watch<'a> {
         Ok(())
     }
 
-    async fn ask(&mut self, id: &ApprovalId) -> Done {
+    async fn ask(&mut self, id: &ApprovalId) -> CliResult {
         let approval: Approval = self.context.client()?.get(&["approvals", &id.to_string()]).await?;
-        self.note(&approval.question.ask());
-        match self.terminal.as_mut().map(|terminal| terminal.agrees("Allow it?")) {
+        self.note(&approval.question.prompt());
+        match self.terminal.as_mut().map(|terminal| terminal.confirm("Allow it?")) {
             Some(allow) => approvals::decide(self.context, id, allow)
                 .await
                 .map_or_else(|problem| self.note(&problem.message), drop),
@@ -133,7 +135,7 @@ impl<'a> Watch<'a> {
 }
 
 /// Returns the next event. Once the stream has ended, never returns.
-async fn next(events: &mut Option<Events>) -> News {
+async fn next(events: &mut Option<Events>) -> StreamEvent {
     if let Some(stream) = events
         && let Ok(Some(event)) = stream.next().await
     {

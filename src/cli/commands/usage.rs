@@ -1,16 +1,16 @@
 //! The `tend usage` command.
 
 use crate::{
-    api::wire::{Period, Usage},
+    api::wire::{Usage, UsageQuery},
     cli::{
-        Context, Done,
+        CliResult, Context,
         ui::screen::{cell, or_dash},
     },
-    domain::budget::limits::Standing,
+    domain::budget::limits::BudgetUsage,
 };
 
-pub async fn show(context: &Context, period: Period) -> Done {
-    let (client, by) = (context.client()?, period.by.word().to_uppercase());
+pub async fn show(context: &Context, period: UsageQuery) -> CliResult {
+    let (client, by) = (context.client()?, period.by.as_str().to_uppercase());
     let header = [&by, "CALLS", "INPUT", "CACHED", "OUTPUT", "COST"];
     let query = [("by", Some(period.by.to_string())), ("days", Some(period.days.to_string()))];
     context.screen.list(
@@ -21,7 +21,7 @@ pub async fn show(context: &Context, period: Period) -> Done {
             [cell(&row.name), cell(row.calls), cell(row.input), cell(row.cached), cell(row.output), or_dash(row.cost)]
         },
     )?;
-    for budget_usage in client.list::<Standing>(&["budgets"], &[], usize::MAX).await?.0 {
+    for budget_usage in client.list::<BudgetUsage>(&["budgets"], &[], usize::MAX).await?.0 {
         let chat = if budget_usage.budget.chat { "" } else { ", without chat" };
         context.screen.note(format!("Today {}{chat}.", budget_usage.describe()));
     }

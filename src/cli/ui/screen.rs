@@ -10,8 +10,8 @@ use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
 use serde::Serialize;
 
 use crate::{
-    calendar::Moment,
-    cli::Done,
+    calendar::Timestamp,
+    cli::CliResult,
     clock,
     domain::{
         base::{
@@ -32,7 +32,7 @@ pub struct Screen {
 
 impl Screen {
     /// Prints a result as JSON, or as the text that `render` returns. A closed pipe, as after `head`, is not an error.
-    pub fn show<T: Serialize>(self, result: &T, render: impl FnOnce(&T) -> String) -> Done {
+    pub fn show<T: Serialize>(self, result: &T, render: impl FnOnce(&T) -> String) -> CliResult {
         let text = match self.json {
             true => serde_json::to_string_pretty(result).map_err(|error| Problem::failed(error.to_string()))?,
             false => render(result),
@@ -48,7 +48,7 @@ impl Screen {
 
     /// Prints one item of an endless stream, which in JSON is one object per line. Returns whether stdout is still
     /// open.
-    pub fn show_one_of_many<T: Serialize>(self, item: &T, render: impl FnOnce(&T) -> String) -> bool {
+    pub fn show_stream_item<T: Serialize>(self, item: &T, render: impl FnOnce(&T) -> String) -> bool {
         let text = if self.json { format!("{}\n", serde_json::json!(item)) } else { render(item) };
         write!(stdout(), "{text}").is_ok()
     }
@@ -60,7 +60,7 @@ impl Screen {
         if_none: &str,
         header: [&str; N],
         row: impl Fn(&T) -> [Cell; N],
-    ) -> Done {
+    ) -> CliResult {
         if items.is_empty() {
             self.note(if_none);
         }
@@ -126,7 +126,7 @@ pub fn excerpt(text: &str) -> String {
     start_of(&start_of(text.trim(), EXCERPT_CHARS * 4).split_whitespace().collect::<Vec<_>>().join(" "), EXCERPT_CHARS)
 }
 
-pub fn relative(at: Moment) -> String {
+pub fn relative(at: Timestamp) -> String {
     at.relative_to(clock::now())
 }
 

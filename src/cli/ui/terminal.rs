@@ -20,8 +20,8 @@ pub struct Terminal {
 impl Terminal {
     pub fn open() -> Result<Self, Problem> {
         Ok(Self {
-            editor: DefaultEditor::new().map_err(broken)?,
-            interrupts: Signals::new([SIGINT]).map_err(broken)?,
+            editor: DefaultEditor::new().map_err(terminal_error)?,
+            interrupts: Signals::new([SIGINT]).map_err(terminal_error)?,
             unsent: None,
         })
     }
@@ -32,21 +32,21 @@ impl Terminal {
             match self.unsent.take().map_or_else(|| self.editor.readline("> "), Ok) {
                 Ok(line) if matches!(line.trim(), "/exit" | "/quit") => return Ok(None),
                 Ok(line) if !line.trim().is_empty() => {
-                    self.editor.add_history_entry(&line).map_err(broken)?;
+                    self.editor.add_history_entry(&line).map_err(terminal_error)?;
                     // A Ctrl-C that arrived after the last turn ended must not cancel the next turn.
                     while self.interrupts.next().now_or_never().flatten().is_some() {}
                     return Ok(Some(line));
                 }
                 Ok(_) | Err(ReadlineError::Interrupted) => {}
                 Err(ReadlineError::Eof) => return Ok(None),
-                Err(error) => return Err(broken(error)),
+                Err(error) => return Err(terminal_error(error)),
             }
         }
     }
 
     /// Asks a yes-or-no question, discarding anything that was typed before it. Any other answer counts as a no, and is
     /// kept as the next chat message.
-    pub fn agrees(&mut self, question: &str) -> bool {
+    pub fn confirm(&mut self, question: &str) -> bool {
         tcflush(stdin(), QueueSelector::IFlush).ok();
         let line = self.editor.readline(&format!("{question} [y/N] ")).unwrap_or_default();
         let word = line.trim().to_lowercase();
@@ -61,20 +61,20 @@ impl Terminal {
         match self.editor.readline(&prompt) {
             Ok(line) => Ok(Some(line.trim()).filter(|line| !line.is_empty()).unwrap_or(default).to_owned()),
             Err(ReadlineError::Interrupted | ReadlineError::Eof) => Err(Self::stopped()),
-            Err(error) => Err(broken(error)),
+            Err(error) => Err(terminal_error(error)),
         }
     }
 
     /// Asks a question without echoing the answer.
-    pub async fn ask_for_a_secret(&mut self, question: &str) -> Result<String, Problem> {
-        let before = tcgetattr(stdin()).map_err(broken)?;
+    pub async fn ask_secret(&mut self, question: &str) -> Result<String, Problem> {
+        let before = tcgetattr(stdin()).map_err(terminal_error)?;
         let mut hidden = before.clone();
         hidden.local_modes = (hidden.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
-        tcsetattr(stdin(), OptionalActions::Now, &hidden).map_err(broken)?;
+        tcsetattr(stdin(), OptionalActions::Now, &hidden).map_err(terminal_error)?;
         eprint!("{question} (it is not shown): ");
         let line = self.until_interrupted(tokio::task::spawn_blocking(|| stdin().lines().next())).await;
-        tcsetattr(stdin(), OptionalActions::Now, &before).map_err(broken)?;
-        Ok(line?.map_err(broken)?.ok_or_else(Self::stopped)?.map_err(broken)?.trim().to_owned())
+        tcsetattr(stdin(), OptionalActions::Now, &before).map_err(terminal_error)?;
+        Ok(line?.map_err(terminal_error)?.ok_or_else(Self::stopped)?.map_err(terminal_error)?.trim().to_owned())
     }
 
     /// Runs `work`, and returns an error if Ctrl-C comes first.
@@ -94,6 +94,6 @@ impl Terminal {
     }
 }
 
-fn broken(error: impl std::fmt::Display) -> Problem {
+fn terminal_error(error: impl std::fmt::Display) -> Problem {
     Problem::failed(format!("cannot use the terminal: {error}"))
 }

@@ -24,9 +24,9 @@ pub(super) async fn examine(report: &mut Report, store: &Store, config: &Config)
         report.add(Level::Warning, AREA, text, None);
     }
     let has_workspace_per_gateway = |name: &&String| {
-        let entry = &config.catalogue.agents[*name];
+        let entry = &config.catalog.agents[*name];
         let works = entry.model.is_some() || entry.is_acp;
-        works && entry.gateway.is_none() && config.agents[*name].workspace.starts_with(&config.places.state)
+        works && entry.gateway.is_none() && config.agents[*name].workspace.starts_with(&config.paths.state)
     };
     for name in config.agents.keys().filter(has_workspace_per_gateway).filter(|_| cluster.gateways.len() > 1) {
         let text = format!(

@@ -8,8 +8,8 @@ use crate::{
     blocking,
     config::Config,
     domain::{
-        job::{Definition, trigger::source::Feed},
-        run::plan::{Ask, Turn, Work},
+        job::{JobDefinition, trigger::source::EventSource},
+        run::plan::{Turn, TurnRequest, Work},
     },
 };
 
@@ -19,30 +19,30 @@ const MAX_WAIT: Duration = Duration::from_secs(3);
 /// Caches what is wrong, if anything, with each path that has been checked. Many jobs share a path, which may be slow
 /// to respond.
 #[derive(Default)]
-pub struct JobPaths(BTreeMap<PathBuf, Option<&'static str>>);
+pub struct JobPathChecker(BTreeMap<PathBuf, Option<&'static str>>);
 
-impl JobPaths {
+impl JobPathChecker {
     /// Describes the first thing that the job needs and lacks, if there is one.
-    pub async fn fault(&mut self, config: &Config, job: &Definition) -> Option<String> {
-        let plan = config.catalogue.plan(job);
+    pub async fn first_problem(&mut self, config: &Config, job: &JobDefinition) -> Option<String> {
+        let plan = config.catalog.plan(job);
         let (command, prompt_file) = match &plan.work {
             Work::Command(command) => (Some(command), None),
-            Work::Turn(Turn { ask: Ask::PromptFile(file), .. }) => (None, Some(file.clone())),
+            Work::Turn(Turn { ask: TurnRequest::PromptFile(file), .. }) => (None, Some(file.clone())),
             _ => (None, None),
         };
         let gate = plan.gate.as_ref().map(|gate| &gate.command);
         let mut paths = Vec::from_iter(prompt_file);
-        for command in [command, gate, job.feed().and_then(Feed::command)].into_iter().flatten() {
+        for command in [command, gate, job.event_source().and_then(EventSource::command)].into_iter().flatten() {
             paths.push(command.cwd.clone());
             for secret in command.env.values() {
-                paths.extend(secret.file().map(|file| config.catalogue.folders.resolve(file)));
+                paths.extend(secret.file().map(|file| config.catalog.folders.resolve(file)));
                 if let Some(Err(cause)) = secret.variable().map(|name| config.secrets.look_up(name)) {
                     return Some(format!("it lacks a secret: {cause}"));
                 }
             }
         }
         for path in paths {
-            if let Some(fault) = self.look_at(path.clone()).await {
+            if let Some(fault) = self.check_path(path.clone()).await {
                 return Some(format!("it needs {}, which {fault}", path.display()));
             }
         }
@@ -51,7 +51,7 @@ impl JobPaths {
         Some(format!("its hook refuses every call: {cause}"))
     }
 
-    async fn look_at(&mut self, path: PathBuf) -> Option<&'static str> {
+    async fn check_path(&mut self, path: PathBuf) -> Option<&'static str> {
         if let Some(&fault) = self.0.get(&path) {
             return fault;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use super::live_model::{ModelTrial, try_model};
+use super::live_model::{ModelCheck, check_model};
 use crate::{
     config::Config,
     delivery::deliver,
@@ -17,22 +17,22 @@ use crate::{
             notice::Audience,
             outbox::MessageStatus,
             route::Route,
-            sending::{SendOutcome, Settlement},
+            sending::{SendDecision, SendOutcome},
         },
     },
     store::Store,
-    tools::{Servers, check_names},
+    tools::{McpServers, check_names},
 };
 
 /// Runs all live checks. Every send must be recorded, so channels are skipped if there is no `store`.
-pub async fn try_everything(report: &mut Report, store: Option<&Store>, config: &Arc<Config>) {
+pub async fn run_live_checks(report: &mut Report, store: Option<&Store>, config: &Arc<Config>) {
     let mut routes = Vec::new();
     for name in config.channels.keys() {
         let mut skip = |why: &str, next| {
             report.add(Level::Warning, "live", format!("channel {name:?} {why}, so it was not tried"), next)
         };
-        match (store, config.catalogue.routes.require(name)) {
-            (Some(store), Ok(route)) => routes.push((name, try_route(store, config, route))),
+        match (store, config.catalog.routes.require(name)) {
+            (Some(store), Ok(route)) => routes.push((name, send_test_message(store, config, route))),
             (None, Ok(_)) => skip("needs the database", None),
             (_, Err(_)) => skip("has no `to`", Some(format!("tend channels test {name}:ADDRESS"))),
         }
@@ -44,23 +44,23 @@ pub async fn try_everything(report: &mut Report, store: Option<&Store>, config: 
     }
     let (channels, sends): (Vec<_>, Vec<_>) = routes.into_iter().unzip();
     let (listed, asked, sent) = tokio::join!(
-        join_all(config.mcp.keys().map(|name| try_server(name, config))),
-        join_all(config.models.keys().map(|name| try_model(config, name))),
+        join_all(config.mcp.keys().map(|name| check_mcp_server(name, config))),
+        join_all(config.models.keys().map(|name| check_model(config, name))),
         join_all(sends),
     );
     // A successful check clears the recorded fault. A rarely used fallback or server would otherwise stay listed as a
     // trouble.
     let models = config.models.keys().zip(&asked).filter(|(_, outcome)| outcome.is_ok());
     let servers = config.mcp.keys().zip(&listed).filter(|(_, outcome)| outcome.is_ok());
-    let models = models.map(|(name, _)| alerts::model_mended(name, Audience::Owner));
-    let recovered: Vec<_> = models.chain(servers.map(|(name, _)| alerts::server_mended(name))).collect();
+    let models = models.map(|(name, _)| alerts::model_recovered(name, Audience::Owner));
+    let recovered: Vec<_> = models.chain(servers.map(|(name, _)| alerts::server_recovered(name))).collect();
     if let Some(store) = store {
         // Errors are ignored here, because a store that rejects writes is reported separately.
-        join_all(recovered.into_iter().map(|effect| store.apply(effect))).await;
+        join_all(recovered.into_iter().map(|effect| store.apply_effect(effect))).await;
     }
     for (name, outcome) in config.models.keys().zip(asked) {
         let (level, text) = match outcome {
-            Ok(trial @ ModelTrial::CallsNoTool) => (Level::Warning, format!(" {trial}")),
+            Ok(trial @ ModelCheck::CallsNoTool) => (Level::Warning, format!(" {trial}")),
             Ok(trial) => (Level::Ok, format!(" {trial}")),
             Err(error) => (Level::Problem, format!(": {error}")),
         };
@@ -77,26 +77,29 @@ pub async fn try_everything(report: &mut Report, store: Option<&Store>, config: 
     }
 }
 
-async fn try_server(name: &str, config: &Config) -> Result<(), String> {
+async fn check_mcp_server(name: &str, config: &Config) -> Result<(), String> {
     let keys = &config.mcp[name];
-    let offers =
-        Servers::default().get(keys, config).tools().await.map_err(|error| config.secrets.redactor.text(&error))?;
-    check_names("effects", keys.tools_with_an_effect().map(String::as_str), &offers)?;
-    config.catalogue.agents.values().try_for_each(|agent| {
+    let offers = McpServers::default()
+        .get(keys, config)
+        .tools()
+        .await
+        .map_err(|error| config.secrets.redactor.redact_text(&error))?;
+    check_names("effects", keys.tools_with_declared_effect().map(String::as_str), &offers)?;
+    config.catalog.agents.values().try_for_each(|agent| {
         check_names("tools", agent.tools.of_server(name), &offers)?;
         check_names("approve", agent.approve.of_server(name), &offers)
     })
 }
 
 /// Sends a test message to a route. It is recorded like any other send, but is never retried.
-pub async fn try_route(store: &Store, config: &Arc<Config>, route: Route) -> Result<MessageId, String> {
+pub async fn send_test_message(store: &Store, config: &Arc<Config>, route: Route) -> Result<MessageId, String> {
     let text = "This is Tend, trying the route. It works.".to_owned();
-    let send = store.begin_trial(route, text).await.map_err(|error| error.to_string())?;
+    let send = store.begin_test_send(route, text).await.map_err(|error| error.to_string())?;
     let (decision, outcome) = match deliver(config, &send).await {
-        SendOutcome::Delivered { provider_id } => (Settlement::Receipt { provider_id }, Ok(send.message.clone())),
+        SendOutcome::Delivered { provider_id } => (SendDecision::Receipt { provider_id }, Ok(send.message.clone())),
         SendOutcome::NotSent { error, .. } | SendOutcome::Rejected { error } | SendOutcome::Unknown { error } => {
-            (Settlement::Hold { status: MessageStatus::Dismissed, error: error.clone() }, Err(error))
+            (SendDecision::Hold { status: MessageStatus::Dismissed, error: error.clone() }, Err(error))
         }
     };
-    store.settle_send(send, decision, config.clone()).await.map_err(|error| error.to_string()).and(outcome)
+    store.record_send_outcome(send, decision, config.clone()).await.map_err(|error| error.to_string()).and(outcome)
 }

@@ -1,21 +1,21 @@
 //! Explains when a job runs, or why it does not.
 
-use super::{Story, is_not_found};
+use super::{Explainer, is_not_found};
 use crate::{
-    diagnose::doctor::job_paths::JobPaths,
+    diagnose::doctor::job_paths::JobPathChecker,
     domain::{
-        base::text::counted,
-        job::{Disabled, Source},
+        base::text::pluralize,
+        job::{DisabledReason, JobSource},
         run::Status,
     },
     store::{self, ListedJob, StoreError},
 };
 
-impl Story<'_> {
-    pub async fn job(&mut self, name: &str) -> store::Result<()> {
-        let runs = self.store.telling_runs(name.to_owned()).await?;
+impl Explainer<'_> {
+    pub async fn explain_job(&mut self, name: &str) -> store::Result<()> {
+        let runs = self.store.relevant_runs(name.to_owned()).await?;
         match self.store.job(name.to_owned()).await {
-            Ok(job) => self.standing(&job).await?,
+            Ok(job) => self.explain_job_state(&job).await?,
             Err(error) if is_not_found(&error) && !runs.is_empty() => {
                 self.say(format!("There is no job \"{name}\" any more, but its history is kept."));
             }
@@ -38,31 +38,31 @@ impl Story<'_> {
             if detail.run.status == Status::Running {
                 self.advise(format!("tend tasks show {}", detail.run.id));
             }
-            self.run(&detail).await?;
+            self.explain_run(&detail).await?;
         }
         Ok(())
     }
 
-    async fn standing(&mut self, listed @ ListedJob { job, health, .. }: &ListedJob) -> store::Result<()> {
-        let (definition, catalogue) = (&job.definition, &self.config.catalogue);
-        match (job.disabled, definition.feed()) {
-            (Some(why), _) => self.disabled(&definition.name, definition.source, why, health.strikes),
-            (None, Some(feed)) => self.feed(job, feed).await?,
-            (None, None) => self.schedule(listed),
+    async fn explain_job_state(&mut self, listed @ ListedJob { job, health, .. }: &ListedJob) -> store::Result<()> {
+        let (definition, catalog) = (&job.definition, &self.config.catalog);
+        match (job.disabled, definition.event_source()) {
+            (Some(why), _) => self.explain_disabled(&definition.name, definition.source, why, health.strikes),
+            (None, Some(source)) => self.explain_event_source(job, source).await?,
+            (None, None) => self.explain_schedule(listed),
         }
-        self.events(listed).await?;
+        self.explain_events(listed).await?;
         if job.disabled.is_some() {
             return Ok(());
         }
-        if let Some(wait) = self.absent_gateway(definition.pin.as_ref()).await? {
+        if let Some(wait) = self.absent_gateway(definition.pinned_gateway.as_ref()).await? {
             self.say(format!("It {wait}."));
         }
-        let lacking = JobPaths::default().fault(self.config, definition).await;
-        for warning in catalogue.warnings(definition, self.now).into_iter().chain(lacking) {
+        let lacking = JobPathChecker::default().first_problem(self.config, definition).await;
+        for warning in catalog.warnings(definition, self.now).into_iter().chain(lacking) {
             self.say(format!("Note that {warning}."));
         }
-        if let Some(pause) = self.overview.pause.clone().filter(|pause| pause.holds(definition.calls_a_model())) {
-            let effect = match (definition.timing.is_once(), definition.feed()) {
+        if let Some(pause) = self.overview.pause.clone().filter(|pause| pause.applies_to(definition.calls_model())) {
+            let effect = match (definition.timing.is_once(), definition.event_source()) {
                 (true, _) => "it waits",
                 (false, Some(_)) => "its events wait",
                 (false, None) => "its slots are skipped",
@@ -73,23 +73,23 @@ impl Story<'_> {
         if health.failures > 0 {
             let until = health
                 .backs_off_until(self.now)
-                .map(|until| format!(", and backs off until {}", catalogue.zone.show(until)));
+                .map(|until| format!(", and backs off until {}", catalog.zone.show(until)));
             self.say(format!(
                 "It has failed {} since its last success{}.",
-                counted(health.failures, "time"),
+                pluralize(health.failures, "time"),
                 until.unwrap_or_default()
             ));
         }
         Ok(())
     }
 
-    fn schedule(&mut self, ListedJob { job, open_run, .. }: &ListedJob) {
-        let (definition, catalogue) = (&job.definition, &self.config.catalogue);
+    fn explain_schedule(&mut self, ListedJob { job, open_run, .. }: &ListedJob) {
+        let (definition, catalog) = (&job.definition, &self.config.catalog);
         let name = &definition.name;
-        let next = job.schedule(catalogue.find_zone).map(|schedule| schedule.firings(job.next_at).next());
+        let next = job.schedule(catalog.find_zone).map(|schedule| schedule.firings(job.next_at).next());
         self.say(match next {
             Ok(Some(_)) if !self.config.scheduler.enabled => format!("Job \"{name}\" is enabled."),
-            Ok(Some(at)) => format!("Job \"{name}\" is enabled, and is next due {}.", self.time(at)),
+            Ok(Some(at)) => format!("Job \"{name}\" is enabled, and is next due {}.", self.format_time(at)),
             Ok(None) => format!("Job \"{name}\" is enabled, and has no slot to come."),
             Err(cause) => format!("Job \"{name}\" is enabled, but its schedule cannot be worked out: {cause}."),
         });
@@ -99,7 +99,7 @@ impl Story<'_> {
         if let Some(last) = job.last_due_at.filter(|&last| last > self.now) {
             self.say(format!(
                 "The clock was stepped back, and its slots up to {} are not repeated.",
-                catalogue.zone.show(last)
+                catalog.zone.show(last)
             ));
         }
         if !self.config.scheduler.enabled {
@@ -109,20 +109,20 @@ impl Story<'_> {
         }
     }
 
-    fn disabled(&mut self, name: &str, source: Source, why: Disabled, strikes: u32) {
+    fn explain_disabled(&mut self, name: &str, source: JobSource, why: DisabledReason, strikes: u32) {
         let sentence = match why {
-            Disabled::Definition if source == Source::Heartbeat => {
+            DisabledReason::Definition if source == JobSource::Heartbeat => {
                 "is off, as its agent has no enabled `heartbeat` table in the config".to_owned()
             }
-            Disabled::Skipped => format!("{}, and now runs only by `tend jobs run {name}`", why.describe()),
-            Disabled::Failures => format!("was disabled after {} in a row", counted(strikes, "failure")),
+            DisabledReason::Skipped => format!("{}, and now runs only by `tend jobs run {name}`", why.describe()),
+            DisabledReason::Failures => format!("was disabled after {} in a row", pluralize(strikes, "failure")),
             _ => why.describe().to_owned(),
         };
         let advice = match why {
-            Disabled::Imported => Some("tend jobs enable --imported".to_owned()),
-            Disabled::Definition if source == Source::Heartbeat => None,
+            DisabledReason::Imported => Some("tend jobs enable --imported".to_owned()),
+            DisabledReason::Definition if source == JobSource::Heartbeat => None,
             // For a one-shot job, the advice about its run takes priority.
-            Disabled::Done | Disabled::Failed | Disabled::Skipped => None,
+            DisabledReason::Done | DisabledReason::Failed | DisabledReason::Skipped => None,
             _ => Some(format!("tend jobs enable {name}")),
         };
         self.say(format!("Job \"{name}\" {sentence}."));

@@ -9,11 +9,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     clock,
     config::Config,
     domain::{
-        base::{id::RunId, problem::Code, text::counted},
+        base::{id::RunId, problem::ProblemCode, text::pluralize},
         message::outbox::{Message, MessageStatus},
     },
     store::{self, Overview, Store, StoreError},
@@ -28,37 +28,38 @@ pub struct Explanation {
 }
 
 /// Collects the sentences of an explanation, and the command to suggest.
-pub(super) struct Story<'a> {
+pub(super) struct Explainer<'a> {
     pub store: &'a Store,
     pub config: &'a Config,
     pub overview: Overview,
-    pub now: Moment,
+    pub now: Timestamp,
     sentences: Vec<String>,
-    cure: Option<String>,
+    next_command: Option<String>,
 }
 
 pub async fn why(store: &Store, config: &Config, subject: &str) -> store::Result<Explanation> {
     let overview = store.overview().await?;
-    let mut explainer = Story { store, config, overview, now: clock::now(), sentences: Vec::new(), cure: None };
+    let mut explainer =
+        Explainer { store, config, overview, now: clock::now(), sentences: Vec::new(), next_command: None };
     // The subject is tried as a job first, because a job may have a name that looks like an id.
-    let details_command = match (explainer.job(subject).await, subject.parse(), subject.parse()) {
+    let details_command = match (explainer.explain_job(subject).await, subject.parse(), subject.parse()) {
         (Ok(()), ..) => format!("tend jobs runs {subject}"),
         (Err(error), Ok(run), _) if is_not_found(&error) => {
-            explainer.run(&store.run(run).await?).await?;
+            explainer.explain_run(&store.run(run).await?).await?;
             format!("tend tasks show {subject}")
         }
         (Err(error), _, Ok(message)) if is_not_found(&error) => {
             let message = store.message(message).await?;
             let from = message.run.as_ref().map(|run| format!(", about {run}")).unwrap_or_default();
-            explainer.say(format!("{subject} was queued {}{from}.", explainer.time(message.created_at)));
-            explainer.message("It", &message);
+            explainer.say(format!("{subject} was queued {}{from}.", explainer.format_time(message.created_at)));
+            explainer.explain_message("It", &message);
             format!("tend outbox show {subject}")
         }
         (Err(error), ..)
             if is_not_found(&error)
                 && let Ok(goal) = subject.parse() =>
         {
-            explainer.goal(goal).await?;
+            explainer.explain_goal(goal).await?;
             format!("tend goals show {subject}")
         }
         (Err(error), ..) if is_not_found(&error) && config.channels.contains_key(subject) => {
@@ -72,22 +73,22 @@ pub async fn why(store: &Store, config: &Config, subject: &str) -> store::Result
     Ok(Explanation {
         subject: subject.to_owned(),
         sentences: explainer.sentences,
-        next: explainer.cure.unwrap_or(details_command),
+        next: explainer.next_command.unwrap_or(details_command),
     })
 }
 
 pub(super) fn is_not_found(error: &StoreError) -> bool {
-    matches!(error, StoreError::Refused(problem) if problem.code == Code::NotFound)
+    matches!(error, StoreError::Refused(problem) if problem.code == ProblemCode::NotFound)
 }
 
-impl Story<'_> {
+impl Explainer<'_> {
     pub fn say(&mut self, sentence: impl Into<String>) {
         self.sentences.push(sentence.into());
     }
 
     /// Suggests the command to run next. The first suggestion wins.
     pub fn advise(&mut self, command: impl Into<String>) {
-        self.cure.get_or_insert(command.into());
+        self.next_command.get_or_insert(command.into());
     }
 
     /// Suggests a command that starts a run of a job. If the job has an open run, that would start a second copy, so
@@ -97,20 +98,20 @@ impl Story<'_> {
     }
 
     /// Formats a time like `at Mon 2027-03-15 07:00:00 Europe/Berlin (3h ago)`.
-    pub fn time(&self, at: Moment) -> String {
-        format!("at {} ({})", self.config.catalogue.zone.show(at), at.relative_to(self.now))
+    pub fn format_time(&self, at: Timestamp) -> String {
+        format!("at {} ({})", self.config.catalog.zone.show(at), at.relative_to(self.now))
     }
 
     /// Explains the delivery status of a message, in a sentence that starts with `subject`.
-    pub fn message(&mut self, subject: &str, message: &Message) {
+    pub fn explain_message(&mut self, subject: &str, message: &Message) {
         let Message { id, route, .. } = message;
         let error = message.error.as_deref().unwrap_or("no cause was recorded");
         let (sentence, advice) = match (message.status, message.receipts.last()) {
             (MessageStatus::Delivered, Some(receipt)) if receipt.confirmed => {
-                (format!("was delivered to {route}, as the owner confirmed {}", self.time(receipt.at)), None)
+                (format!("was delivered to {route}, as the owner confirmed {}", self.format_time(receipt.at)), None)
             }
             (MessageStatus::Delivered, Some(receipt)) => {
-                (format!("was delivered to {route} {}", self.time(receipt.at)), None)
+                (format!("was delivered to {route} {}", self.format_time(receipt.at)), None)
             }
             (MessageStatus::Delivered, None) => (format!("was delivered to {route}"), None),
             (MessageStatus::Sending, _) => (format!("is being sent to {route}"), None),
@@ -120,7 +121,7 @@ impl Story<'_> {
             ),
             (MessageStatus::Pending, _) => {
                 let (tries, next) =
-                    (counted(message.tries, "time"), self.time(message.next_try_at.unwrap_or(self.now)));
+                    (pluralize(message.tries, "time"), self.format_time(message.next_try_at.unwrap_or(self.now)));
                 let sentence =
                     format!("has not reached {route} yet: {error}. It was tried {tries}, and goes again {next}");
                 (sentence, Some(format!("tend outbox retry {id}")))

@@ -2,19 +2,19 @@
 
 use futures_util::future::OptionFuture;
 
-use super::Story;
+use super::Explainer;
 use crate::{
     domain::{
         agent::quiet,
-        base::text::{counted, start_of},
+        base::text::{pluralize, start_of},
         gateway::{pause::Pause, peer::PeerState},
         message::outbox::MessageStatus,
         run::{
-            Origin, Status, Updates,
+            Origin, Status, UpdatePolicy,
             end::Reason,
             gate,
-            journal::{Action, Step, StepResult, with_stdout},
-            ledger::{Delivery, Outcome, Run},
+            journal::{Step, StepAction, StepResult, with_stdout},
+            ledger::{DeliveryStatus, Run, RunOutcome},
             parking::WaitsFor,
             resolution::{Resolution, how_to_resolve},
         },
@@ -24,53 +24,53 @@ use crate::{
 
 const QUOTED_CHARS: usize = 1200;
 
-impl Story<'_> {
-    pub async fn run(&mut self, detail: &RunDetail) -> store::Result<()> {
-        let (run, subject) = (&detail.run, self.subject(detail));
-        let ended = run.ended_at.map(|at| self.time(at)).unwrap_or_default();
+impl Explainer<'_> {
+    pub async fn explain_run(&mut self, detail: &RunDetail) -> store::Result<()> {
+        let (run, subject) = (&detail.run, self.describe_run(detail));
+        let ended = run.ended_at.map(|at| self.format_time(at)).unwrap_or_default();
         let error = start_of(run.error.as_deref().unwrap_or_default(), QUOTED_CHARS);
         let has_failed = matches!(run.status, Status::Failed | Status::TimedOut);
         let error = with_stdout(&error, run.output.as_deref().filter(|_| has_failed).unwrap_or_default());
         let sentence = match run.status {
-            Status::Queued => format!("is queued, {}.", self.queued(run).await?),
-            Status::Running => format!("is running{}.", self.running(detail)),
-            Status::Waiting => self.waiting(detail),
+            Status::Queued => format!("is queued, {}.", self.describe_queued(run).await?),
+            Status::Running => format!("is running{}.", self.describe_running(detail)),
+            Status::Waiting => self.describe_waiting(detail),
             Status::Succeeded => format!("succeeded {ended}."),
             Status::Failed => format!("failed {ended}: {error}"),
             Status::TimedOut => format!("was ended {ended}: {error}"),
-            Status::Cancelled => format!("was cancelled {ended}, {}.", cancelled(run.reason)),
+            Status::Cancelled => format!("was cancelled {ended}, {}.", cancel_reason(run.reason)),
             Status::Lost => format!("was given up as lost {ended}: {error}."),
             Status::Skipped if run.error.is_some() => format!("was skipped, because {error}."),
-            Status::Skipped => format!("was skipped, because {}.", skipped(detail)),
+            Status::Skipped => format!("was skipped, because {}.", skip_reason(detail)),
         };
         self.say(format!("{subject} {sentence}"));
         let resumed = detail.attempts.iter().filter(|attempt| attempt.decision.is_some()).count();
         if resumed > 0 && run.status != Status::Lost {
             self.say(format!(
                 "The gateway stopped during it, and took it up again {}.",
-                counted(resumed as i64, "time")
+                pluralize(resumed as i64, "time")
             ));
         }
         match run.status {
             Status::Succeeded => {
-                self.failed_calls(&detail.steps);
-                self.result(detail);
+                self.explain_failed_calls(&detail.steps);
+                self.explain_result(detail);
             }
-            Status::Lost => self.lost(run).await?,
+            Status::Lost => self.explain_lost(run).await?,
             _ => {}
         }
         for notice in
             detail.messages.iter().filter(|message| message.notice && message.status != MessageStatus::Delivered)
         {
-            self.message(&format!("A notice about it, {},", notice.id), notice);
+            self.explain_message(&format!("A notice about it, {},", notice.id), notice);
         }
         if has_failed {
-            self.cure_for_failure(detail).await;
+            self.advise_on_failure(detail).await;
         }
         Ok(())
     }
 
-    async fn cure_for_failure(&mut self, RunDetail { run, input, .. }: &RunDetail) {
+    async fn advise_on_failure(&mut self, RunDetail { run, input, .. }: &RunDetail) {
         let job = OptionFuture::from(run.job.clone().map(|job| self.store.job(job))).await.and_then(Result::ok);
         match (run.reason, &run.session, run.job.as_ref().zip(job)) {
             _ if let Some(replay) = &run.continued_by => {
@@ -88,26 +88,26 @@ impl Story<'_> {
         }
     }
 
-    fn subject(&self, RunDetail { run, input, .. }: &RunDetail) -> String {
+    fn describe_run(&self, RunDetail { run, input, .. }: &RunDetail) -> String {
         let what = match (run.origin, run.due_at, run.last_due_at) {
             (_, Some(first), Some(last)) if run.count > 1 => {
-                let zone = &self.config.catalogue.zone;
+                let zone = &self.config.catalog.zone;
                 format!(
                     "which stands for {} from {} to {}",
-                    counted(run.count, run.origin.noun()),
+                    pluralize(run.count, run.origin.noun()),
                     zone.show(first),
                     zone.show(last)
                 )
             }
-            (origin, ..) if origin.is_an_event() => {
+            (origin, ..) if origin.is_event() => {
                 format!(
                     "fired by {} {}",
                     input.as_ref().map_or("an event", |input| &input.source),
-                    self.time(run.created_at)
+                    self.format_time(run.created_at)
                 )
             }
-            (Origin::Schedule | Origin::Heartbeat, Some(due_at), _) => format!("the slot {}", self.time(due_at)),
-            (Origin::Backfill, Some(due_at), _) => format!("the backfill of the slot {}", self.time(due_at)),
+            (Origin::Schedule | Origin::Heartbeat, Some(due_at), _) => format!("the slot {}", self.format_time(due_at)),
+            (Origin::Backfill, Some(due_at), _) => format!("the backfill of the slot {}", self.format_time(due_at)),
             (Origin::Manual | Origin::Task, ..) => format!("started by {}", run.asked_by.as_deref().unwrap_or("hand")),
             (Origin::Subagent | Origin::Background, ..) => {
                 format!("a task that {} asked for", run.parent.as_ref().map(ToString::to_string).unwrap_or_default())
@@ -139,13 +139,13 @@ impl Story<'_> {
         Ok(Some(format!("waits for gateway \"{pin}\", to which it is pinned, and which takes no work now")))
     }
 
-    async fn queued(&mut self, run: &Run) -> store::Result<String> {
-        let is_held = |pause: &&Pause| !run.origin.is_attended() && pause.holds(run.agent.is_some());
+    async fn describe_queued(&mut self, run: &Run) -> store::Result<String> {
+        let is_held = |pause: &&Pause| !run.origin.is_attended() && pause.applies_to(run.agent.is_some());
         if self.overview.pause.as_ref().filter(is_held).is_some() {
             self.advise("tend resume");
             return Ok("and waits for the pause to end".to_owned());
         }
-        if let Some(job) = run.job.as_ref().filter(|_| run.origin.is_an_event()) {
+        if let Some(job) = run.job.as_ref().filter(|_| run.origin.is_event()) {
             match self.store.job(job.clone()).await.map(|listed| listed.job.disabled) {
                 Ok(None) => {}
                 Ok(Some(_)) => {
@@ -155,28 +155,28 @@ impl Story<'_> {
                 Err(_) => return Ok("and is cancelled unless its job is soon back in the config".to_owned()),
             }
         }
-        if let Some(wait) = self.absent_gateway(self.store.pin_of(run.id.clone()).await?.as_ref()).await? {
+        if let Some(wait) = self.absent_gateway(self.store.pinned_gateway_of(run.id.clone()).await?.as_ref()).await? {
             return Ok(format!("and {wait}"));
         }
         if let Some(at) = run.not_before.filter(|_| run.waits_for == Some(WaitsFor::Budget)) {
             self.advise("tend usage --by job");
             return Ok(format!(
                 "and goes on {}, as a daily `budget` is used up, or at once if you raise that",
-                self.time(at)
+                self.format_time(at)
             ));
         }
         if let Some(at) = run.not_before.filter(|_| run.waits_for == Some(WaitsFor::Outage)) {
             self.advise("tend doctor --live");
-            return Ok(format!("as no model answers, and is tried again {}", self.time(at)));
+            return Ok(format!("as no model answers, and is tried again {}", self.format_time(at)));
         }
         if let Some(at) = run.not_before {
             let why = match run.origin {
                 Origin::Wake => "wakes are limited to five a minute, and wait after a failure",
-                origin if origin.is_an_event() => "its job keeps its `min_gap`, or backs off after a failure",
+                origin if origin.is_event() => "its job keeps its `min_gap`, or backs off after a failure",
                 Origin::Goal | Origin::Evaluation => "its goal waits for a time, a `cooldown` or a retry",
                 _ => "turns that are behind wait out the boot delay and any backoff, and start 5s apart",
             };
-            return Ok(format!("and starts {}, as {why}", self.time(at)));
+            return Ok(format!("and starts {}, as {why}", self.format_time(at)));
         }
         Ok(match self.store.blocker_of(run.id.clone()).await? {
             Some(blocker) => {
@@ -198,7 +198,7 @@ impl Story<'_> {
         })
     }
 
-    fn waiting(&mut self, RunDetail { run, steps, .. }: &RunDetail) -> String {
+    fn describe_waiting(&mut self, RunDetail { run, steps, .. }: &RunDetail) -> String {
         if run.waits_for == Some(WaitsFor::Approval) {
             self.advise("tend approvals list");
             return "waits for a person to approve a tool call.".to_owned();
@@ -207,51 +207,53 @@ impl Story<'_> {
             return "waits for the tasks that it started, and then gives its answer.".to_owned();
         }
         let has_failed = |step: &&Step| {
-            matches!(step.action, Action::Command { .. }) || matches!(step.result, Some(StepResult::Busy { .. }))
+            matches!(step.action, StepAction::Command { .. }) || matches!(step.result, Some(StepResult::Busy { .. }))
         };
         let tries: Vec<_> = steps.iter().filter(has_failed).collect();
         let cause = match tries.last().and_then(|step| step.result.as_ref()) {
             Some(StepResult::Exit(exit)) => with_stdout(&exit.with_stderr(&exit.status()), &exit.stdout),
             result => result.and_then(StepResult::error).unwrap_or_default().to_owned(),
         };
-        let (tries, next) = (counted(tries.len() as i64, "time"), self.time(run.not_before.unwrap_or(self.now)));
+        let (tries, next) =
+            (pluralize(tries.len() as i64, "time"), self.format_time(run.not_before.unwrap_or(self.now)));
         format!("has failed {tries}, and is tried again {next}. The last failure: {cause}")
     }
 
-    fn running(&self, detail: &RunDetail) -> String {
+    fn describe_running(&self, detail: &RunDetail) -> String {
         let Some(step) = detail.steps.last().filter(|step| step.result.is_none()) else { return String::new() };
         let doing = match &step.action {
-            Action::Model { model, .. } | Action::Summary { model } => format!("call to the model \"{model}\""),
-            Action::Acp { .. } | Action::Input => "outside agent's turn".to_owned(),
-            Action::Tool(call) => format!("call of the tool {}", call.name),
-            Action::Command { .. } => "command".to_owned(),
-            Action::Gate { .. } => "gate".to_owned(),
-            Action::Check { .. } => "check".to_owned(),
-            Action::Memo => "write".to_owned(),
+            StepAction::Model { model, .. } | StepAction::Summary { model } => format!("call to the model \"{model}\""),
+            StepAction::Acp { .. } | StepAction::Input => "outside agent's turn".to_owned(),
+            StepAction::Tool(call) => format!("call of the tool {}", call.name),
+            StepAction::Command { .. } => "command".to_owned(),
+            StepAction::Gate { .. } => "gate".to_owned(),
+            StepAction::Check { .. } => "check".to_owned(),
+            StepAction::Memo => "write".to_owned(),
         };
-        format!(": its {doing} began {}", self.time(step.started_at))
+        format!(": its {doing} began {}", self.format_time(step.started_at))
     }
 
     /// Reports the failed tool calls of a successful run, because a model may answer "Saved" after a call that was
     /// refused.
-    fn failed_calls(&mut self, steps: &[Step]) {
+    fn explain_failed_calls(&mut self, steps: &[Step]) {
         let failed = steps.iter().filter_map(|step| match &step.action {
-            Action::Tool(call) => Some((&call.name, step.result.as_ref()?.error()?)),
+            StepAction::Tool(call) => Some((&call.name, step.result.as_ref()?.error()?)),
             _ => None,
         });
         if let Some((earlier, (tool, error))) = failed.enumerate().last() {
-            let (calls, error) = (counted(earlier as i64 + 1, "tool call"), start_of(error, QUOTED_CHARS));
+            let (calls, error) = (pluralize(earlier as i64 + 1, "tool call"), start_of(error, QUOTED_CHARS));
             self.say(format!("On the way, {calls} failed. The last, of `{tool}`: {error}"));
         }
     }
 
-    fn result(&mut self, RunDetail { run, messages, .. }: &RunDetail) {
+    fn explain_result(&mut self, RunDetail { run, messages, .. }: &RunDetail) {
         let results: Vec<_> = messages.iter().filter(|message| !message.notice).collect();
         match (results.last(), run.reason, &run.output) {
-            (None, ..) if run.parent.is_some() => self.handover(run),
-            (Some(message), ..) => self.message(&format!("Its result, {},", message.id), message),
+            (None, ..) if run.parent.is_some() => self.explain_handover(run),
+            (Some(message), ..) => self.explain_message(&format!("Its result, {},", message.id), message),
             (_, Some(Reason::Quiet), Some(output))
-                if let Some(remark) = quiet::remark_in(output).filter(|text| text.contains(char::is_alphanumeric)) =>
+                if let Some(remark) =
+                    quiet::strip_quiet_token(output).filter(|text| text.contains(char::is_alphanumeric)) =>
             {
                 self.say(format!(
                     "Nothing was sent, because its answer had the quiet token. Its `quiet` and `ack_max_chars` held \
@@ -272,30 +274,30 @@ impl Story<'_> {
             }
             _ if run.origin == Origin::Chat => self.say("Its answer went to whoever asked."),
             _ if run.route.is_none() => self.say("Nothing was sent, because `to` is \"none\"."),
-            _ if run.job.is_none() && run.notify == Updates::Silent => {
+            _ if run.job.is_none() && run.notify == UpdatePolicy::Silent => {
                 self.say("Nothing was sent, because it is set to be silent.")
             }
             _ => self.say("It had no output of its own to send."),
         }
     }
 
-    fn handover(&mut self, run: &Run) {
+    fn explain_handover(&mut self, run: &Run) {
         self.say(match run.delivery {
-            Delivery::SessionQueued => {
+            DeliveryStatus::SessionQueued => {
                 "Its result waits for a turn of the agent that asked, which a pause or a used-up budget puts off."
             }
-            Delivery::Delivered => "The agent that asked has had its result.",
-            Delivery::Failed => "Its result did not reach the agent that asked, and is kept.",
-            Delivery::Dismissed => "Its result was dismissed before it reached the agent that asked.",
+            DeliveryStatus::Delivered => "The agent that asked has had its result.",
+            DeliveryStatus::Failed => "Its result did not reach the agent that asked, and is kept.",
+            DeliveryStatus::Dismissed => "Its result was dismissed before it reached the agent that asked.",
             _ => "Nothing was sent, because it is set to be silent.",
         });
-        if run.outcome == Some(Outcome::Blocked) {
+        if run.outcome == Some(RunOutcome::Blocked) {
             self.say(format!("To do without it: `tend tasks dismiss {}`.", run.id));
             self.advise(format!("tend tasks retry {}", run.id));
         }
     }
 
-    async fn lost(&mut self, run: &Run) -> store::Result<()> {
+    async fn explain_lost(&mut self, run: &Run) -> store::Result<()> {
         if let Some(session) = &run.session
             && self.store.tombstoned_by(session.clone()).await?.as_ref() == Some(&run.id)
         {
@@ -322,7 +324,7 @@ impl Story<'_> {
     }
 }
 
-fn cancelled(reason: Option<Reason>) -> &'static str {
+fn cancel_reason(reason: Option<Reason>) -> &'static str {
     match reason {
         Some(Reason::Overlap) => "as the next slot replaced it",
         Some(Reason::Interrupted) => "as its sender wrote again",
@@ -334,8 +336,8 @@ fn cancelled(reason: Option<Reason>) -> &'static str {
     }
 }
 
-fn skipped(RunDetail { run, steps, .. }: &RunDetail) -> &'static str {
-    let gate_said_no = steps.last().and_then(|step| step.result.as_ref()).is_some_and(gate::says_no);
+fn skip_reason(RunDetail { run, steps, .. }: &RunDetail) -> &'static str {
+    let gate_said_no = steps.last().and_then(|step| step.result.as_ref()).is_some_and(gate::has_declined);
     match run.reason {
         Some(Reason::Gate) if gate_said_no => "its gate exited with 1",
         Some(Reason::Missed) | None => "it was still queued when a newer slot took its place",

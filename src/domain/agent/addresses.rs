@@ -19,7 +19,8 @@ const COMMON_DOMAINS: [&str; 18] = [
 ];
 /// These two-letter endings are also file extensions, so they do not count as country codes. Otherwise anyone could
 /// register `memory.md` and wait for the owner to mention that file.
-const FILE_ENDINGS: [&str; 14] = ["cc", "db", "go", "gz", "js", "md", "pl", "py", "rb", "rs", "sh", "so", "tf", "ts"];
+const FILE_EXTENSIONS: [&str; 14] =
+    ["cc", "db", "go", "gz", "js", "md", "pl", "py", "rb", "rs", "sh", "so", "tf", "ts"];
 
 /// The hosts and web addresses that a text mentions.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -33,11 +34,11 @@ pub struct Sites {
 impl Sites {
     /// Collects the addresses in `text`, their hosts, and the hosts that it mentions without a scheme.
     pub fn named_in(text: &str) -> Self {
-        let addresses: Vec<_> = addresses_in(text, None).filter(has_a_plain_host).collect();
+        let addresses: Vec<_> = addresses_in(text, None).filter(has_valid_host).collect();
         let words = text.split(|c: char| !c.is_ascii_graphic() || "\"'<>()[]{}|,;*`".contains(c));
         let hosts = addresses.iter().cloned().chain(words.filter_map(bare_address));
         Self {
-            hosts: hosts.filter(has_a_plain_host).map(|url| site_of(&url)).collect(),
+            hosts: hosts.filter(has_valid_host).map(|url| site_of(&url)).collect(),
             addresses: addresses.iter().map(normalized).collect(),
         }
     }
@@ -73,7 +74,7 @@ pub fn addresses_in<'a>(text: &'a str, base: Option<&'a Url>) -> impl Iterator<I
         let absolute = ["http://", "https://"].iter().filter_map(|scheme| word.find(scheme)).min();
         let link = word.rfind("](").map(|start| start + 2).or(word.starts_with('(').then_some(1));
         let relative = link.or(word.starts_with('/').then_some(0));
-        let candidates = absolute.into_iter().chain(relative).flat_map(|start| readings_of(&word[start..]));
+        let candidates = absolute.into_iter().chain(relative).flat_map(|start| candidate_addresses(&word[start..]));
         let urls = candidates.filter_map(|candidate| Url::options().base_url(base).parse(candidate).ok());
         urls.filter(|url| matches!(url.scheme(), "http" | "https")).collect::<Vec<_>>()
     })
@@ -85,15 +86,15 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// Returns the prefixes of `word` that could be the complete address at its start.
-fn readings_of(word: &str) -> impl Iterator<Item = &str> {
-    let is_an_end = |c: char| ")]',\\".contains(c);
-    let ends = word.match_indices(is_an_end).map(|(end, _)| end).take(MAX_ENDS);
+fn candidate_addresses(word: &str) -> impl Iterator<Item = &str> {
+    let is_end = |c: char| ")]',\\".contains(c);
+    let ends = word.match_indices(is_end).map(|(end, _)| end).take(MAX_ENDS);
     let ends = ends.chain(word.find(|c: char| !c.is_ascii())).chain([word.len()]);
     ends.flat_map(|end| [&word[..end], word[..end].trim_end_matches(CLOSING_PUNCTUATION)])
 }
 
 /// Returns whether the host has only valid characters. A candidate that includes the punctuation after a host does not.
-fn has_a_plain_host(url: &Url) -> bool {
+fn has_valid_host(url: &Url) -> bool {
     let is_plain = |name: &str| name.chars().all(|c| c.is_ascii_alphanumeric() || ".-_".contains(c));
     url.domain().is_none_or(is_plain)
 }
@@ -101,19 +102,19 @@ fn has_a_plain_host(url: &Url) -> bool {
 /// Parses an address that has no scheme, such as `example.org`, `example.org/news` or `nas:8080`.
 fn bare_address(word: &str) -> Option<Url> {
     let word = word.trim_matches(CLOSING_PUNCTUATION);
-    let (authority, has_a_path) = word.split_once('/').map_or((word, false), |(authority, _)| (authority, true));
+    let (authority, has_path) = word.split_once('/').map_or((word, false), |(authority, _)| (authority, true));
     let (name, port) = authority.split_once(':').map_or((authority, None), |(name, port)| (name, Some(port)));
-    let ending = name.rsplit_once('.').map(|(_, ending)| ending.to_ascii_lowercase());
-    let is_a_host = match ending {
+    let run_end = name.rsplit_once('.').map(|(_, run_end)| run_end.to_ascii_lowercase());
+    let is_host = match run_end {
         _ if word.contains('@') || port.is_some_and(|port| port.parse::<u16>().is_err()) => false,
         _ if name.parse::<std::net::Ipv4Addr>().is_ok() => true,
-        Some(ending) if ending.len() < 2 || !ending.chars().all(|c| c.is_ascii_alphabetic()) => false,
-        Some(ending) if FILE_ENDINGS.contains(&ending.as_str()) => has_a_path || name.starts_with("www."),
-        Some(ending) if ending.len() == 2 || COMMON_DOMAINS.contains(&ending.as_str()) => true,
-        Some(_) => has_a_path || name.starts_with("www."),
+        Some(run_end) if run_end.len() < 2 || !run_end.chars().all(|c| c.is_ascii_alphabetic()) => false,
+        Some(run_end) if FILE_EXTENSIONS.contains(&run_end.as_str()) => has_path || name.starts_with("www."),
+        Some(run_end) if run_end.len() == 2 || COMMON_DOMAINS.contains(&run_end.as_str()) => true,
+        Some(_) => has_path || name.starts_with("www."),
         None => port.is_some() && name.starts_with(|c: char| c.is_ascii_alphabetic()),
     };
-    is_a_host.then(|| Url::parse(&format!("https://{word}")).ok()).flatten()
+    is_host.then(|| Url::parse(&format!("https://{word}")).ok()).flatten()
 }
 
 #[cfg(test)]

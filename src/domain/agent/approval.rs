@@ -5,22 +5,22 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::base::{
         id::{ApprovalId, RunId},
         session_key::SessionKey,
         string_enum,
-        text::fenced,
+        text::code_block,
     },
 };
 
 /// How long a request for approval waits for an answer before it expires.
-pub const LONGEST_WAIT: Span = Span::minutes(30);
+pub const APPROVAL_TIMEOUT: TimeDelta = TimeDelta::minutes(30);
 /// The clock skew that is tolerated. A chat service has its own clock, and may report only whole seconds.
-const CLOCKS_DIFFER_BY: Span = Span::seconds(2);
+const CLOCK_SKEW_TOLERANCE: TimeDelta = TimeDelta::seconds(2);
 
 string_enum! {
-    pub enum Verdict {
+    pub enum ApprovalStatus {
         Pending = "pending",
         Allowed = "allowed",
         Denied = "denied",
@@ -31,40 +31,40 @@ string_enum! {
     }
 }
 
-impl Verdict {
+impl ApprovalStatus {
     /// Returns the text that the model gets in place of the call's result, or `None` if the call is allowed.
     pub fn refusal(self) -> Option<String> {
         let cause = match self {
             Self::Allowed => return None,
             Self::Denied => "the person denied it. Do not try it again in another way".to_owned(),
             Self::Superseded => "it is denied, since the person wrote a new message instead of approving it".to_owned(),
-            Self::Pending | Self::Expired => format!("nobody approved it within {LONGEST_WAIT}"),
+            Self::Pending | Self::Expired => format!("nobody approved it within {APPROVAL_TIMEOUT}"),
         };
         Some(format!("the call was not made: {cause}"))
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Question {
+pub struct ApprovalRequest {
     pub tool: String,
     pub arguments: Value,
     /// The reason why the call needs approval.
     pub rule: String,
 }
 
-impl Question {
+impl ApprovalRequest {
     /// Returns the text of the request. It shows the arguments in full, because they are what the person approves.
-    pub fn ask(&self) -> String {
+    pub fn prompt(&self) -> String {
         let Self { tool, arguments, rule } = self;
-        format!("May I call `{tool}`? It needs your approval, as {rule}.\n{}", fenced(&format!("{arguments:#}")))
+        format!("May I call `{tool}`? It needs your approval, as {rule}.\n{}", code_block(&format!("{arguments:#}")))
     }
 
-    pub fn ask_in_chat(&self) -> String {
-        format!("{}\nAnswer `/allow` or `/deny` within {LONGEST_WAIT}. Any other message denies it.", self.ask())
+    pub fn chat_prompt(&self) -> String {
+        format!("{}\nAnswer `/allow` or `/deny` within {APPROVAL_TIMEOUT}. Any other message denies it.", self.prompt())
     }
 
     /// Returns the error for a call that needs approval in a turn that has nobody to ask.
-    pub fn refuse_unattended(&self) -> String {
+    pub fn unattended_error(&self) -> String {
         format!("{} needs a person's approval, as {}, and nobody attends this turn", self.tool, self.rule)
     }
 }
@@ -75,17 +75,17 @@ pub struct Approval {
     pub run: RunId,
     pub session: Option<SessionKey>,
     #[serde(flatten)]
-    pub question: Question,
-    pub status: Verdict,
+    pub question: ApprovalRequest,
+    pub status: ApprovalStatus,
     pub decided_by: Option<String>,
-    pub created_at: Moment,
-    pub expires_at: Moment,
+    pub created_at: Timestamp,
+    pub expires_at: Timestamp,
 }
 
 impl Approval {
     /// Returns whether this request was created after an answer was written at `written_at`. A chat service can deliver
     /// an answer late, and that answer may be meant for an earlier request.
-    pub fn is_later_than(&self, written_at: Option<Moment>) -> bool {
-        written_at.is_some_and(|at| self.created_at - at > CLOCKS_DIFFER_BY)
+    pub fn was_created_after(&self, written_at: Option<Timestamp>) -> bool {
+        written_at.is_some_and(|at| self.created_at - at > CLOCK_SKEW_TOLERANCE)
     }
 }

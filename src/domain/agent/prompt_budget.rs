@@ -2,7 +2,7 @@
 
 /// Divides `room` bytes among texts with these `sizes`, and returns the number of bytes for each. A text that needs
 /// less than an equal share is kept whole, and the other texts share the remainder equally.
-pub fn shares(sizes: &[usize], mut room: usize) -> Vec<usize> {
+pub fn allocate_bytes(sizes: &[usize], mut room: usize) -> Vec<usize> {
     let mut smallest_first: Vec<_> = (0..sizes.len()).collect();
     smallest_first.sort_by_key(|&index| sizes[index]);
     let mut shares = vec![0; sizes.len()];
@@ -23,7 +23,7 @@ mod tests {
             ([900, 900, 20], 100, [40, 40, 20]),
             ([10, 20, 30], 0, [0, 0, 0]),
         ] {
-            assert_eq!(super::shares(&sizes, room), shares);
+            assert_eq!(super::allocate_bytes(&sizes, room), shares);
         }
     }
 }

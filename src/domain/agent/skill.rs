@@ -3,27 +3,27 @@
 use crate::domain::base::text::start_of;
 
 /// The limit on a skill's line in the prompt. It is the Agent Skills format's limit on a description.
-const LONGEST_DESCRIPTION_CHARS: usize = 1024;
+const MAX_DESCRIPTION_CHARS: usize = 1024;
 
 /// Returns the skill's line for the system prompt. `folder` is used as the name if the front matter has none.
-pub fn line(folder: &str, text: &str) -> String {
+pub fn prompt_line(folder: &str, text: &str) -> String {
     let mut lines = text.trim_start_matches('\u{feff}').trim_start().lines().peekable();
     let has_front_matter = lines.next_if(|line| line.trim() == "---").is_some();
     let front: Vec<_> = lines.by_ref().take_while(|line| has_front_matter && line.trim() != "---").collect();
     let first_words =
         || text.lines().map(|line| line.trim_matches(['\u{feff}', '#', ' ', '-', '\r'])).find(|line| !line.is_empty());
-    let description =
-        field(&front, "description").or_else(|| first_words().filter(|_| !has_front_matter).map(str::to_owned));
-    let name = field(&front, "name").unwrap_or_else(|| folder.to_owned());
+    let description = front_matter_field(&front, "description")
+        .or_else(|| first_words().filter(|_| !has_front_matter).map(str::to_owned));
+    let name = front_matter_field(&front, "name").unwrap_or_else(|| folder.to_owned());
     start_of(
         &format!("- {name} (skills/{folder}/SKILL.md): {}", description.unwrap_or_default()),
-        LONGEST_DESCRIPTION_CHARS,
+        MAX_DESCRIPTION_CHARS,
     )
 }
 
 /// Returns the value of `key` in the front matter. This does not use a YAML parser, which would reject the many
 /// descriptions that contain a colon.
-fn field(front: &[&str], key: &str) -> Option<String> {
+fn front_matter_field(front: &[&str], key: &str) -> Option<String> {
     let start = front.iter().position(|line| line.split_once(':').is_some_and(|(name, _)| name == key))?;
     let first = front[start].split_once(':')?.1.trim();
     let first = Some(first).filter(|first| !matches!(first.trim_end_matches(['-', '+']), ">" | "|"));
@@ -45,7 +45,7 @@ mod tests {
             "---\nname: pdf\ndescription: >-\n  Use for: forms\n\tand scans\nlicense: MIT\n---",
             "\n# Use for: forms and scans\r\nBody",
         ] {
-            assert_eq!(line("pdf", text), "- pdf (skills/pdf/SKILL.md): Use for: forms and scans", "{text:?}");
+            assert_eq!(prompt_line("pdf", text), "- pdf (skills/pdf/SKILL.md): Use for: forms and scans", "{text:?}");
         }
     }
 }

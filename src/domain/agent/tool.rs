@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, fmt};
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::base::{string_enum, text::unknown};
+use crate::domain::base::{string_enum, text::unknown_name_message};
 
 string_enum! {
     pub enum Tool {
@@ -51,16 +51,16 @@ impl Tool {
         Self::Restart,
         Self::SetGoal,
     ];
-    pub const FOR_A_GOAL: [Self; 4] = [Self::AddGoalCriterion, Self::CompleteGoal, Self::GetGoalStatus, Self::Wait];
+    pub const GOAL_TOOLS: [Self; 4] = [Self::AddGoalCriterion, Self::CompleteGoal, Self::GetGoalStatus, Self::Wait];
     /// An outside agent has its own versions of these tools. Its permission requests are treated as calls of them.
-    pub const OF_OUTSIDE_AGENTS: [Self; 5] = [Self::Exec, Self::Edit, Self::Write, Self::Fetch, Self::Read];
+    pub const NATIVE_TO_OUTSIDE_AGENTS: [Self; 5] = [Self::Exec, Self::Edit, Self::Write, Self::Fetch, Self::Read];
     /// Tend provides these tools to an outside agent through MCP.
-    pub const LENT_TO_OUTSIDE_AGENTS: [Self; 2] = [Self::Message, Self::Schedule];
+    pub const PROVIDED_TO_OUTSIDE_AGENTS: [Self; 2] = [Self::Message, Self::Schedule];
     /// With these tools, unattended work could keep creating more work. For example, each reminder could set the next.
     const SELF_STARTING: [Self; 2] = [Self::Schedule, Self::SetGoal];
 
-    pub fn is_about_a_goal(self) -> bool {
-        self == Self::SetGoal || Self::FOR_A_GOAL.contains(&self)
+    pub fn is_goal_tool(self) -> bool {
+        self == Self::SetGoal || Self::GOAL_TOOLS.contains(&self)
     }
 
     pub fn effect_class(self) -> EffectClass {
@@ -82,20 +82,20 @@ impl Tool {
 /// matches any suffix.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Tools(BTreeSet<String>);
+pub struct ToolSet(BTreeSet<String>);
 
-impl Tools {
+impl ToolSet {
     pub fn all<'a>(servers: impl IntoIterator<Item = &'a String>) -> Self {
         let built_in = Tool::GRANTABLE.iter().map(Tool::to_string);
         Self(built_in.chain(servers.into_iter().map(|server| format!("{server}.*"))).collect())
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.0.iter().any(|own| covers(own, name))
+        self.0.iter().any(|own| matches_pattern(own, name))
     }
 
     pub fn built_in(&self) -> impl Iterator<Item = Tool> {
-        Tool::GRANTABLE.into_iter().filter(|tool| self.has(tool.word()))
+        Tool::GRANTABLE.into_iter().filter(|tool| self.has(tool.as_str()))
     }
 
     pub fn servers(&self) -> BTreeSet<&str> {
@@ -122,50 +122,50 @@ impl Tools {
             "default" => Self::all([]).without(Tool::Exec).without(Tool::Restart),
             name => Self([name.to_owned()].into()),
         };
-        self.within(&Self(names.iter().flat_map(|name| asked(name.as_ref()).0).collect()))
+        self.intersection(&Self(names.iter().flat_map(|name| asked(name.as_ref()).0).collect()))
     }
 
     /// Works like `narrow`, but for an unattended turn. A tool that schedules more work is kept only if it is listed by
     /// its exact name.
     pub fn unattended(&self, names: Option<&[String]>) -> Self {
-        let is_unnamed = |tool: &Tool| !names.unwrap_or_default().iter().any(|name| name == tool.word());
+        let is_unnamed = |tool: &Tool| !names.unwrap_or_default().iter().any(|name| name == tool.as_str());
         let asked = names.map_or_else(|| self.clone(), |names| self.narrow(names));
         Tool::SELF_STARTING.into_iter().filter(is_unnamed).fold(asked, Self::without)
     }
 
     /// Returns the tools that are in both sets.
-    pub fn within(&self, other: &Self) -> Self {
+    pub fn intersection(&self, other: &Self) -> Self {
         let ours = self.0.iter().filter(|name| other.has(name));
         let theirs = other.0.iter().filter(|name| self.has(name));
         Self(ours.chain(theirs).cloned().collect())
     }
 
-    pub fn and(&self, other: &Self) -> Self {
+    pub fn union(&self, other: &Self) -> Self {
         Self(&self.0 | &other.0)
     }
 
     pub fn without(mut self, tool: Tool) -> Self {
-        self.0.remove(tool.word());
+        self.0.remove(tool.as_str());
         self
     }
 
     /// Returns the first of `names` that matches none of these tools.
-    pub fn lacks<'a>(&self, names: &'a [String]) -> Option<&'a String> {
+    pub fn first_unmatched<'a>(&self, names: &'a [String]) -> Option<&'a String> {
         names.iter().find(|name| !matches!(name.as_str(), "*" | "default" | "none") && self.narrow(&[name]).is_empty())
     }
 
     pub fn check(&self, names: &[String]) -> Result<(), String> {
         let known = self.0.iter().map(String::as_str).chain(["default", "*"]);
-        self.lacks(names).map_or(Ok(()), |name| Err(unknown("tool", name, known)))
+        self.first_unmatched(names).map_or(Ok(()), |name| Err(unknown_name_message("tool", name, known)))
     }
 }
 
 /// Returns whether `name` matches `pattern`, in which a trailing `*` matches any suffix.
-pub fn covers(pattern: &str, name: &str) -> bool {
+pub fn matches_pattern(pattern: &str, name: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
 }
 
-impl fmt::Display for Tools {
+impl fmt::Display for ToolSet {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.names().join(", "))
     }
@@ -178,8 +178,8 @@ mod tests {
     const NAMES: [&str; 10] =
         ["*", "default", "read", "exec", "schedule", "a.*", "a.get_*", "a.get_one", "b.put", "e*"];
 
-    fn all() -> Tools {
-        Tools::all(&["a".to_owned(), "b".to_owned()])
+    fn all() -> ToolSet {
+        ToolSet::all(&["a".to_owned(), "b".to_owned()])
     }
 
     #[test]

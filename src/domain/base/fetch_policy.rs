@@ -11,7 +11,7 @@ use url::{Host, Url};
 
 /// The networks that IANA's special-purpose registries mark as not globally reachable, plus multicast and the IPv6
 /// ranges that tunnel to IPv4.
-const NOT_PUBLIC: [&str; 19] = [
+const NON_PUBLIC_NETWORKS: [&str; 19] = [
     "0.0.0.0/8",
     "10.0.0.0/8",
     "100.64.0.0/10",
@@ -39,7 +39,7 @@ const NAT64: &str = "64:ff9b::/96";
 /// An entry of the `fetchable` list in the config.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub enum Listed {
+pub enum AllowedHost {
     Network(IpNet),
     Host {
         name: String,
@@ -49,9 +49,9 @@ pub enum Listed {
     AnyPublicHost,
 }
 
-impl Listed {
+impl AllowedHost {
     /// Returns whether this entry explicitly allows the host of `url`. A single address can match, but a range cannot.
-    pub fn names_host_of(&self, url: &Url) -> bool {
+    pub fn matches_host(&self, url: &Url) -> bool {
         match (self, url.host()) {
             (Self::AnyPublicHost, _) => true,
             (Self::Network(network), Some(Host::Ipv4(address))) => *network == IpAddr::from(address).into(),
@@ -65,7 +65,7 @@ impl Listed {
     }
 }
 
-impl TryFrom<String> for Listed {
+impl TryFrom<String> for AllowedHost {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
@@ -76,9 +76,9 @@ impl TryFrom<String> for Listed {
         }
         let with_port = text.rsplit_once(':').and_then(|(name, port)| Some((name, Some(port.parse().ok()?))));
         let (name, port) = with_port.unwrap_or((&text, None));
-        let is_a_name =
+        let is_name =
             !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b".-_".contains(&byte));
-        match is_a_name || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() {
+        match is_name || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() {
             true => Ok(Self::Host { name: name.to_lowercase(), port }),
             false => Err(format!(
                 "{text:?} is no host or network; write it like \"nas.local\", \"localhost:3000\" or \"10.0.0.0/8\""
@@ -88,27 +88,28 @@ impl TryFrom<String> for Listed {
 }
 
 /// Returns whether `address`, which `host` resolved to, is public or is allowed by an entry of the list.
-pub fn may_fetch(host: &str, port: u16, address: IpAddr, listed: &[Listed]) -> bool {
+pub fn may_fetch(host: &str, port: u16, address: IpAddr, listed: &[AllowedHost]) -> bool {
     let address = as_ipv4(address);
-    let is_listed = |entry: &Listed| match entry {
-        Listed::Network(network) => network.contains(&address),
-        Listed::Host { name, port: only } => name == host && only.is_none_or(|only| only == port),
-        Listed::AnyPublicHost => false,
+    let is_listed = |entry: &AllowedHost| match entry {
+        AllowedHost::Network(network) => network.contains(&address),
+        AllowedHost::Host { name, port: only } => name == host && only.is_none_or(|only| only == port),
+        AllowedHost::AnyPublicHost => false,
     };
-    let is_global = address.is_ipv4() || is_in(GLOBAL_IPV6, address);
-    is_global && !NOT_PUBLIC.iter().any(|network| is_in(network, address)) || listed.iter().any(is_listed)
+    let is_global = address.is_ipv4() || is_in_network(GLOBAL_IPV6, address);
+    is_global && !NON_PUBLIC_NETWORKS.iter().any(|network| is_in_network(network, address))
+        || listed.iter().any(is_listed)
 }
 
 /// Returns the IPv4 address inside a NAT64 or IPv4-mapped address, so that the IPv4 rules apply to it. Any other
 /// address is returned unchanged.
 fn as_ipv4(address: IpAddr) -> IpAddr {
     match address {
-        IpAddr::V6(carrier) if is_in(NAT64, address) => Ipv4Addr::from_bits(carrier.to_bits() as u32).into(),
+        IpAddr::V6(carrier) if is_in_network(NAT64, address) => Ipv4Addr::from_bits(carrier.to_bits() as u32).into(),
         address => address.to_canonical(),
     }
 }
 
-fn is_in(network: &str, address: IpAddr) -> bool {
+fn is_in_network(network: &str, address: IpAddr) -> bool {
     IpNet::from_str(network).expect("a constant network").contains(&address)
 }
 
@@ -117,7 +118,7 @@ mod tests {
     use super::*;
 
     fn check(host: &str, port: u16, address: &str, listed: &[&str]) -> bool {
-        let listed: Vec<_> = listed.iter().map(|&entry| Listed::try_from(entry.to_owned()).unwrap()).collect();
+        let listed: Vec<_> = listed.iter().map(|&entry| AllowedHost::try_from(entry.to_owned()).unwrap()).collect();
         may_fetch(host, port, address.parse().unwrap(), &listed)
     }
 
@@ -150,6 +151,6 @@ mod tests {
         ] {
             assert_eq!(check(host, port, address, &listed), is_allowed, "{host}:{port} at {address}");
         }
-        assert!(Listed::try_from("http://nas.local/".to_owned()).is_err());
+        assert!(AllowedHost::try_from("http://nas.local/".to_owned()).is_err());
     }
 }

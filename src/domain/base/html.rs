@@ -3,13 +3,13 @@
 use html5gum::{DefaultEmitter, Token, Tokenizer};
 
 /// The elements whose content is dropped.
-const UNREAD: [&[u8]; 4] = [b"script", b"style", b"noscript", b"iframe"];
+const SKIPPED_TAGS: [&[u8]; 4] = [b"script", b"style", b"noscript", b"iframe"];
 /// The elements that do not start a new line.
-const INLINE: [&[u8]; 12] =
+const INLINE_TAGS: [&[u8]; 12] =
     [b"a", b"b", b"i", b"u", b"em", b"strong", b"span", b"code", b"small", b"sub", b"sup", b"abbr"];
 
 /// Returns the page as plain text, with each link's address in brackets after the link's text.
-pub fn text_of(html: &[u8]) -> String {
+pub fn to_text(html: &[u8]) -> String {
     let mut emitter = DefaultEmitter::default();
     emitter.naively_switch_states(true);
     let (mut text, mut is_skipping, mut link) = (Vec::new(), false, None);
@@ -20,7 +20,7 @@ pub fn text_of(html: &[u8]) -> String {
                 continue;
             }
             Token::StartTag(mut tag) => {
-                is_skipping = UNREAD.contains(&&tag.name[..]);
+                is_skipping = SKIPPED_TAGS.contains(&&tag.name[..]);
                 link = if tag.name[..] == *b"a" { tag.attributes.remove(&b"href"[..]) } else { link };
                 tag.name
             }
@@ -35,7 +35,7 @@ pub fn text_of(html: &[u8]) -> String {
         };
         match &name[..] {
             b"td" | b"th" => text.push(b' '),
-            name if !INLINE.contains(&name) => text.push(b'\n'),
+            name if !INLINE_TAGS.contains(&name) => text.push(b'\n'),
             _ => {}
         }
     }
@@ -50,7 +50,7 @@ mod tests {
     fn words_and_links_stay_and_scripts_go() {
         let page = "<title>T</title><style>p{}</style><p>One &amp;\n <b>t</b>wo<script>if (a<b) x('</p>')</script>\
                     <li><a href='/x'><i>Three</i></a><table><tr><td>4<td>5";
-        assert_eq!(super::text_of(page.as_bytes()), "T\nOne & two\nThree (/x)\n4 5");
-        assert_eq!(super::text_of(("<a><div>".repeat(100_000) + "deep").as_bytes()), "deep");
+        assert_eq!(super::to_text(page.as_bytes()), "T\nOne & two\nThree (/x)\n4 5");
+        assert_eq!(super::to_text(("<a><div>".repeat(100_000) + "deep").as_bytes()), "deep");
     }
 }

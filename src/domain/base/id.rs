@@ -3,24 +3,24 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::Moment;
+use crate::calendar::Timestamp;
 
 /// The alphabet leaves out `i`, `l`, `o` and `u`, which people misread.
 const ALPHABET: &[u8; 32] = b"0123456789abcdefghjkmnpqrstvwxyz";
 const CHARS: u32 = 12;
-const BITS_A_CHAR: u32 = ALPHABET.len().ilog2();
+const BITS_PER_CHAR: u32 = ALPHABET.len().ilog2();
 /// The number of random bits in a time-prefixed id. Its first three characters come from the time, and change every 16
 /// ms.
-const RANDOM_BITS: u32 = 9 * BITS_A_CHAR;
+const RANDOM_BITS: u32 = 9 * BITS_PER_CHAR;
 
-fn spell(prefix: &str, bits: u64) -> String {
-    let letter = |place: u32| char::from(ALPHABET[(bits >> (place * BITS_A_CHAR)) as usize % ALPHABET.len()]);
+fn encode(prefix: &str, bits: u64) -> String {
+    let letter = |place: u32| char::from(ALPHABET[(bits >> (place * BITS_PER_CHAR)) as usize % ALPHABET.len()]);
     prefix.chars().chain((0..CHARS).rev().map(letter)).collect()
 }
 
 /// Returns the bits of a time-prefixed id. Ids that are created together are then adjacent in an index, so a commit
 /// writes a few index pages instead of one for each id.
-fn bits_around(now: Moment) -> u64 {
+fn time_prefixed_bits(now: Timestamp) -> u64 {
     (now.millis().cast_unsigned() / 16) << RANDOM_BITS | fastrand::u64(..1 << RANDOM_BITS)
 }
 
@@ -34,7 +34,7 @@ macro_rules! ids {
             const PREFIX: &str = $prefix;
 
             pub fn random() -> Self {
-                Self(spell(Self::PREFIX, fastrand::u64(..)))
+                Self(encode(Self::PREFIX, fastrand::u64(..)))
             }
         }
 
@@ -70,18 +70,18 @@ ids! {
 }
 
 impl RunId {
-    pub fn around(now: Moment) -> Self {
-        Self(spell(Self::PREFIX, bits_around(now)))
+    pub fn time_prefixed(now: Timestamp) -> Self {
+        Self(encode(Self::PREFIX, time_prefixed_bits(now)))
     }
 }
 
 impl MessageId {
-    pub fn around(now: Moment) -> Self {
-        Self(spell(Self::PREFIX, bits_around(now)))
+    pub fn time_prefixed(now: Timestamp) -> Self {
+        Self(encode(Self::PREFIX, time_prefixed_bits(now)))
     }
 
     /// Extracts the message id from the key by which a receiver identifies a message or one of its parts.
-    pub fn in_key(key: &str) -> Option<Self> {
+    pub fn from_key(key: &str) -> Option<Self> {
         key.split(['-', '@']).next()?.parse().ok()
     }
 }

@@ -1,7 +1,7 @@
 //! Decides which of the gateway's environment variables are inherited by an agent's command, an outside agent or an MCP
 //! server. A model may be able to read the environment of any of them. A job's own command is not covered here.
 
-const HARMLESS: [&str; 18] = [
+const INHERITED_VARIABLES: [&str; 18] = [
     "PATH",
     "HOME",
     "USER",
@@ -21,15 +21,16 @@ const HARMLESS: [&str; 18] = [
     "SSL_CERT_DIR",
     "NODE_EXTRA_CA_CERTS",
 ];
-const LOCALE: [&str; 7] = ["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"];
-pub const PROXIES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
+const LOCALE_VARIABLES: [&str; 7] =
+    ["LC_ALL", "LC_COLLATE", "LC_CTYPE", "LC_MESSAGES", "LC_MONETARY", "LC_NUMERIC", "LC_TIME"];
+pub const PROXY_VARIABLES: [&str; 4] = ["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
 
 /// Returns whether a variable is known to hold no secret, so that a child process may inherit it.
-pub fn is_harmless(name: &str, value: &str) -> bool {
+pub fn is_safe_to_inherit(name: &str, value: &str) -> bool {
     // A proxy's address may hold a password, before an `@`.
     let is_proxy_without_password =
-        PROXIES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name)) && !value.contains('@');
-    HARMLESS.contains(&name) || LOCALE.contains(&name) || is_proxy_without_password
+        PROXY_VARIABLES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name)) && !value.contains('@');
+    INHERITED_VARIABLES.contains(&name) || LOCALE_VARIABLES.contains(&name) || is_proxy_without_password
 }
 
 #[cfg(test)]
@@ -48,7 +49,7 @@ mod tests {
             ("SSH_AUTH_SOCK", "/run/agent", false),
         ];
         for (name, value, expected) in cases {
-            assert_eq!(is_harmless(name, value), expected, "{name}={value}");
+            assert_eq!(is_safe_to_inherit(name, value), expected, "{name}={value}");
         }
     }
 }

@@ -17,4 +17,4 @@ pub mod text;
 pub mod toml_table;
 pub mod untrusted;
 
-pub(crate) use string_enum::{Words, string_enum};
+pub(crate) use string_enum::{StringEnum, string_enum};

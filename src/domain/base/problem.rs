@@ -9,7 +9,7 @@ use super::{string_enum, text::suggest_key};
 
 string_enum! {
     /// The stable, machine-readable kind of an error.
-    pub enum Code {
+    pub enum ProblemCode {
         InvalidInput = "invalid_input",
         TooLarge = "too_large",
         TooSlow = "too_slow",
@@ -30,7 +30,7 @@ string_enum! {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Problem {
-    pub code: Code,
+    pub code: ProblemCode,
     pub message: String,
     pub hint: Option<String>,
     /// The key in the request's body that caused the error, such as `cron` or `budget.turns`.
@@ -39,39 +39,41 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub fn new(code: Code, message: impl Into<String>) -> Self {
+    pub fn new(code: ProblemCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into(), hint: None, key: None }
     }
 
     pub fn invalid(message: impl Into<String>) -> Self {
-        Self::new(Code::InvalidInput, message)
+        Self::new(ProblemCode::InvalidInput, message)
     }
 
     pub fn not_found(message: impl Into<String>) -> Self {
-        Self::new(Code::NotFound, message)
+        Self::new(ProblemCode::NotFound, message)
     }
 
     pub fn conflict(message: impl Into<String>) -> Self {
-        Self::new(Code::Conflict, message)
+        Self::new(ProblemCode::Conflict, message)
     }
 
     pub fn failed(message: impl Into<String>) -> Self {
-        Self::new(Code::Failed, message)
+        Self::new(ProblemCode::Failed, message)
     }
 
     pub fn draining() -> Self {
-        Self::new(Code::Draining, "the gateway is draining, and takes no new work").hint("Try again once it is back.")
+        Self::new(ProblemCode::Draining, "the gateway is draining, and takes no new work")
+            .hint("Try again once it is back.")
     }
 
     pub fn safe_mode() -> Self {
-        Self::new(Code::SafeMode, "the gateway is in safe mode, and takes no events").hint("`tend resume` ends that.")
+        Self::new(ProblemCode::SafeMode, "the gateway is in safe mode, and takes no events")
+            .hint("`tend resume` ends that.")
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
         Self { hint: Some(hint.into()), ..self }
     }
 
-    pub fn at(self, key: &str) -> Self {
+    pub fn with_key(self, key: &str) -> Self {
         Self { key: Some(key.to_owned()).filter(|key| !key.is_empty()), ..self }
     }
 }
@@ -101,19 +103,19 @@ impl BadKey {
     }
 
     /// Converts an error from deserialising a table.
-    pub fn unreadable(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
+    pub fn from_serde_error(error: serde_path_to_error::Error<serde_json::Error>) -> Self {
         let key = if error.path().iter().len() == 0 { String::new() } else { error.path().to_string() };
         let place = if key.is_empty() { "the body" } else { &key };
         Self { message: format!("{place}: {}", suggest_key(&error.inner().to_string())), key }
     }
 
-    pub fn of_job(self, job: &str) -> Problem {
+    pub fn into_job_problem(self, job: &str) -> Problem {
         Self { message: format!("job {job:?}: {}", self.message), ..self }.into()
     }
 }
 
 impl From<BadKey> for Problem {
     fn from(BadKey { key, message }: BadKey) -> Self {
-        Self::invalid(message).at(&key)
+        Self::invalid(message).with_key(&key)
     }
 }

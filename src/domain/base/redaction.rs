@@ -8,9 +8,9 @@ use serde_json::Value;
 
 use super::problem::BadKey;
 
-pub const MARK: &str = "[secret]";
+pub const REDACTION_MARK: &str = "[secret]";
 /// Shorter secrets are not redacted. A value such as a local server's key "none" would match ordinary text.
-const SHORTEST_SECRET_BYTES: usize = 8;
+const MIN_SECRET_BYTES: usize = 8;
 
 /// A set of known secrets, which it replaces with `[secret]`.
 #[derive(Clone, Debug, Default)]
@@ -18,7 +18,7 @@ pub struct Redactor(Arc<Vec<SecretString>>);
 
 impl Redactor {
     pub fn add(&mut self, secret: &str) {
-        if secret.len() < SHORTEST_SECRET_BYTES {
+        if secret.len() < MIN_SECRET_BYTES {
             return;
         }
         // Text often holds JSON, in which a quote or a backslash of the secret is escaped.
@@ -43,26 +43,26 @@ impl Redactor {
         self.0.iter().map(ExposeSecret::expose_secret)
     }
 
-    pub fn is_idle(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn text(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose_secret(), MARK))
+    pub fn redact_text(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose_secret(), REDACTION_MARK))
     }
 
     /// Returns whether `old` contains a secret that `new` does not.
-    pub fn would_lose(&self, old: &str, new: &str) -> bool {
+    pub fn would_lose_secret(&self, old: &str, new: &str) -> bool {
         self.secrets().any(|secret| old.contains(secret) && !new.contains(secret))
     }
 
     /// Rejects an edit that would store `[secret]` in place of a real secret. That happens when `new` was made by
     /// editing the redacted form of `old`.
     pub fn check_edit(&self, key: &str, old: &Value, new: &Value) -> Result<(), BadKey> {
-        if new.to_string().contains(MARK) && self.json(old.clone()) != *old {
+        if new.to_string().contains(REDACTION_MARK) && self.redact_json(old.clone()) != *old {
             return BadKey::refuse(
                 key,
-                format!("{MARK} in `{key}` stands for a secret, which would be lost; write it out"),
+                format!("{REDACTION_MARK} in `{key}` stands for a secret, which would be lost; write it out"),
             );
         }
         Ok(())
@@ -71,16 +71,16 @@ impl Redactor {
     /// Returns whether any string in `data` contains a secret. Data that cannot be serialised is assumed to contain
     /// one.
     pub fn would_change(&self, data: &impl Serialize) -> bool {
-        !self.is_idle() && serde_json::to_value(data).ok().is_none_or(|json| self.json(json.clone()) != json)
+        !self.is_empty() && serde_json::to_value(data).ok().is_none_or(|json| self.redact_json(json.clone()) != json)
     }
 
     /// Redacts every string in `data`. The type must survive a round trip through JSON.
-    pub fn data<T: Serialize + DeserializeOwned>(&self, data: T) -> T {
-        if self.is_idle() {
+    pub fn redact_data<T: Serialize + DeserializeOwned>(&self, data: T) -> T {
+        if self.is_empty() {
             return data;
         }
         let mut json = serde_json::to_value(&data).expect("what is redacted can be written as JSON");
-        if let Ok(redacted) = T::deserialize(self.json(json.clone())) {
+        if let Ok(redacted) = T::deserialize(self.redact_json(json.clone())) {
             return redacted;
         }
         // A secret equals a word that the type needs, such as a variant's name. Redact everything except that word.
@@ -100,24 +100,26 @@ impl Redactor {
         RedactedStream { redactor: self.clone(), held: Mutex::default(), show }
     }
 
-    fn json(&self, value: Value) -> Value {
+    fn redact_json(&self, value: Value) -> Value {
         match value {
-            Value::String(text) => self.text(&text).into(),
-            Value::Array(items) => items.into_iter().map(|item| self.json(item)).collect(),
-            Value::Object(fields) => fields.into_iter().map(|(key, field)| (self.key(key), self.json(field))).collect(),
+            Value::String(text) => self.redact_text(&text).into(),
+            Value::Array(items) => items.into_iter().map(|item| self.redact_json(item)).collect(),
+            Value::Object(fields) => {
+                fields.into_iter().map(|(key, field)| (self.redact_key(key), self.redact_json(field))).collect()
+            }
             other => other,
         }
     }
 
     /// Redacts an object's key, unless it looks like a field name. Otherwise a password such as "database" would break
     /// the structure of an API response.
-    fn key(&self, key: String) -> String {
-        if key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') { key } else { self.text(&key) }
+    fn redact_key(&self, key: String) -> String {
+        if key.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_') { key } else { self.redact_text(&key) }
     }
 
     /// Returns the JSON pointer and the new value of each part of `value` that redaction changes, innermost first.
     fn changes(&self, value: &Value, pointer: &str) -> Vec<(String, Value)> {
-        let redacted = self.json(value.clone());
+        let redacted = self.redact_json(value.clone());
         if redacted == *value {
             return Vec::new();
         }
@@ -133,16 +135,16 @@ impl Redactor {
     }
 
     /// Returns the length of the prefix of `text` that can be redacted now, whatever text follows.
-    fn settled_length(&self, text: &str) -> usize {
-        let may_begin_a_secret = |rest: &str| self.secrets().any(|secret| secret != rest && secret.starts_with(rest));
+    fn safe_prefix_length(&self, text: &str) -> usize {
+        let may_begin_secret = |rest: &str| self.secrets().any(|secret| secret != rest && secret.starts_with(rest));
         let mut starts = text.char_indices().map(|(start, _)| start);
-        let mut length = starts.find(|&start| may_begin_a_secret(&text[start..])).unwrap_or(text.len());
+        let mut length = starts.find(|&start| may_begin_secret(&text[start..])).unwrap_or(text.len());
         // The prefix must not end in the middle of a complete secret.
-        let start_of_a_cut_secret = |cut: usize| {
+        let start_of_cut_secret = |cut: usize| {
             let found = self.secrets().flat_map(|secret| text.match_indices(secret));
             found.filter(|(start, secret)| *start < cut && cut < start + secret.len()).map(|(start, _)| start).min()
         };
-        while let Some(start) = start_of_a_cut_secret(length) {
+        while let Some(start) = start_of_cut_secret(length) {
             length = start;
         }
         length
@@ -161,9 +163,9 @@ impl<Show: Fn(String)> RedactedStream<Show> {
     pub fn push(&self, piece: &str) {
         let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
         held.push_str(piece);
-        let length = self.redactor.settled_length(&held);
+        let length = self.redactor.safe_prefix_length(&held);
         if length > 0 {
-            (self.show)(self.redactor.text(held.drain(..length).as_str()));
+            (self.show)(self.redactor.redact_text(held.drain(..length).as_str()));
         }
     }
 }
@@ -172,7 +174,7 @@ impl<Show: Fn(String)> Drop for RedactedStream<Show> {
     fn drop(&mut self) {
         let held = self.held.get_mut().unwrap_or_else(PoisonError::into_inner);
         if !held.is_empty() {
-            (self.show)(self.redactor.text(held));
+            (self.show)(self.redactor.redact_text(held));
         }
     }
 }
@@ -182,7 +184,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::domain::run::journal::{Exit, Halt};
+    use crate::domain::run::journal::{Exit, HaltReason};
 
     fn redactor(secrets: &[&str]) -> Redactor {
         let mut redactor = Redactor::default();
@@ -192,16 +194,17 @@ mod tests {
 
     #[test]
     fn a_secret_that_is_also_a_word_of_the_type_does_not_let_the_others_pass() {
-        let exit = Exit { halt: Some(Halt::Shutdown), stdout: "shutdown s3cr3t-value".to_owned(), ..Exit::default() };
-        let exit = redactor(&["shutdown", "s3cr3t-value"]).data(exit);
-        assert_eq!((exit.halt, &*exit.stdout), (Some(Halt::Shutdown), "[secret] [secret]"));
+        let exit =
+            Exit { halt: Some(HaltReason::Shutdown), stdout: "shutdown s3cr3t-value".to_owned(), ..Exit::default() };
+        let exit = redactor(&["shutdown", "s3cr3t-value"]).redact_data(exit);
+        assert_eq!((exit.halt, &*exit.stdout), (Some(HaltReason::Shutdown), "[secret] [secret]"));
     }
 
     #[test]
     fn a_secret_is_found_as_a_key_and_escaped_in_json() {
         let data = json!({"s3cr3t-value": 1, "database": r#"{"password":"with\"quote"}"#});
         let expected = json!({"[secret]": 1, "database": r#"{"password":"[secret]"}"#});
-        assert_eq!(redactor(&["s3cr3t-value", "database", "with\"quote"]).data(data), expected);
+        assert_eq!(redactor(&["s3cr3t-value", "database", "with\"quote"]).redact_data(data), expected);
     }
 
     #[test]
@@ -214,7 +217,7 @@ mod tests {
             let stream = redactor.stream(|text| shown.lock().unwrap().push_str(&text));
             chars.chunks(size).for_each(|piece| stream.push(&String::from_iter(piece)));
             drop(stream);
-            assert_eq!(shown.into_inner().unwrap(), redactor.text(text), "in pieces of {size}");
+            assert_eq!(shown.into_inner().unwrap(), redactor.redact_text(text), "in pieces of {size}");
         }
     }
 }

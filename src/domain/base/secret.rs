@@ -14,7 +14,7 @@ use super::env_file::is_variable_name;
 
 /// These variables cannot be named as secrets. Tend would remove them from every child's environment, and redact their
 /// values from every result.
-const EVERYDAY_VARIABLES: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "SHELL", "TERM"];
+const STANDARD_VARIABLES: [&str; 8] = ["PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "SHELL", "TERM"];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields, expecting = "expected a string, { env = \"NAME\" } or { file = \"path\" }")]
@@ -40,7 +40,7 @@ impl Secret {
             Self::Variable { env } if !is_variable_name(env) => {
                 Err("`env` takes the name of a variable, not its value".to_owned())
             }
-            Self::Variable { env } if EVERYDAY_VARIABLES.contains(&env.as_str()) => {
+            Self::Variable { env } if STANDARD_VARIABLES.contains(&env.as_str()) => {
                 Err(format!("{env} is no secret, and every child inherits it; take it out"))
             }
             Self::File { file } if file.as_os_str().is_empty() => Err("`file` is empty; give it a path".to_owned()),

@@ -33,7 +33,7 @@ impl SessionKey {
 
     /// Returns whether the session belongs to a chat other than the owner's own. Such a session is named after its
     /// route.
-    pub fn is_a_chat(&self) -> bool {
+    pub fn is_chat(&self) -> bool {
         self.0.contains(':')
     }
 
@@ -41,7 +41,7 @@ impl SessionKey {
     pub fn reset_command(&self) -> String {
         let (agent, name) = self.parts();
         // A chat's name is quoted, because a route may contain `!` or `$`, which a shell would expand.
-        let name = if self.is_a_chat() { format!("'{}'", name.replace('\'', r"'\''")) } else { name.to_owned() };
+        let name = if self.is_chat() { format!("'{}'", name.replace('\'', r"'\''")) } else { name.to_owned() };
         if agent == MAIN {
             format!("tend sessions reset {name}")
         } else {

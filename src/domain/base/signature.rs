@@ -23,8 +23,8 @@ impl SharedSecret {
     }
 
     /// Returns whether the value of an `Authorization` header has this secret as its bearer token.
-    pub fn is_borne_in(&self, authorization: &str) -> bool {
-        bearer(authorization).is_some_and(|given| are_equal(given, self.text.expose_secret()))
+    pub fn matches_bearer(&self, authorization: &str) -> bool {
+        bearer_token(authorization).is_some_and(|given| constant_time_eq(given, self.text.expose_secret()))
     }
 
     /// Returns the value for the `webhook-signature` header.
@@ -35,19 +35,22 @@ impl SharedSecret {
 
     /// Returns whether any of the space-separated `signatures` is valid. A sender that is rotating its key sends one
     /// signature for each key.
-    pub fn has_signed(&self, signatures: &str, id: &str, timestamp: i64, body: &[u8]) -> bool {
+    pub fn verify_standard(&self, signatures: &str, id: &str, timestamp: i64, body: &[u8]) -> bool {
         let expected = self.sign(id, timestamp, body);
-        signatures.split(' ').any(|signature| are_equal(signature, &expected))
+        signatures.split(' ').any(|signature| constant_time_eq(signature, &expected))
     }
 
-    /// Verifies `signature`, which is the value of GitHub's `X-Hub-Signature-256` header.
-    pub fn has_signed_like_github(&self, signature: &str, body: &[u8]) -> bool {
-        are_equal(signature, &format!("sha256={}", hex::encode(hmac(self.text.expose_secret().as_bytes(), body))))
+    /// Verifies `signature`, which is the value of GitHub's `X-Hub-DescribeHandler-256` header.
+    pub fn verify_github(&self, signature: &str, body: &[u8]) -> bool {
+        constant_time_eq(
+            signature,
+            &format!("sha256={}", hex::encode(hmac(self.text.expose_secret().as_bytes(), body))),
+        )
     }
 }
 
 /// Returns the bearer token in the value of an `Authorization` header.
-pub fn bearer(authorization: &str) -> Option<&str> {
+pub fn bearer_token(authorization: &str) -> Option<&str> {
     authorization
         .split_once(' ')
         .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
@@ -55,7 +58,7 @@ pub fn bearer(authorization: &str) -> Option<&str> {
 }
 
 /// Compares two strings in constant time. Both are hashed first, so that the timing does not reveal even the length.
-pub fn are_equal(given: &str, expected: &str) -> bool {
+pub fn constant_time_eq(given: &str, expected: &str) -> bool {
     Sha256::digest(given)[..].ct_eq(&Sha256::digest(expected)[..]).into()
 }
 
@@ -77,9 +80,9 @@ mod tests {
         let (id, timestamp, body) = ("msg_p5jXN8AQM9LWM0D4loKWxJek", 1_614_265_330, br#"{"test": 2432232314}"#);
         let signature = "v1,g0hM9SsE+OTPJTGt/tmIKtSyZlE3uFJELVlNIOLJ1OE=";
         assert_eq!(secret.sign(id, timestamp, body), signature);
-        assert!(secret.has_signed(&format!("v1,b2xk {signature}"), id, timestamp, body));
-        assert!(!secret.has_signed(signature, id, timestamp + 1, body));
-        assert!(!secret.has_signed(signature, "msg_another", timestamp, body));
-        assert!(!secret.has_signed("", id, timestamp, body));
+        assert!(secret.verify_standard(&format!("v1,b2xk {signature}"), id, timestamp, body));
+        assert!(!secret.verify_standard(signature, id, timestamp + 1, body));
+        assert!(!secret.verify_standard(signature, "msg_another", timestamp, body));
+        assert!(!secret.verify_standard("", id, timestamp, body));
     }
 }

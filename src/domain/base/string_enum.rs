@@ -1,7 +1,7 @@
 //! Declares enums whose variants have the same string form in the config, the flags, the API and the store.
 
 /// The trait that `string_enum!` implements for every enum that it declares.
-pub trait Words: Copy + 'static {
+pub trait StringEnum: Copy + 'static {
     const ALL: &[Self];
 
     /// Returns a short label for people to read, such as `timed out` for `timed_out`.
@@ -21,12 +21,12 @@ macro_rules! string_enum {
             $($(#[$variant_meta])* $variant,)+
         }
 
-        impl $crate::domain::base::Words for $name {
+        impl $crate::domain::base::StringEnum for $name {
             const ALL: &[Self] = &[$(Self::$variant),+];
         }
 
         impl $name {
-            pub fn word(self) -> &'static str {
+            pub fn as_str(self) -> &'static str {
                 match self {
                     $(Self::$variant => $word,)+
                 }
@@ -35,7 +35,7 @@ macro_rules! string_enum {
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-                f.pad(self.word())
+                f.pad(self.as_str())
             }
         }
 
@@ -45,7 +45,7 @@ macro_rules! string_enum {
             fn from_str(text: &str) -> Result<Self, String> {
                 match text {
                     $($word => Ok(Self::$variant),)+
-                    _ => Err($crate::domain::base::text::unknown("choice", text, [$($word),+])),
+                    _ => Err($crate::domain::base::text::unknown_name_message("choice", text, [$($word),+])),
                 }
             }
         }

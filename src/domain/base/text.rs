@@ -3,14 +3,14 @@
 use sha2::{Digest, Sha256};
 
 /// This limit keeps names usable in a URL path, a shell command and a file name.
-const LONGEST_NAME_CHARS: usize = 100;
-const LONGEST_QUOTE_CHARS: usize = 500;
+const MAX_NAME_CHARS: usize = 100;
+const MAX_QUOTE_CHARS: usize = 500;
 
 /// Returns a message such as `no channel "phoen"; did you mean "phone"?`. If no known name is similar, the message
 /// lists the choices instead, unless there are too many.
-pub fn unknown(kind: &str, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub fn unknown_name_message(kind: &str, name: &str, known: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let known: Vec<String> = known.into_iter().map(|known| known.as_ref().to_owned()).collect();
-    let name = start_of(name, LONGEST_NAME_CHARS);
+    let name = start_of(name, MAX_NAME_CHARS);
     let scores = known.iter().map(|known| (strsim::jaro_winkler(&name.to_lowercase(), &known.to_lowercase()), known));
     match scores.max_by(|one, other| one.0.total_cmp(&other.0)) {
         Some((score, nearest)) if score > 0.8 => format!("no {kind} {name:?}; did you mean {nearest:?}?"),
@@ -24,7 +24,7 @@ pub fn unknown(kind: &str, name: &str, known: impl IntoIterator<Item = impl AsRe
 pub fn suggest_key(message: &str) -> String {
     let mut quoted = message.split('`').skip(1).step_by(2);
     match quoted.next() {
-        Some(key) if message.starts_with("unknown field") => unknown("key", key, quoted),
+        Some(key) if message.starts_with("unknown field") => unknown_name_message("key", key, quoted),
         _ => match message.trim_end().rsplit_once("expected ") {
             Some((start, "u16" | "u32" | "usize")) => format!("{start}expected a whole number, 0 or more"),
             Some((start, "i64")) => format!("{start}expected a whole number"),
@@ -36,27 +36,27 @@ pub fn suggest_key(message: &str) -> String {
 
 /// Returns `text` if it is a valid, short name. Otherwise returns its words in lower case, joined by dashes, which is
 /// empty if it has no words.
-pub fn as_a_name(text: &str) -> String {
-    const LONGEST_CHARS: usize = 48;
-    if text.chars().count() <= LONGEST_CHARS && check_name("", text).is_ok() {
+pub fn slugify(text: &str) -> String {
+    const MAX_CHARS: usize = 48;
+    if text.chars().count() <= MAX_CHARS && check_name("", text).is_ok() {
         return text.to_owned();
     }
     let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let letters = words.join("-").to_lowercase();
-    let name: String = letters.chars().filter(|&c| c.is_alphanumeric() || c == '-').take(LONGEST_CHARS).collect();
+    let name: String = letters.chars().filter(|&c| c.is_alphanumeric() || c == '-').take(MAX_CHARS).collect();
     name.trim_end_matches('-').to_owned()
 }
 
 pub fn check_name(kind: &str, name: &str) -> Result<(), String> {
     let fits = name.starts_with(char::is_alphanumeric)
-        && name.chars().count() <= LONGEST_NAME_CHARS
+        && name.chars().count() <= MAX_NAME_CHARS
         && name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
     if fits {
         return Ok(());
     }
-    let name = start_of(name, LONGEST_NAME_CHARS);
+    let name = start_of(name, MAX_NAME_CHARS);
     Err(format!(
-        "{name:?} cannot name a {kind}; use up to {LONGEST_NAME_CHARS} letters, digits, \"-\", \"_\" and \".\", \
+        "{name:?} cannot name a {kind}; use up to {MAX_NAME_CHARS} letters, digits, \"-\", \"_\" and \".\", \
          starting with a letter or a digit"
     ))
 }
@@ -70,8 +70,8 @@ pub fn start_of(text: &str, chars: usize) -> String {
 }
 
 /// Shortens another program's error to a single line that fits in a notice.
-pub fn quoted(error: &str) -> String {
-    start_of(error, LONGEST_QUOTE_CHARS).split_whitespace().collect::<Vec<_>>().join(" ")
+pub fn one_line_excerpt(error: &str) -> String {
+    start_of(error, MAX_QUOTE_CHARS).split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
 /// Returns at most `chars` characters from the end of `text`, with an ellipsis if any were left out.
@@ -88,7 +88,7 @@ pub fn printable(text: &str) -> String {
 }
 
 /// Formats a count with its noun, such as `1 job` or `2 jobs`.
-pub fn counted(count: impl Into<i64>, noun: &str) -> String {
+pub fn pluralize(count: impl Into<i64>, noun: &str) -> String {
     let count = count.into();
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
@@ -99,7 +99,7 @@ pub fn root_cause(error: &dyn std::error::Error) -> String {
 }
 
 /// Wraps `text` in a Markdown code block that the text cannot close early.
-pub fn fenced(text: &str) -> String {
+pub fn code_block(text: &str) -> String {
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(3.max(longest_run + 1));
     format!("{fence}\n{text}\n{fence}")
@@ -110,20 +110,23 @@ pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(bytes)[..8])
 }
 
-pub const LEFT_OUT: &str = "\n[cut to fit the model's window]\n";
+pub const TRUNCATION_MARK: &str = "\n[cut to fit the model's window]\n";
 
 /// Formats an error for a notice, which is Markdown. The first line is the cause. Any further lines are raw output, and
 /// go into a code block.
-pub fn quote(error: &str) -> String {
-    error.split_once('\n').map_or_else(|| error.to_owned(), |(cause, printed)| format!("{cause}\n{}", fenced(printed)))
+pub fn quote_error(error: &str) -> String {
+    error
+        .split_once('\n')
+        .map_or_else(|| error.to_owned(), |(cause, printed)| format!("{cause}\n{}", code_block(printed)))
 }
 
 /// Shortens `text` to `max_bytes` by replacing its middle with a marker. The marker is kept even if it is longer than
 /// that.
-pub fn clip(text: &str, max_bytes: usize) -> String {
-    if text.len() <= max_bytes.max(LEFT_OUT.len()) {
+pub fn truncate_middle(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes.max(TRUNCATION_MARK.len()) {
         return text.to_owned();
     }
-    let half = max_bytes.saturating_sub(LEFT_OUT.len()) / 2;
-    [&text[..text.floor_char_boundary(half)], LEFT_OUT, &text[text.ceil_char_boundary(text.len() - half)..]].concat()
+    let half = max_bytes.saturating_sub(TRUNCATION_MARK.len()) / 2;
+    [&text[..text.floor_char_boundary(half)], TRUNCATION_MARK, &text[text.ceil_char_boundary(text.len() - half)..]]
+        .concat()
 }

@@ -8,7 +8,7 @@ use crate::domain::base::string_enum;
 pub const LATENESS_BOUNDS_MILLIS: [i64; 9] = [5, 25, 100, 500, 1000, 10_000, 60_000, 300_000, 3_600_000];
 
 string_enum! {
-    pub enum Tally {
+    pub enum Counter {
         /// Counts the runs that ended, labelled by status.
         Ended = "ended",
         /// Counts runs by lateness. The label is the smallest bound that fits, or is empty if the lateness exceeds them
@@ -30,18 +30,18 @@ string_enum! {
 
 /// The values of all counters, by counter and label.
 #[derive(Debug, Default)]
-pub struct Tallies(HashMap<Tally, BTreeMap<String, i64>>);
+pub struct Counters(HashMap<Counter, BTreeMap<String, i64>>);
 
-impl Tallies {
-    pub fn set(&mut self, counter: Tally, label: String, value: i64) {
+impl Counters {
+    pub fn set(&mut self, counter: Counter, label: String, value: i64) {
         self.0.entry(counter).or_default().insert(label, value);
     }
 
-    pub fn get(&self, counter: Tally, label: &str) -> i64 {
+    pub fn get(&self, counter: Counter, label: &str) -> i64 {
         self.0.get(&counter).and_then(|labels| labels.get(label)).copied().unwrap_or_default()
     }
 
-    pub fn labels(&self, counter: Tally) -> impl Iterator<Item = &str> {
+    pub fn labels(&self, counter: Counter) -> impl Iterator<Item = &str> {
         self.0.get(&counter).into_iter().flat_map(BTreeMap::keys).map(String::as_str)
     }
 }

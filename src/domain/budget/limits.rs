@@ -15,9 +15,9 @@ use crate::domain::{
 };
 
 /// The gateway's daily token limit if the config sets none.
-pub const DAILY_TOKENS: i64 = 20_000_000;
+pub const DEFAULT_DAILY_TOKENS: i64 = 20_000_000;
 /// The fraction of a daily budget at which the owner is warned.
-const WARNED_AT: f64 = 0.8;
+const WARNING_FRACTION: f64 = 0.8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a budget such as { tokens = 50000, cost = 0.25 }")]
@@ -35,7 +35,7 @@ pub struct Used {
 }
 
 impl Used {
-    pub fn and(self, more: Spend) -> Self {
+    pub fn plus(self, more: Spend) -> Self {
         Self { tokens: self.tokens + more.tokens.total(), cost: Cost(self.cost.0 + more.cost.unwrap_or_default().0) }
     }
 }
@@ -50,7 +50,7 @@ impl Limit {
     }
 
     /// Returns the used fraction of the token limit or the cost limit, whichever is higher, and a description of it.
-    pub fn share(self, used: Used) -> (f64, String) {
+    pub fn fraction_used(self, used: Used) -> (f64, String) {
         let tokens =
             self.tokens.map(|max| (used.tokens as f64 / max as f64, format!("{} of {max} tokens", used.tokens)));
         let cost = self.cost.map(|max| (used.cost.0 as f64 / max.0 as f64, format!("{} of {max} in cost", used.cost)));
@@ -87,29 +87,29 @@ impl fmt::Display for Budget {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Standing {
+pub struct BudgetUsage {
     #[serde(flatten)]
     pub budget: Budget,
     pub used: Used,
 }
 
-impl Standing {
+impl BudgetUsage {
     pub fn is_used_up(&self) -> bool {
-        self.budget.limit.share(self.used).0 >= 1.0
+        self.budget.limit.fraction_used(self.used).0 >= 1.0
     }
 
     pub fn describe(&self) -> String {
-        format!("the daily {} is at {}", self.budget, self.budget.limit.share(self.used).1)
+        format!("the daily {} is at {}", self.budget, self.budget.limit.fraction_used(self.used).1)
     }
 
     /// Returns the notice that is due at this level of usage, if any, with a key that ensures it is sent only once.
     pub fn notice(&self) -> Option<(String, Notice)> {
-        let (mark, meaning) = match self.budget.limit.share(self.used).0 {
+        let (mark, meaning) = match self.budget.limit.fraction_used(self.used).0 {
             1.0.. => (
                 "is used up",
                 "Until midnight, or until you raise it, recurring turns are skipped, and one-shots and events wait.",
             ),
-            WARNED_AT.. => ("is over 80% used", "At the limit, the work that it covers stops until midnight."),
+            WARNING_FRACTION.. => ("is over 80% used", "At the limit, the work that it covers stops until midnight."),
             _ => return None,
         };
         let text = format!("A budget {mark}: {}. {meaning}\nSee `tend usage --by job`.", self.describe());
@@ -134,7 +134,7 @@ pub struct Payer {
 
 impl Payer {
     /// Returns whether `budget` applies to this payer's calls.
-    pub fn is_under(&self, budget: &Budget) -> bool {
+    pub fn is_covered_by(&self, budget: &Budget) -> bool {
         (budget.chat || !self.is_chat)
             && budget.agent.as_ref().is_none_or(|agent| [&self.agent, &self.lineage.agent].contains(&agent))
     }

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::domain::base::string_enum;
 
 /// The ratio that is used to estimate tokens when a provider reports no usage.
-const USUAL_BYTES_A_TOKEN: usize = 4;
+const ESTIMATED_BYTES_PER_TOKEN: usize = 4;
 const BILLIONTHS: f64 = 1e9;
 /// Prices are given per this many tokens.
-const PRICED_TOKENS: f64 = 1e6;
+const TOKENS_PER_PRICE_UNIT: f64 = 1e6;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tokens {
@@ -30,7 +30,7 @@ fn is_zero(count: &i64) -> bool {
 
 impl Tokens {
     pub fn estimate(input_bytes: usize, output_bytes: usize) -> Self {
-        let [input, output] = [input_bytes, output_bytes].map(|bytes| bytes.div_ceil(USUAL_BYTES_A_TOKEN) as i64);
+        let [input, output] = [input_bytes, output_bytes].map(|bytes| bytes.div_ceil(ESTIMATED_BYTES_PER_TOKEN) as i64);
         Self { input, output, ..Self::default() }
     }
 
@@ -107,7 +107,7 @@ impl Spend {
                 (tokens.output, price.output),
             ];
             let sum: f64 = parts.iter().map(|&(count, price)| count as f64 * price.0 as f64).sum();
-            Cost((sum / PRICED_TOKENS).round() as i64)
+            Cost((sum / TOKENS_PER_PRICE_UNIT).round() as i64)
         });
         Self { tokens, cost, estimated }
     }
@@ -115,7 +115,7 @@ impl Spend {
 
 string_enum! {
     /// How a usage report is grouped.
-    pub enum Grouping {
+    pub enum UsageGrouping {
         Day = "day",
         Job = "job",
         Agent = "agent",

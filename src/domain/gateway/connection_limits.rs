@@ -3,7 +3,7 @@
 
 /// Caps long requests however many descriptors there are, because beyond this number memory is the constraint.
 const MAX_LONG_REQUESTS_ON_TCP: u64 = 256;
-const MAX_LONG_REQUESTS_ON_THE_SOCKET: u64 = 1024;
+const MAX_LONG_REQUESTS_ON_SOCKET: u64 = 1024;
 
 /// The limits of one listener.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -16,15 +16,15 @@ pub struct ConnectionLimits {
 }
 
 impl ConnectionLimits {
-    pub fn of_tcp(max_descriptors: u64) -> Self {
-        Self::around((max_descriptors / 4).min(MAX_LONG_REQUESTS_ON_TCP))
+    pub fn for_tcp(max_descriptors: u64) -> Self {
+        Self::from_long_requests((max_descriptors / 4).min(MAX_LONG_REQUESTS_ON_TCP))
     }
 
-    pub fn of_the_socket(max_descriptors: u64) -> Self {
-        Self::around((max_descriptors / 8).min(MAX_LONG_REQUESTS_ON_THE_SOCKET))
+    pub fn for_socket(max_descriptors: u64) -> Self {
+        Self::from_long_requests((max_descriptors / 8).min(MAX_LONG_REQUESTS_ON_SOCKET))
     }
 
-    fn around(long_requests: u64) -> Self {
+    fn from_long_requests(long_requests: u64) -> Self {
         let long_requests = long_requests.max(1) as usize;
         Self { long_requests, connections: long_requests + long_requests.div_ceil(4) }
     }
@@ -39,7 +39,7 @@ mod tests {
         for (descriptors, tcp, socket) in
             [(64, (16, 20), (8, 10)), (1024, (256, 320), (128, 160)), (u64::MAX, (256, 320), (1024, 1280))]
         {
-            let limits = [ConnectionLimits::of_tcp(descriptors), ConnectionLimits::of_the_socket(descriptors)];
+            let limits = [ConnectionLimits::for_tcp(descriptors), ConnectionLimits::for_socket(descriptors)];
             assert_eq!(limits.map(|limits| (limits.long_requests, limits.connections)), [tcp, socket]);
         }
     }

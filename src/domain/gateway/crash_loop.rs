@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
-        base::text::counted,
+        base::text::pluralize,
         message::notice::{Audience, Notice},
     },
 };
@@ -17,31 +17,31 @@ use crate::{
 #[serde(default, deny_unknown_fields, expecting = "a table such as { boots = 3, within = \"5m\" }")]
 pub struct CrashLoop {
     boots: NonZeroU16,
-    within: Span,
+    within: TimeDelta,
 }
 
 impl Default for CrashLoop {
     fn default() -> Self {
-        Self { boots: const { NonZeroU16::new(3).unwrap() }, within: Span::minutes(5) }
+        Self { boots: const { NonZeroU16::new(3).unwrap() }, within: TimeDelta::minutes(5) }
     }
 }
 
 /// The recent unclean boots of one gateway, and whether it is in safe mode.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Boots {
-    unclean: Vec<Moment>,
-    pub safe_mode_since: Option<Moment>,
+pub struct BootHistory {
+    unclean: Vec<Timestamp>,
+    pub safe_mode_since: Option<Timestamp>,
 }
 
-impl Boots {
+impl BootHistory {
     /// Records an unclean boot, and returns the alert to send if this boot starts safe mode. `gateway` is the gateway's
     /// name, which is passed only if there may be other gateways.
-    pub fn note_unclean(
+    pub fn record_unclean_boot(
         &mut self,
         gateway: Option<&String>,
         CrashLoop { boots, within }: CrashLoop,
-        now: Moment,
+        now: Timestamp,
     ) -> Option<Notice> {
         if self.safe_mode_since.is_some() {
             return None;
@@ -56,7 +56,7 @@ impl Boots {
                 "{subject} is in safe mode, after {} within {within}. Timed jobs and deliveries go on, but{there} no chat is \
                  heard, no hook is taken, and no stream, command or mailbox is watched.\n\
                  Look for the cause with `tend logs` and `tend doctor`, and then type `tend resume`.",
-                counted(boots.get(), "unclean boot"),
+                pluralize(boots.get(), "unclean boot"),
             );
             Notice::new(Audience::Owner, text)
         })

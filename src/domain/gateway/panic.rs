@@ -12,11 +12,11 @@ use crate::domain::{
     agent::tool::EffectClass,
     effect::Effect,
     job::{
-        Disabled,
-        trigger::{event::about, watch::Watch},
+        DisabledReason,
+        trigger::{event::job_notice, watch::Watch},
     },
     run::{
-        end::{Ending, Reason},
+        end::{Reason, RunEnd},
         open_run::OpenRun,
     },
 };
@@ -51,18 +51,18 @@ fn outcome<T>(caught: thread::Result<T>) -> Result<T, Panicked> {
 
 /// Returns the end of a run that panicked. The run is not retried. It is lost if an unfinished step may have had an
 /// external effect, and otherwise it fails.
-pub fn ending(run: &OpenRun) -> Ending {
+pub fn run_end(run: &OpenRun) -> RunEnd {
     match run.steps.last().filter(|step| step.result.is_none() && step.effect == EffectClass::External) {
-        Some(_) => Ending::lost(
+        Some(_) => RunEnd::lost(
             Reason::UncertainEffect,
             format!("{Panicked} during a step, which may or may not have taken effect, and was not repeated"),
         ),
-        None => Ending::failed(Reason::InternalError, Panicked.to_string()),
+        None => RunEnd::failed(Reason::InternalError, Panicked.to_string()),
     }
 }
 
 /// Returns the effect that disables a job after a panic in the watcher of its stream, command or mailbox.
-pub fn disable(Watch { job, intake, .. }: &Watch) -> Effect {
+pub fn disable_watched_job(Watch { job, event_binding: binding, .. }: &Watch) -> Effect {
     let text = format!("Job \"{job}\" is disabled, as {Panicked}.\nTo try it again: `tend jobs enable {job}`.");
-    Effect::Disable { job: job.clone(), why: Disabled::Failures, notice: about(job, &intake.plan, text) }
+    Effect::Disable { job: job.clone(), why: DisabledReason::Failures, notice: job_notice(job, &binding.plan, text) }
 }

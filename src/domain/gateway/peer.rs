@@ -6,20 +6,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         base::{id::GatewayId, string_enum},
         effect::Effect,
-        message::notice::{Audience, Cause, Notice},
+        message::notice::{Audience, FaultKey, Notice},
         run::attempt::Attempt,
     },
 };
 
 /// A gateway stops its work this long before its lease expires, because a child gets 5 s between TERM and KILL.
-const TIME_TO_STOP: Span = Span::seconds(6);
-pub const SHORTEST_LEASE: Span = Span::seconds(10);
-pub const LONGEST_LEASE: Span = Span::hours(1);
-const RENEWALS_A_LEASE: i64 = 12;
+const LEASE_STOP_MARGIN: TimeDelta = TimeDelta::seconds(6);
+pub const MIN_LEASE: TimeDelta = TimeDelta::seconds(10);
+pub const MAX_LEASE: TimeDelta = TimeDelta::hours(1);
+const RENEWALS_PER_LEASE: i64 = 12;
 
 string_enum! {
     pub enum PeerState {
@@ -31,18 +31,18 @@ string_enum! {
 
 /// The details that a gateway registers when it begins a new incarnation.
 #[derive(Clone, Debug)]
-pub struct Joiner {
+pub struct JoinRequest {
     pub name: String,
     pub host: String,
     /// Identifies the gateway's instance. Two gateways have the same key only if they locked the same state folder.
-    pub seat: String,
+    pub instance_key: String,
     pub pid: i64,
     /// The folder of the gateway's config, from which relative paths are resolved.
     pub folder: String,
-    pub started_at: Moment,
+    pub started_at: Timestamp,
     /// Slots before this time count as missed, unless another gateway was running then.
-    pub admits_from: Moment,
-    pub lease: Span,
+    pub admits_from: Timestamp,
+    pub lease: TimeDelta,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -55,49 +55,49 @@ pub struct Peer {
     pub folder: String,
     pub version: String,
     pub state: PeerState,
-    pub started_at: Moment,
-    pub lease_until: Option<Moment>,
+    pub started_at: Timestamp,
+    pub lease_until: Option<Timestamp>,
     /// A digest of the settings that must be the same in every gateway's config.
     pub config: Option<String>,
 }
 
 /// Returns how often a lease of this length is renewed.
-pub fn renewed_every(lease: Span) -> Span {
-    Span::from_millis(lease.millis() / RENEWALS_A_LEASE).min(Attempt::RENEWED_EVERY)
+pub fn renewal_interval(lease: TimeDelta) -> TimeDelta {
+    TimeDelta::from_millis(lease.millis() / RENEWALS_PER_LEASE).min(Attempt::LEASE_RENEWAL_INTERVAL)
 }
 
 /// Returns how long a gateway may keep working, counted from the time when it requested the lease.
-pub fn acts_for(lease: Span) -> Duration {
-    lease.to_std().saturating_sub(TIME_TO_STOP.to_std())
+pub fn usable_lease_time(lease: TimeDelta) -> Duration {
+    lease.to_std().saturating_sub(LEASE_STOP_MARGIN.to_std())
 }
 
 #[cfg(test)]
-impl Joiner {
+impl JoinRequest {
     /// Builds the request of a new process whose host and state folder are also called `name`.
-    pub fn named(name: &str, now: Moment) -> Self {
-        let [name, host, seat, folder] = [name; 4].map(str::to_owned);
+    pub fn named(name: &str, now: Timestamp) -> Self {
+        let [name, host, instance_key, folder] = [name; 4].map(str::to_owned);
         Self {
             name,
             host,
-            seat,
+            instance_key,
             folder,
             pid: fastrand::i64(1..),
             started_at: now,
             admits_from: now,
-            lease: Span::minutes(1),
+            lease: TimeDelta::minutes(1),
         }
     }
 }
 
 impl Peer {
     /// Returns whether the peer's lease has expired or is about to, so that the peer has stopped its work or is dead.
-    pub fn is_silent(&self, lease_clock: Moment) -> bool {
-        self.lease_until.is_some_and(|until| until - TIME_TO_STOP < lease_clock)
+    pub fn is_silent(&self, lease_clock: Timestamp) -> bool {
+        self.lease_until.is_some_and(|until| until - LEASE_STOP_MARGIN < lease_clock)
     }
 
-    pub fn describe(&self, now: Moment, lease_clock: Moment) -> String {
+    pub fn describe(&self, now: Timestamp, lease_clock: Timestamp) -> String {
         let Self { name, host, pid, version, state, started_at, .. } = self;
-        let state = if self.is_silent(lease_clock) { "silent" } else { state.word() };
+        let state = if self.is_silent(lease_clock) { "silent" } else { state.as_str() };
         format!(
             "{name} is {state}, version {version}, process {pid} on {host}, started {}",
             started_at.relative_to(now)
@@ -105,25 +105,25 @@ impl Peer {
     }
 
     /// Returns the message that work is pinned to a gateway that is not running.
-    pub fn is_awaited(name: &str) -> String {
+    pub fn pinned_work_message(name: &str) -> String {
         format!("work is pinned to gateway \"{name}\", which is not running; start it, or change the `gateway` key")
     }
 
     /// Returns the effect that reports this peer's expired lease to the owner.
-    pub fn is_gone(&self) -> Effect {
+    pub fn lease_expired_fault(&self) -> Effect {
         let Self { name, host, .. } = self;
         let text = format!(
             "Gateway \"{name}\" on {host} has let its lease run out. Its work is taken over, but for what is pinned to \
              it.\nSee `tend status`."
         );
-        Effect::Fault(Cause::Gateway(name.clone()), Notice::new(Audience::Owner, text))
+        Effect::ReportFault(FaultKey::Gateway(name.clone()), Notice::new(Audience::Owner, text))
     }
 }
 
 /// Returns the effect that clears a gateway's fault when it is running again.
-pub fn is_back(name: &str) -> Effect {
-    Effect::Mend(
-        Cause::Gateway(name.to_owned()),
+pub fn clear_gateway_fault(name: &str) -> Effect {
+    Effect::ClearFault(
+        FaultKey::Gateway(name.to_owned()),
         Notice::new(Audience::Owner, format!("Gateway \"{name}\" is running.")),
     )
 }

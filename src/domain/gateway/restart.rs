@@ -3,19 +3,19 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{message::route::Route, run::plan::Plan},
 };
 
 /// An agent cannot request a restart sooner than this after the previous one.
-pub const LEAST_APART: Span = Span::seconds(30);
+pub const MIN_RESTART_INTERVAL: TimeDelta = TimeDelta::seconds(30);
 
 /// Who requested a restart, where to report it, and the plan to run afterwards.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Sentinel {
+pub struct RestartRecord {
     pub asked_by: String,
-    pub asked_at: Moment,
+    pub asked_at: Timestamp,
     pub route: Route,
     pub continuation: Option<Plan>,
 }

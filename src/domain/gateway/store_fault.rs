@@ -31,7 +31,7 @@ pub struct StoreFault {
 }
 
 impl StoreFaultKind {
-    pub fn because(self, cause: impl ToString) -> StoreFault {
+    pub fn with_cause(self, cause: impl ToString) -> StoreFault {
         StoreFault { kind: self, cause: cause.to_string() }
     }
 }
@@ -44,7 +44,7 @@ impl StoreFault {
     }
 
     /// Returns what the operator should do about the fault.
-    pub fn cure(&self) -> &'static str {
+    pub fn remedy(&self) -> &'static str {
         match self.kind {
             StoreFaultKind::DiskFull => "Free some disk space.",
             StoreFaultKind::DiskError => "Check the disk of the state folder: it may be full, over a quota or failing.",

@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Goal, GoalReason, GoalStatus, Pursuit};
+use super::{Goal, GoalReason, GoalStatus, GoalUpdate};
 use crate::{
-    calendar::{At, Moment, Zone},
+    calendar::{At, Timestamp, Zone},
     domain::{
         base::problem::Problem,
         budget::{
@@ -16,18 +16,18 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Allowance {
+pub struct GoalBudget {
     pub turns: i64,
     pub calls: i64,
     pub tokens: Option<i64>,
     pub cost: Option<Cost>,
-    pub until: Option<Moment>,
+    pub until: Option<Timestamp>,
 }
 
 /// The limits to give a new goal, or the amounts to add to an existing goal's budget.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
-pub struct Amounts {
+pub struct BudgetAmounts {
     /// Number of agent turns
     #[arg(long, value_name = "N")]
     pub turns: Option<u32>,
@@ -45,26 +45,28 @@ pub struct Amounts {
     pub until: Option<At>,
 }
 
-impl Amounts {
+impl BudgetAmounts {
     /// Validates the amounts and turns the deadline into an instant. `turns` and `calls` become 0 if they are not
     /// given.
-    pub fn resolve(self, now: Moment, zone: &Zone) -> Result<Allowance, Problem> {
+    pub fn resolve(self, now: Timestamp, zone: &Zone) -> Result<GoalBudget, Problem> {
         let (Self { turns, calls, tokens, cost, .. }, until) = (self, self.until.map(|at| at.resolve(now, zone)));
         let zeros = [turns == Some(0), calls == Some(0), tokens == Some(0), cost == Some(Cost(0))];
         if let Some((key, _)) =
             ["turns", "calls", "tokens", "cost"].into_iter().zip(zeros).find(|(_, is_zero)| *is_zero)
         {
-            return Err(Problem::invalid("a goal's budget must be more than 0").at(&format!("budget.{key}")));
+            return Err(Problem::invalid("a goal's budget must be more than 0").with_key(&format!("budget.{key}")));
         } else if let Some(at) = until.filter(|&at| at <= now) {
             let cause = format!("the deadline was {}", at.relative_to(now));
-            return Err(Problem::invalid(cause).hint("Give a time to come, or a delay such as 8h.").at("budget.until"));
+            return Err(Problem::invalid(cause)
+                .hint("Give a time to come, or a delay such as 8h.")
+                .with_key("budget.until"));
         }
         let [turns, calls] = [turns, calls].map(|amount| amount.unwrap_or(0).into());
-        Ok(Allowance { turns, calls, tokens: tokens.map(i64::from), cost, until })
+        Ok(GoalBudget { turns, calls, tokens: tokens.map(i64::from), cost, until })
     }
 }
 
-impl Allowance {
+impl GoalBudget {
     pub fn limit(self) -> Limit {
         Limit { tokens: self.tokens, cost: self.cost }
     }
@@ -80,22 +82,28 @@ pub enum Caller {
 
 /// The reason why a goal's run may not make another call.
 #[derive(Clone, Debug)]
-pub enum Refusal {
+pub enum CallRefusal {
     /// The goal is not active, or follow-ups are turned off in the config.
-    Held,
+    Suspended,
     /// This limit of the budget has been reached.
-    UsedUp(GoalReason),
+    LimitReached(GoalReason),
 }
 
 impl Goal {
     /// Returns the limit that prevents another segment, if there is one.
-    pub fn used_up(&self, now: Moment) -> Option<GoalReason> {
-        self.lacks(Caller::Agent, 0, now).or((self.turns_used >= self.budget.turns).then_some(GoalReason::Turns))
+    pub fn exhausted_limit(&self, now: Timestamp) -> Option<GoalReason> {
+        self.limit_blocking_call(Caller::Agent, 0, now)
+            .or((self.turns_used >= self.budget.turns).then_some(GoalReason::Turns))
     }
 
     /// Returns the limit that prevents `caller` from making another model call, if there is one.
-    pub(super) fn lacks(&self, caller: Caller, calls_in_flight: i64, now: Moment) -> Option<GoalReason> {
-        let Allowance { calls, tokens, cost, until, .. } = self.budget;
+    pub(super) fn limit_blocking_call(
+        &self,
+        caller: Caller,
+        calls_in_flight: i64,
+        now: Timestamp,
+    ) -> Option<GoalReason> {
+        let GoalBudget { calls, tokens, cost, until, .. } = self.budget;
         let calls = if caller == Caller::Agent { (calls * 9 / 10).max(1) } else { calls };
         let limits = [
             (GoalReason::Deadline, until.is_some_and(|until| now >= until)),
@@ -114,9 +122,9 @@ impl Goal {
     }
 
     /// Adds `more` to the budget. A limit that the goal did not have before is counted from its current usage.
-    pub(super) fn raise_budget(&mut self, more: Allowance) {
-        let Allowance { turns, calls, tokens, cost, until } = self.budget;
-        self.budget = Allowance {
+    pub(super) fn raise_budget(&mut self, more: GoalBudget) {
+        let GoalBudget { turns, calls, tokens, cost, until } = self.budget;
+        self.budget = GoalBudget {
             turns: turns + more.turns,
             calls: calls + more.calls,
             tokens: more.tokens.map(|more| more + tokens.unwrap_or(self.tokens_used)).or(tokens),
@@ -126,12 +134,12 @@ impl Goal {
     }
 }
 
-impl Pursuit {
+impl GoalUpdate {
     /// Returns why the call is not allowed, if it is not. This is checked before every call that the goal's runs make.
-    pub fn refuses(&self, caller: Caller, calls_in_flight: i64, is_frozen: bool) -> Option<Refusal> {
-        if self.goal.status != GoalStatus::Active || is_frozen && caller == Caller::Agent && !self.course.is_asked {
-            return Some(Refusal::Held);
+    pub fn call_refusal(&self, caller: Caller, calls_in_flight: i64, is_frozen: bool) -> Option<CallRefusal> {
+        if self.goal.status != GoalStatus::Active || is_frozen && caller == Caller::Agent && !self.state.is_asked {
+            return Some(CallRefusal::Suspended);
         }
-        self.goal.lacks(caller, calls_in_flight, self.now).map(Refusal::UsedUp)
+        self.goal.limit_blocking_call(caller, calls_in_flight, self.now).map(CallRefusal::LimitReached)
     }
 }

@@ -10,13 +10,13 @@ use crate::domain::{
     agent::tool::Tool,
     base::{
         id::RunId,
-        text::{clip, digest},
+        text::{digest, truncate_middle},
     },
-    run::journal::{Action, Deed, Reply, Step, StepResult},
+    run::journal::{Reply, Step, StepAction, StepResult, ToolRecord},
 };
 
-const LONGEST_CALL_BYTES: usize = 1500;
-const LONGEST_RESULT_BYTES: usize = 2500;
+const MAX_CALL_BYTES: usize = 1500;
+const MAX_RESULT_BYTES: usize = 2500;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Evidence {
@@ -24,7 +24,7 @@ pub struct Evidence {
     pub step: i64,
     pub run: RunId,
     #[serde(flatten)]
-    pub deed: Deed,
+    pub record: ToolRecord,
 }
 
 impl fmt::Display for Evidence {
@@ -33,42 +33,48 @@ impl fmt::Display for Evidence {
             f,
             "step {}: {}\n  {}",
             self.step,
-            self.deed.call.replace('\n', " "),
-            self.deed.result.replace('\n', "\n  ")
+            self.record.call.replace('\n', " "),
+            self.record.result.replace('\n', "\n  ")
         )
     }
 }
 
-impl Deed {
+impl ToolRecord {
     /// Returns a digest that stays the same when a call is repeated with the same result.
     pub fn digest(&self) -> String {
-        digest(format!("{}\n{}", self.call, essence(&self.result)))
+        digest(format!("{}\n{}", self.call, normalize(&self.result)))
     }
 
     pub fn clipped(&self) -> Self {
-        Self { call: clip(&self.call, LONGEST_CALL_BYTES), result: clip(&self.result, LONGEST_RESULT_BYTES) }
+        Self {
+            call: truncate_middle(&self.call, MAX_CALL_BYTES),
+            result: truncate_middle(&self.result, MAX_RESULT_BYTES),
+        }
     }
 }
 
 /// Returns the calls and commands in `steps`, with their results. Calls of the goal tools are left out, because what an
 /// agent says about its goal proves nothing.
-pub fn deeds(steps: &[Step]) -> Vec<Deed> {
+pub fn tool_records(steps: &[Step]) -> Vec<ToolRecord> {
     let of_step = |step: &Step| {
         let (call, result) = match (&step.action, step.result.as_ref()?) {
-            (Action::Tool(call), _) if call.name.parse().is_ok_and(Tool::is_about_a_goal) => return None,
-            (Action::Tool(call), result) => (format!("{} {}", call.name, call.arguments), result),
-            (Action::Command { arguments }, result) => (arguments.join(" "), result),
-            (Action::Acp { .. }, StepResult::Reply(Reply { deeds, .. }) | StepResult::Cut { deeds, .. }) => {
-                return Some(deeds.clone());
+            (StepAction::Tool(call), _) if call.name.parse().is_ok_and(Tool::is_goal_tool) => return None,
+            (StepAction::Tool(call), result) => (format!("{} {}", call.name, call.arguments), result),
+            (StepAction::Command { arguments }, result) => (arguments.join(" "), result),
+            (
+                StepAction::Acp { .. },
+                StepResult::Reply(Reply { tool_records, .. }) | StepResult::Cut { tool_records, .. },
+            ) => {
+                return Some(tool_records.clone());
             }
             _ => return None,
         };
-        Some(vec![Deed { call, result: in_words(result) }])
+        Some(vec![ToolRecord { call, result: result_text(result) }])
     };
     steps.iter().filter_map(of_step).flatten().collect()
 }
 
-pub fn in_words(result: &StepResult) -> String {
+pub fn result_text(result: &StepResult) -> String {
     match result {
         StepResult::Output(text) => text.clone(),
         StepResult::Exit(exit) => exit.with_stderr(&format!("[{}]\n{}", exit.status(), exit.stdout.trim_end())),
@@ -78,30 +84,33 @@ pub fn in_words(result: &StepResult) -> String {
 
 /// Normalises `text` for comparison. Durations, times and ids are removed, since they differ even when nothing has
 /// changed.
-pub(super) fn essence(text: &str) -> String {
+pub(super) fn normalize(text: &str) -> String {
     let is_volatile = |word: &str| {
         let bare = word.trim_matches(|c: char| !c.is_alphanumeric());
-        let is_duration = ["ms", "µs", "s"].iter().any(|unit| bare.strip_suffix(unit).is_some_and(is_figure));
-        is_duration || bare.contains(':') && is_figure(bare) || bare.starts_with("run_") || word.contains("tend-exec-")
+        let is_duration = ["ms", "µs", "s"].iter().any(|unit| bare.strip_suffix(unit).is_some_and(is_numeric_token));
+        is_duration
+            || bare.contains(':') && is_numeric_token(bare)
+            || bare.starts_with("run_")
+            || word.contains("tend-exec-")
     };
     text.split_whitespace().filter(|word| !is_volatile(word)).collect::<Vec<_>>().join(" ").to_lowercase()
 }
 
-fn is_figure(text: &str) -> bool {
+fn is_numeric_token(text: &str) -> bool {
     text.starts_with(char::is_numeric) && text.chars().all(|c| c.is_ascii_digit() || ".:-+mTZ".contains(c))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::essence;
+    use super::normalize;
 
     #[test]
     fn timings_are_no_progress_but_counts_are() {
         assert_eq!(
-            essence("[2027-01-01T10:00:01Z] 2 failed in 0.31s (12ms)"),
-            essence("[2027-01-01T10:00:09Z] 2 failed in 1m2.5s (9ms)")
+            normalize("[2027-01-01T10:00:01Z] 2 failed in 0.31s (12ms)"),
+            normalize("[2027-01-01T10:00:09Z] 2 failed in 1m2.5s (9ms)")
         );
-        assert_ne!(essence("2 failed"), essence("1 failed"));
-        assert_ne!(essence("at lib.rs:10"), essence("at lib.rs:20"));
+        assert_ne!(normalize("2 failed"), normalize("1 failed"));
+        assert_ne!(normalize("at lib.rs:10"), normalize("at lib.rs:20"));
     }
 }

@@ -19,20 +19,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    actions::{GoalCommand, Order},
-    budget::{Allowance, Amounts, Caller, Refusal},
-    execution::{Execution, GoalAttempt, Hold, ReplaySafety, State},
-    next::{Facts, GoalRun, Part},
-    outcome::Record,
+    actions::{GoalAction, GoalCommand},
+    budget::{BudgetAmounts, CallRefusal, Caller, GoalBudget},
+    execution::{Execution, ExecutionState, GoalAttempt, GoalWaitReason, ReplaySafety},
+    next::{GoalFacts, GoalRun, GoalRunRole},
+    outcome::RunEndFacts,
     request::NewGoal,
-    update::{Course, Pursuit},
+    update::{GoalState, GoalUpdate},
 };
 use super::{
     base::{id::GoalId, session_key::SessionKey},
     budget::spend::Cost,
     message::route::Route,
 };
-use crate::{calendar::Moment, domain::base::string_enum};
+use crate::{calendar::Timestamp, domain::base::string_enum};
 
 string_enum! {
     pub enum GoalStatus {
@@ -79,7 +79,7 @@ string_enum! {
 impl GoalReason {
     /// Returns the name of the command-line flag that raises this limit.
     fn flag(self) -> &'static str {
-        if self == Self::Deadline { "until" } else { self.word() }
+        if self == Self::Deadline { "until" } else { self.as_str() }
     }
 }
 
@@ -104,13 +104,13 @@ pub struct Goal {
     pub score: Option<f64>,
     /// What was still missing, according to the latest evaluation.
     pub gap: Option<String>,
-    pub budget: Allowance,
+    pub budget: GoalBudget,
     pub turns_used: i64,
     pub calls_used: i64,
     pub tokens_used: i64,
     pub cost_used: Option<Cost>,
-    pub created_at: Moment,
-    pub ended_at: Option<Moment>,
+    pub created_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -133,7 +133,7 @@ pub struct Criterion {
 }
 
 string_enum! {
-    pub enum Happening {
+    pub enum GoalEventKind {
         Created = "created",
         CriterionAdded = "criterion_added",
         Evaluated = "evaluated",
@@ -150,7 +150,7 @@ string_enum! {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GoalEvent {
     pub seq: i64,
-    pub kind: Happening,
-    pub at: Moment,
+    pub kind: GoalEventKind,
+    pub at: Timestamp,
     pub text: String,
 }

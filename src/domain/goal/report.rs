@@ -2,10 +2,10 @@
 
 use serde_json::json;
 
-use super::{Allowance, Goal, GoalReason, GoalStatus};
+use super::{Goal, GoalBudget, GoalReason, GoalStatus};
 use crate::{
-    calendar::Moment,
-    domain::base::text::{counted, fenced, quoted, start_of},
+    calendar::Timestamp,
+    domain::base::text::{code_block, one_line_excerpt, pluralize, start_of},
 };
 
 const OBJECTIVE_SHOWN_CHARS: usize = 80;
@@ -14,12 +14,12 @@ const GAP_SHOWN_CHARS: usize = 600;
 impl Goal {
     /// Returns the goal's id and the start of its objective, for use as the subject of a sentence.
     pub fn subject(&self) -> String {
-        format!("Goal {} (\"{}\")", self.id, start_of(&quoted(&self.objective), OBJECTIVE_SHOWN_CHARS))
+        format!("Goal {} (\"{}\")", self.id, start_of(&one_line_excerpt(&self.objective), OBJECTIVE_SHOWN_CHARS))
     }
 
     /// Returns the confirmation that a new goal has been set.
-    pub fn welcome(&self) -> String {
-        let (turns, calls) = (counted(self.budget.turns, "turn"), counted(self.budget.calls, "call"));
+    pub fn confirmation(&self) -> String {
+        let (turns, calls) = (pluralize(self.budget.turns, "turn"), pluralize(self.budget.calls, "call"));
         format!(
             "{} is set, with {turns} and {calls}. You will hear when it ends. `/goal` shows how it stands.",
             self.subject()
@@ -27,29 +27,38 @@ impl Goal {
     }
 
     /// Returns a notice with the goal's status, its progress, and the command that continues it.
-    pub fn news(&self) -> String {
+    pub fn status_report(&self) -> String {
         let Self { id, status, .. } = self;
         let detail = self.detail.as_ref().map(|detail| format!(": {}", detail.trim_end_matches('.')));
         let head = format!("{} is {status}{}.", self.subject(), detail.unwrap_or_default());
         match (status, self.reason) {
             (GoalStatus::Active, _) | (_, Some(GoalReason::Blocked)) => head,
             (GoalStatus::Paused, _) => {
-                format!("{head}\n{}\nTo go on: `tend goals resume {id}`, or `/goal resume {id}`.", self.account())
+                format!(
+                    "{head}\n{}\nTo go on: `tend goals resume {id}`, or `/goal resume {id}`.",
+                    self.progress_report()
+                )
             }
             (GoalStatus::Exhausted, Some(GoalReason::Turns | GoalReason::Calls)) => {
-                format!("{head}\n{}\nTo go on: `{}`, or `/goal extend {id}`.", self.account(), self.how_to_extend())
+                format!(
+                    "{head}\n{}\nTo go on: `{}`, or `/goal extend {id}`.",
+                    self.progress_report(),
+                    self.extend_command()
+                )
             }
-            (GoalStatus::Exhausted, _) => format!("{head}\n{}\nTo go on: `{}`.", self.account(), self.how_to_extend()),
-            _ => format!("{head}\n{}", self.account()),
+            (GoalStatus::Exhausted, _) => {
+                format!("{head}\n{}\nTo go on: `{}`.", self.progress_report(), self.extend_command())
+            }
+            _ => format!("{head}\n{}", self.progress_report()),
         }
     }
 
     /// Returns a command that raises the limit that was reached. A token or cost limit is doubled, and a deadline is
     /// set to a day from now.
-    pub fn how_to_extend(&self) -> String {
+    pub fn extend_command(&self) -> String {
         let more = match (self.reason, self.budget) {
-            (Some(GoalReason::Tokens), Allowance { tokens: Some(tokens), .. }) => format!(" --tokens {tokens}"),
-            (Some(GoalReason::Cost), Allowance { cost: Some(cost), .. }) => format!(" --cost {}", json!(cost)),
+            (Some(GoalReason::Tokens), GoalBudget { tokens: Some(tokens), .. }) => format!(" --tokens {tokens}"),
+            (Some(GoalReason::Cost), GoalBudget { cost: Some(cost), .. }) => format!(" --cost {}", json!(cost)),
             (Some(GoalReason::Deadline), _) => " --until 1d".to_owned(),
             _ => String::new(),
         };
@@ -57,10 +66,10 @@ impl Goal {
     }
 
     /// Returns the checklist, what is still missing, and how much of the budget has been used.
-    pub fn account(&self) -> String {
+    pub fn progress_report(&self) -> String {
         let gap = self.gap.as_ref().filter(|_| self.status != GoalStatus::Completed);
-        let gap = gap.map(|gap| format!("Still missing:\n{}", fenced(&start_of(gap, GAP_SHOWN_CHARS))));
-        let lines = self.checklist().into_iter().chain(gap).chain([format!("\nUsed: {}.", self.spent())]);
+        let gap = gap.map(|gap| format!("Still missing:\n{}", code_block(&start_of(gap, GAP_SHOWN_CHARS))));
+        let lines = self.checklist().into_iter().chain(gap).chain([format!("\nUsed: {}.", self.usage_summary())]);
         lines.collect::<Vec<_>>().join("\n")
     }
 
@@ -74,34 +83,38 @@ impl Goal {
         checks.chain(criteria).collect()
     }
 
-    pub fn spent(&self) -> String {
-        let Allowance { turns, calls, tokens, cost, .. } = self.budget;
+    pub fn usage_summary(&self) -> String {
+        let GoalBudget { turns, calls, tokens, cost, .. } = self.budget;
         let of = |limit: Option<String>| limit.map(|limit| format!(" of {limit}")).unwrap_or_default();
         let (tokens, cost) = (of(tokens.map(|limit| limit.to_string())), of(cost.map(|limit| limit.to_string())));
         format!(
             "{} of {}, {} of {}, {}{tokens} tokens{}",
             self.turns_used,
-            counted(turns, "turn"),
+            pluralize(turns, "turn"),
             self.calls_used,
-            counted(calls, "call"),
+            pluralize(calls, "call"),
             self.tokens_used,
             self.cost_used.map(|used| format!(", cost {used}{cost}")).unwrap_or_default(),
         )
     }
 
     /// Summarises the latest evaluation on one line.
-    pub(super) fn standing(&self) -> String {
-        format!("score {:.2}: {}", self.score.unwrap_or_default(), quoted(self.gap.as_deref().unwrap_or("no gap")))
+    pub(super) fn evaluation_summary(&self) -> String {
+        format!(
+            "score {:.2}: {}",
+            self.score.unwrap_or_default(),
+            one_line_excerpt(self.gap.as_deref().unwrap_or("no gap"))
+        )
     }
 
     /// Describes how the goal's completion was verified.
-    pub(super) fn proof(&self, has_a_verdict: bool) -> String {
+    pub(super) fn verification_summary(&self, has_verdict: bool) -> String {
         let checks = (!self.checks.is_empty()).then(|| "every check passes".to_owned());
-        let score = self.score.filter(|_| has_a_verdict).map(|score| format!("the evaluator scores it {score:.2}"));
+        let score = self.score.filter(|_| has_verdict).map(|score| format!("the evaluator scores it {score:.2}"));
         checks.into_iter().chain(score).collect::<Vec<_>>().join(", and ")
     }
 
-    pub(super) fn question(&self, question: &str) -> String {
+    pub(super) fn question_notice(&self, question: &str) -> String {
         let id = &self.id;
         format!(
             "{} waits for your answer:\n{question}\n\nGive it with `/goal resume {id} ANSWER`, or with \
@@ -112,9 +125,9 @@ impl Goal {
 
     /// Returns the line for `MEMORY.md`. That file influences every later turn, so the line contains only the objective
     /// and the gateway's own words.
-    pub(super) fn memo(&self, now: Moment) -> String {
+    pub(super) fn memo(&self, now: Timestamp) -> String {
         let (day, how) = (now.utc().date_naive(), self.detail.as_deref().unwrap_or_default());
         let place = self.workspace.as_ref().map(|path| format!(" in {}", path.display())).unwrap_or_default();
-        format!("- {day}: completed {}{place} ({how}): {}", self.id, quoted(&self.objective))
+        format!("- {day}: completed {}{place} ({how}): {}", self.id, one_line_excerpt(&self.objective))
     }
 }

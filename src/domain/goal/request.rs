@@ -6,47 +6,49 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{Allowance, Amounts, Check, Course, Goal, GoalRun, GoalStatus, Happening, Part, Pursuit};
+use super::{
+    BudgetAmounts, Check, Goal, GoalBudget, GoalEventKind, GoalRun, GoalRunRole, GoalState, GoalStatus, GoalUpdate,
+};
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         agent::tool::Tool,
         base::{
             id::GoalId,
-            problem::{BadKey, Code, Problem},
+            problem::{BadKey, Problem, ProblemCode},
             session_key::{CURRENT, ISOLATED, MAIN, SessionKey},
             text::check_name,
         },
         budget::limits::Limit,
         effect::Effect,
-        job::catalog::{Catalogue, GoalKeys},
+        job::catalog::{Catalog, GoalConfig},
         message::route::Route,
-        run::plan::{Ask, Plan, Turn},
+        run::plan::{Plan, Turn, TurnRequest},
     },
 };
 
 /// The objective is limited because it is part of the prompt of every segment and every evaluation.
-const LONGEST_OBJECTIVE_CHARS: usize = 8000;
-const LONGEST_CHECK_CHARS: usize = 2000;
-const MOST_CHECKS: usize = 20;
+const MAX_OBJECTIVE_CHARS: usize = 8000;
+const MAX_CHECK_CHARS: usize = 2000;
+const MAX_CHECKS: usize = 20;
 
-impl Default for GoalKeys {
+impl Default for GoalConfig {
     fn default() -> Self {
         Self {
             evaluator: None,
             allow_follow_up: true,
-            cooldown: Span::ZERO,
+            cooldown: TimeDelta::ZERO,
             turns: const { NonZeroU32::new(20).unwrap() },
             calls: const { NonZeroU32::new(200).unwrap() },
         }
     }
 }
 
-impl GoalKeys {
+impl GoalConfig {
     /// Fills in the configured defaults for `turns` and `calls`.
-    pub fn fill(&self, amounts: Amounts) -> Amounts {
+    pub fn fill_defaults(&self, amounts: BudgetAmounts) -> BudgetAmounts {
         let [turns, calls] = [self.turns, self.calls].map(|usual| Some(usual.get()));
-        Amounts { turns: amounts.turns.or(turns), calls: amounts.calls.or(calls), ..amounts }
+        BudgetAmounts { turns: amounts.turns.or(turns), calls: amounts.calls.or(calls), ..amounts }
     }
 }
 
@@ -56,7 +58,7 @@ pub struct NewGoal {
     pub objective: String,
     pub checks: Vec<String>,
     pub criteria: Vec<String>,
-    pub budget: Amounts,
+    pub budget: BudgetAmounts,
     pub agent: Option<String>,
     pub session: Option<String>,
     pub cwd: Option<PathBuf>,
@@ -67,15 +69,15 @@ pub struct NewGoal {
 
 impl NewGoal {
     /// Creates a goal for the operator. The goal gets a session of its own unless the request names one.
-    pub fn of_operator(self, catalogue: &Catalogue, now: Moment) -> Result<Pursuit, Problem> {
+    pub fn for_operator(self, catalog: &Catalog, now: Timestamp) -> Result<GoalUpdate, Problem> {
         let id = GoalId::random();
         let agent = self.agent.as_deref().unwrap_or(MAIN);
         let name = self.session.clone().filter(|name| name != ISOLATED).unwrap_or_else(|| id.to_string());
         check_name("session", &name).map_err(BadKey::at("session"))?;
         let to = Some(self.to.as_deref().unwrap_or("owner")).filter(|&to| to != "none");
-        let route = to.map(|to| catalogue.routes.require(to)).transpose().map_err(BadKey::at("to"))?;
+        let route = to.map(|to| catalog.routes.require(to)).transpose().map_err(BadKey::at("to"))?;
         let session = SessionKey::new(agent, &name);
-        self.into_pursuit(id, session, route, catalogue, now)
+        self.create(id, session, route, catalog, now)
     }
 
     /// Creates a goal in an existing session. It reports to `chat`, or to the owner if there is no chat.
@@ -83,61 +85,64 @@ impl NewGoal {
         self,
         session: &SessionKey,
         chat: Option<&Route>,
-        catalogue: &Catalogue,
-        now: Moment,
-    ) -> Result<Pursuit, Problem> {
-        let route = chat.unwrap_or(&catalogue.routes.owner.route).clone();
-        self.into_pursuit(GoalId::random(), session.clone(), Some(route), catalogue, now)
+        catalog: &Catalog,
+        now: Timestamp,
+    ) -> Result<GoalUpdate, Problem> {
+        let route = chat.unwrap_or(&catalog.routes.owner.route).clone();
+        self.create(GoalId::random(), session.clone(), Some(route), catalog, now)
     }
 
     /// Creates a goal that an agent asked for. `turn` counts as the goal's first turn, and limits its tools and
     /// spending.
-    pub fn of_agent(
+    pub fn for_agent(
         mut self,
         plan: &Plan,
         turn: &Turn,
-        catalogue: &Catalogue,
-        now: Moment,
-    ) -> Result<Pursuit, Problem> {
-        let session = turn.lasting_session().ok_or_else(|| Problem::invalid("a goal needs a lasting session"))?;
-        self.budget.turns = self.budget.turns.map(|turns| turns.min(catalogue.goals.turns.get()));
-        let mut pursuit = self.in_chat(session, plan.route.as_ref(), catalogue, now)?;
-        let (limit, budget) = (turn.budget.unwrap_or_default(), &mut pursuit.goal.budget);
-        *budget = Allowance { tokens: limit.tokens, cost: limit.cost, ..*budget };
-        (pursuit.course.ceiling, pursuit.course.is_asked) = (Some(turn.tools.clone()), false);
-        pursuit.course.turn = pursuit.course.turn.with_limits_of(turn);
-        pursuit.equip(catalogue).map(|()| pursuit)
+        catalog: &Catalog,
+        now: Timestamp,
+    ) -> Result<GoalUpdate, Problem> {
+        let session = turn.persistent_session().ok_or_else(|| Problem::invalid("a goal needs a lasting session"))?;
+        self.budget.turns = self.budget.turns.map(|turns| turns.min(catalog.goals.turns.get()));
+        let mut update = self.in_chat(session, plan.route.as_ref(), catalog, now)?;
+        let (limit, budget) = (turn.budget.unwrap_or_default(), &mut update.goal.budget);
+        *budget = GoalBudget { tokens: limit.tokens, cost: limit.cost, ..*budget };
+        (update.state.ceiling, update.state.is_asked) = (Some(turn.tools.clone()), false);
+        update.state.turn = update.state.turn.with_restrictions_of(turn);
+        update.apply_config(catalog).map(|()| update)
     }
 
-    fn into_pursuit(
+    fn create(
         self,
         id: GoalId,
         session: SessionKey,
         route: Option<Route>,
-        catalogue: &Catalogue,
-        now: Moment,
-    ) -> Result<Pursuit, Problem> {
+        catalog: &Catalog,
+        now: Timestamp,
+    ) -> Result<GoalUpdate, Problem> {
         let (agent, name) = session.parts();
-        catalogue.agent(agent).map_err(BadKey::at("agent"))?;
+        catalog.agent(agent).map_err(BadKey::at("agent"))?;
         if [ISOLATED, CURRENT].contains(&name) {
-            return Err(Problem::invalid(format!("a goal needs a lasting session, and {name:?} is none")).at("session"));
-        } else if self.checks.len() > MOST_CHECKS {
-            return Err(Problem::new(Code::TooLarge, format!("a goal has {MOST_CHECKS} checks at most")).at("checks"));
+            return Err(
+                Problem::invalid(format!("a goal needs a lasting session, and {name:?} is none")).with_key("session")
+            );
+        } else if self.checks.len() > MAX_CHECKS {
+            return Err(Problem::new(ProblemCode::TooLarge, format!("a goal has {MAX_CHECKS} checks at most"))
+                .with_key("checks"));
         }
-        let turn = catalogue.session_turn(agent, name, Ask::Goal);
-        Plan::of_turn(turn.clone(), None).with_a_model()?;
-        let at = |key| move |problem: Problem| problem.at(key);
+        let turn = catalog.session_turn(agent, name, TurnRequest::Goal);
+        Plan::for_turn(turn.clone(), None).require_model()?;
+        let at = |key| move |problem: Problem| problem.with_key(key);
         let check =
-            |command: &String| Ok(Check { command: tidy("check", command, LONGEST_CHECK_CHARS)?, passed: None });
+            |command: &String| Ok(Check { command: validate_text("check", command, MAX_CHECK_CHARS)?, passed: None });
         let goal = Goal {
             id,
-            objective: tidy("objective", &self.objective, LONGEST_OBJECTIVE_CHARS).map_err(at("objective"))?,
+            objective: validate_text("objective", &self.objective, MAX_OBJECTIVE_CHARS).map_err(at("objective"))?,
             status: GoalStatus::Active,
             reason: None,
             detail: None,
             agent: agent.to_owned(),
             session,
-            workspace: self.cwd.map(|cwd| catalogue.folders.resolve(&cwd)),
+            workspace: self.cwd.map(|cwd| catalog.folders.resolve(&cwd)),
             creator: self.asked_by.unwrap_or_else(|| "the operator".to_owned()),
             route,
             follow_up: self.follow_up != Some(false),
@@ -145,7 +150,7 @@ impl NewGoal {
             criteria: Vec::new(),
             score: None,
             gap: None,
-            budget: catalogue.goals.fill(self.budget).resolve(now, &catalogue.zone)?,
+            budget: catalog.goals.fill_defaults(self.budget).resolve(now, &catalog.zone)?,
             turns_used: 0,
             calls_used: 0,
             tokens_used: 0,
@@ -154,63 +159,63 @@ impl NewGoal {
             ended_at: None,
         };
         let creator = goal.creator.clone();
-        let mut pursuit = Pursuit::new(goal, Course::new(turn), now);
-        self.criteria.iter().try_for_each(|text| pursuit.add_criterion(text, &creator)).map_err(at("criteria"))?;
-        pursuit.log = vec![(Happening::Created, format!("by {creator}"))];
-        pursuit.equip(catalogue).map(|()| pursuit)
+        let mut update = GoalUpdate::new(goal, GoalState::new(turn), now);
+        self.criteria.iter().try_for_each(|text| update.add_criterion(text, &creator)).map_err(at("criteria"))?;
+        update.log = vec![(GoalEventKind::Created, format!("by {creator}"))];
+        update.apply_config(catalog).map(|()| update)
     }
 }
 
-impl Pursuit {
+impl GoalUpdate {
     /// Applies the current config, so that a long-running goal follows a reload. If that changes the turn, any segment
     /// that has not started is withdrawn, to be replaced by one with the new settings.
-    pub fn follow_config(&mut self, catalogue: &Catalogue, runs: &[GoalRun]) {
-        let before = json!(self.course.turn);
-        self.course.misfit = self.equip(catalogue).err().map(|problem| problem.message);
-        if json!(self.course.turn) != before {
-            let outdated = runs.iter().filter(|run| run.part == Part::Segment && !run.has_begun);
-            self.effects.extend(outdated.map(|run| Effect::Withdraw(run.id.clone())));
+    pub fn follow_config(&mut self, catalog: &Catalog, runs: &[GoalRun]) {
+        let before = json!(self.state.turn);
+        self.state.config_error = self.apply_config(catalog).err().map(|problem| problem.message);
+        if json!(self.state.turn) != before {
+            let outdated = runs.iter().filter(|run| run.role == GoalRunRole::Segment && !run.has_begun);
+            self.effects.extend(outdated.map(|run| Effect::CancelGoalRun(run.id.clone())));
         }
     }
 
     /// Takes the goal's model, tools and evaluator from the config. Fails if the goal cannot be evaluated with them, or
     /// if its budget cannot be enforced.
-    fn equip(&mut self, catalogue: &Catalogue) -> Result<(), Problem> {
+    fn apply_config(&mut self, catalog: &Catalog) -> Result<(), Problem> {
         let (agent, name) = self.goal.session.parts();
-        let turn = catalogue.session_turn(agent, name, Ask::Goal);
-        let tools = turn.tools.within(self.course.ceiling.as_ref().unwrap_or(&turn.tools)).without(Tool::Restart);
-        self.course.evaluator = catalogue.goals.evaluator.clone().or_else(|| turn.model.clone());
-        self.course.turn =
-            Turn { tools, workspace: self.goal.workspace.clone(), ..turn }.with_limits_of(&self.course.turn);
+        let turn = catalog.session_turn(agent, name, TurnRequest::Goal);
+        let tools = turn.tools.intersection(self.state.ceiling.as_ref().unwrap_or(&turn.tools)).without(Tool::Restart);
+        self.state.evaluator = catalog.goals.evaluator.clone().or_else(|| turn.model.clone());
+        self.state.turn =
+            Turn { tools, workspace: self.goal.workspace.clone(), ..turn }.with_restrictions_of(&self.state.turn);
         if self.goal.checks.is_empty() || self.goal.criteria.iter().any(|criterion| !criterion.passed) {
-            self.require_an_evaluator()?;
+            self.require_evaluator()?;
         }
-        self.check_can_limit(self.goal.budget.limit(), catalogue)
+        self.check_limit_enforceable(self.goal.budget.limit(), catalog)
     }
 
-    pub(super) fn require_an_evaluator(&self) -> Result<(), Problem> {
+    pub(super) fn require_evaluator(&self) -> Result<(), Problem> {
         let problem =
             Problem::invalid("there is no model to evaluate this goal, so only checks can tell when it is done");
         let hint = "Give it a --check and no criterion, or set `evaluator` under [goals].";
-        self.course.evaluator.as_ref().map(drop).ok_or_else(|| problem.hint(hint))
+        self.state.evaluator.as_ref().map(drop).ok_or_else(|| problem.hint(hint))
     }
 
     /// Rejects a cost limit if the agent's or the evaluator's model has no price, since such a limit would protect
     /// nothing.
-    pub fn check_can_limit(&self, limit: Limit, catalogue: &Catalogue) -> Result<(), Problem> {
-        let Course { turn, evaluator, .. } = &self.course;
-        catalogue
+    pub fn check_limit_enforceable(&self, limit: Limit, catalog: &Catalog) -> Result<(), Problem> {
+        let GoalState { turn, evaluator, .. } = &self.state;
+        catalog
             .check_priced(Some(limit), turn.model.iter().chain(evaluator))
             .map_err(|bad| Problem::invalid(bad.message))
     }
 }
 
 /// Trims `text` and normalises its line endings. Fails if it is empty or too long; `what` names it in the error.
-pub(super) fn tidy(what: &str, text: &str, max_chars: usize) -> Result<String, Problem> {
+pub(super) fn validate_text(what: &str, text: &str, max_chars: usize) -> Result<String, Problem> {
     match text.trim_start_matches('\u{feff}').trim() {
         "" => Err(Problem::invalid(format!("the {what} is empty"))),
         text if text.chars().count() > max_chars => {
-            Err(Problem::new(Code::TooLarge, format!("the {what} is over {max_chars} characters")))
+            Err(Problem::new(ProblemCode::TooLarge, format!("the {what} is over {max_chars} characters")))
         }
         text => Ok(text.replace("\r\n", "\n")),
     }

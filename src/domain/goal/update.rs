@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Goal, GoalReason, GoalStatus, Happening};
+use super::{Goal, GoalEventKind, GoalReason, GoalStatus};
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
-        agent::tool::Tools,
+        agent::tool::ToolSet,
         base::id::RunId,
         effect::Effect,
         message::notice::{Audience, Notice},
@@ -18,30 +18,31 @@ use crate::{
     },
 };
 
-const MEMO_TIMEOUT: Span = Span::minutes(1);
+const MEMO_TIMEOUT: TimeDelta = TimeDelta::minutes(1);
 
 /// A goal that has been loaded for an update, with the log entries and effects that the update has produced so far.
 #[derive(Clone, Debug)]
-pub struct Pursuit {
+pub struct GoalUpdate {
     pub goal: Goal,
-    pub course: Course,
-    pub now: Moment,
+    pub state: GoalState,
+    pub now: Timestamp,
     /// `log` is stored, and `effects` are applied, in the same transaction as the change.
-    pub log: Vec<(Happening, String)>,
+    pub log: Vec<(GoalEventKind, String)>,
     pub effects: Vec<Effect>,
 }
 
 /// The internal state of a goal, which only the gateway needs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Course {
+pub struct GoalState {
     /// The turn that every segment runs.
     pub(super) turn: Turn,
     pub(super) evaluator: Option<String>,
     /// The config error that prevents the goal from continuing.
-    pub(super) misfit: Option<String>,
+    #[serde(rename = "misfit")]
+    pub(super) config_error: Option<String>,
     /// If an agent set the goal, the tools of that turn. Segments never get more tools than these.
-    pub(super) ceiling: Option<Tools>,
+    pub(super) ceiling: Option<ToolSet>,
     /// Whether a person asked for the next segment, in which case it does not count as a follow-up.
     pub is_asked: bool,
     pub(super) needs_evaluation: bool,
@@ -52,10 +53,10 @@ pub struct Course {
     pub(super) has_new_evidence: bool,
     pub(super) stalls: u32,
     pub(super) failures: u32,
-    pub(super) outage_since: Option<Moment>,
+    pub(super) outage_since: Option<Timestamp>,
     /// The error that is delaying the next run. `delay` is the length of the wait.
     pub(super) setback: Option<String>,
-    pub(super) delay: Span,
+    pub(super) delay: TimeDelta,
     pub awaited: Option<Awaited>,
     /// The agent's latest answer.
     pub answer: String,
@@ -64,12 +65,12 @@ pub struct Course {
     pub resumes: u32,
 }
 
-impl Course {
+impl GoalState {
     pub(super) fn new(turn: Turn) -> Self {
         Self {
             turn,
             evaluator: None,
-            misfit: None,
+            config_error: None,
             ceiling: None,
             is_asked: true,
             needs_evaluation: false,
@@ -80,7 +81,7 @@ impl Course {
             failures: 0,
             outage_since: None,
             setback: None,
-            delay: Span::ZERO,
+            delay: TimeDelta::ZERO,
             awaited: None,
             answer: String::new(),
             note: None,
@@ -89,14 +90,14 @@ impl Course {
     }
 
     /// Resets the failure count, the outage and the retry backoff.
-    pub(super) fn forget_setbacks(&mut self) {
-        (self.failures, self.outage_since, self.setback, self.delay) = (0, None, None, Span::ZERO);
+    pub(super) fn reset_backoff(&mut self) {
+        (self.failures, self.outage_since, self.setback, self.delay) = (0, None, None, TimeDelta::ZERO);
     }
 }
 
-impl Pursuit {
-    pub fn new(goal: Goal, course: Course, now: Moment) -> Self {
-        Self { goal, course, now, log: Vec::new(), effects: Vec::new() }
+impl GoalUpdate {
+    pub fn new(goal: Goal, state: GoalState, now: Timestamp) -> Self {
+        Self { goal, state, now, log: Vec::new(), effects: Vec::new() }
     }
 
     pub(super) fn is_active(&self) -> bool {
@@ -105,8 +106,8 @@ impl Pursuit {
 
     /// Pauses the goal if it is active. A goal that has stalled and also used up its budget is marked exhausted
     /// instead, since resuming it would achieve nothing.
-    pub(super) fn give_up(&mut self, reason: GoalReason, detail: String) {
-        match self.goal.used_up(self.now) {
+    pub(super) fn pause_or_exhaust(&mut self, reason: GoalReason, detail: String) {
+        match self.goal.exhausted_limit(self.now) {
             _ if !self.is_active() => {}
             Some(budget) if reason == GoalReason::NoProgress => self.exhaust(budget),
             _ => self.pause(reason, detail),
@@ -114,7 +115,7 @@ impl Pursuit {
     }
 
     pub(super) fn pause(&mut self, reason: GoalReason, detail: String) {
-        self.turn_to(GoalStatus::Paused, Some(reason), Happening::Paused, detail);
+        self.set_status(GoalStatus::Paused, Some(reason), GoalEventKind::Paused, detail);
     }
 
     pub(super) fn exhaust(&mut self, budget: GoalReason) {
@@ -122,20 +123,20 @@ impl Pursuit {
             GoalReason::Deadline => "its deadline has passed".to_owned(),
             _ => format!("its budget of {budget} is used up"),
         };
-        self.turn_to(GoalStatus::Exhausted, Some(budget), Happening::Exhausted, detail);
+        self.set_status(GoalStatus::Exhausted, Some(budget), GoalEventKind::Exhausted, detail);
     }
 
-    pub(super) fn reopen(&mut self, event: Happening, detail: String) {
-        self.course.forget_setbacks();
-        self.course.stalls = 0;
-        self.turn_to(GoalStatus::Active, None, event, detail);
+    pub(super) fn reopen(&mut self, event: GoalEventKind, detail: String) {
+        self.state.reset_backoff();
+        self.state.stalls = 0;
+        self.set_status(GoalStatus::Active, None, event, detail);
     }
 
     pub(super) fn complete(&mut self, reason: GoalReason, detail: String) {
-        self.turn_to(GoalStatus::Completed, Some(reason), Happening::Completed, detail);
+        self.set_status(GoalStatus::Completed, Some(reason), GoalEventKind::Completed, detail);
         // Some goals leave no memo. An outside agent does not read `MEMORY.md`, and its workspace is someone's
         // repository. A guest's turn, or a turn in a shared chat, may not write that file.
-        if !self.course.turn.is_acp && !self.course.turn.is_guest && self.course.turn.shared_chat.is_none() {
+        if !self.state.turn.is_acp && !self.state.turn.is_guest && self.state.turn.shared_chat.is_none() {
             let memo = Memo { agent: self.goal.agent.clone(), text: self.goal.memo(self.now) };
             let plan = Plan { goal: Some(self.goal.id.clone()), ..Plan::new(Work::Memo(memo), None, MEMO_TIMEOUT) };
             self.effects.push(Effect::Admit(NewRun::new(Origin::Memo, plan)));
@@ -143,19 +144,25 @@ impl Pursuit {
     }
 
     /// Sets the goal's status, logs the event, and queues a notice about it. Any pending evaluation no longer counts.
-    pub(super) fn turn_to(&mut self, status: GoalStatus, reason: Option<GoalReason>, event: Happening, detail: String) {
+    pub(super) fn set_status(
+        &mut self,
+        status: GoalStatus,
+        reason: Option<GoalReason>,
+        event: GoalEventKind,
+        detail: String,
+    ) {
         let goal = &mut self.goal;
         (goal.status, goal.reason, goal.detail) = (status, reason, Some(detail.clone()));
         goal.ended_at = (!status.is_open()).then_some(self.now);
-        self.course.evaluation = None;
+        self.state.evaluation = None;
         self.log.push((event, detail));
-        self.tell(self.goal.news());
+        self.notify(self.goal.status_report());
         if self.is_active() {
             self.goal.detail = None;
         }
     }
 
-    pub(super) fn tell(&mut self, text: String) {
+    pub(super) fn notify(&mut self, text: String) {
         self.effects.push(Effect::Notify(Notice::new(self.audience(), text)));
     }
 

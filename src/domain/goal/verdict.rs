@@ -3,28 +3,28 @@
 use serde_json::{Deserializer, Value};
 
 use super::Criterion;
-use crate::domain::base::text::quoted;
+use crate::domain::base::text::one_line_excerpt;
 
 /// Limits the search for JSON, so that a reply full of braces cannot take long to parse.
-const MOST_BRACES: usize = 500;
+const MAX_BRACES: usize = 500;
 
 /// The evaluator's judgement of a goal. `gap` describes what is still missing.
 #[derive(Debug, PartialEq)]
-pub struct Verdict {
+pub struct EvaluatorVerdict {
     pub score: f64,
     pub gap: String,
     pub completed: bool,
     /// The id of each criterion that the evaluator passed, with the evidence that it gave.
-    pub passes: Vec<(usize, String)>,
+    pub passed_criteria: Vec<(usize, String)>,
 }
 
-impl Verdict {
+impl EvaluatorVerdict {
     /// Parses the last JSON object with a score that comes after any reasoning. Earlier objects are treated as drafts.
-    pub fn read(reply: &str) -> Option<Self> {
+    pub fn parse(reply: &str) -> Option<Self> {
         let mut rest = reply.rsplit("</think>").next().filter(|answer| !answer.contains("<think>"))?;
         let mut last = None;
-        for _ in 0..MOST_BRACES {
-            let Some(start) = rest.find('{') else { return Self::of(&last?) };
+        for _ in 0..MAX_BRACES {
+            let Some(start) = rest.find('{') else { return Self::from_json(&last?) };
             let mut values = Deserializer::from_str(&rest[start..]).into_iter::<Value>();
             rest = match values.next() {
                 Some(Ok(object)) => {
@@ -43,16 +43,16 @@ impl Verdict {
         None
     }
 
-    fn of(json: &Value) -> Option<Self> {
+    fn from_json(json: &Value) -> Option<Self> {
         let pass = |criterion: &Value| {
-            let id = first_number(&plain(&criterion["id"])).filter(|_| criterion["passed"] == true)?;
-            Some((id.try_into().ok()?, quoted(&plain(&criterion["evidence"]))))
+            let id = first_number(&as_text(&criterion["id"])).filter(|_| criterion["passed"] == true)?;
+            Some((id.try_into().ok()?, one_line_excerpt(&as_text(&criterion["evidence"]))))
         };
         Some(Self {
             score: json["score"].as_f64().filter(|score| (0.0..=1.0).contains(score))?,
             completed: json["completed"].as_bool()?,
-            gap: plain(&json["gap"]).trim().to_owned(),
-            passes: json["criteria"].as_array().into_iter().flatten().filter_map(pass).collect(),
+            gap: as_text(&json["gap"]).trim().to_owned(),
+            passed_criteria: json["criteria"].as_array().into_iter().flatten().filter_map(pass).collect(),
         })
     }
 
@@ -60,7 +60,7 @@ impl Verdict {
     /// the goal has been reached.
     pub(super) fn apply(&self, criteria: &mut [Criterion], steps_recorded: i64, min_score: f64) -> Option<String> {
         for criterion in criteria.iter_mut() {
-            if let Some((_, evidence)) = self.passes.iter().find(|(id, _)| *id == criterion.id)
+            if let Some((_, evidence)) = self.passed_criteria.iter().find(|(id, _)| *id == criterion.id)
                 && let Some(step) = cited_step(evidence).filter(|step| (1..=steps_recorded).contains(step))
             {
                 (criterion.passed, criterion.step, criterion.evidence) = (true, Some(step), Some(evidence.clone()));
@@ -77,7 +77,7 @@ impl Verdict {
     }
 }
 
-fn plain(value: &Value) -> String {
+fn as_text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),
@@ -117,7 +117,7 @@ mod tests {
             format!("<think>{DONE}</think>{HALF}"),
             format!("The agent wrote {DONE}, but:\n{HALF}"),
         ] {
-            assert_eq!(Verdict::read(&reply).map(|verdict| verdict.score), Some(0.5), "{reply}");
+            assert_eq!(EvaluatorVerdict::parse(&reply).map(|verdict| verdict.score), Some(0.5), "{reply}");
         }
     }
 
@@ -134,7 +134,7 @@ mod tests {
             format!("Draft: {DONE} No: {{\"score\": 0.1, \"completed\": false,}}"),
             "{x".repeat(100_000) + DONE,
         ] {
-            assert_eq!(Verdict::read(&reply), None, "{}", quoted(&reply));
+            assert_eq!(EvaluatorVerdict::parse(&reply), None, "{}", one_line_excerpt(&reply));
         }
     }
 

@@ -3,14 +3,14 @@
 
 use serde_json::{Map, Value};
 
-use super::{Creator, Definition, Job, Source, catalog::Catalogue, spec::JobSpec};
+use super::{Job, JobCreator, JobDefinition, JobSource, catalog::Catalog, spec::JobSpec};
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         agent::{addresses::Sites, tool::Tool},
         base::{
             session_key::{CURRENT, ISOLATED, MAIN, SessionKey},
-            text::unknown,
+            text::unknown_name_message,
         },
         message::route::Route,
         run::plan::Turn,
@@ -18,39 +18,39 @@ use crate::{
 };
 
 /// Limits the number of jobs that an agent may create.
-pub const MOST_JOBS: usize = 50;
+pub const MAX_JOBS: usize = 50;
 /// The shortest interval between two firings of an agent's job.
-const LEAST_APART: Span = Span::minutes(1);
+const MIN_FIRING_INTERVAL: TimeDelta = TimeDelta::minutes(1);
 /// The job keys that an agent may set. Only the operator can set the others.
-pub const OPEN_KEYS: [&str; 10] =
+pub const AGENT_EDITABLE_KEYS: [&str; 10] =
     ["at", "every", "cron", "timezone", "active_hours", "prompt", "say", "session", "tools", "to"];
 
 /// Validates and builds job definitions on behalf of one turn.
-pub struct Planner<'a> {
+pub struct AgentJobEditor<'a> {
     pub turn: &'a Turn,
     pub route: Option<&'a Route>,
-    pub catalogue: &'a Catalogue,
-    pub now: Moment,
+    pub catalog: &'a Catalog,
+    pub now: Timestamp,
 }
 
-impl Planner<'_> {
+impl AgentJobEditor<'_> {
     /// Returns whether the turn may see `job`. A turn sees the jobs that its agent created. In a chat other than the
     /// owner's own, it sees only the jobs that were created in that chat.
-    pub fn sees(&self, job: &Definition) -> bool {
+    pub fn can_see(&self, job: &JobDefinition) -> bool {
         job.creator.as_ref().is_some_and(|creator| {
             creator.agent == self.turn.agent
-                && (!self.is_shared() || creator.session.as_ref() == self.turn.conversation())
+                && (!self.is_shared_chat() || creator.session.as_ref() == self.turn.conversation())
         })
     }
 
-    fn is_shared(&self) -> bool {
-        self.turn.conversation().is_some_and(SessionKey::is_a_chat)
+    fn is_shared_chat(&self) -> bool {
+        self.turn.conversation().is_some_and(SessionKey::is_chat)
     }
 
     /// Fails if the operator has set a key on `job` that an agent may not set. The agent can then no longer change the
     /// job.
-    pub fn check_is_still_its_own(job: &Definition) -> Result<(), String> {
-        match job.spec.keys().keys().find(|key| !OPEN_KEYS.contains(&key.as_str()) && *key != "agent") {
+    pub fn check_editable_by_agent(job: &JobDefinition) -> Result<(), String> {
+        match job.spec.keys().keys().find(|key| !AGENT_EDITABLE_KEYS.contains(&key.as_str()) && *key != "agent") {
             Some(key) => {
                 Err(format!("the operator has set `{key}` on job {:?}, so only the operator can change it", job.name))
             }
@@ -67,33 +67,33 @@ impl Planner<'_> {
         old: Option<&Job>,
         handed_down: Option<Sites>,
     ) -> Result<Job, String> {
-        if let Some(key) = keys.keys().find(|key| !OPEN_KEYS.contains(&key.as_str())) {
+        if let Some(key) = keys.keys().find(|key| !AGENT_EDITABLE_KEYS.contains(&key.as_str())) {
             return Err(format!(
                 "{}. Commands, files and all else are the operator's to set",
-                unknown("key", key, OPEN_KEYS)
+                unknown_name_message("key", key, AGENT_EDITABLE_KEYS)
             ));
         }
         let previous = old.map(|old| &old.definition);
         let before = previous.map(|previous| previous.spec.clone()).unwrap_or_default();
         let spec = before.edited(keys.clone()).map_err(|bad| bad.message)?;
-        check_keys_of_a_reminder(&spec, &keys)?;
-        let spec = self.confine(spec)?;
+        check_reminder_keys(&spec, &keys)?;
+        let spec = self.restrict_to_turn(spec)?;
         let definition =
-            self.catalogue.define_by_command(name, spec, previous, self.now).map_err(|problem| problem.to_string())?;
-        let creator = Creator {
-            is_guest: self.turn.is_guest || previous.is_some_and(Definition::is_by_a_guest),
+            self.catalog.validate_and_define(name, spec, previous, self.now).map_err(|problem| problem.to_string())?;
+        let creator = JobCreator {
+            is_guest: self.turn.is_guest || previous.is_some_and(JobDefinition::is_created_by_guest),
             handed_down: match previous.filter(|previous| previous.spec.prompt == definition.spec.prompt) {
                 Some(previous) => previous.creator.as_ref().and_then(|creator| creator.handed_down.clone()),
                 None => handed_down.map(Box::new),
             },
-            ..Creator::of(self.turn)
+            ..JobCreator::from_turn(self.turn)
         };
-        let definition = Definition { source: Source::Agent, creator: Some(creator), ..definition };
-        let job = Job::define(definition, old, self.now, self.catalogue.find_zone)?;
-        let schedule = job.schedule(self.catalogue.find_zone)?;
+        let definition = JobDefinition { source: JobSource::Agent, creator: Some(creator), ..definition };
+        let job = Job::define(definition, old, self.now, self.catalog.find_zone)?;
+        let schedule = job.schedule(self.catalog.find_zone)?;
         // A cron seconds field that matches twice does so in every matching minute, so three firings reveal it.
         let times: Vec<_> = schedule.firings(schedule.next_after(self.now)).take(3).collect();
-        if times.windows(2).any(|pair| pair[1] - pair[0] < LEAST_APART) {
+        if times.windows(2).any(|pair| pair[1] - pair[0] < MIN_FIRING_INTERVAL) {
             return Err("an agent's job fires once a minute at most".to_owned());
         }
         Ok(job)
@@ -101,9 +101,9 @@ impl Planner<'_> {
 
     /// Checks the job's route, session and tools against the turn's own rights, and writes them into the spec so that
     /// no default can widen them.
-    fn confine(&self, spec: JobSpec) -> Result<JobSpec, String> {
-        let route = self.catalogue.routes.within_reach(spec.to.as_deref(), self.route)?;
-        let to = Some(if route == self.catalogue.routes.owner.route && spec.to.as_deref() == Some("owner") {
+    fn restrict_to_turn(&self, spec: JobSpec) -> Result<JobSpec, String> {
+        let route = self.catalog.routes.resolve_for_turn(spec.to.as_deref(), self.route)?;
+        let to = Some(if route == self.catalog.routes.owner.route && spec.to.as_deref() == Some("owner") {
             "owner".to_owned()
         } else {
             route.to_string()
@@ -115,8 +115,8 @@ impl Planner<'_> {
         // The `schedule` tool would let the job see all of the agent's jobs, which is more than a turn in a shared chat
         // or a guest turn may see.
         let grantable =
-            if self.is_shared() || self.turn.is_guest { grantable.without(Tool::Schedule) } else { grantable };
-        if let Some(name) = grantable.lacks(spec.tools.as_deref().unwrap_or_default()) {
+            if self.is_shared_chat() || self.turn.is_guest { grantable.without(Tool::Schedule) } else { grantable };
+        if let Some(name) = grantable.first_unmatched(spec.tools.as_deref().unwrap_or_default()) {
             return Err(format!("this turn cannot give a job the tool {name:?}; it can give: {grantable}"));
         }
         let session = spec.session.as_deref().unwrap_or(ISOLATED);
@@ -135,10 +135,10 @@ impl Planner<'_> {
 }
 
 /// A job with `say` runs no turn, so it can have no tools and read no session.
-fn check_keys_of_a_reminder(spec: &JobSpec, keys: &Map<String, Value>) -> Result<(), String> {
+fn check_reminder_keys(spec: &JobSpec, keys: &Map<String, Value>) -> Result<(), String> {
     let asks_for_tools = keys.contains_key("tools") && spec.tools.iter().flatten().any(|name| name != "none");
-    let asks_for_a_session = keys.contains_key("session") && spec.session.iter().any(|name| name != ISOLATED);
-    match [("tools", asks_for_tools), ("session", asks_for_a_session)].into_iter().find(|&(_, is_asked)| is_asked) {
+    let asks_for_session = keys.contains_key("session") && spec.session.iter().any(|name| name != ISOLATED);
+    match [("tools", asks_for_tools), ("session", asks_for_session)].into_iter().find(|&(_, is_asked)| is_asked) {
         Some((key, _)) if spec.prompt.is_none() => Err(format!("`{key}` goes only with `prompt`; leave it out")),
         _ => Ok(()),
     }

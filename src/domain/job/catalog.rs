@@ -1,5 +1,5 @@
 //! The catalog holds what the config makes available to jobs: agents, models, routes and defaults. It turns a `JobSpec`
-//! into a `Definition`.
+//! into a `JobDefinition`.
 
 use std::{
     collections::BTreeMap,
@@ -11,21 +11,21 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Definition, Source,
+    JobDefinition, JobSource,
     heartbeat::{self, HeartbeatSpec},
-    occurrence::Policy,
+    occurrence::SlotPolicy,
     spec::JobSpec,
     timing::{FindZone, Timing},
-    trigger::source::{Feed, Intake, MIN_GAP},
+    trigger::source::{DEFAULT_MIN_GAP, EventBinding, EventSource},
 };
 use crate::{
-    calendar::{At, Moment, Span, Zone},
+    calendar::{At, TimeDelta, Timestamp, Zone},
     domain::{
-        agent::tool::{Tool, Tools},
+        agent::tool::{Tool, ToolSet},
         base::{
             problem::{BadKey, Problem},
             session_key::MAIN,
-            text::unknown,
+            text::unknown_name_message,
         },
         budget::limits::Limit,
         message::route::Routes,
@@ -37,25 +37,26 @@ use crate::{
 };
 
 /// The warning for a `gateway` key that has no effect because there is no shared database.
-pub const PIN_IS_IDLE: &str = "its `gateway` counts only with `database` under [gateway]; until then it runs here";
+pub const PIN_IGNORED_WARNING: &str =
+    "its `gateway` counts only with `database` under [gateway]; until then it runs here";
 
 /// The parts of the config that jobs are validated and resolved against.
 #[derive(Debug)]
-pub struct Catalogue {
+pub struct Catalog {
     pub zone: Zone,
     pub find_zone: FindZone,
     pub folders: Folders,
     pub routes: Routes,
     pub models: BTreeMap<String, ModelEntry>,
     /// All the tools that exist.
-    pub tools: Tools,
+    pub tools: ToolSet,
     pub agents: BTreeMap<String, AgentEntry>,
     pub defaults: JobSpec,
-    pub goals: GoalKeys,
+    pub goals: GoalConfig,
     /// Whether the gateway listens on TCP.
-    pub listens: bool,
+    pub listens_on_tcp: bool,
     /// Whether the database is shared, so that there may be other gateways.
-    pub is_shared: bool,
+    pub has_shared_database: bool,
 }
 
 #[derive(Debug)]
@@ -70,8 +71,8 @@ pub struct ModelEntry {
 pub struct AgentEntry {
     pub model: Option<String>,
     pub is_acp: bool,
-    pub tools: Tools,
-    pub approve: Tools,
+    pub tools: ToolSet,
+    pub approve: ToolSet,
     pub when_busy: WhenBusy,
     pub max_depth: u32,
     /// The agent's daily budget.
@@ -98,79 +99,80 @@ impl Folders {
     }
 }
 
-impl Catalogue {
+impl Catalog {
     pub fn agent(&self, name: &str) -> Result<&AgentEntry, String> {
-        self.agents.get(name).ok_or_else(|| unknown("agent", name, self.agents.keys()))
+        self.agents.get(name).ok_or_else(|| unknown_name_message("agent", name, self.agents.keys()))
     }
 
     /// Builds a job's definition from its spec and the defaults. It does not validate the spec.
-    pub fn define(&self, name: &str, source: Source, spec: JobSpec) -> Definition {
-        let effective = self.effective(source, &spec);
+    pub fn define(&self, name: &str, source: JobSource, spec: JobSpec) -> JobDefinition {
+        let effective = self.effective_spec(source, &spec);
         let agent = self
             .agents
             .get(effective.agent.as_deref().unwrap_or(MAIN))
-            .filter(|_| source == Source::Heartbeat || effective.is_turn());
-        let definition = Definition {
-            pin: spec.gateway.clone().or_else(|| agent?.gateway.clone()),
+            .filter(|_| source == JobSource::Heartbeat || effective.is_turn());
+        let definition = JobDefinition {
+            pinned_gateway: spec.gateway.clone().or_else(|| agent?.gateway.clone()),
             name: name.to_owned(),
             source,
             timing: Timing::of(name, &effective, &self.zone),
             enabled: effective.enabled != Some(false),
             keep: !source.is_stored() || effective.keep == Some(true),
             creator: None,
-            intake: None,
+            event_binding: None,
             spec,
         };
-        let intake = self.feed(&effective).map(|feed| Intake { feed, plan: self.plan(&definition) }.into());
-        Definition { intake, ..definition }
+        let binding =
+            self.event_source(&effective).map(|source| EventBinding { source, plan: self.plan(&definition) }.into());
+        JobDefinition { event_binding: binding, ..definition }
     }
 
     /// Rebuilds `old` from `spec` and the current defaults, and keeps its creator. The spec may be unchanged.
-    pub fn redefine(&self, old: &Definition, spec: JobSpec) -> Definition {
+    pub fn redefine(&self, old: &JobDefinition, spec: JobSpec) -> JobDefinition {
         let mut creator = old.creator.clone();
         // The sites inherited from the author of the old prompt do not apply to a new prompt.
         if let Some(creator) = creator.as_mut().filter(|_| spec.prompt != old.spec.prompt) {
             creator.handed_down = None;
         }
-        Definition { creator, ..self.define(&old.name, old.source, spec) }
+        JobDefinition { creator, ..self.define(&old.name, old.source, spec) }
     }
 
     /// Validates a spec that does not come from the config file, and builds its definition.
-    pub fn define_by_command(
+    pub fn validate_and_define(
         &self,
         name: &str,
         spec: JobSpec,
-        old: Option<&Definition>,
-        now: Moment,
-    ) -> Result<Definition, Problem> {
-        self.check_job(&spec).map_err(|bad| bad.of_job(name))?;
-        self.define_at(name, spec, old, now)
+        old: Option<&JobDefinition>,
+        now: Timestamp,
+    ) -> Result<JobDefinition, Problem> {
+        self.check_job(&spec).map_err(|bad| bad.into_job_problem(name))?;
+        self.define_resolving_at(name, spec, old, now)
     }
 
     /// Builds a definition and resolves a new or changed `at` to a fixed instant. Fails if that instant is in the past.
-    pub fn define_at(
+    pub fn define_resolving_at(
         &self,
         name: &str,
         spec: JobSpec,
-        old: Option<&Definition>,
-        now: Moment,
-    ) -> Result<Definition, Problem> {
-        let refuse = |cause| BadKey::at("at")(cause).of_job(name);
+        old: Option<&JobDefinition>,
+        now: Timestamp,
+    ) -> Result<JobDefinition, Problem> {
+        let refuse = |cause| BadKey::at("at")(cause).into_job_problem(name);
         let definition =
-            old.map_or_else(|| self.define(name, Source::Cli, spec.clone()), |old| self.redefine(old, spec.clone()));
+            old.map_or_else(|| self.define(name, JobSource::Cli, spec.clone()), |old| self.redefine(old, spec.clone()));
         let Some(written) = spec.at.filter(|&at| Some(at) != old.and_then(|old| old.spec.at)) else {
             return Ok(definition);
         };
         let at = definition.timing.anchor(now, self.find_zone).map_err(refuse)?;
         if at < now {
-            let cause = format!("`at` {written} was {} ago", (now - at).rough());
+            let cause = format!("`at` {written} was {} ago", (now - at).rounded());
             return Err(refuse(cause).hint("Give a time to come, or a delay such as 20m."));
         }
         Ok(self.redefine(&definition, JobSpec { at: Some(At::Instant(at)), ..spec }))
     }
 
     /// Returns a model followed by its fallbacks. The fallbacks' own fallbacks are not included.
-    pub fn chain<'a>(&'a self, model: &str) -> Vec<&'a String> {
+    pub fn model_chain<'a>(&'a self, model: &str) -> Vec<&'a String> {
         self.models
             .get_key_value(model)
             .into_iter()
@@ -179,45 +181,45 @@ impl Catalogue {
     }
 
     /// Returns the time zone in which a job's times are read and shown, even if its slots do not depend on a zone.
-    pub fn zone_of(&self, job: &Definition) -> Result<Zone, String> {
+    pub fn zone_of(&self, job: &JobDefinition) -> Result<Zone, String> {
         let name = job.timing.zone.as_ref().or(job.spec.timezone.as_ref());
         name.map_or_else(|| Ok(self.zone.clone()), |name| (self.find_zone)(name))
     }
 
-    pub fn policy(&self, job: &Definition) -> Policy {
-        let JobSpec { missed, max_late, overlap, .. } = self.effective(job.source, &job.spec);
-        Policy { missed: missed.unwrap_or_default(), max_late, overlap: overlap.unwrap_or_default() }
+    pub fn policy(&self, job: &JobDefinition) -> SlotPolicy {
+        let JobSpec { missed, max_late, overlap, .. } = self.effective_spec(job.source, &job.spec);
+        SlotPolicy { missed: missed.unwrap_or_default(), max_late, overlap: overlap.unwrap_or_default() }
     }
 
     pub fn heartbeat(&self, agent: &str) -> HeartbeatSpec {
         self.agents.get(agent).and_then(|agent| agent.heartbeat.clone()).unwrap_or_default()
     }
 
-    pub fn has_a_heartbeat(&self, agent: &str) -> bool {
+    pub fn has_heartbeat(&self, agent: &str) -> bool {
         self.agents.get(agent).and_then(|agent| agent.heartbeat.as_ref()).is_some_and(|heartbeat| heartbeat.enabled)
     }
 
-    pub fn heartbeat_jobs(&self) -> impl Iterator<Item = Definition> {
+    pub fn heartbeat_jobs(&self) -> impl Iterator<Item = JobDefinition> {
         self.agents.iter().filter_map(|(name, agent)| {
             let spec = agent.heartbeat.as_ref()?.as_job(name);
-            Some(self.define(&heartbeat::job_name(name), Source::Heartbeat, spec))
+            Some(self.define(&heartbeat::job_name(name), JobSource::Heartbeat, spec))
         })
     }
 
     /// Returns warnings about job settings that are valid but probably unintended.
-    pub fn warnings(&self, job: &Definition, now: Moment) -> Vec<String> {
+    pub fn warnings(&self, job: &JobDefinition, now: Timestamp) -> Vec<String> {
         let mut warnings = job.timing.warnings(now, self.find_zone);
-        let plan = (job.enabled && job.calls_a_model()).then(|| self.plan(job));
-        if let Some(turn) = plan.as_ref().and_then(Plan::eventual_turn).filter(|turn| turn.lacks_a_model()) {
-            warnings.push(format!("{}; until then its turns are skipped", turn.no_model()));
+        let plan = (job.enabled && job.calls_model()).then(|| self.plan(job));
+        if let Some(turn) = plan.as_ref().and_then(Plan::eventual_turn).filter(|turn| turn.lacks_model()) {
+            warnings.push(format!("{}; until then its turns are skipped", turn.no_model_message()));
         }
-        if job.spec.gateway.is_some() && !self.is_shared {
-            warnings.push(PIN_IS_IDLE.to_owned());
+        if job.spec.gateway.is_some() && !self.has_shared_database {
+            warnings.push(PIN_IGNORED_WARNING.to_owned());
         }
-        if job.spec.gmail.is_some() && job.pin.is_none() && self.is_shared {
+        if job.spec.gmail.is_some() && job.pinned_gateway.is_none() && self.has_shared_database {
             warnings.push("its sign-in is in one state folder; give it a `gateway`, or sign in on each".to_owned());
         }
-        if job.spec.hook.is_some() && !self.listens {
+        if job.spec.hook.is_some() && !self.listens_on_tcp {
             warnings.push("its hook is only on the control socket; set `listen` under [gateway]".to_owned());
         }
         warnings
@@ -226,33 +228,35 @@ impl Catalogue {
     /// Fills in a spec from the defaults. An event's text is written by outsiders, so an event-triggered job gets no
     /// tool except `read` unless the job itself lists more.
     pub(super) fn with_defaults(&self, own: &JobSpec) -> JobSpec {
-        let mut spec = own.or(&self.defaults);
+        let mut spec = own.or_defaults(&self.defaults);
         if !own.is_timed() && own.tools.is_none() {
             let agent = self.agents.get(spec.agent.as_deref().unwrap_or(MAIN));
             let usual = agent.map(|agent| agent.tools.unattended(spec.tools.as_deref())).unwrap_or_default();
-            spec.tools = Some(usual.narrow(&[Tool::Read.word()]).names());
+            spec.tools = Some(usual.narrow(&[Tool::Read.as_str()]).names());
         }
         spec
     }
 
     /// Returns the spec with the defaults applied. The defaults do not apply to heartbeats.
-    pub(super) fn effective(&self, source: Source, spec: &JobSpec) -> JobSpec {
-        if source == Source::Heartbeat { spec.clone() } else { self.with_defaults(spec) }
+    pub(super) fn effective_spec(&self, source: JobSource, spec: &JobSpec) -> JobSpec {
+        if source == JobSource::Heartbeat { spec.clone() } else { self.with_defaults(spec) }
     }
 
     /// Returns the job's event source, or `None` if it is not triggered by events.
-    fn feed(&self, spec: &JobSpec) -> Option<Feed> {
+    fn event_source(&self, spec: &JobSpec) -> Option<EventSource> {
         let watched = |line| Command { retries: 0, ..self.command(line, spec) };
         Some(match spec {
-            JobSpec { hook: Some(_), .. } => Feed::Hook,
-            JobSpec { stream: Some(line), .. } => Feed::Stream {
+            JobSpec { hook: Some(_), .. } => EventSource::Hook,
+            JobSpec { stream: Some(line), .. } => EventSource::Stream {
                 command: Command { idempotent: true, ..watched(line) },
                 filter: spec.r#match.clone(),
-                min_gap: spec.min_gap.unwrap_or(MIN_GAP),
+                min_gap: spec.min_gap.unwrap_or(DEFAULT_MIN_GAP),
             },
-            JobSpec { on_exit: Some(line), .. } => Feed::Exit(watched(line)),
-            JobSpec { after: Some(job), .. } => Feed::After { job: job.clone(), on: spec.after_on.unwrap_or_default() },
-            JobSpec { gmail: Some(keys), .. } => Feed::Gmail((**keys).clone()),
+            JobSpec { on_exit: Some(line), .. } => EventSource::Exit(watched(line)),
+            JobSpec { after: Some(job), .. } => {
+                EventSource::After { job: job.clone(), on: spec.after_on.unwrap_or_default() }
+            }
+            JobSpec { gmail: Some(keys), .. } => EventSource::Gmail((**keys).clone()),
             _ => return None,
         })
     }
@@ -261,10 +265,10 @@ impl Catalogue {
 /// The `[goals]` table of the config.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [goals] table")]
-pub struct GoalKeys {
+pub struct GoalConfig {
     pub evaluator: Option<String>,
     pub allow_follow_up: bool,
-    pub cooldown: Span,
+    pub cooldown: TimeDelta,
     /// The default number of turns for a goal, which is also the most that an agent can give one. `calls` is the
     /// default number of model calls.
     pub turns: NonZeroU32,

@@ -1,16 +1,16 @@
 //! Builds the subtasks that an agent's turn asks for, with no more rights than that turn has.
 
-use super::catalog::Catalogue;
+use super::catalog::Catalog;
 use crate::domain::{
-    agent::{addresses::Sites, quiet::Quiet, tool::Tool},
+    agent::{addresses::Sites, quiet::QuietPolicy, tool::Tool},
     base::session_key::ISOLATED,
     budget::lineage::Lineage,
     run::{
-        NewRun, Origin, Updates,
+        NewRun, Origin, UpdatePolicy,
         command::Command,
-        delegation::MOST_ROUNDS,
+        delegation::MAX_ROUNDS,
         open_run::OpenRun,
-        plan::{Ask, EXEC_TIMEOUT, Plan, Turn, Work},
+        plan::{EXEC_TIMEOUT, Plan, Turn, TurnRequest, Work},
     },
 };
 
@@ -18,7 +18,7 @@ use crate::domain::{
 pub struct Delegator<'a> {
     pub run: &'a OpenRun,
     pub turn: &'a Turn,
-    pub catalogue: &'a Catalogue,
+    pub catalog: &'a Catalog,
 }
 
 impl Delegator<'_> {
@@ -32,20 +32,20 @@ impl Delegator<'_> {
         handed_down: Option<Sites>,
     ) -> Result<NewRun, String> {
         let lineage = self.run.lineage();
-        let plan = self.catalogue.session_turn(agent, ISOLATED, Ask::Task(task));
+        let plan = self.catalog.session_turn(agent, ISOLATED, TurnRequest::Task(task));
         let grantable =
-            self.turn.tools.within(&self.catalogue.agent(agent)?.tools).without(Tool::Restart).unattended(None);
-        if let Some(name) = grantable.lacks(tools.unwrap_or_default()) {
+            self.turn.tools.intersection(&self.catalog.agent(agent)?.tools).without(Tool::Restart).unattended(None);
+        if let Some(name) = grantable.first_unmatched(tools.unwrap_or_default()) {
             return Err(format!("a subagent cannot have the tool {name:?}; it can have: {grantable}"));
         }
         let depth = lineage.depth + 1;
         let mut tools = grantable.unattended(tools);
-        if depth >= self.catalogue.agent(&lineage.agent)?.max_depth {
+        if depth >= self.catalog.agent(&lineage.agent)?.max_depth {
             tools = tools.without(Tool::Spawn);
         }
         let turn = Turn {
             tools,
-            approve: plan.approve.and(&self.turn.approve),
+            approve: plan.approve.union(&self.turn.approve),
             model: if agent == self.turn.agent { self.turn.model.clone() } else { plan.model.clone() },
             is_guest: self.turn.is_guest || agent != self.turn.agent,
             shared_chat: self.turn.shared_chat.clone(),
@@ -55,7 +55,7 @@ impl Delegator<'_> {
             lineage: Some(Lineage { depth, ..lineage }.into()),
             ..plan
         };
-        self.task(Origin::Subagent, Plan::of_turn(turn, None).with_a_model().map_err(|problem| problem.message)?)
+        self.task(Origin::Subagent, Plan::for_turn(turn, None).require_model().map_err(|problem| problem.message)?)
     }
 
     /// Builds the run of a background command.
@@ -66,22 +66,19 @@ impl Delegator<'_> {
     fn task(&self, origin: Origin, plan: Plan) -> Result<NewRun, String> {
         let Self { run, turn, .. } = self;
         let lineage = run.lineage();
-        if lineage.rounds >= MOST_ROUNDS {
-            return Err(format!(
-                "this work has gone through {MOST_ROUNDS} rounds of tasks; report how far it has come"
-            ));
+        if lineage.rounds >= MAX_ROUNDS {
+            return Err(format!("this work has gone through {MAX_ROUNDS} rounds of tasks; report how far it has come"));
         }
         // A person who chats on the command line will have left before the result arrives, so it goes to the owner.
-        let route =
-            run.plan.route.clone().or_else(|| turn.is_chat().then(|| self.catalogue.routes.owner.route.clone()));
+        let route = run.plan.route.clone().or_else(|| turn.is_chat().then(|| self.catalog.routes.owner.route.clone()));
         let lineage = Some(Lineage { rounds: lineage.rounds + 1, ..lineage }.into());
-        let wake = Turn { lineage, quiet: Quiet::default(), ..turn.going_on(Ask::Events) };
-        let reports_to = (!turn.awaits_its_tasks())
-            .then(|| Box::new(Plan { alert: run.plan.alert.clone(), ..Plan::of_turn(wake, route.clone()) }));
+        let wake = Turn { lineage, quiet: QuietPolicy::default(), ..turn.follow_up(TurnRequest::Events) };
+        let reports_to = (!turn.waits_for_tasks())
+            .then(|| Box::new(Plan { alert: run.plan.alert.clone(), ..Plan::for_turn(wake, route.clone()) }));
         Ok(NewRun {
             parent: Some(run.id.clone()),
             asked_by: Some(format!("agent {}", turn.agent)),
-            updates: Updates::DoneOnly,
+            updates: UpdatePolicy::DoneOnly,
             ..NewRun::new(
                 origin,
                 Plan { route, alert: run.plan.alert.clone(), reports_to, goal: run.plan.goal.clone(), ..plan },

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::spec::{CommandLine, JobSpec};
 use crate::{
-    calendar::{ActiveHours, At, Moment, Span},
+    calendar::{ActiveHours, At, TimeDelta, Timestamp},
     domain::{
         agent::quiet::QuietMode,
         base::session_key::MAIN,
@@ -14,16 +14,16 @@ use crate::{
 };
 
 /// Limits the size of a scratch, because all of it is sent in every heartbeat's request.
-pub const LONGEST_SCRATCH_BYTES: usize = 256 * 1024;
+pub const MAX_SCRATCH_BYTES: usize = 256 * 1024;
 /// How long a wake is delayed, so that events that arrive together are handled in one turn.
-pub const WAKES_MERGE_WITHIN: Span = Span::from_millis(250);
+pub const WAKE_MERGE_WINDOW: TimeDelta = TimeDelta::from_millis(250);
 /// Limits the wakes of each session, so that a source that floods it with events costs a bounded number of turns.
-pub const MOST_WAKES_A_MINUTE: usize = 5;
+pub const MAX_WAKES_PER_MINUTE: usize = 5;
 /// The default for how much text may accompany the quiet token in a reply that still counts as quiet. Heartbeats run
 /// all day, and models like to list what they checked before they write the token.
 const ACK_MAX_CHARS: usize = 300;
 /// How long an alert that is identical to the previous one is suppressed.
-const SAME_ALERT_WITHIN: Span = Span::hours(24);
+const REPEATED_ALERT_WINDOW: TimeDelta = TimeDelta::hours(24);
 
 pub fn job_name(agent: &str) -> String {
     format!("heartbeat:{agent}")
@@ -33,7 +33,7 @@ pub fn job_name(agent: &str) -> String {
 #[serde(default, deny_unknown_fields)]
 pub struct HeartbeatSpec {
     pub enabled: bool,
-    pub every: Span,
+    pub every: TimeDelta,
     pub start: Option<At>,
     pub active_hours: Option<ActiveHours>,
     pub timezone: Option<String>,
@@ -54,7 +54,7 @@ impl Default for HeartbeatSpec {
     fn default() -> Self {
         Self {
             enabled: true,
-            every: Span::minutes(30),
+            every: TimeDelta::minutes(30),
             start: None,
             active_hours: None,
             timezone: None,
@@ -106,8 +106,8 @@ pub struct Scratch {
 impl Scratch {
     pub fn check_size(text: impl AsRef<[u8]>) -> Result<(), String> {
         match text.as_ref().len() {
-            0..=LONGEST_SCRATCH_BYTES => Ok(()),
-            _ => Err(format!("a scratch holds at most {} KiB; shorten it", LONGEST_SCRATCH_BYTES / 1024)),
+            0..=MAX_SCRATCH_BYTES => Ok(()),
+            _ => Err(format!("a scratch holds at most {} KiB; shorten it", MAX_SCRATCH_BYTES / 1024)),
         }
     }
 
@@ -119,14 +119,16 @@ impl Scratch {
         let text: String = std::iter::once(first).chain(rest).collect();
         let mut is_in_code = false;
         text.lines().map(|line| line.trim_start_matches('\u{feff}').trim()).all(|line| {
-            is_in_code ^= is_a_fence(line);
-            is_a_fence(line) || is_in_code && (line.starts_with('#') || line.starts_with("//")) || is_blank_line(line)
+            is_in_code ^= is_code_fence(line);
+            is_code_fence(line)
+                || is_in_code && (line.starts_with('#') || line.starts_with("//"))
+                || is_blank_line(line)
         })
     }
 }
 
 /// Returns whether `line` is a Markdown code fence, which may be followed by a one-word language name.
-fn is_a_fence(line: &str) -> bool {
+fn is_code_fence(line: &str) -> bool {
     let language = line.trim_start_matches(['`', '~']).trim_start();
     (line.starts_with("```") || line.starts_with("~~~")) && language.chars().all(|c| c.is_ascii_alphanumeric())
 }
@@ -142,21 +144,21 @@ fn is_blank_line(line: &str) -> bool {
 #[derive(Debug)]
 pub struct LastAlert {
     pub text: String,
-    pub at: Moment,
+    pub at: Timestamp,
 }
 
 impl LastAlert {
-    pub fn is_repeated_by(&self, text: &str, now: Moment) -> bool {
-        self.text == text && (now - self.at).abs() < SAME_ALERT_WITHIN
+    pub fn is_repeated_by(&self, text: &str, now: Timestamp) -> bool {
+        self.text == text && (now - self.at).abs() < REPEATED_ALERT_WINDOW
     }
 }
 
 impl NewRun {
     /// Creates a wake. It is delayed briefly so that other wakes can merge with it, and is listed in the history of its
     /// agent's heartbeat.
-    pub fn wake(plan: Plan, now: Moment) -> Self {
+    pub fn wake(plan: Plan, now: Timestamp) -> Self {
         let job = plan.turn().map(|turn| job_name(&turn.agent));
-        Self { job, not_before: now + WAKES_MERGE_WITHIN, ..Self::new(Origin::Wake, plan) }
+        Self { job, not_before: now + WAKE_MERGE_WINDOW, ..Self::new(Origin::Wake, plan) }
     }
 }
 
@@ -187,9 +189,9 @@ mod tests {
 
     #[test]
     fn the_same_alert_is_news_again_after_a_day() {
-        let last = LastAlert { text: "disk".to_owned(), at: Moment::default() };
-        assert!(last.is_repeated_by("disk", last.at + Span::hours(23)));
-        assert!(!last.is_repeated_by("disk", last.at + Span::hours(24)));
+        let last = LastAlert { text: "disk".to_owned(), at: Timestamp::default() };
+        assert!(last.is_repeated_by("disk", last.at + TimeDelta::hours(23)));
+        assert!(!last.is_repeated_by("disk", last.at + TimeDelta::hours(24)));
         assert!(!last.is_repeated_by("mail", last.at));
     }
 }

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 use self::{
     spec::JobSpec,
     timing::{FindZone, Timing},
-    trigger::source::{Feed, Intake},
+    trigger::source::{EventBinding, EventSource},
 };
 use super::{
     agent::addresses::Sites,
@@ -32,17 +32,17 @@ use super::{
     run::{Origin, plan::Turn},
 };
 use crate::{
-    calendar::{Moment, Schedule, Span},
+    calendar::{Schedule, TimeDelta, Timestamp},
     domain::base::string_enum,
 };
 
 /// A job that leaves the config file and returns within this time keeps its cursor and its events. Such a short absence
 /// is assumed to come from a partly saved file.
-pub const BRIEF_ABSENCE: Span = Span::minutes(10);
+pub const REMOVAL_GRACE_PERIOD: TimeDelta = TimeDelta::minutes(10);
 
 string_enum! {
     /// Where a job was defined, and therefore who owns its definition.
-    pub enum Source {
+    pub enum JobSource {
         Config = "config",
         Cli = "cli",
         Agent = "agent",
@@ -50,7 +50,7 @@ string_enum! {
     }
 }
 
-impl Source {
+impl JobSource {
     /// Returns the origin that the job's scheduled runs get.
     pub fn origin(self) -> Origin {
         if self == Self::Heartbeat { Origin::Heartbeat } else { Origin::Schedule }
@@ -74,7 +74,7 @@ impl Source {
 
 string_enum! {
     /// The reason why a job is disabled.
-    pub enum Disabled {
+    pub enum DisabledReason {
         /// A person ran `jobs disable`.
         Operator = "operator",
         /// The job was imported. It stays disabled until `jobs enable --imported`, so that it does not run in two
@@ -99,8 +99,8 @@ string_enum! {
     }
 }
 
-impl Disabled {
-    pub fn ends_a_one_shot(self) -> bool {
+impl DisabledReason {
+    pub fn ends_one_shot(self) -> bool {
         matches!(self, Self::Done | Self::Failed | Self::Skipped | Self::Interrupted)
     }
 
@@ -124,24 +124,24 @@ impl Disabled {
 
 /// A validated job spec, together with the values that are derived from it and from the config's defaults.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Definition {
+pub struct JobDefinition {
     pub name: String,
-    pub source: Source,
+    pub source: JobSource,
     pub spec: JobSpec,
     pub timing: Timing,
     pub enabled: bool,
     /// Whether a one-shot is kept after it has succeeded.
     pub keep: bool,
-    pub creator: Option<Creator>,
+    pub creator: Option<JobCreator>,
     /// The gateway that the job is pinned to: its own `gateway` key or, for an agent turn, its agent's.
-    pub pin: Option<String>,
+    pub pinned_gateway: Option<String>,
     /// How the job receives its events. A timed job has `None`.
-    pub intake: Option<Box<Intake>>,
+    pub event_binding: Option<Box<EventBinding>>,
 }
 
 string_enum! {
     /// The kind of change that was made to a job.
-    pub enum Verb {
+    pub enum JobChangeKind {
         Added = "added",
         Edited = "edited",
         Enabled = "enabled",
@@ -154,40 +154,40 @@ string_enum! {
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct JobChange {
     pub job: String,
-    pub at: Moment,
+    pub at: Timestamp,
     pub by: String,
-    pub change: Verb,
+    pub change: JobChangeKind,
     /// The job's keys after the change. For a removal, these are the keys that it had before.
     pub keys: serde_json::Value,
 }
 
-impl Definition {
-    pub fn feed(&self) -> Option<&Feed> {
-        self.intake.as_ref().map(|intake| &intake.feed)
+impl JobDefinition {
+    pub fn event_source(&self) -> Option<&EventSource> {
+        self.event_binding.as_ref().map(|binding| &binding.source)
     }
 
-    pub fn is_by_a_guest(&self) -> bool {
+    pub fn is_created_by_guest(&self) -> bool {
         self.creator.as_ref().is_some_and(|creator| creator.is_guest)
     }
 
-    pub fn calls_a_model(&self) -> bool {
-        self.source == Source::Heartbeat || self.spec.is_turn() || self.spec.event.is_some()
+    pub fn calls_model(&self) -> bool {
+        self.source == JobSource::Heartbeat || self.spec.is_turn() || self.spec.event.is_some()
     }
 }
 
 /// A job's definition together with its scheduling state.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Job {
-    pub definition: Definition,
+    pub definition: JobDefinition,
     /// The time of a one-shot, or the point from which the slots of an `every` job are counted.
-    pub anchor: Moment,
+    pub anchor: Timestamp,
     /// The cursor: the earliest slot that has not yet been admitted or skipped.
-    pub next_at: Option<Moment>,
+    pub next_at: Option<Timestamp>,
     /// The latest slot that has been admitted or skipped.
-    pub last_due_at: Option<Moment>,
-    pub disabled: Option<Disabled>,
+    pub last_due_at: Option<Timestamp>,
+    pub disabled: Option<DisabledReason>,
     /// When the job disappeared from the config. Its state is kept, in case the file was only partly saved.
-    pub removed_at: Option<Moment>,
+    pub removed_at: Option<Timestamp>,
     /// A counter that increases with every change except a move of the cursor. The store rejects an admission that was
     /// computed from an older revision.
     pub revision: i64,
@@ -196,32 +196,43 @@ pub struct Job {
 impl Job {
     /// Builds the job for a new or changed definition. The cursor of `old` is kept if the slots are unchanged, and its
     /// disabled state is kept if the reason still applies.
-    pub fn define(definition: Definition, old: Option<&Job>, now: Moment, find_zone: FindZone) -> Result<Job, String> {
+    pub fn define(
+        definition: JobDefinition,
+        old: Option<&Job>,
+        now: Timestamp,
+        find_zone: FindZone,
+    ) -> Result<Job, String> {
         // A one-shot that has already run does not run again just because its time zone changed.
-        let is_over = |old: &Job| old.is_spent() && old.definition.timing.trigger == definition.timing.trigger;
+        let is_over = |old: &Job| old.has_fired() && old.definition.timing.trigger == definition.timing.trigger;
         let has_same_slots = |Job { definition: old, .. }: &Job| {
             Timing { stagger: definition.timing.stagger, ..old.timing.clone() } == definition.timing
         };
         // The event binding and the pin also depend on config outside the job, so the comparison ignores them.
-        let is_as_before = |was: &Definition| {
-            Definition { intake: definition.intake.clone(), pin: definition.pin.clone(), ..was.clone() } == definition
+        let is_as_before = |was: &JobDefinition| {
+            JobDefinition {
+                event_binding: definition.event_binding.clone(),
+                pinned_gateway: definition.pinned_gateway.clone(),
+                ..was.clone()
+            } == definition
         };
         let same_slots = old.filter(|old| has_same_slots(old) || is_over(old));
         let disabled = match old.map(|old| (old.disabled, &old.definition)) {
-            Some((Some(spent), _)) if spent.ends_a_one_shot() && same_slots.is_some() => Some(spent),
-            Some((fault @ Some(Disabled::Failures | Disabled::ShortLives | Disabled::ScheduleError), was))
-                if is_as_before(was) =>
-            {
-                fault
-            }
+            Some((Some(spent), _)) if spent.ends_one_shot() && same_slots.is_some() => Some(spent),
+            Some((
+                fault @ Some(DisabledReason::Failures | DisabledReason::ShortLives | DisabledReason::ScheduleError),
+                was,
+            )) if is_as_before(was) => fault,
             // An imported job stays disabled when its exported definition is added to the config.
-            Some((waiting @ Some(Disabled::Imported), was)) if was.enabled || !definition.enabled => waiting,
-            Some((by_hand @ (None | Some(Disabled::Operator)), was)) if was.enabled == definition.enabled => by_hand,
-            _ => (!definition.enabled).then_some(Disabled::Definition),
+            Some((waiting @ Some(DisabledReason::Imported), was)) if was.enabled || !definition.enabled => waiting,
+            Some((by_hand @ (None | Some(DisabledReason::Operator)), was)) if was.enabled == definition.enabled => {
+                by_hand
+            }
+            _ => (!definition.enabled).then_some(DisabledReason::Definition),
         };
         // A change of stagger shifts the stored slot times, so that the same slot does not fire twice.
-        let restaggered =
-            |at: Option<Moment>, old: &Job| at.map(|at| at - old.definition.timing.stagger + definition.timing.stagger);
+        let restaggered = |at: Option<Timestamp>, old: &Job| {
+            at.map(|at| at - old.definition.timing.stagger + definition.timing.stagger)
+        };
         let kept_cursor = same_slots.and_then(|old| restaggered(old.next_at, old));
         let job = Job {
             anchor: same_slots.map_or_else(|| definition.timing.anchor(now, find_zone), |old| Ok(old.anchor))?,
@@ -234,26 +245,28 @@ impl Job {
         };
         match same_slots {
             _ if disabled.is_some() => Ok(job),
-            Some(old) if old.disabled.is_none() && !old.was_away(now) => Ok(Job { next_at: kept_cursor, ..job }),
+            Some(old) if old.disabled.is_none() && !old.is_past_removal_grace(now) => {
+                Ok(Job { next_at: kept_cursor, ..job })
+            }
             _ => job.enable(now, find_zone),
         }
     }
 
     /// Returns up to `count` of the job's next firing times.
-    pub fn upcoming(&self, count: usize, find_zone: FindZone) -> Vec<Moment> {
+    pub fn upcoming(&self, count: usize, find_zone: FindZone) -> Vec<Timestamp> {
         self.schedule(find_zone).iter().flat_map(|schedule| schedule.firings(self.next_at).take(count)).collect()
     }
 
     /// Enables the job and sets its cursor. Slots that passed while the job was disabled do not count as missed, but an
     /// overdue one-shot fires immediately. An `on_exit` job that has finished is reset, so its command starts again.
-    pub fn enable(self, now: Moment, find_zone: FindZone) -> Result<Job, String> {
-        let next_at = if self.definition.intake.is_some() {
-            if self.is_over() {
+    pub fn enable(self, now: Timestamp, find_zone: FindZone) -> Result<Job, String> {
+        let next_at = if self.definition.event_binding.is_some() {
+            if self.is_finished() {
                 return Ok(Job { anchor: now, last_due_at: None, disabled: None, ..self });
             }
             None
         } else if self.definition.timing.is_once() {
-            Some(self.anchor).filter(|_| !self.is_spent())
+            Some(self.anchor).filter(|_| !self.has_fired())
         } else {
             // After the clock steps back a little, `now` can be earlier than slots that were already handled.
             let after = self.last_due_at.map_or(now, |last| last.max(now));
@@ -266,46 +279,49 @@ impl Job {
     }
 
     /// Disables the job. If it is already disabled, the earlier reason is usually kept.
-    pub fn disable(self, why: Disabled) -> Job {
+    pub fn disable(self, why: DisabledReason) -> Job {
         // The new reason replaces a fault, because a person who disables the job needs no more reminders of it. It also
         // replaces `Imported`, or `jobs enable --imported` would enable this job with the others. A finished `on_exit`
         // job keeps its reason, because `enable` needs that to start the command again.
         let earlier = self.disabled.filter(|earlier| match earlier {
-            Disabled::Failures | Disabled::ShortLives | Disabled::ScheduleError | Disabled::Imported => false,
-            Disabled::Failed => self.definition.intake.is_some(),
+            DisabledReason::Failures
+            | DisabledReason::ShortLives
+            | DisabledReason::ScheduleError
+            | DisabledReason::Imported => false,
+            DisabledReason::Failed => self.definition.event_binding.is_some(),
             _ => true,
         });
         Job { next_at: None, disabled: earlier.or(Some(why)), ..self }
     }
 
     /// Returns whether the job is neither disabled nor removed.
-    pub fn is_on(&self) -> bool {
+    pub fn is_active(&self) -> bool {
         self.disabled.is_none() && self.removed_at.is_none()
     }
 
     /// Returns whether the job is a one-shot that has ended, successfully or not.
-    pub fn is_over(&self) -> bool {
-        self.disabled.is_some_and(Disabled::ends_a_one_shot)
+    pub fn is_finished(&self) -> bool {
+        self.disabled.is_some_and(DisabledReason::ends_one_shot)
     }
 
     /// Returns whether new events are queued for the job. A job that was disabled by failures still queues them, and
     /// runs them once it is enabled again.
-    pub fn takes_events(&self) -> bool {
-        matches!(self.disabled, None | Some(Disabled::Failures))
+    pub fn accepts_events(&self) -> bool {
+        matches!(self.disabled, None | Some(DisabledReason::Failures))
     }
 
     /// Returns whether the job has been missing from the config for longer than saving the file could take.
-    pub fn was_away(&self, now: Moment) -> bool {
-        self.removed_at.is_some_and(|removed| now - removed > BRIEF_ABSENCE)
+    pub fn is_past_removal_grace(&self, now: Timestamp) -> bool {
+        self.removed_at.is_some_and(|removed| now - removed > REMOVAL_GRACE_PERIOD)
     }
 
     /// Returns whether this is an `at` job whose time has passed.
-    pub fn is_overdue(&self, now: Moment) -> bool {
+    pub fn is_overdue(&self, now: Timestamp) -> bool {
         self.definition.spec.at.is_some() && self.anchor < now
     }
 
     /// Returns whether this is a one-shot whose slot has been admitted.
-    pub fn is_spent(&self) -> bool {
+    pub fn has_fired(&self) -> bool {
         self.definition.timing.is_once() && self.last_due_at == Some(self.anchor)
     }
 
@@ -317,7 +333,7 @@ impl Job {
 /// The agent turn that created a job. The job inherits that turn's restrictions.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Creator {
+pub struct JobCreator {
     pub agent: String,
     /// The conversation that `session = "current"` refers to.
     pub session: Option<SessionKey>,
@@ -332,13 +348,13 @@ pub struct Creator {
     pub handed_down: Option<Box<Sites>>,
 }
 
-impl Creator {
-    pub fn of(turn: &Turn) -> Self {
+impl JobCreator {
+    pub fn from_turn(turn: &Turn) -> Self {
         let session = turn.conversation().cloned();
         Self {
             agent: turn.agent.clone(),
             is_guest: turn.is_guest,
-            is_in_a_private_chat: turn.shared_chat.is_none() && session.as_ref().is_some_and(SessionKey::is_a_chat),
+            is_in_a_private_chat: turn.shared_chat.is_none() && session.as_ref().is_some_and(SessionKey::is_chat),
             session,
             handed_down: None,
         }

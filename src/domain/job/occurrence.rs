@@ -1,26 +1,26 @@
 //! Decides which of a job's due slots run and which are skipped.
 
 use crate::{
-    calendar::{Moment, Schedule, Slots, Span},
+    calendar::{Schedule, SlotRange, TimeDelta, Timestamp},
     domain::{
         base::string_enum,
         run::{
             NewRun, Origin,
-            end::{Ending, Reason},
+            end::{Reason, RunEnd},
             open_run::OpenRun,
         },
     },
 };
 
 /// A slot that is noticed later than this counts as missed. That happens after a suspend or a clock step.
-pub const LATEST_ON_TIME: Span = Span::seconds(60);
+pub const MISSED_AFTER: TimeDelta = TimeDelta::seconds(60);
 /// After long downtime, at most this many of the newest missed slots are run.
-pub const MOST_MADE_UP: i64 = 100;
+pub const MAX_CATCH_UP_SLOTS: i64 = 100;
 
 string_enum! {
     /// Which missed slots run.
     #[derive(Default)]
-    pub enum Missed {
+    pub enum MissedPolicy {
         #[default]
         Latest = "latest",
         Skip = "skip",
@@ -31,7 +31,7 @@ string_enum! {
 string_enum! {
     /// What happens to a slot while the job's previous run has not ended.
     #[derive(Default)]
-    pub enum Overlap {
+    pub enum OverlapPolicy {
         #[default]
         Skip = "skip",
         Queue = "queue",
@@ -42,23 +42,23 @@ string_enum! {
 
 /// A job's rules for missed, late and overlapping slots.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Policy {
-    pub missed: Missed,
-    pub max_late: Option<Span>,
-    pub overlap: Overlap,
+pub struct SlotPolicy {
+    pub missed: MissedPolicy,
+    pub max_late: Option<TimeDelta>,
+    pub overlap: OverlapPolicy,
 }
 
 /// One move of a job's cursor, with the decision for every slot that it passes.
 #[derive(Debug, Default, PartialEq)]
-pub struct Advance {
-    pub skips: Vec<(Reason, Slots)>,
+pub struct CursorAdvance {
+    pub skips: Vec<(Reason, SlotRange)>,
     pub run: Option<Slot>,
-    pub next_at: Option<Moment>,
+    pub next_at: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slot {
-    pub due_at: Moment,
+    pub due_at: Timestamp,
     pub missed: bool,
 }
 
@@ -67,40 +67,46 @@ pub struct Slot {
 pub struct Admission {
     pub job: String,
     pub revision: i64,
-    pub cursor: Moment,
-    pub policy: Policy,
-    pub calls_a_model: bool,
-    pub advance: Advance,
+    pub cursor: Timestamp,
+    pub policy: SlotPolicy,
+    pub calls_model: bool,
+    pub advance: CursorAdvance,
     /// The run to create if the move includes a slot that runs.
     pub run: NewRun,
 }
 
-impl Policy {
+impl SlotPolicy {
     /// Advances from `cursor`, which is a due slot. Any number of slots may be skipped, but at most one runs.
-    pub fn advance(self, schedule: &Schedule, cursor: Moment, now: Moment, admitting_since: Moment) -> Advance {
-        let is_missed = |slot: Moment| slot < admitting_since || now - slot > LATEST_ON_TIME;
-        let mut skips = if is_missed(cursor) { self.not_made_up(schedule, cursor, now) } else { Vec::new() };
+    pub fn advance(
+        self,
+        schedule: &Schedule,
+        cursor: Timestamp,
+        now: Timestamp,
+        admitting_since: Timestamp,
+    ) -> CursorAdvance {
+        let is_missed = |slot: Timestamp| slot < admitting_since || now - slot > MISSED_AFTER;
+        let mut skips = if is_missed(cursor) { self.skips_before_catch_up(schedule, cursor, now) } else { Vec::new() };
         let next_at = skips.last().map_or(Some(cursor), |(_, slots)| schedule.next_after(slots.last));
         let Some(due_at) = next_at.filter(|&at| at <= now || at == cursor) else {
-            return Advance { skips, run: None, next_at };
+            return CursorAdvance { skips, run: None, next_at };
         };
         let slot = Slot { due_at, missed: is_missed(due_at) };
         let skipped = self.reason_to_skip(schedule, slot, now);
-        skips.extend(skipped.map(|reason| (reason, Slots::one(due_at))));
-        Advance { skips, run: skipped.is_none().then_some(slot), next_at: schedule.next_after(due_at) }
+        skips.extend(skipped.map(|reason| (reason, SlotRange::one(due_at))));
+        CursorAdvance { skips, run: skipped.is_none().then_some(slot), next_at: schedule.next_after(due_at) }
     }
 
     /// Returns the slots to skip before the first one that may still run. Only slots within the active hours count
     /// towards the catch-up limit.
-    fn not_made_up(self, schedule: &Schedule, cursor: Moment, now: Moment) -> Vec<(Reason, Slots)> {
-        let due = schedule.stretches(cursor, now);
-        let max_runs = if self.missed == Missed::All { MOST_MADE_UP } else { 1 };
+    fn skips_before_catch_up(self, schedule: &Schedule, cursor: Timestamp, now: Timestamp) -> Vec<(Reason, SlotRange)> {
+        let due = schedule.split_by_active_hours(cursor, now);
+        let max_runs = if self.missed == MissedPolicy::All { MAX_CATCH_UP_SLOTS } else { 1 };
         let mut surplus =
             due.iter().filter(|(is_active, _)| *is_active).map(|(_, slots)| slots.count).sum::<i64>() - max_runs;
         let mut skips = Vec::new();
         for (is_active, slots) in due {
             if is_active && slots.count > surplus {
-                skips.extend((surplus > 0).then(|| (Reason::Missed, schedule.at_most(surplus, slots.first, now))));
+                skips.extend((surplus > 0).then(|| (Reason::Missed, schedule.first_slots(surplus, slots.first, now))));
                 break;
             }
             surplus -= if is_active { slots.count } else { 0 };
@@ -109,24 +115,24 @@ impl Policy {
         skips
     }
 
-    fn reason_to_skip(self, schedule: &Schedule, Slot { due_at, missed }: Slot, now: Moment) -> Option<Reason> {
+    fn reason_to_skip(self, schedule: &Schedule, Slot { due_at, missed }: Slot, now: Timestamp) -> Option<Reason> {
         if !schedule.is_active(due_at) || missed && !schedule.is_active(now) {
             return Some(Reason::OutsideHours);
         }
         let is_too_late = self.max_late.is_some_and(|limit| now - due_at > limit);
-        (is_too_late || missed && self.missed == Missed::Skip).then_some(Reason::Missed)
+        (is_too_late || missed && self.missed == MissedPolicy::Skip).then_some(Reason::Missed)
     }
 
     /// Explains to the user why a slot was skipped as missed.
     pub fn explain_missed(self, is_once: bool) -> String {
         let rule = match (self.missed, self.max_late) {
-            (Missed::Skip, _) => "`missed` is \"skip\"".to_owned(),
-            (Missed::Latest, Some(limit)) if !is_once => {
+            (MissedPolicy::Skip, _) => "`missed` is \"skip\"".to_owned(),
+            (MissedPolicy::Latest, Some(limit)) if !is_once => {
                 format!("only the latest is made up, if it is under {limit} late")
             }
             (_, Some(limit)) => format!("`max_late` is {limit}"),
-            (Missed::Latest, None) => "only the latest is made up".to_owned(),
-            (Missed::All, None) => format!("only the newest {MOST_MADE_UP} are made up"),
+            (MissedPolicy::Latest, None) => "only the latest is made up".to_owned(),
+            (MissedPolicy::All, None) => format!("only the newest {MAX_CATCH_UP_SLOTS} are made up"),
         };
         format!("the gateway or its scheduler was not running at the time, and {rule}")
     }
@@ -134,21 +140,21 @@ impl Policy {
     /// Describes to the user what will happen to slots that are missed.
     pub fn describe_missed(self, is_once: bool) -> String {
         let rule = match (self.missed, is_once) {
-            (Missed::Skip, true) => return "it is skipped, with a notice".to_owned(),
-            (Missed::Skip, false) => return "the slots are recorded as skipped".to_owned(),
+            (MissedPolicy::Skip, true) => return "it is skipped, with a notice".to_owned(),
+            (MissedPolicy::Skip, false) => return "the slots are recorded as skipped".to_owned(),
             (_, true) => "it runs once the gateway is back".to_owned(),
-            (Missed::Latest, _) => "the latest slot runs once; earlier ones are recorded as skipped".to_owned(),
-            (Missed::All, _) => format!("each slot runs, in order, the newest {MOST_MADE_UP} at most"),
+            (MissedPolicy::Latest, _) => "the latest slot runs once; earlier ones are recorded as skipped".to_owned(),
+            (MissedPolicy::All, _) => format!("each slot runs, in order, the newest {MAX_CATCH_UP_SLOTS} at most"),
         };
         self.max_late.map_or_else(|| rule.clone(), |limit| format!("{rule}; nothing starts over {limit} late"))
     }
 }
 
 /// Returns a skip if a scheduled run has passed its `max_late` while waiting in the queue.
-pub fn too_late_to_start(run: &OpenRun, now: Moment) -> Option<Ending> {
+pub fn too_late_to_start(run: &OpenRun, now: Timestamp) -> Option<RunEnd> {
     let (late, limit) = (now - run.due_at?, run.plan.max_late?);
     (run.origin == Origin::Schedule && run.steps.is_empty() && late > limit).then(|| {
-        Ending::skipped(Reason::Missed, Some(format!("it would have started {} late, past `max_late`", late.rough())))
+        RunEnd::skipped(Reason::Missed, Some(format!("it would have started {} late, past `max_late`", late.rounded())))
     })
 }
 
@@ -157,17 +163,17 @@ mod tests {
     use super::*;
     use crate::calendar::{Pattern, Zone};
 
-    fn at(time: &str) -> Moment {
+    fn at(time: &str) -> Timestamp {
         format!("2027-01-01T{time}Z").parse().unwrap()
     }
 
     fn hourly(hours: Option<&str>) -> Schedule {
-        let pattern = Pattern::Grid { anchor: at("00:00:00"), interval: Span::hours(1) };
+        let pattern = Pattern::Interval { anchor: at("00:00:00"), interval: TimeDelta::hours(1) };
         Schedule { pattern, zone: Zone::utc(), hours: hours.map(|hours| hours.parse().unwrap()) }
     }
 
-    fn advance(schedule: &Schedule, cursor: Moment, now: Moment, boot: Moment) -> Advance {
-        Policy::default().advance(schedule, cursor, now, boot)
+    fn advance(schedule: &Schedule, cursor: Timestamp, now: Timestamp, boot: Timestamp) -> CursorAdvance {
+        SlotPolicy::default().advance(schedule, cursor, now, boot)
     }
 
     #[test]
@@ -176,7 +182,7 @@ mod tests {
             [("01:01:00", "00:00:00", false), ("01:01:01", "00:00:00", true), ("01:00:02", "01:00:01", true)]
         {
             let run = Some(Slot { due_at: at("01:00:00"), missed });
-            let expected = Advance { skips: vec![], run, next_at: Some(at("02:00:00")) };
+            let expected = CursorAdvance { skips: vec![], run, next_at: Some(at("02:00:00")) };
             assert_eq!(advance(&hourly(None), at("01:00:00"), at(now), at(boot)), expected);
         }
     }
@@ -184,7 +190,10 @@ mod tests {
     #[test]
     fn of_many_missed_slots_only_the_newest_runs() {
         let advance = advance(&hourly(None), at("01:00:00"), at("10:30:00"), at("00:00:00"));
-        assert_eq!(advance.skips, [(Reason::Missed, Slots { first: at("01:00:00"), last: at("09:00:00"), count: 9 })]);
+        assert_eq!(
+            advance.skips,
+            [(Reason::Missed, SlotRange { first: at("01:00:00"), last: at("09:00:00"), count: 9 })]
+        );
         assert_eq!(advance.run, Some(Slot { due_at: at("10:00:00"), missed: true }));
     }
 
@@ -192,15 +201,20 @@ mod tests {
     fn nothing_is_made_up_outside_the_active_hours() {
         for (cursor, now) in [("08:00:00", "08:00:00"), ("10:00:00", "10:45:00")] {
             let advance = advance(&hourly(Some("09:00-10:30")), at(cursor), at(now), at("00:00:00"));
-            assert_eq!((advance.skips, advance.run), (vec![(Reason::OutsideHours, Slots::one(at(cursor)))], None));
+            assert_eq!((advance.skips, advance.run), (vec![(Reason::OutsideHours, SlotRange::one(at(cursor)))], None));
         }
     }
 
     /// Returns the slots that run, and the numbers of slots skipped as missed and as outside the active hours.
-    fn catch_up(policy: Policy, schedule: &Schedule, mut cursor: Moment, now: Moment) -> (Vec<Moment>, [i64; 2]) {
+    fn catch_up(
+        policy: SlotPolicy,
+        schedule: &Schedule,
+        mut cursor: Timestamp,
+        now: Timestamp,
+    ) -> (Vec<Timestamp>, [i64; 2]) {
         let (mut runs, mut skipped) = (Vec::new(), [0; 2]);
         while cursor <= now {
-            let advance = policy.advance(schedule, cursor, now, now + Span::from_millis(1));
+            let advance = policy.advance(schedule, cursor, now, now + TimeDelta::from_millis(1));
             for (reason, slots) in advance.skips {
                 skipped[usize::from(reason == Reason::OutsideHours)] += slots.count;
             }
@@ -214,32 +228,32 @@ mod tests {
     fn the_slots_of_a_night_outside_the_hours_are_not_missed_and_crowd_out_none_that_were() {
         let pattern = Pattern::Cron("2-59/5 * * * *".parse().unwrap());
         let schedule = Schedule { pattern, ..hourly(Some("09:00-17:00")) };
-        let (cursor, morning) = (at("16:02:00"), at("09:01:00") + Span::days(1));
-        for (missed, made_up) in [(Missed::All, 12), (Missed::Latest, 1), (Missed::Skip, 0)] {
-            let runs = (0..made_up).rev().map(|ago| at("16:57:00") - Span::minutes(5) * ago).collect();
-            let policy = Policy { missed, ..Policy::default() };
+        let (cursor, morning) = (at("16:02:00"), at("09:01:00") + TimeDelta::days(1));
+        for (missed, made_up) in [(MissedPolicy::All, 12), (MissedPolicy::Latest, 1), (MissedPolicy::Skip, 0)] {
+            let runs = (0..made_up).rev().map(|ago| at("16:57:00") - TimeDelta::minutes(5) * ago).collect();
+            let policy = SlotPolicy { missed, ..SlotPolicy::default() };
             assert_eq!(catch_up(policy, &schedule, cursor, morning), (runs, [12 - made_up, 16 * 12]));
         }
-        let years_on = Policy::default().advance(&schedule, cursor, morning + Span::days(9000), morning);
-        assert_eq!(years_on.run.map(|slot| slot.due_at), Some(at("16:57:00") + Span::days(9000)));
+        let years_on = SlotPolicy::default().advance(&schedule, cursor, morning + TimeDelta::days(9000), morning);
+        assert_eq!(years_on.run.map(|slot| slot.due_at), Some(at("16:57:00") + TimeDelta::days(9000)));
         assert!(years_on.skips.len() < 70);
     }
 
     #[test]
     fn a_long_absence_accounts_for_every_slot_and_runs_those_that_the_policy_wants() {
         let cron = Pattern::Cron("* * * * * *".parse().unwrap());
-        let grid = Pattern::Grid { anchor: at("00:00:00"), interval: Span::seconds(1) };
+        let grid = Pattern::Interval { anchor: at("00:00:00"), interval: TimeDelta::seconds(1) };
         for pattern in [grid, cron] {
             let (schedule, now) = (Schedule { pattern, zone: Zone::utc(), hours: None }, at("15:00:30"));
             for (missed, max_late, made_up) in [
-                (Missed::Latest, None, 1),
-                (Missed::Skip, None, 0),
-                (Missed::All, None, 100),
-                (Missed::All, Some(9), 10),
+                (MissedPolicy::Latest, None, 1),
+                (MissedPolicy::Skip, None, 0),
+                (MissedPolicy::All, None, 100),
+                (MissedPolicy::All, Some(9), 10),
             ] {
-                let policy = Policy { missed, max_late: max_late.map(Span::seconds), ..Policy::default() };
+                let policy = SlotPolicy { missed, max_late: max_late.map(TimeDelta::seconds), ..SlotPolicy::default() };
                 let (runs, [skipped, _]) = catch_up(policy, &schedule, at("00:00:00"), now);
-                assert_eq!(runs, (0..made_up).rev().map(|ago| now - Span::seconds(ago)).collect::<Vec<_>>());
+                assert_eq!(runs, (0..made_up).rev().map(|ago| now - TimeDelta::seconds(ago)).collect::<Vec<_>>());
                 assert_eq!(skipped + made_up, (now - at("00:00:00")).millis() / 1000 + 1, "{policy:?}");
             }
         }

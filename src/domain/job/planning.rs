@@ -1,31 +1,31 @@
 //! Turns a job's spec into a plan: what a run will do, resolved against the current catalog.
 
 use super::{
-    Definition, Source,
-    catalog::{AgentEntry, Catalogue},
+    JobDefinition, JobSource,
+    catalog::{AgentEntry, Catalog},
     health::DISABLE_TURNS_AFTER,
-    spec::{Alert, CommandLine, JobSpec, Wake},
+    spec::{Alert, CommandLine, JobSpec, WakeMode},
 };
 use crate::domain::{
-    agent::quiet::Quiet,
+    agent::quiet::QuietPolicy,
     base::session_key::{CURRENT, ISOLATED, MAIN, SessionKey},
     message::{notice::Audience, route::Route},
     run::{
         command::Command,
         gate::Gate,
-        plan::{Ask, COMMAND_TIMEOUT, Plan, TURN_TIMEOUT, Turn, Work},
+        plan::{COMMAND_TIMEOUT, Plan, TURN_TIMEOUT, Turn, TurnRequest, Work},
     },
 };
 
-impl Catalogue {
+impl Catalog {
     /// Returns the plan that a run of the job would get if it were admitted now.
-    pub fn plan(&self, job: &Definition) -> Plan {
-        let spec = self.effective(job.source, &job.spec);
+    pub fn plan(&self, job: &JobDefinition) -> Plan {
+        let spec = self.effective_spec(job.source, &job.spec);
         let agent = spec.agent.as_deref().unwrap_or(MAIN);
-        if job.source == Source::Heartbeat {
+        if job.source == JobSource::Heartbeat {
             return self.heartbeat_plan(agent);
         }
-        let is_guest = !spec.is_timed() || job.is_by_a_guest();
+        let is_guest = !spec.is_timed() || job.is_created_by_guest();
         let turn = |ask| {
             let turn = self.turn(&spec, ask);
             let creator = job.creator.as_ref();
@@ -43,16 +43,16 @@ impl Catalogue {
         let work = if let Some(line) = &spec.run {
             Work::Command(self.command(line, &spec))
         } else if let Some(prompt) = &spec.prompt {
-            turn(Ask::Prompt(prompt.clone()))
+            turn(TurnRequest::Prompt(prompt.clone()))
         } else if let Some(file) = &spec.prompt_file {
-            turn(Ask::PromptFile(self.folders.resolve(file)))
+            turn(TurnRequest::PromptFile(self.folders.resolve(file)))
         } else if let Some(text) = &spec.event {
-            let mut turn = Turn { is_guest, ..self.session_turn(agent, MAIN, Ask::Events) };
+            let mut turn = Turn { is_guest, ..self.session_turn(agent, MAIN, TurnRequest::Events) };
             if !spec.is_timed() {
-                turn.tools = self.turn(&spec, Ask::Events).tools;
+                turn.tools = self.turn(&spec, TurnRequest::Events).tools;
             }
-            let wake = Box::new(Plan::of_turn(turn, route.clone()));
-            Work::Event { text: text.clone(), deferred: spec.wake == Some(Wake::NextHeartbeat), wake }
+            let wake = Box::new(Plan::for_turn(turn, route.clone()));
+            Work::Event { text: text.clone(), deferred: spec.wake == Some(WakeMode::NextHeartbeat), wake }
         } else {
             Work::Say(spec.say.clone().unwrap_or_default())
         };
@@ -72,7 +72,7 @@ impl Catalogue {
             max_late: spec.max_late,
             disable_after,
             disable_span,
-            gateway: job.pin.clone(),
+            gateway: job.pinned_gateway.clone(),
             ..Plan::new(work, route, timeout)
         }
     }
@@ -82,22 +82,22 @@ impl Catalogue {
     pub fn heartbeat_plan(&self, agent: &str) -> Plan {
         let heartbeat = self.heartbeat(agent);
         let spec = JobSpec { ack_max_chars: Some(heartbeat.ack_max_chars), ..heartbeat.as_job(agent) };
-        let mut turn = self.turn(&spec, Ask::Checklist { prompt: heartbeat.prompt.clone() });
+        let mut turn = self.turn(&spec, TurnRequest::Checklist { prompt: heartbeat.prompt.clone() });
         turn.remembers &= !heartbeat.isolated;
-        Plan { gate: self.gate(&spec), ..Plan::of_turn(turn, self.routes.resolve(spec.to.as_deref())) }
+        Plan { gate: self.gate(&spec), ..Plan::for_turn(turn, self.routes.resolve(spec.to.as_deref())) }
     }
 
     /// Returns the plan for the turn that handles the main session's events for `route`.
     pub fn wake_plan(&self, agent: &str, route: Option<Route>) -> Plan {
-        self.session_plan(agent, MAIN, Ask::Events, route)
+        self.session_plan(agent, MAIN, TurnRequest::Events, route)
     }
 
     /// Returns the plan for a turn in `session` that uses the agent's own model and tools.
-    pub fn session_plan(&self, agent: &str, session: &str, ask: Ask, route: Option<Route>) -> Plan {
-        Plan::of_turn(self.session_turn(agent, session, ask), route)
+    pub fn session_plan(&self, agent: &str, session: &str, ask: TurnRequest, route: Option<Route>) -> Plan {
+        Plan::for_turn(self.session_turn(agent, session, ask), route)
     }
 
-    pub fn session_turn(&self, agent: &str, session: &str, ask: Ask) -> Turn {
+    pub fn session_turn(&self, agent: &str, session: &str, ask: TurnRequest) -> Turn {
         self.turn(
             &JobSpec { agent: Some(agent.to_owned()), session: Some(session.to_owned()), ..JobSpec::default() },
             ask,
@@ -120,12 +120,12 @@ impl Catalogue {
         Some(Gate { command, on: spec.gate_on.unwrap_or_default() })
     }
 
-    fn turn(&self, spec: &JobSpec, ask: Ask) -> Turn {
+    fn turn(&self, spec: &JobSpec, ask: TurnRequest) -> Turn {
         let name = spec.agent.as_deref().unwrap_or(MAIN);
         let missing_agent = AgentEntry::default();
         let agent = self.agents.get(name).unwrap_or(&missing_agent);
         let session = spec.session.as_deref().filter(|session| ![ISOLATED, CURRENT].contains(session));
-        let is_chat = matches!(ask, Ask::Chat(_));
+        let is_chat = matches!(ask, TurnRequest::Chat(_));
         Turn {
             agent: name.to_owned(),
             model: spec.model.clone().or_else(|| agent.model.clone()).filter(|_| !agent.is_acp),
@@ -143,7 +143,7 @@ impl Catalogue {
             is_acp: agent.is_acp,
             when_busy: agent.when_busy,
             light_context: spec.light_context == Some(true),
-            quiet: Quiet {
+            quiet: QuietPolicy {
                 mode: spec.quiet.filter(|_| !agent.is_acp).unwrap_or_default(),
                 ack_max_chars: spec.ack_max_chars.unwrap_or(0),
             },

@@ -1,6 +1,6 @@
 //! Decides which chats are isolated from the owner's memory, and which folder each of those chats works in.
 
-use super::catalog::Catalogue;
+use super::catalog::Catalog;
 use crate::domain::{
     base::{
         session_key::{MAIN, SessionKey},
@@ -12,11 +12,11 @@ use crate::domain::{
 /// The folder in an agent's workspace that holds one folder for each shared chat.
 pub const SHARED_CHATS: &str = "shared-chats";
 /// The paths in the agent's workspace that a shared chat can read but not change.
-pub const LENT_TO_SHARED_CHATS: [&str; 2] = ["AGENTS.md", "skills"];
+pub const SHARED_CHAT_READ_ONLY_PATHS: [&str; 2] = ["AGENTS.md", "skills"];
 /// Limits the readable part of a folder's name, to leave room for the digest within the 255 bytes of a file name.
 const MAX_READABLE_CHARS: usize = 100;
 
-impl Catalogue {
+impl Catalog {
     /// Returns the chat that `session` belongs to, if people other than the owner can read it and its agent also serves
     /// the owner. A thread counts as the chat that contains it.
     pub fn shared_chat(&self, session: &SessionKey) -> Option<Route> {
@@ -26,19 +26,19 @@ impl Catalogue {
         let listener = self.routes.channels.get(channel).and_then(|channel| channel.listener.as_ref());
         let private_chats = listener.map_or(&[][..], |listener| &listener.private_chats);
         let is_private = private_chats.iter().any(|private| private == chat || private == address);
-        (!is_private && self.serves_the_owner(agent)).then(|| Route::new(channel, chat))
+        (!is_private && self.serves_owner(agent)).then(|| Route::new(channel, chat))
     }
 
     /// Returns whether the agent also works for the owner personally. An agent that only a team talks to has nothing
     /// private in its workspace, so all of its chats can work there.
-    fn serves_the_owner(&self, agent: &str) -> bool {
-        let is_the_owners = |name: &str, listener: &ListenerEntry| {
+    fn serves_owner(&self, agent: &str) -> bool {
+        let is_owners = |name: &str, listener: &ListenerEntry| {
             listener.agent == agent && (listener.is_personal || self.routes.owner.route.channel() == name)
         };
         let mut channels = self.routes.channels.iter();
         agent == MAIN
-            || self.has_a_heartbeat(agent)
-            || channels.any(|(name, entry)| entry.listener.iter().any(|listener| is_the_owners(name, listener)))
+            || self.has_heartbeat(agent)
+            || channels.any(|(name, entry)| entry.listener.iter().any(|listener| is_owners(name, listener)))
     }
 }
 

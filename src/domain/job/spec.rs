@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{
-    occurrence::{Missed, Overlap},
-    trigger::source::{AfterOn, GmailKeys, HookKeys},
+    occurrence::{MissedPolicy, OverlapPolicy},
+    trigger::source::{AfterOn, GmailConfig, HookConfig},
 };
 use crate::{
-    calendar::{ActiveHours, At, Span},
+    calendar::{ActiveHours, At, TimeDelta},
     domain::{
         agent::quiet::QuietMode,
         base::{problem::BadKey, secret::Secret, string_enum},
@@ -34,13 +34,13 @@ pub struct JobSpec {
     pub at: Option<At>,
     /// Run at a fixed interval ("5m")
     #[arg(long, value_name = "DURATION", help_heading = "Trigger")]
-    pub every: Option<Span>,
+    pub every: Option<TimeDelta>,
     /// Run on a crontab schedule ("0 7 * * 1-5")
     #[arg(long, value_name = "EXPRESSION", help_heading = "Trigger")]
     pub cron: Option<String>,
     /// Run on each POST to /hooks/NAME that is authenticated with the secret in this file
     #[arg(long, value_name = "FILE", help_heading = "Trigger")]
-    pub hook: Option<HookKeys>,
+    pub hook: Option<HookConfig>,
     /// Keep this command running, and run the job with the lines that it prints
     #[arg(long, value_name = "COMMAND", help_heading = "Trigger")]
     pub stream: Option<CommandLine>,
@@ -52,7 +52,7 @@ pub struct JobSpec {
     pub after: Option<String>,
     /// Run for each new mail ("account=ADDRESS,topic=projects/…,subscription=projects/…")
     #[arg(long, value_name = "KEYS", help_heading = "Trigger")]
-    pub gmail: Option<Box<GmailKeys>>,
+    pub gmail: Option<Box<GmailConfig>>,
 
     /// A command to run with `sh -c`; its output is delivered
     #[arg(long, value_name = "COMMAND", help_heading = "Payload")]
@@ -81,28 +81,28 @@ pub struct JobSpec {
     pub start: Option<At>,
     /// Fire exactly this long after each `cron` time
     #[arg(long, value_name = "DURATION", help_heading = "Timing")]
-    pub offset: Option<Span>,
+    pub offset: Option<TimeDelta>,
     /// Fire exactly on time, with no stagger
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Timing")]
     pub exact: Option<bool>,
     /// Delay every slot by the same amount, up to this long [default: 5m for hourly expressions]
     #[arg(long, value_name = "DURATION", help_heading = "Timing")]
-    pub stagger: Option<Span>,
+    pub stagger: Option<TimeDelta>,
     /// Which missed slots run: "latest" (default), "skip" or "all"
     #[arg(long, value_name = "WHICH", help_heading = "Timing")]
-    pub missed: Option<Missed>,
+    pub missed: Option<MissedPolicy>,
     /// Skip a slot that cannot start within this long
     #[arg(long, value_name = "DURATION", help_heading = "Timing")]
-    pub max_late: Option<Span>,
+    pub max_late: Option<TimeDelta>,
     /// What to do if the previous run has not ended: "skip" (default), "queue", "replace" or "allow"
     #[arg(long, value_name = "WHAT", help_heading = "Timing")]
-    pub overlap: Option<Overlap>,
+    pub overlap: Option<OverlapPolicy>,
     /// Use only the stream's lines that match this regular expression
     #[arg(long, value_name = "REGEX", help_heading = "Timing", allow_hyphen_values = true)]
     pub r#match: Option<String>,
     /// The minimum time between the starts of a stream's runs [default: 30s]
     #[arg(long, value_name = "DURATION", help_heading = "Timing")]
-    pub min_gap: Option<Span>,
+    pub min_gap: Option<TimeDelta>,
     /// Which results of the `after` job trigger this one: "success" (default), "output" or "failure"
     #[arg(long, value_name = "WHICH", help_heading = "Timing")]
     pub after_on: Option<AfterOn>,
@@ -124,7 +124,7 @@ pub struct JobSpec {
     pub retries: Option<u32>,
     /// End a run after this long [default: 24h for a command, 1h for a turn]
     #[arg(long, value_name = "DURATION", help_heading = "Work")]
-    pub timeout: Option<Span>,
+    pub timeout: Option<TimeDelta>,
     /// The command is safe to run again after a crash
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Work")]
     pub idempotent: Option<bool>,
@@ -160,7 +160,7 @@ pub struct JobSpec {
     pub budget: Option<Limit>,
     /// When the agent handles the event: "now" (default) or "next-heartbeat"
     #[arg(long, value_name = "WHEN", help_heading = "Work")]
-    pub wake: Option<Wake>,
+    pub wake: Option<WakeMode>,
 
     /// Where the result goes: a route, "owner" (default) or "none"
     #[arg(long, value_name = "ROUTE", help_heading = "Result")]
@@ -186,7 +186,7 @@ impl JobSpec {
     }
 
     pub fn from_keys(keys: Map<String, Value>) -> Result<Self, BadKey> {
-        serde_path_to_error::deserialize(Value::Object(keys)).map_err(BadKey::unreadable)
+        serde_path_to_error::deserialize(Value::Object(keys)).map_err(BadKey::from_serde_error)
     }
 
     /// Returns this spec with `changes` applied. A null unsets a key, and a new trigger or payload replaces the old
@@ -221,7 +221,7 @@ impl JobSpec {
     }
 
     /// Returns this spec with the keys that it leaves out filled in from `defaults`.
-    pub fn or(&self, defaults: &Self) -> Self {
+    pub fn or_defaults(&self, defaults: &Self) -> Self {
         let mut spec = self.clone();
         macro_rules! fill {
             ($($key:ident),+) => { $(spec.$key = spec.$key.or_else(|| defaults.$key.clone());)+ };
@@ -289,7 +289,7 @@ impl From<String> for Alert {
 
 string_enum! {
     /// When an agent handles a system event.
-    pub enum Wake {
+    pub enum WakeMode {
         Now = "now",
         NextHeartbeat = "next-heartbeat",
     }

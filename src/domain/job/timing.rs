@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::spec::{CommandLine, JobSpec};
-use crate::calendar::{ActiveHours, At, Cron, Moment, Pattern, Schedule, Span, Zone};
+use crate::calendar::{ActiveHours, At, Cron, Pattern, Schedule, TimeDelta, Timestamp, Zone};
 
 /// The default stagger window for jobs that fire on the hour, so that they do not all start at once.
-const HOURLY_STAGGER: Span = Span::minutes(5);
+const HOURLY_STAGGER: TimeDelta = TimeDelta::minutes(5);
 
 /// Looks up a time zone by name. It is passed in because the domain cannot read files.
 pub type FindZone = fn(&str) -> Result<Zone, String>;
@@ -21,7 +21,7 @@ pub struct Timing {
     pub zone: Option<String>,
     pub hours: Option<ActiveHours>,
     /// How long after each time of its expression a cron job fires.
-    pub stagger: Span,
+    pub stagger: TimeDelta,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub start: Option<At>,
 }
@@ -48,7 +48,7 @@ impl Timing {
 
     /// Returns the time of a one-shot, or the point from which intervals are counted, for a job that is defined at
     /// `now`.
-    pub fn anchor(&self, now: Moment, find_zone: FindZone) -> Result<Moment, String> {
+    pub fn anchor(&self, now: Timestamp, find_zone: FindZone) -> Result<Timestamp, String> {
         let zone = self.zone(find_zone)?;
         Ok(match (&self.trigger, &self.start, self.hours) {
             (Trigger::At(at), ..) | (_, Some(at), _) => at.resolve(now, &zone),
@@ -57,17 +57,17 @@ impl Timing {
         })
     }
 
-    pub fn schedule(&self, anchor: Moment, find_zone: FindZone) -> Result<Schedule, String> {
+    pub fn schedule(&self, anchor: Timestamp, find_zone: FindZone) -> Result<Schedule, String> {
         let pattern = match &self.trigger {
             Trigger::At(_) => Pattern::Once(anchor),
-            Trigger::Every(interval) => Pattern::Grid { anchor, interval: *interval },
+            Trigger::Every(interval) => Pattern::Interval { anchor, interval: *interval },
             Trigger::Cron(expression) => Pattern::Cron(expression.parse::<Cron>()?.staggered(self.stagger)),
             _ => return Err("it waits for events, and has no slots".to_owned()),
         };
         Ok(Schedule { pattern, zone: self.zone(find_zone)?, hours: self.hours })
     }
 
-    pub fn warnings(&self, now: Moment, find_zone: FindZone) -> Vec<String> {
+    pub fn warnings(&self, now: Timestamp, find_zone: FindZone) -> Vec<String> {
         let mut warnings = Vec::new();
         if let Trigger::Cron(expression) = &self.trigger {
             warnings.extend(Cron::warning(expression));
@@ -91,7 +91,7 @@ impl Timing {
 #[serde(rename_all = "snake_case")]
 pub enum Trigger {
     At(At),
-    Every(Span),
+    Every(TimeDelta),
     Cron(String),
     OnExit(CommandLine),
     /// The job runs for new mail in this account.
@@ -102,10 +102,10 @@ pub enum Trigger {
 
 /// Returns the delay of a cron job's slots: its `offset`, or a whole number of seconds within its stagger window. That
 /// number is derived from the job's name, so it is the same on every boot and in every version.
-fn stagger(job: &str, spec: &JobSpec) -> Span {
-    let Some(expression) = spec.cron.as_ref().filter(|_| spec.exact != Some(true)) else { return Span::ZERO };
-    let window = spec.stagger.or_else(|| Cron::is_on_the_hour(expression).then_some(HOURLY_STAGGER));
+fn stagger(job: &str, spec: &JobSpec) -> TimeDelta {
+    let Some(expression) = spec.cron.as_ref().filter(|_| spec.exact != Some(true)) else { return TimeDelta::ZERO };
+    let window = spec.stagger.or_else(|| Cron::is_on_hour(expression).then_some(HOURLY_STAGGER));
     let number = || Sha256::digest(job)[..7].iter().fold(0, |number, &byte| number << 8 | i64::from(byte));
-    let within = |window: Span| Span::seconds(number().checked_rem(window.millis() / 1000).unwrap_or(0));
-    spec.offset.or(window.map(within)).unwrap_or(Span::ZERO)
+    let within = |window: TimeDelta| TimeDelta::seconds(number().checked_rem(window.millis() / 1000).unwrap_or(0));
+    spec.offset.or(window.map(within)).unwrap_or(TimeDelta::ZERO)
 }

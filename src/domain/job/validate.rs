@@ -1,35 +1,35 @@
 //! Validates a job's spec. The same rules apply whether the job comes from the config, the CLI, the API or an agent.
 
 use super::{
-    catalog::Catalogue,
-    spec::{Alert, JobSpec, PAYLOADS, TRIGGERS, Wake},
+    catalog::Catalog,
+    spec::{Alert, JobSpec, PAYLOADS, TRIGGERS, WakeMode},
     trigger::source,
 };
 use crate::{
-    calendar::{Cron, Span},
+    calendar::{Cron, TimeDelta},
     domain::{
         agent::quiet::QuietMode,
         base::{
             problem::BadKey,
             secret::Secret,
             session_key::MAIN,
-            text::{check_name, unknown},
+            text::{check_name, unknown_name_message},
         },
         budget::limits::Limit,
     },
 };
 
-const SHORTEST_INTERVAL: Span = Span::seconds(1);
+const MIN_INTERVAL: TimeDelta = TimeDelta::seconds(1);
 /// Retries are limited because each try keeps its output in the journal.
-const MOST_RETRIES: u32 = 100;
+const MAX_RETRIES: u32 = 100;
 /// Linux rejects a longer argument or environment variable.
-const LONGEST_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
+const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 
 const TIMED: &[&str] = &["at", "every", "cron"];
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
 const TURNS: &[&str] = &["prompt", "prompt_file"];
 /// Each of these keys is valid only if the job also has one of the keys listed with it.
-const NEEDS: [(&str, &[&str]); 29] = [
+const KEY_DEPENDENCIES: [(&str, &[&str]); 29] = [
     ("timezone", TIMED),
     ("missed", TIMED),
     ("max_late", TIMED),
@@ -61,7 +61,7 @@ const NEEDS: [(&str, &[&str]); 29] = [
     ("wake", &["event"]),
 ];
 
-impl Catalogue {
+impl Catalog {
     pub fn check_job(&self, spec: &JobSpec) -> Result<(), BadKey> {
         check_shape(spec, self.defaults.gate.is_some())?;
         self.check_for_acp(spec)?;
@@ -100,15 +100,15 @@ impl Catalogue {
 
     /// Validates the values of the keys that are set, without requiring a complete job.
     pub fn check_values(&self, spec: &JobSpec) -> Result<(), BadKey> {
-        if spec.every.is_some_and(|interval| interval < SHORTEST_INTERVAL) {
-            return BadKey::refuse("every", format!("`every` must be {SHORTEST_INTERVAL} or more"));
+        if spec.every.is_some_and(|interval| interval < MIN_INTERVAL) {
+            return BadKey::refuse("every", format!("`every` must be {MIN_INTERVAL} or more"));
         }
-        if spec.timeout == Some(Span::ZERO) {
+        if spec.timeout == Some(TimeDelta::ZERO) {
             return BadKey::refuse("timeout", "`timeout` must be more than 0s");
         }
-        if spec.max_late.is_some_and(|limit| limit < SHORTEST_INTERVAL) {
+        if spec.max_late.is_some_and(|limit| limit < MIN_INTERVAL) {
             let advice = "to run no missed slot, use missed = \"skip\"";
-            return BadKey::refuse("max_late", format!("`max_late` must be {SHORTEST_INTERVAL} or more; {advice}"));
+            return BadKey::refuse("max_late", format!("`max_late` must be {MIN_INTERVAL} or more; {advice}"));
         }
         if spec.exact == Some(true) && spec.stagger.is_some() {
             return BadKey::refuse("stagger", "it has both `exact` and `stagger`; keep one");
@@ -116,14 +116,14 @@ impl Catalogue {
         if spec.offset.is_some() && (spec.exact == Some(true) || spec.stagger.is_some()) {
             return BadKey::refuse("offset", "`offset` takes the place of `exact` and `stagger`; keep one");
         }
-        if spec.retries.is_some_and(|retries| retries > MOST_RETRIES) {
-            return BadKey::refuse("retries", format!("`retries` is at most {MOST_RETRIES}"));
+        if spec.retries.is_some_and(|retries| retries > MAX_RETRIES) {
+            return BadKey::refuse("retries", format!("`retries` is at most {MAX_RETRIES}"));
         }
         if let Some(expression) = &spec.cron {
             expression.parse::<Cron>().map_err(BadKey::at("cron"))?;
         }
         if let Some(pattern) = &spec.r#match {
-            source::filter(pattern).map_err(BadKey::at("match"))?;
+            source::compile_filter(pattern).map_err(BadKey::at("match"))?;
         }
         if let Some(gmail) = &spec.gmail {
             gmail.check().map_err(BadKey::at("gmail"))?;
@@ -141,7 +141,7 @@ impl Catalogue {
             self.agent(agent).map_err(BadKey::at("agent"))?;
         }
         if let Some(model) = spec.model.as_ref().filter(|model| !self.models.contains_key(*model)) {
-            return BadKey::refuse("model", unknown("model", model, self.models.keys()));
+            return BadKey::refuse("model", unknown_name_message("model", model, self.models.keys()));
         }
         if let Some(session) = &spec.session {
             check_name("session", session).map_err(BadKey::at("session"))?;
@@ -163,7 +163,7 @@ impl Catalogue {
         limit: Option<Limit>,
         models: impl IntoIterator<Item = &'a String>,
     ) -> Result<(), BadKey> {
-        let mut models = models.into_iter().flat_map(|model| self.chain(model));
+        let mut models = models.into_iter().flat_map(|model| self.model_chain(model));
         match models
             .find(|model| !self.models[*model].is_priced)
             .filter(|_| limit.is_some_and(|limit| limit.cost.is_some()))
@@ -198,8 +198,9 @@ impl Catalogue {
     fn check_agent(&self, spec: &JobSpec) -> Result<(), BadKey> {
         let name = spec.agent.as_deref().unwrap_or(MAIN);
         let agent = self.agent(name).map_err(BadKey::at("agent"))?;
-        if let Some(tool) =
-            agent.tools.lacks(spec.tools.as_deref().filter(|_| spec.is_turn() || !spec.is_timed()).unwrap_or_default())
+        if let Some(tool) = agent
+            .tools
+            .first_unmatched(spec.tools.as_deref().filter(|_| spec.is_turn() || !spec.is_timed()).unwrap_or_default())
         {
             return BadKey::refuse(
                 "tools",
@@ -208,7 +209,7 @@ impl Catalogue {
         }
         let model = spec.model.as_ref().or(agent.model.as_ref()).filter(|_| !agent.is_acp);
         [agent.budget, spec.budget].into_iter().try_for_each(|limit| self.check_priced(limit, model))?;
-        if spec.event.is_some() && spec.wake == Some(Wake::NextHeartbeat) && !self.has_a_heartbeat(name) {
+        if spec.event.is_some() && spec.wake == Some(WakeMode::NextHeartbeat) && !self.has_heartbeat(name) {
             let advice = format!("add [agents.{name}.heartbeat], or use wake = \"now\"");
             return BadKey::refuse("wake", format!("agent {name:?} has no heartbeat to wait for; {advice}"));
         }
@@ -231,7 +232,10 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
     }
     // An `event` job with an outside trigger may set `tools`, which apply to the turn that handles the event.
     let is_for_its_wake = |key| key == "tools" && spec.event.is_some() && !spec.is_timed();
-    match NEEDS.into_iter().find(|(key, needs)| has(key) && given(needs).is_empty() && !is_for_its_wake(*key)) {
+    match KEY_DEPENDENCIES
+        .into_iter()
+        .find(|(key, needs)| has(key) && given(needs).is_empty() && !is_for_its_wake(*key))
+    {
         Some((key, needs)) => {
             BadKey::refuse(key, format!("`{key}` applies only with `{}`; take it out", needs.join("` or `")))
         }
@@ -240,7 +244,7 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
 }
 
 fn check_command(spec: &JobSpec) -> Result<(), BadKey> {
-    let is_valid_argument = |text: &str| !text.contains('\0') && text.len() <= LONGEST_ARGUMENT_BYTES;
+    let is_valid_argument = |text: &str| !text.contains('\0') && text.len() <= MAX_ARGUMENT_BYTES;
     for (key, command) in
         [("run", &spec.run), ("gate", &spec.gate), ("stream", &spec.stream), ("on_exit", &spec.on_exit)]
     {

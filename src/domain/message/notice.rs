@@ -5,14 +5,14 @@ use serde::{Deserialize, Serialize};
 
 use super::route::{Owner, Route};
 use crate::{
-    calendar::{Moment, Span},
-    domain::base::{backoff, id::RunId, session_key::SessionKey, text::counted},
+    calendar::{TimeDelta, Timestamp},
+    domain::base::{backoff, id::RunId, session_key::SessionKey, text::pluralize},
 };
 
 /// How long further notices about a fault are held back after the first notice, the second, and each later one.
-const SILENCES: [Span; 3] = [Span::hours(1), Span::hours(4), Span::hours(24)];
+const SILENCE_PERIODS: [TimeDelta; 3] = [TimeDelta::hours(1), TimeDelta::hours(4), TimeDelta::hours(24)];
 /// If a fault does not recur for this long after its silence ends, its next silence is the shortest one again.
-const FORGOTTEN_AFTER: Span = Span::hours(24);
+const SILENCE_RESET_AFTER: TimeDelta = TimeDelta::hours(24);
 
 /// Who receives a notice. The inbox always receives a copy as well.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,13 +26,13 @@ pub enum Audience {
 }
 
 impl Audience {
-    fn is_only_the_inbox(&self) -> bool {
+    fn is_inbox_only(&self) -> bool {
         matches!(self, Self::Route(route) if route.is_inbox())
     }
 
     /// Returns `alert`, or the inbox if alerts are off. This is for problems that only a person can resolve, which must
     /// be recorded even with `alert = false`.
-    pub fn at_least_the_inbox(alert: Option<&Self>) -> Self {
+    pub fn or_inbox(alert: Option<&Self>) -> Self {
         alert.cloned().unwrap_or(Self::Route(Route::inbox()))
     }
 
@@ -75,7 +75,7 @@ impl Notice {
 
 /// Identifies a fault. Repeated notices with the same key are combined.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Cause {
+pub enum FaultKey {
     Job(String),
     /// The turns that this agent takes for events are failing. This is tracked separately from its heartbeat.
     Wakes(String),
@@ -103,7 +103,7 @@ pub enum Cause {
     SendUnknown(Route),
 }
 
-impl std::fmt::Display for Cause {
+impl std::fmt::Display for FaultKey {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         match self {
             Self::Job(job) => write!(f, "job {job}"),
@@ -131,13 +131,13 @@ impl std::fmt::Display for Cause {
 /// The reporting state of one fault: what the owner has been told, and what is being held back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Fault {
+pub struct FaultState {
     /// Whether the latest event was a failure rather than a recovery.
     pub failing: bool,
     /// The description for the list of troubles, if no other row holds one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub detail: Option<String>,
-    pub silent_until: Moment,
+    pub silent_until: Timestamp,
     /// The latest notice that arrived during the silence. It is sent when the silence ends.
     pub held: Option<Notice>,
     held_count: i64,
@@ -150,11 +150,11 @@ pub struct Fault {
     told: Option<Audience>,
 }
 
-impl Fault {
+impl FaultState {
     /// Records a failure, and returns the notice to send now, if any. A failure that follows a reported recovery is
     /// reported even during a silence, so that the owner does not believe that everything works.
-    pub fn occur(&mut self, mut notice: Notice, now: Moment) -> Option<Notice> {
-        if self.held.is_none() && now - self.silent_until > FORGOTTEN_AFTER {
+    pub fn record_failure(&mut self, mut notice: Notice, now: Timestamp) -> Option<Notice> {
+        if self.held.is_none() && now - self.silent_until > SILENCE_RESET_AFTER {
             self.notices_sent = 0;
         }
         self.failing = true;
@@ -162,12 +162,12 @@ impl Fault {
             let next = self.silent_until.relative_to(now);
             notice.text += &format!("\nIt comes and goes, so any further news of it comes {next}.");
             (self.is_flapping, self.owner_thinks_failing) = (true, true);
-            self.address_to_those_told(&mut notice);
+            self.redirect_to_last_audience(&mut notice);
             return Some(notice);
         }
         self.held = Some(notice);
         self.held_count += 1;
-        self.release(now)
+        self.release_held(now)
     }
 
     /// Records a failure that gets no notice, and discards any recovery notice that is being held.
@@ -178,20 +178,20 @@ impl Fault {
     }
 
     /// Returns the held notice once the silence is over.
-    pub fn release(&mut self, now: Moment) -> Option<Notice> {
+    pub fn release_held(&mut self, now: Timestamp) -> Option<Notice> {
         let mut notice = self.held.take_if(|_| now >= self.silent_until)?;
         if std::mem::take(&mut self.is_flapping) && !self.failing {
             return Some(self.announce_recovery(notice));
         }
         if self.held_count > 1 {
-            notice.text += &format!("\nThis happened {} since the last notice.", counted(self.held_count, "time"));
+            notice.text += &format!("\nThis happened {} since the last notice.", pluralize(self.held_count, "time"));
         }
         if !self.failing {
             notice.text += "\nIt has worked again since.";
         }
-        self.silent_until = now + backoff::nth(&SILENCES, self.notices_sent);
+        self.silent_until = now + backoff::nth(&SILENCE_PERIODS, self.notices_sent);
         self.notices_sent += 1;
-        if !self.owner_thinks_failing || !notice.audience.is_only_the_inbox() {
+        if !self.owner_thinks_failing || !notice.audience.is_inbox_only() {
             self.told = Some(notice.audience.clone());
         }
         (self.held_count, self.owner_thinks_failing) = (0, self.failing);
@@ -200,13 +200,13 @@ impl Fault {
 
     /// Records a recovery. Returns `notice` if the owner last heard that the fault was active. If the fault is
     /// flapping, the notice is held until the silence ends.
-    pub fn mend(&mut self, notice: Notice, now: Moment) -> Option<Notice> {
+    pub fn record_recovery(&mut self, notice: Notice, now: Timestamp) -> Option<Notice> {
         self.failing = false;
         if !self.owner_thinks_failing {
             None
         } else if self.is_flapping {
             self.held = Some(notice);
-            self.release(now)
+            self.release_held(now)
         } else {
             self.held = None;
             Some(self.announce_recovery(notice))
@@ -215,9 +215,9 @@ impl Fault {
 
     /// Redirects an inbox-only notice to the audience that was last told. Jobs with different audiences share a model's
     /// fault, and a job with alerts turned off may be the first to hit it again.
-    fn address_to_those_told(&mut self, notice: &mut Notice) {
+    fn redirect_to_last_audience(&mut self, notice: &mut Notice) {
         match &self.told {
-            Some(told) if notice.audience.is_only_the_inbox() => notice.audience = told.clone(),
+            Some(told) if notice.audience.is_inbox_only() => notice.audience = told.clone(),
             _ => self.told = Some(notice.audience.clone()),
         }
     }
@@ -229,7 +229,7 @@ impl Fault {
             notice.audience = told.clone();
         }
         if self.held_count > 0 {
-            let times = counted(std::mem::take(&mut self.held_count), "more time");
+            let times = pluralize(std::mem::take(&mut self.held_count), "more time");
             let first_line_end = notice.text.find('\n').unwrap_or(notice.text.len());
             notice.text.insert_str(first_line_end, &format!(" It had failed {times} since the last notice."));
         }
@@ -245,56 +245,60 @@ mod tests {
         Notice::new(Audience::Owner, "Trouble.")
     }
 
-    fn minute(minute: i64) -> Moment {
-        Moment::from_seconds(1_800_000_000) + Span::minutes(minute)
+    fn minute(minute: i64) -> Timestamp {
+        Timestamp::from_seconds(1_800_000_000) + TimeDelta::minutes(minute)
     }
 
     #[test]
     fn a_lasting_fault_is_repeated_after_one_hour_four_hours_then_daily() {
-        let mut fault = Fault::default();
-        let told: Vec<_> = (0..3600).filter(|&at| fault.occur(notice(), minute(at)).is_some()).collect();
+        let mut fault = FaultState::default();
+        let told: Vec<_> = (0..3600).filter(|&at| fault.record_failure(notice(), minute(at)).is_some()).collect();
         assert_eq!(told, [0, 60, 300, 1740, 3180]);
     }
 
     #[test]
     fn a_flapping_fault_gives_three_notices_in_its_first_hour_and_then_its_recovery() {
-        let (mut fault, recovery) = (Fault::default(), || Notice::new(Audience::Owner, "Well."));
-        let news = (0..60).flat_map(|at| [fault.occur(notice(), minute(at)), fault.mend(recovery(), minute(at))]);
-        let told: Vec<_> = news.flatten().map(|notice| notice.text).collect();
+        let (mut fault, recovery) = (FaultState::default(), || Notice::new(Audience::Owner, "Well."));
+        let notices = (0..60)
+            .flat_map(|at| [fault.record_failure(notice(), minute(at)), fault.record_recovery(recovery(), minute(at))]);
+        let told: Vec<_> = notices.flatten().map(|notice| notice.text).collect();
         assert_eq!(told, ["Trouble.", "Well.", "Trouble.\nIt comes and goes, so any further news of it comes in 59m."]);
-        assert_eq!(fault.release(minute(59)), None);
+        assert_eq!(fault.release_held(minute(59)), None);
         let mut failing_again = fault.clone();
         failing_again.mark_failing();
-        assert_eq!(failing_again.release(minute(60)), None);
-        assert_eq!(fault.release(minute(60)).unwrap().text, "Well. It had failed 58 more times since the last notice.");
+        assert_eq!(failing_again.release_held(minute(60)), None);
+        assert_eq!(
+            fault.release_held(minute(60)).unwrap().text,
+            "Well. It had failed 58 more times since the last notice."
+        );
     }
 
     #[test]
     fn the_last_word_on_what_fails_is_never_its_recovery_and_notices_stay_few() {
         for seed in 0..50 {
-            let (mut random, mut fault, mut told) = (fastrand::Rng::with_seed(seed), Fault::default(), Vec::new());
+            let (mut random, mut fault, mut told) = (fastrand::Rng::with_seed(seed), FaultState::default(), Vec::new());
             let failure_rate = random.f32();
             for at in 0..24 * 60 {
-                told.extend(fault.release(minute(at)));
+                told.extend(fault.release_held(minute(at)));
                 if random.f32() < failure_rate {
-                    told.extend(fault.occur(notice(), minute(at)));
+                    told.extend(fault.record_failure(notice(), minute(at)));
                     assert!(told.last().unwrap().text.starts_with("Trouble."), "seed {seed}, minute {at}");
                 } else if fault.failing {
-                    told.extend(fault.mend(Notice::new(Audience::Owner, "Well."), minute(at)));
+                    told.extend(fault.record_recovery(Notice::new(Audience::Owner, "Well."), minute(at)));
                 }
             }
-            assert!(told.len() <= 4 * SILENCES.len(), "seed {seed}: {}", told.len());
+            assert!(told.len() <= 4 * SILENCE_PERIODS.len(), "seed {seed}: {}", told.len());
         }
     }
 
     #[test]
     fn whoever_heard_of_a_fault_hears_of_its_relapse_and_its_end_though_a_silent_job_met_them() {
-        let (mut fault, silent) = (Fault::default(), || Notice::new(Audience::at_least_the_inbox(None), "News."));
-        fault.occur(notice(), minute(0));
-        assert_eq!(fault.mend(silent(), minute(1)).unwrap().audience, Audience::Owner);
-        assert_eq!(fault.occur(silent(), minute(2)).unwrap().audience, Audience::Owner);
-        fault.occur(silent(), minute(60));
-        assert_eq!(fault.mend(silent(), minute(61)).unwrap().audience, Audience::Owner);
+        let (mut fault, silent) = (FaultState::default(), || Notice::new(Audience::or_inbox(None), "News."));
+        fault.record_failure(notice(), minute(0));
+        assert_eq!(fault.record_recovery(silent(), minute(1)).unwrap().audience, Audience::Owner);
+        assert_eq!(fault.record_failure(silent(), minute(2)).unwrap().audience, Audience::Owner);
+        fault.record_failure(silent(), minute(60));
+        assert_eq!(fault.record_recovery(silent(), minute(61)).unwrap().audience, Audience::Owner);
     }
 
     #[test]

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     route::Route,
-    split::{Part, Size, Text},
+    split::{MessagePart, MessageText, SizeLimit},
 };
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::base::{
         id::{MessageId, RunId},
         string_enum,
@@ -20,11 +20,11 @@ use crate::{
 
 /// The limit on messages waiting on one route, so that a route that is down cannot fill the disk. Beyond it, a new
 /// message is recorded as failed.
-pub const MOST_WAITING_ON_A_ROUTE: i64 = 1000;
+pub const MAX_PENDING_PER_ROUTE: i64 = 1000;
 /// The prefix of a notice that is sent again after a try with an unknown outcome.
 pub const REPEAT_MARK: &str = "(Possible repeat)\n";
 /// The replacement for a text that has nothing but terminal codes, because no service accepts an empty message.
-const ONLY_CODES: &str = "(It printed only control codes for a terminal.)";
+const ONLY_CODES_PLACEHOLDER: &str = "(It printed only control codes for a terminal.)";
 
 /// Matches ECMA-48 control sequences (such as colours), commands (such as links and titles) and short escapes.
 static TERMINAL_CODE: LazyLock<Regex> = LazyLock::new(|| {
@@ -61,15 +61,15 @@ impl NewMessage {
 
     /// Splits the message into parts that fit `size`. For each part, returns its piece of the text and, if that
     /// differs, the text to send. Terminal codes are removed, because no route leads to a terminal.
-    pub fn parts(&self, id: &MessageId, size: Option<Size>) -> Vec<(String, Option<String>)> {
+    pub fn parts(&self, id: &MessageId, size: Option<SizeLimit>) -> Vec<(String, Option<String>)> {
         let text = without_terminal_codes(&self.text);
         let Some(size) = size.filter(|_| !text.trim().is_empty()) else { return vec![(text.into_owned(), None)] };
-        let size = Size { limit: size.limit - if self.notice { 2 * REPEAT_MARK.len() } else { 0 }, ..size };
+        let size = SizeLimit { limit: size.limit - if self.notice { 2 * REPEAT_MARK.len() } else { 0 }, ..size };
         let if_cut = format!("[Cut here. The rest: tend outbox show {id}]");
-        let parts = size.split(Text { text: &text, is_markdown: self.is_markdown }, &if_cut);
+        let parts = size.split(MessageText { text: &text, is_markdown: self.is_markdown }, &if_cut);
         parts
             .into_iter()
-            .map(|Part { piece, to_send }| (piece.to_owned(), (to_send != piece).then_some(to_send)))
+            .map(|MessagePart { piece, to_send }| (piece.to_owned(), (to_send != piece).then_some(to_send)))
             .collect()
     }
 }
@@ -79,7 +79,7 @@ fn without_terminal_codes(text: &str) -> Cow<'_, str> {
         return Cow::Borrowed(text);
     }
     let rest = TERMINAL_CODE.replace_all(text, "");
-    if rest.trim().is_empty() { Cow::Borrowed(ONLY_CODES) } else { rest }
+    if rest.trim().is_empty() { Cow::Borrowed(ONLY_CODES_PLACEHOLDER) } else { rest }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -94,8 +94,8 @@ pub struct Message {
     /// Why the latest try failed to deliver the message.
     pub error: Option<String>,
     pub tries: i64,
-    pub created_at: Moment,
-    pub next_try_at: Option<Moment>,
+    pub created_at: Timestamp,
+    pub next_try_at: Option<Timestamp>,
     pub receipts: Vec<Receipt>,
 }
 
@@ -112,7 +112,7 @@ pub struct Receipt {
     pub provider_id: String,
     /// Whether the owner confirmed the delivery by hand, because the service did not answer.
     pub confirmed: bool,
-    pub at: Moment,
+    pub at: Timestamp,
 }
 
 #[cfg(test)]
@@ -126,7 +126,7 @@ mod tests {
             ("\x1b[38:5:9mred\x1b(B\x1b[m\x1b[?25h\x1b[K", "red"),
             ("\x1b]8;;file:///a\x1b\\a.txt\x1b]8;;\x07", "a.txt"),
             ("\x1b]never closed\nnext line\x1b", "never closed\nnext line"),
-            ("\x1b[0m\n", ONLY_CODES),
+            ("\x1b[0m\n", ONLY_CODES_PLACEHOLDER),
         ] {
             assert_eq!(without_terminal_codes(printed), expected);
         }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, fmt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::base::text::unknown;
+use crate::domain::base::text::unknown_name_message;
 
 const INBOX: &str = "inbox";
 const OWNER: &str = "owner";
@@ -94,29 +94,29 @@ pub struct Routes {
 pub struct ChannelEntry {
     pub kind: &'static str,
     /// The digest of a webhook's `url`, if the config has the URL as plain text.
-    pub url: Option<String>,
-    pub addressing: Option<Addressing>,
+    pub url_digest: Option<String>,
+    pub address_format: Option<AddressFormat>,
     /// The default address, for a route that names only the channel.
-    pub to: Option<String>,
+    pub default_address: Option<String>,
     /// The channel's listener, or `None` if the channel only sends.
     pub listener: Option<ListenerEntry>,
 }
 
 /// The address format of one kind of channel.
 #[derive(Clone, Copy, Debug)]
-pub struct Addressing {
+pub struct AddressFormat {
     /// A description of the format, for error messages.
-    pub like: &'static str,
+    pub description: &'static str,
     pub is_valid: fn(&str) -> bool,
 }
 
 impl ChannelEntry {
     pub fn check(&self, channel: &str, address: Option<&str>) -> Result<(), String> {
-        match (self.addressing, address) {
+        match (self.address_format, address) {
             (None, None) => Ok(()),
             (None, Some(_)) => Err(format!("channel {channel:?} takes no address; write {channel:?} alone")),
-            (Some(Addressing { is_valid, .. }), Some(address)) if is_valid(address) => Ok(()),
-            (Some(Addressing { like, .. }), Some(address)) => {
+            (Some(AddressFormat { is_valid, .. }), Some(address)) if is_valid(address) => Ok(()),
+            (Some(AddressFormat { description: like, .. }), Some(address)) => {
                 Err(format!("{address:?} is no address of channel {channel:?}; give {like}"))
             }
             (Some(_), None) => Err(format!("channel {channel:?} has no `to`; add one, or write \"{channel}:ADDRESS\"")),
@@ -131,26 +131,27 @@ impl Routes {
         match to.unwrap_or(OWNER) {
             NONE => None,
             OWNER => Some(self.owner.route.clone()),
-            name => {
-                Some(match (self.named.get(name), self.channels.get(name).and_then(|channel| channel.to.as_ref())) {
+            name => Some(
+                match (
+                    self.named.get(name),
+                    self.channels.get(name).and_then(|channel| channel.default_address.as_ref()),
+                ) {
                     (Some(route), _) => route.clone(),
                     (_, Some(address)) => Route::new(name, address),
                     _ => Route(name.to_owned()),
-                })
-                .map(|route| self.as_it_is_heard(route))
-            }
+                },
+            )
+            .map(|route| self.normalize_thread(route)),
         }
     }
 
     /// Rewrites a Discord `CHAT/THREAD` address to the thread's id, which is how incoming messages identify the thread.
     /// Outgoing messages need the same route, or the thread's session would not see them.
-    fn as_it_is_heard(&self, route: Route) -> Route {
+    fn normalize_thread(&self, route: Route) -> Route {
         let is_discord = self.channels.get(route.channel()).is_some_and(|channel| channel.kind == "discord");
-        let is_an_id = |id: &str| id.parse::<u64>().is_ok();
+        let is_id = |id: &str| id.parse::<u64>().is_ok();
         match route.address().split_once('/') {
-            Some((chat, thread)) if is_discord && is_an_id(chat) && is_an_id(thread) => {
-                Route::new(route.channel(), thread)
-            }
+            Some((chat, thread)) if is_discord && is_id(chat) && is_id(thread) => Route::new(route.channel(), thread),
             _ => route,
         }
     }
@@ -164,7 +165,7 @@ impl Routes {
             None if [INBOX, LAST].contains(&channel) => ChannelEntry::default().check(channel, address)?,
             None => {
                 let known = self.channels.keys().chain(self.named.keys()).map(String::as_str);
-                return Err(unknown("channel", channel, known.chain(RESERVED)));
+                return Err(unknown_name_message("channel", channel, known.chain(RESERVED)));
             }
         }
         Ok(Some(route))
@@ -172,7 +173,7 @@ impl Routes {
 
     /// Resolves `to` for a message from a turn. A turn may send only to its own route, which is the default, or to the
     /// owner's route.
-    pub fn within_reach(&self, to: Option<&str>, own: Option<&Route>) -> Result<Route, String> {
+    pub fn resolve_for_turn(&self, to: Option<&str>, own: Option<&Route>) -> Result<Route, String> {
         let (own, owner) = (own.unwrap_or(&self.owner.route), &self.owner.route);
         let route = to.map_or_else(|| Some(own.clone()), |to| self.resolve(Some(to)));
         route.filter(|route| route == own || route == owner).ok_or_else(|| {

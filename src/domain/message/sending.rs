@@ -1,16 +1,16 @@
 //! The four outcomes of an attempt to send a message, and what the outbox does after each.
 
 use super::{
-    notice::{Audience, Cause, Notice},
+    notice::{Audience, FaultKey, Notice},
     outbox::{MessageStatus, REPEAT_MARK},
     route::Route,
-    split::Text,
+    split::MessageText,
 };
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         base::{
-            backoff::{self, RETRIES},
+            backoff::{self, RETRY_BACKOFF},
             id::{MessageId, RunId},
         },
         effect::Effect,
@@ -18,15 +18,15 @@ use crate::{
 };
 
 /// A message is not retried later than this after it was queued.
-const GIVE_UP_AFTER: Span = Span::hours(24);
+const GIVE_UP_AFTER: TimeDelta = TimeDelta::hours(24);
 /// A route counts as failing only after this many retries, which take about half a minute.
-const RETRIES_OF_A_HICCUP: usize = 3;
+const RETRIES_BEFORE_ROUTE_FAILS: usize = 3;
 /// The owner is notified when a route has been stuck for this long.
-pub const STUCK_AFTER: Span = Span::minutes(10);
+pub const STUCK_AFTER: TimeDelta = TimeDelta::minutes(10);
 
 /// An attempt to send one part of a message. The store has already recorded that it is being sent.
 #[derive(Clone, Debug)]
-pub struct Send {
+pub struct SendAttempt {
     pub message: MessageId,
     /// The number of this try, which fences the write of its outcome.
     pub try_number: i64,
@@ -40,20 +40,20 @@ pub struct Send {
     /// The number of consecutive tries that did not deliver this part.
     pub failures: usize,
     /// How many of those tries had an unknown outcome.
-    pub doubts: usize,
+    pub unknown_tries: usize,
     /// The start of this part's first try with an unknown outcome or, if there is none, of its latest try.
-    pub first_try_at: Moment,
+    pub first_try_at: Timestamp,
     /// The provider's id of the last part that was delivered on the route before `first_try_at`. It is looked up only
     /// after a try with an unknown outcome.
     pub last_receipt: Option<String>,
-    pub queued_at: Moment,
+    pub queued_at: Timestamp,
 }
 
 /// What a channel can do about a send whose outcome is unknown.
 #[derive(Clone, Copy, Default)]
-pub struct OnDoubt {
+pub struct UnknownPolicy {
     /// Whether the service drops duplicates, or can be asked whether a message arrived.
-    pub recalls: bool,
+    pub can_check_delivery: bool,
     /// Whether the owner prefers a possible duplicate to a missing message.
     pub resends: bool,
 }
@@ -62,22 +62,22 @@ pub struct OnDoubt {
 #[derive(Clone, Debug, PartialEq)]
 pub enum SendOutcome {
     Delivered { provider_id: String },
-    NotSent { error: String, retry_after: Option<Span> },
+    NotSent { error: String, retry_after: Option<TimeDelta> },
     Rejected { error: String },
     Unknown { error: String },
 }
 
 /// What the outbox does with a message after a try.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Settlement {
+pub enum SendDecision {
     Receipt {
         provider_id: String,
     },
     Retry {
         /// The wait is a duration rather than a time, because the clock may be stepped before it is stored.
-        wait: Span,
+        wait: TimeDelta,
         error: String,
-        doubts: usize,
+        unknown_tries: usize,
     },
     /// The message stays `failed` or `unknown` until a person retries, confirms or dismisses it.
     Hold {
@@ -86,7 +86,7 @@ pub enum Settlement {
     },
 }
 
-impl Send {
+impl SendAttempt {
     /// Builds an attempt to send a notice that is not stored in the outbox.
     pub fn unrecorded(route: &Route, text: &str) -> Self {
         Self {
@@ -100,15 +100,15 @@ impl Send {
             notice: true,
             failures: 0,
             is_markdown: true,
-            doubts: 0,
-            first_try_at: Moment::AT_ONCE,
+            unknown_tries: 0,
+            first_try_at: Timestamp::IMMEDIATELY,
             last_receipt: None,
-            queued_at: Moment::AT_ONCE,
+            queued_at: Timestamp::IMMEDIATELY,
         }
     }
 
     /// Prefixes a notice with its age if a person has queued it again, because newer notices may have arrived first.
-    pub fn dated(mut self, created_at: Moment) -> Self {
+    pub fn with_age_prefix(mut self, created_at: Timestamp) -> Self {
         if self.notice && self.part == 1 && self.queued_at > created_at {
             self.text = format!("(From {})\n{}", created_at.relative_to(self.queued_at), self.text);
         }
@@ -116,77 +116,77 @@ impl Send {
     }
 
     /// Returns the idempotency key. It is the same for every try, so that a receiver can detect a duplicate.
-    pub fn key(&self) -> String {
+    pub fn idempotency_key(&self) -> String {
         if self.part == 1 { self.message.to_string() } else { format!("{}-{}", self.message, self.part) }
     }
 
-    pub fn as_text(&self) -> Text<'_> {
-        Text { text: &self.text, is_markdown: self.is_markdown }
+    pub fn as_text(&self) -> MessageText<'_> {
+        MessageText { text: &self.text, is_markdown: self.is_markdown }
     }
 
     /// Returns what to send when it cannot be determined whether an earlier try arrived, or `None` to send nothing. A
     /// notice is marked as a possible repeat, and is resent once even if the channel does not resend.
-    pub fn blind_repeat(&self, policy: OnDoubt) -> Option<Self> {
+    pub fn unverified_resend(&self, policy: UnknownPolicy) -> Option<Self> {
         let text = if self.notice { format!("{REPEAT_MARK}{}", self.text) } else { self.text.clone() };
-        (policy.resends || self.notice && self.doubts <= 1).then(|| Self { text, ..self.clone() })
+        (policy.resends || self.notice && self.unknown_tries <= 1).then(|| Self { text, ..self.clone() })
     }
 
     /// Decides what to do after a try. `jitter`, from 0 to 1, lengthens the wait by up to a fifth, so that routes that
     /// failed together do not retry together.
-    pub fn settle(&self, outcome: SendOutcome, policy: OnDoubt, now: Moment, jitter: f64) -> Settlement {
-        let may_retry = policy.recalls || policy.resends || self.notice && self.doubts == 0;
-        let (error, retry_after, doubts) = match outcome {
-            SendOutcome::Delivered { provider_id } => return Settlement::Receipt { provider_id },
-            SendOutcome::NotSent { error, retry_after } => (error, retry_after, self.doubts),
-            SendOutcome::Unknown { error } if may_retry => (error, None, self.doubts + 1),
+    pub fn decide(&self, outcome: SendOutcome, policy: UnknownPolicy, now: Timestamp, jitter: f64) -> SendDecision {
+        let may_retry = policy.can_check_delivery || policy.resends || self.notice && self.unknown_tries == 0;
+        let (error, retry_after, unknown_tries) = match outcome {
+            SendOutcome::Delivered { provider_id } => return SendDecision::Receipt { provider_id },
+            SendOutcome::NotSent { error, retry_after } => (error, retry_after, self.unknown_tries),
+            SendOutcome::Unknown { error } if may_retry => (error, None, self.unknown_tries + 1),
             SendOutcome::Unknown { error } => return hold(true, error),
-            SendOutcome::Rejected { error } => return hold(self.doubts > 0, error),
+            SendOutcome::Rejected { error } => return hold(self.unknown_tries > 0, error),
         };
-        let wait = backoff::nth(&RETRIES, self.failures);
-        let wait = Span::from_millis((wait.millis() as f64 * (1.0 + jitter / 5.0)) as i64);
+        let wait = backoff::nth(&RETRY_BACKOFF, self.failures);
+        let wait = TimeDelta::from_millis((wait.millis() as f64 * (1.0 + jitter / 5.0)) as i64);
         let wait = wait.max(retry_after.unwrap_or_default());
         if now + wait - self.queued_at > GIVE_UP_AFTER {
-            return hold(doubts > 0, format!("not delivered within {GIVE_UP_AFTER}: {error}"));
+            return hold(unknown_tries > 0, format!("not delivered within {GIVE_UP_AFTER}: {error}"));
         }
-        Settlement::Retry { wait, error, doubts }
+        SendDecision::Retry { wait, error, unknown_tries }
     }
 
     /// Returns whether this try indicates that the route itself is failing. The rejection of a single result does not,
     /// and neither does a brief failure that ends within the first retries.
-    pub fn shows_a_failing_route(&self, decision: &Settlement) -> bool {
+    pub fn indicates_route_failure(&self, decision: &SendDecision) -> bool {
         match decision {
-            Settlement::Receipt { .. } => false,
-            Settlement::Retry { .. } => self.failures >= RETRIES_OF_A_HICCUP,
-            Settlement::Hold { .. } => self.notice,
+            SendDecision::Receipt { .. } => false,
+            SendDecision::Retry { .. } => self.failures >= RETRIES_BEFORE_ROUTE_FAILS,
+            SendDecision::Hold { .. } => self.notice,
         }
     }
 
     /// Returns the effect that reports an undelivered message, or that clears the route's fault after a delivery.
-    pub fn consequences(&self, decision: &Settlement) -> Option<Effect> {
+    pub fn effect(&self, decision: &SendDecision) -> Option<Effect> {
         match decision {
-            Settlement::Receipt { .. } => {
+            SendDecision::Receipt { .. } => {
                 let notice = Notice::new(Audience::Owner, format!("Route {} delivers again.", self.route));
-                Some(Effect::Mend(Cause::RouteStuck(self.route.clone()), notice))
+                Some(Effect::ClearFault(FaultKey::RouteStuck(self.route.clone()), notice))
             }
             // An undelivered notice never causes another notice.
-            Settlement::Hold { status, error } if !self.notice => {
-                let (cause, notice) = undelivered(&self.message, &self.route, *status, error);
-                Some(Effect::Fault(cause, Notice { job: self.job.clone(), run: self.run.clone(), ..notice }))
+            SendDecision::Hold { status, error } if !self.notice => {
+                let (cause, notice) = undelivered_notice(&self.message, &self.route, *status, error);
+                Some(Effect::ReportFault(cause, Notice { job: self.job.clone(), run: self.run.clone(), ..notice }))
             }
             _ => None,
         }
     }
 }
 
-fn hold(maybe_sent: bool, error: String) -> Settlement {
-    Settlement::Hold { status: if maybe_sent { MessageStatus::Unknown } else { MessageStatus::Failed }, error }
+fn hold(maybe_sent: bool, error: String) -> SendDecision {
+    SendDecision::Hold { status: if maybe_sent { MessageStatus::Unknown } else { MessageStatus::Failed }, error }
 }
 
 /// Returns the fault key and the notice for a message that failed or whose outcome is unknown.
-pub fn undelivered(id: &MessageId, route: &Route, status: MessageStatus, error: &str) -> (Cause, Notice) {
+pub fn undelivered_notice(id: &MessageId, route: &Route, status: MessageStatus, error: &str) -> (FaultKey, Notice) {
     let (cause, what) = match status {
-        MessageStatus::Unknown => (Cause::SendUnknown(route.clone()), "is unknown: it may or may not have arrived"),
-        _ => (Cause::SendFailed(route.clone()), "failed"),
+        MessageStatus::Unknown => (FaultKey::SendUnknown(route.clone()), "is unknown: it may or may not have arrived"),
+        _ => (FaultKey::SendFailed(route.clone()), "failed"),
     };
     let confirm = format!("If it has arrived, say so with `tend outbox confirm {id}`. ");
     let confirm = if status == MessageStatus::Unknown { &confirm } else { "" };
@@ -198,25 +198,25 @@ pub fn undelivered(id: &MessageId, route: &Route, status: MessageStatus, error: 
     (cause, Notice::new(Audience::OwnerAvoiding(route.clone()), text))
 }
 
-pub fn stuck(route: &Route, error: &str) -> Effect {
+pub fn stuck_route_fault(route: &Route, error: &str) -> Effect {
     let text = format!(
         "Route {route} has been stuck for {STUCK_AFTER} ({error}). Tend keeps trying.\n\
          See `tend outbox list --status pending`."
     );
-    Effect::Fault(Cause::RouteStuck(route.clone()), Notice::new(Audience::OwnerAvoiding(route.clone()), text))
+    Effect::ReportFault(FaultKey::RouteStuck(route.clone()), Notice::new(Audience::OwnerAvoiding(route.clone()), text))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    const QUEUED: Moment = Moment::from_seconds(1_800_000_000);
+    const QUEUED: Timestamp = Timestamp::from_seconds(1_800_000_000);
 
-    fn send() -> Send {
-        Send { notice: false, queued_at: QUEUED, ..Send::unrecorded(&"ops".parse().unwrap(), "hello") }
+    fn send() -> SendAttempt {
+        SendAttempt { notice: false, queued_at: QUEUED, ..SendAttempt::unrecorded(&"ops".parse().unwrap(), "hello") }
     }
 
-    fn not_sent(retry_after: Option<Span>) -> SendOutcome {
+    fn not_sent(retry_after: Option<TimeDelta>) -> SendOutcome {
         SendOutcome::NotSent { error: String::new(), retry_after }
     }
 
@@ -225,32 +225,40 @@ mod tests {
     }
 
     /// Returns the wait in seconds before the retry, or the message's status if there is no retry.
-    fn after(send: &Send, outcome: SendOutcome, resends_unknown: bool, now: Moment) -> Result<i64, MessageStatus> {
-        match send.settle(outcome, OnDoubt { resends: resends_unknown, recalls: false }, now, 0.0) {
-            Settlement::Retry { wait, .. } => Ok(wait.millis() / 1000),
-            Settlement::Hold { status, .. } => Err(status),
-            Settlement::Receipt { .. } => Err(MessageStatus::Delivered),
+    fn after(
+        send: &SendAttempt,
+        outcome: SendOutcome,
+        resends_unknown: bool,
+        now: Timestamp,
+    ) -> Result<i64, MessageStatus> {
+        match send.decide(outcome, UnknownPolicy { resends: resends_unknown, can_check_delivery: false }, now, 0.0) {
+            SendDecision::Retry { wait, .. } => Ok(wait.millis() / 1000),
+            SendDecision::Hold { status, .. } => Err(status),
+            SendDecision::Receipt { .. } => Err(MessageStatus::Delivered),
         }
     }
 
     #[test]
     fn what_was_not_sent_is_retried_ever_more_slowly_and_never_before_retry_after() {
-        let waits = (0..6).map(|failures| after(&Send { failures, ..send() }, not_sent(None), false, QUEUED));
+        let waits = (0..6).map(|failures| after(&SendAttempt { failures, ..send() }, not_sent(None), false, QUEUED));
         assert_eq!(waits.collect::<Result<Vec<_>, _>>(), Ok(vec![1, 5, 25, 120, 600, 600]));
-        assert_eq!(after(&send(), not_sent(Some(Span::seconds(90))), false, QUEUED), Ok(90));
+        assert_eq!(after(&send(), not_sent(Some(TimeDelta::seconds(90))), false, QUEUED), Ok(90));
     }
 
     #[test]
     fn after_a_day_it_fails_unless_one_try_may_have_arrived() {
-        let late = QUEUED + Span::hours(24);
+        let late = QUEUED + TimeDelta::hours(24);
         assert_eq!(after(&send(), not_sent(None), false, late), Err(MessageStatus::Failed));
-        assert_eq!(after(&Send { doubts: 1, ..send() }, not_sent(None), true, late), Err(MessageStatus::Unknown));
+        assert_eq!(
+            after(&SendAttempt { unknown_tries: 1, ..send() }, not_sent(None), true, late),
+            Err(MessageStatus::Unknown)
+        );
     }
 
     #[test]
     fn only_a_notice_that_was_queued_again_says_how_old_it_is() {
         for (notice, hours, text) in [(true, 2, "(From 2h ago)\nhello"), (true, 0, "hello"), (false, 2, "hello")] {
-            assert_eq!(Send { notice, ..send() }.dated(QUEUED - Span::hours(hours)).text, text);
+            assert_eq!(SendAttempt { notice, ..send() }.with_age_prefix(QUEUED - TimeDelta::hours(hours)).text, text);
         }
     }
 
@@ -258,10 +266,10 @@ mod tests {
     fn an_unknown_send_is_held_unless_the_channel_resends_and_a_notice_goes_once_more() {
         assert_eq!(after(&send(), unknown(), false, QUEUED), Err(MessageStatus::Unknown));
         assert_eq!(after(&send(), unknown(), true, QUEUED), Ok(1));
-        assert_eq!(after(&Send { notice: true, ..send() }, unknown(), false, QUEUED), Ok(1));
-        let repeat = Send { notice: true, doubts: 1, ..send() };
-        assert_eq!(repeat.blind_repeat(OnDoubt::default()).unwrap().text, "(Possible repeat)\nhello");
+        assert_eq!(after(&SendAttempt { notice: true, ..send() }, unknown(), false, QUEUED), Ok(1));
+        let repeat = SendAttempt { notice: true, unknown_tries: 1, ..send() };
+        assert_eq!(repeat.unverified_resend(UnknownPolicy::default()).unwrap().text, "(Possible repeat)\nhello");
         assert_eq!(after(&repeat, unknown(), false, QUEUED), Err(MessageStatus::Unknown));
-        assert!(repeat.consequences(&repeat.settle(unknown(), OnDoubt::default(), QUEUED, 0.0)).is_none());
+        assert!(repeat.effect(&repeat.decide(unknown(), UnknownPolicy::default(), QUEUED, 0.0)).is_none());
     }
 }

@@ -3,31 +3,31 @@
 use unicode_segmentation::GraphemeCursor;
 
 /// The limit on the parts of one message, so that runaway output cannot flood a chat.
-const MOST_PARTS: usize = 10;
+const MAX_PARTS: usize = 10;
 /// The most bytes that any channel counts as one unit of length, apart from markup that it does not count at all.
-const MOST_BYTES_A_UNIT: usize = 4;
+const MAX_BYTES_PER_UNIT: usize = 4;
 /// A longer line is not treated as a code fence, because an opening fence is repeated in each part.
-const LONGEST_FENCE_LINE: usize = 40;
+const MAX_FENCE_LINE: usize = 40;
 /// Indentation at the start of a part is kept only up to this many bytes.
-const LONGEST_INDENT: usize = 40;
+const MAX_INDENT: usize = 40;
 /// A table's header is repeated in later parts only if it fits in the size limit divided by this number.
-const TABLE_HEAD_SHARES: usize = 8;
+const TABLE_HEADER_DIVISOR: usize = 8;
 
 #[derive(Clone, Copy)]
-pub struct Text<'a> {
+pub struct MessageText<'a> {
     pub text: &'a str,
     pub is_markdown: bool,
 }
 
 /// A channel's size limit for one message, with the function that measures a text as the channel would send it.
 #[derive(Clone, Copy, Debug)]
-pub struct Size {
+pub struct SizeLimit {
     pub limit: usize,
-    pub measure: fn(Text) -> usize,
+    pub measure: fn(MessageText) -> usize,
 }
 
 #[derive(Debug, PartialEq)]
-pub struct Part<'a> {
+pub struct MessagePart<'a> {
     /// This part's slice of the original text. Concatenating the pieces of all parts gives the whole text.
     pub piece: &'a str,
     /// The text to send. A code block that was split is closed here and reopened in the next part, and a table that was
@@ -35,23 +35,24 @@ pub struct Part<'a> {
     pub to_send: String,
 }
 
-impl Size {
+impl SizeLimit {
     /// Splits `whole` into parts. If it needs too many, the last part is truncated and ends with `if_cut`.
-    pub fn split<'a>(self, whole: Text<'a>, if_cut: &str) -> Vec<Part<'a>> {
+    pub fn split<'a>(self, whole: MessageText<'a>, if_cut: &str) -> Vec<MessagePart<'a>> {
         let (mut parts, mut rest, mut fence) = (Vec::new(), whole.text, None);
         while !rest.is_empty() {
             let blank = rest.len() - rest.trim_start().len();
             let indent = rest[..blank].rsplit('\n').next().map_or(0, str::len);
-            let start = if indent <= LONGEST_INDENT { blank - indent } else { blank };
+            let start = if indent <= MAX_INDENT { blank - indent } else { blank };
             let table_head = table_head(&whole.text[..whole.text.len() - rest.len() + start], &rest[start..])
-                .filter(|head| whole.is_markdown && fence.is_none() && head.len() <= self.limit / TABLE_HEAD_SHARES);
-            let cutter = Cutter { size: self, rest: &rest[start..], fence, table_head, is_markdown: whole.is_markdown };
-            let is_last = parts.len() + 1 == MOST_PARTS;
+                .filter(|head| whole.is_markdown && fence.is_none() && head.len() <= self.limit / TABLE_HEADER_DIVISOR);
+            let cutter =
+                Splitter { size: self, rest: &rest[start..], fence, table_head, is_markdown: whole.is_markdown };
+            let is_last = parts.len() + 1 == MAX_PARTS;
             let (end, to_send) = cutter.cut(if is_last { if_cut } else { "" });
-            fence = cutter.fence_after(end);
+            fence = cutter.open_fence_at(end);
             let is_done = is_last || rest[start + end..].trim().is_empty();
             let (piece, after) = rest.split_at(if is_done { rest.len() } else { start + end });
-            parts.push(Part { piece, to_send });
+            parts.push(MessagePart { piece, to_send });
             rest = after;
         }
         parts
@@ -59,8 +60,8 @@ impl Size {
 }
 
 /// Finds where the next part ends, and builds its text.
-struct Cutter<'a> {
-    size: Size,
+struct Splitter<'a> {
+    size: SizeLimit,
     rest: &'a str,
     /// The line that opened the code block in which `rest` begins.
     fence: Option<&'a str>,
@@ -69,11 +70,11 @@ struct Cutter<'a> {
     is_markdown: bool,
 }
 
-impl<'a> Cutter<'a> {
+impl<'a> Splitter<'a> {
     /// Returns the offset in `rest` at which the part ends, and the text to send. A part that does not hold all of
     /// `rest` ends with `footer`.
     fn cut(&self, footer: &str) -> (usize, String) {
-        let (all, max_bytes) = (self.rest.trim_end().len(), self.size.limit * MOST_BYTES_A_UNIT);
+        let (all, max_bytes) = (self.rest.trim_end().len(), self.size.limit * MAX_BYTES_PER_UNIT);
         if all <= max_bytes && self.fits(all, "") {
             return (all, self.compose(all, ""));
         }
@@ -83,18 +84,18 @@ impl<'a> Cutter<'a> {
         {
             if self.fits(middle, footer) { fitting = middle } else { too_long = middle }
         }
-        let end = self.good_ends(fitting).find(|&end| end > 0 && self.fits(end, footer)).unwrap_or(fitting);
+        let end = self.split_candidates(fitting).find(|&end| end > 0 && self.fits(end, footer)).unwrap_or(fitting);
         (end, self.compose(end, footer))
     }
 
     /// Returns candidate offsets at which to split, best first: after a block, a line, a word or a grapheme. The first
     /// three are ignored if they fall in the first half, because that would waste too much of the part.
-    fn good_ends(&self, max_bytes: usize) -> impl Iterator<Item = usize> {
+    fn split_candidates(&self, max_bytes: usize) -> impl Iterator<Item = usize> {
         let head = &self.rest[..max_bytes];
         let (mut fence, mut end, mut last_line, mut last_block) = (self.fence, 0, None, None);
         for line in head.split_inclusive('\n').filter(|line| line.ends_with('\n')) {
             let before = fence;
-            fence = self.fence_past(before, line);
+            fence = self.fence_after_line(before, line);
             last_block = match (before, fence) {
                 (None, Some(_)) => Some(end),
                 (None, None) if !line.trim().is_empty() => last_block,
@@ -111,11 +112,12 @@ impl<'a> Cutter<'a> {
     }
 
     fn fits(&self, end: usize, footer: &str) -> bool {
-        (self.size.measure)(Text { text: &self.compose(end, footer), is_markdown: self.is_markdown }) <= self.size.limit
+        (self.size.measure)(MessageText { text: &self.compose(end, footer), is_markdown: self.is_markdown })
+            <= self.size.limit
     }
 
     fn compose(&self, end: usize, footer: &str) -> String {
-        let closing = self.fence_after(end).and_then(marker).filter(|_| end < self.rest.trim_end().len());
+        let closing = self.open_fence_at(end).and_then(fence_marker).filter(|_| end < self.rest.trim_end().len());
         let lines = [
             self.fence.or(self.table_head),
             Some(self.rest[..end].trim_end()),
@@ -126,16 +128,19 @@ impl<'a> Cutter<'a> {
     }
 
     /// Returns the opening line of the code block that is open at offset `end`, if any.
-    fn fence_after(&self, end: usize) -> Option<&'a str> {
-        self.rest[..end].lines().fold(self.fence, |open, line| self.fence_past(open, line))
+    fn open_fence_at(&self, end: usize) -> Option<&'a str> {
+        self.rest[..end].lines().fold(self.fence, |open, line| self.fence_after_line(open, line))
     }
 
     /// Returns the opening line of the code block that is open after `line`, given the one that was open before it.
-    fn fence_past(&self, open: Option<&'a str>, line: &'a str) -> Option<&'a str> {
-        match open.and_then(marker) {
-            None => Some(without_markers(line).trim_end()).filter(|line| self.is_markdown && marker(line).is_some()),
-            Some(opening) => open
-                .filter(|_| marker(line).is_none_or(|closing| !closing.starts_with(opening) || line.trim() != closing)),
+    fn fence_after_line(&self, open: Option<&'a str>, line: &'a str) -> Option<&'a str> {
+        match open.and_then(fence_marker) {
+            None => {
+                Some(without_markers(line).trim_end()).filter(|line| self.is_markdown && fence_marker(line).is_some())
+            }
+            Some(opening) => open.filter(|_| {
+                fence_marker(line).is_none_or(|closing| !closing.starts_with(opening) || line.trim() != closing)
+            }),
         }
     }
 }
@@ -146,8 +151,8 @@ fn table_head<'a>(before: &'a str, after: &str) -> Option<&'a str> {
     let table = &before[before.len() - rows.map(str::len).sum::<usize>()..];
     let mut lines = table.split_inclusive('\n');
     let (titles, rule) = (lines.next()?, lines.next()?);
-    let is_a_rule = rule.contains('-') && rule.chars().all(|c| c.is_whitespace() || "|-:".contains(c));
-    (is_a_rule && after.starts_with('|')).then(|| table[..titles.len() + rule.len()].trim_end())
+    let is_rule = rule.contains('-') && rule.chars().all(|c| c.is_whitespace() || "|-:".contains(c));
+    (is_rule && after.starts_with('|')).then(|| table[..titles.len() + rule.len()].trim_end())
 }
 
 /// Returns `line` without its leading indentation, list markers and quote markers.
@@ -156,20 +161,20 @@ pub fn without_markers(line: &str) -> &str {
 }
 
 /// Returns the backticks or tildes of a line that opens or closes a code block.
-fn marker(line: &str) -> Option<&str> {
+fn fence_marker(line: &str) -> Option<&str> {
     let line = line.trim();
     let mark = line.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;
     let (marker, after) = line.split_at(line.len() - line.trim_start_matches(mark).len());
-    (marker.len() >= 3 && line.len() <= LONGEST_FENCE_LINE && !after.contains('`')).then_some(marker)
+    (marker.len() >= 3 && line.len() <= MAX_FENCE_LINE && !after.contains('`')).then_some(marker)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn split(text: &str, limit: usize) -> Vec<Part<'_>> {
-        Size { limit, measure: |text| text.text.encode_utf16().count() }
-            .split(Text { text, is_markdown: true }, "[cut]")
+    fn split(text: &str, limit: usize) -> Vec<MessagePart<'_>> {
+        SizeLimit { limit, measure: |text| text.text.encode_utf16().count() }
+            .split(MessageText { text, is_markdown: true }, "[cut]")
     }
 
     fn sent(text: &str, limit: usize) -> Vec<String> {
@@ -228,10 +233,10 @@ mod tests {
                 (0..random.usize(1..300)).map(|_| pieces[random.usize(..pieces.len())]).collect::<String>() + ".";
             let parts = split(&text, 100);
             assert_eq!(parts.iter().map(|part| part.piece).collect::<String>(), text);
-            for (Part { piece, to_send }, number) in parts.iter().zip(1..) {
+            for (MessagePart { piece, to_send }, number) in parts.iter().zip(1..) {
                 assert!(!to_send.trim().is_empty() && to_send.encode_utf16().count() <= 100, "{to_send:?}");
                 assert!(
-                    to_send.contains(piece.trim()) || number == MOST_PARTS && to_send.ends_with("[cut]"),
+                    to_send.contains(piece.trim()) || number == MAX_PARTS && to_send.ends_with("[cut]"),
                     "{piece:?}"
                 );
             }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::base::{id::GatewayId, string_enum},
 };
 
@@ -24,9 +24,9 @@ string_enum! {
 pub struct Attempt {
     pub number: i64,
     pub owner: GatewayId,
-    pub started_at: Moment,
-    pub lease_until: Moment,
-    pub ended_at: Option<Moment>,
+    pub started_at: Timestamp,
+    pub lease_until: Timestamp,
+    pub ended_at: Option<Timestamp>,
     pub finish_reason: Option<AttemptEnd>,
     pub checkpoint: Option<Checkpoint>,
     pub decision: Option<Decision>,
@@ -34,11 +34,11 @@ pub struct Attempt {
 
 impl Attempt {
     /// How long a claim stays valid after its last renewal.
-    pub const LEASE: Span = Span::seconds(60);
-    pub const RENEWED_EVERY: Span = Span::seconds(5);
+    pub const LEASE: TimeDelta = TimeDelta::seconds(60);
+    pub const LEASE_RENEWAL_INTERVAL: TimeDelta = TimeDelta::seconds(5);
 
     /// Returns the last time at which the owning gateway was known to be working on the attempt.
-    pub fn last_seen(&self) -> Moment {
+    pub fn last_seen(&self) -> Timestamp {
         self.ended_at.unwrap_or(self.lease_until - Self::LEASE)
     }
 }

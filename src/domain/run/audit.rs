@@ -1,17 +1,17 @@
 //! The kinds of problem that an audit of the ledger looks for.
 
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::base::string_enum,
 };
 
 /// The audit reports a run that has been queued for longer than this.
-pub const LONGEST_IN_QUEUE: Span = Span::minutes(10);
+pub const STALE_QUEUED_AFTER: TimeDelta = TimeDelta::minutes(10);
 /// The audit reports a running run that has made no progress for longer than this.
-pub const LONGEST_WITHOUT_PROGRESS: Span = Span::minutes(30);
+pub const STALE_RUNNING_AFTER: TimeDelta = TimeDelta::minutes(30);
 
 string_enum! {
-    pub enum Suspicion {
+    pub enum FindingKind {
         StaleQueued = "stale_queued",
         StaleRunning = "stale_running",
         Lost = "lost",
@@ -22,7 +22,7 @@ string_enum! {
     }
 }
 
-impl Suspicion {
+impl FindingKind {
     pub const ALL: [Self; 7] = [
         Self::Lost,
         Self::DeliveryUnknown,
@@ -36,10 +36,10 @@ impl Suspicion {
 
 /// A run or a message that the audit has flagged.
 #[derive(Debug)]
-pub struct Suspect {
-    pub kind: Suspicion,
+pub struct FlaggedItem {
+    pub kind: FindingKind,
     /// The id of the run or message.
     pub id: String,
     pub job: Option<String>,
-    pub since: Moment,
+    pub since: Timestamp,
 }

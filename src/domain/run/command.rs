@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Status,
-    end::{Ending, Reason},
+    end::{Reason, RunEnd},
     journal::{Exit, Step, StepResult},
     open_run::OpenRun,
 };
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::base::{
-        backoff::{self, RETRIES},
+        backoff::{self, RETRY_BACKOFF},
         secret::Secret,
     },
 };
@@ -32,36 +32,36 @@ pub struct Command {
 
 /// The next step of a run that executes a command.
 #[derive(Debug, PartialEq)]
-pub enum Next {
+pub enum CommandStep {
     Run,
-    RetryAfter(Span),
-    End(Ending),
+    RetryAfter(TimeDelta),
+    End(RunEnd),
 }
 
 impl Command {
-    pub fn next(&self, run: &OpenRun) -> Next {
+    pub fn next(&self, run: &OpenRun) -> CommandStep {
         let tries = run.payload_steps();
-        let Some((last, Some(result))) = tries.last().map(|step| (step, &step.result)) else { return Next::Run };
+        let Some((last, Some(result))) = tries.last().map(|step| (step, &step.result)) else { return CommandStep::Run };
         if let Some(next) = after_shortage(tries, run.attempt) {
             return next;
         }
-        let ending = ending(result, run.plan.timeout);
-        let failures = tries.iter().filter(|step| step.result.is_some() && !met_a_shortage(step)).count();
+        let end = run_end(result, run.plan.timeout);
+        let failures = tries.iter().filter(|step| step.result.is_some() && !hit_shortage(step)).count();
         // A command that was killed at its timeout may have done half of its work, so it is retried only if idempotent.
-        let is_safe = ending.status == Status::Failed || ending.status == Status::TimedOut && self.idempotent;
+        let is_safe = end.status == Status::Failed || end.status == Status::TimedOut && self.idempotent;
         if !is_safe || failures > self.retries as usize {
-            Next::End(ending)
+            CommandStep::End(end)
         } else if last.attempt == run.attempt {
-            Next::RetryAfter(backoff::nth(&RETRIES, failures - 1))
+            CommandStep::RetryAfter(backoff::nth(&RETRY_BACKOFF, failures - 1))
         } else {
-            Next::Run
+            CommandStep::Run
         }
     }
 }
 
 impl Exit {
     /// Appends a line from Tend to stderr, where notices, `tend why` and models all see it.
-    pub fn add_remark(&mut self, remark: &str) {
+    pub fn append_stderr_note(&mut self, remark: &str) {
         if !self.stderr.is_empty() && !self.stderr.ends_with('\n') {
             self.stderr.push('\n');
         }
@@ -71,29 +71,29 @@ impl Exit {
 
 /// Returns the next step if the last of `tries` could not start because Tend was short of resources, and otherwise
 /// `None`. Nothing has run in that case, so the command is retried regardless of its `retries`.
-pub fn after_shortage(tries: &[Step], attempt: i64) -> Option<Next> {
-    let last = tries.last().filter(|step| met_a_shortage(step))?;
-    let shortages = tries.iter().filter(|step| met_a_shortage(step)).count();
-    Some(match RETRIES.get(shortages - 1) {
-        None => Next::End(Ending::failed(Reason::Shortage, last.result.as_ref()?.error()?)),
-        Some(&wait) if last.attempt == attempt => Next::RetryAfter(wait),
-        Some(_) => Next::Run,
+pub fn after_shortage(tries: &[Step], attempt: i64) -> Option<CommandStep> {
+    let last = tries.last().filter(|step| hit_shortage(step))?;
+    let shortages = tries.iter().filter(|step| hit_shortage(step)).count();
+    Some(match RETRY_BACKOFF.get(shortages - 1) {
+        None => CommandStep::End(RunEnd::failed(Reason::Shortage, last.result.as_ref()?.error()?)),
+        Some(&wait) if last.attempt == attempt => CommandStep::RetryAfter(wait),
+        Some(_) => CommandStep::Run,
     })
 }
 
-fn met_a_shortage(step: &Step) -> bool {
+fn hit_shortage(step: &Step) -> bool {
     matches!(step.result, Some(StepResult::Busy { .. }))
 }
 
 /// Converts the result of a command's step into the end of its run.
-pub fn ending(result: &StepResult, timeout: Span) -> Ending {
+pub fn run_end(result: &StepResult, timeout: TimeDelta) -> RunEnd {
     let StepResult::Exit(exit @ Exit { halt, code, stdout, .. }) = result else {
-        return Ending::failed(Reason::CannotStart, result.error().unwrap_or_default());
+        return RunEnd::failed(Reason::CannotStart, result.error().unwrap_or_default());
     };
-    let ending = match halt.and_then(|why| Ending::halted(why, timeout)) {
+    let end = match halt.and_then(|why| RunEnd::halted(why, timeout)) {
         Some(halted) => halted,
-        None if *code == Some(0) => Ending::succeeded(None),
-        None => Ending::failed(Reason::ExitStatus, exit.status()),
+        None if *code == Some(0) => RunEnd::succeeded(None),
+        None => RunEnd::failed(Reason::ExitStatus, exit.status()),
     };
-    Ending { output: Some(stdout.clone()), error: ending.error.map(|error| exit.with_stderr(&error)), ..ending }
+    RunEnd { output: Some(stdout.clone()), error: end.error.map(|error| exit.with_stderr(&error)), ..end }
 }

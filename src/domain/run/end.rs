@@ -1,7 +1,7 @@
 //! How a run ends, and why.
 
-use super::{Status, journal::Halt};
-use crate::{calendar::Span, domain::base::string_enum};
+use super::{Status, journal::HaltReason};
+use crate::{calendar::TimeDelta, domain::base::string_enum};
 
 string_enum! {
     /// The reason for a run's final status.
@@ -84,7 +84,7 @@ impl Reason {
 
 /// The outcome of a run: its final status, the reason for it, and its output or error.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Ending {
+pub struct RunEnd {
     pub status: Status,
     pub reason: Option<Reason>,
     pub output: Option<String>,
@@ -92,7 +92,7 @@ pub struct Ending {
     pub error: Option<String>,
 }
 
-impl Ending {
+impl RunEnd {
     pub fn succeeded(output: Option<String>) -> Self {
         Self { status: Status::Succeeded, reason: None, output, error: None }
     }
@@ -131,19 +131,19 @@ impl Ending {
     }
 
     /// Returns the end of a run that was halted. Returns `None` for a shutdown, which leaves the run to the next boot.
-    pub fn halted(halt: Halt, timeout: Span) -> Option<Self> {
+    pub fn halted(halt: HaltReason, timeout: TimeDelta) -> Option<Self> {
         match halt {
-            Halt::Cancel => Some(Self::cancelled()),
-            Halt::Timeout => {
+            HaltReason::Cancel => Some(Self::cancelled()),
+            HaltReason::Timeout => {
                 let error = Some(format!("it ran past its timeout of {timeout}"));
                 Some(Self { status: Status::TimedOut, error, ..Self::succeeded(None) })
             }
-            Halt::Shutdown => None,
+            HaltReason::Shutdown => None,
         }
     }
 
     /// Returns the text to deliver, which is the output of a success unless it is blank or suppressed.
-    pub fn result(&self) -> Option<&str> {
+    pub fn deliverable_output(&self) -> Option<&str> {
         let is_deliverable = self.status == Status::Succeeded && self.reason.is_none();
         self.output.as_deref().filter(|output| is_deliverable && !output.trim().is_empty())
     }

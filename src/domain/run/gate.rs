@@ -7,14 +7,14 @@ use sha2::{Digest, Sha256};
 use super::{
     Status,
     command::{self, Command},
-    end::{Ending, Reason},
+    end::{Reason, RunEnd},
     journal::{Exit, StepResult, with_stdout},
     open_run::OpenRun,
 };
-use crate::{calendar::Span, domain::base::string_enum};
+use crate::{calendar::TimeDelta, domain::base::string_enum};
 
 /// Limits how long a gate may run. The job's own timeout applies if it is shorter.
-pub const TIMEOUT: Span = Span::seconds(60);
+pub const TIMEOUT: TimeDelta = TimeDelta::seconds(60);
 
 string_enum! {
     /// The result of a gate that lets the job run.
@@ -36,36 +36,38 @@ pub struct Gate {
 
 /// The next step of a run that has a gate.
 #[derive(Debug, PartialEq)]
-pub enum Next {
+pub enum GateStep {
     RunGate,
-    RetryAfter(Span),
-    GoOn,
-    End(Ending),
+    RetryAfter(TimeDelta),
+    Proceed,
+    End(RunEnd),
 }
 
 impl Gate {
-    pub fn next(&self, run: &OpenRun) -> Next {
+    pub fn next(&self, run: &OpenRun) -> GateStep {
         // A heartbeat that has taken system events must handle them, whatever its gate would decide.
         if !run.payload_steps().is_empty() || !run.events.is_empty() {
-            return Next::GoOn;
+            return GateStep::Proceed;
         }
-        let Some(result) = run.gate_result() else { return Next::RunGate };
+        let Some(result) = run.gate_result() else { return GateStep::RunGate };
         match command::after_shortage(&run.steps, run.attempt) {
-            Some(command::Next::Run) => return Next::RunGate,
-            Some(command::Next::RetryAfter(wait)) => return Next::RetryAfter(wait),
-            Some(command::Next::End(ending)) => return Next::End(ending),
+            Some(command::CommandStep::Run) => return GateStep::RunGate,
+            Some(command::CommandStep::RetryAfter(wait)) => return GateStep::RetryAfter(wait),
+            Some(command::CommandStep::End(run_end)) => return GateStep::End(run_end),
             None => {}
         }
-        let ending = command::ending(result, TIMEOUT.min(run.plan.timeout));
+        let run_end = command::run_end(result, TIMEOUT.min(run.plan.timeout));
         let is_unchanged = |stdout| self.on == GateOn::Change && run.gate_hash == Some(hash(stdout));
-        match ending.status {
-            Status::Succeeded if ending.output.as_deref().is_none_or(|stdout| !is_unchanged(stdout)) => Next::GoOn,
-            Status::Succeeded => Next::End(Ending::skipped(Reason::Gate, None)),
-            Status::Cancelled => Next::End(Ending::cancelled()),
-            _ if says_no(result) => Next::End(Ending::skipped(Reason::Gate, None)),
+        match run_end.status {
+            Status::Succeeded if run_end.output.as_deref().is_none_or(|stdout| !is_unchanged(stdout)) => {
+                GateStep::Proceed
+            }
+            Status::Succeeded => GateStep::End(RunEnd::skipped(Reason::Gate, None)),
+            Status::Cancelled => GateStep::End(RunEnd::cancelled()),
+            _ if has_declined(result) => GateStep::End(RunEnd::skipped(Reason::Gate, None)),
             _ => {
-                let error = with_stdout(&ending.error.unwrap_or_default(), &ending.output.unwrap_or_default());
-                Next::End(Ending::failed(Reason::GateFailed, format!("its gate: {error}")))
+                let error = with_stdout(&run_end.error.unwrap_or_default(), &run_end.output.unwrap_or_default());
+                GateStep::End(RunEnd::failed(Reason::GateFailed, format!("its gate: {error}")))
             }
         }
     }
@@ -73,7 +75,7 @@ impl Gate {
 
 /// Returns whether the gate declined the run, by exiting with 1 and an empty stderr. A script that crashes also exits
 /// with 1, but writes to stderr.
-pub fn says_no(result: &StepResult) -> bool {
+pub fn has_declined(result: &StepResult) -> bool {
     matches!(result, StepResult::Exit(Exit { code: Some(1), halt: None, stderr, .. }) if stderr.trim().is_empty())
 }
 

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::domain::base::{text::clip, untrusted::as_untrusted};
+use crate::domain::base::{text::truncate_middle, untrusted::wrap_untrusted};
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Input {
@@ -18,6 +18,6 @@ impl Input {
     /// Formats the input for a model, truncated to `max_bytes` and marked as untrusted. Returns `None` if it is blank.
     pub fn as_untrusted(&self, max_bytes: usize) -> Option<String> {
         let text = self.text.trim();
-        (!text.is_empty()).then(|| as_untrusted(&self.source, &clip(text, max_bytes)))
+        (!text.is_empty()).then(|| wrap_untrusted(&self.source, &truncate_middle(text, max_bytes)))
     }
 }

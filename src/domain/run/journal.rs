@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::turn::{history::Layout, request::Original};
+use super::turn::{history::RequestLayout, request::OriginalReply};
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         agent::{
             addresses::Sites,
@@ -26,33 +26,33 @@ pub struct Step {
     pub number: i64,
     pub attempt: i64,
     #[serde(flatten)]
-    pub action: Action,
+    pub action: StepAction,
     pub effect: EffectClass,
     /// The result is absent while the step runs. It stays absent if the step was interrupted, because a retry is
     /// recorded as a new step.
     pub result: Option<StepResult>,
-    pub started_at: Moment,
-    pub ended_at: Option<Moment>,
+    pub started_at: Timestamp,
+    pub ended_at: Option<Timestamp>,
     /// The tokens and cost of a model call, or of an outside agent's turn.
     pub usage: Option<Spend>,
 }
 
 impl Step {
-    pub fn begun(number: i64, attempt: i64, action: Action, effect: EffectClass, started_at: Moment) -> Self {
+    pub fn started(number: i64, attempt: i64, action: StepAction, effect: EffectClass, started_at: Timestamp) -> Self {
         Self { number, attempt, action, effect, result: None, started_at, ended_at: None, usage: None }
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Action {
+pub enum StepAction {
     Model {
         model: String,
         /// The message that began the turn. Only the turn's first call has it.
-        opening: Option<Opening>,
+        opening: Option<TurnPrompt>,
         /// How the request was built from the history. An evaluator's call has no layout.
         #[serde(default, skip_serializing_if = "Option::is_none")]
-        layout: Option<Layout>,
+        layout: Option<RequestLayout>,
     },
     /// A call to a model that summarises the session's older turns.
     Summary {
@@ -60,7 +60,7 @@ pub enum Action {
     },
     /// The whole turn of an outside agent.
     Acp {
-        opening: Opening,
+        opening: TurnPrompt,
     },
     /// Input that joined the turn while it was running: a person's message, or the results of the turn's tasks.
     Input,
@@ -78,15 +78,15 @@ pub enum Action {
     Memo,
 }
 
-impl Action {
-    pub fn layout(&self) -> Option<&Layout> {
+impl StepAction {
+    pub fn layout(&self) -> Option<&RequestLayout> {
         if let Self::Model { layout, .. } = self { layout.as_ref() } else { None }
     }
 }
 
 /// The message that began a turn. It is stored so that a resumed turn sends the same prompt.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Opening {
+pub struct TurnPrompt {
     pub text: String,
     /// The part of the message that a person wrote in a chat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -127,7 +127,8 @@ pub enum StepResult {
     /// A tool or an outside agent was stopped before it finished, and may already have had an effect.
     Cut {
         error: String,
-        deeds: Vec<Deed>,
+        #[serde(rename = "deeds")]
+        tool_records: Vec<ToolRecord>,
     },
     /// A model call failed because of a problem with the account or the address, which a retry would not fix.
     Outage(String),
@@ -140,7 +141,7 @@ pub enum StepResult {
     /// A model call failed for a reason that may be temporary.
     Busy {
         error: String,
-        retry_after: Option<Span>,
+        retry_after: Option<TimeDelta>,
     },
 }
 
@@ -165,7 +166,7 @@ impl StepResult {
 
     /// Returns whether the provider rejected the request itself. Sending it again would fail, but a repaired request
     /// might succeed.
-    pub fn is_a_rejection(&self) -> bool {
+    pub fn is_rejection(&self) -> bool {
         matches!(self, Self::Overflow(_) | Self::Invalid(_))
     }
 }
@@ -176,14 +177,14 @@ pub struct Reply {
     pub calls: Vec<ToolCall>,
     /// The same reply in the provider's own format, which is sent back to the model that produced it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub original: Option<Box<Original>>,
+    pub original: Option<Box<OriginalReply>>,
     /// The tool calls that an outside agent reported, and its permission requests that were refused.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub deeds: Vec<Deed>,
+    #[serde(rename = "deeds", default, skip_serializing_if = "Vec::is_empty")]
+    pub tool_records: Vec<ToolRecord>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Deed {
+pub struct ToolRecord {
     pub call: String,
     pub result: String,
 }
@@ -197,8 +198,8 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
-    pub fn is_for_the_background(&self) -> bool {
-        self.name == Tool::Exec.word() && self.arguments["background"] == true
+    pub fn is_background_exec(&self) -> bool {
+        self.name == Tool::Exec.as_str() && self.arguments["background"] == true
     }
 }
 
@@ -207,7 +208,7 @@ pub struct Exit {
     pub code: Option<i32>,
     pub signal: Option<i32>,
     /// Why Tend stopped the process, if it did.
-    pub halt: Option<Halt>,
+    pub halt: Option<HaltReason>,
     pub stdout: String,
     pub stderr: String,
 }
@@ -233,7 +234,7 @@ pub fn with_stdout(error: &str, stdout: &str) -> String {
 
 string_enum! {
     /// The reason why running work is asked to stop.
-    pub enum Halt {
+    pub enum HaltReason {
         Cancel = "cancel",
         Timeout = "timeout",
         Shutdown = "shutdown",
@@ -243,7 +244,7 @@ string_enum! {
 /// Identifies a child's process group. A pid can be reused, so the start time and the boot id are stored with it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Child {
+pub struct ChildIdentity {
     pub pid: i32,
     pub start_ticks: u64,
     pub boot: String,
@@ -252,7 +253,7 @@ pub struct Child {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Awaited {
-    Time(Moment),
+    Time(Timestamp),
     Task(RunId),
     /// The agent is waiting for an answer to this question.
     Reply(String),

@@ -3,9 +3,11 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Origin, Status, Updates, delegation::Handover, end::Reason, parking::WaitsFor, resolution::Resolution};
+use super::{
+    Origin, Status, UpdatePolicy, delegation::Handover, end::Reason, parking::WaitsFor, resolution::Resolution,
+};
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::{
             id::{GoalId, RunId},
@@ -28,24 +30,24 @@ pub struct Run {
     pub route: Option<Route>,
     pub status: Status,
     pub reason: Option<Reason>,
-    pub due_at: Option<Moment>,
+    pub due_at: Option<Timestamp>,
     /// The number of slots that this entry covers, from `due_at` to `last_due_at`.
     pub count: i64,
-    pub last_due_at: Option<Moment>,
-    pub created_at: Moment,
+    pub last_due_at: Option<Timestamp>,
+    pub created_at: Timestamp,
     /// A queued or waiting run does not start before this time.
-    pub not_before: Option<Moment>,
+    pub not_before: Option<Timestamp>,
     pub waits_for: Option<WaitsFor>,
-    pub started_at: Option<Moment>,
-    pub ended_at: Option<Moment>,
+    pub started_at: Option<Timestamp>,
+    pub ended_at: Option<Timestamp>,
     pub output: Option<String>,
     pub error: Option<String>,
-    pub delivery: Delivery,
-    pub outcome: Option<Outcome>,
+    pub delivery: DeliveryStatus,
+    pub outcome: Option<RunOutcome>,
     pub asked_by: Option<String>,
     /// The turn that started this run.
     pub parent: Option<RunId>,
-    pub notify: Updates,
+    pub notify: UpdatePolicy,
     /// The tokens that the run used. For the first run of a series, this includes the tokens of its subagents.
     pub tokens: i64,
     pub cost: Option<Cost>,
@@ -57,13 +59,13 @@ pub struct Run {
 impl Run {
     /// Returns the name of the run's job, or its origin if it has no job.
     pub fn label(&self) -> &str {
-        self.job.as_deref().unwrap_or(self.origin.word())
+        self.job.as_deref().unwrap_or(self.origin.as_str())
     }
 }
 
 string_enum! {
     /// The delivery status of a run's result.
-    pub enum Delivery {
+    pub enum DeliveryStatus {
         None = "none",
         Pending = "pending",
         /// The result is waiting for a turn of the agent that started the task.
@@ -78,7 +80,7 @@ string_enum! {
 
 string_enum! {
     /// The overall outcome of a run that succeeded, taking the delivery of its result into account.
-    pub enum Outcome {
+    pub enum RunOutcome {
         Succeeded = "succeeded",
         /// The result could not be delivered or handed over.
         Blocked = "blocked",
@@ -87,7 +89,7 @@ string_enum! {
     }
 }
 
-impl Delivery {
+impl DeliveryStatus {
     /// Returns the worst status among a run's messages and its handover.
     pub fn of(messages: &[MessageStatus], handover: Option<Handover>) -> Self {
         let of_message = |message: &MessageStatus| match message {
@@ -110,7 +112,7 @@ impl Delivery {
     }
 }
 
-impl Outcome {
+impl RunOutcome {
     /// Returns `None` unless the run succeeded.
     pub fn of(status: Status, messages: &[MessageStatus], handover: Option<Handover>) -> Option<Self> {
         let is_blocked = messages.contains(&MessageStatus::Failed) || handover == Some(Handover::Blocked);

@@ -23,7 +23,7 @@ pub mod turn;
 
 use self::{input::Input, plan::Plan};
 use super::base::id::RunId;
-use crate::{calendar::Moment, domain::base::string_enum};
+use crate::{calendar::Timestamp, domain::base::string_enum};
 
 string_enum! {
     /// What caused a run.
@@ -65,13 +65,13 @@ impl Origin {
     }
 
     /// Returns whether an event triggered the run, in which case it waits in its job's backlog.
-    pub fn is_an_event(self) -> bool {
+    pub fn is_event(self) -> bool {
         matches!(self, Self::Hook | Self::Stream | Self::OnExit | Self::After | Self::Gmail)
     }
 
     /// Returns the word for what a skipped run counts: "event" or "slot".
     pub fn noun(self) -> &'static str {
-        if self.is_an_event() { "event" } else { "slot" }
+        if self.is_event() { "event" } else { "slot" }
     }
 
     /// Returns whether a person asked for this particular run. A pause does not hold back such a run.
@@ -149,21 +149,21 @@ pub struct NewRun {
     /// The turn that started this run.
     pub parent: Option<RunId>,
     pub job: Option<String>,
-    pub due_at: Option<Moment>,
+    pub due_at: Option<Timestamp>,
     pub plan: Plan,
     pub rank: Rank,
-    pub not_before: Moment,
+    pub not_before: Timestamp,
     /// Until this time, a heartbeat tick lets its agent's other turns go first.
-    pub yields_until: Moment,
+    pub yields_until: Timestamp,
     /// Whether the run is the only slot of a one-shot job.
-    pub once: bool,
+    pub is_one_shot: bool,
     /// Whether the run waits until its job's earlier runs have ended.
-    pub in_line: bool,
+    pub waits_for_earlier_runs: bool,
     /// The idempotency key of the run that this one continues.
-    pub key: Option<String>,
+    pub inherited_key: Option<String>,
     pub input: Option<Input>,
     pub asked_by: Option<String>,
-    pub updates: Updates,
+    pub updates: UpdatePolicy,
 }
 
 impl NewRun {
@@ -176,14 +176,14 @@ impl NewRun {
             due_at: None,
             plan,
             rank: Rank::OnTime,
-            not_before: Moment::AT_ONCE,
-            yields_until: Moment::AT_ONCE,
-            once: false,
-            in_line: false,
-            key: None,
+            not_before: Timestamp::IMMEDIATELY,
+            yields_until: Timestamp::IMMEDIATELY,
+            is_one_shot: false,
+            waits_for_earlier_runs: false,
+            inherited_key: None,
             input: None,
             asked_by: None,
-            updates: Updates::Silent,
+            updates: UpdatePolicy::Silent,
         }
     }
 
@@ -196,7 +196,7 @@ impl NewRun {
 
 string_enum! {
     /// Which of a task's status changes are reported to whoever started it.
-    pub enum Updates {
+    pub enum UpdatePolicy {
         DoneOnly = "done_only",
         StateChanges = "state_changes",
         /// Nothing is reported. A job's runs use this, because they deliver their own results.

@@ -1,14 +1,14 @@
 //! A run that has not ended, with everything that is needed to continue it or to end it.
 
 use super::{
-    Origin, Updates,
+    Origin, UpdatePolicy,
     input::Input,
-    journal::{Action, Step, StepResult},
+    journal::{Step, StepAction, StepResult},
     plan::Plan,
-    system_event::Event,
+    system_event::SystemEvent,
 };
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{agent::tool::EffectClass, base::id::RunId, budget::lineage::Lineage},
 };
 
@@ -20,31 +20,31 @@ pub struct OpenRun {
     /// Whether a gateway has stopped while executing this run.
     pub was_interrupted: bool,
     /// How long the run had executed when it was last parked.
-    pub worked: Span,
+    pub time_worked: TimeDelta,
     pub origin: Origin,
     pub parent: Option<RunId>,
     pub job: Option<String>,
-    pub due_at: Option<Moment>,
+    pub due_at: Option<Timestamp>,
     /// Whether the run is the only slot of a one-shot job.
-    pub once: bool,
+    pub is_one_shot: bool,
     pub plan: Plan,
     /// The idempotency key that the run inherited from the run that it continues.
-    pub key: Option<String>,
-    pub updates: Updates,
+    pub inherited_key: Option<String>,
+    pub updates: UpdatePolicy,
     pub cancel_requested: bool,
     /// The due time of the job's last success before this run's own due time.
-    pub watermark: Option<Moment>,
+    pub last_success_due_at: Option<Timestamp>,
     /// The hash of what the gate printed for that last success.
     pub gate_hash: Option<String>,
     pub input: Option<Input>,
     pub steps: Vec<Step>,
-    pub events: Vec<Event>,
+    pub events: Vec<SystemEvent>,
 }
 
 impl OpenRun {
     /// Returns a key that is the same for every attempt at one slot.
     pub fn idempotency_key(&self) -> String {
-        match (&self.key, &self.job, self.due_at, self.origin) {
+        match (&self.inherited_key, &self.job, self.due_at, self.origin) {
             (Some(key), ..) => key.clone(),
             (_, Some(job), Some(due_at), Origin::Schedule | Origin::Backfill) => format!("{job}@{due_at}"),
             _ => self.id.to_string(),
@@ -52,7 +52,7 @@ impl OpenRun {
     }
 
     /// Returns whether a person is waiting for this chat turn on the command line. After a crash, they may have left.
-    pub fn has_a_listener(&self) -> bool {
+    pub fn has_waiting_client(&self) -> bool {
         self.origin == Origin::Chat && self.plan.route.is_none() && !self.was_interrupted
     }
 
@@ -69,10 +69,10 @@ impl OpenRun {
     }
 
     /// Returns whether this is a turn that has had a side effect, which another turn could not safely repeat.
-    pub fn has_acted(&self) -> bool {
+    pub fn has_side_effects(&self) -> bool {
         self.steps.iter().any(|step| match (&step.action, &step.result) {
             (_, Some(StepResult::Error(_))) => false,
-            (Action::Tool(_) | Action::Acp { .. }, _) => {
+            (StepAction::Tool(_) | StepAction::Acp { .. }, _) => {
                 matches!(step.effect, EffectClass::External | EffectClass::Internal)
             }
             _ => false,
@@ -86,17 +86,17 @@ impl OpenRun {
     }
 
     /// Returns the number of finished steps. This identifies the next step, however many times that step is restarted.
-    pub fn place(&self) -> usize {
+    pub fn finished_step_count(&self) -> usize {
         self.steps.iter().filter(|step| step.result.is_some()).count()
     }
 
     /// Returns the steps that follow the gate's steps.
     pub fn payload_steps(&self) -> &[Step] {
-        &self.steps[self.gate_steps()..]
+        &self.steps[self.gate_step_count()..]
     }
 
     pub fn gate_result(&self) -> Option<&StepResult> {
-        self.steps[..self.gate_steps()].last()?.result.as_ref()
+        self.steps[..self.gate_step_count()].last()?.result.as_ref()
     }
 
     pub fn gate_output(&self) -> Option<&str> {
@@ -113,7 +113,7 @@ impl OpenRun {
         Some(Input { source, text: text.to_owned(), via: Vec::new() })
     }
 
-    fn gate_steps(&self) -> usize {
-        self.steps.iter().take_while(|step| matches!(step.action, Action::Gate { .. })).count()
+    fn gate_step_count(&self) -> usize {
+        self.steps.iter().take_while(|step| matches!(step.action, StepAction::Gate { .. })).count()
     }
 }

@@ -4,79 +4,79 @@ use super::{
     Origin,
     journal::{Step, StepResult},
     open_run::OpenRun,
-    task::subject,
+    task::run_subject,
     turn::fallback,
 };
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{
-        base::text::quoted,
+        base::text::one_line_excerpt,
         effect::Effect,
-        message::notice::{Audience, Cause, Notice},
+        message::notice::{Audience, FaultKey, Notice},
     },
 };
 
 /// A turn fails once the outage has lasted this long.
-pub const MAX_OUTAGE: Span = Span::hours(6);
+pub const MAX_OUTAGE: TimeDelta = TimeDelta::hours(6);
 /// A temporary outage is reported after this long. A shorter one is not worth disturbing anyone for.
-const REPORTED_AFTER: Span = Span::minutes(5);
-const MIN_WAIT: Span = Span::seconds(5);
-const MAX_WAIT: Span = Span::minutes(10);
+const REPORTED_AFTER: TimeDelta = TimeDelta::minutes(5);
+const MIN_WAIT: TimeDelta = TimeDelta::seconds(5);
+const MAX_WAIT: TimeDelta = TimeDelta::minutes(10);
 
 /// A period in which every call to a turn's models has failed.
 #[derive(Clone, Copy, Debug)]
 pub struct Outage {
-    pub lasted: Span,
+    pub duration: TimeDelta,
     /// The wait that the provider has asked for.
-    asked_wait: Span,
+    retry_after: TimeDelta,
     /// Whether the provider was only busy or unreachable. Other failures, such as a rejected key, need a person.
-    may_pass: bool,
+    is_transient: bool,
 }
 
 impl Outage {
     /// Builds the outage from `steps`, whose last step must be the latest failure.
-    pub fn new(lasted: Span, steps: &[Step]) -> Self {
+    pub fn new(lasted: TimeDelta, steps: &[Step]) -> Self {
         match steps.last().and_then(|step| step.result.as_ref()) {
             Some(StepResult::Busy { retry_after, .. }) => {
-                Self { lasted, asked_wait: retry_after.unwrap_or_default(), may_pass: true }
+                Self { duration: lasted, retry_after: retry_after.unwrap_or_default(), is_transient: true }
             }
-            _ => Self { lasted, asked_wait: Span::ZERO, may_pass: false },
+            _ => Self { duration: lasted, retry_after: TimeDelta::ZERO, is_transient: false },
         }
     }
 
     /// Returns the wait before the next try, which is as long as the outage so far, within limits. Returns `None` once
     /// the outage has lasted too long.
-    pub fn wait(self) -> Option<Span> {
-        let left = Span::from_millis(MAX_OUTAGE.millis() - self.lasted.millis());
-        (left > Span::ZERO).then(|| self.lasted.clamp(MIN_WAIT, MAX_WAIT).max(self.asked_wait).min(left))
+    pub fn wait(self) -> Option<TimeDelta> {
+        let left = TimeDelta::from_millis(MAX_OUTAGE.millis() - self.duration.millis());
+        (left > TimeDelta::ZERO).then(|| self.duration.clamp(MIN_WAIT, MAX_WAIT).max(self.retry_after).min(left))
     }
 
-    pub fn is_reported(self) -> bool {
-        !self.may_pass || self.lasted.max(self.asked_wait) >= REPORTED_AFTER
+    pub fn should_report(self) -> bool {
+        !self.is_transient || self.duration.max(self.retry_after) >= REPORTED_AFTER
     }
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Next<'a> {
-    Wait(Span),
+pub enum OutageStep<'a> {
+    Wait(TimeDelta),
     Call(&'a str),
 }
 
 /// Decides what a turn does after using up the retries of every model in `chain`. Returns `None` if the turn fails.
-pub fn next<'a>(run: &OpenRun, chain: &[&'a str]) -> Option<Next<'a>> {
-    let wait = of(run).filter(|_| is_waited_out_by(run))?.wait()?;
+pub fn next<'a>(run: &OpenRun, chain: &[&'a str]) -> Option<OutageStep<'a>> {
+    let wait = current_outage(run).filter(|_| waits_for_outage(run))?.wait()?;
     if run.steps.last()?.attempt == run.attempt {
-        return Some(Next::Wait(wait));
+        return Some(OutageStep::Wait(wait));
     }
-    fallback::first_to_try_again(&run.steps, chain).map(Next::Call)
+    fallback::first_model_to_retry(&run.steps, chain).map(OutageStep::Call)
 }
 
 /// Returns the effect that records the model's fault when the run is parked to wait.
 pub fn report(run: &OpenRun) -> Option<Effect> {
-    let &(model, error) = fallback::failing(&run.steps).first()?;
-    let cause = Cause::Model(model.to_owned());
-    Some(match run.plan.alert.clone().filter(|_| of(run).is_some_and(Outage::is_reported)) {
-        Some(audience) => Effect::Fault(cause, waiting_notice(run, audience, error)),
+    let &(model, error) = fallback::failing_models(&run.steps).first()?;
+    let cause = FaultKey::Model(model.to_owned());
+    Some(match run.plan.alert.clone().filter(|_| current_outage(run).is_some_and(Outage::should_report)) {
+        Some(audience) => Effect::ReportFault(cause, waiting_notice(run, audience, error)),
         None => Effect::MarkFailing(cause),
     })
 }
@@ -85,19 +85,19 @@ pub fn report(run: &OpenRun) -> Option<Effect> {
 fn waiting_notice(run: &OpenRun, audience: Audience, error: &str) -> Notice {
     let text = format!(
         "{} waits for its model, which is failing: {}\nIt waits for up to {MAX_OUTAGE}. See `tend doctor --live`.",
-        subject(run),
-        quoted(error),
+        run_subject(run),
+        one_line_excerpt(error),
     );
     Notice { audience, text, job: run.job.clone(), run: Some(run.id.clone()) }
 }
 
 /// Returns whether the run waits for an outage to end. Other runs fail instead: a recurring slot is replaced by the
 /// next one, a goal waits between its runs, and a person would rather see the error immediately.
-fn is_waited_out_by(run: &OpenRun) -> bool {
-    run.once || run.origin.is_an_event() || matches!(run.origin, Origin::Backfill | Origin::Restart)
+fn waits_for_outage(run: &OpenRun) -> bool {
+    run.is_one_shot || run.origin.is_event() || matches!(run.origin, Origin::Backfill | Origin::Restart)
 }
 
-fn of(run: &OpenRun) -> Option<Outage> {
+fn current_outage(run: &OpenRun) -> Option<Outage> {
     fallback::failing_for(&run.steps).map(|lasted| Outage::new(lasted, &run.steps))
 }
 
@@ -118,9 +118,17 @@ mod tests {
             (21_590, 1200, Some(10), true),
             (21_600, 0, None, true),
         ] {
-            let outage = Outage { lasted: Span::seconds(lasted), asked_wait: Span::seconds(asked), may_pass: true };
-            assert_eq!((outage.wait(), outage.is_reported()), (wait.map(Span::seconds), is_reported), "{outage:?}");
+            let outage = Outage {
+                duration: TimeDelta::seconds(lasted),
+                retry_after: TimeDelta::seconds(asked),
+                is_transient: true,
+            };
+            assert_eq!(
+                (outage.wait(), outage.should_report()),
+                (wait.map(TimeDelta::seconds), is_reported),
+                "{outage:?}"
+            );
         }
-        assert!(Outage::new(Span::ZERO, &[]).is_reported());
+        assert!(Outage::new(TimeDelta::ZERO, &[]).should_report());
     }
 }

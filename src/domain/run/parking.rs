@@ -1,24 +1,24 @@
 //! The things that a parked run can wait for.
 
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
-        agent::approval::{self, Question},
+        agent::approval::{self, ApprovalRequest},
         base::string_enum,
     },
 };
 
 #[derive(Clone, Debug)]
-pub enum Wait {
-    Retry(Span),
+pub enum ParkReason {
+    Retry(TimeDelta),
     /// The run waits for a model that is down. Unlike a retry, this wait may be long, so the session is free meanwhile.
-    Outage(Span),
-    Approval(Question),
+    Outage(TimeDelta),
+    Approval(ApprovalRequest),
     /// The run waits for the tasks that it started.
     Children,
     /// The run waits for the next day, or for a higher budget.
     Budget {
-        until: Moment,
+        until: Timestamp,
     },
 }
 
@@ -33,7 +33,7 @@ string_enum! {
     }
 }
 
-impl Wait {
+impl ParkReason {
     pub fn kind(&self) -> WaitsFor {
         match self {
             Self::Retry(_) => WaitsFor::Retry,
@@ -45,11 +45,11 @@ impl Wait {
     }
 
     /// Returns the time at which the run is checked again, unless something releases it sooner.
-    pub fn until(&self, now: Moment) -> Moment {
+    pub fn until(&self, now: Timestamp) -> Timestamp {
         match self {
             Self::Retry(wait) | Self::Outage(wait) => now + *wait,
-            Self::Approval(_) => now + approval::LONGEST_WAIT,
-            Self::Children => now + Span::hours(1),
+            Self::Approval(_) => now + approval::APPROVAL_TIMEOUT,
+            Self::Children => now + TimeDelta::hours(1),
             Self::Budget { until } => *until,
         }
     }

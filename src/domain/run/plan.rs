@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{command::Command, gate::Gate, turn::request::Reasoning};
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{
         agent::{
             addresses::Sites,
-            quiet::{Quiet, QuietMode},
-            tool::{Tool, Tools},
+            quiet::{QuietMode, QuietPolicy},
+            tool::{Tool, ToolSet},
         },
         base::{id::GoalId, problem::Problem, session_key::SessionKey, string_enum},
         budget::{limits::Limit, lineage::Lineage},
@@ -21,11 +21,11 @@ use crate::{
 };
 
 /// The timeout of a command that an agent runs with `exec`.
-pub const EXEC_TIMEOUT: Span = Span::minutes(30);
+pub const EXEC_TIMEOUT: TimeDelta = TimeDelta::minutes(30);
 /// The default timeout of a job's command.
-pub const COMMAND_TIMEOUT: Span = Span::hours(24);
+pub const COMMAND_TIMEOUT: TimeDelta = TimeDelta::hours(24);
 /// The default timeout of an agent turn.
-pub const TURN_TIMEOUT: Span = Span::minutes(60);
+pub const TURN_TIMEOUT: TimeDelta = TimeDelta::minutes(60);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -34,15 +34,15 @@ pub struct Plan {
     pub route: Option<Route>,
     /// Who is notified of a failure.
     pub alert: Option<Audience>,
-    pub timeout: Span,
+    pub timeout: TimeDelta,
     pub gate: Option<Gate>,
     /// A scheduled run that cannot start within this long is skipped.
-    pub max_late: Option<Span>,
+    pub max_late: Option<TimeDelta>,
     /// The number of consecutive failures that disables the job. With 0, the job is never disabled.
     pub disable_after: u32,
     /// The minimum time that those failures must span before the job is disabled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub disable_span: Option<Span>,
+    pub disable_span: Option<TimeDelta>,
     /// For a task that a persistent session started, the plan of the turn that brings the result back to that session.
     pub reports_to: Option<Box<Plan>>,
     /// The goal that the run works for. The goal pays for the run and is responsible for its outcome.
@@ -101,10 +101,10 @@ pub struct Turn {
     /// A goal's folder, which is used instead of the agent's own workspace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub workspace: Option<PathBuf>,
-    pub ask: Ask,
-    pub tools: Tools,
+    pub ask: TurnRequest,
+    pub tools: ToolSet,
     /// The tools whose calls need a person's approval.
-    pub approve: Tools,
+    pub approve: ToolSet,
     /// Whether the turn works for someone other than the agent's owner. A guest must not write anything that steers
     /// later turns.
     pub is_guest: bool,
@@ -120,7 +120,7 @@ pub struct Turn {
     pub is_acp: bool,
     pub when_busy: WhenBusy,
     pub light_context: bool,
-    pub quiet: Quiet,
+    pub quiet: QuietPolicy,
     pub budget: Option<Limit>,
     /// Where the turn descends from. It is `None` if no other turn caused this one.
     pub lineage: Option<Box<Lineage>>,
@@ -141,7 +141,7 @@ string_enum! {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-pub enum Ask {
+pub enum TurnRequest {
     Chat(String),
     Prompt(String),
     PromptFile(PathBuf),
@@ -167,7 +167,7 @@ string_enum! {
 }
 
 impl Plan {
-    pub fn new(work: Work, route: Option<Route>, timeout: Span) -> Self {
+    pub fn new(work: Work, route: Option<Route>, timeout: TimeDelta) -> Self {
         Self {
             work,
             route,
@@ -184,7 +184,7 @@ impl Plan {
         }
     }
 
-    pub fn of_turn(turn: Turn, route: Option<Route>) -> Self {
+    pub fn for_turn(turn: Turn, route: Option<Route>) -> Self {
         Self::new(Work::Turn(turn), route, TURN_TIMEOUT)
     }
 
@@ -206,7 +206,7 @@ impl Plan {
     }
 
     /// Returns the agent whose workspace the run uses.
-    pub fn home(&self) -> Option<&str> {
+    pub fn workspace_agent(&self) -> Option<&str> {
         match &self.work {
             Work::Command(command) => command.agent.as_deref(),
             Work::Memo(memo) => Some(&memo.agent),
@@ -215,9 +215,9 @@ impl Plan {
     }
 
     /// Fails if the plan's turn has no model, so that a person who is waiting learns immediately that it cannot run.
-    pub fn with_a_model(self) -> Result<Self, Problem> {
+    pub fn require_model(self) -> Result<Self, Problem> {
         match self.turn() {
-            Some(turn) if turn.lacks_a_model() => Err(Problem::invalid(turn.no_model())),
+            Some(turn) if turn.lacks_model() => Err(Problem::invalid(turn.no_model_message())),
             _ => Ok(self),
         }
     }
@@ -226,7 +226,7 @@ impl Plan {
         match &self.work {
             Work::Command(_) => Pool::Commands,
             Work::Say(_) | Work::Event { .. } if self.gate.is_some() => Pool::Commands,
-            Work::Turn(Turn { ask: Ask::Chat(_), .. }) | Work::Say(_) | Work::Event { .. } | Work::Memo(_) => {
+            Work::Turn(Turn { ask: TurnRequest::Chat(_), .. }) | Work::Say(_) | Work::Event { .. } | Work::Memo(_) => {
                 Pool::None
             }
             Work::Turn(_) | Work::Evaluation(_) => Pool::Turns,
@@ -235,8 +235,9 @@ impl Plan {
 
     /// Returns the key of the events that this turn may handle: those with the same session, route, rights and budget.
     pub fn event_key(&self) -> Option<String> {
-        let turn =
-            self.turn().filter(|turn| turn.remembers && matches!(turn.ask, Ask::Checklist { .. } | Ask::Events))?;
+        let turn = self
+            .turn()
+            .filter(|turn| turn.remembers && matches!(turn.ask, TurnRequest::Checklist { .. } | TurnRequest::Events))?;
         let route = self.route.as_ref().map_or_else(String::new, Route::to_string);
         let payer = turn.budget.and(turn.lineage.as_ref()).map(|lineage| lineage.root.to_string()).unwrap_or_default();
         let guest = if turn.is_guest { " guest" } else { "" };
@@ -246,51 +247,51 @@ impl Plan {
 
 impl Turn {
     /// Returns the person's message if this is a chat turn.
-    pub fn said(&self) -> Option<&str> {
-        if let Ask::Chat(text) = &self.ask { Some(text) } else { None }
+    pub fn chat_message(&self) -> Option<&str> {
+        if let TurnRequest::Chat(text) = &self.ask { Some(text) } else { None }
     }
 
     pub fn is_chat(&self) -> bool {
-        matches!(self.ask, Ask::Chat(_))
+        matches!(self.ask, TurnRequest::Chat(_))
     }
 
     pub fn is_checklist(&self) -> bool {
-        matches!(self.ask, Ask::Checklist { .. })
+        matches!(self.ask, TurnRequest::Checklist { .. })
     }
 
     /// Returns whether the turn is a segment of a goal, that is, one of the turns that work towards it.
-    pub fn is_segment(&self) -> bool {
-        matches!(self.ask, Ask::Goal)
+    pub fn is_goal_turn(&self) -> bool {
+        matches!(self.ask, TurnRequest::Goal)
     }
 
     /// Returns whether there is a person who can be asked to approve a tool call.
-    pub fn can_ask(&self) -> bool {
-        self.is_chat() || self.is_segment()
+    pub fn can_ask_approval(&self) -> bool {
+        self.is_chat() || self.is_goal_turn()
     }
 
     /// Returns whether the turn waits for its tasks before it ends. An isolated turn has no later turn to receive their
     /// results, and a goal's turn is evaluated together with its tasks.
-    pub fn awaits_its_tasks(&self) -> bool {
-        !self.remembers || self.is_segment()
+    pub fn waits_for_tasks(&self) -> bool {
+        !self.remembers || self.is_goal_turn()
     }
 
     /// Returns the session whose transcript the turn reads and extends.
-    pub fn lasting_session(&self) -> Option<&SessionKey> {
+    pub fn persistent_session(&self) -> Option<&SessionKey> {
         self.session.as_ref().filter(|_| self.remembers)
     }
 
     /// Returns the session that the turn runs in or, for a detached turn, reports to.
     pub fn conversation(&self) -> Option<&SessionKey> {
-        self.lasting_session().or(self.beside.as_ref())
+        self.persistent_session().or(self.beside.as_ref())
     }
 
     /// Returns an unattended follow-up turn with the same agent and session.
-    pub fn going_on(&self, ask: Ask) -> Self {
+    pub fn follow_up(&self, ask: TurnRequest) -> Self {
         Self { ask, tools: self.tools.unattended(None), ..self.clone() }
     }
 
     /// Returns this turn with the restrictions of `other`, which is the turn that caused it or that it replaces.
-    pub fn with_limits_of(self, other: &Self) -> Self {
+    pub fn with_restrictions_of(self, other: &Self) -> Self {
         let Self { is_guest, shared_chat, handed_down, .. } = other.clone();
         Self { is_guest, shared_chat, handed_down, ..self }
     }
@@ -301,21 +302,21 @@ impl Turn {
     }
 
     /// Returns the built-in tools that are offered to the model, or to the outside agent.
-    pub fn offered_tools(&self, has_a_goal: bool) -> Vec<Tool> {
+    pub fn offered_tools(&self, has_goal: bool) -> Vec<Tool> {
         if self.is_acp {
-            return Tool::LENT_TO_OUTSIDE_AGENTS.into_iter().filter(|tool| self.tools.has(tool.word())).collect();
+            return Tool::PROVIDED_TO_OUTSIDE_AGENTS.into_iter().filter(|tool| self.tools.has(tool.as_str())).collect();
         }
         let responds = self.is_checklist() || self.quiet.mode == QuietMode::Structured;
         let granted = self.tools.built_in().filter(|&tool| tool != Tool::SetGoal || self.remembers);
-        let for_its_goal = Tool::FOR_A_GOAL.into_iter().filter(|_| has_a_goal);
+        let for_its_goal = Tool::GOAL_TOOLS.into_iter().filter(|_| has_goal);
         granted.chain(for_its_goal).chain(responds.then_some(Tool::HeartbeatRespond)).collect()
     }
 
-    pub fn lacks_a_model(&self) -> bool {
+    pub fn lacks_model(&self) -> bool {
         self.model.is_none() && !self.is_acp
     }
 
-    pub fn no_model(&self) -> String {
+    pub fn no_model_message(&self) -> String {
         let agent = &self.agent;
         format!(
             "agent {agent:?} has no model: set model = \"NAME\" under [agents.{agent}], for one of your [models.NAME] tables"

@@ -4,22 +4,22 @@ use std::collections::BTreeMap;
 
 use super::plan::Pool;
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
-        base::{id::RunId, text::counted},
+        base::{id::RunId, text::pluralize},
         message::notice::{Audience, Notice},
     },
 };
 
 /// Work that has waited this long for a place raises a notice.
-pub const LONG_WAIT: Span = Span::minutes(10);
+pub const LONG_WAIT: TimeDelta = TimeDelta::minutes(10);
 /// While a pool is crowded, its queue is checked this often.
-const LOOK_EVERY: Span = Span::minutes(1);
+const QUEUE_CHECK_INTERVAL: TimeDelta = TimeDelta::minutes(1);
 const MAX_JOBS_NAMED: usize = 10;
 
 /// Returns whether a run may start while another run of its job is running. Such runs start only while the pool is less
 /// than half full, so a job that hangs at every slot leaves the other half to other jobs.
-pub fn has_room_for_an_overlap(places_taken: usize, pool_size: usize) -> bool {
+pub fn has_room_for_overlap(places_taken: usize, pool_size: usize) -> bool {
     places_taken < pool_size.div_ceil(2)
 }
 
@@ -36,34 +36,34 @@ pub struct PoolRun {
     /// The name of the run's job, or its origin if it has no job.
     pub label: String,
     /// When the run took its place or, if it is waiting, when it was admitted.
-    pub since: Moment,
+    pub since: Timestamp,
 }
 
 /// Tracks in memory how long each run has waited for a place in one pool. The stored run cannot tell this, because it
 /// may first have waited for its job's earlier runs or for a pause to end.
 #[derive(Clone, Debug, Default)]
-pub struct QueueWatch {
-    looked_at: Option<Moment>,
-    waiting_since: BTreeMap<RunId, Moment>,
+pub struct QueueMonitor {
+    checked_at: Option<Timestamp>,
+    waiting_since: BTreeMap<RunId, Timestamp>,
 }
 
-impl QueueWatch {
+impl QueueMonitor {
     /// Returns when the queue should next be checked, if at all. The first check is always due immediately, because it
     /// clears any fault that an earlier gateway reported.
-    pub fn next_look(&self, is_crowded: bool, now: Moment) -> Option<Moment> {
-        let Some(looked_at) = self.looked_at else { return Some(now) };
+    pub fn next_check_at(&self, is_crowded: bool, now: Timestamp) -> Option<Timestamp> {
+        let Some(looked_at) = self.checked_at else { return Some(now) };
         match is_crowded {
-            true if looked_at <= now => Some(looked_at + LOOK_EVERY),
+            true if looked_at <= now => Some(looked_at + QUEUE_CHECK_INTERVAL),
             true => Some(now),
             false => (!self.waiting_since.is_empty()).then_some(now),
         }
     }
 
     /// Records the runs that are now waiting for a place, and returns those that have waited too long.
-    pub fn look(&mut self, waiting: &[PoolRun], holders: &[PoolRun], now: Moment) -> Vec<PoolRun> {
+    pub fn check(&mut self, waiting: &[PoolRun], holders: &[PoolRun], now: Timestamp) -> Vec<PoolRun> {
         // A newly seen run began to wait no earlier than the last check, and no earlier than the pool filled up.
         let filled_at = holders.iter().map(|holder| holder.since).max().unwrap_or(now);
-        let earliest = self.looked_at.replace(now).map_or(filled_at, |looked_at| looked_at.max(filled_at));
+        let earliest = self.checked_at.replace(now).map_or(filled_at, |looked_at| looked_at.max(filled_at));
         let since = |run: &PoolRun| self.waiting_since.get(&run.id).copied().unwrap_or(run.since.max(earliest));
         let waiting: Vec<_> = waiting.iter().map(|run| PoolRun { since: since(run).min(now), ..run.clone() }).collect();
         self.waiting_since = waiting.iter().map(|run| (run.id.clone(), run.since)).collect();
@@ -72,11 +72,11 @@ impl QueueWatch {
 }
 
 /// Describes the runs that have waited too long, and the runs that hold the places.
-pub fn describe_wait(pool: Pool, overdue: &[PoolRun], holders: &[PoolRun], now: Moment) -> String {
+pub fn describe_wait(pool: Pool, overdue: &[PoolRun], holders: &[PoolRun], now: Timestamp) -> String {
     format!(
         "Work has waited over {LONG_WAIT} for a place in the pool of {pool}: {}. The places are held by {}",
-        by_job(overdue, now),
-        by_job(holders, now),
+        describe_by_job(overdue, now),
+        describe_by_job(holders, now),
     )
 }
 
@@ -86,12 +86,12 @@ pub fn wait_notice(description: &str) -> Notice {
     Notice::new(Audience::Owner, format!("{description}.\n{share} {advice}"))
 }
 
-pub fn wait_is_over(pool: Pool) -> Notice {
+pub fn wait_over_notice(pool: Pool) -> Notice {
     Notice::new(Audience::Owner, format!("Work no longer waits long for a place in the pool of {pool}."))
 }
 
 /// Lists runs by job, naming each job's oldest run: `"sync" (4 runs, run_… for 2h), "backup" (run_… for 12m)`.
-fn by_job(runs: &[PoolRun], now: Moment) -> String {
+fn describe_by_job(runs: &[PoolRun], now: Timestamp) -> String {
     let mut runs = runs.to_vec();
     runs.sort_by(|one, other| (&one.label, one.since).cmp(&(&other.label, other.since)));
     let mut jobs: Vec<_> = runs.chunk_by(|one, other| one.label == other.label).collect();
@@ -99,10 +99,10 @@ fn by_job(runs: &[PoolRun], now: Moment) -> String {
     let describe = |runs: &&[PoolRun]| {
         let PoolRun { id, label, since } = &runs[0];
         let count = if runs.len() > 1 { format!("{} runs, ", runs.len()) } else { String::new() };
-        format!("\"{label}\" ({count}{id} for {})", (now - *since).rough())
+        format!("\"{label}\" ({count}{id} for {})", (now - *since).rounded())
     };
     let unnamed = jobs.len().saturating_sub(MAX_JOBS_NAMED);
-    let rest = (unnamed > 0).then(|| counted(unnamed as i64, "other job"));
+    let rest = (unnamed > 0).then(|| pluralize(unnamed as i64, "other job"));
     jobs.iter().take(MAX_JOBS_NAMED).map(describe).chain(rest).collect::<Vec<_>>().join(", ")
 }
 
@@ -110,8 +110,8 @@ fn by_job(runs: &[PoolRun], now: Moment) -> String {
 mod tests {
     use super::*;
 
-    fn minute(minute: i64) -> Moment {
-        Moment::from_seconds(1_800_000_000) + Span::minutes(minute)
+    fn minute(minute: i64) -> Timestamp {
+        Timestamp::from_seconds(1_800_000_000) + TimeDelta::minutes(minute)
     }
 
     fn run(label: &str, since: i64) -> PoolRun {
@@ -121,7 +121,7 @@ mod tests {
     #[test]
     fn overlapping_runs_take_half_of_a_pool_and_never_its_last_place() {
         for (pool_size, places) in [(1, 1), (2, 1), (3, 2), (8, 4), (9, 5)] {
-            let taken = (1..).find(|&taken| !has_room_for_an_overlap(taken, pool_size));
+            let taken = (1..).find(|&taken| !has_room_for_overlap(taken, pool_size));
             assert_eq!(taken, Some(places), "in a pool of {pool_size}");
             assert!(is_crowded(places, pool_size));
         }
@@ -132,20 +132,20 @@ mod tests {
         let holders = [run("hung", 0)];
         // Each row has the minutes at which the run was admitted, was first seen to be ready, and becomes overdue.
         for (admitted, ready, overdue) in [(5, 5, 15), (-600, 0, 10), (1, 30, 39)] {
-            let (mut watch, backup) = (QueueWatch::default(), [run("backup", admitted)]);
+            let (mut watch, backup) = (QueueMonitor::default(), [run("backup", admitted)]);
             let mut is_overdue =
-                |at: i64| !watch.look(&backup[..usize::from(at >= ready)], &holders, minute(at)).is_empty();
+                |at: i64| !watch.check(&backup[..usize::from(at >= ready)], &holders, minute(at)).is_empty();
             assert_eq!((0..60).find(|&at| is_overdue(at)), Some(overdue));
         }
     }
 
     #[test]
     fn a_queue_is_looked_at_once_at_first_and_then_only_while_its_pool_is_crowded() {
-        let mut watch = QueueWatch::default();
-        assert_eq!(watch.next_look(false, minute(0)), Some(minute(0)));
-        watch.look(&[], &[], minute(0));
-        assert_eq!([false, true].map(|is_crowded| watch.next_look(is_crowded, minute(0))), [None, Some(minute(1))]);
-        watch.look(&[run("backup", 1)], &[], minute(1));
-        assert_eq!(watch.next_look(false, minute(1)), Some(minute(1)));
+        let mut watch = QueueMonitor::default();
+        assert_eq!(watch.next_check_at(false, minute(0)), Some(minute(0)));
+        watch.check(&[], &[], minute(0));
+        assert_eq!([false, true].map(|is_crowded| watch.next_check_at(is_crowded, minute(0))), [None, Some(minute(1))]);
+        watch.check(&[run("backup", 1)], &[], minute(1));
+        assert_eq!(watch.next_check_at(false, minute(1)), Some(minute(1)));
     }
 }

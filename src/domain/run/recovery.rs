@@ -3,94 +3,95 @@
 use super::{
     attempt::{Attempt, Checkpoint, Decision},
     command,
-    end::{Ending, Reason},
-    journal::{Action, Step},
+    end::{Reason, RunEnd},
+    journal::{Step, StepAction},
     open_run::OpenRun,
     plan::Work,
-    turn::conversation::{self, Next},
+    turn::conversation::{self, TurnStep},
 };
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{agent::tool::EffectClass, base::text::start_of},
 };
 
 /// A run that was interrupted longer ago than this is not resumed. Finishing it so late would surprise the owner more
 /// than it would help.
-pub const OLDEST_REVIVED: Span = Span::hours(2);
+pub const MAX_RESUME_AGE: TimeDelta = TimeDelta::hours(2);
 /// This limit and the next stop a run that crashes the gateway from being resumed for ever.
-const MOST_RESUMES: usize = 10;
-const MOST_RESUMES_WITHOUT_PROGRESS: usize = 3;
+const MAX_RESUMES: usize = 10;
+const MAX_RESUMES_WITHOUT_PROGRESS: usize = 3;
 
 /// What recovery does with one interrupted run.
 #[derive(Debug)]
-pub struct Verdict {
+pub struct RecoveryDecision {
     pub checkpoint: Checkpoint,
     pub decision: Decision,
     /// How the run ends. With `None`, the run is queued again.
-    pub ending: Option<Ending>,
+    pub run_end: Option<RunEnd>,
 }
 
 /// Decides whether an interrupted run is resumed or ended. `attempts` must be all of the run's attempts. Each attempt
 /// that has a decision was resumed, and counts towards the limits on resumes.
-pub fn judge(run: &OpenRun, attempts: &[Attempt], now: Moment) -> Verdict {
-    let (checkpoint, decision) = decide(run);
+pub fn decide_recovery(run: &OpenRun, attempts: &[Attempt], now: Timestamp) -> RecoveryDecision {
+    let (checkpoint, decision) = classify_interruption(run);
     let last_seen = attempts.last().map_or(now, Attempt::last_seen);
     let last_progress = run.steps.iter().rev().find(|step| step.result.is_some()).map_or(0, |step| step.attempt);
     let resumed: Vec<_> = attempts.iter().filter(|attempt| attempt.decision.is_some()).collect();
     let without_progress = resumed.iter().filter(|attempt| attempt.number >= last_progress).count();
-    let ending = match (decision, run.steps.last()) {
+    let run_end = match (decision, run.steps.last()) {
         (Decision::BlockUncertainSideEffect, Some(step)) => {
-            Some(Ending::lost(Reason::UncertainEffect, uncertain(step)))
+            Some(RunEnd::lost(Reason::UncertainEffect, unknown_outcome_message(step)))
         }
-        _ if run.cancel_requested && decision != Decision::ReconcileMessage => Some(Ending::cancelled()),
-        _ if let Some(ending) = too_old(decision, last_seen, now) => Some(ending),
+        _ if run.cancel_requested && decision != Decision::ReconcileMessage => Some(RunEnd::cancelled()),
+        _ if let Some(run_end) = too_old(decision, last_seen, now) => Some(run_end),
         // A saved answer gets one chance to be delivered, even if the run has used up its resumes.
         _ if decision == Decision::ReconcileMessage
             && resumed.last().is_none_or(|last| last.decision != Some(decision)) =>
         {
             None
         }
-        _ if resumed.len() >= MOST_RESUMES || without_progress >= MOST_RESUMES_WITHOUT_PROGRESS => {
+        _ if resumed.len() >= MAX_RESUMES || without_progress >= MAX_RESUMES_WITHOUT_PROGRESS => {
             let error = format!("the gateway stopped during it {} times, so it is not tried again", resumed.len() + 1);
-            Some(Ending::lost(Reason::RecoveryExhausted, error))
+            Some(RunEnd::lost(Reason::RecoveryExhausted, error))
         }
         _ => None,
     };
-    Verdict { checkpoint, decision, ending }
+    RecoveryDecision { checkpoint, decision, run_end }
 }
 
 /// Ends a run that recovery queued again, if a shutdown, a pause or a full pool then kept it waiting for too long.
-pub fn too_old_to_resume(last: &Attempt, now: Moment) -> Option<Ending> {
+pub fn too_old_to_resume(last: &Attempt, now: Timestamp) -> Option<RunEnd> {
     too_old(last.decision?, last.last_seen(), now)
 }
 
 /// Ends a run that was last seen too long ago. A run whose work is done and only needs delivering is never too old.
-fn too_old(decision: Decision, last_seen: Moment, now: Moment) -> Option<Ending> {
-    (now - last_seen > OLDEST_REVIVED && decision != Decision::ReconcileMessage).then(|| lost_to_age(now - last_seen))
+fn too_old(decision: Decision, last_seen: Timestamp, now: Timestamp) -> Option<RunEnd> {
+    (now - last_seen > MAX_RESUME_AGE && decision != Decision::ReconcileMessage)
+        .then(|| lost_as_too_old(now - last_seen))
 }
 
-pub fn lost_to_age(age: Span) -> Ending {
-    Ending::lost(Reason::TooOld, format!("it was interrupted {} ago, too long to take it up again", age.rough()))
+pub fn lost_as_too_old(age: TimeDelta) -> RunEnd {
+    RunEnd::lost(Reason::TooOld, format!("it was interrupted {} ago, too long to take it up again", age.rounded()))
 }
 
 /// Returns where the run was interrupted, and what can safely be done from there.
-fn decide(run: &OpenRun) -> (Checkpoint, Decision) {
+fn classify_interruption(run: &OpenRun) -> (Checkpoint, Decision) {
     let Some(last) = run.steps.last() else { return (Checkpoint::BeforeAnyStep, Decision::RetrySafe) };
     if last.result.is_none() {
         let checkpoint = match last.action {
-            Action::Model { .. } | Action::Summary { .. } => Checkpoint::InModelCall,
-            Action::Tool(_) | Action::Acp { .. } | Action::Input | Action::Memo => Checkpoint::InTool,
-            Action::Command { .. } | Action::Check { .. } => Checkpoint::InCommand,
-            Action::Gate { .. } => Checkpoint::InGate,
+            StepAction::Model { .. } | StepAction::Summary { .. } => Checkpoint::InModelCall,
+            StepAction::Tool(_) | StepAction::Acp { .. } | StepAction::Input | StepAction::Memo => Checkpoint::InTool,
+            StepAction::Command { .. } | StepAction::Check { .. } => Checkpoint::InCommand,
+            StepAction::Gate { .. } => Checkpoint::InGate,
         };
         let is_external = last.effect == EffectClass::External;
         return (checkpoint, if is_external { Decision::BlockUncertainSideEffect } else { Decision::RetrySafe });
     }
     let has_more_to_do = match &run.plan.work {
-        Work::Command(command) => !matches!(command.next(run), command::Next::End(_)),
-        Work::Evaluation(evaluation) => evaluation.finding(&run.steps).is_none(),
+        Work::Command(command) => !matches!(command.next(run), command::CommandStep::End(_)),
+        Work::Evaluation(evaluation) => evaluation.result(&run.steps).is_none(),
         Work::Memo(_) => false,
-        _ => matches!(conversation::next(run.payload_steps()), Next::AskModel | Next::CallTool(_)),
+        _ => matches!(conversation::next(run.payload_steps()), TurnStep::AskModel | TurnStep::CallTool(_)),
     };
     match has_more_to_do {
         true => (Checkpoint::StepFinished, Decision::ResumeFromEvidence),
@@ -99,10 +100,10 @@ fn decide(run: &OpenRun) -> (Checkpoint, Decision) {
 }
 
 /// Returns the error message for a step whose outcome is unknown.
-fn uncertain(step: &Step) -> String {
+fn unknown_outcome_message(step: &Step) -> String {
     let during = match &step.action {
-        Action::Tool(call) => format!("the tool call {} {}", call.name, start_of(&call.arguments.to_string(), 300)),
-        Action::Acp { .. } => "its outside agent's turn".to_owned(),
+        StepAction::Tool(call) => format!("the tool call {} {}", call.name, start_of(&call.arguments.to_string(), 300)),
+        StepAction::Acp { .. } => "its outside agent's turn".to_owned(),
         _ => "its command".to_owned(),
     };
     format!("the gateway stopped during {during}, which may or may not have taken effect, and was not repeated")

@@ -2,10 +2,10 @@
 
 use super::{
     end::Reason,
-    journal::{Action, Exit, Reply, Step, StepResult},
+    journal::{Exit, Reply, Step, StepAction, StepResult},
 };
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         agent::tool::EffectClass,
         base::{id::RunId, string_enum},
@@ -37,15 +37,15 @@ pub fn how_to_resolve(run: &RunId, why_lost: Option<Reason>) -> String {
 
 /// Returns the steps that the new run starts with, all marked as attempt 0. Returns `None` if `happened` is set but no
 /// step had an unknown outcome, which means that the whole run happened.
-pub fn journal_to_go_on_from(mut steps: Vec<Step>, happened: bool, now: Moment) -> Option<Vec<Step>> {
+pub fn continuation_steps(mut steps: Vec<Step>, happened: bool, now: Timestamp) -> Option<Vec<Step>> {
     let unknown_step = steps.pop_if(|step| step.result.is_none() && step.effect == EffectClass::External);
     if happened {
         let step = unknown_step?;
         let result = match step.action {
-            Action::Tool(_) => {
+            StepAction::Tool(_) => {
                 StepResult::Output("The owner confirms that this took effect. Its output was lost.".into())
             }
-            Action::Acp { .. } => StepResult::Reply(Reply {
+            StepAction::Acp { .. } => StepResult::Reply(Reply {
                 text: "The work was done, and its answer was lost.".into(),
                 ..Reply::default()
             }),

@@ -2,8 +2,8 @@
 
 use std::{fmt, io};
 
-use super::end::{Ending, Reason};
-use crate::{calendar::Span, domain::base::backoff::RETRIES};
+use super::end::{Reason, RunEnd};
+use crate::{calendar::TimeDelta, domain::base::backoff::RETRY_BACKOFF};
 
 #[derive(Debug)]
 pub struct StartError {
@@ -22,11 +22,11 @@ impl StartError {
 
     /// Returns the delay before the next try, after `tries` consecutive failures to start. If the run should not be
     /// retried, returns its end as the error.
-    pub fn wait_or_ending(self, tries: i64) -> Result<Span, Ending> {
-        match RETRIES.get(tries as usize - 1) {
-            _ if !self.is_shortage => Err(Ending::failed(Reason::CannotStart, self.cause)),
+    pub fn retry_delay_or_end(self, tries: i64) -> Result<TimeDelta, RunEnd> {
+        match RETRY_BACKOFF.get(tries as usize - 1) {
+            _ if !self.is_shortage => Err(RunEnd::failed(Reason::CannotStart, self.cause)),
             Some(&wait) => Ok(wait),
-            None => Err(Ending::failed(Reason::Shortage, self.cause)),
+            None => Err(RunEnd::failed(Reason::Shortage, self.cause)),
         }
     }
 }
@@ -58,13 +58,13 @@ mod tests {
     #[test]
     fn only_a_shortage_is_waited_out_and_not_for_ever() {
         for (code, attempt, next) in [
-            (libc::EMFILE, 1, Ok(Span::seconds(1))),
-            (libc::ENOMEM, 5, Ok(Span::minutes(10))),
+            (libc::EMFILE, 1, Ok(TimeDelta::seconds(1))),
+            (libc::ENOMEM, 5, Ok(TimeDelta::minutes(10))),
             (libc::EMFILE, 6, Err(Some(Reason::Shortage))),
             (libc::ENOENT, 1, Err(Some(Reason::CannotStart))),
         ] {
             let error = StartError::from(io::Error::from_raw_os_error(code));
-            assert_eq!(error.wait_or_ending(attempt).map_err(|ending| ending.reason), next);
+            assert_eq!(error.retry_delay_or_end(attempt).map_err(|run_end| run_end.reason), next);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{input::Input, plan::Plan};
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         base::id::RunId,
         message::notice::{Audience, Notice},
@@ -10,19 +10,19 @@ use crate::{
 };
 
 /// An event that no turn has consumed within this time is forwarded to the owner.
-pub const LONGEST_WAIT: Span = Span::hours(24);
+pub const EVENT_TIMEOUT: TimeDelta = TimeDelta::hours(24);
 /// The delays before an event is retried, after its first and second failed turns. There is no retry after the third.
-pub const RETRY_AFTER: [Span; 2] = [Span::seconds(30), Span::minutes(1)];
+pub const EVENT_RETRY_DELAYS: [TimeDelta; 2] = [TimeDelta::seconds(30), TimeDelta::minutes(1)];
 /// Limits the input that is copied into an event. The run that queued the event keeps the full input.
-pub const MOST_INPUT_BYTES: usize = 128 * 1024;
+pub const MAX_INPUT_BYTES: usize = 128 * 1024;
 /// Limits the input that is quoted for each event that is forwarded to the owner.
-const HANDED_OVER_BYTES: usize = 4096;
+const MAX_FORWARDED_INPUT_BYTES: usize = 4096;
 /// Limits how many events one turn takes, and so the size of its prompt. The remaining events go to the next turn.
-pub const MOST_IN_A_TURN: i64 = 50;
+pub const MAX_EVENTS_PER_TURN: i64 = 50;
 
 /// A system event that is about to be queued.
 #[derive(Clone, Debug)]
-pub struct NewEvent {
+pub struct NewSystemEvent {
     pub text: String,
     pub source: String,
     /// The text that a gate or a trigger passed to the job that queued the event.
@@ -35,7 +35,7 @@ pub struct NewEvent {
     pub task: Option<RunId>,
 }
 
-impl NewEvent {
+impl NewSystemEvent {
     pub fn new(text: String, source: String, wake: Plan) -> Self {
         Self { text, source, input: None, deferred: false, wake, task: None }
     }
@@ -43,22 +43,22 @@ impl NewEvent {
 
 /// A stored system event.
 #[derive(Clone, Debug)]
-pub struct Event {
+pub struct SystemEvent {
     pub seq: i64,
     pub text: String,
     pub source: String,
     /// The text that a gate or a trigger passed to the job that queued the event.
     pub input: Option<Input>,
     /// Whether the event is the result of a task.
-    pub is_a_result: bool,
+    pub is_task_result: bool,
     pub failed_turns: usize,
-    pub created_at: Moment,
+    pub created_at: Timestamp,
 }
 
-impl Event {
+impl SystemEvent {
     /// Returns the event's text followed by its input. Only the input is truncated to `max_bytes`, so the job's own
     /// text and the untrusted-text markers around the input always stay intact.
-    pub fn with_input(&self, max_bytes: usize) -> String {
+    pub fn text_with_input(&self, max_bytes: usize) -> String {
         let input = self.input.as_ref().and_then(|input| input.as_untrusted(max_bytes));
         input.map_or_else(|| self.text.clone(), |input| format!("{}\n\n{input}", self.text))
     }
@@ -70,15 +70,15 @@ pub fn source_of(job: &str) -> String {
 }
 
 /// Returns the name of the job in an event's `source`, if a job queued the event.
-pub fn job_in(source: &str) -> Option<&str> {
+pub fn job_from_source(source: &str) -> Option<&str> {
     source.strip_prefix("job ")
 }
 
 /// Builds the notice that forwards unhandled events to the owner. Returns `None` if there are no events.
-pub fn hand_over<'a>(events: impl IntoIterator<Item = &'a Event>, why: &str) -> Option<Notice> {
+pub fn forward_to_owner<'a>(events: impl IntoIterator<Item = &'a SystemEvent>, why: &str) -> Option<Notice> {
     let lines: Vec<_> = events
         .into_iter()
-        .map(|event| format!("From {}: {}", event.source, event.with_input(HANDED_OVER_BYTES)))
+        .map(|event| format!("From {}: {}", event.source, event.text_with_input(MAX_FORWARDED_INPUT_BYTES)))
         .collect();
     let text = format!("The agent did not deal with the following, because {why}.\n{}", lines.join("\n"));
     (!lines.is_empty()).then(|| Notice::new(Audience::Owner, text))

@@ -12,17 +12,17 @@ use super::{
     base::{
         id::{GoalId, RunId},
         session_key::SessionKey,
-        text::{counted, quoted},
+        text::{one_line_excerpt, pluralize},
     },
-    budget::limits::Standing,
+    budget::limits::BudgetUsage,
     gateway::{cluster::Cluster, pause::Pause, peer::Peer, store_fault::StoreFault},
-    job::Disabled,
+    job::DisabledReason,
     message::notice::Audience,
 };
-use crate::{calendar::Moment, domain::base::string_enum};
+use crate::{calendar::Timestamp, domain::base::string_enum};
 
 /// A shortened list shows this many troubles of one kind in full, and only the names of the others.
-const SHOWN_OF_A_KIND: usize = 5;
+const MAX_SHOWN_PER_KIND: usize = 5;
 
 string_enum! {
     /// The kinds of trouble, in the order in which they are listed.
@@ -55,7 +55,7 @@ string_enum! {
 impl TroubleKind {
     /// Returns whether this kind means that something is broken. The other kinds were requested, clear up by
     /// themselves, or are waiting for a decision.
-    pub fn is_a_fault(self) -> bool {
+    pub fn is_fault(self) -> bool {
         !matches!(
             self,
             Self::Pause
@@ -90,7 +90,7 @@ pub struct Facts {
     pub store_faults: Vec<StoreFault>,
     pub config_errors: Vec<String>,
     pub cluster: Cluster,
-    pub safe_mode_since: Option<Moment>,
+    pub safe_mode_since: Option<Timestamp>,
     pub pause: Option<Pause>,
     pub is_scheduler_off: bool,
     /// A description of each pool in which work has waited too long, which says what is waiting and what fills the
@@ -115,12 +115,12 @@ pub struct Facts {
     pub failing_servers: Vec<String>,
     /// The name and the error of each degraded channel.
     pub degraded_channels: Vec<(String, String)>,
-    pub used_up_budgets: Vec<Standing>,
+    pub used_up_budgets: Vec<BudgetUsage>,
 }
 
 impl Facts {
     /// Removes the texts that quote the config, the database or a goal's agent, for use in a chat that others can read.
-    pub fn hide_private_words(&mut self) {
+    pub fn redact_private_text(&mut self) {
         const HIDDEN: &str = "the cause is for the owner alone";
         let goals = self.stuck_goals.iter_mut().map(|goal| &mut goal.reason);
         let store_faults = self.store_faults.iter_mut().map(|fault| &mut fault.cause);
@@ -131,7 +131,7 @@ impl Facts {
 #[derive(Debug)]
 pub struct FailingJob {
     pub name: String,
-    pub disabled: Option<Disabled>,
+    pub disabled: Option<DisabledReason>,
     /// The recipient of the job's failure notices.
     pub audience: Audience,
 }
@@ -141,11 +141,11 @@ pub struct StuckGoal {
     pub id: GoalId,
     pub reason: String,
     /// The command that lets the goal continue.
-    pub cure: Option<String>,
+    pub remedy: Option<String>,
 }
 
 /// Returns all current troubles, in the order of `TroubleKind`.
-pub fn list(facts: &Facts, now: Moment) -> Vec<Trouble> {
+pub fn list(facts: &Facts, now: Timestamp) -> Vec<Trouble> {
     let mut list = List::default();
     list.add_gateway(facts, now);
     list.add_decisions(facts);
@@ -162,7 +162,7 @@ pub fn count(troubles: &[Trouble]) -> i64 {
 pub fn shortened(troubles: &[Trouble]) -> Vec<Trouble> {
     let shorten = |same_kind: &[Trouble]| {
         // A single extra trouble takes no more room than its summary would, so it is shown in full.
-        let shown = if same_kind.len() > SHOWN_OF_A_KIND + 1 { SHOWN_OF_A_KIND } else { same_kind.len() };
+        let shown = if same_kind.len() > MAX_SHOWN_PER_KIND + 1 { MAX_SHOWN_PER_KIND } else { same_kind.len() };
         let (shown, rest) = same_kind.split_at(shown);
         let names: Vec<_> = rest.iter().filter_map(|trouble| trouble.subject.as_deref()).collect();
         let names = if names.is_empty() { String::new() } else { format!(": {}", names.join(", ")) };
@@ -192,12 +192,12 @@ struct List(Vec<Trouble>);
 
 impl List {
     /// Adds the troubles that affect the gateway as a whole.
-    fn add_gateway(&mut self, facts: &Facts, now: Moment) {
+    fn add_gateway(&mut self, facts: &Facts, now: Timestamp) {
         for fault in &facts.store_faults {
             let effect =
                 if fault.stops_work() { "No work starts, as the store takes no writes" } else { "The store needs you" };
-            let cure = fault.cure().trim_end_matches('.');
-            self.add(TroubleKind::StoreError, format!("{effect}: {fault}. {cure}"), None);
+            let remedy = fault.remedy().trim_end_matches('.');
+            self.add(TroubleKind::StoreError, format!("{effect}: {fault}. {remedy}"), None);
         }
         for error in &facts.config_errors {
             let text = format!("The saved config is refused, and the last good one stays in force: {error}");
@@ -208,7 +208,12 @@ impl List {
             self.add(TroubleKind::ConfigDisagreement, text, Some("tend reload"));
         }
         for name in &facts.cluster.awaited_gateways {
-            self.add_about(TroubleKind::AwaitedGateways, name, format!("Some {}", Peer::is_awaited(name)), None);
+            self.add_about(
+                TroubleKind::AwaitedGateways,
+                name,
+                format!("Some {}", Peer::pinned_work_message(name)),
+                None,
+            );
         }
         if let Some(since) = facts.safe_mode_since {
             let text = format!("Safe mode began {}, after repeated crashes that the log shows", since.relative_to(now));
@@ -228,7 +233,7 @@ impl List {
 
     /// Adds the work that is blocked until a person makes a decision.
     fn add_decisions(&mut self, facts: &Facts) {
-        let text = format!("{} for approval", counted(facts.approvals, "request"));
+        let text = format!("{} for approval", pluralize(facts.approvals, "request"));
         self.add_count(TroubleKind::Approvals, facts.approvals, text, "tend approvals list");
         for (run, label) in &facts.lost_runs {
             let (text, next) = (format!("{run} ({label}) is lost"), format!("tend why {run}"));
@@ -236,19 +241,19 @@ impl List {
         }
         let (labels, counts): (Vec<_>, Vec<_>) = facts.more_lost_runs.iter().cloned().unzip();
         let more: i64 = counts.iter().sum();
-        let text = format!("And {}, of {}", counted(more, "earlier lost run"), labels.join(", "));
+        let text = format!("And {}, of {}", pluralize(more, "earlier lost run"), labels.join(", "));
         self.add_count(TroubleKind::LostRuns, more, text, "tend tasks list --all --status lost");
         for run in &facts.blocked_results {
             let text = format!("The result of {run} did not reach the agent that asked");
             self.add_about(TroubleKind::BlockedResults, run, text, Some(format!("tend why {run}")));
         }
-        let text = format!("{} may or may not have arrived", counted(facts.unknown_messages, "message"));
+        let text = format!("{} may or may not have arrived", pluralize(facts.unknown_messages, "message"));
         self.add_count(TroubleKind::UnknownMessages, facts.unknown_messages, text, "tend outbox list --status unknown");
-        let text = format!("{} could not be delivered", counted(facts.failed_messages, "message"));
+        let text = format!("{} could not be delivered", pluralize(facts.failed_messages, "message"));
         self.add_count(TroubleKind::FailedMessages, facts.failed_messages, text, "tend outbox list --status failed");
-        for StuckGoal { id, reason, cure } in &facts.stuck_goals {
-            let text = format!("Goal {id} waits for you: {}", quoted(reason));
-            self.add_about(TroubleKind::StuckGoals, id, text, cure.clone());
+        for StuckGoal { id, reason, remedy } in &facts.stuck_goals {
+            let text = format!("Goal {id} waits for you: {}", one_line_excerpt(reason));
+            self.add_about(TroubleKind::StuckGoals, id, text, remedy.clone());
         }
         for session in &facts.stuck_sessions {
             let text = format!("Session {session} takes no turns, since the gateway kept stopping in one");
@@ -259,7 +264,7 @@ impl List {
     /// Adds the jobs and services that are not working.
     fn add_failures(&mut self, facts: &Facts) {
         for FailingJob { name, disabled, .. } in &facts.failing_jobs {
-            let text = format!("Job \"{name}\" {}", disabled.map_or("is failing", Disabled::describe));
+            let text = format!("Job \"{name}\" {}", disabled.map_or("is failing", DisabledReason::describe));
             self.add_about(TroubleKind::FailingJobs, name, text, Some(format!("tend why {name}")));
         }
         for agent in &facts.failing_wakes {
@@ -267,7 +272,7 @@ impl List {
             self.add_about(TroubleKind::FailingWakes, agent, text, Some(format!("tend why heartbeat:{agent}")));
         }
         if facts.imported_jobs > 0 {
-            let text = format!("{} not enabled yet", counted(facts.imported_jobs, "imported job"));
+            let text = format!("{} not enabled yet", pluralize(facts.imported_jobs, "imported job"));
             self.add(TroubleKind::ImportedJobs, text, Some("tend jobs enable --imported"));
         }
         let try_it = || Some("tend doctor --live".to_owned());
@@ -278,7 +283,7 @@ impl List {
             self.add_about(TroubleKind::FailingServers, name, format!("MCP server \"{name}\" is failing"), try_it());
         }
         for (name, error) in &facts.degraded_channels {
-            let text = format!("Channel \"{name}\" is degraded, as {}", quoted(error));
+            let text = format!("Channel \"{name}\" is degraded, as {}", one_line_excerpt(error));
             self.add_about(TroubleKind::DegradedChannels, name, text, Some("tend channels status".to_owned()));
         }
         for usage in &facts.used_up_budgets {

@@ -2,21 +2,21 @@
 
 use super::{Facts, Trouble, TroubleKind, as_markdown, list};
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::message::notice::{Audience, Notice},
 };
 
-pub const EVERY: Span = Span::days(1);
+pub const REMINDER_INTERVAL: TimeDelta = TimeDelta::days(1);
 const HEADING: &str = "This still needs you:";
 
 /// Returns whether `text` is the text of a reminder.
-pub fn is_one(text: &str) -> bool {
+pub fn is_reminder(text: &str) -> bool {
     text.contains(HEADING)
 }
 
 /// Returns one notice for each audience that has any trouble. A failing job is reported where its `alert` setting says,
 /// and all other troubles go to the owner.
-pub fn notices(facts: &Facts, now: Moment) -> Vec<Notice> {
+pub fn notices(facts: &Facts, now: Timestamp) -> Vec<Notice> {
     let mut groups: Vec<(Audience, Vec<Trouble>)> = Vec::new();
     for trouble in list(facts, now) {
         let job = facts.failing_jobs.iter().find(|job| Some(&job.name) == trouble.subject.as_ref());

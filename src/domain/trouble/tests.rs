@@ -1,10 +1,12 @@
 use super::*;
-use crate::domain::{base::Words, budget::limits::Budget, gateway::store_fault::StoreFaultKind, message::route::Route};
+use crate::domain::{
+    base::StringEnum, budget::limits::Budget, gateway::store_fault::StoreFaultKind, message::route::Route,
+};
 
-const NOW: Moment = Moment::from_seconds(1_800_000_000);
+const NOW: Timestamp = Timestamp::from_seconds(1_800_000_000);
 
 fn failing(name: &str, audience: Audience) -> FailingJob {
-    FailingJob { name: name.to_owned(), disabled: Some(Disabled::Failures), audience }
+    FailingJob { name: name.to_owned(), disabled: Some(DisabledReason::Failures), audience }
 }
 
 fn everything_wrong() -> Facts {
@@ -15,7 +17,7 @@ fn everything_wrong() -> Facts {
     });
     let budget = Budget { agent: None, limit: Default::default(), chat: false };
     Facts {
-        store_faults: vec![StoreFaultKind::DiskFull.because("the disk is full")],
+        store_faults: vec![StoreFaultKind::DiskFull.with_cause("the disk is full")],
         config_errors: one("line 3"),
         cluster: Cluster {
             gateways: vec![serde_json::from_value(peer).unwrap()],
@@ -32,7 +34,7 @@ fn everything_wrong() -> Facts {
         blocked_results: vec![RunId::random()],
         unknown_messages: 4,
         failed_messages: 5,
-        stuck_goals: vec![StuckGoal { id: GoalId::random(), reason: "it asks".to_owned(), cure: None }],
+        stuck_goals: vec![StuckGoal { id: GoalId::random(), reason: "it asks".to_owned(), remedy: None }],
         stuck_sessions: vec![SessionKey::new("main", "main")],
         failing_jobs: vec![failing("backup", Audience::Owner)],
         failing_wakes: one("main"),
@@ -40,7 +42,7 @@ fn everything_wrong() -> Facts {
         failing_models: one("big"),
         failing_servers: one("files"),
         degraded_channels: vec![("phone".to_owned(), "its last send failed".to_owned())],
-        used_up_budgets: vec![Standing { budget, used: Default::default() }],
+        used_up_budgets: vec![BudgetUsage { budget, used: Default::default() }],
     }
 }
 
@@ -64,8 +66,8 @@ fn a_reminder_names_every_job_to_the_audience_of_its_alert() {
     let inbox = Audience::Route(Route::inbox());
     let loud = (0..8).map(|number| failing(&format!("loud-{number}"), Audience::Owner));
     let facts = Facts { failing_jobs: loud.chain([failing("muted", inbox.clone())]).collect(), ..Facts::default() };
-    let [to_the_owner, to_the_inbox] = &reminder::notices(&facts, NOW)[..] else { panic!("two notices are due") };
-    assert_eq!((&to_the_owner.audience, &to_the_inbox.audience), (&Audience::Owner, &inbox));
-    assert!(to_the_owner.text.ends_with("And 3 more like that: loud-5, loud-6, loud-7. See `tend doctor`."));
-    assert!(!to_the_owner.text.contains("muted") && to_the_inbox.text.contains("Job \"muted\" was disabled"));
+    let [to_owner, to_inbox] = &reminder::notices(&facts, NOW)[..] else { panic!("two notices are due") };
+    assert_eq!((&to_owner.audience, &to_inbox.audience), (&Audience::Owner, &inbox));
+    assert!(to_owner.text.ends_with("And 3 more like that: loud-5, loud-6, loud-7. See `tend doctor`."));
+    assert!(!to_owner.text.contains("muted") && to_inbox.text.contains("Job \"muted\" was disabled"));
 }

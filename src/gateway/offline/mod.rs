@@ -12,69 +12,72 @@ use std::{
 
 use tempfile::NamedTempFile;
 
-use self::replaced::stamp;
+use self::replaced::format_timestamp;
 use super::{state_folder::StateFolder, storage};
 use crate::{
     bus::Bus,
     clock,
-    config::{Config, Places},
-    diagnose::{Doctor, Report, Treatment},
-    domain::base::problem::{Code, Problem},
+    config::{Config, Paths},
+    diagnose::{Doctor, DoctorOptions, Report},
+    domain::base::problem::{Problem, ProblemCode},
     recovery,
-    store::{DRAFT_PREFIX, Occasion, Opening, Store, restore},
+    store::{ApplyMode, OpenMode, Store, TEMP_COPY_PREFIX, restore},
 };
 
 /// Replaces the database with the backup at `from`. Returns a summary of the work whose outcome is now unknown, and the
 /// path at which the replaced database is kept.
-pub async fn restore(places: &Places, from: &Path) -> Result<(restore::Restored, Option<PathBuf>), Problem> {
-    let failed = |error: io::Error| Problem::failed(format!("cannot restore into {}: {error}", places.state.display()));
+pub async fn restore(paths: &Paths, from: &Path) -> Result<(restore::RestoreSummary, Option<PathBuf>), Problem> {
+    let failed = |error: io::Error| Problem::failed(format!("cannot restore into {}: {error}", paths.state.display()));
     File::open(from)
         .and_then(|mut file| file.read(&mut [0]))
         .map_err(|error| Problem::invalid(format!("cannot read {}: {error}", from.display())))?;
-    let _folder = StateFolder::take(places).await?;
-    let draft = NamedTempFile::with_prefix_in(DRAFT_PREFIX, &places.state).map_err(failed)?;
-    let restored = restore::prepare_restore(from, &places.database(), draft.path(), clock::now())?;
+    let _folder = StateFolder::acquire(paths).await?;
+    let draft = NamedTempFile::with_prefix_in(TEMP_COPY_PREFIX, &paths.state).map_err(failed)?;
+    let restored = restore::prepare_restore(from, &paths.database(), draft.path(), clock::now())?;
     // Errors are ignored: damage is a good reason to restore, and a damaged database cannot list what it left running.
-    let (runs, watches) = restore::close_for_good(&places.database(), clock::now()).unwrap_or_default();
-    recovery::end_orphans(&runs, &watches).await;
-    let kept = keep_aside(places, "replaced").map_err(failed)?;
-    draft.persist(places.database()).map_err(|error| failed(error.error))?;
-    hand_to_the_folders_owner(places).and_then(|()| File::open(&places.state)?.sync_all()).map_err(failed)?;
+    let (runs, watches) = restore::checkpoint_and_close(&paths.database(), clock::now()).unwrap_or_default();
+    recovery::terminate_orphans(&runs, &watches).await;
+    let kept = archive_database(paths, "replaced").map_err(failed)?;
+    draft.persist(paths.database()).map_err(|error| failed(error.error))?;
+    chown_to_folder_owner(paths).and_then(|()| File::open(&paths.state)?.sync_all()).map_err(failed)?;
     if let Some(kept) = &kept {
         // The restore has already succeeded, so a failure to prune is ignored. The next restore tries again.
-        replaced::prune(&places.state.join("backups"), kept, clock::now()).ok();
+        replaced::prune(&paths.state.join("backups"), kept, clock::now()).ok();
     }
     Ok((restored, kept))
 }
 
 /// Moves the SQLite state into PostgreSQL. Returns the number of rows moved, and the path at which the SQLite file is
 /// kept.
-pub async fn move_state(places: &Places) -> Result<(usize, Option<PathBuf>), Problem> {
-    let config = Config::load(places)?;
+pub async fn move_state(paths: &Paths) -> Result<(usize, Option<PathBuf>), Problem> {
+    let config = Config::load(paths)?;
     let Some(database) = &config.database else {
         return Err(Problem::invalid("there is nowhere to move to").hint("Set `database` under [gateway]."));
     };
-    if !places.has_a_sqlite_state() {
-        return Err(Problem::not_found(format!("there is no SQLite state in {}", places.state.display())));
+    if !paths.has_sqlite_state() {
+        return Err(Problem::not_found(format!("there is no SQLite state in {}", paths.state.display())));
     }
-    let _folder = StateFolder::take(places).await?;
-    let store = Store::open(places, Some(database), Opening::Migrated, &Bus::default()).await?;
-    let rows = store.take_in(places.database()).await.map_err(|error| error.of(places, Some(database)))?;
-    storage::note_where(places, Some(database));
+    let _folder = StateFolder::acquire(paths).await?;
+    let store = Store::open(paths, Some(database), OpenMode::Migrate, &Bus::default()).await?;
+    let rows = store
+        .copy_from_sqlite(paths.database())
+        .await
+        .map_err(|error| error.into_open_problem(paths, Some(database)))?;
+    storage::record_location(paths, Some(database));
     let archive_sqlite = || {
-        let kept = keep_aside(places, "moved")?;
-        hand_to_the_folders_owner(places)?;
-        fs::remove_file(places.database()).and_then(|()| File::open(&places.state)?.sync_all()).map(|()| kept)
+        let kept = archive_database(paths, "moved")?;
+        chown_to_folder_owner(paths)?;
+        fs::remove_file(paths.database()).and_then(|()| File::open(&paths.state)?.sync_all()).map(|()| kept)
     };
-    let failed = |error| format!("the state is moved, but {} is still there: {error}", places.database().display());
+    let failed = |error| format!("the state is moved, but {} is still there: {error}", paths.database().display());
     Ok((rows, archive_sqlite().map_err(|error| Problem::failed(failed(error)).hint("Delete it."))?))
 }
 
 /// Keeps the current database in `backups`, and returns its path there unless it is empty. The copy is a hard link
 /// rather than a rename, so that a database is in place at every instant.
-fn keep_aside(places: &Places, why: &str) -> io::Result<Option<PathBuf>> {
-    let (database, folder) = (places.database(), places.state.join("backups"));
-    let kept = folder.join(format!("{why}-{}.db", stamp(clock::now())));
+fn archive_database(paths: &Paths, why: &str) -> io::Result<Option<PathBuf>> {
+    let (database, folder) = (paths.database(), paths.state.join("backups"));
+    let kept = folder.join(format!("{why}-{}.db", format_timestamp(clock::now())));
     fs::create_dir_all(folder)?;
     let has_content = fs::metadata(&database)?.len() > 0;
     if has_content {
@@ -91,15 +94,15 @@ fn keep_aside(places: &Places, why: &str) -> io::Result<Option<PathBuf>> {
 
 /// Changes the owner of the state's files to the folder's owner, so that the service's user can still open them after
 /// `sudo tend restore`.
-fn hand_to_the_folders_owner(places: &Places) -> io::Result<()> {
-    let folder = fs::metadata(&places.state)?;
+fn chown_to_folder_owner(paths: &Paths) -> io::Result<()> {
+    let folder = fs::metadata(&paths.state)?;
     for path in [
-        places.database(),
-        places.lock(),
-        places.token(),
-        places.forwarding_note(),
-        places.state.join("metrics.token"),
-        places.state.join("backups"),
+        paths.database(),
+        paths.lock(),
+        paths.token(),
+        paths.postgres_marker(),
+        paths.state.join("metrics.token"),
+        paths.state.join("backups"),
     ] {
         if fs::metadata(&path).is_ok_and(|file| file.uid() != folder.uid()) {
             chown(path, Some(folder.uid()), Some(folder.gid()))?;
@@ -109,24 +112,24 @@ fn hand_to_the_folders_owner(places: &Places) -> io::Result<()> {
 }
 
 /// Runs the checks of `tend doctor` without a running gateway.
-pub async fn examine(places: &Places, options: Treatment) -> Result<Report, Problem> {
-    let config = Config::load(places).map(Arc::new);
+pub async fn run_doctor(paths: &Paths, options: DoctorOptions) -> Result<Report, Problem> {
+    let config = Config::load(paths).map(Arc::new);
     // A read-only check takes no lock, so it never keeps a gateway from starting.
-    let folder = if options.fix || options.live { Some(StateFolder::take(places).await?) } else { None };
+    let folder = if options.fix || options.live { Some(StateFolder::acquire(paths).await?) } else { None };
     let database = config.as_ref().ok().and_then(|config| config.database.as_ref());
     let bus = Bus::default();
     // An existing database is not migrated, so that the previous release can still open it.
-    let mut store = match database.is_some() || places.has_a_sqlite_state() {
-        true => Some(storage::open(places, database, Opening::AsItIs, &bus).await),
+    let mut store = match database.is_some() || paths.has_sqlite_state() {
+        true => Some(storage::open(paths, database, OpenMode::RequireCurrent, &bus).await),
         false => None,
     };
-    store.take_if(|store| store.as_ref().is_err_and(|problem| problem.code == Code::NotFound));
+    store.take_if(|store| store.as_ref().is_err_and(|problem| problem.code == ProblemCode::NotFound));
     // An invalid config might name a PostgreSQL database, so a new store is created only if the config is valid.
     if store.is_none() && folder.is_some() && config.is_ok() {
-        store = Some(storage::open(places, database, Opening::Migrated, &bus).await);
+        store = Some(storage::open(paths, database, OpenMode::Migrate, &bus).await);
     }
     let doctor = Doctor {
-        places,
+        paths,
         config: config.as_ref().ok(),
         config_error: config.as_ref().err().cloned(),
         store: store.as_ref().and_then(|store| store.as_ref().ok()),
@@ -135,7 +138,7 @@ pub async fn examine(places: &Places, options: Treatment) -> Result<Report, Prob
     };
     let converge = async {
         if let (Ok(config), Some(Ok(store))) = (&config, &store) {
-            store.converge(config.clone(), Occasion::Asked).await?;
+            store.reconcile_jobs(config.clone(), ApplyMode::Requested).await?;
         }
         Ok(())
     };

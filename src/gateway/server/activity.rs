@@ -28,41 +28,41 @@ impl Activity {
         *self.0.borrow()
     }
 
-    pub fn wait(&self) {
+    pub fn mark_waiting(&self) {
         self.0.send_replace(Some(Instant::now()));
     }
 
-    fn work(&self) {
+    fn mark_busy(&self) {
         self.0.send_replace(None);
     }
 
     /// Passes a request to `router`. The connection counts as busy from when the handler drops the request's body until
     /// the response is ready or, for a streamed response, until the stream ends.
-    pub async fn answer(self, router: Router, request: Request<Incoming>) -> Result<Response, Infallible> {
-        let request = request.map(|body| Watched { body, activity: self.clone(), on_drop: Self::work });
+    pub async fn handle(self, router: Router, request: Request<Incoming>) -> Result<Response, Infallible> {
+        let request = request.map(|body| TrackedBody { body, activity: self.clone(), on_drop: Self::mark_busy });
         let response = TowerToHyperService::new(router).call(request).await?;
         if response.body().size_hint().exact().is_some() {
-            self.wait();
+            self.mark_waiting();
             return Ok(response);
         }
-        Ok(response.map(|body| Body::new(Watched { body, activity: self, on_drop: Self::wait })))
+        Ok(response.map(|body| Body::new(TrackedBody { body, activity: self, on_drop: Self::mark_waiting })))
     }
 }
 
 /// A body that updates its connection's `Activity` when it is dropped.
-struct Watched<B> {
+struct TrackedBody<B> {
     body: B,
     activity: Activity,
     on_drop: fn(&Activity),
 }
 
-impl<B> Drop for Watched<B> {
+impl<B> Drop for TrackedBody<B> {
     fn drop(&mut self) {
         (self.on_drop)(&self.activity);
     }
 }
 
-impl<B: HttpBody + Unpin> HttpBody for Watched<B> {
+impl<B: HttpBody + Unpin> HttpBody for TrackedBody<B> {
     type Data = B::Data;
     type Error = B::Error;
 

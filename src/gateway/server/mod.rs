@@ -29,13 +29,13 @@ use crate::{
 };
 
 /// How long a TCP client has to send a request's headers. The same timeout closes idle connections.
-const HEAD_WITHIN: Duration = Duration::from_secs(10);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 /// How long a finished connection keeps discarding input before it is closed.
 const LINGER: Duration = Duration::from_secs(2);
 /// How long a new connection has to send its request before it can be evicted.
-const GRACE: Duration = Duration::from_secs(1);
-const LOOK_FOR_ROOM_EVERY: Duration = Duration::from_millis(100);
+const EVICTION_GRACE: Duration = Duration::from_secs(1);
+const EVICTION_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 struct Connection {
     task: AbortHandle,
@@ -52,15 +52,15 @@ pub async fn listen(address: SocketAddr) -> Result<TcpListener, Problem> {
 /// Serves `router` on TCP. Anyone can connect there, so request headers have a timeout and a size limit too.
 pub async fn serve_tcp(listener: TcpListener, router: Router, closing: CancellationToken) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_WITHIN).max_buf_size(MAX_HEAD_BYTES);
+    http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
     let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    serve(listener, http, ConnectionLimits::of_tcp(max_descriptors()), router, closing).await;
+    serve(listener, http, ConnectionLimits::for_tcp(max_descriptors()), router, closing).await;
 }
 
 pub async fn serve_socket(listener: UnixListener, router: Router, closing: CancellationToken) {
     let mut http = http1::Builder::new();
     http.header_read_timeout(None);
-    serve(listener, http, ConnectionLimits::of_the_socket(max_descriptors()), router, closing).await;
+    serve(listener, http, ConnectionLimits::for_socket(max_descriptors()), router, closing).await;
 }
 
 fn max_descriptors() -> u64 {
@@ -87,10 +87,11 @@ async fn serve(
             open.retain(|connection: &Connection| !connection.task.is_finished());
             while tasks.len() >= limits.connections {
                 evict_one(&mut open);
-                timeout(LOOK_FOR_ROOM_EVERY, tasks.join_next()).await.ok();
+                timeout(EVICTION_RETRY_INTERVAL, tasks.join_next()).await.ok();
             }
             let activity = Activity::new();
-            let task = tasks.spawn(converse(stream, http.clone(), router.clone(), activity.clone(), closing.clone()));
+            let task =
+                tasks.spawn(serve_connection(stream, http.clone(), router.clone(), activity.clone(), closing.clone()));
             open.push(Connection { task, accepted_at: Instant::now(), activity });
         }
     };
@@ -101,7 +102,8 @@ async fn serve(
 
 /// Closes the connection that has waited longest for its client, if there is one that is past its grace period.
 fn evict_one(open: &mut Vec<Connection>) {
-    let evictable = open.iter().enumerate().filter(|(_, connection)| connection.accepted_at.elapsed() >= GRACE);
+    let evictable =
+        open.iter().enumerate().filter(|(_, connection)| connection.accepted_at.elapsed() >= EVICTION_GRACE);
     let waiting = evictable.filter_map(|(index, connection)| Some((connection.activity.waiting_since()?, index)));
     if let Some((_, index)) = waiting.min() {
         open.swap_remove(index).task.abort();
@@ -109,7 +111,7 @@ fn evict_one(open: &mut Vec<Connection>) {
 }
 
 /// Serves HTTP on one connection until the connection ends.
-async fn converse(
+async fn serve_connection(
     mut stream: impl AsyncRead + AsyncWrite + Unpin,
     http: http1::Builder,
     router: Router,
@@ -117,14 +119,14 @@ async fn converse(
     closing: CancellationToken,
 ) {
     {
-        let service = hyper::service::service_fn(|request| activity.clone().answer(router.clone(), request));
+        let service = hyper::service::service_fn(|request| activity.clone().handle(router.clone(), request));
         let mut connection = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
         if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
             connection.as_mut().graceful_shutdown();
             connection.await.ok();
         }
     }
-    activity.wait();
+    activity.mark_waiting();
     // Closing the socket while a body is still arriving would reset the connection, and the client would never see the
     // error response.
     closing.run_until_cancelled(timeout(LINGER, io::copy(&mut stream, &mut io::sink()))).await;

@@ -11,18 +11,18 @@ use std::{
 use serde_json::json;
 
 pub use self::users::UserColumn;
-use self::users::{Host, ONLY_USERS};
-use super::{Reading, bytes_of, with_input};
+use self::users::{ALWAYS_USERS, Host};
+use super::{ParsedSource, read_source, with_input};
 use crate::{
     calendar::Cron,
     domain::{
         base::{
             problem::Problem,
-            text::{as_a_name, digest, start_of},
+            text::{digest, slugify, start_of},
         },
         job::{
             import::{Candidate, Destination},
-            occurrence::{Missed, Overlap},
+            occurrence::{MissedPolicy, OverlapPolicy},
             spec::{CommandLine, JobSpec},
         },
     },
@@ -30,14 +30,15 @@ use crate::{
 
 const SHELL: &str = "/bin/sh";
 /// These variables configure cron itself, so they are left out of a job's environment.
-const KEPT_OUT: [&str; 3] = ["MAILTO", "CRON_TZ", "SHELL"];
+const CRON_VARIABLES: [&str; 3] = ["MAILTO", "CRON_TZ", "SHELL"];
 /// Tend has no equivalent of these cron variables, so they are reported as dropped.
-const DROPPED: [&str; 5] = ["MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING", "RANDOM_DELAY", "MLS_LEVEL"];
+const UNSUPPORTED_VARIABLES: [&str; 5] =
+    ["MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING", "RANDOM_DELAY", "MLS_LEVEL"];
 /// A variable with one of these in its name is likely to be a secret.
 const PASSWORD_WORDS: [&str; 4] = ["PASS", "SECRET", "TOKEN", "_KEY"];
 /// The number of possible values of the minute, hour, day, month and weekday fields.
 const WIDTHS: [u32; 5] = [60, 24, 31, 12, 7];
-const LONGEST_TITLE_CHARS: usize = 80;
+const MAX_TITLE_CHARS: usize = 80;
 
 /// The state that is carried from one line of a crontab to the next.
 struct Crontab<'a> {
@@ -51,11 +52,12 @@ struct Crontab<'a> {
     seen: HashMap<String, usize>,
 }
 
-pub fn read(path: &Path, zone: &str, user_column: UserColumn) -> Result<Reading, Problem> {
-    let bytes = bytes_of(path)?;
-    let names_a_user = |line| schedule(line, &mut Vec::new()).is_ok_and(|(_, rest)| ONLY_USERS.contains(&word(rest).0));
+pub fn read(path: &Path, zone: &str, user_column: UserColumn) -> Result<ParsedSource, Problem> {
+    let bytes = read_source(path)?;
+    let names_user =
+        |line| schedule(line, &mut Vec::new()).is_ok_and(|(_, rest)| ALWAYS_USERS.contains(&split_first_word(rest).0));
     let has_users =
-        user_column == UserColumn::Unknown && String::from_utf8_lossy(&bytes).lines().map(str::trim).any(names_a_user);
+        user_column == UserColumn::Unknown && String::from_utf8_lossy(&bytes).lines().map(str::trim).any(names_user);
     let warning = has_users.then(|| "a line names a user, so all are read as those of a system crontab".to_owned());
 
     let mut crontab = Crontab {
@@ -69,7 +71,7 @@ pub fn read(path: &Path, zone: &str, user_column: UserColumn) -> Result<Reading,
     let lines = bytes.split(|&byte| byte == b'\n').zip(1..);
     let candidates =
         lines.filter_map(|(line, number)| Some(Candidate { place: format!("line {number}"), ..crontab.line(line)? }));
-    Ok(Reading { candidates: candidates.collect(), warnings: warning.into_iter().collect() })
+    Ok(ParsedSource { candidates: candidates.collect(), warnings: warning.into_iter().collect() })
 }
 
 impl Crontab<'_> {
@@ -77,7 +79,7 @@ impl Crontab<'_> {
         let text = String::from_utf8_lossy(bytes);
         let line = text.trim();
         let refuse = |cause: &str| Candidate {
-            source: start_of(line, LONGEST_TITLE_CHARS),
+            source: start_of(line, MAX_TITLE_CHARS),
             refusal: Some(cause.to_owned()),
             ..Candidate::default()
         };
@@ -88,7 +90,7 @@ impl Crontab<'_> {
             let is_continuation = !remark.trim_start_matches(['#', ' ', '\t']).starts_with(char::is_uppercase);
             self.comment = match title_in(remark) {
                 Some(title) => comment.filter(|_| is_continuation).or(Some(title)),
-                None => comment.filter(|_| as_a_name(remark).is_empty()),
+                None => comment.filter(|_| slugify(remark).is_empty()),
             };
             None
         } else if str::from_utf8(bytes).is_err() {
@@ -116,7 +118,7 @@ impl Crontab<'_> {
         if command.is_empty() {
             return Err("it has no command".to_owned());
         }
-        let dropped = DROPPED.iter().filter(|name| self.variables.contains_key(**name));
+        let dropped = UNSUPPORTED_VARIABLES.iter().filter(|name| self.variables.contains_key(**name));
         notes.extend(dropped.map(|name| format!("dropped: {name}")));
         let passwords = self.variables.keys().filter(|name| PASSWORD_WORDS.iter().any(|word| name.contains(word)));
         notes.extend(passwords.map(|name| {
@@ -131,11 +133,8 @@ impl Crontab<'_> {
         }
         let repeat = self.seen.entry(identity.clone()).and_modify(|count| *count += 1).or_default();
         let key = format!("crontab:{identity}:{repeat}");
-        let name = comment
-            .iter()
-            .map(|comment| as_a_name(comment))
-            .chain([program_in(&command)])
-            .find(|name| !name.is_empty());
+        let name =
+            comment.iter().map(|comment| slugify(comment)).chain([program_in(&command)]).find(|name| !name.is_empty());
         let mail_to = self.get("MAILTO").map(str::trim);
         let mut mailboxes: Vec<_> =
             mail_to.unwrap_or_default().split(',').map(str::trim).filter(|to| !to.is_empty()).collect();
@@ -143,7 +142,7 @@ impl Crontab<'_> {
         notes.extend(mailboxes.iter().map(|to| format!("dropped: the mail to {to}")));
         Ok(Candidate {
             key,
-            source: comment.unwrap_or_else(|| start_of(&command, LONGEST_TITLE_CHARS)),
+            source: comment.unwrap_or_else(|| start_of(&command, MAX_TITLE_CHARS)),
             name: name.unwrap_or_else(|| "job".to_owned()),
             is_enabled: true,
             destination: address.is_some().then(|| Destination { kind: "email".to_owned(), address }),
@@ -164,7 +163,9 @@ impl Crontab<'_> {
         let shell = self.get("SHELL").unwrap_or(SHELL);
         let arguments = vec![shell.to_owned(), "-c".to_owned(), command.clone()];
         let mut env = self.variables.clone();
-        env.retain(|name, _| !KEPT_OUT.contains(&name.as_str()) && !DROPPED.contains(&name.as_str()));
+        env.retain(|name, _| {
+            !CRON_VARIABLES.contains(&name.as_str()) && !UNSUPPORTED_VARIABLES.contains(&name.as_str())
+        });
         JobSpec {
             run: Some(match input {
                 Some(input) => with_input(arguments, input),
@@ -175,8 +176,8 @@ impl Crontab<'_> {
             env: (!env.is_empty())
                 .then(|| env.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect()),
             exact: Some(true),
-            missed: Some(Missed::Skip),
-            overlap: Some(Overlap::Allow),
+            missed: Some(MissedPolicy::Skip),
+            overlap: Some(OverlapPolicy::Allow),
             disable_after: Some(0),
             ..JobSpec::default()
         }
@@ -188,7 +189,7 @@ impl Crontab<'_> {
 }
 
 /// Splits `text` into its first word and the rest.
-fn word(text: &str) -> (&str, &str) {
+fn split_first_word(text: &str) -> (&str, &str) {
     text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim_start()))
 }
 
@@ -199,12 +200,12 @@ fn variable(line: &str) -> Option<(&str, &str)> {
 }
 
 /// Splits a line into its five time fields, or its macro, and the rest.
-fn times(line: &str) -> (Vec<&str>, &str) {
+fn split_time_fields(line: &str) -> (Vec<&str>, &str) {
     // In cronie, a leading dash only keeps the job out of the log.
     let (mut fields, mut rest) = (Vec::new(), line.trim_start_matches('-'));
     for _ in 0..if rest.starts_with('@') { 1 } else { WIDTHS.len() } {
         let field;
-        (field, rest) = word(rest);
+        (field, rest) = split_first_word(rest);
         fields.push(field);
     }
     (fields, rest)
@@ -212,7 +213,7 @@ fn times(line: &str) -> (Vec<&str>, &str) {
 
 /// Returns a line's validated cron expression and the rest of the line.
 fn schedule<'a>(line: &'a str, notes: &mut Vec<String>) -> Result<(String, &'a str), String> {
-    let (written, rest) = times(line);
+    let (written, rest) = split_time_fields(line);
     dialects::check_times(rest)?;
     let mut fields = Vec::new();
     for (index, field) in written.into_iter().enumerate() {
@@ -255,22 +256,24 @@ fn command_and_input(text: &str) -> (String, Option<String>) {
 /// a variable that is commented out.
 fn title_in(comment: &str) -> Option<String> {
     let text = comment.trim_start_matches('#').trim().trim_start_matches("Ansible:").trim();
-    let is_a_line =
-        variable(text).is_some() || text.starts_with('@') || times(text).0.join(" ").parse::<Cron>().is_ok();
-    let is_the_heading = text.split_whitespace().take(3).eq(["m", "h", "dom"]);
-    (!is_a_line && !is_the_heading && !as_a_name(text).is_empty()).then(|| text.to_owned())
+    let is_line = variable(text).is_some()
+        || text.starts_with('@')
+        || split_time_fields(text).0.join(" ").parse::<Cron>().is_ok();
+    let is_heading = text.split_whitespace().take(3).eq(["m", "h", "dom"]);
+    (!is_line && !is_heading && !slugify(text).is_empty()).then(|| text.to_owned())
 }
 
 /// Returns the name of the program that `command` runs, skipping any `cd`, variables, options and interpreter.
 fn program_in(command: &str) -> String {
     const IN_FRONT: &str = "sh bash env nice ionice nohup timeout flock chronic sudo python python3 node php perl";
-    let is_a_preface = |part: &&str| ["cd", "test", "[", ".", "source", "sleep"].contains(&word(part.trim()).0);
-    let parts = command.split(['&', ';', '|', '>', '(', ')']).filter(|part| !is_a_preface(part));
-    let is_an_argument = |word: &&str| word.contains('=') || word.starts_with('-') || word.ends_with(".lock");
-    let words = parts.flat_map(str::split_whitespace).filter(|word| !is_an_argument(word));
+    let is_preface =
+        |part: &&str| ["cd", "test", "[", ".", "source", "sleep"].contains(&split_first_word(part.trim()).0);
+    let parts = command.split(['&', ';', '|', '>', '(', ')']).filter(|part| !is_preface(part));
+    let is_argument = |word: &&str| word.contains('=') || word.starts_with('-') || word.ends_with(".lock");
+    let words = parts.flat_map(str::split_whitespace).filter(|word| !is_argument(word));
     let mut programs = words.filter_map(|word| Path::new(word).file_stem()?.to_str());
     programs
         .find(|program| IN_FRONT.split(' ').all(|known| known != *program) && program.starts_with(char::is_alphabetic))
-        .map(as_a_name)
+        .map(slugify)
         .unwrap_or_default()
 }

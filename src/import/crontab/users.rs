@@ -2,12 +2,12 @@
 
 use std::{env, fs, path::Path};
 
-use super::word;
+use super::split_first_word;
 
 /// These names are always users. Other accounts, such as `backup` and `sync`, may share their name with a program.
-pub const ONLY_USERS: [&str; 3] = ["root", "www-data", "nobody"];
+pub const ALWAYS_USERS: [&str; 3] = ["root", "www-data", "nobody"];
 /// These names are always commands, whether or not this machine has a program of that name.
-const ONLY_COMMANDS: &str = "cd test echo printf export source exec eval command set umask ulimit if for while until case \
+const ALWAYS_COMMANDS: &str = "cd test echo printf export source exec eval command set umask ulimit if for while until case \
     sleep time env nice ionice nohup timeout flock chronic sudo su sh bash zsh python python3 perl php ruby run-parts \
     curl wget rsync find tar cat cp mv rm touch date";
 /// Servers often have accounts with these names, and may also have programs with the same names.
@@ -43,13 +43,13 @@ impl Host {
         column: UserColumn,
         path: &str,
     ) -> Result<(Option<&'a str>, &'a str), String> {
-        let (first, command) = word(rest);
+        let (first, command) = split_first_word(rest);
         match column {
-            UserColumn::Present if rest.is_empty() || could_be_a_user(first) => Ok((Some(first), command)),
+            UserColumn::Present if rest.is_empty() || could_be_user(first) => Ok((Some(first), command)),
             UserColumn::Present => Err(format!(
                 "it has {first:?} where a system crontab has a user; add the user, or import it with --no-user"
             )),
-            UserColumn::Unknown if self.may_name_a_user(first, word(command).0, path) => Err(format!(
+            UserColumn::Unknown if self.may_name_user(first, split_first_word(command).0, path) => Err(format!(
                 "{first:?} may be a user or a program; import again with --system if the lines name a user before \
                  the command, or with --no-user if they do not"
             )),
@@ -57,19 +57,19 @@ impl Host {
         }
     }
 
-    fn may_name_a_user(&self, first: &str, second: &str, path: &str) -> bool {
-        let is_a_redirection = second.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['<', '>']);
-        let could_begin_a_command = !second.is_empty() && !second.starts_with(['-', '|', '&', ';', '#', '%']);
-        if !could_be_a_user(first) || !could_begin_a_command || is_a_redirection {
+    fn may_name_user(&self, first: &str, second: &str, path: &str) -> bool {
+        let is_redirection = second.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(['<', '>']);
+        let could_begin_command = !second.is_empty() && !second.starts_with(['-', '|', '&', ';', '#', '%']);
+        if !could_be_user(first) || !could_begin_command || is_redirection {
             return false;
         }
-        let begins_a_command = second.contains(['/', '=', '$', '(', '[', '{']) || self.has_program(second, path);
-        !self.has_program(first, path) || self.may_have_account(first) && begins_a_command
+        let begins_command = second.contains(['/', '=', '$', '(', '[', '{']) || self.has_program(second, path);
+        !self.has_program(first, path) || self.may_have_account(first) && begins_command
     }
 
     fn has_program(&self, name: &str, path: &str) -> bool {
         let mut folders = self.path.split(':').chain(path.split(':')).filter(|folder| folder.starts_with('/'));
-        is_among(ONLY_COMMANDS, name) || folders.any(|folder| Path::new(folder).join(name).is_file())
+        is_among(ALWAYS_COMMANDS, name) || folders.any(|folder| Path::new(folder).join(name).is_file())
     }
 
     fn may_have_account(&self, name: &str) -> bool {
@@ -79,12 +79,12 @@ impl Host {
 
 /// Returns whether `name` could be a user. Users from a directory service have an `@` or a backslash in their names,
 /// and BSD's cron accepts `user:group`.
-fn could_be_a_user(name: &str) -> bool {
-    let is_a_script = [".sh", ".py", ".pl", ".php", ".rb", ".js"].iter().any(|ending| name.ends_with(ending));
+fn could_be_user(name: &str) -> bool {
+    let is_script = [".sh", ".py", ".pl", ".php", ".rb", ".js"].iter().any(|run_end| name.ends_with(run_end));
     name.starts_with(|c: char| c.is_alphabetic() || c == '_')
         && name.chars().all(|c| c.is_alphanumeric() || "_-.@:\\".contains(c))
-        && !is_a_script
-        && !is_among(ONLY_COMMANDS, name)
+        && !is_script
+        && !is_among(ALWAYS_COMMANDS, name)
 }
 
 fn is_among(list: &str, name: &str) -> bool {

@@ -3,38 +3,38 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-use crate::{calendar::Span, domain::base::text::start_of};
+use crate::{calendar::TimeDelta, domain::base::text::start_of};
 
-const LONGEST_SHOWN_CHARS: usize = 80;
+const MAX_SHOWN_CHARS: usize = 80;
 
 /// The fields of a JSON object that have not been read yet.
 pub struct Fields {
     /// The object's path for messages, with a trailing dot. It is empty for the top-level object.
     path: String,
-    left: Map<String, Value>,
+    remaining: Map<String, Value>,
 }
 
 impl Fields {
     pub fn of(path: &str, value: Option<Value>) -> Result<Self, String> {
         match value.unwrap_or(Value::Object(Map::new())) {
             Value::Object(left) => {
-                Ok(Self { path: if path.is_empty() { String::new() } else { format!("{path}.") }, left })
+                Ok(Self { path: if path.is_empty() { String::new() } else { format!("{path}.") }, remaining: left })
             }
             _ => Err(format!("{} is not an object", if path.is_empty() { "it" } else { path })),
         }
     }
 
     /// Takes the nested object `name`. A missing one is treated as empty.
-    pub fn inner(&mut self, name: &str) -> Result<Self, String> {
+    pub fn nested(&mut self, name: &str) -> Result<Self, String> {
         Self::of(&format!("{}{name}", self.path), self.take(name)?)
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.left.get(name).is_some_and(|value| !value.is_null())
+        self.remaining.get(name).is_some_and(|value| !value.is_null())
     }
 
     pub fn take<T: DeserializeOwned>(&mut self, name: &str) -> Result<Option<T>, String> {
-        let value = self.left.shift_remove(name).unwrap_or_default();
+        let value = self.remaining.shift_remove(name).unwrap_or_default();
         serde_json::from_value(value).map_err(|error| format!("{}{name}: {error}", self.path))
     }
 
@@ -55,20 +55,20 @@ impl Fields {
     }
 
     /// Takes a field and returns it in lower case, without dashes or underscores.
-    pub fn word(&mut self, name: &str) -> Result<Option<String>, String> {
-        Ok(self.text(&[name])?.map(|word| as_a_word(&word)))
+    pub fn keyword(&mut self, name: &str) -> Result<Option<String>, String> {
+        Ok(self.text(&[name])?.map(|word| normalize_keyword(&word)))
     }
 
     /// Takes a field and returns the entry of `choices` that it matches, ignoring case, dashes and underscores. Any
     /// other value is an error, because its meaning should not be guessed.
     pub fn choice(&mut self, name: &str, choices: &[&'static str]) -> Result<Option<&'static str>, String> {
         let Some(text) = self.text(&[name])? else { return Ok(None) };
-        let chosen = choices.iter().find(|choice| as_a_word(choice) == as_a_word(&text));
+        let chosen = choices.iter().find(|choice| normalize_keyword(choice) == normalize_keyword(&text));
         chosen.map(|choice| Some(*choice)).ok_or_else(|| self.unknown_value(name, &text, choices))
     }
 
     pub fn unknown_value(&self, name: &str, value: &str, choices: &[&str]) -> String {
-        let (value, choices) = (start_of(value, LONGEST_SHOWN_CHARS), choices.join(", "));
+        let (value, choices) = (start_of(value, MAX_SHOWN_CHARS), choices.join(", "));
         format!(
             "{}{name} is {value:?}, which Tend does not know; make it one of {choices}, and import again",
             self.path
@@ -76,33 +76,33 @@ impl Fields {
     }
 
     /// Takes a number, quoted or not, as a duration. `unit` is the length of the field's unit in milliseconds.
-    pub fn span(&mut self, name: &str, unit: f64) -> Result<Option<Span>, String> {
+    pub fn span(&mut self, name: &str, unit: f64) -> Result<Option<TimeDelta>, String> {
         let read = |text: String| {
             let millis =
                 text.trim().parse::<f64>().ok().map(|count| count * unit).filter(|millis| (0.0..1e14).contains(millis));
             millis
-                .map(|millis| Span::from_millis(millis as i64))
+                .map(|millis| TimeDelta::from_millis(millis as i64))
                 .ok_or_else(|| format!("{name} is {text}, which is no usable number"))
         };
         self.text(&[name])?.map(read).transpose()
     }
 
     /// Removes the matching fields, so that they are not reported as dropped.
-    pub fn forget(&mut self, is_ignored: impl Fn(&str, &Value) -> bool) {
-        self.left.retain(|name, value| !is_ignored(name, value));
+    pub fn ignore(&mut self, is_ignored: impl Fn(&str, &Value) -> bool) {
+        self.remaining.retain(|name, value| !is_ignored(name, value));
     }
 
     /// Returns a note for each field that was not read.
     pub fn dropped(self) -> impl Iterator<Item = String> {
-        let set = self.left.into_iter().filter(|(_, value)| !value.is_null());
+        let set = self.remaining.into_iter().filter(|(_, value)| !value.is_null());
         set.map(move |(name, value)| match value.to_string() {
             // A URL or a nested object may contain a token, so its value is not shown.
             shown if value.is_object() || shown.contains("://") => format!("dropped: {}{name}", self.path),
-            shown => format!("dropped: {}{name} = {}", self.path, start_of(&shown, LONGEST_SHOWN_CHARS)),
+            shown => format!("dropped: {}{name} = {}", self.path, start_of(&shown, MAX_SHOWN_CHARS)),
         })
     }
 }
 
-fn as_a_word(text: &str) -> String {
+fn normalize_keyword(text: &str) -> String {
     text.trim().to_lowercase().replace(['-', '_'], "")
 }

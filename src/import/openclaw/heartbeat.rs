@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{address::chat, fields::Fields, reasoning};
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{base::session_key::MAIN, job::import::Candidate},
 };
 
@@ -22,15 +22,15 @@ impl Settings<'_> {
     /// Fills in `candidate` from the heartbeat settings of `agent`.
     pub fn fill(&self, candidate: &mut Candidate, agent: Option<&str>, scratch: Option<String>) -> Result<(), String> {
         let (agent, Candidate { keys, notes, destination, .. }) = (agent.unwrap_or(MAIN), &mut *candidate);
-        let mut fields = Fields::of("heartbeat", Some(self.of(agent).into()))?;
+        let mut fields = Fields::of("heartbeat", Some(self.for_agent(agent).into()))?;
         let every =
             fields.text(&["every"])?.map(|every| every.parse().or_else(|_| format!("{every}m").parse())).transpose()?;
-        keys.every = keys.every.or(every.filter(|&every| every > Span::ZERO));
+        keys.every = keys.every.or(every.filter(|&every| every > TimeDelta::ZERO));
         (keys.agent, keys.model, keys.prompt) =
             (Some(agent.to_owned()), fields.text(&["model"])?, fields.text(&["prompt"])?);
-        keys.reasoning = reasoning::read(fields.word("thinking")?.or(self.usual_thinking(agent)), notes);
+        keys.reasoning = reasoning::read(fields.keyword("thinking")?.or(self.default_thinking(agent)), notes);
         keys.light_context = fields.take("lightContext")?;
-        let mut hours = fields.inner("activeHours")?;
+        let mut hours = fields.nested("activeHours")?;
         let (start, end) = (hours.text(&["start"])?, hours.text(&["end"])?);
         if start.is_some() != end.is_some() {
             notes.push("dropped: heartbeat.activeHours, which lacks its start or its end".to_owned());
@@ -43,7 +43,7 @@ impl Settings<'_> {
             Some("local") => None,
             Some(zone) => Some(zone.to_owned()),
         };
-        (keys.to, *destination) = match fields.word("target")? {
+        (keys.to, *destination) = match fields.keyword("target")? {
             Some(target) if !["owner", "none"].contains(&target.as_str()) => {
                 chat(Some(target), fields.text(&["to"])?, None, notes)
             }
@@ -54,17 +54,19 @@ impl Settings<'_> {
         notes.extend(
             self.home.is_none().then(|| "for its scratch and its settings, import the state folder".to_owned()),
         );
-        notes.extend((every == Some(Span::ZERO)).then(|| "it is off at its source".to_owned()));
+        notes.extend((every == Some(TimeDelta::ZERO)).then(|| "it is off at its source".to_owned()));
         candidate.scratch = Some(scratch.unwrap_or_default());
         Ok(())
     }
 
     /// Returns the heartbeats that the config defines, for older versions that store no jobs for them. If any agent has
     /// heartbeat settings of its own, only such agents have a heartbeat.
-    pub fn without_jobs(&self) -> Vec<Candidate> {
+    pub fn candidates_from_config(&self) -> Vec<Candidate> {
         let mut agents: Vec<_> =
             self.agents().filter(|(_, entry)| entry["heartbeat"].is_object()).map(|(name, _)| name).collect();
-        agents.extend((agents.is_empty() && (self.checklist().is_some() || !self.of(MAIN).is_empty())).then_some(MAIN));
+        agents.extend(
+            (agents.is_empty() && (self.checklist().is_some() || !self.for_agent(MAIN).is_empty())).then_some(MAIN),
+        );
         let of_agent = |agent| {
             let (source, place) = (format!("heartbeat:{agent}"), "its config".to_owned());
             let mut candidate = Candidate { key: format!("openclaw:{source}"), source, place, ..Candidate::default() };
@@ -81,14 +83,14 @@ impl Settings<'_> {
     }
 
     /// Returns the heartbeat settings of `agent`, merged over the defaults.
-    fn of(&self, agent: &str) -> Map<String, Value> {
+    fn for_agent(&self, agent: &str) -> Map<String, Value> {
         let own = self.agents().filter(|(name, _)| *name == agent).map(|(_, entry)| entry);
         let layers = [&self.config["agents"]["defaults"]].into_iter().chain(own);
         layers.filter_map(|layer| layer["heartbeat"].as_object().cloned()).flatten().collect()
     }
 
     /// Returns the agent's default level of thinking, which its heartbeat inherits.
-    fn usual_thinking(&self, agent: &str) -> Option<String> {
+    fn default_thinking(&self, agent: &str) -> Option<String> {
         let own = self.agents().filter(|(name, _)| *name == agent).map(|(_, entry)| entry);
         let mut layers = own.chain([&self.config["agents"]["defaults"]]);
         layers.find_map(|layer| layer["thinkingDefault"].as_str()).map(str::to_lowercase)

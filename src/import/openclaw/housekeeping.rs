@@ -10,7 +10,7 @@ const TEXT_PREFIX: &str = "__openclaw_";
 const NAMES: [&str; 3] = ["Memory Dreaming Promotion", "Memory Light Dreaming", "Memory REM Dreaming"];
 const NAME_PREFIX: &str = "skill-collection-review-";
 
-pub fn refuse(job: &Value) -> Result<(), String> {
+pub fn reject_housekeeping(job: &Value) -> Result<(), String> {
     let text = |pointer| job.pointer(pointer).and_then(Value::as_str).unwrap_or_default().trim();
     let is_declared = DECLARATIONS.iter().any(|start| text("/declarationKey").starts_with(start));
     let has_its_text = ["/payload/text", "/payload/message"].iter().any(|field| text(field).starts_with(TEXT_PREFIX));

@@ -6,15 +6,15 @@ use serde_json::{Value, json};
 
 use super::{address::chat, fields::Fields, heartbeat::Settings, housekeeping, reasoning, schedule, tools};
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{
         base::{
             session_key::{CURRENT, ISOLATED, MAIN},
-            text::{as_a_name, digest},
+            text::{digest, slugify},
         },
         job::{
             import::{Candidate, Destination},
-            spec::{Alert, CommandLine, JobSpec, Wake},
+            spec::{Alert, CommandLine, JobSpec, WakeMode},
         },
         run::plan::COMMAND_TIMEOUT,
     },
@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// These fields only describe the job or its history, so they are not reported as dropped.
-const RECORDS: [&str; 8] = [
+const METADATA_FIELDS: [&str; 8] = [
     "createdAtMs",
     "updatedAtMs",
     "configRevision",
@@ -32,7 +32,7 @@ const RECORDS: [&str; 8] = [
     "nextRunAtMs",
     "owner",
 ];
-const USUAL_COMMAND_TIMEOUT: Span = Span::minutes(10);
+const OPENCLAW_COMMAND_TIMEOUT: TimeDelta = TimeDelta::minutes(10);
 const SECONDS: f64 = 1000.0;
 
 struct Reader<'a> {
@@ -47,24 +47,24 @@ pub fn read(whole: Value, scratch: Option<String>, heartbeats: &Settings, zone: 
     let id = text(&["id", "jobId"])
         .map_or_else(|| digest(json!([whole["name"], whole["schedule"], whole["payload"]]).to_string()), str::to_owned);
     let (source, declared) = (text(&["name"]).unwrap_or(&id), text(&["declarationKey"]).unwrap_or_default());
-    let is_a_heartbeat = declared.starts_with("heartbeat:") || whole["payload"]["kind"] == "heartbeat";
+    let is_heartbeat = declared.starts_with("heartbeat:") || whole["payload"]["kind"] == "heartbeat";
     let mut candidate = Candidate {
         key: format!("openclaw:{id}"),
         source: source.to_owned(),
-        name: Some(as_a_name(source)).filter(|name| !name.is_empty()).unwrap_or_else(|| "job".to_owned()),
+        name: Some(slugify(source)).filter(|name| !name.is_empty()).unwrap_or_else(|| "job".to_owned()),
         ..Candidate::default()
     };
     let read = Fields::of("", Some(whole.clone())).and_then(|job| {
         let mut reader = Reader { candidate: &mut candidate, job };
         reader.candidate.is_enabled = reader.job.take("enabled")?.unwrap_or(true);
-        housekeeping::refuse(&whole)?;
+        housekeeping::reject_housekeeping(&whole)?;
         schedule::read(&mut reader.job, reader.candidate, &id, zone)?;
-        if !is_a_heartbeat {
+        if !is_heartbeat {
             reader
                 .candidate
                 .notes
                 .extend(scratch.iter().map(|_| "dropped: its scratch, which only a heartbeat has".to_owned()));
-            return reader.rest();
+            return reader.read_remaining_fields();
         }
         heartbeats.fill(&mut candidate, text(&["agentId"]).or(declared.strip_prefix("heartbeat:")), scratch)
     });
@@ -73,23 +73,23 @@ pub fn read(whole: Value, scratch: Option<String>, heartbeats: &Settings, zone: 
 
 impl Reader<'_> {
     /// Reads everything except the schedule, and reports the fields that are left over as dropped.
-    fn rest(mut self) -> Result<(), String> {
+    fn read_remaining_fields(mut self) -> Result<(), String> {
         if self.job.has("trigger") {
             return Err(
                 "its trigger is JavaScript, and without that it would run every time; write a `gate` for it".to_owned()
             );
         }
-        let mut payload = self.job.inner("payload")?;
+        let mut payload = self.job.nested("payload")?;
         self.payload(&mut payload)?;
-        payload.forget(|name, value| name == "toolsAllow" && *value == json!(["*"]));
+        payload.ignore(|name, value| name == "toolsAllow" && *value == json!(["*"]));
         let delivery = self.delivery(&mut payload)?;
         let Self { candidate: Candidate { keys, notes, .. }, mut job, .. } = self;
         let is_once = keys.at.is_some() || keys.on_exit.is_some();
         keys.keep = (is_once && job.take("deleteAfterRun")? == Some(false)).then_some(true);
-        job.forget(|name, value| {
+        job.ignore(|name, value| {
             let is_read = ["id", "jobId", "name"].contains(&name) || name == "deleteAfterRun" && *value == false;
             is_read
-                || RECORDS.contains(&name)
+                || METADATA_FIELDS.contains(&name)
                 || name.starts_with("last")
                 || name == "scheduledToolPolicy" && value["mode"] == "trusted"
         });
@@ -107,15 +107,16 @@ impl Reader<'_> {
         let (session, agent) = (self.session()?, self.job.text(&["agentId"])?);
         let wake = self.job.choice("wakeMode", &["now", "next-heartbeat"])?;
         let Candidate { keys, notes, .. } = self.candidate;
-        payload.forget(|name, _| name == "toolsAllowIsDefault");
+        payload.ignore(|name, _| name == "toolsAllowIsDefault");
         let limit = payload.span("timeoutSeconds", SECONDS)?;
         notes.extend(
-            (limit == Some(Span::ZERO)).then(|| format!("it had no time limit, and here has one of {COMMAND_TIMEOUT}")),
+            (limit == Some(TimeDelta::ZERO))
+                .then(|| format!("it had no time limit, and here has one of {COMMAND_TIMEOUT}")),
         );
-        let timeout = limit.map(|limit| if limit == Span::ZERO { COMMAND_TIMEOUT } else { limit });
-        match payload.word("kind")?.or(guess).unwrap_or_default().as_str() {
+        let timeout = limit.map(|limit| if limit == TimeDelta::ZERO { COMMAND_TIMEOUT } else { limit });
+        match payload.keyword("kind")?.or(guess).unwrap_or_default().as_str() {
             "systemevent" => {
-                let wake = (wake == Some("next-heartbeat")).then_some(Wake::NextHeartbeat);
+                let wake = (wake == Some("next-heartbeat")).then_some(WakeMode::NextHeartbeat);
                 let other = session.filter(|session| session != MAIN);
                 notes.extend(other.map(|session| format!("dropped: the session {session}; it goes to the main one")));
                 *keys = JobSpec { event: payload.text(&["text", "message"])?, agent, wake, ..keys.clone() };
@@ -124,7 +125,7 @@ impl Reader<'_> {
                 *keys = JobSpec {
                     prompt: payload.text(&["message", "text"])?,
                     model: payload.text(&["model"])?,
-                    reasoning: reasoning::read(payload.word("thinking")?, notes),
+                    reasoning: reasoning::read(payload.keyword("thinking")?, notes),
                     timeout,
                     light_context: payload.take("lightContext")?,
                     tools: Some(tools::read(payload.take("toolsAllow")?, notes)),
@@ -147,7 +148,7 @@ impl Reader<'_> {
                     run: Some(run),
                     cwd,
                     env: env.map(|env| env.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect()),
-                    timeout: timeout.or(Some(USUAL_COMMAND_TIMEOUT)),
+                    timeout: timeout.or(Some(OPENCLAW_COMMAND_TIMEOUT)),
                     ..keys.clone()
                 };
             }
@@ -161,7 +162,7 @@ impl Reader<'_> {
     fn session(&mut self) -> Result<Option<String>, String> {
         let Some(target) = self.job.text(&["sessionTarget"])? else { return Ok(None) };
         match (target.trim().strip_prefix("session:"), target.trim().to_lowercase().as_str()) {
-            (Some(name), _) => Ok(Some(as_a_name(name)).filter(|name| name != ISOLATED)),
+            (Some(name), _) => Ok(Some(slugify(name)).filter(|name| name != ISOLATED)),
             (_, ISOLATED) => Ok(None),
             (_, known @ (MAIN | CURRENT)) => Ok(Some(known.to_owned())),
             _ => Err(self.job.unknown_value("sessionTarget", &target, &[MAIN, ISOLATED, CURRENT, "session:NAME"])),
@@ -170,11 +171,11 @@ impl Reader<'_> {
 
     /// Reads where the job's results go, and returns the delivery fields that were not used.
     fn delivery(&mut self, payload: &mut Fields) -> Result<Fields, String> {
-        let mut delivery = self.job.inner("delivery")?;
+        let mut delivery = self.job.nested("delivery")?;
         let older_mode = payload.take("deliver")?.map(|delivers| if delivers { "announce" } else { "none" });
         // "deliver" is an older spelling of "announce".
         let mode = delivery.choice("mode", &["announce", "webhook", "none", "deliver"])?.or(older_mode);
-        let channel = delivery.word("channel")?.or(payload.word("channel")?).or(payload.word("provider")?);
+        let channel = delivery.keyword("channel")?.or(payload.keyword("channel")?).or(payload.keyword("provider")?);
         let (to, thread) = (delivery.text(&["to"])?.or(payload.text(&["to"])?), delivery.text(&["threadId"])?);
         (self.candidate.keys.to, self.candidate.destination) = match mode {
             Some("none") => (Some("none".to_owned()), None),

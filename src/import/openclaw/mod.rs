@@ -20,35 +20,36 @@ use reqwest::Url;
 use rusqlite::{Connection, OpenFlags};
 use serde_json::Value;
 
-use super::{Reading, bytes_of, unreadable};
+use super::{ParsedSource, read_source, unreadable};
 use crate::domain::{base::problem::Problem, job::import::Candidate};
 
 /// The files in OpenClaw's state folder that may hold its jobs, in order of preference.
 const STORES: [&str; 4] = ["state/openclaw.sqlite", "openclaw.sqlite", "cron/jobs.json", "jobs.json"];
 
 /// One job as OpenClaw stored it.
-struct Stored {
+struct StoredJob {
     place: String,
     /// The job's JSON, or the reason why it cannot be read.
     job: Result<Value, String>,
     scratch: Option<String>,
 }
 
-pub fn read(path: &Path, zone: &str) -> Result<Reading, Problem> {
-    let file = if path.is_dir() { store_in(path)? } else { path.to_owned() };
+pub fn read(path: &Path, zone: &str) -> Result<ParsedSource, Problem> {
+    let file = if path.is_dir() { find_store(path)? } else { path.to_owned() };
     let home =
         file.parent().filter(|folder| folder.ends_with("state") || folder.ends_with("cron")).and_then(Path::parent);
-    let mut reading = Reading::default();
+    let mut reading = ParsedSource::default();
     let stored = match file.extension().is_some_and(|kind| kind == "sqlite" || kind == "db") {
-        true => rows(&file).map_err(|error| unreadable(&file, error))?,
-        false => entries(&file, &mut reading.warnings)?,
+        true => read_database_jobs(&file).map_err(|error| unreadable(&file, error))?,
+        false => read_json_jobs(&file, &mut reading.warnings)?,
     };
     if let Some(newer) = home.map(|home| home.join(STORES[0])).filter(|newer| newer.exists() && *newer != file) {
         reading
             .warnings
             .push(format!("OpenClaw keeps its jobs in {} now, so this file may be out of date", newer.display()));
     }
-    let settings = home.map(|home| home.join("openclaw.json")).filter(|file| file.exists()).map(|file| json_in(&file));
+    let settings =
+        home.map(|home| home.join("openclaw.json")).filter(|file| file.exists()).map(|file| read_json(&file));
     let settings = settings.transpose().inspect_err(|problem| reading.warnings.push(problem.message.clone()));
     let heartbeats = heartbeat::Settings { config: settings.ok().flatten().unwrap_or_default(), home };
     if heartbeats.config["cron"]["enabled"] == false {
@@ -59,7 +60,7 @@ pub fn read(path: &Path, zone: &str) -> Result<Reading, Problem> {
     }
 
     let mut keys = HashSet::new();
-    for Stored { place, job, scratch } in stored {
+    for StoredJob { place, job, scratch } in stored {
         let mut candidate = match job {
             Ok(job) => job::read(job, scratch, &heartbeats, zone),
             Err(cause) => Candidate { source: "a job".to_owned(), refusal: Some(cause), ..Candidate::default() },
@@ -70,12 +71,12 @@ pub fn read(path: &Path, zone: &str) -> Result<Reading, Problem> {
         reading.candidates.push(Candidate { place, ..candidate });
     }
     if !reading.candidates.iter().any(|candidate| candidate.scratch.is_some()) {
-        reading.candidates.extend(heartbeats.without_jobs());
+        reading.candidates.extend(heartbeats.candidates_from_config());
     }
     Ok(reading)
 }
 
-fn store_in(folder: &Path) -> Result<PathBuf, Problem> {
+fn find_store(folder: &Path) -> Result<PathBuf, Problem> {
     STORES.iter().map(|store| folder.join(store)).find(|store| store.is_file()).ok_or_else(|| {
         Problem::invalid(format!("{} has neither {} nor {}", folder.display(), STORES[0], STORES[2])).hint(
             "Give OpenClaw's state folder, usually ~/.openclaw, or what `openclaw cron list --all --json` prints.",
@@ -83,13 +84,14 @@ fn store_in(folder: &Path) -> Result<PathBuf, Problem> {
     })
 }
 
-fn json_in(file: &Path) -> Result<Value, Problem> {
-    let text = String::from_utf8(bytes_of(file)?).map_err(|_| unreadable(file, "it is not UTF-8; save it as UTF-8"))?;
+fn read_json(file: &Path) -> Result<Value, Problem> {
+    let text =
+        String::from_utf8(read_source(file)?).map_err(|_| unreadable(file, "it is not UTF-8; save it as UTF-8"))?;
     json5::from_str(&text).map_err(|error| unreadable(file, format!("it is not JSON: {error}")))
 }
 
-fn entries(file: &Path, warnings: &mut Vec<String>) -> Result<Vec<Stored>, Problem> {
-    let whole = json_in(file)?;
+fn read_json_jobs(file: &Path, warnings: &mut Vec<String>) -> Result<Vec<StoredJob>, Problem> {
+    let whole = read_json(file)?;
     if whole["hasMore"] == true {
         warnings.push(
             "this export is only one page of the jobs; import OpenClaw's state folder to get them all".to_owned(),
@@ -97,12 +99,15 @@ fn entries(file: &Path, warnings: &mut Vec<String>) -> Result<Vec<Stored>, Probl
     }
     let jobs =
         whole.as_array().or(whole["jobs"].as_array()).ok_or_else(|| unreadable(file, "it has no list of `jobs`"))?;
-    let stored =
-        |(job, number): (&Value, usize)| Stored { place: format!("job {number}"), job: Ok(job.clone()), scratch: None };
+    let stored = |(job, number): (&Value, usize)| StoredJob {
+        place: format!("job {number}"),
+        job: Ok(job.clone()),
+        scratch: None,
+    };
     Ok(jobs.iter().zip(1..).map(stored).collect())
 }
 
-fn rows(file: &Path) -> Result<Vec<Stored>, Box<dyn std::error::Error>> {
+fn read_database_jobs(file: &Path) -> Result<Vec<StoredJob>, Box<dyn std::error::Error>> {
     let file = fs::canonicalize(file)?;
     let mut address = Url::from_file_path(&file).map_err(|()| "its path is odd")?;
     // If there is no WAL file, nobody has the database open. It is then opened as immutable, since even a reader would
@@ -127,19 +132,19 @@ fn rows(file: &Path) -> Result<Vec<Stored>, Box<dyn std::error::Error>> {
         }
         let scratch =
             scratches.as_mut().and_then(|scratches| scratches.query_row([&store, &id], |row| row.get(0)).ok());
-        Ok(Stored { place: format!("row {id}"), job, scratch })
+        Ok(StoredJob { place: format!("row {id}"), job, scratch })
     })?;
     Ok(stored.chain(quarantined(&database).unwrap_or_default().into_iter().map(Ok)).collect::<Result<_, _>>()?)
 }
 
 /// Returns the jobs that OpenClaw itself could not read. Early versions of OpenClaw do not have this table.
-fn quarantined(database: &Connection) -> rusqlite::Result<Vec<Stored>> {
+fn quarantined(database: &Connection) -> rusqlite::Result<Vec<StoredJob>> {
     let mut records =
         database.prepare("SELECT payload_json FROM diagnostic_events WHERE scope LIKE 'cron.quarantine:%'")?;
     let stored = records.query_map([], |row| {
         let record: Value = serde_json::from_str(&row.get::<_, String>(0)?).unwrap_or_default();
         let cause = format!("OpenClaw has set the job {} aside, for {}", record["job"]["name"], record["reason"]);
-        Ok(Stored { place: "its quarantine".to_owned(), job: Err(cause), scratch: None })
+        Ok(StoredJob { place: "its quarantine".to_owned(), job: Err(cause), scratch: None })
     });
     stored?.collect()
 }

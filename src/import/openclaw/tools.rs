@@ -1,6 +1,6 @@
 //! Maps OpenClaw's tools and tool groups to Tend's tools.
 
-use crate::domain::agent::tool::covers;
+use crate::domain::agent::tool::matches_pattern;
 
 /// Each entry has a tool's name in OpenClaw, its group, and the equivalent tool in Tend if there is one.
 const TOOLS: [(&str, &str, Option<&str>); 25] = [
@@ -43,7 +43,7 @@ pub fn read(allowed: Option<Vec<String>>, notes: &mut Vec<String>) -> Vec<String
     }
     let mut ours = Vec::new();
     for entry in &allowed {
-        let is_meant = |name, group| covers(entry, name) || entry.strip_prefix("group:") == Some(group);
+        let is_meant = |name, group| matches_pattern(entry, name) || entry.strip_prefix("group:") == Some(group);
         let meant: Vec<_> = TOOLS.iter().filter(|&&(name, group, _)| is_meant(name, group)).collect();
         if meant.is_empty() {
             notes.push(format!("dropped: the tool {entry}"));

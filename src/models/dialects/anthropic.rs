@@ -4,7 +4,7 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, count, without_unset};
+use super::{Dialect, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
@@ -13,13 +13,13 @@ use crate::{
             journal::{StepResult, ToolCall},
             turn::{
                 json,
-                request::{Blocks, Message, Part, Reasoning, Request, ToolOffer},
-                window::BYTES_A_TOKEN,
+                request::{Blocks, Message, Part, Reasoning, Request, ToolDefinition},
+                window::BYTES_PER_TOKEN,
             },
         },
     },
     http,
-    models::draft::{Draft, append, items, text},
+    models::draft::{ReplyDraft, append, items, text},
 };
 
 /// The API version to request. Later versions only remove features, and compatible servers support this one.
@@ -54,7 +54,7 @@ impl Dialect for Anthropic {
         let mut system = json!([{"type": "text", "text": request.system}]);
         let mut messages: Vec<_> = request.messages.iter().map(message).collect();
         // Other providers cache automatically. Anthropic caches only up to each marked block, and charges extra for it.
-        if request.goes_on {
+        if request.should_cache {
             let last = messages.last_mut().and_then(|last| last["content"].as_array_mut()?.last_mut());
             for block in [&mut system[0]].into_iter().chain(last) {
                 block["cache_control"] = json!({"type": "ephemeral"});
@@ -67,41 +67,45 @@ impl Dialect for Anthropic {
             "stream": true,
             "max_tokens": max_tokens,
             "system": system,
-            "tools": request.tools.iter().map(tool_offer).collect::<Vec<_>>(),
+            "tools": request.tools.iter().map(tool_definition).collect::<Vec<_>>(),
             "messages": messages,
-            "thinking": (!needs_its_thinking_back || has_its_own_calls(request)).then_some(thinking),
+            "thinking": (!needs_its_thinking_back || open_calls_are_intact(request)).then_some(thinking),
             "output_config": effort.map(|effort| json!({"effort": effort})),
         }))
     }
 
-    fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult> {
+    fn read(&mut self, event: Value, draft: &mut ReplyDraft) -> Result<(), StepResult> {
         let (index, delta) = (event["index"].as_u64(), &event["delta"]);
         match text(&event["type"]) {
-            "message_start" => self.note_usage(&event["message"]["usage"], draft),
+            "message_start" => self.record_usage(&event["message"]["usage"], draft),
             "content_block_start" if event["content_block"].is_object() => {
-                draft.say(&event["content_block"]["text"]);
-                self.blocks.push(Block { index, content: draft.keep(&event["content_block"]), input: String::new() });
+                draft.push_text(&event["content_block"]["text"]);
+                self.blocks.push(Block {
+                    index,
+                    content: draft.count_value(&event["content_block"]),
+                    input: String::new(),
+                });
             }
             "content_block_delta" => self.read_delta(index, delta, draft),
             "message_delta" => {
-                draft.reply.end_with(text(&delta["stop_reason"]));
+                draft.reply.set_finish_reason(text(&delta["stop_reason"]));
                 let details = ["category", "explanation"].map(|key| text(&delta["stop_details"][key]));
-                draft.reply.end_detail = details.join(" ");
-                self.note_usage(&event["usage"], draft);
+                draft.reply.finish_detail = details.join(" ");
+                self.record_usage(&event["usage"], draft);
             }
-            "message_stop" => draft.is_over = true,
+            "message_stop" => draft.is_finished = true,
             _ => {}
         }
         Ok(())
     }
 
-    fn finish(&mut self, _: &Request, draft: &mut Draft) {
+    fn finish(&mut self, _: &Request, draft: &mut ReplyDraft) {
         let (reply, mut blocks) = (&mut draft.reply, Vec::new());
         let mut visible_bytes = reply.text.len();
         for Block { mut content, input, .. } in self.blocks.drain(..) {
             if content["type"] == "tool_use" {
                 let is_streamed = !input.is_empty() || !content["input"].is_object();
-                let arguments = if is_streamed { json::arguments(&input) } else { content["input"].take() };
+                let arguments = if is_streamed { json::parse_arguments(&input) } else { content["input"].take() };
                 content["input"] = if arguments.is_object() { arguments.clone() } else { json!({}) };
                 let [id, name] = ["id", "name"].map(|key| text(&content[key]).to_owned());
                 reply.calls.push(ToolCall { id, name, arguments });
@@ -114,7 +118,7 @@ impl Dialect for Anthropic {
         }
         // Newer models hide their thinking, so its size is estimated as the part of the output that is not visible.
         if blocks.iter().any(|block| text(&block["type"]).ends_with("thinking")) {
-            let hidden_bytes = (draft.tokens.output as usize * BYTES_A_TOKEN).saturating_sub(visible_bytes);
+            let hidden_bytes = (draft.tokens.output as usize * BYTES_PER_TOKEN).saturating_sub(visible_bytes);
             reply.reasoning_bytes = reply.reasoning_bytes.max(hidden_bytes);
         }
         reply.blocks = reply.calls.iter().all(|call| !call.id.is_empty()).then(|| blocks.into());
@@ -122,33 +126,33 @@ impl Dialect for Anthropic {
 }
 
 impl Anthropic {
-    fn read_delta(&mut self, index: Option<u64>, delta: &Value, draft: &mut Draft) {
+    fn read_delta(&mut self, index: Option<u64>, delta: &Value, draft: &mut ReplyDraft) {
         // Blocks arrive in order, so only the latest few are searched. That keeps the time linear whatever indexes are
         // sent.
         const MAX_OPEN_BLOCKS: usize = 128;
         let mut open = self.blocks.iter_mut().rev().take(MAX_OPEN_BLOCKS);
         let Some(block) = open.find(|block| block.index == index) else {
             // A delta for a block that never started is kept, so that its text is not missing from the answer.
-            draft.say(&delta["text"]);
+            draft.push_text(&delta["text"]);
             let content = json!({"type": "text", "text": text(&delta["text"])});
-            return self.blocks.push(Block { index, content: draft.keep(&content), input: String::new() });
+            return self.blocks.push(Block { index, content: draft.count_value(&content), input: String::new() });
         };
         match text(&delta["type"]) {
             "text_delta" => {
-                draft.say(&delta["text"]);
+                draft.push_text(&delta["text"]);
                 append(&mut block.content, "text", text(&delta["text"]));
             }
-            "thinking_delta" => append(&mut block.content, "thinking", draft.reason(&delta["thinking"])),
-            "signature_delta" => append(&mut block.content, "signature", draft.count(&delta["signature"])),
-            "input_json_delta" => block.input += draft.count(&delta["partial_json"]),
+            "thinking_delta" => append(&mut block.content, "thinking", draft.count_reasoning(&delta["thinking"])),
+            "signature_delta" => append(&mut block.content, "signature", draft.count_text(&delta["signature"])),
+            "input_json_delta" => block.input += draft.count_text(&delta["partial_json"]),
             _ => {}
         }
     }
 
-    fn note_usage(&mut self, usage: &Value, draft: &mut Draft) {
+    fn record_usage(&mut self, usage: &Value, draft: &mut ReplyDraft) {
         let keys = ["input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens"];
         for (latest, key) in self.usage.iter_mut().zip(keys) {
-            *latest = count(&usage[key]).max(*latest);
+            *latest = token_count(&usage[key]).max(*latest);
         }
         let [fresh, cached, cache_write, output] = self.usage;
         draft.tokens = Tokens { input: fresh + cached + cache_write, cached, cache_write, output };
@@ -175,7 +179,7 @@ fn message(message: &Message) -> Value {
 }
 
 /// Returns whether every reply in the current run of tool calls came from this model and still has its thinking.
-fn has_its_own_calls(request: &Request) -> bool {
+fn open_calls_are_intact(request: &Request) -> bool {
     let replies = request.messages.iter().rev().filter_map(|message| match message {
         Message::Assistant { calls, blocks, .. } => Some((calls, blocks)),
         _ => None,
@@ -201,11 +205,11 @@ fn thinking(name: &str, reasoning: Option<Reasoning>, max_tokens: usize) -> (Val
             let budget = (max_tokens / 8 * eighths).max(MIN_THINKING_TOKENS);
             (json!((budget < max_tokens).then(|| json!({"type": "enabled", "budget_tokens": budget}))), None)
         }
-        Some(level) => (json!({"type": "adaptive"}), Some(level.word())),
+        Some(level) => (json!({"type": "adaptive"}), Some(level.as_str())),
     }
 }
 
-fn tool_offer(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
+fn tool_definition(ToolDefinition { name, description, schema }: &ToolDefinition) -> Value {
     json!({"name": name, "description": description, "input_schema": schema})
 }
 

@@ -4,14 +4,16 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, GEMINI_STAND_IN_SIGNATURE, chat_reply::ChatReply, joined, post_with_a_bearer, without_unset};
+use super::{
+    Dialect, GEMINI_PLACEHOLDER_SIGNATURE, chat_reply::ChatReply, join_parts, post_with_bearer, without_unset,
+};
 use crate::{
     config::Model,
     domain::run::{
         journal::{StepResult, ToolCall},
-        turn::request::{Blocks, Message, Reasoning, Request, ToolOffer},
+        turn::request::{Blocks, Message, Reasoning, Request, ToolDefinition},
     },
-    models::draft::{Draft, items},
+    models::draft::{ReplyDraft, items},
 };
 
 const KIMI_HOSTS: [&str; 3] = ["moonshot.ai", "moonshot.cn", "kimi.com"];
@@ -52,7 +54,7 @@ impl Service {
 
 impl Dialect for ChatCompletions {
     fn post(&self, client: &Client, model: &Model, key: Option<&str>) -> RequestBuilder {
-        post_with_a_bearer(client, model, &["chat", "completions"], key)
+        post_with_bearer(client, model, &["chat", "completions"], key)
     }
 
     fn body(&self, model: &Model, request: &Request) -> Value {
@@ -65,7 +67,7 @@ impl Dialect for ChatCompletions {
             }
             reasoning => (None, reasoning.map(|reasoning| super::responses::effort(&model.name, reasoning))),
         };
-        let is_cached = service == Service::ClaudeAtOpenRouter && request.goes_on;
+        let is_cached = service == Service::ClaudeAtOpenRouter && request.should_cache;
         without_unset(json!({
             "model": model.name,
             "stream": true,
@@ -80,16 +82,16 @@ impl Dialect for ChatCompletions {
         }))
     }
 
-    fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult> {
+    fn read(&mut self, event: Value, draft: &mut ReplyDraft) -> Result<(), StepResult> {
         self.0.read(&event, draft)
     }
 
-    fn finish(&mut self, request: &Request, draft: &mut Draft) {
+    fn finish(&mut self, request: &Request, draft: &mut ReplyDraft) {
         std::mem::take(&mut self.0).finish(request, draft);
     }
 }
 
-pub fn tool(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
+pub fn tool(ToolDefinition { name, description, schema }: &ToolDefinition) -> Value {
     json!({"type": "function", "function": {"name": name, "description": description, "parameters": schema}})
 }
 
@@ -106,13 +108,13 @@ fn messages(service: Service, request: &Request) -> Vec<Value> {
                 {
                     messages.push(json!({"role": "assistant", "content": "Noted."}));
                 }
-                messages.push(json!({"role": "user", "content": joined(parts)}));
+                messages.push(json!({"role": "user", "content": join_parts(parts)}));
             }
             Message::Assistant { text, calls, blocks } => {
                 let mut message = match blocks {
                     Blocks::Intact(message) => message.clone(),
-                    Blocks::Stale(original) => with_unbound_reasoning(portable(service, text, calls), original),
-                    Blocks::Absent => portable(service, text, calls),
+                    Blocks::Stale(original) => with_unbound_reasoning(portable_message(service, text, calls), original),
+                    Blocks::Absent => portable_message(service, text, calls),
                 };
                 // DeepSeek and Kimi require some text under this key, even if there was no reasoning.
                 if let (Service::DeepSeek | Service::Kimi, Value::Object(fields)) = (service, &mut message)
@@ -131,17 +133,17 @@ fn messages(service: Service, request: &Request) -> Vec<Value> {
 }
 
 /// Builds an assistant message from only its text and calls, for when the original blocks cannot be sent.
-fn portable(service: Service, text: &str, calls: &[ToolCall]) -> Value {
+fn portable_message(service: Service, text: &str, calls: &[ToolCall]) -> Value {
     let mut message = json!({"role": "assistant", "content": text});
     let Some(first) = calls.first() else { return message };
     message["tool_calls"] = calls.iter().map(portable_call).collect();
     match service {
         Service::Gemini => {
             message["tool_calls"][0]["extra_content"] =
-                json!({"google": {"thought_signature": GEMINI_STAND_IN_SIGNATURE}});
+                json!({"google": {"thought_signature": GEMINI_PLACEHOLDER_SIGNATURE}});
         }
         Service::GeminiAtOpenRouter => {
-            let (id, data) = (&first.id, GEMINI_STAND_IN_SIGNATURE);
+            let (id, data) = (&first.id, GEMINI_PLACEHOLDER_SIGNATURE);
             message["reasoning_details"] =
                 json!([{"type": "reasoning.encrypted", "id": id, "data": data, "format": "google-gemini-v1"}]);
         }

@@ -5,7 +5,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::count;
+use super::token_count;
 use crate::{
     domain::{
         budget::spend::Tokens,
@@ -13,12 +13,12 @@ use crate::{
             journal::{StepResult, ToolCall},
             turn::{
                 failure, json,
-                reply::{MAX_CALLS, made_up_id, too_many_calls},
+                reply::{MAX_CALLS, generate_call_id, too_many_calls},
                 request::Request,
             },
         },
     },
-    models::draft::{Draft, append, items, text},
+    models::draft::{ReplyDraft, append, items, text},
 };
 
 #[derive(Default)]
@@ -44,29 +44,29 @@ struct Call {
 }
 
 impl ChatReply {
-    pub fn read(&mut self, event: &Value, draft: &mut Draft) -> Result<(), StepResult> {
+    pub fn read(&mut self, event: &Value, draft: &mut ReplyDraft) -> Result<(), StepResult> {
         let (choice, delta) = (&event["choices"][0], &event["choices"][0]["delta"]);
         if let Some(place) = [choice, &event["x_groq"]].into_iter().find(|place| !place["error"].is_null()) {
-            return Err(failure::of_event(place));
+            return Err(failure::classify_event(place));
         }
-        draft.is_over = event["type"] == "done";
-        draft.reply.end_with(text(&choice["finish_reason"]));
+        draft.is_finished = event["type"] == "done";
+        draft.reply.set_finish_reason(text(&choice["finish_reason"]));
         if choice["native_finish_reason"].is_string() && choice["native_finish_reason"] != choice["finish_reason"] {
-            draft.reply.end_detail = format!("({})", text(&choice["native_finish_reason"]));
+            draft.reply.finish_detail = format!("({})", text(&choice["native_finish_reason"]));
         }
         if let Some(usage) = [&event["usage"], &event["x_groq"]["usage"]].into_iter().find(|usage| usage.is_object()) {
             let details = &usage["prompt_tokens_details"];
             draft.tokens = Tokens {
-                input: count(&usage["prompt_tokens"]),
-                cached: count(&details["cached_tokens"]).max(count(&usage["prompt_cache_hit_tokens"])),
-                cache_write: count(&details["cache_write_tokens"]),
+                input: token_count(&usage["prompt_tokens"]),
+                cached: token_count(&details["cached_tokens"]).max(token_count(&usage["prompt_cache_hit_tokens"])),
+                cache_write: token_count(&details["cache_write_tokens"]),
                 // Google and xAI count the reasoning only in the total.
-                output: count(&usage["completion_tokens"])
-                    .max(count(&usage["total_tokens"]) - count(&usage["prompt_tokens"])),
+                output: token_count(&usage["completion_tokens"])
+                    .max(token_count(&usage["total_tokens"]) - token_count(&usage["prompt_tokens"])),
             };
         }
         if !text(&delta["refusal"]).is_empty() {
-            let piece = draft.count(&delta["refusal"]);
+            let piece = draft.count_text(&delta["refusal"]);
             *draft.reply.refusal.get_or_insert_default() += piece;
         }
         self.read_content(&delta["content"], draft);
@@ -74,32 +74,32 @@ impl ChatReply {
         items(&delta["tool_calls"]).iter().try_for_each(|piece| self.read_call(piece, draft))
     }
 
-    fn read_content(&mut self, content: &Value, draft: &mut Draft) {
-        draft.say(content);
+    fn read_content(&mut self, content: &Value, draft: &mut ReplyDraft) {
+        draft.push_text(content);
         for chunk in items(content) {
-            draft.say(&chunk["text"]);
+            draft.push_text(&chunk["text"]);
             if chunk["type"] == "thinking" {
                 let thinking = self
                     .thinking
                     .get_or_insert_with(|| json!({"type": "thinking", "thinking": [{"type": "text", "text": ""}]}));
                 for piece in items(&chunk["thinking"]) {
-                    append(&mut thinking["thinking"][0], "text", draft.reason(&piece["text"]));
+                    append(&mut thinking["thinking"][0], "text", draft.count_reasoning(&piece["text"]));
                 }
                 if chunk["signature"].is_string() {
-                    thinking["signature"] = draft.keep(&chunk["signature"]);
+                    thinking["signature"] = draft.count_value(&chunk["signature"]);
                 }
             }
         }
     }
 
-    fn read_reasoning(&mut self, delta: &Value, draft: &mut Draft) {
+    fn read_reasoning(&mut self, delta: &Value, draft: &mut ReplyDraft) {
         for key in ["reasoning_content", "reasoning"].into_iter().filter(|key| delta[key].is_string()) {
             if let Value::String(so_far) = self.reasoning.entry(key).or_insert("".into()) {
-                *so_far += draft.reason(&delta[key]);
+                *so_far += draft.count_reasoning(&delta[key]);
             }
         }
         if delta["extra_content"].is_object() {
-            self.extra_content = Some(draft.keep(&delta["extra_content"]));
+            self.extra_content = Some(draft.count_value(&delta["extra_content"]));
         }
         for piece in items(&delta["reasoning_details"]).iter().filter(|piece| piece.is_object()) {
             let key = if piece["type"] == "reasoning.summary" { "summary" } else { "text" };
@@ -112,24 +112,24 @@ impl ChatReply {
             };
             match self.details.last_mut().filter(is_continued) {
                 Some(last) => {
-                    append(last, key, draft.count(&piece[key]));
+                    append(last, key, draft.count_text(&piece[key]));
                     if !text(&piece["signature"]).is_empty() {
-                        last["signature"] = draft.keep(&piece["signature"]);
+                        last["signature"] = draft.count_value(&piece["signature"]);
                     }
                 }
-                None => self.details.push(draft.keep(piece)),
+                None => self.details.push(draft.count_value(piece)),
             }
         }
     }
 
-    fn read_call(&mut self, piece: &Value, draft: &mut Draft) -> Result<(), StepResult> {
+    fn read_call(&mut self, piece: &Value, draft: &mut ReplyDraft) -> Result<(), StepResult> {
         let function = &piece["function"];
         let arguments = match &function["arguments"] {
             object @ Value::Object(_) => &Value::from(object.to_string()),
             other => other,
         };
         let (index, id, name) = (piece["index"].as_i64(), text(&piece["id"]), text(&function["name"]));
-        let place = self.place_of(index, id, name, text(arguments)).unwrap_or(self.calls.len());
+        let place = self.continued_call(index, id, name, text(arguments)).unwrap_or(self.calls.len());
         if place == MAX_CALLS {
             return Err(too_many_calls());
         } else if place == self.calls.len() {
@@ -138,12 +138,12 @@ impl ChatReply {
         let call = &mut self.calls[place];
         for (field, given) in [(&mut call.id, &piece["id"]), (&mut call.name, &function["name"])] {
             if field.is_empty() {
-                *field += draft.count(given);
+                *field += draft.count_text(given);
             }
         }
-        call.arguments += draft.count(arguments);
+        call.arguments += draft.count_text(arguments);
         if piece["extra_content"].is_object() {
-            call.extra_content = Some(draft.keep(&piece["extra_content"]));
+            call.extra_content = Some(draft.count_value(&piece["extra_content"]));
         }
         Ok(())
     }
@@ -151,7 +151,7 @@ impl ChatReply {
     /// Returns the position of the call that a delta continues, or `None` if the delta starts a new call. Servers
     /// number calls in many ways: from 0, from 1, all as 0, or not at all. Some repeat the id or the name in every
     /// delta, and some send no id.
-    fn place_of(&self, index: Option<i64>, id: &str, name: &str, arguments: &str) -> Option<usize> {
+    fn continued_call(&self, index: Option<i64>, id: &str, name: &str, arguments: &str) -> Option<usize> {
         let last_where = |holds: &dyn Fn(&Call) -> bool| self.calls.iter().rposition(holds);
         let by_index = || last_where(&|call| call.index == index);
         let by_id = || last_where(&|call| call.id == id);
@@ -177,15 +177,15 @@ impl ChatReply {
         (!is_another).then_some(place)
     }
 
-    pub fn finish(self, request: &Request, draft: &mut Draft) {
+    pub fn finish(self, request: &Request, draft: &mut ReplyDraft) {
         let (reply, mut written) = (&mut draft.reply, Vec::new());
         for (place, Call { mut id, name, arguments: as_written, extra_content, .. }) in
             self.calls.into_iter().enumerate()
         {
             if id.is_empty() || reply.calls.iter().any(|earlier| earlier.id == id) {
-                id = made_up_id(request, place);
+                id = generate_call_id(request, place);
             }
-            let arguments = json::arguments(&as_written);
+            let arguments = json::parse_arguments(&as_written);
             // Servers parse the arguments that are sent back to them, and reject anything that is not an object.
             let is_whole = arguments.is_object() && as_written.contains('{');
             let function = json!({"name": name, "arguments": if is_whole { &as_written } else { "{}" }});

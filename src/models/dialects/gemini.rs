@@ -3,7 +3,7 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, GEMINI_STAND_IN_SIGNATURE, count, without_unset};
+use super::{Dialect, GEMINI_PLACEHOLDER_SIGNATURE, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
@@ -11,13 +11,13 @@ use crate::{
         run::{
             journal::{StepResult, ToolCall},
             turn::{
-                request::{Blocks, Message, Part, Reasoning, Request, ToolOffer, ToolResult},
-                window::BYTES_A_TOKEN,
+                request::{Blocks, Message, Part, Reasoning, Request, ToolDefinition, ToolResult},
+                window::BYTES_PER_TOKEN,
             },
         },
     },
     http,
-    models::draft::{Draft, append, items, text},
+    models::draft::{ReplyDraft, append, items, text},
 };
 
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl Dialect for Gemini {
     }
 
     fn body(&self, model: &Model, request: &Request) -> Value {
-        let tools: Vec<_> = request.tools.iter().map(tool_offer).collect();
+        let tools: Vec<_> = request.tools.iter().map(tool_definition).collect();
         let thinking = request.reasoning.or(model.reasoning).map(|reasoning| thinking(&model.name, reasoning));
         without_unset(json!({
             "systemInstruction": {"parts": [{"text": request.system}]},
@@ -44,43 +44,43 @@ impl Dialect for Gemini {
         }))
     }
 
-    fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult> {
+    fn read(&mut self, event: Value, draft: &mut ReplyDraft) -> Result<(), StepResult> {
         let (candidate, usage) = (&event["candidates"][0], &event["usageMetadata"]);
         // A blocked prompt gets no candidate, and therefore no finish reason.
         if let Some(reason) = event["promptFeedback"]["blockReason"].as_str() {
             let message = text(&event["promptFeedback"]["blockReasonMessage"]);
             draft.reply.refusal = Some(format!("it blocked the prompt as {reason} {message}"));
         }
-        draft.reply.end_with(text(&candidate["finishReason"]));
+        draft.reply.set_finish_reason(text(&candidate["finishReason"]));
         if let Some(message) = candidate["finishMessage"].as_str() {
-            draft.reply.end_detail = message.to_owned();
+            draft.reply.finish_detail = message.to_owned();
         }
         if usage["promptTokenCount"].is_number() {
-            self.thought_tokens = count(&usage["thoughtsTokenCount"]);
+            self.thought_tokens = token_count(&usage["thoughtsTokenCount"]);
             draft.tokens = Tokens {
-                input: count(&usage["promptTokenCount"]),
-                cached: count(&usage["cachedContentTokenCount"]),
+                input: token_count(&usage["promptTokenCount"]),
+                cached: token_count(&usage["cachedContentTokenCount"]),
                 cache_write: 0,
-                output: count(&usage["candidatesTokenCount"]) + self.thought_tokens,
+                output: token_count(&usage["candidatesTokenCount"]) + self.thought_tokens,
             };
         }
         for part in items(&candidate["content"]["parts"]).iter().filter(|part| part.is_object()) {
-            let is_a_thought = part["thought"] == true;
-            match is_a_thought {
-                true => drop(draft.reason(&part["text"])),
-                false => draft.say(&part["text"]),
+            let is_thought = part["thought"] == true;
+            match is_thought {
+                true => drop(draft.count_reasoning(&part["text"])),
+                false => draft.push_text(&part["text"]),
             }
-            let is_continued = |last: &&mut Value| is_unsigned_text(last) && (last["thought"] == true) == is_a_thought;
+            let is_continued = |last: &&mut Value| is_unsigned_text(last) && (last["thought"] == true) == is_thought;
             match self.parts.last_mut().filter(is_continued) {
                 Some(last) if is_unsigned_text(part) => append(last, "text", text(&part["text"])),
                 _ if is_unsigned_text(part) && part["text"] == "" => {}
-                _ => self.parts.push(draft.keep(part)),
+                _ => self.parts.push(draft.count_value(part)),
             }
         }
         Ok(())
     }
 
-    fn finish(&mut self, _: &Request, draft: &mut Draft) {
+    fn finish(&mut self, _: &Request, draft: &mut ReplyDraft) {
         let call = |call: &Value| ToolCall {
             id: text(&call["id"]).to_owned(),
             name: text(&call["name"]).to_owned(),
@@ -88,7 +88,7 @@ impl Dialect for Gemini {
         };
         draft.reply.calls = self.parts.iter().filter_map(|part| part.get("functionCall")).map(call).collect();
         if self.parts.iter().any(|part| part.get("thoughtSignature").is_some()) {
-            draft.reply.reasoning_bytes = self.thought_tokens as usize * BYTES_A_TOKEN;
+            draft.reply.reasoning_bytes = self.thought_tokens as usize * BYTES_PER_TOKEN;
         }
         draft.reply.blocks = Some(std::mem::take(&mut self.parts).into());
     }
@@ -104,7 +104,7 @@ fn contents(messages: &[Message]) -> Vec<Value> {
         let (role, parts): (_, Vec<_>) = match message {
             Message::User(parts) => ("user", parts.iter().map(|Part::Text(text)| json!({"text": text})).collect()),
             Message::Assistant { blocks: Blocks::Intact(parts), .. } => ("model", items(parts).to_vec()),
-            Message::Assistant { text, calls, .. } => ("model", portable(text, calls)),
+            Message::Assistant { text, calls, .. } => ("model", portable_parts(text, calls)),
             Message::Results(results) => {
                 // A result carries an id only if its call has one.
                 let before = contents.last().map_or(&[][..], |before| items(&before["parts"]));
@@ -122,9 +122,9 @@ fn contents(messages: &[Message]) -> Vec<Value> {
 }
 
 /// Builds a reply's parts from only its text and calls, for when the original parts cannot be sent.
-fn portable(text: &str, calls: &[ToolCall]) -> Vec<Value> {
+fn portable_parts(text: &str, calls: &[ToolCall]) -> Vec<Value> {
     let call = |(place, ToolCall { name, arguments, .. }): (usize, &ToolCall)| {
-        let signature = (place == 0).then_some(GEMINI_STAND_IN_SIGNATURE);
+        let signature = (place == 0).then_some(GEMINI_PLACEHOLDER_SIGNATURE);
         without_unset(json!({"functionCall": {"name": name, "args": arguments}, "thoughtSignature": signature}))
     };
     let said = (!text.is_empty()).then(|| json!({"text": text}));
@@ -143,6 +143,6 @@ fn thinking(name: &str, reasoning: Reasoning) -> Value {
     if name.contains("gemini-2") { json!({"thinkingBudget": budget}) } else { json!({"thinkingLevel": level}) }
 }
 
-fn tool_offer(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
+fn tool_definition(ToolDefinition { name, description, schema }: &ToolDefinition) -> Value {
     json!({"name": name, "description": description, "parametersJsonSchema": schema})
 }

@@ -12,7 +12,7 @@ mod responses;
 use reqwest::{Client, RequestBuilder};
 use serde_json::Value;
 
-use super::{draft::Draft, events::Framing};
+use super::{draft::ReplyDraft, events::Framing};
 use crate::{
     config::{Api, Model},
     domain::run::{
@@ -23,7 +23,7 @@ use crate::{
 };
 
 /// Gemini accepts this value in place of a signature on a call that it did not make itself.
-const GEMINI_STAND_IN_SIGNATURE: &str = "skip_thought_signature_validator";
+const GEMINI_PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
 
 /// One provider's wire format. An instance holds the state of a single reply.
 pub trait Dialect: Send + Sync {
@@ -37,13 +37,13 @@ pub trait Dialect: Send + Sync {
     }
 
     /// Adds one event to the reply.
-    fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult>;
+    fn read(&mut self, event: Value, draft: &mut ReplyDraft) -> Result<(), StepResult>;
 
     /// Puts the calls and the blocks into `draft`, once the stream has ended.
-    fn finish(&mut self, request: &Request, draft: &mut Draft);
+    fn finish(&mut self, request: &Request, draft: &mut ReplyDraft);
 }
 
-pub fn of(api: Api) -> Box<dyn Dialect> {
+pub fn for_api(api: Api) -> Box<dyn Dialect> {
     match api {
         Api::OpenAi => Box::<chat::ChatCompletions>::default(),
         Api::OpenAiResponses => Box::<responses::Responses>::default(),
@@ -53,13 +53,13 @@ pub fn of(api: Api) -> Box<dyn Dialect> {
     }
 }
 
-fn post_with_a_bearer(client: &Client, model: &Model, path: &[&str], key: Option<&str>) -> RequestBuilder {
+fn post_with_bearer(client: &Client, model: &Model, path: &[&str], key: Option<&str>) -> RequestBuilder {
     let post = client.post(http::with_path(model.base_url.clone(), path));
     key.into_iter().fold(post, RequestBuilder::bearer_auth)
 }
 
 /// Joins the parts of a user's message, for the dialects that take it as a single string.
-fn joined(parts: &[Part]) -> String {
+fn join_parts(parts: &[Part]) -> String {
     parts.iter().map(|Part::Text(text)| text.as_str()).collect()
 }
 
@@ -72,6 +72,6 @@ fn without_unset(mut object: Value) -> Value {
 }
 
 /// Reads a token count. It is clamped so that an absurd value cannot overflow a sum.
-fn count(tokens: &Value) -> i64 {
+fn token_count(tokens: &Value) -> i64 {
     tokens.as_i64().unwrap_or_default().clamp(0, 1_000_000_000)
 }

@@ -3,7 +3,7 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, chat, count, joined, post_with_a_bearer, without_unset};
+use super::{Dialect, chat, join_parts, post_with_bearer, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
@@ -14,7 +14,7 @@ use crate::{
         },
     },
     models::{
-        draft::{Draft, items, text},
+        draft::{ReplyDraft, items, text},
         events::Framing,
     },
 };
@@ -27,7 +27,7 @@ pub struct Ollama {
 
 impl Dialect for Ollama {
     fn post(&self, client: &Client, model: &Model, key: Option<&str>) -> RequestBuilder {
-        post_with_a_bearer(client, model, &["api", "chat"], key)
+        post_with_bearer(client, model, &["api", "chat"], key)
     }
 
     fn body(&self, model: &Model, request: &Request) -> Value {
@@ -50,21 +50,21 @@ impl Dialect for Ollama {
         Framing::JsonLines
     }
 
-    fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult> {
+    fn read(&mut self, event: Value, draft: &mut ReplyDraft) -> Result<(), StepResult> {
         let message = &event["message"];
-        draft.say(&message["content"]);
-        self.thinking += draft.reason(&message["thinking"]);
-        self.calls.extend(items(&message["tool_calls"]).iter().map(|call| draft.keep(call)));
+        draft.push_text(&message["content"]);
+        self.thinking += draft.count_reasoning(&message["thinking"]);
+        self.calls.extend(items(&message["tool_calls"]).iter().map(|call| draft.count_value(call)));
         if event["done"] == true {
-            draft.is_over = true;
-            draft.reply.end_with(text(&event["done_reason"]));
-            let [input, output] = ["prompt_eval_count", "eval_count"].map(|key| count(&event[key]));
+            draft.is_finished = true;
+            draft.reply.set_finish_reason(text(&event["done_reason"]));
+            let [input, output] = ["prompt_eval_count", "eval_count"].map(|key| token_count(&event[key]));
             draft.tokens = Tokens { input, output, ..Tokens::default() };
         }
         Ok(())
     }
 
-    fn finish(&mut self, _: &Request, draft: &mut Draft) {
+    fn finish(&mut self, _: &Request, draft: &mut ReplyDraft) {
         let call = |call: &Value| ToolCall {
             id: text(&call["id"]).to_owned(),
             name: text(&call["function"]["name"]).to_owned(),
@@ -83,7 +83,7 @@ impl Dialect for Ollama {
 
 fn messages(message: &Message) -> Vec<Value> {
     match message {
-        Message::User(parts) => vec![json!({"role": "user", "content": joined(parts)})],
+        Message::User(parts) => vec![json!({"role": "user", "content": join_parts(parts)})],
         Message::Assistant { blocks: Blocks::Intact(message), .. } => vec![message.clone()],
         Message::Assistant { text, calls, blocks } => {
             let calls: Vec<_> = calls.iter().map(portable_call).collect();

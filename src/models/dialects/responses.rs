@@ -4,7 +4,7 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, count, joined, post_with_a_bearer, without_unset};
+use super::{Dialect, join_parts, post_with_bearer, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
@@ -13,12 +13,12 @@ use crate::{
             journal::{StepResult, ToolCall},
             turn::{
                 failure, json,
-                request::{Blocks, Message, Reasoning, Request, ToolOffer},
-                window::BYTES_A_TOKEN,
+                request::{Blocks, Message, Reasoning, Request, ToolDefinition},
+                window::BYTES_PER_TOKEN,
             },
         },
     },
-    models::draft::{Draft, items, text},
+    models::draft::{ReplyDraft, items, text},
 };
 
 const MIN_OUTPUT_TOKENS: u32 = 16;
@@ -30,7 +30,7 @@ pub struct Responses {
 
 impl Dialect for Responses {
     fn post(&self, client: &Client, model: &Model, key: Option<&str>) -> RequestBuilder {
-        post_with_a_bearer(client, model, &["responses"], key)
+        post_with_bearer(client, model, &["responses"], key)
     }
 
     fn body(&self, model: &Model, request: &Request) -> Value {
@@ -44,56 +44,56 @@ impl Dialect for Responses {
             "store": false,
             "include": reasons.then_some(["reasoning.encrypted_content"]),
             "instructions": request.system,
-            "tools": request.tools.iter().map(tool_offer).collect::<Vec<_>>(),
+            "tools": request.tools.iter().map(tool_definition).collect::<Vec<_>>(),
             "input": request.messages.iter().flat_map(input).collect::<Vec<_>>(),
             "max_output_tokens": model.max_tokens.map(|limit| limit.max(MIN_OUTPUT_TOKENS)),
             "reasoning": reasoning.map(|reasoning| json!({"effort": effort(&model.name, reasoning)})),
         }))
     }
 
-    fn read(&mut self, event: Value, draft: &mut Draft) -> Result<(), StepResult> {
+    fn read(&mut self, event: Value, draft: &mut ReplyDraft) -> Result<(), StepResult> {
         let response = &event["response"];
         match text(&event["type"]) {
-            "response.output_text.delta" => draft.say(&event["delta"]),
-            "response.output_item.done" => self.output.push(draft.keep(&event["item"])),
-            "response.failed" if !response["error"].is_null() => return Err(failure::of_event(response)),
+            "response.output_text.delta" => draft.push_text(&event["delta"]),
+            "response.output_item.done" => self.output.push(draft.count_value(&event["item"])),
+            "response.failed" if !response["error"].is_null() => return Err(failure::classify_event(response)),
             kind @ ("response.completed" | "response.incomplete" | "response.failed") => {
-                draft.is_over = true;
+                draft.is_finished = true;
                 let end = response["incomplete_details"]["reason"].as_str().or(response["status"].as_str());
-                draft.reply.end_with(end.unwrap_or(kind.trim_start_matches("response.")));
+                draft.reply.set_finish_reason(end.unwrap_or(kind.trim_start_matches("response.")));
                 if self.output.is_empty() {
-                    self.output = items(&response["output"]).iter().map(|item| draft.keep(item)).collect();
+                    self.output = items(&response["output"]).iter().map(|item| draft.count_value(item)).collect();
                 }
                 let usage = &response["usage"];
                 draft.tokens = Tokens {
-                    input: count(&usage["input_tokens"]),
-                    cached: count(&usage["input_tokens_details"]["cached_tokens"]),
-                    cache_write: count(&usage["input_tokens_details"]["cache_write_tokens"]),
-                    output: count(&usage["output_tokens"]),
+                    input: token_count(&usage["input_tokens"]),
+                    cached: token_count(&usage["input_tokens_details"]["cached_tokens"]),
+                    cache_write: token_count(&usage["input_tokens_details"]["cache_write_tokens"]),
+                    output: token_count(&usage["output_tokens"]),
                 };
-                let reasoning_tokens = count(&usage["output_tokens_details"]["reasoning_tokens"]);
-                draft.reply.reasoning_bytes = reasoning_tokens as usize * BYTES_A_TOKEN;
+                let reasoning_tokens = token_count(&usage["output_tokens_details"]["reasoning_tokens"]);
+                draft.reply.reasoning_bytes = reasoning_tokens as usize * BYTES_PER_TOKEN;
             }
-            _ => drop(draft.count(&event["delta"])),
+            _ => drop(draft.count_text(&event["delta"])),
         }
         Ok(())
     }
 
-    fn finish(&mut self, _: &Request, draft: &mut Draft) {
+    fn finish(&mut self, _: &Request, draft: &mut ReplyDraft) {
         let (output, reply) = (std::mem::take(&mut self.output), &mut draft.reply);
         let of_kind = |kind: &'static str| output.iter().filter(move |item| item["type"] == kind);
         let call = |item: &Value| ToolCall {
             id: text(&item["call_id"]).to_owned(),
             name: text(&item["name"]).to_owned(),
-            arguments: json::arguments(text(&item["arguments"])),
+            arguments: json::parse_arguments(text(&item["arguments"])),
         };
         reply.calls = of_kind("function_call").map(call).collect();
         let parts = || of_kind("message").flat_map(|message| items(&message["content"]));
         reply.refusal = parts().find(|part| part["type"] == "refusal").map(|part| text(&part["refusal"]).to_owned());
 
         // If there is a final answer, the model's commentary before it is left out.
-        let has_a_final_answer = of_kind("message").any(|message| message["phase"] == "final_answer");
-        let answers = of_kind("message").filter(|message| !has_a_final_answer || message["phase"] != "commentary");
+        let has_final_answer = of_kind("message").any(|message| message["phase"] == "final_answer");
+        let answers = of_kind("message").filter(|message| !has_final_answer || message["phase"] != "commentary");
         let answer = |message: &Value| items(&message["content"]).iter().map(|part| text(&part["text"])).collect();
         let answers: Vec<String> = answers.map(answer).collect();
         let has_every_message = !answers.is_empty() || reply.text.is_empty();
@@ -123,7 +123,7 @@ pub fn effort(name: &str, reasoning: Reasoning) -> &'static str {
     match reasoning {
         Reasoning::Off if always_reasons => "low",
         Reasoning::Off => "none",
-        level => level.word(),
+        level => level.as_str(),
     }
 }
 
@@ -139,7 +139,7 @@ fn without_nulls(item: &Value) -> Value {
 
 fn input(message: &Message) -> Vec<Value> {
     match message {
-        Message::User(parts) => vec![json!({"role": "user", "content": joined(parts)})],
+        Message::User(parts) => vec![json!({"role": "user", "content": join_parts(parts)})],
         Message::Assistant { blocks: Blocks::Intact(output), .. } => items(output).to_vec(),
         // The API requires an item with an id to be preceded by its reasoning, so these items are sent without ids.
         Message::Assistant { text, calls, blocks } => {
@@ -158,7 +158,7 @@ fn input(message: &Message) -> Vec<Value> {
 }
 
 /// Describes a tool. Without `"strict": false`, the API makes every argument required.
-fn tool_offer(ToolOffer { name, description, schema }: &ToolOffer) -> Value {
+fn tool_definition(ToolDefinition { name, description, schema }: &ToolDefinition) -> Value {
     json!({"type": "function", "name": name, "description": description, "parameters": schema, "strict": false})
 }
 

@@ -18,9 +18,9 @@ pub fn apply_effects<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>)
     effects.into_iter().try_for_each(|effect| match effect {
         Effect::Send(message) => outbox::queue(tx, message).map(drop),
         Effect::Notify(notice) => outbox::notify(tx, notice),
-        Effect::Fault(fault_key, notice) => outbox::report_fault(tx, fault_key, notice),
+        Effect::ReportFault(fault_key, notice) => outbox::report_fault(tx, fault_key, notice),
         Effect::MarkFailing(fault_key) => outbox::mark_failing(tx, fault_key),
-        Effect::Mend(fault_key, notice) => outbox::report_recovery(tx, fault_key, notice),
+        Effect::ClearFault(fault_key, notice) => outbox::report_recovery(tx, fault_key, notice),
         Effect::Admit(run) => runs::admit(tx, run).map(drop),
         Effect::QueueEvent(event) => system_events::queue(tx, event),
         Effect::DropEvent { seq, is_consumed } => delete_system_event(tx, *seq, *is_consumed),
@@ -30,14 +30,16 @@ pub fn apply_effects<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>)
         Effect::DefineJob { job, is_new: true, by } => add_job(tx, job, by),
         Effect::DefineJob { job, is_new: false, by } => edit_job(tx, job, by),
         Effect::RemoveJob { job, by } => remove_job(tx, job, by),
-        Effect::Restart(sentinel) => restart::leave_for_an_agent(tx, sentinel),
-        Effect::Summarise { session, until, text } => transcripts::summarise(tx, session, *until, text),
-        Effect::ReturnEvent { seq, wait } => system_events::give_back(tx, *seq, *wait),
+        Effect::Restart(record) => restart::request_for_agent(tx, record),
+        Effect::Summarise { session, until, text } => transcripts::set_summary(tx, session, *until, text),
+        Effect::RequeueEvent { seq, wait } => system_events::requeue(tx, *seq, *wait),
         Effect::Wake { agent } => system_events::wake(tx, agent),
-        Effect::Remember { session, turn } => transcripts::append(tx, session, turn),
-        Effect::MoveBehind { session, turn, seen } => transcripts::move_behind(tx, session, turn, *seen),
-        Effect::Omit { turn, model, omission } => transcripts::omit(tx, turn, model, *omission),
-        Effect::KeepPreamble(preamble) => steps::insert_preamble(tx, preamble),
+        Effect::AppendTurn { session, turn } => transcripts::append(tx, session, turn),
+        Effect::MoveTurnsAfter { session, turn, seen } => {
+            transcripts::move_unseen_turns_after(tx, session, turn, *seen)
+        }
+        Effect::Omit { turn, model, omission } => transcripts::record_omission(tx, turn, model, *omission),
+        Effect::StorePreamble(preamble) => steps::insert_preamble(tx, preamble),
         Effect::MarkNoted { route, seq } => tx
             .execute("UPDATE chats SET noted_until = $2 WHERE route = $1 AND noted_until < $2", &[route, seq])
             .map(drop),
@@ -46,7 +48,7 @@ pub fn apply_effects<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>)
             tx.execute(advance, &[job, due_at]).map(drop)
         }
         Effect::SetHealth { job, health } => jobs::set_health(tx, job, health),
-        Effect::HoldQueued { job, until } => {
+        Effect::DelayQueuedRuns { job, until } => {
             let hold =
                 "UPDATE runs SET not_before = $2 WHERE job = $1 AND ended_at IS NULL AND in_line AND NOT attended
                         AND attempt = 0 AND not_before < $2";
@@ -57,20 +59,20 @@ pub fn apply_effects<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>)
         }
         Effect::Disable { job, why, notice } => disable_job(tx, job, *why, notice),
         Effect::Tombstone { session, run } => sessions::tombstone(tx, session, run),
-        Effect::Retire { job, due_at, why } => jobs::retire(tx, job, *due_at, *why),
-        Effect::MendOneShot { job } => jobs::mend_one_shot(tx, job),
-        Effect::NoteRemark { job, text } => {
+        Effect::RetireOneShot { job, due_at, why } => jobs::retire_one_shot(tx, job, *due_at, *why),
+        Effect::MarkOneShotDone { job } => jobs::mark_one_shot_done(tx, job),
+        Effect::RecordRemark { job, text } => {
             tx.execute("UPDATE jobs SET remark = $2, remarked_at = $3 WHERE name = $1", &[job, text, &tx.now]).map(drop)
         }
         Effect::ReplaceScratch { agent, revision, text } => {
             heartbeats::replace_scratch(tx, agent, Some(*revision), text).map(drop)
         }
         Effect::SetGoal(update) => set_goal(tx, update),
-        Effect::OrderGoal { goal, order, by } => act_on_goal(tx, goal, order, by),
-        Effect::NoteEvidence { goal, run, deed } => {
-            evidence::record(tx, goal, run, std::slice::from_ref(deed)).map(drop)
+        Effect::ApplyGoalAction { goal, order, by } => act_on_goal(tx, goal, order, by),
+        Effect::RecordEvidence { goal, run, record } => {
+            evidence::record(tx, goal, run, std::slice::from_ref(record)).map(drop)
         }
-        Effect::Withdraw(run) => cancel_run(tx, run, Some(Reason::GoalChanged)),
-        Effect::NoteAlert { agent, text } => heartbeats::note_alert(tx, agent, text),
+        Effect::CancelGoalRun(run) => cancel_run(tx, run, Some(Reason::GoalChanged)),
+        Effect::RecordAlert { agent, text } => heartbeats::record_alert(tx, agent, text),
     })
 }

@@ -3,24 +3,24 @@
 use super::{apply_effects, end_run, load_or_write_off_run};
 use crate::{
     bus::Worker,
-    calendar::{Moment, Slots},
+    calendar::{SlotRange, Timestamp},
     domain::{
         base::{id::RunId, problem::Problem},
         job::{
-            Disabled, Job,
+            DisabledReason, Job,
             trigger::{
-                event::{self, Admitted, Arrival, BACKLOG},
-                source::Feed,
+                event::{self, AdmitOutcome, MAX_BACKLOG_EVENTS, TriggerEvent},
+                source::EventSource,
                 watch,
             },
         },
         run::{
             NewRun, Origin, Rank,
             delegation::Handover,
-            end::{Ending, Reason},
+            end::{Reason, RunEnd},
             input::Input,
             plan::Plan,
-            system_event::{self, Event},
+            system_event::{self, SystemEvent},
         },
     },
     store::{
@@ -28,49 +28,50 @@ use crate::{
         db::tx::Tx,
         tables::{
             backlog, chats, inputs, jobs, outbox, runs,
-            skips::{self, Why},
+            skips::{self, SkipCause},
         },
     },
 };
 
 /// Admits an event to `job` and records its key. Refuses the event if the job does not accept it.
-pub fn admit_event(tx: &Tx, job: &Job, event: &Arrival) -> Result<Admitted> {
-    let Arrival { job: name, origin, key, .. } = event;
+pub fn admit_event(tx: &Tx, job: &Job, event: &TriggerEvent) -> Result<AdmitOutcome> {
+    let TriggerEvent { job: name, origin, key, .. } = event;
     // An event that a watcher has already read cannot be returned to its source, so it is queued even for a disabled
     // job.
-    let is_accepted = job.takes_events() || !matches!(origin, Origin::Hook | Origin::After);
+    let is_accepted = job.accepts_events() || !matches!(origin, Origin::Hook | Origin::After);
     let Some(binding) =
-        job.definition.intake.as_ref().filter(|binding| is_accepted && binding.feed.origin() == *origin)
+        job.definition.event_binding.as_ref().filter(|binding| is_accepted && binding.source.origin() == *origin)
     else {
         let problem = Problem::conflict(format!("job {name:?} is disabled, and takes no events"));
         return Err(problem.hint(format!("See `tend why {name}`.")).into());
     };
     if *origin == Origin::Hook {
-        apply_effects(tx, [&watch::mended(name, &binding.plan)])?;
+        apply_effects(tx, [&watch::recovered(name, &binding.plan)])?;
     }
-    let Some(run) = run_for_event(tx, job, &binding.plan, event)? else { return Ok(Admitted::NoRoom) };
+    let Some(run) = run_for_event(tx, job, &binding.plan, event)? else { return Ok(AdmitOutcome::BacklogFull) };
     if key.is_some() {
         tx.fenced("INSERT INTO event_keys (job, key, run, at) VALUES ($1, $2, $3, $4)", &[name, key, &run, &tx.now])?;
     }
-    Ok(Admitted::Run(run))
+    Ok(AdmitOutcome::Run(run))
 }
 
 /// Admits a run of each job whose `after` trigger matches this end of `job`. A follower that was only just removed from
 /// the config still counts, because the file may have been read while it was half saved.
-pub fn trigger_followers(tx: &Tx, job: &str, run: &RunId, ending: &Ending) -> Result<()> {
+pub fn trigger_followers(tx: &Tx, job: &str, run: &RunId, run_end: &RunEnd) -> Result<()> {
     let followers = "SELECT * FROM jobs WHERE follows = $1 ORDER BY name";
     let followers = tx.all(followers, &[&job], |row| Ok(jobs::read(row).ok()))?;
-    for follower in followers.iter().flatten().filter(|job| job.takes_events() && !job.was_away(tx.now)) {
-        if let Some(Feed::After { on, .. }) = follower.definition.feed()
-            && let Some(text) = on.input_from(ending)
+    for follower in followers.iter().flatten().filter(|job| job.accepts_events() && !job.is_past_removal_grace(tx.now))
+    {
+        if let Some(EventSource::After { on, .. }) = follower.definition.event_source()
+            && let Some(text) = on.input_from(run_end)
         {
             let input =
-                Some(Input { source: format!("run {run} of job {job}"), text, via: inputs::trail_of(tx, run)? });
+                Some(Input { source: format!("run {run} of job {job}"), text, via: inputs::job_chain_of(tx, run)? });
             let job = follower.definition.name.clone();
             admit_event(
                 tx,
                 follower,
-                &Arrival { job, origin: Origin::After, key: None, message: None, input, is_ping: false },
+                &TriggerEvent { job, origin: Origin::After, key: None, message: None, input, is_ping: false },
             )?;
         }
     }
@@ -79,30 +80,30 @@ pub fn trigger_followers(tx: &Tx, job: &str, run: &RunId, ending: &Ending) -> Re
 
 /// Creates the event's run, or records a skip, and returns its id. Returns `None` for a webhook call that finds the
 /// backlog full.
-fn run_for_event(tx: &Tx, job: &Job, plan: &Plan, event: &Arrival) -> Result<Option<RunId>> {
-    let Arrival { job: name, origin, message, input, .. } = event;
-    let skip = |why| skips::record(tx, name, *origin, why, Slots::one(tx.now)).map(Some);
+fn run_for_event(tx: &Tx, job: &Job, plan: &Plan, event: &TriggerEvent) -> Result<Option<RunId>> {
+    let TriggerEvent { job: name, origin, message, input, .. } = event;
+    let skip = |why| skips::record(tx, name, *origin, why, SlotRange::one(tx.now)).map(Some);
     if event.is_ping {
-        return skip(Why::plain(Reason::Ping));
+        return skip(SkipCause::plain(Reason::Ping));
     }
     let Some(mut input) = input.clone() else {
-        return skip(Why::missed("it was deleted before it could be read, or could not be read"));
+        return skip(SkipCause::missed("it was deleted before it could be read, or could not be read"));
     };
     if let Some(sender) = tx.scalar("SELECT run FROM messages WHERE id = $1", &[message])? {
-        input.via = inputs::trail_of(tx, &sender)?;
+        input.via = inputs::job_chain_of(tx, &sender)?;
     }
     if input.via.contains(name) {
-        apply_effects(tx, [&event::echoed(name, plan)])?;
-        return skip(Why::plain(Reason::Echo));
+        apply_effects(tx, [&event::echo_skipped(name, plan)])?;
+        return skip(SkipCause::plain(Reason::Echo));
     }
     // A watcher hands over the event that it holds and only then waits for room. It never offers an event to a full
     // backlog, so the backlog is reported as full one event earlier.
     let is_watched = !matches!(origin, Origin::Hook | Origin::After);
-    if backlog::length(tx, name)? + i64::from(is_watched) >= BACKLOG {
+    if backlog::length(tx, name)? + i64::from(is_watched) >= MAX_BACKLOG_EVENTS {
         apply_effects(tx, [&event::backlog_full(name, *origin, plan)])?;
         match origin {
             Origin::Hook => return Ok(None),
-            Origin::After => return skip(Why::plain(Reason::BacklogFull)),
+            Origin::After => return skip(SkipCause::plain(Reason::BacklogFull)),
             _ => {}
         }
     }
@@ -110,13 +111,13 @@ fn run_for_event(tx: &Tx, job: &Job, plan: &Plan, event: &Arrival) -> Result<Opt
     let run = NewRun {
         job: Some(name.clone()),
         due_at: Some(if once { job.anchor } else { tx.now }),
-        once,
+        is_one_shot: once,
         rank: Rank::Held,
-        in_line: true,
+        waits_for_earlier_runs: true,
         input: Some(input),
         ..NewRun::new(*origin, plan.clone())
     };
-    skips::end_stretch(tx, name)?;
+    skips::end_streak(tx, name)?;
     let id = runs::admit(tx, &run)?;
     advance_backlog(tx, job).map(|()| Some(id))
 }
@@ -124,26 +125,26 @@ fn run_for_event(tx: &Tx, job: &Job, plan: &Plan, event: &Arrival) -> Result<Opt
 /// Makes the first event in the backlog claimable once the job's backoff and its `min_gap` have passed. If the job is
 /// not active, all its events are held instead.
 pub fn advance_backlog(tx: &Tx, job: &Job) -> Result<()> {
-    let (name, Some(binding)) = (&job.definition.name, &job.definition.intake) else { return Ok(()) };
-    if !job.is_on() {
-        return backlog::hold(tx, name);
+    let (name, Some(binding)) = (&job.definition.name, &job.definition.event_binding) else { return Ok(()) };
+    if !job.is_active() {
+        return backlog::hold_backlog(tx, name);
     }
     let first = "SELECT seq, rank FROM backlog WHERE job = $1 ORDER BY seq LIMIT 1";
     let seq: i64 = match tx.first(first, &[name], |row| Ok((row.get("seq")?, row.get("rank")?)))? {
-        None if backlog::length(tx, name)? > BACKLOG / 2 => return Ok(()),
+        None if backlog::length(tx, name)? > MAX_BACKLOG_EVENTS / 2 => return Ok(()),
         None => return apply_effects(tx, [&event::backlog_cleared(name, &binding.plan)]),
         Some((seq, Rank::Held)) => seq,
         Some(_) => return Ok(()),
     };
-    let mut not_before = jobs::health(tx, name)?.backs_off_until(tx.now).unwrap_or(Moment::AT_ONCE);
-    if let Feed::Stream { min_gap, .. } = binding.feed {
+    let mut not_before = jobs::health(tx, name)?.backs_off_until(tx.now).unwrap_or(Timestamp::IMMEDIATELY);
+    if let EventSource::Stream { min_gap, .. } = binding.source {
         let last_start = "SELECT attempts.started_at FROM runs CROSS JOIN attempts
                           WHERE job = $1 AND seq < $2 AND origin = 'stream' AND run = id AND number = 1
                           ORDER BY seq DESC LIMIT 1";
-        let last_start: Option<Moment> = tx.scalar(last_start, &[name, &seq])?;
+        let last_start: Option<Timestamp> = tx.scalar(last_start, &[name, &seq])?;
         not_before = last_start.map_or(not_before, |at| not_before.max(at.min(tx.now) + min_gap));
     }
-    tx.hint(Worker::Runner);
+    tx.wake(Worker::Runner);
     let release =
         "UPDATE runs SET rank = $2, not_before = CASE WHEN attempt = 0 THEN $3 ELSE not_before END WHERE seq = $1";
     tx.fenced(release, &[&seq, &Rank::Behind, &not_before])
@@ -151,18 +152,18 @@ pub fn advance_backlog(tx: &Tx, job: &Job) -> Result<()> {
 
 /// Advances the backlog of the named job, after one of its events has been dealt with.
 pub fn advance_backlog_of(tx: &Tx, job: &str) -> Result<()> {
-    jobs::readable(tx, job)?.map_or(Ok(()), |job| advance_backlog(tx, &job))
+    jobs::find_readable(tx, job)?.map_or(Ok(()), |job| advance_backlog(tx, &job))
 }
 
 /// Updates the backlog after its job has changed. Events that have not started are held while the job is inactive, and
 /// they run the job's latest plan.
 pub fn sync_backlog_with_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
     let name = &job.definition.name;
-    let Some(binding) = &job.definition.intake else { return withdraw_backlog(tx, name) };
-    if job.definition.intake != old.definition.intake {
-        backlog::replan(tx, name, &*chats::fix_route(tx, &binding.plan)?)?;
+    let Some(binding) = &job.definition.event_binding else { return withdraw_backlog(tx, name) };
+    if job.definition.event_binding != old.definition.event_binding {
+        backlog::replan_backlog(tx, name, &*chats::resolve_last_route(tx, &binding.plan)?)?;
     }
-    backlog::hold(tx, name)?;
+    backlog::hold_backlog(tx, name)?;
     advance_backlog(tx, job)
 }
 
@@ -176,17 +177,19 @@ pub fn withdraw_backlog(tx: &Tx, job: &str) -> Result<()> {
     let mut notice = None;
     for id in &waiting {
         let Some(run) = load_or_write_off_run(tx, id)? else { continue };
-        end_run(tx, &run, &if run.attempt == 0 { Ending::withdrawn() } else { Ending::retry_withdrawn() })?;
-        run.due_at.filter(|_| run.once).map_or(Ok(()), |due_at| jobs::retire(tx, job, due_at, Disabled::Failed))?;
-        notice.get_or_insert_with(|| event::withdrawn(job, waiting.len(), &run.plan));
+        end_run(tx, &run, &if run.attempt == 0 { RunEnd::withdrawn() } else { RunEnd::retry_withdrawn() })?;
+        run.due_at
+            .filter(|_| run.is_one_shot)
+            .map_or(Ok(()), |due_at| jobs::retire_one_shot(tx, job, due_at, DisabledReason::Failed))?;
+        notice.get_or_insert_with(|| event::backlog_dropped(job, waiting.len(), &run.plan));
     }
     apply_effects(tx, &notice)
 }
 
 /// Deletes events that the agent will not handle, and sends their text to the owner.
-pub fn give_events_to_owner(tx: &Tx, events: &[Event], why: &str) -> Result<()> {
+pub fn give_events_to_owner(tx: &Tx, events: &[SystemEvent], why: &str) -> Result<()> {
     events.iter().try_for_each(|event| delete_system_event(tx, event.seq, false))?;
-    system_event::hand_over(events, why).map_or(Ok(()), |notice| outbox::notify(tx, &notice))
+    system_event::forward_to_owner(events, why).map_or(Ok(()), |notice| outbox::notify(tx, &notice))
 }
 
 /// Deletes an event. If it carried a task's result, that result is marked as taken or blocked. If it came from a job,
@@ -199,5 +202,5 @@ pub fn delete_system_event(tx: &Tx, seq: i64, is_consumed: bool) -> Result<()> {
     )?;
     let source: String =
         tx.scalar("DELETE FROM events WHERE seq = $1 RETURNING source", &[&seq])?.ok_or(StoreError::Fenced)?;
-    system_event::job_in(&source).map_or(Ok(()), |job| advance_backlog_of(tx, job))
+    system_event::job_from_source(&source).map_or(Ok(()), |job| advance_backlog_of(tx, job))
 }

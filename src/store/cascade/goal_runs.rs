@@ -8,7 +8,7 @@ use crate::{
             session_key::SessionKey,
         },
         budget::spend::Spend,
-        goal::{self, Record},
+        goal::{self, RunEndFacts},
         run::{Status, end::Reason, open_run::OpenRun, plan::Turn},
     },
     store::{
@@ -29,28 +29,28 @@ pub fn charge_goal(tx: &Tx, goal: &GoalId, spend: Spend) -> Result<()> {
 /// applied all other effects of the end.
 pub fn report_end_to_goals(tx: &Tx, run: &OpenRun) -> Result<Vec<GoalId>> {
     let affected =
-        concerned(tx, &run.id, run.plan.goal.as_ref(), run.plan.turn().and_then(|turn| turn.session.as_ref()))?;
+        affected_goals(tx, &run.id, run.plan.goal.as_ref(), run.plan.turn().and_then(|turn| turn.session.as_ref()))?;
     for id in &affected {
-        let ending = runs::ending(tx, &run.id)?;
+        let run_end = runs::load_end(tx, &run.id)?;
         let is_own_run = run.plan.goal.as_ref() == Some(id);
         change_goal(tx, id, |update| {
-            if update.is_advanced_by(run, &ending) {
-                let has_new_evidence = evidence::record(tx, id, &run.id, &goal::evidence::deeds(&run.steps))?;
+            if update.is_advanced_by(run, &run_end) {
+                let has_new_evidence = evidence::record(tx, id, &run.id, &goal::evidence::tool_records(&run.steps))?;
                 let is_session_busy = goals::other_turn(tx, &update.goal.session)?.is_some();
-                update.after(
+                update.after_run(
                     run,
-                    &ending,
-                    &Record { has_new_evidence, steps: evidence::count(tx, id)?, is_session_busy },
+                    &run_end,
+                    &RunEndFacts { has_new_evidence, evidence_steps: evidence::count(tx, id)?, is_session_busy },
                 );
             } else if is_own_run {
-                update.after_doubt(run, &ending);
+                update.after_unknown_outcome(run, &run_end);
             }
             Ok(())
         })?;
-        if run.plan.turn().is_some_and(Turn::is_segment) && ending.status == Status::Succeeded {
+        if run.plan.turn().is_some_and(Turn::is_goal_turn) && run_end.status == Status::Succeeded {
             tx.execute("UPDATE runs SET handover = 'taken' WHERE goal = $1 AND handover = 'blocked'", &[id])?;
         }
-        if is_own_run && ending.status == Status::Lost && ending.reason != Some(Reason::UncertainEffect) {
+        if is_own_run && run_end.status == Status::Lost && run_end.reason != Some(Reason::UncertainEffect) {
             abandon_goal_run(tx, &run.id)?;
         }
     }
@@ -73,11 +73,11 @@ pub fn steer_goals_of_run(tx: &Tx, run: &RunId) -> Result<()> {
     let found =
         tx.first("SELECT * FROM runs WHERE id = $1", &[run], |row| Ok((row.get("goal")?, row.get("session")?)))?;
     let (goal, session): (Option<GoalId>, Option<SessionKey>) = found.unwrap_or_default();
-    concerned(tx, run, goal.as_ref(), session.as_ref())?.iter().try_for_each(|goal| steer_goal(tx, goal))
+    affected_goals(tx, run, goal.as_ref(), session.as_ref())?.iter().try_for_each(|goal| steer_goal(tx, goal))
 }
 
 /// Returns the goals that a run affects: its own goal, any goal that waits for it, and its session's open goal.
-fn concerned(tx: &Tx, run: &RunId, goal: Option<&GoalId>, session: Option<&SessionKey>) -> Result<Vec<GoalId>> {
+fn affected_goals(tx: &Tx, run: &RunId, goal: Option<&GoalId>, session: Option<&SessionKey>) -> Result<Vec<GoalId>> {
     tx.column(
         "SELECT id FROM goals WHERE id = $2 UNION SELECT id FROM goals WHERE awaited = $1
          UNION SELECT id FROM goals WHERE session = $3 AND status IN ('active', 'paused')",

@@ -5,22 +5,22 @@ use std::collections::BTreeMap;
 use super::{end_run, load_or_write_off_run, sync_backlog_with_job, withdraw_backlog};
 use crate::{
     bus::Change,
-    calendar::Moment,
+    calendar::Timestamp,
     config::zones,
     domain::{
         base::problem::{BadKey, Problem},
-        job::{Definition, Disabled, Job, Source, agent_jobs::MOST_JOBS, health::Health, trigger::source},
-        message::notice::{Cause, Notice},
-        run::{end::Ending, open_run::OpenRun},
+        job::{DisabledReason, Job, JobDefinition, JobSource, agent_jobs::MAX_JOBS, health::Health, trigger::source},
+        message::notice::{FaultKey, Notice},
+        run::{end::RunEnd, open_run::OpenRun},
     },
     store::{
         Result,
         db::{tx::Tx, value::Json},
         tables::{
             faults,
-            jobs::{self, insert, no_such_job, readable, require},
+            jobs::{self, find_readable, insert, no_such_job, require},
             outbox,
-            skips::{self, Why},
+            skips::{self, SkipCause},
             subtasks, watches,
         },
     },
@@ -28,26 +28,26 @@ use crate::{
 
 pub fn add_job(tx: &Tx, job: &Job, by: &str) -> Result<()> {
     let name = &job.definition.name;
-    check_room(tx, job)?;
-    if tx.scalar::<Moment>("SELECT removed_at FROM jobs WHERE name = $1", &[name])?.is_some() {
+    check_agent_job_limit(tx, job)?;
+    if tx.scalar::<Timestamp>("SELECT removed_at FROM jobs WHERE name = $1", &[name])?.is_some() {
         delete_job(tx, name)?;
     }
     if !insert(tx, job)? {
         let hint = format!("Choose another name, or change it with `tend jobs edit {name}`.");
-        return Err(Problem::conflict(format!("job {name:?} exists already")).hint(hint).at("name").into());
+        return Err(Problem::conflict(format!("job {name:?} exists already")).hint(hint).with_key("name").into());
     }
     check_chain(tx, &job.definition)?;
     jobs::log_change(tx, None, Some(job), by)
 }
 
 /// Fails if the agent that created the job has reached its limit of jobs. Finished one-shots do not count.
-fn check_room(tx: &Tx, new: &Job) -> Result<()> {
+fn check_agent_job_limit(tx: &Tx, new: &Job) -> Result<()> {
     let Some(creator) = &new.definition.creator else { return Ok(()) };
     let counts = |job: &&Job| {
-        !job.is_over() && job.definition.creator.as_ref().is_some_and(|other| other.agent == creator.agent)
+        !job.is_finished() && job.definition.creator.as_ref().is_some_and(|other| other.agent == creator.agent)
     };
-    if jobs::of_agents(tx)?.iter().filter(counts).count() >= MOST_JOBS {
-        return Err(Problem::conflict(format!("an agent has {MOST_JOBS} jobs at most; remove one first")).into());
+    if jobs::created_by_agents(tx)?.iter().filter(counts).count() >= MAX_JOBS {
+        return Err(Problem::conflict(format!("an agent has {MAX_JOBS} jobs at most; remove one first")).into());
     }
     Ok(())
 }
@@ -60,8 +60,8 @@ pub fn edit_job(tx: &Tx, Job { definition, revision, .. }: &Job, by: &str) -> Re
         return Err(Problem::conflict("the job was changed meanwhile; look at it again").into());
     }
     let job = Job::define(definition.clone(), Some(&old), tx.now, zones::find).map_err(Problem::invalid)?;
-    if old.is_over() && !job.is_over() {
-        check_room(tx, &job)?;
+    if old.is_finished() && !job.is_finished() {
+        check_agent_job_limit(tx, &job)?;
     }
     replace_job(tx, &job, by)
 }
@@ -77,21 +77,21 @@ pub fn replace_job(tx: &Tx, job: &Job, by: &str) -> Result<()> {
 
 /// Validates the job's chain of `after` triggers, which must not form a cycle. A job in the config can follow only
 /// other jobs in the config, so a reload cannot create a cycle that this check misses.
-fn check_chain(tx: &Tx, Definition { name, spec, .. }: &Definition) -> Result<()> {
+fn check_chain(tx: &Tx, JobDefinition { name, spec, .. }: &JobDefinition) -> Result<()> {
     if spec.after.is_none() {
         return Ok(());
     }
     let all = "SELECT name, follows FROM jobs WHERE removed_at IS NULL AND source <> 'heartbeat'";
     let all = BTreeMap::<String, _>::from_iter(tx.all(all, &[], |row| Ok((row.get("name")?, row.get("follows")?)))?);
-    source::check_chain(name, |job| all.get(job).cloned(), || all.keys().cloned().collect())
-        .map_err(|cause| BadKey::at("after")(cause).of_job(name).into())
+    source::check_after_chain(name, |job| all.get(job).cloned(), || all.keys().cloned().collect())
+        .map_err(|cause| BadKey::at("after")(cause).into_job_problem(name).into())
 }
 
 pub fn remove_job(tx: &Tx, name: &str, by: &str) -> Result<()> {
     let source = tx.scalar("SELECT source FROM jobs WHERE name = $1 AND removed_at IS NULL", &[&name])?;
-    Source::check_editable(source.map_or_else(|| Err(no_such_job(tx, name)), Ok)?, name)?;
-    if let Some(old) = readable(tx, name)? {
-        update_job(tx, &old, &old.clone().disable(Disabled::Operator))?;
+    JobSource::check_editable(source.map_or_else(|| Err(no_such_job(tx, name)), Ok)?, name)?;
+    if let Some(old) = find_readable(tx, name)? {
+        update_job(tx, &old, &old.clone().disable(DisabledReason::Operator))?;
         jobs::log_change(tx, Some(&old), None, by)?;
     }
     delete_job(tx, name)
@@ -100,12 +100,17 @@ pub fn remove_job(tx: &Tx, name: &str, by: &str) -> Result<()> {
 /// Replaces `old` with `job`, and updates the slots, health, runs, watch and backlog that the change affects. The write
 /// is fenced by the revision of `old`.
 pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
-    let Definition { name, source, spec, timing, enabled, keep, creator, pin, .. } = &job.definition;
+    let JobDefinition { name, source, spec, timing, enabled, keep, creator, pinned_gateway: pin, .. } = &job.definition;
     // Slots that were due under the old definition are recorded as missed if the new one will never admit them.
     let unstaggered = |job: &Job| job.next_at.map(|at| at - job.definition.timing.stagger);
     let keeps_its_slots = unstaggered(job) == unstaggered(old) || timing.is_once() && job.anchor == old.anchor;
     if !keeps_its_slots && old.removed_at.is_none() {
-        skips::record_due(tx, old, tx.now, Why::missed("its job was changed or stopped before it could be admitted"))?;
+        skips::record_due(
+            tx,
+            old,
+            tx.now,
+            SkipCause::missed("its job was changed or stopped before it could be admitted"),
+        )?;
     }
     // The old slots had different times, so their runs cannot tell a backfill which of the new slots took effect.
     if *timing != old.definition.timing && old.last_due_at.is_some() {
@@ -115,9 +120,9 @@ pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
         jobs::set_health(tx, name, &Health::default())?;
     }
     if *timing != old.definition.timing {
-        jobs::mend_schedule(tx, name)?;
+        jobs::clear_schedule_fault(tx, name)?;
     }
-    tx.announce(Change::Job { name: name.clone() });
+    tx.publish(Change::Job { name: name.clone() });
     tx.fenced(
         "UPDATE jobs SET source = $2, spec = $3, timing = $4, defined_enabled = $5, keep = $6, anchor = $7,
                          next_at = $8, disabled = $9, removed_at = $10, last_due_at = $12, last_skip = NULL,
@@ -140,17 +145,17 @@ pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
             pin,
         ],
     )?;
-    if *pin != old.definition.pin {
+    if *pin != old.definition.pinned_gateway {
         tx.execute("UPDATE runs SET pin = $2 WHERE job = $1", &[name, pin])?;
-        subtasks::follow_pins(tx)?;
+        subtasks::refresh_subagent_pins(tx)?;
     }
     let is_moved = old.definition.timing.is_once() && job.anchor != old.anchor;
     if is_moved || job.disabled.is_some() || job.removed_at.is_some() {
         withdraw_unstarted_runs(tx, name)?;
     }
-    if job.definition.intake.is_some() || old.definition.intake.is_some() {
-        jobs::set_intake(tx, &job.definition)?;
-        watches::follow_job(tx, old, job)?;
+    if job.definition.event_binding.is_some() || old.definition.event_binding.is_some() {
+        jobs::set_event_binding(tx, &job.definition)?;
+        watches::sync_with_job(tx, old, job)?;
         sync_backlog_with_job(tx, old, job)?;
     }
     Ok(())
@@ -158,13 +163,13 @@ pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
 
 /// Disables a job and sends `notice`. Does nothing if the job is unreadable, is already disabled, or would never fire
 /// again.
-pub fn disable_job(tx: &Tx, name: &str, why: Disabled, notice: &Notice) -> Result<()> {
-    let can_fire_again = |old: &Job| old.next_at.is_some() || old.definition.intake.is_some() && old.is_on();
-    let Some(old) = jobs::readable(tx, name)?.filter(|old| old.disabled.is_none() && can_fire_again(old)) else {
+pub fn disable_job(tx: &Tx, name: &str, why: DisabledReason, notice: &Notice) -> Result<()> {
+    let can_fire_again = |old: &Job| old.next_at.is_some() || old.definition.event_binding.is_some() && old.is_active();
+    let Some(old) = jobs::find_readable(tx, name)?.filter(|old| old.disabled.is_none() && can_fire_again(old)) else {
         return Ok(());
     };
     update_job(tx, &old, &old.clone().disable(why))?;
-    faults::forget(tx, &Cause::Job(name.to_owned()))?;
+    faults::delete(tx, &FaultKey::Job(name.to_owned()))?;
     outbox::notify(tx, notice)
 }
 
@@ -172,8 +177,8 @@ pub fn disable_job(tx: &Tx, name: &str, why: Disabled, notice: &Notice) -> Resul
 pub fn delete_job(tx: &Tx, name: &str) -> Result<()> {
     tx.execute("DELETE FROM jobs WHERE name = $1", &[&name])?;
     withdraw_backlog(tx, name)?;
-    let fault_kinds = [Cause::Job, Cause::Schedule, Cause::Backlog, Cause::Echo, Cause::Watch];
-    fault_kinds.iter().try_for_each(|kind| faults::forget(tx, &kind(name.to_owned())))
+    let fault_kinds = [FaultKey::Job, FaultKey::Schedule, FaultKey::Backlog, FaultKey::Echo, FaultKey::Watch];
+    fault_kinds.iter().try_for_each(|kind| faults::delete(tx, &kind(name.to_owned())))
 }
 
 /// Withdraws the queued and parked runs of a job's slots, because they must not start after the job was stopped or
@@ -184,7 +189,9 @@ pub fn withdraw_unstarted_runs(tx: &Tx, job: &str) -> Result<()> {
                 AND (attempt = 0 OR EXISTS
                     (SELECT 1 FROM attempts WHERE run = id AND number = attempt AND finish_reason = 'parked'))";
     for id in tx.column(unstarted, &[&job])? {
-        load_or_write_off_run(tx, &id)?.filter(|run| !run.has_acted()).map_or(Ok(()), |run| withdraw_run(tx, &run))?;
+        load_or_write_off_run(tx, &id)?
+            .filter(|run| !run.has_side_effects())
+            .map_or(Ok(()), |run| withdraw_run(tx, &run))?;
     }
     Ok(())
 }
@@ -193,13 +200,13 @@ pub fn withdraw_unstarted_runs(tx: &Tx, job: &str) -> Result<()> {
 /// already been attempted.
 pub fn withdraw_run(tx: &Tx, run: &OpenRun) -> Result<()> {
     if run.attempt > 0 && run.plan.turn().is_none() {
-        return end_run(tx, run, &Ending::retry_withdrawn());
+        return end_run(tx, run, &RunEnd::retry_withdrawn());
     }
-    end_run(tx, run, &Ending::withdrawn())?;
+    end_run(tx, run, &RunEnd::withdrawn())?;
     tx.execute(
         "UPDATE jobs SET last_due_at = NULL, next_at = CASE WHEN disabled IS NULL THEN anchor END
          WHERE name = $1 AND anchor = $2 AND $3 AND intake IS NULL",
-        &[&run.job, &run.due_at, &run.once],
+        &[&run.job, &run.due_at, &run.is_one_shot],
     )
     .map(drop)
 }

@@ -7,18 +7,18 @@ use super::{
 use crate::{
     bus::Change,
     domain::{
-        agent::approval::Verdict,
+        agent::approval::ApprovalStatus,
         base::id::RunId,
         effect::Effect,
-        job::Disabled,
+        job::DisabledReason,
         message::notice::{Audience, Notice},
         run::{
-            Origin, Status, Updates,
-            end::{Ending, Reason},
+            Origin, Status, UpdatePolicy,
+            end::{Reason, RunEnd},
             open_run::OpenRun,
-            system_event::LONGEST_WAIT,
+            system_event::EVENT_TIMEOUT,
         },
-        run_effects::{Latest, conclude},
+        run_effects::{CurrentState, effects_of_end},
     },
     store::{
         Result, StoreError,
@@ -42,9 +42,9 @@ pub fn cancel_run(tx: &Tx, id: &RunId, reason: Option<Reason>) -> Result<()> {
     let Some(mut run) = load_or_write_off_run(tx, id)? else { return Ok(()) };
     // A cancelled wake takes its session's events with it, because they would otherwise trigger the same wake again.
     if run.origin == Origin::Wake {
-        run.events = system_events::take(tx, &run, tx.now + LONGEST_WAIT)?;
+        run.events = system_events::take(tx, &run, tx.now + EVENT_TIMEOUT)?;
     }
-    end_run(tx, &run, &Ending { reason, ..Ending::cancelled() })
+    end_run(tx, &run, &RunEnd { reason, ..RunEnd::cancelled() })
 }
 
 /// Ends a run that has to give way, as skipped if it has not started and as cancelled if it has. A running run is only
@@ -55,7 +55,7 @@ pub fn displace_run(tx: &Tx, id: &RunId, reason: Reason) -> Result<()> {
     }
     let Some(run) = load_or_write_off_run(tx, id)? else { return Ok(()) };
     let status = if run.attempt == 0 { Status::Skipped } else { Status::Cancelled };
-    end_run(tx, &run, &Ending { status, ..Ending::skipped(reason, None) })
+    end_run(tx, &run, &RunEnd { status, ..RunEnd::skipped(reason, None) })
 }
 
 /// Loads a run. If its rows are unreadable, this marks it as lost and returns `None`, so that one damaged run cannot
@@ -69,27 +69,27 @@ pub fn load_or_write_off_run(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
 
 /// Ends a run that has no open attempt, and applies the consequences for its job, its goals and the jobs that follow
 /// it.
-pub fn end_run(tx: &Tx, run: &OpenRun, run_end: &Ending) -> Result<()> {
+pub fn end_run(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<()> {
     let effects = set_final_status(tx, run, run_end)?;
     let goals = report_end_to_goals(tx, run)?;
     apply_effects(tx, &effects)?;
     goals.iter().try_for_each(|goal| steer_goal(tx, goal))?;
-    run.job.iter().try_for_each(|job| pass_on(tx, job, &run.id, run.origin, run_end))?;
-    if run.once { jobs::delete_if_done(tx, &run.id) } else { Ok(()) }
+    run.job.iter().try_for_each(|job| advance_backlog_and_followers(tx, job, &run.id, run.origin, run_end))?;
+    if run.is_one_shot { jobs::delete_if_done(tx, &run.id) } else { Ok(()) }
 }
 
 /// Advances the job's backlog after one of its event runs has ended, and triggers the jobs that follow this job after
 /// any run.
-fn pass_on(tx: &Tx, job: &str, id: &RunId, origin: Origin, run_end: &Ending) -> Result<()> {
-    if origin.is_an_event() {
+fn advance_backlog_and_followers(tx: &Tx, job: &str, id: &RunId, origin: Origin, run_end: &RunEnd) -> Result<()> {
+    if origin.is_event() {
         advance_backlog_of(tx, job)?;
     }
     trigger_followers(tx, job, id, run_end)
 }
 
 /// Writes the run's final status. Returns the effects that follow from it, which the caller must apply.
-pub fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &Ending) -> Result<Vec<Effect>> {
-    let Ending { status, reason, output, error } = run_end;
+pub fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<Vec<Effect>> {
+    let RunEnd { status, reason, output, error } = run_end;
     // This avoids `RETURNING`, for which SQLite would create a temporary table and copy each changed page.
     tx.fenced(
         "UPDATE runs SET status = $3, output = $5, error = $6, ended_at = $7, merge_key = NULL, waits_for = NULL,
@@ -99,29 +99,33 @@ pub fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &Ending) -> Result<Vec<
         &[&run.id, &run.attempt, status, reason, output, error, &tx.now],
     )?;
     let stored = tx.first("SELECT updates, reason FROM runs WHERE id = $1", &[&run.id], |row| {
-        Ok((row.get::<Updates>("updates")?, row.get("reason")?))
+        Ok((row.get::<UpdatePolicy>("updates")?, row.get("reason")?))
     })?;
     let (updates, reason) = stored.ok_or(StoreError::Fenced)?;
-    tx.announce(Change::Run { id: run.id.clone(), status: *status });
-    counters::ended(tx, *status, 1)?;
+    tx.publish(Change::Run { id: run.id.clone(), status: *status });
+    counters::count_ended(tx, *status, 1)?;
     if run.plan.agent().is_some() {
-        leave_nothing_open(tx, &run.id)?;
+        clean_up_turn(tx, &run.id)?;
     }
     let health = run.job.as_ref().map(|job| jobs::health(tx, job)).transpose()?.unwrap_or_default();
     // Only failure and recovery notices mention failed events, so a healthy job skips the cost of counting them.
     let may_be_reported = run.input.is_some() && (health.failures > 0 || *status != Status::Succeeded);
     let failed_events = match &run.job {
-        Some(job) if may_be_reported && !run.once => backlog::failed_events(tx, job)?.len(),
+        Some(job) if may_be_reported && !run.is_one_shot => backlog::failed_events(tx, job)?.len(),
         _ => 0,
     };
-    Ok(conclude(run, &Ending { reason, ..run_end.clone() }, &Latest { health, updates, failed_events, now: tx.now }))
+    Ok(effects_of_end(
+        run,
+        &RunEnd { reason, ..run_end.clone() },
+        &CurrentState { health, updates, failed_events, now: tx.now },
+    ))
 }
 
 /// Cleans up after a turn that has ended: charges its unfinished model call, expires its pending approval requests, and
 /// marks the subtask results that it did not use as blocked.
-fn leave_nothing_open(tx: &Tx, turn: &RunId) -> Result<()> {
+fn clean_up_turn(tx: &Tx, turn: &RunId) -> Result<()> {
     charge_unfinished_call(tx, turn)?;
-    approvals::close(tx, turn, Verdict::Expired)?;
+    approvals::close_pending(tx, turn, ApprovalStatus::Expired)?;
     subtasks::block_untaken(tx, turn)
 }
 
@@ -141,16 +145,18 @@ pub fn write_off_run(tx: &Tx, id: &RunId, cause: &str) -> Result<()> {
         },
     )?;
     let (job, origin, only_slot) = lost.ok_or(StoreError::Fenced)?;
-    tx.announce(Change::Run { id: id.clone(), status: Status::Lost });
-    counters::ended(tx, Status::Lost, 1)?;
+    tx.publish(Change::Run { id: id.clone(), status: Status::Lost });
+    counters::count_ended(tx, Status::Lost, 1)?;
     attempts::end_any(tx, id)?;
-    leave_nothing_open(tx, id)?;
+    clean_up_turn(tx, id)?;
     subtasks::release_parent(tx, id)?;
     give_events_to_owner(tx, &system_events::taken_by(tx, id)?, &format!("its turn {id} was lost"))?;
     if let (Some(job), Some(due_at)) = (&job, only_slot) {
-        jobs::retire(tx, job, due_at, Disabled::Failed)?;
+        jobs::retire_one_shot(tx, job, due_at, DisabledReason::Failed)?;
     }
-    job.iter().try_for_each(|job| pass_on(tx, job, id, origin, &Ending::lost(Reason::Unrecoverable, cause)))?;
+    job.iter().try_for_each(|job| {
+        advance_backlog_and_followers(tx, job, id, origin, &RunEnd::lost(Reason::Unrecoverable, cause))
+    })?;
     let of_job = job.as_ref().map(|job| format!(" of job \"{job}\"")).unwrap_or_default();
     let text = format!("Run {id}{of_job} is lost, as there is no way to go on with it: {cause}\nSee `tend doctor`.");
     outbox::notify(tx, &Notice { audience: Audience::Owner, text, job, run: Some(id.clone()) })?;

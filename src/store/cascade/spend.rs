@@ -34,6 +34,6 @@ pub fn charge_call(tx: &Tx, payer: &Payer, run: &RunId, spend @ Spend { tokens, 
         "UPDATE runs SET tokens = tokens + $3, cost = coalesce(cost + $4, cost, $4) WHERE id IN ($1, $2)",
         &[run, &lineage.root, &tokens.total(), &cost],
     )?;
-    counters::spent(tx, model, spend)?;
+    counters::record_model_call(tx, model, spend)?;
     goal.iter().try_for_each(|goal| charge_goal(tx, goal, spend))
 }

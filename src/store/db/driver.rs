@@ -4,13 +4,13 @@
 use std::ops::ControlFlow;
 
 use super::{
-    tx::{News, Params, Row},
+    tx::{Params, PendingNotifications, Row},
     value::Value,
 };
-use crate::{calendar::Moment, domain::base::id::GatewayId, store::Result};
+use crate::{calendar::Timestamp, domain::base::id::GatewayId, store::Result};
 
 /// A callback that receives each row of a query, and can stop the query early.
-pub type EachRow<'a> = &'a mut dyn FnMut(&Row) -> Result<ControlFlow<()>>;
+pub type RowCallback<'a> = &'a mut dyn FnMut(&Row) -> Result<ControlFlow<()>>;
 
 /// The kind of transaction to begin.
 #[derive(Clone, Copy, PartialEq)]
@@ -20,23 +20,23 @@ pub enum Access {
     /// Nobody else writes until the transaction ends, so a check is still valid at the write that follows it.
     Write,
     /// Each statement commits by itself, without waiting for the write lock.
-    Aside,
+    Autocommit,
 }
 
 /// What a driver reports when it begins a transaction.
-pub struct Begun {
-    pub now: Moment,
+pub struct TransactionStart {
+    pub now: Timestamp,
     /// The gateways that may write. It is `None` if the lock on the state folder ensures that there is only one.
     pub live: Option<Vec<GatewayId>>,
 }
 
 /// One connection to the database.
 pub trait Driver: Send {
-    fn begin(&self, access: Access) -> Result<Begun>;
+    fn begin(&self, access: Access) -> Result<TransactionStart>;
 
     /// Commits, and sends the notifications to the other gateways. An `Unavailable` error means that nothing was
     /// stored.
-    fn commit(&self, notifications: &News) -> Result<()>;
+    fn commit(&self, notifications: &PendingNotifications) -> Result<()>;
 
     /// Rolls back the open transaction, if there is one.
     fn roll_back(&self);
@@ -48,10 +48,10 @@ pub trait Driver: Send {
     fn execute(&self, sql: &str, params: Params) -> Result<bool>;
 
     /// Calls `each` for every row. The driver may hold all rows in memory at once.
-    fn query(&self, sql: &str, params: Params, each: EachRow) -> Result<()>;
+    fn query(&self, sql: &str, params: Params, each: RowCallback) -> Result<()>;
 
     /// Calls `each` for every row, holding only a few rows in memory at a time.
-    fn scan(&self, sql: &str, params: Params, each: EachRow) -> Result<()>;
+    fn scan(&self, sql: &str, params: Params, each: RowCallback) -> Result<()>;
 
     /// Returns a counter that rises with every changed row.
     fn changes(&self) -> u64;
@@ -63,10 +63,10 @@ pub trait Driver: Send {
     fn is_shared(&self) -> bool;
 
     /// Returns the current time on the clock that leases are measured by, or `None` if the driver needs no leases.
-    fn lease_clock(&self) -> Result<Option<Moment>>;
+    fn lease_clock(&self) -> Result<Option<Timestamp>>;
 
     /// Returns a description of any damage to the database's files.
-    fn damage(&self) -> Result<Vec<String>>;
+    fn check_integrity(&self) -> Result<Vec<String>>;
 
     /// Returns the highest `seq` that the table has ever had.
     fn last_seq(&self, table: &str) -> Result<i64>;

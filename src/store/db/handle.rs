@@ -7,8 +7,8 @@ use tokio::sync::{oneshot, watch};
 use super::{
     commit::{Faults, Transaction},
     driver::{Access, Driver},
-    incarnation::{Term, Terms},
-    location::{LONG_PATIENCE, Location},
+    incarnation::{CurrentIncarnation, Incarnation},
+    location::{LONG_STATEMENT_TIMEOUT, Location},
     tx::Tx,
 };
 use crate::{
@@ -24,9 +24,9 @@ use crate::{
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// The body of a transaction. It may run more than once, so it must have no effects outside `Tx`.
-pub trait Body<T>: Fn(&Tx) -> Result<T> + Send + Sync + 'static {}
+pub trait TransactionBody<T>: Fn(&Tx) -> Result<T> + Send + Sync + 'static {}
 
-impl<T, F: Fn(&Tx) -> Result<T> + Send + Sync + 'static> Body<T> for F {}
+impl<T, F: Fn(&Tx) -> Result<T> + Send + Sync + 'static> TransactionBody<T> for F {}
 
 /// Passes a transaction to one of the store's threads.
 pub type Queue = Arc<dyn Fn(Box<dyn Transaction>) + Send + Sync>;
@@ -38,25 +38,25 @@ pub struct Store {
     pub(in crate::store) writer: Queue,
     pub(in crate::store) reader: Queue,
     /// The queue for lease renewals, which must not wait behind any other work.
-    pub(in crate::store) aside: Queue,
-    pub(in crate::store) terms: Terms,
+    pub(in crate::store) lease_queue: Queue,
+    pub(in crate::store) current_incarnation: CurrentIncarnation,
     pub(in crate::store) faults: Arc<Faults>,
-    pub(in crate::store) insists_on_reads: bool,
+    pub(in crate::store) retries_reads: bool,
 }
 
 impl Store {
     /// Returns this gateway's current incarnation.
-    pub fn term(&self) -> Term {
-        self.terms.borrow().clone()
+    pub fn incarnation(&self) -> Incarnation {
+        self.current_incarnation.borrow().clone()
     }
 
     /// Subscribes to the reason why the latest write could not be stored. The next write that is stored clears it.
-    pub fn trouble(&self) -> watch::Receiver<Option<StoreFault>> {
+    pub fn write_fault(&self) -> watch::Receiver<Option<StoreFault>> {
         self.faults.write.subscribe()
     }
 
-    pub fn note_trouble(&self, fault: StoreFault) {
-        self.faults.note_write(Some(fault));
+    pub fn record_write_fault(&self, fault: StoreFault) {
+        self.faults.set_write_fault(Some(fault));
     }
 
     /// Subscribes to faults in SQLite's files that do not stop work.
@@ -66,8 +66,8 @@ impl Store {
 
     /// Returns all known faults of the store. A fault that stops work comes first.
     pub fn faults(&self) -> Vec<StoreFault> {
-        let lacks_lease = self.is_shared() && !self.term().holds_a_lease();
-        let lease_fault = || lacks_lease.then(|| StoreFaultKind::Server.because(StoreError::Lapsed));
+        let lacks_lease = self.is_shared() && !self.incarnation().holds_lease();
+        let lease_fault = || lacks_lease.then(|| StoreFaultKind::Server.with_cause(StoreError::LeaseExpired));
         let write_fault = self.faults.write.borrow().clone().or_else(lease_fault);
         let mut faults: Vec<_> = write_fault.into_iter().chain(self.faults.file.borrow().clone()).collect();
         faults.dedup_by_key(|fault| fault.kind);
@@ -75,42 +75,46 @@ impl Store {
     }
 
     /// Returns why this gateway cannot start work, or `None` if it can.
-    pub fn ailment(&self) -> Option<String> {
+    pub fn unavailable_reason(&self) -> Option<String> {
         self.faults().into_iter().find(StoreFault::stops_work).map(|fault| fault.cause)
     }
 
     /// Returns a handle whose reads are retried while a shared database is unavailable. This is for work in progress,
     /// which should survive a restart of the database.
-    pub fn patient(&self) -> Self {
-        Self { insists_on_reads: self.is_shared(), ..self.clone() }
+    pub fn with_read_retry(&self) -> Self {
+        Self { retries_reads: self.is_shared(), ..self.clone() }
     }
 
-    pub(in crate::store) async fn read<T: Send + 'static>(&self, body: impl Body<T>) -> Result<T> {
-        match self.insists_on_reads {
-            true => self.keep_submitting(&self.reader, "read", Arc::new(body)).await,
+    pub(in crate::store) async fn read<T: Send + 'static>(&self, body: impl TransactionBody<T>) -> Result<T> {
+        match self.retries_reads {
+            true => self.submit_with_retry(&self.reader, "read", Arc::new(body)).await,
             false => self.submit(&self.reader, "read", Arc::new(body)).await,
         }
     }
 
     /// Runs a read on its own connection. This is for reading whole tables, which would delay jobs if it ran on a
     /// shared reader thread.
-    pub(in crate::store) async fn read_apart<T: Send + 'static>(&self, body: impl Body<T>) -> Result<T> {
-        self.apart(move |driver| body(&Tx::at(driver, driver.begin(Access::Read)?.now))).await
+    pub(in crate::store) async fn read_on_own_connection<T: Send + 'static>(
+        &self,
+        body: impl TransactionBody<T>,
+    ) -> Result<T> {
+        self.on_own_connection(move |driver| body(&Tx::internal(driver, driver.begin(Access::Read)?.now))).await
     }
 
     /// Runs `work` on its own thread, with its own connection.
-    pub(in crate::store) async fn apart<T: Send + 'static>(
+    pub(in crate::store) async fn on_own_connection<T: Send + 'static>(
         &self,
         work: impl FnOnce(&dyn Driver) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (location, terms, faults) = (self.location.clone(), self.terms.clone(), self.faults.clone());
+        let (location, incarnations, faults) =
+            (self.location.clone(), self.current_incarnation.clone(), self.faults.clone());
         let outcome = blocking(move || {
             // The files are checked first, because connecting would create an empty database in place of a deleted one.
             faults.check_files()?;
-            work(&*location.connect(&terms, LONG_PATIENCE)?)
+            work(&*location.connect(&incarnations, LONG_STATEMENT_TIMEOUT)?)
         });
         let outcome = outcome.await;
-        self.faults.note_damage_in(&outcome);
+        self.faults.record_damage_in(&outcome);
         outcome
     }
 
@@ -118,26 +122,26 @@ impl Store {
     pub(in crate::store) async fn write<T: Send + 'static>(
         &self,
         event: &'static str,
-        body: impl Body<T>,
+        body: impl TransactionBody<T>,
     ) -> Result<T> {
         self.submit(&self.writer, event, Arc::new(body)).await
     }
 
     /// Runs a write, and retries it for as long as the store is unavailable. A worker in the middle of a run or a send
     /// uses this to keep its result: the write is repeated, but never the effect.
-    pub(in crate::store) async fn insist<T: Send + 'static>(
+    pub(in crate::store) async fn write_with_retry<T: Send + 'static>(
         &self,
         event: &'static str,
-        body: impl Body<T>,
+        body: impl TransactionBody<T>,
     ) -> Result<T> {
-        self.keep_submitting(&self.writer, event, Arc::new(body)).await
+        self.submit_with_retry(&self.writer, event, Arc::new(body)).await
     }
 
-    async fn keep_submitting<T: Send + 'static>(
+    async fn submit_with_retry<T: Send + 'static>(
         &self,
         queue: &Queue,
         event: &'static str,
-        body: Arc<dyn Body<T>>,
+        body: Arc<dyn TransactionBody<T>>,
     ) -> Result<T> {
         loop {
             match self.submit(queue, event, body.clone()).await {
@@ -158,21 +162,21 @@ impl Store {
         &self,
         queue: &Queue,
         event: &'static str,
-        body: Arc<dyn Body<T>>,
+        body: Arc<dyn TransactionBody<T>>,
     ) -> Result<T> {
-        let term = self.term();
+        let incarnation = self.incarnation();
         let (caller, answer) = oneshot::channel();
-        term.check()?;
-        let ended = term.ended.clone();
-        queue(Box::new(Submitted { event, term, body, outcome: Err(StoreError::Lapsed), caller }));
+        incarnation.check()?;
+        let ended = incarnation.ended.clone();
+        queue(Box::new(Submitted { event, incarnation, body, outcome: Err(StoreError::LeaseExpired), caller }));
         let answer = ended.run_until_cancelled(answer).await;
-        match answer.filter(|_| self.terms.borrow().check().is_ok() && !ended.is_cancelled()) {
+        match answer.filter(|_| self.current_incarnation.borrow().check().is_ok() && !ended.is_cancelled()) {
             Some(answer) => {
                 let outcome = answer.map_err(|_| StoreError::Broken("its thread has stopped".to_owned()))?;
-                self.faults.note_damage_in(&outcome);
+                self.faults.record_damage_in(&outcome);
                 outcome
             }
-            None => Err(StoreError::Lapsed),
+            None => Err(StoreError::LeaseExpired),
         }
     }
 }
@@ -180,8 +184,8 @@ impl Store {
 /// A queued transaction, with the channel on which its caller waits for the outcome.
 struct Submitted<T> {
     event: &'static str,
-    term: Term,
-    body: Arc<dyn Body<T>>,
+    incarnation: Incarnation,
+    body: Arc<dyn TransactionBody<T>>,
     outcome: Result<T>,
     caller: oneshot::Sender<Result<T>>,
 }
@@ -191,8 +195,8 @@ impl<T: Send> Transaction for Submitted<T> {
         self.event
     }
 
-    fn term(&self) -> &Term {
-        &self.term
+    fn incarnation(&self) -> &Incarnation {
+        &self.incarnation
     }
 
     fn run(&mut self, tx: &Tx) -> Result<()> {

@@ -12,27 +12,27 @@ use crate::{
 };
 
 /// A shared handle to the gateway's current incarnation.
-pub type Terms = Arc<watch::Sender<Term>>;
+pub type CurrentIncarnation = Arc<watch::Sender<Incarnation>>;
 
 /// One incarnation of a gateway. Losing the lease ends it, and the same process may then begin another.
 #[derive(Clone)]
-pub struct Term {
+pub struct Incarnation {
     pub id: GatewayId,
     /// The uptime at which the gateway must stop acting unless its lease is renewed. This is `None` without a lease,
     /// and SQLite needs no lease.
-    pub(in crate::store) held_until: Option<Duration>,
+    pub(in crate::store) lease_deadline: Option<Duration>,
     /// This token is cancelled when the incarnation ends, which is permanent. The store then refuses every transaction
     /// of the incarnation, and stops waiting for those already submitted.
     pub ended: CancellationToken,
 }
 
-impl Term {
+impl Incarnation {
     pub(in crate::store) fn new() -> Self {
-        Self { id: GatewayId::random(), held_until: None, ended: CancellationToken::new() }
+        Self { id: GatewayId::random(), lease_deadline: None, ended: CancellationToken::new() }
     }
 
     pub fn time_left(&self) -> Option<Duration> {
-        self.held_until.map(|until| until.saturating_sub(clock::uptime()))
+        self.lease_deadline.map(|until| until.saturating_sub(clock::uptime()))
     }
 
     /// Fails if the incarnation has ended. The lease is also checked against the clock, because no timer has fired yet
@@ -41,10 +41,10 @@ impl Term {
         if self.time_left() == Some(Duration::ZERO) {
             self.ended.cancel();
         }
-        if self.ended.is_cancelled() { Err(StoreError::Lapsed) } else { Ok(()) }
+        if self.ended.is_cancelled() { Err(StoreError::LeaseExpired) } else { Ok(()) }
     }
 
-    pub(in crate::store) fn holds_a_lease(&self) -> bool {
-        self.held_until.is_some() && self.check().is_ok()
+    pub(in crate::store) fn holds_lease(&self) -> bool {
+        self.lease_deadline.is_some() && self.check().is_ok()
     }
 }

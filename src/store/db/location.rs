@@ -4,19 +4,19 @@ use std::{path::PathBuf, time::Duration};
 
 use super::{
     driver::Driver,
-    incarnation::Terms,
+    incarnation::CurrentIncarnation,
     postgres::{Postgres, Server},
     sqlite::file,
 };
 use crate::{
-    config::{Database, Places},
+    config::{Database, Paths},
     store::Result,
 };
 
 /// How long to wait for the answer to one statement. It is longer than PostgreSQL's lock timeout.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const STATEMENT_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long to wait for a statement that may scan a whole table.
-pub const LONG_PATIENCE: Duration = Duration::from_secs(3600);
+pub const LONG_STATEMENT_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// Where the store's data is: in a SQLite file, or on a PostgreSQL server.
 pub struct Location {
@@ -27,18 +27,18 @@ pub struct Location {
 }
 
 impl Location {
-    pub fn new(paths: &Places, database: Option<&Database>) -> Result<Self> {
+    pub fn new(paths: &Paths, database: Option<&Database>) -> Result<Self> {
         Ok(Self { file: paths.database(), server: database.map(Server::new).transpose()? })
     }
 
-    pub fn state(&self) -> &std::path::Path {
+    pub fn state_folder(&self) -> &std::path::Path {
         self.file.parent().unwrap_or(&self.file)
     }
 
     /// Returns a new connection. `timeout` limits each statement on PostgreSQL, and is ignored for SQLite.
-    pub fn connect(&self, terms: &Terms, timeout: Duration) -> Result<Box<dyn Driver>> {
+    pub fn connect(&self, incarnations: &CurrentIncarnation, timeout: Duration) -> Result<Box<dyn Driver>> {
         Ok(match &self.server {
-            Some(server) => Box::new(Postgres::new(server.clone(), terms.clone(), timeout)),
+            Some(server) => Box::new(Postgres::new(server.clone(), incarnations.clone(), timeout)),
             None => Box::new(file::connect(&self.file)?),
         })
     }

@@ -8,36 +8,38 @@ use std::collections::BTreeMap;
 
 use super::value::{Column, Stored, Value};
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         agent::{
-            approval::{Question, Verdict},
+            approval::{ApprovalRequest, ApprovalStatus},
             tool::EffectClass,
         },
         base::{
             id::{ApprovalId, GatewayId, GoalId, MessageId, RunId, WatchId},
             session_key::SessionKey,
         },
-        budget::{counters::Tally, limits::Payer, spend::Spend},
-        chat::{Refused, Switch},
-        gateway::{cluster::Reigns, crash_loop::Boots, pause::Pause, peer::PeerState, restart::Sentinel},
-        goal::{Course, Goal, GoalStatus, Happening, Part},
+        budget::{counters::Counter, limits::Payer, spend::Spend},
+        chat::{ListenerSwitch, RefusedSender},
+        gateway::{
+            cluster::ConfigHistory, crash_loop::BootHistory, pause::Pause, peer::PeerState, restart::RestartRecord,
+        },
+        goal::{Goal, GoalEventKind, GoalRunRole, GoalState, GoalStatus},
         job::{
-            Creator, Disabled, Source, Verb, catalog::GoalKeys, health::Health, spec::JobSpec, timing::Timing,
-            trigger::source::Intake,
+            DisabledReason, JobChangeKind, JobCreator, JobSource, catalog::GoalConfig, health::Health, spec::JobSpec,
+            timing::Timing, trigger::source::EventBinding,
         },
         message::{
-            notice::Fault,
+            notice::FaultState,
             outbox::MessageStatus,
             route::{Owner, Route},
         },
         run::{
-            Origin, Status, Updates,
+            Origin, Status, UpdatePolicy,
             attempt::{AttemptEnd, Checkpoint, Decision},
             delegation::Handover,
             end::Reason,
             input::Input,
-            journal::{Action, Child, StepResult},
+            journal::{ChildIdentity, StepAction, StepResult},
             parking::WaitsFor,
             plan::{Plan, Pool},
             resolution::Resolution,
@@ -50,10 +52,10 @@ use crate::{
 };
 
 /// A type that may be stored as JSON. To implement this trait, add the type to the `stored_types!` list.
-#[diagnostic::on_unimplemented(note = "add `{Self}` to the list in src/store/pinned.rs")]
-pub trait Pinned: sealed::Listed {}
+#[diagnostic::on_unimplemented(note = "add `{Self}` to the list in src/store/db/stored_types.rs")]
+pub trait StoredAsJson: sealed::Listed {}
 
-impl<T: Pinned> Pinned for &T {}
+impl<T: StoredAsJson> StoredAsJson for &T {}
 
 /// No other module can name the trait in this one, so a type cannot implement `StoredAsJson` without being listed.
 mod sealed {
@@ -68,7 +70,7 @@ macro_rules! stored_types {
     (json { $($json_label:literal: $json:ty,)+ } text { $($text_label:literal: $text:ty,)+ }) => {
         $(
             impl sealed::Listed for $json {}
-            impl Pinned for $json {}
+            impl StoredAsJson for $json {}
         )+
 
         $(
@@ -98,20 +100,20 @@ macro_rules! stored_types {
 
 stored_types! {
     json {
-        "action": Action,
-        "boots": BTreeMap<String, Boots>,
+        "action": StepAction,
+        "boots": BTreeMap<String, BootHistory>,
         "channel kinds": BTreeMap<String, String>,
-        "child": Child,
-        "configs": Reigns,
-        "course": Course,
-        "creator": Creator,
+        "child": ChildIdentity,
+        "configs": ConfigHistory,
+        "course": GoalState,
+        "creator": JobCreator,
         "entries": Vec<Entry>,
-        "fault": Fault,
+        "fault": FaultState,
         "goal": Goal,
-        "goal keys": GoalKeys,
+        "goal keys": GoalConfig,
         "health": Health,
         "input": Input,
-        "intake": Intake,
+        "intake": EventBinding,
         "job basis": JobBasis,
         "moved from": Fingerprint,
         "omitted": BTreeMap<String, Omission>,
@@ -120,35 +122,35 @@ stored_types! {
         "payer": Payer,
         "plan": Plan,
         "preamble": Preamble,
-        "question": Question,
-        "refused": Vec<Refused>,
+        "question": ApprovalRequest,
+        "refused": Vec<RefusedSender>,
         "result": StepResult,
-        "sentinels": Sentinels,
+        "sentinels": RestartRecords,
         "spec": JobSpec,
-        "time": Moment,
-        "times": Vec<Moment>,
+        "time": Timestamp,
+        "times": Vec<Timestamp>,
         "timing": Timing,
         "usage": Spend,
         "via": Vec<String>,
     }
     text {
         "approval id": ApprovalId,
-        "approval status": Verdict,
+        "approval status": ApprovalStatus,
         "attempt end": AttemptEnd,
-        "channel switch": Switch,
+        "channel switch": ListenerSwitch,
         "checkpoint": Checkpoint,
         "decision": Decision,
-        "disabled": Disabled,
+        "disabled": DisabledReason,
         "effect": EffectClass,
         "gateway id": GatewayId,
         "gateway state": PeerState,
-        "goal event": Happening,
+        "goal event": GoalEventKind,
         "goal id": GoalId,
-        "goal part": Part,
+        "goal part": GoalRunRole,
         "goal status": GoalStatus,
         "handover": Handover,
-        "job change": Verb,
-        "job source": Source,
+        "job change": JobChangeKind,
+        "job source": JobSource,
         "message id": MessageId,
         "message status": MessageStatus,
         "origin": Origin,
@@ -159,8 +161,8 @@ stored_types! {
         "run id": RunId,
         "run status": Status,
         "session": SessionKey,
-        "tally": Tally,
-        "updates": Updates,
+        "tally": Counter,
+        "updates": UpdatePolicy,
         "waits for": WaitsFor,
         "watch id": WatchId,
     }
@@ -172,7 +174,7 @@ pub type JobBasis = (String, JobSpec, Vec<(String, String)>);
 
 /// Distinguishes a SQLite database from any other, and from itself after further work. It holds the ids of the latest
 /// gateways, the time of the last write, and the time of a restore.
-pub type Fingerprint = (Vec<String>, Option<Moment>, Option<Moment>);
+pub type Fingerprint = (Vec<String>, Option<Timestamp>, Option<Timestamp>);
 
 /// The pending restart records, keyed by gateway name. With SQLite the name is empty.
-pub type Sentinels = BTreeMap<String, Sentinel>;
+pub type RestartRecords = BTreeMap<String, RestartRecord>;

@@ -19,13 +19,13 @@ use crate::{
 /// A thread that has been idle for this long releases its cache and free memory.
 const IDLE_AFTER: Duration = Duration::from_millis(700);
 /// A thread releases its memory at most this often, so that a job which fires every second finds a warm cache.
-const GIVES_BACK_EVERY: Duration = Duration::from_secs(30);
+const MEMORY_RELEASE_INTERVAL: Duration = Duration::from_secs(30);
 
 type Group = Vec<Box<dyn Transaction>>;
 
 /// Starts one thread for each committer, and returns the queue that they share. A thread takes up to `max_group_size`
 /// waiting transactions at a time and passes them to `commit`.
-pub fn serve(
+pub fn spawn_pool(
     name: &str,
     committers: Vec<Committer>,
     max_group_size: usize,
@@ -40,8 +40,8 @@ pub fn serve(
             let idle_timeout = IDLE_AFTER.max(next_release_at.saturating_duration_since(Instant::now()));
             let first = waiting.recv_timeout(idle_timeout).or_else(|_| {
                 committer.driver.drop_cache();
-                heap::give_back();
-                next_release_at = Instant::now() + GIVES_BACK_EVERY;
+                heap::release_free_memory();
+                next_release_at = Instant::now() + MEMORY_RELEASE_INTERVAL;
                 waiting.recv()
             });
             Some(iter::once(first.ok()?).chain(waiting.try_iter()).take(max_group_size).collect())

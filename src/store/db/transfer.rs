@@ -7,14 +7,14 @@ use rusqlite::Connection;
 use super::{
     driver::{Access, Driver},
     sqlite::file,
-    tx::{News, Tx},
+    tx::{PendingNotifications, Tx},
     value::Param,
 };
 use crate::store::Result;
 
 /// Extends PostgreSQL's idle timeout for the current transaction, because syncing a file to disk can take longer than
 /// the usual limit.
-pub const WAIT_FOR_THE_DISK: &str = "SET LOCAL idle_in_transaction_session_timeout = '10min'";
+pub const EXTEND_IDLE_TIMEOUT: &str = "SET LOCAL idle_in_transaction_session_timeout = '10min'";
 
 pub struct Table {
     pub name: String,
@@ -23,7 +23,7 @@ pub struct Table {
 
 /// Lists the tables in order of creation, so each comes after the tables that it references.
 pub fn tables(sqlite: &Connection) -> Result<Vec<Table>> {
-    let tx = Tx::timeless(sqlite);
+    let tx = Tx::without_clock(sqlite);
     tx.all(
         "SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%' ORDER BY rowid",
         &[],
@@ -58,11 +58,11 @@ pub fn copy(tables: &[Table], from: &dyn Driver, to: &dyn Driver) -> Result<usiz
 
 /// Writes a backup of `from` to a SQLite file at `path`. `from` must have an open transaction, and the format that
 /// `migrations` produce.
-pub fn to_a_file(from: &dyn Driver, path: &Path, migrations: &[String]) -> Result<()> {
-    from.batch(WAIT_FOR_THE_DISK)?;
+pub fn back_up_to_file(from: &dyn Driver, path: &Path, migrations: &[String]) -> Result<()> {
+    from.batch(EXTEND_IDLE_TIMEOUT)?;
     let sqlite = file::open_with(path, migrations)?;
     sqlite.begin(Access::Write)?;
     copy(&tables(&sqlite)?, from, &sqlite)?;
-    Driver::commit(&sqlite, &News::default())?;
+    Driver::commit(&sqlite, &PendingNotifications::default())?;
     file::close(sqlite)
 }

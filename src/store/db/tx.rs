@@ -14,12 +14,12 @@ use serde::de::DeserializeOwned;
 
 use super::{
     driver::{Cells, Driver},
-    stored_types::Pinned,
+    stored_types::StoredAsJson,
     value::{Column, Json, Param},
 };
 use crate::{
-    bus::{Bus, Change, Word, Worker},
-    calendar::Moment,
+    bus::{Bus, BusMessage, Change, Worker},
+    calendar::Timestamp,
     domain::base::id::GatewayId,
     store::{Result, StoreError},
 };
@@ -29,34 +29,34 @@ pub type Params<'a> = &'a [&'a dyn Param];
 /// An open transaction, with its time and the notifications that it has collected.
 pub struct Tx<'a> {
     pub driver: &'a dyn Driver,
-    pub now: Moment,
+    pub now: Timestamp,
     /// The gateway that submitted the transaction.
     pub gateway: GatewayId,
-    news: RefCell<News>,
+    notifications: RefCell<PendingNotifications>,
 }
 
 /// The changes and wake-ups that are published on the bus if the transaction commits.
 #[derive(Default)]
-pub struct News {
+pub struct PendingNotifications {
     changes: Vec<Change>,
-    hints: Vec<Worker>,
+    wakes: Vec<Worker>,
 }
 
 pub struct Row<'a>(pub &'a dyn Cells);
 
 impl<'a> Tx<'a> {
-    pub fn new(driver: &'a dyn Driver, now: Moment, gateway: GatewayId) -> Self {
-        Self { driver, now, gateway, news: RefCell::default() }
+    pub fn new(driver: &'a dyn Driver, now: Timestamp, gateway: GatewayId) -> Self {
+        Self { driver, now, gateway, notifications: RefCell::default() }
     }
 
     /// Creates a handle for the store's internal work, which belongs to no gateway.
-    pub fn at(driver: &'a dyn Driver, now: Moment) -> Self {
+    pub fn internal(driver: &'a dyn Driver, now: Timestamp) -> Self {
         Self::new(driver, now, GatewayId::default())
     }
 
     /// Creates a handle for internal statements that do not use `now`.
-    pub fn timeless(driver: &'a dyn Driver) -> Self {
-        Self::at(driver, Moment::default())
+    pub fn without_clock(driver: &'a dyn Driver) -> Self {
+        Self::internal(driver, Timestamp::default())
     }
 
     /// Runs a statement and returns whether any row changed.
@@ -110,47 +110,47 @@ impl<'a> Tx<'a> {
         };
         match failure {
             Some(_) => drop(self.execute("ROLLBACK TO isolated", &[])?),
-            None => self.news.borrow_mut().extend(inner.into_news()),
+            None => self.notifications.borrow_mut().extend(inner.into_notifications()),
         }
         self.execute("RELEASE isolated", &[])?;
         Ok(failure)
     }
 
     /// Publishes `change` on the bus once the transaction has committed.
-    pub fn announce(&self, change: Change) {
-        self.news.borrow_mut().changes.push(change);
+    pub fn publish(&self, change: Change) {
+        self.notifications.borrow_mut().changes.push(change);
     }
 
     /// Wakes `worker` once the transaction has committed.
-    pub fn hint(&self, worker: Worker) {
-        self.news.borrow_mut().hints.push(worker);
+    pub fn wake(&self, worker: Worker) {
+        self.notifications.borrow_mut().wakes.push(worker);
     }
 
-    pub fn into_news(self) -> News {
-        self.news.into_inner()
+    pub fn into_notifications(self) -> PendingNotifications {
+        self.notifications.into_inner()
     }
 }
 
-impl News {
+impl PendingNotifications {
     pub fn extend(&mut self, later: Self) {
         self.changes.extend(later.changes);
-        for hint in later.hints {
-            if !self.hints.contains(&hint) {
-                self.hints.push(hint);
+        for hint in later.wakes {
+            if !self.wakes.contains(&hint) {
+                self.wakes.push(hint);
             }
         }
     }
 
     /// Returns the messages for the other gateways. A restart request is left out, because it applies only to the
     /// gateway that received it.
-    pub fn for_peers(&self) -> impl Iterator<Item = Word> {
+    pub fn for_peers(&self) -> impl Iterator<Item = BusMessage> {
         let changes = self.changes.iter().filter(|change| !matches!(change, Change::Restart));
-        changes.cloned().map(Word::Change).chain(self.hints.iter().copied().map(Word::Hint))
+        changes.cloned().map(BusMessage::Change).chain(self.wakes.iter().copied().map(BusMessage::Hint))
     }
 
     pub fn publish(self, bus: &Bus) {
         self.changes.into_iter().for_each(|change| bus.publish(change));
-        self.hints.into_iter().for_each(|worker| bus.hint(worker));
+        self.wakes.into_iter().for_each(|worker| bus.wake(worker));
     }
 }
 
@@ -159,16 +159,16 @@ impl Row<'_> {
         self.at(self.0.index_of(column).ok_or_else(|| StoreError::Broken(format!("there is no column `{column}`")))?)
     }
 
-    pub fn json<T: Pinned + DeserializeOwned>(&self, column: &str) -> Result<T> {
+    pub fn json<T: StoredAsJson + DeserializeOwned>(&self, column: &str) -> Result<T> {
         self.get(column).map(|Json(value)| value)
     }
 
-    pub fn optional_json<T: Pinned + DeserializeOwned>(&self, column: &str) -> Result<Option<T>> {
+    pub fn optional_json<T: StoredAsJson + DeserializeOwned>(&self, column: &str) -> Result<Option<T>> {
         Ok(self.get::<Option<Json<T>>>(column)?.map(|Json(value)| value))
     }
 
     /// Returns whether the columns starting at index `first` equal the stored form of `values`.
-    pub fn has_from(&self, first: usize, values: Params) -> bool {
+    pub fn columns_equal(&self, first: usize, values: Params) -> bool {
         values.iter().zip(first..).all(|(value, index)| self.0.value_at(index).is_ok_and(|cell| cell == value.value()))
     }
 

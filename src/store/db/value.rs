@@ -4,9 +4,9 @@ use std::borrow::Cow;
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use super::stored_types::Pinned;
+use super::stored_types::StoredAsJson;
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{budget::spend::Cost, run::Rank},
 };
 
@@ -24,7 +24,7 @@ pub enum Kind {
     Integer,
     Text,
     /// The database infers the type from the column that the value is written to.
-    OfItsColumn,
+    Inferred,
 }
 
 /// A value that can be bound to a parameter of a statement.
@@ -51,7 +51,7 @@ impl<T: Stored> Param for T {
 
 impl Param for Value<'_> {
     fn kind(&self) -> Kind {
-        Kind::OfItsColumn
+        Kind::Inferred
     }
 
     fn value(&self) -> Value<'_> {
@@ -68,7 +68,7 @@ pub trait Column: Sized {
     fn read(value: Value) -> Result<Self, String>;
 }
 
-/// A value stored as JSON text. Its type must be listed among the stored types, which implement `Pinned`.
+/// A value stored as JSON text. Its type must be listed among the stored types, which implement `StoredAsJson`.
 pub struct Json<T>(pub T);
 
 impl Value<'_> {
@@ -118,7 +118,7 @@ impl<T: Column> Column for Option<T> {
     }
 }
 
-impl<T: Pinned + Serialize> Stored for Json<T> {
+impl<T: StoredAsJson + Serialize> Stored for Json<T> {
     /// A value that JSON cannot represent, such as a path that is not UTF-8, is stored as empty text. Reading it back
     /// fails.
     fn stored(&self) -> Value<'_> {
@@ -126,7 +126,7 @@ impl<T: Pinned + Serialize> Stored for Json<T> {
     }
 }
 
-impl<T: Pinned + DeserializeOwned> Column for Json<T> {
+impl<T: StoredAsJson + DeserializeOwned> Column for Json<T> {
     fn read(value: Value) -> Result<Self, String> {
         serde_json::from_str(value.text()?).map(Json).map_err(|error| error.to_string())
     }
@@ -156,5 +156,5 @@ stored_as_integer! {
     usize: Integer, |count| i64::try_from(count).unwrap_or(i64::MAX), |number| usize::try_from(number).unwrap_or(0);
     Rank: Integer, |rank| rank as i64, Rank::from_number;
     Cost: Integer, |cost: Cost| cost.0, Cost;
-    Moment: Integer, Moment::millis, Moment::from_millis;
+    Timestamp: Integer, Timestamp::millis, Timestamp::from_millis;
 }

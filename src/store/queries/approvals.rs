@@ -2,7 +2,7 @@
 
 use crate::{
     domain::{
-        agent::approval::{Approval, Verdict},
+        agent::approval::{Approval, ApprovalStatus},
         base::id::{ApprovalId, RunId},
     },
     store::{Page, Paging, Result, Store, db::tx::Tx, page::Item, tables::approvals},
@@ -18,10 +18,10 @@ impl Store {
                 false => "SELECT approvals.*, session FROM approvals JOIN runs ON runs.id = run
                           WHERE approvals.seq < $1 AND approvals.status = 'pending' ORDER BY approvals.seq DESC LIMIT $2",
             };
-            paging.fill(
+            paging.query_page(
                 tx,
                 sql,
-                &[&paging.before_seq()?, &paging.rows()],
+                &[&paging.before_seq()?, &paging.query_limit()],
                 |row| {
                     let bytes = row.get::<String>("question")?.len();
                     Item::by_seq(row, bytes, approvals::read(row)?)
@@ -37,7 +37,7 @@ impl Store {
 
     /// Returns the status of the approval for the call at `place` in the run's journal, or `None` if none was
     /// requested.
-    pub async fn verdict_at(&self, run: RunId, place: usize) -> Result<Option<Verdict>> {
+    pub async fn approval_status_at(&self, run: RunId, place: usize) -> Result<Option<ApprovalStatus>> {
         self.read(move |tx: &Tx| {
             tx.scalar("SELECT status FROM approvals WHERE run = $1 AND place = $2", &[&run, &place])
         })

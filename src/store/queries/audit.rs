@@ -1,16 +1,16 @@
 //! Audits the store for work that is stuck or unresolved, and for rows that break an invariant.
 
 use crate::{
-    calendar::Moment,
-    domain::run::audit::{LONGEST_IN_QUEUE, LONGEST_WITHOUT_PROGRESS, Suspect, Suspicion},
+    calendar::Timestamp,
+    domain::run::audit::{FindingKind, FlaggedItem, STALE_QUEUED_AFTER, STALE_RUNNING_AFTER},
     store::{Result, Store, db::tx::Tx},
 };
 
 /// Limits how many items of each kind the audit returns. Most kinds are listed newest first.
-const MOST_FOUND: usize = 100;
+const MAX_FLAGGED_PER_KIND: usize = 100;
 
 /// The states that must never occur, each as a description and a query that names the rows in that state.
-const IMPOSSIBLE: [(&str, &str); 11] = [
+const INVARIANT_CHECKS: [(&str, &str); 11] = [
     (
         "has events waiting, yet none of them is next",
         "SELECT job FROM backlog JOIN jobs ON name = job WHERE disabled IS NULL AND removed_at IS NULL
@@ -60,18 +60,18 @@ const IMPOSSIBLE: [(&str, &str); 11] = [
 
 impl Store {
     /// Returns a description of any damage to the database's files, and of each invariant that its rows break.
-    pub async fn damage(&self) -> Result<Vec<String>> {
-        self.read_apart(|tx: &Tx| Ok([tx.driver.damage()?, broken_invariants(tx)?].concat())).await
+    pub async fn check_integrity(&self) -> Result<Vec<String>> {
+        self.read_on_own_connection(|tx: &Tx| Ok([tx.driver.check_integrity()?, broken_invariants(tx)?].concat())).await
     }
 
     /// Returns the runs and messages that the audit flags.
-    pub async fn suspects(&self) -> Result<Vec<Suspect>> {
-        self.read_apart(|tx: &Tx| {
+    pub async fn list_flagged_items(&self) -> Result<Vec<FlaggedItem>> {
+        self.read_on_own_connection(|tx: &Tx| {
             let mut flagged = Vec::new();
-            for kind in Suspicion::ALL {
+            for kind in FindingKind::ALL {
                 let (sql, bound) = query(kind, tx.now);
-                flagged.extend(tx.all(sql, &[&MOST_FOUND, &bound], |row| {
-                    Ok(Suspect { kind, id: row.get("id")?, job: row.get("job")?, since: row.get("since")? })
+                flagged.extend(tx.all(sql, &[&MAX_FLAGGED_PER_KIND, &bound], |row| {
+                    Ok(FlaggedItem { kind, id: row.get("id")?, job: row.get("job")?, since: row.get("since")? })
                 })?);
             }
             Ok(flagged)
@@ -83,47 +83,47 @@ impl Store {
 /// Describes each broken invariant, naming one row that breaks it.
 pub fn broken_invariants(tx: &Tx) -> Result<Vec<String>> {
     let mut broken = Vec::new();
-    for (what, sql) in IMPOSSIBLE {
+    for (what, sql) in INVARIANT_CHECKS {
         broken.extend(tx.scalar::<String>(sql, &[])?.map(|name| format!("{name} {what}")));
     }
     Ok(broken)
 }
 
 /// Returns the query that finds items of this kind, and the value of its parameter `$2`.
-fn query(kind: Suspicion, now: Moment) -> (&'static str, i64) {
+fn query(kind: FindingKind, now: Timestamp) -> (&'static str, i64) {
     match kind {
-        Suspicion::StaleQueued => (
+        FindingKind::StaleQueued => (
             "SELECT id, job, created_at AS since FROM runs WHERE status = 'queued' AND created_at < $2 AND not_before < $2
                AND rank < 4 ORDER BY seq DESC LIMIT $1",
-            (now - LONGEST_IN_QUEUE).millis(),
+            (now - STALE_QUEUED_AFTER).millis(),
         ),
-        Suspicion::StaleRunning => (
+        FindingKind::StaleRunning => (
             "SELECT id, job, max(at) AS since FROM runs JOIN
                 (SELECT run, started_at AS at FROM attempts WHERE ended_at IS NULL
                  UNION ALL SELECT run, coalesce(ended_at, started_at) FROM steps
                            WHERE run IN (SELECT id FROM runs WHERE status = 'running')) AS progress ON run = id
              WHERE status = 'running' GROUP BY id, job HAVING max(at) < $2 LIMIT $1",
-            (now - LONGEST_WITHOUT_PROGRESS).millis(),
+            (now - STALE_RUNNING_AFTER).millis(),
         ),
-        Suspicion::Lost => (
+        FindingKind::Lost => (
             "SELECT id, job, ended_at AS since FROM runs WHERE status = 'lost' AND resolution IS NULL
              ORDER BY seq DESC LIMIT $1",
             0,
         ),
-        Suspicion::DeliveryFailed => {
+        FindingKind::DeliveryFailed => {
             ("SELECT id, job, queued_at AS since FROM messages WHERE status = 'failed' ORDER BY seq DESC LIMIT $1", 0)
         }
-        Suspicion::DeliveryUnknown => {
+        FindingKind::DeliveryUnknown => {
             ("SELECT id, job, queued_at AS since FROM messages WHERE status = 'unknown' ORDER BY seq DESC LIMIT $1", 0)
         }
-        Suspicion::Blocked => (
+        FindingKind::Blocked => (
             "SELECT id, job, ended_at AS since FROM runs WHERE status || '' = 'succeeded'
                AND id IN (SELECT run FROM messages WHERE status = 'failed' AND NOT notice
                           UNION ALL SELECT id FROM runs WHERE parent IS NOT NULL AND handover = 'blocked')
              ORDER BY seq DESC LIMIT $1",
             0,
         ),
-        Suspicion::InconsistentTimes => (
+        FindingKind::InconsistentTimes => (
             "SELECT id, job, created_at AS since FROM runs
              WHERE started_at < created_at - 1000 OR ended_at < coalesce(started_at, created_at) - 1000
              ORDER BY seq DESC LIMIT $1",

@@ -1,8 +1,8 @@
 //! Reads the state of a channel: its listener, its last send and the senders that it refused.
 
 use crate::{
-    calendar::Moment,
-    domain::chat::{Listening, Refused},
+    calendar::Timestamp,
+    domain::chat::{ListenerMode, RefusedSender},
     store::{Result, Store, db::tx::Tx, tables::boots},
 };
 
@@ -10,23 +10,23 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct ChannelState {
     /// Whether the channel listens. This applies only if it has an `allow` list.
-    pub listening: Listening,
+    pub listening: ListenerMode,
     /// A counter that rises with each `channels start` or `channels stop`.
     pub starts: i64,
     pub position: Option<String>,
-    pub polled_at: Option<Moment>,
+    pub polled_at: Option<Timestamp>,
     pub listen_error: Option<String>,
-    pub sent_at: Option<Moment>,
+    pub sent_at: Option<Timestamp>,
     pub send_error: Option<String>,
     pub pending: i64,
     /// The latest senders who were refused, newest first.
-    pub refused: Vec<Refused>,
+    pub refused: Vec<RefusedSender>,
 }
 
 impl ChannelState {
     /// Returns why the channel is degraded, if it is. A channel with no `allow` list has no listener.
     pub fn error(&self, has_listener: bool) -> Option<String> {
-        let listen_error = self.listen_error.as_ref().filter(|_| has_listener && self.listening == Listening::On);
+        let listen_error = self.listen_error.as_ref().filter(|_| has_listener && self.listening == ListenerMode::On);
         let send_error = self.send_error.as_ref().map(|error| format!("its last send failed: {error}"));
         listen_error.map(|error| format!("it cannot listen: {error}")).or(send_error)
     }
@@ -47,7 +47,7 @@ pub fn state(tx: &Tx, name: &str) -> Result<ChannelState> {
         &[&name],
         |row| {
             Ok(ChannelState {
-                listening: Listening::of(row.get("switch")?, is_safe_mode),
+                listening: ListenerMode::of(row.get("switch")?, is_safe_mode),
                 starts: row.get::<Option<_>>("starts")?.unwrap_or(0),
                 position: row.get("position")?,
                 polled_at: row.get("polled_at")?,

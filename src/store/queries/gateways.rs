@@ -3,7 +3,7 @@
 use crate::{
     domain::{
         gateway::{cluster::Cluster, pause::Pause},
-        run::journal::Child,
+        run::journal::ChildIdentity,
     },
     store::{
         Result, Store,
@@ -18,18 +18,18 @@ impl Store {
     }
 
     /// Returns whether this gateway may take only pinned work. See `ClaimScope::pinned_only`.
-    pub async fn stands_back(&self) -> Result<bool> {
-        Ok(self.is_shared() && self.read(pins::remit).await?.stands_back)
+    pub async fn is_pinned_only(&self) -> Result<bool> {
+        Ok(self.is_shared() && self.read(pins::claim_scope).await?.pinned_only)
     }
 }
 
 /// Returns the state of the cluster, including the missing gateways that pinned work is waiting for.
 pub fn cluster_with_awaited(tx: &Tx) -> Result<Cluster> {
-    Ok(Cluster { awaited_gateways: awaited(tx)?, ..pins::cluster(tx)? })
+    Ok(Cluster { awaited_gateways: awaited_gateways(tx)?, ..pins::cluster(tx)? })
 }
 
 /// Returns the names of the gateways that are not live although a queued run, a due job or a watch is pinned to them.
-fn awaited(tx: &Tx) -> Result<Vec<String>> {
+fn awaited_gateways(tx: &Tx) -> Result<Vec<String>> {
     let awaited = "SELECT pin FROM (
                        SELECT pin FROM pinned_runs WHERE status = 'queued'
                        UNION SELECT pin FROM jobs WHERE next_at <= $1 AND removed_at IS NULL
@@ -46,11 +46,11 @@ impl Store {
 
     /// Returns the orphans recorded for this gateway instance: the run or watch ids that mark their environments, and
     /// the identities of those processes that were recorded.
-    pub async fn leftovers(&self, instance_key: String) -> Result<(Vec<String>, Vec<Child>)> {
+    pub async fn list_orphans(&self, instance_key: String) -> Result<(Vec<String>, Vec<ChildIdentity>)> {
         self.read(move |tx: &Tx| {
             let orphans = "SELECT mark, child FROM leftovers WHERE seat = $1";
             let orphans = tx.all(orphans, &[&instance_key], |row| {
-                Ok((row.get::<String>("mark")?, row.json::<Child>("child").ok()))
+                Ok((row.get::<String>("mark")?, row.json::<ChildIdentity>("child").ok()))
             })?;
             let (marks, children): (_, Vec<_>) = orphans.into_iter().unzip();
             Ok((marks, children.into_iter().flatten().collect()))
@@ -58,7 +58,7 @@ impl Store {
         .await
     }
 
-    pub async fn pause_in_force(&self) -> Result<Option<Pause>> {
-        self.read(pause::in_force).await
+    pub async fn active_pause(&self) -> Result<Option<Pause>> {
+        self.read(pause::active).await
     }
 }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     domain::{
         base::{id::GoalId, session_key::SessionKey},
-        goal::{Execution, Goal, GoalAttempt, GoalEvent, GoalStatus, Pursuit, ReplaySafety, evidence::Evidence},
-        run::{delegation::report, journal::Deed},
+        goal::{Execution, Goal, GoalAttempt, GoalEvent, GoalStatus, GoalUpdate, ReplaySafety, evidence::Evidence},
+        run::{delegation::format_result, journal::ToolRecord},
     },
     store::{
         Page, Paging, Result, Store,
@@ -20,11 +20,11 @@ use crate::{
 };
 
 /// How many of the latest steps are shown in addition to those that the criteria cite.
-const LATEST_SHOWN: i64 = 5;
+const LATEST_EVIDENCE_SHOWN: i64 = 5;
 /// Limits how many of a goal's latest attempts are listed.
-const ATTEMPTS_SHOWN: usize = 50;
+const MAX_ATTEMPTS_SHOWN: usize = 50;
 /// Limits how many goals are listed as needing a person.
-const MOST_STUCK: usize = 50;
+const MAX_STUCK_GOALS: usize = 50;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct GoalFilter {
@@ -50,17 +50,17 @@ pub struct GoalDetail {
 
 impl GoalView {
     /// Returns the command that would let the goal continue, if it is waiting for a person.
-    pub fn cure(&self) -> Option<String> {
+    pub fn suggested_command(&self) -> Option<String> {
         match self.goal.status {
-            GoalStatus::Exhausted => Some(self.goal.how_to_extend()),
-            _ => self.execution.cure(&self.goal.id),
+            GoalStatus::Exhausted => Some(self.goal.extend_command()),
+            _ => self.execution.suggested_command(&self.goal.id),
         }
     }
 }
 
 impl Store {
     /// Loads a goal together with its internal state.
-    pub async fn pursuit(&self, id: GoalId) -> Result<Pursuit> {
+    pub async fn load_goal_with_state(&self, id: GoalId) -> Result<GoalUpdate> {
         self.read(move |tx: &Tx| Ok(goals::load(tx, &id)?.0)).await
     }
 
@@ -71,7 +71,7 @@ impl Store {
     pub async fn goal(&self, id: GoalId) -> Result<GoalDetail> {
         self.read(move |tx: &Tx| {
             let (update, _) = goals::load(tx, &id)?;
-            let (answer, evidence) = (update.course.answer.clone(), relevant_evidence(tx, &update.goal)?);
+            let (answer, evidence) = (update.state.answer.clone(), relevant_evidence(tx, &update.goal)?);
             Ok(GoalDetail { view: view(tx, update)?, answer, evidence })
         })
         .await
@@ -87,7 +87,7 @@ impl Store {
         self.read(move |tx: &Tx| {
             goals::load(tx, &id)?;
             let events = "SELECT * FROM goal_events WHERE goal = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2";
-            paging.fill(tx, events, &[&paging.before_seq()?, &paging.rows(), &id], |row| {
+            paging.query_page(tx, events, &[&paging.before_seq()?, &paging.query_limit(), &id], |row| {
                 let item = GoalEvent {
                     seq: row.get("seq")?,
                     kind: row.get("kind")?,
@@ -108,7 +108,7 @@ impl Store {
                 "SELECT attempts.*, part, EXISTS (SELECT 1 FROM steps WHERE steps.run = attempts.run AND steps.attempt = attempts.number
                                                      AND effect = 'external' AND steps.ended_at IS NULL) AS is_uncertain
                  FROM goal_runs JOIN attempts ON run = id WHERE goal = $1 ORDER BY seq DESC, number DESC LIMIT $2",
-                &[&id, &ATTEMPTS_SHOWN],
+                &[&id, &MAX_ATTEMPTS_SHOWN],
                 |row| {
                     let replay_safety = if row.get("is_uncertain")? { ReplaySafety::Uncertain } else { ReplaySafety::Safe };
                     Ok(GoalAttempt { run: row.get("run")?, part: row.get("part")?, attempt: attempts::read(row)?, replay_safety })
@@ -136,7 +136,7 @@ pub fn list(tx: &Tx, GoalFilter { status, session }: &GoalFilter, paging: &Pagin
         _ => "SELECT * FROM goals WHERE seq < $1 ORDER BY seq DESC LIMIT $2",
     };
     let Page { items, next } =
-        paging.fill(tx, sql, &[&paging.before_seq()?, &paging.rows(), status, session], |row| {
+        paging.query_page(tx, sql, &[&paging.before_seq()?, &paging.query_limit(), status, session], |row| {
             let item = goals::read(tx, row).ok().map(|update| view(tx, update)).transpose()?;
             Item::by_seq(row, row.get::<String>("goal")?.len(), item)
         })?;
@@ -150,11 +150,11 @@ pub fn stuck(tx: &Tx) -> Result<Vec<GoalView>> {
                           (SELECT 1 FROM goals AS next WHERE goals.status = 'exhausted' AND next.session = goals.session
                                                          AND next.seq > goals.seq)
                       ORDER BY seq";
-    let stuck = tx.all(unfinished, &[], |row| Ok(goals::read(tx, row).ok().filter(Pursuit::needs_a_person)))?;
-    stuck.into_iter().flatten().take(MOST_STUCK).map(|update| view(tx, update)).collect()
+    let stuck = tx.all(unfinished, &[], |row| Ok(goals::read(tx, row).ok().filter(GoalUpdate::needs_attention)))?;
+    stuck.into_iter().flatten().take(MAX_STUCK_GOALS).map(|update| view(tx, update)).collect()
 }
 
-pub fn view(tx: &Tx, update: Pursuit) -> Result<GoalView> {
+pub fn view(tx: &Tx, update: GoalUpdate) -> Result<GoalView> {
     Ok(GoalView { execution: update.execution(&goals::facts(tx, &update)?), goal: update.goal })
 }
 
@@ -179,23 +179,23 @@ impl Store {
 /// Returns the evidence that the goal's criteria cite, together with the latest few steps.
 pub fn relevant_evidence(tx: &Tx, goal: &Goal) -> Result<Vec<Evidence>> {
     let (last, cited) = (evidence::count(tx, &goal.id)?, goal.criteria.iter().filter_map(|criterion| criterion.step));
-    let steps: std::collections::BTreeSet<_> = cited.chain(last - LATEST_SHOWN + 1..=last).collect();
+    let steps: std::collections::BTreeSet<_> = cited.chain(last - LATEST_EVIDENCE_SHOWN + 1..=last).collect();
     let find = |step| tx.first("SELECT * FROM evidence WHERE goal = $1 AND step = $2", &[&goal.id, &step], read);
     steps.into_iter().filter_map(|step| find(step).transpose()).collect()
 }
 
 fn read(row: &Row) -> Result<Evidence> {
-    let deed = Deed { call: row.get("call")?, result: row.get("result")? };
-    Ok(Evidence { step: row.get("step")?, run: row.get("run")?, deed })
+    let record = ToolRecord { call: row.get("call")?, result: row.get("result")? };
+    Ok(Evidence { step: row.get("step")?, run: row.get("run")?, record: record })
 }
 
 impl Store {
     /// Returns the results of the goal's tasks that no segment has read.
-    pub async fn untaken_results(&self, goal: GoalId) -> Result<Vec<String>> {
+    pub async fn unread_task_results(&self, goal: GoalId) -> Result<Vec<String>> {
         self.read(move |tx: &Tx| {
             let tasks =
                 tx.column("SELECT id FROM runs WHERE goal = $1 AND handover = 'blocked' ORDER BY seq", &[&goal])?;
-            tasks.iter().map(|task| Ok(report(&open_run::load(tx, task)?, &runs::ending(tx, task)?))).collect()
+            tasks.iter().map(|task| Ok(format_result(&open_run::load(tx, task)?, &runs::load_end(tx, task)?))).collect()
         })
         .await
     }

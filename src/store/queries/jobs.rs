@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::{id::RunId, secret::Secret},
         gateway::pause::Pause,
@@ -17,13 +17,13 @@ use crate::{
         page::Item,
         tables::{
             backlog, jobs, pause,
-            pins::{self, Remit},
+            pins::{self, ClaimScope},
         },
     },
 };
 
 /// Limits how many jobs one pass admits, so that when many are due the first can start while the rest are admitted.
-const DUE_JOBS_A_PASS: usize = 200;
+const MAX_DUE_JOBS_PER_PASS: usize = 200;
 
 /// A job whose cursor is due. `job` holds the error if the stored row cannot be read.
 pub struct DueJob {
@@ -34,13 +34,13 @@ pub struct DueJob {
 impl Store {
     /// Returns the jobs whose cursor is due, and the time at which the next job becomes due. A pinned job is due only
     /// for its own gateway, so its `missed` policy applies to the slots that pass while that gateway is down.
-    pub async fn due_jobs(&self, now: Moment) -> Result<(Vec<DueJob>, Option<Moment>)> {
+    pub async fn due_jobs(&self, now: Timestamp) -> Result<(Vec<DueJob>, Option<Timestamp>)> {
         self.read(move |tx: &Tx| {
-            let Remit { name, stands_back } = pins::remit(tx)?;
+            let ClaimScope { gateway_name: name, pinned_only: stands_back } = pins::claim_scope(tx)?;
             let due = tx.all(
                 "SELECT * FROM jobs WHERE next_at <= $1 AND removed_at IS NULL AND coalesce(pin = $3, NOT $4)
                  ORDER BY next_at LIMIT $2",
-                &[&now, &DUE_JOBS_A_PASS, &name, &stands_back],
+                &[&now, &MAX_DUE_JOBS_PER_PASS, &name, &stands_back],
                 |row| Ok(DueJob { name: row.get("name")?, job: jobs::read(row).map_err(|error| error.to_string()) }),
             )?;
             Ok((due, tx.scalar("SELECT min(next_at) FROM jobs WHERE next_at > $1 AND removed_at IS NULL", &[&now])?))
@@ -71,7 +71,7 @@ impl Store {
                 Some(_) => "SELECT * FROM job_changes WHERE job = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2",
                 None => "SELECT * FROM job_changes WHERE seq < $1 ORDER BY seq DESC LIMIT $2",
             };
-            paging.fill(tx, sql, &[&paging.before_seq()?, &paging.rows(), &job], |row| {
+            paging.query_page(tx, sql, &[&paging.before_seq()?, &paging.query_limit(), &job], |row| {
                 let item = JobChange {
                     job: row.get("job")?,
                     at: row.get("at")?,
@@ -113,12 +113,12 @@ pub struct ListedJob {
 
 impl Store {
     pub async fn job(&self, name: String) -> Result<ListedJob> {
-        self.read(move |tx: &Tx| listed(tx, jobs::require(tx, &name)?)).await
+        self.read(move |tx: &Tx| load_listed_job(tx, jobs::require(tx, &name)?)).await
     }
 
     /// Returns the job even if it is marked as removed, or `None` if it does not exist or cannot be read.
     pub async fn find_job(&self, name: String) -> Result<Option<Job>> {
-        self.read(move |tx: &Tx| jobs::readable(tx, &name)).await
+        self.read(move |tx: &Tx| jobs::find_readable(tx, &name)).await
     }
 
     /// Returns a page of the jobs that match the filter, ordered by name. A job that cannot be read is left out, and
@@ -129,7 +129,7 @@ impl Store {
         paging: Paging,
     ) -> Result<Page<ListedJob>> {
         self.read(move |tx: &Tx| {
-            let page = paging.fill(
+            let page = paging.query_page(
                 tx,
                 "SELECT * FROM jobs WHERE name > $1 AND removed_at IS NULL AND ($2 OR source <> 'heartbeat')
                    AND ($4 = '' OR replace(lower(name), $4, '') <> lower(name)) AND (NOT $5 OR disabled <> 'done')
@@ -137,7 +137,7 @@ impl Store {
                 &[
                     &paging.cursor.as_deref().unwrap_or_default(),
                     &all,
-                    &paging.rows(),
+                    &paging.query_limit(),
                     &search.trim().to_ascii_lowercase(),
                     &disabled,
                 ],
@@ -149,7 +149,7 @@ impl Store {
                     })
                 },
             )?;
-            let items = page.items.into_iter().flatten().map(|job| listed(tx, job)).collect::<Result<_>>()?;
+            let items = page.items.into_iter().flatten().map(|job| load_listed_job(tx, job)).collect::<Result<_>>()?;
             Ok(Page { items, next: page.next })
         })
         .await
@@ -165,15 +165,15 @@ impl Store {
         .await
     }
 
-    pub async fn jobs_of_agents(&self) -> Result<Vec<Job>> {
-        self.read(jobs::of_agents).await
+    pub async fn list_agent_jobs(&self) -> Result<Vec<Job>> {
+        self.read(jobs::created_by_agents).await
     }
 }
 
-pub fn listed(tx: &Tx, job: Job) -> Result<ListedJob> {
+pub fn load_listed_job(tx: &Tx, job: Job) -> Result<ListedJob> {
     let name = &job.definition.name;
     let latest = "SELECT status FROM runs WHERE job = $1 ORDER BY seq DESC LIMIT 1";
-    let (backlog, watch_error) = match job.definition.intake {
+    let (backlog, watch_error) = match job.definition.event_binding {
         Some(_) => (backlog::length(tx, name)?, tx.scalar("SELECT watch_error FROM jobs WHERE name = $1", &[name])?),
         None => (0, None),
     };
@@ -185,7 +185,7 @@ pub fn listed(tx: &Tx, job: Job) -> Result<ListedJob> {
         backlog,
         watch_error,
         open_run: tx.scalar(oldest_open, &[name])?,
-        pause: pause::in_force(tx)?,
+        pause: pause::active(tx)?,
         job,
     })
 }

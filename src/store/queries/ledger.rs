@@ -4,17 +4,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::{id::RunId, problem::Problem},
-        job::Creator,
+        job::JobCreator,
         message::outbox::Message,
         run::{
             Status,
             attempt::Attempt,
             input::Input,
             journal::Step,
-            ledger::{Delivery, Outcome, Run},
+            ledger::{DeliveryStatus, Run, RunOutcome},
         },
     },
     store::{
@@ -32,7 +32,7 @@ use crate::{
 pub enum RunFilter {
     Job(String),
     /// The runs of the jobs that this creator made.
-    Creator(Creator),
+    Creator(JobCreator),
     /// The runs of any job or of none. Unless `all` is set, only tasks are listed, which excludes chat turns, heartbeat
     /// ticks, wakes, and a goal's evaluations and memos.
     Ledger {
@@ -54,7 +54,7 @@ pub struct RunDetail {
 impl Store {
     pub async fn run(&self, id: RunId) -> Result<RunDetail> {
         self.read(move |tx: &Tx| {
-            let run = tx.first("SELECT * FROM runs WHERE id = $1", &[&id], |row| read(tx, row))?;
+            let run = tx.first("SELECT * FROM runs WHERE id = $1", &[&id], |row| read_run(tx, row))?;
             Ok(RunDetail {
                 run: run.ok_or_else(|| runs::no_such_run(&id))?,
                 input: inputs::of_run(tx, &id)?,
@@ -67,11 +67,11 @@ impl Store {
     }
 
     /// Returns the run if it belongs to `creator`. Any other run is reported as not found.
-    pub async fn run_of(&self, creator: Creator, id: RunId) -> Result<Run> {
+    pub async fn run_of_creator(&self, creator: JobCreator, id: RunId) -> Result<Run> {
         self.read(move |tx: &Tx| {
             let run =
                 tx.first("SELECT * FROM runs WHERE id = $1 AND creator = $2", &[&id, &Json(&creator)], |row| {
-                    read(tx, row)
+                    read_run(tx, row)
                 })?;
             Ok(run.ok_or_else(|| Problem::not_found(format!("{id} is no run of yours")))?)
         })
@@ -81,7 +81,7 @@ impl Store {
     pub async fn last_ended_run(&self, job: String) -> Result<Option<Run>> {
         self.read(move |tx: &Tx| {
             let last = "SELECT * FROM runs WHERE job = $1 AND ended_at IS NOT NULL ORDER BY seq DESC LIMIT 1";
-            tx.first(last, &[&job], |row| read(tx, row))
+            tx.first(last, &[&job], |row| read_run(tx, row))
         })
         .await
     }
@@ -89,7 +89,7 @@ impl Store {
     /// Returns the few runs that explain a job's current state, oldest first. They are the latest unresolved lost run,
     /// the latest run with a failed or unknown delivery, the oldest open run, the latest ended run that was not
     /// skipped, and a recent skip.
-    pub async fn telling_runs(&self, job: String) -> Result<Vec<RunId>> {
+    pub async fn relevant_runs(&self, job: String) -> Result<Vec<RunId>> {
         self.read(move |tx: &Tx| {
             tx.column(
                 "SELECT id FROM runs WHERE seq IN (
@@ -110,10 +110,10 @@ impl Store {
     /// Returns a page of the runs that match `filter`, newest first.
     pub async fn runs(&self, filter: RunFilter, paging: Paging) -> Result<Page<Run>> {
         self.read(move |tx: &Tx| {
-            let (before, rows) = (paging.before_seq()?, paging.rows());
+            let (before, rows) = (paging.before_seq()?, paging.query_limit());
             let page = |sql, params: Params| {
-                paging.fill(tx, sql, params, |row| {
-                    let run = read(tx, row)?;
+                paging.query_page(tx, sql, params, |row| {
+                    let run = read_run(tx, row)?;
                     let bytes = run.output.as_ref().map_or(0, String::len);
                     Item::by_seq(row, bytes, run)
                 })
@@ -146,10 +146,10 @@ impl Store {
 }
 
 /// Builds a ledger entry from a row of `runs`, deriving its delivery status from the run's messages.
-pub fn read(tx: &Tx, row: &Row) -> Result<Run> {
+pub fn read_run(tx: &Tx, row: &Row) -> Result<Run> {
     let (id, status): (RunId, Status) = (row.get("id")?, row.get("status")?);
     let messages = tx.column("SELECT status FROM messages WHERE run = $1 AND NOT notice", &[&id])?;
-    let (not_before, handover): (Moment, _) = (row.get("not_before")?, row.get("handover")?);
+    let (not_before, handover): (Timestamp, _) = (row.get("not_before")?, row.get("handover")?);
     Ok(Run {
         origin: row.get("origin")?,
         job: row.get("job")?,
@@ -168,8 +168,8 @@ pub fn read(tx: &Tx, row: &Row) -> Result<Run> {
         ended_at: row.get("ended_at")?,
         output: row.get("output")?,
         error: row.get("error")?,
-        delivery: Delivery::of(&messages, handover),
-        outcome: Outcome::of(status, &messages, handover),
+        delivery: DeliveryStatus::of(&messages, handover),
+        outcome: RunOutcome::of(status, &messages, handover),
         asked_by: row.get("asked_by")?,
         parent: row.get("parent")?,
         waits_for: row.get("waits_for")?,

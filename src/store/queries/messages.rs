@@ -39,7 +39,7 @@ impl Store {
                     ("SELECT * FROM messages WHERE route = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2", route)
                 }
             };
-            paging.fill(tx, sql, &[&paging.before_seq()?, &paging.rows(), wanted], |row| {
+            paging.query_page(tx, sql, &[&paging.before_seq()?, &paging.query_limit(), wanted], |row| {
                 let message = messages::read(tx, row)?;
                 Item::by_seq(row, message.text.len(), message)
             })

@@ -5,29 +5,32 @@ use std::ops::ControlFlow;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{goals, ledger};
+use super::{
+    goals::{self, GoalFilter, GoalView},
+    ledger,
+};
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     config::zones,
-    domain::{gateway::pause::Pause, goal::GoalStatus, message::notice::Cause, run::ledger::Run},
+    domain::{gateway::pause::Pause, goal::GoalStatus, message::notice::FaultKey, run::ledger::Run},
     store::{
-        GoalFilter, GoalView, Paging, Result, Store,
+        Paging, Result, Store,
         db::tx::Tx,
         tables::{
             boots,
-            faults::{self, prefix},
+            faults::{self, key_prefix},
             jobs, pause,
         },
     },
 };
 
 /// How many runs, goals of each status and upcoming slots the overview lists, so that it fits on one screen.
-const SHOWN: usize = 5;
+const MAX_LISTED: usize = 5;
 /// How many jobs are examined to find the next slots. If more jobs than this are outside their active hours, the slots
 /// of the remaining jobs are not considered.
-const MOST_CURSORS_READ: usize = 200;
+const MAX_CURSORS_READ: usize = 200;
 /// How many failing jobs the overview names, which bounds its size.
-const MOST_FAILING_JOBS: usize = 1000;
+const MAX_FAILING_JOBS: usize = 1000;
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Overview {
@@ -50,7 +53,7 @@ pub struct Overview {
     pub stuck_goals: Vec<GoalView>,
     pub next: Vec<NextSlot>,
     pub pause: Option<Pause>,
-    pub safe_mode_since: Option<Moment>,
+    pub safe_mode_since: Option<Timestamp>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -80,18 +83,18 @@ pub struct MessageCounts {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct NextSlot {
     pub job: String,
-    pub at: Moment,
+    pub at: Timestamp,
 }
 
 impl Store {
     pub async fn overview(&self) -> Result<Overview> {
-        self.read(read).await
+        self.read(read_overview).await
     }
 }
 
-pub fn read(tx: &Tx) -> Result<Overview> {
+pub fn read_overview(tx: &Tx) -> Result<Overview> {
     let count = |sql| tx.scalar::<i64>(sql, &[]).map(Option::unwrap_or_default);
-    let first = Paging { limit: Some(SHOWN), cursor: None };
+    let first = Paging { limit: Some(MAX_LISTED), cursor: None };
     let goals = |status| goals::list(tx, &GoalFilter { status: Some(status), session: None }, &first);
     Ok(Overview {
         goals: goals(GoalStatus::Paused)?.items.into_iter().chain(goals(GoalStatus::Active)?.items).collect(),
@@ -129,21 +132,28 @@ pub fn read(tx: &Tx) -> Result<Overview> {
              UNION ALL SELECT name FROM jobs WHERE source = 'heartbeat' AND disabled IS NULL
                AND EXISTS (SELECT 1 FROM faults WHERE cause = $4 || name AND failing)
              ) AS troubled ORDER BY troubled_job LIMIT $2",
-            &[&prefix(Cause::Job), &MOST_FAILING_JOBS, &prefix(Cause::Backlog), &prefix(Cause::Schedule)],
+            &[
+                &key_prefix(FaultKey::Job),
+                &MAX_FAILING_JOBS,
+                &key_prefix(FaultKey::Backlog),
+                &key_prefix(FaultKey::Schedule),
+            ],
         )?,
-        failing_models: faults::failing(tx, Cause::Model)?,
-        failing_servers: faults::failing(tx, Cause::Server)?,
+        failing_models: faults::failing_names(tx, FaultKey::Model)?,
+        failing_servers: faults::failing_names(tx, FaultKey::Server)?,
         approvals: count("SELECT count(*) FROM approvals WHERE status = 'pending'")?,
-        pause: pause::in_force(tx)?,
+        pause: pause::active(tx)?,
         safe_mode_since: boots::safe_mode_since(tx)?,
         lost_runs: tx.all(
             "SELECT * FROM runs WHERE status = 'lost' AND resolution IS NULL ORDER BY seq DESC LIMIT $1",
-            &[&SHOWN],
-            |row| ledger::read(tx, row),
+            &[&MAX_LISTED],
+            |row| ledger::read_run(tx, row),
         )?,
-        running: tx.all("SELECT * FROM runs WHERE status = 'running' ORDER BY seq LIMIT $1", &[&SHOWN], |row| {
-            ledger::read(tx, row)
-        })?,
+        running: tx.all(
+            "SELECT * FROM runs WHERE status = 'running' ORDER BY seq LIMIT $1",
+            &[&MAX_LISTED],
+            |row| ledger::read_run(tx, row),
+        )?,
         next: next_slots(tx)?,
     })
 }
@@ -153,9 +163,9 @@ pub fn read(tx: &Tx) -> Result<Overview> {
 fn next_slots(tx: &Tx) -> Result<Vec<NextSlot>> {
     let mut next = Vec::<NextSlot>::new();
     let by_cursor = "SELECT * FROM jobs WHERE next_at IS NOT NULL AND removed_at IS NULL ORDER BY next_at LIMIT $1";
-    tx.scan(by_cursor, &[&MOST_CURSORS_READ], |row| {
-        let (job, cursor): (String, Moment) = (row.get("name")?, row.get("next_at")?);
-        if next.get(SHOWN - 1).is_some_and(|last| last.at <= cursor) {
+    tx.scan(by_cursor, &[&MAX_CURSORS_READ], |row| {
+        let (job, cursor): (String, Timestamp) = (row.get("name")?, row.get("next_at")?);
+        if next.get(MAX_LISTED - 1).is_some_and(|last| last.at <= cursor) {
             return Ok(ControlFlow::Break(()));
         }
         let at = match jobs::read(row).ok().filter(|job| job.definition.timing.hours.is_some() && cursor > tx.now) {
@@ -166,6 +176,6 @@ fn next_slots(tx: &Tx) -> Result<Vec<NextSlot>> {
         next.sort_by_key(|slot| slot.at);
         Ok(ControlFlow::Continue(()))
     })?;
-    next.truncate(SHOWN);
+    next.truncate(MAX_LISTED);
     Ok(next)
 }

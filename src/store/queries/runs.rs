@@ -6,19 +6,19 @@ use crate::{
         Result, Store,
         db::tx::Tx,
         tables::{
-            attempts::{self, Abandoned},
-            gateways::Leavings,
+            attempts::{self, AbandonedRun},
+            gateways::RecoveryScope,
         },
     },
 };
 
 impl Store {
     /// Returns the name of the gateway that the run is pinned to, if any.
-    pub async fn pin_of(&self, run: RunId) -> Result<Option<String>> {
+    pub async fn pinned_gateway_of(&self, run: RunId) -> Result<Option<String>> {
         self.read(move |tx: &Tx| tx.scalar("SELECT pin FROM pinned_runs WHERE id = $1", &[&run])).await
     }
 
-    pub async fn abandoned_runs(&self, scope: Leavings) -> Result<Vec<Abandoned>> {
+    pub async fn abandoned_runs(&self, scope: RecoveryScope) -> Result<Vec<AbandonedRun>> {
         self.read(move |tx: &Tx| attempts::abandoned(tx, scope)).await
     }
 

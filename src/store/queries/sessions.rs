@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::{id::RunId, session_key::SessionKey},
         job::heartbeat::{LastAlert, Scratch},
@@ -23,19 +23,19 @@ use crate::{
 };
 
 /// Limits how many messages from jobs are shown to one chat turn.
-const MOST_NOTES: usize = 5;
+const MAX_UNSEEN_JOB_MESSAGES: usize = 5;
 /// The shortest message id that is taken to be unique across chats. A shorter id, such as Telegram's, is unique only
 /// within its chat and could match a message in another.
-const SHORTEST_UNIQUE_ID: usize = 16;
+const MIN_UNIQUE_ID_LENGTH: usize = 16;
 /// Limits the unfinished turns in a session's detail, since each one is loaded with its journal.
-const MOST_UNFINISHED: usize = 20;
+const MAX_UNFINISHED_TURNS: usize = 20;
 
 /// A message that a job sent to a chat, and that the chat's session has not been shown yet.
-pub struct Note {
+pub struct UnseenJobMessage {
     pub seq: i64,
     pub job: String,
     pub run: Option<RunId>,
-    pub at: Moment,
+    pub at: Timestamp,
     pub text: String,
 }
 
@@ -43,9 +43,9 @@ impl Store {
     /// Returns the latest messages that jobs sent to this chat and that its session has not seen, newest first. In a
     /// thread, the thread's root message counts too. Telegram's General topic is received under its group's route, but
     /// may have been sent to as topic 1.
-    pub async fn notes(&self, route: Route, session: SessionKey) -> Result<Vec<Note>> {
+    pub async fn unseen_job_messages(&self, route: Route, session: SessionKey) -> Result<Vec<UnseenJobMessage>> {
         self.read(move |tx: &Tx| {
-            let root = route.address().rsplit('/').next().filter(|id| id.len() >= SHORTEST_UNIQUE_ID);
+            let root = route.address().rsplit('/').next().filter(|id| id.len() >= MIN_UNIQUE_ID_LENGTH);
             tx.all(
                 "SELECT seq, id, job, run, created_at FROM messages
                  WHERE (route IN ($1, $1 || '/1') OR id IN (SELECT message FROM parts WHERE provider_id = $4 AND provider_id <> message))
@@ -53,12 +53,12 @@ impl Store {
                    AND job IS NOT NULL AND NOT notice AND status || '' IN ('sending', 'delivered', 'unknown')
                    AND NOT EXISTS (SELECT 1 FROM turns WHERE turns.run = messages.run AND session = $2)
                  ORDER BY seq DESC LIMIT $3",
-                &[&route, &session, &MOST_NOTES, &root],
+                &[&route, &session, &MAX_UNSEEN_JOB_MESSAGES, &root],
                 |row| {
                     let parts = "SELECT text FROM parts WHERE message = $1 ORDER BY number";
                     let text = tx.column::<String>(parts, &[&row.get::<String>("id")?])?.concat();
                     let (job, run) = (row.get("job")?, row.get("run")?);
-                    Ok(Note { seq: row.get("seq")?, job, run, at: row.get("created_at")?, text })
+                    Ok(UnseenJobMessage { seq: row.get("seq")?, job, run, at: row.get("created_at")?, text })
                 },
             )
         })
@@ -96,7 +96,7 @@ pub struct Session {
     pub turns: i64,
     /// The number of turns that the summary covers.
     pub summarised: i64,
-    pub last_turn_at: Option<Moment>,
+    pub last_turn_at: Option<Timestamp>,
     /// The turn that currently occupies the session. A session runs one turn at a time.
     pub busy_with: Option<RunId>,
     pub tombstoned_by: Option<RunId>,
@@ -116,7 +116,7 @@ pub struct SessionDetail {
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct UnfinishedTurn {
-    pub at: Moment,
+    pub at: Timestamp,
     pub status: Status,
     pub error: Option<String>,
     #[serde(flatten)]
@@ -127,12 +127,12 @@ impl Store {
     /// Returns a page of sessions, ordered by name.
     pub async fn sessions(&self, paging: Paging) -> Result<Page<Session>> {
         self.read(move |tx: &Tx| {
-            paging.fill(
+            paging.query_page(
                 tx,
                 "SELECT session FROM turns WHERE session > $1 UNION SELECT session FROM summaries WHERE session > $1
                  UNION SELECT session FROM tombstones WHERE session > $1 UNION SELECT session FROM lane_holders WHERE session > $1
                  ORDER BY session LIMIT $2",
-                &[&paging.cursor.as_deref().unwrap_or_default(), &paging.rows()],
+                &[&paging.cursor.as_deref().unwrap_or_default(), &paging.query_limit()],
                 |row| Ok(Item { item: describe(tx, &row.get("session")?)?, cursor: row.get("session")?, bytes: 0 }),
             )
         })
@@ -145,7 +145,7 @@ impl Store {
             let session = describe(tx, &key)?;
             let (summary, _) = transcripts::summary(tx, &key)?;
             let latest = "SELECT * FROM turns WHERE session = $1 ORDER BY seq DESC LIMIT $2";
-            let page = paging.fill(tx, latest, &[&key, &paging.rows()], |row| {
+            let page = paging.query_page(tx, latest, &[&key, &paging.query_limit()], |row| {
                 Ok(Item {
                     item: transcripts::read(row)?,
                     cursor: String::new(),
@@ -153,7 +153,7 @@ impl Store {
                 })
             })?;
             let transcript = page.items.into_iter().rev().collect();
-            let unfinished = unfinished(tx, &key)?;
+            let unfinished = unfinished_turns(tx, &key)?;
             let is_known =
                 session.turns > 0 || summary.is_some() || !unfinished.is_empty() || session.tombstoned_by.is_some();
             Ok(is_known.then_some(SessionDetail { session, summary, transcript, unfinished }))
@@ -183,13 +183,13 @@ fn describe(tx: &Tx, session: &SessionKey) -> Result<Session> {
             .scalar("SELECT created_at FROM turns WHERE session = $1 ORDER BY seq DESC LIMIT 1", &[session])?,
         busy_with: sessions::lane_holder(tx, session)?,
         tombstoned_by: tombstoned_by(tx, session)?,
-        in_doubt: sessions::in_doubt(tx, Some(session), None)?,
+        in_doubt: sessions::uncertain_run(tx, Some(session), None)?,
     })
 }
 
 /// Returns the session's open turns and its recent unsuccessful chat turns that are not in the transcript, oldest
 /// first.
-fn unfinished(tx: &Tx, session: &SessionKey) -> Result<Vec<UnfinishedTurn>> {
+fn unfinished_turns(tx: &Tx, session: &SessionKey) -> Result<Vec<UnfinishedTurn>> {
     let turns = tx.all(
         "SELECT id, created_at, status, error FROM runs WHERE seq IN (
              SELECT seq FROM runs WHERE status IN ('queued', 'running', 'waiting') AND session = $1
@@ -198,7 +198,7 @@ fn unfinished(tx: &Tx, session: &SessionKey) -> Result<Vec<UnfinishedTurn>> {
            AND status <> 'succeeded' AND continued_by IS NULL AND resolution IS NULL
            AND NOT EXISTS (SELECT 1 FROM turns WHERE run = id)
          ORDER BY seq DESC LIMIT $2",
-        &[session, &MOST_UNFINISHED],
+        &[session, &MAX_UNFINISHED_TURNS],
         |row| {
             let Ok(run) = open_run::load(tx, &row.get("id")?) else { return Ok(None) };
             let (at, status, error) = (row.get("created_at")?, row.get("status")?, row.get("error")?);

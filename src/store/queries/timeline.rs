@@ -3,20 +3,23 @@
 use std::ops::ControlFlow;
 
 use crate::{
-    calendar::Moment,
-    domain::job::timeline::{Mark, Stretch},
+    calendar::Timestamp,
+    domain::job::timeline::{TimelineMark, TimelineRange},
     store::{Result, Store, db::tx::Tx},
 };
 
 impl Store {
     /// Returns the timeline marks of each job, in the order of `jobs`. The runs in one cell are merged into one mark.
-    pub async fn marks(&self, jobs: Vec<String>, range: Stretch) -> Result<Vec<Vec<Mark>>> {
-        self.read(move |tx: &Tx| jobs.iter().map(|job| Ok(range.fold(recent(tx, job, range.from)?))).collect()).await
+    pub async fn timeline_marks(&self, jobs: Vec<String>, range: TimelineRange) -> Result<Vec<Vec<TimelineMark>>> {
+        self.read(move |tx: &Tx| {
+            jobs.iter().map(|job| Ok(range.merge_by_cell(recent_marks(tx, job, range.from)?))).collect()
+        })
+        .await
     }
 }
 
 /// Returns a mark for each of the job's runs since `since`, newest first. An open run is placed at the current time.
-fn recent(tx: &Tx, job: &str, since: Moment) -> Result<Vec<Mark>> {
+fn recent_marks(tx: &Tx, job: &str, since: Timestamp) -> Result<Vec<TimelineMark>> {
     let mut runs = Vec::new();
     tx.scan(
         "SELECT id, status, count, created_at,
@@ -26,7 +29,12 @@ fn recent(tx: &Tx, job: &str, since: Moment) -> Result<Vec<Mark>> {
         |row| {
             let at = row.get("at")?;
             if at >= since {
-                runs.push(Mark { run: row.get("id")?, status: row.get("status")?, count: row.get("count")?, at });
+                runs.push(TimelineMark {
+                    run: row.get("id")?,
+                    status: row.get("status")?,
+                    count: row.get("count")?,
+                    at,
+                });
             }
             let is_too_old = at.max(row.get("created_at")?) < since;
             Ok(if is_too_old { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })

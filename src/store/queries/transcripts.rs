@@ -7,7 +7,7 @@ use crate::{
         base::session_key::SessionKey,
         run::turn::{
             conversation,
-            window::{self, Past},
+            window::{self, SessionHistory},
         },
     },
     store::{Result, Store, db::tx::Tx, tables::transcripts},
@@ -16,7 +16,12 @@ use crate::{
 impl Store {
     /// Returns the session's summary and the turns that it does not cover, newest first from `last_turn`. The last turn
     /// returned is the first that takes the total above `max_bytes`.
-    pub async fn past(&self, session: SessionKey, last_turn: i64, max_bytes: usize) -> Result<Past> {
+    pub async fn session_history(
+        &self,
+        session: SessionKey,
+        last_turn: i64,
+        max_bytes: usize,
+    ) -> Result<SessionHistory> {
         self.read(move |tx: &Tx| {
             let (summary, until) = transcripts::summary(tx, &session)?;
             let (mut turns, mut used) = (Vec::new(), 0);
@@ -25,19 +30,19 @@ impl Store {
                 &[&session, &until, &last_turn],
                 |row| {
                     let turn = transcripts::read(row)?;
-                    used += conversation::bytes(&turn.exchange.entries);
+                    used += conversation::estimated_bytes(&turn.exchange.entries);
                     turns.push(turn);
                     Ok(if used > max_bytes { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
                 },
             )?;
-            Ok(Past { summary, turns })
+            Ok(SessionHistory { summary, turns })
         })
         .await
     }
 
     /// Returns the oldest turns that the summary does not cover, up to turn `last`, as a text of at most `max_bytes`.
     /// Also returns the number of the last turn in the text. A turn that `model` has refused is only mentioned.
-    pub async fn unsummarised(
+    pub async fn unsummarised_text(
         &self,
         session: SessionKey,
         model: String,

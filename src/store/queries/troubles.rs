@@ -2,18 +2,21 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use super::{channels, gateways, overview};
+use super::{
+    channels, gateways,
+    overview::{self, Overview},
+};
 use crate::{
     calendar::Day,
     config::Config,
     domain::{
-        budget::limits::Standing,
+        budget::limits::BudgetUsage,
         gateway::store_fault::StoreFault,
-        message::notice::{Audience, Cause},
+        message::notice::{Audience, FaultKey},
         trouble::{Facts, FailingJob, StuckGoal},
     },
     store::{
-        Overview, Result, Store,
+        Result, Store,
         db::tx::Tx,
         tables::{faults, jobs, spend},
     },
@@ -28,8 +31,8 @@ impl Store {
     pub async fn trouble_facts(&self, config: Option<Arc<Config>>) -> Result<(Overview, Facts)> {
         let faults = self.faults();
         self.read(move |tx: &Tx| {
-            let overview = overview::read(tx)?;
-            facts(tx, &overview, config.as_deref(), &faults).map(|facts| (overview, facts))
+            let overview = overview::read_overview(tx)?;
+            gather_facts(tx, &overview, config.as_deref(), &faults).map(|facts| (overview, facts))
         })
         .await
     }
@@ -37,19 +40,19 @@ impl Store {
 
 /// Gathers the facts from which the list of troubles is built. Without a config, the facts that depend on it are left
 /// out.
-pub fn facts(tx: &Tx, overview: &Overview, config: Option<&Config>, faults: &[StoreFault]) -> Result<Facts> {
+pub fn gather_facts(tx: &Tx, overview: &Overview, config: Option<&Config>, faults: &[StoreFault]) -> Result<Facts> {
     let Overview { jobs, runs, messages, lost_runs, .. } = overview;
     let cluster = gateways::cluster_with_awaited(tx)?;
     // A gateway that has left will never clear the faults of its config or its pools, so stale faults are filtered out.
     let is_running = |name: &str| name.is_empty() || cluster.gateways.iter().any(|peer| peer.name == name);
-    let config_errors = faults::details(tx, Cause::Config)?.into_iter().filter(|(name, _)| is_running(name));
-    let full_pools = faults::details(tx, Cause::Pool)?.into_iter().filter(|_| runs.queued > 0);
+    let config_errors = faults::failing_details(tx, FaultKey::Config)?.into_iter().filter(|(name, _)| is_running(name));
+    let full_pools = faults::failing_details(tx, FaultKey::Pool)?.into_iter().filter(|_| runs.queued > 0);
     let blocked = "SELECT id FROM runs WHERE handover = 'blocked' AND status || '' = 'succeeded' AND goal IS NULL
                    ORDER BY seq DESC LIMIT $1";
     let stuck_goals = overview.stuck_goals.iter().map(|view| StuckGoal {
         id: view.goal.id.clone(),
         reason: view.execution.reason.clone(),
-        cure: view.cure(),
+        remedy: view.suggested_command(),
     });
     let failing_jobs = overview.failing_jobs.iter().map(|name| failing_job(tx, name, config));
     Ok(Facts {
@@ -68,7 +71,10 @@ pub fn facts(tx: &Tx, overview: &Overview, config: Option<&Config>, faults: &[St
         stuck_goals: stuck_goals.collect(),
         stuck_sessions: tx.column("SELECT session FROM tombstones", &[])?,
         failing_jobs: failing_jobs.collect::<Result<_>>()?,
-        failing_wakes: still_configured(&faults::failing(tx, Cause::Wakes)?, config.map(|config| &config.agents)),
+        failing_wakes: still_configured(
+            &faults::failing_names(tx, FaultKey::Wakes)?,
+            config.map(|config| &config.agents),
+        ),
         imported_jobs: jobs.imported,
         failing_models: still_configured(&overview.failing_models, config.map(|config| &config.models)),
         failing_servers: still_configured(&overview.failing_servers, config.map(|config| &config.mcp)),
@@ -96,11 +102,11 @@ fn more_lost_runs(tx: &Tx, shown: usize) -> Result<Vec<(String, i64)>> {
 }
 
 fn failing_job(tx: &Tx, name: &str, config: Option<&Config>) -> Result<FailingJob> {
-    let plan = jobs::readable(tx, name)?.zip(config).map(|(job, config)| config.catalogue.plan(&job.definition));
+    let plan = jobs::find_readable(tx, name)?.zip(config).map(|(job, config)| config.catalog.plan(&job.definition));
     Ok(FailingJob {
         name: name.to_owned(),
         disabled: tx.scalar("SELECT disabled FROM jobs WHERE name = $1", &[&name])?,
-        audience: plan.map_or(Audience::Owner, |plan| Audience::at_least_the_inbox(plan.alert.as_ref())),
+        audience: plan.map_or(Audience::Owner, |plan| Audience::or_inbox(plan.alert.as_ref())),
     })
 }
 
@@ -108,14 +114,14 @@ fn failing_job(tx: &Tx, name: &str, config: Option<&Config>) -> Result<FailingJo
 fn degraded_channels(tx: &Tx, config: &Config) -> Result<Vec<(String, String)>> {
     let mut degraded = Vec::new();
     for (name, channel) in &config.channels {
-        let error = channels::state(tx, name)?.error(channel.hearing.is_some());
+        let error = channels::state(tx, name)?.error(channel.listen_policy.is_some());
         degraded.extend(error.map(|error| (name.clone(), error)));
     }
     Ok(degraded)
 }
 
-fn used_up_budgets(tx: &Tx, config: &Config) -> Result<Vec<Standing>> {
-    let today = Day::of(tx.now, &config.catalogue.zone).date.to_string();
-    let usages = config.budgets.iter().map(|budget| spend::standing(tx, budget, &today));
-    Ok(usages.collect::<Result<Vec<_>>>()?.into_iter().filter(Standing::is_used_up).collect())
+fn used_up_budgets(tx: &Tx, config: &Config) -> Result<Vec<BudgetUsage>> {
+    let today = Day::of(tx.now, &config.catalog.zone).date.to_string();
+    let usages = config.budgets.iter().map(|budget| spend::budget_usage(tx, budget, &today));
+    Ok(usages.collect::<Result<Vec<_>>>()?.into_iter().filter(BudgetUsage::is_used_up).collect())
 }

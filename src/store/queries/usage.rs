@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     calendar::Day,
     domain::budget::{
-        counters::Tallies,
-        limits::{Budget, Standing},
-        spend::{Cost, Grouping},
+        counters::Counters,
+        limits::{Budget, BudgetUsage},
+        spend::{Cost, UsageGrouping},
     },
     store::{Page, Paging, Result, Store, db::tx::Tx, page::Item, tables::spend},
 };
@@ -29,9 +29,9 @@ pub struct Usage {
 impl Store {
     /// Returns a page of the usage from the day `since` onwards. Days are ordered newest first, and other groups by
     /// their tokens, highest first.
-    pub async fn usage(&self, by: Grouping, since: Day, paging: Paging) -> Result<Page<Usage>> {
+    pub async fn usage(&self, by: UsageGrouping, since: Day, paging: Paging) -> Result<Page<Usage>> {
         self.read(move |tx: &Tx| {
-            paging.fill(
+            paging.query_page(
                 tx,
                 "SELECT * FROM (SELECT *, row_number() OVER (ORDER BY CASE WHEN $1 = 'day' THEN name END DESC, tokens DESC, name) AS seq
                  FROM (SELECT CASE $1 WHEN 'day' THEN day WHEN 'agent' THEN agent WHEN 'model' THEN model
@@ -41,7 +41,7 @@ impl Store {
                               CAST(sum(input + output) AS BIGINT) AS tokens, CAST(sum(cost) AS BIGINT) AS cost
                        FROM spend WHERE day >= $2 GROUP BY 1) AS sums) AS ranked
                  WHERE seq > $3 ORDER BY seq LIMIT $4",
-                &[&by.word(), &since.date.to_string(), &paging.number()?.unwrap_or(0), &paging.rows()],
+                &[&by.as_str(), &since.date.to_string(), &paging.numeric_cursor()?.unwrap_or(0), &paging.query_limit()],
                 |row| {
                     let usage = Usage {
                         name: row.get("name")?,
@@ -60,19 +60,19 @@ impl Store {
     }
 
     /// Returns how much of each budget was used on `day`.
-    pub async fn standings(&self, budgets: Vec<Budget>, day: Day) -> Result<Vec<Standing>> {
+    pub async fn budget_usages(&self, budgets: Vec<Budget>, day: Day) -> Result<Vec<BudgetUsage>> {
         self.read(move |tx: &Tx| {
-            budgets.iter().map(|budget| spend::standing(tx, budget, &day.date.to_string())).collect()
+            budgets.iter().map(|budget| spend::budget_usage(tx, budget, &day.date.to_string())).collect()
         })
         .await
     }
 
-    pub async fn tallies(&self) -> Result<Tallies> {
+    pub async fn counters(&self) -> Result<Counters> {
         self.read(|tx: &Tx| {
             let rows = tx.all("SELECT * FROM tallies", &[], |row| {
                 Ok((row.get("name")?, row.get("label")?, row.get("value")?))
             })?;
-            let mut counters = Tallies::default();
+            let mut counters = Counters::default();
             rows.into_iter().for_each(|(counter, label, value)| counters.set(counter, label, value));
             Ok(counters)
         })

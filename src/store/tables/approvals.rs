@@ -3,9 +3,9 @@
 use super::{outbox, runs};
 use crate::{
     bus::Change,
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
-        agent::approval::{Approval, LONGEST_WAIT, Question, Verdict},
+        agent::approval::{APPROVAL_TIMEOUT, Approval, ApprovalRequest, ApprovalStatus},
         base::{
             id::{ApprovalId, RunId},
             problem::Problem,
@@ -24,11 +24,20 @@ use crate::{
 
 /// Stores an approval request and sends it to the run's route. If the person's next message is already waiting, they
 /// have moved on, so the request is stored as superseded and is not sent.
-pub fn ask(tx: &Tx, run: &OpenRun, place: Option<usize>, question: &Question) -> Result<(ApprovalId, Verdict)> {
-    let status = if runs::next_messages(tx, &run.id)?.is_empty() { Verdict::Pending } else { Verdict::Superseded };
-    let message = run.plan.route.clone().filter(|_| status == Verdict::Pending).map(|route| {
+pub fn request(
+    tx: &Tx,
+    run: &OpenRun,
+    place: Option<usize>,
+    question: &ApprovalRequest,
+) -> Result<(ApprovalId, ApprovalStatus)> {
+    let status = if runs::queued_follow_ups(tx, &run.id)?.is_empty() {
+        ApprovalStatus::Pending
+    } else {
+        ApprovalStatus::Superseded
+    };
+    let message = run.plan.route.clone().filter(|_| status == ApprovalStatus::Pending).map(|route| {
         let ask =
-            NewMessage { run: Some(run.id.clone()), notice: true, ..NewMessage::new(route, question.ask_in_chat()) };
+            NewMessage { run: Some(run.id.clone()), notice: true, ..NewMessage::new(route, question.chat_prompt()) };
         // The request must not be diverted to another route, because only this chat can answer it.
         outbox::queue(tx, &ask).and_then(|id| outbox::never_divert(tx, &id).map(|()| id))
     });
@@ -37,22 +46,22 @@ pub fn ask(tx: &Tx, run: &OpenRun, place: Option<usize>, question: &Question) ->
         "INSERT INTO approvals (id, run, place, status, message, created_at, question) VALUES ($1, $2, $3, $4, $5, $6, $7)",
         &[&id, &run.id, &place, &status, &message.transpose()?, &tx.now, &Json(question)],
     )?;
-    tx.announce(Change::Approval { id: id.clone(), run: run.id.clone(), status });
+    tx.publish(Change::Approval { id: id.clone(), run: run.id.clone(), status });
     Ok((id, status))
 }
 
 /// Sets the status of all of the run's pending approvals.
-pub fn close(tx: &Tx, run: &RunId, decision: Verdict) -> Result<()> {
+pub fn close_pending(tx: &Tx, run: &RunId, decision: ApprovalStatus) -> Result<()> {
     let pending = tx.column("SELECT id FROM approvals WHERE run = $1 AND status = 'pending'", &[run])?;
     pending.iter().try_for_each(|id| decide(tx, id, decision, None))
 }
 
 /// Records the decision and requeues the run that waits for it. Does nothing unless the approval is pending.
-pub fn decide(tx: &Tx, id: &ApprovalId, status: Verdict, by: Option<&str>) -> Result<()> {
+pub fn decide(tx: &Tx, id: &ApprovalId, status: ApprovalStatus, by: Option<&str>) -> Result<()> {
     let decide = "UPDATE approvals SET status = $2, decided_by = $3 WHERE id = $1 AND status = 'pending' RETURNING run";
     let Some(run) = tx.scalar(decide, &[id, &status, &by])? else { return Ok(()) };
     runs::requeue(tx, &run, WaitsFor::Approval)?;
-    tx.announce(Change::Approval { id: id.clone(), run, status });
+    tx.publish(Change::Approval { id: id.clone(), run, status });
     Ok(())
 }
 
@@ -66,7 +75,7 @@ pub fn require(tx: &Tx, id: &ApprovalId) -> Result<Approval> {
 }
 
 pub fn read(row: &Row) -> Result<Approval> {
-    let created_at: Moment = row.get("created_at")?;
+    let created_at: Timestamp = row.get("created_at")?;
     Ok(Approval {
         id: row.get("id")?,
         run: row.get("run")?,
@@ -75,6 +84,6 @@ pub fn read(row: &Row) -> Result<Approval> {
         status: row.get("status")?,
         decided_by: row.get("decided_by")?,
         created_at,
-        expires_at: created_at + LONGEST_WAIT,
+        expires_at: created_at + APPROVAL_TIMEOUT,
     })
 }

@@ -1,13 +1,13 @@
 //! The rows of attempts. An open attempt says who owns a run, and fences every write by that worker.
 
-use super::gateways::{self, Leavings};
+use super::gateways::{self, RecoveryScope};
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::id::{GatewayId, RunId},
         run::{
             attempt::{Attempt, AttemptEnd},
-            journal::Child,
+            journal::ChildIdentity,
         },
     },
     store::{
@@ -17,31 +17,31 @@ use crate::{
 };
 
 /// A run whose status is `running` but which no live worker holds.
-pub struct Abandoned {
+pub struct AbandonedRun {
     pub id: RunId,
     pub attempt: i64,
-    pub last_seen: Moment,
+    pub last_seen: Timestamp,
     /// The child processes that the run's unfinished steps started.
-    pub children: Vec<Child>,
+    pub children: Vec<ChildIdentity>,
 }
 
 /// Returns the abandoned runs within `scope`. An open attempt of a live gateway is never abandoned, even if the clock
 /// says that its lease has expired.
-pub fn abandoned(tx: &Tx, scope: Leavings) -> Result<Vec<Abandoned>> {
-    let excluded_owners = gateways::spared(tx, scope)?;
+pub fn abandoned(tx: &Tx, scope: RecoveryScope) -> Result<Vec<AbandonedRun>> {
+    let excluded_owners = gateways::excluded_owners(tx, scope)?;
     let found = tx.all(
         "SELECT id, attempt, owner, attempts.ended_at, coalesce(attempts.ended_at, lease_until - $1, 0) AS last_seen
          FROM runs LEFT JOIN attempts ON run = id AND number = attempt WHERE status = 'running' ORDER BY seq",
         &[&Attempt::LEASE.millis()],
         |row| {
             let (id, owner) = (row.get("id")?, row.get::<Option<GatewayId>>("owner")?.unwrap_or_default());
-            let is_released = owner == tx.gateway && row.get::<Option<Moment>>("ended_at")?.is_some();
-            if excluded_owners.contains(&owner) && !(is_released && scope == Leavings::Stray) {
+            let is_released = owner == tx.gateway && row.get::<Option<Timestamp>>("ended_at")?.is_some();
+            if excluded_owners.contains(&owner) && !(is_released && scope == RecoveryScope::Unowned) {
                 return Ok(None);
             }
             let started = "SELECT child FROM steps WHERE run = $1 AND child IS NOT NULL AND ended_at IS NULL";
             let children = tx.all(started, &[&id], |row| Ok(row.json("child").ok()))?.into_iter().flatten().collect();
-            Ok(Some(Abandoned { id, attempt: row.get("attempt")?, last_seen: row.get("last_seen")?, children }))
+            Ok(Some(AbandonedRun { id, attempt: row.get("attempt")?, last_seen: row.get("last_seen")?, children }))
         },
     )?;
     Ok(found.into_iter().flatten().collect())

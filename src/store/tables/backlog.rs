@@ -20,19 +20,19 @@ pub fn length(tx: &Tx, job: &str) -> Result<i64> {
 }
 
 /// Gives the idle runs in the job's backlog a rank that cannot be claimed.
-pub fn hold(tx: &Tx, job: &str) -> Result<()> {
+pub fn hold_backlog(tx: &Tx, job: &str) -> Result<()> {
     let hold =
         "UPDATE runs SET rank = $2 WHERE seq IN (SELECT seq FROM backlog WHERE job = $1 AND is_idle AND rank < $2)";
     tx.execute(hold, &[&job, &Rank::Held]).map(drop)
 }
 
 /// Replaces the plan of each idle run in the job's backlog that has no steps yet.
-pub fn replan(tx: &Tx, job: &str, plan: &Plan) -> Result<()> {
+pub fn replan_backlog(tx: &Tx, job: &str, plan: &Plan) -> Result<()> {
     let session = plan.turn().and_then(|turn| turn.session.as_ref());
     tx.execute(
         "UPDATE runs SET plan = $2, route = $3, agent = $4, session = $5, pool = $6, home = $7
          WHERE seq IN (SELECT seq FROM backlog WHERE job = $1 AND is_idle) AND NOT EXISTS (SELECT 1 FROM steps WHERE run = id)",
-        &[&job, &Json(plan), &plan.route, &plan.agent(), &session, &plan.pool(), &plan.home()],
+        &[&job, &Json(plan), &plan.route, &plan.agent(), &session, &plan.pool(), &plan.workspace_agent()],
     )
     .map(drop)
 }

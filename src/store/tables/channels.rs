@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::settings::Setting;
 use crate::{
     channels,
-    domain::{chat::Refused, message::split::Size},
+    domain::{chat::RefusedSender, message::split::SizeLimit},
     store::{
         Result,
         db::{tx::Tx, value::Json},
@@ -14,17 +14,17 @@ use crate::{
 
 /// Limits how many refused senders are kept. It is enough for a user to find their own id, and strangers cannot fill
 /// the disk.
-const MOST_REFUSED: usize = 10;
+const MAX_REFUSED_SENDERS: usize = 10;
 
 /// Returns the limit on the size of the channel's messages, if it has one.
-pub fn size_of(tx: &Tx, name: &str) -> Result<Option<Size>> {
+pub fn size_limit(tx: &Tx, name: &str) -> Result<Option<SizeLimit>> {
     let kinds: BTreeMap<String, String> = Setting::ChannelKinds.get(tx)?.unwrap_or_default();
     Ok(kinds.get(name).and_then(|kind| channels::kind(kind)?.size))
 }
 
 /// Records the outcome of the channel's latest send.
-pub fn note_send(tx: &Tx, name: &str, error: Option<&String>) -> Result<()> {
-    ensure(tx, name)?;
+pub fn record_send(tx: &Tx, name: &str, error: Option<&String>) -> Result<()> {
+    ensure_row(tx, name)?;
     tx.fenced(
         "UPDATE channels SET send_error = $2, sent_at = coalesce($3, sent_at) WHERE name = $1",
         &[&name, &error, &error.is_none().then_some(tx.now)],
@@ -32,25 +32,25 @@ pub fn note_send(tx: &Tx, name: &str, error: Option<&String>) -> Result<()> {
 }
 
 /// Clears `error` when the send turns out not to have failed. A different error from a later send is kept.
-pub fn forget_send_error(tx: &Tx, name: &str, error: Option<&String>) -> Result<()> {
+pub fn clear_send_error(tx: &Tx, name: &str, error: Option<&String>) -> Result<()> {
     tx.execute("UPDATE channels SET send_error = NULL WHERE name = $1 AND send_error = $2", &[&name, &error]).map(drop)
 }
 
-pub fn note_poll(tx: &Tx, name: &str, position: &str) -> Result<()> {
-    ensure(tx, name)?;
+pub fn record_poll(tx: &Tx, name: &str, position: &str) -> Result<()> {
+    ensure_row(tx, name)?;
     tx.fenced("UPDATE channels SET position = $2, polled_at = $3 WHERE name = $1", &[&name, &position, &tx.now])
 }
 
-pub fn note_refused(tx: &Tx, name: &str, latest: &Refused) -> Result<()> {
+pub fn record_refused_sender(tx: &Tx, name: &str, latest: &RefusedSender) -> Result<()> {
     let stored =
         tx.first("SELECT refused FROM channels WHERE name = $1", &[&name], |row| Ok(row.json("refused").ok()))?;
-    let earlier: Vec<Refused> = stored.flatten().unwrap_or_default();
+    let earlier: Vec<RefusedSender> = stored.flatten().unwrap_or_default();
     let others = earlier.into_iter().filter(|other| other.sender != latest.sender);
-    let refused: Vec<_> = [latest.clone()].into_iter().chain(others).take(MOST_REFUSED).collect();
+    let refused: Vec<_> = [latest.clone()].into_iter().chain(others).take(MAX_REFUSED_SENDERS).collect();
     tx.fenced("UPDATE channels SET refused = $2 WHERE name = $1", &[&name, &Json(refused)])
 }
 
 /// Creates the channel's row if it does not exist.
-pub fn ensure(tx: &Tx, name: &str) -> Result<()> {
+pub fn ensure_row(tx: &Tx, name: &str) -> Result<()> {
     tx.execute("INSERT INTO channels (name) VALUES ($1) ON CONFLICT DO NOTHING", &[&name]).map(drop)
 }

@@ -18,11 +18,11 @@ use crate::{
 
 /// Deletes the chats that the config no longer accepts, so that the `last` route never leads to someone who was removed
 /// from `allow` or is no longer the owner.
-pub fn forget_those_not_heard(tx: &Tx, config: &Config) -> Result<()> {
+pub fn delete_disallowed(tx: &Tx, config: &Config) -> Result<()> {
     let read = |row: &Row| Ok((row.get::<Route>("route")?, row.get::<String>("sender")?, row.get("session")?));
     for (route, sender, session) in tx.all("SELECT * FROM chats", &[], read)? {
-        let policy = config.channels.get(route.channel()).and_then(|channel| channel.hearing.as_ref());
-        if !policy.is_some_and(|policy| policy.still_leads_to(&sender, &session, &route)) {
+        let policy = config.channels.get(route.channel()).and_then(|channel| channel.listen_policy.as_ref());
+        if !policy.is_some_and(|policy| policy.still_routes_to(&sender, &session, &route)) {
             tx.execute("DELETE FROM chats WHERE route = $1", &[&route])?;
         }
     }
@@ -31,7 +31,7 @@ pub fn forget_those_not_heard(tx: &Tx, config: &Config) -> Result<()> {
 
 /// Replaces the route `last` in a plan with a real route. That is the latest chat of the plan's session, or failing
 /// that the latest chat of its agent's main session, or failing that the owner's route.
-pub fn fix_route<'a>(tx: &Tx, plan: &'a Plan) -> Result<Cow<'a, Plan>> {
+pub fn resolve_last_route<'a>(tx: &Tx, plan: &'a Plan) -> Result<Cow<'a, Plan>> {
     if !plan.route.as_ref().is_some_and(Route::is_last) {
         return Ok(Cow::Borrowed(plan));
     }

@@ -3,16 +3,16 @@
 use crate::{
     domain::{
         base::id::{GoalId, RunId},
-        run::journal::Deed,
+        run::journal::ToolRecord,
     },
     store::{Result, db::tx::Tx},
 };
 
 /// Appends the tool records to the goal's evidence. Returns whether any of them differs from all earlier evidence.
-pub fn record(tx: &Tx, goal: &GoalId, run: &RunId, records: &[Deed]) -> Result<bool> {
+pub fn record(tx: &Tx, goal: &GoalId, run: &RunId, records: &[ToolRecord]) -> Result<bool> {
     let mut has_new_evidence = false;
     for (step, tool_record) in (count(tx, goal)? + 1..).zip(records) {
-        let (digest, Deed { call, result }) = (tool_record.digest(), tool_record.clipped());
+        let (digest, ToolRecord { call, result }) = (tool_record.digest(), tool_record.clipped());
         has_new_evidence |=
             tx.scalar::<i64>("SELECT 1 FROM evidence WHERE goal = $1 AND digest = $2", &[goal, &digest])?.is_none();
         tx.fenced(

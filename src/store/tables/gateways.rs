@@ -15,11 +15,11 @@ pub fn own_name(tx: &Tx) -> Result<Option<String>> {
 
 /// Selects whose abandoned work a gateway recovers.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Leavings {
+pub enum RecoveryScope {
     /// The work of the dead gateways whose successor this gateway is.
-    Inherited,
+    DeadPeers,
     /// Work whose owner is not a known gateway, and work that this gateway has let go of itself.
-    Stray,
+    Unowned,
     /// All work. This is only for a process that holds the lock on a state folder with a SQLite database.
     All,
 }
@@ -34,18 +34,18 @@ pub fn is_live(tx: &Tx, id: &GatewayId) -> Result<bool> {
 }
 
 /// Returns whether this gateway is draining and another one is ready to take new work.
-pub fn is_relieved(tx: &Tx) -> Result<bool> {
+pub fn is_draining_with_ready_peer(tx: &Tx) -> Result<bool> {
     let relief = "SELECT 1 FROM live_gateways WHERE state = 'ready'
                     AND EXISTS (SELECT 1 FROM gateways WHERE id = $1 AND state = 'draining')";
     Ok(tx.driver.is_shared() && tx.scalar::<i64>(relief, &[&tx.gateway])?.is_some())
 }
 
 /// Returns the gateways whose work is outside `scope`, and so must not be recovered.
-pub fn spared(tx: &Tx, scope: Leavings) -> Result<Vec<GatewayId>> {
+pub fn excluded_owners(tx: &Tx, scope: RecoveryScope) -> Result<Vec<GatewayId>> {
     let successor = match scope {
-        Leavings::All => return Ok(Vec::new()),
-        Leavings::Inherited => Some(&tx.gateway),
-        Leavings::Stray => None,
+        RecoveryScope::All => return Ok(Vec::new()),
+        RecoveryScope::DeadPeers => Some(&tx.gateway),
+        RecoveryScope::Unowned => None,
     };
     tx.column("SELECT id FROM gateways WHERE heir IS NULL OR heir <> coalesce($1, '')", &[&successor])
 }

@@ -8,8 +8,8 @@ use crate::{
             problem::Problem,
             session_key::SessionKey,
         },
-        goal::{Caller, Facts, Goal, GoalRun, Pursuit, Refusal},
-        job::catalog::GoalKeys,
+        goal::{CallRefusal, Caller, Goal, GoalFacts, GoalRun, GoalUpdate},
+        job::catalog::GoalConfig,
         run::journal::Awaited,
     },
     store::{
@@ -19,16 +19,16 @@ use crate::{
 };
 
 /// Gathers the facts that decide which runs the goal should have.
-pub fn facts(tx: &Tx, Pursuit { goal, course, .. }: &Pursuit) -> Result<Facts> {
-    let awaited = if let Some(Awaited::Task(task)) = &course.awaited { Some(task) } else { None };
+pub fn facts(tx: &Tx, GoalUpdate { goal, state, .. }: &GoalUpdate) -> Result<GoalFacts> {
+    let awaited = if let Some(Awaited::Task(task)) = &state.awaited { Some(task) } else { None };
     let is_open = "SELECT 1 FROM runs WHERE id = $1 AND ended_at IS NULL";
-    Ok(Facts {
-        keys: keys(tx)?,
+    Ok(GoalFacts {
+        config: goal_config(tx)?,
         runs: open_runs(tx, &goal.id)?,
         other_turn: other_turn(tx, &goal.session)?,
-        in_doubt: in_doubt(tx, goal)?,
+        uncertain_run: uncertain_run(tx, goal)?,
         is_awaited_task_open: tx.scalar::<i64>(is_open, &[&awaited])?.is_some(),
-        is_held: pause::in_force(tx)?.is_some(),
+        is_gateway_paused: pause::active(tx)?.is_some(),
     })
 }
 
@@ -37,7 +37,7 @@ pub fn open_runs(tx: &Tx, goal: &GoalId) -> Result<Vec<GoalRun>> {
     tx.all("SELECT * FROM goal_runs WHERE goal = $1 AND ended_at IS NULL ORDER BY seq", &[goal], |row| {
         Ok(GoalRun {
             id: row.get("id")?,
-            part: row.get("part")?,
+            role: row.get("part")?,
             status: row.get("status")?,
             has_begun: row.get::<i64>("attempt")? > 0,
             not_before: row.get("not_before")?,
@@ -55,7 +55,7 @@ pub fn other_turn(tx: &Tx, session: &SessionKey) -> Result<Option<RunId>> {
 
 /// Returns the oldest unresolved run with an unknown outcome that blocks the goal, with its error. That is either a run
 /// of the goal or another turn in its session that ended after the goal was set.
-pub fn in_doubt(tx: &Tx, Goal { id, session, created_at, .. }: &Goal) -> Result<Option<(RunId, String)>> {
+pub fn uncertain_run(tx: &Tx, Goal { id, session, created_at, .. }: &Goal) -> Result<Option<(RunId, String)>> {
     let lost = "SELECT id, error FROM runs WHERE status = 'lost' AND reason = 'uncertain_effect' AND resolution IS NULL
                   AND (goal = $1 OR goal IS NULL AND session = $2 AND ended_at >= $3) ORDER BY seq";
     tx.first(lost, &[id, session, created_at], |row| Ok((row.get("id")?, row.get("error")?)))
@@ -63,17 +63,21 @@ pub fn in_doubt(tx: &Tx, Goal { id, session, created_at, .. }: &Goal) -> Result<
 
 /// Returns why the goal may not make another model call, if it may not. Calls in flight count, so that parallel
 /// subagents cannot exceed the budget together.
-pub fn refusal(tx: &Tx, goal: &GoalId, caller: Caller) -> Result<Option<Refusal>> {
+pub fn call_refusal(tx: &Tx, goal: &GoalId, caller: Caller) -> Result<Option<CallRefusal>> {
     let (update, _) = match load(tx, goal) {
-        Err(StoreError::Broken(_) | StoreError::Refused(_)) => return Ok(Some(Refusal::Held)),
+        Err(StoreError::Broken(_) | StoreError::Refused(_)) => return Ok(Some(CallRefusal::Suspended)),
         loaded => loaded?,
     };
     let calls_in_flight =
         "SELECT count(*) FROM runs JOIN steps ON run = id WHERE goal = $1 AND status = 'running' AND payer IS NOT NULL";
-    Ok(update.refuses(caller, tx.scalar(calls_in_flight, &[goal])?.unwrap_or_default(), !keys(tx)?.allow_follow_up))
+    Ok(update.call_refusal(
+        caller,
+        tx.scalar(calls_in_flight, &[goal])?.unwrap_or_default(),
+        !goal_config(tx)?.allow_follow_up,
+    ))
 }
 
-fn keys(tx: &Tx) -> Result<GoalKeys> {
+fn goal_config(tx: &Tx) -> Result<GoalConfig> {
     Setting::Goals.get(tx).map(Option::unwrap_or_default)
 }
 
@@ -82,12 +86,12 @@ pub fn open_in(tx: &Tx, session: &SessionKey) -> Result<Option<GoalId>> {
 }
 
 /// Returns the goal and its revision.
-pub fn load(tx: &Tx, id: &GoalId) -> Result<(Pursuit, i64)> {
+pub fn load(tx: &Tx, id: &GoalId) -> Result<(GoalUpdate, i64)> {
     let found =
         tx.first("SELECT * FROM goals WHERE id = $1", &[id], |row| Ok((read(tx, row)?, row.get("revision")?)))?;
     Ok(found.ok_or_else(|| Problem::not_found(format!("no goal {id}")).hint("See `tend goals list`."))?)
 }
 
-pub fn read(tx: &Tx, row: &Row) -> Result<Pursuit> {
-    Ok(Pursuit::new(row.json("goal")?, row.json("course")?, tx.now))
+pub fn read(tx: &Tx, row: &Row) -> Result<GoalUpdate> {
+    Ok(GoalUpdate::new(row.json("goal")?, row.json("course")?, tx.now))
 }

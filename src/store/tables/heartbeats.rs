@@ -27,7 +27,7 @@ pub fn replace_scratch(tx: &Tx, agent: &str, revision: Option<i64>, text: &str) 
     Ok(Scratch { text: text.to_owned(), revision: new_revision.ok_or_else(conflict)? })
 }
 
-pub fn note_alert(tx: &Tx, agent: &str, text: &str) -> Result<()> {
+pub fn record_alert(tx: &Tx, agent: &str, text: &str) -> Result<()> {
     tx.fenced(
         "INSERT INTO heartbeats (agent, last_alert, last_alert_at) VALUES ($1, $2, $3)
          ON CONFLICT (agent) DO UPDATE SET last_alert = $2, last_alert_at = $3",

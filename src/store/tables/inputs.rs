@@ -23,7 +23,7 @@ pub fn of_run(tx: &Tx, run: &RunId) -> Result<Option<Input>> {
 
 /// Returns the chain of jobs that led to the run, ending with the run's own job. The chain includes that of the root
 /// run of its lineage.
-pub fn trail_of(tx: &Tx, run: &RunId) -> Result<Vec<String>> {
+pub fn job_chain_of(tx: &Tx, run: &RunId) -> Result<Vec<String>> {
     let plan =
         tx.first("SELECT plan FROM runs WHERE id = $1", &[run], |row| Ok(row.json::<Plan>("plan").ok()))?.flatten();
     let root = plan.as_ref().and_then(|plan| Some(&plan.turn()?.lineage.as_ref()?.root));

@@ -3,11 +3,11 @@
 use super::{outbox, watches};
 use crate::{
     bus::Change,
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
-        base::{id::RunId, problem::Problem, text::unknown},
-        job::{Definition, Disabled, Job, Verb, health::Health, trigger::source::Feed},
-        message::notice::{Audience, Cause, Notice},
+        base::{id::RunId, problem::Problem, text::unknown_name_message},
+        job::{DisabledReason, Job, JobChangeKind, JobDefinition, health::Health, trigger::source::EventSource},
+        message::notice::{Audience, FaultKey, Notice},
     },
     store::{
         self, Result,
@@ -22,11 +22,11 @@ use crate::{
 /// job was added, removed, edited, enabled or disabled.
 pub fn log_change(tx: &Tx, old: Option<&Job>, new: Option<&Job>, by: &str) -> Result<()> {
     let (kind, job) = match (old.filter(|old| old.removed_at.is_none()), new) {
-        (None, Some(new)) => (Verb::Added, new),
-        (Some(old), None) => (Verb::Removed, old),
-        (Some(old), Some(new)) if old.definition.spec != new.definition.spec => (Verb::Edited, new),
+        (None, Some(new)) => (JobChangeKind::Added, new),
+        (Some(old), None) => (JobChangeKind::Removed, old),
+        (Some(old), Some(new)) if old.definition.spec != new.definition.spec => (JobChangeKind::Edited, new),
         (Some(old), Some(new)) if old.disabled.is_some() != new.disabled.is_some() => {
-            (if new.disabled.is_some() { Verb::Disabled } else { Verb::Enabled }, new)
+            (if new.disabled.is_some() { JobChangeKind::Disabled } else { JobChangeKind::Enabled }, new)
         }
         _ => return Ok(()),
     };
@@ -38,32 +38,37 @@ pub fn log_change(tx: &Tx, old: Option<&Job>, new: Option<&Job>, by: &str) -> Re
 
 /// Inserts a job, and returns `false` if one with that name already exists.
 pub fn insert(tx: &Tx, job @ Job { anchor, next_at, disabled, .. }: &Job) -> Result<bool> {
-    let Definition { name, source, spec, timing, enabled, keep, creator, pin, .. } = &job.definition;
+    let JobDefinition { name, source, spec, timing, enabled, keep, creator, pinned_gateway: pin, .. } = &job.definition;
     let creator = creator.as_ref().map(Json);
-    tx.announce(Change::Job { name: name.clone() });
+    tx.publish(Change::Job { name: name.clone() });
     let is_new = tx.execute(
         "INSERT INTO jobs (name, source, spec, timing, defined_enabled, keep, anchor, next_at, disabled, creator, pin, revision)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0) ON CONFLICT DO NOTHING",
         &[name, source, &Json(spec), &Json(timing), enabled, keep, anchor, next_at, disabled, &creator, pin],
     )?;
-    if is_new && job.definition.intake.is_some() {
-        set_intake(tx, &job.definition)?;
+    if is_new && job.definition.event_binding.is_some() {
+        set_event_binding(tx, &job.definition)?;
         watches::start_reading(tx, job)?;
     }
     Ok(is_new)
 }
 
 /// Stores the job's event binding, and the columns by which jobs are looked up by their event source.
-pub fn set_intake(tx: &Tx, job: &Definition) -> Result<()> {
+pub fn set_event_binding(tx: &Tx, job: &JobDefinition) -> Result<()> {
     tx.fenced(
         "UPDATE jobs SET intake = $2, fed_by = $3, follows = $4 WHERE name = $1",
-        &[&job.name, &job.intake.as_deref().map(Json), &job.feed().map(Feed::origin), &job.spec.after],
+        &[
+            &job.name,
+            &job.event_binding.as_deref().map(Json),
+            &job.event_source().map(EventSource::origin),
+            &job.spec.after,
+        ],
     )
 }
 
 pub fn read(row: &Row) -> Result<Job> {
     Ok(Job {
-        definition: Definition {
+        definition: JobDefinition {
             name: row.get("name")?,
             source: row.get("source")?,
             spec: row.json("spec")?,
@@ -71,8 +76,8 @@ pub fn read(row: &Row) -> Result<Job> {
             enabled: row.get("defined_enabled")?,
             keep: row.get("keep")?,
             creator: row.optional_json("creator")?,
-            pin: row.get("pin")?,
-            intake: row.optional_json("intake")?.map(Box::new),
+            pinned_gateway: row.get("pin")?,
+            event_binding: row.optional_json("intake")?.map(Box::new),
         },
         anchor: row.get("anchor")?,
         next_at: row.get("next_at")?,
@@ -89,7 +94,7 @@ pub fn find(tx: &Tx, name: &str) -> Result<Option<Result<Job>>> {
 }
 
 /// Returns the job even if it is marked as removed, or `None` if it does not exist or its row cannot be read.
-pub fn readable(tx: &Tx, name: &str) -> Result<Option<Job>> {
+pub fn find_readable(tx: &Tx, name: &str) -> Result<Option<Job>> {
     Ok(find(tx, name)?.and_then(Result::ok))
 }
 
@@ -102,7 +107,9 @@ pub fn require(tx: &Tx, name: &str) -> Result<Job> {
 /// Returns the not-found error for a job name, which suggests a similar name if there is one.
 pub fn no_such_job(tx: &Tx, name: &str) -> store::StoreError {
     match tx.column::<String>("SELECT name FROM jobs WHERE removed_at IS NULL", &[]) {
-        Ok(names) => Problem::not_found(unknown("job", name, names)).hint("See `tend jobs list --all`.").into(),
+        Ok(names) => {
+            Problem::not_found(unknown_name_message("job", name, names)).hint("See `tend jobs list --all`.").into()
+        }
         Err(error) => error,
     }
 }
@@ -112,15 +119,15 @@ pub fn all_readable(tx: &Tx) -> Result<Vec<Job>> {
 }
 
 /// Returns the readable jobs that agents have created, ordered by name.
-pub fn of_agents(tx: &Tx) -> Result<Vec<Job>> {
+pub fn created_by_agents(tx: &Tx) -> Result<Vec<Job>> {
     let jobs = tx.all("SELECT * FROM jobs WHERE source = 'agent' ORDER BY name", &[], |row| Ok(read(row).ok()))?;
     Ok(jobs.into_iter().flatten().collect())
 }
 
 /// Clears the job's schedule fault, if it has one, and reports the recovery to the owner.
-pub fn mend_schedule(tx: &Tx, name: &str) -> Result<()> {
+pub fn clear_schedule_fault(tx: &Tx, name: &str) -> Result<()> {
     let notice = Notice::about_job(Audience::Owner, name, format!("The schedule of job \"{name}\" works again."));
-    outbox::report_recovery(tx, &Cause::Schedule(name.to_owned()), &notice)
+    outbox::report_recovery(tx, &FaultKey::Schedule(name.to_owned()), &notice)
 }
 
 /// Returns the job's health. An unreadable value counts as the default, because damage to these counters is no reason
@@ -136,8 +143,8 @@ pub fn set_health(tx: &Tx, name: &str, health: &Health) -> Result<()> {
 
 /// Moves the job's cursor for any reason other than an admission. This increments the job's revision, so an admission
 /// that was planned from the old cursor fails its fence.
-pub fn move_cursor(tx: &Tx, name: &str, next_at: Option<Moment>, last_due_at: Option<Moment>) -> Result<()> {
-    tx.announce(Change::Job { name: name.to_owned() });
+pub fn move_cursor(tx: &Tx, name: &str, next_at: Option<Timestamp>, last_due_at: Option<Timestamp>) -> Result<()> {
+    tx.publish(Change::Job { name: name.to_owned() });
     tx.fenced(
         "UPDATE jobs SET next_at = $2, last_due_at = $3, last_skip = NULL, revision = revision + 1 WHERE name = $1",
         &[&name, &next_at, &last_due_at],
@@ -145,8 +152,8 @@ pub fn move_cursor(tx: &Tx, name: &str, next_at: Option<Moment>, last_due_at: Op
 }
 
 /// Disables a one-shot whose slot at `due_at` has had its run, unless the job has since been given a new time.
-pub fn retire(tx: &Tx, job: &str, due_at: Moment, why: Disabled) -> Result<()> {
-    tx.announce(Change::Job { name: job.to_owned() });
+pub fn retire_one_shot(tx: &Tx, job: &str, due_at: Timestamp, why: DisabledReason) -> Result<()> {
+    tx.publish(Change::Job { name: job.to_owned() });
     tx.execute(
         "UPDATE jobs SET disabled = $3, revision = revision + 1 WHERE name = $1 AND anchor = $2 AND next_at IS NULL",
         &[&job, &due_at, &why],
@@ -155,11 +162,11 @@ pub fn retire(tx: &Tx, job: &str, due_at: Moment, why: Disabled) -> Result<()> {
 }
 
 /// Marks a one-shot as done if it was disabled as failed, skipped or interrupted.
-pub fn mend_one_shot(tx: &Tx, job: &str) -> Result<()> {
+pub fn mark_one_shot_done(tx: &Tx, job: &str) -> Result<()> {
     let mark_done = "UPDATE jobs SET disabled = 'done', revision = revision + 1
                 WHERE name = $1 AND disabled || '' IN ('failed', 'skipped', 'interrupted')";
     if tx.execute(mark_done, &[&job])? {
-        tx.announce(Change::Job { name: job.to_owned() });
+        tx.publish(Change::Job { name: job.to_owned() });
     }
     Ok(())
 }
@@ -175,6 +182,6 @@ pub fn delete_if_done(tx: &Tx, run: &RunId) -> Result<()> {
     )?;
     let Some(name) = done else { return Ok(()) };
     tx.execute("DELETE FROM jobs WHERE name = $1", &[&name])?;
-    tx.announce(Change::Job { name });
+    tx.publish(Change::Job { name });
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Reads a stored message with its parts and receipts.
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::{
             id::{MessageId, RunId},
@@ -35,7 +35,7 @@ pub fn read(tx: &Tx, row: &Row) -> Result<Message> {
             Ok(Receipt { part, confirmed: provider_id.is_none(), provider_id: provider_id.unwrap_or_default(), at })
         },
     )?;
-    let next_try_at: Moment = row.get("next_try_at")?;
+    let next_try_at: Timestamp = row.get("next_try_at")?;
     Ok(Message {
         run: row.get("run")?,
         job: row.get("job")?,

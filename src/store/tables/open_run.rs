@@ -2,7 +2,7 @@
 
 use super::{inputs, steps, system_events};
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{base::id::RunId, run::open_run::OpenRun},
     store::{Result, StoreError, db::tx::Tx},
 };
@@ -25,18 +25,18 @@ pub fn load(tx: &Tx, id: &RunId) -> Result<OpenRun> {
             Ok(OpenRun {
                 id: id.clone(),
                 attempt: row.get("attempt")?,
-                worked: Span::from_millis(row.get("worked")?),
+                time_worked: TimeDelta::from_millis(row.get("worked")?),
                 was_interrupted: row.get("was_interrupted")?,
                 origin: row.get("origin")?,
                 parent: row.get("parent")?,
                 job: row.get("job")?,
                 due_at: row.get("due_at")?,
-                once: row.get("once")?,
+                is_one_shot: row.get("once")?,
                 plan: row.json("plan")?,
-                key: row.get("inherited_key")?,
+                inherited_key: row.get("inherited_key")?,
                 updates: row.get("updates")?,
                 cancel_requested: row.get("cancel_requested")?,
-                watermark: row.get("watermark")?,
+                last_success_due_at: row.get("watermark")?,
                 gate_hash: row.get("gate_hash")?,
                 input: inputs::of_run(tx, id)?,
                 steps: steps::of_run(tx, id)?,

@@ -5,12 +5,12 @@
 use super::{channels, faults, messages, settings::Setting};
 use crate::{
     bus::{Change, Worker},
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{
         base::id::MessageId,
         message::{
-            notice::{Cause, Fault, Notice},
-            outbox::{MOST_WAITING_ON_A_ROUTE, Message, MessageStatus, NewMessage},
+            notice::{FaultKey, FaultState, Notice},
+            outbox::{MAX_PENDING_PER_ROUTE, Message, MessageStatus, NewMessage},
             route::{Owner, Route},
             sending,
         },
@@ -33,7 +33,7 @@ pub fn notify(tx: &Tx, notice: &Notice) -> Result<()> {
         if includes_fallback {
             never_divert(tx, &id)?;
         } else if tx.scalar("SELECT status FROM messages WHERE id = $1", &[&id])? == Some(MessageStatus::Failed) {
-            divert(tx, &route, &id)?;
+            divert_to_fallback(tx, &route, &id)?;
         }
     }
     Ok(())
@@ -46,7 +46,7 @@ pub fn never_divert(tx: &Tx, notice: &MessageId) -> Result<()> {
 
 /// Handles a failure of `message` on the route `failing`. If that is the owner's route, the message and those pending
 /// on the route are copied to the fallback route, once each. Only notices are copied, never results.
-pub fn divert(tx: &Tx, failing: &Route, message: &MessageId) -> Result<()> {
+pub fn divert_to_fallback(tx: &Tx, failing: &Route, message: &MessageId) -> Result<()> {
     let Owner { route, fallback } = Setting::Owner.get(tx)?.unwrap_or_default();
     let Some(fallback) = fallback.filter(|other| route == *failing && *other != route && !other.is_inbox()) else {
         return Ok(());
@@ -63,21 +63,21 @@ pub fn divert(tx: &Tx, failing: &Route, message: &MessageId) -> Result<()> {
 }
 
 /// Records one failure under `key`. The notice is sent at once, or held until the fault's silence period ends.
-pub fn report_fault(tx: &Tx, key: &Cause, notice: &Notice) -> Result<()> {
-    change_fault(tx, &key.to_string(), |fault| fault.occur(notice.clone(), tx.now))
+pub fn report_fault(tx: &Tx, key: &FaultKey, notice: &Notice) -> Result<()> {
+    change_fault(tx, &key.to_string(), |fault| fault.record_failure(notice.clone(), tx.now))
 }
 
 /// Records a fault that is an ongoing state rather than an event. `detail` is always updated, but the notice is only
 /// reported when the fault begins.
-pub fn report_lasting_fault(tx: &Tx, key: &Cause, detail: &str, notice: &Notice) -> Result<()> {
+pub fn report_lasting_fault(tx: &Tx, key: &FaultKey, detail: &str, notice: &Notice) -> Result<()> {
     change_fault(tx, &key.to_string(), |fault| {
         fault.detail = Some(detail.to_owned());
-        if fault.failing { None } else { fault.occur(notice.clone(), tx.now) }
+        if fault.failing { None } else { fault.record_failure(notice.clone(), tx.now) }
     })
 }
 
 /// Marks a fault as failing without sending a notice.
-pub fn mark_failing(tx: &Tx, key: &Cause) -> Result<()> {
+pub fn mark_failing(tx: &Tx, key: &FaultKey) -> Result<()> {
     change_fault(tx, &key.to_string(), |fault| {
         fault.mark_failing();
         None
@@ -85,16 +85,16 @@ pub fn mark_failing(tx: &Tx, key: &Cause) -> Result<()> {
 }
 
 /// Clears a fault if it is failing. The recovery notice is only sent if the owner was told of the failure.
-pub fn report_recovery(tx: &Tx, key: &Cause, notice: &Notice) -> Result<()> {
+pub fn report_recovery(tx: &Tx, key: &FaultKey, notice: &Notice) -> Result<()> {
     if faults::is_failing(tx, key)? {
-        change_fault(tx, &key.to_string(), |fault| fault.mend(notice.clone(), tx.now))
+        change_fault(tx, &key.to_string(), |fault| fault.record_recovery(notice.clone(), tx.now))
     } else {
         Ok(())
     }
 }
 
 /// Moves the end of every fault's silence period earlier by `back`, after the clock has stepped back.
-pub fn shift_silences(tx: &Tx, back: Span) -> Result<()> {
+pub fn shift_silences(tx: &Tx, back: TimeDelta) -> Result<()> {
     tx.column::<String>("SELECT cause FROM faults", &[])?.iter().try_for_each(|key| {
         change_fault(tx, key, |fault| {
             fault.silent_until = fault.silent_until - back;
@@ -105,9 +105,9 @@ pub fn shift_silences(tx: &Tx, back: Span) -> Result<()> {
 
 /// Applies `update` to the state of the fault stored under `key`, and sends the notice that it returns, if any. A
 /// missing or unreadable state counts as the default.
-pub fn change_fault(tx: &Tx, key: &str, update: impl FnOnce(&mut Fault) -> Option<Notice>) -> Result<()> {
+pub fn change_fault(tx: &Tx, key: &str, update: impl FnOnce(&mut FaultState) -> Option<Notice>) -> Result<()> {
     let stored = tx.first("SELECT fault FROM faults WHERE cause = $1", &[&key], |row| Ok(row.json("fault").ok()))?;
-    let mut fault: Fault = stored.flatten().unwrap_or_default();
+    let mut fault: FaultState = stored.flatten().unwrap_or_default();
     let to_send = update(&mut fault);
     let release_at = fault.held.is_some().then_some(fault.silent_until);
     tx.execute(
@@ -116,7 +116,7 @@ pub fn change_fault(tx: &Tx, key: &str, update: impl FnOnce(&mut Fault) -> Optio
         &[&key, &fault.failing, &release_at, &Json(&fault)],
     )?;
     if release_at.is_some() {
-        tx.hint(Worker::Sweeper);
+        tx.wake(Worker::Sweeper);
     }
     to_send.map_or(Ok(()), |notice| notify(tx, &notice))
 }
@@ -125,11 +125,11 @@ pub fn change_fault(tx: &Tx, key: &str, update: impl FnOnce(&mut Fault) -> Optio
 /// to a route whose queue is full is stored as failed.
 pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
     let NewMessage { route, job, run, notice, is_markdown, .. } = message;
-    let id = MessageId::around(tx.now);
+    let id = MessageId::time_prefixed(tx.now);
     let (status, error) = if route.is_inbox() {
         (MessageStatus::Delivered, None)
-    } else if waiting_on(tx, route)? >= MOST_WAITING_ON_A_ROUTE {
-        (MessageStatus::Failed, Some(format!("{MOST_WAITING_ON_A_ROUTE} messages are waiting on that route already")))
+    } else if count_pending(tx, route)? >= MAX_PENDING_PER_ROUTE {
+        (MessageStatus::Failed, Some(format!("{MAX_PENDING_PER_ROUTE} messages are waiting on that route already")))
     } else {
         (MessageStatus::Pending, None)
     };
@@ -138,16 +138,16 @@ pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9)",
         &[&id, run, job, route, notice, &status, &error, &tx.now, is_markdown],
     )?;
-    let size = if route.is_inbox() { None } else { channels::size_of(tx, route.channel())? };
+    let size = if route.is_inbox() { None } else { channels::size_limit(tx, route.channel())? };
     for ((piece, to_send), number) in message.parts(&id, size).into_iter().zip(1_i64..) {
         tx.execute(
             "INSERT INTO parts (message, number, provider_id, delivered_at, text, to_send) VALUES ($1, $2, $3, $4, $5, $6)",
             &[&id, &number, &route.is_inbox().then_some(&id), &route.is_inbox().then_some(tx.now), &piece, &to_send],
         )?;
     }
-    tx.announce(Change::Message { id: id.clone(), route: route.clone(), status });
+    tx.publish(Change::Message { id: id.clone(), route: route.clone(), status });
     if let Some(error) = error.filter(|_| !notice) {
-        let (key, notice) = sending::undelivered(&id, route, status, &error);
+        let (key, notice) = sending::undelivered_notice(&id, route, status, &error);
         report_fault(tx, &key, &notice)?;
     }
     Ok(id)
@@ -155,7 +155,7 @@ pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
 
 /// Counts the undelivered messages that count towards the route's queue limit. A message that a person has retried is
 /// not counted, because it was already stored and should not displace a new one.
-fn waiting_on(tx: &Tx, route: &Route) -> Result<i64> {
+fn count_pending(tx: &Tx, route: &Route) -> Result<i64> {
     let waiting = "SELECT count(*) FROM messages WHERE (status = 'pending' OR status = 'sending') AND route = $1
                      AND queued_at <= created_at";
     Ok(tx.scalar(waiting, &[route])?.unwrap_or_default())

@@ -3,33 +3,33 @@
 use super::{gateways, settings::Setting};
 use crate::{
     bus::Change,
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::problem::Problem,
-        gateway::restart::{LEAST_APART, Sentinel},
+        gateway::restart::{MIN_RESTART_INTERVAL, RestartRecord},
     },
     store::{
         Result,
-        db::{stored_types::Sentinels, tx::Tx},
+        db::{stored_types::RestartRecords, tx::Tx},
     },
 };
 
 /// Saves a restart record for an agent and asks this gateway to restart. Refuses if a restart is already pending, or if
 /// the last one was too recent.
-pub fn leave_for_an_agent(tx: &Tx, record: &Sentinel) -> Result<()> {
-    if replace(tx, gateways::own_name(tx)?, Some(record))?.is_some() {
+pub fn request_for_agent(tx: &Tx, record: &RestartRecord) -> Result<()> {
+    if replace_record(tx, gateways::own_name(tx)?, Some(record))?.is_some() {
         return Err(Problem::conflict("a restart is under way already").into());
     }
-    if Setting::RestartedAt.get::<Moment>(tx)?.is_some_and(|last| (tx.now - last).abs() < LEAST_APART) {
-        return Err(Problem::conflict(format!("the last restart was less than {LEAST_APART} ago")).into());
+    if Setting::RestartedAt.get::<Timestamp>(tx)?.is_some_and(|last| (tx.now - last).abs() < MIN_RESTART_INTERVAL) {
+        return Err(Problem::conflict(format!("the last restart was less than {MIN_RESTART_INTERVAL} ago")).into());
     }
-    tx.announce(Change::Restart);
+    tx.publish(Change::Restart);
     Ok(())
 }
 
 /// Sets the gateway's restart record, or removes it if `new` is `None`. Returns the previous record.
-pub fn replace(tx: &Tx, gateway: Option<String>, new: Option<&Sentinel>) -> Result<Option<Sentinel>> {
-    let mut all: Sentinels = Setting::Sentinels.get(tx)?.unwrap_or_default();
+pub fn replace_record(tx: &Tx, gateway: Option<String>, new: Option<&RestartRecord>) -> Result<Option<RestartRecord>> {
+    let mut all: RestartRecords = Setting::Sentinels.get(tx)?.unwrap_or_default();
     let name = gateway.unwrap_or_default();
     let old = all.remove(&name);
     if old.is_some() || new.is_some() {

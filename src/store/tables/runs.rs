@@ -3,13 +3,13 @@
 use super::{chats, inputs};
 use crate::{
     bus::{Change, Worker},
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::{id::RunId, problem::Problem},
         run::{
             NewRun, Status,
             delegation::Handover,
-            end::{Ending, Reason},
+            end::{Reason, RunEnd},
             parking::WaitsFor,
             plan::Work,
         },
@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// Returns whether a scheduled run exists for this slot. Skips and withdrawn runs do not count.
-pub fn has_had_its_run(tx: &Tx, job: &str, slot: Moment) -> Result<bool> {
+pub fn slot_has_run(tx: &Tx, job: &str, slot: Timestamp) -> Result<bool> {
     let found = "SELECT 1 FROM runs WHERE job = $1 AND due_at = $2
                  AND origin IN ('schedule', 'heartbeat') AND plan IS NOT NULL AND coalesce(reason, '') <> 'withdrawn'";
     Ok(tx.scalar::<i64>(found, &[&job, &slot])?.is_some())
@@ -36,7 +36,7 @@ pub fn requeue(tx: &Tx, id: &RunId, waits_for: WaitsFor) -> Result<()> {
     let requeue_sql =
         "UPDATE runs SET status = 'queued', not_before = 0, waits_for = NULL WHERE id = $1 AND waits_for = $2";
     if tx.execute(requeue_sql, &[id, &waits_for])? {
-        tx.announce(Change::Run { id: id.clone(), status: Status::Queued });
+        tx.publish(Change::Run { id: id.clone(), status: Status::Queued });
     }
     Ok(())
 }
@@ -47,7 +47,7 @@ pub fn status(tx: &Tx, id: &RunId) -> Result<Status> {
 
 /// Asks the worker of a running run to cancel it. Returns `false`, and changes no row, if the run is not running.
 pub fn request_cancel(tx: &Tx, id: &RunId, reason: Option<Reason>) -> Result<bool> {
-    tx.hint(Worker::Runner);
+    tx.wake(Worker::Runner);
     tx.execute(
         "UPDATE runs SET cancel_requested = TRUE, reason = $2 WHERE id = $1 AND status = 'running'",
         &[id, &reason],
@@ -60,7 +60,7 @@ pub fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
     if let Some(id) = insert(tx, run)? {
         return Ok(id);
     }
-    tx.hint(Worker::Runner);
+    tx.wake(Worker::Runner);
     let merged = tx.scalar(
         "UPDATE runs SET not_before = CASE WHEN $2 < not_before THEN $2 ELSE not_before END
          WHERE merge_key = $1 RETURNING id",
@@ -71,8 +71,8 @@ pub fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
 
 /// Inserts a queued run and its input. Returns `None` if a unique key shows that the run already exists.
 pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
-    let plan = chats::fix_route(tx, &run.plan)?;
-    let id = run.id.clone().unwrap_or_else(|| RunId::around(tx.now));
+    let plan = chats::resolve_last_route(tx, &run.plan)?;
+    let id = run.id.clone().unwrap_or_else(|| RunId::time_prefixed(tx.now));
     let turn = plan.turn();
     let inserted = tx.execute(
         "INSERT INTO runs (id, origin, job, due_at, last_due_at, once, status, route, agent, session, pool, rank,
@@ -88,7 +88,7 @@ pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
             &run.origin,
             &run.job,
             &run.due_at,
-            &run.once,
+            &run.is_one_shot,
             &plan.route,
             &plan.agent(),
             &turn.and_then(|turn| turn.session.as_ref()),
@@ -99,9 +99,9 @@ pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
             &run.merge_key(),
             &tx.now,
             &Json(plan.as_ref()),
-            &run.in_line,
+            &run.waits_for_earlier_runs,
             &run.origin.is_attended(),
-            &run.key,
+            &run.inherited_key,
             &run.asked_by,
             &run.updates,
             &run.parent,
@@ -109,20 +109,20 @@ pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
             // Only the operator can give a job a command or a gate, so their output is hidden from the job's creator.
             &(plan.gate.is_none() && !matches!(plan.work, Work::Command(_))),
             &plan.gateway,
-            &plan.home(),
+            &plan.workspace_agent(),
         ],
     )?;
     if inserted {
         run.input.iter().try_for_each(|input| inputs::insert(tx, &id, input))?;
-        tx.announce(Change::Run { id: id.clone(), status: Status::Queued });
+        tx.publish(Change::Run { id: id.clone(), status: Status::Queued });
     }
     Ok(inserted.then_some(id))
 }
 
 /// Returns the stored status, reason, output and error of a run that has ended.
-pub fn ending(tx: &Tx, id: &RunId) -> Result<Ending> {
+pub fn load_end(tx: &Tx, id: &RunId) -> Result<RunEnd> {
     let run_end = tx.first("SELECT * FROM runs WHERE id = $1", &[id], |row| {
-        Ok(Ending {
+        Ok(RunEnd {
             status: row.get("status")?,
             reason: row.get("reason")?,
             output: row.get("output")?,
@@ -138,7 +138,7 @@ pub fn no_such_run(id: &RunId) -> Problem {
 
 /// Returns the unstarted chat runs that are queued in the session of `turn` and have the same sender and route, oldest
 /// first.
-pub fn next_messages(tx: &Tx, turn: &RunId) -> Result<Vec<RunId>> {
+pub fn queued_follow_ups(tx: &Tx, turn: &RunId) -> Result<Vec<RunId>> {
     tx.column(
         "SELECT later.id FROM runs AS later JOIN runs AS turn ON turn.id = $1
          WHERE later.status = 'queued' AND later.origin || '' = 'chat' AND later.attempt = 0 AND later.session = turn.session

@@ -4,13 +4,13 @@ use super::faults;
 use crate::{
     domain::{
         base::{id::RunId, session_key::SessionKey},
-        message::notice::Cause,
+        message::notice::FaultKey,
     },
     store::{Result, db::tx::Tx},
 };
 
 /// Deletes a session's turns, summaries, resets, tombstones and fault state.
-pub fn forget(tx: &Tx, session: &SessionKey) -> Result<()> {
+pub fn delete_history(tx: &Tx, session: &SessionKey) -> Result<()> {
     for delete in [
         "DELETE FROM turns WHERE session = $1",
         "DELETE FROM summaries WHERE session = $1",
@@ -19,12 +19,12 @@ pub fn forget(tx: &Tx, session: &SessionKey) -> Result<()> {
     ] {
         tx.execute(delete, &[session])?;
     }
-    faults::forget(tx, &Cause::Session(session.clone()))
+    faults::delete(tx, &FaultKey::Session(session.clone()))
 }
 
 /// Returns the oldest unresolved lost run with an unknown outcome that belongs to `session`, or that `session` or
 /// `turn` requested.
-pub fn in_doubt(tx: &Tx, session: Option<&SessionKey>, turn: Option<&RunId>) -> Result<Option<RunId>> {
+pub fn uncertain_run(tx: &Tx, session: Option<&SessionKey>, turn: Option<&RunId>) -> Result<Option<RunId>> {
     let lost = "SELECT id FROM runs WHERE status = 'lost' AND reason = 'uncertain_effect' AND resolution IS NULL
                   AND (session = $1 OR requester = $1 OR requester = $2) ORDER BY seq";
     tx.scalar(lost, &[&session, &turn])

@@ -4,7 +4,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::store::{
     Result,
-    db::{stored_types::Pinned, tx::Tx, value::Json},
+    db::{stored_types::StoredAsJson, tx::Tx, value::Json},
 };
 
 /// The key of one row in the `settings` table.
@@ -44,12 +44,12 @@ pub enum Setting {
 }
 
 impl Setting {
-    pub fn get<T: Pinned + DeserializeOwned>(self, tx: &Tx) -> Result<Option<T>> {
+    pub fn get<T: StoredAsJson + DeserializeOwned>(self, tx: &Tx) -> Result<Option<T>> {
         tx.first("SELECT value FROM settings WHERE name = $1", &[&self.name()], |row| row.json("value"))
     }
 
     /// Stores `value`, and returns whether the setting changed.
-    pub fn set(self, tx: &Tx, value: &(impl Pinned + Serialize)) -> Result<bool> {
+    pub fn set(self, tx: &Tx, value: &(impl StoredAsJson + Serialize)) -> Result<bool> {
         tx.execute(
             "INSERT INTO settings (name, value) VALUES ($1, $2)
              ON CONFLICT (name) DO UPDATE SET value = $2 WHERE settings.value <> $2",
@@ -58,7 +58,7 @@ impl Setting {
     }
 
     /// Removes the setting and returns its value.
-    pub fn take<T: Pinned + DeserializeOwned>(self, tx: &Tx) -> Result<Option<T>> {
+    pub fn take<T: StoredAsJson + DeserializeOwned>(self, tx: &Tx) -> Result<Option<T>> {
         tx.first("DELETE FROM settings WHERE name = $1 RETURNING value", &[&self.name()], |row| row.json("value"))
     }
 

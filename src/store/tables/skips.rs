@@ -3,7 +3,7 @@
 use super::{counters, jobs};
 use crate::{
     bus::Change,
-    calendar::{Moment, Slots},
+    calendar::{SlotRange, Timestamp},
     config::zones,
     domain::{
         base::id::RunId,
@@ -15,12 +15,12 @@ use crate::{
 
 /// The reason for a skip, with an optional explanation.
 #[derive(Clone, Copy)]
-pub struct Why<'a> {
+pub struct SkipCause<'a> {
     reason: Reason,
     detail: Option<&'a str>,
 }
 
-impl<'a> Why<'a> {
+impl<'a> SkipCause<'a> {
     /// Returns the cause of a missed slot. A slot can be missed in many ways, so `detail` says which.
     pub fn missed(detail: &'a str) -> Self {
         Self { reason: Reason::Missed, detail: Some(detail) }
@@ -33,7 +33,13 @@ impl<'a> Why<'a> {
 
 /// Records `slots` as skipped and returns the id of their row in `runs`. Consecutive skips of a job with the same cause
 /// share one row.
-pub fn record(tx: &Tx, job: &str, origin: Origin, Why { reason, detail }: Why, slots: Slots) -> Result<RunId> {
+pub fn record(
+    tx: &Tx,
+    job: &str,
+    origin: Origin,
+    SkipCause { reason, detail }: SkipCause,
+    slots: SlotRange,
+) -> Result<RunId> {
     let extended = tx.scalar(
         "UPDATE runs SET count = count + $3, last_due_at = $4, ended_at = $5
          WHERE id = (SELECT last_skip FROM jobs WHERE name = $1) AND reason = $2 AND coalesce(error, '') = coalesce($6, '')
@@ -53,24 +59,29 @@ pub fn record(tx: &Tx, job: &str, origin: Origin, Why { reason, detail }: Why, s
             id
         }
     };
-    tx.announce(Change::Run { id: id.clone(), status: Status::Skipped });
-    counters::ended(tx, Status::Skipped, slots.count)?;
+    tx.publish(Change::Run { id: id.clone(), status: Status::Skipped });
+    counters::count_ended(tx, Status::Skipped, slots.count)?;
     Ok(id)
 }
 
 /// Ends the job's streak of skips, so that its next skip gets a new row.
-pub fn end_stretch(tx: &Tx, job: &str) -> Result<()> {
+pub fn end_streak(tx: &Tx, job: &str) -> Result<()> {
     tx.execute("UPDATE jobs SET last_skip = NULL WHERE name = $1 AND last_skip IS NOT NULL", &[&job]).map(drop)
 }
 
 /// Records the slots from the job's cursor up to `until` as skipped, without moving the cursor. Returns the last
 /// skipped slot and the slot after it, or `None` if no slot is due or the schedule is invalid.
-pub fn record_due(tx: &Tx, job: &Job, until: Moment, cause: Why) -> Result<Option<(Moment, Option<Moment>)>> {
+pub fn record_due(
+    tx: &Tx,
+    job: &Job,
+    until: Timestamp,
+    cause: SkipCause,
+) -> Result<Option<(Timestamp, Option<Timestamp>)>> {
     let Some(cursor) = job.next_at.filter(|&cursor| cursor <= until) else { return Ok(None) };
     let Ok(schedule) = job.schedule(zones::find) else { return Ok(None) };
     let mut last = cursor;
-    for (is_active, slots) in schedule.stretches(cursor, until) {
-        let cause = if is_active { cause } else { Why::plain(Reason::OutsideHours) };
+    for (is_active, slots) in schedule.split_by_active_hours(cursor, until) {
+        let cause = if is_active { cause } else { SkipCause::plain(Reason::OutsideHours) };
         record(tx, &job.definition.name, job.definition.source.origin(), cause, slots)?;
         last = slots.last;
     }
@@ -78,7 +89,7 @@ pub fn record_due(tx: &Tx, job: &Job, until: Moment, cause: Why) -> Result<Optio
 }
 
 /// Records the slots from the job's cursor up to `until` as skipped, and moves the cursor past them.
-pub fn pass_over(tx: &Tx, job: &Job, until: Moment, cause: Why) -> Result<()> {
+pub fn skip_until(tx: &Tx, job: &Job, until: Timestamp, cause: SkipCause) -> Result<()> {
     let Some((last, next_at)) = record_due(tx, job, until, cause)? else { return Ok(()) };
     jobs::move_cursor(tx, &job.definition.name, next_at, Some(last))
 }

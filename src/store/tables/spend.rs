@@ -3,9 +3,9 @@
 use super::{goals, outbox};
 use crate::{
     domain::{
-        account::{Account, Overdrawn},
+        account::{Account, BudgetExceeded},
         budget::{
-            limits::{Budget, Standing, Used},
+            limits::{Budget, BudgetUsage, Used},
             spend::Spend,
         },
     },
@@ -17,57 +17,58 @@ use crate::{
 
 /// Returns the first limit that forbids another model call: the goal's, the run's or a daily budget. Notifies the
 /// owner, once a day, of a daily budget that is used up.
-pub fn overdrawn(tx: &Tx, account: &Account) -> Result<Option<Overdrawn>> {
+pub fn check_budgets(tx: &Tx, account: &Account) -> Result<Option<BudgetExceeded>> {
     if let Some(goal) = &account.payer.goal
-        && let Some(refusal) = goals::refusal(tx, goal, account.caller)?
+        && let Some(refusal) = goals::call_refusal(tx, goal, account.caller)?
     {
-        return Ok(Some(Overdrawn::Goal(refusal)));
+        return Ok(Some(BudgetExceeded::Goal(refusal)));
     }
     let exceeded = limit_reached(tx, account, Spend::default())?;
-    if let Some(Overdrawn::Day(usage)) = &exceeded {
-        warn(tx, usage, &account.payer.day)?;
+    if let Some(BudgetExceeded::Day(usage)) = &exceeded {
+        notify_once(tx, usage, &account.payer.day)?;
     }
     Ok(exceeded)
 }
 
 /// Returns the run's limit or the first daily budget that is used up, counting `unpaid` on top of what has been
 /// charged.
-pub fn limit_reached(tx: &Tx, account: &Account, unpaid: Spend) -> Result<Option<Overdrawn>> {
+pub fn limit_reached(tx: &Tx, account: &Account, unpaid: Spend) -> Result<Option<BudgetExceeded>> {
     if let Some(limit) = account.run_limit {
-        let used = used(tx, "SELECT tokens, cost FROM runs WHERE id = $1", &[&account.payer.lineage.root])?.and(unpaid);
-        if limit.share(used).0 >= 1.0 {
-            return Ok(Some(Overdrawn::Run(limit, used)));
+        let used =
+            query_used(tx, "SELECT tokens, cost FROM runs WHERE id = $1", &[&account.payer.lineage.root])?.plus(unpaid);
+        if limit.fraction_used(used).0 >= 1.0 {
+            return Ok(Some(BudgetExceeded::Run(limit, used)));
         }
     }
-    let with_unpaid = |usage: Standing| Standing { used: usage.used.and(unpaid), ..usage };
-    Ok(standings(tx, account)?.into_iter().map(with_unpaid).find(Standing::is_used_up).map(Overdrawn::Day))
+    let with_unpaid = |usage: BudgetUsage| BudgetUsage { used: usage.used.plus(unpaid), ..usage };
+    Ok(account_usages(tx, account)?.into_iter().map(with_unpaid).find(BudgetUsage::is_used_up).map(BudgetExceeded::Day))
 }
 
 /// Notifies the owner of each of the account's budgets that has newly reached its warning threshold or its limit.
-pub fn watch(tx: &Tx, account: &Account) -> Result<()> {
-    standings(tx, account)?.iter().try_for_each(|usage| warn(tx, usage, &account.payer.day))
+pub fn report_budget_thresholds(tx: &Tx, account: &Account) -> Result<()> {
+    account_usages(tx, account)?.iter().try_for_each(|usage| notify_once(tx, usage, &account.payer.day))
 }
 
 /// Sends the notice that a budget's usage calls for, unless the same notice was already sent on `day`.
-fn warn(tx: &Tx, usage: &Standing, day: &str) -> Result<()> {
+fn notify_once(tx: &Tx, usage: &BudgetUsage, day: &str) -> Result<()> {
     let Some((key, notice)) = usage.notice() else { return Ok(()) };
     let first_time = "INSERT INTO budget_notices (day, key) VALUES ($1, $2) ON CONFLICT DO NOTHING";
     if tx.execute(first_time, &[&day, &key])? { outbox::notify(tx, &notice) } else { Ok(()) }
 }
 
-fn standings(tx: &Tx, account: &Account) -> Result<Vec<Standing>> {
-    account.budgets.iter().map(|budget| standing(tx, budget, &account.payer.day)).collect()
+fn account_usages(tx: &Tx, account: &Account) -> Result<Vec<BudgetUsage>> {
+    account.budgets.iter().map(|budget| budget_usage(tx, budget, &account.payer.day)).collect()
 }
 
 /// Returns how much of `budget` was used on `day`.
-pub fn standing(tx: &Tx, budget: &Budget, day: &str) -> Result<Standing> {
+pub fn budget_usage(tx: &Tx, budget: &Budget, day: &str) -> Result<BudgetUsage> {
     let sums = "SELECT CAST(sum(input + output) AS BIGINT) AS tokens, CAST(sum(cost) AS BIGINT) AS cost FROM spend
                 WHERE day = $1 AND coalesce($2, agent) IN (agent, for_agent) AND ($3 OR NOT is_chat)";
-    Ok(Standing { budget: budget.clone(), used: used(tx, sums, &[&day, &budget.agent, &budget.chat])? })
+    Ok(BudgetUsage { budget: budget.clone(), used: query_used(tx, sums, &[&day, &budget.agent, &budget.chat])? })
 }
 
 /// Runs a query that selects `tokens` and `cost`. A null or a missing row counts as zero.
-fn used(tx: &Tx, sql: &str, params: tx::Params) -> Result<Used> {
+fn query_used(tx: &Tx, sql: &str, params: tx::Params) -> Result<Used> {
     let used = tx.first(sql, params, |row| {
         Ok(Used {
             tokens: row.get::<Option<_>>("tokens")?.unwrap_or_default(),

@@ -8,7 +8,7 @@ use crate::{
         message::notice::{Audience, Notice},
         run::{
             NewRun, Status,
-            delegation::{self, Handover, MOST_AT_ONCE},
+            delegation::{self, Handover, MAX_CONCURRENT_TASKS},
             parking::WaitsFor,
         },
     },
@@ -20,9 +20,11 @@ pub fn admit(tx: &Tx, task: &NewRun) -> Result<()> {
     let session = task.plan.reports_to.as_ref().and_then(|wake| wake.turn()?.session.as_ref());
     let requester = session.map(ToString::to_string).or_else(|| task.parent.as_ref().map(ToString::to_string));
     if tx.scalar("SELECT count(*) FROM runs WHERE requester = $1 AND ended_at IS NULL", &[&requester])?
-        >= Some(MOST_AT_ONCE)
+        >= Some(MAX_CONCURRENT_TASKS)
     {
-        return Err(Problem::conflict(format!("{MOST_AT_ONCE} tasks are going already; wait for one to end")).into());
+        return Err(
+            Problem::conflict(format!("{MAX_CONCURRENT_TASKS} tasks are going already; wait for one to end")).into()
+        );
     }
     // A background command is pinned to this gateway, because it works on the files that its turn has on this host.
     let pin = gateways::own_name(tx)?.filter(|_| task.plan.turn().is_none());
@@ -86,14 +88,14 @@ pub fn report_blocked(tx: &Tx, tasks: &[RunId]) -> Result<()> {
     tasks.iter().try_for_each(|task| {
         let text = match open_run::load(tx, task) {
             Err(StoreError::Broken(_)) => format!("See `tend tasks show {task}`."),
-            run => delegation::report(&run?, &runs::ending(tx, task)?),
+            run => delegation::format_result(&run?, &runs::load_end(tx, task)?),
         };
         report_to_owner(tx, task, &text)
     })
 }
 
 /// Puts the run that continues a lost run in its place, both as a task and as the parent of tasks.
-pub fn succeed(tx: &Tx, lost: &RunId, new: &RunId) -> Result<()> {
+pub fn transfer_to_continuation(tx: &Tx, lost: &RunId, new: &RunId) -> Result<()> {
     tx.execute("UPDATE runs SET requester = (SELECT requester FROM runs WHERE id = $1) WHERE id = $2", &[lost, new])?;
     tx.execute(
         "UPDATE runs SET requester = $2, handover = CASE WHEN handover = 'blocked' THEN 'queued' ELSE handover END
@@ -104,10 +106,10 @@ pub fn succeed(tx: &Tx, lost: &RunId, new: &RunId) -> Result<()> {
 }
 
 /// Copies each open subagent's pin from its parent again, after the pins have changed. Parents are updated first.
-pub fn follow_pins(tx: &Tx) -> Result<()> {
+pub fn refresh_subagent_pins(tx: &Tx) -> Result<()> {
     let open =
         "SELECT id FROM runs WHERE requester IS NOT NULL AND ended_at IS NULL AND agent IS NOT NULL ORDER BY seq + 0";
     let follow = "UPDATE runs SET pin = (SELECT pin FROM pinned_runs WHERE id = runs.parent) WHERE id = $1";
-    tx.hint(Worker::Runner);
+    tx.wake(Worker::Runner);
     tx.column::<RunId>(open, &[])?.iter().try_for_each(|task| tx.execute(follow, &[task]).map(drop))
 }

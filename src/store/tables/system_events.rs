@@ -3,14 +3,14 @@
 use super::runs;
 use crate::{
     bus::Worker,
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         base::id::RunId,
         run::{
             NewRun,
-            delegation::{Handover, TAKEN_WITHIN},
+            delegation::{Handover, RESULT_PICKUP_TIMEOUT},
             open_run::OpenRun,
-            system_event::{Event, LONGEST_WAIT, MOST_IN_A_TURN, NewEvent},
+            system_event::{EVENT_TIMEOUT, MAX_EVENTS_PER_TURN, NewSystemEvent, SystemEvent},
         },
     },
     store::{
@@ -23,8 +23,8 @@ use crate::{
 };
 
 /// Stores a system event and, unless it is deferred, admits a wake for it.
-pub fn queue(tx: &Tx, event: &NewEvent) -> Result<()> {
-    let NewEvent { text, source, input, deferred, wake, task } = event;
+pub fn queue(tx: &Tx, event: &NewSystemEvent) -> Result<()> {
+    let NewSystemEvent { text, source, input, deferred, wake, task } = event;
     task.iter().try_for_each(|task| runs::set_handover(tx, task, Handover::Queued))?;
     tx.execute(
         "INSERT INTO events (agent, event_key, source, deferred, created_at, wake, text, expires_at, task, input)
@@ -37,18 +37,18 @@ pub fn queue(tx: &Tx, event: &NewEvent) -> Result<()> {
             &tx.now,
             &Json(wake),
             text,
-            &if task.is_some() { TAKEN_WITHIN } else { LONGEST_WAIT }.millis(),
+            &if task.is_some() { RESULT_PICKUP_TIMEOUT } else { EVENT_TIMEOUT }.millis(),
             task,
             &input.as_ref().map(Json),
         ],
     )?;
-    tx.hint(Worker::Sweeper);
+    tx.wake(Worker::Sweeper);
     if *deferred { Ok(()) } else { runs::admit(tx, &NewRun::wake(wake.clone(), tx.now)).map(drop) }
 }
 
 /// Assigns waiting events to a turn that is starting, and returns them. A heartbeat also ends the deferral of all its
 /// agent's events, and admits wakes for those that it cannot take itself.
-pub fn take(tx: &Tx, run: &OpenRun, ready_by: Moment) -> Result<Vec<Event>> {
+pub fn take(tx: &Tx, run: &OpenRun, ready_by: Timestamp) -> Result<Vec<SystemEvent>> {
     let heartbeat_agent = run.plan.turn().filter(|turn| turn.is_checklist()).map(|turn| &turn.agent);
     if let Some(agent) = heartbeat_agent {
         tx.execute("UPDATE events SET deferred = FALSE WHERE run IS NULL AND agent = $1 AND deferred", &[agent])?;
@@ -58,7 +58,7 @@ pub fn take(tx: &Tx, run: &OpenRun, ready_by: Moment) -> Result<Vec<Event>> {
             "UPDATE events SET run = $1 WHERE seq IN
                 (SELECT seq FROM events WHERE run IS NULL AND event_key = $2 AND NOT deferred AND not_before <= $4
                  ORDER BY seq LIMIT $3)",
-            &[&run.id, &key, &MOST_IN_A_TURN, &ready_by],
+            &[&run.id, &key, &MAX_EVENTS_PER_TURN, &ready_by],
         )?;
     }
     heartbeat_agent.map_or(Ok(()), |agent| wake(tx, agent))?;
@@ -82,30 +82,30 @@ pub fn wake(tx: &Tx, agent: &str) -> Result<()> {
     first_of_each_key.iter().try_for_each(|wake| runs::admit(tx, wake).map(drop))
 }
 
-pub fn taken_by(tx: &Tx, run: &RunId) -> Result<Vec<Event>> {
+pub fn taken_by(tx: &Tx, run: &RunId) -> Result<Vec<SystemEvent>> {
     tx.all("SELECT * FROM events WHERE run = $1 ORDER BY seq", &[run], read)
 }
 
 /// Requeues an event whose turn has failed. Another turn can take it after `wait`.
-pub fn give_back(tx: &Tx, seq: i64, wait: Span) -> Result<()> {
-    tx.hint(Worker::Sweeper);
+pub fn requeue(tx: &Tx, seq: i64, wait: TimeDelta) -> Result<()> {
+    tx.wake(Worker::Sweeper);
     tx.fenced(
         "UPDATE events SET run = NULL, failed_turns = failed_turns + 1, not_before = $2 WHERE seq = $1",
         &[&seq, &(tx.now + wait)],
     )
 }
 
-pub fn untaken(tx: &Tx) -> Result<Vec<Event>> {
+pub fn untaken(tx: &Tx) -> Result<Vec<SystemEvent>> {
     tx.all("SELECT * FROM events WHERE run IS NULL ORDER BY seq", &[], read)
 }
 
-pub fn read(row: &Row) -> Result<Event> {
-    Ok(Event {
+pub fn read(row: &Row) -> Result<SystemEvent> {
+    Ok(SystemEvent {
         seq: row.get("seq")?,
         text: row.get("text")?,
         source: row.get("source")?,
         input: row.json("input").ok(),
-        is_a_result: row.get::<Option<RunId>>("task")?.is_some(),
+        is_task_result: row.get::<Option<RunId>>("task")?.is_some(),
         failed_turns: row.get("failed_turns")?,
         created_at: row.get("created_at")?,
     })

@@ -26,7 +26,7 @@ pub fn summary(tx: &Tx, session: &SessionKey) -> Result<(Option<String>, i64)> {
 }
 
 /// Stores `text` as the session's summary of the turns up to number `until`.
-pub fn summarise(tx: &Tx, session: &SessionKey, until: i64, text: &str) -> Result<()> {
+pub fn set_summary(tx: &Tx, session: &SessionKey, until: i64, text: &str) -> Result<()> {
     tx.fenced(
         "INSERT INTO summaries (session, until_turn, text) VALUES ($1, $2, $3)
          ON CONFLICT (session) DO UPDATE SET until_turn = $2, text = $3",
@@ -53,7 +53,7 @@ pub fn append(tx: &Tx, session: &SessionKey, turn: &Exchange) -> Result<()> {
 
 /// Moves the turns after number `seen` to the end of the transcript, behind `turn`, which did not see them. Turns that
 /// the summary covers stay in place.
-pub fn move_behind(tx: &Tx, session: &SessionKey, turn: &RunId, seen: i64) -> Result<()> {
+pub fn move_unseen_turns_after(tx: &Tx, session: &SessionKey, turn: &RunId, seen: i64) -> Result<()> {
     let seen = seen.max(summary(tx, session)?.1);
     let unseen = "SELECT * FROM turns WHERE session = $1 AND seq > $2 AND run <> $3 ORDER BY seq";
     tx.all(unseen, &[session, &seen, turn], read)?.iter().try_for_each(|unseen| {
@@ -64,7 +64,7 @@ pub fn move_behind(tx: &Tx, session: &SessionKey, turn: &RunId, seen: i64) -> Re
 
 /// Records what to leave out of a turn in requests to `model`. A recorded refusal is never replaced by a later
 /// omission.
-pub fn omit(tx: &Tx, turn: &RunId, model: &str, omission: Omission) -> Result<()> {
+pub fn record_omission(tx: &Tx, turn: &RunId, model: &str, omission: Omission) -> Result<()> {
     let omitted = tx.first("SELECT omitted FROM turns WHERE run = $1", &[turn], |row| row.json("omitted"))?;
     let mut omitted: BTreeMap<String, Omission> = omitted.unwrap_or_default();
     if omitted.get(model) == Some(&Omission::Refused) {

@@ -2,49 +2,49 @@
 
 use super::{
     backlog, boots, faults,
-    gateways::{self, Leavings},
+    gateways::{self, RecoveryScope},
 };
 use crate::{
     bus::Change,
     domain::{
         base::id::WatchId,
         job::{
-            Disabled, Job,
+            DisabledReason, Job,
             trigger::{
-                event::BACKLOG,
-                watch::{Position, Watch},
+                event::MAX_BACKLOG_EVENTS,
+                watch::{MailboxPosition, Watch},
             },
         },
-        message::notice::Cause,
-        run::journal::Child,
+        message::notice::FaultKey,
+        run::journal::ChildIdentity,
     },
     store::{Result, db::tx::Tx},
 };
 
 /// A watched command that may be running.
-pub struct Watching {
+pub struct WatchedCommand {
     pub id: WatchId,
-    pub child: Option<Child>,
+    pub child: Option<ChildIdentity>,
 }
 
-pub fn position(tx: &Tx, job: &str) -> Result<Option<Position>> {
+pub fn position(tx: &Tx, job: &str) -> Result<Option<MailboxPosition>> {
     tx.first("SELECT history, read_until FROM jobs WHERE name = $1 AND read_until IS NOT NULL", &[&job], |row| {
-        Ok(Position { history: row.get("history")?, read_until: row.get("read_until")? })
+        Ok(MailboxPosition { history: row.get("history")?, read_until: row.get("read_until")? })
     })
 }
 
 /// Returns the watched commands whose owners fall within `scope`.
-pub fn abandoned(tx: &Tx, scope: Leavings) -> Result<Vec<Watching>> {
-    let excluded_owners = gateways::spared(tx, scope)?;
+pub fn abandoned(tx: &Tx, scope: RecoveryScope) -> Result<Vec<WatchedCommand>> {
+    let excluded_owners = gateways::excluded_owners(tx, scope)?;
     let all = tx.all("SELECT id, child, owner FROM watches", &[], |row| {
-        Ok((Watching { id: row.get("id")?, child: row.json("child").ok() }, row.get("owner")?))
+        Ok((WatchedCommand { id: row.get("id")?, child: row.json("child").ok() }, row.get("owner")?))
     })?;
     Ok(all.into_iter().filter(|(_, owner)| !excluded_owners.contains(owner)).map(|(command, _)| command).collect())
 }
 
 /// Stores how far the job's mailbox has been read. Fails with `StoreError::Fenced` if the job has since been disabled
 /// or reads another mailbox.
-pub fn set_position(tx: &Tx, Watch { job, anchor, .. }: &Watch, position: &Position) -> Result<()> {
+pub fn set_position(tx: &Tx, Watch { job, anchor, .. }: &Watch, position: &MailboxPosition) -> Result<()> {
     tx.fenced(
         "UPDATE jobs SET history = $3, read_until = $4 WHERE name = $1 AND anchor = $2 AND disabled IS NULL",
         &[job, anchor, &position.history, &position.read_until],
@@ -59,35 +59,41 @@ pub fn start_reading(tx: &Tx, job: &Job) -> Result<()> {
 
 /// Updates a job's read position and source error after the job has changed. Mail that arrives while a person has the
 /// job disabled never triggers it. However, a job that was already behind when it was disabled keeps its position.
-pub fn follow_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
+pub fn sync_with_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
     let name = &job.definition.name;
     let is_switched_off =
-        old.disabled.is_none() && matches!(job.disabled, Some(Disabled::Operator | Disabled::Definition));
+        old.disabled.is_none() && matches!(job.disabled, Some(DisabledReason::Operator | DisabledReason::Definition));
     let is_behind = tx.scalar::<String>("SELECT watch_error FROM jobs WHERE name = $1", &[name])?.is_some()
         || position(tx, name)?.is_some_and(|position| position.is_behind(tx.now))
-        || backlog::length(tx, name)? >= BACKLOG
+        || backlog::length(tx, name)? >= MAX_BACKLOG_EVENTS
         || boots::is_safe_mode(tx)?;
-    if is_switched_off && !is_behind || old.was_away(tx.now) || job.definition.timing != old.definition.timing {
+    if is_switched_off && !is_behind
+        || old.is_past_removal_grace(tx.now)
+        || job.definition.timing != old.definition.timing
+    {
         tx.execute("UPDATE jobs SET history = NULL, read_until = NULL WHERE name = $1", &[name])?;
     }
-    if is_switched_off || !old.is_on() && job.is_on() || job.definition.feed() != old.definition.feed() {
+    if is_switched_off
+        || !old.is_active() && job.is_active()
+        || job.definition.event_source() != old.definition.event_source()
+    {
         set_error(tx, name, None)?;
-        faults::forget(tx, &Cause::Watch(name.clone()))?;
+        faults::delete(tx, &FaultKey::Watch(name.clone()))?;
     }
     start_reading(tx, job)
 }
 
 /// Returns the watch that a job needs, or `None` if the job has no event source, is inactive or has already fired.
-pub fn watch_of(job: Job) -> Option<Watch> {
-    let is_wanted = job.is_on() && !job.is_spent();
-    let intake = *job.definition.intake.filter(|_| is_wanted)?;
-    Some(Watch { job: job.definition.name, anchor: job.anchor, intake })
+pub fn wanted_watch(job: Job) -> Option<Watch> {
+    let is_wanted = job.is_active() && !job.has_fired();
+    let binding = *job.definition.event_binding.filter(|_| is_wanted)?;
+    Some(Watch { job: job.definition.name, anchor: job.anchor, event_binding: binding })
 }
 
 pub fn set_error(tx: &Tx, job: &str, error: Option<&String>) -> Result<()> {
     let set = "UPDATE jobs SET watch_error = $2 WHERE name = $1 AND coalesce(watch_error, '') <> coalesce($2, '')";
     if tx.execute(set, &[&job, &error])? {
-        tx.announce(Change::Job { name: job.to_owned() });
+        tx.publish(Change::Job { name: job.to_owned() });
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod format;
 mod plans;
 mod sqlite;
+mod statements;
 
 use std::fs;
 
@@ -13,36 +14,36 @@ use super::{
 };
 use crate::{
     bus::Bus,
-    calendar::Span,
+    calendar::TimeDelta,
     clock,
-    config::{Config, Database, Places},
+    config::{Config, Database, Paths},
     domain::{
         agent::tool::EffectClass,
         effect::Effect,
-        gateway::peer::Joiner,
-        goal::{Goal, GoalStatus, NewGoal, Order},
+        gateway::peer::JoinRequest,
+        goal::{Goal, GoalAction, GoalStatus, NewGoal},
         job::catalog::Folders,
         message::{
-            outbox::{MOST_WAITING_ON_A_ROUTE, MessageStatus, NewMessage},
+            outbox::{MAX_PENDING_PER_ROUTE, MessageStatus, NewMessage},
             route::Route,
-            sending::Settlement,
+            sending::SendDecision,
         },
         run::{
             NewRun, Origin, Status,
-            end::Ending,
-            journal::{Action, Exit, StepResult},
+            end::RunEnd,
+            journal::{Exit, StepAction, StepResult},
             plan::{Plan, Work},
         },
     },
 };
 
 /// A temporary state folder and, when testing on PostgreSQL, a new database.
-struct Place {
+struct TestDatabase {
     folder: tempfile::TempDir,
     database: Option<Database>,
 }
 
-impl Place {
+impl TestDatabase {
     async fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let mut place = Self { folder, database: None };
@@ -57,21 +58,21 @@ impl Place {
         place
     }
 
-    fn places(&self) -> Places {
-        Places::find(Some(self.folder.path().join("config.toml")), Some(self.folder.path().into())).unwrap()
+    fn paths(&self) -> Paths {
+        Paths::find(Some(self.folder.path().join("config.toml")), Some(self.folder.path().into())).unwrap()
     }
 
     async fn gateway(&self, name: &str) -> Store {
         let store =
-            Store::open(&self.places(), self.database.as_ref(), Opening::Migrated, &Bus::default()).await.unwrap();
-        let request = Joiner { lease: Span::hours(1), ..Joiner::named(name, clock::now()) };
-        assert!(matches!(store.join(request, Default::default()).await.unwrap(), Joined::Since(_)));
+            Store::open(&self.paths(), self.database.as_ref(), OpenMode::Migrate, &Bus::default()).await.unwrap();
+        let request = JoinRequest { lease: TimeDelta::hours(1), ..JoinRequest::named(name, clock::now()) };
+        assert!(matches!(store.join(request, Default::default()).await.unwrap(), JoinOutcome::Accepted(_)));
         store
     }
 }
 
-async fn open() -> (Place, Store) {
-    let place = Place::new().await;
+async fn open() -> (TestDatabase, Store) {
+    let place = TestDatabase::new().await;
     let store = place.gateway("one").await;
     (place, store)
 }
@@ -83,10 +84,10 @@ fn ops() -> Route {
 #[tokio::test]
 async fn a_worker_whose_run_was_taken_over_can_write_nothing() {
     let (_place, store) = open().await;
-    let plan = Plan::new(Work::Say("hi".into()), Some(ops()), Span::hours(1));
+    let plan = Plan::new(Work::Say("hi".into()), Some(ops()), TimeDelta::hours(1));
     let id = store.admit_run(NewRun::new(Origin::Manual, plan)).await.unwrap();
     let claim = async || store.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
-    let step = || Action::Command { arguments: Vec::new() };
+    let step = || StepAction::Command { arguments: Vec::new() };
     let mut stale = Journal {
         store: store.clone(),
         run: claim().await,
@@ -101,17 +102,17 @@ async fn a_worker_whose_run_was_taken_over_can_write_nothing() {
         "a second heir must leave the new attempt alone"
     );
 
-    let ending = |text: &str| Ending::succeeded(Some(text.to_owned()));
+    let run_end = |text: &str| RunEnd::succeeded(Some(text.to_owned()));
     for write in [
         stale.finish_step(StepResult::Output(String::new()), Vec::new()).await,
         stale.begin_step(step(), EffectClass::External).await,
         store.interrupt_run(id.clone(), stale.run.attempt).await,
-        store.finish_run(stale.run.clone(), ending("stale")).await,
+        store.finish_run(stale.run.clone(), run_end("stale")).await,
     ] {
         assert!(matches!(write, Err(StoreError::Fenced)), "{write:?}");
     }
-    store.finish_run(current.clone(), ending("current")).await.unwrap();
-    assert!(matches!(store.finish_run(current, Ending::cancelled()).await, Err(StoreError::Fenced)));
+    store.finish_run(current.clone(), run_end("current")).await.unwrap();
+    assert!(matches!(store.finish_run(current, RunEnd::cancelled()).await, Err(StoreError::Fenced)));
     let RunDetail { run, steps, messages, .. } = store.run(id).await.unwrap();
     assert_eq!((run.status, steps.len(), messages.len(), &*messages[0].text), (Status::Succeeded, 1, 1, "current"));
 }
@@ -119,16 +120,16 @@ async fn a_worker_whose_run_was_taken_over_can_write_nothing() {
 #[tokio::test]
 async fn a_stale_attempt_can_neither_advance_a_goal_nor_complete_it() {
     let (place, store) = open().await;
-    fs::write(place.places().config, "[agents.main]\nacp = ['true']").unwrap();
-    let config = Config::load(&place.places()).unwrap();
+    fs::write(place.paths().config, "[agents.main]\nacp = ['true']").unwrap();
+    let config = Config::load(&place.paths()).unwrap();
     let new = NewGoal { objective: "Work.".into(), checks: vec!["true".into()], ..NewGoal::default() };
-    let update = new.of_operator(&config.catalogue, clock::now()).unwrap();
+    let update = new.for_operator(&config.catalog, clock::now()).unwrap();
     let id = update.goal.id.clone();
     store.set_goal(update).await.unwrap();
 
     let claim = async || store.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
     let goal = async || store.goal(id.clone()).await.unwrap().view.goal;
-    let done = || Ending::succeeded(Some("Done.".to_owned()));
+    let done = || RunEnd::succeeded(Some("Done.".to_owned()));
     for (turns, part) in (0..).zip(["segment", "evaluation"]) {
         let mut stale = Journal {
             store: store.clone(),
@@ -136,10 +137,11 @@ async fn a_stale_attempt_can_neither_advance_a_goal_nor_complete_it() {
             redactor: Default::default(),
             write_time: Default::default(),
         };
-        stale.begin_step(Action::Check { command: "true".into() }, EffectClass::Idempotent).await.unwrap();
+        stale.begin_step(StepAction::Check { command: "true".into() }, EffectClass::Idempotent).await.unwrap();
         store.recover_run(stale.run.id.clone(), 1).await.unwrap();
         let current = claim().await;
-        let criterion = Effect::OrderGoal { goal: id.clone(), order: Order::AddCriterion("x".into()), by: part.into() };
+        let criterion =
+            Effect::ApplyGoalAction { goal: id.clone(), order: GoalAction::AddCriterion("x".into()), by: part.into() };
         let passed = StepResult::Exit(Exit { code: Some(0), ..Exit::default() });
         assert!(matches!(stale.finish_step(passed, vec![criterion]).await, Err(StoreError::Fenced)), "{part}");
         assert!(matches!(store.finish_run(stale.run, done()).await, Err(StoreError::Fenced)), "{part}");
@@ -166,20 +168,20 @@ async fn a_transaction_that_fails_takes_no_other_of_its_group_with_it() {
 #[tokio::test]
 async fn each_part_has_its_own_key_and_receipt_and_is_sent_once() {
     let (place, store) = open().await;
-    std::fs::write(place.places().config, "").unwrap();
-    let config = std::sync::Arc::new(crate::config::Config::load(&place.places()).unwrap());
+    std::fs::write(place.paths().config, "").unwrap();
+    let config = std::sync::Arc::new(crate::config::Config::load(&place.paths()).unwrap());
     let kinds = std::collections::BTreeMap::from([("ops".to_owned(), "discord".to_owned())]);
     let as_discord = move |tx: &Tx| settings::Setting::ChannelKinds.set(tx, &kinds);
     store.write("test", as_discord).await.unwrap();
     let id = store.queue_message(NewMessage::new(ops(), "word ".repeat(500))).await.unwrap().id;
-    let receipt = || Settlement::Receipt { provider_id: "id".into() };
-    let retry = Settlement::Retry { wait: Default::default(), error: "down".into(), doubts: 0 };
+    let receipt = || SendDecision::Receipt { provider_id: "id".into() };
+    let retry = SendDecision::Retry { wait: Default::default(), error: "down".into(), unknown_tries: 0 };
     let mut keys = Vec::new();
     for decision in [receipt(), retry, receipt()] {
         let send = store.begin_sends().await.unwrap().sends.remove(0);
-        keys.push(send.key());
-        store.settle_send(send.clone(), decision, config.clone()).await.unwrap();
-        assert!(matches!(store.settle_send(send, receipt(), config.clone()).await, Err(StoreError::Fenced)));
+        keys.push(send.idempotency_key());
+        store.record_send_outcome(send.clone(), decision, config.clone()).await.unwrap();
+        assert!(matches!(store.record_send_outcome(send, receipt(), config.clone()).await, Err(StoreError::Fenced)));
     }
     assert_eq!(keys, [id.to_string(), format!("{id}-2"), format!("{id}-2")]);
     let message = store.message(id).await.unwrap();
@@ -190,7 +192,7 @@ async fn each_part_has_its_own_key_and_receipt_and_is_sent_once() {
 async fn a_full_route_fails_the_next_message_visibly() {
     let (_place, store) = open().await;
     let message = || NewMessage::new(ops(), "hi");
-    let fill = move |tx: &Tx| (0..MOST_WAITING_ON_A_ROUTE).try_for_each(|_| outbox::queue(tx, &message()).map(drop));
+    let fill = move |tx: &Tx| (0..MAX_PENDING_PER_ROUTE).try_for_each(|_| outbox::queue(tx, &message()).map(drop));
     store.write("test", fill).await.unwrap();
     let overflow = store.queue_message(message()).await.unwrap();
     let inbox = store.messages(MessageFilter::Route(Route::inbox()), Paging::default()).await.unwrap().items;
@@ -216,8 +218,8 @@ async fn a_backup_has_every_row_and_goes_on_with_its_numbers() {
         store.queue_message(NewMessage::new(ops(), text)).await.unwrap();
     }
     store.write("test", |tx: &Tx| tx.execute("DELETE FROM messages WHERE seq = 2", &[])).await.unwrap();
-    let other = Place { database: None, ..Place::new().await };
-    std::io::copy(&mut store.snapshot().await.unwrap(), &mut fs::File::create(other.places().database()).unwrap())
+    let other = TestDatabase { database: None, ..TestDatabase::new().await };
+    std::io::copy(&mut store.snapshot().await.unwrap(), &mut fs::File::create(other.paths().database()).unwrap())
         .unwrap();
     drop(place);
 
@@ -231,21 +233,21 @@ async fn a_backup_has_every_row_and_goes_on_with_its_numbers() {
 #[tokio::test]
 async fn a_gateway_that_has_an_heir_can_write_nothing_whatever_its_own_clock_says() {
     let (place, stale) = open().await;
-    let plan = Plan::new(Work::Say("hi".into()), Some(ops()), Span::hours(1));
+    let plan = Plan::new(Work::Say("hi".into()), Some(ops()), TimeDelta::hours(1));
     let id = stale.admit_run(NewRun::new(Origin::Manual, plan)).await.unwrap();
     let run = stale.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
     let expire_lease = |tx: &Tx| tx.execute("UPDATE gateways SET lease_until = 1", &[]);
     stale.write("test", expire_lease).await.unwrap();
 
     let successor = place.gateway("two").await;
-    let abandoned = successor.abandoned_runs(Leavings::Inherited).await.unwrap();
+    let abandoned = successor.abandoned_runs(RecoveryScope::DeadPeers).await.unwrap();
     assert!(abandoned.iter().map(|run| &run.id).eq([&id]));
     // With SQLite, the lock on the state folder prevents a second gateway instead.
     if successor.is_shared() {
-        assert!(matches!(stale.queue_message(NewMessage::new(ops(), "late")).await, Err(StoreError::Lapsed)));
+        assert!(matches!(stale.queue_message(NewMessage::new(ops(), "late")).await, Err(StoreError::LeaseExpired)));
     }
     successor.recover_run(id, 1).await.unwrap();
-    assert!(stale.finish_run(run, Ending::succeeded(Some("late".to_owned()))).await.is_err());
+    assert!(stale.finish_run(run, RunEnd::succeeded(Some("late".to_owned()))).await.is_err());
     assert!(
         successor
             .messages(MessageFilter::All, Paging::default())
@@ -266,8 +268,8 @@ async fn trouble_with_a_job_is_dropped_if_the_job_was_mended_after_it_was_read()
     // database.
     let gateway = if store.is_shared() { "[gateway]\ndatabase = 'postgres://localhost/unused'\n" } else { "" };
     let declare = async |every: &str| {
-        fs::write(place.places().config, format!("{gateway}[jobs.tea]\nevery = '{every}'\nsay = 'Tea.'")).unwrap();
-        store.converge(Config::load(&place.places()).unwrap().into(), Occasion::Asked).await.unwrap();
+        fs::write(place.paths().config, format!("{gateway}[jobs.tea]\nevery = '{every}'\nsay = 'Tea.'")).unwrap();
+        store.reconcile_jobs(Config::load(&place.paths()).unwrap().into(), ApplyMode::Requested).await.unwrap();
         store.find_job("tea".into()).await.unwrap().unwrap()
     };
     let has_recorded_error =
@@ -276,9 +278,9 @@ async fn trouble_with_a_job_is_dropped_if_the_job_was_mended_after_it_was_read()
     let current = declare("2h").await;
 
     store.set_job_aside("tea".into(), "unreadable".into()).await.unwrap();
-    assert!(store.find_job("tea".into()).await.unwrap().unwrap().is_on());
-    store.note_schedule_error("tea".into(), stale.revision, "no zone".into()).await.unwrap();
+    assert!(store.find_job("tea".into()).await.unwrap().unwrap().is_active());
+    store.record_schedule_error("tea".into(), stale.revision, "no zone".into()).await.unwrap();
     assert!(!has_recorded_error().await);
-    store.note_schedule_error("tea".into(), current.revision, "no zone".into()).await.unwrap();
+    store.record_schedule_error("tea".into(), current.revision, "no zone".into()).await.unwrap();
     assert!(has_recorded_error().await);
 }

@@ -14,12 +14,12 @@ use tokio::{
 
 use crate::{
     bus::Bus,
-    channels::{Doubt, Failure, Inlet},
+    channels::{Failure, FailureKind, InboundSink},
     clock,
     config::{self, Channel, Config},
     domain::{
         base::backoff,
-        chat::{Hearing, Inbound},
+        chat::{InboundMessage, ListenPolicy},
         effect::Effect,
         gateway::panic,
         job::alerts,
@@ -34,31 +34,31 @@ use crate::{
 
 /// A connection counts as working once it has lasted this long after its first response. The delay excludes a
 /// connection that a competing client displaces at once.
-const WORKS_AFTER: Duration = Duration::from_secs(3);
+const HEALTHY_AFTER: Duration = Duration::from_secs(3);
 /// The reconnection backoff resets after a connection that lasted this long.
-const STEADY_AFTER: Duration = Duration::from_secs(60);
+const BACKOFF_RESET_AFTER: Duration = Duration::from_secs(60);
 /// The owner is notified after this many refusals in a row.
-const REFUSALS_REPORTED: usize = 3;
+const REFUSALS_BEFORE_ALERT: usize = 3;
 /// The owner is notified after this long without a working connection.
-const OUTAGE_REPORTED: Duration = Duration::from_secs(600);
+const LISTENER_OUTAGE_ALERT_AFTER: Duration = Duration::from_secs(600);
 /// A poll with no messages and an unchanged position is recorded only this often.
-const QUIET_POLL_NOTED_EVERY: Duration = Duration::from_secs(30);
+const EMPTY_POLL_RECORD_INTERVAL: Duration = Duration::from_secs(30);
 /// The pause after an empty poll that is not recorded, which avoids a busy loop if the service answers at once.
-const LEAST_BETWEEN_QUIET_POLLS: Duration = Duration::from_millis(100);
+const MIN_EMPTY_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Listener {
     name: String,
     /// The config from which this listener's channel was taken. `current` follows reloads.
     config: Arc<Config>,
-    current: config::Current,
+    current: config::CurrentConfig,
     store: Store,
-    is_answered: watch::Sender<bool>,
+    has_response: watch::Sender<bool>,
     last_stored: Mutex<Option<(String, Instant)>>,
 }
 
 impl Listener {
-    pub fn new(name: String, config: Arc<Config>, current: config::Current, store: Store) -> Self {
-        Self { name, config, current, store, is_answered: watch::Sender::new(false), last_stored: Mutex::default() }
+    pub fn new(name: String, config: Arc<Config>, current: config::CurrentConfig, store: Store) -> Self {
+        Self { name, config, current, store, has_response: watch::Sender::new(false), last_stored: Mutex::default() }
     }
 
     /// Listens on the channel, and reconnects with backoff. Never returns.
@@ -66,38 +66,38 @@ impl Listener {
         let (mut short_connections, mut refusals, mut failing_since) = (0, 0, None);
         loop {
             let connected_at = Instant::now();
-            self.is_answered.send_replace(false);
+            self.has_response.send_replace(false);
             let watching = async {
-                self.is_answered.subscribe().wait_for(|&answered| answered).await.map(drop).ok();
-                sleep(WORKS_AFTER).await;
+                self.has_response.subscribe().wait_for(|&answered| answered).await.map(drop).ok();
+                sleep(HEALTHY_AFTER).await;
                 failing_since = None;
-                self.note(None, Some(alerts::listener_mended(&self.name))).await;
+                self.record_status(None, Some(alerts::listener_recovered(&self.name))).await;
                 pending().await
             };
             let ended = tokio::select! {
-                ended = panic::catch_async(self.connect()) => ended.unwrap_or_else(|bug| Err(as_a_refusal(bug))),
+                ended = panic::catch_async(self.connect()) => ended.unwrap_or_else(|bug| Err(panic_as_refusal(bug))),
                 never = watching => never,
                 // After a suspend the connection is dead, but would take a minute to time out.
-                () = bus.clock_jump() => Ok(()),
+                () = bus.wait_for_clock_jump() => Ok(()),
             };
-            if connected_at.elapsed() > STEADY_AFTER {
+            if connected_at.elapsed() > BACKOFF_RESET_AFTER {
                 (short_connections, refusals) = (0, 0);
             }
-            let mut wait = backoff::nth(&backoff::RECONNECTS, short_connections);
+            let mut wait = backoff::nth(&backoff::RECONNECT_BACKOFF, short_connections);
             short_connections += 1;
-            if let Err(Failure { doubt: kind, error, retry_after, .. }) = ended {
+            if let Err(Failure { kind, error, retry_after, .. }) = ended {
                 wait = wait.max(retry_after.unwrap_or_default());
-                refusals = if kind == Doubt::Rejected { refusals + 1 } else { 0 };
-                let has_lasted =
-                    failing_since.get_or_insert_with(Instant::now).elapsed() + wait.to_std() > OUTAGE_REPORTED;
+                refusals = if kind == FailureKind::Rejected { refusals + 1 } else { 0 };
+                let has_lasted = failing_since.get_or_insert_with(Instant::now).elapsed() + wait.to_std()
+                    > LISTENER_OUTAGE_ALERT_AFTER;
                 tracing::warn!("channel {} cannot listen: {error}; trying again in {wait}", self.name);
-                let alert = (refusals >= REFUSALS_REPORTED || has_lasted)
+                let alert = (refusals >= REFUSALS_BEFORE_ALERT || has_lasted)
                     .then(|| alerts::listener_failed(&self.name, self.own_route(), &error));
-                self.note(Some(error), alert).await;
+                self.record_status(Some(error), alert).await;
             }
             tokio::select! {
                 () = sleep(wait.to_std()) => {}
-                () = bus.clock_jump() => short_connections = 0,
+                () = bus.wait_for_clock_jump() => short_connections = 0,
             }
         }
     }
@@ -109,20 +109,20 @@ impl Listener {
     }
 
     /// Stores the accepted messages and the new read position in one transaction.
-    async fn admit(&self, messages: Vec<Inbound>, position: String) -> Result<(), Failure> {
-        self.is_answered.send_replace(true);
+    async fn admit(&self, messages: Vec<InboundMessage>, position: String) -> Result<(), Failure> {
+        self.has_response.send_replace(true);
         let last = self.last_stored.lock().ok().and_then(|last| last.clone());
         if messages.is_empty()
-            && last.is_some_and(|(stored, at)| stored == position && at.elapsed() < QUIET_POLL_NOTED_EVERY)
+            && last.is_some_and(|(stored, at)| stored == position && at.elapsed() < EMPTY_POLL_RECORD_INTERVAL)
         {
-            sleep(LEAST_BETWEEN_QUIET_POLLS).await;
+            sleep(MIN_EMPTY_POLL_INTERVAL).await;
             return Ok(());
         }
         if !messages.is_empty() {
             probe::crash_point("after", "receive");
         }
         let (config, now) = (self.current.borrow().clone(), clock::now());
-        let receive = |message| self.hearing(&config)?.receive(&self.name, message, &config.catalogue, now);
+        let receive = |message| self.listen_policy(&config)?.receive(&self.name, message, &config.catalog, now);
         let mut accepted = Vec::new();
         for message in messages {
             let received = panic::catch(|| {
@@ -144,19 +144,19 @@ impl Listener {
         Ok(())
     }
 
-    async fn note(&self, error: Option<String>, notice: Option<Effect>) {
+    async fn record_status(&self, error: Option<String>, notice: Option<Effect>) {
         // The error is ignored, because a failing store raises its own alarm.
-        self.store.note_listener(self.name.clone(), error, notice).await.ok();
+        self.store.record_listener_status(self.name.clone(), error, notice).await.ok();
     }
 
     fn own_route(&self) -> Route {
-        self.config.catalogue.routes.resolve(Some(&self.name)).unwrap_or_default()
+        self.config.catalog.routes.resolve(Some(&self.name)).unwrap_or_default()
     }
 
     /// Returns the channel's listen policy from the current config. A listener keeps running briefly after a reload,
     /// and must apply the new `allow` list even then.
-    fn hearing<'a>(&self, current: &'a Config) -> Option<&'a Hearing> {
-        current.channels.get(&self.name)?.hearing.as_ref()
+    fn listen_policy<'a>(&self, current: &'a Config) -> Option<&'a ListenPolicy> {
+        current.channels.get(&self.name)?.listen_policy.as_ref()
     }
 
     fn channel(&self) -> &Channel {
@@ -165,18 +165,18 @@ impl Listener {
 }
 
 /// Converts a panic into a refusal, so that the owner is notified after a few tries.
-fn as_a_refusal(bug: panic::Panicked) -> Failure {
+fn panic_as_refusal(bug: panic::Panicked) -> Failure {
     let mut failure = Failure::not_sent(bug.to_string());
-    failure.doubt = Doubt::Rejected;
+    failure.kind = FailureKind::Rejected;
     failure
 }
 
-impl Inlet for Listener {
+impl InboundSink for Listener {
     fn allows(&self, sender: &str) -> bool {
-        self.hearing(&self.current.borrow()).is_some_and(|policy| policy.allows(sender))
+        self.listen_policy(&self.current.borrow()).is_some_and(|policy| policy.allows(sender))
     }
 
-    fn take(&self, messages: Vec<Inbound>, position: String) -> BoxFuture<'_, Result<(), Failure>> {
+    fn commit(&self, messages: Vec<InboundMessage>, position: String) -> BoxFuture<'_, Result<(), Failure>> {
         self.admit(messages, position).boxed()
     }
 }

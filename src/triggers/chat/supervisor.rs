@@ -8,8 +8,8 @@ use super::listener::Listener;
 use crate::{
     bus::{Bus, Worker},
     config,
-    domain::chat::Listening,
-    store::{self, Duties, Store},
+    domain::chat::ListenerMode,
+    store::{self, Assignments, Store},
 };
 
 /// A channel's name, the fingerprint of its settings, and its start count. If any changes, the listener is replaced.
@@ -18,37 +18,45 @@ type Identity = (String, [u8; 32], i64);
 /// The worker that starts and stops the channels' listeners.
 pub struct Listeners {
     store: Store,
-    config: config::Current,
-    duties: Duties,
+    config: config::CurrentConfig,
+    assignments: Assignments,
     running: BTreeMap<Identity, DropGuard>,
 }
 
 impl Listeners {
-    pub fn new(store: Store, config: config::Current) -> Self {
-        Self { duties: Duties::new(store.clone(), Worker::Listeners), store, config, running: BTreeMap::new() }
+    pub fn new(store: Store, config: config::CurrentConfig) -> Self {
+        Self {
+            assignments: Assignments::new(store.clone(), Worker::Listeners),
+            store,
+            config,
+            running: BTreeMap::new(),
+        }
     }
 
     pub async fn work(mut self, bus: &Bus, stop: &CancellationToken) {
         let supervising = async {
             loop {
-                bus.rest(Worker::Listeners, self.pass(bus).await.map(|()| None)).await;
+                bus.wait_for_next_pass(Worker::Listeners, self.pass(bus).await.map(|()| None)).await;
             }
         };
         stop.run_until_cancelled(supervising).await;
         self.running.clear();
-        self.duties.give_up().await;
+        self.assignments.release_all().await;
     }
 
     async fn pass(&mut self, bus: &Bus) -> store::Result<()> {
         let (config, mut wanted) = (self.config.borrow().clone(), Vec::new());
-        let may_listen = !self.store.stands_back().await?;
-        for (name, channel) in config.channels.iter().filter(|(_, channel)| may_listen && channel.hearing.is_some()) {
+        let may_listen = !self.store.is_pinned_only().await?;
+        for (name, channel) in
+            config.channels.iter().filter(|(_, channel)| may_listen && channel.listen_policy.is_some())
+        {
             let state = self.store.channel_state(name.clone()).await?;
-            wanted
-                .extend((state.listening == Listening::On).then(|| (name.clone(), channel.fingerprint, state.starts)));
+            wanted.extend(
+                (state.listening == ListenerMode::On).then(|| (name.clone(), channel.fingerprint, state.starts)),
+            );
         }
         self.running.retain(|identity, _| wanted.contains(identity));
-        let held = self.duties.hold(wanted.iter().map(|(name, ..)| name.clone()).collect()).await?;
+        let held = self.assignments.hold(wanted.iter().map(|(name, ..)| name.clone()).collect()).await?;
         for identity in wanted.into_iter().filter(|(name, ..)| held.contains(name)) {
             let listener = Listener::new(identity.0.clone(), config.clone(), self.config.clone(), self.store.clone());
             self.running.entry(identity).or_insert_with(|| {

@@ -33,14 +33,18 @@ impl Watcher {
                 limit: Duration::MAX,
             };
             let exit =
-                launch.run(|child| self.store.note_watched_child(id.clone(), child).map(drop), &self.halt).await?;
+                launch.run(|child| self.store.record_watched_child(id.clone(), child).map(drop), &self.halt).await?;
             // Redact before the tail is taken, because that could cut a secret in two.
-            Ok(config.secrets.redactor.data(environment.redactor.data(exit)))
+            Ok(config.secrets.redactor.redact_data(environment.redactor.redact_data(exit)))
         };
-        let ended = self.outlasting_shortages(run).await.map_err(String::from);
+        let ended = self.retry_on_shortage(run).await.map_err(String::from);
         match ended {
             Ok(Exit { halt: Some(_), .. }) => self.store.end_watch(id).await,
-            ended => self.store.admit_exit(id, self.arrival("the watched command", &watch::input_of(ended))).await,
+            ended => {
+                self.store
+                    .admit_exit(id, self.trigger_event("the watched command", &watch::input_from_exit(ended)))
+                    .await
+            }
         }
     }
 }

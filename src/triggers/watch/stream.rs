@@ -16,55 +16,60 @@ use crate::{
     domain::{
         base::{
             id::WatchId,
-            lines::{BATCH_BYTES, Lines},
+            lines::{LineBatcher, MAX_BATCH_BYTES},
             redaction::Redactor,
-            text::quoted,
+            text::one_line_excerpt,
         },
         job::trigger::{
             source,
-            watch::{self, Lives, SHORT_LIFE, STEADY_LIFE},
+            watch::{self, SHORT_LIFE, STREAM_HEALTHY_AFTER, StreamBackoff},
         },
         run::command::Command,
     },
-    process::Peer,
+    process::StdioChild,
     store,
 };
 
 /// How long lines are collected before they are admitted as one event.
-const BATCHED_FOR: Duration = Duration::from_millis(250);
+const BATCH_WINDOW: Duration = Duration::from_millis(250);
 /// How long to keep reading after the command is stopped. The pipe stays open for longer only if a process that holds
 /// it has left the process group and cleared its environment.
-const LAST_LINES_WITHIN: Duration = Duration::from_secs(2);
+const LINES_DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Watcher {
     /// Runs the command, and restarts it with backoff until the watcher is halted or the command has ended too often.
-    pub(super) async fn keep_stream(&self, command: &Command, filter: Option<&str>) -> store::Result<()> {
-        let (job, plan, mut restarts) = (&self.watch.job, &self.watch.intake.plan, Lives::default());
-        while self.unless_halted(self.wait_for_room()).await.transpose()?.is_some()
+    pub(super) async fn supervise_stream(&self, command: &Command, filter: Option<&str>) -> store::Result<()> {
+        let (job, plan, mut restarts) = (&self.watch.job, &self.watch.event_binding.plan, StreamBackoff::default());
+        while self.unless_halted(self.wait_for_backlog_space()).await.transpose()?.is_some()
             && let Some(id) = self.store.begin_watch(self.watch.clone()).await?
         {
             let started_at = clock::now();
-            let result = self.live(&id, command, filter).await;
+            let result = self.run_stream_once(&id, command, filter).await;
             self.store.end_watch(id).await?;
             if self.halt.raised().is_some() {
                 break;
             }
             let (uptime, failure) = ((clock::now() - started_at).abs(), result?);
-            let error = self.config.borrow().secrets.redactor.text(failure.as_deref().unwrap_or("exit status 0"));
-            tracing::warn!("the stream of job {job} has ended: {}", quoted(&error));
+            let error =
+                self.config.borrow().secrets.redactor.redact_text(failure.as_deref().unwrap_or("exit status 0"));
+            tracing::warn!("the stream of job {job} has ended: {}", one_line_excerpt(&error));
             // A job that calls a model has a default failure limit because turns cost money. It does not cover the
             // stream.
             let limit = if plan.disable_span.is_none() { plan.disable_after } else { 0 };
-            let Some(wait) = restarts.after_one_of(uptime, limit) else {
+            let Some(wait) = restarts.record_exit(uptime, limit) else {
                 return self
                     .store
-                    .note_watch(job.clone(), Some(error.clone()), Some(watch::keeps_ending(job, &error, plan)))
+                    .record_watch_status(
+                        job.clone(),
+                        Some(error.clone()),
+                        Some(watch::disable_failing_stream(job, &error, plan)),
+                    )
                     .await;
             };
-            if failure.is_some() || restarts.are_reported() {
-                let notice =
-                    (uptime >= SHORT_LIFE || restarts.are_reported()).then(|| watch::stream_failing(job, &error, plan));
-                self.store.note_watch(job.clone(), Some(error), notice).await?;
+            if failure.is_some() || restarts.should_report() {
+                let notice = (uptime >= SHORT_LIFE || restarts.should_report())
+                    .then(|| watch::stream_failing(job, &error, plan));
+                self.store.record_watch_status(job.clone(), Some(error), notice).await?;
             }
             self.unless_halted(self.wait(wait)).await;
         }
@@ -72,32 +77,38 @@ impl Watcher {
     }
 
     /// Runs the command once and admits its lines. Returns the cause if the command failed.
-    async fn live(&self, id: &WatchId, command: &Command, filter: Option<&str>) -> store::Result<Option<String>> {
+    async fn run_stream_once(
+        &self,
+        id: &WatchId,
+        command: &Command,
+        filter: Option<&str>,
+    ) -> store::Result<Option<String>> {
         let config = self.config.borrow().clone();
-        let lines = match filter.map(source::filter).transpose() {
-            Ok(filter) => Lines::matching(filter),
+        let lines = match filter.map(source::compile_filter).transpose() {
+            Ok(filter) => LineBatcher::with_filter(filter),
             Err(cause) => return Ok(Some(cause)),
         };
         let stored_secrets = self.store.secrets_of_stored_jobs().await?;
         let start = || async {
             let environment = config.job_environment(&command.env, &stored_secrets).await?;
-            let started = Peer::start(self.program(id, command, &environment, &config), vec![id.to_string()]).await?;
+            let started =
+                StdioChild::start(self.program(id, command, &environment, &config), vec![id.to_string()]).await?;
             Ok((started, environment.redactor))
         };
-        let ((peer, stdout, stdin), redactor) = match self.unless_halted(self.outlasting_shortages(start)).await {
+        let ((peer, stdout, stdin), redactor) = match self.unless_halted(self.retry_on_shortage(start)).await {
             Some(Ok(started)) => started,
             Some(Err(error)) => return Ok(Some(error.cause)),
             None => return Ok(None),
         };
         drop(stdin);
-        self.store.note_watched_child(id.clone(), peer.identity.clone()).await.ok();
+        self.store.record_watched_child(id.clone(), peer.identity.clone()).await.ok();
         let is_over = CancellationToken::new();
         let supervising = async {
-            if self.unless_halted(self.wait(STEADY_LIFE)).await.is_some() {
-                self.note_that_it_works().await.ok();
+            if self.unless_halted(self.wait(STREAM_HEALTHY_AFTER)).await.is_some() {
+                self.record_healthy().await.ok();
             }
             self.halt.wait().await;
-            peer.end().await;
+            peer.terminate().await;
             is_over.cancel();
             pending().await
         };
@@ -105,8 +116,8 @@ impl Watcher {
             read = self.read_lines(stdout, lines, &redactor, &is_over) => read,
             never = supervising => never,
         };
-        let exit = peer.end().await;
-        read.map(|()| (exit.code != Some(0)).then(|| redactor.text(&exit.with_stderr(&exit.status()))))
+        let exit = peer.terminate().await;
+        read.map(|()| (exit.code != Some(0)).then(|| redactor.redact_text(&exit.with_stderr(&exit.status()))))
     }
 
     /// Reads the command's lines and admits them in batches. While the backlog is full nothing is read, so the command
@@ -114,33 +125,33 @@ impl Watcher {
     async fn read_lines(
         &self,
         mut stdout: ChildStdout,
-        mut lines: Lines,
+        mut lines: LineBatcher,
         redactor: &Redactor,
         is_over: &CancellationToken,
     ) -> store::Result<()> {
-        let (mut chunk, mut batch_is_due) = (Vec::with_capacity(BATCH_BYTES), pin!(sleep_until(Instant::now())));
-        let mut read_deadline = pin!(is_over.cancelled().then(|()| sleep(LAST_LINES_WITHIN)));
+        let (mut chunk, mut batch_is_due) = (Vec::with_capacity(MAX_BATCH_BYTES), pin!(sleep_until(Instant::now())));
+        let mut read_deadline = pin!(is_over.cancelled().then(|()| sleep(LINES_DRAIN_TIMEOUT)));
         loop {
-            let had_a_batch = lines.has_a_batch();
+            let had_batch = lines.has_batch();
             let batches = tokio::select! {
                 biased;
                 () = &mut read_deadline => break,
-                () = &mut batch_is_due, if had_a_batch => Vec::from_iter(lines.take_batch()),
+                () = &mut batch_is_due, if had_batch => Vec::from_iter(lines.take_batch()),
                 read = stdout.read_buf(&mut chunk) => match read {
                     Ok(1..) => lines.feed(&chunk),
                     _ => break,
                 },
             };
             chunk.clear();
-            if !had_a_batch {
-                batch_is_due.as_mut().reset(Instant::now() + BATCHED_FOR);
+            if !had_batch {
+                batch_is_due.as_mut().reset(Instant::now() + BATCH_WINDOW);
             }
             if batches.is_empty() {
                 // Yield, so that a flood of lines that do not match cannot starve the other workers.
                 tokio::task::yield_now().await;
             } else {
                 self.admit_batches(batches, redactor).await?;
-                is_over.run_until_cancelled(self.wait_for_room()).await.transpose()?;
+                is_over.run_until_cancelled(self.wait_for_backlog_space()).await.transpose()?;
             }
         }
         self.admit_batches(lines.finish(), redactor).await
@@ -148,7 +159,7 @@ impl Watcher {
 
     async fn admit_batches(&self, batches: Vec<String>, redactor: &Redactor) -> store::Result<()> {
         for batch in batches {
-            self.store.admit_lines(self.arrival("the stream", &redactor.text(&batch))).await?;
+            self.store.admit_stream_lines(self.trigger_event("the stream", &redactor.redact_text(&batch))).await?;
         }
         Ok(())
     }

@@ -9,28 +9,28 @@ use super::watcher::Watcher;
 use crate::{
     bus::{Bus, Worker},
     config,
-    domain::{gateway::panic, job::trigger::watch::Watch, run::journal::Halt},
+    domain::{gateway::panic, job::trigger::watch::Watch, run::journal::HaltReason},
     process::{HaltSignal, orphans},
-    store::{self, Duties, Store},
+    store::{self, Assignments, Store},
 };
 
 /// The delay after a failure to disable a job. It keeps a watcher that panics at once from restarting in a busy loop.
-const GIVE_UP_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const DISABLE_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The worker that starts and stops the jobs' watchers.
 pub struct Watchers {
     store: Store,
-    config: config::Current,
-    duties: Duties,
+    config: config::CurrentConfig,
+    assignments: Assignments,
     /// The watchers by job name. An entry stays until its watcher has ended, so that a job never has two.
     running: BTreeMap<String, (Watch, HaltSignal)>,
     tasks: JoinSet<String>,
 }
 
 impl Watchers {
-    pub fn new(store: Store, config: config::Current) -> Self {
+    pub fn new(store: Store, config: config::CurrentConfig) -> Self {
         Self {
-            duties: Duties::new(store.clone(), Worker::Watchers),
+            assignments: Assignments::new(store.clone(), Worker::Watchers),
             store,
             config,
             running: BTreeMap::new(),
@@ -49,36 +49,36 @@ impl Watchers {
                 () = hurry.cancelled() => {}
                 () = drain.cancelled(), if !draining => {}
                 Some(ended) = self.tasks.join_next() => drop(self.running.remove(&ended.expect("a watcher catches its own panics"))),
-                () = bus.rest(Worker::Watchers, pass.map(|()| None)) => {}
+                () = bus.wait_for_next_pass(Worker::Watchers, pass.map(|()| None)) => {}
             }
         }
-        self.running.values().for_each(|(_, halt)| halt.raise(Halt::Shutdown));
+        self.running.values().for_each(|(_, halt)| halt.raise(HaltReason::Shutdown));
         self.tasks.join_all().await;
-        self.duties.give_up().await;
+        self.assignments.release_all().await;
     }
 
     async fn pass(&mut self, bus: &Bus, draining: bool) -> store::Result<()> {
         let wanted =
-            self.store.wanted_watches().await?.into_iter().filter(|watch| !draining || watch.needs_the_drain());
+            self.store.wanted_watches().await?.into_iter().filter(|watch| !draining || watch.runs_during_drain());
         let wanted: BTreeMap<_, _> = wanted.map(|watch| (watch.job.clone(), watch)).collect();
         for (job, (watch, halt)) in &self.running {
-            if !wanted.get(job).is_some_and(|new| watch.goes_on_as(new)) {
-                halt.raise(Halt::Shutdown);
+            if !wanted.get(job).is_some_and(|new| watch.can_continue_as(new)) {
+                halt.raise(HaltReason::Shutdown);
             }
         }
         let to_start = wanted.keys().filter(|_| !draining);
-        let held = self.duties.hold(to_start.chain(self.running.keys()).cloned().collect()).await?;
+        let held = self.assignments.hold(to_start.chain(self.running.keys()).cloned().collect()).await?;
         for (job, watch) in wanted.into_iter().filter(|(job, _)| !draining && held.contains(job)) {
             self.running.entry(job.clone()).or_insert_with(|| {
-                let (store, config, halt) = (self.store.patient(), self.config.clone(), HaltSignal::default());
+                let (store, config, halt) = (self.store.with_read_retry(), self.config.clone(), HaltSignal::default());
                 let watcher = Watcher { watch: watch.clone(), store, config, bus: bus.clone(), halt: halt.clone() };
                 self.tasks.spawn(async move {
                     let (store, watch) = (watcher.store.clone(), watcher.watch.clone());
                     if panic::catch_async(watcher.work()).await.is_err()
-                        && let Err(error) = give_up(&store, &watch).await
+                        && let Err(error) = disable_after_panic(&store, &watch).await
                     {
                         tracing::error!("cannot disable job {job}: {error}");
-                        tokio::time::sleep(GIVE_UP_AGAIN_AFTER).await;
+                        tokio::time::sleep(DISABLE_RETRY_DELAY).await;
                     }
                     job
                 });
@@ -90,10 +90,16 @@ impl Watchers {
 }
 
 /// Cleans up after a watcher's panic: terminates its command, and disables its job so that the panic does not repeat.
-async fn give_up(store: &Store, watch: &Watch) -> store::Result<()> {
-    if let Some(id) = store.watch_of_job(watch.job.clone()).await? {
-        orphans::end(&[id.to_string()], &[]).await;
+async fn disable_after_panic(store: &Store, watch: &Watch) -> store::Result<()> {
+    if let Some(id) = store.watch_for_job(watch.job.clone()).await? {
+        orphans::terminate(&[id.to_string()], &[]).await;
         store.end_watch(id).await?;
     }
-    store.note_watch(watch.job.clone(), Some(panic::Panicked.to_string()), Some(panic::disable(watch))).await
+    store
+        .record_watch_status(
+            watch.job.clone(),
+            Some(panic::Panicked.to_string()),
+            Some(panic::disable_watched_job(watch)),
+        )
+        .await
 }

@@ -6,14 +6,14 @@ use tokio::time::sleep;
 
 use crate::{
     bus::Bus,
-    calendar::Span,
+    calendar::TimeDelta,
     clock,
     config::{self, Config, JobEnvironment},
     domain::{
         base::id::WatchId,
         job::trigger::{
-            event::Arrival,
-            source::Feed,
+            event::TriggerEvent,
+            source::EventSource,
             watch::{self, Watch},
         },
         run::{command::Command, start_error::StartError},
@@ -23,31 +23,31 @@ use crate::{
 };
 
 /// The retry interval while a backlog is full, the store is failing, or Tend lacks the resources to start a command.
-const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+const WATCHER_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Follows one job's event source, which is a stream, a watched command or a mailbox.
 pub struct Watcher {
     pub watch: Watch,
     pub store: Store,
-    pub config: config::Current,
+    pub config: config::CurrentConfig,
     pub bus: Bus,
     pub halt: HaltSignal,
 }
 
 impl Watcher {
     pub async fn work(self) {
-        let ended = match &self.watch.intake.feed {
-            Feed::Stream { command, filter, .. } => self.keep_stream(command, filter.as_deref()).await,
-            Feed::Exit(command) => self.await_exit(command).await,
-            Feed::Gmail(keys) => self.unless_halted(Box::pin(self.read_mail(keys))).await.unwrap_or(Ok(())),
-            Feed::Hook | Feed::After { .. } => unreachable!("these events come by themselves"),
+        let ended = match &self.watch.event_binding.source {
+            EventSource::Stream { command, filter, .. } => self.supervise_stream(command, filter.as_deref()).await,
+            EventSource::Exit(command) => self.await_exit(command).await,
+            EventSource::Gmail(keys) => self.unless_halted(Box::pin(self.read_mail(keys))).await.unwrap_or(Ok(())),
+            EventSource::Hook | EventSource::After { .. } => unreachable!("these events come by themselves"),
         };
         if let Err(error) = ended {
             // An unavailable store, such as one on a full disk, raises its own alarm.
             if !matches!(error, StoreError::Unavailable(_)) {
                 tracing::error!("cannot watch for job {}: {error}", self.watch.job);
             }
-            self.unless_halted(sleep(LOOK_AGAIN_AFTER)).await;
+            self.unless_halted(sleep(WATCHER_RETRY_INTERVAL)).await;
         }
     }
 
@@ -59,37 +59,38 @@ impl Watcher {
         }
     }
 
-    pub(super) async fn wait(&self, wait: Span) {
+    pub(super) async fn wait(&self, wait: TimeDelta) {
         sleep(clock::until(clock::now() + wait)).await;
     }
 
-    pub(super) async fn note_that_it_works(&self) -> store::Result<()> {
-        let Watch { job, intake, .. } = &self.watch;
-        self.store.note_watch(job.clone(), None, Some(watch::mended(job, &intake.plan))).await
+    pub(super) async fn record_healthy(&self) -> store::Result<()> {
+        let Watch { job, event_binding: binding, .. } = &self.watch;
+        self.store.record_watch_status(job.clone(), None, Some(watch::recovered(job, &binding.plan))).await
     }
 
     /// Waits until the job's backlog has room for another event.
-    pub(super) async fn wait_for_room(&self) -> store::Result<()> {
-        while !self.store.has_room(self.watch.job.clone()).await? {
-            sleep(LOOK_AGAIN_AFTER).await;
+    pub(super) async fn wait_for_backlog_space(&self) -> store::Result<()> {
+        while !self.store.has_backlog_room(self.watch.job.clone()).await? {
+            sleep(WATCHER_RETRY_INTERVAL).await;
         }
         Ok(())
     }
 
     /// Builds an event for this job from `text`, with secrets redacted.
-    pub(super) fn arrival(&self, source: &str, text: &str) -> Arrival {
-        let (Watch { job, intake, .. }, text) = (&self.watch, self.config.borrow().secrets.redactor.text(text));
-        Arrival::new(job, intake.feed.origin(), format!("{source} of job {job}"), text)
+    pub(super) fn trigger_event(&self, source: &str, text: &str) -> TriggerEvent {
+        let (Watch { job, event_binding: binding, .. }, text) =
+            (&self.watch, self.config.borrow().secrets.redactor.redact_text(text));
+        TriggerEvent::new(job, binding.source.origin(), format!("{source} of job {job}"), text)
     }
 
     /// Retries `start` for as long as it fails because Tend is short of resources, which is not the command's fault.
-    pub(super) async fn outlasting_shortages<T, Started: Future<Output = Result<T, StartError>>>(
+    pub(super) async fn retry_on_shortage<T, Started: Future<Output = Result<T, StartError>>>(
         &self,
         start: impl Fn() -> Started,
     ) -> Result<T, StartError> {
         loop {
             match start().await {
-                Err(error) if error.is_shortage => drop(self.unless_halted(sleep(LOOK_AGAIN_AFTER)).await),
+                Err(error) if error.is_shortage => drop(self.unless_halted(sleep(WATCHER_RETRY_INTERVAL)).await),
                 started => return started,
             }
         }
@@ -102,8 +103,7 @@ impl Watcher {
         environment: &'a JobEnvironment,
         config: &'a Config,
     ) -> Program<'a> {
-        let ours =
-            [("TEND_JOB", self.watch.job.clone().into()), ("TEND_STATE_DIR", config.places.state.clone().into())];
+        let ours = [("TEND_JOB", self.watch.job.clone().into()), ("TEND_STATE_DIR", config.paths.state.clone().into())];
         Program {
             mark: id.to_string(),
             arguments: &command.arguments,

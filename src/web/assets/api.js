@@ -34,7 +34,7 @@ export async function signOut() {
 
 /** @param {string} code */
 export async function signIn(code) {
-  /** @type {Api.Pass} */
+  /** @type {Api.SessionToken} */
   const { pass } = await (await request("sign-in", { method: "POST" }, code)).json();
   localStorage.setItem(PASS, pass);
 }

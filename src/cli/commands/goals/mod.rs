@@ -11,11 +11,11 @@ use serde::Serialize;
 use self::progress::{Since, follow};
 use super::runs;
 use crate::{
-    api::wire::{AddCriterion, Asker, ExtendGoal, GoalDetail, ResumeGoal},
-    cli::{Context, Done, Listing, absolute, asker},
+    api::wire::{AddCriterion, ExtendGoal, GoalDetail, Requester, ResumeGoal},
+    cli::{CliResult, Context, LimitArgs, absolute, requester},
     domain::{
         base::id::GoalId,
-        goal::{Amounts, GoalStatus, NewGoal},
+        goal::{BudgetAmounts, GoalStatus, NewGoal},
     },
 };
 
@@ -29,19 +29,19 @@ pub enum Command {
         #[arg(long)]
         status: Option<GoalStatus>,
         #[command(flatten)]
-        listing: Listing,
+        listing: LimitArgs,
     },
     /// Show a goal's checklist, gap, spend and evidence
     Show {
         id: GoalId,
         #[command(flatten)]
-        waiting: Waiting,
+        waiting: WaitFlag,
     },
     /// List everything that has happened to a goal
     Events {
         id: GoalId,
         #[command(flatten)]
-        listing: Listing,
+        listing: LimitArgs,
     },
     /// List the last 50 attempts at a goal's runs, with what recovery decided
     Attempts { id: GoalId },
@@ -56,15 +56,15 @@ pub enum Command {
         #[arg(long, value_name = "TEXT")]
         note: Option<String>,
         #[command(flatten)]
-        waiting: Waiting,
+        waiting: WaitFlag,
     },
     /// Add to a goal's budget, and reopen it if it is exhausted [default: as much as a new goal gets]
     Extend {
         id: GoalId,
         #[command(flatten)]
-        budget: Amounts,
+        budget: BudgetAmounts,
         #[command(flatten)]
-        waiting: Waiting,
+        waiting: WaitFlag,
     },
     /// Mark a goal as completed, without verifying it
     Complete { id: GoalId },
@@ -97,28 +97,28 @@ pub struct Set {
     #[arg(long)]
     no_follow_up: bool,
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitFlag,
     #[command(flatten, next_help_heading = "Budget (by default 20 turns and 200 calls)")]
-    budget: Amounts,
+    budget: BudgetAmounts,
 }
 
 #[derive(Default, clap::Args)]
-pub struct Waiting {
+pub struct WaitFlag {
     /// Show the goal's progress until it stops, and fail unless it is completed
     #[arg(long)]
     wait: bool,
 }
 
 impl Command {
-    pub async fn run(self, context: &Context) -> Done {
-        let (asked_by, no_wait) = (asker(), Waiting::default());
+    pub async fn run(self, context: &Context) -> CliResult {
+        let (asked_by, no_wait) = (requester(), WaitFlag::default());
         match self {
             Self::Set(set) => set.run(context).await,
             Self::List { status, listing } => {
                 let query = [("status", status.map(|status| status.to_string()))];
                 screens::list(context, &context.list(&["goals"], &query, listing).await?)
             }
-            Self::Show { id, waiting: Waiting { wait: true } } => follow(context, &id, Since::Now).await,
+            Self::Show { id, waiting: WaitFlag { wait: true } } => follow(context, &id, Since::Now).await,
             Self::Show { id, .. } => {
                 context.screen.show(&context.client()?.get(&["goals", &id.to_string()]).await?, screens::describe)
             }
@@ -130,41 +130,47 @@ impl Command {
                 screens::attempts(context, &context.client()?.list(&path, &[], usize::MAX).await?.0)
             }
             Self::AddCriterion { id, text } => {
-                order(context, &id, "criteria", AddCriterion { text, asked_by }, no_wait).await
+                post_action(context, &id, "criteria", AddCriterion { text, asked_by }, no_wait).await
             }
-            Self::Pause { id } => order(context, &id, "pause", Asker { asked_by }, no_wait).await,
+            Self::Pause { id } => post_action(context, &id, "pause", Requester { asked_by }, no_wait).await,
             Self::Resume { id, note, waiting } => {
-                order(context, &id, "resume", ResumeGoal { note, asked_by }, waiting).await
+                post_action(context, &id, "resume", ResumeGoal { note, asked_by }, waiting).await
             }
             Self::Extend { id, budget, waiting } => {
-                order(context, &id, "extend", ExtendGoal { budget, asked_by }, waiting).await
+                post_action(context, &id, "extend", ExtendGoal { budget, asked_by }, waiting).await
             }
-            Self::Complete { id } => order(context, &id, "complete", Asker { asked_by }, no_wait).await,
-            Self::Abandon { id } => order(context, &id, "abandon", Asker { asked_by }, no_wait).await,
+            Self::Complete { id } => post_action(context, &id, "complete", Requester { asked_by }, no_wait).await,
+            Self::Abandon { id } => post_action(context, &id, "abandon", Requester { asked_by }, no_wait).await,
         }
     }
 }
 
 impl Set {
-    async fn run(self, context: &Context) -> Done {
+    async fn run(self, context: &Context) -> CliResult {
         let Self { objective, checks, criteria, agent, session, cwd, to, no_follow_up, waiting, budget } = self;
         let (cwd, follow_up) = (cwd.as_deref().map(absolute).transpose()?, Some(!no_follow_up));
         let new =
-            NewGoal { objective, checks, criteria, budget, agent, session, cwd, to, follow_up, asked_by: asker() };
+            NewGoal { objective, checks, criteria, budget, agent, session, cwd, to, follow_up, asked_by: requester() };
         let detail: GoalDetail = context.client()?.send(Method::POST, &["goals"], &new).await?;
         let id = &detail.view.goal.id;
         if waiting.wait {
             context.screen.note(format!("{id} is set. Ctrl-C leaves it going."));
-            return follow(context, id, Since::ItsStart).await;
+            return follow(context, id, Since::Start).await;
         }
-        runs::note_delays(context, true).await?;
+        runs::warn_of_delays(context, true).await?;
         context.screen.note(format!("Follow it with `tend goals show {id} --wait`."));
         context.screen.show(&detail, |_| id.to_string())
     }
 }
 
 /// Posts an action to `/goals/ID/VERB`, then prints the goal or follows it.
-async fn order(context: &Context, id: &GoalId, verb: &str, body: impl Serialize, Waiting { wait }: Waiting) -> Done {
+async fn post_action(
+    context: &Context,
+    id: &GoalId,
+    verb: &str,
+    body: impl Serialize,
+    WaitFlag { wait }: WaitFlag,
+) -> CliResult {
     let detail: GoalDetail = context.client()?.send(Method::POST, &["goals", &id.to_string(), verb], &body).await?;
     if wait { follow(context, id, Since::Now).await } else { context.screen.show(&detail, screens::describe) }
 }

@@ -5,18 +5,18 @@ use comfy_table::{Cell, Color};
 use crate::{
     api::wire::{GoalDetail, GoalView},
     cli::{
-        Context, Done,
+        CliResult, Context,
         commands::runs::paragraphs,
         ui::screen::{cell, excerpt, fields, or_dash, relative, table},
     },
     clock,
     domain::{
-        base::{Words, text::printable},
+        base::{StringEnum, text::printable},
         goal::{Goal, GoalAttempt, GoalEvent, GoalStatus},
     },
 };
 
-pub fn list(context: &Context, goals: &Vec<GoalView>) -> Done {
+pub fn list(context: &Context, goals: &Vec<GoalView>) -> CliResult {
     context.screen.list(
         goals,
         "No goals.",
@@ -47,12 +47,12 @@ pub fn describe(GoalDetail { view: GoalView { goal, execution }, answer, evidenc
         ("set", Some(cell(format!("{} by {}", relative(goal.created_at), goal.creator)))),
         ("deadline", goal.budget.until.map(|at| cell(format!("{at} ({})", relative(at))))),
         ("score", goal.score.map(|score| cell(format!("{score:.2}")))),
-        ("used", Some(cell(goal.spent()))),
+        ("used", Some(cell(goal.usage_summary()))),
     ]);
     let part =
         |title: &str, text: &str| if text.is_empty() { String::new() } else { printable(&format!("{title}\n{text}")) };
     let steps = evidence.iter().map(|seen| {
-        [cell(seen.step), cell(&seen.run), cell(excerpt(&seen.deed.call)), cell(excerpt(&seen.deed.result))]
+        [cell(seen.step), cell(&seen.run), cell(excerpt(&seen.record.call)), cell(excerpt(&seen.record.result))]
     });
     paragraphs([
         head,
@@ -63,12 +63,12 @@ pub fn describe(GoalDetail { view: GoalView { goal, execution }, answer, evidenc
     ])
 }
 
-pub fn events(context: &Context, events: &Vec<GoalEvent>) -> Done {
+pub fn events(context: &Context, events: &Vec<GoalEvent>) -> CliResult {
     let row = |event: &GoalEvent| [cell(relative(event.at)), cell(event.kind), cell(&event.text)];
     context.screen.list(events, "No events.", ["WHEN", "EVENT", "WHAT"], row)
 }
 
-pub fn attempts(context: &Context, attempts: &Vec<GoalAttempt>) -> Done {
+pub fn attempts(context: &Context, attempts: &Vec<GoalAttempt>) -> CliResult {
     let header = ["RUN", "PART", "ATTEMPT", "STARTED", "END", "CHECKPOINT", "REPLAY", "DECISION"];
     context.screen.list(attempts, "No attempts.", header, |GoalAttempt { run, part, attempt, replay_safety }| {
         [

@@ -13,10 +13,10 @@ use std::{
 use serde_json::{Map, Value, json};
 
 use self::{draft::Draft, interview::Interview};
-use super::jobs::variable;
+use super::jobs::parse_assignment;
 use crate::{
     channels,
-    cli::{Context, Done, ui::terminal::Terminal},
+    cli::{CliResult, Context, ui::terminal::Terminal},
     config::{Api, SECRET_KEYS},
     domain::base::problem::Problem,
 };
@@ -47,7 +47,7 @@ pub struct Init {
     #[arg(long, value_name = "ID", requires = "channel", help_heading = "Channel")]
     allow: Vec<String>,
     /// Another key of the channel, such as base_url=https://ntfy.example.org
-    #[arg(long, value_name = "KEY=VALUE", value_parser = variable, requires = "channel", help_heading = "Channel")]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_assignment, requires = "channel", help_heading = "Channel")]
     set: Vec<(String, String)>,
     /// The time zone of your jobs [default: the host's]
     #[arg(long, value_name = "ZONE")]
@@ -61,15 +61,15 @@ pub struct Init {
 }
 
 impl Init {
-    pub async fn run(self, context: &Context) -> Done {
-        let (path, screen) = (&context.places.config, context.screen);
+    pub async fn run(self, context: &Context) -> CliResult {
+        let (path, screen) = (&context.paths.config, context.screen);
         if path.exists() {
             let hint = "Edit it, and try it with `tend doctor --live`; or name a new file with --config.";
             return Err(Problem::conflict(format!("{} exists already", path.display())).hint(hint));
         }
-        let mut draft = Draft::new(&context.places);
+        let mut draft = Draft::new(&context.paths);
         if self == Self::default() && stdin().is_terminal() && !screen.json {
-            Interview { terminal: Terminal::open()?, screen, draft: &mut draft }.hold().await?;
+            Interview { terminal: Terminal::open()?, screen, draft: &mut draft }.run().await?;
         } else {
             self.fill(&mut draft)?;
             draft.load().map_err(|problem| {
@@ -93,18 +93,18 @@ impl Init {
                 screen.warnings(&["the channel only sends; to write back, put your id in its `allow`".to_owned()]);
             }
         }
-        let (has_a_model, to) = (!draft.model.is_empty(), draft.channel.get("to").cloned());
-        let (topic, has_a_channel) = (draft.topic(), !draft.channel.is_empty());
+        let (has_model, to) = (!draft.model.is_empty(), draft.channel.get("to").cloned());
+        let (topic, has_channel) = (draft.topic(), !draft.channel.is_empty());
         let next = [
             Some("tend serve             # runs the gateway here; `tend service install` keeps it running"),
-            has_a_model.then_some("tend chat \"Remind me in 2 minutes to stretch.\""),
+            has_model.then_some("tend chat \"Remind me in 2 minutes to stretch.\""),
             draft.listen.map(|_| "tend dashboard"),
         ];
-        draft.keep()?;
+        draft.save()?;
         let report =
-            json!({"path": path, "model": has_a_model, "channel": has_a_channel, "to": to, "tested": !self.no_test});
+            json!({"path": path, "model": has_model, "channel": has_channel, "to": to, "tested": !self.no_test});
         screen.show(&report, |_| {
-            let lacks = (!has_a_model && !has_a_channel).then_some(" It has no model and no channel.");
+            let lacks = (!has_model && !has_channel).then_some(" It has no model and no channel.");
             let topic = topic.map(|topic| format!("\nIn the ntfy app, subscribe to the topic {topic}."));
             let next: String = next.into_iter().flatten().map(|line| format!("\n  {line}")).collect();
             format!(
@@ -117,7 +117,7 @@ impl Init {
     }
 
     /// Fills in the draft from the flags.
-    fn fill(&self, draft: &mut Draft) -> Done {
+    fn fill(&self, draft: &mut Draft) -> CliResult {
         let set = |keys: Value| -> Map<_, _> {
             keys.as_object().cloned().into_iter().flatten().filter(|(_, value)| !value.is_null()).collect()
         };
@@ -126,10 +126,13 @@ impl Init {
         draft.model = set(json!({"api": self.api, "name": self.model, "base_url": self.base_url, "api_key": key}));
         let allow = Some(&self.allow).filter(|allow| !allow.is_empty());
         draft.channel = set(json!({"kind": self.channel, "to": self.to, "allow": allow}));
-        draft.channel.extend(self.channel.iter().flat_map(|kind| secrets_at_hand(kind)));
+        draft.channel.extend(self.channel.iter().flat_map(|kind| secrets_from_env(kind)));
         for (key, value) in &self.set {
-            let value =
-                if SECRET_KEYS.contains(&key.as_str()) { draft.secret(key, value)? } else { value.as_str().into() };
+            let value = if SECRET_KEYS.contains(&key.as_str()) {
+                draft.write_secret(key, value)?
+            } else {
+                value.as_str().into()
+            };
             draft.channel.insert(key.clone(), value);
         }
         if self.channel.as_deref() == Some("ntfy") {
@@ -141,7 +144,7 @@ impl Init {
 
 /// Returns a reference to each secret of this kind of channel that is set in the environment, in a variable such as
 /// `TELEGRAM_TOKEN`.
-pub fn secrets_at_hand(kind: &str) -> impl Iterator<Item = (String, Value)> {
+pub fn secrets_from_env(kind: &str) -> impl Iterator<Item = (String, Value)> {
     let keys = channels::kind(kind).into_iter().flat_map(|kind| kind.keys).filter(|key| SECRET_KEYS.contains(key));
     keys.filter_map(move |key| {
         let name = format!("{kind}_{key}").to_uppercase();

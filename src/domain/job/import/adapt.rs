@@ -3,24 +3,27 @@
 
 use serde_json::json;
 
-use super::{Candidate, Destination, Earlier, Fate, Found, Imported, ImportedJob, Write, prompt};
+use super::{
+    Candidate, CandidateReport, Destination, EarlierImport, ImportContext, ImportStatus, ImportWrite, ImportedJob,
+    prompt,
+};
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
-        agent::tool::{Tool, Tools},
+        agent::tool::{Tool, ToolSet},
         base::{
             session_key::MAIN,
-            text::{as_a_name, check_name, digest, quoted},
+            text::{check_name, digest, one_line_excerpt, slugify},
             toml_table::table,
         },
-        job::{Disabled, Job, Source, catalog::Catalogue, heartbeat::Scratch, spec::JobSpec},
+        job::{DisabledReason, Job, JobSource, catalog::Catalog, heartbeat::Scratch, spec::JobSpec},
     },
 };
 
 /// A candidate's spec while it is being adapted, with the notes and the missing config tables for the report.
-struct Fitting<'a> {
-    catalogue: &'a Catalogue,
-    now: Moment,
+struct CandidateAdapter<'a> {
+    catalog: &'a Catalog,
+    now: Timestamp,
     spec: JobSpec,
     notes: Vec<String>,
     config: Vec<String>,
@@ -28,83 +31,95 @@ struct Fitting<'a> {
 
 impl Candidate {
     /// Returns the report on this candidate, and what the import should store for it, if anything.
-    pub fn fit(&self, found: Found, catalogue: &Catalogue, now: Moment) -> (Imported, Option<Write>) {
+    pub fn adapt(
+        &self,
+        found: ImportContext,
+        catalog: &Catalog,
+        now: Timestamp,
+    ) -> (CandidateReport, Option<ImportWrite>) {
         let mut fitting =
-            Fitting { catalogue, now, spec: self.keys.clone(), notes: self.notes.clone(), config: Vec::new() };
+            CandidateAdapter { catalog, now, spec: self.keys.clone(), notes: self.notes.clone(), config: Vec::new() };
         let (fate, job, write) = match (&self.refusal, &self.scratch, found.earlier.clone()) {
-            (_, _, Some(Earlier { job, left_as, is_untouched: false })) => {
-                fitting.fit_keys(self);
+            (_, _, Some(EarlierImport { job, imported_spec: left_as, is_untouched: false })) => {
+                fitting.adapt_keys(self);
                 let [then, now] = [left_as, fitting.spec.clone()].map(|spec| JobSpec { start: None, ..spec });
                 let note =
                     "it would now come out otherwise, but you have enabled or edited it; to import it anew, remove it";
                 (fitting.notes, fitting.config) = (Vec::from_iter((then != now).then(|| note.to_owned())), Vec::new());
-                (Fate::Kept, Some(job), None)
+                (ImportStatus::Kept, Some(job), None)
             }
             (Some(cause), ..) => fitting.refuse(cause.clone()),
             (_, Some(scratch), _) => fitting.heartbeat(self, scratch, &found),
             _ => fitting.job(self, found).unwrap_or_else(|cause| fitting.refuse(cause)),
         };
         let job = job.map(|job| fitting.describe(job));
-        let (Self { source, place, .. }, Fitting { notes, config, .. }) = (self.clone(), fitting);
-        (Imported { source, place, imported: fate != Fate::Refused, fate, notes, config, job }, write)
+        let (Self { source, place, .. }, CandidateAdapter { notes, config, .. }) = (self.clone(), fitting);
+        (CandidateReport { source, place, imported: fate != ImportStatus::Refused, fate, notes, config, job }, write)
     }
 }
 
 /// The candidate's status, the job to show in the report, and what to store.
-type Fitted = (Fate, Option<Job>, Option<Write>);
+type Adapted = (ImportStatus, Option<Job>, Option<ImportWrite>);
 
-impl Fitting<'_> {
-    fn refuse(&mut self, cause: String) -> Fitted {
+impl CandidateAdapter<'_> {
+    fn refuse(&mut self, cause: String) -> Adapted {
         (self.notes, self.config) = (vec![cause], Vec::new());
-        (Fate::Refused, None, None)
+        (ImportStatus::Refused, None, None)
     }
 
-    fn job(&mut self, candidate: &Candidate, Found { earlier, name, namesake, .. }: Found) -> Result<Fitted, String> {
-        let (catalogue, earlier) = (self.catalogue, earlier.map(|earlier| earlier.job));
+    fn job(
+        &mut self,
+        candidate: &Candidate,
+        ImportContext { earlier, free_name: name, conflicting_name: namesake, .. }: ImportContext,
+    ) -> Result<Adapted, String> {
+        let (catalog, earlier) = (self.catalog, earlier.map(|earlier| earlier.job));
         let name = earlier.as_ref().map_or(name, |job| job.definition.name.clone());
         check_name("job", &name)?;
-        self.fit_keys(candidate);
-        catalogue.check_job(&self.spec).map_err(|bad| bad.message)?;
-        let definition = catalogue.define(&name, Source::Cli, self.spec.clone());
+        self.adapt_keys(candidate);
+        catalog.check_job(&self.spec).map_err(|bad| bad.message)?;
+        let definition = catalog.define(&name, JobSource::Cli, self.spec.clone());
         if let Some(namesake) = namesake.filter(|_| earlier.is_none()) {
             self.notes.push(format!(
                 "there is another job named {namesake}; if this one replaces it, remove that, or both will run"
             ));
         }
-        self.notes.extend(catalogue.warnings(&definition, self.now));
-        if definition.calls_a_model() && catalogue.models.is_empty() && self.config.is_empty() {
+        self.notes.extend(catalog.warnings(&definition, self.now));
+        if definition.calls_model() && catalog.models.is_empty() && self.config.is_empty() {
             self.config.push(table(&["models", "main"], &json!({"api": "anthropic", "name": "THE MODEL'S NAME"})));
         }
-        let job = Job::define(definition, None, self.now, catalogue.find_zone)?;
+        let job = Job::define(definition, None, self.now, catalog.find_zone)?;
         let is_overdue = job.is_overdue(self.now);
         // A repeated import keeps the earlier reason for being disabled, because the job may have been turned off at
         // its source only as a result of the first import.
-        let default_reason = if candidate.is_enabled && !is_overdue { Disabled::Imported } else { Disabled::Operator };
+        let default_reason =
+            if candidate.is_enabled && !is_overdue { DisabledReason::Imported } else { DisabledReason::Operator };
         let job = job.disable(earlier.as_ref().and_then(|job| job.disabled).unwrap_or(default_reason));
-        if job.disabled != Some(Disabled::Imported) {
+        if job.disabled != Some(DisabledReason::Imported) {
             let cause = if is_overdue { "its time has passed" } else { "it was turned off" };
             self.notes.push(format!("{cause}, so it stays off until `tend jobs enable {name}`"));
         }
         let job = Job { revision: earlier.as_ref().map_or(0, |old| old.revision), ..job };
         Ok(match earlier {
-            Some(old) if old.definition.spec == job.definition.spec => (Fate::Kept, Some(old), None),
-            earlier => {
-                (earlier.map_or(Fate::Added, |_| Fate::Updated), Some(job.clone()), Some(Write::Job(job.into())))
-            }
+            Some(old) if old.definition.spec == job.definition.spec => (ImportStatus::Kept, Some(old), None),
+            earlier => (
+                earlier.map_or(ImportStatus::Added, |_| ImportStatus::Updated),
+                Some(job.clone()),
+                Some(ImportWrite::Job(job.into())),
+            ),
         })
     }
 
     /// Imports a heartbeat. Its settings belong in the config, so only its scratch is stored.
-    fn heartbeat(&mut self, candidate: &Candidate, scratch: &str, found: &Found) -> Fitted {
+    fn heartbeat(&mut self, candidate: &Candidate, scratch: &str, found: &ImportContext) -> Adapted {
         let agent = candidate.agent();
-        let is_set = self.catalogue.agents.get(&agent).is_some_and(|agent| agent.heartbeat.is_some());
+        let is_set = self.catalog.agents.get(&agent).is_some_and(|agent| agent.heartbeat.is_some());
         if !is_set {
             self.spec.agent = None;
-            self.fit_keys(candidate);
+            self.adapt_keys(candidate);
             self.spec.enabled = Some(false);
             self.config.push(table(&["agents", &agent, "heartbeat"], &self.spec.keys().into()));
         }
-        if !self.catalogue.has_a_heartbeat(&agent) {
+        if !self.catalog.has_heartbeat(&agent) {
             self.notes.push(format!(
                 "once its source is off, give [agents.{agent}.heartbeat] in the config `enabled = true`"
             ));
@@ -119,42 +134,42 @@ impl Fitting<'_> {
         };
         self.notes.extend(note);
         let fate = if !is_set {
-            Fate::Refused
+            ImportStatus::Refused
         } else if is_new {
-            Fate::Added
+            ImportStatus::Added
         } else {
-            Fate::Kept
+            ImportStatus::Kept
         };
-        (fate, None, is_new.then(|| Write::Scratch { agent, text: scratch.to_owned() }))
+        (fate, None, is_new.then(|| ImportWrite::Scratch { agent, text: scratch.to_owned() }))
     }
 
-    fn fit_keys(&mut self, candidate: &Candidate) {
+    fn adapt_keys(&mut self, candidate: &Candidate) {
         self.spec.agent = self.spec.agent.take().and_then(|_| self.agent(candidate.agent()));
         self.spec.model = self.spec.model.take().and_then(|model| self.model(&model));
-        let agent = self.catalogue.agents.get(self.spec.agent.as_deref().unwrap_or(MAIN));
+        let agent = self.catalog.agents.get(self.spec.agent.as_deref().unwrap_or(MAIN));
         if self.spec.reasoning.take_if(|_| agent.is_some_and(|agent| agent.is_acp)).is_some() {
             self.notes.push("dropped: its level of thinking, which an outside agent sets for itself".to_owned());
         }
-        let has_a_heartbeat = self.catalogue.has_a_heartbeat(self.spec.agent.as_deref().unwrap_or(MAIN));
-        if self.spec.wake.take_if(|_| !has_a_heartbeat).is_some() {
+        let has_heartbeat = self.catalog.has_heartbeat(self.spec.agent.as_deref().unwrap_or(MAIN));
+        if self.spec.wake.take_if(|_| !has_heartbeat).is_some() {
             self.notes.push("its agent has no heartbeat to wait for, so it wakes the agent at once".to_owned());
         }
-        self.ask_for_exec(candidate);
+        self.check_exec(candidate);
         self.spec.tools = self.spec.tools.take().and_then(|tools| self.tools(&candidate.agent(), tools));
         self.spec.to =
             candidate.destination.as_ref().and_then(|destination| self.route(destination)).or(self.spec.to.take());
     }
 
     /// Reports something that the config lacks, with the table that would add it.
-    fn lack(&mut self, note: String, table: String) {
+    fn report_missing(&mut self, note: String, table: String) {
         self.notes.push(note);
         self.config.push(table);
     }
 
     fn agent(&mut self, name: String) -> Option<String> {
-        if !self.catalogue.agents.contains_key(&name) {
-            let model = self.catalogue.agents.get(MAIN).and_then(|main| main.model.as_ref());
-            self.lack(
+        if !self.catalog.agents.contains_key(&name) {
+            let model = self.catalog.agents.get(MAIN).and_then(|main| main.model.as_ref());
+            self.report_missing(
                 format!("there is no agent {name:?}, so agent {MAIN} runs it"),
                 table(&["agents", &name], &json!({"model": model})),
             );
@@ -167,7 +182,7 @@ impl Fitting<'_> {
     fn model(&mut self, wanted: &str) -> Option<String> {
         let (provider, name) = wanted.split_once('/').unwrap_or(("", wanted));
         let found =
-            self.catalogue.models.iter().find(|(own, model)| *own == wanted || [name, wanted].contains(&&*model.name));
+            self.catalog.models.iter().find(|(own, model)| *own == wanted || [name, wanted].contains(&&*model.name));
         if found.is_none() {
             let keys = match provider {
                 "anthropic" | "openai" | "ollama" => json!({"api": provider, "name": name}),
@@ -176,35 +191,35 @@ impl Fitting<'_> {
                     json!({"api": "openai", "name": name, "base_url": "https://THE-PROVIDER/v1", "api_key": {"env": "MODEL_API_KEY"}})
                 }
             };
-            self.lack(
+            self.report_missing(
                 format!("there is no model {wanted:?}, so it uses its agent's"),
-                table(&["models", &as_a_name(name)], &keys),
+                table(&["models", &slugify(name)], &keys),
             );
         }
         // An agent without a `model` uses the only configured one. Once a second is added, it has to name its model.
-        if let (None, [only]) = (found, &Vec::from_iter(self.catalogue.models.keys())[..]) {
-            let agents = self.catalogue.agents.iter().filter(|(_, agent)| agent.model.is_some());
+        if let (None, [only]) = (found, &Vec::from_iter(self.catalog.models.keys())[..]) {
+            let agents = self.catalog.agents.iter().filter(|(_, agent)| agent.model.is_some());
             self.config.extend(agents.map(|(agent, _)| table(&["agents", agent], &json!({"model": only}))));
         }
         found.map(|(own, _)| own.clone())
     }
 
     /// Returns the tools that `agent` has, or would have by default once it is added to the config.
-    fn tools_of(&self, agent: &str) -> Tools {
-        let known = self.catalogue.agents.get(agent);
-        known.map_or_else(|| self.catalogue.tools.narrow(&["default"]), |agent| agent.tools.clone())
+    fn tools_of(&self, agent: &str) -> ToolSet {
+        let known = self.catalog.agents.get(agent);
+        known.map_or_else(|| self.catalog.tools.narrow(&["default"]), |agent| agent.tools.clone())
     }
 
     /// Adds notes if the prompt seems to run a command. In the source product an agent can run commands by default, but
     /// in Tend it needs the `exec` tool.
-    fn ask_for_exec(&mut self, candidate: &Candidate) {
+    fn check_exec(&mut self, candidate: &Candidate) {
         let (agent, JobSpec { prompt, event, tools, .. }) = (candidate.agent(), &candidate.keys);
         let had_exec = tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == "*" || tool == "exec"));
         let mut texts = [prompt, event, &candidate.scratch].into_iter().flatten().filter(|_| had_exec);
-        let Some(command) = texts.find_map(|text| prompt::command_in(text)).map(quoted) else { return };
+        let Some(command) = texts.find_map(|text| prompt::command_in(text)).map(one_line_excerpt) else { return };
         let own = self.tools_of(&agent);
         if !own.has("exec") {
-            self.lack(
+            self.report_missing(
                 format!("it seems to run a command ({command}), and agent {agent} lacks the tool exec"),
                 table(&["agents", &agent], &json!({"tools": ([own.names(), vec!["exec".to_owned()]].concat())})),
             );
@@ -217,15 +232,15 @@ impl Fitting<'_> {
     /// Returns the wanted tools that are available, or `None` if the job wants them all. Missing tools are reported for
     /// `agent`, even if it does not exist yet and the main agent runs the job instead.
     fn tools(&mut self, agent: &str, wanted: Vec<String>) -> Option<Vec<String>> {
-        let of = |agent: &str| self.catalogue.agents.get(agent).map(|agent| agent.tools.clone());
+        let of = |agent: &str| self.catalog.agents.get(agent).map(|agent| agent.tools.clone());
         let (own, available) = (self.tools_of(agent), of(agent).or(of(MAIN)).unwrap_or_default());
         if wanted.iter().any(|tool| tool == "*") {
             // A turn that an event starts reads untrusted text, so it has only `read` unless its job names other tools.
             let usual = if self.spec.is_timed() { own.unattended(None) } else { own.narrow(&["read"]) };
-            let all = Tools::all([]).without(Tool::Restart).without(Tool::SetGoal);
-            let lacking = all.built_in().filter(|tool| !usual.has(tool.word()));
+            let all = ToolSet::all([]).without(Tool::Restart).without(Tool::SetGoal);
+            let lacking = all.built_in().filter(|tool| !usual.has(tool.as_str()));
             let place =
-                |tool: Tool| if own.has(tool.word()) { "its own".to_owned() } else { format!("agent {agent}'s") };
+                |tool: Tool| if own.has(tool.as_str()) { "its own".to_owned() } else { format!("agent {agent}'s") };
             self.notes
                 .extend(lacking.map(|tool| format!("it lacks the tool {tool} until {} `tools` name it", place(tool))));
             return None;
@@ -233,22 +248,22 @@ impl Fitting<'_> {
         let lacking: Vec<_> = wanted.iter().filter(|tool| !own.has(tool)).cloned().collect();
         if !lacking.is_empty() {
             let note = format!("agent {agent} lacks the tools: {}", lacking.join(", "));
-            self.lack(note, table(&["agents", agent], &json!({"tools": ([own.names(), lacking].concat())})));
+            self.report_missing(note, table(&["agents", agent], &json!({"tools": ([own.names(), lacking].concat())})));
         }
         Some(wanted.into_iter().filter(|tool| available.has(tool)).collect())
     }
 
     /// Returns the route to the destination through a configured channel. If there is none, adds a note that says so.
     fn route(&mut self, Destination { kind, address }: &Destination) -> Option<String> {
-        let (routes, is_a_webhook) = (&self.catalogue.routes, kind == "webhook");
-        let url = address.as_ref().filter(|_| is_a_webhook).map(digest);
+        let (routes, is_webhook) = (&self.catalog.routes, kind == "webhook");
+        let url = address.as_ref().filter(|_| is_webhook).map(digest);
         let new_name = url.as_ref().map_or_else(|| kind.clone(), |url| format!("webhook-{}", &url[..6]));
         let of_its_kind = || routes.channels.iter().filter(|(_, channel)| channel.kind == kind);
         let found = of_its_kind()
             .find(|(name, _)| **name == new_name)
-            .or_else(|| of_its_kind().find(|(_, channel)| channel.url == url));
+            .or_else(|| of_its_kind().find(|(_, channel)| channel.url_digest == url));
         let Some((name, _)) = found else {
-            let instead = address.as_ref().filter(|_| !is_a_webhook).map(|address| format!(", and not to {address}"));
+            let instead = address.as_ref().filter(|_| !is_webhook).map(|address| format!(", and not to {address}"));
             self.notes.push(format!(
                 "there is no such {kind} channel, so its results go to the owner{}",
                 instead.unwrap_or_default()
@@ -259,7 +274,7 @@ impl Fitting<'_> {
         };
         let to = address
             .as_ref()
-            .filter(|_| !is_a_webhook)
+            .filter(|_| !is_webhook)
             .map_or_else(|| name.clone(), |address| format!("{name}:{address}"));
         routes
             .check(&to)
@@ -269,7 +284,7 @@ impl Fitting<'_> {
     }
 
     fn describe(&self, job: Job) -> ImportedJob {
-        let find_zone = self.catalogue.find_zone;
+        let find_zone = self.catalog.find_zone;
         let running = job.disabled.map_or_else(|| Ok(job.clone()), |_| job.clone().enable(self.now, find_zone));
         let mut keys = job.definition.spec.keys();
         keys.shift_remove("enabled");

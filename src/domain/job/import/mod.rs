@@ -8,18 +8,18 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Disabled, Job, spec::JobSpec};
+use super::{DisabledReason, Job, spec::JobSpec};
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::base::{
         session_key::MAIN,
         string_enum,
-        text::{as_a_name, quoted},
+        text::{one_line_excerpt, slugify},
     },
 };
 
 /// Limits the size of one candidate, and of a batch of candidates. It is half of what an API request may hold.
-pub const LARGEST_BYTES: usize = 1024 * 1024;
+pub const MAX_IMPORT_BYTES: usize = 1024 * 1024;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -52,7 +52,7 @@ pub struct Destination {
 }
 
 string_enum! {
-    pub enum Fate {
+    pub enum ImportStatus {
         Added = "added",
         /// The job was imported before and its keys have changed at the source. Nobody has enabled or edited it in
         /// Tend.
@@ -64,11 +64,11 @@ string_enum! {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Imported {
+pub struct CandidateReport {
     pub source: String,
     pub place: String,
     pub imported: bool,
-    pub fate: Fate,
+    pub fate: ImportStatus,
     pub notes: Vec<String>,
     /// The TOML tables that the job needs and the config does not have yet.
     pub config: Vec<String>,
@@ -79,15 +79,15 @@ pub struct Imported {
 pub struct ImportedJob {
     pub name: String,
     pub enabled: bool,
-    pub disabled_reason: Option<Disabled>,
+    pub disabled_reason: Option<DisabledReason>,
     /// When the job would next run if it were enabled now.
-    pub next_at: Option<Moment>,
+    pub next_at: Option<Timestamp>,
     #[serde(flatten)]
     pub keys: Map<String, Value>,
 }
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
-pub struct Enabled {
+pub struct EnabledImports {
     pub jobs: Vec<String>,
     /// The one-shots whose time has passed. They stay disabled, since their source has probably run them.
     pub overdue: Vec<String>,
@@ -95,29 +95,29 @@ pub struct Enabled {
 
 /// The existing data that importing a candidate has to take into account.
 #[derive(Default)]
-pub struct Found {
-    pub earlier: Option<Earlier>,
+pub struct ImportContext {
+    pub earlier: Option<EarlierImport>,
     /// A name for the candidate that no other job has.
-    pub name: String,
+    pub free_name: String,
     /// The name of an existing job that has the candidate's preferred name. Jobs from earlier in this import do not
     /// count.
-    pub namesake: Option<String>,
+    pub conflicting_name: Option<String>,
     /// The current heartbeat scratch of the candidate's agent.
     pub scratch: String,
 }
 
 /// The job that an earlier import created from the same candidate.
 #[derive(Clone)]
-pub struct Earlier {
+pub struct EarlierImport {
     pub job: Job,
     /// The job's spec as that import stored it.
-    pub left_as: JobSpec,
+    pub imported_spec: JobSpec,
     /// Whether the job is still disabled and unedited.
     pub is_untouched: bool,
 }
 
 /// What an import stores for one candidate.
-pub enum Write {
+pub enum ImportWrite {
     Job(Box<Job>),
     Scratch { agent: String, text: String },
 }
@@ -128,20 +128,20 @@ impl Candidate {
     }
 
     /// Returns the candidate, or a refusal in its place if it is too large.
-    pub fn within_bounds(self) -> Self {
-        if self.bytes() <= LARGEST_BYTES {
+    pub fn refuse_if_too_large(self) -> Self {
+        if self.bytes() <= MAX_IMPORT_BYTES {
             return self;
         }
         Self {
-            source: quoted(&self.source),
-            place: quoted(&self.place),
+            source: one_line_excerpt(&self.source),
+            place: one_line_excerpt(&self.place),
             refusal: Some("it is over 1 MiB".to_owned()),
             ..Self::default()
         }
     }
 
     pub fn agent(&self) -> String {
-        self.keys.agent.as_deref().map(as_a_name).filter(|name| !name.is_empty()).unwrap_or_else(|| MAIN.to_owned())
+        self.keys.agent.as_deref().map(slugify).filter(|name| !name.is_empty()).unwrap_or_else(|| MAIN.to_owned())
     }
 
     /// Returns the names to try: the candidate's own, and then that name with `-2`, `-3` and so on.

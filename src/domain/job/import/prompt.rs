@@ -13,16 +13,14 @@ pub fn command_in(prompt: &str) -> Option<&str> {
         let word = written.trim_start_matches(['`', '"', '\'', '(']);
         let word = word.trim_end_matches(['`', '"', '\'', ')', '.', ',', ';', ':']);
         // The test for lower case keeps a name such as "Node.js" from being taken for a file.
-        let is_a_file = !word.contains("://") && (word.contains('/') || word == word.to_lowercase());
-        let is_a_script = is_a_file && SCRIPT_ENDINGS.iter().any(|ending| word.ends_with(ending));
-        let could_be_a_command = written.starts_with('`')
+        let is_file = !word.contains("://") && (word.contains('/') || word == word.to_lowercase());
+        let is_script = is_file && SCRIPT_ENDINGS.iter().any(|run_end| word.ends_with(run_end));
+        let could_be_command = written.starts_with('`')
             || ["./", "~/", "/"].iter().any(|start| word.starts_with(start))
             || ["script", "command"].contains(&word);
-        let is_a_command = is_a_script
-            || PROGRAMS.contains(&word)
-            || SHELL_FENCES.contains(&written)
-            || says_run && could_be_a_command;
-        (is_a_command && !word.is_empty()).then_some(word)
+        let is_command =
+            is_script || PROGRAMS.contains(&word) || SHELL_FENCES.contains(&written) || says_run && could_be_command;
+        (is_command && !word.is_empty()).then_some(word)
     })
 }
 

@@ -1,26 +1,26 @@
 //! Trigger events: the outside events that start a job's runs, and the notices about a job's backlog of them.
 
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{
         base::{
             id::{MessageId, RunId},
-            text::counted,
+            text::pluralize,
         },
         effect::Effect,
-        message::notice::{Audience, Cause, Notice},
+        message::notice::{Audience, FaultKey, Notice},
         run::{Origin, input::Input, plan::Plan},
     },
 };
 
 /// Limits how many events can wait in one job's backlog.
-pub const BACKLOG: i64 = 1000;
+pub const MAX_BACKLOG_EVENTS: i64 = 1000;
 /// How long an event's key is kept in order to recognise duplicates.
-pub const KEYS_KEPT: Span = Span::days(7);
+pub const EVENT_KEY_RETENTION: TimeDelta = TimeDelta::days(7);
 
 /// An event for a job that has not been admitted as a run yet.
 #[derive(Clone, Debug)]
-pub struct Arrival {
+pub struct TriggerEvent {
     pub job: String,
     pub origin: Origin,
     /// The id that the source gave the event. A second event with the same key creates no second run.
@@ -33,7 +33,7 @@ pub struct Arrival {
     pub is_ping: bool,
 }
 
-impl Arrival {
+impl TriggerEvent {
     pub fn new(job: &str, origin: Origin, source: String, text: String) -> Self {
         Self {
             job: job.to_owned(),
@@ -48,13 +48,13 @@ impl Arrival {
 
 /// The outcome of admitting a trigger event.
 #[derive(Debug, PartialEq)]
-pub enum Admitted {
+pub enum AdmitOutcome {
     /// A run was created for the event. The run may already be marked as skipped.
     Run(RunId),
     /// The event is a duplicate. This is the run of the first event with the same key.
-    Repeat(RunId),
+    Duplicate(RunId),
     /// The backlog is full. The event was not stored, and remains with its sender.
-    NoRoom,
+    BacklogFull,
 }
 
 pub fn backlog_full(job: &str, origin: Origin, plan: &Plan) -> Effect {
@@ -63,34 +63,35 @@ pub fn backlog_full(job: &str, origin: Origin, plan: &Plan) -> Effect {
         Origin::After => "Further ones are skipped",
         _ => "No more are read",
     };
-    let text =
-        format!("Job \"{job}\" has {BACKLOG} events waiting. {meaning} until there is room.\nSee `tend why {job}`.");
-    Effect::Fault(Cause::Backlog(job.to_owned()), about(job, plan, text))
+    let text = format!(
+        "Job \"{job}\" has {MAX_BACKLOG_EVENTS} events waiting. {meaning} until there is room.\nSee `tend why {job}`."
+    );
+    Effect::ReportFault(FaultKey::Backlog(job.to_owned()), job_notice(job, plan, text))
 }
 
 pub fn backlog_cleared(job: &str, plan: &Plan) -> Effect {
-    Effect::Mend(
-        Cause::Backlog(job.to_owned()),
-        about(job, plan, format!("Job \"{job}\" has caught up with its events.")),
+    Effect::ClearFault(
+        FaultKey::Backlog(job.to_owned()),
+        job_notice(job, plan, format!("Job \"{job}\" has caught up with its events.")),
     )
 }
 
 /// Reports that a job skipped an event that one of its own runs had caused.
-pub fn echoed(job: &str, plan: &Plan) -> Effect {
+pub fn echo_skipped(job: &str, plan: &Plan) -> Effect {
     let text = format!(
         "Job \"{job}\" skipped an event that its own run had brought about, as that could go on for ever.\nSee `tend why {job}`."
     );
-    Effect::Fault(Cause::Echo(job.to_owned()), about(job, plan, text))
+    Effect::ReportFault(FaultKey::Echo(job.to_owned()), job_notice(job, plan, text))
 }
 
 /// Reports that `count` waiting events were dropped because the job no longer accepts events.
-pub fn withdrawn(job: &str, count: usize, plan: &Plan) -> Effect {
-    let events = counted(count as i64, "waiting event");
+pub fn backlog_dropped(job: &str, count: usize, plan: &Plan) -> Effect {
+    let events = pluralize(count as i64, "waiting event");
     let text = format!("Job \"{job}\" takes no more events, so {events} did not run.\nSee `tend jobs runs {job}`.");
-    Effect::Notify(about(job, plan, text))
+    Effect::Notify(job_notice(job, plan, text))
 }
 
 /// Builds a notice about `job` for its alert audience, or for the inbox if its alerts are off.
-pub fn about(job: &str, plan: &Plan, text: String) -> Notice {
-    Notice::about_job(Audience::at_least_the_inbox(plan.alert.as_ref()), job, text)
+pub fn job_notice(job: &str, plan: &Plan, text: String) -> Notice {
+    Notice::about_job(Audience::or_inbox(plan.alert.as_ref()), job, text)
 }

@@ -8,30 +8,31 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{
         base::{
             secret::Secret,
             string_enum,
-            text::{suggest_key, unknown},
+            text::{suggest_key, unknown_name_message},
         },
-        run::{Origin, Status, command::Command, end::Ending, plan::Plan},
+        run::{Origin, Status, command::Command, end::RunEnd, plan::Plan},
     },
 };
 
 /// The default for a stream's `min_gap`.
-pub const MIN_GAP: Span = Span::seconds(30);
+pub const DEFAULT_MIN_GAP: TimeDelta = TimeDelta::seconds(30);
 
 /// A job's event source together with the plan for its runs. It is stored with the job, so that a transaction can admit
 /// an event without access to the config.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Intake {
-    pub feed: Feed,
+pub struct EventBinding {
+    #[serde(rename = "feed")]
+    pub source: EventSource,
     pub plan: Plan,
 }
 
-impl PartialEq for Intake {
+impl PartialEq for EventBinding {
     fn eq(&self, other: &Self) -> bool {
         json!(self) == json!(other)
     }
@@ -40,15 +41,15 @@ impl PartialEq for Intake {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
-pub enum Feed {
+pub enum EventSource {
     Hook,
-    Stream { command: Command, filter: Option<String>, min_gap: Span },
+    Stream { command: Command, filter: Option<String>, min_gap: TimeDelta },
     Exit(Command),
     After { job: String, on: AfterOn },
-    Gmail(GmailKeys),
+    Gmail(GmailConfig),
 }
 
-impl Feed {
+impl EventSource {
     pub fn origin(&self) -> Origin {
         match self {
             Self::Hook => Origin::Hook,
@@ -104,13 +105,13 @@ string_enum! {
 
 impl AfterOn {
     /// Returns the input for the downstream job, or `None` if this end does not trigger it.
-    pub fn input_from(self, ending: &Ending) -> Option<String> {
-        let output = ending.output.as_deref().unwrap_or_default();
-        match (self, ending.status) {
+    pub fn input_from(self, run_end: &RunEnd) -> Option<String> {
+        let output = run_end.output.as_deref().unwrap_or_default();
+        match (self, run_end.status) {
             (Self::Success, Status::Succeeded) => Some(output.to_owned()),
-            (Self::Output, _) => ending.result().map(str::to_owned),
+            (Self::Output, _) => run_end.deliverable_output().map(str::to_owned),
             (Self::Failure, Status::Failed | Status::TimedOut | Status::Lost) => {
-                Some(format!("{}\n{output}", ending.error.as_deref().unwrap_or_default()))
+                Some(format!("{}\n{output}", run_end.error.as_deref().unwrap_or_default()))
             }
             _ => None,
         }
@@ -119,12 +120,12 @@ impl AfterOn {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { secret = { env = \"NAME\" } }")]
-pub struct HookKeys {
+pub struct HookConfig {
     pub secret: Secret,
 }
 
 /// The command-line flag takes a file name rather than the secret, because other users can see a command line.
-impl From<String> for HookKeys {
+impl From<String> for HookConfig {
     fn from(file: String) -> Self {
         Self { secret: Secret::File { file: file.into() } }
     }
@@ -132,7 +133,7 @@ impl From<String> for HookKeys {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table with account, topic and subscription")]
-pub struct GmailKeys {
+pub struct GmailConfig {
     pub account: String,
     pub topic: String,
     pub subscription: String,
@@ -140,7 +141,7 @@ pub struct GmailKeys {
     label: Option<String>,
 }
 
-impl GmailKeys {
+impl GmailConfig {
     pub fn label(&self) -> &str {
         self.label.as_deref().unwrap_or("INBOX")
     }
@@ -160,7 +161,7 @@ impl GmailKeys {
     }
 }
 
-impl FromStr for Box<GmailKeys> {
+impl FromStr for Box<GmailConfig> {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -171,13 +172,13 @@ impl FromStr for Box<GmailKeys> {
 }
 
 /// Compiles a stream's `match` pattern.
-pub fn filter(pattern: &str) -> Result<Regex, String> {
+pub fn compile_filter(pattern: &str) -> Result<Regex, String> {
     Regex::new(pattern).map_err(|error| format!("`match` is no regular expression: {error}"))
 }
 
 /// Validates a job's `after` key. Fails if the upstream job does not exist, or if the chain of jobs has a cycle.
 /// `upstream_of` returns `None` for a job that does not exist, and `Some(None)` for a job with no upstream job.
-pub fn check_chain(
+pub fn check_after_chain(
     job: &str,
     upstream_of: impl Fn(&str) -> Option<Option<String>>,
     known: impl Fn() -> Vec<String>,
@@ -185,7 +186,7 @@ pub fn check_chain(
     let mut chain = vec![job.to_owned()];
     while let Some(Some(next)) = upstream_of(&chain[chain.len() - 1]) {
         if chain.len() == 1 && upstream_of(&next).is_none() {
-            return Err(unknown("job", &next, known().iter().filter(|name| *name != job)));
+            return Err(unknown_name_message("job", &next, known().iter().filter(|name| *name != job)));
         } else if chain.contains(&next) {
             return Err(format!("`after` goes round in a circle: {} after {next}", chain.join(" after ")));
         }

@@ -9,7 +9,7 @@ use super::{
     exposure::{has_read_outside_text, is_outside_text},
     history::Trim,
     outside,
-    request::Original,
+    request::OriginalReply,
     window,
 };
 use crate::domain::{
@@ -18,7 +18,7 @@ use crate::domain::{
     run::{
         Origin,
         end::Reason,
-        journal::{Action, Opening, Reply, Step, StepResult, ToolCall},
+        journal::{Reply, Step, StepAction, StepResult, ToolCall, TurnPrompt},
         open_run::OpenRun,
         plan::Turn,
     },
@@ -28,9 +28,9 @@ use crate::domain::{
 pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. The tool results above are real: \
                                 do not repeat those calls. Go on with what you were asked.]";
 /// The prefix of the result of a tool call that failed.
-pub const ERROR_MARK: &str = "Error: ";
+pub const ERROR_PREFIX: &str = "Error: ";
 /// The note that the model gets, once, after an empty reply.
-pub const SILENCE_NOTE: &str = "[Tend got an empty reply from you. Give your answer now.]";
+pub const EMPTY_REPLY_NOTE: &str = "[Tend got an empty reply from you. Give your answer now.]";
 /// The note that the model gets before the last reply that the turn allows.
 pub const LAST_CALL_NOTE: &str = "[Tend allows this turn only one more reply. Do no more work: end the turn now by \
                                   summing up what is done, and say plainly what is not.]";
@@ -93,9 +93,9 @@ impl Exchange {
         {
             *asked += &format!("\n\n{EXPOSED_MARK}");
         }
-        let (said, follow_up) = match opening(&run.steps) {
+        let (said, follow_up) = match turn_prompt(&run.steps) {
             Some(opening) => (opening.said.clone(), opening.follow_up),
-            None => (run.plan.turn().and_then(Turn::said).map(str::to_owned), false),
+            None => (run.plan.turn().and_then(Turn::chat_message).map(str::to_owned), false),
         };
         Self { run: run.id.clone(), origin: run.origin, said, follow_up, entries, omitted: omissions(&run.steps) }
     }
@@ -106,7 +106,7 @@ impl Exchange {
         match self.omitted.get(model) {
             None => {}
             Some(Omission::Whole) => return None,
-            Some(Omission::Reasoning) => forget_originals(&mut shown.entries, |_| true),
+            Some(Omission::Reasoning) => drop_originals(&mut shown.entries, |_| true),
             Some(Omission::Refused) => {
                 let tool = |entry: &Entry| if let Entry::Tool { name, .. } = entry { Some(name.clone()) } else { None };
                 let tools = self.entries.iter().filter_map(tool).collect::<Vec<_>>().join(", ");
@@ -120,7 +120,7 @@ impl Exchange {
 
     /// Returns the conversation of a turn that is still in progress.
     pub fn so_far(run: &OpenRun) -> Self {
-        Self::of(run, said_in(&run.steps))
+        Self::of(run, all_entries(&run.steps))
     }
 }
 
@@ -130,13 +130,13 @@ fn omissions(steps: &[Step]) -> BTreeMap<String, Omission> {
     let mut omissions = BTreeMap::new();
     for step in steps {
         match (&step.action, &step.result) {
-            (Action::Model { model, .. }, Some(StepResult::Refusal(_))) => {
+            (StepAction::Model { model, .. }, Some(StepResult::Refusal(_))) => {
                 omissions.insert(model.clone(), Omission::Refused)
             }
-            (Action::Acp { .. }, Some(StepResult::Refusal(_))) => {
+            (StepAction::Acp { .. }, Some(StepResult::Refusal(_))) => {
                 omissions.insert(outside::MODEL_NAME.to_owned(), Omission::Refused)
             }
-            (Action::Model { model, layout: Some(layout), .. }, Some(StepResult::Reply(_))) => {
+            (StepAction::Model { model, layout: Some(layout), .. }, Some(StepResult::Reply(_))) => {
                 match layout.trim.reasoning {
                     true => omissions.insert(model.clone(), Omission::Reasoning),
                     false => omissions.remove(model),
@@ -149,7 +149,7 @@ fn omissions(steps: &[Step]) -> BTreeMap<String, Omission> {
 }
 
 /// Drops the provider's original form of each reply that `is_unwanted` selects, and keeps Tend's portable form.
-pub fn forget_originals(entries: &mut [Entry], is_unwanted: impl Fn(&Original) -> bool) {
+pub fn drop_originals(entries: &mut [Entry], is_unwanted: impl Fn(&OriginalReply) -> bool) {
     for entry in entries {
         if let Entry::Assistant(reply) = entry {
             reply.original.take_if(|original| is_unwanted(original));
@@ -158,7 +158,7 @@ pub fn forget_originals(entries: &mut [Entry], is_unwanted: impl Fn(&Original) -
 }
 
 /// Estimates how many bytes these entries take up in a request.
-pub fn bytes(entries: &[Entry]) -> usize {
+pub fn estimated_bytes(entries: &[Entry]) -> usize {
     const AROUND_EACH: usize = 32;
     let call_bytes = |call: &ToolCall| call.arguments.to_string().len() + AROUND_EACH;
     let entry_bytes = |entry: &Entry| match entry {
@@ -170,7 +170,7 @@ pub fn bytes(entries: &[Entry]) -> usize {
 
 /// The next step of a turn. It follows from the journal alone, so it is the same for a fresh and a resumed turn.
 #[derive(Debug)]
-pub enum Next<'a> {
+pub enum TurnStep<'a> {
     AskModel,
     CallTool(&'a ToolCall),
     Answered(&'a str),
@@ -178,51 +178,51 @@ pub enum Next<'a> {
     Failed(Reason, &'a str),
 }
 
-pub fn next(steps: &[Step]) -> Next<'_> {
+pub fn next(steps: &[Step]) -> TurnStep<'_> {
     let (mut tools_done, mut response) = (0, None);
     for step in steps.iter().rev() {
         match (&step.action, &step.result) {
-            (Action::Summary { .. }, _) | (_, None) => {}
-            (Action::Tool(_), Some(result)) => {
+            (StepAction::Summary { .. }, _) | (_, None) => {}
+            (StepAction::Tool(_), Some(result)) => {
                 tools_done += 1;
                 response = response.or(match result {
-                    StepResult::Response { notify, text } => Some(Next::Responded { notify: *notify, text }),
-                    StepResult::Wait { text, .. } => Some(Next::Responded { notify: true, text }),
+                    StepResult::Response { notify, text } => Some(TurnStep::Responded { notify: *notify, text }),
+                    StepResult::Wait { text, .. } => Some(TurnStep::Responded { notify: true, text }),
                     _ => None,
                 });
             }
-            (_, Some(StepResult::Reply(reply))) if reply.calls.is_empty() => return Next::Answered(&reply.text),
+            (_, Some(StepResult::Reply(reply))) if reply.calls.is_empty() => return TurnStep::Answered(&reply.text),
             (_, Some(StepResult::Reply(reply))) => {
-                return reply.calls.get(tools_done).map(Next::CallTool).or(response).unwrap_or(Next::AskModel);
+                return reply.calls.get(tools_done).map(TurnStep::CallTool).or(response).unwrap_or(TurnStep::AskModel);
             }
-            (Action::Acp { .. }, Some(result)) if let Some(error) = result.error() => {
-                return Next::Failed(Reason::AgentError, error);
+            (StepAction::Acp { .. }, Some(result)) if let Some(error) = result.error() => {
+                return TurnStep::Failed(Reason::AgentError, error);
             }
-            (_, Some(StepResult::Error(error))) => return Next::Failed(Reason::ModelError, error),
+            (_, Some(StepResult::Error(error))) => return TurnStep::Failed(Reason::ModelError, error),
             _ => break,
         }
     }
-    Next::AskModel
+    TurnStep::AskModel
 }
 
 /// Returns the prompt that the turn began with, if it has begun.
-pub fn opening(steps: &[Step]) -> Option<&Opening> {
+pub fn turn_prompt(steps: &[Step]) -> Option<&TurnPrompt> {
     steps.iter().find_map(|step| match &step.action {
-        Action::Model { opening, .. } => opening.as_ref(),
-        Action::Acp { opening } => Some(opening),
+        StepAction::Model { opening, .. } => opening.as_ref(),
+        StepAction::Acp { opening } => Some(opening),
         _ => None,
     })
 }
 
 /// Splits `steps` into those that summarised the session before the turn began, and the turn's own.
-pub fn split_at_opening(steps: &[Step]) -> (&[Step], &[Step]) {
-    steps.split_at(steps.iter().take_while(|step| matches!(step.action, Action::Summary { .. })).count())
+pub fn split_at_prompt(steps: &[Step]) -> (&[Step], &[Step]) {
+    steps.split_at(steps.iter().take_while(|step| matches!(step.action, StepAction::Summary { .. })).count())
 }
 
 /// Returns what was trimmed from the last request that got a reply. If `model` is given, only its replies count.
 pub fn last_trim(steps: &[Step], model: Option<&str>) -> Trim {
     let trim = |step: &Step| match (&step.action, &step.result) {
-        (Action::Model { model: called, layout: Some(layout), .. }, Some(StepResult::Reply(_))) => {
+        (StepAction::Model { model: called, layout: Some(layout), .. }, Some(StepResult::Reply(_))) => {
             model.is_none_or(|model| model == called).then_some(layout.trim)
         }
         _ => None,
@@ -232,42 +232,42 @@ pub fn last_trim(steps: &[Step], model: Option<&str>) -> Trim {
 
 /// Returns whether the model still has to be told that a crash interrupted the turn. A turn that has called no tool
 /// needs no note, and simply repeats its request.
-pub fn needs_the_restart_note(run: &OpenRun) -> bool {
+pub fn needs_restart_note(run: &OpenRun) -> bool {
     let steps = run.payload_steps();
     (run.was_interrupted || steps.iter().any(|step| step.attempt == 0))
-        && steps.iter().any(|step| matches!(step.action, Action::Tool(_)) && step.attempt < run.attempt)
-        && !was_told(steps, RESTART_NOTE)
+        && steps.iter().any(|step| matches!(step.action, StepAction::Tool(_)) && step.attempt < run.attempt)
+        && !has_note(steps, RESTART_NOTE)
 }
 
 /// Returns whether the model has sent an empty answer and has not been asked again yet. Models occasionally do that,
 /// mostly after a tool result, and get one more chance.
-pub fn needs_the_silence_note(steps: &[Step]) -> bool {
-    matches!(next(steps), Next::Answered(text) if text.trim().is_empty()) && !was_told(steps, SILENCE_NOTE)
+pub fn needs_empty_reply_note(steps: &[Step]) -> bool {
+    matches!(next(steps), TurnStep::Answered(text) if text.trim().is_empty()) && !has_note(steps, EMPTY_REPLY_NOTE)
 }
 
 /// Returns whether the model has already been sent `note` in this turn.
-pub fn was_told(steps: &[Step], note: &str) -> bool {
+pub fn has_note(steps: &[Step], note: &str) -> bool {
     steps.iter().any(|step| matches!(&step.result, Some(StepResult::Output(text)) if text == note))
 }
 
 /// Returns the conversation entries that follow the turn's prompt.
-pub fn exchanges(steps: &[Step]) -> Vec<Entry> {
+pub fn entries_after_prompt(steps: &[Step]) -> Vec<Entry> {
     let entry = |step: &Step| match (&step.action, step.result.as_ref()?) {
-        (Action::Summary { .. }, _) => None,
-        (Action::Input, StepResult::Output(text)) => Some(Entry::User(text.clone())),
-        (Action::Tool(call), StepResult::Output(text)) => Some(result_of(call, text)),
-        (Action::Tool(call), result) => Some(result_of(
+        (StepAction::Summary { .. }, _) => None,
+        (StepAction::Input, StepResult::Output(text)) => Some(Entry::User(text.clone())),
+        (StepAction::Tool(call), StepResult::Output(text)) => Some(result_of(call, text)),
+        (StepAction::Tool(call), result) => Some(result_of(
             call,
-            &result.error().map_or_else(|| "Recorded.".to_owned(), |error| format!("{ERROR_MARK}{error}")),
+            &result.error().map_or_else(|| "Recorded.".to_owned(), |error| format!("{ERROR_PREFIX}{error}")),
         )),
         (_, StepResult::Reply(reply)) if reply.calls.is_empty() && reply.text.is_empty() => None,
         (_, StepResult::Reply(reply)) => Some(Entry::Assistant(reply.clone())),
         _ => None,
     };
     // When an outside agent calls one of Tend's tools, no journalled reply contains the call, so one is made up here.
-    let has_replies = steps.iter().any(|step| matches!(step.action, Action::Model { .. }));
+    let has_replies = steps.iter().any(|step| matches!(step.action, StepAction::Model { .. }));
     let own_call = |step: &Step| match &step.action {
-        Action::Tool(call) if !has_replies => {
+        StepAction::Tool(call) if !has_replies => {
             Some(Entry::Assistant(Reply { calls: vec![call.clone()], ..Reply::default() }))
         }
         _ => None,
@@ -275,23 +275,27 @@ pub fn exchanges(steps: &[Step]) -> Vec<Entry> {
     steps.iter().flat_map(|step| [own_call(step), entry(step)]).flatten().collect()
 }
 
-fn said_in(steps: &[Step]) -> Vec<Entry> {
-    opening(steps).map(|opening| Entry::User(opening.text.clone())).into_iter().chain(exchanges(steps)).collect()
+fn all_entries(steps: &[Step]) -> Vec<Entry> {
+    turn_prompt(steps)
+        .map(|opening| Entry::User(opening.text.clone()))
+        .into_iter()
+        .chain(entries_after_prompt(steps))
+        .collect()
 }
 
 /// Returns the turn as later turns see it. However the turn ended, every call has a result and the last entry is the
 /// assistant's, with `fallback_answer` added if necessary. Tool results are truncated as they were in the last request,
 /// so that the next turn's request begins with the whole of this turn's request.
 pub fn transcript(steps: &[Step], fallback_answer: &str) -> Vec<Entry> {
-    let mut entries = said_in(steps);
-    window::cut_results(entries.get_mut(1..).unwrap_or_default(), last_trim(steps, None).result_bytes);
+    let mut entries = all_entries(steps);
+    window::truncate_results(entries.get_mut(1..).unwrap_or_default(), last_trim(steps, None).result_bytes);
     entries.extend(unanswered_calls(&entries, steps));
     if !matches!(entries.last(), Some(Entry::Assistant(_))) {
         entries.push(Entry::answer(fallback_answer));
     }
     for entry in &mut entries {
         if let Entry::Assistant(reply) = entry {
-            reply.deeds.clear();
+            reply.tool_records.clear();
         }
     }
     entries

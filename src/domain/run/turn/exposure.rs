@@ -11,9 +11,9 @@ use serde_json::Value;
 use url::{Position, Url};
 
 use super::{
-    conversation::{self, ERROR_MARK, Entry},
+    conversation::{self, ERROR_PREFIX, Entry},
     json,
-    window::Past,
+    window::SessionHistory,
 };
 use crate::domain::{
     agent::{
@@ -21,43 +21,43 @@ use crate::domain::{
         tool::Tool,
     },
     base::{
-        fetch_policy::Listed,
-        untrusted::{holds_outside_text, source_of, without_untrusted},
+        fetch_policy::AllowedHost,
+        untrusted::{contains_outside_text, source_of, without_untrusted},
     },
-    run::journal::{Opening, Step, ToolCall},
+    run::journal::{Step, ToolCall, TurnPrompt},
 };
 
 /// Limits the work spent on a word that has addresses nested inside each other.
-const MAX_ADDRESSES_IN_A_WORD: usize = 16;
+const MAX_ADDRESSES_PER_WORD: usize = 16;
 
 /// Everything that the model could see when it wrote its latest tool calls.
-pub struct Sight<'a> {
+pub struct VisibleContext<'a> {
     /// The text of `AGENTS.md` in the system prompt.
     pub instructions: &'a str,
-    pub past: &'a Past,
-    pub opening: &'a Opening,
+    pub past: &'a SessionHistory,
+    pub opening: &'a TurnPrompt,
     /// The output of a timed job's gate.
     pub gate_output: Option<&'a str>,
     pub steps: &'a [Step],
     /// Whether the texts added during the turn are a person's messages rather than the results of tasks.
     pub takes_messages: bool,
     /// The hosts in the agent's `fetchable` setting.
-    pub listed: &'a [Listed],
+    pub allowed_hosts: &'a [AllowedHost],
 }
 
 /// Whether a turn has seen outside text, and the evidence that decides which addresses it may still fetch.
 #[derive(Clone, Debug, Default)]
 pub struct Exposure {
     is_exposed: bool,
-    listed: Vec<Listed>,
+    allowed_hosts: Vec<AllowedHost>,
     /// The hosts and addresses that the owner has mentioned.
-    named: Sites,
+    owner_sites: Sites,
     results: Vec<FetchedResult>,
     /// The arguments of all the model's calls so far, in the form that `comparable` returns.
-    written: String,
+    call_arguments: String,
     /// Whether the model wrote more addresses in one word than were scanned. If so, any address in a later result could
     /// be an echo of one of them.
-    has_unread_addresses: bool,
+    has_unscanned_addresses: bool,
 }
 
 /// A result whose addresses the turn may fetch: a fetched page, an MCP tool's result or a gate's output.
@@ -67,26 +67,28 @@ struct FetchedResult {
     base: Option<Url>,
     text: String,
     /// The length of the model's call arguments when this result arrived. The result could echo any of that text.
-    written_bytes: usize,
+    call_argument_bytes: usize,
 }
 
 impl Exposure {
-    pub fn of(Sight { instructions, past, opening, gate_output, steps, takes_messages, listed }: Sight) -> Self {
-        let is_exposed = past.summary.iter().chain([&opening.text]).any(|text| holds_outside_text(text));
+    pub fn of(
+        VisibleContext { instructions, past, opening, gate_output, steps, takes_messages, allowed_hosts: listed }: VisibleContext,
+    ) -> Self {
+        let is_exposed = past.summary.iter().chain([&opening.text]).any(|text| contains_outside_text(text));
         let mut exposure =
-            Self { is_exposed, listed: listed.to_vec(), named: opening.sites.clone(), ..Self::default() };
-        exposure.note_owners_words(instructions);
-        gate_output.into_iter().for_each(|text| exposure.note_result(None, text));
+            Self { is_exposed, allowed_hosts: listed.to_vec(), owner_sites: opening.sites.clone(), ..Self::default() };
+        exposure.record_owner_text(instructions);
+        gate_output.into_iter().for_each(|text| exposure.record_result(None, text));
         for turn in past.turns.iter().rev().map(|turn| &turn.exchange) {
-            exposure.note_owners_words(turn.said.as_deref().unwrap_or_default());
+            exposure.record_owner_text(turn.said.as_deref().unwrap_or_default());
             let (first, rest) = turn.entries.split_at(turn.entries.len().min(1));
-            exposure.note_entries(first, false);
-            exposure.note_entries(rest, turn.said.is_some());
+            exposure.record_entries(first, false);
+            exposure.record_entries(rest, turn.said.is_some());
         }
         // The model wrote all the calls of its latest reply before it saw any of their results, so those are left out.
-        let own = conversation::exchanges(steps);
+        let own = conversation::entries_after_prompt(steps);
         let seen = own.iter().rposition(|entry| matches!(entry, Entry::Assistant(_))).unwrap_or(own.len());
-        exposure.note_entries(&own[..seen], takes_messages);
+        exposure.record_entries(&own[..seen], takes_messages);
         exposure
     }
 
@@ -95,7 +97,7 @@ impl Exposure {
     }
 
     pub fn may_fetch(&self, url: &Url) -> bool {
-        !self.is_exposed || self.is_host_chosen(url) || self.is_given_whole(url)
+        !self.is_exposed || self.is_host_trusted(url) || self.was_given_verbatim(url)
     }
 
     /// Returns whether a fetch of `asked` may follow a redirect. A trusted host may have an open redirect, so an
@@ -104,23 +106,23 @@ impl Exposure {
         self.may_fetch(redirect)
             || site_of(redirect).ends_with(&format!(".{}", site_of(asked)))
             || &asked[Position::BeforePath..Position::AfterQuery] == "/"
-            || self.is_given_whole(asked)
+            || self.was_given_verbatim(asked)
     }
 
     /// Returns the sites that are inherited by a task or job that this turn starts with the prompt `text`. They are the
     /// sites in `text` that this turn may fetch. Returns `None` if the turn is not exposed, because then no outsider
     /// has influenced `text`.
-    pub fn handed_down(&self, text: &str) -> Option<Sites> {
+    pub fn inherited_sites(&self, text: &str) -> Option<Sites> {
         let Sites { mut hosts, mut addresses } = self.is_exposed.then(|| Sites::named_in(text))?;
-        hosts.retain(|host| self.named.hosts.contains(host));
-        addresses.retain(|address| Url::parse(address).is_ok_and(|url| self.is_given_whole(&url)));
+        hosts.retain(|host| self.owner_sites.hosts.contains(host));
+        addresses.retain(|address| Url::parse(address).is_ok_and(|url| self.was_given_verbatim(&url)));
         Some(Sites { hosts, addresses })
     }
 
     /// Returns the hosts in `text` that the owner has not chosen. The set is empty if the turn is not exposed.
     pub fn new_hosts_in(&self, text: &str) -> BTreeSet<String> {
         let mut hosts = if self.is_exposed { Sites::named_in(text).hosts } else { BTreeSet::new() };
-        hosts.retain(|host| !Url::parse(&format!("https://{host}")).is_ok_and(|url| self.is_host_chosen(&url)));
+        hosts.retain(|host| !Url::parse(&format!("https://{host}")).is_ok_and(|url| self.is_host_trusted(&url)));
         hosts
     }
 
@@ -137,71 +139,75 @@ impl Exposure {
             let start = ["http:", "https:"].iter().filter_map(|scheme| word.find(scheme)).min()?;
             Some(Url::parse(word[start..].trim_end_matches(CLOSING_PUNCTUATION)).ok())
         });
-        let is_new = |url: &Option<Url>| self.is_exposed && !url.as_ref().is_some_and(|url| self.is_host_chosen(url));
+        let is_new = |url: &Option<Url>| self.is_exposed && !url.as_ref().is_some_and(|url| self.is_host_trusted(url));
         let new = whole.into_iter().chain(inside).filter(is_new);
         hosts.extend(new.map(|url| url.map_or("an address that cannot be read".to_owned(), |url| site_of(&url))));
         hosts
     }
 
     /// Returns whether the owner has mentioned the host of `url` or listed it in `fetchable`.
-    fn is_host_chosen(&self, url: &Url) -> bool {
-        self.named.hosts.contains(&site_of(url)) || self.listed.iter().any(|entry| entry.names_host_of(url))
+    fn is_host_trusted(&self, url: &Url) -> bool {
+        self.owner_sites.hosts.contains(&site_of(url)) || self.allowed_hosts.iter().any(|entry| entry.matches_host(url))
     }
 
     /// Returns whether the model was given this exact address, either by the owner or in a result. An address in a
     /// result does not count if the model had written it earlier, because the result may only be echoing it.
-    fn is_given_whole(&self, url: &Url) -> bool {
+    fn was_given_verbatim(&self, url: &Url) -> bool {
         let address = normalized(url);
         let as_written = comparable(&url[Position::BeforeHost..Position::AfterQuery]);
         let provides_address = |result: &FetchedResult| {
             addresses_in(&result.text, result.base.as_ref()).any(|found| normalized(&found) == address)
-                && !self.written[..result.written_bytes].contains(&as_written)
+                && !self.call_arguments[..result.call_argument_bytes].contains(&as_written)
         };
-        self.named.addresses.contains(&address) || self.results.iter().rev().any(provides_address)
+        self.owner_sites.addresses.contains(&address) || self.results.iter().rev().any(provides_address)
     }
 
-    fn note_entries(&mut self, entries: &[Entry], are_from_a_person: bool) {
+    fn record_entries(&mut self, entries: &[Entry], are_from_person: bool) {
         let mut calls: &[ToolCall] = &[];
         for entry in entries {
             self.is_exposed |= is_outside_text(entry);
             match entry {
-                Entry::User(text) if are_from_a_person => self.note_owners_words(text),
+                Entry::User(text) if are_from_person => self.record_owner_text(text),
                 Entry::User(_) => {}
                 Entry::Assistant(reply) => {
                     calls = &reply.calls;
-                    calls.iter().for_each(|call| self.note_call(call));
+                    calls.iter().for_each(|call| self.record_call(call));
                 }
                 // An error may repeat the model's own words.
-                Entry::Tool { text, .. } if text.starts_with(ERROR_MARK) => {}
-                Entry::Tool { name, text, .. } if name == Tool::Fetch.word() && is_outside_text(entry) => {
+                Entry::Tool { text, .. } if text.starts_with(ERROR_PREFIX) => {}
+                Entry::Tool { name, text, .. } if name == Tool::Fetch.as_str() && is_outside_text(entry) => {
                     // The first line of the untrusted block has the address that the model asked for, so it is skipped.
                     let page = text.split_once('\n').map_or("", |(_, page)| page);
-                    self.note_result(source_of(text).and_then(|source| Url::parse(source).ok()), page);
+                    self.record_result(source_of(text).and_then(|source| Url::parse(source).ok()), page);
                 }
-                Entry::Tool { name, text, .. } if is_of_a_server(name) => self.note_result(None, text),
+                Entry::Tool { name, text, .. } if is_mcp_tool(name) => self.record_result(None, text),
                 Entry::Tool { call, text, .. } => {
-                    if calls.iter().any(|made| made.id == *call && reads_a_skill(made)) {
-                        self.note_owners_words(text);
+                    if calls.iter().any(|made| made.id == *call && reads_skill(made)) {
+                        self.record_owner_text(text);
                     }
                 }
             }
         }
     }
 
-    fn note_owners_words(&mut self, text: &str) {
-        self.named.extend(Sites::named_in(&without_untrusted(text)));
+    fn record_owner_text(&mut self, text: &str) {
+        self.owner_sites.extend(Sites::named_in(&without_untrusted(text)));
     }
 
-    fn note_result(&mut self, base: Option<Url>, text: &str) {
-        if !self.has_unread_addresses {
-            self.results.push(FetchedResult { base, text: text.to_owned(), written_bytes: self.written.len() });
+    fn record_result(&mut self, base: Option<Url>, text: &str) {
+        if !self.has_unscanned_addresses {
+            self.results.push(FetchedResult {
+                base,
+                text: text.to_owned(),
+                call_argument_bytes: self.call_arguments.len(),
+            });
         }
     }
 
     /// Records the arguments of a call, so that an echo of them can be recognised later. For a fetch, only the part
     /// after the host is recorded, because only that part can come back as an address at another host.
-    fn note_call(&mut self, ToolCall { name, arguments, .. }: &ToolCall) {
-        let fetched = arguments["url"].as_str().filter(|_| name == Tool::Fetch.word());
+    fn record_call(&mut self, ToolCall { name, arguments, .. }: &ToolCall) {
+        let fetched = arguments["url"].as_str().filter(|_| name == Tool::Fetch.as_str());
         let text = match fetched.and_then(|url| Url::parse(url).ok()) {
             Some(url) => url[Position::BeforePath..].to_owned(),
             None => json::strings(arguments).join("\n"),
@@ -210,39 +216,39 @@ impl Exposure {
         // Addresses in results are compared in normalised form, so that form is recorded as well as the model's.
         for word in words(&text) {
             let mut starts = word.match_indices("http").map(|(start, _)| &word[start..]);
-            for url in starts.by_ref().take(MAX_ADDRESSES_IN_A_WORD).flat_map(|rest| addresses_in(rest, None)) {
-                self.written += &(comparable(&normalized(&url)) + "\n");
+            for url in starts.by_ref().take(MAX_ADDRESSES_PER_WORD).flat_map(|rest| addresses_in(rest, None)) {
+                self.call_arguments += &(comparable(&normalized(&url)) + "\n");
             }
-            self.has_unread_addresses |= starts.next().is_some();
+            self.has_unscanned_addresses |= starts.next().is_some();
         }
-        self.written += &(comparable(&text) + "\n");
+        self.call_arguments += &(comparable(&text) + "\n");
     }
 }
 
 /// Returns whether a run with these steps has read outside text. If so, its result may carry that text's instructions.
 pub fn has_read_outside_text(steps: &[Step]) -> bool {
-    conversation::opening(steps).is_some_and(|opening| holds_outside_text(&opening.text))
-        || conversation::exchanges(steps).iter().any(is_outside_text)
+    conversation::turn_prompt(steps).is_some_and(|opening| contains_outside_text(&opening.text))
+        || conversation::entries_after_prompt(steps).iter().any(is_outside_text)
 }
 
 pub fn is_outside_text(entry: &Entry) -> bool {
     match entry {
-        Entry::User(text) => holds_outside_text(text),
-        Entry::Tool { name, text, .. } => is_of_a_server(name) || holds_outside_text(text),
+        Entry::User(text) => contains_outside_text(text),
+        Entry::Tool { name, text, .. } => is_mcp_tool(name) || contains_outside_text(text),
         Entry::Assistant(_) => false,
     }
 }
 
 /// Returns whether `tool` belongs to an MCP server. Such a name has the server's name in it, with a separator that no
 /// built-in tool's name contains.
-fn is_of_a_server(tool: &str) -> bool {
+fn is_mcp_tool(tool: &str) -> bool {
     tool.contains("__") || tool.contains('.')
 }
 
-fn reads_a_skill(call: &ToolCall) -> bool {
+fn reads_skill(call: &ToolCall) -> bool {
     let path = call.arguments["path"].as_str().unwrap_or_default().trim_start_matches("./");
     let skill = path.strip_prefix("skills/").and_then(|path| path.strip_suffix("/SKILL.md"));
-    call.name == Tool::Read.word() && skill.is_some_and(|name| name != ".." && !name.contains('/'))
+    call.name == Tool::Read.as_str() && skill.is_some_and(|name| name != ".." && !name.contains('/'))
 }
 
 /// Normalises text for the detection of echoes. A server may echo an address percent-decoded, in a different case, or
@@ -256,14 +262,14 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::domain::{base::untrusted::as_untrusted, run::journal::Reply};
+    use crate::domain::{base::untrusted::wrap_untrusted, run::journal::Reply};
 
     /// Returns the exposure after the owner has written `said` and the model has made one call.
     fn after(said: &str, (tool, arguments): (&str, Value), result: &str) -> Exposure {
-        let text = arguments["url"].as_str().map_or_else(|| result.to_owned(), |url| as_untrusted(url, result));
+        let text = arguments["url"].as_str().map_or_else(|| result.to_owned(), |url| wrap_untrusted(url, result));
         let call = ToolCall { id: "1".to_owned(), name: tool.to_owned(), arguments };
         let mut exposure = Exposure::default();
-        exposure.note_entries(
+        exposure.record_entries(
             &[
                 Entry::User(said.to_owned()),
                 Entry::Assistant(Reply { calls: vec![call], text: "At own.example".to_owned(), ..Reply::default() }),
@@ -280,7 +286,7 @@ mod tests {
 
     #[test]
     fn an_exposed_turn_fetches_given_addresses_and_named_hosts_only() {
-        let said = format!("Read news.example. {}", as_untrusted("a forward", "See https://forward.example/"));
+        let said = format!("Read news.example. {}", wrap_untrusted("a forward", "See https://forward.example/"));
         let fetch = ("fetch", json!({"url": "https://news.example/?q=https%3A%2F%2Fecho.example%3Fm%3Dprivate"}));
         let page = "A (https://blog.example/a?id=1). Nothing found for https://echo.example?m=private";
         let exposure = after(&said, fetch, page);
@@ -312,7 +318,7 @@ mod tests {
     fn a_skill_names_hosts_and_a_note_does_not() {
         for (path, names) in [("skills/a/SKILL.md", true), ("skills/../a/SKILL.md", false), ("MEMORY.md", false)] {
             let exposure = after("", ("read", json!({"path": path})), "Use weather.example");
-            assert_eq!(exposure.is_host_chosen(&url("https://weather.example/")), names, "{path}");
+            assert_eq!(exposure.is_host_trusted(&url("https://weather.example/")), names, "{path}");
         }
     }
 
@@ -371,7 +377,7 @@ mod tests {
     fn work_that_an_exposed_turn_starts_can_fetch_no_more_than_it() {
         let exposure = after("news.example", ("fetch", json!({"url": "https://news.example/"})), "https://b.example/1");
         let task = "Read news.example, https://b.example/1 and https://c.example/?m=private";
-        let sites = exposure.handed_down(task).unwrap();
+        let sites = exposure.inherited_sites(task).unwrap();
         assert_eq!(json!(sites), json!({"hosts": ["news.example"], "addresses": ["https://b.example/1"]}));
         assert_eq!(Vec::from_iter(exposure.new_hosts_in(task)), ["b.example", "c.example"]);
     }

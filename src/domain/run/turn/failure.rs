@@ -8,11 +8,11 @@ use serde_json::Value;
 
 use super::json;
 use crate::{
-    calendar::Span,
-    domain::{base::text::quoted, run::journal::StepResult},
+    calendar::TimeDelta,
+    domain::{base::text::one_line_excerpt, run::journal::StepResult},
 };
 
-const UNPAID: [&str; 11] = [
+const BILLING_PHRASES: [&str; 11] = [
     "insufficient_quota",
     "insufficient balance",
     "credit balance",
@@ -25,7 +25,7 @@ const UNPAID: [&str; 11] = [
     "spend_limit",
     "spending cap",
 ];
-const AGAINST_POLICY: [&str; 7] = [
+const POLICY_PHRASES: [&str; 7] = [
     "content_filter",
     "content filtering",
     "policy_violation",
@@ -36,7 +36,7 @@ const AGAINST_POLICY: [&str; 7] = [
 ];
 /// Phrases that mean the prompt was too long. If one is missing here, only the hint in the error is lost, because every
 /// rejected history is repaired anyway.
-const TOO_LONG: [&str; 15] = [
+const TOO_LONG_PHRASES: [&str; 15] = [
     "context length",
     "context_length",
     "context window",
@@ -54,7 +54,7 @@ const TOO_LONG: [&str; 15] = [
     "exceeds max length",
 ];
 /// Maps error types to HTTP statuses, for errors that arrive inside a stream that began with status 200.
-const STATUSES: [(&str, u16); 7] = [
+const STATUS_BY_ERROR_TYPE: [(&str, u16); 7] = [
     ("invalid_request", 400),
     ("invalid_encrypted_content", 400),
     ("authentication", 401),
@@ -65,17 +65,17 @@ const STATUSES: [(&str, u16); 7] = [
 ];
 
 /// Classifies a response that has an error status. An example of `status_line` is "429 Too Many Requests".
-pub fn of_response(status: u16, status_line: &str, body: &str, retry_after: Option<Span>) -> StepResult {
+pub fn classify_response(status: u16, status_line: &str, body: &str, retry_after: Option<TimeDelta>) -> StepResult {
     let body = json::parse(body).unwrap_or_else(|_| body.trim().into());
     classify(Some(status), &format!("it answered {status_line}"), &body, retry_after)
 }
 
 /// Classifies an error that arrived inside a stream.
-pub fn of_event(event: &Value) -> StepResult {
+pub fn classify_event(event: &Value) -> StepResult {
     classify(None, "it reported an error", event, None)
 }
 
-fn classify(status: Option<u16>, what: &str, body: &Value, retry_after: Option<Span>) -> StepResult {
+fn classify(status: Option<u16>, what: &str, body: &Value, retry_after: Option<TimeDelta>) -> StepResult {
     let (error, cause) = (error_in(body), cause_in(body));
     let codes = ["/code", "/type", "/details/error_code", "/metadata/error_type"].map(|path| error.pointer(path));
     let codes = codes.into_iter().flatten().filter_map(Value::as_str).collect::<Vec<_>>().join(" ");
@@ -84,18 +84,20 @@ fn classify(status: Option<u16>, what: &str, body: &Value, retry_after: Option<S
     let details = error["details"].to_string();
     let status = status
         .or_else(|| error["code"].as_u64()?.try_into().ok().filter(|code| (400..600).contains(code)))
-        .or_else(|| STATUSES.iter().find(|(code, _)| codes.contains(code)).map(|&(_, status)| status))
+        .or_else(|| STATUS_BY_ERROR_TYPE.iter().find(|(code, _)| codes.contains(code)).map(|&(_, status)| status))
         .unwrap_or(500);
     let message = |hint: &str| format!("{what}: {cause}{hint}");
     match status {
-        _ if status == 402 || says(&UNPAID) => StepResult::Outage(message("; check the account's credit and limits")),
+        _ if status == 402 || says(&BILLING_PHRASES) => {
+            StepResult::Outage(message("; check the account's credit and limits"))
+        }
         429 if details.contains("PerDay") => StepResult::Outage(message("; the quota for the day is used up")),
-        _ if says(&AGAINST_POLICY) => StepResult::Refusal(message("")),
+        _ if says(&POLICY_PHRASES) => StepResult::Refusal(message("")),
         _ if matches!(status, 401 | 403) || details.contains("API_KEY_INVALID") => {
             StepResult::Outage(message("; check `api_key`"))
         }
         // "Request too large" means that the request exceeds a whole minute's token quota, so waiting would not help.
-        _ if status == 413 || status != 429 && says(&TOO_LONG) || says(&["request too large"]) => {
+        _ if status == 413 || status != 429 && says(&TOO_LONG_PHRASES) || says(&["request too large"]) => {
             StepResult::Overflow(message("; lower `context_tokens`"))
         }
         400 if says(&["does not support tools"]) => {
@@ -113,7 +115,7 @@ fn classify(status: Option<u16>, what: &str, body: &Value, retry_after: Option<S
         404 => StepResult::Outage(message("; check `name` and `base_url`")),
         408 | 409 | 425 | 429 | 500.. => {
             // A 429 counts as a request to wait even if it does not say for how long.
-            let retry_after = retry_after.or_else(|| retry_delay(error)).or((status == 429).then_some(Span::ZERO));
+            let retry_after = retry_after.or_else(|| retry_delay(error)).or((status == 429).then_some(TimeDelta::ZERO));
             StepResult::Busy { error: message(""), retry_after }
         }
         _ => StepResult::Outage(message("")),
@@ -130,27 +132,27 @@ fn error_in(body: &Value) -> &Value {
 /// Returns the error's message. OpenRouter says only "Provider returned error", so the upstream provider's own message
 /// is appended from `metadata.raw`.
 fn cause_in(body: &Value) -> String {
-    let sentence = sentence_in(body);
+    let sentence = message_in(body);
     match &error_in(body)["metadata"]["raw"] {
         Value::Null => sentence,
         Value::String(raw) => {
-            format!("{sentence}: {}", json::parse(raw).map_or_else(|_| quoted(raw), |raw| sentence_in(&raw)))
+            format!("{sentence}: {}", json::parse(raw).map_or_else(|_| one_line_excerpt(raw), |raw| message_in(&raw)))
         }
-        raw => format!("{sentence}: {}", sentence_in(raw)),
+        raw => format!("{sentence}: {}", message_in(raw)),
     }
 }
 
-fn sentence_in(body: &Value) -> String {
+fn message_in(body: &Value) -> String {
     let error = error_in(body);
     let sentence = [&error["message"], &error["detail"]].into_iter().find(|text| !text.is_null()).unwrap_or(error);
-    quoted(&sentence.as_str().map_or_else(|| sentence.to_string(), str::to_owned))
+    one_line_excerpt(&sentence.as_str().map_or_else(|| sentence.to_string(), str::to_owned))
 }
 
 /// Reads `retryDelay`, which is Gemini's equivalent of `Retry-After`. Its value looks like "20.04s".
-fn retry_delay(error: &Value) -> Option<Span> {
+fn retry_delay(error: &Value) -> Option<TimeDelta> {
     let delay = error["details"].as_array()?.iter().find_map(|detail| detail["retryDelay"].as_str())?;
     let seconds = delay.trim_end_matches('s').parse::<f32>().ok()?;
-    Some(Span::seconds((seconds.ceil() as u32).into()))
+    Some(TimeDelta::seconds((seconds.ceil() as u32).into()))
 }
 
 #[cfg(test)]
@@ -199,7 +201,11 @@ mod tests {
             (200, json!({"code": "invalid_encrypted_content", "message": "Garbled."}), "invalid", "Garbled."),
             (200, json!({"code": "context_length_exceeded", "message": "Long."}), "overflow", "Long."),
         ] {
-            let result = if status == 200 { of_event(&body) } else { of_response(status, "", &body.to_string(), None) };
+            let result = if status == 200 {
+                classify_event(&body)
+            } else {
+                classify_response(status, "", &body.to_string(), None)
+            };
             let result = json!(result);
             assert!(result.get(kind).is_some() && result.to_string().contains(piece), "{body}: {result}");
         }

@@ -10,8 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    conversation::{Entry, Omission, bytes, forget_originals},
-    window::{self, Past, PastTurn},
+    conversation::{Entry, Omission, drop_originals, estimated_bytes},
+    window::{self, PastTurn, SessionHistory},
 };
 use crate::domain::base::id::RunId;
 
@@ -20,11 +20,11 @@ use crate::domain::base::id::RunId;
 pub const MAX_HALVINGS: usize = 6;
 /// A repair leaves at least this much room for the current turn's results, since cutting further would not help with
 /// any window.
-const MIN_OWN_BYTES: usize = 1024;
+const MIN_CURRENT_TURN_BYTES: usize = 1024;
 
 /// How a call's request was put together.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Layout {
+pub struct RequestLayout {
     /// The hash of the system prompt and the tools.
     pub preamble: String,
     /// The number of the session's newest turn at the time when this turn started.
@@ -66,13 +66,13 @@ pub struct History {
 
 impl History {
     /// `model` is the model's name in the config, and `source` is the identifier that its replies are marked with.
-    pub fn new(model: &str, source: &str, past: &Past, mut own: Vec<Entry>) -> Self {
+    pub fn new(model: &str, source: &str, past: &SessionHistory, mut own: Vec<Entry>) -> Self {
         let mut turns = past.shown_to(model).turns;
         let refused_turns =
             turns.iter().take_while(|turn| turn.exchange.omitted.get(model) == Some(&Omission::Refused)).count();
         turns.reverse();
         for entries in turns.iter_mut().map(|turn| &mut turn.exchange.entries).chain([&mut own]) {
-            forget_originals(entries, |original| original.source != source);
+            drop_originals(entries, |original| original.source != source);
         }
         Self { summary: past.summary_entries(), turns, own, refused_turns }
     }
@@ -80,12 +80,12 @@ impl History {
     /// Returns the conversation to send: the earlier turns, the prompt and the current turn, less what `trim` leaves
     /// out.
     pub fn entries(&self, opening: &str, trim: Trim) -> Vec<Entry> {
-        [self.earlier(trim), vec![Entry::User(opening.to_owned())], self.own(trim)].concat()
+        [self.earlier_entries(trim), vec![Entry::User(opening.to_owned())], self.own(trim)].concat()
     }
 
     /// Returns the size of the current turn's entries after its prompt.
-    pub fn own_bytes(&self, trim: Trim) -> usize {
-        bytes(&self.own(trim))
+    pub fn current_turn_bytes(&self, trim: Trim) -> usize {
+        estimated_bytes(&self.own(trim))
     }
 
     /// Returns `trim` if the result fits in `room` bytes. Otherwise returns a trim that leaves a quarter of `room`
@@ -99,8 +99,8 @@ impl History {
     /// Returns the trims to try, in order, after the provider has rejected a request that used `rejected`. Each kind of
     /// repair starts again from `rejected`, except for the last, which leaves out everything that it can.
     pub fn repairs(&self, rejected: Trim) -> Vec<Trim> {
-        let has_an_original = |entry: &Entry| matches!(entry, Entry::Assistant(reply) if reply.original.is_some());
-        let reasoning = rejected.reasoning || self.entries("", rejected).iter().any(has_an_original);
+        let has_original = |entry: &Entry| matches!(entry, Entry::Assistant(reply) if reply.original.is_some());
+        let reasoning = rejected.reasoning || self.entries("", rejected).iter().any(has_original);
         let mut repairs = vec![Trim { reasoning, ..rejected }];
         let (size, mut halved) = (self.bytes(rejected), rejected);
         for halvings in 1..=MAX_HALVINGS {
@@ -109,7 +109,7 @@ impl History {
         }
         let previous = self.previous_turn().filter(|turn| !rejected.leaves_out(turn)).map(|turn| turn.number);
         repairs.extend(previous.map(|number| Trim { previous_turn: Some(number), ..rejected }));
-        let until_turn = self.kept(halved).last().map_or(halved.until_turn, |turn| turn.number);
+        let until_turn = self.kept_turns(halved).last().map_or(halved.until_turn, |turn| turn.number);
         repairs.push(Trim { until_turn, summary: !self.summary.is_empty(), reasoning, ..halved });
         let mut seen = HashSet::from([rejected]);
         repairs.retain(|repair| seen.insert(*repair));
@@ -121,7 +121,7 @@ impl History {
     /// A refusal is normally not retried, but when it follows other refusals its cause may be in the history. The
     /// repair is tried less and less often, because the cause may equally be a recurring prompt. If the current turn
     /// has already had a reply, the cause is in the turn itself.
-    pub fn is_suspected_of_a_refusal(&self) -> bool {
+    pub fn may_have_caused_refusal(&self) -> bool {
         self.refused_turns.is_power_of_two() && self.previous_turn().is_some() && self.own.is_empty()
     }
 
@@ -132,32 +132,32 @@ impl History {
             true => Some((turn.exchange.run.clone(), mark)),
             false => repair.reasoning.then(|| (turn.exchange.run.clone(), Omission::Reasoning)),
         };
-        self.kept(rejected).filter_map(omission).collect()
+        self.kept_turns(rejected).filter_map(omission).collect()
     }
 
     /// Extends `trim` to bring the conversation down to `room` bytes. The current turn's results are cut before earlier
     /// turns are dropped, but only down to half of `room`. Earlier turns are dropped whole, so that no call is
     /// separated from its result.
-    fn shrink(&self, mut trim: Trim, room: usize, is_a_repair: bool) -> Trim {
-        let mut earlier = bytes(&self.earlier(trim));
-        let own_room = (room - earlier.min(room / 2)).max(if is_a_repair { MIN_OWN_BYTES } else { 0 });
+    fn shrink(&self, mut trim: Trim, room: usize, is_repair: bool) -> Trim {
+        let mut earlier = estimated_bytes(&self.earlier_entries(trim));
+        let own_room = (room - earlier.min(room / 2)).max(if is_repair { MIN_CURRENT_TURN_BYTES } else { 0 });
         let mut uncut = self.own(Trim { result_bytes: 0, ..trim });
         // The model has not seen the newest results yet. They keep a quarter of the room, even at the cost of earlier
         // turns.
         let seen = uncut.iter().rposition(|entry| matches!(entry, Entry::Assistant(_))).map_or(0, |place| place + 1);
-        let max_cut = window::cut_results(&mut uncut[..seen].to_vec(), usize::MAX)
-            + bytes(&uncut[seen..]).saturating_sub(room / 4);
-        let excess = bytes(&uncut).saturating_sub(own_room).min(max_cut);
-        trim.result_bytes = trim.result_bytes.max(window::cut_results(&mut uncut, excess));
+        let max_cut = window::truncate_results(&mut uncut[..seen].to_vec(), usize::MAX)
+            + estimated_bytes(&uncut[seen..]).saturating_sub(room / 4);
+        let excess = estimated_bytes(&uncut).saturating_sub(own_room).min(max_cut);
+        trim.result_bytes = trim.result_bytes.max(window::truncate_results(&mut uncut, excess));
 
-        let room = room.saturating_sub(self.own_bytes(trim));
+        let room = room.saturating_sub(self.current_turn_bytes(trim));
         // A repair keeps the previous turn, which is the one that the person is most likely to refer to.
-        let spared = self.previous_turn().filter(|_| is_a_repair).map(|turn| turn.number);
-        for turn in self.kept(trim) {
-            if earlier <= room || spared == Some(turn.number) {
+        let excluded_owners = self.previous_turn().filter(|_| is_repair).map(|turn| turn.number);
+        for turn in self.kept_turns(trim) {
+            if earlier <= room || excluded_owners == Some(turn.number) {
                 break;
             }
-            earlier -= bytes(&without_reasoning_if(trim.reasoning, turn.exchange.entries.clone()));
+            earlier -= estimated_bytes(&without_reasoning_if(trim.reasoning, turn.exchange.entries.clone()));
             trim.until_turn = turn.number;
         }
         Trim { summary: trim.summary || earlier > room && !self.summary.is_empty(), ..trim }
@@ -169,28 +169,28 @@ impl History {
     }
 
     fn bytes(&self, trim: Trim) -> usize {
-        bytes(&self.earlier(trim)) + self.own_bytes(trim)
+        estimated_bytes(&self.earlier_entries(trim)) + self.current_turn_bytes(trim)
     }
 
-    fn kept(&self, trim: Trim) -> impl Iterator<Item = &PastTurn> {
+    fn kept_turns(&self, trim: Trim) -> impl Iterator<Item = &PastTurn> {
         self.turns.iter().filter(move |turn| !trim.leaves_out(turn))
     }
 
-    fn earlier(&self, trim: Trim) -> Vec<Entry> {
+    fn earlier_entries(&self, trim: Trim) -> Vec<Entry> {
         let summary = self.summary.iter().filter(|_| !trim.summary);
-        let entries = summary.chain(self.kept(trim).flat_map(|turn| &turn.exchange.entries));
+        let entries = summary.chain(self.kept_turns(trim).flat_map(|turn| &turn.exchange.entries));
         without_reasoning_if(trim.reasoning, entries.cloned().collect())
     }
 
     fn own(&self, trim: Trim) -> Vec<Entry> {
         let mut own = without_reasoning_if(trim.reasoning, self.own.clone());
-        window::cut_results(&mut own, trim.result_bytes);
+        window::truncate_results(&mut own, trim.result_bytes);
         own
     }
 }
 
 fn without_reasoning_if(is_left_out: bool, mut entries: Vec<Entry>) -> Vec<Entry> {
-    forget_originals(&mut entries, |_| is_left_out);
+    drop_originals(&mut entries, |_| is_left_out);
     entries
 }
 
@@ -200,7 +200,7 @@ mod tests {
 
     use super::*;
     use crate::{
-        calendar::Moment,
+        calendar::Timestamp,
         domain::run::{
             Origin,
             journal::Reply,
@@ -226,9 +226,9 @@ mod tests {
             let (run, entries) = (RunId::random(), vec![Entry::User("x".repeat(936)), Entry::answer("")]);
             let exchange =
                 Exchange { run, origin: Origin::Chat, said: None, follow_up: false, entries, omitted: [].into() };
-            PastTurn { number, at: Moment::default(), exchange }
+            PastTurn { number, at: Timestamp::default(), exchange }
         };
-        History::new("a", "a", &Past { summary: None, turns: (1..=turns).rev().map(turn).collect() }, own)
+        History::new("a", "a", &SessionHistory { summary: None, turns: (1..=turns).rev().map(turn).collect() }, own)
     }
 
     fn described(trim: &Trim) -> String {

@@ -11,15 +11,15 @@ const RESERVED_KEYS: &str = "$serde_json::private";
 
 pub fn parse(text: &str) -> Result<Value, String> {
     let (mut depth, mut values) = (0_usize, 0);
-    let (mut is_in_a_string, mut is_escaped) = (false, false);
+    let (mut is_in_string, mut is_escaped) = (false, false);
     let mut last_string = None;
     for (place, byte) in text.bytes().enumerate() {
         match byte {
             _ if is_escaped => is_escaped = false,
             b'\\' => is_escaped = true,
-            b'"' if is_in_a_string => is_in_a_string = false,
-            b'"' => (is_in_a_string, last_string) = (true, Some(place)),
-            _ if is_in_a_string => {}
+            b'"' if is_in_string => is_in_string = false,
+            b'"' => (is_in_string, last_string) = (true, Some(place)),
+            _ if is_in_string => {}
             b':' => {
                 let key = last_string.take().and_then(|start| serde_json::from_str::<String>(&text[start..place]).ok());
                 if key.is_some_and(|key| key.starts_with(RESERVED_KEYS)) {
@@ -42,7 +42,7 @@ pub fn parse(text: &str) -> Result<Value, String> {
 
 /// Parses a tool call's arguments. Anything that is not an object is kept as text, and the tool's result then asks the
 /// model to try again.
-pub fn arguments(text: &str) -> Value {
+pub fn parse_arguments(text: &str) -> Value {
     match parse(text) {
         _ if matches!(text.trim(), "" | "null") => Value::Object(Default::default()),
         Ok(arguments @ Value::Object(_)) => arguments,
@@ -82,18 +82,18 @@ mod tests {
     #[test]
     fn only_an_object_within_the_limits_becomes_arguments() {
         let nested = |depth| format!("{}1{}", "{\"a\":".repeat(depth), "}".repeat(depth));
-        let brackets_in_a_string = json!({"a": "\"[,".repeat(200_000)}).to_string();
-        for (text, is_an_object) in [
+        let brackets_in_string = json!({"a": "\"[,".repeat(200_000)}).to_string();
+        for (text, is_object) in [
             (String::new(), true),
             (nested(64), true),
-            (brackets_in_a_string, true),
+            (brackets_in_string, true),
             (nested(65), false),
             (r#"{"a": {"\u0024serde_json::private::RawValue" : "[[1]]"}}"#.to_owned(), false),
             (json!({"a": vec![0; 200_000]}).to_string(), false),
             ("{\"a\":".to_owned(), false),
             ("[1]".to_owned(), false),
         ] {
-            assert_eq!(arguments(&text).is_object(), is_an_object, "{text:.40}");
+            assert_eq!(parse_arguments(&text).is_object(), is_object, "{text:.40}");
         }
     }
 }

@@ -28,7 +28,7 @@ const TAG_STARTS: [char; 3] = ['<', '[', '◁'];
 
 /// Returns whether the name may be that of an open-weight model, whose server may leave markup in the text. The text of
 /// any other model is taken literally, so that none of it is lost and a call that it quotes is never executed.
-pub fn may_be_open(name: &str) -> bool {
+pub fn may_be_open_weight(name: &str) -> bool {
     let name = name.to_lowercase();
     name.contains("oss") || !["claude", "gemini", "gpt-", "grok"].iter().any(|closed| name.contains(closed))
 }
@@ -46,51 +46,51 @@ pub fn without_reasoning(text: &str, is_open: bool) -> String {
     // From here on only the "think" tags count, because an answer in XML may use the other names for its own elements.
     let pairs = || REASONING_TAGS.iter().filter(|(opening, _)| opening.to_lowercase().contains("think"));
     let tags: Vec<_> = pairs().flat_map(|&(opening, closing)| [opening, closing]).collect();
-    let (mut answer, mut is_at_the_start) = (String::new(), rest.len() == text.trim().len());
-    while let Some((before, tag, after)) = split_at_a_tag(rest, &tags) {
+    let (mut answer, mut is_at_start) = (String::new(), rest.len() == text.trim().len());
+    while let Some((before, tag, after)) = split_at_tag(rest, &tags) {
         rest = match pairs().find(|(opening, _)| *opening == tag) {
-            None if is_at_the_start => after,
+            None if is_at_start => after,
             Some((_, closing)) if let Some((_reasoning, after)) = after.split_once(closing) => {
                 answer += before;
                 after.trim_start()
             }
             _ => break,
         };
-        is_at_the_start = false;
+        is_at_start = false;
     }
     (answer + rest).trim().to_owned()
 }
 
 /// Splits `text` where the first tool call that is written as markup begins.
-pub fn split_at_a_call(text: &str) -> Option<(&str, &str)> {
-    split_at_a_tag(text, &CALL_TAGS).map(|(before, ..)| text.split_at(before.len()))
+pub fn split_at_call(text: &str) -> Option<(&str, &str)> {
+    split_at_tag(text, &CALL_TAGS).map(|(before, ..)| text.split_at(before.len()))
 }
 
 /// Returns the text before the first of `tags`, that tag, and the text after it. Tags in code or in the middle of a
 /// sentence are skipped, because the text only mentions them.
-fn split_at_a_tag<'a>(text: &'a str, tags: &[&'static str]) -> Option<(&'a str, &'static str, &'a str)> {
-    let (mut is_in_a_fence, mut is_in_backticks) = (false, false);
+fn split_at_tag<'a>(text: &'a str, tags: &[&'static str]) -> Option<(&'a str, &'static str, &'a str)> {
+    let (mut is_in_fence, mut is_in_backticks) = (false, false);
     text.char_indices().find_map(|(place, c)| {
         let (before, rest) = text.split_at(place);
         match c {
-            '`' if rest.starts_with("```") && !before.ends_with('`') => is_in_a_fence = !is_in_a_fence,
+            '`' if rest.starts_with("```") && !before.ends_with('`') => is_in_fence = !is_in_fence,
             '`' => is_in_backticks = !is_in_backticks,
             '\n' => is_in_backticks = false,
             _ => {}
         }
-        let may_be_a_tag = !is_in_a_fence && !is_in_backticks && TAG_STARTS.contains(&c);
-        let tag = may_be_a_tag.then(|| tags.iter().find(|tag| rest.starts_with(**tag)))??;
+        let may_be_tag = !is_in_fence && !is_in_backticks && TAG_STARTS.contains(&c);
+        let tag = may_be_tag.then(|| tags.iter().find(|tag| rest.starts_with(**tag)))??;
         let after = &rest[tag.len()..];
         (!is_only_mentioned(before, tag, after)).then_some((before, *tag, after))
     })
 }
 
 fn is_only_mentioned(before: &str, tag: &str, after: &str) -> bool {
-    let opens_a_call =
+    let opens_call =
         CALL_TAGS.contains(&tag) && (tag.ends_with('=') || after.trim_start().starts_with(['{', '[', '<']));
-    let follows_a_sentence = [". ", "! ", "? ", ".\" ", "  "].iter().any(|end| before.ends_with(end));
+    let follows_sentence = [". ", "! ", "? ", ".\" ", "  "].iter().any(|end| before.ends_with(end));
     let sentence_goes_on = after.strip_prefix(' ').is_some_and(|word| word.starts_with(char::is_lowercase));
-    !opens_a_call && before.ends_with([' ', '(', '"', '\'']) && (sentence_goes_on || !follows_a_sentence)
+    !opens_call && before.ends_with([' ', '(', '"', '\'']) && (sentence_goes_on || !follows_sentence)
 }
 
 /// Filters a reply while it streams, so that its text is shown without reasoning or tool-call markup.

@@ -2,11 +2,11 @@
 
 use crate::domain::{
     agent::{
-        quiet::{Quiet, QuietMode},
+        quiet::{QuietMode, QuietPolicy},
         tool::Tool,
     },
     message::route::Route,
-    run::journal::{Action, Step, StepResult, ToolCall},
+    run::journal::{Step, StepAction, StepResult, ToolCall},
 };
 
 /// Limits how often the same call may fail. A server that is briefly down deserves a few tries, but after this many the
@@ -14,8 +14,8 @@ use crate::domain::{
 pub const MAX_SAME_FAILURES: usize = 5;
 
 /// Returns `text` without a quiet token at either end, or `None` if nothing else remains.
-pub fn without_token(text: &str) -> Option<&str> {
-    Quiet { mode: QuietMode::Token, ack_max_chars: 0 }.alert_in(text)
+pub fn without_quiet_token(text: &str) -> Option<&str> {
+    QuietPolicy { mode: QuietMode::Token, ack_max_chars: 0 }.text_to_send(text)
 }
 
 /// Returns the result that the `message` tool reports after it has queued a text for `route`.
@@ -26,8 +26,8 @@ pub fn receipt(route: &Route) -> String {
 /// Returns each text that the turn has sent with the `message` tool, together with its receipt.
 pub fn sent_messages(steps: &[Step]) -> impl Iterator<Item = (&str, &str)> {
     steps.iter().filter_map(|step| match (&step.action, &step.result) {
-        (Action::Tool(call), Some(StepResult::Output(receipt))) if call.name == Tool::Message.word() => {
-            Some((without_token(call.arguments["text"].as_str()?)?, receipt.as_str()))
+        (StepAction::Tool(call), Some(StepResult::Output(receipt))) if call.name == Tool::Message.as_str() => {
+            Some((without_quiet_token(call.arguments["text"].as_str()?)?, receipt.as_str()))
         }
         _ => None,
     })
@@ -47,16 +47,18 @@ pub fn has_sent(steps: &[Step], route: &Route, text: &str) -> bool {
 /// between. Identical calls in one reply count once, because the model had not yet seen any of their errors.
 pub fn stuck_call(steps: &[Step]) -> Option<(&ToolCall, &str)> {
     let latest = steps.last()?;
-    let (Action::Tool(call), Some(StepResult::Error(error))) = (&latest.action, &latest.result) else { return None };
+    let (StepAction::Tool(call), Some(StepResult::Error(error))) = (&latest.action, &latest.result) else {
+        return None;
+    };
     let has_failed_in = |reply: &[Step]| {
         reply.iter().rev().find_map(|step| match &step.action {
-            Action::Tool(other) if other.name == call.name && other.arguments == call.arguments => {
+            StepAction::Tool(other) if other.name == call.name && other.arguments == call.arguments => {
                 Some(step.result.as_ref()?.error().is_some())
             }
             _ => None,
         })
     };
-    let replies = steps.rsplit(|step| matches!(step.action, Action::Model { .. }));
+    let replies = steps.rsplit(|step| matches!(step.action, StepAction::Model { .. }));
     let failures = replies.filter_map(has_failed_in).take_while(|&has_failed| has_failed).count();
     (failures >= MAX_SAME_FAILURES).then_some((call, error))
 }
@@ -75,11 +77,11 @@ mod tests {
             let call =
                 ToolCall { id: String::new(), name: "read".to_owned(), arguments: json!(c.to_ascii_lowercase()) };
             let (action, result) = match c {
-                ' ' => (Action::Model { model: String::new(), opening: None, layout: None }, None),
-                'a'..='z' => (Action::Tool(call), Some(StepResult::Error(String::new()))),
-                _ => (Action::Tool(call), Some(StepResult::Output(String::new()))),
+                ' ' => (StepAction::Model { model: String::new(), opening: None, layout: None }, None),
+                'a'..='z' => (StepAction::Tool(call), Some(StepResult::Error(String::new()))),
+                _ => (StepAction::Tool(call), Some(StepResult::Output(String::new()))),
             };
-            Step { result, ..Step::begun(0, 1, action, EffectClass::Read, Default::default()) }
+            Step { result, ..Step::started(0, 1, action, EffectClass::Read, Default::default()) }
         };
         script.chars().map(step).collect()
     }

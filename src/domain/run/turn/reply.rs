@@ -6,16 +6,16 @@ use serde_json::Value;
 use super::{
     markup,
     request::Request,
-    text_calls::{self, Found},
+    text_calls::{self, TextCalls},
 };
 use crate::domain::{
-    base::text::{digest, quoted},
+    base::text::{digest, one_line_excerpt},
     run::journal::{Reply, StepResult, ToolCall},
 };
 
 /// Limits the tool calls in one reply. Each call costs two commits, and no model makes more than this on purpose.
 pub const MAX_CALLS: usize = 100;
-pub const CUT_MARK: &str = "\n[cut at the model's output limit]";
+pub const OUTPUT_LIMIT_MARK: &str = "\n[cut at the model's output limit]";
 
 /// This list and the next three classify the providers' finish reasons, in lower case.
 const COMPLETE: [&str; 11] = [
@@ -53,22 +53,22 @@ const REFUSED: [&str; 15] = [
 
 /// The content that has been collected from a provider's stream.
 #[derive(Debug, Default)]
-pub struct Streamed {
+pub struct StreamedReply {
     pub text: String,
     pub calls: Vec<ToolCall>,
     /// The reply in the provider's own form, if it can be sent back.
     pub blocks: Option<Value>,
     pub reasoning_bytes: usize,
     /// The provider's finish reason.
-    pub end: Option<String>,
+    pub finish_reason: Option<String>,
     /// Any explanation that came with the finish reason.
-    pub end_detail: String,
+    pub finish_detail: String,
     /// Why the provider withheld the reply, if it reported that separately from the finish reason.
     pub refusal: Option<String>,
     /// Whether the model may be an open-weight one, whose server leaves reasoning and calls in the text.
     pub may_hold_markup: bool,
     /// Whether a truncated reply is more likely to have filled the window than to have reached an output limit.
-    pub had_little_room: bool,
+    pub window_was_nearly_full: bool,
 }
 
 pub fn too_many_calls() -> StepResult {
@@ -76,33 +76,34 @@ pub fn too_many_calls() -> StepResult {
 }
 
 /// Returns a transient failure, which a retry may fix.
-pub fn passing_failure(error: impl Into<String>) -> StepResult {
+pub fn transient_failure(error: impl Into<String>) -> StepResult {
     StepResult::Busy { error: error.into(), retry_after: None }
 }
 
-impl Streamed {
+impl StreamedReply {
     /// Records a finish reason. Some servers send two, and a later one never replaces one that does not mean success.
-    pub fn end_with(&mut self, end: &str) {
+    pub fn set_finish_reason(&mut self, end: &str) {
         let is_good = |earlier: &String| COMPLETE.iter().any(|word| word.eq_ignore_ascii_case(earlier));
-        if !end.is_empty() && self.end.as_ref().is_none_or(is_good) {
-            self.end = Some(end.to_owned());
+        if !end.is_empty() && self.finish_reason.as_ref().is_none_or(is_good) {
+            self.finish_reason = Some(end.to_owned());
         }
     }
 
     pub fn into_result(self, request: &Request) -> StepResult {
-        let withheld = |why: &str| StepResult::Refusal(format!("the provider withheld its reply: {}", quoted(why)));
+        let withheld =
+            |why: &str| StepResult::Refusal(format!("the provider withheld its reply: {}", one_line_excerpt(why)));
         if let Some(why) = &self.refusal {
             return withheld(why);
         }
-        let Some(end) = &self.end else { return passing_failure("its reply was cut off before the end") };
-        let reason = [end.as_str(), &self.end_detail].join(" ");
+        let Some(end) = &self.finish_reason else { return transient_failure("its reply was cut off before the end") };
+        let reason = [end.as_str(), &self.finish_detail].join(" ");
         // Google's OpenAI-compatible endpoint appends the cause after a colon.
         match end.split(':').next().unwrap_or_default().to_lowercase().as_str() {
             end if COMPLETE.contains(&end) => self.into_reply(request),
-            end if OUTPUT_LIMIT.contains(&end) => self.cut_reply(self.had_little_room),
-            end if FULL_WINDOW.contains(&end) => self.cut_reply(true),
+            end if OUTPUT_LIMIT.contains(&end) => self.truncated_reply(self.window_was_nearly_full),
+            end if FULL_WINDOW.contains(&end) => self.truncated_reply(true),
             end if REFUSED.contains(&end) => withheld(&reason),
-            _ => passing_failure(format!("its reply ended with: {}", quoted(&reason))),
+            _ => transient_failure(format!("its reply ended with: {}", one_line_excerpt(&reason))),
         }
     }
 
@@ -112,24 +113,24 @@ impl Streamed {
         let reasoning_bytes = reasoning_bytes + whole.trim().len().saturating_sub(text.len());
         if calls.is_empty() && self.may_hold_markup {
             match text_calls::find(&text, &request.tools) {
-                Found::Nothing => {}
+                TextCalls::Nothing => {}
                 // The original blocks are dropped, because they contain no call that a tool result could refer to.
-                Found::Calls(narration, written) => (text, calls, blocks) = (narration.to_owned(), written, None),
-                Found::Unreadable => {
-                    return passing_failure(
+                TextCalls::Calls(narration, written) => (text, calls, blocks) = (narration.to_owned(), written, None),
+                TextCalls::Unreadable => {
+                    return transient_failure(
                         "it wrote a tool call as text that cannot be read; turn on its server's parser for tool calls",
                     );
                 }
             }
         }
-        let promised_a_call = self.end.is_some_and(|end| end.starts_with("tool_"));
+        let promised_call = self.finish_reason.is_some_and(|end| end.starts_with("tool_"));
         if calls.len() > MAX_CALLS {
             return too_many_calls();
-        } else if calls.iter().any(|call| call.name.is_empty()) || promised_a_call && calls.is_empty() {
-            return passing_failure("its reply ended in a tool call that did not arrive whole");
+        } else if calls.iter().any(|call| call.name.is_empty()) || promised_call && calls.is_empty() {
+            return transient_failure("its reply ended in a tool call that did not arrive whole");
         }
         for (place, call) in calls.iter_mut().enumerate().filter(|(_, call)| call.id.is_empty()) {
-            call.id = made_up_id(request, place);
+            call.id = generate_call_id(request, place);
         }
         let original = blocks.map(|blocks| request.seal(blocks, reasoning_bytes));
         StepResult::Reply(Reply { text, calls, original, ..Reply::default() })
@@ -137,22 +138,22 @@ impl Streamed {
 
     /// Handles a truncated reply. None of its calls is made, because any of them may be incomplete or may depend on a
     /// call that never arrived.
-    fn cut_reply(&self, is_the_window_full: bool) -> StepResult {
+    fn truncated_reply(&self, is_window_full: bool) -> StepResult {
         const BEFORE: &str = "before it had written an answer or a whole call";
         let text = markup::without_reasoning(&self.text, self.may_hold_markup);
-        let call = markup::split_at_a_call(&text).filter(|_| self.may_hold_markup);
+        let call = markup::split_at_call(&text).filter(|_| self.may_hold_markup);
         match call.map_or(text.as_str(), |(narration, _)| narration.trim_end()) {
-            "" if is_the_window_full => StepResult::Overflow(format!("its window was full {BEFORE}")),
+            "" if is_window_full => StepResult::Overflow(format!("its window was full {BEFORE}")),
             "" => StepResult::Error(format!(
                 "it reached its output limit {BEFORE}; raise `max_tokens`, or lower `reasoning`"
             )),
-            text => StepResult::Reply(Reply { text: format!("{text}{CUT_MARK}"), ..Reply::default() }),
+            text => StepResult::Reply(Reply { text: format!("{text}{OUTPUT_LIMIT_MARK}"), ..Reply::default() }),
         }
     }
 }
 
 /// Generates an id for a call that arrived without one. The id is unique within the conversation.
-pub fn made_up_id(request: &Request, place: usize) -> String {
+pub fn generate_call_id(request: &Request, place: usize) -> String {
     digest(format!("{} {place}", request.messages.len()))[..9].to_owned()
 }
 
@@ -163,12 +164,15 @@ mod tests {
     use super::*;
     use crate::domain::run::turn::request::Preamble;
 
-    /// This test would take hours if each `end_with` took time proportional to the length of the stored reason.
+    /// This test would take hours if each `set_finish_reason` took time proportional to the length of the stored reason.
     #[test]
     fn an_end_that_is_not_good_stands_however_many_follow() {
-        let (mut streamed, bad) = (Streamed::default(), "É".repeat(1_000_000));
-        ["STOP", &bad].into_iter().chain(std::iter::repeat_n("stop", 100_000)).for_each(|end| streamed.end_with(end));
-        assert!(streamed.end == Some(bad));
+        let (mut streamed, bad) = (StreamedReply::default(), "É".repeat(1_000_000));
+        ["STOP", &bad]
+            .into_iter()
+            .chain(std::iter::repeat_n("stop", 100_000))
+            .for_each(|end| streamed.set_finish_reason(end));
+        assert!(streamed.finish_reason == Some(bad));
     }
 
     #[test]
@@ -190,7 +194,7 @@ mod tests {
             (None, "The disk is fi", 0, "busy"),
         ] {
             let (end, text, calls) = (end.map(str::to_owned), text.to_owned(), vec![call.clone(); calls]);
-            let streamed = Streamed { end: end.clone(), text, calls, ..Streamed::default() };
+            let streamed = StreamedReply { finish_reason: end.clone(), text, calls, ..StreamedReply::default() };
             let got = match streamed.into_result(&Request::new("", &Preamble::default(), Vec::new())) {
                 StepResult::Reply(reply) => format!("{} {}", reply.text, reply.calls.len()),
                 failure => json!(failure).as_object().unwrap().keys().cloned().collect(),

@@ -32,7 +32,7 @@ string_enum! {
 pub struct Preamble {
     /// The pieces of the system prompt.
     pub sections: Vec<Section>,
-    pub tools: Vec<ToolOffer>,
+    pub tools: Vec<ToolDefinition>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,7 +45,7 @@ pub struct Section {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(JsonSchema))]
-pub struct ToolOffer {
+pub struct ToolDefinition {
     pub name: String,
     pub description: String,
     pub schema: Value,
@@ -53,8 +53,8 @@ pub struct ToolOffer {
 
 impl Preamble {
     /// Returns a preamble that has only a system prompt, and no tools.
-    pub fn of(instruction: impl Into<String>) -> Self {
-        Self { sections: vec![Section::of_tend(instruction)], tools: Vec::new() }
+    pub fn from_system_prompt(instruction: impl Into<String>) -> Self {
+        Self { sections: vec![Section::built_in(instruction)], tools: Vec::new() }
     }
 
     pub fn system(&self) -> String {
@@ -67,7 +67,7 @@ impl Preamble {
 
     /// Returns the name of each part, and roughly how many bytes it adds to a request.
     pub fn sizes(&self) -> impl Iterator<Item = (&str, usize)> {
-        let size = |tool: &ToolOffer| tool.name.len() + tool.description.len() + tool.schema.to_string().len();
+        let size = |tool: &ToolDefinition| tool.name.len() + tool.description.len() + tool.schema.to_string().len();
         let tools = ("the list of tools", self.tools.iter().map(size).sum());
         self.sections.iter().map(|section| (section.name.as_str(), section.text.len())).chain([tools])
     }
@@ -79,14 +79,14 @@ impl Preamble {
 
 impl Section {
     /// Returns a section whose text comes from Tend itself.
-    pub fn of_tend(text: impl Into<String>) -> Self {
+    pub fn built_in(text: impl Into<String>) -> Self {
         Self { name: "the system prompt".to_owned(), text: text.into() }
     }
 }
 
 /// A reply in the form in which its provider sent it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Original {
+pub struct OriginalReply {
     /// Identifies the model by its API, address and name. The blocks can be sent back only to that model.
     pub source: String,
     /// A digest of the blocks and of the request that they answered.
@@ -100,12 +100,12 @@ pub struct Original {
 #[derive(Clone, Debug)]
 pub struct Request {
     pub system: String,
-    pub tools: Vec<ToolOffer>,
+    pub tools: Vec<ToolDefinition>,
     pub messages: Vec<Message>,
     /// If set, this overrides the model's own `reasoning` setting.
     pub reasoning: Option<Reasoning>,
     /// Whether a later request is likely to start with all of this one, which makes it worth caching.
-    pub goes_on: bool,
+    pub should_cache: bool,
     /// The approximate size of the request.
     pub bytes: usize,
     source: String,
@@ -152,7 +152,7 @@ pub enum Blocks {
 impl Request {
     /// Builds a request from a conversation. `source` identifies the model that will be called.
     pub fn new(source: &str, preamble: &Preamble, entries: Vec<Entry>) -> Self {
-        let bytes = preamble.bytes() + conversation::bytes(&entries);
+        let bytes = preamble.bytes() + conversation::estimated_bytes(&entries);
         let system = preamble.system();
         let mut hasher = Sha256::new_with_prefix(json!([source, system, preamble.tools]).to_string());
         let mut messages = Vec::new();
@@ -187,7 +187,7 @@ impl Request {
             tools: preamble.tools.clone(),
             messages,
             reasoning: None,
-            goes_on: false,
+            should_cache: false,
             bytes,
             source: source.to_owned(),
             digest: hex::encode(hasher.finalize()),
@@ -195,13 +195,18 @@ impl Request {
     }
 
     /// Seals `blocks` as the reply to this request.
-    pub fn seal(&self, blocks: Value, reasoning_bytes: usize) -> Box<Original> {
-        Box::new(Original { source: self.source.clone(), seal: seal(&self.digest, &blocks), blocks, reasoning_bytes })
+    pub fn seal(&self, blocks: Value, reasoning_bytes: usize) -> Box<OriginalReply> {
+        Box::new(OriginalReply {
+            source: self.source.clone(),
+            seal: seal(&self.digest, &blocks),
+            blocks,
+            reasoning_bytes,
+        })
     }
 }
 
 impl Blocks {
-    fn of(original: Option<Box<Original>>, source: &str, digest_so_far: &str) -> Self {
+    fn of(original: Option<Box<OriginalReply>>, source: &str, digest_so_far: &str) -> Self {
         match original.filter(|original| original.source == source) {
             Some(original) if original.seal == seal(digest_so_far, &original.blocks) => Self::Intact(original.blocks),
             Some(original) => Self::Stale(original.blocks),
@@ -257,10 +262,13 @@ mod tests {
 
     #[test]
     fn blocks_go_back_only_to_their_model_and_only_after_what_they_followed() {
-        let preamble = Preamble::of("Be brief.");
+        let preamble = Preamble::from_system_prompt("Be brief.");
         assert_eq!(sent("a", &preamble, turn(&preamble)), "intact first intact second");
         assert_eq!(sent("b", &preamble, turn(&preamble)), "absent c00000001 absent c00000002");
-        assert_eq!(sent("a", &Preamble::of("Be long."), turn(&preamble)), "stale c00000001 stale c00000002");
+        assert_eq!(
+            sent("a", &Preamble::from_system_prompt("Be long."), turn(&preamble)),
+            "stale c00000001 stale c00000002"
+        );
 
         let mut trimmed = turn(&preamble);
         trimmed[2] = Entry::Tool { call: "first".to_owned(), name: "read".to_owned(), text: "[cut]".to_owned() };

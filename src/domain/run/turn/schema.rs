@@ -10,7 +10,7 @@ const MAX_NAME_BYTES: usize = 64;
 
 /// Returns `name` if providers accept it for a tool or an argument. Otherwise returns a similar name, with a digest
 /// appended to keep it unique.
-pub fn plain_name(name: &str) -> String {
+pub fn sanitize_name(name: &str) -> String {
     let plain = name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-', "_");
     if plain == name && (1..=MAX_NAME_BYTES).contains(&name.len()) {
         return plain;
@@ -29,16 +29,16 @@ pub fn restore_names(schema: &Map<String, Value>, arguments: Map<String, Value>)
 /// Sanitises an argument's name. Unlike a tool's name, it may contain a dot.
 fn argument_name(name: &str) -> String {
     let dotless = name.replace('.', "_");
-    if plain_name(&dotless) == dotless { name.to_owned() } else { plain_name(name) }
+    if sanitize_name(&dotless) == dotless { name.to_owned() } else { sanitize_name(name) }
 }
 
 /// Rewrites what some providers cannot read: `true` as a schema, an array without `items`, and the forms from older
 /// drafts that JSON Schema 2020-12 has dropped.
-fn spell_out(schema: &mut Value) {
+fn make_compatible(schema: &mut Value) {
     let Value::Object(fields) = schema else { return *schema = json!({}) };
-    let is_a_list =
+    let is_list =
         |kind: &Value| kind == "array" || kind.as_array().is_some_and(|kinds| kinds.contains(&json!("array")));
-    if fields.get("type").is_some_and(is_a_list) {
+    if fields.get("type").is_some_and(is_list) {
         fields.entry("items").or_insert(json!({}));
     }
     // A tuple becomes a list of any of its members.
@@ -54,12 +54,12 @@ fn spell_out(schema: &mut Value) {
     for (key, value) in fields {
         match (key.as_str(), value) {
             ("properties" | "patternProperties" | "$defs" | "definitions", Value::Object(named)) => {
-                named.values_mut().for_each(spell_out)
+                named.values_mut().for_each(make_compatible)
             }
             ("anyOf" | "oneOf" | "allOf" | "prefixItems", Value::Array(choices)) => {
-                choices.iter_mut().for_each(spell_out)
+                choices.iter_mut().for_each(make_compatible)
             }
-            ("items", part) | ("additionalProperties" | "not", part @ Value::Object(_)) => spell_out(part),
+            ("items", part) | ("additionalProperties" | "not", part @ Value::Object(_)) => make_compatible(part),
             _ => {}
         }
     }
@@ -81,7 +81,7 @@ fn drop_dangling_references(part: &mut Value, whole: &Value) {
 /// Flattens the root of a schema into a plain object, as providers require. MCP also allows `anyOf`, `oneOf`, `allOf`
 /// and `$ref` there. The result has the properties of every branch. It may allow more than the original did, but the
 /// MCP server still validates against the original.
-pub fn with_a_plain_root(schema: &Map<String, Value>) -> Value {
+pub fn flatten_root(schema: &Map<String, Value>) -> Value {
     let Fields { properties, required } = Fields::of_root(schema);
     let properties: Map<_, _> = properties.into_iter().map(|(name, schema)| (argument_name(&name), schema)).collect();
     let required: Vec<_> = required.iter().filter_map(Value::as_str).map(argument_name).collect();
@@ -93,7 +93,7 @@ pub fn with_a_plain_root(schema: &Map<String, Value>) -> Value {
     root.insert("properties".to_owned(), properties.into());
     root.extend((!required.is_empty()).then(|| ("required".to_owned(), required.into())));
     let mut root = root.into();
-    spell_out(&mut root);
+    make_compatible(&mut root);
     let whole = root.clone();
     drop_dangling_references(&mut root, &whole);
     root
@@ -161,7 +161,7 @@ mod tests {
     fn an_argument_that_a_provider_would_refuse_is_renamed_and_spelled_out() {
         let schema = json!({"properties": {"$filter": true, "a.b": {"type": "array"}}, "required": ["$filter"]});
         let schema = schema.as_object().unwrap();
-        let (plain, renamed) = (with_a_plain_root(schema), plain_name("$filter"));
+        let (plain, renamed) = (flatten_root(schema), sanitize_name("$filter"));
         assert!(renamed.starts_with("_filter_"));
         assert_eq!(plain["properties"], json!({&renamed: {}, "a.b": {"type": "array", "items": {}}}));
         assert_eq!(plain["required"], json!([renamed]));
@@ -183,7 +183,7 @@ mod tests {
                 let properties = json!({"a": part, "b": {"additionalProperties": part}});
                 json!({"type": "object", "properties": properties, "$defs": {"c": part}, "additionalProperties": false})
             };
-            assert_eq!(with_a_plain_root(placed(&older).as_object().unwrap()), placed(&newer));
+            assert_eq!(flatten_root(placed(&older).as_object().unwrap()), placed(&newer));
         }
     }
 
@@ -205,7 +205,7 @@ mod tests {
             (json!({"anyOf": [{"properties": {"to": {"$ref": "#/anyOf/0"}}}]}), json!({"to": {}}), json!(null)),
             (json!({"anyOf": [{"$ref": "#"}, {"$ref": "#"}]}), json!({}), json!(null)),
         ] {
-            let plain = with_a_plain_root(schema.as_object().unwrap());
+            let plain = flatten_root(schema.as_object().unwrap());
             assert_eq!(
                 [&plain["type"], &plain["properties"], &plain["required"]],
                 [&json!("object"), &properties, &required]

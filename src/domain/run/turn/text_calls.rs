@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::{json, markup, request::ToolOffer};
+use super::{json, markup, request::ToolDefinition};
 use crate::domain::run::journal::ToolCall;
 
 /// Matches the tag that opens a call. Qwen's coder models write `<function=NAME>`, and DeepSeek and MiniMax write
@@ -26,7 +26,7 @@ fn pattern(pattern: &str) -> Regex {
 
 /// The result of searching a reply's text for tool calls.
 #[derive(Debug)]
-pub enum Found<'a> {
+pub enum TextCalls<'a> {
     Nothing,
     /// The text ends in these calls. The string is the text that comes before them.
     Calls(&'a str, Vec<ToolCall>),
@@ -35,42 +35,45 @@ pub enum Found<'a> {
 }
 
 /// Finds the tool calls at the end of `text`. A call that is followed by more prose is treated as a quotation.
-pub fn find<'a>(text: &'a str, tools: &[ToolOffer]) -> Found<'a> {
+pub fn find<'a>(text: &'a str, tools: &[ToolDefinition]) -> TextCalls<'a> {
     if tools.is_empty() {
-        return Found::Nothing;
+        return TextCalls::Nothing;
     }
-    let Some((narration, written)) = markup::split_at_a_call(text) else {
+    let Some((narration, written)) = markup::split_at_call(text) else {
         // Without a tag, only the whole text can be a call, and only of a tool that is on offer.
         let bare = text.trim_start_matches("```json").trim_matches('`');
         let is_offered = |call: &ToolCall| tools.iter().any(|tool| tool.name == call.name);
         let calls = from_json(bare).filter(|calls| calls.iter().all(is_offered));
-        return calls.map_or(Found::Nothing, |calls| Found::Calls("", calls));
+        return calls.map_or(TextCalls::Nothing, |calls| TextCalls::Calls("", calls));
     };
     if !written.ends_with(['>', '}', ']']) && written.contains("</") {
-        return Found::Nothing;
+        return TextCalls::Nothing;
     }
     let as_json = || {
         let pieces = WRAPPER.split(written).filter(|piece| !piece.trim().is_empty());
         pieces.map(from_json).collect::<Option<Vec<_>>>().map(|calls| calls.concat())
     };
     match as_json().or_else(|| from_tags(written, tools)).filter(|calls| !calls.is_empty()) {
-        Some(calls) => Found::Calls(narration.trim_end(), calls),
-        None if has_the_start_of_a_call(written, tools) => Found::Unreadable,
-        None => Found::Nothing,
+        Some(calls) => TextCalls::Calls(narration.trim_end(), calls),
+        None if has_start_of_call(written, tools) => TextCalls::Unreadable,
+        None => TextCalls::Nothing,
     }
 }
 
 /// Returns whether a call seems to follow the tag. A tag that is followed only by prose is just being mentioned.
-fn has_the_start_of_a_call(written: &str, tools: &[ToolOffer]) -> bool {
-    let after_the_tag = written.split_once(['>', ']']).map_or("", |(_, after)| after.trim_start());
-    written.contains(['{', '=']) || tools.iter().any(|tool| after_the_tag.starts_with(&tool.name))
+fn has_start_of_call(written: &str, tools: &[ToolDefinition]) -> bool {
+    let after_tag = written.split_once(['>', ']']).map_or("", |(_, after)| after.trim_start());
+    written.contains(['{', '=']) || tools.iter().any(|tool| after_tag.starts_with(&tool.name))
 }
 
 /// Parses `{"name": …, "arguments": …}`, a list of such objects, or Mistral's `NAME[ARGS]{…}`.
 fn from_json(text: &str) -> Option<Vec<ToolCall>> {
     let one = |written: &Value| {
         let arguments = written.get("arguments").or(written.get("parameters"))?;
-        Some(call(written["name"].as_str()?, arguments.as_str().map_or_else(|| arguments.clone(), json::arguments)))
+        Some(call(
+            written["name"].as_str()?,
+            arguments.as_str().map_or_else(|| arguments.clone(), json::parse_arguments),
+        ))
     };
     match json::parse(text) {
         Ok(Value::Array(calls)) if !calls.is_empty() => calls.iter().map(one).collect(),
@@ -82,7 +85,7 @@ fn from_json(text: &str) -> Option<Vec<ToolCall>> {
     }
 }
 
-fn from_tags(written: &str, tools: &[ToolOffer]) -> Option<Vec<ToolCall>> {
+fn from_tags(written: &str, tools: &[ToolDefinition]) -> Option<Vec<ToolCall>> {
     let names = FUNCTION.captures_iter(written);
     let one = |(name, body): (regex::Captures, &str)| {
         let schema = tools.iter().find(|tool| tool.name == name[1]).map_or(&Value::Null, |tool| &tool.schema);
@@ -115,8 +118,8 @@ mod tests {
 
     fn found(text: &str) -> String {
         let schema = json!({"properties": {"path": {"type": "string"}, "offset": {"type": "integer"}}});
-        match find(text, &[ToolOffer { name: "read".to_owned(), description: String::new(), schema }]) {
-            Found::Calls(narration, calls) => {
+        match find(text, &[ToolDefinition { name: "read".to_owned(), description: String::new(), schema }]) {
+            TextCalls::Calls(narration, calls) => {
                 calls.iter().fold(narration.to_owned(), |all, call| format!("{all}|{} {}", call.name, call.arguments))
             }
             other => format!("{other:?}"),

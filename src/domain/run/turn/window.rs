@@ -3,9 +3,9 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::conversation::{Entry, Exchange, bytes};
+use super::conversation::{Entry, Exchange, estimated_bytes};
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::text::{self, start_of},
         run::journal::Reply,
@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// English averages about four bytes per token. Assuming three leaves room for code, other scripts and the answer.
-pub const BYTES_A_TOKEN: usize = 3;
+pub const BYTES_PER_TOKEN: usize = 3;
 /// A result is never cut below this size. It is enough to show whether a call worked, so the model need not repeat it.
 const MIN_RESULT_BYTES: usize = 200;
 /// The limit on a tool's arguments or result in a plain-text transcript. They matter less to a summary than the
@@ -23,20 +23,20 @@ const TOOL_TEXT_CHARS: usize = 500;
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PastTurn {
     pub number: i64,
-    pub at: Moment,
+    pub at: Timestamp,
     #[serde(flatten)]
     pub exchange: Exchange,
 }
 
 /// A session's history: a summary of its older turns, and the turns after that.
 #[derive(Clone, Debug, Default)]
-pub struct Past {
+pub struct SessionHistory {
     pub summary: Option<String>,
     /// The turns since the summary, newest first. The list may end with one more turn than was requested.
     pub turns: Vec<PastTurn>,
 }
 
-impl Past {
+impl SessionHistory {
     /// Returns the history without the parts that are no longer sent to `model`.
     pub fn shown_to(&self, model: &str) -> Self {
         let shown = |turn: &PastTurn| Some(PastTurn { exchange: turn.exchange.shown_to(model)?, ..*turn });
@@ -46,21 +46,24 @@ impl Past {
     /// Returns as much history as fits in `room` bytes. Only whole turns are included, so that no tool call is
     /// separated from its result.
     pub fn entries(&self, room: usize) -> Vec<Entry> {
-        let summary = Some(self.summary_entries()).filter(|summary| bytes(summary) <= room).unwrap_or_default();
-        let kept = self.newest_within(room - bytes(&summary));
+        let summary =
+            Some(self.summary_entries()).filter(|summary| estimated_bytes(summary) <= room).unwrap_or_default();
+        let kept = self.newest_within(room - estimated_bytes(&summary));
         summary.into_iter().chain(kept.iter().rev().flat_map(|turn| turn.exchange.entries.clone())).collect()
     }
 
     /// Returns the number of the newest turn to summarise, once the history takes over three quarters of `room`. The
     /// turns after that one fit in a quarter of `room`.
-    pub fn to_summarise(&self, room: usize) -> Option<i64> {
-        let used =
-            bytes(&self.summary_entries()) + self.turns.iter().map(|turn| bytes(&turn.exchange.entries)).sum::<usize>();
+    pub fn last_turn_to_summarise(&self, room: usize) -> Option<i64> {
+        let used = estimated_bytes(&self.summary_entries())
+            + self.turns.iter().map(|turn| estimated_bytes(&turn.exchange.entries)).sum::<usize>();
         self.turns.get(self.newest_within(room / 4).len()).filter(|_| used > room / 4 * 3).map(|turn| turn.number)
     }
 
     fn newest_within(&self, mut room: usize) -> &[PastTurn] {
-        let fits = |turn: &&PastTurn| room.checked_sub(bytes(&turn.exchange.entries)).map(|left| room = left).is_some();
+        let fits = |turn: &&PastTurn| {
+            room.checked_sub(estimated_bytes(&turn.exchange.entries)).map(|left| room = left).is_some()
+        };
         &self.turns[..self.turns.iter().take_while(fits).count()]
     }
 
@@ -73,14 +76,14 @@ impl Past {
 
 /// Cuts up to `excess` bytes from the tool results and messages that followed a turn's prompt, oldest first. Returns
 /// the number of bytes that were cut.
-pub fn cut_results(entries: &mut [Entry], excess: usize) -> usize {
+pub fn truncate_results(entries: &mut [Entry], excess: usize) -> usize {
     let mut cut = 0;
     for entry in entries {
         if let Entry::Tool { text, .. } | Entry::User(text) = entry
             && cut < excess
         {
             let length = text.len();
-            *text = text::clip(text, length.saturating_sub(excess - cut).max(MIN_RESULT_BYTES));
+            *text = text::truncate_middle(text, length.saturating_sub(excess - cut).max(MIN_RESULT_BYTES));
             cut += length - text.len();
         }
     }
@@ -111,10 +114,10 @@ mod tests {
         let result = |text: &str| Entry::Tool { call: String::new(), name: String::new(), text: text.repeat(1000) };
         for room in (700..6500).step_by(97) {
             let mut entries = [result("é"), result("日"), result("x")];
-            let whole = bytes(&entries);
-            cut_results(&mut entries, whole.saturating_sub(room));
-            assert!((room.min(whole) - 50..=room).contains(&bytes(&entries)), "{room}");
-            assert!(room < 1500 || bytes(&entries[2..]) == bytes(&[result("x")]), "{room}");
+            let whole = estimated_bytes(&entries);
+            truncate_results(&mut entries, whole.saturating_sub(room));
+            assert!((room.min(whole) - 50..=room).contains(&estimated_bytes(&entries)), "{room}");
+            assert!(room < 1500 || estimated_bytes(&entries[2..]) == estimated_bytes(&[result("x")]), "{room}");
         }
     }
 }

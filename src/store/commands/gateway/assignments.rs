@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// One worker's assignments, identified by the name of their channel or job.
-pub struct Duties {
+pub struct Assignments {
     store: Store,
     worker: Worker,
     /// The assignments that this worker holds. It is `None` after a failed update, which may or may not have been
@@ -18,7 +18,7 @@ pub struct Duties {
     held: Option<BTreeSet<String>>,
 }
 
-impl Duties {
+impl Assignments {
     pub fn new(store: Store, worker: Worker) -> Self {
         Self { store, worker, held: Some(BTreeSet::new()) }
     }
@@ -34,16 +34,16 @@ impl Duties {
     }
 
     /// Releases all assignments. If the write fails, they become free when a successor deletes this gateway's row.
-    pub async fn give_up(mut self) {
+    pub async fn release_all(mut self) {
         self.hold(BTreeSet::new()).await.ok();
     }
 }
 
 fn hold(tx: &Tx, worker: Worker, wanted: &BTreeSet<String>) -> Result<BTreeSet<String>> {
-    let (kind, gateway) = (format!("{worker:?}"), &tx.gateway);
+    let (kind, gateway) = (worker.as_str(), &tx.gateway);
     let held = || tx.column::<String>("SELECT name FROM duties WHERE kind = $1 AND holder = $2", &[&kind, gateway]);
     for name in held()?.iter().filter(|name| !wanted.contains(*name)) {
-        tx.hint(worker);
+        tx.wake(worker);
         tx.execute("DELETE FROM duties WHERE kind = $1 AND name = $2", &[&kind, name])?;
     }
     let taken: BTreeSet<String> = tx.column("SELECT name FROM duties WHERE kind = $1", &[&kind])?.into_iter().collect();

@@ -8,7 +8,7 @@ use crate::{
 };
 
 impl Store {
-    pub async fn forget_leftovers(&self, instance_key: String) -> Result<()> {
+    pub async fn delete_orphans(&self, instance_key: String) -> Result<()> {
         self.write("forget_leftovers", move |tx: &Tx| {
             tx.execute("DELETE FROM leftovers WHERE seat = $1", &[&instance_key]).map(drop)
         })
@@ -17,7 +17,7 @@ impl Store {
 }
 
 /// Records the child processes of the dead gateway's watches and open attempts as possible orphans.
-pub fn note(tx: &Tx, dead: &GatewayId) -> Result<()> {
+pub fn record_orphans(tx: &Tx, dead: &GatewayId) -> Result<()> {
     tx.execute(
         "INSERT INTO leftovers (seat, mark, child, at)
          SELECT seat, mark, child, $2 FROM gateways CROSS JOIN (

@@ -2,7 +2,7 @@
 
 use crate::{
     bus::{Change, Worker},
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         gateway::pause::Pause,
         run::{Rank, end::Reason},
@@ -16,7 +16,7 @@ use crate::{
 
 impl Store {
     /// Starts a pause, which replaces any earlier one. The queued runs of recurring slots that it covers are skipped.
-    pub async fn pause(&self, models_only: bool, duration: Option<Span>) -> Result<()> {
+    pub async fn pause(&self, models_only: bool, duration: Option<TimeDelta>) -> Result<()> {
         self.write("pause", move |tx: &Tx| {
             pause::lift(tx, tx.now)?;
             Setting::Pause.set(tx, &Pause::new(models_only, duration, tx.now))?;
@@ -25,8 +25,8 @@ impl Store {
                    AND NOT once AND rank < $1 AND (NOT $2 OR agent IS NOT NULL)",
                 &[&Rank::Backlog, &models_only],
             )?;
-            tx.hint(Worker::Sweeper);
-            tx.announce(Change::Gateway);
+            tx.wake(Worker::Sweeper);
+            tx.publish(Change::Gateway);
             queued.iter().try_for_each(|id| cascade::displace_run(tx, id, Reason::Paused))
         })
         .await
@@ -36,14 +36,15 @@ impl Store {
     pub async fn resume(&self) -> Result<()> {
         self.write("resume", |tx: &Tx| {
             boots::end_safe_mode(tx)?;
-            tx.announce(Change::Gateway);
+            tx.publish(Change::Gateway);
             pause::lift(tx, tx.now)
         })
         .await
     }
 
     /// Lifts the pause if it has expired. Returns when the active pause ends, if there is one and it has an end.
-    pub async fn watch_pause(&self) -> Result<Option<Moment>> {
-        self.write("watch_pause", |tx: &Tx| Ok(pause::current(tx)?.and_then(|pause| pause.until))).await
+    pub async fn lift_expired_pause(&self) -> Result<Option<Timestamp>> {
+        self.write("watch_pause", |tx: &Tx| Ok(pause::active_after_lifting_expired(tx)?.and_then(|pause| pause.until)))
+            .await
     }
 }

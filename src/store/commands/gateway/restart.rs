@@ -1,10 +1,10 @@
 //! Leaves a note before a restart, and reports on it at the next boot.
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         effect::Effect,
-        gateway::restart::Sentinel,
+        gateway::restart::RestartRecord,
         message::outbox::NewMessage,
         run::{NewRun, Origin, plan::Plan},
     },
@@ -18,21 +18,23 @@ use crate::{
 impl Store {
     /// Saves a restart record for the next boot of `gateway`. That is the name which the current config gives this
     /// gateway.
-    pub async fn leave_sentinel(&self, gateway: String, record: Sentinel) -> Result<()> {
+    pub async fn save_restart_record(&self, gateway: String, record: RestartRecord) -> Result<()> {
         let gateway = self.is_shared().then_some(gateway);
-        self.write("leave_sentinel", move |tx: &Tx| restart::replace(tx, gateway.clone(), Some(&record)).map(drop))
-            .await
+        self.write("leave_sentinel", move |tx: &Tx| {
+            restart::replace_record(tx, gateway.clone(), Some(&record)).map(drop)
+        })
+        .await
     }
 
     /// Consumes this gateway's restart record, if it has one: deletes the record, queues the text that `report` returns
     /// and admits the continuation. All three share one commit, so they happen exactly once.
-    pub async fn take_sentinel(
+    pub async fn consume_restart_record(
         &self,
-        report: impl Fn(&Sentinel, Moment) -> String + Send + Sync + 'static,
+        report: impl Fn(&RestartRecord, Timestamp) -> String + Send + Sync + 'static,
     ) -> Result<()> {
         self.write("take_sentinel", move |tx: &Tx| {
             let gateway = gateways::own_name(tx)?;
-            let Some(record) = restart::replace(tx, gateway.clone(), None)? else { return Ok(()) };
+            let Some(record) = restart::replace_record(tx, gateway.clone(), None)? else { return Ok(()) };
             Setting::RestartedAt.set(tx, &tx.now)?;
             let message = Effect::Send(NewMessage::new(record.route.clone(), report(&record, tx.now)));
             let continuation =

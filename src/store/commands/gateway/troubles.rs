@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::{
     bus::Worker,
-    calendar::Moment,
+    calendar::Timestamp,
     config::Config,
-    domain::{job::alerts, message::notice::Cause, trouble::reminder},
+    domain::{job::alerts, message::notice::FaultKey, trouble::reminder},
     store::{
         Result, Store,
         db::tx::Tx,
@@ -17,19 +17,19 @@ use crate::{
 
 impl Store {
     /// Sends the daily reminder if it is due, and returns when the next one is due.
-    pub async fn remind(&self, config: Arc<Config>) -> Result<Moment> {
+    pub async fn send_reminder_if_due(&self, config: Arc<Config>) -> Result<Timestamp> {
         let faults = self.faults();
         self.write("remind", move |tx: &Tx| {
-            match Setting::RemindAt.get::<Moment>(tx)? {
+            match Setting::RemindAt.get::<Timestamp>(tx)? {
                 // A due time more than one interval ahead means that the clock was stepped back, so it counts as due.
-                Some(at) if tx.now < at && at - tx.now <= reminder::EVERY => return Ok(at),
+                Some(at) if tx.now < at && at - tx.now <= reminder::REMINDER_INTERVAL => return Ok(at),
                 Some(_) => {
-                    let facts = troubles::facts(tx, &overview::read(tx)?, Some(&config), &faults)?;
+                    let facts = troubles::gather_facts(tx, &overview::read_overview(tx)?, Some(&config), &faults)?;
                     reminder::notices(&facts, tx.now).iter().try_for_each(|notice| outbox::notify(tx, notice))?;
                 }
                 None => {}
             }
-            let next_at = tx.now + reminder::EVERY;
+            let next_at = tx.now + reminder::REMINDER_INTERVAL;
             Setting::RemindAt.set(tx, &next_at).map(|_| next_at)
         })
         .await
@@ -37,23 +37,25 @@ impl Store {
 
     /// Notifies the owner that this gateway's config file was rejected or, if `error` is `None`, that it is valid
     /// again.
-    pub async fn note_config_error(&self, error: Option<String>) -> Result<()> {
-        self.write("note_config_error", move |tx: &Tx| note_config_error(tx, error.as_deref())).await
+    pub async fn report_config_error(&self, error: Option<String>) -> Result<()> {
+        self.write("note_config_error", move |tx: &Tx| report_config_error(tx, error.as_deref())).await
     }
 }
 
-pub fn note_config_error(tx: &Tx, error: Option<&str>) -> Result<()> {
-    let cause = Cause::Config(gateways::own_name(tx)?.unwrap_or_default());
+pub fn report_config_error(tx: &Tx, error: Option<&str>) -> Result<()> {
+    let cause = FaultKey::Config(gateways::own_name(tx)?.unwrap_or_default());
     match error {
         Some(error) => outbox::report_lasting_fault(tx, &cause, error, &alerts::config_refused(error)),
         // The fault is forgotten, so that the next error is reported however soon it follows. Only a person saves the
         // file, so the notices cannot become a flood.
-        None => outbox::report_recovery(tx, &cause, &alerts::config_mended()).and_then(|()| faults::forget(tx, &cause)),
+        None => {
+            outbox::report_recovery(tx, &cause, &alerts::config_recovered()).and_then(|()| faults::delete(tx, &cause))
+        }
     }
 }
 
 /// Makes the daily reminder due immediately.
 pub fn remind_now(tx: &Tx) -> Result<()> {
-    tx.hint(Worker::Sweeper);
+    tx.wake(Worker::Sweeper);
     Setting::RemindAt.set(tx, &tx.now).map(drop)
 }

@@ -5,29 +5,29 @@ use crate::{
         base::{id::GoalId, problem::Problem, session_key::SessionKey},
         chat::Speaker,
         effect::Effect,
-        goal::{Amounts, GoalCommand, GoalStatus, NewGoal, Order, Pursuit},
-        job::catalog::Catalogue,
+        goal::{BudgetAmounts, GoalAction, GoalCommand, GoalStatus, GoalUpdate, NewGoal},
+        job::catalog::Catalog,
     },
     store::{GoalView, Result, StoreError, cascade, db::tx::Tx, queries, tables::goals},
 };
 
-const NONE_HERE: &str = "There is no goal here. `/goal OBJECTIVE` sets one.";
+const NO_GOAL_REPLY: &str = "There is no goal here. `/goal OBJECTIVE` sets one.";
 const USAGE: &str = "The commands are `/goal`, `/goal pause`, `/goal resume`, `/goal extend` and `/goal clear`. \
     If that was an objective, write `/goal set OBJECTIVE`.";
 
 /// The context of a chat command: who gave it, and in which session.
-pub struct Asked<'a> {
+pub struct ChatCommandContext<'a> {
     pub tx: &'a Tx<'a>,
     pub session: &'a SessionKey,
     pub by: &'a Speaker,
-    pub catalogue: &'a Catalogue,
+    pub catalog: &'a Catalog,
 }
 
-impl Asked<'_> {
+impl ChatCommandContext<'_> {
     /// Executes a `/goal` command and returns the reply. In a chat, a refusal becomes the reply instead of an error.
     /// That is safe because a command is refused before it writes anything.
-    pub fn obey(&self, command: &GoalCommand) -> Result<String> {
-        match self.carry_out(command) {
+    pub fn run_goal_command(&self, command: &GoalCommand) -> Result<String> {
+        match self.try_goal_command(command) {
             Err(StoreError::Refused(problem)) if self.by.chat.is_some() => {
                 Ok(format!("That cannot be done: {problem}"))
             }
@@ -35,53 +35,59 @@ impl Asked<'_> {
         }
     }
 
-    fn carry_out(&self, command: &GoalCommand) -> Result<String> {
-        let Self { tx, session, by, catalogue } = *self;
+    fn try_goal_command(&self, command: &GoalCommand) -> Result<String> {
+        let Self { tx, session, by, catalog } = *self;
         let (id, action) = match command {
             GoalCommand::Set(objective) => {
                 let new =
                     NewGoal { objective: objective.clone(), asked_by: Some(by.name.clone()), ..NewGoal::default() };
-                let update = new.in_chat(session, by.chat.as_ref(), catalogue, tx.now)?;
-                return cascade::set_goal(tx, &update).map(|()| update.goal.welcome());
+                let update = new.in_chat(session, by.chat.as_ref(), catalog, tx.now)?;
+                return cascade::set_goal(tx, &update).map(|()| update.goal.confirmation());
             }
-            GoalCommand::Unclear => return Ok(USAGE.to_owned()),
+            GoalCommand::Ambiguous => return Ok(USAGE.to_owned()),
             GoalCommand::Show(id) => (id, None),
-            GoalCommand::Pause(id) => (id, Some(Order::Pause)),
-            GoalCommand::Resume(id, note) => (id, Some(Order::Resume { note: note.clone() })),
-            GoalCommand::Clear(id) => (id, Some(Order::Abandon)),
+            GoalCommand::Pause(id) => (id, Some(GoalAction::Pause)),
+            GoalCommand::Resume(id, note) => (id, Some(GoalAction::Resume { note: note.clone() })),
+            GoalCommand::Clear(id) => (id, Some(GoalAction::Abandon)),
             GoalCommand::Extend(_) if !by.is_owner => {
                 return Err(Problem::invalid("only the owner raises a budget").into());
             }
-            GoalCommand::Extend(id) => {
-                (id, Some(Order::Extend(catalogue.goals.fill(Amounts::default()).resolve(tx.now, &catalogue.zone)?)))
-            }
+            GoalCommand::Extend(id) => (
+                id,
+                Some(GoalAction::Extend(
+                    catalog.goals.fill_defaults(BudgetAmounts::default()).resolve(tx.now, &catalog.zone)?,
+                )),
+            ),
         };
-        self.meant(id.as_ref())?.map_or_else(|| Ok(NONE_HERE.to_owned()), |id| self.order(&id, action))
+        self.find_target_goal(id.as_ref())?
+            .map_or_else(|| Ok(NO_GOAL_REPLY.to_owned()), |id| self.act_and_report(&id, action))
     }
 
     /// Applies the action to the goal, if one is given, and returns a report of the goal's status afterwards.
-    pub fn order(&self, id: &GoalId, action: Option<Order>) -> Result<String> {
+    pub fn act_and_report(&self, id: &GoalId, action: Option<GoalAction>) -> Result<String> {
         let Self { tx, by, .. } = *self;
-        if cascade::set_aside_if_unreadable(tx, id)? {
+        if cascade::give_up_if_unreadable(tx, id)? {
             return Ok(format!("Goal {id} cannot be read, so it is given up. `/goal OBJECTIVE` sets a new one."));
         }
         // The chat that gave the command learns of the change from the reply, so its notice is dropped.
-        let drop_own_notice = |update: &mut Pursuit| {
+        let drop_own_notice = |update: &mut GoalUpdate| {
             let is_here = by.chat.is_some() && update.goal.route == by.chat;
             update.effects.retain(|effect| !is_here || !matches!(effect, Effect::Notify(_)));
         };
         action.map_or(Ok(()), |action| cascade::act_on_goal_with(tx, id, &action, &by.name, drop_own_notice))?;
         let GoalView { goal, execution } = queries::goals::view(tx, goals::load(tx, id)?.0)?;
         Ok(match goal.status {
-            GoalStatus::Active => format!("{} Now {}.\n{}", goal.news(), execution.describe(tx.now), goal.account()),
-            _ => goal.news(),
+            GoalStatus::Active => {
+                format!("{} Now {}.\n{}", goal.status_report(), execution.describe(tx.now), goal.progress_report())
+            }
+            _ => goal.status_report(),
         })
     }
 
     /// Returns the goal that a command refers to, if the speaker may control it. The session's own goal comes first.
     /// The owner can also refer to a goal that reports to this chat, or name another one.
-    fn meant(&self, named: Option<&GoalId>) -> Result<Option<GoalId>> {
-        let Self { tx, session, by, catalogue } = *self;
+    fn find_target_goal(&self, named: Option<&GoalId>) -> Result<Option<GoalId>> {
+        let Self { tx, session, by, catalog } = *self;
         let found = tx.all(
             "SELECT id, session = $1 AS is_its_own, status IN ('active', 'paused') AS is_open FROM goals
              WHERE CASE WHEN $2 IS NULL THEN session = $1 OR $3 AND route = $4 ELSE id = $2 END
@@ -94,9 +100,9 @@ impl Asked<'_> {
             return Err(Problem::conflict(cause).hint(format!("Name one, as in `/goal pause {one}`.")).into());
         }
         let Some((id, is_own_goal, _)) = found.into_iter().next() else { return Ok(None) };
-        if cascade::set_aside_if_unreadable(tx, &id)? {
+        if cascade::give_up_if_unreadable(tx, &id)? {
             return Ok((is_own_goal || by.is_owner).then_some(id));
         }
-        Ok(by.has_a_say_in(&goals::load(tx, &id)?.0.goal, session, catalogue).then_some(id))
+        Ok(by.can_control_goal(&goals::load(tx, &id)?.0.goal, session, catalog).then_some(id))
     }
 }

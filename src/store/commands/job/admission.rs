@@ -1,14 +1,14 @@
 //! Turns due slots into runs or skips. A job's cursor moves only together with the rows for the slots that it passes.
 
 use crate::{
-    calendar::{Moment, Slots, Span},
+    calendar::{SlotRange, TimeDelta, Timestamp},
     domain::{
         base::id::RunId,
         job::{
-            Disabled, alerts,
+            DisabledReason, alerts,
             health::Health,
             occurrence::Admission,
-            overlap::{self, Placement, Sibling},
+            overlap::{self, OverlapDecision, Sibling},
         },
         run::{Origin, Rank, end::Reason},
     },
@@ -18,7 +18,7 @@ use crate::{
         db::tx::Tx,
         tables::{
             jobs, pause, runs,
-            skips::{self, Why},
+            skips::{self, SkipCause},
         },
     },
 };
@@ -28,8 +28,8 @@ impl Store {
     /// and the next pass computes it again.
     pub async fn admit_occurrences(&self, admissions: Vec<Admission>) -> Result<()> {
         self.write("admit_occurrences", move |tx: &Tx| {
-            parking::end_overtaken(tx)?;
-            admissions.iter().try_for_each(|admission| admit(tx, admission))
+            parking::end_overtaken_retries(tx)?;
+            admissions.iter().try_for_each(|admission| admit_occurrence(tx, admission))
         })
         .await
     }
@@ -38,10 +38,10 @@ impl Store {
     /// They start from `first_at` on, `spacing` apart. Returns the start time of the last one, if there are any.
     pub async fn delay_overdue_turns(
         &self,
-        due_before: Moment,
-        first_at: Moment,
-        spacing: Span,
-    ) -> Result<Option<Moment>> {
+        due_before: Timestamp,
+        first_at: Timestamp,
+        spacing: TimeDelta,
+    ) -> Result<Option<Timestamp>> {
         self.write("delay_overdue_turns", move |tx: &Tx| {
             let overdue = "SELECT id FROM runs WHERE status = 'queued' AND pool = 'turns' AND attempt = 0
                            AND origin IN ('schedule', 'heartbeat') AND due_at < $1 ORDER BY seq";
@@ -59,51 +59,58 @@ impl Store {
 }
 
 /// Advances the job's cursor, records the skipped slots, admits the run if there is one, and updates the job's health.
-fn admit(tx: &Tx, admission: &Admission) -> Result<()> {
+fn admit_occurrence(tx: &Tx, admission: &Admission) -> Result<()> {
     let Admission { job, advance, run, .. } = admission;
-    let pause = pause::current(tx)?.filter(|pause| pause.holds(admission.calls_a_model) && !run.once);
+    let pause = pause::active_after_lifting_expired(tx)?
+        .filter(|pause| pause.applies_to(admission.calls_model) && !run.is_one_shot);
     let Some(before) = advance_cursor(tx, admission)? else { return Ok(()) };
     let mut health = before.clone();
-    health.note_schedule_works();
+    health.reset_schedule_errors();
     if run.origin == Origin::Heartbeat {
-        jobs::mend_schedule(tx, job)?;
+        jobs::clear_schedule_fault(tx, job)?;
     }
 
     let placement = match advance.run {
         None => None,
-        Some(slot) if run.once => Some((slot, Placement::Run(Vec::new()))),
-        Some(slot) if pause.is_some() => Some((slot, Placement::Skip(Reason::Paused))),
+        Some(slot) if run.is_one_shot => Some((slot, OverlapDecision::Run(Vec::new()))),
+        Some(slot) if pause.is_some() => Some((slot, OverlapDecision::Skip(Reason::Paused))),
         Some(slot) if health.backs_off_until(if slot.missed { tx.now } else { slot.due_at }).is_some() => {
-            Some((slot, Placement::Skip(Reason::Backoff)))
+            Some((slot, OverlapDecision::Skip(Reason::Backoff)))
         }
-        Some(slot) => Some((slot, overlap::place(run, admission.policy, &siblings(tx, job)?))),
+        Some(slot) => Some((slot, overlap::decide_overlap(run, admission.policy, &siblings(tx, job)?))),
     };
     let mut skipped = advance.skips.clone();
-    if let Some((slot, Placement::Skip(reason))) = &placement {
-        skipped.push((*reason, Slots::one(slot.due_at)));
+    if let Some((slot, OverlapDecision::Skip(reason))) = &placement {
+        skipped.push((*reason, SlotRange::one(slot.due_at)));
     }
     for (reason, slots) in &mut skipped {
         if *reason == Reason::Missed && pause.as_ref().is_some_and(|pause| pause.since <= slots.first) {
             *reason = Reason::Paused;
         }
-        let detail = (*reason == Reason::Missed).then(|| admission.policy.explain_missed(run.once));
-        skips::record(tx, job, run.origin, detail.as_deref().map_or(Why::plain(*reason), Why::missed), *slots)?;
+        let detail = (*reason == Reason::Missed).then(|| admission.policy.explain_missed(run.is_one_shot));
+        skips::record(
+            tx,
+            job,
+            run.origin,
+            detail.as_deref().map_or(SkipCause::plain(*reason), SkipCause::missed),
+            *slots,
+        )?;
         if *reason != Reason::Missed || !downtime::has_reported(tx, slots.last)? {
-            health.note_skips(*reason, *slots);
+            health.record_skips(*reason, *slots);
         }
     }
     let mut last_skip = skipped.last().map(|&(reason, _)| reason);
     match placement {
-        Some((slot, Placement::Run(displaced))) => {
-            start(tx, admission, slot.due_at, &displaced)?;
+        Some((slot, OverlapDecision::Run(displaced))) => {
+            admit_slot_run(tx, admission, slot.due_at, &displaced)?;
             // Replacing a run counts as a skip, because a job whose runs are all replaced never finishes any work.
             last_skip = displaced.iter().map(|&(_, reason)| reason).find(|&reason| reason == Reason::Overlap);
             match last_skip {
-                Some(reason) => health.note_skips(reason, Slots::one(slot.due_at)),
-                None => health.note_run(),
+                Some(reason) => health.record_skips(reason, SlotRange::one(slot.due_at)),
+                None => health.reset_skips(),
             }
         }
-        _ if run.once => cascade::apply_effects(tx, &alerts::one_shot_missed(job, admission.cursor, &run.plan))?,
+        _ if run.is_one_shot => cascade::apply_effects(tx, &alerts::one_shot_missed(job, admission.cursor, &run.plan))?,
         _ => {}
     }
     let has_caught_up = advance.next_at.is_some_and(|next| next > tx.now);
@@ -135,20 +142,25 @@ fn siblings(tx: &Tx, job: &str) -> Result<Vec<Sibling>> {
                 id: row.get("id")?,
                 origin: row.get("origin")?,
                 rank: row.get("rank")?,
-                has_begun: row.get::<i64>("attempt")? > 0,
-                is_delayed: row.get::<Moment>("not_before")? > tx.now,
+                has_started: row.get::<i64>("attempt")? > 0,
+                is_delayed: row.get::<Timestamp>("not_before")? > tx.now,
             })
         },
     )
 }
 
 /// Inserts the slot's run and displaces the runs that it replaces.
-fn start(tx: &Tx, Admission { job, run, .. }: &Admission, due_at: Moment, displaced: &[(RunId, Reason)]) -> Result<()> {
-    skips::end_stretch(tx, job)?;
+fn admit_slot_run(
+    tx: &Tx,
+    Admission { job, run, .. }: &Admission,
+    due_at: Timestamp,
+    displaced: &[(RunId, Reason)],
+) -> Result<()> {
+    skips::end_streak(tx, job)?;
     match runs::insert(tx, run)? {
         Some(_) => displaced.iter().try_for_each(|(id, reason)| cascade::displace_run(tx, id, *reason)),
         // This slot already had a run, under an earlier definition or before the clock was stepped back.
-        None if run.once => jobs::retire(tx, job, due_at, Disabled::Done),
+        None if run.is_one_shot => jobs::retire_one_shot(tx, job, due_at, DisabledReason::Done),
         None => Ok(()),
     }
 }

@@ -6,14 +6,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
         base::{id::RunId, problem::Problem},
         run::{NewRun, Status},
     },
     store::{
         Result, Store,
-        commands::maintenance::retention::RUNS_KEPT,
+        commands::maintenance::retention::RUN_RETENTION,
         db::tx::Tx,
         tables::{jobs, runs},
     },
@@ -34,19 +34,19 @@ pub struct Backfill {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct BackfillRun {
     pub id: RunId,
-    pub due_at: Moment,
+    pub due_at: Timestamp,
 }
 
 impl Store {
     /// Admits a copy of `run` for each of `slots` that has not succeeded, is not still to run, and has no lost run that
     /// may have taken effect. `slots` must be in ascending order.
-    pub async fn admit_backfill(&self, run: NewRun, slots: Vec<Moment>, force: bool) -> Result<Backfill> {
+    pub async fn admit_backfill(&self, run: NewRun, slots: Vec<Timestamp>, force: bool) -> Result<Backfill> {
         self.write("admit_backfill", move |tx: &Tx| {
             let name = run.job.as_deref().unwrap_or_default();
             let cursor = jobs::require(tx, name)?.next_at;
-            let doubtful_until: Option<Moment> =
+            let doubtful_until: Option<Timestamp> =
                 tx.scalar("SELECT doubtful_until FROM jobs WHERE name = $1", &[&name])?;
-            let known_after = doubtful_until.into_iter().fold(tx.now - RUNS_KEPT, Moment::max);
+            let known_after = doubtful_until.into_iter().fold(tx.now - RUN_RETENTION, Timestamp::max);
             if !force && slots.first().is_some_and(|&first| first <= known_after) {
                 let cause = format!("the history of job {name:?} is whole only after {known_after}");
                 let hint = "Earlier slots may have taken effect already. To run them all the same, add --force.";
@@ -73,7 +73,7 @@ impl Store {
 
 /// Returns the slots that must not get another run, each with the run that rules it out. If a slot has several such
 /// runs, a successful one is returned.
-fn settled_slots(tx: &Tx, job: &str, force: bool) -> Result<HashMap<Moment, (RunId, Status)>> {
+fn settled_slots(tx: &Tx, job: &str, force: bool) -> Result<HashMap<Timestamp, (RunId, Status)>> {
     let settled = tx.all(
         "SELECT id, due_at, status FROM runs WHERE job = $1 AND due_at IS NOT NULL AND origin <> 'manual'
            AND (ended_at IS NULL OR status = 'succeeded'

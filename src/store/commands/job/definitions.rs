@@ -1,11 +1,11 @@
 //! Adds, changes and removes jobs at the operator's command.
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     config::zones,
     domain::{
         base::problem::Problem,
-        job::{Definition, Job},
+        job::{Job, JobDefinition},
     },
     store::{
         Result, Store, cascade,
@@ -19,11 +19,11 @@ use crate::{
 pub const OPERATOR: &str = "the operator";
 
 impl Store {
-    pub async fn add_job(&self, definition: Definition) -> Result<ListedJob> {
+    pub async fn add_job(&self, definition: JobDefinition) -> Result<ListedJob> {
         self.write("add_job", move |tx: &Tx| {
             let job = Job::define(definition.clone(), None, tx.now, zones::find).map_err(Problem::invalid)?;
             cascade::add_job(tx, &job, OPERATOR)?;
-            queries::jobs::listed(tx, job)
+            queries::jobs::load_listed_job(tx, job)
         })
         .await
     }
@@ -32,7 +32,7 @@ impl Store {
     pub async fn change_job(
         &self,
         name: String,
-        change: impl Fn(Job, Moment) -> std::result::Result<Job, Problem> + Send + Sync + 'static,
+        change: impl Fn(Job, Timestamp) -> std::result::Result<Job, Problem> + Send + Sync + 'static,
     ) -> Result<Job> {
         self.write("change_job", move |tx: &Tx| {
             let job = change(require(tx, &name)?, tx.now)?;

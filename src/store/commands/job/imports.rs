@@ -9,9 +9,11 @@ use crate::{
     domain::{
         base::problem::Problem,
         job::{
-            Disabled, Source,
-            catalog::Catalogue,
-            import::{Candidate, Earlier, Enabled, Fate, Found, Imported, Write},
+            DisabledReason, JobSource,
+            catalog::Catalog,
+            import::{
+                Candidate, CandidateReport, EarlierImport, EnabledImports, ImportContext, ImportStatus, ImportWrite,
+            },
             spec::JobSpec,
         },
     },
@@ -23,7 +25,7 @@ use crate::{
 };
 
 /// The author that the job change log shows for an imported job.
-const IMPORT: &str = "an import";
+const IMPORT_AUTHOR: &str = "an import";
 
 impl Store {
     /// Imports the candidates in one transaction, and returns a report for each. A dry run returns the same reports but
@@ -33,12 +35,12 @@ impl Store {
         candidates: Vec<Candidate>,
         config: Arc<Config>,
         is_dry_run: bool,
-    ) -> Result<Vec<Imported>> {
+    ) -> Result<Vec<CandidateReport>> {
         let import = move |tx: &Tx| {
             let mut assigned_names = HashSet::new();
             candidates
                 .iter()
-                .map(|candidate| import(tx, candidate, &config.catalogue, &mut assigned_names, is_dry_run))
+                .map(|candidate| import_candidate(tx, candidate, &config.catalog, &mut assigned_names, is_dry_run))
                 .collect()
         };
         if is_dry_run { self.read(import).await } else { self.write("import_jobs", import).await }
@@ -46,15 +48,15 @@ impl Store {
 
     /// Enables the jobs that an import left disabled. A one-shot whose time has passed stays disabled, and is reported
     /// as overdue.
-    pub async fn enable_imported_jobs(&self) -> Result<Enabled> {
+    pub async fn enable_imported_jobs(&self) -> Result<EnabledImports> {
         self.write("enable_imported_jobs", |tx: &Tx| {
             let waiting = "SELECT name FROM jobs WHERE disabled = 'imported' AND removed_at IS NULL ORDER BY name";
-            let mut enabled = Enabled::default();
+            let mut enabled = EnabledImports::default();
             for name in tx.column::<String>(waiting, &[])? {
                 let job = jobs::require(tx, &name)?;
                 let job = if job.is_overdue(tx.now) {
                     enabled.overdue.push(name);
-                    job.disable(Disabled::Operator)
+                    job.disable(DisabledReason::Operator)
                 } else {
                     enabled.jobs.push(name);
                     job.enable(tx.now, zones::find).map_err(Problem::invalid)?
@@ -69,24 +71,24 @@ impl Store {
 
 /// Imports one candidate. `assigned_names` holds the job names that this import has used so far, which a dry run would
 /// not find in the database.
-fn import(
+fn import_candidate(
     tx: &Tx,
     candidate: &Candidate,
-    catalog: &Catalogue,
+    catalog: &Catalog,
     assigned_names: &mut HashSet<String>,
     is_dry_run: bool,
-) -> Result<Imported> {
-    let (report, write) = candidate.fit(find(tx, candidate, assigned_names)?, catalog, tx.now);
+) -> Result<CandidateReport> {
+    let (report, write) = candidate.adapt(load_import_context(tx, candidate, assigned_names)?, catalog, tx.now);
     assigned_names.extend(report.job.as_ref().map(|job| job.name.clone()));
     match write.filter(|_| !is_dry_run) {
         None => {}
-        Some(Write::Scratch { agent, text }) => drop(heartbeats::replace_scratch(tx, &agent, None, &text)?),
-        Some(Write::Job(job)) => {
+        Some(ImportWrite::Scratch { agent, text }) => drop(heartbeats::replace_scratch(tx, &agent, None, &text)?),
+        Some(ImportWrite::Job(job)) => {
             tx.execute("UPDATE jobs SET imported_from = NULL WHERE imported_from = $1", &[&candidate.key])?;
-            if report.fate == Fate::Added {
-                cascade::add_job(tx, &job, IMPORT)
+            if report.fate == ImportStatus::Added {
+                cascade::add_job(tx, &job, IMPORT_AUTHOR)
             } else {
-                cascade::replace_job(tx, &job, IMPORT)
+                cascade::replace_job(tx, &job, IMPORT_AUTHOR)
             }?;
             tx.fenced(
                 "UPDATE jobs SET imported_from = $2, imported_spec = $3 WHERE name = $1",
@@ -99,22 +101,26 @@ fn import(
 
 /// Loads what importing the candidate depends on: the job from an earlier import, a free name, and the agent's
 /// heartbeat scratch.
-fn find(tx: &Tx, candidate: &Candidate, assigned_names: &HashSet<String>) -> Result<Found> {
+fn load_import_context(tx: &Tx, candidate: &Candidate, assigned_names: &HashSet<String>) -> Result<ImportContext> {
     let earlier = "SELECT * FROM jobs WHERE imported_from = $1 AND removed_at IS NULL";
     let earlier = tx.first(earlier, &[&candidate.key], |row| {
         let (job, left_as) = (jobs::read(row)?, row.json::<JobSpec>("imported_spec")?);
-        let is_waiting = matches!(job.disabled, Some(Disabled::Imported | Disabled::Operator))
-            && job.definition.source == Source::Cli;
+        let is_waiting = matches!(job.disabled, Some(DisabledReason::Imported | DisabledReason::Operator))
+            && job.definition.source == JobSource::Cli;
         let is_untouched = is_waiting && job.definition.spec == left_as;
-        Ok(Earlier { job, left_as, is_untouched })
+        Ok(EarlierImport { job, imported_spec: left_as, is_untouched })
     })?;
-    let mut found = Found { earlier, scratch: heartbeats::scratch(tx, &candidate.agent())?.text, ..Found::default() };
+    let mut found = ImportContext {
+        earlier,
+        scratch: heartbeats::scratch(tx, &candidate.agent())?.text,
+        ..ImportContext::default()
+    };
     for name in candidate.names().filter(|name| !assigned_names.contains(name)) {
         if jobs::find(tx, &name)?.is_none() {
-            found.name = name;
+            found.free_name = name;
             break;
         }
-        found.namesake.get_or_insert(name);
+        found.conflicting_name.get_or_insert(name);
     }
     Ok(found)
 }

@@ -3,7 +3,7 @@
 use crate::{
     domain::{
         base::{id::RunId, problem::Problem},
-        job::{Job, trigger::event::BACKLOG},
+        job::{Job, trigger::event::MAX_BACKLOG_EVENTS},
         run::{NewRun, Rank},
     },
     store::{
@@ -19,22 +19,23 @@ impl Store {
     pub async fn replay_failed_events(&self, name: String) -> Result<(Vec<RunId>, usize)> {
         self.write("replay_failed_events", move |tx: &Tx| {
             let job = jobs::require(tx, &name)?;
-            let Some(binding) = job.definition.intake.as_ref().filter(|_| !job.definition.timing.is_once()) else {
+            let Some(binding) = job.definition.event_binding.as_ref().filter(|_| !job.definition.timing.is_once())
+            else {
                 let problem = Problem::conflict(format!("job {name:?} has no backlog of events"));
                 return Err(problem.hint(format!("To run it again: `tend jobs run {name}`.")).into());
             };
             let failed = backlog::failed_events(tx, &name)?;
-            let room = usize::try_from(BACKLOG - backlog::length(tx, &name)?).unwrap_or(0);
+            let room = usize::try_from(MAX_BACKLOG_EVENTS - backlog::length(tx, &name)?).unwrap_or(0);
             let mut replays = Vec::new();
             for old in failed.iter().take(room) {
                 let run = NewRun {
                     job: Some(name.clone()),
                     due_at: Some(tx.now),
                     rank: Rank::Held,
-                    in_line: true,
-                    ..NewRun::new(binding.feed.origin(), binding.plan.clone())
+                    waits_for_earlier_runs: true,
+                    ..NewRun::new(binding.source.origin(), binding.plan.clone())
                 };
-                replays.push(admit(tx, old, run)?);
+                replays.push(admit_replay(tx, old, run)?);
             }
             end_backoff(tx, &job)?;
             Ok((replays, failed.len().saturating_sub(room)))
@@ -44,13 +45,13 @@ impl Store {
 
     /// Admits `run` with the event input of the run `old`.
     pub async fn replay_event(&self, old: RunId, run: NewRun) -> Result<RunId> {
-        self.write("admit_run", move |tx: &Tx| admit(tx, &old, run.clone())).await
+        self.write("admit_run", move |tx: &Tx| admit_replay(tx, &old, run.clone())).await
     }
 }
 
 /// Admits `run` with the input of `old`. If `old` failed or timed out, it is marked as continued, so that a later
 /// replay of all failed events does not repeat its event.
-fn admit(tx: &Tx, old: &RunId, run: NewRun) -> Result<RunId> {
+fn admit_replay(tx: &Tx, old: &RunId, run: NewRun) -> Result<RunId> {
     runs::status(tx, old)?;
     let input = inputs::of_run(tx, old)?.ok_or_else(|| Problem::conflict(format!("{old} had no event")))?;
     let new = runs::admit(tx, &NewRun { input: Some(input), ..run })?;
@@ -64,6 +65,6 @@ pub fn end_backoff(tx: &Tx, job: &Job) -> Result<()> {
     let mut health = jobs::health(tx, name)?;
     health.end_backoff();
     jobs::set_health(tx, name, &health)?;
-    backlog::hold(tx, name)?;
+    backlog::hold_backlog(tx, name)?;
     cascade::advance_backlog(tx, job)
 }

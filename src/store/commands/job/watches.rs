@@ -6,14 +6,14 @@ use crate::{
         base::id::WatchId,
         effect::Effect,
         job::{
-            Disabled, Job,
+            DisabledReason, Job,
             trigger::{
-                event::Arrival,
-                source::Feed,
+                event::TriggerEvent,
+                source::EventSource,
                 watch::{self, Watch},
             },
         },
-        run::journal::Child,
+        run::journal::ChildIdentity,
     },
     store::{
         Result, Store, cascade,
@@ -27,20 +27,23 @@ impl Store {
     /// no longer wants this watch.
     pub async fn begin_watch(&self, watch: Watch) -> Result<Option<WatchId>> {
         self.write("begin_watch", move |tx: &Tx| {
-            let Watch { job, anchor, intake } = &watch;
+            let Watch { job, anchor, event_binding: binding } = &watch;
             // The end of the job's previous watch may not have been stored.
             tx.scalar("SELECT id FROM watches WHERE job = $1", &[job])?.map_or(Ok(()), |last| end(tx, &last, None))?;
-            if !jobs::readable(tx, job)?.and_then(watches::watch_of).is_some_and(|wanted| watch.goes_on_as(&wanted)) {
+            if !jobs::find_readable(tx, job)?
+                .and_then(watches::wanted_watch)
+                .is_some_and(|wanted| watch.can_continue_as(&wanted))
+            {
                 return Ok(None);
             }
             let id = WatchId::random();
             let begin = "INSERT INTO watches (id, job, anchor, intake, owner) VALUES ($1, $2, $3, $4, $5)";
-            tx.fenced(begin, &[&id, job, anchor, &Json(intake), &tx.gateway]).map(|()| Some(id))
+            tx.fenced(begin, &[&id, job, anchor, &Json(binding), &tx.gateway]).map(|()| Some(id))
         })
         .await
     }
 
-    pub async fn note_watched_child(&self, id: WatchId, child: Option<Child>) -> Result<()> {
+    pub async fn record_watched_child(&self, id: WatchId, child: Option<ChildIdentity>) -> Result<()> {
         self.write("note_watched_child", move |tx: &Tx| {
             tx.fenced("UPDATE watches SET child = $2 WHERE id = $1", &[&id, &child.as_ref().map(Json)])
         })
@@ -53,13 +56,13 @@ impl Store {
     }
 
     /// Ends the watch of an `on_exit` command and admits its exit as the job's event.
-    pub async fn admit_exit(&self, id: WatchId, exit: Arrival) -> Result<()> {
-        self.insist("admit_exit", move |tx: &Tx| end(tx, &id, Some(&exit))).await
+    pub async fn admit_exit(&self, id: WatchId, exit: TriggerEvent) -> Result<()> {
+        self.write_with_retry("admit_exit", move |tx: &Tx| end(tx, &id, Some(&exit))).await
     }
 
     /// Sets or clears the error of a job's event source, and applies `effect`. The error stays until a later call
     /// clears it.
-    pub async fn note_watch(&self, job: String, error: Option<String>, effect: Option<Effect>) -> Result<()> {
+    pub async fn record_watch_status(&self, job: String, error: Option<String>, effect: Option<Effect>) -> Result<()> {
         self.write("note_watch", move |tx: &Tx| {
             watches::set_error(tx, &job, error.as_ref())?;
             cascade::apply_effects(tx, &effect)
@@ -70,16 +73,16 @@ impl Store {
 
 /// Resets all watches after a restore. Since the backup was made, a gateway may have started any watched command and
 /// admitted any mail.
-pub fn doubt_all(tx: &Tx) -> Result<()> {
+pub fn mark_all_watches_uncertain(tx: &Tx) -> Result<()> {
     tx.execute("DELETE FROM watches", &[])?;
     tx.execute("UPDATE jobs SET history = NULL, read_until = $1 WHERE read_until IS NOT NULL", &[&tx.now])?;
-    jobs::all_readable(tx)?.iter().try_for_each(|job| doubt(tx, job))
+    jobs::all_readable(tx)?.iter().try_for_each(|job| mark_watch_uncertain(tx, job))
 }
 
 /// Treats the command of an active `on_exit` job as interrupted, because it may have run after the restored backup was
 /// made.
-pub fn doubt(tx: &Tx, job: &Job) -> Result<()> {
-    match watches::watch_of(job.clone()) {
+pub fn mark_watch_uncertain(tx: &Tx, job: &Job) -> Result<()> {
+    match watches::wanted_watch(job.clone()) {
         Some(watch) if job.definition.timing.is_once() => interrupt(tx, &watch, Some(job)),
         _ => Ok(()),
     }
@@ -87,14 +90,16 @@ pub fn doubt(tx: &Tx, job: &Job) -> Result<()> {
 
 /// Deletes a watch. For an `on_exit` command, admits `exit` if the job still watches that command, and otherwise
 /// handles the command as interrupted.
-fn end(tx: &Tx, id: &WatchId, exit: Option<&Arrival>) -> Result<()> {
+fn end(tx: &Tx, id: &WatchId, exit: Option<&TriggerEvent>) -> Result<()> {
     let ended = tx.first("DELETE FROM watches WHERE id = $1 RETURNING job, anchor, intake", &[id], |row| {
         let (job, anchor) = (row.get("job")?, row.get("anchor")?);
-        Ok(row.json("intake").ok().map(|intake| Watch { job, anchor, intake }))
+        Ok(row.json("intake").ok().map(|binding| Watch { job, anchor, event_binding: binding }))
     })?;
-    let Some(watch) = ended.flatten().filter(|watch| matches!(watch.intake.feed, Feed::Exit(_))) else { return Ok(()) };
-    let job =
-        jobs::readable(tx, &watch.job)?.filter(|job| job.anchor == watch.anchor && job.definition.intake.is_some());
+    let Some(watch) = ended.flatten().filter(|watch| matches!(watch.event_binding.source, EventSource::Exit(_))) else {
+        return Ok(());
+    };
+    let job = jobs::find_readable(tx, &watch.job)?
+        .filter(|job| job.anchor == watch.anchor && job.definition.event_binding.is_some());
     match (exit, &job) {
         (Some(exit), Some(job)) if job.removed_at.is_none() => {
             jobs::move_cursor(tx, &watch.job, None, Some(job.anchor))?;
@@ -107,14 +112,15 @@ fn end(tx: &Tx, id: &WatchId, exit: Option<&Arrival>) -> Result<()> {
 /// Reports that a watched command was interrupted, and disables its job unless the command is idempotent. `job` is
 /// `None` if the job no longer watches that command.
 fn interrupt(tx: &Tx, watch: &Watch, job: Option<&Job>) -> Result<()> {
-    let is_idempotent = job.and_then(|job| job.definition.feed()?.command()).is_some_and(|command| command.idempotent);
+    let is_idempotent =
+        job.and_then(|job| job.definition.event_source()?.command()).is_some_and(|command| command.idempotent);
     if job.is_some_and(|job| job.disabled.is_none()) && !is_idempotent {
-        jobs::retire(tx, &watch.job, watch.anchor, Disabled::Interrupted)?;
+        jobs::retire_one_shot(tx, &watch.job, watch.anchor, DisabledReason::Interrupted)?;
     }
     let next = match job {
-        Some(job) if job.is_on() && is_idempotent => watch::Next::StartsAgain,
-        Some(job) if job.removed_at.is_none() => watch::Next::WaitsForAPerson,
-        _ => watch::Next::Nothing,
+        Some(job) if job.is_active() && is_idempotent => watch::AfterInterruption::Restart,
+        Some(job) if job.removed_at.is_none() => watch::AfterInterruption::WaitForOperator,
+        _ => watch::AfterInterruption::Nothing,
     };
-    cascade::apply_effects(tx, [&watch::interrupted(&watch.job, next, &watch.intake.plan)])
+    cascade::apply_effects(tx, [&watch::interrupted(&watch.job, next, &watch.event_binding.plan)])
 }

@@ -1,7 +1,7 @@
 //! Notifies the owner of a long period in which no gateway wrote anything.
 
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     config::zones,
     domain::gateway::downtime::{self, MAX_JOBS_NAMED},
     store::{
@@ -13,13 +13,13 @@ use crate::{
 
 /// Notifies the owner of the downtime since the last write at `since`, and of the slots that were missed. This must run
 /// before those slots are admitted.
-pub fn report(tx: &Tx, since: Moment) -> Result<()> {
+pub fn report(tx: &Tx, since: Timestamp) -> Result<()> {
     let due = "SELECT * FROM jobs WHERE next_at <= $1 AND removed_at IS NULL ORDER BY next_at LIMIT $2";
     let due = tx.all(due, &[&tx.now, &MAX_JOBS_NAMED], |row| Ok(jobs::read(row).ok()))?;
     let mut missed = Vec::new();
     for job in due.iter().flatten() {
         let (Some(cursor), Ok(schedule)) = (job.next_at, job.schedule(zones::find)) else { continue };
-        let active = schedule.stretches(cursor, tx.now).into_iter().filter(|(is_active, _)| *is_active);
+        let active = schedule.split_by_active_hours(cursor, tx.now).into_iter().filter(|(is_active, _)| *is_active);
         let slots: i64 = active.map(|(_, slots)| slots.count).sum();
         missed.extend((slots > 0).then(|| (job.definition.name.clone(), slots)));
     }
@@ -29,6 +29,6 @@ pub fn report(tx: &Tx, since: Moment) -> Result<()> {
 }
 
 /// Returns whether a downtime notice has covered this missed slot, in which case its job needs no separate notice.
-pub fn has_reported(tx: &Tx, slot: Moment) -> Result<bool> {
-    Ok(Setting::DowntimeEnd.get::<Moment>(tx)?.is_some_and(|end| slot <= end && end <= tx.now))
+pub fn has_reported(tx: &Tx, slot: Timestamp) -> Result<bool> {
+    Ok(Setting::DowntimeEnd.get::<Timestamp>(tx)?.is_some_and(|end| slot <= end && end <= tx.now))
 }

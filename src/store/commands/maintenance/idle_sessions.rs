@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 
 use super::retention;
 use crate::{
-    calendar::Span,
+    calendar::TimeDelta,
     domain::{
         base::session_key::{MAIN, SessionKey},
         message::route::Route,
@@ -13,30 +13,30 @@ use crate::{
 };
 
 /// How long an idle session is kept. It is over a year, so that a yearly job still finds its session.
-const IDLE_SESSIONS_KEPT: Span = Span::days(400);
+const IDLE_SESSION_RETENTION: TimeDelta = TimeDelta::days(400);
 /// How much of a session's transcript is kept. This is more than any model's context window holds, so older turns would
 /// never be shown to a model again.
 const MAX_TRANSCRIPT_BYTES: i64 = 8 * 1024 * 1024;
 /// How many sessions one transaction examines, so that other writes do not wait long behind it.
-const SESSIONS_A_BATCH: usize = 20;
+const SESSIONS_PER_BATCH: usize = 20;
 /// How many chats one transaction examines, so that other writes do not wait long behind it.
-const CHATS_A_BATCH: usize = 200;
+const CHATS_PER_BATCH: usize = 200;
 
 impl Store {
     /// Prunes a batch of the sessions whose keys sort after `after`. Returns the cursor for the next call, or `None` if
     /// no sessions are left or pruning is on hold.
     pub async fn prune_transcripts(&self, after: String) -> Result<Option<String>> {
         self.write("prune", move |tx: &Tx| {
-            if retention::is_on_hold(tx)? {
+            if retention::is_pruning_on_hold(tx)? {
                 return Ok(None);
             }
             let next = "SELECT session FROM turns WHERE session > $1 ORDER BY session LIMIT 1";
             let mut after = after.clone();
-            for _ in 0..SESSIONS_A_BATCH {
+            for _ in 0..SESSIONS_PER_BATCH {
                 let Some(session) = tx.scalar::<SessionKey>(next, &[&after])? else { return Ok(None) };
                 if is_abandoned(tx, &session)? {
-                    sessions::forget(tx, &session)?;
-                } else if trim(tx, &session)? {
+                    sessions::delete_history(tx, &session)?;
+                } else if trim_transcript(tx, &session)? {
                     break;
                 }
                 after = session.to_string();
@@ -52,7 +52,7 @@ impl Store {
         self.write("prune", move |tx: &Tx| {
             let chats = tx.all(
                 "SELECT route, session FROM chats WHERE route > $1 ORDER BY route LIMIT $2",
-                &[&after, &CHATS_A_BATCH],
+                &[&after, &CHATS_PER_BATCH],
                 |row| Ok((row.get::<Route>("route")?, row.get::<SessionKey>("session")?)),
             )?;
             // The owner's chat is always kept, because the route `last` resolves to it however long it has been idle.
@@ -68,7 +68,7 @@ impl Store {
                     tx.execute("DELETE FROM resets WHERE session = $1", &[session])?;
                 }
             }
-            Ok(chats.get(CHATS_A_BATCH - 1).map(|(route, _)| route.to_string()))
+            Ok(chats.get(CHATS_PER_BATCH - 1).map(|(route, _)| route.to_string()))
         })
         .await
     }
@@ -78,7 +78,7 @@ impl Store {
 /// owner's conversation, so it never counts as abandoned.
 fn is_abandoned(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let latest = "SELECT created_at FROM turns WHERE session = $1 ORDER BY seq DESC LIMIT 1";
-    let is_idle = tx.scalar(latest, &[session])? < Some(tx.now - IDLE_SESSIONS_KEPT);
+    let is_idle = tx.scalar(latest, &[session])? < Some(tx.now - IDLE_SESSION_RETENTION);
     Ok(is_idle && session.parts().1 != MAIN && !is_in_use(tx, session)?)
 }
 
@@ -91,7 +91,7 @@ fn is_in_use(tx: &Tx, session: &SessionKey) -> Result<bool> {
 
 /// Deletes a batch of the turns that are both older than `MAX_RETENTION` and outside the session's newest
 /// `MAX_TRANSCRIPT_BYTES`. Returns whether any were deleted. A session only grows that long if no model summarises it.
-fn trim(tx: &Tx, session: &SessionKey) -> Result<bool> {
+fn trim_transcript(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let (mut bytes, mut first_surplus) = (0, None);
     let sizes = "SELECT seq, octet_length(entries) AS bytes FROM turns WHERE session = $1 ORDER BY seq DESC";
     tx.scan(sizes, &[session], |row| {
@@ -106,6 +106,6 @@ fn trim(tx: &Tx, session: &SessionKey) -> Result<bool> {
     tx.execute(
         "DELETE FROM turns WHERE seq IN
             (SELECT seq FROM turns WHERE session = $1 AND seq <= $2 AND created_at < $3 ORDER BY seq LIMIT $4)",
-        &[session, &first_surplus, &(tx.now - retention::KEPT_LONGEST), &retention::ROWS_A_BATCH],
+        &[session, &first_surplus, &(tx.now - retention::MAX_RETENTION), &retention::ROWS_PER_BATCH],
     )
 }

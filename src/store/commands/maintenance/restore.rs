@@ -6,17 +6,17 @@ use rusqlite::{Connection, OpenFlags};
 
 use super::backup;
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
-        base::text::counted,
+        base::text::pluralize,
         effect::Effect,
         gateway::pause::Pause,
         job::{Job, alerts},
         message::notice::{Audience, Notice},
-        run::end::{Ending, Reason},
+        run::end::{Reason, RunEnd},
     },
     store::{
-        Leavings, Result, cascade,
+        RecoveryScope, Result, cascade,
         commands::job,
         db::{
             sqlite::file,
@@ -25,7 +25,7 @@ use crate::{
         tables::{
             attempts, jobs, outbox,
             settings::Setting,
-            skips::{self, Why},
+            skips::{self, SkipCause},
             system_events, watches,
         },
     },
@@ -33,56 +33,59 @@ use crate::{
 
 /// The summary of a restore: how many jobs it has, and how many runs and messages have an unknown outcome.
 #[derive(Debug, serde::Serialize)]
-pub struct Restored {
+pub struct RestoreSummary {
     pub jobs: usize,
     pub uncertain_runs: usize,
     pub unknown_messages: usize,
 }
 
 /// How far a job has got with its work. A restore keeps this, because the effects of that work are not undone.
-struct Progress {
+struct JobProgress {
     job: String,
     spec: String,
-    last_due_at: Option<Moment>,
-    watermark: Option<Moment>,
+    last_due_at: Option<Timestamp>,
+    watermark: Option<Timestamp>,
     gate_hash: Option<String>,
     /// The keys of the events that the job has dealt with, each with its run and its time.
-    event_keys: Vec<(String, String, Moment)>,
+    event_keys: Vec<(String, String, Timestamp)>,
 }
 
 /// Copies `backup` into the empty file `draft`, and marks as uncertain all work that may have happened since the backup
 /// was made. `replaced` is the database that the draft will replace; its jobs' progress is carried over.
-pub fn prepare_restore(backup: &Path, replaced: &Path, draft: &Path, now: Moment) -> Result<Restored> {
+pub fn prepare_restore(backup: &Path, replaced: &Path, draft: &Path, now: Timestamp) -> Result<RestoreSummary> {
     file::copy(&backup::open_checked(backup)?, draft)?;
-    let mut connection = file::open_a_copy(draft)?;
+    let mut connection = file::open_without_backup(draft)?;
     let transaction = connection.transaction()?;
     // The old database may be missing or damaged, which is a good reason to restore. Then no progress is carried over.
-    carry_over(&Tx::at(&*transaction, now), &progress_in(replaced).unwrap_or_default())?;
-    let restored = doubt_the_present(&Tx::at(&*transaction, now))?;
+    carry_over(&Tx::internal(&*transaction, now), &read_job_progress(replaced).unwrap_or_default())?;
+    let restored = mark_open_work_uncertain(&Tx::internal(&*transaction, now))?;
     transaction.commit()?;
     connection.close().map_err(|(_, error)| error)?;
     Ok(restored)
 }
 
 /// Checkpoints a database's WAL into its main file. Returns the runs and watches that its last gateway left behind.
-pub fn close_for_good(path: &Path, now: Moment) -> Result<(Vec<attempts::Abandoned>, Vec<watches::Watching>)> {
+pub fn checkpoint_and_close(
+    path: &Path,
+    now: Timestamp,
+) -> Result<(Vec<attempts::AbandonedRun>, Vec<watches::WatchedCommand>)> {
     let connection = file::connect(path)?;
-    let tx = Tx::at(&connection, now);
-    let abandoned = attempts::abandoned(&tx, Leavings::All);
-    let watching = watches::abandoned(&tx, Leavings::All);
+    let tx = Tx::internal(&connection, now);
+    let abandoned = attempts::abandoned(&tx, RecoveryScope::All);
+    let watching = watches::abandoned(&tx, RecoveryScope::All);
     file::close(connection)?;
     Ok((abandoned?, watching?))
 }
 
-fn progress_in(database: &Path) -> Result<Vec<Progress>> {
+fn read_job_progress(database: &Path) -> Result<Vec<JobProgress>> {
     let connection = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-    let tx = Tx::timeless(&connection);
+    let tx = Tx::without_clock(&connection);
     let dealt_with = "SELECT key, run, at FROM event_keys WHERE job = $1
                         AND NOT EXISTS (SELECT 1 FROM runs WHERE id = event_keys.run AND started_at IS NULL)";
     let read = |row: &Row| {
         let job: String = row.get("name")?;
         let event_keys = tx.all(dealt_with, &[&job], |row| Ok((row.get("key")?, row.get("run")?, row.get("at")?)))?;
-        Ok(Progress {
+        Ok(JobProgress {
             job,
             spec: row.get("spec")?,
             last_due_at: row.get("last_due_at")?,
@@ -95,8 +98,8 @@ fn progress_in(database: &Path) -> Result<Vec<Progress>> {
 }
 
 /// Writes each job's progress into the restored database, so that the job does not repeat work done after the backup.
-fn carry_over(tx: &Tx, jobs: &[Progress]) -> Result<()> {
-    for Progress { job, spec, last_due_at, watermark, gate_hash, event_keys } in jobs {
+fn carry_over(tx: &Tx, jobs: &[JobProgress]) -> Result<()> {
+    for JobProgress { job, spec, last_due_at, watermark, gate_hash, event_keys } in jobs {
         tx.execute(
             "UPDATE jobs SET watermark = $2 WHERE name = $1 AND coalesce(watermark, 0) < $2 AND $2 <= $3",
             &[job, watermark, &tx.now],
@@ -117,7 +120,7 @@ fn carry_over(tx: &Tx, jobs: &[Progress]) -> Result<()> {
 
 /// Marks all work that was open in the backup as having an unknown outcome, and pauses Tend. The gateway kept running
 /// after it made the backup, so any of that work may have been done.
-fn doubt_the_present(tx: &Tx) -> Result<Restored> {
+fn mark_open_work_uncertain(tx: &Tx) -> Result<RestoreSummary> {
     let unknown = tx.column::<i64>(
         "UPDATE messages SET status = 'unknown', error = 'it may have been sent after the restored backup was made'
          WHERE status IN ('pending', 'sending') RETURNING seq",
@@ -129,7 +132,7 @@ fn doubt_the_present(tx: &Tx) -> Result<Restored> {
         "a backup was restored; it may have dealt with them before that",
     )?;
     let uncertain =
-        Ending::lost(Reason::UncertainEffect, "it was open when the restored backup was made, and may have run since");
+        RunEnd::lost(Reason::UncertainEffect, "it was open when the restored backup was made, and may have run since");
     let open = tx.column("SELECT id FROM runs WHERE ended_at IS NULL ORDER BY seq + 0", &[])?;
     for id in &open {
         attempts::end_any(tx, id)?;
@@ -145,8 +148,8 @@ fn doubt_the_present(tx: &Tx) -> Result<Restored> {
         )?;
     }
     let jobs: Vec<_> = jobs::all_readable(tx)?.into_iter().filter(|job| job.removed_at.is_none()).collect();
-    jobs.iter().try_for_each(|job| pass_over_forgotten(tx, job, tx.now))?;
-    job::watches::doubt_all(tx)?;
+    jobs.iter().try_for_each(|job| skip_slots_after_restore(tx, job, tx.now))?;
+    job::watches::mark_all_watches_uncertain(tx)?;
     Setting::RestoredAt.set(tx, &tx.now)?;
     tx.execute("DELETE FROM faults", &[])?;
     // Reading from the old positions would answer again the messages that were answered after the backup.
@@ -158,20 +161,27 @@ fn doubt_the_present(tx: &Tx) -> Result<Restored> {
     let text = format!(
         "A backup was restored, so Tend is paused. It has forgotten what it did after that backup: the slots since are \
          skipped, and it is unsure of {} and {}.\nSee `tend tasks audit`, and then type `tend resume`.",
-        counted(open.len() as i64, "run"),
-        counted(unknown.len() as i64, "message"),
+        pluralize(open.len() as i64, "run"),
+        pluralize(unknown.len() as i64, "message"),
     );
     outbox::notify(tx, &Notice::new(Audience::Owner, text))?;
-    Ok(Restored { jobs: jobs.len(), uncertain_runs: open.len(), unknown_messages: unknown.len() })
+    Ok(RestoreSummary { jobs: jobs.len(), uncertain_runs: open.len(), unknown_messages: unknown.len() })
 }
 
 /// Skips the job's slots up to `until`, the time at which a backup was restored. A gateway may have run them after the
 /// backup was made. Notifies the owner if this skips a one-shot.
-pub fn pass_over_forgotten(tx: &Tx, job: &Job, until: Moment) -> Result<()> {
-    skips::pass_over(tx, job, until, Why::missed("a backup was restored, and it may have run after that was made"))?;
+pub fn skip_slots_after_restore(tx: &Tx, job: &Job, until: Timestamp) -> Result<()> {
+    skips::skip_until(
+        tx,
+        job,
+        until,
+        SkipCause::missed("a backup was restored, and it may have run after that was made"),
+    )?;
     tx.execute("UPDATE jobs SET doubtful_until = $2 WHERE name = $1", &[&job.definition.name, &until])?;
     match job.next_at.filter(|&at| job.definition.timing.is_once() && at <= until) {
-        Some(due_at) => cascade::apply_effects(tx, &alerts::one_shot_forgotten(&job.definition.name, due_at)),
+        Some(due_at) => {
+            cascade::apply_effects(tx, &alerts::one_shot_skipped_after_restore(&job.definition.name, due_at))
+        }
         None => Ok(()),
     }
 }

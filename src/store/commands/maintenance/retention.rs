@@ -2,11 +2,11 @@
 //! behind it.
 
 use crate::{
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         base::session_key::SessionKey,
-        job::{BRIEF_ABSENCE, Disabled, trigger::event::KEYS_KEPT},
-        message::{notice::Cause, route::Route},
+        job::{DisabledReason, REMOVAL_GRACE_PERIOD, trigger::event::EVENT_KEY_RETENTION},
+        message::{notice::FaultKey, route::Route},
     },
     store::{
         Result, Store, cascade,
@@ -16,26 +16,26 @@ use crate::{
 };
 
 /// How long an ended run is kept, unless it still needs a person's attention.
-pub const RUNS_KEPT: Span = Span::days(7);
+pub const RUN_RETENTION: TimeDelta = TimeDelta::days(7);
 /// How long a lost run is kept, unless it still needs a person's attention.
-const LOST_RUNS_KEPT: Span = Span::hours(24);
+const LOST_RUN_RETENTION: TimeDelta = TimeDelta::hours(24);
 /// How long to keep messages, job changes, summarised turns, ended goals, jobs that were removed from the config, and
 /// runs that need a person's attention.
-pub const KEPT_LONGEST: Span = Span::days(30);
+pub const MAX_RETENTION: TimeDelta = TimeDelta::days(30);
 /// How long usage records are kept. This is enough to compare a month with the same month of the previous year.
-const SPEND_KEPT: Span = Span::days(400);
+const SPEND_RETENTION: TimeDelta = TimeDelta::days(400);
 /// How many runs are kept for each job. Skipped runs are counted separately, with the same limit.
-const MOST_RUNS_A_JOB: usize = 2000;
+const MAX_RUNS_PER_JOB: usize = 2000;
 /// How many rows one pruning statement deletes, so that other writes do not wait long behind it.
-pub const ROWS_A_BATCH: usize = 500;
+pub const ROWS_PER_BATCH: usize = 500;
 /// How many jobs one call of `Store::scan_jobs` examines, which keeps the read short.
-const JOBS_A_PATROL: usize = 50;
+const JOBS_PER_SCAN: usize = 50;
 
 /// The findings from one batch of jobs, which are scanned in order of name.
 #[derive(Default)]
-pub struct Patrol {
+pub struct JobScan {
     /// The jobs that may have more runs than are kept.
-    pub crowded: Vec<String>,
+    pub over_run_limit: Vec<String>,
     /// The name and error of each job that cannot be read and has not been set aside yet.
     pub unreadable: Vec<(String, String)>,
     /// The cursor for the next scan, or `None` after the last batch.
@@ -47,37 +47,37 @@ impl Store {
     /// delete.
     pub async fn prune_by_age(&self) -> Result<bool> {
         self.write("prune", |tx: &Tx| {
-            if is_on_hold(tx)? {
+            if is_pruning_on_hold(tx)? {
                 return Ok(false);
             }
-            let cutoff = tx.now - KEPT_LONGEST;
+            let cutoff = tx.now - MAX_RETENTION;
             let old = "SELECT seq FROM prunable_runs WHERE ended_at < $1 AND (NOT is_unsettled OR ended_at < $2) LIMIT $3";
             let lost = "SELECT seq FROM prunable_runs WHERE status = 'lost' AND ended_at + 0 < $1 AND NOT is_unsettled LIMIT $2";
-            let mut has_more = delete_runs(tx, old, &[&(tx.now - RUNS_KEPT), &cutoff, &ROWS_A_BATCH])?;
-            has_more |= delete_runs(tx, lost, &[&(tx.now - LOST_RUNS_KEPT), &ROWS_A_BATCH])?;
+            let mut has_more = delete_runs(tx, old, &[&(tx.now - RUN_RETENTION), &cutoff, &ROWS_PER_BATCH])?;
+            has_more |= delete_runs(tx, lost, &[&(tx.now - LOST_RUN_RETENTION), &ROWS_PER_BATCH])?;
             // A run's delivery status is derived from its messages, so they are kept as long as the run is.
             has_more |= tx.execute(
                 "DELETE FROM messages WHERE seq IN
                     (SELECT seq FROM messages WHERE queued_at < $1 AND status NOT IN ('pending', 'sending')
                         AND NOT EXISTS (SELECT 1 FROM runs WHERE id = messages.run) LIMIT $2)",
-                &[&cutoff, &ROWS_A_BATCH],
+                &[&cutoff, &ROWS_PER_BATCH],
             )?;
             for old in [
                 "DELETE FROM job_changes WHERE seq IN (SELECT seq FROM job_changes WHERE at < $1 LIMIT $2)",
                 "DELETE FROM turns WHERE seq IN (SELECT seq FROM summaries CROSS JOIN turns
                     WHERE turns.session = summaries.session AND seq <= until_turn AND turns.created_at < $1 LIMIT $2)",
             ] {
-                has_more |= tx.execute(old, &[&cutoff, &ROWS_A_BATCH])?;
+                has_more |= tx.execute(old, &[&cutoff, &ROWS_PER_BATCH])?;
             }
             // The keys of mail from after `read_until` are kept however old they are, since it may be listed again.
             has_more |= tx.execute(
                 "DELETE FROM event_keys WHERE at < $1 AND (job, key) IN (SELECT job, key FROM event_keys WHERE at < $1
                     AND NOT EXISTS (SELECT 1 FROM jobs WHERE name = job AND read_until <= at) LIMIT $2)",
-                &[&(tx.now - KEYS_KEPT), &ROWS_A_BATCH],
+                &[&(tx.now - EVENT_KEY_RETENTION), &ROWS_PER_BATCH],
             )?;
-            has_more |= steps::prune_preambles(tx, ROWS_A_BATCH)?;
-            has_more |= delete_a_goal(tx, cutoff)?;
-            let first_day = (tx.now - SPEND_KEPT).utc().date_naive().to_string();
+            has_more |= steps::prune_preambles(tx, ROWS_PER_BATCH)?;
+            has_more |= delete_one_old_goal(tx, cutoff)?;
+            let first_day = (tx.now - SPEND_RETENTION).utc().date_naive().to_string();
             tx.execute("DELETE FROM spend WHERE day < $1", &[&first_day])?;
             tx.execute("DELETE FROM budget_notices WHERE day < $1", &[&first_day])?;
             // A chat service redelivers a message for days at most, but a chat's history can be read further back, so
@@ -92,7 +92,7 @@ impl Store {
                 cascade::delete_job(tx, &name)?;
             }
             if !has_more {
-                forget_unused_routes(tx)?;
+                delete_unused_route_faults(tx)?;
             }
             Ok(has_more)
         })
@@ -108,30 +108,31 @@ impl Store {
                              AND seq <= (SELECT seq FROM runs WHERE job = $1 AND (status = 'skipped') = $2
                                            AND ended_at IS NOT NULL ORDER BY seq DESC LIMIT 1 OFFSET $3)
                            LIMIT $4";
-            let delete = |skips: bool| delete_runs(tx, surplus, &[&job, &skips, &MOST_RUNS_A_JOB, &ROWS_A_BATCH]);
-            Ok(!is_on_hold(tx)? && delete(false)? | delete(true)?)
+            let delete = |skips: bool| delete_runs(tx, surplus, &[&job, &skips, &MAX_RUNS_PER_JOB, &ROWS_PER_BATCH]);
+            Ok(!is_pruning_on_hold(tx)? && delete(false)? | delete(true)?)
         })
         .await
     }
 
     /// Examines a batch of the jobs whose names sort after `after`, to find those that have too many runs or cannot be
     /// read.
-    pub async fn patrol_jobs(&self, after: String) -> Result<Patrol> {
+    pub async fn scan_jobs(&self, after: String) -> Result<JobScan> {
         self.read(move |tx: &Tx| {
             let jobs_scanned = tx.all(
                 "SELECT *, (SELECT 1 FROM runs WHERE job = jobs.name LIMIT 1 OFFSET $2) AS is_crowded
                  FROM jobs WHERE name > $1 ORDER BY name LIMIT $3",
-                &[&after, &MOST_RUNS_A_JOB, &JOBS_A_PATROL],
+                &[&after, &MAX_RUNS_PER_JOB, &JOBS_PER_SCAN],
                 |row| {
-                    let is_set_aside = row.get("disabled").is_ok_and(|why: Disabled| why == Disabled::Unreadable);
+                    let is_set_aside =
+                        row.get("disabled").is_ok_and(|why: DisabledReason| why == DisabledReason::Unreadable);
                     let damage = jobs::read(row).err().filter(|_| !is_set_aside);
                     Ok((row.get::<String>("name")?, row.get::<Option<bool>>("is_crowded")?.is_some(), damage))
                 },
             )?;
             let mut scan =
-                Patrol { next: jobs_scanned.get(JOBS_A_PATROL - 1).map(|job| job.0.clone()), ..Patrol::default() };
+                JobScan { next: jobs_scanned.get(JOBS_PER_SCAN - 1).map(|job| job.0.clone()), ..JobScan::default() };
             for (name, is_crowded, damage) in jobs_scanned {
-                scan.crowded.extend(is_crowded.then(|| name.clone()));
+                scan.over_run_limit.extend(is_crowded.then(|| name.clone()));
                 scan.unreadable.extend(damage.map(|error| (name, error.to_string())));
             }
             Ok(scan)
@@ -141,8 +142,8 @@ impl Store {
 }
 
 /// Returns whether pruning is suspended, as it is for a while after the clock jumps far forward.
-pub fn is_on_hold(tx: &Tx) -> Result<bool> {
-    Ok(Setting::NoPruningBefore.get::<Moment>(tx)?.is_some_and(|at| tx.now < at))
+pub fn is_pruning_on_hold(tx: &Tx) -> Result<bool> {
+    Ok(Setting::NoPruningBefore.get::<Timestamp>(tx)?.is_some_and(|at| tx.now < at))
 }
 
 pub fn has_messages(tx: &Tx, route: &Route) -> Result<bool> {
@@ -151,15 +152,15 @@ pub fn has_messages(tx: &Tx, route: &Route) -> Result<bool> {
 
 /// Deletes the fault state of routes that have no messages left. Each chat thread is a route of its own, so these rows
 /// would otherwise grow without limit.
-fn forget_unused_routes(tx: &Tx) -> Result<()> {
+fn delete_unused_route_faults(tx: &Tx) -> Result<()> {
     for cause in tx.column::<String>("SELECT cause FROM faults WHERE release_at IS NULL", &[])? {
         let Ok(route) = cause.rsplit(' ').next().unwrap_or_default().parse::<Route>();
-        let route_keys = [Cause::RouteStuck, Cause::SendFailed, Cause::SendUnknown, Cause::NoticeLost]
+        let route_keys = [FaultKey::RouteStuck, FaultKey::SendFailed, FaultKey::SendUnknown, FaultKey::NoticeLost]
             .map(|kind| kind(route.clone()));
         if let Some(cause) = route_keys.iter().find(|one| one.to_string() == cause)
             && !has_messages(tx, &route)?
         {
-            faults::forget(tx, cause)?;
+            faults::delete(tx, cause)?;
         }
     }
     Ok(())
@@ -168,7 +169,7 @@ fn forget_unused_routes(tx: &Tx) -> Result<()> {
 /// Deletes one goal that ended before `ended_before` and has no runs left, with its events and evidence. A session that
 /// was created for the goal is deleted too, unless it has had a turn since that time. Returns whether a goal was
 /// deleted.
-fn delete_a_goal(tx: &Tx, ended_before: Moment) -> Result<bool> {
+fn delete_one_old_goal(tx: &Tx, ended_before: Timestamp) -> Result<bool> {
     let old = "SELECT id FROM goals WHERE ended_at < $1 AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.goal = goals.id)";
     let Some(id) = tx.scalar::<String>(old, &[&ended_before])? else { return Ok(false) };
     let session: Option<SessionKey> = tx.scalar("DELETE FROM goals WHERE id = $1 RETURNING session", &[&id])?;
@@ -176,7 +177,7 @@ fn delete_a_goal(tx: &Tx, ended_before: Moment) -> Result<bool> {
     if let Some(session) = session.filter(|session| session.parts().1 == id)
         && tx.scalar::<i64>(is_in_use, &[&session, &ended_before])?.is_none()
     {
-        sessions::forget(tx, &session)?;
+        sessions::delete_history(tx, &session)?;
     }
     Ok(true)
 }
@@ -200,7 +201,7 @@ fn delete_runs(tx: &Tx, query: &str, params: Params) -> Result<bool> {
 pub fn withdraw_abandoned_backlogs(tx: &Tx) -> Result<()> {
     let gone = "SELECT name FROM jobs WHERE fed_by IS NOT NULL AND removed_at < $1
                   AND EXISTS (SELECT 1 FROM backlog WHERE job = name)";
-    tx.column::<String>(gone, &[&(tx.now - BRIEF_ABSENCE)])?
+    tx.column::<String>(gone, &[&(tx.now - REMOVAL_GRACE_PERIOD)])?
         .iter()
         .try_for_each(|job| cascade::withdraw_backlog(tx, job))
 }

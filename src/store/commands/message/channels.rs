@@ -2,15 +2,15 @@
 
 use crate::{
     bus::Worker,
-    domain::{chat::Switch, effect::Effect},
+    domain::{chat::ListenerSwitch, effect::Effect},
     store::{Result, Store, cascade, db::tx::Tx, tables::channels},
 };
 
 impl Store {
-    pub async fn switch_channel(&self, name: String, switch: Switch) -> Result<()> {
+    pub async fn switch_channel(&self, name: String, switch: ListenerSwitch) -> Result<()> {
         self.write("switch_channel", move |tx: &Tx| {
-            channels::ensure(tx, &name)?;
-            tx.hint(Worker::Listeners);
+            channels::ensure_row(tx, &name)?;
+            tx.wake(Worker::Listeners);
             tx.fenced(
                 "UPDATE channels SET switch = $2, starts = starts + 1, listen_error = NULL WHERE name = $1",
                 &[&name, &switch],
@@ -20,9 +20,14 @@ impl Store {
     }
 
     /// Records why the channel's listener failed, or with `None` that it works. `effect` reports that to the owner.
-    pub async fn note_listener(&self, name: String, error: Option<String>, effect: Option<Effect>) -> Result<()> {
+    pub async fn record_listener_status(
+        &self,
+        name: String,
+        error: Option<String>,
+        effect: Option<Effect>,
+    ) -> Result<()> {
         self.write("note_listener", move |tx: &Tx| {
-            channels::ensure(tx, &name)?;
+            channels::ensure_row(tx, &name)?;
             let note = "UPDATE channels SET listen_error = $2 WHERE name = $1 AND coalesce(listen_error, '') <> coalesce($2, '')";
             tx.execute(note, &[&name, &error])?;
             cascade::apply_effects(tx, &effect)

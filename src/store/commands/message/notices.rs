@@ -1,8 +1,8 @@
 //! Sends notices, and releases those that were held back during a fault's silence.
 
 use crate::{
-    calendar::Moment,
-    domain::message::notice::{Cause, Notice},
+    calendar::Timestamp,
+    domain::message::notice::{FaultKey, Notice},
     store::{
         Result, Store,
         db::tx::Tx,
@@ -16,7 +16,7 @@ impl Store {
     }
 
     /// Reports a fault unless it is already marked as failing. This suits a lasting fault that every gateway observes.
-    pub async fn report_once(&self, key: Cause, notice: Notice) -> Result<()> {
+    pub async fn report_fault_once(&self, key: FaultKey, notice: Notice) -> Result<()> {
         self.write("report_once", move |tx: &Tx| {
             if faults::is_failing(tx, &key)? { Ok(()) } else { outbox::report_fault(tx, &key, &notice) }
         })
@@ -24,10 +24,10 @@ impl Store {
     }
 
     /// Sends the held notices whose silence period is over. Returns when the next held notice is due.
-    pub async fn release_notices(&self) -> Result<Option<Moment>> {
+    pub async fn release_held_notices(&self) -> Result<Option<Timestamp>> {
         self.write("release_notices", |tx: &Tx| {
             for key in tx.column::<String>("SELECT cause FROM faults WHERE release_at <= $1", &[&tx.now])? {
-                outbox::change_fault(tx, &key, |fault| fault.release(tx.now))?;
+                outbox::change_fault(tx, &key, |fault| fault.release_held(tx.now))?;
             }
             tx.scalar("SELECT min(release_at) FROM faults WHERE release_at IS NOT NULL", &[])
         })

@@ -3,17 +3,17 @@
 use super::parking;
 use crate::{
     bus::Change,
-    calendar::{Moment, Span},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         base::{id::RunId, session_key::SessionKey},
         gateway::pause::Pause,
-        job::heartbeat::MOST_WAKES_A_MINUTE,
-        message::notice::Cause,
+        job::heartbeat::MAX_WAKES_PER_MINUTE,
+        message::notice::FaultKey,
         run::{
             Origin, Rank, Status,
             open_run::OpenRun,
             plan::Pool,
-            queue::{self, PoolRun, QueueWatch},
+            queue::{self, PoolRun, QueueMonitor},
             recovery,
         },
     },
@@ -23,49 +23,49 @@ use crate::{
         queries::runs,
         tables::{
             attempts, counters, gateways, outbox, pause,
-            pins::{self, Remit},
+            pins::{self, ClaimScope},
             system_events,
         },
     },
 };
 
 /// Limits how many runs that need no pool are claimed in one pass, to bound the transaction and the memory in use.
-const UNPOOLED_A_PASS: usize = 256;
+const MAX_UNPOOLED_PER_PASS: usize = 256;
 /// Limits how many runs at the front of a queue are monitored for a long wait.
-const MAX_WATCHED: usize = 200;
+const MAX_MONITORED_RUNS: usize = 200;
 
 /// The runner's monitors of the two queues: first turns, then commands.
-pub type QueueWatches = [QueueWatch; 2];
+pub type QueueMonitors = [QueueMonitor; 2];
 
 /// The result of one pass of claiming.
 #[derive(Debug)]
 pub struct Claims {
     pub runs: Vec<OpenRun>,
     /// The next time at which a queued run may become ready just because time has passed.
-    pub next_at: Option<Moment>,
+    pub next_at: Option<Timestamp>,
     /// The running runs whose cancellation was requested, each with its attempt. They are read with the claims to save
     /// a busy runner a round trip to another thread.
     pub cancelled: Vec<(RunId, i64)>,
     /// The updated monitors, to be passed to the next claim.
-    pub watches: QueueWatches,
+    pub monitors: QueueMonitors,
 }
 
 /// The restrictions that keep a gateway from claiming some of the runs that are ready.
-struct Limits {
+struct ClaimRestrictions {
     pause: Option<Pause>,
-    remit: Remit,
+    scope: ClaimScope,
 }
 
 /// Describes which runs may take the free places in a pool.
 #[derive(Clone, Copy)]
-struct Opening {
+struct PoolVacancy {
     lowest_rank: Rank,
     takes_overlaps: bool,
 }
 
 struct Candidate {
     job: Option<String>,
-    created_at: Moment,
+    created_at: Timestamp,
     id: RunId,
     origin: Origin,
     session: Option<SessionKey>,
@@ -74,20 +74,20 @@ struct Candidate {
 
 impl Store {
     /// Claims as many ready runs as fit in this gateway's pools. Each gateway has its own pools.
-    pub async fn claim_runs(&self, pool_size: usize, watches: QueueWatches) -> Result<Claims> {
+    pub async fn claim_runs(&self, pool_size: usize, watches: QueueMonitors) -> Result<Claims> {
         self.write("claim_runs", move |tx: &Tx| {
             let mut runs = Vec::new();
-            let limits = Limits { pause: pause::current(tx)?, remit: pins::remit(tx)? };
-            parking::release_overdue(tx)?;
+            let limits = ClaimRestrictions { pause: pause::active_after_lifting_expired(tx)?, scope: pins::claim_scope(tx)? };
+            parking::requeue_overdue(tx)?;
             // The pool of turns is filled first, so that a heartbeat tick that has stopped yielding gets its lane
             // before a chat does. Other turns still wait for an older chat turn.
             let (mut watches, mut next_checks) = (watches.clone(), Vec::new());
             for (pool, monitor) in [Pool::Turns, Pool::Commands].into_iter().zip(&mut watches) {
                 let is_crowded = queue::is_crowded(fill_pool(tx, pool, pool_size, &limits, &mut runs)?, pool_size);
-                if monitor.next_look(is_crowded, tx.now).is_some_and(|at| at <= tx.now) {
-                    look_at_queue(tx, pool, monitor, &limits)?;
+                if monitor.next_check_at(is_crowded, tx.now).is_some_and(|at| at <= tx.now) {
+                    report_long_waits(tx, pool, monitor, &limits)?;
                 }
-                next_checks.extend(monitor.next_look(is_crowded, tx.now).filter(|&at| at > tx.now));
+                next_checks.extend(monitor.next_check_at(is_crowded, tx.now).filter(|&at| at > tx.now));
             }
             fill_pool(tx, Pool::None, pool_size, &limits, &mut runs)?;
             let next_at = tx.scalar(
@@ -99,27 +99,27 @@ impl Store {
                 &[&tx.now],
             )?;
             let next_at = next_checks.into_iter().chain(next_at).min();
-            Ok(Claims { runs, next_at, cancelled: runs::cancel_requests(tx)?, watches })
+            Ok(Claims { runs, next_at, cancelled: runs::cancel_requests(tx)?, monitors: watches })
         })
         .await
     }
 }
 
 /// Claims runs for the free places in a pool and appends them to `runs`. Returns how many places are then taken.
-fn fill_pool(tx: &Tx, pool: Pool, size: usize, limits: &Limits, runs: &mut Vec<OpenRun>) -> Result<usize> {
+fn fill_pool(tx: &Tx, pool: Pool, size: usize, limits: &ClaimRestrictions, runs: &mut Vec<OpenRun>) -> Result<usize> {
     // This is a subquery because PostgreSQL may plan a join while `runs` is small, and then scan the table every time.
     let own = "SELECT (SELECT rank FROM runs WHERE id = run AND pool = $1) FROM attempts WHERE owner = $2 AND ended_at IS NULL";
     let ranks: Vec<Rank> = tx.column::<Option<_>>(own, &[&pool, &tx.gateway])?.into_iter().flatten().collect();
     let (free, max_behind) = match pool {
-        Pool::None => (UNPOOLED_A_PASS, usize::MAX),
+        Pool::None => (MAX_UNPOOLED_PER_PASS, usize::MAX),
         _ => (size.saturating_sub(ranks.len()), (size / 2).max(1)),
     };
     let mut behind = ranks.iter().filter(|&&rank| rank >= Rank::Behind).count();
     let mut claimed = Vec::new();
     while claimed.len() < free {
-        let vacancy = Opening {
+        let vacancy = PoolVacancy {
             lowest_rank: if behind < max_behind { Rank::Backlog } else { Rank::OnTime },
-            takes_overlaps: pool == Pool::None || queue::has_room_for_an_overlap(ranks.len() + claimed.len(), size),
+            takes_overlaps: pool == Pool::None || queue::has_room_for_overlap(ranks.len() + claimed.len(), size),
         };
         let Some(next) = candidates(tx, pool, vacancy, limits, 1)?.pop() else { break };
         if next.origin != Origin::Wake || !postpone_wake(tx, &next)? {
@@ -133,10 +133,10 @@ fn fill_pool(tx: &Tx, pool: Pool, size: usize, limits: &Limits, runs: &mut Vec<O
 }
 
 /// Notifies the owner of runs that have waited too long for a place in the pool, or that the long wait is over.
-fn look_at_queue(tx: &Tx, pool: Pool, monitor: &mut QueueWatch, limits: &Limits) -> Result<()> {
+fn report_long_waits(tx: &Tx, pool: Pool, monitor: &mut QueueMonitor, limits: &ClaimRestrictions) -> Result<()> {
     let label = |job: Option<String>, origin: Origin| job.unwrap_or_else(|| origin.to_string());
-    let open_to_all = Opening { lowest_rank: Rank::Backlog, takes_overlaps: true };
-    let waiting: Vec<_> = candidates(tx, pool, open_to_all, limits, MAX_WATCHED)?
+    let open_to_all = PoolVacancy { lowest_rank: Rank::Backlog, takes_overlaps: true };
+    let waiting: Vec<_> = candidates(tx, pool, open_to_all, limits, MAX_MONITORED_RUNS)?
         .into_iter()
         .map(|run| PoolRun { id: run.id, label: label(run.job, run.origin), since: run.created_at })
         .collect();
@@ -149,21 +149,27 @@ fn look_at_queue(tx: &Tx, pool: Pool, monitor: &mut QueueWatch, limits: &Limits)
             Ok(PoolRun { id: row.get("id")?, label: label(row.get("job")?, row.get("origin")?), since })
         },
     )?;
-    let overdue = monitor.look(&waiting, &holders, tx.now);
-    let fault_key = Cause::Pool(pool.to_string());
+    let overdue = monitor.check(&waiting, &holders, tx.now);
+    let fault_key = FaultKey::Pool(pool.to_string());
     if overdue.is_empty() {
-        return outbox::report_recovery(tx, &fault_key, &queue::wait_is_over(pool));
+        return outbox::report_recovery(tx, &fault_key, &queue::wait_over_notice(pool));
     }
     let description = queue::describe_wait(pool, &overdue, &holders, tx.now);
     outbox::report_lasting_fault(tx, &fault_key, &description, &queue::wait_notice(&description))
 }
 
 /// Returns the first `count` runs that could start if the pool had room, in the order in which they would start.
-fn candidates(tx: &Tx, pool: Pool, vacancy: Opening, limits: &Limits, count: usize) -> Result<Vec<Candidate>> {
-    let Limits { pause, remit } = limits;
-    let Opening { lowest_rank, takes_overlaps } = vacancy;
+fn candidates(
+    tx: &Tx,
+    pool: Pool,
+    vacancy: PoolVacancy,
+    limits: &ClaimRestrictions,
+    count: usize,
+) -> Result<Vec<Candidate>> {
+    let ClaimRestrictions { pause, scope } = limits;
+    let PoolVacancy { lowest_rank, takes_overlaps } = vacancy;
     let [holds_all, holds_turns] =
-        [false, true].map(|is_turn| pause.as_ref().is_some_and(|pause| pause.holds(is_turn)));
+        [false, true].map(|is_turn| pause.as_ref().is_some_and(|pause| pause.applies_to(is_turn)));
     tx.all(
         "SELECT id, origin, job, session, rank, created_at FROM runs AS run
          WHERE status = 'queued' AND pool = $1 AND rank <= $2 AND not_before + 0 <= $3
@@ -184,8 +190,8 @@ fn candidates(tx: &Tx, pool: Pool, vacancy: Opening, limits: &Limits, count: usi
             &holds_all,
             &holds_turns,
             &Rank::Held,
-            &remit.name,
-            &remit.stands_back,
+            &scope.gateway_name,
+            &scope.pinned_only,
             &takes_overlaps,
             &count,
         ],
@@ -204,12 +210,12 @@ fn candidates(tx: &Tx, pool: Pool, vacancy: Opening, limits: &Limits, count: usi
 
 /// Delays the wake if its session has reached the limit of wakes per minute. Returns whether it was delayed.
 fn postpone_wake(tx: &Tx, wake: &Candidate) -> Result<bool> {
-    let minute = Span::minutes(1);
-    let oldest_that_counts: Option<Moment> = tx.scalar(
+    let minute = TimeDelta::minutes(1);
+    let oldest_that_counts: Option<Timestamp> = tx.scalar(
         "SELECT started_at FROM runs WHERE origin = 'wake' AND session = $1 AND id <> $2
            AND started_at > $3 AND started_at <= $4
          ORDER BY started_at DESC LIMIT 1 OFFSET $5",
-        &[&wake.session, &wake.id, &(tx.now - minute), &tx.now, &(MOST_WAKES_A_MINUTE - 1)],
+        &[&wake.session, &wake.id, &(tx.now - minute), &tx.now, &(MAX_WAKES_PER_MINUTE - 1)],
     )?;
     let Some(started_at) = oldest_that_counts else { return Ok(false) };
     tx.execute("UPDATE runs SET not_before = $2 WHERE id = $1", &[&wake.id, &(started_at + minute)])
@@ -222,8 +228,8 @@ fn claim(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
     if run.attempt > 0
         && let Some(last) = attempts::of_run(tx, id)?.pop()
     {
-        if let Some(ending) = recovery::too_old_to_resume(&last, tx.now) {
-            return cascade::end_run(tx, &run, &ending).map(|()| None);
+        if let Some(run_end) = recovery::too_old_to_resume(&last, tx.now) {
+            return cascade::end_run(tx, &run, &run_end).map(|()| None);
         }
         run.was_interrupted |= !gateways::is_live(tx, &last.owner)?;
     }
@@ -234,10 +240,10 @@ fn claim(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
          WHERE id = $1 AND status || '' = 'queued' AND attempt = $3 - 1",
         &[id, &tx.now, &run.attempt],
     )?;
-    tx.announce(Change::Run { id: id.clone(), status: Status::Running });
+    tx.publish(Change::Run { id: id.clone(), status: Status::Running });
     attempts::begin(tx, id, run.attempt)?;
     if let Some(due_at) = run.due_at.filter(|_| run.attempt == 1 && run.origin.is_timed()) {
-        counters::started_late(tx, tx.now - due_at)?;
+        counters::record_lateness(tx, tx.now - due_at)?;
     }
     // A turn that continues from a journal already has its prompt, so it could not show new events to the model.
     if run.attempt == 1 && run.steps.is_empty() && run.plan.turn().is_some() {

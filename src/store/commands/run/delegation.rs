@@ -16,12 +16,12 @@ impl Journal {
     }
 
     /// Adds the results of an isolated turn's finished tasks to that turn's input.
-    pub async fn take_results(&mut self) -> Result<()> {
+    pub async fn take_task_results(&mut self) -> Result<()> {
         self.take_input("take_results", |tx, parent| {
             let ended = "SELECT id FROM runs WHERE parent = $1 AND handover = 'queued' ORDER BY seq";
             let take = |task| {
                 runs::set_handover(tx, task, Handover::Taken)?;
-                Ok(delegation::report(&open_run::load(tx, task)?, &runs::ending(tx, task)?))
+                Ok(delegation::format_result(&open_run::load(tx, task)?, &runs::load_end(tx, task)?))
             };
             tx.column(ended, &[parent])?.iter().map(take).collect()
         })

@@ -10,13 +10,13 @@ use tokio::time::Instant;
 
 use crate::{
     domain::{
-        account::{Account, Overdrawn},
+        account::{Account, BudgetExceeded},
         agent::tool::EffectClass,
         base::{id::RunId, redaction::Redactor},
         budget::spend::Spend,
         effect::Effect,
         run::{
-            journal::{Action, Child, Step, StepResult, ToolCall},
+            journal::{ChildIdentity, Step, StepAction, StepResult, ToolCall},
             open_run::OpenRun,
         },
     },
@@ -54,7 +54,7 @@ impl WriteTime {
     }
 
     /// Awaits `write` and adds its duration to the total, even if the future is dropped before it completes.
-    async fn count<T>(&self, write: impl Future<Output = T>) -> T {
+    async fn measure<T>(&self, write: impl Future<Output = T>) -> T {
         struct Counting<'a>(&'a WriteTime);
         impl Drop for Counting<'_> {
             fn drop(&mut self) {
@@ -74,10 +74,10 @@ impl WriteTime {
 
 impl Journal {
     /// Commits a new step as started. The step's effect may begin only after this returns.
-    pub async fn begin_step(&mut self, action: Action, effect: EffectClass) -> Result<()> {
+    pub async fn begin_step(&mut self, action: StepAction, effect: EffectClass) -> Result<()> {
         let (run, step) = (self.run.id.clone(), self.next_step(action, effect));
         let begin = move |tx: &Tx| steps::begin(tx, &run, &step);
-        self.run.steps.push(self.write_time.count(self.store.insist("begin_step", begin)).await?);
+        self.run.steps.push(self.write_time.measure(self.store.write_with_retry("begin_step", begin)).await?);
         Ok(())
     }
 
@@ -85,16 +85,16 @@ impl Journal {
     /// nothing and returns the exceeded limit. `estimate` is charged if the call never finishes.
     pub async fn begin_call(
         &mut self,
-        action: Action,
+        action: StepAction,
         effect: EffectClass,
         account: &Account,
         estimate: Spend,
         effects: Vec<Effect>,
-    ) -> Result<Option<Overdrawn>> {
+    ) -> Result<Option<BudgetExceeded>> {
         let (run, account) = (self.run.id.clone(), account.clone());
         let step = Step { usage: Some(estimate), ..self.next_step(action, effect) };
         let begin = move |tx: &Tx| {
-            if let Some(exceeded) = spend::overdrawn(tx, &account)? {
+            if let Some(exceeded) = spend::check_budgets(tx, &account)? {
                 // The budget check may have queued a notice, and that write must be fenced like any other.
                 return attempts::fence(tx, &run, step.attempt).map(|()| Err(exceeded));
             }
@@ -107,7 +107,7 @@ impl Journal {
         };
         Ok(self
             .write_time
-            .count(self.store.insist("begin_step", begin))
+            .measure(self.store.write_with_retry("begin_step", begin))
             .await?
             .map(|step| self.run.steps.push(step))
             .err())
@@ -115,7 +115,7 @@ impl Journal {
 
     /// Records the child process of the current step. A failure is only logged and does not fail the step, because this
     /// is just one of two ways to find the child after a crash.
-    pub async fn note_child(&self, child: Option<Child>) {
+    pub async fn record_child(&self, child: Option<ChildIdentity>) {
         let (run, attempt, number) = (self.run.id.clone(), self.run.attempt, self.last_number());
         let record = move |tx: &Tx| {
             attempts::fence(tx, &run, attempt)?;
@@ -129,7 +129,7 @@ impl Journal {
 
     /// Records what an outside agent has used so far, which is charged if its step never ends. Returns the limit that
     /// the usage has reached, if any.
-    pub async fn note_usage(&mut self, account: &Account, spend: Spend) -> Result<Option<Overdrawn>> {
+    pub async fn record_usage(&mut self, account: &Account, spend: Spend) -> Result<Option<BudgetExceeded>> {
         let (run, attempt, number) = (self.run.id.clone(), self.run.attempt, self.last_number());
         let account = account.clone();
         let record = move |tx: &Tx| {
@@ -137,7 +137,7 @@ impl Journal {
             tx.fenced("UPDATE steps SET usage = $3 WHERE run = $1 AND number = $2", &[&run, &number, &Json(spend)])?;
             spend::limit_reached(tx, &account, spend)
         };
-        let exceeded = self.store.insist("note_usage", record).await?;
+        let exceeded = self.store.write_with_retry("note_usage", record).await?;
         if let Some(step) = self.run.steps.last_mut() {
             step.usage = Some(spend);
         }
@@ -148,21 +148,21 @@ impl Journal {
     /// renumbered to come after the call, because recovery assumes that only the last step can be unfinished.
     pub async fn record_inner_call(&mut self, call: ToolCall, result: StepResult, effects: Vec<Effect>) -> Result<()> {
         let (run, number) = (self.run.id.clone(), self.last_number());
-        let result = Some(self.redactor.data(result));
-        let step = Step { number, result, ..self.next_step(Action::Tool(call), EffectClass::Internal) };
+        let result = Some(self.redactor.redact_data(result));
+        let step = Step { number, result, ..self.next_step(StepAction::Tool(call), EffectClass::Internal) };
         let record = move |tx: &Tx| {
             tx.fenced("UPDATE steps SET number = number + 1 WHERE run = $1 AND number = $2", &[&run, &number])?;
             let step = steps::begin(tx, &run, &Step { ended_at: Some(tx.now), ..step.clone() })?;
             cascade::apply_effects(tx, &effects).map(|()| step)
         };
-        let step = self.store.insist("inner_call", record).await?;
+        let step = self.store.write_with_retry("inner_call", record).await?;
         let outer = self.run.steps.pop().map(|outer| Step { number: number + 1, ..outer });
         self.run.steps.extend([step].into_iter().chain(outer));
         Ok(())
     }
 
     /// Adds a note from Tend itself to the turn, as an input message.
-    pub async fn tell(&mut self, text: &'static str) -> Result<()> {
+    pub async fn add_system_note(&mut self, text: &'static str) -> Result<()> {
         self.take_input("tell", move |_, _| Ok(vec![text.to_owned()])).await
     }
 
@@ -183,8 +183,8 @@ impl Journal {
     }
 
     /// Applies effects that do not belong to any step. This write is not fenced.
-    pub async fn note(&self, effects: Vec<Effect>) -> Result<()> {
-        self.store.insist("note", move |tx: &Tx| cascade::apply_effects(tx, &effects)).await
+    pub async fn apply_effects(&self, effects: Vec<Effect>) -> Result<()> {
+        self.store.write_with_retry("note", move |tx: &Tx| cascade::apply_effects(tx, &effects)).await
     }
 
     /// Adds the texts that `take` returns to the turn as one input step, if there are any. Taking the texts and storing
@@ -195,15 +195,15 @@ impl Journal {
         take: impl Fn(&Tx, &RunId) -> Result<Vec<String>> + Clone + Send + Sync + 'static,
     ) -> Result<()> {
         let (run, redactor) = (self.run.id.clone(), self.redactor.clone());
-        let step = self.next_step(Action::Input, EffectClass::Internal);
+        let step = self.next_step(StepAction::Input, EffectClass::Internal);
         let take = move |tx: &Tx| {
             let texts = take(tx, &run)?;
-            let result = Some(StepResult::Output(redactor.text(&texts.join("\n\n"))));
+            let result = Some(StepResult::Output(redactor.redact_text(&texts.join("\n\n"))));
             (!texts.is_empty())
                 .then(|| steps::begin(tx, &run, &Step { result, ended_at: Some(tx.now), ..step.clone() }))
                 .transpose()
         };
-        self.run.steps.extend(self.write_time.count(self.store.insist(event, take)).await?);
+        self.run.steps.extend(self.write_time.measure(self.store.write_with_retry(event, take)).await?);
         Ok(())
     }
 
@@ -211,7 +211,7 @@ impl Journal {
         let run = self.run.id.clone();
         let step = self.run.steps.last_mut().ok_or(StoreError::Fenced)?;
         let (attempt, number) = (step.attempt, step.number);
-        let result = self.redactor.data(result);
+        let result = self.redactor.redact_data(result);
         let usage = bill.as_ref().map(|&(_, spend)| spend);
         let stored = result.clone();
         let finish = move |tx: &Tx| {
@@ -223,17 +223,23 @@ impl Journal {
             )?;
             if let Some((account, spend)) = &bill {
                 cascade::charge_call(tx, &account.payer, &run, *spend)?;
-                spend::watch(tx, account)?;
+                spend::report_budget_thresholds(tx, account)?;
             }
             cascade::apply_effects(tx, &effects).map(|()| tx.now)
         };
-        let ended_at = self.write_time.count(self.store.insist("finish_step", finish)).await?;
+        let ended_at = self.write_time.measure(self.store.write_with_retry("finish_step", finish)).await?;
         (step.result, step.ended_at, step.usage) = (Some(result), Some(ended_at), usage);
         Ok(())
     }
 
-    fn next_step(&self, action: Action, effect: EffectClass) -> Step {
-        Step::begun(self.last_number() + 1, self.run.attempt, self.redactor.data(action), effect, Default::default())
+    fn next_step(&self, action: StepAction, effect: EffectClass) -> Step {
+        Step::started(
+            self.last_number() + 1,
+            self.run.attempt,
+            self.redactor.redact_data(action),
+            effect,
+            Default::default(),
+        )
     }
 
     fn last_number(&self) -> i64 {
@@ -242,8 +248,8 @@ impl Journal {
 
     /// Returns the oldest unresolved lost run that may or may not have taken effect. The candidates are the turns of
     /// this run's session, and the tasks that the session or this run requested.
-    pub async fn in_doubt(&self) -> Result<Option<RunId>> {
+    pub async fn uncertain_run(&self) -> Result<Option<RunId>> {
         let (run, session) = (self.run.id.clone(), self.run.plan.turn().and_then(|turn| turn.session.clone()));
-        self.store.read(move |tx: &Tx| sessions::in_doubt(tx, session.as_ref(), Some(&run))).await
+        self.store.read(move |tx: &Tx| sessions::uncertain_run(tx, session.as_ref(), Some(&run))).await
     }
 }

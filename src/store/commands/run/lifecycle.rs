@@ -4,9 +4,9 @@ use crate::{
     domain::{
         base::{id::RunId, problem::Problem},
         run::{
-            NewRun, Updates,
+            NewRun, UpdatePolicy,
             attempt::{Attempt, AttemptEnd},
-            end::Ending,
+            end::RunEnd,
             open_run::OpenRun,
         },
     },
@@ -24,8 +24,8 @@ impl Store {
     }
 
     /// Ends the run's attempt, and commits its final status with all the effects that follow from it.
-    pub async fn finish_run(&self, run: OpenRun, run_end: Ending) -> Result<()> {
-        self.insist("finish_run", move |tx: &Tx| {
+    pub async fn finish_run(&self, run: OpenRun, run_end: RunEnd) -> Result<()> {
+        self.write_with_retry("finish_run", move |tx: &Tx| {
             attempts::end(tx, &run.id, run.attempt, AttemptEnd::Finished)?;
             cascade::end_run(tx, &run, &run_end)
         })
@@ -40,7 +40,7 @@ impl Store {
     }
 
     /// Changes which updates are sent about an open run.
-    pub async fn set_updates(&self, id: RunId, updates: Updates) -> Result<()> {
+    pub async fn set_update_policy(&self, id: RunId, updates: UpdatePolicy) -> Result<()> {
         self.write("set_updates", move |tx: &Tx| {
             require_open(tx, &id)?;
             tx.fenced("UPDATE runs SET updates = $2 WHERE id = $1", &[&id, &updates])

@@ -2,19 +2,19 @@
 
 use crate::{
     bus::{Change, Worker},
-    calendar::Moment,
+    calendar::Timestamp,
     domain::{
-        agent::approval::Verdict,
-        job::catalog::Catalogue,
+        agent::approval::ApprovalStatus,
+        job::catalog::Catalog,
         run::{
-            Origin, Status, Updates,
+            Origin, Status, UpdatePolicy,
             attempt::AttemptEnd,
-            end::Ending,
+            end::RunEnd,
             open_run::OpenRun,
             outage,
-            parking::{Wait, WaitsFor},
+            parking::{ParkReason, WaitsFor},
             plan::{Plan, Work},
-            recovery::{self, OLDEST_REVIVED},
+            recovery::{self, MAX_RESUME_AGE},
         },
     },
     store::{
@@ -30,22 +30,22 @@ use crate::{
 impl Store {
     /// Ends the run's attempt, and leaves the run waiting for its next one. The run ends instead if it was cancelled in
     /// the meantime, or if its job was stopped before the run had any side effects.
-    pub async fn park_run(&self, run: OpenRun, wait: Wait) -> Result<()> {
-        self.insist("park_run", move |tx: &Tx| {
+    pub async fn park_run(&self, run: OpenRun, wait: ParkReason) -> Result<()> {
+        self.write_with_retry("park_run", move |tx: &Tx| {
             attempts::end(tx, &run.id, run.attempt, AttemptEnd::Parked)?;
             // A waiting run can block its session's chat, so a wait that may last hours is spent in the queue.
             let is_long = matches!(wait.kind(), WaitsFor::Budget | WaitsFor::Outage);
             let status = if is_long { Status::Queued } else { Status::Waiting };
             let park = "UPDATE runs SET status = $2, not_before = $3, waits_for = $4, worked = $5
                         WHERE id = $1 AND NOT cancel_requested RETURNING updates";
-            let Some(updates) = tx.scalar::<Updates>(
+            let Some(updates) = tx.scalar::<UpdatePolicy>(
                 park,
-                &[&run.id, &status, &wait.until(tx.now), &wait.kind(), &run.worked.millis()],
+                &[&run.id, &status, &wait.until(tx.now), &wait.kind(), &run.time_worked.millis()],
             )?
             else {
-                return cascade::end_run(tx, &run, &Ending::cancelled());
+                return cascade::end_run(tx, &run, &RunEnd::cancelled());
             };
-            tx.announce(Change::Run { id: run.id.clone(), status });
+            tx.publish(Change::Run { id: run.id.clone(), status });
             if status == Status::Queued {
                 cascade::steer_goals_of_run(tx, &run.id)?;
             }
@@ -53,14 +53,15 @@ impl Store {
                 cascade::apply_effects(tx, &outage::report(&run))?;
             }
             let is_wait_over = match &wait {
-                Wait::Approval(question) => {
-                    approvals::ask(tx, &run, Some(run.place()), question)?.1 != Verdict::Pending
+                ParkReason::Approval(question) => {
+                    approvals::request(tx, &run, Some(run.finished_step_count()), question)?.1
+                        != ApprovalStatus::Pending
                 }
-                Wait::Children => !subtasks::has_open_tasks(tx, &run.id)?,
-                _ if let Some(job) = run.job.as_ref().filter(|_| run.origin.is_an_event()) => {
+                ParkReason::Children => !subtasks::has_open_tasks(tx, &run.id)?,
+                _ if let Some(job) = run.job.as_ref().filter(|_| run.origin.is_event()) => {
                     recheck_backlog(tx, job).map(|()| false)?
                 }
-                _ if !run.has_acted() && has_lost_its_job(tx, &run)? => return cascade::withdraw_run(tx, &run),
+                _ if !run.has_side_effects() && is_job_stopped(tx, &run)? => return cascade::withdraw_run(tx, &run),
                 _ => false,
             };
             if is_wait_over {
@@ -75,7 +76,7 @@ impl Store {
 
 /// Returns whether the run's job has been removed, or has been disabled and the run is for a scheduled slot. This is
 /// never true of a wake, or of a run that continues a lost one.
-fn has_lost_its_job(tx: &Tx, run: &OpenRun) -> Result<bool> {
+fn is_job_stopped(tx: &Tx, run: &OpenRun) -> Result<bool> {
     let is_active = "SELECT 1 FROM jobs WHERE name = $1 AND (disabled IS NULL OR $2) AND removed_at IS NULL";
     let belongs_to_job = run.job.is_some() && !matches!(run.origin, Origin::Wake | Origin::Resolve);
     Ok(belongs_to_job && tx.scalar::<i64>(is_active, &[&run.job, &!run.origin.is_timed()])?.is_none())
@@ -83,26 +84,26 @@ fn has_lost_its_job(tx: &Tx, run: &OpenRun) -> Result<bool> {
 
 /// Ends as lost each scheduled turn whose retry is overdue by more than `MAX_RESUME_AGE`, if its job's next slot is
 /// already due. After a long downtime, the new slot thus runs instead of the stale retry.
-pub fn end_overtaken(tx: &Tx) -> Result<()> {
+pub fn end_overtaken_retries(tx: &Tx) -> Result<()> {
     let overtaken =
         "SELECT id, not_before FROM runs WHERE status = 'waiting' AND waits_for = 'retry' AND not_before < $1
            AND origin IN ('schedule', 'heartbeat') AND agent IS NOT NULL
            AND (SELECT next_at FROM jobs WHERE name = job) <= $2";
-    let read = |row: &Row| Ok((row.get("id")?, row.get::<Moment>("not_before")?));
-    for (id, retry_at) in tx.all(overtaken, &[&(tx.now - OLDEST_REVIVED), &tx.now], read)? {
+    let read = |row: &Row| Ok((row.get("id")?, row.get::<Timestamp>("not_before")?));
+    for (id, retry_at) in tx.all(overtaken, &[&(tx.now - MAX_RESUME_AGE), &tx.now], read)? {
         let Some(run) = cascade::load_or_write_off_run(tx, &id)? else { continue };
-        cascade::end_run(tx, &run, &recovery::lost_to_age(tx.now - retry_at))?;
+        cascade::end_run(tx, &run, &recovery::lost_as_too_old(tx.now - retry_at))?;
     }
     Ok(())
 }
 
 /// Queues the waiting runs whose wait has ended, and expires their pending approval requests. Stale retries that a
 /// newer slot has overtaken are ended first.
-pub fn release_overdue(tx: &Tx) -> Result<()> {
-    end_overtaken(tx)?;
+pub fn requeue_overdue(tx: &Tx) -> Result<()> {
+    end_overtaken_retries(tx)?;
     let overdue = "SELECT id, waits_for FROM runs WHERE status = 'waiting' AND not_before <= $1";
     for (id, waits_for) in tx.all(overdue, &[&tx.now], |row| Ok((row.get("id")?, row.get("waits_for")?)))? {
-        approvals::close(tx, &id, Verdict::Expired)?;
+        approvals::close_pending(tx, &id, ApprovalStatus::Expired)?;
         runs::requeue(tx, &id, waits_for)?;
     }
     Ok(())
@@ -111,13 +112,13 @@ pub fn release_overdue(tx: &Tx) -> Result<()> {
 /// Updates parked runs after a config change, which may have raised a budget or chosen a model that works. Each parked
 /// turn of a job switches to the job's current model, and runs that wait for a budget or for an outage to end are
 /// retried at once.
-pub fn follow_config(tx: &Tx, catalog: &Catalogue) -> Result<()> {
+pub fn sync_with_config(tx: &Tx, catalog: &Catalog) -> Result<()> {
     let parked =
         "SELECT id FROM runs WHERE status IN ('queued', 'waiting') AND waits_for IN ('budget', 'outage', 'retry')
                     AND agent IS NOT NULL AND job IS NOT NULL";
     for id in tx.column(parked, &[])? {
         let Some(OpenRun { job: Some(job), mut plan, .. }) = cascade::load_or_write_off_run(tx, &id)? else { continue };
-        let current = jobs::readable(tx, &job)?.map(|job| catalog.plan(&job.definition));
+        let current = jobs::find_readable(tx, &job)?.map(|job| catalog.plan(&job.definition));
         if let (Work::Turn(turn), Some(current)) = (&mut plan.work, current.as_ref().and_then(Plan::turn))
             && turn.agent == current.agent
             && turn.model.is_some()
@@ -128,7 +129,7 @@ pub fn follow_config(tx: &Tx, catalog: &Catalogue) -> Result<()> {
             tx.fenced("UPDATE runs SET plan = $2 WHERE id = $1", &[&id, &Json(&plan)])?;
         }
     }
-    tx.hint(Worker::Runner);
+    tx.wake(Worker::Runner);
     let requeue_sql = "UPDATE runs SET not_before = 0, waits_for = NULL WHERE status = 'queued' AND waits_for IN ('budget', 'outage')";
     tx.execute(requeue_sql, &[]).map(drop)
 }

@@ -4,11 +4,11 @@ use crate::{
     bus::{Change, Worker},
     domain::{
         base::id::RunId,
-        budget::counters::Tally,
+        budget::counters::Counter,
         run::{
             Status,
             attempt::{Attempt, AttemptEnd},
-            recovery::{self, Verdict},
+            recovery::{self, RecoveryDecision},
         },
     },
     store::{
@@ -28,7 +28,7 @@ impl Store {
     /// Marks the attempt as interrupted, and retries until that is stored. This is for a gateway that keeps running,
     /// where only the mark shows that the run has no worker.
     pub async fn abandon_run(&self, run: RunId, attempt: i64) -> Result<()> {
-        self.insist("interrupt_run", move |tx: &Tx| interrupt(tx, &run, attempt)).await
+        self.write_with_retry("interrupt_run", move |tx: &Tx| interrupt(tx, &run, attempt)).await
     }
 
     /// Ends a run that cannot be recovered, recording `cause` as the reason.
@@ -38,7 +38,7 @@ impl Store {
 
     /// Closes the abandoned attempt, records the recovery decision, and either requeues the run or ends it. Returns
     /// `None` if the run has been recovered since the attempt was found.
-    pub async fn recover_run(&self, id: RunId, attempt: i64) -> Result<Option<Verdict>> {
+    pub async fn recover_run(&self, id: RunId, attempt: i64) -> Result<Option<RecoveryDecision>> {
         self.write("recover_run", move |tx: &Tx| {
             let is_unchanged = "SELECT 1 FROM runs WHERE id = $1 AND attempt = $2 AND status = 'running'";
             if tx.scalar::<i64>(is_unchanged, &[&id, &attempt])?.is_none() {
@@ -47,20 +47,20 @@ impl Store {
             let run = open_run::load(tx, &id)?;
             let attempts = attempts::of_run(tx, &id)?;
             let last_seen = attempts.last().map_or(tx.now, Attempt::last_seen);
-            let verdict = recovery::judge(&run, &attempts, tx.now);
+            let verdict = recovery::decide_recovery(&run, &attempts, tx.now);
             tx.fenced(
                 "UPDATE attempts SET checkpoint = $3, decision = $4, ended_at = $5,
                                      finish_reason = coalesce(finish_reason, 'crashed')
                  WHERE run = $1 AND number = $2 AND decision IS NULL",
                 &[&id, &run.attempt, &verdict.checkpoint, &verdict.decision, &last_seen],
             )?;
-            counters::add(tx, Tally::Recovered, verdict.decision.word(), 1)?;
+            counters::add(tx, Counter::Recovered, verdict.decision.as_str(), 1)?;
             cascade::charge_unfinished_call(tx, &id)?;
-            match &verdict.ending {
-                Some(ending) => cascade::end_run(tx, &run, ending)?,
+            match &verdict.run_end {
+                Some(run_end) => cascade::end_run(tx, &run, run_end)?,
                 None => {
                     tx.fenced("UPDATE runs SET status = 'queued' WHERE id = $1 AND status = 'running'", &[&id])?;
-                    tx.announce(Change::Run { id: id.clone(), status: Status::Queued });
+                    tx.publish(Change::Run { id: id.clone(), status: Status::Queued });
                 }
             }
             Ok(Some(verdict))
@@ -70,6 +70,6 @@ impl Store {
 }
 
 fn interrupt(tx: &Tx, run: &RunId, attempt: i64) -> Result<()> {
-    tx.hint(Worker::Sweeper);
+    tx.wake(Worker::Sweeper);
     attempts::end(tx, run, attempt, AttemptEnd::Interrupted)
 }

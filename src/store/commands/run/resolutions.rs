@@ -6,7 +6,7 @@ use crate::{
         base::{id::RunId, problem::Problem},
         run::{
             NewRun, Origin, Status,
-            end::{Ending, Reason},
+            end::{Reason, RunEnd},
             plan::Work,
             resolution::{self, Resolution},
         },
@@ -32,10 +32,10 @@ impl Store {
                 };
                 return Err(Problem::conflict(cause).hint(format!("See `tend why {id}`.")).into());
             }
-            tx.announce(Change::Run { id: id.clone(), status: Status::Lost });
+            tx.publish(Change::Run { id: id.clone(), status: Status::Lost });
             let next = match resolution {
                 Resolution::Abandoned => abandon_subtasks(tx, &id).map(|()| None)?,
-                _ => Some(go_on(tx, &id, resolution == Resolution::Happened)?),
+                _ => Some(continue_lost_run(tx, &id, resolution == Resolution::Happened)?),
             };
             cascade::steer_goals_of_run(tx, &id).map(|()| next)
         })
@@ -45,7 +45,7 @@ impl Store {
 
 /// Admits and returns the run that continues the lost run `id`. `happened` says whether the step with the unknown
 /// outcome took effect.
-fn go_on(tx: &Tx, id: &RunId, happened: bool) -> Result<RunId> {
+fn continue_lost_run(tx: &Tx, id: &RunId, happened: bool) -> Result<RunId> {
     let lost = open_run::load(tx, id).map_err(|error| match error {
         StoreError::Broken(cause) => Problem::conflict(format!("there is no going on from {id}: {cause}"))
             .hint(format!("Close it with `tend resolve {id} --abandon`."))
@@ -58,12 +58,12 @@ fn go_on(tx: &Tx, id: &RunId, happened: bool) -> Result<RunId> {
         turn.lineage = Some(lost.lineage().into());
     }
     let new = NewRun {
-        key: Some(lost.idempotency_key()),
+        inherited_key: Some(lost.idempotency_key()),
         parent: lost.parent,
         job: lost.job,
         due_at: lost.due_at,
-        once: lost.once,
-        in_line: true,
+        is_one_shot: lost.is_one_shot,
+        waits_for_earlier_runs: true,
         input: lost.input,
         asked_by: tx.scalar("SELECT asked_by FROM runs WHERE id = $1", &[id])?,
         updates: lost.updates,
@@ -71,15 +71,15 @@ fn go_on(tx: &Tx, id: &RunId, happened: bool) -> Result<RunId> {
     };
     let new = runs::admit(tx, &new)?;
     tx.fenced("UPDATE runs SET continued_by = $2 WHERE id = $1", &[id, &new])?;
-    subtasks::succeed(tx, id, &new)?;
-    match resolution::journal_to_go_on_from(lost.steps, happened, tx.now) {
+    subtasks::transfer_to_continuation(tx, id, &new)?;
+    match resolution::continuation_steps(lost.steps, happened, tx.now) {
         Some(steps) => {
             // The new run adds the whole turn to the transcript, replacing the partial turn whose outcome was unknown.
             tx.execute("DELETE FROM turns WHERE run = $1", &[id])?;
             steps.iter().try_for_each(|step| steps::insert(tx, &new, step))?;
         }
         None => {
-            let done = Ending { reason: Some(Reason::Confirmed), ..Ending::succeeded(None) };
+            let done = RunEnd { reason: Some(Reason::Confirmed), ..RunEnd::succeeded(None) };
             cascade::end_run(tx, &open_run::load(tx, &new)?, &done)?;
         }
     }

@@ -1,21 +1,21 @@
 //! The ways in which an attempt can stop before its journal shows that the work is done.
 
 use crate::{
-    domain::run::{end::Ending, journal::Halt, parking::Wait, start_error::StartError},
+    domain::run::{end::RunEnd, journal::HaltReason, parking::ParkReason, start_error::StartError},
     store::{Journal, StoreError},
 };
 
 /// Why an attempt stopped early.
 pub enum Stop {
-    Ended(Ending),
-    Halted(Halt),
+    Ended(RunEnd),
+    Halted(HaltReason),
     /// The run continues in a new attempt after this wait.
-    Parked(Wait),
+    Parked(ParkReason),
     Store(StoreError),
 }
 
-impl From<Ending> for Stop {
-    fn from(end: Ending) -> Self {
+impl From<RunEnd> for Stop {
+    fn from(end: RunEnd) -> Self {
         Self::Ended(end)
     }
 }
@@ -33,6 +33,9 @@ impl Journal {
         // Only the attempts since the last step count as failures to start. An attempt that took a step was parked for
         // another reason, such as a model outage.
         let tries = self.run.attempt - self.run.steps.last().map_or(0, |step| step.attempt);
-        error.into().wait_or_ending(tries.max(1)).map_or_else(Stop::Ended, |wait| Stop::Parked(Wait::Retry(wait)))
+        error
+            .into()
+            .retry_delay_or_end(tries.max(1))
+            .map_or_else(Stop::Ended, |wait| Stop::Parked(ParkReason::Retry(wait)))
     }
 }

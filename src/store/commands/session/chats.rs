@@ -7,7 +7,7 @@ use crate::{
     config::Config,
     domain::{
         base::session_key::SessionKey,
-        chat::{Arrival, Heard, Request},
+        chat::{AcceptedMessage, ChatInput, Request},
         gateway::store_fault::StoreFault,
         message::{
             notice::{Audience, Notice},
@@ -24,9 +24,9 @@ use crate::{
 };
 
 /// Limits how many turns may be queued in one session, because each will cost a model call.
-const MOST_TURNS_WAITING: i64 = 100;
-const SWAMPED: &str = "Too many messages are waiting, so your latest get no answer. `/stop` clears the queue.";
-const NOT_HANDLED: &str = "Tend could not deal with that message, and did nothing for it. The owner is told why.";
+const MAX_QUEUED_CHAT_TURNS: i64 = 100;
+const QUEUE_FULL_REPLY: &str = "Too many messages are waiting, so your latest get no answer. `/stop` clears the queue.";
+const NOT_HANDLED_REPLY: &str = "Tend could not deal with that message, and did nothing for it. The owner is told why.";
 
 impl Store {
     /// Admits a batch of inbound messages and stores the channel's read position. A message that was admitted before is
@@ -35,18 +35,20 @@ impl Store {
     pub async fn admit_chat(
         &self,
         channel: String,
-        inputs: Vec<Arrival>,
+        inputs: Vec<ChatInput>,
         position: String,
         config: Arc<Config>,
     ) -> Result<()> {
         let faults = self.faults();
         self.write("admit_chat", move |tx: &Tx| {
-            channels::note_poll(tx, &channel, &position)?;
+            channels::record_poll(tx, &channel, &position)?;
             for input in &inputs {
-                let Some(error) = tx.isolate(|tx| take(tx, &channel, input, &config, &faults))? else { continue };
+                let Some(error) = tx.isolate(|tx| handle_input(tx, &channel, input, &config, &faults))? else {
+                    continue;
+                };
                 tracing::error!("channel {channel} passes over a message: {error}");
-                if let Arrival::Heard(message) = input {
-                    tx.isolate(|tx| pass_over(tx, &channel, message, &error))?;
+                if let ChatInput::Accepted(message) = input {
+                    tx.isolate(|tx| skip_failed_message(tx, &channel, message, &error))?;
                 }
             }
             Ok(())
@@ -55,19 +57,19 @@ impl Store {
     }
 }
 
-fn take(tx: &Tx, channel: &str, input: &Arrival, config: &Config, faults: &[StoreFault]) -> Result<()> {
+fn handle_input(tx: &Tx, channel: &str, input: &ChatInput, config: &Config, faults: &[StoreFault]) -> Result<()> {
     match input {
-        Arrival::Refused(refused) => channels::note_refused(tx, channel, refused),
-        Arrival::Heard(message) => admit(tx, channel, message, config, faults),
+        ChatInput::Refused(refused) => channels::record_refused_sender(tx, channel, refused),
+        ChatInput::Accepted(message) => admit_message(tx, channel, message, config, faults),
         // Others can read this chat, so the `last` route must stop sending the main session's results to it.
-        Arrival::NowShared(route) => {
+        ChatInput::NowShared(route) => {
             tx.execute("DELETE FROM chats WHERE route = $1 AND session NOT LIKE '%:%'", &[route]).map(drop)
         }
     }
 }
 
 /// Records the message's key, and returns whether the key is new.
-fn note_heard(tx: &Tx, channel: &str, key: &str) -> Result<bool> {
+fn record_message_key(tx: &Tx, channel: &str, key: &str) -> Result<bool> {
     tx.execute(
         "INSERT INTO heard (channel, key, at) VALUES ($1, $2, $3) ON CONFLICT DO NOTHING",
         &[&channel, &key, &tx.now],
@@ -75,39 +77,50 @@ fn note_heard(tx: &Tx, channel: &str, key: &str) -> Result<bool> {
 }
 
 /// Marks a message that could not be admitted as seen, and reports the failure to its chat and to the owner.
-fn pass_over(tx: &Tx, channel: &str, Heard { key, route, .. }: &Heard, error: &StoreError) -> Result<()> {
-    note_heard(tx, channel, key)?;
-    outbox::queue(tx, &NewMessage::new(route.clone(), NOT_HANDLED))?;
+fn skip_failed_message(
+    tx: &Tx,
+    channel: &str,
+    AcceptedMessage { key, route, .. }: &AcceptedMessage,
+    error: &StoreError,
+) -> Result<()> {
+    record_message_key(tx, channel, key)?;
+    outbox::queue(tx, &NewMessage::new(route.clone(), NOT_HANDLED_REPLY))?;
     let text = format!("A message from {route} was passed over: {error}.\nSee `tend doctor`.");
     outbox::notify(tx, &Notice::new(Audience::Owner, text))
 }
 
-fn admit(
+fn admit_message(
     tx: &Tx,
     channel: &str,
-    Heard { key, sender, route, session, apology, request }: &Heard,
+    AcceptedMessage { key, sender, route, session, unreadable_reply: apology, request }: &AcceptedMessage,
     config: &Config,
     faults: &[StoreFault],
 ) -> Result<()> {
-    if !note_heard(tx, channel, key)? {
+    if !record_message_key(tx, channel, key)? {
         return Ok(());
     }
     let reply = |text: &str| outbox::queue(tx, &NewMessage::new(route.clone(), text)).map(drop);
     apology.map_or(Ok(()), reply)?;
     match request {
         None => Ok(()),
-        Some(Request::Command(command, by)) => reply(&chat_commands::obey(tx, command, session, by, config, faults)?),
-        Some(Request::Turn(_)) if is_swamped(tx, session)? => {
+        Some(Request::Command(command, by)) => {
+            reply(&chat_commands::execute(tx, command, session, by, config, faults)?)
+        }
+        Some(Request::Turn(_)) if is_queue_full(tx, session)? => {
             let is_reply_pending = "SELECT 1 FROM messages JOIN parts ON message = id WHERE status = 'pending' AND route = $1 AND text = $2";
-            if tx.scalar::<i64>(is_reply_pending, &[route, &SWAMPED])?.is_some() { Ok(()) } else { reply(SWAMPED) }
+            if tx.scalar::<i64>(is_reply_pending, &[route, &QUEUE_FULL_REPLY])?.is_some() {
+                Ok(())
+            } else {
+                reply(QUEUE_FULL_REPLY)
+            }
         }
         Some(Request::Turn(run)) => admit_turn(tx, run, sender, route, session),
     }
 }
 
-fn is_swamped(tx: &Tx, session: &SessionKey) -> Result<bool> {
+fn is_queue_full(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let waiting = tx.scalar::<i64>("SELECT count(*) FROM runs WHERE status = 'queued' AND session = $1", &[session])?;
-    Ok(waiting >= Some(MOST_TURNS_WAITING))
+    Ok(waiting >= Some(MAX_QUEUED_CHAT_TURNS))
 }
 
 /// Admits the turn, and records the chat as the latest in which its session was spoken to.

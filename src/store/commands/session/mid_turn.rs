@@ -4,12 +4,12 @@
 
 use crate::{
     domain::{
-        agent::approval::Verdict,
+        agent::approval::ApprovalStatus,
         base::id::RunId,
         run::{
             NewRun,
-            end::{Ending, Reason},
-            plan::{Ask, Turn, WhenBusy, Work},
+            end::{Reason, RunEnd},
+            plan::{Turn, TurnRequest, WhenBusy, Work},
             turn::conversation,
         },
     },
@@ -30,14 +30,14 @@ impl Store {
 impl Journal {
     /// Adds to this chat turn the messages that its sender has written since it began, and ends their own runs as
     /// skipped.
-    pub async fn take_messages(&mut self) -> Result<()> {
+    pub async fn take_follow_up_messages(&mut self) -> Result<()> {
         self.take_input("take_messages", |tx, turn| {
             let mut texts = Vec::new();
-            for id in runs::next_messages(tx, turn)? {
+            for id in runs::queued_follow_ups(tx, turn)? {
                 let later = open_run::load(tx, &id)?;
-                let Some(Turn { ask: Ask::Chat(text), .. }) = later.plan.turn() else { continue };
+                let Some(Turn { ask: TurnRequest::Chat(text), .. }) = later.plan.turn() else { continue };
                 tx.fenced("UPDATE runs SET continued_by = $2 WHERE id = $1", &[&id, turn])?;
-                cascade::end_run(tx, &later, &Ending::skipped(Reason::Steered, None))?;
+                cascade::end_run(tx, &later, &RunEnd::skipped(Reason::Steered, None))?;
                 texts.push(text.clone());
             }
             Ok(texts)
@@ -61,14 +61,14 @@ pub fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
         // so its message would be lost.
         if is_same_sender
             && *when_busy == WhenBusy::Interrupt
-            && conversation::opening(&steps::of_run(tx, &turn)?).is_some()
+            && conversation::turn_prompt(&steps::of_run(tx, &turn)?).is_some()
         {
             cascade::cancel_run(tx, &turn, Some(Reason::Interrupted))?;
         }
         // A new message denies the tool call that is waiting for approval. Outside a shared chat, every sender is the
         // owner.
-        if is_same_sender || !session.is_a_chat() {
-            approvals::close(tx, &turn, Verdict::Superseded)?;
+        if is_same_sender || !session.is_chat() {
+            approvals::close_pending(tx, &turn, ApprovalStatus::Superseded)?;
         }
     }
     // While the session has an open goal, its chat turns work in that goal's folder.

@@ -22,32 +22,32 @@ pub struct Faults {
 }
 
 impl Faults {
-    pub fn note_write(&self, latest: Option<StoreFault>) {
+    pub fn set_write_fault(&self, latest: Option<StoreFault>) {
         self.write.send_if_modified(|fault| replace(fault, latest));
     }
 
-    pub fn note_damage_in<T>(&self, outcome: &Result<T>) {
+    pub fn record_damage_in<T>(&self, outcome: &Result<T>) {
         if let Err(StoreError::Unavailable(fault)) = outcome
             && fault.kind == StoreFaultKind::Damaged
         {
-            self.note_file(Some(fault.clone()));
+            self.set_file_fault(Some(fault.clone()));
         }
     }
 
     /// Fails, and records a write fault, if SQLite's files have been deleted or replaced.
     pub fn check_files(&self) -> Result<()> {
         let checked = self.open_files.as_ref().map_or(Ok(()), OpenFiles::check_in_place);
-        checked.inspect_err(|fault| self.note_write(Some(fault.clone()))).map_err(StoreError::Unavailable)
+        checked.inspect_err(|fault| self.set_write_fault(Some(fault.clone()))).map_err(StoreError::Unavailable)
     }
 
     /// Records whether a reader keeps the WAL from being emptied.
     pub fn check_wal(&self, driver: &dyn Driver) {
-        self.note_file(self.open_files.as_ref().and_then(|files| files.held_wal(driver)));
+        self.set_file_fault(self.open_files.as_ref().and_then(|files| files.held_wal_fault(driver)));
     }
 
     /// Sets or clears the file fault. Damage is never cleared, because a transaction that succeeds may simply not have
     /// touched the damaged page.
-    fn note_file(&self, latest: Option<StoreFault>) {
+    fn set_file_fault(&self, latest: Option<StoreFault>) {
         let is_damaged = |fault: &StoreFault| fault.kind == StoreFaultKind::Damaged;
         self.file.send_if_modified(|fault| !fault.as_ref().is_some_and(is_damaged) && replace(fault, latest));
     }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 
 pub use self::faults::Faults;
 use super::{
-    driver::{Access, Begun, Driver},
-    incarnation::Term,
-    tx::{News, Tx},
+    driver::{Access, Driver, TransactionStart},
+    incarnation::Incarnation,
+    tx::{PendingNotifications, Tx},
 };
 use crate::{
     bus::Bus,
-    calendar::Moment,
+    calendar::Timestamp,
     domain::gateway::panic,
     probe,
     store::{Result, StoreError},
@@ -23,7 +23,7 @@ pub trait Transaction: Send {
     /// Returns the transaction's name, which crash tests use.
     fn event(&self) -> &'static str;
     /// Returns the incarnation in which the transaction was submitted.
-    fn term(&self) -> &Term;
+    fn incarnation(&self) -> &Incarnation;
     /// Runs the body and keeps its outcome for `answer`. It may be called more than once.
     fn run(&mut self, tx: &Tx) -> Result<()>;
     /// Sends the caller the body's outcome, or the error if the commit failed.
@@ -43,9 +43,9 @@ pub struct Committer {
 #[derive(Clone, Copy)]
 pub struct ClockHooks {
     /// Returns the time of the previous write, unless the clock has been stepped back since.
-    pub before: fn(&Tx) -> Result<Option<Moment>>,
+    pub before: fn(&Tx) -> Result<Option<Timestamp>>,
     /// Takes what `before` returned, and whether the group has changed any row.
-    pub after: fn(&Tx, Option<Moment>, bool) -> Result<()>,
+    pub after: fn(&Tx, Option<Timestamp>, bool) -> Result<()>,
 }
 
 /// Whether each transaction in a group gets a savepoint. A savepoint copies every changed page in SQLite and costs two
@@ -61,9 +61,9 @@ impl Committer {
     pub fn run(&self, access: Access, transactions: Vec<Box<dyn Transaction>>) {
         for mut transaction in transactions {
             let begun = panic::catch(|| {
-                let Begun { now, .. } = self.driver.begin(access)?;
+                let TransactionStart { now, .. } = self.driver.begin(access)?;
                 // The result can be dropped, because the transaction keeps its outcome for its caller.
-                drop(transaction.run(&Tx::new(&*self.driver, now, transaction.term().id.clone())));
+                drop(transaction.run(&Tx::new(&*self.driver, now, transaction.incarnation().id.clone())));
                 Ok(())
             });
             self.driver.roll_back();
@@ -80,10 +80,10 @@ impl Committer {
         // happened after the commit, so the outcome is unknown.
         let committed =
             panic::catch(|| self.faults.check_files().and_then(|()| self.commit(&mut group, Savepoints::None)));
-        let committed = committed.unwrap_or_else(|bug| Err(StoreError::InDoubt(bug.to_string())));
+        let committed = committed.unwrap_or_else(|bug| Err(StoreError::CommitUnknown(bug.to_string())));
         match &committed {
-            Err(StoreError::Unavailable(fault)) => self.faults.note_write(Some(fault.clone())),
-            Ok(true) => self.faults.note_write(None),
+            Err(StoreError::Unavailable(fault)) => self.faults.set_write_fault(Some(fault.clone())),
+            Ok(true) => self.faults.set_write_fault(None),
             _ => {}
         }
         self.driver.roll_back();
@@ -95,14 +95,14 @@ impl Committer {
     fn commit(&self, group: &mut [Box<dyn Transaction>], savepoints: Savepoints) -> Result<bool> {
         let driver = &*self.driver;
         // The whole group uses one timestamp, so no clock step can go unnoticed between two of its writes.
-        let Begun { now, live } = driver.begin(Access::Write)?;
-        let group_tx = Tx::at(driver, now);
+        let TransactionStart { now, live } = driver.begin(Access::Write)?;
+        let group_tx = Tx::internal(driver, now);
         let last_write = (self.clock_hooks.before)(&group_tx)?;
 
-        let (mut notifications, mut events) = (News::default(), Vec::new());
+        let (mut notifications, mut events) = (PendingNotifications::default(), Vec::new());
         let savepoint = |sql| if savepoints == Savepoints::Each { driver.execute(sql, &[]) } else { Ok(false) };
         for transaction in &mut *group {
-            let Term { id, held_until, ended } = transaction.term();
+            let Incarnation { id, lease_deadline: held_until, ended } = transaction.incarnation();
             // This fences off a gateway that its peers have declared dead, whatever its own clock says.
             if held_until.is_some() && live.as_ref().is_some_and(|live| !live.contains(id)) {
                 ended.cancel();
@@ -114,7 +114,7 @@ impl Committer {
             let (tx, changes_before) = (Tx::new(driver, now, id.clone()), driver.changes());
             match transaction.run(&tx) {
                 Ok(()) => {
-                    notifications.extend(tx.into_news());
+                    notifications.extend(tx.into_notifications());
                     events.extend((driver.changes() > changes_before).then_some(transaction.event()));
                 }
                 Err(error @ StoreError::Unavailable(_)) => return Err(error),
@@ -128,7 +128,7 @@ impl Committer {
         }
         (self.clock_hooks.after)(&group_tx, last_write, !events.is_empty())?;
 
-        let mut all_notifications = group_tx.into_news();
+        let mut all_notifications = group_tx.into_notifications();
         all_notifications.extend(notifications);
         events.iter().for_each(|event| probe::crash_point("before", event));
         driver.commit(&all_notifications)?;

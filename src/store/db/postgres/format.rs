@@ -14,7 +14,7 @@ use crate::{
 
 /// Creates the tables that only PostgreSQL needs. `commits` holds the mark of each writer's latest commit, which shows
 /// whether a commit that got no answer was stored.
-const OWN_TABLES: &str = "
+const DRIVER_TABLES: &str = "
     CREATE TABLE format (version BIGINT NOT NULL); INSERT INTO format VALUES (0);
     CREATE TABLE commits (writer TEXT PRIMARY KEY, mark BIGINT NOT NULL, at TIMESTAMPTZ NOT NULL DEFAULT now())";
 
@@ -23,21 +23,24 @@ const OWN_TABLES: &str = "
 pub fn migrate(postgres: &Postgres, state: &Path) -> Result<()> {
     let migrations = schema::migrations();
     let version = begin(postgres)?;
-    schema::refuse_a_newer(version, migrations.len())?;
+    schema::reject_newer_format(version, migrations.len())?;
     if version == 0 {
         // `CREATE SCHEMA` needs a privilege that the owner of the schema may lack, even with `IF NOT EXISTS`.
-        if Tx::timeless(postgres).scalar::<i64>("SELECT 1 FROM pg_namespace WHERE nspname = 'tend'", &[])?.is_none() {
+        if Tx::without_clock(postgres)
+            .scalar::<i64>("SELECT 1 FROM pg_namespace WHERE nspname = 'tend'", &[])?
+            .is_none()
+        {
             postgres.batch("CREATE SCHEMA tend")?;
         }
-        postgres.batch(OWN_TABLES)?;
+        postgres.batch(DRIVER_TABLES)?;
     } else if version < migrations.len() {
-        refuse_beside_older_gateways(postgres)?;
-        file::back_up(state, version, |to| transfer::to_a_file(postgres, to, &migrations[..version]))?;
+        require_no_running_gateway(postgres)?;
+        file::back_up(state, version, |to| transfer::back_up_to_file(postgres, to, &migrations[..version]))?;
     }
     for migration in &migrations[version..] {
         postgres.batch(&format!(
             "{}; UPDATE format SET version = version + 1",
-            schema::spell(migration, schema::POSTGRES)
+            schema::adapt_to_dialect(migration, schema::POSTGRES_DIALECT)
         ))?;
     }
     postgres.batch("DELETE FROM commits WHERE at < now() - INTERVAL '7 days'")?;
@@ -67,7 +70,7 @@ fn begin(postgres: &Postgres) -> Result<usize> {
     let exists = "SELECT 1 FROM pg_tables WHERE schemaname = 'tend' AND tablename = 'format'";
     postgres.start(BEGIN_WRITING)?;
     postgres.lease_clock()?;
-    let tx = Tx::timeless(postgres);
+    let tx = Tx::without_clock(postgres);
     match tx.scalar::<String>("SELECT current_setting('server_encoding')", &[])?.as_deref() {
         Some("UTF8") => {}
         other => {
@@ -82,8 +85,8 @@ fn begin(postgres: &Postgres) -> Result<usize> {
 }
 
 /// Fails if any gateway is running, because it still uses the format that is about to be migrated.
-fn refuse_beside_older_gateways(postgres: &Postgres) -> Result<()> {
-    let Some(name) = any_running(&Tx::timeless(postgres))? else {
+fn require_no_running_gateway(postgres: &Postgres) -> Result<()> {
+    let Some(name) = any_running(&Tx::without_clock(postgres))? else {
         return Ok(());
     };
     let cause = format!("this Tend has to migrate it, and gateway {name:?} is running on the old format");

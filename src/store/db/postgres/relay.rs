@@ -13,7 +13,7 @@ use tokio_postgres::{AsyncMessage, Client};
 
 use super::Server;
 use crate::{
-    bus::{Bus, Progress, Word},
+    bus::{Bus, BusMessage, Progress},
     domain::base::{id::GatewayId, problem::Problem},
     store::{Result, StoreError},
 };
@@ -21,15 +21,15 @@ use crate::{
 pub const NOTIFY: &str = "SELECT pg_notify('tend', $1)";
 /// Limits the messages in one payload. PostgreSQL requires a payload below 8,000 bytes, and the envelope needs some of
 /// those.
-const MOST_BYTES: usize = 7900;
-const RECONNECT_AFTER: Duration = Duration::from_secs(1);
+const MAX_NOTIFY_BYTES: usize = 7900;
+const RELAY_RECONNECT_DELAY: Duration = Duration::from_secs(1);
 /// Limits the wait for the test notification that detects a pooler.
-const HEARD_WITHIN: Duration = Duration::from_secs(10);
+const POOLER_CHECK_TIMEOUT: Duration = Duration::from_secs(10);
 /// Progress updates are collected for this long between sends, so that they share notifications.
-const PROGRESS_GATHERED_FOR: Duration = Duration::from_millis(50);
+const PROGRESS_BATCH_WINDOW: Duration = Duration::from_millis(50);
 
 /// Identifies this process as a sender, so that it can ignore its own messages, which its bus has already delivered.
-static SPEAKER: LazyLock<GatewayId> = LazyLock::new(GatewayId::random);
+static SENDER_ID: LazyLock<GatewayId> = LazyLock::new(GatewayId::random);
 
 #[derive(Serialize, Deserialize)]
 struct Envelope<Words> {
@@ -42,20 +42,21 @@ struct Envelope<Words> {
 
 /// Packs messages into `NOTIFY` payloads. A message that is too large for a payload of its own is dropped. Only a
 /// turn's progress can be that large.
-pub fn payloads(messages: impl IntoIterator<Item = Word>) -> Vec<String> {
-    let mut batches: Vec<(usize, Vec<Word>)> = Vec::new();
+pub fn payloads(messages: impl IntoIterator<Item = BusMessage>) -> Vec<String> {
+    let mut batches: Vec<(usize, Vec<BusMessage>)> = Vec::new();
     for message in messages {
         let size = serde_json::to_string(&message).map_or(usize::MAX, |json| json.len() + 1);
         match batches.last_mut() {
-            _ if size > MOST_BYTES => {}
-            Some((used, batch)) if *used + size <= MOST_BYTES => {
+            _ if size > MAX_NOTIFY_BYTES => {}
+            Some((used, batch)) if *used + size <= MAX_NOTIFY_BYTES => {
                 *used += size;
                 batch.push(message);
             }
             _ => batches.push((size, vec![message])),
         }
     }
-    let encode = |(number, (_, words))| serde_json::to_string(&Envelope { from: SPEAKER.clone(), number, words }).ok();
+    let encode =
+        |(number, (_, words))| serde_json::to_string(&Envelope { from: SENDER_ID.clone(), number, words }).ok();
     batches.into_iter().enumerate().filter_map(encode).collect()
 }
 
@@ -66,30 +67,30 @@ pub async fn relay(server: Server, bus: &Bus) {
     let is_reported = Cell::new(false);
     loop {
         let receive = |payload: &str| {
-            if let Ok(Envelope::<Vec<Word>> { from, words, .. }) = serde_json::from_str(payload)
-                && from != *SPEAKER
+            if let Ok(Envelope::<Vec<BusMessage>> { from, words, .. }) = serde_json::from_str(payload)
+                && from != *SENDER_ID
             {
-                words.into_iter().for_each(|message| bus.hear(message));
+                words.into_iter().for_each(|message| bus.receive_from_peer(message));
             }
         };
         let send = async |client: &Client| {
             is_reported.set(false);
-            bus.tell_of_a_gap();
-            pass_on(client, &mut progress).await
+            bus.notify_missed_messages();
+            forward_progress(client, &mut progress).await
         };
-        if let Some(Err(error)) = server.primacy().run_until_cancelled(listen(&server, receive, send)).await
+        if let Some(Err(error)) = server.primary_token().run_until_cancelled(listen(&server, receive, send)).await
             && !is_reported.replace(true)
         {
             tracing::warn!("cannot hear the other gateways: {error}");
         }
-        sleep(RECONNECT_AFTER).await;
-        bus.tell_of_a_gap();
+        sleep(RELAY_RECONNECT_DELAY).await;
+        bus.notify_missed_messages();
     }
 }
 
 /// Fails if a test notification does not get from one session to another. This detects a pooler in transaction mode,
 /// which accepts `LISTEN` and `SET` but silently loses both.
-pub async fn refuse_a_pooler(server: &Server) -> Result<()> {
+pub async fn reject_transaction_pooler(server: &Server) -> Result<()> {
     let (token, received) = (GatewayId::random().to_string(), Notify::new());
     let receive = |payload: &str| {
         if payload == token {
@@ -100,7 +101,7 @@ pub async fn refuse_a_pooler(server: &Server) -> Result<()> {
         let (other, connection) = server.connect().await?;
         tokio::spawn(connection);
         other.batch_execute(&format!("NOTIFY tend, '{token}'")).await?;
-        timeout(HEARD_WITHIN, received.notified()).await.map_err(|_| {
+        timeout(POOLER_CHECK_TIMEOUT, received.notified()).await.map_err(|_| {
             let problem = Problem::failed("what one session sends by NOTIFY does not reach another");
             problem.hint("Name the server itself, or a pooler in session mode.").into()
         })
@@ -119,7 +120,7 @@ async fn listen(server: &Server, receive: impl Fn(&str), send: impl AsyncFnOnce(
                 receive(notification.payload());
             }
         }
-        Err(StoreError::of_the_server("PostgreSQL has closed the connection"))
+        Err(StoreError::server_unavailable("PostgreSQL has closed the connection"))
     };
     let sending = async {
         client.batch_execute("LISTEN tend").await?;
@@ -132,14 +133,15 @@ async fn listen(server: &Server, receive: impl Fn(&str), send: impl AsyncFnOnce(
 }
 
 /// Sends this gateway's progress updates to the other gateways until a send fails.
-async fn pass_on(client: &Client, progress: &mut Receiver<Progress>) -> Result<()> {
+async fn forward_progress(client: &Client, progress: &mut Receiver<Progress>) -> Result<()> {
     let notify = client.prepare(NOTIFY).await?;
     loop {
         let first = progress.recv().await.ok();
-        let messages = first.into_iter().chain(std::iter::from_fn(|| progress.try_recv().ok())).map(Word::Progress);
+        let messages =
+            first.into_iter().chain(std::iter::from_fn(|| progress.try_recv().ok())).map(BusMessage::Progress);
         for payload in payloads(messages) {
             client.execute(&notify, &[&payload]).await?;
         }
-        sleep(PROGRESS_GATHERED_FOR).await;
+        sleep(PROGRESS_BATCH_WINDOW).await;
     }
 }

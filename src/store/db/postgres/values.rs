@@ -17,18 +17,18 @@ use crate::store::{
     },
 };
 
-pub fn of<'a>(params: Params<'a>) -> impl ExactSizeIterator<Item = Value<'a>> {
+pub fn param_values<'a>(params: Params<'a>) -> impl ExactSizeIterator<Item = Value<'a>> {
     params.iter().map(|param| param.value())
 }
 
 /// Returns the type of each parameter. The types must be declared, because PostgreSQL cannot infer them in `$1 + $2` or
 /// for a parameter that the statement does not use.
-pub fn types_of(params: Params) -> Vec<Type> {
+pub fn param_types(params: Params) -> Vec<Type> {
     let type_of = |kind| match kind {
         Kind::Boolean => Type::BOOL,
         Kind::Integer => Type::INT8,
         Kind::Text => Type::TEXT,
-        Kind::OfItsColumn => Type::UNKNOWN,
+        Kind::Inferred => Type::UNKNOWN,
     };
     params.iter().map(|param| type_of(param.kind())).collect()
 }

@@ -12,19 +12,19 @@ use crate::{
 /// This id in the file's header distinguishes Tend's databases and backups from other SQLite files.
 pub const APPLICATION_ID: u32 = u32::from_be_bytes(*b"Tend");
 /// The name of a copy that is still being written starts with this prefix.
-pub const DRAFT_PREFIX: &str = ".tend-draft-";
+pub const TEMP_COPY_PREFIX: &str = ".tend-draft-";
 /// Only this many of the backups made before migrations are kept.
 const BACKUPS_KEPT: usize = 3;
 /// The statement cache is meant to hold every statement of the store, so that each is prepared only once.
 const CACHED_STATEMENTS: usize = 512;
 /// Limits the wait for the write lock, which only an outside program such as `sqlite3` can be holding.
-const LOCK_WAIT: Duration = Duration::from_secs(2);
+const BUSY_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Opens a connection and configures it, without checking or migrating the format.
 pub fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open(path)?;
     connection.set_prepared_statement_cache_capacity(CACHED_STATEMENTS);
-    connection.busy_timeout(LOCK_WAIT)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
     // Without the query planner stability guarantee, a statement with `LIMIT $1` is planned again on each execution,
     // and may not get the plan that was tested.
     connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
@@ -43,7 +43,7 @@ pub fn open(path: &Path) -> Result<Connection> {
 
 /// Opens and migrates a copy of a database without backing it up. That backup would replace the one made before the
 /// upgrade.
-pub fn open_a_copy(path: &Path) -> Result<Connection> {
+pub fn open_without_backup(path: &Path) -> Result<Connection> {
     migrate(connect(path)?, &schema::migrations())
 }
 
@@ -53,14 +53,14 @@ pub fn open_current(path: &Path) -> Result<Connection> {
     schema::require_current(version(&connection)?).map(|()| connection)
 }
 
-pub fn is_ours(connection: &Connection) -> bool {
+pub fn is_tend_database(connection: &Connection) -> bool {
     connection.pragma_query_value(None, "application_id", |row| row.get(0)) == Ok(APPLICATION_ID)
 }
 
 /// Copies the database to `to`, which must be missing or empty, and syncs the copy to disk.
 pub fn copy(connection: &Connection, to: &Path) -> Result<()> {
     connection.execute("VACUUM INTO ?1", [to.to_string_lossy()])?;
-    fs::File::open(to).and_then(|file| file.sync_all()).map_err(StoreError::of_the_disk)
+    fs::File::open(to).and_then(|file| file.sync_all()).map_err(StoreError::disk_unavailable)
 }
 
 /// Moves the whole write-ahead log into the main file, and closes the connection.
@@ -86,13 +86,13 @@ pub fn open_with(path: &Path, migrations: &[impl AsRef<str>]) -> Result<Connecti
 
 fn migrate(mut connection: Connection, migrations: &[impl AsRef<str>]) -> Result<Connection> {
     let version = version(&connection)?;
-    schema::refuse_a_newer(version, migrations.len())?;
+    schema::reject_newer_format(version, migrations.len())?;
     let missing = &migrations[version..];
     connection.pragma_update(None, "journal_mode", "WAL")?;
     if !missing.is_empty() {
         let transaction = connection.transaction()?;
         for migration in missing {
-            transaction.execute_batch(&schema::spell(migration.as_ref(), schema::SQLITE))?;
+            transaction.execute_batch(&schema::adapt_to_dialect(migration.as_ref(), schema::SQLITE_DIALECT))?;
         }
         transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
         transaction.pragma_update(None, "user_version", migrations.len() as u32)?;
@@ -106,7 +106,8 @@ fn migrate(mut connection: Connection, migrations: &[impl AsRef<str>]) -> Result
 /// Calls `copy` to write `backups/format-NNNN.db` in the state folder, and deletes the oldest such backups beyond the
 /// limit.
 pub fn back_up(state: &Path, version: usize, copy: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
-    let failed = |error: std::io::Error| StoreError::of_the_disk(format!("cannot back it up to migrate it: {error}"));
+    let failed =
+        |error: std::io::Error| StoreError::disk_unavailable(format!("cannot back it up to migrate it: {error}"));
     let folder = state.join("backups");
     let unfinished = folder.join("unfinished");
     fs::create_dir_all(&folder).and_then(|()| fs::write(&unfinished, "")).map_err(failed)?;

@@ -8,12 +8,12 @@ use std::cell::OnceCell;
 use rusqlite::{CachedStatement, Connection, ErrorCode, types::ValueRef};
 
 use super::{
-    driver::{Access, Begun, Cells, Driver, EachRow},
-    tx::{News, Params, Row, Tx},
+    driver::{Access, Cells, Driver, RowCallback, TransactionStart},
+    tx::{Params, PendingNotifications, Row, Tx},
     value::Value,
 };
 use crate::{
-    calendar::Moment,
+    calendar::Timestamp,
     clock,
     domain::gateway::store_fault::StoreFaultKind,
     store::{Result, StoreError},
@@ -23,16 +23,16 @@ use crate::{
 const LOCKING_CLAUSE: &str = "FOR UPDATE SKIP LOCKED";
 
 impl Driver for Connection {
-    fn begin(&self, access: Access) -> Result<Begun> {
+    fn begin(&self, access: Access) -> Result<TransactionStart> {
         match access {
             Access::Read => Driver::execute(self, "BEGIN", &[])?,
             Access::Write => Driver::execute(self, "BEGIN IMMEDIATE", &[])?,
-            Access::Aside => false,
+            Access::Autocommit => false,
         };
-        Ok(Begun { now: clock::now(), live: None })
+        Ok(TransactionStart { now: clock::now(), live: None })
     }
 
-    fn commit(&self, _: &News) -> Result<()> {
+    fn commit(&self, _: &PendingNotifications) -> Result<()> {
         Driver::execute(self, "COMMIT", &[]).map(drop)
     }
 
@@ -50,16 +50,16 @@ impl Driver for Connection {
         Ok(bind(self, sql, params)?.raw_execute()? > 0)
     }
 
-    fn query(&self, sql: &str, params: Params, each: EachRow) -> Result<()> {
+    fn query(&self, sql: &str, params: Params, each: RowCallback) -> Result<()> {
         self.scan(sql, params, each)
     }
 
-    fn scan(&self, sql: &str, params: Params, each: EachRow) -> Result<()> {
+    fn scan(&self, sql: &str, params: Params, each: RowCallback) -> Result<()> {
         let mut statement = bind(self, sql, params)?;
         let mut rows = statement.raw_query();
         let names = OnceCell::new();
         while let Some(row) = rows.next()?
-            && each(&Row(&Named { row, names: &names }))?.is_continue()
+            && each(&Row(&NamedRow { row, names: &names }))?.is_continue()
         {}
         Ok(())
     }
@@ -76,12 +76,12 @@ impl Driver for Connection {
         false
     }
 
-    fn lease_clock(&self) -> Result<Option<Moment>> {
+    fn lease_clock(&self) -> Result<Option<Timestamp>> {
         Ok(None)
     }
 
-    fn damage(&self) -> Result<Vec<String>> {
-        let tx = Tx::timeless(self);
+    fn check_integrity(&self) -> Result<Vec<String>> {
+        let tx = Tx::without_clock(self);
         let mut damage: Vec<String> = tx.column("PRAGMA integrity_check(5)", &[])?;
         damage.retain(|line| line != "ok");
         let orphaned = tx.scalar::<String>("PRAGMA foreign_key_check", &[])?;
@@ -90,7 +90,7 @@ impl Driver for Connection {
     }
 
     fn last_seq(&self, table: &str) -> Result<i64> {
-        let last = Tx::timeless(self).scalar("SELECT seq FROM sqlite_sequence WHERE name = $1", &[&table]);
+        let last = Tx::without_clock(self).scalar("SELECT seq FROM sqlite_sequence WHERE name = $1", &[&table]);
         last.map(Option::unwrap_or_default)
     }
 
@@ -117,18 +117,18 @@ fn bind<'a>(connection: &'a Connection, sql: &str, params: Params) -> Result<Cac
 }
 
 /// A row with the column names of its statement. The names are fetched once per statement instead of once per value.
-struct Named<'a> {
+struct NamedRow<'a> {
     row: &'a rusqlite::Row<'a>,
     names: &'a OnceCell<Vec<Box<str>>>,
 }
 
-impl Named<'_> {
+impl NamedRow<'_> {
     fn names(&self) -> &[Box<str>] {
         self.names.get_or_init(|| self.row.as_ref().column_names().map(Box::from).collect())
     }
 }
 
-impl Cells for Named<'_> {
+impl Cells for NamedRow<'_> {
     fn index_of(&self, column: &str) -> Option<usize> {
         self.names().iter().position(|name| **name == *column)
     }
@@ -150,7 +150,9 @@ impl From<rusqlite::Error> for StoreError {
     fn from(error: rusqlite::Error) -> Self {
         let kind = match error.sqlite_error_code() {
             Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase) => {
-                return Self::Unavailable(StoreFaultKind::Damaged.because(format!("the database is damaged: {error}")));
+                return Self::Unavailable(
+                    StoreFaultKind::Damaged.with_cause(format!("the database is damaged: {error}")),
+                );
             }
             Some(ErrorCode::CannotOpen | ErrorCode::OutOfMemory) => StoreFaultKind::Shortage,
             Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => StoreFaultKind::Locked,
@@ -159,6 +161,6 @@ impl From<rusqlite::Error> for StoreError {
             Some(ErrorCode::SystemIoFailure) => StoreFaultKind::DiskError,
             _ => return Self::Broken(error.to_string()),
         };
-        Self::Unavailable(kind.because(error))
+        Self::Unavailable(kind.with_cause(error))
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use crate::{
-    config::Places,
+    config::Paths,
     domain::gateway::store_fault::{StoreFault, StoreFaultKind},
     store::db::{driver::Driver, tx::Tx},
 };
@@ -27,7 +27,7 @@ pub struct OpenFiles {
 impl OpenFiles {
     /// Records the identity of the database's files, so the database must already be open. The state folder's lock file
     /// is included, because a second gateway could start if it were deleted.
-    pub fn of(paths: &Places) -> Self {
+    pub fn new(paths: &Paths) -> Self {
         let wal = paths.database().with_extension("db-wal");
         let files = [paths.database(), wal.clone(), paths.lock()];
         Self { files: files.into_iter().flat_map(|path| identity(&path).map(|id| (path, id))).collect(), wal }
@@ -43,19 +43,19 @@ impl OpenFiles {
         self.files.iter().find(is_gone).map_or(Ok(()), |(path, _)| {
             let pid = std::process::id();
             let cause = format!("{} was deleted or replaced under the gateway, process {pid}", path.display());
-            Err(StoreFaultKind::Deleted.because(cause))
+            Err(StoreFaultKind::Deleted.with_cause(cause))
         })
     }
 
     /// Returns a fault if a reader has made the write-ahead log grow too large. `driver` must have no open transaction.
-    pub fn held_wal(&self, driver: &dyn Driver) -> Option<StoreFault> {
+    pub fn held_wal_fault(&self, driver: &dyn Driver) -> Option<StoreFault> {
         let bytes = fs::metadata(&self.wal).ok()?.len();
         if bytes <= MAX_WAL_BYTES {
             return None;
         }
         // The file stays large for a while after its reader has gone, so its size proves nothing. Only pages that
         // cannot be checkpointed show that a reader is still there.
-        let checkpoint = Tx::timeless(driver).first("PRAGMA wal_checkpoint(PASSIVE)", &[], |row| {
+        let checkpoint = Tx::without_clock(driver).first("PRAGMA wal_checkpoint(PASSIVE)", &[], |row| {
             Ok((row.get::<i64>("busy")? != 0, row.get::<i64>("log")?, row.get::<i64>("checkpointed")?))
         });
         let (is_busy, pages, moved) = checkpoint.ok()??;
@@ -64,7 +64,7 @@ impl OpenFiles {
             self.wal.display(),
             bytes / MIB
         );
-        (is_busy || moved < pages / 2).then(|| StoreFaultKind::WalHeld.because(cause))
+        (is_busy || moved < pages / 2).then(|| StoreFaultKind::WalHeld.with_cause(cause))
     }
 }
 

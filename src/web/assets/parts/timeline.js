@@ -27,7 +27,7 @@ function scale({ from, until, cells }) {
   return { share, cell };
 }
 
-/** @type {(timeline: Api.Timeline, line: Api.JobLine) => HTMLElement} */
+/** @type {(timeline: Api.Timeline, line: Api.TimelineRow) => HTMLElement} */
 export function strip(timeline, { past, coming }) {
   const { cell } = scale(timeline);
   const runs = past.map(({ run, status, at, count }) => {
@@ -56,7 +56,7 @@ export function onAxis(timeline, lines) {
 
 /** @param {Api.Timeline} timeline */
 export function jobLines(timeline) {
-  /** @param {Api.JobLine} line */
+  /** @param {Api.TimelineRow} line */
   const row = (line) => {
     const { name, enabled, disabled_reason, last_status, next_at } = line.job;
     const state = enabled ? last_status : disabled_reason === "done" ? "done" : "disabled";

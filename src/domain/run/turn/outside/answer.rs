@@ -41,7 +41,7 @@ impl Answer {
         self.has_failed || self.retries >= GEMINI_RETRIES || is_cut
     }
 
-    pub fn note_text(&mut self, kind: AgentKind, text: &str, message_id: Option<String>) {
+    pub fn record_text(&mut self, kind: AgentKind, text: &str, message_id: Option<String>) {
         self.clear_if_outdated();
         // Claude Code may start a new message in the middle of a word, but Codex's messages are separate paragraphs.
         if kind == AgentKind::Codex && message_id != self.message_id {
@@ -52,16 +52,16 @@ impl Answer {
     }
 
     /// Records a tool call. If more text follows, the text before the call was only narration.
-    pub fn note_tool_call(&mut self) {
+    pub fn record_tool_call(&mut self) {
         (self.is_outdated, self.retries, self.awaits_usage) = (true, 0, true);
     }
 
-    pub fn note_usage(&mut self) {
+    pub fn record_usage(&mut self) {
         (self.has_reported_usage, self.awaits_usage) = (true, false);
     }
 
     /// Records the retries and failures that are signalled in the `_meta` of a thought or of a session update.
-    pub fn note_meta(&mut self, meta: &Value) {
+    pub fn record_meta(&mut self, meta: &Value) {
         if meta["retry"] == true {
             (self.is_outdated, self.retries) = (true, self.retries + 1);
         }
@@ -72,7 +72,7 @@ impl Answer {
     }
 
     /// Records an `assistant` message from Claude Code's SDK. A message with a parent is a subagent's, and is ignored.
-    pub fn note_claude_message(&mut self, message: &Value) {
+    pub fn record_claude_message(&mut self, message: &Value) {
         if !message["parent_tool_use_id"].is_null() {
             return;
         }
@@ -110,15 +110,15 @@ mod tests {
             |text, parent: Value| json!({"message": {"content": [{"text": text}]}, "parent_tool_use_id": parent});
         for event in events.split(", ") {
             match event.split_once(' ').unwrap_or((event, "")) {
-                ("tool", _) => answer.note_tool_call(),
-                ("retry", _) => answer.note_meta(&json!({"retry": true})),
-                ("reconnect", _) => answer.note_meta(&json!({"codex": {"error": {"willRetry": true}}})),
-                ("retract", _) => answer.note_claude_message(&json!({"supersedes": ["an id"]})),
-                ("status", status) => answer.note_meta(&json!({"codex": {"threadStatus": {"type": status}}})),
-                ("finished", text) => answer.note_claude_message(&finished(text, Value::Null)),
-                ("subagent", text) => answer.note_claude_message(&finished(text, json!("call"))),
-                ("usage", _) => answer.note_usage(),
-                (message_id, text) => answer.note_text(kind, text, Some(message_id.to_owned())),
+                ("tool", _) => answer.record_tool_call(),
+                ("retry", _) => answer.record_meta(&json!({"retry": true})),
+                ("reconnect", _) => answer.record_meta(&json!({"codex": {"error": {"willRetry": true}}})),
+                ("retract", _) => answer.record_claude_message(&json!({"supersedes": ["an id"]})),
+                ("status", status) => answer.record_meta(&json!({"codex": {"threadStatus": {"type": status}}})),
+                ("finished", text) => answer.record_claude_message(&finished(text, Value::Null)),
+                ("subagent", text) => answer.record_claude_message(&finished(text, json!("call"))),
+                ("usage", _) => answer.record_usage(),
+                (message_id, text) => answer.record_text(kind, text, Some(message_id.to_owned())),
             }
         }
         (!answer.is_broken(kind)).then(|| answer.text().to_owned())

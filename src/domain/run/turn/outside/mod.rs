@@ -6,8 +6,8 @@ mod meter;
 
 use serde_json::{Value, json};
 
-pub use self::{answer::Answer, meter::Meter};
-use crate::domain::agent::tool::{Tool, Tools};
+pub use self::{answer::Answer, meter::UsageMeter};
+use crate::domain::agent::tool::{Tool, ToolSet};
 
 /// The name that is shown for an outside agent in place of a model's name, for example in usage reports.
 pub const MODEL_NAME: &str = "(acp)";
@@ -39,25 +39,25 @@ impl AgentKind {
 
 /// The conditions, apart from `tools` and `approve`, under which Tend has to check a turn's tool calls.
 #[derive(Clone, Copy, Default)]
-pub struct Caution {
+pub struct GuardConditions {
     /// The turn's session has a lost run whose outcome is unknown.
-    pub is_in_doubt: bool,
+    pub has_unknown_outcome: bool,
     /// The turn is in a shared chat, so its file access has to be confined to that chat's folder.
-    pub is_in_a_shared_chat: bool,
+    pub is_in_shared_chat: bool,
     /// The turn's prompt contains untrusted text, which limits what the turn may fetch.
-    pub is_exposed: bool,
+    pub has_untrusted_input: bool,
 }
 
 /// Returns the tools that an outside agent must not use without Tend's permission.
-pub fn guarded(tools: &Tools, approve: &Tools, caution: Caution) -> Vec<Tool> {
+pub fn guarded_tools(tools: &ToolSet, approve: &ToolSet, caution: GuardConditions) -> Vec<Tool> {
     let needs_checking = |tool: &Tool| match tool {
         // Guarding `fetch` is pointless if the agent has `exec`, because a command can fetch anything.
-        Tool::Fetch => caution.is_exposed && !tools.has(Tool::Exec.word()),
-        Tool::Read => caution.is_in_a_shared_chat,
-        _ => caution.is_in_a_shared_chat || caution.is_in_doubt,
+        Tool::Fetch => caution.has_untrusted_input && !tools.has(Tool::Exec.as_str()),
+        Tool::Read => caution.is_in_shared_chat,
+        _ => caution.is_in_shared_chat || caution.has_unknown_outcome,
     };
-    let is_guarded = |tool: &Tool| !tools.has(tool.word()) || approve.has(tool.word()) || needs_checking(tool);
-    Tool::OF_OUTSIDE_AGENTS.into_iter().filter(is_guarded).collect()
+    let is_guarded = |tool: &Tool| !tools.has(tool.as_str()) || approve.has(tool.as_str()) || needs_checking(tool);
+    Tool::NATIVE_TO_OUTSIDE_AGENTS.into_iter().filter(is_guarded).collect()
 }
 
 /// Picks a mode in which the agent asks for permission. The error explains why the turn's restrictions cannot be
@@ -93,7 +93,7 @@ pub fn still_asks(mode: &str) -> bool {
 /// anything that a rule or a hook in the user's or the project's settings allows. Those settings can also name commands
 /// to run at startup. It would also read any file that the prompt names after an `@`, even though the prompt may
 /// contain untrusted text.
-pub fn session_options(tools: &Tools, guarded: &[Tool]) -> Value {
+pub fn session_options(tools: &ToolSet, guarded: &[Tool]) -> Value {
     // Without these variables, Tend's tools are hidden behind a search, and a call times out while it waits for
     // approval.
     let mut options = json!({"env": {"ENABLE_TOOL_SEARCH": "false", "MCP_TOOL_TIMEOUT": "3600000"}});
@@ -107,7 +107,7 @@ pub fn session_options(tools: &Tools, guarded: &[Tool]) -> Value {
         options["strictMcpConfig"] = true.into();
     }
     // Claude Code searches through its shell unless the search tools are listed explicitly.
-    if !tools.has(Tool::Exec.word()) {
+    if !tools.has(Tool::Exec.as_str()) {
         options["tools"] = json!(["Read", "Glob", "Grep", "Write", "Edit", "NotebookEdit", "WebFetch", "WebSearch"]);
     }
     // The SDK's raw messages make it possible to tell a finished reply from an interrupted one.
@@ -118,9 +118,9 @@ pub fn session_options(tools: &Tools, guarded: &[Tool]) -> Value {
 ///
 /// Each agent marks such a call in its own way, in the `_meta` of the call or of the request. The title cannot be
 /// trusted for this, because a model can choose the title of a command.
-pub fn is_for_a_lent_tool(meta: &Value, input: &Value) -> bool {
+pub fn is_for_tend_tool(meta: &Value, input: &Value) -> bool {
     let gemini = &meta["gemini-cli"]["mcp"];
-    Tool::LENT_TO_OUTSIDE_AGENTS.into_iter().map(Tool::word).any(|tool| {
+    Tool::PROVIDED_TO_OUTSIDE_AGENTS.into_iter().map(Tool::as_str).any(|tool| {
         meta["claudeCode"]["toolName"] == format!("mcp__{SERVER_NAME}__{tool}")
             || gemini["server_name"] == SERVER_NAME && gemini["tool_name"] == tool
             || meta["is_mcp_tool_approval"] == true && input["server"] == SERVER_NAME && input["tool"] == tool
@@ -133,9 +133,9 @@ mod tests {
 
     #[test]
     fn a_narrowed_turn_needs_a_mode_that_is_known_to_ask() {
-        let all = Tools::all([]);
+        let all = ToolSet::all([]);
         let mode = |program, modes: &str, tools: &[&str], approve: &[&str]| {
-            let guarded = guarded(&all.narrow(tools), &all.narrow(approve), Caution::default());
+            let guarded = guarded_tools(&all.narrow(tools), &all.narrow(approve), GuardConditions::default());
             let modes: Vec<_> = modes.split_whitespace().map(str::to_owned).collect();
             (!guarded.is_empty()).then(|| asking_mode(AgentKind::of(program), &modes, &guarded).unwrap_or("refused"))
         };
@@ -145,12 +145,16 @@ mod tests {
         assert_eq!(mode("claude", "auto default plan", &["none"], &[]), Some("default"));
         assert_eq!(mode("codex-acp", "agent read-only", &["read"], &[]), Some("read-only"));
         assert_eq!(mode("codex-acp", "agent read-only", &["none"], &[]), Some("refused"));
-        let (none, calm) = (Tools::default(), Caution::default());
-        assert_eq!(guarded(&all, &none, Caution { is_in_doubt: true, ..calm }), [Tool::Exec, Tool::Edit, Tool::Write]);
-        assert!(guarded(&all, &none, Caution { is_in_a_shared_chat: true, ..calm }).contains(&Tool::Read));
-        let (exposed, only_fetch) = (Caution { is_exposed: true, ..calm }, all.narrow(&["fetch"]));
+        let (none, calm) = (ToolSet::default(), GuardConditions::default());
+        assert_eq!(
+            guarded_tools(&all, &none, GuardConditions { has_unknown_outcome: true, ..calm }),
+            [Tool::Exec, Tool::Edit, Tool::Write]
+        );
+        assert!(guarded_tools(&all, &none, GuardConditions { is_in_shared_chat: true, ..calm }).contains(&Tool::Read));
+        let (exposed, only_fetch) = (GuardConditions { has_untrusted_input: true, ..calm }, all.narrow(&["fetch"]));
         assert!(
-            guarded(&only_fetch, &none, exposed).contains(&Tool::Fetch) && guarded(&all, &none, exposed).is_empty()
+            guarded_tools(&only_fetch, &none, exposed).contains(&Tool::Fetch)
+                && guarded_tools(&all, &none, exposed).is_empty()
         );
     }
 
@@ -165,7 +169,7 @@ mod tests {
             (json!({"claudeCode": {"toolName": "Bash"}}), false),
             (json!(null), false),
         ] {
-            assert_eq!(is_for_a_lent_tool(&meta, &input), expected, "{meta}");
+            assert_eq!(is_for_tend_tool(&meta, &input), expected, "{meta}");
         }
     }
 }
