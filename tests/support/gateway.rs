@@ -104,6 +104,11 @@ impl Tend {
         command.env("HOME", self.path("home")).env("TEND_TEST_CLOCK", self.path("clock"));
         command.envs(self.database.iter().map(|database| ("TEND_TEST_DATABASE", database.address())));
         command.env("TEND", env!("CARGO_BIN_EXE_tend"));
+        // A debug build takes longer to read the system's certificates than to do the work of most tests. The live tests
+        // and the benchmarks still read them.
+        if env!("CARGO_CRATE_NAME") == "e2e" {
+            command.env("SSL_CERT_FILE", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/root.pem"));
+        }
         command
     }
 
@@ -158,7 +163,7 @@ impl Tend {
 
     #[track_caller]
     pub fn runs_from(&self, origin: &str) -> Vec<Value> {
-        self.list("tasks list --all").into_iter().filter(|run| run["origin"] == origin).collect()
+        self.items("tasks?all=true").into_iter().filter(|run| run["origin"] == origin).collect()
     }
 
     /// Runs a listing command, and returns its items oldest first.
@@ -169,7 +174,7 @@ impl Tend {
 
     #[track_caller]
     pub fn runs(&self, job: &str) -> Vec<Value> {
-        self.list(&format!("jobs runs {job}"))
+        self.items(&format!("jobs/{job}/runs"))
     }
 
     /// Waits for the job's first run with this status, and returns it in full.
@@ -180,7 +185,7 @@ impl Tend {
 
     #[track_caller]
     pub fn show(&self, run: &Value) -> Value {
-        self.json(&format!("tasks show {}", text(&run["id"])))
+        self.get(&format!("tasks/{}", text(&run["id"])))
     }
 
     /// Queues a message, and returns it once it has this status.
@@ -191,7 +196,7 @@ impl Tend {
 
     #[track_caller]
     pub fn await_message(&self, id: &str, status: &str) -> Value {
-        until_some(|| Some(self.json(&format!("outbox show {id}"))).filter(|message| message["status"] == status))
+        until_some(|| Some(self.get(&format!("outbox/{id}"))).filter(|message| message["status"] == status))
     }
 
     /// Waits until no slot is due, no run is open, and no message is pending.
@@ -201,7 +206,7 @@ impl Tend {
     }
 
     pub fn is_settled(&self) -> bool {
-        let Ok(status) = serde_json::from_str::<Value>(&self.try_run("--json status").stdout) else { return false };
+        let Some(status) = self.try_ask("GET", "status") else { return false };
         let has_due_slot =
             status["next"][0]["at"].is_string() && millis(&status["next"][0]["at"]) <= millis(&status["now"]);
         ["running", "queued", "waiting"].iter().all(|open| status["runs"][open] == 0)
@@ -224,11 +229,11 @@ impl Tend {
 
     /// Returns the messages to all routes, without the notices.
     pub fn outbox(&self) -> Vec<Value> {
-        self.list("outbox list").into_iter().filter(|message| message["notice"] == false).collect()
+        self.items("outbox").into_iter().filter(|message| message["notice"] == false).collect()
     }
 
     fn inbox(&self, notice: bool) -> Vec<String> {
-        let messages = self.list("inbox").into_iter().filter(|message| message["notice"] == notice);
+        let messages = self.items("inbox").into_iter().filter(|message| message["notice"] == notice);
         messages.map(|message| text(&message["text"]).to_owned()).collect()
     }
 

@@ -73,7 +73,7 @@ impl Tend {
 
     #[track_caller]
     pub fn goal(&self, goal: &str) -> Value {
-        self.json(&format!("goals show {goal}"))
+        self.get(&format!("goals/{goal}"))
     }
 
     /// Waits until the goal is no longer active and has no run, and returns it. Asserts that its status and reason,

@@ -26,7 +26,7 @@ impl Tend {
     /// changes.
     #[track_caller]
     pub fn await_backlog(&self, job: &str, wanted: impl Fn(i64) -> bool) {
-        let length = || self.json(&format!("jobs show {job}"))["backlog"].as_i64().unwrap();
+        let length = || self.get(&format!("jobs/{job}"))["backlog"].as_i64().unwrap();
         while let before = length()
             && !wanted(before)
         {

@@ -53,7 +53,7 @@ pub fn until_some<T>(mut look: impl FnMut() -> Option<T>) -> T {
             return found;
         }
         assert!(started.elapsed() < PATIENCE, "this never came true");
-        sleep((started.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(100)));
+        sleep((started.elapsed() / 4).clamp(Duration::from_millis(5), Duration::from_millis(100)));
     }
 }
 

@@ -92,17 +92,16 @@ impl Workload {
 
     /// Returns whether the gateway has read the chat and has nothing more to do. Also allows any pending approvals.
     pub fn is_done(&self) -> bool {
-        let waiting = serde_json::from_str::<Vec<Value>>(&self.tend.try_run("--json approvals list").stdout);
-        waiting
-            .iter()
-            .flatten()
-            .for_each(|approval| drop(self.tend.try_run(&format!("approvals allow {}", id(approval)))));
+        let waiting = self.tend.try_ask("GET", "approvals").unwrap_or_default();
+        for approval in waiting["items"].as_array().into_iter().flatten() {
+            self.tend.try_run(&format!("approvals allow {}", id(approval)));
+        }
         self.phone.record().confirmed == CHAT_MESSAGES.len() && self.tend.is_settled()
     }
 
     /// Asserts all the workload's guarantees, and returns the runs. Call this once `is_done` returns true.
     pub fn assert_promise_kept(&self) -> Vec<Value> {
-        let (runs, messages) = (self.tend.list("tasks list --all"), self.tend.list("outbox list"));
+        let (runs, messages) = (self.tend.items("tasks?all=true"), self.tend.items("outbox"));
         self.assert_effects(&runs);
         self.assert_model_calls(&runs);
         self.assert_losses_were_needed(&runs);
@@ -170,8 +169,9 @@ impl Workload {
     fn assert_internal_tools(&self, runs: &[Value], messages: &[Value]) {
         let finished: Vec<_> =
             runs.iter().filter(|run| run["job"] == "delegating" && run["status"] == "succeeded").collect();
-        assert!(self.tend.list("jobs changes own").len() >= usize::from(!finished.is_empty()));
-        assert!(self.tend.list("jobs changes own").len() <= 1);
+        let changes = self.tend.items("job-changes?job=own").len();
+        assert!(changes >= usize::from(!finished.is_empty()));
+        assert!(changes <= 1);
         for run in finished {
             let task = only(runs.iter().filter(|task| task["parent"] == run["id"]).collect());
             only(messages.iter().filter(|message| message["text"] == format!("note {}", key_of(run))).collect());
@@ -212,7 +212,7 @@ impl Workload {
         let is_lost = |origin: &str| runs.iter().any(|run| run["origin"] == origin && run["status"] == "lost");
         let (tasks, edited) =
             (runs.iter().filter(|task| task["parent"] == turn["id"]).count(), self.tend.read("work/approved"));
-        let approvals = self.tend.list("approvals list --all");
+        let approvals = self.tend.items("approvals?all=true");
         assert!(
             approvals.len() <= 1 && (edited == "." || edited == ".x" && approvals[0]["status"] == "allowed"),
             "{edited}"
