@@ -11,10 +11,12 @@ fn tick_at(tend: &Tend, minute: usize) {
 
 #[test]
 fn a_gigabyte_of_output_that_is_not_text_is_cut_in_flat_memory() {
-    let script = "printf \"first\\377\\n\"; head -c 1000000000 /dev/zero; printf \"\\376last\"";
+    let script = "printf \"first\\377\\n\"; \
+                  for _ in $(seq 10); do head -c 100000000 /dev/zero; echo >> tenths; done; printf \"\\376last\"";
     let tend = Tend::serving(&format!("[jobs.loud]\nevery = '1d'\nto = 'none'\nrun = '{script}'"));
     let growth = memory_growth_mib(tend.pid(), || {
         tend.run("jobs run loud");
+        (1..=10).for_each(|tenths| until(|| tend.lines("tenths").len() >= tenths));
         tend.settle();
     });
     assert!(growth < 100, "{growth} MiB");
