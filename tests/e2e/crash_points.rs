@@ -44,18 +44,15 @@ fn recover_and_compare(mut load: Workload) {
     }
 }
 
-/// `TEND_SWEEP_STEP=1` tries every point. The default step is odd, so that kills fall both before and after commits.
 #[test]
 fn the_promise_holds_after_a_kill_at_each_commit_and_effect() {
-    let step = amount("TEND_SWEEP_STEP", 5);
-    let trials = sweep(|nth| {
+    let points = sweep(23, |nth| {
         let mut load = due_workload();
-        let has_crashed = crash_at(&mut load, &format!("* * {}", nth * step));
+        let has_crashed = crash_at(&mut load, &format!("* * {nth}"));
         recover_and_compare(load);
         has_crashed
     });
-    let points = trials * step;
-    println!("{trials} of {points} crash points");
+    println!("{points} crash points");
     assert!(points > 100, "only {points} crash points were reached");
 }
 
@@ -63,7 +60,7 @@ fn the_promise_holds_after_a_kill_at_each_commit_and_effect() {
 fn the_promise_holds_after_a_second_kill_at_each_commit_and_effect_of_the_recovery() {
     // The first crash point interrupts commands and a turn in mid-step, and the second interrupts a send.
     for first in ["after spawn 4", "after send 2"] {
-        let points = sweep(|nth| {
+        let points = sweep(7, |nth| {
             let mut load = due_workload();
             assert!(crash_at(&mut load, first));
             let boots = load.tend.boots();

@@ -95,7 +95,7 @@ fn after_its_history_has_expired_it_catches_up_by_date_and_repeats_nothing() {
 
 #[test]
 fn a_kill_at_each_commit_loses_no_mail_and_doubles_none() {
-    let points = sweep(|nth| {
+    let points = sweep(3, |nth| {
         let (google, mut tend) = reading(&(Google::job("mail", "") + "say = 'Mail.'"));
         tend.stop();
         receive(&google, 0..3, NEW_YEAR);

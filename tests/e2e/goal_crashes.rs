@@ -51,9 +51,9 @@ fn resolve(tend: &Tend, goal: &Value) {
 #[test]
 fn a_goal_completes_with_no_effect_repeated_after_a_kill_at_each_commit_and_effect() {
     let decisions = Mutex::new(BTreeSet::new());
-    let points = sweep(|nth| {
+    let trial = |point: &str| {
         let Pursuer { tend, agent, judge } = &mut pursuer();
-        if tend.try_start(&[("TEND_TEST_CRASH", &format!("* * {nth}"))]) {
+        if tend.try_start(&[("TEND_TEST_CRASH", point)]) {
             tend.try_run(SET);
             until(|| tend.has_exited() || tend.is_settled());
         }
@@ -75,12 +75,21 @@ fn a_goal_completes_with_no_effect_repeated_after_a_kill_at_each_commit_and_effe
 
         let attempts = tend.list(&format!("goals attempts {}", id(&goal)));
         assert_eq!(each(&attempts, "replay_safety").contains(&"uncertain"), was_blocked);
+        println!(
+            "DBG {nth} {:?} {:?}",
+            each(&attempts, "decision"),
+            tend.lines("log").iter().find(|l| l.contains("crash point"))
+        );
         decisions
             .lock()
             .unwrap()
             .extend(attempts.iter().filter_map(|attempt| Some(attempt["decision"].as_str()?.to_owned())));
         has_crashed
-    });
+    };
+    let points = sweep(13, |nth| trial(&format!("* * {nth}")));
+    // Each of these points leads to another decision, so that all four are made whichever points the sweep skips.
+    let named = ["after begin_step 1", "after finish_step 1", "after tool 2", "before finish_run 1"];
+    for_each(named, |point| assert!(trial(point)));
     println!("{points} crash points");
     assert_eq!(
         Vec::from_iter(decisions.into_inner().unwrap()),

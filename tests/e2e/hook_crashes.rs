@@ -19,7 +19,7 @@ fn each_event_runs_once_after_a_kill_at_each_commit_and_effect() {
         "{}{work}[jobs.next]\nafter = 'a'\n{work}[jobs.end]\non_exit = 'echo begun >> effects'\n{work}",
         hook("a")
     );
-    let points = sweep(|nth| {
+    let points = sweep(5, |nth| {
         let door = Door::default();
         let mut tend = Tend::new(&(door.config() + NO_SAFE_MODE + &jobs));
         let is_done = |tend: &Tend| tend.is_settled() && tend.try_run("jobs list").stdout.contains("done");

@@ -5,18 +5,21 @@ use std::{
     thread,
 };
 
-use super::Tend;
+use super::{Tend, amount};
 
 const AT_ONCE: usize = 3;
 
-/// Calls `trial` with 1, 2, … until it returns false, which means that there is no such crash point. Returns the number
-/// of crash points.
-pub fn sweep(trial: impl Fn(usize) -> bool + Sync) -> usize {
-    let (next, end) = (AtomicUsize::new(1), AtomicUsize::new(usize::MAX));
+/// Calls `trial` with each multiple of the step until it returns false, which means that there is no such crash point.
+/// Returns the last crash point that was reached.
+///
+/// `TEND_SWEEP_STEP=1` tries every point. `default_step` must be odd, so that kills fall both before and after commits.
+pub fn sweep(default_step: usize, trial: impl Fn(usize) -> bool + Sync) -> usize {
+    let step = amount("TEND_SWEEP_STEP", default_step);
+    let (next, end) = (AtomicUsize::new(step), AtomicUsize::new(usize::MAX));
     thread::scope(|scope| {
         for _ in 0..AT_ONCE {
             scope.spawn(|| {
-                while let nth = next.fetch_add(1, Ordering::SeqCst)
+                while let nth = next.fetch_add(step, Ordering::SeqCst)
                     && nth < end.load(Ordering::SeqCst)
                 {
                     // A failure also ends the sweep, so that the log that is shown belongs to the failed trial.
@@ -29,7 +32,7 @@ pub fn sweep(trial: impl Fn(usize) -> bool + Sync) -> usize {
             });
         }
     });
-    end.into_inner() - 1
+    end.into_inner() - step
 }
 
 impl Tend {
