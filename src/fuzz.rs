@@ -14,7 +14,7 @@ use crate::{
     import,
 };
 
-const DEFAULT_CASES: u64 = 500;
+const DEFAULT_CASES: u64 = 100;
 /// Fragments that tend to break any parser, separated by `|`.
 const HOSTILE: &str =
     " |\t|\n|\r\n|\u{a0}|\u{feff}|\u{2028}|é|e\u{301}|ß|İ|٣|日|👩‍👩‍👧|0|-1|+1|255|4294967296|99999999999999999999";

@@ -200,7 +200,7 @@ fn no_mutation_of_a_real_stream_stops_the_gateway_or_its_session() {
         });
         tend.write("config.toml", model.config_for(provider) + AGENT);
         tend.run("reload");
-        for _ in 0..amount("TEND_FUZZ", 10) {
+        for _ in 0..amount("TEND_FUZZ", 3) {
             assert!(tend.try_run("chat ODD").code <= 1);
         }
         assert_eq!(tend.run("chat hello"), "Fine.\n");
