@@ -75,11 +75,6 @@ fn a_goal_completes_with_no_effect_repeated_after_a_kill_at_each_commit_and_effe
 
         let attempts = tend.list(&format!("goals attempts {}", id(&goal)));
         assert_eq!(each(&attempts, "replay_safety").contains(&"uncertain"), was_blocked);
-        println!(
-            "DBG {nth} {:?} {:?}",
-            each(&attempts, "decision"),
-            tend.lines("log").iter().find(|l| l.contains("crash point"))
-        );
         decisions
             .lock()
             .unwrap()

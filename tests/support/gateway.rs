@@ -104,8 +104,8 @@ impl Tend {
         command.env("HOME", self.path("home")).env("TEND_TEST_CLOCK", self.path("clock"));
         command.envs(self.database.iter().map(|database| ("TEND_TEST_DATABASE", database.address())));
         command.env("TEND", env!("CARGO_BIN_EXE_tend"));
-        // A debug build takes longer to read the system's certificates than to do the work of most tests. The live tests
-        // and the benchmarks still read them.
+        // A debug build takes longer to read the system's certificates than to do the work of most tests. The live
+        // tests and the benchmarks still read them.
         if env!("CARGO_CRATE_NAME") == "e2e" {
             command.env("SSL_CERT_FILE", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/root.pem"));
         }
