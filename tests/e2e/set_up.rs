@@ -102,7 +102,7 @@ fn completions_man_pages_and_the_schema_know_the_commands_and_keys() {
         .iter()
         .for_each(|shell| assert_has(&tend.run(&format!("completions {shell}")), &["backfill"]));
     tend.run("man pages");
-    assert_has(&tend.read("pages/tend-jobs-add.1"), &["crontab expression"]);
+    assert_has(&tend.read("pages/tend-jobs-add.1"), &["crontab schedule"]);
     let schema = tend.json("config schema");
     assert_eq!(
         (&schema["additionalProperties"], schema["definitions"]["JobSpec"]["properties"]["cron"].is_object()),
