@@ -52,7 +52,7 @@ pub async fn chat(
         .catalog
         .session_plan(&agent, session, TurnRequest::Chat(text), None)
         .require_model()?;
-    Ok(Json(api.store.run(api.store.admit_chat_turn(NewRun::new(Origin::Chat, plan)).await?).await?))
+    Ok(Json(api.store.run(api.store.admit_chat_turn(NewRun::new(Origin::Chat, plan)).await?).await?.into()))
 }
 
 pub async fn command(
@@ -93,7 +93,7 @@ pub async fn wake(api: State, Path(agent): Path<String>, Body(Wake { text }): Bo
             api.store.queue_event_and_wake(NewSystemEvent::new(text, "the owner".to_owned(), wake)).await?
         }
     };
-    Ok(Json(api.store.run(run).await?))
+    Ok(Json(api.store.run(run).await?.into()))
 }
 
 pub async fn last_heartbeat(api: State, Path(agent): Path<String>) -> ApiResult<Option<Run>> {

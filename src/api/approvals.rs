@@ -5,13 +5,10 @@ use axum::Json;
 use super::{
     ApiResult, State,
     extract::{Body, Path, Query},
-    wire::{AllQuery, Page, Requester},
+    wire::{AllQuery, Approval, Page, Requester, view},
 };
 use crate::{
-    domain::{
-        agent::approval::{Approval, ApprovalStatus},
-        base::id::ApprovalId,
-    },
+    domain::{agent::approval::ApprovalStatus, base::id::ApprovalId},
     store::Paging,
 };
 
@@ -20,17 +17,17 @@ pub async fn list(
     Query(AllQuery { all }): Query<AllQuery>,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Page<Approval>> {
-    Ok(Json(api.store.approvals(all, paging).await?))
+    Ok(Json(view::page(api.store.approvals(all, paging).await?)))
 }
 
 pub async fn show(api: State, Path(id): Path<ApprovalId>) -> ApiResult<Approval> {
-    Ok(Json(api.store.approval(id).await?))
+    Ok(Json(api.store.approval(id).await?.into()))
 }
 
 pub async fn allow(api: State, Path(id): Path<ApprovalId>, Body(asker): Body<Requester>) -> ApiResult<Approval> {
-    Ok(Json(api.store.decide_approval(id, ApprovalStatus::Allowed, Some(asker.name())).await?))
+    Ok(Json(api.store.decide_approval(id, ApprovalStatus::Allowed, Some(asker.name())).await?.into()))
 }
 
 pub async fn deny(api: State, Path(id): Path<ApprovalId>, Body(asker): Body<Requester>) -> ApiResult<Approval> {
-    Ok(Json(api.store.decide_approval(id, ApprovalStatus::Denied, Some(asker.name())).await?))
+    Ok(Json(api.store.decide_approval(id, ApprovalStatus::Denied, Some(asker.name())).await?.into()))
 }

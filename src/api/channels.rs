@@ -2,9 +2,13 @@
 
 use axum::Json;
 
-use super::{ApiResult, State, extract::Path, wire::Page};
+use super::{
+    ApiResult, State,
+    extract::Path,
+    wire::{ChannelStatus, Page, view},
+};
 use crate::{
-    diagnose::{self, ChannelStatus},
+    diagnose,
     domain::{
         base::{problem::Problem, text::unknown_name_message},
         chat::ListenerSwitch,
@@ -13,7 +17,7 @@ use crate::{
 };
 
 pub async fn list(api: State) -> ApiResult<Page<ChannelStatus>> {
-    Ok(Json(Page { items: diagnose::channel_statuses(&api.store, &api.config()).await?, next: None }))
+    Ok(Json(Page { items: view::each(diagnose::channel_statuses(&api.store, &api.config()).await?), next: None }))
 }
 
 pub async fn start(api: State, Path(name): Path<String>) -> ApiResult<ChannelStatus> {
@@ -49,5 +53,5 @@ async fn switch(api: State, name: String, switch: ListenerSwitch) -> ApiResult<C
     }
     api.store.switch_channel(name.clone(), switch).await?;
     let statuses = diagnose::channel_statuses(&api.store, &config).await?;
-    statuses.into_iter().find(|status| status.name == name).map(Json).ok_or_else(not_found)
+    statuses.into_iter().find(|status| status.name == name).map(|status| Json(status.into())).ok_or_else(not_found)
 }

@@ -13,7 +13,7 @@ use super::{
     ApiResult, State,
     extract::{Body, Path, Query, require_text},
     jobs,
-    wire::{GoalDetail, GoalView, JobView, Page, Removed, RunDetail},
+    wire::{GoalDetail, GoalView, JobView, Page, Removed, RunDetail, view},
 };
 use crate::{
     clock,
@@ -222,7 +222,7 @@ pub async fn set_goal(
         new.for_agent(&Plan::for_turn(guest.turn.clone(), None), &guest.turn, &guest.config.catalog, clock::now())?;
     let id = update.goal.id.clone();
     api.store.set_goal(update).await?;
-    Ok(Json(api.store.goal(id).await?))
+    Ok(Json(api.store.goal(id).await?.into()))
 }
 
 pub async fn goals(
@@ -231,20 +231,20 @@ pub async fn goals(
     Query(paging): Query<Paging>,
 ) -> ApiResult<Page<GoalView>> {
     let own = GoalFilter { status: None, session: Guest::of(&api, agent_query)?.turn.session };
-    Ok(Json(api.store.goals(own, paging).await?))
+    Ok(Json(view::page(api.store.goals(own, paging).await?)))
 }
 
 pub async fn goal(api: State, Path(id): Path<GoalId>, agent_query: Query<AgentQuery>) -> ApiResult<GoalDetail> {
     let session = Guest::of(&api, agent_query)?.turn.session;
     let goal = api.store.goal(id.clone()).await?;
     let is_own = session.as_ref() == Some(&goal.view.goal.session);
-    is_own.then_some(Json(goal)).ok_or_else(|| Problem::not_found(format!("{id} is no goal of yours")))
+    is_own.then_some(Json(goal.into())).ok_or_else(|| Problem::not_found(format!("{id} is no goal of yours")))
 }
 
 pub async fn abandon_goal(api: State, id: Path<GoalId>, agent_query: Query<AgentQuery>) -> ApiResult<GoalDetail> {
     let own = goal(api.clone(), id, agent_query).await?.0.view.goal;
     api.store.apply_goal_action(own.id.clone(), GoalAction::Abandon, own.creator).await?;
-    Ok(Json(api.store.goal(own.id).await?))
+    Ok(Json(api.store.goal(own.id).await?.into()))
 }
 
 pub async fn send(

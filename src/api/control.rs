@@ -15,7 +15,7 @@ use super::{
     Api, ApiResult, State,
     extract::{Body, require_text},
     openapi::{DescribeOperation, OperationBuilder},
-    wire::{GatewayState, GatewayStatus, Pause, Reloaded, Restart},
+    wire::{GatewayState, GatewayStatus, PauseRequest, Reloaded, Requester, Restart},
 };
 use crate::{
     calendar::{Day, TimeDelta, Timestamp},
@@ -116,7 +116,7 @@ pub async fn status(api: State) -> ApiResult<GatewayStatus> {
         degraded_channels: facts.degraded_channels.into_iter().map(|(name, _)| name).collect(),
         used_up_budgets: facts.used_up_budgets,
         scheduler_enabled: config.scheduler.enabled,
-        overview,
+        overview: overview.into(),
     };
     Ok(Json(status))
 }
@@ -138,7 +138,7 @@ pub async fn stop(api: State) -> ApiResult<GatewayStatus> {
     status(api).await
 }
 
-pub async fn pause(api: State, Body(Pause { models, length }): Body<Pause>) -> ApiResult<GatewayStatus> {
+pub async fn pause(api: State, Body(PauseRequest { models, length }): Body<PauseRequest>) -> ApiResult<GatewayStatus> {
     if length == Some(TimeDelta::ZERO) {
         return Err(Problem::invalid("`for` must be more than 0s"));
     }
@@ -189,7 +189,7 @@ pub async fn restart(api: State, Body(restart): Body<Restart>) -> ApiResult<Gate
         )
         .require_model()
     });
-    let asked_by = restart.asked_by.unwrap_or_else(|| "the operator".to_owned());
+    let asked_by = Requester { asked_by: restart.asked_by }.name();
     let record = RestartRecord { asked_by, asked_at: clock::now(), continuation: continuation.transpose()?, route };
     api.send_control_request(|reply| ControlRequest::Restart(Box::new(record), reply)).await?;
     status(api).await

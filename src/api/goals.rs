@@ -5,7 +5,7 @@ use axum::Json;
 use super::{
     ApiResult, State,
     extract::{Body, Path, Query},
-    wire::{AddCriterion, ExtendGoal, GoalDetail, GoalView, Page, Requester, ResumeGoal},
+    wire::{AddCriterion, ExtendGoal, GoalDetail, GoalView, Page, Requester, ResumeGoal, view},
 };
 use crate::{
     clock,
@@ -33,11 +33,11 @@ pub async fn list(
     Query(filter): Query<GoalFilter>,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Page<GoalView>> {
-    Ok(Json(api.store.goals(filter, paging).await?))
+    Ok(Json(view::page(api.store.goals(filter, paging).await?)))
 }
 
 pub async fn show(api: State, Path(id): Id) -> ApiResult<GoalDetail> {
-    Ok(Json(api.store.goal(id).await?))
+    Ok(Json(api.store.goal(id).await?.into()))
 }
 
 pub async fn events(api: State, Path(id): Id, Query(paging): Query<Paging>) -> ApiResult<Page<GoalEvent>> {

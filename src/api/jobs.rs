@@ -134,7 +134,7 @@ pub async fn run(
         Some(old) => api.store.replay_event(old, run).await?,
         None => api.store.admit_run(run).await?,
     };
-    Ok(Json(api.store.run(id).await?))
+    Ok(Json(api.store.run(id).await?.into()))
 }
 
 pub async fn replay(api: State, Path(name): Path<String>) -> ApiResult<Replayed> {
@@ -171,7 +171,7 @@ pub async fn backfill(api: State, Path(name): Path<String>, Body(range): Body<Ba
     }
     let run = NewRun::new(Origin::Backfill, catalog.plan(&job.definition));
     let run = NewRun { job: Some(name), rank: Rank::Backlog, waits_for_earlier_runs: true, ..run };
-    Ok(Json(api.store.admit_backfill(run, slots, range.force).await?))
+    Ok(Json(api.store.admit_backfill(run, slots, range.force).await?.into()))
 }
 
 pub async fn runs(api: State, Path(name): Path<String>, Query(paging): Query<Paging>) -> ApiResult<Page<Run>> {

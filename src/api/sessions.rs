@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{
     ApiResult, State,
     extract::{Path, Query},
-    wire::{Page, Session, SessionDetail},
+    wire::{Page, Session, SessionDetail, view},
 };
 use crate::{
     domain::base::{problem::Problem, session_key::SessionKey},
@@ -21,7 +21,7 @@ pub struct SessionQuery {
 }
 
 pub async fn list(api: State, Query(paging): Query<Paging>) -> ApiResult<Page<Session>> {
-    Ok(Json(api.store.sessions(paging).await?))
+    Ok(Json(view::page(api.store.sessions(paging).await?)))
 }
 
 pub async fn show(
@@ -31,5 +31,5 @@ pub async fn show(
 ) -> ApiResult<SessionDetail> {
     let paging = Paging { limit, cursor: None };
     let unknown = || Problem::not_found(format!("session {session} has had no turn")).hint("See `tend sessions list`.");
-    Ok(Json(api.store.session(session.clone(), paging).await?.ok_or_else(unknown)?))
+    Ok(Json(api.store.session(session.clone(), paging).await?.ok_or_else(unknown)?.into()))
 }

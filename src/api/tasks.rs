@@ -56,7 +56,7 @@ pub async fn show(
 ) -> ApiResult<RunDetail> {
     let detail = api.store.run(id.clone()).await?;
     if !wait || !detail.run.status.is_open() {
-        return Ok(Json(detail));
+        return Ok(Json(detail.into()));
     }
     let _permit = long_requests.try_acquire()?;
     await_end(api, id).await
@@ -68,7 +68,7 @@ async fn await_end(api: State, id: RunId) -> ApiResult<RunDetail> {
         let is_closing = api.closing.is_cancelled();
         let detail = api.store.run(id.clone()).await?;
         if is_closing || !detail.run.status.is_open() {
-            return Ok(Json(detail));
+            return Ok(Json(detail.into()));
         }
         let is_relevant = |change: Result<Change, RecvError>| match change {
             Ok(Change::Run { id: changed, .. }) => changed == id,
@@ -106,22 +106,22 @@ pub async fn run(api: State, Body(task): Body<NewTask>) -> ApiResult<RunDetail> 
         ..Plan::new(Work::Command(command), route, timeout.unwrap_or(COMMAND_TIMEOUT))
     };
     let id = api.store.admit_run(NewRun { asked_by, updates, ..NewRun::new(Origin::Task, plan) }).await?;
-    Ok(Json(api.store.run(id).await?))
+    Ok(Json(api.store.run(id).await?.into()))
 }
 
 pub async fn retry(api: State, Path(id): Path<RunId>) -> ApiResult<RunDetail> {
     api.store.retry_result(id.clone()).await?;
-    Ok(Json(api.store.run(id).await?))
+    Ok(Json(api.store.run(id).await?.into()))
 }
 
 pub async fn dismiss(api: State, Path(id): Path<RunId>) -> ApiResult<RunDetail> {
     api.store.dismiss_result(id.clone()).await?;
-    Ok(Json(api.store.run(id).await?))
+    Ok(Json(api.store.run(id).await?.into()))
 }
 
 pub async fn notify(api: State, Path(id): Path<RunId>, Body(Notify { notify }): Body<Notify>) -> ApiResult<RunDetail> {
     api.store.set_update_policy(id.clone(), notify).await?;
-    Ok(Json(api.store.run(id).await?))
+    Ok(Json(api.store.run(id).await?.into()))
 }
 
 /// Records whether a lost run took effect. Returns the run that continues it, or the lost run if it is abandoned.
@@ -131,5 +131,5 @@ pub async fn resolve(
     Body(Resolve { resolution }): Body<Resolve>,
 ) -> ApiResult<RunDetail> {
     let next = api.store.resolve_run(id.clone(), resolution).await?;
-    Ok(Json(api.store.run(next.unwrap_or(id)).await?))
+    Ok(Json(api.store.run(next.unwrap_or(id)).await?.into()))
 }

@@ -5,7 +5,7 @@ use axum::Json;
 use super::{
     ApiResult, State,
     extract::Query,
-    wire::{Usage, UsageQuery},
+    wire::{Usage, UsageQuery, view},
 };
 use crate::{
     calendar::{Day, TimeDelta},
@@ -23,7 +23,7 @@ pub async fn usage(
     let zone = &api.config().catalog.zone;
     // Days are counted back from noon, so that a DST change cannot shift the result to another date.
     let noon = Day::of(clock::now(), zone).ends_at - TimeDelta::hours(12);
-    Ok(Json(api.store.usage(by, Day::of(noon - TimeDelta::days(earlier.into()), zone), paging).await?))
+    Ok(Json(view::page(api.store.usage(by, Day::of(noon - TimeDelta::days(earlier.into()), zone), paging).await?)))
 }
 
 pub async fn budgets(api: State) -> ApiResult<Page<BudgetUsage>> {

@@ -7,7 +7,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    api::wire::{Page, RunDetail},
+    api::{
+        PREFIX,
+        wire::{Page, RunDetail},
+    },
     config::Paths,
     domain::base::{
         id::RunId,
@@ -176,7 +179,7 @@ impl Client {
         // the name does not exist.
         let visible =
             |name: &&str| if matches!(*name, "" | "." | "..") { format!("{name} ") } else { (*name).to_owned() };
-        let mut url = Url::parse("http://tend/api/v1").expect("a constant address");
+        let mut url = Url::parse(&format!("http://tend{PREFIX}")).expect("a constant address");
         url.path_segments_mut().expect("an HTTP address has a path").extend(path.iter().map(visible));
         self.http.request(method, url).bearer_auth(&self.token)
     }

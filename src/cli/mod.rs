@@ -3,6 +3,7 @@
 mod client;
 mod commands;
 mod flags;
+mod help;
 mod ui;
 
 use std::{
@@ -31,7 +32,7 @@ use crate::{
 
 /// Keeps AI agents and scripts on duty.
 #[derive(Parser)]
-#[command(version, max_term_width = 110)]
+#[command(version, max_term_width = help::MAX_WIDTH)]
 struct Cli {
     /// The config file [default: ~/.config/tend/config.toml]
     #[arg(long, global = true, env = "TEND_CONFIG", value_name = "FILE", help_heading = "Everywhere")]
@@ -159,7 +160,8 @@ struct Context {
 type CliResult = Result<(), Problem>;
 
 pub fn main() -> ExitCode {
-    let cli: Cli = flags::parse(env::args_os().collect()).unwrap_or_else(|error| error.exit());
+    let cli: Cli =
+        flags::parse(env::args_os().collect()).unwrap_or_else(|error| help::with_groups(error, env::args_os()).exit());
     let screen = Screen { json: cli.json };
     let names_state_dir = cli.state_dir.is_some() && cli.state_dir != env::var_os("TEND_STATE_DIR").map(PathBuf::from);
     match Paths::find(cli.config, cli.state_dir)

@@ -1,8 +1,5 @@
 //! Reports the health of each channel, based on its real polls and sends.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use crate::{
     calendar::Timestamp,
     config::{Channel, Config},
@@ -22,7 +19,7 @@ string_enum! {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug)]
 pub struct ChannelStatus {
     pub name: String,
     pub kind: String,

@@ -17,7 +17,7 @@ mod tests;
 pub use self::{
     commands::{
         gateway::{assignments::Assignments, config_sync::ApplyMode, membership::JoinOutcome},
-        job::backfills::Backfill,
+        job::backfills::{Backfill, BackfillRun},
         maintenance::{backup, restore},
         message::manual::ManualAction,
         run::{claims::QueueMonitors, journal::Journal, stop::Stop},
@@ -32,8 +32,8 @@ pub use self::{
         jobs::{DueJob, JobFilter, ListedJob},
         ledger::{RunDetail, RunFilter},
         messages::MessageFilter,
-        overview::Overview,
-        sessions::{Session, SessionDetail},
+        overview::{JobCounts, MessageCounts, NextSlot, Overview, RunCounts},
+        sessions::{Session, SessionDetail, UnfinishedTurn},
         usage::Usage,
     },
     tables::{attempts::AbandonedRun, gateways::RecoveryScope, watches::WatchedCommand},

@@ -5,6 +5,7 @@ use std::{net::SocketAddr, path::PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Overview;
 use crate::{
     bus::{Change, Progress},
     calendar::{TimeDelta, Timestamp},
@@ -14,7 +15,6 @@ use crate::{
         gateway::cluster::Cluster,
         trouble::Trouble,
     },
-    store::Overview,
 };
 
 string_enum! {
@@ -112,7 +112,7 @@ pub struct Healthy {
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Pause {
+pub struct PauseRequest {
     #[serde(default)]
     pub models: bool,
     #[serde(rename = "for")]

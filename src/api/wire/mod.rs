@@ -1,15 +1,23 @@
 //! The request and response bodies that are not plain domain types. Their field names are part of the public API.
 
+#[macro_use]
+pub mod view;
+
 mod gateway;
+mod goals;
 mod jobs;
+mod overview;
+mod runs;
+mod sessions;
+mod steps;
 
 use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{gateway::*, jobs::*};
-pub use crate::store::{Backfill, GoalDetail, GoalView, Overview, Page, RunDetail, Session, SessionDetail, Usage};
+pub use self::{gateway::*, goals::*, jobs::*, overview::*, runs::*, sessions::*, steps::*};
+pub use crate::store::Page;
 use crate::{
     calendar::TimeDelta,
     domain::{

@@ -3,15 +3,12 @@
 use reqwest::Method;
 
 use crate::{
-    api::wire::Requester,
+    api::wire::{Approval, Requester},
     cli::{
         CliResult, Context, LimitArgs, requester,
         ui::screen::{cell, or_dash, relative},
     },
-    domain::{
-        agent::approval::Approval,
-        base::{id::ApprovalId, problem::Problem},
-    },
+    domain::base::{id::ApprovalId, problem::Problem},
 };
 
 #[derive(clap::Subcommand)]

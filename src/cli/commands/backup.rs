@@ -10,7 +10,7 @@ use serde_json::json;
 use tempfile::NamedTempFile;
 
 use crate::{
-    cli::{CliResult, Context},
+    cli::{CliResult, Context, cannot_write},
     config::Config,
     domain::base::{problem::Problem, text::pluralize},
     gateway,
@@ -23,26 +23,27 @@ const POSTGRES_RESTORE_WARNING: &str = "PostgreSQL is untouched, and its gateway
 /// Downloads a backup to `file`. The file is created, or replaces an older backup, only once the download is complete
 /// and verified.
 pub async fn backup(context: &Context, file: &Path) -> CliResult {
-    let cannot_write = |error: io::Error| Problem::failed(format!("cannot write {}: {}", file.display(), error.kind()));
+    // Only the error's kind is shown, because its full text may name the temporary file.
+    let write_failed = |error: io::Error| cannot_write(file)(error.kind().into());
     if file == Path::new("-") {
         return Err(Problem::invalid("a backup is checked before it is kept, so it needs a file, not stdout"));
     }
     let client = context.client()?;
-    let target = file.canonicalize().or_else(|_| path::absolute(file)).map_err(cannot_write)?;
+    let target = file.canonicalize().or_else(|_| path::absolute(file)).map_err(write_failed)?;
     if fs::metadata(&target).is_ok_and(|old| !old.is_file() || old.len() > 0 && !backup::is_backup(&target)) {
         let cause = format!("{} exists, and is not a backup", file.display());
         return Err(Problem::conflict(cause).hint("Name a new file, or an older backup to replace."));
     }
     let folder = target.parent().unwrap_or(&target);
-    let mut draft = NamedTempFile::with_prefix_in(TEMP_COPY_PREFIX, folder).map_err(cannot_write)?;
-    client.download(&["backup"], |bytes| draft.write_all(bytes).map_err(cannot_write)).await?;
+    let mut draft = NamedTempFile::with_prefix_in(TEMP_COPY_PREFIX, folder).map_err(write_failed)?;
+    client.download(&["backup"], |bytes| draft.write_all(bytes).map_err(write_failed)).await?;
     backup::check(draft.path())?;
-    let bytes = draft.as_file().sync_all().and_then(|()| draft.as_file().metadata()).map_err(cannot_write)?.len();
+    let bytes = draft.as_file().sync_all().and_then(|()| draft.as_file().metadata()).map_err(write_failed)?.len();
     draft
         .persist(&target)
         .map_err(io::Error::from)
         .and_then(|_| File::open(folder)?.sync_all())
-        .map_err(cannot_write)?;
+        .map_err(write_failed)?;
     let report = json!({"path": target.display().to_string(), "bytes": bytes});
     context.screen.show(&report, |_| format!("Wrote {} ({} KiB).", file.display(), bytes / 1024))
 }

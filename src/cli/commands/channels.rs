@@ -3,15 +3,15 @@
 use comfy_table::Color;
 
 use crate::{
-    api::wire::Page,
+    api::wire::{ChannelStatus, Page, RefusedSender},
     cli::{
         CliResult, Context,
         ui::screen::{cell, or_dash, relative, table},
     },
-    diagnose::{ChannelHealth, ChannelStatus},
+    diagnose::ChannelHealth,
     domain::{
         base::text::printable,
-        chat::{ListenerMode, ListenerSwitch, RefusedSender},
+        chat::{ListenerMode, ListenerSwitch},
         message::outbox::Message,
     },
 };

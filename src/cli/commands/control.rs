@@ -14,9 +14,12 @@ use crate::{
         requester,
     },
     clock,
-    domain::base::{
-        problem::{Problem, ProblemCode},
-        text::pluralize,
+    domain::{
+        base::{
+            problem::{Problem, ProblemCode},
+            text::pluralize,
+        },
+        gateway::pause,
     },
 };
 
@@ -53,10 +56,11 @@ impl Pause {
     pub async fn run(self, context: &Context) -> CliResult {
         let Self { models, length } = self;
         if let Some(earlier) = context.client()?.get::<GatewayStatus>(&["status"]).await?.overview.pause {
-            context.screen.note(format!("{}. This takes the place of that pause.", earlier.describe(clock::now())));
+            let earlier = pause::Pause::from(earlier).describe(clock::now());
+            context.screen.note(format!("{earlier}. This takes the place of that pause."));
         }
         let status: GatewayStatus =
-            context.client()?.send(Method::POST, &["pause"], &wire::Pause { models, length }).await?;
+            context.client()?.send(Method::POST, &["pause"], &wire::PauseRequest { models, length }).await?;
         for run in status.overview.running.iter().filter(|run| !models || run.agent.is_some()) {
             context.screen.note(format!(
                 "{} is still running. To end it: `tend tasks cancel {}`.",

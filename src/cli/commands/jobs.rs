@@ -15,7 +15,7 @@ use crate::{
     cli::{
         CliResult, Context, LimitArgs, absolute, requester,
         ui::{
-            screen::{cell, excerpt, fields, or_dash, relative, run_status},
+            screen::{cell, excerpt, fields, or_dash, plain, relative, run_status},
             terminal::Terminal,
         },
     },
@@ -308,8 +308,4 @@ fn describe_backfill(Backfill { runs, succeeded, open, uncertain }: &Backfill) -
 
 fn disabled(why: DisabledReason) -> String {
     if why == DisabledReason::Done { why.to_string() } else { format!("disabled ({})", why.spaced()) }
-}
-
-fn plain(value: &Value) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -13,8 +13,8 @@ use serde_json::{Map, Value, json};
 
 use crate::{
     agent::relay_to_turn,
-    api::openapi,
-    cli::{CliResult, Context, client::Client},
+    api::{PREFIX, openapi},
+    cli::{CliResult, Context, client::Client, ui::screen::plain},
     config::Paths,
     domain::base::{problem::Problem, session_key::MAIN, text::unknown_name_message},
 };
@@ -87,7 +87,7 @@ impl Mcp {
         let (document, prefix) = (openapi::document(), if self.operator { "" } else { "/confined" });
         let routes = TOOLS.into_iter().filter_map(|(name, method, path)| {
             let path = format!("{prefix}{path}");
-            let operation = document["paths"][format!("/api/v1{path}")].get(method.as_str().to_lowercase())?;
+            let operation = document["paths"][format!("{PREFIX}{path}")].get(method.as_str().to_lowercase())?;
             Some(Route::of(name, method, path, operation))
         });
         let server = Server {
@@ -128,10 +128,9 @@ impl Route {
 
 impl Server {
     async fn call(&self, route: &Route, mut arguments: Map<String, Value>) -> Result<Value, Problem> {
-        let text = |value: Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let given = route.parameters.iter().filter_map(|name| Some((name.as_str(), arguments.shift_remove(name)?)));
         let mut query: Vec<_> =
-            given.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, text(value))).collect();
+            given.filter(|(_, value)| !value.is_null()).map(|(name, value)| (name, plain(&value))).collect();
         if let Some(name) = arguments.keys().next().filter(|_| !route.has_body) {
             return Err(Problem::invalid(unknown_name_message("argument", name, &route.parameters)));
         }

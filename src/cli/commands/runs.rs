@@ -3,7 +3,7 @@
 use comfy_table::Cell;
 
 use crate::{
-    api::wire::{GatewayStatus, RunDetail},
+    api::wire::{GatewayStatus, Reply, RunDetail, Spend, Step, StepAction, StepResult},
     calendar::Timestamp,
     cli::{
         CliResult, Context,
@@ -15,13 +15,9 @@ use crate::{
             problem::Problem,
             text::{one_line_excerpt, pluralize, printable, start_of},
         },
-        budget::spend::{Cost, Spend},
-        run::{
-            Status,
-            attempt::Attempt,
-            journal::{Reply, Step, StepAction, StepResult},
-            ledger::Run,
-        },
+        budget::spend::Cost,
+        gateway::pause::Pause,
+        run::{Status, attempt::Attempt, journal::Exit, ledger::Run},
         trouble::TroubleKind,
     },
 };
@@ -61,7 +57,7 @@ pub fn report(context: &Context, detail: &RunDetail) -> CliResult {
 /// Warns of a pause or a used-up budget that may delay unattended work which was just queued.
 pub async fn warn_of_delays(context: &Context, calls_model: bool) -> CliResult {
     let status: GatewayStatus = context.client()?.get(&["status"]).await?;
-    if status.overview.pause.is_some_and(|pause| pause.applies_to(calls_model)) {
+    if status.overview.pause.map(Pause::from).is_some_and(|pause| pause.applies_to(calls_model)) {
         context.screen.note("Tend is paused, so this waits for `tend resume`.");
     }
     for trouble in &status.trouble_list {
@@ -169,10 +165,21 @@ fn step(step: &Step) -> [Cell; 5] {
     let result = match &step.result {
         None => "unfinished".to_owned(),
         Some(StepResult::Reply(reply)) => reply.text.clone(),
-        Some(StepResult::Exit(exit)) => exit.with_stderr(&exit.status()),
+        Some(StepResult::Exit(exit)) => {
+            let exit = Exit::from(exit.clone());
+            exit.with_stderr(&exit.status())
+        }
         Some(StepResult::Response { notify, .. }) => format!("notify: {notify}"),
         Some(StepResult::Output(text) | StepResult::Wait { text, .. }) => text.clone(),
-        Some(failure) => failure.error().unwrap_or_default().to_owned(),
+        Some(
+            StepResult::Error(error)
+            | StepResult::Outage(error)
+            | StepResult::Overflow(error)
+            | StepResult::Invalid(error)
+            | StepResult::Refusal(error)
+            | StepResult::Cut { error, .. }
+            | StepResult::Busy { error, .. },
+        ) => error.clone(),
     };
     let usage = step.usage.filter(|usage| usage.tokens.total() > 0).map(|Spend { tokens, cost, estimated }| {
         format!(

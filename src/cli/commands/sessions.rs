@@ -3,7 +3,7 @@
 use reqwest::Method;
 
 use crate::{
-    api::wire::{ResetSession, Session, SessionDetail, SessionReset},
+    api::wire::{ResetSession, Session, SessionDetail, SessionReset, view},
     cli::{
         CliResult, Context,
         ui::screen::{cell, fields, or_dash, relative, verbatim},
@@ -96,7 +96,8 @@ fn describe(SessionDetail { session, summary, transcript, .. }: &SessionDetail) 
         ("summary", summary.as_ref().map(cell)),
     ]);
     let turns = transcript.iter().map(|turn| {
-        format!("\n\n--- {}, {}\n{}", turn.exchange.run, relative(turn.at), window::as_text(&turn.exchange.entries))
+        let text = window::as_text(&view::each(turn.exchange.entries.clone()));
+        format!("\n\n--- {}, {}\n{text}", turn.exchange.run, relative(turn.at))
     });
     head + &verbatim(&turns.collect::<String>())
 }

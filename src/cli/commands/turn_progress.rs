@@ -8,12 +8,12 @@ use std::{
 
 use super::{approvals, runs};
 use crate::{
-    api::wire::{RunDetail, StreamEvent},
+    api::wire::{Approval, RunDetail, StepAction, StepResult, StreamEvent},
     bus::{Change, Progress},
     cli::{CliResult, Context, client::Events, ui::terminal::Terminal},
     domain::{
         agent::{
-            approval::{Approval, ApprovalStatus},
+            approval::{ApprovalRequest, ApprovalStatus},
             tool::Tool,
         },
         base::{
@@ -21,10 +21,7 @@ use crate::{
             problem::Problem,
             text::printable,
         },
-        run::{
-            Status,
-            journal::{StepAction, StepResult},
-        },
+        run::{Status, journal::ToolCall},
     },
 };
 
@@ -77,7 +74,7 @@ impl<'a> TurnFollower<'a> {
         }
         let has_delegated = detail.steps.iter().any(|step| match (&step.action, &step.result) {
             (StepAction::Tool(call), Some(StepResult::Output(_))) => {
-                call.name == Tool::Spawn.as_str() || call.is_background_exec()
+                call.name == Tool::Spawn.as_str() || ToolCall::from(call.clone()).is_background_exec()
             }
             _ => false,
         });
@@ -106,7 +103,7 @@ impl<'a> TurnFollower<'a> {
 
     async fn ask(&mut self, id: &ApprovalId) -> CliResult {
         let approval: Approval = self.context.client()?.get(&["approvals", &id.to_string()]).await?;
-        self.note(&approval.question.prompt());
+        self.note(&ApprovalRequest::from(approval.question).prompt());
         match self.terminal.as_mut().map(|terminal| terminal.confirm("Allow it?")) {
             Some(allow) => approvals::decide(self.context, id, allow)
                 .await

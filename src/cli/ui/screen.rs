@@ -8,6 +8,7 @@ use std::{
 
 use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::{
     calendar::Timestamp,
@@ -146,4 +147,9 @@ pub fn message_status(status: MessageStatus) -> Cell {
         MessageStatus::Dismissed => Color::Yellow,
         MessageStatus::Failed | MessageStatus::Unknown => Color::Red,
     })
+}
+
+/// Formats a JSON value as text. A string is written without its quotes.
+pub fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
 }

@@ -23,7 +23,8 @@ const FILE_EXTENSIONS: [&str; 14] =
     ["cc", "db", "go", "gz", "js", "md", "pl", "py", "rb", "rs", "sh", "so", "tf", "ts"];
 
 /// The hosts and web addresses that a text mentions.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Sites {
     /// The hosts, each without `www.`, and with its port unless that is the default.
     pub hosts: BTreeSet<String>,

@@ -87,7 +87,8 @@ pub struct Price {
     pub output: Cost,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Spend {
     pub tokens: Tokens,
     /// The cost is absent if the model has no price.

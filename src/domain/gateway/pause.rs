@@ -1,6 +1,5 @@
 //! The state of `tend pause`, which holds back unattended work.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -8,7 +7,8 @@ use crate::{
     domain::job::JobDefinition,
 };
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Pause {
     /// Whether only work that calls a model is paused.
     pub models_only: bool,

@@ -15,7 +15,8 @@ use crate::{
     },
 };
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct GoalBudget {
     pub turns: i64,
     pub calls: i64,

@@ -3,9 +3,6 @@
 
 use std::fmt;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use crate::domain::{
     agent::tool::Tool,
     base::{
@@ -18,12 +15,11 @@ use crate::domain::{
 const MAX_CALL_BYTES: usize = 1500;
 const MAX_RESULT_BYTES: usize = 2500;
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug)]
 pub struct Evidence {
     /// The number of the step, counted across all of the goal's runs.
     pub step: i64,
     pub run: RunId,
-    #[serde(flatten)]
     pub record: ToolRecord,
 }
 

@@ -84,7 +84,8 @@ impl GoalReason {
 }
 
 /// A goal's objective, status, progress and budget.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Goal {
     pub id: GoalId,
     pub objective: String,
@@ -113,15 +114,16 @@ pub struct Goal {
     pub ended_at: Option<Timestamp>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(rename = "GoalCheck")]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Check {
     pub command: String,
     /// Whether the check passed in the latest evaluation. It is absent if the check was not run.
     pub passed: Option<bool>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Criterion {
     pub id: usize,
     pub text: String,

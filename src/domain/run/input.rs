@@ -1,11 +1,11 @@
 //! The input of a run: untrusted text that comes from outside Tend.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::base::{text::truncate_middle, untrusted::wrap_untrusted};
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Input {
     /// Where the text came from. Tend itself writes this description.
     pub source: String,

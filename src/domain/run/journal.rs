@@ -1,7 +1,6 @@
 //! The journal: the steps of a run. Each step is committed as started before its effect begins, and committed again
 //! with its result.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -21,11 +20,10 @@ use crate::{
 /// An error message quotes at most this many characters from the end of stderr or stdout.
 const OUTPUT_TAIL_CHARS: usize = 1000;
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug)]
 pub struct Step {
     pub number: i64,
     pub attempt: i64,
-    #[serde(flatten)]
     pub action: StepAction,
     pub effect: EffectClass,
     /// The result is absent while the step runs. It stays absent if the step was interrupted, because a retry is
@@ -43,7 +41,8 @@ impl Step {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum StepAction {
     Model {
@@ -85,7 +84,8 @@ impl StepAction {
 }
 
 /// The message that began a turn. It is stored so that a resumed turn sends the same prompt.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct TurnPrompt {
     pub text: String,
     /// The part of the message that a person wrote in a chat.
@@ -106,7 +106,8 @@ pub struct TurnPrompt {
     pub sites: Sites,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum StepResult {
     Reply(Reply),
@@ -171,7 +172,8 @@ impl StepResult {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Reply {
     pub text: String,
     pub calls: Vec<ToolCall>,
@@ -183,14 +185,15 @@ pub struct Reply {
     pub tool_records: Vec<ToolRecord>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ToolRecord {
     pub call: String,
     pub result: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[schemars(inline)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 pub struct ToolCall {
     pub id: String,
     pub name: String,
@@ -203,7 +206,8 @@ impl ToolCall {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Exit {
     pub code: Option<i32>,
     pub signal: Option<i32>,
@@ -250,7 +254,8 @@ pub struct ChildIdentity {
     pub boot: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Awaited {
     Time(Timestamp),

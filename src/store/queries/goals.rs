@@ -3,19 +3,19 @@
 use std::ops::ControlFlow;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use crate::{
     domain::{
         base::{id::GoalId, session_key::SessionKey},
         goal::{Execution, Goal, GoalAttempt, GoalEvent, GoalStatus, GoalUpdate, ReplaySafety, evidence::Evidence},
-        run::{delegation::format_result, journal::ToolRecord},
+        run::journal::ToolRecord,
     },
     store::{
         Page, Paging, Result, Store,
         db::tx::{Row, Tx},
         page::Item,
-        tables::{attempts, evidence, goals, open_run, runs},
+        tables::{attempts, evidence, goals, subtasks},
     },
 };
 
@@ -32,16 +32,14 @@ pub struct GoalFilter {
     pub session: Option<SessionKey>,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug)]
 pub struct GoalView {
-    #[serde(flatten)]
     pub goal: Goal,
     pub execution: Execution,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug)]
 pub struct GoalDetail {
-    #[serde(flatten)]
     pub view: GoalView,
     /// The agent's latest answer.
     pub answer: String,
@@ -193,9 +191,7 @@ impl Store {
     /// Returns the results of the goal's tasks that no segment has read.
     pub async fn unread_task_results(&self, goal: GoalId) -> Result<Vec<String>> {
         self.read(move |tx: &Tx| {
-            let tasks =
-                tx.column("SELECT id FROM runs WHERE goal = $1 AND handover = 'blocked' ORDER BY seq", &[&goal])?;
-            tasks.iter().map(|task| Ok(format_result(&open_run::load(tx, task)?, &runs::load_end(tx, task)?))).collect()
+            subtasks::unread_by_goal(tx, &goal)?.iter().map(|task| subtasks::result_text(tx, task)).collect()
         })
         .await
     }

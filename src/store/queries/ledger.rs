@@ -1,8 +1,5 @@
 //! Reads the ledger, which is the history of runs and their outcomes.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use crate::{
     calendar::Timestamp,
     domain::{
@@ -41,9 +38,8 @@ pub enum RunFilter {
     },
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug)]
 pub struct RunDetail {
-    #[serde(flatten)]
     pub run: Run,
     pub input: Option<Input>,
     pub attempts: Vec<Attempt>,

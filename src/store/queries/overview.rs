@@ -2,9 +2,6 @@
 
 use std::ops::ControlFlow;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::{
     goals::{self, GoalFilter, GoalView},
     ledger,
@@ -32,7 +29,7 @@ const MAX_CURSORS_READ: usize = 200;
 /// How many failing jobs the overview names, which bounds its size.
 const MAX_FAILING_JOBS: usize = 1000;
 
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default)]
 pub struct Overview {
     pub jobs: JobCounts,
     pub runs: RunCounts,
@@ -56,7 +53,7 @@ pub struct Overview {
     pub safe_mode_since: Option<Timestamp>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default)]
 pub struct JobCounts {
     pub enabled: i64,
     pub disabled: i64,
@@ -64,7 +61,7 @@ pub struct JobCounts {
     pub imported: i64,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default)]
 pub struct RunCounts {
     pub running: i64,
     pub queued: i64,
@@ -73,14 +70,14 @@ pub struct RunCounts {
     pub lost: i64,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default)]
 pub struct MessageCounts {
     pub pending: i64,
     pub failed: i64,
     pub unknown: i64,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug)]
 pub struct NextSlot {
     pub job: String,
     pub at: Timestamp,

@@ -1,8 +1,5 @@
 //! Reads sessions, and what a turn needs from its session besides the transcript.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use crate::{
     calendar::Timestamp,
     domain::{
@@ -90,7 +87,7 @@ impl Store {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug)]
 pub struct Session {
     pub session: SessionKey,
     pub turns: i64,
@@ -103,9 +100,8 @@ pub struct Session {
     pub in_doubt: Option<RunId>,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug)]
 pub struct SessionDetail {
-    #[serde(flatten)]
     pub session: Session,
     pub summary: Option<String>,
     /// The latest turns, oldest first.
@@ -114,12 +110,11 @@ pub struct SessionDetail {
     pub unfinished: Vec<UnfinishedTurn>,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug)]
 pub struct UnfinishedTurn {
     pub at: Timestamp,
     pub status: Status,
     pub error: Option<String>,
-    #[serde(flatten)]
     pub exchange: Exchange,
 }
 

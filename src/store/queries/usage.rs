@@ -1,8 +1,5 @@
 //! Reads what models have cost, how much of each budget is used, and the counters behind the metrics.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use crate::{
     calendar::Day,
     domain::budget::{
@@ -13,7 +10,7 @@ use crate::{
     store::{Page, Paging, Result, Store, db::tx::Tx, page::Item, tables::spend},
 };
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug)]
 pub struct Usage {
     /// The day, job, agent or model that this row sums up.
     pub name: String,

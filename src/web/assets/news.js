@@ -7,7 +7,7 @@ const LAST_RETRY_MS = 5000;
 /** The gateway sends something every 15 s, so a silence of this length means that the connection is dead. */
 const LONGEST_SILENCE_MS = 40_000;
 
-/** @type {Set<(news: Api.News) => void>} */
+/** @type {Set<(news: Api.StreamEvent) => void>} */
 export const listeners = new Set();
 
 /**
@@ -51,7 +51,7 @@ async function read(stop, onOpen) {
   }
 }
 
-/** @param {Api.News} news */
+/** @param {Api.StreamEvent} news */
 function tell(news) {
   for (const listener of listeners) listener(news);
 }

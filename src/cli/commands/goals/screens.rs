@@ -3,7 +3,7 @@
 use comfy_table::{Cell, Color};
 
 use crate::{
-    api::wire::{GoalDetail, GoalView},
+    api::wire::{Goal, GoalDetail, GoalView},
     cli::{
         CliResult, Context,
         commands::runs::paragraphs,
@@ -12,7 +12,7 @@ use crate::{
     clock,
     domain::{
         base::{StringEnum, text::printable},
-        goal::{Goal, GoalAttempt, GoalEvent, GoalStatus},
+        goal::{self, GoalAttempt, GoalEvent, GoalStatus},
     },
 };
 
@@ -35,6 +35,7 @@ pub fn list(context: &Context, goals: &Vec<GoalView>) -> CliResult {
 }
 
 pub fn describe(GoalDetail { view: GoalView { goal, execution }, answer, evidence }: &GoalDetail) -> String {
+    let domain_goal = goal::Goal::from(goal.clone());
     let head = fields([
         ("goal", Some(cell(&goal.id))),
         ("objective", Some(cell(&goal.objective))),
@@ -47,7 +48,7 @@ pub fn describe(GoalDetail { view: GoalView { goal, execution }, answer, evidenc
         ("set", Some(cell(format!("{} by {}", relative(goal.created_at), goal.creator)))),
         ("deadline", goal.budget.until.map(|at| cell(format!("{at} ({})", relative(at))))),
         ("score", goal.score.map(|score| cell(format!("{score:.2}")))),
-        ("used", Some(cell(goal.usage_summary()))),
+        ("used", Some(cell(domain_goal.usage_summary()))),
     ]);
     let part =
         |title: &str, text: &str| if text.is_empty() { String::new() } else { printable(&format!("{title}\n{text}")) };
@@ -56,7 +57,7 @@ pub fn describe(GoalDetail { view: GoalView { goal, execution }, answer, evidenc
     });
     paragraphs([
         head,
-        part("Checklist:", &goal.checklist().join("\n")),
+        part("Checklist:", &domain_goal.checklist().join("\n")),
         part("Gap:", goal.gap.as_deref().unwrap_or_default()),
         part("The agent's last answer:", answer),
         table(Some(["STEP", "RUN", "EVIDENCE", "RESULT"]), steps),

@@ -6,7 +6,6 @@
 
 use std::collections::HashSet;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -23,7 +22,8 @@ pub const MAX_HALVINGS: usize = 6;
 const MIN_CURRENT_TURN_BYTES: usize = 1024;
 
 /// How a call's request was put together.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RequestLayout {
     /// The hash of the system prompt and the tools.
     pub preamble: String,
@@ -33,7 +33,8 @@ pub struct RequestLayout {
 }
 
 /// What a request leaves out of the conversation.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Trim {
     /// The session's turns up to and including this number are left out.
     pub until_turn: i64,

@@ -4,7 +4,6 @@
 //! before it. Each reply is therefore sealed with a digest of the request that it answered, and the seal is checked
 //! when a later request is built.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -28,7 +27,7 @@ string_enum! {
 /// The system prompt and the tools, with which every request of a turn begins. A preamble is fixed when the turn
 /// starts, and is stored once under its hash.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[cfg_attr(test, derive(JsonSchema))]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Preamble {
     /// The pieces of the system prompt.
     pub sections: Vec<Section>,
@@ -36,7 +35,7 @@ pub struct Preamble {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(JsonSchema))]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Section {
     /// The name of this section in error messages, such as `MEMORY.md`.
     pub name: String,
@@ -44,7 +43,7 @@ pub struct Section {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(JsonSchema))]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ToolDefinition {
     pub name: String,
     pub description: String,
@@ -85,7 +84,8 @@ impl Section {
 }
 
 /// A reply in the form in which its provider sent it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct OriginalReply {
     /// Identifies the model by its API, address and name. The blocks can be sent back only to that model.
     pub source: String,

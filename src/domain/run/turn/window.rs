@@ -1,8 +1,5 @@
 //! Fits a conversation into a model's context window, by deciding what is summarised and what is left out.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use super::conversation::{Entry, Exchange, estimated_bytes};
 use crate::{
     calendar::Timestamp,
@@ -20,11 +17,10 @@ const MIN_RESULT_BYTES: usize = 200;
 /// messages do.
 const TOOL_TEXT_CHARS: usize = 500;
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug)]
 pub struct PastTurn {
     pub number: i64,
     pub at: Timestamp,
-    #[serde(flatten)]
     pub exchange: Exchange,
 }
 

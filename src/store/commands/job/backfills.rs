@@ -2,24 +2,21 @@
 
 use std::collections::HashMap;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-
 use crate::{
     calendar::Timestamp,
     domain::{
         base::{id::RunId, problem::Problem},
+        gateway::retention::RUN_RETENTION,
         run::{NewRun, Status},
     },
     store::{
         Result, Store,
-        commands::maintenance::retention::RUN_RETENTION,
         db::tx::Tx,
         tables::{jobs, runs},
     },
 };
 
-#[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Default)]
 pub struct Backfill {
     pub runs: Vec<BackfillRun>,
     /// The number of slots that were left out because they have succeeded. `open` counts the slots that were left out
@@ -31,7 +28,7 @@ pub struct Backfill {
     pub uncertain: Vec<RunId>,
 }
 
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug)]
 pub struct BackfillRun {
     pub id: RunId,
     pub due_at: Timestamp,

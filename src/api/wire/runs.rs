@@ -1,0 +1,87 @@
+//! The views of runs, of the approvals that they wait for, and of what they have used.
+
+use serde_json::Value;
+
+use super::Step;
+use crate::{
+    calendar::Timestamp,
+    domain::{
+        agent::approval::{self, ApprovalStatus},
+        base::{
+            id::{ApprovalId, RunId},
+            session_key::SessionKey,
+        },
+        budget::spend::Cost,
+        message::outbox::Message,
+        run::{attempt::Attempt, input, ledger::Run},
+    },
+    store,
+};
+
+views! {
+    pub struct RunDetail from store::RunDetail {
+        #[serde(flatten)]
+        pub run: Run,
+        pub input: Option<Input> = optional,
+        pub attempts: Vec<Attempt>,
+        pub steps: Vec<Step> = each,
+        pub messages: Vec<Message>,
+    }
+
+    pub struct Input from input::Input {
+        /// Where the text came from. Tend itself writes this description.
+        pub source: String,
+        pub text: String,
+        /// The chain of jobs whose runs led to this input, in order.
+        pub via: Vec<String>,
+    }
+
+    pub struct Backfill from store::Backfill {
+        pub runs: Vec<BackfillRun> = each,
+        /// The number of slots that were left out because they have succeeded. `open` counts the slots that were left
+        /// out because they are still to run.
+        pub succeeded: usize,
+        pub open: usize,
+        /// The lost runs whose slots were left out because the run may have taken effect. Each is unresolved or,
+        /// without `force`, abandoned.
+        pub uncertain: Vec<RunId>,
+    }
+
+    pub struct BackfillRun from store::BackfillRun {
+        pub id: RunId,
+        pub due_at: Timestamp,
+    }
+
+    pub struct Usage from store::Usage {
+        /// The day, job, agent or model that this row sums up.
+        pub name: String,
+        pub calls: i64,
+        pub input: i64,
+        pub cached: i64,
+        pub output: i64,
+        pub tokens: i64,
+        /// The cost of the calls to models that have a price.
+        pub cost: Option<Cost>,
+    }
+
+    pub struct Approval from approval::Approval {
+        pub id: ApprovalId,
+        pub run: RunId,
+        pub session: Option<SessionKey>,
+        #[serde(flatten)]
+        pub question: ApprovalRequest,
+        pub status: ApprovalStatus,
+        pub decided_by: Option<String>,
+        pub created_at: Timestamp,
+        pub expires_at: Timestamp,
+    }
+}
+
+reversible_views! {
+    pub struct ApprovalRequest from approval::ApprovalRequest {
+        pub tool: String,
+        pub arguments: Value,
+        /// The reason why the call needs approval.
+        pub rule: String,
+    }
+}
