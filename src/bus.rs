@@ -123,7 +123,7 @@ pub struct Bus {
     workers: Arc<[Notify; WORKERS]>,
     clock_jumps: Arc<Notify>,
     sign_ins: Arc<Notify>,
-    last_errors: Arc<[watch::Sender<String>; WORKERS]>,
+    last_errors: Arc<[watch::Sender<Option<String>>; WORKERS]>,
 }
 
 impl Default for Bus {
@@ -227,17 +227,11 @@ impl Bus {
     /// Waits until the worker is woken, or until the time that its last pass returned. After a failed pass it waits for
     /// `RETRY_PASS_AFTER`. This is a worker's only timer.
     pub async fn wait_for_next_pass(&self, worker: Worker, pass: Result<Option<Timestamp>, impl Display>) {
-        let wait = match pass {
-            Ok(next) => next.map(clock::until),
-            Err(error) => {
-                // A repeated error is logged only once. Otherwise a full disk would be logged every second.
-                let error = error.to_string();
-                if self.last_errors[worker as usize].send_replace(error.clone()) != error {
-                    tracing::error!("{worker:?}: {error}");
-                }
-                return sleep(RETRY_PASS_AFTER).await;
-            }
-        };
+        if let Some(error) = self.new_error(worker, &pass) {
+            tracing::error!(worker = ?worker, error, "{worker:?}: {error}");
+        }
+        let Ok(next) = pass else { return sleep(RETRY_PASS_AFTER).await };
+        let wait = next.map(clock::until);
         let timer = async {
             match wait {
                 Some(Duration::ZERO) => tokio::task::yield_now().await,
@@ -250,6 +244,35 @@ impl Bus {
             biased;
             () = self.workers[worker as usize].notified() => {}
             () = timer => {}
+        }
+    }
+
+    /// Remembers how a worker's pass ended, and returns its error unless the pass before it had the same one. Otherwise
+    /// a full disk would be logged every second.
+    fn new_error<T>(&self, worker: Worker, pass: &Result<T, impl Display>) -> Option<String> {
+        let error = pass.as_ref().err().map(ToString::to_string);
+        let previous = self.last_errors[worker as usize].send_replace(error.clone());
+        error.filter(|error| previous.as_ref() != Some(error))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_error_is_logged_again_only_after_a_pass_that_ended_differently() {
+        let bus = Bus::default();
+        for (worker, pass, logged) in [
+            (Worker::Runner, Err("disk full"), Some("disk full")),
+            (Worker::Runner, Err("disk full"), None),
+            (Worker::Sweeper, Err("disk full"), Some("disk full")),
+            (Worker::Runner, Ok(()), None),
+            (Worker::Sweeper, Err("disk full"), None),
+            (Worker::Runner, Err("disk full"), Some("disk full")),
+            (Worker::Runner, Err("locked"), Some("locked")),
+        ] {
+            assert_eq!(bus.new_error(worker, &pass).as_deref(), logged, "{worker:?} {pass:?}");
         }
     }
 }

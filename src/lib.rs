@@ -35,7 +35,7 @@ mod store;
 
 mod bus;
 mod config;
-mod logbook;
+mod log_buffer;
 
 mod channels;
 mod gmail;

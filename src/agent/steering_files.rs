@@ -59,6 +59,8 @@ pub async fn sections(journal: &Journal, toolbox: &Toolbox<'_>, room: usize) -> 
         let is_cut = text.len() > share;
         if is_cut {
             tracing::warn!(
+                file = %name,
+                agent = %turn.agent,
                 "{name} of agent {:?} is too long for its model, so {} gets its ends only",
                 turn.agent,
                 journal.run.id

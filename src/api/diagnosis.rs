@@ -13,7 +13,7 @@ use crate::{
     config::{Config, Paths},
     diagnose::{self, Doctor, DoctorOptions, Explanation, Finding, Report},
     domain::base::problem::Problem,
-    logbook::Line,
+    log_buffer::Line,
 };
 
 #[derive(Deserialize, JsonSchema)]

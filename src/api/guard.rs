@@ -1,5 +1,7 @@
 //! The middleware around every request and response, and the conversion of a `Problem` into an HTTP response.
 
+use std::time::Instant;
+
 use axum::{
     Json,
     body::to_bytes,
@@ -11,10 +13,12 @@ use axum::{
     middleware::Next,
     response::{IntoResponse, Response},
 };
+use percent_encoding::percent_decode_str;
 use secrecy::ExposeSecret;
 use serde_json::Value;
+use tracing::Instrument;
 
-use super::{State, routes, session_token};
+use super::{Api, State, routes, session_token};
 use crate::{
     clock,
     domain::{
@@ -40,6 +44,31 @@ pub async fn require_token(api: State, request: Request, next: Next) -> Result<R
     let file = if is_for_metrics { "metrics.token" } else { "control.token" };
     Err(Problem::new(ProblemCode::Unauthorized, "the token is missing or wrong")
         .hint(format!("Send `Authorization: Bearer` with the content of {file} in the state folder.")))
+}
+
+/// Runs a request in a span, and logs its status and duration. The query, the headers and the body may hold secrets,
+/// so they are never logged.
+pub async fn log_request(api: State, request: Request, next: Next) -> Response {
+    let path = path_for_log(&api, request.uri().path());
+    // The span's level is `error`, so that `TEND_LOG` never filters out its fields.
+    let span = tracing::error_span!("request", method = request.method().as_str(), path);
+    let started = Instant::now();
+    let response = next.run(request).instrument(span.clone()).await;
+    let duration_ms = started.elapsed().as_millis() as u64;
+    span.in_scope(|| tracing::debug!(status = response.status().as_u16(), duration_ms, "request finished"));
+    response
+}
+
+/// Returns a request's path without the secrets that a caller may have put in it by mistake.
+fn path_for_log(api: &Api, path: &str) -> String {
+    let mut redactor = api.config().secrets.redactor.clone();
+    [&api.token].into_iter().chain(&api.metrics_token).for_each(|token| redactor.add(token.expose_secret()));
+    let path = redactor.redact_text(&percent_decode_str(path).decode_utf8_lossy());
+    // Other services take a hook's secret after its name, and the redactor knows only the secrets of the config.
+    match path.strip_prefix("/hooks/").and_then(|rest| rest.split_once('/')) {
+        Some((job, rest)) if !rest.is_empty() => format!("/hooks/{job}/…"),
+        _ => path,
+    }
 }
 
 pub async fn catch_panic(request: Request, next: Next) -> Result<Response, Problem> {

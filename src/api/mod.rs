@@ -46,12 +46,13 @@ pub use self::{
     control::{ControlRequest, Identity, RuntimeState},
     long_requests::LongRequests,
     revoked_tokens::RevokedTokens,
+    routes::PREFIX,
 };
 use crate::{
     bus::Bus,
     config::{self, Config},
     domain::base::problem::Problem,
-    logbook::LogBuffer,
+    log_buffer::LogBuffer,
     store::Store,
 };
 
@@ -106,8 +107,12 @@ impl Api {
             .layer(from_fn_with_state(api.clone(), guard::require_token))
             .merge(sign_in.router.method_not_allowed_fallback(guard::no_such_route));
         let public = unless_draining(hooks).merge(health.router).method_not_allowed_fallback(guard::no_such_route);
-        let [private, public] =
-            [private, public].map(|router| router.layer(from_fn(guard::catch_panic)).with_state(api.clone()));
+        let [private, public] = [private, public].map(|router| {
+            router
+                .layer(from_fn(guard::catch_panic))
+                .layer(from_fn_with_state(api.clone(), guard::log_request))
+                .with_state(api.clone())
+        });
         Routers { private, public }
     }
 

@@ -24,7 +24,7 @@ use super::{
     openapi::{DescribeOperation, OperationBuilder},
     wire::{Lag, StreamEvent},
 };
-use crate::{domain::base::problem::Problem, logbook::Line};
+use crate::{domain::base::problem::Problem, log_buffer::Line};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct EventsQuery {

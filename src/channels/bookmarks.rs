@@ -64,7 +64,12 @@ impl Bookmarks {
 pub fn ignore_chat_error<T>(history: Result<T, Failure>, chat: &str) -> Result<Option<T>, Failure> {
     match history {
         Err(failure) if failure.is_chat_error => {
-            tracing::warn!("cannot read what was missed in the chat {chat}: {}", failure.error);
+            tracing::warn!(
+                chat,
+                error = %failure.error,
+                "cannot read what was missed in the chat {chat}: {}",
+                failure.error
+            );
             Ok(None)
         }
         history => history.map(Some),

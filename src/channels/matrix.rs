@@ -143,6 +143,7 @@ impl Matrix {
             let update = match self.sync(Some(&since), EVENTS_PER_PAGE).await {
                 Err(failure) if failure.is_chat_error && stored == Some(&since) => {
                     tracing::warn!(
+                        error = %failure.error,
                         "the homeserver refuses the read position, so what was missed is lost: {}",
                         failure.error
                     );
@@ -202,7 +203,12 @@ impl Matrix {
             if let Err(failure) =
                 call(self.request(Method::POST, &["rooms", room, "join"]).await?.json(&json!({}))).await
             {
-                tracing::warn!("cannot join {room}: {}; `tend channels start` tries again", failure.error);
+                tracing::warn!(
+                    %room,
+                    error = %failure.error,
+                    "cannot join {room}: {}; `tend channels start` tries again",
+                    failure.error
+                );
             }
         }
         Ok(refused)

@@ -22,7 +22,8 @@ use crate::{
 
 /// The variables that, with the proxy variables, configure the gateway itself. Libraries read them from the process's
 /// environment.
-const GATEWAY_SETTINGS: [&str; 6] = ["TEND_LOG", "TEND_SKIP_CRON", "TZ", "TZDIR", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+const GATEWAY_SETTINGS: [&str; 7] =
+    ["TEND_LOG", "TEND_LOG_FORMAT", "TEND_SKIP_CRON", "TZ", "TZDIR", "SSL_CERT_FILE", "SSL_CERT_DIR"];
 
 /// The `env` file, as it was when the config was loaded.
 #[derive(Debug, Default)]

@@ -37,7 +37,7 @@ pub async fn report_write_outages(store: &Store, config: &config::CurrentConfig,
             None => ("Tend".to_owned(), config.paths.state.display().to_string(), ""),
         };
         let what = format!("{subject} cannot write to its store in {place} ({cause})");
-        tracing::error!("{what}; no work starts until it can. {remedy}");
+        tracing::error!(error = %cause, "{what}; no work starts until it can. {remedy}");
         let text = format!("{what}. No work starts{there} until it can.\n{remedy}");
         let (mut alarm, mut owner_knows) = (None, false);
         let alerting = async {
@@ -81,7 +81,7 @@ pub async fn report_file_faults(store: &Store, config: &config::CurrentConfig) {
         let consequence =
             if is_damage { "Work that needs the damaged part cannot go on." } else { "It will fill the disk." };
         let text = format!("Tend's store in {} needs you: {fault}. {consequence}", config.paths.state.display());
-        tracing::error!("{text} {}", fault.remedy());
+        tracing::error!(error = %fault, "{text} {}", fault.remedy());
         let text = format!("{text}\n{}", fault.remedy());
         if is_damage {
             // The outbox may be the damaged part, so the notice is also sent directly. Damage is permanent, so no

@@ -48,7 +48,13 @@ async fn try_to_deliver(config: &Config, send: &SendAttempt) -> Result<SendOutco
 async fn send_with_plain_fallback(service: &dyn Service, send: &SendAttempt) -> Result<String, Failure> {
     match service.send(send).await {
         Err(refusal) if refusal.is_content_error && send.is_markdown => {
-            tracing::warn!("{} to {} is sent as plain text, as {}", send.message, send.route, refusal.error);
+            tracing::warn!(
+                error = %refusal.error,
+                "{} to {} is sent as plain text, as {}",
+                send.message,
+                send.route,
+                refusal.error
+            );
             service.send_plain(send).await.map_err(|failure| if failure.is_content_error { refusal } else { failure })
         }
         sent => sent,

@@ -2,12 +2,7 @@
 
 use tokio::sync::broadcast::{Receiver, error::RecvError};
 
-use crate::{
-    bus::Change,
-    config,
-    domain::base::text::{printable, start_of},
-    store::Store,
-};
+use crate::{bus::Change, config, domain::base::text::start_of, store::Store};
 
 const SHOWN_CHARS: usize = 2000;
 
@@ -18,8 +13,13 @@ pub async fn log_inbox_messages(store: &Store, config: &config::CurrentConfig, m
                 let Ok(message) = store.message(id).await else { continue };
                 let from = message.sender();
                 let text = config.borrow().secrets.redactor.redact_text(&message.text);
-                let text = printable(&start_of(text.trim_end(), SHOWN_CHARS)).replace('\n', "\n    ");
-                tracing::info!("delivered to the inbox, from {from} ({}):\n    {text}", message.id);
+                let text = start_of(text.trim_end(), SHOWN_CHARS);
+                tracing::info!(
+                    message_id = %message.id,
+                    %from,
+                    "delivered to the inbox, from {from} ({}):\n{text}",
+                    message.id
+                );
             }
             Err(RecvError::Closed) => return,
             Ok(_) | Err(RecvError::Lagged(_)) => {}

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span, field};
 
 use super::deliver;
 use crate::{
@@ -52,14 +53,16 @@ impl Sender {
         let due = self.store.begin_sends().await?;
         for send in due.sends {
             let (store, config) = (self.store.clone(), self.config.borrow().clone());
-            self.in_flight.spawn(async move {
+            let span = send_span(&send);
+            let sending = async move {
                 let outcome = panic::catch_async(deliver(&config, &send)).await;
                 let outcome = outcome.unwrap_or_else(|bug| SendOutcome::Unknown { error: bug.to_string() });
                 let id = send.message.clone();
                 if let Err(error) = record_outcome(&store, &config, send, outcome).await {
-                    tracing::error!("cannot record the outcome of {id}: {error}");
+                    tracing::error!(%error, "cannot record the outcome of {id}: {error}");
                 }
-            });
+            };
+            self.in_flight.spawn(sending.instrument(span));
         }
         Ok(due.next_at)
     }
@@ -69,9 +72,22 @@ impl Sender {
 pub async fn recover_unfinished_sends(store: &Store, config: &Arc<Config>) -> store::Result<()> {
     for send in store.list_interrupted_sends().await? {
         let outcome = SendOutcome::Unknown { error: "the gateway stopped while sending it".to_owned() };
-        record_outcome(store, config, send, outcome).await?;
+        let span = send_span(&send);
+        record_outcome(store, config, send, outcome).instrument(span).await?;
     }
     Ok(())
+}
+
+/// Returns the span of one try at a send. Its level is `error`, so that `TEND_LOG` never filters out its fields.
+fn send_span(send: &SendAttempt) -> Span {
+    tracing::error_span!(
+        "send",
+        message_id = %send.message,
+        channel = send.route.channel(),
+        route = %send.route,
+        run = send.run.as_ref().map(field::display),
+        job = send.job.as_deref(),
+    )
 }
 
 /// Decides from the outcome whether the message is delivered, retried or held, and records that decision.
@@ -88,9 +104,11 @@ async fn record_outcome(
     match &decision {
         SendDecision::Receipt { .. } => tracing::info!("delivered to {route} ({message})"),
         SendDecision::Retry { wait, error, .. } => {
-            tracing::warn!("{message} to {route}: {error}; trying again in {}", wait.rounded());
+            tracing::warn!(%error, "{message} to {route}: {error}; trying again in {}", wait.rounded());
         }
-        SendDecision::Hold { status, error } => tracing::warn!("{message} to {route} is {status}: {error}"),
+        SendDecision::Hold { status, error } => {
+            tracing::warn!(%status, %error, "{message} to {route} is {status}: {error}")
+        }
     }
     store.record_send_outcome(send, decision, config.clone()).await
 }

@@ -21,7 +21,7 @@ use crate::{
         base::{problem::Problem, text::pluralize},
         gateway::peer::JoinRequest,
     },
-    logbook::LogBuffer,
+    log_buffer::LogBuffer,
     process::orphans,
     store::{OpenMode, Store, StoreError},
     tools::McpServers,
@@ -59,7 +59,7 @@ pub async fn boot(paths: &Paths, log_buffer: &LogBuffer) -> Result<Booted, Probl
     let tcp = OptionFuture::from(config.gateway.listen.map(server::listen)).await.transpose()?;
     let bus = Bus::default();
     if let Err(error) = log_buffer.open_file(&paths.log()) {
-        tracing::warn!("cannot keep a log in {}: {error}", paths.log().display());
+        tracing::warn!(%error, "cannot keep a log in {}: {error}", paths.log().display());
     }
     let store = storage::open(paths, config.database.as_ref(), OpenMode::Migrate, &bus).await?;
     // With a shared store, `clock::now` follows the database's clock from this point, so the time is read again.
@@ -88,7 +88,7 @@ pub async fn boot(paths: &Paths, log_buffer: &LogBuffer) -> Result<Booted, Probl
         || paths.state.display().to_string(),
         |database| format!("the {database}, as gateway {:?}", identity.name),
     );
-    tracing::info!("tend {VERSION} is ready: {from}, state in {state}");
+    tracing::info!(version = VERSION, "tend {VERSION} is ready: {from}, state in {state}");
     // Flushing puts this boot in the log, even if the first piece of work kills the gateway.
     log_buffer.flush();
     Ok(Booted {

@@ -27,7 +27,7 @@ impl ConfigWatcher {
     pub fn watch(config: &Path) -> Self {
         let written = Arc::new(Notify::new());
         let watcher = start(config, written.clone()).inspect_err(|error| {
-            tracing::warn!("cannot watch {}: {error}; after a change, run `tend reload`", config.display());
+            tracing::warn!(%error, "cannot watch {}: {error}; after a change, run `tend reload`", config.display());
         });
         Self { written, last_write: Instant::now(), check_at: None, _watcher: watcher.ok().flatten() }
     }

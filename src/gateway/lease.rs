@@ -31,7 +31,13 @@ pub async fn join(store: &Store, request: &JoinRequest, crash_loop: CrashLoop) -
             // Another gateway has this name, but its host may have been rebooted. The only way to find out is to wait
             // and see whether its lease expires.
             (JoinOutcome::NameTaken(rival), None) => {
-                tracing::warn!("waiting to see whether gateway {:?} on {} renews its lease", rival.name, rival.host);
+                tracing::warn!(
+                    gateway = %rival.name,
+                    host = %rival.host,
+                    "waiting to see whether gateway {:?} on {} renews its lease",
+                    rival.name,
+                    rival.host
+                );
                 first_seen = Some(rival);
             }
             (JoinOutcome::NameTaken(rival), Some(first)) if rival.lease_until == first.lease_until => {

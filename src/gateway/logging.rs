@@ -1,44 +1,56 @@
-//! Sets up logging to stderr and to the `LogBuffer`.
+//! Sets up logging: reads its settings, and passes the events and spans of `tracing` to the `LogBuffer`.
 
 use std::{
-    env, fmt,
-    io::{self, IsTerminal, Write, stderr},
+    env,
+    io::{IsTerminal, stderr},
     panic::{self, PanicHookInfo},
 };
 
-use tracing::{Event, Subscriber, field::Field, level_filters::LevelFilter};
+use tracing::{Event, Subscriber, level_filters::LevelFilter, span};
 use tracing_subscriber::{
     Layer,
     filter::Targets,
-    fmt::format::Writer,
     layer::{Context, SubscriberExt},
+    registry::LookupSpan,
     util::SubscriberInitExt,
 };
 
 use crate::{
     clock,
     domain::base::problem::Problem,
-    logbook::{Line, LogBuffer},
+    log_buffer::{Fields, Format, LogBuffer, Record, Style},
 };
 
-/// Installs the global log subscriber and the panic hook. `TEND_LOG` sets the level.
+/// Installs the global log subscriber and the panic hook. `TEND_LOG` sets the level, and `TEND_LOG_FORMAT` the format
+/// of stderr.
 pub fn start() -> Result<LogBuffer, Problem> {
     let level = env::var("TEND_LOG").ok().filter(|level| !level.is_empty());
     let level = level.map_or(Ok(LevelFilter::INFO), |level| level.parse());
     let level = level.map_err(|_| Problem::invalid("TEND_LOG takes error, warn, info, debug or off"))?;
-    let log_buffer = LogBuffer::start().map_err(|error| Problem::failed(format!("cannot start the log: {error}")))?;
-    let printer = log_buffer.clone();
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(move || StderrWriter(printer.clone()))
-        .with_ansi(stderr().is_terminal() && env::var_os("NO_COLOR").is_none())
-        .with_target(false)
-        .with_timer(format_time as fn(&mut Writer) -> fmt::Result)
-        .log_internal_errors(false);
+    let log_buffer =
+        LogBuffer::start(stderr_style()?).map_err(|error| Problem::failed(format!("cannot start the log: {error}")))?;
     // Only Tend's own lines are logged, because a library might log a URL that contains a token.
     let ours = Targets::new().with_target("tend", level);
-    tracing_subscriber::registry().with(lines).with(log_buffer.clone()).with(ours).init();
+    tracing_subscriber::registry().with(log_buffer.clone()).with(ours).init();
     panic::set_hook(Box::new(log_panic));
     Ok(log_buffer)
+}
+
+fn stderr_style() -> Result<Style, Problem> {
+    let format = match env::var_os("TEND_LOG_FORMAT").unwrap_or_default().to_str() {
+        Some("" | "text") => Format::Text,
+        Some("json") => Format::Json,
+        _ => return Err(Problem::invalid("TEND_LOG_FORMAT takes text or json")),
+    };
+    let has_colour = stderr().is_terminal() && env::var_os("NO_COLOR").is_none();
+    Ok(Style { format, is_journal: is_stderr_the_journal(), has_colour })
+}
+
+/// Returns whether `JOURNAL_STREAM` names the device and inode of stderr, as systemd.exec(5) describes. That the
+/// variable is set proves nothing, because a process inherits it even if its stderr is redirected.
+fn is_stderr_the_journal() -> bool {
+    let (Ok(stream), Ok(stat)) = (env::var("JOURNAL_STREAM"), rustix::fs::fstat(stderr())) else { return false };
+    stream == format!("{}:{}", stat.st_dev, stat.st_ino)
 }
 
 /// Logs a panic, in place of the default hook, which would block on stderr. A formatted panic message is left out,
@@ -58,28 +70,32 @@ impl Drop for FlushOnExit {
     }
 }
 
-/// A writer that queues log lines for stderr. The formatter passes each line in a single `write`.
-struct StderrWriter(LogBuffer);
-
-impl Write for StderrWriter {
-    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.print(line.to_vec());
-        Ok(line.len())
+impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogBuffer {
+    fn on_new_span(&self, attributes: &span::Attributes, id: &span::Id, context: Context<S>) {
+        let mut fields = Fields::default();
+        attributes.record(&mut fields);
+        if let Some(span) = context.span(id) {
+            span.extensions_mut().insert(fields);
+        }
     }
 
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
+    fn on_record(&self, id: &span::Id, values: &span::Record, context: Context<S>) {
+        if let Some(span) = context.span(id)
+            && let Some(fields) = span.extensions_mut().get_mut::<Fields>()
+        {
+            values.record(fields);
+        }
     }
-}
 
-impl<S: Subscriber> Layer<S> for LogBuffer {
-    fn on_event(&self, event: &Event, _: Context<S>) {
-        let mut text = String::new();
-        event.record(&mut |_: &Field, message: &dyn fmt::Debug| text = format!("{message:?}"));
-        self.write(Line { at: clock::now(), level: event.metadata().level().as_str().to_lowercase(), text });
+    fn on_event(&self, event: &Event, context: Context<S>) {
+        let mut fields = Fields::default();
+        event.record(&mut fields);
+        let message = fields.0.shift_remove("message").unwrap_or_default();
+        let mut record = Record::new(clock::now(), *event.metadata().level(), message.as_str().unwrap_or_default());
+        record.fields = fields;
+        for span in context.event_scope(event).into_iter().flat_map(|scope| scope.from_root()) {
+            record.span.0.extend(span.extensions().get::<Fields>().cloned().unwrap_or_default().0);
+        }
+        self.log(&record);
     }
-}
-
-fn format_time(line: &mut Writer) -> fmt::Result {
-    write!(line, "{}", clock::now().utc().format("%Y-%m-%dT%H:%M:%S%.3fZ"))
 }

@@ -35,7 +35,7 @@ use crate::{
     config::Paths,
     delivery,
     domain::base::problem::Problem,
-    logbook::LogBuffer,
+    log_buffer::LogBuffer,
     web,
 };
 
@@ -51,14 +51,18 @@ pub async fn serve(paths: &Paths) -> Result<(), Problem> {
     let _flush = logging::FlushOnExit(log_buffer.clone());
     // Signals are caught before the boot, so that one which arrives during the boot is handled after it.
     let signals = Signals::listen()?;
-    let booted = boot::boot(paths, &log_buffer).await?;
+    let booted = boot::boot(paths, &log_buffer).await.inspect_err(|problem| log_buffer.print_fatal(problem))?;
     let after_drain = run(booted, signals, log_buffer.clone()).await;
     match after_drain {
         AfterDrain::Exit => {
             tracing::info!("stopped");
             Ok(())
         }
-        AfterDrain::Restart => Err(restart::reexec(&log_buffer)),
+        AfterDrain::Restart => {
+            let problem = restart::reexec(&log_buffer);
+            log_buffer.print_fatal(&problem);
+            Err(problem)
+        }
     }
 }
 

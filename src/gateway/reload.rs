@@ -141,7 +141,11 @@ impl Reloader {
     }
 
     fn report_error(&self, problem: &Problem) {
-        tracing::error!("the config is not reloaded, and the last good one stays: {}", problem.message);
+        tracing::error!(
+            error = %problem.message,
+            "the config is not reloaded, and the last good one stays: {}",
+            problem.message
+        );
         let error = self.current().secrets.redactor.redact_text(&problem.message);
         self.update_runtime_state(|condition| condition.config_error = Some(error));
     }

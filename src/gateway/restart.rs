@@ -4,7 +4,7 @@ use std::{env, os::unix::process::CommandExt, process::Command};
 
 use secrecy::ExposeSecret;
 
-use crate::{config::Paths, domain::base::problem::Problem, logbook::LogBuffer};
+use crate::{config::Paths, domain::base::problem::Problem, log_buffer::LogBuffer};
 
 /// The variable that lists which other variables came from the `env` file. A restart unsets those, so that they are
 /// read from the file again.

@@ -43,7 +43,7 @@ impl StateFolder {
         private_file(&paths.database()).map_err(cannot_use(&paths.database()))?;
         let (control, metrics) = (paths.token(), paths.metrics_token());
         let metrics_token = read_or_create_token(&metrics)
-            .inspect_err(|error| tracing::warn!("cannot use {}: {error}", metrics.display()))
+            .inspect_err(|error| tracing::warn!(%error, "cannot use {}: {error}", metrics.display()))
             .ok();
         let token = read_or_create_token(&control).map_err(cannot_use(&control))?;
         let lock_id = file_id(&lock.metadata().map_err(cannot_use(&paths.lock()))?);

@@ -41,6 +41,6 @@ pub async fn ping_watchdog(store: &Store) {
 
 fn notify(state: &[NotifyState]) {
     if let Err(error) = sd_notify::notify(state) {
-        tracing::warn!("cannot reach systemd: {error}");
+        tracing::warn!(%error, "cannot reach systemd: {error}");
     }
 }

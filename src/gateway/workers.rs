@@ -113,7 +113,7 @@ impl Workers {
         let undoing = async {
             let config = config.borrow().clone();
             if let Err(error) = tools::undo_interrupted_work(&store, &config, |_| true).await {
-                tracing::warn!("{}", error.cause);
+                tracing::warn!(error = %error.cause, "{}", error.cause);
             }
         };
         let working = async {

@@ -138,7 +138,7 @@ async fn terminate_matching(
                 }
             }
             Err(error) if started.elapsed() > TERM_GRACE * 2 => {
-                tracing::warn!("cannot look for processes that are to be ended: {error}");
+                tracing::warn!(%error, "cannot look for processes that are to be ended: {error}");
                 return groups.len();
             }
             Err(_) => {}

@@ -60,7 +60,9 @@ pub fn start() {
     if getpid().is_init() || child_subreaper().is_ok_and(|is_set| is_set.is_some()) {
         STARTED.call_once(|| match Signals::new([SIGCHLD]) {
             Ok(exits) => drop(tokio::spawn(reap_for_ever(exits))),
-            Err(error) => tracing::warn!("cannot listen for the exits of orphans, which will stay zombies: {error}"),
+            Err(error) => {
+                tracing::warn!(%error, "cannot listen for the exits of orphans, which will stay zombies: {error}")
+            }
         });
     }
 }

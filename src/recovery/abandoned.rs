@@ -49,11 +49,11 @@ pub(super) async fn recover(store: &Store, runs: Vec<AbandonedRun>) -> store::Re
                     || format!("resumed: {}", recovery.decision),
                     |run_end| format!("{}: {}", run_end.status, run_end.error.as_deref().unwrap_or("on request")),
                 );
-                tracing::warn!("{id} was interrupted ({}), and is {outcome}", recovery.checkpoint);
+                tracing::warn!(run = %id, attempt, "{id} was interrupted ({}), and is {outcome}", recovery.checkpoint);
             }
             // One damaged run must not keep everything else from starting.
             Err(error @ (StoreError::Broken(_) | StoreError::Fenced)) => {
-                tracing::error!("cannot recover {id}: {error}");
+                tracing::error!(run = %id, attempt, %error, "cannot recover {id}: {error}");
                 store.write_off_run(id, error.to_string()).await?;
             }
             Err(error) => return Err(error),

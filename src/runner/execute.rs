@@ -12,7 +12,6 @@ use crate::{
     clock,
     config::Config,
     domain::{
-        base::text::printable,
         gateway::panic,
         job::occurrence,
         message::route::Route,
@@ -80,7 +79,7 @@ pub async fn execute(mut journal: Journal, run_context: RunContext<'_>) {
         Err(Stop::Parked(wait)) => {
             match &wait {
                 ParkReason::Retry(wait) => tracing::warn!("{subject} failed, and is tried again in {}", wait.rounded()),
-                wait => tracing::info!("{subject} waits for: {}", wait.kind()),
+                wait => tracing::info!(waits_for = %wait.kind(), "{subject} waits for: {}", wait.kind()),
             }
             store
                 .park_run(OpenRun { time_worked: TimeDelta::from_millis(worked().as_millis() as i64), ..run }, wait)
@@ -96,7 +95,7 @@ pub async fn execute(mut journal: Journal, run_context: RunContext<'_>) {
     };
     // The sweeper recovers an abandoned run as it would after a crash, using the journal to decide what is safe.
     if let Err(error) = recorded {
-        tracing::error!("cannot record how {subject} went on: {error}");
+        tracing::error!(%error, "cannot record how {subject} went on: {error}");
         store.abandon_run(id, attempt).await.ok();
     }
 }
@@ -142,9 +141,12 @@ fn log(subject: &str, run_end: &RunEnd, started: Instant) {
     let (status, took) = (run_end.status, started.elapsed());
     match (&run_end.error, run_end.reason) {
         (Some(error), _) => {
-            tracing::warn!("{subject} {status}: {}", printable(error.lines().next().unwrap_or_default()))
+            let error = error.lines().next().unwrap_or_default();
+            tracing::warn!(%status, error, "{subject} {status}: {error}");
         }
-        (_, Some(reason)) if status == Status::Skipped => tracing::debug!("{subject} {status}: {reason}"),
-        _ => tracing::info!("{subject} {status} in {took:.0?}"),
+        (_, Some(reason)) if status == Status::Skipped => {
+            tracing::debug!(%status, %reason, "{subject} {status}: {reason}")
+        }
+        _ => tracing::info!(%status, duration_ms = took.as_millis() as u64, "{subject} {status} in {took:.0?}"),
     }
 }

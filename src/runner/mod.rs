@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use tokio::{task::JoinSet, time};
 use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, Span};
 
 use crate::{
     agent::RunContext,
@@ -16,7 +17,7 @@ use crate::{
     domain::{
         base::id::RunId,
         gateway::panic,
-        run::{attempt::Attempt, journal::HaltReason},
+        run::{attempt::Attempt, journal::HaltReason, open_run::OpenRun},
     },
     process::{HaltSignal, reaper},
     store::{self, Journal, QueueMonitors, Store},
@@ -95,16 +96,18 @@ impl Runner {
             let (config, bus, servers) = (self.config.borrow().clone(), bus.clone(), self.servers.clone());
             let store = self.store.with_read_retry();
             let redactor = config.secrets.redactor.clone();
+            let span = run_span(&run);
             let journal = Journal { store: store.clone(), run, redactor, write_time: Default::default() };
             let drain = drain.clone();
-            self.executions.spawn(async move {
+            let execution = async move {
                 let context = RunContext { config: &config, halt: &halt, drain: &drain, bus: &bus, servers: &servers };
                 if panic::catch_async(execute::execute(journal, context)).await.is_err() {
                     // The end of the run could not be recorded, so the sweeper recovers it as it would after a crash.
                     store.abandon_run(attempt.0.clone(), attempt.1).await.ok();
                 }
                 attempt
-            });
+            };
+            self.executions.spawn(execution.instrument(span));
         }
         self.cancel(&claims.cancelled);
         Ok(claims.next_at)
@@ -116,11 +119,22 @@ impl Runner {
 
     async fn renew_leases(&self) {
         if let Err(error) = self.store.renew_leases().await {
-            tracing::error!("cannot renew leases: {error}");
+            tracing::error!(%error, "cannot renew leases: {error}");
         }
     }
 
     fn forget(&mut self, ended: Result<(RunId, i64), tokio::task::JoinError>) {
         self.halts.remove(&ended.expect("an execution catches its own panics"));
     }
+}
+
+/// Returns the span of one attempt at a run. Its level is `error`, so that `TEND_LOG` never filters out its fields.
+fn run_span(run: &OpenRun) -> Span {
+    tracing::error_span!(
+        "run",
+        run = %run.id,
+        job = run.job.as_deref(),
+        attempt = run.attempt,
+        origin = run.origin.as_str(),
+    )
 }

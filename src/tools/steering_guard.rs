@@ -60,7 +60,7 @@ pub async fn undo_interrupted_work(
                 let text = format!("After an interruption: {remark}. {advice}");
                 tracing::warn!("{text}");
                 if let Err(error) = store.send_notice(Notice::new(Audience::Owner, text)).await {
-                    tracing::warn!("cannot tell the owner of that: {error}");
+                    tracing::warn!(%error, "cannot tell the owner of that: {error}");
                 }
             }
             Err(error) => outcome = Err(error),
@@ -115,7 +115,7 @@ impl SteeringGuard {
         tracing::warn!("{text}");
         let notice = Notice { job: run.job.clone(), run: Some(run.id.clone()), ..Notice::new(Audience::Owner, text) };
         if let Err(error) = journal.apply_effects(vec![Effect::Notify(notice)]).await {
-            tracing::warn!("cannot tell the owner of that: {error}");
+            tracing::warn!(%error, "cannot tell the owner of that: {error}");
         }
         Some(remark)
     }

@@ -49,6 +49,7 @@ mod hooks;
 mod hung_paths;
 mod input;
 mod lifecycle;
+mod logs;
 mod mcp_server;
 mod mcp_tools;
 mod model_keys;

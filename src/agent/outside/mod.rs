@@ -120,6 +120,7 @@ impl TurnContext<'_> {
         process.terminate().await;
         if matches!(answer, Ok(Ok(_))) && lent_tools.as_ref().is_some_and(|lent_tools| !lent_tools.was_started()) {
             tracing::warn!(
+                agent = %name,
                 "agent {name:?} did not start the MCP server with Tend's tools, so it could set no reminder and send \
                  no message; it may have to be told to trust its workspace"
             );

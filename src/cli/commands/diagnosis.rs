@@ -15,7 +15,7 @@ use crate::{
         text::printable,
     },
     gateway,
-    logbook::Line,
+    log_buffer::Line,
 };
 
 #[derive(clap::Args)]

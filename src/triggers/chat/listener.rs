@@ -90,7 +90,12 @@ impl Listener {
                 refusals = if kind == FailureKind::Rejected { refusals + 1 } else { 0 };
                 let has_lasted = failing_since.get_or_insert_with(Instant::now).elapsed() + wait.to_std()
                     > LISTENER_OUTAGE_ALERT_AFTER;
-                tracing::warn!("channel {} cannot listen: {error}; trying again in {wait}", self.name);
+                tracing::warn!(
+                    channel = %self.name,
+                    %error,
+                    "channel {} cannot listen: {error}; trying again in {wait}",
+                    self.name
+                );
                 let alert = (refusals >= REFUSALS_BEFORE_ALERT || has_lasted)
                     .then(|| alerts::listener_failed(&self.name, self.own_route(), &error));
                 self.record_status(Some(error), alert).await;

@@ -61,7 +61,7 @@ impl Watcher {
                 () = &mut signed_in => continue,
             };
             let (error, wait) = (failure.to_string(), backoff::nth(&RECONNECT_BACKOFF, outage.tries));
-            tracing::warn!("job {job} gets no mail: {error}; trying again in {wait}");
+            tracing::warn!(%job, %error, "job {job} gets no mail: {error}; trying again in {wait}");
             let has_lasted = clock::now() - *outage.since.get_or_insert_with(clock::now) >= MAIL_OUTAGE_ALERT_AFTER;
             let should_notify = matches!(failure, GmailError::Refused(_)) || has_lasted;
             let notice = should_notify.then(|| watch::mail_failing(job, &error, &self.watch.event_binding.plan));

@@ -52,7 +52,8 @@ impl Watcher {
             let (uptime, failure) = ((clock::now() - started_at).abs(), result?);
             let error =
                 self.config.borrow().secrets.redactor.redact_text(failure.as_deref().unwrap_or("exit status 0"));
-            tracing::warn!("the stream of job {job} has ended: {}", one_line_excerpt(&error));
+            let excerpt = one_line_excerpt(&error);
+            tracing::warn!(%job, error = excerpt, "the stream of job {job} has ended: {excerpt}");
             // A job that calls a model has a default failure limit because turns cost money. It does not cover the
             // stream.
             let limit = if plan.disable_span.is_none() { plan.disable_after } else { 0 };

@@ -77,7 +77,7 @@ impl Watchers {
                     if panic::catch_async(watcher.work()).await.is_err()
                         && let Err(error) = disable_after_panic(&store, &watch).await
                     {
-                        tracing::error!("cannot disable job {job}: {error}");
+                        tracing::error!(%job, %error, "cannot disable job {job}: {error}");
                         tokio::time::sleep(DISABLE_RETRY_DELAY).await;
                     }
                     job

@@ -45,7 +45,7 @@ impl Watcher {
         if let Err(error) = ended {
             // An unavailable store, such as one on a full disk, raises its own alarm.
             if !matches!(error, StoreError::Unavailable(_)) {
-                tracing::error!("cannot watch for job {}: {error}", self.watch.job);
+                tracing::error!(job = %self.watch.job, %error, "cannot watch for job {}: {error}", self.watch.job);
             }
             self.unless_halted(sleep(WATCHER_RETRY_INTERVAL)).await;
         }

@@ -123,7 +123,7 @@ impl Journal {
             tx.fenced("UPDATE steps SET child = $3 WHERE run = $1 AND number = $2", &[&run, &number, &child])
         };
         if let Err(error) = self.store.write("note_child", record).await {
-            tracing::warn!("cannot note the child of {}: {error}", self.run.id);
+            tracing::warn!(%error, "cannot note the child of {}: {error}", self.run.id);
         }
     }
 

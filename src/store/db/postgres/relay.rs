@@ -81,7 +81,7 @@ pub async fn relay(server: Server, bus: &Bus) {
         if let Some(Err(error)) = server.primary_token().run_until_cancelled(listen(&server, receive, send)).await
             && !is_reported.replace(true)
         {
-            tracing::warn!("cannot hear the other gateways: {error}");
+            tracing::warn!(%error, "cannot hear the other gateways: {error}");
         }
         sleep(RELAY_RECONNECT_DELAY).await;
         bus.notify_missed_messages();

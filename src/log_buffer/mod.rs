@@ -4,7 +4,9 @@
 //! destination. The lines that it misses are dropped and counted.
 
 mod file;
+mod record;
 mod spool;
+mod style;
 
 use std::{
     io::{self, Stderr, Write},
@@ -22,10 +24,16 @@ use tokio::{
     sync::{broadcast, oneshot},
     time::timeout,
 };
+use tracing::Level;
 
 use self::{file::LogFile, spool::Spool};
+pub use self::{
+    record::{Fields, Record},
+    style::{Format, Style},
+};
 use crate::{
     calendar::Timestamp,
+    clock,
     domain::base::{problem::Problem, text::pluralize},
 };
 
@@ -47,6 +55,7 @@ pub struct LogBuffer(Arc<Destinations>);
 
 struct Destinations {
     stderr: Spool<Stderr>,
+    style: Style,
     /// The log file, which is `None` until the gateway has locked the state folder.
     file: Spool<Option<LogFile>>,
     followers: broadcast::Sender<Line>,
@@ -56,9 +65,10 @@ struct Destinations {
 }
 
 impl LogBuffer {
-    pub fn start() -> io::Result<Self> {
+    pub fn start(style: Style) -> io::Result<Self> {
         Ok(Self(Arc::new(Destinations {
             stderr: Spool::start("log-stderr", io::stderr())?,
+            style,
             file: Spool::start("log-file", None)?,
             followers: broadcast::Sender::new(LINES_BUFFERED),
             dropped: AtomicU64::default(),
@@ -72,9 +82,23 @@ impl LogBuffer {
         Ok(())
     }
 
+    /// Sends a record to every destination.
+    pub fn log(&self, record: &Record) {
+        self.print(record);
+        self.write(Line { at: record.at, level: record.level_name(), text: record.text() });
+    }
+
+    /// Sends the problem that ends the gateway to a stderr that a program reads. The CLI then prints the problem for a
+    /// person, but with no priority and not as JSON.
+    pub fn print_fatal(&self, problem: &Problem) {
+        if self.0.style.is_journal || self.0.style.format == Format::Json {
+            self.print(&Record::new(clock::now(), Level::ERROR, &problem.message));
+        }
+    }
+
     /// Sends a line to the file and the followers. A write error such as a full disk is ignored, because the line is
     /// still on stderr.
-    pub fn write(&self, line: Line) {
+    fn write(&self, line: Line) {
         let followers = self.0.followers.clone();
         let is_queued = self.0.file.push(move |file| {
             file.as_mut().map(|file| file.append(&line));
@@ -83,14 +107,16 @@ impl LogBuffer {
         self.0.dropped.fetch_add((!is_queued).into(), Ordering::Relaxed);
     }
 
-    /// Sends a formatted line to stderr.
-    pub fn print(&self, line: Vec<u8>) {
+    /// Sends a record to stderr, after a warning about the lines that stderr has missed, if any.
+    fn print(&self, record: &Record) {
         let gap = self.0.gap_on_stderr.swap(0, Ordering::Relaxed);
+        let mut lines = self.0.style.render(record);
+        if gap > 0 {
+            let warning = format!("({} dropped here, as stderr was not read)", pluralize(gap as i64, "log line"));
+            lines.insert_str(0, &self.0.style.render(&Record::new(record.at, Level::WARN, &warning)));
+        }
         let is_queued = self.0.stderr.push(move |stderr| {
-            if gap > 0 {
-                writeln!(stderr, "({} dropped here, as stderr was not read)", pluralize(gap as i64, "log line")).ok();
-            }
-            stderr.write_all(&line).ok();
+            stderr.write_all(lines.as_bytes()).ok();
         });
         if !is_queued {
             self.0.gap_on_stderr.fetch_add(gap + 1, Ordering::Relaxed);
