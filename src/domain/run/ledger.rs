@@ -3,9 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{
-    Origin, Status, UpdatePolicy, delegation::Handover, end::Reason, parking::WaitsFor, resolution::Resolution,
-};
+use super::{Origin, Status, UpdatePolicy, end::Reason, handover::Handover, parking::WaitsFor, resolution::Resolution};
 use crate::{
     calendar::Timestamp,
     domain::{

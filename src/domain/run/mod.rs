@@ -6,21 +6,28 @@ pub mod command;
 pub mod delegation;
 pub mod end;
 pub mod gate;
+pub mod handover;
 pub mod input;
 pub mod journal;
 pub mod ledger;
 pub mod open_run;
 pub mod outage;
 pub mod parking;
+#[cfg(test)]
+pub mod pin;
 pub mod plan;
 pub mod queue;
 pub mod recovery;
 pub mod resolution;
 pub mod start_error;
+mod status;
 pub mod system_event;
 pub mod task;
+#[cfg(test)]
+mod test_runs;
 pub mod turn;
 
+pub use self::status::Status;
 use self::{input::Input, plan::Plan};
 use super::base::id::RunId;
 use crate::{calendar::Timestamp, domain::base::string_enum};
@@ -77,43 +84,6 @@ impl Origin {
     /// Returns whether a person asked for this particular run. A pause does not hold back such a run.
     pub fn is_attended(self) -> bool {
         matches!(self, Self::Manual | Self::Chat | Self::Restart | Self::Task | Self::Resolve | Self::Memo)
-    }
-}
-
-string_enum! {
-    pub enum Status {
-        Queued = "queued",
-        Running = "running",
-        /// The run is parked, for example until a retry, an approval or the end of its tasks. It holds no place in a
-        /// pool.
-        Waiting = "waiting",
-        Succeeded = "succeeded",
-        Failed = "failed",
-        TimedOut = "timed_out",
-        Cancelled = "cancelled",
-        Lost = "lost",
-        Skipped = "skipped",
-    }
-}
-
-impl Status {
-    pub fn is_open(self) -> bool {
-        matches!(self, Self::Queued | Self::Running | Self::Waiting)
-    }
-
-    /// Returns the status as the rest of a sentence whose subject is the run.
-    pub fn describe(self) -> &'static str {
-        match self {
-            Self::Queued => "is queued",
-            Self::Running => "is running",
-            Self::Waiting => "is waiting",
-            Self::Succeeded => "has succeeded",
-            Self::Failed => "has failed",
-            Self::TimedOut => "has timed out",
-            Self::Cancelled => "was cancelled",
-            Self::Lost => "is lost",
-            Self::Skipped => "was skipped",
-        }
     }
 }
 

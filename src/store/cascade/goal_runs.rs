@@ -9,12 +9,12 @@ use crate::{
         },
         budget::spend::Spend,
         goal::{self, RunEndFacts},
-        run::{Status, end::Reason, open_run::OpenRun, plan::Turn},
+        run::{Status, end::Reason, handover::HandoverEvent, open_run::OpenRun, plan::Turn},
     },
     store::{
         Result,
         db::tx::Tx,
-        tables::{evidence, goals, runs},
+        tables::{evidence, goals, runs, subtasks},
     },
 };
 
@@ -48,7 +48,7 @@ pub fn report_end_to_goals(tx: &Tx, run: &OpenRun) -> Result<Vec<GoalId>> {
             Ok(())
         })?;
         if run.plan.turn().is_some_and(Turn::is_goal_turn) && run_end.status == Status::Succeeded {
-            tx.execute("UPDATE runs SET handover = 'taken' WHERE goal = $1 AND handover = 'blocked'", &[id])?;
+            subtasks::advance_handovers(tx, subtasks::unread_by_goal(tx, id)?, HandoverEvent::ReadByGoal)?;
         }
         if is_own_run && run_end.status == Status::Lost && run_end.reason != Some(Reason::UncertainEffect) {
             abandon_goal_run(tx, &run.id)?;

@@ -90,6 +90,7 @@ fn advance_backlog_and_followers(tx: &Tx, job: &str, id: &RunId, origin: Origin,
 /// Writes the run's final status. Returns the effects that follow from it, which the caller must apply.
 pub fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<Vec<Effect>> {
     let RunEnd { status, reason, output, error } = run_end;
+    runs::debug_assert_can_become(tx, &run.id, *status)?;
     // This avoids `RETURNING`, for which SQLite would create a temporary table and copy each changed page.
     tx.fenced(
         "UPDATE runs SET status = $3, output = $5, error = $6, ended_at = $7, merge_key = NULL, waits_for = NULL,

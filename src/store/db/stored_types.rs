@@ -36,8 +36,8 @@ use crate::{
         run::{
             Origin, Status, UpdatePolicy,
             attempt::{AttemptEnd, Checkpoint, Decision},
-            delegation::Handover,
             end::Reason,
+            handover::Handover,
             input::Input,
             journal::{ChildIdentity, StepAction, StepResult},
             parking::WaitsFor,

@@ -8,8 +8,8 @@ use crate::{
         base::{id::RunId, problem::Problem},
         run::{
             NewRun, Status,
-            delegation::Handover,
             end::{Reason, RunEnd},
+            handover::{Handover, HandoverEvent},
             parking::WaitsFor,
             plan::Work,
         },
@@ -27,8 +27,29 @@ pub fn slot_has_run(tx: &Tx, job: &str, slot: Timestamp) -> Result<bool> {
     Ok(tx.scalar::<i64>(found, &[&job, &slot])?.is_some())
 }
 
-pub fn set_handover(tx: &Tx, task: &RunId, handover: Handover) -> Result<()> {
-    tx.execute("UPDATE runs SET handover = $2 WHERE id = $1", &[task, &handover]).map(drop)
+/// Applies `event` to the handover of a task's result. Returns `false`, and changes nothing, if the event does not
+/// apply to the handover's state.
+pub fn advance_handover(tx: &Tx, task: &RunId, event: HandoverEvent) -> Result<bool> {
+    let state: Option<Handover> = tx.scalar("SELECT handover FROM runs WHERE id = $1", &[task])?;
+    if !event.applies_to(state) {
+        return Ok(false);
+    }
+    tx.execute(
+        "UPDATE runs SET handover = $2 WHERE id = $1 AND coalesce(handover, '') = $3",
+        &[task, &event.next_state(), &state.map_or("", Handover::as_str)],
+    )
+}
+
+/// Panics in a debug build if the run is open and may not move to `next`. This precedes each statement that takes the
+/// new status as a parameter. A run that has ended is left to that statement's own guard.
+pub fn debug_assert_can_become(tx: &Tx, id: &RunId, next: Status) -> Result<()> {
+    if cfg!(debug_assertions)
+        && let Some(current) =
+            tx.scalar::<Status>("SELECT status FROM runs WHERE id = $1 AND ended_at + 0 IS NULL", &[id])?
+    {
+        assert!(current.can_become(next), "{id} is {current}, and cannot become {next}");
+    }
+    Ok(())
 }
 
 /// Queues a parked run to start at once, if it is waiting for `waits_for`.
@@ -69,7 +90,8 @@ pub fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
     merged.ok_or(StoreError::Fenced)
 }
 
-/// Inserts a queued run and its input. Returns `None` if a unique key shows that the run already exists.
+/// Inserts a queued run and its input. Returns `None` if a unique key shows that the run already exists. The rule for
+/// its `pin` is stated in `domain::run::pin`, so change the two together.
 pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
     let plan = chats::resolve_last_route(tx, &run.plan)?;
     let id = run.id.clone().unwrap_or_else(|| RunId::time_prefixed(tx.now));

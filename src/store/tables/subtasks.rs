@@ -4,11 +4,15 @@ use super::{gateways, open_run, outbox, runs};
 use crate::{
     bus::Worker,
     domain::{
-        base::{id::RunId, problem::Problem},
+        base::{
+            id::{GoalId, RunId},
+            problem::Problem,
+        },
         message::notice::{Audience, Notice},
         run::{
             NewRun, Status,
-            delegation::{self, Handover, MAX_CONCURRENT_TASKS},
+            delegation::{self, MAX_CONCURRENT_TASKS},
+            handover::{self, HandoverEvent},
             parking::WaitsFor,
         },
     },
@@ -45,20 +49,16 @@ pub fn has_open_tasks(tx: &Tx, parent: &RunId) -> Result<bool> {
 pub fn report_to_parent(tx: &Tx, task: &RunId, text: &str) -> Result<()> {
     let is_open = "SELECT 1 FROM runs WHERE id = (SELECT parent FROM runs WHERE id = $1) AND ended_at IS NULL";
     if tx.scalar::<i64>(is_open, &[task])?.is_some() {
-        return runs::set_handover(tx, task, Handover::Queued).and_then(|()| release_parent(tx, task));
+        return runs::advance_handover(tx, task, HandoverEvent::Offered).and_then(|_| release_parent(tx, task));
     }
-    runs::set_handover(tx, task, Handover::Blocked)?;
+    runs::advance_handover(tx, task, HandoverEvent::Orphaned)?;
     report_to_owner(tx, task, text)
 }
 
 /// Sends the owner the result of a task that no turn will use.
 fn report_to_owner(tx: &Tx, task: &RunId, text: &str) -> Result<()> {
-    // No notice is needed for a goal's task, whose result the next segment reads, or for a lost task, which has its
-    // own.
-    if tx
-        .scalar::<i64>("SELECT 1 FROM runs WHERE id = $1 AND (goal IS NOT NULL OR status = 'lost')", &[task])?
-        .is_some()
-    {
+    let has_goal = tx.scalar::<i64>("SELECT 1 FROM runs WHERE id = $1 AND goal IS NOT NULL", &[task])?.is_some();
+    if !handover::is_reported_to_owner(runs::status(tx, task)?, has_goal) {
         return Ok(());
     }
     let text = format!("The turn that asked for this task is over, and made no use of its result.\n{text}");
@@ -76,19 +76,50 @@ pub fn release_parent(tx: &Tx, task: &RunId) -> Result<()> {
 /// Marks as blocked the results that an isolated turn had not taken when it ended, and reports them to the owner. If
 /// the turn failed or timed out, that includes the results that it had read, because nothing came of them.
 pub fn block_untaken(tx: &Tx, parent: &RunId) -> Result<()> {
-    let block = "UPDATE runs SET handover = 'blocked' WHERE parent = $1 AND requester = $1 AND (handover = 'queued'
-                 OR handover = 'taken' AND (SELECT status FROM runs WHERE id = $1) IN ('failed', 'timed_out'))
-                 RETURNING id";
-    let blocked = tx.column(block, &[parent])?;
+    let tasks = awaited_results(tx, parent)?;
+    if tasks.is_empty() {
+        return Ok(());
+    }
+    let status = runs::status(tx, parent)?;
+    let blocked = advance_handovers(tx, tasks, HandoverEvent::for_parent_end(status))?;
     // The results of a lost turn are not reported yet, because a run that continues the turn will take them.
-    if blocked.is_empty() || runs::status(tx, parent)? == Status::Lost { Ok(()) } else { report_blocked(tx, &blocked) }
+    if status == Status::Lost { Ok(()) } else { report_blocked(tx, &blocked) }
+}
+
+/// Returns the tasks that report directly to `parent` and whose results have a handover, oldest first.
+fn awaited_results(tx: &Tx, parent: &RunId) -> Result<Vec<RunId>> {
+    tx.column(
+        "SELECT id FROM runs WHERE parent = $1 AND requester = $1 AND handover IS NOT NULL ORDER BY seq",
+        &[parent],
+    )
+}
+
+/// Applies `event` to the handover of each task, and returns the tasks that it changed.
+pub fn advance_handovers(tx: &Tx, tasks: Vec<RunId>, event: HandoverEvent) -> Result<Vec<RunId>> {
+    let mut changed = Vec::new();
+    for task in tasks {
+        if runs::advance_handover(tx, &task, event)? {
+            changed.push(task);
+        }
+    }
+    Ok(changed)
+}
+
+/// Returns the goal's tasks whose results no turn has read, oldest first.
+pub fn unread_by_goal(tx: &Tx, goal: &GoalId) -> Result<Vec<RunId>> {
+    tx.column("SELECT id FROM runs WHERE goal = $1 AND handover = 'blocked' ORDER BY seq", &[goal])
+}
+
+/// Loads a task that has ended, and formats its result for the agent that asked.
+pub fn result_text(tx: &Tx, task: &RunId) -> Result<String> {
+    Ok(delegation::format_result(&open_run::load(tx, task)?, &runs::load_end(tx, task)?))
 }
 
 pub fn report_blocked(tx: &Tx, tasks: &[RunId]) -> Result<()> {
     tasks.iter().try_for_each(|task| {
-        let text = match open_run::load(tx, task) {
+        let text = match result_text(tx, task) {
             Err(StoreError::Broken(_)) => format!("See `tend tasks show {task}`."),
-            run => delegation::format_result(&run?, &runs::load_end(tx, task)?),
+            text => text?,
         };
         report_to_owner(tx, task, &text)
     })
@@ -97,11 +128,8 @@ pub fn report_blocked(tx: &Tx, tasks: &[RunId]) -> Result<()> {
 /// Puts the run that continues a lost run in its place, both as a task and as the parent of tasks.
 pub fn transfer_to_continuation(tx: &Tx, lost: &RunId, new: &RunId) -> Result<()> {
     tx.execute("UPDATE runs SET requester = (SELECT requester FROM runs WHERE id = $1) WHERE id = $2", &[lost, new])?;
-    tx.execute(
-        "UPDATE runs SET requester = $2, handover = CASE WHEN handover = 'blocked' THEN 'queued' ELSE handover END
-         WHERE parent = $1 AND requester = $1",
-        &[lost, new],
-    )?;
+    advance_handovers(tx, awaited_results(tx, lost)?, HandoverEvent::ParentContinued)?;
+    tx.execute("UPDATE runs SET requester = $2 WHERE parent = $1 AND requester = $1", &[lost, new])?;
     tx.execute("UPDATE runs SET parent = $2 WHERE parent = $1", &[lost, new]).map(drop)
 }
 

@@ -8,7 +8,8 @@ use crate::{
         base::id::RunId,
         run::{
             NewRun,
-            delegation::{Handover, RESULT_PICKUP_TIMEOUT},
+            delegation::RESULT_PICKUP_TIMEOUT,
+            handover::HandoverEvent,
             open_run::OpenRun,
             system_event::{EVENT_TIMEOUT, MAX_EVENTS_PER_TURN, NewSystemEvent, SystemEvent},
         },
@@ -25,7 +26,7 @@ use crate::{
 /// Stores a system event and, unless it is deferred, admits a wake for it.
 pub fn queue(tx: &Tx, event: &NewSystemEvent) -> Result<()> {
     let NewSystemEvent { text, source, input, deferred, wake, task } = event;
-    task.iter().try_for_each(|task| runs::set_handover(tx, task, Handover::Queued))?;
+    task.iter().try_for_each(|task| runs::advance_handover(tx, task, HandoverEvent::Offered).map(drop))?;
     tx.execute(
         "INSERT INTO events (agent, event_key, source, deferred, created_at, wake, text, expires_at, task, input)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $5 + $8, $9, $10)",
@@ -93,6 +94,13 @@ pub fn requeue(tx: &Tx, seq: i64, wait: TimeDelta) -> Result<()> {
         "UPDATE events SET run = NULL, failed_turns = failed_turns + 1, not_before = $2 WHERE seq = $1",
         &[&seq, &(tx.now + wait)],
     )
+}
+
+/// Records whether a turn has consumed the task's result that the event carries, if it carries one.
+pub fn finish_handover(tx: &Tx, seq: i64, is_consumed: bool) -> Result<()> {
+    let Some(task) = tx.scalar("SELECT task FROM events WHERE seq = $1", &[&seq])? else { return Ok(()) };
+    let event = if is_consumed { HandoverEvent::Taken } else { HandoverEvent::Missed };
+    runs::advance_handover(tx, &task, event).map(drop)
 }
 
 pub fn untaken(tx: &Tx) -> Result<Vec<SystemEvent>> {

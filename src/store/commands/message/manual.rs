@@ -11,12 +11,12 @@ use crate::{
             outbox::{Message, MessageStatus, NewMessage},
             route::Route,
         },
-        run::delegation,
+        run::{delegation, handover::HandoverEvent},
     },
     store::{
         Result, Store, cascade,
         db::tx::Tx,
-        tables::{channels, jobs, messages, open_run, outbox, runs},
+        tables::{channels, jobs, messages, open_run, outbox, runs, subtasks},
     },
 };
 
@@ -183,15 +183,15 @@ fn publish_manual_change(tx: &Tx, id: &MessageId, changed: bool) -> Result<Messa
 /// Delivers a blocked or dismissed result again: to the session that asked for it, or if there is none, directly to the
 /// run's route. Returns `false` if the result was in neither state.
 pub fn retry_handover(tx: &Tx, task: &RunId) -> Result<bool> {
-    if !tx.execute("UPDATE runs SET handover = NULL WHERE id = $1 AND handover IN ('blocked', 'dismissed')", &[task])? {
+    if !runs::advance_handover(tx, task, HandoverEvent::Retried)? {
         return Ok(false);
     }
-    let (run, run_end) = (open_run::load(tx, task)?, runs::load_end(tx, task)?);
+    let run = open_run::load(tx, task)?;
     if run.plan.reports_to.is_some() {
-        return cascade::apply_effects(tx, [&delegation::deliver_result(&run, &run_end)]).map(|()| true);
+        let effect = delegation::deliver_result(&run, &runs::load_end(tx, task)?);
+        return cascade::apply_effects(tx, [&effect]).map(|()| true);
     }
-    let message =
-        NewMessage::new(run.plan.route.clone().unwrap_or_default(), delegation::format_result(&run, &run_end));
+    let message = NewMessage::new(run.plan.route.unwrap_or_default(), subtasks::result_text(tx, task)?);
     outbox::queue(tx, &NewMessage { run: Some(run.id), ..message }).map(|_| true)
 }
 
@@ -199,9 +199,6 @@ pub fn retry_handover(tx: &Tx, task: &RunId) -> Result<bool> {
 /// reading cannot be dismissed.
 pub fn dismiss_handover(tx: &Tx, task: &RunId) -> Result<bool> {
     tx.execute("DELETE FROM events WHERE run IS NULL AND task = $1", &[task])?;
-    tx.execute(
-        "UPDATE runs SET handover = 'dismissed' WHERE id = $1 AND handover IN ('queued', 'blocked')
-           AND NOT EXISTS (SELECT 1 FROM events WHERE task = $1)",
-        &[task],
-    )
+    let is_being_read = tx.scalar::<i64>("SELECT 1 FROM events WHERE task = $1", &[task])?.is_some();
+    Ok(!is_being_read && runs::advance_handover(tx, task, HandoverEvent::Dismissed)?)
 }

@@ -3,17 +3,20 @@
 use super::parking;
 use crate::{
     bus::Change,
-    calendar::{TimeDelta, Timestamp},
+    calendar::Timestamp,
     domain::{
         base::{id::RunId, session_key::SessionKey},
         gateway::pause::Pause,
-        job::heartbeat::MAX_WAKES_PER_MINUTE,
         message::notice::FaultKey,
         run::{
             Origin, Rank, Status,
             open_run::OpenRun,
             plan::Pool,
-            queue::{self, PoolRun, QueueMonitor},
+            queue::{
+                monitor::{self, PoolRun, QueueMonitor},
+                places::{PoolUsage, PoolVacancy},
+                wake_rate::{self, MAX_WAKES_PER_MINUTE, WAKE_WINDOW},
+            },
             recovery,
         },
     },
@@ -29,8 +32,6 @@ use crate::{
     },
 };
 
-/// Limits how many runs that need no pool are claimed in one pass, to bound the transaction and the memory in use.
-const MAX_UNPOOLED_PER_PASS: usize = 256;
 /// Limits how many runs at the front of a queue are monitored for a long wait.
 const MAX_MONITORED_RUNS: usize = 200;
 
@@ -51,22 +52,15 @@ pub struct Claims {
 }
 
 /// The restrictions that keep a gateway from claiming some of the runs that are ready.
-struct ClaimRestrictions {
-    pause: Option<Pause>,
-    scope: ClaimScope,
+pub struct ClaimRestrictions {
+    pub pause: Option<Pause>,
+    pub scope: ClaimScope,
 }
 
-/// Describes which runs may take the free places in a pool.
-#[derive(Clone, Copy)]
-struct PoolVacancy {
-    lowest_rank: Rank,
-    takes_overlaps: bool,
-}
-
-struct Candidate {
+pub struct Candidate {
+    pub id: RunId,
     job: Option<String>,
     created_at: Timestamp,
-    id: RunId,
     origin: Origin,
     session: Option<SessionKey>,
     rank: Rank,
@@ -83,7 +77,7 @@ impl Store {
             // before a chat does. Other turns still wait for an older chat turn.
             let (mut watches, mut next_checks) = (watches.clone(), Vec::new());
             for (pool, monitor) in [Pool::Turns, Pool::Commands].into_iter().zip(&mut watches) {
-                let is_crowded = queue::is_crowded(fill_pool(tx, pool, pool_size, &limits, &mut runs)?, pool_size);
+                let is_crowded = fill_pool(tx, pool, pool_size, &limits, &mut runs)?.is_crowded();
                 if monitor.next_check_at(is_crowded, tx.now).is_some_and(|at| at <= tx.now) {
                     report_long_waits(tx, pool, monitor, &limits)?;
                 }
@@ -105,38 +99,33 @@ impl Store {
     }
 }
 
-/// Claims runs for the free places in a pool and appends them to `runs`. Returns how many places are then taken.
-fn fill_pool(tx: &Tx, pool: Pool, size: usize, limits: &ClaimRestrictions, runs: &mut Vec<OpenRun>) -> Result<usize> {
+/// Claims runs for the free places in a pool and appends them to `runs`. Returns the usage of the pool after that.
+fn fill_pool(
+    tx: &Tx,
+    pool: Pool,
+    size: usize,
+    limits: &ClaimRestrictions,
+    runs: &mut Vec<OpenRun>,
+) -> Result<PoolUsage> {
     // This is a subquery because PostgreSQL may plan a join while `runs` is small, and then scan the table every time.
     let own = "SELECT (SELECT rank FROM runs WHERE id = run AND pool = $1) FROM attempts WHERE owner = $2 AND ended_at IS NULL";
     let ranks: Vec<Rank> = tx.column::<Option<_>>(own, &[&pool, &tx.gateway])?.into_iter().flatten().collect();
-    let (free, max_behind) = match pool {
-        Pool::None => (MAX_UNPOOLED_PER_PASS, usize::MAX),
-        _ => (size.saturating_sub(ranks.len()), (size / 2).max(1)),
-    };
-    let mut behind = ranks.iter().filter(|&&rank| rank >= Rank::Behind).count();
-    let mut claimed = Vec::new();
-    while claimed.len() < free {
-        let vacancy = PoolVacancy {
-            lowest_rank: if behind < max_behind { Rank::Backlog } else { Rank::OnTime },
-            takes_overlaps: pool == Pool::None || queue::has_room_for_overlap(ranks.len() + claimed.len(), size),
-        };
+    let mut usage = PoolUsage::new(pool, size, &ranks);
+    while let Some(vacancy) = usage.vacancy() {
         let Some(next) = candidates(tx, pool, vacancy, limits, 1)?.pop() else { break };
         if next.origin != Origin::Wake || !postpone_wake(tx, &next)? {
-            behind += usize::from(next.rank >= Rank::Behind);
-            claimed.extend(claim(tx, &next.id)?);
+            let run = claim(tx, &next.id)?;
+            usage.record_claim(next.rank, run.is_some());
+            runs.extend(run);
         }
     }
-    let taken = ranks.len() + claimed.len();
-    runs.append(&mut claimed);
-    Ok(taken)
+    Ok(usage)
 }
 
 /// Notifies the owner of runs that have waited too long for a place in the pool, or that the long wait is over.
 fn report_long_waits(tx: &Tx, pool: Pool, monitor: &mut QueueMonitor, limits: &ClaimRestrictions) -> Result<()> {
     let label = |job: Option<String>, origin: Origin| job.unwrap_or_else(|| origin.to_string());
-    let open_to_all = PoolVacancy { lowest_rank: Rank::Backlog, takes_overlaps: true };
-    let waiting: Vec<_> = candidates(tx, pool, open_to_all, limits, MAX_MONITORED_RUNS)?
+    let waiting: Vec<_> = candidates(tx, pool, PoolVacancy::OPEN_TO_ALL, limits, MAX_MONITORED_RUNS)?
         .into_iter()
         .map(|run| PoolRun { id: run.id, label: label(run.job, run.origin), since: run.created_at })
         .collect();
@@ -152,14 +141,15 @@ fn report_long_waits(tx: &Tx, pool: Pool, monitor: &mut QueueMonitor, limits: &C
     let overdue = monitor.check(&waiting, &holders, tx.now);
     let fault_key = FaultKey::Pool(pool.to_string());
     if overdue.is_empty() {
-        return outbox::report_recovery(tx, &fault_key, &queue::wait_over_notice(pool));
+        return outbox::report_recovery(tx, &fault_key, &monitor::wait_over_notice(pool));
     }
-    let description = queue::describe_wait(pool, &overdue, &holders, tx.now);
-    outbox::report_lasting_fault(tx, &fault_key, &description, &queue::wait_notice(&description))
+    let description = monitor::describe_wait(pool, &overdue, &holders, tx.now);
+    outbox::report_lasting_fault(tx, &fault_key, &description, &monitor::wait_notice(&description))
 }
 
-/// Returns the first `count` runs that could start if the pool had room, in the order in which they would start.
-fn candidates(
+/// Returns the first `count` runs that could start if the pool had room, in the order in which they would start. The
+/// rule is stated in `domain::run::queue::eligibility`, so change the two together.
+pub fn candidates(
     tx: &Tx,
     pool: Pool,
     vacancy: PoolVacancy,
@@ -210,15 +200,14 @@ fn candidates(
 
 /// Delays the wake if its session has reached the limit of wakes per minute. Returns whether it was delayed.
 fn postpone_wake(tx: &Tx, wake: &Candidate) -> Result<bool> {
-    let minute = TimeDelta::minutes(1);
-    let oldest_that_counts: Option<Timestamp> = tx.scalar(
+    let starts: Vec<Timestamp> = tx.column(
         "SELECT started_at FROM runs WHERE origin = 'wake' AND session = $1 AND id <> $2
            AND started_at > $3 AND started_at <= $4
-         ORDER BY started_at DESC LIMIT 1 OFFSET $5",
-        &[&wake.session, &wake.id, &(tx.now - minute), &tx.now, &(MAX_WAKES_PER_MINUTE - 1)],
+         ORDER BY started_at DESC LIMIT $5",
+        &[&wake.session, &wake.id, &(tx.now - WAKE_WINDOW), &tx.now, &MAX_WAKES_PER_MINUTE],
     )?;
-    let Some(started_at) = oldest_that_counts else { return Ok(false) };
-    tx.execute("UPDATE runs SET not_before = $2 WHERE id = $1", &[&wake.id, &(started_at + minute)])
+    let Some(until) = wake_rate::postponed_until(&starts, tx.now) else { return Ok(false) };
+    tx.execute("UPDATE runs SET not_before = $2 WHERE id = $1", &[&wake.id, &until])
 }
 
 /// Starts a new attempt of a queued run. Returns `None` if the run was ended instead, because it is unreadable or too

@@ -1,12 +1,8 @@
 //! Adds the results of a turn's subtasks to that turn.
 
 use crate::{
-    domain::run::delegation::{self, Handover},
-    store::{
-        Journal, Result,
-        db::tx::Tx,
-        tables::{open_run, runs, subtasks},
-    },
+    domain::run::handover::HandoverEvent,
+    store::{Journal, Result, db::tx::Tx, tables::subtasks},
 };
 
 impl Journal {
@@ -19,11 +15,8 @@ impl Journal {
     pub async fn take_task_results(&mut self) -> Result<()> {
         self.take_input("take_results", |tx, parent| {
             let ended = "SELECT id FROM runs WHERE parent = $1 AND handover = 'queued' ORDER BY seq";
-            let take = |task| {
-                runs::set_handover(tx, task, Handover::Taken)?;
-                Ok(delegation::format_result(&open_run::load(tx, task)?, &runs::load_end(tx, task)?))
-            };
-            tx.column(ended, &[parent])?.iter().map(take).collect()
+            let taken = subtasks::advance_handovers(tx, tx.column(ended, &[parent])?, HandoverEvent::Taken)?;
+            taken.iter().map(|task| subtasks::result_text(tx, task)).collect()
         })
         .await
     }

@@ -7,12 +7,12 @@ use crate::{
         agent::approval::ApprovalStatus,
         job::catalog::Catalog,
         run::{
-            Origin, Status, UpdatePolicy,
+            Status, UpdatePolicy,
             attempt::AttemptEnd,
             end::RunEnd,
             open_run::OpenRun,
             outage,
-            parking::{ParkReason, WaitsFor},
+            parking::{self, JobState, ParkReason, ParkStep, WaitsFor},
             plan::{Plan, Work},
             recovery::{self, MAX_RESUME_AGE},
         },
@@ -33,9 +33,8 @@ impl Store {
     pub async fn park_run(&self, run: OpenRun, wait: ParkReason) -> Result<()> {
         self.write_with_retry("park_run", move |tx: &Tx| {
             attempts::end(tx, &run.id, run.attempt, AttemptEnd::Parked)?;
-            // A waiting run can block its session's chat, so a wait that may last hours is spent in the queue.
-            let is_long = matches!(wait.kind(), WaitsFor::Budget | WaitsFor::Outage);
-            let status = if is_long { Status::Queued } else { Status::Waiting };
+            let status = wait.status();
+            runs::debug_assert_can_become(tx, &run.id, status)?;
             let park = "UPDATE runs SET status = $2, not_before = $3, waits_for = $4, worked = $5
                         WHERE id = $1 AND NOT cancel_requested RETURNING updates";
             let Some(updates) = tx.scalar::<UpdatePolicy>(
@@ -52,17 +51,16 @@ impl Store {
             if wait.kind() == WaitsFor::Outage {
                 cascade::apply_effects(tx, &outage::report(&run))?;
             }
-            let is_wait_over = match &wait {
-                ParkReason::Approval(question) => {
-                    approvals::request(tx, &run, Some(run.finished_step_count()), question)?.1
-                        != ApprovalStatus::Pending
+            let is_wait_over = match wait.next_step(&run) {
+                ParkStep::RequestApproval(request) => {
+                    approvals::request(tx, &run, Some(run.finished_step_count()), request)?.1 != ApprovalStatus::Pending
                 }
-                ParkReason::Children => !subtasks::has_open_tasks(tx, &run.id)?,
-                _ if let Some(job) = run.job.as_ref().filter(|_| run.origin.is_event()) => {
-                    recheck_backlog(tx, job).map(|()| false)?
+                ParkStep::CheckTasks => !subtasks::has_open_tasks(tx, &run.id)?,
+                ParkStep::RecheckBacklog(job) => recheck_backlog(tx, job).map(|()| false)?,
+                ParkStep::CheckJob(job) if parking::is_withdrawn(run.origin, job_state(tx, job)?) => {
+                    return cascade::withdraw_run(tx, &run);
                 }
-                _ if !run.has_side_effects() && is_job_stopped(tx, &run)? => return cascade::withdraw_run(tx, &run),
-                _ => false,
+                ParkStep::CheckJob(_) | ParkStep::Wait => false,
             };
             if is_wait_over {
                 runs::requeue(tx, &run.id, wait.kind())
@@ -74,12 +72,12 @@ impl Store {
     }
 }
 
-/// Returns whether the run's job has been removed, or has been disabled and the run is for a scheduled slot. This is
-/// never true of a wake, or of a run that continues a lost one.
-fn is_job_stopped(tx: &Tx, run: &OpenRun) -> Result<bool> {
-    let is_active = "SELECT 1 FROM jobs WHERE name = $1 AND (disabled IS NULL OR $2) AND removed_at IS NULL";
-    let belongs_to_job = run.job.is_some() && !matches!(run.origin, Origin::Wake | Origin::Resolve);
-    Ok(belongs_to_job && tx.scalar::<i64>(is_active, &[&run.job, &!run.origin.is_timed()])?.is_none())
+fn job_state(tx: &Tx, job: &str) -> Result<JobState> {
+    Ok(match tx.scalar("SELECT disabled IS NULL FROM jobs WHERE name = $1 AND removed_at IS NULL", &[&job])? {
+        Some(true) => JobState::Enabled,
+        Some(false) => JobState::Disabled,
+        None => JobState::Removed,
+    })
 }
 
 /// Ends as lost each scheduled turn whose retry is overdue by more than `MAX_RESUME_AGE`, if its job's next slot is
@@ -120,9 +118,7 @@ pub fn sync_with_config(tx: &Tx, catalog: &Catalog) -> Result<()> {
         let Some(OpenRun { job: Some(job), mut plan, .. }) = cascade::load_or_write_off_run(tx, &id)? else { continue };
         let current = jobs::find_readable(tx, &job)?.map(|job| catalog.plan(&job.definition));
         if let (Work::Turn(turn), Some(current)) = (&mut plan.work, current.as_ref().and_then(Plan::turn))
-            && turn.agent == current.agent
-            && turn.model.is_some()
-            && current.model.is_some()
+            && parking::takes_current_model(turn, current)
         {
             turn.model.clone_from(&current.model);
             turn.reasoning = current.reasoning;

@@ -1,13 +1,13 @@
-//! Decides how the places in a pool are shared, and detects work that has waited too long for a place.
+//! Detects and describes work that has waited too long for a place in a pool.
 
 use std::collections::BTreeMap;
 
-use super::plan::Pool;
 use crate::{
     calendar::{TimeDelta, Timestamp},
     domain::{
         base::{id::RunId, text::pluralize},
         message::notice::{Audience, Notice},
+        run::plan::Pool,
     },
 };
 
@@ -16,18 +16,6 @@ pub const LONG_WAIT: TimeDelta = TimeDelta::minutes(10);
 /// While a pool is crowded, its queue is checked this often.
 const QUEUE_CHECK_INTERVAL: TimeDelta = TimeDelta::minutes(1);
 const MAX_JOBS_NAMED: usize = 10;
-
-/// Returns whether a run may start while another run of its job is running. Such runs start only while the pool is less
-/// than half full, so a job that hangs at every slot leaves the other half to other jobs.
-pub fn has_room_for_overlap(places_taken: usize, pool_size: usize) -> bool {
-    places_taken < pool_size.div_ceil(2)
-}
-
-/// Returns whether the pool is full enough that some rule could deny a run a place. The strictest rule applies once
-/// half of the pool is in use.
-pub fn is_crowded(places_taken: usize, pool_size: usize) -> bool {
-    places_taken >= (pool_size / 2).max(1)
-}
 
 /// A run that holds a place in a pool, or that is ready and waits only for a place.
 #[derive(Clone, Debug)]
@@ -116,15 +104,6 @@ mod tests {
 
     fn run(label: &str, since: i64) -> PoolRun {
         PoolRun { id: RunId::random(), label: label.to_owned(), since: minute(since) }
-    }
-
-    #[test]
-    fn overlapping_runs_take_half_of_a_pool_and_never_its_last_place() {
-        for (pool_size, places) in [(1, 1), (2, 1), (3, 2), (8, 4), (9, 5)] {
-            let taken = (1..).find(|&taken| !has_room_for_overlap(taken, pool_size));
-            assert_eq!(taken, Some(places), "in a pool of {pool_size}");
-            assert!(is_crowded(places, pool_size));
-        }
     }
 
     #[test]

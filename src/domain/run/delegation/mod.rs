@@ -1,5 +1,8 @@
 //! Delegation: how a turn starts a subagent or a background command as a task, and how the result comes back.
 
+#[cfg(test)]
+mod tests;
+
 use super::{
     Status, UpdatePolicy,
     end::{Reason, RunEnd},
@@ -12,7 +15,6 @@ use crate::{
     calendar::TimeDelta,
     domain::{
         base::{
-            string_enum,
             text::start_of,
             untrusted::{OWN_TASK, wrap_untrusted},
         },
@@ -28,16 +30,6 @@ pub const RESULT_PICKUP_TIMEOUT: TimeDelta = TimeDelta::minutes(30);
 pub const MAX_ROUNDS: u32 = 10;
 /// Limits how much of a task's result is passed to the agent that asked for it.
 const MAX_RESULT_CHARS: usize = 16_000;
-
-string_enum! {
-    /// The state of the delivery of a task's result to the agent that asked for it.
-    pub enum Handover {
-        Queued = "queued",
-        Taken = "taken",
-        Blocked = "blocked",
-        Dismissed = "dismissed",
-    }
-}
 
 /// Returns the delegation effects of a run's end: it reports the result to the turn that started the run, and cancels
 /// the run's own tasks if they are no longer needed.
