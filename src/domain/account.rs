@@ -81,3 +81,69 @@ fn start_deadline(run: &OpenRun) -> Option<Timestamp> {
     let oldest = run.events.iter().map(|event| event.created_at).min();
     oldest.filter(|_| run.plan.goal.is_none()).map(|at| at + system_event::EVENT_TIMEOUT)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        calendar::TimeDelta,
+        domain::{
+            fixtures::{NOW, chat_turn, event, job_turn, reply, segment, with},
+            goal::GoalReason,
+            run::Status,
+        },
+    };
+
+    const LIMIT: Limit = Limit { tokens: Some(100), cost: None };
+
+    fn with_events(run: OpenRun, hours_old: &[i64]) -> OpenRun {
+        OpenRun { events: hours_old.iter().map(|&hours| event(TimeDelta::hours(hours), 0)).collect(), ..run }
+    }
+
+    #[test]
+    fn a_daily_budget_delays_only_the_work_that_no_later_run_would_do() {
+        let budget = Budget { agent: None, limit: LIMIT, chat: true };
+        let exceeded = BudgetExceeded::Day(BudgetUsage { budget, used: Used { tokens: 100, ..Used::default() } });
+        let slot = || job_turn(Origin::Schedule, vec![]);
+        for (case, run, expected) in [
+            ("a slot", slot(), Some(Status::Skipped)),
+            ("a slot that has begun", job_turn(Origin::Schedule, vec![reply("", &["read"])]), Some(Status::Failed)),
+            ("a manual run", job_turn(Origin::Manual, vec![]), Some(Status::Failed)),
+            ("a chat turn", chat_turn(vec![]), Some(Status::Failed)),
+            ("a one-shot", with(slot(), |run| run.is_one_shot = true), None),
+            ("a hook", job_turn(Origin::Hook, vec![]), None),
+            ("a backfill", job_turn(Origin::Backfill, vec![]), None),
+            ("a slot with an event", with_events(slot(), &[23]), None),
+            ("a slot with an overdue event", with_events(slot(), &[1, 24]), Some(Status::Failed)),
+            ("a segment with an overdue event", with_events(segment(vec![]), &[24]), None),
+        ] {
+            let end = exceeded.run_end(&run, NOW).map(|end| (end.status, end.reason));
+            assert_eq!(end, expected.map(|status| (status, Some(Reason::Budget))), "{case}");
+        }
+    }
+
+    #[test]
+    fn a_runs_own_limit_or_its_goals_ends_it_at_once() {
+        for (exceeded, expected) in [
+            (
+                BudgetExceeded::Run(LIMIT, Used { tokens: 120, ..Used::default() }),
+                RunEnd::failed(Reason::Budget, "it has used its job's `budget`: 120 of 100 tokens"),
+            ),
+            (
+                BudgetExceeded::Goal(CallRefusal::LimitReached(GoalReason::Calls)),
+                RunEnd::failed(Reason::Budget, "its goal has reached its limit on calls"),
+            ),
+            (BudgetExceeded::Goal(CallRefusal::Suspended), RunEnd::goal_changed()),
+        ] {
+            assert_eq!(exceeded.run_end(&segment(vec![]), NOW), Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_stopped_run_is_retried_when_the_day_ends_or_its_oldest_event_expires() {
+        for (hours_old, hours_to_wait) in [(&[][..], 10), (&[1], 10), (&[1, 20], 4)] {
+            let run = with_events(job_turn(Origin::Wake, vec![]), hours_old);
+            assert_eq!(next_retry_at(&run, NOW + TimeDelta::hours(10)), NOW + TimeDelta::hours(hours_to_wait));
+        }
+    }
+}

@@ -6,6 +6,8 @@ pub mod base;
 pub mod budget;
 pub mod chat;
 pub mod effect;
+#[cfg(test)]
+mod fixtures;
 pub mod gateway;
 pub mod goal;
 pub mod job;

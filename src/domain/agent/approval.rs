@@ -1,6 +1,5 @@
 //! Approvals: a person's decision to allow or deny one exact tool call.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,8 +15,6 @@ use crate::{
 
 /// How long a request for approval waits for an answer before it expires.
 pub const APPROVAL_TIMEOUT: TimeDelta = TimeDelta::minutes(30);
-/// The clock skew that is tolerated. A chat service has its own clock, and may report only whole seconds.
-const CLOCK_SKEW_TOLERANCE: TimeDelta = TimeDelta::seconds(2);
 
 string_enum! {
     pub enum ApprovalStatus {
@@ -44,7 +41,8 @@ impl ApprovalStatus {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct ApprovalRequest {
     pub tool: String,
     pub arguments: Value,
@@ -69,23 +67,14 @@ impl ApprovalRequest {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug)]
 pub struct Approval {
     pub id: ApprovalId,
     pub run: RunId,
     pub session: Option<SessionKey>,
-    #[serde(flatten)]
     pub question: ApprovalRequest,
     pub status: ApprovalStatus,
     pub decided_by: Option<String>,
     pub created_at: Timestamp,
     pub expires_at: Timestamp,
-}
-
-impl Approval {
-    /// Returns whether this request was created after an answer was written at `written_at`. A chat service can deliver
-    /// an answer late, and that answer may be meant for an earlier request.
-    pub fn was_created_after(&self, written_at: Option<Timestamp>) -> bool {
-        written_at.is_some_and(|at| self.created_at - at > CLOCK_SKEW_TOLERANCE)
-    }
 }

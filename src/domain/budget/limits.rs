@@ -139,3 +139,83 @@ impl Payer {
             && budget.agent.as_ref().is_none_or(|agent| [&self.agent, &self.lineage.agent].contains(&agent))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::base::id::RunId;
+
+    fn limit(text: &str) -> Limit {
+        text.parse().unwrap()
+    }
+
+    fn usage(of: &str, tokens: i64, cost: &str) -> BudgetUsage {
+        let budget = Budget { agent: None, limit: limit(of), chat: false };
+        BudgetUsage { budget, used: Used { tokens, cost: cost.parse().unwrap() } }
+    }
+
+    #[test]
+    fn a_limit_needs_a_known_key_and_a_positive_amount() {
+        for (text, is_valid) in [
+            ("tokens=1", true),
+            ("{ tokens = 50000, cost = 0.25 }", true),
+            ("", false),
+            ("tokens=0", false),
+            ("tokens=-1", false),
+            ("tokens=1, cost=0", false),
+            ("calls=1", false),
+        ] {
+            assert_eq!(text.parse::<Limit>().is_ok_and(|limit| limit.check().is_ok()), is_valid, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_budget_is_used_up_as_soon_as_either_of_its_limits_is_reached() {
+        for (usage, is_used_up, nearest_limit) in [
+            (usage("tokens=100", 99, "50"), false, "99 of 100 tokens"),
+            (usage("tokens=100, cost=2", 100, "1"), true, "100 of 100 tokens"),
+            (usage("tokens=100, cost=2", 10, "1"), false, "1.00 of 2.00 in cost"),
+            (usage("tokens=100, cost=2", 10, "2"), true, "2.00 of 2.00 in cost"),
+        ] {
+            assert_eq!(usage.is_used_up(), is_used_up, "{usage:?}");
+            assert_eq!(usage.describe(), format!("the daily `budget` under [gateway] is at {nearest_limit}"));
+        }
+    }
+
+    #[test]
+    fn the_owner_is_warned_at_four_fifths_and_told_at_the_limit() {
+        let (warning, used_up) = (Some("A budget is over 80% used"), Some("A budget is used up"));
+        for (tokens, expected) in [(79, None), (80, warning), (99, warning), (100, used_up), (150, used_up)] {
+            let notice = usage("tokens=100", tokens, "0").notice();
+            assert_eq!(notice.as_ref().and_then(|(_, notice)| notice.text.split(':').next()), expected, "{tokens}");
+        }
+    }
+
+    #[test]
+    fn a_notice_is_repeated_only_for_a_new_level_or_a_new_limit() {
+        let key = |of, tokens| usage(of, tokens, "0").notice().unwrap().0;
+        for (of, tokens, is_repeated) in
+            [("tokens=100", 95, false), ("tokens=100", 100, true), ("tokens=110", 95, true)]
+        {
+            assert_eq!(key(of, tokens) != key("tokens=100", 80), is_repeated, "{tokens} of {of}");
+        }
+    }
+
+    #[test]
+    fn a_budget_covers_its_agent_and_that_agents_subagents_but_chat_only_if_it_says_so() {
+        for (agent, chat, is_chat, is_covered) in [
+            (None, false, false, true),
+            (None, false, true, false),
+            (None, true, true, true),
+            (Some("helper"), false, false, true),
+            (Some("main"), false, false, true),
+            (Some("other"), true, false, false),
+        ] {
+            let lineage = Lineage { root: RunId::random(), job: None, agent: "main".to_owned(), depth: 1, rounds: 0 };
+            let (day, model) = ("2027-01-15".to_owned(), "big".to_owned());
+            let payer = Payer { day, model, agent: "helper".to_owned(), is_chat, lineage, goal: None };
+            let budget = Budget { agent: agent.map(str::to_owned), limit: limit("tokens=100"), chat };
+            assert_eq!(payer.is_covered_by(&budget), is_covered, "{budget:?}, is_chat: {is_chat}");
+        }
+    }
+}

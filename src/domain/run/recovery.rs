@@ -108,3 +108,114 @@ fn unknown_outcome_message(step: &Step) -> String {
     };
     format!("the gateway stopped during {during}, which may or may not have taken effect, and was not repeated")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::{
+        base::id::GatewayId,
+        fixtures::{NOW, chat_turn, model_step, reply, step, tool_done, tool_step, with},
+        run::Status,
+    };
+
+    /// Returns an attempt for each decision of an earlier recovery, followed by one that was last seen at `NOW`.
+    fn attempts(earlier: &[Decision]) -> Vec<Attempt> {
+        let attempt = |(decision, number)| Attempt {
+            number,
+            owner: GatewayId::default(),
+            started_at: NOW,
+            lease_until: NOW + Attempt::LEASE,
+            ended_at: None,
+            finish_reason: None,
+            checkpoint: None,
+            decision,
+        };
+        earlier.iter().copied().map(Some).chain([None]).zip(1..).map(attempt).collect()
+    }
+
+    fn answered() -> OpenRun {
+        chat_turn(vec![reply("Done.", &[])])
+    }
+
+    #[test]
+    fn the_last_step_decides_what_is_safe_to_do() {
+        let gate = StepAction::Gate { arguments: Vec::new() };
+        let command = StepAction::Command { arguments: Vec::new() };
+        for (steps, checkpoint, decision) in [
+            (vec![], Checkpoint::BeforeAnyStep, Decision::RetrySafe),
+            (vec![step(gate, EffectClass::Idempotent, None)], Checkpoint::InGate, Decision::RetrySafe),
+            (vec![model_step(None)], Checkpoint::InModelCall, Decision::RetrySafe),
+            (vec![tool_step("write", EffectClass::Idempotent, None)], Checkpoint::InTool, Decision::RetrySafe),
+            (
+                vec![tool_step("exec", EffectClass::External, None)],
+                Checkpoint::InTool,
+                Decision::BlockUncertainSideEffect,
+            ),
+            (
+                vec![step(command, EffectClass::External, None)],
+                Checkpoint::InCommand,
+                Decision::BlockUncertainSideEffect,
+            ),
+            (
+                vec![reply("", &["exec"]), tool_done("exec", EffectClass::External)],
+                Checkpoint::StepFinished,
+                Decision::ResumeFromEvidence,
+            ),
+            (vec![reply("Done.", &[])], Checkpoint::AnswerSaved, Decision::ReconcileMessage),
+        ] {
+            let recovery = decide_recovery(&chat_turn(steps), &attempts(&[]), NOW);
+            assert_eq!((recovery.checkpoint, recovery.decision), (checkpoint, decision));
+            assert_eq!(recovery.run_end.is_some(), decision == Decision::BlockUncertainSideEffect, "{checkpoint}");
+        }
+    }
+
+    #[test]
+    fn an_unknown_outcome_and_a_saved_answer_outrank_cancellation_and_age() {
+        let cancelled = |run| OpenRun { cancel_requested: true, ..run };
+        let uncertain = chat_turn(vec![tool_step("exec", EffectClass::External, None)]);
+        let too_long = TimeDelta::minutes(121);
+        for (run, age, expected) in [
+            (chat_turn(vec![]), TimeDelta::minutes(120), None),
+            (chat_turn(vec![]), too_long, Some((Status::Lost, Some(Reason::TooOld)))),
+            (cancelled(chat_turn(vec![])), too_long, Some((Status::Cancelled, None))),
+            (cancelled(uncertain), too_long, Some((Status::Lost, Some(Reason::UncertainEffect)))),
+            (cancelled(answered()), too_long, None),
+        ] {
+            let run_end = decide_recovery(&run, &attempts(&[]), NOW + age).run_end;
+            assert_eq!(run_end.map(|end| (end.status, end.reason)), expected, "{:?} after {age}", run.steps);
+        }
+    }
+
+    #[test]
+    fn a_run_that_keeps_stopping_its_gateway_is_given_up() {
+        let progress_in = |attempt| chat_turn(vec![with(reply("", &["read"]), |step| step.attempt = attempt)]);
+        for (case, run, earlier, is_given_up) in [
+            ("two resumes without progress", chat_turn(vec![]), vec![Decision::RetrySafe; 2], false),
+            ("three resumes without progress", chat_turn(vec![]), vec![Decision::RetrySafe; 3], true),
+            ("nine resumes with progress", progress_in(10), vec![Decision::RetrySafe; 9], false),
+            ("ten resumes with progress", progress_in(11), vec![Decision::RetrySafe; 10], true),
+            ("an answer's first chance", answered(), vec![Decision::RetrySafe; 10], false),
+            ("an answer that had its chance", answered(), vec![Decision::ReconcileMessage; 3], true),
+        ] {
+            let reason = decide_recovery(&run, &attempts(&earlier), NOW).run_end.and_then(|end| end.reason);
+            assert_eq!(reason, is_given_up.then_some(Reason::RecoveryExhausted), "{case}");
+        }
+    }
+
+    #[test]
+    fn a_requeued_run_expires_unless_only_its_delivery_is_left() {
+        for (earlier, hours, is_too_old) in [
+            (&[Decision::RetrySafe][..], 2, false),
+            (&[Decision::RetrySafe], 3, true),
+            (&[Decision::ReconcileMessage], 3, false),
+            (&[], 3, false),
+        ] {
+            let run_end = too_old_to_resume(&attempts(earlier)[0], NOW + TimeDelta::hours(hours));
+            assert_eq!(
+                run_end.and_then(|end| end.reason),
+                is_too_old.then_some(Reason::TooOld),
+                "{earlier:?} after {hours}h"
+            );
+        }
+    }
+}

@@ -4,7 +4,10 @@ use crate::{
     domain::{
         agent::approval::{Approval, ApprovalRequest, ApprovalStatus},
         base::{id::ApprovalId, problem::Problem, session_key::SessionKey},
-        chat::Speaker,
+        chat::{
+            Speaker,
+            approval::{PendingApproval, answered_request, decided_reply},
+        },
         run::open_run::OpenRun,
     },
     store::{
@@ -42,22 +45,32 @@ impl Store {
     }
 }
 
-/// Handles `/allow` and `/deny`, and returns the reply. Only the owner and the person who started the turn may decide.
-/// A request that has not been sent yet is ignored, because the speaker cannot have seen it.
+/// Handles `/allow` and `/deny`, and returns the reply.
 pub fn decide_in_chat(tx: &Tx, session: &SessionKey, decision: ApprovalStatus, by: &Speaker) -> Result<String> {
-    // The route is matched too, because a goal runs in its own session but sends its requests to its route.
-    let shown = "SELECT approvals.id FROM approvals JOIN runs ON runs.id = run
-                 WHERE approvals.status = 'pending' AND (session = $1 AND ($2 OR asked_by = $3) OR $2 AND route = $4)
-                   AND NOT EXISTS (SELECT 1 FROM messages WHERE id = message AND status IN ('pending', 'failed'))";
-    Ok(match &tx.column(shown, &[session, &by.is_owner, &by.name, &by.chat])?[..] {
-        [] => "Nothing here waits for your approval.".to_owned(),
-        [id] if approvals::require(tx, id)?.was_created_after(by.written_at) => {
-            "That was written before the latest request. Say it again if you mean that one.".to_owned()
-        }
-        [id] => {
+    match answered_request(&pending_approvals(tx)?, by, session) {
+        Ok(id) => {
+            let tool = approvals::require(tx, id)?.question.tool;
             approvals::decide(tx, id, decision, Some(&by.name))?;
-            format!("The call of `{}` is {decision}.", approvals::require(tx, id)?.question.tool)
+            Ok(decided_reply(&tool, decision))
         }
-        _ => "More than one call waits here, so that could mean the wrong one. See `tend approvals list`.".to_owned(),
+        Err(reply) => Ok(reply.to_owned()),
+    }
+}
+
+fn pending_approvals(tx: &Tx) -> Result<Vec<PendingApproval>> {
+    let pending = "SELECT approvals.id, approvals.created_at, runs.session, runs.asked_by, runs.route,
+                          messages.status AS message_status
+                   FROM approvals JOIN runs ON runs.id = approvals.run
+                   LEFT JOIN messages ON messages.id = approvals.message
+                   WHERE approvals.status = 'pending'";
+    tx.all(pending, &[], |row| {
+        Ok(PendingApproval {
+            id: row.get("id")?,
+            session: row.get("session")?,
+            asked_by: row.get("asked_by")?,
+            route: row.get("route")?,
+            message_status: row.get("message_status")?,
+            created_at: row.get("created_at")?,
+        })
     })
 }

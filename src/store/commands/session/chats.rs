@@ -7,13 +7,9 @@ use crate::{
     config::Config,
     domain::{
         base::session_key::SessionKey,
-        chat::{AcceptedMessage, ChatInput, Request},
+        chat::{self, AcceptedMessage, ChatInput, Request, replies},
         gateway::store_fault::StoreFault,
-        message::{
-            notice::{Audience, Notice},
-            outbox::NewMessage,
-            route::Route,
-        },
+        message::{outbox::NewMessage, route::Route},
         run::NewRun,
     },
     store::{
@@ -22,11 +18,6 @@ use crate::{
         tables::{channels, outbox},
     },
 };
-
-/// Limits how many turns may be queued in one session, because each will cost a model call.
-const MAX_QUEUED_CHAT_TURNS: i64 = 100;
-const QUEUE_FULL_REPLY: &str = "Too many messages are waiting, so your latest get no answer. `/stop` clears the queue.";
-const NOT_HANDLED_REPLY: &str = "Tend could not deal with that message, and did nothing for it. The owner is told why.";
 
 impl Store {
     /// Admits a batch of inbound messages and stores the channel's read position. A message that was admitted before is
@@ -46,7 +37,7 @@ impl Store {
                 let Some(error) = tx.isolate(|tx| handle_input(tx, &channel, input, &config, &faults))? else {
                     continue;
                 };
-                tracing::error!("channel {channel} passes over a message: {error}");
+                tracing::error!(%channel, %error, "channel {channel} passes over a message: {error}");
                 if let ChatInput::Accepted(message) = input {
                     tx.isolate(|tx| skip_failed_message(tx, &channel, message, &error))?;
                 }
@@ -84,9 +75,8 @@ fn skip_failed_message(
     error: &StoreError,
 ) -> Result<()> {
     record_message_key(tx, channel, key)?;
-    outbox::queue(tx, &NewMessage::new(route.clone(), NOT_HANDLED_REPLY))?;
-    let text = format!("A message from {route} was passed over: {error}.\nSee `tend doctor`.");
-    outbox::notify(tx, &Notice::new(Audience::Owner, text))
+    outbox::queue(tx, &NewMessage::new(route.clone(), replies::NOT_HANDLED))?;
+    outbox::notify(tx, &replies::not_handled_notice(route, error))
 }
 
 fn admit_message(
@@ -108,10 +98,10 @@ fn admit_message(
         }
         Some(Request::Turn(_)) if is_queue_full(tx, session)? => {
             let is_reply_pending = "SELECT 1 FROM messages JOIN parts ON message = id WHERE status = 'pending' AND route = $1 AND text = $2";
-            if tx.scalar::<i64>(is_reply_pending, &[route, &QUEUE_FULL_REPLY])?.is_some() {
+            if tx.scalar::<i64>(is_reply_pending, &[route, &replies::QUEUE_FULL])?.is_some() {
                 Ok(())
             } else {
-                reply(QUEUE_FULL_REPLY)
+                reply(replies::QUEUE_FULL)
             }
         }
         Some(Request::Turn(run)) => admit_turn(tx, run, sender, route, session),
@@ -120,7 +110,7 @@ fn admit_message(
 
 fn is_queue_full(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let waiting = tx.scalar::<i64>("SELECT count(*) FROM runs WHERE status = 'queued' AND session = $1", &[session])?;
-    Ok(waiting >= Some(MAX_QUEUED_CHAT_TURNS))
+    Ok(waiting.is_some_and(chat::is_queue_full))
 }
 
 /// Admits the turn, and records the chat as the latest in which its session was spoken to.

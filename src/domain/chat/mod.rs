@@ -1,14 +1,18 @@
 //! Decides what an incoming chat message becomes: a turn, a command, a short reply, or nothing.
 
-use schemars::JsonSchema;
+pub mod approval;
+mod command;
+pub mod goal;
+pub mod replies;
+
 use serde::{Deserialize, Serialize};
 
+pub use self::command::{ChatCommand, CommandContext, Speaker};
 use super::{
     base::{
         session_key::{MAIN, SessionKey},
         untrusted::wrap_untrusted,
     },
-    goal::{Goal, GoalCommand},
     job::{catalog::Catalog, occurrence::MISSED_AFTER},
     message::{notice::Audience, route::Route},
     run::{
@@ -18,12 +22,8 @@ use super::{
 };
 use crate::{calendar::Timestamp, domain::base::string_enum};
 
-pub const HELP: &str = "Write to me, and the agent answers. These need no model:\n\n\
-    - `/status`: how Tend is doing\n- `/tasks`: what is running\n- `/stop`: end this chat's turn and its tasks\n\
-    - `/goal OBJECTIVE`: have the agent work until that is done\n\
-    - `/goal`, `/goal pause`, `/goal resume`, `/goal extend`, `/goal clear`: see and steer the goal\n\
-    - `/allow`, `/deny`: answer a request for approval\n\
-    - `/new`: start this conversation afresh\n\nWhere the app keeps `/` for itself, start them with `!`.";
+/// Limits how many turns may be queued in one session, because each will cost a model call.
+const MAX_QUEUED_CHAT_TURNS: i64 = 100;
 
 /// A message as a channel's listener received it.
 #[derive(Clone, Debug, Default)]
@@ -92,7 +92,8 @@ pub struct ListenPolicy {
     pub owner: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct RefusedSender {
     pub sender: String,
     pub name: Option<String>,
@@ -124,41 +125,6 @@ pub struct AcceptedMessage {
 pub enum Request {
     Turn(Box<NewRun>),
     Command(ChatCommand, Speaker),
-}
-
-/// The person who sent a chat command.
-#[derive(Debug)]
-pub struct Speaker {
-    pub name: String,
-    pub is_owner: bool,
-    /// The chat that the command came from, or `None` if it came from the command line.
-    pub chat: Option<Route>,
-    /// When the command was written according to the service's clock, if the service reports that.
-    pub written_at: Option<Timestamp>,
-}
-
-impl Speaker {
-    /// Returns whether the speaker may see and control `goal` from `session`. Any channel can have an owner, who need
-    /// not be the gateway's owner, so `is_owner` alone is not enough.
-    pub fn can_control_goal(&self, goal: &Goal, session: &SessionKey, catalog: &Catalog) -> bool {
-        let Some(chat) = &self.chat else { return true };
-        let is_theirs = goal.session.parts().0 == session.parts().0
-            || goal.route.as_ref() == Some(chat)
-            || catalog.routes.owner.route == *chat;
-        goal.session == *session || self.is_owner && is_theirs
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum ChatCommand {
-    Goal(GoalCommand),
-    New,
-    Stop,
-    Status,
-    Tasks,
-    Allow,
-    Deny,
-    Help,
 }
 
 impl ListenPolicy {
@@ -242,23 +208,19 @@ impl ListenPolicy {
     }
 }
 
-impl ChatCommand {
-    /// Parses a chat command. Except for `/goal`, the message must consist of the command alone. A suffix of `@name` is
-    /// ignored, because Telegram adds the bot's name to commands in a group.
-    pub fn parse(text: &str) -> Option<Self> {
-        let command = text.trim().strip_prefix(['/', '!'])?;
-        let (word, rest) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
-        Some(match word.split('@').next()?.to_lowercase().as_str() {
-            "goal" => Self::Goal(GoalCommand::parse(rest)),
-            _ if !rest.is_empty() => return None,
-            "new" | "reset" => Self::New,
-            "stop" => Self::Stop,
-            "status" => Self::Status,
-            "tasks" => Self::Tasks,
-            "allow" => Self::Allow,
-            "deny" => Self::Deny,
-            "help" | "start" => Self::Help,
-            _ => return None,
-        })
+/// Returns whether a session with this many queued turns takes no further turn from a chat.
+pub fn is_queue_full(queued_turns: i64) -> bool {
+    queued_turns >= MAX_QUEUED_CHAT_TURNS
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_session_queues_at_most_a_hundred_turns() {
+        for (queued_turns, is_full) in [(0, false), (99, false), (100, true), (101, true)] {
+            assert_eq!(is_queue_full(queued_turns), is_full, "{queued_turns}");
+        }
     }
 }

@@ -1,5 +1,8 @@
 //! Updates a goal when a run that concerns it ends.
 
+#[cfg(test)]
+mod tests;
+
 use super::{
     Caller, GoalEventKind, GoalReason, GoalUpdate, evaluation::EvaluationResult, evidence, verdict::EvaluatorVerdict,
 };

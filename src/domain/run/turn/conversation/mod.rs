@@ -1,8 +1,10 @@
 //! Reads a turn's journal as a conversation, to find out what has been said and what the turn does next.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
@@ -35,7 +37,8 @@ pub const EMPTY_REPLY_NOTE: &str = "[Tend got an empty reply from you. Give your
 pub const LAST_CALL_NOTE: &str = "[Tend allows this turn only one more reply. Do no more work: end the turn now by \
                                   summing up what is done, and say plainly what is not.]";
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     User(String),
@@ -68,7 +71,7 @@ string_enum! {
 }
 
 /// One turn in a session's transcript.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug)]
 pub struct Exchange {
     pub run: RunId,
     pub origin: Origin,
@@ -79,7 +82,6 @@ pub struct Exchange {
     pub follow_up: bool,
     pub entries: Vec<Entry>,
     /// The part of this turn that is omitted from later requests, keyed by the name of the model.
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub omitted: BTreeMap<String, Omission>,
 }
 

@@ -1,5 +1,8 @@
 //! Computes all the effects of a run's end, whether a worker, recovery or a cancellation ends it.
 
+#[cfg(test)]
+mod tests;
+
 use super::{
     agent::quiet,
     base::text::truncate_middle,

@@ -1,5 +1,8 @@
 //! Decides which runs a goal should have. The store calls this after every change, so a goal needs no timer of its own.
 
+#[cfg(test)]
+mod tests;
+
 use super::{GoalEventKind, GoalReason, GoalStatus, GoalUpdate};
 use crate::{
     calendar::{TimeDelta, Timestamp},

@@ -1,0 +1,119 @@
+//! Chat commands such as `/status`, and the person who gives one.
+
+use crate::{
+    calendar::Timestamp,
+    domain::{
+        base::session_key::SessionKey,
+        goal::{Goal, GoalCommand},
+        job::catalog::Catalog,
+        message::route::Route,
+    },
+};
+
+/// The context of a chat command: who gave it, and in which session.
+#[derive(Clone, Copy)]
+pub struct CommandContext<'a> {
+    pub session: &'a SessionKey,
+    pub by: &'a Speaker,
+    pub catalog: &'a Catalog,
+    pub now: Timestamp,
+}
+
+/// The person who sent a chat command.
+#[derive(Debug)]
+pub struct Speaker {
+    pub name: String,
+    pub is_owner: bool,
+    /// The chat that the command came from, or `None` if it came from the command line.
+    pub chat: Option<Route>,
+    /// When the command was written according to the service's clock, if the service reports that.
+    pub written_at: Option<Timestamp>,
+}
+
+impl Speaker {
+    /// Returns the speaker of a command that came from the command line or the API.
+    pub fn operator() -> Self {
+        Self { name: "the operator".to_owned(), is_owner: true, chat: None, written_at: None }
+    }
+
+    /// Returns whether the speaker is an owner who wrote in the chat that `route` names.
+    pub(super) fn is_owner_in(&self, route: Option<&Route>) -> bool {
+        self.is_owner && self.is_in(route)
+    }
+
+    /// Returns whether the speaker wrote in the chat that `route` names. The command line is not a chat, so it does
+    /// not match a missing route.
+    pub(super) fn is_in(&self, route: Option<&Route>) -> bool {
+        route.is_some() && route == self.chat.as_ref()
+    }
+
+    /// Returns whether the speaker may see and control `goal` from `session`. Any channel can have an owner, who need
+    /// not be the gateway's owner, so `is_owner` alone is not enough.
+    pub(super) fn can_control_goal(&self, goal: &Goal, session: &SessionKey, catalog: &Catalog) -> bool {
+        let Some(chat) = &self.chat else { return true };
+        let is_theirs = goal.session.parts().0 == session.parts().0
+            || goal.route.as_ref() == Some(chat)
+            || catalog.routes.owner.route == *chat;
+        goal.session == *session || self.is_owner && is_theirs
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ChatCommand {
+    Goal(GoalCommand),
+    New,
+    Stop,
+    Status,
+    Tasks,
+    Allow,
+    Deny,
+    Help,
+}
+
+impl ChatCommand {
+    /// Parses a chat command. Except for `/goal`, the message must consist of the command alone. A suffix of `@name` is
+    /// ignored, because Telegram adds the bot's name to commands in a group.
+    pub fn parse(text: &str) -> Option<Self> {
+        let command = text.trim().strip_prefix(['/', '!'])?;
+        let (word, rest) = command.split_once(char::is_whitespace).unwrap_or((command, ""));
+        Some(match word.split('@').next()?.to_lowercase().as_str() {
+            "goal" => Self::Goal(GoalCommand::parse(rest)),
+            _ if !rest.is_empty() => return None,
+            "new" | "reset" => Self::New,
+            "stop" => Self::Stop,
+            "status" => Self::Status,
+            "tasks" => Self::Tasks,
+            "allow" => Self::Allow,
+            "deny" => Self::Deny,
+            "help" | "start" => Self::Help,
+            _ => return None,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::domain::fixtures::{self, OWNER_CHAT, guest_in, owner_in, session};
+
+    #[test]
+    fn a_goal_is_controlled_from_its_session_or_by_an_owner_whom_it_concerns() {
+        let goal = Goal { route: Some("team:7".into()), ..fixtures::goal().goal };
+        for (by, from, can_control) in [
+            (Speaker::operator(), "other/main", true),
+            (guest_in("team:8"), "main/main", true),
+            (guest_in("team:7"), "main/team:7", false),
+            (guest_in(OWNER_CHAT), "other/main", false),
+            (owner_in("team:8"), "main/team:8", true),
+            (owner_in("team:7"), "other/main", true),
+            (owner_in(OWNER_CHAT), "other/main", true),
+            (owner_in("team:8"), "other/main", false),
+        ] {
+            assert_eq!(
+                by.can_control_goal(&goal, &session(from), &fixtures::catalog()),
+                can_control,
+                "{by:?} in {from}"
+            );
+        }
+    }
+}
