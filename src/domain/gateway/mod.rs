@@ -1,5 +1,6 @@
-//! The rules for the gateway process itself: its connection limits, its panics and the faults of its store.
+//! The rules for the gateway process itself: its peers, its limits, its faults, and the upkeep of its store.
 
+pub mod clock_step;
 pub mod cluster;
 pub mod connection_limits;
 pub mod crash_loop;
@@ -7,5 +8,9 @@ pub mod downtime;
 pub mod panic;
 pub mod pause;
 pub mod peer;
+#[cfg(test)]
+pub mod prunable_runs;
 pub mod restart;
+pub mod restore;
+pub mod retention;
 pub mod store_fault;

@@ -4,6 +4,8 @@ pub mod agent_jobs;
 pub mod alerts;
 pub mod catalog;
 pub mod delegator;
+#[cfg(test)]
+pub mod fixtures;
 pub mod health;
 pub mod heartbeat;
 pub mod import;
@@ -11,7 +13,10 @@ pub mod occurrence;
 pub mod overlap;
 pub mod planning;
 pub mod shared_chat;
+pub mod slot;
 pub mod spec;
+#[cfg(test)]
+mod tests;
 pub mod timeline;
 pub mod timing;
 pub mod trigger;

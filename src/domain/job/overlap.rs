@@ -55,3 +55,95 @@ pub fn decide_overlap(run: &NewRun, policy: SlotPolicy, siblings: &[Sibling]) ->
         _ => OverlapDecision::Run(run_end(&stale, Reason::Missed)),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use OverlapPolicy::{Allow, Queue, Replace, Skip};
+    use Reason::{Busy, Missed, Overlap};
+
+    use super::*;
+    use crate::domain::job::fixtures::say_plan;
+
+    fn waiting() -> Sibling {
+        let (origin, rank) = (Origin::Schedule, Rank::OnTime);
+        Sibling { id: RunId::random(), origin, rank, has_started: false, is_delayed: false }
+    }
+
+    fn running() -> Sibling {
+        Sibling { has_started: true, ..waiting() }
+    }
+
+    /// Returns the reason why the slot is skipped, or else the index of each sibling that it ends, with the reason.
+    fn decide(
+        origin: Origin,
+        rank: Rank,
+        policy: SlotPolicy,
+        siblings: &[Sibling],
+    ) -> Result<Vec<(usize, Reason)>, Reason> {
+        let index = |id| siblings.iter().position(|sibling| sibling.id == id).unwrap();
+        match decide_overlap(&NewRun { rank, ..NewRun::new(origin, say_plan()) }, policy, siblings) {
+            OverlapDecision::Skip(reason) => Err(reason),
+            OverlapDecision::Run(ended) => Ok(ended.into_iter().map(|(id, reason)| (index(id), reason)).collect()),
+        }
+    }
+
+    #[test]
+    fn the_overlap_policy_decides_how_many_runs_may_be_open() {
+        for (overlap, siblings, expected) in [
+            (Skip, vec![], Ok(vec![])),
+            (Skip, vec![running()], Err(Overlap)),
+            (Skip, vec![waiting()], Err(Overlap)),
+            (Skip, vec![Sibling { rank: Rank::Backlog, ..running() }], Ok(vec![])),
+            (Queue, vec![running()], Ok(vec![])),
+            (Queue, vec![running(), waiting()], Err(Overlap)),
+            (Allow, vec![running(); 50], Ok(vec![])),
+            (Allow, vec![waiting(); 9], Ok(vec![])),
+            (Allow, vec![waiting(); 10], Err(Overlap)),
+            (Replace, vec![running(), waiting()], Ok(vec![(0, Overlap), (1, Overlap)])),
+            (Replace, vec![Sibling { origin: Origin::Resolve, ..running() }], Ok(vec![])),
+        ] {
+            let policy = SlotPolicy { overlap, ..SlotPolicy::default() };
+            assert_eq!(decide(Origin::Schedule, Rank::OnTime, policy, &siblings), expected, "{overlap} {siblings:?}");
+        }
+    }
+
+    #[test]
+    fn a_slot_supersedes_one_that_is_left_from_before_downtime_unless_all_are_made_up() {
+        let delayed = || Sibling { is_delayed: true, ..waiting() };
+        for (rank, missed, sibling, expected) in [
+            (Rank::OnTime, MissedPolicy::Latest, delayed(), Ok(vec![(0, Missed)])),
+            (Rank::Behind, MissedPolicy::Latest, waiting(), Ok(vec![(0, Missed)])),
+            (Rank::OnTime, MissedPolicy::All, delayed(), Err(Overlap)),
+            (Rank::Behind, MissedPolicy::Latest, Sibling { has_started: true, ..delayed() }, Err(Overlap)),
+            (Rank::Behind, MissedPolicy::Latest, Sibling { origin: Origin::Manual, ..waiting() }, Err(Overlap)),
+        ] {
+            let (policy, siblings) = (SlotPolicy { missed, ..SlotPolicy::default() }, [sibling]);
+            assert_eq!(decide(Origin::Schedule, rank, policy, &siblings), expected, "{rank:?} {missed} {siblings:?}");
+        }
+    }
+
+    #[test]
+    fn a_heartbeat_whose_last_tick_still_waits_is_skipped_as_busy() {
+        for (sibling, expected) in [(waiting(), Busy), (running(), Overlap)] {
+            let tick = Sibling { origin: Origin::Heartbeat, rank: Rank::Tick, ..sibling };
+            assert_eq!(decide(Origin::Heartbeat, Rank::Tick, SlotPolicy::default(), &[tick]), Err(expected));
+        }
+    }
+
+    #[test]
+    fn at_most_a_hundred_missed_slots_wait_and_backfills_do_not_count() {
+        for (origin, count, expected) in [
+            (Origin::Schedule, 99, Ok(vec![])),
+            (Origin::Schedule, 100, Err(Missed)),
+            (Origin::Backfill, 100, Ok(vec![])),
+        ] {
+            let mut siblings = vec![Sibling { origin, rank: Rank::Backlog, ..waiting() }; count];
+            siblings.push(running());
+            assert_eq!(
+                decide(Origin::Schedule, Rank::Backlog, SlotPolicy::default(), &siblings),
+                expected,
+                "{origin} {count}"
+            );
+        }
+    }
+}

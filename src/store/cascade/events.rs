@@ -9,6 +9,7 @@ use crate::{
         job::{
             DisabledReason, Job,
             trigger::{
+                admission::{self, BacklogDecision, EventSkip, UNREADABLE_EVENT_DETAIL},
                 event::{self, AdmitOutcome, MAX_BACKLOG_EVENTS, TriggerEvent},
                 source::EventSource,
                 watch,
@@ -16,7 +17,6 @@ use crate::{
         },
         run::{
             NewRun, Origin, Rank,
-            delegation::Handover,
             end::{Reason, RunEnd},
             input::Input,
             plan::Plan,
@@ -29,6 +29,7 @@ use crate::{
         tables::{
             backlog, chats, inputs, jobs, outbox, runs,
             skips::{self, SkipCause},
+            system_events,
         },
     },
 };
@@ -81,31 +82,30 @@ pub fn trigger_followers(tx: &Tx, job: &str, run: &RunId, run_end: &RunEnd) -> R
 /// Creates the event's run, or records a skip, and returns its id. Returns `None` for a webhook call that finds the
 /// backlog full.
 fn run_for_event(tx: &Tx, job: &Job, plan: &Plan, event: &TriggerEvent) -> Result<Option<RunId>> {
-    let TriggerEvent { job: name, origin, message, input, .. } = event;
+    let TriggerEvent { job: name, origin, message, .. } = event;
     let skip = |why| skips::record(tx, name, *origin, why, SlotRange::one(tx.now)).map(Some);
-    if event.is_ping {
-        return skip(SkipCause::plain(Reason::Ping));
-    }
-    let Some(mut input) = input.clone() else {
-        return skip(SkipCause::missed("it was deleted before it could be read, or could not be read"));
+    let sender: Option<RunId> = match message {
+        Some(message) => tx.scalar("SELECT run FROM messages WHERE id = $1", &[message])?,
+        None => None,
     };
-    if let Some(sender) = tx.scalar("SELECT run FROM messages WHERE id = $1", &[message])? {
-        input.via = inputs::job_chain_of(tx, &sender)?;
-    }
-    if input.via.contains(name) {
-        apply_effects(tx, [&event::echo_skipped(name, plan)])?;
-        return skip(SkipCause::plain(Reason::Echo));
-    }
-    // A watcher hands over the event that it holds and only then waits for room. It never offers an event to a full
-    // backlog, so the backlog is reported as full one event earlier.
-    let is_watched = !matches!(origin, Origin::Hook | Origin::After);
-    if backlog::length(tx, name)? + i64::from(is_watched) >= MAX_BACKLOG_EVENTS {
-        apply_effects(tx, [&event::backlog_full(name, *origin, plan)])?;
-        match origin {
-            Origin::Hook => return Ok(None),
-            Origin::After => return skip(SkipCause::plain(Reason::BacklogFull)),
-            _ => {}
+    let sender_chain = sender.map(|run| inputs::job_chain_of(tx, &run)).transpose()?;
+    let input = match admission::input_for_run(event, sender_chain) {
+        Ok(input) => input,
+        Err(EventSkip::Ping) => return skip(SkipCause::plain(Reason::Ping)),
+        Err(EventSkip::Unreadable) => return skip(SkipCause::missed(UNREADABLE_EVENT_DETAIL)),
+        Err(EventSkip::Echo) => {
+            apply_effects(tx, [&event::echo_skipped(name, plan)])?;
+            return skip(SkipCause::plain(Reason::Echo));
         }
+    };
+    let decision = admission::decide_backlog(*origin, backlog::length(tx, name)?);
+    if decision != BacklogDecision::Admit {
+        apply_effects(tx, [&event::backlog_full(name, *origin, plan)])?;
+    }
+    match decision {
+        BacklogDecision::Refuse => return Ok(None),
+        BacklogDecision::Skip => return skip(SkipCause::plain(Reason::BacklogFull)),
+        BacklogDecision::Admit | BacklogDecision::AdmitLast => {}
     }
     let once = job.definition.timing.is_once();
     let run = NewRun {
@@ -195,11 +195,7 @@ pub fn give_events_to_owner(tx: &Tx, events: &[SystemEvent], why: &str) -> Resul
 /// Deletes an event. If it carried a task's result, that result is marked as taken or blocked. If it came from a job,
 /// that job's backlog advances.
 pub fn delete_system_event(tx: &Tx, seq: i64, is_consumed: bool) -> Result<()> {
-    let handover = if is_consumed { Handover::Taken } else { Handover::Blocked };
-    tx.execute(
-        "UPDATE runs SET handover = $2 WHERE id = (SELECT task FROM events WHERE seq = $1)",
-        &[&seq, &handover],
-    )?;
+    system_events::finish_handover(tx, seq, is_consumed)?;
     let source: String =
         tx.scalar("DELETE FROM events WHERE seq = $1 RETURNING source", &[&seq])?.ok_or(StoreError::Fenced)?;
     system_event::job_from_source(&source).map_or(Ok(()), |job| advance_backlog_of(tx, job))

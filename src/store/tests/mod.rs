@@ -1,7 +1,11 @@
 //! Tests of the store. They run on SQLite, or on PostgreSQL if `TEND_LIVE_POSTGRES_URL` names a server.
 
+mod claims;
 mod format;
 mod plans;
+mod run_pins;
+mod run_statuses;
+mod retention;
 mod sqlite;
 mod statements;
 

@@ -1,5 +1,6 @@
 //! The events that start a job without a schedule: hooks, streams, process exits, mail and other jobs.
 
+pub mod admission;
 pub mod event;
 pub mod hook;
 pub mod source;

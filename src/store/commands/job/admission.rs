@@ -1,14 +1,15 @@
 //! Turns due slots into runs or skips. A job's cursor moves only together with the rows for the slots that it passes.
 
 use crate::{
-    calendar::{SlotRange, TimeDelta, Timestamp},
+    calendar::{TimeDelta, Timestamp},
     domain::{
         base::id::RunId,
         job::{
-            DisabledReason, alerts,
+            DisabledReason,
             health::Health,
             occurrence::Admission,
             overlap::{self, OverlapDecision, Sibling},
+            slot::SlotDecision,
         },
         run::{Origin, Rank, end::Reason},
     },
@@ -60,65 +61,32 @@ impl Store {
 
 /// Advances the job's cursor, records the skipped slots, admits the run if there is one, and updates the job's health.
 fn admit_occurrence(tx: &Tx, admission: &Admission) -> Result<()> {
-    let Admission { job, advance, run, .. } = admission;
-    let pause = pause::active_after_lifting_expired(tx)?
-        .filter(|pause| pause.applies_to(admission.calls_model) && !run.is_one_shot);
+    let Admission { job, advance, run, policy, .. } = admission;
+    let pause = pause::active_after_lifting_expired(tx)?.filter(|pause| pause.applies_to(admission.calls_model));
     let Some(before) = advance_cursor(tx, admission)? else { return Ok(()) };
-    let mut health = before.clone();
-    health.reset_schedule_errors();
     if run.origin == Origin::Heartbeat {
         jobs::clear_schedule_fault(tx, job)?;
     }
 
-    let placement = match advance.run {
+    let decision = match advance.run.map(|slot| admission.decide_slot(slot, pause.is_some(), &before, tx.now)) {
         None => None,
-        Some(slot) if run.is_one_shot => Some((slot, OverlapDecision::Run(Vec::new()))),
-        Some(slot) if pause.is_some() => Some((slot, OverlapDecision::Skip(Reason::Paused))),
-        Some(slot) if health.backs_off_until(if slot.missed { tx.now } else { slot.due_at }).is_some() => {
-            Some((slot, OverlapDecision::Skip(Reason::Backoff)))
-        }
-        Some(slot) => Some((slot, overlap::decide_overlap(run, admission.policy, &siblings(tx, job)?))),
+        Some(SlotDecision::Run) => Some(OverlapDecision::Run(Vec::new())),
+        Some(SlotDecision::Skip(reason)) => Some(OverlapDecision::Skip(reason)),
+        Some(SlotDecision::CheckOverlap) => Some(overlap::decide_overlap(run, *policy, &siblings(tx, job)?)),
     };
-    let mut skipped = advance.skips.clone();
-    if let Some((slot, OverlapDecision::Skip(reason))) = &placement {
-        skipped.push((*reason, SlotRange::one(slot.due_at)));
+    let mut skipped = admission.skipped_slots(decision.as_ref(), pause.map(|pause| pause.since));
+    for skip in &mut skipped {
+        let is_missed = skip.reason == Reason::Missed;
+        let detail = is_missed.then(|| policy.explain_missed(run.is_one_shot));
+        let cause = detail.as_deref().map_or(SkipCause::plain(skip.reason), SkipCause::missed);
+        skips::record(tx, job, run.origin, cause, skip.slots)?;
+        skip.is_reported = is_missed && downtime::has_reported(tx, skip.slots.last)?;
     }
-    for (reason, slots) in &mut skipped {
-        if *reason == Reason::Missed && pause.as_ref().is_some_and(|pause| pause.since <= slots.first) {
-            *reason = Reason::Paused;
-        }
-        let detail = (*reason == Reason::Missed).then(|| admission.policy.explain_missed(run.is_one_shot));
-        skips::record(
-            tx,
-            job,
-            run.origin,
-            detail.as_deref().map_or(SkipCause::plain(*reason), SkipCause::missed),
-            *slots,
-        )?;
-        if *reason != Reason::Missed || !downtime::has_reported(tx, slots.last)? {
-            health.record_skips(*reason, *slots);
-        }
+    if let (Some(slot), Some(OverlapDecision::Run(displaced))) = (advance.run, &decision) {
+        admit_slot_run(tx, admission, slot.due_at, displaced)?;
     }
-    let mut last_skip = skipped.last().map(|&(reason, _)| reason);
-    match placement {
-        Some((slot, OverlapDecision::Run(displaced))) => {
-            admit_slot_run(tx, admission, slot.due_at, &displaced)?;
-            // Replacing a run counts as a skip, because a job whose runs are all replaced never finishes any work.
-            last_skip = displaced.iter().map(|&(_, reason)| reason).find(|&reason| reason == Reason::Overlap);
-            match last_skip {
-                Some(reason) => health.record_skips(reason, SlotRange::one(slot.due_at)),
-                None => health.reset_skips(),
-            }
-        }
-        _ if run.is_one_shot => cascade::apply_effects(tx, &alerts::one_shot_missed(job, admission.cursor, &run.plan))?,
-        _ => {}
-    }
-    let has_caught_up = advance.next_at.is_some_and(|next| next > tx.now);
-    if let (true, Some(reason)) = (has_caught_up, last_skip)
-        && let Some(stretch) = health.long_skipped(reason, tx.now)
-    {
-        cascade::apply_effects(tx, [&alerts::long_skipped(job, run.plan.alert.clone(), reason, stretch)])?;
-    }
+    let (health, alerts) = admission.health_and_alerts(decision.as_ref(), &skipped, &before, tx.now);
+    cascade::apply_effects(tx, &alerts)?;
     if health == before { Ok(()) } else { jobs::set_health(tx, job, &health) }
 }
 

@@ -6,9 +6,8 @@ use crate::{
     calendar::{SlotRange, TimeDelta, Timestamp},
     config::zones,
     domain::{
-        gateway::downtime::ALWAYS_REPORTED_AFTER,
-        job::{Job, occurrence::MISSED_AFTER},
-        message::notice::{Audience, Notice},
+        gateway::clock_step::{self, ALREADY_PASSED_DETAIL, ClockMove},
+        job::Job,
     },
     store::{
         Result, Store,
@@ -21,49 +20,37 @@ use crate::{
     },
 };
 
-/// How stale the stored clock time may become: the first value applies to a group that writes anyway, and the second to
-/// one that changes nothing else.
-const CLOCK_RECORD_INTERVALS: (TimeDelta, TimeDelta) = (TimeDelta::seconds(1), TimeDelta::minutes(10));
-/// After a backward step up to this size, cursors stay where they are, so that no slot repeats. After a larger step
-/// that would hold up every job for too long, so schedules restart.
-const MAX_STEP_WAITED_OUT: TimeDelta = TimeDelta::hours(24);
-/// A forward jump beyond this size may come from a wrong clock, which would make the whole history look old enough to
-/// prune.
-const SUSPECT_JUMP: TimeDelta = TimeDelta::days(30);
-/// How long pruning is suspended after a suspect jump, which leaves time to correct the clock.
-const PRUNING_DELAY_AFTER_JUMP: TimeDelta = TimeDelta::days(1);
-/// Limits how many large backward steps are remembered.
-const MAX_STEPS_REMEMBERED: usize = 100;
-
 /// Compares the clock with the time of the last write, and handles a step in either direction. Returns the time of the
 /// last write, or `None` if there is none or the clock was stepped back.
 fn handle_clock_step(tx: &Tx) -> Result<Option<Timestamp>> {
     let Some(last_write) = Setting::Clock.get::<Timestamp>(tx)? else { return Ok(None) };
-    let back = last_write - tx.now;
-    if back > CLOCK_RECORD_INTERVALS.0 {
-        shift_waits(tx, back)?;
-        if back > MAX_STEP_WAITED_OUT {
-            restart_schedules(tx, last_write)?;
+    match ClockMove::since(last_write, tx.now) {
+        ClockMove::Back { by, restarts_schedules } => {
+            shift_waits(tx, by)?;
+            if restarts_schedules {
+                restart_schedules(tx, last_write)?;
+            }
+            Ok(None)
         }
-        return Ok(None);
+        ClockMove::Forward { no_pruning_before, may_have_missed_slots, is_downtime } => {
+            if let Some(at) = no_pruning_before {
+                Setting::NoPruningBefore.set(tx, &at)?;
+            }
+            if may_have_missed_slots {
+                skip_slots_already_passed(tx)?;
+            }
+            // The age of a restored backup does not count as downtime.
+            if is_downtime && Setting::RestoredAt.get::<Timestamp>(tx)?.is_none() {
+                downtime::report(tx, last_write)?;
+            }
+            Ok(Some(last_write))
+        }
     }
-    if tx.now - last_write > SUSPECT_JUMP {
-        Setting::NoPruningBefore.set(tx, &(tx.now + PRUNING_DELAY_AFTER_JUMP))?;
-    }
-    if tx.now - last_write > MISSED_AFTER {
-        skip_slots_already_passed(tx)?;
-    }
-    // The age of a restored backup does not count as downtime.
-    if tx.now - last_write >= ALWAYS_REPORTED_AFTER && Setting::RestoredAt.get::<Timestamp>(tx)?.is_none() {
-        downtime::report(tx, last_write)?;
-    }
-    Ok(Some(last_write))
 }
 
 /// Stores the current time, if `last_write` is missing or too stale.
 fn record_time(tx: &Tx, last_write: Option<Timestamp>, is_writing_anyway: bool) -> Result<()> {
-    let stale_after = if is_writing_anyway { CLOCK_RECORD_INTERVALS.0 } else { CLOCK_RECORD_INTERVALS.1 };
-    if last_write.is_none_or(|last_write| tx.now - last_write >= stale_after) {
+    if clock_step::should_record_time(last_write, is_writing_anyway, tx.now) {
         Setting::Clock.set(tx, &tx.now)?;
     }
     Ok(())
@@ -92,41 +79,24 @@ fn shift_waits(tx: &Tx, back: TimeDelta) -> Result<()> {
 /// Restarts every recurring schedule from the current time after a large backward step, and notifies the owner.
 /// `left_at` is the time that the clock showed before the step.
 fn restart_schedules(tx: &Tx, left_at: Timestamp) -> Result<()> {
-    let mut left: Vec<Timestamp> = Setting::TimesLeft.get(tx)?.unwrap_or_default();
-    left.insert(0, left_at);
-    left.truncate(MAX_STEPS_REMEMBERED);
-    Setting::TimesLeft.set(tx, &left)?;
+    let times_left = Setting::TimesLeft.get(tx)?.unwrap_or_default();
+    Setting::TimesLeft.set(tx, &clock_step::remember_step(times_left, left_at))?;
     for job in jobs::all_readable(tx)?.iter().filter(|job| !job.definition.timing.is_once()) {
         reschedule(tx, job)?;
     }
     tx.execute("UPDATE jobs SET watermark = NULL WHERE watermark > $1", &[&tx.now])?;
     raise_watermarks(tx)?;
     tx.execute("UPDATE jobs SET doubtful_until = $1 WHERE doubtful_until > $1", &[&tx.now])?;
-    let text = format!(
-        "The clock was stepped back by {}, to {}. Every schedule starts afresh from there, and slots that have run \
-         already are left out.\nSee `tend jobs list`.",
-        (left_at - tx.now).rounded(),
-        tx.now,
-    );
-    outbox::notify(tx, &Notice::new(Audience::Owner, text))
+    outbox::notify(tx, &clock_step::schedules_restarted(left_at, tx.now))
 }
 
-/// Skips the slots whose time had already passed before a large backward step. When the clock returns to where it was
-/// before such a step, the step was the mistake, as after a boot with a flat battery. None of those slots is made up.
+/// Skips the slots whose time had already passed before a large backward step, if the clock has returned from it.
 fn skip_slots_already_passed(tx: &Tx) -> Result<()> {
-    let left: Vec<Timestamp> = Setting::TimesLeft.get(tx)?.unwrap_or_default();
-    let (reached, ahead): (Vec<_>, Vec<_>) = left.into_iter().partition(|&at| at <= tx.now);
-    let Some(passed_until) = reached.into_iter().max() else { return Ok(()) };
-    // The clock may also have reached this time without a jump, and then a slot that is on time must still run.
-    let passed_until = passed_until.min(tx.now - MISSED_AFTER);
+    let times_left = Setting::TimesLeft.get(tx)?.unwrap_or_default();
+    let Some((passed_until, ahead)) = clock_step::already_passed(times_left, tx.now) else { return Ok(()) };
     Setting::TimesLeft.set(tx, &ahead)?;
     for job in jobs::all_readable(tx)?.iter().filter(|job| !job.definition.timing.is_once()) {
-        skips::skip_until(
-            tx,
-            job,
-            passed_until,
-            SkipCause::missed("the clock was wrongly behind, and its time had really passed before"),
-        )?;
+        skips::skip_until(tx, job, passed_until, SkipCause::missed(ALREADY_PASSED_DETAIL))?;
     }
     tx.execute("UPDATE jobs SET doubtful_until = $1 WHERE coalesce(doubtful_until, 0) < $1", &[&passed_until])?;
     raise_watermarks(tx)

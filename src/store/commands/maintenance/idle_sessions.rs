@@ -4,19 +4,14 @@ use std::ops::ControlFlow;
 
 use super::retention;
 use crate::{
-    calendar::TimeDelta,
     domain::{
         base::session_key::{MAIN, SessionKey},
+        gateway::retention::{MAX_RETENTION, MAX_TRANSCRIPT_BYTES, is_session_expired},
         message::route::Route,
     },
     store::{Result, Store, db::tx::Tx, tables::sessions},
 };
 
-/// How long an idle session is kept. It is over a year, so that a yearly job still finds its session.
-const IDLE_SESSION_RETENTION: TimeDelta = TimeDelta::days(400);
-/// How much of a session's transcript is kept. This is more than any model's context window holds, so older turns would
-/// never be shown to a model again.
-const MAX_TRANSCRIPT_BYTES: i64 = 8 * 1024 * 1024;
 /// How many sessions one transaction examines, so that other writes do not wait long behind it.
 const SESSIONS_PER_BATCH: usize = 20;
 /// How many chats one transaction examines, so that other writes do not wait long behind it.
@@ -74,12 +69,10 @@ impl Store {
     }
 }
 
-/// Returns whether a session has been idle long enough to delete, and is not in use. An agent's main session is the
-/// owner's conversation, so it never counts as abandoned.
+/// Returns whether a session has been idle long enough to delete, and is not in use.
 fn is_abandoned(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let latest = "SELECT created_at FROM turns WHERE session = $1 ORDER BY seq DESC LIMIT 1";
-    let is_idle = tx.scalar(latest, &[session])? < Some(tx.now - IDLE_SESSION_RETENTION);
-    Ok(is_idle && session.parts().1 != MAIN && !is_in_use(tx, session)?)
+    Ok(is_session_expired(session, tx.scalar(latest, &[session])?, tx.now) && !is_in_use(tx, session)?)
 }
 
 /// Returns whether an open run or any goal refers to the session.
@@ -106,6 +99,6 @@ fn trim_transcript(tx: &Tx, session: &SessionKey) -> Result<bool> {
     tx.execute(
         "DELETE FROM turns WHERE seq IN
             (SELECT seq FROM turns WHERE session = $1 AND seq <= $2 AND created_at < $3 ORDER BY seq LIMIT $4)",
-        &[session, &first_surplus, &(tx.now - retention::MAX_RETENTION), &retention::ROWS_PER_BATCH],
+        &[session, &first_surplus, &(tx.now - MAX_RETENTION), &retention::ROWS_PER_BATCH],
     )
 }

@@ -8,12 +8,8 @@ use super::backup;
 use crate::{
     calendar::Timestamp,
     domain::{
-        base::text::pluralize,
-        effect::Effect,
-        gateway::pause::Pause,
-        job::{Job, alerts},
-        message::notice::{Audience, Notice},
-        run::end::{Reason, RunEnd},
+        gateway::restore::{self, SKIPPED_SLOTS_DETAIL, UNSENT_MESSAGE_ERROR, UNTAKEN_EVENTS_DETAIL},
+        job::Job,
     },
     store::{
         RecoveryScope, Result, cascade,
@@ -122,30 +118,16 @@ fn carry_over(tx: &Tx, jobs: &[JobProgress]) -> Result<()> {
 /// after it made the backup, so any of that work may have been done.
 fn mark_open_work_uncertain(tx: &Tx) -> Result<RestoreSummary> {
     let unknown = tx.column::<i64>(
-        "UPDATE messages SET status = 'unknown', error = 'it may have been sent after the restored backup was made'
-         WHERE status IN ('pending', 'sending') RETURNING seq",
-        &[],
+        "UPDATE messages SET status = 'unknown', error = $1 WHERE status IN ('pending', 'sending') RETURNING seq",
+        &[&UNSENT_MESSAGE_ERROR],
     )?;
-    cascade::give_events_to_owner(
-        tx,
-        &system_events::untaken(tx)?,
-        "a backup was restored; it may have dealt with them before that",
-    )?;
-    let uncertain =
-        RunEnd::lost(Reason::UncertainEffect, "it was open when the restored backup was made, and may have run since");
+    cascade::give_events_to_owner(tx, &system_events::untaken(tx)?, UNTAKEN_EVENTS_DETAIL)?;
     let open = tx.column("SELECT id FROM runs WHERE ended_at IS NULL ORDER BY seq + 0", &[])?;
     for id in &open {
         attempts::end_any(tx, id)?;
         let Some(run) = cascade::load_or_write_off_run(tx, id)? else { continue };
-        // The notices about single runs are dropped, because one notice at the end reports them all.
-        let is_run_notice = |effect: &&Effect| match effect {
-            Effect::Notify(notice) => notice.run.is_some(),
-            effect => matches!(effect, Effect::ReportToParent { .. } | Effect::QueueEvent(_)),
-        };
-        cascade::apply_effects(
-            tx,
-            cascade::set_final_status(tx, &run, &uncertain)?.iter().filter(|effect| !is_run_notice(effect)),
-        )?;
+        let effects = cascade::set_final_status(tx, &run, &restore::open_run_end())?;
+        cascade::apply_effects(tx, effects.iter().filter(|effect| restore::keeps_effect(effect)))?;
     }
     let jobs: Vec<_> = jobs::all_readable(tx)?.into_iter().filter(|job| job.removed_at.is_none()).collect();
     jobs.iter().try_for_each(|job| skip_slots_after_restore(tx, job, tx.now))?;
@@ -157,31 +139,15 @@ fn mark_open_work_uncertain(tx: &Tx) -> Result<RestoreSummary> {
     Setting::Sentinels.clear(tx)?;
     tx.execute("DELETE FROM gateways", &[])?;
     Setting::Boots.clear(tx)?;
-    Setting::Pause.set(tx, &Pause { restored: true, ..Pause::new(false, None, tx.now) })?;
-    let text = format!(
-        "A backup was restored, so Tend is paused. It has forgotten what it did after that backup: the slots since are \
-         skipped, and it is unsure of {} and {}.\nSee `tend tasks audit`, and then type `tend resume`.",
-        pluralize(open.len() as i64, "run"),
-        pluralize(unknown.len() as i64, "message"),
-    );
-    outbox::notify(tx, &Notice::new(Audience::Owner, text))?;
+    Setting::Pause.set(tx, &restore::pause(tx.now))?;
+    outbox::notify(tx, &restore::notice(open.len(), unknown.len()))?;
     Ok(RestoreSummary { jobs: jobs.len(), uncertain_runs: open.len(), unknown_messages: unknown.len() })
 }
 
 /// Skips the job's slots up to `until`, the time at which a backup was restored. A gateway may have run them after the
 /// backup was made. Notifies the owner if this skips a one-shot.
 pub fn skip_slots_after_restore(tx: &Tx, job: &Job, until: Timestamp) -> Result<()> {
-    skips::skip_until(
-        tx,
-        job,
-        until,
-        SkipCause::missed("a backup was restored, and it may have run after that was made"),
-    )?;
+    skips::skip_until(tx, job, until, SkipCause::missed(SKIPPED_SLOTS_DETAIL))?;
     tx.execute("UPDATE jobs SET doubtful_until = $2 WHERE name = $1", &[&job.definition.name, &until])?;
-    match job.next_at.filter(|&at| job.definition.timing.is_once() && at <= until) {
-        Some(due_at) => {
-            cascade::apply_effects(tx, &alerts::one_shot_skipped_after_restore(&job.definition.name, due_at))
-        }
-        None => Ok(()),
-    }
+    cascade::apply_effects(tx, &restore::retire_overdue_one_shot(job, until))
 }

@@ -1,10 +1,11 @@
 //! Deletes history that is too old or too plentiful. Each transaction deletes one batch, so that no job waits long
-//! behind it.
+//! behind it. `domain::gateway::prunable_runs` states which runs the statements here select.
 
 use crate::{
-    calendar::{TimeDelta, Timestamp},
+    calendar::Timestamp,
     domain::{
         base::session_key::SessionKey,
+        gateway::retention::{LOST_RUN_RETENTION, MAX_RETENTION, MAX_RUNS_PER_JOB, RUN_RETENTION, SPEND_RETENTION},
         job::{DisabledReason, REMOVAL_GRACE_PERIOD, trigger::event::EVENT_KEY_RETENTION},
         message::{notice::FaultKey, route::Route},
     },
@@ -15,17 +16,6 @@ use crate::{
     },
 };
 
-/// How long an ended run is kept, unless it still needs a person's attention.
-pub const RUN_RETENTION: TimeDelta = TimeDelta::days(7);
-/// How long a lost run is kept, unless it still needs a person's attention.
-const LOST_RUN_RETENTION: TimeDelta = TimeDelta::hours(24);
-/// How long to keep messages, job changes, summarised turns, ended goals, jobs that were removed from the config, and
-/// runs that need a person's attention.
-pub const MAX_RETENTION: TimeDelta = TimeDelta::days(30);
-/// How long usage records are kept. This is enough to compare a month with the same month of the previous year.
-const SPEND_RETENTION: TimeDelta = TimeDelta::days(400);
-/// How many runs are kept for each job. Skipped runs are counted separately, with the same limit.
-const MAX_RUNS_PER_JOB: usize = 2000;
 /// How many rows one pruning statement deletes, so that other writes do not wait long behind it.
 pub const ROWS_PER_BATCH: usize = 500;
 /// How many jobs one call of `Store::scan_jobs` examines, which keeps the read short.

@@ -1,5 +1,8 @@
 //! Turns a job's spec into a plan: what a run will do, resolved against the current catalog.
 
+#[cfg(test)]
+mod tests;
+
 use super::{
     JobDefinition, JobSource,
     catalog::{AgentEntry, Catalog},

@@ -1,5 +1,8 @@
 //! A job as users write it. The same type is the TOML table, the flags of `jobs add` and the API's request body.
 
+#[cfg(test)]
+mod tests;
+
 use std::{collections::BTreeMap, path::PathBuf};
 
 use schemars::JsonSchema;
@@ -24,6 +27,22 @@ use crate::{
 pub const TRIGGERS: [&str; 8] = ["at", "every", "cron", "hook", "stream", "on_exit", "after", "gmail"];
 /// The keys that say what a job does. A job has exactly one of them.
 pub const PAYLOADS: [&str; 5] = ["run", "prompt", "prompt_file", "event", "say"];
+
+/// Defines a list of keys, and a method of `JobSpec` that returns whether any of them is set.
+macro_rules! key_group {
+    (const $list:ident, fn $has_any:ident: $($key:ident),+) => {
+        pub const $list: &[&str] = &[$(stringify!($key)),+];
+
+        impl JobSpec {
+            pub fn $has_any(&self) -> bool {
+                $(self.$key.is_some())||+
+            }
+        }
+    };
+}
+
+key_group!(const TIMED_KEYS, fn is_timed: at, every, cron);
+key_group!(const TURN_KEYS, fn is_turn: prompt, prompt_file);
 
 #[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
@@ -210,14 +229,6 @@ impl JobSpec {
             .flat_map(BTreeMap::values)
             .chain(of_its_hook)
             .filter(|secret| !matches!(secret, Secret::Text(_)))
-    }
-
-    pub fn is_turn(&self) -> bool {
-        self.prompt.is_some() || self.prompt_file.is_some()
-    }
-
-    pub fn is_timed(&self) -> bool {
-        self.at.is_some() || self.every.is_some() || self.cron.is_some()
     }
 
     /// Returns this spec with the keys that it leaves out filled in from `defaults`.

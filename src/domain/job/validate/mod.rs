@@ -1,8 +1,11 @@
 //! Validates a job's spec. The same rules apply whether the job comes from the config, the CLI, the API or an agent.
 
+#[cfg(test)]
+mod tests;
+
 use super::{
     catalog::Catalog,
-    spec::{Alert, JobSpec, PAYLOADS, TRIGGERS, WakeMode},
+    spec::{Alert, JobSpec, PAYLOADS, TIMED_KEYS, TRIGGERS, TURN_KEYS, WakeMode},
     trigger::source,
 };
 use crate::{
@@ -25,14 +28,12 @@ const MAX_RETRIES: u32 = 100;
 /// Linux rejects a longer argument or environment variable.
 const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 
-const TIMED: &[&str] = &["at", "every", "cron"];
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
-const TURNS: &[&str] = &["prompt", "prompt_file"];
 /// Each of these keys is valid only if the job also has one of the keys listed with it.
 const KEY_DEPENDENCIES: [(&str, &[&str]); 29] = [
-    ("timezone", TIMED),
-    ("missed", TIMED),
-    ("max_late", TIMED),
+    ("timezone", TIMED_KEYS),
+    ("missed", TIMED_KEYS),
+    ("max_late", TIMED_KEYS),
     ("match", &["stream"]),
     ("min_gap", &["stream"]),
     ("after_on", &["after"]),
@@ -50,14 +51,14 @@ const KEY_DEPENDENCIES: [(&str, &[&str]); 29] = [
     ("cwd", COMMANDS),
     ("env", COMMANDS),
     ("agent", &["prompt", "prompt_file", "event"]),
-    ("model", TURNS),
-    ("reasoning", TURNS),
-    ("session", TURNS),
-    ("tools", TURNS),
-    ("light_context", TURNS),
-    ("quiet", TURNS),
-    ("ack_max_chars", TURNS),
-    ("budget", TURNS),
+    ("model", TURN_KEYS),
+    ("reasoning", TURN_KEYS),
+    ("session", TURN_KEYS),
+    ("tools", TURN_KEYS),
+    ("light_context", TURN_KEYS),
+    ("quiet", TURN_KEYS),
+    ("ack_max_chars", TURN_KEYS),
+    ("budget", TURN_KEYS),
     ("wake", &["event"]),
 ];
 

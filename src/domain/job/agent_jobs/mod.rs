@@ -1,6 +1,9 @@
 //! The rules for jobs that an agent schedules. An agent can change only its own jobs, and a job gets no more tools or
 //! routes than the turn that defines it.
 
+#[cfg(test)]
+mod tests;
+
 use serde_json::{Map, Value};
 
 use super::{Job, JobCreator, JobDefinition, JobSource, catalog::Catalog, spec::JobSpec};
