@@ -133,7 +133,7 @@ fn may_import(module: &[String], import: &[String]) -> bool {
 
 /// Returns the index of the module's group in `lib.rs`, which lists the groups from the top layer down.
 fn top_layer(module: &str) -> usize {
-    let mut groups = include_str!("../../src/lib.rs").split("\n\n");
+    let mut groups = include_str!("../../../src/lib.rs").split("\n\n");
     groups.position(|group| group.contains(&format!("mod {module};"))).unwrap_or_else(|| panic!("no module {module}"))
 }
 

@@ -6,7 +6,7 @@ use crate::support::*;
 
 #[test]
 fn the_example_config_shows_a_useful_delivery_in_the_terminal() {
-    let tend = Tend::serving(include_str!("../../config.example.toml"));
+    let tend = Tend::serving(include_str!("../../../config.example.toml"));
     until(|| tend.read("log").contains("delivered to the inbox"));
     assert_has(&tend.read("log"), &["from first-report", "Disk"]);
     assert_eq!(tend.json("status")["config_warnings"], json!([]));
@@ -51,7 +51,7 @@ fn the_packages_upgrade_restarts_the_gateway_only_if_the_new_binary_takes_the_co
     let root = tend.path("").display().to_string();
     let script = ["/etc/tend", "/var/lib/tend", "/run/systemd/system"]
         .iter()
-        .fold(include_str!("../../packaging/debian/postinst").to_owned(), |script, path| {
+        .fold(include_str!("../../../packaging/debian/postinst").to_owned(), |script, path| {
             script.replace(path, &format!("{root}{path}"))
         });
     let stand_ins =

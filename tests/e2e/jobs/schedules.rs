@@ -5,7 +5,7 @@ use crate::support::*;
 #[test]
 fn every_schedule_case_fires_at_its_expected_times() {
     let tend = Tend::new("");
-    let cases: Vec<Value> = serde_json::from_str(include_str!("../data/schedule-cases.json")).unwrap();
+    let cases: Vec<Value> = serde_json::from_str(include_str!("../../data/schedule-cases.json")).unwrap();
     assert_eq!(cases.len(), 59);
     for case in cases {
         let [cron, zone, from] = ["cron", "timezone", "from"].map(|key| text(&case[key]));

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use crate::support::*;
 
 fn serve(heading: &str, before: &str, programs: &[(&str, &str)]) -> Tend {
-    let section = include_str!("../../docs/recipes.md").split_once(&format!("## {heading}\n")).unwrap().1;
+    let section = include_str!("../../../docs/recipes.md").split_once(&format!("## {heading}\n")).unwrap().1;
     let recipe = section.split("```").nth(1).unwrap().strip_prefix("toml").unwrap();
     let mut tend = Tend::new(&format!("{before}{}", recipe.replace("[gateway]\nlisten = \"127.0.0.1:7433\"", "")));
     for (name, script) in programs {

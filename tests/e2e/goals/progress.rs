@@ -265,7 +265,7 @@ fn a_criterion_that_comes_with_an_evaluator_during_the_checks_is_still_judged() 
 
 #[test]
 fn the_guard_of_the_docs_holds_against_an_agent_that_changes_the_tests() {
-    let section = include_str!("../../docs/goals.md").split_once("## Guarding the tests\n").unwrap().1;
+    let section = include_str!("../../../docs/goals.md").split_once("## Guarding the tests\n").unwrap().1;
     let example = section.split("```").nth(1).unwrap().strip_prefix("sh").unwrap();
     let cheats = [
         "git rm -q tests/total.sh && git commit -qm Tidy",

@@ -296,5 +296,5 @@ fn the_right_to_send_in_discords_threads_is_in_the_set_up_and_in_the_error() {
     let chat = Chat::new(Kind::Discord);
     let refused = Tend::serving(&chat.channel("phone")).send_until("hello --to phone:500/403", "failed");
     assert_has(text(&refused["error"]), &["Send Messages in Threads"]);
-    assert_has(include_str!("../../docs/channels.md"), &["Send Messages in Threads"]);
+    assert_has(include_str!("../../../docs/channels.md"), &["Send Messages in Threads"]);
 }

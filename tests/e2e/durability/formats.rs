@@ -5,8 +5,8 @@ use sha2::{Digest, Sha256};
 
 use crate::support::*;
 
-const FIRST_SCHEMA: &str = include_str!("../../src/store/db/migrations/0001_initial.sql");
-const FIRST_TYPES: &str = include_str!("../data/format-1.types.json");
+const FIRST_SCHEMA: &str = include_str!("../../../src/store/db/migrations/0001_initial.sql");
+const FIRST_TYPES: &str = include_str!("../../data/format-1.types.json");
 const CONFIG: &str = "
 [agents.main]
 workspace = 'work'
@@ -31,7 +31,7 @@ fn with_the_first_format(config: &str) -> Tend {
     let tend = Tend::new(config);
     tend.write("state/tend.db", "");
     [("work/note", "draft"), ("work/again", "")].iter().for_each(|(name, text)| tend.write(name, text));
-    let rows = include_str!("../data/format-1.sql").replace("FOLDER/", tend.path("").to_str().unwrap());
+    let rows = include_str!("../../data/format-1.sql").replace("FOLDER/", tend.path("").to_str().unwrap());
     let database = rusqlite::Connection::open(tend.path("state/tend.db")).unwrap();
     database.execute_batch(&(FIRST_SCHEMA.replace(" BOOLEAN", " INTEGER") + &rows)).unwrap();
     tend

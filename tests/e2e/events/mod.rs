@@ -1,0 +1,10 @@
+//! Tests the jobs that events start.
+
+mod backlogs;
+mod chains;
+mod exits;
+mod gmail;
+mod hook_crashes;
+mod hooks;
+mod recipes;
+mod streams;

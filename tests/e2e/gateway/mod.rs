@@ -1,0 +1,13 @@
+//! Tests operating the gateway, and its interfaces.
+
+mod api;
+mod dashboard;
+mod diagnosis;
+mod lifecycle;
+mod logs;
+mod mcp_server;
+mod openapi_and_metrics;
+mod reload;
+mod retention;
+mod set_up;
+mod troubles;

@@ -1,0 +1,7 @@
+//! Tests goals.
+
+mod chats;
+mod crashes;
+mod limits;
+mod progress;
+mod waits;

@@ -1,0 +1,12 @@
+//! Tests jobs: their schedules, their commands and what becomes of their runs.
+
+mod children;
+mod clocks;
+mod commands;
+mod failures;
+mod gates;
+mod pause;
+mod policies;
+mod resolutions;
+mod schedules;
+mod tasks;
