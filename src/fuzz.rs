@@ -51,7 +51,7 @@ fn mutate(random: &mut Rng, samples: &[&str], words: &[&str]) -> String {
 #[test]
 fn a_cron_expression_is_refused_or_fires_ever_later() {
     let samples = ["0 7 * * 1-5", "*/15 0-30/5 2 L,1 JAN-mar *", "30 2 29 2 MON#2", "0 0 ? * 5L,sun", "@daily"];
-    let zones = [chrono_tz::America::New_York, chrono_tz::Australia::Lord_Howe].map(Zone::built_in);
+    let zones = ["America/New_York", "Australia/Lord_Howe"].map(|name| Zone::built_in(name).unwrap());
     fuzz(&samples, "*|,|-|/|#|L|?|@|*/|W|7|5|31|SUN|sat|dec|feb", |expression| {
         Cron::warning(expression);
         Cron::is_on_hour(expression);

@@ -3,9 +3,9 @@
 mod claims;
 mod format;
 mod plans;
+mod retention;
 mod run_pins;
 mod run_statuses;
-mod retention;
 mod sqlite;
 mod statements;
 

@@ -16,6 +16,7 @@ async fn every_statement_can_be_prepared() {
     if let Some(address) = &database.database {
         let (client, connection) = Server::new(address).unwrap().connect().await.unwrap();
         tokio::spawn(connection);
+        client.batch_execute("SET search_path = tend").await.unwrap();
         for (file, sql) in statements() {
             refused
                 .extend(prepare_on_postgres(&client, &sql).await.err().map(|error| format!("{file}: {error}: {sql}")));
