@@ -8,6 +8,11 @@ use crate::{
     },
 };
 
+const CHECK_DISK_HINT: &str =
+    "Check the disk of the state folder. If the file is damaged, `tend restore FILE` puts a backup in its place.";
+const CHECK_ADDRESS_HINT: &str = "Check `database` under [gateway], and that PostgreSQL is running and lets this host in. For a \
+                                 private authority, add ?sslrootcert=FILE; for a server with no TLS, ?sslmode=disable.";
+
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -31,11 +36,6 @@ pub enum StoreError {
     #[error("the store failed: {0}")]
     Broken(String),
 }
-
-const CHECK_DISK_HINT: &str =
-    "Check the disk of the state folder. If the file is damaged, `tend restore FILE` puts a backup in its place.";
-const CHECK_ADDRESS_HINT: &str = "Check `database` under [gateway], and that PostgreSQL is running and lets this host in. For a \
-                                 private authority, add ?sslrootcert=FILE; for a server with no TLS, ?sslmode=disable.";
 
 impl StoreError {
     pub(super) fn disk_unavailable(cause: impl ToString) -> Self {

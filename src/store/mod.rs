@@ -1,4 +1,9 @@
-//! All SQL. Each public method is one whole transaction, named for the event, and returns only after the commit.
+//! The store holds all of Tend's SQL. A `Store` method that writes returns only after its transaction has committed.
+//!
+//! - `commands` has the `Store` methods that write, and `queries` has those that only read.
+//! - `cascade` has the changes that cause other changes in the same transaction, such as the end of a run.
+//! - `tables` reads and writes rows inside a transaction.
+//! - `db` has the drivers, the threads and the stored format.
 
 mod cascade;
 mod commands;

@@ -48,7 +48,7 @@ impl Store {
     ) -> std::result::Result<Self, Problem> {
         let opened = async {
             let location = Location::new(paths, database)?;
-            let incarnations = Arc::new(watch::Sender::new(Incarnation::new()));
+            let current_incarnation = Arc::new(watch::Sender::new(Incarnation::new()));
             let writer = match &location.server {
                 None if mode == OpenMode::RequireCurrent => {
                     Box::new(file::open_current(&location.file)?) as Box<dyn Driver>
@@ -56,18 +56,18 @@ impl Store {
                 None => Box::new(file::open(&location.file)?),
                 Some(server) => {
                     Box::pin(relay::reject_transaction_pooler(server)).await?;
-                    let postgres = Postgres::new(server.clone(), incarnations.clone(), LONG_STATEMENT_TIMEOUT);
+                    let postgres = Postgres::new(server.clone(), current_incarnation.clone(), LONG_STATEMENT_TIMEOUT);
                     let state = paths.state.clone();
                     blocking(move || match mode {
                         OpenMode::Migrate => format::migrate(&postgres, &state),
                         OpenMode::RequireCurrent => format::require_current(&postgres),
                     })
                     .await?;
-                    location.connect(&incarnations, STATEMENT_TIMEOUT)?
+                    location.connect(&current_incarnation, STATEMENT_TIMEOUT)?
                 }
             };
             let open_files = location.server.is_none().then(|| OpenFiles::new(paths));
-            Self::start_threads(location, writer, incarnations, Faults { open_files, ..Faults::default() }, bus)
+            Self::start_threads(location, writer, current_incarnation, Faults { open_files, ..Faults::default() }, bus)
         };
         opened.await.map_err(|error| error.into_open_problem(paths, database))
     }
@@ -76,7 +76,7 @@ impl Store {
     fn start_threads(
         location: Location,
         writer: Box<dyn Driver>,
-        incarnations: CurrentIncarnation,
+        current_incarnation: CurrentIncarnation,
         faults: Faults,
         bus: &Bus,
     ) -> Result<Self> {
@@ -85,7 +85,8 @@ impl Store {
         let committer =
             |driver| Committer { driver, faults: faults.clone(), bus: bus.clone(), clock_hooks: CLOCK_HOOKS };
         let pool = |name, size, run| {
-            let connections = (0..size).map(|_| location.connect(&incarnations, STATEMENT_TIMEOUT).map(committer));
+            let connections =
+                (0..size).map(|_| location.connect(&current_incarnation, STATEMENT_TIMEOUT).map(committer));
             spawn_pool(name, connections.collect::<Result<_>>()?, 1, run)
         };
         Ok(Self {
@@ -97,7 +98,7 @@ impl Store {
                 committer.run(Access::Autocommit, batch)
             })?,
             location: location.into(),
-            current_incarnation: incarnations,
+            current_incarnation,
             faults,
             retries_reads: false,
         })

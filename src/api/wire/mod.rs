@@ -21,7 +21,7 @@ pub use crate::store::Page;
 use crate::{
     calendar::TimeDelta,
     domain::{
-        base::session_key::SessionKey,
+        base::{OPERATOR, session_key::SessionKey},
         budget::spend::UsageGrouping,
         goal::BudgetAmounts,
         job::spec::CommandLine,
@@ -81,7 +81,7 @@ pub struct Requester {
 
 impl Requester {
     pub fn name(self) -> String {
-        self.asked_by.unwrap_or_else(|| "the operator".to_owned())
+        self.asked_by.unwrap_or_else(|| OPERATOR.to_owned())
     }
 }
 

@@ -18,3 +18,6 @@ pub mod toml_table;
 pub mod untrusted;
 
 pub(crate) use string_enum::{StringEnum, string_enum};
+
+/// The name that is recorded for the person who acts through the command line or the API.
+pub const OPERATOR: &str = "the operator";

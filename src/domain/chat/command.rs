@@ -3,7 +3,7 @@
 use crate::{
     calendar::Timestamp,
     domain::{
-        base::session_key::SessionKey,
+        base::{OPERATOR, session_key::SessionKey},
         goal::{Goal, GoalCommand},
         job::catalog::Catalog,
         message::route::Route,
@@ -33,7 +33,7 @@ pub struct Speaker {
 impl Speaker {
     /// Returns the speaker of a command that came from the command line or the API.
     pub fn operator() -> Self {
-        Self { name: "the operator".to_owned(), is_owner: true, chat: None, written_at: None }
+        Self { name: OPERATOR.to_owned(), is_owner: true, chat: None, written_at: None }
     }
 
     /// Returns whether the speaker is an owner who wrote in the chat that `route` names.

@@ -14,6 +14,7 @@ use crate::{
     domain::{
         agent::tool::Tool,
         base::{
+            OPERATOR,
             id::GoalId,
             problem::{BadKey, Problem, ProblemCode},
             session_key::{CURRENT, ISOLATED, MAIN, SessionKey},
@@ -143,7 +144,7 @@ impl NewGoal {
             agent: agent.to_owned(),
             session,
             workspace: self.cwd.map(|cwd| catalog.folders.resolve(&cwd)),
-            creator: self.asked_by.unwrap_or_else(|| "the operator".to_owned()),
+            creator: self.asked_by.unwrap_or_else(|| OPERATOR.to_owned()),
             route,
             follow_up: self.follow_up != Some(false),
             checks: self.checks.iter().map(check).collect::<Result<_, _>>().map_err(at("checks"))?,

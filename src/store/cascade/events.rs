@@ -79,49 +79,6 @@ pub fn trigger_followers(tx: &Tx, job: &str, run: &RunId, run_end: &RunEnd) -> R
     Ok(())
 }
 
-/// Creates the event's run, or records a skip, and returns its id. Returns `None` for a webhook call that finds the
-/// backlog full.
-fn run_for_event(tx: &Tx, job: &Job, plan: &Plan, event: &TriggerEvent) -> Result<Option<RunId>> {
-    let TriggerEvent { job: name, origin, message, .. } = event;
-    let skip = |why| skips::record(tx, name, *origin, why, SlotRange::one(tx.now)).map(Some);
-    let sender: Option<RunId> = match message {
-        Some(message) => tx.scalar("SELECT run FROM messages WHERE id = $1", &[message])?,
-        None => None,
-    };
-    let sender_chain = sender.map(|run| inputs::job_chain_of(tx, &run)).transpose()?;
-    let input = match admission::input_for_run(event, sender_chain) {
-        Ok(input) => input,
-        Err(EventSkip::Ping) => return skip(SkipCause::plain(Reason::Ping)),
-        Err(EventSkip::Unreadable) => return skip(SkipCause::missed(UNREADABLE_EVENT_DETAIL)),
-        Err(EventSkip::Echo) => {
-            apply_effects(tx, [&event::echo_skipped(name, plan)])?;
-            return skip(SkipCause::plain(Reason::Echo));
-        }
-    };
-    let decision = admission::decide_backlog(*origin, backlog::length(tx, name)?);
-    if decision != BacklogDecision::Admit {
-        apply_effects(tx, [&event::backlog_full(name, *origin, plan)])?;
-    }
-    match decision {
-        BacklogDecision::Refuse => return Ok(None),
-        BacklogDecision::Skip => return skip(SkipCause::plain(Reason::BacklogFull)),
-        BacklogDecision::Admit | BacklogDecision::AdmitLast => {}
-    }
-    let once = job.definition.timing.is_once();
-    let run = NewRun {
-        job: Some(name.clone()),
-        due_at: Some(if once { job.anchor } else { tx.now }),
-        is_one_shot: once,
-        rank: Rank::Held,
-        waits_for_earlier_runs: true,
-        input: Some(input),
-        ..NewRun::new(*origin, plan.clone())
-    };
-    skips::end_streak(tx, name)?;
-    let id = runs::admit(tx, &run)?;
-    advance_backlog(tx, job).map(|()| Some(id))
-}
-
 /// Makes the first event in the backlog claimable once the job's backoff and its `min_gap` have passed. If the job is
 /// not active, all its events are held instead.
 pub fn advance_backlog(tx: &Tx, job: &Job) -> Result<()> {
@@ -199,4 +156,47 @@ pub fn delete_system_event(tx: &Tx, seq: i64, is_consumed: bool) -> Result<()> {
     let source: String =
         tx.scalar("DELETE FROM events WHERE seq = $1 RETURNING source", &[&seq])?.ok_or(StoreError::Fenced)?;
     system_event::job_from_source(&source).map_or(Ok(()), |job| advance_backlog_of(tx, job))
+}
+
+/// Creates the event's run, or records a skip, and returns its id. Returns `None` for a webhook call that finds the
+/// backlog full.
+fn run_for_event(tx: &Tx, job: &Job, plan: &Plan, event: &TriggerEvent) -> Result<Option<RunId>> {
+    let TriggerEvent { job: name, origin, message, .. } = event;
+    let skip = |why| skips::record(tx, name, *origin, why, SlotRange::one(tx.now)).map(Some);
+    let sender: Option<RunId> = match message {
+        Some(message) => tx.scalar("SELECT run FROM messages WHERE id = $1", &[message])?,
+        None => None,
+    };
+    let sender_chain = sender.map(|run| inputs::job_chain_of(tx, &run)).transpose()?;
+    let input = match admission::input_for_run(event, sender_chain) {
+        Ok(input) => input,
+        Err(EventSkip::Ping) => return skip(SkipCause::plain(Reason::Ping)),
+        Err(EventSkip::Unreadable) => return skip(SkipCause::missed(UNREADABLE_EVENT_DETAIL)),
+        Err(EventSkip::Echo) => {
+            apply_effects(tx, [&event::echo_skipped(name, plan)])?;
+            return skip(SkipCause::plain(Reason::Echo));
+        }
+    };
+    let decision = admission::decide_backlog(*origin, backlog::length(tx, name)?);
+    if decision != BacklogDecision::Admit {
+        apply_effects(tx, [&event::backlog_full(name, *origin, plan)])?;
+    }
+    match decision {
+        BacklogDecision::Refuse => return Ok(None),
+        BacklogDecision::Skip => return skip(SkipCause::plain(Reason::BacklogFull)),
+        BacklogDecision::Admit | BacklogDecision::AdmitLast => {}
+    }
+    let is_one_shot = job.definition.timing.is_once();
+    let run = NewRun {
+        job: Some(name.clone()),
+        due_at: Some(if is_one_shot { job.anchor } else { tx.now }),
+        is_one_shot,
+        rank: Rank::Held,
+        waits_for_earlier_runs: true,
+        input: Some(input),
+        ..NewRun::new(*origin, plan.clone())
+    };
+    skips::end_streak(tx, name)?;
+    let id = runs::admit(tx, &run)?;
+    advance_backlog(tx, job).map(|()| Some(id))
 }

@@ -1,4 +1,4 @@
-//! Tells goals of what their runs have spent and how those runs ended.
+//! Updates goals with what their runs have spent and how those runs ended.
 
 use super::{cancel_subtasks, change_goal, steer_goal};
 use crate::{

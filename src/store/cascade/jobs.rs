@@ -40,18 +40,6 @@ pub fn add_job(tx: &Tx, job: &Job, by: &str) -> Result<()> {
     jobs::log_change(tx, None, Some(job), by)
 }
 
-/// Fails if the agent that created the job has reached its limit of jobs. Finished one-shots do not count.
-fn check_agent_job_limit(tx: &Tx, new: &Job) -> Result<()> {
-    let Some(creator) = &new.definition.creator else { return Ok(()) };
-    let counts = |job: &&Job| {
-        !job.is_finished() && job.definition.creator.as_ref().is_some_and(|other| other.agent == creator.agent)
-    };
-    if jobs::created_by_agents(tx)?.iter().filter(counts).count() >= MAX_JOBS {
-        return Err(Problem::conflict(format!("an agent has {MAX_JOBS} jobs at most; remove one first")).into());
-    }
-    Ok(())
-}
-
 /// Applies an edited definition to the job as it is stored now, because the cursor may have moved since the edit was
 /// computed. Fails if the job's revision or source has changed meanwhile.
 pub fn edit_job(tx: &Tx, Job { definition, revision, .. }: &Job, by: &str) -> Result<()> {
@@ -75,18 +63,6 @@ pub fn replace_job(tx: &Tx, job: &Job, by: &str) -> Result<()> {
     jobs::log_change(tx, Some(&old), Some(job), by)
 }
 
-/// Validates the job's chain of `after` triggers, which must not form a cycle. A job in the config can follow only
-/// other jobs in the config, so a reload cannot create a cycle that this check misses.
-fn check_chain(tx: &Tx, JobDefinition { name, spec, .. }: &JobDefinition) -> Result<()> {
-    if spec.after.is_none() {
-        return Ok(());
-    }
-    let all = "SELECT name, follows FROM jobs WHERE removed_at IS NULL AND source <> 'heartbeat'";
-    let all = BTreeMap::<String, _>::from_iter(tx.all(all, &[], |row| Ok((row.get("name")?, row.get("follows")?)))?);
-    source::check_after_chain(name, |job| all.get(job).cloned(), || all.keys().cloned().collect())
-        .map_err(|cause| BadKey::at("after")(cause).into_job_problem(name).into())
-}
-
 pub fn remove_job(tx: &Tx, name: &str, by: &str) -> Result<()> {
     let source = tx.scalar("SELECT source FROM jobs WHERE name = $1 AND removed_at IS NULL", &[&name])?;
     JobSource::check_editable(source.map_or_else(|| Err(no_such_job(tx, name)), Ok)?, name)?;
@@ -100,7 +76,7 @@ pub fn remove_job(tx: &Tx, name: &str, by: &str) -> Result<()> {
 /// Replaces `old` with `job`, and updates the slots, health, runs, watch and backlog that the change affects. The write
 /// is fenced by the revision of `old`.
 pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
-    let JobDefinition { name, source, spec, timing, enabled, keep, creator, pinned_gateway: pin, .. } = &job.definition;
+    let JobDefinition { name, source, spec, timing, enabled, keep, creator, pinned_gateway, .. } = &job.definition;
     // Slots that were due under the old definition are recorded as missed if the new one will never admit them.
     let unstaggered = |job: &Job| job.next_at.map(|at| at - job.definition.timing.stagger);
     let keeps_its_slots = unstaggered(job) == unstaggered(old) || timing.is_once() && job.anchor == old.anchor;
@@ -142,11 +118,11 @@ pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
             &old.revision,
             &job.last_due_at,
             &creator.as_ref().map(Json),
-            pin,
+            pinned_gateway,
         ],
     )?;
-    if *pin != old.definition.pinned_gateway {
-        tx.execute("UPDATE runs SET pin = $2 WHERE job = $1", &[name, pin])?;
+    if *pinned_gateway != old.definition.pinned_gateway {
+        tx.execute("UPDATE runs SET pin = $2 WHERE job = $1", &[name, pinned_gateway])?;
         subtasks::refresh_subagent_pins(tx)?;
     }
     let is_moved = old.definition.timing.is_once() && job.anchor != old.anchor;
@@ -181,21 +157,6 @@ pub fn delete_job(tx: &Tx, name: &str) -> Result<()> {
     fault_kinds.iter().try_for_each(|kind| faults::delete(tx, &kind(name.to_owned())))
 }
 
-/// Withdraws the queued and parked runs of a job's slots, because they must not start after the job was stopped or
-/// rescheduled. A turn that has already had side effects continues, as a running one does.
-pub fn withdraw_unstarted_runs(tx: &Tx, job: &str) -> Result<()> {
-    let unstarted =
-        "SELECT id FROM runs WHERE job = $1 AND ended_at IS NULL AND origin IN ('schedule', 'heartbeat', 'backfill')
-                AND (attempt = 0 OR EXISTS
-                    (SELECT 1 FROM attempts WHERE run = id AND number = attempt AND finish_reason = 'parked'))";
-    for id in tx.column(unstarted, &[&job])? {
-        load_or_write_off_run(tx, &id)?
-            .filter(|run| !run.has_side_effects())
-            .map_or(Ok(()), |run| withdraw_run(tx, &run))?;
-    }
-    Ok(())
-}
-
 /// Ends a run that must no longer start. A one-shot job gets its slot back, unless the run is a command that has
 /// already been attempted.
 pub fn withdraw_run(tx: &Tx, run: &OpenRun) -> Result<()> {
@@ -209,4 +170,43 @@ pub fn withdraw_run(tx: &Tx, run: &OpenRun) -> Result<()> {
         &[&run.job, &run.due_at, &run.is_one_shot],
     )
     .map(drop)
+}
+
+/// Fails if the agent that created the job has reached its limit of jobs. Finished one-shots do not count.
+fn check_agent_job_limit(tx: &Tx, new: &Job) -> Result<()> {
+    let Some(creator) = &new.definition.creator else { return Ok(()) };
+    let counts = |job: &&Job| {
+        !job.is_finished() && job.definition.creator.as_ref().is_some_and(|other| other.agent == creator.agent)
+    };
+    if jobs::created_by_agents(tx)?.iter().filter(counts).count() >= MAX_JOBS {
+        return Err(Problem::conflict(format!("an agent has {MAX_JOBS} jobs at most; remove one first")).into());
+    }
+    Ok(())
+}
+
+/// Validates the job's chain of `after` triggers, which must not form a cycle. A job in the config can follow only
+/// other jobs in the config, so a reload cannot create a cycle that this check misses.
+fn check_chain(tx: &Tx, JobDefinition { name, spec, .. }: &JobDefinition) -> Result<()> {
+    if spec.after.is_none() {
+        return Ok(());
+    }
+    let all = "SELECT name, follows FROM jobs WHERE removed_at IS NULL AND source <> 'heartbeat'";
+    let all = BTreeMap::<String, _>::from_iter(tx.all(all, &[], |row| Ok((row.get("name")?, row.get("follows")?)))?);
+    source::check_after_chain(name, |job| all.get(job).cloned(), || all.keys().cloned().collect())
+        .map_err(|cause| BadKey::at("after")(cause).into_job_problem(name).into())
+}
+
+/// Withdraws the queued and parked runs of a job's slots, because they must not start after the job was stopped or
+/// rescheduled. A turn that has already had side effects continues, as a running one does.
+fn withdraw_unstarted_runs(tx: &Tx, job: &str) -> Result<()> {
+    let unstarted =
+        "SELECT id FROM runs WHERE job = $1 AND ended_at IS NULL AND origin IN ('schedule', 'heartbeat', 'backfill')
+                AND (attempt = 0 OR EXISTS
+                    (SELECT 1 FROM attempts WHERE run = id AND number = attempt AND finish_reason = 'parked'))";
+    for id in tx.column(unstarted, &[&job])? {
+        load_or_write_off_run(tx, &id)?
+            .filter(|run| !run.has_side_effects())
+            .map_or(Ok(()), |run| withdraw_run(tx, &run))?;
+    }
+    Ok(())
 }

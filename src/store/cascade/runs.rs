@@ -78,15 +78,6 @@ pub fn end_run(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<()> {
     if run.is_one_shot { jobs::delete_if_done(tx, &run.id) } else { Ok(()) }
 }
 
-/// Advances the job's backlog after one of its event runs has ended, and triggers the jobs that follow this job after
-/// any run.
-fn advance_backlog_and_followers(tx: &Tx, job: &str, id: &RunId, origin: Origin, run_end: &RunEnd) -> Result<()> {
-    if origin.is_event() {
-        advance_backlog_of(tx, job)?;
-    }
-    trigger_followers(tx, job, id, run_end)
-}
-
 /// Writes the run's final status. Returns the effects that follow from it, which the caller must apply.
 pub fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<Vec<Effect>> {
     let RunEnd { status, reason, output, error } = run_end;
@@ -122,14 +113,6 @@ pub fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<Vec<
     ))
 }
 
-/// Cleans up after a turn that has ended: charges its unfinished model call, expires its pending approval requests, and
-/// marks the subtask results that it did not use as blocked.
-fn clean_up_turn(tx: &Tx, turn: &RunId) -> Result<()> {
-    charge_unfinished_call(tx, turn)?;
-    approvals::close_pending(tx, turn, ApprovalStatus::Expired)?;
-    subtasks::block_untaken(tx, turn)
-}
-
 /// Marks as lost a run that cannot be ended in the usual way, and notifies the owner. This works even if the run's plan
 /// or steps are unreadable.
 pub fn write_off_run(tx: &Tx, id: &RunId, cause: &str) -> Result<()> {
@@ -162,4 +145,21 @@ pub fn write_off_run(tx: &Tx, id: &RunId, cause: &str) -> Result<()> {
     let text = format!("Run {id}{of_job} is lost, as there is no way to go on with it: {cause}\nSee `tend doctor`.");
     outbox::notify(tx, &Notice { audience: Audience::Owner, text, job, run: Some(id.clone()) })?;
     report_write_off_to_goal(tx, id, cause)
+}
+
+/// Advances the job's backlog after one of its event runs has ended, and triggers the jobs that follow this job after
+/// any run.
+fn advance_backlog_and_followers(tx: &Tx, job: &str, id: &RunId, origin: Origin, run_end: &RunEnd) -> Result<()> {
+    if origin.is_event() {
+        advance_backlog_of(tx, job)?;
+    }
+    trigger_followers(tx, job, id, run_end)
+}
+
+/// Cleans up after a turn that has ended: charges its unfinished model call, expires its pending approval requests, and
+/// marks the subtask results that it did not use as blocked.
+fn clean_up_turn(tx: &Tx, turn: &RunId) -> Result<()> {
+    charge_unfinished_call(tx, turn)?;
+    approvals::close_pending(tx, turn, ApprovalStatus::Expired)?;
+    subtasks::block_untaken(tx, turn)
 }

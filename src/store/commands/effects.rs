@@ -1,4 +1,4 @@
-//! Applies an effect that no step of a run carries.
+//! Applies a single effect in a transaction of its own.
 
 use crate::{
     domain::effect::Effect,

@@ -44,6 +44,35 @@ pub struct Store {
     pub(in crate::store) retries_reads: bool,
 }
 
+/// A queued transaction, with the channel on which its caller waits for the outcome.
+struct Submitted<T> {
+    event: &'static str,
+    incarnation: Incarnation,
+    body: Arc<dyn TransactionBody<T>>,
+    outcome: Result<T>,
+    caller: oneshot::Sender<Result<T>>,
+}
+
+impl<T: Send> Transaction for Submitted<T> {
+    fn event(&self) -> &'static str {
+        self.event
+    }
+
+    fn incarnation(&self) -> &Incarnation {
+        &self.incarnation
+    }
+
+    fn run(&mut self, tx: &Tx) -> Result<()> {
+        let outcome = panic::catch(|| (self.body)(tx).inspect(|_| probe::panic_point("in", self.event)));
+        self.outcome = outcome.unwrap_or_else(|bug| Err(StoreError::Broken(bug.to_string())));
+        self.outcome.as_ref().map(drop).map_err(Clone::clone)
+    }
+
+    fn answer(self: Box<Self>, commit: Result<()>) {
+        self.caller.send(commit.and(self.outcome)).ok();
+    }
+}
+
 impl Store {
     /// Returns this gateway's current incarnation.
     pub fn incarnation(&self) -> Incarnation {
@@ -106,12 +135,12 @@ impl Store {
         &self,
         work: impl FnOnce(&dyn Driver) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (location, incarnations, faults) =
+        let (location, current_incarnation, faults) =
             (self.location.clone(), self.current_incarnation.clone(), self.faults.clone());
         let outcome = blocking(move || {
             // The files are checked first, because connecting would create an empty database in place of a deleted one.
             faults.check_files()?;
-            work(&*location.connect(&incarnations, LONG_STATEMENT_TIMEOUT)?)
+            work(&*location.connect(&current_incarnation, LONG_STATEMENT_TIMEOUT)?)
         });
         let outcome = outcome.await;
         self.faults.record_damage_in(&outcome);
@@ -179,44 +208,13 @@ impl Store {
             None => Err(StoreError::LeaseExpired),
         }
     }
-}
 
-/// A queued transaction, with the channel on which its caller waits for the outcome.
-struct Submitted<T> {
-    event: &'static str,
-    incarnation: Incarnation,
-    body: Arc<dyn TransactionBody<T>>,
-    outcome: Result<T>,
-    caller: oneshot::Sender<Result<T>>,
-}
-
-impl<T: Send> Transaction for Submitted<T> {
-    fn event(&self) -> &'static str {
-        self.event
-    }
-
-    fn incarnation(&self) -> &Incarnation {
-        &self.incarnation
-    }
-
-    fn run(&mut self, tx: &Tx) -> Result<()> {
-        let outcome = panic::catch(|| (self.body)(tx).inspect(|_| probe::panic_point("in", self.event)));
-        self.outcome = outcome.unwrap_or_else(|bug| Err(StoreError::Broken(bug.to_string())));
-        self.outcome.as_ref().map(drop).map_err(Clone::clone)
-    }
-
-    fn answer(self: Box<Self>, commit: Result<()>) {
-        self.caller.send(commit.and(self.outcome)).ok();
+    /// Returns whether other gateways may use the same database, which is the case with PostgreSQL.
+    pub fn is_shared(&self) -> bool {
+        self.location.server.is_some()
     }
 }
 
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|_| StoreError::Broken(panic::Panicked.to_string()))?
-}
-
-impl Store {
-    /// Returns whether other gateways may use the same database, which is the case with PostgreSQL.
-    pub fn is_shared(&self) -> bool {
-        self.location.server.is_some()
-    }
 }

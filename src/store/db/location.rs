@@ -36,9 +36,9 @@ impl Location {
     }
 
     /// Returns a new connection. `timeout` limits each statement on PostgreSQL, and is ignored for SQLite.
-    pub fn connect(&self, incarnations: &CurrentIncarnation, timeout: Duration) -> Result<Box<dyn Driver>> {
+    pub fn connect(&self, current_incarnation: &CurrentIncarnation, timeout: Duration) -> Result<Box<dyn Driver>> {
         Ok(match &self.server {
-            Some(server) => Box::new(Postgres::new(server.clone(), incarnations.clone(), timeout)),
+            Some(server) => Box::new(Postgres::new(server.clone(), current_incarnation.clone(), timeout)),
             None => Box::new(file::connect(&self.file)?),
         })
     }

@@ -134,9 +134,9 @@ impl<'a> Tx<'a> {
 impl PendingNotifications {
     pub fn extend(&mut self, later: Self) {
         self.changes.extend(later.changes);
-        for hint in later.wakes {
-            if !self.wakes.contains(&hint) {
-                self.wakes.push(hint);
+        for worker in later.wakes {
+            if !self.wakes.contains(&worker) {
+                self.wakes.push(worker);
             }
         }
     }

@@ -21,25 +21,7 @@ impl Store {
     pub async fn is_pinned_only(&self) -> Result<bool> {
         Ok(self.is_shared() && self.read(pins::claim_scope).await?.pinned_only)
     }
-}
 
-/// Returns the state of the cluster, including the missing gateways that pinned work is waiting for.
-pub fn cluster_with_awaited(tx: &Tx) -> Result<Cluster> {
-    Ok(Cluster { awaited_gateways: awaited_gateways(tx)?, ..pins::cluster(tx)? })
-}
-
-/// Returns the names of the gateways that are not live although a queued run, a due job or a watch is pinned to them.
-fn awaited_gateways(tx: &Tx) -> Result<Vec<String>> {
-    let awaited = "SELECT pin FROM (
-                       SELECT pin FROM pinned_runs WHERE status = 'queued'
-                       UNION SELECT pin FROM jobs WHERE next_at <= $1 AND removed_at IS NULL
-                       UNION SELECT pin FROM jobs WHERE fed_by IN ('stream', 'on_exit', 'gmail') AND disabled IS NULL
-                                                    AND removed_at IS NULL) AS wanted
-                   WHERE pin IS NOT NULL AND pin NOT IN (SELECT name FROM live_gateways) ORDER BY pin";
-    if tx.driver.is_shared() { tx.column(awaited, &[&tx.now]) } else { Ok(Vec::new()) }
-}
-
-impl Store {
     pub async fn is_safe_mode(&self) -> Result<bool> {
         self.read(boots::is_safe_mode).await
     }
@@ -61,4 +43,20 @@ impl Store {
     pub async fn active_pause(&self) -> Result<Option<Pause>> {
         self.read(pause::active).await
     }
+}
+
+/// Returns the state of the cluster, including the missing gateways that pinned work is waiting for.
+pub fn cluster_with_awaited(tx: &Tx) -> Result<Cluster> {
+    Ok(Cluster { awaited_gateways: awaited_gateways(tx)?, ..pins::cluster(tx)? })
+}
+
+/// Returns the names of the gateways that are not live although a queued run, a due job or a watch is pinned to them.
+fn awaited_gateways(tx: &Tx) -> Result<Vec<String>> {
+    let awaited = "SELECT pin FROM (
+                       SELECT pin FROM pinned_runs WHERE status = 'queued'
+                       UNION SELECT pin FROM jobs WHERE next_at <= $1 AND removed_at IS NULL
+                       UNION SELECT pin FROM jobs WHERE fed_by IN ('stream', 'on_exit', 'gmail') AND disabled IS NULL
+                                                    AND removed_at IS NULL) AS wanted
+                   WHERE pin IS NOT NULL AND pin NOT IN (SELECT name FROM live_gateways) ORDER BY pin";
+    if tx.driver.is_shared() { tx.column(awaited, &[&tx.now]) } else { Ok(Vec::new()) }
 }

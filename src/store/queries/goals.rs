@@ -1,4 +1,4 @@
-//! Reads goals with their events, attempts and evidence.
+//! Reads goals with their events, attempts, evidence and unread task results.
 
 use std::ops::ControlFlow;
 
@@ -115,6 +115,30 @@ impl Store {
         })
         .await
     }
+
+    /// Returns as much of the goal's latest evidence as fits in `bytes`, oldest first.
+    pub async fn evidence(&self, goal: GoalId, bytes: usize) -> Result<Vec<Evidence>> {
+        self.read(move |tx: &Tx| {
+            let (mut found, mut used) = (Vec::new(), 0);
+            tx.scan("SELECT * FROM evidence WHERE goal = $1 ORDER BY step DESC", &[&goal], |row| {
+                let evidence = read_evidence(row)?;
+                used += evidence.to_string().len();
+                found.extend((used <= bytes).then_some(evidence));
+                Ok(if used > bytes { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            })?;
+            found.reverse();
+            Ok(found)
+        })
+        .await
+    }
+
+    /// Returns the results of the goal's tasks that no segment has read.
+    pub async fn unread_task_results(&self, goal: GoalId) -> Result<Vec<String>> {
+        self.read(move |tx: &Tx| {
+            subtasks::unread_by_goal(tx, &goal)?.iter().map(|task| subtasks::result_text(tx, task)).collect()
+        })
+        .await
+    }
 }
 
 /// Returns the session's open goal, unless it cannot be read. The owner is notified of an unreadable goal when
@@ -156,43 +180,16 @@ pub fn view(tx: &Tx, update: GoalUpdate) -> Result<GoalView> {
     Ok(GoalView { execution: update.execution(&goals::facts(tx, &update)?), goal: update.goal })
 }
 
-impl Store {
-    /// Returns as much of the goal's latest evidence as fits in `bytes`, oldest first.
-    pub async fn evidence(&self, goal: GoalId, bytes: usize) -> Result<Vec<Evidence>> {
-        self.read(move |tx: &Tx| {
-            let (mut found, mut used) = (Vec::new(), 0);
-            tx.scan("SELECT * FROM evidence WHERE goal = $1 ORDER BY step DESC", &[&goal], |row| {
-                let evidence = read(row)?;
-                used += evidence.to_string().len();
-                found.extend((used <= bytes).then_some(evidence));
-                Ok(if used > bytes { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-            })?;
-            found.reverse();
-            Ok(found)
-        })
-        .await
-    }
-}
-
 /// Returns the evidence that the goal's criteria cite, together with the latest few steps.
-pub fn relevant_evidence(tx: &Tx, goal: &Goal) -> Result<Vec<Evidence>> {
+fn relevant_evidence(tx: &Tx, goal: &Goal) -> Result<Vec<Evidence>> {
     let (last, cited) = (evidence::count(tx, &goal.id)?, goal.criteria.iter().filter_map(|criterion| criterion.step));
     let steps: std::collections::BTreeSet<_> = cited.chain(last - LATEST_EVIDENCE_SHOWN + 1..=last).collect();
-    let find = |step| tx.first("SELECT * FROM evidence WHERE goal = $1 AND step = $2", &[&goal.id, &step], read);
+    let find =
+        |step| tx.first("SELECT * FROM evidence WHERE goal = $1 AND step = $2", &[&goal.id, &step], read_evidence);
     steps.into_iter().filter_map(|step| find(step).transpose()).collect()
 }
 
-fn read(row: &Row) -> Result<Evidence> {
+fn read_evidence(row: &Row) -> Result<Evidence> {
     let record = ToolRecord { call: row.get("call")?, result: row.get("result")? };
-    Ok(Evidence { step: row.get("step")?, run: row.get("run")?, record: record })
-}
-
-impl Store {
-    /// Returns the results of the goal's tasks that no segment has read.
-    pub async fn unread_task_results(&self, goal: GoalId) -> Result<Vec<String>> {
-        self.read(move |tx: &Tx| {
-            subtasks::unread_by_goal(tx, &goal)?.iter().map(|task| subtasks::result_text(tx, task)).collect()
-        })
-        .await
-    }
+    Ok(Evidence { step: row.get("step")?, run: row.get("run")?, record })
 }

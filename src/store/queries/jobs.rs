@@ -31,16 +31,41 @@ pub struct DueJob {
     pub job: std::result::Result<Job, String>,
 }
 
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct JobFilter {
+    /// Include heartbeats.
+    pub all: bool,
+    /// List only the jobs whose name contains this text.
+    pub search: String,
+    /// List only disabled jobs, leaving out one-shots that are done.
+    pub disabled: bool,
+}
+
+/// A job together with the current state that listings show for it.
+pub struct ListedJob {
+    pub job: Job,
+    pub last_status: Option<Status>,
+    pub health: Health,
+    /// How many events are open in the job's backlog.
+    pub backlog: i64,
+    /// The error that stops the job's event source from producing events.
+    pub watch_error: Option<String>,
+    /// The job's oldest run that has not ended.
+    pub open_run: Option<RunId>,
+    pub pause: Option<Pause>,
+}
+
 impl Store {
     /// Returns the jobs whose cursor is due, and the time at which the next job becomes due. A pinned job is due only
     /// for its own gateway, so its `missed` policy applies to the slots that pass while that gateway is down.
     pub async fn due_jobs(&self, now: Timestamp) -> Result<(Vec<DueJob>, Option<Timestamp>)> {
         self.read(move |tx: &Tx| {
-            let ClaimScope { gateway_name: name, pinned_only: stands_back } = pins::claim_scope(tx)?;
+            let ClaimScope { gateway_name, pinned_only } = pins::claim_scope(tx)?;
             let due = tx.all(
                 "SELECT * FROM jobs WHERE next_at <= $1 AND removed_at IS NULL AND coalesce(pin = $3, NOT $4)
                  ORDER BY next_at LIMIT $2",
-                &[&now, &MAX_DUE_JOBS_PER_PASS, &name, &stands_back],
+                &[&now, &MAX_DUE_JOBS_PER_PASS, &gateway_name, &pinned_only],
                 |row| Ok(DueJob { name: row.get("name")?, job: jobs::read(row).map_err(|error| error.to_string()) }),
             )?;
             Ok((due, tx.scalar("SELECT min(next_at) FROM jobs WHERE next_at > $1 AND removed_at IS NULL", &[&now])?))
@@ -84,34 +109,7 @@ impl Store {
         })
         .await
     }
-}
 
-#[derive(Clone, Default, Deserialize, JsonSchema)]
-#[serde(default)]
-pub struct JobFilter {
-    /// Include heartbeats.
-    pub all: bool,
-    /// List only the jobs whose name contains this text.
-    pub search: String,
-    /// List only disabled jobs, leaving out one-shots that are done.
-    pub disabled: bool,
-}
-
-/// A job together with the current state that listings show for it.
-pub struct ListedJob {
-    pub job: Job,
-    pub last_status: Option<Status>,
-    pub health: Health,
-    /// How many events are open in the job's backlog.
-    pub backlog: i64,
-    /// The error that stops the job's event source from producing events.
-    pub watch_error: Option<String>,
-    /// The job's oldest run that has not ended.
-    pub open_run: Option<RunId>,
-    pub pause: Option<Pause>,
-}
-
-impl Store {
     pub async fn job(&self, name: String) -> Result<ListedJob> {
         self.read(move |tx: &Tx| load_listed_job(tx, jobs::require(tx, &name)?)).await
     }

@@ -1,4 +1,4 @@
-//! Reads what holds up a queued run, and which running runs are cancelled or abandoned.
+//! Reads what blocks a queued run, which gateway a run is pinned to, and which runs are cancelled or abandoned.
 
 use crate::{
     domain::base::id::RunId,

@@ -36,6 +36,37 @@ pub struct UnseenJobMessage {
     pub text: String,
 }
 
+#[derive(Debug)]
+pub struct Session {
+    pub session: SessionKey,
+    pub turns: i64,
+    /// The number of turns that the summary covers.
+    pub summarised: i64,
+    pub last_turn_at: Option<Timestamp>,
+    /// The turn that currently occupies the session. A session runs one turn at a time.
+    pub busy_with: Option<RunId>,
+    pub tombstoned_by: Option<RunId>,
+    pub in_doubt: Option<RunId>,
+}
+
+#[derive(Debug)]
+pub struct SessionDetail {
+    pub session: Session,
+    pub summary: Option<String>,
+    /// The latest turns, oldest first.
+    pub transcript: Vec<PastTurn>,
+    /// The turns that have not ended, and the recent chat turns that ended without adding anything to the transcript.
+    pub unfinished: Vec<UnfinishedTurn>,
+}
+
+#[derive(Debug)]
+pub struct UnfinishedTurn {
+    pub at: Timestamp,
+    pub status: Status,
+    pub error: Option<String>,
+    pub exchange: Exchange,
+}
+
 impl Store {
     /// Returns the latest messages that jobs sent to this chat and that its session has not seen, newest first. In a
     /// thread, the thread's root message counts too. Telegram's General topic is received under its group's route, but
@@ -85,40 +116,7 @@ impl Store {
         })
         .await
     }
-}
 
-#[derive(Debug)]
-pub struct Session {
-    pub session: SessionKey,
-    pub turns: i64,
-    /// The number of turns that the summary covers.
-    pub summarised: i64,
-    pub last_turn_at: Option<Timestamp>,
-    /// The turn that currently occupies the session. A session runs one turn at a time.
-    pub busy_with: Option<RunId>,
-    pub tombstoned_by: Option<RunId>,
-    pub in_doubt: Option<RunId>,
-}
-
-#[derive(Debug)]
-pub struct SessionDetail {
-    pub session: Session,
-    pub summary: Option<String>,
-    /// The latest turns, oldest first.
-    pub transcript: Vec<PastTurn>,
-    /// The turns that have not ended, and the recent chat turns that ended without adding anything to the transcript.
-    pub unfinished: Vec<UnfinishedTurn>,
-}
-
-#[derive(Debug)]
-pub struct UnfinishedTurn {
-    pub at: Timestamp,
-    pub status: Status,
-    pub error: Option<String>,
-    pub exchange: Exchange,
-}
-
-impl Store {
     /// Returns a page of sessions, ordered by name.
     pub async fn sessions(&self, paging: Paging) -> Result<Page<Session>> {
         self.read(move |tx: &Tx| {

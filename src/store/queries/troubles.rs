@@ -1,4 +1,4 @@
-//! Gathers the facts from which the list of what needs a person is made.
+//! Gathers the facts for the list of troubles, which are the problems that need a person's attention.
 
 use std::{collections::BTreeMap, sync::Arc};
 

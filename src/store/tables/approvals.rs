@@ -36,10 +36,10 @@ pub fn request(
         ApprovalStatus::Superseded
     };
     let message = run.plan.route.clone().filter(|_| status == ApprovalStatus::Pending).map(|route| {
-        let ask =
+        let prompt =
             NewMessage { run: Some(run.id.clone()), notice: true, ..NewMessage::new(route, question.chat_prompt()) };
         // The request must not be diverted to another route, because only this chat can answer it.
-        outbox::queue(tx, &ask).and_then(|id| outbox::never_divert(tx, &id).map(|()| id))
+        outbox::queue(tx, &prompt).and_then(|id| outbox::never_divert(tx, &id).map(|()| id))
     });
     let id = ApprovalId::random();
     tx.fenced(

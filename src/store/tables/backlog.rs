@@ -1,4 +1,5 @@
-//! A job's open events. Only the first has a rank that can be claimed, so a claim never has to consider the rest.
+//! Reads and updates a job's backlog, which is the queue of its open event runs. Only the first run has a rank that can
+//! be claimed, so a claim never has to consider the rest.
 
 use crate::{
     domain::{

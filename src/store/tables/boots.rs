@@ -9,11 +9,6 @@ use crate::{
     store::{Result, db::tx::Tx},
 };
 
-/// Returns the boot history of each gateway by its name. With SQLite the name is empty.
-fn boot_histories(tx: &Tx) -> Result<BTreeMap<String, BootHistory>> {
-    Setting::Boots.get(tx).map(Option::unwrap_or_default)
-}
-
 /// Records a boot that follows a crash. If that puts the gateway in safe mode, the owner is notified.
 pub fn record_unclean_boot(tx: &Tx, gateway: Option<&String>, crash_loop: CrashLoop) -> Result<()> {
     let mut histories = boot_histories(tx)?;
@@ -41,4 +36,9 @@ pub fn end_safe_mode(tx: &Tx) -> Result<()> {
     let mut histories = boot_histories(tx)?;
     histories.retain(|_, boots| boots.safe_mode_since.is_none());
     Setting::Boots.set(tx, &histories).map(drop)
+}
+
+/// Returns the boot history of each gateway by its name. With SQLite the name is empty.
+fn boot_histories(tx: &Tx) -> Result<BTreeMap<String, BootHistory>> {
+    Setting::Boots.get(tx).map(Option::unwrap_or_default)
 }

@@ -1,4 +1,4 @@
-//! The chats in which each session was last spoken to, which is where the route `last` leads.
+//! Resolves the route `last` to the chat that a session last used, and deletes chats that are no longer allowed.
 
 use std::borrow::Cow;
 

@@ -1,15 +1,19 @@
-//! Reads and deletes the stored faults, by which repeated notices of one cause are combined.
+//! Reads and deletes the stored faults. `tables::outbox` writes them, to combine the repeated notices of one fault.
 
 use crate::{
     domain::message::notice::{FaultKey, FaultState},
     store::{Result, db::tx::Tx},
 };
 
+/// Returns the state of the fault that is stored under `key`, or `None` if it is missing or unreadable.
+pub fn find_readable(tx: &Tx, key: &str) -> Result<Option<FaultState>> {
+    let stored = tx.first("SELECT fault FROM faults WHERE cause = $1", &[&key], |row| Ok(row.json("fault").ok()))?;
+    Ok(stored.flatten())
+}
+
 /// Returns whether the fault is in a silence period, during which its notices are held back.
 pub fn is_silenced(tx: &Tx, key: &FaultKey) -> Result<bool> {
-    let fault =
-        tx.first("SELECT fault FROM faults WHERE cause = $1", &[&key.to_string()], |row| Ok(row.json("fault").ok()))?;
-    Ok(fault.flatten().is_some_and(|fault: FaultState| tx.now < fault.silent_until))
+    Ok(find_readable(tx, &key.to_string())?.is_some_and(|fault| tx.now < fault.silent_until))
 }
 
 pub fn is_failing(tx: &Tx, key: &FaultKey) -> Result<bool> {

@@ -8,11 +8,6 @@ use crate::{
     },
 };
 
-/// Returns this gateway's name, or `None` with SQLite.
-pub fn own_name(tx: &Tx) -> Result<Option<String>> {
-    if tx.driver.is_shared() { tx.scalar("SELECT name FROM gateways WHERE id = $1", &[&tx.gateway]) } else { Ok(None) }
-}
-
 /// Selects whose abandoned work a gateway recovers.
 #[derive(Clone, Copy, PartialEq)]
 pub enum RecoveryScope {
@@ -22,6 +17,11 @@ pub enum RecoveryScope {
     Unowned,
     /// All work. This is only for a process that holds the lock on a state folder with a SQLite database.
     All,
+}
+
+/// Returns this gateway's name, or `None` with SQLite.
+pub fn own_name(tx: &Tx) -> Result<Option<String>> {
+    if tx.driver.is_shared() { tx.scalar("SELECT name FROM gateways WHERE id = $1", &[&tx.gateway]) } else { Ok(None) }
 }
 
 /// Returns the live gateways, ordered by name.
@@ -35,9 +35,9 @@ pub fn is_live(tx: &Tx, id: &GatewayId) -> Result<bool> {
 
 /// Returns whether this gateway is draining and another one is ready to take new work.
 pub fn is_draining_with_ready_peer(tx: &Tx) -> Result<bool> {
-    let relief = "SELECT 1 FROM live_gateways WHERE state = 'ready'
+    let ready_peer = "SELECT 1 FROM live_gateways WHERE state = 'ready'
                     AND EXISTS (SELECT 1 FROM gateways WHERE id = $1 AND state = 'draining')";
-    Ok(tx.driver.is_shared() && tx.scalar::<i64>(relief, &[&tx.gateway])?.is_some())
+    Ok(tx.driver.is_shared() && tx.scalar::<i64>(ready_peer, &[&tx.gateway])?.is_some())
 }
 
 /// Returns the gateways whose work is outside `scope`, and so must not be recovered.

@@ -77,10 +77,6 @@ pub fn call_refusal(tx: &Tx, goal: &GoalId, caller: Caller) -> Result<Option<Cal
     ))
 }
 
-fn goal_config(tx: &Tx) -> Result<GoalConfig> {
-    Setting::Goals.get(tx).map(Option::unwrap_or_default)
-}
-
 pub fn open_in(tx: &Tx, session: &SessionKey) -> Result<Option<GoalId>> {
     tx.scalar("SELECT id FROM goals WHERE session = $1 AND status IN ('active', 'paused')", &[session])
 }
@@ -94,4 +90,8 @@ pub fn load(tx: &Tx, id: &GoalId) -> Result<(GoalUpdate, i64)> {
 
 pub fn read(tx: &Tx, row: &Row) -> Result<GoalUpdate> {
     Ok(GoalUpdate::new(row.json("goal")?, row.json("course")?, tx.now))
+}
+
+fn goal_config(tx: &Tx) -> Result<GoalConfig> {
+    Setting::Goals.get(tx).map(Option::unwrap_or_default)
 }

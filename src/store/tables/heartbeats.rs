@@ -1,4 +1,4 @@
-//! What an agent's heartbeat keeps between ticks: its scratch and its last alert.
+//! Stores what an agent's heartbeat keeps between ticks: its scratch and its last alert.
 
 use crate::{
     domain::{base::problem::Problem, job::heartbeat::Scratch},

@@ -27,10 +27,10 @@ pub fn job_chain_of(tx: &Tx, run: &RunId) -> Result<Vec<String>> {
     let plan =
         tx.first("SELECT plan FROM runs WHERE id = $1", &[run], |row| Ok(row.json::<Plan>("plan").ok()))?.flatten();
     let root = plan.as_ref().and_then(|plan| Some(&plan.turn()?.lineage.as_ref()?.root));
-    let trails = "SELECT job, via FROM runs LEFT JOIN inputs ON run = id WHERE id IN ($1, $2) ORDER BY seq";
-    let trails = tx.all(trails, &[run, &root], |row| {
+    let chains = "SELECT job, via FROM runs LEFT JOIN inputs ON run = id WHERE id IN ($1, $2) ORDER BY seq";
+    let chains = tx.all(chains, &[run, &root], |row| {
         let via: Vec<String> = row.json("via").unwrap_or_default();
         Ok(via.into_iter().chain(row.get::<Option<String>>("job")?))
     })?;
-    Ok(trails.into_iter().flatten().collect())
+    Ok(chains.into_iter().flatten().collect())
 }

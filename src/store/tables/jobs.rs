@@ -38,13 +38,13 @@ pub fn log_change(tx: &Tx, old: Option<&Job>, new: Option<&Job>, by: &str) -> Re
 
 /// Inserts a job, and returns `false` if one with that name already exists.
 pub fn insert(tx: &Tx, job @ Job { anchor, next_at, disabled, .. }: &Job) -> Result<bool> {
-    let JobDefinition { name, source, spec, timing, enabled, keep, creator, pinned_gateway: pin, .. } = &job.definition;
+    let JobDefinition { name, source, spec, timing, enabled, keep, creator, pinned_gateway, .. } = &job.definition;
     let creator = creator.as_ref().map(Json);
     tx.publish(Change::Job { name: name.clone() });
     let is_new = tx.execute(
         "INSERT INTO jobs (name, source, spec, timing, defined_enabled, keep, anchor, next_at, disabled, creator, pin, revision)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0) ON CONFLICT DO NOTHING",
-        &[name, source, &Json(spec), &Json(timing), enabled, keep, anchor, next_at, disabled, &creator, pin],
+        &[name, source, &Json(spec), &Json(timing), enabled, keep, anchor, next_at, disabled, &creator, pinned_gateway],
     )?;
     if is_new && job.definition.event_binding.is_some() {
         set_event_binding(tx, &job.definition)?;

@@ -24,6 +24,11 @@ pub fn of_run(tx: &Tx, run: &RunId) -> Result<Vec<Message>> {
     tx.all("SELECT * FROM messages WHERE run = $1 ORDER BY seq", &[run], |row| read(tx, row))
 }
 
+pub fn has_unsent_parts(tx: &Tx, id: &MessageId) -> Result<bool> {
+    let unsent = "SELECT number FROM parts WHERE message = $1 AND delivered_at IS NULL";
+    Ok(tx.scalar::<i64>(unsent, &[id])?.is_some())
+}
+
 pub fn read(tx: &Tx, row: &Row) -> Result<Message> {
     let (id, status): (MessageId, _) = (row.get("id")?, row.get("status")?);
     let receipts = tx.all(

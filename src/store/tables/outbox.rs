@@ -106,8 +106,7 @@ pub fn shift_silences(tx: &Tx, back: TimeDelta) -> Result<()> {
 /// Applies `update` to the state of the fault stored under `key`, and sends the notice that it returns, if any. A
 /// missing or unreadable state counts as the default.
 pub fn change_fault(tx: &Tx, key: &str, update: impl FnOnce(&mut FaultState) -> Option<Notice>) -> Result<()> {
-    let stored = tx.first("SELECT fault FROM faults WHERE cause = $1", &[&key], |row| Ok(row.json("fault").ok()))?;
-    let mut fault: FaultState = stored.flatten().unwrap_or_default();
+    let mut fault = faults::find_readable(tx, key)?.unwrap_or_default();
     let to_send = update(&mut fault);
     let release_at = fault.held.is_some().then_some(fault.silent_until);
     tx.execute(

@@ -1,4 +1,4 @@
-//! Which config is active among several gateways, and which work this gateway may therefore claim.
+//! Reads which config is active among several gateways, and which work this gateway may therefore claim.
 
 use super::{gateways, settings::Setting};
 use crate::{

@@ -1,4 +1,4 @@
-//! The note that a gateway leaves for its next boot when it restarts.
+//! Stores the restart record that a gateway leaves for its next boot.
 
 use super::{gateways, settings::Setting};
 use crate::{

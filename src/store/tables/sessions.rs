@@ -1,4 +1,4 @@
-//! What keeps a session from taking turns, and deleting what it remembers.
+//! Reads and sets what blocks a session from taking turns, and deletes a session's history.
 
 use super::faults;
 use crate::{

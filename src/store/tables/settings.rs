@@ -12,7 +12,7 @@ use crate::store::{
 pub enum Setting {
     /// The owner's routes, stored so that a transaction can address the notices that it raises.
     Owner,
-    /// The defaults with which the jobs added by command were last defined.
+    /// The time zone, job defaults and agent pins with which the jobs added by command were last defined.
     JobBasis,
     /// The kind of each channel, which decides how a message is split when it is queued.
     ChannelKinds,

@@ -1,4 +1,4 @@
-//! The rows of slots that never ran.
+//! Records skipped slots and events as rows of `runs`.
 
 use super::{counters, jobs};
 use crate::{

@@ -49,6 +49,13 @@ pub fn report_budget_thresholds(tx: &Tx, account: &Account) -> Result<()> {
     account_usages(tx, account)?.iter().try_for_each(|usage| notify_once(tx, usage, &account.payer.day))
 }
 
+/// Returns how much of `budget` was used on `day`.
+pub fn budget_usage(tx: &Tx, budget: &Budget, day: &str) -> Result<BudgetUsage> {
+    let sums = "SELECT CAST(sum(input + output) AS BIGINT) AS tokens, CAST(sum(cost) AS BIGINT) AS cost FROM spend
+                WHERE day = $1 AND coalesce($2, agent) IN (agent, for_agent) AND ($3 OR NOT is_chat)";
+    Ok(BudgetUsage { budget: budget.clone(), used: query_used(tx, sums, &[&day, &budget.agent, &budget.chat])? })
+}
+
 /// Sends the notice that a budget's usage calls for, unless the same notice was already sent on `day`.
 fn notify_once(tx: &Tx, usage: &BudgetUsage, day: &str) -> Result<()> {
     let Some((key, notice)) = usage.notice() else { return Ok(()) };
@@ -58,13 +65,6 @@ fn notify_once(tx: &Tx, usage: &BudgetUsage, day: &str) -> Result<()> {
 
 fn account_usages(tx: &Tx, account: &Account) -> Result<Vec<BudgetUsage>> {
     account.budgets.iter().map(|budget| budget_usage(tx, budget, &account.payer.day)).collect()
-}
-
-/// Returns how much of `budget` was used on `day`.
-pub fn budget_usage(tx: &Tx, budget: &Budget, day: &str) -> Result<BudgetUsage> {
-    let sums = "SELECT CAST(sum(input + output) AS BIGINT) AS tokens, CAST(sum(cost) AS BIGINT) AS cost FROM spend
-                WHERE day = $1 AND coalesce($2, agent) IN (agent, for_agent) AND ($3 OR NOT is_chat)";
-    Ok(BudgetUsage { budget: budget.clone(), used: query_used(tx, sums, &[&day, &budget.agent, &budget.chat])? })
 }
 
 /// Runs a query that selects `tokens` and `cost`. A null or a missing row counts as zero.

@@ -55,16 +55,6 @@ pub fn report_to_parent(tx: &Tx, task: &RunId, text: &str) -> Result<()> {
     report_to_owner(tx, task, text)
 }
 
-/// Sends the owner the result of a task that no turn will use.
-fn report_to_owner(tx: &Tx, task: &RunId, text: &str) -> Result<()> {
-    let has_goal = tx.scalar::<i64>("SELECT 1 FROM runs WHERE id = $1 AND goal IS NOT NULL", &[task])?.is_some();
-    if !handover::is_reported_to_owner(runs::status(tx, task)?, has_goal) {
-        return Ok(());
-    }
-    let text = format!("The turn that asked for this task is over, and made no use of its result.\n{text}");
-    outbox::notify(tx, &Notice { run: Some(task.clone()), ..Notice::new(Audience::Owner, text) })
-}
-
 /// Requeues the task's parent if it is waiting and the last of its tasks has ended.
 pub fn release_parent(tx: &Tx, task: &RunId) -> Result<()> {
     match tx.scalar("SELECT parent FROM runs WHERE id = $1", &[task])? {
@@ -84,14 +74,6 @@ pub fn block_untaken(tx: &Tx, parent: &RunId) -> Result<()> {
     let blocked = advance_handovers(tx, tasks, HandoverEvent::for_parent_end(status))?;
     // The results of a lost turn are not reported yet, because a run that continues the turn will take them.
     if status == Status::Lost { Ok(()) } else { report_blocked(tx, &blocked) }
-}
-
-/// Returns the tasks that report directly to `parent` and whose results have a handover, oldest first.
-fn awaited_results(tx: &Tx, parent: &RunId) -> Result<Vec<RunId>> {
-    tx.column(
-        "SELECT id FROM runs WHERE parent = $1 AND requester = $1 AND handover IS NOT NULL ORDER BY seq",
-        &[parent],
-    )
 }
 
 /// Applies `event` to the handover of each task, and returns the tasks that it changed.
@@ -140,4 +122,22 @@ pub fn refresh_subagent_pins(tx: &Tx) -> Result<()> {
     let follow = "UPDATE runs SET pin = (SELECT pin FROM pinned_runs WHERE id = runs.parent) WHERE id = $1";
     tx.wake(Worker::Runner);
     tx.column::<RunId>(open, &[])?.iter().try_for_each(|task| tx.execute(follow, &[task]).map(drop))
+}
+
+/// Sends the owner the result of a task that no turn will use.
+fn report_to_owner(tx: &Tx, task: &RunId, text: &str) -> Result<()> {
+    let has_goal = tx.scalar::<i64>("SELECT 1 FROM runs WHERE id = $1 AND goal IS NOT NULL", &[task])?.is_some();
+    if !handover::is_reported_to_owner(runs::status(tx, task)?, has_goal) {
+        return Ok(());
+    }
+    let text = format!("The turn that asked for this task is over, and made no use of its result.\n{text}");
+    outbox::notify(tx, &Notice { run: Some(task.clone()), ..Notice::new(Audience::Owner, text) })
+}
+
+/// Returns the tasks that report directly to `parent` and whose results have a handover, oldest first.
+fn awaited_results(tx: &Tx, parent: &RunId) -> Result<Vec<RunId>> {
+    tx.column(
+        "SELECT id FROM runs WHERE parent = $1 AND requester = $1 AND handover IS NOT NULL ORDER BY seq",
+        &[parent],
+    )
 }

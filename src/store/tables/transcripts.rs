@@ -1,4 +1,4 @@
-//! What a session remembers: its finished turns, and the summary that replaces the older ones.
+//! Stores a session's finished turns, and the summary that replaces the older ones.
 
 use std::collections::BTreeMap;
 

@@ -1,4 +1,4 @@
-//! The watched commands that may be running, and how far each mailbox has been read.
+//! Reads the watched commands that may be running, and stores each event source's read position and error.
 
 use super::{
     backlog, boots, faults,
@@ -86,8 +86,8 @@ pub fn sync_with_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
 /// Returns the watch that a job needs, or `None` if the job has no event source, is inactive or has already fired.
 pub fn wanted_watch(job: Job) -> Option<Watch> {
     let is_wanted = job.is_active() && !job.has_fired();
-    let binding = *job.definition.event_binding.filter(|_| is_wanted)?;
-    Some(Watch { job: job.definition.name, anchor: job.anchor, event_binding: binding })
+    let event_binding = *job.definition.event_binding.filter(|_| is_wanted)?;
+    Some(Watch { job: job.definition.name, anchor: job.anchor, event_binding })
 }
 
 pub fn set_error(tx: &Tx, job: &str, error: Option<&String>) -> Result<()> {

@@ -50,16 +50,16 @@ struct TestDatabase {
 impl TestDatabase {
     async fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let mut place = Self { folder, database: None };
+        let mut created = Self { folder, database: None };
         if let Ok(server) = std::env::var("TEND_LIVE_POSTGRES_URL") {
             let (name, folders) = (format!("store_{}", fastrand::u64(..)), Folders { base: "/".into(), home: None });
             let database = |name| Database::parse(&format!("{server}/{name}"), &folders).unwrap();
             let (client, connection) = Server::new(&database("postgres")).unwrap().connect().await.unwrap();
             tokio::spawn(connection);
             client.batch_execute(&format!("CREATE DATABASE {name}")).await.unwrap();
-            place.database = Some(database(&name));
+            created.database = Some(database(&name));
         }
-        place
+        created
     }
 
     fn paths(&self) -> Paths {
@@ -76,9 +76,9 @@ impl TestDatabase {
 }
 
 async fn open() -> (TestDatabase, Store) {
-    let place = TestDatabase::new().await;
-    let store = place.gateway("one").await;
-    (place, store)
+    let database = TestDatabase::new().await;
+    let store = database.gateway("one").await;
+    (database, store)
 }
 
 fn ops() -> Route {
@@ -87,7 +87,7 @@ fn ops() -> Route {
 
 #[tokio::test]
 async fn a_worker_whose_run_was_taken_over_can_write_nothing() {
-    let (_place, store) = open().await;
+    let (_database, store) = open().await;
     let plan = Plan::new(Work::Say("hi".into()), Some(ops()), TimeDelta::hours(1));
     let id = store.admit_run(NewRun::new(Origin::Manual, plan)).await.unwrap();
     let claim = async || store.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
@@ -123,9 +123,9 @@ async fn a_worker_whose_run_was_taken_over_can_write_nothing() {
 
 #[tokio::test]
 async fn a_stale_attempt_can_neither_advance_a_goal_nor_complete_it() {
-    let (place, store) = open().await;
-    fs::write(place.paths().config, "[agents.main]\nacp = ['true']").unwrap();
-    let config = Config::load(&place.paths()).unwrap();
+    let (database, store) = open().await;
+    fs::write(database.paths().config, "[agents.main]\nacp = ['true']").unwrap();
+    let config = Config::load(&database.paths()).unwrap();
     let new = NewGoal { objective: "Work.".into(), checks: vec!["true".into()], ..NewGoal::default() };
     let update = new.for_operator(&config.catalog, clock::now()).unwrap();
     let id = update.goal.id.clone();
@@ -157,7 +157,7 @@ async fn a_stale_attempt_can_neither_advance_a_goal_nor_complete_it() {
 
 #[tokio::test]
 async fn a_transaction_that_fails_takes_no_other_of_its_group_with_it() {
-    let (_place, store) = open().await;
+    let (_database, store) = open().await;
     let fails = store.write("test", |tx: &Tx| {
         outbox::queue(tx, &NewMessage::new(ops(), "undone"))?;
         Err::<(), _>(StoreError::Fenced)
@@ -171,9 +171,9 @@ async fn a_transaction_that_fails_takes_no_other_of_its_group_with_it() {
 
 #[tokio::test]
 async fn each_part_has_its_own_key_and_receipt_and_is_sent_once() {
-    let (place, store) = open().await;
-    std::fs::write(place.paths().config, "").unwrap();
-    let config = std::sync::Arc::new(crate::config::Config::load(&place.paths()).unwrap());
+    let (database, store) = open().await;
+    fs::write(database.paths().config, "").unwrap();
+    let config = std::sync::Arc::new(Config::load(&database.paths()).unwrap());
     let kinds = std::collections::BTreeMap::from([("ops".to_owned(), "discord".to_owned())]);
     let as_discord = move |tx: &Tx| settings::Setting::ChannelKinds.set(tx, &kinds);
     store.write("test", as_discord).await.unwrap();
@@ -194,7 +194,7 @@ async fn each_part_has_its_own_key_and_receipt_and_is_sent_once() {
 
 #[tokio::test]
 async fn a_full_route_fails_the_next_message_visibly() {
-    let (_place, store) = open().await;
+    let (_database, store) = open().await;
     let message = || NewMessage::new(ops(), "hi");
     let fill = move |tx: &Tx| (0..MAX_PENDING_PER_ROUTE).try_for_each(|_| outbox::queue(tx, &message()).map(drop));
     store.write("test", fill).await.unwrap();
@@ -205,7 +205,7 @@ async fn a_full_route_fails_the_next_message_visibly() {
 
 #[tokio::test]
 async fn a_long_list_is_read_in_order_while_each_row_asks_for_more() {
-    let (_place, store) = open().await;
+    let (_database, store) = open().await;
     let fill = |tx: &Tx| (0..150).try_for_each(|n| outbox::queue(tx, &NewMessage::new(ops(), n.to_string())).map(drop));
     store.write("test", fill).await.unwrap();
     let first = store.messages(MessageFilter::All, Paging::default()).await.unwrap();
@@ -217,7 +217,7 @@ async fn a_long_list_is_read_in_order_while_each_row_asks_for_more() {
 
 #[tokio::test]
 async fn a_backup_has_every_row_and_goes_on_with_its_numbers() {
-    let (place, store) = open().await;
+    let (database, store) = open().await;
     for text in ["kept", "pruned"] {
         store.queue_message(NewMessage::new(ops(), text)).await.unwrap();
     }
@@ -225,7 +225,7 @@ async fn a_backup_has_every_row_and_goes_on_with_its_numbers() {
     let other = TestDatabase { database: None, ..TestDatabase::new().await };
     std::io::copy(&mut store.snapshot().await.unwrap(), &mut fs::File::create(other.paths().database()).unwrap())
         .unwrap();
-    drop(place);
+    drop(database);
 
     let copy = other.gateway("one").await;
     copy.queue_message(NewMessage::new(ops(), "new")).await.unwrap();
@@ -235,15 +235,15 @@ async fn a_backup_has_every_row_and_goes_on_with_its_numbers() {
 }
 
 #[tokio::test]
-async fn a_gateway_that_has_an_heir_can_write_nothing_whatever_its_own_clock_says() {
-    let (place, stale) = open().await;
+async fn a_gateway_that_has_a_successor_can_write_nothing_whatever_its_own_clock_says() {
+    let (database, stale) = open().await;
     let plan = Plan::new(Work::Say("hi".into()), Some(ops()), TimeDelta::hours(1));
     let id = stale.admit_run(NewRun::new(Origin::Manual, plan)).await.unwrap();
     let run = stale.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
     let expire_lease = |tx: &Tx| tx.execute("UPDATE gateways SET lease_until = 1", &[]);
     stale.write("test", expire_lease).await.unwrap();
 
-    let successor = place.gateway("two").await;
+    let successor = database.gateway("two").await;
     let abandoned = successor.abandoned_runs(RecoveryScope::DeadPeers).await.unwrap();
     assert!(abandoned.iter().map(|run| &run.id).eq([&id]));
     // With SQLite, the lock on the state folder prevents a second gateway instead.
@@ -266,14 +266,14 @@ async fn a_gateway_that_has_an_heir_can_write_nothing_whatever_its_own_clock_say
 /// The scheduler reads a job in one transaction and reports its error in another, so a reload can happen between the
 /// two.
 #[tokio::test]
-async fn trouble_with_a_job_is_dropped_if_the_job_was_mended_after_it_was_read() {
-    let (place, store) = open().await;
+async fn a_jobs_error_is_dropped_if_the_job_was_fixed_after_it_was_read() {
+    let (database, store) = open().await;
     // On a shared database, a new config is recognised by its digest, and a config has a digest only if it names a
     // database.
     let gateway = if store.is_shared() { "[gateway]\ndatabase = 'postgres://localhost/unused'\n" } else { "" };
     let declare = async |every: &str| {
-        fs::write(place.paths().config, format!("{gateway}[jobs.tea]\nevery = '{every}'\nsay = 'Tea.'")).unwrap();
-        store.reconcile_jobs(Config::load(&place.paths()).unwrap().into(), ApplyMode::Requested).await.unwrap();
+        fs::write(database.paths().config, format!("{gateway}[jobs.tea]\nevery = '{every}'\nsay = 'Tea.'")).unwrap();
+        store.reconcile_jobs(Config::load(&database.paths()).unwrap().into(), ApplyMode::Requested).await.unwrap();
         store.find_job("tea".into()).await.unwrap().unwrap()
     };
     let has_recorded_error =

@@ -42,7 +42,7 @@ fn no_statement_reads_more_as_the_history_grows() {
     for (file, sql) in statements() {
         let Some(fault) = slow_step(&database, &sql) else { continue };
         let allows = |&(allowed_file, piece): &(&str, &str)| file == allowed_file && format!("{sql}\"").contains(piece);
-        unneeded.retain(|allowance| !allows(allowance));
+        unneeded.retain(|exception| !allows(exception));
         faults.extend((!ALLOWED_FULL_SCANS.iter().any(allows)).then(|| format!("{file}: {fault}\n    {sql}")));
     }
     assert!(faults.is_empty(), "{}", faults.join("\n"));

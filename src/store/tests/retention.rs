@@ -72,7 +72,7 @@ fn followed_by(run: EndedRun, runs: usize, skips: usize) -> EndedRun {
 
 /// Stores the runs, prunes until nothing more is deleted, and compares what is left with the rule.
 async fn check_pruning(runs: Vec<EndedRun>, now: Timestamp) {
-    let (_place, store) = open().await;
+    let (_database, store) = open().await;
     let stored = runs.clone();
     let fill = move |tx: &Tx| stored.iter().enumerate().try_for_each(|(index, run)| insert(tx, index, run));
     store.write("test", fill).await.unwrap();

@@ -57,8 +57,8 @@ pub fn is_config_outdated(tx: &Tx, config: &Config) -> Result<bool> {
 /// Records which config this gateway uses. Call this last in a transaction, because it locks the gateway's row, and the
 /// lease cannot be renewed while that row is locked.
 pub fn record_own_config(tx: &Tx, config: &Config) -> Result<()> {
-    let note = "UPDATE gateways SET config = $2 WHERE id = $1 AND coalesce(config, '') <> $2";
-    if tx.driver.is_shared() && tx.execute(note, &[&tx.gateway, &config.digest.as_deref().unwrap_or("none")])? {
+    let update = "UPDATE gateways SET config = $2 WHERE id = $1 AND coalesce(config, '') <> $2";
+    if tx.driver.is_shared() && tx.execute(update, &[&tx.gateway, &config.digest.as_deref().unwrap_or("none")])? {
         tx.publish(Change::Gateway);
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! Leaves a note before a restart, and reports on it at the next boot.
+//! Saves a restart record before a restart, and reports on it at the next boot.
 
 use crate::{
     calendar::Timestamp,

@@ -1,4 +1,4 @@
-//! Sends the daily reminder of what needs a person, and reports a config that was refused.
+//! Sends the daily reminder of the troubles that need a person's attention, and reports a rejected config file.
 
 use std::sync::Arc;
 
@@ -43,14 +43,12 @@ impl Store {
 }
 
 pub fn report_config_error(tx: &Tx, error: Option<&str>) -> Result<()> {
-    let cause = FaultKey::Config(gateways::own_name(tx)?.unwrap_or_default());
+    let key = FaultKey::Config(gateways::own_name(tx)?.unwrap_or_default());
     match error {
-        Some(error) => outbox::report_lasting_fault(tx, &cause, error, &alerts::config_refused(error)),
+        Some(error) => outbox::report_lasting_fault(tx, &key, error, &alerts::config_refused(error)),
         // The fault is forgotten, so that the next error is reported however soon it follows. Only a person saves the
         // file, so the notices cannot become a flood.
-        None => {
-            outbox::report_recovery(tx, &cause, &alerts::config_recovered()).and_then(|()| faults::delete(tx, &cause))
-        }
+        None => outbox::report_recovery(tx, &key, &alerts::config_recovered()).and_then(|()| faults::delete(tx, &key)),
     }
 }
 

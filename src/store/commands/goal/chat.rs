@@ -21,17 +21,6 @@ pub fn run_goal_command(tx: &Tx, command: &GoalCommand, context: CommandContext)
     }
 }
 
-fn try_goal_command(tx: &Tx, command: &GoalCommand, context: CommandContext) -> Result<String> {
-    match rules::interpret(command, context)? {
-        GoalRequest::Set(update) => cascade::set_goal(tx, &update).map(|()| update.goal.confirmation()),
-        GoalRequest::Act { named, action } => match find_target_goal(tx, named.as_ref(), context)? {
-            Some(id) => act_and_report(tx, &id, action, context.by),
-            None => Ok(rules::NO_GOAL_REPLY.to_owned()),
-        },
-        GoalRequest::Reply(reply) => Ok(reply.to_owned()),
-    }
-}
-
 /// Applies the action to the goal, if one is given, and returns a report of the goal's status afterwards.
 pub fn act_and_report(tx: &Tx, id: &GoalId, action: Option<GoalAction>, by: &Speaker) -> Result<String> {
     if cascade::give_up_if_unreadable(tx, id)? {
@@ -41,6 +30,17 @@ pub fn act_and_report(tx: &Tx, id: &GoalId, action: Option<GoalAction>, by: &Spe
     action.map_or(Ok(()), |action| cascade::act_on_goal_with(tx, id, &action, &by.name, drop_own_notices))?;
     let GoalView { goal, execution } = queries::goals::view(tx, goals::load(tx, id)?.0)?;
     Ok(rules::report(&goal, &execution, tx.now))
+}
+
+fn try_goal_command(tx: &Tx, command: &GoalCommand, context: CommandContext) -> Result<String> {
+    match rules::interpret(command, context)? {
+        GoalRequest::Set(update) => cascade::set_goal(tx, &update).map(|()| update.goal.confirmation()),
+        GoalRequest::Act { named, action } => match find_target_goal(tx, named.as_ref(), context)? {
+            Some(id) => act_and_report(tx, &id, action, context.by),
+            None => Ok(rules::NO_GOAL_REPLY.to_owned()),
+        },
+        GoalRequest::Reply(reply) => Ok(reply.to_owned()),
+    }
 }
 
 /// Returns the goal that a command means, if the speaker may control it.

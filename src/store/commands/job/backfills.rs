@@ -19,9 +19,9 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Backfill {
     pub runs: Vec<BackfillRun>,
-    /// The number of slots that were left out because they have succeeded. `open` counts the slots that were left out
-    /// because they are still to run.
+    /// The number of slots that were left out because they have succeeded.
     pub succeeded: usize,
+    /// The number of slots that were left out because they are still to run.
     pub open: usize,
     /// The lost runs whose slots were left out because the run may have taken effect. Each is unresolved or, without
     /// `force`, abandoned.

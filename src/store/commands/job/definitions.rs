@@ -4,7 +4,7 @@ use crate::{
     calendar::Timestamp,
     config::zones,
     domain::{
-        base::problem::Problem,
+        base::{OPERATOR, problem::Problem},
         job::{Job, JobDefinition},
     },
     store::{
@@ -14,9 +14,6 @@ use crate::{
         tables::jobs::require,
     },
 };
-
-/// The author that the log of job changes shows for a change made by command.
-pub const OPERATOR: &str = "the operator";
 
 impl Store {
     pub async fn add_job(&self, definition: JobDefinition) -> Result<ListedJob> {

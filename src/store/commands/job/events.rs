@@ -28,11 +28,11 @@ impl Store {
     /// has not started and has room for them. Otherwise they get a new run.
     pub async fn admit_stream_lines(&self, event: TriggerEvent) -> Result<()> {
         self.write_with_retry("admit_lines", move |tx: &Tx| {
-            let join = "UPDATE inputs SET text = text || $2 WHERE octet_length(text) + octet_length($2) <= $3
+            let append = "UPDATE inputs SET text = text || $2 WHERE octet_length(text) + octet_length($2) <= $3
                           AND run = (SELECT id FROM runs WHERE origin = 'stream' AND attempt = 0
                                        AND seq = (SELECT max(seq) FROM backlog WHERE job = $1))";
             let lines = event.input.as_ref().map(|input| &input.text);
-            if tx.execute(join, &[&event.job, &lines, &MAX_BATCH_BYTES])? {
+            if tx.execute(append, &[&event.job, &lines, &MAX_BATCH_BYTES])? {
                 Ok(())
             } else {
                 admit(tx, &event).map(drop)

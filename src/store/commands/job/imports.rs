@@ -3,11 +3,10 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use super::definitions;
 use crate::{
     config::{Config, zones},
     domain::{
-        base::problem::Problem,
+        base::{OPERATOR, problem::Problem},
         job::{
             DisabledReason, JobSource,
             catalog::Catalog,
@@ -61,7 +60,7 @@ impl Store {
                     enabled.jobs.push(name);
                     job.enable(tx.now, zones::find).map_err(Problem::invalid)?
                 };
-                cascade::replace_job(tx, &job, definitions::OPERATOR)?;
+                cascade::replace_job(tx, &job, OPERATOR)?;
             }
             Ok(enabled)
         })
@@ -104,11 +103,11 @@ fn import_candidate(
 fn load_import_context(tx: &Tx, candidate: &Candidate, assigned_names: &HashSet<String>) -> Result<ImportContext> {
     let earlier = "SELECT * FROM jobs WHERE imported_from = $1 AND removed_at IS NULL";
     let earlier = tx.first(earlier, &[&candidate.key], |row| {
-        let (job, left_as) = (jobs::read(row)?, row.json::<JobSpec>("imported_spec")?);
+        let (job, imported_spec) = (jobs::read(row)?, row.json::<JobSpec>("imported_spec")?);
         let is_waiting = matches!(job.disabled, Some(DisabledReason::Imported | DisabledReason::Operator))
             && job.definition.source == JobSource::Cli;
-        let is_untouched = is_waiting && job.definition.spec == left_as;
-        Ok(EarlierImport { job, imported_spec: left_as, is_untouched })
+        let is_untouched = is_waiting && job.definition.spec == imported_spec;
+        Ok(EarlierImport { job, imported_spec, is_untouched })
     })?;
     let mut found = ImportContext {
         earlier,

@@ -30,6 +30,17 @@ use crate::{
     },
 };
 
+/// The author that the log of job changes shows for a change made by the config.
+const CONFIG_AUTHOR: &str = "the config";
+
+struct Differences<'a> {
+    /// The new and changed jobs, in the order of the config. Every job with an event trigger is included, because event
+    /// bindings are not compared.
+    changed: Vec<&'a DeclaredJob>,
+    /// The names of the stored jobs that the config no longer declares.
+    undeclared: Vec<String>,
+}
+
 impl Store {
     /// Reconciles the stored jobs with the config in one transaction. The jobs are left alone if the config cannot be
     /// activated, for example because other gateways still use a different one.
@@ -46,9 +57,6 @@ impl Store {
         .await
     }
 }
-
-/// The author that the log of job changes shows for a change made by the config.
-const CONFIG_AUTHOR: &str = "the config";
 
 fn reconcile(tx: &Tx, config: &Config) -> Result<()> {
     Setting::Owner.set(tx, &config.catalog.routes.owner)?;
@@ -80,14 +88,6 @@ fn reconcile(tx: &Tx, config: &Config) -> Result<()> {
         declare(tx, &config.catalog.redefine(&old, old.spec.clone()))?;
     }
     parking::sync_with_config(tx, &config.catalog)
-}
-
-struct Differences<'a> {
-    /// The new and changed jobs, in the order of the config. Every job with an event trigger is included, because event
-    /// bindings are not compared.
-    changed: Vec<&'a DeclaredJob>,
-    /// The names of the stored jobs that the config no longer declares.
-    undeclared: Vec<String>,
 }
 
 /// Finds the differences between the declared jobs and the stored ones. It compares the stored text, because parsing

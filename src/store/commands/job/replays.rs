@@ -60,7 +60,7 @@ fn admit_replay(tx: &Tx, old: &RunId, run: NewRun) -> Result<RunId> {
 }
 
 /// Clears the job's backoff and recomputes when the first event in its backlog may start.
-pub fn end_backoff(tx: &Tx, job: &Job) -> Result<()> {
+fn end_backoff(tx: &Tx, job: &Job) -> Result<()> {
     let name = &job.definition.name;
     let mut health = jobs::health(tx, name)?;
     health.end_backoff();

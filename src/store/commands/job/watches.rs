@@ -27,7 +27,7 @@ impl Store {
     /// no longer wants this watch.
     pub async fn begin_watch(&self, watch: Watch) -> Result<Option<WatchId>> {
         self.write("begin_watch", move |tx: &Tx| {
-            let Watch { job, anchor, event_binding: binding } = &watch;
+            let Watch { job, anchor, event_binding } = &watch;
             // The end of the job's previous watch may not have been stored.
             tx.scalar("SELECT id FROM watches WHERE job = $1", &[job])?.map_or(Ok(()), |last| end(tx, &last, None))?;
             if !jobs::find_readable(tx, job)?
@@ -38,7 +38,7 @@ impl Store {
             }
             let id = WatchId::random();
             let begin = "INSERT INTO watches (id, job, anchor, intake, owner) VALUES ($1, $2, $3, $4, $5)";
-            tx.fenced(begin, &[&id, job, anchor, &Json(binding), &tx.gateway]).map(|()| Some(id))
+            tx.fenced(begin, &[&id, job, anchor, &Json(event_binding), &tx.gateway]).map(|()| Some(id))
         })
         .await
     }
@@ -93,7 +93,7 @@ pub fn mark_watch_uncertain(tx: &Tx, job: &Job) -> Result<()> {
 fn end(tx: &Tx, id: &WatchId, exit: Option<&TriggerEvent>) -> Result<()> {
     let ended = tx.first("DELETE FROM watches WHERE id = $1 RETURNING job, anchor, intake", &[id], |row| {
         let (job, anchor) = (row.get("job")?, row.get("anchor")?);
-        Ok(row.json("intake").ok().map(|binding| Watch { job, anchor, event_binding: binding }))
+        Ok(row.json("intake").ok().map(|event_binding| Watch { job, anchor, event_binding }))
     })?;
     let Some(watch) = ended.flatten().filter(|watch| matches!(watch.event_binding.source, EventSource::Exit(_))) else {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Makes a backup of the database, and checks that a file is a whole backup.
+//! Makes a backup of the database, and checks that a file is an undamaged backup.
 
 use std::{fs::File, io::Read, path::Path};
 

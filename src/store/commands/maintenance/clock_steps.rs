@@ -20,6 +20,15 @@ use crate::{
     },
 };
 
+pub const CLOCK_HOOKS: ClockHooks = ClockHooks { before: handle_clock_step, after: record_time };
+
+impl Store {
+    /// Makes a harmless write, to find out whether the database accepts writes.
+    pub async fn try_writing(&self) -> Result<()> {
+        self.write("try_writing", |tx: &Tx| Setting::Clock.set(tx, &tx.now).map(drop)).await
+    }
+}
+
 /// Compares the clock with the time of the last write, and handles a step in either direction. Returns the time of the
 /// last write, or `None` if there is none or the clock was stepped back.
 fn handle_clock_step(tx: &Tx) -> Result<Option<Timestamp>> {
@@ -130,13 +139,4 @@ fn reschedule(tx: &Tx, job: &Job) -> Result<()> {
         next_at = schedule.next_after(slot);
     }
     jobs::move_cursor(tx, name, next_at, job.last_due_at.map(|last| last.min(tx.now)))
-}
-
-pub const CLOCK_HOOKS: ClockHooks = ClockHooks { before: handle_clock_step, after: record_time };
-
-impl Store {
-    /// Makes a harmless write, to find out whether the database accepts writes.
-    pub async fn try_writing(&self) -> Result<()> {
-        self.write("try_writing", |tx: &Tx| Setting::Clock.set(tx, &tx.now).map(drop)).await
-    }
 }

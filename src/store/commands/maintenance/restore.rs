@@ -68,9 +68,17 @@ pub fn checkpoint_and_close(
     let connection = file::connect(path)?;
     let tx = Tx::internal(&connection, now);
     let abandoned = attempts::abandoned(&tx, RecoveryScope::All);
-    let watching = watches::abandoned(&tx, RecoveryScope::All);
+    let watched = watches::abandoned(&tx, RecoveryScope::All);
     file::close(connection)?;
-    Ok((abandoned?, watching?))
+    Ok((abandoned?, watched?))
+}
+
+/// Skips the job's slots up to `until`, the time at which a backup was restored. A gateway may have run them after the
+/// backup was made. Notifies the owner if this skips a one-shot.
+pub fn skip_slots_after_restore(tx: &Tx, job: &Job, until: Timestamp) -> Result<()> {
+    skips::skip_until(tx, job, until, SkipCause::missed(SKIPPED_SLOTS_DETAIL))?;
+    tx.execute("UPDATE jobs SET doubtful_until = $2 WHERE name = $1", &[&job.definition.name, &until])?;
+    cascade::apply_effects(tx, &restore::retire_overdue_one_shot(job, until))
 }
 
 fn read_job_progress(database: &Path) -> Result<Vec<JobProgress>> {
@@ -142,12 +150,4 @@ fn mark_open_work_uncertain(tx: &Tx) -> Result<RestoreSummary> {
     Setting::Pause.set(tx, &restore::pause(tx.now))?;
     outbox::notify(tx, &restore::notice(open.len(), unknown.len()))?;
     Ok(RestoreSummary { jobs: jobs.len(), uncertain_runs: open.len(), unknown_messages: unknown.len() })
-}
-
-/// Skips the job's slots up to `until`, the time at which a backup was restored. A gateway may have run them after the
-/// backup was made. Notifies the owner if this skips a one-shot.
-pub fn skip_slots_after_restore(tx: &Tx, job: &Job, until: Timestamp) -> Result<()> {
-    skips::skip_until(tx, job, until, SkipCause::missed(SKIPPED_SLOTS_DETAIL))?;
-    tx.execute("UPDATE jobs SET doubtful_until = $2 WHERE name = $1", &[&job.definition.name, &until])?;
-    cascade::apply_effects(tx, &restore::retire_overdue_one_shot(job, until))
 }

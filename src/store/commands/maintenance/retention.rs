@@ -143,14 +143,14 @@ pub fn has_messages(tx: &Tx, route: &Route) -> Result<bool> {
 /// Deletes the fault state of routes that have no messages left. Each chat thread is a route of its own, so these rows
 /// would otherwise grow without limit.
 fn delete_unused_route_faults(tx: &Tx) -> Result<()> {
-    for cause in tx.column::<String>("SELECT cause FROM faults WHERE release_at IS NULL", &[])? {
-        let Ok(route) = cause.rsplit(' ').next().unwrap_or_default().parse::<Route>();
+    for stored_key in tx.column::<String>("SELECT cause FROM faults WHERE release_at IS NULL", &[])? {
+        let Ok(route) = stored_key.rsplit(' ').next().unwrap_or_default().parse::<Route>();
         let route_keys = [FaultKey::RouteStuck, FaultKey::SendFailed, FaultKey::SendUnknown, FaultKey::NoticeLost]
             .map(|kind| kind(route.clone()));
-        if let Some(cause) = route_keys.iter().find(|one| one.to_string() == cause)
+        if let Some(key) = route_keys.iter().find(|key| key.to_string() == stored_key)
             && !has_messages(tx, &route)?
         {
-            faults::delete(tx, cause)?;
+            faults::delete(tx, key)?;
         }
     }
     Ok(())
@@ -188,7 +188,7 @@ fn delete_runs(tx: &Tx, query: &str, params: Params) -> Result<bool> {
 }
 
 /// Withdraws the backlogs of the jobs that were removed from the config and did not return within the grace period.
-pub fn withdraw_abandoned_backlogs(tx: &Tx) -> Result<()> {
+fn withdraw_abandoned_backlogs(tx: &Tx) -> Result<()> {
     let gone = "SELECT name FROM jobs WHERE fed_by IS NOT NULL AND removed_at < $1
                   AND EXISTS (SELECT 1 FROM backlog WHERE job = name)";
     tx.column::<String>(gone, &[&(tx.now - REMOVAL_GRACE_PERIOD)])?

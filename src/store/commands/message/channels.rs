@@ -19,7 +19,7 @@ impl Store {
         .await
     }
 
-    /// Records why the channel's listener failed, or with `None` that it works. `effect` reports that to the owner.
+    /// Sets or clears the error of the channel's listener, and applies `effect`, which reports that to the owner.
     pub async fn record_listener_status(
         &self,
         name: String,
@@ -28,8 +28,8 @@ impl Store {
     ) -> Result<()> {
         self.write("note_listener", move |tx: &Tx| {
             channels::ensure_row(tx, &name)?;
-            let note = "UPDATE channels SET listen_error = $2 WHERE name = $1 AND coalesce(listen_error, '') <> coalesce($2, '')";
-            tx.execute(note, &[&name, &error])?;
+            let update = "UPDATE channels SET listen_error = $2 WHERE name = $1 AND coalesce(listen_error, '') <> coalesce($2, '')";
+            tx.execute(update, &[&name, &error])?;
             cascade::apply_effects(tx, &effect)
         })
         .await

@@ -56,8 +56,7 @@ impl Store {
                 &[&id, &tx.now],
             )?;
             channels::clear_send_error(tx, message.route.channel(), message.error.as_ref())?;
-            let unsent = "SELECT number FROM parts WHERE message = $1 AND delivered_at IS NULL";
-            if tx.scalar::<i64>(unsent, &[&id])?.is_some() {
+            if messages::has_unsent_parts(tx, &id)? {
                 return retry(tx, &id);
             }
             tx.fenced(
@@ -182,7 +181,7 @@ fn publish_manual_change(tx: &Tx, id: &MessageId, changed: bool) -> Result<Messa
 
 /// Delivers a blocked or dismissed result again: to the session that asked for it, or if there is none, directly to the
 /// run's route. Returns `false` if the result was in neither state.
-pub fn retry_handover(tx: &Tx, task: &RunId) -> Result<bool> {
+fn retry_handover(tx: &Tx, task: &RunId) -> Result<bool> {
     if !runs::advance_handover(tx, task, HandoverEvent::Retried)? {
         return Ok(false);
     }
@@ -197,7 +196,7 @@ pub fn retry_handover(tx: &Tx, task: &RunId) -> Result<bool> {
 
 /// Dismisses a task's queued or blocked result, and returns whether there was one. A result that a turn is already
 /// reading cannot be dismissed.
-pub fn dismiss_handover(tx: &Tx, task: &RunId) -> Result<bool> {
+fn dismiss_handover(tx: &Tx, task: &RunId) -> Result<bool> {
     tx.execute("DELETE FROM events WHERE run IS NULL AND task = $1", &[task])?;
     let is_being_read = tx.scalar::<i64>("SELECT 1 FROM events WHERE task = $1", &[task])?.is_some();
     Ok(!is_being_read && runs::advance_handover(tx, task, HandoverEvent::Dismissed)?)

@@ -1,4 +1,4 @@
-//! Transactions that queue messages and notices, and record what became of each send.
+//! Transactions that queue messages and notices, record the outcome of each send, and switch channel listeners.
 
 pub mod channels;
 pub mod manual;

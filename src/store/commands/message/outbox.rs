@@ -1,4 +1,4 @@
-//! Takes a message from the queue to its receipt: begins each send, and records how it went.
+//! Queues messages, begins each send attempt, and records its outcome.
 
 use std::sync::Arc;
 
@@ -262,7 +262,5 @@ fn record_receipt(tx: &Tx, send: &SendAttempt, provider_id: &str) -> Result<Mess
         "UPDATE parts SET provider_id = $3, delivered_at = $4 WHERE message = $1 AND number = $2 AND delivered_at IS NULL",
         &[&send.message, &send.part, &provider_id, &tx.now],
     )?;
-    let unsent =
-        tx.scalar::<i64>("SELECT number FROM parts WHERE message = $1 AND delivered_at IS NULL", &[&send.message])?;
-    Ok(if unsent.is_some() { MessageStatus::Pending } else { MessageStatus::Delivered })
+    Ok(if messages::has_unsent_parts(tx, &send.message)? { MessageStatus::Pending } else { MessageStatus::Delivered })
 }

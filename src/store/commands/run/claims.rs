@@ -68,22 +68,22 @@ pub struct Candidate {
 
 impl Store {
     /// Claims as many ready runs as fit in this gateway's pools. Each gateway has its own pools.
-    pub async fn claim_runs(&self, pool_size: usize, watches: QueueMonitors) -> Result<Claims> {
+    pub async fn claim_runs(&self, pool_size: usize, monitors: QueueMonitors) -> Result<Claims> {
         self.write("claim_runs", move |tx: &Tx| {
             let mut runs = Vec::new();
-            let limits = ClaimRestrictions { pause: pause::active_after_lifting_expired(tx)?, scope: pins::claim_scope(tx)? };
+            let restrictions = ClaimRestrictions { pause: pause::active_after_lifting_expired(tx)?, scope: pins::claim_scope(tx)? };
             parking::requeue_overdue(tx)?;
             // The pool of turns is filled first, so that a heartbeat tick that has stopped yielding gets its lane
             // before a chat does. Other turns still wait for an older chat turn.
-            let (mut watches, mut next_checks) = (watches.clone(), Vec::new());
-            for (pool, monitor) in [Pool::Turns, Pool::Commands].into_iter().zip(&mut watches) {
-                let is_crowded = fill_pool(tx, pool, pool_size, &limits, &mut runs)?.is_crowded();
+            let (mut monitors, mut next_checks) = (monitors.clone(), Vec::new());
+            for (pool, monitor) in [Pool::Turns, Pool::Commands].into_iter().zip(&mut monitors) {
+                let is_crowded = fill_pool(tx, pool, pool_size, &restrictions, &mut runs)?.is_crowded();
                 if monitor.next_check_at(is_crowded, tx.now).is_some_and(|at| at <= tx.now) {
-                    report_long_waits(tx, pool, monitor, &limits)?;
+                    report_long_waits(tx, pool, monitor, &restrictions)?;
                 }
                 next_checks.extend(monitor.next_check_at(is_crowded, tx.now).filter(|&at| at > tx.now));
             }
-            fill_pool(tx, Pool::None, pool_size, &limits, &mut runs)?;
+            fill_pool(tx, Pool::None, pool_size, &restrictions, &mut runs)?;
             let next_at = tx.scalar(
                 "SELECT min(at) FROM (
                      SELECT min(not_before) AS at FROM runs WHERE status = 'queued' AND not_before > 0 AND not_before > $1
@@ -93,58 +93,10 @@ impl Store {
                 &[&tx.now],
             )?;
             let next_at = next_checks.into_iter().chain(next_at).min();
-            Ok(Claims { runs, next_at, cancelled: runs::cancel_requests(tx)?, monitors: watches })
+            Ok(Claims { runs, next_at, cancelled: runs::cancel_requests(tx)?, monitors })
         })
         .await
     }
-}
-
-/// Claims runs for the free places in a pool and appends them to `runs`. Returns the usage of the pool after that.
-fn fill_pool(
-    tx: &Tx,
-    pool: Pool,
-    size: usize,
-    limits: &ClaimRestrictions,
-    runs: &mut Vec<OpenRun>,
-) -> Result<PoolUsage> {
-    // This is a subquery because PostgreSQL may plan a join while `runs` is small, and then scan the table every time.
-    let own = "SELECT (SELECT rank FROM runs WHERE id = run AND pool = $1) FROM attempts WHERE owner = $2 AND ended_at IS NULL";
-    let ranks: Vec<Rank> = tx.column::<Option<_>>(own, &[&pool, &tx.gateway])?.into_iter().flatten().collect();
-    let mut usage = PoolUsage::new(pool, size, &ranks);
-    while let Some(vacancy) = usage.vacancy() {
-        let Some(next) = candidates(tx, pool, vacancy, limits, 1)?.pop() else { break };
-        if next.origin != Origin::Wake || !postpone_wake(tx, &next)? {
-            let run = claim(tx, &next.id)?;
-            usage.record_claim(next.rank, run.is_some());
-            runs.extend(run);
-        }
-    }
-    Ok(usage)
-}
-
-/// Notifies the owner of runs that have waited too long for a place in the pool, or that the long wait is over.
-fn report_long_waits(tx: &Tx, pool: Pool, monitor: &mut QueueMonitor, limits: &ClaimRestrictions) -> Result<()> {
-    let label = |job: Option<String>, origin: Origin| job.unwrap_or_else(|| origin.to_string());
-    let waiting: Vec<_> = candidates(tx, pool, PoolVacancy::OPEN_TO_ALL, limits, MAX_MONITORED_RUNS)?
-        .into_iter()
-        .map(|run| PoolRun { id: run.id, label: label(run.job, run.origin), since: run.created_at })
-        .collect();
-    let holders = tx.all(
-        "SELECT id, job, origin, (SELECT started_at FROM attempts WHERE run = id AND number = attempt) AS since
-         FROM runs WHERE status = 'running' AND pool = $1",
-        &[&pool],
-        |row| {
-            let since = row.get::<Option<_>>("since")?.unwrap_or(tx.now);
-            Ok(PoolRun { id: row.get("id")?, label: label(row.get("job")?, row.get("origin")?), since })
-        },
-    )?;
-    let overdue = monitor.check(&waiting, &holders, tx.now);
-    let fault_key = FaultKey::Pool(pool.to_string());
-    if overdue.is_empty() {
-        return outbox::report_recovery(tx, &fault_key, &monitor::wait_over_notice(pool));
-    }
-    let description = monitor::describe_wait(pool, &overdue, &holders, tx.now);
-    outbox::report_lasting_fault(tx, &fault_key, &description, &monitor::wait_notice(&description))
 }
 
 /// Returns the first `count` runs that could start if the pool had room, in the order in which they would start. The
@@ -153,10 +105,10 @@ pub fn candidates(
     tx: &Tx,
     pool: Pool,
     vacancy: PoolVacancy,
-    limits: &ClaimRestrictions,
+    restrictions: &ClaimRestrictions,
     count: usize,
 ) -> Result<Vec<Candidate>> {
-    let ClaimRestrictions { pause, scope } = limits;
+    let ClaimRestrictions { pause, scope } = restrictions;
     let PoolVacancy { lowest_rank, takes_overlaps } = vacancy;
     let [holds_all, holds_turns] =
         [false, true].map(|is_turn| pause.as_ref().is_some_and(|pause| pause.applies_to(is_turn)));
@@ -196,6 +148,54 @@ pub fn candidates(
             })
         },
     )
+}
+
+/// Claims runs for the free places in a pool and appends them to `runs`. Returns the usage of the pool after that.
+fn fill_pool(
+    tx: &Tx,
+    pool: Pool,
+    size: usize,
+    restrictions: &ClaimRestrictions,
+    runs: &mut Vec<OpenRun>,
+) -> Result<PoolUsage> {
+    // This is a subquery because PostgreSQL may plan a join while `runs` is small, and then scan the table every time.
+    let own = "SELECT (SELECT rank FROM runs WHERE id = run AND pool = $1) FROM attempts WHERE owner = $2 AND ended_at IS NULL";
+    let ranks: Vec<Rank> = tx.column::<Option<_>>(own, &[&pool, &tx.gateway])?.into_iter().flatten().collect();
+    let mut usage = PoolUsage::new(pool, size, &ranks);
+    while let Some(vacancy) = usage.vacancy() {
+        let Some(next) = candidates(tx, pool, vacancy, restrictions, 1)?.pop() else { break };
+        if next.origin != Origin::Wake || !postpone_wake(tx, &next)? {
+            let run = claim(tx, &next.id)?;
+            usage.record_claim(next.rank, run.is_some());
+            runs.extend(run);
+        }
+    }
+    Ok(usage)
+}
+
+/// Notifies the owner of runs that have waited too long for a place in the pool, or that the long wait is over.
+fn report_long_waits(tx: &Tx, pool: Pool, monitor: &mut QueueMonitor, restrictions: &ClaimRestrictions) -> Result<()> {
+    let label = |job: Option<String>, origin: Origin| job.unwrap_or_else(|| origin.to_string());
+    let waiting: Vec<_> = candidates(tx, pool, PoolVacancy::OPEN_TO_ALL, restrictions, MAX_MONITORED_RUNS)?
+        .into_iter()
+        .map(|run| PoolRun { id: run.id, label: label(run.job, run.origin), since: run.created_at })
+        .collect();
+    let holders = tx.all(
+        "SELECT id, job, origin, (SELECT started_at FROM attempts WHERE run = id AND number = attempt) AS since
+         FROM runs WHERE status = 'running' AND pool = $1",
+        &[&pool],
+        |row| {
+            let since = row.get::<Option<_>>("since")?.unwrap_or(tx.now);
+            Ok(PoolRun { id: row.get("id")?, label: label(row.get("job")?, row.get("origin")?), since })
+        },
+    )?;
+    let overdue = monitor.check(&waiting, &holders, tx.now);
+    let fault_key = FaultKey::Pool(pool.to_string());
+    if overdue.is_empty() {
+        return outbox::report_recovery(tx, &fault_key, &monitor::wait_over_notice(pool));
+    }
+    let description = monitor::describe_wait(pool, &overdue, &holders, tx.now);
+    outbox::report_lasting_fault(tx, &fault_key, &description, &monitor::wait_notice(&description))
 }
 
 /// Delays the wake if its session has reached the limit of wakes per minute. Returns whether it was delayed.

@@ -207,12 +207,17 @@ impl Journal {
         Ok(())
     }
 
-    async fn finish(&mut self, result: StepResult, effects: Vec<Effect>, bill: Option<(Account, Spend)>) -> Result<()> {
+    async fn finish(
+        &mut self,
+        result: StepResult,
+        effects: Vec<Effect>,
+        charge: Option<(Account, Spend)>,
+    ) -> Result<()> {
         let run = self.run.id.clone();
         let step = self.run.steps.last_mut().ok_or(StoreError::Fenced)?;
         let (attempt, number) = (step.attempt, step.number);
         let result = self.redactor.redact_data(result);
-        let usage = bill.as_ref().map(|&(_, spend)| spend);
+        let usage = charge.as_ref().map(|&(_, spend)| spend);
         let stored = result.clone();
         let finish = move |tx: &Tx| {
             attempts::fence(tx, &run, attempt)?;
@@ -221,7 +226,7 @@ impl Journal {
                  WHERE run = $1 AND number = $2 AND ended_at IS NULL",
                 &[&run, &number, &Json(&stored), &tx.now, &usage.map(Json)],
             )?;
-            if let Some((account, spend)) = &bill {
+            if let Some((account, spend)) = &charge {
                 cascade::charge_call(tx, &account.payer, &run, *spend)?;
                 spend::report_budget_thresholds(tx, account)?;
             }

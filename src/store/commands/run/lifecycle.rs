@@ -47,16 +47,7 @@ impl Store {
         })
         .await
     }
-}
 
-fn require_open(tx: &Tx, id: &RunId) -> Result<()> {
-    match runs::status(tx, id)? {
-        status if status.is_open() => Ok(()),
-        status => Err(Problem::conflict(format!("{id} has ended already: it {}", status.describe())).into()),
-    }
-}
-
-impl Store {
     /// Extends the lease of every open attempt of this gateway.
     pub async fn renew_leases(&self) -> Result<()> {
         self.write("renew_leases", move |tx: &Tx| {
@@ -64,5 +55,12 @@ impl Store {
             tx.execute(renew, &[&tx.gateway, &(tx.now + Attempt::LEASE)]).map(drop)
         })
         .await
+    }
+}
+
+fn require_open(tx: &Tx, id: &RunId) -> Result<()> {
+    match runs::status(tx, id)? {
+        status if status.is_open() => Ok(()),
+        status => Err(Problem::conflict(format!("{id} has ended already: it {}", status.describe())).into()),
     }
 }

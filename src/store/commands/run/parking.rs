@@ -72,14 +72,6 @@ impl Store {
     }
 }
 
-fn job_state(tx: &Tx, job: &str) -> Result<JobState> {
-    Ok(match tx.scalar("SELECT disabled IS NULL FROM jobs WHERE name = $1 AND removed_at IS NULL", &[&job])? {
-        Some(true) => JobState::Enabled,
-        Some(false) => JobState::Disabled,
-        None => JobState::Removed,
-    })
-}
-
 /// Ends as lost each scheduled turn whose retry is overdue by more than `MAX_RESUME_AGE`, if its job's next slot is
 /// already due. After a long downtime, the new slot thus runs instead of the stale retry.
 pub fn end_overtaken_retries(tx: &Tx) -> Result<()> {
@@ -130,8 +122,16 @@ pub fn sync_with_config(tx: &Tx, catalog: &Catalog) -> Result<()> {
     tx.execute(requeue_sql, &[]).map(drop)
 }
 
+fn job_state(tx: &Tx, job: &str) -> Result<JobState> {
+    Ok(match tx.scalar("SELECT disabled IS NULL FROM jobs WHERE name = $1 AND removed_at IS NULL", &[&job])? {
+        Some(true) => JobState::Enabled,
+        Some(false) => JobState::Disabled,
+        None => JobState::Removed,
+    })
+}
+
 /// Rechecks the backlog after one of its runs has parked, because the job may have changed while the run was running.
-pub fn recheck_backlog(tx: &Tx, job: &str) -> Result<()> {
+fn recheck_backlog(tx: &Tx, job: &str) -> Result<()> {
     match tx.scalar::<String>("SELECT fed_by FROM jobs WHERE name = $1", &[&job])? {
         Some(_) => cascade::advance_backlog_of(tx, job),
         None => cascade::withdraw_backlog(tx, job),

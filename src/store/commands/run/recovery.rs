@@ -47,23 +47,23 @@ impl Store {
             let run = open_run::load(tx, &id)?;
             let attempts = attempts::of_run(tx, &id)?;
             let last_seen = attempts.last().map_or(tx.now, Attempt::last_seen);
-            let verdict = recovery::decide_recovery(&run, &attempts, tx.now);
+            let decided = recovery::decide_recovery(&run, &attempts, tx.now);
             tx.fenced(
                 "UPDATE attempts SET checkpoint = $3, decision = $4, ended_at = $5,
                                      finish_reason = coalesce(finish_reason, 'crashed')
                  WHERE run = $1 AND number = $2 AND decision IS NULL",
-                &[&id, &run.attempt, &verdict.checkpoint, &verdict.decision, &last_seen],
+                &[&id, &run.attempt, &decided.checkpoint, &decided.decision, &last_seen],
             )?;
-            counters::add(tx, Counter::Recovered, verdict.decision.as_str(), 1)?;
+            counters::add(tx, Counter::Recovered, decided.decision.as_str(), 1)?;
             cascade::charge_unfinished_call(tx, &id)?;
-            match &verdict.run_end {
+            match &decided.run_end {
                 Some(run_end) => cascade::end_run(tx, &run, run_end)?,
                 None => {
                     tx.fenced("UPDATE runs SET status = 'queued' WHERE id = $1 AND status = 'running'", &[&id])?;
                     tx.publish(Change::Run { id: id.clone(), status: Status::Queued });
                 }
             }
-            Ok(Some(verdict))
+            Ok(Some(decided))
         })
         .await
     }

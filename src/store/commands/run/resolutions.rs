@@ -88,7 +88,7 @@ fn continue_lost_run(tx: &Tx, id: &RunId, happened: bool) -> Result<RunId> {
 
 /// Reports the blocked results and cancels the open tasks of a lost turn that no run will continue. A task that ended
 /// after the turn has been reported already.
-pub fn abandon_subtasks(tx: &Tx, lost: &RunId) -> Result<()> {
+fn abandon_subtasks(tx: &Tx, lost: &RunId) -> Result<()> {
     let held = "SELECT id FROM runs WHERE parent = $1 AND requester = $1 AND handover = 'blocked'
                   AND ended_at <= (SELECT ended_at FROM runs WHERE id = $1) ORDER BY seq";
     subtasks::report_blocked(tx, &tx.column(held, &[lost])?)?;

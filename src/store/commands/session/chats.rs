@@ -1,4 +1,4 @@
-//! Turns a chat's messages into turns. The read position moves only together with what those messages became.
+//! Admits a channel's inbound messages as turns or commands, in one commit with the channel's read position.
 
 use std::sync::Arc;
 
@@ -82,7 +82,7 @@ fn skip_failed_message(
 fn admit_message(
     tx: &Tx,
     channel: &str,
-    AcceptedMessage { key, sender, route, session, unreadable_reply: apology, request }: &AcceptedMessage,
+    AcceptedMessage { key, sender, route, session, unreadable_reply, request }: &AcceptedMessage,
     config: &Config,
     faults: &[StoreFault],
 ) -> Result<()> {
@@ -90,7 +90,7 @@ fn admit_message(
         return Ok(());
     }
     let reply = |text: &str| outbox::queue(tx, &NewMessage::new(route.clone(), text)).map(drop);
-    apology.map_or(Ok(()), reply)?;
+    unreadable_reply.map_or(Ok(()), reply)?;
     match request {
         None => Ok(()),
         Some(Request::Command(command, by)) => {
@@ -113,7 +113,7 @@ fn is_queue_full(tx: &Tx, session: &SessionKey) -> Result<bool> {
     Ok(waiting.is_some_and(chat::is_queue_full))
 }
 
-/// Admits the turn, and records the chat as the latest in which its session was spoken to.
+/// Admits the turn, and records the chat as its session's most recent one.
 fn admit_turn(tx: &Tx, run: &NewRun, sender: &str, route: &Route, session: &SessionKey) -> Result<()> {
     tx.fenced(
         "INSERT INTO chats (route, session, sender, last_turn) SELECT $1, $2, $4, seq FROM runs WHERE id = $3

@@ -102,9 +102,9 @@ impl Committer {
         let (mut notifications, mut events) = (PendingNotifications::default(), Vec::new());
         let savepoint = |sql| if savepoints == Savepoints::Each { driver.execute(sql, &[]) } else { Ok(false) };
         for transaction in &mut *group {
-            let Incarnation { id, lease_deadline: held_until, ended } = transaction.incarnation();
+            let Incarnation { id, lease_deadline, ended } = transaction.incarnation();
             // This fences off a gateway that its peers have declared dead, whatever its own clock says.
-            if held_until.is_some() && live.as_ref().is_some_and(|live| !live.contains(id)) {
+            if lease_deadline.is_some() && live.as_ref().is_some_and(|live| !live.contains(id)) {
                 ended.cancel();
             }
             if ended.is_cancelled() {

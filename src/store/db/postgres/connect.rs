@@ -46,15 +46,15 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn new(Database { hosts, ca_certificates: authorities }: &Database) -> Result<Self> {
+    pub fn new(Database { hosts, ca_certificates }: &Database) -> Result<Self> {
         let tls_error = |error: rustls::Error| StoreError::Broken(format!("cannot set up TLS: {error}"));
         let tls = ClientConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()));
         let tls = tls.with_safe_default_protocol_versions().map_err(tls_error)?;
-        let tls = if authorities.is_empty() && hosts.iter().any(|host| host.get_ssl_mode() != SslMode::Disable) {
+        let tls = if ca_certificates.is_empty() && hosts.iter().any(|host| host.get_ssl_mode() != SslMode::Disable) {
             tls.with_platform_verifier().map_err(tls_error)?
         } else {
             let mut roots = RootCertStore::empty();
-            authorities.iter().try_for_each(|authority| roots.add(authority.clone())).map_err(tls_error)?;
+            ca_certificates.iter().try_for_each(|certificate| roots.add(certificate.clone())).map_err(tls_error)?;
             tls.with_root_certificates(roots)
         };
         let mut hosts = hosts.clone();
@@ -93,14 +93,6 @@ impl Server {
     }
 }
 
-pub fn timeout_message(timeout: Duration) -> String {
-    format!("PostgreSQL gave no answer within {timeout:?}")
-}
-
-fn describe_error(error: &tokio_postgres::Error) -> String {
-    format!("PostgreSQL: {}", error.as_db_error().map_or_else(|| root_cause(error), |db| db.message().to_owned()))
-}
-
 impl From<tokio_postgres::Error> for StoreError {
     fn from(error: tokio_postgres::Error) -> Self {
         // These SQLSTATE classes are, in order: connection errors, invalid transaction state, rollback after a
@@ -118,4 +110,12 @@ impl From<tokio_postgres::Error> for StoreError {
             Self::Broken(describe_error(&error))
         }
     }
+}
+
+pub fn timeout_message(timeout: Duration) -> String {
+    format!("PostgreSQL gave no answer within {timeout:?}")
+}
+
+fn describe_error(error: &tokio_postgres::Error) -> String {
+    format!("PostgreSQL: {}", error.as_db_error().map_or_else(|| root_cause(error), |db| db.message().to_owned()))
 }

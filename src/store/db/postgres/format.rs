@@ -64,6 +64,11 @@ pub fn require_current_in(tx: &Tx) -> Result<()> {
     schema::require_current(tx.scalar("SELECT version FROM format", &[])?.unwrap_or_default())
 }
 
+/// Returns the name of any one gateway that holds an unexpired lease.
+pub fn any_running(tx: &Tx) -> Result<Option<String>> {
+    tx.scalar("SELECT name FROM live_gateways WHERE lease_until > $1", &[&tx.driver.lease_clock()?])
+}
+
 /// Begins a write transaction and checks the database's encoding. Returns the format's version, which is 0 if there are
 /// no tables yet.
 fn begin(postgres: &Postgres) -> Result<usize> {
@@ -93,9 +98,4 @@ fn require_no_running_gateway(postgres: &Postgres) -> Result<()> {
     let hint =
         "Stop every gateway, and then start the new ones. One that has crashed counts until its `lease` has run out.";
     Err(Problem::failed(cause).hint(hint).into())
-}
-
-/// Returns the name of any one gateway that holds an unexpired lease.
-pub fn any_running(tx: &Tx) -> Result<Option<String>> {
-    tx.scalar("SELECT name FROM live_gateways WHERE lease_until > $1", &[&tx.driver.lease_clock()?])
 }

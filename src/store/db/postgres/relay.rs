@@ -32,12 +32,13 @@ const PROGRESS_BATCH_WINDOW: Duration = Duration::from_millis(50);
 static SENDER_ID: LazyLock<GatewayId> = LazyLock::new(GatewayId::random);
 
 #[derive(Serialize, Deserialize)]
-struct Envelope<Words> {
+struct Envelope<Messages> {
     from: GatewayId,
     /// This number makes each payload unique, because PostgreSQL drops a payload that the same transaction has already
     /// sent.
     number: usize,
-    words: Words,
+    /// The bus messages. Other gateways read this key, so its name must not change.
+    words: Messages,
 }
 
 /// Packs messages into `NOTIFY` payloads. A message that is too large for a payload of its own is dropped. Only a

@@ -32,7 +32,7 @@ impl Session {
     pub fn open(server: &Server, statement_timeout: Duration) -> Result<Self> {
         let runtime = Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(StoreError::server_unavailable)?;
-        let (server, primacy) = (server.clone(), server.primary_token());
+        let (server, primary_token) = (server.clone(), server.primary_token());
         let (client, connection) = runtime.block_on(server.connect())?;
         runtime.spawn(connection);
         let session = Self {
@@ -41,7 +41,7 @@ impl Session {
             statement_timeout,
             is_stuck: Cell::new(false),
             server,
-            primary_token: primacy,
+            primary_token,
             runtime,
         };
         session.batch(SESSION_SETTINGS).map(|_| session)

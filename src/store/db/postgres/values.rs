@@ -17,22 +17,6 @@ use crate::store::{
     },
 };
 
-pub fn param_values<'a>(params: Params<'a>) -> impl ExactSizeIterator<Item = Value<'a>> {
-    params.iter().map(|param| param.value())
-}
-
-/// Returns the type of each parameter. The types must be declared, because PostgreSQL cannot infer them in `$1 + $2` or
-/// for a parameter that the statement does not use.
-pub fn param_types(params: Params) -> Vec<Type> {
-    let type_of = |kind| match kind {
-        Kind::Boolean => Type::BOOL,
-        Kind::Integer => Type::INT8,
-        Kind::Text => Type::TEXT,
-        Kind::Inferred => Type::UNKNOWN,
-    };
-    params.iter().map(|param| type_of(param.kind())).collect()
-}
-
 impl ToSql for Value<'_> {
     fn to_sql(&self, sql_type: &Type, out: &mut BytesMut) -> std::result::Result<IsNull, Box<dyn Error + Sync + Send>> {
         match self {
@@ -68,4 +52,20 @@ impl Cells for Row {
         };
         Ok(value.unwrap_or(Value::Null))
     }
+}
+
+pub fn param_values<'a>(params: Params<'a>) -> impl ExactSizeIterator<Item = Value<'a>> {
+    params.iter().map(|param| param.value())
+}
+
+/// Returns the type of each parameter. The types must be declared, because PostgreSQL cannot infer them in `$1 + $2` or
+/// for a parameter that the statement does not use.
+pub fn param_types(params: Params) -> Vec<Type> {
+    let type_of = |kind| match kind {
+        Kind::Boolean => Type::BOOL,
+        Kind::Integer => Type::INT8,
+        Kind::Text => Type::TEXT,
+        Kind::Inferred => Type::UNKNOWN,
+    };
+    params.iter().map(|param| type_of(param.kind())).collect()
 }

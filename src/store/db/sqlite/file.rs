@@ -69,10 +69,6 @@ pub fn close(connection: Connection) -> Result<()> {
     Ok(connection.close().map_err(|(_, error)| error)?)
 }
 
-fn version(connection: &Connection) -> Result<usize> {
-    Ok(connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize)
-}
-
 /// Opens the database and applies the `migrations` that it lacks. An existing database is backed up first if it lacks
 /// any.
 pub fn open_with(path: &Path, migrations: &[impl AsRef<str>]) -> Result<Connection> {
@@ -82,25 +78,6 @@ pub fn open_with(path: &Path, migrations: &[impl AsRef<str>]) -> Result<Connecti
         back_up(path.parent().unwrap_or(path), version, |to| copy(&connection, to))?;
     }
     migrate(connection, migrations)
-}
-
-fn migrate(mut connection: Connection, migrations: &[impl AsRef<str>]) -> Result<Connection> {
-    let version = version(&connection)?;
-    schema::reject_newer_format(version, migrations.len())?;
-    let missing = &migrations[version..];
-    connection.pragma_update(None, "journal_mode", "WAL")?;
-    if !missing.is_empty() {
-        let transaction = connection.transaction()?;
-        for migration in missing {
-            transaction.execute_batch(&schema::adapt_to_dialect(migration.as_ref(), schema::SQLITE_DIALECT))?;
-        }
-        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
-        transaction.pragma_update(None, "user_version", migrations.len() as u32)?;
-        probe::crash_point("before", "migrate");
-        transaction.commit()?;
-        probe::crash_point("after", "migrate");
-    }
-    Ok(connection)
 }
 
 /// Calls `copy` to write `backups/format-NNNN.db` in the state folder, and deletes the oldest such backups beyond the
@@ -122,4 +99,27 @@ pub fn back_up(state: &Path, version: usize, copy: impl FnOnce(&Path) -> Result<
         .skip(BACKUPS_KEPT)
         .try_for_each(fs::remove_file)
         .map_err(failed)
+}
+
+fn version(connection: &Connection) -> Result<usize> {
+    Ok(connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize)
+}
+
+fn migrate(mut connection: Connection, migrations: &[impl AsRef<str>]) -> Result<Connection> {
+    let version = version(&connection)?;
+    schema::reject_newer_format(version, migrations.len())?;
+    let missing = &migrations[version..];
+    connection.pragma_update(None, "journal_mode", "WAL")?;
+    if !missing.is_empty() {
+        let transaction = connection.transaction()?;
+        for migration in missing {
+            transaction.execute_batch(&schema::adapt_to_dialect(migration.as_ref(), schema::SQLITE_DIALECT))?;
+        }
+        transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+        transaction.pragma_update(None, "user_version", migrations.len() as u32)?;
+        probe::crash_point("before", "migrate");
+        transaction.commit()?;
+        probe::crash_point("after", "migrate");
+    }
+    Ok(connection)
 }

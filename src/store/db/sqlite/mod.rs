@@ -100,22 +100,6 @@ impl Driver for Connection {
     }
 }
 
-/// Prepares a statement and binds its parameters by name, because SQLite numbers `$1`, `$2` and so on by their first
-/// appearance.
-fn bind<'a>(connection: &'a Connection, sql: &str, params: Params) -> Result<CachedStatement<'a>> {
-    let mut statement = connection.prepare_cached(sql.strip_suffix(LOCKING_CLAUSE).unwrap_or(sql))?;
-    for index in 1..=statement.parameter_count() {
-        let number = statement.parameter_name(index).and_then(|name| name.strip_prefix('$')?.parse::<usize>().ok());
-        let param = number.and_then(|number| params.get(number - 1));
-        match param.ok_or_else(|| StoreError::Broken(format!("a parameter is missing for: {sql}")))?.value() {
-            Value::Null => statement.raw_bind_parameter(index, rusqlite::types::Null)?,
-            Value::Integer(number) => statement.raw_bind_parameter(index, number)?,
-            Value::Text(text) => statement.raw_bind_parameter(index, &*text)?,
-        }
-    }
-    Ok(statement)
-}
-
 /// A row with the column names of its statement. The names are fetched once per statement instead of once per value.
 struct NamedRow<'a> {
     row: &'a rusqlite::Row<'a>,
@@ -163,4 +147,20 @@ impl From<rusqlite::Error> for StoreError {
         };
         Self::Unavailable(kind.with_cause(error))
     }
+}
+
+/// Prepares a statement and binds its parameters by name, because SQLite numbers `$1`, `$2` and so on by their first
+/// appearance.
+fn bind<'a>(connection: &'a Connection, sql: &str, params: Params) -> Result<CachedStatement<'a>> {
+    let mut statement = connection.prepare_cached(sql.strip_suffix(LOCKING_CLAUSE).unwrap_or(sql))?;
+    for index in 1..=statement.parameter_count() {
+        let number = statement.parameter_name(index).and_then(|name| name.strip_prefix('$')?.parse::<usize>().ok());
+        let param = number.and_then(|number| params.get(number - 1));
+        match param.ok_or_else(|| StoreError::Broken(format!("a parameter is missing for: {sql}")))?.value() {
+            Value::Null => statement.raw_bind_parameter(index, rusqlite::types::Null)?,
+            Value::Integer(number) => statement.raw_bind_parameter(index, number)?,
+            Value::Text(text) => statement.raw_bind_parameter(index, &*text)?,
+        }
+    }
+    Ok(statement)
 }
