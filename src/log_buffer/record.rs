@@ -66,11 +66,16 @@ impl Record {
     }
 
     /// Returns the message with the fields in brackets at the end of its first line. A field of the event is left out
-    /// if the message already says its value. Further lines are indented, so that none can pass for a record.
+    /// if the message already says its value, except for `job`, by which people search the log. Further lines are
+    /// indented, so that none can pass for a record.
     pub(super) fn text(&self) -> String {
         let is_said =
             |value: &Value| value.as_str().is_some_and(|text| self.message.contains(text.trim_end_matches('…')));
-        let shown = self.span.0.iter().chain(self.fields.0.iter().filter(|(_, value)| !is_said(value)));
+        let is_shown = |(name, value): &(&String, &Value)| match name.as_str() {
+            "job" => !self.span.0.contains_key("job"),
+            _ => !is_said(value),
+        };
+        let shown = self.span.0.iter().chain(self.fields.0.iter().filter(is_shown));
         let pairs: Vec<_> = shown.map(|(name, value)| format_pair(name, value)).collect();
         let mut lines = self.message.lines();
         let mut text = lines.next().unwrap_or_default().to_owned();
@@ -104,6 +109,8 @@ mod tests {
             ("stopped", json!({}), json!({}), "stopped"),
             ("done", json!({"status": 200, "job": "a-b"}), json!({"run": "r1"}), "done [run=r1 status=200 job=a-b]"),
             ("sync: no disk", json!({"error": "no disk"}), json!({"job": "sync"}), "sync: no disk [job=sync]"),
+            ("job sync is idle", json!({"job": "sync"}), json!({}), "job sync is idle [job=sync]"),
+            ("sync is idle", json!({"job": "sync"}), json!({"job": "sync"}), "sync is idle [job=sync]"),
             ("failed: no disk", json!({"error": "no d…"}), json!({}), "failed: no disk"),
             ("done", json!({}), json!({"path": "/a b\n\"]"}), r#"done [path="/a b\n\"]"]"#),
             ("one\ntwo\r\n\0three", json!({"attempt": 1}), json!({}), "one [attempt=1]\n    two\n    \u{fffd}three"),

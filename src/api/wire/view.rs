@@ -1,5 +1,5 @@
-//! Declares views, which are the API's own copies of stored types. A change to how something is stored therefore cannot
-//! change the API's JSON, which changes only when a view does.
+//! Declares views, which are the API's own copies of stored types. A stored struct can therefore change without changing
+//! the API's JSON. Ids, enums of plain words and small values such as token counts are shared.
 
 use super::Page;
 

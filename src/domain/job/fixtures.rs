@@ -42,7 +42,7 @@ pub fn catalog(defaults: &str) -> Catalog {
     };
     Catalog {
         zone: Zone::utc(),
-        find_zone: |name| name.parse().map(Zone::built_in).map_err(|_| format!("no time zone {name:?}")),
+        find_zone: |name| Zone::built_in(name).ok_or_else(|| format!("no time zone {name:?}")),
         folders: Folders { base: "/config".into(), home: Some("/home".into()) },
         routes: Routes {
             owner: Owner { route: "phone".into(), fallback: None },

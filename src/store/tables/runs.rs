@@ -30,13 +30,15 @@ pub fn slot_has_run(tx: &Tx, job: &str, slot: Timestamp) -> Result<bool> {
 /// Applies `event` to the handover of a task's result. Returns `false`, and changes nothing, if the event does not
 /// apply to the handover's state.
 pub fn advance_handover(tx: &Tx, task: &RunId, event: HandoverEvent) -> Result<bool> {
-    let state: Option<Handover> = tx.scalar("SELECT handover FROM runs WHERE id = $1", &[task])?;
+    let stored: Option<String> = tx.scalar("SELECT handover FROM runs WHERE id = $1", &[task])?;
+    // A damaged value must not fail the transaction, which may be ending another run.
+    let Ok(state) = stored.as_deref().map(str::parse::<Handover>).transpose() else { return Ok(false) };
     if !event.applies_to(state) {
         return Ok(false);
     }
     tx.execute(
         "UPDATE runs SET handover = $2 WHERE id = $1 AND coalesce(handover, '') = $3",
-        &[task, &event.next_state(), &state.map_or("", Handover::as_str)],
+        &[task, &event.next_state(), &stored.unwrap_or_default()],
     )
 }
 

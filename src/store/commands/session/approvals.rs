@@ -8,6 +8,7 @@ use crate::{
             Speaker,
             approval::{PendingApproval, answered_request, decided_reply},
         },
+        message::route::Route,
         run::open_run::OpenRun,
     },
     store::{
@@ -47,7 +48,7 @@ impl Store {
 
 /// Handles `/allow` and `/deny`, and returns the reply.
 pub fn decide_in_chat(tx: &Tx, session: &SessionKey, decision: ApprovalStatus, by: &Speaker) -> Result<String> {
-    match answered_request(&pending_approvals(tx)?, by, session) {
+    match answered_request(&pending_approvals(tx, session, by.chat.as_ref())?, by, session) {
         Ok(id) => {
             let tool = approvals::require(tx, id)?.question.tool;
             approvals::decide(tx, id, decision, Some(&by.name))?;
@@ -57,13 +58,14 @@ pub fn decide_in_chat(tx: &Tx, session: &SessionKey, decision: ApprovalStatus, b
     }
 }
 
-fn pending_approvals(tx: &Tx) -> Result<Vec<PendingApproval>> {
+/// Returns the pending requests that were made in the session, or that were sent to the chat.
+fn pending_approvals(tx: &Tx, session: &SessionKey, chat: Option<&Route>) -> Result<Vec<PendingApproval>> {
     let pending = "SELECT approvals.id, approvals.created_at, runs.session, runs.asked_by, runs.route,
                           messages.status AS message_status
                    FROM approvals JOIN runs ON runs.id = approvals.run
                    LEFT JOIN messages ON messages.id = approvals.message
-                   WHERE approvals.status = 'pending'";
-    tx.all(pending, &[], |row| {
+                   WHERE approvals.status = 'pending' AND (runs.session = $1 OR runs.route = $2)";
+    tx.all(pending, &[session, &chat], |row| {
         Ok(PendingApproval {
             id: row.get("id")?,
             session: row.get("session")?,
