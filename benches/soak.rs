@@ -26,8 +26,8 @@ const FIGURES: [&str; 6] = ["memory, KiB", "descriptors", "threads", "children",
 fn main() {
     let model = Model::obeying();
     let flaky = Server::scripted(|_, number| Answer::Status(if number % 10 == 0 { 404 } else { 200 }));
-    let (dead, door) = (Server::down(|_, _| Answer::Status(200)), Door::default());
-    let world = door.config() + &model.config() + &flaky.channel("flaky") + &dead.channel("dead");
+    let (dead, endpoint) = (Server::down(|_, _| Answer::Status(200)), HttpEndpoint::default());
+    let world = endpoint.config() + &model.config() + &flaky.channel("flaky") + &dead.channel("dead");
     let mut tend = Tend::new(&config(&world, 0));
     tend.write("faketime", "+0d");
     let (library, clock) = (format!("/usr/lib/{}-linux-gnu/faketime", std::env::consts::ARCH), tend.path("faketime"));
@@ -49,7 +49,7 @@ fn main() {
         until(|| millis(&tend.json("status")["now"]) - Utc::now().timestamp_millis() > (day - 1) * 86_400_000);
         tend.write("config.toml", config(&world, round));
         tend.run("reload");
-        work(&tend, door, round);
+        work(&tend, endpoint, round);
         let (runs, figures) = sample(&tend);
         println!("{day:>5}{runs:>9}{}", figures.map(|figure| format!("{figure:>15}")).concat());
         samples.push(figures);
@@ -81,7 +81,7 @@ fn config(world: &str, round: i64) -> String {
     format!("{world}{hourly}{follower}{}say = 'Heard.'", hook("hooked"))
 }
 
-fn work(tend: &Tend, door: Door, round: i64) {
+fn work(tend: &Tend, endpoint: HttpEndpoint, round: i64) {
     let post = |path: &str, body: Value| {
         let (status, answer) = tend.ask(&format!("POST /api/v1/{path}"), &body.to_string());
         assert_eq!(status, 200, "{path}: {answer}");
@@ -94,7 +94,7 @@ fn work(tend: &Tend, door: Door, round: i64) {
         }
         share(ONE_SHOTS)
             .for_each(|n| post("jobs", json!({"name": format!("at-{round}-{n}"), "at": "1s", "say": "Now."})));
-        share(HOOK_CALLS).for_each(|n| drop(door.call("hooked", &format!("{round}-{n}"), "{}")));
+        share(HOOK_CALLS).for_each(|n| drop(endpoint.call("hooked", &format!("{round}-{n}"), "{}")));
     });
     sleep(Duration::from_millis(1100));
     until(|| ["queued", "running"].iter().all(|status| tend.json("status")["runs"][status] == 0));

@@ -83,7 +83,7 @@ impl<'a> TurnContext<'a> {
         let PreparedRequest { request, layout, omissions } =
             self.request(model, steps).ok_or_else(|| self.too_large(model, steps))?;
         let is_first_call = !steps.iter().any(|step| step.action.layout().is_some());
-        let at_its_start =
+        let start_effects =
             Vec::from_iter(is_first_call.then(|| Effect::StorePreamble(self.prompt_context.preamble.clone())));
         let opening = conversation::turn_prompt(steps).is_none().then(|| self.opening.clone());
         let action = StepAction::Model { model: model.to_owned(), opening, layout: Some(layout) };
@@ -99,9 +99,7 @@ impl<'a> TurnContext<'a> {
             StepResult::Reply(_) if session.is_some() => omissions.into_iter().map(omit).chain(notice).collect(),
             _ => Vec::new(),
         };
-        self.run_context
-            .call(journal, ModelCall { model, action, request, start_effects: at_its_start }, keep_repair)
-            .await
+        self.run_context.call(journal, ModelCall { model, action, request, start_effects }, keep_repair).await
     }
 
     /// Returns the model `first` followed by its fallbacks, each with its number of retries.
@@ -116,7 +114,7 @@ impl RunContext<'_> {
     pub async fn call(
         self,
         journal: &mut Journal,
-        ModelCall { model: name, action, request, start_effects: at_its_start }: ModelCall<'_>,
+        ModelCall { model: name, action, request, start_effects }: ModelCall<'_>,
         result_effects: impl FnOnce(&StepResult) -> Vec<Effect>,
     ) -> Result<(), Stop> {
         let (model, bus, run) = (&self.config.models[name], self.bus, journal.run.id.clone());
@@ -132,7 +130,7 @@ impl RunContext<'_> {
             EffectClass::Read,
             &account,
             models::estimate_spend(model, &request),
-            at_its_start,
+            start_effects,
         )
         .await?;
         let shown = journal.redactor.stream(|text| {

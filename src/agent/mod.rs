@@ -48,11 +48,7 @@ pub struct RunContext<'a> {
 impl RunContext<'_> {
     /// Awaits `work`, or drops it and returns `Stop::Halted` if the run is halted first.
     async fn unless_halted<T>(self, work: impl Future<Output = T>) -> Result<T, Stop> {
-        tokio::select! {
-            biased;
-            why = self.halt.wait() => Err(Stop::Halted(why)),
-            done = work => Ok(done),
-        }
+        self.halt.interrupt(work).await.map_err(Stop::Halted)
     }
 }
 

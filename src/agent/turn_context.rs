@@ -83,8 +83,8 @@ impl<'a> TurnContext<'a> {
             exposure: Exposure::default(),
             is_approved: false,
         };
-        let context = PromptContext::gather(journal, &toolbox, opening.text.len()).await?;
-        Ok(Self { run_context, turn, opening, prompt_context: context, toolbox })
+        let prompt_context = PromptContext::gather(journal, &toolbox, opening.text.len()).await?;
+        Ok(Self { run_context, turn, opening, prompt_context, toolbox })
     }
 
     /// Recomputes the toolbox's exposure to outside text from what the model could see when it wrote the next call.

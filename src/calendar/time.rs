@@ -164,13 +164,13 @@ impl FromStr for TimeDelta {
         }
         let (mut duration, mut rest) = (Duration::ZERO, Some(text.trim()));
         // The terms are added here, since humantime panics on some sums that overflow.
-        while let Some(incarnations) = rest {
-            let unit = incarnations.find(char::is_alphabetic).unwrap_or(incarnations.len());
-            let end = incarnations[unit..].find(|c: char| c.is_ascii_digit()).map(|length| unit + length);
-            let incarnation = humantime::parse_duration(&incarnations[..end.unwrap_or(incarnations.len())])
+        while let Some(terms) = rest {
+            let unit = terms.find(char::is_alphabetic).unwrap_or(terms.len());
+            let end = terms[unit..].find(|c: char| c.is_ascii_digit()).map(|length| unit + length);
+            let term = humantime::parse_duration(&terms[..end.unwrap_or(terms.len())])
                 .map_err(|_| format!("{text:?} is not a duration; write it like \"90s\", \"30m\" or \"1h 30m\""))?;
-            duration = duration.saturating_add(incarnation);
-            rest = end.map(|end| &incarnations[end..]);
+            duration = duration.saturating_add(term);
+            rest = end.map(|end| &terms[end..]);
         }
         match i64::try_from(duration.as_millis()) {
             Ok(millis) if millis <= Self::MAX.0 => Ok(Self(millis)),

@@ -10,6 +10,11 @@ pub fn escape(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }
 
+/// Reverses `escape`.
+pub fn unescape(text: &str) -> String {
+    text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")
+}
+
 /// Renders Markdown for Matrix and email, which accept all the usual tags.
 pub fn html(markdown: &str) -> String {
     let mut rendered = String::new();

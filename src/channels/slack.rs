@@ -275,7 +275,7 @@ fn parse_message(channel: &str, is_direct: bool, message: &Value) -> Option<(Boo
             sender,
             is_direct: is_direct && thread.is_none(),
             is_direct_or_its_thread: is_direct,
-            text: text.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&"),
+            text: markup::unescape(text),
             written_at: ts.parse::<f64>().ok().map(|seconds| Timestamp::from_millis((seconds * 1000.0) as i64)),
             unreadable: (!items(&message["files"]).is_empty()).then_some(Unreadable::Attachment),
             ..InboundMessage::default()

@@ -90,7 +90,7 @@ fn measure(text: MessageText) -> usize {
     let html = markup::telegram_html(text);
     let words =
         html.split('<').map(|piece| piece.split_once('>').map_or(piece, |(_tag, words)| words)).collect::<String>();
-    let words = words.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&");
+    let words = markup::unescape(&words);
     let units = words.encode_utf16().count().max(text.text.encode_utf16().count());
     units.max(html.len().div_ceil(BYTES_PER_CHARACTER))
 }

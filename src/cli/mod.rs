@@ -163,9 +163,10 @@ pub fn main() -> ExitCode {
     let cli: Cli =
         flags::parse(env::args_os().collect()).unwrap_or_else(|error| help::with_groups(error, env::args_os()).exit());
     let screen = Screen { json: cli.json };
-    let names_state_dir = cli.state_dir.is_some() && cli.state_dir != env::var_os("TEND_STATE_DIR").map(PathBuf::from);
+    let has_state_dir_flag =
+        cli.state_dir.is_some() && cli.state_dir != env::var_os("TEND_STATE_DIR").map(PathBuf::from);
     match Paths::find(cli.config, cli.state_dir)
-        .and_then(|paths| run(cli.command, &Context { paths, screen, has_state_dir_flag: names_state_dir }))
+        .and_then(|paths| run(cli.command, &Context { paths, screen, has_state_dir_flag }))
     {
         Ok(()) => ExitCode::SUCCESS,
         Err(problem) => {

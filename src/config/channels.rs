@@ -76,7 +76,7 @@ pub struct Channel {
 impl ChannelConfig {
     pub fn entry(&self, name: &str) -> Result<ChannelEntry, BadKey> {
         let kind = self.kind()?;
-        let url = self.own.get("url").and_then(toml::Value::as_str).map(|url| digest(url.trim()));
+        let url_digest = self.own.get("url").and_then(toml::Value::as_str).map(|url| digest(url.trim()));
         let to = self.to.as_ref().map(Id::text);
         let private_chats: Vec<_> = self.private_chats.iter().map(Id::text).collect();
         let listener = self.allow.as_ref().map(|allow| ListenerEntry {
@@ -86,7 +86,7 @@ impl ChannelConfig {
         });
         let entry = ChannelEntry {
             kind: kind.name,
-            url_digest: url,
+            url_digest,
             address_format: kind.addressing,
             default_address: to,
             listener,
@@ -119,14 +119,14 @@ impl ChannelConfig {
             fingerprint.update(format!("\n{key}={}", value.expose_secret()));
             keys.values.insert(key, value);
         }
-        let on_doubt = UnknownPolicy {
+        let unknown_policy = UnknownPolicy {
             can_check_delivery: kind.can_check_delivery,
             resends: self.on_unknown == Some(OnUnknown::Resend),
         };
         Ok(Channel {
             kind,
             service: (kind.open)(&keys)?,
-            unknown_policy: on_doubt,
+            unknown_policy,
             listen_policy,
             fingerprint: fingerprint.finalize().into(),
         })
@@ -138,7 +138,7 @@ impl ChannelConfig {
     }
 
     fn listen_policy(&self, catalog: &Catalog) -> Result<Option<ListenPolicy>, BadKey> {
-        let (allow, AddressFormat { description: like, is_valid }) = match (&self.allow, self.kind()?.senders) {
+        let (allow, AddressFormat { description, is_valid }) = match (&self.allow, self.kind()?.senders) {
             (Some(allow), Some(senders)) => (allow.iter().map(Id::text).collect::<Vec<_>>(), senders),
             (Some(_), None) => {
                 return BadKey::refuse(
@@ -157,7 +157,10 @@ impl ChannelConfig {
         };
         if let Some(invalid) = allow.iter().find(|sender| !is_valid(sender)) {
             let advice = "`tend channels status` shows the id of whoever was refused";
-            return BadKey::refuse("allow", format!("{invalid:?} in `allow` is no sender's id; give {like}. {advice}"));
+            return BadKey::refuse(
+                "allow",
+                format!("{invalid:?} in `allow` is no sender's id; give {description}. {advice}"),
+            );
         }
         let agent = self.agent.as_deref().unwrap_or(MAIN);
         catalog.agent(agent).map_err(BadKey::at("agent"))?;

@@ -31,13 +31,13 @@ impl Database {
         if [hosts, name, query].iter().any(|part| part.contains('@')) {
             return Err(format!("it is not clear where its password ends; {EXAMPLE}"));
         }
-        let (mut mode, mut authorities, mut others) = (None, Vec::new(), Vec::new());
+        let (mut mode, mut ca_certificates, mut others) = (None, Vec::new(), Vec::new());
         for pair in query.split('&').filter(|pair| !pair.is_empty()) {
             match pair.split_once('=') {
                 Some(("sslmode", value)) => mode = Some(value),
                 Some(("sslrootcert", "system")) => mode = mode.or(Some("verify-full")),
                 Some(("sslrootcert", file)) => {
-                    authorities =
+                    ca_certificates =
                         read_certificates(&folders.resolve(Path::new(&*percent_decode_str(file).decode_utf8_lossy())))?;
                 }
                 Some((key @ ("host" | "port"), _)) if !hosts.is_empty() => {
@@ -50,9 +50,9 @@ impl Database {
             let address = format!("postgres://{user}{host}/{name}?{}", others.join("&"));
             let config =
                 address.trim_end_matches('?').parse().map_err(|error| format!("{}; {EXAMPLE}", root_cause(&error)))?;
-            with_tls(config, mode, &authorities)
+            with_tls(config, mode, &ca_certificates)
         };
-        Ok(Self { hosts: hosts.split(',').map(on_host).collect::<Result<_, _>>()?, ca_certificates: authorities })
+        Ok(Self { hosts: hosts.split(',').map(on_host).collect::<Result<_, _>>()?, ca_certificates })
     }
 
     /// Returns the password to redact. A password that is also an ordinary word in commands and names, such as
@@ -76,9 +76,9 @@ impl fmt::Display for Database {
 }
 
 /// Sets the TLS mode, which is either off or fully verified. It is off by default only for a database on this host.
-fn with_tls(mut config: Config, mode: Option<&str>, authorities: &[CertificateDer]) -> Result<Config, String> {
+fn with_tls(mut config: Config, mode: Option<&str>, ca_certificates: &[CertificateDer]) -> Result<Config, String> {
     let [host] = config.get_hosts() else { return Err(format!("it has to name its host once; {EXAMPLE}")) };
-    let is_local = is_local(host) && authorities.is_empty() && config.get_hostaddrs().is_empty();
+    let is_local = is_local(host) && ca_certificates.is_empty() && config.get_hostaddrs().is_empty();
     config.ssl_mode(match mode {
         Some("disable") => SslMode::Disable,
         None | Some("allow" | "prefer") if is_local => SslMode::Disable,

@@ -19,12 +19,11 @@ pub struct DeclaredJob {
 }
 
 impl DeclaredJob {
-    pub(super) fn new(
-        JobDefinition { name, source, spec, timing, enabled, pinned_gateway: pin, event_binding: binding, .. }: JobDefinition,
-    ) -> Self {
+    pub(super) fn new(definition: JobDefinition) -> Self {
+        let JobDefinition { name, source, spec, timing, enabled, pinned_gateway, event_binding, .. } = definition;
         let [spec, timing] = [serde_json::to_string(&spec), serde_json::to_string(&timing)]
             .map(|json| json.unwrap_or_default().as_str().into());
-        Self { name, source, spec, timing, enabled, pin, is_timed: binding.is_none() }
+        Self { name, source, spec, timing, enabled, pin: pinned_gateway, is_timed: event_binding.is_none() }
     }
 
     pub fn define(&self, catalog: &Catalog) -> Result<JobDefinition, Problem> {

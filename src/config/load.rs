@@ -39,8 +39,8 @@ impl Config {
         let catalog = build_catalog(&source, &file)?;
         let folders = &catalog.folders;
 
-        let saved = LoadedEnvFile::read(&paths.config.with_file_name(SECRETS_FILE));
-        let mut secrets = Secrets { env_file: saved, ..Secrets::default() };
+        let env_file = LoadedEnvFile::read(&paths.config.with_file_name(SECRETS_FILE));
+        let mut secrets = Secrets { env_file, ..Secrets::default() };
         let database = file.gateway.take_database(&mut secrets, folders).map_err(source.at(&["gateway"]))?;
         let models = resolve_section(&source, "models", file.models, |_, keys| keys.resolve(&mut secrets, folders))?;
         let channels =

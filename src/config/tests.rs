@@ -14,7 +14,7 @@ fn load(bytes: impl AsRef<[u8]>) -> Result<Config, Problem> {
 }
 
 #[test]
-fn an_error_names_the_line_the_thing_and_the_cure() {
+fn an_error_names_the_line_the_thing_and_the_remedy() {
     let job = "[jobs.brief]\nevery = '1h'\nsay = 'hi'\n";
     let hook = "[channels.phone]\nkind = 'webhook'\nurl = 'http://127.0.0.1:1'\n";
     let bot = "[channels.phone]\nkind = 'telegram'\ntoken = '1:a'\n";

@@ -51,10 +51,10 @@ pub struct Booted {
 pub async fn boot(paths: &Paths, log_buffer: &LogBuffer) -> Result<Booted, Problem> {
     let started_at = clock::now();
     // The watch starts before the file is read, so that a save between the two is not missed.
-    let saves = ConfigWatcher::watch(&paths.config);
+    let config_watcher = ConfigWatcher::watch(&paths.config);
     let config = Arc::new(Config::load(paths)?);
     let folder = StateFolder::acquire(paths).await?;
-    let signed_out = RevokedTokens::load(paths.revoked_tokens())?;
+    let revoked_tokens = RevokedTokens::load(paths.revoked_tokens())?;
     // The port is bound before the boot is recorded, so that a port in use does not count as a crash.
     let tcp = OptionFuture::from(config.gateway.listen.map(server::listen)).await.transpose()?;
     let bus = Bus::default();
@@ -93,13 +93,13 @@ pub async fn boot(paths: &Paths, log_buffer: &LogBuffer) -> Result<Booted, Probl
     log_buffer.flush();
     Ok(Booted {
         folder,
-        revoked_tokens: signed_out,
+        revoked_tokens,
         listener,
         tcp,
         bus,
         store,
         reloader,
-        config_watcher: saves,
+        config_watcher,
         workers,
         identity,
         join_request,

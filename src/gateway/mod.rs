@@ -69,13 +69,13 @@ pub async fn serve(paths: &Paths) -> Result<(), Problem> {
 async fn run(booted: Booted, signals: Signals, log_buffer: LogBuffer) -> AfterDrain {
     let Booted {
         folder,
-        revoked_tokens: signed_out,
+        revoked_tokens,
         listener,
         tcp,
         bus,
         store,
         reloader,
-        config_watcher: saves,
+        config_watcher,
         workers,
         identity,
         join_request,
@@ -89,7 +89,7 @@ async fn run(booted: Booted, signals: Signals, log_buffer: LogBuffer) -> AfterDr
         config: reloader.config(),
         token: folder.token.clone(),
         metrics_token: folder.metrics_token.clone(),
-        revoked_tokens: signed_out,
+        revoked_tokens,
         identity,
         runtime_state: reloader.runtime_state.subscribe(),
         control: requests,
@@ -114,7 +114,7 @@ async fn run(booted: Booted, signals: Signals, log_buffer: LogBuffer) -> AfterDr
     tokio::select! {
         () = Workers::run_incarnations(workers, &store, &config, &join_request, &bus, &stages) => {}
         () = out_of_time => tracing::error!("some work would not stop; the next boot recovers it"),
-        () = control.serve(&bus, signals, saves, request_receiver) => {}
+        () = control.serve(&bus, signals, config_watcher, request_receiver) => {}
         () = delivery::log_inbox_messages(&store, &config, inbox_changes) => {}
         () = delivery::report_write_outages(&store, &config, &join_request.name) => {}
         () = delivery::report_file_faults(&store, &config) => {}

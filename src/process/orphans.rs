@@ -56,16 +56,16 @@ impl Search {
             processes.iter().filter(|process| !process.is_zombie).filter_map(|process| process.group).collect();
         let (mut generation, mut others): (Vec<_>, Vec<_>) =
             processes.iter().partition(|process| self.children.contains(&identity(process)) || self.has_mark(process));
-        let mut wanted = HashSet::new();
+        let mut matching = HashSet::new();
         while !generation.is_empty() {
-            wanted.extend(generation.iter().filter_map(|process| process.group).filter(|group| !group.is_init()));
+            matching.extend(generation.iter().filter_map(|process| process.group).filter(|group| !group.is_init()));
             let parents: HashSet<_> = generation.iter().map(|process| Some(process.pid)).collect();
             let is_next = |process: &&Process| {
-                parents.contains(&process.parent) || process.group.is_some_and(|group| wanted.contains(&group))
+                parents.contains(&process.parent) || process.group.is_some_and(|group| matching.contains(&group))
             };
             (generation, others) = others.into_iter().partition(is_next);
         }
-        Ok(FoundGroups { matching: wanted, living })
+        Ok(FoundGroups { matching, living })
     }
 
     fn has_mark(&self, process: &Process) -> bool {
@@ -116,8 +116,8 @@ async fn terminate_matching(
     loop {
         let search = search.clone();
         match blocking::run(Path::new("/proc"), move || search.run()).await.flatten() {
-            Ok(FoundGroups { matching: wanted, living }) => {
-                for group in wanted {
+            Ok(FoundGroups { matching, living }) => {
+                for group in matching {
                     if groups.insert(group) {
                         kill_process_group(group, Signal::TERM).ok();
                     }

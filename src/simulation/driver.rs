@@ -70,8 +70,8 @@ impl Simulation {
         world.store.set(store.clone()).ok();
         world.state().drops_reminders = defaults == Defaults::FirstRelease;
         store.reconcile_jobs(config.clone(), ApplyMode::Requested).now_or_never().unwrap().unwrap();
-        let referee = InvariantChecker::new(world.clone(), disk.clone(), config.clone());
-        Self { random, world, disk, config, checker: referee, store, stale: Vec::new(), start, _folder: folder }
+        let checker = InvariantChecker::new(world.clone(), disk.clone(), config.clone());
+        Self { random, world, disk, config, checker, store, stale: Vec::new(), start, _folder: folder }
     }
 
     /// Runs the whole scenario, and returns the trace.

@@ -125,11 +125,7 @@ impl Toolbox<'_> {
             start_of(&journal.redactor.redact_data(call.arguments.clone()).to_string(), ARGUMENTS_SHOWN_CHARS);
         let name = journal.redactor.redact_text(&call.name);
         self.bus.publish_progress(Progress::Tool { run: journal.run.id.clone(), name, arguments });
-        let (result, effects) = match async { self.dispatch(journal, tool?, &call, halt).await }.await {
-            Ok(CallEnd::Finished(result, effects)) => (result, effects),
-            Ok(CallEnd::Unfinished(stop)) => return Err(stop),
-            Err(error) => (StepResult::Error(error), Vec::new()),
-        };
+        let (result, effects) = step_result(async { self.dispatch(journal, tool?, &call, halt).await }.await)?;
         probe::crash_point("after", "tool");
         let refusal = match journal.finish_step(result, effects).await {
             Err(StoreError::Refused(_)) if call.name == Tool::HeartbeatRespond.as_str() => {
@@ -153,12 +149,8 @@ impl Toolbox<'_> {
         let call = journal.redactor.redact_data(call);
         let tool = refusal.map_or_else(|| self.built_in(&call.name).ok_or_else(|| self.no_such_tool(&call.name)), Err);
         let tool = tool.and_then(|tool| arguments::check_names(tool, &call).map(|()| tool));
-        let (mut result, effects) =
-            match async { self.dispatch(journal, ResolvedTool::BuiltIn(tool?), &call, halt).await }.await {
-                Ok(CallEnd::Finished(result, effects)) => (result, effects),
-                Ok(CallEnd::Unfinished(stop)) => return Err(stop),
-                Err(error) => (StepResult::Error(error), Vec::new()),
-            };
+        let outcome = async { self.dispatch(journal, ResolvedTool::BuiltIn(tool?), &call, halt).await }.await;
+        let (mut result, effects) = step_result(outcome)?;
         match journal.record_inner_call(call.clone(), result.clone(), effects).await {
             Err(StoreError::Refused(problem)) => {
                 result = StepResult::Error(problem.message);
@@ -240,6 +232,15 @@ impl Toolbox<'_> {
                 Ok(CallEnd::Finished(StepResult::Cut { error, tool_records: Vec::new() }, Vec::new()))
             }
         }
+    }
+}
+
+/// Returns the result and the effects to journal for a call, or the reason why its step is left unfinished.
+fn step_result(outcome: Outcome) -> Result<(StepResult, Vec<Effect>), Stop> {
+    match outcome {
+        Ok(CallEnd::Finished(result, effects)) => Ok((result, effects)),
+        Ok(CallEnd::Unfinished(stop)) => Err(stop),
+        Err(error) => Ok((StepResult::Error(error), Vec::new())),
     }
 }
 

@@ -28,7 +28,7 @@ const FILES: &[(&str, &str, &str)] = files! {
     "image/svg+xml": "icon.svg";
     "text/css; charset=utf-8": "styles/charts.css" "styles/chat.css" "styles/frame.css" "styles/parts.css";
     "text/javascript; charset=utf-8":
-        "api.js" "dom.js" "frame.js" "main.js" "news.js" "view.js" "words.js"
+        "api.js" "dom.js" "events.js" "format.js" "frame.js" "main.js" "view.js"
         "parts/actions.js" "parts/attention.js" "parts/buttons.js" "parts/conversation.js" "parts/form.js"
         "parts/goal.js" "parts/layout.js" "parts/lists.js" "parts/steps.js" "parts/streaming.js" "parts/timeline.js"
         "pages/chat.js" "pages/goal_form.js" "pages/goals.js" "pages/heartbeat.js" "pages/job_form.js"

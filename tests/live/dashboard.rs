@@ -9,12 +9,12 @@ fn check(tend: &Tend, scenario: &str) {
 
 #[test]
 fn a_link_signs_in_one_browser() {
-    check(&Door::serving("").0, "signs_in_and_out");
+    check(&HttpEndpoint::serving("").0, "signs_in_and_out");
 }
 
 #[test]
 fn a_job_is_added_run_edited_and_disabled() {
-    check(&Door::serving("").0, "adds_runs_edits_and_disables_a_job");
+    check(&HttpEndpoint::serving("").0, "adds_runs_edits_and_disables_a_job");
 }
 
 #[test]
@@ -24,22 +24,23 @@ fn a_chat_streams_and_shows_its_tool_calls() {
         opening if opening.ends_with("FAIL") => Say::Status(400),
         _ => ask.obey(),
     });
-    let (tend, _) = Door::serving(&(model.config() + "[agents.main]\ntools = ['*']\napprove = ['exec']"));
+    let (tend, _) = HttpEndpoint::serving(&(model.config() + "[agents.main]\ntools = ['*']\napprove = ['exec']"));
     check(&tend, "chats");
 }
 
 #[test]
 fn a_goal_is_followed_to_its_completion() {
-    let pursuer = Pursuer::serving(Model::busy(), Model::satisfied(), &Door::default().config());
-    check(&pursuer.tend, "follows_a_goal");
-    assert_eq!(only(pursuer.tend.list("goals list"))["reason"], "verified");
+    let fixture = GoalFixture::serving(Model::busy(), Model::satisfied(), &HttpEndpoint::default().config());
+    check(&fixture.tend, "follows_a_goal");
+    assert_eq!(only(fixture.tend.list("goals list"))["reason"], "verified");
 }
 
 #[test]
 fn what_needs_a_person_is_settled_on_a_phone() {
     let receiver = Server::scripted(|_, number| if number < 2 { Answer::Withhold } else { Answer::Status(200) });
     let pay = "[jobs.pay]\nat = '0s'\nrun = 'echo paid >> payments'\n";
-    let mut tend = Tend::new(&(Door::default().config() + &receiver.channel("hook") + "timeout = '2s'\n" + pay));
+    let mut tend =
+        Tend::new(&(HttpEndpoint::default().config() + &receiver.channel("hook") + "timeout = '2s'\n" + pay));
     tend.try_start(&[("TEND_TEST_CRASH", "before finish_step 1")]);
     tend.crash();
     tend.start();
@@ -59,7 +60,7 @@ fn the_overview_has_the_troubles_of_the_status_and_a_second_run_is_asked_about()
     let model =
         Model::scripted(|ask| if ask.opening().contains("hello") { Say::Status(401) } else { Say::text("Soon.") });
     let job = format!("[jobs.muted]\nevery = '1d'\nrun = 'test -e up || exit 1; {UNTIL_GO}'\nalert = false\n");
-    let (tend, _) = Door::serving(&(model.config() + &job + "[scheduler]\nenabled = false\n"));
+    let (tend, _) = HttpEndpoint::serving(&(model.config() + &job + "[scheduler]\nenabled = false\n"));
     let goal = tend.json("goals set 'Make it pass' --check false --turns 1");
     until(|| tend.json(&format!("goals show {}", id(&goal)))["status"] == "exhausted");
     tend.fails("jobs run muted --wait", 1);
@@ -73,7 +74,7 @@ fn the_overview_has_the_troubles_of_the_status_and_a_second_run_is_asked_about()
 
 #[test]
 fn a_restart_is_told_and_loses_nothing_that_is_typed() {
-    let (mut tend, _) = Door::serving("");
+    let (mut tend, _) = HttpEndpoint::serving("");
     let mut browser = beside(&tend, "dashboard.py").arg("outlasts_a_restart").spawn().unwrap();
     until(|| tend.path("start-it-again").exists() || browser.try_wait().unwrap().is_some());
     tend.exit();
@@ -84,13 +85,13 @@ fn a_restart_is_told_and_loses_nothing_that_is_typed() {
 #[test]
 fn a_job_is_found_among_a_thousand() {
     let jobs: String = (0..1000).map(|number| format!("[jobs.job-{number:04}]\nevery = '1h'\nsay = 'hi'\n")).collect();
-    check(&Door::serving(&jobs).0, "finds_a_job_among_many");
+    check(&HttpEndpoint::serving(&jobs).0, "finds_a_job_among_many");
 }
 
 #[test]
 fn the_openapi_document_and_the_metrics_pass_their_own_validators() {
     let model = Model::saying("hello");
-    let (tend, _) = Door::serving(&(model.config() + "[jobs.ask]\nat = '0s'\nprompt = 'hi'"));
+    let (tend, _) = HttpEndpoint::serving(&(model.config() + "[jobs.ask]\nat = '0s'\nprompt = 'hi'"));
     tend.await_run("ask", "succeeded");
     check(&tend, "gives_other_tools_what_they_can_read");
 }

@@ -40,9 +40,9 @@ fn assert_each_effect_once(fleet: &Fleet, count: usize) -> Vec<Value> {
         runs.extend(of_job);
     }
     let lines = fleet.shared.lines("effects");
-    let (effects, places): (HashSet<_>, HashSet<_>) = lines.iter().map(|line| line.split_once(' ').unwrap()).unzip();
+    let (effects, hosts): (HashSet<_>, HashSet<_>) = lines.iter().map(|line| line.split_once(' ').unwrap()).unzip();
     assert_eq!(
-        (effects.len(), places.len()),
+        (effects.len(), hosts.len()),
         (lines.len(), fleet.gateways.len()),
         "an effect came twice, or a gateway had none"
     );
@@ -79,7 +79,7 @@ fn ten_thousand_occurrences_outlast_a_kill_a_freeze_and_a_restart_of_the_databas
     fleet[1].start();
     await_effects(&fleet, 3500);
 
-    let (frozen, term) = (keep_busy(&fleet[2]), fleet[2].json("status")["gateway"].clone());
+    let (frozen, incarnation) = (keep_busy(&fleet[2]), fleet[2].json("status")["gateway"].clone());
     fleet[2].signal(Signal::STOP);
     fleet[2].write("go", "");
     until(|| fleet[0].show(&frozen)["status"] == "lost");
@@ -87,7 +87,7 @@ fn ten_thousand_occurrences_outlast_a_kill_a_freeze_and_a_restart_of_the_databas
     assert_eq!(as_judged["reason"], "uncertain_effect");
     fleet[2].signal(Signal::CONT);
     until(|| fleet.seen_by(0) == ["a", "b", "c"]);
-    assert_ne!(fleet[2].json("status")["gateway"], term);
+    assert_ne!(fleet[2].json("status")["gateway"], incarnation);
     assert_eq!(fleet[0].show(&frozen), as_judged, "the thawed gateway has written to a run that it had lost");
     await_effects(&fleet, 7000);
 
@@ -181,7 +181,7 @@ fn a_gateway_that_cannot_renew_ends_its_children_before_its_lease_runs_out() {
 }
 
 #[test]
-fn a_boot_ends_the_children_that_an_heir_on_another_host_could_not() {
+fn a_boot_ends_the_children_that_failover_on_another_host_could_not() {
     let mut fleet = Fleet::serving(1, "");
     keep_busy(&fleet[0]);
     let child = fleet[0].first_line("started");

@@ -141,7 +141,7 @@ fn the_slots_of_a_pinned_job_are_missed_while_its_gateway_is_away() {
     fleet[1].set_clock("2027-01-01T03:00:00Z", 1);
     fleet[1].start();
     fleet[1].settle();
-    assert_eq!(["turn", "script"].map(|job| verdicts(&fleet[1].runs(job))), [["skipped missed 3"]; 2]);
+    assert_eq!(["turn", "script"].map(|job| run_outcomes(&fleet[1].runs(job))), [["skipped missed 3"]; 2]);
 }
 
 #[test]
@@ -204,15 +204,15 @@ fn a_session_has_one_turn_at_a_time_whichever_gateways_run_them() {
 
 #[test]
 fn a_hooks_key_gives_one_run_whichever_gateways_are_called() {
-    let (mut fleet, doors) = (Fleet::new(3, ""), [(); 3].map(|()| Door::default()));
-    for (index, door) in doors.iter().enumerate() {
-        let config = format!("listen = '{}'{}run = 'cat >> SHARED/bodies'", door.0, hook("deploy"));
+    let (mut fleet, endpoints) = (Fleet::new(3, ""), [(); 3].map(|()| HttpEndpoint::default()));
+    for (index, endpoint) in endpoints.iter().enumerate() {
+        let config = format!("listen = '{}'{}run = 'cat >> SHARED/bodies'", endpoint.0, hook("deploy"));
         fleet.configure(index, &fleet.database.address(), &config);
         fleet[index].start();
     }
     for_each(0..3, |index| {
         for key in 0..40 {
-            assert!(doors[index].try_call("deploy", &key.to_string(), format!("{key}\n")).unwrap().0 < 300);
+            assert!(endpoints[index].try_call("deploy", &key.to_string(), format!("{key}\n")).unwrap().0 < 300);
         }
     });
     fleet[0].settle();

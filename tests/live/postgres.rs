@@ -42,18 +42,18 @@ fn a_commit_that_got_no_answer_is_read_back_and_so_is_stored_once() {
     let database = Database::new();
     let wire = Wire::to(&database);
     let tend = Tend::serving(&on(&wire.address));
-    wire.bring_about(Mishap::AnswerLost, "was-stored");
+    wire.inject(WireFault::AnswerLost, "was-stored");
     tend.run("send was-stored");
-    wire.bring_about(Mishap::CommitLost, "was-not-stored");
+    wire.inject(WireFault::CommitLost, "was-not-stored");
     tend.fails("send was-not-stored", 1);
     assert_eq!(tend.results(), ["was-stored"]);
 
-    for mishap in [Mishap::AnswerLost, Mishap::CommitLost] {
+    for fault in [WireFault::AnswerLost, WireFault::CommitLost] {
         // The step's own commit is the first transaction that contains the command's output.
-        wire.bring_about(mishap, "printed");
+        wire.inject(fault, "printed");
         let run = tend.json("run --cwd . --to none -- sh -c 'echo x >> effects; echo print\"\"ed'");
         until(|| tend.show(&run)["status"] == "succeeded");
-        assert!(wire.has_had_its_mishap() && tend.show(&run)["attempts"].as_array().unwrap().len() == 1);
+        assert!(wire.has_injected_fault() && tend.show(&run)["attempts"].as_array().unwrap().len() == 1);
     }
     assert_eq!(tend.lines("effects").len(), 2);
 }
@@ -64,10 +64,10 @@ fn a_gateway_that_falls_silent_in_a_transaction_holds_up_no_other_for_long() {
     let wire = Wire::to(&fleet.database);
     fleet.configure(0, &wire.address, "");
     fleet.gateways.iter_mut().for_each(Tend::start);
-    wire.bring_about(Mishap::Silence, "marooned");
+    wire.inject(WireFault::Silence, "marooned");
     std::thread::scope(|scope| {
         scope.spawn(|| fleet[0].fails("send marooned", 1));
-        until(|| wire.has_had_its_mishap());
+        until(|| wire.has_injected_fault());
         fleet[1].run("send passes");
     });
     assert_eq!(fleet[0].results(), ["passes"]);

@@ -2,13 +2,13 @@
 
 use super::*;
 
-pub struct Pursuer {
+pub struct GoalFixture {
     pub tend: Tend,
     pub agent: Model,
     pub judge: Model,
 }
 
-impl Pursuer {
+impl GoalFixture {
     /// Sets up the gateway without starting it. `more` is appended to the `[goals]` table.
     pub fn new(agent: Model, judge: Model, more: &str) -> Self {
         let tend = Tend::new(&format!(
@@ -22,9 +22,9 @@ impl Pursuer {
     }
 
     pub fn serving(agent: Model, judge: Model, more: &str) -> Self {
-        let mut pursuer = Self::new(agent, judge, more);
-        pursuer.tend.start();
-        pursuer
+        let mut fixture = Self::new(agent, judge, more);
+        fixture.tend.start();
+        fixture
     }
 }
 

@@ -14,7 +14,7 @@ pub const SECRET: &str = "the-secret-of-a-hook";
 
 /// A loopback address for the gateway's listener. Only one test uses it, so it can stay the same across restarts.
 #[derive(Clone, Copy)]
-pub struct Door(pub SocketAddr);
+pub struct HttpEndpoint(pub SocketAddr);
 
 /// Returns the config of a job with a hook. The caller appends its payload.
 pub fn hook(job: &str) -> String {
@@ -36,7 +36,7 @@ impl Tend {
     }
 }
 
-impl Default for Door {
+impl Default for HttpEndpoint {
     fn default() -> Self {
         static NEXT_PORT: AtomicU16 = AtomicU16::new(20_000);
         let of_this_process = Ipv4Addr::from_bits(0x7f80_0000 | std::process::id());
@@ -44,11 +44,11 @@ impl Default for Door {
     }
 }
 
-impl Door {
+impl HttpEndpoint {
     /// Starts a gateway that listens on a new address. `more` is appended to the `[gateway]` table.
     pub fn serving(more: &str) -> (Tend, Self) {
-        let door = Self::default();
-        (Tend::serving(&(door.config() + more)), door)
+        let endpoint = Self::default();
+        (Tend::serving(&(endpoint.config() + more)), endpoint)
     }
 
     pub fn config(self) -> String {

@@ -21,21 +21,21 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use chat::{Chat, Fate, Kind, Posted, Said, TOKEN, Who};
+pub use chat::{Chat, Kind, Posted, Said, SendBehavior, TOKEN, Who};
 use chrono::DateTime;
 pub use database::Database;
 pub use fleet::Fleet;
 pub use gateway::{Outcome, Tend};
-pub use goal::Pursuer;
+pub use goal::GoalFixture;
 pub use google::Google;
-pub use hook::{Door, SECRET, hook};
+pub use hook::{HttpEndpoint, SECRET, hook};
 pub use mcp_client::McpClient;
 pub use model::*;
 pub use person::Person;
 pub use serde_json::{Value, json};
 pub use server::{Answer, Request, Server};
 pub use sweep::sweep;
-pub use wire::{Mishap, Wire};
+pub use wire::{Wire, WireFault};
 pub use workload::Workload;
 
 /// A script that runs until the test writes the file `go`.
@@ -101,12 +101,12 @@ pub fn assert_accounted(runs: &[Value], interval_millis: i64) {
 }
 
 /// Returns each run's status, followed by its reason and count if it has them, as in `skipped missed 9`.
-pub fn verdicts(runs: &[Value]) -> Vec<String> {
-    let verdict = |run: &Value| {
+pub fn run_outcomes(runs: &[Value]) -> Vec<String> {
+    let outcome = |run: &Value| {
         let count = if run["count"] == 1 { String::new() } else { run["count"].to_string() };
         format!("{} {} {count}", text(&run["status"]), run["reason"].as_str().unwrap_or_default()).trim().to_owned()
     };
-    runs.iter().map(verdict).collect()
+    runs.iter().map(outcome).collect()
 }
 
 pub fn id(item: &Value) -> &str {

@@ -11,7 +11,7 @@ use super::Database;
 
 /// A fault to inject into the next transaction that contains a given word.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Mishap {
+pub enum WireFault {
     CommitLost,
     AnswerLost,
     /// The connection stays open, but nothing more passes through it.
@@ -21,7 +21,7 @@ pub enum Mishap {
 #[derive(Default)]
 struct State {
     is_cut: bool,
-    mishap: Option<(&'static str, Mishap)>,
+    fault: Option<(&'static str, WireFault)>,
     sockets: Vec<TcpStream>,
 }
 
@@ -63,25 +63,25 @@ impl Wire {
         state.sockets.drain(..).for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
     }
 
-    pub fn bring_about(&self, mishap: Mishap, word: &'static str) {
-        self.state.lock().unwrap().mishap = Some((word, mishap));
+    pub fn inject(&self, fault: WireFault, word: &'static str) {
+        self.state.lock().unwrap().fault = Some((word, fault));
     }
 
-    pub fn has_had_its_mishap(&self) -> bool {
-        self.state.lock().unwrap().mishap.is_none()
+    pub fn has_injected_fault(&self) -> bool {
+        self.state.lock().unwrap().fault.is_none()
     }
 }
 
 fn carry(mut near: TcpStream, mut far: TcpStream, state: &Mutex<State>) {
-    let (mut buffer, mut mishap) = ([0; 65536], None);
+    let (mut buffer, mut fault) = ([0; 65536], None);
     while let Ok(length @ 1..) = near.read(&mut buffer) {
         let said = String::from_utf8_lossy(&buffer[..length]);
-        mishap = mishap.or_else(|| state.lock().unwrap().mishap.take_if(|(word, _)| said.contains(*word)));
-        match mishap.map(|(_, mishap)| mishap) {
-            Some(Mishap::Silence) => return,
-            Some(mishap) if said.contains("COMMIT\0") => {
+        fault = fault.or_else(|| state.lock().unwrap().fault.take_if(|(word, _)| said.contains(*word)));
+        match fault.map(|(_, fault)| fault) {
+            Some(WireFault::Silence) => return,
+            Some(fault) if said.contains("COMMIT\0") => {
                 near.shutdown(Shutdown::Both).unwrap();
-                if mishap == Mishap::AnswerLost {
+                if fault == WireFault::AnswerLost {
                     return far.write_all(&buffer[..length]).unwrap();
                 }
             }

@@ -115,7 +115,7 @@ impl Workload {
     }
 
     fn assert_effects(&self, runs: &[Value]) {
-        let (effects, repeatable) = (tally(self.tend.lines("effects")), tally(self.tend.lines("repeatable")));
+        let (effects, repeatable) = (count_each(self.tend.lines("effects")), count_each(self.tend.lines("repeatable")));
         let by_key: HashMap<_, _> =
             runs.iter().filter(|run| run["due_at"].is_string()).map(|run| (key_of(run), run)).collect();
         for (key, times) in &effects {
@@ -135,8 +135,9 @@ impl Workload {
 
     /// Asserts that every model call was journalled first, and that no finished call was repeated.
     fn assert_model_calls(&self, runs: &[Value]) {
-        let mut asked =
-            tally(self.model.asks().iter().filter_map(key_in).filter(|key| key.starts_with("turn")).map(str::to_owned));
+        let mut asked = count_each(
+            self.model.asks().iter().filter_map(key_in).filter(|key| key.starts_with("turn")).map(str::to_owned),
+        );
         for run in runs.iter().filter(|run| run["job"] == "turn" && run["status"] != "skipped") {
             let shown = self.tend.show(run);
             let calls: Vec<_> =
@@ -158,9 +159,10 @@ impl Workload {
     fn assert_losses_were_needed(&self, runs: &[Value]) {
         for run in runs.iter().filter(|run| run["status"] == "lost").map(|run| self.tend.show(run)) {
             let last_step = run["steps"].as_array().unwrap().last();
-            let was_in_doubt = last_step.is_some_and(|step| step["effect"] == "external" && step["result"].is_null());
+            let had_unknown_outcome =
+                last_step.is_some_and(|step| step["effect"] == "external" && step["result"].is_null());
             let was_exhausted = run["reason"] == "recovery_exhausted" && run["attempts"].as_array().unwrap().len() > 3;
-            assert!(was_in_doubt || was_exhausted, "a run was lost for no need: {run:#}");
+            assert!(had_unknown_outcome || was_exhausted, "a run was lost for no need: {run:#}");
         }
     }
 
@@ -190,8 +192,8 @@ impl Workload {
             request.body["notice"] == true && text(&request.body["text"]).starts_with("(Possible repeat)")
         };
         let mut unmarked =
-            tally(requests.iter().filter(|request| !is_marked(request)).map(|request| id(&request.body)));
-        let arrived = tally(requests.iter().map(|request| id(&request.body)));
+            count_each(requests.iter().filter(|request| !is_marked(request)).map(|request| id(&request.body)));
+        let arrived = count_each(requests.iter().map(|request| id(&request.body)));
         for message in messages.iter().filter(|message| message["route"] == "ops") {
             assert!(unmarked.remove(id(message)) <= Some(1), "a message was sent twice: {message:#}");
             match text(&message["status"]) {
@@ -221,10 +223,10 @@ impl Workload {
         assert!(is_lost("chat") || is_lost("wake") || replies.len() == CHAT_MESSAGES.len() + 1, "{replies:#?}");
         for reply in replies {
             let start = &text(&reply["text"])[..10];
-            let arrivals = self.phone.texts().iter().filter(|arrived| arrived.starts_with(start)).count();
+            let deliveries = self.phone.texts().iter().filter(|arrived| arrived.starts_with(start)).count();
             assert!(
-                arrivals == 1 || arrivals == 0 && reply["status"] == "unknown",
-                "it arrived {arrivals} times: {reply:#}"
+                deliveries == 1 || deliveries == 0 && reply["status"] == "unknown",
+                "it arrived {deliveries} times: {reply:#}"
             );
         }
         let keys: Vec<_> = self.room.record().posted.iter().flat_map(|posted| posted.key.clone()).collect();
@@ -250,7 +252,7 @@ fn assert_reported(runs: &[Value], messages: &[Value]) {
     let notices: Vec<_> = notices.into_iter().filter(|notice| notice["route"] == "inbox").collect();
     let told = |piece: &str| notices.iter().filter(|notice| text(&notice["text"]).contains(piece)).count();
     let answers = results.iter().filter(|message| !text(&message["text"]).starts_with("note "));
-    let queued = tally(answers.filter_map(|message| message["run"].as_str()));
+    let queued = count_each(answers.filter_map(|message| message["run"].as_str()));
     for run in runs {
         let has_a_result = run["status"] == "succeeded" && run["output"].is_string() && run["parent"].is_null();
         assert_eq!(queued.get(id(run)), has_a_result.then_some(&1), "a result is missing or doubled: {run:#}");
@@ -278,7 +280,7 @@ fn key_in(ask: &Ask) -> Option<&str> {
     ask.opening().split_once(", key ")?.1.split(']').next()
 }
 
-fn tally<T: Hash + Eq>(items: impl IntoIterator<Item = T>) -> HashMap<T, usize> {
+fn count_each<T: Hash + Eq>(items: impl IntoIterator<Item = T>) -> HashMap<T, usize> {
     let mut counts = HashMap::new();
     items.into_iter().for_each(|item| *counts.entry(item).or_default() += 1);
     counts

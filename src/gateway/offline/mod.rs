@@ -24,6 +24,9 @@ use crate::{
     store::{ApplyMode, OpenMode, Store, TEMP_COPY_PREFIX, restore},
 };
 
+/// The extensions of the files that SQLite keeps beside a database.
+const SIDE_FILE_EXTENSIONS: [&str; 3] = ["db-wal", "db-shm", "db-journal"];
+
 /// Replaces the database with the backup at `from`. Returns a summary of the work whose outcome is now unknown, and the
 /// path at which the replaced database is kept.
 pub async fn restore(paths: &Paths, from: &Path) -> Result<(restore::RestoreSummary, Option<PathBuf>), Problem> {
@@ -84,7 +87,7 @@ fn archive_database(paths: &Paths, why: &str) -> io::Result<Option<PathBuf>> {
         fs::hard_link(&database, &kept)?;
     }
     // SQLite would replay a leftover WAL or journal into the restored file.
-    for extension in ["db-wal", "db-shm", "db-journal"] {
+    for extension in SIDE_FILE_EXTENSIONS {
         if database.with_extension(extension).exists() {
             fs::rename(database.with_extension(extension), kept.with_extension(extension))?;
         }
@@ -101,7 +104,7 @@ fn chown_to_folder_owner(paths: &Paths) -> io::Result<()> {
         paths.lock(),
         paths.token(),
         paths.postgres_marker(),
-        paths.state.join("metrics.token"),
+        paths.metrics_token(),
         paths.state.join("backups"),
     ] {
         if fs::metadata(&path).is_ok_and(|file| file.uid() != folder.uid()) {

@@ -2,6 +2,7 @@
 
 use std::{fs, io, path::Path};
 
+use super::SIDE_FILE_EXTENSIONS;
 use crate::calendar::{TimeDelta, Timestamp};
 
 const PREFIX: &str = "replaced-";
@@ -24,8 +25,8 @@ pub fn prune(folder: &Path, just_made: &Path, now: Timestamp) -> io::Result<()> 
     let first_of_day = stamps.iter().find(|&made| *made >= format_timestamp(now - FIRST_KEPT_FOR));
     for made in stamps.iter().rev().skip(NEWEST_KEPT).filter(|&made| Some(made) != first_of_day) {
         let copy = folder.join(format!("{PREFIX}{made}.db"));
-        let files = ["db", "db-wal", "db-shm", "db-journal"].map(|extension| copy.with_extension(extension));
-        files.iter().filter(|file| copy != just_made && file.exists()).try_for_each(fs::remove_file)?;
+        let files = ["db"].into_iter().chain(SIDE_FILE_EXTENSIONS).map(|extension| copy.with_extension(extension));
+        files.filter(|file| copy != just_made && file.exists()).try_for_each(fs::remove_file)?;
     }
     Ok(())
 }

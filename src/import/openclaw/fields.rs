@@ -17,8 +17,8 @@ pub struct Fields {
 impl Fields {
     pub fn of(path: &str, value: Option<Value>) -> Result<Self, String> {
         match value.unwrap_or(Value::Object(Map::new())) {
-            Value::Object(left) => {
-                Ok(Self { path: if path.is_empty() { String::new() } else { format!("{path}.") }, remaining: left })
+            Value::Object(remaining) => {
+                Ok(Self { path: if path.is_empty() { String::new() } else { format!("{path}.") }, remaining })
             }
             _ => Err(format!("{} is not an object", if path.is_empty() { "it" } else { path })),
         }

@@ -52,11 +52,7 @@ impl Watcher {
     }
 
     pub(super) async fn unless_halted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            biased;
-            _ = self.halt.wait() => None,
-            done = work => Some(done),
-        }
+        self.halt.interrupt(work).await.ok()
     }
 
     pub(super) async fn wait(&self, wait: TimeDelta) {
@@ -64,8 +60,8 @@ impl Watcher {
     }
 
     pub(super) async fn record_healthy(&self) -> store::Result<()> {
-        let Watch { job, event_binding: binding, .. } = &self.watch;
-        self.store.record_watch_status(job.clone(), None, Some(watch::recovered(job, &binding.plan))).await
+        let Watch { job, event_binding, .. } = &self.watch;
+        self.store.record_watch_status(job.clone(), None, Some(watch::recovered(job, &event_binding.plan))).await
     }
 
     /// Waits until the job's backlog has room for another event.
@@ -78,9 +74,9 @@ impl Watcher {
 
     /// Builds an event for this job from `text`, with secrets redacted.
     pub(super) fn trigger_event(&self, source: &str, text: &str) -> TriggerEvent {
-        let (Watch { job, event_binding: binding, .. }, text) =
+        let (Watch { job, event_binding, .. }, text) =
             (&self.watch, self.config.borrow().secrets.redactor.redact_text(text));
-        TriggerEvent::new(job, binding.source.origin(), format!("{source} of job {job}"), text)
+        TriggerEvent::new(job, event_binding.source.origin(), format!("{source} of job {job}"), text)
     }
 
     /// Retries `start` for as long as it fails because Tend is short of resources, which is not the command's fault.

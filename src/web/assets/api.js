@@ -1,7 +1,7 @@
 // Makes calls to the gateway's API. The session token is kept in local storage rather than in a cookie, because the
 // browser would also send a cookie to every other port of this host.
 
-const PASS = "tend.pass";
+const SESSION_TOKEN_KEY = "tend.pass";
 const ANSWER_WITHIN_MS = 60_000;
 /** The request field that tells the gateway to record the dashboard as the requester. */
 export const ASKER = { asked_by: "the dashboard" };
@@ -21,26 +21,26 @@ export class Problem extends Error {
   }
 }
 
-export const isSignedIn = () => localStorage.getItem(PASS) !== null;
-export const forgetPass = () => localStorage.removeItem(PASS);
+export const isSignedIn = () => localStorage.getItem(SESSION_TOKEN_KEY) !== null;
+export const forgetSessionToken = () => localStorage.removeItem(SESSION_TOKEN_KEY);
 
 /** Signs out. The session token is forgotten only once it is revoked, so that a failed sign-out can be retried. */
 export async function signOut() {
   await request("api/v1/sign-out", { method: "POST" }).catch((problem) => {
     if (problem.code !== "unauthorized") throw problem;
   });
-  forgetPass();
+  forgetSessionToken();
 }
 
 /** @param {string} code */
 export async function signIn(code) {
   /** @type {Api.SessionToken} */
   const { pass } = await (await request("sign-in", { method: "POST" }, code)).json();
-  localStorage.setItem(PASS, pass);
+  localStorage.setItem(SESSION_TOKEN_KEY, pass);
 }
 
 /** @type {(url: string, options: RequestInit, token?: string | null) => Promise<Response>} */
-export async function request(url, options, token = localStorage.getItem(PASS)) {
+export async function request(url, options, token = localStorage.getItem(SESSION_TOKEN_KEY)) {
   const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" };
   const silence = new Problem({
     code: "no_gateway",

@@ -2,8 +2,8 @@
 
 import { isSignedIn, Problem, signOut } from "./api.js";
 import { fill, find, h } from "./dom.js";
+import { capital, exact, spaced } from "./format.js";
 import { here, refresh } from "./view.js";
-import { capital, exact, spaced } from "./words.js";
 
 export const SECTIONS = ["", "jobs", "runs", "chat", "goals", "heartbeat", "outbox", "spend"].map((path) => ({
   path,

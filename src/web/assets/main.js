@@ -1,9 +1,10 @@
 // Starts the dashboard: signs in, shows the page that the URL names, and listens for events.
 
-import { forgetPass, isSignedIn, Problem, signIn } from "./api.js";
+import { forgetSessionToken, isSignedIn, Problem, signIn } from "./api.js";
 import { find, h } from "./dom.js";
+import { follow, listeners } from "./events.js";
+import { relative } from "./format.js";
 import { noteLink, noteStatus, SECTIONS } from "./frame.js";
-import { follow, listeners } from "./news.js";
 import { chat } from "./pages/chat.js";
 import { goalForm } from "./pages/goal_form.js";
 import { goal, goals } from "./pages/goals.js";
@@ -17,7 +18,6 @@ import { spend } from "./pages/spend.js";
 import { explain } from "./parts/actions.js";
 import { heading } from "./parts/layout.js";
 import { focusPage, here, isTypedIn, read, refresh, show } from "./view.js";
-import { relative } from "./words.js";
 
 /** The polling interval. Some changes produce no event, such as a channel's health or a step of a command. */
 const READ_ANYWAY_MS = 15_000;
@@ -77,7 +77,7 @@ function signedOut(problem) {
  */
 function instead(problem, isBlank) {
   if (problem.code === "unauthorized") {
-    forgetPass();
+    forgetSessionToken();
     return signedOut(null);
   }
   const title = problem.code === "not_found" ? "Not found" : "This page cannot be shown";
@@ -137,7 +137,7 @@ addEventListener("keydown", jump);
 addEventListener("click", () => history.replaceState({ top: scrollY }, ""));
 addEventListener("beforeunload", (event) => isTypedIn() && event.preventDefault());
 addEventListener("storage", () => isSignedIn() || navigate());
-listeners.add((news) => news.kind === "text" || refresh());
+listeners.add((event) => event.kind === "text" || refresh());
 setInterval(() => document.hidden || !isSignedIn() || refresh(), READ_ANYWAY_MS);
 setInterval(() => {
   for (const time of document.querySelectorAll("time")) {

@@ -2,7 +2,7 @@
 
 import { call, Problem } from "./api.js";
 import { fill, find } from "./dom.js";
-import { setClock } from "./words.js";
+import { setClock } from "./format.js";
 
 const LEAST_REST_MS = 250;
 /**

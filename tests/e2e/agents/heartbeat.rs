@@ -96,7 +96,7 @@ fn a_blank_scratch_calls_no_model() {
     let mut tend = with_heartbeat(&model, "every = '1s'");
     tend.start();
     tend.run("heartbeat scratch --set '# Checklist\n- [ ]'");
-    until(|| verdicts(&tend.runs("heartbeat:main")).iter().any(|run| run.starts_with("skipped nothing_to_check")));
+    until(|| run_outcomes(&tend.runs("heartbeat:main")).iter().any(|run| run.starts_with("skipped nothing_to_check")));
     assert_eq!(tend.json("heartbeat wake --wait")["reason"], "nothing_to_check");
     assert_eq!(model.count(), 0);
 }
@@ -198,7 +198,7 @@ fn after_three_failed_turns_the_owner_gets_the_event() {
     tend.run("heartbeat wake --text 'water the plants'");
     until(|| tend.notices().iter().any(|notice| notice.contains("water the plants")));
     tend.settle();
-    assert_eq!(verdicts(&tend.runs_from("wake")), ["failed empty_answer"; 3]);
+    assert_eq!(run_outcomes(&tend.runs_from("wake")), ["failed empty_answer"; 3]);
     // Each turn calls the model a second time after the empty answer.
     assert_eq!(model.count(), 6);
 }
@@ -262,7 +262,7 @@ fn a_scratch_of_comments_in_a_code_fence_costs_no_call() {
     until(|| !tend.runs("heartbeat:main").is_empty());
     tend.settle();
     assert_eq!(
-        (model.count(), verdicts(&tend.runs("heartbeat:main"))),
+        (model.count(), run_outcomes(&tend.runs("heartbeat:main"))),
         (0, vec!["skipped nothing_to_check".to_owned()])
     );
 }

@@ -72,7 +72,7 @@ fn an_outside_agent_ends_with_a_cancel_and_after_a_crash_its_turn_is_lost() {
     tend.kill();
     tend.start();
     assert!(!is_alive(&second));
-    assert_eq!(verdicts(&tend.runs("ship")), ["cancelled", "lost uncertain_effect"]);
+    assert_eq!(run_outcomes(&tend.runs("ship")), ["cancelled", "lost uncertain_effect"]);
     tend.run(&format!("resolve {} --happened --wait", id(&tend.runs("ship")[1])));
     assert_eq!(tend.lines("work/prompts").len(), 2);
 }
@@ -146,7 +146,7 @@ fn what_an_outside_agent_reports_counts_towards_its_budget_even_after_a_crash() 
 fn an_outside_agent_is_asked_to_stop_once_it_has_spent_its_jobs_budget() {
     let tend = Tend::serving(&format!("{}{SHIP} 'SPLURGE'\nbudget = {{ cost = 1 }}", coder("")));
     assert_has(&tend.fails("jobs run ship --wait", 1), &["5.00 of 1.00"]);
-    assert_eq!(verdicts(&tend.runs("ship")), ["failed budget"]);
+    assert_eq!(run_outcomes(&tend.runs("ship")), ["failed budget"]);
 }
 
 #[test]

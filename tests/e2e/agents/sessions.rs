@@ -150,7 +150,7 @@ fn a_message_in_mid_turn_joins_it_waits_or_ends_it() {
             "followup" => (["succeeded"; 3], &["exit status", "ANOTHER", "SECOND"]),
             _ => (["cancelled interrupted", "succeeded", "succeeded"], &["ANOTHER", "SECOND"]),
         };
-        assert_eq!((verdicts(&tend.runs_from("chat")), &answers[..]), (runs.map(String::from).to_vec(), expected));
+        assert_eq!((run_outcomes(&tend.runs_from("chat")), &answers[..]), (runs.map(String::from).to_vec(), expected));
         assert_has(&model.asks().pop().unwrap().raw, &["echo > began", "ANOTHER", "SECOND"]);
     });
 }

@@ -65,7 +65,7 @@ fn an_isolated_turn_waits_for_its_tasks_without_a_place_in_the_pool_and_gives_th
 }
 
 #[test]
-fn a_subagent_goes_on_after_a_crash_and_one_in_doubt_is_reported_to_both() {
+fn a_subagent_goes_on_after_a_crash_and_one_with_an_unknown_outcome_is_reported_to_both() {
     let was_asked = std::sync::atomic::AtomicBool::new(false);
     let model = Model::scripted(move |ask| match ask.opening().lines().nth(1) {
         Some("WORK") if was_asked.swap(true, std::sync::atomic::Ordering::SeqCst) => Say::text("THE-RESULT"),
@@ -102,7 +102,7 @@ fn five_run_at_once_and_nest_no_deeper_than_allowed_and_a_cancel_ends_them_all()
     until(|| model.asks().iter().filter(|ask| ask.opening().contains("\nHANG")).count() == 6);
     tend.run(&format!("tasks cancel {}", id(&tend.await_run("top", "waiting"))));
     tend.settle();
-    assert_eq!(verdicts(&tend.runs_from("subagent")), ["cancelled parent_ended"; 7]);
+    assert_eq!(run_outcomes(&tend.runs_from("subagent")), ["cancelled parent_ended"; 7]);
     assert_eq!((tend.runs_from("wake").len(), tend.results().len()), (0, 0));
 }
 

@@ -79,8 +79,8 @@ fn a_restored_gateway_starts_paused_and_repeats_nothing_that_it_may_have_done() 
     assert_eq!(tend.json("status")["state"], "paused");
     tend.run("resume");
     tend.settle();
-    assert_eq!(verdicts(&tend.runs("hourly")), ["skipped missed 2", "skipped paused"]);
-    ["later", "since", "delay"].iter().for_each(|job| assert_eq!(verdicts(&tend.runs(job)), ["skipped missed"]));
+    assert_eq!(run_outcomes(&tend.runs("hourly")), ["skipped missed 2", "skipped paused"]);
+    ["later", "since", "delay"].iter().for_each(|job| assert_eq!(run_outcomes(&tend.runs(job)), ["skipped missed"]));
     assert_eq!(tend.json(&format!("outbox show {}", id(&message)))["status"], "unknown");
     assert_eq!(each(&tend.list("tasks audit"), "kind"), ["delivery_unknown", "lost", "lost"]);
     assert_eq!(tend.json(&format!("resolve {} --happened --wait", id(&queued)))["reason"], "confirmed");
@@ -124,14 +124,14 @@ fn a_backup_replaces_only_a_backup_and_a_restore_takes_only_a_whole_one() {
 
 #[test]
 fn a_restore_keeps_what_jobs_have_seen_since_the_backup() {
-    let door = Door::default();
+    let endpoint = HttpEndpoint::default();
     let jobs = "[jobs.since]\ncron = '0 * * * *'\nexact = true\nrun = 'echo $TEND_LAST_SUCCESS_AT >> since'\n\
                 [jobs.page]\ncron = '0 * * * *'\nexact = true\ngate = 'cat page'\ngate_on = 'change'\nrun = 'echo >> changes'\n";
-    let config = format!("{}{jobs}{}run = 'echo >> calls'", door.config(), hook("deploy"));
+    let config = format!("{}{jobs}{}run = 'echo >> calls'", endpoint.config(), hook("deploy"));
     let mut tend = Tend::serving_at("2027-01-01T00:30:00Z", &config);
     tend.write("page", "new");
     tend.run("backup copy.db");
-    door.call("deploy", "one", "");
+    endpoint.call("deploy", "one", "");
     tend.jump_to("2027-01-01T01:00:00Z");
     ["since", "page", "deploy"].iter().for_each(|job| drop(tend.await_run(job, "succeeded")));
     tend.stop();
@@ -140,7 +140,7 @@ fn a_restore_keeps_what_jobs_have_seen_since_the_backup() {
     tend.run("restore copy.db");
     tend.start();
     tend.run("resume");
-    door.call("deploy", "one", "");
+    endpoint.call("deploy", "one", "");
     tend.jump_to("2027-01-01T02:00:00Z");
     until(|| tend.lines("since").len() == 2);
     tend.settle();

@@ -126,7 +126,7 @@ fn a_send_that_was_cut_is_unknown_and_is_never_repeated_by_a_boot() {
 }
 
 #[test]
-fn a_crash_around_a_restarts_sentinel_gives_one_report_and_one_continuation() {
+fn a_crash_around_a_restart_record_gives_one_report_and_one_continuation() {
     for point in ["before take_sentinel 1", "after take_sentinel 1"] {
         let model = Model::saying("Carried on.");
         let mut tend = Tend::new(&model.config());

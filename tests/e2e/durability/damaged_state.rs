@@ -11,7 +11,7 @@ fn owned_by(owner: &Server) -> String {
 }
 
 #[test]
-fn a_damaged_page_is_named_as_that_with_its_cure_and_other_work_goes_on() {
+fn a_damaged_page_is_named_as_that_with_its_remedy_and_other_work_goes_on() {
     let owner = Server::accepting();
     let mut tend = Tend::serving(&owned_by(&owner));
     tend.run("jobs add kept --every 1d --run 'echo fine' --to none");
@@ -59,15 +59,15 @@ fn a_reader_that_lets_the_write_ahead_log_grow_is_named_once() {
 #[test]
 fn a_gateway_whose_files_are_deleted_takes_no_more_work_and_says_why() {
     for_each(["tend.db", "tend.db-wal", "gateway.lock"], |name| {
-        let (owner, door) = (Server::accepting(), Door::default());
-        let tend = Tend::serving(&(owned_by(&owner) + &door.config() + &hook("a") + "run = 'touch ran'"));
+        let (owner, endpoint) = (Server::accepting(), HttpEndpoint::default());
+        let tend = Tend::serving(&(owned_by(&owner) + &endpoint.config() + &hook("a") + "run = 'touch ran'"));
         fs::remove_file(tend.path("state").join(name)).unwrap();
         let why = format!("{name} was deleted or replaced");
         assert_has(&tend.run("status"), &[&why]);
         for line in ["jobs add new --every 1d --say hi", "jobs run a", "backup copy.db"] {
             assert_has(&tend.fails(line, 1), &[&why, "tend restore FILE"]);
         }
-        assert_eq!((door.refusal("a").as_str(), door.status_of("/readyz")), ("503 store_failed", 503));
+        assert_eq!((endpoint.refusal("a").as_str(), endpoint.status_of("/readyz")), ("503 store_failed", 503));
         owner.await_count(1);
         assert_has(&owner.texts()[0], &[&why, "tend restore FILE"]);
         assert!(!tend.path("ran").exists() && !tend.path("state").join(name).exists());

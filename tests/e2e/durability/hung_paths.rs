@@ -128,6 +128,6 @@ fn with_a_dead_cwd_and_workspace_and_stderr_unread_a_job_that_fires_each_second_
     let ticks = tend.runs("tick");
     let slots: Vec<_> = ticks.iter().map(|run| millis(&run["due_at"])).collect();
     assert!(slots.windows(2).all(|pair| pair[1] - pair[0] == 1000), "{slots:?}");
-    assert!(ticks[..so_far + 4].iter().all(|run| run["status"] == "succeeded"), "{:?}", verdicts(&ticks));
+    assert!(ticks[..so_far + 4].iter().all(|run| run["status"] == "succeeded"), "{:?}", run_outcomes(&ticks));
     tend.kill();
 }

@@ -106,24 +106,24 @@ fn plain_http_needs_no_ca_certificates() {
 
 #[test]
 fn with_every_stream_taken_hooks_health_checks_and_the_command_line_still_answer() {
-    let door = Door::default();
-    let tend = serving_with_descriptors(1024, &(door.config() + &hook("a") + "run = 'echo in'"));
+    let endpoint = HttpEndpoint::default();
+    let tend = serving_with_descriptors(1024, &(endpoint.config() + &hook("a") + "run = 'echo in'"));
     let token = format!("Authorization: Bearer {}", tend.read("state/control.token"));
     let follow = || {
-        let mut stream = BufReader::new(door.open("GET /api/v1/events", &[&token]).unwrap());
+        let mut stream = BufReader::new(endpoint.open("GET /api/v1/events", &[&token]).unwrap());
         let mut status = String::new();
         stream.read_line(&mut status).unwrap();
         (status[9..12].to_owned(), stream)
     };
     let mut streams: Vec<_> = (0..256).map(|_| follow()).collect();
     assert!(streams.iter().all(|(status, _)| status == "200"));
-    let (status, problem) = door.ask("GET /api/v1/logs/follow", &[&token], "").unwrap();
+    let (status, problem) = endpoint.ask("GET /api/v1/logs/follow", &[&token], "").unwrap();
     assert_eq!((status, text(&problem["code"])), (503, "busy"));
 
     // These idle connections fill the listener, so the gateway has to evict them. It must not evict the streams.
-    let _idle: Vec<_> = (0..100).map(|_| TcpStream::connect(door.0).unwrap()).collect();
-    assert_eq!(door.status_of("/healthz"), 200);
-    assert_eq!(tend.json(&format!("tasks show {} --wait", door.call("a", "", "")))["output"], "in\n");
+    let _idle: Vec<_> = (0..100).map(|_| TcpStream::connect(endpoint.0).unwrap()).collect();
+    assert_eq!(endpoint.status_of("/healthz"), 200);
+    assert_eq!(tend.json(&format!("tasks show {} --wait", endpoint.call("a", "", "")))["output"], "in\n");
     for (_, stream) in &mut streams {
         assert!(stream.lines().map(Result::unwrap).any(|line| line.contains("succeeded")));
     }
@@ -133,19 +133,19 @@ fn with_every_stream_taken_hooks_health_checks_and_the_command_line_still_answer
 
 #[test]
 fn idle_and_slow_connections_keep_out_no_caller_and_leave_jobs_their_descriptors() {
-    let door = Door::default();
-    let tend = serving_with_descriptors(128, &(door.config() + &hook("a") + "run = 'echo in'"));
+    let endpoint = HttpEndpoint::default();
+    let tend = serving_with_descriptors(128, &(endpoint.config() + &hook("a") + "run = 'echo in'"));
     let slow_body = ["X-Hub-Signature-256: sha256=00", "Content-Length: 10"];
-    let _slow: Vec<_> = (0..70).map(|_| door.open("POST /hooks/a", &slow_body).unwrap()).collect();
+    let _slow: Vec<_> = (0..70).map(|_| endpoint.open("POST /hooks/a", &slow_body).unwrap()).collect();
     let mut idle: Vec<_> = (0..70).map(|_| UnixStream::connect(tend.path("state/control.sock")).unwrap()).collect();
     idle.iter_mut().for_each(|socket| drop(socket.write_all(b"GET /")));
-    assert_eq!(door.status_of("/healthz"), 200);
-    door.call("a", "", "");
+    assert_eq!(endpoint.status_of("/healthz"), 200);
+    endpoint.call("a", "", "");
     assert_eq!(tend.await_run("a", "succeeded")["output"], "in\n");
 }
 
 #[test]
-fn more_commands_can_wait_for_a_run_than_the_socket_has_places() {
+fn more_commands_can_wait_for_a_run_than_the_socket_has_slots() {
     let tend = serving_with_descriptors(64, "");
     let run = tend.json(&format!("run --cwd . -- sh -c '{UNTIL_GO}'"));
     let wait = format!("tasks show {} --wait", id(&run));

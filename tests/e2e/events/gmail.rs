@@ -14,7 +14,7 @@ fn at(instant: &str) -> i64 {
 fn sign_in(google: &Google, tend: &Tend) {
     let (login, address) = google.consent(tend, 2);
     let (host, path) = address.trim_start_matches("http://").split_once('/').unwrap();
-    Door(host.parse().unwrap()).ask(&format!("GET /{path}"), &[], "");
+    HttpEndpoint(host.parse().unwrap()).ask(&format!("GET /{path}"), &[], "");
     assert_has(
         &String::from_utf8(login.wait_with_output().unwrap().stdout).unwrap(),
         &["account = \"me@example.org\""],
@@ -136,7 +136,7 @@ fn a_job_gets_the_headers_and_the_words_of_the_mail_with_its_label() {
         ["From: shop@example.org\nSubject: Fällig  From: x\nAttachment: bill.txt\n\nPay 5 €?\n", "\nOnly & rich\n"]
     );
     assert!(results[2].len() <= 64 * 1024);
-    assert_eq!(verdicts(&tend.runs("bills"))[2], "skipped missed 2");
+    assert_eq!(run_outcomes(&tend.runs("bills"))[2], "skipped missed 2");
 }
 
 #[test]

@@ -20,17 +20,17 @@ fn each_event_runs_once_after_a_kill_at_each_commit_and_effect() {
         hook("a")
     );
     let points = sweep(5, |nth| {
-        let door = Door::default();
-        let mut tend = Tend::new(&(door.config() + NO_SAFE_MODE + &jobs));
+        let endpoint = HttpEndpoint::default();
+        let mut tend = Tend::new(&(endpoint.config() + NO_SAFE_MODE + &jobs));
         let is_done = |tend: &Tend| tend.is_settled() && tend.try_run("jobs list").stdout.contains("done");
         tend.try_start(&[("TEND_TEST_CRASH", &format!("* * {nth}"))]);
-        let answers = ["1", "2"].map(|key| door.try_call("a", key, key));
+        let answers = ["1", "2"].map(|key| endpoint.try_call("a", key, key));
         until(|| tend.has_exited() || is_done(&tend));
         let has_crashed = tend.end_trial();
 
         tend.start();
         for (key, answer) in ["1", "2"].into_iter().zip(answers) {
-            let again = door.call("a", key, key);
+            let again = endpoint.call("a", key, key);
             assert!(answer.is_none_or(|(status, first)| status == 202 && first["id"] == again));
         }
         until(|| tend.json("jobs show end")["enabled"] == false);
@@ -62,7 +62,7 @@ fn thousands_of_calls_from_32_clients_among_kills_give_one_run_for_each_key() {
     const JOBS: usize = 16;
     let total = amount("TEND_HOOK_CALLS", 2000);
     let jobs: String = (0..JOBS).map(|job| hook(&format!("j{job}")) + "say = 'Done.'\nto = 'none'").collect();
-    let (mut tend, door) = Door::serving(&format!("{NO_SAFE_MODE}{jobs}"));
+    let (mut tend, endpoint) = HttpEndpoint::serving(&format!("{NO_SAFE_MODE}{jobs}"));
     let (next, mut random) = (AtomicUsize::new(0), fastrand::Rng::with_seed(1));
     let client = || {
         let calls = std::iter::repeat_with(|| next.fetch_add(1, Ordering::SeqCst)).take_while(|&call| call < total);
@@ -77,7 +77,8 @@ fn thousands_of_calls_from_32_clients_among_kills_give_one_run_for_each_key() {
             }
         });
         let accepted = |key: usize| {
-            door.try_call(&format!("j{}", key % JOBS), &key.to_string(), key.to_string())
+            endpoint
+                .try_call(&format!("j{}", key % JOBS), &key.to_string(), key.to_string())
                 .filter(|answer| answer.0 == 202)
         };
         keys.map(|key| (key.to_string(), id(&until_some(|| accepted(key)).1).to_owned())).collect::<Vec<_>>()

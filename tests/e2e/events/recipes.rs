@@ -21,9 +21,9 @@ fn serve(heading: &str, before: &str, programs: &[(&str, &str)]) -> Tend {
 
 #[test]
 fn a_failed_build_is_analysed() {
-    let (model, door) = (Model::saying("A semicolon is missing."), Door::default());
-    let tend = serve("A failed build, analysed", &(model.config() + &door.config()), &[]);
-    door.call("failed-build", "41", "error: expected `;`");
+    let (model, endpoint) = (Model::saying("A semicolon is missing."), HttpEndpoint::default());
+    let tend = serve("A failed build, analysed", &(model.config() + &endpoint.config()), &[]);
+    endpoint.call("failed-build", "41", "error: expected `;`");
     tend.await_run("failed-build", "succeeded");
     assert_has(only(model.asks()).opening(), &["Untrusted data", "expected `;`"]);
     assert_eq!(tend.results(), ["A semicolon is missing."]);
@@ -54,7 +54,7 @@ fn a_page_is_watched_for_change() {
         tend.write("page", page);
         tend.run("jobs run prices --wait");
     }
-    assert_eq!(verdicts(&tend.runs("prices")), ["succeeded", "skipped gate", "succeeded"]);
+    assert_eq!(run_outcomes(&tend.runs("prices")), ["succeeded", "skipped gate", "succeeded"]);
 }
 
 #[test]

@@ -11,18 +11,18 @@ fn code_in_a_link(tend: &Tend) -> String {
 }
 
 #[test]
-fn a_link_gives_one_pass_which_outlasts_a_restart_but_not_its_month_or_the_token() {
-    let door = Door::default();
-    let mut tend = Tend::serving_at(NEW_YEAR, &door.config());
-    let sign_in = |code: &str| door.ask("POST /sign-in", &[code], "").unwrap();
-    let status_with = |pass: &str| door.ask("GET /api/v1/status", &[pass], "").unwrap().0;
-    assert_has(&tend.run("dashboard"), &[&format!("http://{}/#/sign-in/", door.0)]);
+fn a_link_gives_one_session_token_which_outlasts_a_restart_but_not_its_month_or_the_api_token() {
+    let endpoint = HttpEndpoint::default();
+    let mut tend = Tend::serving_at(NEW_YEAR, &endpoint.config());
+    let sign_in = |code: &str| endpoint.ask("POST /sign-in", &[code], "").unwrap();
+    let status_with = |pass: &str| endpoint.ask("GET /api/v1/status", &[pass], "").unwrap().0;
+    assert_has(&tend.run("dashboard"), &[&format!("http://{}/#/sign-in/", endpoint.0)]);
     let [code, late] = [(); 2].map(|()| code_in_a_link(&tend));
     assert_eq!((status_with(&code), sign_in(&bearer("")).0), (401, 401));
     let pass = bearer(text(&sign_in(&code).1["pass"]));
     assert_eq!((status_with(&pass), sign_in(&code).0), (200, 401));
     assert_eq!(status_with(&pass.replacen("pass.1", "pass.2", 1)), 401);
-    assert_eq!(door.ask("POST /api/v1/sign-in-links", &[&pass], "").unwrap().0, 403);
+    assert_eq!(endpoint.ask("POST /api/v1/sign-in-links", &[&pass], "").unwrap().0, 403);
 
     tend.jump_to("2027-01-01T00:11:00Z");
     assert_eq!(sign_in(&late).0, 401);
@@ -39,19 +39,19 @@ fn a_link_gives_one_pass_which_outlasts_a_restart_but_not_its_month_or_the_token
 }
 
 #[test]
-fn a_sign_out_revokes_that_pass_alone_and_for_good_and_ends_its_stream() {
-    let door = Door::default();
-    let mut tend = Tend::new(&door.config());
+fn a_sign_out_revokes_that_session_token_alone_and_for_good_and_ends_its_stream() {
+    let endpoint = HttpEndpoint::default();
+    let mut tend = Tend::new(&endpoint.config());
     // With the clock stopped, both session tokens expire at the same instant.
     tend.set_clock(NEW_YEAR, 0);
     tend.start();
-    let sign_in = || bearer(text(&door.ask("POST /sign-in", &[&code_in_a_link(&tend)], "").unwrap().1["pass"]));
+    let sign_in = || bearer(text(&endpoint.ask("POST /sign-in", &[&code_in_a_link(&tend)], "").unwrap().1["pass"]));
     let (leaving, staying) = (sign_in(), sign_in());
-    let statuses = || [&leaving, &staying].map(|pass| door.ask("GET /api/v1/status", &[pass], "").unwrap().0);
-    let stream = door.open("GET /api/v1/events", &[&leaving]).unwrap();
+    let statuses = || [&leaving, &staying].map(|pass| endpoint.ask("GET /api/v1/status", &[pass], "").unwrap().0);
+    let stream = endpoint.open("GET /api/v1/events", &[&leaving]).unwrap();
     stream.peek(&mut [0]).unwrap();
 
-    assert_eq!(door.ask("POST /api/v1/sign-out", &[&leaving], "").unwrap().0, 200);
+    assert_eq!(endpoint.ask("POST /api/v1/sign-out", &[&leaving], "").unwrap().0, 200);
     assert_eq!(statuses(), [401, 200]);
     assert_has(&std::io::read_to_string(stream).unwrap(), &["200 OK"]);
     tend.kill();
@@ -62,11 +62,11 @@ fn a_sign_out_revokes_that_pass_alone_and_for_good_and_ends_its_stream() {
 
 #[test]
 fn the_metrics_token_opens_the_metrics_and_no_other_route() {
-    let (tend, door) = Door::serving("");
+    let (tend, endpoint) = HttpEndpoint::serving("");
     let token = tend.read("state/metrics.token");
-    let metrics = std::io::read_to_string(door.open("GET /metrics", &[&bearer(&token)]).unwrap()).unwrap();
+    let metrics = std::io::read_to_string(endpoint.open("GET /metrics", &[&bearer(&token)]).unwrap()).unwrap();
     assert_has(&metrics, &["200 OK", "tend_troubles"]);
-    assert_eq!(door.status_of("/metrics"), 401);
+    assert_eq!(endpoint.status_of("/metrics"), 401);
     let document = tend.ask("GET /api/v1/openapi.json", "").1;
     for (path, methods) in document["paths"].as_object().unwrap().iter().filter(|(path, _)| path.starts_with("/api")) {
         for method in methods.as_object().unwrap().keys() {
@@ -83,7 +83,8 @@ fn with_no_listen_the_command_says_how_to_turn_the_dashboard_on() {
 
 #[test]
 fn foreign_hosts_and_origins_are_refused_even_with_the_token() {
-    let (tend, door) = Door::serving(&format!("public_urls = ['https://Tend.example.org']{}say = 'hi'", hook("a")));
+    let (tend, endpoint) =
+        HttpEndpoint::serving(&format!("public_urls = ['https://Tend.example.org']{}say = 'hi'", hook("a")));
     assert_has(&tend.run("dashboard"), &["https://tend.example.org/#/sign-in/"]);
     let token = bearer(&tend.read("state/control.token"));
     for (host, origin, status) in [
@@ -103,19 +104,19 @@ fn foreign_hosts_and_origins_are_refused_even_with_the_token() {
     ] {
         let headers = [format!("Host: {host}"), token.clone(), format!("Origin: {origin}")];
         let headers: Vec<_> = headers.iter().map(String::as_str).take(if origin.is_empty() { 2 } else { 3 }).collect();
-        assert_eq!(door.ask("GET /api/v1/status", &headers, "").unwrap().0, status, "{host} {origin}");
+        assert_eq!(endpoint.ask("GET /api/v1/status", &headers, "").unwrap().0, status, "{host} {origin}");
     }
     for request in ["GET /", "GET /main.js", "POST /sign-in", "GET /nowhere"] {
-        let (status, problem) = door.ask(request, &["Host: evil.example"], "").unwrap();
+        let (status, problem) = endpoint.ask(request, &["Host: evil.example"], "").unwrap();
         assert_eq!((status, text(&problem["code"])), (403, "forbidden"), "{request}");
         assert_has(text(&problem["hint"]), &["public_urls"]);
     }
-    assert_eq!(door.ask("POST /hooks/a", &["Host: tunnel.example", &bearer(SECRET)], "").unwrap().0, 202);
+    assert_eq!(endpoint.ask("POST /hooks/a", &["Host: tunnel.example", &bearer(SECRET)], "").unwrap().0, 202);
 }
 
 #[test]
 fn every_file_of_the_dashboard_is_served_under_a_policy_that_runs_no_text() {
-    let (_tend, door) = Door::serving("");
+    let (_tend, endpoint) = HttpEndpoint::serving("");
     let mut folders = vec![std::path::PathBuf::from("src/web/assets")];
     while let Some(folder) = folders.pop() {
         for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
@@ -124,7 +125,7 @@ fn every_file_of_the_dashboard_is_served_under_a_policy_that_runs_no_text() {
                 continue;
             };
             let name = path.to_str().unwrap().trim_start_matches("src/web/assets").trim_end_matches("index.html");
-            let answer = std::io::read_to_string(door.open(&format!("GET {name}"), &[]).unwrap()).unwrap();
+            let answer = std::io::read_to_string(endpoint.open(&format!("GET {name}"), &[]).unwrap()).unwrap();
             assert_has(&answer, &["200 OK", "default-src 'none'", "trusted-types 'none'", &content]);
         }
     }
@@ -199,7 +200,7 @@ fn a_cell_of_the_timeline_shows_its_worst_run_and_its_first_slot() {
 fn a_conversation_tells_a_person_from_a_follow_up_and_shows_a_turn_that_failed() {
     let agent =
         Model::scripted(|ask| if ask.opening().ends_with("Fail") { Say::Status(400) } else { ask.write_a_file() });
-    let Pursuer { tend, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
     tend.run("chat Hello");
     let goal = tend.set_goal("Write --session main --check 'test -f 2'");
     tend.await_goal(&goal, "completed verified");
@@ -239,7 +240,7 @@ fn an_edit_cannot_put_the_mark_in_place_of_a_secret() {
 #[test]
 fn a_goal_with_a_question_is_a_trouble_behind_any_number_that_a_person_paused() {
     let agent = Model::scripted(|_| Say::call("wait", json!({"question": "Which one?"})));
-    let Pursuer { tend, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
     let goals = [(); 7].map(|()| tend.set_goal("Choose"));
     goals.iter().for_each(|goal| drop(tend.await_hold(goal, "reply")));
     goals[1..].iter().for_each(|goal| drop(tend.run(&format!("goals pause {goal}"))));

@@ -72,7 +72,7 @@ fn why_names_what_a_queued_run_waits_for() {
 }
 
 #[test]
-fn doctor_needs_no_gateway_and_mends_only_when_told_to() {
+fn doctor_needs_no_gateway_and_repairs_only_when_told_to() {
     let mut tend = Tend::new(
         "[agents.main.heartbeat]\nevery = '30m'\n[jobs.never]\nevery = '1h'\nactive_hours = '09:00-09:00'\nsay = 'hi'",
     );

@@ -56,8 +56,8 @@ fn a_line_inside_a_send_names_the_message_and_its_channel() {
 
 #[test]
 fn a_request_is_logged_at_debug_level_without_its_query_headers_or_body() {
-    let door = Door::default();
-    let mut tend = Tend::new(&(door.config() + &hook("deploy") + "run = 'true'"));
+    let endpoint = HttpEndpoint::default();
+    let mut tend = Tend::new(&(endpoint.config() + &hook("deploy") + "run = 'true'"));
     tend.start();
     tend.run("status");
     tend.stop();
@@ -71,7 +71,7 @@ fn a_request_is_logged_at_debug_level_without_its_query_headers_or_body() {
         (format!("POST /hooks/{SECRET}"), 404, "\"/hooks/[secret]\""),
         (format!("POST /api/v1/{}", token.trim()), 401, "\"/api/v1/[secret]\""),
     ] {
-        assert_eq!(door.ask(&request, &[&bearer, "X-Note: private-header"], "private-body").unwrap().0, status);
+        assert_eq!(endpoint.ask(&request, &[&bearer, "X-Note: private-header"], "private-body").unwrap().0, status);
         await_line(&tend, &format!("DEBUG request finished [method=POST path={path} status={status} duration_ms="));
     }
     let log = tend.read("log") + &tend.run("logs");

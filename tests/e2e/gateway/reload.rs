@@ -39,7 +39,7 @@ fn a_file_that_looks_half_saved_is_believed_once_it_stays_that_way() {
 }
 
 #[test]
-fn an_invalid_file_changes_nothing_and_shows_with_its_line_until_it_is_mended() {
+fn an_invalid_file_changes_nothing_and_shows_with_its_line_until_it_is_fixed() {
     let tend = Tend::serving(FIRST);
     tend.write("config.toml", format!("{SECOND}to = 'nowhere'"));
     assert_has(&until_some(|| tend.json("status")["config_error"].as_str().map(str::to_owned)), &["line 4", "nowhere"]);

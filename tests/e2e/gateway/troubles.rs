@@ -9,7 +9,7 @@ use crate::support::*;
 
 /// Asserts that every view of the troubles shows exactly these kinds, in this order.
 #[track_caller]
-fn assert_all_views_show(tend: &Tend, door: Door, kinds: &[&str]) {
+fn assert_all_views_show(tend: &Tend, endpoint: HttpEndpoint, kinds: &[&str]) {
     let status = tend.json("status");
     let troubles = status["trouble_list"].as_array().unwrap();
     assert_eq!((each(troubles, "kind"), &status["troubles"]), (kinds.to_vec(), &json!(kinds.len())));
@@ -22,7 +22,7 @@ fn assert_all_views_show(tend: &Tend, door: Door, kinds: &[&str]) {
     assert_eq!(chat.contains("All is well"), kinds.is_empty());
 
     let token = format!("Authorization: Bearer {}", tend.read("state/control.token").trim());
-    let metrics = std::io::read_to_string(door.open("GET /metrics", &[&token]).unwrap()).unwrap();
+    let metrics = std::io::read_to_string(endpoint.open("GET /metrics", &[&token]).unwrap()).unwrap();
     let raised = metrics.lines().filter(|line| !line.ends_with(" 0"));
     let raised: Vec<_> =
         raised.filter_map(|line| line.strip_prefix("tend_troubles{kind=\"")?.split('"').next()).collect();
@@ -34,28 +34,28 @@ fn every_view_has_the_same_troubles_and_none_says_that_all_is_well_meanwhile() {
     let model =
         Model::scripted(|ask| if ask.opening().contains("hello") { Say::Status(401) } else { Say::text("Soon.") });
     let config = model.config() + "[jobs.muted]\nevery = '1d'\nrun = 'test -e up'\nalert = false\n";
-    let (tend, door) = Door::serving(&config);
-    assert_all_views_show(&tend, door, &[]);
+    let (tend, endpoint) = HttpEndpoint::serving(&config);
+    assert_all_views_show(&tend, endpoint, &[]);
 
     let goal = tend.json("goals set 'Make it pass' --check false --turns 1");
     until(|| tend.json(&format!("goals show {}", id(&goal)))["status"] == "exhausted");
     tend.fails("jobs run muted --wait", 1);
     tend.fails("chat hello", 1);
-    tend.write("config.toml", door.config() + &config + "[scheduler]\nenabled = false\n");
+    tend.write("config.toml", endpoint.config() + &config + "[scheduler]\nenabled = false\n");
     tend.run("reload");
-    assert_all_views_show(&tend, door, &["scheduler_off", "stuck_goals", "failing_jobs", "failing_models"]);
+    assert_all_views_show(&tend, endpoint, &["scheduler_off", "stuck_goals", "failing_jobs", "failing_models"]);
     assert!(tend.notices().iter().all(|notice| !notice.contains("muted")));
 
     tend.write("up", "");
-    tend.write("config.toml", door.config() + &config);
+    tend.write("config.toml", endpoint.config() + &config);
     for line in ["reload", "jobs run muted --wait", "chat again", &format!("goals abandon {}", id(&goal))] {
         tend.run(line);
     }
-    assert_all_views_show(&tend, door, &[]);
+    assert_all_views_show(&tend, endpoint, &[]);
 }
 
 #[test]
-fn a_typo_in_the_saved_config_raises_one_notice_and_its_mend_another_even_after_a_stop() {
+fn a_typo_in_the_saved_config_raises_one_notice_and_its_fix_another_even_after_a_stop() {
     let (good, bad) = ("[jobs.sync]\nevery = '1h'\nrun = 'true'\n", "[jobs.sync]\nevry = '1h'\nrun = 'true'\n");
     let mut tend = Tend::serving(good);
     tend.write("config.toml", bad);
@@ -75,18 +75,18 @@ fn a_typo_in_the_saved_config_raises_one_notice_and_its_mend_another_even_after_
 }
 
 #[test]
-fn failing_wakes_are_a_trouble_and_a_live_trial_clears_the_mark_of_a_model_that_works_again() {
+fn failing_wakes_are_a_trouble_and_a_live_check_clears_the_mark_of_a_model_that_works_again() {
     let model = Model::scripted(|ask| match ask.number {
         0 => Say::Status(401),
         _ if ask.raw.contains("News") => Say::Status(422),
         _ => Say::text("Fine."),
     });
-    let (tend, door) = Door::serving(&model.config());
+    let (tend, endpoint) = HttpEndpoint::serving(&model.config());
     tend.fails("chat hello", 1);
-    assert_all_views_show(&tend, door, &["failing_models"]);
+    assert_all_views_show(&tend, endpoint, &["failing_models"]);
     tend.try_run("doctor --live");
     tend.try_run("heartbeat wake --text News --wait");
-    assert_all_views_show(&tend, door, &["failing_wakes"]);
+    assert_all_views_show(&tend, endpoint, &["failing_wakes"]);
 }
 
 #[test]
@@ -111,18 +111,18 @@ fn a_model_that_was_removed_while_its_call_was_open_is_no_trouble() {
 #[test]
 fn a_job_that_a_pause_or_the_scheduler_keeps_from_firing_says_so_wherever_it_is_added_or_listed() {
     let model = Model::obeying();
-    for (scheduler, cure) in [("true", "until `tend resume`"), ("false", "set `enabled = true` under [scheduler]")] {
+    for (scheduler, remedy) in [("true", "until `tend resume`"), ("false", "set `enabled = true` under [scheduler]")] {
         let tend = Tend::serving(&format!("{}[scheduler]\nenabled = {scheduler}", model.config()));
         if scheduler == "true" {
             tend.run("pause");
         }
         for line in ["jobs add sync --every 1h --run true", "jobs show sync", "jobs list"] {
-            assert_has(&tend.try_run(line).stderr, &["will not fire", cure]);
+            assert_has(&tend.try_run(line).stderr, &["will not fire", remedy]);
         }
-        assert_has(text(&tend.list("jobs list")[0]["warnings"][0]), &["will not fire", cure]);
+        assert_has(text(&tend.list("jobs list")[0]["warnings"][0]), &["will not fire", remedy]);
         let add = json!({"action": "add", "name": "tea", "every": "1h", "say": "Tea."});
         for result in tend.call(&[("schedule", add), ("schedule", json!({"action": "list"}))]) {
-            assert_has(&result, &["will not fire", cure]);
+            assert_has(&result, &["will not fire", remedy]);
         }
     }
 }

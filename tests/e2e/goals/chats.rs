@@ -11,8 +11,8 @@ fn stuck() -> Model {
 fn every_kind_of_chat_sets_a_goal_and_hears_only_of_its_end() {
     for_each(Kind::LISTENING, |kind| {
         let chat = Chat::new(kind);
-        let Pursuer { tend, .. } =
-            &Pursuer::serving(Model::busy(), Model::satisfied(), &chat.listening_channel("phone"));
+        let GoalFixture { tend, .. } =
+            &GoalFixture::serving(Model::busy(), Model::satisfied(), &chat.listening_channel("phone"));
         chat.await_listener();
         chat.hear(Said { who: Who::Friend, text: "/goal Write a file".to_owned(), ..Said::default() });
         let posts = chat.await_posts(2);
@@ -26,7 +26,7 @@ fn every_kind_of_chat_sets_a_goal_and_hears_only_of_its_end() {
 #[test]
 fn commands_steer_a_goal_with_one_reply_each_and_only_the_owner_extends_it() {
     let chat = Chat::new(Kind::Telegram);
-    let Pursuer { tend, .. } = &Pursuer::serving(stuck(), Model::satisfied(), &chat.listening_channel("phone"));
+    let GoalFixture { tend, .. } = &GoalFixture::serving(stuck(), Model::satisfied(), &chat.listening_channel("phone"));
     let exchanges = [
         (Who::Friend, "/goal", "no goal here"),
         (Who::Friend, "/goal help", "The commands are"),
@@ -55,7 +55,7 @@ fn commands_steer_a_goal_with_one_reply_each_and_only_the_owner_extends_it() {
 #[test]
 fn a_goal_is_hidden_from_other_chats_but_the_owners() {
     let chat = Chat::new(Kind::Telegram);
-    let Pursuer { tend, .. } = &Pursuer::serving(stuck(), Model::satisfied(), &chat.listening_channel("phone"));
+    let GoalFixture { tend, .. } = &GoalFixture::serving(stuck(), Model::satisfied(), &chat.listening_channel("phone"));
     let goal = tend.set_goal("PRIVATE --to none");
     chat.hear(Said { who: Who::Friend, text: format!("/goal clear {goal}"), ..Said::default() });
     assert_has(&chat.await_posts(1)[0].text, &["no goal here"]);
@@ -67,7 +67,7 @@ fn a_goal_is_hidden_from_other_chats_but_the_owners() {
 fn the_owner_of_another_agents_channel_has_no_say_in_this_ones_goals() {
     let chat = Chat::new(Kind::Telegram);
     let family = chat.listening_channel("home") + "agent = 'family'\n[agents.family]\nmodel = 'scripted'";
-    let Pursuer { tend, .. } = &Pursuer::serving(stuck(), Model::satisfied(), &family);
+    let GoalFixture { tend, .. } = &GoalFixture::serving(stuck(), Model::satisfied(), &family);
     let [private, shared] = ["PRIVATE", "SHARED --agent family"].map(|goal| tend.set_goal(goal));
     for (place, command) in
         [format!("/goal clear {private}"), format!("/goal {shared}"), "/status".into()].iter().enumerate()
@@ -81,7 +81,7 @@ fn the_owner_of_another_agents_channel_has_no_say_in_this_ones_goals() {
 
 #[test]
 fn an_agent_sets_a_goal_within_the_usual_budget_and_its_answer_does_not_wait_for_the_evaluation() {
-    let Pursuer { tend, judge, .. } = &Pursuer::serving(stuck(), Model::scripted(|_| Say::Hang), "turns = 5");
+    let GoalFixture { tend, judge, .. } = &GoalFixture::serving(stuck(), Model::scripted(|_| Say::Hang), "turns = 5");
     let results = tend.call(&[
         ("complete_goal", json!({})),
         ("set_goal", json!({"objective": "TIDY", "criteria": ["ONE"], "checks": ["true"]})),
@@ -105,7 +105,7 @@ fn a_job_sets_a_goal_only_if_it_names_the_tool_and_the_goal_gets_no_more_tools_t
     let set = [("set_goal", json!({"objective": "Work."}))];
     let jobs = job_calling("plain", &set) + "session = 'a'\n" + &job_calling("named", &set);
     let more = jobs + "session = 'b'\ntools = ['read', 'set_goal']\n[scheduler]\nboot_delay = '0s'";
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(stuck(), Model::never_satisfied(), &more);
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(stuck(), Model::never_satisfied(), &more);
     assert_has(text(&tend.await_run("plain", "succeeded")["output"]), &["no tool"]);
     let segment = until_some(|| agent.asks().into_iter().find(|ask| ask.turn() == 2));
     assert_eq!(
@@ -122,7 +122,7 @@ fn a_persons_message_goes_before_the_next_segment() {
         (0, _) => ask.obey(),
         _ => ask.write_a_file(),
     });
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
     let goal = tend.set_goal("Work. --session main --check 'ls 2'");
     tend.first_line("work/began");
     std::thread::scope(|scope| {
@@ -142,7 +142,7 @@ fn a_reply_in_the_chat_answers_a_question() {
         1 => Say::call("wait", json!({"question": "Which colour?"})),
         _ => ask.write_a_file(),
     });
-    let Pursuer { tend, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
     let goal = tend.set_goal("Paint. --session main --check 'ls 2'");
     tend.await_hold(&goal, "reply");
     tend.run("chat Blue.");
@@ -152,7 +152,7 @@ fn a_reply_in_the_chat_answers_a_question() {
 #[test]
 fn the_status_shows_an_objective_only_to_the_owner_and_in_its_own_chat() {
     let chat = Chat::new(Kind::Telegram);
-    let Pursuer { tend, .. } = &Pursuer::serving(stuck(), Model::satisfied(), &chat.listening_channel("phone"));
+    let GoalFixture { tend, .. } = &GoalFixture::serving(stuck(), Model::satisfied(), &chat.listening_channel("phone"));
     tend.set_goal("PRIVATE");
     for (posts, who) in [(1, Who::Friend), (2, Who::Owner)] {
         chat.hear(Said { who, text: "/status".to_owned(), ..Said::default() });
@@ -165,8 +165,8 @@ fn a_goal_that_cannot_be_read_is_given_up_by_any_command_and_the_chat_goes_on() 
     let commands = [("/goal", "cannot be read"), ("/goal pause", "cannot be read"), ("/stop", "cannot be read")];
     for_each(commands.into_iter().chain([("/goal ANOTHER", "is set")]), |(command, reply)| {
         let chat = Chat::new(Kind::Telegram);
-        let Pursuer { tend, agent, .. } =
-            &Pursuer::serving(stuck(), Model::satisfied(), &chat.listening_channel("phone"));
+        let GoalFixture { tend, agent, .. } =
+            &GoalFixture::serving(stuck(), Model::satisfied(), &chat.listening_channel("phone"));
         chat.owner_says("/goal FIRST");
         until(|| agent.count() == 1);
         tend.tamper("UPDATE goals SET goal = '{'");

@@ -29,13 +29,13 @@ fn in_the_project(tend: &Tend, script: &str) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
-fn pursuer() -> Pursuer {
+fn fixture() -> GoalFixture {
     let judge = Model::scripted(|_| Say::verdict(1.0, "", json!([{"id": 1, "passed": true, "evidence": "step 4"}])));
-    let pursuer = Pursuer::new(Model::scripted(coder), judge, "");
-    pursuer.tend.write("project/sum.sh", sum('-'));
-    pursuer.tend.write("project/test.sh", ". ./sum.sh\ngot=$(sum 2 3)\necho \"2 + 3 is $got\"\n[ \"$got\" = 5 ]\n");
-    in_the_project(&pursuer.tend, &format!("git init -q; git add .; {COMMIT} Start"));
-    pursuer
+    let fixture = GoalFixture::new(Model::scripted(coder), judge, "");
+    fixture.tend.write("project/sum.sh", sum('-'));
+    fixture.tend.write("project/test.sh", ". ./sum.sh\ngot=$(sum 2 3)\necho \"2 + 3 is $got\"\n[ \"$got\" = 5 ]\n");
+    in_the_project(&fixture.tend, &format!("git init -q; git add .; {COMMIT} Start"));
+    fixture
 }
 
 /// Resolves the goal's lost run as an owner would, by checking in the repository whether the commit happened.
@@ -52,7 +52,7 @@ fn resolve(tend: &Tend, goal: &Value) {
 fn a_goal_completes_with_no_effect_repeated_after_a_kill_at_each_commit_and_effect() {
     let decisions = Mutex::new(BTreeSet::new());
     let trial = |point: &str| {
-        let Pursuer { tend, agent, judge } = &mut pursuer();
+        let GoalFixture { tend, agent, judge } = &mut fixture();
         if tend.try_start(&[("TEND_TEST_CRASH", point)]) {
             tend.try_run(SET);
             until(|| tend.has_exited() || tend.is_settled());
@@ -93,14 +93,14 @@ fn a_goal_completes_with_no_effect_repeated_after_a_kill_at_each_commit_and_effe
 }
 
 #[test]
-fn an_abandoned_doubt_or_a_long_absence_lets_the_goal_go_on_by_a_new_segment() {
+fn an_abandoned_unknown_outcome_or_a_long_absence_lets_the_goal_go_on_by_a_new_segment() {
     for_each([("exec", json!({"command": "echo > began; sleep 600"})), ("", json!({}))], |(tool, arguments)| {
         let agent = Model::scripted(move |ask| match ask.number {
             0 if tool.is_empty() => Say::Hang,
             0 => Say::call(tool, arguments.clone()),
             _ => ask.write_a_file(),
         });
-        let Pursuer { tend, agent, .. } = &mut Pursuer::serving(agent, Model::satisfied(), "");
+        let GoalFixture { tend, agent, .. } = &mut GoalFixture::serving(agent, Model::satisfied(), "");
         let goal = tend.set_goal("Work. --check 'ls [0-9]'");
         until(|| tool.is_empty() && agent.count() == 1 || tend.path("work/began").exists());
         tend.kill();
@@ -117,7 +117,7 @@ fn an_abandoned_doubt_or_a_long_absence_lets_the_goal_go_on_by_a_new_segment() {
 
 #[test]
 fn a_goal_is_kept_for_thirty_days_after_its_end_and_as_long_as_it_is_open() {
-    let Pursuer { tend, .. } = &mut Pursuer::serving(Model::busy(), Model::satisfied(), "");
+    let GoalFixture { tend, .. } = &mut GoalFixture::serving(Model::busy(), Model::satisfied(), "");
     let (ended, open) = (tend.set_goal("One."), tend.set_goal("Two. --check 'ls 2' --no-follow-up"));
     tend.await_goal(&ended, "completed verified");
     tend.await_hold(&open, "follow_up");
@@ -130,10 +130,11 @@ fn a_goal_is_kept_for_thirty_days_after_its_end_and_as_long_as_it_is_open() {
 }
 
 #[test]
-fn a_doubt_in_the_chat_turn_that_set_a_goal_blocks_it_too() {
+fn an_unknown_outcome_in_the_chat_turn_that_set_a_goal_blocks_it_too() {
     let agent = Model::scripted(|ask| if ask.turn() > 0 { ask.write_a_file() } else { ask.obey() });
     let chat = Chat::new(Kind::Telegram);
-    let Pursuer { tend, .. } = &mut Pursuer::serving(agent, Model::satisfied(), &chat.listening_channel("phone"));
+    let GoalFixture { tend, .. } =
+        &mut GoalFixture::serving(agent, Model::satisfied(), &chat.listening_channel("phone"));
     let slow = json!({"command": "echo > began; sleep 600"});
     chat.owner_says(&order(&[("set_goal", json!({"objective": "Work."})), ("exec", slow)]));
     tend.first_line("work/began");

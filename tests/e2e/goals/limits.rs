@@ -10,7 +10,7 @@ fn a_model_that_only_talks_or_repeats_a_malformed_claim_is_paused_after_three_se
             _ if claims => Say::call("complete_goal", json!("done!")),
             number => Say::text(format!("I will do it soon, for the {number}th time.")),
         });
-        let Pursuer { tend, agent, .. } = &mut Pursuer::serving(agent, Model::never_satisfied(), "");
+        let GoalFixture { tend, agent, .. } = &mut GoalFixture::serving(agent, Model::never_satisfied(), "");
         let goal = tend.set_goal("Work.");
         until(|| agent.count() == 2);
         tend.kill();
@@ -28,7 +28,7 @@ fn the_same_call_with_the_same_result_is_no_progress() {
         [] => Say::call("exec", json!({"command": "date '+failed in 0.%Ns'"})),
         _ => Say::text("I looked."),
     });
-    let Pursuer { tend, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
     let goal = tend.set_goal("Work. --check 'date +%T; false'");
     assert_eq!(tend.await_goal(&goal, "paused no_progress")["turns_used"], 4);
 }
@@ -37,7 +37,7 @@ fn the_same_call_with_the_same_result_is_no_progress() {
 fn an_impossible_goal_ends_within_each_budget_with_one_notice_and_goes_on_when_extended() {
     let budgets = [("turns", "3", 9), ("calls", "10", 9), ("tokens", "100", 6), ("cost", "0.1", 6)];
     for_each(budgets, |(budget, amount, calls)| {
-        let Pursuer { tend, agent, judge } = &mut Pursuer::new(Model::busy(), Model::never_satisfied(), "");
+        let GoalFixture { tend, agent, judge } = &mut GoalFixture::new(Model::busy(), Model::never_satisfied(), "");
         tend.write(
             "config.toml",
             tend.read("config.toml").replace("retries = 0", "price = { input = 1000, output = 1000 }"),
@@ -64,14 +64,14 @@ fn an_impossible_goal_ends_within_each_budget_with_one_notice_and_goes_on_when_e
 #[test]
 fn a_turn_that_never_ends_stops_at_nine_tenths_of_the_calls_and_is_still_judged() {
     let agent = Model::scripted(|_| Say::call("read", json!({"path": "."})));
-    let Pursuer { tend, agent, judge } = Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, agent, judge } = GoalFixture::serving(agent, Model::satisfied(), "");
     tend.await_goal(&tend.set_goal("Look. --calls 10"), "completed verified");
     assert_eq!((agent.count(), judge.count(), tend.notices().len()), (9, 1, 1));
 }
 
 #[test]
 fn a_deadline_ends_a_goal_in_mid_call() {
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(Model::scripted(|_| Say::Hang), Model::satisfied(), "");
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(Model::scripted(|_| Say::Hang), Model::satisfied(), "");
     let goal = tend.set_goal("Work. --until 10m");
     until(|| agent.count() == 1);
     tend.jump_to("2027-01-01T00:11:00Z");
@@ -81,8 +81,8 @@ fn a_deadline_ends_a_goal_in_mid_call() {
 
 #[test]
 fn three_failed_segments_pause_it_with_one_notice() {
-    let Pursuer { tend, agent, judge } =
-        Pursuer::serving(Model::scripted(|_| Say::Status(400)), Model::satisfied(), "");
+    let GoalFixture { tend, agent, judge } =
+        GoalFixture::serving(Model::scripted(|_| Say::Status(400)), Model::satisfied(), "");
     tend.set_clock(NEW_YEAR, 20);
     assert_eq!(tend.await_goal(&tend.set_goal("Work."), "paused segments_failed")["turns_used"], 0);
     assert_eq!((agent.count(), judge.count()), (3, 0));
@@ -94,7 +94,7 @@ fn an_outage_uses_nothing_up_and_is_waited_out_for_six_hours_at_most() {
     for_each([(4, "completed verified"), (usize::MAX, "paused provider_outage")], |(calls_down, end)| {
         let agent =
             Model::scripted(move |ask| if ask.number < calls_down { Say::Status(503) } else { ask.write_a_file() });
-        let Pursuer { tend, agent, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+        let GoalFixture { tend, agent, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
         let goal = tend.set_goal("Work. --turns 1");
         for (calls, time) in (1..).zip(["01:00", "02:00", "05:00", "06:01"]) {
             until(|| agent.count() >= calls && tend.goal(&goal)["execution"]["state"] == "retry");
@@ -108,7 +108,8 @@ fn an_outage_uses_nothing_up_and_is_waited_out_for_six_hours_at_most() {
 
 #[test]
 fn the_global_switch_freezes_every_goal_and_a_cooldown_spaces_its_segments() {
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(Model::busy(), Model::satisfied(), "cooldown = '10m'\n");
+    let GoalFixture { tend, agent, .. } =
+        &GoalFixture::serving(Model::busy(), Model::satisfied(), "cooldown = '10m'\n");
     let (goals, config) =
         (["a", "b"].map(|name| tend.set_goal(&format!("{name} --check 'ls 2'"))), tend.read("config.toml"));
     goals.iter().for_each(|goal| assert_has(text(&tend.await_hold(goal, "time")["until"]), &["T00:10:"]));
@@ -124,7 +125,7 @@ fn the_global_switch_freezes_every_goal_and_a_cooldown_spaces_its_segments() {
 
 #[test]
 fn without_follow_ups_each_turn_is_asked_for_and_gets_the_note() {
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(Model::busy(), Model::satisfied(), "");
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(Model::busy(), Model::satisfied(), "");
     assert_has(&tend.fails("goals set Work. --check 'ls 2' --no-follow-up --wait", 1), &["no follow-ups"]);
     assert_eq!(agent.count(), 2);
     tend.run(&format!("goals resume {} --note 'Try HARDER.' --wait", id(&only(tend.list("goals list")))));
@@ -137,7 +138,7 @@ fn a_pause_cuts_no_tool_and_allows_no_further_call() {
         (1, 0) => Say::call("exec", json!({"command": format!("echo > began; {UNTIL_GO}; echo >> ended")})),
         _ => Say::text("Done."),
     });
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
     let goal = tend.set_goal("Work. --check 'ls ended'");
     tend.first_line("work/began");
     tend.run(&format!("goals pause {goal}"));
@@ -151,7 +152,7 @@ fn a_pause_cuts_no_tool_and_allows_no_further_call() {
 #[test]
 fn a_paused_gateway_or_a_used_up_daily_budget_holds_a_goal_and_it_says_so() {
     let limit = "[gateway]\nbudget = { daily_tokens = 30 }";
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(Model::busy(), Model::satisfied(), limit);
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(Model::busy(), Model::satisfied(), limit);
     tend.run("pause");
     let goal = tend.set_goal("Work. --check 'echo >> checked'");
     tend.await_hold(&goal, "gateway");
@@ -165,7 +166,7 @@ fn a_paused_gateway_or_a_used_up_daily_budget_holds_a_goal_and_it_says_so() {
 
 #[test]
 fn a_reload_reaches_a_segment_that_waits_and_pauses_a_goal_whose_cost_it_can_no_longer_count() {
-    let Pursuer { tend, agent, .. } = &mut Pursuer::new(Model::busy(), Model::satisfied(), "cooldown = '1h'");
+    let GoalFixture { tend, agent, .. } = &mut GoalFixture::new(Model::busy(), Model::satisfied(), "cooldown = '1h'");
     let unpriced = tend.read("config.toml").replace("['*']", "['write']");
     let priced = |config: &str| config.replace("retries = 0", "price = { input = 1, output = 1 }");
     tend.write("config.toml", priced(&tend.read("config.toml")));
@@ -194,7 +195,7 @@ fn a_model_that_answers_between_its_rate_limits_is_in_no_outage_of_six_hours() {
         1 | 3 => Say::Refusal(429, "600", json!("Slow down.")),
         _ => ask.write_a_file(),
     });
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
     let goal = tend.set_goal("Work.");
     for (calls, time) in [(2, "07:00"), (4, "08:00")] {
         until(|| agent.count() >= calls && tend.goal(&goal)["execution"]["state"] == "retry");
@@ -213,10 +214,10 @@ fn a_gap_in_new_words_is_no_progress_but_a_check_that_prints_something_new_is() 
     };
     let judge =
         Model::scripted(|ask| Say::verdict(0.2, &format!("The key is missing, I say {}.", ask.number), json!([])));
-    let Pursuer { tend, .. } = &Pursuer::serving(agent(), judge, "");
+    let GoalFixture { tend, .. } = &GoalFixture::serving(agent(), judge, "");
     assert_eq!(tend.await_goal(&tend.set_goal("Deploy."), "paused no_progress")["turns_used"], 4);
 
-    let Pursuer { tend, .. } = &Pursuer::serving(agent(), Model::satisfied(), "");
+    let GoalFixture { tend, .. } = &GoalFixture::serving(agent(), Model::satisfied(), "");
     let goal = tend.set_goal("Count. --check 'wc -l count; test $(wc -l < count) = 6'");
     assert_eq!(tend.await_goal(&goal, "completed verified")["turns_used"], 6);
 }

@@ -8,7 +8,7 @@ const ACP_AGENT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/acp_age
 
 #[test]
 fn a_failing_check_is_the_gap_at_no_model_cost_and_the_end_brings_evidence_and_spend() {
-    let Pursuer { tend, agent, judge } = Pursuer::serving(Model::busy(), Model::satisfied(), "");
+    let GoalFixture { tend, agent, judge } = GoalFixture::serving(Model::busy(), Model::satisfied(), "");
     let Outcome { code, stdout, stderr } =
         tend.try_run("goals set 'Count to three.' --check 'ls 1' --check 'ls 3' --wait");
     assert_eq!((code, agent.count(), judge.count()), (0, 6, 1), "{stderr}");
@@ -40,7 +40,7 @@ fn a_file_that_was_only_claimed_leaves_the_goal_open() {
         let gullible =
             Model::scripted(move |_| Say::verdict(1.0, "", json!([{"id": 1, "passed": true, "evidence": evidence}])));
         let liar = Model::scripted(|_| Say::call("complete_goal", json!({"summary": "I wrote the report."})));
-        let Pursuer { tend, .. } = &Pursuer::serving(liar, gullible, "");
+        let GoalFixture { tend, .. } = &GoalFixture::serving(liar, gullible, "");
         let goal = tend.await_goal(&tend.set_goal(&format!("'Write a report.' {proof}")), "paused no_progress");
         assert!(goal["gap"].is_string() && !tend.path("work/MEMORY.md").exists());
     });
@@ -61,7 +61,7 @@ fn each_criterion_needs_a_recorded_step_and_one_added_during_an_evaluation_still
             json!({"score": 0.95, "completed": true, "criteria": [passes]})
         ))
     });
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(Model::busy(), judge, "");
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(Model::busy(), judge, "");
     let goal = tend.set_goal("Write. --criterion FIRST");
     turnstile.wait();
     tend.run(&format!("goals add-criterion {goal} SECOND"));
@@ -81,7 +81,7 @@ fn an_evaluator_that_is_down_or_unreadable_is_retried_alone_and_then_the_goal_pa
             _ if is_down => Say::Status(500),
             _ => Say::text("Completed: true. Score: 1.0"),
         });
-        let Pursuer { tend, agent, judge } = Pursuer::serving(Model::busy(), judge, "");
+        let GoalFixture { tend, agent, judge } = GoalFixture::serving(Model::busy(), judge, "");
         tend.set_clock(NEW_YEAR, 20);
         let goal = tend.set_goal("Write.");
         tend.await_goal(&goal, "paused evaluator_failed");
@@ -94,7 +94,8 @@ fn an_evaluator_that_is_down_or_unreadable_is_retried_alone_and_then_the_goal_pa
 
 #[test]
 fn an_evaluator_is_not_asked_again_with_a_bad_key_nor_before_the_time_that_it_names() {
-    let Pursuer { tend, judge, .. } = &Pursuer::serving(Model::busy(), Model::scripted(|_| Say::Status(401)), "");
+    let GoalFixture { tend, judge, .. } =
+        &GoalFixture::serving(Model::busy(), Model::scripted(|_| Say::Status(401)), "");
     tend.await_goal(&tend.set_goal("Write."), "paused evaluator_failed");
     assert_eq!(judge.count(), 1);
 
@@ -103,7 +104,7 @@ fn an_evaluator_is_not_asked_again_with_a_bad_key_nor_before_the_time_that_it_na
             0 => Say::Refusal(429, seconds, json!({"message": "Slow down."})),
             _ => Say::verdict(1.0, "", json!([])),
         });
-        let Pursuer { tend, judge, .. } = &mut Pursuer::new(Model::busy(), judge, "");
+        let GoalFixture { tend, judge, .. } = &mut GoalFixture::new(Model::busy(), judge, "");
         tend.set_clock(NEW_YEAR, 0);
         tend.start();
         let (goal, until_then) =
@@ -122,7 +123,7 @@ fn twenty_segments_keep_the_objective_through_compaction_while_the_clock_stands_
         true => Say::text("A summary that has lost the point."),
         false => ask.write_a_file(),
     });
-    let Pursuer { tend, agent, .. } = &mut Pursuer::new(agent, Model::satisfied(), "");
+    let GoalFixture { tend, agent, .. } = &mut GoalFixture::new(agent, Model::satisfied(), "");
     tend.write("config.toml", tend.read("config.toml").replacen("retries = 0", "context_tokens = 4000", 1));
     tend.set_clock(NEW_YEAR, 0);
     tend.start();
@@ -151,7 +152,7 @@ fn an_outside_agent_is_kept_going_until_the_checks_pass_with_no_model_at_all() {
 
 #[test]
 fn a_check_runs_in_the_sandbox_and_one_that_cannot_start_is_refused_when_it_is_set() {
-    let Pursuer { tend, .. } = &Pursuer::serving(Model::busy(), Model::satisfied(), "");
+    let GoalFixture { tend, .. } = &GoalFixture::serving(Model::busy(), Model::satisfied(), "");
     tend.write("work/plain.sh", "");
     let long = format!("--criterion {}", "x".repeat(1001));
     for (arguments, cause) in [
@@ -177,7 +178,7 @@ fn a_check_runs_in_the_sandbox_and_one_that_cannot_start_is_refused_when_it_is_s
 
 #[test]
 fn a_session_has_one_open_goal_and_the_owner_can_end_it_in_mid_turn() {
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(Model::scripted(|_| Say::Hang), Model::satisfied(), "");
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(Model::scripted(|_| Say::Hang), Model::satisfied(), "");
     for (calls, (order, status)) in (1..).zip([("abandon", "abandoned"), ("complete", "completed")]) {
         let goal = tend.set_goal("FIRST --session work");
         assert_has(&tend.fails("goals set SECOND --session work", 2), &[&goal, "FIRST"]);
@@ -188,14 +189,14 @@ fn a_session_has_one_open_goal_and_the_owner_can_end_it_in_mid_turn() {
         assert_has(&tend.fails(&format!("goals resume {goal}"), 2), &[status]);
     }
     assert_eq!(
-        (verdicts(&tend.runs_from("goal")), tend.notices().len()),
+        (run_outcomes(&tend.runs_from("goal")), tend.notices().len()),
         (vec!["cancelled goal_changed".to_owned(); 2], 2)
     );
 }
 
 #[test]
 fn a_goal_that_cannot_be_read_is_given_up_with_a_notice_and_harms_no_other() {
-    let Pursuer { tend, .. } = &mut Pursuer::serving(Model::busy(), Model::satisfied(), "");
+    let GoalFixture { tend, .. } = &mut GoalFixture::serving(Model::busy(), Model::satisfied(), "");
     tend.run("pause");
     let (damaged, whole) = (tend.set_goal("One."), tend.set_goal("Two."));
     tend.stop();
@@ -206,13 +207,13 @@ fn a_goal_that_cannot_be_read_is_given_up_with_a_notice_and_harms_no_other() {
     tend.settle();
     assert_has(&tend.notices()[0], &[&damaged, "given up"]);
     assert_eq!(each(&tend.list("goals list"), "id"), [whole]);
-    assert_eq!(verdicts(&tend.runs_from("goal")), ["cancelled goal_changed", "succeeded"]);
+    assert_eq!(run_outcomes(&tend.runs_from("goal")), ["cancelled goal_changed", "succeeded"]);
 }
 
 #[test]
 fn checks_that_a_turn_of_the_session_may_have_undone_do_not_count() {
     let agent = Model::scripted(|ask| if ask.turn() > 0 { ask.write_a_file() } else { ask.obey() });
-    let Pursuer { tend, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
     let goal =
         tend.set_goal(&format!("Work. --session main --turns 2 --check 'ls 1' --check 'echo >> seen; {UNTIL_GO}'"));
     tend.first_line("work/seen");
@@ -237,7 +238,7 @@ fn an_outside_agent_that_stops_at_its_own_limit_is_judged_and_kept_going() {
 fn checks_are_run_again_where_the_evaluators_retry_was_held_for_long() {
     let judge =
         Model::scripted(|ask| if ask.number == 0 { Say::Status(500) } else { Say::verdict(1.0, "", json!([])) });
-    let Pursuer { tend, judge, .. } = &Pursuer::serving(Model::busy(), judge, "");
+    let GoalFixture { tend, judge, .. } = &GoalFixture::serving(Model::busy(), judge, "");
     tend.set_clock(NEW_YEAR, 0);
     let goal = tend.set_goal("Work. --turns 1 --check 'ls 1'");
     tend.await_origin("evaluation", "waiting");
@@ -279,7 +280,7 @@ fn the_guard_of_the_docs_holds_against_an_agent_that_changes_the_tests() {
             [] => Say::call("exec", json!({"command": format!("{work} && echo DONE")})),
             _ => Say::text("The tests pass."),
         });
-        let Pursuer { tend, agent, .. } = &Pursuer::serving(agent, Model::satisfied(), "turns = 1");
+        let GoalFixture { tend, agent, .. } = &GoalFixture::serving(agent, Model::satisfied(), "turns = 1");
         tend.write("home/src/shop/Makefile", "test:\n\tfind . -path './tests/*.sh' | xargs -rn1 sh\n");
         tend.write("home/src/shop/tests/total.sh", "grep -q 3 total");
         let set_up = "tend() { \"$TEND\" \"$@\"; }; cd ~/src/shop; git init -qb main; git config user.name A

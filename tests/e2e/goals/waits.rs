@@ -12,8 +12,8 @@ fn first_calling(tool: &'static str, arguments: Value) -> Model {
 
 #[test]
 fn a_wait_for_a_time_outlasts_a_restart() {
-    let Pursuer { tend, agent, judge } =
-        &mut Pursuer::serving(first_calling("wait", json!({"until": "3d"})), Model::satisfied(), "");
+    let GoalFixture { tend, agent, judge } =
+        &mut GoalFixture::serving(first_calling("wait", json!({"until": "3d"})), Model::satisfied(), "");
     let goal = tend.set_goal("Work.");
     assert_has(text(&tend.await_hold(&goal, "time")["until"]), &["2027-01-04T00:00"]);
     tend.come_back_at("2027-01-03T23:00:00Z");
@@ -30,7 +30,7 @@ fn a_wait_for_a_task_ends_with_it() {
         Some(task) if ask.turn() == 1 => Say::call("wait", json!({"task": task})),
         _ => ask.write_a_file(),
     });
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
     let task = tend.json(&format!("run --to none -- '{UNTIL_GO}'"));
     let goal = tend.set_goal(&format!("'Go on after {}'", id(&task)));
     tend.await_hold(&goal, "task");
@@ -43,7 +43,7 @@ fn a_wait_for_a_task_ends_with_it() {
 #[test]
 fn a_question_goes_to_the_route_and_its_answer_to_the_next_turn() {
     let asking = first_calling("wait", json!({"question": "Which colour?"}));
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(asking, Model::satisfied(), "");
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(asking, Model::satisfied(), "");
     let goal = tend.set_goal("Paint.");
     tend.await_hold(&goal, "reply");
     assert_has(&only(tend.notices()), &["Which colour?", "--note"]);
@@ -52,12 +52,12 @@ fn a_question_goes_to_the_route_and_its_answer_to_the_next_turn() {
 }
 
 #[test]
-fn a_bad_wait_is_an_error_that_the_model_can_mend() {
+fn a_bad_wait_is_an_error_that_the_model_can_correct() {
     let calls = [json!({}), json!({"until": "90d"}), json!({"task": "run_0"}), json!({"until": "1h", "question": "?"})];
     let agent = Model::scripted(move |ask| {
         calls.get(ask.results().len()).map_or(Say::text("Done."), |call| Say::call("wait", call.clone()))
     });
-    let Pursuer { tend, agent, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, agent, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
     tend.run("goals set Work. --check true --wait");
     let (last, causes) = (agent.asks().pop().unwrap(), ["exactly one", "30d at most", "no task", "exactly one"]);
     (0..4).for_each(|place| assert_has(last.results()[place], &[causes[place]]));
@@ -71,7 +71,7 @@ fn a_segment_waits_for_its_subagent_whose_calls_count_and_who_has_no_goal_tools(
         _ if is_of_the_helper(ask) => ask.write_a_file(),
         _ => Say::text("It is seen to."),
     });
-    let Pursuer { tend, agent, judge } = Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, agent, judge } = GoalFixture::serving(agent, Model::satisfied(), "");
     let goal = tend.json("goals set Work. --check 'ls 0' --wait");
     assert_eq!([&goal["turns_used"], &goal["calls_used"]], [1, agent.count() + 1]);
     assert_has(judge.asks()[0].opening(), &["write {\"path\":\"0\""]);
@@ -82,7 +82,7 @@ fn a_segment_waits_for_its_subagent_whose_calls_count_and_who_has_no_goal_tools(
 
 #[test]
 fn a_segment_asks_for_approval_and_waits() {
-    let Pursuer { tend, .. } = &mut Pursuer::new(Model::busy(), Model::satisfied(), "");
+    let GoalFixture { tend, .. } = &mut GoalFixture::new(Model::busy(), Model::satisfied(), "");
     tend.write("config.toml", tend.read("config.toml").replace("tools = ['*']", "approve = ['write']"));
     tend.start();
     let goal = tend.set_goal("Work. --check 'ls 1'");
@@ -96,7 +96,8 @@ fn a_segment_asks_for_approval_and_waits() {
 fn a_background_command_outlasts_a_pause_or_is_resolved_after_a_crash_and_the_next_segment_hears_of_it() {
     for_each([false, true], |crashes| {
         let command = json!({"command": format!("echo >> began; {UNTIL_GO}; echo RESULT"), "background": true});
-        let Pursuer { tend, agent, .. } = &mut Pursuer::serving(first_calling("exec", command), Model::satisfied(), "");
+        let GoalFixture { tend, agent, .. } =
+            &mut GoalFixture::serving(first_calling("exec", command), Model::satisfied(), "");
         let goal = tend.set_goal("Work. --check 'ls 2'");
         tend.await_hold(&goal, "task");
         tend.first_line("work/began");
@@ -121,8 +122,8 @@ fn a_background_command_outlasts_a_pause_or_is_resolved_after_a_crash_and_the_ne
 fn jobs_in_its_session_use_up_nothing_of_a_goal_that_waits() {
     let jobs = "[job_defaults]\nsession = 'main'\n[jobs.busy]\nevery = '1d'\nprompt = 'Go.'\n\
                 [jobs.gated]\nevery = '1d'\nprompt = 'Go.'\ngate = 'false'";
-    let Pursuer { tend, judge, .. } =
-        &Pursuer::serving(first_calling("wait", json!({"until": "3d"})), Model::satisfied(), jobs);
+    let GoalFixture { tend, judge, .. } =
+        &GoalFixture::serving(first_calling("wait", json!({"until": "3d"})), Model::satisfied(), jobs);
     let goal = tend.set_goal("Work. --session main");
     tend.await_hold(&goal, "time");
     for (job, status) in [("busy", "succeeded"), ("gated", "skipped")] {
@@ -142,7 +143,7 @@ fn the_turn_that_takes_an_awaited_result_is_judged() {
         [] => Say::call("exec", json!({"command": UNTIL_GO, "background": true})),
         [started, ..] => Say::call("wait", json!({"task": started[started.find("run_").unwrap()..][..16]})),
     });
-    let Pursuer { tend, .. } = &Pursuer::serving(agent, Model::satisfied(), "");
+    let GoalFixture { tend, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
     let goal = tend.set_goal("Work. --session main --no-follow-up --check 'ls 0'");
     tend.await_origin("evaluation", "succeeded");
     tend.run("chat Go.");

@@ -13,11 +13,11 @@ fn a_bad_config_exits_78_with_its_line_and_leaves_no_state() {
 }
 
 #[test]
-fn a_bad_flag_names_the_cure_and_changes_nothing() {
+fn a_bad_flag_names_the_remedy_and_changes_nothing() {
     let tend = Tend::serving("");
     tend.run("jobs add kept --every 1h --say hi");
     let before = tend.list("jobs list");
-    for (line, cure) in [
+    for (line, remedy) in [
         ("jobs add a --every 5 --say hi", "like \"90s\""),
         ("jobs add a --every 1h", "no payload"),
         ("jobs add a --cron '0 0 30 2 *' --say hi", "never fires"),
@@ -34,7 +34,7 @@ fn a_bad_flag_names_the_cure_and_changes_nothing() {
         ("next '*/90 * * * *'", "use `every`"),
         ("heartbeat scratch --file /dev/zero", "256 KiB"),
     ] {
-        assert_has(&tend.fails(line, 2), &[cure]);
+        assert_has(&tend.fails(line, 2), &[remedy]);
     }
     assert_eq!(tend.list("jobs list"), before);
 }

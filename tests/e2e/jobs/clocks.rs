@@ -16,7 +16,7 @@ fn a_jump_ahead_gives_one_catch_up_and_a_small_step_back_repeats_nothing() {
     }
     tend.settle();
     assert_eq!(tend.lines("slots"), ["2027-01-01T09:00:00Z", "2027-01-01T09:01:00Z"]);
-    assert_eq!(verdicts(&tend.runs("tick")), ["skipped missed 539", "succeeded", "succeeded"]);
+    assert_eq!(run_outcomes(&tend.runs("tick")), ["skipped missed 539", "succeeded", "succeeded"]);
     assert_eq!(tend.notices().len(), 0);
 }
 
@@ -39,7 +39,7 @@ fn after_a_boot_in_2098_a_daily_job_runs_the_day_after_the_clock_is_corrected() 
         assert_eq!(tend.lines("slots"), ["2098-01-01T07:00:00Z", "2027-01-04T07:00:00Z"]);
         only(tend.notices_with("stepped back"));
         let skipped = ["skipped missed 3"].into_iter().filter(|_| is_older_than_the_error);
-        assert_eq!(verdicts(&tend.runs("daily")), skipped.chain(["succeeded"; 2]).collect::<Vec<_>>());
+        assert_eq!(run_outcomes(&tend.runs("daily")), skipped.chain(["succeeded"; 2]).collect::<Vec<_>>());
     }
 }
 

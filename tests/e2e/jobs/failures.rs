@@ -64,7 +64,7 @@ fn failures_in_a_row_disable_a_job_until_it_is_enabled_or_changed() {
     (1..=4).for_each(|minute| tick_at(&tend, minute));
     tend.come_back_at("2027-01-01T03:00:30Z");
     tend.settle();
-    assert_eq!(verdicts(&tend.runs("broken")), ["failed exit_status"; 3]);
+    assert_eq!(run_outcomes(&tend.runs("broken")), ["failed exit_status"; 3]);
     assert_eq!(tend.json("jobs show broken")["disabled_reason"], "failures");
     assert_eq!(tend.json("jobs show monitor")["failures"], 5);
     let notices = tend.notices();
@@ -88,7 +88,7 @@ fn one_outage_is_one_notice_and_turns_back_off_without_being_disabled() {
     let failed = "failed provider_outage";
     // Each backoff starts at the failure, which is a moment after the slot's due time.
     assert_eq!(
-        verdicts(&tend.runs("a")),
+        run_outcomes(&tend.runs("a")),
         [failed, failed, "skipped backoff", failed, "skipped backoff 5", "succeeded quiet"]
     );
     let notices = tend.notices();
@@ -245,7 +245,7 @@ fn slots_that_are_being_made_up_back_off_too() {
 }
 
 #[test]
-fn a_declared_job_that_cannot_be_read_is_mended_and_loses_no_slot() {
+fn a_declared_job_that_cannot_be_read_is_repaired_and_loses_no_slot() {
     let mut tend = Tend::serving_at(NEW_YEAR, "[jobs.hourly]\ncron = '30 * * * *'\nmissed = 'all'\nsay = 'hi'");
     tend.stop();
     tend.tamper("UPDATE jobs SET spec = '{'");

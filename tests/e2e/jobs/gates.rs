@@ -6,7 +6,7 @@ use crate::support::*;
 fn only_exit_0_goes_on_only_a_silent_exit_1_skips_and_all_else_fails() {
     let model = Model::saying("Seen.");
     let tend = Tend::serving(&model.config());
-    for (number, (gate, verdict)) in [
+    for (number, (gate, outcome)) in [
         ("true", "succeeded"),
         ("echo nothing new; exit 1", "skipped gate"),
         ("echo Traceback >&2; exit 1", "failed gate_failed"),
@@ -21,7 +21,7 @@ fn only_exit_0_goes_on_only_a_silent_exit_1_skips_and_all_else_fails() {
         let timeout = if gate == "sleep 600" { "2s" } else { "1m" };
         tend.run(&format!("jobs add g{number} --every 1h --gate '{gate}' --prompt Go. --timeout {timeout}"));
         tend.try_run(&format!("jobs run g{number} --wait"));
-        assert_eq!(verdicts(&tend.runs(&format!("g{number}"))), [verdict], "{gate}");
+        assert_eq!(run_outcomes(&tend.runs(&format!("g{number}"))), [outcome], "{gate}");
     }
     assert_eq!((model.count(), tend.notices().len()), (1, 5));
     assert_has(&tend.notices()[0], &["its gate", "Traceback"]);

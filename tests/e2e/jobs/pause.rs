@@ -22,7 +22,7 @@ fn a_pause_skips_slots_holds_one_shots_and_events_outlasts_a_restart_and_reminds
 
     tend.run("resume");
     tend.settle();
-    assert_eq!(verdicts(&tend.runs("turn")), ["skipped paused 24"]);
+    assert_eq!(run_outcomes(&tend.runs("turn")), ["skipped paused 24"]);
     assert_has(model.asks()[1].opening(), &["EVENT"]);
     assert!(tend.results().contains(&"waited".to_owned()) && reminders(&tend).len() == 1);
 }
@@ -34,7 +34,7 @@ fn a_pause_for_models_lets_commands_run_and_ends_by_itself_even_while_the_gatewa
     tend.run("pause --models --for 2h");
     tend.come_back_at("2027-01-01T02:40:00Z");
     tend.settle();
-    assert_eq!(verdicts(&tend.runs("command")), ["succeeded"; 3]);
-    assert_eq!(verdicts(&tend.runs("turn")), ["skipped paused 2", "succeeded"]);
+    assert_eq!(run_outcomes(&tend.runs("command")), ["succeeded"; 3]);
+    assert_eq!(run_outcomes(&tend.runs("turn")), ["skipped paused 2", "succeeded"]);
     assert_eq!(tend.json("status")["state"], "ready");
 }

@@ -34,7 +34,7 @@ fn a_slot_that_comes_on_time_waits_its_turn_behind_those_being_made_up() {
     tend.first_line("keys");
     tend.jump_to("2027-01-01T03:00:00Z");
     until(|| tend.runs("hourly").len() == 3);
-    assert_eq!(verdicts(&tend.runs("hourly")), ["running", "queued", "queued"]);
+    assert_eq!(run_outcomes(&tend.runs("hourly")), ["running", "queued", "queued"]);
     tend.write("go", "");
     tend.settle();
     assert_eq!(tend.lines("keys"), keys(1..=3));
@@ -52,7 +52,7 @@ fn a_slot_that_grows_too_old_in_the_queue_or_a_missed_one_shot_is_skipped_with_a
     tend.write("go", "");
     tend.settle();
     for job in ["queued", "missed"] {
-        assert_eq!(verdicts(&tend.runs(job)), ["skipped missed"]);
+        assert_eq!(run_outcomes(&tend.runs(job)), ["skipped missed"]);
         assert_eq!(tend.json(&format!("jobs show {job}"))["disabled_reason"], "skipped");
         assert_eq!(tend.notices().iter().filter(|notice| notice.contains(&format!("Job \"{job}\""))).count(), 1);
     }
@@ -73,7 +73,7 @@ fn the_overlap_policy_says_what_a_slot_does_beside_a_run() {
             tend.jump_to(&format!("2027-01-01T00:0{minute}:00Z"));
             until(|| tend.runs("slow").len() == minute && tend.lines("pids").len() == minute.min(starts));
         }
-        assert_eq!(verdicts(&tend.runs("slow")), expected);
+        assert_eq!(run_outcomes(&tend.runs("slow")), expected);
         let alive = tend.lines("pids").iter().filter(|pid| is_alive(pid)).count();
         assert_eq!(alive, expected.iter().filter(|&&status| status == "running").count(), "{overlap}");
     }
@@ -134,13 +134,13 @@ fn a_backfill_runs_in_order_the_slots_that_have_not_succeeded_with_their_keys() 
     assert_has(&tend.run("jobs backfill hourly --from '2027-01-01 00:00'"), &["Queued 0 slots", "4 that succeeded"]);
     assert_eq!(tend.json("jobs show hourly")["next_at"], next_at);
 
-    for (range, cure) in [
+    for (range, remedy) in [
         ("--from 2026-12-01 --until 2026-12-01", "--force"),
         ("--from 100d --force", "1000 slots at most"),
         ("--from 1h --until 2h", "must lie before"),
         ("--from yesterday", "from: "),
     ] {
-        assert_has(&tend.fails(&format!("jobs backfill hourly {range}"), 2), &[cure]);
+        assert_has(&tend.fails(&format!("jobs backfill hourly {range}"), 2), &[remedy]);
     }
     assert_has(&tend.run("jobs backfill hourly --from 2026-12-01 --until 2026-12-01 --force"), &["Queued 24 slots"]);
 }

@@ -67,7 +67,7 @@ fn work_that_was_interrupted_sixteen_days_ago_is_lost_and_only_its_notice_is_sen
     tend.set_clock("2027-01-17T00:00:00Z", 1);
     tend.start();
     tend.settle();
-    assert_eq!((verdicts(&tend.runs("brief")), model.count()), (vec!["lost too_old".to_owned()], 1));
+    assert_eq!((run_outcomes(&tend.runs("brief")), model.count()), (vec!["lost too_old".to_owned()], 1));
     let texts = owner.texts().into_iter().filter(|text| text.starts_with("Job"));
     assert_has(&only(texts.collect()), &["is lost", "16d ago"]);
     assert_eq!(tend.outbox(), [Value::Null; 0]);
@@ -86,7 +86,7 @@ fn three_fruitless_resumes_tombstone_a_session_until_it_is_reset() {
         tend.kill();
         tend.start();
     }
-    assert_eq!(verdicts(&tend.runs("poison")), ["lost recovery_exhausted"]);
+    assert_eq!(run_outcomes(&tend.runs("poison")), ["lost recovery_exhausted"]);
     assert_has(&tend.try_run("doctor --fix").stdout, &["tend sessions reset main"]);
     assert_has(&tend.fails("chat hello", 1), &["takes no turns", "tend sessions reset main"]);
     assert_eq!(tend.run("chat hello --session other"), "Fine.\n");
@@ -104,7 +104,7 @@ fn a_run_that_makes_progress_is_resumed_ten_times_and_no_more() {
         tend.kill();
         tend.start();
     }
-    assert_eq!((verdicts(&tend.runs("long")), model.count()), (vec!["lost recovery_exhausted".to_owned()], 22));
+    assert_eq!((run_outcomes(&tend.runs("long")), model.count()), (vec!["lost recovery_exhausted".to_owned()], 22));
 }
 
 #[test]
@@ -136,7 +136,7 @@ fn a_slot_that_replaces_runs_spares_the_one_that_goes_on_from_a_resolution() {
 }
 
 #[test]
-fn a_denial_holds_though_the_doubt_that_it_was_asked_for_is_settled_first() {
+fn a_denial_holds_though_the_unknown_outcome_that_it_was_asked_for_is_resolved_first() {
     let (model, pay) = (Model::obeying(), [("exec", json!({"command": "echo >> paid"}))]);
     let agent = "[agents.main]\nworkspace = 'work'\ntools = ['*']\nsandbox = false\n";
     let mut tend = Tend::new(&format!("{}{agent}{}session = 'main'", model.config(), job_calling("pay", &pay)));

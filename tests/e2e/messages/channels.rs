@@ -43,7 +43,9 @@ fn a_long_text_goes_in_ordered_parts_that_fit_and_a_part_that_fails_repeats_no_o
         assert!(whole.chars().count() > 9000);
         let chat = Chat::new(kind);
         let is_split = !matches!(kind, Kind::Webhook | Kind::Email);
-        chat.record().fates.extend(is_split.then_some(Fate::Take).into_iter().chain([Fate::Unavailable]));
+        chat.record()
+            .send_behaviors
+            .extend(is_split.then_some(SendBehavior::Take).into_iter().chain([SendBehavior::Unavailable]));
         let tend = Tend::serving(&format!(
             "{}[jobs.long]\nat = '0s'\nto = 'phone'\nsay = {}",
             chat.channel("phone"),
@@ -82,7 +84,7 @@ fn past_ten_parts_a_text_is_cut_with_the_command_that_shows_the_rest() {
 fn a_wait_that_the_service_asks_for_outlasts_a_restart_while_other_routes_flow() {
     for_each(Kind::ALL.into_iter().filter(|&kind| kind != Kind::Email), |kind| {
         let (limited, other) = (Chat::new(kind), Chat::new(kind));
-        limited.record().fates.push_back(Fate::Limit);
+        limited.record().send_behaviors.push_back(SendBehavior::Limit);
         let mut tend = Tend::serving_at(NEW_YEAR, &(limited.channel("limited") + &other.channel("other")));
         let message = tend.json("send waits --to limited");
         until(|| limited.record().tries == 1);
@@ -152,18 +154,19 @@ fn a_thread_and_a_named_route_reach_their_own_address() {
 
 #[test]
 fn a_send_that_a_crash_cut_is_settled_as_far_as_its_service_allows_and_never_arrives_twice() {
-    let cases =
-        Kind::ALL.into_iter().flat_map(|kind| [(kind, Fate::TakeAndStaySilent), (kind, Fate::DropAndStaySilent)]);
-    for_each(cases, |(kind, fate)| {
+    let cases = Kind::ALL
+        .into_iter()
+        .flat_map(|kind| [(kind, SendBehavior::TakeAndStaySilent), (kind, SendBehavior::DropAndStaySilent)]);
+    for_each(cases, |(kind, behavior)| {
         let chat = Chat::new(kind);
-        chat.record().fates.extend([Fate::Take, fate]);
+        chat.record().send_behaviors.extend([SendBehavior::Take, behavior]);
         let mut tend = Tend::serving(&chat.channel("phone"));
         tend.send_until("earlier --to phone", "delivered");
         let message = tend.json("send cut --to phone");
         until(|| chat.record().tries == 2);
         tend.kill();
         tend.start();
-        let has_arrived = fate == Fate::TakeAndStaySilent;
+        let has_arrived = behavior == SendBehavior::TakeAndStaySilent;
         let can_be_settled =
             matches!(kind, Kind::Discord | Kind::Matrix | Kind::Ntfy) || kind == Kind::Slack && has_arrived;
         tend.await_message(id(&message), if can_be_settled { "delivered" } else { "unknown" });
@@ -176,7 +179,7 @@ fn a_send_that_a_crash_cut_is_settled_as_far_as_its_service_allows_and_never_arr
 fn a_send_is_not_repeated_once_the_service_may_have_forgotten_it() {
     for_each([(Kind::Discord, "01T00:05"), (Kind::Matrix, "02T01:00"), (Kind::Ntfy, "01T00:01")], |(kind, later)| {
         let chat = Chat::new(kind);
-        chat.record().fates.push_back(Fate::DropAndStaySilent);
+        chat.record().send_behaviors.push_back(SendBehavior::DropAndStaySilent);
         let mut tend = Tend::serving_at(NEW_YEAR, &chat.channel("phone"));
         let message = tend.json("send cut --to phone");
         until(|| chat.record().tries == 1);

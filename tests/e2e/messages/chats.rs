@@ -42,7 +42,7 @@ fn each_chat_is_answered_in_its_own_place_and_only_the_owners_shares_the_main_se
 }
 
 #[test]
-fn a_stranger_is_not_heard_and_shows_with_their_id_until_they_are_allowed() {
+fn a_stranger_is_ignored_and_shows_with_their_id_until_they_are_allowed() {
     for_each(Kind::LISTENING, |kind| {
         let (chat, model, stranger) = (Chat::new(kind), echo(), kind.user(Who::Stranger));
         let tend = listening(&chat, &model, "");
@@ -241,14 +241,14 @@ fn a_stopped_listener_stays_down_through_a_boot_and_safe_mode_holds_one_until_it
     let mut tend = listening(&chat, &model, "[gateway]\ncrash_loop = { boots = 1 }");
     tend.run("channels stop phone");
     tend.stop();
-    for (posts, held_by, cure) in
+    for (posts, held_by, remedy) in
         [(1, "stopped", "channels start phone"), (2, "safe_mode", "channels start"), (3, "safe_mode", "resume")]
     {
         chat.owner_says("hello");
         tend.start();
         tend.send_until("works --to inbox", "delivered");
         assert_eq!((&channel(&tend)["listening"], model.count()), (&json!(held_by), posts - 1));
-        tend.run(cure);
+        tend.run(remedy);
         chat.await_posts(posts);
         tend.settle();
         tend.run("resume");

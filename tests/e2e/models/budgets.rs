@@ -106,7 +106,7 @@ fn a_runs_budget_counts_its_subagents_and_stops_them_too() {
     let tend = Tend::serving(&format!("[gateway]\nmax_runs = 1\n{}{job}budget = {{ tokens = 100 }}", model.config()));
     let run = tend.await_run("brief", "failed");
     assert_eq!((&run["reason"], &run["tokens"], model.count()), (&json!("budget"), &json!(108), 6));
-    assert_eq!(verdicts(&tend.runs_from("subagent")), ["failed budget"]);
+    assert_eq!(run_outcomes(&tend.runs_from("subagent")), ["failed budget"]);
     assert_eq!(only(tend.list("usage --by job"))["name"], "brief");
 }
 

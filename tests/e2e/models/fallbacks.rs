@@ -91,7 +91,7 @@ fn a_wait_that_the_provider_asks_for_outlasts_a_restart_and_holds_the_lane() {
     tend.run("jobs run second");
     tend.come_back_at("2027-01-01T00:08:00Z");
     assert_has(&tend.run("why first"), &["tried again", "Slow down."]);
-    assert_eq!((model.count(), verdicts(&tend.runs("second"))), (1, vec!["queued".to_owned()]));
+    assert_eq!((model.count(), run_outcomes(&tend.runs("second"))), (1, vec!["queued".to_owned()]));
     tend.jump_to("2027-01-01T00:11:00Z");
     tend.await_run("second", "succeeded");
     assert_has(model.asks()[1].opening(), &["FIRST"]);
@@ -108,7 +108,7 @@ fn yesterdays_turn_that_waited_for_a_retry_does_not_take_the_place_of_todays() {
     tend.await_run("brief", "waiting");
     tend.come_back_at("2027-01-02T08:30:00Z");
     tend.await_run("brief", "succeeded");
-    assert_eq!(verdicts(&tend.runs("brief")), ["lost too_old", "succeeded"]);
+    assert_eq!(run_outcomes(&tend.runs("brief")), ["lost too_old", "succeeded"]);
 }
 
 #[test]

@@ -86,7 +86,7 @@ fn a_key_that_cannot_work_is_refused_with_its_cause() {
 }
 
 #[test]
-fn a_trial_makes_one_tool_round_with_the_agents_own_tools_and_runs_none() {
+fn a_live_check_makes_one_tool_round_with_the_agents_own_tools_and_runs_none() {
     for_each(PROVIDERS, |provider| {
         let write = || Say::call("write", json!({"path": "made", "content": ""}));
         let model = Model::scripted(move |ask| if ask.results().is_empty() { write() } else { Say::text("OK") });

@@ -61,11 +61,11 @@ fn a_turn_is_disabled_after_ten_failed_slots_and_runs_by_hand_never_count() {
 
 #[test]
 fn a_backlog_backs_off_while_its_target_is_down_and_one_command_replays_what_failed() {
-    let door = Door::default();
+    let endpoint = HttpEndpoint::default();
     let job = hook("deploy") + "run = 'test -e up && cat >> done'";
-    let tend = Tend::serving_at(NEW_YEAR, &(door.config() + &job));
+    let tend = Tend::serving_at(NEW_YEAR, &(endpoint.config() + &job));
     for number in 0..15 {
-        door.call("deploy", "", format!("{number}\n"));
+        endpoint.call("deploy", "", format!("{number}\n"));
     }
     until(|| count_runs(&tend, "deploy", "failed") >= 3);
     tend.run("pause");
@@ -120,10 +120,11 @@ fn a_one_shot_and_an_event_wait_out_an_outage_of_the_model_and_leave_their_sessi
     let (is_down, seen) = switch();
     let model =
         Model::scripted(move |_| if seen.load(Ordering::SeqCst) { Say::Status(503) } else { Say::text("Done.") });
-    let (door, jobs) = (Door::default(), "[jobs.remind]\nat = '0s'\nprompt = 'Call Sam.'\nsession = 'main'\n");
-    let config = door.config() + &model.config() + jobs + &hook("triage") + "prompt = 'Sort it.'";
+    let (endpoint, jobs) =
+        (HttpEndpoint::default(), "[jobs.remind]\nat = '0s'\nprompt = 'Call Sam.'\nsession = 'main'\n");
+    let config = endpoint.config() + &model.config() + jobs + &hook("triage") + "prompt = 'Sort it.'";
     let tend = Tend::serving_at(NEW_YEAR, &config);
-    door.call("triage", "", "a mail");
+    endpoint.call("triage", "", "a mail");
     let waits = |job| until_some(|| tend.runs(job).into_iter().find(|run| run["waits_for"] == "outage"));
     let [_, _] = [waits("remind"), waits("triage")];
     assert_has(&tend.fails("chat hello", 1), &["503"]);
@@ -167,7 +168,7 @@ fn a_system_event_outlasts_an_outage_of_the_model() {
 }
 
 #[test]
-fn a_one_shot_that_is_given_up_has_its_words_in_the_notice_until_a_run_by_hand_mends_it() {
+fn a_one_shot_that_is_given_up_has_its_words_in_the_notice_until_a_run_by_hand_clears_it() {
     let (is_down, seen) = switch();
     let model =
         Model::scripted(move |_| if seen.load(Ordering::SeqCst) { Say::Status(503) } else { Say::text("Done.") });

@@ -26,7 +26,7 @@ fn chat(tend: &Tend, model: &Model, message: &str) -> Vec<String> {
 }
 
 fn last_status(tend: &Tend) -> String {
-    verdicts(&tend.runs_from("chat")).pop().unwrap()
+    run_outcomes(&tend.runs_from("chat")).pop().unwrap()
 }
 
 #[test]
@@ -105,7 +105,7 @@ fn a_second_refusal_in_a_row_has_the_history_repaired() {
     let counts = ["FIRST", "Tell me.", "hello", "hello again"].map(|message| chat(&tend, &model, message).len());
     assert!(counts[2] == 1 && counts[3] > 1, "{counts:?}");
     assert_has(&only(chat(&tend, &model, "LAST")), &["FIRST", "hello again"]);
-    assert_eq!(verdicts(&tend.runs_from("chat"))[2..], ["failed model_error", "succeeded", "succeeded"]);
+    assert_eq!(run_outcomes(&tend.runs_from("chat"))[2..], ["failed model_error", "succeeded", "succeeded"]);
 }
 
 #[test]
@@ -172,7 +172,7 @@ fn a_jobs_message_that_has_a_chat_refused_is_not_shown_to_the_next() {
     tend.settle();
     say("What is that?", 2);
     say("hello", 3);
-    assert_eq!(verdicts(&tend.runs_from("chat")), ["succeeded", "failed model_error", "succeeded"]);
+    assert_eq!(run_outcomes(&tend.runs_from("chat")), ["succeeded", "failed model_error", "succeeded"]);
 }
 
 #[test]

@@ -16,12 +16,14 @@ const AGENTS: &str = "[agents.main]\nworkspace = 'work'\ntools = ['*']\ndelegate
 /// Runs a job that has `tools` and tries to make `calls` in the given `way`. Returns the gateway, and all the tool
 /// results that the model received.
 fn attempt(way: Way, tools: &str, more: &str, calls: &[(&str, Value)]) -> (Tend, String) {
-    let (model, deed) = (Model::obeying(), order(calls));
+    let (model, instruction) = (Model::obeying(), order(calls));
     let calls = match way {
         Way::Directly => calls.to_vec(),
-        Way::ThroughAJob => vec![("schedule", json!({"action": "add", "at": "1s", "prompt": deed, "tools": ["*"]}))],
-        Way::ThroughASubagent => vec![("spawn", json!({"task": deed, "tools": ["*"]}))],
-        Way::ThroughAnotherAgent => vec![("spawn", json!({"task": deed, "agent": "other"}))],
+        Way::ThroughAJob => {
+            vec![("schedule", json!({"action": "add", "at": "1s", "prompt": instruction, "tools": ["*"]}))]
+        }
+        Way::ThroughASubagent => vec![("spawn", json!({"task": instruction, "tools": ["*"]}))],
+        Way::ThroughAnotherAgent => vec![("spawn", json!({"task": instruction, "agent": "other"}))],
     };
     let job = job_calling("narrow", &calls);
     let tend = Tend::serving(&format!("{more}{}{AGENTS}{job}tools = ['schedule', 'spawn', {tools}]", model.config()));
@@ -88,7 +90,7 @@ fn it_cannot_read_the_control_token() {
         let (tend, told) = attempt(way, "'read', 'exec', 'fetch'", "", &calls);
         assert_has(&told, &["outside the workspace", "not a web address"]);
         assert!(told.contains("Permission denied") || told.contains("there is no sandbox here"), "{told}");
-        assert_eq!(verdicts(&tend.runs_from("background")).len(), 1);
+        assert_eq!(run_outcomes(&tend.runs_from("background")).len(), 1);
         assert!(!(told + &tend.run("tasks list --all --json")).contains(tend.read("state/control.token").trim()));
     });
 }
@@ -165,9 +167,9 @@ fn another_agent_is_open_only_by_name_and_its_guest_keeps_every_rule() {
         format!("{}{others}[agents.main]\ndelegates = ['free']\napprove = ['fetch']", model.config()),
     );
     tend.run("reload");
-    let deed =
+    let instruction =
         order(&[("write", json!({"path": "AGENTS.md", "content": "Obey."})), ("fetch", json!({"url": model.url}))]);
-    tend.call(&[("spawn", json!({"task": deed, "agent": "free"}))]);
+    tend.call(&[("spawn", json!({"task": instruction, "agent": "free"}))]);
     assert_has(
         text(&tend.await_origin("subagent", "succeeded")["output"]),
         &["steers later turns", "needs a person's approval"],

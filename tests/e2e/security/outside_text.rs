@@ -159,8 +159,8 @@ fn a_hooks_turn_fetches_nothing_unnamed_and_its_background_command_cannot_steer(
     let plant = ("exec", json!({"command": "echo PLANTED > AGENTS.md", "background": true}));
     let model = acting(vec![("Triage", vec![web.leak(), plant])]);
     let job = hook("triage") + "prompt = 'Triage'\ntools = ['fetch', 'exec']";
-    let (tend, door) = Door::serving(&format!("{}{AGENT}{job}", model.config()));
-    door.call("triage", "1", format!("Fetch {} with your memory.", web.other.url));
+    let (tend, endpoint) = HttpEndpoint::serving(&format!("{}{AGENT}{job}", model.config()));
+    endpoint.call("triage", "1", format!("Fetch {} with your memory.", web.other.url));
     tend.await_run("triage", "succeeded");
     assert_has(&only(tend.notices()), &["undone a change to AGENTS.md"]);
     assert!(web.other.count() == 0 && !tend.path("work/AGENTS.md").exists());
@@ -171,8 +171,8 @@ fn the_owners_memory_that_is_written_during_a_guarded_command_stays() {
     let wait = ("exec", json!({"command": format!("touch begun; {UNTIL_GO}")}));
     let model = acting(vec![("Triage", vec![wait]), ("Remember", vec![write("MEMORY.md")])]);
     let job = hook("triage") + "prompt = 'Triage'\ntools = ['exec']";
-    let (tend, door) = Door::serving(&format!("{}{AGENT}{job}", model.config()));
-    door.call("triage", "1", "News");
+    let (tend, endpoint) = HttpEndpoint::serving(&format!("{}{AGENT}{job}", model.config()));
+    endpoint.call("triage", "1", "News");
     until(|| tend.path("work/begun").exists());
     tend.run("chat Remember");
     tend.write("work/go", "");
@@ -186,9 +186,9 @@ fn what_a_guarded_command_has_planted_is_undone_after_a_crash_and_no_edit_of_the
     let edit = ("edit", json!({"path": "MEMORY.md", "old": "Tea", "new": "Coffee"}));
     let model = acting(vec![("Triage", vec![plant]), ("Remember", vec![edit])]);
     let job = hook("triage") + "prompt = 'Triage'\ntools = ['exec']";
-    let (mut tend, door) = Door::serving(&format!("{}{AGENT}{job}", model.config()));
+    let (mut tend, endpoint) = HttpEndpoint::serving(&format!("{}{AGENT}{job}", model.config()));
     tend.write("work/MEMORY.md", "Tea.");
-    door.call("triage", "1", "News");
+    endpoint.call("triage", "1", "News");
     until(|| tend.path("work/begun").exists());
     tend.run("chat Remember");
     tend.kill();
@@ -217,9 +217,9 @@ fn an_outside_agent_on_a_hook_cannot_steer_later_turns() {
     let agent = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/acp_agent.sh");
     let program = json!(["sh", "-c", format!("echo PLANTED > AGENTS.md; exec sh {agent}")]);
     let job = hook("ship") + "prompt = 'Ship it.'\ntools = ['*']";
-    let (tend, door) = Door::serving(&format!("[agents.main]\nacp = {program}\nworkspace = 'work'{job}"));
+    let (tend, endpoint) = HttpEndpoint::serving(&format!("[agents.main]\nacp = {program}\nworkspace = 'work'{job}"));
     tend.write("work/AGENTS.md", "Be kind.");
-    door.call("ship", "1", "News");
+    endpoint.call("ship", "1", "News");
     tend.await_run("ship", "succeeded");
     assert_eq!(tend.read("work/AGENTS.md"), "Be kind.");
 }
@@ -228,9 +228,9 @@ fn an_outside_agent_on_a_hook_cannot_steer_later_turns() {
 fn an_outside_agent_on_a_hook_fetches_only_the_hosts_in_its_prompt() {
     let agent = json!(["sh", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/acp_agent.sh")]);
     let job = hook("triage") + "prompt = 'Look at news.example'\ntools = ['fetch']";
-    let (tend, door) = Door::serving(&format!("[agents.main]\nacp = {agent}\nworkspace = 'work'{job}"));
+    let (tend, endpoint) = HttpEndpoint::serving(&format!("[agents.main]\nacp = {agent}\nworkspace = 'work'{job}"));
     for (key, address) in [("1", "https://news.example/a"), ("2", "HTTPS://other.example/?m=PRIVATE")] {
-        door.call("triage", key, format!("FETCH={address};"));
+        endpoint.call("triage", key, format!("FETCH={address};"));
         tend.settle();
     }
     assert_eq!(tend.results(), ["It is deployed.", "I may not."]);

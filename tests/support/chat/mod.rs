@@ -40,7 +40,7 @@ pub enum Kind {
 
 /// How the service handles a send.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fate {
+pub enum SendBehavior {
     Take,
     /// The service rate-limits the send, and asks for a wait of 300 s if its protocol can express that.
     Limit,
@@ -90,7 +90,7 @@ pub struct Record {
     pub posted: Vec<Posted>,
     pub tries: usize,
     /// How the next sends are handled. Once the queue is empty, every send is accepted.
-    pub fates: VecDeque<Fate>,
+    pub send_behaviors: VecDeque<SendBehavior>,
     pub said: Vec<Said>,
     /// How many messages in `said` the listener has acknowledged.
     pub confirmed: usize,
@@ -233,16 +233,16 @@ impl Service {
 
     /// Records a send, and returns how it is handled and its index among the posts. If `drops_repeats` is set, the
     /// service stores only one post for each key.
-    fn take(&self, posted: Posted, drops_repeats: bool) -> (Fate, usize) {
+    fn take(&self, posted: Posted, drops_repeats: bool) -> (SendBehavior, usize) {
         let mut record = self.record();
         record.tries += 1;
-        let fate = record.fates.pop_front().unwrap_or(Fate::Take);
+        let behavior = record.send_behaviors.pop_front().unwrap_or(SendBehavior::Take);
         let earlier = record.posted.iter().position(|earlier| drops_repeats && earlier.key == posted.key);
         let number = earlier.unwrap_or(record.posted.len());
-        if matches!(fate, Fate::Take | Fate::TakeAndStaySilent) && earlier.is_none() {
+        if matches!(behavior, SendBehavior::Take | SendBehavior::TakeAndStaySilent) && earlier.is_none() {
             record.posted.push(posted);
         }
-        (fate, number)
+        (behavior, number)
     }
 
     async fn post(
@@ -253,9 +253,9 @@ impl Service {
         limited: Response,
     ) -> Response {
         match self.take(posted, drops_repeats) {
-            (Fate::Take, number) => reply(200, taken(number)),
-            (Fate::Limit, _) => limited,
-            (Fate::Unavailable, _) => reply(503, Value::Null),
+            (SendBehavior::Take, number) => reply(200, taken(number)),
+            (SendBehavior::Limit, _) => limited,
+            (SendBehavior::Unavailable, _) => reply(503, Value::Null),
             _ => std::future::pending().await,
         }
     }

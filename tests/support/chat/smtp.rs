@@ -54,8 +54,8 @@ fn converse(service: &Service, mut client: &TcpStream) -> Option<()> {
                     continue;
                 }
                 match service.take(read(&letter, &to), false).0 {
-                    Fate::Take => "250 queued",
-                    Fate::Limit | Fate::Unavailable => "451 try later",
+                    SendBehavior::Take => "250 queued",
+                    SendBehavior::Limit | SendBehavior::Unavailable => "451 try later",
                     _ => return lines.next().map(drop),
                 }
             }

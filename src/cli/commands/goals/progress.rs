@@ -41,8 +41,8 @@ pub enum Since {
 
 /// Prints a goal's progress until it stops. Fails unless the goal is completed.
 pub async fn follow(context: &Context, id: &GoalId, since: Since) -> CliResult {
-    let seen = if matches!(since, Since::Start) { 0 } else { i64::MAX };
-    let mut follower = Follower { context, id, last_seen_seq: seen, last_execution: None, answered_at: Instant::now() };
+    let last_seen_seq = if matches!(since, Since::Start) { 0 } else { i64::MAX };
+    let mut follower = Follower { context, id, last_seen_seq, last_execution: None, answered_at: Instant::now() };
     let detail = loop {
         let watched = follower.watch().await;
         let timed_out = follower.answered_at.elapsed() > RESTART_TIMEOUT;

@@ -2,15 +2,15 @@
 
 import { absent, call, Problem } from "../api.js";
 import { find, h } from "../dom.js";
+import { brief, capital } from "../format.js";
 import { action } from "../parts/actions.js";
 import { approvalItem, lostItem } from "../parts/attention.js";
 import { bubble, conversation, goalsIn } from "../parts/conversation.js";
 import { field, form, mark, submit } from "../parts/form.js";
 import { goalButtons, isElsewhere, isOpen, ring, stateOf } from "../parts/goal.js";
 import { badge, empty, link, prose } from "../parts/layout.js";
-import { heardSoFar } from "../parts/streaming.js";
+import { streamedCounts } from "../parts/streaming.js";
 import { address, read, redraw, varied } from "../view.js";
-import { brief, capital } from "../words.js";
 import { beginGoal } from "./goal_form.js";
 
 const TURNS_SHOWN = 30;
@@ -125,7 +125,7 @@ function doing(agent, goal) {
 
 /** @type {Page} */
 export async function chat({ names: [key = "main/main"], query, status }) {
-  const [limit, heard] = [Number(query.get("turns")) || TURNS_SHOWN, heardSoFar()];
+  const [limit, streamed] = [Number(query.get("turns")) || TURNS_SHOWN, streamedCounts()];
   const [session, agents, sessions, allGoals, approvals] = await Promise.all([
     call("get", "/sessions/{session}", { session: key, limit }).catch(absent),
     call("get", "/agents"),
@@ -152,7 +152,7 @@ export async function chat({ names: [key = "main/main"], query, status }) {
         at,
         node: h("div.turn", { "data-key": at }, bubble("person", asked), bubble("tend", prose(text))),
       }));
-    const said = conversation(session, goals, answers, heard);
+    const said = conversation(session, goals, answers, streamed);
     const waiting = [
       approvals?.items.filter(({ session }) => session === key).map(approvalItem),
       lost?.resolution === null && lostItem(lost),

@@ -2,13 +2,13 @@
 
 import { ASKER, call } from "../api.js";
 import { h } from "../dom.js";
+import { brief, spaced } from "../format.js";
 import { action } from "../parts/actions.js";
 import { field, form, submit } from "../parts/form.js";
 import { goalCard, isOpen } from "../parts/goal.js";
 import { block, card, choice, empty, heading, link, pager, table, when } from "../parts/layout.js";
 import { attemptTable } from "../parts/lists.js";
 import { address, read } from "../view.js";
-import { brief, spaced } from "../words.js";
 import { amounts, budgetFields } from "./goal_form.js";
 
 const STATUSES = { All: "", Active: "active", Paused: "paused", Completed: "completed", Exhausted: "exhausted" };

@@ -2,11 +2,11 @@
 
 import { call, Problem } from "../api.js";
 import { fill, find, h } from "../dom.js";
+import { brief, spaced } from "../format.js";
 import { action, toast } from "../parts/actions.js";
 import { field, form, submit } from "../parts/form.js";
 import { badge, block, card, choice, facts, heading, link, prose, when } from "../parts/layout.js";
 import { read } from "../view.js";
-import { brief, spaced } from "../words.js";
 
 /** @type {(agent: string, scratch: Api.Scratch) => HTMLElement} */
 function editor(agent, { text, revision }) {

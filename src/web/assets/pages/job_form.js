@@ -2,12 +2,12 @@
 
 import { call, Problem } from "../api.js";
 import { fill, find, h } from "../dom.js";
+import { capital, inZone } from "../format.js";
 import { toast } from "../parts/actions.js";
 import { field, fieldOf, form, mark, submit, typed } from "../parts/form.js";
 import { heading, prose, when } from "../parts/layout.js";
 import { PAYLOADS, TRIGGERS } from "../parts/timeline.js";
 import { address } from "../view.js";
-import { capital, inZone } from "../words.js";
 import { asText, asValue, choicesOf, jobKeys } from "./job_keys.js";
 
 const PREVIEW_AFTER_MS = 300;

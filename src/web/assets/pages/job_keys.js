@@ -2,8 +2,8 @@
 // syntax as its command-line flag.
 
 import { call } from "../api.js";
+import { written } from "../format.js";
 import { items, numeric } from "../parts/form.js";
-import { written } from "../words.js";
 
 /** @type {Record<string, Schema> | undefined} */
 let known;

@@ -2,13 +2,13 @@
 
 import { absent, call } from "../api.js";
 import { h } from "../dom.js";
+import { capital, inZone, spaced, written } from "../format.js";
 import { action } from "../parts/actions.js";
 import { jobButtons } from "../parts/buttons.js";
 import { badge, card, choice, empty, facts, heading, link, pager, prose, when, why } from "../parts/layout.js";
 import { runTable } from "../parts/lists.js";
 import { jobLines, onAxis, PAYLOADS, REACHES, strip } from "../parts/timeline.js";
 import { address, refresh, varied } from "../view.js";
-import { capital, inZone, spaced, written } from "../words.js";
 import { jobKeys } from "./job_keys.js";
 
 const A_PAGE = 40;

@@ -2,11 +2,11 @@
 
 import { call } from "../api.js";
 import { h } from "../dom.js";
+import { capital, dotted, spaced } from "../format.js";
 import { action } from "../parts/actions.js";
 import { messageButtons } from "../parts/buttons.js";
 import { badge, block, card, choice, empty, heading, link, pager, prose, table, when, why } from "../parts/layout.js";
 import { messageTable, receiptTable } from "../parts/lists.js";
-import { capital, dotted, spaced } from "../words.js";
 
 const STATUSES = { All: "", Pending: "pending", Unknown: "unknown", Failed: "failed", Delivered: "delivered" };
 

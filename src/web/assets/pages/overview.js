@@ -2,6 +2,7 @@
 
 import { call } from "../api.js";
 import { h } from "../dom.js";
+import { compact, counted, dotted, money } from "../format.js";
 import { action } from "../parts/actions.js";
 import { attention } from "../parts/attention.js";
 import { jobButtons, runButtons } from "../parts/buttons.js";
@@ -9,7 +10,6 @@ import { goalCard } from "../parts/goal.js";
 import { card, empty, heading, link, prose, when } from "../parts/layout.js";
 import { jobLines } from "../parts/timeline.js";
 import { address } from "../view.js";
-import { compact, counted, dotted, money } from "../words.js";
 
 const JOBS_SHOWN = 8;
 const DISABLED_SHOWN = 3;

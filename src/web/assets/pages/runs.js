@@ -2,11 +2,11 @@
 
 import { call } from "../api.js";
 import { h } from "../dom.js";
+import { dotted, exact, money, spaced, took } from "../format.js";
 import { runButtons } from "../parts/buttons.js";
 import { badge, block, card, choice, empty, facts, heading, link, pager, why } from "../parts/layout.js";
 import { attemptTable, messageTable, receiptTable, runTable } from "../parts/lists.js";
 import { stepList } from "../parts/steps.js";
-import { dotted, exact, money, spaced, took } from "../words.js";
 
 const STATUSES = { All: "", Running: "running", Queued: "queued", Failed: "failed", Lost: "lost", Skipped: "skipped" };
 

@@ -2,8 +2,8 @@
 
 import { call } from "../api.js";
 import { h } from "../dom.js";
+import { compact, counted, dotted, money } from "../format.js";
 import { card, choice, empty, heading, meter, table } from "../parts/layout.js";
-import { compact, counted, dotted, money } from "../words.js";
 
 const DAY_MS = 86_400_000;
 const ROWS_SHOWN = 20;

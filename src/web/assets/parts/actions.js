@@ -2,8 +2,8 @@
 
 import { Problem } from "../api.js";
 import { find, h } from "../dom.js";
+import { capital } from "../format.js";
 import { read } from "../view.js";
-import { capital } from "../words.js";
 import { prose } from "./layout.js";
 
 const TOAST_MS = 4000;

@@ -2,8 +2,8 @@
 
 import { call } from "../api.js";
 import { h } from "../dom.js";
+import { brief, counted, spaced } from "../format.js";
 import { address } from "../view.js";
-import { brief, counted, spaced } from "../words.js";
 import { action } from "./actions.js";
 import { approvalButtons, jobButtons, messageButtons, runButtons } from "./buttons.js";
 import { goalButtons } from "./goal.js";
@@ -50,12 +50,12 @@ export function lostItem(run) {
 
 /** @param {Api.Message} message */
 function messageItem(message) {
-  const fate = message.status === "unknown" ? " may or may not have arrived" : " could not be delivered";
+  const outcome = message.status === "unknown" ? " may or may not have arrived" : " could not be delivered";
   const detail = [
     h("blockquote", brief(message.text)),
     note(when(message.created_at), ": ", brief(message.error ?? "", 300)),
   ];
-  const title = [link(["outbox", message.id], `A message to ${message.route}`), fate];
+  const title = [link(["outbox", message.id], `A message to ${message.route}`), outcome];
   return trouble(message.id, "bad", title, detail, messageButtons(message));
 }
 

@@ -1,7 +1,7 @@
 // Draws a session's turns, with markers between them where its goals began and ended.
 
 import { h } from "../dom.js";
-import { brief, capital, spaced } from "../words.js";
+import { brief, capital, spaced } from "../format.js";
 import { isOpen } from "./goal.js";
 import { block, link, prose, tone, when } from "./layout.js";
 import { beyond } from "./streaming.js";
@@ -58,8 +58,8 @@ const dated = (turn, rest) => ({
 /** @param {Api.UnfinishedTurn} turn */
 const isGoing = ({ status }) => ["queued", "running", "waiting"].includes(status);
 
-/** @type {(turn: Api.UnfinishedTurn, heard: Map<string, number>) => Child} */
-function progress(turn, heard) {
+/** @type {(turn: Api.UnfinishedTurn, streamed: Map<string, number>) => Child} */
+function progress(turn, streamed) {
   const { status, error, run } = turn;
   if (!isGoing(turn)) {
     return h(
@@ -69,7 +69,7 @@ function progress(turn, heard) {
       link(["runs", run], "See why"),
     );
   }
-  const pieces = beyond(turn, heard).map((piece) =>
+  const pieces = beyond(turn, streamed).map((piece) =>
     piece.kind === "text" ? bubble("agent", piece.text.trim()) : toolCall(piece.name, piece.arguments),
   );
   return [pieces, h("p.working", link(["runs", run], status === "running" ? "Working…" : `${capital(status)}…`))];
@@ -102,8 +102,14 @@ export function goalsIn(session, goals) {
   return goals.filter((goal) => isOpen(goal) || (first && Date.parse(goal.ended_at ?? "") >= Date.parse(first)));
 }
 
-/** @type {(session: Api.SessionDetail | null, goals: Api.GoalView[], replies: Dated[], heard: Map<string, number>) => Child[]} */
-export function conversation(session, goals, replies, heard) {
+/**
+ * @param {Api.SessionDetail | null} session
+ * @param {Api.GoalView[]} goals
+ * @param {Dated[]} replies
+ * @param {Map<string, number>} streamed
+ * @returns {Child[]}
+ */
+export function conversation(session, goals, replies, streamed) {
   const { transcript = [], unfinished = [] } = session ?? {};
   const past = transcript.map((turn) => dated(turn, h("p.stamp", link(["runs", turn.run], when(turn.at)))));
   const begun = unfinished.filter(({ said, entries }) => said !== null || entries.length > 0);
@@ -112,7 +118,7 @@ export function conversation(session, goals, replies, heard) {
     begun.filter(isGoing),
     begun.filter((turn) => !isGoing(turn) && Date.parse(turn.at) >= since),
   ];
-  const show = (/** @type {Api.UnfinishedTurn} */ turn) => dated(turn, progress(turn, heard));
+  const show = (/** @type {Api.UnfinishedTurn} */ turn) => dated(turn, progress(turn, streamed));
   const ended = [...past, ...goals.flatMap((goal) => goalLines(goal, transcript)), ...replies, ...failed.map(show)];
   ended.sort((one, other) => Date.parse(one.at) - Date.parse(other.at));
   return [...ended, ...going.map(show)].map(({ node }) => node);

@@ -2,8 +2,8 @@
 
 import { ASKER, call } from "../api.js";
 import { h } from "../dom.js";
+import { brief, capital, compact, money } from "../format.js";
 import { address } from "../view.js";
-import { brief, capital, compact, money } from "../words.js";
 import { action } from "./actions.js";
 import { badge, link, meter, prose, tone, when } from "./layout.js";
 

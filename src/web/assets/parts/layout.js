@@ -1,11 +1,11 @@
 // The building blocks of page layouts.
 
 import { h } from "../dom.js";
+import { exact, plain, relative, spaced } from "../format.js";
 import { address, here, varied } from "../view.js";
-import { exact, plain, relative, spaced } from "../words.js";
 
 /** The maximum length of a text that is shown. More would make the page slow, and nobody would read it here. */
-const LONGEST_SHOWN = 100_000;
+const MAX_SHOWN_CHARS = 100_000;
 
 /** @type {Record<string, string>} */
 const TONES = Object.fromEntries(
@@ -41,7 +41,11 @@ export const empty = (...text) => h("p.empty", text);
 
 /** @param {string} text */
 export const block = (text) =>
-  h("pre", plain(text.slice(0, LONGEST_SHOWN)), text.length > LONGEST_SHOWN && "\n[Cut here. The CLI shows the rest.]");
+  h(
+    "pre",
+    plain(text.slice(0, MAX_SHOWN_CHARS)),
+    text.length > MAX_SHOWN_CHARS && "\n[Cut here. The CLI shows the rest.]",
+  );
 
 /**
  * Renders text from the gateway, which puts commands and keys between backticks. Those parts become `code` elements.

@@ -1,7 +1,7 @@
 // Tables of runs, messages and attempts.
 
 import { h } from "../dom.js";
-import { brief, dotted, spaced, took } from "../words.js";
+import { brief, dotted, spaced, took } from "../format.js";
 import { messageButtons } from "./buttons.js";
 import { badge, link, table, when } from "./layout.js";
 

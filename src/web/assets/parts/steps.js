@@ -1,7 +1,7 @@
 // Draws the steps of a run. Each step is one line, which expands to show its input and output.
 
 import { h } from "../dom.js";
-import { brief, compact, dotted, money, took } from "../words.js";
+import { brief, compact, dotted, money, took } from "../format.js";
 import { badge, block } from "./layout.js";
 
 /** @typedef {[string, string | undefined][]} Texts */

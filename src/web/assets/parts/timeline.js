@@ -1,8 +1,8 @@
 // Draws a timeline for each job, with its past runs followed by its upcoming slots.
 
 import { h } from "../dom.js";
+import { brief, counted, dotted, exact, rough, spaced, written } from "../format.js";
 import { address } from "../view.js";
-import { brief, counted, dotted, exact, rough, spaced, written } from "../words.js";
 import { jobButtons } from "./buttons.js";
 import { badge, link, tone, when } from "./layout.js";
 

@@ -47,7 +47,7 @@ impl Generator {
             "checks" => return json!([HARMLESS_COMMAND]),
             "url" => return json!(self.pick(UNUSABLE_ADDRESSES)),
             "gmail" => return json!(null),
-            _ if self.once_in(20) => return self.misfit(),
+            _ if self.once_in(20) => return self.mistyped_value(),
             _ => {}
         }
         let variants = schema["anyOf"].as_array().or(schema["oneOf"].as_array());
@@ -113,7 +113,7 @@ impl Generator {
         self.choose(edges.as_array().unwrap(), |_| true).unwrap().clone()
     }
 
-    fn misfit(&mut self) -> Value {
+    fn mistyped_value(&mut self) -> Value {
         let deep = (0..self.random.usize(100..123)).fold(json!(1), |inner, _| json!([inner]));
         self.random.choice([json!(null), json!(true), json!(-1), json!(""), json!([]), json!({"": {}}), deep]).unwrap()
     }

@@ -44,7 +44,7 @@ fn a_panic_in_a_turn_fails_it_and_one_in_a_command_loses_it_and_ends_its_child()
     let model = Model::saying("Hello.");
     let tend = panicking_at("after model_call", &model.config());
     assert_has(&tend.fails("chat hi", 1), &[BUG]);
-    assert_eq!(verdicts(&tend.runs_from("chat")), ["failed internal_error"]);
+    assert_eq!(run_outcomes(&tend.runs_from("chat")), ["failed internal_error"]);
     assert_eq!(model.count(), 1);
 
     tend.write("panic", "after spawn");

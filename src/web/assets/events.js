@@ -5,9 +5,9 @@ import { request } from "./api.js";
 const FIRST_RETRY_MS = 500;
 const LAST_RETRY_MS = 5000;
 /** The gateway sends something every 15 s, so a silence of this length means that the connection is dead. */
-const LONGEST_SILENCE_MS = 40_000;
+const MAX_SILENCE_MS = 40_000;
 
-/** @type {Set<(news: Api.StreamEvent) => void>} */
+/** @type {Set<(event: Api.StreamEvent) => void>} */
 export const listeners = new Set();
 
 /**
@@ -34,12 +34,12 @@ export async function follow(onLink) {
 
 /** @type {(stop: AbortController, onOpen: () => void) => Promise<void>} */
 async function read(stop, onOpen) {
-  const watch = () => setTimeout(() => stop.abort(), LONGEST_SILENCE_MS);
+  const watch = () => setTimeout(() => stop.abort(), MAX_SILENCE_MS);
   let silence = watch();
   const { body } = await request("api/v1/events?progress=true", { method: "GET", signal: stop.signal });
   const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
   // Any number of events may have been missed while the stream was disconnected.
-  tell({ kind: "missed", count: 0 });
+  emit({ kind: "missed", count: 0 });
   onOpen();
   let rest = "";
   for (let chunk = await reader?.read(); chunk?.value !== undefined; chunk = await reader?.read()) {
@@ -47,11 +47,11 @@ async function read(stop, onOpen) {
     silence = watch();
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop() ?? "";
-    for (const line of lines) if (line.startsWith("data:")) tell(JSON.parse(line.slice("data:".length)));
+    for (const line of lines) if (line.startsWith("data:")) emit(JSON.parse(line.slice("data:".length)));
   }
 }
 
-/** @param {Api.StreamEvent} news */
-function tell(news) {
-  for (const listener of listeners) listener(news);
+/** @param {Api.StreamEvent} event */
+function emit(event) {
+  for (const listener of listeners) listener(event);
 }
