@@ -1,4 +1,4 @@
-//! Small values that the tests of several rules share.
+//! Small values that the tests of several rules share. `job::fixtures` has a fuller catalog for the rules about jobs.
 
 use serde_json::json;
 
@@ -17,7 +17,7 @@ use super::{
         Origin, UpdatePolicy,
         journal::{Reply, Step, StepAction, StepResult, ToolCall},
         open_run::OpenRun,
-        plan::{Plan, TurnRequest},
+        plan::{Plan, TURN_TIMEOUT, Turn, TurnRequest, WhenBusy, Work},
         system_event::SystemEvent,
     },
 };
@@ -66,8 +66,33 @@ pub fn goal() -> GoalUpdate {
     update
 }
 
-/// Returns the turn `run_1` in its first attempt. It works in the main session and reports to the owner.
-pub fn turn(origin: Origin, ask: TurnRequest, steps: Vec<Step>) -> OpenRun {
+/// Returns an isolated turn of the main agent.
+pub fn isolated_turn() -> Turn {
+    Turn {
+        agent: MAIN.to_owned(),
+        model: Some("small".to_owned()),
+        reasoning: None,
+        session: None,
+        remembers: false,
+        beside: None,
+        workspace: None,
+        ask: TurnRequest::Prompt("Work.".to_owned()),
+        tools: Default::default(),
+        approve: Default::default(),
+        is_guest: false,
+        shared_chat: None,
+        handed_down: None,
+        is_acp: false,
+        when_busy: WhenBusy::Steer,
+        light_context: false,
+        quiet: Default::default(),
+        budget: None,
+        lineage: None,
+    }
+}
+
+/// Returns the run `run_1` in its first attempt, before any step.
+pub fn started_run(origin: Origin, work: Work) -> OpenRun {
     OpenRun {
         id: "run_1".parse().unwrap(),
         attempt: 1,
@@ -78,16 +103,23 @@ pub fn turn(origin: Origin, ask: TurnRequest, steps: Vec<Step>) -> OpenRun {
         job: None,
         due_at: None,
         is_one_shot: false,
-        plan: Plan::for_turn(catalog().session_turn(MAIN, MAIN, ask), Some(OWNER_CHAT.into())),
+        plan: Plan::new(work, None, TURN_TIMEOUT),
         inherited_key: None,
         updates: UpdatePolicy::Silent,
         cancel_requested: false,
         last_success_due_at: None,
         gate_hash: None,
         input: None,
-        steps,
+        steps: Vec::new(),
         events: Vec::new(),
     }
+}
+
+/// Returns the turn `run_1` in its first attempt. It works in the main session and reports to the owner.
+pub fn turn(origin: Origin, ask: TurnRequest, steps: Vec<Step>) -> OpenRun {
+    let mut run = started_run(origin, Work::Turn(catalog().session_turn(MAIN, MAIN, ask)));
+    run.plan.route = Some(OWNER_CHAT.into());
+    OpenRun { steps, ..run }
 }
 
 pub fn chat_turn(steps: Vec<Step>) -> OpenRun {

@@ -1,4 +1,5 @@
-//! The rules that limit what an agent may do.
+//! The rules for what an agent is given and may do: its tools, approvals, skills and system prompt, the web addresses
+//! that a text names, and when its answer is not sent.
 
 pub mod addresses;
 pub mod approval;

@@ -88,16 +88,16 @@ impl TryFrom<String> for AllowedHost {
 }
 
 /// Returns whether `address`, which `host` resolved to, is public or is allowed by an entry of the list.
-pub fn may_fetch(host: &str, port: u16, address: IpAddr, listed: &[AllowedHost]) -> bool {
+pub fn may_fetch(host: &str, port: u16, address: IpAddr, allowed_hosts: &[AllowedHost]) -> bool {
     let address = as_ipv4(address);
-    let is_listed = |entry: &AllowedHost| match entry {
+    let allows_host = |entry: &AllowedHost| match entry {
         AllowedHost::Network(network) => network.contains(&address),
         AllowedHost::Host { name, port: only } => name == host && only.is_none_or(|only| only == port),
         AllowedHost::AnyPublicHost => false,
     };
     let is_global = address.is_ipv4() || is_in_network(GLOBAL_IPV6, address);
     is_global && !NON_PUBLIC_NETWORKS.iter().any(|network| is_in_network(network, address))
-        || listed.iter().any(is_listed)
+        || allowed_hosts.iter().any(allows_host)
 }
 
 /// Returns the IPv4 address inside a NAT64 or IPv4-mapped address, so that the IPv4 rules apply to it. Any other
@@ -117,9 +117,10 @@ fn is_in_network(network: &str, address: IpAddr) -> bool {
 mod tests {
     use super::*;
 
-    fn check(host: &str, port: u16, address: &str, listed: &[&str]) -> bool {
-        let listed: Vec<_> = listed.iter().map(|&entry| AllowedHost::try_from(entry.to_owned()).unwrap()).collect();
-        may_fetch(host, port, address.parse().unwrap(), &listed)
+    fn check(host: &str, port: u16, address: &str, allowed_hosts: &[&str]) -> bool {
+        let allowed_hosts: Vec<_> =
+            allowed_hosts.iter().map(|&entry| AllowedHost::try_from(entry.to_owned()).unwrap()).collect();
+        may_fetch(host, port, address.parse().unwrap(), &allowed_hosts)
     }
 
     #[test]
@@ -139,7 +140,7 @@ mod tests {
 
     #[test]
     fn a_listed_host_or_network_opens_no_other() {
-        let listed = ["NAS.local", "localhost:3000", "10.1.0.0/16", "fd00::7", "*"];
+        let allowed_hosts = ["NAS.local", "localhost:3000", "10.1.0.0/16", "fd00::7", "*"];
         for (host, port, address, is_allowed) in [
             ("nas.local", 8080, "192.168.1.2", true),
             ("nas.local.example.org", 80, "192.168.1.2", false),
@@ -149,7 +150,7 @@ mod tests {
             ("any", 80, "10.2.0.1", false),
             ("any", 80, "fd00::7", true),
         ] {
-            assert_eq!(check(host, port, address, &listed), is_allowed, "{host}:{port} at {address}");
+            assert_eq!(check(host, port, address, &allowed_hosts), is_allowed, "{host}:{port} at {address}");
         }
         assert!(AllowedHost::try_from("http://nas.local/".to_owned()).is_err());
     }

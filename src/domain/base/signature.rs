@@ -40,7 +40,7 @@ impl SharedSecret {
         signatures.split(' ').any(|signature| constant_time_eq(signature, &expected))
     }
 
-    /// Verifies `signature`, which is the value of GitHub's `X-Hub-DescribeHandler-256` header.
+    /// Verifies `signature`, which is the value of GitHub's `X-Hub-Signature-256` header.
     pub fn verify_github(&self, signature: &str, body: &[u8]) -> bool {
         constant_time_eq(
             signature,

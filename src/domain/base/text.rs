@@ -1,10 +1,12 @@
-//! Text helpers that error messages and notices share.
+//! Text helpers that check and suggest names, shorten and hash text, and format errors and notices.
 
 use sha2::{Digest, Sha256};
 
 /// This limit keeps names usable in a URL path, a shell command and a file name.
 const MAX_NAME_CHARS: usize = 100;
 const MAX_QUOTE_CHARS: usize = 500;
+/// The marker that `truncate_middle` puts in place of the text that it removes.
+pub const TRUNCATION_MARK: &str = "\n[cut to fit the model's window]\n";
 
 /// Returns a message such as `no channel "phoen"; did you mean "phone"?`. If no known name is similar, the message
 /// lists the choices instead, unless there are too many.
@@ -69,11 +71,6 @@ pub fn start_of(text: &str, chars: usize) -> String {
     }
 }
 
-/// Shortens another program's error to a single line that fits in a notice.
-pub fn one_line_excerpt(error: &str) -> String {
-    start_of(error, MAX_QUOTE_CHARS).split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
 /// Returns at most `chars` characters from the end of `text`, with an ellipsis if any were left out.
 pub fn end_of(text: &str, chars: usize) -> String {
     match text.char_indices().nth_back(chars) {
@@ -82,15 +79,28 @@ pub fn end_of(text: &str, chars: usize) -> String {
     }
 }
 
-/// Replaces control characters with U+FFFD, so that a job's output cannot control the terminal that displays it.
-pub fn printable(text: &str) -> String {
-    text.replace("\r\n", "\n").replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+/// Shortens `text` to `max_bytes` by replacing its middle with a marker. The marker is kept even if it is longer than
+/// that.
+pub fn truncate_middle(text: &str, max_bytes: usize) -> String {
+    if text.len() <= max_bytes.max(TRUNCATION_MARK.len()) {
+        return text.to_owned();
+    }
+    let half = max_bytes.saturating_sub(TRUNCATION_MARK.len()) / 2;
+    [&text[..text.floor_char_boundary(half)], TRUNCATION_MARK, &text[text.ceil_char_boundary(text.len() - half)..]]
+        .concat()
 }
 
-/// Formats a count with its noun, such as `1 job` or `2 jobs`.
-pub fn pluralize(count: impl Into<i64>, noun: &str) -> String {
-    let count = count.into();
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+/// Shortens another program's error to a single line that fits in a notice.
+pub fn one_line_excerpt(error: &str) -> String {
+    start_of(error, MAX_QUOTE_CHARS).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// Formats an error for a notice, which is Markdown. The first line is the cause. Any further lines are raw output, and
+/// go into a code block.
+pub fn quote_error(error: &str) -> String {
+    error
+        .split_once('\n')
+        .map_or_else(|| error.to_owned(), |(cause, printed)| format!("{cause}\n{}", code_block(printed)))
 }
 
 /// Returns the message of the innermost error, which is the one that says what happened, such as "Connection refused".
@@ -105,28 +115,18 @@ pub fn code_block(text: &str) -> String {
     format!("{fence}\n{text}\n{fence}")
 }
 
+/// Replaces control characters with U+FFFD, so that a job's output cannot control the terminal that displays it.
+pub fn printable(text: &str) -> String {
+    text.replace("\r\n", "\n").replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}")
+}
+
+/// Formats a count with its noun, such as `1 job` or `2 jobs`.
+pub fn pluralize(count: impl Into<i64>, noun: &str) -> String {
+    let count = count.into();
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// Returns a short hash of `bytes`, as sixteen hex digits.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(bytes)[..8])
-}
-
-pub const TRUNCATION_MARK: &str = "\n[cut to fit the model's window]\n";
-
-/// Formats an error for a notice, which is Markdown. The first line is the cause. Any further lines are raw output, and
-/// go into a code block.
-pub fn quote_error(error: &str) -> String {
-    error
-        .split_once('\n')
-        .map_or_else(|| error.to_owned(), |(cause, printed)| format!("{cause}\n{}", code_block(printed)))
-}
-
-/// Shortens `text` to `max_bytes` by replacing its middle with a marker. The marker is kept even if it is longer than
-/// that.
-pub fn truncate_middle(text: &str, max_bytes: usize) -> String {
-    if text.len() <= max_bytes.max(TRUNCATION_MARK.len()) {
-        return text.to_owned();
-    }
-    let half = max_bytes.saturating_sub(TRUNCATION_MARK.len()) / 2;
-    [&text[..text.floor_char_boundary(half)], TRUNCATION_MARK, &text[text.ceil_char_boundary(text.len() - half)..]]
-        .concat()
 }

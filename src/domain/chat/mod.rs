@@ -1,4 +1,6 @@
-//! Decides what an incoming chat message becomes: a turn, a command, a short reply, or nothing.
+//! The rules for incoming chat messages: who may write, the chat commands, and Tend's own replies.
+//!
+//! This file decides what a message becomes: a turn, a command, a short reply, or nothing.
 
 pub mod approval;
 mod command;
@@ -148,9 +150,7 @@ impl ListenPolicy {
         now: Timestamp,
     ) -> Option<ChatInput> {
         let InboundMessage { key, address, sender, sender_name, text, written_at, unreadable, .. } = message;
-        let InboundMessage {
-            is_direct, is_direct_or_its_thread: is_in_direct_chat, is_forwarded, is_now_shared, ..
-        } = message;
+        let InboundMessage { is_direct, is_direct_or_its_thread, is_forwarded, is_now_shared, .. } = message;
         let route = Route::new(channel, &address);
         if is_now_shared {
             return Some(ChatInput::NowShared(route));
@@ -182,7 +182,7 @@ impl ListenPolicy {
                 &session,
                 TurnRequest::Chat(format!("{late}{speaker}{text}{attachment_note}")),
             );
-            let is_private_to_owner = is_in_direct_chat && self.owner.as_ref() == Some(&sender);
+            let is_private_to_owner = is_direct_or_its_thread && self.owner.as_ref() == Some(&sender);
             let turn = Turn { shared_chat: turn.shared_chat.filter(|_| !is_private_to_owner), ..turn };
             let plan =
                 Plan { alert: Some(Audience::Route(route.clone())), ..Plan::for_turn(turn, Some(route.clone())) };
@@ -190,20 +190,13 @@ impl ListenPolicy {
         };
         let request = (!text.trim().is_empty())
             .then(|| ChatCommand::parse(&text).map_or_else(turn, |command| Request::Command(command, by)));
-        let apology = unreadable.map(|what| match what {
+        let unreadable_reply = unreadable.map(|what| match what {
             Unreadable::Attachment => "I can only read text, so I cannot see that attachment.",
             Unreadable::Encrypted => "I cannot read encrypted messages. Please use a room without encryption.",
         });
         let session = SessionKey::new(&self.agent, &session);
-        (request.is_some() || apology.is_some()).then(|| {
-            ChatInput::Accepted(Box::new(AcceptedMessage {
-                key,
-                sender,
-                route,
-                session,
-                unreadable_reply: apology,
-                request,
-            }))
+        (request.is_some() || unreadable_reply.is_some()).then(|| {
+            ChatInput::Accepted(Box::new(AcceptedMessage { key, sender, route, session, unreadable_reply, request }))
         })
     }
 }

@@ -62,7 +62,11 @@ pub fn run_end(run: &OpenRun) -> RunEnd {
 }
 
 /// Returns the effect that disables a job after a panic in the watcher of its stream, command or mailbox.
-pub fn disable_watched_job(Watch { job, event_binding: binding, .. }: &Watch) -> Effect {
+pub fn disable_watched_job(Watch { job, event_binding, .. }: &Watch) -> Effect {
     let text = format!("Job \"{job}\" is disabled, as {Panicked}.\nTo try it again: `tend jobs enable {job}`.");
-    Effect::Disable { job: job.clone(), why: DisabledReason::Failures, notice: job_notice(job, &binding.plan, text) }
+    Effect::Disable {
+        job: job.clone(),
+        why: DisabledReason::Failures,
+        notice: job_notice(job, &event_binding.plan, text),
+    }
 }

@@ -1,4 +1,4 @@
-//! The gateways that share one database, and how long each may act on its lease.
+//! One gateway among those that share a database: how it joins, and how long it may act on its lease.
 
 use std::time::Duration;
 

@@ -114,10 +114,10 @@ impl GoalUpdate {
 
     fn run_activity(
         &self,
-        GoalRun { role: part, status, not_before, waits_for, .. }: &GoalRun,
+        GoalRun { role, status, not_before, waits_for, .. }: &GoalRun,
         facts: &GoalFacts,
     ) -> GoalActivity {
-        let what = match part {
+        let what = match role {
             GoalRunRole::Segment => format!("turn {} of {}", self.goal.turns_used + 1, self.goal.budget.turns),
             part => format!("its {part}"),
         };

@@ -1,3 +1,5 @@
+//! The rules for goals: how one is created, continued, evaluated and reported.
+//!
 //! A goal is an objective that an agent works on until the gateway has verified it or a limit stops it. Each turn that
 //! the goal starts is called a segment.
 

@@ -82,6 +82,19 @@ pub struct AgentEntry {
     pub gateway: Option<String>,
 }
 
+/// The `[goals]` table of the config.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a [goals] table")]
+pub struct GoalConfig {
+    pub evaluator: Option<String>,
+    pub allow_follow_up: bool,
+    pub cooldown: TimeDelta,
+    /// The default number of turns for a goal, which is also the most that an agent can give one. `calls` is the
+    /// default number of model calls.
+    pub turns: NonZeroU32,
+    pub calls: NonZeroU32,
+}
+
 /// The folders against which the paths in a config or a job are resolved.
 #[derive(Debug)]
 pub struct Folders {
@@ -122,9 +135,9 @@ impl Catalog {
             event_binding: None,
             spec,
         };
-        let binding =
+        let event_binding =
             self.event_source(&effective).map(|source| EventBinding { source, plan: self.plan(&definition) }.into());
-        JobDefinition { event_binding: binding, ..definition }
+        JobDefinition { event_binding, ..definition }
     }
 
     /// Rebuilds `old` from `spec` and the current defaults, and keeps its creator. The spec may be unchanged.
@@ -260,17 +273,4 @@ impl Catalog {
             _ => return None,
         })
     }
-}
-
-/// The `[goals]` table of the config.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "a [goals] table")]
-pub struct GoalConfig {
-    pub evaluator: Option<String>,
-    pub allow_follow_up: bool,
-    pub cooldown: TimeDelta,
-    /// The default number of turns for a goal, which is also the most that an agent can give one. `calls` is the
-    /// default number of model calls.
-    pub turns: NonZeroU32,
-    pub calls: NonZeroU32,
 }

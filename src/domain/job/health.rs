@@ -69,7 +69,7 @@ impl Penalty {
 }
 
 impl Health {
-    /// Returns whether `ending` shows that whatever was failing works again.
+    /// Returns whether `run_end` shows that whatever was failing works again.
     pub fn is_recovered_by(&self, run_end: &RunEnd) -> bool {
         run_end.status == Status::Succeeded || self.only_gate_failed && run_end.reason == Some(Reason::Gate)
     }
@@ -80,18 +80,18 @@ impl Health {
             return Self::default();
         }
         let has_failed = matches!(run_end.status, Status::Failed | Status::TimedOut);
-        let Some(Penalty { backoff, is_strike: is_a_strike }) = penalty.filter(|_| has_failed) else {
+        let Some(Penalty { backoff, is_strike }) = penalty.filter(|_| has_failed) else {
             return self.clone();
         };
         let is_jobs_fault = !matches!(
             run_end.reason,
             Some(Reason::ProviderOutage | Reason::Tombstoned | Reason::Budget | Reason::Shortage)
         );
-        let is_a_strike = is_a_strike && is_jobs_fault;
+        let is_strike = is_strike && is_jobs_fault;
         Self {
             failures: self.failures.saturating_add(1),
-            strikes: self.strikes.saturating_add(is_a_strike.into()),
-            first_strike_at: self.first_strike_at.or(is_a_strike.then_some(now)),
+            strikes: self.strikes.saturating_add(is_strike.into()),
+            first_strike_at: self.first_strike_at.or(is_strike.then_some(now)),
             only_gate_failed: run_end.reason == Some(Reason::GateFailed)
                 && (self.failures == 0 || self.only_gate_failed),
             backoff_until: (!backoff.is_empty()).then(|| now + backoff::nth(backoff, self.failures as usize)),

@@ -1,4 +1,5 @@
-//! An agent's heartbeat settings, and its scratch, which is the checklist that each heartbeat works through.
+//! An agent's heartbeat: its settings, its wakes, its last alert, and its scratch, which is the checklist that each
+//! heartbeat works through.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -22,10 +23,6 @@ pub const WAKE_MERGE_WINDOW: TimeDelta = TimeDelta::from_millis(250);
 const ACK_MAX_CHARS: usize = 300;
 /// How long an alert that is identical to the previous one is suppressed.
 const REPEATED_ALERT_WINDOW: TimeDelta = TimeDelta::hours(24);
-
-pub fn job_name(agent: &str) -> String {
-    format!("heartbeat:{agent}")
-}
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -94,6 +91,19 @@ impl HeartbeatSpec {
     }
 }
 
+pub fn job_name(agent: &str) -> String {
+    format!("heartbeat:{agent}")
+}
+
+impl NewRun {
+    /// Creates a wake. It is delayed briefly so that other wakes can merge with it, and is listed in the history of its
+    /// agent's heartbeat.
+    pub fn wake(plan: Plan, now: Timestamp) -> Self {
+        let job = plan.turn().map(|turn| job_name(&turn.agent));
+        Self { job, not_before: now + WAKE_MERGE_WINDOW, ..Self::new(Origin::Wake, plan) }
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Scratch {
     pub text: String,
@@ -148,15 +158,6 @@ pub struct LastAlert {
 impl LastAlert {
     pub fn is_repeated_by(&self, text: &str, now: Timestamp) -> bool {
         self.text == text && (now - self.at).abs() < REPEATED_ALERT_WINDOW
-    }
-}
-
-impl NewRun {
-    /// Creates a wake. It is delayed briefly so that other wakes can merge with it, and is listed in the history of its
-    /// agent's heartbeat.
-    pub fn wake(plan: Plan, now: Timestamp) -> Self {
-        let job = plan.turn().map(|turn| job_name(&turn.agent));
-        Self { job, not_before: now + WAKE_MERGE_WINDOW, ..Self::new(Origin::Wake, plan) }
     }
 }
 

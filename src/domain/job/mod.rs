@@ -1,4 +1,6 @@
-//! A stored job, and the rules for which of its state survives when its definition changes.
+//! The rules for jobs: how a job is written, validated and planned, when it runs, and what follows when it fails.
+//!
+//! This file has the stored job, and decides which of its state survives when its definition changes.
 
 pub mod agent_jobs;
 pub mod alerts;

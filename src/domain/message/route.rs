@@ -89,41 +89,6 @@ pub struct Routes {
     pub channels: BTreeMap<String, ChannelEntry>,
 }
 
-/// What routing needs to know about one configured channel.
-#[derive(Clone, Debug, Default)]
-pub struct ChannelEntry {
-    pub kind: &'static str,
-    /// The digest of a webhook's `url`, if the config has the URL as plain text.
-    pub url_digest: Option<String>,
-    pub address_format: Option<AddressFormat>,
-    /// The default address, for a route that names only the channel.
-    pub default_address: Option<String>,
-    /// The channel's listener, or `None` if the channel only sends.
-    pub listener: Option<ListenerEntry>,
-}
-
-/// The address format of one kind of channel.
-#[derive(Clone, Copy, Debug)]
-pub struct AddressFormat {
-    /// A description of the format, for error messages.
-    pub description: &'static str,
-    pub is_valid: fn(&str) -> bool,
-}
-
-impl ChannelEntry {
-    pub fn check(&self, channel: &str, address: Option<&str>) -> Result<(), String> {
-        match (self.address_format, address) {
-            (None, None) => Ok(()),
-            (None, Some(_)) => Err(format!("channel {channel:?} takes no address; write {channel:?} alone")),
-            (Some(AddressFormat { is_valid, .. }), Some(address)) if is_valid(address) => Ok(()),
-            (Some(AddressFormat { description: like, .. }), Some(address)) => {
-                Err(format!("{address:?} is no address of channel {channel:?}; give {like}"))
-            }
-            (Some(_), None) => Err(format!("channel {channel:?} has no `to`; add one, or write \"{channel}:ADDRESS\"")),
-        }
-    }
-}
-
 impl Routes {
     /// Resolves `to`, which defaults to the owner, and returns `None` for "none". An unknown name is not an error here:
     /// work whose channel has left the config still runs, and its message then reports what is missing.
@@ -187,6 +152,41 @@ impl Routes {
         let route = self.check(to)?.filter(|route| !route.is_last());
         route.ok_or_else(|| format!("{to:?} is no route here; name a channel, or \"inbox\""))
     }
+}
+
+/// What routing needs to know about one configured channel.
+#[derive(Clone, Debug, Default)]
+pub struct ChannelEntry {
+    pub kind: &'static str,
+    /// The digest of a webhook's `url`, if the config has the URL as plain text.
+    pub url_digest: Option<String>,
+    pub address_format: Option<AddressFormat>,
+    /// The default address, for a route that names only the channel.
+    pub default_address: Option<String>,
+    /// The channel's listener, or `None` if the channel only sends.
+    pub listener: Option<ListenerEntry>,
+}
+
+impl ChannelEntry {
+    pub fn check(&self, channel: &str, address: Option<&str>) -> Result<(), String> {
+        match (self.address_format, address) {
+            (None, None) => Ok(()),
+            (None, Some(_)) => Err(format!("channel {channel:?} takes no address; write {channel:?} alone")),
+            (Some(AddressFormat { is_valid, .. }), Some(address)) if is_valid(address) => Ok(()),
+            (Some(AddressFormat { description: like, .. }), Some(address)) => {
+                Err(format!("{address:?} is no address of channel {channel:?}; give {like}"))
+            }
+            (Some(_), None) => Err(format!("channel {channel:?} has no `to`; add one, or write \"{channel}:ADDRESS\"")),
+        }
+    }
+}
+
+/// The address format of one kind of channel.
+#[derive(Clone, Copy, Debug)]
+pub struct AddressFormat {
+    /// A description of the format, for error messages.
+    pub description: &'static str,
+    pub is_valid: fn(&str) -> bool,
 }
 
 /// The settings of a channel that listens for messages.

@@ -1,5 +1,5 @@
-//! The journal: the steps of a run. Each step is committed as started before its effect begins, and committed again
-//! with its result.
+//! The journal holds the steps of a run. Each step is committed as started before its effect begins, and committed
+//! again with its result.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -186,13 +186,6 @@ pub struct Reply {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct ToolRecord {
-    pub call: String,
-    pub result: String,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(inline))]
 pub struct ToolCall {
     pub id: String,
@@ -204,6 +197,23 @@ impl ToolCall {
     pub fn is_background_exec(&self) -> bool {
         self.name == Tool::Exec.as_str() && self.arguments["background"] == true
     }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct ToolRecord {
+    pub call: String,
+    pub result: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Awaited {
+    Time(Timestamp),
+    Task(RunId),
+    /// The agent is waiting for an answer to this question.
+    Reply(String),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -252,14 +262,4 @@ pub struct ChildIdentity {
     pub pid: i32,
     pub start_ticks: u64,
     pub boot: String,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Awaited {
-    Time(Timestamp),
-    Task(RunId),
-    /// The agent is waiting for an answer to this question.
-    Reply(String),
 }

@@ -1,4 +1,7 @@
-//! The basic types of a run, which is one piece of work from admission to a final status.
+//! The rules for runs. A run is one piece of work, from admission to a final status. This folder covers its plan, its
+//! wait in the queue, the journal of its steps, its end, and its recovery after a crash.
+//!
+//! This file has the basic types of a run.
 
 pub mod attempt;
 pub mod audit;
@@ -23,8 +26,6 @@ pub mod start_error;
 mod status;
 pub mod system_event;
 pub mod task;
-#[cfg(test)]
-mod test_runs;
 pub mod turn;
 
 pub use self::status::Status;

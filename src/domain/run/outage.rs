@@ -35,12 +35,12 @@ pub struct Outage {
 
 impl Outage {
     /// Builds the outage from `steps`, whose last step must be the latest failure.
-    pub fn new(lasted: TimeDelta, steps: &[Step]) -> Self {
+    pub fn new(duration: TimeDelta, steps: &[Step]) -> Self {
         match steps.last().and_then(|step| step.result.as_ref()) {
             Some(StepResult::Busy { retry_after, .. }) => {
-                Self { duration: lasted, retry_after: retry_after.unwrap_or_default(), is_transient: true }
+                Self { duration, retry_after: retry_after.unwrap_or_default(), is_transient: true }
             }
-            _ => Self { duration: lasted, retry_after: TimeDelta::ZERO, is_transient: false },
+            _ => Self { duration, retry_after: TimeDelta::ZERO, is_transient: false },
         }
     }
 

@@ -1,7 +1,7 @@
 //! States which gateway a run is pinned to. The store decides this within the statement that inserts the run, so that
 //! admission needs no further query. A test of the store checks that the two agree.
 
-/// The gateways that the things around a new run are pinned to.
+/// The facts from which a new run's pin is chosen.
 #[derive(Clone, Copy, Debug)]
 pub struct PinSources<'a> {
     /// Whether the run belongs to a job that is stored.

@@ -56,116 +56,6 @@ pub struct Plan {
     pub guards_steering: bool,
 }
 
-/// The payload of a run.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum Work {
-    Command(Command),
-    Turn(Turn),
-    Say(String),
-    Event {
-        text: String,
-        /// Whether the event waits for the next heartbeat.
-        deferred: bool,
-        /// The plan of the turn that will handle the event.
-        wake: Box<Plan>,
-    },
-    Evaluation(Evaluation),
-    Memo(Memo),
-}
-
-/// A line for an agent's `MEMORY.md`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Memo {
-    pub agent: String,
-    pub text: String,
-}
-
-/// The settings and permissions of one agent turn.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Turn {
-    pub agent: String,
-    pub model: Option<String>,
-    /// Overrides the reasoning level of `model`. A fallback model keeps its own level, as it may not support reasoning.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reasoning: Option<Reasoning>,
-    /// The session whose lane the turn waits for. An isolated job has none.
-    pub session: Option<SessionKey>,
-    /// Whether the turn reads and extends that session's transcript.
-    pub remembers: bool,
-    /// For a detached turn, the session whose latest turns it reads and which is told its result.
-    pub beside: Option<SessionKey>,
-    /// A goal's folder, which is used instead of the agent's own workspace.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub workspace: Option<PathBuf>,
-    pub ask: TurnRequest,
-    pub tools: ToolSet,
-    /// The tools whose calls need a person's approval.
-    pub approve: ToolSet,
-    /// Whether the turn works for someone other than the agent's owner. A guest must not write anything that steers
-    /// later turns.
-    pub is_guest: bool,
-    /// The chat that the turn works for, if other people read it. The turn then works in that chat's folder and gets
-    /// none of the owner's memory.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub shared_chat: Option<Route>,
-    /// This is set if a model wrote the prompt while it had outside text in its context. Of the sites that the prompt
-    /// names, only these may be fetched.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub handed_down: Option<Box<Sites>>,
-    /// Whether an outside program takes the turn instead of a model.
-    pub is_acp: bool,
-    pub when_busy: WhenBusy,
-    pub light_context: bool,
-    pub quiet: QuietPolicy,
-    pub budget: Option<Limit>,
-    /// Where the turn descends from. It is `None` if no other turn caused this one.
-    pub lineage: Option<Box<Lineage>>,
-}
-
-string_enum! {
-    /// What a new message does while a turn for the same sender is still running.
-    #[derive(Default)]
-    pub enum WhenBusy {
-        #[default]
-        Steer = "steer",
-        Followup = "followup",
-        Interrupt = "interrupt",
-    }
-}
-
-/// What a turn is asked to do, which determines its prompt.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "snake_case")]
-pub enum TurnRequest {
-    Chat(String),
-    Prompt(String),
-    PromptFile(PathBuf),
-    /// The task that an agent gives to its subagent.
-    Task(String),
-    /// The heartbeat's prompt and scratch.
-    Checklist {
-        prompt: Option<String>,
-    },
-    /// The turn handles only the pending events.
-    Events,
-    /// The turn takes the next step towards the plan's goal, using the goal's state when the turn begins.
-    Goal,
-}
-
-string_enum! {
-    /// The limit on concurrent runs that a run counts towards.
-    pub enum Pool {
-        Turns = "turns",
-        Commands = "commands",
-        None = "none",
-    }
-}
-
 impl Plan {
     pub fn new(work: Work, route: Option<Route>, timeout: TimeDelta) -> Self {
         Self {
@@ -243,6 +133,86 @@ impl Plan {
         let guest = if turn.is_guest { " guest" } else { "" };
         Some(format!("{} {route} [{}] {payer}{guest}", turn.session.as_ref()?, turn.tools))
     }
+}
+
+/// The payload of a run.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum Work {
+    Command(Command),
+    Turn(Turn),
+    Say(String),
+    Event {
+        text: String,
+        /// Whether the event waits for the next heartbeat.
+        deferred: bool,
+        /// The plan of the turn that will handle the event.
+        wake: Box<Plan>,
+    },
+    Evaluation(Evaluation),
+    Memo(Memo),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Evaluation {
+    pub agent: String,
+    pub workspace: Option<PathBuf>,
+    pub checks: Vec<String>,
+    /// The evaluator's model. If there is none, the checks alone decide.
+    pub model: Option<String>,
+}
+
+/// A line for an agent's `MEMORY.md`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Memo {
+    pub agent: String,
+    pub text: String,
+}
+
+/// The settings and permissions of one agent turn.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Turn {
+    pub agent: String,
+    pub model: Option<String>,
+    /// Overrides the reasoning level of `model`. A fallback model keeps its own level, as it may not support reasoning.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reasoning: Option<Reasoning>,
+    /// The session whose lane the turn waits for. An isolated job has none.
+    pub session: Option<SessionKey>,
+    /// Whether the turn reads and extends that session's transcript.
+    pub remembers: bool,
+    /// For a detached turn, the session whose latest turns it reads and which is told its result.
+    pub beside: Option<SessionKey>,
+    /// A goal's folder, which is used instead of the agent's own workspace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workspace: Option<PathBuf>,
+    pub ask: TurnRequest,
+    pub tools: ToolSet,
+    /// The tools whose calls need a person's approval.
+    pub approve: ToolSet,
+    /// Whether the turn works for someone other than the agent's owner. A guest must not write anything that steers
+    /// later turns.
+    pub is_guest: bool,
+    /// The chat that the turn works for, if other people read it. The turn then works in that chat's folder and gets
+    /// none of the owner's memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_chat: Option<Route>,
+    /// This is set if a model wrote the prompt while it had outside text in its context. Of the sites that the prompt
+    /// names, only these may be fetched.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handed_down: Option<Box<Sites>>,
+    /// Whether an outside program takes the turn instead of a model.
+    pub is_acp: bool,
+    pub when_busy: WhenBusy,
+    pub light_context: bool,
+    pub quiet: QuietPolicy,
+    pub budget: Option<Limit>,
+    /// Where the turn descends from. It is `None` if no other turn caused this one.
+    pub lineage: Option<Box<Lineage>>,
 }
 
 impl Turn {
@@ -324,12 +294,42 @@ impl Turn {
     }
 }
 
+string_enum! {
+    /// What a new message does while a turn for the same sender is still running.
+    #[derive(Default)]
+    pub enum WhenBusy {
+        #[default]
+        Steer = "steer",
+        Followup = "followup",
+        Interrupt = "interrupt",
+    }
+}
+
+/// What a turn is asked to do, which determines its prompt.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Evaluation {
-    pub agent: String,
-    pub workspace: Option<PathBuf>,
-    pub checks: Vec<String>,
-    /// The evaluator's model. If there is none, the checks alone decide.
-    pub model: Option<String>,
+#[serde(rename_all = "snake_case")]
+pub enum TurnRequest {
+    Chat(String),
+    Prompt(String),
+    PromptFile(PathBuf),
+    /// The task that an agent gives to its subagent.
+    Task(String),
+    /// The heartbeat's prompt and scratch.
+    Checklist {
+        prompt: Option<String>,
+    },
+    /// The turn handles only the pending events.
+    Events,
+    /// The turn takes the next step towards the plan's goal, using the goal's state when the turn begins.
+    Goal,
+}
+
+string_enum! {
+    /// The limit on concurrent runs that a run counts towards.
+    pub enum Pool {
+        Turns = "turns",
+        Commands = "commands",
+        None = "none",
+    }
 }

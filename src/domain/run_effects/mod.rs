@@ -65,11 +65,8 @@ pub fn effects_of_end(run: &OpenRun, run_end: &RunEnd, latest: &CurrentState) ->
     }
     if let Some(turn) = run.plan.turn() {
         if let Some(remember) = append_to_transcript(run, turn, run_end) {
-            let noted = run
-                .plan
-                .route
-                .clone()
-                .zip(conversation::turn_prompt(&run.steps).and_then(|opening| opening.notes_until));
+            let noted =
+                run.plan.route.clone().zip(conversation::turn_prompt(&run.steps).and_then(|prompt| prompt.notes_until));
             effects.push(remember);
             effects.extend(reorder_concurrent_results(run, turn));
             effects.extend(noted.map(|(route, seq)| Effect::MarkNoted { route, seq }));

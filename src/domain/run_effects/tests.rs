@@ -141,13 +141,13 @@ fn an_event_is_retried_only_after_a_failure_without_side_effects() {
     ] {
         let events = vec![event(TimeDelta::minutes(5), failed_turns)];
         let effects = effects(&OpenRun { events, ..turn(Origin::Wake, TurnRequest::Events, steps) }, &run_end);
-        let fate = |effect: &Effect| match effect {
+        let describe = |effect: &Effect| match effect {
             Effect::RequeueEvent { wait, .. } => Some(format!("retried in {wait}")),
             Effect::DropEvent { is_consumed, .. } => Some(if *is_consumed { "consumed" } else { "dropped" }.to_owned()),
             Effect::Notify(notice) if notice.text.contains("The build broke.") => Some("forwarded".to_owned()),
             _ => None,
         };
-        assert_eq!(effects.iter().filter_map(fate).collect::<Vec<_>>(), expected, "{failed_turns}: {run_end:?}");
+        assert_eq!(effects.iter().filter_map(describe).collect::<Vec<_>>(), expected, "{failed_turns}: {run_end:?}");
         assert!(matches!(effects.last(), Some(Effect::Wake { .. })), "{effects:?}");
     }
 }

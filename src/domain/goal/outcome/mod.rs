@@ -69,10 +69,10 @@ impl GoalUpdate {
     }
 
     /// Applies the end of a run that counts towards the goal.
-    pub fn after_run(&mut self, run: &OpenRun, run_end: &RunEnd, record: &RunEndFacts) {
-        self.state.has_new_evidence |= record.has_new_evidence;
+    pub fn after_run(&mut self, run: &OpenRun, run_end: &RunEnd, facts: &RunEndFacts) {
+        self.state.has_new_evidence |= facts.has_new_evidence;
         match &run.plan.work {
-            Work::Evaluation(evaluation) => self.after_evaluation(run, evaluation, run_end, record),
+            Work::Evaluation(evaluation) => self.after_evaluation(run, evaluation, run_end, facts),
             Work::Turn(turn) if run.plan.goal.is_none() => self.after_other_turn(run, turn, run_end),
             Work::Turn(turn) if turn.is_goal_turn() => self.after_segment(run, run_end),
             _ => {}
@@ -133,7 +133,7 @@ impl GoalUpdate {
         let state = &mut self.state;
         state.reset_backoff();
         state.has_had_a_segment = true;
-        if conversation::turn_prompt(&run.steps).is_none_or(|opening| opening.resumes == Some(state.resumes)) {
+        if conversation::turn_prompt(&run.steps).is_none_or(|prompt| prompt.resumes == Some(state.resumes)) {
             state.is_asked = false;
             state.note = None;
         } else {
@@ -212,7 +212,7 @@ impl GoalUpdate {
         self.state.setback = Some(error);
     }
 
-    fn after_evaluation(&mut self, run: &OpenRun, evaluation: &Evaluation, run_end: &RunEnd, record: &RunEndFacts) {
+    fn after_evaluation(&mut self, run: &OpenRun, evaluation: &Evaluation, run_end: &RunEnd, facts: &RunEndFacts) {
         if self.state.evaluation.as_ref() != Some(&run.id) {
             return;
         }
@@ -228,12 +228,12 @@ impl GoalUpdate {
             );
         match (run_end.status, run_end.reason) {
             // The other turn may be undoing what the checks saw, so the result is ignored. Another evaluation follows.
-            (Status::Succeeded, _) if record.is_session_busy => {}
+            (Status::Succeeded, _) if facts.is_session_busy => {}
             // A reload has added an evaluator, and criteria may have been added since. This run had no model to judge
             // them, so its result is ignored.
             (Status::Succeeded, _) if evaluation.model.is_none() && self.state.evaluator.is_some() => {}
             (Status::Succeeded, _) if let Some(finding) = finding => {
-                self.apply_evaluation(finding, record.evidence_steps)
+                self.apply_evaluation(finding, facts.evidence_steps)
             }
             (Status::Cancelled | Status::Lost, _) => self.after_cancel_or_loss(run, run_end),
             (_, Some(Reason::Budget)) => {
@@ -291,8 +291,8 @@ impl GoalUpdate {
     }
 }
 
-/// Returns whether the run called a tool. An outside agent's turn counts unless it ended in an error, because there is
-/// no telling what the agent did before a timeout.
+/// Returns whether the run called a tool. An outside agent's turn counts unless it ended in an error, because Tend
+/// cannot know what the agent did before a timeout.
 fn has_used_tool(run: &OpenRun) -> bool {
     run.payload_steps().iter().any(|step| match step.action {
         StepAction::Acp { .. } => !matches!(step.result, Some(StepResult::Error(_))),

@@ -37,23 +37,23 @@ impl Candidate {
         catalog: &Catalog,
         now: Timestamp,
     ) -> (CandidateReport, Option<ImportWrite>) {
-        let mut fitting =
+        let mut adapter =
             CandidateAdapter { catalog, now, spec: self.keys.clone(), notes: self.notes.clone(), config: Vec::new() };
         let (fate, job, write) = match (&self.refusal, &self.scratch, found.earlier.clone()) {
-            (_, _, Some(EarlierImport { job, imported_spec: left_as, is_untouched: false })) => {
-                fitting.adapt_keys(self);
-                let [then, now] = [left_as, fitting.spec.clone()].map(|spec| JobSpec { start: None, ..spec });
+            (_, _, Some(EarlierImport { job, imported_spec, is_untouched: false })) => {
+                adapter.adapt_keys(self);
+                let [then, now] = [imported_spec, adapter.spec.clone()].map(|spec| JobSpec { start: None, ..spec });
                 let note =
                     "it would now come out otherwise, but you have enabled or edited it; to import it anew, remove it";
-                (fitting.notes, fitting.config) = (Vec::from_iter((then != now).then(|| note.to_owned())), Vec::new());
+                (adapter.notes, adapter.config) = (Vec::from_iter((then != now).then(|| note.to_owned())), Vec::new());
                 (ImportStatus::Kept, Some(job), None)
             }
-            (Some(cause), ..) => fitting.refuse(cause.clone()),
-            (_, Some(scratch), _) => fitting.heartbeat(self, scratch, &found),
-            _ => fitting.job(self, found).unwrap_or_else(|cause| fitting.refuse(cause)),
+            (Some(cause), ..) => adapter.refuse(cause.clone()),
+            (_, Some(scratch), _) => adapter.heartbeat(self, scratch, &found),
+            _ => adapter.job(self, found).unwrap_or_else(|cause| adapter.refuse(cause)),
         };
-        let job = job.map(|job| fitting.describe(job));
-        let (Self { source, place, .. }, CandidateAdapter { notes, config, .. }) = (self.clone(), fitting);
+        let job = job.map(|job| adapter.describe(job));
+        let (Self { source, place, .. }, CandidateAdapter { notes, config, .. }) = (self.clone(), adapter);
         (CandidateReport { source, place, imported: fate != ImportStatus::Refused, fate, notes, config, job }, write)
     }
 }
@@ -70,15 +70,15 @@ impl CandidateAdapter<'_> {
     fn job(
         &mut self,
         candidate: &Candidate,
-        ImportContext { earlier, free_name: name, conflicting_name: namesake, .. }: ImportContext,
+        ImportContext { earlier, free_name, conflicting_name, .. }: ImportContext,
     ) -> Result<Adapted, String> {
         let (catalog, earlier) = (self.catalog, earlier.map(|earlier| earlier.job));
-        let name = earlier.as_ref().map_or(name, |job| job.definition.name.clone());
+        let name = earlier.as_ref().map_or(free_name, |job| job.definition.name.clone());
         check_name("job", &name)?;
         self.adapt_keys(candidate);
         catalog.check_job(&self.spec).map_err(|bad| bad.message)?;
         let definition = catalog.define(&name, JobSource::Cli, self.spec.clone());
-        if let Some(namesake) = namesake.filter(|_| earlier.is_none()) {
+        if let Some(namesake) = conflicting_name.filter(|_| earlier.is_none()) {
             self.notes.push(format!(
                 "there is another job named {namesake}; if this one replaces it, remove that, or both will run"
             ));
@@ -133,14 +133,14 @@ impl CandidateAdapter<'_> {
             Ok(()) => (Some(format!("its scratch is imported, as that of agent {agent}")), true),
         };
         self.notes.extend(note);
-        let fate = if !is_set {
+        let status = if !is_set {
             ImportStatus::Refused
         } else if is_new {
             ImportStatus::Added
         } else {
             ImportStatus::Kept
         };
-        (fate, None, is_new.then(|| ImportWrite::Scratch { agent, text: scratch.to_owned() }))
+        (status, None, is_new.then(|| ImportWrite::Scratch { agent, text: scratch.to_owned() }))
     }
 
     fn adapt_keys(&mut self, candidate: &Candidate) {

@@ -1,5 +1,5 @@
-//! The types for importing jobs from other products: a candidate that was read from a source, and the report of what
-//! happened to it.
+//! The rules for importing jobs from other products. This file has the candidate that was read from a source, and the
+//! report of what happened to it.
 
 pub mod adapt;
 mod prompt;

@@ -67,7 +67,7 @@ impl Admission {
     }
 
     /// Returns the job's health after this admission, and the effects that report a one-shot that was missed or a job
-    /// that has been skipped for long. The latter is not reported while the job is still catching up.
+    /// that has been skipped for a long time. Such a job is not reported while it is still catching up.
     pub fn health_and_alerts(
         &self,
         decision: Option<&OverlapDecision>,

@@ -1,4 +1,5 @@
-//! Decides whether an event gets a run. Pings, echoes and a full backlog are the reasons why it may not.
+//! Decides whether an event gets a run. A sender's test ping gets none, and neither does an event that the job's own
+//! run caused. A full backlog can also turn an event away.
 
 use super::event::{MAX_BACKLOG_EVENTS, TriggerEvent};
 use crate::domain::run::{Origin, input::Input};

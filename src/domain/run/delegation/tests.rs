@@ -6,11 +6,11 @@ use crate::{
     domain::{
         agent::tool::EffectClass,
         base::untrusted::contains_outside_text,
+        fixtures::{isolated_turn, started_run},
         run::{
             Origin,
             journal::{Step, StepAction, TurnPrompt},
             plan::{Plan, Turn, TurnRequest, Work},
-            test_runs::{isolated_turn, started_run},
         },
     },
 };

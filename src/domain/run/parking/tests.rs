@@ -3,14 +3,13 @@
 use super::*;
 use crate::domain::{
     agent::tool::EffectClass,
+    fixtures::{NOW, isolated_turn, started_run},
     run::{
         journal::{Step, StepAction, ToolCall},
         plan::Work,
-        test_runs::{isolated_turn, started_run},
     },
 };
 
-const NOW: Timestamp = Timestamp::from_seconds(1_800_000_000);
 const MINUTE: TimeDelta = TimeDelta::minutes(1);
 
 fn approval() -> ParkReason {

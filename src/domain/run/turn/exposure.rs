@@ -71,12 +71,15 @@ struct FetchedResult {
 }
 
 impl Exposure {
-    pub fn of(
-        VisibleContext { instructions, past, opening, gate_output, steps, takes_messages, allowed_hosts: listed }: VisibleContext,
-    ) -> Self {
+    pub fn of(context: VisibleContext) -> Self {
+        let VisibleContext { instructions, past, opening, gate_output, steps, takes_messages, allowed_hosts } = context;
         let is_exposed = past.summary.iter().chain([&opening.text]).any(|text| contains_outside_text(text));
-        let mut exposure =
-            Self { is_exposed, allowed_hosts: listed.to_vec(), owner_sites: opening.sites.clone(), ..Self::default() };
+        let mut exposure = Self {
+            is_exposed,
+            allowed_hosts: allowed_hosts.to_vec(),
+            owner_sites: opening.sites.clone(),
+            ..Self::default()
+        };
         exposure.record_owner_text(instructions);
         gate_output.into_iter().for_each(|text| exposure.record_result(None, text));
         for turn in past.turns.iter().rev().map(|turn| &turn.exchange) {
@@ -227,7 +230,7 @@ impl Exposure {
 
 /// Returns whether a run with these steps has read outside text. If so, its result may carry that text's instructions.
 pub fn has_read_outside_text(steps: &[Step]) -> bool {
-    conversation::turn_prompt(steps).is_some_and(|opening| contains_outside_text(&opening.text))
+    conversation::turn_prompt(steps).is_some_and(|prompt| contains_outside_text(&prompt.text))
         || conversation::entries_after_prompt(steps).iter().any(is_outside_text)
 }
 

@@ -80,8 +80,8 @@ impl History {
 
     /// Returns the conversation to send: the earlier turns, the prompt and the current turn, less what `trim` leaves
     /// out.
-    pub fn entries(&self, opening: &str, trim: Trim) -> Vec<Entry> {
-        [self.earlier_entries(trim), vec![Entry::User(opening.to_owned())], self.own(trim)].concat()
+    pub fn entries(&self, prompt: &str, trim: Trim) -> Vec<Entry> {
+        [self.earlier_entries(trim), vec![Entry::User(prompt.to_owned())], self.own(trim)].concat()
     }
 
     /// Returns the size of the current turn's entries after its prompt.

@@ -164,7 +164,7 @@ mod tests {
     use super::*;
     use crate::domain::run::turn::request::Preamble;
 
-    /// This test would take hours if each `set_finish_reason` took time proportional to the length of the stored reason.
+    /// This test would take hours if each `set_finish_reason` took time proportional to the stored reason's length.
     #[test]
     fn an_end_that_is_not_good_stands_however_many_follow() {
         let (mut streamed, bad) = (StreamedReply::default(), "É".repeat(1_000_000));

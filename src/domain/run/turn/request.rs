@@ -250,14 +250,14 @@ mod tests {
 
     /// Describes, for each reply, the state of its blocks and the id under which its call's result is sent.
     fn sent(source: &str, preamble: &Preamble, entries: Vec<Entry>) -> String {
-        let word = |message: &Message| match message {
+        let describe = |message: &Message| match message {
             Message::User(_) => None,
             Message::Assistant { blocks: Blocks::Intact(_), .. } => Some("intact".to_owned()),
             Message::Assistant { blocks: Blocks::Stale(_), .. } => Some("stale".to_owned()),
             Message::Assistant { blocks: Blocks::Absent, .. } => Some("absent".to_owned()),
             Message::Results(results) => Some(results[0].id.clone()),
         };
-        Request::new(source, preamble, entries).messages.iter().filter_map(word).collect::<Vec<_>>().join(" ")
+        Request::new(source, preamble, entries).messages.iter().filter_map(describe).collect::<Vec<_>>().join(" ")
     }
 
     #[test]

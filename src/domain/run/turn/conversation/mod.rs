@@ -96,7 +96,7 @@ impl Exchange {
             *asked += &format!("\n\n{EXPOSED_MARK}");
         }
         let (said, follow_up) = match turn_prompt(&run.steps) {
-            Some(opening) => (opening.said.clone(), opening.follow_up),
+            Some(prompt) => (prompt.said.clone(), prompt.follow_up),
             None => (run.plan.turn().and_then(Turn::chat_message).map(str::to_owned), false),
         };
         Self { run: run.id.clone(), origin: run.origin, said, follow_up, entries, omitted: omissions(&run.steps) }
@@ -279,7 +279,7 @@ pub fn entries_after_prompt(steps: &[Step]) -> Vec<Entry> {
 
 fn all_entries(steps: &[Step]) -> Vec<Entry> {
     turn_prompt(steps)
-        .map(|opening| Entry::User(opening.text.clone()))
+        .map(|prompt| Entry::User(prompt.text.clone()))
         .into_iter()
         .chain(entries_after_prompt(steps))
         .collect()
