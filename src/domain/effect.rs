@@ -161,7 +161,7 @@ pub enum Effect {
     /// Applies an action to a goal. Fails the whole transaction if the goal rejects the action.
     ApplyGoalAction {
         goal: GoalId,
-        order: GoalAction,
+        action: GoalAction,
         by: String,
     },
     /// Records a tool call as evidence for a goal.

@@ -211,7 +211,7 @@ impl probe::World for World {
                 (false, SendOutcome::NotSent { error, retry_after: None })
             }
             10..12 => (false, SendOutcome::Rejected { error }),
-            12..17 => (roll % 2 == 0, SendOutcome::Unknown { error }),
+            12..17 => (roll.is_multiple_of(2), SendOutcome::Unknown { error }),
             _ => (true, SendOutcome::Delivered { provider_id: send.idempotency_key() }),
         };
         if has_arrived

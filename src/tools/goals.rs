@@ -70,8 +70,11 @@ impl Toolbox<'_> {
     }
 
     pub(super) fn add_goal_criterion(&self, AddCriterion { criterion }: AddCriterion) -> Outcome {
-        let (goal, order) = (self.own_goal()?, GoalAction::AddCriterion(criterion));
-        CallEnd::with("Added. It cannot be taken back.", Effect::ApplyGoalAction { goal, order, by: self.actor_name() })
+        let (goal, action) = (self.own_goal()?, GoalAction::AddCriterion(criterion));
+        CallEnd::with(
+            "Added. It cannot be taken back.",
+            Effect::ApplyGoalAction { goal, action, by: self.actor_name() },
+        )
     }
 
     pub(super) async fn goal_status(&self, journal: &Journal) -> Outcome {

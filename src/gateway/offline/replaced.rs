@@ -7,8 +7,8 @@ use crate::calendar::{TimeDelta, Timestamp};
 
 const PREFIX: &str = "replaced-";
 const NEWEST_KEPT: usize = 3;
-/// The oldest copy within this period is always kept. Someone who tries one backup after another then still has the
-/// database that they began with, however many they try.
+/// Of the copies that are younger than this, the oldest is always kept. Someone who tries one backup after another then
+/// still has the database that they began with, however many they try.
 const FIRST_KEPT_FOR: TimeDelta = TimeDelta::days(1);
 
 /// Formats the timestamp for a copy's file name. The names sort in chronological order.

@@ -158,7 +158,8 @@ impl ChatReply {
         let place = match (id, name) {
             ("", "") => by_index().or_else(|| last_where(&|_| true)),
             ("", _) => by_index(),
-            // An id that comes with neither a name nor arguments begins a call whose name follows.
+            // With an id but no name, this continues the call that has that id. If there is none, a delta with arguments
+            // is matched by its index, and a delta without any begins a new call whose name follows.
             (_, "") => last_where(&|call| (&*call.id, call.index) == (id, index))
                 .or_else(by_id)
                 .or_else(|| by_index().filter(|_| !arguments.is_empty())),

@@ -68,7 +68,7 @@ pub fn apply_effects<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>)
             heartbeats::replace_scratch(tx, agent, Some(*revision), text).map(drop)
         }
         Effect::SetGoal(update) => set_goal(tx, update),
-        Effect::ApplyGoalAction { goal, order, by } => act_on_goal(tx, goal, order, by),
+        Effect::ApplyGoalAction { goal, action, by } => act_on_goal(tx, goal, action, by),
         Effect::RecordEvidence { goal, run, record } => {
             evidence::record(tx, goal, run, std::slice::from_ref(record)).map(drop)
         }

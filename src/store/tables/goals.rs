@@ -46,7 +46,7 @@ pub fn open_runs(tx: &Tx, goal: &GoalId) -> Result<Vec<GoalRun>> {
     })
 }
 
-/// Returns a turn in the session that does not belong to a goal and is running, waiting, or queued outside the pools.
+/// Returns a turn that goes before the session's goal: another turn that is running or waiting, or a queued chat turn.
 pub fn other_turn(tx: &Tx, session: &SessionKey) -> Result<Option<RunId>> {
     let other = "SELECT id FROM runs WHERE status IN ('running', 'waiting') AND session = $1 AND goal IS NULL
                  UNION ALL SELECT id FROM runs WHERE status = 'queued' AND pool = 'none' AND session = $1";

@@ -145,7 +145,7 @@ async fn a_stale_attempt_can_neither_advance_a_goal_nor_complete_it() {
         store.recover_run(stale.run.id.clone(), 1).await.unwrap();
         let current = claim().await;
         let criterion =
-            Effect::ApplyGoalAction { goal: id.clone(), order: GoalAction::AddCriterion("x".into()), by: part.into() };
+            Effect::ApplyGoalAction { goal: id.clone(), action: GoalAction::AddCriterion("x".into()), by: part.into() };
         let passed = StepResult::Exit(Exit { code: Some(0), ..Exit::default() });
         assert!(matches!(stale.finish_step(passed, vec![criterion]).await, Err(StoreError::Fenced)), "{part}");
         assert!(matches!(store.finish_run(stale.run, done()).await, Err(StoreError::Fenced)), "{part}");

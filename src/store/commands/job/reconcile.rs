@@ -34,8 +34,8 @@ use crate::{
 const CONFIG_AUTHOR: &str = "the config";
 
 struct Differences<'a> {
-    /// The new and changed jobs, in the order of the config. Every job with an event trigger is included, because event
-    /// bindings are not compared.
+    /// The new and changed jobs, in the order of the config. A job with an event trigger always counts as changed,
+    /// because `compare` does not check the source and the plan that are stored with it.
     changed: Vec<&'a DeclaredJob>,
     /// The names of the stored jobs that the config no longer declares.
     undeclared: Vec<String>,
