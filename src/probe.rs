@@ -3,37 +3,18 @@
 //! them.
 
 #[cfg(debug_assertions)]
-pub use self::enabled::crash_point;
-#[cfg(debug_assertions)]
-pub use self::enabled::database;
-#[cfg(debug_assertions)]
-pub use self::enabled::extra_migration;
-#[cfg(debug_assertions)]
-pub use self::enabled::hang_at;
-#[cfg(debug_assertions)]
-pub use self::enabled::landlock_abi;
-#[cfg(debug_assertions)]
-pub use self::enabled::max_file_wait;
-#[cfg(debug_assertions)]
-pub use self::enabled::panic_point;
-#[cfg(debug_assertions)]
-pub use self::enabled::partial_config_settle_time;
-#[cfg(debug_assertions)]
-pub use self::enabled::socket_root;
-#[cfg(debug_assertions)]
-pub use self::enabled::test_clock;
+pub use self::enabled::{
+    crash_point, database, extra_migration, hang_at, landlock_abi, max_file_wait, panic_point,
+    partial_config_settle_time, socket_root, test_clock,
+};
 #[cfg(test)]
-pub use self::simulated::World;
-#[cfg(test)]
-pub use self::simulated::set_world;
-#[cfg(test)]
-pub use self::simulated::world;
+pub use self::simulated::{World, set_world, world};
 
 #[cfg(not(debug_assertions))]
 pub fn crash_point(_when: &str, _what: &str) {}
 
 #[cfg(not(debug_assertions))]
-pub fn warp(real_millis: i64) -> (i64, u32) {
+pub fn test_clock(real_millis: i64) -> (i64, u32) {
     (real_millis, 1)
 }
 
@@ -48,7 +29,7 @@ pub fn database() -> Option<String> {
 }
 
 #[cfg(not(debug_assertions))]
-pub fn half_file_settles() -> Option<std::time::Duration> {
+pub fn partial_config_settle_time() -> Option<std::time::Duration> {
     None
 }
 

@@ -1,3 +1,5 @@
+//! Tests cron expressions, schedules and time zones.
+
 use std::iter::successors;
 
 use chrono::Timelike;

@@ -1,3 +1,5 @@
+//! Tests how the config file is read and checked.
+
 use std::fs;
 
 use super::*;

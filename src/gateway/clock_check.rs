@@ -21,7 +21,11 @@ pub async fn watch(bus: &Bus, store: &Store) {
         let drift = clock::now() - (wall + TimeDelta::from_millis(awake.elapsed().as_millis() as i64));
         if drift.rounded() > MAX_DRIFT {
             let direction = if drift > TimeDelta::ZERO { "ahead" } else { "back" };
-            tracing::info!("the clock jumped {} {direction}, by a suspend or a step", drift.rounded());
+            tracing::info!(
+                drift_ms = drift.millis(),
+                "the clock jumped {} {direction}, by a suspend or a step",
+                drift.rounded()
+            );
             (wall, awake) = (clock::now(), Instant::now());
             bus.notify_clock_jump();
         }

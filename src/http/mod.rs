@@ -15,7 +15,7 @@ use crate::{
     domain::base::text::root_cause,
 };
 
-pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The client is built on first use, because reading the system's certificates costs more time and memory than the rest
 /// of a boot.

@@ -127,7 +127,7 @@ async fn terminate_matching(
                     return groups.len();
                 }
                 if has_killed && started.elapsed() > TERM_GRACE * 2 {
-                    tracing::warn!("process groups {living:?} outlive SIGKILL");
+                    tracing::warn!(groups = ?living, "process groups {living:?} outlive SIGKILL");
                     return groups.len();
                 }
                 if started.elapsed() > TERM_GRACE {

@@ -72,7 +72,7 @@ pub(super) async fn terminate_run_children(runs: &[AbandonedRun]) {
             .await;
     temporary::remove_by_marks(&ids).await;
     if ended > 0 {
-        tracing::warn!("ended {} of interrupted runs", pluralize(ended as i64, "process group"));
+        tracing::warn!(groups = ended, "ended {} of interrupted runs", pluralize(ended as i64, "process group"));
     }
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use super::{Tend, amount};
 
-const AT_ONCE: usize = 3;
+const CONCURRENCY: usize = 3;
 
 /// Calls `trial` with each multiple of the step until it returns false, which means that there is no such crash point.
 /// Returns the last crash point that was reached.
@@ -17,7 +17,7 @@ pub fn sweep(default_step: usize, trial: impl Fn(usize) -> bool + Sync) -> usize
     let step = amount("TEND_SWEEP_STEP", default_step);
     let (next, end) = (AtomicUsize::new(step), AtomicUsize::new(usize::MAX));
     thread::scope(|scope| {
-        for _ in 0..AT_ONCE {
+        for _ in 0..CONCURRENCY {
             scope.spawn(|| {
                 while let nth = next.fetch_add(step, Ordering::SeqCst)
                     && nth < end.load(Ordering::SeqCst)

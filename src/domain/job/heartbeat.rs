@@ -17,7 +17,7 @@ use crate::{
 /// Limits the size of a scratch, because all of it is sent in every heartbeat's request.
 pub const MAX_SCRATCH_BYTES: usize = 256 * 1024;
 /// How long a wake is delayed, so that events that arrive together are handled in one turn.
-pub const WAKE_MERGE_WINDOW: TimeDelta = TimeDelta::from_millis(250);
+const WAKE_MERGE_WINDOW: TimeDelta = TimeDelta::from_millis(250);
 /// The default for how much text may accompany the quiet token in a reply that still counts as quiet. Heartbeats run
 /// all day, and models like to list what they checked before they write the token.
 const ACK_MAX_CHARS: usize = 300;

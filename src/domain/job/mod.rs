@@ -5,6 +5,7 @@
 pub mod agent_jobs;
 pub mod alerts;
 pub mod catalog;
+mod creator;
 pub mod delegator;
 #[cfg(test)]
 pub mod fixtures;
@@ -28,16 +29,13 @@ pub mod validate;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::creator::JobCreator;
 use self::{
     spec::JobSpec,
     timing::{FindZone, Timing},
     trigger::source::{EventBinding, EventSource},
 };
-use super::{
-    agent::addresses::Sites,
-    base::{problem::Problem, session_key::SessionKey},
-    run::{Origin, plan::Turn},
-};
+use super::{base::problem::Problem, run::Origin};
 use crate::{
     calendar::{Schedule, TimeDelta, Timestamp},
     domain::base::string_enum,
@@ -107,7 +105,7 @@ string_enum! {
 }
 
 impl DisabledReason {
-    pub fn ends_one_shot(self) -> bool {
+    fn ends_one_shot(self) -> bool {
         matches!(self, Self::Done | Self::Failed | Self::Skipped | Self::Interrupted)
     }
 
@@ -334,36 +332,5 @@ impl Job {
 
     pub fn schedule(&self, find_zone: FindZone) -> Result<Schedule, String> {
         self.definition.timing.schedule(self.anchor, find_zone)
-    }
-}
-
-/// The agent turn that created a job. The job inherits that turn's restrictions.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct JobCreator {
-    pub agent: String,
-    /// The conversation that `session = "current"` refers to.
-    pub session: Option<SessionKey>,
-    /// Whether the creating turn was a guest. If it was, the job's turns are guests too.
-    pub is_guest: bool,
-    /// Whether `session` belongs to a group or thread that only the owner reads. If so, the job gets the owner's
-    /// memory.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_in_a_private_chat: bool,
-    /// The sites that the job may fetch. This is set only if the prompt was written with outside text in the context.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub handed_down: Option<Box<Sites>>,
-}
-
-impl JobCreator {
-    pub fn from_turn(turn: &Turn) -> Self {
-        let session = turn.conversation().cloned();
-        Self {
-            agent: turn.agent.clone(),
-            is_guest: turn.is_guest,
-            is_in_a_private_chat: turn.shared_chat.is_none() && session.as_ref().is_some_and(SessionKey::is_chat),
-            session,
-            handed_down: None,
-        }
     }
 }

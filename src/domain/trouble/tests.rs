@@ -1,3 +1,5 @@
+//! Tests the list of what needs a person, and the daily reminder.
+
 use super::*;
 use crate::domain::{
     base::StringEnum, budget::limits::Budget, gateway::store_fault::StoreFaultKind, message::route::Route,

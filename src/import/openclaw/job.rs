@@ -104,7 +104,8 @@ impl Reader<'_> {
     fn payload(&mut self, payload: &mut Fields) -> Result<(), String> {
         let by_its_fields = [("argv", "command"), ("text", "systemevent"), ("message", "agentturn")];
         let guess = by_its_fields.into_iter().find(|(field, _)| payload.has(field)).map(|(_, kind)| kind.to_owned());
-        let (session, agent) = (self.session()?, self.job.text(&["agentId"])?);
+        let session = self.session()?;
+        let agent = self.job.text(&["agentId"])?;
         let wake = self.job.choice("wakeMode", &["now", "next-heartbeat"])?;
         let Candidate { keys, notes, .. } = self.candidate;
         payload.ignore(|name, _| name == "toolsAllowIsDefault");

@@ -6,13 +6,17 @@ use crate::{
         message::{
             outbox::{Message, MessageStatus},
             route::Route,
+            sending::SendAttempt,
         },
     },
     store::{
         Page, Paging, Result, Store,
         db::{tx::Tx, value::Param},
         page::Item,
-        tables::messages,
+        tables::{
+            gateways::{self, RecoveryScope},
+            messages,
+        },
     },
 };
 
@@ -43,6 +47,22 @@ impl Store {
                 let message = messages::read(tx, row)?;
                 Item::by_seq(row, message.text.len(), message)
             })
+        })
+        .await
+    }
+
+    /// Returns the send attempts that have no recorded outcome and were started by the dead gateways that this one is
+    /// recovering.
+    pub async fn list_interrupted_sends(&self) -> Result<Vec<SendAttempt>> {
+        self.read(|tx: &Tx| {
+            let excluded_owners = gateways::excluded_owners(tx, RecoveryScope::DeadPeers)?;
+            let sending = "SELECT id, coalesce(sender, '') AS sender FROM messages WHERE status = 'sending'";
+            let sending = tx.all(sending, &[], |row| Ok((row.get("id")?, row.get("sender")?)))?;
+            sending
+                .iter()
+                .filter(|(_, sender)| !excluded_owners.contains(sender))
+                .map(|(id, _)| messages::load_send_attempt(tx, id))
+                .collect()
         })
         .await
     }

@@ -6,6 +6,7 @@ pub mod channels;
 pub mod events;
 pub mod gateways;
 pub mod goals;
+pub mod job_scan;
 pub mod jobs;
 pub mod ledger;
 pub mod messages;

@@ -7,10 +7,13 @@ use crate::{
             id::{MessageId, RunId},
             problem::Problem,
         },
-        message::outbox::{Message, MessageStatus, Receipt},
+        message::{
+            outbox::{Message, MessageStatus, Receipt},
+            sending::SendAttempt,
+        },
     },
     store::{
-        Result,
+        Result, StoreError,
         db::tx::{Row, Tx},
     },
 };
@@ -55,4 +58,36 @@ pub fn read(tx: &Tx, row: &Row) -> Result<Message> {
         status,
         receipts,
     })
+}
+
+/// Builds the send attempt for the first part of the message that has no receipt.
+pub fn load_send_attempt(tx: &Tx, id: &MessageId) -> Result<SendAttempt> {
+    let last_receipt = "SELECT provider_id FROM messages JOIN parts ON message = id
+                        WHERE route = $1 AND delivered_at <= $2 AND provider_id IS NOT NULL
+                        ORDER BY seq DESC, number DESC LIMIT 1";
+    let send = tx.first(
+        "SELECT * FROM messages JOIN parts ON message = id WHERE id = $1 AND delivered_at IS NULL ORDER BY number",
+        &[id],
+        |row| {
+            let (route, unknown_tries, first_try_at) = (row.get("route")?, row.get("doubts")?, row.get("doubted_at")?);
+            let send = SendAttempt {
+                message: id.clone(),
+                try_number: row.get("tries")?,
+                part: row.get("number")?,
+                text: row.get::<Option<String>>("to_send")?.map_or_else(|| row.get("text"), Ok)?,
+                job: row.get("job")?,
+                run: row.get("run")?,
+                notice: row.get("notice")?,
+                failures: row.get("failures")?,
+                unknown_tries,
+                first_try_at,
+                last_receipt: if unknown_tries > 0 { tx.scalar(last_receipt, &[&route, &first_try_at])? } else { None },
+                is_markdown: row.get("is_markdown")?,
+                route,
+                queued_at: row.get("queued_at")?,
+            };
+            Ok(send.with_age_prefix(row.get("created_at")?))
+        },
+    )?;
+    send.ok_or_else(|| StoreError::Broken(format!("{id} has nothing left to send")))
 }

@@ -4,7 +4,7 @@ import { call, Problem } from "./api.js";
 import { fill, find } from "./dom.js";
 import { setClock } from "./format.js";
 
-const LEAST_REST_MS = 250;
+const MIN_REST_MS = 250;
 /**
  * The pause after each millisecond of fetching. However busy the gateway is, a page spends at most a fifth of its time
  * fetching.
@@ -84,7 +84,7 @@ export async function refresh() {
     isWanted = false;
     const start = performance.now();
     await read();
-    await new Promise((go) => setTimeout(go, Math.max(LEAST_REST_MS, REST_FOR_EACH_MS * (performance.now() - start))));
+    await new Promise((go) => setTimeout(go, Math.max(MIN_REST_MS, REST_FOR_EACH_MS * (performance.now() - start))));
   }
   isReading = false;
 }

@@ -1,8 +1,8 @@
-//! Decides which queued runs start. `places` shares out a pool, `eligibility` says which runs may take a free place,
+//! Decides which queued runs start. `pools` shares out a pool, `eligibility` says which runs may take a free place,
 //! `wake_rate` delays a session that wakes too often, and `monitor` notices work that waits too long.
 
 #[cfg(test)]
 pub mod eligibility;
 pub mod monitor;
-pub mod places;
+pub mod pools;
 pub mod wake_rate;

@@ -12,7 +12,7 @@ use crate::{
 };
 
 /// Work that has waited this long for a place raises a notice.
-pub const LONG_WAIT: TimeDelta = TimeDelta::minutes(10);
+const LONG_WAIT: TimeDelta = TimeDelta::minutes(10);
 /// While a pool is crowded, its queue is checked this often.
 const QUEUE_CHECK_INTERVAL: TimeDelta = TimeDelta::minutes(1);
 const MAX_JOBS_NAMED: usize = 10;

@@ -41,9 +41,9 @@ impl Store {
         self.write("admit_backfill", move |tx: &Tx| {
             let name = run.job.as_deref().unwrap_or_default();
             let cursor = jobs::require(tx, name)?.next_at;
-            let doubtful_until: Option<Timestamp> =
+            let uncertain_until: Option<Timestamp> =
                 tx.scalar("SELECT doubtful_until FROM jobs WHERE name = $1", &[&name])?;
-            let known_after = doubtful_until.into_iter().fold(tx.now - RUN_RETENTION, Timestamp::max);
+            let known_after = uncertain_until.into_iter().fold(tx.now - RUN_RETENTION, Timestamp::max);
             if !force && slots.first().is_some_and(|&first| first <= known_after) {
                 let cause = format!("the history of job {name:?} is whole only after {known_after}");
                 let hint = "Earlier slots may have taken effect already. To run them all the same, add --force.";

@@ -6,31 +6,18 @@ use crate::{
     domain::{
         base::session_key::SessionKey,
         gateway::retention::{LOST_RUN_RETENTION, MAX_RETENTION, MAX_RUNS_PER_JOB, RUN_RETENTION, SPEND_RETENTION},
-        job::{DisabledReason, REMOVAL_GRACE_PERIOD, trigger::event::EVENT_KEY_RETENTION},
+        job::{REMOVAL_GRACE_PERIOD, trigger::event::EVENT_KEY_RETENTION},
         message::{notice::FaultKey, route::Route},
     },
     store::{
         Result, Store, cascade,
         db::tx::{Params, Tx},
-        tables::{faults, jobs, sessions, settings::Setting, steps},
+        tables::{faults, sessions, settings::Setting, steps},
     },
 };
 
 /// How many rows one pruning statement deletes, so that other writes do not wait long behind it.
 pub const ROWS_PER_BATCH: usize = 500;
-/// How many jobs one call of `Store::scan_jobs` examines, which keeps the read short.
-const JOBS_PER_SCAN: usize = 50;
-
-/// The findings from one batch of jobs, which are scanned in order of name.
-#[derive(Default)]
-pub struct JobScan {
-    /// The jobs that may have more runs than are kept.
-    pub over_run_limit: Vec<String>,
-    /// The name and error of each job that cannot be read and has not been set aside yet.
-    pub unreadable: Vec<(String, String)>,
-    /// The cursor for the next scan, or `None` after the last batch.
-    pub next: Option<String>,
-}
 
 impl Store {
     /// Deletes one batch of each kind of row that is past its retention period. Returns whether there may be more to
@@ -100,32 +87,6 @@ impl Store {
                            LIMIT $4";
             let delete = |skips: bool| delete_runs(tx, surplus, &[&job, &skips, &MAX_RUNS_PER_JOB, &ROWS_PER_BATCH]);
             Ok(!is_pruning_on_hold(tx)? && delete(false)? | delete(true)?)
-        })
-        .await
-    }
-
-    /// Examines a batch of the jobs whose names sort after `after`, to find those that have too many runs or cannot be
-    /// read.
-    pub async fn scan_jobs(&self, after: String) -> Result<JobScan> {
-        self.read(move |tx: &Tx| {
-            let jobs_scanned = tx.all(
-                "SELECT *, (SELECT 1 FROM runs WHERE job = jobs.name LIMIT 1 OFFSET $2) AS is_crowded
-                 FROM jobs WHERE name > $1 ORDER BY name LIMIT $3",
-                &[&after, &MAX_RUNS_PER_JOB, &JOBS_PER_SCAN],
-                |row| {
-                    let is_set_aside =
-                        row.get("disabled").is_ok_and(|why: DisabledReason| why == DisabledReason::Unreadable);
-                    let damage = jobs::read(row).err().filter(|_| !is_set_aside);
-                    Ok((row.get::<String>("name")?, row.get::<Option<bool>>("is_crowded")?.is_some(), damage))
-                },
-            )?;
-            let mut scan =
-                JobScan { next: jobs_scanned.get(JOBS_PER_SCAN - 1).map(|job| job.0.clone()), ..JobScan::default() };
-            for (name, is_crowded, damage) in jobs_scanned {
-                scan.over_run_limit.extend(is_crowded.then(|| name.clone()));
-                scan.unreadable.extend(damage.map(|error| (name, error.to_string())));
-            }
-            Ok(scan)
         })
         .await
     }

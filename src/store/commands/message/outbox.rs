@@ -18,14 +18,10 @@ use crate::{
         trouble::reminder,
     },
     store::{
-        Result, Store, StoreError, cascade,
+        Result, Store, cascade,
         commands::gateway::troubles,
         db::tx::Tx,
-        tables::{
-            channels, faults,
-            gateways::{self, RecoveryScope},
-            jobs, messages, outbox, pins,
-        },
+        tables::{channels, faults, gateways, jobs, messages, outbox, pins},
     },
 };
 
@@ -90,7 +86,7 @@ impl Store {
                                      doubted_at = CASE WHEN doubts = 0 THEN $2 ELSE doubted_at END
                                  WHERE id = $1 AND status = 'pending'";
                     tx.fenced(begin, &[&head.id, &tx.now, &tx.gateway])?;
-                    due.sends.push(load_send_attempt(tx, &head.id)?);
+                    due.sends.push(messages::load_send_attempt(tx, &head.id)?);
                     tx.publish(Change::Message { id: head.id, route: head.route, status: MessageStatus::Sending });
                 } else {
                     let stuck_at = head.stuck_at.filter(|&at| at > tx.now);
@@ -98,22 +94,6 @@ impl Store {
                 }
             }
             Ok(due)
-        })
-        .await
-    }
-
-    /// Returns the send attempts that have no recorded outcome and were started by the dead gateways that this one is
-    /// recovering.
-    pub async fn list_interrupted_sends(&self) -> Result<Vec<SendAttempt>> {
-        self.read(|tx: &Tx| {
-            let excluded_owners = gateways::excluded_owners(tx, RecoveryScope::DeadPeers)?;
-            let sending = "SELECT id, coalesce(sender, '') AS sender FROM messages WHERE status = 'sending'";
-            let sending = tx.all(sending, &[], |row| Ok((row.get("id")?, row.get("sender")?)))?;
-            sending
-                .iter()
-                .filter(|(_, sender)| !excluded_owners.contains(sender))
-                .map(|(id, _)| load_send_attempt(tx, id))
-                .collect()
         })
         .await
     }
@@ -166,7 +146,7 @@ impl Store {
                 &[&id, &tx.gateway],
             )?;
             outbox::never_divert(tx, &id)?;
-            load_send_attempt(tx, &id)
+            messages::load_send_attempt(tx, &id)
         })
         .await
     }
@@ -222,38 +202,6 @@ fn route_heads(tx: &Tx) -> Result<Vec<RouteHead>> {
             })
         },
     )
-}
-
-/// Builds the send attempt for the first part of the message that has no receipt.
-fn load_send_attempt(tx: &Tx, id: &MessageId) -> Result<SendAttempt> {
-    let last_receipt = "SELECT provider_id FROM messages JOIN parts ON message = id
-                        WHERE route = $1 AND delivered_at <= $2 AND provider_id IS NOT NULL
-                        ORDER BY seq DESC, number DESC LIMIT 1";
-    let send = tx.first(
-        "SELECT * FROM messages JOIN parts ON message = id WHERE id = $1 AND delivered_at IS NULL ORDER BY number",
-        &[id],
-        |row| {
-            let (route, unknown_tries, first_try_at) = (row.get("route")?, row.get("doubts")?, row.get("doubted_at")?);
-            let send = SendAttempt {
-                message: id.clone(),
-                try_number: row.get("tries")?,
-                part: row.get("number")?,
-                text: row.get::<Option<String>>("to_send")?.map_or_else(|| row.get("text"), Ok)?,
-                job: row.get("job")?,
-                run: row.get("run")?,
-                notice: row.get("notice")?,
-                failures: row.get("failures")?,
-                unknown_tries,
-                first_try_at,
-                last_receipt: if unknown_tries > 0 { tx.scalar(last_receipt, &[&route, &first_try_at])? } else { None },
-                is_markdown: row.get("is_markdown")?,
-                route,
-                queued_at: row.get("queued_at")?,
-            };
-            Ok(send.with_age_prefix(row.get("created_at")?))
-        },
-    )?;
-    send.ok_or_else(|| StoreError::Broken(format!("{id} has nothing left to send")))
 }
 
 /// Stores the receipt for one part. Returns the message's new status, which stays pending while other parts are unsent.

@@ -14,7 +14,7 @@ use crate::{
             plan::Pool,
             queue::{
                 monitor::{self, PoolRun, QueueMonitor},
-                places::{PoolUsage, PoolVacancy},
+                pools::{PoolUsage, PoolVacancy},
                 wake_rate::{self, MAX_WAKES_PER_MINUTE, WAKE_WINDOW},
             },
             recovery,

@@ -39,7 +39,7 @@ function chart(usage, days, today, isCost) {
   );
 }
 
-/** @param {Api.BudgetUsage} standing */
+/** @param {Api.BudgetUsage} usage */
 function budget({ agent, limit, used, chat }) {
   const whose = `${agent ? `Agent ${agent}` : "The gateway"}${chat ? "" : ", without chats"}`;
   return [
