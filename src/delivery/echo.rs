@@ -14,12 +14,9 @@ pub async fn log_inbox_messages(store: &Store, config: &config::CurrentConfig, m
                 let from = message.sender();
                 let text = config.borrow().secrets.redactor.redact_text(&message.text);
                 let text = start_of(text.trim_end(), SHOWN_CHARS);
-                tracing::info!(
-                    message_id = %message.id,
-                    %from,
-                    "delivered to the inbox, from {from} ({}):\n{text}",
-                    message.id
-                );
+                let run = message.run.as_ref().map(ToString::to_string);
+                let span = tracing::error_span!("send", message_id = %message.id, %route, run, job = message.job);
+                tracing::info!(parent: &span, "delivered to the inbox, from {from} ({}):\n{text}", message.id);
             }
             Err(RecvError::Closed) => return,
             Ok(_) | Err(RecvError::Lagged(_)) => {}

@@ -41,7 +41,8 @@ pub async fn terminate_local_orphans(store: &Store, instance_key: &str) -> store
 /// Resumes or ends each abandoned run. The runs' children must already have been terminated, so that a repeated step
 /// never runs at the same time as its earlier attempt.
 pub(super) async fn recover(store: &Store, runs: Vec<AbandonedRun>) -> store::Result<()> {
-    for AbandonedRun { id, attempt, .. } in runs {
+    for AbandonedRun { id, job, attempt, .. } in runs {
+        let span = tracing::error_span!("recovery", run = %id, job, attempt);
         match store.recover_run(id.clone(), attempt).await {
             Ok(None) => {}
             Ok(Some(recovery)) => {
@@ -49,11 +50,11 @@ pub(super) async fn recover(store: &Store, runs: Vec<AbandonedRun>) -> store::Re
                     || format!("resumed: {}", recovery.decision),
                     |run_end| format!("{}: {}", run_end.status, run_end.error.as_deref().unwrap_or("on request")),
                 );
-                tracing::warn!(run = %id, attempt, "{id} was interrupted ({}), and is {outcome}", recovery.checkpoint);
+                tracing::warn!(parent: &span, "{id} was interrupted ({}), and is {outcome}", recovery.checkpoint);
             }
             // One damaged run must not keep everything else from starting.
             Err(error @ (StoreError::Broken(_) | StoreError::Fenced)) => {
-                tracing::error!(run = %id, attempt, %error, "cannot recover {id}: {error}");
+                tracing::error!(parent: &span, %error, "cannot recover {id}: {error}");
                 store.write_off_run(id, error.to_string()).await?;
             }
             Err(error) => return Err(error),

@@ -147,6 +147,8 @@ fn log(subject: &str, run_end: &RunEnd, started: Instant) {
         (_, Some(reason)) if status == Status::Skipped => {
             tracing::debug!(%status, %reason, "{subject} {status}: {reason}")
         }
-        _ => tracing::info!(%status, duration_ms = took.as_millis() as u64, "{subject} {status} in {took:.0?}"),
+        _ => {
+            tracing::info!(%status, duration_ms = (took.as_secs_f64() * 1000.0).round() as u64, "{subject} {status} in {took:.0?}")
+        }
     }
 }

@@ -134,6 +134,7 @@ fn run_span(run: &OpenRun) -> Span {
         "run",
         run = %run.id,
         job = run.job.as_deref(),
+        goal = run.plan.goal.as_ref().map(ToString::to_string),
         attempt = run.attempt,
         origin = run.origin.as_str(),
     )

@@ -19,6 +19,7 @@ use crate::{
 /// A run whose status is `running` but which no live worker holds.
 pub struct AbandonedRun {
     pub id: RunId,
+    pub job: Option<String>,
     pub attempt: i64,
     pub last_seen: Timestamp,
     /// The child processes that the run's unfinished steps started.
@@ -30,7 +31,8 @@ pub struct AbandonedRun {
 pub fn abandoned(tx: &Tx, scope: RecoveryScope) -> Result<Vec<AbandonedRun>> {
     let excluded_owners = gateways::excluded_owners(tx, scope)?;
     let found = tx.all(
-        "SELECT id, attempt, owner, attempts.ended_at, coalesce(attempts.ended_at, lease_until - $1, 0) AS last_seen
+        "SELECT id, job, attempt, owner, attempts.ended_at,
+                coalesce(attempts.ended_at, lease_until - $1, 0) AS last_seen
          FROM runs LEFT JOIN attempts ON run = id AND number = attempt WHERE status = 'running' ORDER BY seq",
         &[&Attempt::LEASE.millis()],
         |row| {
@@ -41,7 +43,13 @@ pub fn abandoned(tx: &Tx, scope: RecoveryScope) -> Result<Vec<AbandonedRun>> {
             }
             let started = "SELECT child FROM steps WHERE run = $1 AND child IS NOT NULL AND ended_at IS NULL";
             let children = tx.all(started, &[&id], |row| Ok(row.json("child").ok()))?.into_iter().flatten().collect();
-            Ok(Some(AbandonedRun { id, attempt: row.get("attempt")?, last_seen: row.get("last_seen")?, children }))
+            Ok(Some(AbandonedRun {
+                id,
+                job: row.get("job")?,
+                attempt: row.get("attempt")?,
+                last_seen: row.get("last_seen")?,
+                children,
+            }))
         },
     )?;
     Ok(found.into_iter().flatten().collect())

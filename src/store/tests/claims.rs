@@ -14,7 +14,7 @@ use crate::{
             plan::Pool,
             queue::{
                 eligibility::{self, Offer, Paused, RunFacts, holds_lane},
-                places::PoolVacancy,
+                pools::PoolVacancy,
             },
         },
     },

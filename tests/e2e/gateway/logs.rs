@@ -44,6 +44,19 @@ fn a_line_inside_a_run_names_the_run_even_if_only_warnings_are_logged() {
 }
 
 #[test]
+fn the_lines_about_a_lost_run_and_a_result_in_the_inbox_name_the_job() {
+    let mut tend = Tend::serving(&format!("[jobs.slow]\nat = '0s'\nrun = 'echo >started; {UNTIL_GO}'"));
+    tend.first_line("started");
+    tend.kill();
+    tend.start();
+    let fields = format!("run={} job=slow", id(&tend.await_run("slow", "lost")));
+    assert_has(&await_line(&tend, "was interrupted"), &[&fields]);
+
+    tend.run("jobs add hello --at 0s --say hi");
+    assert_has(&await_line(&tend, "delivered to the inbox, from hello"), &["route=inbox", "job=hello"]);
+}
+
+#[test]
 fn a_line_inside_a_send_names_the_message_and_its_channel() {
     let receiver = Server::scripted(|_, _| Answer::Status(200));
     let tend = Tend::serving(&receiver.channel("ops"));

@@ -4,7 +4,7 @@
 #[cfg(test)]
 mod tests;
 
-use super::places::PoolVacancy;
+use super::pools::PoolVacancy;
 use crate::{
     calendar::Timestamp,
     domain::run::{Origin, Rank, Status, parking::WaitsFor, pin, plan::Pool},
