@@ -10,13 +10,15 @@ mod jobs;
 mod lateness;
 mod pueue;
 mod report;
+mod restart;
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
 
 use support::Tend;
 
-const GROUPS: [(&str, fn()); 6] = [
+const GROUPS: [(&str, fn()); 7] = [
     ("boot", boot::measure),
+    ("restart", restart::measure),
     ("idle", idle::measure),
     ("commands", commands::measure),
     ("lateness", || lateness::measure("100,000 jobs", &mut jobs::stored(100_000))),

@@ -1,5 +1,6 @@
 #!/bin/sh
 # An MCP server on stdio. It appends what it is asked to the file `mcp.log`, and refuses to start while `broken` exists.
+# It answers no call while `busy` exists.
 if [ -e broken ]; then
   echo "no such database" >&2
   exit 3
@@ -11,7 +12,10 @@ say() { reply '"result":{"content":[{"type":"text","text":"'"$1"'"}],"isError":'
 while read -r line; do
   id=$(printf '%s' "$line" | sed -n 's/^{"jsonrpc":"2.0","id":\([0-9]*\).*/\1/p')
   case $line in
-  *'"tools/call"'*) echo "call" >>mcp.log ;;
+  *'"tools/call"'*)
+    echo "call" >>mcp.log
+    while [ -e busy ]; do sleep 0.05; done
+    ;;
   esac
   case $line in
   *'"notifications/'*) ;;

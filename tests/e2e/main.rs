@@ -15,4 +15,5 @@ mod jobs;
 mod messages;
 mod models;
 mod project;
+mod restarts;
 mod security;

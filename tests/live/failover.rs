@@ -140,7 +140,7 @@ fn a_rolling_restart_misses_no_slot() {
 fn a_draining_gateway_finishes_its_run_while_the_other_takes_all_new_work() {
     let mut fleet = Fleet::serving(2, &format!("[jobs.each]\nevery = '1d'\nrun = '{EFFECT}'"));
     let run = keep_busy(&fleet[0]);
-    fleet[0].run("restart --no-wait");
+    fleet[0].run("restart --drain --no-wait");
     until(|| fleet[1].json("status")["gateways"][0]["state"] == "draining");
     (0..5).for_each(|_| drop(fleet[1].run("jobs run each --wait")));
     assert!(fleet.shared.lines("effects").iter().all(|line| fleet.index_of(line.split_once(' ').unwrap().1) == 1));

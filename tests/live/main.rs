@@ -11,6 +11,7 @@ mod models;
 mod outside;
 mod postgres;
 mod protocols;
+mod restarts;
 mod sdk_types;
 
 use std::process::Command;

@@ -36,6 +36,18 @@ pub enum Answer {
     Begin(String),
     /// The server reads the request and never responds.
     Withhold,
+    /// The server reads the request, and gives this answer once the latch is open.
+    After(Latch, Box<Answer>),
+}
+
+/// Holds back an answer until the test opens it.
+#[derive(Clone, Default)]
+pub struct Latch(CancellationToken);
+
+impl Latch {
+    pub fn open(&self) {
+        self.0.cancel();
+    }
 }
 
 pub struct Server {
@@ -132,5 +144,9 @@ async fn respond(answer: Answer) -> Response {
             Response::builder().header("content-type", "text/event-stream").body(body).unwrap()
         }
         Answer::Withhold => std::future::pending().await,
+        Answer::After(latch, answer) => {
+            latch.0.cancelled().await;
+            Box::pin(respond(*answer)).await
+        }
     }
 }

@@ -85,6 +85,7 @@ fn a_restart_keeps_the_process_reports_once_and_runs_its_continuation_once() {
 fn a_job_can_restart_the_gateway_that_runs_it() {
     let tend = Tend::serving("[jobs.upgrade]\nat = '0s'\nrun = '$TEND restart > /dev/null'");
     until(|| tend.boots() == 2);
+    tend.settle();
     assert_eq!(each(&tend.runs("upgrade"), "status"), ["succeeded"]);
     assert_has(&only(tend.results()), &["job upgrade"]);
 }

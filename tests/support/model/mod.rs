@@ -16,7 +16,7 @@ pub use script::{Ask, End, Say, order};
 use sha2::{Digest, Sha256};
 
 use self::script::Reply;
-use super::{Answer, Request, Server, Value, json};
+use super::{Answer, Latch, Request, Server, Value, json};
 
 /// The `api` and `name` config keys of a model. There is a constant for each service that has its own rules.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -146,6 +146,9 @@ fn ask(request: &Request, number: usize) -> Ask {
 }
 
 fn answer(say: Say, number: usize, dialect: &Dialect, request: &Request, log: &Mutex<Log>) -> Answer {
+    if let Say::After(latch, say) = say {
+        return Answer::After(latch, answer(*say, number, dialect, request, log).into());
+    }
     let refusal = |status, header, error| Answer::With { status, header, body: json!({"error": error}).to_string() };
     let stream = || (dialect.write)(request, &Reply::of(&say, number, request));
     let body = match &say {

@@ -1,6 +1,6 @@
 //! The input (`Ask`) and the output (`Say`) of the script that drives a scripted model.
 
-use super::{PLAIN, Request, Value, json, string};
+use super::{Latch, PLAIN, Request, Value, json, string};
 
 /// A request, as a script sees it.
 #[derive(Clone, Debug)]
@@ -35,6 +35,8 @@ pub enum Say {
     /// An error response: the HTTP status, the `Retry-After` header, and the body's `error` field.
     Refusal(u16, &'static str, Value),
     Hang,
+    /// A response that is held back until the latch is open.
+    After(Latch, Box<Say>),
 }
 
 /// The reason why a reply stopped.
@@ -66,6 +68,10 @@ impl Say {
 
     pub fn call(tool: &str, arguments: Value) -> Self {
         Self::Call { narration: "", tool: tool.to_owned(), arguments }
+    }
+
+    pub fn after(self, latch: &Latch) -> Self {
+        Self::After(latch.clone(), self.into())
     }
 
     pub fn ending(self, end: End) -> Self {
