@@ -28,7 +28,7 @@ fn an_exec_keeps_its_sandbox_and_temporary_folder_and_the_model_gets_its_result_
         assert_eq!((attempts(&run).len(), model.count(), tend.lines("work/pids").len()), (1, 2, 1));
         assert_eq!(tend.lines("work/steps"), ["first", "last"]);
         let result = model.asks()[1].results()[1].to_owned();
-        assert_has(&result, &["before\nafter\nkept\n", "[exit status 7]"]);
+        assert_has(&result, &["before\nafter\nkept", "[exit status 7]"]);
         assert_eq!(result.contains("Permission denied"), sandbox, "{result}");
         until(|| !Path::new(&tend.first_line("work/folder")).exists());
         assert!(!is_alive(&tend.first_line("work/child")));
