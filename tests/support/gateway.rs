@@ -7,6 +7,7 @@ use std::{
     process::{Child, Command, ExitStatus, Stdio},
     sync::mpsc,
     thread,
+    time::{Duration, Instant},
 };
 
 use chrono::Utc;
@@ -322,7 +323,15 @@ impl Drop for Tend {
         if !self.has_exited() {
             self.signal(Signal::TERM);
             self.signal(Signal::INT);
-            self.gateway.take().map(|mut gateway| gateway.wait());
+            // A gateway that does not stop must fail its test, and not hang it.
+            let signalled = Instant::now();
+            while !self.has_exited() && signalled.elapsed() < PATIENCE {
+                thread::sleep(Duration::from_millis(2));
+            }
+            if !self.has_exited() {
+                self.kill();
+                assert!(thread::panicking(), "the gateway did not stop at its second signal");
+            }
         }
         if std::thread::panicking() {
             let log = self.lines("log");

@@ -118,6 +118,21 @@ fn while_a_restart_waits_for_a_call_jobs_and_hooks_are_served_and_turns_park() {
 }
 
 #[test]
+fn an_outside_agent_gets_to_finish_its_turn() {
+    let agent = json!(["sh", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/acp_agent.sh")]);
+    let job = "[jobs.ship]\nat = '0s'\nprompt = 'WAIT'";
+    let tend = Tend::serving(&format!("{BACKUP}[agents.main]\nacp = {agent}\nworkspace = 'work'\n{job}"));
+    ["backup", "work/prompts"].iter().for_each(|file| drop(tend.first_line(file)));
+    let old = tend.begin_restart();
+    await_state(&tend, "restarting");
+    tend.write("work/go", "");
+    tend.await_restart(&old);
+    assert_eq!(tend.await_run("ship", "succeeded")["output"], "It is deployed.");
+    assert_eq!([tend.lines("work/prompts").len(), tend.lines("work/done").len()], [1, 1]);
+    tend.finish_backup();
+}
+
+#[test]
 fn a_park_is_not_charged_as_a_resume() {
     const PARKS: usize = 12;
     let latches: [Latch; PARKS] = std::array::from_fn(|_| Latch::default());
