@@ -10,13 +10,47 @@ use rustix::time::{
     ClockId, Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, clock_gettime, timerfd_create,
     timerfd_settime,
 };
-use tokio::{net::unix::pipe::Receiver, time::sleep};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    net::unix::pipe::Receiver,
+    time::{Instant, sleep},
+};
 
 use crate::{calendar::Timestamp, probe};
 
 /// The time by the database's clock at which this host booted, in microseconds. It is 0 while no database clock is
 /// being followed.
 static BOOTED_AT: AtomicI64 = AtomicI64::new(0);
+
+/// Measures elapsed time. It is serialised as its reading, so it stands still while a restart replaces the binary.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(from = "Duration", into = "Duration")]
+pub struct Stopwatch {
+    reading_at_start: Duration,
+    started: Instant,
+}
+
+impl Stopwatch {
+    pub fn start() -> Self {
+        Duration::ZERO.into()
+    }
+
+    pub fn elapsed(self) -> Duration {
+        self.reading_at_start + self.started.elapsed()
+    }
+}
+
+impl From<Duration> for Stopwatch {
+    fn from(reading: Duration) -> Self {
+        Self { reading_at_start: reading, started: Instant::now() }
+    }
+}
+
+impl From<Stopwatch> for Duration {
+    fn from(stopwatch: Stopwatch) -> Self {
+        stopwatch.elapsed()
+    }
+}
 
 pub fn now() -> Timestamp {
     apply_test_clock(real_now())

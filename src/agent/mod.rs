@@ -13,7 +13,7 @@ mod steering_files;
 pub mod turn_context;
 pub mod turn_prompt;
 
-use tokio_util::sync::CancellationToken;
+use std::future::pending;
 
 use self::turn_context::TurnContext;
 pub use self::{calls::ModelCall, outside::relay_to_turn, prompt_context::preamble_for_live_check};
@@ -24,7 +24,7 @@ use crate::{
         agent::tool::{EffectClass, Tool},
         run::{
             end::RunEnd,
-            journal::StepAction,
+            journal::{HaltReason, StepAction, StepResult},
             parking::ParkReason,
             plan::{Turn, WhenBusy},
             turn::conversation::{self, TurnStep},
@@ -40,7 +40,6 @@ use crate::{
 pub struct RunContext<'a> {
     pub config: &'a Config,
     pub halt: &'a HaltSignal,
-    pub drain: &'a CancellationToken,
     pub bus: &'a Bus,
     pub servers: &'a McpServers,
 }
@@ -50,12 +49,29 @@ impl RunContext<'_> {
     async fn unless_halted<T>(self, work: impl Future<Output = T>) -> Result<T, Stop> {
         self.halt.interrupt(work).await.map_err(Stop::Halted)
     }
+
+    /// Awaits `work`, which a restart cannot carry over. A restart waits for it, and halts the run if it waits in vain.
+    pub async fn in_flight<T>(self, work: impl Future<Output = T>) -> T {
+        let _in_flight = self.bus.begin_in_flight();
+        let out_of_time = async {
+            self.halt.wait_for_suspension_request().await;
+            self.halt.raise(HaltReason::Shutdown);
+            pending().await
+        };
+        tokio::select! {
+            biased;
+            done = work => done,
+            never = out_of_time => never,
+        }
+    }
 }
 
 /// Runs or resumes a turn until it ends, has to wait, or is halted.
 pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContext<'_>) -> Result<RunEnd, Stop> {
     // The context is prepared only when there is a step to take. A saved answer needs no model or workspace.
-    let mut cached_context = None;
+    let mut cached_context: Option<TurnContext> = None;
+    // A turn that has called `restart` holds this, so that the restart waits for the rest of the turn.
+    let mut restart_waits = None;
     loop {
         take_pending_input(journal, turn).await?;
         if !turn.is_acp
@@ -74,23 +90,42 @@ pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContex
         if let Some(why) = run_context.halt.raised() {
             return Err(Stop::Halted(why));
         }
-        let context = match &mut cached_context {
-            Some(context) => context,
-            None => cached_context
-                .insert(run_context.unless_halted(TurnContext::prepare(journal, turn, run_context)).await??),
+        let phase = run_context.bus.phase();
+        if phase.parks(&journal.run.plan, restart_waits.is_some())
+            || turn.is_acp && phase.parks_before(EffectClass::External)
+        {
+            return Err(Stop::Parked(ParkReason::Restart));
+        }
+        let Some(context) = &mut cached_context else {
+            let preparing = run_context.unless_halted(TurnContext::prepare(journal, turn, run_context));
+            cached_context = Some(run_context.in_flight(preparing).await??);
+            // Preparing may have taken a while, so the next step is decided afresh.
+            continue;
         };
         if call.is_some() || turn.is_acp {
             context.update_exposure(journal);
         }
-        match call {
-            // The context is rebuilt so that the goal tools find the new goal. The tools in the request do not change.
-            Some(call) if call.name == Tool::SetGoal.as_str() => {
-                context.toolbox.call(journal, call, run_context.halt).await?;
-                cached_context = None;
+        let tool = call.as_ref().and_then(|call| call.name.parse().ok());
+        let may_restart = (tool == Some(Tool::Restart)).then(|| run_context.bus.begin_in_flight());
+        let step = async {
+            match call {
+                Some(call) => context.toolbox.call(journal, call, run_context.halt).await,
+                None if turn.is_acp => Box::pin(context.ask_outside_agent(journal)).await,
+                None => context.ask_model(journal).await,
             }
-            Some(call) => context.toolbox.call(journal, call, run_context.halt).await?,
-            None if turn.is_acp => Box::pin(context.ask_outside_agent(journal)).await?,
-            None => context.ask_model(journal).await?,
+        };
+        // A restart need not wait for an `exec`, because it carries the command over.
+        if tool == Some(Tool::Exec) {
+            step.await?
+        } else {
+            run_context.in_flight(step).await?
+        }
+        let has_succeeded =
+            matches!(journal.run.steps.last().map(|step| &step.result), Some(Some(StepResult::Output(_))));
+        restart_waits = restart_waits.or(may_restart.filter(|_| has_succeeded));
+        // The context is rebuilt so that the goal tools find the new goal. The tools in the request do not change.
+        if tool == Some(Tool::SetGoal) {
+            cached_context = None;
         }
     }
 }

@@ -33,7 +33,7 @@ impl<'a> TurnContext<'a> {
     /// Undoes interrupted changes to the steering files, checks that the turn can run, and loads its prompt, workspace,
     /// tools and history.
     pub async fn prepare(journal: &Journal, turn: &'a Turn, run_context: RunContext<'a>) -> Result<Self, Stop> {
-        let RunContext { config, bus, drain, .. } = run_context;
+        let RunContext { config, bus, .. } = run_context;
         let undone =
             undo_interrupted_work_for_agent(&journal.store, config, &turn.agent, turn.workspace.as_deref()).await;
         undone.map_err(|error| journal.cannot_start(error))?;
@@ -73,7 +73,6 @@ impl<'a> TurnContext<'a> {
         let toolbox = Toolbox {
             config,
             bus,
-            drain,
             agent,
             turn,
             workspace,

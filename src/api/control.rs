@@ -8,6 +8,7 @@ use axum::{
     },
     response::{IntoResponse, Response},
 };
+use futures_util::StreamExt;
 use tokio::sync::oneshot;
 use tokio_util::io::ReaderStream;
 
@@ -22,7 +23,10 @@ use crate::{
     clock,
     domain::{
         base::{problem::Problem, session_key::MAIN},
-        gateway::{restart::RestartRecord, store_fault::StoreFaultKind},
+        gateway::{
+            restart::{RestartOutcome, RestartRecord},
+            store_fault::StoreFaultKind,
+        },
         run::plan::{Plan, TurnRequest},
         trouble::{self, Facts},
     },
@@ -43,17 +47,27 @@ pub struct Identity {
 /// The state that the main loop keeps in memory and shares with the API.
 #[derive(Clone, Default)]
 pub struct RuntimeState {
-    pub draining: bool,
+    /// When the drain, or a restart's wait for the calls in flight, runs out.
+    pub drain_until: Option<Timestamp>,
     pub config_error: Option<String>,
+    pub last_restart: RestartOutcome,
 }
 
-type Reply = oneshot::Sender<Result<(), Problem>>;
+#[derive(Clone, Copy, PartialEq)]
+pub enum RestartMode {
+    /// The new binary adopts the running commands.
+    HandOver,
+    /// The gateway drains before it executes the new binary.
+    Drain,
+}
+
+pub type Reply = oneshot::Sender<Result<(), Problem>>;
 
 /// A request from the API to the gateway's main loop.
 pub enum ControlRequest {
     Reload(Reply),
     Stop(Reply),
-    Restart(Box<RestartRecord>, Reply),
+    Restart(Box<RestartRecord>, RestartMode, Reply),
 }
 
 impl Api {
@@ -69,7 +83,8 @@ impl Api {
 }
 
 pub async fn status(api: State) -> ApiResult<GatewayStatus> {
-    let (config, RuntimeState { draining, config_error }) = (api.config(), api.runtime_state.borrow().clone());
+    let (config, phase) = (api.config(), api.bus.phase());
+    let RuntimeState { drain_until, config_error, last_restart } = api.runtime_state.borrow().clone();
     let (overview, mut facts) = match api.store.trouble_facts(Some(config.clone())).await {
         Ok(stored) => stored,
         // The status must still be returned, so that it can report what is wrong with the store.
@@ -87,8 +102,9 @@ pub async fn status(api: State) -> ApiResult<GatewayStatus> {
     // store can be written.
     facts.config_errors.extend(config_error.clone().filter(|error| !facts.config_errors.contains(error)));
     let trouble_list = trouble::list(&facts, clock::now());
-    let state = match (draining, &overview.pause, overview.safe_mode_since) {
+    let state = match (phase.is_draining(), &overview.pause, overview.safe_mode_since) {
         (true, ..) => GatewayState::Draining,
+        _ if phase.is_restarting() => GatewayState::Restarting,
         (_, Some(_), _) => GatewayState::Paused,
         _ if api.store.is_shared() && store_error.is_some() => GatewayState::Paused,
         (.., Some(_)) => GatewayState::SafeMode,
@@ -111,6 +127,9 @@ pub async fn status(api: State) -> ApiResult<GatewayStatus> {
         today: Day::of(clock::now(), &config.catalog.zone).date.to_string(),
         config: config.has_file().then(|| config.paths.config.clone()),
         config_error,
+        drain_until,
+        carried_over: last_restart.carried_over,
+        restart_error: last_restart.error,
         listen: api.listen,
         config_warnings: config.warnings.clone(),
         degraded_channels: facts.degraded_channels.into_iter().map(|(name, _)| name).collect(),
@@ -171,10 +190,15 @@ impl DescribeOperation for BackupResponse {
 /// Streams a snapshot of the database. The client writes the file, because a hardened gateway cannot write to most
 /// folders.
 pub async fn backup(api: State) -> Result<BackupResponse, Problem> {
+    let in_flight = api.bus.begin_in_flight();
     let copy = api.store.snapshot().await?;
     let bytes = copy.metadata().map_err(|error| Problem::failed(error.to_string()))?.len();
     let headers = [(CONTENT_TYPE, SQLITE.to_owned()), (CONTENT_LENGTH, bytes.to_string())];
     let chunks = ReaderStream::with_capacity(tokio::fs::File::from_std(copy), BACKUP_CHUNK_BYTES);
+    // A restart waits until the download has ended.
+    let chunks = chunks.inspect(move |_| {
+        let _held = &in_flight;
+    });
     Ok(BackupResponse((headers, body::Body::from_stream(chunks)).into_response()))
 }
 
@@ -191,6 +215,7 @@ pub async fn restart(api: State, Body(restart): Body<Restart>) -> ApiResult<Gate
     });
     let asked_by = Requester { asked_by: restart.asked_by }.name();
     let record = RestartRecord { asked_by, asked_at: clock::now(), continuation: continuation.transpose()?, route };
-    api.send_control_request(|reply| ControlRequest::Restart(Box::new(record), reply)).await?;
+    let mode = if restart.drain { RestartMode::Drain } else { RestartMode::HandOver };
+    api.send_control_request(|reply| ControlRequest::Restart(Box::new(record), mode, reply)).await?;
     status(api).await
 }

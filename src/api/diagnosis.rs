@@ -29,17 +29,20 @@ impl Default for LogsQuery {
 }
 
 pub async fn why(api: State, Path(subject): Path<String>) -> ApiResult<Explanation> {
-    let RuntimeState { draining, config_error } = api.runtime_state.borrow().clone();
+    let RuntimeState { config_error, .. } = api.runtime_state.borrow().clone();
     let refused =
         config_error.map(|error| format!("The config's latest change was refused, and is not in force: {error}"));
     let mut explanation = match (diagnose::why(&api.store, &api.config(), &subject).await, &refused) {
         (Err(error), Some(refused)) => return Err(Problem::from(error).hint(refused)),
         (explanation, _) => explanation?,
     };
-    let draining = draining.then(|| "The gateway is draining, and starts no work.".to_owned());
+    let phase = api.bus.phase();
+    let draining = phase.is_draining().then(|| "The gateway is draining, and starts no work.".to_owned());
+    let restarting =
+        phase.is_restarting().then(|| "The gateway is restarting, and starts no turn until then.".to_owned());
     let unavailable =
         api.store.unavailable_reason().map(|cause| format!("No work starts, as the store takes no writes: {cause}."));
-    explanation.sentences.splice(..0, [draining, unavailable, refused].into_iter().flatten());
+    explanation.sentences.splice(..0, [draining, restarting, unavailable, refused].into_iter().flatten());
     Ok(Json(explanation))
 }
 
@@ -51,6 +54,7 @@ pub async fn audit(api: State) -> ApiResult<Page<Finding>> {
 /// in the middle of a send.
 pub async fn doctor(api: State, Body(options): Body<DoctorOptions>) -> ApiResult<Report> {
     let examine = async move {
+        let _in_flight = api.bus.begin_in_flight();
         let config = api.config();
         let paths = Paths { config_required: config.has_file(), ..config.paths.clone() };
         let doctor = Doctor {

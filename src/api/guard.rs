@@ -82,10 +82,12 @@ pub fn bearer_token_in(headers: &HeaderMap) -> &str {
     headers.get(AUTHORIZATION).and_then(|value| bearer_token(value.to_str().ok()?)).unwrap_or_default()
 }
 
+/// Refuses a request for new work during a drain. A restart accepts it, and waits for it if it began earlier.
 pub async fn refuse_while_draining(api: State, request: Request, next: Next) -> Result<Response, Problem> {
-    if api.runtime_state.borrow().draining {
+    if api.bus.phase().is_draining() {
         return Err(Problem::draining());
     }
+    let _in_flight = api.bus.begin_in_flight();
     Ok(next.run(request).await)
 }
 

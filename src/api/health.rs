@@ -11,7 +11,7 @@ pub async fn alive() -> Json<Healthy> {
 
 /// Succeeds if the gateway would accept an event now.
 pub async fn ready(api: State) -> ApiResult<Healthy> {
-    if api.runtime_state.borrow().draining {
+    if api.bus.phase().is_draining() {
         return Err(Problem::draining());
     }
     let is_safe_mode = api.store.is_safe_mode().await;

@@ -43,7 +43,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::routes::{RouteGroup, RouteTable};
 pub use self::{
-    control::{ControlRequest, Identity, RuntimeState},
+    control::{ControlRequest, Identity, Reply, RestartMode, RuntimeState},
     long_requests::LongRequests,
     revoked_tokens::RevokedTokens,
     routes::PREFIX,

@@ -86,7 +86,7 @@ impl RouteTable {
 fn new_work() -> RouteGroup {
     RouteGroup::under(PREFIX)
         .on(Method::POST, "/reload", control::reload, "Read the config again")
-        .on(Method::POST, "/restart", control::restart, "Drain, and start the binary anew")
+        .on(Method::POST, "/restart", control::restart, "Start the binary anew, and carry running commands over")
         .on(Method::POST, "/jobs", jobs::add, "Add a job: a name, one trigger and one payload")
         .on(Method::PATCH, "/jobs/{name}", jobs::edit, "Change a job's keys")
         .on(Method::POST, "/jobs/{name}/enable", jobs::enable, "Enable a job")

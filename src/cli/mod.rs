@@ -54,7 +54,11 @@ enum Command {
     /// Write a first config, and test its model and its channel
     Init(init::Init),
     /// Run the gateway, in the foreground
-    Serve,
+    Serve {
+        /// Only say whether this binary could take over from the running gateway, which asks this before a restart
+        #[arg(long, hide = true, value_name = "QUESTION")]
+        restart_check: Option<String>,
+    },
     /// Show the schedule, the work and the deliveries, with any trouble first
     Status,
     /// Print a link that signs in to the dashboard
@@ -118,7 +122,7 @@ enum Command {
     Move,
     /// Read the config again
     Reload,
-    /// Drain the gateway, and start the binary that is now at its path
+    /// Start the binary that is now at the gateway's path, and carry running commands over to it
     Restart(control::Restart),
     /// Drain the gateway, and stop it
     Stop(control::NoWaitFlag),
@@ -188,7 +192,7 @@ fn run(command: Command, context: &Context) -> CliResult {
 
 async fn dispatch(command: Command, context: &Context) -> CliResult {
     match command {
-        Command::Serve => Box::pin(gateway::serve(&context.paths)).await,
+        Command::Serve { restart_check } => Box::pin(gateway::serve(&context.paths, restart_check)).await,
         Command::Status => status::show(context).await,
         Command::Dashboard => status::dashboard(context).await,
         Command::Why { subject } => diagnosis::why(context, &subject).await,

@@ -35,7 +35,7 @@ impl Sender {
     pub async fn work(mut self, bus: &Bus, finish: &CancellationToken) {
         loop {
             let finishing = finish.is_cancelled();
-            let pass = self.pass().await;
+            let pass = self.pass(bus).await;
             if finishing && self.in_flight.is_empty() {
                 return;
             }
@@ -49,12 +49,18 @@ impl Sender {
     }
 
     /// Starts every send that is due, and returns when the next one will be due.
-    async fn pass(&mut self) -> store::Result<Option<Timestamp>> {
+    async fn pass(&mut self, bus: &Bus) -> store::Result<Option<Timestamp>> {
+        if !bus.phase().begins_sends() {
+            return Ok(None);
+        }
+        let in_flight = bus.begin_in_flight();
         let due = self.store.begin_sends().await?;
         for send in due.sends {
             let (store, config) = (self.store.clone(), self.config.borrow().clone());
             let span = send_span(&send);
+            let in_flight = in_flight.clone();
             let sending = async move {
+                let _in_flight = in_flight;
                 let outcome = panic::catch_async(deliver(&config, &send)).await;
                 let outcome = outcome.unwrap_or_else(|bug| SendOutcome::Unknown { error: bug.to_string() });
                 let id = send.message.clone();

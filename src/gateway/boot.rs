@@ -2,14 +2,21 @@
 
 use std::sync::Arc;
 
-use futures_util::future::OptionFuture;
 use tokio::{
-    net::{TcpListener, UnixListener},
+    net::{TcpListener, TcpStream, UnixListener, UnixStream},
     sync::broadcast,
 };
 
 use super::{
-    Workers, config_watcher::ConfigWatcher, reload::Reloader, server, state_folder::StateFolder, storage, systemd,
+    Workers,
+    config_watcher::ConfigWatcher,
+    reload::Reloader,
+    restart::carryover::{Carryover, Predecessor},
+    server::{self, Sockets, TcpSockets, UnixSockets},
+    signals,
+    state_folder::StateFolder,
+    storage, systemd,
+    workers::Inheritance,
 };
 use crate::{
     api::{Identity, RevokedTokens},
@@ -18,8 +25,8 @@ use crate::{
     clock,
     config::{Config, Paths, host_name},
     domain::{
-        base::{problem::Problem, text::pluralize},
-        gateway::peer::JoinRequest,
+        base::{id::GatewayId, problem::Problem, text::pluralize},
+        gateway::{peer::JoinRequest, restart::describe_carried},
     },
     log_buffer::LogBuffer,
     process::orphans,
@@ -33,8 +40,8 @@ const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub struct Booted {
     pub folder: StateFolder,
     pub revoked_tokens: RevokedTokens,
-    pub listener: UnixListener,
-    pub tcp: Option<TcpListener>,
+    pub socket: UnixSockets,
+    pub tcp: Option<TcpSockets>,
     pub bus: Bus,
     pub store: Store,
     pub reloader: Reloader,
@@ -42,28 +49,79 @@ pub struct Booted {
     /// The workers, or `None` if the store cannot be written. The gateway starts anyway, so that it can report the
     /// problem.
     pub workers: Option<Workers>,
+    /// What a restart has carried over, if the workers could not adopt it yet.
+    pub inheritance: Inheritance,
     pub identity: Identity,
     pub join_request: JoinRequest,
     /// A subscription that is opened before recovery runs, so that recovery's notices are echoed too.
     pub inbox_changes: broadcast::Receiver<Change>,
 }
 
-pub async fn boot(paths: &Paths, log_buffer: &LogBuffer) -> Result<Booted, Problem> {
+/// The first half of a boot. A failure in it leaves the state as it was, so a restart can still go back.
+pub struct Opened {
+    started_at: Timestamp,
+    config_watcher: ConfigWatcher,
+    config: Arc<Config>,
+    folder: StateFolder,
+    revoked_tokens: RevokedTokens,
+    bus: Bus,
+    store: Store,
+}
+
+/// Loads the config, locks the state folder and opens the store.
+pub async fn open(paths: &Paths, log_buffer: &LogBuffer, predecessor: Option<&Predecessor>) -> Result<Opened, Problem> {
     let started_at = clock::now();
+    predecessor.map_or(Ok(()), Predecessor::check_version)?;
     // The watch starts before the file is read, so that a save between the two is not missed.
     let config_watcher = ConfigWatcher::watch(&paths.config);
     let config = Arc::new(Config::load(paths)?);
-    let folder = StateFolder::acquire(paths).await?;
+    let folder = match predecessor {
+        Some(predecessor) => StateFolder::with_lock(paths, predecessor.lock()?)?,
+        None => StateFolder::acquire(paths).await?,
+    };
     let revoked_tokens = RevokedTokens::load(paths.revoked_tokens())?;
-    // The port is bound before the boot is recorded, so that a port in use does not count as a crash.
-    let tcp = OptionFuture::from(config.gateway.listen.map(server::listen)).await.transpose()?;
     let bus = Bus::default();
     if let Err(error) = log_buffer.open_file(&paths.log()) {
         tracing::warn!(%error, "cannot keep a log in {}: {error}", paths.log().display());
     }
-    let store = storage::open(paths, config.database.as_ref(), OpenMode::Migrate, &bus).await?;
+    let lease = config.gateway.lease();
+    let mode =
+        predecessor.map_or(OpenMode::Migrate, |it| OpenMode::TakeOver { predecessor: it.gateway().clone(), lease });
+    let store = storage::open(paths, config.database.as_ref(), mode, &bus).await?;
+    Ok(Opened { started_at, config_watcher, config, folder, revoked_tokens, bus, store })
+}
+
+/// Finishes the boot: adopts what the `predecessor` has carried over, runs recovery and begins to listen.
+pub async fn finish(
+    opened: Opened,
+    log_buffer: &LogBuffer,
+    predecessor: Option<Predecessor>,
+) -> Result<Booted, Problem> {
+    let Opened { started_at, config_watcher, config, folder, revoked_tokens, bus, store } = opened;
+    let paths = &config.paths;
+    signals::receive_deferred();
+    let predecessor_id = predecessor.as_ref().map(|it| it.gateway().clone());
+    let mut inheritance = Inheritance {
+        restart_error: predecessor.as_ref().and_then(|it| it.restart_error.clone()),
+        ..Default::default()
+    };
+    let (mut socket, mut tcp) = (None, None);
+    if let Some(Carryover { socket: carried_socket, tcp: carried_tcp, work }) =
+        predecessor.map(Predecessor::into_carryover).transpose()?
+    {
+        inheritance.work = work;
+        socket = Some(Sockets::adopt(carried_socket, UnixListener::from_std, UnixStream::from_std)?);
+        if let Some((_, carried)) = carried_tcp.filter(|(address, _)| config.gateway.listen == Some(*address)) {
+            tcp = Some(Sockets::adopt(carried, TcpListener::from_std, TcpStream::from_std)?);
+        }
+    }
+    // The port is bound before the boot is recorded, so that a port in use does not count as a crash.
+    if let Some(address) = config.gateway.listen.filter(|_| tcp.is_none()) {
+        tcp = Some(Sockets::new(server::bind(address).await?));
+    }
     // With a shared store, `clock::now` follows the database's clock from this point, so the time is read again.
-    let join_request = build_join_request(&config, &folder, if store.is_shared() { clock::now() } else { started_at });
+    let started_at = if store.is_shared() { clock::now() } else { started_at };
+    let join_request = build_join_request(&config, &folder, started_at, predecessor_id);
     if store.is_shared() {
         orphans::INSTANCE_KEY.get_or_init(|| join_request.instance_key.clone());
     }
@@ -73,12 +131,19 @@ pub async fn boot(paths: &Paths, log_buffer: &LogBuffer) -> Result<Booted, Probl
     let inbox_changes = bus.subscribe();
 
     McpServers::terminate_all(&config).await;
-    let workers = match Workers::start(store.clone(), reloader.config(), &join_request).await {
+    let workers = match Workers::start(store.clone(), reloader.config(), &join_request, &mut inheritance).await {
         Err(StoreError::Unavailable(_) | StoreError::LeaseExpired) => None,
         workers => Some(workers?),
     };
 
-    let listener = folder.listen()?;
+    let restart_outcome = workers.as_ref().map(|workers| workers.restart_outcome.clone()).unwrap_or_default();
+    if let Some(error) = &restart_outcome.error {
+        tracing::error!(error, "the restart has failed, so the old binary goes on: {error}");
+    }
+    let carried = describe_carried(&restart_outcome.carried_over);
+    reloader.update_runtime_state(|state| state.last_restart = restart_outcome);
+
+    let socket = socket.map_or_else(|| folder.listen().map(Sockets::new), Ok)?;
     systemd::ready();
     let from = match config.has_file() {
         true => format!("{} from {}", pluralize(config.jobs.len() as i64, "job"), paths.config.display()),
@@ -89,25 +154,34 @@ pub async fn boot(paths: &Paths, log_buffer: &LogBuffer) -> Result<Booted, Probl
         |database| format!("the {database}, as gateway {:?}", identity.name),
     );
     tracing::info!(version = VERSION, "tend {VERSION} is ready: {from}, state in {state}");
+    if !carried.is_empty() {
+        tracing::info!("{}", carried.trim());
+    }
     // Flushing puts this boot in the log, even if the first piece of work kills the gateway.
     log_buffer.flush();
     Ok(Booted {
         folder,
         revoked_tokens,
-        listener,
+        socket,
         tcp,
         bus,
         store,
         reloader,
         config_watcher,
         workers,
+        inheritance,
         identity,
         join_request,
         inbox_changes,
     })
 }
 
-fn build_join_request(config: &Config, folder: &StateFolder, started_at: Timestamp) -> JoinRequest {
+fn build_join_request(
+    config: &Config,
+    folder: &StateFolder,
+    started_at: Timestamp,
+    predecessor: Option<GatewayId>,
+) -> JoinRequest {
     let host = host_name();
     JoinRequest {
         name: config.gateway.name(),
@@ -118,5 +192,6 @@ fn build_join_request(config: &Config, folder: &StateFolder, started_at: Timesta
         started_at,
         admits_from: started_at,
         lease: config.gateway.lease(),
+        predecessor,
     }
 }

@@ -1,132 +1,253 @@
-//! The gateway's main loop, which handles signals, requests from the API, config changes and the drain's deadline.
+//! The gateway's main loop, which handles signals, requests from the API, config changes, and the steps towards a
+//! restart or a stop.
 
 use std::future::pending;
 
-use futures_util::StreamExt;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use futures_util::{FutureExt, future::LocalBoxFuture};
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
 };
 
-use super::{ShutdownStages, config_watcher::ConfigWatcher, reload::Reloader, storage, systemd};
+use super::{
+    config_watcher::ConfigWatcher,
+    reload::Reloader,
+    restart::{
+        carryover,
+        check::{self, Question},
+        settle::settle,
+    },
+    signals::{Signal, Signals},
+    systemd,
+};
 use crate::{
-    api::ControlRequest,
-    bus::Bus,
-    domain::{base::problem::Problem, gateway::restart::RestartRecord},
+    api::{ControlRequest, Reply, RestartMode},
+    bus::{Bus, ShutdownStages},
+    clock,
+    domain::{
+        base::problem::Problem,
+        gateway::{
+            phase::Phase,
+            restart::{RestartOutcome, RestartRecord},
+        },
+    },
 };
 
+/// What the process does once its workers have finished.
 #[derive(Clone, Copy, PartialEq)]
-pub enum AfterDrain {
+pub enum Ending {
     Exit,
-    Restart,
+    Restart(RestartMode),
 }
 
-pub struct Signals(signal_hook_tokio::Signals);
-
-impl Signals {
-    pub fn listen() -> Result<Self, Problem> {
-        let signals = signal_hook_tokio::Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ]);
-        signals.map(Self).map_err(|error| Problem::failed(format!("cannot listen for signals: {error}")))
-    }
+/// What the main loop was waiting for, on its way to a restart or a stop.
+enum Progress {
+    /// The new binary has been checked and the request is stored under the gateway's `name`, or one of those failed.
+    Checked {
+        name: Result<String, Problem>,
+        mode: RestartMode,
+        reply: Option<Reply>,
+    },
+    Settled {
+        name: String,
+        outcome: Result<(), Problem>,
+    },
+    DrainEnding {
+        deadline: Instant,
+    },
+    DrainTimedOut,
 }
 
-/// The state of the main loop. `deadline` is set once the drain has begun.
 pub struct MainLoop<'a> {
     reloader: Reloader,
+    bus: &'a Bus,
     stages: &'a ShutdownStages,
-    deadline: Option<Instant>,
-    pub after_drain: AfterDrain,
+    signals: Signals,
+    /// This is `None` unless the gateway is on its way to a restart or a stop.
+    next_progress: Option<LocalBoxFuture<'static, Progress>>,
+    is_stop_deferred: bool,
+    pub ending: Ending,
 }
 
 impl<'a> MainLoop<'a> {
-    pub fn new(reloader: Reloader, stages: &'a ShutdownStages) -> Self {
-        Self { reloader, stages, deadline: None, after_drain: AfterDrain::Exit }
+    pub fn new(reloader: Reloader, bus: &'a Bus, stages: &'a ShutdownStages, signals: Signals) -> Self {
+        Self { reloader, bus, stages, signals, next_progress: None, is_stop_deferred: false, ending: Ending::Exit }
     }
 
     /// Runs the main loop, and never returns. The gateway exits when its workers have finished.
-    pub async fn serve(
-        &mut self,
-        bus: &Bus,
-        mut signals: Signals,
-        mut saves: ConfigWatcher,
-        mut requests: mpsc::Receiver<ControlRequest>,
-    ) {
+    pub async fn serve(&mut self, mut saves: ConfigWatcher, mut requests: mpsc::Receiver<ControlRequest>) {
         loop {
-            let (draining, deadline) = (self.deadline.is_some(), self.deadline);
-            let time_is_up = async {
-                match deadline {
-                    Some(deadline) => sleep_until(deadline).await,
+            let (is_draining, is_serving) = (self.stages.drain.is_cancelled(), self.is_serving());
+            let progress = async {
+                match &mut self.next_progress {
+                    Some(progress) => progress.await,
                     None => pending().await,
                 }
             };
             tokio::select! {
-                Some(signal) = signals.0.next() => self.on_signal(signal).await,
+                Some(signal) = self.signals.next() => self.on_signal(signal).await,
                 Some(request) = requests.recv() => self.on_request(request).await,
-                () = bus.wait_for_restart_request(), if !draining => self.begin_drain(AfterDrain::Restart),
-                quiet_for = saves.next(), if !draining => {
+                () = self.bus.wait_for_restart_request(), if is_serving => self.check_restart(None, RestartMode::HandOver),
+                quiet_for = saves.next(), if !is_draining => {
                     if let Some(wait) = self.reloader.reload_saved(quiet_for).await {
                         saves.check_again_after(wait);
                     }
                 }
-                () = time_is_up, if !self.stages.interrupt.is_cancelled() => self.interrupt("the drain's time is up"),
+                progress = progress => {
+                    self.next_progress = None;
+                    self.on_progress(progress).await;
+                }
             }
         }
     }
 
-    async fn on_signal(&mut self, signal: i32) {
-        match (signal, self.deadline) {
-            // Because this signal is caught, exceeding the file size limit fails the write as a full disk would, and
-            // does not kill the gateway.
-            (SIGXFSZ, _) => {}
-            (SIGHUP, Some(_)) => tracing::info!("no reload during the drain"),
-            (SIGHUP, None) => drop(self.reloader.reload().await),
-            (_, Some(_)) if self.after_drain == AfterDrain::Exit => self.interrupt("a second signal came"),
-            _ => self.begin_drain(AfterDrain::Exit),
+    /// Leaves the signals that have not been handled to the next binary.
+    pub fn defer_signals(&mut self) {
+        self.signals.defer();
+        if self.is_stop_deferred {
+            Signal::Stop.raise();
+        }
+    }
+
+    fn is_serving(&self) -> bool {
+        self.next_progress.is_none() && self.bus.phase() == Phase::Serving
+    }
+
+    async fn on_signal(&mut self, signal: Signal) {
+        match (signal, self.stages.drain.is_cancelled()) {
+            (Signal::Reload, true) => tracing::info!("no reload during the drain"),
+            (Signal::Reload, false) => drop(self.reloader.reload().await),
+            (Signal::Stop, true) if self.ending == Ending::Exit => self.interrupt("a second signal came"),
+            (Signal::Stop, _) => self.stop(),
         }
     }
 
     async fn on_request(&mut self, request: ControlRequest) {
         let (outcome, reply) = match request {
             ControlRequest::Reload(reply) => (self.reloader.reload().await, reply),
-            ControlRequest::Restart(record, reply) => (self.restart(*record).await, reply),
+            ControlRequest::Restart(record, mode, reply) if self.is_serving() => {
+                return self.check_restart(Some((*record, reply)), mode);
+            }
+            ControlRequest::Restart(.., reply) if self.stages.drain.is_cancelled() => (Err(Problem::draining()), reply),
+            ControlRequest::Restart(.., reply) => (Err(Problem::conflict("a restart is under way already")), reply),
             ControlRequest::Stop(reply) => {
-                self.begin_drain(AfterDrain::Exit);
+                self.stop();
                 (Ok(()), reply)
             }
         };
         reply.send(outcome).ok();
     }
 
-    /// Validates the config, stores the restart request and begins the drain.
-    async fn restart(&mut self, record: RestartRecord) -> Result<(), Problem> {
-        if self.deadline.is_some() {
-            return Err(Problem::draining());
-        }
-        let refused = |problem: Problem| problem.hint("The restart is refused: the gateway would not come back.");
-        let config = self.reloader.load().await.map_err(refused)?;
-        storage::check(&config.paths, config.database.as_ref()).await?;
-        self.reloader.store.save_restart_record(config.gateway.name(), record).await?;
-        self.begin_drain(AfterDrain::Restart);
-        Ok(())
+    /// Begins to check the new binary, and then stores the `request`. An agent's request is already stored.
+    fn check_restart(&mut self, request: Option<(RestartRecord, Reply)>, mode: RestartMode) {
+        let (store, config, question) = (self.reloader.store.clone(), self.reloader.current(), self.question(mode));
+        let ((record, reply), own_name) = (request.unzip(), self.reloader.boot_name().to_owned());
+        let checking = async move {
+            let name = check::ask(&config, &question).await?.name;
+            match record {
+                Some(record) => {
+                    store.save_restart_record(name.clone(), record).await.map(|()| name).map_err(Problem::from)
+                }
+                None => Ok(own_name),
+            }
+        };
+        self.next_progress = Some(checking.map(move |name| Progress::Checked { name, mode, reply }).boxed_local());
     }
 
-    /// Begins the drain, unless it has already begun. A stop during a restart's drain turns the restart into a stop and
-    /// keeps the deadline.
-    fn begin_drain(&mut self, then: AfterDrain) {
-        self.after_drain = then;
-        systemd::draining(then == AfterDrain::Exit);
-        if self.deadline.is_none() {
-            let limit = self.reloader.current().gateway.drain;
-            tracing::info!("draining: running work has {limit} to finish; signal again to stop it now");
-            self.deadline = Some(Instant::now() + limit.to_std());
-            self.reloader.update_runtime_state(|condition| condition.draining = true);
-            self.stages.drain.cancel();
+    fn question(&self, mode: RestartMode) -> Question {
+        Question {
+            record_version: (mode == RestartMode::HandOver).then_some(carryover::VERSION),
+            gateway: self.reloader.store.incarnation().id,
+            listen: self.reloader.boot_listen(),
         }
+    }
+
+    async fn on_progress(&mut self, progress: Progress) {
+        match progress {
+            Progress::Checked { name: Ok(name), mode, reply } => {
+                match mode {
+                    RestartMode::HandOver => self.begin_settling(name),
+                    RestartMode::Drain => self.begin_drain(Ending::Restart(mode)),
+                }
+                reply.map(|reply| reply.send(Ok(())));
+            }
+            Progress::Checked { name: Err(problem), reply: Some(reply), .. } => {
+                tracing::warn!(error = %problem.message, "the restart is refused: {}", problem.message);
+                reply.send(Err(problem)).ok();
+            }
+            Progress::Checked { name: Err(problem), reply: None, .. } => {
+                self.give_up_restart(self.reloader.boot_name().to_owned(), problem).await;
+            }
+            Progress::Settled { name, outcome: Err(problem) } => self.give_up_restart(name, problem).await,
+            Progress::Settled { outcome: Ok(()), .. } => {
+                self.ending = Ending::Restart(RestartMode::HandOver);
+                self.stages.hand_over.cancel();
+            }
+            Progress::DrainEnding { deadline } => {
+                self.bus.set_phase(Phase::DrainEnding);
+                self.next_progress = Some(sleep_until(deadline).map(|()| Progress::DrainTimedOut).boxed_local());
+            }
+            Progress::DrainTimedOut => self.interrupt("the drain's time is up"),
+        }
+    }
+
+    fn begin_settling(&mut self, name: String) {
+        let config = self.reloader.current();
+        let limit = config.gateway.drain;
+        tracing::info!("restarting: calls that are in flight have {limit} to finish, and commands are carried over");
+        systemd::restarting();
+        self.bus.set_phase(Phase::Restarting);
+        self.reloader.update_runtime_state(|state| {
+            (state.drain_until, state.last_restart) = (Some(clock::now() + limit), RestartOutcome::default());
+        });
+        let (store, question) = (self.reloader.store.clone(), self.question(RestartMode::HandOver));
+        let settling = settle(store, self.bus.clone(), config, question, Instant::now() + limit.to_std());
+        self.next_progress = Some(settling.map(|outcome| Progress::Settled { name, outcome }).boxed_local());
+    }
+
+    /// Goes back to serving, and tells whoever asked for the restart why.
+    async fn give_up_restart(&mut self, name: String, problem: Problem) {
+        tracing::error!(error = %problem.message, "the restart is given up: {}", problem.message);
+        let outcome = RestartOutcome { carried_over: Vec::new(), error: Some(problem.to_string()) };
+        systemd::ready();
+        self.bus.set_phase(Phase::Serving);
+        self.reloader.update_runtime_state(|state| (state.drain_until, state.last_restart) = (None, outcome.clone()));
+        // The store may be what has failed, and the main loop must not wait for it to recover.
+        let store = self.reloader.store.clone();
+        tokio::spawn(async move { store.conclude_restart(name, outcome).await });
+    }
+
+    /// Begins the drain. A stop turns a restart into a stop, unless the workers are already handing over. The next binary
+    /// then adopts their commands, and drains.
+    fn stop(&mut self) {
+        match self.stages.hand_over.is_cancelled() {
+            true => self.is_stop_deferred = true,
+            false => self.begin_drain(Ending::Exit),
+        }
+    }
+
+    /// Begins the drain, unless it has already begun, in which case it keeps its deadline.
+    fn begin_drain(&mut self, ending: Ending) {
+        self.ending = ending;
+        let limit = self.reloader.current().gateway.drain;
+        systemd::draining((ending == Ending::Exit).then(|| limit.to_std()));
+        if self.stages.drain.is_cancelled() {
+            return;
+        }
+        tracing::info!("draining: running work has {limit} to finish; signal again to stop it now");
+        let (now, length) = (Instant::now(), limit.to_std());
+        let last_fifth = sleep_until(now + Phase::drain_ending_after(length));
+        self.next_progress =
+            Some(last_fifth.map(move |()| Progress::DrainEnding { deadline: now + length }).boxed_local());
+        self.bus.set_phase(Phase::Draining);
+        self.reloader.update_runtime_state(|state| state.drain_until = Some(clock::now() + limit));
+        self.stages.drain.cancel();
     }
 
     fn interrupt(&self, why: &str) {
-        tracing::warn!("{why}: interrupting what is still running");
-        self.stages.interrupt.cancel();
+        if !self.stages.interrupt.is_cancelled() {
+            tracing::warn!("{why}: interrupting what is still running");
+            self.stages.interrupt.cancel();
+        }
     }
 }

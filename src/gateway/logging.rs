@@ -21,14 +21,19 @@ use crate::{
     log_buffer::{Fields, Format, LogBuffer, Record, Style},
 };
 
-/// Installs the global log subscriber and the panic hook. `TEND_LOG` sets the level, and `TEND_LOG_FORMAT` the format
-/// of stderr.
-pub fn start() -> Result<LogBuffer, Problem> {
+/// Reads the level from `TEND_LOG`, and the format of stderr from `TEND_LOG_FORMAT`.
+pub fn settings() -> Result<(LevelFilter, Style), Problem> {
     let level = env::var("TEND_LOG").ok().filter(|level| !level.is_empty());
     let level = level.map_or(Ok(LevelFilter::INFO), |level| level.parse());
     let level = level.map_err(|_| Problem::invalid("TEND_LOG takes error, warn, info, debug or off"))?;
+    Ok((level, stderr_style()?))
+}
+
+/// Installs the global log subscriber and the panic hook.
+pub fn start() -> Result<LogBuffer, Problem> {
+    let (level, style) = settings()?;
     let log_buffer =
-        LogBuffer::start(stderr_style()?).map_err(|error| Problem::failed(format!("cannot start the log: {error}")))?;
+        LogBuffer::start(style).map_err(|error| Problem::failed(format!("cannot start the log: {error}")))?;
     // Only Tend's own lines are logged, because a library might log a URL that contains a token.
     let ours = Targets::new().with_target("tend", level);
     tracing_subscriber::registry().with(log_buffer.clone()).with(ours).init();
@@ -76,14 +81,6 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for LogBuffer {
         attributes.record(&mut fields);
         if let Some(span) = context.span(id) {
             span.extensions_mut().insert(fields);
-        }
-    }
-
-    fn on_record(&self, id: &span::Id, values: &span::Record, context: Context<S>) {
-        if let Some(span) = context.span(id)
-            && let Some(fields) = span.extensions_mut().get_mut::<Fields>()
-        {
-            values.record(fields);
         }
     }
 

@@ -67,12 +67,21 @@ impl Reloader {
         self.config.subscribe()
     }
 
+    /// Returns the name under which this gateway has joined, which a reload does not change.
+    pub fn boot_name(&self) -> &str {
+        &self.boot_settings.name
+    }
+
+    pub fn boot_listen(&self) -> Option<SocketAddr> {
+        self.boot_settings.listen
+    }
+
     pub fn current(&self) -> Arc<Config> {
         self.config.borrow().clone()
     }
 
     /// Reads the config file. An error is also reported in the log and in `tend status`.
-    pub async fn load(&self) -> Result<Config, Problem> {
+    async fn load(&self) -> Result<Config, Problem> {
         let current = self.current();
         // If the file existed and is now missing, an editor is in the middle of saving it. It must not be read as an
         // empty config.

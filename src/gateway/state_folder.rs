@@ -3,7 +3,10 @@
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
     io::{self, Write},
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    os::{
+        fd::OwnedFd,
+        unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
+    },
     path::Path,
     time::{Duration, Instant},
 };
@@ -31,13 +34,17 @@ pub struct StateFolder {
     pub metrics_token: Option<SecretString>,
     /// The lock file's device and inode, which no other locked file on this host shares.
     pub lock_id: String,
-    _lock: File,
+    lock: File,
 }
 
 impl StateFolder {
     pub async fn acquire(paths: &Paths) -> Result<Self, Problem> {
         create(&paths.state).map_err(cannot_use(&paths.state))?;
-        let lock = lock(paths).await?;
+        Self::with_lock(paths, lock(paths).await?)
+    }
+
+    /// Prepares a folder whose `lock` is already held.
+    pub fn with_lock(paths: &Paths, lock: File) -> Result<Self, Problem> {
         remove_temp_files(&paths.state);
         // The database file is created here with mode 0600, because SQLite copies that mode to its other files.
         private_file(&paths.database()).map_err(cannot_use(&paths.database()))?;
@@ -47,7 +54,12 @@ impl StateFolder {
             .ok();
         let token = read_or_create_token(&control).map_err(cannot_use(&control))?;
         let lock_id = file_id(&lock.metadata().map_err(cannot_use(&paths.lock()))?);
-        Ok(Self { paths: paths.clone(), token, metrics_token, lock_id, _lock: lock })
+        Ok(Self { paths: paths.clone(), token, metrics_token, lock_id, lock })
+    }
+
+    /// Returns another handle on the lock, which stays held for as long as either is open.
+    pub fn share_lock(&self) -> io::Result<OwnedFd> {
+        self.lock.try_clone().map(OwnedFd::from)
     }
 
     pub fn listen(&self) -> Result<UnixListener, Problem> {
@@ -57,10 +69,9 @@ impl StateFolder {
         fs::set_permissions(&socket, Permissions::from_mode(0o600)).map_err(cannot_use(&socket))?;
         Ok(listener)
     }
-}
 
-impl Drop for StateFolder {
-    fn drop(&mut self) {
+    /// Removes the socket, and unlocks the folder.
+    pub fn release(self) {
         // If the folder was deleted and recreated, the socket at that path belongs to another gateway.
         if fs::metadata(self.paths.lock()).is_ok_and(|lock| file_id(&lock) == self.lock_id) {
             fs::remove_file(self.paths.socket()).ok();

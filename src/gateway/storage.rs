@@ -11,8 +11,9 @@ use crate::{
 
 pub async fn open(paths: &Paths, database: Option<&Database>, mode: OpenMode, bus: &Bus) -> Result<Store, Problem> {
     check(paths, database).await?;
+    let may_migrate = mode != OpenMode::RequireCurrent;
     let store = Store::open(paths, database, mode, bus).await?;
-    if mode == OpenMode::Migrate {
+    if may_migrate {
         record_location(paths, database);
     }
     Ok(store)

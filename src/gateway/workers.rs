@@ -5,19 +5,22 @@ use std::{future::pending, time::Duration};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    adoption::{self, AdoptedWork},
     failover::{self, FailoverWorker},
     lease,
+    restart::carryover::CarriedWork,
 };
 use crate::{
-    bus::Bus,
-    calendar::{TimeDelta, Timestamp},
+    bus::{Bus, ShutdownStages},
+    calendar::TimeDelta,
     clock, config,
     delivery::Sender,
     domain::gateway::{
         peer::{JoinRequest, PeerState},
-        restart::RestartRecord,
+        restart::RestartOutcome,
         store_fault::StoreFaultKind,
     },
+    process::orphans,
     recovery::{self, Sweeper},
     runner::Runner,
     store::{self, ApplyMode, Store, StoreError},
@@ -26,14 +29,16 @@ use crate::{
 };
 
 const STORE_RETRY_DELAY: Duration = Duration::from_secs(1);
+/// How long the workers have to suspend their commands. A command that is just being started may wait almost this long
+/// for a path that hangs. Work that is not suspended by then is recovered as after a crash.
+const SUSPEND_TIMEOUT: Duration = Duration::from_secs(40);
 
-/// The stages of a shutdown. Each token is cancelled when its stage is reached, and is never reset.
+/// What the binary before a restart has left for this one. It is empty at any other boot.
 #[derive(Default)]
-pub struct ShutdownStages {
-    /// This token is cancelled when the drain begins. No new work starts after that.
-    pub drain: CancellationToken,
-    /// This token is cancelled when the drain times out or a second signal arrives. Running work is then interrupted.
-    pub interrupt: CancellationToken,
+pub struct Inheritance {
+    pub work: CarriedWork,
+    /// Why the restart came back to the old binary, if it did.
+    pub restart_error: Option<String>,
 }
 
 /// The workers of one incarnation, ready to run.
@@ -42,52 +47,77 @@ pub struct Workers {
     config: config::CurrentConfig,
     scheduler: Scheduler,
     lease: TimeDelta,
+    adopted: AdoptedWork,
+    pub restart_outcome: RestartOutcome,
 }
 
 impl Workers {
-    /// Begins an incarnation: joins the database, applies the config and recovers the work of dead gateways. Every step
-    /// is idempotent, so the call can be retried after a store error.
-    pub async fn start(store: Store, config: config::CurrentConfig, join_request: &JoinRequest) -> store::Result<Self> {
+    /// Begins an incarnation: joins the database, adopts the `inheritance`, applies the config and recovers the work of
+    /// dead gateways. Every step is idempotent, so the call can be retried after a store error.
+    pub async fn start(
+        store: Store,
+        config: config::CurrentConfig,
+        join_request: &JoinRequest,
+        inheritance: &mut Inheritance,
+    ) -> store::Result<Self> {
         let current = config.borrow().clone();
         store.begin_incarnation();
+        orphans::limit_grace(false);
         // Orphaned processes are killed first: killing them needs no write, and they may be what is filling the disk.
-        recovery::terminate_local_orphans(&store, &join_request.instance_key).await?;
+        // After a restart, that would end the commands that are to be adopted.
+        if join_request.predecessor.is_none() {
+            recovery::terminate_local_orphans(&store, &join_request.instance_key).await?;
+        }
         let admitting_since = lease::join(&store, join_request, current.gateway.crash_loop).await?;
+        let claimed = adoption::claim(&store, &inheritance.work).await?;
         store.reconcile_jobs(current.clone(), ApplyMode::Automatic).await?;
         failover::recover_dead_peers(&store, &config).await?;
-        store.consume_restart_record(restart_report).await?;
+        let restart_outcome =
+            RestartOutcome { carried_over: adoption::names(&claimed), error: inheritance.restart_error.clone() };
+        store.conclude_restart(join_request.name.clone(), restart_outcome.clone()).await?;
         let scheduler = Scheduler::start(store.clone(), config.clone(), admitting_since).await?;
-        Ok(Self { store, config, scheduler, lease: join_request.lease })
+        let adopted = adoption::take(&mut inheritance.work, claimed, &current).await;
+        Ok(Self { store, config, scheduler, lease: join_request.lease, adopted, restart_outcome })
     }
 
-    /// Runs one incarnation after another until the gateway stops. `first` is `None` if the store could not be written
-    /// at boot.
+    /// Runs one incarnation after another until the gateway stops or hands over, and returns the work that is carried
+    /// over. `first` is `None` if the store could not be written at boot.
     pub async fn run_incarnations(
-        first: Option<Self>,
+        (first, mut inheritance): (Option<Self>, Inheritance),
         store: &Store,
         config: &config::CurrentConfig,
         join_request: &JoinRequest,
         bus: &Bus,
         stages: &ShutdownStages,
-    ) {
+    ) -> CarriedWork {
         let (mut workers, mut join_request) = (first, join_request.clone());
         loop {
             if let Some(workers) = workers {
-                workers.work(bus, stages).await;
-                join_request.admits_from = clock::now();
+                inheritance = Inheritance { work: workers.work(bus, stages).await, restart_error: None };
+                (join_request.admits_from, join_request.predecessor) = (clock::now(), None);
             }
-            workers = stages.drain.run_until_cancelled(Self::start_with_retry(store, config, &join_request)).await;
+            workers = tokio::select! {
+                biased;
+                () = stages.drain.cancelled() => None,
+                () = stages.hand_over.cancelled() => None,
+                workers = Self::start_with_retry(store, config, &join_request, &mut inheritance) => Some(workers),
+            };
             if workers.is_none() {
-                return;
+                return inheritance.work;
             }
         }
     }
 
     /// Retries starting an incarnation until it succeeds.
-    async fn start_with_retry(store: &Store, config: &config::CurrentConfig, join_request: &JoinRequest) -> Self {
+    async fn start_with_retry(
+        store: &Store,
+        config: &config::CurrentConfig,
+        join_request: &JoinRequest,
+        inheritance: &mut Inheritance,
+    ) -> Self {
         loop {
             tokio::time::sleep(STORE_RETRY_DELAY).await;
-            match Self::start(store.clone(), config.clone(), join_request).await {
+            match Self::start(store.clone(), config.clone(), join_request, inheritance).await {
                 Ok(workers) => {
                     tracing::info!("at work again");
                     return workers;
@@ -99,15 +129,18 @@ impl Workers {
         }
     }
 
-    /// Runs the workers until the drain has finished or the lease is lost.
-    pub async fn work(self, bus: &Bus, stages: &ShutdownStages) {
-        let Self { store, config, scheduler, lease } = self;
-        let (drain, hurry) = (&stages.drain.child_token(), &stages.interrupt.child_token());
-        let no_more_results = CancellationToken::new();
+    /// Runs the workers until the drain has finished, the lease is lost or the gateway hands over. In the last case,
+    /// returns the commands that are running.
+    pub async fn work(self, bus: &Bus, stages: &ShutdownStages) -> CarriedWork {
+        let Self { store, config, scheduler, lease, adopted, .. } = self;
+        let stages = &stages.child();
+        let ShutdownStages { drain, interrupt, hand_over } = stages;
+        let (no_new_work, no_more_results) = (&drain.child_token(), CancellationToken::new());
         let listeners = Listeners::new(store.clone(), config.clone());
         let watchers = Watchers::new(store.clone(), config.clone());
         let runner = Runner::new(store.clone(), config.clone());
         let sender = Sender::new(store.clone(), config.clone());
+        let mut carried = CarriedWork::default();
         // A workspace may be on a slow file system, so this cleanup runs alongside the workers. A turn that needs the
         // workspace sooner does the cleanup itself.
         let undoing = async {
@@ -118,24 +151,28 @@ impl Workers {
         };
         let working = async {
             tokio::join!(
-                drain.run_until_cancelled(undoing),
-                scheduler.work(bus, drain),
-                listeners.work(bus, drain),
-                Sweeper::new(store.clone(), config.clone()).work(bus, drain),
+                no_new_work.run_until_cancelled(undoing),
+                scheduler.work(bus, no_new_work),
+                listeners.work(bus, no_new_work),
+                Sweeper::new(store.clone(), config.clone()).work(bus, no_new_work),
                 async {
-                    tokio::join!(runner.work(bus, drain, hurry), watchers.work(bus, drain, hurry));
+                    tokio::join!(
+                        runner.work(bus, stages, adopted.runs, &mut carried.runs),
+                        watchers.work(bus, stages, adopted.watches, &mut carried.watches),
+                    );
                     no_more_results.cancel();
                 },
-                hurry.run_until_cancelled(sender.work(bus, &no_more_results)),
+                hand_over.run_until_cancelled(interrupt.run_until_cancelled(sender.work(bus, &no_more_results))),
             );
         };
         let fencing = async {
             store.incarnation().ended.cancelled().await;
             tracing::error!("the lease could not be renewed: interrupting all work, for whoever takes it over");
-            [drain, hurry].into_iter().for_each(CancellationToken::cancel);
+            orphans::limit_grace(true);
+            [drain, interrupt].into_iter().for_each(CancellationToken::cancel);
             pending().await
         };
-        let handing_over = async {
+        let announcing_drain = async {
             drain.cancelled().await;
             while store.is_shared()
                 && matches!(store.record_gateway_state(PeerState::Draining).await, Err(StoreError::Unavailable(_)))
@@ -144,25 +181,27 @@ impl Workers {
             }
             pending().await
         };
+        let suspending = async {
+            hand_over.cancelled().await;
+            no_new_work.cancel();
+            tokio::time::sleep(SUSPEND_TIMEOUT).await;
+            tracing::error!("some work could not be carried over; the next binary recovers it");
+        };
         tokio::select! {
             biased;
             () = fencing => {}
-            () = handing_over => {}
+            () = announcing_drain => {}
+            () = suspending => {}
             () = working => {}
             () = FailoverWorker::new(&store, &config, lease).work(bus) => {}
         }
-        let config = config.borrow().clone();
-        McpServers::terminate_all(&config).await;
-        // If this write fails, the only consequence is that the stop is counted as a crash.
-        store.record_gateway_state(PeerState::Stopped).await.ok();
+        // A gateway that hands over stays live, or another one would recover the runs that it carries over.
+        if !hand_over.is_cancelled() {
+            let config = config.borrow().clone();
+            McpServers::terminate_all(&config).await;
+            // If this write fails, the only consequence is that the stop is counted as a crash.
+            store.record_gateway_state(PeerState::Stopped).await.ok();
+        }
+        carried
     }
-}
-
-fn restart_report(record: &RestartRecord, now: Timestamp) -> String {
-    let took = (now - record.asked_at).rounded();
-    format!(
-        "Tend restarted, as {} asked {took} ago, and version {} is ready.",
-        record.asked_by,
-        env!("CARGO_PKG_VERSION")
-    )
 }

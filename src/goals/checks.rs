@@ -7,7 +7,7 @@ use crate::{
     domain::{
         agent::tool::EffectClass,
         base::{
-            id::{GoalId, RunId},
+            id::RunId,
             problem::{BadKey, Problem},
             text::one_line_excerpt,
         },
@@ -34,7 +34,6 @@ const PREFLIGHT_TIMEOUT: TimeDelta = TimeDelta::seconds(10);
 /// Runs one check as a journalled step.
 pub(super) async fn run(
     journal: &mut Journal,
-    goal: &GoalId,
     Evaluation { agent, workspace, .. }: &Evaluation,
     command: &str,
     RunContext { config, halt, .. }: RunContext<'_>,
@@ -43,21 +42,24 @@ pub(super) async fn run(
     let workspace = workspace.map_err(|error| journal.cannot_start(error))?;
     journal.begin_step(StepAction::Check { command: command.to_owned() }, EffectClass::Idempotent).await?;
     let arguments = &CommandLine::Shell(command.to_owned()).arguments();
-    let confined = SandboxedCommand { config, agent, workspace: workspace.root(), arguments, limit: CHECK_TIMEOUT };
-    let result = match confined.run_as_step(journal, halt).await {
+    let (workspace, limit) = (workspace.root(), CHECK_TIMEOUT);
+    let confined = SandboxedCommand { config, agent, workspace, arguments, limit, guards_steering: false };
+    let ended = confined.run_as_step(journal, halt).await;
+    record_check(journal, command, ended.map(|(exit, _)| exit).map_err(String::from)).await
+}
+
+/// Finishes the step of the check `command`.
+pub async fn record_check(journal: &mut Journal, command: &str, ended: Result<Exit, String>) -> Result<(), Stop> {
+    let result = match ended {
         Ok(Exit { halt: Some(why @ (HaltReason::Shutdown | HaltReason::Cancel)), .. }) => {
             return Err(Stop::Halted(why));
         }
         ended => ended.map_or_else(StepResult::Error, StepResult::Exit),
     };
     // A check that passes is recorded as evidence, so that the evaluator can cite it for a criterion.
-    let passed = evaluation::passes(&result).then(|| {
+    let passed = journal.run.plan.goal.clone().filter(|_| evaluation::passes(&result)).map(|goal| {
         let record = ToolRecord { call: format!("check {command}"), result: evidence::result_text(&result) };
-        Effect::RecordEvidence {
-            goal: goal.clone(),
-            run: journal.run.id.clone(),
-            record: journal.redactor.redact_data(record),
-        }
+        Effect::RecordEvidence { goal, run: journal.run.id.clone(), record: journal.redactor.redact_data(record) }
     });
     Ok(journal.finish_step(result, Vec::from_iter(passed)).await?)
 }
@@ -68,8 +70,8 @@ pub async fn validate_checks(config: &Config, Goal { agent, workspace, checks, .
     let workspace = workspace.map_err(String::from).map_err(BadKey::at("cwd"))?;
     for check in checks.iter().map(|check| &check.command) {
         let arguments = &["/bin/sh", "-c", PREFLIGHT_SCRIPT, "sh", check, program_of(check)].map(str::to_owned);
-        let confined =
-            SandboxedCommand { config, agent, workspace: workspace.root(), arguments, limit: PREFLIGHT_TIMEOUT };
+        let (root, limit) = (workspace.root(), PREFLIGHT_TIMEOUT);
+        let confined = SandboxedCommand { config, agent, workspace: root, arguments, limit, guards_steering: false };
         let cause = match confined.run(&RunId::random(), |_| async {}, &HaltSignal::default()).await {
             Ok(Exit { code: Some(0), .. }) => continue,
             Ok(exit) => one_line_excerpt(&exit.stderr),

@@ -4,7 +4,10 @@ mod checks;
 mod evaluator;
 mod memo;
 
-pub use self::{checks::validate_checks, memo::write_memo};
+pub use self::{
+    checks::{record_check, validate_checks},
+    memo::write_memo,
+};
 use crate::{
     agent::RunContext,
     clock,
@@ -30,11 +33,12 @@ pub async fn evaluate(
             (EvaluationStep::End(run_end), _) => return Ok(run_end),
             (_, Some(why)) => return Err(Stop::Halted(why)),
             (EvaluationStep::RetryAfter(wait), _) => return Err(Stop::Parked(ParkReason::Retry(wait))),
-            (EvaluationStep::Check(command), _) => {
-                checks::run(journal, &goal, evaluation, command, run_context).await?
+            _ if run_context.bus.phase().parks(&journal.run.plan, false) => {
+                return Err(Stop::Parked(ParkReason::Restart));
             }
+            (EvaluationStep::Check(command), _) => checks::run(journal, evaluation, command, run_context).await?,
             (EvaluationStep::CallEvaluator { model, failures }, _) => {
-                evaluator::ask(journal, &goal, model, failures, run_context).await?
+                run_context.in_flight(evaluator::ask(journal, &goal, model, failures, run_context)).await?
             }
         }
     }

@@ -1,22 +1,29 @@
-//! Runs a command to completion and captures its output.
+//! Follows a running command to its end: feeds its input, captures its output, and terminates it when it has to stop.
 
-use std::{future::pending, path::Path, pin::pin, process::Stdio, time::Duration};
+use std::{future::pending, path::Path, time::Duration};
 
 use futures_util::FutureExt;
 use rustix::fs::fstat;
+use serde::{Deserialize, Serialize};
 use tokio::{
     io::AsyncWriteExt,
-    process::{ChildStderr, ChildStdout},
+    net::unix::pipe,
     time::{sleep, timeout},
 };
 
-use super::{HaltSignal, Program, leader::GroupLeader, output::Output, table::Process};
+use super::{
+    HaltSignal, LaunchOptions,
+    descriptor::Descriptor,
+    launch::wait_for_stop,
+    leader::{ChildPipes, GroupLeader},
+    orphans::Grace,
+    output::Output,
+    table::Process,
+};
 use crate::{
     blocking,
-    domain::run::{
-        journal::{ChildIdentity, Exit, HaltReason},
-        start_error::StartError,
-    },
+    clock::Stopwatch,
+    domain::run::journal::{Exit, HaltReason},
 };
 
 /// How long to wait for remaining output after a command exits. The pipes stay open for longer only if a process that
@@ -25,128 +32,67 @@ const OUTPUT_DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 /// The maximum number of processes that a remark names as keeping a command's output open.
 const MAX_HOLDERS_NAMED: usize = 3;
 
-/// A program to run once, with its input and its limits.
-pub struct Launch<'a> {
-    pub program: Program<'a>,
-    /// The number of bytes to keep of stdout, and separately of stderr.
-    pub output_bytes: usize,
-    pub stdin: Option<&'a str>,
-    /// Whether the command's children may outlive it. If not, they are terminated when it exits.
-    pub leaves_daemons: bool,
-    /// The command's own timeout, which is separate from the timeout of its run.
-    pub limit: Duration,
-}
-
-struct Running {
+/// A command that has been started. All its progress is kept in this value and none in a future, so a restart can
+/// suspend the command at any moment and pass it to the next binary.
+#[derive(Serialize, Deserialize)]
+pub struct RunningCommand {
+    pub options: LaunchOptions,
     leader: GroupLeader,
-    pipes: Pipes,
     mark: String,
-    leaves_daemons: bool,
+    age: Stopwatch,
+    /// This is `None` once all the input has been written.
+    input: Option<Input>,
+    pipes: Pipes,
+    /// This is set once the command's processes are being terminated.
+    termination: Option<Termination>,
 }
 
+#[derive(Serialize, Deserialize)]
+struct Input {
+    pipe: Descriptor<pipe::Sender>,
+    text: String,
+    written_bytes: usize,
+}
+
+#[derive(Serialize, Deserialize)]
 struct Pipes {
-    stdout: (ChildStdout, Output),
-    stderr: (ChildStderr, Output),
+    stdout: (Descriptor<pipe::Receiver>, Output),
+    stderr: (Descriptor<pipe::Receiver>, Output),
 }
 
-/// Returns the exit of a command that was halted before it started, while it was still waiting for `what`.
-pub fn halted_before_start(why: HaltReason, what: &str) -> Exit {
-    let mut exit = Exit { halt: Some(why), ..Exit::default() };
-    exit.append_stderr_note(&format!("It never started, as it was waiting for {what}."));
-    exit
+#[derive(Serialize, Deserialize)]
+struct Termination {
+    /// Why the command was stopped. It is `None` if the command has exited and only its children are terminated.
+    halt: Option<HaltReason>,
+    /// The processes that kept the output open after the command had exited.
+    holders: Option<String>,
+    grace: Grace,
 }
 
-impl Launch<'_> {
-    /// Runs the command until it ends. `on_spawn` is called with the child's identity, and is awaited while the child
-    /// runs. An error means that the command could not be started.
-    pub async fn run<Noted: Future<Output = ()>>(
-        self,
-        on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
-        halt: &HaltSignal,
-    ) -> Result<Exit, StartError> {
-        let (stdin, limit) = (self.stdin, self.limit);
-        let mut stop = pin!(async { timeout(limit, halt.wait()).await.unwrap_or(HaltReason::Timeout) });
-        #[cfg(test)]
-        if let Some(world) = crate::probe::world() {
-            let Program { mark, arguments, env, .. } = &self.program;
-            let key = env.iter().find(|(name, _)| *name == "TEND_IDEMPOTENCY_KEY").and_then(|(_, key)| key.to_str());
-            return Ok(tokio::select! {
-                biased;
-                exit = world.command(&mark.parse().unwrap(), &arguments[2], key) => exit,
-                why = stop => Exit { halt: Some(why), ..Exit::default() },
-            });
-        }
-        tokio::select! {
-            biased;
-            why = &mut stop => {
-                let paths = format!("its folder {} and its program", self.program.cwd.display());
-                return Ok(halted_before_start(why, &paths));
-            }
-            checked = self.program.check_paths() => checked?,
-        }
-        let running = self.spawn().await?;
-        let ((), exit) =
-            tokio::join!(on_spawn(running.leader.identity.clone()), running.finish(stdin.unwrap_or_default(), stop));
-        Ok(exit)
+impl RunningCommand {
+    pub(super) fn new(
+        leader: GroupLeader,
+        ChildPipes { stdin, stdout, stderr }: ChildPipes,
+        mark: String,
+        input: String,
+        output_bytes: usize,
+        options: LaunchOptions,
+        age: Stopwatch,
+    ) -> Box<Self> {
+        let input = stdin.map(|pipe| Input { pipe: Descriptor(pipe), text: input, written_bytes: 0 });
+        let [stdout, stderr] = [stdout, stderr].map(|pipe| (Descriptor(pipe), Output::with_limit(output_bytes)));
+        Box::new(Self { options, leader, mark, age, input, pipes: Pipes { stdout, stderr }, termination: None })
     }
 
-    async fn spawn(self) -> Result<Running, StartError> {
-        let mark = self.program.mark.clone();
-        let mut leader = self.program.spawn(self.stdin.map_or_else(Stdio::null, |_| Stdio::piped())).await?;
-        let stdout = (leader.child.stdout.take().expect("stdout is piped"), Output::with_limit(self.output_bytes));
-        let stderr = (leader.child.stderr.take().expect("stderr is piped"), Output::with_limit(self.output_bytes));
-        Ok(Running { leader, pipes: Pipes { stdout, stderr }, mark, leaves_daemons: self.leaves_daemons })
-    }
-}
-
-impl Running {
-    /// Waits for the command to finish. A command that may leave daemons is finished when it has exited and its output
-    /// is closed, as in a shell's `$(…)`. Any other command is finished when it has exited.
-    async fn finish(self, input: &str, stop: impl Future<Output = HaltReason>) -> Exit {
-        let Self { mut leader, mut pipes, mark, leaves_daemons } = self;
-        let stdin = leader.child.stdin.take();
-        // A command need not read its input.
-        let feeding = async {
-            if let Some(mut stdin) = stdin {
-                stdin.write_all(input.as_bytes()).await.ok();
-            }
-            pending().await
-        };
-        let mut halt = match leaves_daemons {
-            true => tokio::select! {
-                biased;
-                _ = pipes.read().then(|()| leader.child.wait()) => None,
-                why = stop => Some(why),
-                never = feeding => never,
-            },
-            false => tokio::select! {
-                biased;
-                () = pipes.read().then(|()| leader.exited()) => None,
-                () = leader.exited().then(|()| sleep(OUTPUT_DRAIN_TIMEOUT)) => None,
-                why = stop => Some(why),
-                never = feeding => never,
-            },
-        };
-        // A gateway that was frozen sees the timeout first, even if the command ended by itself long before.
-        let mut holders = None;
-        if halt.is_some() && leader.has_exited() {
-            if !leaves_daemons || pipes.drain().await {
-                halt = None;
-            } else {
-                holders = Some(pipes.describe_holders().await);
-            }
+    /// Waits for the command to finish, and returns how it did. This never returns if the command is suspended.
+    pub async fn finish(mut self: Box<Self>, halt: &HaltSignal) -> Exit {
+        if halt.unless_suspending(self.run_to_end(halt)).await.is_none() {
+            return halt.suspend(self).await;
         }
-        if halt.is_some() || !leaves_daemons {
-            let marks = [mark];
-            // Keep reading meanwhile, so that a child's final output does not block it on a full pipe.
-            tokio::select! {
-                () = leader.terminate(&marks) => {}
-                never = pipes.read().then(|()| pending()) => never,
-            }
-            pipes.drain().await;
-        }
+        let Self { leader, pipes, termination, .. } = *self;
+        let (halt, holders) = termination.map(|it| (it.halt, it.holders)).unwrap_or_default();
         let (stdout, stderr) = (pipes.stdout.1.into_text(), pipes.stderr.1.into_text());
-        let mut exit = Exit { halt, stdout, stderr, ..leader.status() };
+        let mut exit = Exit { halt, stdout, stderr, ..leader.reap() };
         if let Some(holders) = holders {
             exit.append_stderr_note(&format!(
                 "The command had ended ({}), but {holders} kept its output open. To leave a process running, start it \
@@ -156,11 +102,61 @@ impl Running {
         }
         exit
     }
+
+    async fn run_to_end(&mut self, halt: &HaltSignal) {
+        if self.termination.is_none() {
+            self.termination = self.wait_for_exit_or_stop(halt).await;
+        }
+        let Some(Termination { grace, .. }) = &mut self.termination else { return };
+        self.input = None;
+        // Keep reading meanwhile, so that a child's final output does not block it on a full pipe.
+        tokio::select! {
+            () = self.leader.terminate(std::slice::from_ref(&self.mark), grace) => {}
+            never = self.pipes.read().then(|()| pending()) => never,
+        }
+        self.pipes.drain().await;
+    }
+
+    /// Waits until the command is finished or has to stop, and returns the termination that is then needed, if any. A
+    /// command that may leave daemons is finished when it has exited and its output is closed, as in a shell's `$(…)`.
+    /// Any other command is finished when it has exited.
+    async fn wait_for_exit_or_stop(&mut self, halt: &HaltSignal) -> Option<Termination> {
+        let Self {
+            options: LaunchOptions { leaves_daemons, limit, kill_after, .. }, leader, input, pipes, age, ..
+        } = self;
+        let mut halt = tokio::select! {
+            biased;
+            () = pipes.read().then(|()| leader.exited()) => None,
+            () = leader.exited().then(|()| sleep(OUTPUT_DRAIN_TIMEOUT)), if !*leaves_daemons => None,
+            why = wait_for_stop(halt, *limit, *age) => Some(why),
+            never = feed(input).then(|()| pending()) => never,
+        };
+        // A gateway that was frozen sees the timeout first, even if the command ended by itself long before.
+        let mut holders = None;
+        if halt.is_some() && leader.has_exited() {
+            if !*leaves_daemons || pipes.drain().await {
+                halt = None;
+            } else {
+                holders = Some(pipes.describe_holders().await);
+            }
+        }
+        (halt.is_some() || !*leaves_daemons).then(|| Termination { halt, holders, grace: Grace::new(*kill_after) })
+    }
+}
+
+/// Writes the rest of the input, and then closes the pipe. An error is ignored, as a command need not read its input.
+async fn feed(input: &mut Option<Input>) {
+    while let Some(Input { pipe, text, written_bytes }) = input {
+        match pipe.0.write(&text.as_bytes()[*written_bytes..]).await {
+            Ok(count @ 1..) if *written_bytes + count < text.len() => *written_bytes += count,
+            _ => *input = None,
+        }
+    }
 }
 
 impl Pipes {
     async fn read(&mut self) {
-        tokio::join!(self.stdout.1.read(&mut self.stdout.0), self.stderr.1.read(&mut self.stderr.0));
+        tokio::join!(self.stdout.1.read(&mut self.stdout.0.0), self.stderr.1.read(&mut self.stderr.0.0));
     }
 
     /// Reads the remaining output for a short time, and returns whether both pipes have closed.
@@ -172,7 +168,7 @@ impl Pipes {
     /// arguments may contain secrets.
     fn describe_holders(&self) -> impl Future<Output = String> + use<> {
         let inodes: Vec<_> =
-            [fstat(&self.stdout.0), fstat(&self.stderr.0)].iter().flatten().map(|it| it.st_ino).collect();
+            [fstat(&self.stdout.0.0), fstat(&self.stderr.0.0)].iter().flatten().map(|it| it.st_ino).collect();
         let find = move || {
             let holders = Process::all().into_iter().flatten().filter(|process| process.writes_to_any(&inodes));
             let name = |process: Process| format!("its child {:?} (pid {})", process.name, process.pid.as_raw_pid());

@@ -2,9 +2,10 @@
 
 use std::{
     fs, io,
-    os::unix::process::ExitStatusExt,
+    os::fd::OwnedFd,
     panic::{AssertUnwindSafe, catch_unwind, resume_unwind},
     path::Path,
+    process::{Child, Command},
     sync::{
         Arc,
         atomic::{AtomicI32, Ordering},
@@ -12,61 +13,74 @@ use std::{
     time::Duration,
 };
 
-use futures_util::StreamExt;
 use rustix::{
-    process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, kill_process_group, waitid},
+    process::{Pid, Signal, WaitId, WaitIdOptions, WaitOptions, kill_process, kill_process_group, waitid, waitpid},
     thread::gettid,
 };
-use signal_hook::consts::SIGCHLD;
-use signal_hook_tokio::Signals;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use tokio::{
-    process::{self, Command},
-    runtime::Handle,
+    net::unix::pipe,
+    signal::unix::{SignalKind, signal},
     time::{sleep, timeout},
 };
 
-use super::{orphans, reaper::Ownership};
+use super::{
+    orphans::{self, Grace},
+    reaper::Ownership,
+};
 use crate::{
     blocking,
     domain::run::journal::{ChildIdentity, Exit},
     probe,
 };
 
-/// The polling interval when no file descriptor is available to listen for SIGCHLD. It also limits the wait for a
-/// killed child to exit.
+/// The polling interval if SIGCHLD cannot be listened for. It also limits the wait for a killed child to exit.
 const EXIT_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A child that leads its own process group. The child is reaped last, so its id cannot be reused while the group may
-/// still be signalled. Dropping this value before the child is reaped kills the group.
+/// still be signalled, and a restart finds its exit status still in the kernel. Dropping this value before the child is
+/// reaped kills the group.
 pub struct GroupLeader {
-    pub child: process::Child,
     pub identity: Option<ChildIdentity>,
     group: Pid,
-    _ownership: Ownership,
+    /// This is `None` once the child has been reaped.
+    ownership: Option<Ownership>,
+}
+
+/// The gateway's ends of a child's pipes.
+pub struct ChildPipes {
+    pub stdin: Option<pipe::Sender>,
+    pub stdout: pipe::Receiver,
+    pub stderr: pipe::Receiver,
 }
 
 impl GroupLeader {
-    /// Spawns `command` on another thread. A spawn returns only after the child's `chdir` and `exec`, and either can
-    /// hang.
-    pub async fn spawn(mut command: Command, cwd: &Path) -> io::Result<Self> {
-        let (runtime, spawner) = (Handle::current(), SpawnGuard::default());
+    /// Spawns `command`, whose stdout and stderr must be piped, on another thread. A spawn returns only after the
+    /// child's `chdir` and `exec`, and either can hang.
+    pub async fn spawn(mut command: Command, cwd: &Path) -> io::Result<(Self, ChildPipes)> {
+        let spawner = SpawnGuard::default();
         let thread = spawner.thread.clone();
         let spawn = move || {
-            let _runtime = runtime.enter();
             let mut ownership = Ownership::for_new_child();
             thread.store(gettid().as_raw_pid(), Ordering::SeqCst);
             let spawned = command.spawn();
             thread.store(0, Ordering::SeqCst);
             let child = spawned?;
             probe::crash_point("after", "spawn");
-            let group = child.id().and_then(|id| Pid::from_raw(id.cast_signed())).expect("a new child has an id");
+            let group = Pid::from_child(&child);
             ownership.set_pid(group);
-            Ok(Self { child, identity: orphans::identify(group), group, _ownership: ownership })
+            Ok::<_, io::Error>((Self { identity: orphans::identify(group), group, ownership: Some(ownership) }, child))
         };
         // After a panic the child may be running, so the panic is passed on for the run to clean up as it does any
         // other.
         let spawned = blocking::run(cwd, || catch_unwind(AssertUnwindSafe(spawn))).await?;
-        spawned.unwrap_or_else(|panic| resume_unwind(panic))
+        let (leader, Child { stdin, stdout, stderr, .. }) = spawned.unwrap_or_else(|panic| resume_unwind(panic))?;
+        let pipes = ChildPipes {
+            stdin: stdin.map(OwnedFd::from).map(pipe::Sender::from_owned_fd).transpose()?,
+            stdout: pipe::Receiver::from_owned_fd(stdout.expect("stdout is piped").into())?,
+            stderr: pipe::Receiver::from_owned_fd(stderr.expect("stderr is piped").into())?,
+        };
+        Ok((leader, pipes))
     }
 
     pub fn has_exited(&self) -> bool {
@@ -77,41 +91,52 @@ impl GroupLeader {
     /// Waits for the child to exit, without reaping it. Waiting for the end of its output would not work, because one
     /// of its own children may hold the pipe open.
     pub async fn exited(&self) {
-        let mut exits = Signals::new([SIGCHLD]);
+        let mut exits = signal(SignalKind::child());
         while !self.has_exited() {
             match &mut exits {
-                Ok(exits) => drop(exits.next().await),
+                Ok(exits) => drop(exits.recv().await),
                 Err(_) => sleep(EXIT_POLL_INTERVAL).await,
             }
         }
     }
 
-    /// Terminates the child's group and every process that has one of `marks`.
-    pub async fn terminate(&self, marks: &[String]) {
-        orphans::terminate(marks, self.identity.as_slice()).await;
+    /// Terminates the child's group and every process that has one of `marks`. If the future is dropped, another call
+    /// with the same `grace` continues the termination.
+    pub async fn terminate(&self, marks: &[String], grace: &mut Grace) {
+        orphans::terminate_within(marks, self.identity.as_slice(), grace).await;
         // That search needs a thread and file descriptors, which the command may have used up, so also kill directly.
-        self.kill_group();
+        kill_process_group(self.group, Signal::KILL).ok();
         timeout(EXIT_POLL_INTERVAL, self.exited()).await.ok();
     }
 
     /// Reaps the child if it has exited, and returns its exit code or signal.
-    pub fn status(&mut self) -> Exit {
-        let status = self.child.try_wait().ok().flatten();
-        let (code, signal) = (status.and_then(|status| status.code()), status.and_then(|status| status.signal()));
-        Exit { code, signal, ..Exit::default() }
-    }
-
-    fn kill_group(&self) {
-        let is_unreaped = self.child.id().is_some();
-        if is_unreaped {
-            kill_process_group(self.group, Signal::KILL).ok();
-        }
+    pub fn reap(mut self) -> Exit {
+        let Ok(Some((_, status))) = waitpid(Some(self.group), WaitOptions::NOHANG) else { return Exit::default() };
+        self.ownership = None;
+        Exit { code: status.exit_status(), signal: status.terminating_signal(), ..Exit::default() }
     }
 }
 
 impl Drop for GroupLeader {
     fn drop(&mut self) {
-        self.kill_group();
+        if let Some(ownership) = self.ownership.take() {
+            ownership.kill_and_reap();
+        }
+    }
+}
+
+/// In a restart's record, a child is its process id and its identity.
+impl Serialize for GroupLeader {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.group.as_raw_pid(), &self.identity).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for GroupLeader {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (pid, identity) = Deserialize::deserialize(deserializer)?;
+        let ownership = Ownership::adopt(pid).ok_or_else(|| de::Error::custom(format!("process {pid} is no child")))?;
+        Ok(Self { identity, group: ownership.pid().expect("an adopted child has an id"), ownership: Some(ownership) })
     }
 }
 

@@ -1,9 +1,12 @@
 //! Runs child processes. Each child gets its own process group and bounded output, and is never left behind.
 
 mod child;
+pub mod descriptor;
 mod escapes;
 mod halt;
+mod launch;
 mod leader;
+mod long_lived;
 pub mod orphans;
 mod output;
 mod program;
@@ -14,8 +17,10 @@ mod table;
 pub mod temporary;
 
 pub use self::{
-    child::{Launch, halted_before_start},
+    child::RunningCommand,
     halt::HaltSignal,
+    launch::{Confinement, Launch, LaunchOptions, halted_before_start},
+    long_lived::LongLivedChild,
     program::Program,
     sandbox::Sandbox,
     stdio_child::StdioChild,
@@ -23,3 +28,7 @@ pub use self::{
 
 /// The environment variable that holds the id of a child's run, so that a later gateway can identify the child.
 const RUN_VARIABLE: &str = "TEND_RUN";
+/// The variable that tells the binary after a restart which descriptor holds the record of the binary before it.
+pub const CARRYOVER_VARIABLE: &str = "TEND_CARRYOVER";
+/// The variable that tells a binary why a restart failed and came back to it.
+pub const RESTART_ERROR_VARIABLE: &str = "TEND_RESTART_ERROR";

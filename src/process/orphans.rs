@@ -8,20 +8,34 @@ use std::{
     collections::HashSet,
     fs, io,
     path::Path,
-    sync::{Arc, LazyLock, OnceLock},
+    sync::{
+        Arc, LazyLock, OnceLock,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
 use rustix::process::{Pid, Signal, getpgrp, kill_process_group};
-use tokio::time::{Instant, sleep};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
 
 use super::{RUN_VARIABLE, table::Process};
-use crate::{blocking, domain::run::journal::ChildIdentity};
+use crate::{
+    blocking,
+    clock::Stopwatch,
+    domain::run::{command::DEFAULT_KILL_AFTER, journal::ChildIdentity},
+};
 
-/// The time between TERM and KILL.
-const TERM_GRACE: Duration = Duration::from_secs(5);
-/// The polling interval while groups are being terminated. No signal reports that a group's last member has exited.
-const GROUP_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// How long to wait for processes to end after KILL.
+const KILL_TIMEOUT: Duration = Duration::from_secs(5);
+/// The polling interval while groups are being terminated. No signal reports that a group's last member has exited. The
+/// interval grows with the wait, because each poll reads all of `/proc`.
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(20);
+const MAX_POLL_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Each termination holds a clone of this, so its count of references shows whether any is in progress.
+static TERMINATIONS: LazyLock<Arc<()>> = LazyLock::new(Arc::default);
+static IS_GRACE_LIMITED: AtomicBool = AtomicBool::new(false);
 
 /// The id of this host's boot.
 pub static BOOT_ID: LazyLock<String> =
@@ -31,6 +45,46 @@ pub static BOOT_ID: LazyLock<String> =
 pub static INSTANCE_KEY: OnceLock<String> = OnceLock::new();
 
 pub(super) const INSTANCE_KEY_VARIABLE: &str = "TEND_SEAT";
+
+/// The time that processes get between TERM and KILL, and how much of it has passed.
+#[derive(Serialize, Deserialize)]
+pub struct Grace {
+    kill_after: Duration,
+    since_term: Option<Stopwatch>,
+}
+
+impl Grace {
+    pub fn new(kill_after: Duration) -> Self {
+        Self { kill_after, since_term: None }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.since_term.is_some()
+    }
+
+    fn length(&self) -> Duration {
+        match IS_GRACE_LIMITED.load(Ordering::Relaxed) {
+            true => self.kill_after.min(DEFAULT_KILL_AFTER.to_std()),
+            false => self.kill_after,
+        }
+    }
+}
+
+impl Default for Grace {
+    fn default() -> Self {
+        Self::new(DEFAULT_KILL_AFTER.to_std())
+    }
+}
+
+/// Cuts every grace period to the default, or lifts that limit. A gateway that has lost its lease cannot wait any
+/// longer, because another gateway is about to take over its runs.
+pub fn limit_grace(is_limited: bool) {
+    IS_GRACE_LIMITED.store(is_limited, Ordering::Relaxed);
+}
+
+pub fn is_any_being_terminated() -> bool {
+    Arc::strong_count(&TERMINATIONS) > 1
+}
 
 /// The criteria that identify the processes of a set of runs.
 struct Search {
@@ -95,30 +149,39 @@ pub(super) fn identify(pid: Pid) -> Option<ChildIdentity> {
 /// Terminates every group with a member that has one of `marks` or is one of `children`, and returns how many there
 /// were. Children of another gateway on this host are skipped, because that gateway may have taken over the same run.
 pub async fn terminate(marks: &[String], children: &[ChildIdentity]) -> usize {
-    terminate_matching(INSTANCE_KEY.get(), marks, children).await
+    terminate_within(marks, children, &mut Grace::default()).await
 }
 
-/// Works like `end`, but terminates the processes regardless of which gateway started them.
+/// Works like `terminate`, with a given grace period.
+pub(super) async fn terminate_within(marks: &[String], children: &[ChildIdentity], grace: &mut Grace) -> usize {
+    terminate_matching(INSTANCE_KEY.get(), marks, children, grace).await
+}
+
+/// Works like `terminate`, but ends the processes regardless of which gateway started them.
 pub async fn terminate_across_gateways(marks: &[String], children: &[ChildIdentity]) -> usize {
-    terminate_matching(None, marks, children).await
+    terminate_matching(None, marks, children, &mut Grace::default()).await
 }
 
-/// Sends TERM to each matching group, and KILL after the grace period. Gives up after twice that period.
+/// Sends TERM to each matching group, and KILL after the grace period. If `grace` has already begun, the groups get no
+/// second TERM, which could interrupt their cleaning up.
 async fn terminate_matching(
     instance_key: Option<&'static String>,
     marks: &[String],
     children: &[ChildIdentity],
+    grace: &mut Grace,
 ) -> usize {
+    let _in_progress = TERMINATIONS.clone();
     let variables = marks.iter().map(|mark| format!("{RUN_VARIABLE}={mark}").into_bytes()).collect();
     let search = Arc::new(Search { variables, children: children.to_vec(), instance_key });
     let mut groups: HashSet<Pid> = HashSet::new();
-    let (started, mut has_killed) = (Instant::now(), false);
+    let (started, mut since_kill) = (Stopwatch::start(), None::<Stopwatch>);
     loop {
         let search = search.clone();
         match blocking::run(Path::new("/proc"), move || search.run()).await.flatten() {
             Ok(FoundGroups { matching, living }) => {
+                let got_term_earlier = groups.is_empty() && grace.has_begun();
                 for group in matching {
-                    if groups.insert(group) {
+                    if groups.insert(group) && !got_term_earlier {
                         kill_process_group(group, Signal::TERM).ok();
                     }
                 }
@@ -126,24 +189,24 @@ async fn terminate_matching(
                 if living.is_empty() {
                     return groups.len();
                 }
-                if has_killed && started.elapsed() > TERM_GRACE * 2 {
+                if since_kill.is_some_and(|since| since.elapsed() > KILL_TIMEOUT) {
                     tracing::warn!(groups = ?living, "process groups {living:?} outlive SIGKILL");
                     return groups.len();
                 }
-                if started.elapsed() > TERM_GRACE {
+                if grace.since_term.get_or_insert_with(Stopwatch::start).elapsed() >= grace.length() {
                     for &group in living {
                         kill_process_group(group, Signal::KILL).ok();
                     }
-                    has_killed = true;
+                    since_kill.get_or_insert_with(Stopwatch::start);
                 }
             }
-            Err(error) if started.elapsed() > TERM_GRACE * 2 => {
+            Err(error) if started.elapsed() > grace.length() + KILL_TIMEOUT => {
                 tracing::warn!(%error, "cannot look for processes that are to be ended: {error}");
                 return groups.len();
             }
             Err(_) => {}
         }
-        sleep(GROUP_POLL_INTERVAL).await;
+        sleep((started.elapsed() / 50).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
     }
 }
 

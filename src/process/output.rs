@@ -6,6 +6,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 const CHUNK_BYTES: usize = 16 * 1024;
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct Output {
     half: usize,
     head: Vec<u8>,

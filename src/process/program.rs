@@ -6,15 +6,14 @@ use std::{
     ffi::OsString,
     fs::{self, File},
     io::{ErrorKind, Read},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
-    process::Stdio,
+    process::{Command, Stdio},
 };
 
-use tokio::process::Command;
-
 use super::{
-    RUN_VARIABLE, Sandbox,
-    leader::GroupLeader,
+    CARRYOVER_VARIABLE, RESTART_ERROR_VARIABLE, RUN_VARIABLE, Sandbox,
+    leader::{ChildPipes, GroupLeader},
     orphans::{INSTANCE_KEY, INSTANCE_KEY_VARIABLE},
 };
 use crate::{
@@ -22,8 +21,10 @@ use crate::{
     domain::{base::inheritance, run::start_error::StartError},
 };
 
-/// These variables are never passed on, because they would let a child speak to systemd as the gateway.
-const SERVICE_VARIABLES: [&str; 3] = ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC"];
+/// These variables are meant for the gateway's own process, and are never passed on. The first three would let a child
+/// speak to systemd as the gateway.
+const GATEWAY_VARIABLES: [&str; 5] =
+    ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", CARRYOVER_VARIABLE, RESTART_ERROR_VARIABLE];
 
 /// A program to start, with its folder, environment and sandbox.
 pub struct Program<'a> {
@@ -60,7 +61,7 @@ impl Program<'_> {
     }
 
     /// Starts the program with its stdout and stderr piped.
-    pub(super) async fn spawn(self, stdin: Stdio) -> Result<GroupLeader, StartError> {
+    pub(super) async fn spawn(self, stdin: Stdio) -> Result<(GroupLeader, ChildPipes), StartError> {
         let mut command = Command::new(self.name()?);
         command.args(&self.arguments[1..]).current_dir(self.cwd).process_group(0);
         command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -69,7 +70,7 @@ impl Program<'_> {
             inheritance::is_safe_to_inherit(&name, &value.to_string_lossy()) && !self.secret_variables.contains(&*name)
         };
         command.env_clear().envs(env::vars_os().filter(is_inherited));
-        command.envs(self.env.into_iter().filter(|(name, _)| !SERVICE_VARIABLES.contains(name)));
+        command.envs(self.env.into_iter().filter(|(name, _)| !GATEWAY_VARIABLES.contains(name)));
         command
             .env(RUN_VARIABLE, self.mark)
             .envs(INSTANCE_KEY.get().map(|instance_key| (INSTANCE_KEY_VARIABLE, instance_key)));

@@ -1,5 +1,6 @@
-//! Reaps orphans when the gateway inherits them, as it does as process 1 in a container. They would otherwise stay
-//! zombies. The reaper must not reap the gateway's own children, because their runs wait for their exit status.
+//! Reaps the children that no work waits for, which would otherwise stay zombies: those that were given up, and the
+//! orphans that the gateway inherits as process 1 in a container. The reaper must not reap any other child, because its
+//! run waits for its exit status.
 
 use std::{
     collections::BTreeMap,
@@ -8,14 +9,18 @@ use std::{
         Mutex, MutexGuard, Once, PoisonError,
         atomic::{AtomicU64, Ordering},
     },
+    thread,
     time::Duration,
 };
 
-use futures_util::StreamExt;
-use rustix::process::{Pid, WaitOptions, child_subreaper, getpgrp, getpid, waitpid};
-use signal_hook::consts::SIGCHLD;
-use signal_hook_tokio::Signals;
-use tokio::time::sleep;
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, child_subreaper, getpgrp, getpid, kill_process_group, waitid,
+    waitpid,
+};
+use tokio::{
+    signal::unix::{self, SignalKind},
+    time::sleep,
+};
 
 use super::table::Process;
 use crate::blocking;
@@ -46,6 +51,30 @@ impl Ownership {
     pub fn set_pid(&mut self, pid: Pid) {
         owned().insert(self.ticket, Some(pid));
     }
+
+    /// Takes over a child that the binary before a restart started. Returns `None` if there is no such child.
+    pub fn adopt(pid: i32) -> Option<Self> {
+        let pid = Pid::from_raw(pid.max(0))?;
+        waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).ok()?;
+        let mut ownership = Self::for_new_child();
+        ownership.set_pid(pid);
+        Some(ownership)
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        owned().get(&self.ticket).copied().flatten()
+    }
+
+    /// Kills the child's group, and reaps the child on another thread, because even a killed process may be stuck.
+    pub fn kill_and_reap(self) {
+        let Some(pid) = self.pid() else { return };
+        kill_process_group(pid, Signal::KILL).ok();
+        let reap = move || {
+            waitpid(Some(pid), WaitOptions::empty()).ok();
+            drop(self);
+        };
+        thread::Builder::new().name("reaper".to_owned()).spawn(reap).ok();
+    }
 }
 
 impl Drop for Ownership {
@@ -54,11 +83,23 @@ impl Drop for Ownership {
     }
 }
 
-/// Starts the reaper if this process inherits orphans, which means that it is process 1 or a subreaper.
+/// Returns the ids of the children that have not been reaped yet.
+pub fn children() -> Vec<i32> {
+    owned().values().flatten().map(|pid| pid.as_raw_pid()).collect()
+}
+
+/// Kills and reaps those of the previous binary's `children` that have not been adopted.
+pub fn end_unadopted(children: &[i32]) {
+    let adopted = self::children();
+    let unadopted = children.iter().filter(|pid| !adopted.contains(pid));
+    unadopted.filter_map(|&pid| Ownership::adopt(pid)).for_each(Ownership::kill_and_reap);
+}
+
+/// Starts to reap orphans if this process inherits them, which means that it is process 1 or a subreaper.
 pub fn start() {
     static STARTED: Once = Once::new();
     if getpid().is_init() || child_subreaper().is_ok_and(|is_set| is_set.is_some()) {
-        STARTED.call_once(|| match Signals::new([SIGCHLD]) {
+        STARTED.call_once(|| match unix::signal(SignalKind::child()) {
             Ok(exits) => drop(tokio::spawn(reap_for_ever(exits))),
             Err(error) => {
                 tracing::warn!(%error, "cannot listen for the exits of orphans, which will stay zombies: {error}")
@@ -67,12 +108,12 @@ pub fn start() {
     }
 }
 
-async fn reap_for_ever(mut exits: Signals) {
+async fn reap_for_ever(mut exits: unix::Signal) {
     loop {
         let is_done = blocking::run(Path::new("/proc"), reap_orphans).await.unwrap_or(false);
         sleep(MIN_SCAN_INTERVAL).await;
         if is_done {
-            exits.next().await;
+            exits.recv().await;
         }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::{
     fs, io,
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use landlock::{
@@ -14,7 +16,6 @@ use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
-use tokio::process::Command;
 
 use super::escapes;
 use crate::{config::ProtectedPaths, probe};

@@ -1,24 +1,14 @@
 //! Runs a long-lived child with which Tend communicates over stdin and stdout.
 
-use std::{future::pending, process::Stdio, time::Duration};
-
-use futures_util::FutureExt;
-use tokio::{
-    process::{ChildStdin, ChildStdout},
-    sync::watch,
-    time::timeout,
-};
+use tokio::{net::unix::pipe, sync::watch};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{Program, output::Output};
+use super::{LongLivedChild, Program};
 use crate::domain::run::{
+    command::DEFAULT_KILL_AFTER,
     journal::{ChildIdentity, Exit},
     start_error::StartError,
 };
-
-const STDERR_BYTES: usize = 4096;
-/// How long to wait for remaining output on stderr before the child's group is terminated.
-const STDERR_DRAIN_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// A handle to a long-lived child. Dropping it terminates the child's process group.
 pub struct StdioChild {
@@ -35,25 +25,15 @@ impl StdioChild {
     pub async fn start(
         program: Program<'_>,
         marks: Vec<String>,
-    ) -> Result<(Self, ChildStdout, ChildStdin), StartError> {
-        program.check_paths().await?;
-        let mut leader = program.spawn(Stdio::piped()).await?;
-        let pipes = (leader.child.stdout.take(), leader.child.stdin.take(), leader.child.stderr.take());
-        let (Some(stdout), Some(stdin), Some(mut stderr)) = pipes else { unreachable!("all three are piped") };
-        let identity = leader.identity.clone();
+    ) -> Result<(Self, pipe::Receiver, pipe::Sender), StartError> {
+        let (mut child, stdout, stdin) = LongLivedChild::start(program, marks, DEFAULT_KILL_AFTER.to_std()).await?;
+        let identity = child.identity();
         let stop = CancellationToken::new();
         let (ended, exit) = watch::channel(None);
         let stopped = stop.clone();
         tokio::spawn(async move {
-            let mut printed = Output::with_limit(STDERR_BYTES);
-            tokio::select! {
-                () = stopped.cancelled() => {}
-                () = leader.exited() => {}
-                never = printed.read(&mut stderr).then(|()| pending()) => never,
-            }
-            timeout(STDERR_DRAIN_TIMEOUT, printed.read(&mut stderr)).await.ok();
-            leader.terminate(&marks).await;
-            ended.send_replace(Some(Exit { stderr: printed.into_text(), ..leader.status() }));
+            child.supervise(stopped.cancelled()).await;
+            ended.send_replace(Some(child.reap()));
         });
         Ok((Self { identity, exit, _stop_on_drop: stop.clone().drop_guard(), stop }, stdout, stdin))
     }

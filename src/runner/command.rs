@@ -20,9 +20,9 @@ use crate::{
             start_error::StartError,
         },
     },
-    process::{Launch, Program, halted_before_start},
+    process::{Launch, LaunchOptions, Program, halted_before_start},
     store::{Journal, Stop},
-    tools::{SandboxedCommand, guard_steering},
+    tools::SandboxedCommand,
 };
 
 /// How much of a command's stdout is kept, and separately of its stderr.
@@ -67,33 +67,24 @@ impl Commands<'_> {
         command: &Command,
         limit: Duration,
     ) -> Result<(), Stop> {
-        let RunContext { config, halt, .. } = self.0;
+        let RunContext { config, halt, bus, .. } = self.0;
+        let effect = if command.idempotent { EffectClass::Idempotent } else { EffectClass::External };
         if let Some(why) = halt.raised() {
             return Err(Stop::Halted(why));
+        } else if bus.phase().parks_before(effect) {
+            return Err(Stop::Parked(ParkReason::Restart));
         }
-        let stored_secrets = journal.store.secrets_of_stored_jobs().await?;
-        journal
-            .begin_step(action, if command.idempotent { EffectClass::Idempotent } else { EffectClass::External })
-            .await?;
-        let ended = if let Some(agent) = &command.agent {
-            let Command { cwd, arguments, .. } = command;
-            let confined = SandboxedCommand { config, agent, workspace: cwd, arguments, limit: EXEC_TIMEOUT };
-            let launch = confined.launch(&journal.run.id, &stored_secrets, |child| journal.record_child(child), halt);
-            if journal.run.plan.guards_steering {
-                guard_steering(journal, config, cwd, launch).await.and_then(|(ended, _)| ended)
-            } else {
-                launch.await
-            }
+        let ended = if let Command { agent: Some(agent), cwd, arguments, .. } = command {
+            journal.begin_step(action, effect).await?;
+            let (limit, guards_steering) = (EXEC_TIMEOUT, journal.run.plan.guards_steering);
+            let confined = SandboxedCommand { config, agent, workspace: cwd, arguments, limit, guards_steering };
+            confined.run_as_step(journal, halt).await.map(|(exit, _)| exit)
         } else {
+            let stored_secrets = journal.store.secrets_of_stored_jobs().await?;
+            journal.begin_step(action, effect).await?;
             self.launch(journal, command, &stored_secrets, limit).await
         };
-        let result = match ended {
-            Err(StartError { cause, is_shortage: true }) => StepResult::Busy { error: cause, retry_after: None },
-            Err(StartError { cause, .. }) => StepResult::Error(cause),
-            Ok(Exit { halt: Some(HaltReason::Shutdown), .. }) => return Err(Stop::Halted(HaltReason::Shutdown)),
-            Ok(exit) => StepResult::Exit(exit),
-        };
-        Ok(journal.finish_step(result, Vec::new()).await?)
+        record_command(journal, ended).await
     }
 
     /// Runs a command without a sandbox. The secrets that are read for it are added to the journal's redactor.
@@ -118,16 +109,28 @@ impl Commands<'_> {
             secret_variables: &config.secrets.variables,
             sandbox: None,
         };
-        let input = journal.run.current_input();
-        let launch = Launch {
-            program,
-            output_bytes: OUTPUT_BYTES,
-            stdin: input.as_ref().map(|input| input.text.as_str()),
+        let options = LaunchOptions {
             leaves_daemons: true,
             limit,
+            kill_after: command.grace(),
+            redactor: journal.redactor.clone(),
+            confinement: None,
         };
+        let stdin = journal.run.current_input().map(|input| input.text);
+        let launch = Launch { program, options, output_bytes: OUTPUT_BYTES, stdin };
         launch.run(|child| journal.record_child(child), halt).await
     }
+}
+
+/// Finishes the step of a gate or a command. The step of a command that a shutdown has ended stays unfinished.
+pub async fn record_command(journal: &mut Journal, ended: Result<Exit, StartError>) -> Result<(), Stop> {
+    let result = match ended {
+        Err(StartError { cause, is_shortage: true }) => StepResult::Busy { error: cause, retry_after: None },
+        Err(StartError { cause, .. }) => StepResult::Error(cause),
+        Ok(Exit { halt: Some(HaltReason::Shutdown), .. }) => return Err(Stop::Halted(HaltReason::Shutdown)),
+        Ok(exit) => StepResult::Exit(exit),
+    };
+    Ok(journal.finish_step(result, Vec::new()).await?)
 }
 
 /// Returns the `TEND_` variables that tell a job's command about its run.

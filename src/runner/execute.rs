@@ -2,14 +2,17 @@
 
 use std::{future::pending, time::Duration};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 
-use super::command::Commands;
+use super::{
+    carried::{AdoptedStep, CarriedRun},
+    command::Commands,
+};
 use crate::{
     agent::{self, RunContext},
     calendar::TimeDelta,
     channels::TYPING_INTERVAL,
-    clock,
+    clock::{self, Stopwatch},
     config::Config,
     domain::{
         gateway::panic,
@@ -34,14 +37,21 @@ use crate::{
 /// remainder would otherwise make the timer spin.
 const MIN_TIMER: Duration = Duration::from_millis(20);
 
-pub async fn execute(mut journal: Journal, run_context: RunContext<'_>) {
-    let started = Instant::now();
+/// Executes the attempt. `adopted` is the step that a restart has carried over, with the time that the run had worked
+/// until then. Returns the run if another restart suspends its command.
+pub async fn execute(
+    mut journal: Journal,
+    adopted: Option<(AdoptedStep, Duration)>,
+    run_context: RunContext<'_>,
+) -> Option<CarriedRun> {
     let timeout = journal.run.plan.timeout;
     // Each try of a command gets the whole timeout, whereas the attempts at a turn share it.
     let used = if journal.run.plan.turn().is_some() { journal.run.time_worked.to_std() } else { Duration::ZERO };
+    let (adopted_step, carried_time) = adopted.unzip();
+    let stopwatch = Stopwatch::from(carried_time.unwrap_or(used));
     // Time spent waiting for the store, such as on a full disk, does not count against the run.
     let write_time = journal.write_time.clone();
-    let worked = || used + started.elapsed().saturating_sub(write_time.total());
+    let worked = || stopwatch.elapsed().saturating_sub(write_time.total());
     let time_is_up = async {
         while let Some(left) = timeout.to_std().checked_sub(worked()).filter(|left| !left.is_zero()) {
             sleep(left.max(MIN_TIMER)).await;
@@ -49,13 +59,17 @@ pub async fn execute(mut journal: Journal, run_context: RunContext<'_>) {
         run_context.halt.raise(HaltReason::Timeout);
         pending().await
     };
+    let working = run_context.halt.catch_suspended(work(&mut journal, adopted_step, run_context));
     let outcome = tokio::select! {
         biased;
-        outcome = panic::catch_async(work(&mut journal, run_context)) => outcome,
+        outcome = panic::catch_async(working) => outcome,
         never = time_is_up => never,
     };
     let outcome = match outcome {
-        Ok(outcome) => outcome,
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(command)) => {
+            return Some(CarriedRun { id: journal.run.id, attempt: journal.run.attempt, worked: worked(), command });
+        }
         Err(panic::Panicked) => {
             // After a panic, nothing else would terminate the children that the run had started.
             let marks = [journal.run.id.to_string()];
@@ -71,7 +85,7 @@ pub async fn execute(mut journal: Journal, run_context: RunContext<'_>) {
     let finish = |run, run_end: RunEnd| {
         let [output, error] = [run_end.output, run_end.error].map(|text| text.map(|text| redactor.redact_text(&text)));
         let run_end = RunEnd { output, error, ..run_end };
-        log(&subject, &run_end, started);
+        log(&subject, &run_end, stopwatch.elapsed().saturating_sub(used));
         store.finish_run(run, run_end)
     };
     let recorded = match outcome {
@@ -98,9 +112,17 @@ pub async fn execute(mut journal: Journal, run_context: RunContext<'_>) {
         tracing::error!(%error, "cannot record how {subject} went on: {error}");
         store.abandon_run(id, attempt).await.ok();
     }
+    None
 }
 
-async fn work(journal: &mut Journal, run_context: RunContext<'_>) -> Result<RunEnd, Stop> {
+async fn work(
+    journal: &mut Journal,
+    adopted: Option<AdoptedStep>,
+    run_context: RunContext<'_>,
+) -> Result<RunEnd, Stop> {
+    if let Some(step) = adopted {
+        step.finish(journal, run_context.halt).await?;
+    }
     if let Some(run_end) = occurrence::too_late_to_start(&journal.run, clock::now()) {
         return Ok(run_end);
     }
@@ -137,8 +159,8 @@ async fn show_typing<Never>(chat: Option<&Route>, config: &Config) -> Never {
     pending().await
 }
 
-fn log(subject: &str, run_end: &RunEnd, started: Instant) {
-    let (status, took) = (run_end.status, started.elapsed());
+fn log(subject: &str, run_end: &RunEnd, took: Duration) {
+    let status = run_end.status;
     match (&run_end.error, run_end.reason) {
         (Some(error), _) => {
             let error = error.lines().next().unwrap_or_default();

@@ -1,17 +1,19 @@
 //! Claims queued runs and executes them.
 
+mod carried;
 mod command;
 mod execute;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use tokio::{task::JoinSet, time};
-use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, Span};
 
+use self::carried::AdoptedStep;
+pub use self::carried::{AdoptedRun, CarriedRun};
 use crate::{
     agent::RunContext,
-    bus::{Bus, Worker},
+    bus::{Bus, ShutdownStages, Worker},
     calendar::Timestamp,
     config,
     domain::{
@@ -24,13 +26,16 @@ use crate::{
     tools::McpServers,
 };
 
+/// An attempt whose task has returned, with the run if it is being carried over a restart.
+type Executed = ((RunId, i64), Option<CarriedRun>);
+
 /// The worker that claims runs, executes each in its own task, and renews their leases.
 pub struct Runner {
     store: Store,
     config: config::CurrentConfig,
     servers: McpServers,
     watches: QueueMonitors,
-    executions: JoinSet<(RunId, i64)>,
+    executions: JoinSet<Executed>,
     halts: BTreeMap<(RunId, i64), HaltSignal>,
 }
 
@@ -46,13 +51,23 @@ impl Runner {
         }
     }
 
-    /// Runs the worker. Once `drain` is cancelled, it claims no more runs and returns when idle. Cancelling `hurry`
-    /// interrupts the runs that are still executing.
-    pub async fn work(mut self, bus: &Bus, drain: &CancellationToken, hurry: &CancellationToken) {
+    /// Runs the worker, beginning with the `adopted` runs. Once the drain has begun, it claims no more runs and returns
+    /// when idle. At a handover, it puts the runs that are in a command into `carried`.
+    pub async fn work(
+        mut self,
+        bus: &Bus,
+        stages: &ShutdownStages,
+        adopted: Vec<AdoptedRun>,
+        carried: &mut Vec<CarriedRun>,
+    ) {
+        let ShutdownStages { drain, interrupt: hurry, hand_over } = stages;
         reaper::start();
+        for AdoptedRun { run, worked, step } in adopted {
+            self.start(bus, run, Some((step, worked)));
+        }
         let mut renewal = time::interval(Attempt::LEASE_RENEWAL_INTERVAL.to_std());
         renewal.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
-        while !hurry.is_cancelled() {
+        while !hurry.is_cancelled() && !hand_over.is_cancelled() {
             let draining = drain.is_cancelled();
             if self.executions.is_empty() {
                 if draining {
@@ -61,10 +76,11 @@ impl Runner {
                 renewal.reset();
             }
             // A database that hangs must not keep the children from being terminated.
-            let Some(pass) = hurry.run_until_cancelled(self.pass(bus, drain)).await else { break };
+            let Some(pass) = hurry.run_until_cancelled(self.pass(bus, draining)).await else { break };
             tokio::select! {
                 biased;
                 () = hurry.cancelled() => {}
+                () = hand_over.cancelled() => {}
                 () = drain.cancelled(), if !draining => {}
                 _ = renewal.tick(), if !self.executions.is_empty() => {
                     hurry.run_until_cancelled(self.renew_leases()).await;
@@ -76,41 +92,51 @@ impl Runner {
                 self.forget(ended);
             }
         }
-        self.halts.values().for_each(|halt| halt.raise(HaltReason::Shutdown));
-        self.executions.join_all().await;
+        match hurry.is_cancelled() {
+            true => self.halts.values().for_each(|halt| halt.raise(HaltReason::Shutdown)),
+            false => self.halts.values().for_each(HaltSignal::request_suspension),
+        }
+        while let Some(ended) = self.executions.join_next().await {
+            carried.extend(ended.expect("an execution catches its own panics").1);
+        }
     }
 
     /// Starts the runs that can be claimed, and halts those that were cancelled. Returns when the next pass is needed.
-    async fn pass(&mut self, bus: &Bus, drain: &CancellationToken) -> store::Result<Option<Timestamp>> {
-        if drain.is_cancelled() {
+    async fn pass(&mut self, bus: &Bus, is_draining: bool) -> store::Result<Option<Timestamp>> {
+        if is_draining {
             self.cancel(&self.store.cancel_requests().await?);
             return Ok(None);
         }
         self.servers.retain_configured(&self.config.borrow());
         let pool_size = self.config.borrow().gateway.max_runs.get().into();
-        let claims = self.store.claim_runs(pool_size, self.watches.clone()).await?;
+        let claims = self.store.claim_runs(pool_size, bus.phase().is_restarting(), self.watches.clone()).await?;
         self.watches = claims.monitors;
         for run in claims.runs {
-            let (attempt, halt) = ((run.id.clone(), run.attempt), HaltSignal::default());
-            self.halts.insert(attempt.clone(), halt.clone());
-            let (config, bus, servers) = (self.config.borrow().clone(), bus.clone(), self.servers.clone());
-            let store = self.store.with_read_retry();
-            let redactor = config.secrets.redactor.clone();
-            let span = run_span(&run);
-            let journal = Journal { store: store.clone(), run, redactor, write_time: Default::default() };
-            let drain = drain.clone();
-            let execution = async move {
-                let context = RunContext { config: &config, halt: &halt, drain: &drain, bus: &bus, servers: &servers };
-                if panic::catch_async(execute::execute(journal, context)).await.is_err() {
-                    // The end of the run could not be recorded, so the sweeper recovers it as it would after a crash.
-                    store.abandon_run(attempt.0.clone(), attempt.1).await.ok();
-                }
-                attempt
-            };
-            self.executions.spawn(execution.instrument(span));
+            self.start(bus, run, None);
         }
         self.cancel(&claims.cancelled);
         Ok(claims.next_at)
+    }
+
+    /// Executes the run's attempt in a task of its own.
+    fn start(&mut self, bus: &Bus, run: OpenRun, adopted: Option<(AdoptedStep, Duration)>) {
+        let (attempt, halt) = ((run.id.clone(), run.attempt), HaltSignal::default());
+        self.halts.insert(attempt.clone(), halt.clone());
+        let (config, bus, servers) = (self.config.borrow().clone(), bus.clone(), self.servers.clone());
+        let store = self.store.with_read_retry();
+        let redactor = config.secrets.redactor.clone();
+        let span = run_span(&run);
+        let journal = Journal { store: store.clone(), run, redactor, write_time: Default::default() };
+        let execution = async move {
+            let context = RunContext { config: &config, halt: &halt, bus: &bus, servers: &servers };
+            let executed = panic::catch_async(execute::execute(journal, adopted, context)).await;
+            if executed.is_err() {
+                // The end of the run could not be recorded, so the sweeper recovers it as it would after a crash.
+                store.abandon_run(attempt.0.clone(), attempt.1).await.ok();
+            }
+            (attempt, executed.ok().flatten())
+        };
+        self.executions.spawn(execution.instrument(span));
     }
 
     fn cancel(&self, attempts: &[(RunId, i64)]) {
@@ -123,8 +149,8 @@ impl Runner {
         }
     }
 
-    fn forget(&mut self, ended: Result<(RunId, i64), tokio::task::JoinError>) {
-        self.halts.remove(&ended.expect("an execution catches its own panics"));
+    fn forget(&mut self, ended: Result<Executed, tokio::task::JoinError>) {
+        self.halts.remove(&ended.expect("an execution catches its own panics").0);
     }
 }
 

@@ -19,11 +19,11 @@ use super::{
     world::World,
 };
 use crate::{
-    bus::Bus,
+    bus::{Bus, ShutdownStages},
     calendar::{TimeDelta, Timestamp},
     config::Config,
     domain::gateway::peer::JoinRequest,
-    gateway::{ShutdownStages, Workers},
+    gateway::Workers,
     probe,
     store::{
         ApplyMode, Store, StoreError,
@@ -115,7 +115,11 @@ impl Simulation {
         let join_request = JoinRequest::named("simulated", self.world.time());
         let (config, task_bus, task_stages) = (self.config.clone(), bus.clone(), stages.clone());
         let task = tokio::spawn(async move {
-            let Ok(workers) = Workers::start(store, watch::channel(config).1, &join_request).await else { return };
+            let Ok(workers) =
+                Workers::start(store, watch::channel(config).1, &join_request, &mut Default::default()).await
+            else {
+                return;
+            };
             ready.send_replace(true);
             workers.work(&task_bus, &task_stages).await;
         });

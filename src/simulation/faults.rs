@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     calendar::TimeDelta,
+    domain::gateway::phase::Phase,
     store::{StoreError, simulated::PendingTransaction},
 };
 
@@ -76,6 +77,7 @@ impl Simulation {
             }
             "a freeze at" => {}
             _ => {
+                gateway.bus.set_phase(*self.random.choice(&[Phase::Draining, Phase::DrainEnding]).unwrap());
                 gateway.stages.drain.cancel();
                 if how == "a hurried stop at" {
                     gateway.stages.interrupt.cancel();

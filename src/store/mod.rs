@@ -21,7 +21,7 @@ mod tests;
 
 pub use self::{
     commands::{
-        gateway::{assignments::Assignments, config_sync::ApplyMode, membership::JoinOutcome},
+        gateway::{assignments::Assignments, config_sync::ApplyMode, membership::JoinOutcome, restart::Adoptions},
         job::backfills::{Backfill, BackfillRun},
         maintenance::{backup, restore},
         message::manual::ManualAction,

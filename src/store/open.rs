@@ -20,8 +20,9 @@ use super::{
 };
 use crate::{
     bus::Bus,
+    calendar::TimeDelta,
     config::{Database, Paths},
-    domain::base::problem::Problem,
+    domain::base::{id::GatewayId, problem::Problem},
 };
 
 /// How many transactions are committed as one group. This limits how long the first waits for the last.
@@ -31,10 +32,13 @@ const MAX_GROUP_SIZE: usize = 256;
 const POSTGRES_READERS: usize = 3;
 
 /// Whether opening the store may migrate its database.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub enum OpenMode {
     /// Creates the database or migrates it to the current format, if necessary.
     Migrate,
+    /// Works like `Migrate` in a restart. The gateway that has handed over is no obstacle to a migration, and keeps its
+    /// lease however long that takes.
+    TakeOver { predecessor: GatewayId, lease: TimeDelta },
     /// Requires the database to be in the current format already. This needs no lock on the state folder.
     RequireCurrent,
 }
@@ -59,7 +63,10 @@ impl Store {
                     let postgres = Postgres::new(server.clone(), current_incarnation.clone(), LONG_STATEMENT_TIMEOUT);
                     let state = paths.state.clone();
                     blocking(move || match mode {
-                        OpenMode::Migrate => format::migrate(&postgres, &state),
+                        OpenMode::Migrate => format::migrate(&postgres, &state, None),
+                        OpenMode::TakeOver { predecessor, lease } => {
+                            format::migrate(&postgres, &state, Some((&predecessor, lease)))
+                        }
                         OpenMode::RequireCurrent => format::require_current(&postgres),
                     })
                     .await?;
@@ -70,6 +77,24 @@ impl Store {
             Self::start_threads(location, writer, current_incarnation, Faults { open_files, ..Faults::default() }, bus)
         };
         opened.await.map_err(|error| error.into_open_problem(paths, database))
+    }
+
+    /// Checks that this build could open the database in place of the running gateway `old`, and join it as `name`.
+    /// Changes nothing.
+    pub async fn check_takeover(
+        paths: &Paths,
+        database: Option<&Database>,
+        old: GatewayId,
+        name: String,
+    ) -> std::result::Result<(), Problem> {
+        let checked = async {
+            let location = Location::new(paths, database)?;
+            let Some(server) = location.server else { return file::check_readable(&location.file) };
+            Box::pin(relay::reject_transaction_pooler(&server)).await?;
+            let postgres = Postgres::new(server, Arc::new(watch::Sender::new(Incarnation::new())), STATEMENT_TIMEOUT);
+            blocking(move || format::check_takeover(&postgres, &old, &name)).await
+        };
+        checked.await.map_err(|error| error.into_open_problem(paths, database))
     }
 
     /// Starts the store's threads. The writer thread uses `writer`, and each other thread gets a new connection.

@@ -10,7 +10,7 @@ use crate::{
     domain::{
         base::id::RunId,
         effect::Effect,
-        gateway::restart::RestartRecord,
+        gateway::{phase::Phase, restart::RestartRecord},
         job::delegator::Delegator,
         message::outbox::NewMessage,
         run::{
@@ -84,7 +84,7 @@ impl Toolbox<'_> {
             format!("the gateway would not come back, as its config is invalid: {}", problem.message)
         })?;
         // If the gateway is stopping, the continuation would run at some later boot, whenever that comes.
-        if self.drain.is_cancelled() {
+        if self.bus.phase() != Phase::Serving {
             return Err("a stop or a restart is under way already".to_owned());
         }
         let route = self.config.catalog.routes.resolve_for_turn(None, run.plan.route.as_ref())?;
@@ -98,10 +98,7 @@ impl Toolbox<'_> {
             continuation: turn.map(|turn| Plan::for_turn(turn, Some(route.clone()))),
             route,
         };
-        CallEnd::with(
-            "Tend restarts once running work has ended. End your turn now.",
-            Effect::Restart(Box::new(record)),
-        )
+        CallEnd::with("Tend restarts once this turn has ended. End your turn now.", Effect::Restart(Box::new(record)))
     }
 
     pub(super) fn delegator<'a>(&'a self, run: &'a OpenRun) -> Delegator<'a> {

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
 use serde_json::Value;
-use tokio::{io::AsyncRead, process::ChildStdout};
+use tokio::{io::AsyncRead, net::unix::pipe};
 use tokio_util::{
     codec::{AnyDelimiterCodec, FramedRead},
     io::StreamReader,
@@ -106,7 +106,7 @@ impl TaskOnlyTools {
     }
 
     /// Returns a reader that passes a server's stdout through unchanged, and inspects each line for task-only tools.
-    pub fn watch(&self, stdout: ChildStdout) -> impl AsyncRead + Send + Unpin + use<> {
+    pub fn watch(&self, stdout: pipe::Receiver) -> impl AsyncRead + Send + Unpin + use<> {
         let codec = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), StdioChild::MAX_MESSAGE_BYTES);
         let (names, lines) = (self.clone(), FramedRead::new(stdout, codec).map_err(io::Error::other));
         let lines = lines.inspect_ok(move |line| names.note(&String::from_utf8_lossy(line)));

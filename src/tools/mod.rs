@@ -12,13 +12,13 @@ mod offers;
 mod permit;
 mod remote;
 mod respond;
+mod sandboxed;
 mod schedule;
 mod steering_baseline;
 mod steering_guard;
 mod workspace;
 
 use serde::de::DeserializeOwned;
-use tokio_util::sync::CancellationToken;
 
 use self::{
     arguments::{arguments, arguments_without_placeholders},
@@ -26,11 +26,12 @@ use self::{
     permit::{Permit, ResolvedTool},
 };
 pub use self::{
-    exec::SandboxedCommand,
+    exec::record_exec,
     mcp::McpServers,
     offers::offers,
     remote::{RemoteTools, check_names},
-    steering_guard::{SteeringGuard, guard_steering, undo_interrupted_work, undo_interrupted_work_for_agent},
+    sandboxed::{SandboxedCommand, clean_up_after},
+    steering_guard::{SteeringGuard, undo_interrupted_work, undo_interrupted_work_for_agent},
     workspace::Workspace,
 };
 use crate::{
@@ -61,7 +62,6 @@ const ARGUMENTS_SHOWN_CHARS: usize = 200;
 pub struct Toolbox<'a> {
     pub config: &'a Config,
     pub bus: &'a Bus,
-    pub drain: &'a CancellationToken,
     pub agent: &'a Agent,
     pub turn: &'a Turn,
     pub workspace: Workspace,
@@ -91,13 +91,6 @@ impl CallEnd {
         Ok(Self::Finished(StepResult::Output(text.into()), Vec::from_iter(effect.into())))
     }
 
-    fn with_remark(mut self, remark: Option<String>) -> Self {
-        if let (Self::Finished(StepResult::Output(text), _), Some(remark)) = (&mut self, remark) {
-            *text += &format!("\n[{remark}]");
-        }
-        self
-    }
-
     fn halted(why: HaltReason) -> Outcome {
         match why {
             HaltReason::Shutdown => Ok(Self::Unfinished(Stop::Halted(why))),
@@ -120,6 +113,9 @@ impl Toolbox<'_> {
             // Refusing a call touches nothing but the journal.
             Permit::Refuse(why) => (Err(why), EffectClass::Internal),
         };
+        if self.bus.phase().parks_before(effect) {
+            return Err(Stop::Parked(ParkReason::Restart));
+        }
         journal.begin_step(StepAction::Tool(call.clone()), effect).await?;
         let arguments =
             start_of(&journal.redactor.redact_data(call.arguments.clone()).to_string(), ARGUMENTS_SHOWN_CHARS);
@@ -182,14 +178,7 @@ impl Toolbox<'_> {
                     page = fetch::fetch(arguments(call)?, &self.agent.fetchable, exposure) => CallEnd::with(page?, None),
                 }
             }
-            Tool::Exec if self.may_steer() || call.is_background_exec() => {
-                self.exec(journal, arguments(call)?, halt).await
-            }
-            Tool::Exec => {
-                let exec = self.exec(journal, arguments(call)?, halt);
-                let (done, undone) = guard_steering(journal, self.config, self.workspace.root(), exec).await?;
-                Ok(done?.with_remark(undone))
-            }
+            Tool::Exec => self.exec(journal, arguments(call)?, halt).await,
             Tool::Message => self.message(&journal.run, arguments(call)?),
             Tool::Spawn => self.spawn(&journal.run, arguments_without_placeholders(call)?),
             Tool::Restart => self.restart(&journal.run, arguments_without_placeholders(call)?).await,

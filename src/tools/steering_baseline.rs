@@ -88,6 +88,18 @@ pub fn take(workspace: &Workspace, copies: &Path) -> io::Result<Hold> {
     Ok(Hold(watch.clone()))
 }
 
+/// Takes a hold for work that a restart has carried over, on the baseline that it held before. This reads only from
+/// `copies`, so a workspace that hangs cannot delay the boot.
+pub fn take_again(root: &Path, copies: &Path) -> io::Result<Hold> {
+    let watch = shared_baseline_for(root);
+    let mut baseline = lock(&watch.baseline);
+    if watch.is_idle() {
+        *baseline = Baseline::load(&copies.join(baseline_file_name(root)))?;
+    }
+    watch.holds.fetch_add(1, Ordering::SeqCst);
+    Ok(Hold(watch.clone()))
+}
+
 /// Restores the files that were changed, and returns their names. The changed versions are kept in `backup_folder`.
 pub fn restore(workspace: &Workspace, hold: Hold, backup_folder: &str) -> io::Result<Vec<String>> {
     let watch = hold.0.clone();

@@ -26,19 +26,6 @@ use crate::{
     store::{Journal, Store},
 };
 
-/// Awaits `work`, then undoes its changes to the steering files and notifies the owner. Returns the work's result, and
-/// a description of what was undone.
-pub async fn guard_steering<T>(
-    journal: &Journal,
-    config: &Config,
-    root: &Path,
-    work: impl Future<Output = T>,
-) -> Result<(T, Option<String>), StartError> {
-    let guard = SteeringGuard::begin(config, root).await?;
-    let done = work.await;
-    Ok((done, guard.end(journal).await))
-}
-
 /// Undoes the changes of interrupted guarded work in the workspaces that `is_wanted` selects. That work's children must
 /// already have been terminated. After an error the changes may remain, and a later call tries again.
 pub async fn undo_interrupted_work(
@@ -98,6 +85,15 @@ impl SteeringGuard {
             Ok::<_, StartError>(UnclaimedHold(Some((workspace, hold))))
         };
         let (_, hold) = blocking::run(root, take).await??.0.take().expect("a hold is claimed once");
+        Ok(Self { root: root.to_owned(), hold })
+    }
+
+    /// Resumes the guard of a command that a restart has carried over. This must come before any call of
+    /// `undo_interrupted_work`, which would take the command's baseline to be abandoned and discard it.
+    pub async fn resume(config: &Config, root: &Path) -> io::Result<Self> {
+        let (own_root, copies) = (root.to_owned(), config.paths.steering_baselines());
+        let hold =
+            blocking::run(&config.paths.state, move || steering_baseline::take_again(&own_root, &copies)).await??;
         Ok(Self { root: root.to_owned(), hold })
     }
 

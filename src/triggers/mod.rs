@@ -4,4 +4,11 @@ mod chat;
 mod scheduler;
 mod watch;
 
-pub use self::{chat::supervisor::Listeners, scheduler::Scheduler, watch::supervisor::Watchers};
+pub use self::{
+    chat::supervisor::Listeners,
+    scheduler::Scheduler,
+    watch::{
+        carried::{AdoptedWatch, CarriedWatch},
+        supervisor::Watchers,
+    },
+};

@@ -25,7 +25,7 @@ use agent_client_protocol::{
 use futures_util::{SinkExt, TryStreamExt};
 use serde_json::{Value, json};
 use tokio::{
-    process::{ChildStdin, ChildStdout},
+    net::unix::pipe,
     sync::{mpsc, oneshot},
     time::{sleep, timeout},
 };
@@ -77,7 +77,7 @@ pub struct Failure {
 
 /// Runs the whole exchange with the agent. The agent's permission requests are forwarded to `requests`.
 pub async fn ask(
-    (stdout, stdin): (ChildStdout, ChildStdin),
+    (stdout, stdin): (pipe::Receiver, pipe::Sender),
     prompt: Prompt<'_>,
     updates: Updates,
     requests: mpsc::Sender<Request>,

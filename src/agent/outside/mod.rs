@@ -9,7 +9,7 @@ mod updates;
 use std::future::pending;
 
 use tokio::{
-    process::{ChildStdin, ChildStdout},
+    net::unix::pipe,
     sync::{mpsc, watch},
 };
 use tokio_util::sync::CancellationToken;
@@ -133,7 +133,7 @@ impl TurnContext<'_> {
         &self,
         journal: &Journal,
         arguments: &[String],
-    ) -> Result<(StdioChild, ChildStdout, ChildStdin), String> {
+    ) -> Result<(StdioChild, pipe::Receiver, pipe::Sender), String> {
         let run = journal.run.id.to_string();
         let program = Program {
             mark: run.clone(),

@@ -21,6 +21,8 @@ string_enum! {
     pub enum GatewayState {
         Ready = "ready",
         Draining = "draining",
+        /// A restart is waiting for the calls that are in flight. Commands and hooks are served meanwhile.
+        Restarting = "restarting",
         Paused = "paused",
         SafeMode = "safe_mode",
     }
@@ -46,6 +48,13 @@ pub struct GatewayStatus {
     pub today: String,
     pub config: Option<PathBuf>,
     pub config_error: Option<String>,
+    /// When the drain, or a restart's wait for the calls in flight, runs out.
+    pub drain_until: Option<Timestamp>,
+    /// The commands that went on running through the last restart.
+    #[serde(default)]
+    pub carried_over: Vec<String>,
+    /// Why the last restart was given up, if it was. The binary from before it is then still running.
+    pub restart_error: Option<String>,
     pub listen: Option<SocketAddr>,
     /// The reason why the store cannot be written, if it cannot.
     pub store_error: Option<String>,
@@ -88,6 +97,9 @@ pub struct Restart {
     #[serde(rename = "continue")]
     pub continuation: Option<String>,
     pub to: Option<String>,
+    /// Let running work finish first, and start none meanwhile, instead of carrying commands over.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub drain: bool,
     pub asked_by: Option<String>,
 }
 

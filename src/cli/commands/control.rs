@@ -6,7 +6,7 @@ use reqwest::Method;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    api::wire::{self, GatewayStatus, Reloaded},
+    api::wire::{self, GatewayState, GatewayStatus, Reloaded},
     calendar::TimeDelta,
     cli::{
         CliResult, Context,
@@ -19,13 +19,13 @@ use crate::{
             problem::{Problem, ProblemCode},
             text::pluralize,
         },
-        gateway::pause,
+        gateway::{pause, restart::describe_carried},
     },
 };
 
 #[derive(clap::Args)]
 pub struct NoWaitFlag {
-    /// Return as soon as the drain has begun
+    /// Return as soon as it has begun
     #[arg(long)]
     no_wait: bool,
 }
@@ -38,6 +38,9 @@ pub struct Restart {
     /// Where the report and the answer go [default: owner]
     #[arg(long, value_name = "ROUTE")]
     to: Option<String>,
+    /// Let running work finish first, as a stop does, instead of carrying commands over
+    #[arg(long)]
+    drain: bool,
     #[command(flatten)]
     waiting: NoWaitFlag,
 }
@@ -96,25 +99,42 @@ pub async fn stop(context: &Context, waiting: NoWaitFlag) -> CliResult {
 impl Restart {
     pub async fn run(self, context: &Context) -> CliResult {
         let client = context.client()?;
-        let request = wire::Restart { continuation: self.continuation, to: self.to, asked_by: requester() };
-        let old = client.send(Method::POST, &["restart"], &request).await?;
-        if !self.waiting.wait_until_stopped(context, &client, &old).await? {
-            return context.screen.show(&old, |_| "Draining, and then restarting.".to_owned());
+        let Self { continuation, to, drain, waiting } = self;
+        let request = wire::Restart { continuation, to, drain, asked_by: requester() };
+        let old: GatewayStatus = client.send(Method::POST, &["restart"], &request).await?;
+        if waiting.is_off() {
+            let text =
+                if old.state == GatewayState::Draining { "Draining, and then restarting." } else { "Restarting." };
+            return context.screen.show(&old, |_| text.to_owned());
         }
-        let gone = Instant::now();
+        let mut last_seen = Instant::now();
         loop {
             match status(&client).await? {
-                Some(new) => return context.screen.show(&new, |new| format!("Restarted, as version {}.", new.version)),
-                None if gone.elapsed() < RESTART_TIMEOUT => sleep(GATEWAY_POLL_INTERVAL).await,
+                Some(GatewayStatus { restart_error: Some(error), state, .. }) if state != GatewayState::Draining => {
+                    return Err(Problem::failed(format!("the restart is given up, and the old binary stays: {error}")));
+                }
+                Some(now) if now.gateway == old.gateway => last_seen = Instant::now(),
+                Some(new) => {
+                    let carried = describe_carried(&new.carried_over);
+                    return context.screen.show(&new, |new| format!("Restarted, as version {}.{carried}", new.version));
+                }
+                None if last_seen.elapsed() < RESTART_TIMEOUT => {}
                 None => {
                     return Err(Problem::failed("the gateway stopped, and has not come back").hint("Its log says why."));
                 }
             }
+            sleep(GATEWAY_POLL_INTERVAL).await;
         }
     }
 }
 
 impl NoWaitFlag {
+    /// `TEND_RUN` means that a run is executing this command. The gateway may wait for that run, so waiting for the
+    /// gateway could deadlock.
+    fn is_off(&self) -> bool {
+        self.no_wait || env::var_os("TEND_RUN").is_some()
+    }
+
     /// Waits until the gateway `old` has stopped, unless waiting is turned off. Returns whether it waited.
     async fn wait_until_stopped(
         &self,
@@ -122,15 +142,13 @@ impl NoWaitFlag {
         client: &Client,
         old: &GatewayStatus,
     ) -> Result<bool, Problem> {
-        // `TEND_RUN` means that a job is running this command. The drain waits for that job, so waiting for the drain
-        // would deadlock.
-        if self.no_wait || env::var_os("TEND_RUN").is_some() {
+        if self.is_off() {
             return Ok(false);
         }
         if old.overview.runs.running > 0 {
             context.screen.note(format!("Waiting for {} to finish.", pluralize(old.overview.runs.running, "run")));
         }
-        while status(client).await?.is_some_and(|now| now.gateway == old.gateway) {
+        while status(client).await?.is_some_and(|now| now.pid == old.pid) {
             sleep(GATEWAY_POLL_INTERVAL).await;
         }
         Ok(true)

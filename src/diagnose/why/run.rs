@@ -158,6 +158,9 @@ impl Explainer<'_> {
         if let Some(wait) = self.absent_gateway(self.store.pinned_gateway_of(run.id.clone()).await?.as_ref()).await? {
             return Ok(format!("and {wait}"));
         }
+        if run.waits_for == Some(WaitsFor::Restart) {
+            return Ok("as it was parked for a restart or a stop, and goes on from its last step after that".to_owned());
+        }
         if let Some(at) = run.not_before.filter(|_| run.waits_for == Some(WaitsFor::Budget)) {
             self.advise("tend usage --by job");
             return Ok(format!(

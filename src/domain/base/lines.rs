@@ -3,15 +3,17 @@
 use std::mem;
 
 use regex::Regex;
+use serde::{Deserialize, Serialize};
 
 /// The maximum size of a batch. A line that does not fit in one batch is truncated.
 pub const MAX_BATCH_BYTES: usize = 16 * 1024;
 const LINE_TRUNCATED_MARK: &str = " [… the rest of this line is cut]\n";
 
 /// Collects lines into batches. It drops blank lines and lines that do not match the filter.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct LineBatcher {
-    filter: Option<Regex>,
+    #[serde(skip)]
+    pub filter: Option<Regex>,
     line: Vec<u8>,
     /// Whether the current line was too long. Its start has been handled, and the rest is being discarded.
     is_truncated: bool,
@@ -19,10 +21,6 @@ pub struct LineBatcher {
 }
 
 impl LineBatcher {
-    pub fn with_filter(filter: Option<Regex>) -> Self {
-        Self { filter, ..Self::default() }
-    }
-
     /// Consumes `bytes`, and returns the batches that became full.
     pub fn feed(&mut self, bytes: &[u8]) -> Vec<String> {
         let mut full = Vec::new();

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use secrecy::{ExposeSecret, SecretString};
-use serde::{Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::problem::BadKey;
@@ -148,6 +148,19 @@ impl Redactor {
             length = start;
         }
         length
+    }
+}
+
+/// Serialises a `Redactor` with its secrets exposed. This is only for a restart's record, which stays in memory.
+pub mod exposed {
+    use super::*;
+
+    pub fn serialize<S: Serializer>(redactor: &Redactor, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(redactor.secrets())
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Redactor, D::Error> {
+        Ok(Redactor(Arc::new(Vec::<String>::deserialize(deserializer)?.into_iter().map(Into::into).collect())))
     }
 }
 

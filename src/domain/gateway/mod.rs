@@ -8,6 +8,7 @@ pub mod downtime;
 pub mod panic;
 pub mod pause;
 pub mod peer;
+pub mod phase;
 #[cfg(test)]
 pub mod prunable_runs;
 pub mod restart;

@@ -43,6 +43,8 @@ pub struct JoinRequest {
     /// Slots before this time count as missed, unless another gateway was running then.
     pub admits_from: Timestamp,
     pub lease: TimeDelta,
+    /// The incarnation that has just handed over to this one in a restart.
+    pub predecessor: Option<GatewayId>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -85,6 +87,7 @@ impl JoinRequest {
             started_at: now,
             admits_from: now,
             lease: TimeDelta::minutes(1),
+            predecessor: None,
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A command to run, and the rule that reads its journal to decide whether to run it, wait for a retry, or end the run.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +18,11 @@ use crate::{
     },
 };
 
+/// The time between TERM and KILL, unless a job sets `kill_after`.
+pub const DEFAULT_KILL_AFTER: TimeDelta = TimeDelta::seconds(5);
+/// The limit on `kill_after`, because a gateway that is stopping waits that long.
+pub const MAX_KILL_AFTER: TimeDelta = TimeDelta::hours(1);
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Command {
@@ -26,6 +31,8 @@ pub struct Command {
     pub env: BTreeMap<String, Secret>,
     pub idempotent: bool,
     pub retries: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kill_after: Option<TimeDelta>,
     /// The agent that started the command, if any. The command runs in that agent's sandbox.
     pub agent: Option<String>,
 }
@@ -39,6 +46,11 @@ pub enum CommandStep {
 }
 
 impl Command {
+    /// Returns the time between TERM and KILL.
+    pub fn grace(&self) -> Duration {
+        self.kill_after.unwrap_or(DEFAULT_KILL_AFTER).to_std()
+    }
+
     pub fn next(&self, run: &OpenRun) -> CommandStep {
         let tries = run.payload_steps();
         let Some((last, Some(result))) = tries.last().map(|step| (step, &step.result)) else { return CommandStep::Run };

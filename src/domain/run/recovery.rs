@@ -6,6 +6,7 @@ use super::{
     end::{Reason, RunEnd},
     journal::{Step, StepAction},
     open_run::OpenRun,
+    parking::WaitsFor,
     plan::Work,
     turn::conversation::{self, TurnStep},
 };
@@ -59,9 +60,11 @@ pub fn decide_recovery(run: &OpenRun, attempts: &[Attempt], now: Timestamp) -> R
     RecoveryDecision { checkpoint, decision, run_end }
 }
 
-/// Ends a run that recovery queued again, if a shutdown, a pause or a full pool then kept it waiting for too long.
-pub fn too_old_to_resume(last: &Attempt, now: Timestamp) -> Option<RunEnd> {
-    too_old(last.decision?, last.last_seen(), now)
+/// Ends a run that recovery or a stop queued again, if the downtime, a pause or a full pool then kept it waiting for
+/// too long. A goal's run that a stop parked is never too old, because the goal has a deadline of its own.
+pub fn too_old_to_resume(run: &OpenRun, waits_for: Option<WaitsFor>, last: &Attempt, now: Timestamp) -> Option<RunEnd> {
+    let was_parked_by_stop = waits_for == Some(WaitsFor::Restart) && run.plan.goal.is_none();
+    too_old(last.decision.or(was_parked_by_stop.then_some(Decision::ResumeFromEvidence))?, last.last_seen(), now)
 }
 
 /// Ends a run that was last seen too long ago. A run whose work is done and only needs delivering is never too old.
@@ -113,7 +116,7 @@ fn unknown_outcome_message(step: &Step) -> String {
 mod tests {
     use super::*;
     use crate::domain::{
-        base::id::GatewayId,
+        base::id::{GatewayId, GoalId},
         fixtures::{NOW, chat_turn, model_step, reply, step, tool_done, tool_step, with},
         run::Status,
     };
@@ -210,12 +213,26 @@ mod tests {
             (&[Decision::ReconcileMessage], 3, false),
             (&[], 3, false),
         ] {
-            let run_end = too_old_to_resume(&attempts(earlier)[0], NOW + TimeDelta::hours(hours));
+            let run_end = too_old_to_resume(&answered(), None, &attempts(earlier)[0], NOW + TimeDelta::hours(hours));
             assert_eq!(
                 run_end.and_then(|end| end.reason),
                 is_too_old.then_some(Reason::TooOld),
                 "{earlier:?} after {hours}h"
             );
+        }
+    }
+
+    #[test]
+    fn a_run_that_a_stop_parked_expires_unless_it_works_for_a_goal() {
+        for (waits_for, has_goal, hours, is_too_old) in [
+            (WaitsFor::Restart, false, 2, false),
+            (WaitsFor::Restart, false, 3, true),
+            (WaitsFor::Restart, true, 300, false),
+            (WaitsFor::Budget, false, 3, false),
+        ] {
+            let run = with(chat_turn(vec![]), |run| run.plan.goal = has_goal.then(GoalId::random));
+            let run_end = too_old_to_resume(&run, Some(waits_for), &attempts(&[])[0], NOW + TimeDelta::hours(hours));
+            assert_eq!(run_end.is_some(), is_too_old, "{waits_for}, goal {has_goal}, after {hours}h");
         }
     }
 }

@@ -3,6 +3,10 @@
 use std::{
     convert::Infallible,
     pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     task::{Context, Poll},
 };
 
@@ -14,31 +18,41 @@ use hyper::{
 use hyper_util::service::TowerToHyperService;
 use tokio::{sync::watch, time::Instant};
 
-/// The time at which a connection began to wait for its client to send headers, send a body or read a response. The
-/// value is `None` while the gateway is handling a request.
 #[derive(Clone)]
-pub struct Activity(watch::Sender<Option<Instant>>);
+pub struct Activity {
+    /// The time at which the connection began to wait for its client to send headers, send a body or read a response. It
+    /// is `None` while the gateway is handling a request.
+    waiting_since: watch::Sender<Option<Instant>>,
+    has_open_request: Arc<AtomicBool>,
+}
 
 impl Activity {
     pub fn new() -> Self {
-        Self(watch::Sender::new(Some(Instant::now())))
+        Self { waiting_since: watch::Sender::new(Some(Instant::now())), has_open_request: Arc::default() }
     }
 
     pub fn waiting_since(&self) -> Option<Instant> {
-        *self.0.borrow()
+        *self.waiting_since.borrow()
+    }
+
+    /// Returns whether a request has begun to arrive, and its response is not yet complete.
+    pub fn has_open_request(&self) -> bool {
+        self.has_open_request.load(Ordering::Relaxed)
     }
 
     pub fn mark_waiting(&self) {
-        self.0.send_replace(Some(Instant::now()));
+        self.has_open_request.store(false, Ordering::Relaxed);
+        self.waiting_since.send_replace(Some(Instant::now()));
     }
 
     fn mark_busy(&self) {
-        self.0.send_replace(None);
+        self.waiting_since.send_replace(None);
     }
 
     /// Passes a request to `router`. The connection counts as busy from when the handler drops the request's body until
     /// the response is ready or, for a streamed response, until the stream ends.
     pub async fn handle(self, router: Router, request: Request<Incoming>) -> Result<Response, Infallible> {
+        self.has_open_request.store(true, Ordering::Relaxed);
         let request = request.map(|body| TrackedBody { body, activity: self.clone(), on_drop: Self::mark_busy });
         let response = TowerToHyperService::new(router).call(request).await?;
         if response.body().size_hint().exact().is_some() {

@@ -4,29 +4,29 @@
 //! clients therefore cannot lock others out, and a request that is being handled is never interrupted.
 
 mod activity;
+mod sockets;
 
-use std::{net::SocketAddr, pin::pin, time::Duration};
-
-use axum::{
-    Extension, Router,
-    serve::{Listener, ListenerExt},
+use std::{
+    pin::Pin,
+    sync::atomic::{AtomicUsize, Ordering},
+    time::Duration,
 };
+
+use axum::{Extension, Router, serve::Listener};
+use futures_util::{FutureExt, future::poll_fn};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use rustix::process::{Resource, getrlimit};
 use tokio::{
     io::{self, AsyncRead, AsyncWrite},
-    net::{TcpListener, UnixListener},
     task::{AbortHandle, JoinSet},
-    time::{Instant, timeout},
+    time::{Instant, timeout, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
 use self::activity::Activity;
-use crate::{
-    api::LongRequests,
-    domain::{base::problem::Problem, gateway::connection_limits::ConnectionLimits},
-};
+pub use self::sockets::{Sockets, TcpSockets, UnixSockets, bind};
+use crate::{api::LongRequests, domain::gateway::connection_limits::ConnectionLimits};
 
 /// How long a TCP client has to send a request's headers. The same timeout closes idle connections.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
@@ -36,6 +36,8 @@ const LINGER: Duration = Duration::from_secs(2);
 /// How long a new connection has to send its request before it can be evicted.
 const EVICTION_GRACE: Duration = Duration::from_secs(1);
 const EVICTION_RETRY_INTERVAL: Duration = Duration::from_millis(100);
+/// How long open requests have to finish once the server is closing.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct Connection {
     task: AbortHandle,
@@ -43,61 +45,69 @@ struct Connection {
     activity: Activity,
 }
 
-pub async fn listen(address: SocketAddr) -> Result<TcpListener, Problem> {
-    TcpListener::bind(address).await.map_err(|error| {
-        Problem::failed(format!("cannot listen on {address}: {error}")).hint("Change `listen` under [gateway].")
-    })
-}
-
 /// Serves `router` on TCP. Anyone can connect there, so request headers have a timeout and a size limit too.
-pub async fn serve_tcp(listener: TcpListener, router: Router, closing: CancellationToken) {
+pub async fn serve_tcp(sockets: TcpSockets, router: Router, closing: CancellationToken) -> TcpSockets {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
-    let listener = listener.tap_io(|stream| drop(stream.set_nodelay(true)));
-    serve(listener, http, ConnectionLimits::for_tcp(max_descriptors()), router, closing).await;
+    let limits = ConnectionLimits::for_tcp(max_descriptors());
+    serve(sockets, |stream| drop(stream.set_nodelay(true)), http, limits, router, closing).await
 }
 
-pub async fn serve_socket(listener: UnixListener, router: Router, closing: CancellationToken) {
+pub async fn serve_socket(sockets: UnixSockets, router: Router, closing: CancellationToken) -> UnixSockets {
     let mut http = http1::Builder::new();
     http.header_read_timeout(None);
-    serve(listener, http, ConnectionLimits::for_socket(max_descriptors()), router, closing).await;
+    serve(sockets, |_| {}, http, ConnectionLimits::for_socket(max_descriptors()), router, closing).await
 }
 
 fn max_descriptors() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
-/// Accepts connections until `closing` is cancelled, then waits for the open ones to finish.
-async fn serve(
-    mut listener: impl Listener,
+/// Accepts connections until `closing` is cancelled, and then lets the open requests finish. Returns the listener and the
+/// connections that were idle, both still open.
+async fn serve<L: Listener>(
+    Sockets { mut listener, mut connections }: Sockets<L, L::Io>,
+    configure: fn(&L::Io),
     http: http1::Builder,
     limits: ConnectionLimits,
     router: Router,
     closing: CancellationToken,
-) {
+) -> Sockets<L, L::Io> {
     let router = router.layer(Extension(LongRequests::new(limits.long_requests)));
     let (mut tasks, mut open) = (JoinSet::new(), Vec::new());
     let accepting = async {
         loop {
-            let stream = tokio::select! {
-                biased;
-                Some(_) = tasks.join_next() => continue,
-                (stream, _) = listener.accept() => stream,
-            };
+            // A connection stays in `connections` until it has a task, so that closing does not drop it.
+            if connections.is_empty() {
+                tokio::select! {
+                    biased;
+                    Some(_) = tasks.join_next() => continue,
+                    (stream, _) = listener.accept() => connections.push(stream),
+                }
+            }
             open.retain(|connection: &Connection| !connection.task.is_finished());
             while tasks.len() >= limits.connections {
                 evict_one(&mut open);
                 timeout(EVICTION_RETRY_INTERVAL, tasks.join_next()).await.ok();
             }
-            let activity = Activity::new();
+            let (stream, activity) = (connections.remove(0), Activity::new());
+            configure(&stream);
             let task =
                 tasks.spawn(serve_connection(stream, http.clone(), router.clone(), activity.clone(), closing.clone()));
             open.push(Connection { task, accepted_at: Instant::now(), activity });
         }
     };
-    closing.run_until_cancelled(accepting).await;
-    drop(listener);
-    while tasks.join_next().await.is_some() {}
+    // Closing comes first, because `accepting` would discard the idle connections that their tasks then return.
+    tokio::select! {
+        biased;
+        () = closing.cancelled() => {}
+        () = accepting => {}
+    }
+    let deadline = Instant::now() + CLOSE_TIMEOUT;
+    while let Ok(Some(ended)) = timeout_at(deadline, tasks.join_next()).await {
+        connections.extend(ended.ok().flatten());
+    }
+    Sockets { listener, connections }
 }
 
 /// Closes the connection that has waited longest for its client, if there is one that is past its grace period.
@@ -110,24 +120,38 @@ fn evict_one(open: &mut Vec<Connection>) {
     }
 }
 
-/// Serves HTTP on one connection until the connection ends.
-async fn serve_connection(
-    mut stream: impl AsyncRead + AsyncWrite + Unpin,
+/// Serves HTTP on one connection until the connection ends. Returns the connection if it is idle when the server closes.
+async fn serve_connection<Stream: AsyncRead + AsyncWrite + Unpin>(
+    mut stream: Stream,
     http: http1::Builder,
     router: Router,
     activity: Activity,
     closing: CancellationToken,
-) {
-    {
-        let service = hyper::service::service_fn(|request| activity.clone().handle(router.clone(), request));
-        let mut connection = pin!(http.serve_connection(TokioIo::new(&mut stream), service));
-        if closing.run_until_cancelled(connection.as_mut()).await.is_none() {
-            connection.as_mut().graceful_shutdown();
+) -> Option<Stream> {
+    let requests = AtomicUsize::new(0);
+    let service = hyper::service::service_fn(|request| {
+        requests.fetch_add(1, Ordering::Relaxed);
+        Box::pin(activity.clone().handle(router.clone(), request))
+    });
+    let mut connection = http.serve_connection(TokioIo::new(&mut stream), service);
+    if closing.run_until_cancelled(&mut connection).await.is_none() {
+        let (had_open_request, earlier_requests) = (activity.has_open_request(), requests.load(Ordering::Relaxed));
+        Pin::new(&mut connection).graceful_shutdown();
+        let has_ended = poll_fn(|context| connection.poll_without_shutdown(context)).now_or_never().is_some();
+        if !has_ended {
+            // The response says `Connection: close`, so the client sends its next request on a new connection.
             connection.await.ok();
+            return None;
         }
+        let is_idle = !had_open_request
+            && requests.load(Ordering::Relaxed) == earlier_requests
+            && connection.into_parts().read_buf.is_empty();
+        return is_idle.then_some(stream);
     }
+    drop(connection);
     activity.mark_waiting();
     // Closing the socket while a body is still arriving would reset the connection, and the client would never see the
     // error response.
     closing.run_until_cancelled(timeout(LINGER, io::copy(&mut stream, &mut io::sink()))).await;
+    None
 }

@@ -18,13 +18,22 @@ use crate::{
         message::notice::FaultKey,
         run::journal::ChildIdentity,
     },
-    store::{Result, db::tx::Tx},
+    store::{
+        Result,
+        db::tx::{Row, Tx},
+    },
 };
 
 /// A watched command that may be running.
 pub struct WatchedCommand {
     pub id: WatchId,
     pub child: Option<ChildIdentity>,
+}
+
+/// Reads a row of `watches`. Returns `None` if its event binding is unreadable.
+pub fn read(row: &Row) -> Result<Option<Watch>> {
+    let (job, anchor) = (row.get("job")?, row.get("anchor")?);
+    Ok(row.json("intake").ok().map(|event_binding| Watch { job, anchor, event_binding }))
 }
 
 pub fn position(tx: &Tx, job: &str) -> Result<Option<MailboxPosition>> {

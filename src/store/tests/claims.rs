@@ -89,8 +89,13 @@ fn stored_candidates(tx: &Tx, offer: &Offer) -> Result<Vec<i64>> {
         Paused::Everything => Some(Pause::new(false, None, tx.now)),
     };
     let scope = ClaimScope { gateway_name: offer.gateway_name.map(str::to_owned), pinned_only: offer.pinned_only };
-    let found =
-        claims::candidates(tx, offer.pool, offer.vacancy, &ClaimRestrictions { pause, scope }, MAX_RUNS as usize)?;
+    let found = claims::candidates(
+        tx,
+        offer.pool,
+        offer.vacancy,
+        &ClaimRestrictions { pause, scope, is_restarting: offer.is_restarting },
+        MAX_RUNS as usize,
+    )?;
     Ok(found.iter().map(|run| run.id.to_string().trim_start_matches("run_").parse().unwrap()).collect())
 }
 
@@ -165,6 +170,7 @@ fn random_runs(rng: &mut Rng, now: Timestamp) -> Vec<RunFacts<'static>> {
 
 fn random_offer(rng: &mut Rng) -> Offer<'static> {
     Offer {
+        is_restarting: rng.u8(..5) == 0,
         pool: pick(rng, Pool::ALL),
         vacancy: PoolVacancy { lowest_rank: pick(rng, &[Rank::OnTime, Rank::Backlog]), takes_overlaps: rng.bool() },
         paused: pick(rng, &[Paused::Nothing, Paused::Nothing, Paused::ModelCalls, Paused::Everything]),

@@ -90,7 +90,7 @@ async fn a_worker_whose_run_was_taken_over_can_write_nothing() {
     let (_database, store) = open().await;
     let plan = Plan::new(Work::Say("hi".into()), Some(ops()), TimeDelta::hours(1));
     let id = store.admit_run(NewRun::new(Origin::Manual, plan)).await.unwrap();
-    let claim = async || store.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
+    let claim = async || store.claim_runs(1, false, Default::default()).await.unwrap().runs.remove(0);
     let step = || StepAction::Command { arguments: Vec::new() };
     let mut stale = Journal {
         store: store.clone(),
@@ -131,7 +131,7 @@ async fn a_stale_attempt_can_neither_advance_a_goal_nor_complete_it() {
     let id = update.goal.id.clone();
     store.set_goal(update).await.unwrap();
 
-    let claim = async || store.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
+    let claim = async || store.claim_runs(1, false, Default::default()).await.unwrap().runs.remove(0);
     let goal = async || store.goal(id.clone()).await.unwrap().view.goal;
     let done = || RunEnd::succeeded(Some("Done.".to_owned()));
     for (turns, part) in (0..).zip(["segment", "evaluation"]) {
@@ -239,7 +239,7 @@ async fn a_gateway_that_has_a_successor_can_write_nothing_whatever_its_own_clock
     let (database, stale) = open().await;
     let plan = Plan::new(Work::Say("hi".into()), Some(ops()), TimeDelta::hours(1));
     let id = stale.admit_run(NewRun::new(Origin::Manual, plan)).await.unwrap();
-    let run = stale.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
+    let run = stale.claim_runs(1, false, Default::default()).await.unwrap().runs.remove(0);
     let expire_lease = |tx: &Tx| tx.execute("UPDATE gateways SET lease_until = 1", &[]);
     stale.write("test", expire_lease).await.unwrap();
 

@@ -4,47 +4,77 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::watcher::Watcher;
+use super::{
+    carried::{CarriedWatch, WatchedProcess},
+    watcher::Watcher,
+};
 use crate::{
     domain::{
+        base::id::WatchId,
         job::trigger::watch,
         run::{command::Command, journal::Exit},
     },
-    process::{Launch, halted_before_start},
+    process::{Launch, LaunchOptions, RunningCommand, halted_before_start},
     store,
 };
 
 impl Watcher {
-    pub(super) async fn await_exit(&self, command: &Command) -> store::Result<()> {
+    pub(super) async fn await_exit(&self, command: &Command) -> store::Result<Option<CarriedWatch>> {
         let stored_secrets = self.store.secrets_of_stored_jobs().await?;
-        let Some(id) = self.store.begin_watch(self.watch.clone()).await? else { return Ok(()) };
+        let Some(id) = self.store.begin_watch(self.watch.clone()).await? else { return Ok(None) };
         let config = self.config.borrow().clone();
         let run = || async {
             let environment = match self.halt.interrupt(config.job_environment(&command.env, &stored_secrets)).await {
                 Ok(environment) => environment?,
                 Err(why) => return Ok(halted_before_start(why, "the files in its `env`")),
             };
+            let mut redactor = config.secrets.redactor.clone();
+            redactor.extend(&environment.redactor);
             let launch = Launch {
                 program: self.program(&id, command, &environment, &config),
+                options: LaunchOptions {
+                    leaves_daemons: true,
+                    limit: Duration::MAX,
+                    kill_after: command.grace(),
+                    redactor: redactor.clone(),
+                    confinement: None,
+                },
                 // Half of the kept output is its tail, and a character takes up to four bytes.
                 output_bytes: watch::TAIL_CHARS * 8,
                 stdin: None,
-                leaves_daemons: true,
-                limit: Duration::MAX,
             };
             let exit =
                 launch.run(|child| self.store.record_watched_child(id.clone(), child).map(drop), &self.halt).await?;
             // Redact before the tail is taken, because that could cut a secret in two.
-            Ok(config.secrets.redactor.redact_data(environment.redactor.redact_data(exit)))
+            Ok(redactor.redact_data(exit))
         };
-        let ended = self.retry_on_shortage(run).await.map_err(String::from);
-        match ended {
-            Ok(Exit { halt: Some(_), .. }) => self.store.end_watch(id).await,
-            ended => {
-                self.store
-                    .admit_exit(id, self.trigger_event("the watched command", &watch::input_from_exit(ended)))
-                    .await
+        self.record_exit(id.clone(), async { self.retry_on_shortage(run).await.map_err(String::from) }).await
+    }
+
+    /// Goes on waiting for a command that a restart has carried over.
+    pub(super) async fn resume_exit(
+        &self,
+        id: WatchId,
+        command: Box<RunningCommand>,
+    ) -> store::Result<Option<CarriedWatch>> {
+        let redactor = command.options.redactor.clone();
+        self.record_exit(id, async { Ok(redactor.redact_data(command.finish(&self.halt).await)) }).await
+    }
+
+    /// Awaits the command's `exit` and ends the watch, unless the command is suspended first.
+    async fn record_exit(
+        &self,
+        id: WatchId,
+        exit: impl Future<Output = Result<Exit, String>>,
+    ) -> store::Result<Option<CarriedWatch>> {
+        match self.halt.catch_suspended(exit).await {
+            Err(command) => return Ok(Some(CarriedWatch { id, process: WatchedProcess::Exit(command) })),
+            Ok(Ok(Exit { halt: Some(_), .. })) => self.store.end_watch(id).await?,
+            Ok(ended) => {
+                let event = self.trigger_event("the watched command", &watch::input_from_exit(ended));
+                self.store.admit_exit(id, event).await?;
             }
         }
+        Ok(None)
     }
 }

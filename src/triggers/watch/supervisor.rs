@@ -3,11 +3,13 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
 
-use super::watcher::Watcher;
+use super::{
+    carried::{AdoptedWatch, CarriedWatch},
+    watcher::Watcher,
+};
 use crate::{
-    bus::{Bus, Worker},
+    bus::{Bus, ShutdownStages, Worker},
     config,
     domain::{gateway::panic, job::trigger::watch::Watch, run::journal::HaltReason},
     process::{HaltSignal, orphans},
@@ -16,6 +18,7 @@ use crate::{
 
 /// The delay after a failure to disable a job. It keeps a watcher that panics at once from restarting in a busy loop.
 const DISABLE_RETRY_DELAY: Duration = Duration::from_secs(1);
+const CATCHES_PANICS: &str = "a watcher catches its own panics";
 
 /// The worker that starts and stops the jobs' watchers.
 pub struct Watchers {
@@ -24,7 +27,8 @@ pub struct Watchers {
     assignments: Assignments,
     /// The watchers by job name. An entry stays until its watcher has ended, so that a job never has two.
     running: BTreeMap<String, (Watch, HaltSignal)>,
-    tasks: JoinSet<String>,
+    /// Each task returns its job's name, and its command if that is being carried over a restart.
+    tasks: JoinSet<(String, Option<CarriedWatch>)>,
 }
 
 impl Watchers {
@@ -38,23 +42,43 @@ impl Watchers {
         }
     }
 
-    /// Runs the worker. Cancelling `drain` stops every watcher except those whose command cannot be started again.
-    /// Those keep running until `hurry` is cancelled.
-    pub async fn work(mut self, bus: &Bus, drain: &CancellationToken, hurry: &CancellationToken) {
-        while !(hurry.is_cancelled() || drain.is_cancelled() && self.tasks.is_empty()) {
+    /// Runs the worker, beginning with the `adopted` commands. The drain stops every watcher except those whose command
+    /// cannot be started again, which keep running until they are interrupted. At a handover, the commands that are
+    /// running are put into `carried`.
+    pub async fn work(
+        mut self,
+        bus: &Bus,
+        stages: &ShutdownStages,
+        adopted: Vec<AdoptedWatch>,
+        carried: &mut Vec<CarriedWatch>,
+    ) {
+        let ShutdownStages { drain, interrupt: hurry, hand_over } = stages;
+        for AdoptedWatch { watch, carried } in adopted {
+            self.start(bus, watch, Some(carried));
+        }
+        while !(hurry.is_cancelled() || hand_over.is_cancelled() || drain.is_cancelled() && self.tasks.is_empty()) {
             let draining = drain.is_cancelled();
             let Some(pass) = hurry.run_until_cancelled(self.pass(bus, draining)).await else { break };
             tokio::select! {
                 biased;
                 () = hurry.cancelled() => {}
+                () = hand_over.cancelled() => {}
                 () = drain.cancelled(), if !draining => {}
-                Some(ended) = self.tasks.join_next() => drop(self.running.remove(&ended.expect("a watcher catches its own panics"))),
+                Some(ended) = self.tasks.join_next() => drop(self.running.remove(&ended.expect(CATCHES_PANICS).0)),
                 () = bus.wait_for_next_pass(Worker::Watchers, pass.map(|()| None)) => {}
             }
         }
-        self.running.values().for_each(|(_, halt)| halt.raise(HaltReason::Shutdown));
-        self.tasks.join_all().await;
-        self.assignments.release_all().await;
+        match hurry.is_cancelled() {
+            true => self.running.values().for_each(|(_, halt)| halt.raise(HaltReason::Shutdown)),
+            false => self.running.values().for_each(|(_, halt)| halt.request_suspension()),
+        }
+        while let Some(ended) = self.tasks.join_next().await {
+            carried.extend(ended.expect(CATCHES_PANICS).1);
+        }
+        // The next binary takes over the assignments of the commands that it adopts.
+        if carried.is_empty() {
+            self.assignments.release_all().await;
+        }
     }
 
     async fn pass(&mut self, bus: &Bus, draining: bool) -> store::Result<()> {
@@ -68,24 +92,28 @@ impl Watchers {
         }
         let to_start = wanted.keys().filter(|_| !draining);
         let held = self.assignments.hold(to_start.chain(self.running.keys()).cloned().collect()).await?;
-        for (job, watch) in wanted.into_iter().filter(|(job, _)| !draining && held.contains(job)) {
-            self.running.entry(job.clone()).or_insert_with(|| {
-                let (store, config, halt) = (self.store.with_read_retry(), self.config.clone(), HaltSignal::default());
-                let watcher = Watcher { watch: watch.clone(), store, config, bus: bus.clone(), halt: halt.clone() };
-                self.tasks.spawn(async move {
-                    let (store, watch) = (watcher.store.clone(), watcher.watch.clone());
-                    if panic::catch_async(watcher.work()).await.is_err()
-                        && let Err(error) = disable_after_panic(&store, &watch).await
-                    {
-                        tracing::error!(%job, %error, "cannot disable job {job}: {error}");
-                        tokio::time::sleep(DISABLE_RETRY_DELAY).await;
-                    }
-                    job
-                });
-                (watch, halt)
-            });
+        let is_to_start =
+            |(job, _): &(String, Watch)| !draining && held.contains(job) && !self.running.contains_key(job);
+        for (_, watch) in wanted.into_iter().filter(is_to_start).collect::<Vec<_>>() {
+            self.start(bus, watch, None);
         }
         Ok(())
+    }
+
+    fn start(&mut self, bus: &Bus, watch: Watch, adopted: Option<CarriedWatch>) {
+        let (store, config, halt) = (self.store.with_read_retry(), self.config.clone(), HaltSignal::default());
+        self.running.insert(watch.job.clone(), (watch.clone(), halt.clone()));
+        let watcher = Watcher { watch: watch.clone(), store: store.clone(), config, bus: bus.clone(), halt };
+        self.tasks.spawn(async move {
+            let (worked, job) = (panic::catch_async(watcher.work(adopted)).await, watch.job.clone());
+            if worked.is_err()
+                && let Err(error) = disable_after_panic(&store, &watch).await
+            {
+                tracing::error!(%job, %error, "cannot disable job {job}: {error}");
+                tokio::time::sleep(DISABLE_RETRY_DELAY).await;
+            }
+            (job, worked.ok().flatten())
+        });
     }
 }
 

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
+use super::carried::{CarriedWatch, WatchedProcess};
 use crate::{
     bus::Bus,
     calendar::TimeDelta,
@@ -35,24 +36,41 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    pub async fn work(self) {
-        let ended = match &self.watch.event_binding.source {
-            EventSource::Stream { command, filter, .. } => self.supervise_stream(command, filter.as_deref()).await,
-            EventSource::Exit(command) => self.await_exit(command).await,
-            EventSource::Gmail(keys) => self.unless_halted(Box::pin(self.read_mail(keys))).await.unwrap_or(Ok(())),
-            EventSource::Hook | EventSource::After { .. } => unreachable!("these events come by themselves"),
-        };
-        if let Err(error) = ended {
-            // An unavailable store, such as one on a full disk, raises its own alarm.
-            if !matches!(error, StoreError::Unavailable(_)) {
-                tracing::error!(job = %self.watch.job, %error, "cannot watch for job {}: {error}", self.watch.job);
+    /// Follows the source, beginning with the command that a restart has carried over, if any. Returns the command if
+    /// another restart suspends it.
+    pub async fn work(self, adopted: Option<CarriedWatch>) -> Option<CarriedWatch> {
+        let ended = match (&self.watch.event_binding.source, adopted) {
+            (_, Some(CarriedWatch { id, process: WatchedProcess::Exit(command) })) => {
+                self.resume_exit(id, command).await
             }
-            self.unless_halted(sleep(WATCHER_RETRY_INTERVAL)).await;
+            (
+                EventSource::Stream { command, filter, .. },
+                Some(CarriedWatch { id, process: WatchedProcess::Stream(stream) }),
+            ) => self.supervise_stream(command, filter.as_deref(), Some((id, stream))).await,
+            (EventSource::Stream { command, filter, .. }, None) => {
+                self.supervise_stream(command, filter.as_deref(), None).await
+            }
+            (EventSource::Exit(command), _) => self.await_exit(command).await,
+            (EventSource::Gmail(keys), _) => {
+                self.unless_halted(Box::pin(self.read_mail(keys))).await.unwrap_or(Ok(())).map(|()| None)
+            }
+            (EventSource::Hook | EventSource::After { .. }, _) => unreachable!("these events come by themselves"),
+        };
+        let error = match ended {
+            Ok(carried) => return carried,
+            Err(error) => error,
+        };
+        // An unavailable store, such as one on a full disk, raises its own alarm.
+        if !matches!(error, StoreError::Unavailable(_)) {
+            tracing::error!(job = %self.watch.job, %error, "cannot watch for job {}: {error}", self.watch.job);
         }
+        self.unless_halted(sleep(WATCHER_RETRY_INTERVAL)).await;
+        None
     }
 
+    /// Awaits `work`, and drops it if the watcher is halted or a restart is about to replace the binary.
     pub(super) async fn unless_halted<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        self.halt.interrupt(work).await.ok()
+        self.halt.unless_suspending(self.halt.interrupt(work)).await?.ok()
     }
 
     pub(super) async fn wait(&self, wait: TimeDelta) {
@@ -86,7 +104,7 @@ impl Watcher {
     ) -> Result<T, StartError> {
         loop {
             match start().await {
-                Err(error) if error.is_shortage => drop(self.unless_halted(sleep(WATCHER_RETRY_INTERVAL)).await),
+                Err(error) if error.is_shortage => drop(self.halt.interrupt(sleep(WATCHER_RETRY_INTERVAL)).await),
                 started => return started,
             }
         }

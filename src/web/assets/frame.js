@@ -64,6 +64,9 @@ function banner() {
   if (status?.state === "draining") {
     return h("p.banner.warn", "The gateway is stopping or restarting. It finishes what runs, and takes no new work.");
   }
+  if (status?.state === "restarting") {
+    return h("p.banner.warn", "The gateway is restarting. Commands go on, and turns wait until it is back.");
+  }
   if (!status || !hasRestarted) return null;
   const isNewer = status.version !== firstVersion;
   const close = () => {

@@ -114,6 +114,7 @@ impl Catalog {
             env: spec.env.clone().unwrap_or_default(),
             idempotent: spec.idempotent == Some(true),
             retries: spec.retries.unwrap_or(0),
+            kill_after: spec.kill_after,
             agent: None,
         }
     }

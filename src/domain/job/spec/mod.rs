@@ -144,6 +144,9 @@ pub struct JobSpec {
     /// End a run after this long [default: 24h for a command, 1h for a turn]
     #[arg(long, value_name = "DURATION", help_heading = "Work")]
     pub timeout: Option<TimeDelta>,
+    /// How long a command has between TERM and KILL [default: 5s]
+    #[arg(long, value_name = "DURATION", help_heading = "Work")]
+    pub kill_after: Option<TimeDelta>,
     /// The command is safe to run again after a crash
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Work")]
     pub idempotent: Option<bool>,
@@ -238,6 +241,7 @@ impl JobSpec {
             ($($key:ident),+) => { $(spec.$key = spec.$key.or_else(|| defaults.$key.clone());)+ };
         }
         fill!(timezone, keep, enabled, timeout, idempotent, cwd, agent, model, session, tools, light_context, wake);
+        fill!(kill_after);
         fill!(to, quiet, alert, disable_after, missed, max_late, overlap, gate, gate_on, retries, budget);
         fill!(r#match, min_gap, after_on, reasoning, ack_max_chars);
         if spec.exact.is_none() && spec.stagger.is_none() && spec.offset.is_none() {

@@ -19,6 +19,7 @@ use crate::{
             text::{check_name, unknown_name_message},
         },
         budget::limits::Limit,
+        run::command::MAX_KILL_AFTER,
     },
 };
 
@@ -30,7 +31,7 @@ const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
 /// Each of these keys is valid only if the job also has one of the keys listed with it.
-const KEY_DEPENDENCIES: [(&str, &[&str]); 29] = [
+const KEY_DEPENDENCIES: [(&str, &[&str]); 30] = [
     ("timezone", TIMED_KEYS),
     ("missed", TIMED_KEYS),
     ("max_late", TIMED_KEYS),
@@ -48,6 +49,7 @@ const KEY_DEPENDENCIES: [(&str, &[&str]); 29] = [
     ("active_hours", &["every", "cron"]),
     ("timeout", &["run", "prompt", "prompt_file"]),
     ("idempotent", &["run", "on_exit"]),
+    ("kill_after", COMMANDS),
     ("cwd", COMMANDS),
     ("env", COMMANDS),
     ("agent", &["prompt", "prompt_file", "event"]),
@@ -245,6 +247,9 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
 }
 
 fn check_command(spec: &JobSpec) -> Result<(), BadKey> {
+    if spec.kill_after.is_some_and(|grace| grace > MAX_KILL_AFTER) {
+        return BadKey::refuse("kill_after", format!("`kill_after` must be {MAX_KILL_AFTER} or less"));
+    }
     let is_valid_argument = |text: &str| !text.contains('\0') && text.len() <= MAX_ARGUMENT_BYTES;
     for (key, command) in
         [("run", &spec.run), ("gate", &spec.gate), ("stream", &spec.stream), ("on_exit", &spec.on_exit)]

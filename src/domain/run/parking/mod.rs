@@ -24,6 +24,8 @@ pub enum ParkReason {
     Budget {
         until: Timestamp,
     },
+    /// The gateway is about to restart or stop, and the run goes on as soon as a gateway claims it again.
+    Restart,
 }
 
 string_enum! {
@@ -34,6 +36,7 @@ string_enum! {
         Approval = "approval",
         Children = "children",
         Budget = "budget",
+        Restart = "restart",
     }
 }
 
@@ -64,7 +67,7 @@ impl ParkReason {
     /// is spent in the queue.
     pub fn status(&self) -> Status {
         match self {
-            Self::Budget { .. } | Self::Outage(_) => Status::Queued,
+            Self::Budget { .. } | Self::Outage(_) | Self::Restart => Status::Queued,
             Self::Retry(_) | Self::Approval(_) | Self::Children => Status::Waiting,
         }
     }
@@ -75,6 +78,7 @@ impl ParkReason {
         match (self, job) {
             (Self::Approval(request), _) => ParkStep::RequestApproval(request),
             (Self::Children, _) => ParkStep::CheckTasks,
+            (Self::Restart, _) => ParkStep::Wait,
             (_, Some(job)) if run.origin.is_event() => ParkStep::RecheckBacklog(job),
             (_, Some(job)) if !run.has_side_effects() => ParkStep::CheckJob(job),
             _ => ParkStep::Wait,
@@ -88,6 +92,7 @@ impl ParkReason {
             Self::Approval(_) => WaitsFor::Approval,
             Self::Children => WaitsFor::Children,
             Self::Budget { .. } => WaitsFor::Budget,
+            Self::Restart => WaitsFor::Restart,
         }
     }
 
@@ -98,6 +103,7 @@ impl ParkReason {
             Self::Approval(_) => now + approval::APPROVAL_TIMEOUT,
             Self::Children => now + TimeDelta::hours(1),
             Self::Budget { until } => *until,
+            Self::Restart => now,
         }
     }
 }

@@ -119,7 +119,7 @@ impl Store {
 }
 
 fn join(tx: &Tx, request: &JoinRequest, crash_loop: CrashLoop) -> Result<JoinOutcome> {
-    let JoinRequest { name, host, instance_key, pid, folder, started_at, admits_from, lease } = request;
+    let JoinRequest { name, host, instance_key, pid, folder, started_at, admits_from, lease, predecessor } = request;
     let now = tx.driver.lease_clock()?;
     if tx.driver.is_shared() {
         // A newer gateway may have migrated the database while this one was without a lease.
@@ -135,9 +135,11 @@ fn join(tx: &Tx, request: &JoinRequest, crash_loop: CrashLoop) -> Result<JoinOut
     if let Some(rival) = gateways::peers(tx)?.into_iter().find(is_rival) {
         return Ok(JoinOutcome::NameTaken(rival));
     }
+    // A restart leaves no gap in which slots were missed.
+    let handed_over_since = tx.scalar("SELECT since FROM live_gateways WHERE id = $1", &[predecessor])?;
     earlier.iter().try_for_each(|(id, _)| set_successor(tx, id))?;
     take_over_dead_peers(tx, now)?;
-    if earlier.iter().any(|&(_, has_crashed)| has_crashed) {
+    if earlier.iter().any(|(id, has_crashed)| *has_crashed && Some(id) != predecessor.as_ref()) {
         boots::record_unclean_boot(tx, Some(name).filter(|_| tx.driver.is_shared()), crash_loop)?;
         // Only a shorter gap is reported here, because every write checks for a longer one.
         let is_reported_here =
@@ -145,7 +147,7 @@ fn join(tx: &Tx, request: &JoinRequest, crash_loop: CrashLoop) -> Result<JoinOut
         Setting::Clock.get(tx)?.filter(is_reported_here).map_or(Ok(()), |seen| downtime::report(tx, seen))?;
     }
     let since = tx.scalar("SELECT min(since) FROM live_gateways WHERE state = 'ready'", &[])?;
-    let since = since.unwrap_or(*admits_from);
+    let since = since.or(handed_over_since).unwrap_or(*admits_from);
     tx.fenced(
         "INSERT INTO gateways (id, name, host, seat, pid, version, started_at, since, lease_until, folder, state)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'ready')",

@@ -91,10 +91,7 @@ pub fn mark_watch_uncertain(tx: &Tx, job: &Job) -> Result<()> {
 /// Deletes a watch. For an `on_exit` command, admits `exit` if the job still watches that command, and otherwise
 /// handles the command as interrupted.
 fn end(tx: &Tx, id: &WatchId, exit: Option<&TriggerEvent>) -> Result<()> {
-    let ended = tx.first("DELETE FROM watches WHERE id = $1 RETURNING job, anchor, intake", &[id], |row| {
-        let (job, anchor) = (row.get("job")?, row.get("anchor")?);
-        Ok(row.json("intake").ok().map(|event_binding| Watch { job, anchor, event_binding }))
-    })?;
+    let ended = tx.first("DELETE FROM watches WHERE id = $1 RETURNING job, anchor, intake", &[id], watches::read)?;
     let Some(watch) = ended.flatten().filter(|watch| matches!(watch.event_binding.source, EventSource::Exit(_))) else {
         return Ok(());
     };

@@ -58,7 +58,7 @@ impl Store {
 /// Empties the `REPLACEABLE_TABLES` of the target database. Fails if a gateway is running on it, or if any other table
 /// has rows.
 fn prepare_target(tx: &Tx, tables: &[Table]) -> Result<()> {
-    if let Some(name) = format::any_running(tx)? {
+    if let Some(name) = format::running_gateways(tx, None)?.first() {
         return Err(Problem::failed(format!("gateway {name:?} is running on it")).hint("Stop it first.").into());
     }
     for Table { name, .. } in tables {

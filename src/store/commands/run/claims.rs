@@ -55,6 +55,7 @@ pub struct Claims {
 pub struct ClaimRestrictions {
     pub pause: Option<Pause>,
     pub scope: ClaimScope,
+    pub is_restarting: bool,
 }
 
 pub struct Candidate {
@@ -68,10 +69,11 @@ pub struct Candidate {
 
 impl Store {
     /// Claims as many ready runs as fit in this gateway's pools. Each gateway has its own pools.
-    pub async fn claim_runs(&self, pool_size: usize, monitors: QueueMonitors) -> Result<Claims> {
+    pub async fn claim_runs(&self, pool_size: usize, is_restarting: bool, monitors: QueueMonitors) -> Result<Claims> {
         self.write("claim_runs", move |tx: &Tx| {
             let mut runs = Vec::new();
-            let restrictions = ClaimRestrictions { pause: pause::active_after_lifting_expired(tx)?, scope: pins::claim_scope(tx)? };
+            let pause = pause::active_after_lifting_expired(tx)?;
+            let restrictions = ClaimRestrictions { pause, scope: pins::claim_scope(tx)?, is_restarting };
             parking::requeue_overdue(tx)?;
             // The pool of turns is filled first, so that a heartbeat tick that has stopped yielding gets its lane
             // before a chat does. Other turns still wait for an older chat turn.
@@ -108,14 +110,14 @@ pub fn candidates(
     restrictions: &ClaimRestrictions,
     count: usize,
 ) -> Result<Vec<Candidate>> {
-    let ClaimRestrictions { pause, scope } = restrictions;
+    let ClaimRestrictions { pause, scope, is_restarting } = restrictions;
     let PoolVacancy { lowest_rank, takes_overlaps } = vacancy;
     let [holds_all, holds_turns] =
         [false, true].map(|is_turn| pause.as_ref().is_some_and(|pause| pause.applies_to(is_turn)));
     tx.all(
         "SELECT id, origin, job, session, rank, created_at FROM runs AS run
          WHERE status = 'queued' AND pool = $1 AND rank <= $2 AND not_before + 0 <= $3
-           AND (attended OR NOT ($4 OR $5 AND agent IS NOT NULL))
+           AND (attended OR NOT ($4 OR $5 AND agent IS NOT NULL)) AND NOT ($11 AND agent IS NOT NULL)
            AND ($7 IS NULL OR coalesce(coalesce((SELECT gateway FROM pins WHERE pins.agent = home), pin) = $7, NOT $8))
            AND ($9 OR origin = 'wake' OR NOT EXISTS
                     (SELECT 1 FROM runs WHERE status = 'running' AND job || '' = run.job AND origin <> 'wake'))
@@ -136,6 +138,7 @@ pub fn candidates(
             &scope.pinned_only,
             &takes_overlaps,
             &count,
+            is_restarting,
         ],
         |row| {
             Ok(Candidate {
@@ -217,7 +220,8 @@ fn claim(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
     if run.attempt > 0
         && let Some(last) = attempts::of_run(tx, id)?.pop()
     {
-        if let Some(run_end) = recovery::too_old_to_resume(&last, tx.now) {
+        let waits_for = tx.scalar("SELECT waits_for FROM runs WHERE id = $1", &[id])?;
+        if let Some(run_end) = recovery::too_old_to_resume(&run, waits_for, &last, tx.now) {
             return cascade::end_run(tx, &run, &run_end).map(|()| None);
         }
         run.was_interrupted |= !gateways::is_live(tx, &last.owner)?;

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use super::{BEGIN_WRITING, Postgres};
 use crate::{
-    domain::base::problem::Problem,
+    calendar::TimeDelta,
+    domain::base::{id::GatewayId, problem::Problem},
     probe,
     store::{
         Result,
@@ -19,8 +20,9 @@ const DRIVER_TABLES: &str = "
     CREATE TABLE commits (writer TEXT PRIMARY KEY, mark BIGINT NOT NULL, at TIMESTAMPTZ NOT NULL DEFAULT now())";
 
 /// Creates or migrates the tables, after backing up an older format to the state folder. If several gateways boot
-/// together, the first to get the write lock does the work.
-pub fn migrate(postgres: &Postgres, state: &Path) -> Result<()> {
+/// together, the first to get the write lock does the work. `predecessor` is the gateway that has handed over to this
+/// process in a restart, with the length of its lease.
+pub fn migrate(postgres: &Postgres, state: &Path, predecessor: Option<(&GatewayId, TimeDelta)>) -> Result<()> {
     let migrations = schema::migrations();
     let version = begin(postgres)?;
     schema::reject_newer_format(version, migrations.len())?;
@@ -34,7 +36,7 @@ pub fn migrate(postgres: &Postgres, state: &Path) -> Result<()> {
         }
         postgres.batch(DRIVER_TABLES)?;
     } else if version < migrations.len() {
-        require_no_running_gateway(postgres)?;
+        require_no_peer(&running_gateways(&Tx::without_clock(postgres), predecessor.map(|(id, _)| id))?)?;
         file::back_up(state, version, |to| transfer::back_up_to_file(postgres, to, &migrations[..version]))?;
     }
     for migration in &migrations[version..] {
@@ -42,6 +44,13 @@ pub fn migrate(postgres: &Postgres, state: &Path) -> Result<()> {
             "{}; UPDATE format SET version = version + 1",
             schema::adapt_to_dialect(migration, schema::POSTGRES_DIALECT)
         ))?;
+    }
+    // No other gateway can declare the predecessor dead while this transaction holds the write lock, so renewing the
+    // lease at its end covers all of it.
+    if let Some((id, lease)) = predecessor {
+        let until = postgres.lease_clock()?.map(|now| now + lease);
+        let renew = "UPDATE gateways SET lease_until = $2 WHERE id = $1 AND heir IS NULL";
+        Tx::without_clock(postgres).execute(renew, &[id, &until])?;
     }
     postgres.batch("DELETE FROM commits WHERE at < now() - INTERVAL '7 days'")?;
     let crash_point = |when| (version < migrations.len()).then(|| probe::crash_point(when, "migrate"));
@@ -60,13 +69,30 @@ pub fn require_current(postgres: &Postgres) -> Result<()> {
     }
 }
 
+/// Fails unless this build could take the place of the running gateway `old`, under the name `name`.
+pub fn check_takeover(postgres: &Postgres, old: &GatewayId, name: &str) -> Result<()> {
+    let found = begin(postgres).and_then(|version| match version {
+        0 => Ok((version, Vec::new())),
+        _ => Ok((version, running_gateways(&Tx::without_clock(postgres), Some(old))?)),
+    });
+    postgres.roll_back();
+    let ((version, peers), known) = (found?, schema::migrations().len());
+    schema::reject_newer_format(version, known)?;
+    if peers.iter().any(|peer| peer == name) {
+        let cause = format!("another gateway named {name:?} is running on it");
+        return Err(Problem::failed(cause).hint("Give each its own `name` under [gateway].").into());
+    }
+    if version < known { require_no_peer(&peers) } else { Ok(()) }
+}
+
 pub fn require_current_in(tx: &Tx) -> Result<()> {
     schema::require_current(tx.scalar("SELECT version FROM format", &[])?.unwrap_or_default())
 }
 
-/// Returns the name of any one gateway that holds an unexpired lease.
-pub fn any_running(tx: &Tx) -> Result<Option<String>> {
-    tx.scalar("SELECT name FROM live_gateways WHERE lease_until > $1", &[&tx.driver.lease_clock()?])
+/// Returns the names of the gateways that hold an unexpired lease, apart from `except`.
+pub fn running_gateways(tx: &Tx, except: Option<&GatewayId>) -> Result<Vec<String>> {
+    let running = "SELECT name FROM live_gateways WHERE lease_until > $1 AND id <> coalesce($2, '')";
+    tx.column(running, &[&tx.driver.lease_clock()?, &except])
 }
 
 /// Begins a write transaction and checks the database's encoding. Returns the format's version, which is 0 if there are
@@ -89,13 +115,10 @@ fn begin(postgres: &Postgres) -> Result<usize> {
     tx.scalar("SELECT version FROM format", &[]).map(Option::unwrap_or_default)
 }
 
-/// Fails if any gateway is running, because it still uses the format that is about to be migrated.
-fn require_no_running_gateway(postgres: &Postgres) -> Result<()> {
-    let Some(name) = any_running(&Tx::without_clock(postgres))? else {
-        return Ok(());
-    };
+/// Fails if there is a peer, because it still uses the format that is about to be migrated.
+fn require_no_peer(peers: &[String]) -> Result<()> {
+    let Some(name) = peers.first() else { return Ok(()) };
     let cause = format!("this Tend has to migrate it, and gateway {name:?} is running on the old format");
-    let hint =
-        "Stop every gateway, and then start the new ones. One that has crashed counts until its `lease` has run out.";
+    let hint = "Stop every other gateway first. One that has crashed counts until its `lease` has run out.";
     Err(Problem::failed(cause).hint(hint).into())
 }

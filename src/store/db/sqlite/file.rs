@@ -53,6 +53,17 @@ pub fn open_current(path: &Path) -> Result<Connection> {
     schema::require_current(version(&connection)?).map(|()| connection)
 }
 
+/// Fails unless the database can be read, and has a format that this build knows.
+pub fn check_readable(path: &Path) -> Result<()> {
+    let connection = connect(path)?;
+    let version = version(&connection)?;
+    schema::reject_newer_format(version, schema::migrations().len())?;
+    if version > 0 {
+        connection.query_row("SELECT count(*) FROM jobs", [], |_| Ok(()))?;
+    }
+    Ok(())
+}
+
 pub fn is_tend_database(connection: &Connection) -> bool {
     connection.pragma_query_value(None, "application_id", |row| row.get(0)) == Ok(APPLICATION_ID)
 }

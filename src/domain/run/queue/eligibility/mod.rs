@@ -47,6 +47,8 @@ pub struct Offer<'a> {
     pub pool: Pool,
     pub vacancy: PoolVacancy,
     pub paused: Paused,
+    /// A gateway that is about to restart takes no run that calls a model, even if a person is waiting for it.
+    pub is_restarting: bool,
     /// A gateway that has no name ignores pins.
     pub gateway_name: Option<&'a str>,
     pub pinned_only: bool,
@@ -60,6 +62,7 @@ pub fn candidates(runs: &[RunFacts], offer: &Offer, now: Timestamp) -> Vec<i64> 
             && run.rank <= offer.vacancy.lowest_rank
             && run.not_before <= now
             && !is_paused(run, offer.paused)
+            && !(offer.is_restarting && run.agent.is_some())
             && is_for_gateway(run, offer)
             && (offer.vacancy.takes_overlaps || !overlaps_its_job(run, runs))
             && !is_blocked(run, runs)

@@ -6,6 +6,7 @@ const NOW: Timestamp = Timestamp::from_seconds(1_800_000_000);
 const LATER: Timestamp = Timestamp::from_seconds(1_800_000_001);
 
 const OFFER: Offer = Offer {
+    is_restarting: false,
     pool: Pool::Turns,
     vacancy: PoolVacancy::OPEN_TO_ALL,
     paused: Paused::Nothing,

@@ -1,6 +1,8 @@
 //! In-memory notifications that tell workers and subscribers to read the store again. No decision depends on their
 //! content.
 
+mod shutdown;
+
 use std::{
     fmt::Display,
     future::pending,
@@ -15,6 +17,8 @@ use tokio::{
     time::sleep,
 };
 
+use self::shutdown::Shutdown;
+pub use self::shutdown::ShutdownStages;
 use crate::{
     calendar::Timestamp,
     clock,
@@ -124,6 +128,7 @@ pub struct Bus {
     clock_jumps: Arc<Notify>,
     sign_ins: Arc<Notify>,
     last_errors: Arc<[watch::Sender<Option<String>>; WORKERS]>,
+    shutdown: Arc<Shutdown>,
 }
 
 impl Default for Bus {
@@ -137,6 +142,7 @@ impl Default for Bus {
             clock_jumps: Arc::default(),
             sign_ins: Arc::default(),
             last_errors: Arc::default(),
+            shutdown: Arc::default(),
         }
     }
 }

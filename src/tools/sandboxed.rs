@@ -1,0 +1,162 @@
+//! Runs a command on an agent's behalf: in its sandbox, with its environment and a temporary folder of its own.
+
+use std::path::Path;
+
+use futures_util::future::OptionFuture;
+
+use super::{MAX_RESULT_BYTES, SteeringGuard};
+use crate::{
+    blocking,
+    calendar::TimeDelta,
+    config::{Agent, Config},
+    domain::{
+        base::{id::RunId, secret::Secret},
+        run::{
+            command::DEFAULT_KILL_AFTER,
+            journal::{ChildIdentity, Exit},
+            start_error::StartError,
+        },
+    },
+    process::{Confinement, HaltSignal, Launch, LaunchOptions, Program, Sandbox, halted_before_start, temporary},
+    store::Journal,
+};
+
+/// A command that runs with an agent's sandbox and environment.
+pub struct SandboxedCommand<'a> {
+    pub config: &'a Config,
+    pub agent: &'a str,
+    pub workspace: &'a Path,
+    pub arguments: &'a [String],
+    pub limit: TimeDelta,
+    /// Whether the command's changes to the steering files are undone when it ends.
+    pub guards_steering: bool,
+}
+
+impl SandboxedCommand<'_> {
+    /// Runs the command for the step that `journal` has begun, and records the child there. Returns the command's exit,
+    /// and a description of any changes to the steering files that were undone.
+    pub async fn run_as_step(self, journal: &Journal, halt: &HaltSignal) -> Result<(Exit, Option<String>), StartError> {
+        let stored_secrets = journal.store.secrets_of_stored_jobs().await.map_err(|error| error.to_string())?;
+        let guard = self.guards_steering.then(|| SteeringGuard::begin(self.config, self.workspace));
+        let guard = OptionFuture::from(guard).await.transpose()?;
+        let ended = self.launch(&journal.run.id, &stored_secrets, |child| journal.record_child(child), halt).await;
+        let undone = OptionFuture::from(guard.map(|guard| guard.end(journal))).await.flatten();
+        ended.map(|exit| (exit, undone))
+    }
+
+    /// Runs a command that Tend itself has written. The secret files of stored jobs are not hidden from it.
+    pub async fn run<Noted: Future<Output = ()>>(
+        self,
+        mark: &RunId,
+        on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
+        halt: &HaltSignal,
+    ) -> Result<Exit, String> {
+        Ok(self.launch(mark, &[], on_spawn, halt).await?)
+    }
+
+    /// Runs the command in a sandbox that hides the files in `stored_secrets`, as well as those that the config names.
+    async fn launch<Noted: Future<Output = ()>>(
+        self,
+        mark: &RunId,
+        stored_secrets: &[Secret],
+        on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
+        halt: &HaltSignal,
+    ) -> Result<Exit, StartError> {
+        let agent = self.config.agent(self.agent)?;
+        let temporary = temporary::create(&mark.to_string()).await;
+        let mut confinement = Confinement {
+            temporary_folder: temporary.map_err(|error| StartError::io("cannot make a temporary folder", error))?,
+            guarded_workspace: self.guards_steering.then(|| self.workspace.to_owned()),
+            socket_remark: None,
+        };
+        let ended = async {
+            let temporary = confinement.temporary_folder.clone();
+            let sandbox = match halt.interrupt(self.sandbox(agent, &temporary, stored_secrets)).await {
+                Ok(sandbox) => sandbox?,
+                Err(why) => return Ok(halted_before_start(why, "the folders of its sandbox")),
+            };
+            confinement.socket_remark = sandbox.as_ref().and_then(|sandbox| self.socket_remark(sandbox));
+            let program = Program {
+                mark: mark.to_string(),
+                arguments: self.arguments,
+                cwd: self.workspace,
+                env: [("TMPDIR", temporary.into())].into_iter().chain(agent.env.exposed()).collect(),
+                secret_variables: &self.config.secrets.variables,
+                sandbox,
+            };
+            let options = LaunchOptions {
+                leaves_daemons: false,
+                limit: self.limit.to_std(),
+                kill_after: DEFAULT_KILL_AFTER.to_std(),
+                redactor: self.config.secrets.redactor.clone(),
+                confinement: Some(confinement.clone()),
+            };
+            Launch { program, options, output_bytes: MAX_RESULT_BYTES / 2, stdin: None }.run(on_spawn, halt).await
+        };
+        let mut ended = ended.await;
+        clean_up_after(confinement, ended.as_mut().ok()).await;
+        ended
+    }
+
+    /// Explains why the sandbox denies Unix sockets, if it does.
+    fn socket_remark(&self, Sandbox { denies_unix_sockets_for: services, .. }: &Sandbox) -> Option<String> {
+        (!services.is_empty()).then(|| {
+            format!(
+                "Unix sockets are denied here, because this kernel cannot keep a command from {}, by which it could \
+                 leave the sandbox. The owner can allow them by adding that to `writable` under [agents.{}], or by \
+                 sandbox = false.",
+                services.join(" and "),
+                self.agent
+            )
+        })
+    }
+
+    /// Builds the agent's sandbox. Returns `None` if the agent has `sandbox = false`.
+    async fn sandbox(
+        &self,
+        agent: &Agent,
+        temporary: &Path,
+        stored_secrets: &[Secret],
+    ) -> Result<Option<Sandbox>, StartError> {
+        if !agent.sandbox {
+            return Ok(None);
+        }
+        let guarded = self.config.protected_paths_finder(stored_secrets);
+        let mut guarded = blocking::run(&self.config.paths.state, guarded).await?;
+        let (readable, closed) = agent.read_access_from(self.workspace);
+        let has_network = agent.network;
+        let writable = [&agent.writable[..], &[self.workspace, temporary].map(Path::to_owned)].concat();
+        let build = move || {
+            guarded.private.extend(closed.and_then(|folder| folder.canonicalize().ok()));
+            let sandbox = Sandbox::new(&readable, &writable, &guarded).map_err(|error| error.to_string())?;
+            let sandbox = if has_network { sandbox.with_network(&writable) } else { sandbox.without_network() };
+            sandbox.map_err(|error| error.to_string())
+        };
+        let built = blocking::run(self.workspace, build).await;
+        let built =
+            built.map_err(|error| StartError::io("the workspace, `readable` or `writable` is out of reach", error));
+        let sandbox = built?.map_err(|error| {
+            format!(
+                "exec is refused, because there is no sandbox here ({error}). It needs Landlock, from Linux 6.2. \
+                 The owner can do without by setting sandbox = false under [agents.{}].",
+                self.agent
+            )
+        })?;
+        Ok(Some(sandbox))
+    }
+}
+
+/// Removes a command's temporary folder. If the command seems to have been refused a socket, adds the reason to `exit`.
+pub async fn clean_up_after(confinement: Confinement, exit: Option<&mut Exit>) {
+    if let Some((exit, remark)) = exit.zip(confinement.socket_remark).filter(|(exit, _)| suggests_denied_socket(exit)) {
+        exit.append_stderr_note(&remark);
+    }
+    temporary::remove(confinement.temporary_folder).await;
+}
+
+/// Guesses from a command's output whether it was refused a socket. The kernel does not report such a refusal.
+fn suggests_denied_socket(exit: &Exit) -> bool {
+    let complaints = [&exit.stderr].into_iter().chain((exit.code != Some(0)).then_some(&exit.stdout));
+    let has_word = |text: String| ["denied", "eacces", "sock", "connect"].iter().any(|word| text.contains(word));
+    complaints.map(|text| text.to_lowercase()).any(has_word)
+}
