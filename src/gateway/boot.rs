@@ -1,10 +1,11 @@
 //! Boots the gateway: loads the config, locks the state folder, opens the store, runs recovery and binds the socket.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use tokio::{
     net::{TcpListener, TcpStream, UnixListener, UnixStream},
     sync::broadcast,
+    time::{Instant, sleep},
 };
 
 use super::{
@@ -25,16 +26,23 @@ use crate::{
     clock,
     config::{Config, Paths, host_name},
     domain::{
-        base::{id::GatewayId, problem::Problem, text::pluralize},
+        base::{
+            id::GatewayId,
+            problem::{Problem, ProblemCode},
+            text::pluralize,
+        },
         gateway::{peer::JoinRequest, restart::describe_carried},
     },
     log_buffer::LogBuffer,
-    process::orphans,
+    process::{orphans, reaper},
     store::{OpenMode, Store, StoreError},
     tools::McpServers,
 };
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// How long a restart waits for a database that has gone away in the middle of it, as when both are upgraded together.
+const REOPEN_TIMEOUT: Duration = Duration::from_secs(120);
+const REOPEN_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Everything that the boot sets up for the running gateway.
 pub struct Booted {
@@ -87,7 +95,18 @@ pub async fn open(paths: &Paths, log_buffer: &LogBuffer, predecessor: Option<&Pr
     let lease = config.gateway.lease();
     let mode =
         predecessor.map_or(OpenMode::Migrate, |it| OpenMode::TakeOver { predecessor: it.gateway().clone(), lease });
-    let store = storage::open(paths, config.database.as_ref(), mode, &bus).await?;
+    // An old binary that has been executed again has just had this store open, and has nobody to pass its commands to.
+    let patience =
+        if predecessor.is_some_and(|it| it.restart_error.is_some()) { REOPEN_TIMEOUT } else { Duration::ZERO };
+    let give_up_at = Instant::now() + patience;
+    let store = loop {
+        match storage::open(paths, config.database.as_ref(), mode.clone(), &bus).await {
+            Err(problem) if problem.code == ProblemCode::StoreFailed && Instant::now() < give_up_at => {
+                sleep(REOPEN_INTERVAL).await;
+            }
+            opened => break opened?,
+        }
+    };
     Ok(Opened { started_at, config_watcher, config, folder, revoked_tokens, bus, store })
 }
 
@@ -115,6 +134,8 @@ pub async fn finish(
             tcp = Some(Sockets::adopt(carried, TcpListener::from_std, TcpStream::from_std)?);
         }
     }
+    // The reaper must not start before the adopted children are known, or it would take them for orphans.
+    reaper::start();
     // The port is bound before the boot is recorded, so that a port in use does not count as a crash.
     if let Some(address) = config.gateway.listen.filter(|_| tcp.is_none()) {
         tcp = Some(Sockets::new(server::bind(address).await?));

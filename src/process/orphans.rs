@@ -181,7 +181,7 @@ async fn terminate_matching(
             Ok(FoundGroups { matching, living }) => {
                 let got_term_earlier = groups.is_empty() && grace.has_begun();
                 for group in matching {
-                    if groups.insert(group) && !got_term_earlier {
+                    if living.contains(&group) && groups.insert(group) && !got_term_earlier {
                         kill_process_group(group, Signal::TERM).ok();
                     }
                 }

@@ -98,14 +98,15 @@ pub fn end_unadopted(children: &[i32]) {
 /// Starts to reap orphans if this process inherits them, which means that it is process 1 or a subreaper.
 pub fn start() {
     static STARTED: Once = Once::new();
-    if getpid().is_init() || child_subreaper().is_ok_and(|is_set| is_set.is_some()) {
-        STARTED.call_once(|| match unix::signal(SignalKind::child()) {
-            Ok(exits) => drop(tokio::spawn(reap_for_ever(exits))),
-            Err(error) => {
-                tracing::warn!(%error, "cannot listen for the exits of orphans, which will stay zombies: {error}")
-            }
-        });
-    }
+    // Listening matters even without orphans. If the gateway's parent has left SIGCHLD ignored, the kernel discards every
+    // exit status until a handler is set.
+    STARTED.call_once(|| match unix::signal(SignalKind::child()) {
+        Ok(exits) if getpid().is_init() || child_subreaper().is_ok_and(|is_set| is_set.is_some()) => {
+            tokio::spawn(reap_for_ever(exits));
+        }
+        Ok(_) => {}
+        Err(error) => tracing::warn!(%error, "cannot listen for the exits of children: {error}"),
+    });
 }
 
 async fn reap_for_ever(mut exits: unix::Signal) {

@@ -21,7 +21,7 @@ use crate::{
         gateway::panic,
         run::{attempt::Attempt, journal::HaltReason, open_run::OpenRun},
     },
-    process::{HaltSignal, reaper},
+    process::HaltSignal,
     store::{self, Journal, QueueMonitors, Store},
     tools::McpServers,
 };
@@ -61,7 +61,6 @@ impl Runner {
         carried: &mut Vec<CarriedRun>,
     ) {
         let ShutdownStages { drain, interrupt: hurry, hand_over } = stages;
-        reaper::start();
         for AdoptedRun { run, worked, step } in adopted {
             self.start(bus, run, Some((step, worked)));
         }
