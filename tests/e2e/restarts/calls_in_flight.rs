@@ -87,7 +87,7 @@ fn while_a_restart_waits_for_a_call_jobs_and_hooks_are_served_and_turns_park() {
         let (old, asked) = (tend.begin_restart(), model.count());
         await_state(tend, "restarting");
         assert_eq!(endpoint.status_of("/readyz"), 200);
-        assert_has(&tend.fails("restart", 1), &["restart"]);
+        assert_has(&tend.fails("restart", 2), &["under way"]);
 
         await_park(tend);
         tend.run("jobs run late");

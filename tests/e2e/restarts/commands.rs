@@ -229,7 +229,10 @@ fn restarts_leak_nothing_into_later_children_and_pile_up_nothing_in_the_gateway(
     assert_has(&inherited, &["SigBlk:\t0000000000000000"]);
     let restart_and_look = || {
         tend.restart();
-        assert_eq!(tend.run("jobs run look --wait"), inherited);
+        // A child may get less than before, because the test runner can leak descriptors into the first gateway.
+        let now = tend.run("jobs run look --wait");
+        assert_has(&now, &["SigBlk"]);
+        assert!(now.lines().all(|line| inherited.lines().any(|before| before == line)), "{now}\nwas:\n{inherited}");
     };
     restart_and_look();
     let at_first = descriptors(tend.pid());
