@@ -109,6 +109,8 @@ pub enum BusMessage {
     Change(Change),
     Hint(Worker),
     Progress(Progress),
+    /// More of this run's output has been stored.
+    Output(RunId),
 }
 
 /// Broadcasts changes and progress within one gateway, and wakes its workers.
@@ -119,6 +121,8 @@ pub struct Bus {
     /// The progress of this gateway's own turns. The channel is created only when progress is relayed to other
     /// gateways.
     own_progress: Arc<OnceLock<broadcast::Sender<Progress>>>,
+    /// The runs of which more output has been stored. This is no `Change`, so that it makes no client fetch its lists.
+    output: broadcast::Sender<RunId>,
     restarts: Arc<Notify>,
     workers: Arc<[Notify; WORKERS]>,
     clock_jumps: Arc<Notify>,
@@ -132,6 +136,7 @@ impl Default for Bus {
             changes: broadcast::Sender::new(CHANGES_BUFFERED),
             progress: broadcast::Sender::new(CHANGES_BUFFERED),
             own_progress: Arc::default(),
+            output: broadcast::Sender::new(CHANGES_BUFFERED),
             restarts: Arc::default(),
             workers: Arc::default(),
             clock_jumps: Arc::default(),
@@ -174,12 +179,21 @@ impl Bus {
         self.own_progress.get_or_init(|| broadcast::Sender::new(CHANGES_BUFFERED)).subscribe()
     }
 
+    pub fn publish_output(&self, run: RunId) {
+        self.output.send(run).ok();
+    }
+
+    pub fn watch_output(&self) -> broadcast::Receiver<RunId> {
+        self.output.subscribe()
+    }
+
     /// Handles a message from another gateway.
     pub fn receive_from_peer(&self, message: BusMessage) {
         match message {
             BusMessage::Change(change) => self.publish(change),
             BusMessage::Hint(worker) => self.wake(worker),
             BusMessage::Progress(progress) => drop(self.progress.send(progress)),
+            BusMessage::Output(run) => self.publish_output(run),
         }
     }
 

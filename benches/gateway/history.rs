@@ -57,7 +57,8 @@ fn with_runs(runs_a_job: usize) -> Tend {
          INSERT INTO messages (id, run, job, route, notice, status, is_markdown, created_at, queued_at)
          SELECT new_message, new_run, new_job, route, notice, status, is_markdown, new_at, new_at
          FROM messages CROSS JOIN copies;
-         INSERT INTO parts SELECT new_message, number, new_message, new_at, text, to_send FROM parts CROSS JOIN copies;
+         INSERT INTO parts (message, number, provider_id, delivered_at, text, to_send)
+         SELECT new_message, number, new_message, new_at, text, to_send FROM parts CROSS JOIN copies;
          COMMIT"
     ));
     // Flush the file first, so that the kernel does not write it out in the middle of a measurement.

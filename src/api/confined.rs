@@ -206,7 +206,7 @@ pub async fn task(api: State, Path(id): Path<RunId>, agent_query: Query<AgentQue
 
 pub async fn cancel_task(api: State, id: Path<RunId>, agent_query: Query<AgentQuery>) -> ApiResult<Run> {
     let own = task(api.clone(), id, agent_query).await?.0.id;
-    let Json(RunDetail { run, .. }) = super::tasks::cancel(api, Path(own)).await?;
+    let Json(RunDetail { run, .. }) = super::tasks::cancel(api, Path(own.to_string())).await?;
     Ok(Json(run))
 }
 

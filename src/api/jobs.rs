@@ -131,7 +131,7 @@ pub async fn run(
         _ => NewRun { job: Some(name), due_at: Some(clock::now()), asked_by, ..NewRun::new(Origin::Manual, plan) },
     };
     let id = match replay {
-        Some(old) => api.store.replay_event(old, run).await?,
+        Some(old) => api.store.replay_event(api.store.find_run(old).await?, run).await?,
         None => api.store.admit_run(run).await?,
     };
     Ok(Json(api.store.run(id).await?.into()))

@@ -19,6 +19,7 @@ mod long_requests;
 mod metrics;
 pub mod openapi;
 mod outbox;
+mod output;
 mod revoked_tokens;
 mod routes;
 mod session_token;

@@ -56,7 +56,7 @@ macro_rules! signatures {
     )+};
 }
 
-signatures!(()(A)(A, B)(A, B, C)(A, B, C, D));
+signatures!(()(A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E));
 
 impl OperationBuilder<'_> {
     pub fn answers<T: JsonSchema>(&mut self, status: StatusCode, kind: &str) {

@@ -13,7 +13,7 @@ use super::{
     Api, agents, approvals, channels, confined, control, diagnosis, gmail, goals, health, hooks, imports, jobs,
     metrics,
     openapi::{self, DescribeHandler, Operation},
-    outbox, sessions, sign_in, stream, tasks, timeline, usage,
+    outbox, output, sessions, sign_in, stream, tasks, timeline, usage,
 };
 
 pub const PREFIX: &str = "/api/v1";
@@ -143,6 +143,8 @@ fn always() -> RouteGroup {
         .on(Method::GET, "/tasks", tasks::list, "List runs")
         .on(Method::GET, "/tasks/audit", diagnosis::audit, "List what needs a look")
         .on(Method::GET, "/tasks/{id}", tasks::show, "Show a run, with its attempts, steps and messages")
+        .on(Method::GET, "/tasks/{id}/output", output::show, "Show what a run's commands have printed")
+        .on(Method::GET, "/tasks/{id}/output/follow", output::follow, "Follow what a run's commands print")
         .on(Method::POST, "/tasks/{id}/cancel", tasks::cancel, "Cancel a run")
         .on(Method::POST, "/tasks/{id}/dismiss", tasks::dismiss, "Give up a task's result")
         .on(Method::POST, "/tasks/{id}/notify", tasks::notify, "Choose what is told of a task")

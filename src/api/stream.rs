@@ -94,6 +94,17 @@ fn serve<T>(
     headers: &HeaderMap,
     items: impl Stream<Item = Value> + Send + 'static,
 ) -> Result<SseResponse<T>, Problem> {
+    let closing = api.closing.clone().cancelled_owned();
+    serve_to_end(api, long_requests, headers, items.take_until(closing))
+}
+
+/// Like `serve`, for `items` that end by themselves when the gateway stops.
+pub(super) fn serve_to_end<T>(
+    api: State,
+    long_requests: &LongRequests,
+    headers: &HeaderMap,
+    items: impl Stream<Item = Value> + Send + 'static,
+) -> Result<SseResponse<T>, Problem> {
     let permit = long_requests.try_acquire()?;
     let config = api.config.clone();
     let items =
@@ -103,7 +114,7 @@ fn serve<T>(
     let bearer = guard::bearer_token_in(headers).to_owned();
     let end = async move {
         let _permit = permit;
-        api.closing.run_until_cancelled(api.revoked_tokens.wait_until_revoked(&bearer)).await
+        api.revoked_tokens.wait_until_revoked(&bearer).await
     };
     let events = Sse::new(events.take_until(end)).keep_alive(KeepAlive::default());
     // Without this header, nginx would buffer the events.

@@ -1,4 +1,4 @@
-//! The handlers for `/tasks`.
+//! The handlers for `/tasks`. A job's name may take the place of a run's id.
 
 use axum::{Extension, Json};
 use schemars::JsonSchema;
@@ -51,9 +51,10 @@ pub async fn list(
 pub async fn show(
     api: State,
     Extension(long_requests): Extension<LongRequests>,
-    Path(id): Path<RunId>,
+    Path(name): Path<String>,
     Query(ShowTaskQuery { wait }): Query<ShowTaskQuery>,
 ) -> ApiResult<RunDetail> {
+    let id = api.store.find_run(name).await?;
     let detail = api.store.run(id.clone()).await?;
     if !wait || !detail.run.status.is_open() {
         return Ok(Json(detail.into()));
@@ -79,7 +80,8 @@ async fn await_end(api: State, id: RunId) -> ApiResult<RunDetail> {
     }
 }
 
-pub async fn cancel(api: State, Path(id): Path<RunId>) -> ApiResult<RunDetail> {
+pub async fn cancel(api: State, Path(name): Path<String>) -> ApiResult<RunDetail> {
+    let id = api.store.find_run(name).await?;
     api.store.cancel_run(id.clone()).await?;
     await_end(api, id).await
 }
@@ -109,17 +111,24 @@ pub async fn run(api: State, Body(task): Body<NewTask>) -> ApiResult<RunDetail> 
     Ok(Json(api.store.run(id).await?.into()))
 }
 
-pub async fn retry(api: State, Path(id): Path<RunId>) -> ApiResult<RunDetail> {
+pub async fn retry(api: State, Path(name): Path<String>) -> ApiResult<RunDetail> {
+    let id = api.store.find_run(name).await?;
     api.store.retry_result(id.clone()).await?;
     Ok(Json(api.store.run(id).await?.into()))
 }
 
-pub async fn dismiss(api: State, Path(id): Path<RunId>) -> ApiResult<RunDetail> {
+pub async fn dismiss(api: State, Path(name): Path<String>) -> ApiResult<RunDetail> {
+    let id = api.store.find_run(name).await?;
     api.store.dismiss_result(id.clone()).await?;
     Ok(Json(api.store.run(id).await?.into()))
 }
 
-pub async fn notify(api: State, Path(id): Path<RunId>, Body(Notify { notify }): Body<Notify>) -> ApiResult<RunDetail> {
+pub async fn notify(
+    api: State,
+    Path(name): Path<String>,
+    Body(Notify { notify }): Body<Notify>,
+) -> ApiResult<RunDetail> {
+    let id = api.store.find_run(name).await?;
     api.store.set_update_policy(id.clone(), notify).await?;
     Ok(Json(api.store.run(id).await?.into()))
 }
@@ -127,9 +136,10 @@ pub async fn notify(api: State, Path(id): Path<RunId>, Body(Notify { notify }): 
 /// Records whether a lost run took effect. Returns the run that continues it, or the lost run if it is abandoned.
 pub async fn resolve(
     api: State,
-    Path(id): Path<RunId>,
+    Path(name): Path<String>,
     Body(Resolve { resolution }): Body<Resolve>,
 ) -> ApiResult<RunDetail> {
+    let id = api.store.find_run_to_resolve(name).await?;
     let next = api.store.resolve_run(id.clone(), resolution).await?;
     Ok(Json(api.store.run(next.unwrap_or(id)).await?.into()))
 }

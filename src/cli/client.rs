@@ -1,6 +1,6 @@
 //! The CLI's client for the API, over the control socket.
 
-use std::{fs, io::ErrorKind, path::PathBuf, time::Duration};
+use std::{fs, io::ErrorKind, mem::take, path::PathBuf, time::Duration};
 
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::{Serialize, de::DeserializeOwned};
@@ -24,7 +24,7 @@ pub const RESTART_TIMEOUT: Duration = Duration::from_secs(15);
 /// How often to poll for a gateway starting or stopping, since nothing notifies a client of either.
 pub const GATEWAY_POLL_INTERVAL: Duration = Duration::from_millis(25);
 /// How often to retry a wait while the gateway is at its limit of long requests.
-const BUSY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
+pub const BUSY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Client {
     http: reqwest::Client,
@@ -36,18 +36,21 @@ pub struct Client {
 pub struct Events {
     response: Response,
     unread: Vec<u8>,
+    /// How much of `unread` is known to hold no line break.
+    searched: usize,
 }
 
 impl Events {
     /// Returns the next event that parses as a `T`, or `None` at the end of the stream. The future is cancel safe.
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Problem> {
         loop {
-            while let Some(end) = self.unread.iter().position(|&byte| byte == b'\n') {
-                let line: Vec<_> = self.unread.drain(..=end).collect();
+            while let Some(end) = self.unread[self.searched..].iter().position(|&byte| byte == b'\n') {
+                let line: Vec<_> = self.unread.drain(..=take(&mut self.searched) + end).collect();
                 if let Some(event) = line.strip_prefix(b"data:").and_then(|json| serde_json::from_slice(json).ok()) {
                     return Ok(Some(event));
                 }
             }
+            self.searched = self.unread.len();
             match self
                 .response
                 .chunk()
@@ -97,7 +100,11 @@ impl Client {
     }
 
     pub async fn events(&self, path: &[&str], query: &impl Serialize) -> Result<Events, Problem> {
-        Ok(Events { response: self.open(self.request(Method::GET, path).query(query)).await?, unread: Vec::new() })
+        Ok(Events {
+            response: self.open(self.request(Method::GET, path).query(query)).await?,
+            unread: Vec::new(),
+            searched: 0,
+        })
     }
 
     pub async fn post<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Problem> {
@@ -165,10 +172,7 @@ impl Client {
                 _ => {}
             }
             if timed_out(Some(*gone_since.get_or_insert_with(Instant::now))) {
-                let hint = format!("The next boot takes it up. See it then with `tend tasks show {run} --wait`.");
-                return Err(
-                    Problem::new(ProblemCode::NoGateway, format!("the gateway stopped before {run} ended")).hint(hint)
-                );
+                return Err(stopped_before_end(run));
             }
             sleep(GATEWAY_POLL_INTERVAL).await;
         }
@@ -217,6 +221,11 @@ impl Client {
 fn no_gateway(state: &std::path::Path) -> Problem {
     Problem::new(ProblemCode::NoGateway, format!("no gateway is running on {}", state.display()))
         .hint("Start one with `tend serve`, or name its folder with --state-dir.")
+}
+
+pub fn stopped_before_end(run: &RunId) -> Problem {
+    Problem::new(ProblemCode::NoGateway, format!("the gateway stopped before {run} ended"))
+        .hint(format!("The next boot takes it up. See it then with `tend tasks show {run} --wait`."))
 }
 
 /// Returns whether the error may be temporary, because the gateway or its database may only be restarting.

@@ -10,11 +10,12 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{HaltSignal, Program, leader::GroupLeader, output::Output, table::Process};
+use super::{HaltSignal, Program, Recorder, leader::GroupLeader, table::Process};
 use crate::{
     blocking,
     domain::run::{
         journal::{ChildIdentity, Exit, HaltReason},
+        output::Stream,
         start_error::StartError,
     },
 };
@@ -28,8 +29,7 @@ const MAX_HOLDERS_NAMED: usize = 3;
 /// A program to run once, with its input and its limits.
 pub struct Launch<'a> {
     pub program: Program<'a>,
-    /// The number of bytes to keep of stdout, and separately of stderr.
-    pub output_bytes: usize,
+    pub output: &'a Recorder,
     pub stdin: Option<&'a str>,
     /// Whether the command's children may outlive it. If not, they are terminated when it exits.
     pub leaves_daemons: bool,
@@ -37,16 +37,17 @@ pub struct Launch<'a> {
     pub limit: Duration,
 }
 
-struct Running {
+struct Running<'a> {
     leader: GroupLeader,
-    pipes: Pipes,
+    pipes: Pipes<'a>,
     mark: String,
     leaves_daemons: bool,
 }
 
-struct Pipes {
-    stdout: (ChildStdout, Output),
-    stderr: (ChildStderr, Output),
+struct Pipes<'a> {
+    stdout: ChildStdout,
+    stderr: ChildStderr,
+    output: &'a Recorder,
 }
 
 /// Returns the exit of a command that was halted before it started, while it was still waiting for `what`.
@@ -56,7 +57,7 @@ pub fn halted_before_start(why: HaltReason, what: &str) -> Exit {
     exit
 }
 
-impl Launch<'_> {
+impl<'a> Launch<'a> {
     /// Runs the command until it ends. `on_spawn` is called with the child's identity, and is awaited while the child
     /// runs. An error means that the command could not be started.
     pub async fn run<Noted: Future<Output = ()>>(
@@ -90,16 +91,21 @@ impl Launch<'_> {
         Ok(exit)
     }
 
-    async fn spawn(self) -> Result<Running, StartError> {
+    async fn spawn(self) -> Result<Running<'a>, StartError> {
         let mark = self.program.mark.clone();
         let mut leader = self.program.spawn(self.stdin.map_or_else(Stdio::null, |_| Stdio::piped())).await?;
-        let stdout = (leader.child.stdout.take().expect("stdout is piped"), Output::with_limit(self.output_bytes));
-        let stderr = (leader.child.stderr.take().expect("stderr is piped"), Output::with_limit(self.output_bytes));
-        Ok(Running { leader, pipes: Pipes { stdout, stderr }, mark, leaves_daemons: self.leaves_daemons })
+        let stdout = leader.child.stdout.take().expect("stdout is piped");
+        let stderr = leader.child.stderr.take().expect("stderr is piped");
+        Ok(Running {
+            leader,
+            pipes: Pipes { stdout, stderr, output: self.output },
+            mark,
+            leaves_daemons: self.leaves_daemons,
+        })
     }
 }
 
-impl Running {
+impl Running<'_> {
     /// Waits for the command to finish. A command that may leave daemons is finished when it has exited and its output
     /// is closed, as in a shell's `$(…)`. Any other command is finished when it has exited.
     async fn finish(self, input: &str, stop: impl Future<Output = HaltReason>) -> Exit {
@@ -145,7 +151,7 @@ impl Running {
             }
             pipes.drain().await;
         }
-        let (stdout, stderr) = (pipes.stdout.1.into_text(), pipes.stderr.1.into_text());
+        let (stdout, stderr) = pipes.output.close();
         let mut exit = Exit { halt, stdout, stderr, ..leader.status() };
         if let Some(holders) = holders {
             exit.append_stderr_note(&format!(
@@ -158,9 +164,12 @@ impl Running {
     }
 }
 
-impl Pipes {
+impl Pipes<'_> {
     async fn read(&mut self) {
-        tokio::join!(self.stdout.1.read(&mut self.stdout.0), self.stderr.1.read(&mut self.stderr.0));
+        tokio::join!(
+            self.output.read(Stream::Stdout, &mut self.stdout),
+            self.output.read(Stream::Stderr, &mut self.stderr)
+        );
     }
 
     /// Reads the remaining output for a short time, and returns whether both pipes have closed.
@@ -171,8 +180,7 @@ impl Pipes {
     /// Describes the processes that can still write to the pipes. Only their program names are given, because their
     /// arguments may contain secrets.
     fn describe_holders(&self) -> impl Future<Output = String> + use<> {
-        let inodes: Vec<_> =
-            [fstat(&self.stdout.0), fstat(&self.stderr.0)].iter().flatten().map(|it| it.st_ino).collect();
+        let inodes: Vec<_> = [fstat(&self.stdout), fstat(&self.stderr)].iter().flatten().map(|it| it.st_ino).collect();
         let find = move || {
             let holders = Process::all().into_iter().flatten().filter(|process| process.writes_to_any(&inodes));
             let name = |process: Process| format!("its child {:?} (pid {})", process.name, process.pid.as_raw_pid());

@@ -8,6 +8,7 @@ pub mod orphans;
 mod output;
 mod program;
 pub mod reaper;
+mod recorder;
 mod sandbox;
 pub mod stdio_child;
 mod table;
@@ -17,6 +18,7 @@ pub use self::{
     child::{Launch, halted_before_start},
     halt::HaltSignal,
     program::Program,
+    recorder::Recorder,
     sandbox::Sandbox,
     stdio_child::StdioChild,
 };

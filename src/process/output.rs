@@ -1,8 +1,10 @@
-//! Captures one output stream of a child in bounded memory, by keeping only its start and its end.
+//! Captures the stderr of a long-lived child in bounded memory, by keeping only its start and its end.
 
 use std::collections::VecDeque;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::domain::run::output::cut_mark;
 
 const CHUNK_BYTES: usize = 16 * 1024;
 
@@ -34,7 +36,7 @@ impl Output {
 
     pub fn into_text(mut self) -> String {
         if self.cut_bytes > 0 {
-            self.head.extend(format!("\n[… {} bytes cut …]\n", self.cut_bytes).bytes());
+            self.head.extend(cut_mark(self.cut_bytes).bytes());
         }
         self.head.extend(self.tail);
         String::from_utf8_lossy(&self.head).into_owned()

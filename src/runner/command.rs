@@ -20,12 +20,12 @@ use crate::{
             start_error::StartError,
         },
     },
-    process::{Launch, Program, halted_before_start},
+    process::{Launch, Program, Recorder, halted_before_start},
     store::{Journal, Stop},
-    tools::{SandboxedCommand, guard_steering},
+    tools::{SandboxedCommand, guard_steering, record_output},
 };
 
-/// How much of a command's stdout is kept, and separately of its stderr.
+/// How much of a command's stdout its result holds, and separately of its stderr.
 const OUTPUT_BYTES: usize = 1024 * 1024;
 
 pub struct Commands<'a>(pub RunContext<'a>);
@@ -78,7 +78,7 @@ impl Commands<'_> {
         let ended = if let Some(agent) = &command.agent {
             let Command { cwd, arguments, .. } = command;
             let confined = SandboxedCommand { config, agent, workspace: cwd, arguments, limit: EXEC_TIMEOUT };
-            let launch = confined.launch(&journal.run.id, &stored_secrets, |child| journal.record_child(child), halt);
+            let launch = confined.launch_as_step(journal, &stored_secrets, halt);
             if journal.run.plan.guards_steering {
                 guard_steering(journal, config, cwd, launch).await.and_then(|(ended, _)| ended)
             } else {
@@ -119,14 +119,15 @@ impl Commands<'_> {
             sandbox: None,
         };
         let input = journal.run.current_input();
+        let output = &Recorder::for_step(OUTPUT_BYTES, journal.redactor.clone());
         let launch = Launch {
             program,
-            output_bytes: OUTPUT_BYTES,
+            output,
             stdin: input.as_ref().map(|input| input.text.as_str()),
             leaves_daemons: true,
             limit,
         };
-        launch.run(|child| journal.record_child(child), halt).await
+        record_output(journal, output, launch.run(|child| journal.record_child(child), halt)).await
     }
 }
 

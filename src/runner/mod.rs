@@ -97,7 +97,13 @@ impl Runner {
             let store = self.store.with_read_retry();
             let redactor = config.secrets.redactor.clone();
             let span = run_span(&run);
-            let journal = Journal { store: store.clone(), run, redactor, write_time: Default::default() };
+            let journal = Journal {
+                store: store.clone(),
+                run,
+                redactor,
+                write_time: Default::default(),
+                held_output: Default::default(),
+            };
             let drain = drain.clone();
             let execution = async move {
                 let context = RunContext { config: &config, halt: &halt, drain: &drain, bus: &bus, servers: &servers };

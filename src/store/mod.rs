@@ -37,6 +37,7 @@ pub use self::{
         jobs::{DueJob, JobFilter, ListedJob},
         ledger::{RunDetail, RunFilter},
         messages::MessageFilter,
+        outputs::OutputBatch,
         overview::{JobCounts, MessageCounts, NextSlot, Overview, RunCounts},
         sessions::{Session, SessionDetail, UnfinishedTurn},
         usage::Usage,

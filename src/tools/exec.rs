@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, path::Path};
 
 use serde::Deserialize;
 
-use super::{CallEnd, MAX_RESULT_BYTES, Outcome, Toolbox};
+use super::{CallEnd, MAX_RESULT_BYTES, Outcome, Toolbox, record_output};
 use crate::{
     blocking,
     calendar::TimeDelta,
     config::{Agent, Config},
     domain::{
-        base::{id::RunId, secret::Secret},
+        base::{id::RunId, redaction::Redactor, secret::Secret},
         job::spec::CommandLine,
         run::{
             command::Command,
@@ -19,9 +19,12 @@ use crate::{
             start_error::StartError,
         },
     },
-    process::{HaltSignal, Launch, Program, Sandbox, halted_before_start, temporary},
+    process::{HaltSignal, Launch, Program, Recorder, Sandbox, halted_before_start, temporary},
     store::Journal,
 };
+
+/// How much of stdout, and separately of stderr, the result of a sandboxed command holds.
+const OUTPUT_BYTES: usize = MAX_RESULT_BYTES / 2;
 
 #[derive(Deserialize)]
 pub struct Exec {
@@ -65,7 +68,19 @@ impl SandboxedCommand<'_> {
     /// Runs the command for the step that `journal` has begun, and records the child there.
     pub async fn run_as_step(self, journal: &Journal, halt: &HaltSignal) -> Result<Exit, String> {
         let stored_secrets = journal.store.secrets_of_stored_jobs().await.map_err(|error| error.to_string())?;
-        Ok(self.launch(&journal.run.id, &stored_secrets, |child| journal.record_child(child), halt).await?)
+        Ok(self.launch_as_step(journal, &stored_secrets, halt).await?)
+    }
+
+    /// Like `run_as_step`, for a caller that has read the secrets of the stored jobs.
+    pub async fn launch_as_step(
+        self,
+        journal: &Journal,
+        stored_secrets: &[Secret],
+        halt: &HaltSignal,
+    ) -> Result<Exit, StartError> {
+        let output = &Recorder::for_step(OUTPUT_BYTES, journal.redactor.clone());
+        let launch = self.launch(&journal.run.id, stored_secrets, output, |child| journal.record_child(child), halt);
+        record_output(journal, output, launch).await
     }
 
     /// Runs a command that Tend itself has written. The secret files of stored jobs are not hidden from it.
@@ -75,14 +90,15 @@ impl SandboxedCommand<'_> {
         on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, String> {
-        Ok(self.launch(mark, &[], on_spawn, halt).await?)
+        Ok(self.launch(mark, &[], &Recorder::for_result(OUTPUT_BYTES, Redactor::default()), on_spawn, halt).await?)
     }
 
     /// Runs the command in a sandbox that hides the files in `stored_secrets`, as well as those that the config names.
-    pub async fn launch<Noted: Future<Output = ()>>(
+    async fn launch<Noted: Future<Output = ()>>(
         self,
         mark: &RunId,
         stored_secrets: &[Secret],
+        output: &Recorder,
         on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, StartError> {
@@ -103,13 +119,7 @@ impl SandboxedCommand<'_> {
                 secret_variables: &self.config.secrets.variables,
                 sandbox,
             };
-            let launch = Launch {
-                program,
-                output_bytes: MAX_RESULT_BYTES / 2,
-                stdin: None,
-                leaves_daemons: false,
-                limit: self.limit.to_std(),
-            };
+            let launch = Launch { program, output, stdin: None, leaves_daemons: false, limit: self.limit.to_std() };
             let mut exit = launch.run(on_spawn, halt).await?;
             if !services.is_empty() && suggests_denied_socket(&exit) {
                 exit.append_stderr_note(&format!(

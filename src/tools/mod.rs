@@ -10,6 +10,7 @@ mod mcp;
 mod mcp_content;
 mod offers;
 mod permit;
+mod recording;
 mod remote;
 mod respond;
 mod schedule;
@@ -29,6 +30,7 @@ pub use self::{
     exec::SandboxedCommand,
     mcp::McpServers,
     offers::offers,
+    recording::record_output,
     remote::{RemoteTools, check_names},
     steering_guard::{SteeringGuard, guard_steering, undo_interrupted_work, undo_interrupted_work_for_agent},
     workspace::Workspace,

@@ -110,8 +110,8 @@ pub struct TimelineRow {
 #[serde(deny_unknown_fields)]
 pub struct RunJob {
     pub asked_by: Option<String>,
-    /// An earlier run whose event the new run gets as its input.
-    pub replay: Option<RunId>,
+    /// An earlier run whose event the new run gets as its input. A job's name means its open or latest run.
+    pub replay: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

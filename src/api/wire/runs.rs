@@ -1,5 +1,7 @@
 //! The views of runs, of the approvals that they wait for, and of what they have used.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Step;
@@ -13,10 +15,36 @@ use crate::{
         },
         budget::spend::Cost,
         message::outbox::Message,
-        run::{attempt::Attempt, input, ledger::Run},
+        run::{Status, attempt::Attempt, input, ledger::Run, output::chunks::Chunk},
     },
     store,
 };
+
+/// One page of what a run's commands have printed.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct RunOutput {
+    pub run: RunId,
+    pub status: Status,
+    pub items: Vec<Chunk>,
+    /// The cursor of the following page. It is null on the last page, which has no items.
+    pub next: Option<String>,
+}
+
+/// An event in the stream of a run's output.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum OutputEvent {
+    /// The first event, with the cursor at which the stream begins.
+    Start {
+        run: RunId,
+        cursor: String,
+    },
+    Output(Chunk),
+    /// The last event. A stream that stops without it is to be resumed from the latest cursor.
+    End {
+        run: Box<RunDetail>,
+    },
+}
 
 views! {
     pub struct RunDetail from store::RunDetail {

@@ -8,7 +8,7 @@ use std::{
 use reqwest::Method;
 use serde_json::{Map, Value};
 
-use super::{export, import, runs};
+use super::{export, import, output, runs};
 use crate::{
     api::wire::{Backfill, BackfillRange, JobView, Removed, Replayed, RunJob},
     calendar::Zone,
@@ -21,7 +21,7 @@ use crate::{
     },
     config::zones,
     domain::{
-        base::{StringEnum, id::RunId, problem::Problem, secret::Secret, text::pluralize},
+        base::{StringEnum, problem::Problem, secret::Secret, text::pluralize},
         job::{
             DisabledReason, JobChange, JobSource,
             spec::{CommandLine, JobSpec, PAYLOADS, TRIGGERS},
@@ -75,12 +75,18 @@ pub enum Command {
     /// Run a job now, without changing its schedule
     Run {
         name: String,
-        /// Wait for the run to end, and print its output
+        /// Wait for the run to end, and print its output as it comes
         #[arg(long)]
         wait: bool,
         /// Use the event of this earlier run as the input
         #[arg(long, value_name = "RUN")]
-        replay: Option<RunId>,
+        replay: Option<String>,
+    },
+    /// Print what a job's open or latest run has printed
+    Logs {
+        name: String,
+        #[command(flatten)]
+        flags: output::Flags,
     },
     /// Queue a job's failed events again, oldest first
     Replay { name: String },
@@ -157,6 +163,7 @@ impl Command {
                     .await?;
                 return runs::follow(context, run, wait).await;
             }
+            Self::Logs { name, flags } => return flags.run(context, &name).await,
             Self::Replay { name } => {
                 let replayed = client.post(&["jobs", &name, "replay"]).await?;
                 let job: JobView = client.get(&["jobs", &name]).await?;

@@ -17,6 +17,7 @@ pub mod manuals;
 pub mod mcp;
 pub mod offline;
 pub mod outbox;
+pub mod output;
 pub mod runs;
 pub mod service;
 pub mod sessions;

@@ -2,6 +2,7 @@
 
 use comfy_table::Cell;
 
+use super::output;
 use crate::{
     api::wire::{GatewayStatus, Reply, RunDetail, Spend, Step, StepAction, StepResult},
     calendar::Timestamp,
@@ -25,7 +26,8 @@ use crate::{
 /// How much of a run's input is shown as text. `--json` prints all of it.
 const INPUT_SHOWN_CHARS: usize = 2000;
 
-/// Prints a new run's id. With `wait`, waits for the run instead, prints its output, and fails if the run did.
+/// Prints a new run's id. With `wait`, waits for the run instead, prints its output as it comes, and
+/// fails if the run did.
 pub async fn follow(context: &Context, admitted: RunDetail, wait: bool) -> CliResult {
     if !admitted.run.origin.is_attended() {
         warn_of_delays(context, admitted.run.agent.is_some()).await?;
@@ -34,7 +36,10 @@ pub async fn follow(context: &Context, admitted: RunDetail, wait: bool) -> CliRe
         context.screen.note(format!("See it with `tend tasks show {}`.", admitted.run.id));
         return context.screen.show(&admitted, |admitted| admitted.run.id.to_string());
     }
-    report(context, &context.client()?.wait_for(&admitted.run.id).await?)
+    match output::wait(context, &admitted.run.id).await? {
+        (detail, true) if detail.run.status == Status::Succeeded => Ok(()),
+        (detail, _) => report(context, &detail),
+    }
 }
 
 /// Prints a finished run's output. Returns an error unless the run succeeded or was skipped.

@@ -4,17 +4,19 @@ use std::path::PathBuf;
 
 use reqwest::Method;
 
-use super::{diagnosis, runs};
+use super::{diagnosis, output, runs};
 use crate::{
     api::wire::{self, NewTask, Notify, RunDetail},
     calendar::TimeDelta,
     cli::{CliResult, Context, LimitArgs, absolute, requester},
     domain::{
-        base::{StringEnum, id::RunId},
+        base::StringEnum,
         job::spec::CommandLine,
         run::{Status, UpdatePolicy, resolution::Resolution},
     },
 };
+
+const RUN_HELP: &str = "A run's id, or a job's name for its open or latest run";
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -32,20 +34,38 @@ pub enum Command {
     },
     /// Show a run with its attempts, steps and messages
     Show {
-        id: RunId,
-        /// Wait for the run to end first
+        #[arg(value_name = "RUN", help = RUN_HELP)]
+        id: String,
+        /// Wait for the run to end first, and print its output as it comes
         #[arg(long)]
         wait: bool,
     },
+    /// Print what a run's commands have printed
+    Logs {
+        #[arg(value_name = "RUN", help = RUN_HELP)]
+        id: String,
+        #[command(flatten)]
+        flags: output::Flags,
+    },
     /// Cancel a run that is still open
-    Cancel { id: RunId },
+    Cancel {
+        #[arg(value_name = "RUN", help = RUN_HELP)]
+        id: String,
+    },
     /// Retry delivering a run's result, without repeating the run
-    Retry { id: RunId },
+    Retry {
+        #[arg(value_name = "RUN", help = RUN_HELP)]
+        id: String,
+    },
     /// Give up on delivering a run's result
-    Dismiss { id: RunId },
+    Dismiss {
+        #[arg(value_name = "RUN", help = RUN_HELP)]
+        id: String,
+    },
     /// Choose which updates you get about an open run
     Notify {
-        id: RunId,
+        #[arg(value_name = "RUN", help = RUN_HELP)]
+        id: String,
         /// done_only, state_changes or silent
         notify: UpdatePolicy,
     },
@@ -55,7 +75,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 pub struct Run {
-    /// Wait for the run to end, and print its output
+    /// Wait for the run to end, and print its output as it comes
     #[arg(long)]
     wait: bool,
     /// Where the result goes: a route, "owner" (default) or "none"
@@ -77,8 +97,9 @@ pub struct Run {
 #[derive(clap::Args)]
 #[command(group(clap::ArgGroup::new("word").required(true)))]
 pub struct Resolve {
+    /// A lost run's id, or a job's name for its unresolved lost run
     #[arg(value_name = "RUN")]
-    id: RunId,
+    id: String,
     /// The step took effect: continue after it
     #[arg(long, group = "word")]
     happened: bool,
@@ -88,7 +109,7 @@ pub struct Resolve {
     /// Do nothing more with the run
     #[arg(long, group = "word")]
     abandon: bool,
-    /// Wait for the new run to end, and print its output
+    /// Wait for the new run to end, and print its output as it comes
     #[arg(long, conflicts_with = "abandon")]
     wait: bool,
 }
@@ -103,27 +124,44 @@ impl Command {
                 let query = [("status", status.map(|status| status.to_string())), ("all", Some(all.to_string()))];
                 runs::table(context, &context.list(&["tasks"], &query, listing).await?)
             }
-            Self::Show { id, wait: true } => screen.show(&client.wait_for(&id).await?, runs::describe),
-            Self::Show { id, wait: false } => {
-                screen.show(&client.get(&["tasks", &id.to_string()]).await?, runs::describe)
-            }
+            Self::Show { id, wait } => show(context, &id, wait).await,
+            Self::Logs { id, flags } => flags.run(context, &id).await,
             Self::Cancel { id } => {
-                let detail: RunDetail = client.post(&["tasks", &id.to_string(), "cancel"]).await?;
-                screen.show(&detail, |detail| format!("{id} {}.", detail.run.status.describe()))
+                let mut detail: RunDetail = client.post(&["tasks", &id, "cancel"]).await?;
+                // A gateway that restarts answers before the run has ended.
+                if detail.run.status.is_open() {
+                    detail = client.wait_for(&detail.run.id).await?;
+                }
+                screen.show(&detail, |detail| format!("{} {}.", detail.run.id, detail.run.status.describe()))
             }
-            Self::Retry { id } => screen.show(&client.post(&["tasks", &id.to_string(), "retry"]).await?, delivery),
+            Self::Retry { id } => screen.show(&client.post(&["tasks", &id, "retry"]).await?, delivery),
             Self::Dismiss { id } => {
-                let detail: RunDetail = client.post(&["tasks", &id.to_string(), "dismiss"]).await?;
-                screen.show(&detail, |_| format!("The result of {id} is dismissed."))
+                let detail: RunDetail = client.post(&["tasks", &id, "dismiss"]).await?;
+                screen.show(&detail, |detail| format!("The result of {} is dismissed.", detail.run.id))
             }
             Self::Notify { id, notify } => {
                 let detail: RunDetail =
-                    client.send(Method::POST, &["tasks", &id.to_string(), "notify"], &Notify { notify }).await?;
-                screen.show(&detail, |_| format!("{id} is set to {notify}."))
+                    client.send(Method::POST, &["tasks", &id, "notify"], &Notify { notify }).await?;
+                screen.show(&detail, |detail| format!("{} is set to {notify}.", detail.run.id))
             }
             Self::Audit => diagnosis::audit(context).await,
         }
     }
+}
+
+async fn show(context: &Context, name: &str, wait: bool) -> CliResult {
+    let client = context.client()?;
+    let id = output::find_run(&client, name).await?;
+    let (mut detail, mut has_printed) = (client.get::<RunDetail>(&["tasks", &id.to_string()]).await?, false);
+    if wait && detail.run.status.is_open() {
+        (detail, has_printed) = output::wait(context, &detail.run.id).await?;
+    }
+    let ending = if context.screen.json || has_printed {
+        String::new()
+    } else {
+        output::describe_ending(&client, &detail).await
+    };
+    context.screen.show(&detail, |detail| runs::paragraphs([runs::describe(detail), ending]))
 }
 
 impl Run {
@@ -143,10 +181,10 @@ impl Resolve {
             (_, true) => Resolution::NotHappened,
             _ => Resolution::Abandoned,
         };
-        let path = ["tasks", &self.id.to_string(), "resolve"];
-        let detail = context.client()?.send(Method::POST, &path, &wire::Resolve { resolution }).await?;
+        let path = ["tasks", &self.id, "resolve"];
+        let detail: RunDetail = context.client()?.send(Method::POST, &path, &wire::Resolve { resolution }).await?;
         match self.abandon {
-            true => context.screen.show(&detail, |_| format!("{} is abandoned.", self.id)),
+            true => context.screen.show(&detail, |detail| format!("{} is abandoned.", detail.run.id)),
             false => runs::follow(context, detail, self.wait).await,
         }
     }

@@ -15,6 +15,7 @@ use crate::{
             gate,
             journal::{Step, StepAction, StepResult, with_stdout},
             ledger::{DeliveryStatus, Run, RunOutcome},
+            output::how_to_read,
             parking::WaitsFor,
             resolution::{Resolution, how_to_resolve},
         },
@@ -56,7 +57,7 @@ impl Explainer<'_> {
                 self.explain_failed_calls(&detail.steps);
                 self.explain_result(detail);
             }
-            Status::Lost => self.explain_lost(run).await?,
+            Status::Lost => self.explain_lost(detail).await?,
             _ => {}
         }
         for notice in
@@ -297,7 +298,7 @@ impl Explainer<'_> {
         }
     }
 
-    async fn explain_lost(&mut self, run: &Run) -> store::Result<()> {
+    async fn explain_lost(&mut self, RunDetail { run, steps, .. }: &RunDetail) -> store::Result<()> {
         if let Some(session) = &run.session
             && self.store.tombstoned_by(session.clone()).await?.as_ref() == Some(&run.id)
         {
@@ -314,6 +315,7 @@ impl Explainer<'_> {
             (Some(_), None) if run.goal.is_some() => self.say("It is let go, and its goal does without it."),
             (Some(_), None) => self.say("You abandoned it."),
             (None, _) => {
+                self.sentences.extend(how_to_read(&run.id, steps));
                 self.say(how_to_resolve(&run.id, run.reason));
                 // Only a person can choose a resolution. The suggested command may be pasted unread, so it must not
                 // choose one.

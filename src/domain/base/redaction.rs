@@ -11,6 +11,9 @@ use super::problem::BadKey;
 pub const REDACTION_MARK: &str = "[secret]";
 /// Shorter secrets are not redacted. A value such as a local server's key "none" would match ordinary text.
 const MIN_SECRET_BYTES: usize = 8;
+/// A stream holds back about this many times the longest secret at most, because secrets that overlap each other could
+/// otherwise make it hold an endless text.
+const MAX_HELD_SECRETS: usize = 16;
 
 /// A set of known secrets, which it replaces with `[secret]`.
 #[derive(Clone, Debug, Default)]
@@ -134,17 +137,26 @@ impl Redactor {
         inner.chain([(pointer.to_owned(), redacted)]).collect()
     }
 
+    /// Removes from `held` the start that can be redacted now, whatever text follows, and returns it redacted.
+    pub fn take_redacted(&self, held: &mut String) -> String {
+        let length = self.safe_prefix_length(held);
+        self.redact_text(held.drain(..length).as_str())
+    }
+
     /// Returns the length of the prefix of `text` that can be redacted now, whatever text follows.
     fn safe_prefix_length(&self, text: &str) -> usize {
         let may_begin_secret = |rest: &str| self.secrets().any(|secret| secret != rest && secret.starts_with(rest));
-        let mut starts = text.char_indices().map(|(start, _)| start);
+        let longest = self.secrets().next().map_or(0, str::len);
+        let mut starts = (text.len().saturating_sub(longest)..text.len()).filter(|&start| text.is_char_boundary(start));
         let mut length = starts.find(|&start| may_begin_secret(&text[start..])).unwrap_or(text.len());
         // The prefix must not end in the middle of a complete secret.
         let start_of_cut_secret = |cut: usize| {
             let found = self.secrets().flat_map(|secret| text.match_indices(secret));
             found.filter(|(start, secret)| *start < cut && cut < start + secret.len()).map(|(start, _)| start).min()
         };
-        while let Some(start) = start_of_cut_secret(length) {
+        while (1..=MAX_HELD_SECRETS * longest).contains(&(text.len() - length))
+            && let Some(start) = start_of_cut_secret(length)
+        {
             length = start;
         }
         length
@@ -163,9 +175,9 @@ impl<Show: Fn(String)> RedactedStream<Show> {
     pub fn push(&self, piece: &str) {
         let mut held = self.held.lock().unwrap_or_else(PoisonError::into_inner);
         held.push_str(piece);
-        let length = self.redactor.safe_prefix_length(&held);
-        if length > 0 {
-            (self.show)(self.redactor.redact_text(held.drain(..length).as_str()));
+        let text = self.redactor.take_redacted(&mut held);
+        if !text.is_empty() {
+            (self.show)(text);
         }
     }
 }

@@ -16,6 +16,9 @@ pub const MAX_RETENTION: TimeDelta = TimeDelta::days(30);
 pub const SPEND_RETENTION: TimeDelta = TimeDelta::days(400);
 /// How many runs are kept for each job. Skipped runs are counted separately, with the same limit.
 pub const MAX_RUNS_PER_JOB: usize = 2000;
+/// How much of what commands have printed is kept in all. Without it, a job that prints a megabyte each minute would
+/// take gigabytes.
+pub const MAX_OUTPUT_BYTES: usize = 1024 * 1024 * 1024;
 /// How long an idle session is kept. It is over a year, so that a yearly job still finds its session.
 const IDLE_SESSION_RETENTION: TimeDelta = TimeDelta::days(400);
 /// How much of a session's transcript is kept. This is more than any model's context window holds, so older turns would

@@ -18,6 +18,7 @@ use crate::{
             end::{Reason, RunEnd},
             journal::with_stdout,
             open_run::OpenRun,
+            output::how_to_read,
             plan::{Plan, Turn, TurnRequest, Work},
             resolution::how_to_resolve,
             task::run_subject,
@@ -161,7 +162,8 @@ pub fn run_lost(run: &OpenRun, run_end: &RunEnd) -> Notice {
     };
     let full_stop = if error.contains('\n') { "" } else { "." };
     let work = if run.is_one_shot { quote_work(&run.plan) } else { String::new() };
-    let text = format!("{} is lost: {error}{full_stop}{work}\n{next}", run_subject(run));
+    let evidence = how_to_read(id, &run.steps).map(|sentence| format!("\n{sentence}")).unwrap_or_default();
+    let text = format!("{} is lost: {error}{full_stop}{work}{evidence}\n{next}", run_subject(run));
     run_notice(run, Audience::or_inbox(run.plan.alert.as_ref()), text)
 }
 

@@ -74,7 +74,7 @@ impl NewMessage {
     }
 }
 
-fn without_terminal_codes(text: &str) -> Cow<'_, str> {
+pub fn without_terminal_codes(text: &str) -> Cow<'_, str> {
     if !text.contains('\x1b') {
         return Cow::Borrowed(text);
     }

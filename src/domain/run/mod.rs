@@ -15,6 +15,7 @@ pub mod journal;
 pub mod ledger;
 pub mod open_run;
 pub mod outage;
+pub mod output;
 pub mod parking;
 #[cfg(test)]
 pub mod pin;

@@ -23,7 +23,9 @@ use crate::{
     store::{
         Result, StoreError,
         db::tx::Tx,
-        tables::{approvals, attempts, backlog, counters, jobs, open_run, outbox, runs, subtasks, system_events},
+        tables::{
+            approvals, attempts, backlog, counters, jobs, open_run, outbox, outputs, runs, subtasks, system_events,
+        },
     },
 };
 
@@ -82,6 +84,8 @@ pub fn end_run(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<()> {
 pub fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<Vec<Effect>> {
     let RunEnd { status, reason, output, error } = run_end;
     runs::debug_assert_can_become(tx, &run.id, *status)?;
+    let last_step = run.steps.last().map_or(0, |step| step.number);
+    let output = &output.as_ref().map(|text| outputs::share_with_run(tx, &run.id, last_step, text)).transpose()?;
     // This avoids `RETURNING`, for which SQLite would create a temporary table and copy each changed page.
     tx.fenced(
         "UPDATE runs SET status = $3, output = $5, error = $6, ended_at = $7, merge_key = NULL, waits_for = NULL,

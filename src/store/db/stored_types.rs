@@ -40,6 +40,7 @@ use crate::{
             handover::Handover,
             input::Input,
             journal::{ChildIdentity, StepAction, StepResult},
+            output::Stream,
             parking::WaitsFor,
             plan::{Plan, Pool},
             resolution::Resolution,
@@ -102,6 +103,7 @@ stored_types! {
     json {
         "action": StepAction,
         "boots": BTreeMap<String, BootHistory>,
+        "bytes": usize,
         "channel kinds": BTreeMap<String, String>,
         "child": ChildIdentity,
         "configs": ConfigHistory,
@@ -161,6 +163,7 @@ stored_types! {
         "run id": RunId,
         "run status": Status,
         "session": SessionKey,
+        "stream": Stream,
         "tally": Counter,
         "updates": UpdatePolicy,
         "waits for": WaitsFor,

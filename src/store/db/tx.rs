@@ -20,7 +20,7 @@ use super::{
 use crate::{
     bus::{Bus, BusMessage, Change, Worker},
     calendar::Timestamp,
-    domain::base::id::GatewayId,
+    domain::base::id::{GatewayId, RunId},
     store::{Result, StoreError},
 };
 
@@ -40,6 +40,7 @@ pub struct Tx<'a> {
 pub struct PendingNotifications {
     changes: Vec<Change>,
     wakes: Vec<Worker>,
+    outputs: Vec<RunId>,
 }
 
 pub struct Row<'a>(pub &'a dyn Cells);
@@ -121,6 +122,11 @@ impl<'a> Tx<'a> {
         self.notifications.borrow_mut().changes.push(change);
     }
 
+    /// Wakes the readers of the run's output once the transaction has committed.
+    pub fn publish_output(&self, run: RunId) {
+        self.notifications.borrow_mut().outputs.push(run);
+    }
+
     /// Wakes `worker` once the transaction has committed.
     pub fn wake(&self, worker: Worker) {
         self.notifications.borrow_mut().wakes.push(worker);
@@ -134,6 +140,7 @@ impl<'a> Tx<'a> {
 impl PendingNotifications {
     pub fn extend(&mut self, later: Self) {
         self.changes.extend(later.changes);
+        self.outputs.extend(later.outputs);
         for worker in later.wakes {
             if !self.wakes.contains(&worker) {
                 self.wakes.push(worker);
@@ -145,12 +152,18 @@ impl PendingNotifications {
     /// gateway that received it.
     pub fn for_peers(&self) -> impl Iterator<Item = BusMessage> {
         let changes = self.changes.iter().filter(|change| !matches!(change, Change::Restart));
-        changes.cloned().map(BusMessage::Change).chain(self.wakes.iter().copied().map(BusMessage::Hint))
+        let hints = self.wakes.iter().copied().map(BusMessage::Hint);
+        changes
+            .cloned()
+            .map(BusMessage::Change)
+            .chain(hints)
+            .chain(self.outputs.iter().cloned().map(BusMessage::Output))
     }
 
     pub fn publish(self, bus: &Bus) {
         self.changes.into_iter().for_each(|change| bus.publish(change));
         self.wakes.into_iter().for_each(|worker| bus.wake(worker));
+        self.outputs.into_iter().for_each(|run| bus.publish_output(run));
     }
 }
 

@@ -21,7 +21,7 @@ use crate::{
             value::Json,
         },
         page::Item,
-        tables::{attempts, inputs, jobs, messages, runs, steps},
+        tables::{attempts, inputs, jobs, messages, outputs, runs, steps},
     },
 };
 
@@ -162,7 +162,7 @@ pub fn read_run(tx: &Tx, row: &Row) -> Result<Run> {
         not_before: (status.is_open() && not_before > tx.now).then_some(not_before),
         started_at: row.get("started_at")?,
         ended_at: row.get("ended_at")?,
-        output: row.get("output")?,
+        output: outputs::read_run_result(tx, row)?,
         error: row.get("error")?,
         delivery: DeliveryStatus::of(&messages, handover),
         outcome: RunOutcome::of(status, &messages, handover),

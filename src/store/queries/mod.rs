@@ -10,6 +10,7 @@ pub mod job_scan;
 pub mod jobs;
 pub mod ledger;
 pub mod messages;
+pub mod outputs;
 pub mod overview;
 pub mod runs;
 pub mod sessions;

@@ -15,7 +15,7 @@ use crate::{
         Page, Paging, Result, Store, StoreError,
         db::tx::Tx,
         page::Item,
-        tables::{heartbeats, open_run, sessions, transcripts},
+        tables::{heartbeats, messages, open_run, sessions, transcripts},
     },
 };
 
@@ -83,8 +83,7 @@ impl Store {
                  ORDER BY seq DESC LIMIT $3",
                 &[&route, &session, &MAX_UNSEEN_JOB_MESSAGES, &root],
                 |row| {
-                    let parts = "SELECT text FROM parts WHERE message = $1 ORDER BY number";
-                    let text = tx.column::<String>(parts, &[&row.get::<String>("id")?])?.concat();
+                    let text = messages::text(tx, &row.get("id")?)?;
                     let (job, run) = (row.get("job")?, row.get("run")?);
                     Ok(UnseenJobMessage { seq: row.get("seq")?, job, run, at: row.get("created_at")?, text })
                 },

@@ -1,5 +1,6 @@
 //! Stores the input that a trigger event passed to its run.
 
+use super::outputs;
 use crate::{
     domain::{
         base::id::RunId,
@@ -12,12 +13,19 @@ use crate::{
 };
 
 pub fn insert(tx: &Tx, run: &RunId, Input { source, text, via }: &Input) -> Result<()> {
-    tx.fenced("INSERT INTO inputs (run, source, via, text) VALUES ($1, $2, $3, $4)", &[run, source, &Json(via), text])
+    // Only an input that another job has caused can hold that job's result.
+    let (text, output) = if via.is_empty() { (text.as_str(), None) } else { outputs::split_off_result(tx, text)? };
+    let insert = "INSERT INTO inputs (run, source, via, text, output) VALUES ($1, $2, $3, $4, $5)";
+    tx.fenced(insert, &[run, source, &Json(via), &text, &output])
 }
 
 pub fn of_run(tx: &Tx, run: &RunId) -> Result<Option<Input>> {
     tx.first("SELECT * FROM inputs WHERE run = $1", &[run], |row| {
-        Ok(Input { source: row.get("source")?, text: row.get("text")?, via: row.json("via")? })
+        let mut text: String = row.get("text")?;
+        if let Some(output) = row.get("output")? {
+            text += &outputs::without_nul(&outputs::require(tx, output)?.result_text(tx)?);
+        }
+        Ok(Input { source: row.get("source")?, text, via: row.json("via")? })
     })
 }
 

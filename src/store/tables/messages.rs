@@ -1,5 +1,6 @@
 //! Reads a stored message with its parts and receipts.
 
+use super::outputs;
 use crate::{
     calendar::Timestamp,
     domain::{
@@ -8,9 +9,10 @@ use crate::{
             problem::Problem,
         },
         message::{
-            outbox::{Message, MessageStatus, Receipt},
+            outbox::{Message, MessageStatus, NewMessage, Receipt, without_terminal_codes},
             sending::SendAttempt,
         },
+        run::output::MAX_COPIED_BYTES,
     },
     store::{
         Result, StoreError,
@@ -48,7 +50,7 @@ pub fn read(tx: &Tx, row: &Row) -> Result<Message> {
         run: row.get("run")?,
         job: row.get("job")?,
         route: row.get("route")?,
-        text: tx.column::<String>("SELECT text FROM parts WHERE message = $1 ORDER BY number", &[&id])?.concat(),
+        text: text(tx, &id)?,
         notice: row.get("notice")?,
         error: row.get("error")?,
         tries: row.get("tries")?,
@@ -58,6 +60,30 @@ pub fn read(tx: &Tx, row: &Row) -> Result<Message> {
         status,
         receipts,
     })
+}
+
+pub fn text(tx: &Tx, id: &MessageId) -> Result<String> {
+    Ok(tx.all("SELECT * FROM parts WHERE message = $1 ORDER BY number", &[id], |row| part_text(tx, row))?.concat())
+}
+
+/// Returns the output that can stand in for a long `piece` of a run's result, and the offset at which the piece begins.
+/// That is possible only for the last piece, which is the only one whose size has no limit.
+pub fn find_in_output(tx: &Tx, message: &NewMessage, piece: &str) -> Result<Option<(i64, usize)>> {
+    if piece.len() > MAX_COPIED_BYTES
+        && let Some(run) = &message.run
+        && let Some(output) = outputs::of_run(tx, run)?
+        && let Some(before) = without_terminal_codes(&output.result_text(tx)?).strip_suffix(piece)
+    {
+        return Ok(Some((output.seq, before.len())));
+    }
+    Ok(None)
+}
+
+fn part_text(tx: &Tx, row: &Row) -> Result<String> {
+    let Some(output) = row.get("output")? else { return row.get("text") };
+    let output = outputs::require(tx, output)?;
+    let start = if output.is_pruned() { 0 } else { row.get("output_start")? };
+    Ok(outputs::without_nul(without_terminal_codes(&output.result_text(tx)?).get(start..).unwrap_or_default()))
 }
 
 /// Builds the send attempt for the first part of the message that has no receipt.
@@ -74,7 +100,7 @@ pub fn load_send_attempt(tx: &Tx, id: &MessageId) -> Result<SendAttempt> {
                 message: id.clone(),
                 try_number: row.get("tries")?,
                 part: row.get("number")?,
-                text: row.get::<Option<String>>("to_send")?.map_or_else(|| row.get("text"), Ok)?,
+                text: row.get::<Option<String>>("to_send")?.map_or_else(|| part_text(tx, row), Ok)?,
                 job: row.get("job")?,
                 run: row.get("run")?,
                 notice: row.get("notice")?,

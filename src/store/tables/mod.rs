@@ -17,6 +17,7 @@ pub mod jobs;
 pub mod messages;
 pub mod open_run;
 pub mod outbox;
+pub mod outputs;
 pub mod pause;
 pub mod pins;
 pub mod restart;

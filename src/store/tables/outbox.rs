@@ -139,9 +139,13 @@ pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
     )?;
     let size = if route.is_inbox() { None } else { channels::size_limit(tx, route.channel())? };
     for ((piece, to_send), number) in message.parts(&id, size).into_iter().zip(1_i64..) {
+        let (output, start) = messages::find_in_output(tx, message, &piece)?.unzip();
+        let text = if output.is_some() { "" } else { &piece };
+        let (receipt, delivered_at) = route.is_inbox().then_some((&id, tx.now)).unzip();
         tx.execute(
-            "INSERT INTO parts (message, number, provider_id, delivered_at, text, to_send) VALUES ($1, $2, $3, $4, $5, $6)",
-            &[&id, &number, &route.is_inbox().then_some(&id), &route.is_inbox().then_some(tx.now), &piece, &to_send],
+            "INSERT INTO parts (message, number, provider_id, delivered_at, text, to_send, output, output_start)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+            &[&id, &number, &receipt, &delivered_at, &text, &to_send, &output, &start],
         )?;
     }
     tx.publish(Change::Message { id: id.clone(), route: route.clone(), status });

@@ -1,6 +1,6 @@
 //! The rows of runs: inserting one, reading its status, and the changes that do not end it.
 
-use super::{chats, inputs};
+use super::{chats, inputs, outputs};
 use crate::{
     bus::{Change, Worker},
     calendar::Timestamp,
@@ -149,7 +149,7 @@ pub fn load_end(tx: &Tx, id: &RunId) -> Result<RunEnd> {
         Ok(RunEnd {
             status: row.get("status")?,
             reason: row.get("reason")?,
-            output: row.get("output")?,
+            output: outputs::read_run_result(tx, row)?,
             error: row.get("error")?,
         })
     });

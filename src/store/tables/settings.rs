@@ -41,6 +41,8 @@ pub enum Setting {
     RestoredAt,
     /// The fingerprint of the SQLite database that was moved into this PostgreSQL database.
     MovedFrom,
+    /// The size of all stored pages of output together.
+    OutputBytes,
 }
 
 impl Setting {
@@ -82,6 +84,7 @@ impl Setting {
             Self::Clock => "clock",
             Self::TimesLeft => "times_left",
             Self::MovedFrom => "moved_from",
+            Self::OutputBytes => "output_bytes",
             Self::RestoredAt => "restored_at",
             Self::DowntimeEnd => "downtime_end",
             Self::NoPruningBefore => "no_pruning_before",

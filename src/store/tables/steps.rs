@@ -1,14 +1,20 @@
 //! The rows of steps, and the system prompts and tool lists that they refer to by hash.
 
-use super::attempts;
+use super::{attempts, outputs};
 use crate::{
     domain::{
         base::id::RunId,
-        run::{journal::Step, turn::request::Preamble},
+        run::{
+            journal::{Step, StepResult},
+            turn::request::Preamble,
+        },
     },
     store::{
         Result,
-        db::{tx::Tx, value::Json},
+        db::{
+            tx::{Row, Tx},
+            value::Json,
+        },
     },
 };
 
@@ -60,10 +66,23 @@ pub fn of_run(tx: &Tx, run: &RunId) -> Result<Vec<Step>> {
             attempt: row.get("attempt")?,
             action: row.json("action")?,
             effect: row.get("effect")?,
-            result: row.optional_json("result")?,
+            result: read_result(tx, row)?,
             started_at: row.get("started_at")?,
             ended_at: row.get("ended_at")?,
             usage: row.optional_json("usage")?,
         })
     })
+}
+
+/// Reads a step's result, with the text that is stored in the pages of its outputs.
+fn read_result(tx: &Tx, row: &Row) -> Result<Option<StepResult>> {
+    let mut result = row.optional_json("result")?;
+    if let Some(StepResult::Exit(exit)) = &mut result {
+        for (column, text) in [("stdout", &mut exit.stdout), ("stderr", &mut exit.stderr)] {
+            if let Some(output) = row.get(column)? {
+                text.insert_str(0, &outputs::require(tx, output)?.result_text(tx)?);
+            }
+        }
+    }
+    Ok(result)
 }

@@ -2,6 +2,7 @@
 
 mod claims;
 mod format;
+mod outputs;
 mod plans;
 mod retention;
 mod run_pins;
@@ -97,6 +98,7 @@ async fn a_worker_whose_run_was_taken_over_can_write_nothing() {
         run: claim().await,
         redactor: Default::default(),
         write_time: Default::default(),
+        held_output: Default::default(),
     };
     stale.begin_step(step(), EffectClass::Idempotent).await.unwrap();
     store.recover_run(id.clone(), 1).await.unwrap();
@@ -140,6 +142,7 @@ async fn a_stale_attempt_can_neither_advance_a_goal_nor_complete_it() {
             run: claim().await,
             redactor: Default::default(),
             write_time: Default::default(),
+            held_output: Default::default(),
         };
         stale.begin_step(StepAction::Check { command: "true".into() }, EffectClass::Idempotent).await.unwrap();
         store.recover_run(stale.run.id.clone(), 1).await.unwrap();

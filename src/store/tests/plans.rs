@@ -9,7 +9,7 @@ use crate::store::db::sqlite::file;
 /// The tables that grow with the history, and their aliases. The other tables hold only open work, or one row for each
 /// thing that a person has set up.
 const GROWING_TABLES: &str = "runs|run|past|earlier|later|task|attempts|steps|inputs|messages|head|parts|turns|\
-                              approvals|evidence|goal_events|job_changes|event_keys|heard|jobs";
+                              approvals|evidence|goal_events|job_changes|event_keys|heard|jobs|outputs|output_pages";
 /// These partial indexes cover only open or rare rows, so scanning them is cheap.
 const SMALL_INDEXES: &str =
     "runs_open|open_events|open_tasks_by_requester|runs_out_of_order|runs_blocked|attempts_open";
@@ -28,6 +28,8 @@ const ALLOWED_FULL_SCANS: &[(&str, &str)] = &[
     // The list of tasks scans past chat turns and heartbeat ticks. Retention bounds their number, by the limit on a
     // job's runs and by a week.
     ("queries/ledger.rs", "WHERE seq < $1 AND ($3 OR origin NOT IN"),
+    // Pruning looks at each output once an hour, and at the oldest ones when there is too much.
+    ("commands/maintenance/output_retention.rs", "SELECT seq FROM outputs WHERE"),
     // These serve "did you mean" suggestions, and the check that a new chain of jobs has no cycle.
     ("tables/jobs.rs", "SELECT name FROM jobs WHERE removed_at IS NULL\""),
     ("cascade/jobs.rs", "SELECT name, follows FROM jobs"),

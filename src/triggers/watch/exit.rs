@@ -10,7 +10,7 @@ use crate::{
         job::trigger::watch,
         run::{command::Command, journal::Exit},
     },
-    process::{Launch, halted_before_start},
+    process::{Launch, Recorder, halted_before_start},
     store,
 };
 
@@ -24,18 +24,17 @@ impl Watcher {
                 Ok(environment) => environment?,
                 Err(why) => return Ok(halted_before_start(why, "the files in its `env`")),
             };
+            let mut redactor = config.secrets.redactor.clone();
+            redactor.extend(&environment.redactor);
             let launch = Launch {
                 program: self.program(&id, command, &environment, &config),
                 // Half of the kept output is its tail, and a character takes up to four bytes.
-                output_bytes: watch::TAIL_CHARS * 8,
+                output: &Recorder::for_result(watch::TAIL_CHARS * 8, redactor),
                 stdin: None,
                 leaves_daemons: true,
                 limit: Duration::MAX,
             };
-            let exit =
-                launch.run(|child| self.store.record_watched_child(id.clone(), child).map(drop), &self.halt).await?;
-            // Redact before the tail is taken, because that could cut a secret in two.
-            Ok(config.secrets.redactor.redact_data(environment.redactor.redact_data(exit)))
+            launch.run(|child| self.store.record_watched_child(id.clone(), child).map(drop), &self.halt).await
         };
         let ended = self.retry_on_shortage(run).await.map_err(String::from);
         match ended {

@@ -5,5 +5,6 @@ pub mod clock_steps;
 pub mod downtime;
 pub mod idle_sessions;
 pub mod move_to_postgres;
+pub mod output_retention;
 pub mod restore;
 pub mod retention;

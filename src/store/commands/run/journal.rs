@@ -8,6 +8,7 @@ use std::{
 
 use tokio::time::Instant;
 
+use super::output::HeldOutput;
 use crate::{
     domain::{
         account::{Account, BudgetExceeded},
@@ -34,6 +35,7 @@ pub struct Journal {
     pub run: OpenRun,
     pub redactor: Redactor,
     pub write_time: WriteTime,
+    pub held_output: HeldOutput,
 }
 
 /// Measures how long a run has spent waiting for its steps to be written, which can be hours on a full disk.
@@ -218,14 +220,20 @@ impl Journal {
         let (attempt, number) = (step.attempt, step.number);
         let result = self.redactor.redact_data(result);
         let usage = charge.as_ref().map(|&(_, spend)| spend);
-        let stored = result.clone();
+        let (stored, output) = (result.clone(), self.held_output.take());
+        // A short output stays in the result. Its readers are woken here if no change to the run need follow.
+        let is_gate_or_check = matches!(step.action, StepAction::Gate { .. } | StepAction::Check { .. });
         let finish = move |tx: &Tx| {
             attempts::fence(tx, &run, attempt)?;
+            let (stored, [stdout, stderr]) = output.store(tx, &run, number, &stored)?;
             tx.fenced(
-                "UPDATE steps SET result = $3, ended_at = $4, usage = $5
+                "UPDATE steps SET result = $3, ended_at = $4, usage = $5, stdout = $6, stderr = $7
                  WHERE run = $1 AND number = $2 AND ended_at IS NULL",
-                &[&run, &number, &Json(&stored), &tx.now, &usage.map(Json)],
+                &[&run, &number, &Json(&stored), &tx.now, &usage.map(Json), &stdout, &stderr],
             )?;
+            if is_gate_or_check {
+                tx.publish_output(run.clone());
+            }
             if let Some((account, spend)) = &charge {
                 cascade::charge_call(tx, &account.payer, &run, *spend)?;
                 spend::report_budget_thresholds(tx, account)?;
@@ -247,7 +255,7 @@ impl Journal {
         )
     }
 
-    fn last_number(&self) -> i64 {
+    pub(super) fn last_number(&self) -> i64 {
         self.run.steps.last().map_or(0, |step| step.number)
     }
 

@@ -4,6 +4,7 @@ pub mod claims;
 pub mod delegation;
 pub mod journal;
 pub mod lifecycle;
+pub mod output;
 pub mod parking;
 pub mod recovery;
 pub mod resolutions;

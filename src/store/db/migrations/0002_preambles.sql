@@ -20,3 +20,38 @@ ALTER TABLE jobs ADD COLUMN remark TEXT;
 ALTER TABLE jobs ADD COLUMN remarked_at INTEGER;
 
 CREATE INDEX runs_blocked ON runs (seq) WHERE handover = 'blocked';
+
+-- One stream of what a step's command printed. It outlives its run while a message or an input refers to it.
+CREATE TABLE outputs (
+    seq          INTEGER PRIMARY KEY AUTOINCREMENT,
+    run          TEXT NOT NULL,
+    step         INTEGER NOT NULL,
+    stream       TEXT NOT NULL,
+    length       INTEGER NOT NULL, -- in bytes, with those that were cut
+    kept_bytes   INTEGER NOT NULL, -- the size of its pages, which is 0 once they are pruned
+    result_bytes INTEGER NOT NULL, -- how much of it the step's result has
+    ending       TEXT, -- a digest of its end, only if it stands in for the `output` of its run
+    UNIQUE (run, step, stream)
+) STRICT;
+CREATE INDEX outputs_kept ON outputs (seq) WHERE kept_bytes > 0;
+CREATE INDEX outputs_by_ending ON outputs (ending, seq) WHERE ending IS NOT NULL;
+
+CREATE TABLE output_pages (
+    output INTEGER NOT NULL REFERENCES outputs (seq) ON DELETE CASCADE,
+    start  INTEGER NOT NULL,
+    text   TEXT NOT NULL,
+    PRIMARY KEY (output, start)
+) STRICT;
+
+-- The outputs that come before the `stdout` and the `stderr` in the step's result.
+ALTER TABLE steps ADD COLUMN stdout INTEGER;
+ALTER TABLE steps ADD COLUMN stderr INTEGER;
+
+-- The output that comes after the input's own text.
+ALTER TABLE inputs ADD COLUMN output INTEGER;
+CREATE INDEX inputs_by_output ON inputs (output) WHERE output IS NOT NULL;
+
+-- The output that stands in for the part's text, and the offset in the message at which the part begins.
+ALTER TABLE parts ADD COLUMN output INTEGER;
+ALTER TABLE parts ADD COLUMN output_start INTEGER;
+CREATE INDEX parts_by_output ON parts (output) WHERE output IS NOT NULL;

@@ -1,0 +1,187 @@
+//! Tests what commands print: how it is shown while they run, what is kept of it, and how a job's name finds a run.
+
+use std::{
+    fs::{self, File},
+    io::Read,
+    process::{Child, Stdio},
+};
+
+use crate::support::*;
+
+const MIB: u64 = 1024 * 1024;
+
+/// Starts a `tend` command that writes its stdout to the file `name`, and its stderr to `name.err`.
+fn spawn(tend: &Tend, line: &str, name: &str) -> Child {
+    let file = |name: &str| File::create(tend.path(name)).unwrap();
+    tend.command(line).stdout(file(name)).stderr(file(&format!("{name}.err"))).spawn().unwrap()
+}
+
+fn exit_code(mut child: Child) -> Option<i32> {
+    until_some(|| child.try_wait().unwrap()).code()
+}
+
+fn numbered(numbers: std::ops::RangeInclusive<u32>) -> String {
+    numbers.map(|number| format!("line {number}\n")).collect()
+}
+
+/// Returns the size of the database of a stopped gateway, without its free space.
+fn stored_bytes(tend: &Tend) -> u64 {
+    tend.tamper("VACUUM");
+    fs::metadata(tend.path("state/tend.db")).unwrap().len()
+}
+
+#[test]
+fn output_shows_while_the_command_runs_and_is_redacted_even_when_a_secret_comes_in_two_parts() {
+    let tend = Tend::serving(&format!(
+        "[jobs.slow]\nevery = '1d'\nenv = {{ KEY = {{ file = 'key' }} }}\ngate = 'echo from the gate'\n\
+         run = 'echo oops >&2; echo one; printf \"two s3cr3t\"; {UNTIL_GO}; echo -value; exit 3'"
+    ));
+    tend.write("key", "s3cr3t-value");
+    let waiter = spawn(&tend, "jobs run slow --wait", "waited");
+    until(|| tend.read("waited") == "one\ntwo ");
+    assert_eq!(tend.run("jobs logs slow"), "from the gate\none\ntwo ");
+    assert_eq!(tend.run("tasks logs slow --stderr"), "oops\n");
+    assert_has(&tend.run("tasks show slow"), &["running", "The end of its stdout", "one\ntwo", "oops"]);
+    let follower = spawn(&tend, "jobs logs slow --follow --tail 1", "followed");
+    let json_follower = spawn(&tend, "--json jobs logs slow --follow", "json");
+    until(|| tend.read("followed") == "two ");
+
+    tend.write("go", "");
+    assert_eq!([waiter, follower, json_follower].map(exit_code), [Some(1), Some(0), Some(0)]);
+    assert_eq!([tend.read("waited"), tend.read("followed")], ["one\ntwo [secret]\n", "two [secret]\n"]);
+    assert_eq!(tend.read("waited.err").matches("oops").count(), 1);
+    assert_has(&tend.read("waited.err"), &["exit status 3"]);
+    let chunks: Vec<Value> = tend.lines("json").iter().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(each(&chunks, "text").concat(), "from the gate\none\ntwo [secret]\n");
+    assert_eq!(each(&tend.list("jobs logs slow"), "source"), ["command", "gate"]);
+}
+
+#[test]
+fn a_follower_gets_every_line_once_and_in_order_across_a_crash_which_keeps_them_as_evidence() {
+    let mut tend = Tend::serving(&format!(
+        "[jobs.count]\nevery = '1d'\nrun = 'seq -f \"line %.0f\" 100000; echo halfway >&2; {UNTIL_GO}'"
+    ));
+    let lost = tend.run("jobs run count").trim().to_owned();
+    let follower = spawn(&tend, "jobs logs count --follow", "followed");
+    until(|| tend.read("followed").ends_with("line 100000\n") && !tend.run("jobs logs count --stderr").is_empty());
+    tend.kill();
+    tend.start();
+    assert_eq!(exit_code(follower), Some(0));
+    assert!(tend.read("followed") == numbered(1..=100_000) && tend.run("jobs logs count") == numbered(1..=100_000));
+    assert_eq!(tend.run("jobs logs count --tail 3000"), numbered(97_001..=100_000));
+    assert_has(&tend.run("tasks show count"), &["lost", &numbered(99_991..=100_000), "halfway"]);
+    for text in [tend.run("why count"), only(tend.notices_with("is lost"))] {
+        assert_has(&text, &[&format!("`tend tasks logs {lost}`")]);
+    }
+
+    // A later run does not hide the lost one from `resolve`.
+    tend.write("go", "");
+    assert_has(text(&tend.json("jobs run count --wait")["output"]), &["line 1\n", "bytes cut", "line 100000\n"]);
+    assert!(tend.run("resolve count --not-happened --wait") == numbered(1..=100_000));
+    assert_eq!(tend.get(&format!("tasks/{lost}"))["resolution"], "not_happened");
+}
+
+#[test]
+fn a_megabyte_is_stored_once_for_its_step_its_run_its_message_and_the_job_that_follows() {
+    let mut tend = Tend::serving(
+        "[jobs.loud]\nevery = '1d'\nrun = 'seq -f \"line %.0f\" 96000'\n\
+         [jobs.next]\nafter = 'loud'\nrun = 'cat > input'\nto = 'none'",
+    );
+    tend.stop();
+    if !tend.path("state/tend.db").exists() {
+        return;
+    }
+    let (before, printed) = (stored_bytes(&tend), numbered(1..=96_000));
+    tend.start();
+    tend.run("jobs run loud");
+    let (loud, next) = (tend.await_run("loud", "succeeded"), tend.await_run("next", "succeeded"));
+    let stdout = &loud["steps"][0]["result"]["exit"]["stdout"];
+    for copy in [&loud["output"], stdout, &loud["messages"][0]["text"], &next["input"]["text"]] {
+        assert!(*copy == printed);
+    }
+    assert!(tend.read("input") == printed);
+    tend.stop();
+    let cost = stored_bytes(&tend) - before;
+    println!("{} bytes of output take {cost} bytes", printed.len());
+    assert!(cost < MIB + MIB / 10, "{cost}");
+}
+
+#[test]
+fn a_long_result_reaches_its_route_and_a_gate_keeps_its_nuls() {
+    let receiver = Server::accepting();
+    let tend = Tend::serving(&format!(
+        "{}[jobs.loud]\nat = '0s'\nto = 'ops'\ngate = 'head -c 9000 /dev/zero'\n\
+         run = 'tr \"\\0\" x; printf \"\\033[31m!\"'",
+        receiver.channel("ops")
+    ));
+    let run = tend.await_run("loud", "succeeded");
+    assert_eq!(run["steps"][0]["result"]["exit"]["stdout"], "\0".repeat(9000));
+    let request = until_some(|| receiver.requests().into_iter().next());
+    assert_eq!(request.body["text"], "x".repeat(9000) + "!");
+}
+
+#[test]
+fn an_endless_flood_costs_bounded_disk_and_readers_that_stall_or_leave_hold_up_nothing() {
+    let mut tend = Tend::serving("[jobs.flood]\nevery = '1d'\nrun = 'echo first; yes'");
+    tend.run("jobs run flood");
+    let reader = || tend.command("jobs logs flood --follow").stdout(Stdio::piped()).spawn().unwrap();
+    let (mut stalled, mut leaving) = (reader(), reader());
+    leaving.stdout.take().unwrap().read_exact(&mut [0; 6]).unwrap();
+    assert_eq!(exit_code(leaving), Some(0));
+    until(|| tend.get("tasks/flood/output?tail=1")["items"][0]["offset"].as_u64() > Some(40 * MIB));
+    assert_eq!(tend.run("run --wait -- echo other"), "other\n");
+    assert_eq!(tend.json("tasks cancel flood")["status"], "cancelled");
+    let kept = tend.run("jobs logs flood");
+    assert!(kept.starts_with("first\ny\n") && kept.matches("bytes cut").count() == 1);
+    assert!((4 * MIB..5 * MIB).contains(&(kept.len() as u64)));
+    tend.stop();
+    stalled.kill().unwrap();
+    stalled.wait().unwrap();
+    assert!(!tend.path("state/tend.db").exists() || stored_bytes(&tend) < 6 * MIB);
+}
+
+#[test]
+fn the_oldest_output_is_pruned_as_soon_as_there_is_too_much_and_says_so() {
+    let tend = Tend::serving("[jobs.loud]\nevery = '1d'\nrun = 'seq 10000'");
+    let old = tend.json("jobs run loud --wait");
+    tend.tamper("UPDATE settings SET value = '1073741824' WHERE name = 'output_bytes'");
+    tend.run("jobs run loud --wait");
+    until(|| tend.run(&format!("tasks logs {}", id(&old))).contains("48894 bytes of output were pruned"));
+    assert_has(&tend.run(&format!("tasks show {}", id(&old))), &["were pruned"]);
+    assert_eq!(tend.run("jobs logs loud --tail 1"), "10000\n");
+}
+
+#[test]
+fn an_agents_commands_can_be_watched_and_stay_out_of_its_result() {
+    let model = Model::obeying();
+    let call = ("exec", json!({"command": format!("echo working; {UNTIL_GO}; echo done >&2")}));
+    let job = job_calling("helper", &[call]);
+    let tend = Tend::serving(&format!(
+        "{}[agents.main]\nworkspace = 'work'\nsandbox = false\ntools = ['exec']\n{job}",
+        model.config()
+    ));
+    until(|| tend.try_run("jobs logs helper").stdout == "working\n");
+    let waiter = spawn(&tend, "tasks show helper --wait", "waited");
+    tend.write("work/go", "");
+    assert_eq!(exit_code(waiter), Some(0));
+    assert!(tend.read("waited").starts_with("run "), "{}", tend.read("waited"));
+    assert_eq!(tend.run("jobs logs helper --stderr"), "done\n");
+}
+
+#[test]
+fn a_jobs_name_means_its_open_or_latest_run() {
+    let tend = Tend::serving(&format!(
+        "[jobs.audit]\nevery = '1d'\nrun = 'echo $TEND_RUN; test -e once || {{ touch once; {UNTIL_GO}; }}'"
+    ));
+    assert_has(&tend.fails("jobs logs audit", 2), &["has no run yet"]);
+    assert_has(&tend.fails("tasks show audti", 2), &["did you mean \"audit\""]);
+    assert_has(&tend.fails("tasks logs run_0", 2), &["no run run_0"]);
+    assert_eq!(tend.ask("GET /api/v1/tasks/audit/output?cursor=x", "").0, 400);
+    let first = tend.run("jobs run audit");
+    until(|| tend.path("once").exists());
+    let second = tend.run("jobs run audit --wait");
+    assert_eq!(id(&tend.json("tasks show audit")), first.trim());
+    assert_eq!(tend.run("tasks cancel audit"), format!("{} was cancelled.\n", first.trim()));
+    assert_eq!(tend.run("tasks logs audit"), second);
+    assert_has(&tend.fails("resolve audit --abandon", 2), &["only a lost run"]);
+}
