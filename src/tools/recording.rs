@@ -24,9 +24,10 @@ pub async fn record_output(
     recorder: &Recorder,
     command: impl Future<Output = Result<Exit, StartError>>,
 ) -> Result<Exit, StartError> {
+    let store = |updates| journal.store_output(updates).map(|stored| stored.is_ok());
     let exit = tokio::select! {
         biased;
-        never = recorder.keep_storing(|updates| journal.store_output(updates).map(|stored| stored.is_ok())) => match never {},
+        never = recorder.keep_storing(store) => match never {},
         ended = command => ended?,
     };
     // A step that is halted for one of these reasons may never be finished.

@@ -229,3 +229,19 @@ fn a_name_is_refused_while_its_gateway_lives_and_free_once_its_lease_has_run_out
     fleet[1].start();
     assert_eq!(fleet.seen_by(1), ["a"]);
 }
+
+#[test]
+fn a_commands_output_is_followed_through_another_gateway() {
+    let job = format!(
+        "[jobs.slow]\nevery = '1d'\ngateway = 'b'\ncwd = 'SHARED/'\nrun = 'echo one; {UNTIL_GO}; echo two; sleep 600'"
+    );
+    let fleet = Fleet::serving(2, &job);
+    fleet[0].run("jobs run slow");
+    let file = std::fs::File::create(fleet[0].path("followed")).unwrap();
+    let mut follower = fleet[0].command("jobs logs slow --follow").stdout(file).spawn().unwrap();
+    until(|| fleet[0].read("followed") == "one\n");
+    fleet.shared.write("go", "");
+    until(|| fleet[0].read("followed") == "one\ntwo\n");
+    fleet[0].run("tasks cancel slow");
+    assert!(until_some(|| follower.try_wait().unwrap()).success());
+}

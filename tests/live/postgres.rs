@@ -154,6 +154,8 @@ fn one_command_moves_a_state_whole_and_a_backup_takes_it_back() {
     load.tend.start();
     until(|| load.is_done());
     load.tend.run("heartbeat scratch --set '- Look.'");
+    // An output of this length is stored in pages, to which the run and its message refer.
+    load.tend.run("run --wait --to inbox -- seq 10000");
     let views = |tend: &Tend| VIEWS.map(|line| tend.json(line));
     let (before, on_sqlite) = (views(&load.tend), load.tend.read("config.toml"));
     load.tend.write("config.toml", format!("{on_sqlite}\n{}", on(&database.address())));

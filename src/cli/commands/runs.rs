@@ -26,8 +26,8 @@ use crate::{
 /// How much of a run's input is shown as text. `--json` prints all of it.
 const INPUT_SHOWN_CHARS: usize = 2000;
 
-/// Prints a new run's id. With `wait`, waits for the run instead, prints its output as it comes, and
-/// fails if the run did.
+/// Prints a new run's id. With `wait`, waits for the run instead, prints its output as it comes, and fails if the
+/// run did.
 pub async fn follow(context: &Context, admitted: RunDetail, wait: bool) -> CliResult {
     if !admitted.run.origin.is_attended() {
         warn_of_delays(context, admitted.run.agent.is_some()).await?;

@@ -4,7 +4,7 @@
 use crate::{
     domain::base::{id::RunId, problem::Problem},
     store::{
-        Result, Store,
+        Result, Store, StoreError,
         db::tx::Tx,
         tables::{
             attempts::{self, AbandonedRun},
@@ -76,7 +76,13 @@ fn find_run(tx: &Tx, name: &str) -> Result<RunId> {
         let problem = Problem::not_found(format!("job {name:?} has no run yet"));
         return Err(problem.hint(format!("Start one with `tend jobs run {name}`.")).into());
     }
-    Err(name.parse().map_or_else(|_| jobs::no_such_job(tx, name), |id| runs::no_such_run(&id).into()))
+    Err(match name.parse().map_err(|_| jobs::no_such_job(tx, name)) {
+        Ok(id) => runs::no_such_run(&id).into(),
+        Err(StoreError::Refused(problem)) => {
+            problem.hint("Give a job's name, or an id that starts with \"run_\". See `tend tasks list --all`.").into()
+        }
+        Err(error) => error,
+    })
 }
 
 pub fn cancel_requests(tx: &Tx) -> Result<Vec<(RunId, i64)>> {

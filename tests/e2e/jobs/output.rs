@@ -6,6 +6,8 @@ use std::{
     process::{Child, Stdio},
 };
 
+use rustix::process::Signal;
+
 use crate::support::*;
 
 const MIB: u64 = 1024 * 1024;
@@ -166,6 +168,27 @@ fn an_agents_commands_can_be_watched_and_stay_out_of_its_result() {
     assert_eq!(exit_code(waiter), Some(0));
     assert!(tend.read("waited").starts_with("run "), "{}", tend.read("waited"));
     assert_eq!(tend.run("jobs logs helper --stderr"), "done\n");
+}
+
+#[test]
+fn a_goals_check_can_be_watched() {
+    let GoalFixture { tend, .. } = &GoalFixture::serving(Model::busy(), Model::satisfied(), "");
+    tend.run(&format!("goals set Work. --check 'echo checking; {UNTIL_GO}'"));
+    let logs = format!("tasks logs {}", id(&tend.await_origin("evaluation", "running")));
+    until(|| tend.run(&logs) == "checking\n");
+    assert_eq!(only(tend.list(&logs))["source"], "check");
+}
+
+#[test]
+fn a_wait_gets_the_last_lines_and_the_status_of_a_command_that_ends_during_a_stop() {
+    let mut tend = Tend::serving(&format!("[jobs.slow]\nevery = '1d'\nrun = 'echo one; {UNTIL_GO}; echo two'"));
+    let waiter = spawn(&tend, "jobs run slow --wait", "waited");
+    until(|| tend.read("waited") == "one\n");
+    tend.signal(Signal::TERM);
+    until(|| tend.read("log").contains("draining"));
+    tend.write("go", "");
+    assert!(tend.exit().success());
+    assert_eq!((exit_code(waiter), tend.read("waited").as_str()), (Some(0), "one\ntwo\n"));
 }
 
 #[test]

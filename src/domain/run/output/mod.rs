@@ -1,4 +1,4 @@
-//! What a step's command prints. Each stream is kept as pages of redacted text, addressed by their offset in the stream.
+//! What a step's command prints. Each stream is kept as pages of redacted text, addressed by their offset.
 
 mod capture;
 pub mod chunks;

@@ -18,8 +18,8 @@ impl Store {
             }
             let oldest = "SELECT seq FROM outputs WHERE kept_bytes > 0
                 AND NOT EXISTS (SELECT 1 FROM runs WHERE id = outputs.run
-                    AND (ended_at + 0 IS NULL OR status || '' = 'lost' AND resolution IS NULL OR handover || '' = 'queued'
-                         OR $1 AND handover || '' = 'blocked'))
+                    AND (ended_at + 0 IS NULL OR status || '' = 'lost' AND resolution IS NULL
+                         OR handover || '' = 'queued' OR $1 AND handover || '' = 'blocked'))
                 AND NOT EXISTS (SELECT 1 FROM inputs JOIN runs ON id = inputs.run WHERE inputs.output = outputs.seq
                     AND (ended_at + 0 IS NULL OR status || '' = 'lost' AND resolution IS NULL
                          OR $1 AND status || '' IN ('failed', 'timed_out') AND continued_by IS NULL))
