@@ -10,6 +10,7 @@ mod mcp;
 mod mcp_content;
 mod offers;
 mod permit;
+mod recording;
 mod remote;
 mod respond;
 mod sandboxed;
@@ -29,6 +30,7 @@ pub use self::{
     exec::record_exec,
     mcp::McpServers,
     offers::offers,
+    recording::record_output,
     remote::{RemoteTools, check_names},
     sandboxed::{SandboxedCommand, clean_up_after},
     steering_guard::{SteeringGuard, undo_interrupted_work, undo_interrupted_work_for_agent},

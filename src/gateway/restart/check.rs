@@ -15,11 +15,12 @@ use crate::{
         base::{
             id::{GatewayId, RunId},
             problem::Problem,
+            redaction::Redactor,
         },
         run::{command::DEFAULT_KILL_AFTER, journal::Exit},
     },
     gateway::{logging, server, storage},
-    process::{HaltSignal, Launch, LaunchOptions, Program},
+    process::{HaltSignal, Launch, LaunchOptions, Program, Recorder},
     store::Store,
 };
 
@@ -70,16 +71,15 @@ pub async fn ask(config: &Config, question: &Question) -> Result<Approval, Probl
             leaves_daemons: true,
             limit: CHECK_TIMEOUT,
             kill_after: DEFAULT_KILL_AFTER.to_std(),
-            redactor: config.secrets.redactor.clone(),
+            output: Recorder::for_result(MAX_ANSWER_BYTES, Redactor::default()),
             confinement: None,
         },
-        output_bytes: MAX_ANSWER_BYTES,
         stdin: None,
     };
     let exit = launch.run(|_| async {}, &HaltSignal::default()).await;
     let exit = exit.map_err(|error| Problem::failed(error.cause).hint(REFUSED))?;
     let answer = serde_json::from_str(&exit.stdout).unwrap_or_else(|_| Err(no_answer(&binary, &exit)));
-    config.secrets.redactor.redact_data(answer)
+    answer.map_err(|problem| config.secrets.redactor.redact_data(problem))
 }
 
 fn no_answer(binary: &str, exit: &Exit) -> Problem {

@@ -3,11 +3,8 @@
 use std::{
     convert::Infallible,
     pin::Pin,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
     task::{Context, Poll},
+    time::Duration,
 };
 
 use axum::{Router, body::Body, http::Request, response::Response};
@@ -16,32 +13,42 @@ use hyper::{
     service::Service,
 };
 use hyper_util::service::TowerToHyperService;
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::watch,
+    time::{Instant, timeout},
+};
 
 #[derive(Clone)]
 pub struct Activity {
     /// The time at which the connection began to wait for its client to send headers, send a body or read a response. It
     /// is `None` while the gateway is handling a request.
     waiting_since: watch::Sender<Option<Instant>>,
-    has_open_request: Arc<AtomicBool>,
+    /// Whether a request has arrived, and the head of its response is not ready yet.
+    is_handling: watch::Sender<bool>,
 }
 
 impl Activity {
     pub fn new() -> Self {
-        Self { waiting_since: watch::Sender::new(Some(Instant::now())), has_open_request: Arc::default() }
+        Self { waiting_since: watch::Sender::new(Some(Instant::now())), is_handling: watch::Sender::new(false) }
     }
 
     pub fn waiting_since(&self) -> Option<Instant> {
         *self.waiting_since.borrow()
     }
 
-    /// Returns whether a request has begun to arrive, and its response is not yet complete.
-    pub fn has_open_request(&self) -> bool {
-        self.has_open_request.load(Ordering::Relaxed)
+    pub fn is_handling(&self) -> bool {
+        *self.is_handling.borrow()
+    }
+
+    /// Waits until the gateway has had no request to handle for `time`.
+    pub async fn unhandled_for(&self, time: Duration) {
+        let mut is_handling = self.is_handling.subscribe();
+        while is_handling.wait_for(|is_handling| !is_handling).await.is_ok()
+            && timeout(time, is_handling.changed()).await.is_ok()
+        {}
     }
 
     pub fn mark_waiting(&self) {
-        self.has_open_request.store(false, Ordering::Relaxed);
         self.waiting_since.send_replace(Some(Instant::now()));
     }
 
@@ -52,9 +59,10 @@ impl Activity {
     /// Passes a request to `router`. The connection counts as busy from when the handler drops the request's body until
     /// the response is ready or, for a streamed response, until the stream ends.
     pub async fn handle(self, router: Router, request: Request<Incoming>) -> Result<Response, Infallible> {
-        self.has_open_request.store(true, Ordering::Relaxed);
+        self.is_handling.send_replace(true);
         let request = request.map(|body| TrackedBody { body, activity: self.clone(), on_drop: Self::mark_busy });
         let response = TowerToHyperService::new(router).call(request).await?;
+        self.is_handling.send_replace(false);
         if response.body().size_hint().exact().is_some() {
             self.mark_waiting();
             return Ok(response);

@@ -38,6 +38,8 @@ const EVICTION_GRACE: Duration = Duration::from_secs(1);
 const EVICTION_RETRY_INTERVAL: Duration = Duration::from_millis(100);
 /// How long open requests have to finish once the server is closing.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a client then has to read its response. Every other caller waits meanwhile if the gateway is restarting.
+const SLOW_CLIENT_TIMEOUT: Duration = Duration::from_millis(200);
 
 struct Connection {
     task: AbortHandle,
@@ -135,15 +137,18 @@ async fn serve_connection<Stream: AsyncRead + AsyncWrite + Unpin>(
     });
     let mut connection = http.serve_connection(TokioIo::new(&mut stream), service);
     if closing.run_until_cancelled(&mut connection).await.is_none() {
-        let (had_open_request, earlier_requests) = (activity.has_open_request(), requests.load(Ordering::Relaxed));
+        let (was_handling, earlier_requests) = (activity.is_handling(), requests.load(Ordering::Relaxed));
         Pin::new(&mut connection).graceful_shutdown();
         let has_ended = poll_fn(|context| connection.poll_without_shutdown(context)).now_or_never().is_some();
         if !has_ended {
             // The response says `Connection: close`, so the client sends its next request on a new connection.
-            connection.await.ok();
+            tokio::select! {
+                _ = connection => {}
+                () = activity.unhandled_for(SLOW_CLIENT_TIMEOUT) => {}
+            }
             return None;
         }
-        let is_idle = !had_open_request
+        let is_idle = !was_handling
             && requests.load(Ordering::Relaxed) == earlier_requests
             && connection.into_parts().read_buf.is_empty();
         return is_idle.then_some(stream);

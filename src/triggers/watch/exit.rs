@@ -14,7 +14,7 @@ use crate::{
         job::trigger::watch,
         run::{command::Command, journal::Exit},
     },
-    process::{Launch, LaunchOptions, RunningCommand, halted_before_start},
+    process::{Launch, LaunchOptions, Recorder, RunningCommand, halted_before_start},
     store,
 };
 
@@ -36,17 +36,13 @@ impl Watcher {
                     leaves_daemons: true,
                     limit: Duration::MAX,
                     kill_after: command.grace(),
-                    redactor: redactor.clone(),
+                    // Half of the kept output is its tail, and a character takes up to four bytes.
+                    output: Recorder::for_result(watch::TAIL_CHARS * 8, redactor),
                     confinement: None,
                 },
-                // Half of the kept output is its tail, and a character takes up to four bytes.
-                output_bytes: watch::TAIL_CHARS * 8,
                 stdin: None,
             };
-            let exit =
-                launch.run(|child| self.store.record_watched_child(id.clone(), child).map(drop), &self.halt).await?;
-            // Redact before the tail is taken, because that could cut a secret in two.
-            Ok(redactor.redact_data(exit))
+            launch.run(|child| self.store.record_watched_child(id.clone(), child).map(drop), &self.halt).await
         };
         self.record_exit(id.clone(), async { self.retry_on_shortage(run).await.map_err(String::from) }).await
     }
@@ -57,8 +53,7 @@ impl Watcher {
         id: WatchId,
         command: Box<RunningCommand>,
     ) -> store::Result<Option<CarriedWatch>> {
-        let redactor = command.options.redactor.clone();
-        self.record_exit(id, async { Ok(redactor.redact_data(command.finish(&self.halt).await)) }).await
+        self.record_exit(id, command.finish(&self.halt).map(Ok)).await
     }
 
     /// Awaits the command's `exit` and ends the watch, unless the command is suspended first.
