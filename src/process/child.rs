@@ -12,18 +12,20 @@ use tokio::{
 };
 
 use super::{
-    HaltSignal, LaunchOptions,
+    HaltSignal, LaunchOptions, Recorder,
     descriptor::Descriptor,
     launch::wait_for_stop,
     leader::{ChildPipes, GroupLeader},
     orphans::Grace,
-    output::Output,
     table::Process,
 };
 use crate::{
     blocking,
     clock::Stopwatch,
-    domain::run::journal::{Exit, HaltReason},
+    domain::run::{
+        journal::{Exit, HaltReason},
+        output::Stream,
+    },
 };
 
 /// How long to wait for remaining output after a command exits. The pipes stay open for longer only if a process that
@@ -56,8 +58,8 @@ struct Input {
 
 #[derive(Serialize, Deserialize)]
 struct Pipes {
-    stdout: (Descriptor<pipe::Receiver>, Output),
-    stderr: (Descriptor<pipe::Receiver>, Output),
+    stdout: Descriptor<pipe::Receiver>,
+    stderr: Descriptor<pipe::Receiver>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,12 +77,11 @@ impl RunningCommand {
         ChildPipes { stdin, stdout, stderr }: ChildPipes,
         mark: String,
         input: String,
-        output_bytes: usize,
         options: LaunchOptions,
         age: Stopwatch,
     ) -> Box<Self> {
         let input = stdin.map(|pipe| Input { pipe: Descriptor(pipe), text: input, written_bytes: 0 });
-        let [stdout, stderr] = [stdout, stderr].map(|pipe| (Descriptor(pipe), Output::with_limit(output_bytes)));
+        let [stdout, stderr] = [stdout, stderr].map(Descriptor);
         Box::new(Self { options, leader, mark, age, input, pipes: Pipes { stdout, stderr }, termination: None })
     }
 
@@ -89,9 +90,9 @@ impl RunningCommand {
         if halt.unless_suspending(self.run_to_end(halt)).await.is_none() {
             return halt.suspend(self).await;
         }
-        let Self { leader, pipes, termination, .. } = *self;
+        let Self { options, leader, termination, .. } = *self;
         let (halt, holders) = termination.map(|it| (it.halt, it.holders)).unwrap_or_default();
-        let (stdout, stderr) = (pipes.stdout.1.into_text(), pipes.stderr.1.into_text());
+        let (stdout, stderr) = options.output.close();
         let mut exit = Exit { halt, stdout, stderr, ..leader.reap() };
         if let Some(holders) = holders {
             exit.append_stderr_note(&format!(
@@ -112,9 +113,9 @@ impl RunningCommand {
         // Keep reading meanwhile, so that a child's final output does not block it on a full pipe.
         tokio::select! {
             () = self.leader.terminate(std::slice::from_ref(&self.mark), grace) => {}
-            never = self.pipes.read().then(|()| pending()) => never,
+            never = self.pipes.read(&self.options.output).then(|()| pending()) => never,
         }
-        self.pipes.drain().await;
+        self.pipes.drain(&self.options.output).await;
     }
 
     /// Waits until the command is finished or has to stop, and returns the termination that is then needed, if any. A
@@ -122,11 +123,16 @@ impl RunningCommand {
     /// Any other command is finished when it has exited.
     async fn wait_for_exit_or_stop(&mut self, halt: &HaltSignal) -> Option<Termination> {
         let Self {
-            options: LaunchOptions { leaves_daemons, limit, kill_after, .. }, leader, input, pipes, age, ..
+            options: LaunchOptions { leaves_daemons, limit, kill_after, output, .. },
+            leader,
+            input,
+            pipes,
+            age,
+            ..
         } = self;
         let mut halt = tokio::select! {
             biased;
-            () = pipes.read().then(|()| leader.exited()) => None,
+            () = pipes.read(output).then(|()| leader.exited()) => None,
             () = leader.exited().then(|()| sleep(OUTPUT_DRAIN_TIMEOUT)), if !*leaves_daemons => None,
             why = wait_for_stop(halt, *limit, *age) => Some(why),
             never = feed(input).then(|()| pending()) => never,
@@ -134,7 +140,7 @@ impl RunningCommand {
         // A gateway that was frozen sees the timeout first, even if the command ended by itself long before.
         let mut holders = None;
         if halt.is_some() && leader.has_exited() {
-            if !*leaves_daemons || pipes.drain().await {
+            if !*leaves_daemons || pipes.drain(output).await {
                 halt = None;
             } else {
                 holders = Some(pipes.describe_holders().await);
@@ -155,20 +161,20 @@ async fn feed(input: &mut Option<Input>) {
 }
 
 impl Pipes {
-    async fn read(&mut self) {
-        tokio::join!(self.stdout.1.read(&mut self.stdout.0.0), self.stderr.1.read(&mut self.stderr.0.0));
+    async fn read(&mut self, output: &Recorder) {
+        tokio::join!(output.read(Stream::Stdout, &mut self.stdout.0), output.read(Stream::Stderr, &mut self.stderr.0));
     }
 
     /// Reads the remaining output for a short time, and returns whether both pipes have closed.
-    async fn drain(&mut self) -> bool {
-        timeout(OUTPUT_DRAIN_TIMEOUT, self.read()).await.is_ok()
+    async fn drain(&mut self, output: &Recorder) -> bool {
+        timeout(OUTPUT_DRAIN_TIMEOUT, self.read(output)).await.is_ok()
     }
 
     /// Describes the processes that can still write to the pipes. Only their program names are given, because their
     /// arguments may contain secrets.
     fn describe_holders(&self) -> impl Future<Output = String> + use<> {
         let inodes: Vec<_> =
-            [fstat(&self.stdout.0.0), fstat(&self.stderr.0.0)].iter().flatten().map(|it| it.st_ino).collect();
+            [fstat(&self.stdout.0), fstat(&self.stderr.0)].iter().flatten().map(|it| it.st_ino).collect();
         let find = move || {
             let holders = Process::all().into_iter().flatten().filter(|process| process.writes_to_any(&inodes));
             let name = |process: Process| format!("its child {:?} (pid {})", process.name, process.pid.as_raw_pid());

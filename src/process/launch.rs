@@ -5,15 +5,12 @@ use std::{path::PathBuf, process::Stdio, time::Duration};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use super::{HaltSignal, Program, RunningCommand};
+use super::{HaltSignal, Program, Recorder, RunningCommand};
 use crate::{
     clock::Stopwatch,
-    domain::{
-        base::redaction::{self, Redactor},
-        run::{
-            journal::{ChildIdentity, Exit, HaltReason},
-            start_error::StartError,
-        },
+    domain::run::{
+        journal::{ChildIdentity, Exit, HaltReason},
+        start_error::StartError,
     },
 };
 
@@ -21,8 +18,6 @@ use crate::{
 pub struct Launch<'a> {
     pub program: Program<'a>,
     pub options: LaunchOptions,
-    /// The number of bytes to keep of stdout, and separately of stderr.
-    pub output_bytes: usize,
     pub stdin: Option<String>,
 }
 
@@ -34,9 +29,7 @@ pub struct LaunchOptions {
     /// The command's own timeout, which is separate from the timeout of its run.
     pub limit: Duration,
     pub kill_after: Duration,
-    /// The secrets that the command may print. After a restart, the config may no longer have them.
-    #[serde(with = "redaction::exposed")]
-    pub redactor: Redactor,
+    pub output: Recorder,
     pub confinement: Option<Confinement>,
 }
 
@@ -65,7 +58,7 @@ impl Launch<'_> {
         on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, StartError> {
-        let (Self { program, options, output_bytes, stdin }, age) = (self, Stopwatch::start());
+        let (Self { program, options, stdin }, age) = (self, Stopwatch::start());
         let stop = wait_for_stop(halt, options.limit, age);
         #[cfg(test)]
         if let Some(world) = crate::probe::world() {
@@ -88,7 +81,7 @@ impl Launch<'_> {
         let mark = program.mark.clone();
         let (leader, pipes) = program.spawn(stdin.as_ref().map_or_else(Stdio::null, |_| Stdio::piped())).await?;
         let identity = leader.identity.clone();
-        let running = RunningCommand::new(leader, pipes, mark, stdin.unwrap_or_default(), output_bytes, options, age);
+        let running = RunningCommand::new(leader, pipes, mark, stdin.unwrap_or_default(), options, age);
         let ((), exit) = tokio::join!(on_spawn(identity), running.finish(halt));
         Ok(exit)
     }

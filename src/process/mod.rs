@@ -11,6 +11,7 @@ pub mod orphans;
 mod output;
 mod program;
 pub mod reaper;
+mod recorder;
 mod sandbox;
 pub mod stdio_child;
 mod table;
@@ -22,6 +23,7 @@ pub use self::{
     launch::{Confinement, Launch, LaunchOptions, halted_before_start},
     long_lived::LongLivedChild,
     program::Program,
+    recorder::Recorder,
     sandbox::Sandbox,
     stdio_child::StdioChild,
 };

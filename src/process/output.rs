@@ -1,12 +1,15 @@
-//! Captures one output stream of a child in bounded memory, by keeping only its start and its end.
+//! Captures the stderr of a long-lived child in bounded memory, by keeping only its start and its end.
 
 use std::collections::VecDeque;
 
+use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncReadExt};
+
+use crate::domain::run::output::cut_mark;
 
 const CHUNK_BYTES: usize = 16 * 1024;
 
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Output {
     half: usize,
     head: Vec<u8>,
@@ -35,7 +38,7 @@ impl Output {
 
     pub fn into_text(mut self) -> String {
         if self.cut_bytes > 0 {
-            self.head.extend(format!("\n[… {} bytes cut …]\n", self.cut_bytes).bytes());
+            self.head.extend(cut_mark(self.cut_bytes).bytes());
         }
         self.head.extend(self.tail);
         String::from_utf8_lossy(&self.head).into_owned()

@@ -1,8 +1,8 @@
 //! Carries a run through a restart in the middle of a command, and finishes that command's step afterwards.
 
-use std::time::Duration;
+use std::{convert::Infallible, time::Duration};
 
-use futures_util::future::OptionFuture;
+use futures_util::{FutureExt, future::OptionFuture};
 use serde::{Deserialize, Serialize};
 
 use super::command::record_command;
@@ -58,9 +58,9 @@ impl AdoptedStep {
     /// the config, which may no longer have the run's job or agent.
     pub async fn finish(self, journal: &mut Journal, halt: &HaltSignal) -> Result<(), Stop> {
         let Self { command, guard } = self;
-        journal.redactor.extend(&command.options.redactor);
-        let confinement = command.options.confinement.clone();
-        let mut exit = command.finish(halt).await;
+        let (output, confinement) = (command.options.output.clone(), command.options.confinement.clone());
+        journal.redactor.extend(output.redactor());
+        let Ok(mut exit) = tools::record_output(journal, &output, command.finish(halt).map(Ok::<_, Infallible>)).await;
         if let Some(confinement) = confinement {
             tools::clean_up_after(confinement, Some(&mut exit)).await;
         }

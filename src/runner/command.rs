@@ -20,12 +20,12 @@ use crate::{
             start_error::StartError,
         },
     },
-    process::{Launch, LaunchOptions, Program, halted_before_start},
+    process::{Launch, LaunchOptions, Program, Recorder, halted_before_start},
     store::{Journal, Stop},
-    tools::SandboxedCommand,
+    tools::{SandboxedCommand, record_output},
 };
 
-/// How much of a command's stdout is kept, and separately of its stderr.
+/// How much of a command's stdout its result holds, and separately of its stderr.
 const OUTPUT_BYTES: usize = 1024 * 1024;
 
 pub struct Commands<'a>(pub RunContext<'a>);
@@ -109,16 +109,12 @@ impl Commands<'_> {
             secret_variables: &config.secrets.variables,
             sandbox: None,
         };
-        let options = LaunchOptions {
-            leaves_daemons: true,
-            limit,
-            kill_after: command.grace(),
-            redactor: journal.redactor.clone(),
-            confinement: None,
-        };
-        let stdin = journal.run.current_input().map(|input| input.text);
-        let launch = Launch { program, options, output_bytes: OUTPUT_BYTES, stdin };
-        launch.run(|child| journal.record_child(child), halt).await
+        let output = Recorder::for_step(OUTPUT_BYTES, journal.redactor.clone());
+        let (kill_after, stdin) = (command.grace(), journal.run.current_input().map(|input| input.text));
+        let options =
+            LaunchOptions { leaves_daemons: true, limit, kill_after, output: output.clone(), confinement: None };
+        let running = Launch { program, options, stdin }.run(|child| journal.record_child(child), halt);
+        record_output(journal, &output, running).await
     }
 }
 

@@ -125,7 +125,13 @@ impl Runner {
         let store = self.store.with_read_retry();
         let redactor = config.secrets.redactor.clone();
         let span = run_span(&run);
-        let journal = Journal { store: store.clone(), run, redactor, write_time: Default::default() };
+        let journal = Journal {
+            store: store.clone(),
+            run,
+            redactor,
+            write_time: Default::default(),
+            held_output: Default::default(),
+        };
         let execution = async move {
             let context = RunContext { config: &config, halt: &halt, bus: &bus, servers: &servers };
             let executed = panic::catch_async(execute::execute(journal, adopted, context)).await;

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use futures_util::future::OptionFuture;
 
-use super::{MAX_RESULT_BYTES, SteeringGuard};
+use super::{MAX_RESULT_BYTES, SteeringGuard, record_output};
 use crate::{
     blocking,
     calendar::TimeDelta,
@@ -17,9 +17,14 @@ use crate::{
             start_error::StartError,
         },
     },
-    process::{Confinement, HaltSignal, Launch, LaunchOptions, Program, Sandbox, halted_before_start, temporary},
+    process::{
+        Confinement, HaltSignal, Launch, LaunchOptions, Program, Recorder, Sandbox, halted_before_start, temporary,
+    },
     store::Journal,
 };
+
+/// How much of stdout, and separately of stderr, the result of a sandboxed command holds.
+const OUTPUT_BYTES: usize = MAX_RESULT_BYTES / 2;
 
 /// A command that runs with an agent's sandbox and environment.
 pub struct SandboxedCommand<'a> {
@@ -39,7 +44,9 @@ impl SandboxedCommand<'_> {
         let stored_secrets = journal.store.secrets_of_stored_jobs().await.map_err(|error| error.to_string())?;
         let guard = self.guards_steering.then(|| SteeringGuard::begin(self.config, self.workspace));
         let guard = OptionFuture::from(guard).await.transpose()?;
-        let ended = self.launch(&journal.run.id, &stored_secrets, |child| journal.record_child(child), halt).await;
+        let output = &Recorder::for_step(OUTPUT_BYTES, journal.redactor.clone());
+        let launch = self.launch(&journal.run.id, &stored_secrets, output, |child| journal.record_child(child), halt);
+        let ended = record_output(journal, output, launch).await;
         let undone = OptionFuture::from(guard.map(|guard| guard.end(journal))).await.flatten();
         ended.map(|exit| (exit, undone))
     }
@@ -51,7 +58,8 @@ impl SandboxedCommand<'_> {
         on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, String> {
-        Ok(self.launch(mark, &[], on_spawn, halt).await?)
+        let output = &Recorder::for_result(OUTPUT_BYTES, self.config.secrets.redactor.clone());
+        Ok(self.launch(mark, &[], output, on_spawn, halt).await?)
     }
 
     /// Runs the command in a sandbox that hides the files in `stored_secrets`, as well as those that the config names.
@@ -59,6 +67,7 @@ impl SandboxedCommand<'_> {
         self,
         mark: &RunId,
         stored_secrets: &[Secret],
+        output: &Recorder,
         on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, StartError> {
@@ -88,10 +97,10 @@ impl SandboxedCommand<'_> {
                 leaves_daemons: false,
                 limit: self.limit.to_std(),
                 kill_after: DEFAULT_KILL_AFTER.to_std(),
-                redactor: self.config.secrets.redactor.clone(),
+                output: output.clone(),
                 confinement: Some(confinement.clone()),
             };
-            Launch { program, options, output_bytes: MAX_RESULT_BYTES / 2, stdin: None }.run(on_spawn, halt).await
+            Launch { program, options, stdin: None }.run(on_spawn, halt).await
         };
         let mut ended = ended.await;
         clean_up_after(confinement, ended.as_mut().ok()).await;
