@@ -113,6 +113,12 @@ impl Tend {
         command
     }
 
+    /// Starts a `tend` command that writes its stdout to the file `name`, and its stderr to `name.err`.
+    pub fn run_in_background(&self, line: &str, name: &str) -> Child {
+        let file = |name: &str| File::create(self.path(name)).unwrap();
+        self.command(line).stdout(file(name)).stderr(file(&format!("{name}.err"))).spawn().unwrap()
+    }
+
     pub fn try_run(&self, line: &str) -> Outcome {
         let child = self.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (pid, (done, ended)) = (Pid::from_child(&child), mpsc::channel());

@@ -169,3 +169,8 @@ pub fn requests_of_a_light_heartbeat_and_a_default_job() -> Vec<Request> {
     }
     model.requests()
 }
+
+#[track_caller]
+pub fn exit_code(mut child: std::process::Child) -> Option<i32> {
+    until_some(|| child.try_wait().unwrap()).code()
+}

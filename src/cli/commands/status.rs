@@ -71,7 +71,11 @@ pub async fn show(context: &Context) -> CliResult {
             let line = next.into_iter().fold(text, |text, next| format!("{text}: {next}"));
             ("trouble", Some(cell(line).fg(Color::Red)))
         });
-        let warnings = status.config_warnings.iter().map(|line| ("warning", Some(cell(line).fg(Color::Yellow))));
+        let failed_restart = status.restart_error.as_ref().map(|error| format!("The last restart failed: {error}"));
+        let warnings = failed_restart
+            .iter()
+            .chain(&status.config_warnings)
+            .map(|line| ("warning", Some(cell(line).fg(Color::Yellow))));
         let goals = goals.iter().map(|GoalView { goal, execution }| {
             let line =
                 format!("{} is {}: {}", goal.id, goal.status, one_line_excerpt(&execution.describe(clock::now())));

@@ -14,6 +14,7 @@ use std::{
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize};
+use serde_with::{VecSkipError, serde_as};
 
 use super::exec::{self, OldBinary};
 use crate::{
@@ -59,9 +60,13 @@ pub struct CarriedListener {
     pub idle_connections: Vec<Descriptor>,
 }
 
+/// A command that cannot be adopted, because its process is no longer a child, is left out and so left to recovery.
+#[serde_as]
 #[derive(Default, Serialize, Deserialize)]
 pub struct CarriedWork {
+    #[serde_as(as = "VecSkipError<_>")]
     pub runs: Vec<CarriedRun>,
+    #[serde_as(as = "VecSkipError<_>")]
     pub watches: Vec<CarriedWatch>,
 }
 

@@ -15,8 +15,6 @@ use crate::{
 
 /// A send that began just before the deadline still gets this long.
 const MIN_TIME_FOR_SENDS: Duration = Duration::from_secs(5);
-/// After a longer wait, the new binary is checked again, because it or the config may have been changed meanwhile.
-const CHECK_AGAIN_AFTER: Duration = Duration::from_millis(500);
 
 /// Returns when the workers can be stopped, or at about `deadline`. An error means that the restart has to be given up.
 pub async fn settle(
@@ -26,7 +24,6 @@ pub async fn settle(
     question: Question,
     deadline: Instant,
 ) -> Result<(), Problem> {
-    let checked_at = Instant::now();
     if timeout_at(deadline, bus.wait_for_in_flight()).await.is_ok() {
         // Every turn is parked or in a command, so none needs a server. One that is slow to end delays nothing here.
         McpServers::terminate_all(&config).await;
@@ -35,9 +32,8 @@ pub async fn settle(
     }
     bus.set_phase(Phase::RestartImminent);
     timeout_at(deadline.max(Instant::now() + MIN_TIME_FOR_SENDS), bus.wait_for_in_flight()).await.ok();
-    if checked_at.elapsed() > CHECK_AGAIN_AFTER {
-        check::ask(&config, &question).await?;
-    }
+    // The new binary or the config may have been changed during the wait.
+    check::ask(&config, &question).await?;
     // Results that are waiting to be stored exist only in this process.
     match store.unavailable_reason() {
         Some(cause) => Err(Problem::failed(format!("the store takes no writes: {cause}"))),

@@ -1,26 +1,12 @@
 //! Tests what commands print: how it is shown while they run, what is kept of it, and how a job's name finds a run.
 
-use std::{
-    fs::{self, File},
-    io::Read,
-    process::{Child, Stdio},
-};
+use std::{fs, io::Read, process::Stdio};
 
 use rustix::process::Signal;
 
 use crate::support::*;
 
 const MIB: u64 = 1024 * 1024;
-
-/// Starts a `tend` command that writes its stdout to the file `name`, and its stderr to `name.err`.
-fn spawn(tend: &Tend, line: &str, name: &str) -> Child {
-    let file = |name: &str| File::create(tend.path(name)).unwrap();
-    tend.command(line).stdout(file(name)).stderr(file(&format!("{name}.err"))).spawn().unwrap()
-}
-
-fn exit_code(mut child: Child) -> Option<i32> {
-    until_some(|| child.try_wait().unwrap()).code()
-}
 
 fn numbered(numbers: std::ops::RangeInclusive<u32>) -> String {
     numbers.map(|number| format!("line {number}\n")).collect()
@@ -39,13 +25,13 @@ fn output_shows_while_the_command_runs_and_is_redacted_even_when_a_secret_comes_
          run = 'echo oops >&2; echo one; printf \"two s3cr3t\"; {UNTIL_GO}; echo -value; exit 3'"
     ));
     tend.write("key", "s3cr3t-value");
-    let waiter = spawn(&tend, "jobs run slow --wait", "waited");
+    let waiter = tend.run_in_background("jobs run slow --wait", "waited");
     until(|| tend.read("waited") == "one\ntwo ");
     assert_eq!(tend.run("jobs logs slow"), "from the gate\none\ntwo ");
     assert_eq!(tend.run("tasks logs slow --stderr"), "oops\n");
     assert_has(&tend.run("tasks show slow"), &["running", "The end of its stdout", "one\ntwo", "oops"]);
-    let follower = spawn(&tend, "jobs logs slow --follow --tail 1", "followed");
-    let json_follower = spawn(&tend, "--json jobs logs slow --follow", "json");
+    let follower = tend.run_in_background("jobs logs slow --follow --tail 1", "followed");
+    let json_follower = tend.run_in_background("--json jobs logs slow --follow", "json");
     until(|| tend.read("followed") == "two ");
 
     tend.write("go", "");
@@ -64,7 +50,7 @@ fn a_follower_gets_every_line_once_and_in_order_across_a_crash_which_keeps_them_
         "[jobs.count]\nevery = '1d'\nrun = 'seq -f \"line %.0f\" 100000; echo halfway >&2; {UNTIL_GO}'"
     ));
     let lost = tend.run("jobs run count").trim().to_owned();
-    let follower = spawn(&tend, "jobs logs count --follow", "followed");
+    let follower = tend.run_in_background("jobs logs count --follow", "followed");
     until(|| tend.read("followed").ends_with("line 100000\n") && !tend.run("jobs logs count --stderr").is_empty());
     tend.kill();
     tend.start();
@@ -163,7 +149,7 @@ fn an_agents_commands_can_be_watched_and_stay_out_of_its_result() {
         model.config()
     ));
     until(|| tend.try_run("jobs logs helper").stdout == "working\n");
-    let waiter = spawn(&tend, "tasks show helper --wait", "waited");
+    let waiter = tend.run_in_background("tasks show helper --wait", "waited");
     tend.write("work/go", "");
     assert_eq!(exit_code(waiter), Some(0));
     assert!(tend.read("waited").starts_with("run "), "{}", tend.read("waited"));
@@ -182,7 +168,7 @@ fn a_goals_check_can_be_watched() {
 #[test]
 fn a_wait_gets_the_last_lines_and_the_status_of_a_command_that_ends_during_a_stop() {
     let mut tend = Tend::serving(&format!("[jobs.slow]\nevery = '1d'\nrun = 'echo one; {UNTIL_GO}; echo two'"));
-    let waiter = spawn(&tend, "jobs run slow --wait", "waited");
+    let waiter = tend.run_in_background("jobs run slow --wait", "waited");
     until(|| tend.read("waited") == "one\n");
     tend.signal(Signal::TERM);
     until(|| tend.read("log").contains("draining"));

@@ -1,4 +1,4 @@
-//! Compares the names that users' programs depend on with the snapshots in `tests/data/snapshots`.
+//! Compares the names that users' programs and later versions depend on with the snapshots in `tests/data/snapshots`.
 //!
 //! A snapshot leaves out descriptions and the names of Rust types, so only a change to the interface fails a test.
 //! After such a change, `TEND_UPDATE_SNAPSHOTS=1 cargo test --test e2e snapshots` rewrites the files.
@@ -6,6 +6,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     env, fs,
+    path::PathBuf,
 };
 
 use crate::support::*;
@@ -53,6 +54,57 @@ fn the_commands_and_flags_match_their_snapshot() {
         commands.extend(subcommands.iter().rev().map(|name| format!("{command} {name}")));
     }
     assert_matches_snapshot("commands.txt", &lines);
+}
+
+/// A later version reads this record, so a change to its keys needs a new `VERSION` once this one is released.
+#[test]
+fn the_record_of_a_restart_matches_the_snapshot_of_its_version() {
+    let model = Model::scripted(Ask::obey_at_once);
+    let print = |file: &str| format!("echo out; echo error >&2; echo >> {file}; exec sleep 600");
+    let endpoint = HttpEndpoint::default();
+    let tend = Tend::installed(&format!(
+        "{}{}[agents.main]\nworkspace = 'work'\ntools = ['exec']\nsandbox = false\n{}\
+         [jobs.follow]\nstream = '{}'\nsay = 'Seen.'\n\
+         [jobs.watch]\non_exit = '{}'\nsay = 'Over.'\n\
+         [jobs.deaf]\nat = '0s'\nkill_after = '1m'\n\
+         run = 'trap \"echo >> signalled\" TERM; echo >> deaf; until [ -e go ]; do sleep 0.1; done'\
+         {}run = '{}'",
+        endpoint.config(),
+        model.config(),
+        job_calling("work", &[("exec", json!({"command": print("../exec")}))]),
+        print("follow"),
+        print("watch"),
+        hook("upload"),
+        print("upload"),
+    ));
+    endpoint.call("upload", "", "x".repeat(200_000));
+    for file in ["exec", "follow", "watch", "deaf", "upload"] {
+        tend.first_line(file);
+    }
+    let _cancel = tend.open("POST /api/v1/tasks/deaf/cancel", &tend.read("state/control.token"), "");
+    tend.first_line("signalled");
+    let mut record = String::new();
+    tend.restart_around(|| {
+        let is_record = |path: &PathBuf| fs::read_link(path).is_ok_and(|to| to.to_string_lossy().contains("carryover"));
+        let mut open = fs::read_dir(format!("/proc/{}/fd", tend.pid())).unwrap().map(|entry| entry.unwrap().path());
+        record = fs::read_to_string(open.find(is_record).unwrap()).unwrap();
+    });
+    tend.write("go", "");
+    let lines: Vec<Value> = record.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let mut keys = BTreeSet::new();
+    add_key_paths("header", &lines[0], &mut keys);
+    add_key_paths("body", &lines[1], &mut keys);
+    assert_matches_snapshot(&format!("carryover-{}.txt", lines[0]["version"]), &Vec::from_iter(keys));
+}
+
+fn add_key_paths(path: &str, value: &Value, paths: &mut BTreeSet<String>) {
+    for item in value.as_array().into_iter().flatten() {
+        add_key_paths(&format!("{path}[]"), item, paths);
+    }
+    for (key, field) in value.as_object().into_iter().flatten() {
+        paths.insert(format!("{path}.{key}"));
+        add_key_paths(&format!("{path}.{key}"), field, paths);
+    }
 }
 
 fn assert_matches_snapshot(name: &str, lines: &[String]) {

@@ -34,6 +34,8 @@ fn a_hundred_thousand_lines_come_once_and_in_order_through_twenty_restarts() {
     tend.start_installed(&[]);
     let open = || File::options().write(true).custom_flags(libc::O_NONBLOCK).open(tend.path("lines")).ok();
     let (mut fifo, lines, run) = (until_some(open), numbered_lines(100_000), only(tend.runs("count")));
+    let waiter = tend.run_in_background("tasks show count --wait", "waited");
+    let follower = tend.run_in_background("jobs logs count --follow", "followed");
     let mut shares = lines.as_bytes().chunks(lines.len().div_ceil(RESTARTS));
     for share in shares.by_ref().take(RESTARTS - 1) {
         thread::scope(|scope| {
@@ -53,7 +55,11 @@ fn a_hundred_thousand_lines_come_once_and_in_order_through_twenty_restarts() {
         until(|| !is_alive(&tend.first_line("pids")));
     });
     let run = tend.await_run("count", "failed");
-    assert_same(text(&run["output"]), &lines);
+    assert_eq!([waiter, follower].map(exit_code), [Some(0); 2]);
+    for printed in [text(&run["output"]), &tend.run("jobs logs count"), &tend.read("followed")] {
+        assert_same(printed, &lines);
+    }
+    assert_eq!(tend.read("waited").matches(&lines).count(), 1);
     assert_eq!((text(&run["error"]), attempts(&run).len(), tend.lines("pids").len()), ("exit status 7", 1, 1));
     tend.settle();
     assert_eq!(tend.results().concat().matches("Tend restarted").count(), RESTARTS);
@@ -89,6 +95,16 @@ fn a_command_that_exits_during_the_handover_keeps_its_exit_status() {
     assert_same(text(&flood["output"]), &format!("before\nafter\n{}", numbered_lines(100_000)));
     assert_eq!(tend.await_run("watch", "succeeded")["output"], "exit status 3\nbefore\nafter\n");
     until(|| pids.iter().all(|pid| is_reaped(pid)));
+}
+
+#[test]
+fn a_command_whose_exit_status_was_taken_during_the_handover_is_lost_and_the_others_go_on() {
+    let tend = Tend::installed(&format!("[jobs.short]\nat = '0s'\nrun = '{}'{BACKUP}", two_lines("short")));
+    let (short, _) = (tend.first_line("short"), tend.first_line("backup"));
+    tend.install_wrapper(&format!("unless ($is_check) {{ kill 9, {short}; waitpid {short}, 0 }}"));
+    tend.restart();
+    assert_eq!(tend.await_run("short", "lost")["reason"], "uncertain_effect");
+    tend.finish_backup();
 }
 
 #[test]
@@ -143,8 +159,7 @@ fn no_restart_renews_a_timeout_or_gets_in_the_way_of_a_cancel() {
     ));
     let [hidden, deaf] = ["hidden", "deaf"].map(|file| tend.first_line(file));
     // The first restart comes between this command's TERM and its KILL.
-    let cancel = format!("POST /api/v1/tasks/{}/cancel", id(&only(tend.runs("deaf"))));
-    let _request = tend.open(&cancel, &tend.read("state/control.token"), "");
+    let cancel = tend.run_in_background("--json tasks cancel deaf", "cancelled");
     tend.first_line("signalled");
     until(|| {
         tend.restart();
@@ -152,7 +167,9 @@ fn no_restart_renews_a_timeout_or_gets_in_the_way_of_a_cancel() {
         only(tend.runs("slow"))["status"] != "running"
     });
     assert_eq!(only(tend.runs("slow"))["status"], "timed_out");
-    tend.await_run("deaf", "cancelled");
+    assert_eq!(exit_code(cancel), Some(0));
+    assert_has(&tend.read("cancelled"), &[r#""status": "cancelled""#]);
+    assert_eq!(tend.lines("signalled").len(), 1);
     tend.run(&format!("tasks cancel {}", id(&only(tend.runs("hiding")))));
     tend.await_run("hiding", "cancelled");
     assert!(!is_alive(&hidden) && !is_alive(&deaf));
