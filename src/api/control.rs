@@ -44,6 +44,7 @@ pub struct Identity {
 #[derive(Clone, Default)]
 pub struct RuntimeState {
     pub draining: bool,
+    pub drain_until: Option<Timestamp>,
     pub config_error: Option<String>,
 }
 
@@ -69,7 +70,8 @@ impl Api {
 }
 
 pub async fn status(api: State) -> ApiResult<GatewayStatus> {
-    let (config, RuntimeState { draining, config_error }) = (api.config(), api.runtime_state.borrow().clone());
+    let (config, RuntimeState { draining, drain_until, config_error }) =
+        (api.config(), api.runtime_state.borrow().clone());
     let (overview, mut facts) = match api.store.trouble_facts(Some(config.clone())).await {
         Ok(stored) => stored,
         // The status must still be returned, so that it can report what is wrong with the store.
@@ -96,6 +98,7 @@ pub async fn status(api: State) -> ApiResult<GatewayStatus> {
     };
     let status = GatewayStatus {
         state,
+        drain_until,
         troubles: trouble::count(&trouble_list),
         trouble_list,
         store_error,

@@ -29,7 +29,7 @@ impl Default for LogsQuery {
 }
 
 pub async fn why(api: State, Path(subject): Path<String>) -> ApiResult<Explanation> {
-    let RuntimeState { draining, config_error } = api.runtime_state.borrow().clone();
+    let RuntimeState { draining, config_error, .. } = api.runtime_state.borrow().clone();
     let refused =
         config_error.map(|error| format!("The config's latest change was refused, and is not in force: {error}"));
     let mut explanation = match (diagnose::why(&api.store, &api.config(), &subject).await, &refused) {

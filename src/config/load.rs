@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     blocking,
-    calendar::Zone,
+    calendar::{TimeDelta, Zone},
     clock,
     domain::{
         agent::tool::ToolSet,
@@ -147,6 +147,11 @@ impl Config {
         let source = ConfigSource::read(paths)?;
         let usual = source.parse()?.models.into_values().filter_map(|model| model.default_key_variable());
         Ok(usual.map(str::to_owned).chain(source.variables()).collect())
+    }
+
+    /// Reads `drain` alone, which works even if the config's secrets are not set yet.
+    pub fn read_drain(paths: &Paths) -> Result<TimeDelta, Problem> {
+        Ok(ConfigSource::read(paths)?.parse()?.gateway.drain)
     }
 
     pub fn schema() -> schemars::Schema {

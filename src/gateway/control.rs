@@ -13,6 +13,7 @@ use super::{ShutdownStages, config_watcher::ConfigWatcher, reload::Reloader, sto
 use crate::{
     api::ControlRequest,
     bus::Bus,
+    clock,
     domain::{base::problem::Problem, gateway::restart::RestartRecord},
 };
 
@@ -120,7 +121,8 @@ impl<'a> MainLoop<'a> {
             let limit = self.reloader.current().gateway.drain;
             tracing::info!("draining: running work has {limit} to finish; signal again to stop it now");
             self.deadline = Some(Instant::now() + limit.to_std());
-            self.reloader.update_runtime_state(|condition| condition.draining = true);
+            self.reloader
+                .update_runtime_state(|state| (state.draining, state.drain_until) = (true, Some(clock::now() + limit)));
             self.stages.drain.cancel();
         }
     }

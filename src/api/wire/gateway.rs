@@ -29,6 +29,8 @@ string_enum! {
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct GatewayStatus {
     pub state: GatewayState,
+    /// The time at which the drain ends whatever is still running. It is set only during a drain.
+    pub drain_until: Option<Timestamp>,
     pub pid: u32,
     pub gateway: GatewayId,
     pub name: String,

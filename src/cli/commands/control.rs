@@ -12,6 +12,7 @@ use crate::{
         CliResult, Context,
         client::{Client, GATEWAY_POLL_INTERVAL, RESTART_TIMEOUT},
         requester,
+        ui::countdown::Countdown,
     },
     clock,
     domain::{
@@ -127,10 +128,9 @@ impl NoWaitFlag {
         if self.no_wait || env::var_os("TEND_RUN").is_some() {
             return Ok(false);
         }
-        if old.overview.runs.running > 0 {
-            context.screen.note(format!("Waiting for {} to finish.", pluralize(old.overview.runs.running, "run")));
-        }
-        while status(client).await?.is_some_and(|now| now.gateway == old.gateway) {
+        let mut countdown = Countdown::new(context.screen);
+        while let Some(now) = status(client).await?.filter(|now| now.gateway == old.gateway) {
+            countdown.update(&now, |_| true);
             sleep(GATEWAY_POLL_INTERVAL).await;
         }
         Ok(true)

@@ -3,6 +3,7 @@
 use comfy_table::Color;
 use reqwest::Method;
 
+use super::log_follower;
 use crate::{
     api::wire::Page,
     cli::{
@@ -20,7 +21,7 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Logs {
-    /// Keep printing new lines until the gateway stops
+    /// Keep printing new lines, across restarts, until the gateway stops
     #[arg(long, short)]
     follow: bool,
     /// Start this many lines back
@@ -102,8 +103,6 @@ impl Logs {
             let Page { items, .. } = client.get_with(&["logs"], &query).await?;
             return screen.show(&items, |lines| lines.iter().map(render).collect());
         }
-        let mut lines = client.events(&["logs", "follow"], &query).await?;
-        while lines.next().await?.is_some_and(|line| screen.show_stream_item(&line, render)) {}
-        Ok(())
+        log_follower::follow(context, self.limit, render).await
     }
 }

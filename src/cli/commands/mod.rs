@@ -13,6 +13,7 @@ pub mod heartbeat;
 pub mod import;
 pub mod init;
 pub mod jobs;
+pub mod log_follower;
 pub mod manuals;
 pub mod mcp;
 pub mod offline;

@@ -12,6 +12,7 @@ use std::{
 use serde_json::json;
 
 use crate::{
+    calendar::TimeDelta,
     cli::{CliResult, Context, cannot_write},
     config::{Config, Paths, SECRETS_FILE},
     domain::base::problem::Problem,
@@ -21,6 +22,8 @@ const UNIT: &str = include_str!("../../../systemd/user/tend.service");
 const HEADING: &str =
     "# Written by `tend service install`, which writes it anew. Put changes in `systemctl --user edit tend`.";
 const SECRETS_HEADING: &str = "# Secrets for the gateway, a NAME=value on each line. After a change: tend reload\n";
+/// The time that the gateway gets after its drain, to end the remaining jobs and exit.
+const STOP_MARGIN: TimeDelta = TimeDelta::minutes(1);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -101,7 +104,7 @@ fn uninstall(context: &Context, force: bool) -> CliResult {
     })
 }
 
-/// Returns the text of the unit, with this binary's path and the environment filled in.
+/// Returns the text of the unit, with this binary's path, the environment and the stop timeout filled in.
 fn unit_for(paths: &Paths) -> Result<String, Problem> {
     let program = env::current_exe().map_err(|error| Problem::failed(format!("cannot find this program: {error}")))?;
     let path = env::var_os("PATH").unwrap_or_default();
@@ -121,6 +124,8 @@ fn unit_for(paths: &Paths) -> Result<String, Problem> {
     let body = UNIT.split_once('\n').map_or(UNIT, |(_, body)| body);
     let body = body.replace("%h/.cargo/bin/tend", &format!("\"{}\"", escape_quotes(&escape_specifiers(&program)?)));
     let body = body.replace("\nExecStart=", &format!("\n{environment}ExecStart="));
+    let stop_timeout = Config::read_drain(paths)?.to_std() + STOP_MARGIN.to_std();
+    let body = body.replace("\nTimeoutStopSec=6min", &format!("\nTimeoutStopSec={}", stop_timeout.as_secs()));
     Ok(format!("{HEADING}\n{body}"))
 }
 

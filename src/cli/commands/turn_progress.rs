@@ -4,13 +4,20 @@ use std::{
     future::pending,
     io::{Write, stdout},
     pin::pin,
+    time::Duration,
 };
+
+use tokio::time::sleep;
 
 use super::{approvals, runs};
 use crate::{
-    api::wire::{Approval, RunDetail, StepAction, StepResult, StreamEvent},
+    api::wire::{Approval, Lag, RunDetail, StepAction, StepResult, StreamEvent},
     bus::{Change, Progress},
-    cli::{CliResult, Context, client::Events, ui::terminal::Terminal},
+    cli::{
+        CliResult, Context,
+        client::{Client, Events, is_transient},
+        ui::terminal::Terminal,
+    },
     domain::{
         agent::{
             approval::{ApprovalRequest, ApprovalStatus},
@@ -25,14 +32,19 @@ use crate::{
     },
 };
 
+/// How long to wait before each try to open the event stream again.
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(100);
+
 pub struct TurnFollower<'a> {
     context: &'a Context,
-    /// The event stream, or `None` once the gateway has closed it. The turn's end is still awaited without the stream.
+    /// The event stream, or `None` while the gateway restarts.
     events: Option<Events>,
     is_live: bool,
     terminal: Option<&'a mut Terminal>,
     /// The text that has been printed since the last tool call or other note.
     shown: String,
+    /// The approval requests that have been shown.
+    asked: Vec<ApprovalId>,
 }
 
 impl<'a> TurnFollower<'a> {
@@ -41,8 +53,8 @@ impl<'a> TurnFollower<'a> {
         is_live: bool,
         terminal: Option<&'a mut Terminal>,
     ) -> Result<Self, Problem> {
-        let events = Some(context.client()?.events(&["events"], &[("progress", true)]).await?);
-        Ok(Self { context, events, is_live, terminal, shown: String::new() })
+        let events = Some(open_events(&context.client()?).await?);
+        Ok(Self { context, events, is_live, terminal, shown: String::new(), asked: Vec::new() })
     }
 
     pub async fn follow(mut self, mut detail: RunDetail) -> CliResult {
@@ -55,7 +67,11 @@ impl<'a> TurnFollower<'a> {
             detail = loop {
                 tokio::select! {
                     biased;
-                    event = next(&mut self.events) => self.show(&run, event).await?,
+                    event = next(&client, &mut self.events) => match self.show(&run, event).await {
+                        // Reconnecting looks again for whatever could not be fetched.
+                        Err(problem) if is_transient(&problem) => self.events = None,
+                        shown => shown?,
+                    },
                     () = interrupt(&mut self.terminal) => drop(client.post::<RunDetail>(&["tasks", &run.to_string(), "cancel"]).await),
                     detail = &mut ended => break detail?,
                 }
@@ -93,16 +109,29 @@ impl<'a> TurnFollower<'a> {
             StreamEvent::Progress(Progress::Trouble { run, error }) if run == *own_run => {
                 self.note(&format!("· {error}"))
             }
-            StreamEvent::Change(Change::Approval { id, run, status: ApprovalStatus::Pending }) if run == *own_run => {
-                self.ask(&id).await?
+            StreamEvent::Change(Change::Approval { run, status: ApprovalStatus::Pending, .. }) if run == *own_run => {
+                self.ask_for_approvals(own_run).await?
             }
+            StreamEvent::Lag(_) => self.ask_for_approvals(own_run).await?,
             _ => {}
         }
         Ok(())
     }
 
-    async fn ask(&mut self, id: &ApprovalId) -> CliResult {
-        let approval: Approval = self.context.client()?.get(&["approvals", &id.to_string()]).await?;
+    /// Shows each of the run's pending approval requests that has not been shown yet.
+    async fn ask_for_approvals(&mut self, run: &RunId) -> CliResult {
+        let (pending, _) = self.context.client()?.list::<Approval>(&["approvals"], &[], usize::MAX).await?;
+        for approval in pending.into_iter().rev().filter(|approval| approval.run == *run) {
+            if !self.asked.contains(&approval.id) {
+                self.asked.push(approval.id.clone());
+                self.ask(approval).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn ask(&mut self, approval: Approval) {
+        let id = &approval.id;
         self.note(&ApprovalRequest::from(approval.question).prompt());
         match self.terminal.as_mut().map(|terminal| terminal.confirm("Allow it?")) {
             Some(allow) => approvals::decide(self.context, id, allow)
@@ -110,7 +139,6 @@ impl<'a> TurnFollower<'a> {
                 .map_or_else(|problem| self.note(&problem.message), drop),
             None => self.note(&format!("Type `tend approvals allow {id}` or `tend approvals deny {id}`.")),
         }
-        Ok(())
     }
 
     fn write(&mut self, text: &str) {
@@ -131,15 +159,24 @@ impl<'a> TurnFollower<'a> {
     }
 }
 
-/// Returns the next event. Once the stream has ended, never returns.
-async fn next(events: &mut Option<Events>) -> StreamEvent {
+async fn open_events(client: &Client) -> Result<Events, Problem> {
+    client.events(&["events"], &[("progress", true)]).await
+}
+
+/// Returns the next event. If the stream has ended, opens it again and reports that events may have been missed. It
+/// never gives up, because the wait for the turn's end does that. The future is cancel safe.
+async fn next(client: &Client, events: &mut Option<Events>) -> StreamEvent {
     if let Some(stream) = events
         && let Ok(Some(event)) = stream.next().await
     {
         return event;
     }
     *events = None;
-    pending().await
+    while events.is_none() {
+        sleep(RECONNECT_INTERVAL).await;
+        *events = open_events(client).await.ok();
+    }
+    StreamEvent::Lag(Lag::Missed { count: 0 })
 }
 
 /// Waits for Ctrl-C. Without a terminal, never returns.

@@ -1,4 +1,5 @@
 //! Writes to the user's screen, and reads from their terminal.
 
+pub mod countdown;
 pub mod screen;
 pub mod terminal;

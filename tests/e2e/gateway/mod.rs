@@ -3,6 +3,7 @@
 mod api;
 mod dashboard;
 mod diagnosis;
+mod following;
 mod lifecycle;
 mod logs;
 mod mcp_server;

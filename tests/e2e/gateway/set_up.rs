@@ -96,6 +96,15 @@ fn the_user_unit_names_this_binary_and_its_file_of_secrets_only_ever_grows() {
 }
 
 #[test]
+fn the_user_units_stop_timeout_follows_the_drain() {
+    for (config, line) in [("", "\nTimeoutStopSec=360\n"), ("[gateway]\ndrain = '1h'", "\nTimeoutStopSec=3660\n")] {
+        let tend = Tend::new(config);
+        tend.run("service install");
+        assert_has(&tend.read("home/.config/systemd/user/tend.service"), &[line]);
+    }
+}
+
+#[test]
 fn completions_man_pages_and_the_schema_know_the_commands_and_keys() {
     let tend = Tend::new("");
     ["bash", "zsh", "fish"]
