@@ -44,33 +44,53 @@ fn the_program_is_position_independent() {
     );
 }
 
-/// Runs the package's `postinst` script with its paths moved into the test's folder and the system's programs stubbed.
+/// Runs the package's `postinst` script with its paths moved into the test's folder, and with stand-ins for the
+/// system's programs and for the running gateway. `.ci/systemd` tests real upgrades.
 #[test]
-fn the_packages_upgrade_restarts_the_gateway_only_if_the_new_binary_takes_the_config() {
+fn the_packages_upgrade_hands_over_if_it_can_and_restarts_only_if_the_new_binary_takes_the_config() {
     let tend = Tend::new("");
     let root = tend.path("").display().to_string();
-    let script = ["/etc/tend", "/var/lib/tend", "/run/systemd/system"]
+    let script = ["/etc/tend", "/var/lib/tend", "/run/systemd/system", "/proc/$pid"]
         .iter()
         .fold(include_str!("../../../packaging/debian/postinst").to_owned(), |script, path| {
             script.replace(path, &format!("{root}{path}"))
         });
-    let stand_ins =
-        "getent() { :; }; chgrp() { :; }; systemctl() { echo \"$*\" >>systemctl; }; runuser() { shift 3; \"$@\"; }";
+    let stand_ins = r#"getent() { :; }; chgrp() { :; }; runuser() { shift 3; "$@"; }
+        systemctl() {
+          case $* in
+            *MainPID*) echo 7 ;;
+            *Environment*) echo A=b TEND_UNIT_CHECKSUM=new ;;
+            *try-restart*) echo try-restart >>calls ;;
+          esac
+        }"#;
     let script = script.replace("dpkg-statoverride", "true").replace("/usr/bin/tend", env!("CARGO_BIN_EXE_tend"));
+    let script = script.replace("/proc/self/fd/3", "sh /proc/self/fd/3");
     ["run/systemd/system/.keep", "etc/tend/env"].iter().for_each(|file| tend.write(file, ""));
-    let upgrade = |config: &str| {
-        tend.write("systemctl", "");
+    let (valid, invalid) = ("[jobs.a]\nevery = '1h'\nsay = 'hi'", "[jobs.a]\nevry = '1h'\nsay = 'hi'");
+    for (flag, unit, restart_status, config, calls, said) in [
+        ("--drain", "new", 0, valid, "restart", &[][..]),
+        ("--drain", "new", 124, valid, "restart", &["will restart"]),
+        ("--drain", "new", 78, invalid, "restart", &["is left running", "/var/lib/tend restart"]),
+        ("--drain", "new", 3, valid, "restart try-restart", &["does not answer"]),
+        ("--drain", "old", 0, valid, "try-restart", &["the unit has changed"]),
+        ("--drain", "old", 0, invalid, "", &["line 2", "evry", "is left running", "systemctl restart tend"]),
+        ("--no-wait", "new", 0, valid, "try-restart", &["cannot hand over"]),
+        ("--no-wait", "new", 0, invalid, "", &["evry", "is left running"]),
+    ] {
+        let old = format!("[ \"$2\" != --help ] || exec echo ' {flag}'\necho \"$*\" >>calls\nexit {restart_status}");
+        tend.write("proc/7/exe", old);
+        tend.write("proc/7/environ", format!("A=b\0TEND_UNIT_CHECKSUM={unit}\0"));
         tend.write("etc/tend/config.toml", config);
+        tend.write("calls", "");
         let mut shell = Command::new("sh");
         shell.args(["-c", &format!("{stand_ins}\n{script}"), "postinst", "configure", "0.1.0"]).current_dir(&root);
         let output = shell.output().unwrap();
         assert!(output.status.success(), "{output:?}");
-        (tend.read("systemctl").contains("restart"), String::from_utf8(output.stderr).unwrap())
-    };
-    assert_eq!(upgrade("[jobs.a]\nevery = '1h'\nsay = 'hi'"), (true, String::new()));
-    let (has_restarted, warning) = upgrade("[jobs.a]\nevry = '1h'\nsay = 'hi'");
-    assert!(!has_restarted);
-    assert_has(&warning, &["line 2", "evry", "is left running", "systemctl restart tend"]);
+        assert_eq!(tend.lines("calls").join(" "), calls, "{output:?}");
+        let printed = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert_has(&printed, said);
+        assert_eq!(printed.is_empty(), said.is_empty(), "{printed}");
+    }
 }
 
 #[test]
