@@ -12,6 +12,7 @@ use crate::{
         CliResult, Context,
         client::{Client, GATEWAY_POLL_INTERVAL, RESTART_TIMEOUT},
         requester,
+        ui::countdown::Countdown,
     },
     clock,
     domain::{
@@ -107,14 +108,18 @@ impl Restart {
                 if old.state == GatewayState::Draining { "Draining, and then restarting." } else { "Restarting." };
             return context.screen.show(&old, |_| text.to_owned());
         }
-        let mut last_seen = Instant::now();
+        let (mut last_seen, mut countdown) = (Instant::now(), Countdown::new(context.screen));
         loop {
             match status(&client).await? {
                 Some(GatewayStatus { restart_error: Some(error), state, .. }) if state != GatewayState::Draining => {
                     return Err(Problem::failed(format!("the restart is given up, and the old binary stays: {error}")));
                 }
-                Some(now) if now.gateway == old.gateway => last_seen = Instant::now(),
+                Some(now) if now.gateway == old.gateway => {
+                    countdown.update(&now);
+                    last_seen = Instant::now();
+                }
                 Some(new) => {
+                    drop(countdown);
                     let carried = describe_carried(&new.carried_over);
                     return context.screen.show(&new, |new| format!("Restarted, as version {}.{carried}", new.version));
                 }
@@ -145,10 +150,9 @@ impl NoWaitFlag {
         if self.is_off() {
             return Ok(false);
         }
-        if old.overview.runs.running > 0 {
-            context.screen.note(format!("Waiting for {} to finish.", pluralize(old.overview.runs.running, "run")));
-        }
-        while status(client).await?.is_some_and(|now| now.pid == old.pid) {
+        let mut countdown = Countdown::new(context.screen);
+        while let Some(now) = status(client).await?.filter(|now| now.pid == old.pid) {
+            countdown.update(&now);
             sleep(GATEWAY_POLL_INTERVAL).await;
         }
         Ok(true)

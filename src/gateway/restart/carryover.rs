@@ -149,10 +149,10 @@ impl Predecessor {
     }
 }
 
-/// Fails unless this binary can adopt a record of this version.
+/// Fails unless this binary can adopt a record of this version. The Debian package drains after this conflict.
 pub fn check_version(version: u32) -> Result<(), Problem> {
     if version != VERSION {
-        return Err(Problem::failed("the new binary cannot adopt the commands of the running one")
+        return Err(Problem::conflict("the new binary cannot adopt the commands of the running one")
             .hint("`tend restart --drain` lets them finish first."));
     }
     Ok(())
