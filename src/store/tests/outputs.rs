@@ -27,7 +27,7 @@ const BYTES: usize = 10_000;
 async fn printing(store: &Store, route: Option<Route>) -> (Journal, Capture) {
     let plan = Plan::new(Work::Say(String::new()), route, TimeDelta::hours(1));
     store.admit_run(NewRun::new(Origin::Manual, plan)).await.unwrap();
-    let run = store.claim_runs(1, Default::default()).await.unwrap().runs.remove(0);
+    let run = store.claim_runs(1, false, Default::default()).await.unwrap().runs.remove(0);
     let (redactor, write_time, held_output) = Default::default();
     let mut journal = Journal { store: store.clone(), run, redactor, write_time, held_output };
     journal.begin_step(StepAction::Command { arguments: Vec::new() }, EffectClass::External).await.unwrap();
