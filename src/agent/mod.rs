@@ -71,7 +71,7 @@ pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContex
     // The context is prepared only when there is a step to take. A saved answer needs no model or workspace.
     let mut cached_context: Option<TurnContext> = None;
     // A turn that has called `restart` holds this, so that the restart waits for the rest of the turn.
-    let mut restart_waits = None;
+    let mut restart_guard = None;
     loop {
         take_pending_input(journal, turn).await?;
         if !turn.is_acp
@@ -91,7 +91,7 @@ pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContex
             return Err(Stop::Halted(why));
         }
         let phase = run_context.bus.phase();
-        if phase.parks(&journal.run.plan, restart_waits.is_some())
+        if phase.parks(&journal.run.plan, restart_guard.is_some())
             || turn.is_acp && phase.parks_before(EffectClass::External)
         {
             return Err(Stop::Parked(ParkReason::Restart));
@@ -106,7 +106,7 @@ pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContex
             context.update_exposure(journal);
         }
         let tool = call.as_ref().and_then(|call| call.name.parse().ok());
-        let may_restart = (tool == Some(Tool::Restart)).then(|| run_context.bus.begin_in_flight());
+        let guard_for_call = (tool == Some(Tool::Restart)).then(|| run_context.bus.begin_in_flight());
         let step = async {
             match call {
                 Some(call) => context.toolbox.call(journal, call, run_context.halt).await,
@@ -122,7 +122,7 @@ pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContex
         }
         let has_succeeded =
             matches!(journal.run.steps.last().map(|step| &step.result), Some(Some(StepResult::Output(_))));
-        restart_waits = restart_waits.or(may_restart.filter(|_| has_succeeded));
+        restart_guard = restart_guard.or(guard_for_call.filter(|_| has_succeeded));
         // The context is rebuilt so that the goal tools find the new goal. The tools in the request do not change.
         if tool == Some(Tool::SetGoal) {
             cached_context = None;

@@ -43,8 +43,11 @@ pub(super) struct Shutdown(Mutex<State>);
 #[derive(Default)]
 struct State {
     phase: Phase,
-    /// Each `InFlight` is a receiver of this channel, which therefore closes when the last of them is dropped.
+    /// Each `InFlight` is a receiver of one of these channels, which therefore closes when its last guard is dropped.
     in_flight: watch::Sender<()>,
+    /// The channels of the work that was in flight when earlier waits began.
+    awaited: Vec<watch::Sender<()>>,
+    sends: watch::Sender<()>,
 }
 
 impl Bus {
@@ -61,11 +64,30 @@ impl Bus {
         InFlight { _receiver: self.shutdown_state().in_flight.subscribe() }
     }
 
-    /// Waits for the work that is in flight now. Work that begins later is left to the next call, so a busy gateway
-    /// cannot keep this waiting for ever.
+    /// Returns the guards for a send, which both waits cover.
+    pub fn begin_send(&self) -> [InFlight; 2] {
+        let send = InFlight { _receiver: self.shutdown_state().sends.subscribe() };
+        [send, self.begin_in_flight()]
+    }
+
+    /// Waits for the work that is in flight now. Work that begins later is not awaited, so a busy gateway cannot keep
+    /// this waiting for ever.
     pub async fn wait_for_in_flight(&self) {
-        let current = mem::take(&mut self.shutdown_state().in_flight);
-        current.closed().await;
+        let awaited = {
+            let State { in_flight, awaited, .. } = &mut *self.shutdown_state();
+            awaited.retain(|channel| !channel.is_closed());
+            awaited.push(mem::take(in_flight));
+            awaited.clone()
+        };
+        for channel in awaited {
+            channel.closed().await;
+        }
+    }
+
+    /// Waits until no send is in flight.
+    pub async fn wait_for_sends(&self) {
+        let sends = self.shutdown_state().sends.clone();
+        sends.closed().await;
     }
 
     fn shutdown_state(&self) -> MutexGuard<'_, State> {

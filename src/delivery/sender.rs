@@ -53,7 +53,7 @@ impl Sender {
         if !bus.phase().begins_sends() {
             return Ok(None);
         }
-        let in_flight = bus.begin_in_flight();
+        let in_flight = bus.begin_send();
         let due = self.store.begin_sends().await?;
         for send in due.sends {
             let (store, config) = (self.store.clone(), self.config.borrow().clone());

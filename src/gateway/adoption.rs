@@ -19,12 +19,12 @@ pub struct AdoptedWork {
 
 /// Makes this gateway the owner of the carried work in the store. This must come before recovery, which would end the
 /// commands.
-pub async fn claim(store: &Store, CarriedWork { runs, watches }: &CarriedWork) -> store::Result<Adoptions> {
-    if runs.is_empty() && watches.is_empty() {
+pub async fn claim(store: &Store, work: &CarriedWork) -> store::Result<Adoptions> {
+    if work.is_empty() {
         return Ok(Adoptions { runs: Vec::new(), watches: Vec::new() });
     }
-    let attempts = runs.iter().map(|run| (run.id.clone(), run.attempt)).collect();
-    store.adopt(attempts, watches.iter().map(|watch| watch.id.clone()).collect()).await
+    let attempts = work.runs.iter().map(|run| (run.id.clone(), run.attempt)).collect();
+    store.adopt(attempts, work.watches.iter().map(|watch| watch.id.clone()).collect()).await
 }
 
 /// Returns a name for each command that was claimed, for the report on the restart.

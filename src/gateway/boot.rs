@@ -31,7 +31,8 @@ use crate::{
             problem::{Problem, ProblemCode},
             text::pluralize,
         },
-        gateway::{peer::JoinRequest, restart::describe_carried},
+        gateway::{peer::JoinRequest, restart::describe_carried, store_fault::StoreFaultKind},
+        message::notice::{Audience, Notice},
     },
     log_buffer::LogBuffer,
     process::{orphans, reaper},
@@ -138,7 +139,15 @@ pub async fn finish(
     reaper::start();
     // The port is bound before the boot is recorded, so that a port in use does not count as a crash.
     if let Some(address) = config.gateway.listen.filter(|_| tcp.is_none()) {
-        tcp = Some(Sockets::new(server::bind(address).await?));
+        match server::bind(address).await {
+            // The check has just bound this address, so another program has taken it since.
+            Err(problem) if !inheritance.work.is_empty() => {
+                let text = format!("Tend serves no hooks and no dashboard until it is restarted, as it {problem}");
+                tracing::error!("{text}");
+                store.send_notice(Notice::new(Audience::Owner, text)).await.ok();
+            }
+            bound => tcp = Some(Sockets::new(bound?)),
+        }
     }
     // With a shared store, `clock::now` follows the database's clock from this point, so the time is read again.
     let started_at = if store.is_shared() { clock::now() } else { started_at };
@@ -154,6 +163,11 @@ pub async fn finish(
     McpServers::terminate_all(&config).await;
     let workers = match Workers::start(store.clone(), reloader.config(), &join_request, &mut inheritance).await {
         Err(StoreError::Unavailable(_) | StoreError::LeaseExpired) => None,
+        // Exiting would kill the commands that were carried over. The start is retried, and `status` has the error.
+        Err(error) if !inheritance.work.is_empty() => {
+            store.record_write_fault(StoreFaultKind::Other.with_cause(error));
+            None
+        }
         workers => Some(workers?),
     };
 

@@ -6,7 +6,7 @@ use std::future::pending;
 use futures_util::{FutureExt, future::LocalBoxFuture};
 use tokio::{
     sync::mpsc,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 
 use super::{
@@ -19,18 +19,20 @@ use super::{
     },
     signals::{Signal, Signals},
     systemd,
+    workers::STORE_RETRY_DELAY,
 };
 use crate::{
     api::{ControlRequest, Reply, RestartMode},
     bus::{Bus, ShutdownStages},
     clock,
     domain::{
-        base::problem::Problem,
+        base::problem::{Problem, ProblemCode},
         gateway::{
             phase::Phase,
             restart::{RestartOutcome, RestartRecord},
         },
     },
+    store::StoreError,
 };
 
 /// What the process does once its workers have finished.
@@ -129,7 +131,9 @@ impl<'a> MainLoop<'a> {
                 return self.check_restart(Some((*record, reply)), mode);
             }
             ControlRequest::Restart(.., reply) if self.stages.drain.is_cancelled() => (Err(Problem::draining()), reply),
-            ControlRequest::Restart(.., reply) => (Err(Problem::conflict("a restart is under way already")), reply),
+            ControlRequest::Restart(.., reply) => {
+                (Err(Problem::new(ProblemCode::Draining, "a restart is under way already")), reply)
+            }
             ControlRequest::Stop(reply) => {
                 self.stop();
                 (Ok(()), reply)
@@ -144,6 +148,8 @@ impl<'a> MainLoop<'a> {
         let ((record, reply), own_name) = (request.unzip(), self.reloader.boot_name().to_owned());
         let checking = async move {
             let name = check::ask(&config, &question).await?.name;
+            // The next binary would otherwise read the whole log while callers wait.
+            store.checkpoint_wal_passively().await.ok();
             match record {
                 Some(record) => {
                     store.save_restart_record(name.clone(), record).await.map(|()| name).map_err(Problem::from)
@@ -214,7 +220,13 @@ impl<'a> MainLoop<'a> {
         self.reloader.update_runtime_state(|state| (state.drain_until, state.last_restart) = (None, outcome.clone()));
         // The store may be what has failed, and the main loop must not wait for it to recover.
         let store = self.reloader.store.clone();
-        tokio::spawn(async move { store.conclude_restart(name, outcome).await });
+        tokio::spawn(async move {
+            while let Err(StoreError::Unavailable(_) | StoreError::LeaseExpired) =
+                store.conclude_restart(name.clone(), outcome.clone()).await
+            {
+                sleep(STORE_RETRY_DELAY).await;
+            }
+        });
     }
 
     /// Begins the drain. A stop turns a restart into a stop, unless the workers are already handing over. The next binary

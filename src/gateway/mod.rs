@@ -66,7 +66,7 @@ pub async fn serve(paths: &Paths, restart_check: Option<String>) -> Result<(), P
     }
     exec::restore_process_name();
     let predecessor = Predecessor::find()?;
-    let pinging = predecessor.is_some().then(systemd::ping_watchdog_during_boot);
+    let pinging = systemd::ping_watchdog_during_boot();
     let log_buffer = logging::start()?;
     let _flush = logging::FlushOnExit(log_buffer.clone());
     // Signals are caught before the boot, so that one which arrives during the boot is handled after it.

@@ -20,7 +20,7 @@ pub struct Signals(signal_hook_tokio::Signals);
 
 impl Signals {
     pub fn listen() -> Result<Self, Problem> {
-        let signals = signal_hook_tokio::Signals::new(DEFERRED.into_iter().chain([SIGXFSZ]));
+        let signals = signal_hook_tokio::Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ]);
         signals.map(Self).map_err(|error| Problem::failed(format!("cannot listen for signals: {error}")))
     }
 

@@ -2,6 +2,7 @@
 
 use std::{future::pending, time::Duration};
 
+use futures_util::TryFutureExt;
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -28,9 +29,9 @@ use crate::{
     triggers::{Listeners, Scheduler, Watchers},
 };
 
-const STORE_RETRY_DELAY: Duration = Duration::from_secs(1);
-/// How long the workers have to suspend their commands. A command that is just being started may wait almost this long
-/// for a path that hangs. Work that is not suspended by then is recovered as after a crash.
+pub const STORE_RETRY_DELAY: Duration = Duration::from_secs(1);
+/// How long the workers have to suspend their commands. A path that begins to hang just then may take almost this long.
+/// Work that is not suspended by then is recovered as after a crash.
 const SUSPEND_TIMEOUT: Duration = Duration::from_secs(40);
 
 /// What the binary before a restart has left for this one. It is empty at any other boot.
@@ -69,12 +70,19 @@ impl Workers {
             recovery::terminate_local_orphans(&store, &join_request.instance_key).await?;
         }
         let admitting_since = lease::join(&store, join_request, current.gateway.crash_loop).await?;
-        let claimed = adoption::claim(&store, &inheritance.work).await?;
-        store.reconcile_jobs(current.clone(), ApplyMode::Automatic).await?;
+        // These two are submitted together, so that they can share a commit.
+        let (claimed, ()) = tokio::try_join!(
+            biased;
+            adoption::claim(&store, &inheritance.work),
+            store.reconcile_jobs(current.clone(), ApplyMode::Automatic).map_ok(drop),
+        )?;
         failover::recover_dead_peers(&store, &config).await?;
         let restart_outcome =
             RestartOutcome { carried_over: adoption::names(&claimed), error: inheritance.restart_error.clone() };
-        store.conclude_restart(join_request.name.clone(), restart_outcome.clone()).await?;
+        // A request for a restart that a later incarnation finds has not been carried out.
+        if join_request.is_first_incarnation() {
+            store.conclude_restart(join_request.name.clone(), restart_outcome.clone()).await?;
+        }
         let scheduler = Scheduler::start(store.clone(), config.clone(), admitting_since).await?;
         let adopted = adoption::take(&mut inheritance.work, claimed, &current).await;
         Ok(Self { store, config, scheduler, lease: join_request.lease, adopted, restart_outcome })
@@ -96,9 +104,11 @@ impl Workers {
                 inheritance = Inheritance { work: workers.work(bus, stages).await, restart_error: None };
                 (join_request.admits_from, join_request.predecessor) = (clock::now(), None);
             }
+            // Commands that are waiting to be adopted get the whole drain, like any others.
+            let give_up = if inheritance.work.is_empty() { &stages.drain } else { &stages.interrupt };
             workers = tokio::select! {
                 biased;
-                () = stages.drain.cancelled() => None,
+                () = give_up.cancelled() => None,
                 () = stages.hand_over.cancelled() => None,
                 workers = Self::start_with_retry(store, config, &join_request, &mut inheritance) => Some(workers),
             };

@@ -38,8 +38,8 @@ pub(super) async fn run(
     command: &str,
     RunContext { config, halt, .. }: RunContext<'_>,
 ) -> Result<(), Stop> {
-    let workspace = Workspace::for_agent(config, agent, workspace.as_deref(), None).await;
-    let workspace = workspace.map_err(|error| journal.cannot_start(error))?;
+    let workspace = halt.before_spawn(Workspace::for_agent(config, agent, workspace.as_deref(), None)).await;
+    let workspace = workspace.map_err(Stop::Halted)?.map_err(|error| journal.cannot_start(error))?;
     journal.begin_step(StepAction::Check { command: command.to_owned() }, EffectClass::Idempotent).await?;
     let arguments = &CommandLine::Shell(command.to_owned()).arguments();
     let (workspace, limit) = (workspace.root(), CHECK_TIMEOUT);

@@ -4,12 +4,19 @@ use std::{
     future::pending,
     mem,
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
-use tokio::sync::{Notify, SetOnce};
+use tokio::{
+    sync::{Notify, SetOnce},
+    time::sleep,
+};
 
 use super::RunningCommand;
-use crate::domain::run::journal::HaltReason;
+use crate::domain::run::{journal::HaltReason, start_error::StartError};
+
+/// How long a restart waits for a command that is about to start. No other work is served meanwhile.
+const PREPARATION_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Default)]
 pub struct HaltSignal(Arc<Shared>);
@@ -61,6 +68,25 @@ impl HaltSignal {
             biased;
             () = self.wait_for_suspension_request() => None,
             done = work => Some(done),
+        }
+    }
+
+    /// Awaits `work` that prepares a command and starts nothing, such as opening its folder. It is dropped when the signal
+    /// is raised, as in `interrupt`. A restart waits for it only briefly, and then makes it fail like a shortage, after
+    /// which the command is tried again.
+    pub async fn before_spawn<T>(
+        &self,
+        work: impl Future<Output = Result<T, StartError>>,
+    ) -> Result<Result<T, StartError>, HaltReason> {
+        let out_of_time = async {
+            self.wait_for_suspension_request().await;
+            sleep(PREPARATION_TIMEOUT).await;
+            StartError { cause: "the gateway restarted before the command could start".to_owned(), is_shortage: true }
+        };
+        tokio::select! {
+            biased;
+            prepared = self.interrupt(work) => prepared,
+            error = out_of_time => Ok(Err(error)),
         }
     }
 

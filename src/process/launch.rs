@@ -70,13 +70,16 @@ impl Launch<'_> {
                 why = stop => Exit { halt: Some(why), ..Exit::default() },
             });
         }
-        tokio::select! {
+        let checked = tokio::select! {
             biased;
-            why = stop => {
-                let paths = format!("its folder {} and its program", program.cwd.display());
-                return Ok(halted_before_start(why, &paths));
+            why = stop => Err(why),
+            checked = halt.before_spawn(program.check_paths()) => checked,
+        };
+        match checked {
+            Ok(checked) => checked?,
+            Err(why) => {
+                return Ok(halted_before_start(why, &format!("its folder {} and its program", program.cwd.display())));
             }
-            checked = program.check_paths() => checked?,
         }
         let mark = program.mark.clone();
         let (leader, pipes) = program.spawn(stdin.as_ref().map_or_else(Stdio::null, |_| Stdio::piped())).await?;

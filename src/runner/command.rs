@@ -96,7 +96,7 @@ impl Commands<'_> {
         limit: Duration,
     ) -> Result<Exit, StartError> {
         let RunContext { config, halt, .. } = self.0;
-        let environment = match halt.interrupt(config.job_environment(&command.env, stored_secrets)).await {
+        let environment = match halt.before_spawn(config.job_environment(&command.env, stored_secrets)).await {
             Ok(environment) => environment?,
             Err(why) => return Ok(halted_before_start(why, "the files in its `env`")),
         };

@@ -60,13 +60,13 @@ impl Runner {
         adopted: Vec<AdoptedRun>,
         carried: &mut Vec<CarriedRun>,
     ) {
-        let ShutdownStages { drain, interrupt: hurry, hand_over } = stages;
+        let ShutdownStages { drain, interrupt, hand_over } = stages;
         for AdoptedRun { run, worked, step } in adopted {
             self.start(bus, run, Some((step, worked)));
         }
         let mut renewal = time::interval(Attempt::LEASE_RENEWAL_INTERVAL.to_std());
         renewal.set_missed_tick_behavior(time::MissedTickBehavior::Delay);
-        while !hurry.is_cancelled() && !hand_over.is_cancelled() {
+        while !interrupt.is_cancelled() && !hand_over.is_cancelled() {
             let draining = drain.is_cancelled();
             if self.executions.is_empty() {
                 if draining {
@@ -75,14 +75,14 @@ impl Runner {
                 renewal.reset();
             }
             // A database that hangs must not keep the children from being terminated.
-            let Some(pass) = hurry.run_until_cancelled(self.pass(bus, draining)).await else { break };
+            let Some(pass) = interrupt.run_until_cancelled(self.pass(bus, draining)).await else { break };
             tokio::select! {
                 biased;
-                () = hurry.cancelled() => {}
+                () = interrupt.cancelled() => {}
                 () = hand_over.cancelled() => {}
                 () = drain.cancelled(), if !draining => {}
                 _ = renewal.tick(), if !self.executions.is_empty() => {
-                    hurry.run_until_cancelled(self.renew_leases()).await;
+                    interrupt.run_until_cancelled(self.renew_leases()).await;
                 }
                 Some(ended) = self.executions.join_next() => self.forget(ended),
                 () = bus.wait_for_next_pass(Worker::Runner, pass) => {}
@@ -91,7 +91,7 @@ impl Runner {
                 self.forget(ended);
             }
         }
-        match hurry.is_cancelled() {
+        match interrupt.is_cancelled() {
             true => self.halts.values().for_each(|halt| halt.raise(HaltReason::Shutdown)),
             false => self.halts.values().for_each(HaltSignal::request_suspension),
         }

@@ -132,11 +132,16 @@ impl Store {
     /// Moves SQLite's write-ahead log into its main file, so that the next boot need not read the log. Does nothing on
     /// PostgreSQL.
     pub async fn checkpoint_wal(&self) -> Result<()> {
-        if self.is_shared() {
-            Ok(())
-        } else {
-            self.on_own_connection(|driver| driver.batch("PRAGMA wal_checkpoint(TRUNCATE)")).await
-        }
+        self.checkpoint("PRAGMA wal_checkpoint(TRUNCATE)").await
+    }
+
+    /// Works like `checkpoint_wal`, but holds up no reader or writer. The next write then starts the log afresh.
+    pub async fn checkpoint_wal_passively(&self) -> Result<()> {
+        self.checkpoint("PRAGMA wal_checkpoint(PASSIVE)").await
+    }
+
+    async fn checkpoint(&self, pragma: &'static str) -> Result<()> {
+        if self.is_shared() { Ok(()) } else { self.on_own_connection(move |driver| driver.batch(pragma)).await }
     }
 
     /// Forwards the notifications that other gateways commit to this gateway's bus. Never returns.

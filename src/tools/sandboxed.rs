@@ -42,8 +42,11 @@ impl SandboxedCommand<'_> {
     /// and a description of any changes to the steering files that were undone.
     pub async fn run_as_step(self, journal: &Journal, halt: &HaltSignal) -> Result<(Exit, Option<String>), StartError> {
         let stored_secrets = journal.store.secrets_of_stored_jobs().await.map_err(|error| error.to_string())?;
-        let guard = self.guards_steering.then(|| SteeringGuard::begin(self.config, self.workspace));
-        let guard = OptionFuture::from(guard).await.transpose()?;
+        let guard = self.guards_steering.then(|| halt.before_spawn(SteeringGuard::begin(self.config, self.workspace)));
+        let guard = match OptionFuture::from(guard).await.transpose() {
+            Ok(guard) => guard.transpose()?,
+            Err(why) => return Ok((halted_before_start(why, "its workspace"), None)),
+        };
         let output = &Recorder::for_step(OUTPUT_BYTES, journal.redactor.clone());
         let launch = self.launch(&journal.run.id, &stored_secrets, output, |child| journal.record_child(child), halt);
         let ended = record_output(journal, output, launch).await;
@@ -80,7 +83,7 @@ impl SandboxedCommand<'_> {
         };
         let ended = async {
             let temporary = confinement.temporary_folder.clone();
-            let sandbox = match halt.interrupt(self.sandbox(agent, &temporary, stored_secrets)).await {
+            let sandbox = match halt.before_spawn(self.sandbox(agent, &temporary, stored_secrets)).await {
                 Ok(sandbox) => sandbox?,
                 Err(why) => return Ok(halted_before_start(why, "the folders of its sandbox")),
             };

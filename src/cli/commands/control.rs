@@ -120,6 +120,7 @@ impl Restart {
                 }
                 Some(new) => {
                     drop(countdown);
+                    context.screen.warnings(&Vec::from_iter(new.store_error.clone()));
                     let carried = describe_carried(&new.carried_over);
                     return context.screen.show(&new, |new| format!("Restarted, as version {}.{carried}", new.version));
                 }

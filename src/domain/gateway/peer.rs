@@ -47,6 +47,13 @@ pub struct JoinRequest {
     pub predecessor: Option<GatewayId>,
 }
 
+impl JoinRequest {
+    /// Returns whether the process has just booted, and has not merely regained its lease.
+    pub fn is_first_incarnation(&self) -> bool {
+        self.admits_from == self.started_at
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Peer {
     pub id: GatewayId,

@@ -13,6 +13,9 @@ string_enum! {
         Finished = "finished",
         /// The run was parked to wait for a retry, an approval, its tasks or its budget.
         Parked = "parked",
+        /// The run was parked because its gateway was about to restart or stop. Unlike any other parked run, it still
+        /// counts as in progress, so a change to its job does not hold it back or withdraw it.
+        Suspended = "suspended",
         /// The worker had to release the run, for example at shutdown, and recorded that it did.
         Interrupted = "interrupted",
         /// The gateway died.

@@ -1,12 +1,11 @@
 //! Decides what happens to a run whose gateway stopped, based on the last entry in its journal.
 
 use super::{
-    attempt::{Attempt, Checkpoint, Decision},
+    attempt::{Attempt, AttemptEnd, Checkpoint, Decision},
     command,
     end::{Reason, RunEnd},
     journal::{Step, StepAction},
     open_run::OpenRun,
-    parking::WaitsFor,
     plan::Work,
     turn::conversation::{self, TurnStep},
 };
@@ -62,8 +61,8 @@ pub fn decide_recovery(run: &OpenRun, attempts: &[Attempt], now: Timestamp) -> R
 
 /// Ends a run that recovery or a stop queued again, if the downtime, a pause or a full pool then kept it waiting for
 /// too long. A goal's run that a stop parked is never too old, because the goal has a deadline of its own.
-pub fn too_old_to_resume(run: &OpenRun, waits_for: Option<WaitsFor>, last: &Attempt, now: Timestamp) -> Option<RunEnd> {
-    let was_parked_by_stop = waits_for == Some(WaitsFor::Restart) && run.plan.goal.is_none();
+pub fn too_old_to_resume(run: &OpenRun, last: &Attempt, now: Timestamp) -> Option<RunEnd> {
+    let was_parked_by_stop = last.finish_reason == Some(AttemptEnd::Suspended) && run.plan.goal.is_none();
     too_old(last.decision.or(was_parked_by_stop.then_some(Decision::ResumeFromEvidence))?, last.last_seen(), now)
 }
 
@@ -213,7 +212,7 @@ mod tests {
             (&[Decision::ReconcileMessage], 3, false),
             (&[], 3, false),
         ] {
-            let run_end = too_old_to_resume(&answered(), None, &attempts(earlier)[0], NOW + TimeDelta::hours(hours));
+            let run_end = too_old_to_resume(&answered(), &attempts(earlier)[0], NOW + TimeDelta::hours(hours));
             assert_eq!(
                 run_end.and_then(|end| end.reason),
                 is_too_old.then_some(Reason::TooOld),
@@ -224,15 +223,16 @@ mod tests {
 
     #[test]
     fn a_run_that_a_stop_parked_expires_unless_it_works_for_a_goal() {
-        for (waits_for, has_goal, hours, is_too_old) in [
-            (WaitsFor::Restart, false, 2, false),
-            (WaitsFor::Restart, false, 3, true),
-            (WaitsFor::Restart, true, 300, false),
-            (WaitsFor::Budget, false, 3, false),
+        for (end, has_goal, hours, is_too_old) in [
+            (AttemptEnd::Suspended, false, 2, false),
+            (AttemptEnd::Suspended, false, 3, true),
+            (AttemptEnd::Suspended, true, 300, false),
+            (AttemptEnd::Parked, false, 3, false),
         ] {
             let run = with(chat_turn(vec![]), |run| run.plan.goal = has_goal.then(GoalId::random));
-            let run_end = too_old_to_resume(&run, Some(waits_for), &attempts(&[])[0], NOW + TimeDelta::hours(hours));
-            assert_eq!(run_end.is_some(), is_too_old, "{waits_for}, goal {has_goal}, after {hours}h");
+            let last = Attempt { finish_reason: Some(end), ..attempts(&[]).remove(0) };
+            let run_end = too_old_to_resume(&run, &last, NOW + TimeDelta::hours(hours));
+            assert_eq!(run_end.is_some(), is_too_old, "{end}, goal {has_goal}, after {hours}h");
         }
     }
 }

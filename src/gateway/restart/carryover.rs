@@ -70,6 +70,12 @@ pub struct CarriedWork {
     pub watches: Vec<CarriedWatch>,
 }
 
+impl CarriedWork {
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty() && self.watches.is_empty()
+    }
+}
+
 impl Carryover {
     /// Executes the new binary with this record. If it cannot be executed, this binary starts afresh with the same
     /// record. Returns only if that fails too.
@@ -79,6 +85,7 @@ impl Carryover {
             let header =
                 Header { version: VERSION, gateway, lock: Descriptor(lock), binary, children: reaper::children() };
             let record = File::from(memfd_create("tend-carryover", MemfdFlags::empty())?);
+            // Writing a `Descriptor` also lets it survive the `exec`.
             let mut writer = BufWriter::new(&record);
             serde_json::to_writer(&mut writer, &header)?;
             writer.write_all(b"\n")?;

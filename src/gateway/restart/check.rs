@@ -3,7 +3,13 @@
 //! The old binary runs `tend serve --restart-check QUESTION`, and reads the answer from its stdout. The two are of
 //! different versions, so a field may be added to either message only with a default.
 
-use std::{collections::BTreeSet, env, net::SocketAddr, path::Path, time::Duration};
+use std::{
+    collections::BTreeSet,
+    env,
+    net::SocketAddr,
+    path::{self, Path},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -47,7 +53,10 @@ pub struct Approval {
 
 /// Asks the binary at this program's path whether it could take over.
 pub async fn ask(config: &Config, question: &Question) -> Result<Approval, Problem> {
-    let binary = exec::program().to_string_lossy().into_owned();
+    // The check runs in the root folder, because the gateway's user may be unable to enter the current one.
+    let program = exec::program();
+    let full_path = path::absolute(&program).ok().filter(|_| program.as_encoded_bytes().contains(&b'/'));
+    let binary = full_path.unwrap_or_else(|| program.into()).to_string_lossy().into_owned();
     let question = serde_json::to_string(question).expect("a question is plain data");
     let from_env_file = BTreeSet::from_iter(exec::names_from_env_file());
     let own: Vec<_> = env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value))).collect();
@@ -62,7 +71,7 @@ pub async fn ask(config: &Config, question: &Question) -> Result<Approval, Probl
         program: Program {
             mark: RunId::random().to_string(),
             arguments: &[binary.clone(), "serve".to_owned(), "--restart-check".to_owned(), question],
-            cwd: Path::new("/proc/self/cwd"),
+            cwd: Path::new("/"),
             env,
             secret_variables: &from_env_file,
             sandbox: None,

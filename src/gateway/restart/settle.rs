@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// A send that began just before the deadline still gets this long.
-const MIN_TIME_FOR_SENDS: Duration = Duration::from_secs(5);
+const MIN_TIME_FOR_SENDS: Duration = Duration::from_secs(2);
 
 /// Returns when the workers can be stopped, or at about `deadline`. An error means that the restart has to be given up.
 pub async fn settle(
@@ -31,9 +31,9 @@ pub async fn settle(
         tracing::warn!("the drain's time is up: the restart interrupts the calls that are still in flight");
     }
     bus.set_phase(Phase::RestartImminent);
-    timeout_at(deadline.max(Instant::now() + MIN_TIME_FOR_SENDS), bus.wait_for_in_flight()).await.ok();
-    // The new binary or the config may have been changed during the wait.
-    check::ask(&config, &question).await?;
+    timeout_at(deadline.max(Instant::now() + MIN_TIME_FOR_SENDS), bus.wait_for_sends()).await.ok();
+    // The new binary, the config or the gateway's incarnation may have changed during the wait.
+    check::ask(&config, &Question { gateway: store.incarnation().id, ..question }).await?;
     // Results that are waiting to be stored exist only in this process.
     match store.unavailable_reason() {
         Some(cause) => Err(Problem::failed(format!("the store takes no writes: {cause}"))),

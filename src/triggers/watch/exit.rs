@@ -12,7 +12,7 @@ use crate::{
     domain::{
         base::id::WatchId,
         job::trigger::watch,
-        run::{command::Command, journal::Exit},
+        run::{command::Command, journal::Exit, start_error::StartError},
     },
     process::{Launch, LaunchOptions, Recorder, RunningCommand, halted_before_start},
     store,
@@ -24,7 +24,8 @@ impl Watcher {
         let Some(id) = self.store.begin_watch(self.watch.clone()).await? else { return Ok(None) };
         let config = self.config.borrow().clone();
         let run = || async {
-            let environment = match self.halt.interrupt(config.job_environment(&command.env, &stored_secrets)).await {
+            let environment = match self.halt.before_spawn(config.job_environment(&command.env, &stored_secrets)).await
+            {
                 Ok(environment) => environment?,
                 Err(why) => return Ok(halted_before_start(why, "the files in its `env`")),
             };
@@ -44,7 +45,7 @@ impl Watcher {
             };
             launch.run(|child| self.store.record_watched_child(id.clone(), child).map(drop), &self.halt).await
         };
-        self.record_exit(id.clone(), async { self.retry_on_shortage(run).await.map_err(String::from) }).await
+        self.record_exit(id.clone(), self.retry_on_shortage(run)).await
     }
 
     /// Goes on waiting for a command that a restart has carried over.
@@ -60,12 +61,15 @@ impl Watcher {
     async fn record_exit(
         &self,
         id: WatchId,
-        exit: impl Future<Output = Result<Exit, String>>,
+        exit: impl Future<Output = Result<Exit, StartError>>,
     ) -> store::Result<Option<CarriedWatch>> {
         match self.halt.catch_suspended(exit).await {
             Err(command) => return Ok(Some(CarriedWatch { id, process: WatchedProcess::Exit(command) })),
             Ok(Ok(Exit { halt: Some(_), .. })) => self.store.end_watch(id).await?,
+            // A restart has ended the retries. The command never started, so the next binary starts it.
+            Ok(Err(StartError { is_shortage: true, .. })) => self.store.withdraw_watch(id).await?,
             Ok(ended) => {
+                let ended = ended.map_err(String::from);
                 let event = self.trigger_event("the watched command", &watch::input_from_exit(ended));
                 self.store.admit_exit(id, event).await?;
             }

@@ -96,7 +96,7 @@ impl Watcher {
                 Err(error) => Err(error),
             };
             self.store.end_watch(id).await?;
-            if self.halt.raised().is_some() {
+            if self.unless_halted(ready(())).await.is_none() {
                 break;
             }
             let (uptime, failure) = ((clock::now() - started_at).abs(), result?);
@@ -168,7 +168,7 @@ impl Watcher {
         read.map(|()| StreamEnd::Exited(failure))
     }
 
-    /// Starts the command. The inner error is the cause of a failure to start, or `None` if the watcher was halted.
+    /// Starts the command. The inner error is the cause of a failure to start, or `None` if the watcher has to end.
     async fn start_stream(
         &self,
         id: &WatchId,
@@ -185,10 +185,10 @@ impl Watcher {
             let output = StreamOutput { pipe: Descriptor(stdout), lines: LineBatcher::default(), redactor };
             Ok(Box::new(RunningStream { child, output, started_at }))
         };
-        let running = match self.halt.interrupt(self.retry_on_shortage(start)).await {
+        let running = match self.halt.before_spawn(self.retry_on_shortage(start)).await {
             Ok(Ok(running)) => running,
-            Ok(Err(error)) => return Ok(Err(Some(error.cause))),
-            Err(_) => return Ok(Err(None)),
+            Ok(Err(error)) if !error.is_shortage => return Ok(Err(Some(error.cause))),
+            _ => return Ok(Err(None)),
         };
         self.store.record_watched_child(id.clone(), running.child.identity()).await.ok();
         Ok(Ok(running))

@@ -52,23 +52,23 @@ impl Watchers {
         adopted: Vec<AdoptedWatch>,
         carried: &mut Vec<CarriedWatch>,
     ) {
-        let ShutdownStages { drain, interrupt: hurry, hand_over } = stages;
+        let ShutdownStages { drain, interrupt, hand_over } = stages;
         for AdoptedWatch { watch, carried } in adopted {
             self.start(bus, watch, Some(carried));
         }
-        while !(hurry.is_cancelled() || hand_over.is_cancelled() || drain.is_cancelled() && self.tasks.is_empty()) {
+        while !(interrupt.is_cancelled() || hand_over.is_cancelled() || drain.is_cancelled() && self.tasks.is_empty()) {
             let draining = drain.is_cancelled();
-            let Some(pass) = hurry.run_until_cancelled(self.pass(bus, draining)).await else { break };
+            let Some(pass) = interrupt.run_until_cancelled(self.pass(bus, draining)).await else { break };
             tokio::select! {
                 biased;
-                () = hurry.cancelled() => {}
+                () = interrupt.cancelled() => {}
                 () = hand_over.cancelled() => {}
                 () = drain.cancelled(), if !draining => {}
                 Some(ended) = self.tasks.join_next() => drop(self.running.remove(&ended.expect(CATCHES_PANICS).0)),
                 () = bus.wait_for_next_pass(Worker::Watchers, pass.map(|()| None)) => {}
             }
         }
-        match hurry.is_cancelled() {
+        match interrupt.is_cancelled() {
             true => self.running.values().for_each(|(_, halt)| halt.raise(HaltReason::Shutdown)),
             false => self.running.values().for_each(|(_, halt)| halt.request_suspension()),
         }

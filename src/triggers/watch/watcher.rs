@@ -98,14 +98,18 @@ impl Watcher {
     }
 
     /// Retries `start` for as long as it fails because Tend is short of resources, which is not the command's fault.
+    /// Only a restart makes this return such an error.
     pub(super) async fn retry_on_shortage<T, Started: Future<Output = Result<T, StartError>>>(
         &self,
         start: impl Fn() -> Started,
     ) -> Result<T, StartError> {
         loop {
-            match start().await {
-                Err(error) if error.is_shortage => drop(self.halt.interrupt(sleep(WATCHER_RETRY_INTERVAL)).await),
-                started => return started,
+            let started = start().await;
+            let wait = self.halt.interrupt(sleep(WATCHER_RETRY_INTERVAL));
+            if !started.as_ref().is_err_and(|error| error.is_shortage)
+                || self.halt.unless_suspending(wait).await.is_none()
+            {
+                return started;
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{fs, thread};
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 
 use super::*;
 
@@ -87,7 +87,7 @@ fn while_a_restart_waits_for_a_call_jobs_and_hooks_are_served_and_turns_park() {
         let (old, asked) = (tend.begin_restart(), model.count());
         await_state(tend, "restarting");
         assert_eq!(endpoint.status_of("/readyz"), 200);
-        assert_has(&tend.fails("restart", 2), &["under way"]);
+        assert_has(&tend.fails("restart", 1), &["under way"]);
 
         await_park(tend);
         tend.run("jobs run late");
@@ -228,6 +228,44 @@ fn a_restart_that_turns_out_to_be_impossible_after_the_wait_leaves_the_old_gatew
         tend.restart();
         tend.finish_backup();
     });
+}
+
+#[test]
+fn a_restart_is_given_up_on_a_full_disk_and_is_never_reported_as_done() {
+    let mut busy = Busy::with(Call::Model, "drain = '3s'");
+    let pid = Pid::from_raw(busy.tend.pid().cast_signed());
+    let limit_files = |bytes| prlimit(pid, Resource::Fsize, Rlimit { current: bytes, maximum: None }).unwrap();
+    busy.tend.run("restart --no-wait --continue 'Check the upgrade.'");
+    limit_files(Some(0));
+    busy.release();
+    until(|| busy.tend.get("status")["restart_error"].is_string());
+    limit_files(None);
+    let tend = &mut busy.tend;
+    tend.await_run("held", "succeeded");
+    tend.finish_backup();
+    until(|| tend.results().concat().contains("Tend did not restart"));
+    tend.stop();
+    tend.start();
+    tend.settle();
+    assert!(!tend.results().concat().contains("Tend restarted") && tend.runs_from("restart").is_empty());
+}
+
+#[test]
+fn a_parked_turn_is_finished_even_if_its_job_is_removed_meanwhile() {
+    let follower = two_steps().replace("every = '1d'", "after = 'words'\ntools = ['exec']");
+    let busy = Busy::with(Call::Model, &format!("[jobs.words]\nevery = '1d'\nsay = 'Words.'\n{follower}"));
+    let tend = &busy.tend;
+    tend.run("jobs run words");
+    tend.first_line("work/first");
+    let (old, run) = (tend.begin_restart(), only(tend.runs("steps")));
+    await_park(tend);
+    tend.run("jobs disable steps");
+    tend.write("config.toml", tend.read("config.toml").replace(&follower, ""));
+    tend.run("reload");
+    busy.release();
+    tend.await_restart(&old);
+    until(|| tend.show(&run)["ended_at"].is_string());
+    assert_eq!((text(&tend.show(&run)["status"]), tend.lines("work/second").len()), ("succeeded", 1));
 }
 
 #[test]

@@ -262,3 +262,26 @@ fn restarts_leak_nothing_into_later_children_and_pile_up_nothing_in_the_gateway(
     assert!(tend.exit().success());
     assert_has(&tend.fails("status", 3), &["tend serve"]);
 }
+
+#[test]
+fn commands_that_wait_for_a_path_that_hangs_hold_up_no_restart_and_start_after_it() {
+    let env = "env = { KEY = { file = 'key' } }";
+    let mut tend = Tend::new(&format!(
+        "[jobs.command]\nat = '0s'\nrun = 'echo >> command'\n{env}\n\
+         [jobs.watch]\non_exit = 'echo >> watch'\nsay = 'Over.'\n{env}\n\
+         [jobs.follow]\nstream = 'echo >> follow; exec sleep 600'\nsay = 'Line.'\n{env}{BACKUP}"
+    ));
+    mkfifoat(CWD, tend.path("key"), Mode::RWXU).unwrap();
+    tend.start_installed(&[("TEND_TEST_MAX_FILE_WAIT", "1h")]);
+    tend.first_line("backup");
+    until(|| !tend.await_run("command", "running")["steps"].as_array().unwrap().is_empty());
+    tend.restart_around(|| {
+        fs::remove_file(tend.path("key")).unwrap();
+        tend.write("key", "the-key");
+    });
+    assert!(!tend.read("log").contains("could not be carried over"));
+    ["command", "watch"].iter().for_each(|job| drop(tend.await_run(job, "succeeded")));
+    tend.first_line("follow");
+    assert_eq!((["command", "watch", "follow"].map(|file| tend.lines(file).len()), tend.notices()), ([1; 3], vec![]));
+    tend.finish_backup();
+}

@@ -97,3 +97,23 @@ fn kill_after_gives_a_command_its_time_to_clean_up_and_ends_one_that_ignores_ter
         assert!(tend.path("cleaned").exists());
     });
 }
+
+#[test]
+fn commands_that_the_new_binary_could_not_adopt_yet_still_get_the_drain() {
+    let mut tend = Tend::installed(BACKUP);
+    tend.first_line("backup");
+    if !tend.path("state/tend.db-wal").exists() {
+        return;
+    }
+    let other_program = rusqlite::Connection::open(tend.path("state/tend.db")).unwrap();
+    let status = tend.restart_around(|| other_program.execute_batch("BEGIN IMMEDIATE").unwrap());
+    assert!(status["store_error"].is_string(), "{status:#}");
+    tend.signal(rustix::process::Signal::TERM);
+    await_state(&tend, "draining");
+    drop(other_program);
+    until(|| tend.get("status")["store_error"].is_null());
+    tend.write("finish", "");
+    assert!(tend.exit().success());
+    tend.start();
+    tend.finish_backup();
+}

@@ -3,7 +3,7 @@
 #[cfg(test)]
 mod tests;
 
-use super::{Origin, Status, open_run::OpenRun, plan::Turn};
+use super::{Origin, Status, attempt::AttemptEnd, open_run::OpenRun, plan::Turn};
 use crate::{
     calendar::{TimeDelta, Timestamp},
     domain::{
@@ -83,6 +83,10 @@ impl ParkReason {
             (_, Some(job)) if !run.has_side_effects() => ParkStep::CheckJob(job),
             _ => ParkStep::Wait,
         }
+    }
+
+    pub fn attempt_end(&self) -> AttemptEnd {
+        if matches!(self, Self::Restart) { AttemptEnd::Suspended } else { AttemptEnd::Parked }
     }
 
     pub fn kind(&self) -> WaitsFor {

@@ -168,7 +168,7 @@ fn join(tx: &Tx, request: &JoinRequest, crash_loop: CrashLoop) -> Result<JoinOut
     cascade::apply_effects(tx, [&peer::clear_gateway_fault(name)])?;
     // A process boots only with a valid config, so its first incarnation clears the config error. Later incarnations
     // prove nothing about the file.
-    if admits_from == started_at {
+    if request.is_first_incarnation() {
         troubles::report_config_error(tx, None)?;
     }
     Ok(JoinOutcome::Accepted(since))

@@ -55,6 +55,11 @@ impl Store {
         self.write("end_watch", move |tx: &Tx| end(tx, &id, None)).await
     }
 
+    /// Deletes the watch of a command that never started, so that it does not count as interrupted.
+    pub async fn withdraw_watch(&self, id: WatchId) -> Result<()> {
+        self.write("end_watch", move |tx: &Tx| tx.execute("DELETE FROM watches WHERE id = $1", &[&id]).map(drop)).await
+    }
+
     /// Ends the watch of an `on_exit` command and admits its exit as the job's event.
     pub async fn admit_exit(&self, id: WatchId, exit: TriggerEvent) -> Result<()> {
         self.write_with_retry("admit_exit", move |tx: &Tx| end(tx, &id, Some(&exit))).await

@@ -220,8 +220,7 @@ fn claim(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
     if run.attempt > 0
         && let Some(last) = attempts::of_run(tx, id)?.pop()
     {
-        let waits_for = tx.scalar("SELECT waits_for FROM runs WHERE id = $1", &[id])?;
-        if let Some(run_end) = recovery::too_old_to_resume(&run, waits_for, &last, tx.now) {
+        if let Some(run_end) = recovery::too_old_to_resume(&run, &last, tx.now) {
             return cascade::end_run(tx, &run, &run_end).map(|()| None);
         }
         run.was_interrupted |= !gateways::is_live(tx, &last.owner)?;

@@ -8,7 +8,6 @@ use crate::{
         job::catalog::Catalog,
         run::{
             Status, UpdatePolicy,
-            attempt::AttemptEnd,
             end::RunEnd,
             open_run::OpenRun,
             outage,
@@ -32,7 +31,7 @@ impl Store {
     /// the meantime, or if its job was stopped before the run had any side effects.
     pub async fn park_run(&self, run: OpenRun, wait: ParkReason) -> Result<()> {
         self.write_with_retry("park_run", move |tx: &Tx| {
-            attempts::end(tx, &run.id, run.attempt, AttemptEnd::Parked)?;
+            attempts::end(tx, &run.id, run.attempt, wait.attempt_end())?;
             let status = wait.status();
             runs::debug_assert_can_become(tx, &run.id, status)?;
             let park = "UPDATE runs SET status = $2, not_before = $3, waits_for = $4, worked = $5

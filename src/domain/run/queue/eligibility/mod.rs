@@ -113,7 +113,7 @@ fn gives_way(run: &RunFacts, runs: &[RunFacts], now: Timestamp) -> bool {
     run.yields_until > now && runs.iter().any(|other| other.seq != run.seq && goes_first(other))
 }
 
-/// A session runs one turn at a time. A parked turn keeps the lane, unless it waits for its tasks.
+/// A session runs one turn at a time. A `waiting` turn keeps the lane, unless it waits for its tasks.
 pub fn holds_lane(run: &RunFacts) -> bool {
     matches!(run.status, Status::Running | Status::Waiting) && run.waits_for != Some(WaitsFor::Children)
 }
