@@ -110,6 +110,12 @@ pub async fn status(api: State) -> ApiResult<GatewayStatus> {
         (.., Some(_)) => GatewayState::SafeMode,
         _ => GatewayState::Ready,
     };
+    let waiting_for = match state {
+        GatewayState::Draining | GatewayState::Restarting if store_error.is_none() => {
+            api.store.awaited_work(state == GatewayState::Restarting).await.unwrap_or_default()
+        }
+        _ => Vec::new(),
+    };
     let status = GatewayStatus {
         state,
         troubles: trouble::count(&trouble_list),
@@ -128,6 +134,7 @@ pub async fn status(api: State) -> ApiResult<GatewayStatus> {
         config: config.has_file().then(|| config.paths.config.clone()),
         config_error,
         drain_until,
+        waiting_for,
         carried_over: last_restart.carried_over,
         restart_error: last_restart.error,
         listen: api.listen,

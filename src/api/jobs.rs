@@ -131,15 +131,15 @@ pub async fn run(
         _ => NewRun { job: Some(name), due_at: Some(clock::now()), asked_by, ..NewRun::new(Origin::Manual, plan) },
     };
     let id = match replay {
-        Some(old) => api.store.replay_event(api.store.find_run(old).await?, run).await?,
+        Some(old) => api.store.replay_event(api.store.find_run_to_replay(old).await?, run).await?,
         None => api.store.admit_run(run).await?,
     };
     Ok(Json(api.store.run(id).await?.into()))
 }
 
 pub async fn replay(api: State, Path(name): Path<String>) -> ApiResult<Replayed> {
-    let (runs, left) = api.store.replay_failed_events(name).await?;
-    Ok(Json(Replayed { runs, left }))
+    let (runs, left, pruned) = api.store.replay_failed_events(name).await?;
+    Ok(Json(Replayed { runs, left, pruned }))
 }
 
 /// Queues a run for each of a job's slots in a past range.

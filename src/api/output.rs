@@ -65,7 +65,11 @@ pub async fn follow(
     let from = query.start(&api, name).await?;
     let start = OutputEvent::Start { run: from.run.clone(), cursor: from.to_string() };
     // The first read is made here, so that its failure is an error response and not an empty stream.
-    let OutputBatch { chunks, next, .. } = api.store.read_output(from, query.stream).await?;
+    let OutputBatch { chunks, next, status } = api.store.read_output(from, query.stream).await?;
+    if chunks.is_empty() && !status.is_open() {
+        // Only the `end` event is left. If the run cannot be read for it, a client that asks again must learn why.
+        api.store.run(next.run.clone()).await?;
+    }
     let follower =
         Follower { api: api.0.clone(), cursor: next, streams: query.stream, unsent: chunks.into(), changes, printed };
     let events = stream::unfold(Some(follower), |follower| async {

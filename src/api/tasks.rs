@@ -112,13 +112,13 @@ pub async fn run(api: State, Body(task): Body<NewTask>) -> ApiResult<RunDetail> 
 }
 
 pub async fn retry(api: State, Path(name): Path<String>) -> ApiResult<RunDetail> {
-    let id = api.store.find_run(name).await?;
+    let id = api.store.find_undelivered_run(name).await?;
     api.store.retry_result(id.clone()).await?;
     Ok(Json(api.store.run(id).await?.into()))
 }
 
 pub async fn dismiss(api: State, Path(name): Path<String>) -> ApiResult<RunDetail> {
-    let id = api.store.find_run(name).await?;
+    let id = api.store.find_undelivered_run(name).await?;
     api.store.dismiss_result(id.clone()).await?;
     Ok(Json(api.store.run(id).await?.into()))
 }

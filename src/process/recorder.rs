@@ -12,7 +12,7 @@ use tokio::{
     io::{AsyncRead, AsyncReadExt},
     sync::Notify,
     task::yield_now,
-    time::sleep,
+    time::{Instant, sleep},
 };
 
 use crate::domain::{
@@ -100,12 +100,14 @@ impl Recorder {
         &self,
         store: impl Fn(Vec<StreamUpdate>) -> Stored,
     ) -> Infallible {
+        let mut last_write = Instant::now();
         loop {
             while !self.capture().has_unstored() {
                 self.0.printed.notified().await;
             }
             sleep(STORE_DELAY).await;
-            let updates = self.capture().begin_storing();
+            let updates = self.capture().begin_storing(last_write.elapsed());
+            last_write = Instant::now();
             let lengths: Vec<_> = updates.iter().map(|update| (update.stream, update.length)).collect();
             if store(updates).await {
                 lengths.into_iter().for_each(|(stream, length)| self.capture().mark_stored(stream, length));

@@ -45,7 +45,7 @@ impl Sweeper {
     /// Does everything that is due, and returns when the next pass is needed.
     async fn pass(&mut self) -> store::Result<Option<Timestamp>> {
         let (store, config) = (&self.store, self.config.borrow().clone());
-        let (pause, notices, events, goals, reminder, mut has_excess_output) = tokio::try_join!(
+        let (pause, notices, events, goals, reminder, ()) = tokio::try_join!(
             biased;
             store.lift_expired_pause(),
             store.release_held_notices(),
@@ -54,9 +54,6 @@ impl Sweeper {
             store.send_reminder_if_due(config),
             store.prune_output(MAX_OUTPUT_BYTES),
         )?;
-        while has_excess_output {
-            has_excess_output = store.prune_output(MAX_OUTPUT_BYTES).await?;
-        }
         let ownerless = self.recover_ownerless().await?;
         let now = clock::now();
         if self.prune_at <= now || self.prune_at - now > PRUNE_INTERVAL {

@@ -28,9 +28,11 @@ pub async fn record_output<Error>(
         ended = command => ended?,
     };
     // A step that is halted for one of these reasons may never be finished.
-    if matches!(exit.halt, Some(HaltReason::Shutdown | HaltReason::Cancel)) && recorder.capture().has_unstored() {
-        let updates = recorder.capture().begin_storing();
-        timeout(LAST_WRITE_TIMEOUT, journal.store_output(updates)).await.ok();
+    if matches!(exit.halt, Some(HaltReason::Shutdown | HaltReason::Cancel)) {
+        let updates = recorder.capture().begin_storing_all();
+        if !updates.is_empty() {
+            timeout(LAST_WRITE_TIMEOUT, journal.store_output(updates)).await.ok();
+        }
     }
     let capture = recorder.capture();
     journal.hold_output(capture.unstored(), capture.may_have_pages());

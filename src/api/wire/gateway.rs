@@ -50,6 +50,9 @@ pub struct GatewayStatus {
     pub config_error: Option<String>,
     /// When the drain, or a restart's wait for the calls in flight, runs out.
     pub drain_until: Option<Timestamp>,
+    /// The runs and `on_exit` commands of this gateway that the drain or the restart is waiting for.
+    #[serde(default)]
+    pub waiting_for: Vec<String>,
     /// The commands that went on running through the last restart.
     #[serde(default)]
     pub carried_over: Vec<String>,

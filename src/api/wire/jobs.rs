@@ -120,6 +120,9 @@ pub struct Replayed {
     pub runs: Vec<RunId>,
     /// The number of failed events that did not fit in the backlog.
     pub left: usize,
+    /// The number of failed events that cannot be replayed, because their input was pruned.
+    #[serde(default)]
+    pub pruned: usize,
 }
 
 #[derive(Serialize, JsonSchema)]

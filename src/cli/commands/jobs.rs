@@ -237,9 +237,10 @@ fn check_open_run(context: &Context, job: &JobView) -> CliResult {
     Ok(())
 }
 
-fn describe_replay(Replayed { runs, left }: &Replayed, JobView { name, enabled, .. }: &JobView) -> String {
+fn describe_replay(Replayed { runs, left, pruned }: &Replayed, JobView { name, enabled, .. }: &JobView) -> String {
     let mut lines = vec![format!("Queued {} again.", pluralize(runs.len() as i64, "failed event"))];
     lines.extend((*left > 0).then(|| format!("The backlog has no room for {left} more. Replay again once it has.")));
+    lines.extend((*pruned > 0).then(|| format!("{pruned} more cannot be replayed, because their input was pruned.")));
     lines.extend((!enabled).then(|| format!("The job is disabled, so its events wait for `tend jobs enable {name}`.")));
     lines.join("\n")
 }

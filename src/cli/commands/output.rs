@@ -21,9 +21,11 @@ use crate::{
         },
         run::{
             Status,
+            command::without_seen_stderr,
             output::{
                 Stream,
                 chunks::{Chunk, Source, Streams},
+                terminal::TerminalFilter,
             },
         },
     },
@@ -32,6 +34,8 @@ use crate::{
 /// How many lines `tend tasks show` has of each stream of a running or lost run, and how many characters at most.
 const ENDING_LINES: usize = 10;
 const ENDING_CHARS: usize = 2000;
+const OVERTAKEN_WARNING: &str =
+    "the command prints faster than this reads, so this is not the end. Use `--tail N` or `--follow` to see that.";
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -71,10 +75,16 @@ impl Flags {
                 chunks.push(chunk);
                 true
             };
-            read(&client, name, query, collect).await?;
+            read(&client, name, query, collect, || screen.warnings(&[OVERTAKEN_WARNING.to_owned()])).await?;
             return screen.show(&chunks, |_| String::new());
         } else {
-            let RunOutput { run, status, .. } = read(&client, name, query, |chunk| printer.print(&chunk)).await?;
+            let mut is_overtaken = false;
+            let RunOutput { run, status, .. } =
+                read(&client, name, query, |chunk| printer.print(&chunk), || is_overtaken = true).await?;
+            if is_overtaken {
+                printer.end_line();
+                screen.warnings(&[OVERTAKEN_WARNING.to_owned()]);
+            }
             if !printer.has_printed() && self.tail != Some(0) {
                 let so_far = if status.is_open() { " so far" } else { "" };
                 let other = if self.stderr { "" } else { " `--stderr` shows its stderr." };
@@ -88,14 +98,15 @@ impl Flags {
     }
 }
 
-/// Returns the id of the run that `name` means. This asks for its output, because `tasks/{name}` is another route for a
-/// job called `audit`.
-pub async fn find_run(client: &Client, name: &str) -> Result<RunId, Problem> {
-    if let Ok(id) = name.parse() {
-        return Ok(id);
+/// Returns the run that `name` means.
+pub async fn find_run(client: &Client, name: &str) -> Result<RunDetail, Problem> {
+    if name != "audit" {
+        return client.get(&["tasks", name]).await;
     }
-    let query = Query { stream: Streams::Stderr, tail: None, cursor: None };
-    Ok(client.get_with::<RunOutput>(&["tasks", name, "output"], &query).await?.run)
+    // `tasks/audit` is another route, so a job of that name finds its run through the run's output.
+    let query = Query { stream: Streams::Stderr, tail: Some(0), cursor: None };
+    let RunOutput { run, .. } = client.get_with(&["tasks", name, "output"], &query).await?;
+    client.get(&["tasks", &run.to_string()]).await
 }
 
 /// Waits for a run to end, and meanwhile passes on the stdout and the stderr of its own command. Returns the run, and
@@ -127,11 +138,7 @@ pub async fn wait(context: &Context, id: &RunId) -> Result<(RunDetail, bool), Pr
     let has_printed = out.has_printed();
     detail.run.output.take_if(|_| has_printed);
     if let Some(error) = detail.run.error.as_mut().filter(|_| errors.has_printed()) {
-        // The lines after the cause repeat the end of stderr, apart from Tend's own remarks.
-        let is_new = |&(number, line): &(usize, &str)| {
-            number == 0 || line.starts_with("[tend] ") && !errors.last_text.contains(line)
-        };
-        *error = error.lines().enumerate().filter(is_new).map(|(_, line)| line).collect::<Vec<_>>().join("\n");
+        *error = without_seen_stderr(error, &errors.last_text);
     }
     out.finish().map(|()| (detail, has_printed))
 }
@@ -147,7 +154,7 @@ pub async fn describe_ending(client: &Client, detail: &RunDetail) -> String {
                 true
             };
             // The run is shown even if its output cannot be read, as with a gateway of an older version.
-            read(client, &id, Query { stream, tail: Some(ENDING_LINES), cursor: None }, collect).await.ok();
+            read(client, &id, Query { stream, tail: Some(ENDING_LINES), cursor: None }, collect, || ()).await.ok();
         }
         if !text.trim().is_empty() {
             let text = printable(&end_of(text.trim_end(), ENDING_CHARS));
@@ -157,12 +164,14 @@ pub async fn describe_ending(client: &Client, detail: &RunDetail) -> String {
     paragraphs.join("\n\n")
 }
 
-/// Passes the stored output to `take` until that returns false, and returns the last answer.
+/// Passes the stored output to `take` until that returns false, and returns the last answer. Calls
+/// `on_overtaken` if it gives up before the end.
 async fn read(
     client: &Client,
     name: &str,
     mut query: Query,
     mut take: impl FnMut(Chunk) -> bool,
+    on_overtaken: impl FnOnce(),
 ) -> Result<RunOutput, Problem> {
     let mut cut_step = None;
     loop {
@@ -171,7 +180,11 @@ async fn read(
         // been overtaken, which shows as a second cut in one step.
         let cut = page.items.iter().find(|chunk| chunk.cut_bytes > 0 && page.status.is_open());
         let is_overtaken = cut.is_some_and(|chunk| cut_step.replace(chunk.step) == Some(chunk.step));
-        if !page.items.drain(..).all(&mut take) || page.next.is_none() || is_overtaken {
+        if !page.items.drain(..).all(&mut take) || page.next.is_none() {
+            return Ok(page);
+        }
+        if is_overtaken {
+            on_overtaken();
             return Ok(page);
         }
         query.cursor = page.next;
@@ -202,7 +215,14 @@ async fn follow(
                         OutputEvent::End { run } => return Ok(Some(*run)),
                     }
                 }
-                last_contact = Instant::now();
+                // If only the last event is missing, another stream would fail in the same way.
+                match client.get_with::<RunOutput>(&["tasks", name, "output"], &query).await {
+                    Ok(rest) if rest.items.is_empty() && !rest.status.is_open() => {
+                        return client.wait_for(&rest.run).await.map(Some);
+                    }
+                    Err(problem) if problem.code == ProblemCode::Failed => return Err(problem),
+                    _ => last_contact = Instant::now(),
+                }
             }
             Err(problem) if problem.code == ProblemCode::Busy => {
                 sleep(BUSY_RETRY_INTERVAL).await;
@@ -218,17 +238,18 @@ async fn follow(
     }
 }
 
-/// Writes chunks unchanged to a pipe or a file, and without control characters to a terminal.
+/// Writes chunks unchanged to a pipe or a file, and without terminal codes to a terminal.
 struct Printer<To> {
     to: To,
     step: Option<i64>,
+    filter: TerminalFilter,
     last_text: String,
     error: Option<std::io::Error>,
 }
 
 impl<To: Write + IsTerminal> Printer<To> {
     fn new(to: To) -> Self {
-        Self { to, step: None, last_text: String::new(), error: None }
+        Self { to, step: None, filter: TerminalFilter::default(), last_text: String::new(), error: None }
     }
 
     fn has_printed(&self) -> bool {
@@ -251,17 +272,11 @@ impl<To: Write + IsTerminal> Printer<To> {
     }
 
     fn write(&mut self, text: String) {
-        let shown = if self.to.is_terminal() {
-            // A carriage return at the end waits for the next text, which may make it the first half of a line break.
-            let whole = if self.last_text.ends_with('\r') { format!("\r{text}") } else { text.clone() };
-            &printable(whole.strip_suffix('\r').unwrap_or(&whole))
-        } else {
-            &text
-        };
-        if self.error.is_none() {
+        let shown = if self.to.is_terminal() { self.filter.filter(&text) } else { text };
+        if self.error.is_none() && !shown.is_empty() {
             self.error = self.to.write_all(shown.as_bytes()).and_then(|()| self.to.flush()).err();
+            self.last_text = shown;
         }
-        self.last_text = text;
     }
 
     /// Reports a write that failed. A closed pipe, as after `head`, is not an error.

@@ -151,8 +151,7 @@ impl Command {
 
 async fn show(context: &Context, name: &str, wait: bool) -> CliResult {
     let client = context.client()?;
-    let id = output::find_run(&client, name).await?;
-    let (mut detail, mut has_printed) = (client.get::<RunDetail>(&["tasks", &id.to_string()]).await?, false);
+    let (mut detail, mut has_printed) = (output::find_run(&client, name).await?, false);
     if wait && detail.run.status.is_open() {
         (detail, has_printed) = output::wait(context, &detail.run.id).await?;
     }

@@ -19,6 +19,8 @@ use crate::{
 const REPEAT_INTERVAL: Duration = Duration::from_secs(30);
 /// A wait that is not known to be long is mentioned only after this time.
 const QUIET_TIME: Duration = Duration::from_secs(2);
+/// How many runs the line names.
+const MAX_NAMED: usize = 5;
 /// The width of a terminal that does not report one.
 const DEFAULT_COLUMNS: usize = 80;
 const ERASE_LINE: &str = "\r\x1b[K";
@@ -43,21 +45,14 @@ impl Countdown {
 
     /// Shows what the gateway of a newly polled status is waiting for.
     pub fn update(&mut self, status: &GatewayStatus) {
-        let (listed, is_restarting) = (&status.overview.running, status.state == GatewayState::Restarting);
-        let awaited = listed.iter().filter(|run| !is_restarting || run.agent.is_some());
-        let mut names: Vec<_> = awaited.map(|run| format!("{} ({})", run.label(), run.id)).collect();
-        if (is_restarting || names.is_empty()) && self.started.elapsed() < QUIET_TIME {
+        let awaited = &status.waiting_for;
+        if (status.state == GatewayState::Restarting || awaited.is_empty()) && self.started.elapsed() < QUIET_TIME {
             return;
         }
-        // The status lists only the oldest runs.
-        let unlisted = status.overview.runs.running - listed.len() as i64;
-        if unlisted > 0 && !is_restarting {
-            names.push(format!("and {unlisted} more"));
-        }
-        let names = match (names.is_empty(), is_restarting) {
-            (true, true) => "calls and sends that are in flight".to_owned(),
-            (true, false) => "sends and watched commands".to_owned(),
-            (false, _) => names.join(", "),
+        let names = match awaited.len() {
+            0 => "calls and sends that are in flight".to_owned(),
+            1..=MAX_NAMED => awaited.join(", "),
+            count => format!("{}, and {} more", awaited[..MAX_NAMED].join(", "), count - MAX_NAMED),
         };
         let line = describe(&names, status.drain_until.map(|until| until - status.now));
         if self.is_in_place {

@@ -41,6 +41,11 @@ pub fn wake(message: &Message, session: &SessionKey, catalog: &Catalog) -> Optio
     let error = one_line_excerpt(message.error.as_deref().unwrap_or_default());
     let text = format!("The result of task {run}{of_job} could not be delivered to {} ({error}).", message.route);
     let source = format!("task {run}");
-    let input = Input { source: source.clone(), text: start_of(&message.text, MAX_RESULT_CHARS), via: Vec::new() };
+    let input = Input {
+        source: source.clone(),
+        text: start_of(&message.text, MAX_RESULT_CHARS),
+        via: Vec::new(),
+        result_of: None,
+    };
     Some(Effect::QueueEvent(NewSystemEvent { input: Some(input), ..NewSystemEvent::new(text, source, wake) }))
 }

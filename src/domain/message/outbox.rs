@@ -27,7 +27,7 @@ pub const REPEAT_MARK: &str = "(Possible repeat)\n";
 const ONLY_CODES_PLACEHOLDER: &str = "(It printed only control codes for a terminal.)";
 
 /// Matches ECMA-48 control sequences (such as colours), commands (such as links and titles) and short escapes.
-static TERMINAL_CODE: LazyLock<Regex> = LazyLock::new(|| {
+pub static TERMINAL_CODE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\)|[ -/]*[0-~])?").expect("the pattern is valid")
 });
 

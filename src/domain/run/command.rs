@@ -22,6 +22,8 @@ use crate::{
 pub const DEFAULT_KILL_AFTER: TimeDelta = TimeDelta::seconds(5);
 /// The limit on `kill_after`, because a gateway that is stopping waits that long.
 pub const MAX_KILL_AFTER: TimeDelta = TimeDelta::hours(1);
+/// The start of a line that Tend adds to a command's stderr.
+const NOTE_PREFIX: &str = "[tend] ";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -77,8 +79,17 @@ impl Exit {
         if !self.stderr.is_empty() && !self.stderr.ends_with('\n') {
             self.stderr.push('\n');
         }
-        self.stderr += &format!("[tend] {remark}\n");
+        self.stderr += &format!("{NOTE_PREFIX}{remark}\n");
     }
+}
+
+/// Returns a run's `error` without the end of stderr that follows its cause, for a reader who has seen stderr up to
+/// `last_seen`. Tend's own notes stay, unless they were seen too.
+pub fn without_seen_stderr(error: &str, last_seen: &str) -> String {
+    let mut lines = error.lines();
+    let cause = lines.next();
+    let notes = lines.filter(|line| line.starts_with(NOTE_PREFIX) && !last_seen.contains(line));
+    cause.into_iter().chain(notes).collect::<Vec<_>>().join("\n")
 }
 
 /// Returns the next step if the last of `tries` could not start because Tend was short of resources, and otherwise

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::base::{text::truncate_middle, untrusted::wrap_untrusted};
+use crate::domain::base::{id::RunId, text::truncate_middle, untrusted::wrap_untrusted};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
@@ -12,6 +12,9 @@ pub struct Input {
     pub text: String,
     /// The chain of jobs whose runs led to this input, in order.
     pub via: Vec<String>,
+    /// The run with whose result the text may end. The store then refers to that result, and does not copy it.
+    #[serde(skip)]
+    pub result_of: Option<RunId>,
 }
 
 impl Input {

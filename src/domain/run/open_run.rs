@@ -110,7 +110,7 @@ impl OpenRun {
         };
         let gate = format!("the gate of job {}", self.job.as_deref().unwrap_or_default());
         let source = self.input.iter().fold(gate, |gate, event| format!("{gate}, which read it from {}", event.source));
-        Some(Input { source, text: text.to_owned(), via: Vec::new() })
+        Some(Input { source, text: text.to_owned(), via: Vec::new(), result_of: None })
     }
 
     fn gate_step_count(&self) -> usize {

@@ -66,8 +66,12 @@ pub fn trigger_followers(tx: &Tx, job: &str, run: &RunId, run_end: &RunEnd) -> R
         if let Some(EventSource::After { on, .. }) = follower.definition.event_source()
             && let Some(text) = on.input_from(run_end)
         {
-            let input =
-                Some(Input { source: format!("run {run} of job {job}"), text, via: inputs::job_chain_of(tx, run)? });
+            let input = Some(Input {
+                source: format!("run {run} of job {job}"),
+                text,
+                via: inputs::job_chain_of(tx, run)?,
+                result_of: Some(run.clone()),
+            });
             let job = follower.definition.name.clone();
             admit_event(
                 tx,

@@ -12,9 +12,9 @@ use crate::{
     },
 };
 
-pub fn insert(tx: &Tx, run: &RunId, Input { source, text, via }: &Input) -> Result<()> {
-    // Only an input that another job has caused can hold that job's result.
-    let (text, output) = if via.is_empty() { (text.as_str(), None) } else { outputs::split_off_result(tx, text)? };
+pub fn insert(tx: &Tx, run: &RunId, Input { source, text, via, result_of }: &Input) -> Result<()> {
+    let shared = result_of.as_ref().map(|earlier| outputs::split_off_result(tx, earlier, text)).transpose()?.flatten();
+    let (text, output) = shared.map_or((text.as_str(), None), |(before, output)| (before, Some(output)));
     let insert = "INSERT INTO inputs (run, source, via, text, output) VALUES ($1, $2, $3, $4, $5)";
     tx.fenced(insert, &[run, source, &Json(via), &text, &output])
 }
@@ -22,11 +22,18 @@ pub fn insert(tx: &Tx, run: &RunId, Input { source, text, via }: &Input) -> Resu
 pub fn of_run(tx: &Tx, run: &RunId) -> Result<Option<Input>> {
     tx.first("SELECT * FROM inputs WHERE run = $1", &[run], |row| {
         let mut text: String = row.get("text")?;
-        if let Some(output) = row.get("output")? {
-            text += &outputs::without_nul(&outputs::require(tx, output)?.result_text(tx)?);
+        let output = row.get::<Option<i64>>("output")?.map(|seq| outputs::require(tx, seq)).transpose()?;
+        if let Some(output) = &output {
+            text += &outputs::without_nul(&output.result_text(tx)?);
         }
-        Ok(Input { source: row.get("source")?, text, via: row.json("via")? })
+        Ok(Input { source: row.get("source")?, text, via: row.json("via")?, result_of: output.map(|it| it.run) })
     })
+}
+
+/// Returns whether a mark has taken the place of the run's input.
+pub fn is_pruned(tx: &Tx, run: &RunId) -> Result<bool> {
+    let pruned = "SELECT seq FROM inputs JOIN outputs ON seq = output WHERE inputs.run = $1 AND kept_bytes = 0";
+    Ok(tx.scalar::<i64>(pruned, &[run])?.is_some())
 }
 
 /// Returns the chain of jobs that led to the run, ending with the run's own job. The chain includes that of the root

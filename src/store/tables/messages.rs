@@ -34,6 +34,13 @@ pub fn has_unsent_parts(tx: &Tx, id: &MessageId) -> Result<bool> {
     Ok(tx.scalar::<i64>(unsent, &[id])?.is_some())
 }
 
+/// Returns whether a retry of the message would send the mark of a pruned output in place of its text.
+pub fn has_pruned_unsent_part(tx: &Tx, id: &MessageId) -> Result<bool> {
+    let pruned = "SELECT number FROM parts JOIN outputs ON seq = output
+                  WHERE message = $1 AND delivered_at IS NULL AND to_send IS NULL AND kept_bytes = 0";
+    Ok(tx.scalar::<i64>(pruned, &[id])?.is_some())
+}
+
 pub fn read(tx: &Tx, row: &Row) -> Result<Message> {
     let (id, status): (MessageId, _) = (row.get("id")?, row.get("status")?);
     let receipts = tx.all(
@@ -66,8 +73,8 @@ pub fn text(tx: &Tx, id: &MessageId) -> Result<String> {
     Ok(tx.all("SELECT * FROM parts WHERE message = $1 ORDER BY number", &[id], |row| part_text(tx, row))?.concat())
 }
 
-/// Returns the output that can stand in for a long `piece` of a run's result, and the offset at which the piece begins.
-/// That is possible only for the last piece, which is the only one whose size has no limit.
+/// Returns the output that can stand in for the last `piece` of a run's result, and the offset at which the piece
+/// begins. The offset counts in the text without its terminal codes, so it is not an offset in the output's stream.
 pub fn find_in_output(tx: &Tx, message: &NewMessage, piece: &str) -> Result<Option<(i64, usize)>> {
     if piece.len() > MAX_COPIED_BYTES
         && let Some(run) = &message.run

@@ -138,8 +138,12 @@ pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
         &[&id, run, job, route, notice, &status, &error, &tx.now, is_markdown],
     )?;
     let size = if route.is_inbox() { None } else { channels::size_limit(tx, route.channel())? };
-    for ((piece, to_send), number) in message.parts(&id, size).into_iter().zip(1_i64..) {
-        let (output, start) = messages::find_in_output(tx, message, &piece)?.unzip();
+    let parts = message.parts(&id, size);
+    let last = parts.len();
+    for ((piece, to_send), number) in parts.into_iter().zip(1_usize..) {
+        // Only the last piece has no limit on its size.
+        let (output, start) =
+            if number == last { messages::find_in_output(tx, message, &piece)? } else { None }.unzip();
         let text = if output.is_some() { "" } else { &piece };
         let (receipt, delivered_at) = route.is_inbox().then_some((&id, tx.now)).unzip();
         tx.execute(

@@ -5,8 +5,8 @@ use super::settings::Setting;
 use crate::{
     bus::Worker,
     domain::{
-        base::{id::RunId, text::digest},
-        gateway::retention::MAX_OUTPUT_BYTES,
+        base::id::RunId,
+        gateway::retention::output_steps_over_limit,
         run::output::{self, MAX_COPIED_BYTES, OutputPage, PAGE_BYTES, Stream, StreamUpdate},
     },
     store::{
@@ -21,6 +21,7 @@ const STORED_NUL: &str = "\u{ffff}";
 /// One stream of one step.
 pub struct Output {
     pub seq: i64,
+    pub run: RunId,
     pub length: usize,
     kept_bytes: usize,
     result_bytes: usize,
@@ -64,6 +65,7 @@ fn read_page(row: &Row) -> Result<OutputPage> {
 fn read(row: &Row) -> Result<Output> {
     Ok(Output {
         seq: row.get("seq")?,
+        run: row.get("run")?,
         length: row.get("length")?,
         kept_bytes: row.get("kept_bytes")?,
         result_bytes: row.get("result_bytes")?,
@@ -83,10 +85,11 @@ pub fn of_step(tx: &Tx, run: &RunId, step: i64, stream: Stream) -> Result<Option
 pub fn apply(tx: &Tx, run: &RunId, step: i64, update: &StreamUpdate) -> Result<()> {
     let StreamUpdate { stream, result_bytes, pages, cut, length } = update;
     let before = of_step(tx, run, step, *stream)?;
-    if before.as_ref().is_some_and(|before| before.length >= *length) {
+    let kept_bytes = length - cut.len();
+    // The last update of a flood may add no length, and only fill in pages that were skipped.
+    if before.as_ref().is_some_and(|before| (before.length, before.kept_bytes) >= (*length, kept_bytes)) {
         return Ok(());
     }
-    let kept_bytes = length - cut.len();
     let seq: Option<i64> = tx.scalar(
         "INSERT INTO outputs (run, step, stream, length, kept_bytes, result_bytes) VALUES ($1, $2, $3, $4, $5, $6)
          ON CONFLICT (run, step, stream) DO UPDATE SET length = $4, kept_bytes = $5 RETURNING seq",
@@ -104,10 +107,7 @@ pub fn apply(tx: &Tx, run: &RunId, step: i64, update: &StreamUpdate) -> Result<(
         )?;
     }
     tx.publish_output(run.clone());
-    if change_total(tx, before.map_or(0, |before| before.kept_bytes), kept_bytes)? > MAX_OUTPUT_BYTES {
-        tx.wake(Worker::Sweeper);
-    }
-    Ok(())
+    change_total(tx, before.map_or(0, |before| before.kept_bytes), kept_bytes)
 }
 
 /// Returns the size of all stored pages together.
@@ -115,10 +115,13 @@ pub fn total_bytes(tx: &Tx) -> Result<usize> {
     Ok(Setting::OutputBytes.get(tx)?.unwrap_or(0))
 }
 
-fn change_total(tx: &Tx, removed: usize, added: usize) -> Result<usize> {
-    let total = total_bytes(tx)?.saturating_sub(removed) + added;
-    Setting::OutputBytes.set(tx, &total)?;
-    Ok(total)
+fn change_total(tx: &Tx, removed: usize, added: usize) -> Result<()> {
+    let before = total_bytes(tx)?;
+    let total = before.saturating_sub(removed) + added;
+    if output_steps_over_limit(total) > output_steps_over_limit(before) {
+        tx.wake(Worker::Sweeper);
+    }
+    Setting::OutputBytes.set(tx, &total).map(drop)
 }
 
 /// Deletes the pages of an output, and returns their size. Its row stays, to say that there was something.
@@ -126,9 +129,7 @@ pub fn prune(tx: &Tx, seq: i64) -> Result<usize> {
     let Output { kept_bytes, .. } = require(tx, seq)?;
     tx.execute("DELETE FROM output_pages WHERE output = $1", &[&seq])?;
     tx.fenced("UPDATE outputs SET kept_bytes = 0 WHERE seq = $1", &[&seq])?;
-    // An event must not be replayed with a mark in place of its input.
-    tx.execute("DELETE FROM inputs WHERE output = $1", &[&seq])?;
-    change_total(tx, kept_bytes, 0).map(|_| kept_bytes)
+    change_total(tx, kept_bytes, 0).map(|()| kept_bytes)
 }
 
 /// Returns what to store in the `output` column of a run that ends with `text`. That is an empty text if the stdout of
@@ -138,14 +139,14 @@ pub fn share_with_run<'a>(tx: &Tx, run: &RunId, last_step: i64, text: &'a str) -
         && let Some(output) = of_step(tx, run, last_step, Stream::Stdout)?
         && output.result_text(tx)? == text
     {
-        return tx.fenced("UPDATE outputs SET ending = $2 WHERE seq = $1", &[&output.seq, &ending(text)]).map(|()| "");
+        return tx.fenced("UPDATE outputs SET is_result = TRUE WHERE seq = $1", &[&output.seq]).map(|()| "");
     }
     Ok(text)
 }
 
 /// Returns the output that stands in for the result of `run`, if any.
 pub fn of_run(tx: &Tx, run: &RunId) -> Result<Option<Output>> {
-    tx.first("SELECT * FROM outputs WHERE run = $1 AND ending || '' <> ''", &[run], read)
+    tx.first("SELECT * FROM outputs WHERE run = $1 AND is_result", &[run], read)
 }
 
 /// Reads the result of a run, given its row in `runs`.
@@ -159,21 +160,15 @@ pub fn read_run_result(tx: &Tx, row: &Row) -> Result<Option<String>> {
     Ok(stored)
 }
 
-/// Looks for a run's result with which a long `text` ends. Returns the text before it, and the output that holds it.
-pub fn split_off_result<'a>(tx: &Tx, text: &'a str) -> Result<(&'a str, Option<i64>)> {
-    let newest = "SELECT * FROM outputs WHERE ending = $1 ORDER BY seq DESC LIMIT 1";
+/// Returns the part of a long `text` that comes before the result of `run`, and the output that holds that result.
+/// Returns `None` if the text does not end with such an output.
+pub fn split_off_result<'a>(tx: &Tx, run: &RunId, text: &'a str) -> Result<Option<(&'a str, i64)>> {
     if text.len() > MAX_COPIED_BYTES
-        && let Some(output) = tx.first(newest, &[&ending(text)], read)?.filter(|output| !output.is_pruned())
-        && let Some(before) = text.strip_suffix(&output.result_text(tx)?)
+        && let Some(output) = of_run(tx, run)?.filter(|output| !output.is_pruned())
     {
-        return Ok((before, Some(output.seq)));
+        return Ok(text.strip_suffix(&output.result_text(tx)?).map(|before| (before, output.seq)));
     }
-    Ok((text, None))
-}
-
-/// Returns a digest of the end of a text that is longer than `MAX_COPIED_BYTES`.
-fn ending(text: &str) -> String {
-    digest(&text.as_bytes()[text.len() - MAX_COPIED_BYTES..])
+    Ok(None)
 }
 
 /// Replaces each NUL as a text column does, so that a text reads the same whether it was copied or referred to.

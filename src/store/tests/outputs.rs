@@ -6,7 +6,7 @@ use crate::{
     domain::{
         agent::tool::EffectClass,
         base::id::RunId,
-        message::route::Route,
+        message::{outbox::MessageStatus, route::Route},
         run::{
             NewRun, Origin,
             end::RunEnd,
@@ -18,7 +18,7 @@ use crate::{
             plan::{Plan, Work},
         },
     },
-    store::{Journal, Store, StoreError, db::tx::Tx, tables::outputs},
+    store::{Journal, ManualAction, Store, StoreError, db::tx::Tx, tables::outputs},
 };
 
 const BYTES: usize = 10_000;
@@ -34,7 +34,7 @@ async fn printing(store: &Store, route: Option<Route>) -> (Journal, Capture) {
     let mut capture = Capture::new(BYTES, MAX_STREAM_BYTES);
     capture.push(Stream::Stdout, &[b'x'; BYTES], &journal.redactor);
     for _ in 0..2 {
-        journal.store_output(capture.begin_storing()).await.unwrap();
+        journal.store_output(capture.begin_storing_all()).await.unwrap();
     }
     (journal, capture)
 }
@@ -66,15 +66,23 @@ async fn pruning_takes_the_oldest_output_that_no_open_work_needs() {
     let older = ended(&store, Some(Route::inbox())).await;
     let newer = ended(&store, None).await;
 
-    let runs = [&running, &lost.run.id, &pending, &failed, &newer, &older];
+    let runs = [&running, &lost.run.id, &pending, &newer, &failed, &older];
     for (limit, kept) in [(6, 6), (5, 5), (4, 4), (3, 3), (0, 3)] {
-        while store.prune_output(limit * BYTES).await.unwrap() {}
+        store.prune_output(limit * BYTES + BYTES / 2).await.unwrap();
         for (place, run) in runs.into_iter().enumerate() {
             let text = read(&store, run).await;
             assert!(if place < kept { text.len() == BYTES } else { text.contains("pruned") }, "{limit} {place}");
         }
         assert_eq!(store.read(outputs::total_bytes).await.unwrap(), kept * BYTES);
     }
+    let unsendable = store.run(failed.clone()).await.unwrap().messages.remove(0).id;
+    for refusal in [store.retry_message(unsendable).await.unwrap_err(), store.retry_result(failed).await.unwrap_err()] {
+        assert!(refusal.to_string().contains("was pruned"), "{refusal}");
+    }
+    assert_eq!(store.retry_or_dismiss_messages(ManualAction::Retry, &[MessageStatus::Failed], None).await.unwrap(), 0);
+    let block = "UPDATE runs SET handover = 'blocked' WHERE route IS NULL";
+    store.write("test", move |tx: &Tx| tx.execute(block, &[])).await.unwrap();
+    assert!(store.retry_result(newer).await.unwrap_err().to_string().contains("was pruned"));
     let detail = store.run(older).await.unwrap();
     assert!(detail.run.output.unwrap().contains("pruned") && detail.messages[0].text.contains("pruned"));
 }
@@ -94,4 +102,20 @@ async fn an_output_is_deleted_with_the_last_row_that_refers_to_it() {
     assert_eq!(delete("DELETE FROM runs").await, (Some(1), BYTES));
     assert_eq!(store.message(message).await.unwrap().text, "x".repeat(BYTES));
     assert_eq!(delete("DELETE FROM messages").await, (Some(0), 0));
+}
+
+#[tokio::test]
+async fn new_output_survives_when_the_results_that_wait_are_over_the_limit() {
+    let (_database, store) = open().await;
+    for _ in 0..5 {
+        ended(&store, Some(ops())).await;
+    }
+    let mut older = ended(&store, None).await;
+    for _ in 0..2 {
+        let newer = ended(&store, None).await;
+        store.prune_output(4 * BYTES).await.unwrap();
+        assert!(read(&store, &older).await.contains("pruned") && read(&store, &newer).await.len() == BYTES);
+        assert_eq!(store.read(outputs::total_bytes).await.unwrap(), 6 * BYTES);
+        older = newer;
+    }
 }

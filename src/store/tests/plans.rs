@@ -28,7 +28,7 @@ const ALLOWED_FULL_SCANS: &[(&str, &str)] = &[
     // The list of tasks scans past chat turns and heartbeat ticks. Retention bounds their number, by the limit on a
     // job's runs and by a week.
     ("queries/ledger.rs", "WHERE seq < $1 AND ($3 OR origin NOT IN"),
-    // Pruning looks at each output once an hour, and at the oldest ones when there is too much.
+    // Pruning looks at each output once an hour.
     ("commands/maintenance/output_retention.rs", "SELECT seq FROM outputs WHERE"),
     // These serve "did you mean" suggestions, and the check that a new chain of jobs has no cycle.
     ("tables/jobs.rs", "SELECT name FROM jobs WHERE removed_at IS NULL\""),

@@ -37,6 +37,27 @@ fn stop_names_the_runs_that_it_waits_for() {
 }
 
 #[test]
+fn a_restart_names_only_the_turns_that_it_waits_for_and_a_drain_names_its_commands_too() {
+    let model = Model::scripted(|ask| match ask.raw.contains("Ponder.") {
+        true => Say::Hang,
+        false => Say::call("exec", json!({"command": format!("echo working; {UNTIL_GO}")})),
+    });
+    let tend = Tend::serving(&format!(
+        "{}[gateway]\ndrain = '1h'\n[agents.main]\nworkspace = 'work'\nsandbox = false\ntools = ['exec']\n\
+         [jobs.worker]\nat = '0s'\nprompt = 'Work.'\n[jobs.thinker]\nevery = '1d'\nprompt = 'Ponder.'\n\
+         [jobs.watcher]\non_exit = 'touch watching; {UNTIL_GO}'\nsay = 'Over.'",
+        model.config()
+    ));
+    until(|| tend.try_run("jobs logs worker").stdout == "working\n" && tend.path("watching").exists());
+    tend.run("jobs run thinker");
+    until(|| model.asks().len() == 2);
+    let [worker, thinker] = ["worker", "thinker"].map(|job| format!("{job} ({})", id(&tend.await_run(job, "running"))));
+    assert_eq!(tend.get("status")["waiting_for"], json!([]));
+    assert_eq!(tend.json("restart --no-wait")["waiting_for"], json!([thinker]));
+    assert_eq!(tend.json("stop --no-wait")["waiting_for"], json!([worker, thinker, "watcher (its on_exit command)"]));
+}
+
+#[test]
 fn on_a_terminal_stop_counts_down_in_place() {
     let (tend, run) = backing_up();
     let mut person = Person::at(tend.command("stop"));

@@ -130,13 +130,97 @@ fn an_endless_flood_costs_bounded_disk_and_readers_that_stall_or_leave_hold_up_n
 
 #[test]
 fn the_oldest_output_is_pruned_as_soon_as_there_is_too_much_and_says_so() {
-    let tend = Tend::serving("[jobs.loud]\nevery = '1d'\nrun = 'seq 10000'");
+    let tend = Tend::serving(
+        "[jobs.loud]\nevery = '1d'\nrun = 'seq 10000'\n[jobs.other]\nevery = '1d'\nrun = 'seq 10000'\n\
+         [jobs.next]\nafter = 'loud'\nrun = 'false'",
+    );
     let old = tend.json("jobs run loud --wait");
+    let event = tend.await_run("next", "failed");
+    // The output now seems to be as large as the limit.
+    tend.tamper("UPDATE outputs SET kept_bytes = 1073741824");
     tend.tamper("UPDATE settings SET value = '1073741824' WHERE name = 'output_bytes'");
-    tend.run("jobs run loud --wait");
+    tend.run("jobs run other --wait");
     until(|| tend.run(&format!("tasks logs {}", id(&old))).contains("48894 bytes of output were pruned"));
     assert_has(&tend.run(&format!("tasks show {}", id(&old))), &["were pruned"]);
-    assert_eq!(tend.run("jobs logs loud --tail 1"), "10000\n");
+    assert_eq!(tend.run("jobs logs other --tail 1"), "10000\n");
+
+    assert_eq!(tend.show(&event)["input"]["via"], json!(["loud"]));
+    for line in ["jobs replay next", "jobs run next --replay next"] {
+        assert_has(&tend.fails(line, 2), &[id(&event), "was pruned"]);
+    }
+}
+
+#[test]
+fn logs_says_so_when_it_stops_at_a_second_cut() {
+    let tend = Tend::serving(&format!("[jobs.loud]\nat = '0s'\nrun = 'seq 200000; {UNTIL_GO}'"));
+    until(|| tend.try_run("jobs logs loud --tail 1").stdout == "200000\n");
+    // These gaps are what a reader finds when the command has overtaken it twice.
+    tend.tamper("DELETE FROM output_pages WHERE start IN (16384, 491520)");
+    for line in ["jobs logs loud", "--json jobs logs loud"] {
+        assert_has(&tend.try_run(line).stderr, &["this is not the end"]);
+    }
+}
+
+#[test]
+fn a_follower_fails_with_the_cause_when_the_ended_run_cannot_be_read() {
+    let tend = Tend::serving("[jobs.quick]\nevery = '1d'\nrun = 'echo one'");
+    tend.run("jobs run quick --wait");
+    tend.tamper("UPDATE steps SET usage = 'x'");
+    let follower = tend.run_in_background("jobs logs quick --follow", "followed");
+    assert_eq!((exit_code(follower), tend.read("followed").as_str()), (Some(1), "one\n"));
+    assert_has(&tend.read("followed.err"), &["error: "]);
+}
+
+#[test]
+fn a_terminal_shows_a_progress_bar_without_its_colours() {
+    let tend = Tend::serving("[jobs.copy]\nevery = '1d'\nrun = 'printf \"\\033[32m1%%\\r2%%\\033[0m\\n\"'");
+    tend.run("jobs run copy --wait");
+    let mut person = Person::at(tend.command("jobs logs copy --follow"));
+    person.sees("1%\r2%\r\n");
+}
+
+#[test]
+fn the_output_of_an_exec_is_only_what_it_printed() {
+    let model = Model::obeying();
+    let calls = ["true", "printf 'a\\n[stderr]\\nb\\n'"].map(|command| ("exec", json!({"command": command})));
+    let tend = Tend::serving(&format!(
+        "{}[agents.main]\nworkspace = 'work'\nsandbox = false\ntools = ['exec']\n{}",
+        model.config(),
+        job_calling("helper", &calls)
+    ));
+    tend.await_run("helper", "succeeded");
+    assert_eq!([tend.run("jobs logs helper"), tend.run("jobs logs helper --stderr")], ["a\n[stderr]\nb\n", ""]);
+}
+
+#[test]
+fn to_replay_a_jobs_name_means_its_failed_event_and_not_the_running_one() {
+    let tend = Tend::serving(&format!(
+        "[jobs.first]\nevery = '1d'\nrun = 'echo $TEND_RUN'\n\
+         [jobs.next]\nafter = 'first'\nrun = 'test -e once || {{ touch once; exit 1; }}; {UNTIL_GO}'"
+    ));
+    let failed = tend.run("jobs run first --wait");
+    tend.await_run("next", "failed");
+    tend.run("jobs run first --wait");
+    assert_eq!(tend.json("jobs run next --replay next")["input"]["text"], failed);
+}
+
+#[test]
+fn to_retry_or_dismiss_a_jobs_name_means_its_failed_result_and_not_a_newer_one() {
+    let receiver = Server::down(|_, _| unreachable!("it never comes up"));
+    let tend =
+        Tend::serving(&format!("{}[jobs.report]\nevery = '1d'\nto = 'ops'\nsay = 'Hello.'", receiver.channel("ops")));
+    let [old, new] = [(); 2].map(|()| tend.json("jobs run report --wait"));
+    for action in ["retry", "dismiss"] {
+        until(|| {
+            tend.tamper(&format!(
+                "UPDATE messages SET status = 'failed' WHERE run = '{}' AND status = 'pending'",
+                id(&old)
+            ));
+            tend.show(&old)["messages"][0]["status"] == "failed"
+        });
+        assert_eq!(id(&tend.json(&format!("tasks {action} report"))), id(&old));
+    }
+    assert_ne!(tend.show(&new)["messages"][0]["status"], "dismissed");
 }
 
 #[test]

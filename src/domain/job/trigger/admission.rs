@@ -69,7 +69,8 @@ mod tests {
             (true, Some(""), None, Err(EventSkip::Ping)),
             (true, None, None, Err(EventSkip::Ping)),
         ] {
-            let input = via.map(|via| Input { source: "a hook".into(), text: "hi".into(), via: jobs(via) });
+            let input =
+                via.map(|via| Input { source: "a hook".into(), text: "hi".into(), via: jobs(via), result_of: None });
             let event = TriggerEvent { is_ping, input, ..TriggerEvent::new("tea", Origin::Hook, "".into(), "".into()) };
             let outcome = input_for_run(&event, sender_chain.map(jobs)).map(|input| (input.text, input.via));
             assert_eq!(outcome, expected.map(|via| ("hi".to_owned(), jobs(via))), "{event:?} {sender_chain:?}");

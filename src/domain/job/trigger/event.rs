@@ -40,7 +40,7 @@ impl TriggerEvent {
             origin,
             key: None,
             message: None,
-            input: Some(Input { source, text, via: Vec::new() }),
+            input: Some(Input { source, text, via: Vec::new(), result_of: None }),
             is_ping: false,
         }
     }

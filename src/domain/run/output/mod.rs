@@ -2,6 +2,7 @@
 
 mod capture;
 pub mod chunks;
+pub mod terminal;
 #[cfg(test)]
 mod tests;
 
@@ -81,18 +82,14 @@ pub fn source_of(action: &StepAction) -> Option<Source> {
     }
 }
 
-/// Returns what a step's result holds of one stream. This is the output of a step that has no pages.
+/// Returns the output of a stream that has no pages. Only an exit can hold any, because an `exec` stores pages for all
+/// that it prints.
 pub fn in_result(result: &StepResult, stream: Stream) -> &str {
-    let (stdout, stderr) = match result {
-        StepResult::Exit(exit) => (exit.stdout.as_str(), exit.stderr.as_str()),
-        // The result of `exec` begins with a line for the status.
-        StepResult::Output(report) => {
-            let printed = report.split_once('\n').map_or("", |(_, printed)| printed);
-            printed.split_once("\n[stderr]\n").unwrap_or((printed, ""))
-        }
-        _ => ("", ""),
-    };
-    if stream == Stream::Stdout { stdout } else { stderr }
+    match (result, stream) {
+        (StepResult::Exit(exit), Stream::Stdout) => &exit.stdout,
+        (StepResult::Exit(exit), Stream::Stderr) => &exit.stderr,
+        _ => "",
+    }
 }
 
 /// Returns the sentence that points to the output of a run, if the run was interrupted in a command.

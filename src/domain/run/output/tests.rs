@@ -1,7 +1,10 @@
 //! Tests the capture of a command's output, and the cursors with which it is read.
 
+use std::{collections::BTreeMap, time::Duration};
+
 use super::{
     chunks::{Cursor, find_tail},
+    terminal::TerminalFilter,
     *,
 };
 use crate::domain::base::redaction::Redactor;
@@ -66,5 +69,85 @@ fn a_tail_begins_at_the_start_of_a_line() {
         let chunks: Vec<_> = pages.iter().filter_map(read).collect();
         let found = find_tail(&chunks, &mut left).map(|cursor| cursor.offset(Stream::Stdout));
         assert_eq!(found.ok_or(left), expected, "{pages:?} {lines}");
+    }
+}
+
+/// A command's stdout, and the pages that a store would have of it.
+struct Recording {
+    capture: Capture,
+    printed: String,
+    stored: BTreeMap<usize, String>,
+}
+
+impl Recording {
+    fn new() -> Self {
+        Self { capture: Capture::new(1 << 20, MAX_STREAM_BYTES), printed: String::new(), stored: BTreeMap::new() }
+    }
+
+    /// Prints about `bytes` bytes, and stores them `millis` after the last write. Returns the size of the write.
+    fn print(&mut self, bytes: usize, millis: u64, is_confirmed: bool) -> usize {
+        let text = format!("{:>98}\n", self.printed.len()).repeat(bytes / 99);
+        self.capture.push(Stream::Stdout, text.as_bytes(), &Redactor::default());
+        self.printed += &text;
+        let updates = self.capture.begin_storing(Duration::from_millis(millis));
+        if is_confirmed {
+            self.capture.mark_stored(Stream::Stdout, self.printed.len());
+        }
+        self.store(updates)
+    }
+
+    /// Applies an update, and checks that the store then has exactly what was printed before and after the cut.
+    fn store(&mut self, updates: Vec<StreamUpdate>) -> usize {
+        let [StreamUpdate { pages, cut, .. }] = updates.try_into().unwrap();
+        self.stored.retain(|start, _| !cut.contains(start));
+        self.stored.extend(pages.iter().map(|page| (page.start, page.text.clone())));
+        assert!(self.kept() == [&self.printed[..cut.start], &self.printed[cut.end..]].concat());
+        assert!(self.printed.len() - cut.end >= PAGE_BYTES);
+        pages.iter().map(|page| page.text.len()).sum()
+    }
+
+    fn kept(&self) -> String {
+        self.stored.values().map(String::as_str).collect()
+    }
+}
+
+#[test]
+fn a_flood_is_stored_at_a_bounded_rate_and_its_whole_end_is_stored_last() {
+    let mut flood = Recording::new();
+    flood.print(5_000_000, 500, true);
+    for (bytes, is_confirmed) in [(3_000_000, true), (500_000, false), (1000, true), (500_000, true), (1000, true)] {
+        assert!(flood.print(bytes, 500, is_confirmed) <= 8 * PAGE_BYTES);
+    }
+    flood.store(flood.capture.unstored());
+    assert!(flood.kept().len() >= MAX_STREAM_BYTES);
+}
+
+#[test]
+fn a_burst_is_stored_whole_even_after_the_stream_has_been_cut() {
+    let mut bursts = Recording::new();
+    for _ in 0..8 {
+        assert!(bursts.print(1_200_000, 10_000, true) >= 1_200_000 / 99 * 99);
+    }
+    assert!(bursts.capture.unstored().is_empty());
+}
+
+#[test]
+fn stored_text_is_released_without_changing_the_result() {
+    let mut recording = Recording::new();
+    for _ in 0..3 {
+        recording.print(700_000, 500, true);
+        let whole = [OutputPage { start: 0, text: recording.printed.clone() }];
+        assert!(recording.capture.result_text(Stream::Stdout) == result_text(&whole, 1 << 20));
+        assert!(serde_json::to_string(&recording.capture).unwrap().len() < 1_200_000);
+    }
+}
+
+#[test]
+fn a_terminal_gets_carriage_returns_and_no_codes_however_the_text_is_split() {
+    let printed = "\x1b[1;31m10%\x1b[0m\r\x1b]0;title\x1b\\20%\x1b(B\r\n\x07done\x1b[K";
+    for size in 1..=printed.len() {
+        let mut terminal = TerminalFilter::default();
+        let pieces = printed.as_bytes().chunks(size).map(|piece| terminal.filter(str::from_utf8(piece).unwrap()));
+        assert_eq!(pieces.collect::<String>(), "10%\r20%\r\n\u{fffd}done", "{size}");
     }
 }

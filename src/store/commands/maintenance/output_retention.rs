@@ -1,45 +1,31 @@
 //! Deletes the output that nothing refers to any more, and keeps all stored output within its limit.
 
 use super::retention::ROWS_PER_BATCH;
-use crate::store::{Result, Store, db::tx::Tx, tables::outputs};
+use crate::{
+    domain::gateway::retention::{PrunableOutput, outputs_to_prune},
+    store::{Result, Store, db::tx::Tx, tables::outputs},
+};
 
 /// One transaction stops deleting at this size, so that other writes do not wait long behind it.
 const BYTES_PER_BATCH: usize = 16 * 1024 * 1024;
 
 impl Store {
-    /// Prunes one batch of the oldest output, if all output together is over `limit`. Returns whether there may be more
-    /// to prune. Output that open work or an unresolved lost run needs is never pruned. Output that a person might
-    /// still retry or replay goes only when nothing else is left.
-    pub async fn prune_output(&self, limit: usize) -> Result<bool> {
-        self.write("prune", move |tx: &Tx| {
-            let excess = outputs::total_bytes(tx)?.saturating_sub(limit).min(BYTES_PER_BATCH);
-            if excess == 0 {
-                return Ok(false);
+    /// Prunes the oldest output, if all output together is over `limit`. The search for it holds up no write.
+    pub async fn prune_output(&self, limit: usize) -> Result<()> {
+        let choose = move |tx: &Tx| {
+            let total = outputs::total_bytes(tx)?;
+            Ok(if total > limit { outputs_to_prune(prunable(tx, 0, i64::MAX)?, total, limit) } else { Vec::new() })
+        };
+        let mut chosen = self.read(choose).await?.into_iter().peekable();
+        while chosen.peek().is_some() {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            while let Some(output) = chosen.next_if(|_| bytes < BYTES_PER_BATCH && batch.len() < ROWS_PER_BATCH) {
+                bytes += output.bytes;
+                batch.push(output.seq);
             }
-            let oldest = "SELECT seq FROM outputs WHERE kept_bytes > 0
-                AND NOT EXISTS (SELECT 1 FROM runs WHERE id = outputs.run
-                    AND (ended_at + 0 IS NULL OR status || '' = 'lost' AND resolution IS NULL
-                         OR handover || '' = 'queued' OR $1 AND handover || '' = 'blocked'))
-                AND NOT EXISTS (SELECT 1 FROM inputs JOIN runs ON id = inputs.run WHERE inputs.output = outputs.seq
-                    AND (ended_at + 0 IS NULL OR status || '' = 'lost' AND resolution IS NULL
-                         OR $1 AND status || '' IN ('failed', 'timed_out') AND continued_by IS NULL))
-                AND NOT EXISTS (SELECT 1 FROM parts JOIN messages ON id = message WHERE parts.output = outputs.seq
-                    AND (status || '' IN ('pending', 'sending') OR $1 AND status || '' IN ('failed', 'unknown')))
-                ORDER BY seq LIMIT $2";
-            for spares_retries in [true, false] {
-                let mut freed = 0;
-                for seq in tx.column(oldest, &[&spares_retries, &ROWS_PER_BATCH])? {
-                    if freed < excess {
-                        freed += outputs::prune(tx, seq)?;
-                    }
-                }
-                if freed > 0 {
-                    return Ok(true);
-                }
-            }
-            Ok(false)
-        })
-        .await
+            self.write("prune", move |tx: &Tx| batch.iter().try_for_each(|&seq| prune_unless_needed(tx, seq))).await?;
+        }
+        Ok(())
     }
 
     /// Deletes one batch of the outputs whose run is gone, and to which no message or input refers. Returns whether
@@ -47,6 +33,36 @@ impl Store {
     pub async fn delete_unused_outputs(&self) -> Result<bool> {
         self.write("prune", delete_unused).await
     }
+}
+
+/// Lists the outputs from `first` to `last` that neither open work nor an unresolved lost run needs.
+fn prunable(tx: &Tx, first: i64, last: i64) -> Result<Vec<PrunableOutput>> {
+    let prunable = "SELECT seq, kept_bytes, (SELECT ended_at FROM runs WHERE id = outputs.run) AS ended_at,
+            EXISTS (SELECT 1 FROM runs WHERE id = outputs.run AND handover || '' = 'blocked')
+            OR EXISTS (SELECT 1 FROM inputs JOIN runs ON id = inputs.run WHERE inputs.output = outputs.seq
+                AND status || '' IN ('failed', 'timed_out') AND continued_by IS NULL)
+            OR EXISTS (SELECT 1 FROM parts JOIN messages ON id = message WHERE parts.output = outputs.seq
+                AND status || '' IN ('failed', 'unknown')) AS is_retryable
+        FROM outputs WHERE kept_bytes > 0 AND seq BETWEEN $1 AND $2
+            AND NOT EXISTS (SELECT 1 FROM runs WHERE id = outputs.run
+                AND (ended_at + 0 IS NULL OR status || '' = 'lost' AND resolution IS NULL OR handover || '' = 'queued'))
+            AND NOT EXISTS (SELECT 1 FROM inputs JOIN runs ON id = inputs.run WHERE inputs.output = outputs.seq
+                AND (ended_at + 0 IS NULL OR status || '' = 'lost' AND resolution IS NULL))
+            AND NOT EXISTS (SELECT 1 FROM parts JOIN messages ON id = message WHERE parts.output = outputs.seq
+                AND status || '' IN ('pending', 'sending'))";
+    tx.all(prunable, &[&first, &last], |row| {
+        Ok(PrunableOutput {
+            seq: row.get("seq")?,
+            bytes: row.get("kept_bytes")?,
+            ended_at: row.get("ended_at")?,
+            is_retryable: row.get("is_retryable")?,
+        })
+    })
+}
+
+/// Prunes an output, unless a retry or a replay has come to need it since it was chosen.
+fn prune_unless_needed(tx: &Tx, seq: i64) -> Result<()> {
+    prunable(tx, seq, seq)?.iter().try_for_each(|output| outputs::prune(tx, output.seq).map(drop))
 }
 
 fn delete_unused(tx: &Tx) -> Result<bool> {

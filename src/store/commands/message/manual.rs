@@ -1,5 +1,7 @@
 //! Manual actions on a message or a result that was not delivered: retry, dismiss and confirm.
 
+use std::fmt::Display;
+
 use crate::{
     bus::Change,
     domain::{
@@ -16,7 +18,7 @@ use crate::{
     store::{
         Result, Store, cascade,
         db::tx::Tx,
-        tables::{channels, jobs, messages, open_run, outbox, runs, subtasks},
+        tables::{channels, jobs, messages, open_run, outbox, outputs, runs, subtasks},
     },
 };
 
@@ -70,7 +72,7 @@ impl Store {
     }
 
     /// Retries or dismisses every message that has one of `statuses`, and returns their number. A `route` that is only
-    /// a channel's name matches all of that channel's addresses.
+    /// a channel's name matches all of that channel's addresses. A retry leaves out a result that was pruned.
     pub async fn retry_or_dismiss_messages(
         &self,
         action: ManualAction,
@@ -84,9 +86,8 @@ impl Store {
             loop {
                 let route = route.clone();
                 let batch = move |tx: &Tx| apply_to_batch(tx, action, status, route.as_ref(), after);
-                let updated = self.write("settle_messages", batch).await?;
-                let Some(&last) = updated.last() else { break };
-                (count, after) = (count + updated.len() as i64, last);
+                let (updated, Some(last)) = self.write("settle_messages", batch).await? else { break };
+                (count, after) = (count + updated, last);
             }
         }
         Ok(count)
@@ -110,7 +111,15 @@ impl Store {
 }
 
 fn retry(tx: &Tx, id: &MessageId) -> Result<Message> {
+    if messages::has_pruned_unsent_part(tx, id)? {
+        return Err(result_is_pruned(id, &format!("tend outbox dismiss {id}")).into());
+    }
     publish_manual_change(tx, id, apply_action(tx, ManualAction::Retry, id)?)
+}
+
+fn result_is_pruned(holder: &impl Display, dismiss_command: &str) -> Problem {
+    Problem::conflict(format!("the result in {holder} was pruned to make room for newer output, so it cannot be sent"))
+        .hint(format!("Run its job again, and give this one up with `{dismiss_command}`."))
 }
 
 fn dismiss(tx: &Tx, id: &MessageId) -> Result<Message> {
@@ -130,26 +139,31 @@ fn apply_action(tx: &Tx, action: ManualAction, id: &MessageId) -> Result<bool> {
     }
 }
 
-/// Retries or dismisses the next batch of matching messages whose `seq` is above `after`. Returns the `seq` of each, in
-/// order.
+/// Retries or dismisses the next batch of matching messages whose `seq` is above `after`. Returns how many were
+/// changed, and the last `seq` of the batch.
 fn apply_to_batch(
     tx: &Tx,
     action: ManualAction,
     status: MessageStatus,
     route: Option<&Route>,
     after: i64,
-) -> Result<Vec<i64>> {
+) -> Result<(i64, Option<i64>)> {
     let batch: Vec<(i64, MessageId)> = tx.all(
         "SELECT seq, id FROM messages WHERE status = $1 AND seq > $2
            AND ($3 = '' OR substr(route || ':', 1, length($3) + 1) = $3 || ':') ORDER BY seq LIMIT $4",
         &[&status, &after, &route.map(Route::to_string).unwrap_or_default(), &MESSAGES_PER_BATCH],
         |row| Ok((row.get("seq")?, row.get("id")?)),
     )?;
-    batch.iter().try_for_each(|(_, id)| apply_action(tx, action, id).map(drop))?;
+    let mut updated = 0;
+    for (_, id) in &batch {
+        if matches!(action, ManualAction::Dismiss) || !messages::has_pruned_unsent_part(tx, id)? {
+            updated += i64::from(apply_action(tx, action, id)?);
+        }
+    }
     // Publishing one change wakes the delivery worker and the dashboard. A change for each message would flood the
     // other subscribers.
     batch.last().map(|(_, id)| publish_manual_change(tx, id, true)).transpose()?;
-    Ok(batch.into_iter().map(|(seq, _)| seq).collect())
+    Ok((updated, batch.last().map(|&(seq, _)| seq)))
 }
 
 /// Applies `update_handover` to the result that the run has to hand to an agent, and returns the run's undelivered
@@ -184,6 +198,9 @@ fn publish_manual_change(tx: &Tx, id: &MessageId, changed: bool) -> Result<Messa
 fn retry_handover(tx: &Tx, task: &RunId) -> Result<bool> {
     if !runs::advance_handover(tx, task, HandoverEvent::Retried)? {
         return Ok(false);
+    }
+    if outputs::of_run(tx, task)?.is_some_and(|output| output.is_pruned()) {
+        return Err(result_is_pruned(task, &format!("tend tasks dismiss {task}")).into());
     }
     let run = open_run::load(tx, task)?;
     if run.plan.reports_to.is_some() {

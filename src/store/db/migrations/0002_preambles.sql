@@ -30,11 +30,10 @@ CREATE TABLE outputs (
     length       INTEGER NOT NULL, -- in bytes, with those that were cut
     kept_bytes   INTEGER NOT NULL, -- the size of its pages, which is 0 once they are pruned
     result_bytes INTEGER NOT NULL, -- how much of it the step's result has
-    ending       TEXT, -- a digest of its end, only if it stands in for the `output` of its run
+    is_result    BOOLEAN NOT NULL DEFAULT FALSE, -- whether it stands in for the `output` of its run
     UNIQUE (run, step, stream)
 ) STRICT;
 CREATE INDEX outputs_kept ON outputs (seq) WHERE kept_bytes > 0;
-CREATE INDEX outputs_by_ending ON outputs (ending, seq) WHERE ending IS NOT NULL;
 
 CREATE TABLE output_pages (
     output INTEGER NOT NULL REFERENCES outputs (seq) ON DELETE CASCADE,
@@ -51,7 +50,8 @@ ALTER TABLE steps ADD COLUMN stderr INTEGER;
 ALTER TABLE inputs ADD COLUMN output INTEGER;
 CREATE INDEX inputs_by_output ON inputs (output) WHERE output IS NOT NULL;
 
--- The output that stands in for the part's text, and the offset in the message at which the part begins.
+-- The output that stands in for the part's text, and the offset at which the part begins. That offset counts in the
+-- result's text once its terminal codes are removed, so it is not an offset of `output_pages`.
 ALTER TABLE parts ADD COLUMN output INTEGER;
 ALTER TABLE parts ADD COLUMN output_start INTEGER;
 CREATE INDEX parts_by_output ON parts (output) WHERE output IS NOT NULL;
