@@ -45,7 +45,8 @@ impl Store {
     /// event that has ended.
     pub async fn find_run_to_replay(&self, name: String) -> Result<RunId> {
         let failed = "SELECT id FROM runs WHERE job = $1 AND status || '' IN ('failed', 'timed_out')
-                        AND continued_by IS NULL AND EXISTS (SELECT 1 FROM inputs WHERE run = id) ORDER BY seq DESC LIMIT 1";
+                        AND continued_by IS NULL AND EXISTS (SELECT 1 FROM inputs WHERE run = id)
+                      ORDER BY seq DESC LIMIT 1";
         let ended = "SELECT id FROM runs WHERE job = $1 AND ended_at + 0 IS NOT NULL
                        AND EXISTS (SELECT 1 FROM inputs WHERE run = id) ORDER BY seq DESC LIMIT 1";
         self.read(move |tx: &Tx| find_run_preferring(tx, &name, &[failed, ended])).await
@@ -75,7 +76,8 @@ impl Store {
                     (SELECT action FROM steps WHERE steps.run = id AND steps.attempt = runs.attempt
                         AND steps.ended_at IS NULL ORDER BY steps.number DESC LIMIT 1) AS action
                 FROM runs WHERE status = 'running' AND EXISTS
-                    (SELECT 1 FROM attempts WHERE run = id AND number = runs.attempt AND owner || '' = $1) ORDER BY seq";
+                    (SELECT 1 FROM attempts WHERE run = id AND number = runs.attempt AND owner || '' = $1)
+                ORDER BY seq";
             let mut names = tx.all(running, &[&gateway], |row| {
                 let is_in_command = row.json("action").is_ok_and(|action| output::source_of(&action).is_some());
                 let is_awaited = !is_restart || row.get::<Option<String>>("agent")?.is_some() && !is_in_command;

@@ -61,7 +61,10 @@ async fn pruning_takes_the_oldest_output_that_no_open_work_needs() {
     store.recover_run(lost.run.id.clone(), 1).await.unwrap();
     assert!(matches!(lost.store_output(capture.unstored()).await, Err(StoreError::Fenced)));
     let failed = ended(&store, Some(ops())).await;
-    store.write("test", |tx: &Tx| tx.execute("UPDATE messages SET status = 'failed'", &[])).await.unwrap();
+    store
+        .write("test", |tx: &Tx| tx.execute("UPDATE messages SET status = 'failed' WHERE NOT notice", &[]))
+        .await
+        .unwrap();
     let pending = ended(&store, Some(ops())).await;
     let older = ended(&store, Some(Route::inbox())).await;
     let newer = ended(&store, None).await;

@@ -129,6 +129,21 @@ fn an_endless_flood_costs_bounded_disk_and_readers_that_stall_or_leave_hold_up_n
 }
 
 #[test]
+fn a_flood_shows_its_newest_line_while_it_runs_and_has_its_whole_end_after_a_restart() {
+    let tend = Tend::serving(&format!(
+        "[jobs.flood]\nat = '0s'\nrun = 'yes | head -c 6000000; echo one; until [ -e more ]; do sleep 0.05; done; \
+         yes | head -c 6000000; echo two; {UNTIL_GO}'"
+    ));
+    until(|| tend.try_run("jobs logs flood --tail 1").stdout == "one\n");
+    tend.write("more", "");
+    until(|| tend.run("jobs logs flood --tail 1") == "two\n");
+    tend.run("restart");
+    tend.write("go", "");
+    let kept = tend.run(&format!("tasks logs {}", id(&tend.await_run("flood", "succeeded"))));
+    assert!(kept.ends_with("y\ntwo\n") && kept.matches("bytes cut").count() == 1 && kept.len() as u64 >= 4 * MIB);
+}
+
+#[test]
 fn the_oldest_output_is_pruned_as_soon_as_there_is_too_much_and_says_so() {
     let tend = Tend::serving(
         "[jobs.loud]\nevery = '1d'\nrun = 'seq 10000'\n[jobs.other]\nevery = '1d'\nrun = 'seq 10000'\n\

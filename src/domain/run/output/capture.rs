@@ -128,8 +128,8 @@ impl Capture {
         self.may_have_pages
     }
 
-    /// Notes that the store has the first `length` bytes of a stream, and releases the text of its start that the result
-    /// does not need. The end is kept, because the last write may have to store it again.
+    /// Notes that the store has the first `length` bytes of a stream, and releases the text of its start that the
+    /// result does not need. The end is kept, because the last write may have to store it again.
     pub fn mark_stored(&mut self, stream: Stream, length: usize) {
         let (capture, half) = (&mut self.streams[stream as usize], self.result_bytes / 2);
         capture.stored = length;
