@@ -114,6 +114,10 @@ impl Restart {
                 Some(GatewayStatus { restart_error: Some(error), state, .. }) if state != GatewayState::Draining => {
                     return Err(Problem::failed(format!("the restart is given up, and the old binary stays: {error}")));
                 }
+                Some(now) if (old.state, now.state) == (GatewayState::Restarting, GatewayState::Draining) => {
+                    return Err(Problem::failed("the gateway was told to stop during the restart, and is draining")
+                        .hint("The report, and any prompt to continue with, follow when you start it again."));
+                }
                 Some(now) if now.gateway == old.gateway => {
                     countdown.update(&now);
                     last_seen = Instant::now();

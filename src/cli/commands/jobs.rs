@@ -82,7 +82,7 @@ pub enum Command {
         #[arg(long, value_name = "RUN")]
         replay: Option<String>,
     },
-    /// Print what a job's open or latest run has printed
+    /// Print what a job's open or latest run has printed, which leaves out its `stream` or `on_exit` command
     Logs {
         name: String,
         #[command(flatten)]

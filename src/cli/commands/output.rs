@@ -118,9 +118,13 @@ pub async fn wait(context: &Context, id: &RunId) -> Result<(RunDetail, bool), Pr
     }
     let (mut out, mut errors) = (Printer::new(stdout()), Printer::new(stderr()));
     // The wait goes on after stdout is closed, because the exit code says how the run ended.
+    let mut missing_bytes = 0;
     let print = |chunk: Chunk| {
         match (chunk.source, chunk.stream) {
-            (Source::Command, Stream::Stdout) => _ = out.print(&chunk),
+            (Source::Command, Stream::Stdout) => {
+                missing_bytes += chunk.cut_bytes + chunk.pruned_bytes;
+                out.print(&chunk);
+            }
             (Source::Command, Stream::Stderr) => _ = errors.print(&chunk),
             _ => {}
         }
@@ -135,6 +139,10 @@ pub async fn wait(context: &Context, id: &RunId) -> Result<(RunDetail, bool), Pr
     };
     out.end_line();
     errors.end_line();
+    if missing_bytes > 0 {
+        let advice = "To keep all of a long output, have the command write it to a file";
+        context.screen.warnings(&[format!("{missing_bytes} bytes are missing from the middle of stdout. {advice}.")]);
+    }
     let has_printed = out.has_printed();
     detail.run.output.take_if(|_| has_printed);
     if let Some(error) = detail.run.error.as_mut().filter(|_| errors.has_printed()) {

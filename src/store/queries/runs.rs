@@ -30,7 +30,10 @@ impl Store {
             let lost =
                 "SELECT id FROM runs WHERE job || '' = $1 AND status = 'lost' AND resolution IS NULL ORDER BY seq";
             match tx.column::<String>(lost, &[&name])?.as_slice() {
-                [] => find_run(tx, &name),
+                [] if name.parse::<RunId>().is_ok() => find_run(tx, &name),
+                // The search for any run gives the error for a name that is not a job's.
+                [] => find_run(tx, &name)
+                    .and(Err(Problem::conflict(format!("job {name:?} has no unresolved lost run")).into())),
                 [only] => find_run(tx, only),
                 several => {
                     let cause = format!("job {name:?} has {} lost runs: {}", several.len(), several.join(", "));
@@ -137,7 +140,7 @@ fn find_run(tx: &Tx, name: &str) -> Result<RunId> {
     }
     if tx.scalar::<i64>("SELECT 1 FROM jobs WHERE name = $1 AND removed_at IS NULL", &[&name])?.is_some() {
         let problem = Problem::not_found(format!("job {name:?} has no run yet"));
-        return Err(problem.hint(format!("Start one with `tend jobs run {name}`.")).into());
+        return Err(problem.hint(format!("`tend why {name}` says what it waits for.")).into());
     }
     Err(match name.parse().map_err(|_| jobs::no_such_job(tx, name)) {
         Ok(id) => runs::no_such_run(&id).into(),

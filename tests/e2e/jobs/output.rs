@@ -67,6 +67,7 @@ fn a_follower_gets_every_line_once_and_in_order_across_a_crash_which_keeps_them_
     assert_has(text(&tend.json("jobs run count --wait")["output"]), &["line 1\n", "bytes cut", "line 100000\n"]);
     assert!(tend.run("resolve count --not-happened --wait") == numbered(1..=100_000));
     assert_eq!(tend.get(&format!("tasks/{lost}"))["resolution"], "not_happened");
+    assert_has(&tend.fails("resolve count --happened", 2), &["has no unresolved lost run"]);
 }
 
 #[test]
@@ -291,5 +292,17 @@ fn a_jobs_name_means_its_open_or_latest_run() {
     assert_eq!(id(&tend.json("tasks show audit")), first.trim());
     assert_eq!(tend.run("tasks cancel audit"), format!("{} was cancelled.\n", first.trim()));
     assert_eq!(tend.run("tasks logs audit"), second);
-    assert_has(&tend.fails("resolve audit --abandon", 2), &["only a lost run"]);
+    assert_has(&tend.fails("resolve audit --abandon", 2), &["has no unresolved lost run"]);
+}
+
+#[test]
+fn a_wait_that_has_left_output_out_says_so_on_stderr() {
+    let tend = Tend::serving("");
+    // The reader takes nothing until the run has ended, by when the middle of the output is gone.
+    let mut waiter = tend.command("run --to none --wait -- seq 2000000");
+    let waiter = waiter.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    tend.await_origin("task", "succeeded");
+    let printed = waiter.wait_with_output().unwrap();
+    assert!(printed.status.success() && printed.stdout.ends_with(b"\n2000000\n"));
+    assert_has(&String::from_utf8_lossy(&printed.stderr), &["missing from the middle of stdout"]);
 }

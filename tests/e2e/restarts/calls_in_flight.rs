@@ -185,9 +185,11 @@ fn at_the_end_of_the_drain_a_call_is_interrupted_and_recovered_but_a_command_is_
 #[test]
 fn sigterm_during_the_wait_makes_the_restart_a_clean_stop() {
     let mut busy = Busy::with(Call::Model, "");
-    busy.tend.begin_restart();
+    let restart = busy.tend.run_in_background("restart", "said");
+    until(|| busy.tend.read("said.err").contains("for held"));
     busy.tend.signal(Signal::TERM);
-    await_state(&busy.tend, "draining");
+    assert_eq!(exit_code(restart), Some(1));
+    assert_has(&busy.tend.read("said.err"), &["told to stop"]);
     busy.release();
     let tend = &mut busy.tend;
     tend.write("finish", "");
