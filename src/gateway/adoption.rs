@@ -29,9 +29,8 @@ pub async fn claim(store: &Store, work: &CarriedWork) -> store::Result<Adoptions
 
 /// Returns a name for each command that was claimed, for the report on the restart.
 pub fn names(Adoptions { runs, watches }: &Adoptions) -> Vec<String> {
-    let of_run = |run: &OpenRun| format!("{} ({})", run.job.as_deref().unwrap_or(run.origin.as_str()), run.id);
     let of_watch = |watch: &Watch| format!("{} ({})", watch.job, watch.event_binding.source.origin());
-    runs.iter().flatten().map(of_run).chain(watches.iter().flatten().map(of_watch)).collect()
+    runs.iter().flatten().map(OpenRun::describe).chain(watches.iter().flatten().map(of_watch)).collect()
 }
 
 /// Takes the claimed commands out of `carried`, and kills the others.

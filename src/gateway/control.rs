@@ -35,13 +35,6 @@ use crate::{
     store::StoreError,
 };
 
-/// What the process does once its workers have finished.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
-    Exit,
-    Restart(RestartMode),
-}
-
 /// What the main loop was waiting for, on its way to a restart or a stop.
 enum Progress {
     /// The new binary has been checked and the request is stored under the gateway's `name`, or one of those failed.
@@ -68,12 +61,21 @@ pub struct MainLoop<'a> {
     /// This is `None` unless the gateway is on its way to a restart or a stop.
     next_progress: Option<LocalBoxFuture<'static, Progress>>,
     is_stop_deferred: bool,
-    pub ending: Ending,
+    /// Whether the drain is that of `tend restart --drain`, and no stop has come since.
+    pub restarts_after_drain: bool,
 }
 
 impl<'a> MainLoop<'a> {
     pub fn new(reloader: Reloader, bus: &'a Bus, stages: &'a ShutdownStages, signals: Signals) -> Self {
-        Self { reloader, bus, stages, signals, next_progress: None, is_stop_deferred: false, ending: Ending::Exit }
+        Self {
+            reloader,
+            bus,
+            stages,
+            signals,
+            next_progress: None,
+            is_stop_deferred: false,
+            restarts_after_drain: false,
+        }
     }
 
     /// Runs the main loop, and never returns. The gateway exits when its workers have finished.
@@ -97,7 +99,7 @@ impl<'a> MainLoop<'a> {
                 }
                 progress = progress => {
                     self.next_progress = None;
-                    self.on_progress(progress).await;
+                    self.on_progress(progress);
                 }
             }
         }
@@ -119,7 +121,7 @@ impl<'a> MainLoop<'a> {
         match (signal, self.stages.drain.is_cancelled()) {
             (Signal::Reload, true) => tracing::info!("no reload during the drain"),
             (Signal::Reload, false) => drop(self.reloader.reload().await),
-            (Signal::Stop, true) if self.ending == Ending::Exit => self.interrupt("a second signal came"),
+            (Signal::Stop, true) if !self.restarts_after_drain => self.interrupt("a second signal came"),
             (Signal::Stop, _) => self.stop(),
         }
     }
@@ -168,12 +170,15 @@ impl<'a> MainLoop<'a> {
         }
     }
 
-    async fn on_progress(&mut self, progress: Progress) {
+    fn on_progress(&mut self, progress: Progress) {
         match progress {
             Progress::Checked { name: Ok(name), mode, reply } => {
                 match mode {
                     RestartMode::HandOver => self.begin_settling(name),
-                    RestartMode::Drain => self.begin_drain(Ending::Restart(mode)),
+                    RestartMode::Drain => {
+                        self.restarts_after_drain = true;
+                        self.begin_drain();
+                    }
                 }
                 reply.map(|reply| reply.send(Ok(())));
             }
@@ -182,13 +187,10 @@ impl<'a> MainLoop<'a> {
                 reply.send(Err(problem)).ok();
             }
             Progress::Checked { name: Err(problem), reply: None, .. } => {
-                self.give_up_restart(self.reloader.boot_name().to_owned(), problem).await;
+                self.give_up_restart(self.reloader.boot_name().to_owned(), problem);
             }
-            Progress::Settled { name, outcome: Err(problem) } => self.give_up_restart(name, problem).await,
-            Progress::Settled { outcome: Ok(()), .. } => {
-                self.ending = Ending::Restart(RestartMode::HandOver);
-                self.stages.hand_over.cancel();
-            }
+            Progress::Settled { name, outcome: Err(problem) } => self.give_up_restart(name, problem),
+            Progress::Settled { outcome: Ok(()), .. } => self.stages.hand_over.cancel(),
             Progress::DrainEnding { deadline } => {
                 self.bus.set_phase(Phase::DrainEnding);
                 self.next_progress = Some(sleep_until(deadline).map(|()| Progress::DrainTimedOut).boxed_local());
@@ -212,7 +214,7 @@ impl<'a> MainLoop<'a> {
     }
 
     /// Goes back to serving, and tells whoever asked for the restart why.
-    async fn give_up_restart(&mut self, name: String, problem: Problem) {
+    fn give_up_restart(&mut self, name: String, problem: Problem) {
         tracing::error!(error = %problem.message, "the restart is given up: {}", problem.message);
         let outcome = RestartOutcome { carried_over: Vec::new(), error: Some(problem.to_string()) };
         systemd::ready();
@@ -232,17 +234,18 @@ impl<'a> MainLoop<'a> {
     /// Begins the drain. A stop turns a restart into a stop, unless the workers are already handing over. The next binary
     /// then adopts their commands, and drains.
     fn stop(&mut self) {
-        match self.stages.hand_over.is_cancelled() {
-            true => self.is_stop_deferred = true,
-            false => self.begin_drain(Ending::Exit),
+        if self.stages.hand_over.is_cancelled() {
+            self.is_stop_deferred = true;
+        } else {
+            self.restarts_after_drain = false;
+            self.begin_drain();
         }
     }
 
     /// Begins the drain, unless it has already begun, in which case it keeps its deadline.
-    fn begin_drain(&mut self, ending: Ending) {
-        self.ending = ending;
+    fn begin_drain(&mut self) {
         let limit = self.reloader.current().gateway.drain;
-        systemd::draining((ending == Ending::Exit).then(|| limit.to_std()));
+        systemd::draining((!self.restarts_after_drain).then(|| limit.to_std()));
         if self.stages.drain.is_cancelled() {
             return;
         }

@@ -29,7 +29,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     boot::Booted,
-    control::{Ending, MainLoop},
+    control::MainLoop,
     restart::{
         carryover::{Carryover, Predecessor},
         exec,
@@ -41,7 +41,7 @@ pub use self::{
     workers::Workers,
 };
 use crate::{
-    api::{Api, RestartMode, Routers},
+    api::{Api, Routers},
     bus::ShutdownStages,
     config::Paths,
     delivery,
@@ -164,7 +164,7 @@ async fn run(booted: Booted, signals: Signals, log_buffer: LogBuffer) -> Result<
     closing.cancel();
     timeout(FINAL_STEP_TIMEOUT, server).await.ok();
     folder.release();
-    if control.ending == Ending::Restart(RestartMode::Drain) {
+    if control.restarts_after_drain {
         tracing::info!("restarting");
         log_buffer.flush();
         control.defer_signals();

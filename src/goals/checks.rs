@@ -7,7 +7,6 @@ use crate::{
     domain::{
         agent::tool::EffectClass,
         base::{
-            id::RunId,
             problem::{BadKey, Problem},
             text::one_line_excerpt,
         },
@@ -23,7 +22,6 @@ use crate::{
             plan::Evaluation,
         },
     },
-    process::HaltSignal,
     store::{Journal, Stop},
     tools::{SandboxedCommand, Workspace},
 };
@@ -72,7 +70,7 @@ pub async fn validate_checks(config: &Config, Goal { agent, workspace, checks, .
         let arguments = &["/bin/sh", "-c", PREFLIGHT_SCRIPT, "sh", check, program_of(check)].map(str::to_owned);
         let (root, limit) = (workspace.root(), PREFLIGHT_TIMEOUT);
         let confined = SandboxedCommand { config, agent, workspace: root, arguments, limit, guards_steering: false };
-        let cause = match confined.run(&RunId::random(), |_| async {}, &HaltSignal::default()).await {
+        let cause = match confined.run().await {
             Ok(Exit { code: Some(0), .. }) => continue,
             Ok(exit) => one_line_excerpt(&exit.stderr),
             Err(error) => error,

@@ -81,7 +81,7 @@ pub async fn execute(
     };
     let Journal { store, run, redactor, .. } = journal;
     let (id, attempt) = (run.id.clone(), run.attempt);
-    let subject = format!("{} ({id})", run.job.as_deref().unwrap_or(run.origin.as_str()));
+    let subject = run.describe();
     let finish = |run, run_end: RunEnd| {
         let [output, error] = [run_end.output, run_end.error].map(|text| text.map(|text| redactor.redact_text(&text)));
         let run_end = RunEnd { output, error, ..run_end };

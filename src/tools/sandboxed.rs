@@ -55,14 +55,9 @@ impl SandboxedCommand<'_> {
     }
 
     /// Runs a command that Tend itself has written. The secret files of stored jobs are not hidden from it.
-    pub async fn run<Noted: Future<Output = ()>>(
-        self,
-        mark: &RunId,
-        on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
-        halt: &HaltSignal,
-    ) -> Result<Exit, String> {
+    pub async fn run(self) -> Result<Exit, String> {
         let output = &Recorder::for_result(OUTPUT_BYTES, self.config.secrets.redactor.clone());
-        Ok(self.launch(mark, &[], output, on_spawn, halt).await?)
+        Ok(self.launch(&RunId::random(), &[], output, |_| async {}, &HaltSignal::default()).await?)
     }
 
     /// Runs the command in a sandbox that hides the files in `stored_secrets`, as well as those that the config names.

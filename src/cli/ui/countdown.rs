@@ -12,7 +12,7 @@ use super::screen::Screen;
 use crate::{
     api::wire::{GatewayState, GatewayStatus},
     calendar::TimeDelta,
-    domain::base::text::{printable, start_of},
+    domain::base::text::{list_first, printable, start_of},
 };
 
 /// How often the line is repeated when stderr is not a terminal, and the runs stay the same.
@@ -49,10 +49,9 @@ impl Countdown {
         if (status.state == GatewayState::Restarting || awaited.is_empty()) && self.started.elapsed() < QUIET_TIME {
             return;
         }
-        let names = match awaited.len() {
-            0 => "calls and sends that are in flight".to_owned(),
-            1..=MAX_NAMED => awaited.join(", "),
-            count => format!("{}, and {} more", awaited[..MAX_NAMED].join(", "), count - MAX_NAMED),
+        let names = match awaited.is_empty() {
+            true => "calls and sends that are in flight".to_owned(),
+            false => list_first(awaited, MAX_NAMED),
         };
         let line = describe(&names, status.drain_until.map(|until| until - status.now));
         if self.is_in_place {

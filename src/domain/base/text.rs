@@ -130,3 +130,10 @@ pub fn pluralize(count: impl Into<i64>, noun: &str) -> String {
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(bytes)[..8])
 }
+/// Joins the first `limit` names with commas, and says how many more there are.
+pub fn list_first(names: &[String], limit: usize) -> String {
+    match names.split_at(names.len().min(limit)) {
+        (named, []) => named.join(", "),
+        (named, others) => format!("{}, and {} more", named.join(", "), others.len()),
+    }
+}

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     calendar::{TimeDelta, Timestamp},
     domain::{
+        base::text::list_first,
         effect::Effect,
         message::{outbox::NewMessage, route::Route},
         run::{NewRun, Origin, plan::Plan},
@@ -69,9 +70,7 @@ pub fn describe_carried(names: &[String]) -> String {
     if names.is_empty() {
         return String::new();
     }
-    let (named, others) = names.split_at(names.len().min(MAX_COMMANDS_NAMED));
-    let others = if others.is_empty() { String::new() } else { format!(", and {} more", others.len()) };
-    format!(" Carried over: {}{others}.", named.join(", "))
+    format!(" Carried over: {}.", list_first(names, MAX_COMMANDS_NAMED))
 }
 
 #[cfg(test)]

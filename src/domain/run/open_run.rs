@@ -51,6 +51,11 @@ impl OpenRun {
         }
     }
 
+    /// Names the run by its job or its origin, and its id.
+    pub fn describe(&self) -> String {
+        format!("{} ({})", self.job.as_deref().unwrap_or(self.origin.as_str()), self.id)
+    }
+
     /// Returns whether a person is waiting for this chat turn on the command line. After a crash, they may have left.
     pub fn has_waiting_client(&self) -> bool {
         self.origin == Origin::Chat && self.plan.route.is_none() && !self.was_interrupted
