@@ -42,7 +42,9 @@ impl Faults {
 
     /// Records whether a reader keeps the WAL from being emptied.
     pub fn check_wal(&self, driver: &dyn Driver) {
-        self.set_file_fault(self.open_files.as_ref().and_then(|files| files.held_wal_fault(driver)));
+        if let Some(checked) = self.open_files.as_ref().and_then(|files| files.check_wal(driver)) {
+            self.set_file_fault(checked.err());
+        }
     }
 
     /// Sets or clears the file fault. Damage is never cleared, because a transaction that succeeds may simply not have

@@ -47,24 +47,26 @@ impl OpenFiles {
         })
     }
 
-    /// Returns a fault if a reader has made the write-ahead log grow too large. `driver` must have no open transaction.
-    pub fn held_wal_fault(&self, driver: &dyn Driver) -> Option<StoreFault> {
-        let bytes = fs::metadata(&self.wal).ok()?.len();
+    /// Checks whether a reader has made the write-ahead log grow too large. Returns `None` if that cannot be told just
+    /// now. `driver` must have no open transaction.
+    pub fn check_wal(&self, driver: &dyn Driver) -> Option<Result<(), StoreFault>> {
+        let bytes = fs::metadata(&self.wal).map_or(0, |file| file.len());
         if bytes <= MAX_WAL_BYTES {
-            return None;
+            return Some(Ok(()));
         }
         // The file stays large for a while after its reader has gone, so its size proves nothing. Only pages that
         // cannot be checkpointed show that a reader is still there.
         let checkpoint = Tx::without_clock(driver).first("PRAGMA wal_checkpoint(PASSIVE)", &[], |row| {
             Ok((row.get::<i64>("busy")? != 0, row.get::<i64>("log")?, row.get::<i64>("checkpointed")?))
         });
-        let (is_busy, pages, moved) = checkpoint.ok()??;
+        // A passive checkpoint is busy only while another one runs, which says nothing about readers.
+        let (_, pages, moved) = checkpoint.ok()?.filter(|(is_busy, ..)| !is_busy)?;
         let cause = format!(
             "a reader keeps {} from being emptied, and it has grown to {} MiB",
             self.wal.display(),
             bytes / MIB
         );
-        (is_busy || moved < pages / 2).then(|| StoreFaultKind::WalHeld.with_cause(cause))
+        Some(if moved < pages / 2 { Err(StoreFaultKind::WalHeld.with_cause(cause)) } else { Ok(()) })
     }
 }
 
