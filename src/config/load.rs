@@ -24,7 +24,7 @@ use crate::{
         job::{
             self, JobDefinition,
             catalog::{Catalog, Folders, PIN_IGNORED_WARNING},
-            trigger::source,
+            trigger::after,
         },
         message::route::{Owner, RESERVED, Routes},
     },
@@ -68,9 +68,9 @@ impl Config {
         })?;
         let budget = file.gateway.budget.for_gateway().map_err(source.at(&["gateway"]))?;
         catalog.check_priced(Some(budget.limit), catalog.models.keys()).map_err(source.at(&["gateway"]))?;
-        let upstream_of = |job: &str| file.jobs.get(job).map(|spec| spec.after.clone());
+        let upstreams_of = |job: &str| file.jobs.get(job).map(|spec| spec.upstreams());
         resolve_section(&source, "jobs", file.jobs.iter().filter(|(_, spec)| spec.after.is_some()), |name, _| {
-            source::check_after_chain(name, upstream_of, || file.jobs.keys().cloned().collect())
+            after::check_upstreams(name, upstreams_of, || file.jobs.keys().cloned().collect())
                 .map_err(BadKey::at("after"))
         })?;
         let mut jobs = Vec::with_capacity(file.jobs.len());

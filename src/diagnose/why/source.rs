@@ -19,7 +19,7 @@ impl Explainer<'_> {
             true => format!("The command that job \"{name}\" watched has ended."),
             false => format!("Job \"{name}\" is enabled, and waits for {}.", source.describe(name)),
         });
-        if let EventSource::After { job: upstream, .. } = source {
+        if let Some(upstream) = job.definition.spec.upstreams().first() {
             match self.store.job(upstream.clone()).await {
                 Err(error) if is_not_found(&error) => self.say(format!("There is no job \"{upstream}\" any more.")),
                 _ => self.say(format!("`tend why {upstream}` says how that one is faring.")),

@@ -266,8 +266,8 @@ impl Catalog {
                 min_gap: spec.min_gap.unwrap_or(DEFAULT_MIN_GAP),
             },
             JobSpec { on_exit: Some(line), .. } => EventSource::Exit(watched(line)),
-            JobSpec { after: Some(job), .. } => {
-                EventSource::After { job: job.clone(), on: spec.after_on.unwrap_or_default() }
+            JobSpec { after: Some(jobs), .. } => {
+                EventSource::After { jobs: jobs.clone(), on: spec.after_on.unwrap_or_default() }
             }
             JobSpec { gmail: Some(keys), .. } => EventSource::Gmail((**keys).clone()),
             _ => return None,

@@ -10,6 +10,7 @@ use crate::{
             DisabledReason, Job,
             trigger::{
                 admission::{self, BacklogDecision, EventSkip, UNREADABLE_EVENT_DETAIL},
+                after::UpstreamEnd,
                 event::{self, AdmitOutcome, MAX_BACKLOG_EVENTS, TriggerEvent},
                 source::EventSource,
                 watch,
@@ -64,11 +65,11 @@ pub fn trigger_followers(tx: &Tx, job: &str, run: &RunId, run_end: &RunEnd) -> R
     for follower in followers.iter().flatten().filter(|job| job.accepts_events() && !job.is_past_removal_grace(tx.now))
     {
         if let Some(EventSource::After { on, .. }) = follower.definition.event_source()
-            && let Some(text) = on.input_from(run_end)
+            && on.judge(run_end, true) == UpstreamEnd::Counts
         {
             let input = Some(Input {
                 source: format!("run {run} of job {job}"),
-                text,
+                text: on.input_from(run_end),
                 via: inputs::job_chain_of(tx, run)?,
                 result_of: Some(run.clone()),
             });

@@ -9,7 +9,7 @@ use crate::{
     config::zones,
     domain::{
         base::problem::{BadKey, Problem},
-        job::{DisabledReason, Job, JobDefinition, JobSource, agent_jobs::MAX_JOBS, health::Health, trigger::source},
+        job::{DisabledReason, Job, JobDefinition, JobSource, agent_jobs::MAX_JOBS, health::Health, trigger::after},
         message::notice::{FaultKey, Notice},
         run::{end::RunEnd, open_run::OpenRun},
     },
@@ -191,8 +191,10 @@ fn check_chain(tx: &Tx, JobDefinition { name, spec, .. }: &JobDefinition) -> Res
         return Ok(());
     }
     let all = "SELECT name, follows FROM jobs WHERE removed_at IS NULL AND source <> 'heartbeat'";
-    let all = BTreeMap::<String, _>::from_iter(tx.all(all, &[], |row| Ok((row.get("name")?, row.get("follows")?)))?);
-    source::check_after_chain(name, |job| all.get(job).cloned(), || all.keys().cloned().collect())
+    let all = BTreeMap::<String, Option<String>>::from_iter(
+        tx.all(all, &[], |row| Ok((row.get("name")?, row.get("follows")?)))?,
+    );
+    after::check_upstreams(name, |job| all.get(job).map(Option::as_slice), || all.keys().cloned().collect())
         .map_err(|cause| BadKey::at("after")(cause).into_job_problem(name).into())
 }
 

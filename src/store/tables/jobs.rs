@@ -61,7 +61,7 @@ pub fn set_event_binding(tx: &Tx, job: &JobDefinition) -> Result<()> {
             &job.name,
             &job.event_binding.as_deref().map(Json),
             &job.event_source().map(EventSource::origin),
-            &job.spec.after,
+            &job.spec.upstreams().first(),
         ],
     )
 }

@@ -11,7 +11,10 @@ use serde_json::{Map, Value};
 
 use super::{
     occurrence::{MissedPolicy, OverlapPolicy},
-    trigger::source::{AfterOn, GmailConfig, HookConfig},
+    trigger::{
+        after::{AfterOn, JobNames},
+        source::{GmailConfig, HookConfig},
+    },
 };
 use crate::{
     calendar::{ActiveHours, At, TimeDelta},
@@ -48,6 +51,10 @@ key_group!(const TURN_KEYS, fn is_turn: prompt, prompt_file);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct JobSpec {
+    /// One line that says what the job is for
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub description: Option<String>,
+
     /// Run once, at an instant, at a local time ("2027-03-14 07:00") or after a delay ("20m")
     #[arg(long, value_name = "TIME", help_heading = "Trigger")]
     pub at: Option<At>,
@@ -66,12 +73,15 @@ pub struct JobSpec {
     /// Start this command now, and run the job once when it exits
     #[arg(long, value_name = "COMMAND", help_heading = "Trigger")]
     pub on_exit: Option<CommandLine>,
-    /// Run when a run of the named job ends, with that run's output as input
-    #[arg(long, value_name = "JOB", help_heading = "Trigger")]
-    pub after: Option<String>,
+    /// Run when the named job has ended, or each of several ("a,b"), with their output as input
+    #[arg(long, value_name = "JOBS", help_heading = "Trigger")]
+    pub after: Option<JobNames>,
     /// Run for each new mail ("account=ADDRESS,topic=projects/…,subscription=projects/…")
     #[arg(long, value_name = "KEYS", help_heading = "Trigger")]
     pub gmail: Option<Box<GmailConfig>>,
+    /// Run only when `tend jobs run` asks
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Trigger")]
+    pub manual: Option<bool>,
 
     /// A command to run with `sh -c`; its output is delivered
     #[arg(long, value_name = "COMMAND", help_heading = "Payload")]
@@ -116,13 +126,16 @@ pub struct JobSpec {
     /// What to do if the previous run has not ended: "skip" (default), "queue", "replace" or "allow"
     #[arg(long, value_name = "WHAT", help_heading = "Timing")]
     pub overlap: Option<OverlapPolicy>,
+    /// Never run together with another job that has the same lock
+    #[arg(long, value_name = "NAME", help_heading = "Timing")]
+    pub lock: Option<String>,
     /// Use only the stream's lines that match this regular expression
     #[arg(long, value_name = "REGEX", help_heading = "Timing", allow_hyphen_values = true)]
     pub r#match: Option<String>,
     /// The minimum time between the starts of a stream's runs [default: 30s]
     #[arg(long, value_name = "DURATION", help_heading = "Timing")]
     pub min_gap: Option<TimeDelta>,
-    /// Which results of the `after` job trigger this one: "success" (default), "output" or "failure"
+    /// How the `after` jobs must end: "success" (default), "output", "failure" or "always"
     #[arg(long, value_name = "WHICH", help_heading = "Timing")]
     pub after_on: Option<AfterOn>,
     /// Keep a one-shot after it has succeeded
@@ -144,6 +157,9 @@ pub struct JobSpec {
     /// End a run after this long [default: 24h for a command, 1h for a turn]
     #[arg(long, value_name = "DURATION", help_heading = "Work")]
     pub timeout: Option<TimeDelta>,
+    /// Send a notice if a run takes longer than this, and let it go on
+    #[arg(long, value_name = "DURATION", help_heading = "Work")]
+    pub warn_after: Option<TimeDelta>,
     /// How long a command has between TERM and KILL [default: 5s]
     #[arg(long, value_name = "DURATION", help_heading = "Work")]
     pub kill_after: Option<TimeDelta>,
@@ -187,6 +203,9 @@ pub struct JobSpec {
     /// Where the result goes: a route, "owner" (default) or "none"
     #[arg(long, value_name = "ROUTE", help_heading = "Result")]
     pub to: Option<String>,
+    /// What is delivered of a command's output: "stdout" (default), or "all" to add stderr
+    #[arg(long, value_name = "WHAT", help_heading = "Result")]
+    pub output: Option<OutputMode>,
     /// With "structured", only the heartbeat_respond tool can send anything
     #[arg(long, value_name = "MODE", help_heading = "Result")]
     pub quiet: Option<QuietMode>,
@@ -224,6 +243,11 @@ impl JobSpec {
         Self::from_keys(keys)
     }
 
+    /// Returns the names of the jobs that this job follows.
+    pub fn upstreams(&self) -> &[String] {
+        self.after.as_ref().map_or(&[], JobNames::names)
+    }
+
     /// Returns the variables and files from which the job reads secrets.
     pub fn secret_sources(&self) -> impl Iterator<Item = &Secret> {
         let of_its_hook = self.hook.iter().map(|hook| &hook.secret);
@@ -241,7 +265,7 @@ impl JobSpec {
             ($($key:ident),+) => { $(spec.$key = spec.$key.or_else(|| defaults.$key.clone());)+ };
         }
         fill!(timezone, keep, enabled, timeout, idempotent, cwd, agent, model, session, tools, light_context, wake);
-        fill!(kill_after);
+        fill!(kill_after, lock, warn_after, output);
         fill!(to, quiet, alert, disable_after, missed, max_late, overlap, gate, gate_on, retries, budget);
         fill!(r#match, min_gap, after_on, reasoning, ack_max_chars);
         if spec.exact.is_none() && spec.stagger.is_none() && spec.offset.is_none() {
@@ -307,5 +331,13 @@ string_enum! {
     pub enum WakeMode {
         Now = "now",
         NextHeartbeat = "next-heartbeat",
+    }
+}
+
+string_enum! {
+    /// Which of a command's streams make up its result.
+    pub enum OutputMode {
+        Stdout = "stdout",
+        All = "all",
     }
 }

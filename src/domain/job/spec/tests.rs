@@ -9,7 +9,7 @@ use crate::domain::job::fixtures::{catalog, spec};
 const SAMPLES: &str = "timezone = 'Europe/Berlin'; active_hours = '09:00-17:00'; start = '1h'; offset = '1m'; \
     exact = true; stagger = '1m'; missed = 'all'; max_late = '1h'; overlap = 'queue'; match = 'x'; min_gap = '1m'; \
     after_on = 'failure'; keep = true; enabled = false; gate = 'true'; gate_on = 'change'; retries = 1; \
-    kill_after = '1m'; \
+    kill_after = '1m'; lock = 'disk'; warn_after = '1s'; output = 'all'; \
     timeout = '1m'; idempotent = true; cwd = 'here'; env = { A = 'b' }; gateway = 'attic'; agent = 'main'; \
     model = 'priced'; reasoning = 'low'; session = 'notes'; tools = ['read']; light_context = true; \
     budget = { tokens = 1000 }; wake = 'now'; to = 'ops'; quiet = 'structured'; ack_max_chars = 1; alert = false; \

@@ -7,15 +7,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
+use super::after::{AfterOn, JobNames};
 use crate::{
     calendar::TimeDelta,
     domain::{
-        base::{
-            secret::Secret,
-            string_enum,
-            text::{suggest_key, unknown_name_message},
-        },
-        run::{Origin, Status, command::Command, end::RunEnd, plan::Plan},
+        base::{secret::Secret, text::suggest_key},
+        run::{Origin, command::Command, plan::Plan},
     },
 };
 
@@ -43,9 +40,17 @@ impl PartialEq for EventBinding {
 #[serde(rename_all = "snake_case")]
 pub enum EventSource {
     Hook,
-    Stream { command: Command, filter: Option<String>, min_gap: TimeDelta },
+    Stream {
+        command: Command,
+        filter: Option<String>,
+        min_gap: TimeDelta,
+    },
     Exit(Command),
-    After { job: String, on: AfterOn },
+    After {
+        #[serde(rename = "job")]
+        jobs: JobNames,
+        on: AfterOn,
+    },
     Gmail(GmailConfig),
 }
 
@@ -72,8 +77,7 @@ impl EventSource {
             Self::Stream { filter: None, .. } => "lines from its stream".to_owned(),
             Self::Stream { .. } => "lines from its stream that match".to_owned(),
             Self::Exit(_) => "the end of its watched command".to_owned(),
-            Self::After { job, on: AfterOn::Output } => format!("a result from job \"{job}\""),
-            Self::After { job, on } => format!("a {on} of job \"{job}\""),
+            Self::After { jobs, on } => format!("{} {}", on.describe(), jobs.describe()),
             Self::Gmail(keys) => format!("mail to {} with the label {}", keys.account, keys.label()),
         }
     }
@@ -87,33 +91,6 @@ impl EventSource {
             Self::Exit(_) => "an interrupted command is reported, and not started again",
             Self::After { .. } => "nothing can be, as its run is admitted with the end of the other",
             Self::Gmail(_) => "mail that came meanwhile runs when the gateway is back",
-        }
-    }
-}
-
-string_enum! {
-    /// The outcome of the upstream job that triggers a job with `after`.
-    #[derive(Default)]
-    pub enum AfterOn {
-        #[default]
-        Success = "success",
-        /// The upstream run succeeded and had a result to deliver.
-        Output = "output",
-        Failure = "failure",
-    }
-}
-
-impl AfterOn {
-    /// Returns the input for the downstream job, or `None` if this end does not trigger it.
-    pub fn input_from(self, run_end: &RunEnd) -> Option<String> {
-        let output = run_end.output.as_deref().unwrap_or_default();
-        match (self, run_end.status) {
-            (Self::Success, Status::Succeeded) => Some(output.to_owned()),
-            (Self::Output, _) => run_end.deliverable_output().map(str::to_owned),
-            (Self::Failure, Status::Failed | Status::TimedOut | Status::Lost) => {
-                Some(format!("{}\n{output}", run_end.error.as_deref().unwrap_or_default()))
-            }
-            _ => None,
         }
     }
 }
@@ -174,23 +151,4 @@ impl FromStr for Box<GmailConfig> {
 /// Compiles a stream's `match` pattern.
 pub fn compile_filter(pattern: &str) -> Result<Regex, String> {
     Regex::new(pattern).map_err(|error| format!("`match` is no regular expression: {error}"))
-}
-
-/// Validates a job's `after` key. Fails if the upstream job does not exist, or if the chain of jobs has a cycle.
-/// `upstream_of` returns `None` for a job that does not exist, and `Some(None)` for a job with no upstream job.
-pub fn check_after_chain(
-    job: &str,
-    upstream_of: impl Fn(&str) -> Option<Option<String>>,
-    known: impl Fn() -> Vec<String>,
-) -> Result<(), String> {
-    let mut chain = vec![job.to_owned()];
-    while let Some(Some(next)) = upstream_of(&chain[chain.len() - 1]) {
-        if chain.len() == 1 && upstream_of(&next).is_none() {
-            return Err(unknown_name_message("job", &next, known().iter().filter(|name| *name != job)));
-        } else if chain.contains(&next) {
-            return Err(format!("`after` goes round in a circle: {} after {next}", chain.join(" after ")));
-        }
-        chain.push(next);
-    }
-    Ok(())
 }
