@@ -128,7 +128,7 @@ impl AfterOn {
 /// Checks that the jobs which `job` follows exist, and that none of them leads back to it. `upstreams_of` returns `None`
 /// for a job that does not exist, and `known` lists those that do.
 pub fn check_upstreams<'a>(
-    job: &'a str,
+    job: &str,
     upstreams_of: impl Fn(&str) -> Option<&'a [String]>,
     known: impl Fn() -> Vec<String>,
 ) -> Result<(), String> {
