@@ -11,6 +11,8 @@ use std::{
 use tokio::sync::broadcast::Receiver;
 
 use super::{
+    joins::JoinChecker,
+    locks,
     scenario::POOL,
     world::{World, read},
 };
@@ -42,6 +44,7 @@ pub struct InvariantChecker {
     config: Arc<Config>,
     /// The jobs as they were at the start.
     jobs: Vec<Job>,
+    join: JoinChecker,
     changes: Receiver<Change>,
     runs: BTreeMap<RunId, Run>,
     /// The run of each slot, by job and due time. Skips are not included.
@@ -70,7 +73,7 @@ pub struct InvariantChecker {
 impl InvariantChecker {
     pub fn new(world: Arc<World>, disk: SimulatedDisk, config: Arc<Config>) -> Self {
         let store = disk.direct_store();
-        let jobs = config.jobs.iter().map(|job| read(store.job(job.name.clone())).unwrap().job).collect();
+        let jobs: Vec<_> = config.jobs.iter().map(|job| read(store.job(job.name.clone())).unwrap().job).collect();
         let (changes, latest_time) = (Bus::default().subscribe(), world.time());
         let (runs, slots) = Default::default();
         Self {
@@ -78,6 +81,7 @@ impl InvariantChecker {
             disk,
             store,
             config,
+            join: JoinChecker::new(&jobs),
             jobs,
             changes,
             runs,
@@ -109,7 +113,11 @@ impl InvariantChecker {
         let mut held = Vec::new();
         while let Ok(change) = self.changes.try_recv() {
             match change {
-                Change::Run { id, .. } => read(self.store.run(id)).into_iter().for_each(|run| self.check_run(run)),
+                Change::Run { id, status } => {
+                    let Some(run) = read(self.store.run(id)) else { continue };
+                    self.join.record(&run, status, &self.world);
+                    self.check_run(run);
+                }
                 Change::Message { id, status: MessageStatus::Delivered, route } if !route.is_inbox() => {
                     assert!(
                         self.world.state().deliveries_by_key[&id.to_string()] > 0,
@@ -129,6 +137,7 @@ impl InvariantChecker {
                 Change::Approval { .. } | Change::Gateway | Change::Restart => {}
             }
         }
+        self.join.assert_it_fired_when_due();
         assert!(
             held.iter().all(|status| self.reported_statuses.contains(status)),
             "a message is {held:?}, with no notice"
@@ -178,7 +187,7 @@ impl InvariantChecker {
         self.reported_statuses.extend([MessageStatus::Failed, MessageStatus::Unknown].into_iter().filter(is_told));
     }
 
-    fn check_run(&mut self, RunDetail { run, messages, steps, .. }: RunDetail) {
+    fn check_run(&mut self, RunDetail { run, messages, steps, attempts, .. }: RunDetail) {
         let before = self.runs.insert(run.id.clone(), run.clone());
         if before.as_ref().is_some_and(|before| before.status == run.status) {
             return;
@@ -217,7 +226,10 @@ impl InvariantChecker {
         assert_eq!(results, usize::from(has_result), "the result of {id} was not committed with its end");
         match run.status {
             Status::Lost => assert!(messages.iter().any(|message| message.notice), "{id} was lost with no notice"),
-            Status::Running => self.assert_it_may_run(&run),
+            Status::Running => {
+                self.assert_it_may_run(&run);
+                locks::check_claim(&run, attempts.len() == 1, &self.runs, &self.jobs, &self.world);
+            }
             Status::Succeeded if format!("{steps:?}").contains("\"external\"") && run.due_at.is_some() => {
                 assert!(self.world.state().effects.contains_key(&self.key_of(&run)), "{id} succeeded with no effect");
             }

@@ -5,7 +5,9 @@
 mod driver;
 mod faults;
 pub mod invariants;
+mod joins;
 pub mod liveness;
+mod locks;
 mod operator;
 mod scenario;
 mod world;
@@ -66,6 +68,8 @@ fn a_seed_replays_exactly_and_meets_every_kind_of_trouble() {
         "an outage of: Commands",
         "is off its schedule",
         "is completed",
+        "takes the lock after a wait",
+        "the join fires",
     ] {
         assert!(all.contains(sign), "no seed came to {sign:?}");
     }

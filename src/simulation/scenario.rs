@@ -14,6 +14,7 @@ use crate::{
 pub const LENGTH: TimeDelta = TimeDelta::days(90);
 pub const POOL: usize = 3;
 pub const HOOK: &str = "hook";
+pub const JOIN: &str = "join";
 /// A budget for only a few model calls, so that a busy day uses it up.
 const SMALL_BUDGET_TOKENS: i64 = 8000;
 
@@ -72,16 +73,23 @@ pub fn config(defaults: Defaults, random: &mut Rng, start: Timestamp, folder: &T
     for (number, trigger) in [pick(random, &TRIGGERS), pick(random, &TRIGGERS), BURST].into_iter().enumerate() {
         let missed = pick(random, &["'latest'", "'skip'", "'all'\nmax_late = '2d'", "'latest'\nmax_late = '6h'"]);
         let overlap = pick(random, &["skip", "queue", "replace", "allow"]);
-        let payload = pick(random, &PAYLOADS);
+        let payload = with_lock(random, &PAYLOADS);
         text += &format!("[jobs.recurring-{number}]\n{trigger}\n{payload}\nmissed = {missed}\noverlap = '{overlap}'\n");
     }
     for number in 0..4 {
         let at = start + TimeDelta::seconds(random.i64(1..LENGTH.millis() / 1000));
-        text += &format!("[jobs.once-{number}]\nat = '{at}'\n{}\n", pick(random, &PAYLOADS));
+        text += &format!("[jobs.once-{number}]\nat = '{at}'\n{}\n", with_lock(random, &PAYLOADS));
     }
-    text +=
-        &format!("[jobs.{HOOK}]\nhook = {{ secret = 'the-secret-of-the-hook' }}\n{}\n", pick(random, &HOOK_PAYLOADS));
+    text += &format!(
+        "[jobs.{HOOK}]\nhook = {{ secret = 'the-secret-of-the-hook' }}\n{}\n",
+        with_lock(random, &HOOK_PAYLOADS)
+    );
     text += "[jobs.follower]\nafter = 'recurring-0'\nrun = 'external'\ntimeout = '1m'\n";
+    let after_on = pick(random, &["success", "output", "failure", "always"]);
+    text += &format!(
+        "[jobs.{JOIN}]\nafter = ['recurring-1', 'follower']\nafter_on = '{after_on}'\n{}\n",
+        with_lock(random, &PAYLOADS[..2])
+    );
     if defaults == Defaults::FirstRelease {
         text += "[job_defaults]\ndisable_after = 10\n";
     }
@@ -89,6 +97,13 @@ pub fn config(defaults: Defaults, random: &mut Rng, start: Timestamp, folder: &T
         Paths { config: folder.path().join("config.toml"), config_required: true, state: folder.path().join("state") };
     fs::write(&paths.config, text).unwrap();
     Arc::new(Config::load(&paths).unwrap())
+}
+
+/// Picks one of `payloads`, and usually gives it one of two locks. A system event cannot have a lock.
+fn with_lock(random: &mut Rng, payloads: &[&str]) -> String {
+    let (payload, lock) =
+        (pick(random, payloads), pick(random, &["", "lock = 'disk'", "lock = 'disk'", "lock = 'net'"]));
+    if payload.starts_with("event") { payload.to_owned() } else { format!("{payload}\n{lock}") }
 }
 
 fn pick<'a>(random: &mut Rng, choices: &[&'a str]) -> &'a str {

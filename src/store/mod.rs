@@ -36,6 +36,7 @@ pub use self::{
         goals::{GoalDetail, GoalFilter, GoalView},
         jobs::{DueJob, JobFilter, ListedJob},
         ledger::{RunDetail, RunFilter},
+        locks::LockWait,
         messages::MessageFilter,
         outputs::OutputBatch,
         overview::{JobCounts, MessageCounts, NextSlot, Overview, RunCounts},

@@ -245,3 +245,34 @@ fn a_commands_output_is_followed_through_another_gateway() {
     fleet[0].run("tasks cancel slow");
     assert!(until_some(|| follower.try_wait().unwrap()).success());
 }
+
+#[test]
+fn jobs_with_one_lock_never_run_together_on_different_gateways_and_a_join_hears_from_all() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = format!("cd {} && mkdir busy && sleep 0.05 && rmdir busy", folder.path().display());
+    let job = |n: usize| {
+        format!(
+            "[jobs.job-{n}]\nevery = '1d'\ngateway = '{}'\nlock = 'disk'\nrun = '{script}'\n",
+            ["a", "b", "c"][n % 3]
+        )
+    };
+    let names: Vec<_> = (0..12).map(|n| format!("job-{n}")).collect();
+    let join = format!("[jobs.all]\nafter = {names:?}\nafter_on = 'always'\nrun = 'true'");
+    let fleet = Fleet::serving(3, &((0..12).map(job).collect::<String>() + &join));
+    for_each(0..3, |index| (index..12).step_by(3).for_each(|n| drop(fleet[index].run(&format!("jobs run job-{n}")))));
+    fleet[0].await_run("all", "succeeded");
+    fleet[0].settle();
+    assert!(names.iter().all(|name| each(&fleet[0].runs(name), "status") == ["succeeded"]));
+    assert_eq!(fleet[0].runs("all").len(), 1);
+}
+
+#[test]
+fn a_run_that_waits_for_its_gateway_does_not_keep_the_lock_from_others() {
+    let job = |name| format!("[jobs.on-{name}]\nevery = '1d'\ngateway = '{name}'\nlock = 'disk'\nrun = 'true'\n");
+    let mut fleet = Fleet::serving(2, &(job("a") + &job("b")));
+    fleet[1].stop();
+    fleet[0].run("jobs run on-b");
+    fleet[0].run("jobs run on-a --wait");
+    fleet[1].start();
+    fleet[0].await_run("on-b", "succeeded");
+}

@@ -20,7 +20,7 @@ use crate::{
             resolution::{Resolution, how_to_resolve},
         },
     },
-    store::{self, RunDetail},
+    store::{self, LockWait, RunDetail},
 };
 
 const QUOTED_CHARS: usize = 1200;
@@ -183,6 +183,11 @@ impl Explainer<'_> {
             return Ok(format!("and starts {}, as {why}", self.format_time(at)));
         }
         Ok(match self.store.blocker_of(run.id.clone()).await? {
+            _ if let Some(LockWait { lock, run, job, is_held }) = self.store.lock_wait_of(run.id.clone()).await? => {
+                self.advise(format!("tend why {run}"));
+                let has_it = if is_held { "holds" } else { "gets first" };
+                format!("and waits for the lock \"{lock}\", which {run} of job \"{job}\" {has_it}")
+            }
             Some(blocker) => {
                 self.advise(format!("tend why {blocker}"));
                 format!("behind {blocker} of the same session or job")

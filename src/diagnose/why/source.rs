@@ -19,14 +19,28 @@ impl Explainer<'_> {
             true => format!("The command that job \"{name}\" watched has ended."),
             false => format!("Job \"{name}\" is enabled, and waits for {}.", source.describe(name)),
         });
-        if let Some(upstream) = job.definition.spec.upstreams().first() {
-            match self.store.job(upstream.clone()).await {
-                Err(error) if is_not_found(&error) => self.say(format!("There is no job \"{upstream}\" any more.")),
-                _ => self.say(format!("`tend why {upstream}` says how that one is faring.")),
-            }
+        if let EventSource::After { jobs, .. } = source {
+            self.explain_upstreams(name, jobs.names()).await?;
         } else if self.overview.safe_mode_since.is_some() {
             self.say("Tend is in safe mode, so it gets no events.");
             self.advise("tend resume");
+        }
+        Ok(())
+    }
+
+    /// Says which of the jobs that `job` follows have ended as it asks, and where to look for the others.
+    async fn explain_upstreams(&mut self, job: &str, upstreams: &[String]) -> store::Result<()> {
+        let counted = self.store.counted_ends(job.to_owned()).await?;
+        for upstream in upstreams {
+            let sentence = match (counted.get(upstream), self.store.job(upstream.clone()).await) {
+                (Some(end), _) => {
+                    format!("It has that of \"{upstream}\", from {} {}.", end.run, self.format_time(end.at))
+                }
+                (None, Err(error)) if is_not_found(&error) => format!("There is no job \"{upstream}\" any more."),
+                (None, _) if upstreams.len() == 1 => format!("`tend why {upstream}` says how that one is faring."),
+                (None, _) => format!("It still waits for \"{upstream}\"; see `tend why {upstream}`."),
+            };
+            self.say(sentence);
         }
         Ok(())
     }

@@ -33,7 +33,10 @@ pub use self::creator::JobCreator;
 use self::{
     spec::JobSpec,
     timing::{FindZone, Timing},
-    trigger::source::{EventBinding, EventSource},
+    trigger::{
+        after::AfterOn,
+        source::{EventBinding, EventSource},
+    },
 };
 use super::{base::problem::Problem, run::Origin};
 use crate::{
@@ -169,6 +172,11 @@ pub struct JobChange {
 impl JobDefinition {
     pub fn event_source(&self) -> Option<&EventSource> {
         self.event_binding.as_ref().map(|binding| &binding.source)
+    }
+
+    /// Returns how the jobs that this one follows must end, if it follows any.
+    pub fn after_on(&self) -> Option<AfterOn> {
+        if let Some(EventSource::After { on, .. }) = self.event_source() { Some(*on) } else { None }
     }
 
     pub fn is_created_by_guest(&self) -> bool {

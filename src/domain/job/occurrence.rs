@@ -56,6 +56,13 @@ pub struct CursorAdvance {
     pub next_at: Option<Timestamp>,
 }
 
+impl CursorAdvance {
+    /// Returns the latest slot that the move passes.
+    pub fn last_due_at(&self) -> Option<Timestamp> {
+        self.run.map(|slot| slot.due_at).or(self.skips.last().map(|(_, slots)| slots.last))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Slot {
     pub due_at: Timestamp,
@@ -73,6 +80,13 @@ pub struct Admission {
     pub advance: CursorAdvance,
     /// The run to create if the move includes a slot that runs.
     pub run: NewRun,
+}
+
+impl Admission {
+    /// Returns whether the run makes up for a slot that was missed.
+    pub fn is_catch_up(&self) -> bool {
+        self.advance.run.is_some_and(|slot| slot.missed)
+    }
 }
 
 impl SlotPolicy {

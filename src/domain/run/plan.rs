@@ -51,6 +51,9 @@ pub struct Plan {
     /// The only gateway that may execute the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gateway: Option<String>,
+    /// The name of the lock that the run holds while it works. Runs with the same lock never run together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lock: Option<String>,
     /// Whether this is the background command of a turn that must not change the files that steer its agent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub guards_steering: bool,
@@ -70,6 +73,7 @@ impl Plan {
             reports_to: None,
             goal: None,
             gateway: None,
+            lock: None,
             guards_steering: false,
         }
     }

@@ -10,7 +10,6 @@ use crate::{
             DisabledReason, Job,
             trigger::{
                 admission::{self, BacklogDecision, EventSkip, UNREADABLE_EVENT_DETAIL},
-                after::UpstreamEnd,
                 event::{self, AdmitOutcome, MAX_BACKLOG_EVENTS, TriggerEvent},
                 source::EventSource,
                 watch,
@@ -19,7 +18,6 @@ use crate::{
         run::{
             NewRun, Origin, Rank,
             end::{Reason, RunEnd},
-            input::Input,
             plan::Plan,
             system_event::{self, SystemEvent},
         },
@@ -55,33 +53,6 @@ pub fn admit_event(tx: &Tx, job: &Job, event: &TriggerEvent) -> Result<AdmitOutc
         tx.fenced("INSERT INTO event_keys (job, key, run, at) VALUES ($1, $2, $3, $4)", &[name, key, &run, &tx.now])?;
     }
     Ok(AdmitOutcome::Run(run))
-}
-
-/// Admits a run of each job whose `after` trigger matches this end of `job`. A follower that was only just removed from
-/// the config still counts, because the file may have been read while it was half saved.
-pub fn trigger_followers(tx: &Tx, job: &str, run: &RunId, run_end: &RunEnd) -> Result<()> {
-    let followers = "SELECT * FROM jobs WHERE follows = $1 ORDER BY name";
-    let followers = tx.all(followers, &[&job], |row| Ok(jobs::read(row).ok()))?;
-    for follower in followers.iter().flatten().filter(|job| job.accepts_events() && !job.is_past_removal_grace(tx.now))
-    {
-        if let Some(EventSource::After { on, .. }) = follower.definition.event_source()
-            && on.judge(run_end, true) == UpstreamEnd::Counts
-        {
-            let input = Some(Input {
-                source: format!("run {run} of job {job}"),
-                text: on.input_from(run_end),
-                via: inputs::job_chain_of(tx, run)?,
-                result_of: Some(run.clone()),
-            });
-            let job = follower.definition.name.clone();
-            admit_event(
-                tx,
-                follower,
-                &TriggerEvent { job, origin: Origin::After, key: None, message: None, input, is_ping: false },
-            )?;
-        }
-    }
-    Ok(())
 }
 
 /// Makes the first event in the backlog claimable once the job's backoff and its `min_gap` have passed. If the job is

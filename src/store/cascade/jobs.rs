@@ -1,7 +1,5 @@
 //! Adds, changes and deletes jobs, and cancels the queued runs that such a change makes obsolete.
 
-use std::collections::BTreeMap;
-
 use super::{end_run, load_or_write_off_run, sync_backlog_with_job, withdraw_backlog};
 use crate::{
     bus::Change,
@@ -21,7 +19,7 @@ use crate::{
             jobs::{self, find_readable, insert, no_such_job, require},
             outbox,
             skips::{self, SkipCause},
-            subtasks, watches,
+            subtasks, upstreams, watches,
         },
     },
 };
@@ -131,6 +129,9 @@ pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
     }
     if job.definition.event_binding.is_some() || old.definition.event_binding.is_some() {
         jobs::set_event_binding(tx, &job.definition)?;
+        if job.definition.after_on() != old.definition.after_on() {
+            upstreams::clear_counted_ends(tx, name)?;
+        }
         watches::sync_with_job(tx, old, job)?;
         sync_backlog_with_job(tx, old, job)?;
     }
@@ -190,11 +191,8 @@ fn check_chain(tx: &Tx, JobDefinition { name, spec, .. }: &JobDefinition) -> Res
     if spec.after.is_none() {
         return Ok(());
     }
-    let all = "SELECT name, follows FROM jobs WHERE removed_at IS NULL AND source <> 'heartbeat'";
-    let all = BTreeMap::<String, Option<String>>::from_iter(
-        tx.all(all, &[], |row| Ok((row.get("name")?, row.get("follows")?)))?,
-    );
-    after::check_upstreams(name, |job| all.get(job).map(Option::as_slice), || all.keys().cloned().collect())
+    let all = upstreams::of_all_jobs(tx)?;
+    after::check_upstreams(name, |job| all.get(job).map(Vec::as_slice), || all.keys().cloned().collect())
         .map_err(|cause| BadKey::at("after")(cause).into_job_problem(name).into())
 }
 

@@ -7,7 +7,8 @@
 //! jobs ──────▶ runs, events                 A changed job withdraws its queued runs, and updates its backlog.
 //! events ────▶ runs, effects                A dropped backlog ends its runs. A full one raises a notice.
 //! runs ──────▶ effects                      The end of a run sends its result and its notices,
-//!      ├─────▶ events                       advances the job's backlog and triggers the jobs that follow it,
+//!      ├─────▶ events                       advances the job's backlog,
+//!      ├─────▶ followers ──▶ events         triggers the jobs that follow it,
 //!      ├─────▶ spend ──▶ goal_runs          charges a model call that was cut short,
 //!      └─────▶ goal_runs, goals             and is reported to the goals that it concerns.
 //! goal_runs ─▶ goals, runs                  That changes the goal, and may cancel the run's subtasks.
@@ -19,6 +20,7 @@
 
 mod effects;
 mod events;
+mod followers;
 mod goal_runs;
 mod goals;
 mod jobs;
@@ -29,8 +31,9 @@ pub use self::{
     effects::apply_effects,
     events::{
         admit_event, advance_backlog, advance_backlog_of, delete_system_event, give_events_to_owner,
-        sync_backlog_with_job, trigger_followers, withdraw_backlog,
+        sync_backlog_with_job, withdraw_backlog,
     },
+    followers::trigger_followers,
     goal_runs::{charge_goal, report_end_to_goals, report_write_off_to_goal, steer_goals_of_run},
     goals::{act_on_goal, act_on_goal_with, change_goal, give_up_if_unreadable, set_goal, steer_goal},
     jobs::{add_job, delete_job, disable_job, edit_job, remove_job, replace_job, update_job, withdraw_run},

@@ -1,5 +1,7 @@
 //! Reads what event sources need: their jobs, the room in a backlog, watches and read positions.
 
+use std::collections::BTreeMap;
+
 use crate::{
     domain::{
         base::id::{RunId, WatchId},
@@ -18,12 +20,18 @@ use crate::{
             backlog, boots,
             gateways::{self, RecoveryScope},
             jobs, pause,
+            upstreams::{self, CountedEnd},
             watches::{self, WatchedCommand},
         },
     },
 };
 
 impl Store {
+    /// Returns the ends that count towards the next firing of a join, by the name of their job.
+    pub async fn counted_ends(&self, job: String) -> Result<BTreeMap<String, CountedEnd>> {
+        self.read(move |tx: &Tx| upstreams::counted_ends(tx, &job)).await
+    }
+
     pub async fn hook_job(&self, name: String) -> Result<Option<Job>> {
         let job = "SELECT * FROM jobs WHERE name = $1 AND fed_by = 'hook' AND removed_at IS NULL";
         self.read(move |tx: &Tx| tx.first(job, &[&name], jobs::read)).await

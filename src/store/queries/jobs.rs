@@ -22,9 +22,6 @@ use crate::{
     },
 };
 
-/// Limits how many jobs one pass admits, so that when many are due the first can start while the rest are admitted.
-const MAX_DUE_JOBS_PER_PASS: usize = 200;
-
 /// A job whose cursor is due. `job` holds the error if the stored row cannot be read.
 pub struct DueJob {
     pub name: String,
@@ -59,13 +56,13 @@ pub struct ListedJob {
 impl Store {
     /// Returns the jobs whose cursor is due, and the time at which the next job becomes due. A pinned job is due only
     /// for its own gateway, so its `missed` policy applies to the slots that pass while that gateway is down.
-    pub async fn due_jobs(&self, now: Timestamp) -> Result<(Vec<DueJob>, Option<Timestamp>)> {
+    pub async fn due_jobs(&self, now: Timestamp, limit: usize) -> Result<(Vec<DueJob>, Option<Timestamp>)> {
         self.read(move |tx: &Tx| {
             let ClaimScope { gateway_name, pinned_only } = pins::claim_scope(tx)?;
             let due = tx.all(
                 "SELECT * FROM jobs WHERE next_at <= $1 AND removed_at IS NULL AND coalesce(pin = $3, NOT $4)
                  ORDER BY next_at LIMIT $2",
-                &[&now, &MAX_DUE_JOBS_PER_PASS, &gateway_name, &pinned_only],
+                &[&now, &limit, &gateway_name, &pinned_only],
                 |row| Ok(DueJob { name: row.get("name")?, job: jobs::read(row).map_err(|error| error.to_string()) }),
             )?;
             Ok((due, tx.scalar("SELECT min(next_at) FROM jobs WHERE next_at > $1 AND removed_at IS NULL", &[&now])?))

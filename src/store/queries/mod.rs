@@ -9,6 +9,7 @@ pub mod goals;
 pub mod job_scan;
 pub mod jobs;
 pub mod ledger;
+pub mod locks;
 pub mod messages;
 pub mod outputs;
 pub mod overview;

@@ -31,9 +31,9 @@ pub fn hold_backlog(tx: &Tx, job: &str) -> Result<()> {
 pub fn replan_backlog(tx: &Tx, job: &str, plan: &Plan) -> Result<()> {
     let session = plan.turn().and_then(|turn| turn.session.as_ref());
     tx.execute(
-        "UPDATE runs SET plan = $2, route = $3, agent = $4, session = $5, pool = $6, home = $7
+        "UPDATE runs SET plan = $2, route = $3, agent = $4, session = $5, pool = $6, home = $7, lock_name = $8
          WHERE seq IN (SELECT seq FROM backlog WHERE job = $1 AND is_idle) AND NOT EXISTS (SELECT 1 FROM steps WHERE run = id)",
-        &[&job, &Json(plan), &plan.route, &plan.agent(), &session, &plan.pool(), &plan.workspace_agent()],
+        &[&job, &Json(plan), &plan.route, &plan.agent(), &session, &plan.pool(), &plan.workspace_agent(), &plan.lock],
     )
     .map(drop)
 }

@@ -1,6 +1,6 @@
 //! The rows of jobs, and the log of who changed which job.
 
-use super::{outbox, watches};
+use super::{outbox, upstreams, watches};
 use crate::{
     bus::Change,
     calendar::Timestamp,
@@ -53,17 +53,13 @@ pub fn insert(tx: &Tx, job @ Job { anchor, next_at, disabled, .. }: &Job) -> Res
     Ok(is_new)
 }
 
-/// Stores the job's event binding, and the columns by which jobs are looked up by their event source.
+/// Stores the job's event binding, and the values by which jobs are looked up by their event source.
 pub fn set_event_binding(tx: &Tx, job: &JobDefinition) -> Result<()> {
     tx.fenced(
-        "UPDATE jobs SET intake = $2, fed_by = $3, follows = $4 WHERE name = $1",
-        &[
-            &job.name,
-            &job.event_binding.as_deref().map(Json),
-            &job.event_source().map(EventSource::origin),
-            &job.spec.upstreams().first(),
-        ],
-    )
+        "UPDATE jobs SET intake = $2, fed_by = $3 WHERE name = $1",
+        &[&job.name, &job.event_binding.as_deref().map(Json), &job.event_source().map(EventSource::origin)],
+    )?;
+    upstreams::sync_with_job(tx, job)
 }
 
 pub fn read(row: &Row) -> Result<Job> {

@@ -30,4 +30,5 @@ pub mod steps;
 pub mod subtasks;
 pub mod system_events;
 pub mod transcripts;
+pub mod upstreams;
 pub mod watches;

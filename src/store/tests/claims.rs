@@ -13,7 +13,7 @@ use crate::{
             parking::WaitsFor,
             plan::Pool,
             queue::{
-                eligibility::{self, Offer, Paused, RunFacts, holds_lane},
+                eligibility::{self, Offer, Paused, RunFacts, holds_lane, holds_lock},
                 pools::PoolVacancy,
             },
         },
@@ -26,11 +26,13 @@ use crate::{
     },
 };
 
-const SEEDS: u64 = 400;
+const SEEDS: u64 = 500;
 const OFFERS_PER_SEED: usize = 6;
 const MAX_RUNS: i64 = 12;
 /// The agent that is pinned, and its gateway.
 const PINNED_AGENT: (&str, &str) = ("pinned", "two");
+/// The gateway that takes new work.
+const READY_GATEWAY: &str = "one";
 
 #[tokio::test]
 async fn the_query_for_candidates_agrees_with_the_stated_rule() {
@@ -38,6 +40,9 @@ async fn the_query_for_candidates_agrees_with_the_stated_rule() {
     let pin_agent =
         |tx: &Tx| tx.execute("INSERT INTO pins (agent, gateway) VALUES ($1, $2)", &[&PINNED_AGENT.0, &PINNED_AGENT.1]);
     store.write("test", pin_agent).await.unwrap();
+    let gateway = "INSERT INTO gateways (id, name, host, seat, pid, folder, version, started_at, since, state)
+                   VALUES ('gw_1', $1, '', '', 1, '', '', 0, 0, 'ready')";
+    store.write("test", move |tx: &Tx| tx.execute(gateway, &[&READY_GATEWAY])).await.unwrap();
     let mut found = 0;
     for seed in 0..SEEDS {
         for Comparison { case, by_sql, by_rule } in store.write("test", move |tx: &Tx| compare(tx, seed)).await.unwrap()
@@ -102,8 +107,8 @@ fn stored_candidates(tx: &Tx, offer: &Offer) -> Result<Vec<i64>> {
 fn insert(tx: &Tx, run: &RunFacts) -> Result<()> {
     tx.fenced(
         "INSERT INTO runs (seq, id, status, waits_for, attempt, origin, pool, rank, job, agent, session, attended,
-                           in_line, not_before, yields_until, pin, home, created_at, ended_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19)",
+                           in_line, not_before, yields_until, pin, home, created_at, ended_at, lock_name, due_at)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)",
         &[
             &run.seq,
             &format!("run_{}", run.seq),
@@ -124,6 +129,8 @@ fn insert(tx: &Tx, run: &RunFacts) -> Result<()> {
             &run.agent_pin.map_or(run.agent, |_| Some(PINNED_AGENT.0)),
             &tx.now,
             &(!run.status.is_open()).then_some(tx.now),
+            &run.lock,
+            &run.due_at,
         ],
     )
 }
@@ -134,7 +141,7 @@ fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
 
 /// Draws from few jobs, agents and sessions, so that the runs often stand in each other's way.
 fn random_runs(rng: &mut Rng, now: Timestamp) -> Vec<RunFacts<'static>> {
-    use Origin::{Backfill, Goal, Manual, Resolve, Wake};
+    use Origin::{Backfill, Goal, Manual, Resolve, Schedule, Wake};
     use Status::{Failed, Queued, Running, Waiting};
     let times = [Timestamp::IMMEDIATELY, Timestamp::IMMEDIATELY, now, now + TimeDelta::from_millis(1)];
     let mut runs: Vec<RunFacts> = Vec::new();
@@ -147,7 +154,7 @@ fn random_runs(rng: &mut Rng, now: Timestamp) -> Vec<RunFacts<'static>> {
             status,
             waits_for: is_parked.then(|| pick(rng, &[WaitsFor::Children, any_wait])),
             attempt: i64::from(status != Queued || is_parked),
-            origin: pick(rng, &[any_origin, any_origin, any_origin, Backfill, Goal, Manual, Resolve, Wake]),
+            origin: pick(rng, &[any_origin, any_origin, any_origin, Backfill, Goal, Manual, Resolve, Schedule, Wake]),
             pool: pick(rng, Pool::ALL),
             rank: pick(rng, &[Rank::Tick, Rank::OnTime, Rank::OnTime, Rank::Behind, Rank::Backlog, Rank::Held]),
             job: pick(rng, &[None, Some("brief"), Some("brief"), Some("sync")]),
@@ -159,7 +166,12 @@ fn random_runs(rng: &mut Rng, now: Timestamp) -> Vec<RunFacts<'static>> {
             yields_until: pick(rng, &times[1..]),
             pin: pick(rng, &[None, None, Some("one"), Some("two")]),
             agent_pin: pick(rng, &[None, None, None, Some(PINNED_AGENT.1)]),
+            lock: pick(rng, &[None, None, None, Some("disk"), Some("disk"), Some("net")]),
+            // Two runs of one slot would break a unique index, so no two runs have the same time.
+            due_at: now - TimeDelta::seconds(rng.i64(0..10) * MAX_RUNS + seq),
         };
+        let is_second_holder = holds_lock(&run) && runs.iter().any(|other| holds_lock(other) && other.lock == run.lock);
+        let run = if is_second_holder { RunFacts { lock: None, ..run } } else { run };
         // Claims never give a lane to two turns. The view `blockers` relies on that, and otherwise fails on PostgreSQL.
         let is_second_turn =
             holds_lane(&run) && runs.iter().any(|other| holds_lane(other) && other.session == run.session);
@@ -176,5 +188,6 @@ fn random_offer(rng: &mut Rng) -> Offer<'static> {
         paused: pick(rng, &[Paused::Nothing, Paused::Nothing, Paused::ModelCalls, Paused::Everything]),
         gateway_name: pick(rng, &[None, Some("one"), Some("two")]),
         pinned_only: rng.u8(..4) == 0,
+        ready_gateways: &[READY_GATEWAY],
     }
 }

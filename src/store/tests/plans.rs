@@ -8,7 +8,7 @@ use crate::store::db::sqlite::file;
 
 /// The tables that grow with the history, and their aliases. The other tables hold only open work, or one row for each
 /// thing that a person has set up.
-const GROWING_TABLES: &str = "runs|run|past|earlier|later|task|attempts|steps|inputs|messages|head|parts|turns|\
+const GROWING_TABLES: &str = "runs|run|waiter|past|earlier|later|task|attempts|steps|inputs|messages|head|parts|turns|\
                               approvals|evidence|goal_events|job_changes|event_keys|heard|jobs|outputs|output_pages";
 /// These partial indexes cover only open or rare rows, so scanning them is cheap.
 const SMALL_INDEXES: &str =
@@ -32,7 +32,7 @@ const ALLOWED_FULL_SCANS: &[(&str, &str)] = &[
     ("commands/maintenance/output_retention.rs", "SELECT seq FROM outputs WHERE"),
     // These serve "did you mean" suggestions, and the check that a new chain of jobs has no cycle.
     ("tables/jobs.rs", "SELECT name FROM jobs WHERE removed_at IS NULL\""),
-    ("cascade/jobs.rs", "SELECT name, follows FROM jobs"),
+    ("tables/upstreams.rs", "SELECT name, upstream FROM jobs"),
 ];
 
 #[test]

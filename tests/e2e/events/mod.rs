@@ -6,5 +6,6 @@ mod exits;
 mod gmail;
 mod hook_crashes;
 mod hooks;
+mod joins;
 mod recipes;
 mod streams;

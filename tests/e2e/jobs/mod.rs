@@ -5,6 +5,7 @@ mod clocks;
 mod commands;
 mod failures;
 mod gates;
+mod locks;
 mod output;
 mod pause;
 mod policies;

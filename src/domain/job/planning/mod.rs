@@ -76,6 +76,7 @@ impl Catalog {
             disable_after,
             disable_span,
             gateway: job.pinned_gateway.clone(),
+            lock: spec.lock.clone().filter(|_| spec.run.is_some() || spec.is_turn()),
             ..Plan::new(work, route, timeout)
         }
     }

@@ -31,7 +31,7 @@ const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
 /// Each of these keys is valid only if the job also has one of the keys listed with it.
-const KEY_DEPENDENCIES: [(&str, &[&str]); 30] = [
+const KEY_DEPENDENCIES: &[(&str, &[&str])] = &[
     ("timezone", TIMED_KEYS),
     ("missed", TIMED_KEYS),
     ("max_late", TIMED_KEYS),
@@ -45,6 +45,7 @@ const KEY_DEPENDENCIES: [(&str, &[&str]); 30] = [
     ("overlap", &["every", "cron"]),
     ("gate_on", &["gate"]),
     ("retries", &["run"]),
+    ("lock", &["run", "prompt", "prompt_file"]),
     ("keep", &["at", "on_exit"]),
     ("active_hours", &["every", "cron"]),
     ("timeout", &["run", "prompt", "prompt_file"]),
@@ -127,6 +128,12 @@ impl Catalog {
         }
         if let Some(pattern) = &spec.r#match {
             source::compile_filter(pattern).map_err(BadKey::at("match"))?;
+        }
+        if let Some(jobs) = &spec.after {
+            jobs.check().map_err(BadKey::at("after"))?;
+        }
+        if let Some(lock) = &spec.lock {
+            check_name("lock", lock).map_err(BadKey::at("lock"))?;
         }
         if let Some(gmail) = &spec.gmail {
             gmail.check().map_err(BadKey::at("gmail"))?;
@@ -236,7 +243,8 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
     // An `event` job with an outside trigger may set `tools`, which apply to the turn that handles the event.
     let is_for_its_wake = |key| key == "tools" && spec.event.is_some() && !spec.is_timed();
     match KEY_DEPENDENCIES
-        .into_iter()
+        .iter()
+        .copied()
         .find(|(key, needs)| has(key) && given(needs).is_empty() && !is_for_its_wake(*key))
     {
         Some((key, needs)) => {

@@ -92,10 +92,9 @@ fn admit_occurrence(tx: &Tx, admission: &Admission) -> Result<()> {
 
 /// Moves the cursor and returns the job's health. Returns `None` if the job changed after the admission was computed.
 fn advance_cursor(tx: &Tx, Admission { job, revision, cursor, advance, .. }: &Admission) -> Result<Option<Health>> {
-    let last_due_at = advance.run.map(|slot| slot.due_at).or(advance.skips.last().map(|(_, slots)| slots.last));
     let advanced = tx.execute(
         "UPDATE jobs SET next_at = $4, last_due_at = $5 WHERE name = $1 AND revision = $2 AND next_at = $3",
-        &[job, revision, cursor, &advance.next_at, &last_due_at],
+        &[job, revision, cursor, &advance.next_at, &advance.last_due_at()],
     )?;
     advanced.then(|| jobs::health(tx, job)).transpose()
 }

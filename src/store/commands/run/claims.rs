@@ -122,6 +122,11 @@ pub fn candidates(
            AND ($9 OR origin = 'wake' OR NOT EXISTS
                     (SELECT 1 FROM runs WHERE status = 'running' AND job || '' = run.job AND origin <> 'wake'))
            AND (SELECT blocker FROM blockers WHERE id = run.id) IS NULL
+           AND (lock_name IS NULL OR NOT EXISTS (SELECT 1 FROM lock_holders WHERE lock_name = run.lock_name) AND id =
+                    (SELECT id FROM lock_queue WHERE lock_name = run.lock_name AND queued_from <= $3
+                       AND (attended OR NOT ($4 OR $5 AND agent IS NOT NULL))
+                       AND (coalesce(pin = $7, TRUE) OR pin IN (SELECT name FROM live_gateways WHERE state = 'ready'))
+                     ORDER BY is_new, is_backfill, due_at, seq LIMIT 1))
            AND (yields_until + 0 <= $3 OR (
                     NOT EXISTS (SELECT 1 FROM runs WHERE status = 'running' AND agent = run.agent)
                 AND NOT EXISTS (SELECT 1 FROM runs WHERE status = 'queued' AND session = run.session

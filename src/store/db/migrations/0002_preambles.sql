@@ -55,3 +55,35 @@ CREATE INDEX inputs_by_output ON inputs (output) WHERE output IS NOT NULL;
 ALTER TABLE parts ADD COLUMN output INTEGER;
 ALTER TABLE parts ADD COLUMN output_start INTEGER;
 CREATE INDEX parts_by_output ON parts (output) WHERE output IS NOT NULL;
+
+-- The jobs that each job follows with `after`.
+CREATE TABLE upstreams (
+    job      TEXT NOT NULL REFERENCES jobs (name) ON DELETE CASCADE,
+    upstream TEXT NOT NULL,
+    run      TEXT, -- the upstream's run that counts towards the next firing of a join; it may have been pruned
+    ended_at INTEGER,
+    PRIMARY KEY (job, upstream)
+) STRICT;
+CREATE INDEX upstreams_by_name ON upstreams (upstream, job);
+INSERT INTO upstreams (job, upstream) SELECT name, follows FROM jobs WHERE follows IS NOT NULL;
+DROP INDEX jobs_by_upstream;
+ALTER TABLE jobs DROP COLUMN follows;
+
+ALTER TABLE runs ADD COLUMN lock_name TEXT;
+CREATE UNIQUE INDEX one_run_a_lock ON runs (lock_name) WHERE lock_name IS NOT NULL AND status IN ('running', 'waiting');
+CREATE INDEX lock_waiters ON runs (lock_name, status, (attempt = 0), (origin = 'backfill'), (coalesce(due_at, created_at)), seq)
+    WHERE lock_name IS NOT NULL AND status = 'queued';
+
+CREATE VIEW lock_holders AS
+SELECT id, job, lock_name FROM runs WHERE lock_name IS NOT NULL AND status IN ('running', 'waiting');
+
+-- The runs that wait for a lock and for no other run. The last four columns give their order.
+CREATE VIEW lock_queue AS
+SELECT id, job, lock_name, attended, agent,
+       -- A slot keeps its place during the boot delay, so that missed slots start in their order.
+       CASE WHEN origin = 'schedule' AND attempt = 0 THEN 0 ELSE not_before END AS queued_from,
+       coalesce((SELECT gateway FROM pins WHERE pins.agent = home), pin) AS pin,
+       attempt = 0 AS is_new, origin = 'backfill' AS is_backfill, coalesce(due_at, created_at) AS due_at, seq
+FROM runs AS waiter
+WHERE lock_name IS NOT NULL AND status = 'queued' AND rank + 0 < 4
+  AND (SELECT blocker FROM blockers WHERE blockers.id = waiter.id) IS NULL;

@@ -29,7 +29,7 @@ export const choicesOf = (schema) =>
 /** @type {(key: string, schema: Schema, value: unknown) => string} */
 export function asText(key, schema, value) {
   if (value === undefined || value === null) return "";
-  if (is(schema, "array")) return [value].flat().join(",") || "none";
+  if (is(schema, "array") || key === "after") return [value].flat().join(",") || "none";
   if (key === "hook") return Object(value).secret?.file ?? written(value);
   if (!is(schema, "object")) return written(value);
   const pairs = Object.entries(Object(value)).map(([name, value]) => `${name}=${value}`);
@@ -56,6 +56,7 @@ export function asValue(key, schema, text) {
       return trimmed;
     }
   }
+  if (key === "after" && trimmed.includes(",")) return items(text, ",");
   if (key === "hook") return { secret: { file: trimmed } };
   if (!is(schema, "object")) return key === "match" ? text : trimmed;
   const pairs = items(text, key === "env" ? "\n" : ",").map((pair) => /^([^=]+)=(.*)$/.exec(pair));

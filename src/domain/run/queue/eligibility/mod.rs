@@ -1,5 +1,6 @@
 //! States which queued runs may take a free place. For speed, the store decides this in SQL, in its query for
-//! candidates and in the views `blockers` and `lane_holders`. A test of the store checks that the two agree.
+//! candidates and in the views `blockers`, `lane_holders`, `lock_holders` and `lock_queue`. A test of the store checks
+//! that the two agree.
 
 #[cfg(test)]
 mod tests;
@@ -31,6 +32,9 @@ pub struct RunFacts<'a> {
     pub pin: Option<&'a str>,
     /// The pin of the agent whose workspace the run uses.
     pub agent_pin: Option<&'a str>,
+    pub lock: Option<&'a str>,
+    /// The time of the run's slot or event, or else of its admission.
+    pub due_at: Timestamp,
 }
 
 /// The unattended work that a pause holds back.
@@ -52,6 +56,8 @@ pub struct Offer<'a> {
     /// A gateway that has no name ignores pins.
     pub gateway_name: Option<&'a str>,
     pub pinned_only: bool,
+    /// The names of the gateways that take new work.
+    pub ready_gateways: &'a [&'a str],
 }
 
 /// Returns the `seq` of each run that may take the place, in the order in which they would start.
@@ -66,6 +72,7 @@ pub fn candidates(runs: &[RunFacts], offer: &Offer, now: Timestamp) -> Vec<i64> 
             && is_for_gateway(run, offer)
             && (offer.vacancy.takes_overlaps || !overlaps_its_job(run, runs))
             && !is_blocked(run, runs)
+            && run.lock.is_none_or(|lock| next_to_hold(lock, runs, offer, now) == Some(run.seq))
             && !gives_way(run, runs, now)
     };
     let mut candidates: Vec<_> = runs.iter().filter(may_start).collect();
@@ -116,6 +123,38 @@ fn gives_way(run: &RunFacts, runs: &[RunFacts], now: Timestamp) -> bool {
 /// A session runs one turn at a time. A `waiting` turn keeps the lane, unless it waits for its tasks.
 pub fn holds_lane(run: &RunFacts) -> bool {
     matches!(run.status, Status::Running | Status::Waiting) && run.waits_for != Some(WaitsFor::Children)
+}
+
+/// A run keeps its lock between its tries, and while it waits for an approval or for its tasks. It gives the lock up
+/// when it goes back to the queue, where it may stay for hours.
+pub fn holds_lock(run: &RunFacts) -> bool {
+    run.lock.is_some() && matches!(run.status, Status::Running | Status::Waiting)
+}
+
+/// Returns the `seq` of the run that gets `lock` next, or `None` while the lock is held. A run that has already begun
+/// goes first and a backfill last, and the others go in the order in which they were due, whatever their rank.
+///
+/// A run stands in that line only if nothing but the lock, a place in a pool or the boot delay keeps it from starting.
+/// Each of those waits ends by itself, so the first in line can never block the others for good.
+fn next_to_hold(lock: &str, runs: &[RunFacts], offer: &Offer, now: Timestamp) -> Option<i64> {
+    let has_gateway = |run: &RunFacts| match (offer.gateway_name, pin::effective(run.agent_pin, run.pin)) {
+        (Some(name), Some(pin)) => name == pin || offer.ready_gateways.contains(&pin),
+        _ => true,
+    };
+    let is_in_line = |run: &&RunFacts| {
+        run.status == Status::Queued
+            && run.rank != Rank::Held
+            && (run.not_before <= now || run.origin == Origin::Schedule && run.attempt == 0)
+            && !is_paused(run, offer.paused)
+            && has_gateway(run)
+            && !is_blocked(run, runs)
+    };
+    let sharing = || runs.iter().filter(|run| run.lock == Some(lock));
+    if sharing().any(holds_lock) {
+        return None;
+    }
+    let place = |run: &&RunFacts| (run.attempt == 0, run.origin == Origin::Backfill, run.due_at, run.seq);
+    sharing().filter(is_in_line).min_by_key(place).map(|run| run.seq)
 }
 
 /// A queued chat turn, which needs no pool, keeps its place against all but a tick, and passes a goal's turn.

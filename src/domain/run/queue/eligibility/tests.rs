@@ -12,6 +12,7 @@ const OFFER: Offer = Offer {
     paused: Paused::Nothing,
     gateway_name: None,
     pinned_only: false,
+    ready_gateways: &["ready"],
 };
 
 /// A scheduled run that is queued and ready.
@@ -32,6 +33,8 @@ const RUN: RunFacts = RunFacts {
     yields_until: NOW,
     pin: None,
     agent_pin: None,
+    lock: None,
+    due_at: NOW,
 };
 const TURN: RunFacts = RunFacts { job: None, agent: Some("main"), session: Some("main/main"), ..RUN };
 const CHAT: RunFacts = RunFacts { origin: Origin::Chat, pool: Pool::None, is_attended: true, ..TURN };
@@ -151,5 +154,48 @@ fn a_jobs_runs_go_in_order_but_a_backfill_lets_others_pass_and_a_continuation_go
         ([running(slot), resolve], &[]),
     ] {
         assert_eq!(starting(&runs, OFFER), expected, "{runs:#?}");
+    }
+}
+
+const LOCKED: RunFacts = RunFacts { job: None, lock: Some("disk"), ..RUN };
+
+#[test]
+fn a_lock_is_held_by_a_run_that_is_running_or_waiting() {
+    for (other, expected) in [
+        (running(LOCKED), &[][..]),
+        (running(RunFacts { pool: Pool::Commands, ..LOCKED }), &[]),
+        (parked(LOCKED, Status::Waiting, WaitsFor::Retry), &[]),
+        (parked(LOCKED, Status::Waiting, WaitsFor::Children), &[]),
+        (parked(LOCKED, Status::Queued, WaitsFor::Budget), &[1]),
+        (running(RunFacts { lock: Some("net"), ..LOCKED }), &[1]),
+        (RunFacts { status: Status::Failed, ..LOCKED }, &[1]),
+    ] {
+        assert_eq!(starting(&[other, LOCKED], OFFER), expected, "{other:#?}");
+    }
+}
+
+#[test]
+fn a_free_lock_goes_to_the_run_that_was_due_first_unless_that_one_cannot_start() {
+    let earlier = RunFacts { due_at: Timestamp::from_seconds(0), ..LOCKED };
+    let manual = RunFacts { origin: Origin::Manual, is_attended: true, job: Some("brief"), ..LOCKED };
+    let offer = Offer { gateway_name: Some("here"), paused: Paused::ModelCalls, ..OFFER };
+    for (other, expected) in [
+        (LOCKED, &[0][..]),
+        (earlier, &[1]),
+        (RunFacts { rank: Rank::Backlog, ..earlier }, &[1]),
+        (RunFacts { attempt: 1, due_at: LATER, ..LOCKED }, &[1]),
+        // These keep their place, although this offer is not for them.
+        (RunFacts { pool: Pool::Commands, ..earlier }, &[]),
+        (RunFacts { not_before: LATER, ..earlier }, &[]),
+        (RunFacts { pin: Some("ready"), ..earlier }, &[]),
+        // These let the other run pass.
+        (RunFacts { origin: Origin::Backfill, ..earlier }, &[0]),
+        (RunFacts { pin: Some("gone"), ..earlier }, &[0]),
+        (RunFacts { agent: Some("main"), ..earlier }, &[0]),
+        (RunFacts { origin: Origin::Hook, rank: Rank::Held, ..earlier }, &[0]),
+        (RunFacts { origin: Origin::Hook, not_before: LATER, ..earlier }, &[0]),
+        (RunFacts { job: Some("brief"), waits_for_earlier_runs: true, ..earlier }, &[0]),
+    ] {
+        assert_eq!(starting(&[manual, other], offer), expected, "{other:#?}");
     }
 }

@@ -1,17 +1,28 @@
 //! The `after` trigger: which jobs a job follows, and which of their ends count.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{
-    base::{string_enum, text::unknown_name_message},
-    run::{Status, end::RunEnd},
+    base::{
+        id::RunId,
+        string_enum,
+        text::{list_first, truncate_middle, unknown_name_message},
+    },
+    run::{Status, end::RunEnd, input::Input},
 };
 
 /// Limits how many jobs one job can follow, because their outputs share the room of one input.
-pub const MAX_UPSTREAMS: usize = 100;
+const MAX_UPSTREAMS: usize = 100;
+/// The room that the outputs of a join share, which is about what a single upstream job can pass on.
+const MAX_JOINED_BYTES: usize = 1024 * 1024;
+/// Limits how many runs the source of a join's input names.
+const MAX_RUNS_NAMED: usize = 10;
 
 /// The upstream jobs that a job follows, in the form in which they were written.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -105,7 +116,7 @@ impl AfterOn {
     }
 
     /// Returns the text that an upstream run passes on: its output, after its error if it did not succeed.
-    pub fn input_from(self, run_end: &RunEnd) -> String {
+    fn text_from(self, run_end: &RunEnd) -> String {
         let output = run_end.output.as_deref().unwrap_or_default();
         match (self, run_end.status) {
             (Self::Output, _) => run_end.deliverable_output().unwrap_or_default().to_owned(),
@@ -123,6 +134,39 @@ impl AfterOn {
             Self::Always => "the end of",
         }
     }
+}
+
+/// An upstream run whose end counts.
+pub struct EndedRun<'a> {
+    pub job: &'a str,
+    pub run: &'a RunId,
+    /// This is `None` if the run is no longer kept.
+    pub end: Option<RunEnd>,
+    /// The chain of jobs that led to the run.
+    pub via: Vec<String>,
+}
+
+/// Builds the input of the job that follows `ended`. A single run passes its text on as it is. The texts of several
+/// each stand under the name of their job, as `tail` prints several files.
+pub fn input_for(on: AfterOn, ended: &[EndedRun]) -> Input {
+    let text_of = |ended: &EndedRun| match &ended.end {
+        Some(end) => on.text_from(end),
+        None => format!("[the output of {} is no longer kept]", ended.run),
+    };
+    let sources: Vec<_> = ended.iter().map(|ended| format!("run {} of job {}", ended.run, ended.job)).collect();
+    let source = list_first(&sources, MAX_RUNS_NAMED);
+    if let [only] = ended {
+        return Input { source, text: text_of(only), via: only.via.clone(), result_of: Some(only.run.clone()) };
+    }
+    let section = |one: &EndedRun| {
+        let text = truncate_middle(&text_of(one), MAX_JOINED_BYTES / ended.len());
+        let line_end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+        format!("==> {} <==\n{text}{line_end}", one.job)
+    };
+    // Chains that part and join again would otherwise double the list at each join.
+    let mut seen = BTreeSet::new();
+    let via = ended.iter().flat_map(|ended| &ended.via).filter(|job| seen.insert(*job)).cloned().collect();
+    Input { source, text: ended.iter().map(section).collect(), via, result_of: None }
 }
 
 /// Checks that the jobs which `job` follows exist, and that none of them leads back to it. `upstreams_of` returns `None`

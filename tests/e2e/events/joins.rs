@@ -1,0 +1,94 @@
+//! Tests `after` with several jobs, and `after_on = "always"`.
+
+use crate::support::*;
+
+/// Two jobs, each of which runs the script that has its name.
+const UPSTREAMS: &str =
+    "[jobs.a]\nevery = '1d'\nrun = '. ./a'\nto = 'none'\n[jobs.b]\nevery = '1d'\nrun = '. ./b'\nto = 'none'\n";
+
+fn end(tend: &Tend, job: &str, script: &str) {
+    tend.write(job, script);
+    tend.try_run(&format!("jobs run {job} --wait"));
+    tend.settle();
+}
+
+#[test]
+fn a_join_fires_once_each_job_has_ended_anew_and_remembers_across_a_crash() {
+    let mut tend = Tend::serving(&format!("{UPSTREAMS}[jobs.both]\nafter = ['a', 'b']\nrun = 'cat'"));
+    end(&tend, "a", "echo old");
+    end(&tend, "a", "echo one");
+    end(&tend, "b", "exit 1");
+    assert_eq!(tend.runs("both").len(), 0);
+    let has_a = format!("It has that of \"a\", from {}", id(&tend.runs("a")[1]));
+    assert_has(&tend.run("why both"), &["a success of each of the jobs \"a\", \"b\"", &has_a, "still waits for \"b\""]);
+    tend.kill();
+    tend.start();
+    end(&tend, "b", "echo two");
+    end(&tend, "b", "echo three");
+    assert_eq!(each(&tend.runs("both"), "output"), ["==> a <==\none\n==> b <==\ntwo\n"]);
+    end(&tend, "a", "printf four");
+    assert_eq!(tend.runs("both")[1]["output"], "==> a <==\nfour\n==> b <==\nthree\n");
+}
+
+#[test]
+fn a_later_failure_takes_back_a_success_but_counts_for_always() {
+    let joins = "[jobs.good]\nafter = ['a', 'b']\nrun = 'cat'\n[jobs.any]\nafter = ['a', 'b']\nafter_on = 'always'\nrun = 'cat'";
+    let tend = Tend::serving(&format!("{UPSTREAMS}{joins}"));
+    end(&tend, "a", "echo fine");
+    end(&tend, "a", "echo half; exit 3");
+    end(&tend, "b", "echo fine");
+    assert_eq!(tend.runs("good").len(), 0);
+    assert_eq!(each(&tend.runs("any"), "output"), ["==> a <==\nexit status 3\nhalf\n==> b <==\nfine\n"]);
+    end(&tend, "a", "echo mended");
+    assert_eq!((tend.runs("good").len(), tend.runs("any").len()), (1, 1));
+}
+
+#[test]
+fn always_fires_after_a_cancelled_run_but_not_after_a_skipped_one() {
+    let jobs = "[jobs.work]\nevery = '1d'\ngate = 'test -e open'\nrun = 'echo >> begun; sleep 600'\n\
+                [jobs.tidy]\nafter = 'work'\nafter_on = 'always'\nrun = 'true'";
+    let tend = Tend::serving(jobs);
+    tend.try_run("jobs run work --wait");
+    tend.write("open", "");
+    tend.run("jobs run work");
+    until(|| tend.lines("begun").len() == 1);
+    assert_eq!(tend.runs("tidy").len(), 0);
+    tend.run("tasks cancel work");
+    tend.await_run("tidy", "succeeded");
+}
+
+#[test]
+fn an_edit_keeps_the_ends_that_still_count() {
+    let tend = Tend::serving(&format!("{UPSTREAMS}[jobs.c]\nevery = '1d'\nrun = '. ./c'\nto = 'none'"));
+    tend.run("jobs add join --after a,b --run true");
+    assert_eq!(tend.json("jobs show join")["spec"]["after"], json!(["a", "b"]));
+    end(&tend, "a", "true");
+    tend.run("jobs edit join --after a,c");
+    end(&tend, "c", "true");
+    assert_eq!(tend.runs("join").len(), 1);
+    end(&tend, "a", "true");
+    tend.run("jobs edit join --after-on failure");
+    end(&tend, "c", "exit 1");
+    assert_eq!(tend.runs("join").len(), 1);
+}
+
+#[test]
+fn a_bad_list_is_refused_with_its_place_and_the_last_good_config_stays() {
+    let good = format!("{UPSTREAMS}[jobs.both]\nafter = ['a', 'b']\nrun = 'true'\n");
+    let tend = Tend::serving(&good);
+    for (after, cause) in [
+        ("[]", "`after` is empty"),
+        ("['a', 'a']", "names \"a\" twice"),
+        ("['a', 'bb']", "did you mean \"b\""),
+        ("['a', 'last']", "both after last after both"),
+        ("[1]", "the name of a job, or a list of names"),
+    ] {
+        let last = "[jobs.last]\nafter = ['b', 'both']\nrun = 'true'";
+        tend.write("config.toml", good.replace("['a', 'b']", after) + last);
+        assert_has(&tend.fails("config check", 78), &["line 10", cause]);
+        assert_has(&tend.try_run("reload").stderr, &[cause]);
+    }
+    end(&tend, "a", "true");
+    end(&tend, "b", "true");
+    assert_eq!(tend.runs("both").len(), 1);
+}
