@@ -5,7 +5,7 @@
 #[cfg(debug_assertions)]
 pub use self::enabled::{
     crash_point, database, extra_migration, hang_at, landlock_abi, max_file_wait, panic_point,
-    partial_config_settle_time, socket_root, test_clock,
+    partial_config_settle_time, socket_root, system_root, test_clock,
 };
 #[cfg(test)]
 pub use self::simulated::{World, set_world, world};
@@ -48,6 +48,11 @@ pub fn landlock_abi() -> Option<i32> {
 
 #[cfg(not(debug_assertions))]
 pub fn socket_root() -> Option<std::path::PathBuf> {
+    None
+}
+
+#[cfg(not(debug_assertions))]
+pub fn system_root() -> Option<std::path::PathBuf> {
     None
 }
 
@@ -97,6 +102,11 @@ mod enabled {
     /// `TEND_TEST_SOCKET_ROOT` stands in for `/` where the sandbox looks for the sockets of Docker and the like.
     pub fn socket_root() -> Option<std::path::PathBuf> {
         env::var_os("TEND_TEST_SOCKET_ROOT").map(Into::into)
+    }
+
+    /// `TEND_TEST_SYSTEM_ROOT` stands in for `/` where the CLI looks for the system service's config and state.
+    pub fn system_root() -> Option<std::path::PathBuf> {
+        env::var_os("TEND_TEST_SYSTEM_ROOT").map(Into::into)
     }
 
     /// Makes this build act as the next version, with `TEND_TEST_MIGRATION` as its additional migration.

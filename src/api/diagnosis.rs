@@ -10,7 +10,6 @@ use super::{
     wire::Page,
 };
 use crate::{
-    config::{Config, Paths},
     diagnose::{self, Doctor, DoctorOptions, Explanation, Finding, Report},
     domain::base::problem::Problem,
     log_buffer::Line,
@@ -56,11 +55,10 @@ pub async fn doctor(api: State, Body(options): Body<DoctorOptions>) -> ApiResult
     let examine = async move {
         let _in_flight = api.bus.begin_in_flight();
         let config = api.config();
-        let paths = Paths { config_required: config.has_file(), ..config.paths.clone() };
         let doctor = Doctor {
             paths: &config.paths,
             config: Some(&config),
-            config_error: Config::load_in_background(paths).await.err(),
+            config_error: config.load_again(None).await.err(),
             store: Some(&api.store),
             store_error: None,
             is_running: true,

@@ -80,7 +80,7 @@ pub async fn edit(
     }
     let change = move |old: Job, now| {
         let (JobDefinition { name, source, spec, .. }, catalog) = (&old.definition, &config.catalog);
-        source.check_editable(name)?;
+        source.check_editable(name, Some(config.file_of(name)))?;
         for (key, old) in spec.keys() {
             changes.get(&key).map_or(Ok(()), |new| config.secrets.redactor.check_edit(&key, &old, new))?;
         }
@@ -100,17 +100,23 @@ pub async fn edit(
 pub async fn enable(api: State, Path(name): Path<String>) -> ApiResult<JobView> {
     let config = api.config();
     api.store
-        .change_job(name.clone(), move |job, now| enable_job(require_switchable(job)?, &config.catalog, now))
+        .change_job(name.clone(), move |job, now| enable_job(require_switchable(job, &config)?, &config.catalog, now))
         .await?;
     show(api, Path(name)).await
 }
 
 pub async fn disable(api: State, Path(name): Path<String>) -> ApiResult<JobView> {
-    api.store.change_job(name.clone(), |job, _| Ok(require_switchable(job)?.disable(DisabledReason::Operator))).await?;
+    let config = api.config();
+    let change = move |job, _| Ok(require_switchable(job, &config)?.disable(DisabledReason::Operator));
+    api.store.change_job(name.clone(), change).await?;
     show(api, Path(name)).await
 }
 
 pub async fn remove(api: State, Path(name): Path<String>) -> ApiResult<Removed> {
+    // The store refuses a declared job too, but does not know its file.
+    if let Ok(listed) = api.store.job(name.clone()).await {
+        listed.job.definition.source.check_editable(&name, Some(api.config().file_of(&name)))?;
+    }
     api.store.remove_job(name.clone()).await?;
     Ok(Json(Removed { name }))
 }
@@ -195,9 +201,10 @@ async fn check_secrets(config: &Config, spec: &JobSpec) -> Result<(), BadKey> {
 }
 
 /// Returns the job if the operator may enable and disable it, which excludes a heartbeat.
-fn require_switchable(job: Job) -> Result<Job, Problem> {
-    if job.definition.source == JobSource::Heartbeat {
-        job.definition.source.check_editable(&job.definition.name)?;
+fn require_switchable(job: Job, config: &Config) -> Result<Job, Problem> {
+    let JobDefinition { name, source, .. } = &job.definition;
+    if *source == JobSource::Heartbeat {
+        source.check_editable(name, Some(config.file_of(name)))?;
     }
     Ok(job)
 }
@@ -231,6 +238,7 @@ pub(super) fn view(
     JobView {
         name: definition.name.clone(),
         source: definition.source,
+        file: (!definition.source.is_stored()).then(|| config.file_of(&definition.name).display().to_string()),
         created_by: definition.creator.as_ref().map(|creator| creator.agent.clone()),
         enabled: job.disabled.is_none(),
         disabled_reason: job.disabled,

@@ -1,6 +1,6 @@
 //! The CLI's client for the API, over the control socket.
 
-use std::{fs, io::ErrorKind, mem::take, path::PathBuf, time::Duration};
+use std::{fs, io::ErrorKind, mem::take, time::Duration};
 
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::{Serialize, de::DeserializeOwned};
@@ -29,7 +29,7 @@ pub const BUSY_RETRY_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Client {
     http: reqwest::Client,
     token: String,
-    state: PathBuf,
+    paths: Paths,
 }
 
 /// An open stream of server-sent events.
@@ -66,9 +66,8 @@ impl Events {
 
 impl Client {
     pub fn new(paths: &Paths) -> Result<Self, Problem> {
-        let state = paths.state.clone();
         let token = fs::read_to_string(paths.token()).map_err(|error| match error.kind() {
-            ErrorKind::NotFound => no_gateway(&state),
+            ErrorKind::NotFound => no_gateway(paths),
             _ => Problem::failed(format!("cannot read {}: {error}", paths.token().display()))
                 .hint("Run this as the user that the gateway runs as."),
         })?;
@@ -76,7 +75,7 @@ impl Client {
         let http = reqwest::Client::builder().unix_socket(paths.socket()).tls_certs_only([]).no_proxy();
         // Connections are not reused, because the gateway may evict an idle one just as a request is sent on it.
         let http = http.pool_max_idle_per_host(0).build().map_err(|error| Problem::failed(root_cause(&error)))?;
-        Ok(Self { http, token: token.trim().to_owned(), state })
+        Ok(Self { http, token: token.trim().to_owned(), paths: paths.clone() })
     }
 
     pub async fn get<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, Problem> {
@@ -210,7 +209,7 @@ impl Client {
     /// Converts a transport error to a `Problem`.
     fn transport_error(&self, error: &reqwest::Error) -> Problem {
         match error {
-            _ if error.is_connect() => no_gateway(&self.state),
+            _ if error.is_connect() => no_gateway(&self.paths),
             _ if error.is_builder() => Problem::invalid(root_cause(error)),
             _ => Problem::new(ProblemCode::NoGateway, "the gateway stopped before it answered")
                 .hint("The command may have taken effect. Once the gateway is back, look before you repeat it."),
@@ -218,9 +217,12 @@ impl Client {
     }
 }
 
-fn no_gateway(state: &std::path::Path) -> Problem {
-    Problem::new(ProblemCode::NoGateway, format!("no gateway is running on {}", state.display()))
-        .hint("Start one with `tend serve`, or name its folder with --state-dir.")
+fn no_gateway(paths: &Paths) -> Problem {
+    let hint = match paths.is_system_service() {
+        true => "That is the system service. Start it with `sudo systemctl start tend`, or your own with `tend serve`.",
+        false => "Start one with `tend serve`, or name its folder with --state-dir.",
+    };
+    Problem::new(ProblemCode::NoGateway, format!("no gateway is running on {}", paths.state.display())).hint(hint)
 }
 
 pub fn stopped_before_end(run: &RunId) -> Problem {

@@ -4,6 +4,7 @@ mod client;
 mod commands;
 mod flags;
 mod help;
+mod system_service;
 mod ui;
 
 use std::{
@@ -34,10 +35,10 @@ use crate::{
 #[derive(Parser)]
 #[command(version, max_term_width = help::MAX_WIDTH)]
 struct Cli {
-    /// The config file [default: ~/.config/tend/config.toml]
+    /// The config file [default: ~/.config/tend/config.toml, or else the system service's]
     #[arg(long, global = true, env = "TEND_CONFIG", value_name = "FILE", help_heading = "Everywhere")]
     config: Option<PathBuf>,
-    /// The state folder [default: ~/.local/state/tend]
+    /// The state folder [default: ~/.local/state/tend, or else the system service's]
     #[arg(long, global = true, env = "TEND_STATE_DIR", value_name = "DIR", help_heading = "Everywhere")]
     state_dir: Option<PathBuf>,
     /// Print the result as JSON
@@ -169,7 +170,9 @@ pub fn main() -> ExitCode {
     let screen = Screen { json: cli.json };
     let has_state_dir_flag =
         cli.state_dir.is_some() && cli.state_dir != env::var_os("TEND_STATE_DIR").map(PathBuf::from);
+    let is_state_named = cli.state_dir.is_some();
     match Paths::find(cli.config, cli.state_dir)
+        .and_then(|paths| system_service::choose_paths(&cli.command, paths, is_state_named, screen))
         .and_then(|paths| run(cli.command, &Context { paths, screen, has_state_dir_flag }))
     {
         Ok(()) => ExitCode::SUCCESS,

@@ -6,6 +6,7 @@ use reqwest::Url;
 use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Deserializer, de::Error};
+use toml::Spanned;
 
 use super::{
     Database, Secrets, agents::AgentConfig, budget::BudgetConfig, channels::ChannelConfig, mcp::McpConfig,
@@ -32,6 +33,9 @@ use crate::{
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "Tend's config")]
 pub struct ConfigFile {
+    /// Further files with jobs and other named tables, such as "jobs.d/*.toml".
+    #[schemars(with = "Vec<String>")]
+    pub include: Patterns,
     pub timezone: Option<String>,
     pub owner: Option<String>,
     pub owner_fallback: Option<String>,
@@ -45,6 +49,16 @@ pub struct ConfigFile {
     pub channels: BTreeMap<String, ChannelConfig>,
     pub job_defaults: JobSpec,
     pub jobs: BTreeMap<String, Box<JobSpec>>,
+}
+
+/// The entries of `include`, each with its place in the file.
+#[derive(Default)]
+pub struct Patterns(pub Vec<Spanned<String>>);
+
+impl<'de> Deserialize<'de> for Patterns {
+    fn deserialize<D: Deserializer<'de>>(written: D) -> Result<Self, D::Error> {
+        Vec::deserialize(written).map(Self).map_err(|_| D::Error::custom("write a list, like [\"jobs.d/*.toml\"]"))
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]

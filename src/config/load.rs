@@ -3,13 +3,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     env,
-    path::PathBuf,
     sync::Arc,
 };
 
 use super::{
-    Config, DeclaredJob, Paths, ProtectedPaths, SECRETS_FILE, Secrets, environment::LoadedEnvFile, file::ConfigFile,
-    hooks, protected_paths, secret::Secret, source::ConfigSource, zones,
+    BeforeRead, Config, DeclaredJob, Paths, ProtectedPaths, SECRETS_FILE, Secrets, environment::LoadedEnvFile,
+    file::ConfigFile, hooks, protected_paths, secret::Secret, source::ConfigSource, zones,
 };
 use crate::{
     blocking,
@@ -23,7 +22,7 @@ use crate::{
         },
         job::{
             self, JobDefinition,
-            catalog::{Catalog, Folders, PIN_IGNORED_WARNING},
+            catalog::{Catalog, PIN_IGNORED_WARNING},
             trigger::after,
         },
         message::route::{Owner, RESERVED, Routes},
@@ -32,9 +31,13 @@ use crate::{
 
 impl Config {
     pub fn load(paths: &Paths) -> Result<Self, Problem> {
+        Self::load_watched(paths, None)
+    }
+
+    /// Like `load`, but calls `before_read` with each place that it is about to read.
+    pub fn load_watched(paths: &Paths, before_read: Option<BeforeRead>) -> Result<Self, Problem> {
         zones::clear_cache();
-        let source = ConfigSource::read(paths)?;
-        let mut file = source.parse()?;
+        let (source, mut file) = ConfigSource::read(paths, before_read.as_ref())?;
         file.scheduler.enabled &= !env::var("TEND_SKIP_CRON").is_ok_and(|value| value == "1");
         let catalog = build_catalog(&source, &file)?;
         let folders = &catalog.folders;
@@ -56,8 +59,9 @@ impl Config {
             resolve_section(&source, "jobs", with_hooks, |_, keys| hooks::take_secret(keys, &mut secrets, folders))?;
         let specs = file.jobs.values().map(|spec| &**spec).chain([&file.job_defaults]);
         secrets.register_job_secrets(specs.flat_map(|spec| spec.env.iter().flat_map(BTreeMap::values)), folders);
-        let guarded = ProtectedPaths::find(paths, &secrets.files);
+        let guarded = ProtectedPaths::find(paths, &source.includes.locations, &secrets.files);
         let mut path_warnings = secrets.env_file.warnings(|name| secrets.variables.contains(name));
+        path_warnings.extend(source.includes.warnings());
         resolve_section(&source, "agents", &agents, |name, agent| {
             // A workspace that hangs affects only its agent's turns, so it is a warning and not an error.
             if let Err(error) = protected_paths::check_responsive(&agent.workspace) {
@@ -97,6 +101,9 @@ impl Config {
         let cluster_warnings = pinned.map(|(name, _)| format!("agent {name:?}: {PIN_IGNORED_WARNING}"));
         let lease = file.gateway.lease.map(|_| "`lease` counts only with `database` under [gateway]".to_owned());
         let cluster_warnings = cluster_warnings.chain(lease).filter(|_| database.is_none());
+        let digest = database.is_some().then(|| source.digest(&catalog.zone));
+        let saved_at = source.saved_at();
+        let (texts, includes) = source.into_parts();
         Ok(Self {
             warnings: job_warnings
                 .into_iter()
@@ -105,11 +112,12 @@ impl Config {
                 .chain(cluster_warnings)
                 .chain(path_warnings)
                 .collect(),
-            digest: database.is_some().then(|| source.digest(&catalog.zone)),
+            digest,
             database,
-            saved_at: source.saved_at(),
+            saved_at,
             paths: paths.clone(),
-            text: source.text.map(Into::into),
+            texts,
+            includes,
             gateway: file.gateway,
             scheduler: file.scheduler,
             budgets: [budget].into_iter().chain(agents.values().filter_map(|agent| agent.budget.clone())).collect(),
@@ -124,34 +132,38 @@ impl Config {
         })
     }
 
-    /// Runs `load` on another thread, so that it does not block the event loop.
-    pub async fn load_in_background(paths: Paths) -> Result<Self, Problem> {
-        let loaded = blocking::run(&paths.config.clone(), move || Self::load(&paths)).await;
-        loaded.map_err(|error| Problem::new(ProblemCode::BadConfig, error.to_string()))?
+    /// Loads what is now saved in place of this config, without blocking the event loop. A main file or an included
+    /// folder that has gone missing is an error, and not an empty one, because it may be in the middle of a save.
+    pub async fn load_again(&self, before_read: Option<BeforeRead>) -> Result<Self, Problem> {
+        let paths = Paths { config_required: self.has_file(), ..self.paths.clone() };
+        let loaded = blocking::run(&self.paths.config, move || Self::load_watched(&paths, before_read)).await;
+        let mut config = loaded.map_err(|error| Problem::new(ProblemCode::BadConfig, error.to_string()))??;
+        config.includes.check_against(&self.includes.matched)?;
+        Ok(config)
     }
 
     /// Loads only the default time zone, for commands that must work without the config's secrets.
     pub fn load_zone(paths: &Paths) -> Result<Zone, Problem> {
-        let source = ConfigSource::read(paths)?;
-        zone(&source, &source.parse()?)
+        let (source, file) = ConfigSource::read(paths, None)?;
+        zone(&source, &file)
     }
 
     /// Loads only the catalog of what the config offers to jobs, which needs none of its secrets.
     pub fn load_catalog(paths: &Paths) -> Result<Catalog, Problem> {
-        let source = ConfigSource::read(paths)?;
-        build_catalog(&source, &source.parse()?)
+        let (source, file) = ConfigSource::read(paths, None)?;
+        build_catalog(&source, &file)
     }
 
     /// Returns the names of the variables that the config reads secrets from, whether or not they are set.
     pub fn secret_variable_names(paths: &Paths) -> Result<BTreeSet<String>, Problem> {
-        let source = ConfigSource::read(paths)?;
-        let usual = source.parse()?.models.into_values().filter_map(|model| model.default_key_variable());
+        let (source, file) = ConfigSource::read(paths, None)?;
+        let usual = file.models.into_values().filter_map(|model| model.default_key_variable());
         Ok(usual.map(str::to_owned).chain(source.variables()).collect())
     }
 
     /// Reads `drain` alone, which works even if the config's secrets are not set yet.
     pub fn read_drain(paths: &Paths) -> Result<TimeDelta, Problem> {
-        Ok(ConfigSource::read(paths)?.parse()?.gateway.drain)
+        ConfigSource::read(paths, None).map(|(_, file)| file.gateway.drain)
     }
 
     pub fn schema() -> schemars::Schema {
@@ -164,7 +176,8 @@ impl Config {
     pub fn protected_paths_finder(&self, stored: &[Secret]) -> impl FnOnce() -> ProtectedPaths + Send + use<> {
         let stored = stored.iter().filter_map(Secret::file).map(|file| self.catalog.folders.resolve(file));
         let (paths, files) = (self.paths.clone(), Vec::from_iter(self.secrets.files.iter().cloned().chain(stored)));
-        move || ProtectedPaths::find(&paths, &files)
+        let included = self.includes.locations.clone();
+        move || ProtectedPaths::find(&paths, &included, &files)
     }
 }
 
@@ -176,12 +189,10 @@ fn zone(source: &ConfigSource, file: &ConfigFile) -> Result<Zone, Problem> {
 fn build_catalog(source: &ConfigSource, file: &ConfigFile) -> Result<Catalog, Problem> {
     let models = resolve_section(source, "models", &file.models, |name, keys| keys.entry(name, &file.models))?;
     let tools = ToolSet::all(file.mcp.keys());
-    let home = env::home_dir();
-    let base = source.text.as_ref().and(source.path.parent()).or(home.as_deref()).filter(|folder| folder.is_dir());
     let catalog = Catalog {
         zone: zone(source, file)?,
         find_zone: zones::find,
-        folders: Folders { base: base.map_or_else(|| "/".into(), PathBuf::from), home },
+        folders: source.folders.clone(),
         routes: routes(source, file)?,
         agents: resolve_section(source, "agents", &file.agents, |_, keys| keys.entry(&models, &tools))?,
         models,
@@ -224,7 +235,7 @@ fn routes(source: &ConfigSource, file: &ConfigFile) -> Result<Routes, Problem> {
     Ok(routes)
 }
 
-/// Validates the name of each table in a section, and resolves the table. An error points to its line in the file.
+/// Validates the name of each table in a section, and resolves the table. An error points to its file and line.
 fn resolve_section<Table, T>(
     source: &ConfigSource,
     section: &str,

@@ -5,10 +5,13 @@ mod budget;
 mod channels;
 mod database;
 mod declared;
+mod document;
 mod environment;
 mod file;
 mod hooks;
+mod includes;
 mod load;
+mod location;
 mod mcp;
 mod models;
 pub mod paths;
@@ -22,6 +25,7 @@ mod tests;
 
 use std::{
     collections::{BTreeMap, HashSet},
+    path::{Path, PathBuf},
     sync::Arc,
 };
 
@@ -34,6 +38,8 @@ pub use self::{
     declared::DeclaredJob,
     environment::JobEnvironment,
     file::{GatewayConfig, SchedulerConfig, host_name},
+    includes::Includes,
+    location::{BeforeRead, Location, NamePattern},
     mcp::{McpServer, Transport},
     models::{Api, Model},
     paths::Paths,
@@ -55,8 +61,9 @@ pub type CurrentConfig = tokio::sync::watch::Receiver<Arc<Config>>;
 #[derive(Debug)]
 pub struct Config {
     pub paths: Paths,
-    /// The text of the config file, or `None` if there is no file.
-    text: Option<SecretString>,
+    /// The text of the config file and of each file that it includes. It is empty if there is no file.
+    texts: BTreeMap<PathBuf, SecretString>,
+    pub includes: Includes,
     pub gateway: GatewayConfig,
     pub database: Option<Database>,
     /// A digest of the settings that all gateways on the database must agree on, or `None` with SQLite.
@@ -80,7 +87,12 @@ pub struct Config {
 
 impl Config {
     pub fn has_file(&self) -> bool {
-        self.text.is_some()
+        !self.texts.is_empty()
+    }
+
+    /// Returns the file that declares a job or a heartbeat. For any other name, this is the main file.
+    pub fn file_of(&self, job: &str) -> &Path {
+        self.includes.job_files.get(job).map_or(&self.paths.config, |&index| &self.includes.files[index])
     }
 
     pub fn definitions(&self) -> impl Iterator<Item = Result<JobDefinition, Problem>> {
@@ -88,12 +100,14 @@ impl Config {
     }
 
     /// Returns whether this config looks completely saved, since half of a file may well be valid. It must have every
-    /// job of `old`, and either start with the old text or end with the same line.
+    /// job of `old`, and each file must either start with its old text or end with the same line.
     pub fn looks_fully_saved(&self, old: &Self) -> bool {
-        let [text, old_text] = [self, old].map(|config| config.text.as_ref().map_or("", ExposeSecret::expose_secret));
-        let [last_line, old_last_line] = [text, old_text].map(|text| text.trim_end().lines().next_back());
+        let is_whole = |path: &PathBuf| {
+            let [text, old_text] = [self, old].map(|it| it.texts.get(path).map_or("", ExposeSecret::expose_secret));
+            let [last_line, old_last_line] = [text, old_text].map(|text| text.trim_end().lines().next_back());
+            text.starts_with(old_text) || last_line == old_last_line
+        };
         let names: HashSet<_> = self.jobs.iter().map(|job| &job.name).collect();
-        (text.starts_with(old_text) || last_line == old_last_line)
-            && old.jobs.iter().all(|job| names.contains(&job.name))
+        old.texts.keys().all(is_whole) && old.jobs.iter().all(|job| names.contains(&job.name))
     }
 }

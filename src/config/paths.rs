@@ -2,11 +2,16 @@
 
 use std::{
     env, fs,
+    io::ErrorKind,
     path::{self, PathBuf},
 };
 
 use super::Database;
-use crate::domain::base::problem::Problem;
+use crate::{domain::base::problem::Problem, probe};
+
+/// The paths that `systemd/tend.service` sets, without their leading slash.
+const SYSTEM_CONFIG: &str = "etc/tend/config.toml";
+const SYSTEM_STATE: &str = "var/lib/tend";
 
 #[derive(Clone, Debug)]
 pub struct Paths {
@@ -23,6 +28,34 @@ impl Paths {
             config: resolve_xdg_path(config, "XDG_CONFIG_HOME", ".config", "tend/config.toml")?,
             state: resolve_xdg_path(state, "XDG_STATE_HOME", ".local/state", "tend")?,
         })
+    }
+
+    /// Returns the system service's paths, if it is installed and these paths stand for it. They do if each of them
+    /// is either named and the service's, or left at its default with nothing there.
+    pub fn system_service_instead(&self, is_state_named: bool) -> Option<Self> {
+        let system =
+            Self { config: system_path(SYSTEM_CONFIG), config_required: true, state: system_path(SYSTEM_STATE) };
+        let config_fits = if self.config_required { self.config == system.config } else { !self.has_config() };
+        let state_fits = if is_state_named { self.state == system.state } else { !self.has_state() };
+        let is_installed = || may_exist(&system.config) || !is_state_named && may_exist(&system.state);
+        (config_fits && state_fits && is_installed()).then_some(system)
+    }
+
+    pub fn is_system_service(&self) -> bool {
+        self.state == system_path(SYSTEM_STATE)
+    }
+
+    fn has_config(&self) -> bool {
+        self.config.symlink_metadata().is_ok()
+    }
+
+    fn has_state(&self) -> bool {
+        [self.lock(), self.token(), self.database()].iter().any(|file| file.exists())
+    }
+
+    /// Returns the command that starts the gateway for these paths.
+    pub fn start_command(&self) -> &'static str {
+        if self.is_system_service() { "sudo systemctl start tend" } else { "tend serve" }
     }
 
     /// Returns the path at which systemd looks for Tend's user unit.
@@ -98,6 +131,15 @@ impl Paths {
     pub fn lock(&self) -> PathBuf {
         self.state.join("gateway.lock")
     }
+}
+
+fn system_path(path: &str) -> PathBuf {
+    probe::system_root().unwrap_or_else(|| "/".into()).join(path)
+}
+
+/// Returns whether `path` exists, or is in a folder that is closed to this user.
+fn may_exist(path: &path::Path) -> bool {
+    path.try_exists().unwrap_or_else(|error| error.kind() == ErrorKind::PermissionDenied)
 }
 
 fn resolve_xdg_path(given: Option<PathBuf>, variable: &str, under_home: &str, name: &str) -> Result<PathBuf, Problem> {

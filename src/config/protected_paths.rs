@@ -7,7 +7,7 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
-use super::{Paths, SECRETS_FILE, secret::MAX_OPTIONAL_WAIT};
+use super::{Location, Paths, SECRETS_FILE, secret::MAX_OPTIONAL_WAIT};
 use crate::blocking;
 
 /// The most symbolic links to follow for one path, which is also Linux's limit.
@@ -16,14 +16,14 @@ const MAX_LINKS: usize = 40;
 /// The protected paths. Only the last component of each may be a symbolic link.
 #[derive(Default)]
 pub struct ProtectedPaths {
-    /// The config, the state folder and the secret files.
+    /// The config with its included files and folders, the state folder and the secret files.
     pub private: Vec<PathBuf>,
     /// The program that a restart runs.
     pub read_only: Vec<PathBuf>,
 }
 
 impl ProtectedPaths {
-    pub(super) fn find(paths: &Paths, secret_files: &[PathBuf]) -> Self {
+    pub(super) fn find(paths: &Paths, included: &[Location], secret_files: &[PathBuf]) -> Self {
         let saved = Some(paths.config.with_file_name(SECRETS_FILE)).filter(|file| file.is_file());
         let own = [&paths.config, &paths.state].into_iter().chain(&saved);
         let started_as = env::args_os().next().map(PathBuf::from).filter(|path| path.is_absolute());
@@ -31,6 +31,7 @@ impl ProtectedPaths {
         Self {
             private: own
                 .flat_map(|path| resolve_with_links(path))
+                .chain(included.iter().flat_map(resolve_included))
                 .chain(resolve_all_with_links(secret_files))
                 .collect(),
             read_only: program.flat_map(|path| resolve_with_links(&path)).collect(),
@@ -50,6 +51,14 @@ impl ProtectedPaths {
 pub(super) fn check_responsive(path: &Path) -> io::Result<()> {
     let owned = path.to_owned();
     blocking::wait(path, MAX_OPTIONAL_WAIT, move || drop(real_path(&owned)))
+}
+
+/// Resolves an included file, or a folder and its files. The folder itself is protected, even before it exists, so
+/// that an agent cannot add a file to it.
+fn resolve_included(location: &Location) -> Vec<PathBuf> {
+    let owned = location.clone();
+    let resolved = blocking::wait(&location.path, blocking::max_wait() / 2, move || owned.resolve_with_files());
+    resolved.unwrap_or_else(|_| vec![location.path.clone()])
 }
 
 /// Resolves each file and its links. A file whose folder hangs is protected only by its unresolved path, so that it
@@ -72,7 +81,7 @@ fn resolve_all_with_links(files: &[PathBuf]) -> Vec<PathBuf> {
 
 /// Returns the real location of `path` and each symbolic link on the way to it. Replacing one of those links would be
 /// as good as replacing the file.
-fn resolve_with_links(path: &Path) -> Vec<PathBuf> {
+pub(super) fn resolve_with_links(path: &Path) -> Vec<PathBuf> {
     let (mut found, mut to_visit) = (vec![real_path(path)], vec![path.to_owned()]);
     while let Some(current) = to_visit.pop().filter(|_| found.len() <= MAX_LINKS) {
         for step in current.ancestors() {

@@ -1,76 +1,120 @@
-//! Reads and parses the text of the config file, and builds errors that point to a line in it.
+//! Joins the config's files into one set of tables, and builds errors that point to a place in one of those files.
 
 use std::{
-    fs,
-    io::{self, Read},
-    path::Path,
+    collections::BTreeMap,
+    env, fs,
+    io::ErrorKind,
+    iter,
+    path::{Path, PathBuf},
     time::UNIX_EPOCH,
 };
 
 use chrono::{DateTime, Utc};
+use secrecy::SecretString;
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use toml::de::{DeTable, DeValue};
 
-use super::{Paths, file::ConfigFile, secret::Secret};
+use super::{
+    Paths,
+    document::{Document, MAX_CONFIG_BYTES, bad_config},
+    file::ConfigFile,
+    includes::Includes,
+    location::{BeforeRead, Location},
+    secret::Secret,
+};
 use crate::{
     calendar::{Timestamp, Zone},
-    domain::base::{
-        problem::{BadKey, Problem, ProblemCode},
-        session_key::MAIN,
-        text::suggest_key,
+    domain::{
+        base::{
+            problem::{BadKey, Problem},
+            session_key::MAIN,
+        },
+        job::{catalog::Folders, heartbeat},
     },
     probe,
 };
 
-/// The size limit of the config file. It has room for 100,000 jobs, yet a path that names a log or a device by mistake
-/// is rejected quickly.
-const MAX_CONFIG_BYTES: u64 = 16 * 1024 * 1024;
 const DIGEST_BYTES: usize = 8;
+/// The sections that an included file may have. Each holds named entries, so no file can override another.
+const INCLUDABLE_SECTIONS: [&str; 6] = ["jobs", "agents", "models", "mcp", "channels", "routes"];
 
-pub struct ConfigSource<'a> {
-    pub path: &'a Path,
-    /// The file's text, or `None` if there is no file and none is required.
-    pub text: Option<String>,
+pub struct ConfigSource {
+    /// The main file, whose text is empty if there is no file and none is required.
+    main: Document,
+    has_file: bool,
+    included: Vec<Document>,
+    pub includes: Includes,
+    pub folders: Folders,
 }
 
-impl<'a> ConfigSource<'a> {
-    pub fn read(paths: &'a Paths) -> Result<Self, Problem> {
+impl ConfigSource {
+    /// Reads the main file and those that it includes, and returns them with the settings that they make up.
+    pub fn read(paths: &Paths, before_read: Option<&BeforeRead>) -> Result<(Self, ConfigFile), Problem> {
         let path = &paths.config;
-        let mut text = String::new();
-        let refuse = |cause: String| Err(Problem::new(ProblemCode::BadConfig, format!("{}: {cause}", path.display())));
-        match fs::File::open(path).and_then(|file| file.take(MAX_CONFIG_BYTES + 1).read_to_string(&mut text)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && !paths.config_required => {
-                Ok(Self { path, text: None })
-            }
-            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
-                refuse("not UTF-8; save it as UTF-8".to_owned())
-            }
-            Err(error) => refuse(format!("cannot be read: {error}")),
-            Ok(bytes) if bytes as u64 > MAX_CONFIG_BYTES => refuse("a config is at most 16 MiB".to_owned()),
-            // TOML keeps a CR inside a multi-line string, where it would break a script.
-            Ok(_) => Ok(Self { path, text: Some(text.replace("\r\n", "\n")) }),
+        // Without the config's folder there is nothing to watch but the busy folders above it.
+        if let Some(before_read) = before_read.filter(|_| path.parent().is_some_and(Path::is_dir)) {
+            before_read(&Location::file(path));
         }
-    }
-
-    pub fn parse(&self) -> Result<ConfigFile, Problem> {
-        let refuse = |path: String, error: &toml::de::Error| {
-            self.problem(error.span().map(|span| span.start), &format!("{path}{}", suggest_key(error.message())))
+        let (main, has_file) = match Document::read(path, MAX_CONFIG_BYTES, false) {
+            Ok(main) => (main, true),
+            Err(error) if error.kind() == ErrorKind::NotFound && !paths.config_required => {
+                (Document { path: path.clone(), text: String::new(), is_included: false }, false)
+            }
+            Err(error) => return Err(bad_config(path.display(), error)),
         };
-        let document = toml::Deserializer::parse(self.text()).map_err(|error| {
-            refuse(String::new(), &error)
-                .hint("This is TOML: each line is a [table] or key = value, with text in \"\".")
-        })?;
-        let mut file: ConfigFile = serde_path_to_error::deserialize(document)
-            .map_err(|error| refuse(format!("{}: ", error.path()), error.inner()))?;
+        let home = env::home_dir();
+        let base = path.parent().filter(|_| has_file).or(home.as_deref()).filter(|folder| folder.is_dir());
+        let folders = Folders { base: base.map_or_else(|| "/".into(), PathBuf::from), home };
+        let (mut file, _) = main.parse()?;
+        let (includes, included) = Includes::read(&main, &file.include.0, &folders, before_read)?;
+        let mut source = Self { main, has_file, included, includes, folders };
+        (0..source.included.len()).try_for_each(|index| source.merge(index, &mut file))?;
         file.agents.entry(MAIN.to_owned()).or_default();
         file.gateway.database = file.gateway.database.or_else(|| probe::database().map(Secret::Text));
-        Ok(file)
+        Ok((source, file))
+    }
+
+    /// Adds the tables of the included file at `index` to `whole`.
+    fn merge(&mut self, index: usize, whole: &mut ConfigFile) -> Result<(), Problem> {
+        let document = &self.included[index];
+        let (part, keys) = document.parse()?;
+        if let Some(key) = keys.iter().find(|key| !INCLUDABLE_SECTIONS.contains(&key.as_str())) {
+            let (main, sections) = (self.main.path.display(), INCLUDABLE_SECTIONS.join(", "));
+            let message = format!("`{key}` belongs in {main}; an included file has only these tables: {sections}");
+            return Err(bad_config(document.place_of(&[key]), message));
+        }
+        let jobs = part.jobs.keys().cloned().chain(part.agents.keys().map(|agent| heartbeat::job_name(agent)));
+        self.includes.job_files.extend(jobs.map(|job| (job, index)));
+        self.merge_section(document, "jobs", part.jobs, &mut whole.jobs)?;
+        self.merge_section(document, "agents", part.agents, &mut whole.agents)?;
+        self.merge_section(document, "models", part.models, &mut whole.models)?;
+        self.merge_section(document, "mcp", part.mcp, &mut whole.mcp)?;
+        self.merge_section(document, "channels", part.channels, &mut whole.channels)?;
+        self.merge_section(document, "routes", part.routes, &mut whole.routes)
+    }
+
+    fn merge_section<T>(
+        &self,
+        document: &Document,
+        section: &str,
+        part: BTreeMap<String, T>,
+        whole: &mut BTreeMap<String, T>,
+    ) -> Result<(), Problem> {
+        for (name, table) in part {
+            if whole.contains_key(&name) {
+                let keys = [section, &name];
+                let (subject, first) = (describe_table(&keys), self.declaring(&keys).place_of(&keys));
+                let message = format!("{subject} is declared twice, here and in {first}; rename or remove one");
+                return Err(bad_config(document.place_of(&keys), message));
+            }
+            whole.insert(name, table);
+        }
+        Ok(())
     }
 
     /// Returns the name in each `{ env = "NAME" }`.
     pub fn variables(&self) -> Vec<String> {
-        let (mut tables, mut names) = (Vec::from_iter(self.text().parse::<toml::Table>()), Vec::new());
+        let (mut tables, mut names) = (vec![self.merged_table()], Vec::new());
         while let Some(table) = tables.pop() {
             names
                 .extend(table.get("env").and_then(toml::Value::as_str).filter(|_| table.len() == 1).map(str::to_owned));
@@ -84,55 +128,67 @@ impl<'a> ConfigSource<'a> {
     }
 
     /// Returns a digest of the settings that affect the work, followed by the name of the time zone, which may come
-    /// from the host. Comments, the order of keys and each gateway's own setup do not count.
+    /// from the host. Comments, the order of keys, their division into files and each gateway's own setup do not count.
     pub fn digest(&self, zone: &Zone) -> String {
-        let mut file: toml::Table = self.text().parse().unwrap_or_default();
+        let mut file = self.merged_table();
         let budget = file.remove("gateway").and_then(|gateway| gateway.get("budget").cloned());
-        file.retain(|key, _| !["scheduler", "timezone"].contains(&key));
+        file.retain(|key, _| !["scheduler", "timezone", "include"].contains(&key));
         let mut meaning = json!([file, budget]);
         meaning.sort_all_objects();
         format!("{} {}", hex::encode(&Sha256::digest(meaning.to_string())[..DIGEST_BYTES]), zone.name())
     }
 
-    pub fn saved_at(&self) -> Timestamp {
-        let saved_at = fs::metadata(self.path).and_then(|file| file.modified()).unwrap_or(UNIX_EPOCH);
-        Timestamp::from_millis(DateTime::<Utc>::from(saved_at).timestamp_millis())
+    /// Returns the config as it would be written in a single file.
+    fn merged_table(&self) -> toml::Table {
+        let parse = |document: &Document| document.text.parse::<toml::Table>().unwrap_or_default();
+        let mut whole = parse(&self.main);
+        for (section, part) in self.included.iter().flat_map(parse) {
+            let tables = whole.entry(section).or_insert_with(|| toml::Table::new().into());
+            if let (toml::Value::Table(tables), toml::Value::Table(part)) = (tables, part) {
+                tables.extend(part);
+            }
+        }
+        whole
     }
 
-    /// Returns a function that reports a `BadKey` in `table`, which is a path of keys. The error has the line of the
+    /// Returns when a file was last saved, or removed from an included folder. The config's own folder does not count,
+    /// because jobs run in it.
+    pub fn saved_at(&self) -> Timestamp {
+        let folders = self.includes.locations.iter().map(|it| &it.path).filter(|path| **path != self.folders.base);
+        let paths = self.documents().map(|document| &document.path).chain(folders);
+        let saved_at = paths.filter_map(|path| fs::metadata(path).and_then(|file| file.modified()).ok()).max();
+        Timestamp::from_millis(DateTime::<Utc>::from(saved_at.unwrap_or(UNIX_EPOCH)).timestamp_millis())
+    }
+
+    /// Returns the text of each file that exists, and what the patterns have matched.
+    pub fn into_parts(self) -> (BTreeMap<PathBuf, SecretString>, Includes) {
+        let documents = self.has_file.then_some(self.main).into_iter().chain(self.included);
+        (documents.map(|document| (document.path, document.text.into())).collect(), self.includes)
+    }
+
+    /// Returns a function that reports a `BadKey` in `table`, which is a path of keys. The error has the place of the
     /// key or, if the key is absent, of the table.
-    pub fn at<'b>(&'b self, table: &'b [&str]) -> impl Fn(BadKey) -> Problem + 'b {
+    pub fn at<'a>(&'a self, table: &'a [&str]) -> impl Fn(BadKey) -> Problem + 'a {
         move |bad| {
-            let subject = match table {
-                [] => bad.key.clone(),
-                [section, name] => format!("{} {name:?}", section.trim_end_matches('s')),
-                _ => table.join("."),
-            };
-            self.problem(
-                self.offset_of(table.iter().copied().chain([bad.key.as_str()])),
-                &format!("{subject}: {}", bad.message),
-            )
-            .with_key(&bad.key)
+            let subject = if table.is_empty() { bad.key.clone() } else { describe_table(table) };
+            let place = self.declaring(table).place_of(&[table, &[bad.key.as_str()]].concat());
+            bad_config(place, format!("{subject}: {}", bad.message)).with_key(&bad.key)
         }
     }
 
-    fn offset_of<'k>(&self, keys: impl Iterator<Item = &'k str>) -> Option<usize> {
-        let root = DeValue::Table(DeTable::parse(self.text()).ok()?.into_inner());
-        let found = keys.scan(&root, |table, key| {
-            let (key, value) = table.as_table()?.get_key_value(key)?;
-            *table = value.get_ref();
-            Some(key.span().start)
-        });
-        found.last()
+    /// Returns the first file that declares `table`, or else the main file.
+    fn declaring(&self, table: &[&str]) -> &Document {
+        self.documents().find(|document| document.offsets_of(table).len() == table.len()).unwrap_or(&self.main)
     }
 
-    fn problem(&self, offset: Option<usize>, message: &str) -> Problem {
-        let line = offset.map(|offset| self.text().bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1);
-        let line = line.map(|line| format!(", line {line}")).unwrap_or_default();
-        Problem::new(ProblemCode::BadConfig, format!("{}{line}: {message}", self.path.display()))
+    fn documents(&self) -> impl Iterator<Item = &Document> {
+        iter::once(&self.main).chain(&self.included)
     }
+}
 
-    fn text(&self) -> &str {
-        self.text.as_deref().unwrap_or_default()
+fn describe_table(table: &[&str]) -> String {
+    match table {
+        [section, name] => format!("{} {name:?}", section.trim_end_matches('s')),
+        _ => table.join("."),
     }
 }

@@ -159,3 +159,18 @@ fn openai_is_spoken_to_through_responses_at_its_own_address_alone() {
         assert_eq!(config.models["m"].api, api, "{base_url}");
     }
 }
+
+#[test]
+fn the_digest_covers_what_included_files_declare_but_not_how_it_is_divided() {
+    let digest = |main: &str, included: &str| {
+        let folder = tempfile::tempdir().unwrap();
+        let config = folder.path().join("config.toml");
+        fs::write(&config, format!("{main}[gateway]\ndatabase = 'postgres://example.org'")).unwrap();
+        fs::write(folder.path().join("more.toml"), included).unwrap();
+        Config::load(&Paths { config, config_required: true, state: folder.path().join("state") }).unwrap().digest
+    };
+    let (a, b) = ("[jobs.a]\nevery = '1h'\nsay = 'hi'\n", "[jobs.b]\nevery = '2h'\nsay = 'hi'\n");
+    let (in_one_file, main) = (digest(&format!("{a}{b}"), ""), format!("include = ['more.toml']\n{a}"));
+    assert_eq!(digest(&main, b), in_one_file);
+    assert_ne!(digest(&main, &b.replace("2h", "3h")), in_one_file);
+}

@@ -10,7 +10,7 @@ use tokio::{
 
 use super::{
     Workers,
-    config_watcher::ConfigWatcher,
+    config_watcher::{ConfigWatcher, FileWatch},
     reload::Reloader,
     restart::carryover::{Carryover, Predecessor},
     server::{self, Sockets, TcpSockets, UnixSockets},
@@ -69,7 +69,7 @@ pub struct Booted {
 /// The first half of a boot. A failure in it leaves the state as it was, so a restart can still go back.
 pub struct Opened {
     started_at: Timestamp,
-    config_watcher: ConfigWatcher,
+    file_watch: FileWatch,
     config: Arc<Config>,
     folder: StateFolder,
     revoked_tokens: RevokedTokens,
@@ -81,9 +81,8 @@ pub struct Opened {
 pub async fn open(paths: &Paths, log_buffer: &LogBuffer, predecessor: Option<&Predecessor>) -> Result<Opened, Problem> {
     let started_at = clock::now();
     predecessor.map_or(Ok(()), Predecessor::check_version)?;
-    // The watch starts before the file is read, so that a save between the two is not missed.
-    let config_watcher = ConfigWatcher::watch(&paths.config);
-    let config = Arc::new(Config::load(paths)?);
+    let file_watch = FileWatch::default();
+    let config = Arc::new(Config::load_watched(paths, Some(file_watch.before_read()))?);
     let folder = match predecessor {
         Some(predecessor) => StateFolder::with_lock(paths, predecessor.lock()?)?,
         None => StateFolder::acquire(paths).await?,
@@ -108,7 +107,7 @@ pub async fn open(paths: &Paths, log_buffer: &LogBuffer, predecessor: Option<&Pr
             opened => break opened?,
         }
     };
-    Ok(Opened { started_at, config_watcher, config, folder, revoked_tokens, bus, store })
+    Ok(Opened { started_at, file_watch, config, folder, revoked_tokens, bus, store })
 }
 
 /// Finishes the boot: adopts what the `predecessor` has carried over, runs recovery and begins to listen.
@@ -117,7 +116,7 @@ pub async fn finish(
     log_buffer: &LogBuffer,
     predecessor: Option<Predecessor>,
 ) -> Result<Booted, Problem> {
-    let Opened { started_at, config_watcher, config, folder, revoked_tokens, bus, store } = opened;
+    let Opened { started_at, file_watch, config, folder, revoked_tokens, bus, store } = opened;
     let paths = &config.paths;
     signals::receive_deferred();
     let predecessor_id = predecessor.as_ref().map(|it| it.gateway().clone());
@@ -157,7 +156,8 @@ pub async fn finish(
     }
     let database = config.database.as_ref().map(ToString::to_string);
     let identity = Identity { name: join_request.name.clone(), database, started_at: join_request.started_at };
-    let reloader = Reloader::new(store.clone(), bus.clone(), config.clone());
+    let config_watcher = ConfigWatcher::of(&file_watch);
+    let reloader = Reloader::new(store.clone(), bus.clone(), config.clone(), file_watch);
     let inbox_changes = bus.subscribe();
 
     McpServers::terminate_all(&config).await;

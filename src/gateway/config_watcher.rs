@@ -1,8 +1,9 @@
-//! Detects that the config file has been saved.
+//! Detects that a file of the config has been saved, added or removed.
 
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
 
@@ -12,27 +13,24 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-/// How long the file must go without a write before it is read. One save in an editor causes several events.
+use crate::config::{BeforeRead, Location, NamePattern};
+
+/// How long the files must go without a write before they are read. One save in an editor causes several events.
 const SAVE_DEBOUNCE: Duration = Duration::from_millis(100);
 
-/// Watches the config file, and debounces the writes to it.
+/// Debounces the writes that a `FileWatch` sees.
 pub struct ConfigWatcher {
     written: Arc<Notify>,
     last_write: Instant,
     check_at: Option<Instant>,
-    _watcher: Option<RecommendedWatcher>,
 }
 
 impl ConfigWatcher {
-    pub fn watch(config: &Path) -> Self {
-        let written = Arc::new(Notify::new());
-        let watcher = start(config, written.clone()).inspect_err(|error| {
-            tracing::warn!(%error, "cannot watch {}: {error}; after a change, run `tend reload`", config.display());
-        });
-        Self { written, last_write: Instant::now(), check_at: None, _watcher: watcher.ok().flatten() }
+    pub fn of(watch: &FileWatch) -> Self {
+        Self { written: watch.written.clone(), last_write: Instant::now(), check_at: None }
     }
 
-    /// Waits until the file is due to be read, and returns how long ago it was last written.
+    /// Waits until the config is due to be read, and returns how long ago it was last written.
     pub async fn next(&mut self) -> Duration {
         loop {
             match self.check_at {
@@ -53,25 +51,101 @@ impl ConfigWatcher {
     }
 }
 
-/// Starts the file watcher, or returns `None` if the config's folder does not exist. Editors replace a file rather than
-/// write to it, so folders are watched: the config's own and, if it is a symlink, its target's.
-fn start(config: &Path, written: Arc<Notify>) -> notify::Result<Option<RecommendedWatcher>> {
-    let in_real_folder = || Some(config.parent()?.canonicalize().ok()?.join(config.file_name()?));
-    let files: Vec<PathBuf> = in_real_folder().into_iter().chain(config.canonicalize()).collect();
-    if files.is_empty() {
-        return Ok(None);
+/// Watches what one load of the config has read, whether or not that load succeeded. Each load begins a new watch,
+/// because patterns, links and folders may all have changed.
+#[derive(Clone, Default)]
+pub struct FileWatch {
+    written: Arc<Notify>,
+    wanted: Arc<Mutex<WantedPaths>>,
+    /// The watcher, which is started for the first folder.
+    watcher: Arc<Mutex<Option<RecommendedWatcher>>>,
+}
+
+#[derive(Default)]
+struct WantedPaths {
+    exact: HashSet<PathBuf>,
+    patterns: Vec<(PathBuf, NamePattern)>,
+    /// The folders that are watched for those paths.
+    folders: HashSet<PathBuf>,
+    /// True once the watch of any folder has succeeded.
+    is_active: bool,
+}
+
+impl WantedPaths {
+    fn contains(&self, path: &Path) -> bool {
+        let is_match = |(folder, pattern): &(PathBuf, NamePattern)| {
+            path.parent() == Some(folder.as_path()) && path.file_name().is_some_and(|name| pattern.matches(name))
+        };
+        self.exact.contains(path) || self.patterns.iter().any(is_match)
     }
-    let wanted = files.clone();
-    let on_event = move |event: notify::Result<notify::Event>| {
-        if event.is_ok_and(|event| event.need_rescan() || event.paths.iter().any(|path| wanted.contains(path))) {
-            written.notify_one();
+}
+
+impl FileWatch {
+    /// Returns a watch of nothing yet, which reports to the same `ConfigWatcher`.
+    pub fn begin_anew(&self) -> Self {
+        Self { written: self.written.clone(), ..Self::default() }
+    }
+
+    pub fn is_active(&self) -> bool {
+        lock(&self.wanted).is_active
+    }
+
+    /// Returns the function through which a load adds to this watch.
+    pub fn before_read(&self) -> BeforeRead {
+        let watch = self.clone();
+        Arc::new(move |location: &Location| watch.add(location))
+    }
+
+    fn add(&self, location: &Location) {
+        let paths = location.resolve();
+        paths.iter().for_each(|path| self.add_path(path));
+        if let Some((folder, pattern)) = paths.first().filter(|folder| folder.is_dir()).zip(location.pattern.clone()) {
+            lock(&self.wanted).patterns.push((folder.clone(), pattern));
+            self.add_folder(folder);
         }
-    };
-    let mut watcher =
-        RecommendedWatcher::new(on_event, notify::Config::default().with_event_kinds(EventKindMask::CORE))?;
-    files
-        .iter()
-        .filter_map(|file| file.parent())
-        .try_for_each(|folder| watcher.watch(folder, RecursiveMode::NonRecursive))?;
-    Ok(Some(watcher))
+    }
+
+    /// Watches `path` through its folder, since editors replace a file rather than write to it. If that folder is
+    /// missing, watches for the first missing folder on the way to it.
+    fn add_path(&self, path: &Path) {
+        let Some(folder) = path.parent() else { return };
+        if !folder.is_dir() {
+            self.add_path(folder);
+        }
+        // The folder may have been created just before the watch for it began.
+        if folder.is_dir() {
+            lock(&self.wanted).exact.insert(path.to_owned());
+            self.add_folder(folder);
+        }
+    }
+
+    fn add_folder(&self, folder: &Path) {
+        if !lock(&self.wanted).folders.insert(folder.to_owned()) {
+            return;
+        }
+        match self.watch(folder) {
+            Ok(()) => lock(&self.wanted).is_active = true,
+            Err(error) => {
+                tracing::warn!(%error, "cannot watch {}: {error}; after a change, run `tend reload`", folder.display());
+            }
+        }
+    }
+
+    fn watch(&self, folder: &Path) -> notify::Result<()> {
+        let (wanted, written) = (self.wanted.clone(), self.written.clone());
+        let on_event = move |event: notify::Result<notify::Event>| {
+            let is_wanted = |path: &PathBuf| lock(&wanted).contains(path);
+            if event.is_ok_and(|event| event.need_rescan() || event.paths.iter().any(is_wanted)) {
+                written.notify_one();
+            }
+        };
+        let settings = notify::Config::default().with_event_kinds(EventKindMask::CORE);
+        let mut slot = lock(&self.watcher);
+        let watcher = slot.take().map_or_else(|| RecommendedWatcher::new(on_event, settings), Ok)?;
+        slot.insert(watcher).watch(folder, RecursiveMode::NonRecursive)
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -167,6 +167,7 @@ impl<'a> MainLoop<'a> {
             record_version: (mode == RestartMode::HandOver).then_some(carryover::VERSION),
             gateway: self.reloader.store.incarnation().id,
             listen: self.reloader.boot_listen(),
+            matched_patterns: self.reloader.current().includes.matched.clone(),
         }
     }
 

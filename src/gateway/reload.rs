@@ -1,10 +1,10 @@
 //! Reloads the config. A new config is applied completely or not at all.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{cell::RefCell, net::SocketAddr, sync::Arc, time::Duration};
 
 use tokio::sync::watch;
 
-use super::systemd;
+use super::{config_watcher::FileWatch, systemd};
 use crate::{
     api::RuntimeState,
     bus::{Bus, Change},
@@ -25,6 +25,7 @@ pub struct Reloader {
     bus: Bus,
     boot_settings: BootSettings,
     config: watch::Sender<Arc<Config>>,
+    file_watch: RefCell<FileWatch>,
 }
 
 /// The config keys that are read only at boot. A change to one takes effect after a restart.
@@ -52,7 +53,7 @@ impl BootSettings {
 }
 
 impl Reloader {
-    pub fn new(store: Store, bus: Bus, config: Arc<Config>) -> Self {
+    pub fn new(store: Store, bus: Bus, config: Arc<Config>, file_watch: FileWatch) -> Self {
         log_warnings(&config);
         Self {
             store,
@@ -60,6 +61,7 @@ impl Reloader {
             boot_settings: BootSettings::of(&config),
             runtime_state: watch::Sender::default(),
             config: watch::Sender::new(config),
+            file_watch: RefCell::new(file_watch),
         }
     }
 
@@ -80,13 +82,15 @@ impl Reloader {
         self.config.borrow().clone()
     }
 
-    /// Reads the config file. An error is also reported in the log and in `tend status`.
+    /// Reads the config, and watches what it has read. An error is also reported in the log and in `tend status`.
     async fn load(&self) -> Result<Config, Problem> {
-        let current = self.current();
-        // If the file existed and is now missing, an editor is in the middle of saving it. It must not be read as an
-        // empty config.
-        let paths = config::Paths { config_required: current.has_file(), ..current.paths.clone() };
-        Config::load_in_background(paths).await.inspect_err(|problem| self.report_error(problem))
+        let file_watch = self.file_watch.borrow().begin_anew();
+        let loaded = self.current().load_again(Some(file_watch.before_read())).await;
+        // A load that could watch nothing leaves the old watch in place.
+        if file_watch.is_active() {
+            self.file_watch.replace(file_watch);
+        }
+        loaded.inspect_err(|problem| self.report_error(problem))
     }
 
     pub async fn reload(&self) -> Result<(), Problem> {

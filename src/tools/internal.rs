@@ -6,7 +6,6 @@ use serde::Deserialize;
 use super::{CallEnd, Outcome, Toolbox};
 use crate::{
     blocking, clock,
-    config::{Config, Paths},
     domain::{
         base::id::RunId,
         effect::Effect,
@@ -76,11 +75,10 @@ impl Toolbox<'_> {
     }
 
     pub(super) async fn restart(&self, run: &OpenRun, Restart { continuation }: Restart) -> Outcome {
-        let paths = Paths { config_required: self.config.has_file(), ..self.config.paths.clone() };
-        let path = paths.config.clone();
-        let check = move || paths.check_storage(Config::load(&paths)?.database.as_ref());
-        let loaded = blocking::run(&path, check).await.map_err(|error| error.to_string())?;
-        loaded.map_err(|problem| {
+        let loaded = self.config.load_again(None).await;
+        let check = move || loaded.and_then(|config| config.paths.check_storage(config.database.as_ref()));
+        let checked = blocking::run(&self.config.paths.state, check).await.map_err(|error| error.to_string())?;
+        checked.map_err(|problem| {
             format!("the gateway would not come back, as its config is invalid: {}", problem.message)
         })?;
         // If the gateway is stopping, the continuation would run at some later boot, whenever that comes.

@@ -24,6 +24,8 @@ use crate::{
 pub struct JobView {
     pub name: String,
     pub source: JobSource,
+    /// The file that declares the job, if it is from the config.
+    pub file: Option<String>,
     /// The agent that created the job, if any.
     pub created_by: Option<String>,
     pub enabled: bool,

@@ -87,10 +87,10 @@ pub async fn doctor(context: &Context, options: DoctorOptions) -> CliResult {
 impl Logs {
     pub async fn run(self, context: &Context) -> CliResult {
         let shown = self.show(context).await;
-        let file = context.paths.log();
+        let (file, start) = (context.paths.log(), context.paths.start_command());
         shown.map_err(|problem| match problem.code {
             ProblemCode::NoGateway if file.exists() => {
-                problem.hint(format!("Start one with `tend serve`. The last one's log is in {}.", file.display()))
+                problem.hint(format!("Start one with `{start}`. The last one's log is in {}.", file.display()))
             }
             _ => problem,
         })

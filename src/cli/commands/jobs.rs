@@ -263,7 +263,7 @@ async fn list(context: &Context, all: bool) -> CliResult {
             or_dash(job.disabled_reason.map(disabled).or(job.next_at.map(relative))),
             job.last_status.map_or_else(|| cell("-"), |status| run_status(status, status.spaced())),
             or_dash(job.route.as_ref()),
-            one_of(&PAYLOADS),
+            job.keys.get("description").map_or_else(|| one_of(&PAYLOADS), |text| cell(excerpt(&plain(text)))),
         ]
     })
 }
@@ -286,6 +286,7 @@ fn describe(job: &JobView) -> String {
     let upcoming: Vec<_> = job.upcoming.iter().map(|&at| format!("{} ({})", zone.show(at), relative(at))).collect();
     let keys = job.keys.iter().map(|(key, value)| (key.as_str(), Some(cell(plain(value)))));
     fields([("job", Some(cell(format!("{} (from the {})", job.name, job.source))))].into_iter().chain(keys).chain([
+        ("file", job.file.as_ref().map(cell)),
         ("state", job.disabled_reason.map(|why| cell(format!("it {}", why.describe())))),
         ("open run", job.open_run.as_ref().map(cell)),
         ("next", (!upcoming.is_empty()).then(|| cell(upcoming.join("\n")))),

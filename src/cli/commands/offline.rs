@@ -56,9 +56,14 @@ impl ConfigCommand {
         let config = Config::load(&context.paths)?;
         context.screen.warnings(&config.warnings);
         let (path, exists) = (config.paths.config.display().to_string(), config.has_file());
-        let report = json!({"path": path, "exists": exists, "jobs": config.jobs.len(), "warnings": config.warnings});
+        let included: Vec<_> = config.includes.files.iter().map(|file| file.display().to_string()).collect();
+        let mut report =
+            json!({"path": path, "exists": exists, "jobs": config.jobs.len(), "warnings": config.warnings});
+        report["included"] = json!(included);
+        let jobs = pluralize(config.jobs.len() as i64, "job");
         context.screen.show(&report, |_| match exists {
-            true => format!("{path} is valid, with {}.", pluralize(config.jobs.len() as i64, "job")),
+            true if included.is_empty() => format!("{path} is valid, with {jobs}."),
+            true => format!("{path} is valid, with {jobs}. It includes {}.", pluralize(included.len() as i64, "file")),
             false => format!("There is no config at {path}, so the defaults apply."),
         })
     }

@@ -71,7 +71,8 @@ impl Doctor<'_> {
         match self.is_running {
             true => report.add(Level::Ok, "gateway", "it is running", None),
             false => {
-                report.add(Level::Warning, "gateway", "none is running, so nothing fires", Some("tend serve".into()))
+                let start = self.paths.start_command().into();
+                report.add(Level::Warning, "gateway", "none is running, so nothing fires", Some(start));
             }
         }
         self.config(&mut report).await;

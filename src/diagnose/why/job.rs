@@ -50,6 +50,13 @@ impl Explainer<'_> {
             (None, Some(source)) => self.explain_event_source(job, source).await?,
             (None, None) => self.explain_schedule(listed),
         }
+        if let Some(description) = &definition.spec.description {
+            self.say(format!("Its description is \"{description}\"."));
+        }
+        let file = self.config.file_of(&definition.name);
+        if !definition.source.is_stored() && file != self.config.paths.config {
+            self.say(format!("It is declared in {}.", file.display()));
+        }
         self.explain_events(listed).await?;
         if job.disabled.is_some() {
             return Ok(());

@@ -96,7 +96,7 @@ pub struct GoalConfig {
 }
 
 /// The folders against which the paths in a config or a job are resolved.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Folders {
     /// The folder that relative paths start from.
     pub base: PathBuf,

@@ -26,6 +26,8 @@ pub mod trigger;
 pub mod undelivered;
 pub mod validate;
 
+use std::path::Path;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -66,14 +68,16 @@ impl JobSource {
         matches!(self, Self::Cli | Self::Agent)
     }
 
-    /// Fails if the job is defined in the config file, with a hint about what to change there.
-    pub fn check_editable(self, job: &str) -> Result<(), Problem> {
+    /// Fails if the job is defined in the config file, with a hint about what to change there. The error names `file`,
+    /// if the caller knows it.
+    pub fn check_editable(self, job: &str, file: Option<&Path>) -> Result<(), Problem> {
         let hint = match self {
             Self::Cli | Self::Agent => return Ok(()),
             Self::Config => format!("Change [jobs.{job}] there. To stop it for now: `tend jobs disable {job}`."),
             Self::Heartbeat => "Change the agent's `heartbeat` table there.".to_owned(),
         };
-        Err(Problem::conflict(format!("job {job:?} belongs to the config file")).hint(hint))
+        let file = file.map(|file| format!(" {}", file.display())).unwrap_or_default();
+        Err(Problem::conflict(format!("job {job:?} belongs to the config file{file}")).hint(hint))
     }
 }
 
@@ -212,9 +216,11 @@ impl Job {
         let has_same_slots = |Job { definition: old, .. }: &Job| {
             Timing { stagger: definition.timing.stagger, ..old.timing.clone() } == definition.timing
         };
-        // The event binding and the pin also depend on config outside the job, so the comparison ignores them.
+        // The event binding and the pin also depend on config outside the job, so the comparison ignores them. Nor does
+        // a new description mend a fault.
         let is_as_before = |was: &JobDefinition| {
             JobDefinition {
+                spec: JobSpec { description: definition.spec.description.clone(), ..was.spec.clone() },
                 event_binding: definition.event_binding.clone(),
                 pinned_gateway: definition.pinned_gateway.clone(),
                 ..was.clone()

@@ -65,9 +65,10 @@ fn a_job_stays_disabled_as_long_as_the_reason_applies() {
         (HOURLY_OFF, None, HOURLY_OFF, None),
         (HOURLY, Some(Operator), "every = '2h'", Some(Operator)),
         (HOURLY_OFF, Some(Operator), HOURLY, None),
-        // Any edit may have fixed a fault.
+        // Any edit but that of the description may have fixed a fault.
         (HOURLY, Some(Failures), HOURLY, Some(Failures)),
         (HOURLY, Some(Failures), HOURLY_EDITED, None),
+        (HOURLY, Some(Failures), "every = '1h'; description = 'Tea.'", Some(Failures)),
         (HOURLY, Some(ScheduleError), HOURLY, Some(ScheduleError)),
         ("stream = 'a'", Some(ShortLives), "stream = 'a'", Some(ShortLives)),
         ("stream = 'a'", Some(ShortLives), "stream = 'b'", None),

@@ -34,7 +34,7 @@ pub async fn restore(paths: &Paths, from: &Path) -> Result<(restore::RestoreSumm
     File::open(from)
         .and_then(|mut file| file.read(&mut [0]))
         .map_err(|error| Problem::invalid(format!("cannot read {}: {error}", from.display())))?;
-    let _folder = StateFolder::acquire(paths).await?;
+    let _folder = acquire_for_owner(paths).await?;
     let draft = NamedTempFile::with_prefix_in(TEMP_COPY_PREFIX, &paths.state).map_err(failed)?;
     let restored = restore::prepare_restore(from, &paths.database(), draft.path(), clock::now())?;
     // Errors are ignored: damage is a good reason to restore, and a damaged database cannot list what it left running.
@@ -60,7 +60,7 @@ pub async fn move_state(paths: &Paths) -> Result<(usize, Option<PathBuf>), Probl
     if !paths.has_sqlite_state() {
         return Err(Problem::not_found(format!("there is no SQLite state in {}", paths.state.display())));
     }
-    let _folder = StateFolder::acquire(paths).await?;
+    let _folder = acquire_for_owner(paths).await?;
     let store = Store::open(paths, Some(database), OpenMode::Migrate, &Bus::default()).await?;
     let rows = store
         .copy_from_sqlite(paths.database())
@@ -69,7 +69,6 @@ pub async fn move_state(paths: &Paths) -> Result<(usize, Option<PathBuf>), Probl
     storage::record_location(paths, Some(database));
     let archive_sqlite = || {
         let kept = archive_database(paths, "moved")?;
-        chown_to_folder_owner(paths)?;
         fs::remove_file(paths.database()).and_then(|()| File::open(&paths.state)?.sync_all()).map(|()| kept)
     };
     let failed = |error| format!("the state is moved, but {} is still there: {error}", paths.database().display());
@@ -82,6 +81,7 @@ fn archive_database(paths: &Paths, why: &str) -> io::Result<Option<PathBuf>> {
     let (database, folder) = (paths.database(), paths.state.join("backups"));
     let kept = folder.join(format!("{why}-{}.db", format_timestamp(clock::now())));
     fs::create_dir_all(folder)?;
+    chown_to_folder_owner(paths)?;
     let has_content = fs::metadata(&database)?.len() > 0;
     if has_content {
         fs::hard_link(&database, &kept)?;
@@ -93,6 +93,14 @@ fn archive_database(paths: &Paths, why: &str) -> io::Result<Option<PathBuf>> {
         }
     }
     Ok(has_content.then_some(kept))
+}
+
+/// Locks the state folder. The files that this creates go to the folder's owner at once, since the command may fail.
+async fn acquire_for_owner(paths: &Paths) -> Result<StateFolder, Problem> {
+    let folder = StateFolder::acquire(paths).await?;
+    // Only root can give a file away, so an error means that this user shares the folder with its owner.
+    chown_to_folder_owner(paths).ok();
+    Ok(folder)
 }
 
 /// Changes the owner of the state's files to the folder's owner, so that the service's user can still open them after
@@ -118,7 +126,7 @@ fn chown_to_folder_owner(paths: &Paths) -> io::Result<()> {
 pub async fn run_doctor(paths: &Paths, options: DoctorOptions) -> Result<Report, Problem> {
     let config = Config::load(paths).map(Arc::new);
     // A read-only check takes no lock, so it never keeps a gateway from starting.
-    let folder = if options.fix || options.live { Some(StateFolder::acquire(paths).await?) } else { None };
+    let folder = if options.fix || options.live { Some(acquire_for_owner(paths).await?) } else { None };
     let database = config.as_ref().ok().and_then(|config| config.database.as_ref());
     let bus = Bus::default();
     // An existing database is not migrated, so that the previous release can still open it.

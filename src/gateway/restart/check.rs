@@ -42,6 +42,9 @@ pub struct Question {
     pub record_version: Option<u32>,
     pub gateway: GatewayId,
     pub listen: Option<SocketAddr>,
+    /// The patterns of `include` from which the running gateway has files.
+    #[serde(default)]
+    pub matched_patterns: Vec<String>,
 }
 
 /// The new binary's answer if it could take over.
@@ -105,11 +108,13 @@ pub async fn answer(paths: &Paths, question: &str) -> Result<(), Problem> {
 }
 
 /// Tries each step of a boot that can fail, as far as that is possible beside the running gateway.
-async fn examine(paths: &Paths, Question { record_version, gateway, listen }: Question) -> Result<Approval, Problem> {
+async fn examine(paths: &Paths, question: Question) -> Result<Approval, Problem> {
+    let Question { record_version, gateway, listen, matched_patterns } = question;
     record_version.map_or(Ok(()), carryover::check_version)?;
     let refused = |problem: Problem| problem.hint(REFUSED);
     logging::settings().map_err(refused)?;
-    let config = Config::load(paths).map_err(refused)?;
+    let mut config = Config::load(paths).map_err(refused)?;
+    config.includes.check_against(&matched_patterns).map_err(refused)?;
     RevokedTokens::load(paths.revoked_tokens())?;
     // The running gateway still holds its own port, so only another one can be tried.
     if let Some(address) = config.gateway.listen {

@@ -65,7 +65,7 @@ pub fn replace_job(tx: &Tx, job: &Job, by: &str) -> Result<()> {
 
 pub fn remove_job(tx: &Tx, name: &str, by: &str) -> Result<()> {
     let source = tx.scalar("SELECT source FROM jobs WHERE name = $1 AND removed_at IS NULL", &[&name])?;
-    JobSource::check_editable(source.map_or_else(|| Err(no_such_job(tx, name)), Ok)?, name)?;
+    JobSource::check_editable(source.map_or_else(|| Err(no_such_job(tx, name)), Ok)?, name, None)?;
     if let Some(old) = find_readable(tx, name)? {
         update_job(tx, &old, &old.clone().disable(DisabledReason::Operator))?;
         jobs::log_change(tx, Some(&old), None, by)?;
@@ -92,7 +92,7 @@ pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
     if *timing != old.definition.timing && old.last_due_at.is_some() {
         tx.execute("UPDATE jobs SET doubtful_until = $2 WHERE name = $1", &[name, &tx.now])?;
     }
-    if *spec != old.definition.spec || old.disabled.is_some() && job.disabled.is_none() {
+    if !spec.behaves_like(&old.definition.spec) || old.disabled.is_some() && job.disabled.is_none() {
         jobs::set_health(tx, name, &Health::default())?;
     }
     if *timing != old.definition.timing {

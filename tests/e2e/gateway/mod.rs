@@ -2,8 +2,10 @@
 
 mod api;
 mod dashboard;
+mod descriptions;
 mod diagnosis;
 mod following;
+mod includes;
 mod lifecycle;
 mod logs;
 mod mcp_server;
@@ -11,4 +13,5 @@ mod openapi_and_metrics;
 mod reload;
 mod retention;
 mod set_up;
+mod system_service;
 mod troubles;

@@ -53,7 +53,8 @@ impl AgentJobEditor<'_> {
     /// Fails if the operator has set a key on `job` that an agent may not set. The agent can then no longer change the
     /// job.
     pub fn check_editable_by_agent(job: &JobDefinition) -> Result<(), String> {
-        match job.spec.keys().keys().find(|key| !AGENT_EDITABLE_KEYS.contains(&key.as_str()) && *key != "agent") {
+        let is_allowed = |key: &str| AGENT_EDITABLE_KEYS.contains(&key) || ["agent", "description"].contains(&key);
+        match job.spec.keys().keys().find(|key| !is_allowed(key)) {
             Some(key) => {
                 Err(format!("the operator has set `{key}` on job {:?}, so only the operator can change it", job.name))
             }

@@ -131,7 +131,9 @@ fn the_sites_that_a_job_may_fetch_change_only_with_its_prompt() {
 #[test]
 fn an_agent_cannot_change_a_job_once_the_operator_has_set_another_key() {
     let job = define(&chat("main/main"), "every = '1h'; prompt = 'Hi.'", None).unwrap().definition;
-    for (keys, is_editable) in [("every = '2h'", true), ("model = 'free'", false), ("gate = 'true'", false)] {
+    for (keys, is_editable) in
+        [("every = '2h'", true), ("description = 'Tea.'", true), ("model = 'free'", false), ("gate = 'true'", false)]
+    {
         let job = JobDefinition { spec: job.spec.edited(spec(keys).keys()).unwrap(), ..job.clone() };
         assert_eq!(AgentJobEditor::check_editable_by_agent(&job).is_ok(), is_editable, "{keys}");
     }

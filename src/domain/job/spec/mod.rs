@@ -243,6 +243,11 @@ impl JobSpec {
         Self::from_keys(keys)
     }
 
+    /// Returns whether the two specs differ in nothing but their description.
+    pub fn behaves_like(&self, other: &Self) -> bool {
+        Self { description: other.description.clone(), ..self.clone() } == *other
+    }
+
     /// Returns the names of the jobs that this job follows.
     pub fn upstreams(&self) -> &[String] {
         self.after.as_ref().map_or(&[], JobNames::names)

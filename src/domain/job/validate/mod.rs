@@ -26,6 +26,8 @@ use crate::{
 const MIN_INTERVAL: TimeDelta = TimeDelta::seconds(1);
 /// Retries are limited because each try keeps its output in the journal.
 const MAX_RETRIES: u32 = 100;
+/// A description is limited so that it suits a list of jobs.
+pub const MAX_DESCRIPTION_CHARS: usize = 200;
 /// Linux rejects a longer argument or environment variable.
 const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 
@@ -86,7 +88,8 @@ impl Catalog {
 
     pub fn check_defaults(&self) -> Result<(), BadKey> {
         let keys = self.defaults.keys();
-        match TRIGGERS.into_iter().chain(PAYLOADS).chain(["gateway"]).find(|key| keys.contains_key(*key)) {
+        match TRIGGERS.into_iter().chain(PAYLOADS).chain(["gateway", "description"]).find(|key| keys.contains_key(*key))
+        {
             Some(key) => BadKey::refuse(key, format!("`{key}` has no default; put it in a job")),
             None => self.check_values(&self.defaults),
         }
@@ -156,6 +159,7 @@ impl Catalog {
                 return BadKey::refuse(key, format!("`{key}` is empty; give it some text"));
             }
         }
+        spec.description.as_deref().map_or(Ok(()), check_description).map_err(BadKey::at("description"))?;
         check_command(spec)
     }
 
@@ -243,6 +247,16 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
             BadKey::refuse(key, format!("`{key}` applies only with `{}`; take it out", needs.join("` or `")))
         }
         None => Ok(()),
+    }
+}
+
+fn check_description(text: &str) -> Result<(), String> {
+    if text.trim().is_empty() {
+        Err("`description` is empty; give it some text, or take it out".to_owned())
+    } else if text.contains(char::is_control) || text.chars().count() > MAX_DESCRIPTION_CHARS {
+        Err(format!("`description` is one line of at most {MAX_DESCRIPTION_CHARS} characters; shorten it"))
+    } else {
+        Ok(())
     }
 }
 

@@ -13,7 +13,7 @@ use crate::{
     calendar::{At, Timestamp},
     config::{Config, DeclaredJob, zones},
     domain::{
-        base::problem::Problem,
+        base::{problem::Problem, text::list_first},
         job::{DisabledReason, Job, JobDefinition, JobSource, spec::JobSpec, timing::Trigger},
         message::notice::{Audience, FaultKey, Notice},
     },
@@ -32,6 +32,8 @@ use crate::{
 
 /// The author that the log of job changes shows for a change made by the config.
 const CONFIG_AUTHOR: &str = "the config";
+/// How many of the jobs that a config has dropped are named in the notice about them.
+const MAX_DROPPED_JOBS_NAMED: usize = 10;
 
 struct Differences<'a> {
     /// The new and changed jobs, in the order of the config. A job with an event trigger always counts as changed,
@@ -76,6 +78,7 @@ fn reconcile(tx: &Tx, config: &Config) -> Result<()> {
         None => changed.into_iter().try_for_each(|job| declare(tx, &job.define(&config.catalog)?))?,
     }
     undeclared.iter().try_for_each(|name| undeclare(tx, name))?;
+    report_dropped_jobs(tx, config, &undeclared)?;
     let pins = config.catalog.agents.iter().filter_map(|(name, agent)| Some((name.clone(), agent.gateway.clone()?)));
     let basis: JobBasis = (config.catalog.zone.name().to_owned(), config.catalog.defaults.clone(), pins.collect());
     // Jobs with an event trigger are always redefined, because their plan is stored with them and depends on much more
@@ -176,6 +179,29 @@ fn declare(tx: &Tx, definition: &JobDefinition) -> Result<()> {
         outbox::notify(tx, &Notice::new(Audience::Owner, text))?;
     }
     cascade::update_job(tx, &old, &job)
+}
+
+/// Tells the owner about jobs that have left the config while a pattern of `include` matches no file. The pattern's
+/// folder may be on a disk that is not mounted.
+fn report_dropped_jobs(tx: &Tx, config: &Config, undeclared: &[String]) -> Result<()> {
+    let patterns: Vec<_> = config.includes.unmatched.iter().map(|it| format!("`{}`", it.pattern)).collect();
+    if patterns.is_empty() {
+        return Ok(());
+    }
+    // A heartbeat that has left the config stays stored, so it is among the undeclared jobs at every boot.
+    let was_just_removed = "SELECT name FROM jobs WHERE name = $1 AND removed_at IS NOT NULL";
+    let dropped = undeclared.iter().filter_map(|name| tx.scalar::<String>(was_just_removed, &[name]).transpose());
+    let dropped = dropped.collect::<Result<Vec<_>>>()?;
+    if dropped.is_empty() {
+        return Ok(());
+    }
+    let text = format!(
+        "No file matches {}, and these jobs have left the config, so they no longer run: {}.\n\
+         If that is not meant, put their files back and type `tend reload`.",
+        patterns.join(" or "),
+        list_first(&dropped, MAX_DROPPED_JOBS_NAMED),
+    );
+    outbox::notify(tx, &Notice::new(Audience::Owner, text))
 }
 
 /// Handles a job that has left the config. A heartbeat is disabled, an unreadable job is deleted, and any other job is

@@ -13,10 +13,10 @@ import { asText, asValue, choicesOf, jobKeys } from "./job_keys.js";
 const PREVIEW_AFTER_MS = 300;
 const TIMING = ["at", "every", "cron", "timezone", "active_hours", "start", "offset", "exact", "stagger"];
 const LONG = ["run", "prompt", "say", "event", "gate", "stream", "on_exit", "env"];
-const PROSE = ["prompt", "say", "event"];
+const PROSE = ["description", "prompt", "say", "event"];
 /** @type {Record<string, string>} */
 const HOW_TYPED = { env: ", a NAME=value on each line", tools: ", with commas between" };
-const IN_FRONT = ["timezone", "to"];
+const IN_FRONT = ["description", "timezone", "to"];
 
 /** @type {(keys: Record<string, Schema>, job: Api.JobView | null) => Child} */
 function fields(keys, job) {

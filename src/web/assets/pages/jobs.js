@@ -84,6 +84,7 @@ function definition(job, keys) {
     ["Results go to", job.route ?? "nobody"],
     ["If missed", prose(job.if_missed)],
     ["Defined by", job.source === "agent" ? `agent ${job.created_by}` : owners[job.source]],
+    ["File", job.file && h("code", job.file)],
     ["Warnings", job.warnings.length > 0 && job.warnings.map((text) => h("p", prose(capital(text))))],
   ]);
 }

@@ -58,12 +58,17 @@ export function onAxis(timeline, lines) {
 export function jobLines(timeline) {
   /** @param {Api.TimelineRow} line */
   const row = (line) => {
-    const { name, enabled, disabled_reason, last_status, next_at } = line.job;
+    const { name, description, enabled, disabled_reason, last_status, next_at } = line.job;
     const state = enabled ? last_status : disabled_reason === "done" ? "done" : "disabled";
     return h(
       "div.line",
       { "data-key": name },
-      h("div.name", link(["jobs", name]), h("span.faint", trigger(line.job))),
+      h(
+        "div.name",
+        link(["jobs", name]),
+        description && h("span.faint", { title: description }, description),
+        h("span.faint", trigger(line.job)),
+      ),
       strip(timeline, line),
       h("div.next", state && badge(state), h("span.faint", when(next_at))),
       h("div.tools", jobButtons(line.job)),
