@@ -8,6 +8,7 @@ mod history;
 mod idle;
 mod jobs;
 mod lateness;
+mod plan;
 mod pueue;
 mod report;
 mod restart;
@@ -16,7 +17,7 @@ pub mod support;
 
 use support::Tend;
 
-const GROUPS: [(&str, fn()); 7] = [
+const GROUPS: [(&str, fn()); 8] = [
     ("boot", boot::measure),
     ("restart", restart::measure),
     ("idle", idle::measure),
@@ -24,6 +25,7 @@ const GROUPS: [(&str, fn()); 7] = [
     ("lateness", || lateness::measure("100,000 jobs", &mut jobs::stored(100_000))),
     ("crowds", || crowds::measure("", &mut Tend::new(""))),
     ("history", history::measure),
+    ("plan", plan::measure),
 ];
 
 fn main() {

@@ -140,6 +140,7 @@ fn always() -> RouteGroup {
         .on(Method::GET, "/job-changes", jobs::changes, "List the changes to jobs")
         .on(Method::GET, "/timeline", timeline::show, "List jobs with their past and coming runs")
         .on(Method::POST, "/next", timeline::preview, "Show when a job with these keys would run")
+        .on(Method::GET, "/baseline", timeline::baseline, "Give the state that `tend plan` starts from")
         .on(Method::GET, "/tasks", tasks::list, "List runs")
         .on(Method::GET, "/tasks/audit", diagnosis::audit, "List what needs a look")
         .on(Method::GET, "/tasks/{id}", tasks::show, "Show a run, with its attempts, steps and messages")

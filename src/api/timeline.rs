@@ -1,4 +1,4 @@
-//! The handlers for `/timeline` and `/next`, which show when jobs ran and when they will run.
+//! The handlers for `/timeline`, `/next` and `/baseline`, which show when jobs ran and when they will run.
 
 use axum::Json;
 use schemars::JsonSchema;
@@ -15,6 +15,7 @@ use crate::{
     clock,
     domain::{
         base::problem::Problem,
+        forecast::baseline::Baseline,
         job::{Job, spec::JobSpec, timeline::TimelineRange},
     },
     store::{JobFilter, ListedJob, Paging},
@@ -65,4 +66,8 @@ pub async fn preview(api: State, Body(NamedJob { name, keys }): Body<NamedJob>) 
     let job = Job::define(definition, old.as_ref(), now, catalog.find_zone).map_err(Problem::invalid)?;
     let upcoming = job.upcoming(TIMES_PREVIEWED, catalog.find_zone);
     Ok(Json(Preview { upcoming, zone: zone.map_err(Problem::invalid)?.name().to_owned(), warnings }))
+}
+
+pub async fn baseline(api: State) -> ApiResult<Baseline> {
+    Ok(Json(api.store.baseline(api.config()).await?))
 }

@@ -64,6 +64,18 @@ impl Schedule {
         successors(self.first_active(first), |&slot| self.first_active(self.next_after(slot)))
     }
 
+    /// Counts the slots within the active hours from `first`, which must be a slot, up to and including `until`. It does
+    /// not visit each of them.
+    pub fn count_firings(&self, first: Timestamp, until: Timestamp) -> i64 {
+        let (mut count, mut next) = (0, Some(first));
+        while let Some(first) = self.first_active(next).filter(|&first| first <= until) {
+            let closes_at = self.hours.map(|hours| hours.next_edge(first, &self.zone) - TimeDelta::from_millis(1));
+            let slots = self.slots(first, closes_at.map_or(until, |at| at.min(until)));
+            (count, next) = (count + slots.count, self.next_after(slots.last));
+        }
+        count
+    }
+
     /// Returns the slots from `first`, which must be a slot, up to and including `until`.
     pub fn slots(&self, first: Timestamp, until: Timestamp) -> SlotRange {
         self.first_slots(i64::MAX, first, until)

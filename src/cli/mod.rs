@@ -18,7 +18,7 @@ use self::{
     client::Client,
     commands::{
         approvals, backup, channels, chat, control, diagnosis, gmail, goals, heartbeat, import, init, jobs, manuals,
-        mcp, offline, outbox, service, sessions, status, tasks, usage,
+        mcp, offline, outbox, plan, service, sessions, status, tasks, usage,
     },
     ui::screen::Screen,
 };
@@ -126,6 +126,8 @@ enum Command {
     Restart(control::Restart),
     /// Drain the gateway, and stop it
     Stop(control::NoWaitFlag),
+    /// Show what a config would do in the days to come, and change nothing
+    Plan(plan::Rehearse),
     /// Show when a cron expression fires
     Next(offline::Next),
     /// Check the config file, or print its schema
@@ -221,6 +223,7 @@ async fn dispatch(command: Command, context: &Context) -> CliResult {
         Command::Reload => control::reload(context).await,
         Command::Restart(command) => command.run(context).await,
         Command::Stop(waiting) => control::stop(context, waiting).await,
+        Command::Plan(command) => Box::pin(command.run(context)).await,
         Command::Next(command) => command.run(context),
         Command::Init(command) => Box::pin(command.run(context)).await,
         Command::Import(command) => command.run(context).await,

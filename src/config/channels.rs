@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
-use super::secret::{Secret, Secrets};
+use super::secret::{STAND_IN, Secret, Secrets};
 use crate::{
     calendar::TimeDelta,
     channels::{self, ChannelSettings, KINDS, Kind, Service},
@@ -116,6 +116,12 @@ impl ChannelConfig {
             let secret = value.try_into::<Secret>().map_err(|error| format!("`{key}`: {}", error.message()));
             let read = if SECRET_KEYS.contains(&key.as_str()) { Secrets::read } else { Secrets::read_setting };
             let value = secret.and_then(|secret| read(secrets, secret, &catalog.folders)).map_err(BadKey::at(&key))?;
+            // The addresses of a mail channel are not web addresses, so they need stand-ins of their own.
+            let value = match (kind.name, key.as_str(), value.expose_secret() == STAND_IN) {
+                ("email", "base_url", true) => "smtps://unread.invalid".into(),
+                ("email", "from", true) => "tend@unread.invalid".into(),
+                _ => value,
+            };
             fingerprint.update(format!("\n{key}={}", value.expose_secret()));
             keys.values.insert(key, value);
         }

@@ -8,8 +8,13 @@ use secrecy::ExposeSecret;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::{
-    Database, Secrets, agents::AgentConfig, budget::BudgetConfig, channels::ChannelConfig, mcp::McpConfig,
-    models::ModelConfig, secret::Secret,
+    Database, Secrets,
+    agents::AgentConfig,
+    budget::BudgetConfig,
+    channels::ChannelConfig,
+    mcp::McpConfig,
+    models::ModelConfig,
+    secret::{STAND_IN, Secret},
 };
 use crate::{
     calendar::TimeDelta,
@@ -109,8 +114,11 @@ impl GatewayConfig {
             return BadKey::refuse("lease", format!("`lease` is from {MIN_LEASE} to {MAX_LEASE}"));
         }
         let Some(address) = self.database.take() else { return Ok(None) };
-        let database =
-            secrets.read(address, folders).and_then(|address| Database::parse(address.expose_secret(), folders));
+        let address = secrets.read(address, folders);
+        if secrets.tolerates_unread && address.as_ref().is_ok_and(|address| address.expose_secret() == STAND_IN) {
+            return Ok(None);
+        }
+        let database = address.and_then(|address| Database::parse(address.expose_secret(), folders));
         let database = database.map_err(|cause| BadKey::at("database")(format!("`database`: {cause}")))?;
         database.password_to_redact().iter().for_each(|password| secrets.redactor.add(password));
         Ok(Some(database))

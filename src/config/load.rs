@@ -32,15 +32,27 @@ use crate::{
 
 impl Config {
     pub fn load(paths: &Paths) -> Result<Self, Problem> {
-        zones::clear_cache();
         let source = ConfigSource::read(paths)?;
+        Self::resolve(source.parse()?, source, paths, Secrets::default())
+    }
+
+    /// Loads the file of `draft` as if it took the place of the config of `paths`, on a host in `host_zone`. A secret
+    /// that cannot be read is not an error, so the result may only be inspected and must never run.
+    pub fn load_draft(draft: &Paths, paths: &Paths, host_zone: Option<String>) -> Result<Self, Problem> {
+        let source = ConfigSource::read(draft)?;
         let mut file = source.parse()?;
+        file.timezone = file.timezone.or(host_zone.filter(|name| zones::find(name).is_ok()));
+        Self::resolve(file, source, paths, Secrets { tolerates_unread: true, ..Secrets::default() })
+    }
+
+    fn resolve(mut file: ConfigFile, source: ConfigSource, paths: &Paths, secrets: Secrets) -> Result<Self, Problem> {
+        zones::clear_cache();
         file.scheduler.enabled &= !env::var("TEND_SKIP_CRON").is_ok_and(|value| value == "1");
         let catalog = build_catalog(&source, &file)?;
         let folders = &catalog.folders;
 
         let env_file = LoadedEnvFile::read(&paths.config.with_file_name(SECRETS_FILE));
-        let mut secrets = Secrets { env_file, ..Secrets::default() };
+        let mut secrets = Secrets { env_file, ..secrets };
         let database = file.gateway.take_database(&mut secrets, folders).map_err(source.at(&["gateway"]))?;
         let models = resolve_section(&source, "models", file.models, |_, keys| keys.resolve(&mut secrets, folders))?;
         let channels =
@@ -96,7 +108,7 @@ impl Config {
         let pinned = catalog.agents.iter().filter(|(_, agent)| agent.gateway.is_some());
         let cluster_warnings = pinned.map(|(name, _)| format!("agent {name:?}: {PIN_IGNORED_WARNING}"));
         let lease = file.gateway.lease.map(|_| "`lease` counts only with `database` under [gateway]".to_owned());
-        let cluster_warnings = cluster_warnings.chain(lease).filter(|_| database.is_none());
+        let cluster_warnings = cluster_warnings.chain(lease).filter(|_| !catalog.has_shared_database);
         Ok(Self {
             warnings: job_warnings
                 .into_iter()

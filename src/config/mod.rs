@@ -5,6 +5,7 @@ mod budget;
 mod channels;
 mod database;
 mod declared;
+mod draft;
 mod environment;
 mod file;
 mod hooks;

@@ -31,6 +31,8 @@ const MAX_FILE_BYTES: u64 = 128 * 1024;
 pub(super) const MAX_OPTIONAL_WAIT: Duration = Duration::from_secs(2);
 
 pub const SECRETS_FILE: &str = "env";
+/// Takes the place of a secret that a draft cannot read. It is valid as a token and as a web address.
+pub(super) const STAND_IN: &str = "https://unread.invalid/";
 
 /// Environment variables for a child process.
 #[derive(Debug)]
@@ -49,6 +51,9 @@ pub struct Secrets {
     pub files: Vec<PathBuf>,
     pub redactor: Redactor,
     pub(super) env_file: LoadedEnvFile,
+    /// Whether a secret that cannot be read gets a stand-in. `unread` then has the error of each.
+    pub(super) tolerates_unread: bool,
+    pub unread: Vec<String>,
 }
 
 impl Secrets {
@@ -106,6 +111,17 @@ impl Secrets {
     /// Reads a value that may be written like a secret, without adding it to the redactor.
     pub(super) fn read_setting(&mut self, secret: Secret, folders: &Folders) -> Result<SecretString, String> {
         secret.check_source()?;
+        let may_be_unread = self.tolerates_unread && !matches!(secret, Secret::Text(_));
+        match self.read_source(secret, folders) {
+            Err(error) if may_be_unread => {
+                self.unread.push(error);
+                Ok(STAND_IN.into())
+            }
+            read => read,
+        }
+    }
+
+    fn read_source(&mut self, secret: Secret, folders: &Folders) -> Result<SecretString, String> {
         match secret {
             Secret::Text(text) => clean(&text, "the secret"),
             Secret::Variable { env } => {

@@ -58,15 +58,19 @@ impl BudgetExceeded {
         }
         match run.origin {
             _ if start_deadline(run).is_some_and(|at| at <= now) => Some(RunEnd::failed(Reason::Budget, cause)),
-            _ if run.is_one_shot || !run.events.is_empty() || run.plan.goal.is_some() => None,
-            Origin::Wake | Origin::Backfill | Origin::Restart => None,
-            origin if origin.is_event() => None,
+            _ if !run.events.is_empty() || run.plan.goal.is_some() => None,
+            origin if waits_for_next_day(origin, run.is_one_shot) => None,
             origin if origin.is_timed() && run.payload_steps().is_empty() => {
                 Some(RunEnd::skipped(Reason::Budget, Some(cause)))
             }
             _ => Some(RunEnd::failed(Reason::Budget, cause)),
         }
     }
+}
+
+/// Returns whether such a run waits when a daily budget stops it, because no later run would do its work.
+pub fn waits_for_next_day(origin: Origin, is_one_shot: bool) -> bool {
+    is_one_shot || origin.is_event() || matches!(origin, Origin::Wake | Origin::Backfill | Origin::Restart)
 }
 
 /// Returns the time at which to retry a run that a daily budget has stopped.

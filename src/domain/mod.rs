@@ -15,6 +15,7 @@
 //!
 //! - `account`: the budgets that apply to one model call.
 //! - `chat`: incoming chat messages and commands.
+//! - `forecast`: what a config would do in the days to come.
 //! - `run_effects`: everything that follows from the end of a run.
 //! - `trouble`: the list of what needs a person's attention.
 //!
@@ -28,6 +29,7 @@ pub mod chat;
 pub mod effect;
 #[cfg(test)]
 mod fixtures;
+pub mod forecast;
 pub mod gateway;
 pub mod goal;
 pub mod job;

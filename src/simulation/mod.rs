@@ -4,6 +4,7 @@
 
 mod driver;
 mod faults;
+mod forecasts;
 pub mod invariants;
 pub mod liveness;
 mod operator;

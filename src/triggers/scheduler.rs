@@ -10,11 +10,10 @@ use crate::{
     domain::{
         gateway::panic,
         job::{
-            Job, JobSource,
+            Job,
             health::SCHEDULE_RETRY_AFTER,
-            occurrence::{Admission, MISSED_AFTER, MissedPolicy, OverlapPolicy},
+            occurrence::{Admission, MISSED_AFTER},
         },
-        run::{NewRun, Rank},
     },
     probe,
     store::{self, DueJob, Store},
@@ -90,31 +89,11 @@ impl Scheduler {
     /// Works out how a due job's cursor advances, and which run its slot creates.
     fn admission(&mut self, job: &Job, config: &Config, now: Timestamp) -> Result<Admission, String> {
         probe::panic_point("in", "admission");
-        let (definition, catalog) = (&job.definition, &config.catalog);
-        let (policy, cursor) = (catalog.policy(definition), job.next_at.unwrap_or(now));
-        let advance =
-            policy.advance(&job.schedule(catalog.find_zone)?, cursor, now, self.admitting_since.unwrap_or(now));
-        let mut run = NewRun {
-            job: Some(definition.name.clone()),
-            due_at: advance.run.map(|slot| slot.due_at),
-            is_one_shot: definition.timing.is_once(),
-            waits_for_earlier_runs: policy.overlap != OverlapPolicy::Allow,
-            ..NewRun::new(definition.source.origin(), catalog.plan(definition))
-        };
-        if definition.source == JobSource::Heartbeat {
-            (run.rank, run.yields_until) = (Rank::Tick, advance.next_at.unwrap_or(now));
+        let mut admission = Admission::of(job, &config.catalog, now, self.admitting_since.unwrap_or(now))?;
+        if admission.advance.run.is_some_and(|slot| slot.missed) && admission.run.plan.turn().is_some() {
+            admission.run.not_before = self.next_catch_up(config, now);
         }
-        if advance.run.is_some_and(|slot| slot.missed) {
-            (run.rank, run.waits_for_earlier_runs) = match policy.missed {
-                MissedPolicy::All => (Rank::Backlog, true),
-                _ => (Rank::Behind, run.waits_for_earlier_runs),
-            };
-            if run.plan.turn().is_some() {
-                run.not_before = self.next_catch_up(config, now);
-            }
-        }
-        let (name, calls_model) = (definition.name.clone(), definition.calls_model());
-        Ok(Admission { job: name, revision: job.revision, cursor, policy, calls_model, advance, run })
+        Ok(admission)
     }
 
     /// Reserves and returns the start time of the next overdue turn.

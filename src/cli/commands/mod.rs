@@ -19,6 +19,7 @@ pub mod mcp;
 pub mod offline;
 pub mod outbox;
 pub mod output;
+pub mod plan;
 pub mod runs;
 pub mod service;
 pub mod sessions;

@@ -3,7 +3,7 @@
 use std::{
     env,
     fmt::Display,
-    io::{IsTerminal, Write, stderr, stdout},
+    io::{BufWriter, IsTerminal, Write, stderr, stdout},
 };
 
 use comfy_table::{Attribute, Cell, Color, ContentArrangement, Table, presets};
@@ -25,6 +25,7 @@ use crate::{
 };
 
 const EXCERPT_CHARS: usize = 60;
+const BUFFER_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Copy)]
 pub struct Screen {
@@ -34,12 +35,16 @@ pub struct Screen {
 impl Screen {
     /// Prints a result as JSON, or as the text that `render` returns. A closed pipe, as after `head`, is not an error.
     pub fn show<T: Serialize>(self, result: &T, render: impl FnOnce(&T) -> String) -> CliResult {
-        let text = match self.json {
-            true => serde_json::to_string_pretty(result).map_err(|error| Problem::failed(error.to_string()))?,
-            false => render(result),
+        // The JSON is written as it is produced, because a forecast can come to hundreds of megabytes.
+        let mut out = BufWriter::with_capacity(BUFFER_BYTES, stdout());
+        let written = if self.json {
+            serde_json::to_writer_pretty(&mut out, result).map_err(Into::into).and_then(|()| writeln!(out))
+        } else {
+            let text = render(result);
+            let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+            write!(out, "{text}{end}")
         };
-        let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
-        match write!(stdout(), "{text}{end}") {
+        match written.and_then(|()| out.flush()) {
             Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
                 Err(Problem::failed(format!("cannot write the result: {error}")))
             }

@@ -251,7 +251,7 @@ impl Catalog {
     }
 
     /// Returns the spec with the defaults applied. The defaults do not apply to heartbeats.
-    pub(super) fn effective_spec(&self, source: JobSource, spec: &JobSpec) -> JobSpec {
+    pub fn effective_spec(&self, source: JobSource, spec: &JobSpec) -> JobSpec {
         if source == JobSource::Heartbeat { spec.clone() } else { self.with_defaults(spec) }
     }
 

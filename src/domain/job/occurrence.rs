@@ -119,8 +119,12 @@ impl SlotPolicy {
         if !schedule.is_active(due_at) || missed && !schedule.is_active(now) {
             return Some(Reason::OutsideHours);
         }
-        let is_too_late = self.max_late.is_some_and(|limit| now - due_at > limit);
-        (is_too_late || missed && self.missed == MissedPolicy::Skip).then_some(Reason::Missed)
+        (self.is_too_late(due_at, now) || missed && self.missed == MissedPolicy::Skip).then_some(Reason::Missed)
+    }
+
+    /// Returns whether a slot that has not started by `now` has passed its `max_late`.
+    pub fn is_too_late(self, due_at: Timestamp, now: Timestamp) -> bool {
+        self.max_late.is_some_and(|limit| now - due_at > limit)
     }
 
     /// Explains to the user why a slot was skipped as missed.

@@ -4,6 +4,7 @@ mod children;
 mod clocks;
 mod commands;
 mod failures;
+mod forecasts;
 mod gates;
 mod output;
 mod pause;

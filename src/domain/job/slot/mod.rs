@@ -4,14 +4,18 @@
 mod tests;
 
 use super::{
-    alerts,
+    Job, JobSource, alerts,
+    catalog::Catalog,
     health::Health,
-    occurrence::{Admission, Slot},
+    occurrence::{Admission, MissedPolicy, OverlapPolicy, Slot},
     overlap::OverlapDecision,
 };
 use crate::{
     calendar::{SlotRange, Timestamp},
-    domain::{effect::Effect, run::end::Reason},
+    domain::{
+        effect::Effect,
+        run::{NewRun, Rank, end::Reason},
+    },
 };
 
 /// The decision for a slot, as far as it can be made without knowing the job's other open runs.
@@ -33,6 +37,31 @@ pub struct SkippedSlots {
 }
 
 impl Admission {
+    /// Works out how a due job's cursor advances, and which run its slot creates.
+    pub fn of(job: &Job, catalog: &Catalog, now: Timestamp, admitting_since: Timestamp) -> Result<Self, String> {
+        let definition = &job.definition;
+        let (policy, cursor) = (catalog.policy(definition), job.next_at.unwrap_or(now));
+        let advance = policy.advance(&job.schedule(catalog.find_zone)?, cursor, now, admitting_since);
+        let mut run = NewRun {
+            job: Some(definition.name.clone()),
+            due_at: advance.run.map(|slot| slot.due_at),
+            is_one_shot: definition.timing.is_once(),
+            waits_for_earlier_runs: policy.overlap != OverlapPolicy::Allow,
+            ..NewRun::new(definition.source.origin(), catalog.plan(definition))
+        };
+        if definition.source == JobSource::Heartbeat {
+            (run.rank, run.yields_until) = (Rank::Tick, advance.next_at.unwrap_or(now));
+        }
+        if advance.run.is_some_and(|slot| slot.missed) {
+            (run.rank, run.waits_for_earlier_runs) = match policy.missed {
+                MissedPolicy::All => (Rank::Backlog, true),
+                _ => (Rank::Behind, run.waits_for_earlier_runs),
+            };
+        }
+        let (name, calls_model) = (definition.name.clone(), definition.calls_model());
+        Ok(Self { job: name, revision: job.revision, cursor, policy, calls_model, advance, run })
+    }
+
     /// Decides what happens to `slot`. A one-shot always gets its run, because it has no later slot. A slot that is on
     /// time is compared with the backoff at its due time, and a missed one at the time when it would be made up.
     pub fn decide_slot(&self, slot: Slot, is_paused: bool, health: &Health, now: Timestamp) -> SlotDecision {

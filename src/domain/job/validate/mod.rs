@@ -64,6 +64,12 @@ const KEY_DEPENDENCIES: [(&str, &[&str]); 30] = [
     ("wake", &["event"]),
 ];
 
+/// Returns whether `key` has an effect on a job that has these `keys`.
+pub fn has_effect(key: &str, keys: &serde_json::Map<String, serde_json::Value>) -> bool {
+    let needs = KEY_DEPENDENCIES.into_iter().find(|&(dependent, _)| dependent == key);
+    needs.is_none_or(|(_, needs)| needs.iter().any(|needed| keys.contains_key(*needed)))
+}
+
 impl Catalog {
     pub fn check_job(&self, spec: &JobSpec) -> Result<(), BadKey> {
         check_shape(spec, self.defaults.gate.is_some())?;
