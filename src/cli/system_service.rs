@@ -41,7 +41,8 @@ pub fn choose_paths(command: &Command, paths: Paths, is_state_named: bool, scree
         }
         (_, system) => system.unwrap_or(paths),
     };
-    if !paths.is_system_service() {
+    // A draft can be planned without the gateway, and the plan then says that it has compared nothing.
+    if !paths.is_system_service() || matches!(command, Command::Plan(plan) if plan.file.is_some()) {
         return Ok(paths);
     }
     let is_check = matches!(command, Command::Config(ConfigCommand::Check));

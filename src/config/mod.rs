@@ -6,6 +6,7 @@ mod channels;
 mod database;
 mod declared;
 mod document;
+mod draft;
 mod environment;
 mod file;
 mod hooks;

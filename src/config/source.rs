@@ -132,23 +132,14 @@ impl ConfigSource {
     pub fn digest(&self, zone: &Zone) -> String {
         let mut file = self.merged_table();
         let budget = file.remove("gateway").and_then(|gateway| gateway.get("budget").cloned());
-        file.retain(|key, _| !["scheduler", "timezone", "include"].contains(&key));
+        file.retain(|key, _| !["scheduler", "timezone"].contains(&key));
         let mut meaning = json!([file, budget]);
         meaning.sort_all_objects();
         format!("{} {}", hex::encode(&Sha256::digest(meaning.to_string())[..DIGEST_BYTES]), zone.name())
     }
 
-    /// Returns the config as it would be written in a single file.
     fn merged_table(&self) -> toml::Table {
-        let parse = |document: &Document| document.text.parse::<toml::Table>().unwrap_or_default();
-        let mut whole = parse(&self.main);
-        for (section, part) in self.included.iter().flat_map(parse) {
-            let tables = whole.entry(section).or_insert_with(|| toml::Table::new().into());
-            if let (toml::Value::Table(tables), toml::Value::Table(part)) = (tables, part) {
-                tables.extend(part);
-            }
-        }
-        whole
+        merge_texts(self.documents().map(|document| document.text.as_str()))
     }
 
     /// Returns when a file was last saved, or removed from an included folder. The config's own folder does not count,
@@ -184,6 +175,19 @@ impl ConfigSource {
     fn documents(&self) -> impl Iterator<Item = &Document> {
         iter::once(&self.main).chain(&self.included)
     }
+}
+
+/// Returns a valid config as it would be written in a single file. The order of its files' texts does not matter.
+pub fn merge_texts<'a>(texts: impl Iterator<Item = &'a str>) -> toml::Table {
+    let mut whole = toml::Table::new();
+    for (key, value) in texts.flat_map(|text| text.parse::<toml::Table>().unwrap_or_default()) {
+        match (whole.get_mut(&key), value) {
+            (Some(toml::Value::Table(tables)), toml::Value::Table(more)) => tables.extend(more),
+            (_, value) => drop(whole.insert(key, value)),
+        }
+    }
+    whole.remove("include");
+    whole
 }
 
 fn describe_table(table: &[&str]) -> String {

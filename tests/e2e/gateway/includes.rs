@@ -236,6 +236,17 @@ fn an_agent_can_neither_change_an_included_file_nor_add_one() {
 }
 
 #[test]
+fn a_plan_reads_and_compares_the_included_files() {
+    let mut tend = with_files(&["a"]);
+    tend.start();
+    tend.write("draft.toml", "include = ['jobs.d/*.toml', 'new/*.toml']");
+    tend.write("new/b.toml", job("b") + "[routes]\nreports = 'inbox'");
+    let plan = tend.json("plan draft.toml");
+    assert_eq!(each(plan["jobs"].as_array().unwrap(), "name"), ["a", "b"]);
+    assert_has(&plan.to_string(), &["routes.reports"]);
+}
+
+#[test]
 fn service_install_finds_the_secrets_that_included_files_name() {
     let tend = with_files(&[]);
     tend.write("jobs.d/a.toml", "[jobs.a]\nevery = '1h'\nrun = 'true'\nenv = { A = { env = 'DUMP_PASSWORD' } }");

@@ -88,6 +88,8 @@ fn a_user_who_may_not_reach_the_service_is_told_what_to_type() {
     check(without_rights("config check"), 1, &[CONFIG, "`sudo tend config check`"]);
     check(without_rights("run 'df -h'"), 1, &[STATE, "`sudo tend run 'df -h'`", "tend init"]);
     check(without_rights("next '0 7 * * *'"), 0, &["UTC"]);
+    check(without_rights("plan"), 1, &["`sudo tend plan`"]);
+    check(without_rights(&format!("plan {}", tend.path("config.toml").display())), 0, &[]);
     check(without_rights("config schema"), 0, &["\"include\""]);
     fs::set_permissions(tend.path(STATE), Permissions::from_mode(0o700)).unwrap();
 }
