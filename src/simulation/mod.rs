@@ -6,7 +6,9 @@ mod driver;
 mod faults;
 mod forecasts;
 pub mod invariants;
+mod joins;
 pub mod liveness;
+mod locks;
 mod operator;
 mod scenario;
 mod world;
@@ -67,6 +69,8 @@ fn a_seed_replays_exactly_and_meets_every_kind_of_trouble() {
         "an outage of: Commands",
         "is off its schedule",
         "is completed",
+        "takes the lock after a wait",
+        "the join fires",
     ] {
         assert!(all.contains(sign), "no seed came to {sign:?}");
     }

@@ -6,6 +6,7 @@ mod commands;
 mod failures;
 mod forecasts;
 mod gates;
+mod locks;
 mod output;
 mod pause;
 mod policies;
