@@ -1,5 +1,7 @@
 //! The state of the running gateway that a forecast starts from, read in one transaction.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -45,6 +47,8 @@ pub struct Baseline {
     pub jobs: Vec<RunningJob>,
     /// The jobs' runs that have not ended, oldest first.
     pub open_runs: Vec<UnfinishedRun>,
+    /// The upstreams that have already ended in a way that counts, by the name of the job that follows them.
+    pub ended_upstreams: BTreeMap<String, Vec<String>>,
     pub spend_today: Vec<PastSpend>,
     /// The spend of the `earlier_days` whole days before today.
     pub spend_earlier: Vec<PastSpend>,

@@ -15,10 +15,7 @@ use crate::{
     domain::{
         base::{problem::Problem, redaction::Redactor},
         job::{
-            DisabledReason, Job, JobDefinition, JobSource,
-            health::Health,
-            occurrence::SlotPolicy,
-            spec::{JobSpec, TRIGGERS},
+            DisabledReason, Job, JobDefinition, JobSource, health::Health, occurrence::SlotPolicy, spec::TRIGGERS,
             trigger::after::AfterOn,
         },
         run::plan::Plan,
@@ -30,7 +27,6 @@ pub struct DraftJob {
     pub job: Job,
     pub plan: Plan,
     pub policy: SlotPolicy,
-    pub lock: Option<String>,
     pub after_on: AfterOn,
     pub trigger: String,
     pub health: Health,
@@ -76,7 +72,7 @@ pub fn apply(draft: &Draft, baseline: Option<&Baseline>, now: Timestamp) -> Resu
             Some(keys) => changes.changed.push(ChangedJob { name: name.to_owned(), keys }),
         }
         let (catalog, plan) = (draft.catalog, draft.catalog.plan(&definition));
-        let JobSpec { lock, after_on, .. } = catalog.effective_spec(definition.source, &definition.spec);
+        let after_on = catalog.effective_spec(definition.source, &definition.spec).after_on;
         let history = old.map(|old| history_for(old, &definition, &plan, draft, &changes.settings));
         let health = old.filter(|old| old.has_spec_of(&definition)).map(|old| old.health.clone());
         let policy = catalog.policy(&definition);
@@ -91,7 +87,6 @@ pub fn apply(draft: &Draft, baseline: Option<&Baseline>, now: Timestamp) -> Resu
             job,
             plan,
             policy,
-            lock,
         });
     }
     mark_predictable(&mut jobs);

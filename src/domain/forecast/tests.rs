@@ -151,6 +151,8 @@ fn a_follower_runs_once_each_upstream_has_ended_anew_in_the_way_that_it_asks() {
     scene.history(0).failed = 2;
     let expected = ["20 runs", "4 runs", "4 runs", "? runs", "4 runs", "? runs", "4 runs"];
     assert_eq!(summaries(&scene, "20h 30m"), expected);
+    scene.baseline.ended_upstreams.insert("both".into(), vec!["b".into()]);
+    assert_eq!(summaries(&scene, "90m")[2], "1 runs");
 }
 
 #[test]

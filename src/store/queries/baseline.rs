@@ -1,6 +1,9 @@
 //! Reads the state that `tend plan` starts its forecast from.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use chrono::{Days, NaiveDate};
 
@@ -51,6 +54,7 @@ impl Store {
                 pause: pause::active(tx)?,
                 jobs: jobs::all_readable(tx)?.into_iter().map(running).collect::<Result<_>>()?,
                 open_runs: open_runs(tx)?,
+                ended_upstreams: ended_upstreams(tx)?,
                 spend_today: spend_between(tx, today, today + Days::new(1))?,
                 spend_earlier: spend_between(tx, first_day, today)?,
                 earlier_days: (today - first_day).num_days(),
@@ -102,6 +106,15 @@ fn open_runs(tx: &Tx) -> Result<Vec<UnfinishedRun>> {
             })
         },
     )
+}
+
+fn ended_upstreams(tx: &Tx) -> Result<BTreeMap<String, Vec<String>>> {
+    let pairs = "SELECT job, upstream FROM upstreams WHERE run IS NOT NULL";
+    let mut ended = BTreeMap::<String, Vec<String>>::new();
+    for (job, upstream) in tx.all(pairs, &[], |row| Ok((row.get("job")?, row.get("upstream")?)))? {
+        ended.entry(job).or_default().push(upstream);
+    }
+    Ok(ended)
 }
 
 /// Returns the spend of the days from `first` up to, but not including, `end`.

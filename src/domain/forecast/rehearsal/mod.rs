@@ -144,7 +144,7 @@ impl<'a> Rehearsal<'a> {
         grid: Grid,
     ) -> Self {
         let indexes: HashMap<_, _> = jobs.iter().enumerate().map(|(index, job)| (job.name(), index)).collect();
-        let (states, locks) = connect(jobs, &indexes);
+        let (states, locks) = connect(jobs, &indexes, baseline.filter(|_| !span.begins_later()));
         let mut rehearsal = Self {
             jobs,
             slots,
@@ -329,13 +329,17 @@ impl<'a> Rehearsal<'a> {
 }
 
 /// Connects each job to its pool, its locks and its followers.
-fn connect(jobs: &[DraftJob], indexes: &HashMap<&str, usize>) -> (Vec<JobState>, Vec<Lock>) {
+fn connect(
+    jobs: &[DraftJob],
+    indexes: &HashMap<&str, usize>,
+    baseline: Option<&Baseline>,
+) -> (Vec<JobState>, Vec<Lock>) {
     let mut states: Vec<_> = jobs.iter().map(|_| JobState::default()).collect();
     let (mut locks, mut lock_indexes) = (Vec::new(), HashMap::new());
     for (index, job) in jobs.iter().enumerate() {
         states[index].pool = POOLS.iter().position(|&pool| pool == job.plan.pool()).unwrap_or_default();
         let session = job.plan.turn().and_then(|turn| turn.session.as_ref()).map(ToString::to_string);
-        for (cause, name) in [(WaitCause::Lock, job.lock.clone()), (WaitCause::Session, session)] {
+        for (cause, name) in [(WaitCause::Lock, job.plan.lock.clone()), (WaitCause::Session, session)] {
             let Some(name) = name else { continue };
             states[index].locks.push(*lock_indexes.entry((cause, name.clone())).or_insert_with(|| {
                 locks.push(Lock { cause, name, holders: Default::default(), waiting: Default::default() });
@@ -343,7 +347,9 @@ fn connect(jobs: &[DraftJob], indexes: &HashMap<&str, usize>) -> (Vec<JobState>,
             }));
         }
         let upstreams = job.job.definition.spec.upstreams();
-        states[index].upstreams_ended = vec![false; upstreams.len()];
+        let ended = baseline.and_then(|baseline| baseline.ended_upstreams.get(job.name()));
+        states[index].upstreams_ended =
+            upstreams.iter().map(|name| ended.is_some_and(|ended| ended.contains(name))).collect();
         for (place, name) in upstreams.iter().enumerate().filter(|_| job.job.is_active()) {
             if let Some(&upstream) = indexes.get(name.as_str()) {
                 states[upstream].followers.push((index, place));
