@@ -102,10 +102,11 @@ impl Gateway {
         self.bus.wake(Worker::Scheduler);
     }
 
-    /// Returns the due time of each run of `job`, oldest first.
+    /// Returns the due time of each run of `job`, oldest first. A job that does not exist yet has none.
     fn admitted(&self, job: &str) -> Vec<Timestamp> {
         let paging = Paging { limit: Some(1000), cursor: None };
-        let runs = read(self.store.runs(RunFilter::Job(job.to_owned()), paging)).unwrap().items;
+        let runs =
+            read(self.store.runs(RunFilter::Job(job.to_owned()), paging)).map(|page| page.items).unwrap_or_default();
         runs.iter().rev().filter(|run| run.status != Status::Skipped).filter_map(|run| run.due_at).collect()
     }
 }

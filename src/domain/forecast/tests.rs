@@ -91,7 +91,7 @@ fn summaries(scene: &Scene, length: &str) -> Vec<String> {
 fn a_slow_job_meets_its_own_overlap_policy() {
     for (keys, expected) in [
         ("overlap = 'skip'", "3 runs, 3 overlap"),
-        ("overlap = 'queue'", "4 runs, 1 overlap, 3 earlier_run 1h 30m behind a"),
+        ("overlap = 'queue'", "4 runs, 1 overlap, 3 earlier_run 1h behind a"),
         ("overlap = 'replace'", "6 runs, 5 replaced"),
         ("overlap = 'allow'", "6 runs"),
         ("timeout = '30m'", "6 runs"),

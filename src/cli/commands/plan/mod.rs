@@ -68,7 +68,7 @@ impl Rehearse {
         }
         if let unread @ [first, ..] = &config.secrets.unread[..] {
             let count = pluralize(unread.len() as i64, "secret");
-            forecast.notes.push(format!("{count} could not be read here, and the gateway will need to: {first}."));
+            forecast.notes.push(format!("{count} could not be read here. Only the gateway needs secrets ({first})."));
         }
         let report = Report { forecast: &forecast, file: &file.config, zone, grid, width, shows_all: self.all };
         context.screen.show(&forecast, |_| report.render())
