@@ -69,7 +69,7 @@ const KEY_DEPENDENCIES: &[(&str, &[&str])] = &[
 
 /// Returns whether `key` has an effect on a job that has these `keys`.
 pub fn has_effect(key: &str, keys: &serde_json::Map<String, serde_json::Value>) -> bool {
-    let needs = KEY_DEPENDENCIES.into_iter().find(|&(dependent, _)| dependent == key);
+    let needs = KEY_DEPENDENCIES.iter().find(|(dependent, _)| *dependent == key);
     needs.is_none_or(|(_, needs)| needs.iter().any(|needed| keys.contains_key(*needed)))
 }
 
