@@ -4,6 +4,7 @@ mod client;
 mod commands;
 mod flags;
 mod help;
+mod system_service;
 mod ui;
 
 use std::{
@@ -18,7 +19,7 @@ use self::{
     client::Client,
     commands::{
         approvals, backup, channels, chat, control, diagnosis, gmail, goals, heartbeat, import, init, jobs, manuals,
-        mcp, offline, outbox, service, sessions, status, tasks, usage,
+        mcp, offline, outbox, plan, service, sessions, status, tasks, usage,
     },
     ui::screen::Screen,
 };
@@ -34,10 +35,10 @@ use crate::{
 #[derive(Parser)]
 #[command(version, max_term_width = help::MAX_WIDTH)]
 struct Cli {
-    /// The config file [default: ~/.config/tend/config.toml]
+    /// The config file [default: ~/.config/tend/config.toml, or else the system service's]
     #[arg(long, global = true, env = "TEND_CONFIG", value_name = "FILE", help_heading = "Everywhere")]
     config: Option<PathBuf>,
-    /// The state folder [default: ~/.local/state/tend]
+    /// The state folder [default: ~/.local/state/tend, or else the system service's]
     #[arg(long, global = true, env = "TEND_STATE_DIR", value_name = "DIR", help_heading = "Everywhere")]
     state_dir: Option<PathBuf>,
     /// Print the result as JSON
@@ -126,6 +127,8 @@ enum Command {
     Restart(control::Restart),
     /// Drain the gateway, and stop it
     Stop(control::NoWaitFlag),
+    /// Show what a config would do in the days to come, and change nothing
+    Plan(plan::Rehearse),
     /// Show when a cron expression fires
     Next(offline::Next),
     /// Check the config file, or print its schema
@@ -169,7 +172,9 @@ pub fn main() -> ExitCode {
     let screen = Screen { json: cli.json };
     let has_state_dir_flag =
         cli.state_dir.is_some() && cli.state_dir != env::var_os("TEND_STATE_DIR").map(PathBuf::from);
+    let is_state_named = cli.state_dir.is_some();
     match Paths::find(cli.config, cli.state_dir)
+        .and_then(|paths| system_service::choose_paths(&cli.command, paths, is_state_named, screen))
         .and_then(|paths| run(cli.command, &Context { paths, screen, has_state_dir_flag }))
     {
         Ok(()) => ExitCode::SUCCESS,
@@ -221,6 +226,7 @@ async fn dispatch(command: Command, context: &Context) -> CliResult {
         Command::Reload => control::reload(context).await,
         Command::Restart(command) => command.run(context).await,
         Command::Stop(waiting) => control::stop(context, waiting).await,
+        Command::Plan(command) => Box::pin(command.run(context)).await,
         Command::Next(command) => command.run(context),
         Command::Init(command) => Box::pin(command.run(context)).await,
         Command::Import(command) => command.run(context).await,

@@ -6,10 +6,16 @@ use reqwest::Url;
 use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Deserializer, de::Error};
+use toml::Spanned;
 
 use super::{
-    Database, Secrets, agents::AgentConfig, budget::BudgetConfig, channels::ChannelConfig, mcp::McpConfig,
-    models::ModelConfig, secret::Secret,
+    Database, Secrets,
+    agents::AgentConfig,
+    budget::BudgetConfig,
+    channels::ChannelConfig,
+    mcp::McpConfig,
+    models::ModelConfig,
+    secret::{STAND_IN, Secret},
 };
 use crate::{
     calendar::TimeDelta,
@@ -32,6 +38,9 @@ use crate::{
 #[serde(default, deny_unknown_fields)]
 #[schemars(title = "Tend's config")]
 pub struct ConfigFile {
+    /// Further files with jobs and other named tables, such as "jobs.d/*.toml".
+    #[schemars(with = "Vec<String>")]
+    pub include: Patterns,
     pub timezone: Option<String>,
     pub owner: Option<String>,
     pub owner_fallback: Option<String>,
@@ -45,6 +54,16 @@ pub struct ConfigFile {
     pub channels: BTreeMap<String, ChannelConfig>,
     pub job_defaults: JobSpec,
     pub jobs: BTreeMap<String, Box<JobSpec>>,
+}
+
+/// The entries of `include`, each with its place in the file.
+#[derive(Default)]
+pub struct Patterns(pub Vec<Spanned<String>>);
+
+impl<'de> Deserialize<'de> for Patterns {
+    fn deserialize<D: Deserializer<'de>>(written: D) -> Result<Self, D::Error> {
+        Vec::deserialize(written).map(Self).map_err(|_| D::Error::custom("write a list, like [\"jobs.d/*.toml\"]"))
+    }
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -109,8 +128,11 @@ impl GatewayConfig {
             return BadKey::refuse("lease", format!("`lease` is from {MIN_LEASE} to {MAX_LEASE}"));
         }
         let Some(address) = self.database.take() else { return Ok(None) };
-        let database =
-            secrets.read(address, folders).and_then(|address| Database::parse(address.expose_secret(), folders));
+        let address = secrets.read(address, folders);
+        if secrets.tolerates_unread && address.as_ref().is_ok_and(|address| address.expose_secret() == STAND_IN) {
+            return Ok(None);
+        }
+        let database = address.and_then(|address| Database::parse(address.expose_secret(), folders));
         let database = database.map_err(|cause| BadKey::at("database")(format!("`database`: {cause}")))?;
         database.password_to_redact().iter().for_each(|password| secrets.redactor.add(password));
         Ok(Some(database))

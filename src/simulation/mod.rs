@@ -4,6 +4,7 @@
 
 mod driver;
 mod faults;
+mod forecasts;
 pub mod invariants;
 mod joins;
 pub mod liveness;
