@@ -103,8 +103,10 @@ impl Config {
     /// Returns whether this config looks completely saved, since half of a file may well be valid. It must have every
     /// job of `old`, and each file must either start with its old text or end with the same line.
     pub fn looks_fully_saved(&self, old: &Self) -> bool {
-        let is_whole = |path: &PathBuf| {
-            let [text, old_text] = [self, old].map(|it| it.texts.get(path).map_or("", ExposeSecret::expose_secret));
+        let is_whole = |old_path: &PathBuf| {
+            let path = if *old_path == old.paths.config { &self.paths.config } else { old_path };
+            let [text, old_text] = [self.texts.get(path), old.texts.get(old_path)]
+                .map(|text| text.map_or("", ExposeSecret::expose_secret));
             let [last_line, old_last_line] = [text, old_text].map(|text| text.trim_end().lines().next_back());
             text.starts_with(old_text) || last_line == old_last_line
         };

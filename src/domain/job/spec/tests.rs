@@ -6,7 +6,8 @@ use super::*;
 use crate::domain::job::fixtures::{catalog, spec};
 
 /// A valid value for each key that is neither a trigger nor a payload.
-const SAMPLES: &str = "timezone = 'Europe/Berlin'; active_hours = '09:00-17:00'; start = '1h'; offset = '1m'; \
+const SAMPLES: &str = "description = 'Tea.'; \
+    timezone = 'Europe/Berlin'; active_hours = '09:00-17:00'; start = '1h'; offset = '1m'; \
     exact = true; stagger = '1m'; missed = 'all'; max_late = '1h'; overlap = 'queue'; match = 'x'; min_gap = '1m'; \
     after_on = 'failure'; keep = true; enabled = false; gate = 'true'; gate_on = 'change'; retries = 1; \
     kill_after = '1m'; lock = 'disk'; warn_after = '1s'; output = 'all'; \
@@ -26,7 +27,7 @@ fn every_key_that_defaults_accept_is_filled_in() {
     for sample in SAMPLES.split("; ") {
         let (catalog, key) = (catalog(sample), sample.split(' ').next().unwrap());
         let is_accepted = catalog.check_defaults().is_ok();
-        assert_eq!(is_accepted, key != "gateway", "{sample}");
+        assert_eq!(is_accepted, !["gateway", "description"].contains(&key), "{sample}");
         let filled = spec("every = '1h'").or_defaults(&catalog.defaults).keys();
         assert_eq!(filled.get(key), is_accepted.then(|| &samples[key]), "{sample}");
     }
