@@ -80,3 +80,39 @@ impl fmt::Display for At {
 }
 
 serde_as_text!(At, "a time such as \"2027-03-14 07:00\", or a delay such as \"20m\"");
+
+/// The value of a job's `at`, which may also name the boot of the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum JobAt {
+    Time(At),
+    Boot,
+}
+
+impl JobAt {
+    pub fn time(self) -> Option<At> {
+        if let Self::Time(at) = self { Some(at) } else { None }
+    }
+}
+
+impl FromStr for JobAt {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.trim() {
+            "boot" => Ok(Self::Boot),
+            "reboot" | "@reboot" => Err(format!("{text:?} is not a time; did you mean \"boot\"?")),
+            _ => text.parse().map(Self::Time),
+        }
+    }
+}
+
+impl fmt::Display for JobAt {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Time(at) => at.fmt(f),
+            Self::Boot => f.write_str("boot"),
+        }
+    }
+}
+
+serde_as_text!(JobAt, "a time such as \"2027-03-14 07:00\", a delay such as \"20m\", or \"boot\"");

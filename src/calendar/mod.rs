@@ -13,7 +13,7 @@ mod zone;
 #[cfg(test)]
 mod tests;
 
-pub use at::At;
+pub use at::{At, JobAt};
 pub use day::Day;
 pub use hours::ActiveHours;
 pub use schedule::{Pattern, Schedule, SlotRange};

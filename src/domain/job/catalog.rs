@@ -19,7 +19,7 @@ use super::{
     trigger::source::{DEFAULT_MIN_GAP, EventBinding, EventSource},
 };
 use crate::{
-    calendar::{At, TimeDelta, Timestamp, Zone},
+    calendar::{At, JobAt, TimeDelta, Timestamp, Zone},
     domain::{
         agent::tool::{Tool, ToolSet},
         base::{
@@ -173,7 +173,7 @@ impl Catalog {
         let refuse = |cause| BadKey::at("at")(cause).into_job_problem(name);
         let definition =
             old.map_or_else(|| self.define(name, JobSource::Cli, spec.clone()), |old| self.redefine(old, spec.clone()));
-        let Some(written) = spec.at.filter(|&at| Some(at) != old.and_then(|old| old.spec.at)) else {
+        let Some(written) = spec.one_shot_time().filter(|_| spec.at != old.and_then(|old| old.spec.at)) else {
             return Ok(definition);
         };
         let at = definition.timing.anchor(now, self.find_zone).map_err(refuse)?;
@@ -181,7 +181,7 @@ impl Catalog {
             let cause = format!("`at` {written} was {} ago", (now - at).rounded());
             return Err(refuse(cause).hint("Give a time to come, or a delay such as 20m."));
         }
-        Ok(self.redefine(&definition, JobSpec { at: Some(At::Instant(at)), ..spec }))
+        Ok(self.redefine(&definition, JobSpec { at: Some(JobAt::Time(At::Instant(at))), ..spec }))
     }
 
     /// Returns a model followed by its fallbacks. The fallbacks' own fallbacks are not included.

@@ -32,7 +32,7 @@ use serde::{Deserialize, Serialize};
 pub use self::creator::JobCreator;
 use self::{
     spec::JobSpec,
-    timing::{FindZone, Timing},
+    timing::{FindZone, Timing, Trigger},
     trigger::source::{EventBinding, EventSource},
 };
 use super::{base::problem::Problem, run::Origin};
@@ -270,6 +270,8 @@ impl Job {
                 return Ok(Job { anchor: now, last_due_at: None, disabled: None, ..self });
             }
             None
+        } else if self.definition.timing.trigger == Trigger::Boot {
+            None
         } else if self.definition.timing.is_once() {
             Some(self.anchor).filter(|_| !self.has_fired())
         } else {
@@ -322,7 +324,7 @@ impl Job {
 
     /// Returns whether this is an `at` job whose time has passed.
     pub fn is_overdue(&self, now: Timestamp) -> bool {
-        self.definition.spec.at.is_some() && self.anchor < now
+        self.definition.spec.one_shot_time().is_some() && self.anchor < now
     }
 
     /// Returns whether this is a one-shot whose slot has been admitted.

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::spec::{CommandLine, JobSpec};
-use crate::calendar::{ActiveHours, At, Cron, Pattern, Schedule, TimeDelta, Timestamp, Zone};
+use crate::calendar::{ActiveHours, At, Cron, JobAt, Pattern, Schedule, TimeDelta, Timestamp, Zone};
 
 /// The default stagger window for jobs that fire on the hour, so that they do not all start at once.
 const HOURLY_STAGGER: TimeDelta = TimeDelta::minutes(5);
@@ -29,7 +29,8 @@ pub struct Timing {
 impl Timing {
     pub fn of(job: &str, spec: &JobSpec, default_zone: &Zone) -> Self {
         let (trigger, needs_zone) = match spec {
-            JobSpec { at: Some(at), .. } => (Trigger::At(*at), at.needs_zone()),
+            JobSpec { at: Some(JobAt::Time(at)), .. } => (Trigger::At(*at), at.needs_zone()),
+            JobSpec { at: Some(JobAt::Boot), .. } => (Trigger::Boot, false),
             JobSpec { every: Some(interval), .. } => {
                 (Trigger::Every(*interval), spec.active_hours.is_some() || spec.start.is_some_and(At::needs_zone))
             }
@@ -62,6 +63,7 @@ impl Timing {
             Trigger::At(_) => Pattern::Once(anchor),
             Trigger::Every(interval) => Pattern::Interval { anchor, interval: *interval },
             Trigger::Cron(expression) => Pattern::Cron(expression.parse::<Cron>()?.staggered(self.stagger)),
+            Trigger::Boot => return Err("it runs at boot, and has no slots".to_owned()),
             _ => return Err("it waits for events, and has no slots".to_owned()),
         };
         Ok(Schedule { pattern, zone: self.zone(find_zone)?, hours: self.hours })
@@ -93,6 +95,8 @@ pub enum Trigger {
     At(At),
     Every(TimeDelta),
     Cron(String),
+    /// The job runs once for each boot of the host.
+    Boot,
     OnExit(CommandLine),
     /// The job runs for new mail in this account.
     Gmail(String),

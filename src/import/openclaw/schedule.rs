@@ -5,7 +5,7 @@ use sha2::{Digest, Sha256};
 
 use super::fields::Fields;
 use crate::{
-    calendar::{At, Cron, TimeDelta, Timestamp, Zone},
+    calendar::{At, Cron, JobAt, TimeDelta, Timestamp, Zone},
     domain::job::import::Candidate,
 };
 
@@ -33,7 +33,7 @@ pub fn read(job: &mut Fields, candidate: &mut Candidate, id: &str, zone: &str) -
             {
                 return Err("it is a one-shot that has had its run".to_owned());
             }
-            keys.at = Some(At::Instant(at));
+            keys.at = Some(JobAt::Time(At::Instant(at)));
         }
         "every" => {
             let interval = schedule.span("everyMs", 1.0)?.ok_or("schedule.everyMs is missing")?;

@@ -14,7 +14,7 @@ use super::{
     trigger::source::{AfterOn, GmailConfig, HookConfig},
 };
 use crate::{
-    calendar::{ActiveHours, At, TimeDelta},
+    calendar::{ActiveHours, At, JobAt, TimeDelta},
     domain::{
         agent::quiet::QuietMode,
         base::{problem::BadKey, secret::Secret, string_enum},
@@ -48,9 +48,9 @@ key_group!(const TURN_KEYS, fn is_turn: prompt, prompt_file);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct JobSpec {
-    /// Run once, at an instant, at a local time ("2027-03-14 07:00") or after a delay ("20m")
+    /// Run once, at an instant, at a local time ("2027-03-14 07:00") or after a delay ("20m"); or at each "boot"
     #[arg(long, value_name = "TIME", help_heading = "Trigger")]
-    pub at: Option<At>,
+    pub at: Option<JobAt>,
     /// Run at a fixed interval ("5m")
     #[arg(long, value_name = "DURATION", help_heading = "Trigger")]
     pub every: Option<TimeDelta>,
@@ -202,6 +202,11 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
+    /// Returns the time of a one-shot, which is any `at` except "boot".
+    pub fn one_shot_time(&self) -> Option<At> {
+        self.at.and_then(JobAt::time)
+    }
+
     /// Returns the keys that are set, with their values.
     pub fn keys(&self) -> Map<String, Value> {
         if let Ok(Value::Object(keys)) = serde_json::to_value(self) { keys } else { Map::new() }

@@ -9,7 +9,7 @@ use super::{
     trigger::source,
 };
 use crate::{
-    calendar::{Cron, TimeDelta},
+    calendar::{Cron, JobAt, TimeDelta},
     domain::{
         agent::quiet::QuietMode,
         base::{
@@ -30,6 +30,8 @@ const MAX_RETRIES: u32 = 100;
 const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
+/// These keys go with an `at` that is a time, but not with "boot".
+const SLOT_KEYS: [&str; 4] = ["timezone", "missed", "max_late", "keep"];
 /// Each of these keys is valid only if the job also has one of the keys listed with it.
 const KEY_DEPENDENCIES: [(&str, &[&str]); 30] = [
     ("timezone", TIMED_KEYS),
@@ -232,6 +234,9 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
             [_] => {}
             [one, other, ..] => return BadKey::refuse(other, format!("it has both `{one}` and `{other}`; keep one")),
         }
+    }
+    if let Some(key) = SLOT_KEYS.into_iter().find(|key| spec.at == Some(JobAt::Boot) && has(key)) {
+        return BadKey::refuse(key, format!("`{key}` means nothing with at = \"boot\"; take it out"));
     }
     // An `event` job with an outside trigger may set `tools`, which apply to the turn that handles the event.
     let is_for_its_wake = |key| key == "tools" && spec.event.is_some() && !spec.is_timed();
