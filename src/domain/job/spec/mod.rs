@@ -51,14 +51,11 @@ key_group!(const TURN_KEYS, fn is_turn: prompt, prompt_file);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct JobSpec {
-    /// Run once, at an instant, at a local time ("2027-03-14 07:00") or after a delay ("20m"); or at each "boot"
-    }
-
     /// One line that says what the job is for
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     pub description: Option<String>,
 
-    /// Run once, at an instant, at a local time ("2027-03-14 07:00") or after a delay ("20m")
+    /// Run once, at an instant, at a local time ("2027-03-14 07:00") or after a delay ("20m"); or at each "boot"
     #[arg(long, value_name = "TIME", help_heading = "Trigger")]
     pub at: Option<JobAt>,
     /// Run at a fixed interval ("5m")
