@@ -4,7 +4,7 @@
 
 #[cfg(debug_assertions)]
 pub use self::enabled::{
-    crash_point, database, extra_migration, hang_at, landlock_abi, max_file_wait, panic_point,
+    crash_point, database, extra_migration, hang_at, host_boot, landlock_abi, max_file_wait, panic_point,
     partial_config_settle_time, socket_root, test_clock,
 };
 #[cfg(test)]
@@ -40,6 +40,11 @@ pub fn max_file_wait() -> Option<std::time::Duration> {
 
 #[cfg(not(debug_assertions))]
 pub fn panic_point(_when: &str, _what: &str) {}
+
+#[cfg(not(debug_assertions))]
+pub fn host_boot() -> Option<(String, std::time::Duration)> {
+    None
+}
 
 #[cfg(not(debug_assertions))]
 pub fn landlock_abi() -> Option<i32> {
@@ -87,6 +92,13 @@ mod enabled {
     pub fn panic_point(when: &str, what: &str) {
         let wanted = env::var_os("TEND_TEST_PANIC").and_then(|path| fs::read_to_string(path).ok());
         assert!(wanted.is_none_or(|wanted| wanted != format!("{when} {what}")), "a test asked for this panic");
+    }
+
+    /// `TEND_TEST_BOOT="second 5s"` stands in for the id of the host's boot and its uptime, for `at = "boot"`.
+    pub fn host_boot() -> Option<(String, Duration)> {
+        let boot = env::var("TEND_TEST_BOOT").ok()?;
+        let (id, uptime) = boot.split_once(' ')?;
+        Some((id.to_owned(), humantime::parse_duration(uptime).ok()?))
     }
 
     /// `TEND_TEST_LANDLOCK_ABI=6` limits the sandbox to the Landlock features of that ABI version.

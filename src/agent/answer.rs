@@ -41,7 +41,8 @@ pub async fn from_text(journal: &Journal, turn: &Turn, text: &str) -> Result<Run
         _ => turn.quiet.text_to_send(text),
     };
     // A model that remarks on every quiet run would otherwise send the same words each time.
-    let job = journal.run.job.clone().filter(|_| !turn.is_checklist() && quiet::strip_quiet_token(text).is_some());
+    let job =
+        run.job_name().map(str::to_owned).filter(|_| !turn.is_checklist() && quiet::strip_quiet_token(text).is_some());
     if let (Some(remark), Some(job)) = (alert, job)
         && journal.store.last_remark(job).await?.is_some_and(|last| last.is_repeated_by(remark, clock::now()))
     {

@@ -43,11 +43,13 @@ impl TurnContext<'_> {
         };
         // A summary is permanent, so it must not depend on this turn's prompt, nor on this turn using a smaller model.
         let room = self.prompt_context.free_bytes(model);
+        // A further summary would start from the stored one, and a dry run stores none.
+        let max_summaries = if journal.run.is_dry() { 1 } else { MAX_SUMMARIES_PER_TURN };
         let Some(last) = self
             .prompt_context
             .past
             .last_turn_to_summarise(room)
-            .filter(|_| own_steps.is_empty() && summaries < MAX_SUMMARIES_PER_TURN)
+            .filter(|_| own_steps.is_empty() && summaries < max_summaries)
         else {
             return Ok(false);
         };
@@ -89,18 +91,25 @@ impl TurnContext<'_> {
             Preamble::from_system_prompt(INSTRUCTION.replace("WORDS", &(max_bytes / BYTES_PER_WORD).to_string()));
         let asked = Entry::User(format!("{earlier}\n\n{turns}").trim().to_owned());
         let request = Request::new(&config.models[name].source(), &instruction, vec![asked]);
-        let keep = |result: &StepResult| match result {
+        let summary_in = |result: &StepResult| match result {
             StepResult::Reply(reply) if !reply.text.is_empty() => {
-                let text = reply.text[..reply.text.floor_char_boundary(max_bytes)].to_owned() + &mark;
-                vec![Effect::Summarise { session: session.clone(), until, text }]
+                Some(reply.text[..reply.text.floor_char_boundary(max_bytes)].to_owned() + &mark)
             }
-            _ => Vec::new(),
+            _ => None,
+        };
+        let keep = |result: &StepResult| {
+            Vec::from_iter(summary_in(result).map(|text| Effect::Summarise { session: session.clone(), until, text }))
         };
         let action = StepAction::Summary { model: name.to_owned() };
         self.run_context
             .call(journal, ModelCall { model: name, action, request, start_effects: Vec::new() }, keep)
             .await?;
-        self.prompt_context.load_history(journal, &self.toolbox).await?;
+        if !journal.run.is_dry() {
+            self.prompt_context.load_history(journal, &self.toolbox).await?;
+        } else if let Some(text) = journal.run.steps.last().and_then(|step| summary_in(step.result.as_ref()?)) {
+            self.prompt_context.past.summary = Some(text);
+            self.prompt_context.past.turns.retain(|turn| turn.number > until);
+        }
         Ok(true)
     }
 }

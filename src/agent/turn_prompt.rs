@@ -149,7 +149,7 @@ async fn has_outside_text(journal: &Journal, run: Option<RunId>) -> bool {
 
 /// Describes what started the turn, for the first line of its prompt.
 fn describe_origin(run: &OpenRun, turn: &Turn, zone: &Zone) -> String {
-    match (&turn.ask, &run.job, run.due_at) {
+    match (&turn.ask, run.job_name(), run.due_at) {
         (TurnRequest::Chat(_), ..) => match &run.plan.route {
             Some(chat) if turn.session != Some(SessionKey::new(&turn.agent, MAIN)) => {
                 format!("the chat {chat}, where others than the owner may read and write")

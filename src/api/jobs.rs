@@ -14,14 +14,16 @@ use crate::{
     calendar::{At, TimeDelta, Timestamp},
     clock,
     config::Config,
+    diagnose,
     domain::{
         base::{
+            id::RunId,
             problem::{BadKey, Problem, ProblemCode},
             text::check_name,
         },
         gateway::pause::idle_warnings,
-        job::{DisabledReason, Job, JobChange, JobDefinition, JobSource, catalog::Catalog, spec::JobSpec},
-        run::{NewRun, Origin, Rank, ledger::Run},
+        job::{DisabledReason, Job, JobChange, JobDefinition, JobSource, by_hand, catalog::Catalog, spec::JobSpec},
+        run::{NewRun, Origin, Rank, input::BY_HAND, ledger::Run},
     },
     store::{JobFilter, ListedJob, Paging, RunFilter},
 };
@@ -119,22 +121,47 @@ pub async fn remove(api: State, Path(name): Path<String>) -> ApiResult<Removed> 
 pub async fn run(
     api: State,
     Path(name): Path<String>,
-    Body(RunJob { asked_by, replay }): Body<RunJob>,
+    Body(RunJob { asked_by, replay, env, input, dry_run }): Body<RunJob>,
 ) -> ApiResult<RunDetail> {
-    let definition = api.store.job(name.clone()).await?.job.definition;
-    if replay.is_some() && definition.event_binding.is_none() {
-        return Err(Problem::conflict(format!("job {name:?} takes no events, so there is none to replay")));
-    }
-    let plan = api.config().catalog.plan(&definition);
-    let run = match definition.source {
-        JobSource::Heartbeat => NewRun::wake(plan, clock::now()),
-        _ => NewRun { job: Some(name), due_at: Some(clock::now()), asked_by, ..NewRun::new(Origin::Manual, plan) },
+    let (definition, config) = (api.store.job(name.clone()).await?.job.definition, api.config());
+    let replayed = match replay {
+        Some(_) if input.is_some() => return Err(Problem::invalid("it has both `replay` and `input`; keep one")),
+        Some(old) => Some(find_run_to_replay(&api, &definition, old, dry_run).await?),
+        None => None,
     };
-    let id = match replay {
-        Some(old) => api.store.replay_event(api.store.find_run_to_replay(old).await?, run).await?,
+    let mut plan = config.catalog.plan(&definition);
+    by_hand::set_env(&definition, &mut plan, env)?;
+    let input = input.map(|text| by_hand::input(&definition, &plan, text)).transpose()?;
+    let mut run = match definition.source {
+        JobSource::Heartbeat if !dry_run => NewRun::wake(plan, clock::now()),
+        _ => {
+            NewRun { job: Some(name), due_at: Some(clock::now()), asked_by, input, ..NewRun::new(Origin::Manual, plan) }
+        }
+    };
+    if dry_run {
+        run = diagnose::into_dry_run(&api.store, &config, &definition, run).await?;
+    }
+    let id = match replayed {
+        Some(old) => api.store.replay_event(old, run).await?,
         None => api.store.admit_run(run).await?,
     };
     Ok(Json(api.store.run(id).await?.into()))
+}
+
+/// Returns the run that `name` means, if a run of `job` may take its input. A job that takes no events can take only an
+/// input that was given by hand.
+async fn find_run_to_replay(api: &State, job: &JobDefinition, name: String, is_dry: bool) -> Result<RunId, Problem> {
+    let old = async { api.store.run(api.store.find_run_to_replay(name).await?).await }.await;
+    let is_by_hand = old.as_ref().is_ok_and(|old| old.input.as_ref().is_some_and(|input| input.source == BY_HAND));
+    if job.event_binding.is_none() && (!is_by_hand || job.source == JobSource::Heartbeat) {
+        return Err(Problem::conflict(format!("job {:?} takes no events, so there is none to replay", job.name)));
+    }
+    let Run { id, dry_run, .. } = old?.run;
+    if dry_run && !is_dry {
+        return Err(Problem::conflict(format!("{id} is a dry run, so only a dry run can replay it"))
+            .hint("Add --dry-run, or give the input with --input."));
+    }
+    Ok(id)
 }
 
 pub async fn replay(api: State, Path(name): Path<String>) -> ApiResult<Replayed> {
@@ -245,6 +272,8 @@ pub(super) fn view(
         watch_error,
         if_missed: match definition.event_source() {
             Some(source) => source.describe_missed().to_owned(),
+            None if definition.spec.is_manual() => "nothing is ever due, as it runs only by hand".to_owned(),
+            None if definition.runs_at_boot() => "it runs when the gateway first starts after the boot".to_owned(),
             None => catalog.policy(definition).describe_missed(definition.timing.is_once()),
         },
         warnings,

@@ -4,6 +4,7 @@
 mod audit;
 mod channels;
 mod doctor;
+mod dry_run;
 mod why;
 
 pub use self::{
@@ -15,5 +16,6 @@ pub use self::{
         live_model::check_model,
         report::{Level, Report},
     },
+    dry_run::into_dry_run,
     why::{Explanation, why},
 };

@@ -59,7 +59,7 @@ impl BudgetExceeded {
         match run.origin {
             _ if start_deadline(run).is_some_and(|at| at <= now) => Some(RunEnd::failed(Reason::Budget, cause)),
             _ if run.is_one_shot || !run.events.is_empty() || run.plan.goal.is_some() => None,
-            Origin::Wake | Origin::Backfill | Origin::Restart => None,
+            Origin::Wake | Origin::Backfill | Origin::Restart | Origin::Boot => None,
             origin if origin.is_event() => None,
             origin if origin.is_timed() && run.payload_steps().is_empty() => {
                 Some(RunEnd::skipped(Reason::Budget, Some(cause)))

@@ -26,7 +26,7 @@ use crate::{
     runner::Runner,
     store::{self, ApplyMode, Store, StoreError},
     tools::{self, McpServers},
-    triggers::{Listeners, Scheduler, Watchers},
+    triggers::{self, Listeners, Scheduler, Watchers},
 };
 
 pub const STORE_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -83,6 +83,7 @@ impl Workers {
         if join_request.is_first_incarnation() {
             store.conclude_restart(join_request.name.clone(), restart_outcome.clone()).await?;
         }
+        triggers::admit_boot_runs(&store, current.clone(), join_request).await?;
         let scheduler = Scheduler::start(store.clone(), config.clone(), admitting_since).await?;
         let adopted = adoption::take(&mut inheritance.work, claimed, &current).await;
         Ok(Self { store, config, scheduler, lease: join_request.lease, adopted, restart_outcome })

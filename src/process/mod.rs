@@ -22,14 +22,14 @@ pub use self::{
     halt::HaltSignal,
     launch::{Confinement, Launch, LaunchOptions, halted_before_start},
     long_lived::LongLivedChild,
-    program::Program,
+    program::{GATEWAY_VARIABLES, Program},
     recorder::Recorder,
     sandbox::Sandbox,
     stdio_child::StdioChild,
 };
 
 /// The environment variable that holds the id of a child's run, so that a later gateway can identify the child.
-const RUN_VARIABLE: &str = "TEND_RUN";
+pub const RUN_VARIABLE: &str = "TEND_RUN";
 /// The variable that tells the binary after a restart which descriptor holds the record of the binary before it.
 pub const CARRYOVER_VARIABLE: &str = "TEND_CARRYOVER";
 /// The variable that tells a binary why a restart failed and came back to it.

@@ -23,7 +23,7 @@ use crate::{
 
 /// These variables are meant for the gateway's own process, and are never passed on. The first three would let a child
 /// speak to systemd as the gateway.
-const GATEWAY_VARIABLES: [&str; 5] =
+pub const GATEWAY_VARIABLES: [&str; 5] =
     ["NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", CARRYOVER_VARIABLE, RESTART_ERROR_VARIABLE];
 
 /// A program to start, with its folder, environment and sandbox.

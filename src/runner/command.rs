@@ -105,7 +105,7 @@ impl Commands<'_> {
             mark: journal.run.id.to_string(),
             arguments: &command.arguments,
             cwd: &command.cwd,
-            env: environment.exposed().chain(variables(&journal.run, config)).collect(),
+            env: environment.exposed().chain(RunVariables::of(&journal.run).list(config)).collect(),
             secret_variables: &config.secrets.variables,
             sandbox: None,
         };
@@ -129,15 +129,33 @@ pub async fn record_command(journal: &mut Journal, ended: Result<Exit, StartErro
     Ok(journal.finish_step(result, Vec::new()).await?)
 }
 
-/// Returns the `TEND_` variables that tell a job's command about its run.
-fn variables(run: &OpenRun, config: &Config) -> [(&'static str, OsString); 5] {
-    let time = |at: Option<Timestamp>| at.map(|at| at.to_string()).unwrap_or_default().into();
-    [
-        ("TEND_JOB", run.job.clone().unwrap_or_default().into()),
-        ("TEND_DUE_AT", time(run.due_at)),
-        ("TEND_LAST_SUCCESS_AT", time(run.last_success_due_at)),
-        ("TEND_IDEMPOTENCY_KEY", run.idempotency_key().into()),
-        // This variable lets a script's own `tend send` find this gateway.
-        ("TEND_STATE_DIR", config.paths.state.clone().into()),
-    ]
+/// The facts about its run that a job's command gets in `TEND_` variables.
+pub struct RunVariables<'a> {
+    pub job: &'a str,
+    pub due_at: Option<Timestamp>,
+    pub last_success_due_at: Option<Timestamp>,
+    pub idempotency_key: String,
+}
+
+impl<'a> RunVariables<'a> {
+    fn of(run: &'a OpenRun) -> Self {
+        Self {
+            job: run.job.as_deref().unwrap_or_default(),
+            due_at: run.due_at,
+            last_success_due_at: run.last_success_due_at,
+            idempotency_key: run.idempotency_key(),
+        }
+    }
+
+    pub fn list(&self, config: &Config) -> [(&'static str, OsString); 5] {
+        let time = |at: Option<Timestamp>| at.map(|at| at.to_string()).unwrap_or_default().into();
+        [
+            ("TEND_JOB", self.job.into()),
+            ("TEND_DUE_AT", time(self.due_at)),
+            ("TEND_LAST_SUCCESS_AT", time(self.last_success_due_at)),
+            ("TEND_IDEMPOTENCY_KEY", self.idempotency_key.clone().into()),
+            // This variable lets a script's own `tend send` find this gateway.
+            ("TEND_STATE_DIR", config.paths.state.clone().into()),
+        ]
+    }
 }

@@ -10,7 +10,10 @@ use tokio::{task::JoinSet, time};
 use tracing::{Instrument, Span};
 
 use self::carried::AdoptedStep;
-pub use self::carried::{AdoptedRun, CarriedRun};
+pub use self::{
+    carried::{AdoptedRun, CarriedRun},
+    command::RunVariables,
+};
 use crate::{
     agent::RunContext,
     bus::{Bus, ShutdownStages, Worker},

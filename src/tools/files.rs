@@ -7,7 +7,7 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{MAX_RESULT_BYTES, Workspace, steering_baseline};
+use super::{MAX_RESULT_BYTES, Workspace, drafts::Drafts, steering_baseline};
 use crate::domain::{
     agent::addresses::Sites,
     base::{
@@ -54,18 +54,20 @@ pub struct Files {
     pub may_steer: bool,
     /// Whether a person is present and sees what the turn does.
     pub is_attended: bool,
+    /// In a dry run, this takes every write instead of the disk.
+    pub drafts: Option<Drafts>,
 }
 
 impl Files {
     pub fn read(&self, Read { path, offset }: Read) -> Result<String, String> {
         self.check_path(&path)?;
         let offset = offset.unwrap_or_default();
-        if self.workspace.is_folder(&path) {
+        if self.workspace.is_folder(&path) || !self.drafts_in(&path).is_empty() {
             return self.list(&path, offset);
         }
         let first = offset.saturating_sub(MAX_SECRET_BYTES as u64);
         let wanted = MAX_RESULT_BYTES + 2 * MAX_SECRET_BYTES;
-        let (bytes, length) = self.workspace.read(&path, first, wanted).map_err(self.describe_io_error(&path))?;
+        let (bytes, length) = self.read_bytes(&path, first, wanted).map_err(self.describe_io_error(&path))?;
         // Redaction would not recognise half of a secret, so the range grows until neither end splits one.
         let start = bytes.len().min((offset - first) as usize);
         let end = bytes.len().min(start + MAX_RESULT_BYTES);
@@ -84,7 +86,7 @@ impl Files {
 
     pub fn write(&self, Write { path, content }: Write) -> Result<String, String> {
         self.check_may_write(&path)?;
-        let old = self.workspace.read(&path, 0, MAX_EDITED_BYTES).unwrap_or_default().0;
+        let old = self.read_bytes(&path, 0, MAX_EDITED_BYTES).unwrap_or_default().0;
         let old = String::from_utf8_lossy(&old);
         let is_part = |mark: &&str| content.contains(mark) && !old.is_empty() && !old.contains(mark);
         if [CUT_MARK, TRUNCATION_MARK.trim()].iter().any(is_part) {
@@ -96,7 +98,7 @@ impl Files {
             return Err(secret_at_risk(&path));
         }
         self.replace(&path, &old, &content)?;
-        if !self.exposure.is_exposed() {
+        if !self.exposure.is_exposed() && self.drafts.is_none() {
             self.workspace.set_untrusted(&path, false).map_err(self.describe_io_error(&path))?;
         }
         Ok(format!("Wrote {} bytes to {path}.", content.len()))
@@ -104,7 +106,7 @@ impl Files {
 
     pub fn edit(&self, Edit { path, old, new }: Edit) -> Result<String, String> {
         self.check_may_write(&path)?;
-        let (bytes, length) = self.workspace.read(&path, 0, MAX_EDITED_BYTES).map_err(self.describe_io_error(&path))?;
+        let (bytes, length) = self.read_bytes(&path, 0, MAX_EDITED_BYTES).map_err(self.describe_io_error(&path))?;
         if length > bytes.len() as u64 {
             return Err(format!("{path} is over 8 MiB, which is too large to edit"));
         } else if old.is_empty() {
@@ -141,7 +143,13 @@ impl Files {
     }
 
     fn list(&self, path: &str, offset: u64) -> Result<String, String> {
-        let names = self.workspace.list(path).map_err(self.describe_io_error(path))?.join("\n");
+        let mut names = self.drafts_in(path);
+        if names.is_empty() || self.workspace.is_folder(path) {
+            names.extend(self.workspace.list(path).map_err(self.describe_io_error(path))?);
+        }
+        names.sort();
+        names.dedup();
+        let names = names.join("\n");
         let start = names.floor_char_boundary(offset.try_into().unwrap_or(usize::MAX));
         let end = names.floor_char_boundary(start + MAX_RESULT_BYTES);
         Ok(match &names[start..end] {
@@ -152,10 +160,22 @@ impl Files {
         })
     }
 
+    fn drafts_in(&self, folder: &str) -> Vec<String> {
+        self.drafts.as_ref().map(|drafts| drafts.names_in(&self.workspace, folder)).unwrap_or_default()
+    }
+
+    fn read_bytes(&self, path: &str, offset: u64, max_bytes: usize) -> io::Result<(Vec<u8>, u64)> {
+        let draft = self.drafts.as_ref().and_then(|drafts| drafts.read(&self.workspace, path, offset, max_bytes));
+        draft.map_or_else(|| self.workspace.read(path, offset, max_bytes), Ok)
+    }
+
     /// Replaces a file's content. If the file needs the untrusted mark, that is set first, so no crash can leave it
     /// unmarked.
     fn replace(&self, path: &str, old: &str, content: &str) -> Result<(), String> {
         self.check_hosts(path, old, content)?;
+        if let Some(drafts) = &self.drafts {
+            return drafts.replace(&self.workspace, path, content).map_err(self.describe_io_error(path));
+        }
         if self.exposure.is_exposed() && !self.is_attended {
             self.workspace.set_untrusted(path, true).map_err(self.describe_io_error(path))?;
         }
@@ -237,7 +257,7 @@ mod tests {
     fn files_in(root: &Path) -> Files {
         let (workspace, mut redactor) = (Workspace::open(root).unwrap(), Redactor::default());
         redactor.add("hunter2-hunter3");
-        Files { workspace, redactor, exposure: Exposure::default(), may_steer: true, is_attended: true }
+        Files { workspace, redactor, exposure: Exposure::default(), may_steer: true, is_attended: true, drafts: None }
     }
 
     fn write_to(files: &Files, path: &str, content: &str) -> Result<String, String> {

@@ -1,10 +1,12 @@
 //! Executes each tool call as one journalled step. A tool's error is an ordinary result, which the model gets to see.
 
 mod arguments;
+mod drafts;
 mod exec;
 mod fetch;
 mod files;
 mod goals;
+mod held_back;
 mod internal;
 mod mcp;
 mod mcp_content;
@@ -115,15 +117,22 @@ impl Toolbox<'_> {
             // Refusing a call touches nothing but the journal.
             Permit::Refuse(why) => (Err(why), EffectClass::Internal),
         };
-        if self.bus.phase().parks_before(effect) {
+        // A call that is held back touches nothing but the journal either, so it is safe to repeat after a crash.
+        let is_held_back = journal.run.is_dry() && effect != EffectClass::Read;
+        let step_effect = if is_held_back { EffectClass::Internal } else { effect };
+        if self.bus.phase().parks_before(step_effect) {
             return Err(Stop::Parked(ParkReason::Restart));
         }
-        journal.begin_step(StepAction::Tool(call.clone()), effect).await?;
+        journal.begin_step(StepAction::Tool(call.clone()), step_effect).await?;
         let arguments =
             start_of(&journal.redactor.redact_data(call.arguments.clone()).to_string(), ARGUMENTS_SHOWN_CHARS);
         let name = journal.redactor.redact_text(&call.name);
         self.bus.publish_progress(Progress::Tool { run: journal.run.id.clone(), name, arguments });
-        let (result, effects) = step_result(async { self.dispatch(journal, tool?, &call, halt).await }.await)?;
+        let (result, effects) = step_result(match tool {
+            Ok(tool) if is_held_back => Box::pin(self.hold_back(journal, tool, &call, halt)).await,
+            Ok(tool) => self.dispatch(journal, tool, &call, halt).await,
+            Err(refusal) => Err(refusal),
+        })?;
         probe::crash_point("after", "tool");
         let refusal = match journal.finish_step(result, effects).await {
             Err(StoreError::Refused(_)) if call.name == Tool::HeartbeatRespond.as_str() => {
@@ -213,9 +222,15 @@ impl Toolbox<'_> {
             is_attended: self.turn.is_chat(),
             exposure: self.exposure.clone(),
             workspace: self.workspace.clone(),
+            drafts: None,
         };
         let arguments = arguments(call)?;
-        match self.workspace.run(move |_| tool(&files, arguments)).await {
+        let held_writes = journal.run.is_dry().then(|| held_back::writes_in(&journal.run.steps));
+        let work = move |_: &Workspace| match held_writes {
+            Some(writes) => tool(&held_back::with_drafts(files, &writes), arguments),
+            None => tool(&files, arguments),
+        };
+        match self.workspace.run(work).await {
             Ok(result) => CallEnd::with(result?, None),
             Err(error) if call.name == Tool::Read.as_str() => Err(error),
             Err(error) => {

@@ -214,7 +214,12 @@ impl Workspace {
 
     /// Returns whether two paths lead to the same file.
     pub fn is_same_file(&self, one: &str, other: &str) -> bool {
-        self.resolve_links(&self.strip_root(one)) == self.resolve_links(&self.strip_root(other))
+        self.real_path(one) == self.real_path(other)
+    }
+
+    /// Returns the path within the workspace to which `path` leads, whether or not a file is there.
+    pub fn real_path(&self, path: &str) -> PathBuf {
+        self.resolve_links(&self.strip_root(path))
     }
 
     fn marker_path(&self, path: &str) -> String {

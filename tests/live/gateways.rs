@@ -245,3 +245,20 @@ fn a_commands_output_is_followed_through_another_gateway() {
     fleet[0].run("tasks cancel slow");
     assert!(until_some(|| follower.try_wait().unwrap()).success());
 }
+
+#[test]
+fn a_boot_job_runs_once_on_each_host_that_has_booted_unless_it_is_pinned() {
+    let job = |name: &str| format!("[jobs.{name}]\nat = 'boot'\nrun = 'echo $TEND_STATE_DIR >>SHARED/{name}'\n");
+    let mut fleet = Fleet::new(3, &format!("{}{}gateway = 'c'", job("each"), job("pinned")));
+    let places = |fleet: &Fleet, job| Vec::from_iter(fleet.shared.lines(job).iter().map(|state| fleet.index_of(state)));
+    // Gateways "a" and "b" share a host.
+    for (index, boot) in [(0, "one 5s"), (1, "one 5s"), (2, "two 5s")] {
+        fleet[index].start_with(&[("TEND_TEST_BOOT", boot)]);
+        fleet[index].settle();
+    }
+    assert_eq!((places(&fleet, "each"), places(&fleet, "pinned")), (vec![0, 2], vec![2]));
+    fleet[2].stop();
+    fleet[2].start_with(&[("TEND_TEST_BOOT", "three 5s")]);
+    fleet[2].settle();
+    assert_eq!((places(&fleet, "each"), places(&fleet, "pinned")), (vec![0, 2, 2], vec![2, 2]));
+}

@@ -1,5 +1,7 @@
 //! The request and response bodies for jobs.
 
+use std::collections::BTreeMap;
+
 use schemars::{JsonSchema, Schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -112,6 +114,15 @@ pub struct RunJob {
     pub asked_by: Option<String>,
     /// An earlier run whose event the new run gets as its input. A job's name means its open or latest run.
     pub replay: Option<String>,
+    /// Variables for the job's command and gate, in this run only. They are stored with the run as plain text.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    /// Up to 1 MiB of text, which a command gets on stdin and a model as untrusted data.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input: Option<String>,
+    /// Holds back every write, command and send. The run's `held_back` shows them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dry_run: bool,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -1,5 +1,7 @@
 //! The views of runs, of the approvals that they wait for, and of what they have used.
 
+use std::path::PathBuf;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,7 +17,7 @@ use crate::{
         },
         budget::spend::Cost,
         message::outbox::Message,
-        run::{Status, attempt::Attempt, input, ledger::Run, output::chunks::Chunk},
+        run::{Status, attempt::Attempt, dry_run, input, ledger::Run, output::chunks::Chunk},
     },
     store,
 };
@@ -54,6 +56,46 @@ views! {
         pub attempts: Vec<Attempt>,
         pub steps: Vec<Step> = each,
         pub messages: Vec<Message>,
+        /// The names of the variables that were given to this run by hand.
+        #[serde(default)]
+        pub env: Vec<String>,
+        /// What a dry run has held back so far. Any other run has null.
+        pub held_back: Option<HeldBack> = optional,
+    }
+
+    pub struct HeldBack from dry_run::HeldBack {
+        pub gate: Option<ResolvedCommand> = optional,
+        pub command: Option<ResolvedCommand> = optional,
+        pub calls: Vec<HeldCall> = each,
+        /// The text that would be delivered to the run's `route`, or queued as a system event for `session`.
+        pub text: Option<String>,
+        pub session: Option<SessionKey>,
+        /// What would keep the job from working, such as a missing folder.
+        pub warnings: Vec<String>,
+    }
+
+    pub struct HeldCall from dry_run::HeldCall {
+        pub tool: String,
+        pub arguments: Value,
+        /// What the model was told.
+        pub result: String,
+    }
+
+    pub struct ResolvedCommand from dry_run::ResolvedCommand {
+        pub arguments: Vec<String>,
+        pub cwd: PathBuf,
+        pub env: Vec<ResolvedVariable> = each,
+        /// The names of the other variables that the command gets from the gateway and its `env` file.
+        pub inherited: Vec<String>,
+    }
+
+    pub struct ResolvedVariable from dry_run::ResolvedVariable {
+        pub name: String,
+        /// A secret has no value here, only the file or variable that it is read from.
+        pub value: Option<String>,
+        pub secret_from: Option<String>,
+        /// Why the secret cannot be read.
+        pub error: Option<String>,
     }
 
     pub struct Input from input::Input {

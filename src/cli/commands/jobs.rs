@@ -1,29 +1,23 @@
 //! The `tend jobs` commands.
 
-use std::{
-    collections::BTreeMap,
-    io::{IsTerminal, stdin, stdout},
-};
+use std::collections::BTreeMap;
 
 use reqwest::Method;
 use serde_json::{Map, Value};
 
-use super::{export, import, output, runs};
+use super::{by_hand, export, import, output, runs};
 use crate::{
-    api::wire::{Backfill, BackfillRange, JobView, Removed, Replayed, RunJob},
+    api::wire::{Backfill, BackfillRange, JobView, Removed, Replayed},
     calendar::Zone,
     cli::{
-        CliResult, Context, LimitArgs, absolute, requester,
-        ui::{
-            screen::{cell, excerpt, fields, or_dash, plain, relative, run_status},
-            terminal::Terminal,
-        },
+        CliResult, Context, LimitArgs, absolute,
+        ui::screen::{cell, excerpt, fields, or_dash, plain, relative, run_status},
     },
     config::zones,
     domain::{
         base::{StringEnum, problem::Problem, secret::Secret, text::pluralize},
         job::{
-            DisabledReason, JobChange, JobSource,
+            DisabledReason, JobChange,
             spec::{CommandLine, JobSpec, PAYLOADS, TRIGGERS},
         },
     },
@@ -75,12 +69,8 @@ pub enum Command {
     /// Run a job now, without changing its schedule
     Run {
         name: String,
-        /// Wait for the run to end, and print its output as it comes
-        #[arg(long)]
-        wait: bool,
-        /// Use the event of this earlier run as the input
-        #[arg(long, value_name = "RUN")]
-        replay: Option<String>,
+        #[command(flatten)]
+        flags: by_hand::Flags,
     },
     /// Print what a job's open or latest run has printed, which leaves out its `stream` or `on_exit` command
     Logs {
@@ -156,13 +146,7 @@ impl Command {
                     .show(&removed, |_| format!("Removed {name}. `tend jobs runs {name}` still shows its history."));
             }
             Self::List { all } => return list(context, all).await,
-            Self::Run { name, wait, replay } => {
-                check_open_run(context, &client.get(&["jobs", &name]).await?)?;
-                let run = client
-                    .send(Method::POST, &["jobs", &name, "run"], &RunJob { asked_by: requester(), replay })
-                    .await?;
-                return runs::follow(context, run, wait).await;
-            }
+            Self::Run { name, flags } => return flags.run(context, &name).await,
             Self::Logs { name, flags } => return flags.run(context, &name).await,
             Self::Replay { name } => {
                 let replayed = client.post(&["jobs", &name, "replay"]).await?;
@@ -223,20 +207,6 @@ pub(super) fn parse_assignment(text: &str) -> Result<(String, String), &'static 
     text.split_once('=').map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("write it as NAME=VALUE")
 }
 
-/// Warns if the job already has an open run. On a terminal, asks whether to start a second one, and fails on a no.
-fn check_open_run(context: &Context, job: &JobView) -> CliResult {
-    let Some(run) = job.open_run.as_ref().filter(|_| job.source != JobSource::Heartbeat) else { return Ok(()) };
-    let fact = format!("job {:?} has an open run, {run}", job.name);
-    if context.screen.json || !stdin().is_terminal() || !stdout().is_terminal() {
-        context.screen.warnings(&[format!("{fact}, and this one goes beside it")]);
-    } else if !Terminal::open()?.confirm(&format!("The {fact}. Start another beside it?")) {
-        return Err(
-            Problem::failed("no run was started").hint(format!("See the open one with `tend tasks show {run}`."))
-        );
-    }
-    Ok(())
-}
-
 fn describe_replay(Replayed { runs, left, pruned }: &Replayed, JobView { name, enabled, .. }: &JobView) -> String {
     let mut lines = vec![format!("Queued {} again.", pluralize(runs.len() as i64, "failed event"))];
     lines.extend((*left > 0).then(|| format!("The backlog has no room for {left} more. Replay again once it has.")));
@@ -252,7 +222,8 @@ async fn list(context: &Context, all: bool) -> CliResult {
     context.screen.list(&jobs, if_none, ["NAME", "WHEN", "NEXT", "LAST", "TO", "DOES"], |job: &JobView| {
         let one_of = |group: &[&str]| {
             let set = group.iter().find_map(|key| match job.keys.get(*key)? {
-                Value::Object(_) => Some((*key).to_owned()),
+                Value::Bool(false) => None,
+                Value::Object(_) | Value::Bool(true) => Some((*key).to_owned()),
                 value => Some(format!("{key} {}", plain(value))),
             });
             cell(excerpt(&set.unwrap_or_else(|| "checklist".to_owned())))

@@ -2,10 +2,12 @@
 
 pub mod approvals;
 pub mod backup;
+pub mod by_hand;
 pub mod channels;
 pub mod chat;
 pub mod control;
 pub mod diagnosis;
+pub mod dry_run;
 pub mod export;
 pub mod gmail;
 pub mod goals;

@@ -2,7 +2,7 @@
 
 use comfy_table::Cell;
 
-use super::output;
+use super::{dry_run, output};
 use crate::{
     api::wire::{GatewayStatus, Reply, RunDetail, Spend, Step, StepAction, StepResult},
     calendar::Timestamp,
@@ -44,9 +44,17 @@ pub async fn follow(context: &Context, admitted: RunDetail, wait: bool) -> CliRe
 
 /// Prints a finished run's output. Returns an error unless the run succeeded or was skipped.
 pub fn report(context: &Context, detail: &RunDetail) -> CliResult {
-    context.screen.show(detail, |detail| verbatim(detail.run.output.as_deref().unwrap_or_default()))?;
-    let Run { id, status, error, output, .. } = &detail.run;
+    context.screen.show(detail, |detail| match &detail.held_back {
+        Some(held) => dry_run::describe(&detail.run, held),
+        None => verbatim(detail.run.output.as_deref().unwrap_or_default()),
+    })?;
+    let Run { id, status, error, output, tokens, cost, .. } = &detail.run;
     match (status, error) {
+        (Status::Succeeded, _) if detail.run.dry_run => {
+            let spent = (*tokens > 0).then(|| format!(" It really spent {tokens} tokens{}.", cost_suffix(*cost)));
+            context.screen.note(format!("{id} was a dry run, so none of this was done.{}", spent.unwrap_or_default()));
+            Ok(())
+        }
         (Status::Succeeded, _) if output.as_ref().is_some_and(|output| !output.is_empty()) => Ok(()),
         (Status::Succeeded | Status::Skipped, None) => {
             context.screen.note(format!("{id} {}, with no output.", status_with_reason(&detail.run)));
@@ -121,9 +129,12 @@ pub fn describe(detail: &RunDetail) -> String {
     let input = detail.input.as_ref().map(|input| {
         format!("Its input, from {}:\n{}", input.source, printable(&start_of(&input.text, INPUT_SHOWN_CHARS)))
     });
+    let env = (!detail.env.is_empty()).then(|| format!("It was given {} with --env.", detail.env.join(", ")));
     paragraphs([
         summary(&detail.run),
+        env.unwrap_or_default(),
         input.unwrap_or_default(),
+        detail.held_back.as_ref().map(|held| dry_run::describe(&detail.run, held)).unwrap_or_default(),
         attempts,
         steps,
         detail.steps.iter().filter_map(outside_agent_calls).collect(),
@@ -211,7 +222,7 @@ fn cost_suffix(cost: Option<Cost>) -> String {
 /// Formats a run's status with its reason, such as `skipped (overlap, 3 slots)`.
 fn status_with_reason(run: &Run) -> String {
     let slots = if run.count > 1 { format!(", {}", pluralize(run.count, run.origin.noun())) } else { String::new() };
-    let status = run.status.spaced();
+    let status = format!("{}{}", if run.dry_run { "dry run: " } else { "" }, run.status.spaced());
     run.reason.map_or_else(|| status.clone(), |reason| format!("{status} ({}{slots})", reason.spaced()))
 }
 

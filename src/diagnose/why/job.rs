@@ -6,7 +6,7 @@ use crate::{
     domain::{
         base::text::pluralize,
         job::{DisabledReason, JobSource},
-        run::Status,
+        run::{Status, dry_run},
     },
     store::{self, ListedJob, StoreError},
 };
@@ -40,6 +40,13 @@ impl Explainer<'_> {
             }
             self.explain_run(&detail).await?;
         }
+        if let Some(run) = self.store.last_ended_run(dry_run::stored_job_name(name)).await? {
+            self.say(format!(
+                "Its latest dry run, {}, {}. That counts for nothing here.",
+                run.id,
+                run.status.describe()
+            ));
+        }
         Ok(())
     }
 
@@ -48,6 +55,8 @@ impl Explainer<'_> {
         match (job.disabled, definition.event_source()) {
             (Some(why), _) => self.explain_disabled(&definition.name, definition.source, why, health.strikes),
             (None, Some(source)) => self.explain_event_source(job, source).await?,
+            (None, None) if definition.spec.is_manual() => self.explain_manual(listed),
+            (None, None) if definition.runs_at_boot() => self.explain_boot(&definition.name),
             (None, None) => self.explain_schedule(listed),
         }
         self.explain_events(listed).await?;
@@ -61,10 +70,12 @@ impl Explainer<'_> {
         for warning in catalog.warnings(definition, self.now).into_iter().chain(lacking) {
             self.say(format!("Note that {warning}."));
         }
-        if let Some(pause) = self.overview.pause.clone().filter(|pause| pause.applies_to(definition.calls_model())) {
+        let pause = self.overview.pause.clone().filter(|_| !definition.spec.is_manual());
+        if let Some(pause) = pause.filter(|pause| pause.applies_to(definition.calls_model())) {
             let effect = match (definition.timing.is_once(), definition.event_source()) {
                 (true, _) => "it waits",
                 (false, Some(_)) => "its events wait",
+                (false, None) if definition.runs_at_boot() => "its run waits",
                 (false, None) => "its slots are skipped",
             };
             self.say(format!("{}, so {effect}.", pause.describe(self.now)));
@@ -81,6 +92,23 @@ impl Explainer<'_> {
             ));
         }
         Ok(())
+    }
+
+    fn explain_manual(&mut self, ListedJob { job, .. }: &ListedJob) {
+        let name = &job.definition.name;
+        self.say(format!("Job \"{name}\" is manual, so it runs only by `tend jobs run {name}`."));
+    }
+
+    fn explain_boot(&mut self, name: &str) {
+        self.say(format!(
+            "Job \"{name}\" is enabled, and runs when the gateway first starts after each boot of its host."
+        ));
+        self.say(format!(
+            "Adding or enabling it on a host that is already up does not run it. `tend jobs run {name}` does."
+        ));
+        if !self.config.scheduler.enabled {
+            self.say("It is skipped while `enabled` is false under [scheduler], or TEND_SKIP_CRON is 1.");
+        }
     }
 
     fn explain_schedule(&mut self, ListedJob { job, open_run, .. }: &ListedJob) {

@@ -53,12 +53,19 @@ impl Explainer<'_> {
             ));
         }
         match run.status {
+            Status::Succeeded if run.dry_run => self.explain_failed_calls(&detail.steps),
             Status::Succeeded => {
                 self.explain_failed_calls(&detail.steps);
                 self.explain_result(detail);
             }
             Status::Lost => self.explain_lost(detail).await?,
             _ => {}
+        }
+        if !detail.env.is_empty() {
+            self.say(format!("It was given {} with --env.", detail.env.join(", ")));
+        }
+        if run.dry_run {
+            self.say("A dry run holds back every write, command and send, and leaves its job as it was.");
         }
         for notice in
             detail.messages.iter().filter(|message| message.notice && message.status != MessageStatus::Delivered)
@@ -71,7 +78,7 @@ impl Explainer<'_> {
         Ok(())
     }
 
-    async fn advise_on_failure(&mut self, RunDetail { run, input, .. }: &RunDetail) {
+    async fn advise_on_failure(&mut self, RunDetail { run, input, env, .. }: &RunDetail) {
         let job = OptionFuture::from(run.job.clone().map(|job| self.store.job(job))).await.and_then(Result::ok);
         match (run.reason, &run.session, run.job.as_ref().zip(job)) {
             _ if let Some(replay) = &run.continued_by => {
@@ -81,7 +88,8 @@ impl Explainer<'_> {
             (Some(Reason::ProviderOutage), ..) => self.advise("tend doctor --live"),
             (Some(Reason::Budget), ..) => self.advise("tend usage --by job"),
             (Some(Reason::Tombstoned), Some(session), _) => self.advise(session.reset_command()),
-            (.., Some((name, job))) => {
+            // The command that is suggested here would run for real, and without the variables.
+            (.., Some((name, job))) if !run.dry_run && env.is_empty() => {
                 let replay = if input.is_some() { format!(" --replay {}", run.id) } else { String::new() };
                 self.advise_to_run(&job.open_run, format!("tend jobs run {name}{replay} --wait"));
             }
@@ -100,6 +108,8 @@ impl Explainer<'_> {
                     zone.show(last)
                 )
             }
+            _ if run.dry_run => format!("a dry run started by {}", run.asked_by.as_deref().unwrap_or("hand")),
+            (Origin::Boot, ..) => "for a boot of its host".to_owned(),
             (origin, ..) if origin.is_event() => {
                 format!(
                     "fired by {} {}",
@@ -177,6 +187,7 @@ impl Explainer<'_> {
             let why = match run.origin {
                 Origin::Wake => "wakes are limited to five a minute, and wait after a failure",
                 origin if origin.is_event() => "its job keeps its `min_gap`, or backs off after a failure",
+                Origin::Boot => "a turn waits out `boot_delay`",
                 Origin::Goal | Origin::Evaluation => "its goal waits for a time, a `cooldown` or a retry",
                 _ => "turns that are behind wait out the boot delay and any backoff, and start 5s apart",
             };
@@ -345,6 +356,7 @@ fn skip_reason(RunDetail { run, steps, .. }: &RunDetail) -> &'static str {
     let gate_said_no = steps.last().and_then(|step| step.result.as_ref()).is_some_and(gate::has_declined);
     match run.reason {
         Some(Reason::Gate) if gate_said_no => "its gate exited with 1",
+        Some(Reason::Missed) if run.origin == Origin::Boot => "it was still queued when the host booted again",
         Some(Reason::Missed) | None => "it was still queued when a newer slot took its place",
         Some(reason) => reason.why_skipped(),
     }

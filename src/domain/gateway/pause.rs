@@ -44,6 +44,9 @@ impl Pause {
 
 /// Returns warnings that explain why an enabled job will not fire on time, and how to fix that.
 pub fn idle_warnings(job: &JobDefinition, pause: Option<&Pause>, is_scheduler_on: bool) -> Vec<String> {
+    if job.spec.is_manual() {
+        return Vec::new();
+    }
     let paused = pause.filter(|pause| pause.applies_to(job.calls_model())).map(|pause| {
         let end = pause.until.map(|until| format!(" or {until}")).unwrap_or_default();
         let what = if pause.models_only { "work that calls a model is" } else { "Tend is" };

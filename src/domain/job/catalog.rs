@@ -242,7 +242,7 @@ impl Catalog {
     /// tool except `read` unless the job itself lists more.
     pub(super) fn with_defaults(&self, own: &JobSpec) -> JobSpec {
         let mut spec = own.or_defaults(&self.defaults);
-        if !own.is_timed() && own.tools.is_none() {
+        if own.takes_events() && own.tools.is_none() {
             let agent = self.agents.get(spec.agent.as_deref().unwrap_or(MAIN));
             let usual = agent.map(|agent| agent.tools.unattended(spec.tools.as_deref())).unwrap_or_default();
             spec.tools = Some(usual.narrow(&[Tool::Read.as_str()]).names());

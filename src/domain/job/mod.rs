@@ -4,6 +4,8 @@
 
 pub mod agent_jobs;
 pub mod alerts;
+pub mod boot;
+pub mod by_hand;
 pub mod catalog;
 mod creator;
 pub mod delegator;
@@ -171,6 +173,10 @@ impl JobDefinition {
         self.event_binding.as_ref().map(|binding| &binding.source)
     }
 
+    pub fn runs_at_boot(&self) -> bool {
+        self.timing.trigger == Trigger::Boot
+    }
+
     pub fn is_created_by_guest(&self) -> bool {
         self.creator.as_ref().is_some_and(|creator| creator.is_guest)
     }
@@ -270,7 +276,7 @@ impl Job {
                 return Ok(Job { anchor: now, last_due_at: None, disabled: None, ..self });
             }
             None
-        } else if self.definition.timing.trigger == Trigger::Boot {
+        } else if matches!(self.definition.timing.trigger, Trigger::Boot | Trigger::Manual) {
             None
         } else if self.definition.timing.is_once() {
             Some(self.anchor).filter(|_| !self.has_fired())

@@ -37,6 +37,7 @@ impl Timing {
             JobSpec { cron: Some(expression), .. } => (Trigger::Cron(expression.clone()), true),
             JobSpec { on_exit: Some(command), .. } => (Trigger::OnExit(command.clone()), false),
             JobSpec { gmail: Some(gmail), .. } => (Trigger::Gmail(gmail.account.to_lowercase()), false),
+            JobSpec { manual: Some(true), .. } => (Trigger::Manual, false),
             _ => (Trigger::Events, false),
         };
         let zone = needs_zone.then(|| spec.timezone.as_deref().unwrap_or(default_zone.name()).to_owned());
@@ -64,6 +65,7 @@ impl Timing {
             Trigger::Every(interval) => Pattern::Interval { anchor, interval: *interval },
             Trigger::Cron(expression) => Pattern::Cron(expression.parse::<Cron>()?.staggered(self.stagger)),
             Trigger::Boot => return Err("it runs at boot, and has no slots".to_owned()),
+            Trigger::Manual => return Err("it runs only by hand, and has no slots".to_owned()),
             _ => return Err("it waits for events, and has no slots".to_owned()),
         };
         Ok(Schedule { pattern, zone: self.zone(find_zone)?, hours: self.hours })
@@ -97,6 +99,8 @@ pub enum Trigger {
     Cron(String),
     /// The job runs once for each boot of the host.
     Boot,
+    /// The job runs only when a person asks.
+    Manual,
     OnExit(CommandLine),
     /// The job runs for new mail in this account.
     Gmail(String),

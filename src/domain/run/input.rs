@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::base::{id::RunId, text::truncate_middle, untrusted::wrap_untrusted};
 
+/// The source of an input that a person gave to one run. Such an input is not an event of its job.
+pub const BY_HAND: &str = "`tend jobs run --input`";
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Input {

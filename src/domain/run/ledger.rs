@@ -22,6 +22,9 @@ pub struct Run {
     pub id: RunId,
     pub origin: Origin,
     pub job: Option<String>,
+    /// Whether this is a dry run, which holds back every write, command and send.
+    #[serde(default)]
+    pub dry_run: bool,
     pub goal: Option<GoalId>,
     pub agent: Option<String>,
     pub session: Option<SessionKey>,

@@ -7,6 +7,7 @@ pub mod attempt;
 pub mod audit;
 pub mod command;
 pub mod delegation;
+pub mod dry_run;
 pub mod end;
 pub mod gate;
 pub mod handover;
@@ -38,6 +39,8 @@ string_enum! {
     /// What caused a run.
     pub enum Origin {
         Schedule = "schedule",
+        /// The host has booted.
+        Boot = "boot",
         Hook = "hook",
         Stream = "stream",
         OnExit = "on_exit",

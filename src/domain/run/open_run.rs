@@ -65,7 +65,7 @@ impl OpenRun {
     pub fn lineage(&self) -> Lineage {
         let first = || Lineage {
             root: self.id.clone(),
-            job: self.job.clone().or_else(|| self.plan.goal.as_ref().map(ToString::to_string)),
+            job: self.job_name().map(str::to_owned).or_else(|| self.plan.goal.as_ref().map(ToString::to_string)),
             agent: self.plan.agent().unwrap_or_default().to_owned(),
             depth: 0,
             rounds: 0,

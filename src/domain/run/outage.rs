@@ -94,7 +94,7 @@ fn waiting_notice(run: &OpenRun, audience: Audience, error: &str) -> Notice {
 /// Returns whether the run waits for an outage to end. Other runs fail instead: a recurring slot is replaced by the
 /// next one, a goal waits between its runs, and a person would rather see the error immediately.
 fn waits_for_outage(run: &OpenRun) -> bool {
-    run.is_one_shot || run.origin.is_event() || matches!(run.origin, Origin::Backfill | Origin::Restart)
+    run.is_one_shot || run.origin.is_event() || matches!(run.origin, Origin::Backfill | Origin::Restart | Origin::Boot)
 }
 
 fn current_outage(run: &OpenRun) -> Option<Outage> {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{command::Command, gate::Gate, turn::request::Reasoning};
+use super::{command::Command, dry_run::DryRun, gate::Gate, turn::request::Reasoning};
 use crate::{
     calendar::TimeDelta,
     domain::{
@@ -54,6 +54,12 @@ pub struct Plan {
     /// Whether this is the background command of a turn that must not change the files that steer its agent.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub guards_steering: bool,
+    /// The names of the variables that a person gave to this run. Their values are in its commands.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env_by_hand: Vec<String>,
+    /// This is set if the run holds back everything that it would change.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dry_run: Option<Box<DryRun>>,
 }
 
 impl Plan {
@@ -71,6 +77,8 @@ impl Plan {
             goal: None,
             gateway: None,
             guards_steering: false,
+            env_by_hand: Vec::new(),
+            dry_run: None,
         }
     }
 
@@ -93,6 +101,11 @@ impl Plan {
             Work::Turn(Turn { agent, .. }) | Work::Evaluation(Evaluation { agent, .. }) => Some(agent),
             _ => None,
         }
+    }
+
+    /// Returns the session whose lane the run takes. A dry run only reads its session, so it keeps no turn waiting.
+    pub fn lane(&self) -> Option<&SessionKey> {
+        self.turn().filter(|_| self.dry_run.is_none())?.session.as_ref()
     }
 
     /// Returns the agent whose workspace the run uses.

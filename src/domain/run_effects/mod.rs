@@ -43,6 +43,9 @@ pub struct CurrentState {
 
 /// Returns the effects that the store applies in the transaction that ends `run`.
 pub fn effects_of_end(run: &OpenRun, run_end: &RunEnd, latest: &CurrentState) -> Vec<Effect> {
+    if run.is_dry() {
+        return Vec::new();
+    }
     let mut effects = Vec::new();
     let is_silenced = task::is_background_command(run) && latest.updates == UpdatePolicy::Silent;
     if run.plan.goal.is_some() && !matches!(run.plan.work, Work::Memo(_)) {

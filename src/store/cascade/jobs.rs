@@ -122,7 +122,7 @@ pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
         ],
     )?;
     if *pinned_gateway != old.definition.pinned_gateway {
-        tx.execute("UPDATE runs SET pin = $2 WHERE job = $1", &[name, pinned_gateway])?;
+        tx.execute("UPDATE runs SET pin = $2 WHERE job = $1 AND origin <> 'boot'", &[name, pinned_gateway])?;
         subtasks::refresh_subagent_pins(tx)?;
     }
     let is_moved = old.definition.timing.is_once() && job.anchor != old.anchor;
@@ -140,7 +140,10 @@ pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
 /// Disables a job and sends `notice`. Does nothing if the job is unreadable, is already disabled, or would never fire
 /// again.
 pub fn disable_job(tx: &Tx, name: &str, why: DisabledReason, notice: &Notice) -> Result<()> {
-    let can_fire_again = |old: &Job| old.next_at.is_some() || old.definition.event_binding.is_some() && old.is_active();
+    let can_fire_again = |old: &Job| {
+        old.next_at.is_some()
+            || (old.definition.event_binding.is_some() || old.definition.runs_at_boot()) && old.is_active()
+    };
     let Some(old) = jobs::find_readable(tx, name)?.filter(|old| old.disabled.is_none() && can_fire_again(old)) else {
         return Ok(());
     };
@@ -201,8 +204,8 @@ fn check_chain(tx: &Tx, JobDefinition { name, spec, .. }: &JobDefinition) -> Res
 /// Withdraws the queued and parked runs of a job's slots, because they must not start after the job was stopped or
 /// rescheduled. A turn that has already had side effects continues, as a running one does.
 fn withdraw_unstarted_runs(tx: &Tx, job: &str) -> Result<()> {
-    let unstarted =
-        "SELECT id FROM runs WHERE job = $1 AND ended_at IS NULL AND origin IN ('schedule', 'heartbeat', 'backfill')
+    let unstarted = "SELECT id FROM runs WHERE job = $1 AND ended_at IS NULL
+                AND origin IN ('schedule', 'heartbeat', 'backfill', 'boot')
                 AND (attempt = 0 OR EXISTS
                     (SELECT 1 FROM attempts WHERE run = id AND number = attempt AND finish_reason = 'parked'))";
     for id in tx.column(unstarted, &[&job])? {

@@ -9,9 +9,11 @@ use crate::{
         run::{
             Status,
             attempt::Attempt,
+            dry_run::{self, HeldBack},
             input::Input,
             journal::Step,
             ledger::{DeliveryStatus, Run, RunOutcome},
+            plan::Plan,
         },
     },
     store::{
@@ -45,17 +47,29 @@ pub struct RunDetail {
     pub attempts: Vec<Attempt>,
     pub steps: Vec<Step>,
     pub messages: Vec<Message>,
+    /// The names of the variables that a person gave to the run.
+    pub env: Vec<String>,
+    pub held_back: Option<HeldBack>,
 }
 
 impl Store {
     pub async fn run(&self, id: RunId) -> Result<RunDetail> {
         self.read(move |tx: &Tx| {
-            let run = tx.first("SELECT * FROM runs WHERE id = $1", &[&id], |row| read_run(tx, row))?;
+            let found = tx.first("SELECT * FROM runs WHERE id = $1", &[&id], |row| {
+                let run = read_run(tx, row)?;
+                // A run whose plan is damaged can still be shown.
+                let plan = run.origin.is_attended().then(|| row.json::<Plan>("plan").ok()).flatten();
+                Ok((run, plan))
+            })?;
+            let ((run, plan), steps) = (found.ok_or_else(|| runs::no_such_run(&id))?, steps::of_run(tx, &id)?);
+            let run_end = (run.dry_run && !run.status.is_open()).then(|| runs::load_end(tx, &id)).transpose()?;
             Ok(RunDetail {
-                run: run.ok_or_else(|| runs::no_such_run(&id))?,
+                held_back: plan.as_ref().and_then(|plan| plan.held_back(&steps, run_end.as_ref())),
+                env: plan.map(|plan| plan.env_by_hand).unwrap_or_default(),
+                run,
                 input: inputs::of_run(tx, &id)?,
                 attempts: attempts::of_run(tx, &id)?,
-                steps: steps::of_run(tx, &id)?,
+                steps,
                 messages: messages::of_run(tx, &id)?,
             })
         })
@@ -80,6 +94,11 @@ impl Store {
             tx.first(last, &[&job], |row| read_run(tx, row))
         })
         .await
+    }
+
+    /// Returns the due time of the job's latest successful run.
+    pub async fn last_success_due_at(&self, job: String) -> Result<Option<Timestamp>> {
+        self.read(move |tx: &Tx| tx.scalar("SELECT watermark FROM jobs WHERE name = $1", &[&job])).await
     }
 
     /// Returns the few runs that explain a job's current state, oldest first. They are the latest unresolved lost run,
@@ -119,7 +138,11 @@ impl Store {
                     // A job that has been deleted still has a history, so its runs also prove that the name is valid.
                     let known = "SELECT 1 FROM jobs WHERE name = $1 UNION ALL SELECT 1 FROM runs WHERE job = $1 LIMIT 1";
                     tx.scalar::<i64>(known, &[job])?.ok_or_else(|| jobs::no_such_job(tx, job))?;
-                    page("SELECT * FROM runs WHERE job = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2", &[&before, &rows, job])
+                    page(
+                        "SELECT * FROM runs WHERE job = $3 AND seq < $1
+                         UNION ALL SELECT * FROM runs WHERE job = $4 AND seq < $1 ORDER BY seq DESC LIMIT $2",
+                        &[&before, &rows, job, &dry_run::stored_job_name(job)],
+                    )
                 }
                 RunFilter::Creator(creator) => page(
                     "SELECT * FROM runs WHERE creator = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2",
@@ -146,9 +169,12 @@ pub fn read_run(tx: &Tx, row: &Row) -> Result<Run> {
     let (id, status): (RunId, Status) = (row.get("id")?, row.get("status")?);
     let messages = tx.column("SELECT status FROM messages WHERE run = $1 AND NOT notice", &[&id])?;
     let (not_before, handover): (Timestamp, _) = (row.get("not_before")?, row.get("handover")?);
+    let job: Option<String> = row.get("job")?;
+    let rehearsed = job.as_deref().and_then(dry_run::rehearsed_job).map(str::to_owned);
     Ok(Run {
         origin: row.get("origin")?,
-        job: row.get("job")?,
+        dry_run: rehearsed.is_some(),
+        job: rehearsed.or(job),
         goal: row.get("goal")?,
         agent: row.get("agent")?,
         session: row.get("session")?,

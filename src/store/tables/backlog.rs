@@ -4,7 +4,7 @@
 use crate::{
     domain::{
         base::id::RunId,
-        run::{Rank, plan::Plan, system_event},
+        run::{Rank, input, plan::Plan, system_event},
     },
     store::{
         Result,
@@ -46,6 +46,6 @@ pub fn run_with_key(tx: &Tx, job: &str, key: Option<&String>) -> Result<Option<R
 pub fn failed_events(tx: &Tx, job: &str) -> Result<Vec<RunId>> {
     let failed =
         "SELECT id FROM runs WHERE job = $1 AND status || '' IN ('failed', 'timed_out') AND continued_by IS NULL
-                    AND EXISTS (SELECT 1 FROM inputs WHERE inputs.run = runs.id) ORDER BY seq";
-    tx.column(failed, &[&job])
+                    AND EXISTS (SELECT 1 FROM inputs WHERE inputs.run = runs.id AND source <> $2) ORDER BY seq";
+    tx.column(failed, &[&job, &input::BY_HAND])
 }

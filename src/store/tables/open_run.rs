@@ -3,7 +3,10 @@
 use super::{inputs, steps, system_events};
 use crate::{
     calendar::TimeDelta,
-    domain::{base::id::RunId, run::open_run::OpenRun},
+    domain::{
+        base::id::RunId,
+        run::{open_run::OpenRun, plan::Plan},
+    },
     store::{Result, StoreError, db::tx::Tx},
 };
 
@@ -22,6 +25,11 @@ pub fn load(tx: &Tx, id: &RunId) -> Result<OpenRun> {
          FROM runs LEFT JOIN jobs ON name = job WHERE id = $1",
         &[id],
         |row| {
+            let plan: Plan = row.json("plan")?;
+            let last_success_due_at = match &plan.dry_run {
+                Some(dry_run) => dry_run.last_success_due_at,
+                None => row.get("watermark")?,
+            };
             Ok(OpenRun {
                 id: id.clone(),
                 attempt: row.get("attempt")?,
@@ -32,11 +40,11 @@ pub fn load(tx: &Tx, id: &RunId) -> Result<OpenRun> {
                 job: row.get("job")?,
                 due_at: row.get("due_at")?,
                 is_one_shot: row.get("once")?,
-                plan: row.json("plan")?,
+                plan,
                 inherited_key: row.get("inherited_key")?,
                 updates: row.get("updates")?,
                 cancel_requested: row.get("cancel_requested")?,
-                last_success_due_at: row.get("watermark")?,
+                last_success_due_at,
                 gate_hash: row.get("gate_hash")?,
                 input: inputs::of_run(tx, id)?,
                 steps: steps::of_run(tx, id)?,

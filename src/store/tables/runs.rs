@@ -97,7 +97,6 @@ pub fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
 pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
     let plan = chats::resolve_last_route(tx, &run.plan)?;
     let id = run.id.clone().unwrap_or_else(|| RunId::time_prefixed(tx.now));
-    let turn = plan.turn();
     let inserted = tx.execute(
         "INSERT INTO runs (id, origin, job, due_at, last_due_at, once, status, route, agent, session, pool, rank,
                            not_before, yields_until, merge_key, created_at, plan, in_line, attended, inherited_key,
@@ -115,7 +114,7 @@ pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
             &run.is_one_shot,
             &plan.route,
             &plan.agent(),
-            &turn.and_then(|turn| turn.session.as_ref()),
+            &plan.lane(),
             &run.plan.pool(),
             &run.rank,
             &run.not_before,
@@ -141,6 +140,11 @@ pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
         tx.publish(Change::Run { id: id.clone(), status: Status::Queued });
     }
     Ok(inserted.then_some(id))
+}
+
+/// Pins a run for a boot to the gateway whose host has booted, whatever pin its job has.
+pub fn pin_to(tx: &Tx, id: &RunId, gateway: &str) -> Result<()> {
+    tx.fenced("UPDATE runs SET pin = $2 WHERE id = $1", &[id, &gateway])
 }
 
 /// Returns the stored status, reason, output and error of a run that has ended.

@@ -29,6 +29,8 @@ pub enum Setting {
     RemindAt,
     /// The history of boots, which is used to detect a crash loop.
     Boots,
+    /// The boot of its host in which each gateway last started.
+    HostBoots,
     /// The time of the latest write, which is used to detect a clock step.
     Clock,
     /// The time that the clock showed just before each large step back, newest first.
@@ -81,6 +83,7 @@ impl Setting {
             Self::Pause => "pause",
             Self::RemindAt => "remind_at",
             Self::Boots => "boots",
+            Self::HostBoots => "host_boots",
             Self::Clock => "clock",
             Self::TimesLeft => "times_left",
             Self::MovedFrom => "moved_from",

@@ -50,6 +50,9 @@ pub fn queue(tx: &Tx, event: &NewSystemEvent) -> Result<()> {
 /// Assigns waiting events to a turn that is starting, and returns them. A heartbeat also ends the deferral of all its
 /// agent's events, and admits wakes for those that it cannot take itself.
 pub fn take(tx: &Tx, run: &OpenRun, ready_by: Timestamp) -> Result<Vec<SystemEvent>> {
+    if run.is_dry() {
+        return Ok(Vec::new());
+    }
     let heartbeat_agent = run.plan.turn().filter(|turn| turn.is_checklist()).map(|turn| &turn.agent);
     if let Some(agent) = heartbeat_agent {
         tx.execute("UPDATE events SET deferred = FALSE WHERE run IS NULL AND agent = $1 AND deferred", &[agent])?;

@@ -1,8 +1,11 @@
 //! Tests jobs: their schedules, their commands and what becomes of their runs.
 
+mod boots;
+mod by_hand;
 mod children;
 mod clocks;
 mod commands;
+mod dry_runs;
 mod failures;
 mod gates;
 mod output;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 use super::{Job, JobCreator, JobDefinition, JobSource, catalog::Catalog, spec::JobSpec};
 use crate::{
-    calendar::{TimeDelta, Timestamp},
+    calendar::{JobAt, TimeDelta, Timestamp},
     domain::{
         agent::{addresses::Sites, tool::Tool},
         base::{
@@ -79,6 +79,9 @@ impl AgentJobEditor<'_> {
         let previous = old.map(|old| &old.definition);
         let before = previous.map(|previous| previous.spec.clone()).unwrap_or_default();
         let spec = before.edited(keys.clone()).map_err(|bad| bad.message)?;
+        if spec.at == Some(JobAt::Boot) {
+            return Err("only the operator can have a job run at boot; give `at` a time".to_owned());
+        }
         check_reminder_keys(&spec, &keys)?;
         let spec = self.restrict_to_turn(spec)?;
         let definition =

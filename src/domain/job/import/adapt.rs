@@ -236,7 +236,7 @@ impl CandidateAdapter<'_> {
         let (own, available) = (self.tools_of(agent), of(agent).or(of(MAIN)).unwrap_or_default());
         if wanted.iter().any(|tool| tool == "*") {
             // A turn that an event starts reads untrusted text, so it has only `read` unless its job names other tools.
-            let usual = if self.spec.is_timed() { own.unattended(None) } else { own.narrow(&["read"]) };
+            let usual = if self.spec.takes_events() { own.narrow(&["read"]) } else { own.unattended(None) };
             let all = ToolSet::all([]).without(Tool::Restart).without(Tool::SetGoal);
             let lacking = all.built_in().filter(|tool| !usual.has(tool.as_str()));
             let place =

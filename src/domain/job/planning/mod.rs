@@ -28,7 +28,7 @@ impl Catalog {
         if job.source == JobSource::Heartbeat {
             return self.heartbeat_plan(agent);
         }
-        let is_guest = !spec.is_timed() || job.is_created_by_guest();
+        let is_guest = spec.takes_events() || job.is_created_by_guest();
         let turn = |ask| {
             let turn = self.turn(&spec, ask);
             let creator = job.creator.as_ref();
@@ -51,7 +51,7 @@ impl Catalog {
             turn(TurnRequest::PromptFile(self.folders.resolve(file)))
         } else if let Some(text) = &spec.event {
             let mut turn = Turn { is_guest, ..self.session_turn(agent, MAIN, TurnRequest::Events) };
-            if !spec.is_timed() {
+            if spec.takes_events() {
                 turn.tools = self.turn(&spec, TurnRequest::Events).tools;
             }
             let wake = Box::new(Plan::for_turn(turn, route.clone()));

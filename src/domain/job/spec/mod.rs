@@ -27,7 +27,7 @@ use crate::{
 };
 
 /// The keys that say when a job runs. A job has exactly one of them.
-pub const TRIGGERS: [&str; 8] = ["at", "every", "cron", "hook", "stream", "on_exit", "after", "gmail"];
+pub const TRIGGERS: [&str; 9] = ["at", "every", "cron", "hook", "stream", "on_exit", "after", "gmail", "manual"];
 /// The keys that say what a job does. A job has exactly one of them.
 pub const PAYLOADS: [&str; 5] = ["run", "prompt", "prompt_file", "event", "say"];
 
@@ -221,6 +221,15 @@ pub struct JobSpec {
 }
 
 impl JobSpec {
+    pub fn is_manual(&self) -> bool {
+        self.manual == Some(true)
+    }
+
+    /// Returns whether events start the job, in which case outsiders may write its input.
+    pub fn takes_events(&self) -> bool {
+        !self.is_timed() && !self.is_manual()
+    }
+
     /// Returns the time of a one-shot, which is any `at` except "boot".
     pub fn one_shot_time(&self) -> Option<At> {
         self.at.and_then(JobAt::time)
@@ -240,7 +249,7 @@ impl JobSpec {
     pub fn edited(&self, changes: Map<String, Value>) -> Result<Self, BadKey> {
         let mut keys = self.keys();
         for group in [&TRIGGERS[..], &PAYLOADS[..]] {
-            if group.iter().any(|key| changes.get(*key).is_some_and(|value| !value.is_null())) {
+            if group.iter().any(|key| changes.get(*key).is_some_and(|value| !value.is_null() && *value != false)) {
                 keys.retain(|key, _| !group.contains(&key.as_str()));
             }
         }

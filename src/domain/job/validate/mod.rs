@@ -27,7 +27,7 @@ const MIN_INTERVAL: TimeDelta = TimeDelta::seconds(1);
 /// Retries are limited because each try keeps its output in the journal.
 const MAX_RETRIES: u32 = 100;
 /// Linux rejects a longer argument or environment variable.
-const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
+pub(super) const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
 /// These keys go with an `at` that is a time, but not with "boot".
@@ -203,10 +203,9 @@ impl Catalog {
     fn check_agent(&self, spec: &JobSpec) -> Result<(), BadKey> {
         let name = spec.agent.as_deref().unwrap_or(MAIN);
         let agent = self.agent(name).map_err(BadKey::at("agent"))?;
-        if let Some(tool) = agent
-            .tools
-            .first_unmatched(spec.tools.as_deref().filter(|_| spec.is_turn() || !spec.is_timed()).unwrap_or_default())
-        {
+        if let Some(tool) = agent.tools.first_unmatched(
+            spec.tools.as_deref().filter(|_| spec.is_turn() || spec.takes_events()).unwrap_or_default(),
+        ) {
             return BadKey::refuse(
                 "tools",
                 format!("its agent has no tool {tool:?}; add it to the agent's `tools` first"),
@@ -225,7 +224,7 @@ impl Catalog {
 /// Validates that the job has exactly one trigger, exactly one payload, and no key that would have no effect.
 fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
     let keys = spec.keys();
-    let has = |key: &str| keys.keys().any(|own| own == key);
+    let has = |key: &str| keys.contains_key(key) && (key != "manual" || spec.is_manual());
     let is_set = |key: &&str| has(key) || *key == "gate" && has_default_gate;
     let given = |group: &[&'static str]| group.iter().copied().filter(is_set).collect::<Vec<_>>();
     for (kind, group) in [("trigger", &TRIGGERS[..]), ("payload", &PAYLOADS[..])] {
@@ -239,7 +238,7 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
         return BadKey::refuse(key, format!("`{key}` means nothing with at = \"boot\"; take it out"));
     }
     // An `event` job with an outside trigger may set `tools`, which apply to the turn that handles the event.
-    let is_for_its_wake = |key| key == "tools" && spec.event.is_some() && !spec.is_timed();
+    let is_for_its_wake = |key| key == "tools" && spec.event.is_some() && spec.takes_events();
     match KEY_DEPENDENCIES
         .into_iter()
         .find(|(key, needs)| has(key) && given(needs).is_empty() && !is_for_its_wake(*key))

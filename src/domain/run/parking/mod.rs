@@ -73,8 +73,9 @@ impl ParkReason {
     }
 
     pub fn next_step<'a>(&'a self, run: &'a OpenRun) -> ParkStep<'a> {
-        // A wake and a run that continues a lost one are listed under a job, but stopping the job does not stop them.
-        let job = run.job.as_deref().filter(|_| !matches!(run.origin, Origin::Wake | Origin::Resolve));
+        // A wake, a dry run and a run that continues a lost one are listed under a job, but stopping the job does not
+        // stop them.
+        let job = run.job.as_deref().filter(|_| !matches!(run.origin, Origin::Wake | Origin::Resolve) && !run.is_dry());
         match (self, job) {
             (Self::Approval(request), _) => ParkStep::RequestApproval(request),
             (Self::Children, _) => ParkStep::CheckTasks,
@@ -113,11 +114,11 @@ impl ParkReason {
 }
 
 /// Returns whether the state of its job ends a run that has just been parked. Disabling a job stops only the runs for
-/// its scheduled slots.
+/// its scheduled slots, and for a boot.
 pub fn is_withdrawn(origin: Origin, job: JobState) -> bool {
     match job {
         JobState::Enabled => false,
-        JobState::Disabled => origin.is_timed(),
+        JobState::Disabled => origin.is_timed() || origin == Origin::Boot,
         JobState::Removed => true,
     }
 }

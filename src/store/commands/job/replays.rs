@@ -56,14 +56,18 @@ impl Store {
 }
 
 /// Admits `run` with the input of `old`. If `old` failed or timed out, it is marked as continued, so that a later
-/// replay of all failed events does not repeat its event.
+/// replay of all failed events does not repeat its event. A dry run leaves it as it is.
 fn admit_replay(tx: &Tx, old: &RunId, run: NewRun) -> Result<RunId> {
     runs::status(tx, old)?;
     if inputs::is_pruned(tx, old)? {
         return Err(input_is_pruned(old).into());
     }
     let input = inputs::of_run(tx, old)?.ok_or_else(|| Problem::conflict(format!("{old} had no event")))?;
+    let is_dry = run.plan.dry_run.is_some();
     let new = runs::admit(tx, &NewRun { input: Some(input), ..run })?;
+    if is_dry {
+        return Ok(new);
+    }
     tx.execute("UPDATE runs SET continued_by = $2 WHERE id = $1 AND status IN ('failed', 'timed_out')", &[old, &new])?;
     Ok(new)
 }

@@ -93,7 +93,7 @@ impl Journal {
         estimate: Spend,
         effects: Vec<Effect>,
     ) -> Result<Option<BudgetExceeded>> {
-        let (run, account) = (self.run.id.clone(), account.clone());
+        let (run, account, effects) = (self.run.id.clone(), account.clone(), self.run.permitted_effects(effects));
         let step = Step { usage: Some(estimate), ..self.next_step(action, effect) };
         let begin = move |tx: &Tx| {
             if let Some(exceeded) = spend::check_budgets(tx, &account)? {
@@ -149,7 +149,7 @@ impl Journal {
     /// Records an outside agent's call to an internal tool, in one commit with its effects. The agent's own step is
     /// renumbered to come after the call, because recovery assumes that only the last step can be unfinished.
     pub async fn record_inner_call(&mut self, call: ToolCall, result: StepResult, effects: Vec<Effect>) -> Result<()> {
-        let (run, number) = (self.run.id.clone(), self.last_number());
+        let (run, number, effects) = (self.run.id.clone(), self.last_number(), self.run.permitted_effects(effects));
         let result = Some(self.redactor.redact_data(result));
         let step = Step { number, result, ..self.next_step(StepAction::Tool(call), EffectClass::Internal) };
         let record = move |tx: &Tx| {
@@ -186,6 +186,7 @@ impl Journal {
 
     /// Applies effects that do not belong to any step. This write is not fenced.
     pub async fn apply_effects(&self, effects: Vec<Effect>) -> Result<()> {
+        let effects = self.run.permitted_effects(effects);
         self.store.write_with_retry("note", move |tx: &Tx| cascade::apply_effects(tx, &effects)).await
     }
 
@@ -215,7 +216,7 @@ impl Journal {
         effects: Vec<Effect>,
         charge: Option<(Account, Spend)>,
     ) -> Result<()> {
-        let run = self.run.id.clone();
+        let (run, effects) = (self.run.id.clone(), self.run.permitted_effects(effects));
         let step = self.run.steps.last_mut().ok_or(StoreError::Fenced)?;
         let (attempt, number) = (step.attempt, step.number);
         let result = self.redactor.redact_data(result);

@@ -14,7 +14,7 @@ use crate::{
     store::{
         Result, Store, StoreError, cascade,
         db::tx::Tx,
-        tables::{open_run, runs, steps, subtasks},
+        tables::{jobs, open_run, runs, steps, subtasks},
     },
 };
 
@@ -57,6 +57,8 @@ fn continue_lost_run(tx: &Tx, id: &RunId, happened: bool) -> Result<RunId> {
     if let Work::Turn(turn) = &mut plan.work {
         turn.lineage = Some(lost.lineage().into());
     }
+    let job = lost.job.as_ref().map(|job| jobs::find_readable(tx, job)).transpose()?.flatten();
+    let booted_gateway = plan.gateway.clone().filter(|_| job.is_some_and(|job| job.definition.runs_at_boot()));
     let new = NewRun {
         inherited_key: Some(lost.idempotency_key()),
         parent: lost.parent,
@@ -70,6 +72,7 @@ fn continue_lost_run(tx: &Tx, id: &RunId, happened: bool) -> Result<RunId> {
         ..NewRun::new(Origin::Resolve, plan)
     };
     let new = runs::admit(tx, &new)?;
+    booted_gateway.iter().try_for_each(|gateway| runs::pin_to(tx, &new, gateway))?;
     tx.fenced("UPDATE runs SET continued_by = $2 WHERE id = $1", &[id, &new])?;
     subtasks::transfer_to_continuation(tx, id, &new)?;
     match resolution::continuation_steps(lost.steps, happened, tx.now) {

@@ -55,3 +55,7 @@ CREATE INDEX inputs_by_output ON inputs (output) WHERE output IS NOT NULL;
 ALTER TABLE parts ADD COLUMN output INTEGER;
 ALTER TABLE parts ADD COLUMN output_start INTEGER;
 CREATE INDEX parts_by_output ON parts (output) WHERE output IS NOT NULL;
+
+-- The jobs that run at boot or only by hand. They have neither a cursor nor events to be found by.
+CREATE INDEX jobs_without_slots ON jobs (removed_at)
+    WHERE timing LIKE '{_trigger_:_boot_%' OR timing LIKE '{_trigger_:_manual_%';

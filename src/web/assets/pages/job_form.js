@@ -34,7 +34,7 @@ function fields(keys, job) {
   };
   /** @type {(key: string, label: string, choices: readonly string[]) => Child} */
   const group = (key, label, choices) =>
-    h("div.chosen", field({ key, label, choices, value: choices.find((one) => values.has(one)) }), choices.map(of));
+    h("div.chosen", field({ key, label, choices, value: choices.find((one) => values.get(one)) }), choices.map(of));
   const rest = Object.keys(keys).filter((key) => ![...TRIGGERS, ...PAYLOADS, job && "enabled"].includes(key));
   const isInFront = (/** @type {string} */ key) => IN_FRONT.includes(key) || values.has(key);
   const others = rest.filter((key) => !isInFront(key));
@@ -56,8 +56,9 @@ function texts(element) {
   const { trigger, payload, name, ...all } = typed(element);
   for (const key of [...TRIGGERS, ...PAYLOADS]) {
     const isChosen = key === trigger || key === payload;
-    find(`[data-field=${key}]`, element).hidden = !isChosen;
+    find(`[data-field=${key}]`, element).hidden = !isChosen || key === "manual";
     if (!isChosen) all[key] = "";
+    else if (key === "manual") all[key] = "true";
   }
   return { name: name?.trim(), chosen: [trigger ?? "", payload ?? ""], all };
 }

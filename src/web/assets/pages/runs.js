@@ -30,6 +30,7 @@ const about = (run) =>
   facts([
     ["Id", h("code", run.id)],
     ["Origin", dotted(spaced(run.origin), run.asked_by && `asked by ${run.asked_by}`)],
+    ["Given variables", run.env?.join(", ")],
     ["Job", run.job && link(["jobs", run.job])],
     ["Goal", run.goal && link(["goals", run.goal])],
     ["Session", run.session && link(["chat", run.session])],
@@ -56,12 +57,14 @@ export async function run({ names: [id = ""] }) {
     h("span.faint", "/"),
     h("span", run.job ?? spaced(run.origin)),
     badge(run.status),
+    run.dry_run && badge("dry_run"),
   ];
   return () => [
     heading(title, runButtons(run)),
     h("div.pair", why(explanation), card("About", about(run))),
     text("Error", error),
     text("Output", output),
+    text("Held back", run.held_back && JSON.stringify(run.held_back, null, 2)),
     text(`Input from ${input?.source}`, input?.text),
     steps.length > 0 && card("Steps", stepList(run)),
     attempts.length > 0 && card("Attempts", attemptTable(attempts)),

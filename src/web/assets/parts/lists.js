@@ -15,7 +15,7 @@ function outcome({ status, reason, count, waits_for, error, output }) {
 export const runTable = (runs, isOfOneJob = false) =>
   table(runs, ({ id }) => id, {
     "Run.lead.name": ({ id, job, origin }) => link(["runs", id], spaced((isOfOneJob ? null : job) ?? origin)),
-    Status: ({ status }) => badge(status),
+    Status: ({ status, dry_run }) => [badge(status), dry_run && badge("dry_run")],
     "When.faint": ({ started_at, last_due_at, created_at }) => when(started_at ?? last_due_at ?? created_at),
     "Took.minor": took,
     Delivery: ({ delivery }) => delivery !== "none" && badge(delivery),

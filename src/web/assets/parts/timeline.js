@@ -6,14 +6,24 @@ import { address } from "../view.js";
 import { jobButtons } from "./buttons.js";
 import { badge, link, tone, when } from "./layout.js";
 
-export const TRIGGERS = /** @type {const} */ (["cron", "every", "at", "hook", "stream", "on_exit", "after", "gmail"]);
+export const TRIGGERS = /** @type {const} */ ([
+  "cron",
+  "every",
+  "at",
+  "hook",
+  "stream",
+  "on_exit",
+  "after",
+  "gmail",
+  "manual",
+]);
 export const PAYLOADS = /** @type {const} */ (["run", "prompt", "say", "event", "prompt_file"]);
 export const REACHES = { Hour: "1h", Day: "", Week: "7d" };
 
 /** @param {Api.JobView} job */
 function trigger(job) {
   const key = TRIGGERS.find((key) => job[key]);
-  if (!key || key === "hook") return key ?? "";
+  if (!key || key === "hook" || key === "manual") return key ?? "";
   return `${spaced(key)} ${job.at?.endsWith("Z") ? exact(job.at) : brief(job.gmail?.account ?? written(job[key]), 60)}`;
 }
 
