@@ -94,7 +94,7 @@ fn later_reads_see_what_it_has_written_even_after_a_crash() {
     ];
     let mut tend = Tend::new(&format!("{}{AGENT}{}", model.config(), brief(&calls)));
     tend.start_with(&[("TEND_TEST_CRASH", "after tool 2")]);
-    tend.open("POST /api/v1/jobs/brief/run", &tend.read("state/control.token"), r#"{"dry_run": true}"#);
+    let _request = tend.open("POST /api/v1/jobs/brief/run", &tend.read("state/control.token"), r#"{"dry_run": true}"#);
     tend.crash();
     tend.start();
     let run = tend.await_run("brief", "succeeded");
@@ -116,7 +116,7 @@ fn a_lost_one_stays_dry_when_it_is_resolved() {
     tend.set_clock("2027-01-01T03:00:00Z", 1);
     tend.start();
     tend.await_run("brief", "lost");
-    assert_has(&tend.fails(&format!("jobs run brief --replay {}", id(&run)), 1), &["is a dry run"]);
+    assert_has(&tend.fails(&format!("jobs run brief --replay {}", id(&run)), 2), &["is a dry run"]);
     tend.run(&format!("resolve {} --not-happened", id(&run)));
     let resumed = tend.await_run("brief", "succeeded");
     assert_eq!((&resumed["dry_run"], held_tools(&resumed)), (&json!(true), vec!["exec"]));
@@ -218,7 +218,7 @@ fn a_text_and_an_event_are_shown_with_their_places_and_an_outside_agent_is_refus
     let tend = Tend::serving(&config);
     assert_eq!(tend.run("jobs run say --dry-run"), "It would send to inbox:\n  Tea.\n");
     assert_has(&tend.run("jobs run event --dry-run"), &["event for session main/main", "Look."]);
-    assert_has(&tend.fails("jobs run code --dry-run", 1), &["outside program"]);
+    assert_has(&tend.fails("jobs run code --dry-run", 2), &["outside program"]);
     tend.settle();
     assert_eq!((model.count(), tend.items("outbox").len(), tend.items("tasks?all=true").len()), (0, 0, 2));
 }
