@@ -47,7 +47,10 @@ fn describe_command(heading: &str, ResolvedCommand { arguments, cwd, env, inheri
 }
 
 fn describe_call(HeldCall { tool, arguments, result }: &HeldCall) -> String {
-    let arguments = arguments.as_object().into_iter().flatten().map(|(name, value)| (name.as_str(), plain(value)));
+    let arguments = arguments.as_object().into_iter().flatten().map(|(name, value)| {
+        let text = plain(value);
+        (name.as_str(), if text.trim().is_empty() { value.to_string() } else { text })
+    });
     // This tool's result is the only place that names the route which it resolved.
     let route = (tool == Tool::Message.as_str()).then(|| ("result", result.clone()));
     format!("It would call {tool}:{}", labelled(arguments.chain(route)))

@@ -42,7 +42,7 @@ impl Explainer<'_> {
         }
         if let Some(run) = self.store.last_ended_run(dry_run::stored_job_name(name)).await? {
             self.say(format!(
-                "Its latest dry run, {}, {}. That counts for nothing here.",
+                "Its latest dry run, {}, {}. A dry run does not count as a run of the job.",
                 run.id,
                 run.status.describe()
             ));

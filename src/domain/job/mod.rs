@@ -35,7 +35,10 @@ pub use self::creator::JobCreator;
 use self::{
     spec::JobSpec,
     timing::{FindZone, Timing, Trigger},
-    trigger::source::{EventBinding, EventSource},
+    trigger::{
+        after::AfterOn,
+        source::{EventBinding, EventSource},
+    },
 };
 use super::{base::problem::Problem, run::Origin};
 use crate::{
@@ -175,6 +178,11 @@ impl JobDefinition {
 
     pub fn runs_at_boot(&self) -> bool {
         self.timing.trigger == Trigger::Boot
+    }
+
+    /// Returns how the jobs that this one follows must end, if it follows any.
+    pub fn after_on(&self) -> Option<AfterOn> {
+        if let Some(EventSource::After { on, .. }) = self.event_source() { Some(*on) } else { None }
     }
 
     pub fn is_created_by_guest(&self) -> bool {

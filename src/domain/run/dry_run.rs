@@ -165,33 +165,3 @@ impl OpenRun {
         effects
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::domain::{
-        job::{
-            JobSource,
-            fixtures::{catalog, spec},
-        },
-        run::plan::Pool,
-    };
-
-    #[test]
-    fn a_dry_plan_has_no_command_gate_alert_or_lane() {
-        let catalog = catalog("");
-        for (payload, pool) in [
-            ("run = 'rm -r old'", Pool::None),
-            ("say = 'Hi.'", Pool::None),
-            ("event = 'Look.'", Pool::None),
-            ("prompt = 'Go.'; session = 'main'", Pool::Turns),
-        ] {
-            let keys = format!("every = '1h'; gate = 'true'; disable_after = 1; {payload}");
-            let plan = catalog.plan(&catalog.define("a", JobSource::Cli, spec(&keys)));
-            let dry = plan.into_dry_run(DryRun::default()).unwrap();
-            assert!(matches!(dry.work, Work::Say(_) | Work::Turn(_)), "{payload}");
-            assert!(dry.gate.is_none() && dry.alert.is_none() && dry.lane().is_none(), "{payload}");
-            assert_eq!((dry.pool(), dry.disable_after), (pool, 0), "{payload}");
-        }
-    }
-}

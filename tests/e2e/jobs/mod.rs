@@ -8,6 +8,7 @@ mod commands;
 mod dry_runs;
 mod failures;
 mod gates;
+mod locks;
 mod output;
 mod pause;
 mod policies;
