@@ -54,7 +54,7 @@ const INVARIANT_CHECKS: [(&str, &str); 11] = [
         "is enabled, yet has neither a next slot nor an open run",
         "SELECT name FROM jobs WHERE disabled IS NULL AND next_at IS NULL AND removed_at IS NULL
            AND (intake IS NULL OR last_due_at IS NOT NULL)
-           AND NOT (timing LIKE '{_trigger_:_boot_%' OR timing LIKE '{_trigger_:_manual_%')
+           AND NOT (timing LIKE '__trigger_:_boot_%' OR timing LIKE '__trigger_:_manual_%')
            AND NOT EXISTS (SELECT 1 FROM runs WHERE job = name AND ended_at IS NULL)",
     ),
 ];

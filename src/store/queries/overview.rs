@@ -103,7 +103,7 @@ pub fn read_overview(tx: &Tx) -> Result<Overview> {
                 )?
                 + count(
                     "SELECT count(*) FROM jobs WHERE removed_at IS NULL AND disabled IS NULL
-                       AND (timing LIKE '{_trigger_:_boot_%' OR timing LIKE '{_trigger_:_manual_%')",
+                       AND (timing LIKE '__trigger_:_boot_%' OR timing LIKE '__trigger_:_manual_%')",
                 )?,
             disabled: count("SELECT count(*) FROM jobs WHERE disabled IS NOT NULL AND removed_at IS NULL")?,
             imported: count("SELECT count(*) FROM jobs WHERE disabled = 'imported' AND removed_at IS NULL")?,

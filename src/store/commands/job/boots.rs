@@ -36,7 +36,7 @@ impl Store {
             let known = known_boots(tx)?;
             let restored_at = pause::active(tx)?.filter(|pause| pause.restored).map(|pause| pause.since);
             let without_slots = "SELECT * FROM jobs WHERE removed_at IS NULL
-                                   AND (timing LIKE '{_trigger_:_boot_%' OR timing LIKE '{_trigger_:_manual_%')";
+                                   AND (timing LIKE '__trigger_:_boot_%' OR timing LIKE '__trigger_:_manual_%')";
             let mut jobs: Vec<_> =
                 tx.all(without_slots, &[], |row| Ok(jobs::read(row).ok()))?.into_iter().flatten().collect();
             jobs.sort_by(|one, other| one.definition.name.cmp(&other.definition.name));

@@ -90,4 +90,4 @@ WHERE lock_name IS NOT NULL AND status = 'queued' AND rank + 0 < 4
 
 -- The jobs that run at boot or only by hand. They have neither a cursor nor events to be found by.
 CREATE INDEX jobs_without_slots ON jobs (removed_at)
-    WHERE timing LIKE '{_trigger_:_boot_%' OR timing LIKE '{_trigger_:_manual_%';
+    WHERE timing LIKE '__trigger_:_boot_%' OR timing LIKE '__trigger_:_manual_%';
