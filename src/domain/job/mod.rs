@@ -4,6 +4,8 @@
 
 pub mod agent_jobs;
 pub mod alerts;
+pub mod boot;
+pub mod by_hand;
 pub mod catalog;
 mod creator;
 pub mod delegator;
@@ -34,7 +36,7 @@ use serde::{Deserialize, Serialize};
 pub use self::creator::JobCreator;
 use self::{
     spec::JobSpec,
-    timing::{FindZone, Timing},
+    timing::{FindZone, Timing, Trigger},
     trigger::{
         after::AfterOn,
         source::{EventBinding, EventSource},
@@ -178,6 +180,10 @@ impl JobDefinition {
         self.event_binding.as_ref().map(|binding| &binding.source)
     }
 
+    pub fn runs_at_boot(&self) -> bool {
+        self.timing.trigger == Trigger::Boot
+    }
+
     /// Returns how the jobs that this one follows must end, if it follows any.
     pub fn after_on(&self) -> Option<AfterOn> {
         if let Some(EventSource::After { on, .. }) = self.event_source() { Some(*on) } else { None }
@@ -284,6 +290,8 @@ impl Job {
                 return Ok(Job { anchor: now, last_due_at: None, disabled: None, ..self });
             }
             None
+        } else if matches!(self.definition.timing.trigger, Trigger::Boot | Trigger::Manual) {
+            None
         } else if self.definition.timing.is_once() {
             Some(self.anchor).filter(|_| !self.has_fired())
         } else {
@@ -336,7 +344,7 @@ impl Job {
 
     /// Returns whether this is an `at` job whose time has passed.
     pub fn is_overdue(&self, now: Timestamp) -> bool {
-        self.definition.spec.at.is_some() && self.anchor < now
+        self.definition.spec.one_shot_time().is_some() && self.anchor < now
     }
 
     /// Returns whether this is a one-shot whose slot has been admitted.

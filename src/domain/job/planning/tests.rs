@@ -3,9 +3,12 @@
 use super::*;
 use crate::{
     calendar::TimeDelta,
-    domain::job::{
-        JobCreator,
-        fixtures::{catalog, spec},
+    domain::{
+        job::{
+            JobCreator,
+            fixtures::{catalog, spec},
+        },
+        run::plan::Pool,
     },
 };
 
@@ -132,5 +135,23 @@ fn a_heartbeat_works_through_its_checklist_and_ignores_the_defaults() {
         assert!(turn.is_checklist() && plan.gate.is_none());
         assert_eq!((&plan.route, turn.model.as_deref()), (&Some("phone".into()), Some("priced")));
         assert_eq!((&turn.session, turn.remembers), (&Some(SessionKey::new(MAIN, MAIN)), !isolated));
+    }
+}
+
+#[test]
+fn a_dry_plan_has_no_command_gate_lock_alert_or_lane() {
+    let catalog = catalog("");
+    for (payload, pool) in [
+        ("run = 'rm -r old'", Pool::None),
+        ("say = 'Hi.'", Pool::None),
+        ("event = 'Look.'", Pool::None),
+        ("prompt = 'Go.'; session = 'main'", Pool::Turns),
+    ] {
+        let keys = format!("every = '1h'; gate = 'true'; lock = 'disk'; disable_after = 1; {payload}");
+        let plan = catalog.plan(&catalog.define("a", JobSource::Cli, spec(&keys)));
+        let dry = plan.into_dry_run(Default::default()).unwrap();
+        assert!(matches!(dry.work, Work::Say(_) | Work::Turn(_)), "{payload}");
+        assert!(dry.gate.is_none() && dry.lock.is_none() && dry.alert.is_none() && dry.lane().is_none(), "{payload}");
+        assert_eq!((dry.pool(), dry.disable_after), (pool, 0), "{payload}");
     }
 }

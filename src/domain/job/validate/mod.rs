@@ -9,7 +9,7 @@ use super::{
     trigger::source,
 };
 use crate::{
-    calendar::{Cron, TimeDelta},
+    calendar::{Cron, JobAt, TimeDelta},
     domain::{
         agent::quiet::QuietMode,
         base::{
@@ -29,9 +29,11 @@ const MAX_RETRIES: u32 = 100;
 /// A description is limited so that it suits a list of jobs.
 pub const MAX_DESCRIPTION_CHARS: usize = 200;
 /// Linux rejects a longer argument or environment variable.
-const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
+pub(super) const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
+/// These keys go with an `at` that is a time, but not with "boot".
+const SLOT_KEYS: [&str; 4] = ["timezone", "missed", "max_late", "keep"];
 /// Each of these keys is valid only if the job also has one of the keys listed with it.
 const KEY_DEPENDENCIES: &[(&str, &[&str])] = &[
     ("timezone", TIMED_KEYS),
@@ -218,10 +220,9 @@ impl Catalog {
     fn check_agent(&self, spec: &JobSpec) -> Result<(), BadKey> {
         let name = spec.agent.as_deref().unwrap_or(MAIN);
         let agent = self.agent(name).map_err(BadKey::at("agent"))?;
-        if let Some(tool) = agent
-            .tools
-            .first_unmatched(spec.tools.as_deref().filter(|_| spec.is_turn() || !spec.is_timed()).unwrap_or_default())
-        {
+        if let Some(tool) = agent.tools.first_unmatched(
+            spec.tools.as_deref().filter(|_| spec.is_turn() || spec.takes_events()).unwrap_or_default(),
+        ) {
             return BadKey::refuse(
                 "tools",
                 format!("its agent has no tool {tool:?}; add it to the agent's `tools` first"),
@@ -240,7 +241,7 @@ impl Catalog {
 /// Validates that the job has exactly one trigger, exactly one payload, and no key that would have no effect.
 fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
     let keys = spec.keys();
-    let has = |key: &str| keys.keys().any(|own| own == key);
+    let has = |key: &str| keys.contains_key(key) && (key != "manual" || spec.is_manual());
     let is_set = |key: &&str| has(key) || *key == "gate" && has_default_gate;
     let given = |group: &[&'static str]| group.iter().copied().filter(is_set).collect::<Vec<_>>();
     for (kind, group) in [("trigger", &TRIGGERS[..]), ("payload", &PAYLOADS[..])] {
@@ -250,8 +251,11 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
             [one, other, ..] => return BadKey::refuse(other, format!("it has both `{one}` and `{other}`; keep one")),
         }
     }
+    if let Some(key) = SLOT_KEYS.into_iter().find(|key| spec.at == Some(JobAt::Boot) && has(key)) {
+        return BadKey::refuse(key, format!("`{key}` means nothing with at = \"boot\"; take it out"));
+    }
     // An `event` job with an outside trigger may set `tools`, which apply to the turn that handles the event.
-    let is_for_its_wake = |key| key == "tools" && spec.event.is_some() && !spec.is_timed();
+    let is_for_its_wake = |key| key == "tools" && spec.event.is_some() && spec.takes_events();
     match KEY_DEPENDENCIES
         .iter()
         .copied()

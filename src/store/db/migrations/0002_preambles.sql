@@ -87,3 +87,7 @@ SELECT id, job, lock_name, attended, agent,
 FROM runs AS waiter
 WHERE lock_name IS NOT NULL AND status = 'queued' AND rank + 0 < 4
   AND (SELECT blocker FROM blockers WHERE blockers.id = waiter.id) IS NULL;
+
+-- The jobs that run at boot or only by hand. They have neither a cursor nor events to be found by.
+CREATE INDEX jobs_without_slots ON jobs (removed_at)
+    WHERE timing LIKE '__trigger_:_boot_%' OR timing LIKE '__trigger_:_manual_%';
