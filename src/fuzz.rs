@@ -1,12 +1,13 @@
 //! Feeds Tend's own parsers with seeded mutations of real input. `TEND_FUZZ` sets the number of cases.
 
-use std::{env, fs, panic};
+use std::{env, fs, panic, process::Command};
 
 use fastrand::Rng;
 
 use crate::{
     calendar::{Cron, TimeDelta, Timestamp, Zone},
     channels::KINDS,
+    domain::job::spec::CommandLine,
     domain::message::{
         route::{ChannelEntry, Routes},
         split::{MessageText, SizeLimit},
@@ -131,6 +132,35 @@ fn a_crontab_line_is_refused_or_becomes_a_job_with_a_schedule() {
             for job in reading.candidates.iter().filter(|candidate| candidate.refusal.is_none()) {
                 assert!(job.keys.is_timed() && job.keys.run.is_some(), "{:?}", job.keys);
                 assert!(keys.insert(&job.key), "two lines would be imported as one job");
+            }
+        }
+    });
+}
+
+#[test]
+fn a_timer_is_refused_or_becomes_jobs_with_a_schedule_and_a_valid_script() {
+    let folder = tempfile::tempdir().unwrap();
+    let samples = [
+        "[Timer]\nOnCalendar=Mon..Fri *-*-1..7 6,18:0/20:30 Europe/Berlin\nOnCalendar=*-02~1\nRandomizedDelaySec=1h 5m\n\
+         [Service]\nExecStart=-/bin/echo \"a b\" \\x41 $A ${B}c %i \\\n  %% ; true\nType=oneshot\nEnvironment=A=1 'B=2 3'\n",
+        "[Unit]\nConditionPathExists=|!/a\nAssertFileNotEmpty=/b\n[Timer]\nOnBootSec=5\nOnCalendar=2030-1-1,2 3:4\n\
+         [Service]\nExecCondition=test -e x\nExecStart=@/bin/sh a\nExecStopPost=:a $B\nStandardOutput=append:/c\n",
+    ];
+    let words = "*|,|..|/|~|-|:|%|%I|\\|\\u|=|'|\"|$|${|}|;| ; |@|[|Sun |\nOnCalendar=daily\n|\nOnUnitActiveSec=1d\n";
+    fuzz(&samples, words, |text| {
+        // The same text serves as both units, since each reads only its own sections.
+        let [timer, service] = ["timer", "service"].map(|kind| folder.path().join(format!("a@b.{kind}")));
+        [&timer, &service].into_iter().for_each(|path| fs::write(path, text).unwrap());
+        let (zone, now) = (Zone::utc(), "2027-01-01T00:00:00Z".parse().unwrap());
+        let context = import::TimerContext { zone: &zone, now, home: folder.path(), is_user: false };
+        let candidates = import::systemd(&[timer], &context).unwrap().candidates;
+        assert!(!candidates.is_empty(), "the timer is missing from the report");
+        for keys in candidates.iter().filter(|candidate| candidate.refusal.is_none()).map(|candidate| &candidate.keys) {
+            assert!(keys.at.is_some() || keys.every.is_some() || keys.cron.as_ref().unwrap().parse::<Cron>().is_ok());
+            for command in [keys.run.as_ref().unwrap()].into_iter().chain(&keys.gate) {
+                let CommandLine::Shell(script) = command else { continue };
+                // With -n, the shell only checks the syntax.
+                assert!(Command::new("/bin/sh").args(["-nc", script]).status().unwrap().success(), "{script}");
             }
         }
     });

@@ -60,7 +60,7 @@ impl Zone {
     }
 
     /// Returns the first second after `from` at which the UTC offset differs. The offset at `until` must differ.
-    pub(super) fn change_between(&self, from: Timestamp, until: Timestamp) -> Timestamp {
+    pub fn change_between(&self, from: Timestamp, until: Timestamp) -> Timestamp {
         let offset = self.offset(from);
         let (mut old, mut new) = (from.seconds(), until.seconds());
         while new - old > 1 {

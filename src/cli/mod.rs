@@ -131,7 +131,7 @@ enum Command {
     /// Check the config file, or print its schema
     #[command(subcommand)]
     Config(offline::ConfigCommand),
-    /// Import the jobs of a crontab or of OpenClaw; they start out disabled
+    /// Import the jobs of crontabs, systemd timers or OpenClaw; they start out disabled
     #[command(subcommand)]
     Import(import::Command),
     /// Serve jobs, tasks, goals and messages to another agent, as an MCP server on stdio

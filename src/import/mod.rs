@@ -2,16 +2,18 @@
 
 mod crontab;
 mod openclaw;
+mod systemd;
 
 use std::{
-    fs::File,
+    fs::{self, File},
     io::{self, Read},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 pub use self::{
     crontab::{UserColumn, read as crontab},
     openclaw::read as openclaw,
+    systemd::{TimerContext, read as systemd},
 };
 use crate::domain::{
     base::problem::{Problem, ProblemCode},
@@ -19,6 +21,8 @@ use crate::domain::{
 };
 
 const MAX_FILE_BYTES: u64 = 16 * 1024 * 1024;
+/// A variable with one of these in its name is likely to be a secret.
+const PASSWORD_WORDS: [&str; 4] = ["PASS", "SECRET", "TOKEN", "_KEY"];
 
 /// Everything that was read from one source.
 #[derive(Default)]
@@ -41,6 +45,41 @@ fn read_source(path: &Path) -> Result<Vec<u8>, Problem> {
         _ if bytes.contains(&0) => Err(unreadable(path, "it is not UTF-8 text; save it as UTF-8")),
         _ => Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec()),
     }
+}
+
+/// Reads a file that a folder lists or that another file names. Only a regular file is read, since a pipe would hang.
+fn read_listed_file(path: &Path) -> Result<Vec<u8>, String> {
+    if fs::metadata(path).is_ok_and(|file| !file.is_file()) {
+        return Err(unreadable(path, "it is not a regular file").message);
+    }
+    read_source(path).map_err(|problem| problem.message)
+}
+
+/// Returns the paths in a folder, in the order of their names.
+fn list_folder(folder: &Path) -> Result<Vec<PathBuf>, Problem> {
+    let paths: io::Result<Vec<_>> =
+        fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths = paths.map_err(|error| unreadable(folder, error))?;
+    paths.sort();
+    Ok(paths)
+}
+
+/// Returns the last part of a path, which is empty if it is not UTF-8.
+fn file_name(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
+/// Returns the candidate that reports a whole file as not imported.
+fn refused(file: &Path, cause: impl Into<String>) -> Candidate {
+    let (source, place) = (file_name(file).to_owned(), file.display().to_string());
+    Candidate { source, place, refusal: Some(cause.into()), ..Candidate::default() }
+}
+
+/// Returns a note for each of these variables that seems to hold a secret.
+fn password_notes<'a>(names: impl Iterator<Item = &'a String>) -> impl Iterator<Item = String> {
+    names.filter(|name| PASSWORD_WORDS.iter().any(|word| name.contains(word))).map(|name| {
+        format!("{name} is stored as plain text; if it is a secret, give it with `tend jobs edit --env-from-file`")
+    })
 }
 
 fn unreadable(path: &Path, cause: impl std::fmt::Display) -> Problem {

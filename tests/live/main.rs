@@ -13,6 +13,7 @@ mod postgres;
 mod protocols;
 mod restarts;
 mod sdk_types;
+mod timers;
 
 use std::process::Command;
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, HashSet},
+    env,
     path::{Path, PathBuf},
 };
 
@@ -22,7 +23,7 @@ use crate::{
             import::{Candidate, CandidateReport, EnabledImports, ImportContext, ImportStatus, MAX_IMPORT_BYTES},
         },
     },
-    import::{self, UserColumn},
+    import::{self, TimerContext, UserColumn},
 };
 
 #[derive(clap::Subcommand)]
@@ -37,7 +38,7 @@ pub enum Command {
     },
     /// Import from a crontab: `crontab -l | tend import crontab -`
     Crontab {
-        /// The crontab; use - for stdin
+        /// The crontab, or a folder such as /etc/cron.d or /etc/cron.daily; use - for stdin
         file: PathBuf,
         /// Each line names a user, as in /etc/crontab and /etc/cron.d
         #[arg(long)]
@@ -45,6 +46,18 @@ pub enum Command {
         /// The lines name no user, as in the output of `crontab -l`
         #[arg(long, conflicts_with = "system")]
         no_user: bool,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Import systemd timers with their services: `tend import systemd /etc/systemd/system`
+    #[command(visible_alias = "timers")]
+    Systemd {
+        /// A .timer file, or a folder of units such as ~/.config/systemd/user
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+        /// The units are yours and not the system's, although they are not in a folder for user units
+        #[arg(long)]
+        user: bool,
         #[command(flatten)]
         options: Options,
     },
@@ -62,13 +75,17 @@ pub struct Options {
 
 impl Command {
     pub async fn run(self, context: &Context) -> CliResult {
-        let (Self::Openclaw { options, .. } | Self::Crontab { options, .. }) = &self;
+        let (Self::Openclaw { options, .. } | Self::Crontab { options, .. } | Self::Systemd { options, .. }) = &self;
         let zone = options.timezone.as_deref().map_or_else(zones::host_zone, zones::find).map_err(Problem::invalid)?;
         let reading = match &self {
             Self::Openclaw { path, .. } => import::openclaw(path, zone.name())?,
             Self::Crontab { file, system: true, .. } => import::crontab(file, zone.name(), UserColumn::Present)?,
             Self::Crontab { file, no_user: true, .. } => import::crontab(file, zone.name(), UserColumn::Absent)?,
             Self::Crontab { file, .. } => import::crontab(file, zone.name(), user_column_at(file))?,
+            Self::Systemd { paths, user, .. } => {
+                let home = env::home_dir().unwrap_or_default();
+                import::systemd(paths, &TimerContext { zone: &zone, now: clock::now(), home: &home, is_user: *user })?
+            }
         };
         context.screen.warnings(&reading.warnings);
         if reading.candidates.is_empty() {
@@ -86,10 +103,10 @@ impl Command {
     }
 }
 
-/// Infers from a crontab's location whether its lines name a user, as cron itself does.
+/// Infers from the location of a crontab or of its folder whether its lines name a user, as cron itself does.
 fn user_column_at(file: &Path) -> UserColumn {
     let file = std::path::absolute(file).unwrap_or_default();
-    if file == Path::new("/etc/crontab") || file.starts_with("/etc/cron.d") {
+    if file == Path::new("/etc/crontab") || file.ancestors().take(2).any(|place| place.ends_with("cron.d")) {
         UserColumn::Present
     } else if file.starts_with("/var/spool/cron") || file.starts_with("/etc/crontabs") {
         UserColumn::Absent

@@ -1,6 +1,7 @@
 //! Reads a crontab(5) file in the way that Vixie cron and cronie do.
 
 mod dialects;
+mod folders;
 mod users;
 
 use std::{
@@ -12,9 +13,9 @@ use serde_json::json;
 
 pub use self::users::UserColumn;
 use self::users::{ALWAYS_USERS, Host};
-use super::{ParsedSource, read_source, with_input};
+use super::{ParsedSource, password_notes, read_source, with_input};
 use crate::{
-    calendar::Cron,
+    calendar::{Cron, JobAt},
     domain::{
         base::{
             problem::Problem,
@@ -34,8 +35,7 @@ const CRON_VARIABLES: [&str; 3] = ["MAILTO", "CRON_TZ", "SHELL"];
 /// Tend has no equivalent of these cron variables, so they are reported as dropped.
 const UNSUPPORTED_VARIABLES: [&str; 5] =
     ["MAILFROM", "CONTENT_TYPE", "CONTENT_TRANSFER_ENCODING", "RANDOM_DELAY", "MLS_LEVEL"];
-/// A variable with one of these in its name is likely to be a secret.
-const PASSWORD_WORDS: [&str; 4] = ["PASS", "SECRET", "TOKEN", "_KEY"];
+const AT_BOOT: &str = "@reboot";
 /// The number of possible values of the minute, hour, day, month and weekday fields.
 const WIDTHS: [u32; 5] = [60, 24, 31, 12, 7];
 const MAX_TITLE_CHARS: usize = 80;
@@ -49,15 +49,22 @@ struct Crontab<'a> {
     /// The comment just above the current line, which becomes the job's title.
     comment: Option<String>,
     /// How many times each job has appeared so far, so that identical lines get different keys.
-    seen: HashMap<String, usize>,
+    seen: &'a mut HashMap<String, usize>,
 }
 
+/// Reads a crontab, or a whole folder.
 pub fn read(path: &Path, zone: &str, user_column: UserColumn) -> Result<ParsedSource, Problem> {
-    let bytes = read_source(path)?;
+    if path != "-" && path.is_dir() {
+        return folders::read(path, zone, user_column);
+    }
+    Ok(parse(&read_source(path)?, zone, user_column, &mut HashMap::new()))
+}
+
+fn parse(bytes: &[u8], zone: &str, user_column: UserColumn, seen: &mut HashMap<String, usize>) -> ParsedSource {
     let names_user =
         |line| schedule(line, &mut Vec::new()).is_ok_and(|(_, rest)| ALWAYS_USERS.contains(&split_first_word(rest).0));
     let has_users =
-        user_column == UserColumn::Unknown && String::from_utf8_lossy(&bytes).lines().map(str::trim).any(names_user);
+        user_column == UserColumn::Unknown && String::from_utf8_lossy(bytes).lines().map(str::trim).any(names_user);
     let warning = has_users.then(|| "a line names a user, so all are read as those of a system crontab".to_owned());
 
     let mut crontab = Crontab {
@@ -66,12 +73,12 @@ pub fn read(path: &Path, zone: &str, user_column: UserColumn) -> Result<ParsedSo
         host: Host::read(),
         variables: BTreeMap::new(),
         comment: None,
-        seen: HashMap::new(),
+        seen,
     };
     let lines = bytes.split(|&byte| byte == b'\n').zip(1..);
     let candidates =
         lines.filter_map(|(line, number)| Some(Candidate { place: format!("line {number}"), ..crontab.line(line)? }));
-    Ok(ParsedSource { candidates: candidates.collect(), warnings: warning.into_iter().collect() })
+    ParsedSource { candidates: candidates.collect(), warnings: warning.into_iter().collect() }
 }
 
 impl Crontab<'_> {
@@ -120,15 +127,12 @@ impl Crontab<'_> {
         }
         let dropped = UNSUPPORTED_VARIABLES.iter().filter(|name| self.variables.contains_key(**name));
         notes.extend(dropped.map(|name| format!("dropped: {name}")));
-        let passwords = self.variables.keys().filter(|name| PASSWORD_WORDS.iter().any(|word| name.contains(word)));
-        notes.extend(passwords.map(|name| {
-            format!("{name} is stored as plain text; if it is a secret, give it with `tend jobs edit --env-from-file`")
-        }));
+        notes.extend(password_notes(self.variables.keys()));
         notes.extend(input.is_some().then(|| {
             "what follows its first bare % is its input, as in cron; a percent sign is written \\%".to_owned()
         }));
         let zone = self.get("CRON_TZ").filter(|zone| !zone.is_empty()).unwrap_or(self.zone).to_owned();
-        if let Some(other) = self.get("TZ").filter(|&other| other != zone) {
+        if let Some(other) = self.get("TZ").filter(|&other| other != zone && cron != AT_BOOT) {
             notes.push(format!("its times are in {zone}, as TZ={other} only reaches the command; see --timezone"));
         }
         let repeat = self.seen.entry(identity.clone()).and_modify(|count| *count += 1).or_default();
@@ -147,19 +151,16 @@ impl Crontab<'_> {
             is_enabled: true,
             destination: address.is_some().then(|| Destination { kind: "email".to_owned(), address }),
             keys: JobSpec {
-                cron: Some(cron),
-                timezone: Some(zone),
                 to: (mail_to == Some("")).then(|| "none".to_owned()),
-                ..self.keys(command, input)
+                ..self.keys(timing(cron, zone), command, input)
             },
             notes,
             ..Candidate::default()
         })
     }
 
-    /// Returns a spec that behaves as cron does. The job has no stagger, skips missed slots, may overlap its previous
-    /// run, and is never disabled for failing.
-    fn keys(&self, command: String, input: Option<String>) -> JobSpec {
+    /// Adds the keys that run the command as cron does, which never disables a job for failing.
+    fn keys(&self, timing: JobSpec, command: String, input: Option<String>) -> JobSpec {
         let shell = self.get("SHELL").unwrap_or(SHELL);
         let arguments = vec![shell.to_owned(), "-c".to_owned(), command.clone()];
         let mut env = self.variables.clone();
@@ -175,16 +176,28 @@ impl Crontab<'_> {
             cwd: Some(self.get("HOME").unwrap_or("~").into()),
             env: (!env.is_empty())
                 .then(|| env.iter().map(|(name, value)| (name.clone(), value.as_str().into())).collect()),
-            exact: Some(true),
-            missed: Some(MissedPolicy::Skip),
-            overlap: Some(OverlapPolicy::Allow),
             disable_after: Some(0),
-            ..JobSpec::default()
+            ..timing
         }
     }
 
     fn get(&self, variable: &str) -> Option<&str> {
         self.variables.get(variable).map(String::as_str)
+    }
+}
+
+/// Returns the keys that time a job as cron does. It has no stagger, skips missed slots, and may overlap its last run.
+fn timing(expression: String, zone: String) -> JobSpec {
+    if expression == AT_BOOT {
+        return JobSpec { at: Some(JobAt::Boot), ..JobSpec::default() };
+    }
+    JobSpec {
+        cron: Some(expression),
+        timezone: Some(zone),
+        exact: Some(true),
+        missed: Some(MissedPolicy::Skip),
+        overlap: Some(OverlapPolicy::Allow),
+        ..JobSpec::default()
     }
 }
 
@@ -211,7 +224,7 @@ fn split_time_fields(line: &str) -> (Vec<&str>, &str) {
     (fields, rest)
 }
 
-/// Returns a line's validated cron expression and the rest of the line.
+/// Returns a line's validated cron expression, or `AT_BOOT`, and the rest of the line.
 fn schedule<'a>(line: &'a str, notes: &mut Vec<String>) -> Result<(String, &'a str), String> {
     let (written, rest) = split_time_fields(line);
     dialects::check_times(rest)?;
@@ -227,8 +240,8 @@ fn schedule<'a>(line: &'a str, notes: &mut Vec<String>) -> Result<(String, &'a s
         }
     }
     let expression = fields.join(" ").trim_end().to_owned();
-    if expression.eq_ignore_ascii_case("@reboot") {
-        return Err("@reboot has no equivalent; make it a systemd unit, or a job with `stream`".to_owned());
+    if expression.eq_ignore_ascii_case(AT_BOOT) {
+        return Ok((AT_BOOT.to_owned(), rest));
     }
     expression.parse::<Cron>().map(|_| (expression, rest))
 }

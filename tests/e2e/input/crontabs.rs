@@ -63,9 +63,9 @@ fn a_crontab_as_an_editor_saves_it_gives_the_same_jobs() {
 #[test]
 fn a_line_that_cannot_be_read_is_reported_with_its_place_and_the_rest_are_imported() {
     let tend = Tend::serving("");
-    let lines = b"@reboot start\n61 * * * * late\n* * * *\n0 0 * * * caf\xe9\n0 2 * * * fine\n0 3 * * *\n";
+    let lines = b"@sometimes start\n61 * * * * late\n* * * *\n0 0 * * * caf\xe9\n0 2 * * * fine\n0 3 * * *\n";
     let report = import(&tend, lines, "");
-    let causes = ["@reboot", "minute", "4 fields", "UTF-8", "", "no command"];
+    let causes = ["@sometimes", "minute", "4 fields", "UTF-8", "", "no command"];
     for ((one, cause), number) in report.iter().zip(causes).zip(1..) {
         assert_eq!((text(&one["place"]), &one["imported"]), (&*format!("line {number}"), &json!(cause.is_empty())));
         assert_has(&one["notes"].to_string(), &[cause]);
