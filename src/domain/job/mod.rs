@@ -4,6 +4,8 @@
 
 pub mod agent_jobs;
 pub mod alerts;
+pub mod boot;
+pub mod by_hand;
 pub mod catalog;
 mod creator;
 pub mod delegator;
@@ -32,7 +34,7 @@ use serde::{Deserialize, Serialize};
 pub use self::creator::JobCreator;
 use self::{
     spec::JobSpec,
-    timing::{FindZone, Timing},
+    timing::{FindZone, Timing, Trigger},
     trigger::source::{EventBinding, EventSource},
 };
 use super::{base::problem::Problem, run::Origin};
@@ -171,6 +173,10 @@ impl JobDefinition {
         self.event_binding.as_ref().map(|binding| &binding.source)
     }
 
+    pub fn runs_at_boot(&self) -> bool {
+        self.timing.trigger == Trigger::Boot
+    }
+
     pub fn is_created_by_guest(&self) -> bool {
         self.creator.as_ref().is_some_and(|creator| creator.is_guest)
     }
@@ -270,6 +276,8 @@ impl Job {
                 return Ok(Job { anchor: now, last_due_at: None, disabled: None, ..self });
             }
             None
+        } else if matches!(self.definition.timing.trigger, Trigger::Boot | Trigger::Manual) {
+            None
         } else if self.definition.timing.is_once() {
             Some(self.anchor).filter(|_| !self.has_fired())
         } else {
@@ -322,7 +330,7 @@ impl Job {
 
     /// Returns whether this is an `at` job whose time has passed.
     pub fn is_overdue(&self, now: Timestamp) -> bool {
-        self.definition.spec.at.is_some() && self.anchor < now
+        self.definition.spec.one_shot_time().is_some() && self.anchor < now
     }
 
     /// Returns whether this is a one-shot whose slot has been admitted.
