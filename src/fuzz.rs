@@ -141,8 +141,9 @@ fn a_crontab_line_is_refused_or_becomes_a_job_with_a_schedule() {
 fn a_timer_is_refused_or_becomes_jobs_with_a_schedule_and_a_valid_script() {
     let folder = tempfile::tempdir().unwrap();
     let samples = [
-        "[Timer]\nOnCalendar=Mon..Fri *-*-1..7 6,18:0/20:30 Europe/Berlin\nOnCalendar=*-02~1\nRandomizedDelaySec=1h 5m\n\
-         [Service]\nExecStart=-/bin/echo \"a b\" \\x41 $A ${B}c %i \\\n  %% ; true\nType=oneshot\nEnvironment=A=1 'B=2 3'\n",
+        "[Timer]\nOnCalendar=Mon..Fri *-*-1..7 6,18:0/20:30 Europe/Berlin\nOnCalendar=*-02~1\n\
+         RandomizedDelaySec=1h 5m\n[Service]\nType=oneshot\nEnvironment=A=1 'B=2 3'\n\
+         ExecStart=-/bin/echo \"a b\" \\x41 $A ${B}c %i \\\n  %% ; true\n",
         "[Unit]\nConditionPathExists=|!/a\nAssertFileNotEmpty=/b\n[Timer]\nOnBootSec=5\nOnCalendar=2030-1-1,2 3:4\n\
          [Service]\nExecCondition=test -e x\nExecStart=@/bin/sh a\nExecStopPost=:a $B\nStandardOutput=append:/c\n",
     ];

@@ -1,4 +1,4 @@
-//! Turns a unit's `Condition…=` and `Assert…=` settings into lines of shell. Only those about a path can be carried.
+//! Turns a unit's conditions and assertions into lines of shell. Only those about a path can be carried over.
 
 use super::{commands::quote, specifiers::Manager, unit::Unit};
 

@@ -93,7 +93,7 @@ impl UnitFolders {
             .find(name, fallback)
             .ok_or_else(|| format!("there is no {name} in {}; put it there, and import again", self.own.display()))?;
         let path = fs::canonicalize(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-        if fs::metadata(&path).is_ok_and(|file| !file.is_dir() && file.len() == 0) {
+        if path == *"/dev/null" || fs::metadata(&path).is_ok_and(|file| file.is_file() && file.len() == 0) {
             return Err(format!("{name} is masked or empty, so systemd does not run it"));
         }
         // A link to a unit of another name on the search path is an alias, and that other name is the real one.

@@ -24,7 +24,8 @@ const SERVICE: &str = "Service";
 const ESSENTIAL_KEYS: [&str; 5] =
     ["RootDirectory", "RootImage", "ExecSearchPath", "StandardInputText", "StandardInputData"];
 /// The names that `SuccessExitStatus=` has for the exit statuses from 64 on, as in sysexits.h.
-const STATUS_NAMES: &str = "USAGE DATAERR NOINPUT NOUSER NOHOST UNAVAILABLE SOFTWARE OSERR OSFILE CANTCREAT IOERR TEMPFAIL PROTOCOL NOPERM CONFIG";
+const STATUS_NAMES: &str = "USAGE DATAERR NOINPUT NOUSER NOHOST UNAVAILABLE SOFTWARE OSERR \
+    OSFILE CANTCREAT IOERR TEMPFAIL PROTOCOL NOPERM CONFIG";
 /// Keeps the shell from treating the value of a variable as a wildcard.
 const NO_WILDCARDS: &str = "set -f";
 /// Tells the commands of `ExecStopPost=` how the others ended, as systemd does.
@@ -71,7 +72,9 @@ pub fn take(service: &mut Unit, timer: &mut Unit, manager: &Manager) -> Result<J
         gate.extend(checks.iter().map(line));
     }
 
-    let assertions = [take_assertions(timer, manager)?, take_assertions(service, manager)?].concat();
+    let mut assertions = [take_assertions(timer, manager)?, take_assertions(service, manager)?].concat();
+    // A timer often repeats the assertion of its service.
+    assertions.dedup();
     let setup = [assertions, setup, umask(service)?, redirections(service, manager)?].concat();
     let run = command_line(service, manager, &environment, setup, is_oneshot)?;
     let (timeout, kill_after) = timeouts(service, is_oneshot)?;

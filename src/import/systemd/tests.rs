@@ -108,11 +108,8 @@ fn a_schedule_that_cannot_be_kept_exactly_is_refused_or_has_its_difference_named
 #[test]
 fn settings_become_keys() {
     for (timer, service, expected) in [
-        (
-            "",
-            "",
-            json!({"exact": true, "missed": "skip", "overlap": "queue", "cwd": "/", "to": "none", "run": ["/bin/true"]}),
-        ),
+        ("", "", json!({"exact": true, "missed": "skip", "overlap": "queue"})),
+        ("", "", json!({"cwd": "/", "to": "none", "run": ["/bin/true"]})),
         ("Persistent=yes\nRandomizedDelaySec=1h", "", json!({"missed": "latest", "stagger": "1h", "exact": null})),
         ("DeferReactivation=on", "", json!({"overlap": "skip"})),
         ("OnCalendar=\nOnBootSec=5min\nOnUnitActiveSec=1d", "", json!({"every": "1d", "cron": null, "at": null})),

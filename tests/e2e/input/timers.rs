@@ -63,7 +63,7 @@ fn arguments_and_variables_stay_text_and_a_file_of_variables_is_read_at_each_run
 #[test]
 fn commands_run_in_order_until_one_fails_and_the_cleanup_always_runs() {
     let tend = Tend::serving("");
-    let service = "StandardOutput=append:HERE/log\nSuccessExitStatus=TEMPFAIL\nExecStartPre=-false\n\
+    let service = "StandardOutput=append:HERE/printed\nSuccessExitStatus=TEMPFAIL\nExecStartPre=-false\n\
         ExecStartPre=echo before\nExecStart=sh -c 'echo main >&2; exit $(cat status)'\nExecStartPost=echo after\n\
         ExecStopPost=echo ${SERVICE_RESULT} ${EXIT_STATUS}";
     import(&tend, "steps", service);
@@ -71,7 +71,7 @@ fn commands_run_in_order_until_one_fails_and_the_cleanup_always_runs() {
     tend.run("jobs run steps --wait");
     tend.write("status", "3");
     assert_ne!(tend.try_run("jobs run steps --wait").code, 0);
-    assert_eq!(tend.lines("log"), ["before", "main", "after", "success 0", "before", "main", "exit-code 3"]);
+    assert_eq!(tend.lines("printed"), ["before", "main", "after", "success 0", "before", "main", "exit-code 3"]);
 }
 
 #[test]
