@@ -50,8 +50,8 @@ fn with_runs(runs_a_job: usize) -> Tend {
                            started_at, ended_at, plan, output)
          SELECT new_run, 'schedule', new_job, new_at, new_at, status, route, pool, rank, attempt, new_at, new_at, new_at,
                 plan, output FROM runs CROSS JOIN copies;
-         INSERT INTO attempts SELECT new_run, number, owner, new_at, new_at, new_at, finish_reason, checkpoint, decision
-         FROM attempts CROSS JOIN copies;
+         INSERT INTO attempts SELECT new_run, number, owner, new_at, new_at, new_at, finish_reason, checkpoint, decision,
+                slow_at FROM attempts CROSS JOIN copies;
          INSERT INTO steps (run, number, attempt, effect, started_at, ended_at, action, result)
          SELECT new_run, number, attempt, effect, new_at, new_at, action, result FROM steps CROSS JOIN copies;
          INSERT INTO messages (id, run, job, route, notice, status, is_markdown, created_at, queued_at)

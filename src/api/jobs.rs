@@ -8,10 +8,12 @@ use serde_json::Value;
 use super::{
     ApiResult, State,
     extract::{Body, Path, Query},
-    wire::{Backfill, BackfillRange, JobChanges, JobView, NamedJob, Page, Removed, Replayed, RunDetail, RunJob},
+    wire::{
+        Backfill, BackfillRange, JobChanges, JobView, NamedJob, Page, Removed, Replayed, RunDetail, RunJob, RunQuery,
+    },
 };
 use crate::{
-    calendar::{At, TimeDelta, Timestamp},
+    calendar::{TimeBound, TimeDelta, Timestamp},
     clock,
     config::Config,
     domain::{
@@ -151,14 +153,10 @@ pub async fn backfill(api: State, Path(name): Path<String>, Body(range): Body<Ba
     }
     let schedule = job.schedule(catalog.find_zone).map_err(|cause| BadKey::at("")(cause).into_job_problem(&name))?;
     let zone = catalog.zone_of(&job.definition).map_err(Problem::invalid)?;
-    let parse_bound = |key: &str, text: &str, default_time: &str| {
-        let at = text.parse::<At>().or_else(|_| format!("{} {default_time}", text.trim()).parse());
-        let forms = "write it like \"2027-03-14\", \"2027-03-14 07:00\", or \"2d\" for that long ago";
-        at.map(|at| at.resolve_in_past(now, &zone))
-            .map_err(|_| Problem::invalid(format!("{key}: {text:?} is not a time; {forms}")))
-    };
-    let from = parse_bound("from", &range.from, "00:00")?;
-    let until = range.until.map_or(Ok(now), |until| parse_bound("until", &until, "23:59:59.999"))?.min(now);
+    let parse = |key, text: &str| text.parse::<TimeBound>().map_err(|why| Problem::invalid(format!("{key}: {why}")));
+    let from = parse("from", &range.from)?.first_instant(now, &zone);
+    let until = range.until.map(|until| parse("until", &until)).transpose()?;
+    let until = until.map_or(now, |until| until.last_instant(now, &zone).min(now));
     if from > until {
         return Err(Problem::invalid(format!("`from` ({from}) must lie before the end of the range ({until})")));
     }
@@ -174,8 +172,17 @@ pub async fn backfill(api: State, Path(name): Path<String>, Body(range): Body<Ba
     Ok(Json(api.store.admit_backfill(run, slots, range.force).await?.into()))
 }
 
-pub async fn runs(api: State, Path(name): Path<String>, Query(paging): Query<Paging>) -> ApiResult<Page<Run>> {
-    Ok(Json(api.store.runs(RunFilter::Job(name), paging).await?))
+/// Lists a job's runs. The times in the query are read in the job's zone.
+pub async fn runs(
+    api: State,
+    Path(name): Path<String>,
+    Query(query): Query<RunQuery>,
+    Query(paging): Query<Paging>,
+) -> ApiResult<Page<Run>> {
+    let catalog = &api.config().catalog;
+    let zone = api.store.find_job(name.clone()).await?.and_then(|job| catalog.zone_of(&job.definition).ok());
+    let criteria = query.resolve(clock::now(), zone.as_ref().unwrap_or(&catalog.zone))?;
+    Ok(Json(api.store.runs_matching(RunFilter::Job(name), criteria, paging).await?))
 }
 
 /// Checks that a hook's secret can be read, and that no secret file of the job is inside an agent's workspace.

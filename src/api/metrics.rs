@@ -18,17 +18,22 @@ use super::{
     openapi::{DescribeOperation, OperationBuilder},
     wire::{GatewayState, GatewayStatus, Overview},
 };
-use crate::domain::{
-    base::{StringEnum, problem::Problem},
-    budget::{
-        counters::{Counter, Counters, LATENESS_BOUNDS_MILLIS},
-        spend::Cost,
+use crate::{
+    domain::{
+        base::{StringEnum, problem::Problem},
+        budget::{
+            counters::{Counter, Counters, LATENESS_BOUNDS_MILLIS},
+            spend::Cost,
+        },
+        run::{Status, attempt::Decision},
+        trouble::TroubleKind,
     },
-    run::{Status, attempt::Decision},
-    trouble::TroubleKind,
+    store::JobOutcome,
 };
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// The label for a job's name. Prometheus has a label `job` of its own, for what it scrapes.
+const JOB_LABEL: &str = "job_name";
 
 pub struct Metrics(String);
 
@@ -46,11 +51,17 @@ impl DescribeOperation for Metrics {
 
 pub async fn scrape(api: State) -> Result<Metrics, Problem> {
     let counters = api.store.counters().await?;
+    let outcomes = api.store.job_outcomes().await?;
     let models = api.config().models.keys().cloned().collect();
     let (mut registry, mut text) = (Registry::with_prefix("tend"), String::new());
     let dropped = ConstCounter::new(api.log_buffer.dropped_lines());
     registry.register("log_lines_dropped", "Lines that stderr or the log's file was too slow for", dropped);
-    registry.register_collector(Box::new(Snapshot { status: control::status(api).await?.0, counters, models }));
+    registry.register_collector(Box::new(Snapshot {
+        status: control::status(api).await?.0,
+        counters,
+        outcomes,
+        models,
+    }));
     text::encode(&mut text, &registry).map_err(|error| Problem::failed(error.to_string()))?;
     Ok(Metrics(text))
 }
@@ -60,12 +71,14 @@ pub async fn scrape(api: State) -> Result<Metrics, Problem> {
 struct Snapshot {
     status: GatewayStatus,
     counters: Counters,
+    outcomes: Vec<JobOutcome>,
     models: Vec<String>,
 }
 
 impl Collector for Snapshot {
     fn encode(&self, mut out: DescriptorEncoder) -> fmt::Result {
         self.encode_gauges(&mut out)?;
+        self.encode_outcomes(&mut out)?;
         self.encode_counters(&mut out)?;
         self.encode_lateness(&mut out)
     }
@@ -96,6 +109,24 @@ impl Snapshot {
             (kind.as_str(), status.trouble_list.iter().filter(|one| one.kind == *kind).map(|one| one.count).sum())
         };
         gauge("troubles", "What needs a person", "kind", &TroubleKind::ALL.iter().map(of_kind).collect::<Vec<_>>())
+    }
+
+    /// Encodes each job's last success and last duration. A job that has only failed so far reports a last success of
+    /// 0, so that an alert on the age of that success covers it.
+    fn encode_outcomes(&self, out: &mut DescriptorEncoder) -> fmt::Result {
+        let mut gauge = |name, help, millis: fn(&JobOutcome) -> Option<i64>| {
+            let members = self
+                .outcomes
+                .iter()
+                .filter_map(|outcome| Some((outcome.job.as_str(), ConstGauge::new(millis(outcome)? as f64 / 1000.0))));
+            encode_labelled(out, name, help, JOB_LABEL, members)
+        };
+        gauge("job_last_success_timestamp_seconds", "When a job's latest successful run ended", |outcome| {
+            Some(outcome.last_success_at.unwrap_or_default().millis())
+        })?;
+        gauge("job_last_duration_seconds", "How long a job's latest run took", |outcome| {
+            Some(outcome.last_duration?.millis())
+        })
     }
 
     /// Encodes the counters. Every label that is known in advance is reported from 0, because Prometheus would

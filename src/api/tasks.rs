@@ -8,17 +8,18 @@ use tokio::sync::broadcast::error::RecvError;
 use super::{
     ApiResult, LongRequests, State,
     extract::{Body, Path, Query},
-    wire::{NewTask, Notify, Page, Resolve, RunDetail},
+    wire::{NewTask, Notify, Page, Resolve, RunDetail, RunQuery},
 };
 use crate::{
     blocking,
     bus::Change,
+    clock,
     domain::{
         base::{id::RunId, problem::Problem},
         job::spec::JobSpec,
         message::notice::Audience,
         run::{
-            NewRun, Origin, Status, UpdatePolicy,
+            NewRun, Origin, UpdatePolicy,
             ledger::Run,
             plan::{COMMAND_TIMEOUT, Plan, Work},
         },
@@ -28,7 +29,6 @@ use crate::{
 
 #[derive(Deserialize, JsonSchema)]
 pub struct TaskListQuery {
-    status: Option<Status>,
     #[serde(default)]
     all: bool,
 }
@@ -41,10 +41,12 @@ pub struct ShowTaskQuery {
 
 pub async fn list(
     api: State,
-    Query(TaskListQuery { status, all }): Query<TaskListQuery>,
+    Query(query): Query<RunQuery>,
+    Query(TaskListQuery { all }): Query<TaskListQuery>,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Page<Run>> {
-    Ok(Json(api.store.runs(RunFilter::Ledger { status, all }, paging).await?))
+    let criteria = query.resolve(clock::now(), &api.config().catalog.zone)?;
+    Ok(Json(api.store.runs_matching(RunFilter::Ledger { all }, criteria, paging).await?))
 }
 
 /// Returns a run. With `wait`, responds only when the run has ended or the gateway is about to stop.

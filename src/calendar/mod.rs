@@ -1,6 +1,7 @@
 //! Time calculations: instants, time zones, cron expressions and active hours. Nothing here reads a clock or a file.
 
 mod at;
+mod bound;
 mod cron;
 mod day;
 mod hours;
@@ -14,6 +15,7 @@ mod zone;
 mod tests;
 
 pub use at::At;
+pub use bound::TimeBound;
 pub use day::Day;
 pub use hours::ActiveHours;
 pub use schedule::{Pattern, Schedule, SlotRange};

@@ -18,6 +18,7 @@ use crate::{
         gateway::{
             crash_loop::CrashLoop,
             peer::{MAX_LEASE, MIN_LEASE},
+            retention::RetentionConfig,
         },
         job::{
             catalog::{Folders, GoalConfig},
@@ -38,6 +39,7 @@ pub struct ConfigFile {
     pub routes: BTreeMap<String, String>,
     pub gateway: GatewayConfig,
     pub scheduler: SchedulerConfig,
+    pub retention: RetentionConfig,
     pub models: BTreeMap<String, ModelConfig>,
     pub agents: BTreeMap<String, AgentConfig>,
     pub mcp: BTreeMap<String, McpConfig>,

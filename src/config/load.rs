@@ -66,6 +66,7 @@ impl Config {
             }
             agent.check_workspace(&agent.workspace, &guarded)
         })?;
+        file.retention.check().map_err(source.at(&["retention"]))?;
         let budget = file.gateway.budget.for_gateway().map_err(source.at(&["gateway"]))?;
         catalog.check_priced(Some(budget.limit), catalog.models.keys()).map_err(source.at(&["gateway"]))?;
         let upstreams_of = |job: &str| file.jobs.get(job).map(|spec| spec.upstreams());
@@ -112,6 +113,7 @@ impl Config {
             text: source.text.map(Into::into),
             gateway: file.gateway,
             scheduler: file.scheduler,
+            retention: file.retention,
             budgets: [budget].into_iter().chain(agents.values().filter_map(|agent| agent.budget.clone())).collect(),
             models,
             agents,

@@ -45,6 +45,7 @@ use crate::{
     domain::{
         base::{problem::Problem, signature::SharedSecret},
         budget::limits::Budget,
+        gateway::retention::RetentionConfig,
         job::{JobDefinition, catalog::Catalog},
     },
 };
@@ -63,6 +64,7 @@ pub struct Config {
     pub digest: Option<String>,
     pub saved_at: Timestamp,
     pub scheduler: SchedulerConfig,
+    pub retention: RetentionConfig,
     pub models: BTreeMap<String, Model>,
     pub agents: BTreeMap<String, Agent>,
     pub mcp: BTreeMap<String, Arc<McpServer>>,

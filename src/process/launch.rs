@@ -19,6 +19,8 @@ pub struct Launch<'a> {
     pub program: Program<'a>,
     pub options: LaunchOptions,
     pub stdin: Option<String>,
+    /// Whether stderr goes into the pipe of stdout, as after `2>&1`.
+    pub merges_stderr: bool,
 }
 
 /// The settings that stay with a command while it runs, even through a restart.
@@ -58,7 +60,7 @@ impl Launch<'_> {
         on_spawn: impl FnOnce(Option<ChildIdentity>) -> Noted,
         halt: &HaltSignal,
     ) -> Result<Exit, StartError> {
-        let (Self { program, options, stdin }, age) = (self, Stopwatch::start());
+        let (Self { program, options, stdin, merges_stderr }, age) = (self, Stopwatch::start());
         let stop = wait_for_stop(halt, options.limit, age);
         #[cfg(test)]
         if let Some(world) = crate::probe::world() {
@@ -82,7 +84,8 @@ impl Launch<'_> {
             }
         }
         let mark = program.mark.clone();
-        let (leader, pipes) = program.spawn(stdin.as_ref().map_or_else(Stdio::null, |_| Stdio::piped())).await?;
+        let (leader, pipes) =
+            program.spawn(stdin.as_ref().map_or_else(Stdio::null, |_| Stdio::piped()), merges_stderr).await?;
         let identity = leader.identity.clone();
         let running = RunningCommand::new(leader, pipes, mark, stdin.unwrap_or_default(), options, age);
         let ((), exit) = tokio::join!(on_spawn(identity), running.finish(halt));

@@ -55,9 +55,12 @@ pub struct ChildPipes {
 }
 
 impl GroupLeader {
-    /// Spawns `command`, whose stdout and stderr must be piped, on another thread. A spawn returns only after the
-    /// child's `chdir` and `exec`, and either can hang.
-    pub async fn spawn(mut command: Command, cwd: &Path) -> io::Result<(Self, ChildPipes)> {
+    /// Spawns `command` on another thread, because a spawn returns only after the child's `chdir` and `exec`, and
+    /// either can hang. With `merges_stderr`, the child writes both streams to the pipe of stdout, and the pipe of
+    /// stderr is closed from the start.
+    pub async fn spawn(mut command: Command, cwd: &Path, merges_stderr: bool) -> io::Result<(Self, ChildPipes)> {
+        let ((stdout, stdout_writer), (stderr, stderr_writer)) = (io::pipe()?, io::pipe()?);
+        command.stderr(if merges_stderr { stdout_writer.try_clone()? } else { stderr_writer }).stdout(stdout_writer);
         let spawner = SpawnGuard::default();
         let thread = spawner.thread.clone();
         let spawn = move || {
@@ -74,11 +77,11 @@ impl GroupLeader {
         // After a panic the child may be running, so the panic is passed on for the run to clean up as it does any
         // other.
         let spawned = blocking::run(cwd, || catch_unwind(AssertUnwindSafe(spawn))).await?;
-        let (leader, Child { stdin, stdout, stderr, .. }) = spawned.unwrap_or_else(|panic| resume_unwind(panic))?;
+        let (leader, Child { stdin, .. }) = spawned.unwrap_or_else(|panic| resume_unwind(panic))?;
         let pipes = ChildPipes {
             stdin: stdin.map(OwnedFd::from).map(pipe::Sender::from_owned_fd).transpose()?,
-            stdout: pipe::Receiver::from_owned_fd(stdout.expect("stdout is piped").into())?,
-            stderr: pipe::Receiver::from_owned_fd(stderr.expect("stderr is piped").into())?,
+            stdout: pipe::Receiver::from_owned_fd(stdout.into())?,
+            stderr: pipe::Receiver::from_owned_fd(stderr.into())?,
         };
         Ok((leader, pipes))
     }

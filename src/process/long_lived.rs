@@ -40,7 +40,7 @@ impl LongLivedChild {
         kill_after: Duration,
     ) -> Result<(Self, pipe::Receiver, pipe::Sender), StartError> {
         program.check_paths().await?;
-        let (leader, ChildPipes { stdin, stdout, stderr }) = program.spawn(Stdio::piped()).await?;
+        let (leader, ChildPipes { stdin, stdout, stderr }) = program.spawn(Stdio::piped(), false).await?;
         let (printed, grace) = (Output::with_limit(STDERR_BYTES), Grace::new(kill_after));
         Ok((Self { leader, marks, stderr: Descriptor(stderr), printed, grace }, stdout, stdin.expect("stdin is piped")))
     }

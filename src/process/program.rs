@@ -61,10 +61,14 @@ impl Program<'_> {
     }
 
     /// Starts the program with its stdout and stderr piped.
-    pub(super) async fn spawn(self, stdin: Stdio) -> Result<(GroupLeader, ChildPipes), StartError> {
+    pub(super) async fn spawn(
+        self,
+        stdin: Stdio,
+        merges_stderr: bool,
+    ) -> Result<(GroupLeader, ChildPipes), StartError> {
         let mut command = Command::new(self.name()?);
         command.args(&self.arguments[1..]).current_dir(self.cwd).process_group(0);
-        command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.stdin(stdin);
         let is_inherited = |(name, value): &(OsString, OsString)| {
             let name = name.to_string_lossy();
             inheritance::is_safe_to_inherit(&name, &value.to_string_lossy()) && !self.secret_variables.contains(&*name)
@@ -77,7 +81,7 @@ impl Program<'_> {
         if let Some(sandbox) = self.sandbox {
             sandbox.confine(&mut command);
         }
-        let started = GroupLeader::spawn(command, self.cwd).await;
+        let started = GroupLeader::spawn(command, self.cwd, merges_stderr).await;
         started.map_err(|error| StartError::io(format_args!("cannot start {:?}", self.arguments[0]), error))
     }
 

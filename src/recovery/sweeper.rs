@@ -8,7 +8,7 @@ use crate::{
     bus::{Bus, Worker},
     calendar::{TimeDelta, Timestamp},
     clock, config,
-    domain::gateway::retention::MAX_OUTPUT_BYTES,
+    domain::gateway::retention::Retention,
     store::{self, RecoveryScope, Store},
 };
 
@@ -26,11 +26,13 @@ pub struct Sweeper {
     store: Store,
     config: config::CurrentConfig,
     prune_at: Timestamp,
+    /// The limits of the previous pass. A change to them is applied at once.
+    limits: Option<Retention>,
 }
 
 impl Sweeper {
     pub fn new(store: Store, config: config::CurrentConfig) -> Self {
-        Self { store, config, prune_at: clock::now() + FIRST_PRUNE_DELAY }
+        Self { store, config, prune_at: clock::now() + FIRST_PRUNE_DELAY, limits: None }
     }
 
     pub async fn work(mut self, bus: &Bus, stop: &CancellationToken) {
@@ -45,19 +47,23 @@ impl Sweeper {
     /// Does everything that is due, and returns when the next pass is needed.
     async fn pass(&mut self) -> store::Result<Option<Timestamp>> {
         let (store, config) = (&self.store, self.config.borrow().clone());
-        let (pause, notices, events, goals, reminder, ()) = tokio::try_join!(
+        let (pause, notices, events, goals, reminder, limits) = tokio::try_join!(
             biased;
             store.lift_expired_pause(),
             store.release_held_notices(),
             store.expire_events(),
             store.expire_goals(),
             store.send_reminder_if_due(config),
-            store.prune_output(MAX_OUTPUT_BYTES),
+            store.retention(),
         )?;
+        store.prune_output(limits).await?;
         let ownerless = self.recover_ownerless().await?;
         let now = clock::now();
+        if self.limits.replace(limits).is_some_and(|old| old != limits) {
+            self.prune_at = now;
+        }
         if self.prune_at <= now || self.prune_at - now > PRUNE_INTERVAL {
-            self.prune_at = now + self.prune().await?;
+            self.prune_at = now + self.prune(limits).await?;
         }
         Ok([pause, notices, events, goals, Some(reminder), ownerless, Some(self.prune_at)].into_iter().flatten().min())
     }
@@ -75,7 +81,9 @@ impl Sweeper {
 
     /// Prunes old history, and returns how long to wait until the next pruning. This also disables jobs that cannot be
     /// read, long before they are due.
-    async fn prune(&self) -> store::Result<TimeDelta> {
+    async fn prune(&self, limits: Retention) -> store::Result<TimeDelta> {
+        self.store.prune_old_runs(limits).await?;
+        self.store.prune_old_messages(limits).await?;
         while self.store.prune_by_age().await? {}
         let (mut session, mut chat) = (Some(String::new()), Some(String::new()));
         while let Some(after) = session {
@@ -88,7 +96,7 @@ impl Sweeper {
         while let Some(name) = after {
             let scan = self.store.scan_jobs(name).await?;
             for job in scan.over_run_limit {
-                while self.store.prune_by_count(job.clone()).await? {}
+                self.store.prune_surplus_runs(job, limits).await?;
                 wait = BUSY_PRUNE_INTERVAL;
             }
             for (job, cause) in scan.unreadable {

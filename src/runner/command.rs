@@ -113,7 +113,8 @@ impl Commands<'_> {
         let (kill_after, stdin) = (command.grace(), journal.run.current_input().map(|input| input.text));
         let options =
             LaunchOptions { leaves_daemons: true, limit, kill_after, output: output.clone(), confinement: None };
-        let running = Launch { program, options, stdin }.run(|child| journal.record_child(child), halt);
+        let running = Launch { program, options, stdin, merges_stderr: command.merges_stderr }
+            .run(|child| journal.record_child(child), halt);
         record_output(journal, &output, running).await
     }
 }

@@ -1,7 +1,8 @@
 //! Executes one attempt at a run: does its work within its timeout, and records how it ended.
 
-use std::{future::pending, time::Duration};
+use std::{convert::Infallible, future::pending, time::Duration};
 
+use futures_util::{FutureExt, future::OptionFuture};
 use tokio::time::sleep;
 
 use super::{
@@ -16,7 +17,7 @@ use crate::{
     config::Config,
     domain::{
         gateway::panic,
-        job::occurrence,
+        job::{alerts, occurrence},
         message::route::Route,
         run::{
             Status,
@@ -46,16 +47,17 @@ pub async fn execute(
 ) -> Option<CarriedRun> {
     let timeout = journal.run.plan.timeout;
     // Each try of a command gets the whole timeout, whereas the attempts at a turn share it.
-    let used = if journal.run.plan.turn().is_some() { journal.run.time_worked.to_std() } else { Duration::ZERO };
+    let worked_before = journal.run.time_worked.to_std();
+    let used = if journal.run.plan.turn().is_some() { worked_before } else { Duration::ZERO };
     let (adopted_step, carried_time) = adopted.unzip();
     let stopwatch = Stopwatch::from(carried_time.unwrap_or(used));
     // Time spent waiting for the store, such as on a full disk, does not count against the run.
     let write_time = journal.write_time.clone();
     let worked = || stopwatch.elapsed().saturating_sub(write_time.total());
+    let worked_in_all = || worked() + (worked_before - used);
+    let reports_slowness = report_slowness(&journal, worked_in_all);
     let time_is_up = async {
-        while let Some(left) = timeout.to_std().checked_sub(worked()).filter(|left| !left.is_zero()) {
-            sleep(left.max(MIN_TIMER)).await;
-        }
+        wait_until_worked(timeout, worked).await;
         run_context.halt.raise(HaltReason::Timeout);
         pending().await
     };
@@ -64,6 +66,7 @@ pub async fn execute(
         biased;
         outcome = panic::catch_async(working) => outcome,
         never = time_is_up => never,
+        never = reports_slowness => match never {},
     };
     let outcome = match outcome {
         Ok(Ok(outcome)) => outcome,
@@ -95,9 +98,8 @@ pub async fn execute(
                 ParkReason::Retry(wait) => tracing::warn!("{subject} failed, and is tried again in {}", wait.rounded()),
                 wait => tracing::info!(waits_for = %wait.kind(), "{subject} waits for: {}", wait.kind()),
             }
-            store
-                .park_run(OpenRun { time_worked: TimeDelta::from_millis(worked().as_millis() as i64), ..run }, wait)
-                .await
+            let time_worked = TimeDelta::from_millis(worked_in_all().as_millis() as i64);
+            store.park_run(OpenRun { time_worked, ..run }, wait).await
         }
         Err(Stop::Halted(why)) if let Some(run_end) = RunEnd::halted(why, timeout) => finish(run, run_end).await,
         Err(Stop::Halted(_)) => {
@@ -113,6 +115,30 @@ pub async fn execute(
         store.abandon_run(id, attempt).await.ok();
     }
     None
+}
+
+async fn wait_until_worked(limit: TimeDelta, worked: impl Fn() -> Duration) {
+    while let Some(left) = limit.to_std().checked_sub(worked()).filter(|left| !left.is_zero()) {
+        sleep(left.max(MIN_TIMER)).await;
+    }
+}
+
+/// Returns a future that reports the run once it has `worked` for its `warn_after`, and that never ends.
+fn report_slowness<Worked: Fn() -> Duration>(
+    Journal { store, run, .. }: &Journal,
+    worked: Worked,
+) -> impl Future<Output = Infallible> + use<Worked> {
+    let reporting = run.plan.warn_after.map(|warn_after| {
+        let (store, id, attempt, report) = (store.clone(), run.id.clone(), run.attempt, alerts::run_is_slow(run));
+        // The box keeps the task of a run without `warn_after` small.
+        Box::pin(async move {
+            wait_until_worked(warn_after, worked).await;
+            if let Err(error) = store.mark_run_slow(id, attempt, report).await {
+                tracing::error!(%error, "cannot report that the run is slow: {error}");
+            }
+        })
+    });
+    OptionFuture::from(reporting).then(|_| pending())
 }
 
 async fn work(

@@ -35,7 +35,16 @@ impl Toolbox<'_> {
         let (agent, workspace) = (&self.turn.agent, self.workspace.root());
         if background == Some(true) {
             let (cwd, agent, env) = (workspace.to_owned(), Some(agent.clone()), BTreeMap::new());
-            let command = Command { arguments, cwd, env, idempotent: false, retries: 0, kill_after: None, agent };
+            let command = Command {
+                arguments,
+                cwd,
+                env,
+                idempotent: false,
+                retries: 0,
+                kill_after: None,
+                merges_stderr: false,
+                agent,
+            };
             return self.start_task(self.delegator(&journal.run).background(command)?);
         }
         let (config, arguments, guards_steering) = (self.config, &arguments, !self.may_steer());

@@ -98,7 +98,7 @@ impl SandboxedCommand<'_> {
                 output: output.clone(),
                 confinement: Some(confinement.clone()),
             };
-            Launch { program, options, stdin: None }.run(on_spawn, halt).await
+            Launch { program, options, stdin: None, merges_stderr: false }.run(on_spawn, halt).await
         };
         let mut ended = ended.await;
         clean_up_after(confinement, ended.as_mut().ok()).await;

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 
 use super::{export, import, output, runs};
 use crate::{
-    api::wire::{Backfill, BackfillRange, JobView, Removed, Replayed, RunJob},
+    api::wire::{Backfill, BackfillRange, JobView, Removed, Replayed, RunJob, RunQuery},
     calendar::Zone,
     cli::{
         CliResult, Context, LimitArgs, absolute, requester,
@@ -106,6 +106,8 @@ pub enum Command {
     Runs {
         name: String,
         #[command(flatten)]
+        query: RunQuery,
+        #[command(flatten)]
         listing: LimitArgs,
     },
 }
@@ -187,8 +189,8 @@ impl Command {
                     },
                 );
             }
-            Self::Runs { name, listing } => {
-                return runs::table(context, &context.list(&["jobs", &name, "runs"], &[], listing).await?);
+            Self::Runs { name, query, listing } => {
+                return runs::table(context, &context.list(&["jobs", &name, "runs"], &query.pairs(), listing).await?);
             }
         };
         screen.warnings(&job.warnings);

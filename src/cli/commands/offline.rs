@@ -5,7 +5,7 @@ use std::iter::successors;
 use serde_json::json;
 
 use crate::{
-    calendar::{Cron, Timestamp},
+    calendar::{Cron, TimeBound},
     cli::{CliResult, Context},
     clock,
     config::{Config, zones},
@@ -19,9 +19,9 @@ pub struct Next {
     /// The time zone [default: the config's, or else the host's]
     #[arg(long, value_name = "ZONE")]
     timezone: Option<String>,
-    /// Start after this instant [default: now]
-    #[arg(long, value_name = "INSTANT")]
-    from: Option<Timestamp>,
+    /// Start on this date, or after this local time ("2027-03-14 07:00"), instant or delay [default: now]
+    #[arg(long, value_name = "TIME")]
+    from: Option<TimeBound>,
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     count: u32,
 }
@@ -34,7 +34,8 @@ impl Next {
             None => Config::load_zone(&context.paths)?,
         };
         context.screen.warnings(Cron::warning(&self.cron).as_slice());
-        let times = successors(Some(self.from.unwrap_or_else(clock::now)), |&after| cron.next_after(after, &zone));
+        let from = self.from.map_or_else(clock::now, |from| from.just_before(clock::now(), &zone));
+        let times = successors(Some(from), |&after| cron.next_after(after, &zone));
         let times: Vec<_> = times.skip(1).take(self.count as usize).collect();
         context.screen.show(&times, |times| times.iter().map(|&at| format!("{at}  {}\n", zone.show(at))).collect())
     }

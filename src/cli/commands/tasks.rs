@@ -6,13 +6,13 @@ use reqwest::Method;
 
 use super::{diagnosis, output, runs};
 use crate::{
-    api::wire::{self, NewTask, Notify, RunDetail},
+    api::wire::{self, NewTask, Notify, RunDetail, RunQuery},
     calendar::TimeDelta,
     cli::{CliResult, Context, LimitArgs, absolute, requester},
     domain::{
         base::StringEnum,
         job::spec::CommandLine,
-        run::{Status, UpdatePolicy, resolution::Resolution},
+        run::{UpdatePolicy, resolution::Resolution},
     },
 };
 
@@ -22,10 +22,8 @@ const RUN_HELP: &str = "A run's id, or a job's name for its open or latest run";
 pub enum Command {
     /// List runs, newest first
     List {
-        /// Only runs with this status: queued, running, waiting, succeeded, failed, timed_out, cancelled, lost or
-        /// skipped
-        #[arg(long)]
-        status: Option<Status>,
+        #[command(flatten)]
+        query: RunQuery,
         /// Include chat turns, heartbeats and wakes
         #[arg(long)]
         all: bool,
@@ -120,8 +118,8 @@ impl Command {
         let delivery =
             |detail: &RunDetail| format!("The delivery of {} is {}.", detail.run.id, detail.run.delivery.spaced());
         match self {
-            Self::List { status, all, listing } => {
-                let query = [("status", status.map(|status| status.to_string())), ("all", Some(all.to_string()))];
+            Self::List { query, all, listing } => {
+                let query = [query.pairs(), vec![("all", Some(all.to_string()))]].concat();
                 runs::table(context, &context.list(&["tasks"], &query, listing).await?)
             }
             Self::Show { id, wait } => show(context, &id, wait).await,

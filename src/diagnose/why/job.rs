@@ -70,6 +70,17 @@ impl Explainer<'_> {
             self.say(format!("{}, so {effect}.", pause.describe(self.now)));
             self.advise("tend resume");
         }
+        if let Some(warn_after) = catalog.plan(definition).warn_after {
+            self.say(format!("A run of it counts as slow once it has worked for {warn_after} (`warn_after`)."));
+        }
+        if self.config.retention.days.is_some()
+            && let Some(limit) = self.store.run_limit_reached_by(definition.name.clone()).await?
+        {
+            self.say(format!(
+                "Only its last {limit} runs are kept, which may cover less than `days`. To keep more, raise `runs` \
+                 under [retention]."
+            ));
+        }
         if health.failures > 0 {
             let until = health
                 .backs_off_until(self.now)

@@ -45,6 +45,9 @@ impl Explainer<'_> {
             Status::Skipped => format!("was skipped, because {}.", skip_reason(detail)),
         };
         self.say(format!("{subject} {sentence}"));
+        if let Some(at) = detail.attempts.iter().find_map(|attempt| attempt.slow_at) {
+            self.say(format!("It passed its `warn_after` {}, which ends nothing.", self.format_time(at)));
+        }
         let resumed = detail.attempts.iter().filter(|attempt| attempt.decision.is_some()).count();
         if resumed > 0 && run.status != Status::Lost {
             self.say(format!(

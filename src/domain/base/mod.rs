@@ -1,6 +1,7 @@
 //! Small types and rules that the rest of the domain builds on.
 
 pub mod backoff;
+pub mod byte_size;
 pub mod env_file;
 pub mod fetch_policy;
 pub mod html;

@@ -9,6 +9,7 @@ pub mod panic;
 pub mod pause;
 pub mod peer;
 pub mod phase;
+pub mod prunable_outputs;
 #[cfg(test)]
 pub mod prunable_runs;
 pub mod restart;

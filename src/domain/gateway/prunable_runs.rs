@@ -1,7 +1,7 @@
 //! States which ended runs may be pruned. The store selects them in SQL, with the view `prunable_runs`, and one of its
 //! tests checks that it selects exactly these.
 
-use super::retention::{LOST_RUN_RETENTION, MAX_RETENTION, MAX_RUNS_PER_JOB, RUN_RETENTION};
+use super::retention::Retention;
 use crate::{
     calendar::Timestamp,
     domain::{
@@ -50,17 +50,18 @@ impl EndedRun {
         }
     }
 
-    pub fn may_be_pruned(&self, now: Timestamp) -> bool {
+    pub fn may_be_pruned(&self, limits: Retention, now: Timestamp) -> bool {
         // A blocked goal would continue by itself once the run that blocks it was gone.
         let blocks_goal = self.is_lost_and_unresolved() && self.has_open_goal;
-        if blocks_goal || self.is_latest_of_its_job() {
+        if blocks_goal || self.is_among_latest(limits.latest_runs) {
             return false;
         }
         let age = now - self.ended_at;
         if self.needs_attention() {
-            return age > MAX_RETENTION;
+            return age > limits.long_age();
         }
-        self.is_surplus() || age > if self.status == Status::Lost { LOST_RUN_RETENTION } else { RUN_RETENTION }
+        let max_age = if self.status == Status::Lost { limits.lost_run_age } else { limits.run_age };
+        self.is_surplus(limits.max_runs) || age > max_age
     }
 
     fn is_lost_and_unresolved(&self) -> bool {
@@ -73,22 +74,22 @@ impl EndedRun {
             || !matches!(self.delivery, None | Some(MessageStatus::Delivered | MessageStatus::Dismissed))
     }
 
-    /// Returns whether this is its job's latest run, or the latest one that was not skipped.
-    fn is_latest_of_its_job(&self) -> bool {
-        self.later.is_some_and(|later| later.runs == 0 && (later.skips == 0 || self.status != Status::Skipped))
+    /// Returns whether this is one of its job's latest `count` runs, or one of the latest `count` skips among them.
+    fn is_among_latest(&self, count: usize) -> bool {
+        self.later.is_some_and(|later| later.runs < count && (later.skips < count || self.status != Status::Skipped))
     }
 
     /// Returns whether the job already has its limit of newer runs. Skips and other runs are counted separately.
-    fn is_surplus(&self) -> bool {
+    fn is_surplus(&self, max_runs: usize) -> bool {
         let same_kind = |later: LaterRuns| if self.status == Status::Skipped { later.skips } else { later.runs };
-        self.later.is_some_and(|later| same_kind(later) >= MAX_RUNS_PER_JOB)
+        self.later.is_some_and(|later| same_kind(later) >= max_runs)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::calendar::TimeDelta;
+    use crate::{calendar::TimeDelta, domain::gateway::retention::RetentionConfig};
 
     const ENDED_AT: Timestamp = Timestamp::from_seconds(1_800_000_000);
 
@@ -115,19 +116,27 @@ mod tests {
             (EndedRun { has_open_goal: true, ..lost }, None),
             (EndedRun { has_open_goal: true, is_resolved: true, ..lost }, Some(1)),
             (followed(done, 0, 0), None),
-            (followed(done, 0, 5000), None),
-            (followed(done, 1, 0), Some(7)),
-            (followed(skip, 0, 0), None),
-            (followed(skip, 0, 1), Some(7)),
-            (followed(skip, 1, 0), Some(7)),
+            (followed(done, 29, 5000), None),
+            (followed(done, 30, 0), Some(7)),
+            (followed(lost, 29, 0), None),
+            (followed(skip, 29, 29), None),
+            (followed(skip, 0, 30), Some(7)),
+            (followed(skip, 30, 0), Some(7)),
             (followed(done, 1999, 5000), Some(7)),
             (followed(done, 2000, 0), Some(0)),
             (followed(skip, 5000, 1999), Some(7)),
             (followed(skip, 0, 2000), Some(0)),
             (followed(uncertain, 2000, 0), Some(30)),
         ] {
-            let just_after = |day| ENDED_AT + TimeDelta::days(day) + TimeDelta::from_millis(1);
-            assert_eq!((0..1000).find(|&day| run.may_be_pruned(just_after(day))), days, "{run:?}");
+            assert_eq!(days_kept(run, RetentionConfig::default()), days, "{run:?}");
         }
+        for run in [done, skip, lost, uncertain, followed(done, 90 * 24 * 60, 0)] {
+            assert_eq!(days_kept(run, RetentionConfig { days: Some(90), ..Default::default() }), Some(90), "{run:?}");
+        }
+    }
+
+    fn days_kept(run: EndedRun, config: RetentionConfig) -> Option<i64> {
+        let just_after = |day| ENDED_AT + TimeDelta::days(day) + TimeDelta::from_millis(1);
+        (0..1000).find(|&day| run.may_be_pruned(config.limits(), just_after(day)))
     }
 }

@@ -1,33 +1,151 @@
-//! How long history is kept, and how much of it. `prunable_runs` states how these limits apply to runs.
+//! How long history is kept, and how much of it. `prunable_runs` and `prunable_outputs` apply these limits.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::{
     calendar::{TimeDelta, Timestamp},
-    domain::base::session_key::{MAIN, SessionKey},
+    domain::base::{
+        byte_size::ByteSize,
+        problem::BadKey,
+        session_key::{MAIN, SessionKey},
+    },
 };
 
-/// How long an ended run is kept, unless it still needs a person's attention.
-pub const RUN_RETENTION: TimeDelta = TimeDelta::days(7);
-/// How long a lost run is kept, unless it still needs a person's attention.
-pub const LOST_RUN_RETENTION: TimeDelta = TimeDelta::hours(24);
-/// How long to keep messages, job changes, summarised turns, ended goals, jobs that were removed from the config, and
-/// runs that need a person's attention.
-pub const MAX_RETENTION: TimeDelta = TimeDelta::days(30);
-/// How long usage records are kept. This is enough to compare a month with the same month of the previous year.
-pub const SPEND_RETENTION: TimeDelta = TimeDelta::days(400);
-/// How many runs are kept for each job. Skipped runs are counted separately, with the same limit.
+/// How long an ended run is kept, unless `days` is set.
+const DEFAULT_RUN_AGE: TimeDelta = TimeDelta::days(7);
+/// The limit on `days`, which is that of every duration.
+const MAX_DAYS: u32 = 36_500;
+/// How many of its latest runs each job keeps, unless `runs` is set.
+const DEFAULT_LATEST_RUNS: u32 = 30;
+/// How much of what commands have printed is kept in all, unless `bytes` is set. Without a limit, a job that prints a
+/// megabyte each minute would take gigabytes.
+const DEFAULT_OUTPUT_BYTES: usize = 1024 * 1024 * 1024;
+/// How many runs a job keeps at most or, if `days` is set, for each of those days. That is more than one a minute.
 pub const MAX_RUNS_PER_JOB: usize = 2000;
-/// How much of what commands have printed is kept in all. Without it, a job that prints a megabyte each minute would
-/// take gigabytes.
-pub const MAX_OUTPUT_BYTES: usize = 1024 * 1024 * 1024;
-/// Output is pruned in steps of this share of its limit, so that pruning is rare.
-const OUTPUT_STEP_DIVISOR: usize = 64;
-/// The newest output is safe from pruning up to this share of the limit, however much older output is still needed.
-const NEW_OUTPUT_DIVISOR: usize = 4;
+/// How long a lost run that cannot have taken effect needs attention. Unless `days` is set, it is kept only that long.
+pub const LOST_RUN_RETENTION: TimeDelta = TimeDelta::hours(24);
+/// How long to keep summarised turns, the ids of chat messages, and jobs that are finished or have left the config. It
+/// is also the least for messages, job changes, ended goals, and runs that need a person's attention.
+pub const LONG_RETENTION: TimeDelta = TimeDelta::days(30);
+/// How long usage records are kept at least. This is enough to compare a month with that of the previous year.
+const SPEND_RETENTION: TimeDelta = TimeDelta::days(400);
+/// How long a key that has left `[retention]` still protects history. It may have left by mistake, and what is pruned
+/// cannot be brought back, so this outlasts a long weekend.
+const DROPPED_KEY_GRACE: TimeDelta = TimeDelta::days(7);
 /// How long an idle session is kept. It is over a year, so that a yearly job still finds its session.
 const IDLE_SESSION_RETENTION: TimeDelta = TimeDelta::days(400);
 /// How much of a session's transcript is kept. This is more than any model's context window holds, so older turns would
 /// never be shown to a model again.
 pub const MAX_TRANSCRIPT_BYTES: i64 = 8 * 1024 * 1024;
+
+/// The `[retention]` table of the config.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a [retention] table")]
+pub struct RetentionConfig {
+    /// For how many days every run is kept. The default is 7.
+    pub days: Option<u32>,
+    /// How many of its latest runs each job keeps, however old they are. The default is 30.
+    pub runs: Option<u32>,
+    /// How much of what commands have printed is kept in all. The default is 1 GiB.
+    pub bytes: Option<ByteSize>,
+}
+
+impl RetentionConfig {
+    pub fn check(&self) -> Result<(), BadKey> {
+        if self.days.is_some_and(|days| !(1..=MAX_DAYS).contains(&days)) {
+            return BadKey::refuse("days", format!("`days` is from 1 to {MAX_DAYS}"));
+        }
+        if self.bytes == Some(ByteSize(0)) {
+            return BadKey::refuse("bytes", "`bytes` must be more than 0; give a size such as \"500MB\"");
+        }
+        Ok(())
+    }
+
+    pub fn limits(self) -> Retention {
+        let age = self.days.map(|days| TimeDelta::days(days.into()));
+        let latest_runs = self.runs.unwrap_or(DEFAULT_LATEST_RUNS).max(1) as usize;
+        Retention {
+            run_age: age.unwrap_or(DEFAULT_RUN_AGE),
+            lost_run_age: age.unwrap_or(LOST_RUN_RETENTION),
+            latest_runs,
+            max_runs: latest_runs.max(MAX_RUNS_PER_JOB * self.days.unwrap_or(1) as usize),
+            output_bytes: self.bytes.map_or(DEFAULT_OUTPUT_BYTES, |size| size.0),
+        }
+    }
+
+    /// Returns these keys, with those that are not set taken from `other`.
+    fn or(self, other: Self) -> Self {
+        Self { days: self.days.or(other.days), runs: self.runs.or(other.runs), bytes: self.bytes.or(other.bytes) }
+    }
+}
+
+/// The `[retention]` table as the store remembers it, with the keys that have recently left it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(JsonSchema))]
+pub struct RememberedRetention {
+    declared: RetentionConfig,
+    /// The declared keys, and the last values of those that have left.
+    with_dropped: RetentionConfig,
+    dropped_until: Timestamp,
+}
+
+impl RememberedRetention {
+    /// Returns what to remember once a config with the table `declared` is applied.
+    pub fn with(self, declared: RetentionConfig, now: Timestamp) -> Self {
+        let drops_a_key = declared.or(self.declared) != declared;
+        Self {
+            declared,
+            with_dropped: declared.or(self.keys_at(now)),
+            dropped_until: if drops_a_key { now + DROPPED_KEY_GRACE } else { self.dropped_until },
+        }
+    }
+
+    /// Returns the limits that are in force. A key that has left counts only where it keeps more than its default.
+    pub fn limits(self, now: Timestamp) -> Retention {
+        let (declared, earlier) = (self.declared.limits(), self.keys_at(now).limits());
+        Retention {
+            run_age: declared.run_age.max(earlier.run_age),
+            lost_run_age: declared.lost_run_age.max(earlier.lost_run_age),
+            latest_runs: declared.latest_runs.max(earlier.latest_runs),
+            max_runs: declared.max_runs.max(earlier.max_runs),
+            output_bytes: declared.output_bytes.max(earlier.output_bytes),
+        }
+    }
+
+    fn keys_at(self, now: Timestamp) -> RetentionConfig {
+        if now < self.dropped_until { self.with_dropped } else { self.declared }
+    }
+}
+
+/// The limits by which history is pruned.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Retention {
+    pub run_age: TimeDelta,
+    pub lost_run_age: TimeDelta,
+    /// How many runs each job keeps however old they are. It is at least 1.
+    pub latest_runs: usize,
+    /// How many runs each job keeps however young they are. Skips are counted separately, with the same limit.
+    pub max_runs: usize,
+    pub output_bytes: usize,
+}
+
+impl Retention {
+    /// Returns how long messages, job changes, ended goals and the runs that need a person's attention are kept.
+    pub fn long_age(self) -> TimeDelta {
+        self.run_age.max(LONG_RETENTION)
+    }
+
+    pub fn spend_age(self) -> TimeDelta {
+        self.run_age.max(SPEND_RETENTION)
+    }
+
+    /// Returns how far back a job is taken to have had no run, if none is stored. A larger `days` does not lengthen
+    /// this, because it brings back nothing that was pruned before it was set.
+    pub fn trusted_age(self) -> TimeDelta {
+        self.run_age.min(DEFAULT_RUN_AGE)
+    }
+}
 
 /// Returns whether a session has been idle long enough to delete. An agent's main session is the owner's conversation,
 /// so it never expires.
@@ -35,67 +153,44 @@ pub fn is_session_expired(session: &SessionKey, last_turn_at: Option<Timestamp>,
     session.parts().1 != MAIN && last_turn_at.is_none_or(|at| now - at > IDLE_SESSION_RETENTION)
 }
 
-/// A stored output that no open work needs.
-#[derive(Clone, Debug)]
-pub struct PrunableOutput {
-    pub seq: i64,
-    pub bytes: usize,
-    /// When its run ended, or `None` if the run has been deleted.
-    pub ended_at: Option<Timestamp>,
-    /// Whether a person might still retry its delivery, or replay the event that it is.
-    pub is_retryable: bool,
-}
-
-/// Returns by how many steps `total` is over the limit on all output. Pruning is due whenever this number rises.
-pub fn output_steps_over_limit(total: usize) -> usize {
-    total.saturating_sub(MAX_OUTPUT_BYTES).div_ceil(MAX_OUTPUT_BYTES / OUTPUT_STEP_DIVISOR)
-}
-
-/// Chooses the outputs whose pruning brings `total` to a step below `limit`, or as near to that as is allowed. The
-/// newest are never chosen, and those that might be retried come last. Age counts from the end of the run, or a long
-/// run's output would be the oldest as soon as it ends.
-pub fn outputs_to_prune(mut outputs: Vec<PrunableOutput>, mut total: usize, limit: usize) -> Vec<PrunableOutput> {
-    outputs.sort_by_key(|output| (output.ended_at, output.seq));
-    let mut room_for_new = limit / NEW_OUTPUT_DIVISOR;
-    while let Some(newest) = outputs.pop_if(|output| output.bytes <= room_for_new) {
-        room_for_new -= newest.bytes;
-    }
-    outputs.sort_by_key(|output| output.is_retryable);
-    outputs.retain(|output| {
-        let is_too_much = total > limit - limit / OUTPUT_STEP_DIVISOR;
-        total = total.saturating_sub(output.bytes);
-        is_too_much
-    });
-    outputs
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn table(keys: &str) -> RetentionConfig {
+        toml::from_str(&keys.replace("; ", "\n")).unwrap()
+    }
+
     #[test]
-    fn pruning_spares_the_newest_output_however_much_else_is_needed() {
-        // The first output belongs to a long run that has just ended. The run of the last one has been deleted.
-        let outputs =
-            [(1, Some(9), false), (2, Some(2), true), (3, Some(3), false), (4, Some(4), false), (5, None, false)].map(
-                |(seq, ended_at, is_retryable)| PrunableOutput {
-                    seq,
-                    bytes: 100,
-                    ended_at: ended_at.map(Timestamp::from_seconds),
-                    is_retryable,
-                },
-            );
-        for (total, expected) in [(641, &[5][..]), (735, &[5, 3]), (900, &[5, 3, 4]), (1_000_000, &[5, 3, 4, 2])] {
-            let chosen: Vec<_> = outputs_to_prune(outputs.to_vec(), total, 640).iter().map(|it| it.seq).collect();
-            assert_eq!(chosen, expected, "{total}");
+    fn no_fixed_limit_undercuts_a_key() {
+        for (keys, expected) in [
+            ("", ([7, 1, 30, 400], [30, 2000])),
+            ("days = 1; runs = 0", ([1, 1, 30, 400], [1, 2000])),
+            ("days = 500", ([500; 4], [30, 1_000_000])),
+            ("runs = 5000", ([7, 1, 30, 400], [5000, 5000])),
+        ] {
+            let limits = table(keys).limits();
+            let ages = [limits.run_age, limits.lost_run_age, limits.long_age(), limits.spend_age()];
+            assert_eq!((ages, [limits.latest_runs, limits.max_runs]), (expected.0.map(TimeDelta::days), expected.1));
         }
     }
 
     #[test]
-    fn pruning_is_due_at_the_limit_and_then_only_at_each_further_step() {
-        let step = MAX_OUTPUT_BYTES / OUTPUT_STEP_DIVISOR;
-        let steps = [0, 1, step, step + 1].map(|excess| output_steps_over_limit(MAX_OUTPUT_BYTES + excess));
-        assert_eq!(steps, [0, 1, 1, 2]);
+    fn a_written_value_applies_at_once_and_a_key_that_leaves_protects_for_a_week() {
+        let mut remembered = RememberedRetention::default();
+        for (day, declared, in_force) in [
+            (0, "days = 90; runs = 5; bytes = '2GiB'", "days = 90; runs = 5; bytes = '2GiB'"),
+            (1, "", "days = 90; bytes = '2GiB'"),
+            (7, "", "days = 90; bytes = '2GiB'"),
+            (7, "days = 10", "days = 10; bytes = '2GiB'"),
+            (8, "days = 10", "days = 10"),
+            (9, "", "days = 10"),
+            (16, "", ""),
+        ] {
+            let now = Timestamp::from_seconds(1_800_000_000) + TimeDelta::days(day);
+            remembered = remembered.with(table(declared), now);
+            assert_eq!(remembered.limits(now), table(in_force).limits(), "day {day}");
+        }
     }
 
     #[test]

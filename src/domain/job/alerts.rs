@@ -167,6 +167,23 @@ pub fn run_lost(run: &OpenRun, run_end: &RunEnd) -> Notice {
     run_notice(run, Audience::or_inbox(run.plan.alert.as_ref()), text)
 }
 
+/// Returns the effect that reports a run which has worked for its `warn_after`, or `None` if the job's alerts are off.
+/// The notice may be held back until after the run has ended, so it does not say that the run is still going.
+pub fn run_is_slow(run: &OpenRun) -> Option<Effect> {
+    let (job, warn_after, Plan { alert, timeout, .. }) = (run.job.as_ref()?, run.plan.warn_after?, &run.plan);
+    let text = format!(
+        "Job \"{job}\" is slow: {id} has worked for over {warn_after}, its `warn_after`. Only its timeout of {timeout} \
+         ends it.\nWatch it with `tend jobs logs {job} --follow`, or see `tend why {id}`.",
+        id = run.id,
+    );
+    let notice = run_notice(run, alert.clone()?, text);
+    Some(if run.is_one_shot {
+        Effect::Notify(notice)
+    } else {
+        Effect::ReportFault(FaultKey::Slow(job.clone()), notice)
+    })
+}
+
 /// Builds the notice for a job that is disabled after `failures` consecutive failures.
 pub fn job_disabled(run: &OpenRun, run_end: &RunEnd, failures: u32) -> Notice {
     let job = run.job.as_deref().unwrap_or_default();

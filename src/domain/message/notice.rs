@@ -82,6 +82,8 @@ pub enum FaultKey {
     /// The schedule of this heartbeat cannot be computed. Any other job with that problem is disabled instead.
     Schedule(String),
     Backlog(String),
+    /// A run of this job has worked for longer than its `warn_after`.
+    Slow(String),
     /// This job skipped an event that its own run had caused.
     Echo(String),
     Watch(String),
@@ -110,6 +112,7 @@ impl std::fmt::Display for FaultKey {
             Self::Wakes(agent) => write!(f, "wakes of {agent}"),
             Self::Schedule(job) => write!(f, "schedule of {job}"),
             Self::Backlog(job) => write!(f, "backlog of {job}"),
+            Self::Slow(job) => write!(f, "slowness of {job}"),
             Self::Echo(job) => write!(f, "echo of {job}"),
             Self::Watch(job) => write!(f, "watch of {job}"),
             Self::Model(model) => write!(f, "model {model}"),

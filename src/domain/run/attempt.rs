@@ -33,6 +33,8 @@ pub struct Attempt {
     pub finish_reason: Option<AttemptEnd>,
     pub checkpoint: Option<Checkpoint>,
     pub decision: Option<Decision>,
+    /// When the run had worked for its `warn_after`, if that was during this attempt.
+    pub slow_at: Option<Timestamp>,
 }
 
 impl Attempt {

@@ -35,6 +35,9 @@ pub struct Command {
     pub retries: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kill_after: Option<TimeDelta>,
+    /// Whether the command writes its stderr into its stdout, so that its result has both in the order of writing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub merges_stderr: bool,
     /// The agent that started the command, if any. The command runs in that agent's sandbox.
     pub agent: Option<String>,
 }

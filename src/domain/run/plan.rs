@@ -35,6 +35,9 @@ pub struct Plan {
     /// Who is notified of a failure.
     pub alert: Option<Audience>,
     pub timeout: TimeDelta,
+    /// How long the run may work, in all its attempts together, before it is reported as slow.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warn_after: Option<TimeDelta>,
     pub gate: Option<Gate>,
     /// A scheduled run that cannot start within this long is skipped.
     pub max_late: Option<TimeDelta>,
@@ -63,6 +66,7 @@ impl Plan {
             route,
             alert: Some(Audience::Owner),
             timeout,
+            warn_after: None,
             gate: None,
             max_late: None,
             disable_after: 0,

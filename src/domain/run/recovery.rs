@@ -131,6 +131,7 @@ mod tests {
             finish_reason: None,
             checkpoint: None,
             decision,
+            slow_at: None,
         };
         earlier.iter().copied().map(Some).chain([None]).zip(1..).map(attempt).collect()
     }

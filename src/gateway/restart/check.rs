@@ -84,6 +84,7 @@ pub async fn ask(config: &Config, question: &Question) -> Result<Approval, Probl
             confinement: None,
         },
         stdin: None,
+        merges_stderr: false,
     };
     let exit = launch.run(|_| async {}, &HaltSignal::default()).await;
     let exit = exit.map_err(|error| Problem::failed(error.cause).hint(REFUSED))?;

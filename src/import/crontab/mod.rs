@@ -23,7 +23,7 @@ use crate::{
         job::{
             import::{Candidate, Destination},
             occurrence::{MissedPolicy, OverlapPolicy},
-            spec::{CommandLine, JobSpec},
+            spec::{CommandLine, JobSpec, OutputMode},
         },
     },
 };
@@ -150,6 +150,7 @@ impl Crontab<'_> {
                 cron: Some(cron),
                 timezone: Some(zone),
                 to: (mail_to == Some("")).then(|| "none".to_owned()),
+                output: (mail_to != Some("")).then_some(OutputMode::All),
                 ..self.keys(command, input)
             },
             notes,

@@ -153,7 +153,8 @@ pub fn disable_job(tx: &Tx, name: &str, why: DisabledReason, notice: &Notice) ->
 pub fn delete_job(tx: &Tx, name: &str) -> Result<()> {
     tx.execute("DELETE FROM jobs WHERE name = $1", &[&name])?;
     withdraw_backlog(tx, name)?;
-    let fault_kinds = [FaultKey::Job, FaultKey::Schedule, FaultKey::Backlog, FaultKey::Echo, FaultKey::Watch];
+    let fault_kinds =
+        [FaultKey::Job, FaultKey::Schedule, FaultKey::Backlog, FaultKey::Slow, FaultKey::Echo, FaultKey::Watch];
     fault_kinds.iter().try_for_each(|kind| faults::delete(tx, &kind(name.to_owned())))
 }
 

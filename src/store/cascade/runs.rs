@@ -100,6 +100,10 @@ pub fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<Vec<
     let (updates, reason) = stored.ok_or(StoreError::Fenced)?;
     tx.publish(Change::Run { id: run.id.clone(), status: *status });
     counters::count_ended(tx, *status, 1)?;
+    let has_run_its_course = matches!(status, Status::Succeeded | Status::Failed | Status::TimedOut);
+    if let Some(job) = run.job.as_ref().filter(|_| has_run_its_course && run.woken_agent().is_none()) {
+        jobs::record_outcome(tx, job, &run.id, *status == Status::Succeeded)?;
+    }
     if run.plan.agent().is_some() {
         clean_up_turn(tx, &run.id)?;
     }

@@ -22,6 +22,7 @@ use crate::{
         chat::{ListenerSwitch, RefusedSender},
         gateway::{
             cluster::ConfigHistory, crash_loop::BootHistory, pause::Pause, peer::PeerState, restart::RestartRecord,
+            retention::RememberedRetention,
         },
         goal::{Goal, GoalEventKind, GoalRunRole, GoalState, GoalStatus},
         job::{
@@ -127,6 +128,7 @@ stored_types! {
         "question": ApprovalRequest,
         "refused": Vec<RefusedSender>,
         "result": StepResult,
+        "retention": RememberedRetention,
         "sentinels": RestartRecords,
         "spec": JobSpec,
         "time": Timestamp,

@@ -1,8 +1,12 @@
 //! Scans all jobs, a batch at a time, for those that need pruning or cannot be read.
 
 use crate::{
-    domain::{gateway::retention::MAX_RUNS_PER_JOB, job::DisabledReason},
-    store::{Result, Store, db::tx::Tx, tables::jobs},
+    domain::job::DisabledReason,
+    store::{
+        Result, Store,
+        db::tx::Tx,
+        tables::{jobs, settings},
+    },
 };
 
 /// How many jobs one call of `Store::scan_jobs` examines, which keeps the read short.
@@ -27,7 +31,7 @@ impl Store {
             let jobs_scanned = tx.all(
                 "SELECT *, (SELECT 1 FROM runs WHERE job = jobs.name LIMIT 1 OFFSET $2) AS is_crowded
                  FROM jobs WHERE name > $1 ORDER BY name LIMIT $3",
-                &[&after, &MAX_RUNS_PER_JOB, &JOBS_PER_SCAN],
+                &[&after, &settings::retention(tx)?.max_runs, &JOBS_PER_SCAN],
                 |row| {
                     let is_set_aside =
                         row.get("disabled").is_ok_and(|why: DisabledReason| why == DisabledReason::Unreadable);

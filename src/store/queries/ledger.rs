@@ -21,7 +21,7 @@ use crate::{
             value::Json,
         },
         page::Item,
-        tables::{attempts, inputs, jobs, messages, outputs, runs, steps},
+        tables::{attempts, inputs, jobs, messages, outputs, runs, settings, steps},
     },
 };
 
@@ -33,9 +33,16 @@ pub enum RunFilter {
     /// The runs of any job or of none. Unless `all` is set, only tasks are listed, which excludes chat turns, heartbeat
     /// ticks, wakes, and a goal's evaluations and memos.
     Ledger {
-        status: Option<Status>,
         all: bool,
     },
+}
+
+/// Narrows a list of runs. A run is in the range of time, which includes both ends, if it was due or started in it.
+#[derive(Clone, Copy, Default)]
+pub struct RunCriteria {
+    pub status: Option<Status>,
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
 }
 
 #[derive(Debug)]
@@ -103,10 +110,28 @@ impl Store {
         .await
     }
 
+    /// Returns the most runs that a job may keep, if this job has that many.
+    pub async fn run_limit_reached_by(&self, job: String) -> Result<Option<usize>> {
+        self.read(move |tx: &Tx| {
+            let limit = settings::retention(tx)?.max_runs;
+            let last = "SELECT seq FROM runs WHERE job = $1 AND status <> 'skipped' LIMIT 1 OFFSET $2";
+            Ok(tx.scalar::<i64>(last, &[&job, &(limit - 1)])?.map(|_| limit))
+        })
+        .await
+    }
+
     /// Returns a page of the runs that match `filter`, newest first.
     pub async fn runs(&self, filter: RunFilter, paging: Paging) -> Result<Page<Run>> {
+        self.runs_matching(filter, RunCriteria::default(), paging).await
+    }
+
+    /// Returns a page of the runs that match both `filter` and `criteria`, newest first.
+    pub async fn runs_matching(&self, filter: RunFilter, criteria: RunCriteria, paging: Paging) -> Result<Page<Run>> {
         self.read(move |tx: &Tx| {
             let (before, rows) = (paging.before_seq()?, paging.query_limit());
+            let status = criteria.status.map_or("", Status::as_str);
+            let since = criteria.since.map_or(i64::MIN, Timestamp::millis);
+            let until = criteria.until.map_or(i64::MAX, Timestamp::millis);
             let page = |sql, params: Params| {
                 paging.query_page(tx, sql, params, |row| {
                     let run = read_run(tx, row)?;
@@ -119,26 +144,47 @@ impl Store {
                     // A job that has been deleted still has a history, so its runs also prove that the name is valid.
                     let known = "SELECT 1 FROM jobs WHERE name = $1 UNION ALL SELECT 1 FROM runs WHERE job = $1 LIMIT 1";
                     tx.scalar::<i64>(known, &[job])?.ok_or_else(|| jobs::no_such_job(tx, job))?;
-                    page("SELECT * FROM runs WHERE job = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2", &[&before, &rows, job])
+                    page(
+                        "SELECT * FROM runs WHERE job = $3 AND seq < $1 AND $4 IN ('', status || '')
+                           AND (coalesce(last_due_at, due_at, created_at) >= $5 AND coalesce(due_at, created_at) <= $6
+                                OR started_at BETWEEN $5 AND $6)
+                         ORDER BY seq DESC LIMIT $2",
+                        &[&before, &rows, job, &status, &since, &until],
+                    )
                 }
                 RunFilter::Creator(creator) => page(
-                    "SELECT * FROM runs WHERE creator = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2",
-                    &[&before, &rows, &Json(creator)],
+                    "SELECT * FROM runs WHERE creator = $3 AND seq < $1 AND $4 IN ('', status || '')
+                       AND (coalesce(last_due_at, due_at, created_at) >= $5 AND coalesce(due_at, created_at) <= $6
+                            OR started_at BETWEEN $5 AND $6)
+                     ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows, &Json(creator), &status, &since, &until],
                 ),
-                RunFilter::Ledger { status: None, all } => page(
+                RunFilter::Ledger { all } if criteria.status.is_none() => page(
                     "SELECT * FROM runs WHERE seq < $1 AND ($3 OR origin NOT IN ('chat', 'heartbeat', 'wake', 'evaluation', 'memo'))
-                     ORDER BY seq DESC LIMIT $2",
-                    &[&before, &rows, all],
+                       AND (coalesce(last_due_at, due_at, created_at) >= $5 AND coalesce(due_at, created_at) <= $6
+                            OR started_at BETWEEN $5 AND $6)
+                       AND seq >= $4 ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows, all, &first_seq_since(tx, criteria.since)?, &since, &until],
                 ),
-                RunFilter::Ledger { status: Some(status), all } => page(
-                    "SELECT * FROM runs WHERE status = $4 AND seq < $1 AND ($3 OR origin NOT IN ('chat', 'heartbeat', 'wake', 'evaluation', 'memo'))
-                     ORDER BY seq DESC LIMIT $2",
-                    &[&before, &rows, all, status],
+                RunFilter::Ledger { all } => page(
+                    "SELECT * FROM runs WHERE status = $7 AND seq < $1 AND ($3 OR origin NOT IN ('chat', 'heartbeat', 'wake', 'evaluation', 'memo'))
+                       AND (coalesce(last_due_at, due_at, created_at) >= $5 AND coalesce(due_at, created_at) <= $6
+                            OR started_at BETWEEN $5 AND $6)
+                       AND seq >= $4 ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows, all, &first_seq_since(tx, criteria.since)?, &since, &until, &status],
                 ),
             }
         })
         .await
     }
+}
+
+/// Returns the lowest `seq` of the runs that were open at `since` or later, so that a list can stop there.
+fn first_seq_since(tx: &Tx, since: Option<Timestamp>) -> Result<i64> {
+    let Some(since) = since else { return Ok(0) };
+    let first = "SELECT min(recent_seq) FROM (SELECT seq + 0 AS recent_seq FROM runs WHERE ended_at >= $1
+                                              UNION ALL SELECT seq + 0 FROM runs WHERE ended_at IS NULL) AS recent";
+    Ok(tx.scalar(first, &[&since])?.unwrap_or(i64::MAX))
 }
 
 /// Builds a ledger entry from a row of `runs`, deriving its delivery status from the run's messages.

@@ -9,7 +9,12 @@ use super::{
 use crate::{
     calendar::Timestamp,
     config::zones,
-    domain::{gateway::pause::Pause, goal::GoalStatus, message::notice::FaultKey, run::ledger::Run},
+    domain::{
+        gateway::{pause::Pause, retention::LOST_RUN_RETENTION},
+        goal::GoalStatus,
+        message::notice::FaultKey,
+        run::ledger::Run,
+    },
     store::{
         Paging, Result, Store,
         db::tx::Tx,
@@ -66,7 +71,7 @@ pub struct RunCounts {
     pub running: i64,
     pub queued: i64,
     pub waiting: i64,
-    /// The number of lost runs that nobody has resolved.
+    /// The number of lost runs that nobody has resolved, and that still need attention.
     pub lost: i64,
 }
 
@@ -91,6 +96,8 @@ impl Store {
 
 pub fn read_overview(tx: &Tx) -> Result<Overview> {
     let count = |sql| tx.scalar::<i64>(sql, &[]).map(Option::unwrap_or_default);
+    let lost_since = tx.now - LOST_RUN_RETENTION;
+    let lost = "SELECT count(*) FROM unresolved_runs WHERE coalesce(fades_from, $1) >= $1";
     let first = Paging { limit: Some(MAX_LISTED), cursor: None };
     let goals = |status| goals::list(tx, &GoalFilter { status: Some(status), session: None }, &first);
     Ok(Overview {
@@ -108,7 +115,7 @@ pub fn read_overview(tx: &Tx) -> Result<Overview> {
             running: count("SELECT count(*) FROM runs WHERE status = 'running'")?,
             queued: count("SELECT count(*) FROM runs WHERE status = 'queued'")?,
             waiting: count("SELECT count(*) FROM runs WHERE status = 'waiting'")?,
-            lost: count("SELECT count(*) FROM runs WHERE status = 'lost' AND resolution IS NULL")?,
+            lost: tx.scalar(lost, &[&lost_since])?.unwrap_or_default(),
         },
         messages: MessageCounts {
             pending: count("SELECT count(*) FROM messages WHERE status IN ('pending', 'sending')")?,
@@ -142,8 +149,10 @@ pub fn read_overview(tx: &Tx) -> Result<Overview> {
         pause: pause::active(tx)?,
         safe_mode_since: boots::safe_mode_since(tx)?,
         lost_runs: tx.all(
-            "SELECT * FROM runs WHERE status = 'lost' AND resolution IS NULL ORDER BY seq DESC LIMIT $1",
-            &[&MAX_LISTED],
+            "SELECT * FROM runs WHERE seq IN
+                (SELECT seq FROM unresolved_runs WHERE coalesce(fades_from, $2) >= $2 ORDER BY seq DESC LIMIT $1)
+             ORDER BY seq DESC",
+            &[&MAX_LISTED, &lost_since],
             |row| ledger::read_run(tx, row),
         )?,
         running: tx.all(

@@ -11,7 +11,7 @@ use crate::{
     config::Config,
     domain::{
         budget::limits::BudgetUsage,
-        gateway::store_fault::StoreFault,
+        gateway::{retention::LOST_RUN_RETENTION, store_fault::StoreFault},
         message::notice::{Audience, FaultKey},
         trouble::{Facts, FailingJob, StuckGoal},
     },
@@ -93,10 +93,10 @@ fn still_configured<T>(names: &[String], configured: Option<&BTreeMap<String, T>
 /// Counts the unresolved lost runs by job or origin, leaving out the newest `shown`, which are listed individually.
 fn more_lost_runs(tx: &Tx, shown: usize) -> Result<Vec<(String, i64)>> {
     tx.all(
-        "SELECT coalesce(job, origin) AS label, count(*) AS lost FROM runs WHERE status = 'lost' AND resolution IS NULL
-           AND seq NOT IN (SELECT seq FROM runs WHERE status = 'lost' AND resolution IS NULL ORDER BY seq DESC LIMIT $1)
+        "SELECT coalesce(job, origin) AS label, count(*) AS lost FROM unresolved_runs WHERE coalesce(fades_from, $2) >= $2
+           AND seq NOT IN (SELECT seq FROM unresolved_runs WHERE coalesce(fades_from, $2) >= $2 ORDER BY seq DESC LIMIT $1)
          GROUP BY 1 ORDER BY 1",
-        &[&shown],
+        &[&shown, &(tx.now - LOST_RUN_RETENTION)],
         |row| Ok((row.get("label")?, row.get("lost")?)),
     )
 }

@@ -1,7 +1,7 @@
-//! Reads what models have cost, how much of each budget is used, and the counters behind the metrics.
+//! Reads what models have cost, how much of each budget is used, and the figures behind the metrics.
 
 use crate::{
-    calendar::Day,
+    calendar::{Day, TimeDelta, Timestamp},
     domain::budget::{
         counters::Counters,
         limits::{Budget, BudgetUsage},
@@ -21,6 +21,15 @@ pub struct Usage {
     pub tokens: i64,
     /// The cost of the calls to models that have a price.
     pub cost: Option<Cost>,
+}
+
+/// How the runs of a job have gone lately.
+#[derive(Debug)]
+pub struct JobOutcome {
+    pub job: String,
+    pub last_success_at: Option<Timestamp>,
+    /// How long the latest run took that succeeded, failed or timed out.
+    pub last_duration: Option<TimeDelta>,
 }
 
 impl Store {
@@ -60,6 +69,21 @@ impl Store {
     pub async fn budget_usages(&self, budgets: Vec<Budget>, day: Day) -> Result<Vec<BudgetUsage>> {
         self.read(move |tx: &Tx| {
             budgets.iter().map(|budget| spend::budget_usage(tx, budget, &day.date.to_string())).collect()
+        })
+        .await
+    }
+
+    /// Returns the outcome of each job that has had a run.
+    pub async fn job_outcomes(&self) -> Result<Vec<JobOutcome>> {
+        self.read(|tx: &Tx| {
+            let outcomes = "SELECT name, last_success_at, last_duration FROM jobs
+                            WHERE removed_at IS NULL AND coalesce(last_success_at, last_duration) IS NOT NULL";
+            tx.all(outcomes, &[], |row| {
+                // A duration is negative if the clock stepped back during the run.
+                let last_duration =
+                    row.get::<Option<i64>>("last_duration")?.map(|it| TimeDelta::from_millis(it.max(0)));
+                Ok(JobOutcome { job: row.get("name")?, last_success_at: row.get("last_success_at")?, last_duration })
+            })
         })
         .await
     }

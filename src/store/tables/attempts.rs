@@ -97,5 +97,6 @@ pub fn read(row: &Row) -> Result<Attempt> {
         finish_reason: row.get("finish_reason")?,
         checkpoint: row.get("checkpoint")?,
         decision: row.get("decision")?,
+        slow_at: row.get("slow_at")?,
     })
 }

@@ -1,6 +1,6 @@
 //! The rows of jobs, and the log of who changed which job.
 
-use super::{outbox, watches};
+use super::{outbox, settings, watches};
 use crate::{
     bus::Change,
     calendar::Timestamp,
@@ -46,11 +46,35 @@ pub fn insert(tx: &Tx, job @ Job { anchor, next_at, disabled, .. }: &Job) -> Res
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 0) ON CONFLICT DO NOTHING",
         &[name, source, &Json(spec), &Json(timing), enabled, keep, anchor, next_at, disabled, &creator, pinned_gateway],
     )?;
+    if is_new {
+        doubt_inherited_history(tx, name)?;
+    }
     if is_new && job.definition.event_binding.is_some() {
         set_event_binding(tx, &job.definition)?;
         watches::start_reading(tx, job)?;
     }
     Ok(is_new)
+}
+
+/// Marks the older part of the history that a new job inherits with its name as doubtful. No job was there to note
+/// which of those runs were pruned.
+fn doubt_inherited_history(tx: &Tx, name: &str) -> Result<()> {
+    if tx.scalar::<i64>("SELECT seq FROM runs WHERE job = $1 LIMIT 1", &[&name])?.is_none() {
+        return Ok(());
+    }
+    let until = tx.now - settings::retention(tx)?.trusted_age();
+    tx.fenced("UPDATE jobs SET doubtful_until = $2 WHERE name = $1", &[&name, &until])
+}
+
+/// Records on its job when a run that has just ended had succeeded, and how long it took. These outlive the run.
+pub fn record_outcome(tx: &Tx, name: &str, run: &RunId, has_succeeded: bool) -> Result<()> {
+    tx.execute(
+        "UPDATE jobs SET last_success_at = CASE WHEN $3 THEN $4 ELSE last_success_at END,
+                         last_duration = coalesce((SELECT ended_at - started_at FROM runs WHERE id = $2), last_duration)
+         WHERE name = $1",
+        &[&name, run, &has_succeeded, &tx.now],
+    )
+    .map(drop)
 }
 
 /// Stores the job's event binding, and the columns by which jobs are looked up by their event source.

@@ -1,12 +1,12 @@
 //! The pages of what commands print. A long text is stored only here, and the rows that need it refer to it: its step,
 //! its run, the run's message and the inputs of the jobs that follow.
 
-use super::settings::Setting;
+use super::settings::{self, Setting};
 use crate::{
     bus::Worker,
     domain::{
         base::id::RunId,
-        gateway::retention::output_steps_over_limit,
+        gateway::prunable_outputs::output_steps_over_limit,
         run::output::{self, MAX_COPIED_BYTES, OutputPage, PAGE_BYTES, Stream, StreamUpdate},
     },
     store::{
@@ -118,7 +118,8 @@ pub fn total_bytes(tx: &Tx) -> Result<usize> {
 fn change_total(tx: &Tx, removed: usize, added: usize) -> Result<()> {
     let before = total_bytes(tx)?;
     let total = before.saturating_sub(removed) + added;
-    if output_steps_over_limit(total) > output_steps_over_limit(before) {
+    let limit = settings::retention(tx)?.output_bytes;
+    if output_steps_over_limit(total, limit) > output_steps_over_limit(before, limit) {
         tx.wake(Worker::Sweeper);
     }
     Setting::OutputBytes.set(tx, &total).map(drop)

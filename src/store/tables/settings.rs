@@ -2,9 +2,12 @@
 
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::store::{
-    Result,
-    db::{stored_types::StoredAsJson, tx::Tx, value::Json},
+use crate::{
+    domain::gateway::retention::{RememberedRetention, Retention},
+    store::{
+        Result,
+        db::{stored_types::StoredAsJson, tx::Tx, value::Json},
+    },
 };
 
 /// The key of one row in the `settings` table.
@@ -18,6 +21,8 @@ pub enum Setting {
     ChannelKinds,
     /// The `[goals]` config, stored so that a transaction can decide whether a goal continues.
     Goals,
+    /// The `[retention]` config, stored so that all gateways prune alike, and so that a missing key is noticed.
+    Retention,
     /// The digests of the active config of gateways that share a database, and of the configs before it.
     Config,
     /// The pending restart record of each gateway.
@@ -43,6 +48,11 @@ pub enum Setting {
     MovedFrom,
     /// The size of all stored pages of output together.
     OutputBytes,
+}
+
+/// Returns the limits by which history is pruned now.
+pub fn retention(tx: &Tx) -> Result<Retention> {
+    Ok(Setting::Retention.get::<RememberedRetention>(tx)?.unwrap_or_default().limits(tx.now))
 }
 
 impl Setting {
@@ -75,6 +85,7 @@ impl Setting {
             Self::JobBasis => "job_basis",
             Self::ChannelKinds => "channel_kinds",
             Self::Goals => "goals",
+            Self::Retention => "retention",
             Self::Config => "config",
             Self::Sentinels => "sentinels",
             Self::RestartedAt => "restarted_at",

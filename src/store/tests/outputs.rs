@@ -6,6 +6,7 @@ use crate::{
     domain::{
         agent::tool::EffectClass,
         base::id::RunId,
+        gateway::retention::{Retention, RetentionConfig},
         message::{outbox::MessageStatus, route::Route},
         run::{
             NewRun, Origin,
@@ -22,6 +23,10 @@ use crate::{
 };
 
 const BYTES: usize = 10_000;
+
+fn with_limit(output_bytes: usize) -> Retention {
+    Retention { output_bytes, ..RetentionConfig::default().limits() }
+}
 
 /// Starts a run whose command has printed `BYTES` bytes, and stores them twice, as a write that is repeated would.
 async fn printing(store: &Store, route: Option<Route>) -> (Journal, Capture) {
@@ -71,7 +76,7 @@ async fn pruning_takes_the_oldest_output_that_no_open_work_needs() {
 
     let runs = [&running, &lost.run.id, &pending, &newer, &failed, &older];
     for (limit, kept) in [(6, 6), (5, 5), (4, 4), (3, 3), (0, 3)] {
-        store.prune_output(limit * BYTES + BYTES / 2).await.unwrap();
+        store.prune_output(with_limit(limit * BYTES + BYTES / 2)).await.unwrap();
         for (place, run) in runs.into_iter().enumerate() {
             let text = read(&store, run).await;
             assert!(if place < kept { text.len() == BYTES } else { text.contains("pruned") }, "{limit} {place}");
@@ -116,7 +121,7 @@ async fn new_output_survives_when_the_results_that_wait_are_over_the_limit() {
     let mut older = ended(&store, None).await;
     for _ in 0..2 {
         let newer = ended(&store, None).await;
-        store.prune_output(4 * BYTES).await.unwrap();
+        store.prune_output(with_limit(4 * BYTES)).await.unwrap();
         assert!(read(&store, &older).await.contains("pruned") && read(&store, &newer).await.len() == BYTES);
         assert_eq!(store.read(outputs::total_bytes).await.unwrap(), 6 * BYTES);
         older = newer;

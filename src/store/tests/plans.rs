@@ -26,8 +26,12 @@ const ALLOWED_FULL_SCANS: &[(&str, &str)] = &[
     ("commands/job/watches.rs", "UPDATE jobs SET history = NULL, read_until = $1"),
     ("tables/jobs.rs", "SELECT * FROM jobs\""),
     // The list of tasks scans past chat turns and heartbeat ticks. Retention bounds their number, by the limit on a
-    // job's runs and by a week.
+    // job's runs and by `days`. With `until`, it also scans past the runs that are newer.
     ("queries/ledger.rs", "WHERE seq < $1 AND ($3 OR origin NOT IN"),
+    // With `since`, it reads the index of the runs in that range, so that it can leave out all older ones.
+    ("queries/ledger.rs", "SELECT min(recent_seq)"),
+    // The metrics have a line for each job.
+    ("queries/usage.rs", "SELECT name, last_success_at"),
     // Pruning looks at each output once an hour.
     ("commands/maintenance/output_retention.rs", "SELECT seq FROM outputs WHERE"),
     // These serve "did you mean" suggestions, and the check that a new chain of jobs has no cycle.
@@ -86,7 +90,7 @@ fn slow_step(database: &Connection, sql: &str) -> Option<String> {
                 || by("messages_by_status (status=?)")
                     && (mentions("'delivered'") || mentions("status = $") && !stops_early)
                 || by("jobs_disabled (disabled=?)") && mentions("'done'")
-                || by("(rowid<?)") && mentions("$3 OR")
+                || by("rowid<?)") && mentions("$3 OR")
                 || by("runs_ended (ended_at>?)")
                 || (by("messages_by_route (route=?)") || by("chat_turns (session=?)"))
                     && !(mentions("ORDER BY seq DESC") && mentions(" LIMIT ")))

@@ -9,19 +9,19 @@ use crate::{
     domain::{
         gateway::{
             prunable_runs::{EndedRun, LaterRuns},
-            retention::MAX_RUNS_PER_JOB,
+            retention::{MAX_RUNS_PER_JOB, RetentionConfig},
         },
         message::outbox::MessageStatus,
         run::{Status, end::Reason, handover::Handover},
     },
-    store::{Result, db::tx::Tx},
+    store::{Result, commands::maintenance::retention::sync_with_config, db::tx::Tx},
 };
 
 #[tokio::test]
 async fn pruning_by_age_deletes_exactly_the_runs_that_the_rule_allows() {
     let (now, mut runs) = (clock::now(), Vec::new());
     // Each retention period has an age just below it and one just above it.
-    for hours in [1, 7, 30].into_iter().flat_map(|days| [days * 24 - 1, days * 24 + 1]) {
+    for hours in [1, 7, 30, 45].into_iter().flat_map(|days| [days * 24 - 1, days * 24 + 1]) {
         for run in kinds_of_run(now - TimeDelta::hours(hours)) {
             let handovers = [Handover::Queued, Handover::Taken, Handover::Blocked, Handover::Dismissed];
             let deliveries = [
@@ -35,10 +35,12 @@ async fn pruning_by_age_deletes_exactly_the_runs_that_the_rule_allows() {
             runs.extend([run, EndedRun { has_open_goal: true, ..run }]);
             runs.extend(handovers.map(|handover| EndedRun { handover: Some(handover), ..run }));
             runs.extend(deliveries.map(|delivery| EndedRun { delivery: Some(delivery), ..run }));
-            runs.extend([(0, 0), (0, 1), (1, 0)].map(|(runs, skips)| followed_by(run, runs, skips)));
+            runs.extend([(0, 0), (1, 1), (0, 2), (2, 0)].map(|(runs, skips)| followed_by(run, runs, skips)));
         }
     }
-    check_pruning(runs, now).await;
+    for days in [None, Some(45)] {
+        check_pruning(runs.clone(), RetentionConfig { days, runs: Some(2), bytes: None }, now).await;
+    }
 }
 
 #[tokio::test]
@@ -52,7 +54,31 @@ async fn pruning_by_count_deletes_exactly_the_runs_that_the_rule_allows() {
         followed_by(skip, 0, MAX_RUNS_PER_JOB),
         followed_by(uncertain, MAX_RUNS_PER_JOB, 0),
     ];
-    check_pruning(runs, now).await;
+    check_pruning(runs, RetentionConfig::default(), now).await;
+}
+
+#[tokio::test]
+async fn pruning_gets_past_many_batches_of_kept_runs_that_ended_at_one_instant() {
+    let now = clock::now();
+    let old = EndedRun::new(Status::Succeeded, now - TimeDelta::days(100));
+    let runs = [vec![followed_by(old, 0, 0); 1100], vec![old; 600]].concat();
+    check_pruning(runs, RetentionConfig::default(), now).await;
+}
+
+#[tokio::test]
+async fn limits_that_a_reload_has_replaced_prune_nothing() {
+    let (_database, store) = open().await;
+    let stale = store.retention().await.unwrap();
+    let fill = |tx: &Tx| {
+        insert(tx, 0, &EndedRun::new(Status::Succeeded, tx.now - TimeDelta::days(40)))?;
+        tx.fenced("UPDATE messages SET run = NULL, queued_at = $1", &[&(tx.now - TimeDelta::days(40))])?;
+        sync_with_config(tx, RetentionConfig { days: Some(90), ..Default::default() })
+    };
+    store.write("test", fill).await.unwrap();
+    store.prune_old_runs(stale).await.unwrap();
+    store.prune_old_messages(stale).await.unwrap();
+    let count = |tx: &Tx| tx.column::<i64>("SELECT count(*) FROM runs UNION ALL SELECT count(*) FROM messages", &[]);
+    assert_eq!(store.read(count).await.unwrap(), [1, 1]);
 }
 
 fn kinds_of_run(ended_at: Timestamp) -> [EndedRun; 5] {
@@ -71,19 +97,20 @@ fn followed_by(run: EndedRun, runs: usize, skips: usize) -> EndedRun {
 }
 
 /// Stores the runs, prunes until nothing more is deleted, and compares what is left with the rule.
-async fn check_pruning(runs: Vec<EndedRun>, now: Timestamp) {
+async fn check_pruning(runs: Vec<EndedRun>, config: RetentionConfig, now: Timestamp) {
     let (_database, store) = open().await;
     let stored = runs.clone();
     let fill = move |tx: &Tx| stored.iter().enumerate().try_for_each(|(index, run)| insert(tx, index, run));
     store.write("test", fill).await.unwrap();
-    while store.prune_by_age().await.unwrap() {}
+    store.write("test", move |tx: &Tx| sync_with_config(tx, config)).await.unwrap();
+    store.prune_old_runs(config.limits()).await.unwrap();
     for (index, _) in runs.iter().enumerate().filter(|(_, run)| run.later.is_some()) {
-        while store.prune_by_count(name(index)).await.unwrap() {}
+        store.prune_surplus_runs(name(index), config.limits()).await.unwrap();
     }
     let left = store.read(|tx: &Tx| tx.column::<String>("SELECT id FROM runs", &[])).await.unwrap();
     let left = BTreeSet::from_iter(left);
     for (index, run) in runs.iter().enumerate() {
-        assert_eq!(!left.contains(&name(index)), run.may_be_pruned(now), "{run:?} at {now}");
+        assert_eq!(!left.contains(&name(index)), run.may_be_pruned(config.limits(), now), "{run:?} at {now}");
     }
 }
 

@@ -42,6 +42,7 @@ impl Watcher {
                     confinement: None,
                 },
                 stdin: None,
+                merges_stderr: false,
             };
             launch.run(|child| self.store.record_watched_child(id.clone(), child).map(drop), &self.halt).await
         };

@@ -39,8 +39,8 @@ fn jobs_arrive_disabled_keep_their_times_and_run_as_cron_would_have() {
     for (one, time) in report.iter().zip(times) {
         let job = tend.json(&format!("jobs show {}", text(&one["job"]["name"])));
         assert_eq!((text(&job["next_at"]), text(&one["job"]["next_at"])), (time, time));
-        let habits = json!([job["exact"], job["missed"], job["overlap"], job["disable_after"]]);
-        assert_eq!(habits, json!([true, "skip", "allow", 0]));
+        let habits = json!([job["exact"], job["missed"], job["overlap"], job["disable_after"], job["output"]]);
+        assert_eq!(habits, json!([true, "skip", "allow", 0, "all"]));
     }
     assert_eq!(tend.run("jobs run grüße-an-日本 --wait").trim_end(), " hello |home|one\ntwo%");
 }

@@ -138,7 +138,7 @@ fn a_backfill_runs_in_order_the_slots_that_have_not_succeeded_with_their_keys() 
         ("--from 2026-12-01 --until 2026-12-01", "--force"),
         ("--from 100d --force", "1000 slots at most"),
         ("--from 1h --until 2h", "must lie before"),
-        ("--from yesterday", "from: "),
+        ("--from soon", "from: "),
     ] {
         assert_has(&tend.fails(&format!("jobs backfill hourly {range}"), 2), &[remedy]);
     }

@@ -68,7 +68,10 @@ fn the_audit_finds_what_is_stale_or_out_of_order() {
 #[test]
 fn history_goes_by_age_but_not_a_jobs_latest_run_nor_what_awaits_a_person() {
     let receiver = Server::scripted(|_, _| Answer::Status(400));
-    let mut tend = Tend::serving_at(NEW_YEAR, &(receiver.channel("ops") + "[jobs.rare]\nevery = '900d'\nsay = 'hi'"));
+    let mut tend = Tend::serving_at(
+        NEW_YEAR,
+        &(receiver.channel("ops") + "[retention]\nruns = 1\n[jobs.rare]\nevery = '900d'\nsay = 'hi'"),
+    );
     let [uncertain, abandoned] = [(); 2].map(|()| tend.json(&format!("run -- 'echo >> starts; {UNTIL_GO}'")));
     until(|| tend.lines("starts").len() == 2);
     tend.kill();

@@ -7,18 +7,27 @@ use super::{
     JobDefinition, JobSource,
     catalog::{AgentEntry, Catalog},
     health::DISABLE_TURNS_AFTER,
-    spec::{Alert, CommandLine, JobSpec, WakeMode},
+    spec::{Alert, CommandLine, JobSpec, OutputMode, WakeMode},
 };
-use crate::domain::{
-    agent::quiet::QuietPolicy,
-    base::session_key::{CURRENT, ISOLATED, MAIN, SessionKey},
-    message::{notice::Audience, route::Route},
-    run::{
-        command::Command,
-        gate::Gate,
-        plan::{COMMAND_TIMEOUT, Plan, TURN_TIMEOUT, Turn, TurnRequest, Work},
+use crate::{
+    calendar::TimeDelta,
+    domain::{
+        agent::quiet::QuietPolicy,
+        base::session_key::{CURRENT, ISOLATED, MAIN, SessionKey},
+        message::{notice::Audience, route::Route},
+        run::{
+            command::Command,
+            gate::Gate,
+            plan::{COMMAND_TIMEOUT, Plan, TURN_TIMEOUT, Turn, TurnRequest, Work},
+        },
     },
 };
+
+impl JobSpec {
+    pub fn timeout_or_default(&self) -> TimeDelta {
+        self.timeout.unwrap_or(if self.run.is_some() { COMMAND_TIMEOUT } else { TURN_TIMEOUT })
+    }
+}
 
 impl Catalog {
     /// Returns the plan that a run of the job would get if it were admitted now.
@@ -44,7 +53,7 @@ impl Catalog {
         };
         let route = self.routes.resolve(spec.to.as_deref());
         let work = if let Some(line) = &spec.run {
-            Work::Command(self.command(line, &spec))
+            Work::Command(Command { merges_stderr: spec.output == Some(OutputMode::All), ..self.command(line, &spec) })
         } else if let Some(prompt) = &spec.prompt {
             turn(TurnRequest::Prompt(prompt.clone()))
         } else if let Some(file) = &spec.prompt_file {
@@ -64,19 +73,19 @@ impl Catalog {
             Some(Alert::Switch(false)) => None,
             Some(Alert::To(to)) => self.routes.resolve(Some(to)).map(Audience::Route),
         };
-        let timeout = spec.timeout.unwrap_or(if spec.run.is_some() { COMMAND_TIMEOUT } else { TURN_TIMEOUT });
         let (disable_after, disable_span) = match spec.disable_after {
             None if spec.is_turn() => (DISABLE_TURNS_AFTER.0, Some(DISABLE_TURNS_AFTER.1)),
             limit => (limit.unwrap_or(0), None),
         };
         Plan {
             alert,
+            warn_after: spec.warn_after.filter(|_| spec.run.is_some() || spec.is_turn()),
             gate: self.gate(&spec),
             max_late: spec.max_late,
             disable_after,
             disable_span,
             gateway: job.pinned_gateway.clone(),
-            ..Plan::new(work, route, timeout)
+            ..Plan::new(work, route, spec.timeout_or_default())
         }
     }
 
@@ -115,6 +124,7 @@ impl Catalog {
             idempotent: spec.idempotent == Some(true),
             retries: spec.retries.unwrap_or(0),
             kill_after: spec.kill_after,
+            merges_stderr: false,
             agent: None,
         }
     }

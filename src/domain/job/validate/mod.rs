@@ -31,7 +31,7 @@ const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
 /// Each of these keys is valid only if the job also has one of the keys listed with it.
-const KEY_DEPENDENCIES: [(&str, &[&str]); 30] = [
+const KEY_DEPENDENCIES: [(&str, &[&str]); 32] = [
     ("timezone", TIMED_KEYS),
     ("missed", TIMED_KEYS),
     ("max_late", TIMED_KEYS),
@@ -48,6 +48,8 @@ const KEY_DEPENDENCIES: [(&str, &[&str]); 30] = [
     ("keep", &["at", "on_exit"]),
     ("active_hours", &["every", "cron"]),
     ("timeout", &["run", "prompt", "prompt_file"]),
+    ("warn_after", &["run", "prompt", "prompt_file"]),
+    ("output", &["run"]),
     ("idempotent", &["run", "on_exit"]),
     ("kill_after", COMMANDS),
     ("cwd", COMMANDS),
@@ -68,7 +70,10 @@ impl Catalog {
     pub fn check_job(&self, spec: &JobSpec) -> Result<(), BadKey> {
         check_shape(spec, self.defaults.gate.is_some())?;
         self.check_for_acp(spec)?;
+        // A default that does not fit one job's timeout is no reason to refuse that job.
+        let own_warn_after = spec.warn_after;
         let spec = self.with_defaults(spec);
+        check_warn_after(own_warn_after, spec.timeout_or_default())?;
         self.check_values(&spec)?;
         self.check_pin(&spec)?;
         if spec.is_turn() || spec.event.is_some() { self.check_agent(&spec) } else { Ok(()) }
@@ -85,6 +90,7 @@ impl Catalog {
     }
 
     pub fn check_defaults(&self) -> Result<(), BadKey> {
+        self.defaults.timeout.map_or(Ok(()), |timeout| check_warn_after(self.defaults.warn_after, timeout))?;
         let keys = self.defaults.keys();
         match TRIGGERS.into_iter().chain(PAYLOADS).chain(["gateway"]).find(|key| keys.contains_key(*key)) {
             Some(key) => BadKey::refuse(key, format!("`{key}` has no default; put it in a job")),
@@ -108,6 +114,9 @@ impl Catalog {
         }
         if spec.timeout == Some(TimeDelta::ZERO) {
             return BadKey::refuse("timeout", "`timeout` must be more than 0s");
+        }
+        if spec.warn_after == Some(TimeDelta::ZERO) {
+            return BadKey::refuse("warn_after", "`warn_after` must be more than 0s");
         }
         if spec.max_late.is_some_and(|limit| limit < MIN_INTERVAL) {
             let advice = "to run no missed slot, use missed = \"skip\"";
@@ -244,6 +253,12 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
         }
         None => Ok(()),
     }
+}
+
+fn check_warn_after(warn_after: Option<TimeDelta>, timeout: TimeDelta) -> Result<(), BadKey> {
+    let Some(warn_after) = warn_after.filter(|&after| after >= timeout) else { return Ok(()) };
+    let cause = format!("`warn_after` ({warn_after}) must be less than the timeout ({timeout}), which ends the run");
+    BadKey::refuse("warn_after", format!("{cause}; lower it, or raise `timeout`"))
 }
 
 fn check_command(spec: &JobSpec) -> Result<(), BadKey> {

@@ -37,6 +37,25 @@ fn a_job_has_one_trigger_one_payload_and_no_key_without_effect() {
 }
 
 #[test]
+fn warn_after_must_be_below_the_timeout_unless_the_job_only_inherits_it() {
+    for (defaults, keys, expected) in [
+        ("", "run = 'true'; warn_after = '2h'", None),
+        ("", "run = 'true'; warn_after = '24h'", Some("warn_after")),
+        ("", "run = 'true'; warn_after = '0s'", Some("warn_after")),
+        ("", "prompt = 'Hi.'; warn_after = '2h'", Some("warn_after")),
+        ("", "prompt = 'Hi.'; warn_after = '2h'; timeout = '3h'", None),
+        ("timeout = '1h'", "run = 'true'; warn_after = '2h'", Some("warn_after")),
+        ("warn_after = '2h'", "prompt = 'Hi.'", None),
+        ("", "say = 'Hi.'; warn_after = '1m'", Some("warn_after")),
+        ("", "prompt = 'Hi.'; output = 'all'", Some("output")),
+    ] {
+        check(defaults, &format!("every = '1h'; {keys}"), expected);
+    }
+    let defaults = catalog("warn_after = '1h'; timeout = '1h'");
+    assert_eq!(blamed_key(defaults.check_defaults()).as_deref(), Some("warn_after"));
+}
+
+#[test]
 fn a_key_without_effect_is_refused_with_the_keys_that_it_needs() {
     for (keys, message) in [
         (

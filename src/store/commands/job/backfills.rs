@@ -3,16 +3,15 @@
 use std::collections::HashMap;
 
 use crate::{
-    calendar::Timestamp,
+    calendar::{TimeDelta, Timestamp},
     domain::{
         base::{id::RunId, problem::Problem},
-        gateway::retention::RUN_RETENTION,
         run::{NewRun, Status},
     },
     store::{
         Result, Store,
         db::tx::Tx,
-        tables::{jobs, runs},
+        tables::{jobs, runs, settings},
     },
 };
 
@@ -41,9 +40,7 @@ impl Store {
         self.write("admit_backfill", move |tx: &Tx| {
             let name = run.job.as_deref().unwrap_or_default();
             let cursor = jobs::require(tx, name)?.next_at;
-            let uncertain_until: Option<Timestamp> =
-                tx.scalar("SELECT doubtful_until FROM jobs WHERE name = $1", &[&name])?;
-            let known_after = uncertain_until.into_iter().fold(tx.now - RUN_RETENTION, Timestamp::max);
+            let known_after = history_is_whole_after(tx, name)?;
             if !force && slots.first().is_some_and(|&first| first <= known_after) {
                 let cause = format!("the history of job {name:?} is whole only after {known_after}");
                 let hint = "Earlier slots may have taken effect already. To run them all the same, add --force.";
@@ -66,6 +63,15 @@ impl Store {
         })
         .await
     }
+}
+
+/// Returns the time after which each slot of the job that took effect still has its run.
+fn history_is_whole_after(tx: &Tx, job: &str) -> Result<Timestamp> {
+    let first = "SELECT due_at FROM runs WHERE job = $1 AND origin || '' = 'schedule' ORDER BY seq LIMIT 1";
+    let before_first = tx.scalar::<Timestamp>(first, &[&job])?.map(|due_at| due_at - TimeDelta::from_millis(1));
+    let start = before_first.into_iter().fold(tx.now - settings::retention(tx)?.trusted_age(), Timestamp::min);
+    let doubtful_until: Option<Timestamp> = tx.scalar("SELECT doubtful_until FROM jobs WHERE name = $1", &[&job])?;
+    Ok(doubtful_until.into_iter().fold(start, Timestamp::max))
 }
 
 /// Returns the slots that must not get another run, each with the run that rules it out. If a slot has several such

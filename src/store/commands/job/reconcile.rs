@@ -19,7 +19,12 @@ use crate::{
     },
     store::{
         ApplyMode, Result, Store, cascade,
-        commands::{gateway::config_sync, goal::goals, maintenance::restore, run::parking},
+        commands::{
+            gateway::config_sync,
+            goal::goals,
+            maintenance::{restore, retention},
+            run::parking,
+        },
         db::{stored_types::JobBasis, tx::Tx, value::Json},
         tables::{
             chats, faults,
@@ -69,6 +74,7 @@ fn reconcile(tx: &Tx, config: &Config) -> Result<()> {
     faults::delete_all_except(tx, FaultKey::Wakes, config.catalog.agents.keys())?;
     Setting::Goals.set(tx, &config.catalog.goals)?;
     goals::sync_with_config(tx, &config.catalog)?;
+    retention::sync_with_config(tx, config.retention)?;
     let restored_at = Setting::RestoredAt.take(tx)?;
     let Differences { changed, undeclared } = compare(tx, &config.jobs)?;
     match restored_at {

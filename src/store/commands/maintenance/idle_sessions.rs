@@ -6,7 +6,7 @@ use super::retention;
 use crate::{
     domain::{
         base::session_key::{MAIN, SessionKey},
-        gateway::retention::{MAX_RETENTION, MAX_TRANSCRIPT_BYTES, is_session_expired},
+        gateway::retention::{LONG_RETENTION, MAX_TRANSCRIPT_BYTES, is_session_expired},
         message::route::Route,
     },
     store::{Result, Store, db::tx::Tx, tables::sessions},
@@ -82,7 +82,7 @@ fn is_in_use(tx: &Tx, session: &SessionKey) -> Result<bool> {
     Ok(tx.scalar::<i64>(users, &[session])?.is_some())
 }
 
-/// Deletes a batch of the turns that are both older than `MAX_RETENTION` and outside the session's newest
+/// Deletes a batch of the turns that are both older than `LONG_RETENTION` and outside the session's newest
 /// `MAX_TRANSCRIPT_BYTES`. Returns whether any were deleted. A session only grows that long if no model summarises it.
 fn trim_transcript(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let (mut bytes, mut first_surplus) = (0, None);
@@ -99,6 +99,6 @@ fn trim_transcript(tx: &Tx, session: &SessionKey) -> Result<bool> {
     tx.execute(
         "DELETE FROM turns WHERE seq IN
             (SELECT seq FROM turns WHERE session = $1 AND seq <= $2 AND created_at < $3 ORDER BY seq LIMIT $4)",
-        &[session, &first_surplus, &(tx.now - MAX_RETENTION), &retention::ROWS_PER_BATCH],
+        &[session, &first_surplus, &(tx.now - LONG_RETENTION), &retention::ROWS_PER_BATCH],
     )
 }

@@ -8,3 +8,4 @@ pub mod move_to_postgres;
 pub mod output_retention;
 pub mod restore;
 pub mod retention;
+pub mod run_retention;

@@ -2,7 +2,10 @@
 
 use super::retention::ROWS_PER_BATCH;
 use crate::{
-    domain::gateway::retention::{PrunableOutput, outputs_to_prune},
+    domain::gateway::{
+        prunable_outputs::{PrunableOutput, outputs_to_prune},
+        retention::Retention,
+    },
     store::{Result, Store, db::tx::Tx, tables::outputs},
 };
 
@@ -10,11 +13,12 @@ use crate::{
 const BYTES_PER_BATCH: usize = 16 * 1024 * 1024;
 
 impl Store {
-    /// Prunes the oldest output, if all output together is over `limit`. The search for it holds up no write.
-    pub async fn prune_output(&self, limit: usize) -> Result<()> {
+    /// Prunes output, if all of it together is over the limit. The search for it holds up no write.
+    pub async fn prune_output(&self, limits: Retention) -> Result<()> {
         let choose = move |tx: &Tx| {
             let total = outputs::total_bytes(tx)?;
-            Ok(if total > limit { outputs_to_prune(prunable(tx, 0, i64::MAX)?, total, limit) } else { Vec::new() })
+            let candidates = if total > limits.output_bytes { prunable(tx, 0, i64::MAX)? } else { Vec::new() };
+            Ok(outputs_to_prune(candidates, total, limits))
         };
         let mut chosen = self.read(choose).await?.into_iter().peekable();
         while chosen.peek().is_some() {
@@ -37,7 +41,8 @@ impl Store {
 
 /// Lists the outputs from `first` to `last` that neither open work nor an unresolved lost run needs.
 fn prunable(tx: &Tx, first: i64, last: i64) -> Result<Vec<PrunableOutput>> {
-    let prunable = "SELECT seq, kept_bytes, (SELECT ended_at FROM runs WHERE id = outputs.run) AS ended_at,
+    let prunable = "SELECT seq, kept_bytes, run, (SELECT ended_at FROM runs WHERE id = outputs.run) AS ended_at,
+            (SELECT name FROM runs JOIN jobs ON name = job WHERE id = outputs.run) AS job,
             EXISTS (SELECT 1 FROM runs WHERE id = outputs.run AND handover || '' = 'blocked')
             OR EXISTS (SELECT 1 FROM inputs JOIN runs ON id = inputs.run WHERE inputs.output = outputs.seq
                 AND status || '' IN ('failed', 'timed_out') AND continued_by IS NULL)
@@ -54,6 +59,8 @@ fn prunable(tx: &Tx, first: i64, last: i64) -> Result<Vec<PrunableOutput>> {
         Ok(PrunableOutput {
             seq: row.get("seq")?,
             bytes: row.get("kept_bytes")?,
+            run: row.get("run")?,
+            job: row.get("job")?,
             ended_at: row.get("ended_at")?,
             is_retryable: row.get("is_retryable")?,
         })

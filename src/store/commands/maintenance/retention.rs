@@ -1,18 +1,23 @@
-//! Deletes history that is too old or too plentiful. Each transaction deletes one batch, so that no job waits long
-//! behind it. `domain::gateway::prunable_runs` states which runs the statements here select.
+//! Deletes history that is too old, apart from runs and their output. Each transaction deletes one batch, so that no
+//! job waits long behind it.
 
 use crate::{
+    bus::Worker,
     calendar::Timestamp,
     domain::{
         base::session_key::SessionKey,
-        gateway::retention::{LOST_RUN_RETENTION, MAX_RETENTION, MAX_RUNS_PER_JOB, RUN_RETENTION, SPEND_RETENTION},
+        gateway::retention::{LONG_RETENTION, RememberedRetention, Retention, RetentionConfig},
         job::{REMOVAL_GRACE_PERIOD, trigger::event::EVENT_KEY_RETENTION},
         message::{notice::FaultKey, route::Route},
     },
     store::{
         Result, Store, cascade,
-        db::tx::{Params, Tx},
-        tables::{faults, sessions, settings::Setting, steps},
+        db::tx::{Row, Tx},
+        tables::{
+            faults, sessions,
+            settings::{self, Setting},
+            steps,
+        },
     },
 };
 
@@ -20,32 +25,61 @@ use crate::{
 pub const ROWS_PER_BATCH: usize = 500;
 
 impl Store {
-    /// Deletes one batch of each kind of row that is past its retention period. Returns whether there may be more to
-    /// delete.
+    pub async fn retention(&self) -> Result<Retention> {
+        self.read(settings::retention).await
+    }
+
+    /// Deletes the old messages whose runs are gone. A run's delivery status is derived from its messages, so they are
+    /// kept as long as the run is. The search passes each of those once, and holds up no write.
+    pub async fn prune_old_messages(&self, limits: Retention) -> Result<()> {
+        let mut from = Timestamp::from_millis(i64::MIN);
+        loop {
+            let find = move |tx: &Tx| {
+                tx.all(
+                    "SELECT seq, queued_at FROM messages WHERE queued_at >= $1 AND queued_at < $2
+                        AND status NOT IN ('pending', 'sending')
+                        AND NOT EXISTS (SELECT 1 FROM runs WHERE id = messages.run) ORDER BY queued_at LIMIT $3",
+                    &[&from, &(tx.now - limits.long_age()), &ROWS_PER_BATCH],
+                    |row: &Row| Ok((row.get::<i64>("seq")?, row.get::<Timestamp>("queued_at")?)),
+                )
+            };
+            let old = self.read(find).await?;
+            let Some(&(_, last)) = old.last() else { return Ok(()) };
+            let delete = move |tx: &Tx| {
+                if !may_prune(tx, limits)? {
+                    return Ok(false);
+                }
+                // A message that has been retried since it was found has a new `queued_at`.
+                for (seq, queued_at) in &old {
+                    tx.execute("DELETE FROM messages WHERE seq = $1 AND queued_at = $2", &[seq, queued_at])?;
+                }
+                Ok(true)
+            };
+            if !self.write("prune", delete).await? {
+                return Ok(());
+            }
+            from = last;
+        }
+    }
+
+    /// Deletes one batch of each other kind of row that is past its retention period. Returns whether there may be more
+    /// to delete.
     pub async fn prune_by_age(&self) -> Result<bool> {
         self.write("prune", |tx: &Tx| {
             if is_pruning_on_hold(tx)? {
                 return Ok(false);
             }
-            let cutoff = tx.now - MAX_RETENTION;
-            let old = "SELECT seq FROM prunable_runs WHERE ended_at < $1 AND (NOT is_unsettled OR ended_at < $2) LIMIT $3";
-            let lost = "SELECT seq FROM prunable_runs WHERE status = 'lost' AND ended_at + 0 < $1 AND NOT is_unsettled LIMIT $2";
-            let mut has_more = delete_runs(tx, old, &[&(tx.now - RUN_RETENTION), &cutoff, &ROWS_PER_BATCH])?;
-            has_more |= delete_runs(tx, lost, &[&(tx.now - LOST_RUN_RETENTION), &ROWS_PER_BATCH])?;
-            // A run's delivery status is derived from its messages, so they are kept as long as the run is.
-            has_more |= tx.execute(
-                "DELETE FROM messages WHERE seq IN
-                    (SELECT seq FROM messages WHERE queued_at < $1 AND status NOT IN ('pending', 'sending')
-                        AND NOT EXISTS (SELECT 1 FROM runs WHERE id = messages.run) LIMIT $2)",
-                &[&cutoff, &ROWS_PER_BATCH],
-            )?;
-            for old in [
+            let limits = settings::retention(tx)?;
+            let (history_cutoff, cutoff) = (tx.now - limits.long_age(), tx.now - LONG_RETENTION);
+            let mut has_more = tx.execute(
                 "DELETE FROM job_changes WHERE seq IN (SELECT seq FROM job_changes WHERE at < $1 LIMIT $2)",
+                &[&history_cutoff, &ROWS_PER_BATCH],
+            )?;
+            has_more |= tx.execute(
                 "DELETE FROM turns WHERE seq IN (SELECT seq FROM summaries CROSS JOIN turns
                     WHERE turns.session = summaries.session AND seq <= until_turn AND turns.created_at < $1 LIMIT $2)",
-            ] {
-                has_more |= tx.execute(old, &[&cutoff, &ROWS_PER_BATCH])?;
-            }
+                &[&cutoff, &ROWS_PER_BATCH],
+            )?;
             // The keys of mail from after `read_until` are kept however old they are, since it may be listed again.
             has_more |= tx.execute(
                 "DELETE FROM event_keys WHERE at < $1 AND (job, key) IN (SELECT job, key FROM event_keys WHERE at < $1
@@ -53,12 +87,12 @@ impl Store {
                 &[&(tx.now - EVENT_KEY_RETENTION), &ROWS_PER_BATCH],
             )?;
             has_more |= steps::prune_preambles(tx, ROWS_PER_BATCH)?;
-            has_more |= delete_one_old_goal(tx, cutoff)?;
-            let first_day = (tx.now - SPEND_RETENTION).utc().date_naive().to_string();
+            has_more |= delete_one_old_goal(tx, history_cutoff)?;
+            let first_day = (tx.now - limits.spend_age()).utc().date_naive().to_string();
             tx.execute("DELETE FROM spend WHERE day < $1", &[&first_day])?;
             tx.execute("DELETE FROM budget_notices WHERE day < $1", &[&first_day])?;
             // A chat service redelivers a message for days at most, but a chat's history can be read further back, so
-            // the ids of handled messages are kept for the longest period.
+            // the ids of handled messages are kept for a long time.
             tx.execute("DELETE FROM heard WHERE at < $1", &[&cutoff])?;
             tx.execute("DELETE FROM leftovers WHERE at < $1", &[&cutoff])?;
             withdraw_abandoned_backlogs(tx)?;
@@ -75,21 +109,20 @@ impl Store {
         })
         .await
     }
+}
 
-    /// Deletes one batch of the job's runs beyond the newest `MAX_RUNS_PER_JOB`. Returns whether there may be more to
-    /// delete.
-    pub async fn prune_by_count(&self, job: String) -> Result<bool> {
-        self.write("prune", move |tx: &Tx| {
-            let surplus =
-                "SELECT seq FROM prunable_runs WHERE job = $1 AND (status = 'skipped') = $2 AND NOT is_unsettled
-                             AND seq <= (SELECT seq FROM runs WHERE job = $1 AND (status = 'skipped') = $2
-                                           AND ended_at IS NOT NULL ORDER BY seq DESC LIMIT 1 OFFSET $3)
-                           LIMIT $4";
-            let delete = |skips: bool| delete_runs(tx, surplus, &[&job, &skips, &MAX_RUNS_PER_JOB, &ROWS_PER_BATCH]);
-            Ok(!is_pruning_on_hold(tx)? && delete(false)? | delete(true)?)
-        })
-        .await
+/// Stores the `[retention]` table of a config that is being applied.
+pub fn sync_with_config(tx: &Tx, declared: RetentionConfig) -> Result<()> {
+    let remembered: RememberedRetention = Setting::Retention.get(tx)?.unwrap_or_default();
+    if Setting::Retention.set(tx, &remembered.with(declared, tx.now))? {
+        tx.wake(Worker::Sweeper);
     }
+    Ok(())
+}
+
+/// Returns whether rows that were chosen by `limits` may still be deleted. A reload may have changed the limits since.
+pub fn may_prune(tx: &Tx, limits: Retention) -> Result<bool> {
+    Ok(!is_pruning_on_hold(tx)? && settings::retention(tx)? == limits)
 }
 
 /// Returns whether pruning is suspended, as it is for a while after the clock jumps far forward.
@@ -131,21 +164,6 @@ fn delete_one_old_goal(tx: &Tx, ended_before: Timestamp) -> Result<bool> {
         sessions::delete_history(tx, &session)?;
     }
     Ok(true)
-}
-
-/// Deletes the runs whose `seq` the query selects, with their attempts and steps. Returns whether there were any. Each
-/// job's `doubtful_until` is advanced, so that a backfill knows that the deleted slots may have taken effect.
-fn delete_runs(tx: &Tx, query: &str, params: Params) -> Result<bool> {
-    let chosen: Vec<i64> = tx.column(query, params)?;
-    for seq in &chosen {
-        tx.execute(
-            "UPDATE jobs SET doubtful_until = due_at FROM runs
-             WHERE seq = $1 AND status IN ('succeeded', 'lost') AND name = job AND coalesce(doubtful_until, 0) < due_at",
-            &[seq],
-        )?;
-        tx.fenced("DELETE FROM runs WHERE seq = $1", &[seq])?;
-    }
-    Ok(!chosen.is_empty())
 }
 
 /// Withdraws the backlogs of the jobs that were removed from the config and did not return within the grace period.

@@ -3,6 +3,7 @@
 use crate::{
     domain::{
         base::{id::RunId, problem::Problem},
+        effect::Effect,
         run::{
             NewRun, UpdatePolicy,
             attempt::{Attempt, AttemptEnd},
@@ -28,6 +29,20 @@ impl Store {
         self.write_with_retry("finish_run", move |tx: &Tx| {
             attempts::end(tx, &run.id, run.attempt, AttemptEnd::Finished)?;
             cascade::end_run(tx, &run, &run_end)
+        })
+        .await
+    }
+
+    /// Records that the run has worked for its `warn_after`, and applies `report`. Does nothing if the attempt has
+    /// ended, or if any attempt of the run has recorded that already.
+    pub async fn mark_run_slow(&self, run: RunId, attempt: i64, report: Option<Effect>) -> Result<()> {
+        self.write_with_retry("mark_slow", move |tx: &Tx| {
+            let is_first = tx.execute(
+                "UPDATE attempts SET slow_at = $3 WHERE run = $1 AND number = $2 AND ended_at IS NULL
+                   AND NOT EXISTS (SELECT 1 FROM attempts AS earlier WHERE earlier.run = $1 AND earlier.slow_at IS NOT NULL)",
+                &[&run, &attempt, &tx.now],
+            )?;
+            if is_first { cascade::apply_effects(tx, &report) } else { Ok(()) }
         })
         .await
     }

@@ -55,3 +55,39 @@ CREATE INDEX inputs_by_output ON inputs (output) WHERE output IS NOT NULL;
 ALTER TABLE parts ADD COLUMN output INTEGER;
 ALTER TABLE parts ADD COLUMN output_start INTEGER;
 CREATE INDEX parts_by_output ON parts (output) WHERE output IS NOT NULL;
+
+-- When the job's latest success ended, and how long its latest run took. They outlive the runs, for the metrics.
+ALTER TABLE jobs ADD COLUMN last_success_at INTEGER;
+ALTER TABLE jobs ADD COLUMN last_duration INTEGER;
+UPDATE jobs SET
+    last_success_at = coalesce((SELECT ended_at FROM runs WHERE job = name AND status || '' = 'succeeded'
+                                  AND origin <> 'wake' ORDER BY seq DESC LIMIT 1), watermark),
+    last_duration = (SELECT ended_at - started_at FROM runs WHERE job = name AND origin <> 'wake'
+                       AND status || '' IN ('succeeded', 'failed', 'timed_out') ORDER BY seq DESC LIMIT 1);
+
+-- When the attempt's run was found to have worked for its `warn_after`. At most one attempt of a run has it.
+ALTER TABLE attempts ADD COLUMN slow_at INTEGER;
+
+-- The runs that have ended, and that no goal needs. How many of its latest a job keeps is up to the config.
+DROP VIEW prunable_runs;
+CREATE VIEW prunable_runs AS
+SELECT seq, job, status, ended_at,
+       (status = 'lost' AND reason = 'uncertain_effect' AND resolution IS NULL)
+       OR coalesce(handover, '') IN ('queued', 'blocked')
+       OR EXISTS (SELECT 1 FROM messages WHERE messages.run = past.id AND NOT notice
+                                           AND messages.status NOT IN ('delivered', 'dismissed')) AS is_unsettled
+FROM runs AS past
+WHERE ended_at + 0 IS NOT NULL
+  -- A goal that is blocked would go on by itself once the run that blocks it was gone.
+  AND NOT (status = 'lost' AND resolution IS NULL
+           AND EXISTS (SELECT 1 FROM goals WHERE (goals.id = past.goal OR goals.session = past.session) AND goals.ended_at IS NULL));
+
+-- The lost runs that nobody has resolved. One that cannot have taken effect, and that is neither a goal's nor its job's
+-- latest, needs attention only for a while, however long it is kept. `fades_from` is when that while began.
+CREATE VIEW unresolved_runs AS
+SELECT seq, job, origin,
+       CASE WHEN coalesce(reason, '') <> 'uncertain_effect' AND goal IS NULL
+             AND (NOT EXISTS (SELECT 1 FROM jobs WHERE name = past.job)
+                  OR EXISTS (SELECT 1 FROM runs WHERE job = past.job AND seq > past.seq AND status <> 'skipped'))
+            THEN ended_at END AS fades_from
+FROM runs AS past WHERE status = 'lost' AND resolution IS NULL;

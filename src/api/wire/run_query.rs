@@ -1,0 +1,42 @@
+//! The query that narrows a list of runs, which is also the flags of the commands that list them.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{
+    calendar::{TimeBound, Timestamp, Zone},
+    domain::{base::problem::Problem, run::Status},
+    store::RunCriteria,
+};
+
+#[derive(Deserialize, JsonSchema, clap::Args)]
+pub struct RunQuery {
+    /// Only runs with this status: queued, running, waiting, succeeded, failed, timed_out, cancelled, lost or skipped
+    #[arg(long)]
+    status: Option<Status>,
+    /// Only runs that were due or started since this time: "2027-03-14", "2027-03-14 07:00", or "2d" for that long ago
+    #[arg(long, value_name = "TIME")]
+    since: Option<TimeBound>,
+    /// Only runs that were due or started up to this time; a date includes that whole day
+    #[arg(long, value_name = "TIME")]
+    until: Option<TimeBound>,
+}
+
+impl RunQuery {
+    /// Returns the query's parameters, for a request.
+    pub fn pairs(&self) -> Vec<(&'static str, Option<String>)> {
+        let [since, until] = [self.since, self.until].map(|bound| bound.map(|bound| bound.to_string()));
+        vec![("status", self.status.map(|status| status.to_string())), ("since", since), ("until", until)]
+    }
+
+    /// Resolves the times, and fails if they leave no range.
+    pub fn resolve(&self, now: Timestamp, zone: &Zone) -> Result<RunCriteria, Problem> {
+        let since = self.since.map(|bound| bound.first_instant(now, zone));
+        let until = self.until.map(|bound| bound.last_instant(now, zone));
+        if let Some((since, until)) = since.zip(until).filter(|(since, until)| since > until) {
+            let cause = format!("`since` ({}) is later than `until` ({})", zone.show(since), zone.show(until));
+            return Err(Problem::invalid(cause).hint("Give the earlier time as `since`."));
+        }
+        Ok(RunCriteria { status: self.status, since, until })
+    }
+}
