@@ -19,7 +19,8 @@ fn come_back_and_prune(tend: &mut Tend, instant: &str) {
     tend.stop();
     let ended_at = millis(&json!(instant)) - 2 * 86_400_000;
     tend.tamper(&format!(
-        "INSERT INTO runs (id, origin, status, created_at, ended_at) VALUES ('run_0', 'task', 'lost', 0, {ended_at})"
+        "INSERT INTO runs (id, origin, status, reason, created_at, ended_at)
+         VALUES ('run_0', 'task', 'lost', 'too_old', 0, {ended_at})"
     ));
     tend.set_clock(instant, 1);
     tend.start();

@@ -113,11 +113,11 @@ fn a_long_stderr_is_carried_over_a_restart_and_counts_towards_the_limit_on_outpu
     until(|| tend.try_run("jobs logs loud").stdout == "first\n");
     tend.restart();
     tend.write("go", "");
-    tend.await_run("loud", "succeeded");
-    let result = only(tend.results());
-    assert!(result.starts_with("first\n1\n2\n") && result.ends_with("\n10000\n"));
+    let run = tend.await_run("loud", "succeeded");
+    let message = || text(&tend.show(&run)["messages"][0]["text"]).to_owned();
+    assert!(message().starts_with("first\n1\n2\n") && message().ends_with("\n10000\n"));
     // Only text that is stored once, in the output's pages, gives way to a mark.
     tend.write("config.toml", job + "\n[retention]\nbytes = 1000");
     tend.run("reload");
-    until(|| only(tend.results()).contains("were pruned"));
+    until(|| message().contains("were pruned"));
 }
