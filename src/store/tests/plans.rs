@@ -90,7 +90,7 @@ fn slow_step(database: &Connection, sql: &str) -> Option<String> {
                 || by("messages_by_status (status=?)")
                     && (mentions("'delivered'") || mentions("status = $") && !stops_early)
                 || by("jobs_disabled (disabled=?)") && mentions("'done'")
-                || by("rowid<?)") && mentions("$3 OR")
+                || (by("(rowid<?)") || by("(rowid>? AND rowid<?)")) && mentions("$3 OR")
                 || by("runs_ended (ended_at>?)")
                 || (by("messages_by_route (route=?)") || by("chat_turns (session=?)"))
                     && !(mentions("ORDER BY seq DESC") && mentions(" LIMIT ")))
