@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use super::{by_hand, export, import, output, runs};
 use crate::{
-    api::wire::{Backfill, BackfillRange, JobView, Removed, Replayed},
+    api::wire::{Backfill, BackfillRange, JobView, Removed, Replayed, RunQuery},
     calendar::Zone,
     cli::{
         CliResult, Context, LimitArgs, absolute,
@@ -96,6 +96,8 @@ pub enum Command {
     Runs {
         name: String,
         #[command(flatten)]
+        query: RunQuery,
+        #[command(flatten)]
         listing: LimitArgs,
     },
 }
@@ -171,8 +173,8 @@ impl Command {
                     },
                 );
             }
-            Self::Runs { name, listing } => {
-                return runs::table(context, &context.list(&["jobs", &name, "runs"], &[], listing).await?);
+            Self::Runs { name, query, listing } => {
+                return runs::table(context, &context.list(&["jobs", &name, "runs"], &query.pairs(), listing).await?);
             }
         };
         screen.warnings(&job.warnings);

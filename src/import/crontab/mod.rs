@@ -24,7 +24,7 @@ use crate::{
         job::{
             import::{Candidate, Destination},
             occurrence::{MissedPolicy, OverlapPolicy},
-            spec::{CommandLine, JobSpec},
+            spec::{CommandLine, JobSpec, OutputMode},
         },
     },
 };
@@ -152,6 +152,7 @@ impl Crontab<'_> {
             destination: address.is_some().then(|| Destination { kind: "email".to_owned(), address }),
             keys: JobSpec {
                 to: (mail_to == Some("")).then(|| "none".to_owned()),
+                output: (mail_to != Some("")).then_some(OutputMode::All),
                 ..self.keys(timing(cron, zone), command, input)
             },
             notes,
