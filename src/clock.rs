@@ -16,7 +16,10 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use crate::{calendar::Timestamp, probe};
+use crate::{
+    calendar::{TimeDelta, Timestamp},
+    probe,
+};
 
 /// The time by the database's clock at which this host booted, in microseconds. It is 0 while no database clock is
 /// being followed.
@@ -72,6 +75,11 @@ pub fn until(at: Timestamp) -> Duration {
     let (now, speed) = probe::test_clock(real.timestamp_millis());
     let into_this_millisecond = Duration::from_nanos((real.timestamp_subsec_nanos() % 1_000_000).into());
     ((at - Timestamp::from_millis(now)).to_std() / speed).saturating_sub(into_this_millisecond)
+}
+
+/// Returns how long the wall clock takes to advance by `span`, which differs from `span` only if a test has sped it up.
+pub fn real_length(span: TimeDelta) -> Duration {
+    span.to_std() / probe::test_clock(real_now().millis()).1
 }
 
 /// Sleeps on a kernel timer. Tokio's timer counts whole milliseconds, and fires up to two of them late.

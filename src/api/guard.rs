@@ -61,13 +61,21 @@ pub async fn log_request(api: State, request: Request, next: Next) -> Response {
 
 /// Returns a request's path without the secrets that a caller may have put in it by mistake.
 fn path_for_log(api: &Api, path: &str) -> String {
-    let mut redactor = api.config().secrets.redactor.clone();
+    let config = api.config();
+    let mut redactor = config.secrets.redactor.clone();
     [&api.token].into_iter().chain(&api.metrics_token).for_each(|token| redactor.add(token.expose_secret()));
     let path = redactor.redact_text(&percent_decode_str(path).decode_utf8_lossy());
-    // Other services take a hook's secret after its name, and the redactor knows only the secrets of the config.
-    match path.strip_prefix("/hooks/").and_then(|rest| rest.split_once('/')) {
-        Some((job, rest)) if !rest.is_empty() => format!("/hooks/{job}/…"),
-        _ => path,
+    without_hook_secret(&path, |job| config.declares_hook(job))
+}
+
+/// Cuts off what may be a hook's secret, even if a proxy has put a prefix before `/hooks/`. A caller may have swapped
+/// the name and the secret, so the name is kept only if `is_hook` knows it.
+fn without_hook_secret(path: &str, is_hook: impl Fn(&str) -> bool) -> String {
+    let Some((prefix, hook)) = path.split_once("/hooks/") else { return path.to_owned() };
+    match hook.split_once('/') {
+        None | Some((_, "")) => path.to_owned(),
+        Some((job, _)) if is_hook(job) => format!("{prefix}/hooks/{job}/…"),
+        Some(_) => format!("{prefix}/hooks/…"),
     }
 }
 
@@ -105,7 +113,8 @@ pub async fn redact(api: State, response: Response) -> Result<Response, Problem>
 }
 
 pub async fn no_such_route(method: Method, OriginalUri(uri): OriginalUri) -> Problem {
-    Problem::not_found(format!("no route {method} {}", uri.path())).hint("/api/v1/openapi.json lists the routes.")
+    let path = without_hook_secret(uri.path(), |_| false);
+    Problem::not_found(format!("no route {method} {path}")).hint("/api/v1/openapi.json lists the routes.")
 }
 
 impl IntoResponse for Problem {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::{
     Json,
     body::{Body, HttpBody},
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, Method, StatusCode},
 };
 use futures_util::StreamExt;
 use tokio::{
@@ -27,12 +27,14 @@ use crate::{
             Job,
             trigger::{
                 event::{AdmitOutcome, MAX_BACKLOG_EVENTS, TriggerEvent},
+                expect::Signal,
                 hook::HookCredentials,
                 watch,
             },
         },
         run::Origin,
     },
+    store::CallOutcome,
 };
 
 const MAX_BODY_BYTES: usize = 1024 * 1024;
@@ -51,37 +53,74 @@ impl Default for LargeBodyPermits {
     }
 }
 
+/// A job's hook.
+pub struct Hook {
+    pub secret: SharedSecret,
+    pub expects_calls: bool,
+}
+
 pub async fn call(
     api: State,
     Path(job): Path<String>,
+    method: Method,
     headers: HeaderMap,
     body: Body,
 ) -> Result<(StatusCode, Json<Accepted>), Problem> {
-    let secret = hook_secret(&api, &job).await?;
-    let header = |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
-    let claim = HookCredentials::from_headers(header, &secret, clock::now())?;
-    let too_slow = |_| Problem::new(ProblemCode::TooSlow, format!("the body did not arrive within {BODY_TIMEOUT:?}"));
-    let (body, _permit) = timeout(BODY_TIMEOUT, read_body(body, &api.large_bodies)).await.map_err(too_slow)??;
-    let key = claim.verify(&secret, &body)?;
-    let text = api.config().secrets.redactor.redact_text(&String::from_utf8_lossy(&body));
-    let trigger_event = TriggerEvent::new(&job, Origin::Hook, format!("a call to the hook of job {job}"), text);
-    let is_ping = header("x-github-event").is_some_and(|event| event == "ping");
-    let trigger_event =
-        TriggerEvent { message: key.as_deref().and_then(MessageId::from_key), key, is_ping, ..trigger_event };
-    let (id, repeat) = match api.store.admit_hook_call(trigger_event).await? {
-        AdmitOutcome::Run(id) => (id, false),
-        AdmitOutcome::Duplicate(id) => (id, true),
-        AdmitOutcome::BacklogFull => {
-            let cause = format!("job {job:?} has {MAX_BACKLOG_EVENTS} events waiting, and takes no more");
-            return Err(Problem::new(ProblemCode::BacklogFull, cause).hint("Send it again later."));
-        }
-    };
-    Ok((StatusCode::ACCEPTED, Json(Accepted { id, repeat })))
+    let hook = find(&api, &job).await?;
+    if method != Method::POST && !hook.expects_calls {
+        return Err(no_such_hook().hint("Only the hook of a job with `expect` takes GET. Any other takes POST."));
+    }
+    let accepted = accept(&api, &job, &hook, &headers, body).await;
+    if let Some(problem) = accepted.as_ref().err().filter(|_| hook.expects_calls) {
+        api.refusals.log(Some(&job), problem);
+    }
+    accepted.map(|accepted| (StatusCode::ACCEPTED, Json(accepted)))
 }
 
-/// Returns the secret of a job's hook. The caller is not yet authenticated, so the errors reveal no job names and no
-/// paths.
-async fn hook_secret(api: &Api, name: &str) -> Result<SharedSecret, Problem> {
+async fn accept(api: &Api, job: &str, hook: &Hook, headers: &HeaderMap, body: Body) -> Result<Accepted, Problem> {
+    let header = |name: &str| headers.get(name).map(|value| String::from_utf8_lossy(value.as_bytes()).into_owned());
+    let claim = HookCredentials::from_headers(header, &hook.secret, clock::now())?;
+    let (body, _permit) = in_time(read_body(body, &api.large_bodies)).await?;
+    let key = claim.verify(&hook.secret, &body)?;
+    let text = api.config().secrets.redactor.redact_text(&String::from_utf8_lossy(&body));
+    let is_ping = header("x-github-event").is_some_and(|event| event == "ping");
+    let event =
+        TriggerEvent { message: key.as_deref().and_then(MessageId::from_key), key, is_ping, ..event(job, text) };
+    if hook.expects_calls {
+        let accepted = record_call(api, event, Signal::Success).await?;
+        Ok(accepted.expect("only a start has no run"))
+    } else {
+        answer(job, api.store.admit_hook_call(event).await?)
+    }
+}
+
+pub fn event(job: &str, body: String) -> TriggerEvent {
+    TriggerEvent::new(job, Origin::Hook, format!("a call to the hook of job {job}"), body)
+}
+
+/// Records a call to a job with `expect`. Returns its run, unless the call reports a start.
+pub async fn record_call(api: &Api, event: TriggerEvent, signal: Signal) -> Result<Option<Accepted>, Problem> {
+    let job = event.job.clone();
+    match api.store.record_call(event, signal).await? {
+        CallOutcome::Started => Ok(None),
+        CallOutcome::Event(outcome) => answer(&job, outcome).map(Some),
+        CallOutcome::SafeMode => Err(Problem::safe_mode()),
+    }
+}
+
+fn answer(job: &str, outcome: AdmitOutcome) -> Result<Accepted, Problem> {
+    match outcome {
+        AdmitOutcome::Run(id) => Ok(Accepted { id, repeat: false }),
+        AdmitOutcome::Duplicate(id) => Ok(Accepted { id, repeat: true }),
+        AdmitOutcome::BacklogFull => {
+            let cause = format!("job {job:?} has {MAX_BACKLOG_EVENTS} events waiting, and takes no more");
+            Err(Problem::new(ProblemCode::BacklogFull, cause).hint("Send it again later."))
+        }
+    }
+}
+
+/// Returns a job's hook. The caller is not yet authenticated, so the errors reveal no job names and no paths.
+pub async fn find(api: &Api, name: &str) -> Result<Hook, Problem> {
     let job = api
         .store
         .hook_job(name.to_owned())
@@ -91,8 +130,8 @@ async fn hook_secret(api: &Api, name: &str) -> Result<SharedSecret, Problem> {
         Some(Job { definition, .. }) => api.config().hook_secret(&definition).await.zip(definition.event_binding),
         None => None,
     };
-    match hook.ok_or_else(|| Problem::not_found("there is no such hook"))? {
-        (Ok(secret), _) => Ok(secret),
+    match hook.ok_or_else(no_such_hook)? {
+        (Ok(secret), binding) => Ok(Hook { secret, expects_calls: binding.expectation.is_some() }),
         (Err(cause), binding) => {
             api.store
                 .record_watch_status(name.to_owned(), None, Some(watch::hook_failing(name, &cause, &binding.plan)))
@@ -101,6 +140,20 @@ async fn hook_secret(api: &Api, name: &str) -> Result<SharedSecret, Problem> {
             Err(Problem::failed("the hook's secret cannot be read"))
         }
     }
+}
+
+fn no_such_hook() -> Problem {
+    Problem::not_found("there is no such hook")
+}
+
+/// Limits the time that a body may take to arrive.
+pub async fn in_time<T>(reading: impl Future<Output = Result<T, Problem>>) -> Result<T, Problem> {
+    let too_slow = |_| Problem::new(ProblemCode::TooSlow, format!("the body did not arrive within {BODY_TIMEOUT:?}"));
+    timeout(BODY_TIMEOUT, reading).await.map_err(too_slow)?
+}
+
+pub fn broken_body(error: axum::Error) -> Problem {
+    Problem::invalid(format!("the body broke off: {error}"))
 }
 
 /// Reads a body up to the size limit. A large body is returned with its permit, which is held while the body is in use.
@@ -114,7 +167,7 @@ async fn read_body(
     }
     let (mut chunks, mut bytes, mut permit) = (body.into_data_stream(), Vec::new(), None);
     while let Some(chunk) = chunks.next().await {
-        let chunk = chunk.map_err(|error| Problem::invalid(format!("the body broke off: {error}")))?;
+        let chunk = chunk.map_err(broken_body)?;
         match bytes.len() + chunk.len() {
             length if length > MAX_BODY_BYTES => return Err(too_large()),
             length if length > SMALL_BODY_BYTES && permit.is_none() => permit = permits.acquire().await.ok(),

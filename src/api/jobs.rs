@@ -122,6 +122,10 @@ pub async fn run(
     Body(RunJob { asked_by, replay }): Body<RunJob>,
 ) -> ApiResult<RunDetail> {
     let definition = api.store.job(name.clone()).await?.job.definition;
+    if definition.spec.only_expects_calls() {
+        return Err(Problem::conflict(format!("job {name:?} only expects calls, and has nothing to run"))
+            .hint(format!("To count as a call, send a request to /hooks/{name}.")));
+    }
     if replay.is_some() && definition.event_binding.is_none() {
         return Err(Problem::conflict(format!("job {name:?} takes no events, so there is none to replay")));
     }
@@ -217,7 +221,7 @@ fn enable_job(job: Job, catalog: &Catalog, now: Timestamp) -> Result<Job, Proble
 
 /// Converts a stored job to its API representation.
 pub(super) fn view(
-    ListedJob { job, last_status, health, backlog, watch_error, open_run, pause }: ListedJob,
+    ListedJob { job, last_status, health, backlog, watch_error, calls, open_run, pause }: ListedJob,
     config: &Config,
 ) -> JobView {
     let catalog = &config.catalog;
@@ -243,7 +247,11 @@ pub(super) fn view(
         backoff_until: health.backs_off_until(clock::now()),
         backlog,
         watch_error,
+        calls,
         if_missed: match definition.event_source() {
+            Some(_) if definition.expectation().is_some() => {
+                "a call that finds no gateway is lost, so the wait for one begins anew".to_owned()
+            }
             Some(source) => source.describe_missed().to_owned(),
             None => catalog.policy(definition).describe_missed(definition.timing.is_once()),
         },

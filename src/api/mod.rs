@@ -20,6 +20,8 @@ mod metrics;
 pub mod openapi;
 mod outbox;
 mod output;
+mod pings;
+mod refusals;
 mod revoked_tokens;
 mod routes;
 mod session_token;
@@ -77,6 +79,7 @@ pub struct Api {
     pub closing: CancellationToken,
     pub listen: Option<SocketAddr>,
     pub large_bodies: hooks::LargeBodyPermits,
+    pub refusals: refusals::RefusalLog,
     pub sign_in_codes: sign_in::SignInCodes,
 }
 

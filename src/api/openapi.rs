@@ -2,6 +2,7 @@
 
 use axum::{
     Json,
+    extract::OriginalUri,
     http::{HeaderMap, Method, StatusCode},
 };
 use schemars::{JsonSchema, SchemaGenerator, generate::SchemaSettings};
@@ -72,6 +73,10 @@ impl OperationBuilder<'_> {
 impl DescribeOperation for State {}
 
 impl DescribeOperation for HeaderMap {}
+
+impl DescribeOperation for Method {}
+
+impl DescribeOperation for OriginalUri {}
 
 /// A path parameter adds nothing here, because its name is taken from the route's path.
 impl<T> DescribeOperation for Path<T> {}

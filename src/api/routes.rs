@@ -13,7 +13,7 @@ use super::{
     Api, agents, approvals, channels, confined, control, diagnosis, gmail, goals, health, hooks, imports, jobs,
     metrics,
     openapi::{self, DescribeHandler, Operation},
-    outbox, output, sessions, sign_in, stream, tasks, timeline, usage,
+    outbox, output, pings, sessions, sign_in, stream, tasks, timeline, usage,
 };
 
 pub const PREFIX: &str = "/api/v1";
@@ -55,6 +55,8 @@ impl RouteGroup {
     {
         let (path, filter) = (format!("{}{path}", self.prefix), MethodFilter::try_from(method.clone()));
         self.router = self.router.route(&path, on(filter.expect("the table has only the usual methods"), handler));
+        // OpenAPI has no mark for a parameter that takes the rest of the path.
+        let path = path.replace("{*", "{");
         self.operations.push(Operation { method, path, summary, describe: H::describe });
         self
     }
@@ -72,7 +74,7 @@ impl RouteTable {
                 sign_in::redeem,
                 "Trade a link's code for a pass",
             ),
-            hooks: RouteGroup::under("").on(Method::POST, "/hooks/{name}", hooks::call, "Give a job an event"),
+            hooks: hook_routes(),
             health: RouteGroup::under("").on(Method::GET, "/healthz", health::alive, "Say that the gateway runs").on(
                 Method::GET,
                 "/readyz",
@@ -81,6 +83,20 @@ impl RouteTable {
             ),
         }
     }
+}
+
+fn hook_routes() -> RouteGroup {
+    let summary = "Call a job with `expect`; /start, /fail, /log or an exit status may follow the secret";
+    let routes = RouteGroup::under("").on(Method::POST, "/hooks/{name}", hooks::call, "Give a job an event").on(
+        Method::GET,
+        "/hooks/{name}",
+        hooks::call,
+        "Call a job with `expect`",
+    );
+    // A route for GET also takes HEAD.
+    [Method::GET, Method::POST, Method::PUT]
+        .into_iter()
+        .fold(routes, |routes, method| routes.on(method, "/hooks/{name}/{*secret}", pings::call, summary))
 }
 
 fn new_work() -> RouteGroup {

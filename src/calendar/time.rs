@@ -2,7 +2,7 @@
 
 use std::{
     fmt,
-    ops::{Add, Mul, Sub},
+    ops::{Add, Div, Mul, Sub},
     str::FromStr,
     time::Duration,
 };
@@ -202,6 +202,22 @@ impl Sub for Timestamp {
 
     fn sub(self, earlier: Self) -> TimeDelta {
         TimeDelta(self.0 - earlier.0)
+    }
+}
+
+impl Add for TimeDelta {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self(self.0 + other.0)
+    }
+}
+
+impl Div<i64> for TimeDelta {
+    type Output = Self;
+
+    fn div(self, parts: i64) -> Self {
+        Self(self.0 / parts)
     }
 }
 

@@ -22,6 +22,11 @@ pub(super) fn take_secret(
 }
 
 impl Config {
+    /// Returns whether the config file has a job of this name with a hook.
+    pub fn declares_hook(&self, job: &str) -> bool {
+        self.hooks.contains_key(job)
+    }
+
     /// Returns the secret of a job's hook, or `None` if the job has no hook. For a job that was added by command, the
     /// secret is read from its file on each call.
     pub async fn hook_secret(&self, job: &JobDefinition) -> Option<Result<SharedSecret, String>> {

@@ -116,6 +116,7 @@ async fn run(booted: Booted, signals: Signals, log_buffer: LogBuffer) -> Result<
         log_buffer: log_buffer.clone(),
         listen: tcp.as_ref().and_then(|tcp| tcp.listener.local_addr().ok()),
         large_bodies: Default::default(),
+        refusals: Default::default(),
         sign_in_codes: Default::default(),
     };
     let Routers { private, public } = api.routers();

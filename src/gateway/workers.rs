@@ -22,7 +22,7 @@ use crate::{
         store_fault::StoreFaultKind,
     },
     process::orphans,
-    recovery::{self, Sweeper},
+    recovery::{self, DowntimeMonitor, Sweeper},
     runner::Runner,
     store::{self, ApplyMode, Store, StoreError},
     tools::{self, McpServers},
@@ -47,6 +47,7 @@ pub struct Workers {
     store: Store,
     config: config::CurrentConfig,
     scheduler: Scheduler,
+    downtime: DowntimeMonitor,
     lease: TimeDelta,
     adopted: AdoptedWork,
     pub restart_outcome: RestartOutcome,
@@ -62,6 +63,8 @@ impl Workers {
         inheritance: &mut Inheritance,
     ) -> store::Result<Self> {
         let current = config.borrow().clone();
+        // Joining records the downtime up to then, and the monitor covers the time after it.
+        let downtime = DowntimeMonitor::start();
         store.begin_incarnation();
         orphans::limit_grace(false);
         // Orphaned processes are killed first: killing them needs no write, and they may be what is filling the disk.
@@ -85,7 +88,7 @@ impl Workers {
         }
         let scheduler = Scheduler::start(store.clone(), config.clone(), admitting_since).await?;
         let adopted = adoption::take(&mut inheritance.work, claimed, &current).await;
-        Ok(Self { store, config, scheduler, lease: join_request.lease, adopted, restart_outcome })
+        Ok(Self { store, config, scheduler, downtime, lease: join_request.lease, adopted, restart_outcome })
     }
 
     /// Runs one incarnation after another until the gateway stops or hands over, and returns the work that is carried
@@ -142,7 +145,7 @@ impl Workers {
     /// Runs the workers until the drain has finished, the lease is lost or the gateway hands over. In the last case,
     /// returns the commands that are running.
     pub async fn work(self, bus: &Bus, stages: &ShutdownStages) -> CarriedWork {
-        let Self { store, config, scheduler, lease, adopted, .. } = self;
+        let Self { store, config, scheduler, downtime, lease, adopted, .. } = self;
         let stages = &stages.child();
         let ShutdownStages { drain, interrupt, hand_over } = stages;
         let (no_new_work, no_more_results) = (&drain.child_token(), CancellationToken::new());
@@ -164,7 +167,7 @@ impl Workers {
                 no_new_work.run_until_cancelled(undoing),
                 scheduler.work(bus, no_new_work),
                 listeners.work(bus, no_new_work),
-                Sweeper::new(store.clone(), config.clone()).work(bus, no_new_work),
+                Sweeper::new(store.clone(), config.clone(), downtime).work(bus, no_new_work),
                 async {
                     tokio::join!(
                         runner.work(bus, stages, adopted.runs, &mut carried.runs),

@@ -1,9 +1,9 @@
 //! Handles work that becomes due as time passes: held notices, the daily reminder, stale events, the end of a pause,
-//! goals' deadlines, runs with no worker, and the pruning of old history.
+//! goals' deadlines, expected calls, runs with no worker, and the pruning of old history.
 
 use tokio_util::sync::CancellationToken;
 
-use super::abandoned;
+use super::{DowntimeMonitor, abandoned};
 use crate::{
     bus::{Bus, Worker},
     calendar::{TimeDelta, Timestamp},
@@ -25,12 +25,13 @@ const BUSY_PRUNE_INTERVAL: TimeDelta = TimeDelta::minutes(10);
 pub struct Sweeper {
     store: Store,
     config: config::CurrentConfig,
+    downtime: DowntimeMonitor,
     prune_at: Timestamp,
 }
 
 impl Sweeper {
-    pub fn new(store: Store, config: config::CurrentConfig) -> Self {
-        Self { store, config, prune_at: clock::now() + FIRST_PRUNE_DELAY }
+    pub fn new(store: Store, config: config::CurrentConfig, downtime: DowntimeMonitor) -> Self {
+        Self { store, config, downtime, prune_at: clock::now() + FIRST_PRUNE_DELAY }
     }
 
     pub async fn work(mut self, bus: &Bus, stop: &CancellationToken) {
@@ -45,21 +46,28 @@ impl Sweeper {
     /// Does everything that is due, and returns when the next pass is needed.
     async fn pass(&mut self) -> store::Result<Option<Timestamp>> {
         let (store, config) = (&self.store, self.config.borrow().clone());
-        let (pause, notices, events, goals, reminder, ()) = tokio::try_join!(
+        let (downtime, looked_at) = self.downtime.look(store);
+        let (pause, notices, events, goals, calls, reminder, ()) = tokio::try_join!(
             biased;
             store.lift_expired_pause(),
             store.release_held_notices(),
             store.expire_events(),
             store.expire_goals(),
+            store.check_expected_calls(downtime, looked_at),
             store.send_reminder_if_due(config),
             store.prune_output(MAX_OUTPUT_BYTES),
         )?;
+        self.downtime.mark_recorded();
         let ownerless = self.recover_ownerless().await?;
         let now = clock::now();
         if self.prune_at <= now || self.prune_at - now > PRUNE_INTERVAL {
             self.prune_at = now + self.prune().await?;
         }
-        Ok([pause, notices, events, goals, Some(reminder), ownerless, Some(self.prune_at)].into_iter().flatten().min())
+        self.downtime.expect_look_by(calls);
+        Ok([pause, notices, events, goals, calls, Some(reminder), ownerless, Some(self.prune_at)]
+            .into_iter()
+            .flatten()
+            .min())
     }
 
     /// Recovers the runs that have had no worker for long enough. Returns when the next remaining run will qualify.

@@ -16,6 +16,7 @@ use super::{
     invariants::InvariantChecker,
     liveness,
     scenario::{self, Defaults},
+    silence::Callers,
     world::World,
 };
 use crate::{
@@ -44,6 +45,7 @@ pub struct Simulation {
     pub store: Store,
     /// Frozen gateways that were presumed dead, with the transactions that their workers will still try to commit.
     pub stale: Vec<(Gateway, Vec<PendingTransaction>)>,
+    callers: Callers,
     start: Timestamp,
     _folder: TempDir,
 }
@@ -71,7 +73,8 @@ impl Simulation {
         world.state().drops_reminders = defaults == Defaults::FirstRelease;
         store.reconcile_jobs(config.clone(), ApplyMode::Requested).now_or_never().unwrap().unwrap();
         let checker = InvariantChecker::new(world.clone(), disk.clone(), config.clone());
-        Self { random, world, disk, config, checker, store, stale: Vec::new(), start, _folder: folder }
+        let callers = Callers::new(world.clone(), store.clone(), config.catalog.zone.clone(), seed);
+        Self { random, world, disk, config, checker, store, stale: Vec::new(), callers, start, _folder: folder }
     }
 
     /// Runs the whole scenario, and returns the trace.
@@ -112,6 +115,7 @@ impl Simulation {
         let (store, waiting) = self.disk.queued_store(&bus);
         let (ready, is_ready) = watch::channel(false);
         self.checker.listen_to(&bus);
+        self.callers.listen_to(&bus);
         let join_request = JoinRequest::named("simulated", self.world.time());
         let (config, task_bus, task_stages) = (self.config.clone(), bus.clone(), stages.clone());
         let task = tokio::spawn(async move {
@@ -136,10 +140,12 @@ impl Simulation {
     ) -> Option<PendingTransaction> {
         let (deadline, mut busy) = (Instant::now() + length.to_std(), (Instant::now(), 0));
         loop {
+            let next_call = self.callers.act(gateway.bus.phase().is_draining());
             let first = tokio::select! {
                 biased;
                 pending = gateway.waiting.recv() => pending?,
                 () = sleep_until(deadline) => return None,
+                () = sleep_until(next_call) => continue,
             };
             if first.is_write && writes == 0 {
                 return Some(first);

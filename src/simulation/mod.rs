@@ -8,6 +8,7 @@ pub mod invariants;
 pub mod liveness;
 mod operator;
 mod scenario;
+mod silence;
 mod world;
 
 use std::{env, num::NonZero, panic, thread};
@@ -66,6 +67,9 @@ fn a_seed_replays_exactly_and_meets_every_kind_of_trouble() {
         "an outage of: Commands",
         "is off its schedule",
         "is completed",
+        "failed silence",
+        "calls again",
+        "has lost a call, with no alarm",
     ] {
         assert!(all.contains(sign), "no seed came to {sign:?}");
     }

@@ -82,6 +82,7 @@ pub fn config(defaults: Defaults, random: &mut Rng, start: Timestamp, folder: &T
     text +=
         &format!("[jobs.{HOOK}]\nhook = {{ secret = 'the-secret-of-the-hook' }}\n{}\n", pick(random, &HOOK_PAYLOADS));
     text += "[jobs.follower]\nafter = 'recurring-0'\nrun = 'external'\ntimeout = '1m'\n";
+    text += super::silence::JOBS;
     if defaults == Defaults::FirstRelease {
         text += "[job_defaults]\ndisable_after = 10\n";
     }

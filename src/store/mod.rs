@@ -22,7 +22,10 @@ mod tests;
 pub use self::{
     commands::{
         gateway::{assignments::Assignments, config_sync::ApplyMode, membership::JoinOutcome, restart::Adoptions},
-        job::backfills::{Backfill, BackfillRun},
+        job::{
+            backfills::{Backfill, BackfillRun},
+            calls::CallOutcome,
+        },
         maintenance::{backup, restore},
         message::manual::ManualAction,
         run::{claims::QueueMonitors, journal::Journal, stop::Stop},

@@ -13,6 +13,7 @@ use crate::{
             import::{Candidate, CandidateReport},
             spec::JobSpec,
             timeline::{TimelineMark, TimelineRange},
+            trigger::expect::state::CallStatus,
         },
         message::route::Route,
         run::Status,
@@ -42,6 +43,8 @@ pub struct JobView {
     pub backlog: i64,
     /// The error that keeps the job's stream or mailbox from producing events.
     pub watch_error: Option<String>,
+    /// For a job with `expect`, when its last call came and when the next is due.
+    pub calls: Option<CallStatus>,
     /// A description of what happens to a missed slot or event.
     pub if_missed: String,
     /// Warnings about the job, such as that a pause or a disabled scheduler keeps it from firing.

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use super::{export, import, output, runs};
 use crate::{
     api::wire::{Backfill, BackfillRange, JobView, Removed, Replayed, RunJob},
-    calendar::Zone,
+    calendar::{Timestamp, Zone},
     cli::{
         CliResult, Context, LimitArgs, absolute, requester,
         ui::{
@@ -25,6 +25,7 @@ use crate::{
         job::{
             DisabledReason, JobChange, JobSource,
             spec::{CommandLine, JobSpec, PAYLOADS, TRIGGERS},
+            trigger::expect::state::CallStatus,
         },
     },
 };
@@ -255,12 +256,17 @@ async fn list(context: &Context, all: bool) -> CliResult {
                 Value::Object(_) => Some((*key).to_owned()),
                 value => Some(format!("{key} {}", plain(value))),
             });
-            cell(excerpt(&set.unwrap_or_else(|| "checklist".to_owned())))
+            let otherwise = if job.calls.is_some() { "waits for calls" } else { "checklist" };
+            cell(excerpt(set.as_deref().unwrap_or(otherwise)))
         };
+        let next_call = job.calls.as_ref().and_then(|calls| match calls.is_silent {
+            true => Some("silent".to_owned()),
+            false => calls.due_at.map(relative),
+        });
         [
             cell(&job.name),
-            one_of(&TRIGGERS),
-            or_dash(job.disabled_reason.map(disabled).or(job.next_at.map(relative))),
+            one_of(if job.calls.is_some() { &["expect"] } else { &TRIGGERS }),
+            or_dash(job.disabled_reason.map(disabled).or(job.next_at.map(relative)).or(next_call)),
             job.last_status.map_or_else(|| cell("-"), |status| run_status(status, status.spaced())),
             or_dash(job.route.as_ref()),
             one_of(&PAYLOADS),
@@ -284,11 +290,19 @@ fn grouped_warnings(jobs: &[JobView]) -> Vec<String> {
 fn describe(job: &JobView) -> String {
     let zone = zones::find(&job.zone).unwrap_or_else(|_| Zone::utc());
     let upcoming: Vec<_> = job.upcoming.iter().map(|&at| format!("{} ({})", zone.show(at), relative(at))).collect();
+    let call_time = |time: fn(&CallStatus) -> Option<Timestamp>| {
+        job.calls.as_ref().and_then(time).map(|at| cell(format!("{} ({})", zone.show(at), relative(at))))
+    };
     let keys = job.keys.iter().map(|(key, value)| (key.as_str(), Some(cell(plain(value)))));
     fields([("job", Some(cell(format!("{} (from the {})", job.name, job.source))))].into_iter().chain(keys).chain([
         ("state", job.disabled_reason.map(|why| cell(format!("it {}", why.describe())))),
         ("open run", job.open_run.as_ref().map(cell)),
         ("next", (!upcoming.is_empty()).then(|| cell(upcoming.join("\n")))),
+        ("last call", call_time(|calls| calls.last_call_at)),
+        ("started", call_time(|calls| calls.started_at)),
+        ("next call", call_time(|calls| calls.due_at)),
+        ("alert at", call_time(|calls| calls.alert_at)),
+        ("calls", job.calls.as_ref().filter(|calls| calls.is_silent).map(|_| cell("it has gone silent"))),
         ("result to", Some(job.route.as_ref().map_or_else(|| cell("nowhere"), cell))),
         ("if missed", Some(cell(&job.if_missed))),
         ("backlog", (job.backlog > 0).then(|| cell(pluralize(job.backlog, "event")))),

@@ -5,6 +5,7 @@ use crate::{
     diagnose::doctor::job_paths::JobPathChecker,
     domain::{
         base::text::pluralize,
+        gateway::pause::Pause,
         job::{DisabledReason, JobSource},
         run::Status,
     },
@@ -47,6 +48,9 @@ impl Explainer<'_> {
         let (definition, catalog) = (&job.definition, &self.config.catalog);
         match (job.disabled, definition.event_source()) {
             (Some(why), _) => self.explain_disabled(&definition.name, definition.source, why, health.strikes),
+            _ if let Some((expectation, calls)) = definition.expectation().zip(listed.calls.as_ref()) => {
+                self.explain_calls(&definition.name, expectation, calls);
+            }
             (None, Some(source)) => self.explain_event_source(job, source).await?,
             (None, None) => self.explain_schedule(listed),
         }
@@ -61,7 +65,9 @@ impl Explainer<'_> {
         for warning in catalog.warnings(definition, self.now).into_iter().chain(lacking) {
             self.say(format!("Note that {warning}."));
         }
-        if let Some(pause) = self.overview.pause.clone().filter(|pause| pause.applies_to(definition.calls_model())) {
+        let is_held =
+            |pause: &Pause| pause.applies_to(definition.calls_model()) && !definition.spec.only_expects_calls();
+        if let Some(pause) = self.overview.pause.clone().filter(is_held) {
             let effect = match (definition.timing.is_once(), definition.event_source()) {
                 (true, _) => "it waits",
                 (false, Some(_)) => "its events wait",

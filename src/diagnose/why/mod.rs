@@ -1,5 +1,6 @@
 //! Implements `why`, which works out what a name or an id refers to and builds an explanation of it.
 
+mod calls;
 mod goal;
 mod job;
 mod run;

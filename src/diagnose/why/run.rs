@@ -27,6 +27,10 @@ const QUOTED_CHARS: usize = 1200;
 
 impl Explainer<'_> {
     pub async fn explain_run(&mut self, detail: &RunDetail) -> store::Result<()> {
+        if self.explain_recorded_call(detail) {
+            self.explain_undelivered_notices(detail);
+            return Ok(());
+        }
         let (run, subject) = (&detail.run, self.describe_run(detail));
         let ended = run.ended_at.map(|at| self.format_time(at)).unwrap_or_default();
         let error = start_of(run.error.as_deref().unwrap_or_default(), QUOTED_CHARS);
@@ -60,15 +64,17 @@ impl Explainer<'_> {
             Status::Lost => self.explain_lost(detail).await?,
             _ => {}
         }
-        for notice in
-            detail.messages.iter().filter(|message| message.notice && message.status != MessageStatus::Delivered)
-        {
-            self.explain_message(&format!("A notice about it, {},", notice.id), notice);
-        }
+        self.explain_undelivered_notices(detail);
         if has_failed {
             self.advise_on_failure(detail).await;
         }
         Ok(())
+    }
+
+    fn explain_undelivered_notices(&mut self, RunDetail { messages, .. }: &RunDetail) {
+        for notice in messages.iter().filter(|message| message.notice && message.status != MessageStatus::Delivered) {
+            self.explain_message(&format!("A notice about it, {},", notice.id), notice);
+        }
     }
 
     async fn advise_on_failure(&mut self, RunDetail { run, input, .. }: &RunDetail) {

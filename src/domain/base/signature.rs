@@ -24,7 +24,12 @@ impl SharedSecret {
 
     /// Returns whether the value of an `Authorization` header has this secret as its bearer token.
     pub fn matches_bearer(&self, authorization: &str) -> bool {
-        bearer_token(authorization).is_some_and(|given| constant_time_eq(given, self.text.expose_secret()))
+        bearer_token(authorization).is_some_and(|given| self.matches(given))
+    }
+
+    /// Returns whether `given` is this secret. The comparison takes constant time.
+    pub fn matches(&self, given: &str) -> bool {
+        constant_time_eq(given, self.text.expose_secret())
     }
 
     /// Returns the value for the `webhook-signature` header.

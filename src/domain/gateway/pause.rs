@@ -44,11 +44,12 @@ impl Pause {
 
 /// Returns warnings that explain why an enabled job will not fire on time, and how to fix that.
 pub fn idle_warnings(job: &JobDefinition, pause: Option<&Pause>, is_scheduler_on: bool) -> Vec<String> {
-    let paused = pause.filter(|pause| pause.applies_to(job.calls_model())).map(|pause| {
-        let end = pause.until.map(|until| format!(" or {until}")).unwrap_or_default();
-        let what = if pause.models_only { "work that calls a model is" } else { "Tend is" };
-        format!("{what} paused, so it will not fire until `tend resume`{end}")
-    });
+    let paused =
+        pause.filter(|pause| pause.applies_to(job.calls_model()) && !job.spec.only_expects_calls()).map(|pause| {
+            let end = pause.until.map(|until| format!(" or {until}")).unwrap_or_default();
+            let what = if pause.models_only { "work that calls a model is" } else { "Tend is" };
+            format!("{what} paused, so it will not fire until `tend resume`{end}")
+        });
     let turned_off = (!is_scheduler_on && job.event_binding.is_none()).then(|| {
         "the scheduler is off, so it will not fire; set `enabled = true` under [scheduler], and unset TEND_SKIP_CRON"
             .to_owned()

@@ -16,7 +16,10 @@ use super::{
     occurrence::SlotPolicy,
     spec::JobSpec,
     timing::{FindZone, Timing},
-    trigger::source::{DEFAULT_MIN_GAP, EventBinding, EventSource},
+    trigger::{
+        expect::Expectation,
+        source::{DEFAULT_MIN_GAP, EventBinding, EventSource},
+    },
 };
 use crate::{
     calendar::{At, TimeDelta, Timestamp, Zone},
@@ -135,8 +138,10 @@ impl Catalog {
             event_binding: None,
             spec,
         };
-        let event_binding =
-            self.event_source(&effective).map(|source| EventBinding { source, plan: self.plan(&definition) }.into());
+        let expectation = Expectation::of(&effective, &self.zone);
+        let event_binding = self
+            .event_source(&effective)
+            .map(|source| EventBinding { source, plan: self.plan(&definition), expectation }.into());
         JobDefinition { event_binding, ..definition }
     }
 

@@ -33,7 +33,10 @@ pub use self::creator::JobCreator;
 use self::{
     spec::JobSpec,
     timing::{FindZone, Timing},
-    trigger::source::{EventBinding, EventSource},
+    trigger::{
+        expect::Expectation,
+        source::{EventBinding, EventSource},
+    },
 };
 use super::{base::problem::Problem, run::Origin};
 use crate::{
@@ -169,6 +172,10 @@ pub struct JobChange {
 impl JobDefinition {
     pub fn event_source(&self) -> Option<&EventSource> {
         self.event_binding.as_ref().map(|binding| &binding.source)
+    }
+
+    pub fn expectation(&self) -> Option<&Expectation> {
+        self.event_binding.as_ref()?.expectation.as_ref()
     }
 
     pub fn is_created_by_guest(&self) -> bool {
@@ -313,6 +320,11 @@ impl Job {
     /// runs them once it is enabled again.
     pub fn accepts_events(&self) -> bool {
         matches!(self.disabled, None | Some(DisabledReason::Failures))
+    }
+
+    /// Returns when the job's calls are due, if it has `expect` and takes calls now.
+    pub fn awaited_calls(&self) -> Option<&Expectation> {
+        self.definition.expectation().filter(|_| self.accepts_events() && self.removed_at.is_none())
     }
 
     /// Returns whether the job has been missing from the config for longer than saving the file could take.

@@ -85,6 +85,8 @@ pub enum FaultKey {
     /// This job skipped an event that its own run had caused.
     Echo(String),
     Watch(String),
+    /// The calls that this job expects have stopped, or report a failure. Its payload's failures are tracked apart.
+    Calls(String),
     Model(String),
     Server(String),
     Session(SessionKey),
@@ -112,6 +114,7 @@ impl std::fmt::Display for FaultKey {
             Self::Backlog(job) => write!(f, "backlog of {job}"),
             Self::Echo(job) => write!(f, "echo of {job}"),
             Self::Watch(job) => write!(f, "watch of {job}"),
+            Self::Calls(job) => write!(f, "calls of {job}"),
             Self::Model(model) => write!(f, "model {model}"),
             Self::Session(session) => write!(f, "session {session}"),
             Self::Server(server) => write!(f, "server {server}"),

@@ -19,6 +19,12 @@ string_enum! {
         Echo = "echo",
         /// The event was only GitHub's test of the hook.
         Ping = "ping",
+        /// The call to a job with `expect` only brought text for the history.
+        Logged = "logged",
+        /// The caller of a job with `expect` reported a failure.
+        Reported = "reported",
+        /// A call that a job with `expect` was waiting for did not come.
+        Silence = "silence",
         /// The run's message was added to a turn that was already running.
         Steered = "steered",
         /// The turn was interrupted by its sender's next message.
@@ -74,6 +80,7 @@ impl Reason {
             Self::BacklogFull => "the backlog of its job was full",
             Self::Echo => "it came from a message that the job itself had brought about",
             Self::Ping => "it was only the ping with which GitHub tries a hook",
+            Self::Logged => "its call only brought text",
             Self::Paused => "Tend was paused",
             Self::Busy => "an earlier tick was still giving way to the agent's other turns",
             Self::NothingToCheck => "there was no prompt, no event and nothing in the scratch",

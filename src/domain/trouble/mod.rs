@@ -132,6 +132,8 @@ impl Facts {
 pub struct FailingJob {
     pub name: String,
     pub disabled: Option<DisabledReason>,
+    /// Whether the calls that the job expects have stopped.
+    pub is_silent: bool,
     /// The recipient of the job's failure notices.
     pub audience: Audience,
 }
@@ -263,8 +265,9 @@ impl List {
 
     /// Adds the jobs and services that are not working.
     fn add_failures(&mut self, facts: &Facts) {
-        for FailingJob { name, disabled, .. } in &facts.failing_jobs {
-            let text = format!("Job \"{name}\" {}", disabled.map_or("is failing", DisabledReason::describe));
+        for FailingJob { name, disabled, is_silent, .. } in &facts.failing_jobs {
+            let state = if *is_silent { "has gone silent" } else { "is failing" };
+            let text = format!("Job \"{name}\" {}", disabled.map_or(state, DisabledReason::describe));
             self.add_about(TroubleKind::FailingJobs, name, text, Some(format!("tend why {name}")));
         }
         for agent in &facts.failing_wakes {

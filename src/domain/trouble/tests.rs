@@ -8,7 +8,7 @@ use crate::domain::{
 const NOW: Timestamp = Timestamp::from_seconds(1_800_000_000);
 
 fn failing(name: &str, audience: Audience) -> FailingJob {
-    FailingJob { name: name.to_owned(), disabled: Some(DisabledReason::Failures), audience }
+    FailingJob { name: name.to_owned(), disabled: Some(DisabledReason::Failures), is_silent: false, audience }
 }
 
 fn everything_wrong() -> Facts {

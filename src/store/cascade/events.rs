@@ -51,9 +51,7 @@ pub fn admit_event(tx: &Tx, job: &Job, event: &TriggerEvent) -> Result<AdmitOutc
         apply_effects(tx, [&watch::recovered(name, &binding.plan)])?;
     }
     let Some(run) = run_for_event(tx, job, &binding.plan, event)? else { return Ok(AdmitOutcome::BacklogFull) };
-    if key.is_some() {
-        tx.fenced("INSERT INTO event_keys (job, key, run, at) VALUES ($1, $2, $3, $4)", &[name, key, &run, &tx.now])?;
-    }
+    backlog::record_key(tx, name, key.as_ref(), &run)?;
     Ok(AdmitOutcome::Run(run))
 }
 
@@ -163,17 +161,22 @@ pub fn delete_system_event(tx: &Tx, seq: i64, is_consumed: bool) -> Result<()> {
     system_event::job_from_source(&source).map_or(Ok(()), |job| advance_backlog_of(tx, job))
 }
 
-/// Creates the event's run, or records a skip, and returns its id. Returns `None` for a webhook call that finds the
-/// backlog full.
-fn run_for_event(tx: &Tx, job: &Job, plan: &Plan, event: &TriggerEvent) -> Result<Option<RunId>> {
-    let TriggerEvent { job: name, origin, message, .. } = event;
-    let skip = |why| skips::record(tx, name, *origin, why, SlotRange::one(tx.now)).map(Some);
-    let sender: Option<RunId> = match message {
+/// Returns the input for the event's run, or the reason why the event gets no run.
+pub fn input_of_event(tx: &Tx, event: &TriggerEvent) -> Result<std::result::Result<Input, EventSkip>> {
+    let sender: Option<RunId> = match &event.message {
         Some(message) => tx.scalar("SELECT run FROM messages WHERE id = $1", &[message])?,
         None => None,
     };
     let sender_chain = sender.map(|run| inputs::job_chain_of(tx, &run)).transpose()?;
-    let input = match admission::input_for_run(event, sender_chain) {
+    Ok(admission::input_for_run(event, sender_chain))
+}
+
+/// Creates the event's run, or records a skip, and returns its id. Returns `None` for a webhook call that finds the
+/// backlog full.
+fn run_for_event(tx: &Tx, job: &Job, plan: &Plan, event: &TriggerEvent) -> Result<Option<RunId>> {
+    let TriggerEvent { job: name, origin, .. } = event;
+    let skip = |why| skips::record(tx, name, *origin, why, SlotRange::one(tx.now)).map(Some);
+    let input = match input_of_event(tx, event)? {
         Ok(input) => input,
         Err(EventSkip::Ping) => return skip(SkipCause::plain(Reason::Ping)),
         Err(EventSkip::Unreadable) => return skip(SkipCause::missed(UNREADABLE_EVENT_DETAIL)),

@@ -17,7 +17,7 @@ use crate::{
         Result,
         db::{tx::Tx, value::Json},
         tables::{
-            faults,
+            expectations, faults,
             jobs::{self, find_readable, insert, no_such_job, require},
             outbox,
             skips::{self, SkipCause},
@@ -132,6 +132,7 @@ pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
     if job.definition.event_binding.is_some() || old.definition.event_binding.is_some() {
         jobs::set_event_binding(tx, &job.definition)?;
         watches::sync_with_job(tx, old, job)?;
+        expectations::sync_with_job(tx, Some(old), job)?;
         sync_backlog_with_job(tx, old, job)?;
     }
     Ok(())
@@ -153,7 +154,8 @@ pub fn disable_job(tx: &Tx, name: &str, why: DisabledReason, notice: &Notice) ->
 pub fn delete_job(tx: &Tx, name: &str) -> Result<()> {
     tx.execute("DELETE FROM jobs WHERE name = $1", &[&name])?;
     withdraw_backlog(tx, name)?;
-    let fault_kinds = [FaultKey::Job, FaultKey::Schedule, FaultKey::Backlog, FaultKey::Echo, FaultKey::Watch];
+    let fault_kinds =
+        [FaultKey::Job, FaultKey::Schedule, FaultKey::Backlog, FaultKey::Echo, FaultKey::Watch, FaultKey::Calls];
     fault_kinds.iter().try_for_each(|kind| faults::delete(tx, &kind(name.to_owned())))
 }
 

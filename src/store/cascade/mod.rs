@@ -28,7 +28,7 @@ mod spend;
 pub use self::{
     effects::apply_effects,
     events::{
-        admit_event, advance_backlog, advance_backlog_of, delete_system_event, give_events_to_owner,
+        admit_event, advance_backlog, advance_backlog_of, delete_system_event, give_events_to_owner, input_of_event,
         sync_backlog_with_job, trigger_followers, withdraw_backlog,
     },
     goal_runs::{charge_goal, report_end_to_goals, report_write_off_to_goal, steer_goals_of_run},

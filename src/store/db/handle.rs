@@ -12,9 +12,12 @@ use super::{
     tx::Tx,
 };
 use crate::{
-    domain::gateway::{
-        panic,
-        store_fault::{StoreFault, StoreFaultKind},
+    domain::{
+        gateway::{
+            panic,
+            store_fault::{StoreFault, StoreFaultKind},
+        },
+        job::trigger::expect::state::Downtime,
     },
     probe,
     store::{Result, StoreError},
@@ -86,6 +89,11 @@ impl Store {
 
     pub fn record_write_fault(&self, fault: StoreFault) {
         self.faults.set_write_fault(Some(fault));
+    }
+
+    /// Returns the period in which the store has failed since the last call, if it has.
+    pub fn take_outage(&self) -> Option<Downtime> {
+        self.faults.take_outage()
     }
 
     /// Subscribes to faults in SQLite's files that do not stop work.

@@ -25,8 +25,12 @@ use crate::{
         },
         goal::{Goal, GoalEventKind, GoalRunRole, GoalState, GoalStatus},
         job::{
-            DisabledReason, JobChangeKind, JobCreator, JobSource, catalog::GoalConfig, health::Health, spec::JobSpec,
-            timing::Timing, trigger::source::EventBinding,
+            DisabledReason, JobChangeKind, JobCreator, JobSource,
+            catalog::GoalConfig,
+            health::Health,
+            spec::JobSpec,
+            timing::Timing,
+            trigger::{expect::state::CallState, source::EventBinding},
         },
         message::{
             notice::FaultState,
@@ -104,6 +108,7 @@ stored_types! {
         "action": StepAction,
         "boots": BTreeMap<String, BootHistory>,
         "bytes": usize,
+        "calls": CallState,
         "channel kinds": BTreeMap<String, String>,
         "child": ChildIdentity,
         "configs": ConfigHistory,

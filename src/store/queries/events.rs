@@ -26,7 +26,12 @@ use crate::{
 impl Store {
     pub async fn hook_job(&self, name: String) -> Result<Option<Job>> {
         let job = "SELECT * FROM jobs WHERE name = $1 AND fed_by = 'hook' AND removed_at IS NULL";
-        self.read(move |tx: &Tx| tx.first(job, &[&name], jobs::read)).await
+        let found = self.read(move |tx: &Tx| tx.first(job, &[&name], jobs::read)).await;
+        // The call is lost before any write could fail, so the outage would otherwise go unnoticed.
+        if matches!(found, Err(StoreError::Unavailable(_))) {
+            self.faults.extend_outage();
+        }
+        found
     }
 
     /// Returns whether the job has already admitted an event with this key.

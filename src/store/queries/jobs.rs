@@ -5,10 +5,13 @@ use serde::Deserialize;
 
 use crate::{
     calendar::Timestamp,
+    config::zones,
     domain::{
         base::{id::RunId, secret::Secret},
         gateway::pause::Pause,
-        job::{Job, JobChange, health::Health, heartbeat::LastAlert, spec::JobSpec},
+        job::{
+            Job, JobChange, health::Health, heartbeat::LastAlert, spec::JobSpec, trigger::expect::state::CallStatus,
+        },
         run::Status,
     },
     store::{
@@ -16,7 +19,7 @@ use crate::{
         db::tx::Tx,
         page::Item,
         tables::{
-            backlog, jobs, pause,
+            backlog, expectations, jobs, pause,
             pins::{self, ClaimScope},
         },
     },
@@ -51,6 +54,8 @@ pub struct ListedJob {
     pub backlog: i64,
     /// The error that stops the job's event source from producing events.
     pub watch_error: Option<String>,
+    /// The state of the calls that the job expects.
+    pub calls: Option<CallStatus>,
     /// The job's oldest run that has not ended.
     pub open_run: Option<RunId>,
     pub pause: Option<Pause>,
@@ -175,6 +180,10 @@ pub fn load_listed_job(tx: &Tx, job: Job) -> Result<ListedJob> {
         Some(_) => (backlog::length(tx, name)?, tx.scalar("SELECT watch_error FROM jobs WHERE name = $1", &[name])?),
         None => (0, None),
     };
+    let calls = match job.definition.expectation() {
+        Some(expectation) => expectations::find(tx, name)?.map(|state| state.status(expectation, zones::find)),
+        None => None,
+    };
     let oldest_open =
         "SELECT id FROM runs WHERE seq = (SELECT min(seq + 0) FROM runs WHERE job = $1 AND ended_at IS NULL)";
     Ok(ListedJob {
@@ -182,6 +191,7 @@ pub fn load_listed_job(tx: &Tx, job: Job) -> Result<ListedJob> {
         health: jobs::health(tx, name)?,
         backlog,
         watch_error,
+        calls,
         open_run: tx.scalar(oldest_open, &[name])?,
         pause: pause::active(tx)?,
         job,

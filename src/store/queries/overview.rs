@@ -34,8 +34,8 @@ pub struct Overview {
     pub jobs: JobCounts,
     pub runs: RunCounts,
     pub messages: MessageCounts,
-    /// The jobs whose latest run failed, whose event source is failing or has filled their backlog, or that were
-    /// disabled by a fault.
+    /// The jobs whose latest run failed, whose event source is failing or has filled their backlog, whose
+    /// expected calls have stopped or report a failure, or that were disabled by a fault.
     pub failing_jobs: Vec<String>,
     pub failing_models: Vec<String>,
     pub failing_servers: Vec<String>,
@@ -125,7 +125,8 @@ pub fn read_overview(tx: &Tx) -> Result<Overview> {
              WHERE failing AND name = substr(cause, length($1) + 1) AND cause = $1 || name
                AND removed_at IS NULL AND disabled IS NULL
              UNION ALL SELECT name FROM jobs WHERE fed_by IS NOT NULL AND removed_at IS NULL AND disabled IS NULL
-               AND (watch_error IS NOT NULL OR EXISTS (SELECT 1 FROM faults WHERE cause = $3 || name AND failing))
+               AND (watch_error IS NOT NULL OR EXISTS (SELECT 1 FROM faults WHERE cause = $3 || name AND failing)
+                    OR EXISTS (SELECT 1 FROM faults WHERE cause = $5 || name AND failing))
              UNION ALL SELECT name FROM jobs WHERE source = 'heartbeat' AND disabled IS NULL
                AND EXISTS (SELECT 1 FROM faults WHERE cause = $4 || name AND failing)
              ) AS troubled ORDER BY troubled_job LIMIT $2",
@@ -134,6 +135,7 @@ pub fn read_overview(tx: &Tx) -> Result<Overview> {
                 &MAX_FAILING_JOBS,
                 &key_prefix(FaultKey::Backlog),
                 &key_prefix(FaultKey::Schedule),
+                &key_prefix(FaultKey::Calls),
             ],
         )?,
         failing_models: faults::failing_names(tx, FaultKey::Model)?,

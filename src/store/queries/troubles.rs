@@ -18,7 +18,7 @@ use crate::{
     store::{
         Result, Store,
         db::tx::Tx,
-        tables::{faults, jobs, spend},
+        tables::{expectations, faults, jobs, spend},
     },
 };
 
@@ -106,6 +106,7 @@ fn failing_job(tx: &Tx, name: &str, config: Option<&Config>) -> Result<FailingJo
     Ok(FailingJob {
         name: name.to_owned(),
         disabled: tx.scalar("SELECT disabled FROM jobs WHERE name = $1", &[&name])?,
+        is_silent: expectations::find(tx, name)?.is_some_and(|state| state.is_silent),
         audience: plan.map_or(Audience::Owner, |plan| Audience::or_inbox(plan.alert.as_ref())),
     })
 }

@@ -42,6 +42,12 @@ pub fn run_with_key(tx: &Tx, job: &str, key: Option<&String>) -> Result<Option<R
     tx.scalar("SELECT run FROM event_keys WHERE job = $1 AND key = $2", &[&job, &key])
 }
 
+/// Records the run of the event with this key, if the event has one.
+pub fn record_key(tx: &Tx, job: &str, key: Option<&String>, run: &RunId) -> Result<()> {
+    let Some(key) = key else { return Ok(()) };
+    tx.fenced("INSERT INTO event_keys (job, key, run, at) VALUES ($1, $2, $3, $4)", &[&job, key, run, &tx.now])
+}
+
 /// Returns the job's event runs that failed or timed out and have not been replayed, oldest first.
 pub fn failed_events(tx: &Tx, job: &str) -> Result<Vec<RunId>> {
     let failed =

@@ -1,6 +1,6 @@
 //! The rows of jobs, and the log of who changed which job.
 
-use super::{outbox, watches};
+use super::{expectations, outbox, watches};
 use crate::{
     bus::Change,
     calendar::Timestamp,
@@ -49,6 +49,7 @@ pub fn insert(tx: &Tx, job @ Job { anchor, next_at, disabled, .. }: &Job) -> Res
     if is_new && job.definition.event_binding.is_some() {
         set_event_binding(tx, &job.definition)?;
         watches::start_reading(tx, job)?;
+        expectations::sync_with_job(tx, None, job)?;
     }
     Ok(is_new)
 }

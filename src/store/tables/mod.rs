@@ -8,6 +8,7 @@ pub mod channels;
 pub mod chats;
 pub mod counters;
 pub mod evidence;
+pub mod expectations;
 pub mod faults;
 pub mod gateways;
 pub mod goals;

@@ -7,4 +7,5 @@ mod gmail;
 mod hook_crashes;
 mod hooks;
 mod recipes;
+mod silence;
 mod streams;

@@ -42,7 +42,7 @@ impl Catalog {
                 ..turn
             })
         };
-        let route = self.routes.resolve(spec.to.as_deref());
+        let route = self.routes.resolve(spec.to.as_deref()).filter(|_| !spec.only_expects_calls());
         let work = if let Some(line) = &spec.run {
             Work::Command(self.command(line, &spec))
         } else if let Some(prompt) = &spec.prompt {

@@ -13,6 +13,7 @@ use super::{
     occurrence::{MissedPolicy, OverlapPolicy},
     trigger::{
         after::{AfterOn, JobNames},
+        expect::Expect,
         source::{GmailConfig, HookConfig},
     },
 };
@@ -28,7 +29,7 @@ use crate::{
 
 /// The keys that say when a job runs. A job has exactly one of them.
 pub const TRIGGERS: [&str; 8] = ["at", "every", "cron", "hook", "stream", "on_exit", "after", "gmail"];
-/// The keys that say what a job does. A job has exactly one of them.
+/// The keys that say what a job does. A job has exactly one of them, but one with `expect` may have none.
 pub const PAYLOADS: [&str; 5] = ["run", "prompt", "prompt_file", "event", "say"];
 
 /// Defines a list of keys, and a method of `JobSpec` that returns whether any of them is set.
@@ -138,6 +139,12 @@ pub struct JobSpec {
     /// How the `after` jobs must end: "success" (default), "output", "failure" or "always"
     #[arg(long, value_name = "WHICH", help_heading = "Timing")]
     pub after_on: Option<AfterOn>,
+    /// Alert if the hook gets no call this often ("1d"), or at the times of a cron expression
+    #[arg(long, value_name = "WHEN", help_heading = "Timing")]
+    pub expect: Option<Expect>,
+    /// How late an expected call may be [default: half the time between calls, at most 1h]
+    #[arg(long, value_name = "DURATION", help_heading = "Timing")]
+    pub grace: Option<TimeDelta>,
     /// Keep a one-shot after it has succeeded
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Timing")]
     pub keep: Option<bool>,
@@ -248,6 +255,15 @@ impl JobSpec {
         self.after.as_ref().map_or(&[], JobNames::names)
     }
 
+    pub fn has_payload(&self) -> bool {
+        self.run.is_some() || self.is_turn() || self.event.is_some() || self.say.is_some()
+    }
+
+    /// Returns whether the job does nothing but wait for the calls of work that runs elsewhere.
+    pub fn only_expects_calls(&self) -> bool {
+        self.expect.is_some() && !self.has_payload()
+    }
+
     /// Returns the variables and files from which the job reads secrets.
     pub fn secret_sources(&self) -> impl Iterator<Item = &Secret> {
         let of_its_hook = self.hook.iter().map(|hook| &hook.secret);
@@ -268,6 +284,7 @@ impl JobSpec {
         fill!(kill_after, lock, warn_after, output);
         fill!(to, quiet, alert, disable_after, missed, max_late, overlap, gate, gate_on, retries, budget);
         fill!(r#match, min_gap, after_on, reasoning, ack_max_chars);
+        fill!(grace);
         if spec.exact.is_none() && spec.stagger.is_none() && spec.offset.is_none() {
             fill!(exact, stagger, offset);
         }

@@ -13,7 +13,7 @@ const SAMPLES: &str = "timezone = 'Europe/Berlin'; active_hours = '09:00-17:00';
     timeout = '1m'; idempotent = true; cwd = 'here'; env = { A = 'b' }; gateway = 'attic'; agent = 'main'; \
     model = 'priced'; reasoning = 'low'; session = 'notes'; tools = ['read']; light_context = true; \
     budget = { tokens = 1000 }; wake = 'now'; to = 'ops'; quiet = 'structured'; ack_max_chars = 1; alert = false; \
-    disable_after = 1";
+    expect = '1d'; grace = '1h'; disable_after = 1";
 
 /// `or_defaults` lists its keys by hand, so a new key could be accepted under `[defaults]` and then be ignored.
 #[test]
@@ -26,7 +26,7 @@ fn every_key_that_defaults_accept_is_filled_in() {
     for sample in SAMPLES.split("; ") {
         let (catalog, key) = (catalog(sample), sample.split(' ').next().unwrap());
         let is_accepted = catalog.check_defaults().is_ok();
-        assert_eq!(is_accepted, key != "gateway", "{sample}");
+        assert_eq!(is_accepted, !["gateway", "expect"].contains(&key), "{sample}");
         let filled = spec("every = '1h'").or_defaults(&catalog.defaults).keys();
         assert_eq!(filled.get(key), is_accepted.then(|| &samples[key]), "{sample}");
     }

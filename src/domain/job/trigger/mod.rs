@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod after;
 pub mod event;
+pub mod expect;
 pub mod hook;
 pub mod source;
 pub mod watch;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
 
 use super::after::{AfterOn, JobNames};
+use super::expect::Expectation;
 use crate::{
     calendar::TimeDelta,
     domain::{
@@ -27,6 +28,9 @@ pub struct EventBinding {
     #[serde(rename = "feed")]
     pub source: EventSource,
     pub plan: Plan,
+    /// When a hook's calls are due, if its job has `expect`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expectation: Option<Expectation>,
 }
 
 impl PartialEq for EventBinding {

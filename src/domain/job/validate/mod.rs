@@ -6,7 +6,7 @@ mod tests;
 use super::{
     catalog::Catalog,
     spec::{Alert, JobSpec, PAYLOADS, TIMED_KEYS, TRIGGERS, TURN_KEYS, WakeMode},
-    trigger::source,
+    trigger::{expect::Expect, source},
 };
 use crate::{
     calendar::{Cron, TimeDelta},
@@ -30,9 +30,12 @@ const MAX_RETRIES: u32 = 100;
 const MAX_ARGUMENT_BYTES: usize = 128 * 1024 - 1;
 
 const COMMANDS: &[&str] = &["run", "gate", "stream", "on_exit"];
+/// These keys apply to any payload, so they have no effect on a job that only expects calls.
+const PAYLOAD_KEYS: [&str; 5] = ["to", "gate", "disable_after", "lock", "warn_after"];
 /// Each of these keys is valid only if the job also has one of the keys listed with it.
-const KEY_DEPENDENCIES: [(&str, &[&str]); 30] = [
-    ("timezone", TIMED_KEYS),
+const KEY_DEPENDENCIES: [(&str, &[&str]); 31] = [
+    ("timezone", &["at", "every", "cron", "expect"]),
+    ("grace", &["expect"]),
     ("missed", TIMED_KEYS),
     ("max_late", TIMED_KEYS),
     ("match", &["stream"]),
@@ -86,7 +89,7 @@ impl Catalog {
 
     pub fn check_defaults(&self) -> Result<(), BadKey> {
         let keys = self.defaults.keys();
-        match TRIGGERS.into_iter().chain(PAYLOADS).chain(["gateway"]).find(|key| keys.contains_key(*key)) {
+        match TRIGGERS.into_iter().chain(PAYLOADS).chain(["gateway", "expect"]).find(|key| keys.contains_key(*key)) {
             Some(key) => BadKey::refuse(key, format!("`{key}` has no default; put it in a job")),
             None => self.check_values(&self.defaults),
         }
@@ -105,6 +108,9 @@ impl Catalog {
     pub fn check_values(&self, spec: &JobSpec) -> Result<(), BadKey> {
         if spec.every.is_some_and(|interval| interval < MIN_INTERVAL) {
             return BadKey::refuse("every", format!("`every` must be {MIN_INTERVAL} or more"));
+        }
+        if matches!(spec.expect, Some(Expect::Every(interval)) if interval < MIN_INTERVAL) {
+            return BadKey::refuse("expect", format!("`expect` must be {MIN_INTERVAL} or more"));
         }
         if spec.timeout == Some(TimeDelta::ZERO) {
             return BadKey::refuse("timeout", "`timeout` must be more than 0s");
@@ -226,12 +232,20 @@ fn check_shape(spec: &JobSpec, has_default_gate: bool) -> Result<(), BadKey> {
     let has = |key: &str| keys.keys().any(|own| own == key);
     let is_set = |key: &&str| has(key) || *key == "gate" && has_default_gate;
     let given = |group: &[&'static str]| group.iter().copied().filter(is_set).collect::<Vec<_>>();
+    if spec.expect.is_some() && spec.hook.is_none() {
+        return BadKey::refuse("expect", "`expect` waits for calls to a hook; give the job `hook` as its trigger");
+    }
     for (kind, group) in [("trigger", &TRIGGERS[..]), ("payload", &PAYLOADS[..])] {
         match given(group)[..] {
+            [] if kind == "payload" && spec.expect.is_some() => {}
             [] => return BadKey::refuse(group[0], format!("it has no {kind}; give one of: {}", group.join(", "))),
             [_] => {}
             [one, other, ..] => return BadKey::refuse(other, format!("it has both `{one}` and `{other}`; keep one")),
         }
+    }
+    if let Some(key) = PAYLOAD_KEYS.into_iter().find(|key| has(key) && spec.only_expects_calls()) {
+        let advice = if key == "to" { "`alert` says where notices go" } else { "take it out" };
+        return BadKey::refuse(key, format!("`{key}` applies only with a payload; {advice}"));
     }
     // An `event` job with an outside trigger may set `tools`, which apply to the turn that handles the event.
     let is_for_its_wake = |key| key == "tools" && spec.event.is_some() && !spec.is_timed();

@@ -30,6 +30,13 @@ fn a_job_has_one_trigger_one_payload_and_no_key_without_effect() {
         ("every = '1h'; say = 'Hi.'; gate = 'true'; cwd = 'here'", None),
         ("every = '1h'; say = 'Hi.'; cwd = 'here'", Some("cwd")),
         ("after = 'tea'; event = 'Hi.'; tools = ['read']", None),
+        ("hook = { secret = 's' }; expect = '1d'; grace = '1h'; alert = 'ops'", None),
+        ("hook = { secret = 's' }; expect = '0 2 * * *'; timezone = 'Europe/Berlin'; run = 'true'; to = 'ops'", None),
+        ("hook = { secret = 's' }", Some("run")),
+        ("hook = { secret = 's' }; expect = '1d'; to = 'ops'", Some("to")),
+        ("hook = { secret = 's' }; expect = '0s'", Some("expect")),
+        ("hook = { secret = 's' }; say = 'Hi.'; grace = '1h'", Some("grace")),
+        ("every = '1h'; say = 'Hi.'; expect = '1d'", Some("expect")),
         ("every = '1h'; event = 'Hi.'; tools = ['read']", Some("tools")),
     ] {
         check("", keys, expected);

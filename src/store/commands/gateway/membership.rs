@@ -17,12 +17,13 @@ use crate::{
             downtime::{ALWAYS_REPORTED_AFTER, REPORTED_AFTER_CRASH},
             peer::{self, JoinRequest, Peer, PeerState},
         },
+        job::trigger::expect::state::Downtime,
     },
     store::{
         Result, Store, StoreError, cascade,
         commands::maintenance::downtime,
         db::{incarnation::Incarnation, postgres::format, tx::Tx},
-        tables::{boots, gateways, settings::Setting},
+        tables::{boots, expectations, gateways, settings::Setting},
     },
 };
 
@@ -136,7 +137,13 @@ fn join(tx: &Tx, request: &JoinRequest, crash_loop: CrashLoop) -> Result<JoinOut
         return Ok(JoinOutcome::NameTaken(rival));
     }
     // A restart leaves no gap in which slots were missed.
-    let handed_over_since = tx.scalar("SELECT since FROM live_gateways WHERE id = $1", &[predecessor])?;
+    let handed_over_since: Option<Timestamp> =
+        tx.scalar("SELECT since FROM live_gateways WHERE id = $1", &[predecessor])?;
+    if handed_over_since.is_none() {
+        // This holds even if other gateways were running, because a caller may know only this one's address.
+        let from = Setting::Clock.get(tx)?.unwrap_or(tx.now);
+        expectations::record_downtime(tx, Downtime { from, until: tx.now })?;
+    }
     earlier.iter().try_for_each(|(id, _)| set_successor(tx, id))?;
     take_over_dead_peers(tx, now)?;
     if earlier.iter().any(|(id, has_crashed)| *has_crashed && Some(id) != predecessor.as_ref()) {

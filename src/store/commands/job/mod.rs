@@ -2,6 +2,7 @@
 
 pub mod admission;
 pub mod backfills;
+pub mod calls;
 pub mod definitions;
 pub mod events;
 pub mod faults;

@@ -13,7 +13,7 @@ use crate::{
         Result, Store,
         db::{commit::ClockHooks, tx::Tx},
         tables::{
-            jobs, outbox, pause, runs,
+            expectations, jobs, outbox, pause, runs,
             settings::Setting,
             skips::{self, SkipCause},
         },
@@ -82,6 +82,7 @@ fn shift_waits(tx: &Tx, back: TimeDelta) -> Result<()> {
     }
     [Worker::Runner, Worker::Delivery, Worker::Sweeper].into_iter().for_each(|worker| tx.wake(worker));
     outbox::shift_silences(tx, back)?;
+    expectations::shift_back(tx, back)?;
     pause::shift_back(tx, back)
 }
 
@@ -93,6 +94,7 @@ fn restart_schedules(tx: &Tx, left_at: Timestamp) -> Result<()> {
     for job in jobs::all_readable(tx)?.iter().filter(|job| !job.definition.timing.is_once()) {
         reschedule(tx, job)?;
     }
+    expectations::restart_waits(tx)?;
     tx.execute("UPDATE jobs SET watermark = NULL WHERE watermark > $1", &[&tx.now])?;
     raise_watermarks(tx)?;
     tx.execute("UPDATE jobs SET doubtful_until = $1 WHERE doubtful_until > $1", &[&tx.now])?;

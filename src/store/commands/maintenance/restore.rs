@@ -19,7 +19,7 @@ use crate::{
             tx::{Row, Tx},
         },
         tables::{
-            attempts, jobs, outbox,
+            attempts, expectations, jobs, outbox,
             settings::Setting,
             skips::{self, SkipCause},
             system_events, watches,
@@ -142,6 +142,7 @@ fn mark_open_work_uncertain(tx: &Tx) -> Result<RestoreSummary> {
     job::watches::mark_all_watches_uncertain(tx)?;
     Setting::RestoredAt.set(tx, &tx.now)?;
     tx.execute("DELETE FROM faults", &[])?;
+    expectations::reset_after_restore(tx)?;
     // Reading from the old positions would answer again the messages that were answered after the backup.
     tx.execute("UPDATE channels SET position = NULL", &[])?;
     Setting::Sentinels.clear(tx)?;

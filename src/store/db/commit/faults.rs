@@ -1,9 +1,15 @@
 //! Tracks the faults that the store's threads have detected.
 
+use std::sync::{Mutex, PoisonError};
+
 use tokio::sync::watch;
 
 use crate::{
-    domain::gateway::store_fault::{StoreFault, StoreFaultKind},
+    clock,
+    domain::{
+        gateway::store_fault::{StoreFault, StoreFaultKind},
+        job::trigger::expect::state::Downtime,
+    },
     store::{
         Result, StoreError,
         db::{driver::Driver, sqlite::open_files::OpenFiles},
@@ -19,11 +25,26 @@ pub struct Faults {
     pub file: watch::Sender<Option<StoreFault>>,
     /// SQLite's open files, or `None` with PostgreSQL.
     pub open_files: Option<OpenFiles>,
+    /// The period from the first to the latest failure of the store, since `take_outage` was last called.
+    pub outage: Mutex<Option<Downtime>>,
 }
 
 impl Faults {
     pub fn set_write_fault(&self, latest: Option<StoreFault>) {
+        if latest.is_some() {
+            self.extend_outage();
+        }
         self.write.send_if_modified(|fault| replace(fault, latest));
+    }
+
+    /// Records that the store is failing now.
+    pub fn extend_outage(&self) {
+        let (mut outage, now) = (self.outage.lock().unwrap_or_else(PoisonError::into_inner), clock::now());
+        *outage = Some(Downtime { from: outage.map_or(now, |outage| outage.from), until: now });
+    }
+
+    pub fn take_outage(&self) -> Option<Downtime> {
+        self.outage.lock().unwrap_or_else(PoisonError::into_inner).take()
     }
 
     pub fn record_damage_in<T>(&self, outcome: &Result<T>) {

@@ -55,3 +55,11 @@ CREATE INDEX inputs_by_output ON inputs (output) WHERE output IS NOT NULL;
 ALTER TABLE parts ADD COLUMN output INTEGER;
 ALTER TABLE parts ADD COLUMN output_start INTEGER;
 CREATE INDEX parts_by_output ON parts (output) WHERE output IS NOT NULL;
+
+-- The wait for the next call to each job with `expect`.
+CREATE TABLE expectations (
+    job      TEXT PRIMARY KEY REFERENCES jobs (name) ON DELETE CASCADE,
+    check_at INTEGER, -- when the sweeper next has to look at it
+    state    TEXT NOT NULL -- json
+) STRICT;
+CREATE INDEX expectations_due ON expectations (check_at) WHERE check_at IS NOT NULL;

@@ -105,7 +105,9 @@ function editor(keys, job) {
     clearTimeout(timer);
     await preview();
     const { name = "", chosen, all } = texts(element);
-    const blank = chosen.find((key) => !all[key]?.trim());
+    // A job that expects calls needs no payload.
+    const needed = all.expect?.trim() ? chosen.slice(0, 1) : chosen;
+    const blank = needed.find((key) => !all[key]?.trim());
     if (blank) throw new Problem({ code: "invalid_input", message: `\`${blank}\` is empty`, hint: null, key: blank });
     // Only changed keys are sent, because secrets are shown masked and someone else may have changed another key.
     const saved = job

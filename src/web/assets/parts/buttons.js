@@ -39,14 +39,17 @@ export function runButtons({ id, status, reason, resolution, ended_at, outcome }
 }
 
 /** @param {Api.JobView} job */
-export function jobButtons({ name, enabled, source, open_run }) {
+export function jobButtons(job) {
+  const { name, enabled, source, open_run } = job;
+  const hasWork = !job.expect || job.run || job.prompt || job.prompt_file || job.event || job.say;
   const flip = () => call("post", enabled ? "/jobs/{name}/disable" : "/jobs/{name}/enable", { name });
   const toggle = action(enabled ? "Disable" : "Enable", flip);
   // Enable and Disable share a key, so that the button keeps the focus when its label changes.
   toggle.dataset.key = "switch";
   const ask = open_run && source !== "heartbeat" ? `${name} has an open run. Start another beside it?` : "";
   return [
-    action("Run now", () => call("post", "/jobs/{name}/run", { name }, ASKER), { done: `${name} is started.`, ask }),
+    hasWork &&
+      action("Run now", () => call("post", "/jobs/{name}/run", { name }, ASKER), { done: `${name} is started.`, ask }),
     source !== "heartbeat" && toggle,
   ];
 }

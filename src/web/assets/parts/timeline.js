@@ -13,6 +13,7 @@ export const REACHES = { Hour: "1h", Day: "", Week: "7d" };
 /** @param {Api.JobView} job */
 function trigger(job) {
   const key = TRIGGERS.find((key) => job[key]);
+  if (job.expect) return `expect ${job.expect}`;
   if (!key || key === "hook") return key ?? "";
   return `${spaced(key)} ${job.at?.endsWith("Z") ? exact(job.at) : brief(job.gmail?.account ?? written(job[key]), 60)}`;
 }
@@ -58,14 +59,14 @@ export function onAxis(timeline, lines) {
 export function jobLines(timeline) {
   /** @param {Api.TimelineRow} line */
   const row = (line) => {
-    const { name, enabled, disabled_reason, last_status, next_at } = line.job;
+    const { name, enabled, disabled_reason, last_status, next_at, calls } = line.job;
     const state = enabled ? last_status : disabled_reason === "done" ? "done" : "disabled";
     return h(
       "div.line",
       { "data-key": name },
       h("div.name", link(["jobs", name]), h("span.faint", trigger(line.job))),
       strip(timeline, line),
-      h("div.next", state && badge(state), h("span.faint", when(next_at))),
+      h("div.next", state && badge(state), h("span.faint", when(calls ? calls.due_at : next_at))),
       h("div.tools", jobButtons(line.job)),
     );
   };
