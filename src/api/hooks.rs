@@ -68,7 +68,7 @@ pub async fn call(
 ) -> Result<(StatusCode, Json<Accepted>), Problem> {
     let hook = find(&api, &job).await?;
     if method != Method::POST && !hook.expects_calls {
-        return Err(no_such_hook().hint("Only the hook of a job with `expect` takes GET. Any other takes POST."));
+        return Err(no_such_hook().hint("Send a POST. Only the hook of a job with `expect` takes GET."));
     }
     let accepted = accept(&api, &job, &hook, &headers, body).await;
     if let Some(problem) = accepted.as_ref().err().filter(|_| hook.expects_calls) {

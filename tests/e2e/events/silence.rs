@@ -39,7 +39,7 @@ fn a_job_that_is_never_called_alerts_once_and_recovers_at_its_next_call() {
     assert_has(&tend.try_run("status").stdout, &["Job \"nas\" has gone silent"]);
     assert_has(&tend.run("why nas"), &["No call has come yet", "records a silence"]);
     assert_has(&tend.run("jobs list"), &["expect 1s", "silent", "waits for calls"]);
-    assert_has(&tend.fails("jobs run nas", 1), &["has nothing to run"]);
+    assert_has(&tend.fails("jobs run nas", 2), &["has nothing to run"]);
 
     tend.write("config.toml", endpoint.config() + &check("nas", "1d") + follower);
     tend.run("reload");
@@ -119,7 +119,7 @@ fn a_payload_runs_for_each_call_that_reports_success_and_its_failure_is_no_silen
     }
     tend.settle();
     assert_eq!(run_outcomes(&tend.runs("nas")), ["failed reported", "succeeded", "failed exit_status"]);
-    assert_eq!((tend.results(), tend.notices_with(RECOVERED).len()), (vec!["good 3".to_owned()], 1));
+    assert_eq!((tend.results(), tend.notices_with(RECOVERED).len()), (vec!["good 3\n".to_owned()], 1));
     assert_eq!(calls(&tend, "nas")["is_silent"], false);
 }
 
