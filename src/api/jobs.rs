@@ -132,6 +132,10 @@ pub async fn run(
     Body(RunJob { asked_by, replay, env, input, dry_run }): Body<RunJob>,
 ) -> ApiResult<RunDetail> {
     let (definition, config) = (api.store.job(name.clone()).await?.job.definition, api.config());
+    if definition.spec.only_expects_calls() {
+        return Err(Problem::conflict(format!("job {name:?} only expects calls, and has nothing to run"))
+            .hint(format!("To count as a call, send a request to /hooks/{name}.")));
+    }
     let replayed = match replay {
         Some(_) if input.is_some() => return Err(Problem::invalid("it has both `replay` and `input`; keep one")),
         Some(old) => Some(find_run_to_replay(&api, &definition, old, dry_run).await?),
@@ -258,7 +262,7 @@ fn enable_job(job: Job, catalog: &Catalog, now: Timestamp) -> Result<Job, Proble
 
 /// Converts a stored job to its API representation.
 pub(super) fn view(
-    ListedJob { job, last_status, health, backlog, watch_error, open_run, pause }: ListedJob,
+    ListedJob { job, last_status, health, backlog, watch_error, calls, open_run, pause }: ListedJob,
     config: &Config,
 ) -> JobView {
     let catalog = &config.catalog;
@@ -285,7 +289,11 @@ pub(super) fn view(
         backoff_until: health.backs_off_until(clock::now()),
         backlog,
         watch_error,
+        calls,
         if_missed: match definition.event_source() {
+            Some(_) if definition.expectation().is_some() => {
+                "a call that finds no gateway is lost, so the wait for one begins anew".to_owned()
+            }
             Some(source) => source.describe_missed().to_owned(),
             None if definition.spec.is_manual() => "nothing is ever due, as it runs only by hand".to_owned(),
             None if definition.runs_at_boot() => "it runs when the gateway first starts after the boot".to_owned(),

@@ -70,7 +70,9 @@ impl BudgetExceeded {
 
 /// Returns whether such a run waits when a daily budget stops it, because no later run would do its work.
 pub fn waits_for_next_day(origin: Origin, is_one_shot: bool) -> bool {
-    is_one_shot || origin.is_event() || matches!(origin, Origin::Wake | Origin::Backfill | Origin::Restart | Origin::Boot)
+    is_one_shot
+        || origin.is_event()
+        || matches!(origin, Origin::Wake | Origin::Backfill | Origin::Restart | Origin::Boot)
 }
 
 /// Returns the time at which to retry a run that a daily budget has stopped.

@@ -11,6 +11,7 @@ pub mod liveness;
 mod locks;
 mod operator;
 mod scenario;
+mod silence;
 mod world;
 
 use std::{env, num::NonZero, panic, thread};
@@ -71,6 +72,9 @@ fn a_seed_replays_exactly_and_meets_every_kind_of_trouble() {
         "is completed",
         "takes the lock after a wait",
         "the join fires",
+        "failed silence",
+        "calls again",
+        "has lost a call, with no alarm",
     ] {
         assert!(all.contains(sign), "no seed came to {sign:?}");
     }

@@ -90,6 +90,7 @@ pub fn config(defaults: Defaults, random: &mut Rng, start: Timestamp, folder: &T
         "[jobs.{JOIN}]\nafter = ['recurring-1', 'follower']\nafter_on = '{after_on}'\n{}\n",
         with_lock(random, &PAYLOADS[..2])
     );
+    text += super::silence::JOBS;
     if defaults == Defaults::FirstRelease {
         text += "[job_defaults]\ndisable_after = 10\n";
     }

@@ -19,14 +19,10 @@ pub async fn admit_boot_runs(store: &Store, config: Arc<Config>, gateway: &JoinR
         tracing::warn!("cannot read /proc/sys/kernel/random/boot_id, so no job with at = \"boot\" runs");
         return Ok(());
     }
-    let now = clock::now();
     let start = GatewayStart {
         gateway: gateway.name.clone(),
         boot_id,
-        booted_at: now - TimeDelta::from_millis(uptime.as_millis() as i64),
-        started_at: gateway.started_at,
-        // A file's time comes from the host's clock, which may differ from that of a shared database.
-        config_saved_at: now - (clock::real_now() - config.saved_at),
+        booted_at: clock::now() - TimeDelta::from_millis(uptime.as_millis() as i64),
         is_shared: store.is_shared(),
         is_scheduler_on: config.scheduler.enabled,
     };

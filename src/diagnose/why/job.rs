@@ -5,6 +5,7 @@ use crate::{
     diagnose::doctor::job_paths::JobPathChecker,
     domain::{
         base::text::pluralize,
+        gateway::pause::Pause,
         job::{DisabledReason, JobSource},
         run::{Status, dry_run},
     },
@@ -54,6 +55,9 @@ impl Explainer<'_> {
         let (definition, catalog) = (&job.definition, &self.config.catalog);
         match (job.disabled, definition.event_source()) {
             (Some(why), _) => self.explain_disabled(&definition.name, definition.source, why, health.strikes),
+            _ if let Some((expectation, calls)) = definition.expectation().zip(listed.calls.as_ref()) => {
+                self.explain_calls(&definition.name, expectation, calls);
+            }
             (None, Some(source)) => self.explain_event_source(job, source).await?,
             (None, None) if definition.spec.is_manual() => self.explain_manual(listed),
             (None, None) if definition.runs_at_boot() => self.explain_boot(&definition.name),
@@ -77,7 +81,7 @@ impl Explainer<'_> {
         for warning in catalog.warnings(definition, self.now).into_iter().chain(lacking) {
             self.say(format!("Note that {warning}."));
         }
-        let pause = self.overview.pause.clone().filter(|_| !definition.spec.is_manual());
+        let pause = self.overview.pause.clone().filter(|_| definition.spec.is_held_by_pause());
         if let Some(pause) = pause.filter(|pause| pause.applies_to(definition.calls_model())) {
             let effect = match (definition.timing.is_once(), definition.event_source()) {
                 (true, _) => "it waits",
@@ -122,7 +126,7 @@ impl Explainer<'_> {
             "Job \"{name}\" is enabled, and runs when the gateway first starts after each boot of its host."
         ));
         self.say(format!(
-            "Adding or enabling it on a host that is already up does not run it. `tend jobs run {name}` does."
+            "Adding or enabling it once the gateway has started does not run it. `tend jobs run {name}` does."
         ));
         if !self.config.scheduler.enabled {
             self.say("It is skipped while `enabled` is false under [scheduler], or TEND_SKIP_CRON is 1.");

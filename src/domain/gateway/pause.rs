@@ -44,7 +44,7 @@ impl Pause {
 
 /// Returns warnings that explain why an enabled job will not fire on time, and how to fix that.
 pub fn idle_warnings(job: &JobDefinition, pause: Option<&Pause>, is_scheduler_on: bool) -> Vec<String> {
-    if job.spec.is_manual() {
+    if !job.spec.is_held_by_pause() {
         return Vec::new();
     }
     let paused = pause.filter(|pause| pause.applies_to(job.calls_model())).map(|pause| {

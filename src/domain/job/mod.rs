@@ -39,6 +39,7 @@ use self::{
     timing::{FindZone, Timing, Trigger},
     trigger::{
         after::AfterOn,
+        expect::Expectation,
         source::{EventBinding, EventSource},
     },
 };
@@ -189,6 +190,10 @@ impl JobDefinition {
         if let Some(EventSource::After { on, .. }) = self.event_source() { Some(*on) } else { None }
     }
 
+    pub fn expectation(&self) -> Option<&Expectation> {
+        self.event_binding.as_ref()?.expectation.as_ref()
+    }
+
     pub fn is_created_by_guest(&self) -> bool {
         self.creator.as_ref().is_some_and(|creator| creator.is_guest)
     }
@@ -335,6 +340,11 @@ impl Job {
     /// runs them once it is enabled again.
     pub fn accepts_events(&self) -> bool {
         matches!(self.disabled, None | Some(DisabledReason::Failures))
+    }
+
+    /// Returns when the job's calls are due, if it has `expect` and takes calls now.
+    pub fn awaited_calls(&self) -> Option<&Expectation> {
+        self.definition.expectation().filter(|_| self.accepts_events() && self.removed_at.is_none())
     }
 
     /// Returns whether the job has been missing from the config for longer than saving the file could take.

@@ -19,8 +19,11 @@ use crate::{
         Result, StoreError,
         db::tx::Tx,
         tables::{
-            inputs, jobs, runs,
-            upstreams::{self, CountedEnd},
+            jobs, runs,
+            triggers::{
+                inputs,
+                upstreams::{self, CountedEnd},
+            },
         },
     },
 };

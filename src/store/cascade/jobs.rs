@@ -19,7 +19,8 @@ use crate::{
             jobs::{self, find_readable, insert, no_such_job, require},
             outbox,
             skips::{self, SkipCause},
-            subtasks, upstreams, watches,
+            subtasks,
+            triggers::{expectations, upstreams, watches},
         },
     },
 };
@@ -133,6 +134,7 @@ pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
             upstreams::clear_counted_ends(tx, name)?;
         }
         watches::sync_with_job(tx, old, job)?;
+        expectations::sync_with_job(tx, Some(old), job)?;
         sync_backlog_with_job(tx, old, job)?;
     }
     Ok(())
@@ -157,8 +159,15 @@ pub fn disable_job(tx: &Tx, name: &str, why: DisabledReason, notice: &Notice) ->
 pub fn delete_job(tx: &Tx, name: &str) -> Result<()> {
     tx.execute("DELETE FROM jobs WHERE name = $1", &[&name])?;
     withdraw_backlog(tx, name)?;
-    let fault_kinds =
-        [FaultKey::Job, FaultKey::Schedule, FaultKey::Backlog, FaultKey::Slow, FaultKey::Echo, FaultKey::Watch];
+    let fault_kinds = [
+        FaultKey::Job,
+        FaultKey::Schedule,
+        FaultKey::Backlog,
+        FaultKey::Slow,
+        FaultKey::Echo,
+        FaultKey::Watch,
+        FaultKey::Calls,
+    ];
     fault_kinds.iter().try_for_each(|kind| faults::delete(tx, &kind(name.to_owned())))
 }
 

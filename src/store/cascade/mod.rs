@@ -30,7 +30,7 @@ mod spend;
 pub use self::{
     effects::apply_effects,
     events::{
-        admit_event, advance_backlog, advance_backlog_of, delete_system_event, give_events_to_owner,
+        admit_event, advance_backlog, advance_backlog_of, delete_system_event, give_events_to_owner, input_of_event,
         sync_backlog_with_job, withdraw_backlog,
     },
     followers::trigger_followers,

@@ -24,7 +24,8 @@ use crate::{
         Result, StoreError,
         db::tx::Tx,
         tables::{
-            approvals, attempts, backlog, counters, jobs, open_run, outbox, outputs, runs, subtasks, system_events,
+            approvals, attempts, counters, jobs, open_run, outbox, outputs, runs, subtasks, system_events,
+            triggers::backlog,
         },
     },
 };

@@ -23,7 +23,7 @@ use crate::{
             value::Json,
         },
         page::Item,
-        tables::{attempts, inputs, jobs, messages, outputs, runs, settings, steps},
+        tables::{attempts, jobs, messages, outputs, runs, settings, steps, triggers::inputs},
     },
 };
 

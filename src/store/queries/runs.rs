@@ -12,7 +12,8 @@ use crate::{
         tables::{
             attempts::{self, AbandonedRun},
             gateways::RecoveryScope,
-            jobs, runs, watches,
+            jobs, runs,
+            triggers::watches,
         },
     },
 };

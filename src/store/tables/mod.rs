@@ -2,7 +2,6 @@
 
 pub mod approvals;
 pub mod attempts;
-pub mod backlog;
 pub mod boots;
 pub mod channels;
 pub mod chats;
@@ -12,7 +11,6 @@ pub mod faults;
 pub mod gateways;
 pub mod goals;
 pub mod heartbeats;
-pub mod inputs;
 pub mod jobs;
 pub mod messages;
 pub mod open_run;
@@ -30,5 +28,4 @@ pub mod steps;
 pub mod subtasks;
 pub mod system_events;
 pub mod transcripts;
-pub mod upstreams;
-pub mod watches;
+pub mod triggers;

@@ -1,6 +1,6 @@
 //! Loads a run with everything that its worker needs: its plan, input, steps and system events.
 
-use super::{inputs, steps, system_events};
+use super::{steps, system_events, triggers::inputs};
 use crate::{
     calendar::TimeDelta,
     domain::{

@@ -1,6 +1,6 @@
 //! The rows of runs: inserting one, reading its status, and the changes that do not end it.
 
-use super::{chats, inputs, outputs};
+use super::{chats, outputs, triggers::inputs};
 use crate::{
     bus::{Change, Worker},
     calendar::Timestamp,

@@ -8,4 +8,5 @@ mod hook_crashes;
 mod hooks;
 mod joins;
 mod recipes;
+mod silence;
 mod streams;

@@ -13,7 +13,7 @@ fn start_in(tend: &mut Tend, boot: &str) {
 #[test]
 fn it_runs_once_for_each_boot_and_not_for_a_start_a_reload_or_a_restart() {
     let mut tend = Tend::new(JOB);
-    start_in(&mut tend, "first 5s");
+    start_in(&mut tend, "first 30d");
     tend.run("reload");
     tend.restart();
     tend.stop();
@@ -30,13 +30,14 @@ fn it_runs_once_for_each_boot_and_not_for_a_start_a_reload_or_a_restart() {
 }
 
 #[test]
-fn a_job_that_comes_to_a_host_that_is_long_up_waits_for_the_next_boot() {
-    let mut tend = Tend::new(JOB);
+fn a_job_that_comes_after_the_first_start_waits_for_the_next_boot() {
+    let mut tend = Tend::new("");
     start_in(&mut tend, "first 30d");
     tend.run("jobs add added --at boot --say Up.");
     tend.run("jobs add off --at boot --say Off. --enabled false");
-    assert_has(&tend.run("why added"), &["already up does not run it", "has not run yet"]);
+    assert_has(&tend.run("why added"), &["has started does not run it", "has not run yet"]);
     tend.stop();
+    tend.write("config.toml", JOB);
     start_in(&mut tend, "first 30d");
     assert_eq!(tend.items("tasks"), [] as [Value; 0]);
     tend.stop();
@@ -60,8 +61,9 @@ fn a_crash_around_its_admission_neither_drops_nor_repeats_it() {
 
 #[test]
 fn it_waits_out_a_pause_and_runs_once_however_many_boots_that_lasts() {
-    let mut tend = Tend::new(&format!("{JOB}[jobs.stopped]\nat = 'boot'\nsay = 'Up.'"));
+    let mut tend = Tend::new("");
     start_in(&mut tend, "first 30d");
+    tend.write("config.toml", format!("{JOB}[jobs.stopped]\nat = 'boot'\nsay = 'Up.'"));
     tend.run("pause");
     for boot in ["second 5s", "third 5s"] {
         tend.stop();
@@ -87,7 +89,7 @@ fn a_restore_of_a_backup_from_an_earlier_boot_does_not_repeat_it() {
     start_in(&mut tend, "second 1h");
     tend.run("resume");
     tend.settle();
-    assert_eq!(tend.lines("ran").len(), 1);
+    assert_eq!(tend.lines("ran").len(), 2, "once for each of the two boots");
     assert_has(&tend.run("why up"), &["was skipped, because a backup was restored"]);
 }
 

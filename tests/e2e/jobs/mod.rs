@@ -16,5 +16,6 @@ mod pause;
 mod policies;
 mod resolutions;
 mod schedules;
+mod server_guide;
 mod slowness;
 mod tasks;

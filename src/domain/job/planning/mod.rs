@@ -51,7 +51,7 @@ impl Catalog {
                 ..turn
             })
         };
-        let route = self.routes.resolve(spec.to.as_deref());
+        let route = self.routes.resolve(spec.to.as_deref()).filter(|_| !spec.only_expects_calls());
         let work = if let Some(line) = &spec.run {
             Work::Command(Command { merges_stderr: spec.output == Some(OutputMode::All), ..self.command(line, &spec) })
         } else if let Some(prompt) = &spec.prompt {

@@ -11,7 +11,7 @@ use crate::{
     store::{
         Result, Store, cascade,
         db::tx::Tx,
-        tables::{gateways, restart, settings::Setting, watches},
+        tables::{gateways, restart, settings::Setting, triggers::watches},
     },
 };
 

@@ -41,7 +41,7 @@ impl Store {
                 tx.all(without_slots, &[], |row| Ok(jobs::read(row).ok()))?.into_iter().flatten().collect();
             jobs.sort_by(|one, other| one.definition.name.cmp(&other.definition.name));
             for job in &jobs {
-                match start.decide(job, &known, restored_at, tx.now) {
+                match start.decide(job, &known, restored_at) {
                     BootDecision::Run => admit(tx, &job.definition, &start.gateway, &config)?,
                     BootDecision::Skip(why) => {
                         let (cause, slot) = (SkipCause::missed(why), SlotRange::one(tx.now));

@@ -11,7 +11,10 @@ use crate::{
     store::{
         Result, Store, cascade,
         db::tx::Tx,
-        tables::{backlog, boots, jobs, watches},
+        tables::{
+            boots, jobs,
+            triggers::{backlog, watches},
+        },
     },
 };
 

@@ -3,6 +3,7 @@
 pub mod admission;
 pub mod backfills;
 pub mod boots;
+pub mod calls;
 pub mod definitions;
 pub mod events;
 pub mod faults;

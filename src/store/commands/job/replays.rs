@@ -9,7 +9,10 @@ use crate::{
     store::{
         Result, Store, cascade,
         db::tx::Tx,
-        tables::{backlog, inputs, jobs, runs},
+        tables::{
+            jobs, runs,
+            triggers::{backlog, inputs},
+        },
     },
 };
 

@@ -18,7 +18,7 @@ use crate::{
     store::{
         Result, Store, cascade,
         db::{tx::Tx, value::Json},
-        tables::{jobs, watches},
+        tables::{jobs, triggers::watches},
     },
 };
 

@@ -22,7 +22,8 @@ use crate::{
             attempts, jobs, outbox,
             settings::Setting,
             skips::{self, SkipCause},
-            system_events, watches,
+            system_events,
+            triggers::{expectations, watches},
         },
     },
 };
@@ -142,6 +143,7 @@ fn mark_open_work_uncertain(tx: &Tx) -> Result<RestoreSummary> {
     job::watches::mark_all_watches_uncertain(tx)?;
     Setting::RestoredAt.set(tx, &tx.now)?;
     tx.execute("DELETE FROM faults", &[])?;
+    expectations::reset_after_restore(tx)?;
     // Reading from the old positions would answer again the messages that were answered after the backup.
     tx.execute("UPDATE channels SET position = NULL", &[])?;
     Setting::Sentinels.clear(tx)?;

@@ -127,3 +127,11 @@ SELECT seq, job, origin,
                   OR EXISTS (SELECT 1 FROM runs WHERE job = past.job AND seq > past.seq AND status <> 'skipped'))
             THEN ended_at END AS fades_from
 FROM runs AS past WHERE status = 'lost' AND resolution IS NULL;
+
+-- The wait for the next call to each job with `expect`.
+CREATE TABLE expectations (
+    job      TEXT PRIMARY KEY REFERENCES jobs (name) ON DELETE CASCADE,
+    check_at INTEGER, -- when the sweeper next has to look at it
+    state    TEXT NOT NULL -- json
+) STRICT;
+CREATE INDEX expectations_due ON expectations (check_at) WHERE check_at IS NOT NULL;

@@ -1,6 +1,5 @@
 //! Stores the input that a trigger event passed to its run.
 
-use super::outputs;
 use crate::{
     domain::{
         base::id::RunId,
@@ -9,6 +8,7 @@ use crate::{
     store::{
         Result,
         db::{tx::Tx, value::Json},
+        tables::outputs,
     },
 };
 

@@ -1,9 +1,6 @@
 //! Reads the watched commands that may be running, and stores each event source's read position and error.
 
-use super::{
-    backlog, boots, faults,
-    gateways::{self, RecoveryScope},
-};
+use super::backlog;
 use crate::{
     bus::Change,
     domain::{
@@ -21,6 +18,10 @@ use crate::{
     store::{
         Result,
         db::tx::{Row, Tx},
+        tables::{
+            boots, faults,
+            gateways::{self, RecoveryScope},
+        },
     },
 };
 
