@@ -5,7 +5,6 @@ use crate::{
     diagnose::doctor::job_paths::JobPathChecker,
     domain::{
         base::text::pluralize,
-        gateway::pause::Pause,
         job::{DisabledReason, JobSource},
         run::{Status, dry_run},
     },

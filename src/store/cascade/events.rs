@@ -18,6 +18,7 @@ use crate::{
         run::{
             NewRun, Origin, Rank,
             end::{Reason, RunEnd},
+            input::Input,
             plan::Plan,
             system_event::{self, SystemEvent},
         },
