@@ -36,7 +36,7 @@ const ALLOWED_FULL_SCANS: &[(&str, &str)] = &[
     ("commands/maintenance/output_retention.rs", "SELECT seq FROM outputs WHERE"),
     // These serve "did you mean" suggestions, and the check that a new chain of jobs has no cycle.
     ("tables/jobs.rs", "SELECT name FROM jobs WHERE removed_at IS NULL\""),
-    ("tables/upstreams.rs", "SELECT name, upstream FROM jobs"),
+    ("tables/triggers/upstreams.rs", "SELECT name, upstream FROM jobs"),
 ];
 
 #[test]
