@@ -5,7 +5,7 @@ use std::time::Instant;
 use axum::{
     Json,
     body::to_bytes,
-    extract::{OriginalUri, Request},
+    extract::{MatchedPath, OriginalUri, Request},
     http::{
         HeaderMap, Method, StatusCode,
         header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE},
@@ -49,7 +49,9 @@ pub async fn require_token(api: State, request: Request, next: Next) -> Result<R
 /// Runs a request in a span, and logs its status and duration. The query, the headers and the body may hold secrets,
 /// so they are never logged.
 pub async fn log_request(api: State, request: Request, next: Next) -> Response {
-    let path = path_for_log(&api, request.uri().path());
+    // A path that matches no route may be a mistyped address with a secret in any place.
+    let has_route = request.extensions().get::<MatchedPath>().is_some();
+    let path = if has_route { path_for_log(&api, request.uri().path()) } else { "unknown".to_owned() };
     // The span's level is `error`, so that `TEND_LOG` never filters out its fields.
     let span = tracing::error_span!("request", method = request.method().as_str(), path);
     let started = Instant::now();
@@ -73,9 +75,9 @@ fn path_for_log(api: &Api, path: &str) -> String {
 fn without_hook_secret(path: &str, is_hook: impl Fn(&str) -> bool) -> String {
     let Some((prefix, hook)) = path.split_once("/hooks/") else { return path.to_owned() };
     match hook.split_once('/') {
-        None | Some((_, "")) => path.to_owned(),
+        None if is_hook(hook) => path.to_owned(),
         Some((job, _)) if is_hook(job) => format!("{prefix}/hooks/{job}/…"),
-        Some(_) => format!("{prefix}/hooks/…"),
+        _ => format!("{prefix}/hooks/…"),
     }
 }
 

@@ -57,6 +57,7 @@ impl Default for LargeBodyPermits {
 pub struct Hook {
     pub secret: SharedSecret,
     pub expects_calls: bool,
+    pub has_payload: bool,
 }
 
 pub async fn call(
@@ -126,12 +127,13 @@ pub async fn find(api: &Api, name: &str) -> Result<Hook, Problem> {
         .hook_job(name.to_owned())
         .await
         .map_err(|_| Problem::new(ProblemCode::StoreFailed, "the store is failing"))?;
+    let has_payload = job.as_ref().is_some_and(|job| job.definition.spec.has_payload());
     let hook = match job {
         Some(Job { definition, .. }) => api.config().hook_secret(&definition).await.zip(definition.event_binding),
         None => None,
     };
     match hook.ok_or_else(no_such_hook)? {
-        (Ok(secret), binding) => Ok(Hook { secret, expects_calls: binding.expectation.is_some() }),
+        (Ok(secret), binding) => Ok(Hook { secret, expects_calls: binding.expectation.is_some(), has_payload }),
         (Err(cause), binding) => {
             api.store
                 .record_watch_status(name.to_owned(), None, Some(watch::hook_failing(name, &cause, &binding.plan)))

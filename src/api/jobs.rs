@@ -193,7 +193,7 @@ pub async fn backfill(api: State, Path(name): Path<String>, Body(range): Body<Ba
     let parse = |key, text: &str| text.parse::<TimeBound>().map_err(|why| Problem::invalid(format!("{key}: {why}")));
     let from = parse("from", &range.from)?.first_instant(now, &zone);
     let until = range.until.map(|until| parse("until", &until)).transpose()?;
-    let until = until.map_or(now, |until| until.last_instant(now, &zone).min(now));
+    let until = until.map_or(now, |until| until.last_instant(Some(from), now, &zone).min(now));
     if from > until {
         return Err(Problem::invalid(format!("`from` ({from}) must lie before the end of the range ({until})")));
     }

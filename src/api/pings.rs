@@ -11,7 +11,8 @@ use futures_util::StreamExt;
 use percent_encoding::percent_decode_str;
 
 use super::{
-    Api, State, hooks,
+    Api, State,
+    hooks::{self, Hook},
     openapi::{DescribeOperation, OperationBuilder},
 };
 use crate::domain::{
@@ -49,19 +50,29 @@ pub async fn call(api: State, OriginalUri(uri): OriginalUri, body: Body) -> Resu
     let name = decode(name);
     let hook = hooks::find(&api, &name).await.inspect_err(|problem| api.refusals.log(None, problem))?;
     let recorded = match hook.expects_calls {
-        true => record(&api, &name, &hook.secret, rest, body).await,
+        true => record(&api, &name, &hook, rest, body).await,
         false => Err(unauthorized("only a job with `expect` takes its secret in the address")
             .hint("Send it as `Authorization: Bearer`.")),
     };
     recorded.inspect_err(|problem| api.refusals.log(Some(&name), problem))
 }
 
-async fn record(api: &Api, job: &str, secret: &SharedSecret, rest: &str, body: Body) -> Result<Acknowledged, Problem> {
-    let (given, signal) = authenticate(rest, secret)?;
+async fn record(api: &Api, job: &str, hook: &Hook, rest: &str, body: Body) -> Result<Acknowledged, Problem> {
+    let (given, signal) = authenticate(rest, &hook.secret)?;
+    let mut bytes = Vec::new();
+    if let Err(problem) = hooks::in_time(read_end(body, &mut bytes)).await {
+        // The path has said what happened, so the call counts. Only a payload needs the whole body.
+        if signal == Signal::Success && hook.has_payload {
+            return Err(problem);
+        }
+        // The last line may end in part of a secret, which would not be recognised.
+        bytes.truncate(bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1));
+        bytes.extend(format!("[{}]", problem.message).bytes());
+    }
     // A script that traces its commands sends its own address in the body.
     let mut redactor = api.config().secrets.redactor.clone();
     [given, decode(given).as_str()].into_iter().for_each(|secret| redactor.add(secret));
-    let text = redactor.redact_text(&String::from_utf8_lossy(&hooks::in_time(read_end(body)).await?));
+    let text = redactor.redact_text(&String::from_utf8_lossy(&bytes));
     let text = match text.ceil_char_boundary(text.len().saturating_sub(KEPT_BODY_BYTES)) {
         0 => text,
         start => format!("…{}", &text[start..]),
@@ -82,17 +93,17 @@ fn authenticate<'a>(path: &'a str, secret: &SharedSecret) -> Result<(&'a str, Si
     }
 }
 
-/// Reads a body of any length, and returns its end. That is longer than what is kept, so that a secret which the final
-/// cut would split is still recognised.
-async fn read_end(body: Body) -> Result<Vec<u8>, Problem> {
-    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+/// Reads a body of any length, and leaves its end in `bytes`. That is longer than what is kept, so that a secret which
+/// the final cut would split is still recognised.
+async fn read_end(body: Body, bytes: &mut Vec<u8>) -> Result<(), Problem> {
+    let mut chunks = body.into_data_stream();
     while let Some(chunk) = chunks.next().await {
         bytes.extend(chunk.map_err(hooks::broken_body)?);
         if bytes.len() > 3 * KEPT_BODY_BYTES {
             bytes.drain(..bytes.len() - 2 * KEPT_BODY_BYTES);
         }
     }
-    Ok(bytes)
+    Ok(())
 }
 
 fn decode(text: &str) -> String {

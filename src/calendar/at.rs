@@ -52,7 +52,7 @@ impl FromStr for At {
         if !text.contains([':', '-']) && text.starts_with(|first: char| first.is_ascii_digit()) {
             return text.parse().map(Self::Delay);
         }
-        let dated = text.replacen(' ', "T", 1);
+        let dated = text.replacen([' ', 't'], "T", usize::from(!text.contains('T')));
         let read = |clock: &str| {
             DateTime::parse_from_str(&dated, &format!("%Y-%m-%dT{clock}%#z"))
                 .map(|at| Self::Instant(Timestamp::from_millis(at.timestamp_millis())))

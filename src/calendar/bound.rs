@@ -21,10 +21,14 @@ impl TimeBound {
         self.resolve(now, zone, Days::new(0))
     }
 
-    /// Resolves the end of a range in the past.
-    pub fn last_instant(self, now: Timestamp, zone: &Zone) -> Timestamp {
+    /// Resolves the end of a range in the past. A time of day that would come before `start` means its next occurrence.
+    pub fn last_instant(self, start: Option<Timestamp>, now: Timestamp, zone: &Zone) -> Timestamp {
         let end = self.resolve(now, zone, Days::new(1));
-        if matches!(self, Self::At(_)) { end } else { end - TimeDelta::from_millis(1) }
+        match self {
+            Self::At(time @ At::TimeOfDay(_)) if Some(end) < start => time.resolve(now, zone),
+            Self::At(_) => end,
+            _ => end - TimeDelta::from_millis(1),
+        }
     }
 
     /// Resolves the instant after which a range in the future begins. A delay then counts forward.
@@ -94,18 +98,21 @@ mod tests {
             ("today", "03-28T22:00:00", Some("03-29T21:59:59.999")),
             ("2027-03-14 07:00", "03-14T06:00:00", None),
             ("2027-03-14T07:00:00+02:00", "03-14T05:00:00", None),
+            ("2027-03-14t07:00:00z", "03-14T07:00:00", None),
             ("09:00", "03-29T07:00:00", None),
             ("1d 12h", "03-27T22:00:00", None),
             ("now", "03-29T10:00:00", None),
         ] {
             let bound: TimeBound = text.parse().unwrap();
-            let resolved = [bound.first_instant(now, &berlin), bound.last_instant(now, &berlin)];
+            let resolved = [bound.first_instant(now, &berlin), bound.last_instant(None, now, &berlin)];
             assert_eq!(
                 resolved.map(|at| at.to_string()),
                 [first, last.unwrap_or(first)].map(|at| format!("2027-{at}Z"))
             );
             assert_eq!(bound.to_string().parse(), Ok(bound));
         }
+        let evening = "23:00".parse::<TimeBound>().unwrap().last_instant(Some(now), now, &berlin);
+        assert_eq!(evening.to_string(), "2027-03-29T21:00:00Z");
         for text in ["", "soon", "2027-02-30", "27-03-14", "2027", "3M"] {
             assert!(text.parse::<TimeBound>().is_err_and(|error| error.contains("write it like")), "{text}");
         }

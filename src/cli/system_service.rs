@@ -31,6 +31,9 @@ pub fn choose_paths(command: &Command, paths: Paths, is_state_named: bool, scree
         }
         // This command takes only the time zone from the config, and prints which zone it has used.
         (Command::Next(_), system) => return Ok(system.filter(|system| !is_denied(&system.config)).unwrap_or(paths)),
+        (Command::Import(import), Some(system)) if import.is_dry_run() && is_denied(&system.token()) => {
+            return Ok(paths);
+        }
         (Command::Init(_) | Command::Service(_) | Command::Serve { .. }, Some(system)) if !is_state_named => {
             // These commands set up a gateway of the user's own, but root may have meant the service.
             if geteuid().is_root() && !paths.config_required {
@@ -42,10 +45,16 @@ pub fn choose_paths(command: &Command, paths: Paths, is_state_named: bool, scree
         (_, system) => system.unwrap_or(paths),
     };
     // A draft can be planned without the gateway, and the plan then says that it has compared nothing.
-    if !paths.is_system_service() || matches!(command, Command::Plan(plan) if plan.file.is_some()) {
+    if !paths.is_system_service()
+        || matches!(command, Command::Plan(plan) if plan.file.is_some() && plan.in_place_of.is_none())
+    {
         return Ok(paths);
     }
     let is_check = matches!(command, Command::Config(ConfigCommand::Check));
+    // The user's own config is checked with the user's own rights, whichever state is named.
+    if is_check && !paths.config_required {
+        return Ok(paths);
+    }
     let needed = if is_check { paths.config.clone() } else { paths.token() };
     if is_denied(&needed) {
         let message = format!("cannot read {}, which belongs to the system service", needed.display());

@@ -43,6 +43,13 @@ pub struct Unmatched {
     missing_folder: Option<PathBuf>,
 }
 
+/// A draft that is read in the place of an included file.
+pub struct StandIn<'a> {
+    pub draft: &'a Path,
+    /// The included file, which starts from the config's folder if it is relative.
+    pub included: &'a Path,
+}
+
 impl Includes {
     /// Reads the files that the `patterns` of the file `main` match. A file is read only once, even under two names.
     pub(super) fn read(
@@ -84,6 +91,25 @@ impl Includes {
         }
         includes.files = reader.documents.iter().map(|document| document.path.clone()).collect();
         Ok((includes, reader.documents))
+    }
+
+    /// Reads the draft of `stand_in` into `documents`, and takes out the file that it stands for.
+    pub(super) fn put_in(
+        &mut self,
+        StandIn { draft, included }: StandIn,
+        folders: &Folders,
+        documents: &mut Vec<Document>,
+    ) -> Result<(), Problem> {
+        let included = folders.resolve(included);
+        let Some(location) = self.locations.iter().find(|location| location.covers(&included)) else {
+            return Err(bad_config(included.display(), "no pattern in `include` matches this file"));
+        };
+        self.unmatched.retain(|unmatched| unmatched.pattern != location.describe());
+        documents.retain(|document| document.path != included && document.path != draft);
+        documents
+            .push(Document::read(draft, MAX_CONFIG_BYTES, true).map_err(|error| bad_config(draft.display(), error))?);
+        self.files = documents.iter().map(|document| document.path.clone()).collect();
+        Ok(())
     }
 
     pub(super) fn warnings(&self) -> impl Iterator<Item = String> {

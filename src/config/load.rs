@@ -3,12 +3,13 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     env,
+    path::Path,
     sync::Arc,
 };
 
 use super::{
     BeforeRead, Config, DeclaredJob, Paths, ProtectedPaths, SECRETS_FILE, Secrets, environment::LoadedEnvFile,
-    file::ConfigFile, hooks, protected_paths, secret::Secret, source::ConfigSource, zones,
+    file::ConfigFile, hooks, includes::StandIn, protected_paths, secret::Secret, source::ConfigSource, zones,
 };
 use crate::{
     blocking,
@@ -36,14 +37,23 @@ impl Config {
 
     /// Like `load`, but calls `before_read` with each place that it is about to read.
     pub fn load_watched(paths: &Paths, before_read: Option<BeforeRead>) -> Result<Self, Problem> {
-        let (source, file) = ConfigSource::read(paths, before_read.as_ref())?;
+        let (source, file) = ConfigSource::read(paths, before_read.as_ref(), None)?;
         Self::resolve(file, source, paths, Secrets::default())
     }
 
-    /// Loads the file of `draft` as if it took the place of the config of `paths`, on a host in `host_zone`. A secret
-    /// that cannot be read is not an error, so the result may only be inspected and must never run.
-    pub fn load_draft(draft: &Paths, paths: &Paths, host_zone: Option<String>) -> Result<Self, Problem> {
-        let (source, mut file) = ConfigSource::read(draft, None)?;
+    /// Loads the file of `draft` as if it took the place of the config of `paths`, or of its `included` file, on a host
+    /// in `host_zone`. A secret that cannot be read is not an error, so the result may only be inspected and must never
+    /// run.
+    pub fn load_draft(
+        draft: &Paths,
+        included: Option<&Path>,
+        paths: &Paths,
+        host_zone: Option<String>,
+    ) -> Result<Self, Problem> {
+        let (source, mut file) = match included {
+            Some(included) => ConfigSource::read(paths, None, Some(StandIn { draft: &draft.config, included }))?,
+            None => ConfigSource::read(draft, None, None)?,
+        };
         file.timezone = file.timezone.or(host_zone.filter(|name| zones::find(name).is_ok()));
         Self::resolve(file, source, paths, Secrets { tolerates_unread: true, ..Secrets::default() })
     }
@@ -158,26 +168,26 @@ impl Config {
 
     /// Loads only the default time zone, for commands that must work without the config's secrets.
     pub fn load_zone(paths: &Paths) -> Result<Zone, Problem> {
-        let (source, file) = ConfigSource::read(paths, None)?;
+        let (source, file) = ConfigSource::read(paths, None, None)?;
         zone(&source, &file)
     }
 
     /// Loads only the catalog of what the config offers to jobs, which needs none of its secrets.
     pub fn load_catalog(paths: &Paths) -> Result<Catalog, Problem> {
-        let (source, file) = ConfigSource::read(paths, None)?;
+        let (source, file) = ConfigSource::read(paths, None, None)?;
         build_catalog(&source, &file)
     }
 
     /// Returns the names of the variables that the config reads secrets from, whether or not they are set.
     pub fn secret_variable_names(paths: &Paths) -> Result<BTreeSet<String>, Problem> {
-        let (source, file) = ConfigSource::read(paths, None)?;
+        let (source, file) = ConfigSource::read(paths, None, None)?;
         let usual = file.models.into_values().filter_map(|model| model.default_key_variable());
         Ok(usual.map(str::to_owned).chain(source.variables()).collect())
     }
 
     /// Reads `drain` alone, which works even if the config's secrets are not set yet.
     pub fn read_drain(paths: &Paths) -> Result<TimeDelta, Problem> {
-        ConfigSource::read(paths, None).map(|(_, file)| file.gateway.drain)
+        ConfigSource::read(paths, None, None).map(|(_, file)| file.gateway.drain)
     }
 
     pub fn schema() -> schemars::Schema {

@@ -71,6 +71,14 @@ impl Location {
         path.display().to_string()
     }
 
+    /// Returns whether a file at `path` would be read from this location.
+    pub(super) fn covers(&self, path: &Path) -> bool {
+        match (&self.pattern, path.parent().zip(path.file_name())) {
+            (Some(pattern), Some((folder, name))) => folder == self.path && pattern.matches(name),
+            _ => path == self.path,
+        }
+    }
+
     /// Returns the matching entries in the order of their names. It stops at one more than `MAX_INCLUDED_FILES`.
     pub(super) fn list(&self) -> io::Result<Vec<PathBuf>> {
         let Some(pattern) = &self.pattern else { return Ok(vec![self.path.clone()]) };

@@ -37,8 +37,8 @@ impl Paths {
             Self { config: system_path(SYSTEM_CONFIG), config_required: true, state: system_path(SYSTEM_STATE) };
         let config_fits = if self.config_required { self.config == system.config } else { !self.has_config() };
         let state_fits = if is_state_named { self.state == system.state } else { !self.has_state() };
-        let is_installed = || may_exist(&system.config) || !is_state_named && may_exist(&system.state);
-        (config_fits && state_fits && is_installed()).then_some(system)
+        // The state is no sign of the service, because it outlives a purge of the package.
+        (config_fits && state_fits && may_exist(&system.config)).then_some(system)
     }
 
     pub fn is_system_service(&self) -> bool {

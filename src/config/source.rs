@@ -18,7 +18,7 @@ use super::{
     Paths,
     document::{Document, MAX_CONFIG_BYTES, bad_config},
     file::ConfigFile,
-    includes::Includes,
+    includes::{Includes, StandIn},
     location::{BeforeRead, Location},
     secret::Secret,
 };
@@ -49,7 +49,11 @@ pub struct ConfigSource {
 
 impl ConfigSource {
     /// Reads the main file and those that it includes, and returns them with the settings that they make up.
-    pub fn read(paths: &Paths, before_read: Option<&BeforeRead>) -> Result<(Self, ConfigFile), Problem> {
+    pub fn read(
+        paths: &Paths,
+        before_read: Option<&BeforeRead>,
+        stand_in: Option<StandIn>,
+    ) -> Result<(Self, ConfigFile), Problem> {
         let path = &paths.config;
         // Without the config's folder there is nothing to watch but the busy folders above it.
         if let Some(before_read) = before_read.filter(|_| path.parent().is_some_and(Path::is_dir)) {
@@ -66,7 +70,8 @@ impl ConfigSource {
         let base = path.parent().filter(|_| has_file).or(home.as_deref()).filter(|folder| folder.is_dir());
         let folders = Folders { base: base.map_or_else(|| "/".into(), PathBuf::from), home };
         let (mut file, _) = main.parse()?;
-        let (includes, included) = Includes::read(&main, &file.include.0, &folders, before_read)?;
+        let (mut includes, mut included) = Includes::read(&main, &file.include.0, &folders, before_read)?;
+        stand_in.map_or(Ok(()), |stand_in| includes.put_in(stand_in, &folders, &mut included))?;
         let mut source = Self { main, has_file, included, includes, folders };
         (0..source.included.len()).try_for_each(|index| source.merge(index, &mut file))?;
         file.agents.entry(MAIN.to_owned()).or_default();

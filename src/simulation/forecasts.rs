@@ -1,4 +1,5 @@
-//! Checks that a forecast names exactly the slots that the real scheduler then admits, across changes of the clocks.
+//! Checks that a forecast names exactly the slots that the real scheduler then admits, across changes of the clocks,
+//! and that it predicts which of them run when commands compete for locks and for a pool.
 //!
 //! `TEND_SEEDS=300` runs that many seeds, and `TEND_SEED=17` replays one.
 
@@ -17,9 +18,9 @@ use crate::{
     calendar::{TimeDelta, Timestamp},
     config::{Config, Paths},
     domain::{
-        forecast::{Forecast, Span, timeline::Grid},
+        forecast::{Forecast, JobForecast, Span, history::History, timeline::Grid},
         gateway::peer::JoinRequest,
-        run::Status,
+        run::{Status, ledger::Run},
     },
     gateway::Workers,
     probe,
@@ -102,12 +103,15 @@ impl Gateway {
         self.bus.wake(Worker::Scheduler);
     }
 
-    /// Returns the due time of each run of `job`, oldest first. A job that does not exist yet has none.
-    fn admitted(&self, job: &str) -> Vec<Timestamp> {
+    /// Returns the runs of `job`, newest first. A job that does not exist yet has none.
+    fn runs(&self, job: &str) -> Vec<Run> {
         let paging = Paging { limit: Some(1000), cursor: None };
-        let runs =
-            read(self.store.runs(RunFilter::Job(job.to_owned()), paging)).map(|page| page.items).unwrap_or_default();
-        runs.iter().rev().filter(|run| run.status != Status::Skipped).filter_map(|run| run.due_at).collect()
+        read(self.store.runs(RunFilter::Job(job.to_owned()), paging)).map(|page| page.items).unwrap_or_default()
+    }
+
+    /// Returns the due time of each run of `job`, oldest first.
+    fn admitted(&self, job: &str) -> Vec<Timestamp> {
+        self.runs(job).iter().rev().filter(|run| run.status != Status::Skipped).filter_map(|run| run.due_at).collect()
     }
 }
 
@@ -129,7 +133,7 @@ fn random_keys(random: &mut Rng) -> String {
 }
 
 /// Runs one config for a while, forecasts an edit of it, and then saves that edit. Returns how many slots were compared.
-async fn check(seed: u64) -> usize {
+async fn check_slots(seed: u64) -> usize {
     let (mut random, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
     let (zone, change) = CHANGES[seed as usize % CHANGES.len()];
     // The odd milliseconds keep the end of each stretch of work from coinciding with a slot.
@@ -177,8 +181,64 @@ async fn check(seed: u64) -> usize {
     forecast.jobs.iter().map(|job| job.times.len()).sum()
 }
 
-#[test]
-fn a_forecast_names_exactly_the_slots_that_the_scheduler_then_admits() {
+/// Returns a config whose commands compete for a small pool and two locks, and the time that each job takes. No two
+/// events fall on the same millisecond, because their order would be open.
+fn competing_jobs(random: &mut Rng) -> (String, Vec<TimeDelta>) {
+    let mut text = format!("[gateway]\nmax_runs = {}\n[job_defaults]\nto = 'none'\n", random.u8(1..5));
+    let mut durations = Vec::new();
+    for number in 0..JOBS {
+        let minutes = random.choice([1, 5, 20, 70]).unwrap();
+        let millis = random.i64(1..minutes * 60) * 1000 + random.i64(1..1000);
+        let trigger = match number {
+            7 => "after = 'job-0'".to_owned(),
+            8 | 9 => format!("after = ['job-{}', 'job-{}']", random.u8(..3), random.u8(3..8)),
+            _ => {
+                let overlap = random.choice(["skip", "queue", "allow"]).unwrap();
+                let max_late = random.choice(["", "", "max_late = '1230s'"]).unwrap();
+                let minute = number * 8 + random.usize(1..8);
+                format!("cron = '{minute} * * * *'\nexact = true\noverlap = '{overlap}'\n{max_late}")
+            }
+        };
+        let lock = random.choice(["", "lock = 'disk'", "lock = 'disk'", "lock = 'net'"]).unwrap();
+        text += &format!("[jobs.job-{number}]\n{trigger}\n{lock}\nrun = 'take {millis}'\n");
+        durations.push(TimeDelta::from_millis(millis));
+    }
+    (text, durations)
+}
+
+/// Forecasts competing commands whose durations are known, and then lets them run. Returns how many skips were compared.
+async fn check_competition(seed: u64) -> usize {
+    let (mut random, folder) = (Rng::with_seed(seed), tempfile::tempdir().unwrap());
+    let world = Arc::new(World::new("2027-01-01T00:00:00Z".parse().unwrap(), random.fork()));
+    probe::set_world(world.clone());
+    let (text, durations) = competing_jobs(&mut random);
+    let config = load(&folder, &format!("timezone = 'UTC'\n{text}"));
+    let mut gateway = Gateway::boot(&world, config.clone());
+    gateway.work(TimeDelta::seconds(1)).await;
+
+    let mut baseline = read(gateway.store.baseline(config.clone())).unwrap();
+    baseline.jobs.sort_by(|one, other| one.name.cmp(&other.name));
+    for (job, duration) in baseline.jobs.iter_mut().zip(durations) {
+        job.history = History { runs: 1, duration, longest: duration, ..History::default() };
+    }
+    let span = Span::new(world.time(), None, TimeDelta::hours(8)).unwrap();
+    let grid = Grid::fitting(span, &config.catalog.zone, 50);
+    let forecast = Forecast::new(config.as_draft().unwrap(), Some(&baseline), span, grid).unwrap();
+
+    gateway.work(span.until - span.now).await;
+    let compare = |job: &JobForecast| {
+        let runs = gateway.runs(&job.name);
+        let started = runs.iter().filter(|run| run.started_at.is_some()).count() as i64;
+        let skipped: i64 = runs.iter().filter(|run| run.status == Status::Skipped).map(|run| run.count).sum();
+        let predicted = (job.runs, job.tally.skips.iter().map(|skips| skips.count).sum());
+        assert_eq!(predicted, (Some(started), skipped), "{} with TEND_SEED={seed}\n{text}", job.name);
+        skipped as usize
+    };
+    forecast.jobs.iter().map(compare).sum()
+}
+
+/// Runs `check` for each seed on a virtual clock, and asserts that it has found something to compare.
+fn for_each_seed(check: impl AsyncFn(u64) -> usize) {
     let number = |variable| env::var(variable).ok().map(|number| number.parse::<u64>().unwrap());
     let all = 0..number("TEND_SEEDS").unwrap_or(2 * CHANGES.len() as u64);
     let compare = |seed| {
@@ -187,4 +247,14 @@ fn a_forecast_names_exactly_the_slots_that_the_scheduler_then_admits() {
         runtime.block_on(check(seed))
     };
     assert!(number("TEND_SEED").map_or(all, |seed| seed..seed + 1).map(compare).sum::<usize>() > 0);
+}
+
+#[test]
+fn a_forecast_names_exactly_the_slots_that_the_scheduler_then_admits() {
+    for_each_seed(check_slots);
+}
+
+#[test]
+fn a_forecast_counts_the_runs_and_skips_that_locks_joins_and_a_pool_then_lead_to() {
+    for_each_seed(check_competition);
 }

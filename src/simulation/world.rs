@@ -140,6 +140,10 @@ impl probe::World for World {
     }
 
     fn command(&self, run: &RunId, script: &str, key: Option<&str>) -> BoxFuture<'static, Exit> {
+        if let Some(millis) = script.strip_prefix("take ") {
+            let done = Exit { code: Some(0), ..Exit::default() };
+            return sleep(Duration::from_millis(millis.parse().unwrap())).map(|()| done).boxed();
+        }
         let steps = read(self.store().run(run.clone())).unwrap().steps;
         self.trace(format_args!("{run} runs {script}"));
         let mut state = self.state();

@@ -18,10 +18,14 @@ impl Drafts {
     pub fn replace(&self, workspace: &Workspace, path: &str, content: &str) -> io::Result<()> {
         if !workspace.contains(Path::new(path)) {
             return Err(ErrorKind::PermissionDenied.into());
-        } else if workspace.is_folder(path) {
+        } else if workspace.is_folder(path) || !self.names_in(workspace, path).is_empty() {
             return Err(ErrorKind::IsADirectory.into());
         }
-        self.0.borrow_mut().insert(workspace.real_path(path), content.to_owned());
+        let (path, mut drafts) = (workspace.real_path(path), self.0.borrow_mut());
+        if path.ancestors().skip(1).any(|folder| drafts.contains_key(folder) || folder.is_file()) {
+            return Err(ErrorKind::NotADirectory.into());
+        }
+        drafts.insert(path, content.to_owned());
         Ok(())
     }
 

@@ -83,6 +83,10 @@ impl Toolbox<'_> {
             }
             Verb::Add => {
                 let name = name.clone().unwrap_or_else(|| format!("job-{:06x}", fastrand::u32(..1 << 24)));
+                // The store refuses a name that is taken, but a dry run's call never gets that far.
+                if run.is_dry() && journal.store.job(name.clone()).await.is_ok() {
+                    return Err(format!("job {name:?} exists already"));
+                }
                 check_name("job", &name).and_then(|()| planner.define(&name, keys, None, handed_down))?
             }
         };

@@ -76,9 +76,13 @@ fn read_input(path: &Path) -> Result<String, Problem> {
 fn check_open_run(context: &Context, job: &JobView) -> CliResult {
     let Some(run) = job.open_run.as_ref().filter(|_| job.source != JobSource::Heartbeat) else { return Ok(()) };
     let fact = format!("job {:?} has an open run, {run}", job.name);
+    let (outcome, question) = match job.keys.get("lock") {
+        Some(lock) => (format!("waits for the lock {lock}"), "Queue another behind it?"),
+        None => ("goes beside it".to_owned(), "Start another beside it?"),
+    };
     if context.screen.json || !stdin().is_terminal() || !stdout().is_terminal() {
-        context.screen.warnings(&[format!("{fact}, and this one goes beside it")]);
-    } else if !Terminal::open()?.confirm(&format!("The {fact}. Start another beside it?")) {
+        context.screen.warnings(&[format!("{fact}, and this one {outcome}")]);
+    } else if !Terminal::open()?.confirm(&format!("The {fact}. {question}")) {
         return Err(
             Problem::failed("no run was started").hint(format!("See the open one with `tend tasks show {run}`."))
         );

@@ -14,7 +14,7 @@ use crate::{
 /// Describes everything that `run` has held back. Nothing is shortened, because a person reads this to approve of it.
 pub fn describe(run: &Run, held: &HeldBack) -> String {
     let gate = held.gate.as_ref().map(|gate| {
-        let remark = "The gate was not run. The rest assumes that it passes, and prints nothing.";
+        let remark = "The gate was not run. The rest assumes that it passes, and prints only what `--input` gave.";
         format!("{}\n{remark}", describe_command("It would first run its gate", gate))
     });
     let command = held.command.as_ref().map(|command| describe_command("It would run", command));

@@ -74,8 +74,17 @@ pub struct Options {
 }
 
 impl Command {
+    fn options(&self) -> &Options {
+        let (Self::Openclaw { options, .. } | Self::Crontab { options, .. } | Self::Systemd { options, .. }) = self;
+        options
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.options().dry_run
+    }
+
     pub async fn run(self, context: &Context) -> CliResult {
-        let (Self::Openclaw { options, .. } | Self::Crontab { options, .. } | Self::Systemd { options, .. }) = &self;
+        let options = self.options();
         let zone = options.timezone.as_deref().map_or_else(zones::host_zone, zones::find).map_err(Problem::invalid)?;
         let reading = match &self {
             Self::Openclaw { path, .. } => import::openclaw(path, zone.name())?,

@@ -43,6 +43,9 @@ impl Explainer<'_> {
             Status::Succeeded => format!("succeeded {ended}."),
             Status::Failed => format!("failed {ended}: {error}"),
             Status::TimedOut => format!("was ended {ended}: {error}"),
+            Status::Cancelled if run.origin == Origin::Boot && run.reason == Some(Reason::Missed) => {
+                format!("was cancelled {ended}, because the host had booted again, and a new run took its place.")
+            }
             Status::Cancelled => format!("was cancelled {ended}, {}.", cancel_reason(run.reason)),
             Status::Lost => format!("was given up as lost {ended}: {error}."),
             Status::Skipped if run.error.is_some() => format!("was skipped, because {error}."),

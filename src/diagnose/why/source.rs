@@ -19,8 +19,8 @@ impl Explainer<'_> {
             true => format!("The command that job \"{name}\" watched has ended."),
             false => format!("Job \"{name}\" is enabled, and waits for {}.", source.describe(name)),
         });
-        if let EventSource::After { jobs, .. } = source {
-            self.explain_upstreams(name, jobs.names()).await?;
+        if let EventSource::After { .. } = source {
+            self.explain_upstreams(job).await?;
         } else if self.overview.safe_mode_since.is_some() {
             self.say("Tend is in safe mode, so it gets no events.");
             self.advise("tend resume");
@@ -29,10 +29,14 @@ impl Explainer<'_> {
     }
 
     /// Says which of the jobs that `job` follows have ended as it asks, and where to look for the others.
-    async fn explain_upstreams(&mut self, job: &str, upstreams: &[String]) -> store::Result<()> {
-        let counted = self.store.counted_ends(job.to_owned()).await?;
-        for upstream in upstreams {
-            let sentence = match (counted.get(upstream), self.store.job(upstream.clone()).await) {
+    async fn explain_upstreams(&mut self, job: &Job) -> store::Result<()> {
+        let upstreams = self.store.upstreams_of(job.definition.clone()).await?;
+        for row in &upstreams {
+            let upstream = &row.job;
+            let sentence = match (&row.end, self.store.job(upstream.clone()).await) {
+                (Some(_), _) if row.state.keeps_join_waiting() => {
+                    format!("It waits for the new run of \"{upstream}\" to end; see `tend why {upstream}`.")
+                }
                 (Some(end), _) => {
                     format!("It has that of \"{upstream}\", from {} {}.", end.run, self.format_time(end.at))
                 }

@@ -112,7 +112,7 @@ impl RunningJob {
         let Job { definition, anchor, next_at, last_due_at, disabled, removed_at, .. } = job;
         let calls_model = definition.calls_model();
         Self {
-            spec_digest: changes::digest_of(&json!(definition.spec)),
+            spec_digest: digest_of(&definition.spec),
             keys: changes::keys_of_job(&definition, catalog, redactor),
             model: calls_model.then(|| catalog.plan(&definition)).and_then(|plan| plan.turn()?.model.clone()),
             name: definition.name,
@@ -131,9 +131,9 @@ impl RunningJob {
         }
     }
 
-    /// Returns whether `new` has the keys that this job was written with.
+    /// Returns whether `new` has the keys that this job was written with, apart from its description.
     pub fn has_spec_of(&self, new: &JobDefinition) -> bool {
-        new.source.is_stored() || self.spec_digest == changes::digest_of(&json!(new.spec))
+        new.source.is_stored() || self.spec_digest == digest_of(&new.spec)
     }
 
     /// Rebuilds the stored job, so that `Job::define` can compare it with `new`. The text of an unchanged spec is taken
@@ -149,4 +149,8 @@ impl RunningJob {
         let Self { anchor, next_at, last_due_at, disabled, removed_at, .. } = *self;
         Job { definition, anchor, next_at, last_due_at, disabled, removed_at, revision: 0 }
     }
+}
+
+fn digest_of(spec: &JobSpec) -> String {
+    changes::digest_of(&json!(JobSpec { description: None, ..spec.clone() }))
 }

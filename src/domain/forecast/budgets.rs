@@ -95,7 +95,7 @@ impl Budgets {
                 days_used_up: 0,
                 stopped_runs: 0,
                 stopped_jobs: Vec::new(),
-                based_on_runs: charged.map(|(job, _)| job.history.runs).sum(),
+                based_on_runs: charged.map(|(job, _)| job.history.spend_basis()).sum(),
                 unscheduled_per_day: scaled(earlier, 1.0 / (*earlier_days).max(1) as f64),
                 based_on_calls: calls,
             };

@@ -84,7 +84,7 @@ pub fn flatten(table: Map<String, Value>, redactor: &Redactor) -> Settings {
                 Value::Object(inner) if !is_hidden => {
                     tables.push((format!("{key}."), HIDDEN_TABLES.contains(&name.as_str()), inner));
                 }
-                _ if is_hidden || redactor.would_change(&value) => {
+                _ if is_hidden || has_login(&value) || redactor.would_change(&value) => {
                     settings.insert(key, Setting::Hidden(digest_of(&value)));
                 }
                 _ => _ = settings.insert(key, Setting::Shown(value)),
@@ -92,6 +92,12 @@ pub fn flatten(table: Map<String, Value>, redactor: &Redactor) -> Settings {
         }
     }
     settings
+}
+
+/// Returns whether `value` is a URL with a user name or a password in it.
+fn has_login(value: &Value) -> bool {
+    let authority = value.as_str().and_then(|text| text.split_once("://")?.1.split(['/', ' ']).next());
+    authority.is_some_and(|authority| authority.contains('@'))
 }
 
 /// Returns the job's own keys, the defaults that have an effect on it, and the time zone if its slots depend on one.
@@ -139,6 +145,7 @@ mod tests {
             ("", "a.b = 2", "a.b null 2"),
             ("a.token = 'one'", "a.token = 'one'", ""),
             ("a.token = 'one'", "a.token = { env = 'TWO' }", r#"a.token "[secret]" "[secret]""#),
+            ("base_url = 'http://me:one@host/v1'", "base_url = 'http://host/v1'", r#"base_url "[secret]" "[secret]""#),
             ("env.PASS = 'one'", "", r#"env.PASS "[secret]" null"#),
             ("run = 'use old-secret'", "run = 'use old-secret'", ""),
             ("run = 'use old-secret'", "run = 'try old-secret'", r#"run "[secret]" "[secret]""#),

@@ -53,6 +53,8 @@ pub struct History {
     pub runs: i64,
     pub declined: i64,
     pub failed: i64,
+    /// The failed runs that spent no tokens, which say nothing of what a run spends.
+    pub failed_unspent: i64,
     pub quiet: i64,
     /// The median and the longest duration of the runs that were not declined.
     pub duration: TimeDelta,
@@ -79,6 +81,7 @@ impl History {
             runs: runs.len() as i64,
             declined: count(Ending::Declined),
             failed: count(Ending::Failed),
+            failed_unspent: runs.iter().filter(|run| run.ending == Ending::Failed && run.tokens == 0).count() as i64,
             quiet: count(Ending::Quiet),
             duration: median(&worked),
             longest: worked.last().copied().unwrap_or_default(),
@@ -91,6 +94,11 @@ impl History {
 
     pub fn worked(&self) -> i64 {
         self.runs - self.declined
+    }
+
+    /// Returns the number of past runs that a prediction of the spend rests on.
+    pub fn spend_basis(&self) -> i64 {
+        if self.tokens == 0 && self.failed_unspent > 0 { 0 } else { self.runs - self.failed_unspent }
     }
 
     /// Returns the history without the declined runs, for a job that loses its gate.
@@ -107,7 +115,7 @@ impl History {
 
     /// Returns what `count` runs would spend. Declined runs lower the mean, as they spend nothing.
     pub fn spend_of(&self, count: i64) -> Used {
-        let scale = |sum: i64| (sum as f64 * count as f64 / self.runs.max(1) as f64).round() as i64;
+        let scale = |sum: i64| (sum as f64 * count as f64 / self.spend_basis().max(1) as f64).round() as i64;
         Used { tokens: scale(self.tokens), cost: Cost(scale(self.cost.unwrap_or_default().0)) }
     }
 
@@ -156,6 +164,12 @@ mod tests {
             assert_eq!(predicted.count(), expected, "{ending:?}");
         }
         assert_eq!(history.longest, TimeDelta::seconds(900));
+    }
+
+    #[test]
+    fn a_failure_that_spent_nothing_does_not_make_a_job_look_cheap() {
+        assert_eq!(history(&[(Failed, 1, 0), (Failed, 1, 200), (WithOutput, 9, 400)]).spend_of(10).tokens, 3000);
+        assert_eq!(history(&[(Failed, 1, 0), (Declined, 1, 0)]).spend_basis(), 0);
     }
 
     #[test]

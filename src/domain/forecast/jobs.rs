@@ -15,7 +15,10 @@ use crate::{
     domain::{
         base::{problem::Problem, redaction::Redactor},
         job::{
-            DisabledReason, Job, JobDefinition, JobSource, health::Health, occurrence::SlotPolicy, spec::TRIGGERS,
+            DisabledReason, Job, JobDefinition, JobSource,
+            health::Health,
+            occurrence::SlotPolicy,
+            spec::{JobSpec, TRIGGERS},
             trigger::after::AfterOn,
         },
         run::plan::Plan,
@@ -46,12 +49,14 @@ impl DraftJob {
     }
 }
 
-/// Returns the jobs that would exist, ordered by name, and how they and the other tables differ from the baseline.
+/// Returns the jobs that would exist, ordered by name, and how they and the other tables differ from the baseline. A
+/// removed job that is running now stays in the list as a disabled one, because its run keeps its lock and its place.
 pub fn apply(draft: &Draft, baseline: Option<&Baseline>, now: Timestamp) -> Result<(Vec<DraftJob>, Changes), Problem> {
     let running: BTreeMap<_, _> =
         baseline.iter().flat_map(|baseline| &baseline.jobs).map(|job| (job.name.as_str(), job)).collect();
     let mut definitions: BTreeMap<_, _> = draft.jobs.iter().map(|job| (job.name.as_str(), job.clone())).collect();
     let settings = baseline.map(|baseline| changes::compare(&baseline.settings, &draft.settings)).unwrap_or_default();
+    let open_runs = baseline.map_or(&[][..], |baseline| &baseline.open_runs);
     let mut changes = Changes { settings, ..Changes::default() };
     for (&name, old) in running.iter().filter(|(_, old)| old.removed_at.is_none()) {
         if old.source.is_stored() {
@@ -59,6 +64,10 @@ pub fn apply(draft: &Draft, baseline: Option<&Baseline>, now: Timestamp) -> Resu
         } else if !definitions.contains_key(name) && (old.enabled || old.source != JobSource::Heartbeat) {
             // A heartbeat that has left the config stays stored, as a disabled job.
             changes.removed.push(name.to_owned());
+            if open_runs.iter().any(|run| run.job == name && run.running_since.is_some()) {
+                let spec = JobSpec { enabled: Some(false), ..old.spec.clone() };
+                definitions.insert(name, draft.catalog.define(name, old.source, spec));
+            }
         }
     }
 
@@ -68,7 +77,7 @@ pub fn apply(draft: &Draft, baseline: Option<&Baseline>, now: Timestamp) -> Resu
         let keys = changes::keys_of_job(&definition, draft.catalog, draft.redactor);
         match old.filter(|old| old.removed_at.is_none()).map(|old| changed_keys(old, &definition, &keys)) {
             None => changes.added.push(name.to_owned()),
-            Some(keys) if keys.is_empty() => {}
+            Some(keys) if keys.is_empty() || changes.removed.iter().any(|removed| removed == name) => {}
             Some(keys) => changes.changed.push(ChangedJob { name: name.to_owned(), keys }),
         }
         let (catalog, plan) = (draft.catalog, draft.catalog.plan(&definition));

@@ -167,6 +167,9 @@ impl Forecast {
             jobs: forecasts,
         };
         forecast.notes = notes::list(&forecast, &jobs, &draft, baseline, span);
+        if let Some(Changes { removed, .. }) = &forecast.changes {
+            forecast.jobs.retain(|job| removed.binary_search(&job.name).is_err());
+        }
         Ok(forecast)
     }
 }
@@ -176,7 +179,7 @@ impl JobForecast {
         let (definition, history) = (&job.job.definition, &job.history);
         let has_worked = history.worked() > 0;
         let calls_model = definition.calls_model();
-        let is_spend_known = job.is_predictable && job.plan.turn().is_some() && history.runs > 0;
+        let is_spend_known = job.is_predictable && job.plan.turn().is_some() && history.spend_basis() > 0;
         let spend = history.spend_of(tally.charged_runs);
         let (tokens, cost) = match is_spend_known {
             true => (Some(spend.tokens), history.cost.map(|_| spend.cost)),

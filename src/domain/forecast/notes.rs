@@ -48,8 +48,12 @@ pub fn list(
         has_work(own) && own.based_on_runs == 0 && job.plan.pool() != Pool::None
     });
     about_jobs("The spend of these jobs is unknown, and is missing from the total", &|_, own| own.tokens.is_none());
+    let removed = forecast.changes.as_ref().map_or(&[][..], |changes| &changes.removed);
+    let is_gone = |name: &String| removed.contains(name) || jobs.binary_search_by(|job| job.name().cmp(name)).is_err();
+    let is_stranded = |job: &DraftJob| job.job.definition.spec.upstreams().iter().any(is_gone);
+    about_jobs("These jobs would never fire again, because they follow a job that is gone", &|job, _| is_stranded(job));
     about_jobs("These jobs wait for a person or an event, so their runs are not predicted", &|job, _| {
-        !job.is_predictable
+        !job.is_predictable && !is_stranded(job)
     });
     about_jobs("The work of these jobs changes, but their predictions rest on runs of the old work", &|job, own| {
         let changed = forecast.changes.as_ref().map_or(&[][..], |changes| &changes.changed);

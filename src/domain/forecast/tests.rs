@@ -71,6 +71,18 @@ impl Scene {
     }
 }
 
+fn running_since_midnight(job: &str) -> UnfinishedRun {
+    UnfinishedRun {
+        job: job.into(),
+        origin: Origin::Manual,
+        rank: 1,
+        due_at: at("00:00:00"),
+        not_before: Timestamp::IMMEDIATELY,
+        waits_for_earlier_runs: false,
+        running_since: Some(at("00:00:00")),
+    }
+}
+
 /// Sums up a job as its runs, its skips and its waits.
 fn summary(job: &JobForecast) -> String {
     let skips = job.tally.skips.iter().map(|skips| format!("{} {}", skips.count, skips.reason));
@@ -117,7 +129,7 @@ fn a_free_lock_goes_to_the_run_that_was_due_first_and_waiting_takes_no_place() {
         "1 runs, 1 lock 50m behind a+c",
         "1 runs, 1 lock 50m behind a",
         "1 runs",
-        "0 runs, 1 missed, 1 lock 35m behind a+c+b",
+        "0 runs, 1 missed, 1 lock 10m 1ms behind a",
         "1 runs, 1 overlap, 1 lock 30m behind a+c+b",
     ];
     assert_eq!(summaries(&scene, "1d"), expected);
@@ -208,15 +220,7 @@ fn a_pause_an_open_run_and_overdue_slots_are_in_the_picture() {
     assert_eq!(summaries(&paused, "4h"), ["2 runs, 2 paused", "1 runs, 1 pause 1h 30m behind "]);
 
     let mut busy = Scene::new(&[("a", hourly, 100)]);
-    busy.baseline.open_runs.push(UnfinishedRun {
-        job: "a".into(),
-        origin: Origin::Manual,
-        rank: 1,
-        due_at: at("00:00:00"),
-        not_before: Timestamp::IMMEDIATELY,
-        waits_for_earlier_runs: false,
-        running_since: Some(at("00:00:00")),
-    });
+    busy.baseline.open_runs.push(running_since_midnight("a"));
     assert_eq!(summaries(&busy, "2h"), ["1 runs, 1 overlap"]);
 
     let mut late = Scene::new(&[("a", hourly, 1)]);
@@ -232,4 +236,16 @@ fn a_changed_default_shows_only_at_the_jobs_that_it_affects() {
     scene.catalog = catalog("retries = 2");
     let change = json!({"key": "retries", "old": null, "new": 2, "inherited": true});
     assert_eq!(scene.json("1h")["changes"]["changed"], json!([{"name": "a", "keys": [change]}]));
+}
+
+#[test]
+fn a_removed_job_keeps_its_lock_until_its_run_ends_and_strands_its_follower() {
+    let locked = "every = '1h'; run = 'x'; lock = 'disk'";
+    let mut scene = Scene::new(&[("next", "after = 'old'; run = 'x'", 1), ("old", locked, 90), ("tick", locked, 1)]);
+    scene.baseline.open_runs.push(running_since_midnight("old"));
+    scene.jobs.remove(1);
+    assert_eq!(summaries(&scene, "100m")[1..], ["1 runs, 1 lock 30m behind old"]);
+    let forecast = scene.forecast("1h");
+    assert!(forecast.notes.iter().any(|note| note.ends_with("a job that is gone: next.")), "{:?}", forecast.notes);
+    assert!(forecast.changes.is_some_and(|changes| changes.removed == ["old"] && changes.changed.is_empty()));
 }

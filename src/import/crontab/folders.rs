@@ -7,7 +7,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{UserColumn, parse, schedule};
+use serde_json::json;
+
+use super::{UserColumn, parse};
 use crate::{
     domain::{
         base::{
@@ -63,6 +65,15 @@ pub fn read(folder: &Path, zone: &str, user_column: UserColumn) -> Result<Parsed
     Ok(source)
 }
 
+/// Returns the folder of scripts that `command` runs, if it runs one.
+pub fn script_folder_in(command: &str) -> Option<&'static str> {
+    SCRIPT_FOLDERS.iter().map(|&(name, _)| name).find(|name| command.contains("run-parts") && command.contains(name))
+}
+
+pub fn runs_scripts_note(folder: &str) -> String {
+    format!("it runs all the scripts of {folder}; if you import that folder too, remove this job, or they run twice")
+}
+
 /// Rejects the names that Debian's cron and run-parts skip, which include the backups of editors and of packages.
 fn check_name(name: &str, also_allowed: &str) -> Result<(), String> {
     let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-' || also_allowed.contains(c);
@@ -87,18 +98,19 @@ fn check_writers(file: &Path) -> Result<(), String> {
 /// Returns a job for each script. The jobs share a lock, because run-parts runs one script at a time.
 fn scripts(folder: &Path, files: &[PathBuf], zone: &str, usual_times: &str) -> ParsedSource {
     let (folder_name, crontab) = (file_name(folder), folder.with_file_name("crontab"));
-    let text = String::from_utf8_lossy(&read_listed_file(&crontab).unwrap_or_default()).into_owned();
-    let lines = text.lines().filter(|line| line.contains("run-parts") && line.contains(folder_name));
-    let times = lines
-        .filter_map(|line| Some(schedule(line.trim(), &mut Vec::new()).ok()?.0))
-        .find(|times| times != super::AT_BOOT);
-    let mut notes = vec!["cron ran it as root, and Tend runs it as the gateway's user".to_owned()];
-    if times.is_none() {
-        notes.push(format!(
-            "{} has no line for its folder, so its times are Tend's choice: {usual_times}",
-            crontab.display()
-        ));
-    }
+    let lines = parse(&read_listed_file(&crontab).unwrap_or_default(), zone, UserColumn::Present, &mut HashMap::new());
+    let runs_folder = |line: &Candidate| {
+        line.keys.cron.is_some() && script_folder_in(&json!(line.keys.run).to_string()) == Some(folder_name)
+    };
+    // The scripts get the times, the variables and the mail of the line that runs their folder.
+    let line = lines.candidates.into_iter().find(runs_folder).unwrap_or_else(|| {
+        let line = format!("{usual_times} root run-parts");
+        let mut line = parse(line.as_bytes(), zone, UserColumn::Present, &mut HashMap::new()).candidates.remove(0);
+        let place = crontab.display();
+        line.notes.push(format!("{place} has no line for its folder, so its times are Tend's choice: {usual_times}"));
+        line
+    });
+    let notes: Vec<_> = line.notes.iter().filter(|note| **note != runs_scripts_note(folder_name)).cloned().collect();
     let script = |file: &PathBuf| {
         let is_executable = fs::metadata(file).is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
         match check_name(file_name(file), "") {
@@ -112,17 +124,15 @@ fn scripts(folder: &Path, files: &[PathBuf], zone: &str, usual_times: &str) -> P
                 name: slugify(file_name(file)),
                 is_enabled: true,
                 keys: JobSpec {
-                    cron: Some(times.as_deref().unwrap_or(usual_times).to_owned()),
-                    timezone: Some(zone.to_owned()),
                     run: Some(CommandLine::Arguments(vec![file.display().to_string()])),
                     cwd: Some("/".into()),
                     lock: Some(folder_name.to_owned()),
-                    exact: Some(true),
+                    overlap: None,
                     // anacron makes up for a missed day, week or month, but not for an hour.
                     missed: Some(if folder_name == "cron.hourly" { MissedPolicy::Skip } else { MissedPolicy::Latest }),
-                    disable_after: Some(0),
-                    ..JobSpec::default()
+                    ..line.keys.clone()
                 },
+                destination: line.destination.clone(),
                 notes: notes.clone(),
                 ..Candidate::default()
             },
@@ -130,8 +140,8 @@ fn scripts(folder: &Path, files: &[PathBuf], zone: &str, usual_times: &str) -> P
     };
     let warning = format!(
         "the jobs run the scripts where they are, so leave them there. To turn them off in cron, take out the lines \
-         for {folder_name} in /etc/crontab, /etc/anacrontab and /etc/cron.d. A script that is added later needs \
-         another import"
+         for {folder_name} in /etc/crontab, /etc/anacrontab and /etc/cron.d, and do not import those lines. A script \
+         that is added later needs another import"
     );
     ParsedSource { candidates: files.iter().map(script).collect(), warnings: vec![warning] }
 }

@@ -128,6 +128,7 @@ impl Crontab<'_> {
         let dropped = UNSUPPORTED_VARIABLES.iter().filter(|name| self.variables.contains_key(**name));
         notes.extend(dropped.map(|name| format!("dropped: {name}")));
         notes.extend(password_notes(self.variables.keys()));
+        notes.extend(folders::script_folder_in(&command).map(folders::runs_scripts_note));
         notes.extend(input.is_some().then(|| {
             "what follows its first bare % is its input, as in cron; a percent sign is written \\%".to_owned()
         }));

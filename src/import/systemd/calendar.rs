@@ -41,6 +41,11 @@ pub struct Event {
 
 impl Event {
     pub fn parse(text: &str, default_zone: &Zone) -> Result<Self, String> {
+        if text.contains(['"', '\'']) {
+            return Err("write it without quotes".to_owned());
+        } else if text.contains(['#', ';']) {
+            return Err("a comment needs a line of its own".to_owned());
+        }
         let mut words: Vec<_> = text.split_ascii_whitespace().collect();
         let has_zone = words.len() > 1 && words.last().is_some_and(|last| last.starts_with(char::is_alphabetic));
         let mut zone = words.pop_if(|_| has_zone).map_or_else(|| Ok(default_zone.clone()), zone_named)?;

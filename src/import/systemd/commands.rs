@@ -34,7 +34,8 @@ impl Command {
     ) -> Result<Vec<Self>, String> {
         let mut commands = Vec::new();
         for line in service.take_list("Service", key) {
-            let words = syntax::words(&line).map_err(|cause| format!("{key}: {cause}"))?;
+            let words = environment.check_command(&line).and_then(|()| syntax::words(&line));
+            let words = words.map_err(|cause| format!("{key}: {cause}"))?;
             for words in words.split(|word| word.written == ";") {
                 let Some((first, arguments)) = words.split_first() else { continue };
                 let command = Self::parse(&first.text, arguments, service, manager, environment);

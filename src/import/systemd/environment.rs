@@ -20,6 +20,18 @@ const READ_VARIABLES: &str = r#"read_variables() {
   done <"$1" || exit 2
 }"#;
 
+/// The folders that systemd makes for a service: the key, the variable that names them, and the specifier of their root.
+const MANAGED_FOLDERS: [(&str, &str, &str); 5] = [
+    ("RuntimeDirectory", "RUNTIME_DIRECTORY", "%t"),
+    ("StateDirectory", "STATE_DIRECTORY", "%S"),
+    ("CacheDirectory", "CACHE_DIRECTORY", "%C"),
+    ("LogsDirectory", "LOGS_DIRECTORY", "%L"),
+    ("ConfigurationDirectory", "CONFIGURATION_DIRECTORY", "%E"),
+];
+/// The other variables of systemd.exec(5) that only systemd can give a value.
+const MANAGER_VARIABLES: [&str; 6] =
+    ["CREDENTIALS_DIRECTORY", "INVOCATION_ID", "MAINPID", "PIDFILE", "TRIGGER_UNIT", "TRIGGER_TIMER_REALTIME_USEC"];
+
 #[derive(Default)]
 pub struct Environment {
     /// The variables that the unit itself sets.
@@ -33,6 +45,7 @@ pub struct Environment {
 impl Environment {
     pub fn take(service: &mut Unit, manager: &Manager) -> Result<Self, String> {
         let mut environment = Self::default();
+        environment.add_managed_folders(service, manager)?;
         for line in service.take_list("Service", "Environment") {
             let words = syntax::words(&line).map_err(|cause| format!("Environment: {cause}"))?;
             let count = environment.add_variables(&words, service, manager)?;
@@ -49,6 +62,37 @@ impl Environment {
             service.notes.push(note);
         }
         Ok(environment)
+    }
+
+    /// Fails if a command names a variable that only systemd sets. An empty value could point the command at `/`.
+    pub fn check_command(&self, line: &str) -> Result<(), String> {
+        let is_unset = |name: &&str| !self.variables.contains_key(*name) && !self.from_files.contains_key(*name);
+        let is_named = |name: &&str| line.contains(&format!("${name}")) || line.contains(&format!("${{{name}"));
+        match MANAGER_VARIABLES.into_iter().filter(is_unset).find(is_named) {
+            Some(name) => Err(format!("only systemd sets ${name}; give it a value with Environment=")),
+            None => Ok(()),
+        }
+    }
+
+    /// Sets the variables that name the service's folders. A script would otherwise find them empty, or inherit those
+    /// of Tend's own unit.
+    fn add_managed_folders(&mut self, service: &mut Unit, manager: &Manager) -> Result<(), String> {
+        for (key, variable, root) in MANAGED_FOLDERS {
+            let written = service.take_list("Service", key).join(" ");
+            let mut folders = Vec::new();
+            for word in syntax::words(&written).map_err(|cause| format!("{key}: {cause}"))? {
+                // What follows a colon names a link to the folder.
+                let path = format!("{root}/{}", word.text.split(':').next().unwrap_or_default());
+                let unknown = |_| format!("Tend does not know where {key}={written} is; set {variable} in its place");
+                folders.push(manager.expand(service, &path).map_err(unknown)?);
+            }
+            if !folders.is_empty() {
+                let list = folders.join(", ");
+                service.notes.push(format!("{key}: Tend does not create {list}, so do that for the gateway's user"));
+                self.variables.insert(variable.to_owned(), folders.join(":"));
+            }
+        }
+        Ok(())
     }
 
     /// Adds the valid assignments, and returns how many there were. systemd gives up on a line at an unknown escape.

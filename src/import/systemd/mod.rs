@@ -135,13 +135,11 @@ fn jobs_of(
     );
     notes.extend(is_enabled.then(|| how_to_turn_off(&source, &links.unwrap_or_default(), manager)));
 
+    let group = format!("systemd:{}:", digest(format!("{place} {source}")));
     let candidate = |(index, trigger): (usize, triggers::Trigger)| Candidate {
         // A one-shot is identified by its time, because the earlier ones drop out of the list as their times pass.
-        key: format!(
-            "systemd:{}:{}",
-            digest(format!("{place} {source}")),
-            trigger.keys.at.map_or(index.to_string(), |at| at.to_string())
-        ),
+        key: format!("{group}{}", trigger.keys.at.map_or(index.to_string(), |at| at.to_string())),
+        group: Some(group.clone()),
         source: source.clone(),
         place: place.clone(),
         name: job_name.clone(),

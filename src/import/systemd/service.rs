@@ -46,12 +46,13 @@ pub fn take(service: &mut Unit, timer: &mut Unit, manager: &Manager) -> Result<J
     let is_oneshot = match service.take(SERVICE, "Type").as_deref() {
         Some("oneshot") => true,
         None | Some("simple" | "exec" | "idle") => false,
-        Some(other) => {
+        Some(other @ ("forking" | "notify" | "notify-reload" | "dbus")) => {
             return Err(format!(
                 "{} has Type={other}, and a job is a command that ends; leave it to systemd",
                 service.name
             ));
         }
+        Some(other) => return Err(format!("systemd has no Type={other}; write it like Type=oneshot")),
     };
     note_user(service, manager)?;
     let environment = Environment::take(service, manager)?;
@@ -235,7 +236,8 @@ fn success_statuses(service: &mut Unit) -> String {
 fn timeouts(service: &mut Unit, is_oneshot: bool) -> Result<(Option<TimeDelta>, Option<TimeDelta>), String> {
     let (mut timeout, mut kill_after) = (None, None);
     let keys = ["TimeoutSec", "TimeoutStartSec", "TimeoutStopSec", "RuntimeMaxSec"];
-    for setting in service.take_group(SERVICE, |key| keys.contains(&key)) {
+    // systemd ignores an empty timeout, so it resets nothing.
+    for setting in service.take_all(SERVICE, |key| keys.contains(&key)).iter().filter(|it| !it.value.is_empty()) {
         let limit = syntax::time_span(&setting.key, &setting.value)?.filter(|&limit| limit > TimeDelta::ZERO);
         // A oneshot counts as starting for as long as it runs, and any other service has started at once.
         let limits_run =

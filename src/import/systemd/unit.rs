@@ -7,7 +7,8 @@ use crate::{calendar::TimeDelta, import::read_listed_file};
 
 /// These settings do not change what a job does or when, so nothing is lost with them.
 const HARMLESS_KEYS: &str = "Documentation DefaultDependencies SourcePath CollectMode RefuseManualStart \
-    RefuseManualStop AccuracySec RemainAfterElapse ExecReload GuessMainPID";
+    RefuseManualStop AccuracySec RemainAfterElapse ExecReload GuessMainPID \
+    Alias WantedBy RequiredBy UpheldBy Also DefaultInstance";
 const HARMLESS_PREFIXES: [&str; 3] = ["X-", "Syslog", "Log"];
 /// The settings that begin like this limit what a service may do or use.
 const RESTRICTION_PREFIXES: &str = "Protect Private Restrict SystemCall Capability NoNewPrivileges ReadOnly ReadWrite \
@@ -58,10 +59,13 @@ impl Unit {
         Ok(())
     }
 
+    pub fn take_all(&mut self, section: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<Setting> {
+        self.settings.extract_if(.., |setting| setting.section == section && is_wanted(&setting.key)).collect()
+    }
+
     /// Takes the settings whose keys share one list. An empty value resets that list.
     pub fn take_group(&mut self, section: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<Setting> {
-        let mut taken: Vec<_> =
-            self.settings.extract_if(.., |setting| setting.section == section && is_wanted(&setting.key)).collect();
+        let mut taken = self.take_all(section, is_wanted);
         taken.split_off(taken.iter().rposition(|setting| setting.value.is_empty()).map_or(0, |reset| reset + 1))
     }
 
@@ -91,7 +95,9 @@ impl Unit {
             let values = self.take_list(&section, &key);
             let is_restriction = RESTRICTION_PREFIXES.split_whitespace().any(|prefix| key.starts_with(prefix));
             match values.last().map(String::as_str) {
-                None | Some("no" | "false" | "off") => {}
+                None => {}
+                Some("no" | "false" | "off") if is_restriction => {}
+                Some(_) if section == "Install" => others.push(format!("{key} under [Install]")),
                 Some(_) if section == "Unit" => others.push(format!("{key}={}", values.join(" "))),
                 Some(_) if is_restriction => restrictions.push(key),
                 // The value is left out, because it may be a secret, as that of SetCredential is.
@@ -108,10 +114,9 @@ impl Unit {
 }
 
 fn is_harmless(Setting { section, key, .. }: &Setting) -> bool {
-    section == "Install"
-        || section.starts_with("X-")
+    section.starts_with("X-")
         || HARMLESS_KEYS.split_whitespace().any(|harmless| harmless == key)
-        || HARMLESS_PREFIXES.iter().any(|prefix| key.starts_with(prefix)) && !key.starts_with("LogsDirectory")
+        || HARMLESS_PREFIXES.iter().any(|prefix| key.starts_with(prefix))
         || key.ends_with("Accounting")
 }
 

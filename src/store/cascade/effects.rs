@@ -49,9 +49,8 @@ pub fn apply_effects<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>)
         }
         Effect::SetHealth { job, health } => jobs::set_health(tx, job, health),
         Effect::DelayQueuedRuns { job, until } => {
-            let hold =
-                "UPDATE runs SET not_before = $2 WHERE job = $1 AND ended_at IS NULL AND in_line AND NOT attended
-                        AND attempt = 0 AND not_before < $2";
+            let hold = "UPDATE runs SET not_before = $2, is_backing_off = TRUE
+                        WHERE job = $1 AND ended_at IS NULL AND in_line AND NOT attended AND attempt = 0 AND not_before < $2";
             tx.execute(hold, &[job, until]).map(drop)
         }
         Effect::SetGateHash { job, hash } => {

@@ -1,6 +1,6 @@
 //! Adds, changes and deletes jobs, and cancels the queued runs that such a change makes obsolete.
 
-use super::{end_run, load_or_write_off_run, sync_backlog_with_job, withdraw_backlog};
+use super::{end_run, fire_if_ready, load_or_write_off_run, sync_backlog_with_job, withdraw_backlog};
 use crate::{
     bus::Change,
     calendar::Timestamp,
@@ -136,6 +136,7 @@ pub fn update_job(tx: &Tx, old: &Job, job: &Job) -> Result<()> {
         watches::sync_with_job(tx, old, job)?;
         expectations::sync_with_job(tx, Some(old), job)?;
         sync_backlog_with_job(tx, old, job)?;
+        fire_if_ready(tx, job)?;
     }
     Ok(())
 }

@@ -4,7 +4,7 @@
 //!
 //! ```text
 //! effects ───▶ jobs, runs, goals, events    An effect changes a job or a goal, cancels a run, or drops an event.
-//! jobs ──────▶ runs, events                 A changed job withdraws its queued runs, and updates its backlog.
+//! jobs ──────▶ runs, events, followers      A changed job withdraws its queued runs, updates its backlog, and may fire.
 //! events ────▶ runs, effects                A dropped backlog ends its runs. A full one raises a notice.
 //! runs ──────▶ effects                      The end of a run sends its result and its notices,
 //!      ├─────▶ events                       advances the job's backlog,
@@ -33,7 +33,7 @@ pub use self::{
         admit_event, advance_backlog, advance_backlog_of, delete_system_event, give_events_to_owner, input_of_event,
         sync_backlog_with_job, withdraw_backlog,
     },
-    followers::trigger_followers,
+    followers::{fire_if_ready, trigger_followers},
     goal_runs::{charge_goal, report_end_to_goals, report_write_off_to_goal, steer_goals_of_run},
     goals::{act_on_goal, act_on_goal_with, change_goal, give_up_if_unreadable, set_goal, steer_goal},
     jobs::{add_job, delete_job, disable_job, edit_job, remove_job, replace_job, update_job, withdraw_run},

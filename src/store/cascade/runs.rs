@@ -74,11 +74,13 @@ pub fn load_or_write_off_run(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
 /// it.
 pub fn end_run(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<()> {
     let effects = set_final_status(tx, run, run_end)?;
+    // The effects may end other runs of the job, and its followers must hear of the ends in their order.
+    run.job.iter().try_for_each(|job| trigger_followers(tx, job, &run.id, run_end, run.attempt > 0))?;
     let goals = report_end_to_goals(tx, run)?;
     apply_effects(tx, &effects)?;
     goals.iter().try_for_each(|goal| steer_goal(tx, goal))?;
-    if let Some(job) = &run.job {
-        advance_backlog_and_followers(tx, job, &run.id, run.origin, run_end, run.attempt > 0)?;
+    if let Some(job) = run.job.as_ref().filter(|_| run.origin.is_event()) {
+        advance_backlog_of(tx, job)?;
     }
     if run.is_one_shot { jobs::delete_if_done(tx, &run.id) } else { Ok(()) }
 }
@@ -149,29 +151,16 @@ pub fn write_off_run(tx: &Tx, id: &RunId, cause: &str) -> Result<()> {
     if let (Some(job), Some(due_at)) = (&job, only_slot) {
         jobs::retire_one_shot(tx, job, due_at, DisabledReason::Failed)?;
     }
-    job.iter().try_for_each(|job| {
-        advance_backlog_and_followers(tx, job, id, origin, &RunEnd::lost(Reason::Unrecoverable, cause), true)
-    })?;
+    if let Some(job) = &job {
+        trigger_followers(tx, job, id, &RunEnd::lost(Reason::Unrecoverable, cause), true)?;
+        if origin.is_event() {
+            advance_backlog_of(tx, job)?;
+        }
+    }
     let of_job = job.as_ref().map(|job| format!(" of job \"{job}\"")).unwrap_or_default();
     let text = format!("Run {id}{of_job} is lost, as there is no way to go on with it: {cause}\nSee `tend doctor`.");
     outbox::notify(tx, &Notice { audience: Audience::Owner, text, job, run: Some(id.clone()) })?;
     report_write_off_to_goal(tx, id, cause)
-}
-
-/// Advances the job's backlog after one of its event runs has ended, and triggers the jobs that follow this job after
-/// any run.
-fn advance_backlog_and_followers(
-    tx: &Tx,
-    job: &str,
-    id: &RunId,
-    origin: Origin,
-    run_end: &RunEnd,
-    has_started: bool,
-) -> Result<()> {
-    if origin.is_event() {
-        advance_backlog_of(tx, job)?;
-    }
-    trigger_followers(tx, job, id, run_end, has_started)
 }
 
 /// Cleans up after a turn that has ended: charges its unfinished model call, expires its pending approval requests, and

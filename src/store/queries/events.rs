@@ -1,12 +1,10 @@
 //! Reads what event sources need: their jobs, the room in a backlog, watches and read positions.
 
-use std::collections::BTreeMap;
-
 use crate::{
     domain::{
         base::id::{RunId, WatchId},
         job::{
-            Job,
+            Job, JobDefinition,
             trigger::{
                 event::MAX_BACKLOG_EVENTS,
                 watch::{MailboxPosition, Watch},
@@ -22,7 +20,7 @@ use crate::{
             jobs, pause,
             triggers::{
                 backlog,
-                upstreams::{self, CountedEnd},
+                upstreams::{self, UpstreamRow},
                 watches::{self, WatchedCommand},
             },
         },
@@ -30,9 +28,9 @@ use crate::{
 };
 
 impl Store {
-    /// Returns the ends that count towards the next firing of a join, by the name of their job.
-    pub async fn counted_ends(&self, job: String) -> Result<BTreeMap<String, CountedEnd>> {
-        self.read(move |tx: &Tx| upstreams::counted_ends(tx, &job)).await
+    /// Returns the state of each job that `job` follows.
+    pub async fn upstreams_of(&self, job: JobDefinition) -> Result<Vec<UpstreamRow>> {
+        self.read(move |tx: &Tx| upstreams::of_job(tx, &job)).await
     }
 
     pub async fn hook_job(&self, name: String) -> Result<Option<Job>> {

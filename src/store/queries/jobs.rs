@@ -173,7 +173,8 @@ impl Store {
 
 pub fn load_listed_job(tx: &Tx, job: Job) -> Result<ListedJob> {
     let name = &job.definition.name;
-    let latest = "SELECT status FROM runs WHERE job = $1 ORDER BY seq DESC LIMIT 1";
+    let latest =
+        "SELECT status FROM runs WHERE job = $1 AND coalesce(reason, '') <> 'logged' ORDER BY seq DESC LIMIT 1";
     let (backlog, watch_error) = match job.definition.event_binding {
         Some(_) => (backlog::length(tx, name)?, tx.scalar("SELECT watch_error FROM jobs WHERE name = $1", &[name])?),
         None => (0, None),

@@ -168,7 +168,7 @@ impl Store {
                            AND (coalesce(last_due_at, due_at, created_at) >= $5 AND coalesce(due_at, created_at) <= $6
                                 OR started_at BETWEEN $5 AND $6)
                          UNION ALL
-                         SELECT * FROM runs WHERE job = $7 AND seq < $1 AND $4 IN ('', status || '')
+                         SELECT * FROM runs WHERE job = $7 AND seq < $1 AND $4 = ''
                            AND (created_at BETWEEN $5 AND $6 OR started_at BETWEEN $5 AND $6)
                          ORDER BY seq DESC LIMIT $2",
                         &[&before, &rows, job, &status, &since, &until, &dry_run::stored_job_name(job)],

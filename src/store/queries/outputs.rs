@@ -7,7 +7,7 @@ use crate::{
             Status,
             journal::StepResult,
             output::{
-                self, OutputPage,
+                self, OutputPage, Stream,
                 chunks::{Chunk, Cursor, Source, Streams, find_tail},
             },
         },
@@ -70,7 +70,15 @@ fn command_steps(tx: &Tx, run: &RunId, first: i64) -> Result<Vec<(i64, Source)>>
     let steps = tx.all(steps, &[run, &first], |row| {
         Ok(Some(row.get::<i64>("number")?).zip(output::source_of(&row.json("action")?)))
     })?;
+    if steps.is_empty() && body_of_call(tx, run)?.is_some() {
+        return Ok(vec![(0, Source::Command)]);
+    }
     Ok(steps.into_iter().flatten().collect())
+}
+
+/// Returns the body of a call to a job with `expect`. Its run has no steps, and the body stands for its stdout.
+fn body_of_call(tx: &Tx, run: &RunId) -> Result<Option<String>> {
+    tx.scalar("SELECT output FROM runs WHERE id = $1 AND origin = 'hook' AND plan IS NULL", &[run])
 }
 
 /// Reads up to `limit` pages of each stream of the cursor's step, and moves the cursor past them.
@@ -86,7 +94,11 @@ fn read_step(tx: &Tx, cursor: &mut Cursor, source: Source, streams: Streams, lim
             None => {
                 let result = "SELECT result FROM steps WHERE run = $1 AND number = $2";
                 let result = tx.scalar::<Json<StepResult>>(result, &[&cursor.run, &cursor.step])?;
-                let text = result.map(|Json(result)| output::in_result(&result, stream).to_owned()).unwrap_or_default();
+                let text = match result {
+                    Some(Json(result)) => output::in_result(&result, stream).to_owned(),
+                    None if stream == Stream::Stdout => body_of_call(tx, &cursor.run)?.unwrap_or_default(),
+                    None => String::new(),
+                };
                 chunks.extend(cursor.read(source, stream, &OutputPage { start: 0, text }));
             }
         }

@@ -100,12 +100,12 @@ pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
     let inserted = tx.execute(
         "INSERT INTO runs (id, origin, job, due_at, last_due_at, once, status, route, agent, session, pool, rank,
                            not_before, yields_until, merge_key, created_at, plan, in_line, attended, inherited_key,
-                           asked_by, updates, parent, goal, creator, pin, home, lock_name)
+                           asked_by, updates, parent, goal, creator, pin, home, lock_name, start_by)
          VALUES ($1, $2, $3, $4, $4, $5, 'queued', $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22,
                  (SELECT creator FROM jobs WHERE name = $3 AND $23),
                  nullif(coalesce((SELECT coalesce(pin, '') FROM jobs WHERE name = $3), $24,
                                  (SELECT pin FROM pinned_runs WHERE id = $21), (SELECT pin FROM goals WHERE id = $22)), ''),
-                 $25, $26)
+                 $25, $26, $27)
          ON CONFLICT DO NOTHING",
         &[
             &id,
@@ -135,6 +135,7 @@ pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
             &plan.gateway,
             &plan.workspace_agent(),
             &plan.lock,
+            &run.due_at.zip(plan.max_late).map(|(due_at, max_late)| due_at + max_late),
         ],
     )?;
     if inserted {

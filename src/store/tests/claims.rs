@@ -107,8 +107,9 @@ fn stored_candidates(tx: &Tx, offer: &Offer) -> Result<Vec<i64>> {
 fn insert(tx: &Tx, run: &RunFacts) -> Result<()> {
     tx.fenced(
         "INSERT INTO runs (seq, id, status, waits_for, attempt, origin, pool, rank, job, agent, session, attended,
-                           in_line, not_before, yields_until, pin, home, created_at, ended_at, lock_name, due_at)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21)",
+                           in_line, not_before, yields_until, pin, home, created_at, ended_at, lock_name, due_at,
+                           is_backing_off)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, $19, $20, $21, $22)",
         &[
             &run.seq,
             &format!("run_{}", run.seq),
@@ -131,6 +132,7 @@ fn insert(tx: &Tx, run: &RunFacts) -> Result<()> {
             &(!run.status.is_open()).then_some(tx.now),
             &run.lock,
             &run.due_at,
+            &run.is_backing_off,
         ],
     )
 }
@@ -163,6 +165,7 @@ fn random_runs(rng: &mut Rng, now: Timestamp) -> Vec<RunFacts<'static>> {
             is_attended: rng.bool(),
             waits_for_earlier_runs: rng.bool(),
             not_before: pick(rng, &times),
+            is_backing_off: rng.bool(),
             yields_until: pick(rng, &times[1..]),
             pin: pick(rng, &[None, None, Some("one"), Some("two")]),
             agent_pin: pick(rng, &[None, None, None, Some(PINNED_AGENT.1)]),

@@ -66,6 +66,7 @@ fn the_first_format_opens_whole_and_its_work_goes_on() {
     tend.settle();
     assert_eq!((tend.read("work/note"), receiver.texts()), ("final".to_owned(), vec!["Held up.".to_owned()]));
     assert_has(&tend.results().concat(), &["Tea.", "second try", "after numbers"]);
+    tend.run("jobs edit report --gate 'echo newer'");
     tend.run("jobs run report --wait");
     tend.settle();
     assert_eq!(each(&tend.runs("follower"), "status"), ["succeeded"; 2]);

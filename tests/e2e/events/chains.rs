@@ -47,7 +47,7 @@ fn a_circle_and_an_unknown_job_are_refused() {
     let job = |name, after| format!("[jobs.{name}]\nafter = '{after}'\nsay = 'Hi.'\n");
     for (config, cause) in [
         (job("a", "a"), "a after a"),
-        (job("a", "b") + &job("b", "c") + &job("c", "b"), "b after c after b"),
+        (job("b", "c") + &job("a", "b") + &job("c", "b"), "b after c after b"),
         (job("a", "frist") + "[jobs.first]\nevery = '1h'\nsay = 'Hi.'", "did you mean \"first\""),
     ] {
         assert_has(&Tend::new(&config).fails("config check", 78), &["line 2", cause]);

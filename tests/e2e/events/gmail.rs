@@ -75,7 +75,7 @@ fn the_watch_is_renewed_daily() {
 
 #[test]
 fn after_its_history_has_expired_it_catches_up_by_date_and_repeats_nothing() {
-    let (google, mut tend) = reading(&(Google::job("mail", "") + COPY));
+    let (google, mut tend) = reading(&(Google::job("mail", "") + COPY + "\n[retention]\nruns = 1"));
     receive(&google, 0..2, "2027-01-01T00:05:00Z");
     tend.jump_to("2027-01-01T00:06:00Z");
     assert_mails(&google, &tend, 2);

@@ -44,6 +44,21 @@ fn a_later_failure_takes_back_a_success_but_counts_for_always() {
 }
 
 #[test]
+fn a_join_waits_for_a_job_that_is_rewriting_its_files_and_is_then_in_step_again() {
+    let tend = Tend::serving(&format!("{UPSTREAMS}[jobs.both]\nafter = ['a', 'b']\nrun = 'cat dump'"));
+    end(&tend, "b", "echo old > dump");
+    tend.write("b", format!("echo half > dump; {UNTIL_GO}; echo whole > dump"));
+    tend.run("jobs run b");
+    tend.write("a", "true");
+    tend.run("jobs run a --wait");
+    assert_has(&tend.run("why both"), &["It waits for the new run of \"b\" to end"]);
+    tend.write("go", "");
+    tend.await_run("both", "succeeded");
+    end(&tend, "a", "true");
+    assert_eq!(each(&tend.runs("both"), "output"), ["whole\n"]);
+}
+
+#[test]
 fn always_fires_after_a_cancelled_run_but_not_after_a_skipped_one() {
     let jobs = "[jobs.work]\nevery = '1d'\ngate = 'test -e open'\nrun = 'echo >> begun; sleep 600'\n\
                 [jobs.tidy]\nafter = 'work'\nafter_on = 'always'\nrun = 'true'";
@@ -61,7 +76,7 @@ fn always_fires_after_a_cancelled_run_but_not_after_a_skipped_one() {
 fn an_edit_keeps_the_ends_that_still_count() {
     let tend = Tend::serving(&format!("{UPSTREAMS}[jobs.c]\nevery = '1d'\nrun = '. ./c'\nto = 'none'"));
     tend.run("jobs add join --after a,b --run true");
-    assert_eq!(tend.json("jobs show join")["spec"]["after"], json!(["a", "b"]));
+    assert_eq!(tend.json("jobs show join")["after"], json!(["a", "b"]));
     end(&tend, "a", "true");
     tend.run("jobs edit join --after a,c");
     end(&tend, "c", "true");
@@ -70,6 +85,8 @@ fn an_edit_keeps_the_ends_that_still_count() {
     tend.run("jobs edit join --after-on failure");
     end(&tend, "c", "exit 1");
     assert_eq!(tend.runs("join").len(), 1);
+    tend.run("jobs edit join --after c");
+    assert_eq!(tend.runs("join").len(), 2, "it waits for nothing more");
 }
 
 #[test]

@@ -201,6 +201,8 @@ fn the_secret_in_an_address_is_never_logged_stored_or_echoed_and_a_refusal_is_lo
         (format!("GET /hooks/nsa/{PRIVATE}"), 404),
         (format!("GET /hooks/{PRIVATE}/nas"), 404),
         (format!("GET /tend/hooks/nas/{PRIVATE}"), 401),
+        (format!("GET /hooks/{PRIVATE}"), 404),
+        (format!("GET /nas/{PRIVATE}"), 401),
         (format!("GET /hooks/plain/{SECRET}"), 401),
         ("GET /hooks/nas".to_owned(), 401),
         (format!("POST /hooks/nas/{PRIVATE}/fail"), 200),
@@ -228,4 +230,16 @@ fn a_bad_expectation_is_refused_with_its_cause() {
     ] {
         assert_has(&Tend::new(&(hook("a") + keys)).fails("config check", 78), &["line", cause]);
     }
+}
+
+#[test]
+fn a_call_whose_body_stalls_still_counts_and_logs_shows_what_came() {
+    let (tend, endpoint) = HttpEndpoint::serving(&check("nas", "1d"));
+    let mut stream = endpoint.open(&format!("POST /hooks/nas/{SECRET}/1"), &["Content-Length: 1000"]).unwrap();
+    stream.write_all(b"disk full\nand th").unwrap();
+    tend.await_run("nas", "failed");
+    assert_eq!(tend.run("jobs logs nas").trim_end(), "disk full\n[the body did not arrive within 10s]");
+    ping(endpoint, "nas", "/log", "one\ntwo\n");
+    assert_eq!(tend.json("jobs show nas")["last_status"], "failed");
+    assert_eq!(tend.run(&format!("tasks logs {} --tail 1", id(&tend.runs("nas")[1]))).trim_end(), "two");
 }

@@ -81,8 +81,9 @@ fn a_request_is_logged_at_debug_level_without_its_query_headers_or_body() {
     for (request, status, path) in [
         ("POST /hooks/deploy?key=private-query".to_owned(), 202, "/hooks/deploy"),
         ("POST /hooks/deploy/private-path".to_owned(), 401, "/hooks/deploy/…"),
-        (format!("POST /hooks/{SECRET}"), 404, "\"/hooks/[secret]\""),
-        (format!("POST /api/v1/{}", token.trim()), 401, "\"/api/v1/[secret]\""),
+        (format!("POST /hooks/{SECRET}"), 404, "/hooks/…"),
+        ("POST /deploy/private-path".to_owned(), 401, "unknown"),
+        (format!("POST /api/v1/jobs/{}/run", token.trim()), 401, "\"/api/v1/jobs/[secret]/run\""),
     ] {
         assert_eq!(endpoint.ask(&request, &[&bearer, "X-Note: private-header"], "private-body").unwrap().0, status);
         await_line(&tend, &format!("DEBUG request finished [method=POST path={path} status={status} duration_ms="));

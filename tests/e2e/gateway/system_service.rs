@@ -55,13 +55,17 @@ fn a_user_with_nothing_of_their_own_reaches_the_system_service() {
     check(unnamed(&tend, "status --config config.toml"), 3, &["home/.local/state/tend"]);
     check(unnamed(&tend, "config check --state-dir other"), 0, &["no config at"]);
     assert!(!tend.path("home").exists());
+    fs::remove_file(tend.path(CONFIG)).unwrap();
+    check(unnamed(&tend, "next '0 7 * * *'"), 0, &["UTC"]);
 }
 
 #[test]
 fn init_and_serve_set_up_a_gateway_of_the_users_own_which_then_comes_first() {
     let tend = installed();
     check(unnamed(&tend, "init --no-test"), 0, &["Wrote", "home/.config/tend/config.toml"]);
-    check(unnamed(&tend, "config check"), 0, &["home/.config/tend/config.toml is valid"]);
+    for line in ["config check".to_owned(), format!("config check --state-dir {STATE}")] {
+        check(unnamed(&tend, &line), 0, &["home/.config/tend/config.toml is valid"]);
+    }
 
     for (line, jobs) in [("serve".to_owned(), "No jobs yet"), (format!("serve --config {CONFIG}"), "packaged")] {
         let mut tend = installed();
@@ -90,6 +94,8 @@ fn a_user_who_may_not_reach_the_service_is_told_what_to_type() {
     check(without_rights("next '0 7 * * *'"), 0, &["UTC"]);
     check(without_rights("plan"), 1, &["`sudo tend plan`"]);
     check(without_rights(&format!("plan {}", tend.path("config.toml").display())), 0, &[]);
+    tend.write("crontab", "0 7 * * * /bin/report");
+    check(without_rights(&format!("import crontab {} --dry-run", tend.path("crontab").display())), 0, &["1 added"]);
     check(without_rights("config schema"), 0, &["\"include\""]);
     fs::set_permissions(tend.path(STATE), Permissions::from_mode(0o700)).unwrap();
 }

@@ -45,8 +45,16 @@ fn each_script_of_a_folder_becomes_a_job_at_the_time_that_the_system_crontab_giv
     assert_eq!(each(&report, "fate"), ["added", "refused", "refused"]);
     assert_has(&report[0]["notes"].to_string(), &["Tend's choice: 25 6 * * *"]);
 
-    tend.write("etc/crontab", "# 0 1 * * * root run-parts /etc/cron.daily\n5 4 * * * root run-parts /etc/cron.daily\n");
+    assert_eq!(report[0]["job"]["output"], "all");
+
+    let lines =
+        "# 0 1 * * * root run-parts /etc/cron.daily\nCRON_TZ=Asia/Tokyo\nA=1\n5 4 * * * root run-parts /etc/cron.daily";
+    tend.write("etc/crontab", lines);
     let job = &import(&tend, "etc/cron.daily")[0]["job"];
-    assert_eq!((text(&job["cron"]), text(&job["lock"])), ("5 4 * * *", "cron.daily"));
+    assert_eq!(
+        json!([job["cron"], job["lock"], job["timezone"], job["env"]]),
+        json!(["5 4 * * *", "cron.daily", "Asia/Tokyo", {"A": "1"}])
+    );
+    assert_has(&tend.run("import crontab etc/crontab"), &["if you import that folder too"]);
     assert_eq!(tend.run("jobs run rotate --wait").trim_end(), "rotated in /");
 }

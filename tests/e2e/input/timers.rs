@@ -95,3 +95,14 @@ fn a_condition_skips_the_run_and_an_assertion_fails_it() {
         assert_eq!(run["status"], expected, "{file} {content}: {run}");
     }
 }
+
+#[test]
+fn a_timer_that_gains_a_time_adds_no_job_beside_one_that_is_in_use() {
+    let tend = Tend::serving("");
+    import(&tend, "z", "ExecStart=true");
+    tend.run("jobs enable --imported");
+    tend.write("units/z.timer", "[Timer]\nOnCalendar=*-06-01 09:30\nOnCalendar=daily");
+    assert_has(&tend.run("import systemd units"), &["0 added", "remove all its jobs"]);
+    tend.run("jobs remove z");
+    assert_has(&tend.run("import systemd units"), &["2 added"]);
+}

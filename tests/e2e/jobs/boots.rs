@@ -60,6 +60,19 @@ fn a_crash_around_its_admission_neither_drops_nor_repeats_it() {
 }
 
 #[test]
+fn a_run_that_the_last_boot_cut_short_gives_way_to_that_of_the_new_boot() {
+    let mut tend = Tend::new(&format!("[jobs.up]\nat = 'boot'\nidempotent = true\nrun = 'echo >> ran; {UNTIL_GO}'"));
+    tend.start_with(&[("TEND_TEST_BOOT", "first 5s")]);
+    until(|| tend.lines("ran").len() == 1);
+    tend.kill();
+    tend.write("go", "");
+    start_in(&mut tend, "second 5s");
+    assert_eq!(run_outcomes(&tend.runs("up")), ["cancelled missed", "succeeded"]);
+    assert_eq!(tend.lines("ran").len(), 2);
+    assert_has(&tend.run(&format!("why {}", id(&tend.runs("up")[0]))), &["booted again"]);
+}
+
+#[test]
 fn it_waits_out_a_pause_and_runs_once_however_many_boots_that_lasts() {
     let mut tend = Tend::new("");
     start_in(&mut tend, "first 30d");

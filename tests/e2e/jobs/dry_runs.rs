@@ -91,8 +91,11 @@ fn later_reads_see_what_it_has_written_even_after_a_crash() {
         ("read", json!({"path": "."})),
         ("read", json!({"path": "notes"})),
         ("write", json!({"path": "../outside", "content": "x"})),
+        ("write", json!({"path": "notes", "content": "x"})),
+        ("write", json!({"path": "notes/a.txt/b", "content": "x"})),
+        ("schedule", json!({"action": "add", "name": "brief", "every": "1d", "say": "Hi."})),
     ];
-    let mut tend = Tend::new(&format!("{}{AGENT}{}", model.config(), brief(&calls)));
+    let mut tend = Tend::new(&format!("{}{AGENT}{}tools = ['*', 'schedule']", model.config(), brief(&calls)));
     tend.start_with(&[("TEND_TEST_CRASH", "after tool 2")]);
     let _request = tend.open("POST /api/v1/jobs/brief/run", &tend.read("state/control.token"), r#"{"dry_run": true}"#);
     tend.crash();
@@ -100,7 +103,9 @@ fn later_reads_see_what_it_has_written_even_after_a_crash() {
     let run = tend.await_run("brief", "succeeded");
     let results: Vec<String> = serde_json::from_str(text(&run["output"])).unwrap();
     assert_eq!(results[3..6], ["one three", "notes/", "a.txt"]);
-    assert_has(&results[6], &["outside the workspace"]);
+    for (result, cause) in results[6..].iter().zip(["outside the workspace", "directory", "directory", "exists"]) {
+        assert_has(result, &[cause]);
+    }
     assert_eq!(held_tools(&run), ["write", "exec", "edit"]);
     assert!(!tend.path("work/notes").exists() && !tend.path("work/made").exists() && tend.items("outbox").is_empty());
 }

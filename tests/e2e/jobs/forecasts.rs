@@ -161,3 +161,16 @@ fn the_timeline_fits_the_terminal_and_a_long_list_is_cut() {
     assert_has(&tend.run("plan"), &["|Sat 2", "and 15 more; see --all"]);
     assert!(!tend.run("plan --all").contains("more; see --all"));
 }
+
+#[test]
+fn a_draft_can_stand_in_for_one_included_file_and_a_long_value_shows_where_it_differs() {
+    let forget = |days| format!("[jobs.prune]\nevery = '1d'\nrun = '{} --keep-daily {days}'", "restic ".repeat(20));
+    let mut tend = Tend::new("include = ['jobs.d/*.toml']\n[jobs.main]\nevery = '1d'\nsay = 'Hi.'");
+    tend.write("jobs.d/prune.toml", forget(30));
+    tend.start();
+    tend.write("next.toml", forget(3));
+    let text = unwrapped(&tend.run("plan next.toml --as jobs.d/prune.toml"));
+    assert_has(&text, &["has 2 jobs", "--keep-daily 30\" → …", "--keep-daily 3\""]);
+    assert_has(&tend.fails("plan next.toml --as jobs.d/new.toml", 78), &["declared twice"]);
+    assert_has(&tend.fails("plan next.toml --as jobs/prune.toml", 78), &["no pattern in `include`"]);
+}

@@ -107,3 +107,32 @@ fn a_restart_leaves_the_lock_with_the_command_that_it_carries_over() {
     tend.write("go", "");
     tend.await_run("waiter", "succeeded");
 }
+
+#[test]
+fn max_late_gives_up_the_wait_while_the_lock_is_still_held() {
+    let waiter = "[jobs.waiter]\ncron = '0 1 * * *'\nlock = 'disk'\nmax_late = '1h'\nrun = 'true'";
+    let tend = Tend::serving_at(NEW_YEAR, &format!("{HOLDER}{waiter}"));
+    tend.run("jobs run holder");
+    assert_has(&tend.try_run("jobs run holder").stderr, &["this one waits for the lock \"disk\""]);
+    tend.jump_to("2027-01-01T01:00:00Z");
+    tend.await_run("waiter", "queued");
+    tend.jump_to("2027-01-01T02:00:01Z");
+    assert_eq!(tend.await_run("waiter", "skipped")["reason"], "missed");
+    assert_has(&only(tend.notices_with("past `max_late`")), &["waiter"]);
+}
+
+#[test]
+fn an_event_that_finds_its_half_of_the_pool_full_does_not_hold_up_a_run_that_is_on_time() {
+    let jobs = format!(
+        "[gateway]\nmax_runs = 2\n[jobs.first]\nmanual = true\nsay = 'Go.'\n\
+         [jobs.hog]\nafter = 'first'\nrun = '{UNTIL_GO}'\n\
+         [jobs.next]\nafter = 'first'\nlock = 'disk'\nrun = 'echo next >> order'\n\
+         [jobs.urgent]\nmanual = true\nlock = 'disk'\nrun = 'echo urgent >> order'"
+    );
+    let tend = Tend::serving(&jobs);
+    tend.run("jobs run first --wait");
+    tend.await_run("hog", "running");
+    tend.await_run("next", "queued");
+    tend.run("jobs run urgent --wait");
+    assert_eq!(tend.lines("order"), ["next", "urgent"]);
+}

@@ -24,7 +24,7 @@ fn the_config_has_no_warning_and_its_week_can_be_planned() {
 }
 
 #[test]
-fn a_slow_backup_is_reported_and_the_prune_waits_for_it() {
+fn the_prune_waits_for_a_slow_backup() {
     let restic = format!("echo $1 $RESTIC_PASSWORD >> calls; {UNTIL_GO}");
     let GuideServer { tend, .. } = start(SATURDAY, &[("restic", &restic)]);
     tend.jump_to("2027-05-02T00:00:00Z");
@@ -70,7 +70,7 @@ fn the_silence_of_the_outside_job_is_reported_and_so_is_its_return() {
 
 #[test]
 fn a_holiday_is_skipped_and_a_missing_list_is_a_failure() {
-    let GuideServer { tend, .. } = start("2027-05-04T20:00:00Z", &[]);
+    let GuideServer { tend, phone: _phone, .. } = start("2027-05-04T20:00:00Z", &[]);
     let run_day = |day: usize| {
         tend.jump_to(&format!("2027-05-{day:02}T05:00:00Z"));
         until(|| tend.runs("invoices").len() == day - 4);

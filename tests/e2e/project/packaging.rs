@@ -23,6 +23,11 @@ fn every_config_in_the_docs_is_valid() {
     assert!(!examples.is_empty());
     for example in examples {
         let tend = Tend::new(example.split("```").next().unwrap());
+        for file in example.split("file = \"").skip(1).filter_map(|rest| rest.split('"').next()) {
+            if !file.contains('/') {
+                tend.write(file, SECRET);
+            }
+        }
         let named = example.split("env = \"").skip(1).filter_map(|rest| rest.split('"').next());
         let value =
             |name: &str| if name.contains("DATABASE") { "postgres://example.org" } else { "https://example.org" };

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
-
 use crate::{
     calendar::{Timestamp, Zone},
     domain::{
@@ -23,6 +21,8 @@ use crate::{
 
 const NAMES_SHOWN: usize = 5;
 const VALUE_CHARS: usize = 60;
+/// How much of what two long values have in common is shown before their first difference.
+const CONTEXT_CHARS: usize = 25;
 
 pub fn local_time(at: Timestamp, zone: &Zone) -> String {
     zone.wall_clock(at).format("%a %Y-%m-%d %H:%M").to_string()
@@ -34,11 +34,12 @@ pub fn from_past_runs(count: i64) -> String {
 
 /// Returns a line for each change. Jobs that change in the same way share a line, unless `shows_all` is set.
 pub fn changes(forecast: &Forecast, changes: &Changes, shows_all: bool) -> Vec<String> {
-    let mut lines: Vec<_> = changes.settings.iter().map(|change| format!("~ {}", key_change(change))).collect();
+    let mut lines: Vec<_> =
+        changes.settings.iter().map(|change| format!("~ {}", key_change(change, shows_all))).collect();
     lines.extend(changes.removed.iter().map(|name| format!("- job {name}")));
     let mut alike = BTreeMap::<_, Vec<_>>::new();
     for job in &changes.changed {
-        let keys = job.keys.iter().map(key_change).collect::<Vec<_>>().join("; ");
+        let keys = job.keys.iter().map(|change| key_change(change, shows_all)).collect::<Vec<_>>().join("; ");
         alike.entry((shows_all.then_some(&job.name), keys)).or_default().push(job.name.clone());
     }
     lines.extend(alike.iter().map(|((_, keys), names)| {
@@ -49,13 +50,21 @@ pub fn changes(forecast: &Forecast, changes: &Changes, shows_all: bool) -> Vec<S
     lines
 }
 
-fn key_change(KeyChange { key, old, new, inherited }: &KeyChange) -> String {
-    let show = |value: &Option<Value>| match value {
+/// Describes a change. Unless `is_whole` is set, long values are cut to the part where they begin to differ.
+fn key_change(KeyChange { key, old, new, inherited }: &KeyChange, is_whole: bool) -> String {
+    let [old, new] = [old, new].map(|value| match value {
         None => "unset".to_owned(),
         Some(value) if value == REDACTION_MARK => REDACTION_MARK.to_owned(),
-        Some(value) => start_of(&value.to_string(), VALUE_CHARS),
+        Some(value) => value.to_string(),
+    });
+    let shared = old.chars().zip(new.chars()).take_while(|(old, new)| old == new).count();
+    let is_short = [&old, &new].iter().all(|text| text.chars().count() <= VALUE_CHARS);
+    let show = |text: &str| match shared {
+        _ if is_whole || is_short => text.to_owned(),
+        ..=CONTEXT_CHARS => start_of(text, VALUE_CHARS),
+        _ => format!("…{}", start_of(&text.chars().skip(shared - CONTEXT_CHARS).collect::<String>(), VALUE_CHARS)),
     };
-    format!("{key} {} → {}{}", show(old), show(new), if *inherited { " (inherited)" } else { "" })
+    format!("{key} {} → {}{}", show(&old), show(&new), if *inherited { " (inherited)" } else { "" })
 }
 
 /// Returns a sentence for each thing about the job that needs attention. A pause is left to one note for all jobs.

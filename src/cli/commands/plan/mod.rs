@@ -30,6 +30,9 @@ const MAX_WIDTH: usize = 400;
 pub struct Rehearse {
     /// The config to try [default: the one in use]
     pub file: Option<PathBuf>,
+    /// Try FILE in the place of this included file, which need not exist yet
+    #[arg(long = "as", value_name = "INCLUDED", requires = "file")]
+    pub in_place_of: Option<PathBuf>,
     /// How far to look ahead, at most 366d
     #[arg(long = "for", value_name = "DURATION", default_value = "7d")]
     length: TimeDelta,
@@ -50,7 +53,7 @@ impl Rehearse {
         let answer = fetch_baseline(context).await;
         let baseline = answer.as_ref().ok();
         let host_zone = baseline.and_then(|baseline| baseline.host_zone.clone());
-        let config = Config::load_draft(&file, &context.paths, host_zone)?;
+        let config = Config::load_draft(&file, self.in_place_of.as_deref(), &context.paths, host_zone)?;
         let (zone, now) = (&config.catalog.zone, baseline.map_or_else(clock::now, |baseline| baseline.now));
         let span = Span::new(now, self.from.map(|from| from.resolve(now, zone)), self.length)?;
         context.screen.warnings(&config.warnings);

@@ -37,7 +37,7 @@ use crate::{
             slot::SlotDecision,
             trigger::{
                 admission::{self, BacklogDecision},
-                after::UpstreamEnd,
+                after::join::{self, Upstream},
             },
         },
         run::{Origin, Rank, end::Reason, plan::Pool},
@@ -84,6 +84,8 @@ struct Run {
 enum Timer {
     End,
     Wake,
+    /// The run passes its `max_late`.
+    Expiry,
 }
 
 #[derive(Default)]
@@ -99,8 +101,9 @@ struct JobState {
     next_slot: usize,
     /// Each job that follows this one, with this job's place among that job's upstreams.
     followers: Vec<(usize, usize)>,
-    /// For each upstream, whether it has ended anew in the way that this job waits for.
-    upstreams_ended: Vec<bool>,
+    /// What the job knows about each job that it follows, and the indexes of those jobs.
+    upstreams: Vec<Upstream>,
+    upstream_jobs: Vec<Option<usize>>,
 }
 
 pub(super) struct Rehearsal<'a> {
@@ -232,7 +235,10 @@ impl<'a> Rehearsal<'a> {
             match (timer, self.find(run)) {
                 (Timer::End, Some(Run { ending, .. })) => self.end(run, ending),
                 (Timer::Wake, Some(_)) => self.offer(run),
-                (_, None) => {}
+                (Timer::Expiry, Some(Run { state: State::Blocked | State::Ready, .. })) => {
+                    self.skip(run, Reason::Missed)
+                }
+                _ => {}
             }
         }
     }
@@ -302,16 +308,16 @@ impl<'a> Rehearsal<'a> {
         let run_end = ending.to_run_end();
         for index in 0..self.states[job].followers.len() {
             let (follower, place) = self.states[job].followers[index];
-            let JobState { upstreams_ended, open, .. } = &mut self.states[follower];
-            match self.jobs[follower].after_on.judge(&run_end, true) {
-                UpstreamEnd::Counts => upstreams_ended[place] = true,
-                UpstreamEnd::Revokes => upstreams_ended[place] = false,
-                UpstreamEnd::Ignored => {}
+            for other in 0..self.states[follower].upstreams.len() {
+                let is_busy =
+                    self.states[follower].upstream_jobs[other].is_some_and(|job| !self.states[job].open.is_empty());
+                self.states[follower].upstreams[other].is_busy = is_busy;
             }
-            if upstreams_ended.contains(&false) {
+            let JobState { upstreams, open, .. } = &mut self.states[follower];
+            if !join::record_end(upstreams, place, self.jobs[follower].after_on.judge(&run_end, true)) {
                 continue;
             }
-            upstreams_ended.fill(false);
+            upstreams.fill(Upstream::default());
             if admission::decide_backlog(Origin::After, open.len() as i64) == BacklogDecision::Skip {
                 self.tallies[follower].record_skips(self.grid, Reason::BacklogFull, 1, self.now);
             } else {
@@ -348,8 +354,10 @@ fn connect(
         }
         let upstreams = job.job.definition.spec.upstreams();
         let ended = baseline.and_then(|baseline| baseline.ended_upstreams.get(job.name()));
-        states[index].upstreams_ended =
-            upstreams.iter().map(|name| ended.is_some_and(|ended| ended.contains(name))).collect();
+        let has_ended = |name| ended.is_some_and(|ended| ended.contains(name));
+        states[index].upstreams =
+            upstreams.iter().map(|name| Upstream { has_counted_end: has_ended(name), ..Upstream::default() }).collect();
+        states[index].upstream_jobs = upstreams.iter().map(|name| indexes.get(name.as_str()).copied()).collect();
         for (place, name) in upstreams.iter().enumerate().filter(|_| job.job.is_active()) {
             if let Some(&upstream) = indexes.get(name.as_str()) {
                 states[upstream].followers.push((index, place));

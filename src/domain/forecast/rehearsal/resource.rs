@@ -8,7 +8,7 @@ use std::{
 use super::{RunRef, tally::WaitCause};
 use crate::{
     calendar::Timestamp,
-    domain::run::{Rank, plan::Pool},
+    domain::run::{Rank, plan::Pool, queue::order::LockPlace},
 };
 
 /// This many ended runs are remembered for each resource, to name the jobs behind a wait.
@@ -72,12 +72,12 @@ impl PoolQueue {
     }
 }
 
-/// A job's lock, or the lane of a session. One run holds it at a time, and it then goes to the run that was due first.
+/// A job's lock, or the lane of a session. One run holds it at a time, and it then goes to the first in line.
 pub struct Lock {
     pub cause: WaitCause,
     pub name: String,
     pub holders: Holders,
-    pub waiting: BTreeSet<(Timestamp, RunRef)>,
+    pub waiting: BTreeSet<(LockPlace, RunRef)>,
 }
 
 impl Lock {

@@ -13,7 +13,10 @@ use crate::{
             Origin, Rank,
             end::Reason,
             plan::{Turn, Work},
-            queue::pools::PoolUsage,
+            queue::{
+                order::{self, LockPlace},
+                pools::PoolUsage,
+            },
         },
     },
 };
@@ -21,6 +24,12 @@ use crate::{
 /// A shorter wait is not reported, because it is within the error of the predicted durations.
 const MIN_WAIT: TimeDelta = TimeDelta::seconds(1);
 const MILLISECOND: TimeDelta = TimeDelta::from_millis(1);
+
+impl Run {
+    fn lock_place(&self) -> LockPlace {
+        LockPlace::of(false, self.origin, self.due_at)
+    }
+}
 
 impl Rehearsal<'_> {
     /// Returns the run, unless it has ended.
@@ -56,26 +65,27 @@ impl Rehearsal<'_> {
         }
         let run = RunRef { seq: run.seq, index };
         self.states[job].open.push_back(run);
+        if let Some(max_late) = self.jobs[job].policy.max_late.filter(|_| origin == Origin::Schedule) {
+            self.timers.push(Reverse(((due_at + max_late + MILLISECOND).max(self.now), Timer::Expiry, run)));
+        }
         run
     }
 
     /// Puts a blocked run in the queue of its pool, unless something else still keeps it from starting.
     pub(super) fn offer(&mut self, run: RunRef) {
         let is_due = |found: &Run| found.state == State::Blocked && found.not_before <= self.now;
-        let Some(Run { job, origin, rank, due_at, waits_for_earlier_runs, .. }) = self.find(run).filter(is_due) else {
-            return;
-        };
+        let Some(found @ Run { job, origin, rank, .. }) = self.find(run).filter(is_due) else { return };
         if let Some(until) = self.paused_until(self.jobs[job].plan.agent().is_some())
             && !origin.is_attended()
         {
             return self.delay(run, until, Some(WaitCause::Pause));
         }
         let (index, state) = (run.index as usize, &self.states[job]);
-        if waits_for_earlier_runs && state.open.front() != Some(&run) {
+        if found.waits_for_earlier_runs && self.has_run_ahead(&found) {
             return self.set_wait(index, Some(WaitCause::EarlierRun));
         }
         for &lock in &state.locks {
-            self.locks[lock].waiting.insert((due_at, run));
+            self.locks[lock].waiting.insert((found.lock_place(), run));
         }
         let blocker = self.blocking_lock(run, job);
         if blocker.is_none() {
@@ -83,6 +93,14 @@ impl Rehearsal<'_> {
             self.pools[state.pool].ready.push(Reverse((rank as u8, run)));
         }
         self.set_wait(index, blocker.or(Some(WaitCause::Pool)));
+    }
+
+    /// Returns whether another run of the job has begun, or is ahead of `run` in the job's line.
+    fn has_run_ahead(&self, run: &Run) -> bool {
+        let open = self.states[run.job].open.iter().map(|other| &self.runs[other.index as usize]);
+        open.filter(|other| other.waits_for_earlier_runs || other.origin == Origin::Manual).any(|other| {
+            other.state == State::Running || other.seq < run.seq && !order::may_pass(run.origin, other.origin)
+        })
     }
 
     /// Sets a run aside until `until`. Meanwhile it does not wait for its locks.
@@ -99,9 +117,11 @@ impl Rehearsal<'_> {
         while let Some(&Reverse((_, run))) = self.pools[pool].ready.peek() {
             let queue = &self.pools[pool];
             let Some(vacancy) = PoolUsage::new(queue.pool, self.pool_size, &queue.ranks).vacancy() else { return };
-            let found = self.find(run);
+            let found = self.find(run).filter(|found| found.state == State::Ready);
             if found.is_some_and(|found| found.rank > vacancy.lowest_rank) {
-                return;
+                let Some(urgent) = self.holding_up_a_lock(pool, vacancy.lowest_rank) else { return };
+                self.start(urgent);
+                continue;
             }
             self.pools[pool].ready.pop();
             let Some(Run { job, .. }) = found else { continue };
@@ -115,6 +135,17 @@ impl Rehearsal<'_> {
                 self.start(run);
             }
         }
+    }
+
+    /// Returns a ready run of the pool that is first in line for a lock for which a run of `rank` or better waits.
+    fn holding_up_a_lock(&self, pool: usize, rank: Rank) -> Option<RunRef> {
+        self.locks.iter().filter(|lock| lock.cause == WaitCause::Lock).find_map(|lock| {
+            let first = lock.next_holder()?;
+            let Run { job, state, .. } = self.find(first)?;
+            let is_wanted = || lock.waiting.iter().any(|(_, run)| self.runs[run.index as usize].rank <= rank);
+            let can_start = state == State::Ready && self.blocking_lock(first, job).is_none();
+            (self.states[job].pool == pool && can_start && is_wanted()).then_some(first)
+        })
     }
 
     /// Makes the checks that the runner makes when a run begins, in the runner's order, and then lets the run work.
@@ -169,13 +200,13 @@ impl Rehearsal<'_> {
         self.set_wait(run.index as usize, None);
         let stored = &mut self.runs[run.index as usize];
         (stored.state, stored.ending) = (State::Running, ending);
-        let Run { job, rank, due_at, .. } = *stored;
+        let (place, Run { job, rank, .. }) = (stored.lock_place(), *stored);
         let state = &mut self.states[job];
         state.running += 1;
         self.pools[state.pool].ranks.push(rank);
         self.pools[state.pool].holders.current.push((run, job, since));
         for &lock in &state.locks {
-            self.locks[lock].waiting.remove(&(due_at, run));
+            self.locks[lock].waiting.remove(&(place, run));
             self.locks[lock].holders.current.push((run, job, since));
         }
         let ends_at = (since + duration).max(self.now);
@@ -194,7 +225,7 @@ impl Rehearsal<'_> {
         self.end(run, Ending::Replaced);
     }
 
-    fn skip(&mut self, run: RunRef, reason: Reason) {
+    pub(super) fn skip(&mut self, run: RunRef, reason: Reason) {
         let Run { job, due_at, .. } = self.runs[run.index as usize];
         self.tallies[job].record_skips(self.grid, reason, 1, due_at);
         self.end(run, Ending::Declined);
@@ -210,14 +241,17 @@ impl Rehearsal<'_> {
         if let Some(position) = state.open.iter().position(|&open| open == run) {
             state.open.remove(position);
         }
-        let (next_in_line, queue) = (state.open.front().copied(), &mut self.pools[state.pool]);
+        // A backfill lets the job's other runs pass, so the first of those may be next too.
+        let past_backfills = state.open.iter().find(|run| self.runs[run.index as usize].origin != Origin::Backfill);
+        let next_in_line = [past_backfills.copied(), state.open.front().copied()];
+        let queue = &mut self.pools[state.pool];
         if let Some(position) = queue.holders.release(run, self.now) {
             queue.ranks.swap_remove(position);
             state.running -= 1;
             std::mem::take(&mut queue.overlapping).into_iter().for_each(|waiting| self.offer(waiting));
         }
         // The job's next run joins the runs that wait for the lock before the lock is passed on.
-        next_in_line.into_iter().for_each(|next| self.offer(next));
+        next_in_line.into_iter().flatten().for_each(|next| self.offer(next));
         self.leave_locks(run);
         self.free_indexes.push(run.index);
         self.trigger_followers(job, ending);
@@ -225,9 +259,9 @@ impl Rehearsal<'_> {
 
     /// Stops a run from holding or waiting for its locks, and offers each to the run whose turn it is.
     fn leave_locks(&mut self, run: RunRef) {
-        let Run { job, due_at, .. } = self.runs[run.index as usize];
+        let leaving @ Run { job, .. } = self.runs[run.index as usize];
         for &lock in &self.states[job].locks {
-            self.locks[lock].waiting.remove(&(due_at, run));
+            self.locks[lock].waiting.remove(&(leaving.lock_place(), run));
             self.locks[lock].holders.release(run, self.now);
         }
         for place in 0..self.states[job].locks.len() {

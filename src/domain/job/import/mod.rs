@@ -26,6 +26,8 @@ pub const MAX_IMPORT_BYTES: usize = 1024 * 1024;
 pub struct Candidate {
     /// Identifies the candidate. The key is the same each time that the source is read.
     pub key: String,
+    /// The start of the keys of all the jobs that one entry of the source becomes, if it can become several.
+    pub group: Option<String>,
     /// The job's name in the source.
     pub source: String,
     /// Where the job is in the source, such as "line 12".
@@ -125,6 +127,14 @@ pub enum ImportWrite {
 impl Candidate {
     pub fn bytes(&self) -> usize {
         serde_json::json!(self).to_string().len()
+    }
+
+    /// Returns the refusal of a new candidate whose group has `job` in use. That job cannot be updated, so the new one
+    /// might repeat its times.
+    pub fn refused_beside(&self, job: &str) -> Self {
+        let cause =
+            format!("it has gained a job since {job:?} came into use; remove all its jobs, and import it again");
+        Self { refusal: Some(cause), notes: Vec::new(), ..self.clone() }
     }
 
     /// Returns the candidate, or a refusal in its place if it is too large.

@@ -4,5 +4,6 @@
 #[cfg(test)]
 pub mod eligibility;
 pub mod monitor;
+pub mod order;
 pub mod pools;
 pub mod wake_rate;

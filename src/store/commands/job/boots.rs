@@ -69,12 +69,12 @@ fn record_boot(tx: &Tx, mut known: KnownBoots, start: &GatewayStart) -> Result<(
     Setting::HostBoots.set(tx, &known).map(drop)
 }
 
-/// Queues the job's run on `gateway`. It takes the place of a run for an earlier boot that never started.
+/// Queues the job's run on `gateway`. It takes the place of a run for an earlier boot that has not ended.
 fn admit(tx: &Tx, job: &JobDefinition, gateway: &str, config: &Config) -> Result<()> {
     let name = &job.name;
-    let unstarted = "SELECT id FROM runs WHERE job = $1 AND ended_at IS NULL AND origin = 'boot' AND attempt = 0
-                       AND (pin = $2 OR NOT $3)";
-    for earlier in tx.column(unstarted, &[name, &gateway, &tx.driver.is_shared()])? {
+    let unfinished =
+        "SELECT id FROM runs WHERE job = $1 AND ended_at IS NULL AND origin = 'boot' AND (pin = $2 OR NOT $3)";
+    for earlier in tx.column(unfinished, &[name, &gateway, &tx.driver.is_shared()])? {
         cascade::displace_run(tx, &earlier, Reason::Missed)?;
     }
     let plan = Plan { gateway: Some(gateway.to_owned()), ..config.catalog.plan(job) };

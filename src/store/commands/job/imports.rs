@@ -18,7 +18,10 @@ use crate::{
     },
     store::{
         Result, Store, cascade,
-        db::{tx::Tx, value::Json},
+        db::{
+            tx::{Row, Tx},
+            value::Json,
+        },
         tables::{heartbeats, jobs},
     },
 };
@@ -77,7 +80,10 @@ fn import_candidate(
     assigned_names: &mut HashSet<String>,
     is_dry_run: bool,
 ) -> Result<CandidateReport> {
-    let (report, write) = candidate.adapt(load_import_context(tx, candidate, assigned_names)?, catalog, tx.now);
+    let context = load_import_context(tx, candidate, assigned_names)?;
+    let in_use = if context.earlier.is_none() { job_in_use_of_group(tx, candidate)? } else { None };
+    let refused = in_use.map(|job| candidate.refused_beside(&job));
+    let (report, write) = refused.as_ref().unwrap_or(candidate).adapt(context, catalog, tx.now);
     assigned_names.extend(report.job.as_ref().map(|job| job.name.clone()));
     match write.filter(|_| !is_dry_run) {
         None => {}
@@ -102,13 +108,7 @@ fn import_candidate(
 /// heartbeat scratch.
 fn load_import_context(tx: &Tx, candidate: &Candidate, assigned_names: &HashSet<String>) -> Result<ImportContext> {
     let earlier = "SELECT * FROM jobs WHERE imported_from = $1 AND removed_at IS NULL";
-    let earlier = tx.first(earlier, &[&candidate.key], |row| {
-        let (job, imported_spec) = (jobs::read(row)?, row.json::<JobSpec>("imported_spec")?);
-        let is_waiting = matches!(job.disabled, Some(DisabledReason::Imported | DisabledReason::Operator))
-            && job.definition.source == JobSource::Cli;
-        let is_untouched = is_waiting && job.definition.spec == imported_spec;
-        Ok(EarlierImport { job, imported_spec, is_untouched })
-    })?;
+    let earlier = tx.first(earlier, &[&candidate.key], read_earlier_import)?;
     let mut found = ImportContext {
         earlier,
         scratch: heartbeats::scratch(tx, &candidate.agent())?.text,
@@ -122,4 +122,20 @@ fn load_import_context(tx: &Tx, candidate: &Candidate, assigned_names: &HashSet<
         found.conflicting_name.get_or_insert(name);
     }
     Ok(found)
+}
+
+/// Returns the name of a job from the candidate's group that has been enabled or edited since its import.
+fn job_in_use_of_group(tx: &Tx, candidate: &Candidate) -> Result<Option<String>> {
+    let Some(group) = &candidate.group else { return Ok(None) };
+    let members = "SELECT * FROM jobs WHERE imported_from > $1 AND imported_from < $2 AND removed_at IS NULL";
+    let members = tx.all(members, &[group, &format!("{group}~")], read_earlier_import)?;
+    Ok(members.into_iter().find(|member| !member.is_untouched).map(|member| member.job.definition.name))
+}
+
+fn read_earlier_import(row: &Row) -> Result<EarlierImport> {
+    let (job, imported_spec) = (jobs::read(row)?, row.json::<JobSpec>("imported_spec")?);
+    let is_waiting = matches!(job.disabled, Some(DisabledReason::Imported | DisabledReason::Operator))
+        && job.definition.source == JobSource::Cli;
+    let is_untouched = is_waiting && job.definition.spec == imported_spec;
+    Ok(EarlierImport { job, imported_spec, is_untouched })
 }

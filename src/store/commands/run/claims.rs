@@ -7,6 +7,7 @@ use crate::{
     domain::{
         base::{id::RunId, session_key::SessionKey},
         gateway::pause::Pause,
+        job::occurrence,
         message::notice::FaultKey,
         run::{
             Origin, Rank, Status,
@@ -91,9 +92,13 @@ impl Store {
                      SELECT min(not_before) AS at FROM runs WHERE status = 'queued' AND not_before > 0 AND not_before > $1
                      UNION ALL SELECT min(yields_until) FROM runs
                                WHERE status = 'queued' AND yields_until > 0 AND yields_until > $1
+                     UNION ALL SELECT min(start_by) + 1 FROM runs WHERE status = 'queued' AND start_by > 0
                      UNION ALL SELECT min(not_before) FROM runs WHERE status = 'waiting') AS times",
                 &[&tx.now],
             )?;
+            if next_at.is_some_and(|at| at <= tx.now) {
+                skip_late_runs(tx)?;
+            }
             let next_at = next_checks.into_iter().chain(next_at).min();
             Ok(Claims { runs, next_at, cancelled: runs::cancel_requests(tx)?, monitors })
         })
@@ -102,7 +107,8 @@ impl Store {
 }
 
 /// Returns the first `count` runs that could start if the pool had room, in the order in which they would start. The
-/// rule is stated in `domain::run::queue::eligibility`, so change the two together.
+/// rule is stated in `domain::run::queue::eligibility`, so change the two together. The first condition on `rank` only
+/// keeps the scan short when no run waits for a lock.
 pub fn candidates(
     tx: &Tx,
     pool: Pool,
@@ -116,7 +122,10 @@ pub fn candidates(
         [false, true].map(|is_turn| pause.as_ref().is_some_and(|pause| pause.applies_to(is_turn)));
     tx.all(
         "SELECT id, origin, job, session, rank, created_at FROM runs AS run
-         WHERE status = 'queued' AND pool = $1 AND rank <= $2 AND not_before + 0 <= $3
+         WHERE status = 'queued' AND pool = $1 AND not_before + 0 <= $3
+           AND rank <= coalesce((SELECT 3 FROM runs WHERE status = 'queued' AND lock_name IS NOT NULL AND rank <= $2 LIMIT 1), $2)
+           AND (rank + 0 <= $2 OR lock_name IN
+                    (SELECT lock_name FROM runs WHERE status = 'queued' AND lock_name IS NOT NULL AND rank <= $2))
            AND (attended OR NOT ($4 OR $5 AND agent IS NOT NULL)) AND NOT ($11 AND agent IS NOT NULL)
            AND ($7 IS NULL OR coalesce(coalesce((SELECT gateway FROM pins WHERE pins.agent = home), pin) = $7, NOT $8))
            AND ($9 OR origin = 'wake' OR NOT EXISTS
@@ -179,6 +188,20 @@ fn fill_pool(
         }
     }
     Ok(usage)
+}
+
+/// Skips the queued runs that have passed their `max_late`, whatever they were waiting for.
+fn skip_late_runs(tx: &Tx) -> Result<()> {
+    let late = "SELECT id FROM runs WHERE status = 'queued' AND start_by > 0 AND start_by < $1 LIMIT 1";
+    // Each run is looked up afresh, because the end of one may end others.
+    while let Some(id) = tx.scalar::<RunId>(late, &[&tx.now])? {
+        let Some(run) = cascade::load_or_write_off_run(tx, &id)? else { continue };
+        match occurrence::too_late_to_start(&run, tx.now) {
+            Some(run_end) => cascade::end_run(tx, &run, &run_end)?,
+            None => tx.fenced("UPDATE runs SET start_by = NULL WHERE id = $1", &[&id])?,
+        }
+    }
+    Ok(())
 }
 
 /// Notifies the owner of runs that have waited too long for a place in the pool, or that the long wait is over.

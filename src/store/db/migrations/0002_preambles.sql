@@ -58,10 +58,11 @@ CREATE INDEX parts_by_output ON parts (output) WHERE output IS NOT NULL;
 
 -- The jobs that each job follows with `after`.
 CREATE TABLE upstreams (
-    job      TEXT NOT NULL REFERENCES jobs (name) ON DELETE CASCADE,
-    upstream TEXT NOT NULL,
-    run      TEXT, -- the upstream's run that counts towards the next firing of a join; it may have been pruned
-    ended_at INTEGER,
+    job         TEXT NOT NULL REFERENCES jobs (name) ON DELETE CASCADE,
+    upstream    TEXT NOT NULL,
+    run         TEXT, -- the upstream's run that counts towards the next firing of a join; it may have been pruned
+    ended_at    INTEGER,
+    was_awaited BOOLEAN NOT NULL DEFAULT FALSE,
     PRIMARY KEY (job, upstream)
 ) STRICT;
 CREATE INDEX upstreams_by_name ON upstreams (upstream, job);
@@ -69,10 +70,18 @@ INSERT INTO upstreams (job, upstream) SELECT name, follows FROM jobs WHERE follo
 DROP INDEX jobs_by_upstream;
 ALTER TABLE jobs DROP COLUMN follows;
 
+-- The time after which the run's `max_late` forbids its first start.
+ALTER TABLE runs ADD COLUMN start_by INTEGER;
+CREATE INDEX runs_expiring ON runs (status, start_by) WHERE status = 'queued' AND start_by > 0;
+
+-- Whether the failures of its job have put the run off.
+ALTER TABLE runs ADD COLUMN is_backing_off BOOLEAN NOT NULL DEFAULT FALSE;
+
 ALTER TABLE runs ADD COLUMN lock_name TEXT;
 CREATE UNIQUE INDEX one_run_a_lock ON runs (lock_name) WHERE lock_name IS NOT NULL AND status IN ('running', 'waiting');
 CREATE INDEX lock_waiters ON runs (lock_name, status, (attempt = 0), (origin = 'backfill'), (coalesce(due_at, created_at)), seq)
     WHERE lock_name IS NOT NULL AND status = 'queued';
+CREATE INDEX lock_waiters_by_rank ON runs (status, rank, lock_name) WHERE lock_name IS NOT NULL AND status = 'queued';
 
 CREATE VIEW lock_holders AS
 SELECT id, job, lock_name FROM runs WHERE lock_name IS NOT NULL AND status IN ('running', 'waiting');
@@ -81,7 +90,7 @@ SELECT id, job, lock_name FROM runs WHERE lock_name IS NOT NULL AND status IN ('
 CREATE VIEW lock_queue AS
 SELECT id, job, lock_name, attended, agent,
        -- A slot keeps its place during the boot delay, so that missed slots start in their order.
-       CASE WHEN origin = 'schedule' AND attempt = 0 THEN 0 ELSE not_before END AS queued_from,
+       CASE WHEN origin = 'schedule' AND attempt = 0 AND NOT is_backing_off THEN 0 ELSE not_before END AS queued_from,
        coalesce((SELECT gateway FROM pins WHERE pins.agent = home), pin) AS pin,
        attempt = 0 AS is_new, origin = 'backfill' AS is_backfill, coalesce(due_at, created_at) AS due_at, seq
 FROM runs AS waiter

@@ -4,9 +4,20 @@ use std::collections::BTreeMap;
 
 use crate::{
     calendar::Timestamp,
-    domain::{base::id::RunId, job::JobDefinition},
+    domain::{
+        base::id::RunId,
+        job::{JobDefinition, trigger::after::join::Upstream},
+        run::Rank,
+    },
     store::{Result, db::tx::Tx},
 };
+
+/// One of the jobs that a job follows.
+pub struct UpstreamRow {
+    pub job: String,
+    pub end: Option<CountedEnd>,
+    pub state: Upstream,
+}
 
 /// The end of an upstream run that counts towards the next firing of a join.
 pub struct CountedEnd {
@@ -42,21 +53,29 @@ pub fn followers_of(tx: &Tx, upstream: &str) -> Result<Vec<String>> {
     tx.column("SELECT job FROM upstreams WHERE upstream = $1 ORDER BY job", &[&upstream])
 }
 
-/// Records the run of `upstream` that has just ended as `job` asks or, with `None`, that no end of it counts.
-pub fn set_counted_end(tx: &Tx, job: &str, upstream: &str, run: Option<&RunId>) -> Result<()> {
-    let update = "UPDATE upstreams SET run = $3, ended_at = $4 WHERE job = $1 AND upstream = $2";
-    tx.execute(update, &[&job, &upstream, &run, &run.map(|_| tx.now)]).map(drop)
+/// Returns the state of each job that `job` follows, in the order of its list.
+pub fn of_job(tx: &Tx, job: &JobDefinition) -> Result<Vec<UpstreamRow>> {
+    // A held event does not make a job busy, because it may belong to a job that is disabled.
+    let rows = "SELECT upstream, run, ended_at, was_awaited,
+                       EXISTS (SELECT 1 FROM runs WHERE job = upstream AND ended_at IS NULL AND rank + 0 < $2) AS is_busy
+                FROM upstreams WHERE job = $1";
+    let mut rows = tx.all(rows, &[&job.name, &Rank::Held], |row| {
+        let end = row.get::<Option<_>>("run")?.zip(row.get("ended_at")?).map(|(run, at)| CountedEnd { run, at });
+        let (is_busy, was_awaited) = (row.get("is_busy")?, row.get("was_awaited")?);
+        let state = Upstream { has_counted_end: end.is_some(), is_busy, was_awaited };
+        Ok(UpstreamRow { job: row.get("upstream")?, end, state })
+    })?;
+    rows.sort_by_cached_key(|row| job.spec.upstreams().iter().position(|name| *name == row.job));
+    Ok(rows)
 }
 
-/// Returns the ends that count towards the next firing of `job`, by the name of their job.
-pub fn counted_ends(tx: &Tx, job: &str) -> Result<BTreeMap<String, CountedEnd>> {
-    let ends = "SELECT upstream, run, ended_at FROM upstreams WHERE job = $1 AND run IS NOT NULL";
-    let ends = tx.all(ends, &[&job], |row| {
-        Ok((row.get("upstream")?, CountedEnd { run: row.get("run")?, at: row.get("ended_at")? }))
-    })?;
-    Ok(ends.into_iter().collect())
+pub fn save(tx: &Tx, job: &str, UpstreamRow { job: upstream, end, state }: &UpstreamRow) -> Result<()> {
+    let (run, ended_at) = end.as_ref().map(|end| (&end.run, end.at)).unzip();
+    let update = "UPDATE upstreams SET run = $3, ended_at = $4, was_awaited = $5 WHERE job = $1 AND upstream = $2";
+    tx.fenced(update, &[&job, upstream, &run, &ended_at, &state.was_awaited])
 }
 
 pub fn clear_counted_ends(tx: &Tx, job: &str) -> Result<()> {
-    tx.execute("UPDATE upstreams SET run = NULL, ended_at = NULL WHERE job = $1", &[&job]).map(drop)
+    let clear = "UPDATE upstreams SET run = NULL, ended_at = NULL, was_awaited = FALSE WHERE job = $1";
+    tx.execute(clear, &[&job]).map(drop)
 }

@@ -1,5 +1,6 @@
 //! The `after` trigger: which jobs a job follows, and which of their ends count.
 
+pub mod join;
 #[cfg(test)]
 mod tests;
 
@@ -89,7 +90,7 @@ string_enum! {
 }
 
 /// What the end of an upstream run means for a job that follows it.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum UpstreamEnd {
     /// The run ended as `after_on` asks.
     Counts,

@@ -5,7 +5,10 @@
 #[cfg(test)]
 mod tests;
 
-use super::pools::PoolVacancy;
+use super::{
+    order::{LockPlace, may_pass},
+    pools::PoolVacancy,
+};
 use crate::{
     calendar::Timestamp,
     domain::run::{Origin, Rank, Status, parking::WaitsFor, pin, plan::Pool},
@@ -28,6 +31,8 @@ pub struct RunFacts<'a> {
     pub is_attended: bool,
     pub waits_for_earlier_runs: bool,
     pub not_before: Timestamp,
+    /// Whether the failures of its job have put the run off.
+    pub is_backing_off: bool,
     pub yields_until: Timestamp,
     pub pin: Option<&'a str>,
     /// The pin of the agent whose workspace the run uses.
@@ -65,7 +70,7 @@ pub fn candidates(runs: &[RunFacts], offer: &Offer, now: Timestamp) -> Vec<i64> 
     let may_start = |run: &&RunFacts| {
         run.status == Status::Queued
             && run.pool == offer.pool
-            && run.rank <= offer.vacancy.lowest_rank
+            && rank_for_place(run, runs) <= offer.vacancy.lowest_rank
             && run.not_before <= now
             && !is_paused(run, offer.paused)
             && !(offer.is_restarting && run.agent.is_some())
@@ -86,6 +91,14 @@ pub fn is_blocked(run: &RunFacts, runs: &[RunFacts]) -> bool {
         is_same(run.session, other.session) && (holds_lane(other) || is_ahead_on_lane(other, run))
             || is_same(run.job, other.job) && (is_ahead_in_backlog(other, run) || is_ahead_in_line(other, run))
     })
+}
+
+/// A run counts with the best rank among the runs that wait for its lock. Otherwise a run that is on time would have to
+/// wait whenever the run ahead of it finds its half of the pool full.
+fn rank_for_place(run: &RunFacts, runs: &[RunFacts]) -> Rank {
+    let waiters = runs.iter().filter(|other| other.status == Status::Queued && is_same(run.lock, other.lock));
+    let best = waiters.map(|other| other.rank).min_by_key(|&rank| rank as i64);
+    best.filter(|_| run.rank != Rank::Held).unwrap_or(run.rank)
 }
 
 fn is_paused(run: &RunFacts, paused: Paused) -> bool {
@@ -131,8 +144,7 @@ pub fn holds_lock(run: &RunFacts) -> bool {
     run.lock.is_some() && matches!(run.status, Status::Running | Status::Waiting)
 }
 
-/// Returns the `seq` of the run that gets `lock` next, or `None` while the lock is held. A run that has already begun
-/// goes first and a backfill last, and the others go in the order in which they were due, whatever their rank.
+/// Returns the `seq` of the run that gets `lock` next, or `None` while the lock is held.
 ///
 /// A run stands in that line only if nothing but the lock, a place in a pool or the boot delay keeps it from starting.
 /// Each of those waits ends by itself, so the first in line can never block the others for good.
@@ -144,7 +156,7 @@ fn next_to_hold(lock: &str, runs: &[RunFacts], offer: &Offer, now: Timestamp) ->
     let is_in_line = |run: &&RunFacts| {
         run.status == Status::Queued
             && run.rank != Rank::Held
-            && (run.not_before <= now || run.origin == Origin::Schedule && run.attempt == 0)
+            && (run.not_before <= now || run.origin == Origin::Schedule && run.attempt == 0 && !run.is_backing_off)
             && !is_paused(run, offer.paused)
             && has_gateway(run)
             && !is_blocked(run, runs)
@@ -153,7 +165,7 @@ fn next_to_hold(lock: &str, runs: &[RunFacts], offer: &Offer, now: Timestamp) ->
     if sharing().any(holds_lock) {
         return None;
     }
-    let place = |run: &&RunFacts| (run.attempt == 0, run.origin == Origin::Backfill, run.due_at, run.seq);
+    let place = |run: &&RunFacts| (LockPlace::of(run.attempt > 0, run.origin, run.due_at), run.seq);
     sharing().filter(is_in_line).min_by_key(place).map(|run| run.seq)
 }
 
@@ -168,12 +180,10 @@ fn is_ahead_in_backlog(other: &RunFacts, run: &RunFacts) -> bool {
     run.rank == Rank::Held && other.origin.is_event() && other.seq < run.seq
 }
 
-/// A job's runs go in order, behind any that has begun. A backfill that has not begun lets other runs pass, and a run
-/// that continues a lost one passes all that have not begun.
+/// A job's runs go in order, behind any that has begun.
 fn is_ahead_in_line(other: &RunFacts, run: &RunFacts) -> bool {
     let is_in_line = other.waits_for_earlier_runs || other.origin == Origin::Manual;
-    let may_pass = run.origin == Origin::Resolve || other.origin == Origin::Backfill && run.origin != Origin::Backfill;
-    let goes_first = other.attempt > 0 || other.seq < run.seq && !may_pass;
+    let goes_first = other.attempt > 0 || other.seq < run.seq && !may_pass(run.origin, other.origin);
     run.waits_for_earlier_runs && run.attempt == 0 && is_in_line && goes_first
 }
 

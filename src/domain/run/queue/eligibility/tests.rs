@@ -30,6 +30,7 @@ const RUN: RunFacts = RunFacts {
     is_attended: false,
     waits_for_earlier_runs: false,
     not_before: NOW,
+    is_backing_off: false,
     yields_until: NOW,
     pin: None,
     agent_pin: None,
@@ -190,6 +191,7 @@ fn a_free_lock_goes_to_the_run_that_was_due_first_unless_that_one_cannot_start()
         (RunFacts { pin: Some("ready"), ..earlier }, &[]),
         // These let the other run pass.
         (RunFacts { origin: Origin::Backfill, ..earlier }, &[0]),
+        (RunFacts { not_before: LATER, is_backing_off: true, ..earlier }, &[0]),
         (RunFacts { pin: Some("gone"), ..earlier }, &[0]),
         (RunFacts { agent: Some("main"), ..earlier }, &[0]),
         (RunFacts { origin: Origin::Hook, rank: Rank::Held, ..earlier }, &[0]),
@@ -197,5 +199,18 @@ fn a_free_lock_goes_to_the_run_that_was_due_first_unless_that_one_cannot_start()
         (RunFacts { job: Some("brief"), waits_for_earlier_runs: true, ..earlier }, &[0]),
     ] {
         assert_eq!(starting(&[manual, other], offer), expected, "{other:#?}");
+    }
+}
+
+#[test]
+fn a_run_that_is_behind_takes_any_place_if_a_run_that_is_on_time_waits_for_its_lock() {
+    let behind = RunFacts { rank: Rank::Behind, due_at: Timestamp::from_seconds(0), ..LOCKED };
+    let offer = Offer { vacancy: PoolVacancy { lowest_rank: Rank::OnTime, takes_overlaps: true }, ..OFFER };
+    for (other, expected) in [
+        (LOCKED, &[0][..]),
+        (RunFacts { rank: Rank::Behind, ..LOCKED }, &[]),
+        (RunFacts { lock: None, ..LOCKED }, &[1]),
+    ] {
+        assert_eq!(starting(&[behind, other], offer), expected, "{other:#?}");
     }
 }
