@@ -26,7 +26,8 @@ pub fn measure() {
 
 /// Returns the keys of each job, with the number of milliseconds that its runs take. `minutely` jobs run each minute.
 fn mix(minutely: usize) -> Vec<(String, usize)> {
-    let kinds: [(usize, fn(usize) -> String, usize); 9] = [
+    type Trigger = fn(usize) -> String;
+    let kinds: [(usize, Trigger, usize); 9] = [
         (minutely / 2, |_| "cron = '* * * * *'\nrun = 'true'".to_owned(), 200),
         (minutely / 2, |_| "every = '1m'\nrun = 'true'".to_owned(), 200),
         (100, |n| format!("cron = '{}-59/5 * * * *'\nrun = 'true'", n % 5), 2000),
