@@ -17,6 +17,8 @@ use crate::domain::base::{
 /// The size limit of all the config's files together. It has room for 100,000 jobs, yet a path that names a log or a
 /// device by mistake is rejected quickly.
 pub const MAX_CONFIG_BYTES: usize = 16 * 1024 * 1024;
+/// The keys that belong to no table. TOML takes one that is added at the end of a file for a key of the last table.
+const TOP_LEVEL_KEYS: [&str; 4] = ["include", "timezone", "owner", "owner_fallback"];
 
 /// The text of the main file or of an included one.
 pub struct Document {
@@ -52,8 +54,16 @@ impl Document {
                 .hint("This is TOML: each line is a [table] or key = value, with text in \"\".")
         })?;
         let keys = root.get_ref().keys().map(|key| key.get_ref().to_string()).collect();
-        let file = serde_path_to_error::deserialize(toml::Deserializer::from(root))
-            .map_err(|error| refuse(format!("{}: ", error.path()), error.inner()))?;
+        let file = serde_path_to_error::deserialize(toml::Deserializer::from(root)).map_err(|error| {
+            let problem = refuse(format!("{}: ", error.path()), error.inner());
+            match TOP_LEVEL_KEYS
+                .iter()
+                .find(|key| error.inner().message().starts_with(&format!("unknown field `{key}`")))
+            {
+                Some(key) => problem.hint(format!("Put `{key}` in the main file, above the first [table].")),
+                None => problem,
+            }
+        })?;
         Ok((file, keys))
     }
 

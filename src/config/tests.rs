@@ -79,6 +79,20 @@ fn an_error_names_the_line_the_thing_and_the_remedy() {
 }
 
 #[test]
+fn a_secret_that_is_written_in_place_of_a_table_is_not_repeated() {
+    for start in ["[jobs.a]\nhook", "[jobs.a]\nenv", "[models.m]\nheaders", "[mcp.m]\nenv", "[channels]\nphone"] {
+        let error = load(format!("{start} = 'hunter2\", expected hunter2'")).unwrap_err().message;
+        assert!(error.contains("invalid type: string, expected") && !error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_top_level_key_at_the_end_of_the_file_is_sent_to_the_top() {
+    let problem = load("[retention]\ndays = 30\ninclude = ['jobs.d/*.toml']").unwrap_err();
+    assert_eq!(problem.hint.as_deref(), Some("Put `include` in the main file, above the first [table]."));
+}
+
+#[test]
 fn a_file_saved_on_windows_reads_like_a_clean_one() {
     let clean = "[jobs.'größe']\n\tat = 2031-01-01T09:00:00\nrun = '''\necho one\necho two\n'''\n";
     let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));

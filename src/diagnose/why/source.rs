@@ -34,6 +34,10 @@ impl Explainer<'_> {
         for row in &upstreams {
             let upstream = &row.job;
             let sentence = match (&row.end, self.store.job(upstream.clone()).await) {
+                (Some(_), _) if row.state.is_expected && !row.state.is_busy => format!(
+                    "Its end of \"{upstream}\" is from an earlier round, so it waits for that job's next run; see \
+                     `tend why {upstream}`."
+                ),
                 (Some(_), _) if row.state.keeps_join_waiting() => {
                     format!("It waits for the new run of \"{upstream}\" to end; see `tend why {upstream}`.")
                 }

@@ -22,8 +22,14 @@ pub fn unknown_name_message(kind: &str, name: &str, known: impl IntoIterator<Ite
 }
 
 /// Rewords serde's "unknown field `evry`, expected one of `at`, …" to suggest the nearest key, and replaces the names
-/// of Rust's number types with plain words. Other messages are unchanged.
+/// of Rust's number types with plain words. A string of the wrong type is left out. Other messages are unchanged.
 pub fn suggest_key(message: &str) -> String {
+    // The text may be a secret that was written in place of a table, as in `hook = "…"`, so it is not repeated.
+    if let Some((_, expected)) =
+        message.strip_prefix("invalid type: string ").and_then(|it| it.rsplit_once("\", expected "))
+    {
+        return suggest_key(&format!("invalid type: string, expected {expected}"));
+    }
     let mut quoted = message.split('`').skip(1).step_by(2);
     match quoted.next() {
         Some(key) if message.starts_with("unknown field") => unknown_name_message("key", key, quoted),

@@ -55,6 +55,12 @@ pub fn list(
     about_jobs("These jobs wait for a person or an event, so their runs are not predicted", &|job, _| {
         !job.is_predictable && !is_stranded(job)
     });
+    let has_failed = |name: &String| {
+        jobs.binary_search_by(|job| job.name().cmp(name)).is_ok_and(|index| jobs[index].history.failed > 0)
+    };
+    about_jobs("The runs of these jobs assume that the jobs which they follow fail as often as before", &|job, _| {
+        job.is_predictable && job.job.definition.spec.upstreams().iter().any(has_failed)
+    });
     about_jobs("The work of these jobs changes, but their predictions rest on runs of the old work", &|job, own| {
         let changed = forecast.changes.as_ref().map_or(&[][..], |changes| &changes.changed);
         let found = changed.binary_search_by(|changed| changed.name.as_str().cmp(job.name()));

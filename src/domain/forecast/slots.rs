@@ -24,6 +24,8 @@ pub(super) struct Slots {
     pub count: i64,
     /// The times of the slots up to the limit. Jobs with the same schedule share one list.
     pub times: Rc<[Timestamp]>,
+    /// The first two slots after the span, from which a join at its end tells whether a round is over.
+    pub after_span: Vec<Timestamp>,
     pub shortest_gap: Option<TimeDelta>,
     /// The admissions of the overdue slots that are made up, which come first in `times`.
     pub overdue: Vec<Admission>,
@@ -59,6 +61,7 @@ pub(super) fn list(
     for (index, job) in jobs.iter().enumerate().filter(|(_, job)| draft.is_scheduler_on && job.cursor().is_some()) {
         let invalid = |cause| Problem::invalid(format!("job {:?}: {cause}", job.name()));
         let schedule = job.job.schedule(draft.catalog.find_zone).map_err(invalid)?;
+        all[index].after_span = schedule.firings(schedule.next_after(span.last_instant())).take(2).collect();
         let first = all[index].begin(&job.job, &schedule, draft.catalog, span, admitting_since).map_err(invalid)?;
         let Some(first) = first else { continue };
         let timing = &job.job.definition.timing;

@@ -163,6 +163,8 @@ fn a_follower_runs_once_each_upstream_has_ended_anew_in_the_way_that_it_asks() {
     scene.history(0).failed = 2;
     let expected = ["20 runs", "4 runs", "4 runs", "? runs", "4 runs", "? runs", "4 runs"];
     assert_eq!(summaries(&scene, "20h 30m"), expected);
+    let notes = scene.forecast("20h").notes;
+    assert!(notes.iter().any(|note| note.ends_with("as often as before: both, on-failure.")), "{notes:?}");
     scene.baseline.ended_upstreams.insert("both".into(), vec!["b".into()]);
     assert_eq!(summaries(&scene, "90m")[2], "1 runs");
 }

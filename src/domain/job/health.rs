@@ -79,9 +79,13 @@ impl Health {
         if self.is_recovered_by(run_end) {
             return Self::default();
         }
-        let has_failed = matches!(run_end.status, Status::Failed | Status::TimedOut);
-        let Some(Penalty { backoff, is_strike }) = penalty.filter(|_| has_failed) else {
+        if !matches!(run_end.status, Status::Failed | Status::TimedOut) {
             return self.clone();
+        }
+        let only_gate_failed =
+            run_end.reason == Some(Reason::GateFailed) && (self.failures == 0 || self.only_gate_failed);
+        let Some(Penalty { backoff, is_strike }) = penalty else {
+            return Self { only_gate_failed, ..self.clone() };
         };
         let is_jobs_fault = !matches!(
             run_end.reason,
@@ -92,8 +96,7 @@ impl Health {
             failures: self.failures.saturating_add(1),
             strikes: self.strikes.saturating_add(is_strike.into()),
             first_strike_at: self.first_strike_at.or(is_strike.then_some(now)),
-            only_gate_failed: run_end.reason == Some(Reason::GateFailed)
-                && (self.failures == 0 || self.only_gate_failed),
+            only_gate_failed,
             backoff_until: (!backoff.is_empty()).then(|| now + backoff::nth(backoff, self.failures as usize)),
             ..self.clone()
         }
@@ -208,6 +211,8 @@ mod tests {
     fn a_gate_that_skips_mends_its_own_failures_but_not_the_payloads() {
         assert_eq!(after(&[Reason::GateFailed, Reason::GateFailed, Reason::Gate]), Health::default());
         assert_eq!(after(&[Reason::ExitStatus, Reason::GateFailed, Reason::Gate]).strikes, 2);
+        let by_hand = Health::default().after_run(&RunEnd::failed(Reason::GateFailed, ""), None, NOW);
+        assert!(by_hand.is_recovered_by(&RunEnd::skipped(Reason::Gate, None)));
     }
 
     #[test]

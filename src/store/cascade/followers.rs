@@ -2,6 +2,8 @@
 
 use super::admit_event;
 use crate::{
+    calendar::Timestamp,
+    config::zones,
     domain::{
         base::id::RunId,
         job::{
@@ -26,8 +28,16 @@ use crate::{
     },
 };
 
-/// Tells each job that follows `job` of this end, and admits a run of those that now have all that they wait for.
-pub fn trigger_followers(tx: &Tx, job: &str, run: &RunId, run_end: &RunEnd, has_started: bool) -> Result<()> {
+/// Tells each job that follows `job` of this end, and admits a run of those that now have all that they wait for. `slot`
+/// is the run's due time, if its job's schedule started it.
+pub fn trigger_followers(
+    tx: &Tx,
+    job: &str,
+    run: &RunId,
+    slot: Option<Timestamp>,
+    run_end: &RunEnd,
+    has_started: bool,
+) -> Result<()> {
     for name in upstreams::followers_of(tx, job)? {
         let Some(follower) = jobs::find_readable(tx, &name)? else { continue };
         let Some(on) = follower.definition.after_on() else { continue };
@@ -43,7 +53,12 @@ pub fn trigger_followers(tx: &Tx, job: &str, run: &RunId, run_end: &RunEnd, has_
             UpstreamEnd::Ignored => {}
         }
         let mut states: Vec<_> = rows.iter().map(|row| row.state).collect();
-        if join::record_end(&mut states, index, end) {
+        join::record_end(&mut states, index, end);
+        if let Some(slot) = slot.filter(|_| join::is_completed_by(&states, index)) {
+            let next_slots = rows.iter().map(|row| next_two_slots(tx, &row.job)).collect::<Result<Vec<_>>>()?;
+            join::expect_rest_of_round(&mut states, index, slot, &next_slots);
+        }
+        if join::is_ready(&states) {
             fire(tx, &follower, &rows, Some((run, run_end)))?;
             continue;
         }
@@ -52,6 +67,11 @@ pub fn trigger_followers(tx: &Tx, job: &str, run: &RunId, run_end: &RunEnd, has_
         }
     }
     Ok(())
+}
+
+fn next_two_slots(tx: &Tx, job: &str) -> Result<Vec<Timestamp>> {
+    let timed = jobs::find_readable(tx, job)?.filter(|job| job.is_active() && job.definition.spec.is_timed());
+    Ok(timed.map(|job| job.upcoming(2, zones::find)).unwrap_or_default())
 }
 
 /// Fires a job that has changed if it waits for nothing more, for example because a job has left its list.

@@ -74,8 +74,9 @@ pub fn load_or_write_off_run(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
 /// it.
 pub fn end_run(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<()> {
     let effects = set_final_status(tx, run, run_end)?;
+    let slot = run.due_at.filter(|_| run.origin == Origin::Schedule);
     // The effects may end other runs of the job, and its followers must hear of the ends in their order.
-    run.job.iter().try_for_each(|job| trigger_followers(tx, job, &run.id, run_end, run.attempt > 0))?;
+    run.job.iter().try_for_each(|job| trigger_followers(tx, job, &run.id, slot, run_end, run.attempt > 0))?;
     let goals = report_end_to_goals(tx, run)?;
     apply_effects(tx, &effects)?;
     goals.iter().try_for_each(|goal| steer_goal(tx, goal))?;
@@ -152,7 +153,7 @@ pub fn write_off_run(tx: &Tx, id: &RunId, cause: &str) -> Result<()> {
         jobs::retire_one_shot(tx, job, due_at, DisabledReason::Failed)?;
     }
     if let Some(job) = &job {
-        trigger_followers(tx, job, id, &RunEnd::lost(Reason::Unrecoverable, cause), true)?;
+        trigger_followers(tx, job, id, None, &RunEnd::lost(Reason::Unrecoverable, cause), true)?;
         if origin.is_event() {
             advance_backlog_of(tx, job)?;
         }

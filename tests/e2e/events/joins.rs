@@ -59,6 +59,21 @@ fn a_join_waits_for_a_job_that_is_rewriting_its_files_and_is_then_in_step_again(
 }
 
 #[test]
+fn an_extra_run_by_hand_does_not_pair_a_dump_with_that_of_the_night_before() {
+    let dump = |name, cron| format!("[jobs.{name}]\ncron = '{cron}'\nrun = 'echo $TEND_DUE_AT'\nto = 'none'\n");
+    let config = dump("a", "10 1 * * *") + &dump("b", "40 1 * * *") + "[jobs.both]\nafter = ['a', 'b']\nrun = 'cat'";
+    let mut tend = Tend::serving_at("2027-03-01T14:00:00Z", &config);
+    tend.run("jobs run b --wait");
+    tend.jump_to("2027-03-02T01:10:00Z");
+    tend.await_run("a", "succeeded");
+    assert_has(&tend.run("why both"), &["Its end of \"b\" is from an earlier round"]);
+    tend.come_back_at("2027-03-02T01:40:00Z");
+    tend.await_run("both", "succeeded");
+    let expected = "==> a <==\n2027-03-02T01:10:00Z\n==> b <==\n2027-03-02T01:40:00Z\n";
+    assert_eq!(each(&tend.runs("both"), "output"), [expected]);
+}
+
+#[test]
 fn always_fires_after_a_cancelled_run_but_not_after_a_skipped_one() {
     let jobs = "[jobs.work]\nevery = '1d'\ngate = 'test -e open'\nrun = 'echo >> begun; sleep 600'\n\
                 [jobs.tidy]\nafter = 'work'\nafter_on = 'always'\nrun = 'true'";

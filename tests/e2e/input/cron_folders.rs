@@ -58,3 +58,11 @@ fn each_script_of_a_folder_becomes_a_job_at_the_time_that_the_system_crontab_giv
     assert_has(&tend.run("import crontab etc/crontab"), &["if you import that folder too"]);
     assert_eq!(tend.run("jobs run rotate --wait").trim_end(), "rotated in /");
 }
+
+#[test]
+fn the_report_says_when_a_default_route_takes_what_cron_would_have_mailed() {
+    let tend = Tend::serving("[job_defaults]\nto = 'none'");
+    write(&tend, "cron.d/a", "MAILTO=ops@localhost\n0 1 * * * root /bin/dump\n", 0o644);
+    let notes = import(&tend, "cron.d")[0]["notes"].to_string();
+    assert_has(&notes, &["its results go to the default route", r#"`to = \"none\"` from [job_defaults]"#]);
+}

@@ -301,7 +301,8 @@ impl<'a> Rehearsal<'a> {
     }
 
     /// Tells the followers of `job` how its run has ended, and admits a run of each that has nothing left to wait for.
-    fn trigger_followers(&mut self, job: usize, ending: Ending) {
+    /// `slot` is the run's due time, if the job's schedule started it.
+    fn trigger_followers(&mut self, job: usize, slot: Option<Timestamp>, ending: Ending) {
         if self.states[job].followers.is_empty() {
             return;
         }
@@ -313,8 +314,15 @@ impl<'a> Rehearsal<'a> {
                     self.states[follower].upstream_jobs[other].is_some_and(|job| !self.states[job].open.is_empty());
                 self.states[follower].upstreams[other].is_busy = is_busy;
             }
+            let end = self.jobs[follower].after_on.judge(&run_end, true);
+            join::record_end(&mut self.states[follower].upstreams, place, end);
+            if let Some(slot) = slot.filter(|_| join::is_completed_by(&self.states[follower].upstreams, place)) {
+                let next_two = |job: &Option<usize>| job.map(|job| self.next_two_slots(job)).unwrap_or_default();
+                let next_slots: Vec<_> = self.states[follower].upstream_jobs.iter().map(next_two).collect();
+                join::expect_rest_of_round(&mut self.states[follower].upstreams, place, slot, &next_slots);
+            }
             let JobState { upstreams, open, .. } = &mut self.states[follower];
-            if !join::record_end(upstreams, place, self.jobs[follower].after_on.judge(&run_end, true)) {
+            if !join::is_ready(upstreams) {
                 continue;
             }
             upstreams.fill(Upstream::default());
@@ -325,6 +333,11 @@ impl<'a> Rehearsal<'a> {
                 self.offer(run);
             }
         }
+    }
+
+    fn next_two_slots(&self, job: usize) -> Vec<Timestamp> {
+        let Slots { times, after_span, .. } = &self.slots[job];
+        times.iter().skip(self.states[job].next_slot).chain(after_span).take(2).copied().collect()
     }
 
     /// Returns the end of the pause that holds back such work now. A pause without an end outlasts the span.

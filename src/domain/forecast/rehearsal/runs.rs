@@ -236,7 +236,7 @@ impl Rehearsal<'_> {
         let index = run.index as usize;
         self.set_wait(index, None);
         self.runs[index].state = State::Ended;
-        let job = self.runs[index].job;
+        let Run { job, origin, due_at, .. } = self.runs[index];
         let state = &mut self.states[job];
         if let Some(position) = state.open.iter().position(|&open| open == run) {
             state.open.remove(position);
@@ -254,7 +254,7 @@ impl Rehearsal<'_> {
         next_in_line.into_iter().flatten().for_each(|next| self.offer(next));
         self.leave_locks(run);
         self.free_indexes.push(run.index);
-        self.trigger_followers(job, ending);
+        self.trigger_followers(job, (origin == Origin::Schedule).then_some(due_at), ending);
     }
 
     /// Stops a run from holding or waiting for its locks, and offers each to the run whose turn it is.

@@ -158,6 +158,9 @@ impl CandidateAdapter<'_> {
         self.spec.tools = self.spec.tools.take().and_then(|tools| self.tools(&candidate.agent(), tools));
         self.spec.to =
             candidate.destination.as_ref().and_then(|destination| self.route(destination)).or(self.spec.to.take());
+        if let (None, Some(to)) = (&self.spec.to, &self.catalog.defaults.to) {
+            self.notes.push(format!("it takes `to = {to:?}` from [job_defaults]; give it a `to` to change that"));
+        }
     }
 
     /// Reports something that the config lacks, with the table that would add it.
@@ -264,8 +267,9 @@ impl CandidateAdapter<'_> {
             .or_else(|| of_its_kind().find(|(_, channel)| channel.url_digest == url));
         let Some((name, _)) = found else {
             let instead = address.as_ref().filter(|_| !is_webhook).map(|address| format!(", and not to {address}"));
+            let fallback = if self.catalog.defaults.to.is_some() { "the default route" } else { "the owner" };
             self.notes.push(format!(
-                "there is no such {kind} channel, so its results go to the owner{}",
+                "there is no such {kind} channel, so its results go to {fallback}{}",
                 instead.unwrap_or_default()
             ));
             self.config

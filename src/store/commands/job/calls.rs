@@ -149,6 +149,6 @@ fn record_end(tx: &Tx, job: &str, plan: &Plan, started_at: Option<Timestamp>, ru
     };
     cascade::apply_effects(tx, &effects)?;
     jobs::record_outcome(tx, job, &id, *status == Status::Succeeded)?;
-    cascade::trigger_followers(tx, job, &id, run_end, true)?;
+    cascade::trigger_followers(tx, job, &id, None, run_end, true)?;
     Ok(id)
 }

@@ -62,6 +62,7 @@ CREATE TABLE upstreams (
     upstream    TEXT NOT NULL,
     run         TEXT, -- the upstream's run that counts towards the next firing of a join; it may have been pruned
     ended_at    INTEGER,
+    is_expected BOOLEAN NOT NULL DEFAULT FALSE,
     was_awaited BOOLEAN NOT NULL DEFAULT FALSE,
     PRIMARY KEY (job, upstream)
 ) STRICT;

@@ -56,13 +56,17 @@ pub fn followers_of(tx: &Tx, upstream: &str) -> Result<Vec<String>> {
 /// Returns the state of each job that `job` follows, in the order of its list.
 pub fn of_job(tx: &Tx, job: &JobDefinition) -> Result<Vec<UpstreamRow>> {
     // A held event does not make a job busy, because it may belong to a job that is disabled.
-    let rows = "SELECT upstream, run, ended_at, was_awaited,
+    let rows = "SELECT upstream, run, ended_at, is_expected, was_awaited,
                        EXISTS (SELECT 1 FROM runs WHERE job = upstream AND ended_at IS NULL AND rank + 0 < $2) AS is_busy
                 FROM upstreams WHERE job = $1";
     let mut rows = tx.all(rows, &[&job.name, &Rank::Held], |row| {
         let end = row.get::<Option<_>>("run")?.zip(row.get("ended_at")?).map(|(run, at)| CountedEnd { run, at });
-        let (is_busy, was_awaited) = (row.get("is_busy")?, row.get("was_awaited")?);
-        let state = Upstream { has_counted_end: end.is_some(), is_busy, was_awaited };
+        let state = Upstream {
+            has_counted_end: end.is_some(),
+            is_busy: row.get("is_busy")?,
+            is_expected: row.get("is_expected")?,
+            was_awaited: row.get("was_awaited")?,
+        };
         Ok(UpstreamRow { job: row.get("upstream")?, end, state })
     })?;
     rows.sort_by_cached_key(|row| job.spec.upstreams().iter().position(|name| *name == row.job));
@@ -71,11 +75,13 @@ pub fn of_job(tx: &Tx, job: &JobDefinition) -> Result<Vec<UpstreamRow>> {
 
 pub fn save(tx: &Tx, job: &str, UpstreamRow { job: upstream, end, state }: &UpstreamRow) -> Result<()> {
     let (run, ended_at) = end.as_ref().map(|end| (&end.run, end.at)).unzip();
-    let update = "UPDATE upstreams SET run = $3, ended_at = $4, was_awaited = $5 WHERE job = $1 AND upstream = $2";
-    tx.fenced(update, &[&job, upstream, &run, &ended_at, &state.was_awaited])
+    let update = "UPDATE upstreams SET run = $3, ended_at = $4, is_expected = $5, was_awaited = $6
+                  WHERE job = $1 AND upstream = $2";
+    tx.fenced(update, &[&job, upstream, &run, &ended_at, &state.is_expected, &state.was_awaited])
 }
 
 pub fn clear_counted_ends(tx: &Tx, job: &str) -> Result<()> {
-    let clear = "UPDATE upstreams SET run = NULL, ended_at = NULL, was_awaited = FALSE WHERE job = $1";
+    let clear =
+        "UPDATE upstreams SET run = NULL, ended_at = NULL, is_expected = FALSE, was_awaited = FALSE WHERE job = $1";
     tx.execute(clear, &[&job]).map(drop)
 }
