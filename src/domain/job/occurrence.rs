@@ -75,6 +75,8 @@ pub struct Admission {
     pub job: String,
     pub revision: i64,
     pub cursor: Timestamp,
+    /// The time from which the move and the run's start were worked out.
+    pub decided_at: Timestamp,
     pub policy: SlotPolicy,
     pub calls_model: bool,
     pub advance: CursorAdvance,
@@ -86,6 +88,11 @@ impl Admission {
     /// Returns whether the run makes up for a slot that was missed.
     pub fn is_catch_up(&self) -> bool {
         self.advance.run.is_some_and(|slot| slot.missed)
+    }
+
+    /// Returns whether the clock was stepped back after the decision. The run would then wait out the whole step.
+    pub fn is_ahead_of_clock(&self, now: Timestamp) -> bool {
+        self.decided_at > now + MISSED_AFTER
     }
 }
 

@@ -130,8 +130,8 @@ pub fn read_overview(tx: &Tx) -> Result<Overview> {
             "SELECT DISTINCT name || '' AS troubled_job FROM (
              SELECT name FROM jobs WHERE removed_at IS NULL AND disabled IN
                  ('failed', 'failures', 'interrupted', 'short_lives', 'schedule_error', 'unreadable')
-               AND (disabled <> 'failed' OR NOT EXISTS (SELECT 1 FROM runs WHERE job = name AND due_at = anchor
-                                                          AND status IN ('lost', 'cancelled')))
+               AND (disabled <> 'failed' OR coalesce((SELECT status FROM runs WHERE job = name AND due_at + 0 = anchor
+                                                      ORDER BY seq DESC LIMIT 1), '') NOT IN ('lost', 'cancelled'))
              UNION ALL SELECT name FROM faults CROSS JOIN jobs
              WHERE failing AND name = substr(cause, length($1) + 1) AND cause = $1 || name
                AND removed_at IS NULL AND disabled IS NULL

@@ -27,7 +27,7 @@ use crate::{
         effect::Effect,
         gateway::peer::JoinRequest,
         goal::{Goal, GoalAction, GoalStatus, NewGoal},
-        job::catalog::Folders,
+        job::{catalog::Folders, occurrence::Admission},
         message::{
             outbox::{MAX_PENDING_PER_ROUTE, MessageStatus, NewMessage},
             route::Route,
@@ -121,6 +121,19 @@ async fn a_worker_whose_run_was_taken_over_can_write_nothing() {
     assert!(matches!(store.finish_run(current, RunEnd::cancelled()).await, Err(StoreError::Fenced)));
     let RunDetail { run, steps, messages, .. } = store.run(id).await.unwrap();
     assert_eq!((run.status, steps.len(), messages.len(), &*messages[0].text), (Status::Succeeded, 1, 1, "current"));
+}
+
+#[tokio::test]
+async fn an_admission_from_before_a_step_back_of_the_clock_is_dropped() {
+    let (database, store) = open().await;
+    fs::write(database.paths().config, "[jobs.tea]\nevery = '1h'\nsay = 'Tea.'").unwrap();
+    let config = std::sync::Arc::new(Config::load(&database.paths()).unwrap());
+    store.reconcile_jobs(config.clone(), ApplyMode::Automatic).await.unwrap();
+    let stored = async || store.job("tea".into()).await.unwrap().job;
+    let (job, ahead) = (stored().await, clock::now() + TimeDelta::days(2));
+    store.admit_occurrences(vec![Admission::of(&job, &config.catalog, ahead, ahead).unwrap()]).await.unwrap();
+    assert_eq!(stored().await.next_at, job.next_at);
+    assert!(store.runs(RunFilter::Job("tea".into()), Paging::default()).await.unwrap().items.is_empty());
 }
 
 #[tokio::test]

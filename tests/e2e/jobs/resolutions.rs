@@ -29,6 +29,15 @@ fn a_command_is_repeated_only_if_its_owner_says_that_it_did_not_happen() {
 }
 
 #[test]
+fn a_lost_one_shot_that_fails_when_it_is_repeated_still_needs_attention() {
+    let mut tend = Tend::new("[jobs.pay]\nat = '0s'\nrun = 'false'");
+    let run = lost(&mut tend, "before finish_step 1", "pay");
+    tend.run(&format!("resolve {} --not-happened", id(&run)));
+    tend.await_run("pay", "failed");
+    assert_eq!(tend.json("status")["failing_jobs"], json!(["pay"]));
+}
+
+#[test]
 fn a_turn_goes_on_from_its_journal_and_until_then_its_sessions_external_tools_need_approval() {
     for (word, payments) in [("happened", 1), ("not-happened", 2)] {
         let model = Model::scripted(|ask| match ask.results()[..] {

@@ -59,7 +59,7 @@ impl Admission {
             };
         }
         let (name, calls_model) = (definition.name.clone(), definition.calls_model());
-        Ok(Self { job: name, revision: job.revision, cursor, policy, calls_model, advance, run })
+        Ok(Self { job: name, revision: job.revision, cursor, decided_at: now, policy, calls_model, advance, run })
     }
 
     /// Decides what happens to `slot`. A one-shot always gets its run, because it has no later slot. A slot that is on

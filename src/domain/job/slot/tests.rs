@@ -19,6 +19,7 @@ use crate::{
 fn admission(is_one_shot: bool) -> Admission {
     let run = Some(Slot { due_at: at("12:00:00"), missed: false });
     Admission {
+        decided_at: at("12:00:00"),
         job: "tea".into(),
         revision: 0,
         cursor: at("12:00:00"),

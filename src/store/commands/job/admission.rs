@@ -1,6 +1,7 @@
 //! Turns due slots into runs or skips. A job's cursor moves only together with the rows for the slots that it passes.
 
 use crate::{
+    bus::Worker,
     calendar::{TimeDelta, Timestamp},
     domain::{
         base::id::RunId,
@@ -25,8 +26,8 @@ use crate::{
 };
 
 impl Store {
-    /// Stores the runs and skips of each admission. An admission whose job has changed since it was read is dropped,
-    /// and the next pass computes it again.
+    /// Stores the runs and skips of each admission. An admission is dropped if its job has changed since it was read,
+    /// or the clock was stepped back, and the next pass computes it again.
     pub async fn admit_occurrences(&self, admissions: Vec<Admission>) -> Result<()> {
         self.write("admit_occurrences", move |tx: &Tx| {
             parking::end_overtaken_retries(tx)?;
@@ -61,6 +62,10 @@ impl Store {
 
 /// Advances the job's cursor, records the skipped slots, admits the run if there is one, and updates the job's health.
 fn admit_occurrence(tx: &Tx, admission: &Admission) -> Result<()> {
+    if admission.is_ahead_of_clock(tx.now) {
+        tx.wake(Worker::Scheduler);
+        return Ok(());
+    }
     let Admission { job, advance, run, policy, .. } = admission;
     let pause = pause::active_after_lifting_expired(tx)?.filter(|pause| pause.applies_to(admission.calls_model));
     let Some(before) = advance_cursor(tx, admission)? else { return Ok(()) };
