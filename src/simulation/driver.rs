@@ -84,8 +84,13 @@ impl Simulation {
             gateway = self.next_fault(gateway).await;
         }
         self.run_fault_free_day(&mut gateway).await;
-        let deadline = self.world.time() + scenario::LENGTH;
+        // A small budget may pay for only one event a day, so a backlog gets more time for as long as it shrinks.
+        let (mut fewest_open, mut deadline) = (usize::MAX, self.world.time());
         while !self.checker.is_idle() {
+            let open = self.checker.open_runs().len();
+            if open < fewest_open {
+                (fewest_open, deadline) = (open, self.world.time() + scenario::LENGTH);
+            }
             assert!(self.world.time() < deadline, "the work that waits for a budget never ends");
             let wait = self.checker.wait_for_open_runs();
             self.work(&mut gateway, wait, usize::MAX).await;

@@ -341,7 +341,7 @@ impl InvariantChecker {
 
     /// Returns the open runs, except for events that wait for a disabled job and wakes that have waited less than a day
     /// for a budget. A job may produce more events each day than the budget pays for.
-    fn open_runs(&self) -> Vec<&Run> {
+    pub fn open_runs(&self) -> Vec<&Run> {
         let is_held =
             |run: &Run| run.origin.is_event() && run.job.as_ref().is_some_and(|job| self.last_slots.contains_key(job));
         let is_recent_budget_wait = |run: &Run| {
