@@ -88,7 +88,7 @@ impl Store {
     }
 
     pub fn record_write_fault(&self, fault: StoreFault) {
-        self.faults.set_write_fault(Some(fault));
+        self.faults.set_write_fault(fault);
     }
 
     /// Returns the period in which the store has failed since the last call, if it has.

@@ -29,12 +29,13 @@ impl Store {
     /// Returns the overview and the facts about troubles, both from one snapshot. Without a config, the facts that
     /// depend on it are left out.
     pub async fn trouble_facts(&self, config: Option<Arc<Config>>) -> Result<(Overview, Facts)> {
-        let faults = self.faults();
-        self.read(move |tx: &Tx| {
+        let read = self.read(move |tx: &Tx| {
             let overview = overview::read_overview(tx)?;
-            gather_facts(tx, &overview, config.as_deref(), &faults).map(|facts| (overview, facts))
-        })
-        .await
+            gather_facts(tx, &overview, config.as_deref(), &[]).map(|facts| (overview, facts))
+        });
+        let (overview, facts) = read.await?;
+        // The faults are taken afterwards, because this very read may be the one that finds a file deleted.
+        Ok((overview, Facts { store_faults: self.faults(), ..facts }))
     }
 }
 

@@ -30,11 +30,15 @@ pub struct Faults {
 }
 
 impl Faults {
-    pub fn set_write_fault(&self, latest: Option<StoreFault>) {
-        if latest.is_some() {
-            self.extend_outage();
-        }
-        self.write.send_if_modified(|fault| replace(fault, latest));
+    pub fn set_write_fault(&self, latest: StoreFault) {
+        self.extend_outage();
+        self.write.send_if_modified(|fault| replace(fault, Some(latest)));
+    }
+
+    /// Clears the write fault after a commit, unless SQLite's files were deleted while that commit was under way.
+    pub fn clear_write_fault(&self) {
+        let deleted = || self.open_files.as_ref().and_then(|files| files.check_in_place().err());
+        self.write.send_if_modified(|fault| fault.is_some() && replace(fault, deleted()));
     }
 
     /// Records that the store is failing now.
@@ -58,7 +62,7 @@ impl Faults {
     /// Fails, and records a write fault, if SQLite's files have been deleted or replaced.
     pub fn check_files(&self) -> Result<()> {
         let checked = self.open_files.as_ref().map_or(Ok(()), OpenFiles::check_in_place);
-        checked.inspect_err(|fault| self.set_write_fault(Some(fault.clone()))).map_err(StoreError::Unavailable)
+        checked.inspect_err(|fault| self.set_write_fault(fault.clone())).map_err(StoreError::Unavailable)
     }
 
     /// Records whether a reader keeps the WAL from being emptied.

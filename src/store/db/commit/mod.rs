@@ -82,8 +82,8 @@ impl Committer {
             panic::catch(|| self.faults.check_files().and_then(|()| self.commit(&mut group, Savepoints::None)));
         let committed = committed.unwrap_or_else(|bug| Err(StoreError::CommitUnknown(bug.to_string())));
         match &committed {
-            Err(StoreError::Unavailable(fault)) => self.faults.set_write_fault(Some(fault.clone())),
-            Ok(true) => self.faults.set_write_fault(None),
+            Err(StoreError::Unavailable(fault)) => self.faults.set_write_fault(fault.clone()),
+            Ok(true) => self.faults.clear_write_fault(),
             _ => {}
         }
         self.driver.roll_back();
