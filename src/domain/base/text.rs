@@ -22,13 +22,15 @@ pub fn unknown_name_message(kind: &str, name: &str, known: impl IntoIterator<Ite
 }
 
 /// Rewords serde's "unknown field `evry`, expected one of `at`, …" to suggest the nearest key, and replaces the names
-/// of Rust's number types with plain words. A string of the wrong type is left out. Other messages are unchanged.
+/// of Rust's number types with plain words. A string in place of a table or a list is left out. Other messages
+/// are unchanged.
 pub fn suggest_key(message: &str) -> String {
     // The text may be a secret that was written in place of a table, as in `hook = "…"`, so it is not repeated.
     if let Some((_, expected)) =
         message.strip_prefix("invalid type: string ").and_then(|it| it.rsplit_once("\", expected "))
+        && ["table", "map", "struct", "sequence"].iter().any(|kind| expected.contains(kind))
     {
-        return suggest_key(&format!("invalid type: string, expected {expected}"));
+        return format!("invalid type: string, expected {}", expected.trim_end());
     }
     let mut quoted = message.split('`').skip(1).step_by(2);
     match quoted.next() {
