@@ -127,8 +127,11 @@ async fn a_worker_whose_run_was_taken_over_can_write_nothing() {
 async fn an_admission_from_before_a_step_back_of_the_clock_is_dropped() {
     let (database, store) = open().await;
     fs::write(database.paths().config, "[jobs.tea]\nevery = '1h'\nsay = 'Tea.'").unwrap();
-    let config = std::sync::Arc::new(Config::load(&database.paths()).unwrap());
-    store.reconcile_jobs(config.clone(), ApplyMode::Automatic).await.unwrap();
+    let mut config = Config::load(&database.paths()).unwrap();
+    // A shared database takes jobs only from a config that has a digest.
+    config.digest = Some("digest".into());
+    let config = std::sync::Arc::new(config);
+    store.reconcile_jobs(config.clone(), ApplyMode::Requested).await.unwrap();
     let stored = async || store.job("tea".into()).await.unwrap().job;
     let (job, ahead) = (stored().await, clock::now() + TimeDelta::days(2));
     store.admit_occurrences(vec![Admission::of(&job, &config.catalog, ahead, ahead).unwrap()]).await.unwrap();
