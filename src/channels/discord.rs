@@ -45,6 +45,7 @@ pub const KIND: Kind = Kind {
         is_valid: is_digits,
     }),
     can_check_delivery: true,
+    bundles_files: false,
 };
 
 /// How long a repeat with the same nonce is safe. Discord deduplicates for "a few minutes", taken here as two, and the

@@ -40,6 +40,7 @@ pub const KIND: Kind = Kind {
     size: Some(SizeLimit { limit: 500_000, measure: |text| text.text.len() }),
     senders: None,
     can_check_delivery: false,
+    bundles_files: true,
 };
 
 const SUBJECT_CHARS: usize = 70;

@@ -41,6 +41,7 @@ pub const KIND: Kind = Kind {
         is_valid: |id| id.starts_with('@') && id.contains(':'),
     }),
     can_check_delivery: true,
+    bundles_files: false,
 };
 
 /// How long a repeat with the same transaction id is safe. Synapse remembers a device's transactions for 24 hours, even

@@ -20,6 +20,7 @@ mod webhook;
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::{BoxFuture, FutureExt, pending, ready};
 
 pub use self::settings::ChannelSettings;
@@ -27,7 +28,7 @@ use crate::{
     calendar::TimeDelta,
     domain::{
         base::problem::BadKey,
-        chat::InboundMessage,
+        chat::{InboundMessage, RemoteFile, menu::MenuEntry},
         message::{
             route::AddressFormat,
             sending::{SendAttempt, SendOutcome},
@@ -54,6 +55,8 @@ pub struct Kind {
     pub senders: Option<AddressFormat>,
     /// Whether `Service::check_delivery` can ever return a definite answer.
     pub can_check_delivery: bool,
+    /// Whether one send can hold a text together with its files. If not, each file is sent by itself.
+    pub bundles_files: bool,
 }
 
 pub fn kind(name: &str) -> Option<&'static Kind> {
@@ -79,6 +82,18 @@ pub trait Service: std::marker::Send + Sync {
 
     /// Shows a typing indicator for `TYPING_INTERVAL` or a little longer.
     fn show_typing<'a>(&'a self, _address: &'a str) -> ServiceFuture<'a, ()> {
+        ready(Ok(())).boxed()
+    }
+
+    /// Downloads a file that came with a message, and stops once it has more than `MAX_FILE_BYTES`. A failure of the
+    /// kind `Rejected` is final, and its error is shown to the sender. Any other may be retried.
+    fn download<'a>(&'a self, _file: &'a RemoteFile) -> ServiceFuture<'a, Bytes> {
+        ready(Err(Failure::rejected("this kind of channel receives no files"))).boxed()
+    }
+
+    /// Registers the chat commands, if the service has a menu for them. `owner` is the sender who may give the owner's
+    /// commands, if there is one.
+    fn register_menu<'a>(&'a self, _menu: &'a [MenuEntry], _owner: Option<&'a str>) -> ServiceFuture<'a, ()> {
         ready(Ok(())).boxed()
     }
 

@@ -35,6 +35,7 @@ pub const KIND: Kind = Kind {
     size: Some(SizeLimit { limit: 4095, measure: |text| body(text).len().max(text.text.len()) }),
     senders: None,
     can_check_delivery: true,
+    bundles_files: false,
 };
 
 /// How long to wait before searching the server's cache. A busy server writes its cache in batches, a second apart.

@@ -40,6 +40,7 @@ pub const KIND: Kind = Kind {
         is_valid: |id| id.starts_with(['U', 'W']) && is_valid(id),
     }),
     can_check_delivery: true,
+    bundles_files: false,
 };
 
 const MENTIONS: [&str; 8] = ["<!here", "<!channel", "<!everyone", "<!subteam", "<@", "@here", "@channel", "@everyone"];

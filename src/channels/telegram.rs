@@ -37,6 +37,7 @@ pub const KIND: Kind = Kind {
     size: Some(SizeLimit { limit: 4096, measure }),
     senders: Some(AddressFormat { description: "a number such as \"1234567\", not a name", is_valid: is_digits }),
     can_check_delivery: false,
+    bundles_files: false,
 };
 
 /// The timeout of a long poll, which is the longest that the server allows.

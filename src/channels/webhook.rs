@@ -24,6 +24,7 @@ pub const KIND: Kind = Kind {
     size: None,
     senders: None,
     can_check_delivery: false,
+    bundles_files: true,
 };
 
 struct Webhook {

@@ -34,6 +34,9 @@ async fn try_to_deliver(config: &Config, send: &SendAttempt) -> Result<SendOutco
         (Ok(DeliveryCheck::Inconclusive), None) => return Ok(cannot_tell("the service cannot say whether it arrived")),
         (Err(failure), None) => return Ok(cannot_tell(&format!("asking about it failed: {}", failure.error))),
     };
+    if let Some(name) = &send.pruned_file {
+        return Ok(SendOutcome::Rejected { error: format!("its file {name} has been pruned") });
+    }
     #[cfg(test)]
     if let Some(world) = probe::world() {
         return Ok(world.send(&send).await);
@@ -47,7 +50,7 @@ async fn try_to_deliver(config: &Config, send: &SendAttempt) -> Result<SendOutco
 /// few document how. A refused text has certainly not arrived, so sending it again is safe.
 async fn send_with_plain_fallback(service: &dyn Service, send: &SendAttempt) -> Result<String, Failure> {
     match service.send(send).await {
-        Err(refusal) if refusal.is_content_error && send.is_markdown => {
+        Err(refusal) if refusal.is_content_error && send.is_markdown && !send.text.is_empty() => {
             tracing::warn!(
                 error = %refusal.error,
                 "{} to {} is sent as plain text, as {}",

@@ -5,11 +5,16 @@
 pub mod approval;
 mod command;
 pub mod goal;
+mod inbound;
+pub mod menu;
 pub mod replies;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::command::{ChatCommand, CommandContext, Speaker};
+pub use self::{
+    command::{ChatCommand, CommandContext, Speaker},
+    inbound::{InboundMessage, Quote, RemoteFile, Unreadable},
+};
 use super::{
     base::{
         session_key::{MAIN, SessionKey},
@@ -26,35 +31,6 @@ use crate::{calendar::Timestamp, domain::base::string_enum};
 
 /// Limits how many turns may be queued in one session, because each will cost a model call.
 const MAX_QUEUED_CHAT_TURNS: i64 = 100;
-
-/// A message as a channel's listener received it.
-#[derive(Clone, Debug, Default)]
-pub struct InboundMessage {
-    /// The message's id, which stays the same if the service delivers the message again.
-    pub key: String,
-    /// The address that a reply is sent to.
-    pub address: String,
-    pub sender: String,
-    pub sender_name: Option<String>,
-    /// Whether the message is in a direct chat between the sender and the bot, and not in a thread.
-    pub is_direct: bool,
-    /// Whether the message is in a direct chat between the sender and the bot, or in a thread of such a chat.
-    pub is_direct_or_its_thread: bool,
-    /// Whether the sender forwarded a text that someone else wrote.
-    pub is_forwarded: bool,
-    pub text: String,
-    pub written_at: Option<Timestamp>,
-    pub unreadable: Option<Unreadable>,
-    /// Whether this is a notification that more than two people can read the chat, rather than a message.
-    pub is_now_shared: bool,
-}
-
-/// Content of a message that Tend cannot read.
-#[derive(Clone, Copy, Debug)]
-pub enum Unreadable {
-    Attachment,
-    Encrypted,
-}
 
 string_enum! {
     /// The operator's latest command to start or stop a channel's listener.

@@ -20,7 +20,7 @@ use crate::{
             open_run::OpenRun,
             output::how_to_read,
             plan::{Plan, Turn, TurnRequest, Work},
-            resolution::how_to_resolve,
+            resolution::{self, how_to_resolve},
             task::run_subject,
             turn::fallback,
         },
@@ -154,17 +154,17 @@ fn fault_key(run: &OpenRun, job: &str) -> FaultKey {
 pub fn run_lost(run: &OpenRun, run_end: &RunEnd) -> Notice {
     let id = &run.id;
     let error = quoted_error(run_end);
-    let next = match (run_end.reason, run.plan.turn().and_then(Turn::persistent_session)) {
+    let (next, buttons) = match (run_end.reason, run.plan.turn().and_then(Turn::persistent_session)) {
         (Some(Reason::RecoveryExhausted), Some(session)) => {
-            format!("Session {session} takes no more turns until `{}`.", session.reset_command())
+            (format!("Session {session} takes no more turns until `{}`.", session.reset_command()), Vec::new())
         }
-        (reason, _) => how_to_resolve(id, reason),
+        (reason, _) => (how_to_resolve(id, reason), resolution::buttons(id, reason)),
     };
     let full_stop = if error.contains('\n') { "" } else { "." };
     let work = if run.is_one_shot { quote_work(&run.plan) } else { String::new() };
     let evidence = how_to_read(id, &run.steps).map(|sentence| format!("\n{sentence}")).unwrap_or_default();
     let text = format!("{} is lost: {error}{full_stop}{work}{evidence}\n{next}", run_subject(run));
-    run_notice(run, Audience::or_inbox(run.plan.alert.as_ref()), text)
+    Notice { buttons, ..run_notice(run, Audience::or_inbox(run.plan.alert.as_ref()), text) }
 }
 
 /// Returns the effect that reports a run which has worked for its `warn_after`, or `None` if the job's alerts are off.
@@ -283,5 +283,5 @@ fn primary_model(run: &OpenRun) -> Option<&String> {
 }
 
 fn run_notice(run: &OpenRun, audience: Audience, text: String) -> Notice {
-    Notice { audience, text, job: run.job.clone(), run: Some(run.id.clone()) }
+    Notice { job: run.job.clone(), run: Some(run.id.clone()), ..Notice::new(audience, text) }
 }

@@ -3,10 +3,18 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::route::{Owner, Route};
+use super::{
+    button::Button,
+    route::{Owner, Route},
+};
 use crate::{
     calendar::{TimeDelta, Timestamp},
-    domain::base::{backoff, id::RunId, session_key::SessionKey, text::pluralize},
+    domain::base::{
+        backoff,
+        id::{GoalId, RunId},
+        session_key::SessionKey,
+        text::pluralize,
+    },
 };
 
 /// How long further notices about a fault are held back after the first notice, the second, and each later one.
@@ -61,11 +69,16 @@ pub struct Notice {
     pub text: String,
     pub job: Option<String>,
     pub run: Option<RunId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub buttons: Vec<Button>,
+    /// The goal whose question the notice asks. A reply to the notice answers that goal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asking_goal: Option<GoalId>,
 }
 
 impl Notice {
     pub fn new(audience: Audience, text: impl Into<String>) -> Self {
-        Self { audience, text: text.into(), job: None, run: None }
+        Self { audience, text: text.into(), job: None, run: None, buttons: Vec::new(), asking_goal: None }
     }
 
     pub fn about_job(audience: Audience, job: &str, text: impl Into<String>) -> Self {

@@ -7,13 +7,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    attachment::{Attachment, File},
+    button::Button,
+    notice::Notice,
     route::Route,
     split::{MessagePart, MessageText, SizeLimit},
 };
 use crate::{
     calendar::Timestamp,
     domain::base::{
-        id::{MessageId, RunId},
+        id::{GoalId, MessageId, RunId},
         string_enum,
     },
 };
@@ -52,25 +55,85 @@ pub struct NewMessage {
     pub run: Option<RunId>,
     /// Whether the message is a notice from Tend itself, as opposed to the result of `run`.
     pub notice: bool,
+    pub files: Vec<File>,
+    pub buttons: Vec<Button>,
+    /// The goal whose question the message asks.
+    pub asking_goal: Option<GoalId>,
+}
+
+/// What one send delivers of a message. Each part gets a receipt of its own.
+#[derive(Debug, Default, PartialEq)]
+pub struct NewPart {
+    /// The part's piece of the message's text.
+    pub piece: String,
+    /// The text to send, if that differs from the piece.
+    pub to_send: Option<String>,
+    pub files: Vec<Attachment>,
+    pub buttons: Vec<Button>,
+}
+
+/// How much one send can hold on a kind of channel.
+#[derive(Clone, Copy)]
+pub struct PartLimits {
+    pub size: Option<SizeLimit>,
+    /// Whether one send can hold a text together with all of its files, as a mail can.
+    pub bundles_files: bool,
+}
+
+impl PartLimits {
+    pub const NONE: Self = Self { size: None, bundles_files: true };
 }
 
 impl NewMessage {
     pub fn new(route: Route, text: impl Into<String>) -> Self {
-        Self { route, text: text.into(), is_markdown: true, job: None, run: None, notice: false }
+        Self {
+            route,
+            text: text.into(),
+            is_markdown: true,
+            job: None,
+            run: None,
+            notice: false,
+            files: Vec::new(),
+            buttons: Vec::new(),
+            asking_goal: None,
+        }
     }
 
-    /// Splits the message into parts that fit `size`. For each part, returns its piece of the text and, if that
-    /// differs, the text to send. Terminal codes are removed, because no route leads to a terminal.
-    pub fn parts(&self, id: &MessageId, size: Option<SizeLimit>) -> Vec<(String, Option<String>)> {
+    pub fn from_notice(route: Route, notice: &Notice) -> Self {
+        let Notice { text, job, run, buttons, asking_goal, .. } = notice.clone();
+        Self { job, run, notice: true, buttons, asking_goal, ..Self::new(route, text) }
+    }
+
+    /// Splits the message into parts: the pieces of its text, of which the last has the buttons, and then each file.
+    pub fn parts(&self, id: &MessageId, PartLimits { size, bundles_files }: PartLimits) -> Vec<NewPart> {
+        let attachments = self.files.iter().map(|file| file.attachment.clone());
+        let mut parts = self.text_parts(id, size);
+        if let Some(last) = parts.last_mut() {
+            last.buttons.clone_from(&self.buttons);
+            if bundles_files || self.files.is_empty() {
+                last.files = attachments.collect();
+                return parts;
+            }
+        }
+        parts.retain(|part| !part.piece.trim().is_empty());
+        parts.extend(attachments.map(|file| NewPart { files: vec![file], ..NewPart::default() }));
+        parts
+    }
+
+    /// Splits the text into parts that fit `size`. Terminal codes are removed, because no route leads to a terminal.
+    fn text_parts(&self, id: &MessageId, size: Option<SizeLimit>) -> Vec<NewPart> {
         let text = without_terminal_codes(&self.text);
-        let Some(size) = size.filter(|_| !text.trim().is_empty()) else { return vec![(text.into_owned(), None)] };
+        let Some(size) = size.filter(|_| !text.trim().is_empty()) else {
+            return vec![NewPart { piece: text.into_owned(), ..NewPart::default() }];
+        };
         let size = SizeLimit { limit: size.limit - if self.notice { 2 * REPEAT_MARK.len() } else { 0 }, ..size };
         let if_cut = format!("[Cut here. The rest: tend outbox show {id}]");
-        let parts = size.split(MessageText { text: &text, is_markdown: self.is_markdown }, &if_cut);
-        parts
-            .into_iter()
-            .map(|MessagePart { piece, to_send }| (piece.to_owned(), (to_send != piece).then_some(to_send)))
-            .collect()
+        let part = |MessagePart { piece, to_send }| NewPart {
+            piece: piece.to_owned(),
+            to_send: (to_send != piece).then_some(to_send),
+            ..NewPart::default()
+        };
+        size.split(MessageText { text: &text, is_markdown: self.is_markdown }, &if_cut).into_iter().map(part).collect()
     }
 }
 
@@ -89,6 +152,8 @@ pub struct Message {
     pub job: Option<String>,
     pub route: Route,
     pub text: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Attachment>,
     pub notice: bool,
     pub status: MessageStatus,
     /// Why the latest try failed to deliver the message.

@@ -1,6 +1,8 @@
 //! The four outcomes of an attempt to send a message, and what the outbox does after each.
 
 use super::{
+    attachment::File,
+    button::Button,
     notice::{Audience, FaultKey, Notice},
     outbox::{MessageStatus, REPEAT_MARK},
     route::Route,
@@ -34,6 +36,11 @@ pub struct SendAttempt {
     pub route: Route,
     pub text: String,
     pub is_markdown: bool,
+    /// The part's files. Unless the channel bundles files, a part has either a text or a single file.
+    pub files: Vec<File>,
+    /// A file of this part whose bytes have been pruned, so that the part cannot be sent.
+    pub pruned_file: Option<String>,
+    pub buttons: Vec<Button>,
     pub job: Option<String>,
     pub run: Option<RunId>,
     pub notice: bool,
@@ -100,6 +107,9 @@ impl SendAttempt {
             notice: true,
             failures: 0,
             is_markdown: true,
+            files: Vec::new(),
+            pruned_file: None,
+            buttons: Vec::new(),
             unknown_tries: 0,
             first_try_at: Timestamp::IMMEDIATELY,
             last_receipt: None,
@@ -193,9 +203,16 @@ pub fn undelivered_notice(id: &MessageId, route: &Route, status: MessageStatus, 
     let text = format!(
         "Delivery of {id} to {route} {what} ({error}).\n\
          {confirm}Send it again with `tend outbox retry {id}`, or let it go with `tend outbox dismiss {id}`. \
-         `tend outbox list --status {status}` shows all such messages."
+         `tend outbox list --status {status}` shows all such messages. In a chat, write it like `/resolve {id} retry`."
     );
-    (cause, Notice::new(Audience::OwnerAvoiding(route.clone()), text))
+    (cause, Notice { buttons: buttons(id, status), ..Notice::new(Audience::OwnerAvoiding(route.clone()), text) })
+}
+
+/// Returns the buttons that settle a message which failed, or whose outcome is unknown.
+pub fn buttons(id: &MessageId, status: MessageStatus) -> Vec<Button> {
+    let confirm = (status == MessageStatus::Unknown).then_some(("It arrived", "arrived"));
+    let choices = confirm.into_iter().chain([("Send it again", "retry"), ("Let it go", "dismiss")]);
+    choices.map(|(label, word)| Button::new(label, format!("/resolve {id} {word}"))).collect()
 }
 
 pub fn stuck_route_fault(route: &Route, error: &str) -> Effect {

@@ -88,7 +88,7 @@ fn waiting_notice(run: &OpenRun, audience: Audience, error: &str) -> Notice {
         run_subject(run),
         one_line_excerpt(error),
     );
-    Notice { audience, text, job: run.job.clone(), run: Some(run.id.clone()) }
+    Notice { job: run.job.clone(), run: Some(run.id.clone()), ..Notice::new(audience, text) }
 }
 
 /// Returns whether the run waits for an outage to end. Other runs fail instead: a recurring slot is replaced by the

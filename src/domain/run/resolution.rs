@@ -9,6 +9,7 @@ use crate::{
     domain::{
         agent::tool::EffectClass,
         base::{id::RunId, string_enum},
+        message::button::Button,
     },
 };
 
@@ -21,18 +22,39 @@ string_enum! {
     }
 }
 
-/// Returns the advice on which `tend resolve` commands apply to a lost run.
-pub fn how_to_resolve(run: &RunId, why_lost: Option<Reason>) -> String {
-    let how_to_continue = match why_lost {
-        Some(Reason::UncertainEffect) => {
-            format!(
-                "If it took effect: `tend resolve {run} --happened`. If it did not: `tend resolve {run} --not-happened`. "
-            )
-        }
-        Some(Reason::Unrecoverable) => String::new(),
-        _ => format!("To go on with it all the same: `tend resolve {run} --not-happened`. "),
+/// One way to resolve a lost run, in the words of each place that offers it.
+struct Choice {
+    /// The word that follows the run's id in `/resolve`, and that is the flag of `tend resolve`.
+    word: &'static str,
+    condition: &'static str,
+    label: &'static str,
+}
+
+fn choices(why_lost: Option<Reason>) -> Vec<Choice> {
+    let choice = |word, condition, label| Choice { word, condition, label };
+    let mut choices = match why_lost {
+        Some(Reason::UncertainEffect) => vec![
+            choice("happened", "If it took effect", "It happened"),
+            choice("not-happened", "If it did not", "It did not: do it"),
+        ],
+        Some(Reason::Unrecoverable) => Vec::new(),
+        _ => vec![choice("not-happened", "To go on with it all the same", "Go on with it")],
     };
-    format!("{how_to_continue}To let it go: `tend resolve {run} --abandon`.")
+    choices.push(choice("abandon", "To let it go", "Let it go"));
+    choices
+}
+
+/// Returns the advice on which `tend resolve` commands apply to a lost run, and on how to give them in a chat.
+pub fn how_to_resolve(run: &RunId, why_lost: Option<Reason>) -> String {
+    let choices = choices(why_lost);
+    let advice = |Choice { word, condition, .. }: &Choice| format!("{condition}: `tend resolve {run} --{word}`. ");
+    let advice: String = choices.iter().map(advice).collect();
+    format!("{advice}In a chat, write it like `/resolve {run} {}`.", choices[0].word)
+}
+
+pub fn buttons(run: &RunId, why_lost: Option<Reason>) -> Vec<Button> {
+    let button = |Choice { word, label, .. }| Button::new(label, format!("/resolve {run} {word}"));
+    choices(why_lost).into_iter().map(button).collect()
 }
 
 /// Returns the steps that the new run starts with, all marked as attempt 0. Returns `None` if `happened` is set but no

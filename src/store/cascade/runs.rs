@@ -16,6 +16,7 @@ use crate::{
             Origin, Status, UpdatePolicy,
             end::{Reason, RunEnd},
             open_run::OpenRun,
+            resolution,
             system_event::EVENT_TIMEOUT,
         },
         run_effects::{CurrentState, effects_of_end},
@@ -160,7 +161,8 @@ pub fn write_off_run(tx: &Tx, id: &RunId, cause: &str) -> Result<()> {
     }
     let of_job = job.as_ref().map(|job| format!(" of job \"{job}\"")).unwrap_or_default();
     let text = format!("Run {id}{of_job} is lost, as there is no way to go on with it: {cause}\nSee `tend doctor`.");
-    outbox::notify(tx, &Notice { audience: Audience::Owner, text, job, run: Some(id.clone()) })?;
+    let buttons = resolution::buttons(id, Some(Reason::Unrecoverable));
+    outbox::notify(tx, &Notice { job, run: Some(id.clone()), buttons, ..Notice::new(Audience::Owner, text) })?;
     report_write_off_to_goal(tx, id, cause)
 }
 

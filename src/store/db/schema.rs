@@ -14,6 +14,7 @@ pub const POSTGRES_DIALECT: &[(&str, &str)] = &[
     (" INTEGER PRIMARY KEY AUTOINCREMENT", " BIGSERIAL PRIMARY KEY"),
     (" INTEGER", " BIGINT"),
     (" TEXT", " TEXT COLLATE \"C\""),
+    (" BLOB", " BYTEA"),
     (") STRICT", ")"),
 ];
 

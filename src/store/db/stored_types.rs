@@ -34,6 +34,8 @@ use crate::{
             trigger::{expect::state::CallState, source::EventBinding},
         },
         message::{
+            attachment::Attachment,
+            button::Button,
             notice::FaultState,
             outbox::MessageStatus,
             route::{Owner, Route},
@@ -108,6 +110,7 @@ stored_types! {
     json {
         "action": StepAction,
         "boots": BTreeMap<String, BootHistory>,
+        "buttons": Vec<Button>,
         "bytes": usize,
         "calls": CallState,
         "channel kinds": BTreeMap<String, String>,
@@ -117,6 +120,7 @@ stored_types! {
         "creator": JobCreator,
         "entries": Vec<Entry>,
         "fault": FaultState,
+        "files": Vec<Attachment>,
         "goal": Goal,
         "goal keys": GoalConfig,
         "health": Health,

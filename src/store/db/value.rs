@@ -1,7 +1,8 @@
-//! Converts Rust values to and from the three forms that both databases store: integer, text and null.
+//! Converts Rust values to and from the four forms that both databases store: integer, text, bytes and null.
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::stored_types::StoredAsJson;
@@ -15,6 +16,7 @@ pub enum Value<'a> {
     Null,
     Integer(i64),
     Text(Cow<'a, str>),
+    Bytes(&'a [u8]),
 }
 
 /// The SQL type of a parameter, which PostgreSQL needs even for a null. SQLite stores a boolean as an integer.
@@ -23,6 +25,7 @@ pub enum Kind {
     Boolean,
     Integer,
     Text,
+    Bytes,
     /// The database infers the type from the column that the value is written to.
     Inferred,
 }
@@ -59,6 +62,7 @@ impl Param for Value<'_> {
             Self::Null => Value::Null,
             Self::Integer(number) => Value::Integer(*number),
             Self::Text(text) => str::stored(text),
+            Self::Bytes(bytes) => Value::Bytes(bytes),
         }
     }
 }
@@ -93,6 +97,24 @@ impl Stored for String {
 impl Column for String {
     fn read(value: Value) -> Result<Self, String> {
         value.text().map(str::to_owned)
+    }
+}
+
+impl Stored for Bytes {
+    const KIND: Kind = Kind::Bytes;
+
+    fn stored(&self) -> Value<'_> {
+        Value::Bytes(self)
+    }
+}
+
+impl Column for Bytes {
+    fn read(value: Value) -> Result<Self, String> {
+        if let Value::Bytes(bytes) = value {
+            Ok(Self::copy_from_slice(bytes))
+        } else {
+            Err("it is not bytes".to_owned())
+        }
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::settings::Setting;
 use crate::{
     channels,
-    domain::{chat::RefusedSender, message::split::SizeLimit},
+    domain::{chat::RefusedSender, message::outbox::PartLimits},
     store::{
         Result,
         db::{tx::Tx, value::Json},
@@ -16,10 +16,12 @@ use crate::{
 /// the disk.
 const MAX_REFUSED_SENDERS: usize = 10;
 
-/// Returns the limit on the size of the channel's messages, if it has one.
-pub fn size_limit(tx: &Tx, name: &str) -> Result<Option<SizeLimit>> {
+/// Returns how much one send can hold on the channel.
+pub fn part_limits(tx: &Tx, name: &str) -> Result<PartLimits> {
     let kinds: BTreeMap<String, String> = Setting::ChannelKinds.get(tx)?.unwrap_or_default();
-    Ok(kinds.get(name).and_then(|kind| channels::kind(kind)?.size))
+    let kind = kinds.get(name).and_then(|kind| channels::kind(kind));
+    // A channel that has left the config may come back as any kind, and every kind can send a file by itself.
+    Ok(PartLimits { size: kind.and_then(|kind| kind.size), bundles_files: kind.is_some_and(|kind| kind.bundles_files) })
 }
 
 /// Records the outcome of the channel's latest send.

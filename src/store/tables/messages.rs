@@ -1,6 +1,6 @@
 //! Reads a stored message with its parts and receipts.
 
-use super::outputs;
+use super::{files, outputs};
 use crate::{
     calendar::Timestamp,
     domain::{
@@ -9,6 +9,8 @@ use crate::{
             problem::Problem,
         },
         message::{
+            attachment::Attachment,
+            button::Button,
             outbox::{Message, MessageStatus, NewMessage, Receipt, without_terminal_codes},
             sending::SendAttempt,
         },
@@ -16,7 +18,10 @@ use crate::{
     },
     store::{
         Result, StoreError,
-        db::tx::{Row, Tx},
+        db::{
+            tx::{Row, Tx},
+            value::Json,
+        },
     },
 };
 
@@ -58,6 +63,7 @@ pub fn read(tx: &Tx, row: &Row) -> Result<Message> {
         job: row.get("job")?,
         route: row.get("route")?,
         text: text(tx, &id)?,
+        files: attachments(tx, &id)?,
         notice: row.get("notice")?,
         error: row.get("error")?,
         tries: row.get("tries")?,
@@ -71,6 +77,16 @@ pub fn read(tx: &Tx, row: &Row) -> Result<Message> {
 
 pub fn text(tx: &Tx, id: &MessageId) -> Result<String> {
     Ok(tx.all("SELECT * FROM parts WHERE message = $1 ORDER BY number", &[id], |row| part_text(tx, row))?.concat())
+}
+
+fn attachments(tx: &Tx, id: &MessageId) -> Result<Vec<Attachment>> {
+    let lists = "SELECT files FROM parts WHERE message = $1 AND files IS NOT NULL ORDER BY number";
+    Ok(tx.all(lists, &[id], |row| row.json::<Vec<Attachment>>("files"))?.concat())
+}
+
+pub fn buttons(tx: &Tx, id: &MessageId) -> Result<Vec<Button>> {
+    let buttons = tx.scalar("SELECT buttons FROM parts WHERE message = $1 AND buttons IS NOT NULL", &[id])?;
+    Ok(buttons.map(|Json(buttons)| buttons).unwrap_or_default())
 }
 
 /// Returns the output that can stand in for the last `piece` of a run's result, and the offset at which the piece
@@ -103,7 +119,17 @@ pub fn load_send_attempt(tx: &Tx, id: &MessageId) -> Result<SendAttempt> {
         &[id],
         |row| {
             let (route, unknown_tries, first_try_at) = (row.get("route")?, row.get("doubts")?, row.get("doubted_at")?);
+            let (mut files, mut pruned_file) = (Vec::new(), None);
+            for attachment in row.optional_json::<Vec<Attachment>>("files")?.unwrap_or_default() {
+                match files::load(tx, &attachment)? {
+                    Some(file) => files.push(file),
+                    None => pruned_file = Some(attachment.name),
+                }
+            }
             let send = SendAttempt {
+                files,
+                pruned_file,
+                buttons: row.optional_json("buttons")?.unwrap_or_default(),
                 message: id.clone(),
                 try_number: row.get("tries")?,
                 part: row.get("number")?,

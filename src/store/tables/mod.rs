@@ -8,6 +8,7 @@ pub mod chats;
 pub mod counters;
 pub mod evidence;
 pub mod faults;
+pub mod files;
 pub mod gateways;
 pub mod goals;
 pub mod heartbeats;

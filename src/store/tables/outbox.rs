@@ -2,7 +2,7 @@
 //!
 //! These share a file because they call each other: a notice is a message, and a full route raises a notice.
 
-use super::{channels, faults, messages, settings::Setting};
+use super::{channels, faults, files, messages, settings::Setting};
 use crate::{
     bus::{Change, Worker},
     calendar::TimeDelta,
@@ -10,7 +10,7 @@ use crate::{
         base::id::MessageId,
         message::{
             notice::{FaultKey, FaultState, Notice},
-            outbox::{MAX_PENDING_PER_ROUTE, Message, MessageStatus, NewMessage},
+            outbox::{MAX_PENDING_PER_ROUTE, Message, MessageStatus, NewMessage, NewPart, PartLimits},
             route::{Owner, Route},
             sending,
         },
@@ -28,8 +28,7 @@ pub fn notify(tx: &Tx, notice: &Notice) -> Result<()> {
     let routes = notice.audience.routes(&owner);
     let includes_fallback = owner.fallback.is_some_and(|fallback| routes.contains(&fallback));
     for route in routes {
-        let (job, run) = (notice.job.clone(), notice.run.clone());
-        let id = queue(tx, &NewMessage { job, run, notice: true, ..NewMessage::new(route.clone(), &notice.text) })?;
+        let id = queue(tx, &NewMessage::from_notice(route.clone(), notice))?;
         if includes_fallback {
             never_divert(tx, &id)?;
         } else if tx.scalar("SELECT status FROM messages WHERE id = $1", &[&id])? == Some(MessageStatus::Failed) {
@@ -57,7 +56,8 @@ pub fn divert_to_fallback(tx: &Tx, failing: &Route, message: &MessageId) -> Resu
     for id in tx.column::<MessageId>(delayed, &[&route, message])? {
         never_divert(tx, &id)?;
         let Message { job, run, text, .. } = messages::require(tx, &id)?;
-        queue(tx, &NewMessage { job, run, notice: true, ..NewMessage::new(fallback.clone(), &text) })?;
+        let buttons = messages::buttons(tx, &id)?;
+        queue(tx, &NewMessage { job, run, notice: true, buttons, ..NewMessage::new(fallback.clone(), &text) })?;
     }
     Ok(())
 }
@@ -123,7 +123,7 @@ pub fn change_fault(tx: &Tx, key: &str, update: impl FnOnce(&mut FaultState) -> 
 /// Stores a message, split into parts that fit its channel. A message to the inbox is delivered at once, and a message
 /// to a route whose queue is full is stored as failed.
 pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
-    let NewMessage { route, job, run, notice, is_markdown, .. } = message;
+    let NewMessage { route, job, run, notice, is_markdown, asking_goal, .. } = message;
     let id = MessageId::time_prefixed(tx.now);
     let (status, error) = if route.is_inbox() {
         (MessageStatus::Delivered, None)
@@ -133,31 +133,45 @@ pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
         (MessageStatus::Pending, None)
     };
     tx.execute(
-        "INSERT INTO messages (id, run, job, route, notice, status, error, created_at, queued_at, is_markdown)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9)",
-        &[&id, run, job, route, notice, &status, &error, &tx.now, is_markdown],
+        "INSERT INTO messages (id, run, job, route, notice, status, error, created_at, queued_at, is_markdown,
+                               asking_goal)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10)",
+        &[&id, run, job, route, notice, &status, &error, &tx.now, is_markdown, asking_goal],
     )?;
-    let size = if route.is_inbox() { None } else { channels::size_limit(tx, route.channel())? };
-    let parts = message.parts(&id, size);
-    let last = parts.len();
-    for ((piece, to_send), number) in parts.into_iter().zip(1_usize..) {
-        // Only the last piece has no limit on its size.
-        let (output, start) =
-            if number == last { messages::find_in_output(tx, message, &piece)? } else { None }.unzip();
-        let text = if output.is_some() { "" } else { &piece };
-        let (receipt, delivered_at) = route.is_inbox().then_some((&id, tx.now)).unzip();
-        tx.execute(
-            "INSERT INTO parts (message, number, provider_id, delivered_at, text, to_send, output, output_start)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
-            &[&id, &number, &receipt, &delivered_at, &text, &to_send, &output, &start],
-        )?;
+    for file in &message.files {
+        files::put(tx, file)?;
+        files::keep_for_message(tx, &file.attachment, &id)?;
     }
+    insert_parts(tx, &id, message)?;
     tx.publish(Change::Message { id: id.clone(), route: route.clone(), status });
     if let Some(error) = error.filter(|_| !notice) {
         let (key, notice) = sending::undelivered_notice(&id, route, status, &error);
         report_fault(tx, &key, &notice)?;
     }
     Ok(id)
+}
+
+fn insert_parts(tx: &Tx, id: &MessageId, message: &NewMessage) -> Result<()> {
+    let route = &message.route;
+    let limits = if route.is_inbox() { PartLimits::NONE } else { channels::part_limits(tx, route.channel())? };
+    let parts = message.parts(id, limits);
+    let last_piece = parts.iter().rposition(|part| !part.piece.is_empty());
+    for (index, NewPart { piece, to_send, files, buttons }) in parts.into_iter().enumerate() {
+        // Only the last piece has no limit on its size.
+        let (output, start) =
+            if Some(index) == last_piece { messages::find_in_output(tx, message, &piece)? } else { None }.unzip();
+        let text = if output.is_some() { "" } else { &piece };
+        let (receipt, delivered_at) = route.is_inbox().then_some((id, tx.now)).unzip();
+        let files = (!files.is_empty()).then_some(Json(files));
+        let buttons = (!buttons.is_empty()).then_some(Json(buttons));
+        tx.execute(
+            "INSERT INTO parts (message, number, provider_id, delivered_at, text, to_send, output, output_start, files,
+                                buttons)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+            &[id, &(index + 1), &receipt, &delivered_at, &text, &to_send, &output, &start, &files, &buttons],
+        )?;
+    }
+    Ok(())
 }
 
 /// Counts the undelivered messages that count towards the route's queue limit. A message that a person has retried is

@@ -145,3 +145,33 @@ CREATE TABLE expectations (
     state    TEXT NOT NULL -- json
 ) STRICT;
 CREATE INDEX expectations_due ON expectations (check_at) WHERE check_at IS NOT NULL;
+
+-- The files that came or go with messages. The bytes have a table of their own, so that a change of `stored_at` does
+-- not write them again.
+CREATE TABLE files (
+    hash       TEXT PRIMARY KEY,
+    media_type TEXT NOT NULL,
+    bytes      INTEGER NOT NULL,
+    stored_at  INTEGER NOT NULL -- when it last came or was queued
+) STRICT;
+CREATE INDEX files_by_age ON files (stored_at);
+
+CREATE TABLE file_contents (
+    hash    TEXT PRIMARY KEY REFERENCES files (hash) ON DELETE CASCADE,
+    content BLOB NOT NULL
+) STRICT;
+
+-- The messages and the chat turns that have a file. The file is not pruned while one of them is unfinished.
+CREATE TABLE file_uses (
+    hash    TEXT NOT NULL,
+    message TEXT REFERENCES messages (id) ON DELETE CASCADE,
+    run     TEXT REFERENCES runs (id) ON DELETE CASCADE
+) STRICT;
+CREATE INDEX file_uses_by_hash ON file_uses (hash);
+CREATE INDEX file_uses_by_message ON file_uses (message);
+CREATE INDEX file_uses_by_run ON file_uses (run);
+
+ALTER TABLE parts ADD COLUMN files TEXT; -- json
+ALTER TABLE parts ADD COLUMN buttons TEXT; -- json
+-- The goal whose question the message asks.
+ALTER TABLE messages ADD COLUMN asking_goal TEXT;

@@ -24,6 +24,7 @@ impl ToSql for Value<'_> {
             Self::Integer(number) if *sql_type == Type::BOOL => (*number != 0).to_sql(sql_type, out),
             Self::Integer(number) => number.to_sql_checked(sql_type, out),
             Self::Text(text) => text.to_sql_checked(sql_type, out),
+            Self::Bytes(bytes) => bytes.to_sql_checked(sql_type, out),
         }
     }
 
@@ -48,6 +49,7 @@ impl Cells for Row {
             Type::BOOL => self.try_get::<_, Option<bool>>(index)?.map(|flag| Value::Integer(flag.into())),
             Type::INT4 => self.try_get::<_, Option<i32>>(index)?.map(|number| Value::Integer(number.into())),
             Type::INT8 => self.try_get::<_, Option<i64>>(index)?.map(Value::Integer),
+            Type::BYTEA => self.try_get::<_, Option<&[u8]>>(index)?.map(Value::Bytes),
             _ => self.try_get::<_, Option<&str>>(index)?.map(|text| Value::Text(text.into())),
         };
         Ok(value.unwrap_or(Value::Null))
@@ -65,6 +67,7 @@ pub fn param_types(params: Params) -> Vec<Type> {
         Kind::Boolean => Type::BOOL,
         Kind::Integer => Type::INT8,
         Kind::Text => Type::TEXT,
+        Kind::Bytes => Type::BYTEA,
         Kind::Inferred => Type::UNKNOWN,
     };
     params.iter().map(|param| type_of(param.kind())).collect()

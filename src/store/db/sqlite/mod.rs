@@ -125,6 +125,7 @@ impl Cells for NamedRow<'_> {
         Ok(match self.row.get_ref(index)? {
             ValueRef::Integer(number) => Value::Integer(number),
             ValueRef::Text(bytes) => Value::Text(String::from_utf8_lossy(bytes)),
+            ValueRef::Blob(bytes) => Value::Bytes(bytes),
             _ => Value::Null,
         })
     }
@@ -160,6 +161,7 @@ fn bind<'a>(connection: &'a Connection, sql: &str, params: Params) -> Result<Cac
             Value::Null => statement.raw_bind_parameter(index, rusqlite::types::Null)?,
             Value::Integer(number) => statement.raw_bind_parameter(index, number)?,
             Value::Text(text) => statement.raw_bind_parameter(index, &*text)?,
+            Value::Bytes(bytes) => statement.raw_bind_parameter(index, bytes)?,
         }
     }
     Ok(statement)

@@ -1,0 +1,37 @@
+//! The bytes of attached files, which are stored once under their hash, and the messages and runs that use them.
+
+use crate::{
+    domain::{
+        base::id::{MessageId, RunId},
+        message::attachment::{Attachment, File},
+    },
+    store::{Result, db::tx::Tx},
+};
+
+/// Stores a file, or restarts its retention period if it is stored already.
+pub fn put(tx: &Tx, File { attachment: Attachment { hash, media_type, bytes, .. }, content }: &File) -> Result<()> {
+    if tx.execute("UPDATE files SET stored_at = $2 WHERE hash = $1", &[hash, &tx.now])? {
+        return Ok(());
+    }
+    tx.fenced(
+        "INSERT INTO files (hash, media_type, bytes, stored_at) VALUES ($1, $2, $3, $4)",
+        &[hash, media_type, bytes, &tx.now],
+    )?;
+    tx.fenced("INSERT INTO file_contents (hash, content) VALUES ($1, $2)", &[hash, content])
+}
+
+/// Returns the file with its bytes, or `None` if those have been pruned.
+pub fn load(tx: &Tx, attachment: &Attachment) -> Result<Option<File>> {
+    let content = tx.scalar("SELECT content FROM file_contents WHERE hash = $1", &[&attachment.hash])?;
+    Ok(content.map(|content| File { attachment: attachment.clone(), content }))
+}
+
+/// Keeps a file from being pruned until the message has been sent or given up.
+pub fn keep_for_message(tx: &Tx, Attachment { hash, .. }: &Attachment, message: &MessageId) -> Result<()> {
+    tx.fenced("INSERT INTO file_uses (hash, message) VALUES ($1, $2)", &[hash, message])
+}
+
+/// Keeps a file from being pruned until the run has ended.
+pub fn keep_for_run(tx: &Tx, Attachment { hash, .. }: &Attachment, run: &RunId) -> Result<()> {
+    tx.fenced("INSERT INTO file_uses (hash, run) VALUES ($1, $2)", &[hash, run])
+}
