@@ -29,6 +29,8 @@ mod agent;
 
 mod tools;
 
+mod explain;
+
 mod models;
 mod process;
 mod store;

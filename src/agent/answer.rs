@@ -8,7 +8,10 @@ use crate::{
             end::{Reason, RunEnd},
             open_run::OpenRun,
             plan::{Turn, TurnRequest},
-            turn::repetition::{has_written_to, sent_messages, without_quiet_token},
+            turn::{
+                files,
+                repetition::{has_written_to, sent_messages, without_quiet_token},
+            },
         },
     },
     store::{Journal, Stop},
@@ -48,7 +51,8 @@ pub async fn from_text(journal: &Journal, turn: &Turn, text: &str) -> Result<Run
     {
         return Ok(RunEnd::suppressed(Reason::RepeatedAlert, remark.to_owned()));
     }
-    from_response(journal, turn, alert.is_some(), alert.unwrap_or(text)).await
+    let remark = files::unshown_remark(&run.steps).map(|remark| format!("\n\n{remark}")).unwrap_or_default();
+    from_response(journal, turn, alert.is_some(), &format!("{}{remark}", alert.unwrap_or(text))).await
 }
 
 /// Decides how the run ends once it is known whether the model wants to notify. A repeated alert is suppressed.

@@ -1,6 +1,6 @@
 //! Makes model calls: picks the model, checks the budgets, and records the cost.
 
-use super::{RunContext, requests::PreparedRequest, turn_context::TurnContext};
+use super::{RunContext, attachments, requests::PreparedRequest, turn_context::TurnContext};
 use crate::{
     bus::Progress,
     calendar::Day,
@@ -80,8 +80,9 @@ impl<'a> TurnContext<'a> {
                 }
             }
         };
-        let PreparedRequest { request, layout, omissions } =
+        let PreparedRequest { mut request, layout, omissions } =
             self.request(model, steps).ok_or_else(|| self.too_large(model, steps))?;
+        attachments::load_into(&mut request, journal).await?;
         let is_first_call = !steps.iter().any(|step| step.action.layout().is_some());
         let start_effects =
             Vec::from_iter(is_first_call.then(|| Effect::StorePreamble(self.prompt_context.preamble.clone())));

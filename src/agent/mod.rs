@@ -3,10 +3,12 @@
 //! The loop keeps no state of its own. It asks the journal what comes next, so a resumed turn is no special case.
 
 mod answer;
+mod attachments;
 mod calls;
 mod compaction;
 mod goal;
 mod outside;
+mod progress;
 pub mod prompt_context;
 mod requests;
 mod steering_files;
@@ -15,8 +17,8 @@ pub mod turn_prompt;
 
 use std::future::pending;
 
-use self::turn_context::TurnContext;
 pub use self::{calls::ModelCall, outside::relay_to_turn, prompt_context::preamble_for_live_check};
+use self::{progress::PendingProgress, turn_context::TurnContext};
 use crate::{
     bus::Bus,
     config::Config,
@@ -97,6 +99,9 @@ pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContex
             return Err(Stop::Parked(ParkReason::Restart));
         }
         let Some(context) = &mut cached_context else {
+            if Box::pin(run_context.in_flight(run_context.transcribe_next(journal))).await? {
+                continue;
+            }
             let preparing = run_context.unless_halted(TurnContext::prepare(journal, turn, run_context));
             cached_context = Some(run_context.in_flight(preparing).await??);
             // Preparing may have taken a while, so the next step is decided afresh.
@@ -109,7 +114,10 @@ pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContex
         let guard_for_call = (tool == Some(Tool::Restart)).then(|| run_context.bus.begin_in_flight());
         let step = async {
             match call {
-                Some(call) => context.toolbox.call(journal, call, run_context.halt).await,
+                Some(call) => {
+                    let progress = PendingProgress::of(journal);
+                    progress.during(context.toolbox.call(journal, call, run_context.halt)).await
+                }
                 None if turn.is_acp => Box::pin(context.ask_outside_agent(journal)).await,
                 None => context.ask_model(journal).await,
             }

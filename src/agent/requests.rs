@@ -66,6 +66,7 @@ impl TurnContext<'_> {
             preamble: self.prompt_context.preamble.hash(),
             last_turn: self.prompt_context.last_turn,
             trim,
+            unshown_files: history.unshown_files(trim),
         };
         Some(PreparedRequest { request: request_with(trim), layout, omissions })
     }
@@ -101,7 +102,7 @@ impl TurnContext<'_> {
     fn largest_part(&self, name: &str, steps: &[Step]) -> (&str, usize) {
         let asked =
             if self.opening.scratch_revision.is_some() { "the heartbeat's prompt and scratch" } else { "the prompt" };
-        let max_trim = Trim { reasoning: true, result_bytes: usize::MAX, ..Trim::default() };
+        let max_trim = Trim { reasoning: true, files: true, result_bytes: usize::MAX, ..Trim::default() };
         let calls = ("this turn's tool calls", self.history(name, steps).current_turn_bytes(max_trim));
         let parts = self.prompt_context.preamble.sizes().chain([(asked, self.opening.text.len()), calls]);
         parts.max_by_key(|&(_, bytes)| bytes).unwrap_or_default()
@@ -116,8 +117,9 @@ impl TurnContext<'_> {
     }
 
     fn history(&self, name: &str, steps: &[Step]) -> History {
-        let source = self.run_context.config.models[name].source();
-        History::new(name, &source, &self.prompt_context.past, conversation::entries_after_prompt(steps))
+        let model = &self.run_context.config.models[name];
+        History::new(name, &model.source(), &self.prompt_context.past, conversation::entries_after_prompt(steps))
+            .with_files(&self.opening.files, |file| models::takes_file(model, file))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use futures_util::future::OptionFuture;
 
-use super::{RunContext, prompt_context::PromptContext, turn_prompt};
+use super::{RunContext, attachments, prompt_context::PromptContext, turn_prompt};
 use crate::{
     domain::{
         base::text::unknown_name_message,
@@ -45,7 +45,15 @@ impl<'a> TurnContext<'a> {
         let stored_opening = conversation::turn_prompt(&journal.run.steps);
         let mut opening = match stored_opening {
             Some(opening) => opening.clone(),
-            None => turn_prompt::compose(journal, turn, config, open_goal.as_ref()).await?,
+            None => {
+                turn_prompt::compose(
+                    journal,
+                    &attachments::with_transcripts(turn, &journal.run),
+                    config,
+                    open_goal.as_ref(),
+                )
+                .await?
+            }
         };
         check_session(journal, turn).await?;
         let cannot_start = |error: String| RunEnd::failed(Reason::CannotStart, error);
@@ -57,6 +65,9 @@ impl<'a> TurnContext<'a> {
         }
         let workspace = Workspace::for_agent(config, &turn.agent, turn.workspace.as_deref(), turn.shared_chat.as_ref());
         let workspace = workspace.await.map_err(|error| journal.cannot_start(error))?;
+        if stored_opening.is_none() {
+            attachments::unpack(journal, &workspace, &mut opening).await?;
+        }
         let remote = if turn.is_acp {
             RemoteTools::default()
         } else {

@@ -117,6 +117,7 @@ pub async fn compose(
         notes_until,
         resumes,
         sites,
+        files: Vec::new(),
     })
 }
 

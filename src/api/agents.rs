@@ -7,6 +7,7 @@ use axum::Json;
 use super::{
     Api, ApiResult, State,
     extract::{Body, Path, require_text},
+    files::refusal,
     wire::{AgentView, Chat, CommandReply, Page, ReplaceScratch, ResetSession, RunDetail, SessionReset, Wake},
 };
 use crate::{
@@ -18,14 +19,22 @@ use crate::{
             session_key::{MAIN, SessionKey},
             text::check_name,
         },
-        chat::ChatCommand,
+        chat::{Action, ChatCommand, Speaker},
         goal::GoalCommand,
         job::{
             catalog::AgentEntry,
             heartbeat::{self, Scratch},
         },
-        run::{NewRun, Origin, ledger::Run, plan::TurnRequest, system_event::NewSystemEvent},
+        message::attachment::File,
+        run::{
+            NewRun, Origin,
+            ledger::Run,
+            plan::{Plan, Turn, TurnRequest},
+            system_event::NewSystemEvent,
+            turn::files::ChatFile,
+        },
     },
+    explain,
 };
 
 pub async fn list(api: State) -> ApiResult<Page<AgentView>> {
@@ -42,33 +51,47 @@ pub async fn list(api: State) -> ApiResult<Page<AgentView>> {
 pub async fn chat(
     api: State,
     Path(agent): Path<String>,
-    Body(Chat { text, session }): Body<Chat>,
+    Body(Chat { text, session, files }): Body<Chat>,
 ) -> ApiResult<RunDetail> {
-    require_text(&text)?;
+    if files.is_empty() {
+        require_text(&text)?;
+    }
     let session = session.as_deref().unwrap_or(MAIN);
     check_name("session", session).map_err(Problem::invalid)?;
-    let plan = api
-        .config_for_agent(&agent)?
-        .catalog
-        .session_plan(&agent, session, TurnRequest::Chat(text), None)
-        .require_model()?;
-    Ok(Json(api.store.run(api.store.admit_chat_turn(NewRun::new(Origin::Chat, plan)).await?).await?.into()))
+    let (config, files) = (api.config_for_agent(&agent)?, api.uploaded_files(files).await?);
+    let mut chat_files = Vec::new();
+    for File { attachment, .. } in &files {
+        attachment.check_type(None).map_err(refusal(&attachment.name))?;
+        chat_files.push(ChatFile { attachment: attachment.clone(), is_voice: false, is_forwarded: false });
+    }
+    let turn = Turn { is_owners_chat: true, ..config.catalog.session_turn(&agent, session, TurnRequest::Chat(text)) };
+    let run = NewRun::new(Origin::Chat, Plan { files: chat_files, ..Plan::for_turn(turn, None) }.require_model()?);
+    Ok(Json(api.store.run(api.store.admit_chat_turn(run, files, config).await?).await?.into()))
 }
 
 pub async fn command(
     api: State,
     Path(agent): Path<String>,
-    Body(Chat { text, session }): Body<Chat>,
+    Body(Chat { text, session, files }): Body<Chat>,
 ) -> ApiResult<CommandReply> {
+    if !files.is_empty() {
+        return Err(Problem::invalid("a chat command takes no files").with_key("files"));
+    }
     let config = api.config_for_agent(&agent)?;
     let command = ChatCommand::parse(&text)
         .ok_or_else(|| Problem::invalid("that is no chat command").hint("/help lists them.").with_key("text"))?;
     let session = session.as_deref().unwrap_or(MAIN);
-    if matches!(command, ChatCommand::Goal(GoalCommand::Set(_))) {
+    if matches!(command, ChatCommand::Action(Action::Goal(GoalCommand::Set(_)))) {
         check_name("session", session).map_err(Problem::invalid)?;
     }
     let session = SessionKey::new(&agent, session);
-    Ok(Json(CommandReply { text: api.store.run_chat_command(command, session, config).await? }))
+    let text = match command {
+        ChatCommand::Report(report) => {
+            explain::reply_to(&report, &session, &Speaker::operator(), &api.store, &config).await?
+        }
+        ChatCommand::Action(action) => api.store.run_chat_command(action, session, config).await?,
+    };
+    Ok(Json(CommandReply { text }))
 }
 
 pub async fn reset(api: State, Path(agent): Path<String>, Body(body): Body<ResetSession>) -> ApiResult<SessionReset> {

@@ -5,10 +5,10 @@ use axum::Json;
 use super::{
     ApiResult, State,
     extract::{Body, Path, Query},
-    wire::{AllQuery, Approval, Page, Requester, view},
+    wire::{AllQuery, Answer, Approval, Page, Requester, view},
 };
 use crate::{
-    domain::{agent::approval::ApprovalStatus, base::id::ApprovalId},
+    domain::{agent::approval::Response, base::id::ApprovalId},
     store::Paging,
 };
 
@@ -25,9 +25,17 @@ pub async fn show(api: State, Path(id): Path<ApprovalId>) -> ApiResult<Approval>
 }
 
 pub async fn allow(api: State, Path(id): Path<ApprovalId>, Body(asker): Body<Requester>) -> ApiResult<Approval> {
-    Ok(Json(api.store.decide_approval(id, ApprovalStatus::Allowed, Some(asker.name())).await?.into()))
+    Ok(Json(api.store.respond_to_approval(id, Response::Allow, asker.name()).await?.into()))
 }
 
 pub async fn deny(api: State, Path(id): Path<ApprovalId>, Body(asker): Body<Requester>) -> ApiResult<Approval> {
-    Ok(Json(api.store.decide_approval(id, ApprovalStatus::Denied, Some(asker.name())).await?.into()))
+    Ok(Json(api.store.respond_to_approval(id, Response::Deny, asker.name()).await?.into()))
+}
+
+pub async fn answer(
+    api: State,
+    Path(id): Path<ApprovalId>,
+    Body(Answer { text, asked_by }): Body<Answer>,
+) -> ApiResult<Approval> {
+    Ok(Json(api.store.respond_to_approval(id, Response::Answer(text), Requester { asked_by }.name()).await?.into()))
 }

@@ -10,8 +10,9 @@ use super::{
     wire::Page,
 };
 use crate::{
-    diagnose::{self, Doctor, DoctorOptions, Explanation, Finding, Report},
+    diagnose::{self, Doctor, DoctorOptions, Finding, Report},
     domain::base::problem::Problem,
+    explain::{self, Explanation},
     log_buffer::Line,
 };
 
@@ -31,7 +32,7 @@ pub async fn why(api: State, Path(subject): Path<String>) -> ApiResult<Explanati
     let RuntimeState { config_error, .. } = api.runtime_state.borrow().clone();
     let refused =
         config_error.map(|error| format!("The config's latest change was refused, and is not in force: {error}"));
-    let mut explanation = match (diagnose::why(&api.store, &api.config(), &subject).await, &refused) {
+    let mut explanation = match (explain::why(&api.store, &api.config(), &subject).await, &refused) {
         (Err(error), Some(refused)) => return Err(Problem::from(error).hint(refused)),
         (explanation, _) => explanation?,
     };

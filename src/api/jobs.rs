@@ -13,18 +13,20 @@ use super::{
     },
 };
 use crate::{
-    calendar::{TimeBound, TimeDelta, Timestamp},
+    calendar::{TimeBound, TimeDelta},
     clock,
     config::Config,
     diagnose,
     domain::{
         base::{
+            OPERATOR,
             id::RunId,
             problem::{BadKey, Problem, ProblemCode},
             text::check_name,
         },
+        effect::Effect,
         gateway::pause::idle_warnings,
-        job::{DisabledReason, Job, JobChange, JobDefinition, JobSource, by_hand, catalog::Catalog, spec::JobSpec},
+        job::{DisabledReason, Job, JobChange, JobDefinition, JobSource, by_hand, spec::JobSpec},
         run::{NewRun, Origin, Rank, input::BY_HAND, ledger::Run},
     },
     store::{JobFilter, ListedJob, Paging, RunFilter},
@@ -92,7 +94,7 @@ pub async fn edit(
         let definition = catalog.validate_and_define(name, spec, Some(&old.definition), now)?;
         let job = Job::define(definition, Some(&old), now, catalog.find_zone).map_err(Problem::invalid)?;
         match changes.get("enabled").and_then(Value::as_bool) {
-            Some(true) => enable_job(job, catalog, now),
+            Some(true) => job.switch(true, now, catalog.find_zone),
             Some(false) => Ok(job.disable(DisabledReason::Definition)),
             None => Ok(job),
         }
@@ -102,17 +104,15 @@ pub async fn edit(
 }
 
 pub async fn enable(api: State, Path(name): Path<String>) -> ApiResult<JobView> {
-    let config = api.config();
-    api.store
-        .change_job(name.clone(), move |job, now| enable_job(require_switchable(job, &config)?, &config.catalog, now))
-        .await?;
-    show(api, Path(name)).await
+    switch(api, name, true).await
 }
 
 pub async fn disable(api: State, Path(name): Path<String>) -> ApiResult<JobView> {
-    let config = api.config();
-    let change = move |job, _| Ok(require_switchable(job, &config)?.disable(DisabledReason::Operator));
-    api.store.change_job(name.clone(), change).await?;
+    switch(api, name, false).await
+}
+
+async fn switch(api: State, name: String, is_enabled: bool) -> ApiResult<JobView> {
+    api.store.apply_effect(Effect::SwitchJob { job: name.clone(), is_enabled, by: OPERATOR.to_owned() }).await?;
     show(api, Path(name)).await
 }
 
@@ -132,10 +132,7 @@ pub async fn run(
     Body(RunJob { asked_by, replay, env, input, dry_run }): Body<RunJob>,
 ) -> ApiResult<RunDetail> {
     let (definition, config) = (api.store.job(name.clone()).await?.job.definition, api.config());
-    if definition.spec.only_expects_calls() {
-        return Err(Problem::conflict(format!("job {name:?} only expects calls, and has nothing to run"))
-            .hint(format!("To count as a call, send a request to /hooks/{name}.")));
-    }
+    definition.check_runnable()?;
     let replayed = match replay {
         Some(_) if input.is_some() => return Err(Problem::invalid("it has both `replay` and `input`; keep one")),
         Some(old) => Some(find_run_to_replay(&api, &definition, old, dry_run).await?),
@@ -144,12 +141,11 @@ pub async fn run(
     let mut plan = config.catalog.plan(&definition);
     by_hand::set_env(&definition, &mut plan, env)?;
     let input = input.map(|text| by_hand::input(&definition, &plan, text)).transpose()?;
-    let mut run = match definition.source {
-        JobSource::Heartbeat if !dry_run => NewRun::wake(plan, clock::now()),
-        _ => {
-            NewRun { job: Some(name), due_at: Some(clock::now()), asked_by, input, ..NewRun::new(Origin::Manual, plan) }
-        }
+    let mut run = match dry_run {
+        true => definition.run_now(plan, asked_by, clock::now()),
+        false => definition.run_or_wake_now(plan, asked_by, clock::now()),
     };
+    run.input = input;
     if dry_run {
         run = diagnose::into_dry_run(&api.store, &config, &definition, run).await?;
     }
@@ -236,28 +232,6 @@ async fn check_secrets(config: &Config, spec: &JobSpec) -> Result<(), BadKey> {
         }
     }
     Ok(())
-}
-
-/// Returns the job if the operator may enable and disable it, which excludes a heartbeat.
-fn require_switchable(job: Job, config: &Config) -> Result<Job, Problem> {
-    let JobDefinition { name, source, .. } = &job.definition;
-    if *source == JobSource::Heartbeat {
-        source.check_editable(name, Some(config.file_of(name)))?;
-    }
-    Ok(job)
-}
-
-/// Returns the job, enabled. Fails for a one-off job that has already had its run.
-fn enable_job(job: Job, catalog: &Catalog, now: Timestamp) -> Result<Job, Problem> {
-    let name = &job.definition.name;
-    match job.disabled {
-        None => Ok(job),
-        Some(_) if job.has_fired() && job.definition.event_binding.is_none() => {
-            Err(Problem::conflict(format!("job {name:?} has had its one run"))
-                .hint(format!("Give it a new `at`, or run it now with `tend jobs run {name}`.")))
-        }
-        Some(_) => job.enable(now, catalog.find_zone).map_err(Problem::invalid),
-    }
 }
 
 /// Converts a stored job to its API representation.

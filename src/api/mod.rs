@@ -8,6 +8,7 @@ mod confined;
 mod control;
 mod diagnosis;
 mod extract;
+mod files;
 mod gmail;
 mod goals;
 mod guard;

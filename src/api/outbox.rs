@@ -25,10 +25,16 @@ pub struct OutboxQuery {
     status: Option<MessageStatus>,
 }
 
-pub async fn send(api: State, Body(SendText { text, to }): Body<SendText>) -> ApiResult<Message> {
-    require_text(&text)?;
+pub async fn send(api: State, Body(SendText { text, to, files }): Body<SendText>) -> ApiResult<Message> {
+    if files.is_empty() {
+        require_text(&text)?;
+    }
     let route = api.config().catalog.routes.require(to.as_deref().unwrap_or("owner")).map_err(Problem::invalid)?;
-    Ok(Json(api.store.queue_message(NewMessage::new(route, text)).await?))
+    Ok(Json(
+        api.store
+            .queue_message(NewMessage { files: api.uploaded_files(files).await?, ..NewMessage::new(route, text) })
+            .await?,
+    ))
 }
 
 pub async fn list(

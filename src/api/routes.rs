@@ -10,7 +10,7 @@ use axum::{
 };
 
 use super::{
-    Api, agents, approvals, channels, confined, control, diagnosis, gmail, goals, health, hooks, imports, jobs,
+    Api, agents, approvals, channels, confined, control, diagnosis, files, gmail, goals, health, hooks, imports, jobs,
     metrics,
     openapi::{self, DescribeHandler, Operation},
     outbox, output, pings, sessions, sign_in, stream, tasks, timeline, usage,
@@ -168,6 +168,8 @@ fn always() -> RouteGroup {
         .on(Method::GET, "/outbox", outbox::list, "List messages")
         // Sending is allowed during a drain, because a command that is still finishing may have something to send.
         .on(Method::POST, "/outbox", outbox::send, "Send a message")
+        .on(Method::POST, "/files", files::upload, "Upload a file, for a message or a chat to name")
+        .on(Method::GET, "/files/{hash}", files::download, "Download a file")
         .on(Method::GET, "/outbox/{id}", outbox::show, "Show a message")
         .on(Method::POST, "/outbox/{id}/confirm", outbox::confirm, "Say that an unknown message has arrived")
         .on(Method::POST, "/outbox/dismiss", outbox::dismiss_all, "Give up all failed and unknown messages")
@@ -188,6 +190,7 @@ fn always() -> RouteGroup {
         .on(Method::GET, "/approvals/{id}", approvals::show, "Show an approval")
         .on(Method::POST, "/approvals/{id}/allow", approvals::allow, "Allow a tool call")
         .on(Method::POST, "/approvals/{id}/deny", approvals::deny, "Deny a tool call")
+        .on(Method::POST, "/approvals/{id}/answer", approvals::answer, "Answer a job's question")
         .on(Method::GET, "/goals", goals::list, "List goals")
         .on(Method::GET, "/goals/{id}", goals::show, "Show a goal, with its evidence")
         .on(Method::GET, "/goals/{id}/events", goals::events, "List what happened to a goal")

@@ -2,6 +2,7 @@
 
 use std::{fs, io::ErrorKind, mem::take, time::Duration};
 
+use bytes::Bytes;
 use reqwest::{Method, RequestBuilder, Response, Url};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::time::{Instant, sleep};
@@ -117,6 +118,15 @@ impl Client {
         body: &impl Serialize,
     ) -> Result<T, Problem> {
         self.fetch_json(self.request(method, path).json(body)).await
+    }
+
+    pub async fn upload<T: DeserializeOwned>(
+        &self,
+        path: &[&str],
+        query: &impl Serialize,
+        content: Bytes,
+    ) -> Result<T, Problem> {
+        self.fetch_json(self.request(Method::POST, path).query(query).body(content)).await
     }
 
     pub async fn send_with<T: DeserializeOwned>(

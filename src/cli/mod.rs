@@ -2,6 +2,7 @@
 
 mod client;
 mod commands;
+mod files;
 mod flags;
 mod help;
 mod system_service;

@@ -16,6 +16,7 @@ use super::{
     mcp::McpConfig,
     models::ModelConfig,
     secret::{STAND_IN, Secret},
+    transcription::TranscriptionConfig,
 };
 use crate::{
     calendar::TimeDelta,
@@ -27,7 +28,7 @@ use crate::{
             retention::RetentionConfig,
         },
         job::{
-            catalog::{Folders, GoalConfig},
+            catalog::{Folders, GoalConfig, Project},
             spec::JobSpec,
         },
         run::attempt::Attempt,
@@ -53,6 +54,8 @@ pub struct ConfigFile {
     pub agents: BTreeMap<String, AgentConfig>,
     pub mcp: BTreeMap<String, McpConfig>,
     pub goals: GoalConfig,
+    pub projects: BTreeMap<String, Project>,
+    pub transcription: Option<TranscriptionConfig>,
     pub channels: BTreeMap<String, ChannelConfig>,
     pub job_defaults: JobSpec,
     pub jobs: BTreeMap<String, Box<JobSpec>>,

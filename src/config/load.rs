@@ -68,6 +68,8 @@ impl Config {
         let mut secrets = Secrets { env_file, ..secrets };
         let database = file.gateway.take_database(&mut secrets, folders).map_err(source.at(&["gateway"]))?;
         let models = resolve_section(&source, "models", file.models, |_, keys| keys.resolve(&mut secrets, folders))?;
+        let transcription = file.transcription.map(|keys| keys.resolve(&mut secrets, folders));
+        let transcription = transcription.transpose().map_err(source.at(&["transcription"]))?;
         let channels =
             resolve_section(&source, "channels", file.channels, |_, keys| keys.resolve(&mut secrets, &catalog))?;
         let mcp = resolve_section(&source, "mcp", file.mcp, |name, keys| {
@@ -116,6 +118,9 @@ impl Config {
         let model_warnings = models.iter().filter_map(|(name, model)| {
             model.api_key.as_ref().err().map(|error| format!("model {name:?} has no key: {error}"))
         });
+        let missing_key = transcription.iter().filter_map(|service| service.api_key.as_ref().err());
+        let model_warnings =
+            model_warnings.chain(missing_key.map(|error| format!("[transcription] has no key: {error}")));
         let channel_warnings = channels.iter().filter_map(|(name, channel)| {
             let plan = catalog.wake_plan(&channel.listen_policy.as_ref()?.agent, None);
             plan.require_model().err().map(|problem| format!("channel {name:?} can answer only commands, as {problem}"))
@@ -146,6 +151,7 @@ impl Config {
             retention: file.retention,
             budgets: [budget].into_iter().chain(agents.values().filter_map(|agent| agent.budget.clone())).collect(),
             models,
+            transcription,
             agents,
             mcp,
             channels,
@@ -182,6 +188,7 @@ impl Config {
     pub fn secret_variable_names(paths: &Paths) -> Result<BTreeSet<String>, Problem> {
         let (source, file) = ConfigSource::read(paths, None, None)?;
         let usual = file.models.into_values().filter_map(|model| model.default_key_variable());
+        let usual = usual.chain(file.transcription.and_then(|keys| keys.default_key_variable()));
         Ok(usual.map(str::to_owned).chain(source.variables()).collect())
     }
 
@@ -223,6 +230,8 @@ fn build_catalog(source: &ConfigSource, file: &ConfigFile) -> Result<Catalog, Pr
         tools,
         defaults: file.job_defaults.clone(),
         goals: file.goals.clone(),
+        projects: file.projects.clone(),
+        can_transcribe: file.transcription.is_some(),
         listens_on_tcp: file.gateway.listen.is_some(),
         has_shared_database: file.gateway.database.is_some(),
     };
@@ -230,6 +239,7 @@ fn build_catalog(source: &ConfigSource, file: &ConfigFile) -> Result<Catalog, Pr
         let bad = BadKey::refuse("evaluator", unknown_name_message("model", model, catalog.models.keys()));
         return bad.map_err(source.at(&["goals"]));
     }
+    resolve_section(source, "projects", &file.projects, |name, project| project.check(name, &catalog))?;
     catalog.check_defaults().map_err(source.at(&["job_defaults"]))?;
     for (name, agent) in &catalog.agents {
         if let Some(heartbeat) = &agent.heartbeat {

@@ -19,6 +19,7 @@ pub mod paths;
 pub mod protected_paths;
 mod secret;
 mod source;
+mod transcription;
 pub mod zones;
 
 #[cfg(test)]
@@ -46,6 +47,7 @@ pub use self::{
     paths::Paths,
     protected_paths::ProtectedPaths,
     secret::{SECRETS_FILE, Secrets},
+    transcription::Transcriber,
 };
 use crate::{
     calendar::Timestamp,
@@ -74,6 +76,7 @@ pub struct Config {
     pub scheduler: SchedulerConfig,
     pub retention: RetentionConfig,
     pub models: BTreeMap<String, Model>,
+    pub transcription: Option<Transcriber>,
     pub agents: BTreeMap<String, Agent>,
     pub mcp: BTreeMap<String, Arc<McpServer>>,
     /// The gateway's budget, followed by the agents' budgets.

@@ -138,11 +138,7 @@ impl ModelConfig {
         let base_url =
             http::base_url(self.base_url.as_deref(), self.api.provider_defaults().0).map_err(BadKey::at("base_url"))?;
         let usual_variable = self.default_key_variable();
-        let api_key = match (self.api_key, usual_variable) {
-            (Some(secret), _) => Ok(Some(secrets.read(secret, folders).map_err(BadKey::at("api_key"))?)),
-            (None, Some(variable)) => secrets.read(Secret::Variable { env: variable.to_owned() }, folders).map(Some),
-            (None, _) => Ok(None),
-        };
+        let api_key = secrets.read_api_key(self.api_key, usual_variable, folders)?;
         if self.name.trim().is_empty() {
             return BadKey::refuse("name", "`name` is empty; give the provider's name for the model");
         }
@@ -178,6 +174,22 @@ impl ModelConfig {
             extra,
             price,
             retries,
+        })
+    }
+}
+
+impl Secrets {
+    /// Reads `api_key`, or else the provider's usual variable. The inner error says that this variable is not set.
+    pub(super) fn read_api_key(
+        &mut self,
+        api_key: Option<Secret>,
+        usual_variable: Option<&str>,
+        folders: &Folders,
+    ) -> Result<Result<Option<SecretString>, String>, BadKey> {
+        Ok(match (api_key, usual_variable) {
+            (Some(secret), _) => Ok(Some(self.read(secret, folders).map_err(BadKey::at("api_key"))?)),
+            (None, Some(variable)) => self.read(Secret::Variable { env: variable.to_owned() }, folders).map(Some),
+            (None, _) => Ok(None),
         })
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use super::doctor::job_paths::JobPathChecker;
 use crate::{
     clock,
     config::Config,
@@ -16,6 +15,7 @@ use crate::{
             plan::Work,
         },
     },
+    explain::JobPathChecker,
     process::{GATEWAY_VARIABLES, RUN_VARIABLE},
     runner::RunVariables,
     store::Store,

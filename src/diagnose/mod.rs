@@ -1,11 +1,9 @@
-//! Explains why things happened as they did, and what is currently wrong. Each answer ends with the command to run
-//! next.
+//! Finds out what is currently wrong. Each finding ends with the command to run next.
 
 mod audit;
 mod channels;
 mod doctor;
 mod dry_run;
-mod why;
 
 pub use self::{
     audit::{Finding, audit},
@@ -17,5 +15,4 @@ pub use self::{
         report::{Level, Report},
     },
     dry_run::into_dry_run,
-    why::{Explanation, why},
 };

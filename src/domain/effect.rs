@@ -61,6 +61,12 @@ pub enum Effect {
         is_new: bool,
         by: String,
     },
+    /// Enables or disables a job. Fails the whole transaction if the job cannot be switched.
+    SwitchJob {
+        job: String,
+        is_enabled: bool,
+        by: String,
+    },
     RemoveJob {
         job: String,
         by: String,

@@ -40,6 +40,8 @@ pub fn catalog() -> Catalog {
         agents: [(MAIN.to_owned(), agent)].into(),
         defaults: JobSpec::default(),
         goals: GoalConfig::default(),
+        projects: [].into(),
+        can_transcribe: false,
         listens_on_tcp: false,
         has_shared_database: false,
     }
@@ -50,7 +52,18 @@ pub fn session(key: &str) -> SessionKey {
 }
 
 pub fn owner_in(chat: &str) -> Speaker {
-    Speaker { name: "ann on team".to_owned(), is_owner: true, chat: Some(chat.into()), written_at: None }
+    Speaker {
+        name: "ann on team".to_owned(),
+        is_owner: true,
+        is_operator: false,
+        is_private: false,
+        chat: Some(chat.into()),
+        written_at: None,
+    }
+}
+
+pub fn operator_in(chat: &str) -> Speaker {
+    Speaker { is_operator: true, is_private: true, ..owner_in(chat) }
 }
 
 pub fn guest_in(chat: &str) -> Speaker {
@@ -80,6 +93,10 @@ pub fn isolated_turn() -> Turn {
         tools: Default::default(),
         approve: Default::default(),
         is_guest: false,
+        is_owners_chat: false,
+        asks_for_approval: false,
+        answer_timeout: None,
+        inspects_cut_calls: false,
         shared_chat: None,
         handed_down: None,
         is_acp: false,

@@ -3,6 +3,7 @@
 mod dialects;
 mod draft;
 mod events;
+pub mod transcription;
 
 use std::time::Duration;
 
@@ -19,6 +20,7 @@ use crate::{
     domain::{
         base::{redaction, text::root_cause},
         budget::spend::{Spend, Tokens},
+        message::attachment::{Attachment, FileKind},
         run::{
             journal::StepResult,
             turn::{
@@ -38,6 +40,18 @@ const MAX_SILENCE: Duration = Duration::from_secs(600);
 /// Estimates a call's usage, for as long as the provider has not reported it.
 pub fn estimate_spend(model: &Model, request: &Request) -> Spend {
     Spend::of(Tokens::estimate(request.bytes, 0), model.price, true)
+}
+
+/// Returns whether the model's API has a way to take the file. The model itself may still reject it.
+pub fn takes_file(model: &Model, file: &Attachment) -> bool {
+    /// Anthropic limits an image to 5 MiB in base64.
+    const ANTHROPIC_IMAGE_BYTES: usize = 5 * 1024 * 1024 / 4 * 3;
+    match file.kind() {
+        FileKind::Text => true,
+        FileKind::Image => model.api != Api::Anthropic || file.bytes <= ANTHROPIC_IMAGE_BYTES,
+        FileKind::Pdf => model.api != Api::Ollama,
+        FileKind::Other => false,
+    }
 }
 
 /// Returns the JSON body that is sent to the provider.

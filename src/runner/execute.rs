@@ -6,6 +6,7 @@ use futures_util::{FutureExt, future::OptionFuture};
 use tokio::time::sleep;
 
 use super::{
+    attach,
     carried::{AdoptedStep, CarriedRun},
     command::Commands,
 };
@@ -156,22 +157,26 @@ async fn work(
     if let Some(gate) = &plan.gate {
         commands.run_gate(journal, gate).await?;
     }
-    match plan.work {
-        Work::Command(command) => commands.run(journal, &command).await,
+    let run_end = match &plan.work {
+        Work::Command(command) => commands.run(journal, command).await,
         Work::Turn(turn) => tokio::select! {
             biased;
-            ended = Box::pin(agent::run_turn(journal, &turn, run_context)) => ended,
+            ended = Box::pin(agent::run_turn(journal, turn, run_context)) => ended,
             never = show_typing(plan.route.as_ref().filter(|_| turn.is_chat()), run_context.config) => never,
         },
-        Work::Evaluation(evaluation) => Box::pin(goals::evaluate(journal, &evaluation, run_context)).await,
-        Work::Memo(memo) => Box::pin(goals::write_memo(journal, &memo, run_context.config)).await,
+        Work::Evaluation(evaluation) => Box::pin(goals::evaluate(journal, evaluation, run_context)).await,
+        Work::Memo(memo) => Box::pin(goals::write_memo(journal, memo, run_context.config)).await,
         // These two kinds do no work here. Their effects are committed together with the end of the run.
-        Work::Say(text) => Ok(RunEnd::succeeded(Some(text))),
+        Work::Say(text) => Ok(RunEnd::succeeded(Some(text.clone()))),
         Work::Event { wake, .. } => Ok(match wake.turn().filter(|turn| turn.lacks_model()) {
             Some(turn) => RunEnd::skipped(Reason::NoModel, Some(turn.no_model_message())),
             None => RunEnd::succeeded(None),
         }),
+    }?;
+    if plan.attach.is_empty() {
+        return Ok(run_end);
     }
+    Ok(Box::pin(run_context.in_flight(attach::with_files(run_end, &plan, run_context.config))).await)
 }
 
 /// Shows a typing indicator in the chat, and never returns. The indicator is only a courtesy, so it is not journalled

@@ -1,5 +1,6 @@
 //! Claims queued runs and executes them.
 
+mod attach;
 mod carried;
 mod command;
 mod execute;
@@ -9,6 +10,7 @@ use std::{collections::BTreeMap, time::Duration};
 use tokio::{task::JoinSet, time};
 use tracing::{Instrument, Span};
 
+pub use self::attach::read as read_attachment;
 use self::carried::AdoptedStep;
 pub use self::{
     carried::{AdoptedRun, CarriedRun},

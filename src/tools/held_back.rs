@@ -18,6 +18,7 @@ use crate::{
 /// The result of a call whose output cannot be known. A model that got an empty one would try again, or report a fault.
 const NO_OUTPUT: &str =
     "This is a dry run, so the call was not carried out and has no output. Go on as if it had succeeded.";
+const NO_ANSWER: &str = "This is a dry run, so nobody was asked. Go on as if the first option had been chosen.";
 
 impl Toolbox<'_> {
     /// Checks the call as far as that changes nothing, and returns the result that it would most likely have had.
@@ -30,6 +31,7 @@ impl Toolbox<'_> {
     ) -> Outcome {
         let ResolvedTool::BuiltIn(tool) = resolved else { return CallEnd::with(NO_OUTPUT, None) };
         match tool {
+            Tool::Ask => CallEnd::with(NO_ANSWER, None),
             Tool::Exec => arguments::<Exec>(call).and_then(|_| CallEnd::with(NO_OUTPUT, None)),
             // The model would otherwise end its turn to wait for a result that never comes.
             Tool::Spawn => {

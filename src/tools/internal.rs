@@ -11,14 +11,18 @@ use crate::{
         effect::Effect,
         gateway::{phase::Phase, restart::RestartRecord},
         job::delegator::Delegator,
-        message::outbox::NewMessage,
+        message::{
+            attachment::{self, File},
+            outbox::NewMessage,
+        },
         run::{
             NewRun,
             open_run::OpenRun,
             plan::{Plan, Turn, TurnRequest, Work},
-            turn::repetition::{has_sent, receipt, sent_messages, without_quiet_token},
+            turn::repetition::{has_sent, has_sent_files, receipt, sent_messages, without_quiet_token},
         },
     },
+    store::Journal,
 };
 
 /// Limits the messages that one turn sends, so that a turn which loops cannot flood someone's phone.
@@ -26,8 +30,10 @@ const MAX_MESSAGES: usize = 20;
 
 #[derive(Deserialize)]
 pub struct Message {
+    #[serde(default)]
     text: String,
     to: Option<String>,
+    files: Option<Vec<String>>,
 }
 
 #[derive(Deserialize)]
@@ -44,23 +50,54 @@ pub struct Restart {
 }
 
 impl Toolbox<'_> {
-    pub(super) fn message(&self, run: &OpenRun, Message { text, to }: Message) -> Outcome {
-        if text.trim().is_empty() {
+    pub(super) async fn message(&self, journal: &Journal, Message { text, to, files }: Message) -> Outcome {
+        let run = &journal.run;
+        let paths: Vec<_> = files.into_iter().flatten().filter(|path| !path.trim().is_empty()).collect();
+        if text.trim().is_empty() && paths.is_empty() {
             return Err("`text` is empty".to_owned());
         } else if sent_messages(&run.steps).count() >= MAX_MESSAGES {
             return Err(format!("a turn sends {MAX_MESSAGES} messages at most; put the rest in your final answer"));
         }
         let to = to.as_deref().filter(|to| !to.trim().is_empty());
         let route = self.config.catalog.routes.resolve_for_turn(to, run.plan.route.as_ref())?;
-        let text = without_quiet_token(&text).ok_or("the quiet token is never sent; give it as your final answer")?;
-        if has_sent(&run.steps, &route, text) {
+        let text = match without_quiet_token(&text) {
+            None if paths.is_empty() => {
+                return Err("the quiet token is never sent; give it as your final answer".to_owned());
+            }
+            text => text.unwrap_or_default(),
+        };
+        let is_repeat = if paths.is_empty() {
+            has_sent(&run.steps, &route, text)
+        } else {
+            has_sent_files(&run.steps, &route, text, &paths)
+        };
+        if is_repeat {
             return Err(format!(
                 "this text has gone to {route} already, and is not sent twice; go on, or end your turn"
             ));
         }
-        let message =
-            NewMessage { job: run.job.clone(), run: Some(run.id.clone()), ..NewMessage::new(route.clone(), text) };
+        let files = self.load_files(journal, paths).await?;
+        let message = NewMessage {
+            job: run.job.clone(),
+            run: Some(run.id.clone()),
+            files,
+            ..NewMessage::new(route.clone(), text)
+        };
         CallEnd::with(receipt(&route), Effect::Send(message))
+    }
+
+    /// Reads the files of a message. Sending a file reveals it, so that takes the right to read it.
+    async fn load_files(&self, journal: &Journal, paths: Vec<String>) -> Result<Vec<File>, String> {
+        attachment::check_count(paths.len())?;
+        let mut files = Vec::new();
+        for path in paths {
+            if !self.turn.can_send_files() {
+                return Err("a turn can send a file only if it may call `read` without approval".to_owned());
+            }
+            let file = self.workspace.load_file(path.clone(), &journal.redactor).await;
+            files.push(file.map_err(|cause| format!("nothing was sent, as {path} cannot be attached: {cause}"))?);
+        }
+        Ok(files)
     }
 
     pub(super) fn spawn(&self, run: &OpenRun, Spawn { task, agent, tools }: Spawn) -> Outcome {

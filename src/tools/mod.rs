@@ -1,6 +1,7 @@
 //! Executes each tool call as one journalled step. A tool's error is an ordinary result, which the model gets to see.
 
 mod arguments;
+mod ask;
 mod drafts;
 mod exec;
 mod fetch;
@@ -8,6 +9,7 @@ mod files;
 mod goals;
 mod held_back;
 mod internal;
+mod job_control;
 mod mcp;
 mod mcp_content;
 mod offers;
@@ -112,7 +114,9 @@ impl Toolbox<'_> {
         let permit = self.permit(journal, &call).await?;
         self.is_approved = matches!(permit, Permit::Approved(..));
         let (tool, effect) = match permit {
-            Permit::Ask(question) => return Err(Stop::Parked(ParkReason::Approval(question))),
+            Permit::Ask(question) => {
+                return Err(Stop::Parked(ParkReason::Approval(question, self.turn.approval_timeout())));
+            }
             Permit::Allow(tool, effect) | Permit::Approved(tool, effect) => (Ok(tool), effect),
             // Refusing a call touches nothing but the journal.
             Permit::Refuse(why) => (Err(why), EffectClass::Internal),
@@ -190,7 +194,9 @@ impl Toolbox<'_> {
                 }
             }
             Tool::Exec => self.exec(journal, arguments(call)?, halt).await,
-            Tool::Message => self.message(&journal.run, arguments(call)?),
+            Tool::Message => self.message(journal, arguments(call)?).await,
+            Tool::Ask => self.answer_to_question(journal).await,
+            Tool::Scratch => self.scratch(journal, arguments(call)?).await,
             Tool::Spawn => self.spawn(&journal.run, arguments_without_placeholders(call)?),
             Tool::Restart => self.restart(&journal.run, arguments_without_placeholders(call)?).await,
             Tool::Schedule => self.schedule(journal, call).await,

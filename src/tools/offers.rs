@@ -17,6 +17,8 @@ type Argument<'a> = (&'a str, &'a str, &'a str);
 const PATH: Argument = ("path", "string", "In the workspace");
 const TO: Argument = ("to", "string", "\"owner\", or leave out");
 const TOOLS: Argument = ("tools", "array", "Default: all of yours. Or \"none\"");
+const OWNERS_ACTION: Argument =
+    ("action", "string", "add, edit or remove; and for any job of the owner's: list, why, pause, resume or run");
 const JOB_KEYS: [Argument; 11] = [
     ("name", "string", "Letters, digits and -"),
     ("at", "string", "Once: a delay (20m) or a local time (2027-03-14 07:00)"),
@@ -54,10 +56,16 @@ pub fn argument_names(tool: Tool) -> Vec<&'static str> {
 }
 
 fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolDefinition {
-    let (description, required, optional) = signature(tool);
+    let (description, required, optional) = match signature(tool) {
+        (description, _, optional) if tool == Tool::Schedule && turn.manages_jobs() => {
+            (description, &[OWNERS_ACTION][..], optional)
+        }
+        signature => signature,
+    };
     let others = format!("Leave out for yourself, or one of: {}", agent.delegates.join(", "));
     let offered = |&(name, kind, description): &Argument<'static>| match (tool, name) {
         (Tool::Spawn, "agent") => (!agent.delegates.is_empty()).then_some((name, kind, others.as_str())),
+        (Tool::Message, "files") if !turn.can_send_files() => None,
         (Tool::HeartbeatRespond, "scratch") if !turn.is_checklist() => None,
         _ => Some((name, kind, description)),
     };
@@ -81,9 +89,11 @@ fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'stati
             &[("command", "string", "For sh -c")],
             &[("background", "boolean", "Go on at once, and get the result later")],
         ),
-        Tool::Message => {
-            ("Send a message now. Your final answer is sent without this.", &[("text", "string", "Markdown")], &[TO])
-        }
+        Tool::Message => (
+            "Send a message now. Your final answer is sent without this.",
+            &[("text", "string", "Markdown")],
+            &[TO, ("files", "array", "Paths in the workspace, to attach")],
+        ),
         Tool::Schedule => (
             "Manage your jobs. A job has one of at, every and cron, and one of say and prompt.",
             &[("action", "string", "add, list, edit or remove")],
@@ -93,6 +103,16 @@ fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'stati
             "Start a subagent. You get its result later.",
             &[("task", "string", "Complete in itself")],
             &[TOOLS, ("agent", "string", "")],
+        ),
+        Tool::Ask => (
+            "Ask the owner, and wait for the answer, which may take hours.",
+            &[("question", "string", "Complete in itself")],
+            &[("options", "array", "Short answers to choose from")],
+        ),
+        Tool::Scratch => (
+            "Show the checklist that your heartbeat goes through, or change it.",
+            &[],
+            &[("old", "string", "Text to replace. Leave out to append"), ("new", "string", "Leave out to only look")],
         ),
         Tool::Restart => {
             ("Restart Tend after this turn.", &[], &[("continue", "string", "What you are to do afterwards")])

@@ -2,16 +2,20 @@
 
 use std::collections::BTreeSet;
 
-use super::{Toolbox, arguments, remote::RemoteTool};
+use super::{Toolbox, arguments, remote::RemoteTool, schedule::Verb};
 use crate::{
     domain::{
         agent::{
             addresses::site_of,
-            approval::ApprovalRequest,
+            approval::{Approval, ApprovalRequest},
+            question::Question,
             tool::{EffectClass, Tool},
         },
         base::{redaction::REDACTION_MARK, text::unknown_name_message},
-        run::journal::{StepResult, ToolCall},
+        run::{
+            journal::{StepResult, ToolCall},
+            turn::conversation,
+        },
     },
     http,
     store::{self, Journal},
@@ -48,6 +52,13 @@ impl Toolbox<'_> {
         {
             return Ok(Permit::Refuse(refusal));
         }
+        if conversation::has_call_cut_by_crash(&journal.run.steps) {
+            return Ok(Permit::Refuse(
+                "the call was not made, because an earlier call of this reply was cut".to_owned(),
+            ));
+        } else if matches!(resolved, ResolvedTool::BuiltIn(Tool::Ask)) {
+            return self.permit_question(journal, call).await;
+        }
         // The file tools check whether their file holds a secret. Tend cannot know what a command or a server writes
         // to.
         let may_write_anywhere = match resolved {
@@ -61,26 +72,56 @@ impl Toolbox<'_> {
             )));
         }
         // Starting a task counts too, because the task could repeat an action whose outcome is unknown.
-        let has_external_effect =
-            effect == EffectClass::External || matches!(resolved, ResolvedTool::BuiltIn(Tool::Exec | Tool::Spawn));
+        let has_external_effect = effect == EffectClass::External
+            || matches!(resolved, ResolvedTool::BuiltIn(Tool::Exec | Tool::Spawn))
+            || name == Tool::Schedule.as_str() && call.arguments["action"] == Verb::Run.as_str();
         // A person's decision applies even if the reason for asking no longer does.
         if self.turn.can_ask_approval()
-            && let Some(decision) =
-                journal.store.approval_status_at(journal.run.id.clone(), journal.run.finished_step_count()).await?
+            && let Some(Approval { status, .. }) = journal.approval_of_next_call().await?
         {
-            return Ok(decision.refusal().map_or(Permit::Approved(resolved, effect), Permit::Refuse));
+            return Ok(status
+                .refusal(self.turn.approval_timeout())
+                .map_or(Permit::Approved(resolved, effect), Permit::Refuse));
         }
         let rule =
             self.approval_reason(journal, &name, has_external_effect).await?.filter(|_| call.arguments.is_object());
-        let Some(rule) = rule.or_else(|| self.outside_text_reason(&resolved, call)) else {
-            return Ok(Permit::Allow(resolved, effect));
+        let rule = match rule.or_else(|| self.outside_text_reason(&resolved, call)) {
+            None if name == Tool::Schedule.as_str() => self.job_control_reason(journal, call).await?,
+            rule => rule,
         };
-        let question = ApprovalRequest { tool: name, arguments: call.arguments.clone(), rule };
-        Ok(if self.turn.can_ask_approval() {
-            Permit::Ask(question)
-        } else {
-            Permit::Refuse(question.unattended_error())
-        })
+        let Some(rule) = rule else { return Ok(Permit::Allow(resolved, effect)) };
+        let request = ApprovalRequest { tool: name, arguments: call.arguments.clone(), rule };
+        match (self.turn.can_ask_approval(), journal.run.is_dry()) {
+            (true, false) => self.ask_unless_ignored(journal, request).await,
+            // A dry run asks nobody. It holds back what would change something, and so shows it.
+            (true, true) if effect != EffectClass::Read => Ok(Permit::Allow(resolved, effect)),
+            _ => Ok(Permit::Refuse(request.unattended_error())),
+        }
+    }
+
+    /// Decides on a call of `ask`, whose step begins only once the wait for the answer is over.
+    async fn permit_question(&self, journal: &Journal, call: &ToolCall) -> store::Result<Permit> {
+        if let Err(refusal) = arguments::arguments(call).and_then(|question: Question| question.check()) {
+            return Ok(Permit::Refuse(refusal));
+        } else if journal.run.is_dry() || journal.approval_of_next_call().await?.is_some() {
+            return Ok(Permit::Allow(ResolvedTool::BuiltIn(Tool::Ask), Tool::Ask.effect_class()));
+        }
+        let rule = "it is a question".to_owned();
+        self.ask_unless_ignored(
+            journal,
+            ApprovalRequest { tool: call.name.clone(), arguments: call.arguments.clone(), rule },
+        )
+        .await
+    }
+
+    /// A job whose request nobody has answered does not ask again, or its run could wait for weeks.
+    async fn ask_unless_ignored(&self, journal: &Journal, request: ApprovalRequest) -> store::Result<Permit> {
+        if !self.turn.is_attended() && journal.store.has_expired_approval(journal.run.id.clone()).await? {
+            return Ok(Permit::Refuse(
+                "nobody answered your last request, so this run asks no more. Say so".to_owned(),
+            ));
+        }
+        Ok(Permit::Ask(request))
     }
 
     /// Returns why a call of `tool` needs approval, or `None` if it does not.

@@ -33,6 +33,10 @@ string_enum! {
         List = "list",
         Edit = "edit",
         Remove = "remove",
+        Why = "why",
+        Pause = "pause",
+        Resume = "resume",
+        Run = "run",
     }
 }
 
@@ -47,7 +51,7 @@ struct Schedule {
 impl Toolbox<'_> {
     pub(super) async fn schedule(&self, journal: &Journal, call: &ToolCall) -> Outcome {
         let Schedule { action, name, keys } = arguments_without_placeholders(call)?;
-        if let (Verb::List | Verb::Remove, Some(key)) = (action, keys.keys().next()) {
+        if let Some(key) = keys.keys().next().filter(|_| !matches!(action, Verb::Add | Verb::Edit)) {
             return Err(format!("the action \"{action}\" takes only `name`, so nothing was done; leave `{key}` out"));
         }
         let handed_down = keys.get("prompt").and_then(Value::as_str).and_then(|prompt| self.sites_for_job(prompt));
@@ -55,8 +59,9 @@ impl Toolbox<'_> {
         let planner = AgentJobEditor { turn: self.turn, route: run.plan.route.as_ref(), catalog, now: clock::now() };
         let mut jobs = journal.store.list_agent_jobs().await.map_err(|error| error.to_string())?;
         jobs.retain(|job| planner.can_see(&job.definition));
+        let given_name = || name.as_deref().ok_or("`name` is missing; the action \"list\" shows the names");
         let named = || {
-            let name = name.as_deref().ok_or("`name` is missing; the action \"list\" shows the names")?;
+            let name = given_name()?;
             let names = jobs.iter().map(|job| &job.definition.name);
             jobs.iter()
                 .find(|job| job.definition.name == name)
@@ -67,6 +72,24 @@ impl Toolbox<'_> {
         let describe = |job: &Job| self.describe(job, pause.as_ref());
         let by = format!("agent {} in {}", self.turn.agent, run.id);
         let job = match action {
+            Verb::Why | Verb::Pause | Verb::Resume | Verb::Run if !self.turn.manages_jobs() => {
+                return Err(format!("the action \"{action}\" is only for the owner's own chat"));
+            }
+            Verb::Why => return self.explain_job(journal, given_name()?).await,
+            Verb::Pause | Verb::Resume => {
+                return self.switch_job(journal, given_name()?, action == Verb::Resume, by).await;
+            }
+            Verb::Run => return self.run_job(journal, given_name()?, by).await,
+            Verb::List if self.turn.manages_jobs() && named().is_err() => {
+                let own = jobs.iter().filter(|_| name.is_none()).map(|job| describe(job) + "\n").collect::<String>();
+                let own = if own.is_empty() {
+                    own
+                } else {
+                    format!("\n\nOf those, you can edit or remove only your own:\n{own}")
+                };
+                let all = self.list_all_jobs(journal, name.as_deref().unwrap_or_default()).await?;
+                return CallEnd::with(truncate_result(all + &own), None);
+            }
             Verb::List if jobs.is_empty() => return CallEnd::with("You have no jobs.", None),
             Verb::List if name.is_some() => return CallEnd::with(truncate_result(describe(named()?)), None),
             Verb::List => {

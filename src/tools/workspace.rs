@@ -17,9 +17,12 @@ use crate::{
     blocking,
     config::Config,
     domain::{
-        base::text::digest,
+        base::{redaction::Redactor, text::digest},
         job::shared_chat::{self, SHARED_CHAT_READ_ONLY_PATHS, SHARED_CHATS},
-        message::route::Route,
+        message::{
+            attachment::{File, MAX_FILE_BYTES},
+            route::Route,
+        },
         run::start_error::StartError,
     },
 };
@@ -142,6 +145,15 @@ impl Workspace {
         file.seek(SeekFrom::Start(offset))?;
         file.take(max_bytes as u64).read_to_end(&mut bytes)?;
         Ok((bytes, metadata.len()))
+    }
+
+    /// Reads a file that the agent wants to send. A file that has one of the config's secrets is refused, because
+    /// the model has seen it only with the secret redacted.
+    pub async fn load_file(&self, path: String, redactor: &Redactor) -> Result<File, String> {
+        let name = Path::new(&path).file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let read = self.run(move |folder| folder.read(&path, 0, MAX_FILE_BYTES + 1)).await?;
+        let file = File::new(&name, read.map_err(|error| error.to_string())?.0.into())?;
+        if redactor.would_change(&file.text()) { Err("it holds a secret".to_owned()) } else { Ok(file) }
     }
 
     /// Replaces a file atomically, so that a crash leaves either the old content or the new.

@@ -90,7 +90,10 @@ impl TurnContext<'_> {
                 let arguments = json::parse_arguments(&journal.redactor.redact_data(call.clone()).to_string());
                 let question = ApprovalRequest { tool: tool.to_string(), arguments, rule };
                 return match self.turn.can_ask_approval() {
-                    true => self.await_approval(journal, question, cancelled).await.map(ApprovalStatus::refusal),
+                    true => self
+                        .await_approval(journal, question, cancelled)
+                        .await
+                        .map(|status| status.refusal(self.turn.approval_timeout())),
                     false => Ok(Some(question.unattended_error())),
                 };
             }
@@ -123,8 +126,7 @@ impl TurnContext<'_> {
             };
             let next_change = tokio::time::timeout(clock::until(approval.expires_at), next_change);
             if !matches!(cancelled.run_until_cancelled(next_change).await, Some(Ok(()))) {
-                // If a person has already decided, this write has no effect and their decision is kept.
-                store.decide_approval(id.clone(), ApprovalStatus::Expired, None).await.ok();
+                store.expire_approval(id.clone()).await.ok();
             }
         }
     }

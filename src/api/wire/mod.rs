@@ -51,6 +51,24 @@ pub struct SignedIn {
 pub struct SendText {
     pub text: String,
     pub to: Option<String>,
+    /// Files that have been uploaded to `/files`. With one, the text may be empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<UploadedFile>,
+}
+
+/// A file that has been uploaded. The answer to the upload can be passed as it is.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct UploadedFile {
+    pub name: String,
+    pub hash: String,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Answer {
+    /// An option's text or number, or any other answer.
+    pub text: String,
+    pub asked_by: Option<String>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -58,6 +76,9 @@ pub struct SendText {
 pub struct Chat {
     pub text: String,
     pub session: Option<String>,
+    /// Files that have been uploaded to `/files`. With one, the text may be empty.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<UploadedFile>,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

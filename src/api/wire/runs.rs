@@ -142,6 +142,8 @@ views! {
         pub question: ApprovalRequest,
         pub status: ApprovalStatus,
         pub decided_by: Option<String>,
+        /// The answer to a call of `ask`, which then counts as allowed.
+        pub answer: Option<String>,
         pub created_at: Timestamp,
         pub expires_at: Timestamp,
     }

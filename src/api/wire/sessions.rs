@@ -10,6 +10,7 @@ use crate::{
     calendar::Timestamp,
     domain::{
         base::{id::RunId, session_key::SessionKey},
+        message::attachment::Attachment,
         run::{
             Origin, Status,
             turn::{
@@ -80,14 +81,21 @@ views! {
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     User(String),
+    /// A file that came with the message before it.
+    File(Attachment),
     Assistant(Reply),
-    Tool { call: String, name: String, text: String },
+    Tool {
+        call: String,
+        name: String,
+        text: String,
+    },
 }
 
 impl From<conversation::Entry> for Entry {
     fn from(entry: conversation::Entry) -> Self {
         match entry {
             conversation::Entry::User(text) => Self::User(text),
+            conversation::Entry::File(file) => Self::File(file),
             conversation::Entry::Assistant(reply) => Self::Assistant(reply.into()),
             conversation::Entry::Tool { call, name, text } => Self::Tool { call, name, text },
         }
@@ -98,6 +106,7 @@ impl From<Entry> for conversation::Entry {
     fn from(entry: Entry) -> Self {
         match entry {
             Entry::User(text) => Self::User(text),
+            Entry::File(file) => Self::File(file),
             Entry::Assistant(reply) => Self::Assistant(reply.into()),
             Entry::Tool { call, name, text } => Self::Tool { call, name, text },
         }

@@ -13,6 +13,7 @@ use crate::{
         agent::{addresses, tool::EffectClass},
         base::id::RunId,
         budget::spend::{self, Cost, Tokens},
+        message::attachment::Attachment,
         run::{
             journal::{self, HaltReason},
             turn::{history, request},
@@ -65,6 +66,9 @@ views! {
         /// text.
         #[serde(default, skip_serializing_if = "Sites::is_empty")]
         pub sites: Sites,
+        /// The files that go with the message.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub files: Vec<Attachment>,
     }
 
     /// The hosts and web addresses that a text mentions.
@@ -167,6 +171,11 @@ pub enum StepAction {
     Summary {
         model: String,
     },
+    /// A call to a service that turns the file with this hash into text.
+    Transcription {
+        model: String,
+        hash: String,
+    },
     /// The whole turn of an outside agent.
     Acp {
         opening: TurnPrompt,
@@ -195,6 +204,7 @@ impl From<journal::StepAction> for StepAction {
                 Self::Model { model, opening: optional(opening), layout: optional(layout) }
             }
             Stored::Summary { model } => Self::Summary { model },
+            Stored::Transcription { model, hash } => Self::Transcription { model, hash },
             Stored::Acp { opening } => Self::Acp { opening: opening.into() },
             Stored::Input => Self::Input,
             Stored::Tool(call) => Self::Tool(call.into()),

@@ -3,7 +3,7 @@
 use reqwest::Method;
 
 use crate::{
-    api::wire::{Approval, Requester},
+    api::wire::{Answer, Approval, Requester},
     cli::{
         CliResult, Context, LimitArgs, requester,
         ui::screen::{cell, or_dash, relative},
@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the tool calls that are waiting for approval
+    /// List the tool calls that are waiting for approval, and the questions that are waiting for an answer
     List {
         /// Include calls that are no longer waiting
         #[arg(long)]
@@ -25,6 +25,8 @@ pub enum Command {
     Allow { id: ApprovalId },
     /// Deny one tool call
     Deny { id: ApprovalId },
+    /// Answer a job's question, by an option's number or in words
+    Answer { id: ApprovalId, text: String },
 }
 
 impl Command {
@@ -32,6 +34,10 @@ impl Command {
         let approval = match self {
             Self::Allow { id } => decide(context, &id, true).await?,
             Self::Deny { id } => decide(context, &id, false).await?,
+            Self::Answer { id, text } => {
+                let answer = Answer { text, asked_by: requester() };
+                context.client()?.send(Method::POST, &["approvals", &id.to_string(), "answer"], &answer).await?
+            }
             Self::List { all, listing } => {
                 let approvals = context.list(&["approvals"], &[("all", Some(all.to_string()))], listing).await?;
                 return context.screen.list(
@@ -42,8 +48,9 @@ impl Command {
                 );
             }
         };
-        context.screen.show(&approval, |Approval { question, status, run, .. }| {
-            format!("The call of {} is {status}, and {run} goes on.", question.tool)
+        context.screen.show(&approval, |Approval { question, status, answer, run, .. }| match answer {
+            Some(answer) => format!("The answer is {answer:?}, and {run} goes on."),
+            None => format!("The call of {} is {status}, and {run} goes on.", question.tool),
         })
     }
 }

@@ -7,13 +7,13 @@ use reqwest::Method;
 use super::{sessions, turn_progress::TurnFollower};
 use crate::{
     api::wire::{self, CommandReply},
-    cli::{CliResult, Context, ui::terminal::Terminal},
+    cli::{CliResult, Context, files::FileArgs, ui::terminal::Terminal},
     domain::{
         base::{
             problem::{Problem, ProblemCode},
             session_key::{MAIN, SessionKey},
         },
-        chat::ChatCommand,
+        chat::{Action, ChatCommand},
     },
 };
 
@@ -28,6 +28,8 @@ pub struct Chat {
     /// "main" (default), "isolated", or the name of a persistent session
     #[arg(long)]
     session: Option<String>,
+    #[command(flatten)]
+    files: FileArgs,
 }
 
 impl Chat {
@@ -36,6 +38,9 @@ impl Chat {
         let mut terminal = (is_live && stdin().is_terminal()).then(Terminal::open).transpose()?;
         match (&self.text, &mut terminal) {
             (Some(text), terminal) => self.say(context, text, is_live, terminal.as_mut()).await,
+            (None, terminal) if !self.files.is_empty() && stdin().is_terminal() => {
+                self.say(context, "", is_live, terminal.as_mut()).await
+            }
             (None, Some(terminal)) => self.converse(context, terminal).await,
             (None, None) => self.say(context, &piped_text()?, is_live, None).await,
         }
@@ -57,9 +62,13 @@ impl Chat {
 
     async fn say(&self, context: &Context, text: &str, is_live: bool, terminal: Option<&mut Terminal>) -> CliResult {
         let client = context.client()?;
-        let chat = wire::Chat { text: text.to_owned(), session: self.session.clone() };
+        let chat = wire::Chat {
+            text: text.to_owned(),
+            session: self.session.clone(),
+            files: self.files.upload(&client).await?,
+        };
         match ChatCommand::parse(text) {
-            Some(ChatCommand::New) => sessions::reset(context, &self.key()).await,
+            Some(ChatCommand::Action(Action::New)) => sessions::reset(context, &self.key()).await,
             Some(_) => {
                 let reply = client.send(Method::POST, &["agents", &self.agent, "command"], &chat).await?;
                 context.screen.show(&reply, |reply: &CommandReply| reply.text.clone())

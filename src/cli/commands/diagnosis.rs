@@ -10,11 +10,12 @@ use crate::{
         CliResult, Context,
         ui::screen::{cell, or_dash, relative, table},
     },
-    diagnose::{DoctorOptions, Explanation, Finding, Level, Report},
+    diagnose::{DoctorOptions, Finding, Level, Report},
     domain::base::{
         problem::{Problem, ProblemCode},
         text::printable,
     },
+    explain::Explanation,
     gateway,
     log_buffer::Line,
 };

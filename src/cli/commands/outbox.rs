@@ -1,11 +1,14 @@
 //! The `tend send`, `tend inbox` and `tend outbox` commands.
 
+use std::path::PathBuf;
+
 use reqwest::Method;
 
 use crate::{
     api::wire::{MessageSelection, SendText, UpdatedCount},
     cli::{
         CliResult, Context, LimitArgs,
+        files::{self, FileArgs},
         ui::screen::{cell, excerpt, fields, message_status, relative, verbatim},
     },
     domain::{
@@ -16,7 +19,10 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct SendArgs {
-    text: String,
+    #[arg(required_unless_present = "paths")]
+    text: Option<String>,
+    #[command(flatten)]
+    files: FileArgs,
     /// Where the message goes [default: owner]
     #[arg(long, value_name = "ROUTE")]
     to: Option<String>,
@@ -34,6 +40,13 @@ pub enum Command {
     },
     /// Show a message and its receipts
     Show { id: MessageId },
+    /// Save a message's files
+    Save {
+        id: MessageId,
+        /// The folder to save them in
+        #[arg(long, value_name = "DIR", default_value = ".")]
+        to: PathBuf,
+    },
     /// Send an undelivered message now, with the same id; with --all, every failed one
     Retry(MessageSelector),
     /// Give up on an undelivered message; with --all, on every failed and unknown one
@@ -76,8 +89,10 @@ impl MessageSelector {
 
 impl SendArgs {
     pub async fn run(self, context: &Context) -> CliResult {
-        let message: Message =
-            context.client()?.send(Method::POST, &["outbox"], &SendText { text: self.text, to: self.to }).await?;
+        let client = context.client()?;
+        let send =
+            SendText { text: self.text.unwrap_or_default(), to: self.to, files: self.files.upload(&client).await? };
+        let message: Message = client.send(Method::POST, &["outbox"], &send).await?;
         context.screen.show(&message, one_line)?;
         message.error.map_or(Ok(()), |error| Err(Problem::failed(error)))
     }
@@ -88,6 +103,17 @@ impl Command {
         let (client, screen) = (context.client()?, context.screen);
         match self {
             Self::Show { id } => screen.show(&client.get(&["outbox", &id.to_string()]).await?, describe),
+            Self::Save { id, to } => {
+                let message: Message = client.get(&["outbox", &id.to_string()]).await?;
+                if message.files.is_empty() {
+                    return Err(Problem::not_found(format!("{id} has no files")));
+                }
+                let mut saved = Vec::new();
+                for file in &message.files {
+                    saved.push(files::save(&client, file, &to).await?.display().to_string());
+                }
+                screen.show(&saved, |saved| saved.join("\n"))
+            }
             Self::Retry(which) => which.apply(context, "retry", "Queued").await,
             Self::Dismiss(which) => which.apply(context, "dismiss", "Dismissed").await,
             Self::Confirm { id } => screen.show(&client.post(&["outbox", &id.to_string(), "confirm"]).await?, one_line),
@@ -121,8 +147,9 @@ pub async fn inbox(context: &Context, listing: LimitArgs) -> CliResult {
         context.screen.note("The inbox is empty.");
     }
     let render = |message: &Message| {
-        let Message { id, created_at, text, .. } = message;
-        format!("── {}, {} ({id})\n{}\n", message.sender(), relative(*created_at), verbatim(text.trim_end()))
+        let Message { id, created_at, text, files, .. } = message;
+        let files: String = files.iter().map(|file| format!("File {file}: `tend outbox save {id}`\n")).collect();
+        format!("── {}, {} ({id})\n{}\n{files}", message.sender(), relative(*created_at), verbatim(text.trim_end()))
     };
     context.screen.show(&messages, |messages| messages.iter().rev().map(render).collect::<Vec<_>>().join("\n"))
 }
@@ -147,5 +174,6 @@ fn describe(message: &Message) -> String {
         ("error", message.error.as_ref().map(cell)),
         ("next try", message.next_try_at.map(relative).map(cell)),
     ];
-    format!("{}\n\n{}", fields(head.into_iter().chain(receipts)), verbatim(&message.text))
+    let files = message.files.iter().map(|file| ("file", Some(cell(file))));
+    format!("{}\n\n{}", fields(head.into_iter().chain(files).chain(receipts)), verbatim(&message.text))
 }

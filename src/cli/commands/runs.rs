@@ -170,6 +170,7 @@ fn step(step: &Step) -> [Cell; 5] {
     let did = match &step.action {
         StepAction::Model { model, .. } => format!("asked {model}"),
         StepAction::Summary { model } => format!("asked {model} for a summary"),
+        StepAction::Transcription { model, .. } => format!("asked {model} for the words of a voice note"),
         StepAction::Acp { .. } => "asked its outside agent".to_owned(),
         StepAction::Input => "was told".to_owned(),
         StepAction::Tool(call) => format!("{} {}", call.name, call.arguments),

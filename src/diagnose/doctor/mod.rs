@@ -1,7 +1,6 @@
 //! Implements `doctor`, which checks the config, the state folder and the store.
 
 pub mod gateways;
-pub mod job_paths;
 pub mod live;
 pub mod live_model;
 pub mod report;
@@ -15,10 +14,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::{
-    job_paths::JobPathChecker,
-    report::{Level, Report},
-};
+use self::report::{Level, Report};
 use super::{audit, channel_statuses};
 use crate::{
     blocking, clock,
@@ -34,6 +30,7 @@ use crate::{
         run::audit::FindingKind,
         trouble::{self, Trouble, TroubleKind},
     },
+    explain::JobPathChecker,
     process::Sandbox,
     store::{self, JobFilter, Paging, Store},
 };

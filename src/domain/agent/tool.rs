@@ -17,6 +17,8 @@ string_enum! {
         Schedule = "schedule",
         Spawn = "spawn",
         Restart = "restart",
+        Ask = "ask",
+        Scratch = "scratch",
         SetGoal = "set_goal",
         AddGoalCriterion = "add_goal_criterion",
         CompleteGoal = "complete_goal",
@@ -39,7 +41,7 @@ string_enum! {
 
 impl Tool {
     /// The tools that a list in the config can name. The other tools are granted by the kind of turn.
-    const GRANTABLE: [Self; 10] = [
+    const GRANTABLE: [Self; 11] = [
         Self::Read,
         Self::Fetch,
         Self::Write,
@@ -50,14 +52,16 @@ impl Tool {
         Self::Spawn,
         Self::Restart,
         Self::SetGoal,
+        Self::Ask,
     ];
     pub const GOAL_TOOLS: [Self; 4] = [Self::AddGoalCriterion, Self::CompleteGoal, Self::GetGoalStatus, Self::Wait];
     /// An outside agent has its own versions of these tools. Its permission requests are treated as calls of them.
     pub const NATIVE_TO_OUTSIDE_AGENTS: [Self; 5] = [Self::Exec, Self::Edit, Self::Write, Self::Fetch, Self::Read];
     /// Tend provides these tools to an outside agent through MCP.
     pub const PROVIDED_TO_OUTSIDE_AGENTS: [Self; 2] = [Self::Message, Self::Schedule];
-    /// With these tools, unattended work could keep creating more work. For example, each reminder could set the next.
-    const SELF_STARTING: [Self; 2] = [Self::Schedule, Self::SetGoal];
+    /// Unattended work gets these tools only by name. With the first two it could keep creating more work, such as a
+    /// reminder that sets the next. With `ask` it could wait for a day.
+    const BY_NAME_ONLY: [Self; 3] = [Self::Schedule, Self::SetGoal, Self::Ask];
 
     pub fn is_goal_tool(self) -> bool {
         self == Self::SetGoal || Self::GOAL_TOOLS.contains(&self)
@@ -66,6 +70,7 @@ impl Tool {
     pub fn effect_class(self) -> EffectClass {
         match self {
             Self::Read | Self::Fetch => EffectClass::Read,
+            Self::Ask | Self::Scratch => EffectClass::Internal,
             Self::Write => EffectClass::Idempotent,
             Self::Edit | Self::Exec => EffectClass::External,
             Self::Message | Self::Schedule | Self::Spawn | Self::Restart | Self::HeartbeatRespond => {
@@ -125,12 +130,11 @@ impl ToolSet {
         self.intersection(&Self(names.iter().flat_map(|name| asked(name.as_ref()).0).collect()))
     }
 
-    /// Works like `narrow`, but for an unattended turn. A tool that schedules more work is kept only if it is listed by
-    /// its exact name.
+    /// Works like `narrow`, but for an unattended turn, which gets some tools only if they are listed by their exact name.
     pub fn unattended(&self, names: Option<&[String]>) -> Self {
         let is_unnamed = |tool: &Tool| !names.unwrap_or_default().iter().any(|name| name == tool.as_str());
         let asked = names.map_or_else(|| self.clone(), |names| self.narrow(names));
-        Tool::SELF_STARTING.into_iter().filter(is_unnamed).fold(asked, Self::without)
+        Tool::BY_NAME_ONLY.into_iter().filter(is_unnamed).fold(asked, Self::without)
     }
 
     /// Returns the tools that are in both sets.

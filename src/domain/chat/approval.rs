@@ -1,10 +1,9 @@
-//! Decides which request for approval `/allow` or `/deny` answers, and who may answer it.
+//! Decides which request `/allow`, `/deny` or `/answer` is for, and who may answer it.
 
 use super::Speaker;
 use crate::{
     calendar::{TimeDelta, Timestamp},
     domain::{
-        agent::approval::ApprovalStatus,
         base::{id::ApprovalId, session_key::SessionKey},
         message::{outbox::MessageStatus, route::Route},
     },
@@ -13,15 +12,16 @@ use crate::{
 /// The clock skew that is tolerated. A chat service has its own clock, and may report only whole seconds.
 const CLOCK_SKEW_TOLERANCE: TimeDelta = TimeDelta::seconds(2);
 
-const NOTHING_WAITS_REPLY: &str = "Nothing here waits for your approval.";
+pub const NOTHING_WAITS_REPLY: &str = "Nothing here waits for your approval or your answer.";
 const WRITTEN_EARLIER_REPLY: &str = "That was written before the latest request. Say it again if you mean that one.";
 const SEVERAL_WAIT_REPLY: &str =
-    "More than one call waits here, so that could mean the wrong one. See `tend approvals list`.";
+    "More than one request waits here, so that could mean the wrong one. Say it as a reply to the one that you mean.";
 
 /// A request for approval that waits for an answer, with the session, the asker and the route of its run.
 #[derive(Clone, Debug)]
 pub struct PendingApproval {
     pub id: ApprovalId,
+    /// The session of a chat's or a goal's turn. A job's request is answered where it was sent, so it has none here.
     pub session: Option<SessionKey>,
     pub asked_by: Option<String>,
     pub route: Option<Route>,
@@ -36,6 +36,11 @@ impl PendingApproval {
     fn can_be_answered_by(&self, by: &Speaker, session: &SessionKey) -> bool {
         let has_started_it = self.asked_by.as_ref() == Some(&by.name);
         self.session.as_ref() == Some(session) && (by.is_owner || has_started_it) || by.is_owner_in(self.route.as_ref())
+    }
+
+    /// Returns whether `by` may answer by naming the request's id, which the gateway's owner may do in any chat.
+    pub fn can_be_named_by(&self, by: &Speaker, session: &SessionKey) -> bool {
+        by.is_operator || self.can_be_answered_by(by, session)
     }
 
     /// Returns whether the request has not reached its chat, so that the speaker cannot have seen it.
@@ -64,11 +69,6 @@ pub fn answered_request<'a>(
         (Some(request), None) if request.was_created_after(by.written_at) => Err(WRITTEN_EARLIER_REPLY),
         (Some(request), None) => Ok(&request.id),
     }
-}
-
-/// Returns the reply that confirms the decision on a call of `tool`.
-pub fn decided_reply(tool: &str, decision: ApprovalStatus) -> String {
-    format!("The call of `{tool}` is {decision}.")
 }
 
 #[cfg(test)]

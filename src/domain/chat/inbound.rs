@@ -31,6 +31,13 @@ pub struct InboundMessage {
     pub is_now_shared: bool,
 }
 
+impl InboundMessage {
+    /// Returns the service's id for the message that this one answers: the one it replies to, or else its thread's first.
+    pub fn replied_id(&self) -> Option<&str> {
+        self.reply_to.as_ref().map_or(self.thread_root.as_deref(), |quote| quote.id.as_deref())
+    }
+}
+
 /// A file that is still at the service. Everything here is the sender's claim, and is checked after the download.
 #[derive(Clone, Debug, Default)]
 pub struct RemoteFile {

@@ -2,14 +2,19 @@
 
 use std::fmt::Display;
 
-use super::CommandContext;
+use super::{CommandContext, Speaker, shell_advice::with_chat_commands};
 use crate::{
     calendar::Timestamp,
     domain::{
-        base::text::pluralize,
+        base::{
+            problem::Problem,
+            text::{code_block, end_of, pluralize},
+        },
+        budget::spend::Cost,
         goal::Goal,
         message::{
             notice::{Audience, Notice},
+            outbox::without_terminal_codes,
             route::Route,
         },
         run::ledger::Run,
@@ -17,12 +22,6 @@ use crate::{
     },
 };
 
-pub const HELP: &str = "Write to me, and the agent answers. These need no model:\n\n\
-    - `/status`: how Tend is doing\n- `/tasks`: what is running\n- `/stop`: end this chat's turn and its tasks\n\
-    - `/goal OBJECTIVE`: have the agent work until that is done\n\
-    - `/goal`, `/goal pause`, `/goal resume`, `/goal extend`, `/goal clear`: see and steer the goal\n\
-    - `/allow`, `/deny`: answer a request for approval\n\
-    - `/new`: start this conversation afresh\n\nWhere the app keeps `/` for itself, start them with `!`.";
 pub const QUEUE_FULL: &str = "Too many messages are waiting, so your latest get no answer. `/stop` clears the queue.";
 pub const NOT_HANDLED: &str = "Tend could not deal with that message, and did nothing for it. The owner is told why.";
 pub const SESSION_RESET: &str = "This conversation starts afresh.";
@@ -30,6 +29,8 @@ pub const SESSION_BUSY: &str = "A turn is still running here. `/stop` ends it.";
 
 /// Limits how many tasks `/tasks` lists, to keep the reply short.
 pub const MAX_TASKS_SHOWN: usize = 10;
+/// Limits the output that `/logs` shows, so that it fits one message on any channel.
+const LOG_CHARS: usize = 1500;
 
 /// The facts that `/status` reports, including those that the speaker may not see.
 #[derive(Debug, Default)]
@@ -70,6 +71,59 @@ pub fn tasks(open: &[Run], now: Timestamp) -> String {
     if open.is_empty() { "No task is open.".to_owned() } else { open.iter().map(line).collect::<Vec<_>>().join("\n") }
 }
 
+/// Returns the reply to `/jobs`, from a line for each job whose name contains `word`.
+pub fn jobs(lines: Vec<String>, has_more: bool, word: &str) -> String {
+    match (lines.is_empty(), has_more) {
+        (true, _) if word.is_empty() => "There are no jobs.".to_owned(),
+        (true, _) => "No job has that in its name.".to_owned(),
+        (false, true) => lines.join("\n") + "\n\nThere are more. Add a part of a name to narrow the list.",
+        (false, false) => lines.join("\n"),
+    }
+}
+
+/// Returns the reply to `/logs`. A run that has printed nothing, such as a turn, shows its answer or its error.
+pub fn logs(run: &Run, printed: &str, now: Timestamp) -> String {
+    let started = run.started_at.unwrap_or(run.created_at).relative_to(now);
+    let head = format!("`{}` {}, from {started} (`{}`).", run.label(), run.status.describe(), run.id);
+    let texts = [Some(printed), run.output.as_deref(), run.error.as_deref()];
+    match texts.into_iter().flatten().find(|text| !text.trim().is_empty()) {
+        Some(text) => format!("{head}\n{}", code_block(&end_of(without_terminal_codes(text).trim_end(), LOG_CHARS))),
+        None => format!("{head} It has printed nothing."),
+    }
+}
+
+/// What one job, or one day, has used.
+pub struct UsageLine {
+    pub name: String,
+    pub tokens: i64,
+    pub cost: Option<Cost>,
+}
+
+/// Returns the reply to `/usage`, which names the first `max_jobs` of those that have used the most today.
+pub fn usage(
+    today: &[UsageLine],
+    max_jobs: usize,
+    month: &[UsageLine],
+    budgets: impl Iterator<Item = String>,
+) -> String {
+    let total = |lines: &[UsageLine]| {
+        let tokens: i64 = lines.iter().map(|line| line.tokens).sum();
+        let cost = lines.iter().filter_map(|line| line.cost).reduce(|sum, cost| Cost(sum.0 + cost.0));
+        format!("{tokens} tokens{}", cost.map(|cost| format!(", cost {cost}")).unwrap_or_default())
+    };
+    let by_job = today.chunks(1).take(max_jobs).map(|job| format!("- `{}`: {}\n", job[0].name, total(job)));
+    let budgets: String = budgets.map(|budget| format!("\nNow {budget}.")).collect();
+    format!("Today: {}.\n{}\nThe last 30 days: {}.{budgets}", total(today), by_job.collect::<String>(), total(month))
+}
+
+/// Turns a refusal into the reply if the command came from a chat. On the command line, it stays an error.
+pub fn refusal(problem: Problem, by: &Speaker) -> Result<String, Problem> {
+    if by.chat.is_none() {
+        return Err(problem);
+    }
+    Ok(with_chat_commands(&format!("That cannot be done: {problem}"), by))
+}
+
 /// Returns the reply to `/stop`, from how many turns and tasks it cancelled and the report on the goal that it paused.
 pub fn stopped(turns: usize, tasks: usize, goal_report: Option<String>) -> String {
     let counts = [(turns, "turn"), (tasks, "task")].into_iter().filter(|&(count, _)| count > 0);
@@ -89,11 +143,12 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::domain::fixtures::guest_in;
     use crate::{
         calendar::TimeDelta,
         domain::{
             chat::Speaker,
-            fixtures::{self, NOW, OWNER_CHAT, guest_in, owner_in, session},
+            fixtures::{self, NOW, OWNER_CHAT, owner_in, session},
         },
     };
 
@@ -175,6 +230,15 @@ mod tests {
             (0, 2, Some("The goal is paused."), "Stopped 2 tasks.\nThe goal is paused."),
         ] {
             assert_eq!(stopped(turns, tasks, goal_report.map(str::to_owned)), expected);
+        }
+    }
+
+    #[test]
+    fn a_refusal_is_a_reply_in_a_chat_and_an_error_on_the_command_line() {
+        for (by, expected) in
+            [(guest_in("team:7"), Some("That cannot be done: it has ended")), (Speaker::operator(), None)]
+        {
+            assert_eq!(refusal(Problem::conflict("it has ended"), &by).ok().as_deref(), expected);
         }
     }
 }

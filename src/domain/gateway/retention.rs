@@ -39,6 +39,12 @@ const IDLE_SESSION_RETENTION: TimeDelta = TimeDelta::days(400);
 /// never be shown to a model again.
 pub const MAX_TRANSCRIPT_BYTES: i64 = 8 * 1024 * 1024;
 
+/// How much the files of finished messages and turns take at most. Without a limit, an hourly job that attaches a large
+/// report would take gigabytes.
+pub const MAX_KEPT_FILE_BYTES: usize = 512 * 1024 * 1024;
+/// A file is kept for at least this long, because an upload is not in use until the request that names it arrives.
+const MIN_FILE_AGE: TimeDelta = TimeDelta::minutes(10);
+
 /// The `[retention]` table of the config.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a [retention] table")]
@@ -145,6 +151,12 @@ impl Retention {
     pub fn trusted_age(self) -> TimeDelta {
         self.run_age.min(DEFAULT_RUN_AGE)
     }
+}
+
+/// Returns whether a file that nothing unfinished needs may be deleted. It is kept as long as a message is, unless all
+/// files together are over their limit.
+pub fn is_file_prunable(stored_at: Timestamp, is_over_limit: bool, limits: Retention, now: Timestamp) -> bool {
+    now - stored_at > if is_over_limit { MIN_FILE_AGE } else { limits.long_age() }
 }
 
 /// Returns whether a session has been idle long enough to delete. An agent's main session is the owner's conversation,

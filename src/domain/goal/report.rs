@@ -20,8 +20,11 @@ impl Goal {
     /// Returns the confirmation that a new goal has been set.
     pub fn confirmation(&self) -> String {
         let (turns, calls) = (pluralize(self.budget.turns, "turn"), pluralize(self.budget.calls, "call"));
+        let checks = pluralize(self.checks.len() as i64, "check");
+        let place = self.workspace.as_ref().map(|path| format!(" It works in {}, and has {checks}.", path.display()));
+        let place = place.unwrap_or_default();
         format!(
-            "{} is set, with {turns} and {calls}. You will hear when it ends. `/goal` shows how it stands.",
+            "{} is set, with {turns} and {calls}.{place} You will hear when it ends. `/goal` shows how it stands.",
             self.subject()
         )
     }
@@ -117,8 +120,8 @@ impl Goal {
     pub(super) fn question_notice(&self, question: &str) -> String {
         let id = &self.id;
         format!(
-            "{} waits for your answer:\n{question}\n\nGive it with `/goal resume {id} ANSWER`, or with \
-             `tend goals resume {id} --note ANSWER`.",
+            "{} waits for your answer:\n{question}\n\nReply to this message, or give it with \
+             `/goal resume {id} ANSWER` or `tend goals resume {id} --note ANSWER`.",
             self.subject()
         )
     }

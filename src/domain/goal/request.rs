@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{
-    BudgetAmounts, Check, Goal, GoalBudget, GoalEventKind, GoalRun, GoalRunRole, GoalState, GoalStatus, GoalUpdate,
+    BudgetAmounts, Check, Goal, GoalBudget, GoalCommand, GoalEventKind, GoalRun, GoalRunRole, GoalState, GoalStatus,
+    GoalUpdate,
 };
 use crate::{
     calendar::{TimeDelta, Timestamp},
@@ -22,7 +23,7 @@ use crate::{
         },
         budget::limits::Limit,
         effect::Effect,
-        job::catalog::{Catalog, GoalConfig},
+        job::catalog::{Catalog, GoalConfig, Project},
         message::route::Route,
         run::plan::{Plan, Turn, TurnRequest},
     },
@@ -50,6 +51,21 @@ impl GoalConfig {
     pub fn fill_defaults(&self, amounts: BudgetAmounts) -> BudgetAmounts {
         let [turns, calls] = [self.turns, self.calls].map(|usual| Some(usual.get()));
         BudgetAmounts { turns: amounts.turns.or(turns), calls: amounts.calls.or(calls), ..amounts }
+    }
+}
+
+impl Project {
+    pub fn check(&self, name: &str, catalog: &Catalog) -> Result<(), BadKey> {
+        if GoalCommand::parse(&format!("{name} it")) != GoalCommand::Set(format!("{name} it")) {
+            return BadKey::refuse("", "`/goal` has a command of that name; choose another");
+        } else if self.cwd.as_os_str().is_empty() {
+            return BadKey::refuse("cwd", "`cwd` is empty; give the project's folder");
+        } else if self.checks.len() > MAX_CHECKS {
+            return BadKey::refuse("checks", format!("a goal has {MAX_CHECKS} checks at most"));
+        }
+        let bad_check = self.checks.iter().find_map(|check| validate_text("check", check, MAX_CHECK_CHARS).err());
+        bad_check.map_or(Ok(()), |problem| BadKey::refuse("checks", problem.message))?;
+        self.agent.iter().try_for_each(|agent| catalog.agent(agent).map(drop)).map_err(BadKey::at("agent"))
     }
 }
 

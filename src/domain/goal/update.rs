@@ -156,14 +156,10 @@ impl GoalUpdate {
         goal.ended_at = (!status.is_open()).then_some(self.now);
         self.state.evaluation = None;
         self.log.push((event, detail));
-        self.notify(self.goal.status_report());
+        self.effects.push(Effect::Notify(Notice::new(self.audience(), self.goal.status_report())));
         if self.is_active() {
             self.goal.detail = None;
         }
-    }
-
-    pub(super) fn notify(&mut self, text: String) {
-        self.effects.push(Effect::Notify(Notice::new(self.audience(), text)));
     }
 
     pub(super) fn audience(&self) -> Audience {

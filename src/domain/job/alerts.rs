@@ -10,6 +10,7 @@ use crate::{
         },
         effect::Effect,
         message::{
+            button::Button,
             notice::{Audience, FaultKey, Notice},
             route::Route,
         },
@@ -129,6 +130,8 @@ fn failure_effect(run: &OpenRun, run_end: &RunEnd, audience: Audience, replay: &
     let error = quoted_error(run_end);
     let work = if run.is_one_shot { quote_work(&run.plan) } else { String::new() };
     let text = format!("{} {what}: {error}{work}{replay}\nSee `tend why {}`.", run_subject(run), run.id);
+    let buttons = Vec::from_iter(run.job.as_ref().map(|_| Button::new("Why?", format!("/why {}", run.id))));
+    let run_notice = |run, audience, text| Notice { buttons, ..run_notice(run, audience, text) };
     Some(match (&run.job, primary_model(run)) {
         // A run without a job, or of a one-shot job, will not recur, so it always gets a notice of its own.
         (None, _) => Effect::Notify(run_notice(run, audience, text)),

@@ -56,6 +56,9 @@ pub struct Catalog {
     pub agents: BTreeMap<String, AgentEntry>,
     pub defaults: JobSpec,
     pub goals: GoalConfig,
+    pub projects: BTreeMap<String, Project>,
+    /// Whether the config names a service that turns speech into text.
+    pub can_transcribe: bool,
     /// Whether the gateway listens on TCP.
     pub listens_on_tcp: bool,
     /// Whether the database is shared, so that there may be other gateways.
@@ -96,6 +99,19 @@ pub struct GoalConfig {
     /// default number of model calls.
     pub turns: NonZeroU32,
     pub calls: NonZeroU32,
+}
+
+/// A `[projects.NAME]` table, which lets a chat set a goal with a folder and checks that it could not name itself.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a [projects.NAME] table")]
+pub struct Project {
+    /// The folder that the project's goals work in.
+    pub cwd: PathBuf,
+    /// The commands that must pass before a goal is complete.
+    #[serde(default)]
+    pub checks: Vec<String>,
+    /// The agent that works on the project. The default is the chat's agent.
+    pub agent: Option<String>,
 }
 
 /// The folders against which the paths in a config or a job are resolved.

@@ -59,6 +59,8 @@ pub fn catalog(defaults: &str) -> Catalog {
         .into(),
         defaults: spec(defaults),
         goals: GoalConfig::default(),
+        projects: Default::default(),
+        can_transcribe: false,
         listens_on_tcp: true,
         has_shared_database: false,
     }

@@ -7,6 +7,7 @@ pub mod alerts;
 pub mod boot;
 pub mod by_hand;
 pub mod catalog;
+pub mod control;
 mod creator;
 pub mod delegator;
 #[cfg(test)]
@@ -20,6 +21,7 @@ pub mod planning;
 pub mod shared_chat;
 pub mod slot;
 pub mod spec;
+pub mod summary;
 #[cfg(test)]
 mod tests;
 pub mod timeline;

@@ -19,6 +19,8 @@ pub struct Sibling {
     pub has_started: bool,
     /// Whether the run is not yet allowed to start.
     pub is_delayed: bool,
+    /// Whether the run waits for a person's approval or answer.
+    pub awaits_person: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -44,7 +46,11 @@ pub fn decide_overlap(run: &NewRun, policy: SlotPolicy, siblings: &[Sibling]) ->
     let run_end = |others: &[&Sibling], why| others.iter().map(|other| (other.id.clone(), why)).collect::<Vec<_>>();
     match policy.overlap {
         OverlapPolicy::Skip if waiting > 0 && run.origin == Origin::Heartbeat => OverlapDecision::Skip(Reason::Busy),
-        OverlapPolicy::Skip if !competing.is_empty() => OverlapDecision::Skip(Reason::Overlap),
+        // One slot waits behind a run that waits for a person. A daily job whose request nobody answers would
+        // otherwise lose its next slot too, which comes just before the request expires.
+        OverlapPolicy::Skip if competing.iter().any(|other| !other.awaits_person) => {
+            OverlapDecision::Skip(Reason::Overlap)
+        }
         OverlapPolicy::Queue if waiting > 0 => OverlapDecision::Skip(Reason::Overlap),
         OverlapPolicy::Allow if waiting >= MAX_WAITING => OverlapDecision::Skip(Reason::Overlap),
         OverlapPolicy::Replace => {
@@ -66,7 +72,7 @@ mod tests {
 
     fn waiting() -> Sibling {
         let (origin, rank) = (Origin::Schedule, Rank::OnTime);
-        Sibling { id: RunId::random(), origin, rank, has_started: false, is_delayed: false }
+        Sibling { id: RunId::random(), origin, rank, has_started: false, is_delayed: false, awaits_person: false }
     }
 
     fn running() -> Sibling {
@@ -94,6 +100,8 @@ mod tests {
             (Skip, vec![running()], Err(Overlap)),
             (Skip, vec![waiting()], Err(Overlap)),
             (Skip, vec![Sibling { rank: Rank::Backlog, ..running() }], Ok(vec![])),
+            (Skip, vec![Sibling { awaits_person: true, ..running() }], Ok(vec![])),
+            (Skip, vec![Sibling { awaits_person: true, ..running() }, waiting()], Err(Overlap)),
             (Queue, vec![running()], Ok(vec![])),
             (Queue, vec![running(), waiting()], Err(Overlap)),
             (Allow, vec![running(); 50], Ok(vec![])),

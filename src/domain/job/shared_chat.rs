@@ -23,10 +23,15 @@ impl Catalog {
         let (agent, name) = session.parts();
         let (channel, address) = name.split_once(':')?;
         let chat = address.split('/').next().unwrap_or(address);
-        let listener = self.routes.channels.get(channel).and_then(|channel| channel.listener.as_ref());
-        let private_chats = listener.map_or(&[][..], |listener| &listener.private_chats);
-        let is_private = private_chats.iter().any(|private| private == chat || private == address);
+        let is_private = self.is_listed_as_private(&Route::new(channel, address));
         (!is_private && self.serves_owner(agent)).then(|| Route::new(channel, chat))
+    }
+
+    /// Returns whether the channel's `private_chats` has this chat, or the chat that contains this thread.
+    pub fn is_listed_as_private(&self, route: &Route) -> bool {
+        let listener = self.routes.channels.get(route.channel()).and_then(|channel| channel.listener.as_ref());
+        let mut private_chats = listener.into_iter().flat_map(|listener| &listener.private_chats);
+        private_chats.any(|private| private == route.chat() || private == route.address())
     }
 
     /// Returns whether the agent also works for the owner personally. An agent that only a team talks to has nothing

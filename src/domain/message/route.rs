@@ -34,6 +34,17 @@ impl Route {
         self.0.split_once(':').map_or("", |(_, address)| address)
     }
 
+    /// Returns the address without its thread or topic.
+    pub fn chat(&self) -> &str {
+        self.address().split('/').next().unwrap_or_default()
+    }
+
+    /// Returns whether a message on this route can be a reply to the one that was `sent_to` and got this receipt. A
+    /// thread may have another address than its first message, which a receipt that is unique makes up for.
+    pub fn can_reply_to(&self, sent_to: &Self, provider_id: &str) -> bool {
+        self.channel() == sent_to.channel() && (self.chat() == sent_to.chat() || is_unique_across_chats(provider_id))
+    }
+
     pub fn inbox() -> Self {
         Self(INBOX.to_owned())
     }
@@ -45,6 +56,13 @@ impl Route {
     pub fn channel(&self) -> &str {
         self.0.split(':').next().unwrap_or_default()
     }
+}
+
+/// Returns whether a service's id for a message is long enough to be unique. A short one, such as Telegram's, is unique
+/// only within its chat and could match a message in another.
+pub fn is_unique_across_chats(provider_id: &str) -> bool {
+    const MIN_UNIQUE_ID_LENGTH: usize = 16;
+    provider_id.len() >= MIN_UNIQUE_ID_LENGTH
 }
 
 impl Default for Route {

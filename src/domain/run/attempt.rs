@@ -68,6 +68,8 @@ string_enum! {
         ResumeFromEvidence = "resume_from_evidence",
         ReconcileMessage = "reconcile_message",
         BlockUncertainSideEffect = "block_uncertain_side_effect",
+        /// The call may have taken effect. A goal's agent with `on_uncertain = "inspect"` is told so, and goes on.
+        InspectCutCall = "inspect_cut_call",
     }
 }
 
@@ -93,6 +95,7 @@ impl Decision {
             Self::RetrySafe => "which was safe to repeat",
             Self::ResumeFromEvidence => "so it could go on from there",
             Self::ReconcileMessage => "so only the delivery was left",
+            Self::InspectCutCall => "which may have taken effect, so the agent was told to look",
             Self::BlockUncertainSideEffect => "which may have taken effect, and was not repeated",
         }
     }

@@ -1,7 +1,10 @@
 //! How a run ends, and why.
 
 use super::{Status, journal::HaltReason};
-use crate::{calendar::TimeDelta, domain::base::string_enum};
+use crate::{
+    calendar::TimeDelta,
+    domain::{base::string_enum, message::attachment::File},
+};
 
 string_enum! {
     /// The reason for a run's final status.
@@ -97,11 +100,13 @@ pub struct RunEnd {
     pub output: Option<String>,
     /// A description of why the run did not succeed.
     pub error: Option<String>,
+    /// Each file that goes with the result, or a sentence on why it does not.
+    pub files: Vec<Result<File, String>>,
 }
 
 impl RunEnd {
     pub fn succeeded(output: Option<String>) -> Self {
-        Self { status: Status::Succeeded, reason: None, output, error: None }
+        Self { status: Status::Succeeded, reason: None, output, error: None, files: Vec::new() }
     }
 
     /// Returns a success whose output is kept in the history but is not sent.
@@ -110,7 +115,13 @@ impl RunEnd {
     }
 
     pub fn failed(reason: Reason, error: impl Into<String>) -> Self {
-        Self { status: Status::Failed, reason: Some(reason), output: None, error: Some(error.into()) }
+        Self {
+            status: Status::Failed,
+            reason: Some(reason),
+            output: None,
+            error: Some(error.into()),
+            files: Vec::new(),
+        }
     }
 
     pub fn lost(reason: Reason, error: impl Into<String>) -> Self {
@@ -118,7 +129,7 @@ impl RunEnd {
     }
 
     pub fn skipped(reason: Reason, error: Option<String>) -> Self {
-        Self { status: Status::Skipped, reason: Some(reason), output: None, error }
+        Self { status: Status::Skipped, reason: Some(reason), output: None, error, files: Vec::new() }
     }
 
     pub fn cancelled() -> Self {
@@ -151,7 +162,11 @@ impl RunEnd {
 
     /// Returns the text to deliver, which is the output of a success unless it is blank or suppressed.
     pub fn deliverable_output(&self) -> Option<&str> {
-        let is_deliverable = self.status == Status::Succeeded && self.reason.is_none();
-        self.output.as_deref().filter(|output| is_deliverable && !output.trim().is_empty())
+        self.output.as_deref().filter(|output| self.is_deliverable() && !output.trim().is_empty())
+    }
+
+    /// Returns whether the run succeeded, and its result is not suppressed.
+    pub fn is_deliverable(&self) -> bool {
+        self.status == Status::Succeeded && self.reason.is_none()
     }
 }

@@ -14,6 +14,7 @@ use crate::{
         },
         base::{id::RunId, string_enum, text::end_of},
         budget::spend::Spend,
+        message::attachment::Attachment,
     },
 };
 
@@ -56,6 +57,11 @@ pub enum StepAction {
     /// A call to a model that summarises the session's older turns.
     Summary {
         model: String,
+    },
+    /// A call to a service that turns the file with this hash into text.
+    Transcription {
+        model: String,
+        hash: String,
     },
     /// The whole turn of an outside agent.
     Acp {
@@ -104,6 +110,9 @@ pub struct TurnPrompt {
     /// The sites that the owner's part of the message names. The turn may fetch them even after reading outside text.
     #[serde(default, skip_serializing_if = "Sites::is_empty")]
     pub sites: Sites,
+    /// The files that go with the message.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<Attachment>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

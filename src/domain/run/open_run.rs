@@ -95,9 +95,10 @@ impl OpenRun {
         self.steps.iter().filter(|step| step.result.is_some()).count()
     }
 
-    /// Returns the steps that follow the gate's steps.
+    /// Returns the steps that follow those of the gate, or those that transcribe the run's message.
     pub fn payload_steps(&self) -> &[Step] {
-        &self.steps[self.gate_step_count()..]
+        let prepares = |step: &&Step| matches!(step.action, StepAction::Gate { .. } | StepAction::Transcription { .. });
+        &self.steps[self.steps.iter().take_while(prepares).count()..]
     }
 
     pub fn gate_result(&self) -> Option<&StepResult> {

@@ -5,12 +5,18 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{command::Command, dry_run::DryRun, gate::Gate, turn::request::Reasoning};
+use super::{
+    command::Command,
+    dry_run::DryRun,
+    gate::Gate,
+    turn::{files::ChatFile, request::Reasoning},
+};
 use crate::{
     calendar::TimeDelta,
     domain::{
         agent::{
             addresses::Sites,
+            approval::{ATTENDED_TIMEOUT, DEFAULT_UNATTENDED_TIMEOUT},
             quiet::{QuietMode, QuietPolicy},
             tool::{Tool, ToolSet},
         },
@@ -63,6 +69,12 @@ pub struct Plan {
     /// The names of the variables that a person gave to this run. Their values are in its commands.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub env_by_hand: Vec<String>,
+    /// The files that came with a chat turn's message.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<ChatFile>,
+    /// The files to send with the result. Those of a turn are relative to its workspace.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attach: Vec<PathBuf>,
     /// This is set if the run holds back everything that it would change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dry_run: Option<Box<DryRun>>,
@@ -86,6 +98,8 @@ impl Plan {
             lock: None,
             guards_steering: false,
             env_by_hand: Vec::new(),
+            files: Vec::new(),
+            attach: Vec::new(),
             dry_run: None,
         }
     }
@@ -215,6 +229,18 @@ pub struct Turn {
     pub tools: ToolSet,
     /// The tools whose calls need a person's approval.
     pub approve: ToolSet,
+    /// Whether an unattended turn asks for an approval, instead of being refused the call.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub asks_for_approval: bool,
+    /// How long an unattended turn waits for an approval or an answer, if its job or its agent sets that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer_timeout: Option<TimeDelta>,
+    /// Whether a goal's turn goes on after a crash has cut one of its calls, and is told so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inspects_cut_calls: bool,
+    /// Whether the gateway's owner started the turn, in a chat that nobody else reads.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_owners_chat: bool,
     /// Whether the turn works for someone other than the agent's owner. A guest must not write anything that steers
     /// later turns.
     pub is_guest: bool,
@@ -257,7 +283,26 @@ impl Turn {
 
     /// Returns whether there is a person who can be asked to approve a tool call.
     pub fn can_ask_approval(&self) -> bool {
+        self.is_attended() || self.asks_for_approval
+    }
+
+    /// Returns whether a person has started the turn, or the goal that it works on.
+    pub fn is_attended(&self) -> bool {
         self.is_chat() || self.is_goal_turn()
+    }
+
+    /// Returns how long the turn waits for an approval, or for the answer to a question.
+    pub fn approval_timeout(&self) -> TimeDelta {
+        if self.is_attended() { ATTENDED_TIMEOUT } else { self.answer_timeout.unwrap_or(DEFAULT_UNATTENDED_TIMEOUT) }
+    }
+
+    pub fn can_send_files(&self) -> bool {
+        self.tools.has(Tool::Read.as_str()) && !self.approve.has(Tool::Read.as_str())
+    }
+
+    /// Returns whether the agent may list, explain, pause and run every job, and not only its own.
+    pub fn manages_jobs(&self) -> bool {
+        self.is_owners_chat && self.is_chat()
     }
 
     /// Returns whether the turn waits for its tasks before it ends. An isolated turn has no later turn to receive their
@@ -298,9 +343,19 @@ impl Turn {
             return Tool::PROVIDED_TO_OUTSIDE_AGENTS.into_iter().filter(|tool| self.tools.has(tool.as_str())).collect();
         }
         let responds = self.is_checklist() || self.quiet.mode == QuietMode::Structured;
-        let granted = self.tools.built_in().filter(|&tool| tool != Tool::SetGoal || self.remembers);
+        let granted = self.tools.built_in().filter(|&tool| match tool {
+            Tool::SetGoal => self.remembers,
+            // A chat asks by answering, and a goal by `wait`.
+            Tool::Ask => !self.is_attended(),
+            _ => true,
+        });
+        let edits_scratch = self.manages_jobs() && self.tools.has(Tool::Schedule.as_str());
         let for_its_goal = Tool::GOAL_TOOLS.into_iter().filter(|_| has_goal);
-        granted.chain(for_its_goal).chain(responds.then_some(Tool::HeartbeatRespond)).collect()
+        granted
+            .chain(for_its_goal)
+            .chain(responds.then_some(Tool::HeartbeatRespond))
+            .chain(edits_scratch.then_some(Tool::Scratch))
+            .collect()
     }
 
     pub fn lacks_model(&self) -> bool {

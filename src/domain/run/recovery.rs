@@ -4,14 +4,18 @@ use super::{
     attempt::{Attempt, AttemptEnd, Checkpoint, Decision},
     command,
     end::{Reason, RunEnd},
-    journal::{Step, StepAction},
+    journal::{Step, StepAction, StepResult},
     open_run::OpenRun,
     plan::Work,
     turn::conversation::{self, TurnStep},
 };
 use crate::{
     calendar::{TimeDelta, Timestamp},
-    domain::{agent::tool::EffectClass, base::text::start_of},
+    domain::{
+        agent::tool::EffectClass,
+        base::text::start_of,
+        message::notice::{Audience, Notice},
+    },
 };
 
 /// A run that was interrupted longer ago than this is not resumed. Finishing it so late would surprise the owner more
@@ -81,13 +85,19 @@ fn classify_interruption(run: &OpenRun) -> (Checkpoint, Decision) {
     let Some(last) = run.steps.last() else { return (Checkpoint::BeforeAnyStep, Decision::RetrySafe) };
     if last.result.is_none() {
         let checkpoint = match last.action {
-            StepAction::Model { .. } | StepAction::Summary { .. } => Checkpoint::InModelCall,
+            StepAction::Model { .. } | StepAction::Summary { .. } | StepAction::Transcription { .. } => {
+                Checkpoint::InModelCall
+            }
             StepAction::Tool(_) | StepAction::Acp { .. } | StepAction::Input | StepAction::Memo => Checkpoint::InTool,
             StepAction::Command { .. } | StepAction::Check { .. } => Checkpoint::InCommand,
             StepAction::Gate { .. } => Checkpoint::InGate,
         };
-        let is_external = last.effect == EffectClass::External;
-        return (checkpoint, if is_external { Decision::BlockUncertainSideEffect } else { Decision::RetrySafe });
+        let inspects = run.plan.goal.is_some() && run.plan.turn().is_some_and(|turn| turn.inspects_cut_calls);
+        return match last.effect {
+            EffectClass::External if inspects => (checkpoint, Decision::InspectCutCall),
+            EffectClass::External => (checkpoint, Decision::BlockUncertainSideEffect),
+            _ => (checkpoint, Decision::RetrySafe),
+        };
     }
     let has_more_to_do = match &run.plan.work {
         Work::Command(command) => !matches!(command.next(run), command::CommandStep::End(_)),
@@ -99,6 +109,14 @@ fn classify_interruption(run: &OpenRun) -> (Checkpoint, Decision) {
         true => (Checkpoint::StepFinished, Decision::ResumeFromEvidence),
         false => (Checkpoint::AnswerSaved, Decision::ReconcileMessage),
     }
+}
+
+/// Returns the result that the run's cut call gets when the model is to look into it, and the notice that says so.
+pub fn inspect_cut_call(run: &OpenRun) -> Option<(StepResult, Notice)> {
+    let (goal, cause) = (run.plan.goal.as_ref()?, unknown_outcome_message(run.steps.last()?));
+    let text = format!("In {} of {goal}, {cause}. The agent is told so, and looks before it goes on.", run.id);
+    let notice = Notice { run: Some(run.id.clone()), ..Notice::new(Audience::or_inbox(run.plan.alert.as_ref()), text) };
+    Some((StepResult::Cut { error: conversation::CUT_BY_CRASH.to_owned(), tool_records: Vec::new() }, notice))
 }
 
 /// Returns the error message for a step whose outcome is unknown.

@@ -105,11 +105,20 @@ fn deliver_result(run: &OpenRun, run_end: &RunEnd) -> Option<Effect> {
     }
     let is_abandoned_chat = run.plan.turn().is_some_and(Turn::is_chat) && !run.has_waiting_client();
     let route = run.plan.route.clone().or_else(|| is_abandoned_chat.then(Route::inbox));
-    let (route, text) = (route.filter(|_| run.parent.is_none())?, run_end.deliverable_output()?);
-    if has_sent(&run.steps, &route, text) {
+    let route = route.filter(|_| run.parent.is_none())?;
+    let text = run_end.deliverable_output().filter(|text| !has_sent(&run.steps, &route, text));
+    if text.is_none() && run_end.files.is_empty() {
         return None;
     }
-    let message = NewMessage::new(route, text);
+    let mut message = NewMessage::new(route, text.unwrap_or_default());
+    for file in &run_end.files {
+        match file {
+            Ok(file) => message.files.push(file.clone()),
+            Err(why) => {
+                message.text = format!("{}\n({why}.)", message.text.trim_end()).trim_start_matches('\n').to_owned()
+            }
+        }
+    }
     let is_markdown = !matches!(run.plan.work, Work::Command(_));
     Some(Effect::Send(NewMessage { job: run.job.clone(), run: Some(run.id.clone()), is_markdown, ..message }))
 }
@@ -196,6 +205,14 @@ fn describe_outside_calls(steps: &[Step]) -> String {
         Some(StepResult::Cut { tool_records, .. }) => tool_records.as_slice(),
         _ => &[],
     });
+    // After a crash, not even the calls are known.
+    let cut_by_crash = |step: &Step| {
+        matches!(step.action, StepAction::Acp { .. })
+            && step.result.as_ref().and_then(StepResult::error) == Some(conversation::CUT_BY_CRASH)
+    };
+    if steps.iter().any(cut_by_crash) {
+        return format!(" {}", conversation::CUT_BY_CRASH);
+    }
     let calls: String = tool_records.map(|record| format!("\n- {}", record.call)).collect();
     if calls.is_empty() { calls } else { format!(" It had begun these calls, which may have taken effect:{calls}\n") }
 }

@@ -4,11 +4,12 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, token_count, without_unset};
+use super::{Dialect, base64, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
         budget::spend::Tokens,
+        message::attachment::FileKind,
         run::{
             journal::{StepResult, ToolCall},
             turn::{
@@ -159,10 +160,23 @@ impl Anthropic {
     }
 }
 
+fn text_block(text: &str) -> Value {
+    json!({"type": "text", "text": text})
+}
+
+fn user_block(part: &Part) -> Value {
+    match part {
+        Part::Text(text) => text_block(text),
+        Part::File { attachment, content } => json!({
+            "type": if attachment.kind() == FileKind::Pdf { "document" } else { "image" },
+            "source": {"type": "base64", "media_type": attachment.media_type, "data": base64(content)},
+        }),
+    }
+}
+
 fn message(message: &Message) -> Value {
-    let text_block = |text: &str| json!({"type": "text", "text": text});
     let (role, content): (_, Vec<_>) = match message {
-        Message::User(parts) => ("user", parts.iter().map(|Part::Text(text)| text_block(text)).collect()),
+        Message::User(parts) => ("user", parts.iter().map(user_block).collect()),
         Message::Assistant { blocks: Blocks::Intact(blocks), .. } => ("assistant", items(blocks).to_vec()),
         Message::Assistant { text, calls, .. } => {
             let said = (!text.trim().is_empty()).then(|| text_block(text));

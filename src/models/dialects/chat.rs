@@ -5,13 +5,17 @@ use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
 use super::{
-    Dialect, GEMINI_PLACEHOLDER_SIGNATURE, chat_reply::ChatReply, join_parts, post_with_bearer, without_unset,
+    Dialect, GEMINI_PLACEHOLDER_SIGNATURE, PDF_NAME, chat_reply::ChatReply, data_url, post_with_bearer,
+    string_or_parts, without_unset,
 };
 use crate::{
     config::Model,
-    domain::run::{
-        journal::{StepResult, ToolCall},
-        turn::request::{Blocks, Message, Reasoning, Request, ToolDefinition},
+    domain::{
+        message::attachment::FileKind,
+        run::{
+            journal::{StepResult, ToolCall},
+            turn::request::{Blocks, Message, Part, Reasoning, Request, ToolDefinition},
+        },
     },
     models::draft::{ReplyDraft, items},
 };
@@ -108,7 +112,7 @@ fn messages(service: Service, request: &Request) -> Vec<Value> {
                 {
                     messages.push(json!({"role": "assistant", "content": "Noted."}));
                 }
-                messages.push(json!({"role": "user", "content": join_parts(parts)}));
+                messages.push(json!({"role": "user", "content": string_or_parts(parts, user_part)}));
             }
             Message::Assistant { text, calls, blocks } => {
                 let mut message = match blocks {
@@ -130,6 +134,18 @@ fn messages(service: Service, request: &Request) -> Vec<Value> {
         }
     }
     messages
+}
+
+fn user_part(part: &Part) -> Value {
+    match part {
+        Part::Text(text) => json!({"type": "text", "text": text}),
+        Part::File { attachment, content } if attachment.kind() == FileKind::Pdf => {
+            json!({"type": "file", "file": {"filename": PDF_NAME, "file_data": data_url(attachment, content)}})
+        }
+        Part::File { attachment, content } => {
+            json!({"type": "image_url", "image_url": {"url": data_url(attachment, content)}})
+        }
+    }
 }
 
 /// Builds an assistant message from only its text and calls, for when the original blocks cannot be sent.

@@ -3,7 +3,7 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, GEMINI_PLACEHOLDER_SIGNATURE, token_count, without_unset};
+use super::{Dialect, GEMINI_PLACEHOLDER_SIGNATURE, base64, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
@@ -98,11 +98,20 @@ fn is_unsigned_text(part: &Value) -> bool {
     part["text"].is_string() && part.get("thoughtSignature").is_none() && part.get("functionCall").is_none()
 }
 
+fn user_part(part: &Part) -> Value {
+    match part {
+        Part::Text(text) => json!({"text": text}),
+        Part::File { attachment, content } => {
+            json!({"inlineData": {"mimeType": attachment.media_type, "data": base64(content)}})
+        }
+    }
+}
+
 fn contents(messages: &[Message]) -> Vec<Value> {
     let mut contents: Vec<Value> = Vec::new();
     for message in messages {
         let (role, parts): (_, Vec<_>) = match message {
-            Message::User(parts) => ("user", parts.iter().map(|Part::Text(text)| json!({"text": text})).collect()),
+            Message::User(parts) => ("user", parts.iter().map(user_part).collect()),
             Message::Assistant { blocks: Blocks::Intact(parts), .. } => ("model", items(parts).to_vec()),
             Message::Assistant { text, calls, .. } => ("model", portable_parts(text, calls)),
             Message::Results(results) => {

@@ -9,21 +9,28 @@ mod gemini;
 mod ollama;
 mod responses;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use reqwest::{Client, RequestBuilder};
 use serde_json::Value;
 
 use super::{draft::ReplyDraft, events::Framing};
 use crate::{
     config::{Api, Model},
-    domain::run::{
-        journal::StepResult,
-        turn::request::{Part, Request},
+    domain::{
+        message::attachment::Attachment,
+        run::{
+            journal::StepResult,
+            turn::request::{Part, Request},
+        },
     },
     http,
 };
 
 /// Gemini accepts this value in place of a signature on a call that it did not make itself.
 const GEMINI_PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
+
+/// OpenAI requires a name for a PDF, and checks its extension. The real name may have none, and is in the prompt.
+const PDF_NAME: &str = "attachment.pdf";
 
 /// One provider's wire format. An instance holds the state of a single reply.
 pub trait Dialect: Send + Sync {
@@ -58,9 +65,27 @@ fn post_with_bearer(client: &Client, model: &Model, path: &[&str], key: Option<&
     key.into_iter().fold(post, RequestBuilder::bearer_auth)
 }
 
-/// Joins the parts of a user's message, for the dialects that take it as a single string.
+/// Joins the texts of a user's message, for the dialects that take them as a single string.
 fn join_parts(parts: &[Part]) -> String {
-    parts.iter().map(|Part::Text(text)| text.as_str()).collect()
+    let texts = parts.iter().filter_map(|part| if let Part::Text(text) = part { Some(text.as_str()) } else { None });
+    texts.collect::<Vec<_>>().join("\n\n")
+}
+
+/// Returns a user's message in one of OpenAI's dialects: a plain string, which every compatible server accepts, unless
+/// the message has a file. `write` returns the form of one part.
+fn string_or_parts(parts: &[Part], write: impl Fn(&Part) -> Value) -> Value {
+    match parts.iter().any(|part| matches!(part, Part::File { .. })) {
+        true => parts.iter().map(write).collect(),
+        false => join_parts(parts).into(),
+    }
+}
+
+fn base64(content: &[u8]) -> String {
+    BASE64_STANDARD.encode(content)
+}
+
+fn data_url(file: &Attachment, content: &[u8]) -> String {
+    format!("data:{};base64,{}", file.media_type, base64(content))
 }
 
 /// Removes null fields and empty lists, which some providers reject.

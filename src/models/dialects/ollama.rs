@@ -3,14 +3,14 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, chat, join_parts, post_with_bearer, token_count, without_unset};
+use super::{Dialect, base64, chat, join_parts, post_with_bearer, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
         budget::spend::Tokens,
         run::{
             journal::{StepResult, ToolCall},
-            turn::request::{Blocks, Message, Reasoning, Request, ToolResult},
+            turn::request::{Blocks, Message, Part, Reasoning, Request, ToolResult},
         },
     },
     models::{
@@ -83,7 +83,11 @@ impl Dialect for Ollama {
 
 fn messages(message: &Message) -> Vec<Value> {
     match message {
-        Message::User(parts) => vec![json!({"role": "user", "content": join_parts(parts)})],
+        Message::User(parts) => {
+            let image = |part: &Part| if let Part::File { content, .. } = part { Some(base64(content)) } else { None };
+            let images: Vec<_> = parts.iter().filter_map(image).collect();
+            vec![without_unset(json!({"role": "user", "content": join_parts(parts), "images": images}))]
+        }
         Message::Assistant { blocks: Blocks::Intact(message), .. } => vec![message.clone()],
         Message::Assistant { text, calls, blocks } => {
             let calls: Vec<_> = calls.iter().map(portable_call).collect();

@@ -4,16 +4,17 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, join_parts, post_with_bearer, token_count, without_unset};
+use super::{Dialect, PDF_NAME, data_url, post_with_bearer, string_or_parts, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
         budget::spend::Tokens,
+        message::attachment::FileKind,
         run::{
             journal::{StepResult, ToolCall},
             turn::{
                 failure, json,
-                request::{Blocks, Message, Reasoning, Request, ToolDefinition},
+                request::{Blocks, Message, Part, Reasoning, Request, ToolDefinition},
                 window::BYTES_PER_TOKEN,
             },
         },
@@ -137,9 +138,21 @@ fn without_nulls(item: &Value) -> Value {
         .collect()
 }
 
+fn user_part(part: &Part) -> Value {
+    match part {
+        Part::Text(text) => json!({"type": "input_text", "text": text}),
+        Part::File { attachment, content } if attachment.kind() == FileKind::Pdf => {
+            json!({"type": "input_file", "filename": PDF_NAME, "file_data": data_url(attachment, content)})
+        }
+        Part::File { attachment, content } => {
+            json!({"type": "input_image", "image_url": data_url(attachment, content), "detail": "auto"})
+        }
+    }
+}
+
 fn input(message: &Message) -> Vec<Value> {
     match message {
-        Message::User(parts) => vec![json!({"role": "user", "content": join_parts(parts)})],
+        Message::User(parts) => vec![json!({"role": "user", "content": string_or_parts(parts, user_part)})],
         Message::Assistant { blocks: Blocks::Intact(output), .. } => items(output).to_vec(),
         // The API requires an item with an id to be preceded by its reasoning, so these items are sent without ids.
         Message::Assistant { text, calls, blocks } => {

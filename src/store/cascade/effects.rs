@@ -1,7 +1,8 @@
 //! Applies each `Effect` that a rule returned, inside the transaction of its cause.
 
 use super::{
-    act_on_goal, add_job, cancel_run, cancel_subtasks, delete_system_event, disable_job, edit_job, remove_job, set_goal,
+    act_on_goal, add_job, cancel_run, cancel_subtasks, delete_system_event, disable_job, edit_job, remove_job,
+    set_goal, switch_job,
 };
 use crate::{
     domain::{effect::Effect, run::end::Reason},
@@ -29,6 +30,7 @@ pub fn apply_effects<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>)
         Effect::CancelTasks { parent } => cancel_subtasks(tx, parent),
         Effect::DefineJob { job, is_new: true, by } => add_job(tx, job, by),
         Effect::DefineJob { job, is_new: false, by } => edit_job(tx, job, by),
+        Effect::SwitchJob { job, is_enabled, by } => switch_job(tx, job, *is_enabled, by),
         Effect::RemoveJob { job, by } => remove_job(tx, job, by),
         Effect::Restart(record) => restart::request_for_agent(tx, record),
         Effect::Summarise { session, until, text } => transcripts::set_summary(tx, session, *until, text),

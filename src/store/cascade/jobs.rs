@@ -62,6 +62,10 @@ pub fn replace_job(tx: &Tx, job: &Job, by: &str) -> Result<()> {
     jobs::log_change(tx, Some(&old), Some(job), by)
 }
 
+pub fn switch_job(tx: &Tx, name: &str, is_enabled: bool, by: &str) -> Result<()> {
+    replace_job(tx, &require(tx, name)?.switch(is_enabled, tx.now, zones::find)?, by)
+}
+
 pub fn remove_job(tx: &Tx, name: &str, by: &str) -> Result<()> {
     let source = tx.scalar("SELECT source FROM jobs WHERE name = $1 AND removed_at IS NULL", &[&name])?;
     JobSource::check_editable(source.map_or_else(|| Err(no_such_job(tx, name)), Ok)?, name, None)?;

@@ -36,7 +36,7 @@ pub use self::{
     followers::{fire_if_ready, trigger_followers},
     goal_runs::{charge_goal, report_end_to_goals, report_write_off_to_goal, steer_goals_of_run},
     goals::{act_on_goal, act_on_goal_with, change_goal, give_up_if_unreadable, set_goal, steer_goal},
-    jobs::{add_job, delete_job, disable_job, edit_job, remove_job, replace_job, update_job, withdraw_run},
+    jobs::{add_job, delete_job, disable_job, edit_job, remove_job, replace_job, switch_job, update_job, withdraw_run},
     runs::{
         cancel_run, cancel_subtasks, displace_run, end_run, load_or_write_off_run, set_final_status, write_off_run,
     },

@@ -89,7 +89,7 @@ pub fn end_run(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<()> {
 
 /// Writes the run's final status. Returns the effects that follow from it, which the caller must apply.
 pub fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<Vec<Effect>> {
-    let RunEnd { status, reason, output, error } = run_end;
+    let RunEnd { status, reason, output, error, .. } = run_end;
     runs::debug_assert_can_become(tx, &run.id, *status)?;
     let last_step = run.steps.last().map_or(0, |step| step.number);
     let output = &output.as_ref().map(|text| outputs::share_with_run(tx, &run.id, last_step, text)).transpose()?;

@@ -53,7 +53,7 @@ use crate::{
             resolution::Resolution,
             turn::{
                 conversation::{Entry, Omission},
-                request::Preamble,
+                request::{Preamble, Reasoning},
             },
         },
     },
@@ -169,6 +169,7 @@ stored_types! {
         "origin": Origin,
         "pool": Pool,
         "reason": Reason,
+        "reasoning": Reasoning,
         "resolution": Resolution,
         "route": Route,
         "run id": RunId,

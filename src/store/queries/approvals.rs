@@ -2,7 +2,7 @@
 
 use crate::{
     domain::{
-        agent::approval::{Approval, ApprovalStatus},
+        agent::approval::Approval,
         base::id::{ApprovalId, RunId},
     },
     store::{Page, Paging, Result, Store, db::tx::Tx, page::Item, tables::approvals},
@@ -35,12 +35,18 @@ impl Store {
         self.read(move |tx: &Tx| approvals::require(tx, &id)).await
     }
 
-    /// Returns the status of the approval for the call at `place` in the run's journal, or `None` if none was
-    /// requested.
-    pub async fn approval_status_at(&self, run: RunId, place: usize) -> Result<Option<ApprovalStatus>> {
+    /// Returns the request that was made for the call at `place` in the run's journal, if any.
+    pub async fn approval_at(&self, run: RunId, place: usize) -> Result<Option<Approval>> {
         self.read(move |tx: &Tx| {
-            tx.scalar("SELECT status FROM approvals WHERE run = $1 AND place = $2", &[&run, &place])
+            let id = tx.scalar("SELECT id FROM approvals WHERE run = $1 AND place = $2", &[&run, &place])?;
+            id.map(|id| approvals::require(tx, &id)).transpose()
         })
         .await
+    }
+
+    /// Returns whether one of the run's requests has waited for an answer in vain.
+    pub async fn has_expired_approval(&self, run: RunId) -> Result<bool> {
+        let expired = "SELECT 1 FROM approvals WHERE run = $1 AND status || '' = 'expired'";
+        self.read(move |tx: &Tx| Ok(tx.scalar::<i64>(expired, &[&run])?.is_some())).await
     }
 }

@@ -21,7 +21,7 @@ use crate::{
         tables::{
             jobs, pause,
             pins::{self, ClaimScope},
-            triggers::{backlog, expectations},
+            triggers::{backlog, expectations, upstreams},
         },
     },
 };
@@ -164,6 +164,10 @@ impl Store {
             })
         })
         .await
+    }
+
+    pub async fn has_followers(&self, name: String) -> Result<bool> {
+        self.read(move |tx: &Tx| Ok(!upstreams::followers_of(tx, &name)?.is_empty())).await
     }
 
     pub async fn list_agent_jobs(&self) -> Result<Vec<Job>> {

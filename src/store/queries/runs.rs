@@ -27,22 +27,7 @@ impl Store {
     /// Like `find_run`, but a job's name means its unresolved lost run. If it has several, the caller must choose one,
     /// because each has its own answer to whether it took effect.
     pub async fn find_run_to_resolve(&self, name: String) -> Result<RunId> {
-        self.read(move |tx: &Tx| {
-            let lost =
-                "SELECT id FROM runs WHERE job || '' = $1 AND status = 'lost' AND resolution IS NULL ORDER BY seq";
-            match tx.column::<String>(lost, &[&name])?.as_slice() {
-                [] if name.parse::<RunId>().is_ok() => find_run(tx, &name),
-                // The search for any run gives the error for a name that is not a job's.
-                [] => find_run(tx, &name)
-                    .and(Err(Problem::conflict(format!("job {name:?} has no unresolved lost run")).into())),
-                [only] => find_run(tx, only),
-                several => {
-                    let cause = format!("job {name:?} has {} lost runs: {}", several.len(), several.join(", "));
-                    Err(Problem::conflict(cause).hint("Name one of them.").into())
-                }
-            }
-        })
-        .await
+        self.read(move |tx: &Tx| run_to_resolve(tx, &name)).await
     }
 
     /// Like `find_run`, but a job's name means its latest failed event that has not been replayed, or else its latest
@@ -116,6 +101,20 @@ impl Store {
     /// Returns the running runs whose cancellation was requested, each with its attempt.
     pub async fn cancel_requests(&self) -> Result<Vec<(RunId, i64)>> {
         self.read(cancel_requests).await
+    }
+}
+
+pub fn run_to_resolve(tx: &Tx, name: &str) -> Result<RunId> {
+    let lost = "SELECT id FROM runs WHERE job || '' = $1 AND status = 'lost' AND resolution IS NULL ORDER BY seq";
+    match tx.column::<String>(lost, &[&name])?.as_slice() {
+        [] if name.parse::<RunId>().is_ok() => find_run(tx, name),
+        // The search for any run gives the error for a name that is not a job's.
+        [] => find_run(tx, name).and(Err(Problem::conflict(format!("job {name:?} has no unresolved lost run")).into())),
+        [only] => find_run(tx, only),
+        several => {
+            let cause = format!("job {name:?} has {} lost runs: {}", several.len(), several.join(", "));
+            Err(Problem::conflict(cause).hint("Name one of them.").into())
+        }
     }
 }
 

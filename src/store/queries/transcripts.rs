@@ -7,6 +7,7 @@ use crate::{
         base::session_key::SessionKey,
         run::turn::{
             conversation,
+            files::{self, TURNS_WITH_FILES},
             window::{self, SessionHistory},
         },
     },
@@ -29,7 +30,10 @@ impl Store {
                 "SELECT * FROM turns WHERE session = $1 AND seq > $2 AND seq <= $3 ORDER BY seq DESC",
                 &[&session, &until, &last_turn],
                 |row| {
-                    let turn = transcripts::read(row)?;
+                    let mut turn = transcripts::read(row)?;
+                    if turns.len() >= TURNS_WITH_FILES {
+                        files::drop_files(&mut turn.exchange.entries);
+                    }
                     used += conversation::estimated_bytes(&turn.exchange.entries);
                     turns.push(turn);
                     Ok(if used > max_bytes { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })

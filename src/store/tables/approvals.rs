@@ -1,17 +1,17 @@
 //! The rows of approvals: opening a request, and closing it with a decision.
 
-use super::{outbox, runs};
+use super::{outbox, runs, settings::Setting};
 use crate::{
     bus::Change,
-    calendar::Timestamp,
+    calendar::{TimeDelta, Timestamp},
     domain::{
-        agent::approval::{APPROVAL_TIMEOUT, Approval, ApprovalRequest, ApprovalStatus},
+        agent::approval::{ATTENDED_TIMEOUT, Approval, ApprovalRequest, ApprovalStatus},
         base::{
             id::{ApprovalId, RunId},
             problem::Problem,
         },
-        message::outbox::NewMessage,
-        run::{open_run::OpenRun, parking::WaitsFor},
+        message::{outbox::NewMessage, route::Owner},
+        run::{open_run::OpenRun, parking::WaitsFor, plan::Turn, task::run_subject},
     },
     store::{
         Result,
@@ -30,21 +30,36 @@ pub fn request(
     place: Option<usize>,
     question: &ApprovalRequest,
 ) -> Result<(ApprovalId, ApprovalStatus)> {
-    let status = if runs::queued_follow_ups(tx, &run.id)?.is_empty() {
-        ApprovalStatus::Pending
-    } else {
-        ApprovalStatus::Superseded
+    let (id, turn) = (ApprovalId::random(), run.plan.turn());
+    let (is_attended, timeout) =
+        (turn.is_none_or(Turn::is_attended), turn.map_or(ATTENDED_TIMEOUT, Turn::approval_timeout));
+    let has_moved_on = is_attended && !runs::queued_follow_ups(tx, &run.id)?.is_empty();
+    let status = if has_moved_on { ApprovalStatus::Superseded } else { ApprovalStatus::Pending };
+    let prompt = |route, text: String| NewMessage {
+        job: run.job.clone(),
+        run: Some(run.id.clone()),
+        notice: true,
+        buttons: question.buttons(&id),
+        ..NewMessage::new(route, text)
     };
-    let message = run.plan.route.clone().filter(|_| status == ApprovalStatus::Pending).map(|route| {
-        let prompt =
-            NewMessage { run: Some(run.id.clone()), notice: true, ..NewMessage::new(route, question.chat_prompt()) };
-        // The request must not be diverted to another route, because only this chat can answer it.
-        outbox::queue(tx, &prompt).and_then(|id| outbox::never_divert(tx, &id).map(|()| id))
-    });
-    let id = ApprovalId::random();
+    let message = match run.plan.route.clone() {
+        // A job that sends no result asks the owner.
+        route if !is_attended => {
+            let owner: Owner = Setting::Owner.get(tx)?.unwrap_or_default();
+            let text = question.named_prompt(&id, &run_subject(run), timeout);
+            Some(outbox::queue(tx, &prompt(route.unwrap_or(owner.route), text))?)
+        }
+        Some(route) if !has_moved_on => {
+            let message = outbox::queue(tx, &prompt(route, question.chat_prompt()))?;
+            // The request must not be diverted to another route, because its text names no id.
+            outbox::never_divert(tx, &message).map(|()| Some(message))?
+        }
+        _ => None,
+    };
     tx.fenced(
-        "INSERT INTO approvals (id, run, place, status, message, created_at, question) VALUES ($1, $2, $3, $4, $5, $6, $7)",
-        &[&id, &run.id, &place, &status, &message.transpose()?, &tx.now, &Json(question)],
+        "INSERT INTO approvals (id, run, place, status, message, created_at, question, timeout)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+        &[&id, &run.id, &place, &status, &message, &tx.now, &Json(question), &timeout.millis()],
     )?;
     tx.publish(Change::Approval { id: id.clone(), run: run.id.clone(), status });
     Ok((id, status))
@@ -83,7 +98,8 @@ pub fn read(row: &Row) -> Result<Approval> {
         question: row.json("question")?,
         status: row.get("status")?,
         decided_by: row.get("decided_by")?,
+        answer: row.get("answer")?,
         created_at,
-        expires_at: created_at + APPROVAL_TIMEOUT,
+        expires_at: created_at + TimeDelta::from_millis(row.get("timeout")?),
     })
 }

@@ -1,5 +1,7 @@
 //! The bytes of attached files, which are stored once under their hash, and the messages and runs that use them.
 
+use bytes::Bytes;
+
 use crate::{
     domain::{
         base::id::{MessageId, RunId},
@@ -9,21 +11,21 @@ use crate::{
 };
 
 /// Stores a file, or restarts its retention period if it is stored already.
-pub fn put(tx: &Tx, File { attachment: Attachment { hash, media_type, bytes, .. }, content }: &File) -> Result<()> {
+pub fn put(tx: &Tx, File { attachment: Attachment { hash, bytes, .. }, content }: &File) -> Result<()> {
     if tx.execute("UPDATE files SET stored_at = $2 WHERE hash = $1", &[hash, &tx.now])? {
         return Ok(());
     }
-    tx.fenced(
-        "INSERT INTO files (hash, media_type, bytes, stored_at) VALUES ($1, $2, $3, $4)",
-        &[hash, media_type, bytes, &tx.now],
-    )?;
+    tx.fenced("INSERT INTO files (hash, bytes, stored_at) VALUES ($1, $2, $3)", &[hash, bytes, &tx.now])?;
     tx.fenced("INSERT INTO file_contents (hash, content) VALUES ($1, $2)", &[hash, content])
 }
 
 /// Returns the file with its bytes, or `None` if those have been pruned.
 pub fn load(tx: &Tx, attachment: &Attachment) -> Result<Option<File>> {
-    let content = tx.scalar("SELECT content FROM file_contents WHERE hash = $1", &[&attachment.hash])?;
-    Ok(content.map(|content| File { attachment: attachment.clone(), content }))
+    Ok(content(tx, &attachment.hash)?.map(|content| File { attachment: attachment.clone(), content }))
+}
+
+pub fn content(tx: &Tx, hash: &str) -> Result<Option<Bytes>> {
+    tx.scalar("SELECT content FROM file_contents WHERE hash = $1", &[&hash])
 }
 
 /// Keeps a file from being pruned until the message has been sent or given up.

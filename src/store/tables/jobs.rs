@@ -128,6 +128,13 @@ pub fn require(tx: &Tx, name: &str) -> Result<Job> {
         .ok_or_else(|| no_such_job(tx, name))
 }
 
+/// Returns the name of the only job that `name` means if its case is ignored, or else `name` itself. A phone writes the
+/// first letter of a word as a capital.
+pub fn spelling_of(tx: &Tx, name: &str) -> Result<String> {
+    let similar = "SELECT name FROM jobs WHERE lower(name) = lower($1) AND removed_at IS NULL LIMIT 2";
+    Ok(<[String; 1]>::try_from(tx.column(similar, &[&name])?).map_or_else(|_| name.to_owned(), |[only]| only))
+}
+
 /// Returns the not-found error for a job name, which suggests a similar name if there is one.
 pub fn no_such_job(tx: &Tx, name: &str) -> store::StoreError {
     match tx.column::<String>("SELECT name FROM jobs WHERE removed_at IS NULL", &[]) {

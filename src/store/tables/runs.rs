@@ -1,6 +1,6 @@
 //! The rows of runs: inserting one, reading its status, and the changes that do not end it.
 
-use super::{chats, outputs, triggers::inputs};
+use super::{chats, files, outputs, triggers::inputs};
 use crate::{
     bus::{Change, Worker},
     calendar::Timestamp,
@@ -139,6 +139,7 @@ pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
         ],
     )?;
     if inserted {
+        plan.files.iter().try_for_each(|file| files::keep_for_run(tx, &file.attachment, &id))?;
         run.input.iter().try_for_each(|input| inputs::insert(tx, &id, input))?;
         tx.publish(Change::Run { id: id.clone(), status: Status::Queued });
     }
@@ -158,6 +159,7 @@ pub fn load_end(tx: &Tx, id: &RunId) -> Result<RunEnd> {
             reason: row.get("reason")?,
             output: outputs::read_run_result(tx, row)?,
             error: row.get("error")?,
+            files: Vec::new(),
         })
     });
     Ok(run_end?.ok_or_else(|| no_such_run(id))?)

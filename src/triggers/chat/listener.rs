@@ -12,21 +12,18 @@ use tokio::{
     time::{Instant, sleep},
 };
 
+use super::intake::{DownloadFailures, Intake};
 use crate::{
     bus::Bus,
     channels::{Failure, FailureKind, InboundSink},
-    clock,
     config::{self, Channel, Config},
     domain::{
         base::backoff,
-        chat::{InboundMessage, ListenPolicy},
+        chat::{InboundMessage, ListenPolicy, menu::MENU},
         effect::Effect,
         gateway::panic,
         job::alerts,
-        message::{
-            notice::{Audience, Notice},
-            route::Route,
-        },
+        message::route::Route,
     },
     probe,
     store::Store,
@@ -54,22 +51,33 @@ pub struct Listener {
     store: Store,
     has_response: watch::Sender<bool>,
     last_stored: Mutex<Option<(String, Instant)>>,
+    download_failures: DownloadFailures,
 }
 
 impl Listener {
     pub fn new(name: String, config: Arc<Config>, current: config::CurrentConfig, store: Store) -> Self {
-        Self { name, config, current, store, has_response: watch::Sender::new(false), last_stored: Mutex::default() }
+        Self {
+            name,
+            config,
+            current,
+            store,
+            has_response: watch::Sender::new(false),
+            last_stored: Mutex::default(),
+            download_failures: DownloadFailures::default(),
+        }
     }
 
     /// Listens on the channel, and reconnects with backoff. Never returns.
     pub async fn listen(&self, bus: &Bus) {
         let (mut short_connections, mut refusals, mut failing_since) = (0, 0, None);
+        let mut has_menu = false;
         loop {
             let connected_at = Instant::now();
             self.has_response.send_replace(false);
             let watching = async {
                 self.has_response.subscribe().wait_for(|&answered| answered).await.map(drop).ok();
-                sleep(HEALTHY_AFTER).await;
+                let menu = async { has_menu = has_menu || self.register_menu().await };
+                tokio::join!(menu, sleep(HEALTHY_AFTER));
                 failing_since = None;
                 self.record_status(None, Some(alerts::listener_recovered(&self.name))).await;
                 pending().await
@@ -113,7 +121,17 @@ impl Listener {
         self.channel().service.listen(state.position.as_deref(), self).await
     }
 
-    /// Stores the accepted messages and the new read position in one transaction.
+    /// Registers the chat commands with the service, and returns whether that worked. The commands can be typed without
+    /// a menu, so a failure is only logged.
+    async fn register_menu(&self) -> bool {
+        let (channel, name) = (self.channel(), &self.name);
+        let owner = channel.listen_policy.as_ref().and_then(|policy| policy.operator(name, &self.config.catalog));
+        let registered = channel.service.register_menu(&MENU, owner).await;
+        let warn = |Failure { error, .. }| tracing::warn!(channel = %name, %error, "channel {name} has no menu of commands: {error}");
+        registered.map_err(warn).is_ok()
+    }
+
+    /// Admits the messages, and stores the new read position.
     async fn admit(&self, messages: Vec<InboundMessage>, position: String) -> Result<(), Failure> {
         self.has_response.send_replace(true);
         let last = self.last_stored.lock().ok().and_then(|last| last.clone());
@@ -126,25 +144,14 @@ impl Listener {
         if !messages.is_empty() {
             probe::crash_point("after", "receive");
         }
-        let (config, now) = (self.current.borrow().clone(), clock::now());
-        let receive = |message| self.listen_policy(&config)?.receive(&self.name, message, &config.catalog, now);
-        let mut accepted = Vec::new();
-        for message in messages {
-            let received = panic::catch(|| {
-                probe::panic_point("in", "receive");
-                receive(message)
-            });
-            match received {
-                Ok(message) => accepted.extend(message),
-                // The message is skipped, because reading it again would panic again and block all later messages.
-                Err(bug) => {
-                    let text = format!("A message on channel \"{}\" was passed over, as {bug}.", self.name);
-                    self.store.send_notice(Notice::new(Audience::Owner, text)).await.ok();
-                }
-            }
-        }
-        let admitted = self.store.admit_chat(self.name.clone(), accepted, position.clone(), config.clone());
-        admitted.await.map_err(|error| Failure::not_sent(error.to_string()))?;
+        let intake = Intake {
+            channel: &self.name,
+            service: &*self.channel().service,
+            config: self.current.borrow().clone(),
+            store: &self.store,
+            download_failures: &self.download_failures,
+        };
+        intake.admit(messages, position.clone()).await?;
         self.last_stored.lock().map(|mut last| *last = Some((position, Instant::now()))).ok();
         Ok(())
     }

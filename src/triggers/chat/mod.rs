@@ -1,4 +1,5 @@
 //! Listens to the chat channels, and admits what people write.
 
+mod intake;
 pub mod listener;
 pub mod supervisor;

@@ -43,11 +43,10 @@ pub struct GoalCandidate {
 
 /// Returns what `command` asks for. Fails if the speaker may not ask for it, or if a new goal is not valid.
 pub fn interpret(command: &GoalCommand, context: CommandContext) -> Result<GoalRequest, Problem> {
-    let CommandContext { session, by, catalog, now } = context;
+    let CommandContext { by, catalog, now, .. } = context;
     let (named, action) = match command {
         GoalCommand::Set(objective) => {
-            let new = NewGoal { objective: objective.clone(), asked_by: Some(by.name.clone()), ..NewGoal::default() };
-            return Ok(GoalRequest::Set(Box::new(new.in_chat(session, by.chat.as_ref(), catalog, now)?)));
+            return Ok(GoalRequest::Set(Box::new(new_goal(objective, context)?)));
         }
         GoalCommand::Ambiguous => return Ok(GoalRequest::Reply(USAGE)),
         GoalCommand::Show(id) => (id, None),
@@ -61,6 +60,25 @@ pub fn interpret(command: &GoalCommand, context: CommandContext) -> Result<GoalR
         }
     };
     Ok(GoalRequest::Act { named: named.clone(), action })
+}
+
+/// Creates the goal that `/goal TEXT` asks for. If the text begins with the name of a project, the goal gets that
+/// project's folder and checks, and a session of its own.
+fn new_goal(text: &str, CommandContext { session, by, catalog, now }: CommandContext) -> Result<GoalUpdate, Problem> {
+    let new = NewGoal { objective: text.to_owned(), asked_by: Some(by.name.clone()), ..NewGoal::default() };
+    let (word, objective) = text.split_once(|c: char| c == ':' || c.is_whitespace()).unwrap_or((text, ""));
+    let project = catalog.projects.iter().find(|(name, _)| name.eq_ignore_ascii_case(word) && by.is_operator);
+    let Some((_, project)) = project else { return new.in_chat(session, by.chat.as_ref(), catalog, now) };
+    by.require_operator_in_private()?;
+    let new = NewGoal {
+        objective: objective.trim_start_matches([' ', ':']).to_owned(),
+        agent: project.agent.clone().or_else(|| Some(session.parts().0.to_owned())),
+        to: by.chat.as_ref().map(Route::to_string),
+        cwd: Some(project.cwd.clone()),
+        checks: project.checks.clone(),
+        ..new
+    };
+    new.for_operator(catalog, now)
 }
 
 /// Returns the goal that a command means, from candidates that are listed newest first. Unless the command names one,
@@ -114,9 +132,4 @@ pub fn report(goal: &Goal, execution: &Execution, now: Timestamp) -> String {
 
 pub fn unreadable_reply(id: &GoalId) -> String {
     format!("Goal {id} cannot be read, so it is given up. `/goal OBJECTIVE` sets a new one.")
-}
-
-/// Turns a refusal into the reply if the command came from a chat. On the command line, it stays an error.
-pub fn refusal_reply(problem: Problem, by: &Speaker) -> Result<String, Problem> {
-    if by.chat.is_some() { Ok(format!("That cannot be done: {problem}")) } else { Err(problem) }
 }

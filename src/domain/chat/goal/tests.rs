@@ -123,11 +123,3 @@ fn only_the_report_on_an_active_goal_says_what_it_is_doing() {
         );
     }
 }
-
-#[test]
-fn a_refusal_is_a_reply_in_a_chat_and_an_error_on_the_command_line() {
-    for (by, expected) in [(guest_in("team:7"), Some("That cannot be done: it has ended")), (Speaker::operator(), None)]
-    {
-        assert_eq!(refusal_reply(Problem::conflict("it has ended"), &by).ok().as_deref(), expected);
-    }
-}

@@ -295,7 +295,14 @@ impl<'a> Rehearsal<'a> {
         let sibling = |(run, id): (&RunRef, &RunId)| {
             let Run { origin, rank, state, not_before, wait, .. } = self.runs[run.index as usize];
             let is_delayed = not_before > self.now && !matches!(wait, Some((WaitCause::Pause, _)));
-            Sibling { id: id.clone(), origin, rank, has_started: state == State::Running, is_delayed }
+            Sibling {
+                id: id.clone(),
+                origin,
+                rank,
+                has_started: state == State::Running,
+                is_delayed,
+                awaits_person: false,
+            }
         };
         open.iter().zip(&self.sibling_ids).map(sibling).collect()
     }

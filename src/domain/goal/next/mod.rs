@@ -16,7 +16,7 @@ use crate::{
             journal::Awaited,
             parking::WaitsFor,
             plan::{Evaluation, Plan, Work},
-            resolution::how_to_resolve,
+            resolution::{self, how_to_resolve},
         },
     },
 };
@@ -89,6 +89,9 @@ impl GoalUpdate {
             Some((run, cause)) if self.is_active() => {
                 let hint = how_to_resolve(run, Some(Reason::UncertainEffect));
                 self.pause(GoalReason::Blocked, format!("in {run}, {cause}.\n{}", hint.trim_end_matches('.')));
+                if let Some(Effect::Notify(notice)) = self.effects.last_mut() {
+                    notice.buttons = resolution::buttons(run, Some(Reason::UncertainEffect));
+                }
             }
             None if let Some(config_error) = self.state.config_error.clone().filter(|_| self.is_active()) => {
                 self.pause(GoalReason::BadConfig, config_error);

@@ -142,7 +142,9 @@ impl GoalUpdate {
             state.awaited = None;
         }
         if let Some(Awaited::Reply(question)) = self.state.awaited.clone().filter(|_| self.is_active()) {
-            self.notify(self.goal.question_notice(&question));
+            let notice = Notice::new(self.audience(), self.goal.question_notice(&question));
+            let (run, asking_goal) = (Some(run.id.clone()), Some(self.goal.id.clone()));
+            self.effects.push(Effect::Notify(Notice { run, asking_goal, ..notice }));
         }
     }
 

@@ -3,16 +3,18 @@
 #[cfg(test)]
 mod tests;
 
+use std::path::{Path, PathBuf};
+
 use super::{
     JobDefinition, JobSource,
-    catalog::{AgentEntry, Catalog},
+    catalog::{AgentEntry, Catalog, Folders},
     health::DISABLE_TURNS_AFTER,
     spec::{Alert, CommandLine, JobSpec, OutputMode, WakeMode},
 };
 use crate::{
     calendar::TimeDelta,
     domain::{
-        agent::quiet::QuietPolicy,
+        agent::{approval::ApprovalMode, quiet::QuietPolicy},
         base::session_key::{CURRENT, ISOLATED, MAIN, SessionKey},
         message::{notice::Audience, route::Route},
         run::{
@@ -46,6 +48,8 @@ impl Catalog {
             Work::Turn(Turn {
                 beside: turn.beside.as_ref().map(|main| creator_session.unwrap_or(main).clone()),
                 is_guest,
+                asks_for_approval: !turn.is_acp && spec.approvals == Some(ApprovalMode::Ask),
+                answer_timeout: spec.approval_timeout,
                 shared_chat: creator_session.filter(|_| !is_private).and_then(|session| self.shared_chat(session)),
                 handed_down: creator.and_then(|creator| creator.handed_down.clone()),
                 ..turn
@@ -81,6 +85,7 @@ impl Catalog {
             alert,
             warn_after: spec.warn_after.filter(|_| spec.run.is_some() || spec.is_turn()),
             gate: self.gate(&spec),
+            attach: self.attached_paths(&spec),
             max_late: spec.max_late,
             disable_after,
             disable_span,
@@ -130,6 +135,13 @@ impl Catalog {
         }
     }
 
+    fn attached_paths(&self, spec: &JobSpec) -> Vec<PathBuf> {
+        let cwd = self.folders.resolve(spec.cwd.as_deref().unwrap_or(Path::new("")));
+        let folders = Folders { base: cwd, home: self.folders.home.clone() };
+        let resolve = |path: &PathBuf| if spec.is_turn() { path.clone() } else { folders.resolve(path) };
+        spec.attach.iter().flatten().map(resolve).collect()
+    }
+
     fn gate(&self, spec: &JobSpec) -> Option<Gate> {
         let command = Command { idempotent: true, retries: 0, ..self.command(spec.gate.as_ref()?, spec) };
         Some(Gate { command, on: spec.gate_on.unwrap_or_default() })
@@ -152,6 +164,10 @@ impl Catalog {
             ask,
             tools: if is_chat { agent.tools.clone() } else { agent.tools.unattended(spec.tools.as_deref()) },
             approve: agent.approve.clone(),
+            asks_for_approval: false,
+            answer_timeout: None,
+            inspects_cut_calls: false,
+            is_owners_chat: false,
             is_guest: false,
             shared_chat: session.and_then(|session| self.shared_chat(&SessionKey::new(name, session))),
             handed_down: None,

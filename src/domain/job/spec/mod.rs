@@ -6,8 +6,9 @@ mod tests;
 use std::{collections::BTreeMap, path::PathBuf};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::Error};
 use serde_json::{Map, Value};
+use serde_with::{DeserializeAs, OneOrMany, Same};
 
 use super::{
     occurrence::{MissedPolicy, OverlapPolicy},
@@ -20,7 +21,7 @@ use super::{
 use crate::{
     calendar::{ActiveHours, At, JobAt, TimeDelta},
     domain::{
-        agent::quiet::QuietMode,
+        agent::{approval::ApprovalMode, quiet::QuietMode},
         base::{problem::BadKey, secret::Secret, string_enum},
         budget::limits::Limit,
         run::{gate::GateOn, turn::request::Reasoning},
@@ -197,6 +198,12 @@ pub struct JobSpec {
     /// Allow only these of the agent's tools
     #[arg(long, value_name = "A,B", value_delimiter = ',', num_args = 0..=1, help_heading = "Work")]
     pub tools: Option<Vec<String>>,
+    /// What the turn does about a call that needs approval: "refuse" (default), or "ask" on its route and wait
+    #[arg(long, value_name = "WHAT", help_heading = "Work")]
+    pub approvals: Option<ApprovalMode>,
+    /// How long the turn waits for an approval, or for the answer to its question [default: 24h]
+    #[arg(long, value_name = "DURATION", help_heading = "Work")]
+    pub approval_timeout: Option<TimeDelta>,
     /// Leave the workspace files out of the context
     #[arg(long, value_name = "BOOL", num_args = 0..=1, default_missing_value = "true", help_heading = "Work")]
     pub light_context: Option<bool>,
@@ -210,6 +217,10 @@ pub struct JobSpec {
     /// Where the result goes: a route, "owner" (default) or "none"
     #[arg(long, value_name = "ROUTE", help_heading = "Result")]
     pub to: Option<String>,
+    /// Send this file with the result; a relative path starts at `cwd`, or at a turn's workspace
+    #[arg(long, value_name = "FILE", help_heading = "Result")]
+    #[serde(default, deserialize_with = "one_or_many")]
+    pub attach: Option<Vec<PathBuf>>,
     /// What is delivered of a command's output: "stdout" (default), or "all" to add stderr
     #[arg(long, value_name = "WHAT", help_heading = "Result")]
     pub output: Option<OutputMode>,
@@ -308,7 +319,7 @@ impl JobSpec {
         fill!(kill_after, lock, warn_after, output);
         fill!(to, quiet, alert, disable_after, missed, max_late, overlap, gate, gate_on, retries, budget);
         fill!(r#match, min_gap, after_on, reasoning, ack_max_chars);
-        fill!(grace);
+        fill!(grace, approvals, approval_timeout, attach);
         if spec.exact.is_none() && spec.stagger.is_none() && spec.offset.is_none() {
             fill!(exact, stagger, offset);
         }
@@ -323,6 +334,12 @@ impl JobSpec {
         }
         spec
     }
+}
+
+/// Reads a list of paths, or a single path without the brackets.
+fn one_or_many<'de, D: Deserializer<'de>>(written: D) -> Result<Option<Vec<PathBuf>>, D::Error> {
+    let paths = Option::<OneOrMany<Same>>::deserialize_as(written);
+    paths.map_err(|_| D::Error::custom("expected a path, or a list of paths"))
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

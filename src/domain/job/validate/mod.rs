@@ -11,7 +11,10 @@ use super::{
 use crate::{
     calendar::{Cron, JobAt, TimeDelta},
     domain::{
-        agent::quiet::QuietMode,
+        agent::{
+            approval::{self, ApprovalMode},
+            quiet::QuietMode,
+        },
         base::{
             problem::BadKey,
             secret::Secret,
@@ -19,6 +22,7 @@ use crate::{
             text::{check_name, unknown_name_message},
         },
         budget::limits::Limit,
+        message::attachment,
         run::command::MAX_KILL_AFTER,
     },
 };
@@ -67,6 +71,9 @@ const KEY_DEPENDENCIES: &[(&str, &[&str])] = &[
     ("reasoning", TURN_KEYS),
     ("session", TURN_KEYS),
     ("tools", TURN_KEYS),
+    ("approvals", TURN_KEYS),
+    ("approval_timeout", TURN_KEYS),
+    ("attach", &["run", "prompt", "prompt_file", "say"]),
     ("light_context", TURN_KEYS),
     ("quiet", TURN_KEYS),
     ("ack_max_chars", TURN_KEYS),
@@ -109,7 +116,7 @@ impl Catalog {
         match TRIGGERS
             .into_iter()
             .chain(PAYLOADS)
-            .chain(["gateway", "description", "expect"])
+            .chain(["gateway", "description", "expect", "attach"])
             .find(|key| keys.contains_key(*key))
         {
             Some(key) => BadKey::refuse(key, format!("`{key}` has no default; put it in a job")),
@@ -137,6 +144,8 @@ impl Catalog {
         if spec.timeout == Some(TimeDelta::ZERO) {
             return BadKey::refuse("timeout", "`timeout` must be more than 0s");
         }
+        spec.approval_timeout.map_or(Ok(()), approval::check_timeout)?;
+        check_attach(spec)?;
         if spec.warn_after == Some(TimeDelta::ZERO) {
             return BadKey::refuse("warn_after", "`warn_after` must be more than 0s");
         }
@@ -222,6 +231,8 @@ impl Catalog {
         let unsupported = [
             ("model", spec.model.is_some()),
             ("reasoning", spec.reasoning.is_some()),
+            ("approvals", spec.approvals == Some(ApprovalMode::Ask)),
+            ("approval_timeout", spec.approval_timeout.is_some()),
             ("quiet", spec.quiet == Some(QuietMode::Structured)),
         ];
         match unsupported
@@ -303,6 +314,27 @@ fn check_description(text: &str) -> Result<(), String> {
     } else {
         Ok(())
     }
+}
+
+fn check_attach(spec: &JobSpec) -> Result<(), BadKey> {
+    let Some(paths) = &spec.attach else { return Ok(()) };
+    attachment::check_count(paths.len()).map_err(BadKey::at("attach"))?;
+    if spec.to.as_deref() == Some("none") {
+        return BadKey::refuse("attach", "`attach` sends nothing with to = \"none\"; take one of them out");
+    }
+    for path in paths {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let cause = match attachment::check_name(&name) {
+            Ok(()) if name.contains('*') => "it is no pattern; name each file".to_owned(),
+            Ok(()) if spec.is_turn() && (path.has_root() || path.starts_with("~") || path.starts_with("..")) => {
+                "a turn's file is named from its workspace, like \"out/chart.png\"".to_owned()
+            }
+            Ok(()) => continue,
+            Err(cause) => cause,
+        };
+        return BadKey::refuse("attach", format!("`attach` cannot have {path:?}: {cause}"));
+    }
+    Ok(())
 }
 
 fn check_warn_after(warn_after: Option<TimeDelta>, timeout: TimeDelta) -> Result<(), BadKey> {

@@ -26,7 +26,7 @@ fn task() -> OpenRun {
 }
 
 fn ended(status: Status, reason: Option<Reason>) -> RunEnd {
-    RunEnd { status, reason, output: None, error: None }
+    RunEnd { status, reason, output: None, error: None, files: Vec::new() }
 }
 
 #[test]
@@ -88,8 +88,13 @@ fn a_result_names_its_task_and_status_and_fences_a_bounded_text() {
         (Status::Failed, Some("no disk"), Some("41"), "has failed", Some("no disk\n41")),
         (Status::Succeeded, None, Some(long.as_str()), "has succeeded", Some(clipped.as_str())),
     ] {
-        let run_end =
-            RunEnd { status, reason: None, error: error.map(str::to_owned), output: output.map(str::to_owned) };
+        let run_end = RunEnd {
+            status,
+            reason: None,
+            error: error.map(str::to_owned),
+            output: output.map(str::to_owned),
+            files: Vec::new(),
+        };
         let body = fenced.map(|text| format!("\n{}", wrap_untrusted("that task", text))).unwrap_or_default();
         assert_eq!(format_result(&task(), &run_end), format!("Task run_1 (\"Count.\") {heading}.{body}"));
     }

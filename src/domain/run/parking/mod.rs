@@ -6,10 +6,7 @@ mod tests;
 use super::{Origin, Status, attempt::AttemptEnd, open_run::OpenRun, plan::Turn};
 use crate::{
     calendar::{TimeDelta, Timestamp},
-    domain::{
-        agent::approval::{self, ApprovalRequest},
-        base::string_enum,
-    },
+    domain::{agent::approval::ApprovalRequest, base::string_enum},
 };
 
 #[derive(Clone, Debug)]
@@ -17,7 +14,8 @@ pub enum ParkReason {
     Retry(TimeDelta),
     /// The run waits for a model that is down. Unlike a retry, this wait may be long, so the session is free meanwhile.
     Outage(TimeDelta),
-    Approval(ApprovalRequest),
+    /// The run waits this long for a person to approve a call, or to answer a question.
+    Approval(ApprovalRequest, TimeDelta),
     /// The run waits for the tasks that it started.
     Children,
     /// The run waits for the next day, or for a higher budget.
@@ -64,11 +62,11 @@ pub enum JobState {
 
 impl ParkReason {
     /// Returns the status of the parked run. A waiting run can block its session's chat, so a wait that may last hours
-    /// is spent in the queue.
+    /// is spent in the queue. A job's wait for a person is the exception, for which it gives up its session instead.
     pub fn status(&self) -> Status {
         match self {
             Self::Budget { .. } | Self::Outage(_) | Self::Restart => Status::Queued,
-            Self::Retry(_) | Self::Approval(_) | Self::Children => Status::Waiting,
+            Self::Retry(_) | Self::Approval(..) | Self::Children => Status::Waiting,
         }
     }
 
@@ -77,7 +75,7 @@ impl ParkReason {
         // stop them.
         let job = run.job.as_deref().filter(|_| !matches!(run.origin, Origin::Wake | Origin::Resolve) && !run.is_dry());
         match (self, job) {
-            (Self::Approval(request), _) => ParkStep::RequestApproval(request),
+            (Self::Approval(request, _), _) => ParkStep::RequestApproval(request),
             (Self::Children, _) => ParkStep::CheckTasks,
             (Self::Restart, _) => ParkStep::Wait,
             (_, Some(job)) if run.origin.is_event() => ParkStep::RecheckBacklog(job),
@@ -94,7 +92,7 @@ impl ParkReason {
         match self {
             Self::Retry(_) => WaitsFor::Retry,
             Self::Outage(_) => WaitsFor::Outage,
-            Self::Approval(_) => WaitsFor::Approval,
+            Self::Approval(..) => WaitsFor::Approval,
             Self::Children => WaitsFor::Children,
             Self::Budget { .. } => WaitsFor::Budget,
             Self::Restart => WaitsFor::Restart,
@@ -104,8 +102,7 @@ impl ParkReason {
     /// Returns the time at which the run is checked again, unless something releases it sooner.
     pub fn until(&self, now: Timestamp) -> Timestamp {
         match self {
-            Self::Retry(wait) | Self::Outage(wait) => now + *wait,
-            Self::Approval(_) => now + approval::APPROVAL_TIMEOUT,
+            Self::Retry(wait) | Self::Outage(wait) | Self::Approval(_, wait) => now + *wait,
             Self::Children => now + TimeDelta::hours(1),
             Self::Budget { until } => *until,
             Self::Restart => now,

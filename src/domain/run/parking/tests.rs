@@ -13,7 +13,10 @@ use crate::domain::{
 const MINUTE: TimeDelta = TimeDelta::minutes(1);
 
 fn approval() -> ParkReason {
-    ParkReason::Approval(ApprovalRequest { tool: "exec".into(), arguments: Default::default(), rule: String::new() })
+    ParkReason::Approval(
+        ApprovalRequest { tool: "exec".into(), arguments: Default::default(), rule: String::new() },
+        MINUTE * 30,
+    )
 }
 
 #[test]

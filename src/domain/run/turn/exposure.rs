@@ -171,7 +171,7 @@ impl Exposure {
             self.is_exposed |= is_outside_text(entry);
             match entry {
                 Entry::User(text) if are_from_person => self.record_owner_text(text),
-                Entry::User(_) => {}
+                Entry::User(_) | Entry::File(_) => {}
                 Entry::Assistant(reply) => {
                     calls = &reply.calls;
                     calls.iter().for_each(|call| self.record_call(call));
@@ -238,6 +238,7 @@ pub fn is_outside_text(entry: &Entry) -> bool {
     match entry {
         Entry::User(text) => contains_outside_text(text),
         Entry::Tool { name, text, .. } => is_mcp_tool(name) || contains_outside_text(text),
+        Entry::File(_) => true,
         Entry::Assistant(_) => false,
     }
 }

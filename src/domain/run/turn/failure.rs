@@ -53,6 +53,9 @@ const TOO_LONG_PHRASES: [&str; 15] = [
     "model token limit",
     "exceeds max length",
 ];
+/// Phrases that mean that the model takes no images or documents, and that come with a status other than 400.
+const NO_FILES_PHRASES: [&str; 4] =
+    ["image input", "support multimodal", "unsupported content[].type", "support file input"];
 /// Maps error types to HTTP statuses, for errors that arrive inside a stream that began with status 200.
 const STATUS_BY_ERROR_TYPE: [(&str, u16); 7] = [
     ("invalid_request", 400),
@@ -110,6 +113,7 @@ fn classify(status: Option<u16>, what: &str, body: &Value, retry_after: Option<T
         }
         // llama.cpp returns this when the model's chat template rejects the conversation.
         500 if says(&["jinja exception", "roles must alternate"]) => StepResult::Invalid(message("")),
+        404 | 500 if says(&NO_FILES_PHRASES) => StepResult::Invalid(message("")),
         400 | 422 => StepResult::Invalid(message("")),
         404 if says(&["item with id"]) => StepResult::Invalid(message("")),
         404 => StepResult::Outage(message("; check `name` and `base_url`")),
@@ -142,7 +146,7 @@ fn cause_in(body: &Value) -> String {
     }
 }
 
-fn message_in(body: &Value) -> String {
+pub fn message_in(body: &Value) -> String {
     let error = error_in(body);
     let sentence = [&error["message"], &error["detail"]].into_iter().find(|text| !text.is_null()).unwrap_or(error);
     one_line_excerpt(&sentence.as_str().map_or_else(|| sentence.to_string(), str::to_owned))

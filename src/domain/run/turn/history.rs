@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     conversation::{Entry, Omission, drop_originals, estimated_bytes},
+    files::{self, MAX_REQUEST_FILE_BYTES},
     window::{self, PastTurn, SessionHistory},
 };
-use crate::domain::base::id::RunId;
+use crate::domain::{base::id::RunId, message::attachment::Attachment};
 
 /// How often a rejected history may be halved. This is enough for a window that is configured as 128,000 tokens but
 /// really holds 2,000.
@@ -30,6 +31,9 @@ pub struct RequestLayout {
     /// The number of the session's newest turn at the time when this turn started.
     pub last_turn: i64,
     pub trim: Trim,
+    /// The names of the prompt's files that the request leaves out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unshown_files: Vec<String>,
 }
 
 /// What a request leaves out of the conversation.
@@ -44,6 +48,9 @@ pub struct Trim {
     /// Whether the replies' original blocks, and with them the reasoning, are left out. The replies are then sent in a
     /// form that every provider accepts.
     pub reasoning: bool,
+    /// Whether all attached files are left out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub files: bool,
     /// How many bytes are cut from the current turn's tool results, oldest first.
     pub result_bytes: usize,
 }
@@ -59,6 +66,8 @@ pub struct History {
     summary: Vec<Entry>,
     /// The session's earlier turns, oldest first.
     turns: Vec<PastTurn>,
+    /// The prompt's files, each with whether the model can take it.
+    files: Vec<(Attachment, bool)>,
     /// The current turn's entries after its prompt.
     own: Vec<Entry>,
     /// How many of the newest turns the model has refused.
@@ -75,18 +84,40 @@ impl History {
         for entries in turns.iter_mut().map(|turn| &mut turn.exchange.entries).chain([&mut own]) {
             drop_originals(entries, |original| original.source != source);
         }
-        Self { summary: past.summary_entries(), turns, own, refused_turns }
+        Self { summary: past.summary_entries(), turns, files: Vec::new(), own, refused_turns }
+    }
+
+    /// Adds the prompt's files. Of those and the files of earlier turns, it keeps the ones that the model `takes`, newest
+    /// first, as far as they fit in one request.
+    pub fn with_files(mut self, of_prompt: &[Attachment], takes: impl Fn(&Attachment) -> bool) -> Self {
+        let mut room = MAX_REQUEST_FILE_BYTES;
+        let mut keeps = |file: &Attachment| {
+            takes(file) && room.checked_sub(files::request_bytes(file)).map(|left| room = left).is_some()
+        };
+        self.files = of_prompt.iter().map(|file| (file.clone(), keeps(file))).collect();
+        for turn in self.turns.iter_mut().rev() {
+            turn.exchange.entries.retain(|entry| if let Entry::File(file) = entry { keeps(file) } else { true });
+        }
+        self
+    }
+
+    /// Returns the names of the prompt's files that a request with `trim` leaves out.
+    pub fn unshown_files(&self, trim: Trim) -> Vec<String> {
+        self.files.iter().filter(|(_, is_taken)| trim.files || !is_taken).map(|(file, _)| file.name.clone()).collect()
     }
 
     /// Returns the conversation to send: the earlier turns, the prompt and the current turn, less what `trim` leaves
     /// out.
     pub fn entries(&self, prompt: &str, trim: Trim) -> Vec<Entry> {
-        [self.earlier_entries(trim), vec![Entry::User(prompt.to_owned())], self.own(trim)].concat()
+        let unshown = self.unshown_files(trim).len();
+        let note = if unshown > 0 { files::unshown_note(unshown, self.files.len()) } else { String::new() };
+        let prompt = vec![Entry::User(format!("{prompt}{note}"))];
+        [self.earlier_entries(trim), prompt, self.shown_files(trim), self.own(trim)].concat()
     }
 
-    /// Returns the size of the current turn's entries after its prompt.
+    /// Returns the size of the current turn's files, and of its entries after its prompt.
     pub fn current_turn_bytes(&self, trim: Trim) -> usize {
-        estimated_bytes(&self.own(trim))
+        estimated_bytes(&self.shown_files(trim)) + estimated_bytes(&self.own(trim))
     }
 
     /// Returns `trim` if the result fits in `room` bytes. Otherwise returns a trim that leaves a quarter of `room`
@@ -94,7 +125,11 @@ impl History {
     pub fn fit(&self, trim: Trim, room: usize) -> Option<Trim> {
         let fits = |trim: &Trim| self.bytes(*trim) <= room;
         let shrunk = |trim| Some(self.shrink(trim, room / 4 * 3, false)).filter(fits);
-        Some(trim).filter(fits).or_else(|| shrunk(trim)).or_else(|| shrunk(Trim { reasoning: true, ..trim }))
+        Some(trim)
+            .filter(fits)
+            .or_else(|| shrunk(trim))
+            .or_else(|| shrunk(Trim { reasoning: true, ..trim }))
+            .or_else(|| shrunk(Trim { reasoning: true, files: true, ..trim }))
     }
 
     /// Returns the trims to try, in order, after the provider has rejected a request that used `rejected`. Each kind of
@@ -102,7 +137,9 @@ impl History {
     pub fn repairs(&self, rejected: Trim) -> Vec<Trim> {
         let has_original = |entry: &Entry| matches!(entry, Entry::Assistant(reply) if reply.original.is_some());
         let reasoning = rejected.reasoning || self.entries("", rejected).iter().any(has_original);
-        let mut repairs = vec![Trim { reasoning, ..rejected }];
+        // Nothing tells Tend beforehand whether a model can see, so files are the first suspect.
+        let files = rejected.files || self.entries("", rejected).iter().any(|entry| matches!(entry, Entry::File(_)));
+        let mut repairs = vec![Trim { files, ..rejected }, Trim { reasoning, ..rejected }];
         let (size, mut halved) = (self.bytes(rejected), rejected);
         for halvings in 1..=MAX_HALVINGS {
             halved = self.shrink(halved, size >> halvings, true);
@@ -111,7 +148,7 @@ impl History {
         let previous = self.previous_turn().filter(|turn| !rejected.leaves_out(turn)).map(|turn| turn.number);
         repairs.extend(previous.map(|number| Trim { previous_turn: Some(number), ..rejected }));
         let until_turn = self.kept_turns(halved).last().map_or(halved.until_turn, |turn| turn.number);
-        repairs.push(Trim { until_turn, summary: !self.summary.is_empty(), reasoning, ..halved });
+        repairs.push(Trim { until_turn, summary: !self.summary.is_empty(), reasoning, files, ..halved });
         let mut seen = HashSet::from([rejected]);
         repairs.retain(|repair| seen.insert(*repair));
         repairs
@@ -180,7 +217,16 @@ impl History {
     fn earlier_entries(&self, trim: Trim) -> Vec<Entry> {
         let summary = self.summary.iter().filter(|_| !trim.summary);
         let entries = summary.chain(self.kept_turns(trim).flat_map(|turn| &turn.exchange.entries));
+        let entries = entries.filter(|entry| !trim.files || !matches!(entry, Entry::File(_)));
         without_reasoning_if(trim.reasoning, entries.cloned().collect())
+    }
+
+    fn shown_files(&self, trim: Trim) -> Vec<Entry> {
+        self.files
+            .iter()
+            .filter(|(_, is_taken)| *is_taken && !trim.files)
+            .map(|(file, _)| Entry::File(file.clone()))
+            .collect()
     }
 
     fn own(&self, trim: Trim) -> Vec<Entry> {

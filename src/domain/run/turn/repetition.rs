@@ -1,9 +1,11 @@
 //! Detects repetition within a turn: messages that it has already sent, and tool calls that keep failing.
 
+use serde_json::json;
+
 use crate::domain::{
     agent::{
         quiet::{QuietMode, QuietPolicy},
-        tool::Tool,
+        tool::{EffectClass, Tool},
     },
     message::route::Route,
     run::journal::{Step, StepAction, StepResult, ToolCall},
@@ -23,13 +25,29 @@ pub fn receipt(route: &Route) -> String {
     format!("Queued for {route}.")
 }
 
-/// Returns each text that the turn has sent with the `message` tool, together with its receipt.
+/// Returns each text that the turn has sent with the `message` tool, together with its receipt. The text of a message
+/// that has only files is empty.
 pub fn sent_messages(steps: &[Step]) -> impl Iterator<Item = (&str, &str)> {
-    steps.iter().filter_map(|step| match (&step.action, &step.result) {
+    steps.iter().filter_map(|step| sent_message(step).map(|(_, text, receipt)| (text, receipt)))
+}
+
+fn sent_message(step: &Step) -> Option<(&ToolCall, &str, &str)> {
+    match (&step.action, &step.result) {
         (StepAction::Tool(call), Some(StepResult::Output(receipt))) if call.name == Tool::Message.as_str() => {
-            Some((without_quiet_token(call.arguments["text"].as_str()?)?, receipt.as_str()))
+            Some((call, call.arguments["text"].as_str().and_then(without_quiet_token).unwrap_or_default(), receipt))
         }
         _ => None,
+    }
+}
+
+/// Returns whether the turn has already sent these files to `route`, with this text. A tool that may have changed the
+/// files since makes them new.
+pub fn has_sent_files(steps: &[Step], route: &Route, text: &str, paths: &[String]) -> bool {
+    let unchanged =
+        steps.iter().rev().take_while(|step| matches!(step.effect, EffectClass::Read | EffectClass::Internal));
+    let mut sent = unchanged.filter_map(sent_message);
+    sent.any(|(call, sent, sent_to)| {
+        sent_to == receipt(route) && sent == text && call.arguments["files"] == json!(paths)
     })
 }
 

@@ -4,6 +4,7 @@
 //! before it. Each reply is therefore sealed with a digest of the request that it answered, and the seal is checked
 //! when a later request is built.
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -11,6 +12,7 @@ use sha2::{Digest, Sha256};
 use super::conversation::{self, Entry};
 use crate::domain::{
     base::{string_enum, text::digest},
+    message::attachment::Attachment,
     run::journal::{Reply, ToolCall},
 };
 
@@ -128,6 +130,12 @@ pub enum Message {
 #[derive(Clone, Debug, Serialize)]
 pub enum Part {
     Text(String),
+    /// An image or a PDF. Its content is loaded only just before the request is sent.
+    File {
+        attachment: Attachment,
+        #[serde(skip)]
+        content: Bytes,
+    },
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -161,10 +169,16 @@ impl Request {
         while let Some(entry) = entries.next() {
             let before = messages.len();
             match entry {
-                Entry::User(text) => messages.push(Message::User(vec![Part::Text(text)])),
+                Entry::User(text) => {
+                    let mut parts = vec![Part::Text(text)];
+                    while let Some(Entry::File(attachment)) = entries.next_if(|entry| matches!(entry, Entry::File(_))) {
+                        parts.push(Part::File { attachment, content: Bytes::new() });
+                    }
+                    messages.push(Message::User(parts));
+                }
                 // Tool results are consumed together with their reply, below. No provider accepts a result without its
                 // call.
-                Entry::Tool { .. } => {}
+                Entry::Tool { .. } | Entry::File(_) => {}
                 Entry::Assistant(Reply { text, mut calls, original, .. }) => {
                     let blocks = Blocks::of(original, source, &hex::encode(hasher.clone().finalize()));
                     if !matches!(blocks, Blocks::Intact(_)) {
@@ -192,6 +206,12 @@ impl Request {
             source: source.to_owned(),
             digest: hex::encode(hasher.finalize()),
         }
+    }
+
+    pub fn user_parts_mut(&mut self) -> impl Iterator<Item = &mut Part> {
+        self.messages
+            .iter_mut()
+            .flat_map(|message| if let Message::User(parts) = message { &mut parts[..] } else { &mut [] })
     }
 
     /// Seals `blocks` as the reply to this request.

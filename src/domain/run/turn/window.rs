@@ -90,6 +90,8 @@ pub fn truncate_results(entries: &mut [Entry], excess: usize) -> usize {
 pub fn as_text(entries: &[Entry]) -> String {
     let lines = entries.iter().flat_map(|entry| match entry {
         Entry::User(text) => vec![format!("User: {text}")],
+        // The message before it names the file.
+        Entry::File(_) => Vec::new(),
         Entry::Tool { name, text, .. } => vec![format!("Result of {name}: {}", start_of(text, TOOL_TEXT_CHARS))],
         Entry::Assistant(Reply { text, calls, .. }) => {
             let calls = calls.iter().map(|call| {

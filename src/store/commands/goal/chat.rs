@@ -9,17 +9,8 @@ use crate::{
         },
         goal::{GoalAction, GoalCommand, GoalUpdate},
     },
-    store::{GoalView, Result, StoreError, cascade, db::tx::Tx, queries, tables::goals},
+    store::{GoalView, Result, cascade, db::tx::Tx, queries, tables::goals},
 };
-
-/// Executes a `/goal` command and returns the reply. In a chat, a refusal becomes the reply instead of an error. That
-/// is safe because a command is refused before it writes anything.
-pub fn run_goal_command(tx: &Tx, command: &GoalCommand, context: CommandContext) -> Result<String> {
-    match try_goal_command(tx, command, context) {
-        Err(StoreError::Refused(problem)) => Ok(rules::refusal_reply(problem, context.by)?),
-        reply => reply,
-    }
-}
 
 /// Applies the action to the goal, if one is given, and returns a report of the goal's status afterwards.
 pub fn act_and_report(tx: &Tx, id: &GoalId, action: Option<GoalAction>, by: &Speaker) -> Result<String> {
@@ -32,7 +23,8 @@ pub fn act_and_report(tx: &Tx, id: &GoalId, action: Option<GoalAction>, by: &Spe
     Ok(rules::report(&goal, &execution, tx.now))
 }
 
-fn try_goal_command(tx: &Tx, command: &GoalCommand, context: CommandContext) -> Result<String> {
+/// Executes a `/goal` command and returns the reply.
+pub fn run_goal_command(tx: &Tx, command: &GoalCommand, context: CommandContext) -> Result<String> {
     match rules::interpret(command, context)? {
         GoalRequest::Set(update) => cascade::set_goal(tx, &update).map(|()| update.goal.confirmation()),
         GoalRequest::Act { named, action } => match find_target_goal(tx, named.as_ref(), context)? {

@@ -12,7 +12,7 @@ use crate::{
             overlap::{self, OverlapDecision, Sibling},
             slot::SlotDecision,
         },
-        run::{Origin, Rank, end::Reason},
+        run::{Origin, Rank, end::Reason, parking::WaitsFor},
     },
     store::{
         Result, Store, cascade,
@@ -107,7 +107,8 @@ fn advance_cursor(tx: &Tx, Admission { job, revision, cursor, advance, .. }: &Ad
 /// Returns the job's open runs, other than wakes, for the overlap decision.
 fn siblings(tx: &Tx, job: &str) -> Result<Vec<Sibling>> {
     tx.all(
-        "SELECT id, origin, rank, attempt, not_before FROM runs WHERE job = $1 AND ended_at IS NULL AND origin <> 'wake'",
+        "SELECT id, origin, rank, attempt, not_before, waits_for FROM runs
+         WHERE job = $1 AND ended_at IS NULL AND origin <> 'wake'",
         &[&job],
         |row| {
             Ok(Sibling {
@@ -116,6 +117,7 @@ fn siblings(tx: &Tx, job: &str) -> Result<Vec<Sibling>> {
                 rank: row.get("rank")?,
                 has_started: row.get::<i64>("attempt")? > 0,
                 is_delayed: row.get::<Timestamp>("not_before")? > tx.now,
+                awaits_person: row.get::<Option<WaitsFor>>("waits_for")? == Some(WaitsFor::Approval),
             })
         },
     )

@@ -129,7 +129,7 @@ fn check(tx: &Tx, name: &str, until: Timestamp) -> Result<()> {
 
 /// Stores a run that has already ended, tells the owner what that end changes, and triggers the jobs that follow.
 fn record_end(tx: &Tx, job: &str, plan: &Plan, started_at: Option<Timestamp>, run_end: &RunEnd) -> Result<RunId> {
-    let (id, RunEnd { status, reason, output, error }) = (RunId::time_prefixed(tx.now), run_end);
+    let (id, RunEnd { status, reason, output, error, .. }) = (RunId::time_prefixed(tx.now), run_end);
     let started_at = started_at.map(|at| at.min(tx.now));
     tx.fenced(
         "INSERT INTO runs (id, origin, job, due_at, last_due_at, status, reason, created_at, started_at, ended_at, output, error)

@@ -30,7 +30,8 @@ impl Store {
     }
 
     /// Deletes the old messages whose runs are gone. A run's delivery status is derived from its messages, so they are
-    /// kept as long as the run is. The search passes each of those once, and holds up no write.
+    /// kept as long as the run is. An open goal's question is kept, so that a reply can still find it. The search
+    /// passes each of those once, and holds up no write.
     pub async fn prune_old_messages(&self, limits: Retention) -> Result<()> {
         let mut from = Timestamp::from_millis(i64::MIN);
         loop {
@@ -38,7 +39,8 @@ impl Store {
                 tx.all(
                     "SELECT seq, queued_at FROM messages WHERE queued_at >= $1 AND queued_at < $2
                         AND status NOT IN ('pending', 'sending')
-                        AND NOT EXISTS (SELECT 1 FROM runs WHERE id = messages.run) ORDER BY queued_at LIMIT $3",
+                        AND NOT EXISTS (SELECT 1 FROM goals WHERE id = asking_goal AND ended_at IS NULL)
+                       AND NOT EXISTS (SELECT 1 FROM runs WHERE id = messages.run) ORDER BY queued_at LIMIT $3",
                     &[&from, &(tx.now - limits.long_age()), &ROWS_PER_BATCH],
                     |row: &Row| Ok((row.get::<i64>("seq")?, row.get::<Timestamp>("queued_at")?)),
                 )

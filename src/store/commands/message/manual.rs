@@ -45,30 +45,7 @@ impl Store {
     /// Marks the part with an unknown outcome as delivered, because the owner confirms that it arrived. Any later parts
     /// are then sent.
     pub async fn confirm_message(&self, id: MessageId) -> Result<Message> {
-        self.write("confirm_message", move |tx: &Tx| {
-            let message = messages::require(tx, &id)?;
-            if message.status != MessageStatus::Unknown {
-                let cause =
-                    format!("{id} is {}, and only a message whose arrival is unknown is confirmed", message.status);
-                return Err(Problem::conflict(cause).into());
-            }
-            tx.fenced(
-                "UPDATE parts SET delivered_at = $2 WHERE message = $1
-                   AND number = (SELECT min(number) FROM parts WHERE message = $1 AND delivered_at IS NULL)",
-                &[&id, &tx.now],
-            )?;
-            channels::clear_send_error(tx, message.route.channel(), message.error.as_ref())?;
-            if messages::has_unsent_parts(tx, &id)? {
-                return retry(tx, &id);
-            }
-            tx.fenced(
-                "UPDATE messages SET status = $2, error = NULL WHERE id = $1",
-                &[&id, &MessageStatus::Delivered],
-            )?;
-            message.run.iter().try_for_each(|run| jobs::delete_if_done(tx, run))?;
-            publish_manual_change(tx, &id, true)
-        })
-        .await
+        self.write("confirm_message", move |tx: &Tx| confirm(tx, &id)).await
     }
 
     /// Retries or dismisses every message that has one of `statuses`, and returns their number. A `route` that is only
@@ -110,7 +87,27 @@ impl Store {
     }
 }
 
-fn retry(tx: &Tx, id: &MessageId) -> Result<Message> {
+pub fn confirm(tx: &Tx, id: &MessageId) -> Result<Message> {
+    let message = messages::require(tx, id)?;
+    if message.status != MessageStatus::Unknown {
+        let cause = format!("{id} is {}, and only a message whose arrival is unknown is confirmed", message.status);
+        return Err(Problem::conflict(cause).into());
+    }
+    tx.fenced(
+        "UPDATE parts SET delivered_at = $2 WHERE message = $1
+                   AND number = (SELECT min(number) FROM parts WHERE message = $1 AND delivered_at IS NULL)",
+        &[id, &tx.now],
+    )?;
+    channels::clear_send_error(tx, message.route.channel(), message.error.as_ref())?;
+    if messages::has_unsent_parts(tx, id)? {
+        return retry(tx, id);
+    }
+    tx.fenced("UPDATE messages SET status = $2, error = NULL WHERE id = $1", &[id, &MessageStatus::Delivered])?;
+    message.run.iter().try_for_each(|run| jobs::delete_if_done(tx, run))?;
+    publish_manual_change(tx, id, true)
+}
+
+pub fn retry(tx: &Tx, id: &MessageId) -> Result<Message> {
     if messages::has_pruned_unsent_part(tx, id)? {
         return Err(result_is_pruned(id, &format!("tend outbox dismiss {id}")).into());
     }
@@ -122,7 +119,7 @@ fn result_is_pruned(holder: &impl Display, dismiss_command: &str) -> Problem {
         .hint(format!("Run its job again, and give this one up with `{dismiss_command}`."))
 }
 
-fn dismiss(tx: &Tx, id: &MessageId) -> Result<Message> {
+pub fn dismiss(tx: &Tx, id: &MessageId) -> Result<Message> {
     publish_manual_change(tx, id, apply_action(tx, ManualAction::Dismiss, id)?)
 }
 

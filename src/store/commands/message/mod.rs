@@ -1,6 +1,8 @@
-//! Transactions that queue messages and notices, record the outcome of each send, and switch channel listeners.
+//! Transactions that queue messages and notices, store their files, record the outcome of each send, and switch
+//! channel listeners.
 
 pub mod channels;
+pub mod files;
 pub mod manual;
 pub mod notices;
 pub mod outbox;

@@ -12,7 +12,7 @@ use super::output::HeldOutput;
 use crate::{
     domain::{
         account::{Account, BudgetExceeded},
-        agent::tool::EffectClass,
+        agent::{approval::Approval, tool::EffectClass},
         base::{id::RunId, redaction::Redactor},
         budget::spend::Spend,
         effect::Effect,
@@ -258,6 +258,11 @@ impl Journal {
 
     pub(super) fn last_number(&self) -> i64 {
         self.run.steps.last().map_or(0, |step| step.number)
+    }
+
+    /// Returns the request that was made for the call which comes next, or which has begun.
+    pub async fn approval_of_next_call(&self) -> Result<Option<Approval>> {
+        self.store.approval_at(self.run.id.clone(), self.run.finished_step_count()).await
     }
 
     /// Returns the oldest unresolved lost run that may or may not have taken effect. The candidates are the turns of

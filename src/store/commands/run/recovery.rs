@@ -7,14 +7,14 @@ use crate::{
         budget::counters::Counter,
         run::{
             Status,
-            attempt::{Attempt, AttemptEnd},
+            attempt::{Attempt, AttemptEnd, Decision},
             recovery::{self, RecoveryDecision},
         },
     },
     store::{
         Result, Store, cascade,
-        db::tx::Tx,
-        tables::{attempts, counters, open_run},
+        db::{tx::Tx, value::Json},
+        tables::{attempts, counters, open_run, outbox},
     },
 };
 
@@ -44,7 +44,7 @@ impl Store {
             if tx.scalar::<i64>(is_unchanged, &[&id, &attempt])?.is_none() {
                 return Ok(None);
             }
-            let run = open_run::load(tx, &id)?;
+            let mut run = open_run::load(tx, &id)?;
             let attempts = attempts::of_run(tx, &id)?;
             let last_seen = attempts.last().map_or(tx.now, Attempt::last_seen);
             let decided = recovery::decide_recovery(&run, &attempts, tx.now);
@@ -56,6 +56,15 @@ impl Store {
             )?;
             counters::add(tx, Counter::Recovered, decided.decision.as_str(), 1)?;
             cascade::charge_unfinished_call(tx, &id)?;
+            if decided.decision == Decision::InspectCutCall
+                && let Some((result, notice)) = recovery::inspect_cut_call(&run)
+                && let Some(step) = run.steps.last_mut()
+            {
+                let finish = "UPDATE steps SET result = $3, ended_at = $4 WHERE run = $1 AND number = $2";
+                tx.fenced(finish, &[&id, &step.number, &Json(&result), &last_seen])?;
+                (step.result, step.ended_at) = (Some(result), Some(last_seen));
+                outbox::notify(tx, &notice)?;
+            }
             match &decided.run_end {
                 Some(run_end) => cascade::end_run(tx, &run, run_end)?,
                 None => {

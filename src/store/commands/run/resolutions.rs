@@ -22,25 +22,25 @@ impl Store {
     /// Records how a lost run is resolved, which can be done only once. Returns the new run that continues it, or
     /// `None` if it is abandoned.
     pub async fn resolve_run(&self, id: RunId, resolution: Resolution) -> Result<Option<RunId>> {
-        self.write("resolve_run", move |tx: &Tx| {
-            let resolve_once =
-                "UPDATE runs SET resolution = $2 WHERE id = $1 AND status = 'lost' AND resolution IS NULL";
-            if !tx.execute(resolve_once, &[&id, &resolution])? {
-                let cause = match runs::status(tx, &id)? {
-                    Status::Lost => format!("{id} has been resolved already"),
-                    status => format!("only a lost run is resolved, and {id} {}", status.describe()),
-                };
-                return Err(Problem::conflict(cause).hint(format!("See `tend why {id}`.")).into());
-            }
-            tx.publish(Change::Run { id: id.clone(), status: Status::Lost });
-            let next = match resolution {
-                Resolution::Abandoned => abandon_subtasks(tx, &id).map(|()| None)?,
-                _ => Some(continue_lost_run(tx, &id, resolution == Resolution::Happened)?),
-            };
-            cascade::steer_goals_of_run(tx, &id).map(|()| next)
-        })
-        .await
+        self.write("resolve_run", move |tx: &Tx| resolve(tx, &id, resolution)).await
     }
+}
+
+pub fn resolve(tx: &Tx, id: &RunId, resolution: Resolution) -> Result<Option<RunId>> {
+    let resolve_once = "UPDATE runs SET resolution = $2 WHERE id = $1 AND status = 'lost' AND resolution IS NULL";
+    if !tx.execute(resolve_once, &[id, &resolution])? {
+        let cause = match runs::status(tx, id)? {
+            Status::Lost => format!("{id} has been resolved already"),
+            status => format!("only a lost run is resolved, and {id} {}", status.describe()),
+        };
+        return Err(Problem::conflict(cause).hint(format!("See `tend why {id}`.")).into());
+    }
+    tx.publish(Change::Run { id: id.clone(), status: Status::Lost });
+    let next = match resolution {
+        Resolution::Abandoned => abandon_subtasks(tx, id).map(|()| None)?,
+        _ => Some(continue_lost_run(tx, id, resolution == Resolution::Happened)?),
+    };
+    cascade::steer_goals_of_run(tx, id).map(|()| next)
 }
 
 /// Admits and returns the run that continues the lost run `id`. `happened` says whether the step with the unknown

@@ -2,11 +2,11 @@
 
 use crate::{
     domain::{
-        agent::approval::{Approval, ApprovalRequest, ApprovalStatus},
-        base::{id::ApprovalId, problem::Problem, session_key::SessionKey},
+        agent::approval::{Approval, ApprovalRequest, ApprovalStatus, Response},
+        base::{id::ApprovalId, session_key::SessionKey},
         chat::{
-            Speaker,
-            approval::{PendingApproval, answered_request, decided_reply},
+            CommandContext,
+            approval::{NOTHING_WAITS_REPLY, PendingApproval, answered_request},
         },
         message::route::Route,
         run::open_run::OpenRun,
@@ -28,46 +28,75 @@ impl Store {
         .await
     }
 
-    pub async fn decide_approval(
-        &self,
-        id: ApprovalId,
-        decision: ApprovalStatus,
-        by: Option<String>,
-    ) -> Result<Approval> {
-        self.write("decide_approval", move |tx: &Tx| match approvals::require(tx, &id)?.status {
-            ApprovalStatus::Pending => {
-                approvals::decide(tx, &id, decision, by.as_deref()).and_then(|()| approvals::require(tx, &id))
-            }
-            status => {
-                Err(Problem::conflict(format!("{id} is {status} already")).hint("See `tend approvals list`.").into())
-            }
-        })
-        .await
+    /// Ends the wait for an answer. A decision that a person has already made is kept.
+    pub async fn expire_approval(&self, id: ApprovalId) -> Result<()> {
+        self.write("decide_approval", move |tx: &Tx| approvals::decide(tx, &id, ApprovalStatus::Expired, None)).await
+    }
+
+    pub async fn respond_to_approval(&self, id: ApprovalId, response: Response, by: String) -> Result<Approval> {
+        self.write("decide_approval", move |tx: &Tx| respond(tx, &id, &response, &by)).await
     }
 }
 
-/// Handles `/allow` and `/deny`, and returns the reply.
-pub fn decide_in_chat(tx: &Tx, session: &SessionKey, decision: ApprovalStatus, by: &Speaker) -> Result<String> {
-    match answered_request(&pending_approvals(tx, session, by.chat.as_ref())?, by, session) {
-        Ok(id) => {
-            let tool = approvals::require(tx, id)?.question.tool;
-            approvals::decide(tx, id, decision, Some(&by.name))?;
-            Ok(decided_reply(&tool, decision))
+/// Handles `/allow`, `/deny` and `/answer`, and returns the reply.
+pub fn respond_in_chat(
+    tx: &Tx,
+    named: Option<&ApprovalId>,
+    response: &Response,
+    context: CommandContext,
+) -> Result<String> {
+    let CommandContext { session, by, .. } = context;
+    let candidates = match named {
+        Some(id) => Vec::from_iter(find_request(tx, id)?),
+        None => pending_requests(tx, response, session, by.chat.as_ref())?,
+    };
+    let id = match named {
+        Some(id) if candidates.iter().any(|request| request.can_be_named_by(by, session)) => Ok(id),
+        Some(_) => Err(NOTHING_WAITS_REPLY),
+        None => answered_request(&candidates, by, session),
+    };
+    id.map_or_else(
+        |reply| Ok(reply.to_owned()),
+        |id| Ok(format!("{}.", respond(tx, id, response, &by.name)?.confirmation())),
+    )
+}
+
+fn respond(tx: &Tx, id: &ApprovalId, response: &Response, by: &str) -> Result<Approval> {
+    let (status, answer) = approvals::require(tx, id)?.respond(response)?;
+    tx.fenced("UPDATE approvals SET answer = $2 WHERE id = $1", &[id, &answer])?;
+    approvals::decide(tx, id, status, Some(by))?;
+    approvals::require(tx, id)
+}
+
+/// Returns the pending requests that were made in the session or sent to the chat, and that `response` suits.
+fn pending_requests(
+    tx: &Tx,
+    response: &Response,
+    session: &SessionKey,
+    chat: Option<&Route>,
+) -> Result<Vec<PendingApproval>> {
+    let pending = "SELECT approvals.id FROM approvals JOIN runs ON runs.id = approvals.run
+                   LEFT JOIN messages ON messages.id = approvals.message
+                   WHERE approvals.status = 'pending' AND (runs.session = $1 OR coalesce(messages.route, runs.route) = $2)";
+    let mut requests = Vec::new();
+    for id in tx.column(pending, &[session, &chat])? {
+        let is_question = approvals::require(tx, &id)?.question.as_question().is_some();
+        if *response == Response::Deny || is_question == matches!(response, Response::Answer(_)) {
+            requests.extend(find_request(tx, &id)?);
         }
-        Err(reply) => Ok(reply.to_owned()),
     }
+    Ok(requests)
 }
 
-/// Returns the pending requests that were made in the session, or that were sent to the chat.
-fn pending_approvals(tx: &Tx, session: &SessionKey, chat: Option<&Route>) -> Result<Vec<PendingApproval>> {
-    let pending = "SELECT approvals.id, approvals.created_at, runs.session, runs.asked_by, runs.route,
+fn find_request(tx: &Tx, id: &ApprovalId) -> Result<Option<PendingApproval>> {
+    let request = "SELECT approvals.created_at, runs.asked_by, coalesce(messages.route, runs.route) AS route,
+                          CASE WHEN runs.pool = 'none' OR runs.goal IS NOT NULL THEN runs.session END AS session,
                           messages.status AS message_status
                    FROM approvals JOIN runs ON runs.id = approvals.run
-                   LEFT JOIN messages ON messages.id = approvals.message
-                   WHERE approvals.status = 'pending' AND (runs.session = $1 OR runs.route = $2)";
-    tx.all(pending, &[session, &chat], |row| {
+                   LEFT JOIN messages ON messages.id = approvals.message WHERE approvals.id = $1";
+    tx.first(request, &[id], |row| {
         Ok(PendingApproval {
-            id: row.get("id")?,
+            id: id.clone(),
             session: row.get("session")?,
             asked_by: row.get("asked_by")?,
             route: row.get("route")?,

@@ -1,67 +1,54 @@
-//! Executes chat commands such as `/status`. They need no model, and they commit together with the message that
-//! contained them.
+//! Executes the chat commands that change something, such as `/stop`. They need no model, and they commit together with
+//! the message that contained them.
 
 use std::sync::Arc;
 
-use super::{approvals, sessions};
+use super::{approvals, owner_commands, sessions};
 use crate::{
     config::Config,
     domain::{
-        agent::approval::ApprovalStatus,
         base::{id::RunId, session_key::SessionKey},
-        chat::{
-            ChatCommand, CommandContext, Speaker,
-            replies::{self, MAX_TASKS_SHOWN, StatusFacts},
-        },
-        gateway::store_fault::StoreFault,
+        chat::{Action, CommandContext, Speaker, replies, shell_advice::with_chat_commands},
         goal::GoalAction,
-        run::{end::Reason, ledger::Run},
+        run::end::Reason,
     },
     store::{
         Result, Store, StoreError, cascade,
         commands::goal::chat::{act_and_report, run_goal_command},
         db::tx::Tx,
-        queries::{ledger, overview, troubles},
     },
 };
 
 impl Store {
     /// Executes a chat command on behalf of the operator, and returns the reply.
-    pub async fn run_chat_command(
-        &self,
-        command: ChatCommand,
-        session: SessionKey,
-        config: Arc<Config>,
-    ) -> Result<String> {
+    pub async fn run_chat_command(&self, action: Action, session: SessionKey, config: Arc<Config>) -> Result<String> {
         let by = Speaker::operator();
-        let faults = self.faults();
-        self.write("obey", move |tx: &Tx| execute(tx, &command, &session, &by, &config, &faults)).await
+        self.write("obey", move |tx: &Tx| execute(tx, &action, &session, &by, &config)).await
     }
 }
 
-/// Executes a chat command and returns the reply.
-pub fn execute(
-    tx: &Tx,
-    command: &ChatCommand,
-    session: &SessionKey,
-    by: &Speaker,
-    config: &Config,
-    faults: &[StoreFault],
-) -> Result<String> {
+/// Executes a chat command and returns the reply. In a chat, a refusal undoes the command and becomes the reply.
+pub fn execute(tx: &Tx, action: &Action, session: &SessionKey, by: &Speaker, config: &Config) -> Result<String> {
     let context = CommandContext { session, by, catalog: &config.catalog, now: tx.now };
-    Ok(match command {
-        ChatCommand::Goal(command) => run_goal_command(tx, command, context)?,
-        ChatCommand::Allow => approvals::decide_in_chat(tx, session, ApprovalStatus::Allowed, by)?,
-        ChatCommand::Deny => approvals::decide_in_chat(tx, session, ApprovalStatus::Denied, by)?,
-        ChatCommand::Help => replies::HELP.to_owned(),
-        ChatCommand::Status => replies::status(status_facts(tx, config, faults)?, context),
-        ChatCommand::Tasks => replies::tasks(&open_tasks(tx)?, tx.now),
-        ChatCommand::Stop => stop(tx, session, by)?,
-        ChatCommand::New => match sessions::reset(tx, session) {
-            Err(StoreError::Refused(_)) => replies::SESSION_BUSY.to_owned(),
-            reset => reset.map(|_| replies::SESSION_RESET.to_owned())?,
+    let mut reply = String::new();
+    match tx.isolate(|tx| carry_out(tx, action, context).map(|text| reply = text))? {
+        None => Ok(with_chat_commands(&reply, by)),
+        Some(StoreError::Refused(problem)) => Ok(replies::refusal(problem, by)?),
+        Some(error) => Err(error),
+    }
+}
+
+fn carry_out(tx: &Tx, action: &Action, context: CommandContext) -> Result<String> {
+    match action {
+        Action::Goal(command) => run_goal_command(tx, command, context),
+        Action::Respond(id, response) => approvals::respond_in_chat(tx, id.as_ref(), response, context),
+        Action::Owner(action) => owner_commands::execute(tx, action, context),
+        Action::Stop => stop(tx, context.session, context.by),
+        Action::New => match sessions::reset(tx, context.session) {
+            Err(StoreError::Refused(_)) => Ok(replies::SESSION_BUSY.to_owned()),
+            reset => reset.map(|_| replies::SESSION_RESET.to_owned()),
         },
-    })
+    }
 }
 
 /// Handles `/stop`, and returns the reply. It cancels the session's current turn, the chat turns queued behind it, the
@@ -78,22 +65,4 @@ fn stop(tx: &Tx, session: &SessionKey, by: &Speaker) -> Result<String> {
     tasks.iter().try_for_each(|id| cascade::cancel_run(tx, id, Some(Reason::ParentEnded)))?;
     turns.iter().try_for_each(|id| cascade::cancel_run(tx, id, None))?;
     Ok(replies::stopped(turns.len(), tasks.len(), goal_report))
-}
-
-fn status_facts(tx: &Tx, config: &Config, faults: &[StoreFault]) -> Result<StatusFacts> {
-    let overview = overview::read_overview(tx)?;
-    Ok(StatusFacts {
-        troubles: troubles::gather_facts(tx, &overview, Some(config), faults)?,
-        enabled_jobs: overview.jobs.enabled,
-        running_runs: overview.runs.running,
-        queued_runs: overview.runs.queued + overview.runs.waiting,
-        goals: overview.goals.into_iter().map(|view| view.goal).collect(),
-        next_slot: overview.next.into_iter().next().map(|slot| (slot.job, slot.at)),
-    })
-}
-
-fn open_tasks(tx: &Tx) -> Result<Vec<Run>> {
-    let open = "SELECT * FROM runs WHERE status IN ('running', 'queued', 'waiting')
-                AND origin NOT IN ('chat', 'heartbeat', 'wake') ORDER BY seq LIMIT $1";
-    tx.all(open, &[&MAX_TASKS_SHOWN], |row| ledger::read_run(tx, row))
 }

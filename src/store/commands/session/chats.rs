@@ -6,11 +6,9 @@ use super::{chat_commands, mid_turn};
 use crate::{
     config::Config,
     domain::{
-        base::session_key::SessionKey,
+        base::{id::RunId, session_key::SessionKey},
         chat::{self, AcceptedMessage, ChatInput, Request, replies},
-        gateway::store_fault::StoreFault,
         message::{outbox::NewMessage, route::Route},
-        run::NewRun,
     },
     store::{
         Result, Store, StoreError,
@@ -20,21 +18,20 @@ use crate::{
 };
 
 impl Store {
-    /// Admits a batch of inbound messages and stores the channel's read position. A message that was admitted before is
+    /// Admits a batch of inbound messages and stores the channel's read position, if one is given. A message that was admitted before is
     /// ignored. A message that cannot be admitted is skipped with a reply and a notice, because the service would
     /// otherwise redeliver it for ever, ahead of all later messages.
     pub async fn admit_chat(
         &self,
         channel: String,
         inputs: Vec<ChatInput>,
-        position: String,
+        position: Option<String>,
         config: Arc<Config>,
     ) -> Result<()> {
-        let faults = self.faults();
         self.write("admit_chat", move |tx: &Tx| {
-            channels::record_poll(tx, &channel, &position)?;
+            position.iter().try_for_each(|position| channels::record_poll(tx, &channel, position))?;
             for input in &inputs {
-                let Some(error) = tx.isolate(|tx| handle_input(tx, &channel, input, &config, &faults))? else {
+                let Some(error) = tx.isolate(|tx| handle_input(tx, &channel, input, &config))? else {
                     continue;
                 };
                 tracing::error!(%channel, %error, "channel {channel} passes over a message: {error}");
@@ -48,10 +45,10 @@ impl Store {
     }
 }
 
-fn handle_input(tx: &Tx, channel: &str, input: &ChatInput, config: &Config, faults: &[StoreFault]) -> Result<()> {
+fn handle_input(tx: &Tx, channel: &str, input: &ChatInput, config: &Config) -> Result<()> {
     match input {
         ChatInput::Refused(refused) => channels::record_refused_sender(tx, channel, refused),
-        ChatInput::Accepted(message) => admit_message(tx, channel, message, config, faults),
+        ChatInput::Accepted(message) => admit_message(tx, channel, message, config),
         // Others can read this chat, so the `last` route must stop sending the main session's results to it.
         ChatInput::NowShared(route) => {
             tx.execute("DELETE FROM chats WHERE route = $1 AND session NOT LIKE '%:%'", &[route]).map(drop)
@@ -82,21 +79,20 @@ fn skip_failed_message(
 fn admit_message(
     tx: &Tx,
     channel: &str,
-    AcceptedMessage { key, sender, route, session, unreadable_reply, request }: &AcceptedMessage,
+    AcceptedMessage { key, sender, by, route, session, remarks, request, .. }: &AcceptedMessage,
     config: &Config,
-    faults: &[StoreFault],
 ) -> Result<()> {
     if !record_message_key(tx, channel, key)? {
         return Ok(());
     }
     let reply = |text: &str| outbox::queue(tx, &NewMessage::new(route.clone(), text)).map(drop);
-    unreadable_reply.map_or(Ok(()), reply)?;
+    if !remarks.is_empty() {
+        reply(&remarks.join("\n"))?;
+    }
     match request {
         None => Ok(()),
-        Some(Request::Command(command, by)) => {
-            reply(&chat_commands::execute(tx, command, session, by, config, faults)?)
-        }
-        Some(Request::Turn(_)) if is_queue_full(tx, session)? => {
+        Some(Request::Action(action)) => reply(&chat_commands::execute(tx, action, session, by, config)?),
+        Some(Request::Turn(..)) if is_queue_full(tx, session)? => {
             let is_reply_pending = "SELECT 1 FROM messages JOIN parts ON message = id WHERE status = 'pending' AND route = $1 AND text = $2";
             if tx.scalar::<i64>(is_reply_pending, &[route, &replies::QUEUE_FULL])?.is_some() {
                 Ok(())
@@ -104,7 +100,9 @@ fn admit_message(
                 reply(replies::QUEUE_FULL)
             }
         }
-        Some(Request::Turn(run)) => admit_turn(tx, run, sender, route, session),
+        Some(Request::Turn(run, files)) => {
+            record_chat(tx, &mid_turn::admit(tx, run, files, &config.catalog)?, sender, route, session)
+        }
     }
 }
 
@@ -113,11 +111,11 @@ fn is_queue_full(tx: &Tx, session: &SessionKey) -> Result<bool> {
     Ok(waiting.is_some_and(chat::is_queue_full))
 }
 
-/// Admits the turn, and records the chat as its session's most recent one.
-fn admit_turn(tx: &Tx, run: &NewRun, sender: &str, route: &Route, session: &SessionKey) -> Result<()> {
+/// Records the chat of a new turn as its session's most recent one.
+fn record_chat(tx: &Tx, turn: &RunId, sender: &str, route: &Route, session: &SessionKey) -> Result<()> {
     tx.fenced(
         "INSERT INTO chats (route, session, sender, last_turn) SELECT $1, $2, $4, seq FROM runs WHERE id = $3
          ON CONFLICT (route) DO UPDATE SET session = $2, sender = $4, last_turn = excluded.last_turn",
-        &[route, session, &mid_turn::admit(tx, run)?, &sender],
+        &[route, session, turn, &sender],
     )
 }

@@ -2,10 +2,15 @@
 //!
 //! The message is always admitted as a run of its own, so it is not lost whatever happens to that turn.
 
+use std::sync::Arc;
+
 use crate::{
+    config::Config,
     domain::{
         agent::approval::ApprovalStatus,
         base::id::RunId,
+        job::catalog::Catalog,
+        message::attachment::File,
         run::{
             NewRun,
             end::{Reason, RunEnd},
@@ -17,13 +22,13 @@ use crate::{
         Journal, Result, Store, cascade,
         db::tx::Tx,
         queries::goals,
-        tables::{approvals, open_run, runs, steps},
+        tables::{approvals, files, open_run, runs, sessions, steps},
     },
 };
 
 impl Store {
-    pub async fn admit_chat_turn(&self, run: NewRun) -> Result<RunId> {
-        self.write("admit_run", move |tx: &Tx| admit(tx, &run)).await
+    pub async fn admit_chat_turn(&self, run: NewRun, files: Vec<File>, config: Arc<Config>) -> Result<RunId> {
+        self.write("admit_run", move |tx: &Tx| admit(tx, &run, &files, &config.catalog)).await
     }
 }
 
@@ -35,6 +40,10 @@ impl Journal {
             let mut texts = Vec::new();
             for id in runs::queued_follow_ups(tx, turn)? {
                 let later = open_run::load(tx, &id)?;
+                // Files go only with the start of a turn, and the messages after them must not overtake them.
+                if !later.plan.files.is_empty() {
+                    break;
+                }
                 let Some(Turn { ask: TurnRequest::Chat(text), .. }) = later.plan.turn() else { continue };
                 tx.fenced("UPDATE runs SET continued_by = $2 WHERE id = $1", &[&id, turn])?;
                 cascade::end_run(tx, &later, &RunEnd::skipped(Reason::Steered, None))?;
@@ -46,9 +55,10 @@ impl Journal {
     }
 }
 
-/// Admits a chat turn. If the session is busy, the new message may interrupt the current turn or supersede its pending
+/// Admits a chat turn with its files. If the session is busy, the new message may interrupt the current turn or supersede its pending
 /// approval.
-pub fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
+pub fn admit(tx: &Tx, run: &NewRun, files: &[File], catalog: &Catalog) -> Result<RunId> {
+    files.iter().try_for_each(|file| files::put(tx, file))?;
     let Some(Turn { session: Some(session), when_busy, .. }) = run.plan.turn() else { return runs::admit(tx, run) };
     let current = tx.first(
         "SELECT id, coalesce(route, '') = coalesce($2, '') AND coalesce(asked_by, '') = coalesce($3, '') AS is_theirs
@@ -71,10 +81,11 @@ pub fn admit(tx: &Tx, run: &NewRun) -> Result<RunId> {
             approvals::close_pending(tx, &turn, ApprovalStatus::Superseded)?;
         }
     }
-    // While the session has an open goal, its chat turns work in that goal's folder.
     let mut run = run.clone();
-    if let (Work::Turn(turn), Some(goal)) = (&mut run.plan.work, goals::open_in(tx, session)?) {
-        turn.workspace = goal.workspace;
+    if let Work::Turn(turn) = &mut run.plan.work {
+        // While the session has an open goal, its chat turns work in that goal's folder.
+        turn.workspace = goals::open_in(tx, session)?.and_then(|goal| goal.workspace);
+        sessions::chat_settings(tx, session)?.apply_to(turn, catalog);
     }
     runs::admit(tx, &run)
 }

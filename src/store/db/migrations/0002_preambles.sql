@@ -78,6 +78,35 @@ CREATE INDEX runs_expiring ON runs (status, start_by) WHERE status = 'queued' AN
 -- Whether the failures of its job have put the run off.
 ALTER TABLE runs ADD COLUMN is_backing_off BOOLEAN NOT NULL DEFAULT FALSE;
 
+-- The turns that have their session to themselves. One that waits for its tasks is isolated, and keeps nobody out.
+-- Neither does a job's turn that waits for a person. `blockers` is unchanged, but depends on this view.
+DROP VIEW blockers;
+DROP VIEW lane_holders;
+CREATE VIEW lane_holders AS
+SELECT id, session, origin, route, asked_by FROM runs
+WHERE status IN ('running', 'waiting') AND session IS NOT NULL AND coalesce(waits_for, '') <> 'children'
+  AND NOT (coalesce(waits_for, '') = 'approval' AND pool <> 'none' AND origin <> 'goal' AND goal IS NULL);
+
+-- For each run, one that it has to wait for, if there is any.
+CREATE VIEW blockers AS
+SELECT id, coalesce(
+    -- A session runs one turn at a time.
+    (SELECT id FROM lane_holders WHERE run.session IS NOT NULL AND session = run.session),
+    -- A chat needs no place in a pool, and keeps its place on the lane against all but a tick. It passes a segment.
+    (SELECT id FROM runs WHERE run.rank > 0 AND run.session IS NOT NULL
+        AND status = 'queued' AND pool = 'none' AND session = run.session AND (seq < run.seq OR run.origin = 'goal')
+        LIMIT 1),
+    -- An event waits for the first in its job's backlog.
+    (SELECT id FROM backlog WHERE run.rank = 4 AND job = run.job AND seq < run.seq ORDER BY seq LIMIT 1),
+    -- A job's runs go in order, but a backfill lets the others pass, and what a person resolved goes first.
+    (SELECT id FROM runs WHERE run.in_line AND run.attempt = 0
+        AND job = run.job AND ended_at IS NULL AND (in_line OR origin = 'manual')
+        AND (attempt > 0
+             OR seq < run.seq AND run.origin <> 'resolve' AND (origin <> 'backfill' OR run.origin = 'backfill'))
+        LIMIT 1)
+) AS blocker
+FROM runs AS run;
+
 ALTER TABLE runs ADD COLUMN lock_name TEXT;
 CREATE UNIQUE INDEX one_run_a_lock ON runs (lock_name) WHERE lock_name IS NOT NULL AND status IN ('running', 'waiting');
 CREATE INDEX lock_waiters ON runs (lock_name, status, (attempt = 0), (origin = 'backfill'), (coalesce(due_at, created_at)), seq)
@@ -150,7 +179,6 @@ CREATE INDEX expectations_due ON expectations (check_at) WHERE check_at IS NOT N
 -- not write them again.
 CREATE TABLE files (
     hash       TEXT PRIMARY KEY,
-    media_type TEXT NOT NULL,
     bytes      INTEGER NOT NULL,
     stored_at  INTEGER NOT NULL -- when it last came or was queued
 ) STRICT;
@@ -175,3 +203,18 @@ ALTER TABLE parts ADD COLUMN files TEXT; -- json
 ALTER TABLE parts ADD COLUMN buttons TEXT; -- json
 -- The goal whose question the message asks.
 ALTER TABLE messages ADD COLUMN asking_goal TEXT;
+CREATE INDEX messages_by_goal ON messages (asking_goal, seq) WHERE asking_goal IS NOT NULL;
+
+-- How long the request waits, which was always half an hour, and the answer if it is a question.
+ALTER TABLE approvals ADD COLUMN timeout INTEGER NOT NULL DEFAULT 1800000;
+ALTER TABLE approvals ADD COLUMN answer TEXT;
+
+-- The latest step whose text was sent to the run's chat as progress.
+ALTER TABLE runs ADD COLUMN narrated_step INTEGER NOT NULL DEFAULT 0;
+
+-- What the owner has chosen for a session's chat turns with `/model` and `/think`.
+CREATE TABLE chat_settings (
+    session   TEXT PRIMARY KEY,
+    model     TEXT,
+    reasoning TEXT
+) STRICT;

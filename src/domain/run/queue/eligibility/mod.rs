@@ -133,9 +133,13 @@ fn gives_way(run: &RunFacts, runs: &[RunFacts], now: Timestamp) -> bool {
     run.yields_until > now && runs.iter().any(|other| other.seq != run.seq && goes_first(other))
 }
 
-/// A session runs one turn at a time. A `waiting` turn keeps the lane, unless it waits for its tasks.
+/// A session runs one turn at a time. A `waiting` turn keeps the lane, unless it waits for its tasks, or is a
+/// job's turn that waits for a person, which may take a day.
 pub fn holds_lane(run: &RunFacts) -> bool {
-    matches!(run.status, Status::Running | Status::Waiting) && run.waits_for != Some(WaitsFor::Children)
+    let is_unattended = run.pool != Pool::None && run.origin != Origin::Goal;
+    let gives_way =
+        run.waits_for == Some(WaitsFor::Children) || run.waits_for == Some(WaitsFor::Approval) && is_unattended;
+    matches!(run.status, Status::Running | Status::Waiting) && !gives_way
 }
 
 /// A run keeps its lock between its tries, and while it waits for an approval or for its tasks. It gives the lock up

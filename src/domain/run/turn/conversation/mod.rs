@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     exposure::{has_read_outside_text, is_outside_text},
+    files,
     history::Trim,
     outside,
     request::OriginalReply,
@@ -17,6 +18,7 @@ use super::{
 use crate::domain::{
     agent::tool::EffectClass,
     base::{id::RunId, string_enum, untrusted::EXPOSED_MARK},
+    message::attachment::Attachment,
     run::{
         Origin,
         end::Reason,
@@ -29,6 +31,9 @@ use crate::domain::{
 /// The note that the model gets, once, when a turn that has made tool calls resumes after a crash.
 pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. The tool results above are real: \
                                 do not repeat those calls. Go on with what you were asked.]";
+/// The result of a call that a crash has cut, in a turn that goes on all the same.
+pub const CUT_BY_CRASH: &str = "Tend stopped during this call, so it may have taken effect wholly, in part or not at \
+                                all. Look at what it has done before you repeat it.";
 /// The prefix of the result of a tool call that failed.
 pub const ERROR_PREFIX: &str = "Error: ";
 /// The note that the model gets, once, after an empty reply.
@@ -42,8 +47,14 @@ pub const LAST_CALL_NOTE: &str = "[Tend allows this turn only one more reply. Do
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     User(String),
+    /// A file that came with the message before it.
+    File(Attachment),
     Assistant(Reply),
-    Tool { call: String, name: String, text: String },
+    Tool {
+        call: String,
+        name: String,
+        text: String,
+    },
 }
 
 impl Entry {
@@ -165,6 +176,7 @@ pub fn estimated_bytes(entries: &[Entry]) -> usize {
     let call_bytes = |call: &ToolCall| call.arguments.to_string().len() + AROUND_EACH;
     let entry_bytes = |entry: &Entry| match entry {
         Entry::User(text) | Entry::Tool { text, .. } => text.len(),
+        Entry::File(file) => files::estimated_bytes(file),
         Entry::Assistant(reply) => reply.text.len() + reply.calls.iter().map(call_bytes).sum::<usize>(),
     };
     entries.iter().map(|entry| entry_bytes(entry) + entry.reasoning_bytes() + AROUND_EACH).sum()
@@ -247,6 +259,12 @@ pub fn needs_empty_reply_note(steps: &[Step]) -> bool {
     matches!(next(steps), TurnStep::Answered(text) if text.trim().is_empty()) && !has_note(steps, EMPTY_REPLY_NOTE)
 }
 
+/// Returns whether a crash has cut one of the latest reply's calls. The model wrote the others without knowing that.
+pub fn has_call_cut_by_crash(steps: &[Step]) -> bool {
+    let mut calls = steps.iter().rev().take_while(|step| matches!(step.action, StepAction::Tool(_)));
+    calls.any(|step| matches!(&step.result, Some(StepResult::Cut { error, .. }) if error == CUT_BY_CRASH))
+}
+
 /// Returns whether the model has already been sent `note` in this turn.
 pub fn has_note(steps: &[Step], note: &str) -> bool {
     steps.iter().any(|step| matches!(&step.result, Some(StepResult::Output(text)) if text == note))
@@ -277,12 +295,14 @@ pub fn entries_after_prompt(steps: &[Step]) -> Vec<Entry> {
     steps.iter().flat_map(|step| [own_call(step), entry(step)]).flatten().collect()
 }
 
+/// Returns the prompt, its files, and all that follows. A file that the model could not take is left out.
 fn all_entries(steps: &[Step]) -> Vec<Entry> {
-    turn_prompt(steps)
-        .map(|prompt| Entry::User(prompt.text.clone()))
-        .into_iter()
-        .chain(entries_after_prompt(steps))
-        .collect()
+    let unshown = files::unshown_names(steps).map_or(&[][..], |(_, names)| names);
+    let opening = turn_prompt(steps).into_iter().flat_map(|prompt| {
+        let shown = prompt.files.iter().filter(|file| !unshown.contains(&file.name));
+        [Entry::User(prompt.text.clone())].into_iter().chain(shown.cloned().map(Entry::File))
+    });
+    opening.chain(entries_after_prompt(steps)).collect()
 }
 
 /// Returns the turn as later turns see it. However the turn ended, every call has a result and the last entry is the

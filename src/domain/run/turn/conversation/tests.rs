@@ -14,6 +14,7 @@ fn note(text: &str) -> Step {
 fn lines(entries: &[Entry]) -> Vec<String> {
     let line = |entry: &Entry| match entry {
         Entry::User(text) => format!("user: {text}"),
+        Entry::File(file) => format!("file: {}", file.name),
         Entry::Assistant(reply) if reply.calls.is_empty() => format!("model: {}", reply.text),
         Entry::Assistant(reply) => format!("model calls {}", reply.calls.len()),
         Entry::Tool { name, text, .. } => format!("{name}: {text}"),

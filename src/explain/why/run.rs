@@ -233,7 +233,7 @@ impl Explainer<'_> {
     fn describe_waiting(&mut self, RunDetail { run, steps, .. }: &RunDetail) -> String {
         if run.waits_for == Some(WaitsFor::Approval) {
             self.advise("tend approvals list");
-            return "waits for a person to approve a tool call.".to_owned();
+            return "waits for a person to approve a tool call, or to answer its question.".to_owned();
         } else if run.waits_for == Some(WaitsFor::Children) {
             self.advise(if self.overview.pause.is_some() { "tend status" } else { "tend tasks list" });
             return "waits for the tasks that it started, and then gives its answer.".to_owned();
@@ -254,7 +254,9 @@ impl Explainer<'_> {
     fn describe_running(&self, detail: &RunDetail) -> String {
         let Some(step) = detail.steps.last().filter(|step| step.result.is_none()) else { return String::new() };
         let doing = match &step.action {
-            StepAction::Model { model, .. } | StepAction::Summary { model } => format!("call to the model \"{model}\""),
+            StepAction::Model { model, .. }
+            | StepAction::Summary { model }
+            | StepAction::Transcription { model, .. } => format!("call to the model \"{model}\""),
             StepAction::Acp { .. } | StepAction::Input => "outside agent's turn".to_owned(),
             StepAction::Tool(call) => format!("call of the tool {}", call.name),
             StepAction::Command { .. } => "command".to_owned(),

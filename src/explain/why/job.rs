@@ -2,12 +2,12 @@
 
 use super::{Explainer, is_not_found};
 use crate::{
-    diagnose::doctor::job_paths::JobPathChecker,
     domain::{
         base::text::pluralize,
         job::{DisabledReason, JobSource},
         run::{Status, dry_run},
     },
+    explain::JobPathChecker,
     store::{self, ListedJob, StoreError},
 };
 

@@ -1,0 +1,111 @@
+//! Reads what a listener needs to make sense of an incoming message, and what a chat's commands show.
+
+use super::ledger;
+use crate::{
+    domain::{
+        agent::approval::ApprovalStatus,
+        base::{
+            id::{GoalId, MessageId, RunId},
+            session_key::SessionKey,
+        },
+        chat::quote::{Asking, RepliedMessage},
+        message::route::Route,
+        run::{journal::Awaited, ledger::Run, turn::exposure::has_read_outside_text},
+    },
+    store::{
+        Result, Store, StoreError,
+        db::tx::Tx,
+        tables::{approvals, goals, jobs, messages, steps, triggers::inputs},
+    },
+};
+
+impl Store {
+    /// Returns whether a message with this key has been admitted from the channel.
+    pub async fn has_heard(&self, channel: String, key: String) -> Result<bool> {
+        let heard = "SELECT 1 FROM heard WHERE channel = $1 AND key = $2";
+        self.read(move |tx: &Tx| Ok(tx.scalar::<i64>(heard, &[&channel, &key])?.is_some())).await
+    }
+
+    /// Returns the message that has the receipt `provider_id` in the chat of `route`.
+    pub async fn replied_message(&self, route: Route, provider_id: String) -> Result<Option<RepliedMessage>> {
+        self.read(move |tx: &Tx| {
+            let candidates = tx.all(
+                "SELECT id, route FROM parts JOIN messages ON id = message
+                 WHERE provider_id = $1 AND provider_id <> message ORDER BY seq DESC",
+                &[&provider_id],
+                |row| Ok((row.get::<MessageId>("id")?, row.get::<Route>("route")?)),
+            )?;
+            let found = candidates.into_iter().find(|(_, sent_to)| route.can_reply_to(sent_to, &provider_id));
+            found.map(|(id, _)| describe(tx, &id)).transpose()
+        })
+        .await
+    }
+
+    /// Returns the oldest open tasks. `only_of` limits them to those that a session asked for, or that report to a chat.
+    pub async fn open_tasks(&self, only_of: Option<(SessionKey, Option<Route>)>, limit: usize) -> Result<Vec<Run>> {
+        self.read(move |tx: &Tx| {
+            let (session, chat) = only_of.clone().unzip();
+            tx.all(
+                "SELECT * FROM runs WHERE status IN ('running', 'queued', 'waiting')
+                   AND origin NOT IN ('chat', 'heartbeat', 'wake') AND ($2 OR requester = $3 OR route = $4)
+                 ORDER BY seq LIMIT $1",
+                &[&limit, &only_of.is_none(), &session, &chat.flatten()],
+                |row| ledger::read_run(tx, row),
+            )
+        })
+        .await
+    }
+
+    /// Returns the name of the job that `name` means if its case is ignored, or else `name` itself.
+    pub async fn spelling_of_job(&self, name: String) -> Result<String> {
+        self.read(move |tx: &Tx| jobs::spelling_of(tx, &name)).await
+    }
+
+    pub async fn latest_started_run(&self, job: String) -> Result<Option<RunId>> {
+        let latest = "SELECT id FROM runs WHERE job = $1 AND started_at IS NOT NULL ORDER BY seq DESC LIMIT 1";
+        self.read(move |tx: &Tx| tx.scalar(latest, &[&job])).await
+    }
+}
+
+fn describe(tx: &Tx, id: &MessageId) -> Result<RepliedMessage> {
+    let message = messages::require(tx, id)?;
+    Ok(RepliedMessage {
+        has_outside_text: has_outside_text(tx, message.run.as_ref())?,
+        asks: asking(tx, id, message.run.as_ref())?,
+        text: message.text,
+        at: message.created_at,
+        job: message.job,
+        run: message.run,
+    })
+}
+
+/// Returns whether the run that wrote a message had read outside text. A run that has been pruned or cannot be read
+/// counts as having done so. A message without a run is in the words of Tend or of its operator.
+pub(super) fn has_outside_text(tx: &Tx, run: Option<&RunId>) -> Result<bool> {
+    let Some(run) = run else { return Ok(false) };
+    let read = || {
+        let is_pruned = tx.scalar::<i64>("SELECT 1 FROM runs WHERE id = $1", &[run])?.is_none();
+        Ok(is_pruned || inputs::of_run(tx, run)?.is_some() || has_read_outside_text(&steps::of_run(tx, run)?))
+    };
+    match read() {
+        Err(StoreError::Broken(_)) => Ok(true),
+        read => read,
+    }
+}
+
+fn asking(tx: &Tx, message: &MessageId, run: Option<&RunId>) -> Result<Option<Asking>> {
+    if let Some(id) = tx.scalar("SELECT id FROM approvals WHERE run = $1 AND message = $2", &[&run, message])? {
+        let request = approvals::require(tx, &id)?;
+        return Ok(match request.question.as_question() {
+            Some(_) => (request.status == ApprovalStatus::Pending).then_some(Asking::Question(id)),
+            None => Some(Asking::Approval(id)),
+        });
+    }
+    // Only a goal's latest question can still be open.
+    let of_goal = "SELECT asking_goal FROM messages AS asked WHERE id = $1 AND NOT EXISTS
+                       (SELECT 1 FROM messages WHERE asking_goal = asked.asking_goal AND route = asked.route AND seq > asked.seq)";
+    let goal = tx.scalar::<GoalId>(of_goal, &[message])?.and_then(|id| goals::load(tx, &id).ok());
+    let waiting =
+        goal.filter(|(it, _)| it.goal.status.is_open() && matches!(it.state.awaited, Some(Awaited::Reply(_))));
+    Ok(waiting.map(|(update, _)| Asking::Goal(update.goal.id, update.goal.session)))
+}
