@@ -4,8 +4,8 @@
 
 #[cfg(debug_assertions)]
 pub use self::enabled::{
-    crash_point, database, extra_migration, hang_at, host_boot, landlock_abi, max_file_wait, panic_point,
-    partial_config_settle_time, socket_root, system_root, test_clock,
+    crash_point, database, denies_namespaces, extra_migration, hang_at, host_boot, landlock_abi, max_file_wait,
+    panic_point, partial_config_settle_time, socket_root, system_root, test_clock,
 };
 #[cfg(test)]
 pub use self::simulated::{World, set_world, world};
@@ -49,6 +49,11 @@ pub fn host_boot() -> Option<(String, std::time::Duration)> {
 #[cfg(not(debug_assertions))]
 pub fn landlock_abi() -> Option<i32> {
     None
+}
+
+#[cfg(not(debug_assertions))]
+pub fn denies_namespaces() -> bool {
+    false
 }
 
 #[cfg(not(debug_assertions))]
@@ -109,6 +114,11 @@ mod enabled {
     /// `TEND_TEST_LANDLOCK_ABI=6` limits the sandbox to the Landlock features of that ABI version.
     pub fn landlock_abi() -> Option<i32> {
         env::var("TEND_TEST_LANDLOCK_ABI").ok()?.parse().ok()
+    }
+
+    /// `TEND_TEST_NO_NAMESPACES` builds the sandbox as on a host that allows no namespaces.
+    pub fn denies_namespaces() -> bool {
+        env::var_os("TEND_TEST_NO_NAMESPACES").is_some()
     }
 
     /// `TEND_TEST_SOCKET_ROOT` stands in for `/` where the sandbox looks for the sockets of Docker and the like.

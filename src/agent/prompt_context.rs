@@ -6,6 +6,10 @@ use super::steering_files::{self, AGENTS};
 use crate::{
     config::{Config, Model},
     domain::{
+        agent::{
+            sandbox::briefing::{Limits, briefing},
+            tool::Tool,
+        },
         base::session_key::MAIN,
         run::{
             plan::TurnRequest,
@@ -91,11 +95,19 @@ fn window_bytes(toolbox: &Toolbox) -> Option<usize> {
     largest_window_model(toolbox).map(|(_, model)| model.window_bytes())
 }
 
+/// Describes the folder and the sandbox of `exec`, if the turn has that tool. An outside agent runs its own commands.
+fn exec_briefing(Toolbox { agent, turn, workspace, .. }: &Toolbox) -> Option<String> {
+    let (readable, writable) = (&agent.readable, &agent.writable);
+    let limits = agent.sandbox.then_some(Limits { agent: &turn.agent, readable, writable, has_network: agent.network });
+    (turn.tools.has(Tool::Exec.as_str()) && !turn.is_acp).then(|| briefing(workspace.root(), limits))
+}
+
 /// Builds the system prompt and the tool list. The most stable parts come first, so that providers' caches hit.
 async fn preamble(journal: &Journal, toolbox: &Toolbox<'_>, opening_bytes: usize) -> Result<Preamble, Stop> {
     let Toolbox { config, turn, remote, .. } = toolbox;
     let mut sections = vec![Section::built_in(if turn.is_acp { OUTSIDE } else { SYSTEM })];
     sections.extend(remote.instructions());
+    sections.extend(exec_briefing(toolbox).as_deref().map(Section::built_in));
     let mut preamble = Preamble { sections, tools: toolbox.offers() };
     if !turn.light_context {
         let model = turn.model.as_ref().and_then(|model| config.models.get(model));

@@ -5,7 +5,7 @@ use axum::Json;
 use super::{
     ApiResult, State,
     extract::{Body, Path, Query},
-    wire::{AddCriterion, ExtendGoal, GoalDetail, GoalView, Page, Requester, ResumeGoal, view},
+    wire::{AddCriterion, ExtendGoal, GoalDetail, GoalSet, GoalView, Page, Requester, ResumeGoal, view},
 };
 use crate::{
     clock,
@@ -13,19 +13,20 @@ use crate::{
         base::id::GoalId,
         goal::{BudgetAmounts, Execution, GoalAction, GoalAttempt, GoalEvent, NewGoal},
     },
-    goals,
+    goals::Trial,
     store::{GoalFilter, Paging},
 };
 
 type Id = Path<GoalId>;
 
-pub async fn set(api: State, Body(new): Body<NewGoal>) -> ApiResult<GoalDetail> {
-    let config = api.config();
+pub async fn set(api: State, Body(new): Body<NewGoal>) -> ApiResult<GoalSet> {
+    let (config, runs_checks) = (api.config(), new.trial != Some(false));
     let update = new.for_operator(&config.catalog, clock::now())?;
-    goals::validate_checks(&config, &update.goal).await?;
+    let stored_secrets = &api.store.secrets_of_stored_jobs().await?;
+    let warnings = Trial { config: &config, goal: &update.goal, stored_secrets }.run(runs_checks).await?;
     let id = update.goal.id.clone();
     api.store.set_goal(update).await?;
-    show(api, Path(id)).await
+    Ok(Json(GoalSet { detail: api.store.goal(id).await?.into(), warnings }))
 }
 
 pub async fn list(

@@ -44,7 +44,7 @@ pub use self::{
     mcp::{McpServer, Transport},
     models::{Api, Model},
     paths::Paths,
-    protected_paths::ProtectedPaths,
+    protected_paths::{ProtectedPaths, real_path},
     secret::{SECRETS_FILE, Secrets},
 };
 use crate::{

@@ -95,7 +95,7 @@ pub(super) fn resolve_with_links(path: &Path) -> Vec<PathBuf> {
 }
 
 /// Resolves the symbolic links in the part of `path` that exists, and keeps the rest as it is.
-pub(super) fn real_path(path: &Path) -> PathBuf {
+pub fn real_path(path: &Path) -> PathBuf {
     let existing =
         path.ancestors().find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
     existing.map_or_else(|| path.to_owned(), |real| real.components().collect())

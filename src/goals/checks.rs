@@ -2,17 +2,10 @@
 
 use crate::{
     agent::RunContext,
-    calendar::TimeDelta,
-    config::Config,
     domain::{
         agent::tool::EffectClass,
-        base::{
-            problem::{BadKey, Problem},
-            text::one_line_excerpt,
-        },
         effect::Effect,
         goal::{
-            Goal,
             evaluation::{self, CHECK_TIMEOUT},
             evidence,
         },
@@ -25,9 +18,6 @@ use crate::{
     store::{Journal, Stop},
     tools::{SandboxedCommand, Workspace},
 };
-
-const PREFLIGHT_SCRIPT: &str = include_str!("trial.sh");
-const PREFLIGHT_TIMEOUT: TimeDelta = TimeDelta::seconds(10);
 
 /// Runs one check as a journalled step.
 pub(super) async fn run(
@@ -60,37 +50,4 @@ pub async fn record_check(journal: &mut Journal, command: &str, ended: Result<Ex
         Effect::RecordEvidence { goal, run: journal.run.id.clone(), record: journal.redactor.redact_data(record) }
     });
     Ok(journal.finish_step(result, Vec::from_iter(passed)).await?)
-}
-
-/// Rejects a goal if its folder is unusable or one of its checks could never start. The checks themselves are not run.
-pub async fn validate_checks(config: &Config, Goal { agent, workspace, checks, .. }: &Goal) -> Result<(), Problem> {
-    let workspace = Workspace::for_agent(config, agent, workspace.as_deref(), None).await;
-    let workspace = workspace.map_err(String::from).map_err(BadKey::at("cwd"))?;
-    for check in checks.iter().map(|check| &check.command) {
-        let arguments = &["/bin/sh", "-c", PREFLIGHT_SCRIPT, "sh", check, program_of(check)].map(str::to_owned);
-        let (root, limit) = (workspace.root(), PREFLIGHT_TIMEOUT);
-        let confined = SandboxedCommand { config, agent, workspace: root, arguments, limit, guards_steering: false };
-        let cause = match confined.run().await {
-            Ok(Exit { code: Some(0), .. }) => continue,
-            Ok(exit) => one_line_excerpt(&exit.stderr),
-            Err(error) => error,
-        };
-        let problem = Problem::invalid(format!("the check {:?} cannot be started: {cause}", one_line_excerpt(check)))
-            .with_key("checks");
-        return Err(problem.hint(format!(
-            "It runs in {}, with the gateway's PATH. In the sandbox, a program outside the system's folders needs \
-             `readable` under [agents.{agent}].",
-            workspace.root().display()
-        )));
-    }
-    Ok(())
-}
-
-/// Returns the program that `command` runs, which is its first word after any variable assignments. Returns an empty
-/// string if only a shell could work that out.
-fn program_of(command: &str) -> &str {
-    let is_plain = |word: &str| word.chars().all(|c| c.is_alphanumeric() || "_./+-=:".contains(c));
-    let mut words = command.split([';', '|', '&', '<', '>', '\n']).next().unwrap_or_default().split_whitespace();
-    let first = words.find(|word| !is_plain(word) || !word.contains('=') || word.starts_with("PATH="));
-    first.filter(|word| is_plain(word) && !word.contains('=')).unwrap_or_default()
 }

@@ -3,11 +3,9 @@
 mod checks;
 mod evaluator;
 mod memo;
+mod trial;
 
-pub use self::{
-    checks::{record_check, validate_checks},
-    memo::write_memo,
-};
+pub use self::{checks::record_check, memo::write_memo, trial::Trial};
 use crate::{
     agent::RunContext,
     clock,

@@ -24,7 +24,7 @@ pub use self::{
     long_lived::LongLivedChild,
     program::{GATEWAY_VARIABLES, Program},
     recorder::Recorder,
-    sandbox::Sandbox,
+    sandbox::{GrantRequest, Grants, Sandbox},
     stdio_child::StdioChild,
 };
 

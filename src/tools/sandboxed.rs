@@ -10,6 +10,7 @@ use crate::{
     calendar::TimeDelta,
     config::{Agent, Config},
     domain::{
+        agent::sandbox::lacks::{self, Lack, Offered},
         base::{id::RunId, secret::Secret},
         run::{
             command::DEFAULT_KILL_AFTER,
@@ -18,7 +19,8 @@ use crate::{
         },
     },
     process::{
-        Confinement, HaltSignal, Launch, LaunchOptions, Program, Recorder, Sandbox, halted_before_start, temporary,
+        Confinement, GrantRequest, Grants, HaltSignal, Launch, LaunchOptions, Program, Recorder, Sandbox,
+        halted_before_start, temporary,
     },
     store::Journal,
 };
@@ -54,10 +56,10 @@ impl SandboxedCommand<'_> {
         ended.map(|exit| (exit, undone))
     }
 
-    /// Runs a command that Tend itself has written. The secret files of stored jobs are not hidden from it.
-    pub async fn run(self) -> Result<Exit, String> {
+    /// Runs the command outside any run, with the files in `stored_secrets` hidden from it.
+    pub async fn run(self, stored_secrets: &[Secret]) -> Result<Exit, String> {
         let output = &Recorder::for_result(OUTPUT_BYTES, self.config.secrets.redactor.clone());
-        Ok(self.launch(&RunId::random(), &[], output, |_| async {}, &HaltSignal::default()).await?)
+        Ok(self.launch(&RunId::random(), stored_secrets, output, |_| async {}, &HaltSignal::default()).await?)
     }
 
     /// Runs the command in a sandbox that hides the files in `stored_secrets`, as well as those that the config names.
@@ -78,16 +80,20 @@ impl SandboxedCommand<'_> {
         };
         let ended = async {
             let temporary = confinement.temporary_folder.clone();
-            let sandbox = match halt.before_spawn(self.sandbox(agent, &temporary, stored_secrets)).await {
-                Ok(sandbox) => sandbox?,
+            let (sandbox, grants) = match halt.before_spawn(self.sandbox(agent, &temporary, stored_secrets)).await {
+                Ok(sandbox) => sandbox?.unzip(),
                 Err(why) => return Ok(halted_before_start(why, "the folders of its sandbox")),
             };
             confinement.socket_remark = sandbox.as_ref().and_then(|sandbox| self.socket_remark(sandbox));
+            let terminals = sandbox.as_ref().is_none_or(|sandbox| sandbox.has_terminals);
+            let mut env = vec![("TMPDIR", temporary.into())];
+            env.extend(grants.iter().flat_map(|grants| grants.variables.clone()));
+            env.extend(agent.env.exposed());
             let program = Program {
                 mark: mark.to_string(),
                 arguments: self.arguments,
                 cwd: self.workspace,
-                env: [("TMPDIR", temporary.into())].into_iter().chain(agent.env.exposed()).collect(),
+                env,
                 secret_variables: &self.config.secrets.variables,
                 sandbox,
             };
@@ -98,11 +104,25 @@ impl SandboxedCommand<'_> {
                 output: output.clone(),
                 confinement: Some(confinement.clone()),
             };
-            Launch { program, options, stdin: None, merges_stderr: false }.run(on_spawn, halt).await
+            let mut exit = Launch { program, options, stdin: None, merges_stderr: false }.run(on_spawn, halt).await?;
+            self.explain_lacks(&mut exit, grants, Offered { network: agent.network, terminals }).await;
+            Ok(exit)
         };
         let mut ended = ended.await;
         clean_up_after(confinement, ended.as_mut().ok()).await;
         ended
+    }
+
+    /// Adds a note to `exit` for each thing that the command seems to have lacked, with the key that gives it.
+    async fn explain_lacks(&self, exit: &mut Exit, grants: Option<Grants>, offered: Offered) {
+        // A pipeline such as `make 2>&1 | tail` hides both the status and the stream of an error.
+        let output = format!("{}\n{}", exit.stderr, exit.stdout);
+        let find = move || lacks::find(&output, offered, |path, complaint| grants.as_ref()?.judge(path, complaint));
+        for lack in blocking::run(self.workspace, find).await.unwrap_or_default() {
+            if exit.code != Some(0) || !matches!(lack, Lack::Program(_)) {
+                exit.append_stderr_note(&lack.explain(self.agent));
+            }
+        }
     }
 
     /// Explains why the sandbox denies Unix sockets, if it does.
@@ -124,24 +144,42 @@ impl SandboxedCommand<'_> {
         agent: &Agent,
         temporary: &Path,
         stored_secrets: &[Secret],
-    ) -> Result<Option<Sandbox>, StartError> {
+    ) -> Result<Option<(Sandbox, Grants)>, StartError> {
         if !agent.sandbox {
             return Ok(None);
         }
         let guarded = self.config.protected_paths_finder(stored_secrets);
-        let mut guarded = blocking::run(&self.config.paths.state, guarded).await?;
-        let (readable, closed) = agent.read_access_from(self.workspace);
-        let has_network = agent.network;
-        let writable = [&agent.writable[..], &[self.workspace, temporary].map(Path::to_owned)].concat();
+        let guarded = blocking::run(&self.config.paths.state, guarded).await?;
+        let (readable, closed_workspace) = agent.read_access_from(self.workspace);
+        let request = GrantRequest {
+            agent: self.agent.to_owned(),
+            folder: self.workspace.to_owned(),
+            temporary_folder: temporary.to_owned(),
+            state: self.config.paths.state.clone(),
+            owners_home: self.config.catalog.folders.home.clone(),
+            search_path: agent.env.exposed().into_iter().find(|(name, _)| *name == "PATH").map(|(_, path)| path),
+            readable,
+            writable: agent.writable.clone(),
+            has_network: agent.network,
+            closed_workspace,
+            workspaces: self.config.agents.values().map(|agent| agent.workspace.clone()).collect(),
+        };
         let build = move || {
-            guarded.private.extend(closed.and_then(|folder| folder.canonicalize().ok()));
-            let sandbox = Sandbox::new(&readable, &writable, &guarded).map_err(|error| error.to_string())?;
-            let sandbox = if has_network { sandbox.with_network(&writable) } else { sandbox.without_network() };
-            sandbox.map_err(|error| error.to_string())
+            let grants = Grants::prepare(&request, guarded)?;
+            let sandbox = Sandbox::granting(&grants).map_err(|error| error.to_string()).and_then(|sandbox| {
+                let sandbox = if request.has_network {
+                    sandbox.with_network(&grants.writable)
+                } else {
+                    sandbox.without_network()
+                };
+                sandbox.map_err(|error| error.to_string())
+            });
+            Ok(sandbox.map(|sandbox| (sandbox, grants)))
         };
         let built = blocking::run(self.workspace, build).await;
-        let built =
-            built.map_err(|error| StartError::io("the workspace, `readable` or `writable` is out of reach", error));
+        let built = built
+            .map_err(|error| StartError::io("the workspace, `readable` or `writable` is out of reach", error))?
+            .map_err(|error| StartError::io("cannot prepare the sandbox's folders", error));
         let sandbox = built?.map_err(|error| {
             format!(
                 "exec is refused, because there is no sandbox here ({error}). It needs Landlock, from Linux 6.2. \

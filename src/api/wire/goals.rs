@@ -17,6 +17,16 @@ use crate::{
     store,
 };
 
+/// A goal that has just been set.
+#[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+pub struct GoalSet {
+    #[serde(flatten)]
+    pub detail: GoalDetail,
+    /// What the checks lacked when they were tried in the sandbox, and which key gives it.
+    #[serde(default)]
+    pub warnings: Vec<String>,
+}
+
 views! {
     pub struct GoalView from store::GoalView {
         #[serde(flatten)]

@@ -5,5 +5,6 @@ pub mod addresses;
 pub mod approval;
 pub mod prompt_budget;
 pub mod quiet;
+pub mod sandbox;
 pub mod skill;
 pub mod tool;

@@ -65,6 +65,9 @@ pub struct NewGoal {
     pub cwd: Option<PathBuf>,
     pub to: Option<String>,
     pub follow_up: Option<bool>,
+    /// With `false`, the checks are not run before the first turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trial: Option<bool>,
     pub asked_by: Option<String>,
 }
 

@@ -84,6 +84,11 @@ impl Exit {
         }
         self.stderr += &format!("{NOTE_PREFIX}{remark}\n");
     }
+
+    /// Returns the lines that Tend has added to stderr.
+    pub fn notes(&self) -> impl Iterator<Item = &str> {
+        self.stderr.lines().filter_map(|line| line.strip_prefix(NOTE_PREFIX))
+    }
 }
 
 /// Returns a run's `error` without the end of stderr that follows its cause, for a reader who has seen stderr up to

@@ -11,7 +11,7 @@ use serde::Serialize;
 use self::progress::{Since, follow};
 use super::runs;
 use crate::{
-    api::wire::{AddCriterion, ExtendGoal, GoalDetail, Requester, ResumeGoal},
+    api::wire::{AddCriterion, ExtendGoal, GoalDetail, GoalSet, Requester, ResumeGoal},
     cli::{CliResult, Context, LimitArgs, absolute, requester},
     domain::{
         base::id::GoalId,
@@ -75,7 +75,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Set {
     objective: String,
-    /// A shell command that must exit with 0; it runs in the agent's sandbox after each turn
+    /// A shell command that must exit with 0; it runs in the agent's sandbox, once now and after each turn
     #[arg(long = "check", value_name = "CMD")]
     checks: Vec<String>,
     /// A condition that the evaluator must find in the recorded tool results
@@ -96,6 +96,9 @@ pub struct Set {
     /// Take one turn, and each further one only when asked
     #[arg(long)]
     no_follow_up: bool,
+    /// Do not run the checks now to see what they lack in the sandbox
+    #[arg(long)]
+    no_trial: bool,
     #[command(flatten)]
     waiting: WaitFlag,
     #[command(flatten, next_help_heading = "Budget (by default 20 turns and 200 calls)")]
@@ -147,19 +150,33 @@ impl Command {
 
 impl Set {
     async fn run(self, context: &Context) -> CliResult {
-        let Self { objective, checks, criteria, agent, session, cwd, to, no_follow_up, waiting, budget } = self;
+        let Self { objective, checks, criteria, agent, session, cwd, to, no_follow_up, no_trial, waiting, budget } =
+            self;
         let (cwd, follow_up) = (cwd.as_deref().map(absolute).transpose()?, Some(!no_follow_up));
-        let new =
-            NewGoal { objective, checks, criteria, budget, agent, session, cwd, to, follow_up, asked_by: requester() };
-        let detail: GoalDetail = context.client()?.send(Method::POST, &["goals"], &new).await?;
-        let id = &detail.view.goal.id;
+        let trial = no_trial.then_some(false);
+        let new = NewGoal {
+            objective,
+            checks,
+            criteria,
+            budget,
+            agent,
+            session,
+            cwd,
+            to,
+            follow_up,
+            trial,
+            asked_by: requester(),
+        };
+        let set: GoalSet = context.client()?.send(Method::POST, &["goals"], &new).await?;
+        let id = &set.detail.view.goal.id;
+        context.screen.warnings(&set.warnings);
         if waiting.wait {
             context.screen.note(format!("{id} is set. Ctrl-C leaves it going."));
             return follow(context, id, Since::Start).await;
         }
         runs::warn_of_delays(context, true).await?;
         context.screen.note(format!("Follow it with `tend goals show {id} --wait`."));
-        context.screen.show(&detail, |_| id.to_string())
+        context.screen.show(&set, |_| id.to_string())
     }
 }
 

@@ -1,22 +1,34 @@
 //! Restricts what a child can access: files with Landlock, and sockets with seccomp.
 
+mod devices;
+mod grants;
+mod home;
+mod installed;
+mod repository;
+
 use std::{
+    ffi::{CStr, OsStr},
     fs, io,
-    os::unix::process::CommandExt,
+    os::unix::{ffi::OsStrExt, process::CommandExt},
     path::{Path, PathBuf},
     process::Command,
 };
 
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated, RulesetCreatedAttr,
-    RulesetError, Scope, path_beneath_rules,
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
 };
-use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
+use rustix::{
+    fs::{Mode, OFlags, open},
+    thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities},
+};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
 };
 
+use self::devices::{Namespaces, SHARED_MEMORY, TERMINALS};
+pub use self::grants::{GrantRequest, Grants};
 use super::escapes;
 use crate::{config::ProtectedPaths, probe};
 
@@ -43,7 +55,7 @@ const SYSTEM_FOLDERS: [&str; 13] = [
     "/run/systemd/resolve",
     "/run/resolvconf",
 ];
-const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/ptmx"];
 
 /// The bit that selects the x32 numbering of system calls on x86-64. The filter has to cover both numberings.
 const X32_SYSCALL_BIT: i64 = 0x4000_0000;
@@ -52,6 +64,9 @@ const X32_SYSCALL_BIT: i64 = 0x4000_0000;
 pub struct Sandbox {
     files: RulesetCreated,
     socket_filter: Option<BpfProgram>,
+    /// The namespaces to enter, and the folders of devices that are new in them.
+    private_devices: Option<(Namespaces, Vec<&'static CStr>)>,
+    pub has_terminals: bool,
     /// The reachable services that caused Unix sockets to be denied although the network is allowed. Usually this is
     /// empty.
     pub denies_unix_sockets_for: Vec<String>,
@@ -80,18 +95,57 @@ impl Sandbox {
         ruleset
             .create()?
             .add_rules(rules(&SYSTEM_FOLDERS, &readable, &guarded.private, AccessFs::from_read(rights)))?
-            .add_rules(rules(
-                &DEVICES,
-                writable,
-                &unwritable,
-                AccessFs::from_all(rights) & !(AccessFs::MakeBlock | AccessFs::MakeChar),
-            ))
-            .map(|files| Self { files, socket_filter: None, denies_unix_sockets_for: Vec::new() })
+            .add_rules(rules(&DEVICES, writable, &unwritable, write_rights()))
+            .map(|files| Self {
+                files,
+                socket_filter: None,
+                private_devices: None,
+                has_terminals: false,
+                denies_unix_sockets_for: Vec::new(),
+            })
     }
 
-    /// Denies the network. Landlock covers only TCP, so seccomp is used to refuse every `socket` call.
+    /// Builds the file rules for `grants`, and adds terminals and shared memory.
+    pub fn granting(grants: &Grants) -> Result<Self, RulesetError> {
+        let guarded = grants.guarded();
+        let mut sandbox = Self::new(&grants.readable, &grants.writable, &guarded)?;
+        sandbox.files = sandbox.files.add_rules(path_beneath_rules(&grants.listable, AccessFs::ReadDir))?;
+        let holds_any = |folder: &CStr, paths: &[PathBuf]| paths.iter().any(|path| path.starts_with(as_path(folder)));
+        let is_listed = |folder: &CStr| grants.writable.iter().any(|path| as_path(folder).starts_with(path));
+        // A new file system would cover what the config has granted in the host's.
+        let is_unused = |folder: &&CStr| {
+            !is_listed(folder) && !holds_any(folder, &grants.readable) && !holds_any(folder, &grants.writable)
+        };
+        let namespaces = Namespaces::if_allowed();
+        let private =
+            Vec::from_iter([TERMINALS, SHARED_MEMORY].into_iter().filter(is_unused).filter(|_| namespaces.is_some()));
+        if !private.contains(&SHARED_MEMORY)
+            && !grants.is_for_shared_chat
+            && !holds_any(SHARED_MEMORY, &guarded.private)
+        {
+            // Without the right to list the folder, a command reaches only the segments whose names it can guess.
+            let rights = AccessFs::ReadFile
+                | AccessFs::WriteFile
+                | AccessFs::Truncate
+                | AccessFs::MakeReg
+                | AccessFs::RemoveFile;
+            sandbox.files = sandbox.files.add_rules(path_beneath_rules([as_path(SHARED_MEMORY)], rights))?;
+        }
+        sandbox.has_terminals = private.contains(&TERMINALS) || is_listed(TERMINALS);
+        sandbox.private_devices = namespaces.map(|namespaces| (namespaces, private));
+        Ok(sandbox)
+    }
+
+    /// Denies the network. Landlock covers only TCP, so seccomp is used to refuse `socket` calls.
+    ///
+    /// A command's own processes may talk over Unix sockets, as those of Python's `multiprocessing` do. Those are
+    /// allowed only where Landlock keeps the command from the sockets of others, which could relay to the network.
     pub fn without_network(self) -> Result<Self, BackendError> {
-        Ok(Self { socket_filter: Some(socket_filter(Vec::new())?), ..self })
+        let mut rules = Vec::new();
+        if covers_path_sockets() && covers_abstract_sockets() {
+            rules.push(unix_socket_rule(SeccompCmpOp::Ne)?);
+        }
+        Ok(Self { socket_filter: Some(socket_filter(rules)?), ..self })
     }
 
     /// Allows the network, but denies Unix sockets if they offer a way out of the sandbox.
@@ -100,39 +154,72 @@ impl Sandbox {
     /// Seccomp cannot tell addresses apart, so the command then gets Unix sockets only from `socketpair`. A service
     /// whose socket is under `writable` is ignored, because Landlock would also let the command reach it.
     pub fn with_network(self, writable: &[PathBuf]) -> Result<Self, BackendError> {
-        let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         let mut services = Vec::new();
-        if requested_abi() < PATH_SOCKET_ABI || strict().handle_access(AccessFs::ResolveUnix).is_err() {
+        if !covers_path_sockets() {
             let granted: Vec<_> = writable.iter().flat_map(|path| path.canonicalize()).collect();
             let sockets = escapes::reachable_sockets().into_iter();
             let sockets = sockets.filter(|socket| !granted.iter().any(|path| socket.starts_with(path)));
             services.extend(sockets.map(|socket| socket.display().to_string()));
         }
-        if (requested_abi() < ABSTRACT_SOCKET_ABI || strict().scope(Scope::AbstractUnixSocket).is_err())
-            && escapes::has_abstract_session_bus()
-        {
+        if !covers_abstract_sockets() && escapes::has_abstract_session_bus() {
             services.push("the session bus".to_owned());
         }
         if services.is_empty() {
             return Ok(self);
         }
-        let is_unix = SeccompCondition::new(0, SeccompCmpArgLen::Dword, SeccompCmpOp::Eq, libc::AF_UNIX as u64)?;
-        let socket_filter = Some(socket_filter(vec![SeccompRule::new(vec![is_unix])?])?);
+        let socket_filter = Some(socket_filter(vec![unix_socket_rule(SeccompCmpOp::Eq)?])?);
         Ok(Self { socket_filter, denies_unix_sockets_for: services, ..self })
     }
 
     #[expect(unsafe_code, reason = "only the child itself can enter the sandbox, between fork and exec")]
     pub(super) fn confine(self, command: &mut Command) {
-        let (mut rules, socket_filter) = (Some(self.files), self.socket_filter);
-        let enter = move || match rules.take().map(RulesetCreated::restrict_self) {
-            Some(Ok(_)) if socket_filter.iter().all(|filter| seccompiler::apply_filter(filter).is_ok()) => {
-                Ok(drop_capabilities()?)
+        let Self { files, socket_filter, private_devices, .. } = self;
+        let (mut files, rights) = (Some(files), write_rights());
+        let enter = move || {
+            let refused = || io::Error::from(io::ErrorKind::PermissionDenied);
+            let mut files = files.take().ok_or_else(refused)?;
+            // A rule belongs to an inode, so one for a new mount can be added only here.
+            let mut allow = |path: &CStr, rights: BitFlags<AccessFs>| -> io::Result<()> {
+                let path = open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+                (&mut files).add_rule(PathBeneath::new(path, rights)).map(drop).map_err(|_| refused())
+            };
+            if devices::leave_controlling_terminal() {
+                allow(c"/dev/tty", rights & AccessFs::from_file(NEWEST_LANDLOCK_ABI))?;
             }
-            _ => Err(io::Error::from(io::ErrorKind::PermissionDenied)),
+            if let Some((namespaces, folders)) = &private_devices {
+                namespaces.enter(folders)?;
+                folders.iter().try_for_each(|folder| allow(folder, rights))?;
+            }
+            files.restrict_self().map_err(|_| refused())?;
+            socket_filter.iter().try_for_each(|filter| seccompiler::apply_filter(filter)).map_err(|_| refused())?;
+            Ok(drop_capabilities()?)
         };
         // SAFETY: these make system calls only. They take no lock and do not allocate.
         unsafe { command.pre_exec(enter) };
     }
+}
+
+fn as_path(path: &CStr) -> &Path {
+    Path::new(OsStr::from_bytes(path.to_bytes()))
+}
+
+fn write_rights() -> BitFlags<AccessFs> {
+    AccessFs::from_all(requested_abi()) & !(AccessFs::MakeBlock | AccessFs::MakeChar)
+}
+
+fn covers_path_sockets() -> bool {
+    let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    requested_abi() >= PATH_SOCKET_ABI && strict.handle_access(AccessFs::ResolveUnix).is_ok()
+}
+
+fn covers_abstract_sockets() -> bool {
+    let strict = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    requested_abi() >= ABSTRACT_SOCKET_ABI && strict.scope(Scope::AbstractUnixSocket).is_ok()
+}
+
+/// Returns the rule that compares the family of a new socket with that of Unix sockets.
+fn unix_socket_rule(comparison: SeccompCmpOp) -> Result<SeccompRule, BackendError> {
+    SeccompRule::new(vec![SeccompCondition::new(0, SeccompCmpArgLen::Dword, comparison, libc::AF_UNIX as u64)?])
 }
 
 fn requested_abi() -> ABI {
