@@ -23,6 +23,8 @@ pub async fn set(api: State, Body(new): Body<NewGoal>) -> ApiResult<GoalSet> {
     let (config, runs_checks) = (api.config(), new.trial != Some(false));
     let update = new.for_operator(&config.catalog, clock::now())?;
     let stored_secrets = &api.store.secrets_of_stored_jobs().await?;
+    // A restart cannot carry over a command that belongs to no run.
+    let _in_flight = api.bus.begin_in_flight();
     let warnings = Trial { config: &config, goal: &update.goal, stored_secrets }.run(runs_checks).await?;
     let id = update.goal.id.clone();
     api.store.set_goal(update).await?;

@@ -12,6 +12,7 @@ mod outside;
 mod postgres;
 mod protocols;
 mod restarts;
+mod sandbox;
 mod sdk_types;
 mod server_guide;
 mod timers;

@@ -206,6 +206,9 @@ impl Grants {
             let is_cache = WRITTEN_BY_TOOLS.iter().any(|written| place.starts_with(written));
             path = self.owners_home.as_ref().filter(|_| !is_cache)?.join(place).canonicalize().ok()?;
         }
+        if path.parent() == Some(Path::new("/dev/pts")) {
+            return Some(Lack::Terminal);
+        }
         let is_readable = self.covers(&self.readable, &path) || self.covers(&SYSTEM_FOLDERS, &path);
         let is_in = |paths: &[PathBuf]| paths.iter().any(|it| path.starts_with(it));
         let existing = if path.exists() { &path } else { path.parent().filter(|it| it.parent().is_some())? };

@@ -5,6 +5,7 @@ mod grants;
 mod home;
 mod installed;
 mod repository;
+mod terminal_broker;
 
 use std::{
     ffi::{CStr, OsStr},
@@ -27,8 +28,11 @@ use seccompiler::{
     SeccompRule,
 };
 
-use self::devices::{Namespaces, SHARED_MEMORY, TERMINALS};
 pub use self::grants::{GrantRequest, Grants};
+use self::{
+    devices::{Namespaces, SHARED_MEMORY, TERMINALS},
+    terminal_broker::TerminalBroker,
+};
 use super::escapes;
 use crate::{config::ProtectedPaths, probe};
 
@@ -66,6 +70,8 @@ pub struct Sandbox {
     socket_filter: Option<BpfProgram>,
     /// The namespaces to enter, and the folders of devices that are new in them.
     private_devices: Option<(Namespaces, Vec<&'static CStr>)>,
+    terminal_broker: Option<TerminalBroker>,
+    /// Whether the command may open terminals by their paths. With only the broker, some programs cannot get one.
     pub has_terminals: bool,
     /// The reachable services that caused Unix sockets to be denied although the network is allowed. Usually this is
     /// empty.
@@ -100,6 +106,7 @@ impl Sandbox {
                 files,
                 socket_filter: None,
                 private_devices: None,
+                terminal_broker: None,
                 has_terminals: false,
                 denies_unix_sockets_for: Vec::new(),
             })
@@ -132,6 +139,7 @@ impl Sandbox {
             sandbox.files = sandbox.files.add_rules(path_beneath_rules([as_path(SHARED_MEMORY)], rights))?;
         }
         sandbox.has_terminals = private.contains(&TERMINALS) || is_listed(TERMINALS);
+        sandbox.terminal_broker = (!sandbox.has_terminals).then(TerminalBroker::start).and_then(Result::ok);
         sandbox.private_devices = namespaces.map(|namespaces| (namespaces, private));
         Ok(sandbox)
     }
@@ -173,7 +181,7 @@ impl Sandbox {
 
     #[expect(unsafe_code, reason = "only the child itself can enter the sandbox, between fork and exec")]
     pub(super) fn confine(self, command: &mut Command) {
-        let Self { files, socket_filter, private_devices, .. } = self;
+        let Self { files, socket_filter, private_devices, terminal_broker, .. } = self;
         let (mut files, rights) = (Some(files), write_rights());
         let enter = move || {
             let refused = || io::Error::from(io::ErrorKind::PermissionDenied);
@@ -191,6 +199,9 @@ impl Sandbox {
                 folders.iter().try_for_each(|folder| allow(folder, rights))?;
             }
             files.restrict_self().map_err(|_| refused())?;
+            if let Some(broker) = &terminal_broker {
+                broker.attach().ok();
+            }
             socket_filter.iter().try_for_each(|filter| seccompiler::apply_filter(filter)).map_err(|_| refused())?;
             Ok(drop_capabilities()?)
         };

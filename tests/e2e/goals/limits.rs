@@ -154,7 +154,7 @@ fn a_paused_gateway_or_a_used_up_daily_budget_holds_a_goal_and_it_says_so() {
     let limit = "[gateway]\nbudget = { daily_tokens = 30 }";
     let GoalFixture { tend, agent, .. } = &GoalFixture::serving(Model::busy(), Model::satisfied(), limit);
     tend.run("pause");
-    let goal = tend.set_goal("Work. --check 'echo >> checked'");
+    let goal = tend.set_goal("Work. --no-trial --check 'echo >> checked'");
     tend.await_hold(&goal, "gateway");
     assert_eq!(agent.count(), 0);
     tend.run("resume");

@@ -214,8 +214,9 @@ fn a_goal_that_cannot_be_read_is_given_up_with_a_notice_and_harms_no_other() {
 fn checks_that_a_turn_of_the_session_may_have_undone_do_not_count() {
     let agent = Model::scripted(|ask| if ask.turn() > 0 { ask.write_a_file() } else { ask.obey() });
     let GoalFixture { tend, .. } = &GoalFixture::serving(agent, Model::satisfied(), "");
-    let goal =
-        tend.set_goal(&format!("Work. --session main --turns 2 --check 'ls 1' --check 'echo >> seen; {UNTIL_GO}'"));
+    let goal = tend.set_goal(&format!(
+        "Work. --session main --turns 2 --no-trial --check 'ls 1' --check 'echo >> seen; {UNTIL_GO}'"
+    ));
     tend.first_line("work/seen");
     std::thread::scope(|scope| {
         let undo = json!({"command": "rm 1; touch go; until [ -e on ]; do sleep 0.05; done"});
@@ -253,8 +254,9 @@ fn a_criterion_that_comes_with_an_evaluator_during_the_checks_is_still_judged() 
     let (judge, coder) = (Model::never_satisfied(), format!("[agents.coder]\nacp = ['sh', '{ACP_AGENT}']\n"));
     let tend = Tend::serving(&coder);
     tend.write("project/done", "");
-    let goal =
-        tend.set_goal(&format!("Deploy. --agent coder --cwd project --turns 1 --check 'echo >> seen; {UNTIL_GO}'"));
+    let goal = tend.set_goal(&format!(
+        "Deploy. --agent coder --cwd project --turns 1 --no-trial --check 'echo >> seen; {UNTIL_GO}'"
+    ));
     tend.first_line("project/seen");
     tend.write("config.toml", format!("{coder}{}[goals]\nevaluator = 'scripted'", judge.config()));
     tend.run("reload");

@@ -259,7 +259,7 @@ fn an_agents_commands_can_be_watched_and_stay_out_of_its_result() {
 #[test]
 fn a_goals_check_can_be_watched() {
     let GoalFixture { tend, .. } = &GoalFixture::serving(Model::busy(), Model::satisfied(), "");
-    tend.run(&format!("goals set Work. --check 'echo checking; {UNTIL_GO}'"));
+    tend.run(&format!("goals set Work. --no-trial --check 'echo checking; {UNTIL_GO}'"));
     let logs = format!("tasks logs {}", id(&tend.await_origin("evaluation", "running")));
     until(|| tend.run(&logs) == "checking\n");
     assert_eq!(only(tend.list(&logs))["source"], "check");

@@ -85,7 +85,7 @@ fn a_background_exec_goes_on_and_its_result_wakes_the_session_once() {
 fn a_goals_check_goes_on_and_its_failure_reaches_the_next_segment() {
     let GoalFixture { tend, agent, .. } = &GoalFixture::serving(Model::busy(), Model::satisfied(), "");
     let check = format!("test -e 2 && exit; {} | tr a-z A-Z; exit 3", two_lines("pids"));
-    let goal = tend.set_goal(&format!("Work. --check 'echo >> earlier' --check '{check}'"));
+    let goal = tend.set_goal(&format!("Work. --no-trial --check 'echo >> earlier' --check '{check}'"));
     tend.first_line("work/pids");
     assert_carried_over(&tend.restart(), &[id(&only(tend.runs_from("evaluation")))]);
     tend.write("work/go", "");

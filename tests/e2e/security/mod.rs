@@ -2,4 +2,5 @@
 
 mod authority;
 mod outside_text;
+mod sandbox;
 mod secrets;

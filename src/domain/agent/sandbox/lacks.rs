@@ -84,8 +84,8 @@ impl Lack {
             }
             Self::Network => format!("The sandbox has no network. The owner can set network = true {table}."),
             Self::Terminal => format!(
-                "The sandbox cannot have terminals of its own on this host. The owner can add /dev/pts to `writable` \
-                 {table}, which also opens the owner's terminals to it."
+                "The sandbox cannot open this terminal. The owner can add /dev/pts to `writable` {table}, which also \
+                 opens the owner's own terminals to it."
             ),
         }
     }
@@ -117,6 +117,11 @@ pub fn find(output: &str, offered: Offered, judge: impl Fn(&str, Complaint) -> O
             is_about_network
                 .then_some(Lack::Network)
                 .or_else(|| judge_paths(line, Complaint::Refused))
+                .or_else(|| {
+                    // Python names no path when it is refused the shared memory for a lock.
+                    context.iter().find(|line| has(line, &["semlock"]))?;
+                    Some(Lack::Writing("/dev/shm/sem".into()))
+                })
                 .or_else(|| earlier.find_map(|line| judge_paths(line, Complaint::Refused)))
         } else if has(line, &ABSENT) {
             missing_program(line).map(Lack::Program).or_else(|| judge_paths(line, Complaint::Absent))
@@ -187,6 +192,7 @@ mod tests {
             ("curl: (6) Could not resolve host: example.org", true, None),
             ("  _socket.socket.__init__(self)\nPermissionError: Permission denied", false, Some(Lack::Network)),
             ("test_connect FAILED: 2 != 3", false, None),
+            ("  _multiprocessing.SemLock(\nPermission denied", true, Some(Lack::Writing("/dev/shm/sem".into()))),
             ("OSError: out of pty devices", false, Some(Lack::Terminal)),
         ];
         for (output, is_offered, expected) in cases {
