@@ -14,7 +14,7 @@ use crate::{
         base::{id::RunId, secret::Secret},
         run::{
             command::DEFAULT_KILL_AFTER,
-            journal::{ChildIdentity, Exit},
+            journal::{ChildIdentity, Exit, HaltReason},
             start_error::StartError,
         },
     },
@@ -105,7 +105,9 @@ impl SandboxedCommand<'_> {
                 confinement: Some(confinement.clone()),
             };
             let mut exit = Launch { program, options, stdin: None, merges_stderr: false }.run(on_spawn, halt).await?;
-            self.explain_lacks(&mut exit, grants, Offered { network: agent.network, terminals }).await;
+            if matches!(exit.halt, None | Some(HaltReason::Timeout)) {
+                self.explain_lacks(&mut exit, grants, Offered { network: agent.network, terminals }).await;
+            }
             Ok(exit)
         };
         let mut ended = ended.await;
@@ -118,7 +120,8 @@ impl SandboxedCommand<'_> {
         // A pipeline such as `make 2>&1 | tail` hides both the status and the stream of an error.
         let output = format!("{}\n{}", exit.stderr, exit.stdout);
         let find = move || lacks::find(&output, offered, |path, complaint| grants.as_ref()?.judge(path, complaint));
-        for lack in blocking::run(self.workspace, find).await.unwrap_or_default() {
+        // The output may name a dead mount, which must not count as a hang of the workspace.
+        for lack in blocking::run(Path::new("the paths in a command's output"), find).await.unwrap_or_default() {
             if exit.code != Some(0) || !matches!(lack, Lack::Program(_)) {
                 exit.append_stderr_note(&lack.explain(self.agent));
             }

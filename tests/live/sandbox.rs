@@ -85,10 +85,13 @@ fn cargo_builds_with_the_owners_rustup_and_writes_nothing_of_theirs() {
 #[test]
 fn npm_keeps_the_owners_registry_but_not_its_token_and_has_a_cache() {
     let model = Model::obeying();
-    let mut tend = owner(&model, "network = false");
+    // The Node of the live tests is outside the owner's home folder.
+    let [node, _] = crate::node("npm");
+    let programs = node.trim_end_matches("/node");
+    let mut tend = owner(&model, &format!("network = false\nreadable = ['{programs}/..']"));
     tend.write("home/.npmrc", "registry=https://mirror.example.org/\n//mirror.example.org/:_authToken=HIDDEN\n");
     tend.write("home/src/shop/package.json", r#"{"name": "shop", "version": "1.0.0"}"#);
-    tend.start_with(&[PATH]);
+    tend.start_with(&[("PATH", &format!("{programs}:{}", PATH.1))]);
     let result = exec(&tend, "npm get registry && npm pack --silent && ls ~/.npm && cat ~/.npmrc");
     assert_has(&result, &["[exit status 0]\nhttps://mirror.example.org/\nshop-1.0.0.tgz", "_cacache"]);
     assert!(!result.contains("HIDDEN") && !tend.path("home/.npm").exists(), "{result}");

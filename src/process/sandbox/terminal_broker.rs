@@ -92,9 +92,13 @@ fn serve(listener: &OwnedFd) {
         }
         // SAFETY: the structure is plain numbers, and the kernel requires it to be zeroed.
         let mut request: seccomp_notif = unsafe { mem::zeroed() };
-        // SAFETY: the structure is the one that this ioctl fills. The call fails if the process has just died.
+        // SAFETY: the structure is the one that this ioctl fills.
         if unsafe { libc::ioctl(fd, libc::SECCOMP_IOCTL_NOTIF_RECV, &mut request) } != 0 {
-            continue;
+            // A request is gone if its process has just died.
+            match io::Error::last_os_error().kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::Interrupted => continue,
+                _ => return,
+            }
         }
         let is_answered = open_other_end(&request).is_some_and(|terminal| {
             let answer = libc::seccomp_notif_addfd {

@@ -102,6 +102,18 @@ fn git_reads_the_repository_around_a_subfolder_or_a_linked_worktree_and_cannot_c
 }
 
 #[test]
+fn git_commits_from_a_subfolder_or_a_linked_worktree_once_the_repository_is_writable() {
+    for_each(["~/shop/api", "~/linked"], |folder| {
+        let model = Model::obeying();
+        let mut tend = owner(&model, folder, "writable = ['~/shop/.git']");
+        make_repository(&tend);
+        tend.start();
+        let commit = exec(&tend, "touch new && git add . && git commit -qm Add && git log -1 --format=%s");
+        assert_eq!(commit, "[exit status 0]\nAdd");
+    });
+}
+
+#[test]
 fn neither_a_rewritten_git_file_nor_a_repository_of_dotfiles_opens_anything() {
     let model = Model::obeying();
     let mut tend = owner(&model, "~/work", "");

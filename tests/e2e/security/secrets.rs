@@ -19,7 +19,7 @@ fn exec_inherits_harmless_variables_and_gets_its_agents_and_none_from_the_env_fi
         tend.write("env", "SAVED=saved");
         tend.start_with(&[("DB_PASSWORD", PASSWORD), ("LANG", "C")]);
         let result = only(tend.call(&[exec("echo \"[$DB_PASSWORD$SAVED] $OWN $LANG $HOME\"")]));
-        let expected = format!("[] own C {}", tend.path("home").display());
+        let expected = format!("[] own C {}", tend.path(if sandbox { "state/homes" } else { "home" }).display());
         assert!(result.contains(&expected) || sandbox && result.contains("there is no sandbox here"), "{result}");
     });
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 /// The limit on each list of paths, because the briefing is sent with every request.
-const MAX_LIST_BYTES: usize = 48;
+const MAX_LIST_BYTES: usize = 32;
 
 /// The limits of a sandbox that the config sets.
 pub struct Limits<'a> {
@@ -52,7 +52,7 @@ mod tests {
             (&many[..0], true, "no credentials. It can write only there, $TMPDIR, its own $HOME, and"),
             (&many[..0], false, "`writable`, `network` or `sandbox` under [agents.main]"),
             (&many[..1], true, "installed tools, /srv/data/of/a/project. The"),
-            (&many[..], false, "/srv/data/of/a/project, 28 more"),
+            (&many[..], false, "/srv/data/of/a/project, 29 more"),
         ];
         for (readable, has_network, expected) in cases {
             let limits = Limits { agent: "main", readable, writable: &[], has_network };

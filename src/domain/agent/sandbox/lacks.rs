@@ -24,6 +24,8 @@ const OFFLINE: [&str; 9] = [
     "unable to look up",
 ];
 const NO_TERMINAL: [&str; 5] = ["out of pty", "pseudo-terminal", "openpty", "forkpty", "no more ptys"];
+/// The tools that are run as `python -m NAME`. Any other missing module may be one that the work has yet to write.
+const PYTHON_TOOLS: [&str; 9] = ["black", "coverage", "flake8", "mypy", "pip", "pylint", "pytest", "ruff", "tox"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Lack {
@@ -59,7 +61,7 @@ impl Lack {
         let table = format!("under [agents.{agent}]");
         match self {
             Self::Program(name) => format!(
-                "There is no program {name} on the PATH. If it is installed, the owner can set PATH in `env` {table}."
+                "There is no program {name}. If it is installed, the owner can add its folder to PATH in `env` {table}."
             ),
             Self::Reading(path) => format!(
                 "The sandbox hides {}. The owner can add it to `readable` {table}, or to `writable` if it must change.",
@@ -126,7 +128,8 @@ pub fn find(output: &str, offered: Offered, judge: impl Fn(&str, Complaint) -> O
         } else if has(line, &ABSENT) {
             missing_program(line).map(Lack::Program).or_else(|| judge_paths(line, Complaint::Absent))
         } else {
-            None
+            let module = line.split_once(": No module named ").map(|(_, name)| name.trim());
+            module.filter(|name| PYTHON_TOOLS.contains(name)).map(|name| Lack::Program(name.to_owned()))
         };
         if let Some(lack) = lack.filter(|lack| lacks.len() < MAX_LACKS && !lacks.contains(lack)) {
             lacks.push(lack);
@@ -180,6 +183,8 @@ mod tests {
             ("run.sh: line 3: jq: command not found", true, program("jq")),
             ("make: cargo: No such file or directory", true, program("cargo")),
             ("/usr/bin/env: ‘node’: No such file or directory", true, program("node")),
+            ("/usr/bin/python3: No module named pytest", true, program("pytest")),
+            ("/usr/bin/python3: No module named shop", true, None),
             ("/bin/sh: 1: ./built: not found", true, None),
             ("cat: report: No such file or directory", true, None),
             ("error: user: not found", true, None),

@@ -39,6 +39,8 @@ pub enum NamedFile<'a> {
 pub fn may_hold_credential(text: &str) -> bool {
     let has_login = |address: &str| address.split(['/', '"', '\'', '\n']).next().is_some_and(|it| it.contains('@'));
     let text = text.to_lowercase().replace([' ', '\t'], "");
+    // These name the programs that Cargo asks for a token, and are not tokens.
+    let text = text.replace("\"cargo:token\"", "").replace("\"cargo:libsecret\"", "");
     CREDENTIAL_WORDS.iter().any(|word| text.contains(word)) || text.split("://").skip(1).any(has_login)
 }
 
@@ -117,6 +119,7 @@ mod tests {
             ("index-url = https://mirror.example.org/@team/simple", false),
             ("index-url = https://ann:pw@mirror.example.org/simple", true),
             ("[registry]\ntoken = \"x\"", true),
+            ("global-credential-providers = [\"cargo:token\", \"cargo:libsecret\"]", false),
             ("[env]\nAPI_KEY = \"x\"", true),
         ];
         for (text, expected) in cases {
