@@ -45,7 +45,7 @@ pub use self::{
     mcp::{McpServer, Transport},
     models::{Api, Model},
     paths::Paths,
-    protected_paths::ProtectedPaths,
+    protected_paths::{ProtectedPaths, real_path},
     secret::{SECRETS_FILE, Secrets},
     transcription::Transcriber,
 };

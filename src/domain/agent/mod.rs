@@ -6,5 +6,6 @@ pub mod approval;
 pub mod prompt_budget;
 pub mod question;
 pub mod quiet;
+pub mod sandbox;
 pub mod skill;
 pub mod tool;
