@@ -143,12 +143,11 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::domain::fixtures::guest_in;
     use crate::{
         calendar::TimeDelta,
         domain::{
             chat::Speaker,
-            fixtures::{self, NOW, OWNER_CHAT, owner_in, session},
+            fixtures::{self, NOW, OWNER_CHAT, guest_in, owner_in, session},
         },
     };
 
