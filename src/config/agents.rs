@@ -14,8 +14,12 @@ use super::{
     protected_paths::{ProtectedPaths, real_path},
     secret::{Secret, Secrets, Variables},
 };
+use crate::calendar::TimeDelta;
 use crate::domain::{
-    agent::tool::{Tool, ToolSet},
+    agent::{
+        approval::{self, ApprovalMode},
+        tool::{Tool, ToolSet},
+    },
     base::{
         fetch_policy::AllowedHost,
         problem::BadKey,
@@ -28,7 +32,7 @@ use crate::domain::{
         shared_chat::{SHARED_CHAT_READ_ONLY_PATHS, SHARED_CHATS},
         spec::CommandLine,
     },
-    run::plan::WhenBusy,
+    run::{plan::WhenBusy, recovery::OnUncertain},
 };
 
 const DEFAULT_DEPTH: u32 = 1;
@@ -45,6 +49,9 @@ pub struct AgentConfig {
     gateway: Option<String>,
     tools: Option<Vec<String>>,
     approve: Vec<String>,
+    approvals: Option<ApprovalMode>,
+    approval_timeout: Option<TimeDelta>,
+    on_uncertain: OnUncertain,
     readable: Vec<PathBuf>,
     writable: Vec<PathBuf>,
     network: Option<bool>,
@@ -92,6 +99,7 @@ impl AgentConfig {
         let all = &all.narrow(&if self.acp.is_some() { acp_tools.collect() } else { vec!["*"] });
         all.check(self.tools.as_deref().unwrap_or_default()).map_err(BadKey::at("tools"))?;
         all.check(&self.approve).map_err(BadKey::at("approve"))?;
+        self.approval_timeout.map_or(Ok(()), approval::check_timeout)?;
         let default_tools = [if self.acp.is_some() { "*" } else { "default" }];
         let tools = self.tools.as_ref().map_or_else(|| all.narrow(&default_tools), |names| all.narrow(names));
         let max_depth = self.max_depth.unwrap_or(DEFAULT_DEPTH);
@@ -103,6 +111,9 @@ impl AgentConfig {
             is_acp: self.acp.is_some(),
             tools: if max_depth == 0 { tools.without(Tool::Spawn) } else { tools },
             approve: all.narrow(&self.approve),
+            approvals: self.approvals,
+            approval_timeout: self.approval_timeout,
+            on_uncertain: self.on_uncertain,
             when_busy: self.when_busy,
             max_depth,
             budget: self.budget.map(|keys| keys.resolve(None)).transpose()?.map(|budget| budget.limit),
@@ -149,6 +160,9 @@ impl AgentConfig {
             ("fetchable", !self.fetchable.is_empty()),
             ("max_depth", self.max_depth.is_some()),
             ("delegates", !self.delegates.is_empty()),
+            ("approvals", self.approvals == Some(ApprovalMode::Ask)),
+            ("approval_timeout", self.approval_timeout.is_some()),
+            ("on_uncertain", self.on_uncertain == OnUncertain::Inspect),
         ];
         let (keys, why) = match (&self.acp, self.sandbox) {
             (Some(_), _) => {

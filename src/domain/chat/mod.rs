@@ -14,6 +14,7 @@ pub mod settings;
 pub mod shell_advice;
 mod speaker;
 pub mod steering;
+pub mod unseen;
 
 use serde::{Deserialize, Serialize};
 

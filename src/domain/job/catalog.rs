@@ -24,7 +24,10 @@ use super::{
 use crate::{
     calendar::{At, JobAt, TimeDelta, Timestamp, Zone},
     domain::{
-        agent::tool::{Tool, ToolSet},
+        agent::{
+            approval::ApprovalMode,
+            tool::{Tool, ToolSet},
+        },
         base::{
             problem::{BadKey, Problem},
             session_key::MAIN,
@@ -32,6 +35,7 @@ use crate::{
         },
         budget::limits::Limit,
         message::route::Routes,
+        run::recovery::OnUncertain,
         run::{
             command::Command,
             plan::{Plan, WhenBusy},
@@ -79,6 +83,10 @@ pub struct AgentEntry {
     pub is_acp: bool,
     pub tools: ToolSet,
     pub approve: ToolSet,
+    /// The default of `approvals` for the agent's jobs. The same goes for `approval_timeout`.
+    pub approvals: Option<ApprovalMode>,
+    pub approval_timeout: Option<TimeDelta>,
+    pub on_uncertain: OnUncertain,
     pub when_busy: WhenBusy,
     pub max_depth: u32,
     /// The agent's daily budget.
@@ -263,8 +271,12 @@ impl Catalog {
     /// tool except `read` unless the job itself lists more.
     pub(super) fn with_defaults(&self, own: &JobSpec) -> JobSpec {
         let mut spec = own.or_defaults(&self.defaults);
+        let agent = self.agents.get(spec.agent.as_deref().unwrap_or(MAIN));
+        if let Some(agent) = agent.filter(|_| own.is_turn()) {
+            spec.approvals = own.approvals.or(agent.approvals).or(spec.approvals);
+            spec.approval_timeout = own.approval_timeout.or(agent.approval_timeout).or(spec.approval_timeout);
+        }
         if own.takes_events() && own.tools.is_none() {
-            let agent = self.agents.get(spec.agent.as_deref().unwrap_or(MAIN));
             let usual = agent.map(|agent| agent.tools.unattended(spec.tools.as_deref())).unwrap_or_default();
             spec.tools = Some(usual.narrow(&[Tool::Read.as_str()]).names());
         }

@@ -13,7 +13,7 @@ use crate::{
     calendar::{TimeDelta, Timestamp},
     domain::{
         agent::tool::EffectClass,
-        base::text::start_of,
+        base::{string_enum, text::start_of},
         message::notice::{Audience, Notice},
     },
 };
@@ -24,6 +24,16 @@ pub const MAX_RESUME_AGE: TimeDelta = TimeDelta::hours(2);
 /// This limit and the next stop a run that crashes the gateway from being resumed for ever.
 const MAX_RESUMES: usize = 10;
 const MAX_RESUMES_WITHOUT_PROGRESS: usize = 3;
+
+string_enum! {
+    /// What a goal does after a crash has cut a call that may have taken effect.
+    #[derive(Default)]
+    pub enum OnUncertain {
+        #[default]
+        Pause = "pause",
+        Inspect = "inspect",
+    }
+}
 
 /// What recovery does with one interrupted run.
 #[derive(Debug)]

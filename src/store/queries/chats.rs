@@ -8,8 +8,11 @@ use crate::{
             id::{GoalId, MessageId, RunId},
             session_key::SessionKey,
         },
-        chat::quote::{Asking, RepliedMessage},
-        message::route::Route,
+        chat::{
+            quote::{Asking, RepliedMessage},
+            unseen::{MAX_UNSEEN_MESSAGES, NOTICE_SHOWN_FOR, UnseenMessage},
+        },
+        message::route::{Route, is_unique_across_chats},
         run::{journal::Awaited, ledger::Run, turn::exposure::has_read_outside_text},
     },
     store::{
@@ -20,6 +23,37 @@ use crate::{
 };
 
 impl Store {
+    /// Returns the latest results, notices and questions that were sent to this chat and that its session has not seen,
+    /// newest first. In a thread, the thread's root message counts too. Telegram's General topic is received under its
+    /// group's route, but may have been sent to as topic 1.
+    pub async fn unseen_messages(&self, route: Route, session: SessionKey) -> Result<Vec<UnseenMessage>> {
+        self.read(move |tx: &Tx| {
+            let root = route.address().rsplit('/').next().filter(|id| is_unique_across_chats(id));
+            tx.all(
+                "SELECT seq, id, job, run, notice, created_at FROM messages
+                 WHERE (route IN ($1, $1 || '/1') OR id IN (SELECT message FROM parts WHERE provider_id = $4 AND provider_id <> message))
+                   AND seq > (SELECT noted_until FROM chats WHERE route = $1)
+                   AND CASE WHEN notice THEN created_at > $5 OR asking_goal IS NOT NULL ELSE job IS NOT NULL END
+                   AND status || '' IN ('sending', 'delivered', 'unknown')
+                   AND NOT EXISTS (SELECT 1 FROM turns WHERE turns.run = messages.run AND session = $2)
+                   AND NOT EXISTS (SELECT 1 FROM runs WHERE runs.id = messages.run AND origin = 'chat')
+                 ORDER BY seq DESC LIMIT $3",
+                &[&route, &session, &MAX_UNSEEN_MESSAGES, &root, &(tx.now - NOTICE_SHOWN_FOR)],
+                |row| {
+                    let is_notice: bool = row.get("notice")?;
+                    Ok(UnseenMessage {
+                        seq: row.get("seq")?,
+                        result_of: if is_notice { None } else { row.get("job")? },
+                        at: row.get("created_at")?,
+                        text: messages::text(tx, &row.get("id")?)?,
+                        has_outside_text: has_outside_text(tx, row.get::<Option<RunId>>("run")?.as_ref())?,
+                    })
+                },
+            )
+        })
+        .await
+    }
+
     /// Returns whether a message with this key has been admitted from the channel.
     pub async fn has_heard(&self, channel: String, key: String) -> Result<bool> {
         let heard = "SELECT 1 FROM heard WHERE channel = $1 AND key = $2";
@@ -81,7 +115,7 @@ fn describe(tx: &Tx, id: &MessageId) -> Result<RepliedMessage> {
 
 /// Returns whether the run that wrote a message had read outside text. A run that has been pruned or cannot be read
 /// counts as having done so. A message without a run is in the words of Tend or of its operator.
-pub(super) fn has_outside_text(tx: &Tx, run: Option<&RunId>) -> Result<bool> {
+fn has_outside_text(tx: &Tx, run: Option<&RunId>) -> Result<bool> {
     let Some(run) = run else { return Ok(false) };
     let read = || {
         let is_pruned = tx.scalar::<i64>("SELECT 1 FROM runs WHERE id = $1", &[run])?.is_none();

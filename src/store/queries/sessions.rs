@@ -5,7 +5,6 @@ use crate::{
     domain::{
         base::{id::RunId, session_key::SessionKey},
         job::heartbeat::{LastAlert, Scratch},
-        message::route::Route,
         run::{
             Status,
             turn::{conversation::Exchange, request::Preamble, window::PastTurn},
@@ -15,26 +14,12 @@ use crate::{
         Page, Paging, Result, Store, StoreError,
         db::tx::Tx,
         page::Item,
-        tables::{heartbeats, messages, open_run, sessions, transcripts},
+        tables::{heartbeats, open_run, sessions, transcripts},
     },
 };
 
-/// Limits how many messages from jobs are shown to one chat turn.
-const MAX_UNSEEN_JOB_MESSAGES: usize = 5;
-/// The shortest message id that is taken to be unique across chats. A shorter id, such as Telegram's, is unique only
-/// within its chat and could match a message in another.
-const MIN_UNIQUE_ID_LENGTH: usize = 16;
 /// Limits the unfinished turns in a session's detail, since each one is loaded with its journal.
 const MAX_UNFINISHED_TURNS: usize = 20;
-
-/// A message that a job sent to a chat, and that the chat's session has not been shown yet.
-pub struct UnseenJobMessage {
-    pub seq: i64,
-    pub job: String,
-    pub run: Option<RunId>,
-    pub at: Timestamp,
-    pub text: String,
-}
 
 #[derive(Debug)]
 pub struct Session {
@@ -68,30 +53,6 @@ pub struct UnfinishedTurn {
 }
 
 impl Store {
-    /// Returns the latest messages that jobs sent to this chat and that its session has not seen, newest first. In a
-    /// thread, the thread's root message counts too. Telegram's General topic is received under its group's route, but
-    /// may have been sent to as topic 1.
-    pub async fn unseen_job_messages(&self, route: Route, session: SessionKey) -> Result<Vec<UnseenJobMessage>> {
-        self.read(move |tx: &Tx| {
-            let root = route.address().rsplit('/').next().filter(|id| id.len() >= MIN_UNIQUE_ID_LENGTH);
-            tx.all(
-                "SELECT seq, id, job, run, created_at FROM messages
-                 WHERE (route IN ($1, $1 || '/1') OR id IN (SELECT message FROM parts WHERE provider_id = $4 AND provider_id <> message))
-                   AND seq > (SELECT noted_until FROM chats WHERE route = $1)
-                   AND job IS NOT NULL AND NOT notice AND status || '' IN ('sending', 'delivered', 'unknown')
-                   AND NOT EXISTS (SELECT 1 FROM turns WHERE turns.run = messages.run AND session = $2)
-                 ORDER BY seq DESC LIMIT $3",
-                &[&route, &session, &MAX_UNSEEN_JOB_MESSAGES, &root],
-                |row| {
-                    let text = messages::text(tx, &row.get("id")?)?;
-                    let (job, run) = (row.get("job")?, row.get("run")?);
-                    Ok(UnseenJobMessage { seq: row.get("seq")?, job, run, at: row.get("created_at")?, text })
-                },
-            )
-        })
-        .await
-    }
-
     pub async fn scratch(&self, agent: String) -> Result<Scratch> {
         self.read(move |tx: &Tx| heartbeats::scratch(tx, &agent)).await
     }

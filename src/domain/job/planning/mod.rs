@@ -21,6 +21,7 @@ use crate::{
             command::Command,
             gate::Gate,
             plan::{COMMAND_TIMEOUT, Plan, TURN_TIMEOUT, Turn, TurnRequest, Work},
+            recovery::OnUncertain,
         },
     },
 };
@@ -166,7 +167,7 @@ impl Catalog {
             approve: agent.approve.clone(),
             asks_for_approval: false,
             answer_timeout: None,
-            inspects_cut_calls: false,
+            inspects_cut_calls: agent.on_uncertain == OnUncertain::Inspect,
             is_owners_chat: false,
             is_guest: false,
             shared_chat: session.and_then(|session| self.shared_chat(&SessionKey::new(name, session))),

@@ -53,10 +53,11 @@ fn carry_out(tx: &Tx, action: &Action, context: CommandContext) -> Result<String
 
 /// Handles `/stop`, and returns the reply. It cancels the session's current turn, the chat turns queued behind it, the
 /// tasks that the session's turns started, and the wakes that those tasks' results have queued. It also pauses the
-/// session's goal.
+/// session's goal. A job's turn that waits for a person is left to wait.
 fn stop(tx: &Tx, session: &SessionKey, by: &Speaker) -> Result<String> {
     let turns = "SELECT id FROM runs WHERE session = $1
-                   AND (status IN ('running', 'waiting') OR status = 'queued' AND (origin = 'chat' OR attempt > 0
+                   AND (id IN (SELECT id FROM lane_holders WHERE session = $1) OR status = 'waiting' AND waits_for = 'children'
+                        OR status = 'queued' AND (origin = 'chat' OR attempt > 0
                         OR merge_key IN (SELECT event_key FROM events WHERE task IS NOT NULL)))";
     let turns: Vec<RunId> = tx.column(turns, &[session])?;
     let tasks: Vec<RunId> = tx.column("SELECT id FROM runs WHERE requester = $1 AND ended_at IS NULL", &[session])?;
