@@ -7,6 +7,7 @@ mod bookmarks;
 mod discord;
 mod email;
 mod json;
+mod links;
 mod markup;
 mod matrix;
 mod ntfy;
@@ -15,6 +16,7 @@ mod slack;
 mod socket;
 mod tables;
 mod telegram;
+mod transfer;
 mod web;
 mod webhook;
 

@@ -100,8 +100,9 @@ impl ServiceResponse {
             // The service may have failed after acting, or a proxy may have stopped waiting for it.
             500.. => Failure::unknown(error),
             401 => Failure::rejected(error).blame_key("token"),
+            413 => Failure::rejected_text(format!("{error}; send something smaller, or raise the server's limit")),
             _ if self.body.is_null() => Failure::rejected(error).blame_key("base_url"),
-            400 | 413 | 422 => Failure::rejected_text(error),
+            400 | 422 => Failure::rejected_text(error),
             _ => Failure::rejected(error),
         }
     }
@@ -123,6 +124,10 @@ pub fn required_id(id: &Value) -> Result<String, Failure> {
 /// Returns a JSON string or integer as text.
 pub fn text_of(value: &Value) -> Option<String> {
     value.as_str().map(str::to_owned).or_else(|| value.as_i64().map(|number| number.to_string()))
+}
+
+pub fn size_of_file(value: &Value) -> Option<usize> {
+    value.as_u64().map(|bytes| bytes.try_into().unwrap_or(usize::MAX))
 }
 
 /// Returns the items of an array, or an empty slice for any other value.

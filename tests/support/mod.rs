@@ -23,7 +23,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use chat::{Chat, Kind, Posted, Said, SendBehavior, TOKEN, Who};
+pub use chat::{Chat, Kind, Posted, Said, SendBehavior, SentFile, TOKEN, Who};
 use chrono::DateTime;
 pub use database::Database;
 pub use fleet::Fleet;

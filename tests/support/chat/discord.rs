@@ -29,6 +29,7 @@ pub async fn answer(service: &Service, call: Call) -> Response {
                 text: string(&body["content"]),
                 key: Some(string(&body["nonce"])),
                 request: body.clone(),
+                ..Posted::default()
             };
             let limited =
                 reply(429, json!({"message": "You are being rate limited.", "retry_after": 299.9, "global": false}));

@@ -22,8 +22,13 @@ pub async fn answer(service: &Service, call: Call) -> Response {
         ["rooms", room, "send", "m.room.message", key] => {
             let address =
                 body["m.relates_to"]["event_id"].as_str().map_or(room.to_owned(), |root| format!("{room}/{root}"));
-            let posted =
-                Posted { address, text: string(&body["body"]), key: Some(key.to_owned()), request: body.clone() };
+            let posted = Posted {
+                address,
+                text: string(&body["body"]),
+                key: Some(key.to_owned()),
+                request: body.clone(),
+                ..Posted::default()
+            };
             let limited = reply(429, json!({"errcode": "M_LIMIT_EXCEEDED", "retry_after_ms": 300_000}));
             service.post(posted, true, |number| json!({"event_id": format!("$sent{number}")}), limited).await
         }

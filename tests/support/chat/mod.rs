@@ -1,6 +1,7 @@
 //! Scripted chat services, written from their providers' docs. Each records what its users would see.
 
 mod discord;
+mod form;
 mod matrix;
 mod push;
 mod slack;
@@ -15,7 +16,8 @@ use std::{
 
 use axum::{
     Router,
-    extract::{Query, State, WebSocketUpgrade, ws},
+    body::{Body, Bytes},
+    extract::{DefaultBodyLimit, Query, State, WebSocketUpgrade, ws},
     http::{HeaderMap, StatusCode, Uri},
     response::{IntoResponse, Response},
     routing::any,
@@ -63,8 +65,20 @@ pub struct Said {
     pub who: Who,
     pub text: String,
     pub in_group: bool,
+    /// Whether the message is in a thread or a topic under the post with this index.
+    pub thread: Option<usize>,
+    /// Whether the message is a sticker or the like, which is neither a text nor a file.
     pub has_attachment: bool,
-    /// Whether the sender forwarded the message from a stranger. Only Telegram uses this.
+    pub files: Vec<SentFile>,
+    /// The index in `Record::posted` of the message that this one replies to.
+    pub reply_to: Option<usize>,
+    /// A link that is hidden behind the last word of the text.
+    pub link: Option<String>,
+    /// The index of the post whose button was pressed. The text is then the button's command.
+    pub pressed: Option<usize>,
+    /// Whether the text is a command that was picked from the service's menu.
+    pub is_from_menu: bool,
+    /// Whether the sender forwarded the message from a stranger. Matrix cannot say so.
     pub is_forwarded: bool,
     /// Whether the message is dated long before any test's clock, rather than after all of them. Only Telegram uses
     /// this.
@@ -73,8 +87,17 @@ pub struct Said {
     pub nesting: usize,
 }
 
+/// A file that a user sends. On Telegram, an image named `photo.jpg` is a photo, and any other is a document.
+#[derive(Clone, Debug, Default)]
+pub struct SentFile {
+    pub name: String,
+    pub media_type: String,
+    pub content: Vec<u8>,
+    pub is_voice: bool,
+}
+
 /// A message that the gateway sent to the service.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Posted {
     pub address: String,
     /// The text in the service's own format.
@@ -82,6 +105,10 @@ pub struct Posted {
     /// The key by which the service recognises a repeat, or by which the message can be looked up.
     pub key: Option<String>,
     pub request: Value,
+    /// The name and the content of each file.
+    pub files: Vec<(String, Vec<u8>)>,
+    /// The label and the command of each button.
+    pub buttons: Vec<(String, String)>,
 }
 
 /// What a scripted service has seen so far, and the settings that control how it responds.
@@ -101,6 +128,20 @@ pub struct Record {
     pub listen_status: Option<u16>,
     /// Whether to reject every message with markup, using the service's error for markup that exceeds its limits.
     pub refuses_markup: bool,
+    /// The size above which the service refuses a file that the bot sends.
+    pub max_file_bytes: Option<usize>,
+    /// Whether the bot lacks the scope or the permission for files, or the server has them turned off.
+    pub forbids_files: bool,
+    /// Whether the service leaves out the size of a user's file, both in the message and in the download.
+    pub hides_sizes: bool,
+    /// How many times a user's file has been downloaded.
+    pub downloads: usize,
+    /// The names of the commands in the owner's menu.
+    pub menu: Vec<String>,
+    /// The names of the commands in everyone else's menu.
+    pub public_menu: Vec<String>,
+    /// How many presses of a button, and commands from the menu, the listener has acknowledged.
+    pub acknowledged: usize,
     /// The name that each SMTP client gave in its EHLO.
     pub greetings: Vec<String>,
     /// How many messages in `said` have been pushed to a socket.
@@ -128,7 +169,7 @@ struct Call {
     path: Vec<String>,
     query: HashMap<String, String>,
     headers: HeaderMap,
-    raw: String,
+    raw: Bytes,
     body: Value,
 }
 
@@ -205,6 +246,15 @@ impl Chat {
         self.hear(Said { text: text.to_owned(), ..Said::default() });
     }
 
+    /// Presses the button with this label under the post with this index.
+    #[track_caller]
+    pub fn press(&self, who: Who, post: usize, label: &str) {
+        let Posted { buttons, address, .. } = self.record().posted[post].clone();
+        let (_, text) = buttons.into_iter().find(|(shown, _)| shown == label).expect("the post has that button");
+        let in_group = address.starts_with(self.kind.group());
+        self.hear(Said { who, text, in_group, pressed: Some(post), ..Said::default() });
+    }
+
     pub fn cut_connections(&self) {
         self.record().outages += 1;
         self.service.changed.send_replace(());
@@ -278,8 +328,43 @@ impl Service {
         self.record().said.iter().cloned().enumerate().skip(from).collect()
     }
 
+    fn posted(&self, number: usize) -> Posted {
+        self.record().posted[number].clone()
+    }
+
+    fn is_too_large(&self, bytes: usize) -> bool {
+        self.record().max_file_bytes.is_some_and(|limit| bytes > limit)
+    }
+
+    /// Returns a user's file by its id, which is the message's index and the file's, as in `3-0`.
+    fn file(&self, id: &str) -> Option<SentFile> {
+        let (message, file) = id.split_once('-')?;
+        self.record().said.get(message.parse::<usize>().ok()?)?.files.get(file.parse::<usize>().ok()?).cloned()
+    }
+
+    fn stated_size(&self, file: &SentFile) -> Option<usize> {
+        (!self.record().hides_sizes).then_some(file.content.len())
+    }
+
+    fn serve_file(&self, id: &str) -> Response {
+        let Some(file) = self.file(id) else { return reply(404, Value::Null) };
+        self.record().downloads += 1;
+        let body = match self.stated_size(&file) {
+            Some(_) => Body::from(file.content),
+            None => Body::from_stream(futures_util::stream::iter([std::io::Result::Ok(file.content)])),
+        };
+        ([("content-type", file.media_type)], body).into_response()
+    }
+
     fn refusal_to_listen(&self) -> Option<Response> {
         self.record().listen_status.map(|status| reply(status, json!({"ok": false, "description": "Conflict"})))
+    }
+}
+
+impl Said {
+    /// Splits the text before its last word, which is where `link` is.
+    fn split_at_link(&self) -> (&str, &str) {
+        self.text.split_at(self.text.rfind(' ').map_or(0, |space| space + 1))
     }
 }
 
@@ -299,9 +384,9 @@ impl Call {
 
 fn host_web(service: Arc<Service>) -> (String, DropGuard) {
     type Shared = State<Arc<Service>>;
-    let answer = async |State(service): Shared, uri: Uri, Query(query), headers, raw: String| {
+    let answer = async |State(service): Shared, uri: Uri, Query(query), headers, raw: Bytes| {
         let path = uri.path().split('/').skip(1).map(|piece| piece.replace("%3A", ":").replace("%24", "$")).collect();
-        let call = Call { path, query, headers, body: serde_json::from_str(&raw).unwrap_or_default(), raw };
+        let call = Call { path, query, headers, body: serde_json::from_slice(&raw).unwrap_or_default(), raw };
         match service.kind {
             Kind::Telegram => telegram::answer(&service, call).await,
             Kind::Slack => slack::answer(&service, call).await,
@@ -319,10 +404,8 @@ fn host_web(service: Arc<Service>) -> (String, DropGuard) {
     });
     let listening = CancellationToken::new();
     listening.cancel();
-    host(
-        Router::new().route("/socket", socket.clone()).route("/socket/", socket).fallback(answer).with_state(service),
-        listening,
-    )
+    let routes = Router::new().route("/socket", socket.clone()).route("/socket/", socket).fallback(answer);
+    host(routes.layer(DefaultBodyLimit::disable()).with_state(service), listening)
 }
 
 struct Socket(ws::WebSocket);

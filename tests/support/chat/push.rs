@@ -17,9 +17,10 @@ pub async fn ntfy(service: &Service, call: Call) -> Response {
         [topic] => {
             let posted = Posted {
                 address: topic.to_owned(),
-                text: call.raw.clone(),
+                text: String::from_utf8(call.raw.to_vec()).unwrap(),
                 key: call.query.get("tags").cloned(),
                 request: json!(call.query),
+                ..Posted::default()
             };
             service.post(posted, false, |number| json!({"id": format!("id{number}")}), limited_by_header()).await
         }
@@ -36,6 +37,7 @@ pub async fn webhook(service: &Service, call: Call) -> Response {
         text: string(&call.body["text"]),
         key: Some(string(&call.body["id"])),
         request: call.body,
+        ..Posted::default()
     };
     service.post(posted, false, |_| Value::Null, limited_by_header()).await
 }

@@ -23,7 +23,14 @@ pub async fn answer(service: &Service, call: Call) -> Response {
             let text = string(if body["blocks"].is_null() { &body["text"] } else { &body["blocks"][0]["text"] });
             let key = Some(string(&body["metadata"]["event_payload"]["id"]));
             let taken = |number| json!({"ok": true, "ts": format!("2000000000.{number:06}")});
-            service.post(Posted { address, text, key, request: body.clone() }, false, taken, limited_by_header()).await
+            service
+                .post(
+                    Posted { address, text, key, request: body.clone(), ..Posted::default() },
+                    false,
+                    taken,
+                    limited_by_header(),
+                )
+                .await
         }
         ["api", "conversations.open"] => {
             reply(200, json!({"ok": true, "channel": {"id": string(&body["users"]).replace('U', "D")}}))

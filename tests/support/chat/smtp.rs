@@ -69,5 +69,5 @@ fn read(letter: &str, to: &str) -> Posted {
     let request =
         json!({"head": letter.split("\r\n\r\n").next(), "subject": parsed.subject(), "html": parsed.body_html(0)});
     let text = parsed.body_text(0).unwrap().replace("\r\n", "\n");
-    Posted { address: to.to_owned(), text, key: parsed.message_id().map(str::to_owned), request }
+    Posted { address: to.to_owned(), text, key: parsed.message_id().map(str::to_owned), request, ..Posted::default() }
 }

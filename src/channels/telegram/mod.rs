@@ -1,28 +1,30 @@
 //! The Telegram channel, which uses the Bot API. That API does not deduplicate and offers bots no history, so a send
 //! with an unknown outcome cannot be checked.
 
+mod inbound;
+mod outbound;
+
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use reqwest::Method;
+use bytes::Bytes;
+use futures_util::{FutureExt, future::join_all};
+use reqwest::{Method, RequestBuilder};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
+use self::inbound::{addressee, parse_updates};
 use super::{
-    ChannelSettings, Failure, FailureKind, InboundSink, Kind, Service, ServiceFuture, is_digits, join_address, markup,
-    split_address,
-    web::{ServiceClient, execute_redacting, items, required_id, text_of},
+    ChannelSettings, Failure, InboundSink, Kind, Service, ServiceFuture, is_digits, markup, split_address,
+    transfer::{begin_download, finish_download},
+    web::{ServiceClient, execute_redacting, items, required_id},
 };
-use crate::{
-    calendar::Timestamp,
-    domain::{
-        base::problem::BadKey,
-        chat::{InboundMessage, Unreadable},
-        message::{
-            route::AddressFormat,
-            sending::SendAttempt,
-            split::{MessageText, SizeLimit},
-        },
+use crate::domain::{
+    base::problem::BadKey,
+    chat::{RemoteFile, menu::MenuEntry},
+    message::{
+        route::AddressFormat,
+        sending::SendAttempt,
+        split::{MessageText, SizeLimit},
     },
 };
 
@@ -46,35 +48,20 @@ const LONG_POLL_TIMEOUT: Duration = Duration::from_secs(50);
 const BYTES_PER_CHARACTER: usize = 8;
 /// Links to a forum's General topic have this id, but the Bot API knows that topic only as the group itself.
 const GENERAL_TOPIC: u32 = 1;
-/// The fields of a message that a person sends in place of text. Service messages have others, and are ignored.
-const ATTACHMENTS: [&str; 17] = [
-    "photo",
-    "document",
-    "voice",
-    "audio",
-    "video",
-    "video_note",
-    "sticker",
-    "animation",
-    "story",
-    "paid_media",
-    "location",
-    "contact",
-    "poll",
-    "dice",
-    "game",
-    "checklist",
-    "rich_message",
-];
 
 struct Telegram {
     web: ServiceClient,
     token: SecretString,
+    listens: bool,
 }
 
 fn open(keys: &ChannelSettings) -> Result<Box<dyn Service>, BadKey> {
     let web = ServiceClient::new(keys.base_url("https://api.telegram.org")?, "", None, keys.timeout);
-    Ok(Box::new(Telegram { web, token: keys.token("token", "the token that @BotFather gave you")? }))
+    Ok(Box::new(Telegram {
+        web,
+        token: keys.token("token", "the token that @BotFather gave you")?,
+        listens: keys.listens,
+    }))
 }
 
 fn is_valid(address: &str) -> bool {
@@ -114,24 +101,30 @@ impl Service for Telegram {
         .boxed()
     }
 
+    fn download<'a>(&'a self, file: &'a RemoteFile) -> ServiceFuture<'a, Bytes> {
+        self.get_file(&file.source).boxed()
+    }
+
+    fn register_menu<'a>(&'a self, menu: &'a [MenuEntry], owner: Option<&'a str>) -> ServiceFuture<'a, ()> {
+        self.set_commands(menu, owner).boxed()
+    }
+
     fn listen<'a>(&'a self, position: Option<&'a str>, sink: &'a dyn InboundSink) -> ServiceFuture<'a, ()> {
         self.poll(position, sink).boxed()
     }
 }
 
 impl Telegram {
-    async fn post(&self, send: &SendAttempt, mut body: Value) -> Result<String, Failure> {
-        self.check_topic(send.route.address()).await?;
-        body["link_preview_options"] = json!({"is_disabled": true});
-        required_id(
-            &self.call("sendMessage", with_address(send.route.address(), body), Duration::ZERO).await?["message_id"],
-        )
+    async fn request(&self, method: &str) -> Result<RequestBuilder, Failure> {
+        self.web.request(Method::POST, &[&format!("bot{}", self.token.expose_secret()), method]).await
     }
 
     async fn call(&self, method: &str, body: Value, held_for: Duration) -> Result<Value, Failure> {
-        let request = self.web.request(Method::POST, &[&format!("bot{}", self.token.expose_secret()), method]).await?;
-        let secret = self.token.expose_secret().rsplit(':').next();
-        let mut answer = execute_redacting(request.json(&body).timeout(self.web.timeout + held_for), secret).await?;
+        self.execute(self.request(method).await?.json(&body).timeout(self.web.timeout + held_for)).await
+    }
+
+    async fn execute(&self, request: RequestBuilder) -> Result<Value, Failure> {
+        let mut answer = execute_redacting(request, self.token.expose_secret().rsplit(':').next()).await?;
         if answer.is_success() && answer.body["ok"] == true {
             return Ok(answer.body["result"].take());
         }
@@ -147,23 +140,24 @@ impl Telegram {
                 "{}; another program reads this bot's updates, so give Tend a `token` of its own",
                 failure.error
             )),
+            (400, _) if says("not enough rights") => {
+                Failure::rejected(format!("{}; allow that in the group's permissions", failure.error)).blame_key("to")
+            }
+            (400, _) if says("temporarily unavailable") => Failure::not_sent(failure.error),
             (400, _) if is_about_chat => failure.blame_key("to"),
             (403, _) => failure.blame_key("to"),
             _ => failure.with_retry_after(parameters["retry_after"].as_f64()),
         })
     }
 
-    /// Fails if the address names a topic in a group that has no topics. Telegram would ignore the topic, and show the
-    /// message to everyone.
-    async fn check_topic(&self, address: &str) -> Result<(), Failure> {
-        let (chat, Some(_)) = split_address(address) else { return Ok(()) };
-        match self.call("getChat", json!({"chat_id": chat}), Duration::ZERO).await {
-            Ok(chat) if chat["type"].as_str().is_some_and(|kind| kind != "private") && chat["is_forum"] != true => {
-                Err(Failure::rejected("that group has no topics").blame_key("to"))
-            }
-            Err(failure) if failure.kind != FailureKind::Rejected => Err(failure.before_sending()),
-            _ => Ok(()),
+    async fn get_file(&self, id: &str) -> Result<Bytes, Failure> {
+        let path = required_id(&self.call("getFile", json!({"file_id": id}), Duration::ZERO).await?["file_path"])?;
+        if path.starts_with('/') {
+            return Err(Failure::rejected("the Bot API server serves no files; start it without `--local`"));
         }
+        let bot = format!("bot{}", self.token.expose_secret());
+        let path: Vec<_> = ["file", &bot].into_iter().chain(path.split('/')).collect();
+        finish_download(begin_download(self.web.request(Method::GET, &path).await?, self.web.timeout).await?).await
     }
 
     /// Long-polls for updates. Requesting an offset acknowledges all updates before it. After a week without updates
@@ -177,18 +171,26 @@ impl Telegram {
         // The first poll does not wait, so that it shows immediately that the connection works.
         let mut wait = Duration::ZERO;
         loop {
-            let ask = json!({"offset": offset, "timeout": wait.as_secs(), "allowed_updates": ["message"]});
+            let ask =
+                json!({"offset": offset, "timeout": wait.as_secs(), "allowed_updates": ["message", "callback_query"]});
             let updates = self.call("getUpdates", ask, wait).await?;
             offset = items(&updates).last().and_then(|last| last["update_id"].as_i64()).map_or(offset, |id| id + 1);
-            let mut messages: Vec<_> =
-                items(&updates).iter().filter_map(|update| parse_message(bot, &update["message"])).collect();
+            let mut messages = parse_updates(bot, items(&updates));
             if messages.iter().any(|message| addressee(&message.text).is_some()) {
                 let me = required_id(&self.call("getMe", json!({}), Duration::ZERO).await?["username"])?;
                 messages.retain(|message| addressee(&message.text).is_none_or(|name| name.eq_ignore_ascii_case(&me)));
             }
             sink.commit(messages, format!("{bot} {offset}")).await?;
+            self.acknowledge_presses(items(&updates)).await;
             wait = LONG_POLL_TIMEOUT;
         }
+    }
+
+    /// Stops the spinner on each pressed button. Telegram refuses that for an old press, which still counts.
+    async fn acknowledge_presses(&self, updates: &[Value]) {
+        let ids = updates.iter().filter_map(|update| update["callback_query"]["id"].as_str());
+        join_all(ids.map(|id| self.call("answerCallbackQuery", json!({"callback_query_id": id}), Duration::ZERO)))
+            .await;
     }
 }
 
@@ -199,28 +201,4 @@ fn with_address(address: &str, mut body: Value) -> Value {
         body["message_thread_id"] = json!(topic);
     }
     body
-}
-
-/// Returns the name of the bot that a command such as `/new@SomeBot` is addressed to.
-fn addressee(text: &str) -> Option<&str> {
-    Some(text.strip_prefix('/')?.split_whitespace().next()?.split_once('@')?.1)
-}
-
-fn parse_message(bot: &str, message: &Value) -> Option<InboundMessage> {
-    let (chat, from) = (text_of(&message["chat"]["id"])?, &message["from"]);
-    // An ordinary reply has a thread id too, so the id counts only in a topic message.
-    let topic = text_of(&message["message_thread_id"]).filter(|_| message["is_topic_message"] == true);
-    Some(InboundMessage {
-        key: format!("{bot}/{chat}/{}", text_of(&message["message_id"])?),
-        address: join_address(&chat, topic.as_deref()),
-        sender: text_of(&from["id"]).filter(|_| from["is_bot"] != true)?,
-        sender_name: text_of(&from["first_name"]),
-        is_direct: message["chat"]["type"] == "private" && topic.is_none(),
-        is_direct_or_its_thread: message["chat"]["type"] == "private",
-        is_forwarded: !message["forward_origin"].is_null(),
-        text: text_of(&message["text"]).or_else(|| text_of(&message["caption"])).unwrap_or_default(),
-        written_at: message["date"].as_i64().and_then(|date| date.checked_mul(1000)).map(Timestamp::from_millis),
-        unreadable: ATTACHMENTS.iter().any(|field| !message[field].is_null()).then_some(Unreadable::Attachment),
-        ..InboundMessage::default()
-    })
 }
