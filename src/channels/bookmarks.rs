@@ -55,6 +55,11 @@ impl Bookmarks {
             }
             messages.extend(message);
         }
+        self.commit(messages, sink).await
+    }
+
+    /// Commits messages without moving a bookmark, as for a button's press, which is in no chat's history.
+    pub async fn commit(&self, messages: Vec<InboundMessage>, sink: &dyn InboundSink) -> Result<(), Failure> {
         sink.commit(messages, serde_json::json!(self).to_string()).await
     }
 }

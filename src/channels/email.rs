@@ -6,7 +6,10 @@ use std::{net::IpAddr, time::Duration};
 use futures_util::FutureExt;
 use lettre::{
     Address, Message,
-    message::{Mailbox, MultiPart, SinglePart},
+    message::{
+        Attachment, Body, Mailbox, MultiPart, SinglePart,
+        header::{ContentTransferEncoding, ContentType},
+    },
     transport::smtp::{
         self,
         authentication::{Credentials, DEFAULT_MECHANISMS},
@@ -19,13 +22,13 @@ use reqwest::Url;
 use rustix::system::uname;
 use tokio::time::timeout;
 
-use super::{ChannelSettings, Failure, FailureKind, Kind, Service, ServiceFuture, markup};
+use super::{ChannelSettings, Failure, FailureKind, Kind, Service, ServiceFuture, markup, transfer::timeout_for};
 use crate::domain::{
     base::{
         problem::BadKey,
         text::{root_cause, start_of},
     },
-    message::{route::AddressFormat, sending::SendAttempt, split::SizeLimit},
+    message::{attachment::File, route::AddressFormat, sending::SendAttempt, split::SizeLimit},
 };
 
 pub const KIND: Kind = Kind {
@@ -44,6 +47,8 @@ pub const KIND: Kind = Kind {
 };
 
 const SUBJECT_CHARS: usize = 70;
+/// The reply to a mail that exceeds the server's limit on size.
+const TOO_LARGE: u16 = 552;
 const SERVER_URL_HINT: &str = "the server, like \"smtp://mail.example.org:587\" or \"smtps://mail.example.org:465\"";
 
 struct Email {
@@ -104,13 +109,10 @@ impl Service for Email {
             let begun = timeout(self.timeout, self.start_transaction(to)).await;
             let mut server = begun
                 .map_err(|_| Failure::not_sent("the server does not answer; if that lasts, check `base_url`"))??;
-            let answer = timeout(self.timeout, server.message(&letter))
+            let answer = timeout(timeout_for(letter.len(), self.timeout), server.message(&letter))
                 .await
                 .map_err(|_| Failure::unknown("no answer after the text"))?;
-            answer.map_err(|error| Failure {
-                is_content_error: error.is_permanent(),
-                ..smtp_failure(&error, FailureKind::Unknown, None)
-            })?;
+            answer.map_err(|error| data_failure(&error, !send.files.is_empty()))?;
             timeout(Duration::from_secs(1), server.quit()).await.ok();
             Ok(id)
         }
@@ -120,16 +122,22 @@ impl Service for Email {
 
 impl Email {
     fn build_message(&self, send: &SendAttempt, to: &Address, id: &str) -> Result<Message, lettre::error::Error> {
-        let first_line = send.text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
+        let first_line = send.text.lines().find(|line| !line.trim().is_empty());
+        let first_line = first_line.or(send.files.first().map(|file| &*file.attachment.name)).unwrap_or_default();
         let first_line =
             start_of(&first_line.trim_matches(['#', '*', ' ']).replace(char::is_control, " "), SUBJECT_CHARS);
         let about = send.job.as_deref().filter(|_| !send.notice).unwrap_or("Tend");
         let letter = Message::builder().from(self.from.clone()).to(to.clone().into()).message_id(Some(id.to_owned()));
         let letter = letter.subject(format!("{about}: {first_line}"));
-        match send.is_markdown {
-            true => letter.multipart(MultiPart::alternative_plain_html(send.text.clone(), markup::html(&send.text))),
-            false => letter.singlepart(SinglePart::plain(send.text.clone())),
-        }
+        let plain = || SinglePart::plain(send.text.clone());
+        let formatted = || MultiPart::alternative_plain_html(send.text.clone(), markup::html(&send.text));
+        let mixed = match (send.is_markdown && !send.text.is_empty(), send.files.is_empty()) {
+            (true, true) => return letter.multipart(formatted()),
+            (false, true) => return letter.singlepart(plain()),
+            (true, false) => MultiPart::mixed().multipart(formatted()),
+            (false, false) => MultiPart::mixed().singlepart(plain()),
+        };
+        letter.multipart(send.files.iter().map(attachment_part).fold(mixed, MultiPart::singlepart))
     }
 
     /// Connects, logs in and sends the envelope. Returns the connection at the point where the server waits for the
@@ -153,6 +161,27 @@ impl Email {
         server.command(Rcpt::new(to, Vec::new())).await.map_err(about("to"))?;
         server.command(Data).await.map_err(about("to"))?;
         Ok(server)
+    }
+}
+
+/// Every file is in base64, because servers change the line endings of any other encoding.
+fn attachment_part(File { attachment, content }: &File) -> SinglePart {
+    let is_utf8 = attachment.media_type.starts_with("text/") && str::from_utf8(content).is_ok();
+    let media_type = format!("{}{}", attachment.media_type, if is_utf8 { "; charset=utf-8" } else { "" });
+    let body = Body::new_with_encoding(content.to_vec(), ContentTransferEncoding::Base64);
+    Attachment::new(attachment.name.clone()).body(
+        body.expect("base64 holds any bytes"),
+        ContentType::parse(&media_type).expect("the type comes from Tend's own tables"),
+    )
+}
+
+/// Classifies the server's answer to a mail's data. Dropping the HTML would not save a mail whose files are too large.
+fn data_failure(error: &smtp::Error, has_files: bool) -> Failure {
+    let failure = smtp_failure(error, FailureKind::Unknown, None);
+    if has_files && error.status().is_some_and(|code| u16::from(code) == TOO_LARGE) {
+        Failure::rejected(format!("{}; send something smaller, or raise the server's limit", failure.error))
+    } else {
+        Failure { is_content_error: error.is_permanent(), ..failure }
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::{
     ChannelSettings, DeliveryCheck, Failure, Kind, Service, ServiceFuture,
     tables::rewrite_tables,
+    transfer::timeout_for,
     web::{ServiceClient, ServiceResponse, execute, items, required_id, text_of},
 };
 use crate::domain::{
@@ -40,6 +41,7 @@ pub const KIND: Kind = Kind {
 
 /// How long to wait before searching the server's cache. A busy server writes its cache in batches, a second apart.
 const CACHE_WRITE_DELAY: Duration = Duration::from_secs(2);
+const ATTACHMENTS_NOT_ALLOWED: u32 = 40014;
 
 struct Ntfy(ServiceClient);
 
@@ -57,13 +59,19 @@ fn body(MessageText { text, is_markdown }: MessageText) -> String {
 impl Service for Ntfy {
     fn send<'a>(&'a self, send: &'a SendAttempt) -> ServiceFuture<'a, String> {
         async move {
+            let file = send.files.first();
             let query = [
                 ("tags", Some(&*send.idempotency_key())),
                 ("title", send.job.as_deref()),
-                ("markdown", send.is_markdown.then_some("yes")),
+                ("markdown", (send.is_markdown && file.is_none()).then_some("yes")),
+                // With a name, even a short text is kept as a file. A header could not hold every name.
+                ("filename", file.map(|file| &*file.attachment.name)),
             ];
-            let request = self.0.request(Method::POST, &[send.route.address()]).await?.query(&query);
-            required_id(&call(request.body(body(send.as_text()))).await?.body["id"])
+            let method = if file.is_some() { Method::PUT } else { Method::POST };
+            let content = file.map_or_else(|| body(send.as_text()).into(), |file| file.content.clone());
+            let request = self.0.request(method, &[send.route.address()]).await?.query(&query);
+            let request = request.timeout(timeout_for(content.len(), self.0.timeout));
+            required_id(&call(request.body(content)).await?.body["id"])
         }
         .boxed()
     }
@@ -100,6 +108,10 @@ impl Service for Ntfy {
 async fn call(request: RequestBuilder) -> Result<ServiceResponse, Failure> {
     match execute(request).await? {
         answer if answer.is_success() => Ok(answer),
+        answer if answer.body["code"] == ATTACHMENTS_NOT_ALLOWED => Err(Failure::rejected(format!(
+            "{}; set `attachment-cache-dir` and `base-url` on the ntfy server",
+            answer.failure("error").error
+        ))),
         answer if answer.status == 403 => Err(answer.failure("error").blame_key("token")),
         answer => Err(answer.failure("error")),
     }

@@ -14,6 +14,10 @@ use crate::{domain::base::text::root_cause, http};
 /// timeout for connecting and for writing.
 const SOCKET_IDLE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// How many events a listener reads ahead while it commits an earlier one. A commit may wait for a download, and a
+/// button's press must be acknowledged within three seconds all the same.
+pub const MAX_READ_AHEAD: usize = 100;
+
 pub struct Socket {
     socket: WebSocket,
     idle_deadline: Instant,

@@ -3,13 +3,20 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use reqwest::{RequestBuilder, Response, multipart::Part};
+use reqwest::{Method, RequestBuilder, Response, Url, header::LOCATION, multipart::Part};
 
-use super::{Failure, web::transport_failure};
-use crate::domain::message::attachment::{File, MAX_FILE_BYTES, check_size};
+use super::{
+    Failure,
+    web::{ServiceClient, transport_failure},
+};
+use crate::{
+    domain::message::attachment::{File, MAX_FILE_BYTES, check_size},
+    http,
+};
 
 /// The slowest connection over which a file still gets through, which is about one megabit a second.
 const MIN_BYTES_PER_SECOND: usize = 128 * 1024;
+const MAX_REDIRECTS: usize = 3;
 
 /// Returns the time for a request that carries `bytes`. A channel's `timeout` is meant for a text, and an upload that
 /// it cut short would have an unknown outcome.
@@ -22,16 +29,41 @@ pub fn form_part(File { attachment, content }: &File) -> Result<Part, Failure> {
     part.mime_str(&attachment.media_type).map_err(|error| Failure::rejected(error.to_string()))
 }
 
-/// Starts a download, and returns as soon as the response's headers have arrived.
-pub async fn begin_download(request: RequestBuilder, timeout: Duration) -> Result<Response, Failure> {
-    let response = tokio::time::timeout(timeout, request.timeout(timeout_for(MAX_FILE_BYTES, timeout)).send()).await;
-    let response = response.map_err(|_| Failure::not_sent("the service does not answer"))?;
-    response.map_err(|error| transport_failure(error, "base_url"))
+impl ServiceClient {
+    /// Begins a request to an address that the service has supplied. It carries no token, because the host may be
+    /// anyone's. Without TLS, only the configured server is accepted.
+    pub async fn request_without_token(&self, method: Method, url: &str) -> Result<RequestBuilder, Failure> {
+        let url = Url::parse(url).ok().filter(|url| url.scheme() == "https" || url.origin() == self.base_url.origin());
+        let url = url.ok_or_else(|| Failure::rejected("the service gave the file an address without HTTPS"))?;
+        Ok(http::client().await.map_err(Failure::not_sent)?.request(method, url))
+    }
+
+    /// Starts a download, and returns as soon as the response's headers have arrived.
+    pub async fn begin_download(&self, request: RequestBuilder) -> Result<Response, Failure> {
+        let sending = request.timeout(timeout_for(MAX_FILE_BYTES, self.timeout)).send();
+        let response = tokio::time::timeout(self.timeout, sending).await;
+        let response = response.map_err(|_| Failure::not_sent("the service does not answer"))?;
+        response.map_err(|error| transport_failure(error, "base_url"))
+    }
+
+    /// Follows a response's redirects, without the token, and reads the file.
+    pub async fn finish_download(&self, mut response: Response) -> Result<Bytes, Failure> {
+        for _ in 0..MAX_REDIRECTS {
+            let Some(next) = redirect_target(&response) else { break };
+            response = self.begin_download(self.request_without_token(Method::GET, next.as_str()).await?).await?;
+        }
+        read_file(response).await
+    }
+}
+
+pub fn redirect_target(response: &Response) -> Option<Url> {
+    let location = response.headers().get(LOCATION).filter(|_| response.status().is_redirection())?;
+    response.url().join(location.to_str().ok()?).ok()
 }
 
 /// Reads a file from a response, and stops as soon as it is known to be too large. An error leaves out the response's
 /// body, which may quote a token.
-pub async fn finish_download(mut response: Response) -> Result<Bytes, Failure> {
+async fn read_file(mut response: Response) -> Result<Bytes, Failure> {
     let error = format!("the service answered {}", response.status().as_u16());
     match response.status().as_u16() {
         200 => {}

@@ -2,16 +2,17 @@
 
 use std::time::Duration;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use futures_util::FutureExt;
 use reqwest::{Url, header::CONTENT_TYPE};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{ChannelSettings, Failure, Kind, Service, ServiceFuture, web::transport_failure};
+use super::{ChannelSettings, Failure, Kind, Service, ServiceFuture, transfer::timeout_for, web::transport_failure};
 use crate::{
     clock,
     domain::{
         base::{problem::BadKey, signature::SharedSecret},
-        message::sending::SendAttempt,
+        message::{attachment::File, sending::SendAttempt},
     },
     http,
 };
@@ -50,10 +51,13 @@ impl Service for Webhook {
 impl Webhook {
     async fn post(&self, send: &SendAttempt) -> Result<String, Failure> {
         let (id, timestamp) = (send.idempotency_key(), clock::now().seconds());
-        let body =
-            json!({"id": id, "job": send.job, "run": send.run, "notice": send.notice, "text": send.text}).to_string();
+        let mut body = json!({"id": id, "job": send.job, "run": send.run, "notice": send.notice, "text": send.text});
+        if !send.files.is_empty() {
+            body["files"] = send.files.iter().map(encode_file).collect();
+        }
+        let body = body.to_string();
         let mut request = (http::client().await.map_err(Failure::not_sent)?.post(self.url.clone()))
-            .timeout(self.timeout)
+            .timeout(timeout_for(body.len(), self.timeout))
             .header(CONTENT_TYPE, "application/json")
             .header("webhook-id", &id)
             .header("webhook-timestamp", timestamp);
@@ -71,8 +75,18 @@ impl Webhook {
                 Failure { retry_after: http::retry_after(response.headers(), clock::now()), ..Failure::not_sent(error) }
             }
             401 | 403 => Failure::rejected(error).blame_key("secret"),
+            413 => Failure::rejected(format!("{error}; send something smaller, or raise the receiver's limit")),
             300..=399 | 404 | 410 => Failure::rejected(error).blame_key("url"),
             _ => Failure::rejected(error),
         })
     }
+}
+
+fn encode_file(File { attachment, content }: &File) -> Value {
+    json!({
+        "name": attachment.name,
+        "media_type": attachment.media_type,
+        "bytes": attachment.bytes,
+        "content": BASE64_STANDARD.encode(content),
+    })
 }

@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 use self::inbound::{addressee, parse_updates};
 use super::{
     ChannelSettings, Failure, InboundSink, Kind, Service, ServiceFuture, is_digits, markup, split_address,
-    transfer::{begin_download, finish_download},
     web::{ServiceClient, execute_redacting, items, required_id},
 };
 use crate::domain::{
@@ -157,7 +156,8 @@ impl Telegram {
         }
         let bot = format!("bot{}", self.token.expose_secret());
         let path: Vec<_> = ["file", &bot].into_iter().chain(path.split('/')).collect();
-        finish_download(begin_download(self.web.request(Method::GET, &path).await?, self.web.timeout).await?).await
+        let response = self.web.begin_download(self.web.request(Method::GET, &path).await?).await?;
+        self.web.finish_download(response).await
     }
 
     /// Long-polls for updates. Requesting an offset acknowledges all updates before it. After a week without updates

@@ -1,4 +1,4 @@
-//! Reads a `multipart/form-data` request (RFC 7578).
+//! Reads a form, which is `multipart/form-data` (RFC 7578) or URL-encoded.
 
 use super::*;
 
@@ -12,6 +12,9 @@ pub struct Form {
 
 impl Form {
     pub fn of(call: &Call) -> Option<Self> {
+        if call.headers.get("content-type")? == "application/x-www-form-urlencoded" {
+            return Some(Self { fields: url::form_urlencoded::parse(&call.raw).collect(), ..Self::default() });
+        }
         let boundary =
             call.headers.get("content-type")?.to_str().ok()?.strip_prefix("multipart/form-data; boundary=")?;
         let (mut form, mut rest) = (Self::default(), call.raw.strip_prefix(format!("--{boundary}").as_bytes())?);

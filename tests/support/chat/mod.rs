@@ -11,14 +11,14 @@ mod telegram;
 use std::{
     collections::{HashMap, VecDeque},
     net::TcpStream,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
 };
 
 use axum::{
     Router,
     body::{Body, Bytes},
     extract::{DefaultBodyLimit, Query, State, WebSocketUpgrade, ws},
-    http::{HeaderMap, StatusCode, Uri},
+    http::{HeaderMap, Method, StatusCode, Uri},
     response::{IntoResponse, Response},
     routing::any,
 };
@@ -69,6 +69,7 @@ pub struct Said {
     pub thread: Option<usize>,
     /// Whether the message is a sticker or the like, which is neither a text nor a file.
     pub has_attachment: bool,
+    /// Matrix sends only the first of these.
     pub files: Vec<SentFile>,
     /// The index in `Record::posted` of the message that this one replies to.
     pub reply_to: Option<usize>,
@@ -132,6 +133,10 @@ pub struct Record {
     pub max_file_bytes: Option<usize>,
     /// Whether the bot lacks the scope or the permission for files, or the server has them turned off.
     pub forbids_files: bool,
+    /// How many more uploads get the status 500, on a service that takes a file's bytes before its message.
+    pub failing_uploads: usize,
+    /// Whether a download waits until this is unset with `Chat::release_downloads`.
+    pub holds_downloads: bool,
     /// Whether the service leaves out the size of a user's file, both in the message and in the download.
     pub hides_sizes: bool,
     /// How many times a user's file has been downloaded.
@@ -144,6 +149,8 @@ pub struct Record {
     pub acknowledged: usize,
     /// The name that each SMTP client gave in its EHLO.
     pub greetings: Vec<String>,
+    /// The name and the content of each file that was uploaded ahead of its message.
+    uploads: Vec<(String, Vec<u8>)>,
     /// How many messages in `said` have been pushed to a socket.
     pushed: usize,
     /// A counter that is incremented to cut every open connection.
@@ -154,6 +161,7 @@ struct Service {
     kind: Kind,
     record: Mutex<Record>,
     changed: watch::Sender<()>,
+    url: OnceLock<String>,
 }
 
 /// A running scripted service of one kind.
@@ -170,6 +178,7 @@ struct Call {
     query: HashMap<String, String>,
     headers: HeaderMap,
     raw: Bytes,
+    method: Method,
     body: Value,
 }
 
@@ -208,8 +217,10 @@ impl Kind {
 
 impl Chat {
     pub fn new(kind: Kind) -> Self {
-        let service = Arc::new(Service { kind, record: Mutex::default(), changed: watch::Sender::new(()) });
+        let service =
+            Arc::new(Service { kind, record: Mutex::default(), changed: watch::Sender::new(()), url: OnceLock::new() });
         let (url, stop) = if kind == Kind::Email { smtp::host(service.clone()) } else { host_web(service.clone()) };
+        service.url.set(url.clone()).unwrap();
         until(|| TcpStream::connect(url.split_once("//").unwrap().1).is_ok());
         Self { kind, url, service, _stop: stop }
     }
@@ -253,6 +264,11 @@ impl Chat {
         let (_, text) = buttons.into_iter().find(|(shown, _)| shown == label).expect("the post has that button");
         let in_group = address.starts_with(self.kind.group());
         self.hear(Said { who, text, in_group, pressed: Some(post), ..Said::default() });
+    }
+
+    pub fn release_downloads(&self) {
+        self.record().holds_downloads = false;
+        self.service.changed.send_replace(());
     }
 
     pub fn cut_connections(&self) {
@@ -328,6 +344,10 @@ impl Service {
         self.record().said.iter().cloned().enumerate().skip(from).collect()
     }
 
+    fn url(&self, path: &str) -> String {
+        format!("{}/{path}", self.url.get().unwrap())
+    }
+
     fn posted(&self, number: usize) -> Posted {
         self.record().posted[number].clone()
     }
@@ -346,9 +366,22 @@ impl Service {
         (!self.record().hides_sizes).then_some(file.content.len())
     }
 
-    fn serve_file(&self, id: &str) -> Response {
+    fn fails_upload(&self) -> bool {
+        let mut record = self.record();
+        record.failing_uploads.checked_sub(1).map(|left| record.failing_uploads = left).is_some()
+    }
+
+    /// Keeps a file for a later message, and returns its index.
+    fn keep_upload(&self, name: &str, content: &[u8]) -> usize {
+        let mut record = self.record();
+        record.uploads.push((name.to_owned(), content.to_vec()));
+        record.uploads.len() - 1
+    }
+
+    async fn serve_file(&self, id: &str) -> Response {
         let Some(file) = self.file(id) else { return reply(404, Value::Null) };
         self.record().downloads += 1;
+        self.changed.subscribe().wait_for(|()| !self.record().holds_downloads).await.ok();
         let body = match self.stated_size(&file) {
             Some(_) => Body::from(file.content),
             None => Body::from_stream(futures_util::stream::iter([std::io::Result::Ok(file.content)])),
@@ -362,6 +395,11 @@ impl Service {
 }
 
 impl Said {
+    /// Returns whether this is a press or a command from the menu, which no chat's history has.
+    fn is_interaction(&self) -> bool {
+        self.pressed.is_some() || self.is_from_menu
+    }
+
     /// Splits the text before its last word, which is where `link` is.
     fn split_at_link(&self) -> (&str, &str) {
         self.text.split_at(self.text.rfind(' ').map_or(0, |space| space + 1))
@@ -377,6 +415,10 @@ impl Call {
         self.headers.get("authorization").is_some_and(|value| *value == format!("{scheme} {TOKEN}"))
     }
 
+    fn has_token(&self) -> bool {
+        self.headers.contains_key("authorization")
+    }
+
     fn socket_url(&self) -> String {
         format!("ws://{}/socket", self.headers["host"].to_str().unwrap())
     }
@@ -384,9 +426,9 @@ impl Call {
 
 fn host_web(service: Arc<Service>) -> (String, DropGuard) {
     type Shared = State<Arc<Service>>;
-    let answer = async |State(service): Shared, uri: Uri, Query(query), headers, raw: Bytes| {
+    let answer = async |State(service): Shared, method, uri: Uri, Query(query), headers, raw: Bytes| {
         let path = uri.path().split('/').skip(1).map(|piece| piece.replace("%3A", ":").replace("%24", "$")).collect();
-        let call = Call { path, query, headers, body: serde_json::from_slice(&raw).unwrap_or_default(), raw };
+        let call = Call { method, path, query, headers, body: serde_json::from_slice(&raw).unwrap_or_default(), raw };
         match service.kind {
             Kind::Telegram => telegram::answer(&service, call).await,
             Kind::Slack => slack::answer(&service, call).await,
@@ -426,6 +468,10 @@ fn reply(status: u16, body: Value) -> Response {
 
 fn limited_by_header() -> Response {
     (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "300")], "{}").into_response()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn string(value: &Value) -> String {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use mail_parser::MimeHeaders;
 
 use super::*;
 
@@ -53,7 +54,13 @@ fn converse(service: &Service, mut client: &TcpStream) -> Option<()> {
                     answer = "554 5.6.1 media not supported";
                     continue;
                 }
-                match service.take(read(&letter, &to), false).0 {
+                let posted = read(&letter, &to);
+                // RFC 1870 has this reply for a mail over the server's limit.
+                if posted.files.iter().any(|(_, content)| service.is_too_large(content.len())) {
+                    answer = "552 5.3.4 message size exceeds fixed maximum message size";
+                    continue;
+                }
+                match service.take(posted, false).0 {
                     SendBehavior::Take => "250 queued",
                     SendBehavior::Limit | SendBehavior::Unavailable => "451 try later",
                     _ => return lines.next().map(drop),
@@ -69,5 +76,13 @@ fn read(letter: &str, to: &str) -> Posted {
     let request =
         json!({"head": letter.split("\r\n\r\n").next(), "subject": parsed.subject(), "html": parsed.body_html(0)});
     let text = parsed.body_text(0).unwrap().replace("\r\n", "\n");
-    Posted { address: to.to_owned(), text, key: parsed.message_id().map(str::to_owned), request, ..Posted::default() }
+    let files = parsed.attachments().map(|part| (part.attachment_name().unwrap().to_owned(), part.contents().to_vec()));
+    Posted {
+        files: files.collect(),
+        address: to.to_owned(),
+        text,
+        key: parsed.message_id().map(str::to_owned),
+        request,
+        ..Posted::default()
+    }
 }

@@ -20,7 +20,7 @@ pub async fn answer(service: &Service, call: Call) -> Response {
     let body = if form.files.is_empty() { &call.body } else { &form.fields };
     let chat = string(&body["chat_id"]);
     match call.path()[..] {
-        ["file", bot, "files", id] if bot == format!("bot{TOKEN}") => service.serve_file(id),
+        ["file", bot, "files", id] if bot == format!("bot{TOKEN}") => service.serve_file(id).await,
         [bot, _] if bot != format!("bot{TOKEN}") => error(401, &format!("Unauthorized: {bot}")),
         [_, "getMe"] => reply(200, ok(json!({"username": "TendBot"}))),
         [_, "getChat"] => reply(200, ok(json!({"type": "supergroup", "is_forum": chat == Kind::Telegram.group()}))),

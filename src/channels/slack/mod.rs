@@ -1,23 +1,26 @@
 //! The Slack channel. It sends through the Web API, and listens in Socket Mode.
 
+mod files;
+mod inbound;
+mod listener;
+
+use bytes::Bytes;
 use futures_util::FutureExt;
 use reqwest::Method;
 use serde_json::{Value, json};
 
 use super::{
-    ChannelSettings, DeliveryCheck, Failure, FailureKind, InboundSink, Kind, Service, ServiceFuture,
-    bookmarks::{Bookmark, Bookmarks, ignore_chat_error},
-    is_digits, join_address, markup,
-    socket::{Frame, Socket},
-    split_address,
+    ChannelSettings, DeliveryCheck, Failure, InboundSink, Kind, Service, ServiceFuture,
+    bookmarks::Bookmarks,
+    is_digits, markup, split_address,
     web::{ServiceClient, execute, items, required_id, text_of},
 };
 use crate::{
-    calendar::{TimeDelta, Timestamp},
+    calendar::TimeDelta,
     domain::{
         base::problem::BadKey,
-        chat::{InboundMessage, Unreadable},
-        message::{route::AddressFormat, sending::SendAttempt, split::SizeLimit},
+        chat::RemoteFile,
+        message::{button::Button, route::AddressFormat, sending::SendAttempt, split::SizeLimit},
     },
 };
 
@@ -51,6 +54,7 @@ const MAX_PAGES: usize = 10;
 struct Slack {
     bot: ServiceClient,
     app: ServiceClient,
+    listens: bool,
 }
 
 fn open(keys: &ChannelSettings) -> Result<Box<dyn Service>, BadKey> {
@@ -59,7 +63,7 @@ fn open(keys: &ChannelSettings) -> Result<Box<dyn Service>, BadKey> {
     let app_token =
         keys.listens.then(|| keys.token("app_token", "the app-level token, which starts with xapp-")).transpose()?;
     let web = |token| ServiceClient::new(base_url.clone(), "Bearer", token, keys.timeout);
-    Ok(Box::new(Slack { bot: web(Some(&token)), app: web(app_token.as_ref()) }))
+    Ok(Box::new(Slack { bot: web(Some(&token)), app: web(app_token.as_ref()), listens: keys.listens }))
 }
 
 fn is_valid(address: &str) -> bool {
@@ -79,7 +83,10 @@ fn disable_mentions(text: &str) -> String {
 
 impl Service for Slack {
     fn send<'a>(&'a self, send: &'a SendAttempt) -> ServiceFuture<'a, String> {
-        self.post(send).boxed()
+        match send.files.first() {
+            Some(file) => self.post_file(send, file).boxed(),
+            None => self.post(send).boxed(),
+        }
     }
 
     /// Searches the chat's history for the message. Its absence proves nothing, because someone may have deleted it.
@@ -88,13 +95,16 @@ impl Service for Slack {
             let (chat, thread) = split_address(send.route.address());
             let since = (send.first_try_at - CLOCK_MARGIN).seconds().to_string();
             let history = self.history(&self.conversation(chat).await?, thread, &since).await?;
-            let ours =
-                history.iter().find(|message| message["metadata"]["event_payload"]["id"] == send.idempotency_key());
-            Ok(ours
-                .and_then(|message| text_of(&message["ts"]))
-                .map_or(DeliveryCheck::Inconclusive, DeliveryCheck::Arrived))
+            let is_ours = |message: &&Value| message["metadata"]["event_payload"]["id"] == send.idempotency_key();
+            let text = history.iter().find(is_ours).and_then(|message| text_of(&message["ts"]));
+            let id = text.or_else(|| files::find_upload(&history, send));
+            Ok(id.map_or(DeliveryCheck::Inconclusive, DeliveryCheck::Arrived))
         }
         .boxed()
+    }
+
+    fn download<'a>(&'a self, file: &'a RemoteFile) -> ServiceFuture<'a, Bytes> {
+        self.get_file(file).boxed()
     }
 
     fn listen<'a>(&'a self, position: Option<&'a str>, sink: &'a dyn InboundSink) -> ServiceFuture<'a, ()> {
@@ -114,8 +124,10 @@ impl Slack {
             "unfurl_media": false,
             "metadata": {"event_type": "tend_message", "event_payload": {"id": send.idempotency_key()}},
         });
-        if send.is_markdown {
-            body["blocks"] = json!([{"type": "markdown", "text": text}]);
+        let actions = (self.listens && !send.buttons.is_empty()).then(|| actions_block(&send.buttons));
+        // A message with blocks does not show its `text`, so a plain text with buttons needs a block too.
+        if send.is_markdown || actions.is_some() {
+            body["blocks"] = [text_block(&text, send.is_markdown)].into_iter().chain(actions).collect();
         }
         if let Some(thread) = thread {
             self.check_thread(chat, thread).await.map_err(Failure::before_sending)?;
@@ -173,55 +185,23 @@ impl Slack {
         messages.sort_by_key(|message| text_of(&message["ts"]));
         Ok(messages)
     }
+}
 
-    /// Listens until the connection ends. Slack redelivers an unacknowledged event for only five minutes, so each
-    /// connection first catches up from the chats' histories.
-    async fn listen_on_socket(&self, mut bookmarks: Bookmarks, sink: &dyn InboundSink) -> Result<(), Failure> {
-        let opened = call(self.app.request(Method::POST, &["apps.connections.open"]).await?, "app_token").await?;
-        let mut socket = Socket::connect(&required_id(&opened["url"])?).await?;
-        for Bookmark { chat, last, is_direct } in bookmarks.clone().0.into_iter().rev() {
-            let (channel, thread) = split_address(&chat);
-            let missed = match self.history(channel, thread, &last).await {
-                // Slack's docs disagree on whether a bot may read the threads of a channel.
-                Err(failure) if thread.is_some() && failure.kind == FailureKind::Rejected => {
-                    Err(failure.blame_key("to"))
-                }
-                missed => missed,
-            };
-            let missed = ignore_chat_error(missed, &chat)?.unwrap_or_default();
-            bookmarks
-                .advance_and_commit(
-                    missed.iter().filter_map(|message| parse_message(channel, is_direct, message)).collect(),
-                    sink,
-                )
-                .await?;
-        }
-        loop {
-            let envelope = match socket.next().await? {
-                Frame::Json(envelope) => envelope,
-                Frame::KeepAlive => Value::Null,
-                Frame::Closed { code, .. } => {
-                    return Err(Failure::not_sent(format!("its socket was closed with {code}")));
-                }
-            };
-            if envelope["type"] == "disconnect" {
-                let is_turned_off = envelope["reason"] == "link_disabled";
-                return if is_turned_off {
-                    Err(Failure::rejected("Socket Mode is turned off in the app's settings"))
-                } else {
-                    Ok(())
-                };
-            }
-            let event = &envelope["payload"]["event"];
-            let received = event["channel"]
-                .as_str()
-                .and_then(|channel| parse_message(channel, event["channel_type"] == "im", event));
-            bookmarks.advance_and_commit(Vec::from_iter(received), sink).await?;
-            if let Some(id) = envelope["envelope_id"].as_str() {
-                socket.send(json!({"envelope_id": id})).await?;
-            }
-        }
+/// A plain text goes in a rich text block, because a section holds only 3,000 characters.
+fn text_block(text: &str, is_markdown: bool) -> Value {
+    if is_markdown {
+        return json!({"type": "markdown", "text": text});
     }
+    let section = json!({"type": "rich_text_section", "elements": [{"type": "text", "text": text}]});
+    json!({"type": "rich_text", "elements": [section]})
+}
+
+fn actions_block(buttons: &[Button]) -> Value {
+    let element = |(index, Button { label, command }): (usize, &Button)| {
+        let text = json!({"type": "plain_text", "text": label});
+        json!({"type": "button", "action_id": index.to_string(), "text": text, "value": command})
+    };
+    json!({"type": "actions", "elements": buttons.iter().enumerate().map(element).collect::<Value>()})
 }
 
 /// Makes a request and classifies its error, which Slack usually reports with the status 200. `token_key` is the config
@@ -251,7 +231,16 @@ async fn call(request: reqwest::RequestBuilder, token_key: &str) -> Result<Value
         | "account_inactive"
         | "not_allowed_token_type" => Failure::rejected(error).blame_key(token_key),
         "missing_scope" => {
-            Failure::rejected(format!("{error}: the app needs {}", answer.body["needed"])).blame_key(token_key)
+            let advice = "add it under OAuth & Permissions, and reinstall the app";
+            Failure::rejected(format!("{error}: the app needs {}; {advice}", answer.body["needed"]))
+                .blame_key(token_key)
+        }
+        "file_upload_size_restricted" => Failure::rejected(format!("{error}; send a smaller file")),
+        "file_uploads_disabled"
+        | "file_uploads_except_images_disabled"
+        | "file_type_not_allowed"
+        | "storage_limit_reached" => {
+            Failure::rejected(format!("{error}; ask the workspace's admin to allow the upload"))
         }
         "channel_not_found" | "not_in_channel" | "is_archived" | "thread_not_found" | "user_not_found" => {
             Failure::rejected(error).blame_key("to")
@@ -260,27 +249,4 @@ async fn call(request: reqwest::RequestBuilder, token_key: &str) -> Result<Value
         // message.
         _ => Failure::rejected_text(error),
     })
-}
-
-fn parse_message(channel: &str, is_direct: bool, message: &Value) -> Option<(Bookmark, Option<InboundMessage>)> {
-    let ts = text_of(&message["ts"]).filter(|_| message["type"] == "message")?;
-    let thread = message["thread_ts"].as_str().filter(|thread| *thread != ts);
-    let is_user_message =
-        matches!(message["subtype"].as_str(), None | Some("file_share" | "thread_broadcast" | "me_message"));
-    let text = message["text"].as_str().unwrap_or_default();
-    let inbound = text_of(&message["user"]).filter(|_| is_user_message && message["bot_id"].is_null()).map(|sender| {
-        InboundMessage {
-            key: format!("{channel}/{ts}"),
-            // A direct chat is addressed by the member's id, so that its route is the same as the one in `to`.
-            address: join_address(if is_direct && thread.is_none() { &sender } else { channel }, thread),
-            sender,
-            is_direct: is_direct && thread.is_none(),
-            is_direct_or_its_thread: is_direct,
-            text: markup::unescape(text),
-            written_at: ts.parse::<f64>().ok().map(|seconds| Timestamp::from_millis((seconds * 1000.0) as i64)),
-            unreadable: (!items(&message["files"]).is_empty()).then_some(Unreadable::Attachment),
-            ..InboundMessage::default()
-        }
-    });
-    Some((Bookmark { chat: join_address(channel, thread), last: ts, is_direct }, inbound))
 }
