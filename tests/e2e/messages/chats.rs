@@ -11,7 +11,7 @@ fn echo() -> Model {
     })
 }
 
-fn listening(chat: &Chat, model: &Model, more: &str) -> Tend {
+pub fn listening(chat: &Chat, model: &Model, more: &str) -> Tend {
     let tend = Tend::serving(&format!("{}{}{more}", model.config(), chat.listening_channel("phone")));
     chat.await_listener();
     tend
@@ -21,7 +21,7 @@ fn said(who: Who, text: &str, in_group: bool) -> Said {
     Said { who, text: text.to_owned(), in_group, ..Said::default() }
 }
 
-fn channel(tend: &Tend) -> Value {
+pub fn channel(tend: &Tend) -> Value {
     tend.list("channels status").into_iter().find(|channel| channel["name"] == "phone").unwrap()
 }
 
@@ -127,12 +127,12 @@ fn a_listener_that_is_refused_shows_as_degraded_alerts_by_another_route_and_reco
 }
 
 #[test]
-fn an_attachment_gets_a_short_reply_and_no_model_call() {
+fn a_sticker_or_the_like_gets_a_short_reply_and_no_model_call() {
     for_each(Kind::LISTENING, |kind| {
         let (chat, model) = (Chat::new(kind), echo());
         let _tend = listening(&chat, &model, "");
         chat.hear(Said { has_attachment: true, ..Said::default() });
-        assert_has(&only(chat.await_posts(1)).text, &["only read text"]);
+        assert_has(&only(chat.await_posts(1)).text, &["but not that"]);
         assert_eq!(model.count(), 0);
     });
 }

@@ -1,6 +1,10 @@
 //! Tests the delivery of messages, and chats on each channel.
 
+mod buttons;
 mod channels;
 mod chats;
 mod delivery;
+mod files_in;
+mod files_out;
 mod group_chats;
+mod quotes;
