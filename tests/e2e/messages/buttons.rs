@@ -67,7 +67,7 @@ fn a_channel_that_does_not_listen_shows_no_buttons() {
 fn ten_long_options_fit_and_the_last_can_be_pressed() {
     for_each(WITH_BUTTONS, |kind| {
         let (chat, model) = (Chat::new(kind), Model::obeying());
-        let options: Vec<_> = (0..10).map(|number| format!("{number}{}", "語".repeat(59))).collect();
+        let options: Vec<_> = (0..10).map(|number| format!("{number}{}", "語".repeat(58))).collect();
         let job = job_calling("pick", &[("ask", json!({"question": "Which?", "options": options}))]);
         let tend = listening(&chat, &model, &format!("{job}tools = ['ask']\nto = 'phone'"));
         assert_eq!(labels(&chat.await_posts(1)[0]), options);

@@ -60,14 +60,29 @@ fn an_album_is_one_message() {
 }
 
 #[test]
-fn a_voice_note_is_known_as_one_and_a_strangers_file_is_not_downloaded() {
+fn a_voice_note_is_transcribed_under_a_name_with_its_format() {
+    for_each(Kind::LISTENING, |kind| {
+        let (chat, model) = (Chat::new(kind), Model::saying("Heard."));
+        let transcriber = Server::scripted(|_, _| Answer::With {
+            status: 200,
+            header: ("content-type", "application/json"),
+            body: json!({"text": "SPOKEN"}).to_string(),
+        });
+        let _tend = listening(&chat, &model, &format!("[transcription]\nbase_url = '{}'", transcriber.url));
+        chat.hear(showing("", &[SentFile { is_voice: true, ..file("note.ogg", "audio/ogg", "OggS\0SOUND") }]));
+        model.await_count(1);
+        assert_has(&only(model.asks()).raw, &["SPOKEN"]);
+        assert_has(&transcriber.requests()[0].raw, &[".ogg\"", "OggS\0SOUND"]);
+    });
+}
+
+#[test]
+fn a_strangers_file_is_not_downloaded() {
     for_each(Kind::LISTENING, |kind| {
         let (chat, model) = (Chat::new(kind), Model::saying("Seen."));
         let tend = listening(&chat, &model, "");
         chat.hear(Said { who: Who::Stranger, ..showing("", &[notes()]) });
-        chat.hear(showing("", &[SentFile { is_voice: true, ..file("note.ogg", "audio/ogg", *b"OggS\0") }]));
-        assert_has(&only(chat.await_posts(1)).text, &["voice note", "transcription"]);
-        assert_eq!(channel(&tend)["refused"][0]["sender"], kind.user(Who::Stranger));
+        until(|| channel(&tend)["refused"][0]["sender"] == kind.user(Who::Stranger));
         assert_eq!((chat.record().downloads, model.count()), (0, 0));
     });
 }
