@@ -19,6 +19,7 @@ pub mod paths;
 pub mod protected_paths;
 mod secret;
 mod source;
+mod transcription;
 pub mod zones;
 
 #[cfg(test)]
@@ -44,8 +45,9 @@ pub use self::{
     mcp::{McpServer, Transport},
     models::{Api, Model},
     paths::Paths,
-    protected_paths::ProtectedPaths,
+    protected_paths::{ProtectedPaths, real_path},
     secret::{SECRETS_FILE, Secrets},
+    transcription::Transcriber,
 };
 use crate::{
     calendar::Timestamp,
@@ -74,6 +76,7 @@ pub struct Config {
     pub scheduler: SchedulerConfig,
     pub retention: RetentionConfig,
     pub models: BTreeMap<String, Model>,
+    pub transcription: Option<Transcriber>,
     pub agents: BTreeMap<String, Agent>,
     pub mcp: BTreeMap<String, Arc<McpServer>>,
     /// The gateway's budget, followed by the agents' budgets.

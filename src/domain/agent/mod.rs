@@ -4,6 +4,8 @@
 pub mod addresses;
 pub mod approval;
 pub mod prompt_budget;
+pub mod question;
 pub mod quiet;
+pub mod sandbox;
 pub mod skill;
 pub mod tool;
