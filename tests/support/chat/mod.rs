@@ -1,6 +1,7 @@
 //! Scripted chat services, written from their providers' docs. Each records what its users would see.
 
 mod discord;
+mod form;
 mod matrix;
 mod push;
 mod slack;
@@ -10,13 +11,14 @@ mod telegram;
 use std::{
     collections::{HashMap, VecDeque},
     net::TcpStream,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
 };
 
 use axum::{
     Router,
-    extract::{Query, State, WebSocketUpgrade, ws},
-    http::{HeaderMap, StatusCode, Uri},
+    body::{Body, Bytes},
+    extract::{DefaultBodyLimit, Query, State, WebSocketUpgrade, ws},
+    http::{HeaderMap, Method, StatusCode, Uri},
     response::{IntoResponse, Response},
     routing::any,
 };
@@ -63,8 +65,21 @@ pub struct Said {
     pub who: Who,
     pub text: String,
     pub in_group: bool,
+    /// Whether the message is in a thread or a topic under the post with this index.
+    pub thread: Option<usize>,
+    /// Whether the message is a sticker or the like, which is neither a text nor a file.
     pub has_attachment: bool,
-    /// Whether the sender forwarded the message from a stranger. Only Telegram uses this.
+    /// Matrix sends only the first of these.
+    pub files: Vec<SentFile>,
+    /// The index in `Record::posted` of the message that this one replies to.
+    pub reply_to: Option<usize>,
+    /// A link that is hidden behind the last word of the text.
+    pub link: Option<String>,
+    /// The index of the post whose button was pressed. The text is then the button's command.
+    pub pressed: Option<usize>,
+    /// Whether the text is a command that was picked from the service's menu.
+    pub is_from_menu: bool,
+    /// Whether the sender forwarded the message from a stranger. Matrix cannot say so.
     pub is_forwarded: bool,
     /// Whether the message is dated long before any test's clock, rather than after all of them. Only Telegram uses
     /// this.
@@ -73,8 +88,17 @@ pub struct Said {
     pub nesting: usize,
 }
 
+/// A file that a user sends. On Telegram, an image named `photo.jpg` is a photo, and any other is a document.
+#[derive(Clone, Debug, Default)]
+pub struct SentFile {
+    pub name: String,
+    pub media_type: String,
+    pub content: Vec<u8>,
+    pub is_voice: bool,
+}
+
 /// A message that the gateway sent to the service.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Posted {
     pub address: String,
     /// The text in the service's own format.
@@ -82,6 +106,10 @@ pub struct Posted {
     /// The key by which the service recognises a repeat, or by which the message can be looked up.
     pub key: Option<String>,
     pub request: Value,
+    /// The name and the content of each file.
+    pub files: Vec<(String, Vec<u8>)>,
+    /// The label and the command of each button.
+    pub buttons: Vec<(String, String)>,
 }
 
 /// What a scripted service has seen so far, and the settings that control how it responds.
@@ -101,8 +129,28 @@ pub struct Record {
     pub listen_status: Option<u16>,
     /// Whether to reject every message with markup, using the service's error for markup that exceeds its limits.
     pub refuses_markup: bool,
+    /// The size above which the service refuses a file that the bot sends.
+    pub max_file_bytes: Option<usize>,
+    /// Whether the bot lacks the scope or the permission for files, or the server has them turned off.
+    pub forbids_files: bool,
+    /// How many more uploads get the status 500, on a service that takes a file's bytes before its message.
+    pub failing_uploads: usize,
+    /// Whether a download waits until this is unset with `Chat::release_downloads`.
+    pub holds_downloads: bool,
+    /// Whether the service leaves out the size of a user's file, both in the message and in the download.
+    pub hides_sizes: bool,
+    /// How many times a user's file has been downloaded.
+    pub downloads: usize,
+    /// The names of the commands in the owner's menu.
+    pub menu: Vec<String>,
+    /// The names of the commands in everyone else's menu.
+    pub public_menu: Vec<String>,
+    /// How many presses of a button, and commands from the menu, the listener has acknowledged.
+    pub acknowledged: usize,
     /// The name that each SMTP client gave in its EHLO.
     pub greetings: Vec<String>,
+    /// The name and the content of each file that was uploaded ahead of its message.
+    uploads: Vec<(String, Vec<u8>)>,
     /// How many messages in `said` have been pushed to a socket.
     pushed: usize,
     /// A counter that is incremented to cut every open connection.
@@ -113,6 +161,7 @@ struct Service {
     kind: Kind,
     record: Mutex<Record>,
     changed: watch::Sender<()>,
+    url: OnceLock<String>,
 }
 
 /// A running scripted service of one kind.
@@ -128,7 +177,8 @@ struct Call {
     path: Vec<String>,
     query: HashMap<String, String>,
     headers: HeaderMap,
-    raw: String,
+    raw: Bytes,
+    method: Method,
     body: Value,
 }
 
@@ -167,8 +217,10 @@ impl Kind {
 
 impl Chat {
     pub fn new(kind: Kind) -> Self {
-        let service = Arc::new(Service { kind, record: Mutex::default(), changed: watch::Sender::new(()) });
+        let service =
+            Arc::new(Service { kind, record: Mutex::default(), changed: watch::Sender::new(()), url: OnceLock::new() });
         let (url, stop) = if kind == Kind::Email { smtp::host(service.clone()) } else { host_web(service.clone()) };
+        service.url.set(url.clone()).unwrap();
         until(|| TcpStream::connect(url.split_once("//").unwrap().1).is_ok());
         Self { kind, url, service, _stop: stop }
     }
@@ -203,6 +255,20 @@ impl Chat {
 
     pub fn owner_says(&self, text: &str) {
         self.hear(Said { text: text.to_owned(), ..Said::default() });
+    }
+
+    /// Presses the button with this label under the post with this index.
+    #[track_caller]
+    pub fn press(&self, who: Who, post: usize, label: &str) {
+        let Posted { buttons, address, .. } = self.record().posted[post].clone();
+        let (_, text) = buttons.into_iter().find(|(shown, _)| shown == label).expect("the post has that button");
+        let in_group = address.starts_with(self.kind.group());
+        self.hear(Said { who, text, in_group, pressed: Some(post), ..Said::default() });
+    }
+
+    pub fn release_downloads(&self) {
+        self.record().holds_downloads = false;
+        self.service.changed.send_replace(());
     }
 
     pub fn cut_connections(&self) {
@@ -278,8 +344,65 @@ impl Service {
         self.record().said.iter().cloned().enumerate().skip(from).collect()
     }
 
+    fn url(&self, path: &str) -> String {
+        format!("{}/{path}", self.url.get().unwrap())
+    }
+
+    fn posted(&self, number: usize) -> Posted {
+        self.record().posted[number].clone()
+    }
+
+    fn is_too_large(&self, bytes: usize) -> bool {
+        self.record().max_file_bytes.is_some_and(|limit| bytes > limit)
+    }
+
+    /// Returns a user's file by its id, which is the message's index and the file's, as in `3-0`.
+    fn file(&self, id: &str) -> Option<SentFile> {
+        let (message, file) = id.split_once('-')?;
+        self.record().said.get(message.parse::<usize>().ok()?)?.files.get(file.parse::<usize>().ok()?).cloned()
+    }
+
+    fn stated_size(&self, file: &SentFile) -> Option<usize> {
+        (!self.record().hides_sizes).then_some(file.content.len())
+    }
+
+    fn fails_upload(&self) -> bool {
+        let mut record = self.record();
+        record.failing_uploads.checked_sub(1).map(|left| record.failing_uploads = left).is_some()
+    }
+
+    /// Keeps a file for a later message, and returns its index.
+    fn keep_upload(&self, name: &str, content: &[u8]) -> usize {
+        let mut record = self.record();
+        record.uploads.push((name.to_owned(), content.to_vec()));
+        record.uploads.len() - 1
+    }
+
+    async fn serve_file(&self, id: &str) -> Response {
+        let Some(file) = self.file(id) else { return reply(404, Value::Null) };
+        self.record().downloads += 1;
+        self.changed.subscribe().wait_for(|()| !self.record().holds_downloads).await.ok();
+        let body = match self.stated_size(&file) {
+            Some(_) => Body::from(file.content),
+            None => Body::from_stream(futures_util::stream::iter([std::io::Result::Ok(file.content)])),
+        };
+        ([("content-type", file.media_type)], body).into_response()
+    }
+
     fn refusal_to_listen(&self) -> Option<Response> {
         self.record().listen_status.map(|status| reply(status, json!({"ok": false, "description": "Conflict"})))
+    }
+}
+
+impl Said {
+    /// Returns whether this is a press or a command from the menu, which no chat's history has.
+    fn is_interaction(&self) -> bool {
+        self.pressed.is_some() || self.is_from_menu
+    }
+
+    /// Splits the text before its last word, which is where `link` is.
+    fn split_at_link(&self) -> (&str, &str) {
+        self.text.split_at(self.text.rfind(' ').map_or(0, |space| space + 1))
     }
 }
 
@@ -292,6 +415,10 @@ impl Call {
         self.headers.get("authorization").is_some_and(|value| *value == format!("{scheme} {TOKEN}"))
     }
 
+    fn has_token(&self) -> bool {
+        self.headers.contains_key("authorization")
+    }
+
     fn socket_url(&self) -> String {
         format!("ws://{}/socket", self.headers["host"].to_str().unwrap())
     }
@@ -299,9 +426,9 @@ impl Call {
 
 fn host_web(service: Arc<Service>) -> (String, DropGuard) {
     type Shared = State<Arc<Service>>;
-    let answer = async |State(service): Shared, uri: Uri, Query(query), headers, raw: String| {
+    let answer = async |State(service): Shared, method, uri: Uri, Query(query), headers, raw: Bytes| {
         let path = uri.path().split('/').skip(1).map(|piece| piece.replace("%3A", ":").replace("%24", "$")).collect();
-        let call = Call { path, query, headers, body: serde_json::from_str(&raw).unwrap_or_default(), raw };
+        let call = Call { method, path, query, headers, body: serde_json::from_slice(&raw).unwrap_or_default(), raw };
         match service.kind {
             Kind::Telegram => telegram::answer(&service, call).await,
             Kind::Slack => slack::answer(&service, call).await,
@@ -319,10 +446,8 @@ fn host_web(service: Arc<Service>) -> (String, DropGuard) {
     });
     let listening = CancellationToken::new();
     listening.cancel();
-    host(
-        Router::new().route("/socket", socket.clone()).route("/socket/", socket).fallback(answer).with_state(service),
-        listening,
-    )
+    let routes = Router::new().route("/socket", socket.clone()).route("/socket/", socket).fallback(answer);
+    host(routes.layer(DefaultBodyLimit::disable()).with_state(service), listening)
 }
 
 struct Socket(ws::WebSocket);
@@ -343,6 +468,10 @@ fn reply(status: u16, body: Value) -> Response {
 
 fn limited_by_header() -> Response {
     (StatusCode::TOO_MANY_REQUESTS, [("retry-after", "300")], "{}").into_response()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn string(value: &Value) -> String {
