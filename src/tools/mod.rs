@@ -115,7 +115,7 @@ impl Toolbox<'_> {
         self.is_approved = matches!(permit, Permit::Approved(..));
         let (tool, effect) = match permit {
             Permit::Ask(question) => {
-                return Err(Stop::Parked(ParkReason::Approval(question, self.turn.approval_timeout())));
+                return Err(Stop::Parked(ParkReason::Approval(Box::new(question), self.turn.approval_timeout())));
             }
             Permit::Allow(tool, effect) | Permit::Approved(tool, effect) => (Ok(tool), effect),
             // Refusing a call touches nothing but the journal.

@@ -14,6 +14,7 @@ mod input;
 mod jobs;
 mod messages;
 mod models;
+mod phone;
 mod project;
 mod restarts;
 mod security;

@@ -247,6 +247,22 @@ fn a_commands_output_is_followed_through_another_gateway() {
 }
 
 #[test]
+fn a_file_that_one_gateway_took_reaches_the_workspace_and_the_client_of_another() {
+    let model = Model::saying("Seen.");
+    let fleet = Fleet::serving(2, &format!("{}[agents.main]\ngateway = 'b'\n", model.config()));
+    fleet[0].write("notes.txt", "SHOE SIZE 42");
+    fleet[0].run("chat Look --file notes.txt");
+    assert_has(&only(model.asks()).raw, &["SHOE SIZE 42"]);
+    only(fleet[1].path("state/workspaces/main/attachments").read_dir().unwrap().collect()).unwrap();
+
+    let bytes: Vec<u8> = (0..=255).cycle().take(3 << 20).collect();
+    fleet[0].write("data.bin", &bytes);
+    let message = fleet[0].json("send Data --file data.bin");
+    fleet[1].run(&format!("outbox save {}", id(&message)));
+    assert!(std::fs::read(fleet[1].path("data.bin")).unwrap() == bytes);
+}
+
+#[test]
 fn jobs_with_one_lock_never_run_together_on_different_gateways_and_a_join_hears_from_all() {
     let folder = tempfile::tempdir().unwrap();
     let script = format!("cd {} && mkdir busy && sleep 0.05 && rmdir busy", folder.path().display());

@@ -109,9 +109,9 @@ fn a_chat_is_answered_in_each_of_the_servers_dialects() {
 
 /// This test counts the whole request body, including its JSON punctuation, which is more than a provider bills for.
 #[test]
-fn a_light_heartbeat_is_under_a_thousand_tokens_and_a_default_job_under_two() {
+fn a_light_heartbeat_a_default_job_and_a_default_chat_stay_within_their_tokens() {
     let count = |request: &Request| tokens_in(&request.raw);
-    let tokens: Vec<_> = requests_of_a_light_heartbeat_and_a_default_job().iter().map(count).collect();
-    println!("tokens of a light heartbeat and a default job: {tokens:?}");
-    assert!(tokens[0] < 1000 && tokens[1] < 2000, "{tokens:?}");
+    let tokens: Vec<_> = requests_of_a_light_heartbeat_a_job_and_a_chat().iter().map(count).collect();
+    println!("tokens of a light heartbeat, a default job and a default chat: {tokens:?}");
+    assert!(tokens[0] < 1000 && tokens[1] < 1200 && tokens[2] < 2500, "{tokens:?}");
 }

@@ -162,11 +162,16 @@ pub fn job_calling(name: &str, calls: &[(&str, Value)]) -> String {
     format!("[jobs.{name}]\nat = '0s'\nprompt = {}\n", json!(order(calls)))
 }
 
-pub fn requests_of_a_light_heartbeat_and_a_default_job() -> Vec<Request> {
+pub fn requests_of_a_light_heartbeat_a_job_and_a_chat() -> Vec<Request> {
     let model = Model::saying("Fine.");
     let work = "[agents.main.heartbeat]\nlight_context = true\nisolated = true\n[jobs.brief]\nevery = '1d'\nprompt = 'Brief me.'";
     let tend = Tend::serving(&(model.config() + work));
-    for line in ["heartbeat scratch --set '- Look at the disk.'", "heartbeat wake --wait", "jobs run brief --wait"] {
+    for line in [
+        "heartbeat scratch --set '- Look at the disk.'",
+        "heartbeat wake --wait",
+        "jobs run brief --wait",
+        "chat Hello",
+    ] {
         tend.run(line);
     }
     model.requests()

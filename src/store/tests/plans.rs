@@ -34,8 +34,9 @@ const ALLOWED_FULL_SCANS: &[(&str, &str)] = &[
     ("queries/usage.rs", "SELECT name, last_success_at"),
     // Pruning looks at each output once an hour.
     ("commands/maintenance/output_retention.rs", "SELECT seq FROM outputs WHERE"),
-    // These serve "did you mean" suggestions, and the check that a new chain of jobs has no cycle.
+    // These serve "did you mean" suggestions, a name in the wrong case, and the check that a new chain of jobs has no cycle.
     ("tables/jobs.rs", "SELECT name FROM jobs WHERE removed_at IS NULL\""),
+    ("tables/jobs.rs", "lower(name) = lower($1)"),
     ("tables/triggers/upstreams.rs", "SELECT name, upstream FROM jobs"),
 ];
 

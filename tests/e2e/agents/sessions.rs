@@ -116,10 +116,10 @@ fn skills_are_listed_by_name_and_description_and_not_in_a_light_context() {
 /// Tokenizers average more than three bytes per token on this JSON, so dividing by three overestimates the tokens. The
 /// live tests count with a real tokenizer.
 #[test]
-fn a_light_heartbeat_and_a_default_job_send_little() {
-    let requests = requests_of_a_light_heartbeat_and_a_default_job();
+fn a_light_heartbeat_a_default_job_and_a_default_chat_send_little() {
+    let requests = requests_of_a_light_heartbeat_a_job_and_a_chat();
     let sizes: Vec<_> = requests.iter().map(|request| request.raw.len() / 3).collect();
-    assert!(sizes[0] < 1000 && sizes[1] < 2000, "{sizes:?}");
+    assert!(sizes[0] < 1000 && sizes[1] < 1200 && sizes[2] < 2500, "{sizes:?}");
 }
 
 #[test]

@@ -8,3 +8,5 @@ mod files_in;
 mod files_out;
 mod group_chats;
 mod quotes;
+
+pub use files_out::png;

@@ -14,7 +14,7 @@ const SAMPLES: &str = "description = 'Tea.'; \
     timeout = '1m'; idempotent = true; cwd = 'here'; env = { A = 'b' }; gateway = 'attic'; agent = 'main'; \
     model = 'priced'; reasoning = 'low'; session = 'notes'; tools = ['read']; light_context = true; \
     budget = { tokens = 1000 }; wake = 'now'; to = 'ops'; quiet = 'structured'; ack_max_chars = 1; alert = false; \
-    expect = '1d'; grace = '1h'; disable_after = 1";
+    expect = '1d'; grace = '1h'; disable_after = 1; approvals = 'ask'; approval_timeout = '1h'; attach = ['a.txt']";
 
 /// `or_defaults` lists its keys by hand, so a new key could be accepted under `[defaults]` and then be ignored.
 #[test]

@@ -15,7 +15,7 @@ pub enum ParkReason {
     /// The run waits for a model that is down. Unlike a retry, this wait may be long, so the session is free meanwhile.
     Outage(TimeDelta),
     /// The run waits this long for a person to approve a call, or to answer a question.
-    Approval(ApprovalRequest, TimeDelta),
+    Approval(Box<ApprovalRequest>, TimeDelta),
     /// The run waits for the tasks that it started.
     Children,
     /// The run waits for the next day, or for a higher budget.

@@ -14,7 +14,7 @@ const MINUTE: TimeDelta = TimeDelta::minutes(1);
 
 fn approval() -> ParkReason {
     ParkReason::Approval(
-        ApprovalRequest { tool: "exec".into(), arguments: Default::default(), rule: String::new() },
+        Box::new(ApprovalRequest { tool: "exec".into(), arguments: Default::default(), rule: String::new() }),
         MINUTE * 30,
     )
 }

@@ -73,7 +73,7 @@ export async function message({ names: [id = ""] }) {
     call("get", "/outbox/{id}", { id }),
     call("get", "/why/{subject}", { subject: id }),
   ]);
-  const { route, status, text, run, receipts } = message;
+  const { route, status, text, files = [], run, receipts } = message;
   return () => [
     heading(
       [link(["outbox"], "Outbox"), h("span.faint", "/"), h("span", `To ${route}`), badge(status)],
@@ -81,6 +81,7 @@ export async function message({ names: [id = ""] }) {
     ),
     why(explanation),
     card("Text", h("div.padded", block(text)), run && link(["runs", run], "Its run")),
+    files.length > 0 && card("Files", h("div.padded", block(files.map(({ name }) => name).join("\n")))),
     receipts.length > 0 && card("Receipts", receiptTable([message])),
   ];
 }

@@ -5,7 +5,7 @@ import { h } from "../dom.js";
 import { brief, counted, spaced } from "../format.js";
 import { address } from "../view.js";
 import { action } from "./actions.js";
-import { approvalButtons, jobButtons, messageButtons, runButtons } from "./buttons.js";
+import { answerButtons, approvalButtons, jobButtons, messageButtons, runButtons } from "./buttons.js";
 import { goalButtons } from "./goal.js";
 import { link, prose, when } from "./layout.js";
 
@@ -23,7 +23,17 @@ const note = (...text) => h("p.faint", text);
 const look = (label, href) => h("a.button", { href }, label);
 
 /** @param {Api.Approval} approval */
-export const approvalItem = (approval) =>
+export const approvalItem = (approval) => (approval.tool === "ask" ? questionItem(approval) : requestItem(approval));
+
+/** @param {Api.Approval} approval */
+function questionItem(approval) {
+  const { question, options } = /** @type {{question: string, options?: string[]}} */ (approval.arguments);
+  const expiry = note("A job asks this. The question expires ", when(approval.expires_at), ".");
+  return trouble(approval.id, "warn", question, expiry, answerButtons(approval, options ?? []));
+}
+
+/** @param {Api.Approval} approval */
+const requestItem = (approval) =>
   trouble(
     approval.id,
     "warn",

@@ -59,3 +59,14 @@ export const approvalButtons = ({ id }) => [
   action("Allow", () => call("post", "/approvals/{id}/allow", { id }, ASKER), { done: "Allowed.", kind: "primary" }),
   action("Deny", () => call("post", "/approvals/{id}/deny", { id }, ASKER), { done: "Denied." }),
 ];
+
+/** @type {(approval: Api.Approval, options: string[]) => Child} */
+export function answerButtons({ id }, options) {
+  const answer = async (/** @type {string | null} */ text) =>
+    text && call("post", "/approvals/{id}/answer", { id }, { ...ASKER, text });
+  return [
+    options.map((option, index) => action(option, () => answer(`#${index + 1}`), { done: "Answered." })),
+    action("Write an answer", () => answer(prompt("Your answer"))),
+    action("Do not answer", () => call("post", "/approvals/{id}/deny", { id }, ASKER), { done: "Left unanswered." }),
+  ];
+}

@@ -24,6 +24,7 @@ function exchanges(entries) {
   return entries.map((entry, index) => {
     // The gateway's own notes to the model begin with "[Tend ".
     if ("user" in entry) return index > 0 && bubble(entry.user.startsWith("[Tend ") ? "tend" : "person", entry.user);
+    if ("file" in entry) return bubble("person", `File: ${entry.file.name}`);
     if (!("assistant" in entry)) return null;
     const { text, calls } = entry.assistant;
     const called = calls.map(({ name, arguments: given }, number) => {

@@ -12,6 +12,7 @@ function asked(step) {
     case "model":
       return [step.model, [["Opening", step.opening?.text]]];
     case "summary":
+    case "transcription":
       return [step.model, []];
     case "acp":
       return ["", [["Opening", step.opening.text]]];

@@ -104,7 +104,8 @@ fn a_session_runs_one_turn_at_a_time_and_a_chat_keeps_its_place() {
     for (runs, expected) in [
         ([running(CHAT), TICK], &[][..]),
         ([running(RunFacts { session: Some("main/other"), ..CHAT }), TURN], &[1]),
-        ([parked(TURN, Status::Waiting, WaitsFor::Approval), TURN], &[]),
+        ([parked(CHAT, Status::Waiting, WaitsFor::Approval), TURN], &[]),
+        ([parked(TURN, Status::Waiting, WaitsFor::Approval), TURN], &[1]),
         ([parked(TURN, Status::Waiting, WaitsFor::Children), TURN], &[1]),
         ([parked(TURN, Status::Queued, WaitsFor::Budget), TURN], &[1]),
         ([CHAT, TURN], &[]),

@@ -1,0 +1,73 @@
+//! Tests goals that are set, asked about and unblocked from the phone.
+
+use super::*;
+
+const PROJECT: &str = "[projects.site]\ncwd = 'site'\nchecks = ['test -s built']\n";
+
+/// Starts a gateway whose evaluator is always satisfied, and returns that too.
+fn with_project(script: fn(&Ask) -> Say, agent_keys: &str) -> (Phone, Model) {
+    let judge = Model::satisfied();
+    let goals = judge.config().replace("models.scripted", "models.judge") + "[goals]\nevaluator = 'judge'\n";
+    let mut phone = Phone::new(Model::scripted(script), &format!("{agent_keys}\n{PROJECT}{goals}"));
+    phone.tend.write("site/.keep", "");
+    phone.tend.start();
+    (phone, judge)
+}
+
+fn ask_then_build(ask: &Ask) -> Say {
+    match (ask.turn(), ask.results().len()) {
+        (0, _) => Say::text("Chatting."),
+        (1, 0) => Say::call("wait", json!({"question": "Which port?"})),
+        (_, 0) if ask.opening().contains("8080") => Say::call("write", json!({"path": "built", "content": "8080"})),
+        _ => Say::text("That is all."),
+    }
+}
+
+#[test]
+fn a_goal_works_in_its_project_and_a_reply_answers_its_question() {
+    let (phone, _judge) = with_project(ask_then_build, "");
+    phone.says("/goal site Build it.", "is active");
+    let question = phone.await_post("Which port?");
+    phone.says("What does it want?", "Chatting.");
+    assert_has(phone.model.asks().last().unwrap().opening(), &["Which port?"]);
+
+    phone.hears(reply_to(question, "Use 8080."), "is complete");
+    assert_eq!(phone.tend.read("site/built"), "8080");
+    phone.hears(reply_to(question, "Or 9090."), "Chatting.");
+}
+
+#[test]
+fn only_the_owner_in_private_can_name_a_project() {
+    let (phone, _judge) = with_project(|_| Say::Hang, "");
+    phone.hears(in_group(Who::Owner, "/goal site Build it."), "That cannot be done");
+    phone.hears(from(Who::Friend, "/goal site Build it."), "");
+    assert!(phone.tend.list("goals list").iter().all(|goal| !goal.to_string().contains("test -s built")));
+}
+
+#[test]
+fn with_inspect_a_cut_call_is_shown_to_the_model_and_the_goal_goes_on() {
+    let script = |ask: &Ask| match ask.results()[..] {
+        [] => Say::call("exec", json!({"command": "echo >> built; sleep 600"})),
+        [_] => Say::call("read", json!({"path": "built"})),
+        _ => Say::text("It was built."),
+    };
+    let (mut phone, _judge) = with_project(script, "on_uncertain = 'inspect'");
+    phone.says("/goal site Build it.", "is active");
+    phone.tend.first_line("site/built");
+    phone.tend.kill();
+    phone.tend.start();
+    phone.await_post("looks before it goes on");
+    phone.await_post("is complete");
+    assert_has(phone.model.asks()[1].results()[0], &["may or may not"]);
+    assert_eq!((phone.tend.lines("site/built").len(), phone.tend.json("tasks audit")), (1, json!([])));
+}
+
+#[test]
+fn inspect_leaves_a_jobs_cut_call_to_the_owner() {
+    let job = job_calling("build", &[("exec", json!({"command": "echo >> built; sleep 600"}))]);
+    let mut phone = Phone::serving(Model::obeying(), &format!("on_uncertain = 'inspect'\n{job}"));
+    phone.tend.first_line("work/built");
+    phone.tend.kill();
+    phone.tend.start();
+    assert_eq!(phone.tend.await_run("build", "lost")["reason"], "uncertain_effect");
+}
