@@ -113,7 +113,7 @@ fn a_command_from_the_menu_is_answered_in_the_chat_without_a_model() {
             chat.hear(Said { text: text.to_owned(), is_from_menu: true, ..Said::default() });
             assert_eq!(chat.await_posts(count)[count - 1].address, kind.direct(Who::Owner));
         }
-        assert_has(&tend.run("jobs list"), &["paused"]);
+        assert_has(&tend.run("jobs list"), &["disabled"]);
         until(|| chat.record().acknowledged == 2);
         assert_eq!(model.count(), 0);
     });

@@ -5,7 +5,8 @@ use crate::support::*;
 
 /// Returns a gateway whose job has sent a brief to `address`, followed by another message.
 fn briefed(chat: &Chat, model: &Model, address: &str) -> Tend {
-    let tend = listening(chat, model, "");
+    // Discord has threads only in servers, where `/why` needs a chat that is listed as private.
+    let tend = listening(chat, model, if chat.kind == Kind::Discord { "private_chats = ['0']" } else { "" });
     tend.run(&format!("jobs add brief --at 0s --to 'phone:{address}' -- echo ITEM2"));
     chat.await_posts(1);
     tend.send_until(&format!("Later --to 'phone:{address}'"), "delivered");
