@@ -6,7 +6,8 @@ use crate::support::*;
 /// Returns a gateway whose job has sent a brief to `address`, followed by another message.
 fn briefed(chat: &Chat, model: &Model, address: &str) -> Tend {
     // Discord has threads only in servers, where `/why` needs a chat that is listed as private.
-    let tend = listening(chat, model, if chat.kind == Kind::Discord { "private_chats = ['0']" } else { "" });
+    let private = if chat.kind == Kind::Discord { "private_chats = ['1130000000000000000']" } else { "" };
+    let tend = listening(chat, model, private);
     tend.run(&format!("jobs add brief --at 0s --to 'phone:{address}' -- echo ITEM2"));
     chat.await_posts(1);
     tend.send_until(&format!("Later --to 'phone:{address}'"), "delivered");

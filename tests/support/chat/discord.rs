@@ -58,7 +58,7 @@ pub async fn answer(service: &Service, call: Call) -> Response {
             let limited =
                 reply(429, json!({"message": "You are being rate limited.", "retry_after": 299.9, "global": false}));
             service
-                .post(posted, body["enforce_nonce"] == true, |number| json!({"id": number.to_string()}), limited)
+                .post(posted, body["enforce_nonce"] == true, |number| json!({"id": snowflake(number)}), limited)
                 .await
         }
         ["channels", chat, "typing"] => {
@@ -81,6 +81,11 @@ pub async fn answer(service: &Service, call: Call) -> Response {
         }
         _ => reply(404, json!({"code": 0, "message": "404: Not Found"})),
     }
+}
+
+/// Returns the id of a post. Under "Snowflakes", an id is a long number that is unique across all chats.
+fn snowflake(post: usize) -> String {
+    format!("113{post:016}")
 }
 
 fn invalid_form() -> Response {
@@ -163,7 +168,7 @@ fn interaction(service: &Service, number: usize, said: &Said) -> Value {
     }
     if let Some(post) = said.pressed {
         (interaction["type"], interaction["data"]) = (json!(3), json!({"component_type": 2, "custom_id": said.text}));
-        interaction["message"] = json!({"id": post.to_string(), "timestamp": "2023-11-14T22:13:20+00:00"});
+        interaction["message"] = json!({"id": snowflake(post), "timestamp": "2023-11-14T22:13:20+00:00"});
     } else {
         let mut words = said.text[1..].splitn(2, ' ');
         (interaction["type"], interaction["data"]) = (json!(2), json!({"name": words.next()}));
@@ -193,12 +198,12 @@ fn message(service: &Service, number: usize, said: &Said) -> Value {
     }
     message["type"] = json!(said.reply_to.map_or(0, |_| 19));
     if let Some(post) = said.reply_to {
-        message["message_reference"] = json!({"type": 0, "message_id": post.to_string()});
+        message["message_reference"] = json!({"type": 0, "message_id": snowflake(post)});
         message["referenced_message"] =
             json!({"author": {"id": "77", "bot": true}, "content": service.posted(post).text});
     }
     // Under "Public & Private Threads", a thread has the id of the message from which it was started.
-    message["channel_id"] = json!(said.thread.map_or(chat, |post| post.to_string()));
+    message["channel_id"] = json!(said.thread.map_or(chat, snowflake));
     message["position"] = json!(said.thread.map(|_| number));
     message["id"] = json!(number.to_string());
     message["author"] = json!({"id": Kind::Discord.user(said.who), "username": format!("{:?}", said.who)});
