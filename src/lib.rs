@@ -3,8 +3,6 @@
 //! `docs/architecture.md` is the map. Each module imports only from those in the groups below its own.
 
 #[cfg(test)]
-mod fuzz;
-#[cfg(test)]
 mod simulation;
 
 mod cli;

@@ -112,6 +112,10 @@ pub async fn disable(api: State, Path(name): Path<String>) -> ApiResult<JobView>
 }
 
 async fn switch(api: State, name: String, is_enabled: bool) -> ApiResult<JobView> {
+    // The store refuses a heartbeat too, but cannot name the file that declares it.
+    if api.store.job(name.clone()).await?.job.definition.source == JobSource::Heartbeat {
+        JobSource::Heartbeat.check_editable(&name, Some(api.config().file_of(&name)))?;
+    }
     api.store.apply_effect(Effect::SwitchJob { job: name.clone(), is_enabled, by: OPERATOR.to_owned() }).await?;
     show(api, Path(name)).await
 }

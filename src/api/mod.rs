@@ -1,6 +1,7 @@
 //! The JSON API. The CLI and the dashboard use nothing else to reach the gateway, so a program can do all that they
 //! can.
 
+mod access;
 mod agents;
 mod approvals;
 mod channels;
@@ -11,7 +12,6 @@ mod extract;
 mod files;
 mod gmail;
 mod goals;
-mod guard;
 mod health;
 mod hooks;
 mod imports;
@@ -23,11 +23,8 @@ mod outbox;
 mod output;
 mod pings;
 mod refusals;
-mod revoked_tokens;
 mod routes;
-mod session_token;
 mod sessions;
-mod sign_in;
 mod stream;
 mod tasks;
 mod timeline;
@@ -45,11 +42,12 @@ use secrecy::SecretString;
 use tokio::sync::{mpsc, watch};
 use tokio_util::sync::CancellationToken;
 
+use self::access::{guard, sign_in};
 use self::routes::{RouteGroup, RouteTable};
 pub use self::{
+    access::revoked_tokens::RevokedTokens,
     control::{ControlRequest, Identity, Reply, RestartMode, RuntimeState},
     long_requests::LongRequests,
-    revoked_tokens::RevokedTokens,
     routes::PREFIX,
 };
 use crate::{

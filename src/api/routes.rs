@@ -10,10 +10,12 @@ use axum::{
 };
 
 use super::{
-    Api, agents, approvals, channels, confined, control, diagnosis, files, gmail, goals, health, hooks, imports, jobs,
+    Api,
+    access::sign_in,
+    agents, approvals, channels, confined, control, diagnosis, files, gmail, goals, health, hooks, imports, jobs,
     metrics,
     openapi::{self, DescribeHandler, Operation},
-    outbox, output, pings, sessions, sign_in, stream, tasks, timeline, usage,
+    outbox, output, pings, sessions, stream, tasks, timeline, usage,
 };
 
 pub const PREFIX: &str = "/api/v1";

@@ -18,9 +18,9 @@ use tokio::sync::broadcast::{Receiver, error::RecvError};
 
 use super::{
     LongRequests, State,
+    access::guard,
     diagnosis::LogsQuery,
     extract::Query,
-    guard,
     openapi::{DescribeOperation, OperationBuilder},
     wire::{Lag, StreamEvent},
 };

@@ -5,6 +5,7 @@
 mod driver;
 mod faults;
 mod forecasts;
+mod fuzz;
 pub mod invariants;
 mod joins;
 pub mod liveness;
@@ -56,6 +57,9 @@ fn a_seed_replays_exactly_and_meets_every_kind_of_trouble() {
     let traces = [1, 1, 2, 3, 4].map(simulate);
     assert!(traces[0] == traces[1] && traces[0] != traces[2]);
     let all = traces.concat().join("\n");
+    for t in &traces {
+        eprintln!("DBG {:?}", t.iter().filter(|l| l.contains("udget")).take(4).collect::<Vec<_>>());
+    }
     for sign in [
         "lost uncertain_effect",
         "skipped missed",

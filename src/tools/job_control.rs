@@ -6,6 +6,7 @@ use crate::{
     domain::{
         base::{id::RunId, untrusted::wrap_untrusted},
         effect::Effect,
+        job::Job,
         run::{NewRun, journal::ToolCall},
     },
     explain,
@@ -16,9 +17,13 @@ use crate::{
 const MAX_JOBS_LISTED: usize = 200;
 
 impl Toolbox<'_> {
-    /// Lists the jobs whose name contains `word`, whoever made them.
-    pub(super) async fn list_all_jobs(&self, journal: &Journal, word: &str) -> Result<String, String> {
-        explain::list_jobs(&journal.store, self.config, word, MAX_JOBS_LISTED).await.map_err(|error| error.to_string())
+    /// Lists the jobs whose name contains `word`, whoever made them, and then names the agent's `own`.
+    pub(super) async fn list_all_jobs(&self, journal: &Journal, word: &str, own: &[Job]) -> Outcome {
+        let listed = explain::list_jobs(&journal.store, self.config, word, MAX_JOBS_LISTED).await;
+        let own: Vec<_> = own.iter().map(|job| job.definition.name.as_str()).collect();
+        let own = if own.is_empty() { "none".to_owned() } else { own.join(", ") };
+        let listed = truncate_result(listed.map_err(|error| error.to_string())?);
+        CallEnd::with(format!("{listed}\n\nYours to edit or remove, and to list in full by name: {own}."), None)
     }
 
     /// An explanation quotes what the job printed or was sent, so it counts as outside text.

@@ -81,14 +81,7 @@ impl Toolbox<'_> {
             }
             Verb::Run => return self.run_job(journal, given_name()?, by).await,
             Verb::List if self.turn.manages_jobs() && named().is_err() => {
-                let own = jobs.iter().filter(|_| name.is_none()).map(|job| describe(job) + "\n").collect::<String>();
-                let own = if own.is_empty() {
-                    own
-                } else {
-                    format!("\n\nOf those, you can edit or remove only your own:\n{own}")
-                };
-                let all = self.list_all_jobs(journal, name.as_deref().unwrap_or_default()).await?;
-                return CallEnd::with(truncate_result(all + &own), None);
+                return self.list_all_jobs(journal, name.as_deref().unwrap_or_default(), &jobs).await;
             }
             Verb::List if jobs.is_empty() => return CallEnd::with("You have no jobs.", None),
             Verb::List if name.is_some() => return CallEnd::with(truncate_result(describe(named()?)), None),

@@ -13,6 +13,7 @@ use crate::{
         budget::spend::Cost,
         goal::Goal,
         message::{
+            attachment::quote_name,
             notice::{Audience, Notice},
             outbox::without_terminal_codes,
             route::Route,
@@ -75,7 +76,7 @@ pub fn tasks(open: &[Run], now: Timestamp) -> String {
 pub fn jobs(lines: Vec<String>, has_more: bool, word: &str) -> String {
     match (lines.is_empty(), has_more) {
         (true, _) if word.is_empty() => "There are no jobs.".to_owned(),
-        (true, _) => "No job has that in its name.".to_owned(),
+        (true, _) => format!("No job has {} in its name.", quote_name(word)),
         (false, true) => lines.join("\n") + "\n\nThere are more. Add a part of a name to narrow the list.",
         (false, false) => lines.join("\n"),
     }

@@ -36,7 +36,8 @@ fn twin_of(command: &str) -> Option<String> {
         MESSAGE_OUTCOMES.iter().find_map(|(shell, word)| Some(format!("/resolve{} {word}", arguments(shell)?)));
     let twin =
         outcome.or_else(|| TWINS.iter().find_map(|(shell, chat)| Some(format!("{chat}{}", arguments(shell)?))))?;
-    // No chat command takes a flag. The outcome of a lost run is a plain word there.
+    // No chat command takes a flag. The outcome of a lost run is a plain word there, and a result arrives by itself.
+    let twin = twin.replace(" --wait", "");
     let twin = if command.starts_with("tend resolve") { twin.replace(" --", " ") } else { twin };
     (!twin.contains(" --")).then_some(twin)
 }
@@ -51,6 +52,7 @@ mod tests {
         for (shell, chat) in [
             ("tend why brief", "/why brief"),
             ("tend resume", "/resume"),
+            ("tend jobs run brief --wait", "/run brief"),
             ("tend resolve run_1 --not-happened", "/resolve run_1 not-happened"),
             ("tend outbox confirm msg_1", "/resolve msg_1 arrived"),
             ("tend jobs enable --imported", "tend jobs enable --imported"),

@@ -60,17 +60,22 @@ pub fn run_queued(job: &str, id: &RunId, run: &NewRun, by: &Speaker) -> String {
     format!("Job `{job}` is queued as {id}. {result}")
 }
 
-/// Returns the reply to pausing or resuming one job. `next` is its next slot.
+/// Returns the reply to pausing or resuming one job. `next` is its next slot. `was_open` is the run that it had open
+/// before, and `open_run` the one that it still has.
 pub fn job_switched(
     job: &Job,
     next: Option<Timestamp>,
-    open_run: Option<&RunId>,
+    (was_open, open_run): (Option<&RunId>, Option<&RunId>),
     pause: Option<&Pause>,
     now: Timestamp,
 ) -> String {
     let name = &job.definition.name;
     if job.disabled.is_some() {
-        let open = open_run.map(|run| format!(" Its open run, {run}, goes on.")).unwrap_or_default();
+        let open = match (was_open, open_run) {
+            (_, Some(run)) => format!(" Its open run, {run}, goes on."),
+            (Some(run), None) => format!(" Its waiting run, {run}, is cancelled."),
+            (None, None) => String::new(),
+        };
         return format!("Job `{name}` is paused until `/resume {name}`.{open}");
     }
     let next = next.map(|at| format!(", and is next due {}", at.relative_to(now))).unwrap_or_default();

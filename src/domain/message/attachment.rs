@@ -142,8 +142,9 @@ pub fn quote_name(name: &str) -> String {
 /// Text is recognised before the signatures of binary formats, because some of those are plain words, such as "GIF".
 fn detect_type(name: &str, content: &[u8]) -> &'static str {
     let signature = infer::get(content).map(|found| found.mime_type());
-    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(content);
-    if signature != Some(PDF) && !is_malformed && !text.contains('\0') {
+    let (encoding, mark_bytes) = encoding_rs::Encoding::for_bom(content).unwrap_or((encoding_rs::UTF_8, 0));
+    let text = encoding.decode_without_bom_handling_and_without_replacement(&content[mark_bytes..]);
+    if signature != Some(PDF) && text.is_some_and(|text| !text.contains('\0')) {
         mime_guess::from_path(name).first_raw().filter(|named| named.starts_with("text/")).unwrap_or(PLAIN_TEXT)
     } else {
         signature.unwrap_or(UNKNOWN_TYPE)

@@ -114,7 +114,9 @@ fn an_agent_has_fifty_jobs_each_a_minute_apart_and_every_change_is_logged() {
         ("schedule", json!({"action": "remove", "name": "j1"})),
         ("schedule", json!({"action": "list"})),
     ]);
-    assert!(results[2].lines().count() == 49 && results[2].contains("2h") && !results[2].contains("declared"));
+    let (listed, own) = results[2].split_once("Yours to edit").unwrap();
+    assert_has(listed, &["every 2h", "declared"]);
+    assert!(own.matches(" j").count() == 49 && !own.contains("declared"), "{own}");
     tend.run("jobs disable j0");
     let changes = tend.list("jobs changes j0");
     assert_eq!(each(&changes, "change"), ["added", "edited", "disabled"]);

@@ -38,7 +38,10 @@ fn file_tools_work_in_the_workspace_and_their_errors_go_back_to_the_model() {
     {
         assert_has(result, &["Error", cause]);
     }
-    assert_eq!(model.asks()[0].tools, ["read", "fetch", "write", "edit", "message", "schedule", "spawn", "set_goal"]);
+    assert_eq!(
+        model.asks()[0].tools,
+        ["read", "fetch", "write", "edit", "message", "schedule", "spawn", "set_goal", "scratch"]
+    );
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::*;
 
 /// Starts the job `pay`, and returns once it has asked. `keys` are added to the job.
 fn asking(keys: &str) -> (Phone, usize) {
-    let job = job_calling("pay", &[pay()]).replace("at = '0s'", "cron = '0 * * * *'\nexact = true");
+    let job = job_calling("pay", &[pay()]).replace("at = '0s'", "cron = '0 1-3 1 1 *'\nexact = true\nmissed = 'skip'");
     let phone = Phone::serving(Model::obeying(), &format!("approve = ['exec']\napprovals = 'ask'\n{job}{keys}"));
     phone.tend.jump_to("2027-01-01T01:00:00Z");
     let request = phone.await_post("echo &gt;&gt; paid");
@@ -42,7 +42,6 @@ fn a_request_expires_after_its_timeout_and_its_button_then_does_nothing() {
         ],
         |(keys, before, after)| {
             let (mut phone, request) = asking(keys);
-            phone.says("/pause pay", "is paused");
             phone.tend.come_back_at(before);
             assert_eq!(phone.tend.list("approvals list").len(), 1);
             phone.tend.jump_to(after);
@@ -63,6 +62,15 @@ fn only_the_owner_decides_and_a_denied_call_is_not_made() {
     }
     phone.chat.press(Who::Owner, request, "Deny");
     phone.await_post("the person denied it");
+    assert!(!phone.tend.path("work/paid").exists());
+}
+
+#[test]
+fn pausing_the_job_withdraws_its_request() {
+    let (phone, request) = asking("");
+    phone.says("/pause pay", "is cancelled");
+    phone.chat.press(Who::Owner, request, "Allow");
+    phone.await_post("expired already");
     assert!(!phone.tend.path("work/paid").exists());
 }
 

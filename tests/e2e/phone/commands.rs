@@ -40,7 +40,7 @@ fn nobody_else_gets_the_owners_commands_and_a_group_is_shown_nothing_private() {
     assert!(!phone.hears(in_group(Who::Friend, "/help"), "/status").contains("/run"));
     assert_has(&phone.says("/help", "/status"), &["/run JOB", "/resolve", "/think"]);
     assert!(phone.tend.runs("backup").is_empty() && phone.model.count() == 0);
-    assert_eq!((phone.tend.list("jobs list").len(), &phone.tend.json("status")["state"]), (1, &json!("running")));
+    assert_eq!((phone.tend.list("jobs list").len(), &phone.tend.json("status")["state"]), (1, &json!("ready")));
 }
 
 #[test]
@@ -95,6 +95,7 @@ fn a_message_whose_fate_is_unknown_is_sent_again_once_by_its_button() {
     phone.chat.press(Who::Owner, notice, "Send it again");
     team.await_posts(1);
     phone.chat.press(Who::Owner, notice, "Send it again");
+    phone.chat.press(Who::Owner, notice, "Let it go");
     phone.await_post("nothing to settle");
     assert_eq!(team.texts(), ["Report"]);
 }

@@ -58,7 +58,7 @@ fn a_day_is_run_from_telegram_alone() {
     // The brief fails, and the owner asks why.
     phone.tend.jump_to("2027-01-01T07:00:00Z");
     phone.await_post("failed");
-    assert_has(&phone.says("/why brief", "Next:"), &["exit status 3", "the feed is gone"]);
+    assert_has(&phone.says("/why brief", "Next:"), &["exit status 3", "the feed is gone", "/run brief"]);
 
     // A reminder is paused in plain words, and stays silent at noon.
     phone.says("No more reminders about the plants, please.", "water is paused");
@@ -66,7 +66,7 @@ fn a_day_is_run_from_telegram_alone() {
     assert_has(&phone.says("/jobs water", "water"), &["paused"]);
 
     // A crash cuts a goal's deployment, and the owner says that it took effect.
-    phone.says("/goal site: Deploy the site.", "is active");
+    phone.says("/goal site: Deploy the site.", "is set");
     phone.tend.first_line("site/deployed");
     phone.tend.kill();
     phone.tend.start();
@@ -92,6 +92,7 @@ fn a_day_is_run_from_telegram_alone() {
     phone.chat.press(Who::Owner, request, "Allow");
     phone.await_post_from(request, "Done: exit status 0");
     phone.chat.press(Who::Owner, request, "Allow");
+    phone.chat.press(Who::Owner, request, "Deny");
     phone.await_post_from(request, "allowed already");
     assert_eq!(phone.tend.lines("work/paid").len(), 1);
     assert!(!phone.chat.texts().contains(&"Water the plants.".to_owned()));

@@ -66,7 +66,7 @@ fn the_command_line_refuses_a_file_that_is_missing_too_large_or_a_folder() {
 }
 
 #[test]
-fn a_file_is_stored_once_is_in_a_backup_and_is_pruned_unless_it_still_has_to_be_sent() {
+fn a_file_is_stored_once_is_in_a_backup_and_is_pruned_when_it_is_old() {
     let receiver = Server::down(|_, _| Answer::Status(200));
     let mut tend = Tend::serving_at(NEW_YEAR, &receiver.channel("ops"));
     ["chart.png", "copy.png"].iter().for_each(|name| tend.write(name, png(800, 600)));
@@ -82,7 +82,9 @@ fn a_file_is_stored_once_is_in_a_backup_and_is_pruned_unless_it_still_has_to_be_
     tend.run(&format!("outbox save {} --to saved", id(&message)));
     assert_eq!(fs::read(tend.path("saved/copy.png")).unwrap(), png(800, 600));
 
+    // After a long jump the clock may be wrong, so pruning waits for a day.
     tend.come_back_at("2027-02-10T00:00:00Z");
+    tend.come_back_at("2027-02-10T23:00:00Z");
     tend.write("notes.txt", "Still to be sent.");
     tend.run("send Notes --file notes.txt --to ops");
     tend.come_back_at("2027-02-11T12:00:00Z");

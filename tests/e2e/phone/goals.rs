@@ -26,7 +26,7 @@ fn ask_then_build(ask: &Ask) -> Say {
 #[test]
 fn a_goal_works_in_its_project_and_a_reply_answers_its_question() {
     let (phone, _judge) = with_project(ask_then_build, "");
-    phone.says("/goal site Build it.", "is active");
+    phone.says("/goal site Build it.", "is set");
     let question = phone.await_post("Which port?");
     phone.says("What does it want?", "Chatting.");
     assert_has(phone.model.asks().last().unwrap().opening(), &["Which port?"]);
@@ -52,7 +52,7 @@ fn with_inspect_a_cut_call_is_shown_to_the_model_and_the_goal_goes_on() {
         _ => Say::text("It was built."),
     };
     let (mut phone, _judge) = with_project(script, "on_uncertain = 'inspect'");
-    phone.says("/goal site Build it.", "is active");
+    phone.says("/goal site Build it.", "is set");
     phone.tend.first_line("site/built");
     phone.tend.kill();
     phone.tend.start();

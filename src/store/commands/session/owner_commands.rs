@@ -55,10 +55,17 @@ fn run_job(tx: &Tx, name: &str, context: CommandContext) -> Result<String> {
 
 fn switch_job(tx: &Tx, name: &str, is_enabled: bool, context: CommandContext) -> Result<String> {
     let name = jobs::spelling_of(tx, name)?;
+    let was_open = load_listed_job(tx, jobs::require(tx, &name)?)?.open_run;
     cascade::switch_job(tx, &name, is_enabled, &context.by.name)?;
     let listed = load_listed_job(tx, jobs::require(tx, &name)?)?;
     let next = listed.job.upcoming(1, zones::find).first().copied();
-    Ok(steering::job_switched(&listed.job, next, listed.open_run.as_ref(), tables::pause::active(tx)?.as_ref(), tx.now))
+    Ok(steering::job_switched(
+        &listed.job,
+        next,
+        (was_open.as_ref(), listed.open_run.as_ref()),
+        tables::pause::active(tx)?.as_ref(),
+        tx.now,
+    ))
 }
 
 fn resolve_run(tx: &Tx, name: &str, resolution: Resolution) -> Result<String> {

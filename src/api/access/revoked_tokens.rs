@@ -28,18 +28,18 @@ impl RevokedTokens {
         Ok(Self { folder, ids: watch::Sender::new(ids) })
     }
 
-    pub(super) fn contains(&self, token: &str) -> bool {
+    pub(in crate::api) fn contains(&self, token: &str) -> bool {
         self.ids.borrow().contains(session_token::id(token))
     }
 
     /// Waits until `token` is revoked.
-    pub(super) async fn wait_until_revoked(&self, token: &str) {
+    pub(in crate::api) async fn wait_until_revoked(&self, token: &str) {
         self.ids.subscribe().wait_for(|ids| ids.contains(session_token::id(token))).await.ok();
     }
 
     /// Revokes `token`, which the caller must have validated. If its file cannot be written, the token still stays
     /// revoked until the gateway stops.
-    pub(super) async fn revoke(&self, token: &str) -> io::Result<()> {
+    pub(in crate::api) async fn revoke(&self, token: &str) -> io::Result<()> {
         let (folder, id) = (self.folder.clone(), session_token::id(token).to_owned());
         self.ids.send_if_modified(|ids| ids.insert(id.clone()));
         let persist = move || {

@@ -18,8 +18,9 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 use tracing::Instrument;
 
-use super::{Api, State, routes, session_token};
+use super::session_token;
 use crate::{
+    api::{Api, State, routes},
     clock,
     domain::{
         base::{

@@ -12,11 +12,12 @@ use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Serialize;
 
-use super::{
-    ApiResult, State, guard, session_token,
-    wire::{SessionToken, SignInLink},
-};
+use super::{guard, session_token};
 use crate::{
+    api::{
+        ApiResult, State,
+        wire::{SessionToken, SignInLink},
+    },
     calendar::{TimeDelta, Timestamp},
     clock,
     domain::base::{
