@@ -7,7 +7,8 @@ use std::{
 
 use axum::{
     Router,
-    body::Body,
+    body::{Body, Bytes},
+    extract::DefaultBodyLimit,
     http::{HeaderMap, Uri},
     response::Response,
 };
@@ -21,6 +22,8 @@ use super::{Value, text, until};
 pub struct Request {
     pub path: String,
     pub headers: HeaderMap,
+    pub bytes: Bytes,
+    /// The body as text.
     pub raw: String,
     pub body: Value,
 }
@@ -73,15 +76,17 @@ impl Server {
     pub fn down(script: impl Fn(&Request, usize) -> Answer + Send + Sync + 'static) -> Self {
         let (requests, script) = (Arc::<Mutex<Vec<_>>>::default(), Arc::new(script));
         let seen = requests.clone();
-        let handler = move |uri: Uri, headers: HeaderMap, raw: String| {
+        let handler = move |uri: Uri, headers: HeaderMap, bytes: Bytes| {
+            let raw = String::from_utf8_lossy(&bytes).into_owned();
             let body = serde_json::from_str(&raw).unwrap_or_default();
-            let (request, mut seen) = (Request { path: uri.to_string(), headers, raw, body }, seen.lock().unwrap());
+            let request = Request { path: uri.to_string(), headers, bytes, raw, body };
+            let mut seen = seen.lock().unwrap();
             let answer = script(&request, seen.len());
             seen.push(request);
             respond(answer)
         };
         let listening = CancellationToken::new();
-        let (url, stop) = host(Router::new().fallback(handler), listening.clone());
+        let (url, stop) = host(Router::new().fallback(handler).layer(DefaultBodyLimit::disable()), listening.clone());
         Self { url, requests, listening, _stop: stop }
     }
 

@@ -11,13 +11,16 @@ pub struct Form {
 }
 
 impl Form {
-    pub fn of(call: &Call) -> Option<Self> {
+    pub(super) fn of(call: &Call) -> Option<Self> {
         if call.headers.get("content-type")? == "application/x-www-form-urlencoded" {
             return Some(Self { fields: url::form_urlencoded::parse(&call.raw).collect(), ..Self::default() });
         }
-        let boundary =
-            call.headers.get("content-type")?.to_str().ok()?.strip_prefix("multipart/form-data; boundary=")?;
-        let (mut form, mut rest) = (Self::default(), call.raw.strip_prefix(format!("--{boundary}").as_bytes())?);
+        Self::multipart(&call.headers, &call.raw)
+    }
+
+    pub fn multipart(headers: &HeaderMap, body: &[u8]) -> Option<Self> {
+        let boundary = headers.get("content-type")?.to_str().ok()?.strip_prefix("multipart/form-data; boundary=")?;
+        let (mut form, mut rest) = (Self::default(), body.strip_prefix(format!("--{boundary}").as_bytes())?);
         while !rest.starts_with(b"--") {
             let (head, after_head) = split(rest, "\r\n\r\n")?;
             let (content, after_part) = split(after_head, &format!("\r\n--{boundary}"))?;

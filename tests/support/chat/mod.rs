@@ -1,7 +1,7 @@
 //! Scripted chat services, written from their providers' docs. Each records what its users would see.
 
 mod discord;
-mod form;
+pub(super) mod form;
 mod matrix;
 mod push;
 mod slack;

@@ -5,15 +5,19 @@
 
 mod anthropic;
 mod chat;
+mod files;
 mod gemini;
 mod ollama;
 mod responses;
 mod script;
+mod transcription;
 
 use std::sync::{Arc, Mutex};
 
+pub use files::{ShownFile, tiny_pdf, tiny_png};
 pub use script::{Ask, End, Say, order};
 use sha2::{Digest, Sha256};
+pub use transcription::{Transcriber, Upload, ogg_opus};
 
 use self::script::Reply;
 use super::{Answer, Latch, Request, Server, Value, json};
@@ -38,6 +42,8 @@ pub const PROVIDERS: [Provider; 11] =
 
 /// The model name for which the server returns no reasoning.
 const PLAIN: &str = "scripted";
+/// The path at which Ollama describes a model.
+const OLLAMA_SHOW: &str = "/api/show";
 
 /// A running scripted model server.
 pub struct Model {
@@ -89,9 +95,12 @@ impl Model {
         let log = Arc::<Mutex<Log>>::default();
         let kept = log.clone();
         let server = Server::scripted(move |request, number| {
+            if request.path == OLLAMA_SHOW {
+                return files::ollama_capabilities(request);
+            }
             let Some(dialect) = dialect(request) else { return Answer::Status(404) };
-            let say = match (dialect.check)(request) {
-                Ok(()) => script(&ask(request, number)),
+            let say = match (dialect.check)(request).and_then(|()| files::read(request)) {
+                Ok(shown) => files::refusal(request, &shown).unwrap_or_else(|| script(&ask(request, number))),
                 Err(rule) => {
                     kept.lock().unwrap().broken_rules.push(rule.clone());
                     Say::Refusal(400, "0", json!({"type": "invalid_request_error", "message": rule}))
@@ -116,7 +125,8 @@ impl Model {
     }
 
     pub fn asks(&self) -> Vec<Ask> {
-        self.requests().iter().zip(0..).map(|(request, number)| ask(request, number)).collect()
+        let numbered = self.requests().into_iter().zip(0..).filter(|(request, _)| request.path != OLLAMA_SHOW);
+        numbered.map(|(request, number)| ask(&request, number)).collect()
     }
 
     /// Asserts that no request broke a provider's rule. Tend repairs a rejected request, so a test that succeeds does
@@ -142,7 +152,7 @@ impl std::ops::Deref for Model {
 
 fn ask(request: &Request, number: usize) -> Ask {
     let (messages, tools) = dialect(request).map(|dialect| (dialect.read)(&request.body)).unwrap_or_default();
-    Ask::new(number, request.raw.clone(), messages, tools)
+    Ask::new(number, request.raw.clone(), messages, tools, files::read(request).unwrap_or_default())
 }
 
 fn answer(say: Say, number: usize, dialect: &Dialect, request: &Request, log: &Mutex<Log>) -> Answer {

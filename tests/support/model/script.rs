@@ -1,6 +1,6 @@
 //! The input (`Ask`) and the output (`Say`) of the script that drives a scripted model.
 
-use super::{Latch, PLAIN, Request, Value, json, string};
+use super::{Latch, PLAIN, Request, ShownFile, Value, json, list, string};
 
 /// A request, as a script sees it.
 #[derive(Clone, Debug)]
@@ -11,6 +11,8 @@ pub struct Ask {
     /// The messages in the Chat Completions format, without the note that Tend adds after a restart.
     pub messages: Vec<Value>,
     pub tools: Vec<String>,
+    /// The images and PDFs of all the messages.
+    pub files: Vec<ShownFile>,
 }
 
 /// The response that a script chooses for a request.
@@ -101,9 +103,21 @@ impl Reply {
 }
 
 impl Ask {
-    pub(super) fn new(number: usize, raw: String, mut messages: Vec<Value>, tools: Vec<String>) -> Self {
+    pub(super) fn new(
+        number: usize,
+        raw: String,
+        mut messages: Vec<Value>,
+        tools: Vec<String>,
+        files: Vec<ShownFile>,
+    ) -> Self {
+        // A message with files is a list of parts, of which a script reads the texts.
+        for message in messages.iter_mut().filter(|message| message["role"] == "user" && message["content"].is_array())
+        {
+            message["content"] =
+                list(&message["content"]).iter().map(|part| string(&part["text"])).collect::<String>().into();
+        }
         messages.retain(|message| !content(message).starts_with("[Tend was restarted"));
-        Self { number, raw, messages, tools }
+        Self { number, raw, messages, tools, files }
     }
 
     /// Returns the user message that began this turn.
