@@ -51,7 +51,8 @@ pub async fn from_text(journal: &Journal, turn: &Turn, text: &str) -> Result<Run
     {
         return Ok(RunEnd::suppressed(Reason::RepeatedAlert, remark.to_owned()));
     }
-    let remark = files::unshown_remark(&run.steps).map(|remark| format!("\n\n{remark}")).unwrap_or_default();
+    let remark =
+        files::unshown_remark(&run.plan.files, &run.steps).map(|remark| format!("\n\n{remark}")).unwrap_or_default();
     from_response(journal, turn, alert.is_some(), &format!("{}{remark}", alert.unwrap_or(text))).await
 }
 

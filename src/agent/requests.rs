@@ -12,6 +12,7 @@ use crate::{
             turn::{
                 conversation::{self, Omission},
                 fallback,
+                files::FileTrim,
                 history::{History, RequestLayout, Trim},
                 request::Request,
                 window::BYTES_PER_TOKEN,
@@ -102,7 +103,7 @@ impl TurnContext<'_> {
     fn largest_part(&self, name: &str, steps: &[Step]) -> (&str, usize) {
         let asked =
             if self.opening.scratch_revision.is_some() { "the heartbeat's prompt and scratch" } else { "the prompt" };
-        let max_trim = Trim { reasoning: true, files: true, result_bytes: usize::MAX, ..Trim::default() };
+        let max_trim = Trim { reasoning: true, files: FileTrim::All, result_bytes: usize::MAX, ..Trim::default() };
         let calls = ("this turn's tool calls", self.history(name, steps).current_turn_bytes(max_trim));
         let parts = self.prompt_context.preamble.sizes().chain([(asked, self.opening.text.len()), calls]);
         parts.max_by_key(|&(_, bytes)| bytes).unwrap_or_default()
@@ -119,7 +120,7 @@ impl TurnContext<'_> {
     fn history(&self, name: &str, steps: &[Step]) -> History {
         let model = &self.run_context.config.models[name];
         History::new(name, &model.source(), &self.prompt_context.past, conversation::entries_after_prompt(steps))
-            .with_files(&self.opening.files, |file| models::takes_file(model, file))
+            .with_files(&self.opening.files, |file| models::takes_file(model.api, file))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
 };
 
 const OPENAI_URL: &str = "https://api.openai.com/v1";
-const DEFAULT_MODEL: &str = "whisper-1";
+const DEFAULT_MODEL: &str = "gpt-transcribe";
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a [transcription] table")]

@@ -3,6 +3,7 @@
 mod dialects;
 mod draft;
 mod events;
+mod files;
 pub mod transcription;
 
 use std::time::Duration;
@@ -13,6 +14,7 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 use tokio::time::timeout;
 
+pub use self::files::takes_file;
 use self::{dialects::Dialect, draft::ReplyDraft};
 use crate::{
     clock,
@@ -20,7 +22,6 @@ use crate::{
     domain::{
         base::{redaction, text::root_cause},
         budget::spend::{Spend, Tokens},
-        message::attachment::{Attachment, FileKind},
         run::{
             journal::StepResult,
             turn::{
@@ -40,18 +41,6 @@ const MAX_SILENCE: Duration = Duration::from_secs(600);
 /// Estimates a call's usage, for as long as the provider has not reported it.
 pub fn estimate_spend(model: &Model, request: &Request) -> Spend {
     Spend::of(Tokens::estimate(request.bytes, 0), model.price, true)
-}
-
-/// Returns whether the model's API has a way to take the file. The model itself may still reject it.
-pub fn takes_file(model: &Model, file: &Attachment) -> bool {
-    /// Anthropic limits an image to 5 MiB in base64.
-    const ANTHROPIC_IMAGE_BYTES: usize = 5 * 1024 * 1024 / 4 * 3;
-    match file.kind() {
-        FileKind::Text => true,
-        FileKind::Image => model.api != Api::Anthropic || file.bytes <= ANTHROPIC_IMAGE_BYTES,
-        FileKind::Pdf => model.api != Api::Ollama,
-        FileKind::Other => false,
-    }
 }
 
 /// Returns the JSON body that is sent to the provider.
@@ -101,6 +90,9 @@ async fn send(
     let free = |failure| RequestFailure { failure, may_be_charged: false };
     let lost = |cause| RequestFailure { failure: transient_failure(cause), may_be_charged: true };
     let client = http::client().await.map_err(|error| free(StepResult::Outage(error)))?;
+    if files::would_be_ignored(&client, model, key, request).await {
+        return Err(free(StepResult::Invalid("it takes no images: Ollama lists no `vision` for it".to_owned())));
+    }
     let post = dialect.post(&client, model, key).json(&body(model, request)).headers(model.headers.clone());
     match timeout(MAX_SILENCE, post.send()).await {
         Ok(Ok(response)) if response.status().is_success() => Ok(response),

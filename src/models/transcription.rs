@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use reqwest::multipart::{Form, Part};
+use reqwest::{
+    StatusCode,
+    multipart::{Form, Part},
+};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
@@ -53,18 +56,25 @@ async fn request(service: &Transcriber, file: File) -> Result<Value, StepResult>
     let key = service.api_key.as_ref().map_err(|missing| StepResult::Outage(missing.clone()))?;
     let key = key.as_ref().map(ExposeSecret::expose_secret);
     let name = speech::upload_name(&file);
+    let media_type = mime_guess::from_path(&name).first_or_octet_stream();
     let audio = Part::stream_with_length(file.content, file.attachment.bytes as u64).file_name(name);
+    let audio = audio.mime_str(media_type.as_ref()).map_err(|error| StepResult::Error(error.to_string()))?;
     let form = Form::new().text("model", service.model.clone()).text("response_format", "json");
-    let form = service.language.iter().fold(form, |form, language| form.text("language", language.clone()));
+    let language_field = speech::language_field(&service.model);
+    let form = service.language.iter().fold(form, |form, language| form.text(language_field, language.clone()));
     let client = http::client().await.map_err(StepResult::Outage)?;
     let post = client.post(http::with_path(service.base_url.clone(), &["audio", "transcriptions"])).timeout(TIMEOUT);
     let post = key.into_iter().fold(post.multipart(form.part("file", audio)), |post, key| post.bearer_auth(key));
     let lost = |error: reqwest::Error| {
-        transient_failure(format!("{}; check `base_url` under [transcription]", root_cause(&error.without_url())))
+        let what = if error.is_connect() { "cannot connect" } else { "its answer was cut off" };
+        let cause = root_cause(&error.without_url());
+        transient_failure(format!("{what}: {cause}; check `base_url` under [transcription], and that the server runs"))
     };
     let mut response = post.send().await.map_err(lost)?;
     let (status, retry_after) = (response.status(), http::retry_after(response.headers(), clock::now()));
-    if !status.is_success() {
+    if status == StatusCode::PAYLOAD_TOO_LARGE {
+        return Err(StepResult::Error(format!("it answered {status}; send a shorter recording")));
+    } else if !status.is_success() {
         // Services quote a wrong key in their errors. It is redacted here, however short it is.
         let body = key.into_iter().fold(read_error_body(response).await, |body, key| body.replace(key, REDACTION_MARK));
         return Err(failure::classify_response(status.as_u16(), &status.to_string(), &body, retry_after));

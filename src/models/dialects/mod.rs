@@ -60,7 +60,7 @@ pub fn for_api(api: Api) -> Box<dyn Dialect> {
     }
 }
 
-fn post_with_bearer(client: &Client, model: &Model, path: &[&str], key: Option<&str>) -> RequestBuilder {
+pub fn post_with_bearer(client: &Client, model: &Model, path: &[&str], key: Option<&str>) -> RequestBuilder {
     let post = client.post(http::with_path(model.base_url.clone(), path));
     key.into_iter().fold(post, RequestBuilder::bearer_auth)
 }

@@ -4,6 +4,8 @@ mod bad_streams;
 mod budgets;
 mod conformance;
 mod fallbacks;
+mod files;
 mod model_keys;
 mod outages;
 mod repairs;
+mod transcription;

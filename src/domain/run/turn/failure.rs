@@ -53,9 +53,19 @@ const TOO_LONG_PHRASES: [&str; 15] = [
     "model token limit",
     "exceeds max length",
 ];
-/// Phrases that mean that the model takes no images or documents, and that come with a status other than 400.
-const NO_FILES_PHRASES: [&str; 4] =
-    ["image input", "support multimodal", "unsupported content[].type", "support file input"];
+/// Phrases that mean that the model cannot take an image or a PDF. Some servers send them with a status that would
+/// otherwise mean an outage.
+const NO_FILES_PHRASES: [&str; 9] = [
+    "image input",
+    "file input",
+    "support image",
+    "support multimodal",
+    "not a multimodal model",
+    "unsupported content[].type",
+    "unknown part type",
+    "image: unknown format",
+    "failed to load image",
+];
 /// Maps error types to HTTP statuses, for errors that arrive inside a stream that began with status 200.
 const STATUS_BY_ERROR_TYPE: [(&str, u16); 7] = [
     ("invalid_request", 400),
@@ -113,7 +123,7 @@ fn classify(status: Option<u16>, what: &str, body: &Value, retry_after: Option<T
         }
         // llama.cpp returns this when the model's chat template rejects the conversation.
         500 if says(&["jinja exception", "roles must alternate"]) => StepResult::Invalid(message("")),
-        404 | 500 if says(&NO_FILES_PHRASES) => StepResult::Invalid(message("")),
+        404 | 500 | 501 if says(&NO_FILES_PHRASES) => StepResult::Invalid(message("")),
         400 | 422 => StepResult::Invalid(message("")),
         404 if says(&["item with id"]) => StepResult::Invalid(message("")),
         404 => StepResult::Outage(message("; check `name` and `base_url`")),
@@ -198,6 +208,18 @@ mod tests {
             (400, saying("The block is bound to a different conversation."), "invalid", "bound"),
             (422, json!({"message": {"detail": [{"msg": "Extra inputs"}]}}), "invalid", "Extra inputs"),
             (404, saying("Item with id 'rs_1' not found."), "invalid", "rs_1"),
+            (404, saying("No endpoints found that support image input"), "invalid", "image input"),
+            (500, saying("image input is not supported - hint: provide the mmproj"), "invalid", "mmproj"),
+            (500, json!({"error": "failed to process inputs: image: unknown format"}), "invalid", "format"),
+            (500, saying("Failed to load image or audio file"), "invalid", "image"),
+            (501, saying("Unknown part type: file"), "invalid", "file"),
+            (
+                200,
+                json!({"error": "Model does not support images. Please use a model that does."}),
+                "invalid",
+                "images",
+            ),
+            (404, json!({"error": "model 'phi-4-multimodal' not found"}), "outage", "check `name`"),
             (404, json!({"error": "model 'x' not found"}), "outage", "check `name`"),
             (502, json!("<html>Bad gateway</html>"), "busy", "Bad gateway"),
             (200, json!({"error": {"type": "overloaded_error", "message": "Overloaded"}}), "busy", "Overloaded"),

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::conversation::Entry;
+use super::{conversation::Entry, speech};
 use crate::domain::{
-    base::{text::list_first, untrusted::wrap_untrusted},
+    base::{string_enum, text::list_first, untrusted::wrap_untrusted},
     message::attachment::{Attachment, File, FileKind, MAX_FILES, quote_name},
-    run::journal::{Step, StepAction},
+    run::journal::{Step, StepAction, StepResult, TurnPrompt},
 };
 
 /// The folder of a workspace that gets the files which people send.
@@ -45,6 +45,40 @@ impl ChatFile {
     }
 }
 
+string_enum! {
+    /// Which attached files a request leaves out. Each value also covers those before it.
+    #[derive(Default, PartialOrd)]
+    pub enum FileTrim {
+        #[default]
+        Nothing = "nothing",
+        /// The images and PDFs of earlier turns.
+        Earlier = "earlier",
+        /// All PDFs. Many servers take images but no PDFs.
+        Pdfs = "pdfs",
+        /// All images, so that only text files stay.
+        Images = "images",
+        All = "all",
+    }
+}
+
+impl FileTrim {
+    /// The repairs to try, in order, when a provider has rejected a request with files.
+    pub const REPAIRS: [Self; 3] = [Self::Earlier, Self::Pdfs, Self::Images];
+
+    pub fn is_nothing(&self) -> bool {
+        *self == Self::Nothing
+    }
+
+    pub fn leaves_out(self, file: &Attachment, is_of_earlier_turn: bool) -> bool {
+        self >= match file.kind() {
+            FileKind::Text => Self::All,
+            _ if is_of_earlier_turn => Self::Earlier,
+            FileKind::Pdf => Self::Pdfs,
+            FileKind::Image | FileKind::Other => Self::Images,
+        }
+    }
+}
+
 /// Returns where a file is put in the workspace. The prefix keeps two files of one name apart, and keeps a file from
 /// having a name that an agent loads as its instructions.
 pub fn workspace_path(Attachment { hash, name, .. }: &Attachment) -> String {
@@ -68,9 +102,10 @@ pub fn as_text(file: &File, redact: impl Fn(&str) -> String) -> String {
 /// Estimates how much of the context window a file takes, in bytes of text.
 pub fn estimated_bytes(file: &Attachment) -> usize {
     match file.kind() {
-        FileKind::Image => IMAGE_AS_TEXT_BYTES,
+        // Any other file that a model is shown is an image in a format that only its provider takes.
+        FileKind::Image | FileKind::Other => IMAGE_AS_TEXT_BYTES,
         FileKind::Pdf => (file.bytes / PDF_SIZE_DIVISOR).clamp(IMAGE_AS_TEXT_BYTES, MAX_PDF_AS_TEXT_BYTES),
-        FileKind::Text | FileKind::Other => file.bytes.min(MAX_TEXT_BYTES),
+        FileKind::Text => file.bytes.min(MAX_TEXT_BYTES),
     }
 }
 
@@ -83,14 +118,33 @@ pub fn drop_files(entries: &mut Vec<Entry>) {
     entries.retain(|entry| !matches!(entry, Entry::File(_)));
 }
 
-/// Returns the note that tells the model how many of the message's files it is not shown.
-pub fn unshown_note(count: usize, of: usize) -> String {
-    let which = if count == of { "none of them".to_owned() } else { format!("all but {count} of them") };
-    format!("\n[You are shown {which} here. Do not guess at a file that you cannot see.]")
+/// Returns a turn's prompt followed by the files that are `shown`. The prompt says so if the message had more files.
+pub fn with_prompt(prompt: &str, shown: Vec<&Attachment>, file_count: usize) -> Vec<Entry> {
+    let note = |which: &str| format!("\n[You are shown {which} here. Do not guess at a file that you cannot see.]");
+    let note = match file_count - shown.len() {
+        0 => String::new(),
+        _ if shown.is_empty() => note("none of them"),
+        unshown => note(&format!("all but {unshown} of them")),
+    };
+    [Entry::User(format!("{prompt}{note}"))].into_iter().chain(shown.into_iter().cloned().map(Entry::File)).collect()
 }
 
-/// Returns the names of the message's files that the model which answered was not shown.
-pub fn unshown_names(steps: &[Step]) -> Option<(&str, &[String])> {
+/// Returns a turn's prompt and files as later turns see them, which is as the model that answered saw them.
+///
+/// If every call failed, only the text files stay. A server may fail on an image without saying why, and would then
+/// fail in each later turn that still had it.
+pub fn prompt_entries(prompt: &TurnPrompt, steps: &[Step]) -> Vec<Entry> {
+    let has_failed =
+        |step: &Step| step.action.layout().is_some() && step.result.as_ref().and_then(StepResult::error).is_some();
+    let stays = |file: &&Attachment| match unshown_names(steps) {
+        Some((_, unshown)) => !unshown.contains(&file.name),
+        None => file.kind() == FileKind::Text || !steps.iter().any(has_failed),
+    };
+    with_prompt(&prompt.text, prompt.files.iter().filter(stays).collect(), prompt.files.len())
+}
+
+/// Returns the model that answered, and the names of the message's files that it was not shown.
+fn unshown_names(steps: &[Step]) -> Option<(&str, &[String])> {
     steps.iter().rev().find_map(|step| match &step.action {
         StepAction::Model { model, layout: Some(layout), .. } if step.result.as_ref()?.error().is_none() => {
             Some((model.as_str(), layout.unshown_files.as_slice()))
@@ -99,12 +153,55 @@ pub fn unshown_names(steps: &[Step]) -> Option<(&str, &[String])> {
     })
 }
 
-/// Returns the line that Tend adds to the answer if the model could not take some of the message's files.
-pub fn unshown_remark(steps: &[Step]) -> Option<String> {
+/// Returns the lines that Tend adds to the answer if the model did not get some of the message's `files`.
+pub fn unshown_remark(files: &[ChatFile], steps: &[Step]) -> Option<String> {
     let (model, names) = unshown_names(steps).filter(|(_, names)| !names.is_empty())?;
-    let names = list_first(&names.iter().map(|name| quote_name(name)).collect::<Vec<_>>(), MAX_FILES);
-    Some(format!(
-        "(Model \"{model}\" cannot take {names}, for its type or its size, and was not shown it. Text must be UTF-8. \
-         The file is in the workspace's `{FOLDER}` folder.)"
-    ))
+    let unshown = files.iter().filter(|file| names.contains(&file.attachment.name));
+    let (recordings, others): (Vec<_>, Vec<_>) = unshown.partition(|file| file.is_speech());
+    let quoted = |file: &&ChatFile| quote_name(&file.attachment.name);
+    let unheard = recordings.iter().map(|file| {
+        let cause = speech::last_error(&file.attachment, steps).unwrap_or("the config has no [transcription]");
+        format!("({} could not be transcribed: {cause}.)", quoted(file))
+    });
+    let unseen = (!others.is_empty()).then(|| {
+        let names = list_first(&others.iter().map(quoted).collect::<Vec<_>>(), MAX_FILES);
+        let may_be_text = |file: &&ChatFile| {
+            let named = mime_guess::from_path(&file.attachment.name).first_raw();
+            file.attachment.kind() == FileKind::Other && named.is_some_and(|named| named.starts_with("text/"))
+        };
+        let hint = if others.iter().any(may_be_text) { " Text must be UTF-8." } else { "" };
+        format!(
+            "(Model \"{model}\" cannot take {names}, for its type or its size, and was not shown it.{hint} The file \
+             is in the workspace's `{FOLDER}` folder.)"
+        )
+    });
+    Some(unseen.into_iter().chain(unheard).collect::<Vec<_>>().join("\n"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_trim_leaves_out_one_more_kind_of_file() {
+        let files = [("old.png", "image/png"), ("new.pdf", "application/pdf"), ("new.png", "image/png")];
+        let files = files.into_iter().chain([("old.txt", "text/plain"), ("new.txt", "text/plain")]).map(
+            |(name, media_type)| Attachment {
+                name: name.into(),
+                media_type: media_type.into(),
+                bytes: 1,
+                hash: "1".into(),
+            },
+        );
+        for (trim, expected) in [
+            (FileTrim::Nothing, "old.png new.pdf new.png old.txt new.txt"),
+            (FileTrim::Earlier, "new.pdf new.png old.txt new.txt"),
+            (FileTrim::Pdfs, "new.png old.txt new.txt"),
+            (FileTrim::Images, "old.txt new.txt"),
+            (FileTrim::All, ""),
+        ] {
+            let kept = files.clone().filter(|file| !trim.leaves_out(file, file.name.starts_with("old")));
+            assert_eq!(kept.map(|file| file.name).collect::<Vec<_>>().join(" "), expected, "{trim:?}");
+        }
+    }
 }

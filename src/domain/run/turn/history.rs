@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     conversation::{Entry, Omission, drop_originals, estimated_bytes},
-    files::{self, MAX_REQUEST_FILE_BYTES},
+    files::{self, FileTrim, MAX_REQUEST_FILE_BYTES},
     window::{self, PastTurn, SessionHistory},
 };
 use crate::domain::{base::id::RunId, message::attachment::Attachment};
@@ -48,9 +48,8 @@ pub struct Trim {
     /// Whether the replies' original blocks, and with them the reasoning, are left out. The replies are then sent in a
     /// form that every provider accepts.
     pub reasoning: bool,
-    /// Whether all attached files are left out.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub files: bool,
+    #[serde(default, skip_serializing_if = "FileTrim::is_nothing")]
+    pub files: FileTrim,
     /// How many bytes are cut from the current turn's tool results, oldest first.
     pub result_bytes: usize,
 }
@@ -58,6 +57,16 @@ pub struct Trim {
 impl Trim {
     fn leaves_out(self, turn: &PastTurn) -> bool {
         turn.number <= self.until_turn || self.previous_turn == Some(turn.number)
+    }
+
+    fn shows(self, (file, is_taken): &(Attachment, bool)) -> bool {
+        *is_taken && !self.files.leaves_out(file, false)
+    }
+
+    /// Returns what is sent of the entries that come before the current turn.
+    fn of_earlier(self, entries: &[Entry]) -> Vec<Entry> {
+        let stays = |entry: &&Entry| !matches!(entry, Entry::File(file) if self.files.leaves_out(file, true));
+        without_reasoning_if(self.reasoning, entries.iter().filter(stays).cloned().collect())
     }
 }
 
@@ -103,21 +112,20 @@ impl History {
 
     /// Returns the names of the prompt's files that a request with `trim` leaves out.
     pub fn unshown_files(&self, trim: Trim) -> Vec<String> {
-        self.files.iter().filter(|(_, is_taken)| trim.files || !is_taken).map(|(file, _)| file.name.clone()).collect()
+        self.files.iter().filter(|file| !trim.shows(file)).map(|(file, _)| file.name.clone()).collect()
     }
 
     /// Returns the conversation to send: the earlier turns, the prompt and the current turn, less what `trim` leaves
     /// out.
     pub fn entries(&self, prompt: &str, trim: Trim) -> Vec<Entry> {
-        let unshown = self.unshown_files(trim).len();
-        let note = if unshown > 0 { files::unshown_note(unshown, self.files.len()) } else { String::new() };
-        let prompt = vec![Entry::User(format!("{prompt}{note}"))];
-        [self.earlier_entries(trim), prompt, self.shown_files(trim), self.own(trim)].concat()
+        let prompt = files::with_prompt(prompt, self.shown_files(trim).collect(), self.files.len());
+        [self.earlier_entries(trim), prompt, self.own(trim)].concat()
     }
 
     /// Returns the size of the current turn's files, and of its entries after its prompt.
     pub fn current_turn_bytes(&self, trim: Trim) -> usize {
-        estimated_bytes(&self.shown_files(trim)) + estimated_bytes(&self.own(trim))
+        let files: Vec<_> = self.shown_files(trim).cloned().map(Entry::File).collect();
+        estimated_bytes(&files) + estimated_bytes(&self.own(trim))
     }
 
     /// Returns `trim` if the result fits in `room` bytes. Otherwise returns a trim that leaves a quarter of `room`
@@ -129,7 +137,7 @@ impl History {
             .filter(fits)
             .or_else(|| shrunk(trim))
             .or_else(|| shrunk(Trim { reasoning: true, ..trim }))
-            .or_else(|| shrunk(Trim { reasoning: true, files: true, ..trim }))
+            .or_else(|| shrunk(Trim { reasoning: true, files: FileTrim::All, ..trim }))
     }
 
     /// Returns the trims to try, in order, after the provider has rejected a request that used `rejected`. Each kind of
@@ -138,8 +146,14 @@ impl History {
         let has_original = |entry: &Entry| matches!(entry, Entry::Assistant(reply) if reply.original.is_some());
         let reasoning = rejected.reasoning || self.entries("", rejected).iter().any(has_original);
         // Nothing tells Tend beforehand whether a model can see, so files are the first suspect.
-        let files = rejected.files || self.entries("", rejected).iter().any(|entry| matches!(entry, Entry::File(_)));
-        let mut repairs = vec![Trim { files, ..rejected }, Trim { reasoning, ..rejected }];
+        let mut repairs = vec![rejected];
+        for files in FileTrim::REPAIRS {
+            let repair = Trim { files, ..rejected };
+            if repairs.iter().all(|earlier| self.bytes(repair) < self.bytes(*earlier)) {
+                repairs.push(repair);
+            }
+        }
+        repairs.push(Trim { reasoning, ..rejected });
         let (size, mut halved) = (self.bytes(rejected), rejected);
         for halvings in 1..=MAX_HALVINGS {
             halved = self.shrink(halved, size >> halvings, true);
@@ -148,6 +162,7 @@ impl History {
         let previous = self.previous_turn().filter(|turn| !rejected.leaves_out(turn)).map(|turn| turn.number);
         repairs.extend(previous.map(|number| Trim { previous_turn: Some(number), ..rejected }));
         let until_turn = self.kept_turns(halved).last().map_or(halved.until_turn, |turn| turn.number);
+        let files = if self.shown_files(rejected).next().is_some() { FileTrim::All } else { rejected.files };
         repairs.push(Trim { until_turn, summary: !self.summary.is_empty(), reasoning, files, ..halved });
         let mut seen = HashSet::from([rejected]);
         repairs.retain(|repair| seen.insert(*repair));
@@ -195,7 +210,7 @@ impl History {
             if earlier <= room || excluded_owners == Some(turn.number) {
                 break;
             }
-            earlier -= estimated_bytes(&without_reasoning_if(trim.reasoning, turn.exchange.entries.clone()));
+            earlier -= estimated_bytes(&trim.of_earlier(&turn.exchange.entries));
             trim.until_turn = turn.number;
         }
         Trim { summary: trim.summary || earlier > room && !self.summary.is_empty(), ..trim }
@@ -215,18 +230,12 @@ impl History {
     }
 
     fn earlier_entries(&self, trim: Trim) -> Vec<Entry> {
-        let summary = self.summary.iter().filter(|_| !trim.summary);
-        let entries = summary.chain(self.kept_turns(trim).flat_map(|turn| &turn.exchange.entries));
-        let entries = entries.filter(|entry| !trim.files || !matches!(entry, Entry::File(_)));
-        without_reasoning_if(trim.reasoning, entries.cloned().collect())
+        let summary = self.summary.iter().filter(|_| !trim.summary).cloned();
+        summary.chain(self.kept_turns(trim).flat_map(|turn| trim.of_earlier(&turn.exchange.entries))).collect()
     }
 
-    fn shown_files(&self, trim: Trim) -> Vec<Entry> {
-        self.files
-            .iter()
-            .filter(|(_, is_taken)| *is_taken && !trim.files)
-            .map(|(file, _)| Entry::File(file.clone()))
-            .collect()
+    fn shown_files(&self, trim: Trim) -> impl Iterator<Item = &Attachment> {
+        self.files.iter().filter(move |file| trim.shows(file)).map(|(file, _)| file)
     }
 
     fn own(&self, trim: Trim) -> Vec<Entry> {
@@ -280,6 +289,7 @@ mod tests {
 
     fn described(trim: &Trim) -> String {
         let parts = [
+            (!trim.files.is_nothing()).then(|| trim.files.as_str().to_owned()),
             trim.reasoning.then(|| "reasoning".to_owned()),
             (trim.until_turn > 0).then(|| format!("1-{}", trim.until_turn)),
             trim.previous_turn.map(|number| number.to_string()),
@@ -301,6 +311,39 @@ mod tests {
         ] {
             let repairs: Vec<_> = history(turns, own).repairs(Trim::default()).iter().map(described).collect();
             assert_eq!(repairs.join(" "), expected, "{turns} turns");
+        }
+    }
+
+    fn file(media_type: &str) -> Attachment {
+        Attachment { name: "file".to_owned(), media_type: media_type.to_owned(), bytes: 1, hash: "1".to_owned() }
+    }
+
+    /// Returns a history of one earlier turn, which has a photo.
+    fn after_a_photo(files: &[Attachment]) -> History {
+        let mut history = history(1, Vec::new());
+        history.turns[0].exchange.entries.insert(1, Entry::File(file("image/png")));
+        history.with_files(files, |_| true)
+    }
+
+    #[test]
+    fn a_rejected_request_loses_earlier_files_then_pdfs_then_images_and_text_files_last() {
+        let [image, pdf, text] = ["image/png", "application/pdf", "text/plain"].map(file);
+        for (files, expected) in [
+            (vec![], "earlier 1 1-1"),
+            (vec![text.clone()], "earlier 1 all+1-1"),
+            (vec![image.clone()], "earlier images 1 all+1-1"),
+            (vec![image, pdf, text], "earlier pdfs images 1 all+1-1"),
+        ] {
+            let repairs: Vec<_> = after_a_photo(&files).repairs(Trim::default()).iter().map(described).collect();
+            assert_eq!(repairs.join(" "), expected, "{files:?}");
+        }
+    }
+
+    #[test]
+    fn a_file_that_cannot_fit_is_left_out() {
+        let history = after_a_photo(&[file("image/png")]);
+        for (room, expected) in [(20_000, ""), (8000, "1-1"), (3000, "all+reasoning"), (500, "all+reasoning+1-1")] {
+            assert_eq!(described(&history.fit(Trim::default(), room).unwrap()), expected, "{room}");
         }
     }
 

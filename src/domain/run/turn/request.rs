@@ -208,6 +208,11 @@ impl Request {
         }
     }
 
+    pub fn has_files(&self) -> bool {
+        let is_file = |part: &Part| matches!(part, Part::File { .. });
+        self.messages.iter().any(|message| matches!(message, Message::User(parts) if parts.iter().any(is_file)))
+    }
+
     pub fn user_parts_mut(&mut self) -> impl Iterator<Item = &mut Part> {
         self.messages
             .iter_mut()

@@ -15,9 +15,9 @@ use crate::{
 
 /// The waits between tries at a busy service. They are short, because a person is waiting.
 const RETRY_DELAYS: [TimeDelta; 3] = [TimeDelta::seconds(1), TimeDelta::seconds(4), TimeDelta::seconds(15)];
+/// A service that asks for a longer wait than this is not tried again.
+const MAX_RETRY_AFTER: TimeDelta = TimeDelta::minutes(1);
 
-/// A voice note in Opus takes about this many bytes a second.
-const ESTIMATED_BYTES_PER_SECOND: f64 = 4000.0;
 /// The services that count speech in tokens report about this many a second.
 const ESTIMATED_TOKENS_PER_SECOND: f64 = 10.0;
 /// Bounds a reported amount, so that an absurd one cannot overflow a sum.
@@ -36,17 +36,18 @@ pub enum SpeechStep<'a> {
 pub fn next<'a>(files: &'a [ChatFile], steps: &[Step], now: Timestamp) -> SpeechStep<'a> {
     for file in files.iter().filter(|file| file.is_speech()) {
         let tries: Vec<_> = tries_at(&file.attachment, steps).collect();
-        match (tries.last(), RETRY_DELAYS.get(tries.len().saturating_sub(1))) {
-            (None, _) => return SpeechStep::Transcribe(&file.attachment),
+        let Some(&(result, at)) = tries.last() else { return SpeechStep::Transcribe(&file.attachment) };
+        if let StepResult::Busy { retry_after, .. } = result
+            && let Some(&delay) = RETRY_DELAYS.get(tries.len() - 1)
+            && let wait = delay.max(retry_after.unwrap_or_default())
+            && wait <= MAX_RETRY_AFTER
+        {
             // `at` is in the future if the clock has been stepped back.
-            (Some(&(StepResult::Busy { .. }, at)), Some(&delay)) if (now - at).abs() < delay => {
-                return SpeechStep::Wait(at + delay - now);
-            }
-            (Some((StepResult::Busy { .. }, _)), Some(_)) => return SpeechStep::Transcribe(&file.attachment),
-            (Some((result, _)), _) if let Some(error) = result.error().filter(|_| file.is_senders_voice()) => {
-                return SpeechStep::Fail(format!("the voice note could not be transcribed: {error}"));
-            }
-            _ => {}
+            let is_due = (now - at).abs() >= wait;
+            return if is_due { SpeechStep::Transcribe(&file.attachment) } else { SpeechStep::Wait(at + wait - now) };
+        }
+        if let Some(error) = result.error().filter(|_| file.is_senders_voice()) {
+            return SpeechStep::Fail(format!("the voice note could not be transcribed: {error}"));
         }
     }
     SpeechStep::Done
@@ -72,6 +73,16 @@ pub fn has_transcript(file: &Attachment, steps: &[Step]) -> bool {
     tries_at(file, steps).any(|(result, _)| matches!(result, StepResult::Output(_)))
 }
 
+/// Returns why the last try at transcribing `file` failed, if it did.
+pub fn last_error<'a>(file: &Attachment, steps: &'a [Step]) -> Option<&'a str> {
+    tries_at(file, steps).last()?.0.error()
+}
+
+/// Returns the form's field for the spoken language. OpenAI's `gpt-transcribe` takes a list in place of one language.
+pub fn language_field(model: &str) -> &'static str {
+    if model.starts_with("gpt-transcribe") { "languages[]" } else { "language" }
+}
+
 /// Returns the name under which a recording is uploaded. OpenAI tells its format by the extension alone, and knows
 /// Opus only as Ogg.
 pub fn upload_name(file: &File) -> String {
@@ -88,7 +99,7 @@ pub fn spend(file: &Attachment, answer: &Value, price_per_minute: Option<Cost>) 
     let number = |value: &Value| value.as_f64().map(|number| number.clamp(0.0, MAX_REPORTED));
     let usage = &answer["usage"];
     let reported_seconds = number(&usage["seconds"]).or(number(&answer["duration"]));
-    let seconds = reported_seconds.unwrap_or(file.bytes as f64 / ESTIMATED_BYTES_PER_SECOND);
+    let seconds = reported_seconds.unwrap_or(file.bytes as f64 / usual_bytes_per_second(file));
     let estimate = Tokens::estimate(0, answer["text"].as_str().map_or(0, str::len));
     let tokens = Tokens {
         input: number(&usage["input_tokens"]).unwrap_or(seconds * ESTIMATED_TOKENS_PER_SECOND).ceil() as i64,
@@ -96,7 +107,19 @@ pub fn spend(file: &Attachment, answer: &Value, price_per_minute: Option<Cost>) 
         ..estimate
     };
     let cost = price_per_minute.map(|price| Cost((price.0 as f64 * seconds / 60.0).ceil() as i64));
-    Spend { tokens, cost, estimated: reported_seconds.is_none() && usage["input_tokens"].is_null() }
+    let estimated = reported_seconds.is_none() && (cost.is_some() || usage["input_tokens"].is_null());
+    Spend { tokens, cost, estimated }
+}
+
+fn usual_bytes_per_second(file: &Attachment) -> f64 {
+    match file.media_type.as_str() {
+        // A voice note has about 32 kbit/s.
+        "audio/opus" | "audio/ogg" => 4000.0,
+        // Uncompressed speech has at least 16,000 samples of two bytes.
+        "audio/x-wav" => 32_000.0,
+        // MP3 and AAC commonly have 128 kbit/s.
+        _ => 16_000.0,
+    }
 }
 
 /// Returns the result and the end of each finished try at transcribing `file`.
@@ -109,6 +132,8 @@ fn tries_at<'a>(file: &Attachment, steps: &'a [Step]) -> impl Iterator<Item = (&
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::domain::{
         agent::tool::EffectClass,
@@ -129,19 +154,39 @@ mod tests {
     #[test]
     fn a_voice_note_is_transcribed_once_and_a_busy_service_is_tried_a_few_times() {
         let busy = || tried(Some(StepResult::Busy { error: "busy".to_owned(), retry_after: None }));
+        let asking_for = |seconds| {
+            tried(Some(StepResult::Busy { error: "busy".to_owned(), retry_after: Some(TimeDelta::seconds(seconds)) }))
+        };
         let (own, forwarded) = (note(false), note(true));
         let transcribe = || SpeechStep::Transcribe(&own[0].attachment);
-        let failed = SpeechStep::Fail("the voice note could not be transcribed: busy".to_owned());
+        let failed = || SpeechStep::Fail("the voice note could not be transcribed: busy".to_owned());
         for (files, steps, seconds_later, expected) in [
             (&own, vec![], 0, transcribe()),
             (&own, vec![tried(None)], 0, transcribe()),
             (&own, vec![tried(Some(StepResult::Output("Hi".to_owned())))], 0, SpeechStep::Done),
             (&own, vec![busy(); 2], 1, SpeechStep::Wait(TimeDelta::seconds(3))),
             (&own, vec![busy(); 3], 15, transcribe()),
-            (&own, vec![busy(); 4], 0, failed),
+            (&own, vec![busy(); 4], 0, failed()),
+            (&own, vec![asking_for(20)], 5, SpeechStep::Wait(TimeDelta::seconds(15))),
+            (&own, vec![asking_for(61)], 0, failed()),
             (&forwarded, vec![busy(); 4], 0, SpeechStep::Done),
         ] {
             assert_eq!(next(files, &steps, NOW + TimeDelta::seconds(seconds_later)), expected, "{steps:?}");
+        }
+    }
+
+    #[test]
+    fn a_minute_is_priced_by_the_reported_length_or_else_by_the_size() {
+        for (media_type, bytes, answer, expected) in [
+            ("audio/opus", 1, json!({"usage": {"type": "duration", "seconds": 30}}), (3000, false)),
+            ("audio/opus", 1, json!({"duration": 60.0}), (6000, false)),
+            ("audio/opus", 240_000, json!({"usage": {"type": "tokens", "input_tokens": 9}}), (6000, true)),
+            ("audio/x-wav", 1_920_000, json!({}), (6000, true)),
+            ("audio/mpeg", 960_000, json!({}), (6000, true)),
+        ] {
+            let file = Attachment { media_type: media_type.to_owned(), bytes, ..note(false)[0].attachment.clone() };
+            let spend = spend(&file, &answer, Some(Cost(6000)));
+            assert_eq!((spend.cost.unwrap().0, spend.estimated), expected, "{media_type} {answer}");
         }
     }
 

@@ -297,11 +297,7 @@ pub fn entries_after_prompt(steps: &[Step]) -> Vec<Entry> {
 
 /// Returns the prompt, its files, and all that follows. A file that the model could not take is left out.
 fn all_entries(steps: &[Step]) -> Vec<Entry> {
-    let unshown = files::unshown_names(steps).map_or(&[][..], |(_, names)| names);
-    let opening = turn_prompt(steps).into_iter().flat_map(|prompt| {
-        let shown = prompt.files.iter().filter(|file| !unshown.contains(&file.name));
-        [Entry::User(prompt.text.clone())].into_iter().chain(shown.cloned().map(Entry::File))
-    });
+    let opening = turn_prompt(steps).into_iter().flat_map(|prompt| files::prompt_entries(prompt, steps));
     opening.chain(entries_after_prompt(steps)).collect()
 }
 
