@@ -15,6 +15,7 @@ mod restarts;
 mod sandbox;
 mod sdk_types;
 mod server_guide;
+mod speech;
 mod timers;
 
 use std::process::Command;

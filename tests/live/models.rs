@@ -107,6 +107,22 @@ fn a_chat_is_answered_in_each_of_the_servers_dialects() {
     }
 }
 
+/// llama-server refuses the photo with the status 500. Ollama would answer as if there were none.
+#[test]
+fn a_model_that_reads_only_text_says_that_it_cannot_take_a_photo_and_answers_the_next_message() {
+    let cases = [(model("openai"), 3), (model("openai-responses"), 3), (model("anthropic"), 3), (ollama(), 2)];
+    for (config, calls) in cases {
+        let tend = Tend::serving(&format!("{config}max_tokens = 16\n[agents.main]\ntools = []"));
+        tend.write("photo.png", tiny_png());
+        tend.write("bill.pdf", tiny_pdf());
+        let answer = tend.run(&format!("chat --file photo.png --file bill.pdf '{QUESTION}'"));
+        assert_has(&answer, &["cannot take", "`photo.png`", "`bill.pdf`"]);
+        assert_eq!(tend.await_origin("chat", "succeeded")["steps"].as_array().unwrap().len(), calls, "{config}");
+        assert!(!tend.run(&format!("chat '{QUESTION}'")).contains("cannot take"));
+        assert_eq!(tend.notices(), [""; 0]);
+    }
+}
+
 /// This test counts the whole request body, including its JSON punctuation, which is more than a provider bills for.
 #[test]
 fn a_light_heartbeat_is_under_a_thousand_tokens_and_a_default_job_under_two() {

@@ -10,6 +10,7 @@ from typing import Any
 import anthropic.types.message_create_params
 import groq.types.chat.completion_create_params
 import ollama._types
+import openai.types.audio.transcription_create_params
 import openai.types.chat.completion_create_params
 import openai.types.responses.response_create_params
 from google.genai import types as gemini
@@ -69,14 +70,24 @@ def check_mistral_request(body: Json) -> None:
 def check_gemini_request(body: Json) -> None:
     assert set(body) == {"systemInstruction", "contents", "tools", "generationConfig"}
     for content in [body["systemInstruction"], *body["contents"]]:
-        gemini.Content.model_validate(content)
+        # Only in JSON does Pydantic read a file's bytes from base64.
+        gemini.Content.model_validate_json(json.dumps(content))
     for tool in body["tools"]:
         gemini.Tool.model_validate(tool)
     gemini.GenerationConfig.model_validate(body["generationConfig"])
 
 
+def check_transcription_form(fields: Json) -> None:
+    """Checks the names of a form's fields. The name of a list ends in `[]`."""
+    params = openai.types.audio.transcription_create_params
+    known = params.TranscriptionCreateParamsNonStreaming.__annotations__
+    assert {name.removesuffix("[]") for name in fields} <= set(known), fields
+
+
 def check_request(api: str, name: str, body: Json) -> None:
-    if api == "openai-responses":
+    if api == "transcription":
+        check_transcription_form(body)
+    elif api == "openai-responses":
         responses = openai.types.responses.response_create_params
         check_params(responses.ResponseCreateParamsStreaming, body)
     elif api == "anthropic":
@@ -85,6 +96,9 @@ def check_request(api: str, name: str, body: Json) -> None:
     elif api == "gemini":
         check_gemini_request(body)
     elif api == "ollama":
+        # The SDK wraps each image in an object, which it sends as a bare string.
+        for message in body["messages"]:
+            message["images"] = [{"value": data} for data in message.get("images", [])]
         ollama._types.ChatRequest.model_validate(body)
     elif name.startswith("magistral"):
         check_mistral_request(body)
