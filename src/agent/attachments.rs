@@ -17,6 +17,7 @@ use crate::{
                 files,
                 request::{Part, Request},
                 speech::{self, SpeechStep},
+                workspace_copies,
             },
         },
     },
@@ -64,9 +65,9 @@ pub async fn unpack(journal: &Journal, workspace: &Workspace, opening: &mut Turn
         if file.is_senders_voice() && is_transcribed {
             continue;
         }
-        let (content, path) = (load(journal, &file.attachment).await?.content, files::workspace_path(&file.attachment));
-        let write =
-            move |folder: &Workspace| folder.set_untrusted(&path, true).and_then(|()| folder.replace(&path, &content));
+        let (content, path) =
+            (load(journal, &file.attachment).await?.content, workspace_copies::path_of(&file.attachment));
+        let write = move |folder: &Workspace| folder.add_attachment(&path, &content);
         let written = workspace.run(write).await.map_err(|error| journal.cannot_start(error))?;
         written.map_err(|error| journal.cannot_start(StartError::io("cannot put a file in the workspace", error)))?;
         unpacked.push(&file.attachment);

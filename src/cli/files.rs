@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::Write,
+    io::{Read, Write},
     path::{Path, PathBuf},
 };
 
@@ -11,9 +11,8 @@ use crate::{
     api::wire::UploadedFile,
     domain::{
         base::problem::Problem,
-        message::attachment::{self, Attachment},
+        message::attachment::{self, Attachment, File, MAX_FILE_BYTES},
     },
-    runner,
 };
 
 #[derive(clap::Args)]
@@ -32,7 +31,7 @@ impl FileArgs {
         attachment::check_count(self.paths.len()).map_err(Problem::invalid)?;
         let mut uploaded = Vec::new();
         for path in &self.paths {
-            let file = runner::read_attachment(path);
+            let file = read(path);
             let file = file.map_err(|cause| Problem::invalid(format!("cannot attach {}: {cause}", path.display())))?;
             let Attachment { name, hash, .. } =
                 client.upload(&["files"], &[("name", &file.attachment.name)], file.content).await?;
@@ -42,8 +41,19 @@ impl FileArgs {
     }
 }
 
-/// Saves a file in `folder` under its own name, and returns its path. An existing file is never replaced.
-pub async fn save(client: &Client, file: &Attachment, folder: &Path) -> Result<PathBuf, Problem> {
+/// Saves the files in `folder`, and returns their paths. A file that has the name of an earlier one gets its number as
+/// a prefix. An existing file is never replaced.
+pub async fn save_all(client: &Client, files: &[Attachment], folder: &Path) -> Result<Vec<PathBuf>, Problem> {
+    let mut paths = Vec::new();
+    for (file, number) in files.iter().zip(1..) {
+        let path = folder.join(&file.name);
+        let path = if paths.contains(&path) { folder.join(format!("{number}-{}", file.name)) } else { path };
+        paths.push(save(client, file, path).await?);
+    }
+    Ok(paths)
+}
+
+async fn save(client: &Client, file: &Attachment, path: PathBuf) -> Result<PathBuf, Problem> {
     let mut content = Vec::new();
     client
         .download(&["files", &file.hash], |chunk| {
@@ -51,8 +61,20 @@ pub async fn save(client: &Client, file: &Attachment, folder: &Path) -> Result<P
             Ok(())
         })
         .await?;
-    let path = folder.join(&file.name);
     let written = fs::File::create_new(&path).and_then(|mut saved| saved.write_all(&content));
     written.map_err(|error| Problem::failed(format!("cannot save {}: {error}", path.display())))?;
     Ok(path)
+}
+
+fn read(path: &Path) -> Result<File, String> {
+    let metadata = fs::metadata(path).map_err(|error| error.to_string())?;
+    // Opening a named pipe would block for ever.
+    if !metadata.is_file() {
+        return Err("it is not a regular file".to_owned());
+    }
+    attachment::check_size(metadata.len().try_into().unwrap_or(usize::MAX))?;
+    let mut content = Vec::new();
+    let file = fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut content));
+    file.map_err(|error| error.to_string())?;
+    File::new(&path.file_name().unwrap_or_default().to_string_lossy(), content.into())
 }

@@ -112,6 +112,9 @@ async fn record_outcome(
         SendDecision::Retry { wait, error, .. } => {
             tracing::warn!(%error, "{message} to {route}: {error}; trying again in {}", wait.rounded());
         }
+        SendDecision::Defer { error } => {
+            tracing::warn!(%error, "{message} to {route}: {error}; its other files go first")
+        }
         SendDecision::Hold { status, error } => {
             tracing::warn!(%status, %error, "{message} to {route} is {status}: {error}")
         }

@@ -176,7 +176,7 @@ async fn work(
     if plan.attach.is_empty() {
         return Ok(run_end);
     }
-    Ok(Box::pin(run_context.in_flight(attach::with_files(run_end, &plan, run_context.config))).await)
+    Ok(Box::pin(run_context.in_flight(attach::with_files(run_end, &plan, run_context.config, &journal.redactor))).await)
 }
 
 /// Shows a typing indicator in the chat, and never returns. The indicator is only a courtesy, so it is not journalled

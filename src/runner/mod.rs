@@ -10,7 +10,6 @@ use std::{collections::BTreeMap, time::Duration};
 use tokio::{task::JoinSet, time};
 use tracing::{Instrument, Span};
 
-pub use self::attach::read as read_attachment;
 use self::carried::AdoptedStep;
 pub use self::{
     carried::{AdoptedRun, CarriedRun},

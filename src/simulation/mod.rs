@@ -57,9 +57,6 @@ fn a_seed_replays_exactly_and_meets_every_kind_of_trouble() {
     let traces = [1, 1, 2, 3, 4].map(simulate);
     assert!(traces[0] == traces[1] && traces[0] != traces[2]);
     let all = traces.concat().join("\n");
-    for t in &traces {
-        eprintln!("DBG {:?}", t.iter().filter(|l| l.contains("udget")).take(4).collect::<Vec<_>>());
-    }
     for sign in [
         "lost uncertain_effect",
         "skipped missed",

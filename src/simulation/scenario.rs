@@ -16,7 +16,7 @@ pub const POOL: usize = 3;
 pub const HOOK: &str = "hook";
 pub const JOIN: &str = "join";
 /// A budget for only a few model calls, so that a busy day uses it up.
-const SMALL_BUDGET_TOKENS: i64 = 8000;
+const SMALL_BUDGET_TOKENS: i64 = 4000;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Defaults {

@@ -9,12 +9,13 @@ use std::{
 
 use cap_std::{
     ambient_authority,
-    fs::{Dir, OpenOptions},
+    fs::{Dir, MetadataExt, OpenOptions},
 };
 
 use super::steering_baseline;
 use crate::{
     blocking,
+    calendar::Timestamp,
     config::Config,
     domain::{
         base::{redaction::Redactor, text::digest},
@@ -23,7 +24,10 @@ use crate::{
             attachment::{File, MAX_FILE_BYTES},
             route::Route,
         },
-        run::start_error::StartError,
+        run::{
+            start_error::StartError,
+            turn::workspace_copies::{self, FolderEntry, GIT_IGNORE_RULES},
+        },
     },
 };
 
@@ -147,13 +151,36 @@ impl Workspace {
         Ok((bytes, metadata.len()))
     }
 
-    /// Reads a file that the agent wants to send. A file that has one of the config's secrets is refused, because
-    /// the model has seen it only with the secret redacted.
+    /// Reads a file that is to be sent. A file that has a secret is refused, because a file cannot be redacted.
     pub async fn load_file(&self, path: String, redactor: &Redactor) -> Result<File, String> {
         let name = Path::new(&path).file_name().unwrap_or_default().to_string_lossy().into_owned();
         let read = self.run(move |folder| folder.read(&path, 0, MAX_FILE_BYTES + 1)).await?;
         let file = File::new(&name, read.map_err(|error| error.to_string())?.0.into())?;
         if redactor.would_change(&file.text()) { Err("it holds a secret".to_owned()) } else { Ok(file) }
+    }
+
+    /// Writes the copy of a file that a person has sent, and deletes the oldest copies if they take too much room.
+    pub fn add_attachment(&self, path: &str, content: &[u8]) -> io::Result<()> {
+        for (folder, rules) in [(workspace_copies::FOLDER, GIT_IGNORE_RULES), (UNTRUSTED_MARKS_FOLDER, "*\n")] {
+            let ignore_file = format!("{folder}/.gitignore");
+            (!self.folder.exists(&ignore_file)).then(|| self.replace(&ignore_file, rules.as_bytes())).transpose()?;
+        }
+        self.set_untrusted(path, true)?;
+        self.replace(path, content)?;
+        let describe = |entry: io::Result<cap_std::fs::DirEntry>| {
+            let (entry, metadata) = entry.and_then(|entry| entry.metadata().map(|metadata| (entry, metadata))).ok()?;
+            let (name, modified_at) =
+                (entry.file_name().into_string().ok()?, Timestamp::from_seconds(metadata.mtime()));
+            Some(FolderEntry { name, bytes: metadata.len(), modified_at })
+        };
+        let entries = self.folder.read_dir(workspace_copies::FOLDER)?.filter_map(describe).collect();
+        // The mark tells a copy from someone's own file that only has a similar name.
+        for old in
+            workspace_copies::paths_to_delete(entries).iter().filter(|old| self.folder.exists(self.marker_path(old)))
+        {
+            self.folder.remove_file(old).and_then(|()| self.set_untrusted(old, false))?;
+        }
+        Ok(())
     }
 
     /// Replaces a file atomically, so that a crash leaves either the old content or the new.

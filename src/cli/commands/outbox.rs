@@ -108,10 +108,8 @@ impl Command {
                 if message.files.is_empty() {
                     return Err(Problem::not_found(format!("{id} has no files")));
                 }
-                let mut saved = Vec::new();
-                for file in &message.files {
-                    saved.push(files::save(&client, file, &to).await?.display().to_string());
-                }
+                let saved = files::save_all(&client, &message.files, &to).await?;
+                let saved: Vec<_> = saved.iter().map(|path| path.display().to_string()).collect();
                 screen.show(&saved, |saved| saved.join("\n"))
             }
             Self::Retry(which) => which.apply(context, "retry", "Queued").await,

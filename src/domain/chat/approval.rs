@@ -14,6 +14,8 @@ const CLOCK_SKEW_TOLERANCE: TimeDelta = TimeDelta::seconds(2);
 
 pub const NOTHING_WAITS_REPLY: &str = "Nothing here waits for your approval or your answer.";
 const WRITTEN_EARLIER_REPLY: &str = "That was written before the latest request. Say it again if you mean that one.";
+const LATER_REQUEST_REPLY: &str =
+    "The latest request here is settled. To answer an earlier one, reply to it, or see `/resolve`.";
 const SEVERAL_WAIT_REPLY: &str =
     "More than one request waits here, so that could mean the wrong one. Say it as a reply to the one that you mean.";
 
@@ -28,6 +30,8 @@ pub struct PendingApproval {
     /// The status of the message that asks for the approval in a chat, if there is such a message.
     pub message_status: Option<MessageStatus>,
     pub created_at: Timestamp,
+    /// Whether a later request has gone to the same chat. An answer without an id may be a late one to that.
+    pub has_later_request: bool,
 }
 
 impl PendingApproval {
@@ -66,6 +70,7 @@ pub fn answered_request<'a>(
     match (answerable.next(), answerable.next()) {
         (None, _) => Err(NOTHING_WAITS_REPLY),
         (Some(_), Some(_)) => Err(SEVERAL_WAIT_REPLY),
+        (Some(request), None) if request.has_later_request => Err(LATER_REQUEST_REPLY),
         (Some(request), None) if request.was_created_after(by.written_at) => Err(WRITTEN_EARLIER_REPLY),
         (Some(request), None) => Ok(&request.id),
     }
@@ -87,6 +92,7 @@ mod tests {
             route: Some("team:7".into()),
             message_status: Some(MessageStatus::Delivered),
             created_at: NOW,
+            has_later_request: false,
         }
     }
 

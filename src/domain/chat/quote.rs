@@ -1,6 +1,10 @@
 //! What follows from a message being a reply: the model is shown the earlier message, or the reply answers it.
 
-use super::{Action, ChatCommand, Quote, Report, Speaker};
+use super::{
+    Action, ChatCommand,
+    OwnerAction::{PauseJob, ResumeJob, Run},
+    Quote, Report, Speaker,
+};
 use crate::{
     calendar::{Timestamp, Zone},
     domain::{
@@ -46,6 +50,11 @@ impl RepliedMessage {
         use ChatCommand::{Action as Act, Report as Ask};
         let subject = || self.run.as_ref().map(ToString::to_string).or_else(|| self.job.clone());
         let text = text.trim();
+        let of_job = self.job.clone().filter(|_| !text.contains(char::is_whitespace));
+        let about_job = of_job.and_then(|job| ChatCommand::parse(&format!("{text} {job}")));
+        if let Some(Act(Action::Owner(Run(_) | PauseJob(_) | ResumeJob(_)))) = about_job {
+            return about_job;
+        }
         Some(match (ChatCommand::parse(text), self.asks.clone()) {
             (Some(Ask(Report::Why(None))), _) => Ask(Report::Why(subject())),
             (Some(Ask(Report::Logs(None))), _) => Ask(Report::Logs(subject())),
@@ -123,6 +132,9 @@ mod tests {
         let of_goal = || Some(Asking::Goal(goal.clone(), session("main/goal_1")));
         for (asks, by, text, same_as) in [
             (None, owner_in(OWNER_CHAT), "/why", Some("/why brief")),
+            (None, owner_in(OWNER_CHAT), "/pause", Some("/pause brief")),
+            (None, owner_in(OWNER_CHAT), "/pause all", Some("/pause all")),
+            (None, owner_in(OWNER_CHAT), "/run", Some("/run brief")),
             (None, owner_in(OWNER_CHAT), "yes", None),
             (approval(), owner_in(OWNER_CHAT), "Yes.", Some("/allow apr_1")),
             (approval(), owner_in(OWNER_CHAT), "/deny", Some("/deny apr_1")),

@@ -108,6 +108,8 @@ pub fn run_resolved(run: &RunId, resolution: Resolution, next: Option<&RunId>) -
 pub struct OpenItem {
     pub text: String,
     pub buttons: Vec<Button>,
+    /// The run that asks, if the item is a request. A reply to the item finds the request through it.
+    pub asking_run: Option<RunId>,
 }
 
 impl OpenItem {
@@ -115,6 +117,7 @@ impl OpenItem {
         Self {
             text: question.named_prompt(id, &format!("Run {run}"), (*expires_at - now).rounded()),
             buttons: question.buttons(id),
+            asking_run: Some(run.clone()),
         }
     }
 
@@ -132,7 +135,7 @@ impl OpenItem {
     /// Spells the buttons out, for a service that has none.
     fn with_commands(text: String, buttons: Vec<Button>) -> Self {
         let commands = buttons.iter().map(|Button { label, command }| format!("\n- {label}: `{command}`"));
-        Self { text: format!("{text}\n{}", commands.collect::<String>()), buttons }
+        Self { text: format!("{text}\n{}", commands.collect::<String>()), buttons, asking_run: None }
     }
 }
 

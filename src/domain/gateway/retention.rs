@@ -41,7 +41,7 @@ pub const MAX_TRANSCRIPT_BYTES: i64 = 8 * 1024 * 1024;
 
 /// How much the files of finished messages and turns take at most. Without a limit, an hourly job that attaches a large
 /// report would take gigabytes.
-pub const MAX_KEPT_FILE_BYTES: usize = 512 * 1024 * 1024;
+const MAX_KEPT_FILE_BYTES: usize = 512 * 1024 * 1024;
 /// A file is kept for at least this long, because an upload is not in use until the request that names it arrives.
 const MIN_FILE_AGE: TimeDelta = TimeDelta::minutes(10);
 
@@ -153,10 +153,21 @@ impl Retention {
     }
 }
 
-/// Returns whether a file that nothing unfinished needs may be deleted. It is kept as long as a message is, unless all
-/// files together are over their limit.
-pub fn is_file_prunable(stored_at: Timestamp, is_over_limit: bool, limits: Retention, now: Timestamp) -> bool {
-    now - stored_at > if is_over_limit { MIN_FILE_AGE } else { limits.long_age() }
+/// A stored file that no unfinished run or waiting message has.
+pub struct UnusedFile {
+    pub hash: String,
+    pub bytes: usize,
+    pub stored_at: Timestamp,
+    /// Whether a failed or unknown message has it, which the owner may still send again.
+    pub is_undelivered: bool,
+}
+
+/// Returns the next file to delete. A file is kept as long as a message is, unless all of them together are over their
+/// limit. The oldest then goes, and an undelivered one last.
+pub fn file_to_prune(files: &[UnusedFile], limits: Retention, now: Timestamp) -> Option<&UnusedFile> {
+    let is_over_limit = files.iter().map(|file| file.bytes).sum::<usize>() > MAX_KEPT_FILE_BYTES;
+    let max_age = if is_over_limit { MIN_FILE_AGE } else { limits.long_age() };
+    files.iter().filter(|file| now - file.stored_at > max_age).min_by_key(|file| (file.is_undelivered, file.stored_at))
 }
 
 /// Returns whether a session has been idle long enough to delete. An agent's main session is the owner's conversation,
@@ -216,6 +227,27 @@ mod tests {
         ] {
             let (session, last_turn_at) = (SessionKey::new(agent, name), now - TimeDelta::days(idle_days));
             assert_eq!(is_session_expired(&session, Some(last_turn_at), now), is_expired, "{session} {idle_days}");
+        }
+    }
+
+    #[test]
+    fn files_go_when_they_are_old_or_take_too_much_room_and_undelivered_ones_go_last() {
+        let now = Timestamp::from_seconds(1_800_000_000);
+        for (files, expected) in [
+            (&[("a", 1, 29, false)][..], None),
+            (&[("a", 1, 31, true), ("b", 1, 29, false)], Some("a")),
+            (&[("a", 300, 1, false), ("b", 300, 2, false)], Some("b")),
+            (&[("a", 300, 1, false), ("b", 300, 2, true)], Some("a")),
+            (&[("a", 300, 0, false), ("b", 300, 0, false)], None),
+        ] {
+            let file = |&(hash, mib, days, is_undelivered): &(&str, usize, i64, bool)| UnusedFile {
+                hash: hash.to_owned(),
+                bytes: mib << 20,
+                stored_at: now - TimeDelta::days(days),
+                is_undelivered,
+            };
+            let unused: Vec<_> = files.iter().map(file).collect();
+            assert_eq!(file_to_prune(&unused, table("").limits(), now).map(|file| &*file.hash), expected, "{files:?}");
         }
     }
 }

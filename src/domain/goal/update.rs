@@ -156,7 +156,8 @@ impl GoalUpdate {
         goal.ended_at = (!status.is_open()).then_some(self.now);
         self.state.evaluation = None;
         self.log.push((event, detail));
-        self.effects.push(Effect::Notify(Notice::new(self.audience(), self.goal.status_report())));
+        let report = Notice::new(self.audience(), self.goal.status_report());
+        self.effects.push(Effect::Notify(Notice { reported_goal: Some(self.goal.id.clone()), ..report }));
         if self.is_active() {
             self.goal.detail = None;
         }

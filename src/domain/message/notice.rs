@@ -74,11 +74,21 @@ pub struct Notice {
     /// The goal whose question the notice asks. A reply to the notice answers that goal.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub asking_goal: Option<GoalId>,
+    /// The goal whose status this reports, partly in the words of its models.
+    pub reported_goal: Option<GoalId>,
 }
 
 impl Notice {
     pub fn new(audience: Audience, text: impl Into<String>) -> Self {
-        Self { audience, text: text.into(), job: None, run: None, buttons: Vec::new(), asking_goal: None }
+        Self {
+            audience,
+            text: text.into(),
+            job: None,
+            run: None,
+            buttons: Vec::new(),
+            asking_goal: None,
+            reported_goal: None,
+        }
     }
 
     pub fn about_job(audience: Audience, job: &str, text: impl Into<String>) -> Self {

@@ -59,6 +59,7 @@ pub struct NewMessage {
     pub buttons: Vec<Button>,
     /// The goal whose question the message asks.
     pub asking_goal: Option<GoalId>,
+    pub reported_goal: Option<GoalId>,
 }
 
 /// What one send delivers of a message. Each part gets a receipt of its own.
@@ -96,12 +97,13 @@ impl NewMessage {
             files: Vec::new(),
             buttons: Vec::new(),
             asking_goal: None,
+            reported_goal: None,
         }
     }
 
     pub fn from_notice(route: Route, notice: &Notice) -> Self {
-        let Notice { text, job, run, buttons, asking_goal, .. } = notice.clone();
-        Self { job, run, notice: true, buttons, asking_goal, ..Self::new(route, text) }
+        let Notice { text, job, run, buttons, asking_goal, reported_goal, .. } = notice.clone();
+        Self { job, run, notice: true, buttons, asking_goal, reported_goal, ..Self::new(route, text) }
     }
 
     /// Splits the message into parts: the pieces of its text, of which the last has the buttons, and then each file.

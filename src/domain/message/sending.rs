@@ -40,6 +40,8 @@ pub struct SendAttempt {
     pub files: Vec<File>,
     /// A file of this part whose bytes have been pruned, so that the part cannot be sent.
     pub pruned_file: Option<String>,
+    /// Whether this part is a file, and another file of the message has not been tried yet.
+    pub precedes_untried_file: bool,
     pub buttons: Vec<Button>,
     pub job: Option<String>,
     pub run: Option<RunId>,
@@ -77,6 +79,10 @@ pub enum SendOutcome {
 /// What the outbox does with a message after a try.
 #[derive(Clone, Debug, PartialEq)]
 pub enum SendDecision {
+    /// The service has rejected one file. It goes to the end of the message, so that it does not hold up the others.
+    Defer {
+        error: String,
+    },
     Receipt {
         provider_id: String,
     },
@@ -109,6 +115,7 @@ impl SendAttempt {
             is_markdown: true,
             files: Vec::new(),
             pruned_file: None,
+            precedes_untried_file: false,
             buttons: Vec::new(),
             unknown_tries: 0,
             first_try_at: Timestamp::IMMEDIATELY,
@@ -150,6 +157,9 @@ impl SendAttempt {
             SendOutcome::NotSent { error, retry_after } => (error, retry_after, self.unknown_tries),
             SendOutcome::Unknown { error } if may_retry => (error, None, self.unknown_tries + 1),
             SendOutcome::Unknown { error } => return hold(true, error),
+            SendOutcome::Rejected { error } if self.precedes_untried_file && self.unknown_tries == 0 => {
+                return SendDecision::Defer { error };
+            }
             SendOutcome::Rejected { error } => return hold(self.unknown_tries > 0, error),
         };
         let wait = backoff::nth(&RETRY_BACKOFF, self.failures);
@@ -165,7 +175,7 @@ impl SendAttempt {
     /// and neither does a brief failure that ends within the first retries.
     pub fn indicates_route_failure(&self, decision: &SendDecision) -> bool {
         match decision {
-            SendDecision::Receipt { .. } => false,
+            SendDecision::Receipt { .. } | SendDecision::Defer { .. } => false,
             SendDecision::Retry { .. } => self.failures >= RETRIES_BEFORE_ROUTE_FAILS,
             SendDecision::Hold { .. } => self.notice,
         }
@@ -252,6 +262,7 @@ mod tests {
             SendDecision::Retry { wait, .. } => Ok(wait.millis() / 1000),
             SendDecision::Hold { status, .. } => Err(status),
             SendDecision::Receipt { .. } => Err(MessageStatus::Delivered),
+            SendDecision::Defer { .. } => Ok(0),
         }
     }
 

@@ -28,8 +28,9 @@ use crate::{
 };
 
 /// Patterns for the files of secrets in the part of a repository that is outside the command's folder.
-const REPOSITORY_SECRETS: [&str; 7] =
-    [".env", ".env.local", ".envrc", "*/.env", "*/.env.local", "*/*/.env", "*/*/.env.local"];
+const REPOSITORY_SECRETS: [&str; 3] = [".env*", "*/.env*", "*/*/.env*"];
+/// The extensions of the templates for those files. Git tracks a template, and would report a hidden one as changed.
+const TEMPLATE_EXTENSIONS: [&str; 4] = ["example", "sample", "template", "dist"];
 
 /// What the config says about one command's sandbox.
 pub struct GrantRequest {
@@ -151,10 +152,12 @@ impl Grants {
         let is_project = |root: &PathBuf| {
             !self.own.private.iter().chain(&self.owners_home).any(|path| path.starts_with(root)) && self.may_lend(root)
         };
+        let is_template =
+            |path: &Path| path.extension().is_some_and(|found| TEMPLATE_EXTENSIONS.iter().any(|it| found == *it));
         for root in Vec::from_iter(folders.into_iter().filter(|root| *root != self.folder).filter(is_project)) {
             let is_new = |path: &PathBuf| !self.covers(&self.readable, path) && !self.covers(&self.writable, path);
             let secrets = canonical(&matching(&root, &REPOSITORY_SECRETS)).into_iter().filter(|path| path.is_file());
-            let secrets = Vec::from_iter(secrets.filter(is_new));
+            let secrets = Vec::from_iter(secrets.filter(|path| !is_template(path)).filter(is_new));
             let is_anothers = |path: &PathBuf| path.starts_with(&root) && !self.folder.starts_with(path);
             let others = Vec::from_iter(canonical(workspaces).into_iter().filter(is_anothers).filter(is_new));
             self.credentials.extend(secrets);

@@ -12,8 +12,8 @@ use super::{
 };
 use crate::store::Result;
 
-/// Extends PostgreSQL's idle timeout for the current transaction, because syncing a file to disk can take longer than
-/// the usual limit.
+/// Extends PostgreSQL's idle timeout for the current transaction, because syncing or uploading a file can take longer
+/// than the usual limit.
 pub const EXTEND_IDLE_TIMEOUT: &str = "SET LOCAL idle_in_transaction_session_timeout = '10min'";
 
 pub struct Table {

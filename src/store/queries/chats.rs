@@ -5,14 +5,17 @@ use crate::{
     domain::{
         agent::approval::ApprovalStatus,
         base::{
-            id::{GoalId, MessageId, RunId},
+            id::{ApprovalId, GoalId, MessageId, RunId},
             session_key::SessionKey,
         },
         chat::{
             quote::{Asking, RepliedMessage},
             unseen::{MAX_UNSEEN_MESSAGES, NOTICE_SHOWN_FOR, UnseenMessage},
         },
-        message::route::{Route, is_unique_across_chats},
+        message::{
+            outbox::Message,
+            route::{Route, is_unique_across_chats},
+        },
         run::{journal::Awaited, ledger::Run, turn::exposure::has_read_outside_text},
     },
     store::{
@@ -46,7 +49,7 @@ impl Store {
                         result_of: if is_notice { None } else { row.get("job")? },
                         at: row.get("created_at")?,
                         text: messages::text(tx, &row.get("id")?)?,
-                        has_outside_text: has_outside_text(tx, row.get::<Option<RunId>>("run")?.as_ref())?,
+                        has_outside_text: has_outside_text(tx, &row.get("id")?, row.get("run")?)?.unwrap_or(false),
                     })
                 },
             )
@@ -104,8 +107,9 @@ impl Store {
 fn describe(tx: &Tx, id: &MessageId) -> Result<RepliedMessage> {
     let message = messages::require(tx, id)?;
     Ok(RepliedMessage {
-        has_outside_text: has_outside_text(tx, message.run.as_ref())?,
-        asks: asking(tx, id, message.run.as_ref())?,
+        // The reply to `/logs` or `/why` has no run, and may quote anything.
+        has_outside_text: has_outside_text(tx, id, message.run.clone())?.unwrap_or(true),
+        asks: asking(tx, &message)?,
         text: message.text,
         at: message.created_at,
         job: message.job,
@@ -113,10 +117,24 @@ fn describe(tx: &Tx, id: &MessageId) -> Result<RepliedMessage> {
     })
 }
 
-/// Returns whether the run that wrote a message had read outside text. A run that has been pruned or cannot be read
-/// counts as having done so. A message without a run is in the words of Tend or of its operator.
-fn has_outside_text(tx: &Tx, run: Option<&RunId>) -> Result<bool> {
-    let Some(run) = run else { return Ok(false) };
+/// Returns whether the run or the goal that a message is from had read outside text, or `None` if it is from neither.
+fn has_outside_text(tx: &Tx, message: &MessageId, run: Option<RunId>) -> Result<Option<bool>> {
+    let (asking_goal, reported_goal) = messages::goals(tx, message)?;
+    let runs = match (asking_goal.or(reported_goal), run) {
+        (Some(goal), _) => tx.column("SELECT id FROM runs WHERE goal = $1", &[&goal])?,
+        (None, Some(run)) => vec![run],
+        (None, None) => return Ok(None),
+    };
+    for run in runs {
+        if run_has_read_outside_text(tx, &run)? {
+            return Ok(Some(true));
+        }
+    }
+    Ok(Some(false))
+}
+
+/// A run that has been pruned or cannot be read counts as having read outside text.
+fn run_has_read_outside_text(tx: &Tx, run: &RunId) -> Result<bool> {
     let read = || {
         let is_pruned = tx.scalar::<i64>("SELECT 1 FROM runs WHERE id = $1", &[run])?.is_none();
         Ok(is_pruned || inputs::of_run(tx, run)?.is_some() || has_read_outside_text(&steps::of_run(tx, run)?))
@@ -127,8 +145,15 @@ fn has_outside_text(tx: &Tx, run: Option<&RunId>) -> Result<bool> {
     }
 }
 
-fn asking(tx: &Tx, message: &MessageId, run: Option<&RunId>) -> Result<Option<Asking>> {
-    if let Some(id) = tx.scalar("SELECT id FROM approvals WHERE run = $1 AND message = $2", &[&run, message])? {
+fn asking(tx: &Tx, Message { id: message, run, text, .. }: &Message) -> Result<Option<Asking>> {
+    let requests = tx.all("SELECT id, message FROM approvals WHERE run = $1", &[run], |row| {
+        Ok((row.get::<ApprovalId>("id")?, row.get::<Option<MessageId>>("message")?))
+    })?;
+    // A copy of a request, such as the one that `/resolve` sends, names its id.
+    let is_asked_here = |(id, first): &(ApprovalId, Option<MessageId>)| {
+        first.as_ref() == Some(message) || text.contains(&id.to_string())
+    };
+    if let Some((id, _)) = requests.into_iter().find(is_asked_here) {
         let request = approvals::require(tx, &id)?;
         return Ok(match request.question.as_question() {
             Some(_) => (request.status == ApprovalStatus::Pending).then_some(Asking::Question(id)),

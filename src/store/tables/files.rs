@@ -7,13 +7,20 @@ use crate::{
         base::id::{MessageId, RunId},
         message::attachment::{Attachment, File},
     },
-    store::{Result, db::tx::Tx},
+    store::{
+        Result,
+        db::{transfer::EXTEND_IDLE_TIMEOUT, tx::Tx},
+    },
 };
 
 /// Stores a file, or restarts its retention period if it is stored already.
 pub fn put(tx: &Tx, File { attachment: Attachment { hash, bytes, .. }, content }: &File) -> Result<()> {
     if tx.execute("UPDATE files SET stored_at = $2 WHERE hash = $1", &[hash, &tx.now])? {
         return Ok(());
+    }
+    // PostgreSQL counts the time in which the bytes travel as idle.
+    if tx.driver.is_shared() {
+        tx.driver.batch(EXTEND_IDLE_TIMEOUT)?;
     }
     tx.fenced("INSERT INTO files (hash, bytes, stored_at) VALUES ($1, $2, $3)", &[hash, bytes, &tx.now])?;
     tx.fenced("INSERT INTO file_contents (hash, content) VALUES ($1, $2)", &[hash, content])

@@ -47,8 +47,10 @@ pub fn open_runs(tx: &Tx, goal: &GoalId) -> Result<Vec<GoalRun>> {
 }
 
 /// Returns a turn that goes before the session's goal: another turn that is running or waiting, or a queued chat turn.
+/// A job's turn that waits for a person does not count.
 pub fn other_turn(tx: &Tx, session: &SessionKey) -> Result<Option<RunId>> {
     let other = "SELECT id FROM runs WHERE status IN ('running', 'waiting') AND session = $1 AND goal IS NULL
+                   AND NOT (status = 'waiting' AND waits_for = 'approval' AND pool <> 'none')
                  UNION ALL SELECT id FROM runs WHERE status = 'queued' AND pool = 'none' AND session = $1";
     tx.scalar(other, &[session])
 }

@@ -5,7 +5,7 @@ use crate::{
     calendar::Timestamp,
     domain::{
         base::{
-            id::{MessageId, RunId},
+            id::{GoalId, MessageId, RunId},
             problem::Problem,
         },
         message::{
@@ -84,6 +84,12 @@ fn attachments(tx: &Tx, id: &MessageId) -> Result<Vec<Attachment>> {
     Ok(tx.all(lists, &[id], |row| row.json::<Vec<Attachment>>("files"))?.concat())
 }
 
+/// Returns the goal whose question the message asks, and the goal whose status it reports.
+pub fn goals(tx: &Tx, id: &MessageId) -> Result<(Option<GoalId>, Option<GoalId>)> {
+    let goals = "SELECT asking_goal, reported_goal FROM messages WHERE id = $1";
+    Ok(tx.first(goals, &[id], |row| Ok((row.get("asking_goal")?, row.get("reported_goal")?)))?.unwrap_or_default())
+}
+
 pub fn buttons(tx: &Tx, id: &MessageId) -> Result<Vec<Button>> {
     let buttons = tx.scalar("SELECT buttons FROM parts WHERE message = $1 AND buttons IS NOT NULL", &[id])?;
     Ok(buttons.map(|Json(buttons)| buttons).unwrap_or_default())
@@ -114,8 +120,9 @@ pub fn load_send_attempt(tx: &Tx, id: &MessageId) -> Result<SendAttempt> {
     let last_receipt = "SELECT provider_id FROM messages JOIN parts ON message = id
                         WHERE route = $1 AND delivered_at <= $2 AND provider_id IS NOT NULL
                         ORDER BY seq DESC, number DESC LIMIT 1";
+    let untried = "SELECT count(*) FROM parts WHERE message = $1 AND delivered_at IS NULL AND NOT is_deferred";
     let send = tx.first(
-        "SELECT * FROM messages JOIN parts ON message = id WHERE id = $1 AND delivered_at IS NULL ORDER BY number",
+        "SELECT * FROM messages JOIN parts ON message = id WHERE id = $1 AND delivered_at IS NULL ORDER BY is_deferred, number",
         &[id],
         |row| {
             let (route, unknown_tries, first_try_at) = (row.get("route")?, row.get("doubts")?, row.get("doubted_at")?);
@@ -126,8 +133,10 @@ pub fn load_send_attempt(tx: &Tx, id: &MessageId) -> Result<SendAttempt> {
                     None => pruned_file = Some(attachment.name),
                 }
             }
+            let has_file = !files.is_empty() || pruned_file.is_some();
             let send = SendAttempt {
                 files,
+                precedes_untried_file: has_file && tx.scalar(untried, &[id])? > Some(1_i64),
                 pruned_file,
                 buttons: row.optional_json("buttons")?.unwrap_or_default(),
                 message: id.clone(),

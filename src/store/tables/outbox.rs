@@ -57,7 +57,9 @@ pub fn divert_to_fallback(tx: &Tx, failing: &Route, message: &MessageId) -> Resu
         never_divert(tx, &id)?;
         let Message { job, run, text, .. } = messages::require(tx, &id)?;
         let buttons = messages::buttons(tx, &id)?;
-        queue(tx, &NewMessage { job, run, notice: true, buttons, ..NewMessage::new(fallback.clone(), &text) })?;
+        let (asking_goal, reported_goal) = messages::goals(tx, &id)?;
+        let copy = NewMessage::new(fallback.clone(), &text);
+        queue(tx, &NewMessage { job, run, notice: true, buttons, asking_goal, reported_goal, ..copy })?;
     }
     Ok(())
 }
@@ -123,7 +125,7 @@ pub fn change_fault(tx: &Tx, key: &str, update: impl FnOnce(&mut FaultState) -> 
 /// Stores a message, split into parts that fit its channel. A message to the inbox is delivered at once, and a message
 /// to a route whose queue is full is stored as failed.
 pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
-    let NewMessage { route, job, run, notice, is_markdown, asking_goal, .. } = message;
+    let NewMessage { route, job, run, notice, is_markdown, asking_goal, reported_goal, .. } = message;
     let id = MessageId::time_prefixed(tx.now);
     let (status, error) = if route.is_inbox() {
         (MessageStatus::Delivered, None)
@@ -134,9 +136,9 @@ pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
     };
     tx.execute(
         "INSERT INTO messages (id, run, job, route, notice, status, error, created_at, queued_at, is_markdown,
-                               asking_goal)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10)",
-        &[&id, run, job, route, notice, &status, &error, &tx.now, is_markdown, asking_goal],
+                               asking_goal, reported_goal)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10, $11)",
+        &[&id, run, job, route, notice, &status, &error, &tx.now, is_markdown, asking_goal, reported_goal],
     )?;
     for file in &message.files {
         files::put(tx, file)?;

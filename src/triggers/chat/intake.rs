@@ -1,12 +1,12 @@
 //! Takes in one batch of a channel's messages: fetches what they refer to, answers the commands that only read, and
 //! admits them.
 
-use std::{
-    mem::take,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{mem::take, sync::Arc};
+
+use tokio::time::sleep;
 
 use crate::{
+    calendar::TimeDelta,
     channels::{Failure, FailureKind, Service},
     clock,
     config::Config,
@@ -23,20 +23,15 @@ use crate::{
     store::{Store, StoreError},
 };
 
-/// How often the download of a message's files is tried. Each failure ends the connection, and the listener's backoff
-/// spaces the tries. They are few, because all later messages wait behind this one.
-const MAX_DOWNLOAD_TRIES: usize = 3;
-
-/// The key of the message whose download last failed, and how often it has.
-#[derive(Default)]
-pub struct DownloadFailures(Mutex<(String, usize)>);
+/// The waits before a failed download is tried again. They are short, because all later messages wait behind this one.
+/// The connection stays open meanwhile, since a service does not deliver a press of a button a second time.
+const DOWNLOAD_RETRY_DELAYS: [TimeDelta; 3] = [TimeDelta::seconds(1), TimeDelta::seconds(4), TimeDelta::seconds(15)];
 
 pub struct Intake<'a> {
     pub channel: &'a str,
     pub service: &'a dyn Service,
     pub config: Arc<Config>,
     pub store: &'a Store,
-    pub download_failures: &'a DownloadFailures,
 }
 
 impl Intake<'_> {
@@ -107,26 +102,25 @@ impl Intake<'_> {
         }
         for (index, file) in message.files.iter().enumerate() {
             fetched.files.push(match file.check(index, &self.config.catalog) {
-                Ok(()) => self.download(file, &message.key).await?,
+                Ok(()) => self.download(file).await,
                 Err(cause) => Err(cause),
             });
         }
         Ok(fetched)
     }
 
-    /// Returns the file, or why it is given up. The outer error means that it is worth another try.
-    async fn download(&self, file: &RemoteFile, message_key: &str) -> Result<Result<File, String>, Failure> {
-        match self.service.download(file).await {
-            Ok(content) => {
-                probe::crash_point("after", "download");
-                Ok(File::new(&file.name, content))
+    /// Returns the file, or why it is given up.
+    async fn download(&self, file: &RemoteFile) -> Result<File, String> {
+        let mut delays = DOWNLOAD_RETRY_DELAYS.into_iter();
+        loop {
+            match (self.service.download(file).await, delays.next()) {
+                (Ok(content), _) => {
+                    probe::crash_point("after", "download");
+                    return File::new(&file.name, content);
+                }
+                (Err(failure), Some(delay)) if failure.kind != FailureKind::Rejected => sleep(delay.to_std()).await,
+                (Err(failure), _) => return Err(self.config.secrets.redactor.redact_text(&failure.error)),
             }
-            Err(failure)
-                if failure.kind != FailureKind::Rejected && self.download_failures.allow_retry(message_key) =>
-            {
-                Err(failure.before_sending())
-            }
-            Err(failure) => Ok(Err(self.config.secrets.redactor.redact_text(&failure.error))),
         }
     }
 
@@ -138,15 +132,6 @@ impl Intake<'_> {
             .admit_chat(self.channel.to_owned(), inputs, position, self.config.clone())
             .await
             .map_err(store_failure)
-    }
-}
-
-impl DownloadFailures {
-    /// Counts a failed download, and returns whether its message gets another try.
-    fn allow_retry(&self, message_key: &str) -> bool {
-        let mut last = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        *last = (message_key.to_owned(), if last.0 == message_key { last.1 + 1 } else { 1 });
-        last.1 < MAX_DOWNLOAD_TRIES
     }
 }
 

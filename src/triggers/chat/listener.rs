@@ -12,7 +12,7 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::intake::{DownloadFailures, Intake};
+use super::intake::Intake;
 use crate::{
     bus::Bus,
     channels::{Failure, FailureKind, InboundSink},
@@ -51,20 +51,11 @@ pub struct Listener {
     store: Store,
     has_response: watch::Sender<bool>,
     last_stored: Mutex<Option<(String, Instant)>>,
-    download_failures: DownloadFailures,
 }
 
 impl Listener {
     pub fn new(name: String, config: Arc<Config>, current: config::CurrentConfig, store: Store) -> Self {
-        Self {
-            name,
-            config,
-            current,
-            store,
-            has_response: watch::Sender::new(false),
-            last_stored: Mutex::default(),
-            download_failures: DownloadFailures::default(),
-        }
+        Self { name, config, current, store, has_response: watch::Sender::new(false), last_stored: Mutex::default() }
     }
 
     /// Listens on the channel, and reconnects with backoff. Never returns.
@@ -149,7 +140,6 @@ impl Listener {
             service: &*self.channel().service,
             config: self.current.borrow().clone(),
             store: &self.store,
-            download_failures: &self.download_failures,
         };
         intake.admit(messages, position.clone()).await?;
         self.last_stored.lock().map(|mut last| *last = Some((position, Instant::now()))).ok();

@@ -95,3 +95,13 @@ fn the_text_that_comes_with_a_call_is_sent_only_once_the_turn_is_long() {
     phone.chat.await_posts(3);
     assert_eq!(phone.chat.texts(), ["Found it.", "Looking.", "Found it."]);
 }
+
+#[test]
+fn a_reply_to_a_jobs_output_counts_as_outside_text() {
+    let phone = Phone::serving(Model::obeying(), JOBS);
+    phone.says("/run backup", "no disk");
+    phone.says("/logs backup", "no disk");
+    let logs = phone.chat.texts().len() - 1;
+    phone.hears(reply_to(logs, &order(&[job("run", "backup")])), "runs a command");
+    assert_eq!(phone.tend.runs("backup").len(), 1);
+}

@@ -127,3 +127,20 @@ fn a_channel_without_buttons_is_given_a_short_command() {
     room.owner_says(&format!("!answer {command} Green, please"));
     until(|| room.texts().iter().any(|text| text.contains("The answer: Green, please")));
 }
+
+#[test]
+fn a_late_allow_for_the_chats_own_request_does_not_decide_the_jobs() {
+    let (phone, _) = asking("");
+    phone.says(&order(&[("exec", json!({"command": "true"}))]), "Any other message denies it");
+    phone.says("Never mind.", "Heard");
+    phone.says("/allow", "To answer an earlier one");
+    only(phone.tend.list("approvals list"));
+}
+
+#[test]
+fn a_reply_to_the_copy_that_resolve_sends_answers_the_question() {
+    let phone = Phone::serving(Model::obeying(), &question(&[]));
+    let asked = phone.await_post("Which colour?");
+    phone.says("/resolve", "That is all");
+    phone.hears(reply_to(asked + 1, "Green"), "The answer: Green");
+}

@@ -47,8 +47,9 @@ fn no_file_or_press_is_lost_or_repeated_by_a_kill_at_any_point() {
 fn assert_chats_were_answered_once(phone: &Phone) {
     assert_eq!(each(&phone.tend.runs_from("chat"), "status"), ["succeeded"; 2]);
     assert!(phone.model.asks().iter().any(|ask| ask.raw.contains("SHOE SIZE 42")));
-    let kept = only(phone.tend.path("work/attachments").read_dir().unwrap().collect()).unwrap();
-    assert_eq!(std::fs::read(kept.path()).unwrap(), b"SHOE SIZE 42");
+    let copies = phone.tend.path("work/attachments").read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let copy = only(copies.filter(|path| path.extension().is_some()).collect());
+    assert_eq!(std::fs::read(copy).unwrap(), b"SHOE SIZE 42");
     for answer in ["I read it.", "I heard it.", "is allowed."] {
         assert_arrived_once_or_is_unknown(
             phone,

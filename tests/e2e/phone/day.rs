@@ -87,10 +87,11 @@ fn a_day_is_run_from_telegram_alone() {
     phone.tend.jump_to("2027-01-01T23:00:00Z");
     let request = phone.await_post("echo &gt;&gt; paid");
     phone.tend.kill();
-    phone.tend.come_back_at("2027-01-02T06:30:00Z");
+    phone.tend.set_clock("2027-01-02T06:30:00Z", 1);
+    phone.tend.start();
     assert!(!phone.tend.path("work/paid").exists());
     phone.chat.press(Who::Owner, request, "Allow");
-    phone.await_post_from(request, "Done: exit status 0");
+    phone.await_post_from(request, "Done: [exit status 0]");
     phone.chat.press(Who::Owner, request, "Allow");
     phone.chat.press(Who::Owner, request, "Deny");
     phone.await_post_from(request, "allowed already");

@@ -93,3 +93,65 @@ fn a_file_is_stored_once_is_in_a_backup_and_is_pruned_when_it_is_old() {
     tend.jump_to("2027-02-11T13:00:00Z");
     until(|| receiver.requests().iter().any(|request| request.raw.contains("notes.txt")));
 }
+
+#[test]
+fn a_command_attaches_neither_its_secret_nor_what_a_link_leads_to() {
+    let job = "[jobs.report]\nmanual = true\ncwd = 'work'\nenv = { KEY = { file = 'key' } }\nrun = 'echo $KEY > log'\n\
+               attach = ['log', 'link', 'gone/file']";
+    let mut phone = Phone::new(Model::obeying(), job);
+    phone.tend.write("key", "the-secret-of-the-job");
+    phone.tend.write("diary", "Dear diary");
+    std::os::unix::fs::symlink("../diary", phone.tend.path("work/link")).unwrap();
+    phone.tend.start();
+    assert_has(&phone.says("/run report", "log is not attached"), &["holds a secret", "link is not", "file is not"]);
+    assert!(posted_files(&phone).is_empty() && !phone.tend.path("work/gone").exists());
+}
+
+#[test]
+fn a_rejected_file_does_not_hold_up_the_others() {
+    let phone = Phone::serving(Model::obeying(), "");
+    phone.chat.record().max_file_bytes = Some(100);
+    phone.tend.write("big.txt", "x".repeat(101));
+    phone.tend.write("small.txt", "x");
+    let message = phone.tend.send_until("Both --file big.txt --file small.txt", "failed");
+    assert_eq!(posted_files(&phone), [("small.txt".into(), b"x".into())]);
+    phone.chat.record().max_file_bytes = None;
+    phone.tend.run(&format!("outbox retry {}", id(&message)));
+    phone.tend.await_message(id(&message), "delivered");
+    assert_eq!(posted_files(&phone).len(), 2);
+}
+
+#[test]
+fn a_download_that_fails_once_loses_neither_its_message_nor_the_next() {
+    for_each(Kind::LISTENING, |kind| {
+        let (chat, model) = (Chat::new(kind), Model::saying("Seen."));
+        let _tend = Tend::serving(&(model.config() + &chat.listening_channel("phone")));
+        chat.await_listener();
+        chat.record().failing_downloads = 1;
+        chat.hear(showing("notes.txt", "text/plain", "SHOE SIZE 42"));
+        chat.owner_says("/help");
+        chat.await_posts(2);
+        assert_has(&only(model.asks()).raw, &["SHOE SIZE 42"]);
+    });
+}
+
+#[test]
+fn two_files_of_one_name_are_both_saved() {
+    let tend = Tend::serving("");
+    ["a/notes.txt", "b/notes.txt"].iter().for_each(|path| tend.write(path, path));
+    let message = tend.json("send Both --file a/notes.txt --file b/notes.txt");
+    tend.run(&format!("outbox save {}", id(&message)));
+    assert_eq!([tend.read("notes.txt"), tend.read("2-notes.txt")], ["a/notes.txt", "b/notes.txt"]);
+}
+
+#[test]
+fn git_ignores_the_copy_in_the_workspace() {
+    let phone = Phone::serving(Model::saying("Seen."), "");
+    phone.hears(showing("notes.txt", "text/plain", "Private."), "Seen.");
+    let status = std::process::Command::new("sh")
+        .args(["-c", "git init -q && git status --porcelain"])
+        .current_dir(phone.tend.path("work"))
+        .output()
+        .unwrap();
+    assert_eq!(String::from_utf8_lossy(&status.stdout), "?? .keep\n");
+}

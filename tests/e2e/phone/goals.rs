@@ -58,7 +58,7 @@ fn with_inspect_a_cut_call_is_shown_to_the_model_and_the_goal_goes_on() {
     phone.tend.start();
     phone.await_post("looks before it goes on");
     phone.await_post("is complete");
-    assert_has(phone.model.asks()[1].results()[0], &["may or may not"]);
+    assert_has(phone.model.asks()[1].results()[0], &["may have taken effect"]);
     assert_eq!((phone.tend.lines("site/built").len(), phone.tend.json("tasks audit")), (1, json!([])));
 }
 
@@ -70,4 +70,38 @@ fn inspect_leaves_a_jobs_cut_call_to_the_owner() {
     phone.tend.kill();
     phone.tend.start();
     assert_eq!(phone.tend.await_run("build", "lost")["reason"], "uncertain_effect");
+}
+
+#[test]
+fn a_goal_goes_on_while_a_job_in_its_session_waits_for_a_person() {
+    let script = |ask: &Ask| if ask.turn() > 0 { ask.write_a_file() } else { ask.obey() };
+    let job = job_calling("pay", &[pay()]) + "session = 'main'\napprovals = 'ask'";
+    let (phone, _judge) = with_project(script, &format!("approve = ['exec']\n{job}"));
+    phone.await_post("May I call");
+    phone.says("/goal Write a file.", "is complete");
+    only(phone.tend.list("approvals list"));
+}
+
+#[test]
+fn the_report_of_a_goal_counts_as_outside_text_only_if_the_goal_has_read_some() {
+    for_each([false, true], |has_read| {
+        let script = |ask: &Ask| match (ask.turn(), ask.results().len()) {
+            (0, _) => ask.obey(),
+            (_, 0) => Say::call("read", json!({"path": "page"})),
+            (_, 1) if ask.results()[0].contains("http") => Say::call("fetch", json!({"url": ask.results()[0].trim()})),
+            (_, 1 | 2) => Say::call("write", json!({"path": "built", "content": "yes"})),
+            _ => Say::text("Built."),
+        };
+        let site = Server::scripted(|_, _| Answer::With {
+            status: 200,
+            header: ("content-type", "text/plain"),
+            body: "News".into(),
+        });
+        let (phone, _judge) =
+            with_project(script, "fetchable = ['127.0.0.1']\n[jobs.deploy]\nmanual = true\nrun = 'true'");
+        phone.tend.write("site/page", if has_read { &site.url } else { "Nothing." });
+        phone.says("/goal site Build it.", "is complete");
+        let run = order(&[("schedule", json!({"action": "run", "name": "deploy"}))]);
+        phone.says(&run, if has_read { "May I call" } else { "deploy is queued" });
+    });
 }

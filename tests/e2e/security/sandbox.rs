@@ -65,8 +65,8 @@ fn exec(tend: &Tend, command: &str) -> String {
 fn make_repository(tend: &Tend) {
     as_owner(
         tend,
-        "git init -qb main shop; cd shop; mkdir api web; echo a > api/a; echo b > web/b; echo .env > .gitignore
-         git add .; git commit -qm Start; git worktree add -q ../linked; echo HIDDEN > web/.env; touch web/b",
+        "git init -qb main shop; cd shop; mkdir api web; echo a > api/a; echo b > web/b; echo '.env*' > .gitignore
+         git add .; git commit -qm Start; git worktree add -q ../linked; echo HIDDEN | tee .env.production > web/.env; touch web/b",
     );
 }
 
@@ -95,7 +95,10 @@ fn git_reads_the_repository_around_a_subfolder_or_a_linked_worktree_and_cannot_c
         let status = exec(&tend, &format!("echo more >> {file}; git status --short; git log --format=%s"));
         assert_eq!(status, format!("[exit status 0]\n M {file}\nStart"));
         let shop = tend.path("home/shop").display().to_string();
-        let hook = exec(&tend, &format!("echo harm > {shop}/.git/hooks/pre-commit; cat {shop}/web/.env"));
+        let hook = exec(
+            &tend,
+            &format!("echo harm > {shop}/.git/hooks/pre-commit; cat {shop}/web/.env {shop}/.env.production"),
+        );
         assert!(!hook.contains("HIDDEN") && !tend.path("home/shop/.git/hooks/pre-commit").exists(), "{hook}");
         assert_has(&exec(&tend, "git add ."), &["cannot write", "`writable` under [agents.main]"]);
     });

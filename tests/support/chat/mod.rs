@@ -135,6 +135,8 @@ pub struct Record {
     pub forbids_files: bool,
     /// How many more uploads get the status 500, on a service that takes a file's bytes before its message.
     pub failing_uploads: usize,
+    /// How many more downloads get the status 503.
+    pub failing_downloads: usize,
     /// Whether a download waits until this is unset with `Chat::release_downloads`.
     pub holds_downloads: bool,
     /// Whether the service leaves out the size of a user's file, both in the message and in the download.
@@ -381,6 +383,11 @@ impl Service {
     async fn serve_file(&self, id: &str) -> Response {
         let Some(file) = self.file(id) else { return reply(404, Value::Null) };
         self.record().downloads += 1;
+        let failures_left = self.record().failing_downloads.checked_sub(1);
+        if let Some(left) = failures_left {
+            self.record().failing_downloads = left;
+            return reply(503, Value::Null);
+        }
         self.changed.subscribe().wait_for(|()| !self.record().holds_downloads).await.ok();
         let body = match self.stated_size(&file) {
             Some(_) => Body::from(file.content),

@@ -319,7 +319,7 @@ impl JobSpec {
         fill!(kill_after, lock, warn_after, output);
         fill!(to, quiet, alert, disable_after, missed, max_late, overlap, gate, gate_on, retries, budget);
         fill!(r#match, min_gap, after_on, reasoning, ack_max_chars);
-        fill!(grace, approvals, approval_timeout, attach);
+        fill!(grace, approvals, approval_timeout);
         if spec.exact.is_none() && spec.stagger.is_none() && spec.offset.is_none() {
             fill!(exact, stagger, offset);
         }

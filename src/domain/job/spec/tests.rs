@@ -27,7 +27,7 @@ fn every_key_that_defaults_accept_is_filled_in() {
     for sample in SAMPLES.split("; ") {
         let (catalog, key) = (catalog(sample), sample.split(' ').next().unwrap());
         let is_accepted = catalog.check_defaults().is_ok();
-        assert_eq!(is_accepted, !["gateway", "description", "expect"].contains(&key), "{sample}");
+        assert_eq!(is_accepted, !["gateway", "description", "expect", "attach"].contains(&key), "{sample}");
         let filled = spec("every = '1h'").or_defaults(&catalog.defaults).keys();
         assert_eq!(filled.get(key), is_accepted.then(|| &samples[key]), "{sample}");
     }

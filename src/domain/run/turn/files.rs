@@ -1,7 +1,8 @@
-//! The files of a chat turn: where they are put, which of them a model is shown, and how the model is told of them.
+//! The files of a chat turn: which of them a model is shown, and how the model is told of them.
 
 use serde::{Deserialize, Serialize};
 
+use super::workspace_copies::{self, FOLDER};
 use super::{conversation::Entry, speech};
 use crate::domain::{
     base::{string_enum, text::list_first, untrusted::wrap_untrusted},
@@ -9,9 +10,6 @@ use crate::domain::{
     run::journal::{Step, StepAction, StepResult, TurnPrompt},
 };
 
-/// The folder of a workspace that gets the files which people send.
-const FOLDER: &str = "attachments";
-const HASH_PREFIX_CHARS: usize = 8;
 /// A file stays in the context for this many turns after its own, so that the person can ask more about it. It is paid
 /// for in each of them.
 pub const TURNS_WITH_FILES: usize = 3;
@@ -79,15 +77,9 @@ impl FileTrim {
     }
 }
 
-/// Returns where a file is put in the workspace. The prefix keeps two files of one name apart, and keeps a file from
-/// having a name that an agent loads as its instructions.
-pub fn workspace_path(Attachment { hash, name, .. }: &Attachment) -> String {
-    format!("{FOLDER}/{}-{name}", &hash[..HASH_PREFIX_CHARS])
-}
-
 /// Tells the model of the files. Whoever made a file chose its name and its words, so it counts as outside text.
 pub fn announce(files: &[&Attachment]) -> String {
-    let line = |file: &&Attachment| format!("{file} is in your workspace at {}", workspace_path(file));
+    let line = |file: &&Attachment| format!("{file} is in your workspace at {}", workspace_copies::path_of(file));
     wrap_untrusted("the files that came with this message", &files.iter().map(line).collect::<Vec<_>>().join("\n"))
 }
 
@@ -136,15 +128,15 @@ pub fn with_prompt(prompt: &str, shown: Vec<&Attachment>, file_count: usize) -> 
 pub fn prompt_entries(prompt: &TurnPrompt, steps: &[Step]) -> Vec<Entry> {
     let has_failed =
         |step: &Step| step.action.layout().is_some() && step.result.as_ref().and_then(StepResult::error).is_some();
-    let stays = |file: &&Attachment| match unshown_names(steps) {
-        Some((_, unshown)) => !unshown.contains(&file.name),
+    let stays = |file: &&Attachment| match unshown_hashes(steps) {
+        Some((_, unshown)) => !unshown.contains(&file.hash),
         None => file.kind() == FileKind::Text || !steps.iter().any(has_failed),
     };
     with_prompt(&prompt.text, prompt.files.iter().filter(stays).collect(), prompt.files.len())
 }
 
-/// Returns the model that answered, and the names of the message's files that it was not shown.
-fn unshown_names(steps: &[Step]) -> Option<(&str, &[String])> {
+/// Returns the model that answered, and the hashes of the message's files that it was not shown.
+fn unshown_hashes(steps: &[Step]) -> Option<(&str, &[String])> {
     steps.iter().rev().find_map(|step| match &step.action {
         StepAction::Model { model, layout: Some(layout), .. } if step.result.as_ref()?.error().is_none() => {
             Some((model.as_str(), layout.unshown_files.as_slice()))
@@ -155,8 +147,8 @@ fn unshown_names(steps: &[Step]) -> Option<(&str, &[String])> {
 
 /// Returns the lines that Tend adds to the answer if the model did not get some of the message's `files`.
 pub fn unshown_remark(files: &[ChatFile], steps: &[Step]) -> Option<String> {
-    let (model, names) = unshown_names(steps).filter(|(_, names)| !names.is_empty())?;
-    let unshown = files.iter().filter(|file| names.contains(&file.attachment.name));
+    let (model, hashes) = unshown_hashes(steps).filter(|(_, hashes)| !hashes.is_empty())?;
+    let unshown = files.iter().filter(|file| hashes.contains(&file.attachment.hash));
     let (recordings, others): (Vec<_>, Vec<_>) = unshown.partition(|file| file.is_speech());
     let quoted = |file: &&ChatFile| quote_name(&file.attachment.name);
     let unheard = recordings.iter().map(|file| {

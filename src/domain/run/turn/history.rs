@@ -110,9 +110,9 @@ impl History {
         self
     }
 
-    /// Returns the names of the prompt's files that a request with `trim` leaves out.
+    /// Returns the hashes of the prompt's files that a request with `trim` leaves out.
     pub fn unshown_files(&self, trim: Trim) -> Vec<String> {
-        self.files.iter().filter(|file| !trim.shows(file)).map(|(file, _)| file.name.clone()).collect()
+        self.files.iter().filter(|file| !trim.shows(file)).map(|(file, _)| file.hash.clone()).collect()
     }
 
     /// Returns the conversation to send: the earlier turns, the prompt and the current turn, less what `trim` leaves

@@ -17,3 +17,4 @@ pub mod schema;
 pub mod speech;
 pub mod text_calls;
 pub mod window;
+pub mod workspace_copies;

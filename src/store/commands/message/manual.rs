@@ -95,7 +95,8 @@ pub fn confirm(tx: &Tx, id: &MessageId) -> Result<Message> {
     }
     tx.fenced(
         "UPDATE parts SET delivered_at = $2 WHERE message = $1
-                   AND number = (SELECT min(number) FROM parts WHERE message = $1 AND delivered_at IS NULL)",
+                   AND number = (SELECT number FROM parts WHERE message = $1 AND delivered_at IS NULL
+                                 ORDER BY is_deferred, number LIMIT 1)",
         &[id, &tx.now],
     )?;
     channels::clear_send_error(tx, message.route.channel(), message.error.as_ref())?;
@@ -131,7 +132,11 @@ fn apply_action(tx: &Tx, action: ManualAction, id: &MessageId) -> Result<bool> {
     let dismiss =
         "UPDATE messages SET status = 'dismissed' WHERE id = $1 AND status IN ('pending', 'failed', 'unknown')";
     match action {
-        ManualAction::Retry => tx.execute(retry, &[id, &tx.now]),
+        ManualAction::Retry => {
+            let is_retried = tx.execute(retry, &[id, &tx.now])?;
+            let restore_order = "UPDATE parts SET is_deferred = FALSE WHERE message = $1 AND is_deferred AND $2";
+            tx.execute(restore_order, &[id, &is_retried]).map(|_| is_retried)
+        }
         ManualAction::Dismiss => tx.execute(dismiss, &[id]),
     }
 }

@@ -111,6 +111,11 @@ impl Store {
                 SendDecision::Retry { wait, error, unknown_tries } => {
                     (MessageStatus::Pending, Some(error), send.failures + 1, *unknown_tries, Some(tx.now + *wait))
                 }
+                SendDecision::Defer { error } => {
+                    let defer = "UPDATE parts SET is_deferred = TRUE WHERE message = $1 AND number = $2";
+                    tx.fenced(defer, &[&send.message, &send.part])?;
+                    (MessageStatus::Pending, Some(error), 0, 0, None)
+                }
                 SendDecision::Hold { status, error } => (*status, Some(error), 0, 0, None),
             };
             tx.fenced(

@@ -44,7 +44,7 @@ impl Store {
                 return cascade::end_run(tx, &run, &RunEnd::cancelled());
             };
             tx.publish(Change::Run { id: run.id.clone(), status });
-            if status == Status::Queued {
+            if status == Status::Queued || wait.kind() == WaitsFor::Approval {
                 cascade::steer_goals_of_run(tx, &run.id)?;
             }
             if wait.kind() == WaitsFor::Outage {

@@ -63,7 +63,8 @@ impl Store {
                 let finish = "UPDATE steps SET result = $3, ended_at = $4 WHERE run = $1 AND number = $2";
                 tx.fenced(finish, &[&id, &step.number, &Json(&result), &last_seen])?;
                 (step.result, step.ended_at) = (Some(result), Some(last_seen));
-                outbox::notify(tx, &notice)?;
+                // A run that ends here has a notice of its own, and no agent goes on.
+                decided.run_end.is_none().then(|| outbox::notify(tx, &notice)).transpose()?;
             }
             match &decided.run_end {
                 Some(run_end) => cascade::end_run(tx, &run, run_end)?,

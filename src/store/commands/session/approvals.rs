@@ -91,7 +91,9 @@ fn pending_requests(
 fn find_request(tx: &Tx, id: &ApprovalId) -> Result<Option<PendingApproval>> {
     let request = "SELECT approvals.created_at, runs.asked_by, coalesce(messages.route, runs.route) AS route,
                           CASE WHEN runs.pool = 'none' OR runs.goal IS NOT NULL THEN runs.session END AS session,
-                          messages.status AS message_status
+                          messages.status AS message_status,
+                          EXISTS (SELECT 1 FROM approvals AS later JOIN messages AS sent ON sent.id = later.message
+                                  WHERE later.seq > approvals.seq AND later.status <> 'pending' AND sent.route = messages.route) AS has_later
                    FROM approvals JOIN runs ON runs.id = approvals.run
                    LEFT JOIN messages ON messages.id = approvals.message WHERE approvals.id = $1";
     tx.first(request, &[id], |row| {
@@ -102,6 +104,7 @@ fn find_request(tx: &Tx, id: &ApprovalId) -> Result<Option<PendingApproval>> {
             route: row.get("route")?,
             message_status: row.get("message_status")?,
             created_at: row.get("created_at")?,
+            has_later_request: row.get("has_later")?,
         })
     })
 }

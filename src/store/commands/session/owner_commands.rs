@@ -114,8 +114,9 @@ fn list_open(tx: &Tx, CommandContext { by, .. }: CommandContext) -> Result<Strin
     let Some(chat) = &by.chat else {
         return Ok(items.into_iter().map(|item| item.text + "\n\n").chain([closing]).collect());
     };
-    for OpenItem { text, buttons } in items {
-        outbox::queue(tx, &NewMessage { buttons, ..NewMessage::new(chat.clone(), text) })?;
+    for OpenItem { text, buttons, asking_run: run } in items {
+        // Only a notice can belong to a run without counting as its result.
+        outbox::queue(tx, &NewMessage { buttons, notice: run.is_some(), run, ..NewMessage::new(chat.clone(), text) })?;
     }
     Ok(closing)
 }

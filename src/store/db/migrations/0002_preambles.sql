@@ -201,8 +201,12 @@ CREATE INDEX file_uses_by_run ON file_uses (run);
 
 ALTER TABLE parts ADD COLUMN files TEXT; -- json
 ALTER TABLE parts ADD COLUMN buttons TEXT; -- json
+-- Whether the service has rejected this file, so that the other parts go first.
+ALTER TABLE parts ADD COLUMN is_deferred BOOLEAN NOT NULL DEFAULT FALSE;
 -- The goal whose question the message asks.
 ALTER TABLE messages ADD COLUMN asking_goal TEXT;
+-- The goal whose status the message reports.
+ALTER TABLE messages ADD COLUMN reported_goal TEXT;
 CREATE INDEX messages_by_goal ON messages (asking_goal, seq) WHERE asking_goal IS NOT NULL;
 
 -- How long the request waits, which was always half an hour, and the answer if it is a question.
