@@ -65,8 +65,10 @@ pub async fn unpack(journal: &Journal, workspace: &Workspace, opening: &mut Turn
         if file.is_senders_voice() && is_transcribed {
             continue;
         }
-        let (content, path) =
-            (load(journal, &file.attachment).await?.content, workspace_copies::path_of(&file.attachment));
+        let (content, path) = (
+            workspace_copies::content_of(load(journal, &file.attachment).await?),
+            workspace_copies::path_of(&file.attachment),
+        );
         let write = move |folder: &Workspace| folder.add_attachment(&path, &content);
         let written = workspace.run(write).await.map_err(|error| journal.cannot_start(error))?;
         written.map_err(|error| journal.cannot_start(StartError::io("cannot put a file in the workspace", error)))?;

@@ -61,7 +61,8 @@ async fn save(client: &Client, file: &Attachment, path: PathBuf) -> Result<PathB
             Ok(())
         })
         .await?;
-    let written = fs::File::create_new(&path).and_then(|mut saved| saved.write_all(&content));
+    let created = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::File::create_new(&path));
+    let written = created.and_then(|mut saved| saved.write_all(&content));
     written.map_err(|error| Problem::failed(format!("cannot save {}: {error}", path.display())))?;
     Ok(path)
 }

@@ -86,6 +86,12 @@ impl Config {
         let guarded = ProtectedPaths::find(paths, &source.includes.locations, &secrets.files);
         let mut path_warnings = secrets.env_file.warnings(|name| secrets.variables.contains(name));
         path_warnings.extend(source.includes.warnings());
+        for (name, project) in &catalog.projects {
+            let folder = catalog.folders.resolve(&project.cwd);
+            if protected_paths::check_responsive(&folder).is_ok() && !folder.is_dir() {
+                path_warnings.push(format!("project {name:?}: there is no folder {}", folder.display()));
+            }
+        }
         resolve_section(&source, "agents", &agents, |name, agent| {
             // A workspace that hangs affects only its agent's turns, so it is a warning and not an error.
             if let Err(error) = protected_paths::check_responsive(&agent.workspace) {

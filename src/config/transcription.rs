@@ -56,6 +56,11 @@ impl TranscriptionConfig {
         if base_url.path().trim_end_matches('/').ends_with("/audio/transcriptions") {
             return BadKey::refuse("base_url", "Tend adds /audio/transcriptions to `base_url`; leave that part out");
         }
+        let is_code =
+            |language: &str| language == "auto" || language.split('-').next().is_some_and(|code| code.len() <= 3);
+        if !self.language.as_deref().is_none_or(is_code) {
+            return BadKey::refuse("language", "`language` is a code, such as \"de\" for German");
+        }
         for (key, value) in [("model", &self.model), ("language", &self.language)] {
             if value.as_ref().is_some_and(|value| value.trim().is_empty()) {
                 return BadKey::refuse(key, format!("`{key}` is empty; give it a value, or take it out"));

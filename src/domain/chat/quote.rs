@@ -2,7 +2,7 @@
 
 use super::{
     Action, ChatCommand,
-    OwnerAction::{PauseJob, ResumeJob, Run},
+    OwnerAction::{PauseJob, ResolveRun, ResumeJob, Run},
     Quote, Report, Speaker,
 };
 use crate::{
@@ -37,7 +37,10 @@ pub struct RepliedMessage {
 /// What a message of Tend's asks of its reader.
 #[derive(Clone, Debug)]
 pub enum Asking {
+    /// The request of a chat or a goal, or any request that is settled.
     Approval(ApprovalId),
+    /// A job's request that is still open. Unlike a chat's, it is not denied by another message.
+    JobApproval(ApprovalId),
     /// A job's question that has no answer yet.
     Question(ApprovalId),
     /// The question that a goal in this session is still waiting on.
@@ -55,14 +58,23 @@ impl RepliedMessage {
         if let Some(Act(Action::Owner(Run(_) | PauseJob(_) | ResumeJob(_)))) = about_job {
             return about_job;
         }
+        let of_run = self.run.as_ref().zip(text.split_once(' '));
+        let about_run =
+            of_run.and_then(|(run, (command, rest))| ChatCommand::parse(&format!("{command} {run} {rest}")));
+        if let Some(Act(Action::Owner(ResolveRun(..)))) = about_run {
+            return about_run;
+        }
         Some(match (ChatCommand::parse(text), self.asks.clone()) {
             (Some(Ask(Report::Why(None))), _) => Ask(Report::Why(subject())),
             (Some(Ask(Report::Logs(None))), _) => Ask(Report::Logs(subject())),
-            (Some(Act(Action::Respond(None, response))), Some(Asking::Approval(id) | Asking::Question(id))) => {
-                Act(Action::Respond(Some(id), response))
-            }
+            (
+                Some(Act(Action::Respond(None, response))),
+                Some(Asking::Approval(id) | Asking::JobApproval(id) | Asking::Question(id)),
+            ) => Act(Action::Respond(Some(id), response)),
             (Some(command), _) => command,
-            (None, Some(Asking::Approval(id))) => Act(Action::Respond(Some(id), decision_in(text)?)),
+            (None, Some(Asking::Approval(id) | Asking::JobApproval(id))) => {
+                Act(Action::Respond(Some(id), decision_in(text)?))
+            }
             (None, Some(Asking::Question(id))) if by.is_owner => {
                 Act(Action::Respond(Some(id), Response::Answer(text.to_owned())))
             }
@@ -73,17 +85,23 @@ impl RepliedMessage {
         })
     }
 
-    /// Returns whether the message is a question that waits for a written answer.
-    pub fn awaits_answer(&self) -> bool {
-        matches!(self.asks, Some(Asking::Question(_) | Asking::Goal(..)))
+    /// Returns what to say if the message waits for an answer, and a reply to it has given none.
+    pub fn reminder(&self) -> Option<&'static str> {
+        match self.asks.as_ref()? {
+            Asking::Approval(_) => None,
+            Asking::JobApproval(_) => Some("That request still waits. To decide it, reply to it with only yes or no."),
+            Asking::Question(_) | Asking::Goal(..) => {
+                Some("That does not answer the question. Reply to it with text alone.")
+            }
+        }
     }
 }
 
 /// Reads a plain yes or no. Anything longer could carry a condition, so it decides nothing.
 fn decision_in(text: &str) -> Option<Response> {
     match text.trim_end_matches(['.', '!']).to_lowercase().as_str() {
-        "yes" | "allow" => Some(Response::Allow),
-        "no" | "deny" => Some(Response::Deny),
+        "yes" | "yes please" | "yes, please" | "ok" | "okay" | "👍" | "allow" => Some(Response::Allow),
+        "no" | "no thanks" | "no, thanks" | "👎" | "deny" => Some(Response::Deny),
         _ => None,
     }
 }
@@ -121,7 +139,7 @@ mod tests {
 
     fn message(asks: Option<Asking>) -> RepliedMessage {
         let (text, job) = ("See example.org".to_owned(), Some("brief".to_owned()));
-        RepliedMessage { text, at: NOW, job, run: None, has_outside_text: false, asks }
+        RepliedMessage { text, at: NOW, job, run: "run_1".parse().ok(), has_outside_text: false, asks }
     }
 
     #[test]
@@ -131,7 +149,9 @@ mod tests {
         let question = || Some(Asking::Question(request.clone()));
         let of_goal = || Some(Asking::Goal(goal.clone(), session("main/goal_1")));
         for (asks, by, text, same_as) in [
-            (None, owner_in(OWNER_CHAT), "/why", Some("/why brief")),
+            (None, owner_in(OWNER_CHAT), "/why", Some("/why run_1")),
+            (None, owner_in(OWNER_CHAT), "/resolve not happened", Some("/resolve run_1 not-happened")),
+            (None, owner_in(OWNER_CHAT), "/resolve run_2 abandon", Some("/resolve run_2 abandon")),
             (None, owner_in(OWNER_CHAT), "/pause", Some("/pause brief")),
             (None, owner_in(OWNER_CHAT), "/pause all", Some("/pause all")),
             (None, owner_in(OWNER_CHAT), "/run", Some("/run brief")),

@@ -25,8 +25,6 @@ use crate::{
     },
 };
 
-const ANSWER_IN_WRITING: &str = "That does not answer the question. Reply to it with text alone.";
-
 /// What an incoming message amounts to once the channel's policy has been applied.
 #[derive(Debug)]
 pub enum ChatInput {
@@ -111,8 +109,7 @@ impl ListenPolicy {
             None if message.is_command_only || !has_text && files.is_empty() => (None, None),
             None => {
                 let text = text_for_model(&message, replied, is_main, !remarks.is_empty(), catalog, now);
-                let is_no_answer = by.is_owner && replied.is_some_and(RepliedMessage::awaits_answer);
-                remarks.extend(is_no_answer.then(|| ANSWER_IN_WRITING.to_owned()));
+                remarks.extend(replied.filter(|_| by.is_owner).and_then(RepliedMessage::reminder).map(str::to_owned));
                 let turn = catalog.session_turn(&self.agent, session.parts().1, TurnRequest::Chat(text));
                 (Some(turn_request(turn, &message, &by, files)), None)
             }

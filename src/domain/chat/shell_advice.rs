@@ -26,7 +26,8 @@ pub fn with_chat_commands(text: &str, by: &Speaker) -> String {
     if by.chat.is_none() || !by.is_operator {
         return text.to_owned();
     }
-    let pieces = text.split('`').map(|piece| twin_of(piece).unwrap_or_else(|| piece.to_owned()));
+    let is_new = |twin: &String| !text.contains(&format!("`{twin}`"));
+    let pieces = text.split('`').map(|piece| twin_of(piece).filter(is_new).unwrap_or_else(|| piece.to_owned()));
     pieces.collect::<Vec<_>>().join("`")
 }
 
@@ -37,7 +38,7 @@ fn twin_of(command: &str) -> Option<String> {
     let twin =
         outcome.or_else(|| TWINS.iter().find_map(|(shell, chat)| Some(format!("{chat}{}", arguments(shell)?))))?;
     // No chat command takes a flag. The outcome of a lost run is a plain word there, and a result arrives by itself.
-    let twin = twin.replace(" --wait", "");
+    let twin = twin.replace(" --wait", "").replace(" --note", "");
     let twin = if command.starts_with("tend resolve") { twin.replace(" --", " ") } else { twin };
     (!twin.contains(" --")).then_some(twin)
 }
@@ -52,6 +53,7 @@ mod tests {
         for (shell, chat) in [
             ("tend why brief", "/why brief"),
             ("tend resume", "/resume"),
+            ("tend goals resume goal_1 --note ANSWER", "/goal resume goal_1 ANSWER"),
             ("tend jobs run brief --wait", "/run brief"),
             ("tend resolve run_1 --not-happened", "/resolve run_1 not-happened"),
             ("tend outbox confirm msg_1", "/resolve msg_1 arrived"),

@@ -108,16 +108,23 @@ pub fn run_resolved(run: &RunId, resolution: Resolution, next: Option<&RunId>) -
 pub struct OpenItem {
     pub text: String,
     pub buttons: Vec<Button>,
-    /// The run that asks, if the item is a request. A reply to the item finds the request through it.
-    pub asking_run: Option<RunId>,
+    /// The run and the job that ask, if the item is a request. A reply to the item finds the request through them.
+    pub run: Option<RunId>,
+    pub job: Option<String>,
 }
 
 impl OpenItem {
-    pub fn request(Approval { id, run, question, expires_at, .. }: &Approval, now: Timestamp) -> Self {
+    pub fn request(
+        Approval { id, run, question, expires_at, .. }: &Approval,
+        job: Option<String>,
+        now: Timestamp,
+    ) -> Self {
+        let asker = job.as_ref().map_or_else(|| format!("Run {run}"), |job| format!("Job \"{job}\""));
         Self {
-            text: question.named_prompt(id, &format!("Run {run}"), (*expires_at - now).rounded()),
+            text: question.named_prompt(id, &asker, (*expires_at - now).rounded()),
             buttons: question.buttons(id),
-            asking_run: Some(run.clone()),
+            run: Some(run.clone()),
+            job,
         }
     }
 
@@ -135,7 +142,7 @@ impl OpenItem {
     /// Spells the buttons out, for a service that has none.
     fn with_commands(text: String, buttons: Vec<Button>) -> Self {
         let commands = buttons.iter().map(|Button { label, command }| format!("\n- {label}: `{command}`"));
-        Self { text: format!("{text}\n{}", commands.collect::<String>()), buttons, asking_run: None }
+        Self { text: format!("{text}\n{}", commands.collect::<String>()), buttons, run: None, job: None }
     }
 }
 

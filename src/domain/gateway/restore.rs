@@ -48,7 +48,8 @@ pub fn pause(now: Timestamp) -> Pause {
 pub fn notice(uncertain_runs: usize, unknown_messages: usize) -> Notice {
     let text = format!(
         "A backup was restored, so Tend is paused. It has forgotten what it did after that backup: the slots since are \
-         skipped, and it is unsure of {} and {}.\nSee `tend tasks audit`, and then type `tend resume`.",
+         skipped, and it is unsure of {} and {}.\nSee `tend tasks audit`, and then type `tend resume`. In a chat, \
+         `/resolve` and `/resume` do the same.",
         pluralize(uncertain_runs as i64, "run"),
         pluralize(unknown_messages as i64, "message"),
     );

@@ -31,6 +31,8 @@ pub enum Audience {
     Route(Route),
     /// The notice is about this route, so it goes to the owner by any other route.
     OwnerAvoiding(Route),
+    /// The notice is about one message on this route, which may well work. It is used if the owner has no other route.
+    OwnerPreferringAnother(Route),
 }
 
 impl Audience {
@@ -49,6 +51,10 @@ impl Audience {
         let chosen = match self {
             Self::Owner => [Some(&owner.route), None],
             Self::Route(route) => [Some(route), None],
+            Self::OwnerPreferringAnother(route) => {
+                let others = Self::OwnerAvoiding(route.clone()).routes(owner);
+                return if others.iter().all(Route::is_inbox) { Self::Owner.routes(owner) } else { others };
+            }
             // A failure at any address of the owner's channel may affect the whole channel, so the fallback is used.
             Self::OwnerAvoiding(broken) => {
                 let fallback = owner.fallback.as_ref().filter(|_| owner.route.channel() == broken.channel());
@@ -336,6 +342,9 @@ mod tests {
         let owner = Owner { route: route("phone"), fallback: Some(route("ops")) };
         assert_eq!(Audience::OwnerAvoiding(route("phone")).routes(&owner), [Route::inbox(), route("ops")]);
         assert_eq!(Audience::OwnerAvoiding(route("ops")).routes(&owner), [Route::inbox(), route("phone")]);
+        let about_phone = Audience::OwnerPreferringAnother(route("phone"));
+        assert_eq!(about_phone.routes(&owner), [Route::inbox(), route("ops")]);
+        assert_eq!(about_phone.routes(&Owner { fallback: None, ..owner }), [Route::inbox(), route("phone")]);
         assert_eq!(Audience::Owner.routes(&Owner::default()), [Route::inbox()]);
     }
 }

@@ -190,7 +190,11 @@ impl SendAttempt {
             }
             // An undelivered notice never causes another notice.
             SendDecision::Hold { status, error } if !self.notice => {
-                let (cause, notice) = undelivered_notice(&self.message, &self.route, *status, error);
+                let (cause, mut notice) = undelivered_notice(&self.message, &self.route, *status, error);
+                // A route that has refused a file usually still takes a text.
+                if !self.files.is_empty() {
+                    notice.audience = Audience::OwnerPreferringAnother(self.route.clone());
+                }
                 Some(Effect::ReportFault(cause, Notice { job: self.job.clone(), run: self.run.clone(), ..notice }))
             }
             _ => None,
@@ -215,7 +219,11 @@ pub fn undelivered_notice(id: &MessageId, route: &Route, status: MessageStatus, 
          {confirm}Send it again with `tend outbox retry {id}`, or let it go with `tend outbox dismiss {id}`. \
          `tend outbox list --status {status}` shows all such messages. In a chat, write it like `/resolve {id} retry`."
     );
-    (cause, Notice { buttons: buttons(id, status), ..Notice::new(Audience::OwnerAvoiding(route.clone()), text) })
+    let audience = match status {
+        MessageStatus::Unknown => Audience::OwnerPreferringAnother(route.clone()),
+        _ => Audience::OwnerAvoiding(route.clone()),
+    };
+    (cause, Notice { buttons: buttons(id, status), ..Notice::new(audience, text) })
 }
 
 /// Returns the buttons that settle a message which failed, or whose outcome is unknown.

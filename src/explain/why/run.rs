@@ -365,7 +365,7 @@ fn cancel_reason(reason: Option<Reason>) -> &'static str {
         Some(Reason::Interrupted) => "as its sender wrote again",
         Some(Reason::ParentEnded) => "as the turn or the chat that asked for it was stopped",
         Some(Reason::GoalChanged) => "as its goal was paused, frozen or ended, or needed another run first",
-        Some(Reason::Withdrawn) => "as its job was disabled, removed or moved before it began",
+        Some(Reason::Withdrawn) => "as its job was disabled, removed or moved before it had any effect",
         Some(Reason::RetryWithdrawn) => "as its job was disabled, removed or moved before its retry",
         _ => "on request",
     }

@@ -145,7 +145,7 @@ fn run_has_read_outside_text(tx: &Tx, run: &RunId) -> Result<bool> {
     }
 }
 
-fn asking(tx: &Tx, Message { id: message, run, text, .. }: &Message) -> Result<Option<Asking>> {
+fn asking(tx: &Tx, Message { id: message, run, job, text, .. }: &Message) -> Result<Option<Asking>> {
     let requests = tx.all("SELECT id, message FROM approvals WHERE run = $1", &[run], |row| {
         Ok((row.get::<ApprovalId>("id")?, row.get::<Option<MessageId>>("message")?))
     })?;
@@ -157,6 +157,7 @@ fn asking(tx: &Tx, Message { id: message, run, text, .. }: &Message) -> Result<O
         let request = approvals::require(tx, &id)?;
         return Ok(match request.question.as_question() {
             Some(_) => (request.status == ApprovalStatus::Pending).then_some(Asking::Question(id)),
+            None if job.is_some() && request.status == ApprovalStatus::Pending => Some(Asking::JobApproval(id)),
             None => Some(Asking::Approval(id)),
         });
     }

@@ -70,8 +70,8 @@ fn a_file_that_the_api_is_known_to_refuse_is_not_sent_and_the_others_are() {
         tend.write(name, files.iter().find(|file| file.0 == name).unwrap().1);
         let answer = tend.run(&format!("chat --file {name} --file photo.png LOOK"));
         assert_eq!(only(model.asks()).files.len(), 1 + usize::from(is_taken));
-        assert_eq!(answer.contains(&format!("cannot take `{name}`,")), !is_taken, "{answer}");
-        assert_eq!(answer.contains("must be UTF-8"), name == "latin1.csv", "{answer}");
+        let remark = if name == "latin1.csv" { "is not UTF-8".to_owned() } else { format!("cannot take `{name}`,") };
+        assert_eq!(answer.contains(&remark), !is_taken, "{answer}");
     });
 }
 

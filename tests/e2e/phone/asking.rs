@@ -144,3 +144,12 @@ fn a_reply_to_the_copy_that_resolve_sends_answers_the_question() {
     phone.says("/resolve", "That is all");
     phone.hears(reply_to(asked + 1, "Green"), "The answer: Green");
 }
+
+#[test]
+fn a_reply_that_decides_nothing_is_told_so() {
+    let (phone, request) = asking("");
+    phone.hears(reply_to(request, "Fine, but only half."), "That request still waits");
+    phone.await_post("Heard");
+    phone.says("/resolve", "Job \"pay\" asks");
+    phone.hears(reply_to(request, "👍"), "exit status 0");
+}

@@ -84,18 +84,18 @@ fn a_lost_run_is_repeated_once_however_often_its_button_is_pressed() {
 
 #[test]
 fn a_message_whose_fate_is_unknown_is_sent_again_once_by_its_button() {
-    let team = Chat::new(Kind::Telegram);
-    team.record().send_behaviors.push_back(SendBehavior::DropAndStaySilent);
-    let mut phone = Phone::serving(Model::saying("Fine."), &team.channel("team"));
-    phone.tend.run("send Report --to team");
-    until(|| team.record().tries == 1);
+    let mut phone = Phone::serving(Model::saying("Fine."), "");
+    phone.chat.record().send_behaviors.push_back(SendBehavior::DropAndStaySilent);
+    phone.tend.run("send Report");
+    until(|| phone.chat.record().tries == 1);
     phone.tend.kill();
     phone.tend.start();
     let notice = phone.await_post("is unknown");
-    phone.chat.press(Who::Owner, notice, "Send it again");
-    team.await_posts(1);
-    phone.chat.press(Who::Owner, notice, "Send it again");
+    for label in ["Send it again", "Send it again"] {
+        phone.chat.press(Who::Owner, notice, label);
+    }
+    phone.await_post("on its way");
     phone.chat.press(Who::Owner, notice, "Let it go");
     phone.await_post("nothing to settle");
-    assert_eq!(team.texts(), ["Report"]);
+    assert_eq!(phone.chat.texts().iter().filter(|text| text.ends_with("Report")).count(), 1);
 }

@@ -115,6 +115,7 @@ fn a_rejected_file_does_not_hold_up_the_others() {
     phone.tend.write("small.txt", "x");
     let message = phone.tend.send_until("Both --file big.txt --file small.txt", "failed");
     assert_eq!(posted_files(&phone), [("small.txt".into(), b"x".into())]);
+    phone.await_post("failed");
     phone.chat.record().max_file_bytes = None;
     phone.tend.run(&format!("outbox retry {}", id(&message)));
     phone.tend.await_message(id(&message), "delivered");
@@ -154,4 +155,14 @@ fn git_ignores_the_copy_in_the_workspace() {
         .output()
         .unwrap();
     assert_eq!(String::from_utf8_lossy(&status.stdout), "?? .keep\n");
+}
+
+#[test]
+fn a_text_as_windows_saves_it_is_read_or_its_encoding_is_named() {
+    let phone = Phone::serving(Model::saying("Seen."), "");
+    let utf16 = "\u{feff}Müller".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();
+    phone.hears(showing("names.txt", "text/plain", utf16), "Seen.");
+    let copies = phone.tend.path("work/attachments").read_dir().unwrap();
+    assert!(copies.flat_map(|copy| fs::read_to_string(copy.unwrap().path())).any(|text| text == "Müller"));
+    phone.hears(showing("prices.csv", "text/csv", *b"M\xfcller;3,50"), "Save it as UTF-8");
 }

@@ -105,3 +105,15 @@ fn the_report_of_a_goal_counts_as_outside_text_only_if_the_goal_has_read_some() 
         phone.says(&run, if has_read { "May I call" } else { "deploy is queued" });
     });
 }
+
+#[test]
+fn stop_pauses_a_projects_goal_and_a_mistyped_project_is_pointed_out() {
+    let (phone, _judge) = with_project(|_| Say::Hang, "");
+    phone.says("/goal site Build it.", "is set");
+    phone.model.await_count(1);
+    phone.says("/stop", "is paused");
+    phone.says("/goal stie Build it.", "It is in no project");
+    std::fs::remove_dir_all(phone.tend.path("site")).unwrap();
+    let checked = phone.tend.try_run("config check");
+    assert_has(&(checked.stdout + &checked.stderr), &["project \"site\": there is no folder"]);
+}

@@ -81,6 +81,15 @@ fn new_goal(text: &str, CommandContext { session, by, catalog, now }: CommandCon
     new.for_operator(catalog, now)
 }
 
+/// Returns the reply to a new goal. It says if the goal is in no project, because the name of one may have been mistyped.
+pub fn confirmation(goal: &Goal, CommandContext { by, catalog, .. }: CommandContext) -> String {
+    let projects: Vec<_> = catalog.projects.keys().map(|name| format!("`{name}`")).collect();
+    if goal.workspace.is_some() || projects.is_empty() || by.require_operator_in_private().is_err() {
+        return goal.confirmation();
+    }
+    format!("{}\nIt is in no project. For that, begin with one of: {}.", goal.confirmation(), projects.join(", "))
+}
+
 /// Returns the goal that a command means, from candidates that are listed newest first. Unless the command names one,
 /// that is a goal of the session or, for an owner, one that reports to the chat. The session's open goal comes first,
 /// then any other open goal, and then the newest. Fails if that leaves several open goals to choose from.

@@ -150,24 +150,29 @@ pub fn unshown_remark(files: &[ChatFile], steps: &[Step]) -> Option<String> {
     let (model, hashes) = unshown_hashes(steps).filter(|(_, hashes)| !hashes.is_empty())?;
     let unshown = files.iter().filter(|file| hashes.contains(&file.attachment.hash));
     let (recordings, others): (Vec<_>, Vec<_>) = unshown.partition(|file| file.is_speech());
+    let (misencoded, others): (Vec<_>, Vec<_>) =
+        others.into_iter().partition(|file| is_misencoded_text(&file.attachment));
     let quoted = |file: &&ChatFile| quote_name(&file.attachment.name);
+    let unread = misencoded.iter().map(|file| {
+        format!("({} is not UTF-8, so the model was not shown it. Save it as UTF-8, and send it again.)", quoted(file))
+    });
     let unheard = recordings.iter().map(|file| {
         let cause = speech::last_error(&file.attachment, steps).unwrap_or("the config has no [transcription]");
         format!("({} could not be transcribed: {cause}.)", quoted(file))
     });
     let unseen = (!others.is_empty()).then(|| {
         let names = list_first(&others.iter().map(quoted).collect::<Vec<_>>(), MAX_FILES);
-        let may_be_text = |file: &&ChatFile| {
-            let named = mime_guess::from_path(&file.attachment.name).first_raw();
-            file.attachment.kind() == FileKind::Other && named.is_some_and(|named| named.starts_with("text/"))
-        };
-        let hint = if others.iter().any(may_be_text) { " Text must be UTF-8." } else { "" };
         format!(
-            "(Model \"{model}\" cannot take {names}, for its type or its size, and was not shown it.{hint} The file \
+            "(Model \"{model}\" cannot take {names}, for its type or its size, and was not shown it. The file \
              is in the workspace's `{FOLDER}` folder.)"
         )
     });
-    Some(unseen.into_iter().chain(unheard).collect::<Vec<_>>().join("\n"))
+    Some(unseen.into_iter().chain(unread).chain(unheard).collect::<Vec<_>>().join("\n"))
+}
+
+fn is_misencoded_text(file: &Attachment) -> bool {
+    let named = mime_guess::from_path(&file.name).first_raw();
+    file.kind() == FileKind::Other && named.is_some_and(|named| named.starts_with("text/"))
 }
 
 #[cfg(test)]

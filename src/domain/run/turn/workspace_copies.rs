@@ -1,6 +1,11 @@
 //! Decides where the files that people send are put in a workspace, and which of those copies are deleted.
 
-use crate::{calendar::Timestamp, domain::message::attachment::Attachment};
+use bytes::Bytes;
+
+use crate::{
+    calendar::Timestamp,
+    domain::message::attachment::{Attachment, File, FileKind},
+};
 
 pub const FOLDER: &str = "attachments";
 /// Keeps the copies out of git, because a goal's workspace may be a repository.
@@ -20,6 +25,12 @@ pub struct FolderEntry {
 /// having a name that an agent loads as its instructions.
 pub fn path_of(Attachment { hash, name, .. }: &Attachment) -> String {
     format!("{FOLDER}/{}-{name}", &hash[..HASH_PREFIX_CHARS])
+}
+
+/// Returns the bytes of the copy. The file tools read only UTF-8, so a text in UTF-16 is converted.
+pub fn content_of(file: File) -> Bytes {
+    let is_utf16 = file.attachment.kind() == FileKind::Text && str::from_utf8(&file.content).is_err();
+    if is_utf16 { file.text().into_owned().into() } else { file.content }
 }
 
 /// Returns the paths of the oldest copies, which are over the limit. A file without the prefix is not Tend's, and stays.

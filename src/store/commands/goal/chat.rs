@@ -26,7 +26,7 @@ pub fn act_and_report(tx: &Tx, id: &GoalId, action: Option<GoalAction>, by: &Spe
 /// Executes a `/goal` command and returns the reply.
 pub fn run_goal_command(tx: &Tx, command: &GoalCommand, context: CommandContext) -> Result<String> {
     match rules::interpret(command, context)? {
-        GoalRequest::Set(update) => cascade::set_goal(tx, &update).map(|()| update.goal.confirmation()),
+        GoalRequest::Set(update) => cascade::set_goal(tx, &update).map(|()| rules::confirmation(&update.goal, context)),
         GoalRequest::Act { named, action } => match find_target_goal(tx, named.as_ref(), context)? {
             Some(id) => act_and_report(tx, &id, action, context.by),
             None => Ok(rules::NO_GOAL_REPLY.to_owned()),

@@ -53,7 +53,8 @@ fn carry_out(tx: &Tx, action: &Action, context: CommandContext) -> Result<String
 
 /// Handles `/stop`, and returns the reply. It cancels the session's current turn, the chat turns queued behind it, the
 /// tasks that the session's turns started, and the wakes that those tasks' results have queued. It also pauses the
-/// session's goal. A job's turn that waits for a person is left to wait.
+/// session's goal. A job's turn that waits for a person is left to wait. If the session has nothing to stop, the owner
+/// means the goals that report to the chat, such as a project's.
 fn stop(tx: &Tx, session: &SessionKey, by: &Speaker) -> Result<String> {
     let turns = "SELECT id FROM runs WHERE session = $1
                    AND (id IN (SELECT id FROM lane_holders WHERE session = $1) OR status = 'waiting' AND waits_for = 'children'
@@ -61,8 +62,12 @@ fn stop(tx: &Tx, session: &SessionKey, by: &Speaker) -> Result<String> {
                         OR merge_key IN (SELECT event_key FROM events WHERE task IS NOT NULL)))";
     let turns: Vec<RunId> = tx.column(turns, &[session])?;
     let tasks: Vec<RunId> = tx.column("SELECT id FROM runs WHERE requester = $1 AND ended_at IS NULL", &[session])?;
-    let goal = tx.scalar("SELECT id FROM goals WHERE session = $1 AND status = 'active'", &[session])?;
-    let goal_report = goal.map(|goal| act_and_report(tx, &goal, Some(GoalAction::Stop), by)).transpose()?;
+    let mut goals = tx.column("SELECT id FROM goals WHERE session = $1 AND status = 'active'", &[session])?;
+    if by.is_operator && turns.is_empty() && tasks.is_empty() && goals.is_empty() {
+        goals = tx.column("SELECT id FROM goals WHERE route = $1 AND status = 'active'", &[&by.chat])?;
+    }
+    let reports = goals.iter().map(|goal| act_and_report(tx, goal, Some(GoalAction::Stop), by));
+    let goal_report = reports.collect::<Result<Vec<_>>>()?.into_iter().reduce(|all, one| format!("{all}\n\n{one}"));
     tasks.iter().try_for_each(|id| cascade::cancel_run(tx, id, Some(Reason::ParentEnded)))?;
     turns.iter().try_for_each(|id| cascade::cancel_run(tx, id, None))?;
     Ok(replies::stopped(turns.len(), tasks.len(), goal_report))

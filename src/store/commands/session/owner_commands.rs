@@ -84,7 +84,8 @@ fn resolve_message(tx: &Tx, id: &MessageId, outcome: MessageOutcome) -> Result<S
         MessageOutcome::Retry => manual::retry(tx, id)?,
         MessageOutcome::Dismiss => manual::dismiss(tx, id)?,
     };
-    Ok(format!("{id} to {} is {}.", message.route, message.status))
+    let state = if message.status == MessageStatus::Pending { "on its way" } else { message.status.as_str() };
+    Ok(format!("{id} to {} is {state}.", message.route))
 }
 
 /// Shows everything that waits for the owner. In a chat each item is a message of its own, so that it has its buttons.
@@ -93,7 +94,9 @@ fn list_open(tx: &Tx, CommandContext { by, .. }: CommandContext) -> Result<Strin
     let requests = "SELECT id FROM approvals WHERE status = 'pending' ORDER BY seq DESC LIMIT $1";
     let mut items = Vec::new();
     for id in tx.column(requests, &[&MAX_OPEN_ITEMS])? {
-        items.push(OpenItem::request(&approvals::require(tx, &id)?, tx.now));
+        let request = approvals::require(tx, &id)?;
+        let job = tx.scalar("SELECT job FROM runs WHERE id = $1 AND job IS NOT NULL", &[&request.run])?;
+        items.push(OpenItem::request(&request, job, tx.now));
     }
     items.extend(tx.all(
         "SELECT id, coalesce(job, origin) AS label, reason, error FROM runs
@@ -114,9 +117,12 @@ fn list_open(tx: &Tx, CommandContext { by, .. }: CommandContext) -> Result<Strin
     let Some(chat) = &by.chat else {
         return Ok(items.into_iter().map(|item| item.text + "\n\n").chain([closing]).collect());
     };
-    for OpenItem { text, buttons, asking_run: run } in items {
+    for OpenItem { text, buttons, run, job } in items {
         // Only a notice can belong to a run without counting as its result.
-        outbox::queue(tx, &NewMessage { buttons, notice: run.is_some(), run, ..NewMessage::new(chat.clone(), text) })?;
+        outbox::queue(
+            tx,
+            &NewMessage { buttons, notice: run.is_some(), run, job, ..NewMessage::new(chat.clone(), text) },
+        )?;
     }
     Ok(closing)
 }
