@@ -1,6 +1,6 @@
 //! Answers the chat commands that only read, such as `/jobs` and `/why`.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::why::why;
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
             replies::{self, StatusFacts, UsageLine},
             shell_advice::with_chat_commands,
         },
+        gateway::pause::idle_warnings,
         job::summary::summary_line,
         run::output::chunks::Streams,
     },
@@ -63,7 +64,7 @@ async fn answer(
             let only_of = (!by.is_operator || !by.is_private).then(|| (session.clone(), by.chat.clone()));
             replies::tasks(&store.open_tasks(only_of, replies::MAX_TASKS_SHOWN).await?, now)
         }
-        Report::Jobs(word) => list_jobs(store, config, word, MAX_JOBS_SHOWN).await?,
+        Report::Jobs(word) => with_chat_commands(&list_jobs(store, config, word, MAX_JOBS_SHOWN).await?, by),
         Report::Why(Some(subject)) => {
             let explanation = why(store, config, &store.spelling_of_job(subject.clone()).await?).await?;
             with_chat_commands(&format!("{}\nNext: `{}`", explanation.sentences.join("\n"), explanation.next), by)
@@ -80,8 +81,12 @@ pub async fn list_jobs(store: &Store, config: &Config, word: &str, limit: usize)
     let page = store.jobs(filter, Paging { limit: Some(limit), cursor: None }).await?;
     let now = clock::now();
     let line = |ListedJob { job, last_status, .. }: &ListedJob| summary_line(job, *last_status, &config.catalog, now);
-    let pause = store.active_pause().await?.map(|pause| format!("{}.\n", pause.describe(now)));
-    Ok(pause.unwrap_or_default() + &replies::jobs(page.items.iter().map(line).collect(), page.next.is_some(), word))
+    let pause = store.active_pause().await?;
+    let enabled = page.items.iter().map(|listed| &listed.job).filter(|job| job.disabled.is_none());
+    let warnings: BTreeSet<_> =
+        enabled.flat_map(|job| idle_warnings(&job.definition, pause.as_ref(), config.scheduler.enabled)).collect();
+    let warnings: String = warnings.iter().map(|why| format!("\n\nEven if a job is due, {why}.")).collect();
+    Ok(replies::jobs(page.items.iter().map(line).collect(), page.next.is_some(), word) + &warnings)
 }
 
 async fn status_facts(store: &Store, config: &Arc<Config>) -> store::Result<StatusFacts> {

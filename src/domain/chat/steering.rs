@@ -10,7 +10,6 @@ use crate::{
             problem::Problem,
             text::{one_line_excerpt, pluralize, start_of},
         },
-        gateway::pause::{Pause, idle_warnings},
         job::{Job, JobDefinition},
         message::{
             button::Button,
@@ -66,7 +65,7 @@ pub fn job_switched(
     job: &Job,
     next: Option<Timestamp>,
     (was_open, open_run): (Option<&RunId>, Option<&RunId>),
-    pause: Option<&Pause>,
+    idle_warnings: Vec<String>,
     now: Timestamp,
 ) -> String {
     let name = &job.definition.name;
@@ -79,7 +78,7 @@ pub fn job_switched(
         return format!("Job `{name}` is paused until `/resume {name}`.{open}");
     }
     let next = next.map(|at| format!(", and is next due {}", at.relative_to(now))).unwrap_or_default();
-    let warnings = idle_warnings(&job.definition, pause, true).into_iter().map(|why| format!(" But {why}."));
+    let warnings = idle_warnings.into_iter().map(|why| format!(" But {why}."));
     format!("Job `{name}` is resumed{next}.{}", warnings.collect::<String>())
 }
 

@@ -31,18 +31,18 @@ impl Store {
 pub fn execute(tx: &Tx, action: &Action, session: &SessionKey, by: &Speaker, config: &Config) -> Result<String> {
     let context = CommandContext { session, by, catalog: &config.catalog, now: tx.now };
     let mut reply = String::new();
-    match tx.isolate(|tx| carry_out(tx, action, context).map(|text| reply = text))? {
+    match tx.isolate(|tx| carry_out(tx, action, context, config).map(|text| reply = text))? {
         None => Ok(with_chat_commands(&reply, by)),
         Some(StoreError::Refused(problem)) => Ok(replies::refusal(problem, by)?),
         Some(error) => Err(error),
     }
 }
 
-fn carry_out(tx: &Tx, action: &Action, context: CommandContext) -> Result<String> {
+fn carry_out(tx: &Tx, action: &Action, context: CommandContext, config: &Config) -> Result<String> {
     match action {
         Action::Goal(command) => run_goal_command(tx, command, context),
         Action::Respond(id, response) => approvals::respond_in_chat(tx, id.as_ref(), response, context),
-        Action::Owner(action) => owner_commands::execute(tx, action, context),
+        Action::Owner(action) => owner_commands::execute(tx, action, context, config.scheduler.enabled),
         Action::Stop => stop(tx, context.session, context.by),
         Action::New => match sessions::reset(tx, context.session) {
             Err(StoreError::Refused(_)) => Ok(replies::SESSION_BUSY.to_owned()),

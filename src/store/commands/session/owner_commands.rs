@@ -9,6 +9,7 @@ use crate::{
             settings::ChatSettings,
             steering::{self, MAX_OPEN_ITEMS, OpenItem},
         },
+        gateway::pause::idle_warnings,
         message::outbox::{MessageStatus, NewMessage},
         run::resolution::Resolution,
     },
@@ -22,12 +23,12 @@ use crate::{
 };
 
 /// Executes the command and returns the reply.
-pub fn execute(tx: &Tx, action: &OwnerAction, context: CommandContext) -> Result<String> {
+pub fn execute(tx: &Tx, action: &OwnerAction, context: CommandContext, is_scheduler_on: bool) -> Result<String> {
     context.by.require_operator()?;
     match action {
         OwnerAction::Run(name) => run_job(tx, name, context),
-        OwnerAction::PauseJob(name) => switch_job(tx, name, false, context),
-        OwnerAction::ResumeJob(name) => switch_job(tx, name, true, context),
+        OwnerAction::PauseJob(name) => switch_job(tx, name, false, context, is_scheduler_on),
+        OwnerAction::ResumeJob(name) => switch_job(tx, name, true, context, is_scheduler_on),
         OwnerAction::PauseAll(length) => pause::begin(tx, false, *length).map(|()| steering::all_paused(*length)),
         OwnerAction::ResumeAll => {
             let paused_jobs = "SELECT count(*) FROM jobs WHERE disabled = 'operator' AND removed_at IS NULL";
@@ -53,19 +54,14 @@ fn run_job(tx: &Tx, name: &str, context: CommandContext) -> Result<String> {
     runs::admit(tx, &run).map(|id| steering::run_queued(&listed.job.definition.name, &id, &run, context.by))
 }
 
-fn switch_job(tx: &Tx, name: &str, is_enabled: bool, context: CommandContext) -> Result<String> {
+fn switch_job(tx: &Tx, name: &str, is_enabled: bool, context: CommandContext, is_scheduler_on: bool) -> Result<String> {
     let name = jobs::spelling_of(tx, name)?;
     let was_open = load_listed_job(tx, jobs::require(tx, &name)?)?.open_run;
     cascade::switch_job(tx, &name, is_enabled, &context.by.name)?;
     let listed = load_listed_job(tx, jobs::require(tx, &name)?)?;
     let next = listed.job.upcoming(1, zones::find).first().copied();
-    Ok(steering::job_switched(
-        &listed.job,
-        next,
-        (was_open.as_ref(), listed.open_run.as_ref()),
-        tables::pause::active(tx)?.as_ref(),
-        tx.now,
-    ))
+    let warnings = idle_warnings(&listed.job.definition, tables::pause::active(tx)?.as_ref(), is_scheduler_on);
+    Ok(steering::job_switched(&listed.job, next, (was_open.as_ref(), listed.open_run.as_ref()), warnings, tx.now))
 }
 
 fn resolve_run(tx: &Tx, name: &str, resolution: Resolution) -> Result<String> {
