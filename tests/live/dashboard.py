@@ -294,6 +294,13 @@ def finds_a_job_among_many() -> None:
         expect(page.get_by_role("searchbox")).to_be_focused()
 
 
+def answers_a_question() -> None:
+    with signed_in() as page:
+        expect(page.get_by_role("heading", name="Which <b>dish</b>?")).to_be_visible()
+        press(page, "Soup")
+        expect(page.locator(".trouble")).to_have_count(0)
+
+
 def gives_other_tools_what_they_can_read() -> None:
     with signed_in() as page:
         validate(json.loads(api(page, "/api/v1/openapi.json")))

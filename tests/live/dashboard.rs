@@ -29,6 +29,17 @@ fn a_chat_streams_and_shows_its_tool_calls() {
 }
 
 #[test]
+fn a_jobs_question_is_answered() {
+    let model = Model::obeying();
+    let job =
+        job_calling("dinner", &[("ask", json!({"question": "Which <b>dish</b>?", "options": ["Curry", "Soup"]}))]);
+    let (tend, _) = HttpEndpoint::serving(&format!("{}{job}tools = ['ask']", model.config()));
+    until(|| tend.list("approvals list").len() == 1);
+    check(&tend, "answers_a_question");
+    until(|| tend.results().concat().contains("The answer: Soup"));
+}
+
+#[test]
 fn a_goal_is_followed_to_its_completion() {
     let fixture = GoalFixture::serving(Model::busy(), Model::satisfied(), &HttpEndpoint::default().config());
     check(&fixture.tend, "follows_a_goal");
