@@ -153,3 +153,13 @@ fn a_reply_that_decides_nothing_is_told_so() {
     phone.says("/resolve", "Job \"pay\" asks");
     phone.hears(reply_to(request, "👍"), "exit status 0");
 }
+
+#[test]
+fn a_call_that_is_allowed_during_a_pause_waits_for_its_end_and_says_so() {
+    let (phone, _) = asking("");
+    phone.says("/pause all", "is paused");
+    assert_has(&phone.says("/allow", "is allowed"), &["/resume"]);
+    phone.tend.await_run("pay", "queued");
+    phone.says("/resume all", "exit status 0");
+    assert_eq!(phone.tend.lines("work/paid").len(), 1);
+}

@@ -14,7 +14,7 @@ use crate::{
     store::{
         Result, Store,
         db::tx::Tx,
-        tables::{approvals, attempts},
+        tables::{approvals, attempts, pause},
     },
 };
 
@@ -55,10 +55,14 @@ pub fn respond_in_chat(
         Some(_) => Err(NOTHING_WAITS_REPLY),
         None => answered_request(&candidates, by, session),
     };
-    id.map_or_else(
-        |reply| Ok(reply.to_owned()),
-        |id| Ok(format!("{}.", respond(tx, id, response, &by.name)?.confirmation())),
-    )
+    let id = match id {
+        Ok(id) => id,
+        Err(reply) => return Ok(reply.to_owned()),
+    };
+    let is_of_job = candidates.iter().any(|request| request.id == *id && request.session.is_none());
+    let pause = pause::active(tx)?.filter(|_| is_of_job);
+    let warning = pause.map(|pause| format!(" {}. A scheduled run waits for `tend resume`.", pause.describe(tx.now)));
+    Ok(format!("{}.{}", respond(tx, id, response, &by.name)?.confirmation(), warning.unwrap_or_default()))
 }
 
 fn respond(tx: &Tx, id: &ApprovalId, response: &Response, by: &str) -> Result<Approval> {
