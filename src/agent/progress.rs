@@ -6,7 +6,6 @@ use futures_util::future::OptionFuture;
 use tokio::time::sleep;
 
 use crate::{
-    calendar::TimeDelta,
     clock,
     domain::{
         base::id::RunId,
@@ -36,7 +35,7 @@ impl PendingProgress {
         OptionFuture::from(due.map(|narration| self.send(narration))).await;
         let later = async {
             if let Some(narration) = self.narration.take() {
-                sleep((narration.due_at - clock::now()).max(TimeDelta::ZERO).to_std()).await;
+                sleep(clock::until(narration.due_at)).await;
                 self.send(narration).await;
             }
             pending().await

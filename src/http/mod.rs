@@ -6,7 +6,7 @@ use std::{sync::OnceLock, time::Duration};
 
 use chrono::DateTime;
 use reqwest::{
-    Client, ClientBuilder, Url,
+    Client, ClientBuilder, Response, Url,
     header::{HeaderMap, RETRY_AFTER},
 };
 
@@ -77,6 +77,17 @@ pub fn base_url(given: Option<&str>, default_url: &str) -> Result<Url, String> {
     let path = if url.path() == "/" { default_url.path() } else { url.path() };
     url.set_path(&format!("{}/", path.trim_end_matches('/')));
     Ok(url)
+}
+
+/// Reads the body until it ends, or until it has at least `max_bytes`.
+pub async fn read_body(mut response: Response, max_bytes: usize) -> reqwest::Result<Vec<u8>> {
+    let mut body = Vec::new();
+    while body.len() < max_bytes
+        && let Some(chunk) = response.chunk().await?
+    {
+        body.extend(chunk);
+    }
+    Ok(body)
 }
 
 /// Appends `path` to a URL. Each element is escaped, so that it stays one segment whatever it contains.

@@ -12,6 +12,7 @@ use crate::{
         message::attachment::{Attachment, FileKind},
         run::turn::request::Request,
     },
+    http,
 };
 
 /// Anthropic limits an image to 10 MiB in base64.
@@ -44,13 +45,8 @@ pub async fn would_be_ignored(client: &Client, model: &Model, key: Option<&str>,
 
 async fn ollama_capabilities(client: &Client, model: &Model, key: Option<&str>) -> Option<Vec<Value>> {
     let post = post_with_bearer(client, model, &["api", "show"], key).json(&json!({"model": model.name}));
-    let mut response = post.headers(model.headers.clone()).timeout(DESCRIPTION_TIMEOUT).send().await.ok()?;
-    let mut body = Vec::new();
-    while body.len() <= MAX_DESCRIPTION_BYTES
-        && let Some(chunk) = response.chunk().await.ok()?
-    {
-        body.extend(chunk);
-    }
+    let response = post.headers(model.headers.clone()).timeout(DESCRIPTION_TIMEOUT).send().await.ok()?;
+    let body = http::read_body(response, MAX_DESCRIPTION_BYTES).await.ok()?;
     serde_json::from_slice::<Value>(&body).ok()?["capabilities"].as_array().cloned()
 }
 

@@ -70,7 +70,7 @@ async fn request(service: &Transcriber, file: File) -> Result<Value, StepResult>
         let cause = root_cause(&error.without_url());
         transient_failure(format!("{what}: {cause}; check `base_url` under [transcription], and that the server runs"))
     };
-    let mut response = post.send().await.map_err(lost)?;
+    let response = post.send().await.map_err(lost)?;
     let (status, retry_after) = (response.status(), http::retry_after(response.headers(), clock::now()));
     if status == StatusCode::PAYLOAD_TOO_LARGE {
         return Err(StepResult::Error(format!("it answered {status}; send a shorter recording")));
@@ -79,12 +79,7 @@ async fn request(service: &Transcriber, file: File) -> Result<Value, StepResult>
         let body = key.into_iter().fold(read_error_body(response).await, |body, key| body.replace(key, REDACTION_MARK));
         return Err(failure::classify_response(status.as_u16(), &status.to_string(), &body, retry_after));
     }
-    let mut body = Vec::new();
-    while body.len() <= MAX_ANSWER_BYTES
-        && let Some(chunk) = response.chunk().await.map_err(lost)?
-    {
-        body.extend(chunk);
-    }
+    let body = http::read_body(response, MAX_ANSWER_BYTES).await.map_err(lost)?;
     json::parse(&String::from_utf8_lossy(&body))
         .map_err(|_| StepResult::Error("its answer is not JSON; check `base_url` under [transcription]".to_owned()))
 }

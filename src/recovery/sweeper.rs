@@ -93,7 +93,7 @@ impl Sweeper {
         self.store.prune_old_runs(limits).await?;
         self.store.prune_old_messages(limits).await?;
         while self.store.prune_by_age().await? {}
-        while self.store.prune_one_file().await? {}
+        self.store.prune_files(limits).await?;
         let (mut session, mut chat) = (Some(String::new()), Some(String::new()));
         while let Some(after) = session {
             session = self.store.prune_transcripts(after).await?;

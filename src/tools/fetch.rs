@@ -79,7 +79,7 @@ async fn get(url: &Url, allowed_hosts: &[AllowedHost]) -> Result<Response, Strin
     client.get(url.clone()).send().await.map_err(|error| format!("the request failed: {}", root_cause(&error)))
 }
 
-async fn read(mut response: Response) -> Result<String, String> {
+async fn read(response: Response) -> Result<String, String> {
     let kind =
         response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or("text/plain").to_lowercase();
     let (status, url) = (response.status(), response.url().to_string());
@@ -89,13 +89,8 @@ async fn read(mut response: Response) -> Result<String, String> {
             kind.chars().take_while(|&c| c.is_ascii_alphanumeric() || "/+-".contains(c)).take(32).collect();
         return Err(format!("it answered {status} with {kind}, which is not text"));
     }
-    let mut body = Vec::new();
-    while body.len() < MAX_BODY_BYTES
-        && let Some(bytes) =
-            response.chunk().await.map_err(|error| format!("its answer was cut off: {}", root_cause(&error)))?
-    {
-        body.extend(bytes);
-    }
+    let body = http::read_body(response, MAX_BODY_BYTES).await;
+    let body = body.map_err(|error| format!("its answer was cut off: {}", root_cause(&error)))?;
     let is_html = kind.contains("html");
     let as_text = move || if is_html { html::to_text(&body) } else { String::from_utf8_lossy(&body).into_owned() };
     let text = tokio::task::spawn_blocking(as_text).await.map_err(|error| error.to_string())?;

@@ -162,12 +162,20 @@ pub struct UnusedFile {
     pub is_undelivered: bool,
 }
 
-/// Returns the next file to delete. A file is kept as long as a message is, unless all of them together are over their
+/// Returns the files to delete. A file is kept as long as a message is, unless all of them together are over their
 /// limit. The oldest then goes, and an undelivered one last.
-pub fn file_to_prune(files: &[UnusedFile], limits: Retention, now: Timestamp) -> Option<&UnusedFile> {
-    let is_over_limit = files.iter().map(|file| file.bytes).sum::<usize>() > MAX_KEPT_FILE_BYTES;
-    let max_age = if is_over_limit { MIN_FILE_AGE } else { limits.long_age() };
-    files.iter().filter(|file| now - file.stored_at > max_age).min_by_key(|file| (file.is_undelivered, file.stored_at))
+pub fn files_to_prune(mut files: Vec<UnusedFile>, limits: Retention, now: Timestamp) -> Vec<UnusedFile> {
+    let mut total: usize = files.iter().map(|file| file.bytes).sum();
+    files.sort_by_key(|file| (file.is_undelivered, file.stored_at));
+    let mut pruned = Vec::new();
+    for file in files {
+        let max_age = if total > MAX_KEPT_FILE_BYTES { MIN_FILE_AGE } else { limits.long_age() };
+        if now - file.stored_at > max_age {
+            total -= file.bytes;
+            pruned.push(file);
+        }
+    }
+    pruned
 }
 
 /// Returns whether a session has been idle long enough to delete. An agent's main session is the owner's conversation,
@@ -246,8 +254,8 @@ mod tests {
                 stored_at: now - TimeDelta::days(days),
                 is_undelivered,
             };
-            let unused: Vec<_> = files.iter().map(file).collect();
-            assert_eq!(file_to_prune(&unused, table("").limits(), now).map(|file| &*file.hash), expected, "{files:?}");
+            let pruned = files_to_prune(files.iter().map(file).collect(), table("").limits(), now);
+            assert_eq!(Vec::from_iter(pruned.iter().map(|file| &*file.hash)), Vec::from_iter(expected), "{files:?}");
         }
     }
 }

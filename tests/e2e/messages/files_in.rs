@@ -63,12 +63,8 @@ fn an_album_is_one_message() {
 fn a_voice_note_is_transcribed_under_a_name_with_its_format() {
     for_each(Kind::LISTENING, |kind| {
         let (chat, model) = (Chat::new(kind), Model::saying("Heard."));
-        let transcriber = Server::scripted(|_, _| Answer::With {
-            status: 200,
-            header: ("content-type", "application/json"),
-            body: json!({"text": "SPOKEN"}).to_string(),
-        });
-        let _tend = listening(&chat, &model, &format!("[transcription]\nbase_url = '{}'", transcriber.url));
+        let transcriber = Transcriber::saying("SPOKEN");
+        let _tend = listening(&chat, &model, &transcriber.config());
         chat.hear(showing("", &[SentFile { is_voice: true, ..file("note.ogg", "audio/ogg", "OggS\0SOUND") }]));
         model.await_count(1);
         assert_has(&only(model.asks()).raw, &["SPOKEN"]);

@@ -17,8 +17,8 @@ fn script(ask: &Ask) -> Say {
 #[test]
 fn no_file_or_press_is_lost_or_repeated_by_a_kill_at_each_commit_and_effect() {
     let points = sweep(5, |nth| {
-        let (service, transcription) = transcriber("SPOKEN");
-        let mut phone = Phone::new(Model::scripted(script), &format!("{JOB}{transcription}"));
+        let service = Transcriber::saying("SPOKEN");
+        let mut phone = Phone::new(Model::scripted(script), &format!("{JOB}{}", service.config()));
         phone.tend.write("work/chart.png", png(800, 600));
         phone.tend.start();
         let request = phone.await_post("echo &gt;&gt; paid");

@@ -48,9 +48,9 @@ fn script(ask: &Ask) -> Say {
 
 #[test]
 fn a_day_is_run_from_telegram_alone() {
-    let ((_service, transcription), judge) = (transcriber("Send me the chart."), Model::satisfied());
+    let (transcriber, judge) = (Transcriber::saying("Send me the chart."), Model::satisfied());
     let goals = judge.config().replace("models.scripted", "models.judge") + "[goals]\nevaluator = 'judge'\n";
-    let mut phone = Phone::new(Model::scripted(script), &format!("{CONFIG}{transcription}{goals}"));
+    let mut phone = Phone::new(Model::scripted(script), &format!("{CONFIG}{}{goals}", transcriber.config()));
     phone.tend.write("site/.keep", "");
     phone.tend.write("work/chart.png", png(800, 600));
     phone.tend.start();

@@ -90,15 +90,6 @@ fn showing(name: &str, media_type: &str, content: impl Into<Vec<u8>>) -> Said {
     Said { files: vec![file], ..Said::default() }
 }
 
-/// Returns a service that hears these words in every recording, and its table in the config.
-fn transcriber(words: &'static str) -> (Server, String) {
-    let header = ("content-type", "application/json");
-    let server =
-        Server::scripted(move |_, _| Answer::With { status: 200, header, body: json!({"text": words}).to_string() });
-    let config = format!("[transcription]\nbase_url = '{}'\n", server.url);
-    (server, config)
-}
-
 fn pay() -> (&'static str, Value) {
     ("exec", json!({"command": "echo >> paid"}))
 }

@@ -2,15 +2,10 @@
 
 use crate::{
     domain::{
-        gateway::retention::{UnusedFile, file_to_prune},
+        gateway::retention::{Retention, UnusedFile, files_to_prune},
         message::attachment::File,
     },
-    store::{
-        Result, Store,
-        commands::maintenance::retention::is_pruning_on_hold,
-        db::tx::Tx,
-        tables::{files, settings},
-    },
+    store::{Result, Store, commands::maintenance::retention::may_prune, db::tx::Tx, tables::files},
 };
 
 impl Store {
@@ -18,33 +13,36 @@ impl Store {
         self.write("store_file", move |tx: &Tx| files::put(tx, &file)).await
     }
 
-    /// Deletes one file that no unfinished message or run has, and returns whether there was one to delete. One file is
-    /// enough for a transaction, since it may be large.
-    pub async fn prune_one_file(&self) -> Result<bool> {
-        self.write("prune", |tx: &Tx| {
-            let unused = tx.all(
-                "SELECT hash, bytes, stored_at,
-                        EXISTS (SELECT 1 FROM file_uses JOIN messages ON id = message
-                                WHERE file_uses.hash = files.hash AND status || '' IN ('failed', 'unknown')) AS is_undelivered
-                 FROM files WHERE NOT EXISTS
-                     (SELECT 1 FROM file_uses LEFT JOIN messages ON messages.id = message LEFT JOIN runs ON runs.id = file_uses.run
-                      WHERE file_uses.hash = files.hash
-                        AND (messages.status IN ('pending', 'sending') OR runs.status IN ('queued', 'running', 'waiting')))",
-                &[],
-                |row| {
-                    Ok(UnusedFile {
-                        hash: row.get("hash")?,
-                        bytes: row.get("bytes")?,
-                        stored_at: row.get("stored_at")?,
-                        is_undelivered: row.get("is_undelivered")?,
-                    })
-                },
-            )?;
-            match file_to_prune(&unused, settings::retention(tx)?, tx.now) {
-                Some(file) if !is_pruning_on_hold(tx)? => tx.execute("DELETE FROM files WHERE hash = $1", &[&file.hash]),
-                _ => Ok(false),
-            }
-        })
-        .await
+    /// Deletes the files that are too old or take too much room. Each gets a transaction of its own, since it may be
+    /// large, and is kept if it has come into use since the search.
+    pub async fn prune_files(&self, limits: Retention) -> Result<()> {
+        let prunable = self.read(move |tx: &Tx| Ok(files_to_prune(unused_files(tx)?, limits, tx.now))).await?;
+        for UnusedFile { hash, stored_at, .. } in prunable {
+            let prune = move |tx: &Tx| {
+                let delete = "DELETE FROM files WHERE hash = $1
+                                AND EXISTS (SELECT 1 FROM unused_files WHERE hash = $1 AND stored_at = $2)";
+                Ok(may_prune(tx, limits)? && tx.execute(delete, &[&hash, &stored_at])?)
+            };
+            self.write("prune", prune).await?;
+        }
+        Ok(())
     }
+}
+
+fn unused_files(tx: &Tx) -> Result<Vec<UnusedFile>> {
+    tx.all(
+        "SELECT hash, bytes, stored_at,
+                EXISTS (SELECT 1 FROM file_uses JOIN messages ON id = message
+                        WHERE file_uses.hash = unused_files.hash AND status || '' IN ('failed', 'unknown')) AS is_undelivered
+         FROM unused_files",
+        &[],
+        |row| {
+            Ok(UnusedFile {
+                hash: row.get("hash")?,
+                bytes: row.get("bytes")?,
+                stored_at: row.get("stored_at")?,
+                is_undelivered: row.get("is_undelivered")?,
+            })
+        },
+    )
 }

@@ -182,7 +182,6 @@ CREATE TABLE files (
     bytes      INTEGER NOT NULL,
     stored_at  INTEGER NOT NULL -- when it last came or was queued
 ) STRICT;
-CREATE INDEX files_by_age ON files (stored_at);
 
 CREATE TABLE file_contents (
     hash    TEXT PRIMARY KEY REFERENCES files (hash) ON DELETE CASCADE,
@@ -222,3 +221,10 @@ CREATE TABLE chat_settings (
     model     TEXT,
     reasoning TEXT
 ) STRICT;
+
+-- The files that no waiting message and no unfinished run has.
+CREATE VIEW unused_files AS
+SELECT hash, bytes, stored_at FROM files WHERE NOT EXISTS
+    (SELECT 1 FROM file_uses LEFT JOIN messages ON messages.id = message LEFT JOIN runs ON runs.id = file_uses.run
+     WHERE file_uses.hash = files.hash
+       AND (messages.status IN ('pending', 'sending') OR runs.status IN ('queued', 'running', 'waiting')));
