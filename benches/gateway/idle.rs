@@ -8,7 +8,7 @@ use crate::{jobs, pueue::Pueue, report::*, support::*};
 
 /// How long to wait before measuring. The threads that only the boot needs have exited by then, so both CPU samples
 /// count the same threads.
-const SETTLES_WITHIN: Duration = Duration::from_secs(12);
+pub const SETTLES_WITHIN: Duration = Duration::from_secs(12);
 const MINUTE: Duration = Duration::from_secs(60);
 
 pub fn measure() {

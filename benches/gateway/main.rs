@@ -10,6 +10,7 @@ mod jobs;
 mod lateness;
 mod plan;
 mod pueue;
+mod recall;
 mod report;
 mod restart;
 #[path = "../../tests/support/mod.rs"]
@@ -17,7 +18,7 @@ pub mod support;
 
 use support::Tend;
 
-const GROUPS: [(&str, fn()); 8] = [
+const GROUPS: [(&str, fn()); 9] = [
     ("boot", boot::measure),
     ("restart", restart::measure),
     ("idle", idle::measure),
@@ -26,6 +27,7 @@ const GROUPS: [(&str, fn()); 8] = [
     ("crowds", || crowds::measure("", &mut Tend::new(""))),
     ("history", history::measure),
     ("plan", plan::measure),
+    ("recall", recall::measure),
 ];
 
 fn main() {

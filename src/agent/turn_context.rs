@@ -94,6 +94,7 @@ impl<'a> TurnContext<'a> {
             is_approved: false,
         };
         let prompt_context = PromptContext::gather(journal, &toolbox, opening.text.len()).await?;
+        opening.follows_outside_text |= prompt_context.past.has_outside_text();
         Ok(Self { run_context, turn, opening, prompt_context, toolbox })
     }
 

@@ -116,6 +116,7 @@ pub async fn compose(
         notes_until: unseen.first().map(|message| message.seq),
         resumes,
         sites,
+        follows_outside_text: false,
         files: Vec::new(),
     })
 }

@@ -1,4 +1,4 @@
-//! The handlers for `/agents`: chat, wakes and the heartbeat.
+//! The handlers for `/agents`: chat, recall, wakes and the heartbeat.
 
 use std::sync::Arc;
 
@@ -8,7 +8,9 @@ use super::{
     Api, ApiResult, State,
     extract::{Body, Path, require_text},
     files::refusal,
-    wire::{AgentView, Chat, CommandReply, Page, ReplaceScratch, ResetSession, RunDetail, SessionReset, Wake},
+    wire::{
+        AgentView, Chat, CommandReply, Page, RecallRequest, ReplaceScratch, ResetSession, RunDetail, SessionReset, Wake,
+    },
 };
 use crate::{
     clock,
@@ -26,6 +28,7 @@ use crate::{
             heartbeat::{self, Scratch},
         },
         message::attachment::File,
+        recall::hits::Recalled,
         run::{
             NewRun, Origin,
             ledger::Run,
@@ -35,6 +38,7 @@ use crate::{
         },
     },
     explain,
+    tools::Memory,
 };
 
 pub async fn list(api: State) -> ApiResult<Page<AgentView>> {
@@ -45,6 +49,12 @@ pub async fn list(api: State) -> ApiResult<Page<AgentView>> {
         heartbeat: agent.heartbeat.as_ref().map(|_| heartbeat::job_name(name)),
     };
     Ok(Json(Page { items: api.config().catalog.agents.iter().map(view).collect(), next: None }))
+}
+
+pub async fn recall(api: State, Path(agent): Path<String>, Body(request): Body<RecallRequest>) -> ApiResult<Recalled> {
+    let config = api.config();
+    let search = request.resolve(clock::now(), &config.catalog.zone)?;
+    Ok(Json(Memory::of_owner(&config, &api.store, &agent).await?.search(&search).await?))
 }
 
 /// Queues a chat turn. The reply becomes the run's output and is sent to no route, because the caller waits for it.

@@ -181,6 +181,7 @@ fn always() -> RouteGroup {
         .on(Method::POST, "/channels/{name}/stop", channels::stop, "Stop a channel's listener")
         .on(Method::PUT, "/gmail/{account}", gmail::sign_in, "Keep a mailbox's sign-in")
         .on(Method::GET, "/agents", agents::list, "List agents")
+        .on(Method::POST, "/agents/{agent}/recall", agents::recall, "Search notes, transcripts and results")
         .on(Method::POST, "/agents/{agent}/reset", agents::reset, "Start a session afresh")
         .on(Method::POST, "/agents/{agent}/command", agents::command, "Obey a chat command")
         .on(Method::GET, "/agents/{agent}/heartbeat", agents::last_heartbeat, "Show the last tick")

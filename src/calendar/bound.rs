@@ -31,6 +31,23 @@ impl TimeBound {
         }
     }
 
+    /// Resolves both ends of a range in the past, and fails if they leave no range.
+    pub fn resolve_range(
+        since: Option<Self>,
+        until: Option<Self>,
+        now: Timestamp,
+        zone: &Zone,
+    ) -> Result<(Option<Timestamp>, Option<Timestamp>), String> {
+        let since = since.map(|bound| bound.first_instant(now, zone));
+        let until = until.map(|bound| bound.last_instant(since, now, zone));
+        match since.zip(until).filter(|(since, until)| since > until) {
+            Some((since, until)) => {
+                Err(format!("`since` ({}) is later than `until` ({})", zone.show(since), zone.show(until)))
+            }
+            None => Ok((since, until)),
+        }
+    }
+
     /// Resolves the instant after which a range in the future begins. A delay then counts forward.
     pub fn just_before(self, now: Timestamp, zone: &Zone) -> Timestamp {
         match self {

@@ -11,7 +11,7 @@ pub const MAX_WIDTH: usize = 110;
 const GROUPS: [(&str, &[&str]); 8] = [
     ("Getting started", &["init", "serve", "status", "dashboard", "help"]),
     ("Jobs and runs", &["jobs", "run", "tasks", "resolve", "plan", "next"]),
-    ("Agents and goals", &["chat", "goals", "heartbeat", "sessions", "approvals", "usage"]),
+    ("Agents and goals", &["chat", "goals", "heartbeat", "sessions", "recall", "approvals", "usage"]),
     ("Messages", &["send", "inbox", "outbox", "channels"]),
     ("Troubleshooting", &["why", "doctor", "logs"]),
     ("Running the gateway", &["pause", "resume", "reload", "restart", "stop", "config", "service"]),

@@ -20,7 +20,7 @@ use self::{
     client::Client,
     commands::{
         approvals, backup, channels, chat, control, diagnosis, gmail, goals, heartbeat, import, init, jobs, manuals,
-        mcp, offline, outbox, plan, service, sessions, status, tasks, usage,
+        mcp, offline, outbox, plan, recall, service, sessions, status, tasks, usage,
     },
     ui::screen::Screen,
 };
@@ -94,6 +94,8 @@ enum Command {
     /// List, show and reset conversations
     #[command(subcommand)]
     Sessions(sessions::Command),
+    /// Search an agent's notes, transcripts and past results
+    Recall(recall::Recall),
     /// List, allow and deny the tool calls that are waiting for approval
     #[command(subcommand)]
     Approvals(approvals::Command),
@@ -207,6 +209,7 @@ async fn dispatch(command: Command, context: &Context) -> CliResult {
         Command::Run(command) => command.run(context).await,
         Command::Resolve(command) => command.run(context).await,
         Command::Sessions(command) => command.run(context).await,
+        Command::Recall(command) => command.run(context).await,
         Command::Approvals(command) => command.run(context).await,
         Command::Usage(period) => usage::show(context, period).await,
         Command::Pause(command) => command.run(context).await,

@@ -119,6 +119,11 @@ impl Paths {
         self.state.join("baselines")
     }
 
+    /// Returns the index that `recall` searches. It holds only copies, and is safe to delete.
+    pub fn recall_index(&self) -> PathBuf {
+        self.state.join("recall.db")
+    }
+
     pub fn log(&self) -> PathBuf {
         self.state.join("log.jsonl")
     }

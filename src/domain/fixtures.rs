@@ -97,6 +97,7 @@ pub fn isolated_turn() -> Turn {
         asks_for_approval: false,
         answer_timeout: None,
         inspects_cut_calls: false,
+        works_for_chat: None,
         shared_chat: None,
         handed_down: None,
         is_acp: false,

@@ -16,6 +16,7 @@
 //! - `account`: the budgets that apply to one model call.
 //! - `chat`: incoming chat messages and commands.
 //! - `forecast`: what a config would do in the days to come.
+//! - `recall`: the search of notes, transcripts and results.
 //! - `run_effects`: everything that follows from the end of a run.
 //! - `trouble`: the list of what needs a person's attention.
 //!
@@ -34,6 +35,7 @@ pub mod gateway;
 pub mod goal;
 pub mod job;
 pub mod message;
+pub mod recall;
 pub mod run;
 pub mod run_effects;
 pub mod trouble;

@@ -37,7 +37,7 @@ use self::{
     signals::Signals,
 };
 pub use self::{
-    offline::{move_state, restore, run_doctor},
+    offline::{move_state, recall, restore, run_doctor},
     workers::Workers,
 };
 use crate::{

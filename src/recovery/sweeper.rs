@@ -1,6 +1,8 @@
 //! Handles work that becomes due as time passes: held notices, the daily reminder, stale events, the end of a pause,
 //! goals' deadlines, expected calls, runs with no worker, and the pruning of old history.
 
+use std::mem;
+
 use tokio_util::sync::CancellationToken;
 
 use super::{DowntimeMonitor, abandoned};
@@ -10,6 +12,7 @@ use crate::{
     clock, config,
     domain::gateway::retention::Retention,
     store::{self, RecoveryScope, Store},
+    tools,
 };
 
 /// How long a run has no worker before it is recovered. The fault that kept the worker from recording the run gets this
@@ -29,11 +32,13 @@ pub struct Sweeper {
     prune_at: Timestamp,
     /// The limits of the previous pass. A change to them is applied at once.
     limits: Option<Retention>,
+    /// The first pruning leaves the index of `recall` alone, so that a boot takes no longer as the index grows.
+    has_pruned: bool,
 }
 
 impl Sweeper {
     pub fn new(store: Store, config: config::CurrentConfig, downtime: DowntimeMonitor) -> Self {
-        Self { store, config, downtime, prune_at: clock::now() + FIRST_PRUNE_DELAY, limits: None }
+        Self { store, config, downtime, prune_at: clock::now() + FIRST_PRUNE_DELAY, limits: None, has_pruned: false }
     }
 
     pub async fn work(mut self, bus: &Bus, stop: &CancellationToken) {
@@ -56,7 +61,7 @@ impl Sweeper {
             store.expire_events(),
             store.expire_goals(),
             store.check_expected_calls(downtime, looked_at),
-            store.send_reminder_if_due(config),
+            store.send_reminder_if_due(config.clone()),
             store.retention(),
         )?;
         self.downtime.mark_recorded();
@@ -68,6 +73,9 @@ impl Sweeper {
         }
         if self.prune_at <= now || self.prune_at - now > PRUNE_INTERVAL {
             self.prune_at = now + self.prune(limits).await?;
+            if mem::replace(&mut self.has_pruned, true) {
+                tools::prune_recall_index(&config, store).await;
+            }
         }
         self.downtime.expect_look_by(calls);
         Ok([pause, notices, events, goals, calls, Some(reminder), ownerless, Some(self.prune_at)]

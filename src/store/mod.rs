@@ -43,6 +43,7 @@ pub use self::{
         messages::MessageFilter,
         outputs::OutputBatch,
         overview::{JobCounts, MessageCounts, NextSlot, Overview, RunCounts},
+        recall::NewHistory,
         sessions::{Session, SessionDetail, UnfinishedTurn},
         usage::{JobOutcome, Usage},
     },

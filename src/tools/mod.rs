@@ -14,6 +14,7 @@ mod mcp;
 mod mcp_content;
 mod offers;
 mod permit;
+mod recall;
 mod recording;
 mod remote;
 mod respond;
@@ -34,6 +35,7 @@ pub use self::{
     exec::record_exec,
     mcp::McpServers,
     offers::offers,
+    recall::{Memory, prune_recall_index},
     recording::record_output,
     remote::{RemoteTools, check_names},
     sandboxed::{SandboxedCommand, clean_up_after},
@@ -148,8 +150,8 @@ impl Toolbox<'_> {
         Ok(journal.finish_step(StepResult::Error(refusal), Vec::new()).await?)
     }
 
-    /// Executes a call that an outside agent makes during its own step. Such an agent gets only internal tools, so the
-    /// call takes a single commit.
+    /// Executes a call that an outside agent makes during its own step. Such an agent gets no tool with an external
+    /// effect, so the call takes a single commit.
     pub async fn call_for_outside_agent(
         &self,
         journal: &mut Journal,
@@ -193,6 +195,11 @@ impl Toolbox<'_> {
                     page = fetch::fetch(arguments(call)?, &self.agent.fetchable, exposure) => CallEnd::with(page?, None),
                 }
             }
+            Tool::Recall => tokio::select! {
+                biased;
+                why = halt.wait() => CallEnd::halted(why),
+                found = Box::pin(self.recall(journal, arguments_without_placeholders(call)?)) => found,
+            },
             Tool::Exec => self.exec(journal, arguments(call)?, halt).await,
             Tool::Message => self.message(journal, arguments(call)?).await,
             Tool::Ask => self.answer_to_question(journal).await,

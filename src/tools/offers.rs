@@ -84,6 +84,18 @@ fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'stati
             &[PATH, ("old", "string", "Must occur exactly once"), ("new", "string", "Its replacement")],
             &[],
         ),
+        Tool::Recall => (
+            "Search your notes, past chats and job results by words. With no query, read a range of time.",
+            &[],
+            &[
+                ("query", "string", "Keywords"),
+                ("since", "string", "2027-03-14, today or 7d"),
+                ("until", "string", "Inclusive"),
+                ("in", "string", "notes, chats or results"),
+                ("trusted", "boolean", "Leave out outside text"),
+                ("offset", "integer", "To go on"),
+            ],
+        ),
         Tool::Exec => (
             "Run a shell command in the workspace.",
             &[("command", "string", "For sh -c")],

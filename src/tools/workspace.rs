@@ -120,6 +120,10 @@ impl Workspace {
         &self.root
     }
 
+    pub(super) fn folder(&self) -> &Dir {
+        &self.folder
+    }
+
     pub fn is_folder(&self, path: &str) -> bool {
         self.source(path).is_ok_and(|(folder, path)| folder.is_dir(path))
     }

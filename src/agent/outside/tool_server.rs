@@ -41,7 +41,7 @@ use crate::domain::{
 
 /// The server's description. Codex shows its model only this text until the model searches for a tool.
 const INSTRUCTIONS: &str =
-    "Tend's tools, for writing to your owner and for setting reminders and jobs that fire later.";
+    "Tend's tools, for writing to your owner, setting reminders and jobs that fire later, and recalling the past.";
 const TOKEN_VARIABLE: &str = "TEND_TURN_TOKEN";
 /// How long a new connection has to send the turn's token.
 const TOKEN_READ_TIMEOUT: Duration = Duration::from_secs(10);

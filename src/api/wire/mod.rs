@@ -7,6 +7,7 @@ mod gateway;
 mod goals;
 mod jobs;
 mod overview;
+mod recall;
 mod run_query;
 mod runs;
 mod sessions;
@@ -17,7 +18,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{gateway::*, goals::*, jobs::*, overview::*, run_query::*, runs::*, sessions::*, steps::*};
+pub use self::{gateway::*, goals::*, jobs::*, overview::*, recall::*, run_query::*, runs::*, sessions::*, steps::*};
 pub use crate::store::Page;
 use crate::{
     calendar::TimeDelta,

@@ -31,12 +31,8 @@ impl RunQuery {
 
     /// Resolves the times, and fails if they leave no range.
     pub fn resolve(&self, now: Timestamp, zone: &Zone) -> Result<RunCriteria, Problem> {
-        let since = self.since.map(|bound| bound.first_instant(now, zone));
-        let until = self.until.map(|bound| bound.last_instant(since, now, zone));
-        if let Some((since, until)) = since.zip(until).filter(|(since, until)| since > until) {
-            let cause = format!("`since` ({}) is later than `until` ({})", zone.show(since), zone.show(until));
-            return Err(Problem::invalid(cause).hint("Give the earlier time as `since`."));
-        }
+        let (since, until) = TimeBound::resolve_range(self.since, self.until, now, zone)
+            .map_err(|cause| Problem::invalid(cause).hint("Give the earlier time as `since`."))?;
         Ok(RunCriteria { status: self.status, since, until })
     }
 }

@@ -22,6 +22,7 @@ pub mod offline;
 pub mod outbox;
 pub mod output;
 pub mod plan;
+pub mod recall;
 pub mod runs;
 pub mod service;
 pub mod sessions;

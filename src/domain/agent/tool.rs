@@ -12,6 +12,7 @@ string_enum! {
         Fetch = "fetch",
         Write = "write",
         Edit = "edit",
+        Recall = "recall",
         Exec = "exec",
         Message = "message",
         Schedule = "schedule",
@@ -41,11 +42,12 @@ string_enum! {
 
 impl Tool {
     /// The tools that a list in the config can name. The other tools are granted by the kind of turn.
-    const GRANTABLE: [Self; 11] = [
+    const GRANTABLE: [Self; 12] = [
         Self::Read,
         Self::Fetch,
         Self::Write,
         Self::Edit,
+        Self::Recall,
         Self::Exec,
         Self::Message,
         Self::Schedule,
@@ -58,7 +60,7 @@ impl Tool {
     /// An outside agent has its own versions of these tools. Its permission requests are treated as calls of them.
     pub const NATIVE_TO_OUTSIDE_AGENTS: [Self; 5] = [Self::Exec, Self::Edit, Self::Write, Self::Fetch, Self::Read];
     /// Tend provides these tools to an outside agent through MCP.
-    pub const PROVIDED_TO_OUTSIDE_AGENTS: [Self; 2] = [Self::Message, Self::Schedule];
+    pub const PROVIDED_TO_OUTSIDE_AGENTS: [Self; 3] = [Self::Message, Self::Schedule, Self::Recall];
     /// Unattended work gets these tools only by name. With the first two it could keep creating more work, such as a
     /// reminder that sets the next. With `ask` it could wait for a day.
     const BY_NAME_ONLY: [Self; 3] = [Self::Schedule, Self::SetGoal, Self::Ask];
@@ -70,6 +72,7 @@ impl Tool {
     pub fn effect_class(self) -> EffectClass {
         match self {
             Self::Read | Self::Fetch => EffectClass::Read,
+            Self::Recall => EffectClass::Read,
             Self::Ask | Self::Scratch => EffectClass::Internal,
             Self::Write => EffectClass::Idempotent,
             Self::Edit | Self::Exec => EffectClass::External,

@@ -185,6 +185,7 @@ fn text_for_model(
 fn turn_request(turn: Turn, message: &InboundMessage, by: &Speaker, files: Vec<(File, bool)>) -> Request {
     let is_private_to_owner = message.is_direct_or_its_thread && by.is_owner;
     let turn = Turn {
+        works_for_chat: turn.works_for_chat.filter(|_| !is_private_to_owner),
         shared_chat: turn.shared_chat.filter(|_| !is_private_to_owner),
         is_owners_chat: by.is_operator && by.is_private,
         ..turn

@@ -25,8 +25,10 @@ const DEFAULT_OUTPUT_BYTES: usize = 1024 * 1024 * 1024;
 pub const MAX_RUNS_PER_JOB: usize = 2000;
 /// How long a lost run that cannot have taken effect needs attention. Unless `days` is set, it is kept only that long.
 pub const LOST_RUN_RETENTION: TimeDelta = TimeDelta::hours(24);
-/// How long to keep summarised turns, the ids of chat messages, and jobs that are finished or have left the config. It
-/// is also the least for messages, job changes, ended goals, and runs that need a person's attention.
+/// How long a summarised turn can still be recalled, unless `transcript_days` is set.
+const DEFAULT_TRANSCRIPT_AGE: TimeDelta = TimeDelta::days(365);
+/// How long to keep the whole of a summarised turn, the ids of chat messages, and jobs that are finished or have left
+/// the config. It is also the least for messages, job changes, ended goals, and runs that need a person's attention.
 pub const LONG_RETENTION: TimeDelta = TimeDelta::days(30);
 /// How long usage records are kept at least. This is enough to compare a month with that of the previous year.
 const SPEND_RETENTION: TimeDelta = TimeDelta::days(400);
@@ -55,12 +57,17 @@ pub struct RetentionConfig {
     pub runs: Option<u32>,
     /// How much of what commands have printed is kept in all. The default is 1 GiB.
     pub bytes: Option<ByteSize>,
+    /// For how many days a summarised turn is kept, so that `recall` finds it. The default is 365, or `days` if longer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub transcript_days: Option<u32>,
 }
 
 impl RetentionConfig {
     pub fn check(&self) -> Result<(), BadKey> {
-        if self.days.is_some_and(|days| !(1..=MAX_DAYS).contains(&days)) {
-            return BadKey::refuse("days", format!("`days` is from 1 to {MAX_DAYS}"));
+        for (key, days) in [("days", self.days), ("transcript_days", self.transcript_days)] {
+            if days.is_some_and(|days| !(1..=MAX_DAYS).contains(&days)) {
+                return BadKey::refuse(key, format!("`{key}` is from 1 to {MAX_DAYS}"));
+            }
         }
         if self.bytes == Some(ByteSize(0)) {
             return BadKey::refuse("bytes", "`bytes` must be more than 0; give a size such as \"500MB\"");
@@ -69,7 +76,7 @@ impl RetentionConfig {
     }
 
     pub fn limits(self) -> Retention {
-        let age = self.days.map(|days| TimeDelta::days(days.into()));
+        let [age, transcript_age] = [self.days, self.transcript_days].map(|days| Some(TimeDelta::days(days?.into())));
         let latest_runs = self.runs.unwrap_or(DEFAULT_LATEST_RUNS).max(1) as usize;
         Retention {
             run_age: age.unwrap_or(DEFAULT_RUN_AGE),
@@ -77,12 +84,18 @@ impl RetentionConfig {
             latest_runs,
             max_runs: latest_runs.max(MAX_RUNS_PER_JOB * self.days.unwrap_or(1) as usize),
             output_bytes: self.bytes.map_or(DEFAULT_OUTPUT_BYTES, |size| size.0),
+            transcript_age: transcript_age.unwrap_or(DEFAULT_TRANSCRIPT_AGE.max(age.unwrap_or_default())),
         }
     }
 
     /// Returns these keys, with those that are not set taken from `other`.
     fn or(self, other: Self) -> Self {
-        Self { days: self.days.or(other.days), runs: self.runs.or(other.runs), bytes: self.bytes.or(other.bytes) }
+        Self {
+            days: self.days.or(other.days),
+            runs: self.runs.or(other.runs),
+            bytes: self.bytes.or(other.bytes),
+            transcript_days: self.transcript_days.or(other.transcript_days),
+        }
     }
 }
 
@@ -116,6 +129,7 @@ impl RememberedRetention {
             latest_runs: declared.latest_runs.max(earlier.latest_runs),
             max_runs: declared.max_runs.max(earlier.max_runs),
             output_bytes: declared.output_bytes.max(earlier.output_bytes),
+            transcript_age: declared.transcript_age.max(earlier.transcript_age),
         }
     }
 
@@ -134,6 +148,8 @@ pub struct Retention {
     /// How many runs each job keeps however young they are. Skips are counted separately, with the same limit.
     pub max_runs: usize,
     pub output_bytes: usize,
+    /// How long a turn is kept once it has been summarised, counted from the turn.
+    pub transcript_age: TimeDelta,
 }
 
 impl Retention {
@@ -180,8 +196,14 @@ pub fn files_to_prune(mut files: Vec<UnusedFile>, limits: Retention, now: Timest
 
 /// Returns whether a session has been idle long enough to delete. An agent's main session is the owner's conversation,
 /// so it never expires.
-pub fn is_session_expired(session: &SessionKey, last_turn_at: Option<Timestamp>, now: Timestamp) -> bool {
-    session.parts().1 != MAIN && last_turn_at.is_none_or(|at| now - at > IDLE_SESSION_RETENTION)
+pub fn is_session_expired(
+    session: &SessionKey,
+    last_turn_at: Option<Timestamp>,
+    limits: Retention,
+    now: Timestamp,
+) -> bool {
+    session.parts().1 != MAIN
+        && last_turn_at.is_none_or(|at| now - at > IDLE_SESSION_RETENTION.max(limits.transcript_age))
 }
 
 #[cfg(test)]
@@ -234,7 +256,11 @@ mod tests {
             ("coder", "main", 4000, false),
         ] {
             let (session, last_turn_at) = (SessionKey::new(agent, name), now - TimeDelta::days(idle_days));
-            assert_eq!(is_session_expired(&session, Some(last_turn_at), now), is_expired, "{session} {idle_days}");
+            assert_eq!(
+                is_session_expired(&session, Some(last_turn_at), RetentionConfig::default().limits(), now),
+                is_expired,
+                "{session} {idle_days}"
+            );
         }
     }
 

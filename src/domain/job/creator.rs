@@ -28,7 +28,7 @@ impl JobCreator {
         Self {
             agent: turn.agent.clone(),
             is_guest: turn.is_guest,
-            is_in_a_private_chat: turn.shared_chat.is_none() && session.as_ref().is_some_and(SessionKey::is_chat),
+            is_in_a_private_chat: turn.works_for_chat.is_none() && session.as_ref().is_some_and(SessionKey::is_chat),
             session,
             handed_down: None,
         }

@@ -48,6 +48,7 @@ impl Delegator<'_> {
             approve: plan.approve.union(&self.turn.approve),
             model: if agent == self.turn.agent { self.turn.model.clone() } else { plan.model.clone() },
             is_guest: self.turn.is_guest || agent != self.turn.agent,
+            works_for_chat: self.turn.works_for_chat.clone(),
             shared_chat: self.turn.shared_chat.clone(),
             handed_down: handed_down.map(Box::new),
             workspace: self.turn.workspace.clone().filter(|_| agent == self.turn.agent),

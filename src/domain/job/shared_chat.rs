@@ -17,14 +17,17 @@ pub const SHARED_CHAT_READ_ONLY_PATHS: [&str; 2] = ["AGENTS.md", "skills"];
 const MAX_READABLE_CHARS: usize = 100;
 
 impl Catalog {
-    /// Returns the chat that `session` belongs to, if people other than the owner can read it and its agent also serves
-    /// the owner. A thread counts as the chat that contains it.
-    pub fn shared_chat(&self, session: &SessionKey) -> Option<Route> {
-        let (agent, name) = session.parts();
-        let (channel, address) = name.split_once(':')?;
+    /// Returns the chat that `session` belongs to, if people other than the owner can read it. A thread counts as the
+    /// chat that contains it.
+    pub fn chat_with_others(&self, session: &SessionKey) -> Option<Route> {
+        let (channel, address) = session.parts().1.split_once(':')?;
         let chat = address.split('/').next().unwrap_or(address);
-        let is_private = self.is_listed_as_private(&Route::new(channel, address));
-        (!is_private && self.serves_owner(agent)).then(|| Route::new(channel, chat))
+        (!self.is_listed_as_private(&Route::new(channel, address))).then(|| Route::new(channel, chat))
+    }
+
+    /// Returns the session's chat with others, if its agent also serves the owner.
+    pub fn shared_chat(&self, session: &SessionKey) -> Option<Route> {
+        self.chat_with_others(session).filter(|_| self.serves_owner(session.parts().0))
     }
 
     /// Returns whether the channel's `private_chats` has this chat, or the chat that contains this thread.

@@ -110,6 +110,9 @@ pub struct TurnPrompt {
     /// The sites that the owner's part of the message names. The turn may fetch them even after reading outside text.
     #[serde(default, skip_serializing_if = "Sites::is_empty")]
     pub sites: Sites,
+    /// Whether the session's earlier turns, which the model is shown too, hold outside text.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_outside_text: bool,
     /// The files that go with the message.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<Attachment>,

@@ -244,8 +244,11 @@ pub struct Turn {
     /// Whether the turn works for someone other than the agent's owner. A guest must not write anything that steers
     /// later turns.
     pub is_guest: bool,
-    /// The chat that the turn works for, if other people read it. The turn then works in that chat's folder and gets
-    /// none of the owner's memory.
+    /// The chat that the turn works for, if other people read it. The turn then recalls only that chat's history.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub works_for_chat: Option<Route>,
+    /// The same chat, if the agent also serves the owner. The turn then works in that chat's folder and gets none of
+    /// the owner's memory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shared_chat: Option<Route>,
     /// This is set if a model wrote the prompt while it had outside text in its context. Of the sites that the prompt
@@ -328,8 +331,8 @@ impl Turn {
 
     /// Returns this turn with the restrictions of `other`, which is the turn that caused it or that it replaces.
     pub fn with_restrictions_of(self, other: &Self) -> Self {
-        let Self { is_guest, shared_chat, handed_down, .. } = other.clone();
-        Self { is_guest, shared_chat, handed_down, ..self }
+        let Self { is_guest, works_for_chat, shared_chat, handed_down, .. } = other.clone();
+        Self { is_guest, works_for_chat, shared_chat, handed_down, ..self }
     }
 
     /// Removes the `restart` tool, so that the turn after a restart cannot trigger another one.

@@ -178,7 +178,7 @@ fn append_to_transcript(run: &OpenRun, turn: &Turn, run_end: &RunEnd) -> Option<
     let (is_kept, fallback_answer) = match run_end.status {
         Status::Succeeded => {
             let is_quiet_tick = turn.is_checklist() && run_end.deliverable_output().is_none() && run.events.is_empty();
-            (!is_quiet_tick, run_end.deliverable_output().unwrap_or("Nothing to report.").to_owned())
+            (!is_quiet_tick, run_end.deliverable_output().unwrap_or(conversation::NOTHING_TO_REPORT).to_owned())
         }
         status => {
             let used_tool =

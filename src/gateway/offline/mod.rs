@@ -1,4 +1,5 @@
-//! The commands that work on a state folder while no gateway is running on it: `restore`, `move` and `doctor`.
+//! The commands that work on a state folder while no gateway is running on it: `restore`, `move`, `doctor` and
+//! `recall`.
 
 mod replaced;
 
@@ -15,13 +16,18 @@ use tempfile::NamedTempFile;
 use self::replaced::format_timestamp;
 use super::{state_folder::StateFolder, storage};
 use crate::{
+    api::wire::RecallRequest,
     bus::Bus,
     clock,
     config::{Config, Paths},
     diagnose::{Doctor, DoctorOptions, Report},
-    domain::base::problem::{Problem, ProblemCode},
+    domain::{
+        base::problem::{Problem, ProblemCode},
+        recall::hits::Recalled,
+    },
     recovery,
     store::{ApplyMode, OpenMode, Store, TEMP_COPY_PREFIX, restore},
+    tools::Memory,
 };
 
 /// The extensions of the files that SQLite keeps beside a database.
@@ -41,6 +47,8 @@ pub async fn restore(paths: &Paths, from: &Path) -> Result<(restore::RestoreSumm
     let (runs, watches) = restore::checkpoint_and_close(&paths.database(), clock::now()).unwrap_or_default();
     recovery::terminate_orphans(&runs, &watches).await;
     let kept = archive_database(paths, "replaced").map_err(failed)?;
+    // The backup may hold turns that the index has since forgotten.
+    fs::remove_file(paths.recall_index()).ok();
     draft.persist(paths.database()).map_err(|error| failed(error.error))?;
     chown_to_folder_owner(paths).and_then(|()| File::open(&paths.state)?.sync_all()).map_err(failed)?;
     if let Some(kept) = &kept {
@@ -113,6 +121,7 @@ fn chown_to_folder_owner(paths: &Paths) -> io::Result<()> {
         paths.token(),
         paths.postgres_marker(),
         paths.metrics_token(),
+        paths.recall_index(),
         paths.state.join("backups"),
     ] {
         if fs::metadata(&path).is_ok_and(|file| file.uid() != folder.uid()) {
@@ -154,4 +163,19 @@ pub async fn run_doctor(paths: &Paths, options: DoctorOptions) -> Result<Report,
         Ok(())
     };
     Ok(doctor.examine(options, converge).await)
+}
+
+/// Makes the search of `tend recall` without a running gateway.
+pub async fn recall(paths: &Paths, agent: &str, request: &RecallRequest) -> Result<Recalled, Problem> {
+    let config = Config::load(paths)?;
+    let search = request.resolve(clock::now(), &config.catalog.zone)?;
+    let (database, bus) = (config.database.as_ref(), Bus::default());
+    // Only the first search in a new state folder takes the lock, so no later one keeps a gateway from starting.
+    let is_new = !paths.token().exists() || database.is_none() && !paths.has_sqlite_state();
+    let _folder = if is_new { Some(acquire_for_owner(paths).await?) } else { None };
+    let mode = if is_new { OpenMode::Migrate } else { OpenMode::RequireCurrent };
+    let store = storage::open(paths, database, mode, &bus).await?;
+    let recalled = Memory::of_owner(&config, &store, agent).await?.search(&search).await;
+    chown_to_folder_owner(paths).ok();
+    Ok(config.secrets.redactor.redact_data(recalled?))
 }

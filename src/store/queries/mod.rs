@@ -16,6 +16,7 @@ pub mod locks;
 pub mod messages;
 pub mod outputs;
 pub mod overview;
+pub mod recall;
 pub mod runs;
 pub mod sessions;
 pub mod timeline;

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use crate::{
+    calendar::Timestamp,
     domain::{
         base::{id::RunId, session_key::SessionKey},
         run::turn::{
-            conversation::{Exchange, Omission},
-            window::PastTurn,
+            conversation::{Entry, Exchange, Omission},
+            window::{self, PastTurn},
         },
     },
     store::{
@@ -36,8 +37,8 @@ pub fn set_summary(tx: &Tx, session: &SessionKey, until: i64, text: &str) -> Res
 
 pub fn append(tx: &Tx, session: &SessionKey, turn: &Exchange) -> Result<()> {
     tx.fenced(
-        "INSERT INTO turns (session, run, created_at, origin, said, follow_up, entries, omitted)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+        "INSERT INTO turns (session, run, created_at, origin, said, follow_up, entries, omitted, is_exposed, chat)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
         &[
             session,
             &turn.run,
@@ -47,6 +48,8 @@ pub fn append(tx: &Tx, session: &SessionKey, turn: &Exchange) -> Result<()> {
             &turn.follow_up,
             &Json(&turn.entries),
             &Json(&turn.omitted),
+            &turn.is_exposed,
+            &turn.works_for_chat,
         ],
     )
 }
@@ -74,9 +77,37 @@ pub fn record_omission(tx: &Tx, turn: &RunId, model: &str, omission: Omission) -
     tx.execute("UPDATE turns SET omitted = $2 WHERE run = $1", &[turn, &Json(&omitted)]).map(drop)
 }
 
+/// Deletes up to `limit` of the summarised turns from before `cutoff`. Returns whether there were any.
+pub fn delete_summarised(tx: &Tx, cutoff: Timestamp, limit: usize) -> Result<bool> {
+    tx.execute(
+        "DELETE FROM turns WHERE seq IN (SELECT seq FROM turns WHERE is_condensed IN (FALSE, TRUE) AND created_at < $1
+            AND seq <= (SELECT until_turn FROM summaries WHERE summaries.session = turns.session) LIMIT $2)",
+        &[&cutoff, &limit],
+    )
+}
+
+/// Condenses up to `limit` of the summarised turns from before `cutoff`. Returns whether there were any.
+pub fn condense_summarised(tx: &Tx, cutoff: Timestamp, limit: usize) -> Result<bool> {
+    let turns = tx.all(
+        "SELECT seq, entries FROM turns WHERE is_condensed = FALSE AND created_at < $1
+            AND seq <= (SELECT until_turn FROM summaries WHERE summaries.session = turns.session) LIMIT $2",
+        &[&cutoff, &limit],
+        // A turn that cannot be read is left as it is.
+        |row| Ok((row.get::<i64>("seq")?, row.json::<Vec<Entry>>("entries").ok())),
+    )?;
+    let has_any = !turns.is_empty();
+    for (seq, mut entries) in turns {
+        entries.as_deref_mut().into_iter().for_each(window::condense);
+        let condense = "UPDATE turns SET is_condensed = TRUE, entries = coalesce($2, entries) WHERE seq = $1";
+        tx.fenced(condense, &[&seq, &entries.as_ref().map(Json)])?;
+    }
+    Ok(has_any)
+}
+
 pub fn read(row: &Row) -> Result<PastTurn> {
     let (run, origin, said) = (row.get("run")?, row.get("origin")?, row.get("said")?);
     let (entries, omitted) = (row.json("entries")?, row.json("omitted")?);
-    let exchange = Exchange { run, origin, said, follow_up: row.get("follow_up")?, entries, omitted };
+    let (follow_up, is_exposed, works_for_chat) = (row.get("follow_up")?, row.get("is_exposed")?, row.get("chat")?);
+    let exchange = Exchange { run, origin, said, follow_up, entries, omitted, is_exposed, works_for_chat };
     Ok(PastTurn { number: row.get("seq")?, at: row.get("created_at")?, exchange })
 }

@@ -39,7 +39,7 @@ async fn pruning_by_age_deletes_exactly_the_runs_that_the_rule_allows() {
         }
     }
     for days in [None, Some(45)] {
-        check_pruning(runs.clone(), RetentionConfig { days, runs: Some(2), bytes: None }, now).await;
+        check_pruning(runs.clone(), RetentionConfig { days, runs: Some(2), ..Default::default() }, now).await;
     }
 }
 

@@ -6,6 +6,8 @@ mod fetch;
 mod heartbeat;
 mod mcp_tools;
 mod outside;
+mod recall;
+mod recall_audiences;
 mod sessions;
 mod subagents;
 mod tool_arguments;

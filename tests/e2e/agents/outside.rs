@@ -180,8 +180,12 @@ fn an_outside_agent_sets_reminders_and_sends_messages_as_steps_of_its_turn_and_o
         let mut client = McpClient::start(&mut lent_server(&tend));
         assert_eq!(
             each(client.ask("tools/list", json!({}))["result"]["tools"].as_array().unwrap(), "name"),
-            ["message", "schedule"]
+            ["message", "schedule", "recall"]
         );
+        tend.write("work/notes.md", "An okapi.");
+        tend.write("work/shared-chats/group/notes.md", "A stranger's okapi.");
+        let found = client.ask("tools/call", json!({"name": "recall", "arguments": {"query": "okapi"}})).to_string();
+        assert!(found.contains("An okapi.") && !found.contains("stranger"), "{found}");
         client.call("schedule", json!({"action": "add", "name": "tea", "at": "20m", "say": "Tea."}));
         client.is_refused("schedule", json!({"action": "add", "at": "20m", "run": "id"}), "run");
         client.is_refused("exec", json!({"command": "id"}), "no tool");
@@ -207,7 +211,7 @@ fn an_outside_agent_sets_reminders_and_sends_messages_as_steps_of_its_turn_and_o
         assert!(!is_answered(lent_server(&tend).env("TEND_TURN_TOKEN", "x".repeat(43))));
         tend.write("work/go", "");
         let steps = chat.join().unwrap()["steps"].as_array().unwrap().clone();
-        assert_eq!(each(&steps, "name"), ["schedule", "schedule", "exec", "message", "message", "-"]);
+        assert_eq!(each(&steps, "name"), ["recall", "schedule", "schedule", "exec", "message", "message", "-"]);
     });
     assert!(!lent_server(&tend).output().unwrap().status.success());
     until(|| tend.results() == ["On my way."]);

@@ -24,7 +24,7 @@ fn turn_with_a_tool(tend: &Tend, number: usize) -> Outcome {
 #[test]
 fn older_turns_are_summarised_and_every_request_stays_valid_and_within_the_window() {
     let model = Model::scripted(|ask| if is_for_a_summary(ask) { summarise(ask) } else { ask.obey() });
-    let mut tend = Tend::serving_at(NEW_YEAR, &format!("{}context_tokens = 2000\n{AGENT}", model.config()));
+    let tend = Tend::serving(&format!("{}context_tokens = 2000\n{AGENT}", model.config()));
     (0..20).for_each(|number| assert_eq!(turn_with_a_tool(&tend, number).code, 0));
     let asks = model.asks();
     (0..20).for_each(|number| assert_has(&asks.last().unwrap().raw, &[&format!("FACT{number}")]));
@@ -35,9 +35,6 @@ fn older_turns_are_summarised_and_every_request_stays_valid_and_within_the_windo
     let session = only(tend.list("sessions list"));
     assert_eq!((&session["session"], &session["turns"]), (&json!("main/main"), &json!(20)));
     assert_has(&tend.run("sessions show main --limit 1"), &["FACT0", "Agent calls read", "FACT19"]);
-    tend.come_back_at("2027-01-20T00:00:00Z");
-    tend.come_back_at("2027-02-02T00:00:00Z");
-    until(|| tend.json("sessions show")["turns"] == 20 - session["summarised"].as_i64().unwrap());
     tend.run("sessions reset");
     assert!(tend.run("chat hello").len() < 200 && !model.asks().pop().unwrap().raw.contains("FACT"));
     assert_has(&tend.fails("sessions show other", 2), &["main/other"]);

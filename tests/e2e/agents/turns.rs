@@ -40,7 +40,7 @@ fn file_tools_work_in_the_workspace_and_their_errors_go_back_to_the_model() {
     }
     assert_eq!(
         model.asks()[0].tools,
-        ["read", "fetch", "write", "edit", "message", "schedule", "spawn", "set_goal", "scratch"]
+        ["read", "fetch", "write", "edit", "recall", "message", "schedule", "spawn", "set_goal", "scratch"]
     );
 }
 

@@ -51,6 +51,9 @@ impl Catalog {
                 is_guest,
                 asks_for_approval: !turn.is_acp && spec.approvals == Some(ApprovalMode::Ask),
                 answer_timeout: spec.approval_timeout,
+                works_for_chat: creator_session
+                    .filter(|_| !is_private)
+                    .and_then(|session| self.chat_with_others(session)),
                 shared_chat: creator_session.filter(|_| !is_private).and_then(|session| self.shared_chat(session)),
                 handed_down: creator.and_then(|creator| creator.handed_down.clone()),
                 ..turn
@@ -170,6 +173,7 @@ impl Catalog {
             inspects_cut_calls: agent.on_uncertain == OnUncertain::Inspect,
             is_owners_chat: false,
             is_guest: false,
+            works_for_chat: session.and_then(|session| self.chat_with_others(&SessionKey::new(name, session))),
             shared_chat: session.and_then(|session| self.shared_chat(&SessionKey::new(name, session))),
             handed_down: None,
             is_acp: agent.is_acp,

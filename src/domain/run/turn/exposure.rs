@@ -234,6 +234,18 @@ pub fn has_read_outside_text(steps: &[Step]) -> bool {
         || conversation::entries_after_prompt(steps).iter().any(is_outside_text)
 }
 
+/// Returns whether the model of a run with these steps was shown outside text, in this turn or in an earlier one.
+pub fn was_exposed(steps: &[Step]) -> bool {
+    conversation::turn_prompt(steps).is_some_and(|prompt| prompt.follows_outside_text) || has_read_outside_text(steps)
+}
+
+impl SessionHistory {
+    pub fn has_outside_text(&self) -> bool {
+        self.summary.as_deref().is_some_and(contains_outside_text)
+            || self.turns.iter().flat_map(|turn| &turn.exchange.entries).any(is_outside_text)
+    }
+}
+
 pub fn is_outside_text(entry: &Entry) -> bool {
     match entry {
         Entry::User(text) => contains_outside_text(text),

@@ -280,8 +280,16 @@ mod tests {
     fn history(turns: i64, own: Vec<Entry>) -> History {
         let turn = |number| {
             let (run, entries) = (RunId::random(), vec![Entry::User("x".repeat(936)), Entry::answer("")]);
-            let exchange =
-                Exchange { run, origin: Origin::Chat, said: None, follow_up: false, entries, omitted: [].into() };
+            let exchange = Exchange {
+                run,
+                origin: Origin::Chat,
+                said: None,
+                follow_up: false,
+                entries,
+                omitted: [].into(),
+                is_exposed: false,
+                works_for_chat: None,
+            };
             PastTurn { number, at: Timestamp::default(), exchange }
         };
         History::new("a", "a", &SessionHistory { summary: None, turns: (1..=turns).rev().map(turn).collect() }, own)

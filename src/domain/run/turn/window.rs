@@ -1,6 +1,6 @@
 //! Fits a conversation into a model's context window, by deciding what is summarised and what is left out.
 
-use super::conversation::{Entry, Exchange, estimated_bytes};
+use super::conversation::{Entry, Exchange, drop_originals, estimated_bytes};
 use crate::{
     calendar::Timestamp,
     domain::{
@@ -67,6 +67,17 @@ impl SessionHistory {
         let Some(summary) = &self.summary else { return Vec::new() };
         let message = Entry::User(format!("[A summary of the conversation so far]\n{summary}"));
         vec![message, Entry::answer("Noted.")]
+    }
+}
+
+/// Reduces a turn that no model will be shown again to what was said and done. Most of a turn's size is in its tools'
+/// results and in the provider's own form of its replies.
+pub fn condense(entries: &mut [Entry]) {
+    drop_originals(entries, |_| true);
+    for entry in entries {
+        if let Entry::Tool { text, .. } = entry {
+            *text = start_of(text, TOOL_TEXT_CHARS);
+        }
     }
 }
 

@@ -9,7 +9,11 @@ use crate::{
         gateway::retention::{LONG_RETENTION, MAX_TRANSCRIPT_BYTES, is_session_expired},
         message::route::Route,
     },
-    store::{Result, Store, db::tx::Tx, tables::sessions},
+    store::{
+        Result, Store,
+        db::tx::Tx,
+        tables::{sessions, settings, transcripts},
+    },
 };
 
 /// How many sessions one transaction examines, so that other writes do not wait long behind it.
@@ -72,7 +76,8 @@ impl Store {
 /// Returns whether a session has been idle long enough to delete, and is not in use.
 fn is_abandoned(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let latest = "SELECT created_at FROM turns WHERE session = $1 ORDER BY seq DESC LIMIT 1";
-    Ok(is_session_expired(session, tx.scalar(latest, &[session])?, tx.now) && !is_in_use(tx, session)?)
+    Ok(is_session_expired(session, tx.scalar(latest, &[session])?, settings::retention(tx)?, tx.now)
+        && !is_in_use(tx, session)?)
 }
 
 /// Returns whether an open run or any goal refers to the session.
@@ -82,12 +87,14 @@ fn is_in_use(tx: &Tx, session: &SessionKey) -> Result<bool> {
     Ok(tx.scalar::<i64>(users, &[session])?.is_some())
 }
 
-/// Deletes a batch of the turns that are both older than `LONG_RETENTION` and outside the session's newest
-/// `MAX_TRANSCRIPT_BYTES`. Returns whether any were deleted. A session only grows that long if no model summarises it.
+/// Deletes a batch of the turns that no summary covers, and that are both older than `LONG_RETENTION` and outside the
+/// session's newest `MAX_TRANSCRIPT_BYTES`. Returns whether any were deleted.
 fn trim_transcript(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let (mut bytes, mut first_surplus) = (0, None);
-    let sizes = "SELECT seq, octet_length(entries) AS bytes FROM turns WHERE session = $1 ORDER BY seq DESC";
-    tx.scan(sizes, &[session], |row| {
+    let (_, summarised) = transcripts::summary(tx, session)?;
+    let sizes =
+        "SELECT seq, octet_length(entries) AS bytes FROM turns WHERE session = $1 AND seq > $2 ORDER BY seq DESC";
+    tx.scan(sizes, &[session, &summarised], |row| {
         if bytes >= MAX_TRANSCRIPT_BYTES {
             first_surplus = Some(row.get::<i64>("seq")?);
             return Ok(ControlFlow::Break(()));
@@ -98,7 +105,7 @@ fn trim_transcript(tx: &Tx, session: &SessionKey) -> Result<bool> {
     let Some(first_surplus) = first_surplus else { return Ok(false) };
     tx.execute(
         "DELETE FROM turns WHERE seq IN
-            (SELECT seq FROM turns WHERE session = $1 AND seq <= $2 AND created_at < $3 ORDER BY seq LIMIT $4)",
-        &[session, &first_surplus, &(tx.now - LONG_RETENTION), &retention::ROWS_PER_BATCH],
+            (SELECT seq FROM turns WHERE session = $1 AND seq > $2 AND seq <= $3 AND created_at < $4 ORDER BY seq LIMIT $5)",
+        &[session, &summarised, &first_surplus, &(tx.now - LONG_RETENTION), &retention::ROWS_PER_BATCH],
     )
 }

@@ -16,13 +16,15 @@ use crate::{
         tables::{
             faults, sessions,
             settings::{self, Setting},
-            steps,
+            steps, transcripts,
         },
     },
 };
 
 /// How many rows one pruning statement deletes, so that other writes do not wait long behind it.
 pub const ROWS_PER_BATCH: usize = 500;
+/// How many turns one transaction rewrites. Each may have megabytes.
+const TURNS_PER_BATCH: usize = 20;
 
 impl Store {
     pub async fn retention(&self) -> Result<Retention> {
@@ -77,11 +79,8 @@ impl Store {
                 "DELETE FROM job_changes WHERE seq IN (SELECT seq FROM job_changes WHERE at < $1 LIMIT $2)",
                 &[&history_cutoff, &ROWS_PER_BATCH],
             )?;
-            has_more |= tx.execute(
-                "DELETE FROM turns WHERE seq IN (SELECT seq FROM summaries CROSS JOIN turns
-                    WHERE turns.session = summaries.session AND seq <= until_turn AND turns.created_at < $1 LIMIT $2)",
-                &[&cutoff, &ROWS_PER_BATCH],
-            )?;
+            has_more |= transcripts::delete_summarised(tx, tx.now - limits.transcript_age, ROWS_PER_BATCH)?;
+            has_more |= transcripts::condense_summarised(tx, cutoff, TURNS_PER_BATCH)?;
             // The keys of mail from after `read_until` are kept however old they are, since it may be listed again.
             has_more |= tx.execute(
                 "DELETE FROM event_keys WHERE at < $1 AND (job, key) IN (SELECT job, key FROM event_keys WHERE at < $1

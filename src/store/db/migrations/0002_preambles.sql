@@ -10,6 +10,14 @@ CREATE INDEX steps_by_preamble ON steps (preamble) WHERE preamble IS NOT NULL;
 
 -- For each model that cannot be shown all of the turn, what is left out (json).
 ALTER TABLE turns ADD COLUMN omitted TEXT NOT NULL DEFAULT '{}';
+-- Whether an outsider may have influenced what the model wrote, and the chat with others that the turn worked for.
+-- Format 1 recorded neither, so its answers are not trusted, and each of its chats counts as a stranger's.
+ALTER TABLE turns ADD COLUMN is_exposed BOOLEAN NOT NULL DEFAULT TRUE;
+ALTER TABLE turns ADD COLUMN chat TEXT;
+UPDATE turns SET chat = session WHERE session LIKE '%:%';
+-- Whether the results of its tools have been cut, some time after it was summarised.
+ALTER TABLE turns ADD COLUMN is_condensed BOOLEAN NOT NULL DEFAULT FALSE;
+CREATE INDEX turns_by_age ON turns (is_condensed, created_at);
 
 -- The jobs added by command that take a secret from a variable or a file. They are looked up before each command.
 CREATE INDEX jobs_with_secrets ON jobs (source, removed_at)

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    exposure::{has_read_outside_text, is_outside_text},
+    exposure::{has_read_outside_text, is_outside_text, was_exposed},
     files,
     history::Trim,
     outside,
@@ -18,7 +18,7 @@ use super::{
 use crate::domain::{
     agent::tool::EffectClass,
     base::{id::RunId, string_enum, untrusted::EXPOSED_MARK},
-    message::attachment::Attachment,
+    message::{attachment::Attachment, route::Route},
     run::{
         Origin,
         end::Reason,
@@ -34,6 +34,8 @@ pub const RESTART_NOTE: &str = "[Tend was restarted in the middle of this turn. 
 /// The result of a call that a crash has cut, in a turn that goes on all the same.
 pub const CUT_BY_CRASH: &str = "Tend stopped during this call, so it may have taken effect wholly, in part or not at \
                                 all. Look at what it has done before you repeat it.";
+/// Stands in a transcript for the answer of a turn that ended quietly.
+pub const NOTHING_TO_REPORT: &str = "Nothing to report.";
 /// The prefix of the result of a tool call that failed.
 pub const ERROR_PREFIX: &str = "Error: ";
 /// The note that the model gets, once, after an empty reply.
@@ -94,6 +96,10 @@ pub struct Exchange {
     pub entries: Vec<Entry>,
     /// The part of this turn that is omitted from later requests, keyed by the name of the model.
     pub omitted: BTreeMap<String, Omission>,
+    /// Whether an outsider may have influenced what the model wrote.
+    pub is_exposed: bool,
+    /// The chat that the turn worked for, if other people read it.
+    pub works_for_chat: Option<Route>,
 }
 
 impl Exchange {
@@ -110,7 +116,16 @@ impl Exchange {
             Some(prompt) => (prompt.said.clone(), prompt.follow_up),
             None => (run.plan.turn().and_then(Turn::chat_message).map(str::to_owned), false),
         };
-        Self { run: run.id.clone(), origin: run.origin, said, follow_up, entries, omitted: omissions(&run.steps) }
+        Self {
+            run: run.id.clone(),
+            origin: run.origin,
+            said,
+            follow_up,
+            entries,
+            omitted: omissions(&run.steps),
+            is_exposed: was_exposed(&run.steps) || run.plan.turn().is_some_and(|turn| turn.is_guest),
+            works_for_chat: run.plan.turn().and_then(|turn| turn.works_for_chat.clone()),
+        }
     }
 
     /// Returns the turn as it is sent to `model`, or `None` if it is omitted entirely.
