@@ -29,13 +29,13 @@ pub struct Hit {
     pub run: Option<RunId>,
     /// Whether a stranger may have written it, or influenced it.
     pub untrusted: bool,
-    /// Its place in its source. Neighbouring passages have consecutive numbers.
+    /// Its place among the passages of its note, turn or result, from 0.
     pub position: i64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Recalled {
-    /// The best first or, for a search with no query, in the order of their days.
+    /// The best first or, for a search with no query, by kind and then by day.
     pub hits: Vec<Hit>,
     /// Whether a larger `offset` would find more.
     pub has_more: bool,

@@ -5,6 +5,7 @@
 
 pub mod documents;
 pub mod hits;
+pub mod ids;
 mod passages;
 pub mod ranking;
 pub mod scope;

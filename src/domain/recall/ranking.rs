@@ -1,12 +1,10 @@
 //! Ranks passages by the terms that they, and the passages around them, match. A rare term counts for more.
-//!
-//! Passages that follow each other have consecutive ids, and a passage of a later day has a higher id.
 
 use std::collections::HashMap;
 
-use super::words::Term;
+use super::{ids, words::Term};
 
-/// How many of a term's newest matches are read. The time of a search therefore does not grow with the history.
+/// How many of a term's newest matches on a shelf are read. The time of a search therefore does not grow with the history.
 pub const MAX_MATCHES: usize = 1000;
 /// What a match is worth to the passages around it, by their distance. An answer rarely repeats its question's words,
 /// so those that follow get more.
@@ -14,7 +12,7 @@ const NEIGHBOURS: [(i64, f64); 7] = [(-3, 0.2), (-2, 0.4), (-1, 0.5), (0, 1.0), 
 /// What it adds that a passage's subject is a word of the query. A term that one passage in 20 has is worth as much.
 const SUBJECT_SCORE: f64 = 3.0;
 
-/// The passages that match one term.
+/// The passages on one shelf that match one term.
 pub struct Matches {
     pub term: Term,
     /// The newest `MAX_MATCHES`, newest first.
@@ -28,13 +26,24 @@ impl Matches {
         self.newest.len() >= MAX_MATCHES
     }
 
-    /// Returns the term's inverse document frequency, as BM25 defines it. The count of a common term is not known, and
-    /// is taken to lie midway in scale between the least and the most that it can be.
-    fn weight(&self, passages: usize) -> f64 {
-        let (found, passages) = (self.newest.len() as f64, passages.max(self.newest.len()) as f64);
-        let count = if self.is_common() { (found * passages).sqrt() } else { found };
-        (1.0 + (passages - count + 0.5) / (count + 0.5)).ln()
+    /// The count of a common term is not known, and is taken to lie midway in scale between its least and its most.
+    fn count_among(&self, passages: usize) -> f64 {
+        let found = self.newest.len() as f64;
+        if self.is_common() { (found * passages as f64).sqrt() } else { found }
     }
+}
+
+/// What a query has matched on one shelf. Each shelf has the same terms in the same order.
+pub struct ShelfMatches {
+    pub passages: usize,
+    pub terms: Vec<Matches>,
+}
+
+/// Returns the inverse document frequency of a term, as BM25 defines it.
+fn rarity(shelves: &[ShelfMatches], term: usize) -> f64 {
+    let passages: f64 = shelves.iter().map(|shelf| shelf.passages as f64).sum();
+    let count: f64 = shelves.iter().map(|shelf| shelf.terms[term].count_among(shelf.passages)).sum();
+    (1.0 + (passages - count + 0.5) / (count + 0.5)).ln()
 }
 
 /// Returns the two rarest terms other than the common `term`. Its older matches matter only where one of those is too.
@@ -48,12 +57,12 @@ pub fn partners<'a>(term: &Term, all: &'a [Matches]) -> Vec<&'a Term> {
 
 /// Returns the ids of the passages, best first, and newest first among equals. An id may be that of no passage, since
 /// the first and the last passage of a document have no neighbour on one side.
-pub fn rank(all: &[Matches], passages: usize) -> Vec<i64> {
+pub fn rank(shelves: &[ShelfMatches]) -> Vec<i64> {
     let mut scores = HashMap::<i64, f64>::new();
-    for matches in all {
+    for (term, matches) in shelves.iter().flat_map(|shelf| shelf.terms.iter().enumerate()) {
         let (weight, reach) = match matches.term.is_subject {
             true => (SUBJECT_SCORE, &[(0, 1.0)][..]),
-            false => (matches.weight(passages), &NEIGHBOURS[..]),
+            false => (rarity(shelves, term), &NEIGHBOURS[..]),
         };
         let ids = matches.newest.iter().chain(&matches.older);
         let mut shares: Vec<_> =
@@ -65,7 +74,9 @@ pub fn rank(all: &[Matches], passages: usize) -> Vec<i64> {
         }
     }
     let mut ranked = Vec::from_iter(scores);
-    ranked.sort_unstable_by(|one, other| other.1.total_cmp(&one.1).then(other.0.cmp(&one.0)));
+    ranked.sort_unstable_by(|one, other| {
+        other.1.total_cmp(&one.1).then(ids::age_order(other.0).cmp(&ids::age_order(one.0))).then(one.0.cmp(&other.0))
+    });
     ranked.into_iter().map(|(id, _)| id).collect()
 }
 
@@ -86,7 +97,7 @@ mod tests {
             (vec![matches("one", [30, 10]), matches("0one", [10])], vec![10, 30]),
             (vec![matches("one", [30, 10])], vec![30, 10, 31]),
         ] {
-            assert_eq!(rank(&all, 100)[..best.len()], best);
+            assert_eq!(rank(&[ShelfMatches { passages: 100, terms: all }])[..best.len()], best);
         }
     }
 

@@ -12,41 +12,48 @@ use crate::domain::{
     run::plan::Turn,
 };
 
-/// One kind of document of one holder, such as an agent's chats or a folder's notes.
+/// A **shelf**, or a part of one. A shelf holds a folder's notes, an agent's transcripts or an agent's results.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scope {
     pub kind: Kind,
     holder: String,
+    part: Option<String>,
 }
 
 impl Scope {
     pub fn folder(folder: &str) -> Self {
-        Self { kind: Kind::Notes, holder: folder.to_owned() }
+        Self::whole(Kind::Notes, folder)
     }
 
-    fn agent(kind: Kind, agent: &str) -> Self {
-        Self { kind, holder: format!("agent {agent}") }
+    fn whole(kind: Kind, holder: &str) -> Self {
+        Self { kind, holder: holder.to_owned(), part: None }
     }
 
     fn chat(kind: Kind, agent: &str, chat: &Route) -> Self {
-        Self { kind, holder: format!("chat {agent} {chat}") }
+        Self { part: Some(format!("chat {chat}")), ..Self::whole(kind, agent) }
     }
 
     fn session(session: &SessionKey) -> Self {
-        Self { kind: Kind::Chats, holder: format!("session {session}") }
+        Self { part: Some(format!("session {session}")), ..Self::whole(Kind::Chats, session.parts().0) }
     }
 
     fn guest_job(agent: &str, job: &str) -> Self {
-        Self { kind: Kind::Results, holder: format!("guest {agent} {job}") }
+        Self { part: Some(format!("guest {job}")), ..Self::whole(Kind::Results, agent) }
     }
 
-    /// Returns the single word that stands for the scope in the index. It ends in a digit, so no stemmer shortens it.
-    pub fn word(&self) -> String {
-        digest(format!("{} {}", self.kind, self.holder)) + "0"
+    pub fn shelf(&self) -> String {
+        format!("{} {}", self.kind, self.holder)
+    }
+
+    /// Returns the single word that stands for the part in the index, or `None` for a whole shelf. It ends in a digit,
+    /// so no stemmer shortens it.
+    pub fn part_word(&self) -> Option<String> {
+        self.part.as_ref().map(|part| digest(part) + "0")
     }
 }
 
 impl Source {
+    /// Returns the document's shelf, followed by the parts of it that the document is in.
     pub fn scopes(&self) -> Vec<Scope> {
         let (agent, chat, own) = match self {
             Self::Note { folder, .. } => return vec![Scope::folder(folder)],
@@ -56,7 +63,7 @@ impl Source {
             }
         };
         let of_chat = chat.as_ref().map(|chat| Scope::chat(self.kind(), agent, chat));
-        [Some(Scope::agent(self.kind(), agent)), of_chat, own].into_iter().flatten().collect()
+        [Some(Scope::whole(self.kind(), agent)), of_chat, own].into_iter().flatten().collect()
     }
 }
 
@@ -73,7 +80,7 @@ pub struct Audience {
 impl Audience {
     /// The owner sees everything of the agent's.
     pub fn owner_of(agent: &str) -> Self {
-        let history = [Kind::Chats, Kind::Results].map(|kind| Scope::agent(kind, agent)).to_vec();
+        let history = [Kind::Chats, Kind::Results].map(|kind| Scope::whole(kind, agent)).to_vec();
         Self { history, sees_notes: true, chat: None }
     }
 

@@ -87,7 +87,7 @@ impl OpenIndex {
             let NewHistory { documents, position, has_more } =
                 batch.ok_or_else(|| IndexError::Unusable("it was built from another database".to_owned()))?;
             if position != from {
-                self.run(move |index| index.add_history(&documents, &position)).await?;
+                self.run(move |index| index.add_history(documents, &position)).await?;
             }
             if !has_more {
                 return Ok(());
@@ -112,8 +112,7 @@ impl OpenIndex {
     }
 }
 
-/// Cuts the files into batches. They are indexed in the order of their names, which is that of the daily notes' ids,
-/// because FTS5 has to write out what it has gathered whenever an id goes back.
+/// Cuts the files into batches. In the order of their names, daily notes get rising ids, which FTS5 adds fastest.
 fn batches(mut files: Vec<NoteFile>) -> Vec<Vec<NoteFile>> {
     files.sort_by(|one, other| one.path.cmp(&other.path));
     let (mut batches, mut bytes) = (Vec::<Vec<_>>::new(), 0);

@@ -12,7 +12,6 @@ use std::{
     time::Duration,
 };
 
-use chrono::Datelike;
 use rusqlite::{
     Connection, ErrorCode, OptionalExtension, ToSql, Transaction, TransactionBehavior,
     types::{FromSql, Type},
@@ -20,19 +19,12 @@ use rusqlite::{
 use serde::de::DeserializeOwned;
 
 pub use self::{reads::Found, writes::IndexedNote};
-use crate::{
-    calendar::{Timestamp, Zone},
-    domain::recall::ReadPosition,
-};
+use crate::{calendar::Zone, domain::recall::ReadPosition};
 
 /// Raise this when the schema changes, or a rule that makes documents, passages or words.
 const VERSION: u32 = 1;
 /// Limits the wait for `tend recall` in another process, which writes in short transactions.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
-/// A passage's id is its day, then the number of its block within that day, and then its position in the block. A block
-/// holds a note, a result, or one day of a session. So a range of days is a range of ids, and neighbours are adjacent.
-const DAY_SHIFT: u32 = 41;
-const BLOCK_SHIFT: u32 = 21;
 const READ_POSITION: &str = "read position";
 
 #[derive(Debug, thiserror::Error)]
@@ -133,12 +125,6 @@ impl Index {
     fn set(&self, name: &str, value: &dyn ToSql) -> Result<()> {
         self.connection.execute("REPLACE INTO settings VALUES (?, ?)", (name, value))?;
         Ok(())
-    }
-
-    /// Returns the lowest and the highest id that a passage from the day of `at` can have.
-    fn ids_of_day(&self, at: Timestamp) -> (i64, i64) {
-        let day = i64::from(self.zone.wall_clock(at).num_days_from_ce()).clamp(1, (i64::MAX >> DAY_SHIFT) - 1);
-        (day << DAY_SHIFT, ((day + 1) << DAY_SHIFT) - 1)
     }
 }
 

@@ -1,17 +1,23 @@
 //! Searches the index, and lists what it holds.
 
-use std::{collections::HashMap, ops::ControlFlow};
+use std::{
+    collections::HashMap,
+    ops::{ControlFlow, RangeInclusive},
+};
 
 use rusqlite::{OptionalExtension, Params, Row};
 
-use super::{BLOCK_SHIFT, Index, Result, from_json};
+use super::{Index, Result, from_json};
 use crate::{
     calendar::Timestamp,
-    domain::recall::{
-        Kind, Search, Source, Speaker,
-        ranking::{self, MAX_MATCHES, Matches},
-        scope::Scope,
-        words::{self, Term},
+    domain::{
+        base::StringEnum,
+        recall::{
+            Kind, Search, Source, Speaker, ids,
+            ranking::{self, MAX_MATCHES, Matches, ShelfMatches},
+            scope::Scope,
+            words::{self, Term},
+        },
     },
 };
 
@@ -25,6 +31,14 @@ pub struct Found {
     pub text: String,
 }
 
+/// What one search may see of one shelf.
+struct Shelf {
+    passages: usize,
+    ids: RangeInclusive<i64>,
+    /// The FTS5 condition for the parts that may be seen, unless the whole shelf may be.
+    in_parts: Option<String>,
+}
+
 impl Index {
     /// Passes the passages in `scopes` from the days of the search to `each`, best first, until it breaks.
     pub fn search(
@@ -34,56 +48,83 @@ impl Index {
         mut each: impl FnMut(Found) -> ControlFlow<()>,
     ) -> Result<()> {
         let _snapshot = self.connection.unchecked_transaction()?;
-        let in_scopes = any_of("scopes", scopes.iter().map(Scope::word));
-        let first = search.since.map_or(0, |since| self.ids_of_day(since).0);
-        let last = search.until.map_or(i64::MAX, |until| self.ids_of_day(until).1);
-        let mut listing =
-            self.connection.prepare("SELECT rowid FROM search(?) WHERE rowid BETWEEN ? AND ? ORDER BY rowid")?;
-        let ids: Box<dyn Iterator<Item = _>> = match search.is_listing() {
-            true => Box::new(listing.query_map((&in_scopes, first, last), |row| row.get(0))?),
-            false => Box::new(self.rank(&search.query, &in_scopes, first, last)?.into_iter().map(Ok)),
+        let shelves = self.shelves(search, scopes)?;
+        let mut offer = |ids: &mut dyn Iterator<Item = rusqlite::Result<i64>>| -> Result<ControlFlow<()>> {
+            for id in ids {
+                if self.passage(id?)?.is_some_and(|found| each(found).is_break()) {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            Ok(ControlFlow::Continue(()))
         };
-        for id in ids {
-            if self.passage(id?)?.is_some_and(|found| each(found).is_break()) {
+        if !search.is_listing() {
+            let terms = words::of_query(&search.query);
+            let matches = shelves.iter().map(|shelf| self.matches(shelf, &terms)).collect::<Result<Vec<_>>>()?;
+            return offer(&mut ranking::rank(&matches).into_iter().map(Ok)).map(drop);
+        }
+        for Shelf { ids, in_parts, .. } in shelves {
+            let mut listing = self.connection.prepare(match in_parts {
+                Some(_) => "SELECT rowid FROM search(?1) WHERE rowid BETWEEN ?2 AND ?3 ORDER BY rowid",
+                None => "SELECT id FROM passages WHERE id BETWEEN ?2 AND ?3 ORDER BY id",
+            })?;
+            if offer(&mut listing.query_map((in_parts, ids.start(), ids.end()), |row| row.get(0))?)?.is_break() {
                 break;
             }
         }
         Ok(())
     }
 
-    fn rank(&self, query: &str, in_scopes: &str, first: i64, last: i64) -> Result<Vec<i64>> {
-        let newest = |condition: String| {
+    /// Returns the shelves that `scopes` are on: that of the notes, then the transcripts, then the results.
+    fn shelves(&self, search: &Search, scopes: &[Scope]) -> Result<Vec<Shelf>> {
+        let mut shelves = Vec::new();
+        for kind in Kind::ALL {
+            let on_shelf: Vec<_> = scopes.iter().filter(|scope| scope.kind == *kind).collect();
+            let Some(name) = on_shelf.first().map(|scope| scope.shelf()) else { continue };
+            let parts: Option<Vec<_>> =
+                on_shelf.iter().filter(|it| it.shelf() == name).map(|it| it.part_word()).collect();
+            let found = self.all("SELECT id, passages FROM shelves WHERE name = ?", [&name], |row| row.try_into())?;
+            shelves.extend(found.first().map(|&(id, passages): &(i64, u32)| Shelf {
+                passages: passages as usize,
+                ids: ids::range(id, search.since, search.until, &self.zone),
+                in_parts: parts.map(|parts| any_of("parts", parts.into_iter())),
+            }));
+        }
+        Ok(shelves)
+    }
+
+    fn matches(&self, shelf: &Shelf, terms: &[Term]) -> Result<ShelfMatches> {
+        let newest = |wanted: &[&[&Term]]| {
+            let has_each = wanted.iter().map(|terms| any_of("words", terms.iter().map(|term| term.phrase.clone())));
+            let condition = has_each.chain(shelf.in_parts.clone()).collect::<Vec<_>>().join(" AND ");
             self.all(
                 "SELECT rowid FROM search(?) WHERE rowid BETWEEN ? AND ? ORDER BY rowid DESC LIMIT ?",
-                (format!("{condition} AND {in_scopes}"), first, last, MAX_MATCHES as i64),
+                (condition, shelf.ids.start(), shelf.ids.end(), MAX_MATCHES as i64),
                 |row| row.get(0),
             )
         };
-        let has_any = |terms: &[&Term]| any_of("words", terms.iter().map(|term| term.phrase.clone()));
         let mut all = Vec::new();
-        for term in words::of_query(query) {
-            all.push(Matches { newest: newest(has_any(&[&term]))?, older: Vec::new(), term });
+        for term in terms {
+            all.push(Matches { term: term.clone(), newest: newest(&[&[term]])?, older: Vec::new() });
         }
-        for index in 0..all.len() {
-            let (term, partners) = (&all[index].term, ranking::partners(&all[index].term, &all));
+        for (index, term) in terms.iter().enumerate() {
+            let partners = ranking::partners(term, &all);
             if all[index].is_common() && !partners.is_empty() {
-                all[index].older = newest(format!("{} AND {}", has_any(&[term]), has_any(&partners)))?;
+                all[index].older = newest(&[&[term], &partners])?;
             }
         }
-        let passages: i64 = self.get("passages")?.unwrap_or_default();
-        Ok(ranking::rank(&all, passages as usize))
+        Ok(ShelfMatches { passages: shelf.passages, terms: all })
     }
 
     fn passage(&self, id: i64) -> Result<Option<Found>> {
         let mut passage = self.connection.prepare_cached(
-            "SELECT source, at, speaker, is_exposed, text FROM passages JOIN documents ON documents.id = document
+            "SELECT document, source, at, speaker, is_exposed, text FROM passages JOIN documents ON documents.id = document
              WHERE passages.id = ?",
         )?;
         let read = |row: &Row| {
             Ok(Found {
                 source: from_json(&row.get::<_, String>("source")?)?,
                 at: Timestamp::from_millis(row.get("at")?),
-                position: id % (1 << BLOCK_SHIFT),
+                position: id - row.get::<_, i64>("document")?,
                 speaker: row.get::<_, Option<String>>("speaker")?.and_then(|speaker| speaker.parse().ok()),
                 is_exposed: row.get("is_exposed")?,
                 text: row.get("text")?,

@@ -2,11 +2,17 @@ CREATE TABLE settings (
     name  TEXT PRIMARY KEY,
     value ANY NOT NULL
 ) STRICT, WITHOUT ROWID;
-INSERT INTO settings VALUES ('passages', 0);
+
+CREATE TABLE shelves (
+    id       INTEGER PRIMARY KEY CHECK (id < 8192), -- it must fit in a passage's id
+    name     TEXT NOT NULL UNIQUE,
+    passages INTEGER NOT NULL
+) STRICT;
 
 CREATE TABLE documents (
     id         INTEGER PRIMARY KEY, -- that of its first passage
     passages   INTEGER NOT NULL,
+    shelf      INTEGER NOT NULL,
     collection TEXT NOT NULL, -- a note's folder, or else the document's kind
     key        ANY NOT NULL, -- a note's path, or else the `seq` of its record
     thread     TEXT, -- the same for the turns of one session on one day
@@ -29,6 +35,6 @@ CREATE TABLE passages (
 
 -- Its rows have the ids of the passages.
 CREATE VIRTUAL TABLE search USING fts5 (
-    words, scopes,
+    words, parts,
     content = '', contentless_delete = 1, tokenize = 'porter unicode61 remove_diacritics 2'
 );

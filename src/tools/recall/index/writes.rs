@@ -1,10 +1,12 @@
 //! Adds documents to the index and removes them. Each public method is one transaction, and is safe to repeat.
 
+use std::ops::RangeInclusive;
+
 use rusqlite::{OptionalExtension, ToSql};
 use serde_json::json;
 
-use super::{BLOCK_SHIFT, Index, READ_POSITION, Result};
-use crate::domain::recall::{Document, Kind, ReadPosition, Source, Speaker, scope::Scope, words};
+use super::{Index, READ_POSITION, Result};
+use crate::domain::recall::{Document, Kind, ReadPosition, Source, Speaker, ids, scope::Scope, words};
 
 /// A note as it was read from its file.
 pub struct IndexedNote {
@@ -16,7 +18,9 @@ pub struct IndexedNote {
 }
 
 impl Index {
-    pub fn add_history(&self, documents: &[Document], position: &ReadPosition) -> Result<()> {
+    pub fn add_history(&self, mut documents: Vec<Document>, position: &ReadPosition) -> Result<()> {
+        // FTS5 writes out what it has gathered whenever an id goes back, so each session's turns are added together.
+        documents.sort_by_cached_key(|Document { source, .. }| (source.kind() == Kind::Chats).then(|| source.name()));
         let transaction = self.begin()?;
         documents.iter().try_for_each(|document| self.replace(document, None, None))?;
         self.set(READ_POSITION, &json!(position).to_string())?;
@@ -50,15 +54,17 @@ impl Index {
             Source::Turn { record, .. } | Source::Result { record, .. } => (source.kind().as_str(), &record.seq),
         };
         self.remove(collection, key)?;
-        let scopes = source.scopes().iter().map(Scope::word).collect::<Vec<_>>().join(" ");
-        let day = self.ids_of_day(*at);
-        // Neighbours are returned with a match, so only the turns that have the same scopes share a block.
-        let thread = (source.kind() == Kind::Chats).then(|| format!("{} {scopes}", day.0));
-        let (first, count) = (self.next_id(day, thread.as_deref())?, passages.len() as i64);
-        let source = json!(source).to_string();
-        self.connection.prepare_cached("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute((
+        let (scopes, count) = (source.scopes(), passages.len() as i64);
+        let parts = scopes.iter().filter_map(Scope::part_word).collect::<Vec<_>>().join(" ");
+        let shelf = self.add_to_shelf(&scopes[0].shelf(), count)?;
+        let day = ids::range(shelf, Some(*at), Some(*at), &self.zone);
+        // Neighbours are returned with a match, so only turns that have the same scopes may be neighbours.
+        let thread = (source.kind() == Kind::Chats).then(|| format!("{} {parts}", day.start()));
+        let (first, source) = (self.first_id(count, day, thread.as_deref())?, json!(source).to_string());
+        self.connection.prepare_cached("INSERT INTO documents VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?.execute((
             first,
             count,
+            shelf,
             collection,
             key,
             thread,
@@ -69,7 +75,7 @@ impl Index {
         ))?;
         let mut add_passage = self.connection.prepare_cached("INSERT INTO passages VALUES (?, ?, ?, ?, ?)")?;
         let mut add_words =
-            self.connection.prepare_cached("INSERT INTO search (rowid, words, scopes) VALUES (?, ?, ?)")?;
+            self.connection.prepare_cached("INSERT INTO search (rowid, words, parts) VALUES (?, ?, ?)")?;
         let common_words = words::of_document(document, &self.zone);
         for (passage, id) in passages.iter().zip(first..) {
             add_passage.execute((
@@ -79,40 +85,47 @@ impl Index {
                 passage.is_exposed,
                 &passage.text,
             ))?;
-            add_words.execute((id, format!("{} {common_words}", words::of_passage(passage)), &scopes))?;
+            add_words.execute((id, format!("{} {common_words}", words::of_passage(passage)), &parts))?;
         }
-        self.count_passages(count)
+        Ok(())
     }
 
-    /// Returns the id for a document's first passage: the one after its thread's last, or else the start of a new block.
-    fn next_id(&self, day: (i64, i64), thread: Option<&str>) -> Result<i64> {
-        let mut end_of_thread = self
+    /// Counts `passages` more on a shelf, which may be new, and returns its number.
+    fn add_to_shelf(&self, name: &str, passages: i64) -> Result<i64> {
+        let add =
+            "INSERT INTO shelves (name, passages) VALUES (?1, ?2) ON CONFLICT DO UPDATE SET passages = passages + ?2";
+        self.connection.prepare_cached(add)?.execute((name, passages))?;
+        Ok(self
             .connection
-            .prepare_cached("SELECT id + passages FROM documents WHERE thread = ? ORDER BY id DESC LIMIT 1")?;
-        if let Some(id) = end_of_thread.query_one([thread], |row| row.get(0)).optional()? {
-            return Ok(id);
-        }
-        let mut last = self.connection.prepare_cached("SELECT max(id) FROM documents WHERE id BETWEEN ? AND ?")?;
-        let last: Option<i64> = last.query_one(day, |row| row.get(0))?;
-        Ok(last.map_or(day.0, |last| ((last >> BLOCK_SHIFT) + 1) << BLOCK_SHIFT))
+            .prepare_cached("SELECT id FROM shelves WHERE name = ?")?
+            .query_one([name], |row| row.get(0))?)
+    }
+
+    fn first_id(&self, count: i64, day: RangeInclusive<i64>, thread: Option<&str>) -> Result<i64> {
+        let end = |sql, params: &[&dyn ToSql]| {
+            self.connection.prepare_cached(sql)?.query_one(params, |row| row.get::<_, i64>(0)).optional()
+        };
+        let thread_end =
+            end("SELECT id + passages FROM documents WHERE thread = ? ORDER BY id DESC LIMIT 1", &[&thread])?;
+        let day_end = end(
+            "SELECT id + passages FROM documents WHERE id BETWEEN ? AND ? ORDER BY id DESC LIMIT 1",
+            &[day.start(), day.end()],
+        )?;
+        Ok(ids::first_of_document(count, thread_end, day_end.unwrap_or(*day.start())))
     }
 
     fn remove(&self, collection: &str, key: &dyn ToSql) -> Result<()> {
-        let mut find =
-            self.connection.prepare_cached("SELECT id, passages FROM documents WHERE collection = ? AND key = ?")?;
-        let found = find.query_one((collection, key), |row| <(i64, i64)>::try_from(row)).optional()?;
-        let Some((first, count)) = found else { return Ok(()) };
+        let find = "SELECT id, passages, shelf FROM documents WHERE collection = ? AND key = ?";
+        let found = self.connection.prepare_cached(find)?.query_one((collection, key), |row| row.try_into());
+        let Some((first, count, shelf)): Option<(i64, i64, i64)> = found.optional()? else { return Ok(()) };
         self.connection.prepare_cached("DELETE FROM documents WHERE id = ?")?.execute([first])?;
+        self.connection
+            .prepare_cached("UPDATE shelves SET passages = passages - ? WHERE id = ?")?
+            .execute([count, shelf])?;
         for id in first..first + count {
             self.connection.prepare_cached("DELETE FROM passages WHERE id = ?")?.execute([id])?;
             self.connection.prepare_cached("DELETE FROM search WHERE rowid = ?")?.execute([id])?;
         }
-        self.count_passages(-count)
-    }
-
-    fn count_passages(&self, added: i64) -> Result<()> {
-        let mut count =
-            self.connection.prepare_cached("UPDATE settings SET value = value + ? WHERE name = 'passages'")?;
-        Ok(count.execute([added]).map(drop)?)
+        Ok(())
     }
 }
