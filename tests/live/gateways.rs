@@ -309,3 +309,20 @@ fn a_boot_job_runs_once_on_each_host_that_has_booted_unless_it_is_pinned() {
     fleet[2].settle();
     assert_eq!((places(&fleet, "each"), places(&fleet, "pinned")), (vec![0, 2, 2], vec![2, 2]));
 }
+
+#[test]
+fn recall_finds_the_same_on_every_gateway_as_with_sqlite_and_a_reset_forgets_on_all() {
+    let model = Model::scripted(|ask| Say::text(format!("Noted: {}", ask.opening().lines().nth(1).unwrap())));
+    let config = format!("{}[jobs.zoo]\nevery = '1d'\nrun = 'echo The okapi is fed.'", model.config());
+    let (alone, fleet) = (Tend::serving(&config), Fleet::serving(2, &config));
+    for tend in [&alone, &fleet[0]] {
+        for line in ["chat 'Okapis eat leaves.'", "chat 'So do giraffes.'", "jobs run zoo --wait"] {
+            tend.run(line);
+        }
+    }
+    let found = |tend: &Tend| each(&tend.list("recall 'What does an okapi eat?'"), "text").join("|");
+    assert_has(&found(&alone), &["Noted: Okapis eat leaves.", "So do giraffes.", "The okapi is fed."]);
+    assert_eq!([found(&fleet[0]), found(&fleet[1])], [found(&alone), found(&alone)]);
+    fleet[0].run("sessions reset");
+    assert_eq!(found(&fleet[1]), "The okapi is fed.");
+}

@@ -51,6 +51,8 @@ fn the_first_format_opens_whole_and_its_work_goes_on() {
     assert_eq!(tend.json("jobs show declared")["next_at"], "2027-01-01T06:00:00Z");
     assert_eq!(tend.run("heartbeat scratch"), "- Look at the disk.\n");
     assert_has(&tend.run("sessions show"), &["Remember the milk."]);
+    assert_has(&tend.run("recall milk --trusted"), &["user: Remember the milk."]);
+    assert_has(&tend.run("recall numbers"), &["[job report, "]);
     assert_eq!(each(&tend.list("usage --by job"), "name").len(), 3);
     assert_eq!(tend.run("tasks logs run_fay8pdmsphqg"), "new\nnumbers\n");
     tend.list("tasks list --all").iter().for_each(|run| assert_eq!(tend.show(run)["id"], run["id"]));
