@@ -4,12 +4,14 @@ use crate::{
     clock,
     domain::{
         agent::quiet,
+        message::failed_tool,
         run::{
+            Status,
             end::{Reason, RunEnd},
             open_run::OpenRun,
             plan::{Turn, TurnRequest},
             turn::{
-                files,
+                evidence, files,
                 repetition::{has_written_to, sent_messages, without_quiet_token},
             },
         },
@@ -69,6 +71,30 @@ pub async fn from_response(journal: &Journal, turn: &Turn, notify: bool, text: &
         }
     }
     Ok(RunEnd::succeeded(Some(text.to_owned())))
+}
+
+/// Checks the end that the model's answer asks for against the journal. A missing call of `must_call` fails the run,
+/// and a tool whose calls all failed is named in the result, even if the model was quiet.
+pub async fn checked(journal: &Journal, run_end: RunEnd) -> Result<RunEnd, Stop> {
+    let run = &journal.run;
+    if let Some(failure) = evidence::missing_call_failure(run) {
+        return Ok(failure);
+    }
+    let failed = evidence::failed_tools(run);
+    if failed.is_empty() || run_end.status != Status::Succeeded {
+        return Ok(run_end);
+    }
+    let answer = run_end.output.as_deref().filter(|_| run_end.reason != Some(Reason::Quiet));
+    let result = failed_tool::with_line(&failed, answer.unwrap_or_default());
+    // The line is left unsent only if it is all that the reader would get from the run, and they have had it lately.
+    let has_other_news =
+        run_end.is_deliverable() || !run.events.is_empty() || sent_messages(&run.steps).next().is_some();
+    if let Some(job) = run.job_name().filter(|_| !has_other_news)
+        && journal.store.reported_failures(job.to_owned()).await?.covers(&failed, clock::now())
+    {
+        return Ok(RunEnd::suppressed(Reason::RepeatedAlert, result));
+    }
+    Ok(RunEnd::succeeded(Some(result)))
 }
 
 fn mentions_token(text: &str) -> bool {

@@ -7,6 +7,8 @@ mod attachments;
 mod calls;
 mod compaction;
 mod goal;
+mod last_report;
+mod must_call;
 mod outside;
 mod progress;
 pub mod prompt_context;
@@ -29,7 +31,10 @@ use crate::{
             journal::{HaltReason, StepAction, StepResult},
             parking::ParkReason,
             plan::{Turn, WhenBusy},
-            turn::conversation::{self, TurnStep},
+            turn::{
+                conversation::{self, TurnStep},
+                evidence,
+            },
         },
     },
     process::HaltSignal,
@@ -76,15 +81,21 @@ pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContex
     let mut restart_guard = None;
     loop {
         take_pending_input(journal, turn).await?;
-        if !turn.is_acp
+        if let Some(reminder) = evidence::due_reminder(&journal.run) {
+            journal.add_system_note(&reminder).await?;
+        } else if !turn.is_acp
             && conversation::needs_empty_reply_note(journal.run.payload_steps())
             && answer::is_expected(&journal.run, turn)
         {
             journal.add_system_note(conversation::EMPTY_REPLY_NOTE).await?;
         }
         let call = match conversation::next(journal.run.payload_steps()) {
-            TurnStep::Answered(text) => return answer::from_text(journal, turn, text).await,
-            TurnStep::Responded { notify, text } => return answer::from_response(journal, turn, notify, text).await,
+            TurnStep::Answered(text) => {
+                return answer::checked(journal, answer::from_text(journal, turn, text).await?).await;
+            }
+            TurnStep::Responded { notify, text } => {
+                return answer::checked(journal, answer::from_response(journal, turn, notify, text).await?).await;
+            }
             TurnStep::Failed(reason, error) => return Ok(RunEnd::failed(reason, error)),
             TurnStep::CallTool(call) => Some(call.clone()),
             TurnStep::AskModel => None,
@@ -103,7 +114,8 @@ pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContex
                 continue;
             }
             let preparing = run_context.unless_halted(TurnContext::prepare(journal, turn, run_context));
-            cached_context = Some(run_context.in_flight(preparing).await??);
+            let context = cached_context.insert(run_context.in_flight(preparing).await??);
+            must_call::check_tools(&journal.run, &context.toolbox)?;
             // Preparing may have taken a while, so the next step is decided afresh.
             continue;
         };
@@ -119,7 +131,10 @@ pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContex
                     progress.during(context.toolbox.call(journal, call, run_context.halt)).await
                 }
                 None if turn.is_acp => Box::pin(context.ask_outside_agent(journal)).await,
-                None => context.ask_model(journal).await,
+                None => {
+                    last_report::add_after_outside_text(journal, turn, run_context.config).await?;
+                    context.ask_model(journal).await
+                }
             }
         };
         // A restart need not wait for an `exec`, because it carries the command over.

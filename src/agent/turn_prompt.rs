@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use super::goal;
+use super::{goal, last_report};
 use crate::{
     blocking,
     calendar::Zone,
@@ -13,7 +13,7 @@ use crate::{
         base::{
             session_key::{MAIN, SessionKey},
             text,
-            untrusted::{EXPOSED_MARK, without_untrusted},
+            untrusted::{EXPOSED_MARK, contains_outside_text, without_untrusted},
         },
         chat::unseen::{self, UnseenMessage},
         goal::Goal,
@@ -48,9 +48,7 @@ pub async fn compose(
     open_goal: Option<&Goal>,
 ) -> Result<TurnPrompt, Stop> {
     let (run, zone) = (&journal.run, &config.catalog.zone);
-    // The window's size in tokens is used as a limit in bytes, which comes to about a third of the window.
-    let room =
-        turn.model.as_ref().and_then(|model| config.models.get(model)).map_or(usize::MAX, |model| model.context_tokens);
+    let room = room_in_prompt(turn, config);
     let describe_event = |event: &SystemEvent| {
         // Clipping loses nothing, because the full task result or input is stored with its run.
         let share = room / run.events.len();
@@ -102,12 +100,14 @@ pub async fn compose(
         return Err(RunEnd::skipped(Reason::NothingToCheck, None).into());
     }
     parts.extend(run.current_input().and_then(|input| input.as_untrusted(room)));
+    let mut sites = turn.handed_down.as_deref().cloned().unwrap_or_default();
+    sites.extend(Sites::named_in(&without_untrusted(&journal.redactor.redact_text(&owners_words.join("\n")))));
+    let is_exposed = parts.iter().any(|part| contains_outside_text(part));
+    parts.extend(last_report::for_opening(journal, turn, config, &sites, is_exposed).await?);
     parts.extend(ending_instructions(turn));
     let body: Vec<_> = parts.iter().map(|part| part.trim()).collect();
     let text = format!("[{}, {}]\n{}", zone.show(clock::now()), describe_origin(run, turn, zone), body.join("\n\n"));
     let said = turn.chat_message().map(|said| journal.redactor.redact_text(said));
-    let mut sites = turn.handed_down.as_deref().cloned().unwrap_or_default();
-    sites.extend(Sites::named_in(&without_untrusted(&journal.redactor.redact_text(&owners_words.join("\n")))));
     Ok(TurnPrompt {
         text: journal.redactor.redact_text(&text),
         said,
@@ -118,6 +118,11 @@ pub async fn compose(
         sites,
         files: Vec::new(),
     })
+}
+
+/// Returns how many bytes an input may take up. That is the window's size in tokens, which comes to about a third of it.
+pub fn room_in_prompt(turn: &Turn, config: &Config) -> usize {
+    turn.model.as_ref().and_then(|model| config.models.get(model)).map_or(usize::MAX, |model| model.context_tokens)
 }
 
 /// Returns what else has been sent to the chat since its last turn, newest first.

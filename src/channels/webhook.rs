@@ -12,7 +12,7 @@ use crate::{
     clock,
     domain::{
         base::{problem::BadKey, signature::SharedSecret},
-        message::{attachment::File, sending::SendAttempt},
+        message::{attachment::File, failed_tool, sending::SendAttempt},
     },
     http,
 };
@@ -54,6 +54,14 @@ impl Webhook {
         let mut body = json!({"id": id, "job": send.job, "run": send.run, "notice": send.notice, "text": send.text});
         if !send.files.is_empty() {
             body["files"] = send.files.iter().map(encode_file).collect();
+        }
+        if !send.failed_tools.is_empty() {
+            body["failed_tools"] = json!(send.failed_tools);
+            // A program may parse the model's answer, so the line stays in the text only if there is no answer.
+            let answer = failed_tool::without_line(&send.failed_tools, &send.text);
+            if !answer.is_empty() {
+                body["text"] = answer.into();
+            }
         }
         let body = body.to_string();
         let mut request = (http::client().await.map_err(Failure::not_sent)?.post(self.url.clone()))

@@ -10,6 +10,7 @@ use super::{
     goal::{GoalAction, GoalUpdate},
     job::{DisabledReason, Job, health::Health},
     message::{
+        failed_tool::FailedTool,
         notice::{FaultKey, Notice},
         outbox::NewMessage,
         route::Route,
@@ -20,6 +21,7 @@ use super::{
         system_event::NewSystemEvent,
         turn::{
             conversation::{Exchange, Omission},
+            last_report::LastReport,
             request::Preamble,
         },
     },
@@ -155,6 +157,16 @@ pub enum Effect {
     RecordRemark {
         job: String,
         text: String,
+    },
+    /// Stores the report that the job's next turns are shown.
+    RecordReport {
+        job: String,
+        report: Box<LastReport>,
+    },
+    /// Records that the job's result has told of these tools' failure, so that a repeat of it can be suppressed.
+    RecordFailedTools {
+        job: String,
+        failed: Vec<FailedTool>,
     },
     /// Replaces the agent's scratch. Fails the whole transaction if the scratch is no longer at `revision`.
     ReplaceScratch {

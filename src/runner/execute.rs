@@ -27,6 +27,7 @@ use crate::{
             open_run::OpenRun,
             parking::ParkReason,
             plan::Work,
+            turn::evidence,
         },
     },
     goals,
@@ -173,7 +174,7 @@ async fn work(
             None => RunEnd::succeeded(None),
         }),
     }?;
-    if plan.attach.is_empty() {
+    if plan.attach.is_empty() || evidence::has_only_failures(&journal.run, &run_end) {
         return Ok(run_end);
     }
     Ok(Box::pin(run_context.in_flight(attach::with_files(run_end, &plan, run_context.config, &journal.redactor))).await)

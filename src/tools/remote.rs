@@ -127,6 +127,11 @@ impl RemoteTools {
         })
     }
 
+    /// Returns the tools' names as the config spells them.
+    pub fn full_names(&self) -> impl Iterator<Item = String> {
+        self.tools.iter().map(RemoteTool::full_name)
+    }
+
     pub(super) fn find(&self, name: &str) -> Option<&RemoteTool> {
         self.tools.iter().find(|tool| tool.name_for_models() == name || tool.full_name() == name)
     }
@@ -184,9 +189,7 @@ impl RemoteTool {
         self.offer.schema.as_object().cloned().unwrap_or_default()
     }
 
-    /// Returns a name that providers accept. No provider allows a dot, and Gemini does not allow a leading digit.
     fn name_for_models(&self) -> String {
-        let prefix = if self.server_name.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "mcp_" };
-        schema::sanitize_name(&format!("{prefix}{}__{}", self.server_name, self.offer.name))
+        schema::name_for_models(&self.server_name, &self.offer.name)
     }
 }

@@ -89,7 +89,7 @@ impl Health {
         };
         let is_jobs_fault = !matches!(
             run_end.reason,
-            Some(Reason::ProviderOutage | Reason::Tombstoned | Reason::Budget | Reason::Shortage)
+            Some(Reason::ProviderOutage | Reason::ServerDown | Reason::Tombstoned | Reason::Budget | Reason::Shortage)
         );
         let is_strike = is_strike && is_jobs_fault;
         Self {

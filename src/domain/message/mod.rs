@@ -2,6 +2,7 @@
 
 pub mod attachment;
 pub mod button;
+pub mod failed_tool;
 pub mod notice;
 pub mod outbox;
 pub mod route;

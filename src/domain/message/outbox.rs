@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     attachment::{Attachment, File},
     button::Button,
+    failed_tool::FailedTool,
     notice::Notice,
     route::Route,
     split::{MessagePart, MessageText, SizeLimit},
@@ -60,6 +61,8 @@ pub struct NewMessage {
     /// The goal whose question the message asks.
     pub asking_goal: Option<GoalId>,
     pub reported_goal: Option<GoalId>,
+    /// The tools that the first line of the text tells of.
+    pub failed_tools: Vec<FailedTool>,
 }
 
 /// What one send delivers of a message. Each part gets a receipt of its own.
@@ -98,6 +101,7 @@ impl NewMessage {
             buttons: Vec::new(),
             asking_goal: None,
             reported_goal: None,
+            failed_tools: Vec::new(),
         }
     }
 

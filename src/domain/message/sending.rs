@@ -3,6 +3,7 @@
 use super::{
     attachment::File,
     button::Button,
+    failed_tool::FailedTool,
     notice::{Audience, FaultKey, Notice},
     outbox::{MessageStatus, REPEAT_MARK},
     route::Route,
@@ -43,6 +44,8 @@ pub struct SendAttempt {
     /// Whether this part is a file, and another file of the message has not been tried yet.
     pub precedes_untried_file: bool,
     pub buttons: Vec<Button>,
+    /// The tools that the first line of the message tells of.
+    pub failed_tools: Vec<FailedTool>,
     pub job: Option<String>,
     pub run: Option<RunId>,
     pub notice: bool,
@@ -117,6 +120,7 @@ impl SendAttempt {
             pruned_file: None,
             precedes_untried_file: false,
             buttons: Vec::new(),
+            failed_tools: Vec::new(),
             unknown_tries: 0,
             first_try_at: Timestamp::IMMEDIATELY,
             last_receipt: None,

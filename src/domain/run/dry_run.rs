@@ -120,6 +120,8 @@ impl Plan {
         Ok(Self {
             gateway: self.gateway.filter(|_| matches!(work, Work::Turn(_))),
             env_by_hand: self.env_by_hand,
+            must_call: self.must_call,
+            shows_last_report: self.shows_last_report,
             alert: None,
             dry_run: Some(dry_run.into()),
             ..Self::new(work, self.route, self.timeout)

@@ -61,6 +61,10 @@ string_enum! {
         /// An outside agent failed.
         AgentError = "agent_error",
         EmptyAnswer = "empty_answer",
+        /// The turn ended without a successful call of a tool in its job's `must_call`.
+        MissingCall = "missing_call",
+        /// The MCP server of a tool in `must_call` was down, which is not the job's fault.
+        ServerDown = "server_down",
         TooManyCalls = "too_many_calls",
         PromptTooLarge = "prompt_too_large",
         UncertainEffect = "uncertain_effect",

@@ -75,6 +75,12 @@ pub struct Plan {
     /// The files to send with the result. Those of a turn are relative to its workspace.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attach: Vec<PathBuf>,
+    /// The tools of which the turn must make a successful call, as names or patterns.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub must_call: Vec<String>,
+    /// Whether the turn is shown its job's last report.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub shows_last_report: bool,
     /// This is set if the run holds back everything that it would change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dry_run: Option<Box<DryRun>>,
@@ -100,6 +106,8 @@ impl Plan {
             env_by_hand: Vec::new(),
             files: Vec::new(),
             attach: Vec::new(),
+            must_call: Vec::new(),
+            shows_last_report: false,
             dry_run: None,
         }
     }

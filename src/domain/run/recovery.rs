@@ -7,7 +7,10 @@ use super::{
     journal::{Step, StepAction, StepResult},
     open_run::OpenRun,
     plan::Work,
-    turn::conversation::{self, TurnStep},
+    turn::{
+        conversation::{self, TurnStep},
+        evidence,
+    },
 };
 use crate::{
     calendar::{TimeDelta, Timestamp},
@@ -113,6 +116,7 @@ fn classify_interruption(run: &OpenRun) -> (Checkpoint, Decision) {
         Work::Command(command) => !matches!(command.next(run), command::CommandStep::End(_)),
         Work::Evaluation(evaluation) => evaluation.result(&run.steps).is_none(),
         Work::Memo(_) => false,
+        _ if evidence::due_reminder(run).is_some() => true,
         _ => matches!(conversation::next(run.payload_steps()), TurnStep::AskModel | TurnStep::CallTool(_)),
     };
     match has_more_to_do {

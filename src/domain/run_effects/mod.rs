@@ -12,7 +12,7 @@ use super::{
         DisabledReason, alerts,
         health::{Health, Penalty},
     },
-    message::{outbox::NewMessage, route::Route},
+    message::{failed_tool, outbox::NewMessage, route::Route},
     run::{
         Origin, Status, UpdatePolicy, delegation,
         end::{Reason, RunEnd},
@@ -26,6 +26,8 @@ use super::{
         task,
         turn::{
             conversation::{self, Entry, Exchange},
+            evidence,
+            last_report::LastReport,
             repetition::has_sent,
         },
     },
@@ -64,6 +66,9 @@ pub fn effects_of_end(run: &OpenRun, run_end: &RunEnd, latest: &CurrentState) ->
     if let Some(job) = run.job.as_ref().filter(|_| run_end.reason != Some(Reason::Withdrawn)) {
         effects.extend(update_gate_hash(run, job, run_end));
         effects.extend(record_remark(run, job, run_end));
+        effects.extend(record_failed_tools(run, job, run_end));
+        let report = LastReport::of(run, run_end, latest.now).map(Box::new);
+        effects.extend(report.map(|report| Effect::RecordReport { job: job.clone(), report }));
         effects.extend(run.due_at.into_iter().flat_map(|due_at| job_changes(run, job, due_at, run_end, latest)));
     }
     if let Some(turn) = run.plan.turn() {
@@ -76,7 +81,7 @@ pub fn effects_of_end(run: &OpenRun, run_end: &RunEnd, latest: &CurrentState) ->
         }
         effects.extend(append_detached_result(run, turn, run_end));
         effects.extend(system_event_effects(run, turn, run_end, latest.now));
-        if let Some(alert) = run_end.deliverable_output().filter(|_| turn.is_checklist()) {
+        if let Some(alert) = evidence::own_answer(run, run_end).filter(|_| turn.is_checklist()) {
             effects.push(Effect::RecordAlert { agent: turn.agent.clone(), text: alert.to_owned() });
         }
         if let Some(session) = turn.persistent_session().filter(|_| run_end.reason == Some(Reason::RecoveryExhausted)) {
@@ -106,8 +111,9 @@ fn deliver_result(run: &OpenRun, run_end: &RunEnd) -> Option<Effect> {
     let is_abandoned_chat = run.plan.turn().is_some_and(Turn::is_chat) && !run.has_waiting_client();
     let route = run.plan.route.clone().or_else(|| is_abandoned_chat.then(Route::inbox));
     let route = route.filter(|_| run.parent.is_none())?;
-    let text = run_end.deliverable_output().filter(|text| !has_sent(&run.steps, &route, text));
-    if text.is_none() && run_end.files.is_empty() {
+    let text = evidence::own_answer(run, run_end).filter(|text| !has_sent(&run.steps, &route, text));
+    let failed_tools = if run_end.is_deliverable() { evidence::failed_tools(run) } else { Vec::new() };
+    if text.is_none() && run_end.files.is_empty() && failed_tools.is_empty() {
         return None;
     }
     let mut message = NewMessage::new(route, text.unwrap_or_default());
@@ -120,6 +126,9 @@ fn deliver_result(run: &OpenRun, run_end: &RunEnd) -> Option<Effect> {
         }
     }
     let is_markdown = !matches!(run.plan.work, Work::Command(_));
+    if !failed_tools.is_empty() {
+        (message.text, message.failed_tools) = (failed_tool::with_line(&failed_tools, &message.text), failed_tools);
+    }
     Some(Effect::Send(NewMessage { job: run.job.clone(), run: Some(run.id.clone()), is_markdown, ..message }))
 }
 
@@ -137,9 +146,16 @@ fn update_gate_hash(run: &OpenRun, job: &str, run_end: &RunEnd) -> Option<Effect
 
 /// Records the result if the model wrote it alongside the quiet token.
 fn record_remark(run: &OpenRun, job: &str, run_end: &RunEnd) -> Option<Effect> {
-    let text = run_end.deliverable_output().filter(|_| run.plan.turn().is_some_and(|turn| !turn.is_checklist()))?;
+    let text =
+        evidence::own_answer(run, run_end).filter(|_| run.plan.turn().is_some_and(|turn| !turn.is_checklist()))?;
     let conversation::TurnStep::Answered(answer) = conversation::next(run.payload_steps()) else { return None };
     quiet::strip_quiet_token(answer).map(|_| Effect::RecordRemark { job: job.to_owned(), text: text.to_owned() })
+}
+
+/// Records the failed tools that the result tells of.
+fn record_failed_tools(run: &OpenRun, job: &str, run_end: &RunEnd) -> Option<Effect> {
+    let failed = evidence::failed_tools(run);
+    (run_end.is_deliverable() && !failed.is_empty()).then(|| Effect::RecordFailedTools { job: job.to_owned(), failed })
 }
 
 /// Returns the updates to the run's job: its watermark, health and backoff, and whether it is retired or disabled.
@@ -193,7 +209,10 @@ fn append_to_transcript(run: &OpenRun, turn: &Turn, run_end: &RunEnd) -> Option<
         }
     };
     is_kept.then(|| {
-        let entries = conversation::transcript(&run.steps, &fallback_answer);
+        let mut entries = conversation::transcript(&run.steps, &fallback_answer);
+        if run_end.reason == Some(Reason::MissingCall) {
+            entries.extend([Entry::User(evidence::WITHHELD_NOTE.to_owned()), Entry::answer("Noted.")]);
+        }
         Effect::AppendTurn { session, turn: Exchange::of(run, entries) }
     })
 }

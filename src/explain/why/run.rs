@@ -8,7 +8,7 @@ use crate::{
         agent::quiet,
         base::text::{pluralize, start_of},
         gateway::{pause::Pause, peer::PeerState},
-        message::outbox::MessageStatus,
+        message::{failed_tool, outbox::MessageStatus},
         run::{
             Origin, Status, UpdatePolicy,
             end::Reason,
@@ -18,6 +18,10 @@ use crate::{
             output::how_to_read,
             parking::WaitsFor,
             resolution::{Resolution, how_to_resolve},
+            turn::{
+                conversation::{self, TurnStep},
+                evidence,
+            },
         },
     },
     store::{self, LockWait, RunDetail},
@@ -63,11 +67,14 @@ impl Explainer<'_> {
             ));
         }
         match run.status {
-            Status::Succeeded if run.dry_run => self.explain_failed_calls(&detail.steps),
             Status::Succeeded => {
                 self.explain_failed_calls(&detail.steps);
-                self.explain_result(detail);
+                self.explain_failed_tools(detail);
+                if !run.dry_run {
+                    self.explain_result(detail);
+                }
             }
+            Status::Failed if run.reason == Some(Reason::MissingCall) => self.explain_missing_call(&detail.steps),
             Status::Lost => self.explain_lost(detail).await?,
             _ => {}
         }
@@ -277,6 +284,25 @@ impl Explainer<'_> {
         if let Some((earlier, (tool, error))) = failed.enumerate().last() {
             let (calls, error) = (pluralize(earlier as i64 + 1, "tool call"), start_of(error, QUOTED_CHARS));
             self.say(format!("On the way, {calls} failed. The last, of `{tool}`: {error}"));
+        }
+    }
+
+    fn explain_failed_tools(&mut self, RunDetail { run, steps, .. }: &RunDetail) {
+        let line = failed_tool::line(&evidence::failed_tools_in(steps));
+        if let Some(line) = line.filter(|line| run.output.as_ref().is_some_and(|output| output.starts_with(line))) {
+            self.say(format!("Tend added this to its result, from the journal: {line}"));
+        }
+    }
+
+    fn explain_missing_call(&mut self, steps: &[Step]) {
+        if evidence::was_reminded(steps) {
+            self.say("The model was reminded of that once.");
+        }
+        if let TurnStep::Answered(text) | TurnStep::Responded { text, .. } = conversation::next(steps)
+            && !text.trim().is_empty()
+        {
+            let text = start_of(text.trim(), QUOTED_CHARS);
+            self.say(format!("Its answer was not delivered, and may claim work that was not done: {text}"));
         }
     }
 

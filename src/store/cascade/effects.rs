@@ -10,7 +10,9 @@ use crate::{
         Result,
         db::tx::Tx,
         tables::{
-            evidence, heartbeats, jobs, outbox, restart, runs, sessions, steps, subtasks, system_events, transcripts,
+            evidence, heartbeats,
+            jobs::{self, reports},
+            outbox, restart, runs, sessions, steps, subtasks, system_events, transcripts,
         },
     },
 };
@@ -65,6 +67,8 @@ pub fn apply_effects<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>)
         Effect::RecordRemark { job, text } => {
             tx.execute("UPDATE jobs SET remark = $2, remarked_at = $3 WHERE name = $1", &[job, text, &tx.now]).map(drop)
         }
+        Effect::RecordReport { job, report } => reports::record_report(tx, job, report),
+        Effect::RecordFailedTools { job, failed } => reports::record_failures(tx, job, failed),
         Effect::ReplaceScratch { agent, revision, text } => {
             heartbeats::replace_scratch(tx, agent, Some(*revision), text).map(drop)
         }

@@ -12,14 +12,16 @@ use crate::{
         job::{
             Job, JobChange, health::Health, heartbeat::LastAlert, spec::JobSpec, trigger::expect::state::CallStatus,
         },
-        run::Status,
+        message::failed_tool::ReportedFailures,
+        run::{Status, turn::last_report::LastReport},
     },
     store::{
         Page, Paging, Result, Store,
         db::tx::Tx,
         page::Item,
         tables::{
-            jobs, pause,
+            jobs::{self, reports},
+            pause,
             pins::{self, ClaimScope},
             triggers::{backlog, expectations, upstreams},
         },
@@ -154,6 +156,14 @@ impl Store {
             Ok(Page { items, next: page.next })
         })
         .await
+    }
+
+    pub async fn last_report(&self, name: String) -> Result<Option<LastReport>> {
+        self.read(move |tx: &Tx| reports::last_report(tx, &name)).await
+    }
+
+    pub async fn reported_failures(&self, name: String) -> Result<ReportedFailures> {
+        self.read(move |tx: &Tx| reports::reported_failures(tx, &name)).await
     }
 
     /// Returns the job's last remark, which is text that was sent although the model wrote the quiet token beside it.

@@ -139,6 +139,7 @@ pub fn load_send_attempt(tx: &Tx, id: &MessageId) -> Result<SendAttempt> {
                 precedes_untried_file: has_file && tx.scalar(untried, &[id])? > Some(1_i64),
                 pruned_file,
                 buttons: row.optional_json("buttons")?.unwrap_or_default(),
+                failed_tools: row.optional_json("failed_tools")?.unwrap_or_default(),
                 message: id.clone(),
                 try_number: row.get("tries")?,
                 part: row.get("number")?,

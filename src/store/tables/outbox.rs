@@ -134,11 +134,25 @@ pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
     } else {
         (MessageStatus::Pending, None)
     };
+    let failed_tools = (!message.failed_tools.is_empty()).then_some(Json(&message.failed_tools));
     tx.execute(
         "INSERT INTO messages (id, run, job, route, notice, status, error, created_at, queued_at, is_markdown,
-                               asking_goal, reported_goal)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10, $11)",
-        &[&id, run, job, route, notice, &status, &error, &tx.now, is_markdown, asking_goal, reported_goal],
+                               asking_goal, reported_goal, failed_tools)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10, $11, $12)",
+        &[
+            &id,
+            run,
+            job,
+            route,
+            notice,
+            &status,
+            &error,
+            &tx.now,
+            is_markdown,
+            asking_goal,
+            reported_goal,
+            &failed_tools,
+        ],
     )?;
     for file in &message.files {
         files::put(tx, file)?;

@@ -2,8 +2,10 @@
 
 mod agent_jobs;
 mod approvals;
+mod evidence;
 mod fetch;
 mod heartbeat;
+mod last_report;
 mod mcp_tools;
 mod outside;
 mod sessions;

@@ -82,8 +82,12 @@ impl Catalog {
             None if spec.is_turn() => (DISABLE_TURNS_AFTER.0, Some(DISABLE_TURNS_AFTER.1)),
             limit => (limit.unwrap_or(0), None),
         };
+        // A turn in a persistent session finds its last report in the transcript.
+        let is_isolated_turn = matches!(&work, Work::Turn(turn) if !turn.remembers);
         Plan {
             alert,
+            must_call: spec.must_call.clone().unwrap_or_default(),
+            shows_last_report: is_isolated_turn && (spec.every.is_some() || spec.cron.is_some()),
             warn_after: spec.warn_after.filter(|_| spec.run.is_some() || spec.is_turn()),
             gate: self.gate(&spec),
             attach: self.attached_paths(&spec),

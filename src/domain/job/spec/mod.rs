@@ -198,6 +198,9 @@ pub struct JobSpec {
     /// Allow only these of the agent's tools
     #[arg(long, value_name = "A,B", value_delimiter = ',', num_args = 0..=1, help_heading = "Work")]
     pub tools: Option<Vec<String>>,
+    /// Fail the run unless the turn makes a successful call of each of these tools
+    #[arg(long, value_name = "A,B", value_delimiter = ',', help_heading = "Work")]
+    pub must_call: Option<Vec<String>>,
     /// What the turn does about a call that needs approval: "refuse" (default), or "ask" on its route and wait
     #[arg(long, value_name = "WHAT", help_heading = "Work")]
     pub approvals: Option<ApprovalMode>,

@@ -14,7 +14,8 @@ const SAMPLES: &str = "description = 'Tea.'; \
     timeout = '1m'; idempotent = true; cwd = 'here'; env = { A = 'b' }; gateway = 'attic'; agent = 'main'; \
     model = 'priced'; reasoning = 'low'; session = 'notes'; tools = ['read']; light_context = true; \
     budget = { tokens = 1000 }; wake = 'now'; to = 'ops'; quiet = 'structured'; ack_max_chars = 1; alert = false; \
-    expect = '1d'; grace = '1h'; disable_after = 1; approvals = 'ask'; approval_timeout = '1h'; attach = ['a.txt']";
+    expect = '1d'; grace = '1h'; disable_after = 1; approvals = 'ask'; approval_timeout = '1h'; attach = ['a.txt']; \
+    must_call = ['read']";
 
 /// `or_defaults` lists its keys by hand, so a new key could be accepted under `[defaults]` and then be ignored.
 #[test]
@@ -27,7 +28,11 @@ fn every_key_that_defaults_accept_is_filled_in() {
     for sample in SAMPLES.split("; ") {
         let (catalog, key) = (catalog(sample), sample.split(' ').next().unwrap());
         let is_accepted = catalog.check_defaults().is_ok();
-        assert_eq!(is_accepted, !["gateway", "description", "expect", "attach"].contains(&key), "{sample}");
+        assert_eq!(
+            is_accepted,
+            !["gateway", "description", "expect", "attach", "must_call"].contains(&key),
+            "{sample}"
+        );
         let filled = spec("every = '1h'").or_defaults(&catalog.defaults).keys();
         assert_eq!(filled.get(key), is_accepted.then(|| &samples[key]), "{sample}");
     }

@@ -1,5 +1,6 @@
 //! Validates a job's spec. The same rules apply whether the job comes from the config, the CLI, the API or an agent.
 
+mod must_call;
 #[cfg(test)]
 mod tests;
 
@@ -71,6 +72,7 @@ const KEY_DEPENDENCIES: &[(&str, &[&str])] = &[
     ("reasoning", TURN_KEYS),
     ("session", TURN_KEYS),
     ("tools", TURN_KEYS),
+    ("must_call", TURN_KEYS),
     ("approvals", TURN_KEYS),
     ("approval_timeout", TURN_KEYS),
     ("attach", &["run", "prompt", "prompt_file", "say"]),
@@ -116,7 +118,7 @@ impl Catalog {
         match TRIGGERS
             .into_iter()
             .chain(PAYLOADS)
-            .chain(["gateway", "description", "expect", "attach"])
+            .chain(["gateway", "description", "expect", "attach", "must_call"])
             .find(|key| keys.contains_key(*key))
         {
             Some(key) => BadKey::refuse(key, format!("`{key}` has no default; put it in a job")),
@@ -258,6 +260,7 @@ impl Catalog {
                 format!("its agent has no tool {tool:?}; add it to the agent's `tools` first"),
             );
         }
+        must_call::check(spec, name, agent).map_err(BadKey::at("must_call"))?;
         let model = spec.model.as_ref().or(agent.model.as_ref()).filter(|_| !agent.is_acp);
         [agent.budget, spec.budget].into_iter().try_for_each(|limit| self.check_priced(limit, model))?;
         if spec.event.is_some() && spec.wake == Some(WakeMode::NextHeartbeat) && !self.has_heartbeat(name) {

@@ -1,12 +1,14 @@
 //! The rules for what a turn sends to a model, and for how it interprets the reply.
 
 pub mod conversation;
+pub mod evidence;
 pub mod exposure;
 pub mod failure;
 pub mod fallback;
 pub mod files;
 pub mod history;
 pub mod json;
+pub mod last_report;
 pub mod markup;
 pub mod outside;
 pub mod progress;

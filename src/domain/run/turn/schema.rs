@@ -19,6 +19,13 @@ pub fn sanitize_name(name: &str) -> String {
     format!("{}_{mark}", &plain[..plain.len().min(MAX_NAME_BYTES - mark.len() - 1)])
 }
 
+/// Returns the name under which an MCP server's tool is offered. No provider allows a dot, and Gemini does not allow a
+/// leading digit.
+pub fn name_for_models(server: &str, tool: &str) -> String {
+    let prefix = if server.starts_with(|c: char| c.is_ascii_alphabetic()) { "" } else { "mcp_" };
+    sanitize_name(&format!("{prefix}{server}__{tool}"))
+}
+
 /// Maps the sanitised names of a call's arguments back to the names that they have in `schema`.
 pub fn restore_names(schema: &Map<String, Value>, arguments: Map<String, Value>) -> Map<String, Value> {
     let Fields { properties, .. } = Fields::of_root(schema);

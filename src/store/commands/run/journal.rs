@@ -164,8 +164,9 @@ impl Journal {
     }
 
     /// Adds a note from Tend itself to the turn, as an input message.
-    pub async fn add_system_note(&mut self, text: &'static str) -> Result<()> {
-        self.take_input("tell", move |_, _| Ok(vec![text.to_owned()])).await
+    pub async fn add_system_note(&mut self, text: &str) -> Result<()> {
+        let text = text.to_owned();
+        self.take_input("tell", move |_, _| Ok(vec![text.clone()])).await
     }
 
     /// Stores the result of the current step, in one commit with `effects`.

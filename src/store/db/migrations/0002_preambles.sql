@@ -19,6 +19,12 @@ CREATE INDEX jobs_with_secrets ON jobs (source, removed_at)
 ALTER TABLE jobs ADD COLUMN remark TEXT;
 ALTER TABLE jobs ADD COLUMN remarked_at INTEGER;
 
+-- What a recurring prompt job last reported, and when a job last told of each tool whose calls all failed.
+ALTER TABLE jobs ADD COLUMN last_report TEXT; -- json
+ALTER TABLE jobs ADD COLUMN reported_failures TEXT; -- json
+-- The tools that the first line of a result tells of.
+ALTER TABLE messages ADD COLUMN failed_tools TEXT; -- json
+
 CREATE INDEX runs_blocked ON runs (seq) WHERE handover = 'blocked';
 
 -- One stream of what a step's command printed. It outlives its run while a message or an input refers to it.

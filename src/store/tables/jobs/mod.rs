@@ -1,5 +1,7 @@
 //! The rows of jobs, and the log of who changed which job.
 
+pub mod reports;
+
 use super::{
     outbox, settings,
     triggers::{expectations, upstreams, watches},
