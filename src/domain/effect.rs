@@ -163,6 +163,10 @@ pub enum Effect {
         job: String,
         report: Box<LastReport>,
     },
+    /// Drops the job's last report if it was not delivered. Only its message shows that, and that is pruned in time.
+    DropUndeliveredReport {
+        job: String,
+    },
     /// Records that the job's result has told of these tools' failure, so that a repeat of it can be suppressed.
     RecordFailedTools {
         job: String,

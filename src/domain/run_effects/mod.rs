@@ -27,7 +27,7 @@ use super::{
         turn::{
             conversation::{self, Entry, Exchange},
             evidence,
-            last_report::LastReport,
+            last_report::{self, LastReport},
             repetition::has_sent,
         },
     },
@@ -67,8 +67,7 @@ pub fn effects_of_end(run: &OpenRun, run_end: &RunEnd, latest: &CurrentState) ->
         effects.extend(update_gate_hash(run, job, run_end));
         effects.extend(record_remark(run, job, run_end));
         effects.extend(record_failed_tools(run, job, run_end));
-        let report = LastReport::of(run, run_end, latest.now).map(Box::new);
-        effects.extend(report.map(|report| Effect::RecordReport { job: job.clone(), report }));
+        effects.extend(update_last_report(run, job, run_end, latest.now));
         effects.extend(run.due_at.into_iter().flat_map(|due_at| job_changes(run, job, due_at, run_end, latest)));
     }
     if let Some(turn) = run.plan.turn() {
@@ -150,6 +149,13 @@ fn record_remark(run: &OpenRun, job: &str, run_end: &RunEnd) -> Option<Effect> {
         evidence::own_answer(run, run_end).filter(|_| run.plan.turn().is_some_and(|turn| !turn.is_checklist()))?;
     let conversation::TurnStep::Answered(answer) = conversation::next(run.payload_steps()) else { return None };
     quiet::strip_quiet_token(answer).map(|_| Effect::RecordRemark { job: job.to_owned(), text: text.to_owned() })
+}
+
+fn update_last_report(run: &OpenRun, job: &str, run_end: &RunEnd, now: Timestamp) -> Option<Effect> {
+    match LastReport::of(run, run_end, now) {
+        Some(report) => Some(Effect::RecordReport { job: job.to_owned(), report: Box::new(report) }),
+        None => last_report::applies_to(run).then(|| Effect::DropUndeliveredReport { job: job.to_owned() }),
+    }
 }
 
 /// Records the failed tools that the result tells of.

@@ -68,6 +68,7 @@ pub fn apply_effects<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>)
             tx.execute("UPDATE jobs SET remark = $2, remarked_at = $3 WHERE name = $1", &[job, text, &tx.now]).map(drop)
         }
         Effect::RecordReport { job, report } => reports::record_report(tx, job, report),
+        Effect::DropUndeliveredReport { job } => reports::drop_if_undelivered(tx, job),
         Effect::RecordFailedTools { job, failed } => reports::record_failures(tx, job, failed),
         Effect::ReplaceScratch { agent, revision, text } => {
             heartbeats::replace_scratch(tx, agent, Some(*revision), text).map(drop)

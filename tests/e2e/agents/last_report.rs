@@ -25,7 +25,7 @@ fn a_report_outlives_quiet_failed_and_dry_runs_and_the_history() {
     for flags in ["--wait", "--dry-run", "--wait", "--wait"] {
         assert_has(&run_watch(&tend, &model, flags), &[HEADING, "2027-01-01", "at 91%", "give it as usual"]);
     }
-    assert_eq!(each(&tend.runs("watch"), "reason"), ["-", "quiet", "empty_answer", "quiet"]);
+    assert_eq!(each(&tend.runs("watch"), "reason"), ["-", "quiet", "-", "empty_answer", "quiet"]);
     tend.stop();
     tend.tamper("DELETE FROM parts; DELETE FROM messages; DELETE FROM steps; DELETE FROM attempts; DELETE FROM runs");
     tend.start();
@@ -46,14 +46,20 @@ fn a_report_by_the_message_tool_counts_and_the_same_reminder_is_sent_each_time()
 }
 
 #[test]
-fn a_report_that_was_not_delivered_is_not_shown() {
-    let model = Model::saying("The disk is full.");
+fn a_report_that_was_not_delivered_is_not_shown_even_once_its_message_is_pruned() {
+    let model = Model::scripted(|ask| Say::text(if ask.number == 1 { "NO_REPLY" } else { "The disk is full." }));
     let receiver = Server::scripted(|_, number| Answer::Status(if number == 0 { 400 } else { 200 }));
-    let tend = Tend::serving(&format!("{}{MONITOR}to = 'ops'\n{}", model.config(), receiver.channel("ops")));
-    for is_shown in [false, false, true] {
-        assert_eq!(run_watch(&tend, &model, "--wait").contains(HEADING), is_shown);
+    let mut tend = Tend::serving(&format!("{}{MONITOR}to = 'ops'\n{}", model.config(), receiver.channel("ops")));
+    let is_shown = |tend: &Tend| {
+        let opening = run_watch(tend, &model, "--wait");
         tend.settle();
-    }
+        opening.contains(HEADING)
+    };
+    assert_eq!([is_shown(&tend), is_shown(&tend)], [false, false]);
+    tend.stop();
+    tend.tamper("DELETE FROM parts; DELETE FROM messages");
+    tend.start();
+    assert_eq!([is_shown(&tend), is_shown(&tend)], [false, true]);
 }
 
 #[test]

@@ -231,7 +231,8 @@ fn a_job_lends_no_schedule_unasked_and_a_message_that_was_sent_before_a_crash_is
         &["</already-done>", "Agent calls message", "Half done.", "Result of message: Queued"],
     );
     tend.settle();
-    assert_eq!(tend.results(), ["Half done.", "It is deployed."]);
+    let line = "[Tend: in this run, the call of `schedule` failed (`there is no tool \"schedule\" in this turn`).]";
+    assert_eq!(tend.results(), ["Half done.", &format!("{line}\n\nIt is deployed.")]);
 }
 
 #[test]

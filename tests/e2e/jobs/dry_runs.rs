@@ -101,7 +101,9 @@ fn later_reads_see_what_it_has_written_even_after_a_crash() {
     tend.crash();
     tend.start();
     let run = tend.await_run("brief", "succeeded");
-    let results: Vec<String> = serde_json::from_str(text(&run["output"])).unwrap();
+    let (line, answer) = text(&run["output"]).split_once("\n\n").unwrap();
+    assert_has(line, &["the call of `schedule` failed"]);
+    let results: Vec<String> = serde_json::from_str(answer).unwrap();
     assert_eq!(results[3..6], ["one three", "notes/", "a.txt"]);
     for (result, cause) in results[6..].iter().zip(["outside the workspace", "directory", "directory", "exists"]) {
         assert_has(result, &[cause]);

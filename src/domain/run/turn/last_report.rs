@@ -30,8 +30,9 @@ use crate::{
 /// Limits a stored report, because every run of its job pays for it.
 const MAX_BYTES: usize = 8 * 1024;
 const HEADING: &str = "This job's last report, from ";
-const ADVICE: &str = "If you watch for changes, report only what is new since. If you are asked for a reminder or a \
-                      regular report, give it as usual.";
+/// The end of a problem must be reported too. The old report would otherwise silence the problem's return.
+const ADVICE: &str = "If you watch for changes, report only what has changed since, including a problem that has \
+                      ended. If you are asked for a reminder or a regular report, give it as usual.";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]

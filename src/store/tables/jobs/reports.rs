@@ -26,6 +26,13 @@ pub fn record_report(tx: &Tx, job: &str, report: &LastReport) -> Result<()> {
     tx.execute("UPDATE jobs SET last_report = $2 WHERE name = $1", &[&job, &Json(report)]).map(drop)
 }
 
+pub fn drop_if_undelivered(tx: &Tx, job: &str) -> Result<()> {
+    if last_report(tx, job)?.is_none() {
+        tx.execute("UPDATE jobs SET last_report = NULL WHERE name = $1 AND last_report IS NOT NULL", &[&job])?;
+    }
+    Ok(())
+}
+
 pub fn reported_failures(tx: &Tx, job: &str) -> Result<ReportedFailures> {
     let stored = "SELECT reported_failures FROM jobs WHERE name = $1 AND reported_failures IS NOT NULL";
     Ok(tx.first(stored, &[&job], |row| Ok(row.json("reported_failures").ok()))?.flatten().unwrap_or_default())
