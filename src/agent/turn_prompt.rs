@@ -120,7 +120,7 @@ pub async fn compose(
     })
 }
 
-/// Returns how many bytes an input may take up. That is the window's size in tokens, which comes to about a third of it.
+/// Returns how many bytes an input may take up. That is the window's size in tokens, about a third of the window.
 pub fn room_in_prompt(turn: &Turn, config: &Config) -> usize {
     turn.model.as_ref().and_then(|model| config.models.get(model)).map_or(usize::MAX, |model| model.context_tokens)
 }

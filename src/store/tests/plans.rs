@@ -24,7 +24,7 @@ const ALLOWED_FULL_SCANS: &[(&str, &str)] = &[
     ("commands/maintenance/clock_steps.rs", "UPDATE jobs"),
     ("commands/maintenance/restore.rs", "SELECT * FROM jobs WHERE removed_at IS NULL"),
     ("commands/job/watches.rs", "UPDATE jobs SET history = NULL, read_until = $1"),
-    ("tables/jobs.rs", "SELECT * FROM jobs\""),
+    ("tables/jobs/mod.rs", "SELECT * FROM jobs\""),
     // The list of tasks scans past chat turns and heartbeat ticks. Retention bounds their number, by the limit on a
     // job's runs and by `days`. With `until`, it also scans past the runs that are newer.
     ("queries/ledger.rs", "WHERE seq < $1 AND ($3 OR origin NOT IN"),
@@ -35,8 +35,8 @@ const ALLOWED_FULL_SCANS: &[(&str, &str)] = &[
     // Pruning looks at each output once an hour.
     ("commands/maintenance/output_retention.rs", "SELECT seq FROM outputs WHERE"),
     // These serve "did you mean" suggestions, a name in the wrong case, and the check that a new chain of jobs has no cycle.
-    ("tables/jobs.rs", "SELECT name FROM jobs WHERE removed_at IS NULL\""),
-    ("tables/jobs.rs", "lower(name) = lower($1)"),
+    ("tables/jobs/mod.rs", "SELECT name FROM jobs WHERE removed_at IS NULL\""),
+    ("tables/jobs/mod.rs", "lower(name) = lower($1)"),
     ("tables/triggers/upstreams.rs", "SELECT name, upstream FROM jobs"),
 ];
 

@@ -85,7 +85,7 @@ fn a_job_starts_afresh_with_a_new_prompt_or_when_it_is_added_again_and_a_session
 fn a_report_after_outside_text_stays_marked_and_the_job_can_do_what_it_did_before() {
     for_each([("seen.md", false), ("MEMORY.md", true)], |(path, writes_first)| {
         let site = Server::accepting();
-        let mut calls = vec![("fetch", json!({"url": site.url})), ("write", json!({"path": path, "content": "Seen."}))];
+        let mut calls = [("fetch", json!({"url": site.url})), ("write", json!({"path": path, "content": "Seen."}))];
         calls.rotate_left(writes_first.into());
         let model = Model::scripted(move |ask| {
             let made = ask.messages.iter().filter(|message| message["role"] == "tool").count();

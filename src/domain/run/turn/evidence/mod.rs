@@ -135,8 +135,8 @@ fn summarise_failures(tool: String, calls: &[&JudgedCall]) -> Option<FailedTool>
     Some(FailedTool { tool, calls: errors.len(), error: printable(&start_of(&error, MAX_ERROR_CHARS)) })
 }
 
-/// Returns the name under which a tool is offered. A model may also call an MCP tool as `SERVER.TOOL`, or make up a name
-/// with any characters in it.
+/// Returns the name under which a tool is offered. A model may also call an MCP tool as `SERVER.TOOL`, or make up a
+/// name with any characters in it.
 fn offered_name(called: &str) -> String {
     called.split_once('.').map_or_else(|| sanitize_name(called), |(server, tool)| name_for_models(server, tool))
 }
