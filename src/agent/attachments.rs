@@ -83,7 +83,7 @@ pub async fn unpack(journal: &Journal, workspace: &Workspace, opening: &mut Turn
 
 /// Fills in the bytes of the request's files. A text file becomes text.
 pub async fn load_into(request: &mut Request, journal: &Journal) -> Result<(), Stop> {
-    for part in request.user_parts_mut() {
+    for part in request.parts_mut() {
         let Part::File { attachment, .. } = part else { continue };
         *part = match journal.store.load_file(attachment.clone()).await? {
             None => Part::Text("[This message's file is no longer shown.]".to_owned()),

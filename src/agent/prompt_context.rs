@@ -74,9 +74,9 @@ impl PromptContext {
 
 /// Returns Tend's own system prompt with the tools that `agent` has in a chat, for a live check of its model. The
 /// workspace's files are left out, because the workspace may not exist yet.
-pub async fn preamble_for_live_check(config: &Config, agent: &str) -> Preamble {
+pub async fn preamble_for_live_check(config: &Config, agent: &str, servers: &McpServers) -> Preamble {
     let turn = config.catalog.session_turn(agent, MAIN, TurnRequest::Chat(String::new()));
-    let remote = RemoteTools::gather(&turn, config, &McpServers::default()).await;
+    let remote = RemoteTools::gather(&turn, config, servers).await;
     Preamble {
         tools: tools::offers(&config.agents[agent], &turn, &remote, false),
         ..Preamble::from_system_prompt(SYSTEM)

@@ -17,6 +17,7 @@ mod hooks;
 mod imports;
 mod jobs;
 mod long_requests;
+mod mcp;
 mod metrics;
 pub mod openapi;
 mod outbox;
@@ -80,6 +81,7 @@ pub struct Api {
     pub large_bodies: hooks::LargeBodyPermits,
     pub refusals: refusals::RefusalLog,
     pub sign_in_codes: sign_in::SignInCodes,
+    pub pending_logins: mcp::PendingLogins,
 }
 
 type State = axum::extract::State<Arc<Api>>;

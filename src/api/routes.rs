@@ -12,7 +12,7 @@ use axum::{
 use super::{
     Api,
     access::sign_in,
-    agents, approvals, channels, confined, control, diagnosis, files, gmail, goals, health, hooks, imports, jobs,
+    agents, approvals, channels, confined, control, diagnosis, files, gmail, goals, health, hooks, imports, jobs, mcp,
     metrics,
     openapi::{self, DescribeHandler, Operation},
     outbox, output, pings, sessions, stream, tasks, timeline, usage,
@@ -180,6 +180,9 @@ fn always() -> RouteGroup {
         .on(Method::GET, "/channels", channels::list, "List channels, with their health")
         .on(Method::POST, "/channels/{name}/stop", channels::stop, "Stop a channel's listener")
         .on(Method::PUT, "/gmail/{account}", gmail::sign_in, "Keep a mailbox's sign-in")
+        .on(Method::POST, "/mcp/{name}/login", mcp::begin_login, "Begin a sign-in to an MCP server")
+        .on(Method::PUT, "/mcp/{name}/login", mcp::finish_login, "Finish a sign-in to an MCP server")
+        .on(Method::DELETE, "/mcp/{name}/login", mcp::logout, "Sign out of an MCP server")
         .on(Method::GET, "/agents", agents::list, "List agents")
         .on(Method::POST, "/agents/{agent}/reset", agents::reset, "Start a session afresh")
         .on(Method::POST, "/agents/{agent}/command", agents::command, "Obey a chat command")

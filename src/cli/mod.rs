@@ -138,7 +138,7 @@ enum Command {
     /// Import the jobs of crontabs, systemd timers or OpenClaw; they start out disabled
     #[command(subcommand)]
     Import(import::Command),
-    /// Serve jobs, tasks, goals and messages to another agent, as an MCP server on stdio
+    /// Serve jobs, tasks, goals and messages to another agent, as an MCP server on stdio; or sign in to one
     Mcp(mcp::Mcp),
     /// Keep the gateway running under systemd
     #[command(subcommand)]

@@ -25,6 +25,11 @@ pub struct McpConfig {
     command: Option<CommandLine>,
     url: Option<Secret>,
     token: Option<Secret>,
+    client_id: Option<String>,
+    client_secret: Option<Secret>,
+    #[serde(default)]
+    scopes: Vec<String>,
+    redirect_uri: Option<String>,
     #[serde(default)]
     env: BTreeMap<String, Secret>,
     #[serde(default)]
@@ -45,7 +50,18 @@ pub struct McpServer {
 #[derive(Debug)]
 pub enum Transport {
     Stdio { arguments: Vec<String>, cwd: PathBuf, env: Variables },
-    Http { url: SecretString, token: Option<SecretString> },
+    Http { url: SecretString, token: Option<SecretString>, oauth: Option<OAuthSettings> },
+}
+
+/// How to sign in to a server. Every server with a `url` and no `token` has these settings.
+#[derive(Clone, Debug)]
+pub struct OAuthSettings {
+    /// A digest of the `url`, to which a sign-in is bound.
+    pub address: String,
+    pub client_id: Option<String>,
+    pub client_secret: Option<SecretString>,
+    pub scopes: Vec<String>,
+    pub redirect_uri: Option<String>,
 }
 
 impl McpConfig {
@@ -58,6 +74,7 @@ impl McpConfig {
         } else if self.effects.values().any(|&class| class == EffectClass::Internal) {
             return BadKey::refuse("effects", "a server's tool is \"read\", \"idempotent\" or \"external\"");
         }
+        self.check_oauth_keys()?;
         let transport = match (self.command, self.url) {
             (Some(command), None) if command.is_empty() => return BadKey::refuse("command", "`command` is empty"),
             (Some(_), None) if self.token.is_some() => {
@@ -72,16 +89,27 @@ impl McpConfig {
             }
             (None, Some(url)) => {
                 let url = secrets.read(url, folders).map_err(BadKey::at("url"))?;
-                http::parse_http_url(url.expose_secret()).map_err(BadKey::at("url"))?;
+                let address = http::parse_http_url(url.expose_secret()).map_err(BadKey::at("url"))?;
                 let token =
                     self.token.map(|token| secrets.read(token, folders)).transpose().map_err(BadKey::at("token"))?;
-                Transport::Http { url, token }
+                let client_secret = self.client_secret.map(|secret| secrets.read(secret, folders)).transpose();
+                let oauth = OAuthSettings {
+                    address: digest(address.as_str()),
+                    client_id: self.client_id.map(|id| id.trim().to_owned()),
+                    client_secret: client_secret.map_err(BadKey::at("client_secret"))?,
+                    scopes: self.scopes.iter().flat_map(|scopes| scopes.split_whitespace()).map(Into::into).collect(),
+                    redirect_uri: self.redirect_uri.map(|uri| uri.trim().to_owned()),
+                };
+                Transport::Http { url, oauth: token.is_none().then_some(oauth), token }
             }
             _ => return BadKey::refuse("url", "give either `command` or `url`"),
         };
         let values = match &transport {
             Transport::Stdio { env, .. } => format!("{:?}", env.exposed()),
-            Transport::Http { url, token } => token.iter().chain([url]).map(ExposeSecret::expose_secret).collect(),
+            Transport::Http { url, token, oauth } => {
+                let client_secret = oauth.iter().flat_map(|oauth| &oauth.client_secret);
+                token.iter().chain([url]).chain(client_secret).map(ExposeSecret::expose_secret).collect()
+            }
         };
         Ok(McpServer {
             fingerprint: digest(format!("{name} {transport:?} {values}")),
@@ -90,9 +118,34 @@ impl McpConfig {
             effects: self.effects,
         })
     }
+
+    fn check_oauth_keys(&self) -> Result<(), BadKey> {
+        let keys = [
+            ("client_id", self.client_id.is_some()),
+            ("client_secret", self.client_secret.is_some()),
+            ("scopes", !self.scopes.is_empty()),
+            ("redirect_uri", self.redirect_uri.is_some()),
+        ];
+        let Some((key, _)) = keys.into_iter().find(|&(_, is_set)| is_set) else { return Ok(()) };
+        if self.url.is_none() || self.token.is_some() {
+            return BadKey::refuse(key, format!("`{key}` is for a sign-in, which needs a `url` and no `token`"));
+        } else if self.client_id.as_ref().is_some_and(|id| id.trim().is_empty()) {
+            return BadKey::refuse("client_id", "`client_id` is empty");
+        } else if self.client_secret.is_some() && self.client_id.is_none() {
+            return BadKey::refuse("client_secret", "`client_secret` needs `client_id`");
+        }
+        self.redirect_uri
+            .iter()
+            .try_for_each(|uri| http::parse_http_url(uri).map(drop))
+            .map_err(BadKey::at("redirect_uri"))
+    }
 }
 
 impl McpServer {
+    pub fn oauth(&self) -> Option<&OAuthSettings> {
+        if let Transport::Http { oauth, .. } = &self.transport { oauth.as_ref() } else { None }
+    }
+
     pub fn tools_with_declared_effect(&self) -> impl Iterator<Item = &String> {
         self.effects.keys()
     }

@@ -42,7 +42,7 @@ pub use self::{
     file::{GatewayConfig, SchedulerConfig, host_name},
     includes::Includes,
     location::{BeforeRead, Location, NamePattern},
-    mcp::{McpServer, Transport},
+    mcp::{McpServer, OAuthSettings, Transport},
     models::{Api, Model},
     paths::Paths,
     protected_paths::{ProtectedPaths, real_path},

@@ -10,6 +10,7 @@ use super::{
     goal::{GoalAction, GoalUpdate},
     job::{DisabledReason, Job, health::Health},
     message::{
+        attachment::File,
         notice::{FaultKey, Notice},
         outbox::NewMessage,
         route::Route,
@@ -104,6 +105,11 @@ pub enum Effect {
         turn: RunId,
         model: String,
         omission: Omission,
+    },
+    /// Stores an image of the result with which the effect is committed, and keeps it until the run has ended.
+    KeepImage {
+        run: RunId,
+        image: File,
     },
     /// Stores a turn's system prompt and tools under their hash.
     StorePreamble(Preamble),

@@ -118,6 +118,7 @@ async fn run(booted: Booted, signals: Signals, log_buffer: LogBuffer) -> Result<
         large_bodies: Default::default(),
         refusals: Default::default(),
         sign_in_codes: Default::default(),
+        pending_logins: Default::default(),
     };
     let Routers { private, public } = api.routers();
     let for_browsers = || web::with_dashboard(private.clone(), reloader.config()).merge(public.clone());

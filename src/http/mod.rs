@@ -90,6 +90,11 @@ pub async fn read_body(mut response: Response, max_bytes: usize) -> reqwest::Res
     Ok(body)
 }
 
+/// Returns the value of the first parameter with this name in a URL's query.
+pub fn query_value(url: &Url, name: &str) -> Option<String> {
+    url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+}
+
 /// Appends `path` to a URL. Each element is escaped, so that it stays one segment whatever it contains.
 pub fn with_path(mut url: Url, path: &[&str]) -> Url {
     url.path_segments_mut().expect("a web address has a path").pop_if_empty().extend(path);

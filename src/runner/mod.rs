@@ -46,9 +46,9 @@ pub struct Runner {
 impl Runner {
     pub fn new(store: Store, config: config::CurrentConfig) -> Self {
         Self {
+            servers: McpServers::new(store.clone()),
             store,
             config,
-            servers: McpServers::default(),
             watches: QueueMonitors::default(),
             executions: JoinSet::new(),
             halts: BTreeMap::new(),

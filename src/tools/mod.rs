@@ -11,7 +11,6 @@ mod held_back;
 mod internal;
 mod job_control;
 mod mcp;
-mod mcp_content;
 mod offers;
 mod permit;
 mod recording;
@@ -32,7 +31,7 @@ use self::{
 };
 pub use self::{
     exec::record_exec,
-    mcp::McpServers,
+    mcp::{Login, McpServers},
     offers::offers,
     recording::record_output,
     remote::{RemoteTools, check_names},
@@ -175,7 +174,7 @@ impl Toolbox<'_> {
     async fn dispatch(&self, journal: &Journal, resolved: ResolvedTool, call: &ToolCall, halt: &HaltSignal) -> Outcome {
         let tool = match resolved {
             ResolvedTool::BuiltIn(tool) => tool,
-            ResolvedTool::Remote(tool) => return tool.call(call, halt).await,
+            ResolvedTool::Remote(tool) => return tool.call(&journal.run.id, call, halt).await,
         };
         match tool {
             Tool::Read => tokio::select! {

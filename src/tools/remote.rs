@@ -8,14 +8,14 @@ use serde_json::{Map, Value};
 use super::{
     CallEnd, Outcome,
     arguments::arguments,
-    mcp::{CallError, McpServers, Server},
+    mcp::{CallError, McpServers, Server, ToolOutput},
     truncate_result,
 };
 use crate::{
     config::{Config, McpServer},
     domain::{
         agent::tool::{EffectClass, matches_pattern},
-        base::{redaction::Redactor, text::unknown_name_message},
+        base::{id::RunId, redaction::Redactor, text::unknown_name_message},
         effect::Effect,
         job::alerts,
         run::{
@@ -37,7 +37,9 @@ use crate::{
 pub struct RemoteTools {
     tools: Vec<RemoteTool>,
     /// The name of each server that was asked for its tools, with its error if that failed.
-    servers: Vec<(String, Option<String>)>,
+    servers: Vec<(String, Option<CallError>)>,
+    /// The servers that have listed their tools, but refuse to run some of them without a new sign-in.
+    lacking_access: Vec<String>,
     /// The usage instructions of each server that provides at least one of the turn's tools.
     instructions: Vec<Section>,
 }
@@ -57,16 +59,22 @@ impl RemoteTools {
     pub async fn gather(turn: &Turn, config: &Config, servers: &McpServers) -> Self {
         let wanted = turn.tools.servers().into_iter().filter_map(|name| config.mcp.get_key_value(name));
         let listed = join_all(wanted.map(|(name, keys)| async move {
-            let server = servers.get(keys, config);
+            let server = servers.get(name, keys, config);
             // If `approve` names a tool that is misspelled or was renamed, the real tool must not run without approval.
-            let checked =
-                |offers: Vec<_>| check_names("approve", turn.approve.of_server(name), &offers).map(|()| offers);
+            let checked = |offers: Vec<_>| {
+                check_names("approve", turn.approve.of_server(name), &offers).map(|()| offers).map_err(CallError::Down)
+            };
             (name, keys, server.tools().await.and_then(checked), server)
         }));
         let (mut remote, redactor) = (Self::default(), &config.secrets.redactor);
         for (name, keys, offers, server) in listed.await {
-            remote.servers.push((name.clone(), offers.as_ref().err().map(|error| redactor.redact_text(error))));
-            let tools = offers.into_iter().flatten().map(|offer| RemoteTool {
+            let (offers, error) = match offers {
+                Ok(offers) => (offers, None),
+                Err(error) => (Vec::new(), Some(error.redacted(redactor))),
+            };
+            remote.servers.push((name.clone(), error));
+            remote.lacking_access.extend(server.lacks_access().then(|| name.clone()));
+            let tools = offers.into_iter().map(|offer| RemoteTool {
                 server_name: name.clone(),
                 server_config: keys.clone(),
                 server: server.clone(),
@@ -96,10 +104,13 @@ impl RemoteTools {
 
     /// Returns an effect for each server, which either reports its failure to the owner or clears an earlier one.
     pub fn health_effects(&self) -> Vec<Effect> {
-        let notice = |(name, error): &(String, Option<String>)| {
-            error.as_ref().map_or_else(|| alerts::server_recovered(name), |error| alerts::server_failed(name, error))
+        let effects = |(name, error): &(String, Option<CallError>)| match error {
+            Some(CallError::NeedsSignIn(cause)) => vec![alerts::sign_in_needed(name, cause)],
+            Some(error) => vec![alerts::server_failed(name, &error.describe(name))],
+            None if self.lacking_access.contains(name) => vec![alerts::server_recovered(name)],
+            None => vec![alerts::server_recovered(name), alerts::sign_in_not_needed(name)],
         };
-        self.servers.iter().map(notice).collect()
+        self.servers.iter().flat_map(effects).collect()
     }
 
     pub fn instructions(&self) -> Vec<Section> {
@@ -109,7 +120,10 @@ impl RemoteTools {
     /// Returns the name of each server that failed, with a message for the model.
     pub fn server_errors(&self) -> impl Iterator<Item = (&str, String)> {
         self.servers.iter().filter_map(|(name, error)| {
-            Some((name.as_str(), format!("the tools of the MCP server {name:?} are missing: {}", error.as_ref()?)))
+            Some((
+                name.as_str(),
+                format!("the tools of the MCP server {name:?} are missing: {}", error.as_ref()?.describe(name)),
+            ))
         })
     }
 
@@ -157,7 +171,7 @@ impl RemoteTool {
         self.server_config.effect_of(&self.offer.name)
     }
 
-    pub(super) async fn call(&self, call: &ToolCall, halt: &HaltSignal) -> Outcome {
+    pub(super) async fn call(&self, run: &RunId, call: &ToolCall, halt: &HaltSignal) -> Outcome {
         let arguments = schema::restore_names(&self.schema(), arguments(call)?);
         let answer = tokio::select! {
             biased;
@@ -165,18 +179,27 @@ impl RemoteTool {
             answer = self.server.call(&self.offer.name, arguments, self.server_config.timeout) => answer,
         };
         let (name, tool) = (&self.server_name, self.full_name());
-        let error = match answer {
-            Ok(text) => return CallEnd::with(truncate_result(text), None),
-            Err(CallError::Failed(error)) => return Err(truncate_result(error)),
+        let error = match answer.map_err(|error| error.redacted(&self.redactor)) {
+            Ok(ToolOutput { text, images, is_error }) => {
+                let result = if is_error { StepResult::Error } else { StepResult::Output };
+                let keep = |image| Effect::KeepImage { run: run.clone(), image };
+                return Ok(CallEnd::Finished(result(truncate_result(text)), images.into_iter().map(keep).collect()));
+            }
             Err(CallError::Unanswered(cause)) if self.effect() == EffectClass::External => {
                 let error =
                     format!("its call of {tool} went unanswered, and may or may not have taken effect: {cause}");
                 return Ok(CallEnd::Unfinished(RunEnd::lost(Reason::UncertainEffect, error).into()));
             }
             Err(CallError::Unanswered(cause)) => format!("a call of {tool} went unanswered: {cause}"),
-            Err(CallError::Down(cause)) => format!("a call of {tool} could not be made: {cause}"),
+            Err(error) => {
+                let told = format!("a call of {tool} could not be made: {}", error.describe(name));
+                if let CallError::NeedsSignIn(cause) = error {
+                    return Ok(CallEnd::Finished(StepResult::Error(told), vec![alerts::sign_in_needed(name, &cause)]));
+                }
+                told
+            }
         };
-        let notice = alerts::server_failed(name, &self.redactor.redact_text(&error));
+        let notice = alerts::server_failed(name, &error);
         Ok(CallEnd::Finished(StepResult::Error(error), vec![notice]))
     }
 

@@ -309,3 +309,22 @@ fn a_boot_job_runs_once_on_each_host_that_has_booted_unless_it_is_pinned() {
     fleet[2].settle();
     assert_eq!((places(&fleet, "each"), places(&fleet, "pinned")), (vec![0, 2, 2], vec![2, 2]));
 }
+
+#[test]
+fn gateways_share_a_sign_in_and_only_one_of_them_refreshes_its_token() {
+    let (crm, model, latch) = (OAuthServer::start(), Model::obeying(), Latch::default());
+    let job = |name| job_calling(name, &[("crm__add", json!({}))]).replace("at = '0s'", "manual = true");
+    let jobs = ["a", "b", "c"].map(|name| format!("{}\ngateway = '{name}'\n", job(name))).concat();
+    let fleet = Fleet::serving(3, &format!("{}{}{jobs}", model.config(), crm.config()));
+    assert_eq!(log_in(&fleet[0], "crm", Browser::Local).code, 0);
+    crm.state().is_stale = true;
+    crm.state().refresh_latch = Some(latch.clone());
+    // The answer to the refresh is held back until every gateway has been refused with the old token.
+    let before = crm.server.count();
+    for_each(["a", "b", "c"], |name| drop(fleet[0].run(&format!("jobs run {name}"))));
+    until(|| crm.server.requests()[before..].iter().filter(|request| request.path == "/").count() >= 3);
+    latch.open();
+    for_each(["a", "b", "c"], |name| drop(fleet[0].await_run(name, "succeeded")));
+    let state = crm.state();
+    assert_eq!((state.refreshes, state.calls.len(), state.is_revoked), (1, 3, false));
+}

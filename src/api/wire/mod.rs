@@ -6,6 +6,7 @@ pub mod view;
 mod gateway;
 mod goals;
 mod jobs;
+mod mcp;
 mod overview;
 mod run_query;
 mod runs;
@@ -17,7 +18,7 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{gateway::*, goals::*, jobs::*, overview::*, run_query::*, runs::*, sessions::*, steps::*};
+pub use self::{gateway::*, goals::*, jobs::*, mcp::*, overview::*, run_query::*, runs::*, sessions::*, steps::*};
 pub use crate::store::Page;
 use crate::{
     calendar::TimeDelta,

@@ -35,6 +35,9 @@ views! {
         pub ended_at: Option<Timestamp>,
         /// The tokens and cost of a model call, or of an outside agent's turn.
         pub usage: Option<Spend> = optional,
+        /// The images in the result of a tool call.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        pub images: Vec<Attachment>,
     }
 
     #[derive(Copy)]

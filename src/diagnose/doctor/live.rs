@@ -43,9 +43,10 @@ pub async fn run_live_checks(report: &mut Report, store: Option<&Store>, config:
         report.add(Level::Warning, "live", format!("agent {name:?} is an outside one, so it was not tried"), next);
     }
     let (channels, sends): (Vec<_>, Vec<_>) = routes.into_iter().unzip();
+    let mcp_servers = store.cloned().map_or_else(McpServers::default, McpServers::new);
     let (listed, asked, sent) = tokio::join!(
-        join_all(config.mcp.keys().map(|name| check_mcp_server(name, config))),
-        join_all(config.models.keys().map(|name| check_model(config, name))),
+        join_all(config.mcp.keys().map(|name| check_mcp_server(name, config, &mcp_servers))),
+        join_all(config.models.keys().map(|name| check_model(config, name, &mcp_servers))),
         join_all(sends),
     );
     // A successful check clears the recorded fault. A rarely used fallback or server would otherwise stay listed as a
@@ -77,13 +78,13 @@ pub async fn run_live_checks(report: &mut Report, store: Option<&Store>, config:
     }
 }
 
-async fn check_mcp_server(name: &str, config: &Config) -> Result<(), String> {
+async fn check_mcp_server(name: &str, config: &Config, servers: &McpServers) -> Result<(), String> {
     let keys = &config.mcp[name];
-    let offers = McpServers::default()
-        .get(keys, config)
+    let offers = servers
+        .get(name, keys, config)
         .tools()
         .await
-        .map_err(|error| config.secrets.redactor.redact_text(&error))?;
+        .map_err(|error| config.secrets.redactor.redact_text(&error.describe(name)))?;
     check_names("effects", keys.tools_with_declared_effect().map(String::as_str), &offers)?;
     config.catalog.agents.values().try_for_each(|agent| {
         check_names("tools", agent.tools.of_server(name), &offers)?;

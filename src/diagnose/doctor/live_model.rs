@@ -19,6 +19,7 @@ use crate::{
         },
     },
     models,
+    tools::McpServers,
 };
 
 /// The timeout of each model call. A local model may have to be loaded first, and reads the list of tools slowly on a
@@ -48,20 +49,20 @@ impl fmt::Display for ModelCheck {
     }
 }
 
-pub async fn check_model(config: &Config, name: &str) -> Result<ModelCheck, String> {
-    let outcome = run_tool_round(&config.models[name], &preamble(config, name).await).await;
+pub async fn check_model(config: &Config, name: &str, servers: &McpServers) -> Result<ModelCheck, String> {
+    let outcome = run_tool_round(&config.models[name], &preamble(config, name, servers).await).await;
     outcome.map_err(|error| config.secrets.redactor.redact_text(&error))
 }
 
 /// Builds a preamble with the tools of every agent that uses the model, directly or as a fallback. A model that no
 /// agent uses serves jobs, so it gets the main agent's tools.
-async fn preamble(config: &Config, name: &str) -> Preamble {
+async fn preamble(config: &Config, name: &str, servers: &McpServers) -> Preamble {
     let catalog = &config.catalog;
     let uses_it = |model: &String| catalog.model_chain(model).into_iter().any(|link| link == name);
     let mut agents = catalog.agents.iter().filter(|(_, agent)| agent.model.as_ref().is_some_and(uses_it));
-    let mut preamble = preamble_for_live_check(config, agents.next().map_or(MAIN, |(agent, _)| agent)).await;
+    let mut preamble = preamble_for_live_check(config, agents.next().map_or(MAIN, |(agent, _)| agent), servers).await;
     for (agent, _) in agents {
-        let mut tools = preamble_for_live_check(config, agent).await.tools;
+        let mut tools = preamble_for_live_check(config, agent, servers).await.tools;
         tools.retain(|tool| preamble.tools.iter().all(|known| known.name != tool.name));
         preamble.tools.extend(tools);
     }

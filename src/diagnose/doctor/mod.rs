@@ -4,6 +4,7 @@ pub mod gateways;
 pub mod live;
 pub mod live_model;
 pub mod report;
+pub mod sign_ins;
 
 use std::{
     fs::{self, Permissions},
@@ -93,6 +94,9 @@ impl Doctor<'_> {
                 check_database(&mut report, store).await?;
                 if let Some(config) = self.config.filter(|_| store.is_shared()) {
                     gateways::examine(&mut report, store, config).await?;
+                }
+                if let Some(config) = self.config {
+                    sign_ins::examine(&mut report, store, config).await?;
                 }
                 self.check_channels(&mut report, store).await
             };

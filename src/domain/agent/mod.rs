@@ -7,5 +7,6 @@ pub mod prompt_budget;
 pub mod question;
 pub mod quiet;
 pub mod sandbox;
+pub mod sign_in;
 pub mod skill;
 pub mod tool;

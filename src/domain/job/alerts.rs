@@ -4,6 +4,7 @@ use super::{DisabledReason, health::Health};
 use crate::{
     calendar::{TimeDelta, Timestamp},
     domain::{
+        agent::sign_in::login_command,
         base::{
             session_key::SessionKey,
             text::{self, code_block, pluralize, start_of},
@@ -110,6 +111,17 @@ pub fn turns_dropped(session: &SessionKey, cause: &str) -> Effect {
 pub fn server_failed(server: &str, error: &str) -> Effect {
     let text = format!("MCP server \"{server}\" is failing: {}\nSee `tend doctor --live`.", text::quote_error(error));
     Effect::ReportFault(FaultKey::Server(server.to_owned()), Notice::new(Audience::Owner, text))
+}
+
+pub fn sign_in_needed(server: &str, cause: &str) -> Effect {
+    let command = login_command(server);
+    let text = format!("MCP server \"{server}\" needs you to sign in, as {cause}.\nType `{command}`.");
+    Effect::ReportFault(FaultKey::SignIn(server.to_owned()), Notice::new(Audience::Owner, text))
+}
+
+pub fn sign_in_not_needed(server: &str) -> Effect {
+    let text = format!("MCP server \"{server}\" no longer needs you to sign in.");
+    Effect::ClearFault(FaultKey::SignIn(server.to_owned()), Notice::new(Audience::Owner, text))
 }
 
 pub fn server_recovered(server: &str) -> Effect {

@@ -120,6 +120,8 @@ pub enum FaultKey {
     Calls(String),
     Model(String),
     Server(String),
+    /// This MCP server needs a person to sign in.
+    SignIn(String),
     Session(SessionKey),
     Listener(String),
     Gateway(String),
@@ -150,6 +152,7 @@ impl std::fmt::Display for FaultKey {
             Self::Model(model) => write!(f, "model {model}"),
             Self::Session(session) => write!(f, "session {session}"),
             Self::Server(server) => write!(f, "server {server}"),
+            Self::SignIn(server) => write!(f, "sign-in to {server}"),
             Self::Listener(channel) => write!(f, "listener {channel}"),
             Self::Gateway(name) => write!(f, "gateway {name}"),
             Self::Configs => f.write_str("configs"),

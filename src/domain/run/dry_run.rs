@@ -161,7 +161,8 @@ impl OpenRun {
 
     /// Returns those of a step's effects that may be applied. A dry run stores only what it needs to be resumed.
     pub fn permitted_effects(&self, mut effects: Vec<Effect>) -> Vec<Effect> {
-        effects.retain(|effect| !self.is_dry() || matches!(effect, Effect::StorePreamble(_)));
+        effects
+            .retain(|effect| !self.is_dry() || matches!(effect, Effect::StorePreamble(_) | Effect::KeepImage { .. }));
         effects
     }
 }

@@ -34,11 +34,23 @@ pub struct Step {
     pub ended_at: Option<Timestamp>,
     /// The tokens and cost of a model call, or of an outside agent's turn.
     pub usage: Option<Spend>,
+    /// The images in the result of a tool call.
+    pub images: Vec<Attachment>,
 }
 
 impl Step {
     pub fn started(number: i64, attempt: i64, action: StepAction, effect: EffectClass, started_at: Timestamp) -> Self {
-        Self { number, attempt, action, effect, result: None, started_at, ended_at: None, usage: None }
+        Self {
+            number,
+            attempt,
+            action,
+            effect,
+            result: None,
+            started_at,
+            ended_at: None,
+            usage: None,
+            images: Vec::new(),
+        }
     }
 }
 

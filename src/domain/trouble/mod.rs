@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
+    agent::sign_in::login_command,
     base::{
         id::{GoalId, RunId},
         session_key::SessionKey,
@@ -113,6 +114,8 @@ pub struct Facts {
     pub imported_jobs: i64,
     pub failing_models: Vec<String>,
     pub failing_servers: Vec<String>,
+    /// The MCP servers that need a person to sign in.
+    pub signed_out_servers: Vec<String>,
     /// The name and the error of each degraded channel.
     pub degraded_channels: Vec<(String, String)>,
     pub used_up_budgets: Vec<BudgetUsage>,
@@ -284,6 +287,10 @@ impl List {
         }
         for name in &facts.failing_servers {
             self.add_about(TroubleKind::FailingServers, name, format!("MCP server \"{name}\" is failing"), try_it());
+        }
+        for name in &facts.signed_out_servers {
+            let text = format!("MCP server \"{name}\" needs you to sign in");
+            self.add_about(TroubleKind::FailingServers, name, text, Some(login_command(name)));
         }
         for (name, error) in &facts.degraded_channels {
             let text = format!("Channel \"{name}\" is degraded, as {}", one_line_excerpt(error));

@@ -40,6 +40,7 @@ fn everything_wrong() -> Facts {
         stuck_sessions: vec![SessionKey::new("main", "main")],
         failing_jobs: vec![failing("backup", Audience::Owner)],
         failing_wakes: one("main"),
+        signed_out_servers: Vec::new(),
         imported_jobs: 7,
         failing_models: one("big"),
         failing_servers: one("files"),

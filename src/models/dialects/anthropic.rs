@@ -4,7 +4,7 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, base64, token_count, without_unset};
+use super::{Dialect, base64, result_parts, string_or_parts, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
@@ -183,9 +183,10 @@ fn message(message: &Message) -> Value {
             ("assistant", said.into_iter().chain(calls.iter().map(portable_call)).collect())
         }
         Message::Results(results) => {
-            let results = results
-                .iter()
-                .map(|result| json!({"type": "tool_result", "tool_use_id": result.id, "content": result.text}));
+            let results = results.iter().map(|result| {
+                let content = string_or_parts(&result_parts(result), user_block);
+                json!({"type": "tool_result", "tool_use_id": result.id, "content": content})
+            });
             ("user", results.collect())
         }
     };

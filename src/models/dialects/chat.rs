@@ -5,8 +5,8 @@ use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
 use super::{
-    Dialect, GEMINI_PLACEHOLDER_SIGNATURE, PDF_NAME, chat_reply::ChatReply, data_url, post_with_bearer,
-    string_or_parts, without_unset,
+    Dialect, GEMINI_PLACEHOLDER_SIGNATURE, PDF_NAME, chat_reply::ChatReply, data_url, images_as_message,
+    post_with_bearer, string_or_parts, without_unset,
 };
 use crate::{
     config::Model,
@@ -103,17 +103,16 @@ fn messages(service: Service, request: &Request) -> Vec<Value> {
     // The chat templates of Mistral, Gemma and others accept a user message only after an assistant message. A local
     // server may serve those models under any name.
     let roles_alternate = matches!(service, Service::Mistral | Service::Other);
+    let push_user = |messages: &mut Vec<Value>, parts: &[Part]| {
+        if roles_alternate && messages.last().is_some_and(|last| last["role"] == "tool" || last["role"] == "user") {
+            messages.push(json!({"role": "assistant", "content": "Noted."}));
+        }
+        messages.push(json!({"role": "user", "content": string_or_parts(parts, user_part)}));
+    };
     let mut messages = vec![json!({"role": "system", "content": request.system})];
     for message in &request.messages {
         match message {
-            Message::User(parts) => {
-                if roles_alternate
-                    && messages.last().is_some_and(|last| last["role"] == "tool" || last["role"] == "user")
-                {
-                    messages.push(json!({"role": "assistant", "content": "Noted."}));
-                }
-                messages.push(json!({"role": "user", "content": string_or_parts(parts, user_part)}));
-            }
+            Message::User(parts) => push_user(&mut messages, parts),
             Message::Assistant { text, calls, blocks } => {
                 let mut message = match blocks {
                     Blocks::Intact(message) => message.clone(),
@@ -128,9 +127,14 @@ fn messages(service: Service, request: &Request) -> Vec<Value> {
                 }
                 messages.push(message);
             }
-            Message::Results(results) => messages.extend(
-                results.iter().map(|result| json!({"role": "tool", "tool_call_id": result.id, "content": result.text})),
-            ),
+            Message::Results(results) => {
+                for result in results {
+                    messages.push(json!({"role": "tool", "tool_call_id": result.id, "content": result.text}));
+                }
+                if let Some(parts) = images_as_message(results) {
+                    push_user(&mut messages, &parts);
+                }
+            }
         }
     }
     messages

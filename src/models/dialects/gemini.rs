@@ -3,7 +3,7 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, GEMINI_PLACEHOLDER_SIGNATURE, base64, token_count, without_unset};
+use super::{Dialect, GEMINI_PLACEHOLDER_SIGNATURE, base64, images_as_message, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
@@ -39,7 +39,7 @@ impl Dialect for Gemini {
         without_unset(json!({
             "systemInstruction": {"parts": [{"text": request.system}]},
             "tools": (!tools.is_empty()).then(|| json!([{"functionDeclarations": tools}])),
-            "contents": contents(&request.messages),
+            "contents": contents(&model.name, &request.messages),
             "generationConfig": without_unset(json!({"maxOutputTokens": model.max_tokens, "thinkingConfig": thinking})),
         }))
     }
@@ -107,7 +107,9 @@ fn user_part(part: &Part) -> Value {
     }
 }
 
-fn contents(messages: &[Message]) -> Vec<Value> {
+fn contents(model: &str, messages: &[Message]) -> Vec<Value> {
+    // Gemini 3 takes images inside a result, and rejects them beside one. Gemini 2 needs them in a message of their own.
+    let nests_images = !model.contains("gemini-2");
     let mut contents: Vec<Value> = Vec::new();
     for message in messages {
         let (role, parts): (_, Vec<_>) = match message {
@@ -118,14 +120,22 @@ fn contents(messages: &[Message]) -> Vec<Value> {
                 // A result carries an id only if its call has one.
                 let before = contents.last().map_or(&[][..], |before| items(&before["parts"]));
                 let calls = before.iter().filter_map(|part| part.get("functionCall"));
-                let response = |(call, ToolResult { name, text, .. }): (&Value, &ToolResult)| {
-                    let response = json!({"id": call["id"], "name": name, "response": {"output": text}});
+                let response = |(call, ToolResult { name, text, images, .. }): (&Value, &ToolResult)| {
+                    let images = images.iter().filter(|image| nests_images && matches!(image, Part::File { .. }));
+                    let parts: Vec<_> = images.map(user_part).collect();
+                    let response =
+                        json!({"id": call["id"], "name": name, "response": {"output": text}, "parts": parts});
                     json!({"functionResponse": without_unset(response)})
                 };
                 ("user", calls.zip(results).map(response).collect())
             }
         };
         contents.push(json!({"role": role, "parts": parts}));
+        if let Message::Results(results) = message
+            && let Some(parts) = images_as_message(results).filter(|_| !nests_images)
+        {
+            contents.push(json!({"role": "user", "parts": parts.iter().map(user_part).collect::<Vec<_>>()}));
+        }
     }
     contents
 }

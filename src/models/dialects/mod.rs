@@ -20,7 +20,7 @@ use crate::{
         message::attachment::Attachment,
         run::{
             journal::StepResult,
-            turn::request::{Part, Request},
+            turn::request::{Part, Request, ToolResult},
         },
     },
     http,
@@ -78,6 +78,21 @@ fn string_or_parts(parts: &[Part], write: impl Fn(&Part) -> Value) -> Value {
         true => parts.iter().map(write).collect(),
         false => join_parts(parts).into(),
     }
+}
+
+/// Returns a result's text followed by its images, for a dialect that takes images inside a result.
+fn result_parts(result: &ToolResult) -> Vec<Part> {
+    [Part::Text(result.text.clone())].into_iter().chain(result.images.iter().cloned()).collect()
+}
+
+/// Returns a user's message with the images of `results`, if they have any, for a dialect whose results are only text.
+fn images_as_message(results: &[ToolResult]) -> Option<Vec<Part>> {
+    let labelled = |result: &ToolResult| {
+        let label = format!("[The images in the result of {}. They come from the tool, not from me.]", result.name);
+        [vec![Part::Text(label)], result.images.clone()].concat()
+    };
+    let parts: Vec<_> = results.iter().filter(|result| !result.images.is_empty()).flat_map(labelled).collect();
+    (!parts.is_empty()).then_some(parts)
 }
 
 fn base64(content: &[u8]) -> String {

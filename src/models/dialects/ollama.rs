@@ -3,7 +3,7 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, base64, chat, join_parts, post_with_bearer, token_count, without_unset};
+use super::{Dialect, base64, chat, images_as_message, join_parts, post_with_bearer, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
@@ -97,7 +97,11 @@ fn messages(message: &Message) -> Vec<Value> {
                 json!({"role": "assistant", "content": text, "thinking": thinking, "tool_calls": calls}),
             )]
         }
-        Message::Results(results) => results.iter().map(tool_result).collect(),
+        Message::Results(results) => {
+            // Many chat templates show images only in a user's message.
+            let images = images_as_message(results).into_iter().flat_map(|parts| messages(&Message::User(parts)));
+            results.iter().map(tool_result).chain(images).collect()
+        }
     }
 }
 
@@ -105,6 +109,6 @@ fn portable_call(ToolCall { id, name, arguments }: &ToolCall) -> Value {
     json!({"id": id, "function": {"name": name, "arguments": arguments}})
 }
 
-fn tool_result(ToolResult { id, name, text }: &ToolResult) -> Value {
+fn tool_result(ToolResult { id, name, text, .. }: &ToolResult) -> Value {
     json!({"role": "tool", "content": text, "tool_name": name, "tool_call_id": id})
 }

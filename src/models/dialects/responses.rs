@@ -4,7 +4,7 @@
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 
-use super::{Dialect, PDF_NAME, data_url, post_with_bearer, string_or_parts, token_count, without_unset};
+use super::{Dialect, PDF_NAME, data_url, post_with_bearer, result_parts, string_or_parts, token_count, without_unset};
 use crate::{
     config::Model,
     domain::{
@@ -165,7 +165,10 @@ fn input(message: &Message) -> Vec<Value> {
         }
         Message::Results(results) => results
             .iter()
-            .map(|result| json!({"type": "function_call_output", "call_id": result.id, "output": result.text}))
+            .map(|result| {
+                let output = string_or_parts(&result_parts(result), user_part);
+                json!({"type": "function_call_output", "call_id": result.id, "output": output})
+            })
             .collect(),
     }
 }

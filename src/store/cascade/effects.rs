@@ -10,7 +10,8 @@ use crate::{
         Result,
         db::tx::Tx,
         tables::{
-            evidence, heartbeats, jobs, outbox, restart, runs, sessions, steps, subtasks, system_events, transcripts,
+            evidence, files, heartbeats, jobs, outbox, restart, runs, sessions, steps, subtasks, system_events,
+            transcripts,
         },
     },
 };
@@ -41,6 +42,9 @@ pub fn apply_effects<'a>(tx: &Tx, effects: impl IntoIterator<Item = &'a Effect>)
             transcripts::move_unseen_turns_after(tx, session, turn, *seen)
         }
         Effect::Omit { turn, model, omission } => transcripts::record_omission(tx, turn, model, *omission),
+        Effect::KeepImage { run, image } => {
+            files::put(tx, image).and_then(|()| files::keep_for_run(tx, &image.attachment, run))
+        }
         Effect::StorePreamble(preamble) => steps::insert_preamble(tx, preamble),
         Effect::MarkNoted { route, seq } => tx
             .execute("UPDATE chats SET noted_until = $2 WHERE route = $1 AND noted_until < $2", &[route, seq])

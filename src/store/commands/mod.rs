@@ -8,3 +8,4 @@ pub mod maintenance;
 pub mod message;
 pub mod run;
 pub mod session;
+pub mod sign_ins;

@@ -12,6 +12,7 @@ use crate::{
     domain::{
         agent::{
             approval::{ApprovalRequest, ApprovalStatus},
+            sign_in::SignIn,
             tool::EffectClass,
         },
         base::{
@@ -139,6 +140,7 @@ stored_types! {
         "result": StepResult,
         "retention": RememberedRetention,
         "sentinels": RestartRecords,
+        "sign-in": SignIn,
         "spec": JobSpec,
         "time": Timestamp,
         "times": Vec<Timestamp>,

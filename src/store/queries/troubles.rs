@@ -79,6 +79,10 @@ pub fn gather_facts(tx: &Tx, overview: &Overview, config: Option<&Config>, fault
         imported_jobs: jobs.imported,
         failing_models: still_configured(&overview.failing_models, config.map(|config| &config.models)),
         failing_servers: still_configured(&overview.failing_servers, config.map(|config| &config.mcp)),
+        signed_out_servers: still_configured(
+            &faults::failing_names(tx, FaultKey::SignIn)?,
+            config.map(|config| &config.mcp),
+        ),
         degraded_channels: config.map_or(Ok(Vec::new()), |config| degraded_channels(tx, config))?,
         used_up_budgets: config.map_or(Ok(Vec::new()), |config| used_up_budgets(tx, config))?,
         cluster,

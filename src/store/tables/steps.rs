@@ -40,10 +40,10 @@ pub fn begin(tx: &Tx, run: &RunId, step: &Step) -> Result<Step> {
 }
 
 pub fn insert(tx: &Tx, run: &RunId, step: &Step) -> Result<()> {
-    let Step { number, attempt, action, effect, result, started_at, ended_at, usage } = step;
+    let Step { number, attempt, action, effect, result, started_at, ended_at, usage, images } = step;
     tx.fenced(
-        "INSERT INTO steps (run, number, attempt, effect, started_at, ended_at, action, result, usage, preamble)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)",
+        "INSERT INTO steps (run, number, attempt, effect, started_at, ended_at, action, result, usage, preamble, images)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
         &[
             run,
             number,
@@ -55,6 +55,7 @@ pub fn insert(tx: &Tx, run: &RunId, step: &Step) -> Result<()> {
             &result.as_ref().map(Json),
             &usage.map(Json),
             &action.layout().map(|layout| &layout.preamble),
+            &(!images.is_empty()).then_some(Json(images)),
         ],
     )
 }
@@ -70,6 +71,7 @@ pub fn of_run(tx: &Tx, run: &RunId) -> Result<Vec<Step>> {
             started_at: row.get("started_at")?,
             ended_at: row.get("ended_at")?,
             usage: row.optional_json("usage")?,
+            images: row.optional_json("images")?.unwrap_or_default(),
         })
     })
 }

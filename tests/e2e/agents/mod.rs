@@ -4,6 +4,7 @@ mod agent_jobs;
 mod approvals;
 mod fetch;
 mod heartbeat;
+mod mcp_sign_in;
 mod mcp_tools;
 mod outside;
 mod sessions;

@@ -8,4 +8,5 @@ mod files;
 mod model_keys;
 mod outages;
 mod repairs;
+mod tool_images;
 mod transcription;

@@ -26,14 +26,39 @@ pub fn read(request: &Request) -> Result<Vec<ShownFile>, String> {
     let parts = |messages: &str, key: &'static str| {
         list(&request.body[messages]).iter().flat_map(move |message| list(&message[key]))
     };
+    check_places(request)?;
     let files: Result<Vec<_>, _> = match request.path.as_str() {
         "/v1/chat/completions" => parts("messages", "content").map(chat_part).collect(),
-        "/v1/responses" => parts("input", "content").map(responses_part).collect(),
-        "/v1/messages" => parts("messages", "content").map(anthropic_block).collect(),
+        "/v1/responses" => parts("input", "content").chain(parts("input", "output")).map(responses_part).collect(),
+        "/v1/messages" => parts("messages", "content")
+            .flat_map(|block| [block].into_iter().chain(list(&block["content"])))
+            .map(anthropic_block)
+            .collect(),
         "/api/chat" => parts("messages", "images").map(|image| ollama_image(request, image).map(Some)).collect(),
-        _ => parts("contents", "parts").map(gemini_part).collect(),
+        _ => {
+            let nested = parts("contents", "parts").flat_map(|part| list(&part["functionResponse"]["parts"]));
+            parts("contents", "parts").chain(nested).map(gemini_part).collect()
+        }
     };
     Ok(files?.into_iter().flatten().collect())
+}
+
+/// Checks where the images of tools are.
+fn check_places(request: &Request) -> Result<(), String> {
+    for message in list(&request.body["messages"]).iter().filter(|message| message["role"] == "tool") {
+        // Source: the `openai` SDK, in chat_completion_tool_message_param.py.
+        require(message["content"].is_string(), "Image URLs are only allowed for messages with role 'user'")?;
+    }
+    for content in list(&request.body["contents"]) {
+        let parts = list(&content["parts"]);
+        let results: Vec<_> = parts.iter().filter_map(|part| part.get("functionResponse")).collect();
+        // Source: MoonshotAI/kimi-code#3274.
+        require([0, parts.len()].contains(&results.len()), "Requests ending with a model turn are not supported.")?;
+        // Source: run-llama/llama_index#22919.
+        let is_nested = results.iter().any(|result| result.get("parts").is_some());
+        require(!is_nested || !request.path.contains("gemini-2"), "This model takes no parts in a function response.")?;
+    }
+    Ok(())
 }
 
 /// Returns how a service whose model reads only text refuses a request with files. Tend cannot know that beforehand,

@@ -75,7 +75,10 @@ impl<'a> Draft<'a> {
             return Ok(None);
         }
         let failed = |cause: String| Problem::failed(format!("the model does not answer: {cause}"));
-        diagnose::check_model(&config, MODEL).await.map(|outcome| Some(format!("The model {outcome}."))).map_err(failed)
+        diagnose::check_model(&config, MODEL, &Default::default())
+            .await
+            .map(|outcome| Some(format!("The model {outcome}.")))
+            .map_err(failed)
     }
 
     /// Sends a greeting on the channel, if the draft has one.

@@ -245,7 +245,7 @@ pub fn is_outside_text(entry: &Entry) -> bool {
 
 /// Returns whether `tool` belongs to an MCP server. Such a name has the server's name in it, with a separator that no
 /// built-in tool's name contains.
-fn is_mcp_tool(tool: &str) -> bool {
+pub(super) fn is_mcp_tool(tool: &str) -> bool {
     tool.contains("__") || tool.contains('.')
 }
 

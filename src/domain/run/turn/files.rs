@@ -49,7 +49,7 @@ string_enum! {
     pub enum FileTrim {
         #[default]
         Nothing = "nothing",
-        /// The images and PDFs of earlier turns.
+        /// The images and PDFs of earlier turns, and the images of tools that the model has already replied to.
         Earlier = "earlier",
         /// All PDFs. Many servers take images but no PDFs.
         Pdfs = "pdfs",

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     conversation::{Entry, Omission, drop_originals, estimated_bytes},
     files::{self, FileTrim, MAX_REQUEST_FILE_BYTES},
+    result_images,
     window::{self, PastTurn, SessionHistory},
 };
 use crate::domain::{base::id::RunId, message::attachment::Attachment};
@@ -96,14 +97,16 @@ impl History {
         Self { summary: past.summary_entries(), turns, files: Vec::new(), own, refused_turns }
     }
 
-    /// Adds the prompt's files. Of those and the files of earlier turns, it keeps the ones that the model `takes`, newest
-    /// first, as far as they fit in one request.
+    /// Adds the prompt's files. Of those, the images of this turn's tools and the files of earlier turns, it keeps the
+    /// ones that the model `takes`, in that order and newest first, as far as they fit in one request.
     pub fn with_files(mut self, of_prompt: &[Attachment], takes: impl Fn(&Attachment) -> bool) -> Self {
         let mut room = MAX_REQUEST_FILE_BYTES;
         let mut keeps = |file: &Attachment| {
             takes(file) && room.checked_sub(files::request_bytes(file)).map(|left| room = left).is_some()
         };
         self.files = of_prompt.iter().map(|file| (file.clone(), keeps(file))).collect();
+        result_images::limit(&mut self.own);
+        result_images::retain(&mut self.own, |image, _| keeps(image));
         for turn in self.turns.iter_mut().rev() {
             turn.exchange.entries.retain(|entry| if let Entry::File(file) = entry { keeps(file) } else { true });
         }
@@ -137,6 +140,9 @@ impl History {
             .filter(fits)
             .or_else(|| shrunk(trim))
             .or_else(|| shrunk(Trim { reasoning: true, ..trim }))
+            .or_else(|| {
+                trim.files.is_nothing().then(|| shrunk(Trim { reasoning: true, files: FileTrim::Earlier, ..trim }))?
+            })
             .or_else(|| shrunk(Trim { reasoning: true, files: FileTrim::All, ..trim }))
     }
 
@@ -162,7 +168,9 @@ impl History {
         let previous = self.previous_turn().filter(|turn| !rejected.leaves_out(turn)).map(|turn| turn.number);
         repairs.extend(previous.map(|number| Trim { previous_turn: Some(number), ..rejected }));
         let until_turn = self.kept_turns(halved).last().map_or(halved.until_turn, |turn| turn.number);
-        let files = if self.shown_files(rejected).next().is_some() { FileTrim::All } else { rejected.files };
+        let has_images = self.own(rejected).iter().any(|entry| matches!(entry, Entry::File(_)));
+        let files =
+            if has_images || self.shown_files(rejected).next().is_some() { FileTrim::All } else { rejected.files };
         repairs.push(Trim { until_turn, summary: !self.summary.is_empty(), reasoning, files, ..halved });
         let mut seen = HashSet::from([rejected]);
         repairs.retain(|repair| seen.insert(*repair));
@@ -240,6 +248,7 @@ impl History {
 
     fn own(&self, trim: Trim) -> Vec<Entry> {
         let mut own = without_reasoning_if(trim.reasoning, self.own.clone());
+        result_images::retain(&mut own, |image, was_seen| !trim.files.leaves_out(image, was_seen));
         window::truncate_results(&mut own, trim.result_bytes);
         own
     }

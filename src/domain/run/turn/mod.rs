@@ -13,6 +13,7 @@ pub mod progress;
 pub mod repetition;
 pub mod reply;
 pub mod request;
+pub mod result_images;
 pub mod schema;
 pub mod speech;
 pub mod text_calls;

@@ -4,12 +4,17 @@
 //! before it. Each reply is therefore sealed with a digest of the request that it answered, and the seal is checked
 //! when a later request is built.
 
+use std::iter::{self, Peekable};
+
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::conversation::{self, Entry};
+use super::{
+    conversation::{self, Entry},
+    result_images,
+};
 use crate::domain::{
     base::{string_enum, text::digest},
     message::attachment::Attachment,
@@ -143,6 +148,8 @@ pub struct ToolResult {
     pub id: String,
     pub name: String,
     pub text: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Part>,
 }
 
 /// Whether a reply's original blocks can be sent back to the model that is being called.
@@ -170,11 +177,7 @@ impl Request {
             let before = messages.len();
             match entry {
                 Entry::User(text) => {
-                    let mut parts = vec![Part::Text(text)];
-                    while let Some(Entry::File(attachment)) = entries.next_if(|entry| matches!(entry, Entry::File(_))) {
-                        parts.push(Part::File { attachment, content: Bytes::new() });
-                    }
-                    messages.push(Message::User(parts));
+                    messages.push(Message::User([vec![Part::Text(text)], take_files(&mut entries)].concat()))
                 }
                 // Tool results are consumed together with their reply, below. No provider accepts a result without its
                 // call.
@@ -186,8 +189,10 @@ impl Request {
                     }
                     let results = calls.iter().map_while(|call| {
                         let result = entries.next_if(|entry| matches!(entry, Entry::Tool { .. }));
-                        let Some(Entry::Tool { text, .. }) = result else { return None };
-                        Some(ToolResult { id: call.id.clone(), name: call.name.clone(), text })
+                        let Some(Entry::Tool { name, text, .. }) = result else { return None };
+                        let images = take_files(&mut entries);
+                        let text = result_images::note_unshown(&name, text, images.len());
+                        Some(ToolResult { id: call.id.clone(), name: call.name.clone(), text, images })
                     });
                     let results: Vec<_> = results.collect();
                     messages.push(Message::Assistant { text, calls, blocks });
@@ -210,13 +215,20 @@ impl Request {
 
     pub fn has_files(&self) -> bool {
         let is_file = |part: &Part| matches!(part, Part::File { .. });
-        self.messages.iter().any(|message| matches!(message, Message::User(parts) if parts.iter().any(is_file)))
+        self.messages.iter().any(|message| match message {
+            Message::User(parts) => parts.iter().any(is_file),
+            Message::Results(results) => results.iter().flat_map(|result| &result.images).any(is_file),
+            Message::Assistant { .. } => false,
+        })
     }
 
-    pub fn user_parts_mut(&mut self) -> impl Iterator<Item = &mut Part> {
-        self.messages
-            .iter_mut()
-            .flat_map(|message| if let Message::User(parts) = message { &mut parts[..] } else { &mut [] })
+    /// Returns the parts of the user's messages, and the images of the tools' results.
+    pub fn parts_mut(&mut self) -> impl Iterator<Item = &mut Part> {
+        self.messages.iter_mut().flat_map(|message| match message {
+            Message::User(parts) => parts.iter_mut().collect(),
+            Message::Results(results) => results.iter_mut().flat_map(|result| &mut result.images).collect(),
+            Message::Assistant { .. } => Vec::new(),
+        })
     }
 
     /// Seals `blocks` as the reply to this request.
@@ -228,6 +240,15 @@ impl Request {
             reasoning_bytes,
         })
     }
+}
+
+/// Takes the files that come next, which belong to the entry before them.
+fn take_files(entries: &mut Peekable<impl Iterator<Item = Entry>>) -> Vec<Part> {
+    let next = || match entries.next_if(|entry| matches!(entry, Entry::File(_)))? {
+        Entry::File(attachment) => Some(Part::File { attachment, content: Bytes::new() }),
+        _ => None,
+    };
+    iter::from_fn(next).collect()
 }
 
 impl Blocks {

@@ -73,6 +73,7 @@ fn reconcile(tx: &Tx, config: &Config) -> Result<()> {
     chats::delete_disallowed(tx, config)?;
     faults::delete_all_except(tx, FaultKey::Model, config.models.keys())?;
     faults::delete_all_except(tx, FaultKey::Server, config.mcp.keys())?;
+    faults::delete_all_except(tx, FaultKey::SignIn, config.mcp.keys())?;
     faults::delete_all_except(tx, FaultKey::Wakes, config.catalog.agents.keys())?;
     Setting::Goals.set(tx, &config.catalog.goals)?;
     goals::sync_with_config(tx, &config.catalog)?;

@@ -20,6 +20,7 @@ use crate::{
 
 impl Store {
     /// Returns a consistent copy of the database in an unlinked SQLite file. Writes continue while the copy is made.
+    /// The copy has no sign-ins: it leaves the machine, and its refresh tokens would soon be out of date.
     pub async fn snapshot(&self) -> Result<File> {
         let location = self.location.clone();
         self.on_own_connection(move |driver| {
@@ -31,6 +32,7 @@ impl Store {
             } else {
                 file::copy(&file::connect(&location.file)?, copy.path())?;
             }
+            file::delete_sign_ins(copy.path())?;
             Ok(copy.into_file())
         })
         .await

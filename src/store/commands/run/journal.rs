@@ -221,6 +221,12 @@ impl Journal {
         let (attempt, number) = (step.attempt, step.number);
         let result = self.redactor.redact_data(result);
         let usage = charge.as_ref().map(|&(_, spend)| spend);
+        let image = |effect: &Effect| match effect {
+            Effect::KeepImage { image, .. } => Some(image.attachment.clone()),
+            _ => None,
+        };
+        let images: Vec<_> = effects.iter().filter_map(image).collect();
+        let stored_images = (!images.is_empty()).then(|| images.clone());
         let (stored, output) = (result.clone(), self.held_output.take());
         // A short output stays in the result. Its readers are woken here if no change to the run need follow.
         let is_gate_or_check = matches!(step.action, StepAction::Gate { .. } | StepAction::Check { .. });
@@ -228,9 +234,18 @@ impl Journal {
             attempts::fence(tx, &run, attempt)?;
             let (stored, [stdout, stderr]) = output.store(tx, &run, number, &stored)?;
             tx.fenced(
-                "UPDATE steps SET result = $3, ended_at = $4, usage = $5, stdout = $6, stderr = $7
+                "UPDATE steps SET result = $3, ended_at = $4, usage = $5, stdout = $6, stderr = $7, images = $8
                  WHERE run = $1 AND number = $2 AND ended_at IS NULL",
-                &[&run, &number, &Json(&stored), &tx.now, &usage.map(Json), &stdout, &stderr],
+                &[
+                    &run,
+                    &number,
+                    &Json(&stored),
+                    &tx.now,
+                    &usage.map(Json),
+                    &stdout,
+                    &stderr,
+                    &stored_images.as_ref().map(Json),
+                ],
             )?;
             if is_gate_or_check {
                 tx.publish_output(run.clone());
@@ -242,7 +257,7 @@ impl Journal {
             cascade::apply_effects(tx, &effects).map(|()| tx.now)
         };
         let ended_at = self.write_time.measure(self.store.write_with_retry("finish_step", finish)).await?;
-        (step.result, step.ended_at, step.usage) = (Some(result), Some(ended_at), usage);
+        (step.result, step.ended_at, step.usage, step.images) = (Some(result), Some(ended_at), usage, images);
         Ok(())
     }
 

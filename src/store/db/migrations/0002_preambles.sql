@@ -228,3 +228,12 @@ SELECT hash, bytes, stored_at FROM files WHERE NOT EXISTS
     (SELECT 1 FROM file_uses LEFT JOIN messages ON messages.id = message LEFT JOIN runs ON runs.id = file_uses.run
      WHERE file_uses.hash = files.hash
        AND (messages.status IN ('pending', 'sending') OR runs.status IN ('queued', 'running', 'waiting')));
+
+-- The OAuth sign-in to each MCP server. A backup leaves these rows out.
+CREATE TABLE sign_ins (
+    server  TEXT PRIMARY KEY,
+    sign_in TEXT NOT NULL -- json
+) STRICT;
+
+-- The images in the result of a tool call (json).
+ALTER TABLE steps ADD COLUMN images TEXT;

@@ -112,6 +112,11 @@ pub fn back_up(state: &Path, version: usize, copy: impl FnOnce(&Path) -> Result<
         .map_err(failed)
 }
 
+/// Deletes the sign-ins from a copy of the database, and overwrites their bytes.
+pub fn delete_sign_ins(copy: &Path) -> Result<()> {
+    Ok(Connection::open(copy)?.execute_batch("PRAGMA secure_delete = ON; DELETE FROM sign_ins")?)
+}
+
 fn version(connection: &Connection) -> Result<usize> {
     Ok(connection.pragma_query_value(None, "user_version", |row| row.get::<_, u32>(0))? as usize)
 }

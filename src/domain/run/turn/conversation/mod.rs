@@ -13,7 +13,7 @@ use super::{
     history::Trim,
     outside,
     request::OriginalReply,
-    window,
+    result_images, window,
 };
 use crate::domain::{
     agent::tool::EffectClass,
@@ -47,7 +47,7 @@ pub const LAST_CALL_NOTE: &str = "[Tend allows this turn only one more reply. Do
 #[serde(rename_all = "snake_case")]
 pub enum Entry {
     User(String),
-    /// A file that came with the message before it.
+    /// A file that came with the message or the tool result before it.
     File(Attachment),
     Assistant(Reply),
     Tool {
@@ -292,13 +292,25 @@ pub fn entries_after_prompt(steps: &[Step]) -> Vec<Entry> {
         }
         _ => None,
     };
-    steps.iter().flat_map(|step| [own_call(step), entry(step)]).flatten().collect()
+    let images = |step: &Step| step.images.clone().into_iter().map(Entry::File);
+    steps.iter().flat_map(|step| own_call(step).into_iter().chain(entry(step)).chain(images(step))).collect()
 }
 
 /// Returns the prompt, its files, and all that follows. A file that the model could not take is left out.
 fn all_entries(steps: &[Step]) -> Vec<Entry> {
     let opening = turn_prompt(steps).into_iter().flat_map(|prompt| files::prompt_entries(prompt, steps));
-    opening.chain(entries_after_prompt(steps)).collect()
+    let mut rest = entries_after_prompt(steps);
+    let kept = if took_every_image(steps) { result_images::KEPT_FOR_LATER_TURNS } else { 0 };
+    result_images::keep_newest(&mut rest, kept);
+    opening.chain(rest).collect()
+}
+
+/// Returns whether the model has replied to the latest image of a tool, with no file left out. An image that a server
+/// fails on would otherwise make later turns fail too.
+fn took_every_image(steps: &[Step]) -> bool {
+    let since_image = steps.rsplit(|step| !step.images.is_empty()).next().unwrap_or_default();
+    since_image.iter().any(|step| matches!(step.result, Some(StepResult::Reply(_))))
+        && last_trim(steps, None).files.is_nothing()
 }
 
 /// Returns the turn as later turns see it. However the turn ended, every call has a result and the last entry is the
@@ -321,8 +333,9 @@ pub fn transcript(steps: &[Step], fallback_answer: &str) -> Vec<Entry> {
 
 /// Returns a placeholder result for each call in the last reply that has no result.
 fn unanswered_calls(entries: &[Entry], steps: &[Step]) -> Vec<Entry> {
-    let answered = entries.iter().rev().take_while(|entry| matches!(entry, Entry::Tool { .. })).count();
-    let Some(Entry::Assistant(reply)) = entries.iter().rev().nth(answered) else { return Vec::new() };
+    let mut newest_first = entries.iter().rev().filter(|entry| !matches!(entry, Entry::File(_)));
+    let answered = newest_first.clone().take_while(|entry| matches!(entry, Entry::Tool { .. })).count();
+    let Some(Entry::Assistant(reply)) = newest_first.nth(answered) else { return Vec::new() };
     let was_cut = steps.last().is_some_and(|step| step.result.is_none() && step.effect != EffectClass::Internal);
     let outcome = |index| match index {
         0 if was_cut => "This call was cut short, and its outcome is unknown. Check before repeating it.",

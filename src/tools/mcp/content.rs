@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use rmcp::model::{CallToolResult, ContentBlock, ResourceContents};
@@ -16,16 +17,44 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use crate::process::StdioChild;
+use crate::{
+    domain::{
+        message::attachment::{File, FileKind, MAX_FILES},
+        run::turn::result_images::{IMAGE_MARK, UNSHOWN_NOTE},
+    },
+    process::StdioChild,
+};
 
-const MEDIA_NOTE: &str = "[an image or a sound, which you cannot be shown]";
+/// What a tool has answered.
+pub struct ToolOutput {
+    pub text: String,
+    /// The text has a mark in the place of each of these.
+    pub images: Vec<File>,
+    pub is_error: bool,
+}
 
-/// Returns a tool's result as text. Images, audio and binary files are replaced by short notes.
-pub fn text_of(result: CallToolResult) -> String {
+impl ToolOutput {
+    pub fn of(result: CallToolResult) -> Self {
+        let (mut images, is_error) = (Vec::new(), result.is_error == Some(true));
+        Self { text: text_of(result, &mut images), images, is_error }
+    }
+}
+
+/// Adds the file to `images` if its bytes are an image that models take and there is room. Returns the mark for it.
+fn keep_image(base64: &str, images: &mut Vec<File>) -> Option<String> {
+    let content = BASE64_STANDARD.decode(base64).ok().filter(|_| images.len() < MAX_FILES)?;
+    let name = format!("image-{}.{}", images.len() + 1, infer::get(&content)?.extension());
+    images.push(File::new(&name, content.into()).ok().filter(|file| file.attachment.kind() == FileKind::Image)?);
+    Some(IMAGE_MARK.to_owned())
+}
+
+/// Returns a tool's result as text, and moves its images to `images`. Audio and binary files are replaced by notes.
+fn text_of(result: CallToolResult, images: &mut Vec<File>) -> String {
     let mut binaries = HashSet::new();
     let mut note_in_place_of = |base64: String, note: String| {
+        let mark = keep_image(&base64, images);
         binaries.extend(Some(base64).filter(|base64| !base64.is_empty()));
-        note
+        mark.unwrap_or(note)
     };
     let piece = |block| match block {
         ContentBlock::Text(block) => block.text,
@@ -38,9 +67,9 @@ pub fn text_of(result: CallToolResult) -> String {
             }
             _ => "[a file, which you cannot be shown]".to_owned(),
         },
-        ContentBlock::Image(image) => note_in_place_of(image.data, MEDIA_NOTE.to_owned()),
-        ContentBlock::Audio(sound) => note_in_place_of(sound.data, MEDIA_NOTE.to_owned()),
-        _ => MEDIA_NOTE.to_owned(),
+        ContentBlock::Image(image) => note_in_place_of(image.data, UNSHOWN_NOTE.to_owned()),
+        ContentBlock::Audio(sound) => note_in_place_of(sound.data, UNSHOWN_NOTE.to_owned()),
+        _ => UNSHOWN_NOTE.to_owned(),
     };
     let mut pieces: Vec<String> = result.content.into_iter().map(piece).collect();
     // A server should repeat its structured result as text, but some put only a summary there.

@@ -1,5 +1,11 @@
 //! Manages connections to MCP servers. A connection is opened when it is first needed, and reopened if it dies.
 
+mod authorized_http;
+mod content;
+mod credentials;
+mod login;
+mod refresh;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -20,20 +26,28 @@ use secrecy::ExposeSecret;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use super::mcp_content::{TaskOnlyTools, text_of};
+use self::{
+    authorized_http::{AuthorizedHttp, Denial, DenialKind},
+    content::TaskOnlyTools,
+    credentials::Credentials,
+};
+pub use self::{content::ToolOutput, login::Login};
 use crate::{
     calendar::{TimeDelta, Timestamp},
     clock,
     config::{Config, McpServer, Transport},
     domain::{
+        agent::sign_in::login_command,
         base::{
             backoff::{self, RETRY_BACKOFF},
+            redaction::Redactor,
             text::{digest, one_line_excerpt, root_cause, start_of},
         },
         run::turn::request::ToolDefinition,
     },
     http,
     process::{Program, StdioChild, orphans},
+    store::Store,
 };
 
 /// The timeout for starting a server. It is long because `npx` and `uvx` may have to download the server first.
@@ -42,9 +56,13 @@ const SERVER_START_TIMEOUT: Duration = Duration::from_secs(60);
 const LIST_TOOLS_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_DESCRIPTION_CHARS: usize = 4000;
 
-/// The MCP servers in use, keyed by the fingerprint of their config.
+/// The MCP servers in use.
 #[derive(Clone, Default)]
-pub struct McpServers(Arc<Mutex<BTreeMap<String, Arc<Server>>>>);
+pub struct McpServers {
+    by_fingerprint: Arc<Mutex<BTreeMap<String, Arc<Server>>>>,
+    /// The store holds the sign-ins. Without one, no server is signed in to.
+    store: Option<Store>,
+}
 
 /// One configured MCP server, with its connection if it has one.
 pub struct Server {
@@ -52,6 +70,7 @@ pub struct Server {
     mark: String,
     secret_variables: BTreeSet<String>,
     task_only: TaskOnlyTools,
+    credentials: Option<Arc<Credentials>>,
     state: tokio::sync::Mutex<State>,
 }
 
@@ -75,26 +94,46 @@ struct Connection {
 }
 
 pub enum CallError {
-    /// The server reported that the call failed.
-    Failed(String),
     /// The call was not made.
     Down(String),
+    /// The call was not made, and none will be until a person signs in.
+    NeedsSignIn(String),
+    /// The call was not made, because the server refused its token.
+    Denied(Denial),
     /// The call was sent and got no answer, so its outcome is unknown.
     Unanswered(String),
 }
 
+impl CallError {
+    /// Returns the cause, and the command to type if `server` needs a sign-in.
+    pub fn describe(&self, server: &str) -> String {
+        match self {
+            Self::Down(cause) | Self::Unanswered(cause) => cause.clone(),
+            Self::NeedsSignIn(cause) => format!("{cause}; the owner has to type `{}`", login_command(server)),
+            Self::Denied(Denial { kind: DenialKind::Unauthorized, .. }) => {
+                "HTTP 401 Unauthorized; check `url` and `token`".to_owned()
+            }
+            Self::Denied(_) => "HTTP 403 Forbidden; check what its token may do".to_owned(),
+        }
+    }
+
+    pub fn redacted(self, redactor: &Redactor) -> Self {
+        match self {
+            Self::Down(cause) => Self::Down(redactor.redact_text(&cause)),
+            Self::NeedsSignIn(cause) => Self::NeedsSignIn(redactor.redact_text(&cause)),
+            Self::Unanswered(cause) => Self::Unanswered(redactor.redact_text(&cause)),
+            denied @ Self::Denied(_) => denied,
+        }
+    }
+}
+
 impl McpServers {
-    pub fn get(&self, keys: &Arc<McpServer>, config: &Config) -> Arc<Server> {
-        let new = || {
-            let secret_variables = config.secrets.variables.clone();
-            Arc::new(Server {
-                server_config: keys.clone(),
-                mark: mark(config),
-                secret_variables,
-                task_only: TaskOnlyTools::default(),
-                state: Default::default(),
-            })
-        };
+    pub fn new(store: Store) -> Self {
+        Self { store: Some(store), ..Self::default() }
+    }
+
+    pub fn get(&self, name: &str, keys: &Arc<McpServer>, config: &Config) -> Arc<Server> {
+        let new = || Arc::new(Server::new(name, keys, config, self.store.clone()));
         self.all().entry(keys.fingerprint.clone()).or_insert_with(new).clone()
     }
 
@@ -111,7 +150,7 @@ impl McpServers {
     }
 
     fn all(&self) -> MutexGuard<'_, BTreeMap<String, Arc<Server>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.by_fingerprint.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -120,16 +159,88 @@ fn mark(config: &Config) -> String {
 }
 
 impl Server {
-    /// Returns the server's tools, connecting if necessary. A connection that fails to list them is replaced.
-    pub async fn tools(&self) -> Result<Vec<ToolDefinition>, String> {
+    fn new(name: &str, keys: &Arc<McpServer>, config: &Config, store: Option<Store>) -> Self {
+        Self {
+            server_config: keys.clone(),
+            mark: mark(config),
+            secret_variables: config.secrets.variables.clone(),
+            task_only: TaskOnlyTools::default(),
+            credentials: store.zip(keys.oauth()).map(|(store, settings)| Credentials::new(store, name, settings)),
+            state: Default::default(),
+        }
+    }
+
+    /// Returns the server's tools, connecting if necessary.
+    pub async fn tools(&self) -> Result<Vec<ToolDefinition>, CallError> {
+        let tools = self.authorized(|| self.list_tools()).await;
+        tools.map_err(|error| error.redacted(&self.token_redactor()))
+    }
+
+    pub async fn call(
+        &self,
+        tool: &str,
+        arguments: Map<String, Value>,
+        limit: TimeDelta,
+    ) -> Result<ToolOutput, CallError> {
+        let answer = self.authorized(|| self.call_once(tool, arguments.clone(), limit)).await;
+        if let (Err(CallError::NeedsSignIn(_)), Some(credentials)) = (&answer, &self.credentials) {
+            credentials.note_refused_call();
+        }
+        let redactor = self.token_redactor();
+        let output = answer.map_err(|error| error.redacted(&redactor))?;
+        Ok(ToolOutput { text: redactor.redact_text(&output.text), ..output })
+    }
+
+    /// Returns whether some of the server's tools need a new sign-in, even if it lists them.
+    pub fn lacks_access(&self) -> bool {
+        self.credentials.as_ref().is_some_and(|credentials| credentials.is_insufficient())
+    }
+
+    fn token_redactor(&self) -> Redactor {
+        self.credentials.as_ref().map(|credentials| credentials.redactor()).unwrap_or_default()
+    }
+
+    /// Makes a request with a current token. If the server refuses that token, it has not carried out the request, so
+    /// the request is made once more with a refreshed one.
+    async fn authorized<T, Request: Future<Output = Result<T, CallError>>>(
+        &self,
+        request: impl Fn() -> Request,
+    ) -> Result<T, CallError> {
+        let Some(credentials) = &self.credentials else { return request().await };
+        let mut rejected = None;
+        loop {
+            let tokens = credentials.prepare(rejected.clone()).await?;
+            let denial = match request().await {
+                Err(CallError::Denied(denial)) => denial,
+                outcome => return outcome,
+            };
+            return Err(match denial.kind {
+                DenialKind::Forbidden => CallError::Denied(denial),
+                _ if tokens.is_none() => credentials.not_signed_in(),
+                DenialKind::LacksScopes(scopes) => credentials.demand_scopes(scopes).await,
+                DenialKind::Unauthorized if rejected.is_some() => {
+                    CallError::NeedsSignIn("it refuses even a new token".to_owned())
+                }
+                DenialKind::Unauthorized => {
+                    rejected = tokens;
+                    continue;
+                }
+            });
+        }
+    }
+
+    /// A connection that fails to list the tools is replaced.
+    async fn list_tools(&self) -> Result<Vec<ToolDefinition>, CallError> {
         let mut state = self.state.lock().await;
         match state.live_connection() {
             // A server that is busy with a call may not answer anything else, so the cached list is used.
             Some(connection) if Arc::strong_count(connection) > 1 => {}
-            Some(connection) if let Ok(Ok(tools)) = timeout(LIST_TOOLS_TIMEOUT, connection.tools()).await => {
-                state.tools = tools
-            }
-            _ => drop(self.start(&mut state).await?),
+            Some(connection) => match timeout(LIST_TOOLS_TIMEOUT, connection.tools()).await {
+                Ok(Ok(tools)) => state.tools = tools,
+                Ok(Err(denied @ CallError::Denied(_))) => return Err(denied),
+                _ => drop(self.start(&mut state).await?),
+            },
+            None => drop(self.start(&mut state).await?),
         }
         Ok(state.tools.clone())
     }
@@ -138,7 +249,7 @@ impl Server {
     pub async fn instructions(&self) -> Option<String> {
         let info = self.state.lock().await.live_connection()?.client.peer_info()?;
         let instructions = info.instructions.as_deref().map(str::trim).filter(|text| !text.is_empty())?;
-        Some(start_of(instructions, MAX_DESCRIPTION_CHARS))
+        Some(start_of(&self.token_redactor().redact_text(instructions), MAX_DESCRIPTION_CHARS))
     }
 
     /// Returns whether `tool` can only be called as an MCP task, which Tend does not support.
@@ -146,30 +257,39 @@ impl Server {
         self.task_only.has(tool)
     }
 
-    pub async fn call(&self, tool: &str, arguments: Map<String, Value>, limit: TimeDelta) -> Result<String, CallError> {
+    async fn call_once(
+        &self,
+        tool: &str,
+        arguments: Map<String, Value>,
+        limit: TimeDelta,
+    ) -> Result<ToolOutput, CallError> {
         let connection = {
             let mut state = self.state.lock().await;
             match state.live_connection() {
                 Some(connection) => connection.clone(),
-                None => self.start(&mut state).await.map_err(CallError::Down)?,
+                None => self.start(&mut state).await?,
             }
         };
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
-        let failed = |error: String, needs_tasks: bool| {
+        let answered = |output: ToolOutput, needs_tasks: bool| {
             if needs_tasks && matches!(self.server_config.transport, Transport::Http { .. }) {
                 self.task_only.note_refusal(tool);
             }
-            CallError::Failed(error)
+            Ok(output)
         };
         let cause = match timeout(limit.to_std(), connection.client.call_tool(request)).await {
-            Ok(Ok(result)) if result.is_error == Some(true) => {
-                let error = text_of(result);
+            Ok(Ok(result)) => {
+                let output = ToolOutput::of(result);
                 // The TypeScript SDK turns the error into a result.
-                return Err(failed(error.clone(), error.starts_with("MCP error -32601:")));
+                let needs_tasks = output.is_error && output.text.starts_with("MCP error -32601:");
+                return answered(output, needs_tasks);
             }
-            Ok(Ok(result)) => return Ok(text_of(result)),
             Ok(Err(ServiceError::McpError(error))) => {
-                return Err(failed(error.message.into_owned(), error.code == ErrorCode::METHOD_NOT_FOUND));
+                let output = ToolOutput { text: error.message.into_owned(), images: Vec::new(), is_error: true };
+                return answered(output, error.code == ErrorCode::METHOD_NOT_FOUND);
+            }
+            Ok(Err(ServiceError::TransportSend(error))) if let Some(denial) = Denial::of(&error) => {
+                return Err(CallError::Denied(denial));
             }
             Ok(Err(ServiceError::TransportSend(error))) if let Some(cause) = cannot_connect(&error) => {
                 return Err(CallError::Down(cause));
@@ -184,12 +304,12 @@ impl Server {
 
     /// Connects and lists the tools. After a failure, this returns the same error for a backoff period, so that a
     /// broken server does not delay every turn.
-    async fn start(&self, state: &mut State) -> Result<Arc<Connection>, String> {
+    async fn start(&self, state: &mut State) -> Result<Arc<Connection>, CallError> {
         state.connection = None;
         if let Some((at, error)) = state.failures.last()
             && (clock::now() - *at).abs() < backoff::nth(&RETRY_BACKOFF, state.failures.len() - 1)
         {
-            return Err(error.clone());
+            return Err(CallError::Down(error.clone()));
         }
         self.task_only.clear();
         let started = async {
@@ -201,17 +321,19 @@ impl Server {
                 *state = State { connection: Some(connection.clone()), tools, failures: Vec::new() };
                 Ok(connection)
             }
-            Err(error) => {
+            Err(CallError::Down(error)) => {
                 state.failures.truncate(RETRY_BACKOFF.len());
                 state.failures.push((clock::now(), error.clone()));
-                Err(error)
+                Err(CallError::Down(error))
             }
+            // A refusal is quick, and a new token must be tried at once.
+            Err(denied) => Err(denied),
         }
     }
 
     /// Opens a connection. A server that takes over 10 s to start is assumed to use the legacy protocol. If it then
     /// refuses that version, this function calls itself again with `is_modern` set.
-    async fn connect(&self, is_modern: bool) -> Result<Connection, String> {
+    async fn connect(&self, is_modern: bool) -> Result<Connection, CallError> {
         let client = ClientConfig::new(Default::default(), Implementation::new("tend", env!("CARGO_PKG_VERSION")));
         let (preferred_versions, legacy_version) =
             (vec![ProtocolVersion::LATEST], Some(ProtocolVersion::LATEST_WITH_INITIALIZE));
@@ -226,15 +348,18 @@ impl Server {
                     Program { mark, arguments, cwd, env, secret_variables, sandbox: None },
                     Vec::new(),
                 )
-                .await?;
+                .await
+                .map_err(|error| CallError::Down(error.into()))?;
                 let transport = AsyncRwTransport::new_client(self.task_only.watch(stdout), stdin)
                     .with_max_line_length(StdioChild::MAX_MESSAGE_BYTES);
                 (timeout(SERVER_START_TIMEOUT, client.serve_with_lifecycle(transport, mode)).await, Some(process))
             }
-            Transport::Http { url, token } => {
+            Transport::Http { url, token, .. } => {
                 let mut settings = StreamableHttpClientTransportConfig::with_uri(url.expose_secret());
                 settings.auth_header = token.as_ref().map(|token| token.expose_secret().to_owned());
-                let transport = StreamableHttpClientTransport::with_client(http::client().await?, settings);
+                let http = http::client().await.map_err(CallError::Down)?;
+                let http = AuthorizedHttp { client: http, credentials: self.credentials.clone() };
+                let transport = StreamableHttpClientTransport::with_client(http, settings);
                 (timeout(SERVER_START_TIMEOUT, client.serve_with_lifecycle(transport, mode)).await, None)
             }
         };
@@ -250,18 +375,19 @@ impl Server {
                 drop(process);
                 return Box::pin(self.connect(true)).await;
             }
+            Ok(Err(error)) if let Some(denial) = denial_in(&error) => return Err(CallError::Denied(denial)),
             Ok(Err(error)) => format!("it does not start: {}", one_line_excerpt(&cause_of(&error))),
             Err(_) => format!("it did not start within {}s", SERVER_START_TIMEOUT.as_secs()),
         };
-        Err(match process {
+        Err(CallError::Down(match process {
             Some(process) => process.terminate_and_explain(&cause).await,
             None => format!("{cause}; check `url` and `token`"),
-        })
+        }))
     }
 }
 
 impl Connection {
-    async fn tools(&self) -> Result<Vec<ToolDefinition>, String> {
+    async fn tools(&self) -> Result<Vec<ToolDefinition>, CallError> {
         let offer = |tool: rmcp::model::Tool| ToolDefinition {
             name: tool.name.into_owned(),
             description: start_of(&tool.description.unwrap_or_default(), MAX_DESCRIPTION_CHARS),
@@ -269,8 +395,13 @@ impl Connection {
         };
         match timeout(SERVER_START_TIMEOUT, self.client.list_all_tools()).await {
             Ok(Ok(tools)) => Ok(tools.into_iter().map(offer).collect()),
-            Ok(Err(error)) => Err(self.explain(&error).await),
-            Err(_) => Err(format!("it did not list its tools within {}s", SERVER_START_TIMEOUT.as_secs())),
+            Ok(Err(ServiceError::TransportSend(error))) if let Some(denial) = Denial::of(&error) => {
+                Err(CallError::Denied(denial))
+            }
+            Ok(Err(error)) => Err(CallError::Down(self.explain(&error).await)),
+            Err(_) => {
+                Err(CallError::Down(format!("it did not list its tools within {}s", SERVER_START_TIMEOUT.as_secs())))
+            }
         }
     }
 
@@ -288,6 +419,14 @@ impl Connection {
 fn cannot_connect(error: &DynamicTransportError) -> Option<String> {
     match error.error.downcast_ref()? {
         StreamableHttpError::<reqwest::Error>::Client(error) if error.is_connect() => Some(root_cause(error)),
+        _ => None,
+    }
+}
+
+fn denial_in(error: &ClientInitializeError) -> Option<Denial> {
+    match error {
+        ClientInitializeError::TransportError { error, .. } => Denial::of(error),
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => denial_in(fallback),
         _ => None,
     }
 }

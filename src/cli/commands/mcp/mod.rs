@@ -1,5 +1,7 @@
 //! `tend mcp`, an MCP server on stdio. Each tool calls one route of the API, and takes its schema from that route.
 
+mod sign_in;
+
 use reqwest::Method;
 use rmcp::{
     ErrorData, RoleServer, ServerHandler, ServiceExt,
@@ -50,7 +52,10 @@ const INSTRUCTIONS: &str = "Tend runs jobs on a schedule, long after this conver
                             Tend's own agent.";
 
 #[derive(clap::Args)]
+#[command(args_conflicts_with_subcommands = true)]
 pub struct Mcp {
+    #[command(subcommand)]
+    sign_in: Option<sign_in::Command>,
     /// The agent whose authority the client gets
     #[arg(long, default_value = MAIN)]
     agent: String,
@@ -80,7 +85,9 @@ struct Route {
 
 impl Mcp {
     pub async fn run(self, context: &Context) -> CliResult {
-        if let Some(socket) = &self.turn {
+        if let Some(command) = self.sign_in {
+            return command.run(context).await;
+        } else if let Some(socket) = &self.turn {
             let over = |error| Problem::failed(format!("the turn that lent these tools is over: {error}"));
             return relay_to_turn(socket).await.map_err(over);
         }
