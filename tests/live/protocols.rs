@@ -87,7 +87,7 @@ fn the_sign_in_passes_the_conformance_suite_of_mcp() {
         "offline-access-scope",
         "offline-access-not-supported",
     ];
-    SCENARIOS.chunks(4).for_each(|some| for_each(some, |scenario| pass_scenario(scenario)));
+    SCENARIOS.chunks(4).for_each(|some| for_each(some.iter().copied(), pass_scenario));
 }
 
 /// The suite runs a command as its client. Here that command only hands over the server's address, and waits.

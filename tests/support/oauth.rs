@@ -162,7 +162,10 @@ impl OAuthState {
             }
             Some("tools/call") => {
                 self.calls.push(tool.to_owned());
-                let image = |bytes: &[u8]| json!({"type": "image", "mimeType": "image/jpeg", "data": BASE64_STANDARD.encode(bytes)});
+                let image = |bytes: &[u8]| {
+                    let data = BASE64_STANDARD.encode(bytes);
+                    json!({"type": "image", "mimeType": "image/jpeg", "data": data})
+                };
                 json!({"content": match tool {
                     "photo" => json!([image(b"no image at all"), image(&tiny_png())]),
                     "whoami" => json!([{"type": "text", "text": given}]),

@@ -4,8 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::calendar::{TimeDelta, Timestamp};
 
-/// How long one refresh keeps the others waiting. A server that rotates refresh tokens may revoke the whole grant if one
-/// is used twice, so this must be longer than the timeout of the request.
+/// How long one refresh keeps the others waiting. A server that rotates refresh tokens may revoke the whole grant if
+/// one is used twice, so this must be longer than the timeout of the request.
 pub const REFRESH_LEASE: TimeDelta = TimeDelta::seconds(40);
 /// A token is refreshed this long before it expires, or halfway through its life if that is later.
 const REFRESH_MARGIN: TimeDelta = TimeDelta::minutes(5);

@@ -108,7 +108,7 @@ fn user_part(part: &Part) -> Value {
 }
 
 fn contents(model: &str, messages: &[Message]) -> Vec<Value> {
-    // Gemini 3 takes images inside a result, and rejects them beside one. Gemini 2 needs them in a message of their own.
+    // Gemini 3 takes images inside a result, and rejects them beside one. Gemini 2 needs them in a separate message.
     let nests_images = !model.contains("gemini-2");
     let mut contents: Vec<Value> = Vec::new();
     for message in messages {

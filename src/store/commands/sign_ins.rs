@@ -30,8 +30,8 @@ impl Store {
         .await
     }
 
-    /// Lets `change` edit a server's sign-in, if there is one, and returns what `change` returns. This waits for a store
-    /// that is unavailable, because a refresh token that is not stored is lost.
+    /// Lets `change` edit a server's sign-in, if there is one, and returns what `change` returns. This waits for a
+    /// store that is unavailable, because a refresh token that is not stored is lost.
     pub async fn change_sign_in<T: Send + 'static>(
         &self,
         server: &str,

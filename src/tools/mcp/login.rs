@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use oauth2::TokenResponse;
-use reqwest::Url;
+use reqwest::{Client, Url};
 use rmcp::transport::auth::{
     AuthError, AuthorizationCallback, AuthorizationManager, AuthorizationMetadata, OAuthClientConfig,
 };
@@ -27,6 +27,8 @@ use crate::{
 
 /// The timeout of each request to the authorisation server.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// The description of an authorisation server takes a few KiB.
+const MAX_METADATA_BYTES: usize = 1024 * 1024;
 /// The name that the consent page shows.
 const CLIENT_NAME: &str = "Tend";
 /// The scope with which many services are asked for a refresh token.
@@ -56,14 +58,14 @@ impl Login {
             Err(CallError::Denied(denial)) => Some(denial),
             _ => None,
         };
-        let mut manager = manager_for(url.expose_secret()).await.map_err(fail)?;
+        let url = http::parse_http_url(url.expose_secret()).map_err(fail)?;
+        let (mut manager, client) = manager_for(url.clone()).await.map_err(fail)?;
         let challenge = denial.as_ref().and_then(|denial| denial.challenge.as_deref());
-        let found = manager.resolve_metadata_from_challenge(challenge).await.map_err(explain).map_err(fail)?;
-        if denial.is_none() && !found.source.is_discovered() {
+        let (metadata, is_guessed) = discover(&manager, &client, &url, challenge).await.map_err(fail)?;
+        if denial.is_none() && is_guessed {
             return Err(fail("it asks for no sign-in, and offers none".to_owned()).hint("See `tend doctor --live`."));
         }
-        let metadata = found.metadata;
-        check_endpoints(&metadata, url.expose_secret()).map_err(fail)?;
+        check_endpoints(&metadata, &url).map_err(fail)?;
         manager.set_metadata(metadata.clone());
 
         let previous = previous.filter(|previous| previous.address == settings.address);
@@ -78,7 +80,12 @@ impl Login {
                 (id.clone(), None)
             }
             None => {
-                let hint = format!("Register an app with the service, and set `client_id` in [mcp.{name}].");
+                let hint = match is_guessed {
+                    true => {
+                        format!("It may not use OAuth. If the service gives out keys, set `token` in [mcp.{name}].")
+                    }
+                    false => format!("Register an app with the service, and set `client_id` in [mcp.{name}]."),
+                };
                 let registered = manager.register_client(CLIENT_NAME, &redirect, &scope_names).await;
                 let client = registered.map_err(|error| fail(explain(error)).hint(hint))?;
                 (client.client_id, client.client_secret)
@@ -119,22 +126,49 @@ impl Login {
 }
 
 /// The owner has named the server, so its authorisation server may be on their private network too.
-async fn manager_for(url: &str) -> Result<AuthorizationManager, String> {
-    let (url, runtime) = (url.trim().to_owned(), Handle::current());
-    // The constructor reads the system's certificates, so it must not run on the event loop.
-    let build = move || runtime.block_on(AuthorizationManager::new_allowing_private_addresses(url));
-    let mut manager = tokio::task::spawn_blocking(build).await.map_err(|error| error.to_string())?.map_err(explain)?;
-    let client = tokio::task::spawn_blocking(|| http::builder().timeout(REQUEST_TIMEOUT).build());
-    let client = client.await.map_err(|error| error.to_string())?.map_err(|error| root_cause(&error))?;
-    manager.with_client(client).map_err(explain)?;
-    Ok(manager)
+async fn manager_for(url: Url) -> Result<(AuthorizationManager, Client), String> {
+    let runtime = Handle::current();
+    // These constructors read the system's certificates, so they must not run on the event loop.
+    let build = move || {
+        let mut manager = runtime.block_on(AuthorizationManager::new_allowing_private_addresses(url))?;
+        let client = http::builder().timeout(REQUEST_TIMEOUT).build()?;
+        manager.with_client(client.clone()).map(|()| (manager, client))
+    };
+    tokio::task::spawn_blocking(build).await.map_err(|error| error.to_string())?.map_err(explain)
+}
+
+/// Returns the endpoints of the sign-in, and whether they are only MCP's defaults for a server that publishes none.
+async fn discover(
+    manager: &AuthorizationManager,
+    client: &Client,
+    url: &Url,
+    challenge: Option<&str>,
+) -> Result<(AuthorizationMetadata, bool), String> {
+    let is_own = |issuer: &str| Url::parse(issuer).is_ok_and(|issuer| issuer.origin() == url.origin());
+    match manager.resolve_metadata_from_challenge(challenge).await {
+        Ok(found) => Ok((found.metadata, !found.source.is_discovered())),
+        // Under MCP's version of 2025-03-26, a server describes its sign-in at its root even if the issuer has a path.
+        // `rmcp` refuses that. It is accepted as long as the server names no host but its own as the issuer.
+        Err(AuthError::AuthorizationServerMismatch { expected_issuer, received_issuer })
+            if is_own(&expected_issuer) && is_own(&received_issuer) =>
+        {
+            let address = url.join("/.well-known/oauth-authorization-server").map_err(|error| error.to_string())?;
+            let read = async { http::read_body(client.get(address).send().await?, MAX_METADATA_BYTES).await };
+            let body = read.await.map_err(|error| root_cause(&error))?;
+            let metadata = serde_json::from_slice::<AuthorizationMetadata>(&body).ok();
+            let metadata = metadata.filter(|metadata| metadata.issuer.as_ref() == Some(&received_issuer));
+            let mismatch = || explain(AuthError::AuthorizationServerMismatch { expected_issuer, received_issuer });
+            Ok((metadata.ok_or_else(mismatch)?, false))
+        }
+        Err(error) => Err(explain(error)),
+    }
 }
 
 /// Refuses to send the secrets of a server that uses TLS over a connection that does not.
-fn check_endpoints(metadata: &AuthorizationMetadata, server_url: &str) -> Result<(), String> {
-    let is_encrypted = |url: &str| Url::parse(url.trim()).is_ok_and(|url| url.scheme() == "https");
+fn check_endpoints(metadata: &AuthorizationMetadata, server: &Url) -> Result<(), String> {
+    let is_encrypted = |url: &str| Url::parse(url).is_ok_and(|url| url.scheme() == "https");
     let mut endpoints = metadata.registration_endpoint.iter().chain([&metadata.token_endpoint]);
-    match endpoints.find(|endpoint| is_encrypted(server_url) && !is_encrypted(endpoint)) {
+    match endpoints.find(|endpoint| is_encrypted(server.as_str()) && !is_encrypted(endpoint)) {
         Some(endpoint) => Err(format!("its sign-in would use {endpoint}, which is not encrypted")),
         None => Ok(()),
     }

@@ -54,7 +54,8 @@ fn turns_that_find_the_token_expired_share_one_refresh_which_survives_a_crash() 
     });
     assert_eq!(crm.state().refreshes, 1);
     tend.kill();
-    tend.come_back_at("2027-01-01T04:00:00Z");
+    tend.set_clock("2027-01-01T04:00:00Z", 1);
+    tend.start();
     assert_eq!(call(&tend, "add"), "done");
     assert_eq!((crm.state().refreshes, tend.notices_with("MCP").len()), (2, 0));
 }
@@ -81,7 +82,8 @@ fn a_crash_that_loses_a_rotated_token_ends_in_a_request_to_sign_in() {
     tend.run("jobs add cut --at 0s --prompt hello");
     until(|| crm.state().refreshes == 1);
     tend.kill();
-    tend.come_back_at("2027-01-01T02:01:00Z");
+    tend.set_clock("2027-01-01T02:05:00Z", 1);
+    tend.start();
     tend.await_run("cut", "succeeded");
     assert_has(&only(tend.notices_with("MCP")), &["invalid_grant", LOGIN]);
 }
