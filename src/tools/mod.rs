@@ -11,7 +11,6 @@ mod held_back;
 mod internal;
 mod job_control;
 mod mcp;
-mod mcp_content;
 mod offers;
 mod permit;
 mod recall;
@@ -33,7 +32,7 @@ use self::{
 };
 pub use self::{
     exec::record_exec,
-    mcp::McpServers,
+    mcp::{Login, McpServers},
     offers::offers,
     recall::{Memory, prune_recall_index},
     recording::record_output,
@@ -177,7 +176,7 @@ impl Toolbox<'_> {
     async fn dispatch(&self, journal: &Journal, resolved: ResolvedTool, call: &ToolCall, halt: &HaltSignal) -> Outcome {
         let tool = match resolved {
             ResolvedTool::BuiltIn(tool) => tool,
-            ResolvedTool::Remote(tool) => return tool.call(call, halt).await,
+            ResolvedTool::Remote(tool) => return tool.call(&journal.run.id, call, halt).await,
         };
         match tool {
             Tool::Read => tokio::select! {

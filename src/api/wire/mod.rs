@@ -6,6 +6,7 @@ pub mod view;
 mod gateway;
 mod goals;
 mod jobs;
+mod mcp;
 mod overview;
 mod recall;
 mod run_query;
@@ -18,7 +19,9 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::{gateway::*, goals::*, jobs::*, overview::*, recall::*, run_query::*, runs::*, sessions::*, steps::*};
+pub use self::{
+    gateway::*, goals::*, jobs::*, mcp::*, overview::*, recall::*, run_query::*, runs::*, sessions::*, steps::*,
+};
 pub use crate::store::Page;
 use crate::{
     calendar::TimeDelta,

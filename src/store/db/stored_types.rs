@@ -12,6 +12,7 @@ use crate::{
     domain::{
         agent::{
             approval::{ApprovalRequest, ApprovalStatus},
+            sign_in::SignIn,
             tool::EffectClass,
         },
         base::{
@@ -144,6 +145,7 @@ stored_types! {
         "result": StepResult,
         "retention": RememberedRetention,
         "sentinels": RestartRecords,
+        "sign-in": SignIn,
         "spec": JobSpec,
         "time": Timestamp,
         "times": Vec<Timestamp>,

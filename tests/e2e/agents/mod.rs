@@ -6,6 +6,7 @@ mod evidence;
 mod fetch;
 mod heartbeat;
 mod last_report;
+mod mcp_sign_in;
 mod mcp_tools;
 mod outside;
 mod recall;
