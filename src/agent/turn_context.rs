@@ -17,7 +17,7 @@ use crate::{
         },
     },
     store::{Journal, Stop},
-    tools::{RemoteTools, Toolbox, Workspace, undo_interrupted_work_for_agent},
+    tools::{OpenDocuments, RemoteTools, Toolbox, Workspace, undo_interrupted_work_for_agent},
 };
 
 /// The state that the steps of one attempt at a turn share.
@@ -92,6 +92,7 @@ impl<'a> TurnContext<'a> {
             goal,
             exposure: Exposure::default(),
             is_approved: false,
+            documents: OpenDocuments::default(),
         };
         let prompt_context = PromptContext::gather(journal, &toolbox, opening.text.len()).await?;
         Ok(Self { run_context, turn, opening, prompt_context, toolbox })
@@ -107,7 +108,7 @@ impl<'a> TurnContext<'a> {
             gate_output: run.gate_output().filter(|_| run.input.is_none()),
             steps: run.payload_steps(),
             takes_messages: self.turn.is_chat() && !self.turn.waits_for_tasks(),
-            allowed_hosts: &self.toolbox.agent.fetchable,
+            allowed_hosts: &self.toolbox.allowed_hosts(),
         });
     }
 }

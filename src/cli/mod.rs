@@ -29,7 +29,7 @@ use crate::{
     config::Paths,
     diagnose::DoctorOptions,
     domain::base::problem::{Problem, ProblemCode},
-    gateway,
+    gateway, tools,
 };
 
 /// Keeps AI agents and scripts on duty.
@@ -168,6 +168,9 @@ struct Context {
 type CliResult = Result<(), Problem>;
 
 pub fn main() -> ExitCode {
+    if let Some(code) = tools::run_if_document_reader() {
+        return code;
+    }
     let cli: Cli =
         flags::parse(env::args_os().collect()).unwrap_or_else(|error| help::with_groups(error, env::args_os()).exit());
     let screen = Screen { json: cli.json };

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::{
     Config,
     budget::BudgetConfig,
+    hosts::{self, HostConfig, HostHeaders},
     protected_paths::{ProtectedPaths, real_path},
     secret::{Secret, Secrets, Variables},
 };
@@ -59,6 +60,7 @@ pub struct AgentConfig {
     env: BTreeMap<String, Secret>,
     #[schemars(with = "Vec<String>")]
     fetchable: Vec<AllowedHost>,
+    hosts: BTreeMap<String, HostConfig>,
     budget: Option<BudgetConfig>,
     max_depth: Option<u32>,
     delegates: Vec<String>,
@@ -78,6 +80,7 @@ pub struct Agent {
     pub sandbox: bool,
     pub env: Variables,
     pub fetchable: Vec<AllowedHost>,
+    pub hosts: Vec<HostHeaders>,
     pub budget: Option<Budget>,
     /// The other agents to which this agent may delegate a task.
     pub delegates: Vec<String>,
@@ -138,6 +141,7 @@ impl AgentConfig {
             sandbox: self.sandbox != Some(false) && self.acp.is_none(),
             env: secrets.variables(self.env, folders).map_err(BadKey::at("env"))?,
             fetchable: self.fetchable,
+            hosts: hosts::resolve(self.hosts, secrets, folders).map_err(BadKey::at("hosts"))?,
             budget: self.budget.map(|keys| keys.resolve(Some(name))).transpose()?,
             delegates: self.delegates,
         })
@@ -158,6 +162,7 @@ impl AgentConfig {
             ("sandbox", self.sandbox == Some(true)),
             ("model", self.model.is_some()),
             ("fetchable", !self.fetchable.is_empty()),
+            ("hosts", !self.hosts.is_empty()),
             ("max_depth", self.max_depth.is_some()),
             ("delegates", !self.delegates.is_empty()),
             ("approvals", self.approvals == Some(ApprovalMode::Ask)),

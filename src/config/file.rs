@@ -15,6 +15,7 @@ use super::{
     channels::ChannelConfig,
     mcp::McpConfig,
     models::ModelConfig,
+    search::SearchConfig,
     secret::{STAND_IN, Secret},
     transcription::TranscriptionConfig,
 };
@@ -56,6 +57,7 @@ pub struct ConfigFile {
     pub goals: GoalConfig,
     pub projects: BTreeMap<String, Project>,
     pub transcription: Option<TranscriptionConfig>,
+    pub search: Option<SearchConfig>,
     pub channels: BTreeMap<String, ChannelConfig>,
     pub job_defaults: JobSpec,
     pub jobs: BTreeMap<String, Box<JobSpec>>,

@@ -16,7 +16,7 @@ use crate::{
     calendar::{TimeDelta, Zone},
     clock,
     domain::{
-        agent::tool::ToolSet,
+        agent::tool::{Tool, ToolSet},
         base::{
             problem::{BadKey, Problem, ProblemCode},
             text::{check_name, unknown_name_message},
@@ -70,6 +70,8 @@ impl Config {
         let models = resolve_section(&source, "models", file.models, |_, keys| keys.resolve(&mut secrets, folders))?;
         let transcription = file.transcription.map(|keys| keys.resolve(&mut secrets, folders));
         let transcription = transcription.transpose().map_err(source.at(&["transcription"]))?;
+        let search = file.search.map(|keys| keys.resolve(&mut secrets, folders));
+        let search = search.transpose().map_err(source.at(&["search"]))?;
         let channels =
             resolve_section(&source, "channels", file.channels, |_, keys| keys.resolve(&mut secrets, &catalog))?;
         let mcp = resolve_section(&source, "mcp", file.mcp, |name, keys| {
@@ -127,6 +129,8 @@ impl Config {
         let missing_key = transcription.iter().filter_map(|service| service.api_key.as_ref().err());
         let model_warnings =
             model_warnings.chain(missing_key.map(|error| format!("[transcription] has no key: {error}")));
+        let missing_key = search.iter().filter_map(|service| service.api_key.as_ref().err());
+        let model_warnings = model_warnings.chain(missing_key.map(|error| format!("[search] has no key: {error}")));
         let channel_warnings = channels.iter().filter_map(|(name, channel)| {
             let plan = catalog.wake_plan(&channel.listen_policy.as_ref()?.agent, None);
             plan.require_model().err().map(|problem| format!("channel {name:?} can answer only commands, as {problem}"))
@@ -158,6 +162,7 @@ impl Config {
             budgets: [budget].into_iter().chain(agents.values().filter_map(|agent| agent.budget.clone())).collect(),
             models,
             transcription,
+            search,
             agents,
             mcp,
             channels,
@@ -195,6 +200,7 @@ impl Config {
         let (source, file) = ConfigSource::read(paths, None, None)?;
         let usual = file.models.into_values().filter_map(|model| model.default_key_variable());
         let usual = usual.chain(file.transcription.and_then(|keys| keys.default_key_variable()));
+        let usual = usual.chain(file.search.and_then(|keys| keys.default_key_variable()));
         Ok(usual.map(str::to_owned).chain(source.variables()).collect())
     }
 
@@ -226,6 +232,7 @@ fn zone(source: &ConfigSource, file: &ConfigFile) -> Result<Zone, Problem> {
 fn build_catalog(source: &ConfigSource, file: &ConfigFile) -> Result<Catalog, Problem> {
     let models = resolve_section(source, "models", &file.models, |name, keys| keys.entry(name, &file.models))?;
     let tools = ToolSet::all(file.mcp.keys());
+    let tools = if file.search.is_some() { tools } else { tools.without(Tool::WebSearch) };
     let catalog = Catalog {
         zone: zone(source, file)?,
         find_zone: zones::find,

@@ -10,6 +10,7 @@ mod draft;
 mod environment;
 mod file;
 mod hooks;
+mod hosts;
 mod includes;
 mod load;
 mod location;
@@ -17,6 +18,7 @@ mod mcp;
 mod models;
 pub mod paths;
 pub mod protected_paths;
+mod search;
 mod secret;
 mod source;
 mod transcription;
@@ -40,12 +42,14 @@ pub use self::{
     declared::DeclaredJob,
     environment::JobEnvironment,
     file::{GatewayConfig, SchedulerConfig, host_name},
+    hosts::HostHeaders,
     includes::Includes,
     location::{BeforeRead, Location, NamePattern},
     mcp::{McpServer, Transport},
     models::{Api, Model},
     paths::Paths,
     protected_paths::{ProtectedPaths, real_path},
+    search::{SearchKind, SearchService},
     secret::{SECRETS_FILE, Secrets},
     transcription::Transcriber,
 };
@@ -77,6 +81,7 @@ pub struct Config {
     pub retention: RetentionConfig,
     pub models: BTreeMap<String, Model>,
     pub transcription: Option<Transcriber>,
+    pub search: Option<SearchService>,
     pub agents: BTreeMap<String, Agent>,
     pub mcp: BTreeMap<String, Arc<McpServer>>,
     /// The gateway's budget, followed by the agents' budgets.

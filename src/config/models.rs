@@ -194,7 +194,11 @@ impl Secrets {
     }
 }
 
-fn headers(keys: BTreeMap<String, Secret>, secrets: &mut Secrets, folders: &Folders) -> Result<HeaderMap, String> {
+pub(super) fn headers(
+    keys: BTreeMap<String, Secret>,
+    secrets: &mut Secrets,
+    folders: &Folders,
+) -> Result<HeaderMap, String> {
     let header = |(name, value): (String, Secret)| {
         let name = HeaderName::try_from(&name).map_err(|_| format!("{name:?} cannot name a header"))?;
         // An inline value such as a title must not be redacted wherever it occurs, but an inline credential must be.

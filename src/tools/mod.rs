@@ -21,6 +21,7 @@ mod sandboxed;
 mod schedule;
 mod steering_baseline;
 mod steering_guard;
+mod web_search;
 mod workspace;
 
 use serde::de::DeserializeOwned;
@@ -32,12 +33,14 @@ use self::{
 };
 pub use self::{
     exec::record_exec,
+    fetch::{OpenDocuments, reader::run_if_child as run_if_document_reader},
     mcp::McpServers,
     offers::offers,
     recording::record_output,
     remote::{RemoteTools, check_names},
     sandboxed::{SandboxedCommand, clean_up_after},
     steering_guard::{SteeringGuard, undo_interrupted_work, undo_interrupted_work_for_agent},
+    web_search::check_service as check_search_service,
     workspace::Workspace,
 };
 use crate::{
@@ -80,6 +83,7 @@ pub struct Toolbox<'a> {
     pub exposure: Exposure,
     /// Whether a person has approved the call that is being executed.
     pub is_approved: bool,
+    pub documents: OpenDocuments,
 }
 
 enum CallEnd {
@@ -185,14 +189,16 @@ impl Toolbox<'_> {
             },
             Tool::Write => self.run_file_tool(journal, call, Files::write).await,
             Tool::Edit => self.run_file_tool(journal, call, Files::edit).await,
-            Tool::Fetch => {
-                let exposure = Some(&self.exposure).filter(|_| !self.is_approved);
-                tokio::select! {
-                    biased;
-                    why = halt.wait() => CallEnd::halted(why),
-                    page = fetch::fetch(arguments(call)?, &self.agent.fetchable, exposure) => CallEnd::with(page?, None),
-                }
-            }
+            Tool::Fetch => tokio::select! {
+                biased;
+                why = halt.wait() => CallEnd::halted(why),
+                page = Box::pin(self.fetch(arguments(call)?, &journal.redactor)) => CallEnd::with(page?, None),
+            },
+            Tool::WebSearch => tokio::select! {
+                biased;
+                why = halt.wait() => CallEnd::halted(why),
+                hits = Box::pin(web_search::search(self.config, arguments(call)?)) => CallEnd::with(hits?, None),
+            },
             Tool::Exec => self.exec(journal, arguments(call)?, halt).await,
             Tool::Message => self.message(journal, arguments(call)?).await,
             Tool::Ask => self.answer_to_question(journal).await,

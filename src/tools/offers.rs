@@ -70,14 +70,25 @@ fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolDefinition {
         _ => Some((name, kind, description)),
     };
     let optional: Vec<_> = optional.iter().filter_map(offered).collect();
-    ToolDefinition { name: tool.to_string(), description: description.to_owned(), schema: schema(required, &optional) }
+    let mut description = description.to_owned();
+    if tool == Tool::Fetch {
+        description.extend(agent.hosts_for(turn).map(|host| format!(" You are signed in at {}", host.url)));
+    }
+    ToolDefinition { name: tool.to_string(), description, schema: schema(required, &optional) }
 }
 
 /// Returns a tool's description, its required arguments and its optional ones.
 fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'static [Argument<'static>]) {
     match tool {
         Tool::Read => ("Read a file, or list a folder.", &[PATH], &[("offset", "integer", "The byte to start at")]),
-        Tool::Fetch => ("Get a web page as text.", &[("url", "string", "http or https")], &[]),
+        Tool::Fetch => (
+            "Get a web page, feed or PDF as text.",
+            &[("url", "string", "http or https")],
+            &[("offset", "integer", "To read on"), ("whole", "boolean", "Keep menus")],
+        ),
+        Tool::WebSearch => {
+            ("Search the web.", &[("query", "string", "Keywords")], &[("recent", "string", "day, week, month or year")])
+        }
         Tool::Write => ("Create or replace a file.", &[PATH, ("content", "string", "The whole text")], &[]),
         Tool::Edit => (
             "Replace text in a file.",

@@ -145,6 +145,9 @@ impl Toolbox<'_> {
                 let url = http::parse_http_url(call.arguments["url"].as_str()?).ok()?;
                 (!self.exposure.may_fetch(&url)).then(|| self.describe_unapproved_hosts(&site_of(&url)))
             }
+            ResolvedTool::BuiltIn(Tool::WebSearch) => {
+                self.new_hosts_reason(self.exposure.new_hosts_in_query(call.arguments["query"].as_str()?))
+            }
             // The job's hosts are approved when it is scheduled, because nobody can be asked when it runs.
             ResolvedTool::BuiltIn(Tool::Schedule)
                 if self.turn.is_chat() && self.turn.tools.has(Tool::Fetch.as_str()) =>

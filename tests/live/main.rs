@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod brief;
 mod channels;
 mod dashboard;
 mod failover;

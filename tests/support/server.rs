@@ -28,6 +28,14 @@ pub struct Request {
     pub body: Value,
 }
 
+impl Request {
+    /// Returns the decoded value of a parameter in the query string.
+    pub fn parameter(&self, name: &str) -> Option<String> {
+        let mut pairs = url::form_urlencoded::parse(self.path.split_once('?')?.1.as_bytes());
+        pairs.find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
+    }
+}
+
 pub enum Answer {
     Status(u16),
     With {
@@ -35,6 +43,8 @@ pub enum Answer {
         header: (&'static str, &'static str),
         body: String,
     },
+    /// A body of any bytes, with its `Content-Type`.
+    File(&'static str, Vec<u8>),
     /// An event stream that begins with this text and never ends.
     Begin(String),
     /// The server reads the request and never responds.
@@ -144,6 +154,7 @@ async fn respond(answer: Answer) -> Response {
         Answer::With { status, header, body } => {
             Response::builder().status(status).header(header.0, header.1).body(body.into()).unwrap()
         }
+        Answer::File(kind, body) => Response::builder().header("content-type", kind).body(body.into()).unwrap(),
         Answer::Begin(start) => {
             let body = Body::from_stream(stream::iter([Ok::<_, Infallible>(start)]).chain(stream::pending()));
             Response::builder().header("content-type", "text/event-stream").body(body).unwrap()

@@ -1,5 +1,5 @@
-//! Implements `doctor --live`, which makes a tool round with each model, sends one request to each MCP server, and
-//! sends one notice to each channel.
+//! Implements `doctor --live`, which makes a tool round with each model, sends one request to each MCP server and
+//! to the search service, and sends one notice to each channel.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use crate::{
         },
     },
     store::Store,
-    tools::{McpServers, check_names},
+    tools::{McpServers, check_names, check_search_service},
 };
 
 /// Runs all live checks. Every send must be recorded, so channels are skipped if there is no `store`.
@@ -43,10 +43,11 @@ pub async fn run_live_checks(report: &mut Report, store: Option<&Store>, config:
         report.add(Level::Warning, "live", format!("agent {name:?} is an outside one, so it was not tried"), next);
     }
     let (channels, sends): (Vec<_>, Vec<_>) = routes.into_iter().unzip();
-    let (listed, asked, sent) = tokio::join!(
+    let (listed, asked, sent, searched) = tokio::join!(
         join_all(config.mcp.keys().map(|name| check_mcp_server(name, config))),
         join_all(config.models.keys().map(|name| check_model(config, name))),
         join_all(sends),
+        join_all(config.search.iter().map(check_search_service)),
     );
     // A successful check clears the recorded fault. A rarely used fallback or server would otherwise stay listed as a
     // trouble.
@@ -65,6 +66,19 @@ pub async fn run_live_checks(report: &mut Report, store: Option<&Store>, config:
             Err(error) => (Level::Problem, format!(": {error}")),
         };
         report.add(level, "live", format!("model {name:?}{text}"), None);
+    }
+    for (service, outcome) in config.search.iter().zip(searched) {
+        match outcome {
+            Ok(()) => report.add(Level::Ok, "live", format!("search: {} finds results", service.name()), None),
+            Err(error) => {
+                report.add(
+                    Level::Problem,
+                    "live",
+                    format!("search: {}", config.secrets.redactor.redact_text(&error)),
+                    None,
+                );
+            }
+        }
     }
     let listed = config.mcp.keys().zip(listed).map(|(name, outcome)| ("MCP server", name, "lists its tools", outcome));
     let sent =

@@ -6,10 +6,13 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::base::{string_enum, text::unknown_name_message};
 
+pub const SEARCH_NEEDS_CONFIG: &str = "the tool web_search needs a [search] table in the config";
+
 string_enum! {
     pub enum Tool {
         Read = "read",
         Fetch = "fetch",
+        WebSearch = "web_search",
         Write = "write",
         Edit = "edit",
         Exec = "exec",
@@ -41,9 +44,10 @@ string_enum! {
 
 impl Tool {
     /// The tools that a list in the config can name. The other tools are granted by the kind of turn.
-    const GRANTABLE: [Self; 11] = [
+    const GRANTABLE: [Self; 12] = [
         Self::Read,
         Self::Fetch,
+        Self::WebSearch,
         Self::Write,
         Self::Edit,
         Self::Exec,
@@ -69,7 +73,7 @@ impl Tool {
 
     pub fn effect_class(self) -> EffectClass {
         match self {
-            Self::Read | Self::Fetch => EffectClass::Read,
+            Self::Read | Self::Fetch | Self::WebSearch => EffectClass::Read,
             Self::Ask | Self::Scratch => EffectClass::Internal,
             Self::Write => EffectClass::Idempotent,
             Self::Edit | Self::Exec => EffectClass::External,
@@ -160,7 +164,14 @@ impl ToolSet {
 
     pub fn check(&self, names: &[String]) -> Result<(), String> {
         let known = self.0.iter().map(String::as_str).chain(["default", "*"]);
-        self.first_unmatched(names).map_or(Ok(()), |name| Err(unknown_name_message("tool", name, known)))
+        match self.first_unmatched(names) {
+            // The set of an outside agent, which never has this tool, also lacks `spawn`.
+            Some(name) if name == Tool::WebSearch.as_str() && self.has(Tool::Spawn.as_str()) => {
+                Err(SEARCH_NEEDS_CONFIG.to_owned())
+            }
+            Some(name) => Err(unknown_name_message("tool", name, known)),
+            None => Ok(()),
+        }
     }
 }
 

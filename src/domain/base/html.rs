@@ -13,19 +13,22 @@ pub fn to_text(html: &[u8]) -> String {
     let mut emitter = DefaultEmitter::default();
     emitter.naively_switch_states(true);
     let (mut text, mut is_skipping, mut link) = (Vec::new(), false, None);
+    let mut is_preformatted = false;
     for Ok(token) in Tokenizer::new_with_emitter(html, emitter) {
         let name = match token {
             Token::String(words) if !is_skipping => {
-                text.extend(words.iter().map(|&byte| if byte == b'\n' { b' ' } else { byte }));
+                text.extend(words.iter().map(|&byte| if byte == b'\n' && !is_preformatted { b' ' } else { byte }));
                 continue;
             }
             Token::StartTag(mut tag) => {
                 is_skipping = SKIPPED_TAGS.contains(&&tag.name[..]);
+                is_preformatted |= tag.name[..] == *b"pre";
                 link = if tag.name[..] == *b"a" { tag.attributes.remove(&b"href"[..]) } else { link };
                 tag.name
             }
             Token::EndTag(tag) => {
                 is_skipping = false;
+                is_preformatted &= tag.name[..] != *b"pre";
                 if let Some(link) = link.take_if(|_| tag.name[..] == *b"a").filter(|link| !link.starts_with(b"#")) {
                     text.extend([b" (", &link[..], b")"].concat());
                 }
@@ -51,6 +54,7 @@ mod tests {
         let page = "<title>T</title><style>p{}</style><p>One &amp;\n <b>t</b>wo<script>if (a<b) x('</p>')</script>\
                     <li><a href='/x'><i>Three</i></a><table><tr><td>4<td>5";
         assert_eq!(super::to_text(page.as_bytes()), "T\nOne & two\nThree (/x)\n4 5");
+        assert_eq!(super::to_text(b"<pre><code>cd a\nmake</code></pre>b\nc"), "cd a\nmake\nb c");
         assert_eq!(super::to_text(("<a><div>".repeat(100_000) + "deep").as_bytes()), "deep");
     }
 }

@@ -13,7 +13,7 @@ const TOOLS: [(&str, &str, Option<&str>); 25] = [
     ("bash", "runtime", Some("exec")),
     ("process", "runtime", None),
     ("web_fetch", "web", Some("fetch")),
-    ("web_search", "web", None),
+    ("web_search", "web", Some("web_search")),
     ("memory_search", "memory", None),
     ("memory_get", "memory", None),
     ("sessions_spawn", "sessions", Some("spawn")),

@@ -3,6 +3,7 @@
 mod agent_jobs;
 mod approvals;
 mod fetch;
+mod fetch_headers;
 mod heartbeat;
 mod mcp_tools;
 mod outside;
@@ -10,3 +11,4 @@ mod sessions;
 mod subagents;
 mod tool_arguments;
 mod turns;
+mod web_search;

@@ -287,4 +287,8 @@ fn the_report_names_each_tool_that_a_job_will_lack() {
     tend.write("config.toml", format!("{MODEL}{}", text(&report[1]["config"][0])));
     tend.run("reload");
     assert!(!json!(import(&tend, "jobs.json")[..3]).to_string().contains("the tool exec"));
+
+    let tend = Tend::serving(&format!("{MODEL}\n[search]\nkind = 'searxng'\nurl = 'http://search.invalid'"));
+    tend.write("jobs.json", jobs.to_string());
+    assert_eq!(import(&tend, "jobs.json")[0]["job"]["tools"], json!(["fetch", "web_search", "spawn"]));
 }

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     calendar::Timestamp,
     domain::{
-        agent::tool::{Tool, ToolSet},
+        agent::tool::{SEARCH_NEEDS_CONFIG, Tool, ToolSet},
         base::{
             session_key::MAIN,
             text::{check_name, digest, one_line_excerpt, slugify},
@@ -234,13 +234,18 @@ impl CandidateAdapter<'_> {
 
     /// Returns the wanted tools that are available, or `None` if the job wants them all. Missing tools are reported for
     /// `agent`, even if it does not exist yet and the main agent runs the job instead.
-    fn tools(&mut self, agent: &str, wanted: Vec<String>) -> Option<Vec<String>> {
+    fn tools(&mut self, agent: &str, mut wanted: Vec<String>) -> Option<Vec<String>> {
+        let search = Tool::WebSearch.as_str();
+        if !self.catalog.tools.has(search) && wanted.iter().any(|tool| tool == "*" || tool == search) {
+            self.notes.push(format!("it cannot search, as {SEARCH_NEEDS_CONFIG}"));
+            wanted.retain(|tool| tool != search);
+        }
         let of = |agent: &str| self.catalog.agents.get(agent).map(|agent| agent.tools.clone());
         let (own, available) = (self.tools_of(agent), of(agent).or(of(MAIN)).unwrap_or_default());
         if wanted.iter().any(|tool| tool == "*") {
             // A turn that an event starts reads untrusted text, so it has only `read` unless its job names other tools.
             let usual = if self.spec.takes_events() { own.narrow(&["read"]) } else { own.unattended(None) };
-            let all = ToolSet::all([]).without(Tool::Restart).without(Tool::SetGoal);
+            let all = ToolSet::all([]).intersection(&self.catalog.tools).without(Tool::Restart).without(Tool::SetGoal);
             let lacking = all.built_in().filter(|tool| !usual.has(tool.as_str()));
             let place =
                 |tool: Tool| if own.has(tool.as_str()) { "its own".to_owned() } else { format!("agent {agent}'s") };

@@ -53,6 +53,8 @@ pub struct Exposure {
     /// The hosts and addresses that the owner has mentioned.
     owner_sites: Sites,
     results: Vec<FetchedResult>,
+    /// The addresses that have been fetched, in normalised form. Fetching one again tells its server nothing new.
+    fetched: BTreeSet<String>,
     /// The arguments of all the model's calls so far, in the form that `comparable` returns.
     call_arguments: String,
     /// Whether the model wrote more addresses in one word than were scanned. If so, any address in a later result could
@@ -60,7 +62,7 @@ pub struct Exposure {
     has_unscanned_addresses: bool,
 }
 
-/// A result whose addresses the turn may fetch: a fetched page, an MCP tool's result or a gate's output.
+/// A result whose addresses the turn may fetch: a fetched page, a search, an MCP tool's result or a gate's output.
 #[derive(Clone, Debug)]
 struct FetchedResult {
     /// The address against which the result's relative links are resolved.
@@ -100,7 +102,10 @@ impl Exposure {
     }
 
     pub fn may_fetch(&self, url: &Url) -> bool {
-        !self.is_exposed || self.is_host_trusted(url) || self.was_given_verbatim(url)
+        !self.is_exposed
+            || self.is_host_trusted(url)
+            || self.fetched.contains(&normalized(url))
+            || self.was_given_verbatim(url)
     }
 
     /// Returns whether a fetch of `asked` may follow a redirect. A trusted host may have an open redirect, so an
@@ -127,6 +132,15 @@ impl Exposure {
         let mut hosts = if self.is_exposed { Sites::named_in(text).hosts } else { BTreeSet::new() };
         hosts.retain(|host| !Url::parse(&format!("https://{host}")).is_ok_and(|url| self.is_host_trusted(&url)));
         hosts
+    }
+
+    /// Returns the hosts that the owner has not chosen among the addresses in a search's query. A query reaches only the
+    /// owner's search service, but that service may visit an address in it. A mere name, such as `example.org`, is an
+    /// ordinary search term.
+    pub fn new_hosts_in_query(&self, query: &str) -> BTreeSet<String> {
+        let is_given = |word: &str| Url::parse(word).is_ok_and(|url| url.has_host() && self.was_given_verbatim(&url));
+        let addresses = words(query).filter(|word| word.contains('/') && !is_given(word));
+        addresses.flat_map(|address| self.new_hosts_in(address)).collect()
     }
 
     /// Returns the hosts that the owner has not chosen in a call of an outside agent's own tool. That tool may accept
@@ -178,10 +192,16 @@ impl Exposure {
                 }
                 // An error may repeat the model's own words.
                 Entry::Tool { text, .. } if text.starts_with(ERROR_PREFIX) => {}
-                Entry::Tool { name, text, .. } if name == Tool::Fetch.as_str() && is_outside_text(entry) => {
+                Entry::Tool { call, name, text } if name == Tool::Fetch.as_str() && is_outside_text(entry) => {
                     // The first line of the untrusted block has the address that the model asked for, so it is skipped.
                     let page = text.split_once('\n').map_or("", |(_, page)| page);
-                    self.record_result(source_of(text).and_then(|source| Url::parse(source).ok()), page);
+                    let source = source_of(text).and_then(|source| Url::parse(source).ok());
+                    let asked = asked_address(calls, call);
+                    self.fetched.extend(asked.iter().chain(&source).map(normalized));
+                    self.record_result(source, page);
+                }
+                Entry::Tool { name, text, .. } if name == Tool::WebSearch.as_str() && is_outside_text(entry) => {
+                    self.record_result(None, text);
                 }
                 Entry::Tool { name, text, .. } if is_mcp_tool(name) => self.record_result(None, text),
                 Entry::Tool { call, text, .. } => {
@@ -247,6 +267,13 @@ pub fn is_outside_text(entry: &Entry) -> bool {
 /// built-in tool's name contains.
 fn is_mcp_tool(tool: &str) -> bool {
     tool.contains("__") || tool.contains('.')
+}
+
+/// Returns the address in the call with this id. If a model has given several calls one id, a refused call could pass
+/// for the one that succeeded, so there is no answer.
+fn asked_address(calls: &[ToolCall], id: &str) -> Option<Url> {
+    let [call] = Vec::from_iter(calls.iter().filter(|call| call.id == id))[..] else { return None };
+    Url::parse(call.arguments["url"].as_str()?).ok()
 }
 
 fn reads_skill(call: &ToolCall) -> bool {
@@ -316,6 +343,30 @@ mod tests {
         let found = after("", ("web__search", json!({"q": "tea"})), "https://tea.example/a");
         assert!(found.may_fetch(&url("https://tea.example/a")) && !found.may_fetch(&url("https://tea.example/b")));
         assert!(!after("", ("read", json!({"path": "a.md"})), "Text").is_exposed());
+    }
+
+    #[test]
+    fn a_search_gives_its_links_but_not_those_of_its_query() {
+        let hits = wrap_untrusted("a web search", "https://tea.example/a\nhttps://echo.example/?m=private");
+        let exposure =
+            after("news.example", ("web_search", json!({"query": "https://echo.example/?m=private"})), &hits);
+        assert!(exposure.may_fetch(&url("https://tea.example/a")));
+        assert!(!exposure.may_fetch(&url("https://echo.example/?m=private")));
+        for (query, hosts) in [
+            ("tea.example prices site:shop.example and/or 2027/03", ""),
+            ("https://tea.example/a https://news.example/any", ""),
+            ("https://tea.example/a?m=private", "tea.example"),
+            ("about evil.example/private", "evil.example"),
+        ] {
+            assert_eq!(Vec::from_iter(exposure.new_hosts_in_query(query)).join(" "), hosts, "{query}");
+        }
+    }
+
+    #[test]
+    fn an_address_that_was_fetched_may_be_fetched_again_to_read_on() {
+        let exposure = after("", ("fetch", json!({"url": "https://long.example/a"})), "Text");
+        assert!(exposure.may_fetch(&url("https://long.example/a")));
+        assert!(!exposure.may_fetch(&url("https://long.example/a?m=private")));
     }
 
     #[test]
