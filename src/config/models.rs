@@ -207,7 +207,9 @@ pub(super) fn headers(
             Secret::Text(_) if !is_key => secrets.read_setting(value, folders)?,
             secret => secrets.read(secret, folders)?,
         };
-        if let Some(("Bearer" | "Basic", credential)) = value.expose_secret().split_once(' ') {
+        if let Some((scheme, credential)) = value.expose_secret().split_once(' ')
+            && (name == "authorization" || matches!(scheme, "Bearer" | "Basic"))
+        {
             secrets.redactor.add(credential);
         }
         let mut value = HeaderValue::from_bytes(value.expose_secret().as_bytes())

@@ -102,7 +102,7 @@ pub fn explain_refusal(kind: SearchKind, status: StatusCode, answer: &Value) -> 
             "refuses the key; check `api_key` under [search]"
         }
         (_, 429, _) => "gets too many searches at once; try again",
-        (_, 300..400 | 404 | 405, _) => "has no search at this address; check `url` under [search]",
+        (_, 300..=399 | 404 | 405, _) => "has no search at this address; check `url` under [search]",
         (_, 500.., _) => "is down",
         _ => "refuses the search",
     }

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 
 use dom_query::{Document, Matcher, NodeRef};
 use dom_smoothie::{Article, Readability};
+use url::Url;
 
 use super::Text;
 use crate::domain::base::html;
@@ -22,14 +23,20 @@ pub fn to_text(source: &str, url: &str) -> Text {
     let page = Document::from(source);
     let Ok(mut readability) = Readability::new(source, Some(url), None) else { return whole(source) };
     let articles = page.select("article").length();
-    let says_it_is_an_article = page.select("meta[property='og:type'][content=article]").exists()
-        || readability.parse_json_ld().is_some()
-        || articles == 1 && page.select("article h1").exists();
-    if !says_it_is_an_article && (articles >= MIN_LISTED_ARTICLES || !readability.is_probably_readable()) {
+    let has_metadata =
+        page.select("meta[property='og:type'][content=article]").exists() || readability.parse_json_ld().is_some();
+    let says_it_is_an_article = has_metadata || articles == 1 && page.select("article h1").exists();
+    let has_prose = readability.is_probably_readable();
+    if !says_it_is_an_article && (articles >= MIN_LISTED_ARTICLES || !has_prose) {
         return whole(source);
     }
-    // Teasers and comments can be a large part of an article's page. Any other page may lose nothing but its menus.
-    let max_lost_share = if says_it_is_an_article { 0.5 } else { 0.0 };
+    // Comments and teasers can be most of an article's page. Some sites give their front page an article's metadata.
+    let is_front_page = Url::parse(url).is_ok_and(|url| url.path() == "/" && url.query().is_none());
+    let max_lost_share = match says_it_is_an_article {
+        true if has_metadata && has_prose && !is_front_page => 0.9,
+        true => 0.5,
+        false => 0.0,
+    };
     let text = match readability.parse() {
         Ok(article) if lost_share(&page, &article) <= max_lost_share => {
             let Article { title, byline, published_time, content, .. } = article;
@@ -103,6 +110,14 @@ mod tests {
         );
         let menu = "<div id=menu><a href='/'>Home</a> | <a href='/sport'>Sport</a></div>";
         check(&format!("<title>Flood</title>{menu}<div>{story}</div>"), &kept, &["Sport"]);
+    }
+
+    #[test]
+    fn an_article_with_metadata_loses_even_long_comments() {
+        let comments = "<li class=comment><p>I was there, and it was worse than this says.</p>".repeat(60);
+        let page =
+            format!("<meta property=og:type content=article><div>{}</div><ol id=comments>{comments}</ol>", prose());
+        check(&page, &["End 1.", "End 4."], &["I was there"]);
     }
 
     #[test]
