@@ -20,7 +20,7 @@ fn an_argument_that_a_tool_does_not_have_is_refused_and_nothing_is_done() {
         ("schedule", json!({"action": "add", "every": "1h", "say": "Hi", "enabled": false}), "enabled"),
         ("schedule", json!({"action": "add", "every": "1h", "say": "Hi", "tools": ["read"]}), "tools"),
         ("schedule", json!({"action": "list", "every": "1h"}), "every"),
-        ("fetch", json!({"url": model.url, "offset": 100}), "offset"),
+        ("fetch", json!({"url": model.url, "method": "POST"}), "method"),
         ("message", json!({"text": "Hi", "media": "a.png"}), "media"),
         ("read", json!({"path": ".", "limit": 0}), "limit"),
         ("write", json!({"path": "a", "content": "", "append": true}), "append"),

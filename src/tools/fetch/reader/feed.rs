@@ -69,8 +69,10 @@ mod tests {
     fn each_format_gives_the_same_items() {
         for source in [
             "\n<?xml version='1.0' encoding='ISO-8859-1'?><rss version='2.0'><channel><title>News</title><item>\
-             <title>Café</title><comments>https://example.org/talk</comments><link>https://example.org/a?b=1&amp;c=2</link>\
-             <pubDate>Tue, 02 Mar 2027 08:00:00 +0100</pubDate><description><![CDATA[<p>It <b>opens</b>.]]></description>\
+             <title>Café</title><comments>https://example.org/talk</comments>\
+             <link>https://example.org/a?b=1&amp;c=2</link>\
+             <pubDate>Tue, 02 Mar 2027 08:00:00 +0100</pubDate>\
+             <description><![CDATA[<p>It <b>opens</b>.]]></description>\
              </item></channel></rss>",
             "<feed xmlns='http://www.w3.org/2005/Atom'><title>News</title><entry><title>Café</title>\
              <link rel='edit' href='/edit'/><link href='/a?b=1&amp;c=2'/><updated>2027-03-02T07:00:00Z</updated>\
