@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-/// An argument's name, JSON type and description.
+/// An argument's name, JSON type and description. The description is empty if the name says enough.
 type Argument<'a> = (&'a str, &'a str, &'a str);
 
 const PATH: Argument = ("path", "string", "In the workspace");
@@ -65,6 +65,7 @@ fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolDefinition {
     let others = format!("Leave out for yourself, or one of: {}", agent.delegates.join(", "));
     let offered = |&(name, kind, description): &Argument<'static>| match (tool, name) {
         (Tool::Spawn, "agent") => (!agent.delegates.is_empty()).then_some((name, kind, others.as_str())),
+        (Tool::Fetch, "whole") if turn.light_context => None,
         (Tool::Message, "files") if !turn.can_send_files() => None,
         (Tool::HeartbeatRespond, "scratch") if !turn.is_checklist() => None,
         _ => Some((name, kind, description)),
@@ -83,8 +84,8 @@ fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'stati
         Tool::Read => ("Read a file, or list a folder.", &[PATH], &[("offset", "integer", "The byte to start at")]),
         Tool::Fetch => (
             "Get a web page, feed or PDF as text.",
-            &[("url", "string", "http or https")],
-            &[("offset", "integer", "To read on"), ("whole", "boolean", "Keep menus")],
+            &[("url", "string", "")],
+            &[("offset", "integer", ""), ("whole", "boolean", "Keep menus")],
         ),
         Tool::WebSearch => {
             ("Search the web.", &[("query", "string", "Keywords")], &[("recent", "string", "day, week, month or year")])
@@ -161,7 +162,10 @@ fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'stati
 
 fn schema(required: &[Argument], optional: &[Argument]) -> Value {
     let property = |&(name, kind, description): &Argument| {
-        let mut property = json!({"type": kind, "description": description});
+        let mut property = json!({"type": kind});
+        if !description.is_empty() {
+            property["description"] = description.into();
+        }
         if kind == "array" {
             property["items"] = json!({"type": "string"});
         }
