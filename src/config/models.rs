@@ -194,7 +194,11 @@ impl Secrets {
     }
 }
 
-fn headers(keys: BTreeMap<String, Secret>, secrets: &mut Secrets, folders: &Folders) -> Result<HeaderMap, String> {
+pub(super) fn headers(
+    keys: BTreeMap<String, Secret>,
+    secrets: &mut Secrets,
+    folders: &Folders,
+) -> Result<HeaderMap, String> {
     let header = |(name, value): (String, Secret)| {
         let name = HeaderName::try_from(&name).map_err(|_| format!("{name:?} cannot name a header"))?;
         // An inline value such as a title must not be redacted wherever it occurs, but an inline credential must be.
@@ -203,7 +207,9 @@ fn headers(keys: BTreeMap<String, Secret>, secrets: &mut Secrets, folders: &Fold
             Secret::Text(_) if !is_key => secrets.read_setting(value, folders)?,
             secret => secrets.read(secret, folders)?,
         };
-        if let Some(("Bearer" | "Basic", credential)) = value.expose_secret().split_once(' ') {
+        if let Some((scheme, credential)) = value.expose_secret().split_once(' ')
+            && (name == "authorization" || matches!(scheme, "Bearer" | "Basic"))
+        {
             secrets.redactor.add(credential);
         }
         let mut value = HeaderValue::from_bytes(value.expose_secret().as_bytes())

@@ -11,7 +11,7 @@ use crate::{
     },
 };
 
-/// An argument's name, JSON type and description.
+/// An argument's name, JSON type and description. The description is empty if the name says enough.
 type Argument<'a> = (&'a str, &'a str, &'a str);
 
 const PATH: Argument = ("path", "string", "In the workspace");
@@ -65,19 +65,31 @@ fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolDefinition {
     let others = format!("Leave out for yourself, or one of: {}", agent.delegates.join(", "));
     let offered = |&(name, kind, description): &Argument<'static>| match (tool, name) {
         (Tool::Spawn, "agent") => (!agent.delegates.is_empty()).then_some((name, kind, others.as_str())),
+        (Tool::Fetch, "whole") if turn.light_context => None,
         (Tool::Message, "files") if !turn.can_send_files() => None,
         (Tool::HeartbeatRespond, "scratch") if !turn.is_checklist() => None,
         _ => Some((name, kind, description)),
     };
     let optional: Vec<_> = optional.iter().filter_map(offered).collect();
-    ToolDefinition { name: tool.to_string(), description: description.to_owned(), schema: schema(required, &optional) }
+    let mut description = description.to_owned();
+    if tool == Tool::Fetch {
+        description.extend(agent.hosts_for(turn).map(|host| format!(" You are signed in at {}", host.url)));
+    }
+    ToolDefinition { name: tool.to_string(), description, schema: schema(required, &optional) }
 }
 
 /// Returns a tool's description, its required arguments and its optional ones.
 fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'static [Argument<'static>]) {
     match tool {
         Tool::Read => ("Read a file, or list a folder.", &[PATH], &[("offset", "integer", "The byte to start at")]),
-        Tool::Fetch => ("Get a web page as text.", &[("url", "string", "http or https")], &[]),
+        Tool::Fetch => (
+            "Get a web page, feed or PDF as text.",
+            &[("url", "string", "")],
+            &[("offset", "integer", ""), ("whole", "boolean", "Keep menus")],
+        ),
+        Tool::WebSearch => {
+            ("Search the web.", &[("query", "string", "Keywords")], &[("recent", "string", "day, week, month or year")])
+        }
         Tool::Write => ("Create or replace a file.", &[PATH, ("content", "string", "The whole text")], &[]),
         Tool::Edit => (
             "Replace text in a file.",
@@ -85,15 +97,15 @@ fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'stati
             &[],
         ),
         Tool::Recall => (
-            "Search your notes, past chats and job results by words. With no query, read a range of time.",
+            "Search your notes, past chats and job results. With no query, read a range of time.",
             &[],
             &[
                 ("query", "string", "Keywords"),
                 ("since", "string", "2027-03-14, today or 7d"),
-                ("until", "string", "Inclusive"),
+                ("until", "string", ""),
                 ("in", "string", "notes, chats or results"),
                 ("trusted", "boolean", "Leave out outside text"),
-                ("offset", "integer", "To go on"),
+                ("offset", "integer", ""),
             ],
         ),
         Tool::Exec => (
@@ -162,7 +174,10 @@ fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'stati
 
 fn schema(required: &[Argument], optional: &[Argument]) -> Value {
     let property = |&(name, kind, description): &Argument| {
-        let mut property = json!({"type": kind, "description": description});
+        let mut property = json!({"type": kind});
+        if !description.is_empty() {
+            property["description"] = description.into();
+        }
         if kind == "array" {
             property["items"] = json!({"type": "string"});
         }
