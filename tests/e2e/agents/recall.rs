@@ -117,17 +117,6 @@ fn results_are_found_once_each_whenever_their_runs_end() {
 }
 
 #[test]
-fn a_light_job_has_the_tool_only_by_name() {
-    let model = Model::saying("Fine.");
-    let tend = Tend::serving(&model.config());
-    for (name, flags) in [("plain", ""), ("light", "--light-context"), ("named", "--light-context --tools recall")] {
-        tend.run(&format!("jobs add {name} --every 1d --prompt Go. {flags}"));
-        tend.run(&format!("jobs run {name} --wait"));
-    }
-    assert_eq!(Vec::from_iter(model.asks().iter().map(|ask| ask.raw.contains("\"recall\""))), [true, false, true]);
-}
-
-#[test]
 fn a_reset_forgets_and_a_restore_remembers() {
     let model = Model::saying("Noted.");
     let mut tend = Tend::serving(&format!("{AGENT}{}", model.config()));

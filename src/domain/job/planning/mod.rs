@@ -14,7 +14,7 @@ use super::{
 use crate::{
     calendar::TimeDelta,
     domain::{
-        agent::{approval::ApprovalMode, quiet::QuietPolicy, tool::Tool},
+        agent::{approval::ApprovalMode, quiet::QuietPolicy},
         base::session_key::{CURRENT, ISOLATED, MAIN, SessionKey},
         message::{notice::Audience, route::Route},
         run::{
@@ -161,12 +161,6 @@ impl Catalog {
         let agent = self.agents.get(name).unwrap_or(&missing_agent);
         let session = spec.session.as_deref().filter(|session| ![ISOLATED, CURRENT].contains(session));
         let is_chat = matches!(ask, TurnRequest::Chat(_));
-        let light_context = spec.light_context == Some(true);
-        let mut tools = if is_chat { agent.tools.clone() } else { agent.tools.unattended(spec.tools.as_deref()) };
-        // A light turn is one that does without the agent's memory.
-        if light_context && !spec.tools.iter().flatten().any(|tool| tool == Tool::Recall.as_str()) {
-            tools = tools.without(Tool::Recall);
-        }
         Turn {
             agent: name.to_owned(),
             model: spec.model.clone().or_else(|| agent.model.clone()).filter(|_| !agent.is_acp),
@@ -176,7 +170,7 @@ impl Catalog {
             beside: (spec.session.as_deref() == Some(CURRENT)).then(|| SessionKey::new(name, MAIN)),
             workspace: None,
             ask,
-            tools,
+            tools: if is_chat { agent.tools.clone() } else { agent.tools.unattended(spec.tools.as_deref()) },
             approve: agent.approve.clone(),
             asks_for_approval: false,
             answer_timeout: None,
@@ -188,7 +182,7 @@ impl Catalog {
             handed_down: None,
             is_acp: agent.is_acp,
             when_busy: agent.when_busy,
-            light_context,
+            light_context: spec.light_context == Some(true),
             quiet: QuietPolicy {
                 mode: spec.quiet.filter(|_| !agent.is_acp).unwrap_or_default(),
                 ack_max_chars: spec.ack_max_chars.unwrap_or(0),
