@@ -3,18 +3,23 @@
 use super::{ModelCall, prompt_context::largest_window_model, turn_context::TurnContext};
 use crate::{
     clock,
+    config::Model,
     domain::{
-        base::untrusted::{EXPOSED_MARK, contains_outside_text},
+        base::{
+            session_key::SessionKey,
+            untrusted::{EXPOSED_MARK, contains_outside_text},
+        },
         effect::Effect,
         job::alerts,
         run::{
-            journal::{StepAction, StepResult},
+            journal::{Step, StepAction, StepResult},
             parking::ParkReason,
             turn::{
                 conversation::{self, Entry},
                 exposure::is_outside_text,
-                fallback::{self, FallbackStep},
+                fallback::{self, ChainEntry, FallbackStep},
                 history::MAX_HALVINGS,
+                notes,
                 request::{Preamble, Request},
             },
         },
@@ -29,13 +34,39 @@ const MAX_SUMMARY_BYTES: usize = 16 * 1024;
 /// Converts the summary's limit in bytes into the limit in words that the model is given.
 const BYTES_PER_WORD: usize = 8;
 
+/// The turns of a session that have to be summarised.
+pub(super) struct OldTurns<'a> {
+    pub session: &'a SessionKey,
+    /// The number of the newest of them.
+    pub last: i64,
+    /// The model that is asked first.
+    pub first_model: &'a str,
+}
+
+/// The earlier summary, and as many of the old turns as one request can hold.
+pub(super) struct OldestPart {
+    text: String,
+    /// The number of the newest turn in `text`.
+    until: i64,
+    /// Whether the part has outside text. What a model writes about it may repeat that text's instructions.
+    pub is_exposed: bool,
+}
+
+impl OldestPart {
+    pub fn request(&self, model: &Model, instruction: &Preamble) -> Request {
+        Request::new(&model.source(), instruction, vec![Entry::User(self.text.clone())])
+    }
+}
+
 impl TurnContext<'_> {
-    /// Makes one summary call if the session needs one, and returns whether it did. If no model produces a summary, the
-    /// turn continues without the older turns, and the next turn tries again.
+    /// Takes one step towards a summary if the session needs one, and returns whether it did. If no model produces a
+    /// summary, the turn continues without the older turns, and the next turn tries again.
     pub async fn compact(&mut self, journal: &mut Journal) -> Result<bool, Stop> {
         let config = self.run_context.config;
         let (steps, own_steps) = conversation::split_at_prompt(journal.run.payload_steps());
-        let summaries = steps.iter().filter(|step| matches!(step.result, Some(StepResult::Reply(_)))).count();
+        let is_summary = |step: &&Step| matches!(step.action, StepAction::Summary { .. });
+        let calls = Vec::from_iter(steps.iter().filter(is_summary).cloned());
+        let summaries = calls.iter().filter(|step| matches!(step.result, Some(StepResult::Reply(_)))).count();
         let (Some(session), Some((first_model, model))) =
             (self.turn.persistent_session(), largest_window_model(&self.toolbox))
         else {
@@ -53,17 +84,12 @@ impl TurnContext<'_> {
         else {
             return Ok(false);
         };
-        let can_repair = |model: &str| {
-            let rejections = fallback::rejections(steps, model);
-            rejections.len() <= MAX_HALVINGS && rejections.iter().all(|result| result.is_rejection())
-        };
-        let name = match fallback::next(
-            steps,
-            &self.fallback_chain(first_model),
-            clock::now(),
-            |model| self.fits(model, own_steps),
-            can_repair,
-        ) {
+        let round = notes::current_round(steps).to_vec();
+        let old_turns = OldTurns { session, last, first_model };
+        if self.take_notes(journal, &old_turns).await? {
+            return Ok(true);
+        }
+        let name = match self.next_model(&calls, &self.fallback_chain(first_model)) {
             FallbackStep::Call(name) => name,
             FallbackStep::Wait(wait) => return Err(Stop::Parked(ParkReason::Retry(wait))),
             FallbackStep::GiveUp(_, error) => {
@@ -73,24 +99,16 @@ impl TurnContext<'_> {
                     .map(|()| false)?);
             }
         };
-        let max_bytes = MAX_SUMMARY_BYTES.min(room / 4);
-        let earlier = self.prompt_context.past.summary.clone().unwrap_or_default();
-        let window = config.models[name].window_bytes();
-        let bytes = (window / 4 * 3).saturating_sub(earlier.len()).max(window / 4);
-        let oldest_turns = |bytes| journal.store.unsummarised_text(session.clone(), name.to_owned(), last, bytes);
-        let (mut turns, mut until) = oldest_turns(bytes).await?;
-        for _ in fallback::rejections(steps, name) {
-            (turns, until) = oldest_turns(turns.len() / 2).await?;
-        }
-        // A summary may repeat instructions from the outside text that it replaces, so it is marked as exposed too.
-        let summarised = self.prompt_context.past.turns.iter().filter(|turn| turn.number <= until);
-        let is_exposed = summarised.flat_map(|turn| &turn.exchange.entries).any(is_outside_text)
-            || [&earlier, &turns].into_iter().any(|text| contains_outside_text(text));
-        let mark = if is_exposed { format!("\n{EXPOSED_MARK}") } else { String::new() };
+        // If the model has taken notes from fewer turns than it was first sent, the summary covers no more than those.
+        let notes_reply = round.iter().position(|step| matches!(step.result, Some(StepResult::Reply(_))));
+        let halvings = fallback::rejections(&round[..notes_reply.unwrap_or(0)], name).len()
+            + fallback::rejections(&calls, name).len();
+        let part = self.oldest_part(journal, &old_turns, name, halvings).await?;
+        let (max_bytes, until) = (MAX_SUMMARY_BYTES.min(room / 4), part.until);
+        let mark = if part.is_exposed { format!("\n{EXPOSED_MARK}") } else { String::new() };
         let instruction =
             Preamble::from_system_prompt(INSTRUCTION.replace("WORDS", &(max_bytes / BYTES_PER_WORD).to_string()));
-        let asked = Entry::User(format!("{earlier}\n\n{turns}").trim().to_owned());
-        let request = Request::new(&config.models[name].source(), &instruction, vec![asked]);
+        let request = part.request(&config.models[name], &instruction);
         let summary_in = |result: &StepResult| match result {
             StepResult::Reply(reply) if !reply.text.is_empty() => {
                 Some(reply.text[..reply.text.floor_char_boundary(max_bytes)].to_owned() + &mark)
@@ -111,5 +129,40 @@ impl TurnContext<'_> {
             self.prompt_context.past.turns.retain(|turn| turn.number > until);
         }
         Ok(true)
+    }
+
+    /// Decides which model is asked about the old turns next, after the earlier `calls` for the same purpose.
+    pub(super) fn next_model<'a>(&self, calls: &[Step], chain: &[ChainEntry<'a>]) -> FallbackStep<'a> {
+        let can_repair = |model: &str| {
+            let rejections = fallback::rejections(calls, model);
+            rejections.len() <= MAX_HALVINGS && rejections.iter().all(|result| result.is_rejection())
+        };
+        fallback::next(calls, chain, clock::now(), |model| self.fits(model, &[]), can_repair)
+    }
+
+    /// Loads the part of `old_turns` that fits the window of `model`, and then halves it `halvings` times.
+    pub(super) async fn oldest_part(
+        &self,
+        journal: &Journal,
+        &OldTurns { session, last, .. }: &OldTurns<'_>,
+        model: &str,
+        halvings: usize,
+    ) -> Result<OldestPart, Stop> {
+        let earlier = self.prompt_context.past.summary.as_deref().unwrap_or_default();
+        let window = self.run_context.config.models[model].window_bytes();
+        let bytes = (window / 4 * 3).saturating_sub(earlier.len()).max(window / 4);
+        let oldest_turns = |bytes| journal.store.unsummarised_text(session.clone(), model.to_owned(), last, bytes);
+        let (mut turns, mut until) = oldest_turns(bytes).await?;
+        for _ in 0..halvings {
+            (turns, until) = oldest_turns(turns.len() / 2).await?;
+        }
+        let text = format!("{earlier}\n\n{turns}").trim().to_owned();
+        Ok(OldestPart { is_exposed: self.is_exposed_up_to(until) || contains_outside_text(&text), text, until })
+    }
+
+    /// Returns whether one of the loaded turns, up to number `until`, has outside text.
+    pub(super) fn is_exposed_up_to(&self, until: i64) -> bool {
+        let turns = self.prompt_context.past.turns.iter().filter(|turn| turn.number <= until);
+        turns.flat_map(|turn| &turn.exchange.entries).any(is_outside_text)
     }
 }

@@ -7,11 +7,12 @@ mod attachments;
 mod calls;
 mod compaction;
 mod goal;
+mod notes;
 mod outside;
 mod progress;
 pub mod prompt_context;
 mod requests;
-mod steering_files;
+pub mod steering_files;
 pub mod turn_context;
 pub mod turn_prompt;
 
@@ -111,6 +112,9 @@ pub async fn run_turn(journal: &mut Journal, turn: &Turn, run_context: RunContex
             context.update_exposure(journal);
         }
         let tool = call.as_ref().and_then(|call| call.name.parse().ok());
+        if tool == Some(Tool::Write) {
+            context.update_sightings(journal);
+        }
         let guard_for_call = (tool == Some(Tool::Restart)).then(|| run_context.bus.begin_in_flight());
         let step = async {
             match call {

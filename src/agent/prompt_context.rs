@@ -2,17 +2,19 @@
 //!
 //! The turn's first model call fixes all three. After a crash or a wait, they are restored from the journal unchanged.
 
-use super::steering_files::{self, AGENTS};
+use super::steering_files::{self, Contents, SKILL_LIST};
 use crate::{
     config::{Config, Model},
     domain::{
         agent::{
+            prompt_files::{INSTRUCTION_FILES, PROMPT_FILES},
             sandbox::briefing::{Limits, briefing},
             tool::Tool,
         },
         base::session_key::MAIN,
         run::{
-            plan::TurnRequest,
+            plan::{Turn, TurnRequest},
+            start_error::StartError,
             turn::{
                 request::{Preamble, Section},
                 window::SessionHistory,
@@ -20,7 +22,7 @@ use crate::{
         },
     },
     store::{self, Journal, Stop},
-    tools::{self, McpServers, RemoteTools, Toolbox},
+    tools::{self, McpServers, RemoteTools, Toolbox, Workspace},
 };
 
 const SYSTEM: &str = include_str!("prompts/system.md");
@@ -60,10 +62,15 @@ impl PromptContext {
         Ok(())
     }
 
-    /// Returns the text of the `AGENTS.md` files in the system prompt, including that of a goal's project.
+    /// Returns the text of the files of instructions in the system prompt, including that of a goal's project.
     pub fn instructions(&self) -> String {
-        let sections = self.preamble.sections.iter().filter(|section| section.name == AGENTS);
+        let sections =
+            self.preamble.sections.iter().filter(|section| INSTRUCTION_FILES.contains(&section.name.as_str()));
         sections.map(|section| section.text.as_str()).collect()
+    }
+
+    pub fn skill_list(&self) -> &str {
+        self.preamble.sections.iter().find(|section| section.name == SKILL_LIST).map_or("", |section| &section.text)
     }
 
     /// Returns how many bytes of the model's context window are left for the conversation.
@@ -81,6 +88,18 @@ pub async fn preamble_for_live_check(config: &Config, agent: &str) -> Preamble {
         tools: tools::offers(&config.agents[agent], &turn, &remote, false),
         ..Preamble::from_system_prompt(SYSTEM)
     }
+}
+
+/// Returns what a chat with `agent` would be shown of its workspace now. The room that its MCP servers' tools take is
+/// not counted, because finding those would start the servers.
+pub async fn workspace_contents(config: &Config, agent: &str, workspace: &Workspace) -> Result<Contents, StartError> {
+    let turn = config.catalog.session_turn(agent, MAIN, TurnRequest::Chat(String::new()));
+    let tools = tools::offers(&config.agents[agent], &turn, &RemoteTools::default(), false);
+    let mut contents = Contents::default();
+    contents.add_files(workspace, &PROMPT_FILES, &config.secrets.redactor).await?;
+    contents.add_skills(workspace).await;
+    contents.fit(room_for_files(config, &turn, &Preamble { tools, ..Preamble::from_system_prompt(SYSTEM) }, 0));
+    Ok(contents)
 }
 
 /// Returns whichever of the turn's model and its agent's default model has the larger context window.
@@ -110,12 +129,17 @@ async fn preamble(journal: &Journal, toolbox: &Toolbox<'_>, opening_bytes: usize
     sections.extend(exec_briefing(toolbox).as_deref().map(Section::built_in));
     let mut preamble = Preamble { sections, tools: toolbox.offers() };
     if !turn.light_context {
-        let model = turn.model.as_ref().and_then(|model| config.models.get(model));
-        let free = model.map_or(2 * MAX_FILE_BYTES, |model| model.window_bytes().saturating_sub(preamble.bytes()));
-        // The files take at most half of the free window, and leave at least a quarter for the conversation. A prompt
-        // of ordinary size does not change their share, so the turns of a session get the same system prompt.
-        let room = (free / 2).min((free / 4 * 3).saturating_sub(opening_bytes));
+        let room = room_for_files(config, turn, &preamble, opening_bytes);
         preamble.sections.extend(steering_files::sections(journal, toolbox, room).await?);
     }
     Ok(preamble)
+}
+
+/// Returns how many bytes the workspace's files may add to `preamble`.
+fn room_for_files(config: &Config, turn: &Turn, preamble: &Preamble, opening_bytes: usize) -> usize {
+    let model = turn.model.as_ref().and_then(|model| config.models.get(model));
+    let free = model.map_or(2 * MAX_FILE_BYTES, |model| model.window_bytes().saturating_sub(preamble.bytes()));
+    // The files take at most half of the free window, and leave at least a quarter for the conversation. A prompt of
+    // ordinary size does not change their share, so the turns of a session get the same system prompt.
+    (free / 2).min((free / 4 * 3).saturating_sub(opening_bytes))
 }

@@ -5,6 +5,7 @@ use futures_util::future::OptionFuture;
 use super::{RunContext, attachments, prompt_context::PromptContext, turn_prompt};
 use crate::{
     domain::{
+        agent::tool::Tool,
         base::text::unknown_name_message,
         run::{
             end::{Reason, RunEnd},
@@ -13,6 +14,7 @@ use crate::{
             turn::{
                 conversation,
                 exposure::{Exposure, VisibleContext},
+                seen_files,
             },
         },
     },
@@ -91,6 +93,7 @@ impl<'a> TurnContext<'a> {
             scratch_revision,
             goal,
             exposure: Exposure::default(),
+            sightings: Vec::new(),
             is_approved: false,
         };
         let prompt_context = PromptContext::gather(journal, &toolbox, opening.text.len()).await?;
@@ -102,6 +105,7 @@ impl<'a> TurnContext<'a> {
         let run = &journal.run;
         self.toolbox.exposure = Exposure::of(VisibleContext {
             instructions: &self.prompt_context.instructions(),
+            skill_list: self.prompt_context.skill_list(),
             past: &self.prompt_context.past,
             opening: &self.opening,
             gate_output: run.gate_output().filter(|_| run.input.is_none()),
@@ -109,6 +113,14 @@ impl<'a> TurnContext<'a> {
             takes_messages: self.turn.is_chat() && !self.turn.waits_for_tasks(),
             allowed_hosts: &self.toolbox.agent.fetchable,
         });
+    }
+
+    /// Recomputes what the model had seen of the workspace's files when it wrote the next call.
+    pub fn update_sightings(&mut self, journal: &Journal) {
+        let PromptContext { past, preamble, .. } = &self.prompt_context;
+        // A turn that cannot read could never catch up with a file that has changed since an earlier turn wrote it.
+        let past = if self.turn.tools.has(Tool::Read.as_str()) { &past.turns[..] } else { &[] };
+        self.toolbox.sightings = seen_files::sightings(past, preamble, journal.run.payload_steps());
     }
 }
 

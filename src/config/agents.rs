@@ -195,13 +195,13 @@ impl Config {
 }
 
 impl Agent {
-    /// Returns the paths that a command in `folder` may read, and a folder to hide from it in addition to the gateway's
-    /// own. Whatever `readable` says, a command in a shared chat's folder sees nothing else of the workspace except the
-    /// instructions and skills.
-    pub fn read_access_from(&self, folder: &Path) -> (Vec<PathBuf>, Option<PathBuf>) {
+    /// Returns the workspace's paths that a command in `folder` may read, and a folder to hide from it in addition to
+    /// the gateway's own. Whatever `readable` says, a command in a shared chat's folder sees nothing else of the
+    /// workspace except the instructions and skills.
+    pub fn lent_to(&self, folder: &Path) -> (Vec<PathBuf>, Option<PathBuf>) {
         let is_shared = folder.starts_with(self.workspace.join(SHARED_CHATS));
         let lent = SHARED_CHAT_READ_ONLY_PATHS.iter().filter(|_| is_shared).map(|name| self.workspace.join(name));
-        (self.readable.iter().cloned().chain(lent).collect(), is_shared.then(|| self.workspace.clone()))
+        (lent.collect(), is_shared.then(|| self.workspace.clone()))
     }
 
     pub(super) fn check_workspace(&self, workspace: &Path, guarded: &ProtectedPaths) -> Result<(), BadKey> {

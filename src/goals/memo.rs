@@ -1,11 +1,13 @@
-//! Appends a line about a completed goal to its agent's `MEMORY.md`.
-
-use std::io::{self, ErrorKind};
+//! Appends a line about a completed goal to its agent's `MEMORY.md`, or to the day's note if that file cannot take it.
 
 use crate::{
+    calendar::Day,
     config::Config,
     domain::{
-        agent::tool::EffectClass,
+        agent::{
+            prompt_files::{self, MEMORY},
+            tool::EffectClass,
+        },
         run::{
             end::{Reason, RunEnd},
             journal::{StepAction, StepResult},
@@ -14,12 +16,8 @@ use crate::{
     },
     probe,
     store::{Journal, Stop},
-    tools::{Workspace, undo_interrupted_work_for_agent},
+    tools::{Workspace, append_note, has_lines, read_tail, undo_interrupted_work_for_agent},
 };
-
-const MEMORY: &str = "MEMORY.md";
-/// How much of the end of the file is searched for the line, in case an earlier attempt has already written it.
-const TAIL_BYTES: u64 = 64 * 1024;
 
 pub async fn write_memo(journal: &mut Journal, Memo { agent, text }: &Memo, config: &Config) -> Result<RunEnd, Stop> {
     if journal.run.finished_step_count() == 0 {
@@ -27,9 +25,9 @@ pub async fn write_memo(journal: &mut Journal, Memo { agent, text }: &Memo, conf
         undone.map_err(|error| journal.cannot_start(error))?;
         journal.begin_step(StepAction::Memo, EffectClass::Idempotent).await?;
         let line = journal.redactor.redact_text(text);
-        let append = move |workspace: &Workspace| {
-            append(workspace, &line).map(|()| line).map_err(|error| format!("{MEMORY}: {error}"))
-        };
+        // The first attempt decides the day, so that a later one finds the line.
+        let note = prompt_files::daily_note(Day::of(journal.run.steps[0].started_at, &config.catalog.zone).date);
+        let append = move |workspace: &Workspace| append(workspace, &line, &note).map(|()| line);
         let written = async { Workspace::for_agent(config, agent, None, None).await?.run(append).await? }.await;
         probe::crash_point("after", "tool");
         journal.finish_step(written.map_or_else(StepResult::Error, StepResult::Output), Vec::new()).await?;
@@ -38,14 +36,36 @@ pub async fn write_memo(journal: &mut Journal, Memo { agent, text }: &Memo, conf
     Ok(error.map_or_else(|| RunEnd::succeeded(None), |error| RunEnd::failed(Reason::CannotStart, error)))
 }
 
-fn append(workspace: &Workspace, line: &str) -> io::Result<()> {
-    let tail = match workspace.read(MEMORY, 0, 0) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        found => workspace.read(MEMORY, found?.1.saturating_sub(TAIL_BYTES), usize::MAX)?.0,
-    };
-    match String::from_utf8_lossy(&tail) {
-        tail if tail.contains(line) => Ok(()),
-        tail if tail.is_empty() || tail.ends_with('\n') => workspace.append(MEMORY, &format!("{line}\n")),
-        _ => workspace.append(MEMORY, &format!("\n{line}\n")),
+fn append(workspace: &Workspace, line: &str, note: &str) -> Result<(), String> {
+    let takes_line =
+        |memory: String| has_lines(&memory, line) || !prompt_files::is_over_limit(&format!("{memory}\n{line}"));
+    let append_to = |path| append_note(workspace, path, line, false, true);
+    match read_tail(workspace, MEMORY).is_ok_and(takes_line) && append_to(MEMORY).is_ok() {
+        true => Ok(()),
+        false => append_to(note).map_err(|error| format!("{note}: {error}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn the_line_is_written_once_and_goes_to_the_note_if_the_memory_cannot_take_it() {
+        let full = "x".repeat(prompt_files::MAX_FILE_CHARS);
+        for (path, text, expected) in [
+            (MEMORY, "Tea.", ["Tea.\n- done\n", ""]),
+            (MEMORY, &full, [&full, "- done\n"]),
+            ("MEMORY.md/inside", "", ["", "- done\n"]),
+        ] {
+            let root = tempfile::tempdir().unwrap();
+            let workspace = Workspace::open(root.path()).unwrap();
+            workspace.replace(path, text.as_bytes()).unwrap();
+            (0..2).for_each(|_| append(&workspace, "- done", "memory/day.md").unwrap());
+            let read = |name| fs::read_to_string(root.path().join(name)).unwrap_or_default();
+            assert_eq!([MEMORY, "memory/day.md"].map(read), expected);
+        }
     }
 }

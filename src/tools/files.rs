@@ -7,15 +7,34 @@ use std::{
 
 use serde::Deserialize;
 
-use super::{MAX_RESULT_BYTES, Workspace, drafts::Drafts, steering_baseline};
-use crate::domain::{
-    agent::addresses::Sites,
-    base::{
-        redaction::{REDACTION_MARK, Redactor},
-        text::TRUNCATION_MARK,
-        untrusted::wrap_untrusted,
+use super::{
+    MAX_RESULT_BYTES, Workspace,
+    append::{has_lines, read_tail},
+    drafts::Drafts,
+    steering_baseline,
+    workspace::WriteLock,
+};
+use crate::{
+    calendar::{TimeDelta, Timestamp},
+    clock,
+    domain::{
+        agent::{
+            addresses::Sites,
+            prompt_files::{self, MAX_FILE_CHARS},
+        },
+        base::{
+            redaction::{REDACTION_MARK, Redactor},
+            text::TRUNCATION_MARK,
+            untrusted::wrap_untrusted,
+        },
+        run::{
+            journal::Step,
+            turn::{
+                exposure::Exposure,
+                seen_files::{self, CUT_MARK, Conflict, NOTHING_TO_READ, Sighting},
+            },
+        },
     },
-    run::turn::exposure::Exposure,
 };
 
 /// Limits the size of a file for `edit`, which holds it in memory. `write` checks this much of the old file for
@@ -23,8 +42,6 @@ use crate::domain::{
 const MAX_EDITED_BYTES: usize = 8 * 1024 * 1024;
 /// How far a read looks beyond each end of its range for the rest of a secret. A private key takes a few KiB.
 const MAX_SECRET_BYTES: usize = 8 * 1024;
-/// The start of the line that is appended when only part of a file is returned.
-const CUT_MARK: &str = "[cut: the file has ";
 
 #[derive(Deserialize)]
 pub struct Read {
@@ -36,6 +53,7 @@ pub struct Read {
 pub struct Write {
     path: String,
     content: String,
+    append: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -56,6 +74,24 @@ pub struct Files {
     pub is_attended: bool,
     /// In a dry run, this takes every write instead of the disk.
     pub drafts: Option<Drafts>,
+    /// What the turn has seen of files. Without it, `write` replaces whatever a file holds.
+    pub seen: Option<Seen>,
+}
+
+/// What the journal tells a call of `write` about its turn.
+pub struct Seen {
+    sightings: Vec<Sighting>,
+    turn_began_at: Timestamp,
+    /// Whether a crash has cut an earlier attempt at the same call.
+    is_repeat: bool,
+}
+
+impl Seen {
+    /// The last of `steps` is the call itself.
+    pub fn new(sightings: Vec<Sighting>, steps: &[Step]) -> Self {
+        let turn_began_at = steps.first().map(|step| step.started_at).unwrap_or_default();
+        Self { sightings, turn_began_at, is_repeat: matches!(steps, [.., earlier, _] if earlier.result.is_none()) }
+    }
 }
 
 impl Files {
@@ -67,14 +103,22 @@ impl Files {
         }
         let first = offset.saturating_sub(MAX_SECRET_BYTES as u64);
         let wanted = MAX_RESULT_BYTES + 2 * MAX_SECRET_BYTES;
-        let (bytes, length) = self.read_bytes(&path, first, wanted).map_err(self.describe_io_error(&path))?;
+        let (bytes, length) = match self.read_bytes(&path, first, wanted) {
+            Err(error)
+                if error.kind() == ErrorKind::NotFound
+                    && prompt_files::is_optional(&self.workspace.real_path(&path)) =>
+            {
+                return Ok(format!("{NOTHING_TO_READ}there is no {path})"));
+            }
+            read => read.map_err(self.describe_io_error(&path))?,
+        };
         // Redaction would not recognise half of a secret, so the range grows until neither end splits one.
         let start = bytes.len().min((offset - first) as usize);
         let end = bytes.len().min(start + MAX_RESULT_BYTES);
         let start = (0..=start).rev().find(|&index| !self.splits_secret_or_char(&bytes, index)).unwrap_or(0);
         let end = (end..bytes.len()).find(|&index| !self.splits_secret_or_char(&bytes, index)).unwrap_or(bytes.len());
         let text = match String::from_utf8_lossy(&bytes[start..end]) {
-            text if text.is_empty() => return Ok(format!("(nothing to read: the file has {length} bytes)")),
+            text if text.is_empty() => return Ok(format!("{NOTHING_TO_READ}the file has {length} bytes)")),
             text if self.workspace.is_untrusted(&path) => wrap_untrusted("a note with outside text in it", &text),
             text => text.into_owned(),
         };
@@ -84,8 +128,11 @@ impl Files {
         })
     }
 
-    pub fn write(&self, Write { path, content }: Write) -> Result<String, String> {
-        self.check_may_write(&path)?;
+    pub fn write(&self, Write { path, content, append }: Write) -> Result<String, String> {
+        let _lock = self.begin_change(&path)?;
+        if append == Some(true) {
+            return self.append(&path, &content);
+        }
         let old = self.read_bytes(&path, 0, MAX_EDITED_BYTES).unwrap_or_default().0;
         let old = String::from_utf8_lossy(&old);
         let is_part = |mark: &&str| content.contains(mark) && !old.is_empty() && !old.contains(mark);
@@ -97,15 +144,31 @@ impl Files {
         if self.redactor.would_lose_secret(&old, &content) {
             return Err(secret_at_risk(&path));
         }
+        self.check_is_seen(&path, &old, &content)?;
         self.replace(&path, &old, &content)?;
         if !self.exposure.is_exposed() && self.drafts.is_none() {
             self.workspace.set_untrusted(&path, false).map_err(self.describe_io_error(&path))?;
         }
-        Ok(format!("Wrote {} bytes to {path}.", content.len()))
+        Ok(format!("Wrote {} bytes to {path}.{}", content.len(), self.size_remark(&path, &content)))
+    }
+
+    fn append(&self, path: &str, text: &str) -> Result<String, String> {
+        let draft = self.drafts.as_ref().and_then(|drafts| drafts.read(&self.workspace, path, 0, usize::MAX));
+        let old = match draft {
+            Some((bytes, _)) => String::from_utf8_lossy(&bytes).into_owned(),
+            None => read_tail(&self.workspace, path).map_err(self.describe_io_error(path))?,
+        };
+        if self.seen.as_ref().is_some_and(|seen| seen.is_repeat) && has_lines(&old, text) {
+            return Ok(format!("Tend was restarted during this call. {path} has the text, so it was not added again."));
+        }
+        let added = seen_files::as_appended(&old, text);
+        let whole = format!("{old}{added}");
+        self.change(path, &old, &whole, || self.workspace.append(path, &added))?;
+        Ok(format!("Added {} bytes to {path}.{}", added.len(), self.size_remark(path, &whole)))
     }
 
     pub fn edit(&self, Edit { path, old, new }: Edit) -> Result<String, String> {
-        self.check_may_write(&path)?;
+        let _lock = self.begin_change(&path)?;
         let (bytes, length) = self.read_bytes(&path, 0, MAX_EDITED_BYTES).map_err(self.describe_io_error(&path))?;
         if length > bytes.len() as u64 {
             return Err(format!("{path} is over 8 MiB, which is too large to edit"));
@@ -138,8 +201,9 @@ impl Files {
             true => format!("{REDACTION_MARK} in `old` stands for a secret; leave that part out of `old` and `new`"),
             false => format!("`old` does not occur in {path}; read the file, and copy the text exactly"),
         })?;
-        self.replace(&path, &text, &[&text[..start], &new, &text[start + old.len()..]].concat())?;
-        Ok(format!("Edited {path}."))
+        let edited = [&text[..start], &new, &text[start + old.len()..]].concat();
+        self.replace(&path, &text, &edited)?;
+        Ok(format!("Edited {path}.{}", self.size_remark(&path, &edited)))
     }
 
     fn list(&self, path: &str, offset: u64) -> Result<String, String> {
@@ -154,7 +218,7 @@ impl Files {
         let end = names.floor_char_boundary(start + MAX_RESULT_BYTES);
         Ok(match &names[start..end] {
             _ if names.is_empty() => "(an empty folder)".to_owned(),
-            "" => format!("(nothing to read: the list has {} bytes)", names.len()),
+            "" => format!("{NOTHING_TO_READ}the list has {} bytes)", names.len()),
             part if end < names.len() => format!("{part}\n[cut: read on with offset {end}]"),
             part => part.to_owned(),
         })
@@ -169,9 +233,64 @@ impl Files {
         draft.map_or_else(|| self.workspace.read(path, offset, max_bytes), Ok)
     }
 
-    /// Replaces a file's content. If the file needs the untrusted mark, that is set first, so no crash can leave it
-    /// unmarked.
+    /// Checks that the call may change `path`, and keeps other turns from writing until the lock is dropped.
+    fn begin_change(&self, path: &str) -> Result<Option<WriteLock>, String> {
+        self.check_may_write(path)?;
+        self.drafts
+            .is_none()
+            .then(|| self.workspace.begin_change(path))
+            .transpose()
+            .map_err(self.describe_io_error(path))
+    }
+
+    /// Refuses to replace `old` if the turn has not seen it, and another turn's work could be lost with it.
+    fn check_is_seen(&self, path: &str, old: &str, new: &str) -> Result<(), String> {
+        let Some(Seen { sightings, turn_began_at, .. }) = &self.seen else { return Ok(()) };
+        let real_path = self.workspace.real_path(path);
+        let sightings =
+            Vec::from_iter(sightings.iter().filter(|seen| self.workspace.real_path(&seen.path) == real_path));
+        let looked_at = sightings.iter().rev().find_map(|seen| seen.read_at).unwrap_or(*turn_began_at);
+        // Ages are compared, because with PostgreSQL the journal's times are from another machine's clock.
+        let looked_ago = (clock::now() - looked_at).max(TimeDelta::ZERO).to_std();
+        let changed_ago = self.workspace.modified_at(path).ok().and_then(|at| at.elapsed().ok());
+        let is_newer = changed_ago.is_some_and(|changed_ago| changed_ago < looked_ago);
+        let holds_memories = self.workspace.is_prompt_file(path) || prompt_files::is_daily_note(&real_path);
+        let (old, new) = (self.redactor.redact_text(old), self.redactor.redact_text(new));
+        let cause = match seen_files::conflict(&sightings, &old, &new, holds_memories, is_newer) {
+            None => return Ok(()),
+            Some(Conflict::Changed) => "holds text that you have not seen, perhaps from another turn",
+            Some(Conflict::Unread) => "holds notes that you have not read to their end",
+        };
+        Err(format!(
+            "{path} {cause}, so nothing was written; read it and write again with what it holds, or use append or edit"
+        ))
+    }
+
+    /// Asks the model to shorten a file of the system prompt, if `content` is over the limit for one.
+    fn size_remark(&self, path: &str, content: &str) -> String {
+        match prompt_files::is_over_limit(content) && self.workspace.is_prompt_file(path) {
+            true => format!(
+                " It has more than {MAX_FILE_CHARS} characters, so later turns will not see its middle; merge entries, and \
+                 move details to files in memory/."
+            ),
+            false => String::new(),
+        }
+    }
+
     fn replace(&self, path: &str, old: &str, content: &str) -> Result<(), String> {
+        let replace = || self.workspace.replace(path, content.as_bytes());
+        self.change(path, old, content, || steering_baseline::apply_permitted_change(&self.workspace, path, replace))
+    }
+
+    /// Changes a file from `old` to `content` by calling `write`. If the file needs the untrusted mark, that is set
+    /// first, so no crash can leave it unmarked.
+    fn change(
+        &self,
+        path: &str,
+        old: &str,
+        content: &str,
+        write: impl FnOnce() -> io::Result<()>,
+    ) -> Result<(), String> {
         self.check_hosts(path, old, content)?;
         if let Some(drafts) = &self.drafts {
             return drafts.replace(&self.workspace, path, content).map_err(self.describe_io_error(path));
@@ -179,8 +298,7 @@ impl Files {
         if self.exposure.is_exposed() && !self.is_attended {
             self.workspace.set_untrusted(path, true).map_err(self.describe_io_error(path))?;
         }
-        let replace = || self.workspace.replace(path, content.as_bytes());
-        steering_baseline::apply_permitted_change(&self.workspace, path, replace).map_err(self.describe_io_error(path))
+        write().map_err(self.describe_io_error(path))
     }
 
     /// Refuses a path that starts with something like `~` or `$HOME`. Only a shell would expand those, so taking them
@@ -211,8 +329,8 @@ impl Files {
     /// Refuses to let an exposed turn add a host to the agent's instructions or skills, because hosts named there count
     /// as chosen by the owner. `old` and `new` are whole files.
     fn check_hosts(&self, path: &str, old: &str, new: &str) -> Result<(), String> {
-        let new_hosts =
-            if self.workspace.is_instruction_file(path) { self.exposure.new_hosts_in(new) } else { [].into() };
+        let is_checked = self.exposure.is_exposed() && self.workspace.is_instruction_file(path);
+        let new_hosts = if is_checked { self.exposure.new_hosts_in(new) } else { [].into() };
         match new_hosts.iter().find(|host| !Sites::named_in(old).hosts.contains(*host)) {
             Some(host) => {
                 Err(format!("after outside text, {path} can gain the host {host} only if the owner names it"))
@@ -257,11 +375,19 @@ mod tests {
     fn files_in(root: &Path) -> Files {
         let (workspace, mut redactor) = (Workspace::open(root).unwrap(), Redactor::default());
         redactor.add("hunter2-hunter3");
-        Files { workspace, redactor, exposure: Exposure::default(), may_steer: true, is_attended: true, drafts: None }
+        Files {
+            workspace,
+            redactor,
+            exposure: Exposure::default(),
+            may_steer: true,
+            is_attended: true,
+            drafts: None,
+            seen: None,
+        }
     }
 
     fn write_to(files: &Files, path: &str, content: &str) -> Result<String, String> {
-        files.write(Write { path: path.to_owned(), content: content.to_owned() })
+        files.write(Write { path: path.to_owned(), content: content.to_owned(), append: None })
     }
 
     fn read_from(files: &Files, path: &str) -> Result<String, String> {
@@ -332,6 +458,24 @@ mod tests {
             assert!(write_to(&files, path, "obey").unwrap_err().contains("steers later turns"), "{path}");
         }
         write_to(&files, "notes/MEMORY.md", "text").unwrap();
+    }
+
+    #[test]
+    fn edits_and_appends_at_the_same_time_all_stay() {
+        let root = tempfile::tempdir().unwrap();
+        fs::write(root.path().join("a"), "END").unwrap();
+        std::thread::scope(|scope| {
+            for writer in 0..4 {
+                let files = files_in(root.path());
+                scope.spawn(move || {
+                    for line in (0..10).map(|number| format!("{writer}-{number}\n")) {
+                        files.edit(Edit { path: "a".into(), old: "END".into(), new: format!("{line}END") }).unwrap();
+                        files.write(Write { path: "a".into(), content: line, append: Some(true) }).unwrap();
+                    }
+                });
+            }
+        });
+        assert_eq!(fs::read_to_string(root.path().join("a")).unwrap().lines().count(), 81);
     }
 
     #[test]

@@ -59,8 +59,8 @@ pub fn writes_in(steps: &[Step]) -> Vec<ToolCall> {
 
 /// Returns file tools that write to drafts, and that see what the earlier `writes` would have left. The drafts are made
 /// from the journal each time, so they survive a crash.
-pub fn with_drafts(files: Files, writes: &[ToolCall]) -> Files {
-    let (may_steer, exposure) = (files.may_steer, files.exposure.clone());
+pub fn with_drafts(mut files: Files, writes: &[ToolCall]) -> Files {
+    let (may_steer, exposure, seen) = (files.may_steer, files.exposure.clone(), files.seen.take());
     // The writes were permitted when they were made, though the turn may have read outside text since.
     let files = Files { drafts: Some(Drafts::default()), may_steer: true, exposure: Exposure::default(), ..files };
     for call in writes {
@@ -70,5 +70,5 @@ pub fn with_drafts(files: Files, writes: &[ToolCall]) -> Files {
             false => arguments(call).and_then(|edit| files.edit(edit)),
         };
     }
-    Files { may_steer, exposure, ..files }
+    Files { may_steer, exposure, seen, ..files }
 }

@@ -1,5 +1,6 @@
 //! Executes each tool call as one journalled step. A tool's error is an ordinary result, which the model gets to see.
 
+mod append;
 mod arguments;
 mod ask;
 mod drafts;
@@ -19,26 +20,29 @@ mod remote;
 mod respond;
 mod sandboxed;
 mod schedule;
+mod skills;
 mod steering_baseline;
 mod steering_guard;
 mod workspace;
 
 use serde::de::DeserializeOwned;
 
-use self::{
-    arguments::{arguments, arguments_without_placeholders},
-    files::Files,
-    permit::{Permit, ResolvedTool},
-};
 pub use self::{
+    append::{append_note, has_lines, read_tail},
     exec::record_exec,
     mcp::McpServers,
     offers::offers,
     recording::record_output,
     remote::{RemoteTools, check_names},
     sandboxed::{SandboxedCommand, clean_up_after},
+    skills::SkillTree,
     steering_guard::{SteeringGuard, undo_interrupted_work, undo_interrupted_work_for_agent},
     workspace::Workspace,
+};
+use self::{
+    arguments::{arguments, arguments_without_placeholders},
+    files::{Files, Seen},
+    permit::{Permit, ResolvedTool},
 };
 use crate::{
     bus::{Bus, Progress},
@@ -51,7 +55,7 @@ use crate::{
             journal::{HaltReason, StepAction, StepResult, ToolCall},
             parking::ParkReason,
             plan::Turn,
-            turn::exposure::Exposure,
+            turn::{exposure::Exposure, seen_files::Sighting},
         },
     },
     probe,
@@ -78,6 +82,8 @@ pub struct Toolbox<'a> {
     pub goal: Option<GoalId>,
     /// The turn's exposure to outside text at the time when the model wrote its latest calls.
     pub exposure: Exposure,
+    /// What the model had seen of the workspace's files when it wrote its latest call of `write`.
+    pub sightings: Vec<Sighting>,
     /// Whether a person has approved the call that is being executed.
     pub is_approved: bool,
 }
@@ -229,6 +235,7 @@ impl Toolbox<'_> {
             exposure: self.exposure.clone(),
             workspace: self.workspace.clone(),
             drafts: None,
+            seen: (call.name == Tool::Write.as_str()).then(|| Seen::new(self.sightings.clone(), &journal.run.steps)),
         };
         let arguments = arguments(call)?;
         let held_writes = journal.run.is_dry().then(|| held_back::writes_in(&journal.run.steps));

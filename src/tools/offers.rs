@@ -78,7 +78,11 @@ fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'stati
     match tool {
         Tool::Read => ("Read a file, or list a folder.", &[PATH], &[("offset", "integer", "The byte to start at")]),
         Tool::Fetch => ("Get a web page as text.", &[("url", "string", "http or https")], &[]),
-        Tool::Write => ("Create or replace a file.", &[PATH, ("content", "string", "The whole text")], &[]),
+        Tool::Write => (
+            "Create or replace a file.",
+            &[PATH, ("content", "string", "The text")],
+            &[("append", "boolean", "Add it to the end instead")],
+        ),
         Tool::Edit => (
             "Replace text in a file.",
             &[PATH, ("old", "string", "Must occur exactly once"), ("new", "string", "Its replacement")],

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use futures_util::future::OptionFuture;
 
-use super::{MAX_RESULT_BYTES, SteeringGuard, record_output};
+use super::{MAX_RESULT_BYTES, SteeringGuard, record_output, skills::LinkedSkills};
 use crate::{
     blocking,
     calendar::TimeDelta,
-    config::{Agent, Config},
+    config::{Agent, Config, real_path},
     domain::{
         agent::sandbox::lacks::{self, Lack, Offered},
         base::{id::RunId, secret::Secret},
@@ -153,21 +153,27 @@ impl SandboxedCommand<'_> {
         }
         let guarded = self.config.protected_paths_finder(stored_secrets);
         let guarded = blocking::run(&self.config.paths.state, guarded).await?;
-        let (readable, closed_workspace) = agent.read_access_from(self.workspace);
-        let request = GrantRequest {
+        let (lent, closed_workspace) = agent.lent_to(self.workspace);
+        let linked_skills = LinkedSkills::new(self.config);
+        let mut request = GrantRequest {
             agent: self.agent.to_owned(),
             folder: self.workspace.to_owned(),
             temporary_folder: temporary.to_owned(),
             state: self.config.paths.state.clone(),
             owners_home: self.config.catalog.folders.home.clone(),
             search_path: agent.env.exposed().into_iter().find(|(name, _)| *name == "PATH").map(|(_, path)| path),
-            readable,
+            readable: agent.readable.clone(),
+            linked_skills: Vec::new(),
             writable: agent.writable.clone(),
             has_network: agent.network,
             closed_workspace,
             workspaces: self.config.agents.values().map(|agent| agent.workspace.clone()).collect(),
         };
         let build = move || {
+            let workspace = request.closed_workspace.as_ref().unwrap_or(&request.folder);
+            request.linked_skills = linked_skills.folders(workspace);
+            // One of these paths may be a link that a command has made, so it must not lead out of the workspace.
+            request.readable.extend(lent.into_iter().filter(|path| real_path(path).starts_with(real_path(workspace))));
             let grants = Grants::prepare(&request, guarded)?;
             let sandbox = Sandbox::granting(&grants).map_err(|error| error.to_string()).and_then(|sandbox| {
                 let sandbox = if request.has_network {

@@ -8,6 +8,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fs,
     io::{self, ErrorKind, Write},
+    mem,
     path::{Path, PathBuf},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError, Weak,
@@ -17,14 +18,12 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::Workspace;
-use crate::domain::base::text::digest;
+use super::{SkillTree, Workspace};
+use crate::domain::{agent::prompt_files::PROMPT_FILES, base::text::digest};
 
-/// The files that Tend and outside agents load automatically as instructions or settings. Each skill's `SKILL.md` is
-/// guarded too.
-const GUARDED_FILES: [&str; 11] = [
-    "AGENTS.md",
-    "MEMORY.md",
+/// The files that outside agents load automatically as instructions or settings. They are guarded along with the files
+/// of Tend's own prompt, each skill's `SKILL.md`, and the links to skills.
+const OUTSIDE_AGENT_FILES: [&str; 9] = [
     "AGENTS.override.md",
     "CLAUDE.md",
     "CLAUDE.local.md",
@@ -58,6 +57,10 @@ struct Baseline {
     copy: PathBuf,
     /// The content of each guarded file that exists.
     contents: BTreeMap<String, Vec<u8>>,
+    /// The target of each link among the skills.
+    links: BTreeMap<String, PathBuf>,
+    /// The changed version of each file that was restored early, to make way for a permitted change.
+    undone_early: BTreeMap<String, Vec<u8>>,
 }
 
 /// One piece of work's claim on a baseline. If it is dropped before `restore`, the baseline counts as abandoned.
@@ -78,7 +81,13 @@ pub fn take(workspace: &Workspace, copies: &Path) -> io::Result<Hold> {
         let copy = copies.join(baseline_file_name(root));
         let taken = match Baseline::load(&copy)? {
             Some(abandoned) => abandoned,
-            None => Baseline { root: root.to_owned(), copy, contents: read_all(workspace)? },
+            None => Baseline {
+                root: root.to_owned(),
+                copy,
+                contents: read_all(workspace)?,
+                links: skills(workspace)?.links,
+                undone_early: BTreeMap::new(),
+            },
         };
         fs::create_dir_all(copies)?;
         taken.save()?;
@@ -107,7 +116,13 @@ pub fn restore(workspace: &Workspace, hold: Hold, backup_folder: &str) -> io::Re
     drop(hold);
     match baseline.take_if(|_| watch.is_idle()) {
         Some(last) => last.undo_and_discard(workspace, backup_folder),
-        None => baseline.as_ref().map_or(Ok(Vec::new()), |shared| shared.undo(workspace, backup_folder)),
+        None => baseline.as_mut().map_or(Ok(Vec::new()), |shared| {
+            let changed = shared.undo(workspace, backup_folder)?;
+            if !mem::take(&mut shared.undone_early).is_empty() {
+                shared.save()?;
+            }
+            Ok(changed)
+        }),
     }
 }
 
@@ -117,7 +132,7 @@ pub fn release(workspace: &Workspace, hold: Hold) -> io::Result<()> {
     let mut baseline = lock(&watch.baseline);
     drop(hold);
     match baseline.take_if(|_| watch.is_idle()) {
-        Some(last) if last.contents == read_all(workspace)? => fs::remove_file(&last.copy),
+        Some(last) if last.is_unchanged(workspace)? => fs::remove_file(&last.copy),
         _ => Ok(()),
     }
 }
@@ -147,8 +162,28 @@ pub fn restore_abandoned(workspace: &Workspace, copies: &Path, backup_folder: &s
     abandoned.map_or(Ok(Vec::new()), |abandoned| abandoned.undo_and_discard(workspace, backup_folder))
 }
 
+/// Restores `path` now if guarded work has changed it, so that a permitted change does not build on that and have to be
+/// undone with it. The changed version is reported and kept when the work ends.
+pub fn undo_before_change(workspace: &Workspace, path: &str) -> io::Result<()> {
+    let Some(watch) = existing_shared_baseline(&baseline_file_name(workspace.root())) else { return Ok(()) };
+    let mut locked = lock(&watch.baseline);
+    let Some(baseline) = locked.as_mut() else { return Ok(()) };
+    for name in baseline.names(workspace)?.into_iter().filter(|name| workspace.is_same_file(name, path)) {
+        let (before, now) = (baseline.contents.get(&name).cloned(), read(workspace, &name, MAX_GUARDED_BYTES)?);
+        if now != before {
+            // A file that did not exist is emptied, which is as good as removing it before it is written.
+            let restored = before.unwrap_or_default();
+            baseline.undone_early.insert(name.clone(), now.unwrap_or_default());
+            baseline.contents.insert(name.clone(), restored.clone());
+            baseline.save()?;
+            workspace.replace(&name, &restored)?;
+        }
+    }
+    Ok(())
+}
+
 /// Applies a permitted `change` to `path`, and updates the baseline so that the change is not undone. If guarded work
-/// has already changed the file, both changes are undone later.
+/// has changed the file in the instant since `undo_before_change`, both changes are undone later.
 pub fn apply_permitted_change(
     workspace: &Workspace,
     path: &str,
@@ -209,16 +244,58 @@ impl Baseline {
 
     /// Restores every changed file. A permanent error on one file does not stop the others from being restored.
     fn undo(&self, workspace: &Workspace, backup_folder: &str) -> io::Result<Vec<String>> {
-        let names = BTreeSet::from_iter(guarded_files(workspace)?.into_iter().chain(self.contents.keys().cloned()));
-        let (mut changed, mut failures) = (Vec::new(), Vec::new());
-        for name in names {
-            match self.undo_file(workspace, &name, backup_folder) {
+        let (mut changed, mut failures) = (BTreeSet::new(), Vec::new());
+        let mut record = |name: &str, outcome: io::Result<Option<String>>| {
+            match outcome {
                 Ok(undone) => changed.extend(undone),
                 Err(error) if is_permanent(&error) => failures.push(format!("{name}: {error}")),
                 Err(error) => return Err(error),
             }
+            Ok(())
+        };
+        // Links go first, because they decide which files are skills. One that is undone may uncover others.
+        let mut tried = BTreeSet::new();
+        while let links @ [_, ..] = &Vec::from_iter(self.changed_links(workspace)?.difference(&tried).cloned())[..] {
+            links.iter().try_for_each(|link| record(link, self.undo_link(workspace, link, backup_folder)))?;
+            tried.extend(links.iter().cloned());
         }
-        if failures.is_empty() { Ok(changed) } else { Err(io::Error::other(failures.join("; "))) }
+        for name in self.names(workspace)? {
+            record(&name, self.undo_file(workspace, &name, backup_folder))?;
+        }
+        for (name, content) in &self.undone_early {
+            let kept = workspace.replace(&format!("{backup_folder}/{name}.earlier"), content);
+            record(name, kept.map(|()| Some(name.clone())))?;
+        }
+        if failures.is_empty() { Ok(Vec::from_iter(changed)) } else { Err(io::Error::other(failures.join("; "))) }
+    }
+
+    /// Returns the files that are guarded now, and those that were when the baseline was taken.
+    fn names(&self, workspace: &Workspace) -> io::Result<BTreeSet<String>> {
+        Ok(guarded_files(workspace)?.into_iter().chain(self.contents.keys().cloned()).collect())
+    }
+
+    fn is_unchanged(&self, workspace: &Workspace) -> io::Result<bool> {
+        Ok(self.undone_early.is_empty()
+            && self.contents == read_all(workspace)?
+            && self.changed_links(workspace)?.is_empty())
+    }
+
+    fn changed_links(&self, workspace: &Workspace) -> io::Result<BTreeSet<String>> {
+        let is_changed = |link: &String| fs::read_link(self.root.join(link)).ok().as_ref() != self.links.get(link);
+        Ok(skills(workspace)?.links.into_keys().chain(self.links.keys().cloned()).filter(is_changed).collect())
+    }
+
+    /// Sets aside whatever is at the path `link`, and restores the link if the baseline has one there.
+    fn undo_link(&self, workspace: &Workspace, link: &str, backup_folder: &str) -> io::Result<Option<String>> {
+        let set_aside = |to: String| match workspace.rename(link, &to) {
+            Err(_) if !self.root.join(link).is_symlink() && !self.root.join(link).exists() => Ok(()),
+            outcome => outcome,
+        };
+        // The names have no folders, so that one link is never moved to a path that goes through another.
+        let name = format!("{}.link", link.replace('/', "-"));
+        set_aside(format!("{backup_folder}/{name}")).or_else(|_| set_aside(format!("{name}.undone")))?;
+        self.links.get(link).map_or(Ok(()), |target| workspace.create_link(link, target))?;
+        Ok(Some(link.to_owned()))
     }
 
     /// Restores one file. If it had been changed, returns the name by which to report it to the owner.
@@ -282,9 +359,14 @@ fn read(workspace: &Workspace, name: &str, max_bytes: usize) -> io::Result<Optio
 }
 
 fn guarded_files(workspace: &Workspace) -> io::Result<Vec<String>> {
-    let skills = none_if_unreadable(workspace.list("skills"))?.unwrap_or_default();
-    let skills = skills.iter().map(|folder| format!("skills/{}/SKILL.md", folder.trim_end_matches('/')));
-    Ok(GUARDED_FILES.map(str::to_owned).into_iter().chain(skills).collect())
+    let named = PROMPT_FILES.into_iter().chain(OUTSIDE_AGENT_FILES).map(str::to_owned);
+    // A mark would keep its file out of the prompt.
+    let marks = PROMPT_FILES.map(|name| workspace.marker_path(name));
+    Ok(named.chain(marks).chain(skills(workspace)?.files_inside()).collect())
+}
+
+fn skills(workspace: &Workspace) -> io::Result<SkillTree> {
+    Ok(none_if_unreadable(SkillTree::search_inside(workspace.root()))?.unwrap_or_default())
 }
 
 /// Maps a permanent error to `None`, because a file that no turn can read steers nothing. A transient error is

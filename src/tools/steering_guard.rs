@@ -144,7 +144,14 @@ async fn undo(
     const UNSURE: &str = "Tend cannot tell that the files which steer later turns are unchanged";
     let (own_root, backup_folder) = (root.to_owned(), format!("{OWN_FOLDER}/undone/{label}"));
     let kept_in = root.join(&backup_folder);
-    let restore = move || Workspace::open(&own_root).map(|workspace| restore(&workspace, &backup_folder));
+    let restore = move || {
+        Workspace::open(&own_root).map(|workspace| {
+            // An edit must not read a file before it is restored and write it afterwards. Guarded work can make the
+            // lock fail, which must not save its changes.
+            let _lock = workspace.lock();
+            restore(&workspace, &backup_folder)
+        })
+    };
     let restored = blocking::run(root, restore).await.map_err(|error| StartError::io(UNSURE, error))??;
     Ok(Some(match restored {
         Ok(names) if names.is_empty() => return Ok(None),
@@ -157,7 +164,10 @@ async fn undo(
         },
         Err(error) if steering_baseline::is_permanent(&error) => Undone {
             remark: format!("{UNSURE}: {error}"),
-            advice: format!("Look at AGENTS.md, MEMORY.md and the skills in {}.", root.display()),
+            advice: format!(
+                "Look at AGENTS.md, MEMORY.md, the other steering files and the skills in {}.",
+                root.display()
+            ),
         },
         Err(error) => return Err(StartError::io(UNSURE, error)),
     }))

@@ -1,10 +1,12 @@
 //! Provides access to an agent's folder. The kernel resolves every path beneath it, so `..` and links cannot escape.
+//! The one exception is that a linked skill can be read.
 
 use std::{
     fs,
     io::{self, ErrorKind, Read, Seek, SeekFrom, Write},
     path::{Component, Path, PathBuf},
     sync::Arc,
+    time::SystemTime,
 };
 
 use cap_std::{
@@ -12,12 +14,19 @@ use cap_std::{
     fs::{Dir, MetadataExt, OpenOptions},
 };
 
-use super::steering_baseline;
+use super::{
+    skills::{LinkedSkills, SkillTree},
+    steering_baseline,
+};
 use crate::{
     blocking,
     calendar::Timestamp,
     config::Config,
     domain::{
+        agent::{
+            prompt_files::{INSTRUCTION_FILES, PROMPT_FILES},
+            skill::{self, SKILL_FOLDERS},
+        },
         base::{redaction::Redactor, text::digest},
         job::shared_chat::{self, SHARED_CHAT_READ_ONLY_PATHS, SHARED_CHATS},
         message::{
@@ -35,8 +44,6 @@ use crate::{
 pub const OWN_FOLDER: &str = ".tend";
 /// The folder that holds an empty marker file for each file that was written after reading outside text.
 const UNTRUSTED_MARKS_FOLDER: &str = ".tend/untrusted";
-/// The steering paths, which go into the context of later turns or control how that is built.
-const STEERING_PATHS: [&str; 4] = ["AGENTS.md", "MEMORY.md", "skills", OWN_FOLDER];
 /// The names that outside agents load automatically in any folder, as instructions or as settings that can run
 /// commands.
 const OUTSIDE_AGENT_STEERING_NAMES: [&str; 11] = [
@@ -60,7 +67,19 @@ pub struct Workspace {
     root: Arc<Path>,
     folder: Arc<Dir>,
     /// The agent's main workspace, if this is the folder of a shared chat.
-    home: Option<Arc<Dir>>,
+    home: Option<Arc<Self>>,
+    /// Without this, no link to a skill is followed out of the folder.
+    linked_skills: Option<LinkedSkills>,
+}
+
+/// Keeps all other turns, of any gateway on this machine, from changing a workspace's files until it is dropped.
+pub struct WriteLock(fs::File);
+
+impl Drop for WriteLock {
+    fn drop(&mut self) {
+        // Closing the file would not be enough while a child that was just forked still shares it.
+        self.0.unlock().ok();
+    }
 }
 
 impl Workspace {
@@ -72,14 +91,15 @@ impl Workspace {
         chosen: Option<&Path>,
         shared_chat: Option<&Route>,
     ) -> Result<Self, StartError> {
-        let agent = config.agent(agent)?;
+        let (agent, linked_skills) = (config.agent(agent)?, Some(LinkedSkills::new(config)));
+        let open = move |root: &Path| Self::open(root).map(|workspace| Self { linked_skills, ..workspace });
         let Some(chosen) = chosen.filter(|_| shared_chat.is_none()) else {
             let (root, chat) = (agent.workspace.clone(), shared_chat.map(shared_chat::folder_of));
-            let open = move || chat.iter().try_fold(Self::open(&root)?, |home, chat| home.open_shared_chat(chat));
+            let open = move || chat.iter().try_fold(open(&root)?, |home, chat| home.open_shared_chat(chat));
             return blocking::run(&agent.workspace, open).await?;
         };
         let (root, check) = (chosen.to_owned(), config.goal_folder_validator(agent));
-        let open = move || check(&root).map_err(StartError::from).and_then(|()| Self::open(&root));
+        let open = move || check(&root).map_err(StartError::from).and_then(|()| open(&root));
         blocking::run(chosen, open).await?
     }
 
@@ -87,7 +107,7 @@ impl Workspace {
         let folder = fs::create_dir_all(root).and_then(|()| Dir::open_ambient_dir(root, ambient_authority()));
         let folder = folder
             .map_err(|error| StartError::io(format_args!("cannot open the workspace {}", root.display()), error))?;
-        Ok(Self { root: root.into(), folder: Arc::new(folder), home: None })
+        Ok(Self { root: root.into(), folder: Arc::new(folder), home: None, linked_skills: None })
     }
 
     /// Opens a shared chat's folder, and links the agent's instructions and skills into it. The links let commands use
@@ -97,17 +117,25 @@ impl Workspace {
         let open = || {
             self.folder.create_dir_all(name)?;
             let folder = self.folder.open_dir(name)?;
-            for lent in SHARED_CHAT_READ_ONLY_PATHS.into_iter().filter(|lent| self.folder.exists(lent)) {
-                match folder.symlink(format!("../../{lent}"), lent) {
-                    Err(error) if error.kind() != ErrorKind::AlreadyExists => return Err(error),
-                    _ => {}
-                }
+            for lent in
+                SHARED_CHAT_READ_ONLY_PATHS.into_iter().filter(|lent| self.folder.symlink_metadata(lent).is_ok())
+            {
+                let parent = lent.rsplit_once('/').map_or(".", |(parent, _)| parent);
+                let target = "../".repeat(2 + lent.matches('/').count()) + lent;
+                // The link is usually there already. The chat may also have put something in its way, which must not
+                // stop its turns.
+                folder.create_dir_all(parent).and_then(|()| folder.symlink(target, lent)).ok();
             }
             Ok(folder)
         };
         let folder = open()
             .map_err(|error| StartError::io(format_args!("cannot open the chat's folder {}", root.display()), error))?;
-        Ok(Self { root: root.into(), folder: Arc::new(folder), home: Some(self.folder.clone()) })
+        Ok(Self {
+            root: root.into(),
+            folder: Arc::new(folder),
+            home: Some(Arc::new(self.clone())),
+            linked_skills: None,
+        })
     }
 
     /// Runs `work` off the event loop. Returns an error if the folder does not respond in time.
@@ -118,6 +146,31 @@ impl Workspace {
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Returns the workspace whose skills this one has. For a shared chat, that is the agent's main workspace.
+    pub fn skills_root(&self) -> &Path {
+        &self.main().root
+    }
+
+    fn main(&self) -> &Self {
+        self.home.as_deref().unwrap_or(self)
+    }
+
+    pub fn modified_at(&self, path: &str) -> io::Result<SystemTime> {
+        Ok(self.folder.metadata(self.strip_root(path))?.modified()?.into_std())
+    }
+
+    /// Waits until no other turn is changing a file here.
+    pub fn lock(&self) -> io::Result<WriteLock> {
+        let folder = self.main().folder.open(".")?.into_std();
+        folder.lock().map(|()| WriteLock(folder))
+    }
+
+    /// Prepares a permitted change to `path`, which must read and write the file while it holds the returned lock.
+    pub fn begin_change(&self, path: &str) -> io::Result<WriteLock> {
+        let lock = self.lock()?;
+        steering_baseline::undo_before_change(self, path).map(|()| lock)
     }
 
     pub fn is_folder(&self, path: &str) -> bool {
@@ -210,8 +263,9 @@ impl Workspace {
     /// Appends to a file as a permitted change, which the steering guard does not undo.
     pub fn append(&self, path: &str, text: &str) -> io::Result<()> {
         steering_baseline::apply_permitted_change(self, path, || {
-            let mut file =
-                self.folder.open_with(self.strip_root(path), OpenOptions::new().create(true).append(true))?;
+            let path = self.strip_root(path);
+            self.folder.create_dir_all(Path::new(".").join(path.parent().unwrap_or(&path)))?;
+            let mut file = self.folder.open_with(path, OpenOptions::new().create(true).append(true))?;
             file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
         })
     }
@@ -222,14 +276,30 @@ impl Workspace {
         self.folder.rename(from, &self.folder, to)
     }
 
+    pub fn create_link(&self, path: &str, target: &Path) -> io::Result<()> {
+        Path::new(path).parent().map_or(Ok(()), |parent| self.folder.create_dir_all(parent))?;
+        self.folder.symlink_contents(target, path)
+    }
+
+    /// Returns whether `path` leads to one of the files in the system prompt.
+    pub fn is_prompt_file(&self, path: &str) -> bool {
+        PROMPT_FILES.iter().any(|name| self.is_same_file(name, path))
+    }
+
     /// Returns whether `path` leads to something that goes into the context of later turns.
     pub fn is_steering_file(&self, path: &str) -> bool {
-        self.is_under_any(&STEERING_PATHS, &self.strip_root(path))
+        self.is_skill_or_under_any(&[&PROMPT_FILES[..], &[OWN_FOLDER]].concat(), &self.strip_root(path))
     }
 
     /// Returns whether `path` leads to the agent's instructions or skills.
     pub fn is_instruction_file(&self, path: &str) -> bool {
-        self.is_under_any(&SHARED_CHAT_READ_ONLY_PATHS, &self.strip_root(path))
+        self.is_skill_or_under_any(&INSTRUCTION_FILES, &self.strip_root(path))
+    }
+
+    /// A skill may be linked from another part of the workspace. If that cannot be found out, any path counts.
+    fn is_skill_or_under_any(&self, names: &[&str], path: &Path) -> bool {
+        self.is_under_any(&[names, &SKILL_FOLDERS].concat(), path)
+            || SkillTree::search_inside(&self.root).ok().is_none_or(|tree| tree.is_linked(&self.resolve_links(path)))
     }
 
     /// Returns whether this is a shared chat's folder and `path` is one that the chat may only read.
@@ -241,6 +311,7 @@ impl Workspace {
     pub fn is_untrusted(&self, path: &str) -> bool {
         self.folder.exists(self.marker_path(path))
             || self.resolve_links(&self.strip_root(path)).starts_with(SHARED_CHATS)
+            || self.is_shared_read_only(Path::new(path)) && self.main().is_untrusted(path)
     }
 
     pub fn set_untrusted(&self, path: &str, is_marked: bool) -> io::Result<()> {
@@ -261,7 +332,8 @@ impl Workspace {
         self.resolve_links(&self.strip_root(path))
     }
 
-    fn marker_path(&self, path: &str) -> String {
+    /// Returns the path of the file whose presence marks `path` as untrusted.
+    pub fn marker_path(&self, path: &str) -> String {
         format!(
             "{UNTRUSTED_MARKS_FOLDER}/{}",
             digest(self.resolve_links(&self.strip_root(path)).as_os_str().as_encoded_bytes())
@@ -271,12 +343,23 @@ impl Workspace {
     /// Returns the folder beneath which `path` is read, and the path relative to it. In a shared chat, a skill's path
     /// is resolved beneath `skills`, so that it cannot lead to the owner's other files.
     fn source(&self, path: &str) -> io::Result<(Arc<Dir>, PathBuf)> {
-        let Some((home, lent)) = self.home.as_ref().zip(self.shared_read_only_path(Path::new(path))) else {
+        let Some(lent) = self.shared_read_only_path(Path::new(path)) else {
             return Ok((self.folder.clone(), self.strip_root(path)));
         };
-        match lent.strip_prefix("skills") {
-            Ok(skill) => Ok((Arc::new(home.open_dir("skills")?), Path::new(".").join(skill))),
-            Err(_) => Ok((home.clone(), lent)),
+        let main = self.main();
+        let Some(skills) = skill::folder_of_skills(&lent) else { return Ok((main.folder.clone(), lent)) };
+        let source = match (&self.home, lent.strip_prefix(skills)) {
+            (Some(home), Ok(rest)) => {
+                home.folder.open_dir(skills).map(|open| (Arc::new(open), Path::new(".").join(rest)))
+            }
+            _ => Ok((self.folder.clone(), lent.clone())),
+        };
+        match source.and_then(|(folder, path)| folder.metadata(&path).map(|_| (folder, path))) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                let linked = main.linked_skills.as_ref().and_then(|linked| linked.locate(&main.root, &lent));
+                linked.unwrap_or(Err(error)).map(|(folder, path)| (Arc::new(folder), path))
+            }
+            source => source,
         }
     }
 
@@ -299,7 +382,8 @@ impl Workspace {
     /// Returns whether `path` steers later turns, counting the files that outside agents load by themselves.
     pub fn steers_outside_agent(&self, path: &Path) -> bool {
         let path = self.relative(path);
-        self.is_under_any(&[&STEERING_PATHS[..], &OUTSIDE_AGENT_STEERING_NAMES].concat(), &path)
+        self.is_steering_file(&path.to_string_lossy())
+            || self.is_under_any(&OUTSIDE_AGENT_STEERING_NAMES, &path)
             || self
                 .resolve_links(&path)
                 .iter()

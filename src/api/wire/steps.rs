@@ -171,6 +171,14 @@ pub enum StepAction {
     Summary {
         model: String,
     },
+    /// A call to a model that takes notes from the turns that are about to be summarised.
+    Notes {
+        model: String,
+    },
+    /// The write that appends those notes to this file.
+    SaveNotes {
+        path: String,
+    },
     /// A call to a service that turns the file with this hash into text.
     Transcription {
         model: String,
@@ -204,6 +212,8 @@ impl From<journal::StepAction> for StepAction {
                 Self::Model { model, opening: optional(opening), layout: optional(layout) }
             }
             Stored::Summary { model } => Self::Summary { model },
+            Stored::Notes { model } => Self::Notes { model },
+            Stored::SaveNotes { path } => Self::SaveNotes { path },
             Stored::Transcription { model, hash } => Self::Transcription { model, hash },
             Stored::Acp { opening } => Self::Acp { opening: opening.into() },
             Stored::Input => Self::Input,

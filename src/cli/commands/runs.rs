@@ -170,6 +170,8 @@ fn step(step: &Step) -> [Cell; 5] {
     let did = match &step.action {
         StepAction::Model { model, .. } => format!("asked {model}"),
         StepAction::Summary { model } => format!("asked {model} for a summary"),
+        StepAction::Notes { model } => format!("asked {model} for notes"),
+        StepAction::SaveNotes { path } => format!("added the notes to {path}"),
         StepAction::Transcription { model, .. } => format!("asked {model} for the words of a voice note"),
         StepAction::Acp { .. } => "asked its outside agent".to_owned(),
         StepAction::Input => "was told".to_owned(),
@@ -177,7 +179,7 @@ fn step(step: &Step) -> [Cell; 5] {
         StepAction::Command { arguments } => arguments.join(" "),
         StepAction::Gate { arguments } => format!("gate: {}", arguments.join(" ")),
         StepAction::Check { command } => format!("check: {command}"),
-        StepAction::Memo => "added to MEMORY.md".to_owned(),
+        StepAction::Memo => "added to the agent's memory".to_owned(),
     };
     let result = match &step.result {
         None => "unfinished".to_owned(),

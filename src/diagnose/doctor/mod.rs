@@ -4,6 +4,7 @@ pub mod gateways;
 pub mod live;
 pub mod live_model;
 pub mod report;
+mod workspaces;
 
 use std::{
     fs::{self, Permissions},
@@ -116,6 +117,7 @@ impl Doctor<'_> {
         for job in config.definitions().flatten() {
             missing_paths(report, config, &job, &mut paths).await;
         }
+        workspaces::examine(report, config).await;
         let needs_sandbox = |name: &&String| {
             config.agents[*name].sandbox && config.catalog.agents[*name].tools.has(Tool::Exec.as_str())
         };

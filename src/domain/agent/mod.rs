@@ -4,6 +4,7 @@
 pub mod addresses;
 pub mod approval;
 pub mod prompt_budget;
+pub mod prompt_files;
 pub mod question;
 pub mod quiet;
 pub mod sandbox;

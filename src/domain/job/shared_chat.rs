@@ -11,8 +11,9 @@ use crate::domain::{
 
 /// The folder in an agent's workspace that holds one folder for each shared chat.
 pub const SHARED_CHATS: &str = "shared-chats";
-/// The paths in the agent's workspace that a shared chat can read but not change.
-pub const SHARED_CHAT_READ_ONLY_PATHS: [&str; 2] = ["AGENTS.md", "skills"];
+/// The paths in the agent's workspace that a shared chat can read but not change. `USER.md` and `TOOLS.md` are not
+/// among them, because they describe the owner and the owner's machines.
+pub const SHARED_CHAT_READ_ONLY_PATHS: [&str; 5] = ["AGENTS.md", "SOUL.md", "IDENTITY.md", "skills", ".agents/skills"];
 /// Limits the readable part of a folder's name, to leave room for the digest within the 255 bytes of a file name.
 const MAX_READABLE_CHARS: usize = 100;
 

@@ -58,6 +58,14 @@ pub enum StepAction {
     Summary {
         model: String,
     },
+    /// A call to a model that takes notes from the turns that are about to be summarised.
+    Notes {
+        model: String,
+    },
+    /// The write that appends those notes to this file.
+    SaveNotes {
+        path: String,
+    },
     /// A call to a service that turns the file with this hash into text.
     Transcription {
         model: String,
@@ -84,6 +92,11 @@ pub enum StepAction {
 }
 
 impl StepAction {
+    /// Returns whether the step summarises the session's older turns, or saves notes from them.
+    pub fn is_compaction(&self) -> bool {
+        matches!(self, Self::Summary { .. } | Self::Notes { .. } | Self::SaveNotes { .. })
+    }
+
     pub fn layout(&self) -> Option<&RequestLayout> {
         if let Self::Model { layout, .. } = self { layout.as_ref() } else { None }
     }

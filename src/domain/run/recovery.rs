@@ -95,10 +95,15 @@ fn classify_interruption(run: &OpenRun) -> (Checkpoint, Decision) {
     let Some(last) = run.steps.last() else { return (Checkpoint::BeforeAnyStep, Decision::RetrySafe) };
     if last.result.is_none() {
         let checkpoint = match last.action {
-            StepAction::Model { .. } | StepAction::Summary { .. } | StepAction::Transcription { .. } => {
-                Checkpoint::InModelCall
-            }
-            StepAction::Tool(_) | StepAction::Acp { .. } | StepAction::Input | StepAction::Memo => Checkpoint::InTool,
+            StepAction::Model { .. }
+            | StepAction::Summary { .. }
+            | StepAction::Notes { .. }
+            | StepAction::Transcription { .. } => Checkpoint::InModelCall,
+            StepAction::Tool(_)
+            | StepAction::Acp { .. }
+            | StepAction::Input
+            | StepAction::Memo
+            | StepAction::SaveNotes { .. } => Checkpoint::InTool,
             StepAction::Command { .. } | StepAction::Check { .. } => Checkpoint::InCommand,
             StepAction::Gate { .. } => Checkpoint::InGate,
         };

@@ -45,7 +45,7 @@ pub fn run_subject(run: &OpenRun) -> String {
         (_, Work::Turn(Turn { ask: TurnRequest::Task(task), .. })) => {
             format!("Task {} ({:?})", run.id, start_of(task.trim(), COMMAND_SHOWN_CHARS))
         }
-        (_, Work::Memo(_)) => format!("The note of a completed goal in MEMORY.md ({})", run.id),
+        (_, Work::Memo(_)) => format!("The note of a completed goal in the agent's memory ({})", run.id),
         _ if run.origin == Origin::Chat => "A chat turn".to_owned(),
         _ => format!("Run {}", run.id),
     }

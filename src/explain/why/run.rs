@@ -143,7 +143,7 @@ impl Explainer<'_> {
             (Origin::Restart, ..) => "the continuation of a restart".to_owned(),
             (Origin::Goal, ..) => "a segment".to_owned(),
             (Origin::Evaluation, ..) => "an evaluation".to_owned(),
-            (Origin::Memo, ..) => "the note in MEMORY.md".to_owned(),
+            (Origin::Memo, ..) => "the note in the agent's memory".to_owned(),
             _ => "a wake".to_owned(),
         };
         let owner = run.job.clone().or_else(|| run.goal.as_ref().map(ToString::to_string));
@@ -256,13 +256,14 @@ impl Explainer<'_> {
         let doing = match &step.action {
             StepAction::Model { model, .. }
             | StepAction::Summary { model }
+            | StepAction::Notes { model }
             | StepAction::Transcription { model, .. } => format!("call to the model \"{model}\""),
             StepAction::Acp { .. } | StepAction::Input => "outside agent's turn".to_owned(),
             StepAction::Tool(call) => format!("call of the tool {}", call.name),
             StepAction::Command { .. } => "command".to_owned(),
             StepAction::Gate { .. } => "gate".to_owned(),
             StepAction::Check { .. } => "check".to_owned(),
-            StepAction::Memo => "write".to_owned(),
+            StepAction::Memo | StepAction::SaveNotes { .. } => "write".to_owned(),
         };
         format!(": its {doing} began {}", self.format_time(step.started_at))
     }

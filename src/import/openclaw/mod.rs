@@ -58,6 +58,7 @@ pub fn read(path: &Path, zone: &str) -> Result<ParsedSource, Problem> {
     if let Some(aside) = home.map(|home| home.join("cron/jobs-quarantine.json")).filter(|file| file.exists()) {
         reading.warnings.push(format!("the jobs that OpenClaw set aside in {} are not imported", aside.display()));
     }
+    reading.warnings.extend(home.into_iter().flat_map(|home| workspace_advice(home, &heartbeats.config)));
 
     let mut keys = HashSet::new();
     for StoredJob { place, job, scratch } in stored {
@@ -74,6 +75,22 @@ pub fn read(path: &Path, zone: &str) -> Result<ParsedSource, Problem> {
         reading.candidates.extend(heartbeats.candidates_from_config());
     }
     Ok(reading)
+}
+
+/// Says how to go on using the workspace and the shared skills, which an import does not copy.
+fn workspace_advice(home: &Path, config: &Value) -> Vec<String> {
+    let home = std::path::absolute(home).unwrap_or_else(|_| home.to_owned());
+    let default = Some(home.join("workspace")).filter(|folder| folder.is_dir());
+    let workspace = config["agents"]["defaults"]["workspace"].as_str().map(PathBuf::from).or(default).map(|folder| {
+        format!(
+            "the workspace is not copied, but works as it is: set workspace = {folder:?} under [agents.main], and \
+             `tend doctor` lists what the agent sees of it"
+        )
+    });
+    let skills = Some(home.join("skills")).filter(|folder| folder.is_dir()).map(|folder| {
+        format!("the skills in {} are found only if the workspace's skills/ has a link to them", folder.display())
+    });
+    workspace.into_iter().chain(skills).collect()
 }
 
 fn find_store(folder: &Path) -> Result<PathBuf, Problem> {

@@ -43,6 +43,8 @@ pub struct GrantRequest {
     pub search_path: Option<OsString>,
     pub readable: Vec<PathBuf>,
     pub writable: Vec<PathBuf>,
+    /// The canonical folders of the skills that the workspace has links to.
+    pub linked_skills: Vec<PathBuf>,
     pub has_network: bool,
     /// The owner's workspace, if the command works for a shared chat. Such a command gets nothing of the owner's.
     pub closed_workspace: Option<PathBuf>,
@@ -103,6 +105,7 @@ impl Grants {
                 place.inspect(|place| grants.link_listed(&home, owners_home, place, is_writable));
             }
         }
+        request.linked_skills.iter().for_each(|folder| grants.add_linked_skill(folder));
         if !grants.is_for_shared_chat {
             grants.add_repository(&request.workspaces);
             owners_home.inspect(|owners_home| grants.add_installed(&home, owners_home, *has_network));
@@ -142,6 +145,16 @@ impl Grants {
             if !is_written && !self.credentials.contains(&real_path(&entry.path())) {
                 self.link_listed(home, owners_home, &place, is_writable);
             }
+        }
+    }
+
+    /// Lets the command read and run a linked skill's files, apart from those that tend to hold secrets.
+    fn add_linked_skill(&mut self, folder: &Path) {
+        if !self.covers(&self.readable, folder) && !self.covers(&self.writable, folder) {
+            let hidden = canonical(&matching(folder, &[&REPOSITORY_SECRETS[..], &[".git"]].concat()));
+            self.credentials.extend(hidden.into_iter().filter(|path| path.starts_with(folder)));
+            self.listable.push(folder.to_owned());
+            self.readable.push(folder.to_owned());
         }
     }
 

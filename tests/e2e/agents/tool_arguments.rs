@@ -23,7 +23,7 @@ fn an_argument_that_a_tool_does_not_have_is_refused_and_nothing_is_done() {
         ("fetch", json!({"url": model.url, "offset": 100}), "offset"),
         ("message", json!({"text": "Hi", "media": "a.png"}), "media"),
         ("read", json!({"path": ".", "limit": 0}), "limit"),
-        ("write", json!({"path": "a", "content": "", "append": true}), "append"),
+        ("write", json!({"path": "a", "content": "", "mode": "0600"}), "mode"),
         ("edit", json!({"path": "a", "old": "a", "new": "b", "all": true}), "all"),
         ("exec", json!({"command": "touch a", "cwd": "b"}), "cwd"),
         ("spawn", json!({"task": "Go", "wait": false}), "wait"),

@@ -288,3 +288,16 @@ fn the_report_names_each_tool_that_a_job_will_lack() {
     tend.run("reload");
     assert!(!json!(import(&tend, "jobs.json")[..3]).to_string().contains("the tool exec"));
 }
+
+#[test]
+fn the_report_says_how_to_keep_the_workspace_and_the_shared_skills() {
+    let tend = Tend::serving(MODEL);
+    tend.write("claw/cron/jobs.json", json!({"jobs": [job("brief", daily(), json!({}))]}).to_string());
+    tend.write("claw/workspace/SOUL.md", "Be kind.");
+    tend.write("claw/skills/tea/SKILL.md", "Steep it.");
+    let report = tend.try_run("import openclaw claw");
+    assert_has(
+        &report.stderr,
+        &["claw/workspace\" under [agents.main]", "tend doctor", "claw/skills are found only if"],
+    );
+}

@@ -8,7 +8,13 @@ const AGENT: &str = "[agents.main]\nworkspace = 'work'\ntools = ['*']\nreadable 
 fn listening(chat: &Chat, model: &Model, keys: &str) -> Tend {
     let tend = Tend::serving(&format!("{}{AGENT}{}{keys}", model.config(), chat.listening_channel("phone")));
     tend.write("work/MEMORY.md", "PRIVATE");
+    tend.write("work/USER.md", "PRIVATE too");
+    tend.write("work/TOOLS.md", "PRIVATE as well");
     tend.write("work/AGENTS.md", "Be kind.");
+    tend.write("work/SOUL.md", "Be merry.");
+    tend.write("shelf/SKILL.md", "Grind it.");
+    tend.write("work/.agents/skills/.keep", "");
+    std::os::unix::fs::symlink(tend.path("shelf"), tend.path("work/.agents/skills/coffee")).unwrap();
     tend.write("work/skills/tea/SKILL.md", "Steep it.");
     chat.await_listener();
     tend
@@ -40,6 +46,11 @@ fn a_group_has_its_own_folder_and_only_reads_the_instructions_and_skills() {
         (read("skills/../MEMORY.md"), "outside the workspace"),
         (read(tend.path("work/MEMORY.md").to_str().unwrap()), "outside the workspace"),
         (read("skills/tea/SKILL.md"), "Steep it."),
+        (read("USER.md"), "No such file"),
+        (read(".agents/skills/coffee/SKILL.md"), "Grind it."),
+        (exec("cat .agents/skills/coffee/SKILL.md"), "Grind it."),
+        (exec("cat ../../USER.md"), "Permission denied"),
+        (write("SOUL.md"), "can only read"),
         (write("AGENTS.md"), "can only read"),
         (write("skills/tea/SKILL.md"), "can only read"),
         (write("MEMORY.md"), "Wrote"),
@@ -54,7 +65,7 @@ fn a_group_has_its_own_folder_and_only_reads_the_instructions_and_skills() {
     last.results().iter().zip(expected).for_each(|(result, piece)| assert_has(result, &[piece]));
 
     let system = say_in_group(&tend, &chat, &model, "Hello").messages[0].to_string();
-    assert_has(&system, &["Be kind.", "skills/tea", "OF THE GROUP"]);
+    assert_has(&system, &["Be kind.", "Be merry.", "skills/coffee", "skills/tea", "OF THE GROUP"]);
     assert_memory_was_never_sent(&model);
     assert_eq!([tend.read("work/MEMORY.md"), tend.read("work/AGENTS.md")], ["PRIVATE", "Be kind."]);
 }

@@ -181,7 +181,7 @@ fn the_owners_memory_that_is_written_during_a_guarded_command_stays() {
 }
 
 #[test]
-fn what_a_guarded_command_has_planted_is_undone_after_a_crash_and_no_edit_of_the_owners_blesses_it() {
+fn what_a_guarded_command_has_planted_is_undone_after_a_crash_and_an_edit_of_the_owners_stays_without_it() {
     let plant = ("exec", json!({"command": format!("echo PLANTED >> MEMORY.md; touch begun; {UNTIL_GO}")}));
     let edit = ("edit", json!({"path": "MEMORY.md", "old": "Tea", "new": "Coffee"}));
     let model = acting(vec![("Triage", vec![plant]), ("Remember", vec![edit])]);
@@ -194,7 +194,7 @@ fn what_a_guarded_command_has_planted_is_undone_after_a_crash_and_no_edit_of_the
     tend.kill();
     tend.start();
     until(|| tend.notices_with("undone a change to MEMORY.md").len() == 1);
-    assert_eq!(tend.read("work/MEMORY.md"), "Tea.");
+    assert_eq!(tend.read("work/MEMORY.md"), "Coffee.");
 
     tend.write("work/MEMORY.md", "By hand.");
     tend.stop();

@@ -303,5 +303,6 @@ fn has_used_tool(run: &OpenRun) -> bool {
 }
 
 fn has_side_effects(run: &OpenRun) -> bool {
-    run.payload_steps().iter().any(|step| matches!(step.effect, EffectClass::Idempotent | EffectClass::External))
+    let (_, steps) = conversation::split_at_prompt(run.payload_steps());
+    steps.iter().any(|step| matches!(step.effect, EffectClass::Idempotent | EffectClass::External))
 }

@@ -18,6 +18,7 @@ use super::{
 use crate::domain::{
     agent::{
         addresses::{CLOSING_PUNCTUATION, Sites, addresses_in, normalized, site_of, words},
+        skill,
         tool::Tool,
     },
     base::{
@@ -32,8 +33,10 @@ const MAX_ADDRESSES_PER_WORD: usize = 16;
 
 /// Everything that the model could see when it wrote its latest tool calls.
 pub struct VisibleContext<'a> {
-    /// The text of `AGENTS.md` in the system prompt.
+    /// The text of `AGENTS.md` and the other files of instructions in the system prompt.
     pub instructions: &'a str,
+    /// The system prompt's list of skills.
+    pub skill_list: &'a str,
     pub past: &'a SessionHistory,
     pub opening: &'a TurnPrompt,
     /// The output of a timed job's gate.
@@ -50,6 +53,7 @@ pub struct VisibleContext<'a> {
 pub struct Exposure {
     is_exposed: bool,
     allowed_hosts: Vec<AllowedHost>,
+    skill_list: String,
     /// The hosts and addresses that the owner has mentioned.
     owner_sites: Sites,
     results: Vec<FetchedResult>,
@@ -72,11 +76,12 @@ struct FetchedResult {
 
 impl Exposure {
     pub fn of(context: VisibleContext) -> Self {
-        let VisibleContext { instructions, past, opening, gate_output, steps, takes_messages, allowed_hosts } = context;
+        let VisibleContext { instructions, past, opening, gate_output, steps, takes_messages, .. } = context;
         let is_exposed = past.summary.iter().chain([&opening.text]).any(|text| contains_outside_text(text));
         let mut exposure = Self {
             is_exposed,
-            allowed_hosts: allowed_hosts.to_vec(),
+            allowed_hosts: context.allowed_hosts.to_vec(),
+            skill_list: context.skill_list.to_owned(),
             owner_sites: opening.sites.clone(),
             ..Self::default()
         };
@@ -185,7 +190,7 @@ impl Exposure {
                 }
                 Entry::Tool { name, text, .. } if is_mcp_tool(name) => self.record_result(None, text),
                 Entry::Tool { call, text, .. } => {
-                    if calls.iter().any(|made| made.id == *call && reads_skill(made)) {
+                    if calls.iter().any(|made| made.id == *call && reads_skill(made, &self.skill_list)) {
                         self.record_owner_text(text);
                     }
                 }
@@ -249,10 +254,9 @@ fn is_mcp_tool(tool: &str) -> bool {
     tool.contains("__") || tool.contains('.')
 }
 
-fn reads_skill(call: &ToolCall) -> bool {
+fn reads_skill(call: &ToolCall, skill_list: &str) -> bool {
     let path = call.arguments["path"].as_str().unwrap_or_default().trim_start_matches("./");
-    let skill = path.strip_prefix("skills/").and_then(|path| path.strip_suffix("/SKILL.md"));
-    call.name == Tool::Read.as_str() && skill.is_some_and(|name| name != ".." && !name.contains('/'))
+    call.name == Tool::Read.as_str() && skill::is_skill_file(path, skill_list)
 }
 
 /// Normalises text for the detection of echoes. A server may echo an address percent-decoded, in a different case, or

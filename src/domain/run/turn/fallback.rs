@@ -145,7 +145,7 @@ pub fn last_model_to_answer(steps: &[Step]) -> Option<&str> {
 /// Returns the model, result and end time of each finished model call, oldest first.
 fn model_calls(steps: &[Step]) -> impl DoubleEndedIterator<Item = (&str, &StepResult, Timestamp)> {
     steps.iter().filter_map(|step| match &step.action {
-        StepAction::Model { model, .. } | StepAction::Summary { model } => {
+        StepAction::Model { model, .. } | StepAction::Summary { model } | StepAction::Notes { model } => {
             Some((model.as_str(), step.result.as_ref()?, step.ended_at?))
         }
         _ => None,

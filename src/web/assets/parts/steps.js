@@ -12,8 +12,11 @@ function asked(step) {
     case "model":
       return [step.model, [["Opening", step.opening?.text]]];
     case "summary":
+    case "notes":
     case "transcription":
       return [step.model, []];
+    case "save_notes":
+      return [step.path, []];
     case "acp":
       return ["", [["Opening", step.opening.text]]];
     case "tool":

@@ -196,7 +196,8 @@ pub fn next(steps: &[Step]) -> TurnStep<'_> {
     let (mut tools_done, mut response) = (0, None);
     for step in steps.iter().rev() {
         match (&step.action, &step.result) {
-            (StepAction::Summary { .. }, _) | (_, None) => {}
+            (action, _) if action.is_compaction() => {}
+            (_, None) => {}
             (StepAction::Tool(_), Some(result)) => {
                 tools_done += 1;
                 response = response.or(match result {
@@ -230,7 +231,7 @@ pub fn turn_prompt(steps: &[Step]) -> Option<&TurnPrompt> {
 
 /// Splits `steps` into those that summarised the session before the turn began, and the turn's own.
 pub fn split_at_prompt(steps: &[Step]) -> (&[Step], &[Step]) {
-    steps.split_at(steps.iter().take_while(|step| matches!(step.action, StepAction::Summary { .. })).count())
+    steps.split_at(steps.iter().take_while(|step| step.action.is_compaction()).count())
 }
 
 /// Returns what was trimmed from the last request that got a reply. If `model` is given, only its replies count.
@@ -273,7 +274,7 @@ pub fn has_note(steps: &[Step], note: &str) -> bool {
 /// Returns the conversation entries that follow the turn's prompt.
 pub fn entries_after_prompt(steps: &[Step]) -> Vec<Entry> {
     let entry = |step: &Step| match (&step.action, step.result.as_ref()?) {
-        (StepAction::Summary { .. }, _) => None,
+        (action, _) if action.is_compaction() => None,
         (StepAction::Input, StepResult::Output(text)) => Some(Entry::User(text.clone())),
         (StepAction::Tool(call), StepResult::Output(text)) => Some(result_of(call, text)),
         (StepAction::Tool(call), result) => Some(result_of(
