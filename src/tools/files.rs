@@ -270,8 +270,8 @@ impl Files {
     fn size_remark(&self, path: &str, content: &str) -> String {
         match prompt_files::is_over_limit(content) && self.workspace.is_prompt_file(path) {
             true => format!(
-                " It has more than {MAX_FILE_CHARS} characters, so later turns will not see its middle; merge entries, and \
-                 move details to files in memory/."
+                " It has more than {MAX_FILE_CHARS} characters, so later turns will not see its middle; merge \
+                 entries, and move details to files in memory/."
             ),
             false => String::new(),
         }

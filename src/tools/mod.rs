@@ -235,7 +235,8 @@ impl Toolbox<'_> {
             exposure: self.exposure.clone(),
             workspace: self.workspace.clone(),
             drafts: None,
-            seen: (call.name == Tool::Write.as_str()).then(|| Seen::new(self.sightings.clone(), &journal.run.steps)),
+            seen: (call.name == Tool::Write.as_str())
+                .then(|| Seen::new(self.sightings.clone(), journal.run.payload_steps())),
         };
         let arguments = arguments(call)?;
         let held_writes = journal.run.is_dry().then(|| held_back::writes_in(&journal.run.steps));

@@ -84,7 +84,10 @@ fn purpose(ask: &Ask) -> &'static str {
     }
 }
 
-fn noting(notes: fn() -> Say) -> Model {
+/// The response to a request for notes.
+type Notes = fn() -> Say;
+
+fn noting(notes: Notes) -> Model {
     Model::scripted(move |ask| match purpose(ask) {
         "notes" => notes(),
         "summary" => Say::text("THE-SUMMARY"),
@@ -134,7 +137,7 @@ fn notes_are_saved_once_before_the_summary_wherever_a_crash_cuts_the_turn() {
 
 #[test]
 fn notes_that_are_not_allowed_not_wanted_or_not_possible_cost_the_turn_nothing() {
-    let cases: [(fn() -> Say, _, _, &[_]); 7] = [
+    let cases: [(Notes, _, _, &[_]); 7] = [
         (|| Say::text("NO_REPLY"), "", "--wait", &["notes", "summary", "turn"]),
         (|| Say::Status(500), "", "--wait", &["notes", "summary", "turn"]),
         (|| Say::call("write", json!({"path": TODAY, "content": "x"})), "", "--wait", &["notes", "summary", "turn"]),

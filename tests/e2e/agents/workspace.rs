@@ -92,7 +92,7 @@ fn no_kind_of_file_fails_a_turn_and_one_past_the_limit_is_to_be_merged() {
     assert!(std::process::Command::new("mkfifo").arg(tend.path("work/IDENTITY.md")).status().unwrap().success());
 
     let prompt = system_prompt(&tend, &model);
-    assert_has(&prompt, &["OLDEST", "NEWEST", "under 20000 characters: merge", &"日".repeat(20_000)]);
+    assert_has(&prompt, &["OLDEST", "NEWEST", "under 20000 characters:\nmerge", &"日".repeat(20_000)]);
     assert!(prompt.chars().count() < 43_000 && !prompt.contains("PRIVATE"));
     let report = doctor(&tend);
     for (name, reason) in [

@@ -87,8 +87,8 @@ pub fn sightings(past: &[PastTurn], preamble: &Preamble, steps: &[Step]) -> Vec<
 
 /// Decides whether a file that holds `old` may be replaced by `new`, given the `sightings` of that file.
 ///
-/// A file that holds memories must have been seen as it is. Any other file, such as a job's report, may also be replaced
-/// unseen, unless `is_newer` says that it has changed since the turn began or last read it.
+/// A file that holds memories must have been seen as it is. Any other file, such as a job's report, may also be
+/// replaced unseen, unless `is_newer` says that it has changed since the turn began or last read it.
 pub fn conflict(
     sightings: &[&Sighting],
     old: &str,
