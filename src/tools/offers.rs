@@ -81,7 +81,7 @@ fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'stati
         Tool::Write => (
             "Create or replace a file.",
             &[PATH, ("content", "string", "The text")],
-            &[("append", "boolean", "Add it to the end instead")],
+            &[("append", "boolean", "At its end")],
         ),
         Tool::Edit => (
             "Replace text in a file.",
