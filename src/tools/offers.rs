@@ -65,7 +65,6 @@ fn offer(tool: Tool, agent: &Agent, turn: &Turn) -> ToolDefinition {
     let others = format!("Leave out for yourself, or one of: {}", agent.delegates.join(", "));
     let offered = |&(name, kind, description): &Argument<'static>| match (tool, name) {
         (Tool::Spawn, "agent") => (!agent.delegates.is_empty()).then_some((name, kind, others.as_str())),
-        (Tool::Fetch, "whole") if turn.light_context => None,
         (Tool::Message, "files") if !turn.can_send_files() => None,
         (Tool::HeartbeatRespond, "scratch") if !turn.is_checklist() => None,
         _ => Some((name, kind, description)),
@@ -90,7 +89,11 @@ fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'stati
         Tool::WebSearch => {
             ("Search the web.", &[("query", "string", "Keywords")], &[("recent", "string", "day, week, month or year")])
         }
-        Tool::Write => ("Create or replace a file.", &[PATH, ("content", "string", "The whole text")], &[]),
+        Tool::Write => (
+            "Create or replace a file.",
+            &[PATH, ("content", "string", "The text")],
+            &[("append", "boolean", "At its end")],
+        ),
         Tool::Edit => (
             "Replace text in a file.",
             &[PATH, ("old", "string", "Must occur exactly once"), ("new", "string", "Its replacement")],
