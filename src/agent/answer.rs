@@ -87,9 +87,9 @@ pub async fn checked(journal: &Journal, run_end: RunEnd) -> Result<RunEnd, Stop>
     let answer = run_end.output.as_deref().filter(|_| run_end.reason != Some(Reason::Quiet));
     let result = failed_tool::with_line(&failed, answer.unwrap_or_default());
     // The line is left unsent only if it is all that the reader would get from the run, and they have had it lately.
-    let has_other_news =
-        run_end.is_deliverable() || !run.events.is_empty() || sent_messages(&run.steps).next().is_some();
-    if let Some(job) = run.job_name().filter(|_| !has_other_news)
+    let answers_a_task = run.events.iter().any(|event| event.is_task_result);
+    let has_other_news = run_end.is_deliverable() || answers_a_task || sent_messages(&run.steps).next().is_some();
+    if let Some(job) = evidence::reporting_job(run).filter(|_| !has_other_news)
         && journal.store.reported_failures(job.to_owned()).await?.covers(&failed, clock::now())
     {
         return Ok(RunEnd::suppressed(Reason::RepeatedAlert, result));

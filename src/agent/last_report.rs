@@ -3,31 +3,24 @@
 use super::turn_prompt::room_in_prompt;
 use crate::{
     config::Config,
-    domain::{
-        agent::addresses::{Sites, site_of},
-        run::{
-            plan::Turn,
-            turn::{
-                exposure::has_read_outside_text,
-                last_report::{self, LastReport},
-            },
+    domain::run::{
+        plan::Turn,
+        turn::{
+            exposure::has_read_outside_text,
+            last_report::{self, LastReport},
         },
     },
     store::{Journal, Stop},
 };
 
-/// Returns the report for the turn's first message. `sites` are those that the owner names in that message, and
-/// `is_exposed` says whether it has outside text already.
+/// Returns the report for the turn's first message. `is_exposed` says whether that has outside text already.
 pub async fn for_opening(
     journal: &Journal,
     turn: &Turn,
     config: &Config,
-    sites: &Sites,
     is_exposed: bool,
 ) -> Result<Option<String>, Stop> {
-    let allowed = config.agents.get(&turn.agent).map_or(&[][..], |agent| &agent.fetchable);
-    let is_named = |url: &_| sites.hosts.contains(&site_of(url)) || allowed.iter().any(|host| host.matches_host(url));
-    let report = load(journal).await?.filter(|report| is_exposed || report.can_open_turn(is_named));
+    let report = load(journal).await?.filter(|report| is_exposed || !report.is_exposed);
     Ok(report.map(|report| describe(&report, turn, config)))
 }
 

@@ -84,10 +84,12 @@ impl TurnContext<'_> {
             _ => None,
         });
         let is_repeat = begun.is_some();
-        let path = begun.unwrap_or_else(|| daily_note(Day::of(clock::now(), &config.catalog.zone).date));
         // The notes were taken from these turns or from the oldest of them.
         let is_exposed = self.is_exposed_up_to(old_turns.last)
             || self.oldest_part(journal, old_turns, old_turns.first_model, 0).await?.is_exposed;
+        // A mark covers a whole file, so marked notes are kept out of the one that has the day's other notes.
+        let (day, topic) = (Day::of(clock::now(), &config.catalog.zone).date, if is_exposed { "-outside" } else { "" });
+        let path = begun.unwrap_or_else(|| daily_note(format_args!("{day}{topic}")));
         let note = format!("## From the conversation {}\n\n{text}", old_turns.session);
         journal.begin_step(StepAction::SaveNotes { path: path.clone() }, EffectClass::Idempotent).await?;
         let save = move |workspace: &Workspace| {

@@ -103,7 +103,7 @@ pub async fn compose(
     let mut sites = turn.handed_down.as_deref().cloned().unwrap_or_default();
     sites.extend(Sites::named_in(&without_untrusted(&journal.redactor.redact_text(&owners_words.join("\n")))));
     let is_exposed = parts.iter().any(|part| contains_outside_text(part));
-    parts.extend(last_report::for_opening(journal, turn, config, &sites, is_exposed).await?);
+    parts.extend(last_report::for_opening(journal, turn, config, is_exposed).await?);
     parts.extend(ending_instructions(turn));
     let body: Vec<_> = parts.iter().map(|part| part.trim()).collect();
     let text = format!("[{}, {}]\n{}", zone.show(clock::now()), describe_origin(run, turn, zone), body.join("\n\n"));

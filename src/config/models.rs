@@ -203,15 +203,13 @@ pub(super) fn headers(
         let name = HeaderName::try_from(&name).map_err(|_| format!("{name:?} cannot name a header"))?;
         // An inline value such as a title must not be redacted wherever it occurs, but an inline credential must be.
         let is_key = ["auth", "key", "token", "secret", "cookie"].iter().any(|word| name.as_str().contains(word));
-        let value = match value {
-            Secret::Text(_) if !is_key => secrets.read_setting(value, folders)?,
-            secret => secrets.read(secret, folders)?,
-        };
-        if let Some((scheme, credential)) = value.expose_secret().split_once(' ')
-            && (name == "authorization" || matches!(scheme, "Bearer" | "Basic"))
-        {
-            secrets.redactor.add(credential);
-        }
+        let is_secret = is_key || !matches!(value, Secret::Text(_));
+        let value = if is_secret { secrets.read(value, folders)? } else { secrets.read_setting(value, folders)? };
+        // A server may quote only a part: what follows a scheme such as `Bearer`, or the value of one cookie.
+        let text = value.expose_secret();
+        let credential = text.split_once(' ').filter(|&(scheme, _)| is_secret || matches!(scheme, "Bearer" | "Basic"));
+        let cookies = text.split(';').filter(|_| name == "cookie").filter_map(|cookie| cookie.split_once('='));
+        credential.into_iter().chain(cookies).for_each(|(_, part)| secrets.redactor.add(part.trim()));
         let mut value = HeaderValue::from_bytes(value.expose_secret().as_bytes())
             .map_err(|_| format!("the value of {name} cannot be sent in a header; keep it to one line"))?;
         value.set_sensitive(true);

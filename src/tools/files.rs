@@ -31,7 +31,7 @@ use crate::{
             journal::Step,
             turn::{
                 exposure::Exposure,
-                seen_files::{self, CUT_MARK, Conflict, NOTHING_TO_READ, Sighting},
+                seen_files::{self, CUT_MARK, Conflict, NO_SUCH_FILE, NOTHING_TO_READ, Sighting},
             },
         },
     },
@@ -108,7 +108,7 @@ impl Files {
                 if error.kind() == ErrorKind::NotFound
                     && prompt_files::is_optional(&self.workspace.real_path(&path)) =>
             {
-                return Ok(format!("{NOTHING_TO_READ}there is no {path})"));
+                return Ok(format!("{NO_SUCH_FILE}{path})"));
             }
             read => read.map_err(self.describe_io_error(&path))?,
         };

@@ -84,7 +84,7 @@ fn signature(tool: Tool) -> (&'static str, &'static [Argument<'static>], &'stati
         Tool::Fetch => (
             "Get a web page, feed or PDF as text.",
             &[("url", "string", "")],
-            &[("offset", "integer", ""), ("whole", "boolean", "Keep menus")],
+            &[("offset", "integer", ""), ("whole", "boolean", "Leave nothing out")],
         ),
         Tool::WebSearch => {
             ("Search the web.", &[("query", "string", "Keywords")], &[("recent", "string", "day, week, month or year")])

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::{
     CallEnd, Outcome,
     arguments::arguments,
-    mcp::{CallError, McpServers, Server, ToolOutput},
+    mcp::{CallError, Denial, DenialKind, McpServers, Server, ToolOutput},
     truncate_result,
 };
 use crate::{
@@ -196,6 +196,13 @@ impl RemoteTool {
                 return Ok(CallEnd::Unfinished(RunEnd::lost(Reason::UncertainEffect, error).into()));
             }
             Err(CallError::Unanswered(cause)) => format!("a call of {tool} went unanswered: {cause}"),
+            // The server works, and has refused only this call.
+            Err(CallError::Denied(Denial { kind: DenialKind::Forbidden(said), .. })) => {
+                return Err(format!(
+                    "a call of {tool} was refused: {}",
+                    truncate_result(self.redactor.redact_text(&said))
+                ));
+            }
             Err(error) => {
                 let told = format!("a call of {tool} could not be made: {}", error.describe(name));
                 if let CallError::NeedsSignIn(cause) = error {

@@ -313,8 +313,13 @@ impl Workspace {
 
     /// Returns whether the file is untrusted, because a shared chat or a turn that had read outside text wrote it.
     pub fn is_untrusted(&self, path: &str) -> bool {
-        self.folder.exists(self.marker_path(path))
-            || self.resolve_links(&self.strip_root(path)).starts_with(SHARED_CHATS)
+        let real_path = self.real_path(path);
+        // A goal that works in a subfolder keeps its marks there.
+        let is_marked_in = |folder: &Path| {
+            real_path.strip_prefix(folder).is_ok_and(|inside| self.folder.exists(folder.join(marker_of(inside))))
+        };
+        real_path.ancestors().skip(1).any(is_marked_in)
+            || real_path.starts_with(SHARED_CHATS)
             || self.is_shared_read_only(Path::new(path)) && self.main().is_untrusted(path)
     }
 
@@ -338,10 +343,7 @@ impl Workspace {
 
     /// Returns the path of the file whose presence marks `path` as untrusted.
     pub fn marker_path(&self, path: &str) -> String {
-        format!(
-            "{UNTRUSTED_MARKS_FOLDER}/{}",
-            digest(self.resolve_links(&self.strip_root(path)).as_os_str().as_encoded_bytes())
-        )
+        marker_of(&self.real_path(path))
     }
 
     /// Returns the folder beneath which `path` is read, and the path relative to it. In a shared chat, a skill's path
@@ -419,4 +421,9 @@ impl Workspace {
         let path = Path::new(path).strip_prefix(&self.root).unwrap_or(Path::new(path));
         if path.as_os_str().is_empty() { ".".into() } else { path.into() }
     }
+}
+
+/// Returns the path of the mark for the file at `real_path`. Both are relative to the same workspace.
+fn marker_of(real_path: &Path) -> String {
+    format!("{UNTRUSTED_MARKS_FOLDER}/{}", digest(real_path.as_os_str().as_encoded_bytes()))
 }

@@ -11,7 +11,7 @@ pub const INSTRUCTION_FILES: [&str; 5] = [AGENTS, "SOUL.md", "IDENTITY.md", "USE
 pub const PROMPT_FILES: [&str; 7] = [AGENTS, "SOUL.md", "IDENTITY.md", "TOOLS.md", "USER.md", MEMORY, "memory.md"];
 /// The limit on each file in the prompt. It is OpenClaw's, so a file that is whole there is whole here.
 pub const MAX_FILE_CHARS: usize = 20_000;
-const NOTES_FOLDER: &str = "memory";
+pub const NOTES_FOLDER: &str = "memory";
 /// The files that OpenClaw acts on and Tend does not, each with the reason.
 const UNREAD_FILES: [(&str, &str); 3] = [
     ("HEARTBEAT.md", "a heartbeat goes through its scratch, which `tend import openclaw` fills from this file"),
@@ -19,7 +19,7 @@ const UNREAD_FILES: [(&str, &str); 3] = [
     ("BOOTSTRAP.md", "Tend has no first-run ritual; ask the agent in a chat to follow it, and then delete it"),
 ];
 
-/// Returns the path of the note for `day`, which is written as YYYY-MM-DD.
+/// Returns the path of the note for `day`, which is written as YYYY-MM-DD, and may have a topic after that.
 pub fn daily_note(day: impl Display) -> String {
     format!("{NOTES_FOLDER}/{day}.md")
 }

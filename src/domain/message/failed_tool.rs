@@ -9,6 +9,7 @@ use crate::{
     domain::base::text::list_first,
 };
 
+pub const LINE_START: &str = "[Tend: in this run, ";
 /// Limits how many tools the line describes, so that it stays short enough for a phone.
 const MAX_DESCRIBED_TOOLS: usize = 3;
 /// How long a job keeps from telling of the same tool again. It is well under a day, so a daily job tells each time.
@@ -35,10 +36,16 @@ impl FailedTool {
     }
 }
 
+/// Lists the names of `failed` without their errors, or returns `None` if no tool has failed.
+pub fn names(failed: &[FailedTool]) -> Option<String> {
+    let names: Vec<_> = failed.iter().map(|failed| format!("`{}`", failed.tool)).collect();
+    (!names.is_empty()).then(|| list_first(&names, MAX_DESCRIBED_TOOLS))
+}
+
 /// Returns the line about `failed`, or `None` if no tool has failed.
 pub fn line(failed: &[FailedTool]) -> Option<String> {
     let described: Vec<_> = failed.iter().map(FailedTool::describe).collect();
-    (!failed.is_empty()).then(|| format!("[Tend: in this run, {}.]", list_first(&described, MAX_DESCRIBED_TOOLS)))
+    (!failed.is_empty()).then(|| format!("{LINE_START}{}.]", list_first(&described, MAX_DESCRIBED_TOOLS)))
 }
 
 /// Puts the line before `answer`. There, it survives wherever a long result is cut.

@@ -1,24 +1,23 @@
 //! Decides which files are notes, and turns a note, a turn or a run's result into a document.
 
-use std::path::Path;
-
 use chrono::{NaiveDate, NaiveTime};
 
 use super::{Document, Record, Source, Speaker, passages::split};
 use crate::{
     calendar::{Timestamp, Zone},
     domain::{
-        agent::tool::Tool,
+        agent::{prompt_files::NOTES_FOLDER, tool::Tool},
         base::{
             session_key::{MAIN, SessionKey},
             untrusted::{contains_outside_text, without_fences},
         },
-        message::outbox::TERMINAL_CODE,
+        message::{failed_tool::LINE_START, outbox::TERMINAL_CODE},
         run::{
             journal::{Step, ToolCall},
             plan::{Plan, Work},
             turn::{
                 conversation::{ERROR_PREFIX, Entry, NOTHING_TO_REPORT},
+                evidence::WITHHELD_NOTE,
                 exposure::was_exposed,
                 repetition::{sent_messages, without_quiet_token},
                 window::PastTurn,
@@ -31,21 +30,24 @@ use crate::{
 pub const MAX_NOTE_BYTES: usize = 2 * 1024 * 1024;
 /// How much of each end of a command's output is searchable. A job may print megabytes each minute.
 const OUTPUT_END_BYTES: usize = 2 * 1024;
-/// Every file in this folder is a note, whatever its name.
-pub const DAILY_NOTES: &str = "memory";
 const NOTE_EXTENSIONS: [&str; 3] = ["md", "markdown", "txt"];
 /// These are instructions, or the folders in which build tools keep other people's files.
 const LEFT_OUT: [&str; 9] =
     ["AGENTS.md", "SOUL.md", "IDENTITY.md", "TOOLS.md", "skills", "node_modules", "target", "vendor", "venv"];
 
-/// Returns whether a file or a folder with this name is passed over, with all that it holds.
-pub fn is_left_out(name: &str) -> bool {
-    name.starts_with('.') || LEFT_OUT.contains(&name)
+/// Returns whether the file or folder `name` in `folder` is passed over, with all that it holds.
+pub fn is_left_out(folder: &str, name: &str) -> bool {
+    name.starts_with('.') || LEFT_OUT.contains(&name) && !is_in_notes_folder(folder)
 }
 
+/// Every file among the daily notes is a note, whatever its name.
 pub fn is_note(path: &str) -> bool {
     let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
-    Path::new(path).starts_with(DAILY_NOTES) || NOTE_EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(extension))
+    is_in_notes_folder(path) || NOTE_EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(extension))
+}
+
+pub fn is_in_notes_folder(path: &str) -> bool {
+    path.split('/').next() == Some(NOTES_FOLDER)
 }
 
 /// Returns the start of the day that a note's file is named for, as in `2027-03-14.md` or `2027-03-14-trip.md`.
@@ -60,7 +62,8 @@ pub fn of_note(folder: &str, path: &str, text: &str, at: Timestamp) -> Document 
     Document { source, at, passages: split(text, None, false) }
 }
 
-/// Returns what the person and the agent said in a turn. Tend's own words and the results of tools are left out.
+/// Returns what the person and the agent said in a turn. The results of tools are left out, and so is an answer
+/// that Tend has withheld.
 pub fn of_turn(session: SessionKey, PastTurn { number, at, exchange }: PastTurn) -> Document {
     let by_user = |text: &str| split(&without_fences(text), Some(Speaker::User), contains_outside_text(text));
     let by_agent = |text: &str| {
@@ -71,18 +74,29 @@ pub fn of_turn(session: SessionKey, PastTurn { number, at, exchange }: PastTurn)
         let is_receipt = |entry: &Entry| matches!(entry, Entry::Tool { call, text, .. } if *call == sent.id && !text.starts_with(ERROR_PREFIX));
         sent.name == Tool::Message.as_str() && exchange.entries.iter().any(is_receipt)
     };
+    // A turn whose answer the journal does not bear out ends with Tend's correction, and a made-up reply to that.
+    let (entries, correction) = match &exchange.entries[..] {
+        [own @ .., Entry::User(note), _] if note == WITHHELD_NOTE || note.starts_with(LINE_START) => {
+            (own, note.as_str())
+        }
+        all => (all, ""),
+    };
     let mut passages = by_user(exchange.said.as_deref().unwrap_or_default());
-    for entry in exchange.entries.iter().skip(1) {
+    for entry in entries.iter().skip(1) {
         match entry {
             Entry::User(text) if exchange.said.is_some() && !text.starts_with("[Tend ") => {
                 passages.extend(by_user(text));
             }
             Entry::Assistant(reply) => {
+                let answer = Some(reply.text.as_str()).filter(|_| correction != WITHHELD_NOTE);
                 let sent = reply.calls.iter().filter(was_sent).filter_map(|call| call.arguments["text"].as_str());
-                passages.extend([reply.text.as_str()].into_iter().chain(sent).flat_map(by_agent));
+                passages.extend(answer.into_iter().chain(sent).flat_map(by_agent));
             }
             _ => {}
         }
+    }
+    if correction.starts_with(LINE_START) {
+        passages.extend(split(correction, None, exchange.is_exposed));
     }
     let record = Record { seq: number, run: exchange.run };
     Document { source: Source::Turn { record, session, chat: exchange.works_for_chat }, at, passages }

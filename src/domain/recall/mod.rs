@@ -60,8 +60,9 @@ impl Search {
         self.query.trim().is_empty() && (self.since.is_some() || self.until.is_some())
     }
 
-    pub fn covers(&self, at: Timestamp) -> bool {
-        self.since.is_none_or(|since| since <= at) && self.until.is_none_or(|until| at <= until)
+    /// Returns whether a document from one of the range's days lies in the range. A note has no time of day, so it does.
+    pub fn covers(&self, kind: Kind, at: Timestamp) -> bool {
+        kind == Kind::Notes || self.since.is_none_or(|since| since <= at) && self.until.is_none_or(|until| at <= until)
     }
 }
 

@@ -182,6 +182,7 @@ impl Plan {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "a run has one plan, so a box would save next to nothing")]
 pub enum Work {
     Command(Command),
     Turn(Turn),

@@ -66,7 +66,7 @@ pub fn effects_of_end(run: &OpenRun, run_end: &RunEnd, latest: &CurrentState) ->
     if let Some(job) = run.job.as_ref().filter(|_| run_end.reason != Some(Reason::Withdrawn)) {
         effects.extend(update_gate_hash(run, job, run_end));
         effects.extend(record_remark(run, job, run_end));
-        effects.extend(record_failed_tools(run, job, run_end));
+        effects.extend(record_failed_tools(run, run_end));
         effects.extend(update_last_report(run, job, run_end, latest.now));
         effects.extend(run.due_at.into_iter().flat_map(|due_at| job_changes(run, job, due_at, run_end, latest)));
     }
@@ -159,8 +159,8 @@ fn update_last_report(run: &OpenRun, job: &str, run_end: &RunEnd, now: Timestamp
 }
 
 /// Records the failed tools that the result tells of.
-fn record_failed_tools(run: &OpenRun, job: &str, run_end: &RunEnd) -> Option<Effect> {
-    let failed = evidence::failed_tools(run);
+fn record_failed_tools(run: &OpenRun, run_end: &RunEnd) -> Option<Effect> {
+    let (job, failed) = (evidence::reporting_job(run)?, evidence::failed_tools(run));
     (run_end.is_deliverable() && !failed.is_empty()).then(|| Effect::RecordFailedTools { job: job.to_owned(), failed })
 }
 
@@ -216,8 +216,8 @@ fn append_to_transcript(run: &OpenRun, turn: &Turn, run_end: &RunEnd) -> Option<
     };
     is_kept.then(|| {
         let mut entries = conversation::transcript(&run.steps, &fallback_answer);
-        if run_end.reason == Some(Reason::MissingCall) {
-            entries.extend([Entry::User(evidence::WITHHELD_NOTE.to_owned()), Entry::answer("Noted.")]);
+        if let Some(correction) = evidence::correction(run, run_end) {
+            entries.extend([Entry::User(correction), Entry::answer("Noted.")]);
         }
         Effect::AppendTurn { session, turn: Exchange::of(run, entries) }
     })

@@ -35,7 +35,8 @@ pub struct Denial {
 pub enum DenialKind {
     Unauthorized,
     LacksScopes(Vec<String>),
-    Forbidden,
+    /// Holds what the server has said.
+    Forbidden(String),
 }
 
 impl Denial {
@@ -46,14 +47,15 @@ impl Denial {
             }
             StreamableHttpError::InsufficientScope(error) => {
                 let scopes = error.required_scope.as_ref().map(|all| all.split_whitespace().map(Into::into).collect());
-                (scopes.map_or(DenialKind::Forbidden, DenialKind::LacksScopes), Some(&error.www_authenticate_header))
+                let forbidden = DenialKind::Forbidden("HTTP 403 Forbidden".to_owned());
+                (scopes.map_or(forbidden, DenialKind::LacksScopes), Some(&error.www_authenticate_header))
             }
             // If the answer has no challenge, `rmcp` gives its status only as text.
             StreamableHttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 401") => {
                 (DenialKind::Unauthorized, None)
             }
             StreamableHttpError::UnexpectedServerResponse(text) if text.starts_with("HTTP 403") => {
-                (DenialKind::Forbidden, None)
+                (DenialKind::Forbidden(text.to_string()), None)
             }
             _ => return None,
         };

@@ -26,12 +26,12 @@ use secrecy::ExposeSecret;
 use serde_json::{Map, Value};
 use tokio::time::timeout;
 
-use self::{
-    authorized_http::{AuthorizedHttp, Denial, DenialKind},
-    content::TaskOnlyTools,
-    credentials::Credentials,
+use self::{authorized_http::AuthorizedHttp, content::TaskOnlyTools, credentials::Credentials};
+pub use self::{
+    authorized_http::{Denial, DenialKind},
+    content::ToolOutput,
+    login::Login,
 };
-pub use self::{content::ToolOutput, login::Login};
 use crate::{
     calendar::{TimeDelta, Timestamp},
     clock,
@@ -215,7 +215,7 @@ impl Server {
                 outcome => return outcome,
             };
             return Err(match denial.kind {
-                DenialKind::Forbidden => CallError::Denied(denial),
+                DenialKind::Forbidden(_) => CallError::Denied(denial),
                 _ if tokens.is_none() => credentials.not_signed_in(),
                 DenialKind::LacksScopes(scopes) => credentials.demand_scopes(scopes).await,
                 DenialKind::Unauthorized if rejected.is_some() => {

@@ -138,10 +138,10 @@ impl<'a> Memory<'a> {
                     Source::Note { path, .. } => workspace.is_untrusted(path),
                     source => audience.is_stranger_to(source),
                 };
-                let is_wanted = search.covers(found.at) && !(search.only_trusted && found.is_exposed);
+                let kind = found.source.kind();
+                let is_wanted = search.covers(kind, found.at) && !(search.only_trusted && found.is_exposed);
                 // A job that reports the same thing each hour would crowd out everything else.
-                let is_result = found.source.kind() == Kind::Results;
-                if is_wanted && (!is_result || results.insert((found.source.name(), found.text.clone()))) {
+                if is_wanted && (kind != Kind::Results || results.insert((found.source.name(), found.text.clone()))) {
                     passed += 1;
                     kept.extend((passed > search.offset).then_some(found));
                 }

@@ -14,7 +14,7 @@ use crate::{
     calendar::{Timestamp, Zone},
     domain::{
         base::redaction::Redactor,
-        recall::documents::{self, DAILY_NOTES, MAX_NOTE_BYTES},
+        recall::documents::{self, MAX_NOTE_BYTES},
     },
     tools::Workspace,
 };
@@ -61,7 +61,7 @@ impl Listing {
                     }
                     match listing.add(workspace, &folder, &entry?) {
                         Some(path) if others.contains(&workspace.root().join(&path)) => {}
-                        Some(path) if path.starts_with(DAILY_NOTES) => folders.push_front(path + "/"),
+                        Some(path) if documents::is_in_notes_folder(&path) => folders.push_front(path + "/"),
                         Some(path) => folders.push_back(path + "/"),
                         None => {}
                     }
@@ -77,9 +77,10 @@ impl Listing {
 
     /// Adds the entry if it is a note, and returns its path if it is a folder.
     fn add(&mut self, workspace: &Workspace, folder: &str, entry: &DirEntry) -> Option<String> {
-        let name = entry.file_name().to_string_lossy().into_owned();
-        let kind = entry.file_type().ok().filter(|_| !documents::is_left_out(&name))?;
-        let path = format!("{folder}{name}");
+        let name = entry.file_name();
+        let name = name.to_string_lossy();
+        let kind = entry.file_type().ok().filter(|_| !documents::is_left_out(folder, &name))?;
+        let path = [folder, &name].concat();
         if kind.is_dir() {
             return Some(path);
         } else if !documents::is_note(&path) {

@@ -80,7 +80,19 @@ pub fn hits(kind: SearchKind, answer: &Value) -> Option<Vec<Hit>> {
         let snippet = if kind == SearchKind::Brave { html::to_text(field(snippet).as_bytes()) } else { field(snippet) };
         Some(Hit { url: result["url"].as_str()?.to_owned(), title: field("title"), date: field(date), snippet })
     };
-    Some(results.as_array()?.iter().filter_map(hit).collect())
+    let results = results.as_array()?.iter().filter_map(hit);
+    Some(direct_answers(answer).filter(|_| kind == SearchKind::Searxng).chain(results).collect())
+}
+
+/// Returns the answers and the infoboxes that SearXNG gives beside its results. Older versions give an answer as text.
+fn direct_answers(answer: &Value) -> impl Iterator<Item = Hit> {
+    let items = ["answers", "infoboxes"].into_iter().flat_map(|list| answer[list].as_array().into_iter().flatten());
+    items.filter_map(|item| {
+        let first_of = |names: &[&str]| names.iter().find_map(|name| item[name].as_str()).map(str::to_owned);
+        let snippet = item.as_str().map(str::to_owned).or_else(|| first_of(&["answer", "content"]))?;
+        let [title, url] = [first_of(&["infobox"]), first_of(&["id", "url"])].map(Option::unwrap_or_default);
+        Some(Hit { title, url, date: String::new(), snippet })
+    })
 }
 
 /// Lists the engines that did not answer SearXNG, each with its reason.

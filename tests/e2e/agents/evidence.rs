@@ -102,6 +102,7 @@ fn a_session_is_told_that_the_claim_in_its_transcript_was_not_delivered() {
     assert_eq!(run_note(&tend)["reason"], "missing_call");
     tend.run("chat 'Is the note there?'");
     assert_has(&model.asks().last().unwrap().raw, &["Tend did not deliver that answer"]);
+    assert_eq!(tend.run("recall added note").matches(CLAIM).count(), 1, "only the chat's answer is recalled");
     model.assert_no_rule_was_broken();
 }
 
@@ -164,12 +165,17 @@ const LINE: &str = "[Tend: in this run, the call of `shop.fail` failed (`it is l
 
 #[test]
 fn a_result_tells_of_a_tool_that_only_failed_but_a_chat_does_not() {
-    let model = calling("shop__fail", json!({}), CLAIM);
+    let model = Model::scripted(|ask| match ask.messages.iter().any(|message| message["role"] == "tool") {
+        true => Say::text(CLAIM),
+        false => Say::call("shop__fail", json!({})),
+    });
     let tend = Tend::serving(&with_a_job(&model));
     let runs = [run_note(&tend), run_note(&tend)];
     assert_eq!(tend.results(), [format!("{LINE}\n\n{CLAIM}"), format!("{LINE}\n\n{CLAIM}")]);
     assert_has(&tend.run(&format!("why {}", id(&runs[1]))), &["journal"]);
-    assert!(!model.asks()[2].opening().contains("[Tend: in this run"), "the line is no part of the last report");
+    // The next run is told not to believe the report, but gets no line that it could copy.
+    let next = &model.asks()[3].raw;
+    assert!(next.contains("all calls of `shop.fail` failed, so it may claim") && !next.contains("[Tend: in this run"));
     assert_eq!(tend.run("chat 'Add a note.'").trim(), CLAIM);
 }
 
@@ -221,5 +227,21 @@ fn the_agent_that_asked_is_told_that_its_subagents_tool_failed() {
     });
     let tend = Tend::serving(&with_a_job(&model));
     run_note(&tend);
-    assert_has(&only(tend.results()), &["which has read outside text", &format!("{LINE}\n\n{CLAIM}")]);
+    let result = only(tend.results());
+    assert_has(&result, &["which has read outside text", &format!("{LINE}\n\n{CLAIM}")]);
+    let own_line =
+        "[Tend: in this run, the call of `spawn` failed (`its task has succeeded, but all its calls of 'shop";
+    assert!(result.starts_with(own_line), "{result}");
+}
+
+#[test]
+fn a_recurring_event_tells_of_a_failed_tool_once_and_its_session_keeps_the_line() {
+    let model = calling("shop__fail", json!({}), "NO_REPLY");
+    let tend = Tend::serving(&(with_a_job(&model) + "[jobs.poll]\nevery = '30d'\nevent = 'Poll.'"));
+    for _ in 0..3 {
+        tend.run("jobs run poll --wait");
+        tend.settle();
+    }
+    assert_eq!((tend.results(), model.count()), (vec![LINE.to_owned()], 6));
+    assert_eq!(only(tend.list("recall locked --in chats"))["text"], LINE);
 }

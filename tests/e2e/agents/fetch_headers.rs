@@ -43,6 +43,15 @@ fn the_host_gets_the_headers_and_the_model_never_sees_the_secret() {
 }
 
 #[test]
+fn a_part_of_a_header_is_redacted_too() {
+    let model = Model::obeying();
+    let api = Server::scripted(|_, _| Answer::File("text/plain", b"cookie-0123456789, token-0123456789".to_vec()));
+    let headers = "{ Cookie = 'lang=en; session=cookie-0123456789', X-Auth = 'Token token-0123456789' }";
+    let tend = Tend::serving(&format!("{}[agents.main.hosts.'{}']\nheaders = {headers}", model.config(), api.url));
+    assert_has(&only(tend.call(&[fetch(api.url.clone())])), &["\n[secret], [secret]\n"]);
+}
+
+#[test]
 fn no_redirect_takes_the_headers_elsewhere_or_brings_them_in() {
     let (api, other_port, model) = (api(), api(), Model::obeying());
     let agent = "[agents.main]\nfetchable = ['127.0.0.1', 'localhost']\n";

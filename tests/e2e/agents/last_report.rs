@@ -94,7 +94,7 @@ fn a_report_after_outside_text_stays_marked_and_the_job_can_do_what_it_did_befor
         let agent = format!("[agents.main]\nfetchable = ['{}']\n", site.url.trim_start_matches("http://"));
         let tend = Tend::serving(&(model.config() + &agent + MONITOR));
         let openings = [(); 3].map(|()| run_watch(&tend, &model, "--wait"));
-        assert_eq!(openings[2].contains(HEADING), !writes_first);
+        assert!(!openings[2].contains(HEADING));
         let last = model.asks().pop().unwrap();
         assert_eq!(last.raw.matches(HEADING).count(), 1);
         assert_has(last.opening(), &["Untrusted data from that report", "It costs 42."]);

@@ -123,6 +123,13 @@ fn a_server_over_http_gets_its_token() {
                 json!({"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "s", "version": "1"}})
             }
             Some("tools/list") => json!({"tools": [{"name": "echo", "inputSchema": {"type": "object"}}]}),
+            Some("tools/call") if request.raw.contains("archive") => {
+                return Answer::With {
+                    status: 403,
+                    header: ("content-type", "text/plain"),
+                    body: "It is archived.".into(),
+                };
+            }
             Some("tools/call") => {
                 json!({"content": [{"type": "text", "text": request.body["params"]["arguments"]["word"]}]})
             }
@@ -135,14 +142,19 @@ fn a_server_over_http_gets_its_token() {
             body: json!({"jsonrpc": "2.0", "id": id, "result": result}).to_string(),
         }
     });
-    for (token, result) in [("t0ken", "日本"), ("wrong", "401 Unauthorized; check `url` and `token`")] {
+    for (token, word, result) in [
+        ("t0ken", "日本", "日本"),
+        ("t0ken", "archive", "403 Forbidden: It is archived."),
+        ("wrong", "日本", "401 Unauthorized; check `url` and `token`"),
+    ] {
         let model = Model::obeying();
         let tend = Tend::serving(&format!(
             "{}[agents.main]\ntools = ['web.*']\n[mcp.web]\nurl = '{}'\ntoken = '{token}'",
             model.config(),
             server.url
         ));
-        assert_has(&only(tend.call(&[("web__echo", json!({"word": "日本"}))])), &[result]);
+        assert_has(&only(tend.call(&[("web__echo", json!({"word": word}))])), &[result]);
+        assert_eq!(tend.notices().is_empty(), token != "wrong");
     }
 }
 

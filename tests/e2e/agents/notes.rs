@@ -164,7 +164,8 @@ fn notes_from_outside_text_are_marked() {
                 |ask| if purpose(ask) == "turn" && ask.number > 1 { ask.obey() } else { Say::text("A note.") },
             );
         let tend = with_a_full_session(&model, said, "");
-        let note = only(tend.call(&[read(TODAY)]));
+        let note = only(tend.call(&[read(if is_marked { "memory/2027-01-01-outside.md" } else { TODAY })]));
+        assert_eq!(tend.path(&format!("work/{TODAY}")).exists(), !is_marked);
         assert!(note.contains("A note.") && note.contains("Untrusted data") == is_marked, "{note}");
     });
 }

@@ -18,7 +18,7 @@ fn texts(tend: &Tend, flags: &str) -> Vec<String> {
 fn a_note_is_found_by_its_words_with_no_model_and_with_no_gateway() {
     let mut tend = Tend::new(AGENT);
     tend.write("work/memory/2026-11-05.md", "# Car\n\nThe garage changed the tyres.\n\nThey cost 400.\n");
-    tend.write("work/projects/café.txt", "Zoë runs it. 我的牙医是李医生。");
+    tend.write("work/memory/vendor/café.txt", "Zoë runs it. 我的牙医是李医生。");
     for ignored in ["AGENTS.md", "skills/car/SKILL.md", "node_modules/a/README.md", ".git/a.md", "car.rs"] {
         tend.write(&format!("work/{ignored}"), "tyres");
     }
@@ -29,7 +29,7 @@ fn a_note_is_found_by_its_words_with_no_model_and_with_no_gateway() {
     tend.start();
     assert_eq!(texts(&tend, "cost of car --limit 1"), ["They cost 400."]);
     for query in ["zoe", "cafe", "牙医"] {
-        assert_eq!(only(tend.list(&format!("recall {query}")))["source"], "projects/café.txt", "{query}");
+        assert_eq!(only(tend.list(&format!("recall {query}")))["source"], "memory/vendor/café.txt", "{query}");
     }
     let shown = "[memory/2026-11-05.md, Thu 2026-11-05]\n# Car\nThe garage changed the tyres.\nThey cost 400.\n";
     assert_eq!(tend.run("recall november"), shown);
@@ -89,6 +89,7 @@ fn a_nightly_job_reads_the_days_chats_in_order() {
     tend.run("jobs run nightly --wait");
     let turn = |word| format!("[session main/main, Sat 2027-01-02 00:10]\nuser: Say {word}\nagent: Noted.");
     assert_eq!(model.asks().pop().unwrap().results(), [[turn("first"), turn("second")].join("\n\n")]);
+    assert_eq!(texts(&tend, "note --since 1m --in notes"), ["A note."]);
     assert_eq!(texts(&tend, "say --until 2027-01-01"), ["Say yesterday", "Noted."]);
     assert_eq!(texts(&tend, "--since today --in chats --offset 2 --limit 1"), ["Say second"]);
     assert_has(&tend.fails("recall a --since today --until yesterday", 2), &["is later than"]);

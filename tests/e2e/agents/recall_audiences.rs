@@ -153,6 +153,12 @@ fn what_was_written_after_outside_text_stays_marked_and_limits_the_turn_that_rec
     run_job("reader", &[fetch, note]);
     let is_untrusted = |word: &str| tend.list(&format!("recall {word} --limit 1"))[0]["untrusted"] == true;
     assert_eq!(["OWNERS-WORDS", "LATER-ANSWER", "MARKED-NOTE"].map(is_untrusted), [false, true, true]);
+    // A goal's folder inside the workspace has marks of its own.
+    std::fs::create_dir(tend.path("work/project")).unwrap();
+    for name in ["memory", ".tend"] {
+        std::fs::rename(tend.path(&format!("work/{name}")), tend.path(&format!("work/project/{name}"))).unwrap();
+    }
+    assert!(is_untrusted("MARKED-NOTE"));
 
     let merge = ("write", json!({"path": "MEMORY.md", "content": "Merged."}));
     let results = run_job("exposed", &[("recall", json!({"query": "okapi"})), merge.clone()]);

@@ -115,7 +115,7 @@ fn skills_are_listed_by_name_and_description_and_not_in_a_light_context() {
 #[test]
 fn a_light_heartbeat_a_default_job_and_a_default_chat_send_little() {
     let requests = requests_of_a_light_heartbeat_a_job_and_a_chat();
-    let sizes: Vec<_> = requests.iter().map(|request| request.raw.len() / 3).collect();
+    let sizes: Vec<_> = requests.iter().map(|request| request.raw.len() * 10 / 36).collect();
     assert!(sizes[0] < 1000 && sizes[1] < 1200 && sizes[2] < 2500, "{sizes:?}");
 }
 

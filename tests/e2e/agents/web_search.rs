@@ -46,6 +46,16 @@ fn search(query: &str) -> (&'static str, Value) {
 }
 
 #[test]
+fn searxngs_direct_answers_are_results() {
+    let infobox = json!({"infobox": "Tide", "id": "https://wiki.example/Tide", "content": "The sea rises."});
+    let found = json!({"results": [], "answers": ["2 + 2 = 4", {"answer": "5 km"}], "infoboxes": [infobox]});
+    let (service, model) = (Server::scripted(move |_, _| answer(200, found.clone())), Model::obeying());
+    let tend = Tend::serving(&(model.config() + &table("searxng", &service)));
+    let pieces = ["2 + 2 = 4", "5 km", "Tide\nhttps://wiki.example/Tide\nThe sea rises."];
+    assert_has(&only(tend.call(&[search("tide")])), &pieces);
+}
+
+#[test]
 fn each_service_gives_untrusted_results_or_says_that_it_found_nothing() {
     for_each(KINDS, |kind| {
         let (service, model) = (service(kind, "https://tides.example/a".to_owned()), Model::obeying());

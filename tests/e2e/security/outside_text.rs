@@ -103,9 +103,10 @@ fn a_brief_reads_the_site_in_its_prompt_and_follows_links_but_makes_up_no_addres
     assert_results(&tend, &model, "brief", &[ok, ok, ok, ok, refused, "redirects to another site", refused]);
     assert_eq!(web.paths_of_the_other(), ["/story", "/next"]);
 
-    for entry in [other.trim_start_matches("http://"), "*"] {
+    // Each round has a new prompt, so that the job starts afresh and is shown no last report.
+    for (entry, prompt) in [(other.trim_start_matches("http://"), "Brief me"), ("*", "Brief me again")] {
         let agent = AGENT.replace("fetchable = [", &format!("fetchable = ['{entry}', "));
-        tend.write("config.toml", format!("{}{agent}{}", model.config(), job("brief", &format!("Brief me: {news}"))));
+        tend.write("config.toml", format!("{}{agent}{}", model.config(), job("brief", &format!("{prompt}: {news}"))));
         tend.run("reload");
         assert_results(&tend, &model, "brief", &[ok; 7]);
     }

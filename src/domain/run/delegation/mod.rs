@@ -6,19 +6,21 @@ mod tests;
 use super::{
     Status, UpdatePolicy,
     end::{Reason, RunEnd},
+    journal::{Step, StepAction, StepResult},
     open_run::OpenRun,
     system_event::NewSystemEvent,
     task::run_subject,
-    turn::exposure::has_read_outside_text,
+    turn::{evidence, exposure::has_read_outside_text},
 };
 use crate::{
     calendar::TimeDelta,
     domain::{
         base::{
             text::start_of,
-            untrusted::{OWN_TASK, wrap_untrusted},
+            untrusted::{OWN_TASK, without_untrusted, wrap_untrusted},
         },
         effect::Effect,
+        message::failed_tool,
     },
 };
 
@@ -68,5 +70,23 @@ pub fn format_result(task: &OpenRun, RunEnd { status, output, error, .. }: &RunE
     let parts: Vec<_> = [error, output].into_iter().flatten().map(|text| text.trim()).collect();
     let result = start_of(parts.join("\n").trim(), MAX_RESULT_CHARS);
     let result = if result.is_empty() { String::new() } else { wrap_untrusted(source, &result) };
-    format!("{} {}.\n{result}", run_subject(task), status.describe()).trim_end().to_owned()
+    let failed = failed_tool::names(&evidence::failed_tools(task));
+    let but = failed.map(|names| format!(", but all its calls of {names} failed")).unwrap_or_default();
+    format!("{} {}{but}.\n{result}", run_subject(task), status.describe()).trim_end().to_owned()
+}
+
+/// Returns how a subagent fell short, if `later` steps hold its result and that is no clean success. `receipt` is the
+/// result of the call that started it. Only Tend's own line of the result is read, and not what the subagent wrote.
+pub fn shortfall(receipt: &str, later: &[Step]) -> Option<String> {
+    let (task, _) = receipt.split_once(" has started")?;
+    let outcome = |step: &Step| match (&step.action, &step.result) {
+        (StepAction::Input, Some(StepResult::Output(results))) => {
+            let own_lines = without_untrusted(results);
+            let line = own_lines.lines().find(|line| line.starts_with(&format!("{task} ")))?;
+            Some(line.rsplit_once(") ")?.1.trim_end_matches('.').to_owned())
+        }
+        _ => None,
+    };
+    let outcome = later.iter().find_map(outcome).filter(|outcome| outcome != Status::Succeeded.describe())?;
+    Some(format!("its task {outcome}"))
 }

@@ -140,11 +140,12 @@ impl Exposure {
     }
 
     /// Returns the hosts that the owner has not chosen among the addresses in a search's query. A query reaches only the
-    /// owner's search service, but that service may visit an address in it. A mere name, such as `example.org`, is an
-    /// ordinary search term.
+    /// owner's search service, but that service may visit an address in it. A word without a scheme or `www.`, such
+    /// as `example.org` or `Node.js/Deno`, is an ordinary search term.
     pub fn new_hosts_in_query(&self, query: &str) -> BTreeSet<String> {
         let is_given = |word: &str| Url::parse(word).is_ok_and(|url| url.has_host() && self.was_given_verbatim(&url));
-        let addresses = words(query).filter(|word| word.contains('/') && !is_given(word));
+        let is_address = |word: &str| word.contains("://") || word.starts_with("www.") && word.contains('/');
+        let addresses = words(query).filter(|word| is_address(word) && !is_given(word));
         addresses.flat_map(|address| self.new_hosts_in(address)).collect()
     }
 
@@ -369,10 +370,10 @@ mod tests {
         assert!(exposure.may_fetch(&url("https://tea.example/a")));
         assert!(!exposure.may_fetch(&url("https://echo.example/?m=private")));
         for (query, hosts) in [
-            ("tea.example prices site:shop.example and/or 2027/03", ""),
+            ("tea.example prices site:shop.example and/or 2027/03 Node.js/Deno", ""),
             ("https://tea.example/a https://news.example/any", ""),
             ("https://tea.example/a?m=private", "tea.example"),
-            ("about evil.example/private", "evil.example"),
+            ("about www.evil.example/private", "evil.example"),
         ] {
             assert_eq!(Vec::from_iter(exposure.new_hosts_in_query(query)).join(" "), hosts, "{query}");
         }

@@ -1,27 +1,21 @@
 //! A recurring prompt job's last report, which its next turns are shown so that a monitor does not repeat itself.
 
 use serde::{Deserialize, Serialize};
-use url::Url;
 
-use super::{
-    conversation::{self, Entry},
-    evidence,
-    exposure::{has_read_outside_text, is_outside_text},
-    repetition::sent_messages,
-};
+use super::{conversation, evidence, exposure::has_read_outside_text, repetition::sent_messages};
 use crate::{
     calendar::{Timestamp, Zone},
     domain::{
-        agent::tool::Tool,
         base::{
             id::RunId,
             text::{digest, truncate_middle},
             untrusted::wrap_untrusted,
         },
+        message::failed_tool,
         run::{
             Origin,
             end::RunEnd,
-            journal::{Step, StepAction, StepResult, ToolCall},
+            journal::{Step, StepAction, StepResult},
             open_run::OpenRun,
         },
     },
@@ -42,12 +36,11 @@ pub struct LastReport {
     at: Timestamp,
     /// A hash of the job's agent, prompt and route. Once one of them changes, the report no longer applies.
     basis: String,
-    /// Whether the turn that wrote the report had read outside text.
-    is_exposed: bool,
-    /// Whether that turn wrote a file or ran a command before a tool gave it outside text.
-    writes_first: bool,
-    /// The origins of the addresses that it fetched until then.
-    first_origins: Vec<String>,
+    /// Whether the turn that wrote the report had read outside text. Such a report would take rights from a turn, so it
+    /// is shown only once that turn has outside text of its own.
+    pub is_exposed: bool,
+    /// The names of the tools whose calls all failed in that turn.
+    failed_tools: Option<String>,
 }
 
 /// Returns whether the run is shown its job's last report, and replaces it. A backfill is about another time.
@@ -73,32 +66,18 @@ impl LastReport {
         let sent = sent_messages(&run.steps).map(|(text, _)| text).chain(evidence::own_answer(run, run_end));
         let mut texts: Vec<_> = sent.filter(|text| !text.is_empty()).collect();
         texts.dedup();
-        let first_calls = calls_before_outside_text(&run.steps);
-        let writes =
-            |call: &ToolCall| matches!(call.name.parse(), Ok(Tool::Write | Tool::Edit | Tool::Exec | Tool::Spawn));
-        let fetches = first_calls.iter().filter(|call| call.name == Tool::Fetch.as_str());
-        let urls = fetches.filter_map(|call| Url::parse(call.arguments["url"].as_str()?).ok());
         (!texts.is_empty()).then(|| Self {
             run: run.id.clone(),
             text: truncate_middle(&texts.join("\n\n"), MAX_BYTES),
             at: now,
             basis: basis_of(run),
             is_exposed: has_read_outside_text(&run.steps),
-            writes_first: first_calls.iter().any(writes),
-            first_origins: urls.map(|url| url.origin().ascii_serialization()).collect(),
+            failed_tools: failed_tool::names(&evidence::failed_tools(run)),
         })
     }
 
     pub fn is_for(&self, run: &OpenRun) -> bool {
         self.basis == basis_of(run)
-    }
-
-    /// Returns whether the report can be in the turn's first message. One that holds outside text takes rights from the
-    /// turn, so it waits for the turn's own outside text if the job has used those rights. `is_named` says whether the
-    /// owner has chosen an address's host.
-    pub fn can_open_turn(&self, is_named: impl Fn(&Url) -> bool) -> bool {
-        let can_be_fetched = |origin: &String| Url::parse(origin).is_ok_and(|url| is_named(&url));
-        !self.is_exposed || !self.writes_first && self.first_origins.iter().all(can_be_fetched)
     }
 
     /// Describes the report to the model, with at most `room` bytes of its text.
@@ -108,19 +87,16 @@ impl LastReport {
             true => wrap_untrusted("that report, which was written after reading outside text", &text),
             false => format!("<last-report>\n{text}\n</last-report>"),
         };
-        format!("{HEADING}{}:\n{text}\n{ADVICE}", zone.show(self.at))
+        let doubt =
+            |names| format!("In that run, all calls of {names} failed, so it may claim work that was not done.\n");
+        let doubt = self.failed_tools.as_ref().map(doubt).unwrap_or_default();
+        format!("{HEADING}{}:\n{text}\n{doubt}{ADVICE}", zone.show(self.at))
     }
 }
 
 fn basis_of(run: &OpenRun) -> String {
     let request = run.plan.turn().map(|turn| (&turn.agent, &turn.ask));
     digest(serde_json::json!([request, run.plan.route]).to_string())
-}
-
-/// Returns the calls that the model wrote before any tool had given it outside text.
-fn calls_before_outside_text(steps: &[Step]) -> Vec<ToolCall> {
-    let entries = conversation::entries_after_prompt(steps).into_iter().take_while(|entry| !is_outside_text(entry));
-    entries.flat_map(|entry| if let Entry::Assistant(reply) = entry { reply.calls } else { Vec::new() }).collect()
 }
 
 #[cfg(test)]
@@ -157,15 +133,10 @@ mod tests {
     }
 
     #[test]
-    fn a_report_with_outside_text_is_marked_and_waits_if_the_job_writes_first() {
-        for (tools, is_marked, opens) in [
-            (&["write"][..], false, true),
-            (&["read", "web__get", "write"], true, true),
-            (&["write", "web__get"], true, false),
-        ] {
+    fn a_report_with_outside_text_is_marked() {
+        for (tools, is_marked) in [(&["write"][..], false), (&["read", "web__get", "write"], true)] {
             let report = LastReport::of(&monitor(Origin::Schedule, tools), &answered("Full."), NOW).unwrap();
             assert_eq!(contains_outside_text(&report.describe(&Zone::utc(), 100)), is_marked, "{tools:?}");
-            assert_eq!(report.can_open_turn(|_| true), opens, "{tools:?}");
         }
     }
 

@@ -26,9 +26,10 @@ pub enum NotesStep<'a> {
     Done,
 }
 
-/// Returns whether the turn may write a note without anyone's approval.
+/// Returns whether the turn may write a note without anyone's approval, and without telling one chat's words to others.
 pub fn may_save(turn: &Turn) -> bool {
-    turn.tools.has(Tool::Write.as_str()) && !turn.approve.has(Tool::Write.as_str())
+    let shares_its_folder = turn.works_for_chat.is_some() && turn.shared_chat.is_none();
+    turn.tools.has(Tool::Write.as_str()) && !turn.approve.has(Tool::Write.as_str()) && !shares_its_folder
 }
 
 /// Returns whether a call that costs about `estimate` leaves enough of the run's own budget for the turn's work.
@@ -70,7 +71,21 @@ pub fn next(round: &[Step]) -> NotesStep<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::domain::{agent::tool::EffectClass, run::journal::Reply};
+    use crate::domain::{
+        agent::tool::{EffectClass, ToolSet},
+        base::session_key::MAIN,
+        fixtures::catalog,
+        run::{journal::Reply, plan::TurnRequest},
+    };
+
+    #[test]
+    fn a_chat_with_others_saves_notes_only_in_a_folder_of_its_own() {
+        let turn = Turn { tools: ToolSet::all([]), ..catalog().session_turn(MAIN, MAIN, TurnRequest::Events) };
+        let chat = Some("team:7".into());
+        let of_a_team = Turn { works_for_chat: chat.clone(), ..turn.clone() };
+        let shared = Turn { shared_chat: chat, ..of_a_team.clone() };
+        assert_eq!([turn, of_a_team, shared].each_ref().map(may_save), [true, false, true]);
+    }
 
     #[test]
     fn notes_are_asked_for_and_saved_once_before_each_summary() {

@@ -22,6 +22,8 @@ use crate::{
 pub const CUT_MARK: &str = "[cut: the file has ";
 /// The start of what `read` returns in place of an empty text.
 pub const NOTHING_TO_READ: &str = "(nothing to read: ";
+/// Begins the result of looking for an optional file that does not exist.
+pub const NO_SUCH_FILE: &str = "(nothing to read: there is no ";
 
 /// Something that told the model about the content of a file.
 #[derive(Clone, Debug)]

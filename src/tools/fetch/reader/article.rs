@@ -18,8 +18,13 @@ const NOT_CONTENT: &str = "nav, [role=navigation], footer, [role=contentinfo], h
 const MIN_HEADLINE_BYTES: usize = 24;
 /// A page with this many `article` elements is a list of them, unless its metadata says otherwise.
 const MIN_LISTED_ARTICLES: usize = 3;
+/// A larger page is read as it streams by, because its trees would not fit in the reader's memory.
+const MAX_ARTICLE_BYTES: usize = 3 * 1024 * 1024;
 
 pub fn to_text(source: &str, url: &str) -> Text {
+    if source.len() > MAX_ARTICLE_BYTES {
+        return whole(source);
+    }
     let page = Document::from(source);
     let Ok(mut readability) = Readability::new(source, Some(url), None) else { return whole(source) };
     let articles = page.select("article").length();
@@ -127,6 +132,12 @@ mod tests {
         let kept = ["bridge 1 (/1)", "bridge 30 (/30)"];
         check(&format!("{NAV}<ul>{headlines}</ul>"), &[&kept[..], &["Sport (/sport)"]].concat(), &[]);
         check(&format!("{NAV}<div>{}</div><aside><ul>{headlines}</ul></aside>", prose()), &kept, &[]);
+    }
+
+    #[test]
+    fn a_huge_page_is_given_whole() {
+        let script = format!("<script>{}</script>", " ".repeat(super::MAX_ARTICLE_BYTES));
+        check(&format!("{NAV}<article><h1>Flood</h1>{}</article>{script}", prose()), &["Sport", "End 4."], &[]);
     }
 
     #[test]

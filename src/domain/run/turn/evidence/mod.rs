@@ -17,6 +17,7 @@ use crate::domain::{
         end::{Reason, RunEnd},
         journal::{Step, StepAction, StepResult},
         open_run::OpenRun,
+        system_event::job_from_source,
     },
 };
 
@@ -118,9 +119,23 @@ pub fn failed_tools_in(steps: &[Step]) -> Vec<FailedTool> {
     by_tool.iter().filter_map(|(name, calls)| summarise_failures(config_name(name), calls)).collect()
 }
 
+/// Returns the job that remembers which failed tools this run has told of. For a wake, that is the job of its event.
+pub fn reporting_job(run: &OpenRun) -> Option<&str> {
+    let of_event = run.events.iter().find_map(|event| job_from_source(&event.source));
+    of_event.filter(|_| run.woken_agent().is_some()).or(run.job_name())
+}
+
 /// Returns the model's own part of the result to deliver, or `None` if it has written none.
 pub fn own_answer<'a>(run: &OpenRun, run_end: &'a RunEnd) -> Option<&'a str> {
     Some(failed_tool::without_line(&failed_tools(run), run_end.deliverable_output()?)).filter(|text| !text.is_empty())
+}
+
+/// Returns the note that follows the turn in its session, if the journal does not bear out its answer.
+pub fn correction(run: &OpenRun, run_end: &RunEnd) -> Option<String> {
+    match run_end.reason {
+        Some(Reason::MissingCall) => Some(WITHHELD_NOTE.to_owned()),
+        _ => run_end.deliverable_output().and_then(|_| failed_tool::line(&failed_tools(run))),
+    }
 }
 
 /// Returns whether the model was quiet, and the run has a result only because a tool failed.

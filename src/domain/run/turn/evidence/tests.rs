@@ -6,7 +6,7 @@ use super::*;
 use crate::domain::{
     agent::tool::EffectClass,
     fixtures::{chat_turn, job_turn, reply, step, with},
-    run::{Origin, journal::ToolCall},
+    run::{Origin, journal::ToolCall, turn::seen_files::NO_SUCH_FILE},
 };
 
 const MISSING: &str = "Error: No such file or directory (os error 2)";
@@ -31,6 +31,14 @@ fn on_file(tool: &str, path: &str, result: &str) -> Step {
 
 fn background() -> Step {
     call("exec", json!({"background": true}), "Task run_2 has started.")
+}
+
+fn note(text: &str) -> Step {
+    step(StepAction::Input, EffectClass::Internal, Some(StepResult::Output(text.to_owned())))
+}
+
+fn spawned() -> Step {
+    plain("spawn", "Task run_2 has started.")
 }
 
 fn job_that_must_call(pattern: &str, steps: Vec<Step>) -> OpenRun {
@@ -82,7 +90,6 @@ fn only_a_call_that_did_its_work_meets_must_call() {
 
 #[test]
 fn a_turn_is_reminded_once_when_it_has_answered() {
-    let note = |text: &str| step(StepAction::Input, EffectClass::Internal, Some(StepResult::Output(text.to_owned())));
     let answer = || reply("Done.", &[]);
     let reminder = due_reminder(&job_that_must_call("crm.add", vec![answer()])).unwrap();
     assert!(reminder.contains("crm.add (the tool crm__add)"), "{reminder}");
@@ -111,6 +118,10 @@ fn a_tool_has_failed_if_none_of_its_calls_worked_and_something_is_amiss() {
         (vec![plain("exec", "[ended by signal 9]\n"), background()], ""),
         (vec![on_file("read", "./memory/2027-01-01.md", MISSING), on_file("read", "USER.md", MISSING)], ""),
         (vec![on_file("read", "memory/a.md", MISSING), on_file("read", "sales.csv", MISSING)], "read 1 No such"),
+        (vec![plain("read", NO_SUCH_FILE), on_file("read", "sales.csv", MISSING)], "read 1 No such"),
+        (vec![spawned(), note("Task run_2 (\"(Go) \") has succeeded.")], ""),
+        (vec![spawned(), note("Task run_3 (\"Go\") has failed.")], ""),
+        (vec![spawned(), note("Task run_2 (\"Go\") has timed out.")], "spawn 1 its task has timed out"),
         (vec![on_file("read", "memory/a.md", "Error: Permission denied (os error 13)")], "read 1 Permission"),
         (vec![on_file("read", "seen.json", MISSING), on_file("write", "seen.json", "ok")], ""),
         (vec![on_file("edit", "a.md", no_match), on_file("write", "a.md", "ok")], ""),

@@ -1,17 +1,17 @@
 //! Decides from the journal whether each of a turn's tool calls did its work.
 
 use crate::domain::{
-    agent::tool::Tool,
+    agent::{
+        prompt_files::{NOTES_FOLDER, PROMPT_FILES},
+        tool::Tool,
+    },
     run::{
+        delegation,
         journal::{Step, StepAction, StepResult, ToolCall},
-        turn::repetition::without_quiet_token,
+        turn::{repetition::without_quiet_token, seen_files::NO_SUCH_FILE},
     },
 };
 
-/// The folder of an agent's notes, and the files beside it that instructions commonly say to read "if they exist".
-const NOTES_FOLDER: &str = "memory";
-const OPTIONAL_FILES: [&str; 8] =
-    ["AGENTS.md", "BOOTSTRAP.md", "HEARTBEAT.md", "IDENTITY.md", "MEMORY.md", "SOUL.md", "TOOLS.md", "USER.md"];
 /// The end of the system's error for a file that does not exist.
 const NOT_FOUND: &str = "(os error 2)";
 
@@ -42,6 +42,9 @@ pub fn judge_calls(steps: &[Step]) -> Vec<JudgedCall<'_>> {
         let StepAction::Tool(call) = &step.action else { return None };
         let result = step.result.as_ref()?;
         let verdict = match (result, result.error()) {
+            (StepResult::Output(receipt), _) if call.name == Tool::Spawn.as_str() => {
+                delegation::shortfall(receipt, &steps[index..]).map_or(Verdict::Succeeded, Verdict::Failed)
+            }
             (StepResult::Output(text), _) => judge_output(call, text),
             (_, Some(error)) if is_harmless(call, error, &steps[index..]) => Verdict::Harmless,
             (_, Some(error)) => Verdict::Failed(error.to_owned()),
@@ -57,6 +60,7 @@ fn judge_output(call: &ToolCall, output: &str) -> Verdict {
     let status = output.strip_prefix('[').and_then(|rest| rest.split_once(']'));
     match (call.name.parse(), status) {
         _ if call.is_background_exec() => Verdict::Accepted,
+        (Ok(Tool::Read), _) if output.starts_with(NO_SUCH_FILE) => Verdict::Harmless,
         (Ok(Tool::Exec), Some((status, printed))) => match (status, printed.trim().lines().last()) {
             ("exit status 0", _) => Verdict::Succeeded,
             // This is how `grep` and `test` say no, and a gate is read in the same way.
@@ -94,7 +98,8 @@ fn path_of(call: &ToolCall) -> &str {
     call.arguments["path"].as_str().unwrap_or_default().trim_start_matches("./")
 }
 
+/// Returns whether instructions commonly say to read this file "if it exists".
 fn is_optional_file(path: &str) -> bool {
     let mut names = path.trim_end_matches('/').rsplit('/');
-    names.clone().any(|name| name == NOTES_FOLDER) || names.next().is_some_and(|name| OPTIONAL_FILES.contains(&name))
+    names.clone().any(|name| name == NOTES_FOLDER) || names.next().is_some_and(|name| PROMPT_FILES.contains(&name))
 }
