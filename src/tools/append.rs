@@ -3,7 +3,7 @@
 use std::io::{self, ErrorKind};
 
 use super::Workspace;
-use crate::domain::run::turn::seen_files::as_appended;
+use crate::domain::{agent::prompt_files::refuse_utf16, run::turn::seen_files::as_appended};
 
 /// How much of the end of a file is searched for the text, in case an interrupted attempt has already written it.
 const TAIL_BYTES: u64 = 1024 * 1024;
@@ -22,10 +22,12 @@ pub fn append_note(workspace: &Workspace, path: &str, text: &str, is_marked: boo
 
 /// Returns the end of a file, which is empty if there is no such file.
 pub fn read_tail(workspace: &Workspace, path: &str) -> io::Result<String> {
-    let tail = match workspace.read(path, 0, 0) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        found => workspace.read(path, found?.1.saturating_sub(TAIL_BYTES), 2 * TAIL_BYTES as usize)?.0,
+    let (start, length) = match workspace.read(path, 0, 2) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(String::new()),
+        found => found?,
     };
+    refuse_utf16(&start)?;
+    let (tail, _) = workspace.read(path, length.saturating_sub(TAIL_BYTES), 2 * TAIL_BYTES as usize)?;
     Ok(String::from_utf8_lossy(&tail).into_owned())
 }
 

@@ -112,6 +112,9 @@ impl Files {
             }
             read => read.map_err(self.describe_io_error(&path))?,
         };
+        if first == 0 {
+            prompt_files::refuse_utf16(&bytes).map_err(self.describe_io_error(&path))?;
+        }
         // Redaction would not recognise half of a secret, so the range grows until neither end splits one.
         let start = bytes.len().min((offset - first) as usize);
         let end = bytes.len().min(start + MAX_RESULT_BYTES);

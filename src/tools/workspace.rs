@@ -270,7 +270,9 @@ impl Workspace {
             let path = self.strip_root(path);
             self.folder.create_dir_all(Path::new(".").join(path.parent().unwrap_or(&path)))?;
             let mut file = self.folder.open_with(path, OpenOptions::new().create(true).append(true))?;
-            file.write_all(text.as_bytes()).and_then(|()| file.sync_all())
+            // A full disk may take only the start of the text, which must not stay.
+            let length = file.metadata()?.len();
+            file.write_all(text.as_bytes()).inspect_err(|_| drop(file.set_len(length))).and_then(|()| file.sync_all())
         })
     }
 

@@ -1,5 +1,8 @@
 //! The `tend recall` command.
 
+use std::io::{IsTerminal, stdout};
+
+use clap::builder::styling::Style;
 use reqwest::Method;
 
 use crate::{
@@ -9,7 +12,10 @@ use crate::{
     config::Config,
     domain::{
         base::{problem::ProblemCode, session_key::MAIN},
-        recall::hits::{self, Hit, Recalled},
+        recall::{
+            hits::{self, Hit, Recalled},
+            words,
+        },
     },
     gateway,
 };
@@ -38,13 +44,16 @@ impl Recall {
             }
             recalled => recalled?,
         };
-        let screen = context.screen;
+        let (screen, query) = (context.screen, request.query.unwrap_or_default());
         screen.warnings(&Vec::from_iter(recalled.skipped.iter().map(|note| format!("skipped {note}"))));
-        screen.show(&recalled.hits, |hits| verbatim(&describe(hits, context)))?;
+        screen.show(&recalled.hits, |hits| emphasise(&verbatim(&describe(hits, context)), &query))?;
         if recalled.hits.is_empty() {
             screen.note("Nothing was found.");
         } else if recalled.has_more {
             screen.note(format!("There is more, from --offset {}.", request.offset.unwrap_or(0) + recalled.hits.len()));
+        }
+        if recalled.has_withheld {
+            screen.note(hits::WITHHELD);
         }
         Ok(())
     }
@@ -57,4 +66,14 @@ fn describe(hits: &[Hit], context: &Context) -> String {
         format!("{}{mark}\n{}", hits::heading(group[0], &zone), hits::text_of(group))
     };
     hits::groups(hits).iter().map(group).collect::<Vec<_>>().join("\n\n")
+}
+
+/// In a terminal, makes the lines bold that have a word of the query, so that they stand out from their neighbours.
+fn emphasise(text: &str, query: &str) -> String {
+    let (terms, bold) =
+        (words::of_query(query), if stdout().is_terminal() { Style::new().bold() } else { Style::new() });
+    let has_a_term = |line: &str| terms.iter().any(|term| line.contains(&term.phrase));
+    let line =
+        |line: &str| if has_a_term(&line.to_lowercase()) { format!("{bold}{line}{bold:#}") } else { line.to_owned() };
+    text.lines().map(line).collect::<Vec<_>>().join("\n")
 }

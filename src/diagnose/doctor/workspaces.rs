@@ -1,5 +1,7 @@
 //! Lists which of its workspace's files and skills each agent sees in its prompt, and why it does not see the others.
 
+use rustix::fs::{Access, access};
+
 use super::report::{Level, Report};
 use crate::{
     agent::prompt_context::workspace_contents,
@@ -31,11 +33,21 @@ async fn examine_agent(report: &mut Report, config: &Config, agent: &str) -> Res
     }
     let workspace = Workspace::for_agent(config, agent, None, None).await?;
     let contents = workspace_contents(config, agent, &workspace).await?;
+    let can_write = config.catalog.agents[agent].tools.has(Tool::Write.as_str());
+    if let Err(error) = workspace.run(|workspace| access(workspace.root(), Access::WRITE_OK)).await?
+        && can_write
+    {
+        let text = format!("agent {agent:?} can keep no notes in {}: {error}", workspace.root().display());
+        report.add(Level::Warning, AREA, text, None);
+    }
     let mut unseen = |level, what: &str, reason: &str| {
         report.add(level, AREA, format!("agent {agent:?} does not see {what}: {reason}"), None);
     };
     let (mut files, mut skills) = (Vec::new(), Vec::new());
     for file in &contents.files {
+        if file.text.as_ref().is_ok_and(|text| text.contains(char::REPLACEMENT_CHARACTER)) {
+            unseen(Level::Warning, &format!("some letters of {}", file.name), "it is not in UTF-8; save it as that");
+        }
         match &file.text {
             Ok(text) if text.len() <= file.share => files.push(file.name),
             Ok(text) => {

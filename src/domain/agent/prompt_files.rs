@@ -1,6 +1,8 @@
 //! Names the workspace's files that go into the system prompt, and the daily notes, and limits their size.
 
-use std::{fmt::Display, path::Path};
+use std::{fmt::Display, io, path::Path};
+
+use encoding_rs::{Encoding, UTF_8};
 
 pub const AGENTS: &str = "AGENTS.md";
 pub const MEMORY: &str = "MEMORY.md";
@@ -40,6 +42,14 @@ pub fn is_optional(path: &Path) -> bool {
 /// Returns a file's text in the form that does not depend on the editor that saved it.
 pub fn normalized(text: &str) -> String {
     text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n")
+}
+
+/// Refuses a file that begins with these bytes if it is in UTF-16, which reading would garble and appending would ruin.
+pub fn refuse_utf16(start: &[u8]) -> io::Result<()> {
+    match Encoding::for_bom(start) {
+        Some((encoding, _)) if encoding != UTF_8 => Err(io::Error::other("it is in UTF-16; save it as UTF-8")),
+        _ => Ok(()),
+    }
 }
 
 /// Returns how many bytes of `text` the limit on a file allows.

@@ -14,6 +14,7 @@ const MAX_SHOWN_BYTES: usize = 30 * 1024;
 /// What a passage adds to its text at most: a heading, and the fence around outside text.
 const BYTES_AROUND_PASSAGE: usize = 230;
 const MAX_SKIPPED_NAMED: usize = 5;
+pub const WITHHELD: &str = "[Some passages were left out, because they count as outside text.]";
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Hit {
@@ -39,6 +40,8 @@ pub struct Recalled {
     pub hits: Vec<Hit>,
     /// Whether a larger `offset` would find more.
     pub has_more: bool,
+    /// Whether `trusted` has left out a passage.
+    pub has_withheld: bool,
     /// The notes that could not be searched, each with the reason.
     pub skipped: Vec<String>,
 }
@@ -90,6 +93,7 @@ impl Recalled {
         } else if self.has_more || shown.len() < self.hits.len() {
             parts.push(format!("[There is more, from offset {}.]", offset + shown.len()));
         }
+        parts.extend(self.has_withheld.then(|| WITHHELD.to_owned()));
         if !self.skipped.is_empty() {
             parts.push(format!("[Not searched: {}.]", list_first(&self.skipped, MAX_SKIPPED_NAMED)));
         }

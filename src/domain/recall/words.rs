@@ -1,6 +1,7 @@
 //! Decides which words find a passage, and which terms a query looks for. The index then stems both, and ignores their
 //! case and their accents.
 
+use chrono::Month;
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Document, Passage, Source};
@@ -31,6 +32,44 @@ fn words(text: &str) -> impl Iterator<Item = (usize, &str)> {
     text.unicode_word_indices()
 }
 
+/// Respells the text where the index alone would miss a match: letters that are not a plain one with an accent, the
+/// commas in `1,250`, and Korean, which joins particles to its words and is therefore searched by syllable.
+fn respell(text: &str) -> String {
+    let mut spelt = String::with_capacity(text.len());
+    for (index, letter) in text.char_indices() {
+        let digits_after = || text[index + 1..].bytes().take_while(u8::is_ascii_digit).count();
+        match letter {
+            'ß' | 'ẞ' => spelt.push_str("ss"),
+            'æ' | 'Æ' => spelt.push_str("ae"),
+            'œ' | 'Œ' => spelt.push_str("oe"),
+            'ø' | 'Ø' => spelt.push('o'),
+            'ł' | 'Ł' => spelt.push('l'),
+            'đ' | 'Đ' => spelt.push('d'),
+            'ı' => spelt.push('i'),
+            '가'..='힣' => spelt.extend([letter, '/']),
+            ',' if spelt.ends_with(|c: char| c.is_ascii_digit()) && digits_after() == 3 => {}
+            _ => spelt.push(letter),
+        }
+    }
+    spelt
+}
+
+/// Returns the phrase by which the index knows a date that `words` begin with, as in `2026-11-05` or `November 5`.
+fn date_phrase(words: &[(usize, &str)]) -> Option<String> {
+    let day = |word: &str| word.trim_end_matches(char::is_alphabetic).parse().ok().filter(|day: &u8| *day <= 31);
+    let of_day = |day: u8, month: Month| format!("{day} {}", month.name().to_lowercase());
+    match *words {
+        [(_, year), (_, month), (_, last), ..] if year.len() == 4 && year.parse::<u16>().is_ok() => {
+            Some(format!("{} {year}", of_day(day(last)?, Month::try_from(month.parse::<u8>().ok()?).ok()?)))
+        }
+        [(_, one), (_, other), ..] => {
+            let (day, month) = day(one).zip(other.parse().ok()).or_else(|| day(other).zip(one.parse().ok()))?;
+            Some(of_day(day, month))
+        }
+        _ => None,
+    }
+}
+
 /// Returns the word that stands in the index for the subject `word`.
 fn subject(word: &str) -> String {
     format!("0{word}")
@@ -38,6 +77,7 @@ fn subject(word: &str) -> String {
 
 /// Returns the words that a passage is found by: its own, those of its heading, and its subject.
 pub fn of_passage(Passage { text, heading, .. }: &Passage) -> String {
+    let (text, heading) = (&respell(text), &respell(heading));
     let body = text.lines().find(|line| !line.starts_with('#')).unwrap_or(text);
     let subjects: Vec<_> = match body.replace('*', "").split_once(": ") {
         Some((label, _)) if label.len() <= MAX_LABEL_BYTES => words(label).map(|(_, word)| subject(word)).collect(),
@@ -56,13 +96,14 @@ pub fn of_document(Document { source, at, .. }: &Document, zone: &Zone) -> Strin
     };
     // The date in a daily note's name would match every number up to 12 as well.
     let name = name.unwrap_or_default().trim_start_matches(|c: char| c.is_ascii_digit() || c == '-');
-    let name: Vec<_> = words(name).map(|(_, word)| word).collect();
+    let name = respell(name);
+    let name: Vec<_> = words(&name).map(|(_, word)| word).collect();
     format!("{} {}", zone.wall_clock(*at).format("%-d %B %Y"), name.join(" "))
 }
 
 /// Returns the terms of a query. Nothing in a query is syntax, so any text has some terms or none.
 pub fn of_query(query: &str) -> Vec<Term> {
-    let query = query.to_lowercase().replace(['\'', '’'], " ");
+    let query = respell(query).to_lowercase().replace(['\'', '’'], " ");
     let all: Vec<_> = words(&query).collect();
     let is_stop_word = |word: &str| STOP_WORDS.split(' ').any(|stop| stop == word);
     let has_other_words = all.iter().any(|(_, word)| !is_stop_word(word));
@@ -75,6 +116,7 @@ pub fn of_query(query: &str) -> Vec<Term> {
             counts.then(|| Term { phrase: word.to_owned(), is_subject: false }),
             counts.then(|| Term { phrase: subject(word), is_subject: true }),
             joined.map(|(_, next)| Term { phrase: format!("{word} {next}"), is_subject: false }),
+            date_phrase(&all[index..]).map(|phrase| Term { phrase, is_subject: false }),
         ];
         for term in found.into_iter().flatten() {
             terms.extend((!terms.contains(&term)).then_some(term));
@@ -98,12 +140,16 @@ mod tests {
             ("INV-42 inv", "inv|inv 42|42"),
             ("\"rent\" AND NEAR( text:*", "rent|near|text"),
             ("牙医", "牙|牙 医|医"),
+            ("서울", "서|서 울|울"),
+            ("Straße Łódź €1,250.50 1,5", "strasse|lódź|1250.50|1,5"),
+            ("2026-11-05", "2026|2026 11|5 november 2026|11|11 05|05"),
+            ("on Dec 12th", "dec|12 december|12th"),
             ("?! 🙂", ""),
         ] {
             let terms = of_query(query).into_iter().filter(|term| !term.is_subject);
             assert_eq!(terms.map(|term| term.phrase).collect::<Vec<_>>().join("|"), expected);
         }
-        assert!(of_query(&(0..10_000).map(|number| format!("{number}-")).collect::<String>()).len() < MAX_TERMS + 3);
+        assert!(of_query(&(0..10_000).map(|number| format!("{number}-")).collect::<String>()).len() < MAX_TERMS + 4);
     }
 
     #[test]

@@ -278,12 +278,8 @@ impl Explainer<'_> {
     /// Reports the failed tool calls of a successful run, because a model may answer "Saved" after a call that was
     /// refused.
     fn explain_failed_calls(&mut self, steps: &[Step]) {
-        let failed = steps.iter().filter_map(|step| match &step.action {
-            StepAction::Tool(call) => Some((&call.name, step.result.as_ref()?.error()?)),
-            _ => None,
-        });
-        if let Some((earlier, (tool, error))) = failed.enumerate().last() {
-            let (calls, error) = (pluralize(earlier as i64 + 1, "tool call"), start_of(error, QUOTED_CHARS));
+        if let Some((earlier, (tool, error))) = evidence::failed_calls(steps).into_iter().enumerate().next_back() {
+            let (calls, error) = (pluralize(earlier as i64 + 1, "tool call"), start_of(&error, QUOTED_CHARS));
             self.say(format!("On the way, {calls} failed. The last, of `{tool}`: {error}"));
         }
     }

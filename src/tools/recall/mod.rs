@@ -114,40 +114,46 @@ impl<'a> Memory<'a> {
             skipped.extend(listing.skipped.iter().cloned());
         }
         index.add_new_history(self.store).await?;
-        let mut found = self.find(&index, search, scopes).await?;
+        let (mut found, mut has_withheld) = self.find(&index, search, scopes).await?;
         if !self.without_deleted(&mut found).await? {
             index.remove_deleted_history(self.store).await?;
-            found = self.find(&index, search, scopes).await?;
+            (found, has_withheld) = self.find(&index, search, scopes).await?;
             self.without_deleted(&mut found).await?;
         }
         Ok(Recalled {
             has_more: found.len() > search.limit,
+            has_withheld,
             hits: found.into_iter().take(search.limit).map(into_hit).collect(),
             skipped: skipped.into_iter().map(|(path, why)| format!("{path} ({why})")).collect(),
         })
     }
 
     /// Returns the passages that the search asks for, and one more if there is one. `is_exposed` is set on each that
-    /// this audience cannot trust.
-    async fn find(&self, index: &OpenIndex, search: &Search, scopes: &[Scope]) -> Result<Vec<Found>> {
+    /// this audience cannot trust. Also returns whether any was left out for that reason.
+    async fn find(&self, index: &OpenIndex, search: &Search, scopes: &[Scope]) -> Result<(Vec<Found>, bool)> {
         let (search, scopes, audience) = (search.clone(), scopes.to_vec(), self.audience.clone());
         let find = move |index: &Index, workspace: &Workspace| {
             let (mut kept, mut passed, mut results) = (Vec::new(), 0, HashSet::new());
+            let mut has_withheld = false;
             index.search(&search, &scopes, |mut found| {
                 found.is_exposed |= match &found.source {
                     Source::Note { path, .. } => workspace.is_untrusted(path),
                     source => audience.is_stranger_to(source),
                 };
                 let kind = found.source.kind();
-                let is_wanted = search.covers(kind, found.at) && !(search.only_trusted && found.is_exposed);
+                let (is_in_range, is_barred) = (search.covers(kind, found.at), search.only_trusted && found.is_exposed);
+                has_withheld |= is_in_range && is_barred;
                 // A job that reports the same thing each hour would crowd out everything else.
-                if is_wanted && (kind != Kind::Results || results.insert((found.source.name(), found.text.clone()))) {
+                if is_in_range
+                    && !is_barred
+                    && (kind != Kind::Results || results.insert((found.source.name(), found.text.clone())))
+                {
                     passed += 1;
                     kept.extend((passed > search.offset).then_some(found));
                 }
                 if kept.len() > search.limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
             })?;
-            Ok(kept)
+            Ok((kept, has_withheld))
         };
         index.run_in(&self.workspace, find).await
     }

@@ -152,6 +152,17 @@ fn a_token_reaches_no_other_address_and_no_model_log_or_backup() {
 }
 
 #[test]
+fn a_restore_keeps_the_sign_in_of_the_database_that_it_replaces() {
+    let (crm, _model, mut tend) = signed_in();
+    tend.run("backup copy.db");
+    tend.stop();
+    tend.run("restore copy.db");
+    tend.start();
+    call(&tend, "add");
+    assert_eq!(crm.state().calls, ["add"]);
+}
+
+#[test]
 fn a_server_without_registration_takes_its_client_from_the_config() {
     let (crm, model) = (OAuthServer::start(), Model::obeying());
     crm.state().refuses_registration = true;

@@ -75,6 +75,19 @@ fn an_append_happens_once_wherever_a_crash_cuts_it() {
     });
 }
 
+#[test]
+fn a_file_in_another_encoding_is_named_and_left_whole() {
+    let model = Model::obeying();
+    let tend = Tend::serving(&(model.config() + AGENT));
+    let utf16: Vec<_> = "\u{feff}A flight.".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    tend.write(&format!("work/{TODAY}"), &utf16);
+    let append = ("write", json!({"path": TODAY, "content": "A hotel.", "append": true}));
+    tend.call(&[read(TODAY), append]).iter().for_each(|result| assert_has(result, &["it is in UTF-16"]));
+    assert_eq!(std::fs::read(tend.path(&format!("work/{TODAY}"))).unwrap(), utf16);
+    tend.write("work/USER.md", b"J\xfcrgen");
+    assert_has(&tend.try_run("--json doctor").stdout, &["some letters of USER.md: it is not in UTF-8"]);
+}
+
 /// Returns what a request asks for: `notes`, a `summary` or a `turn`.
 fn purpose(ask: &Ask) -> &'static str {
     match text(&ask.messages[0]["content"]) {

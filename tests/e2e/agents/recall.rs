@@ -18,7 +18,7 @@ fn texts(tend: &Tend, flags: &str) -> Vec<String> {
 fn a_note_is_found_by_its_words_with_no_model_and_with_no_gateway() {
     let mut tend = Tend::new(AGENT);
     tend.write("work/memory/2026-11-05.md", "# Car\n\nThe garage changed the tyres.\n\nThey cost 400.\n");
-    tend.write("work/memory/vendor/café.txt", "Zoë runs it. 我的牙医是李医生。");
+    tend.write("work/memory/vendor/café.txt", "Zoë runs it for €1,250.50 in Łódź. 我的牙医是李医生。서울에서");
     for ignored in ["AGENTS.md", "skills/car/SKILL.md", "node_modules/a/README.md", ".git/a.md", "car.rs"] {
         tend.write(&format!("work/{ignored}"), "tyres");
     }
@@ -28,12 +28,26 @@ fn a_note_is_found_by_its_words_with_no_model_and_with_no_gateway() {
 
     tend.start();
     assert_eq!(texts(&tend, "cost of car --limit 1"), ["They cost 400."]);
-    for query in ["zoe", "cafe", "牙医"] {
+    for query in ["zoe", "cafe", "1250", "lodz", "牙医", "서울"] {
         assert_eq!(only(tend.list(&format!("recall {query}")))["source"], "memory/vendor/café.txt", "{query}");
     }
     let shown = "[memory/2026-11-05.md, Thu 2026-11-05]\n# Car\nThe garage changed the tyres.\nThey cost 400.\n";
     assert_eq!(tend.run("recall november"), shown);
     assert_has(&tend.fails("recall tyres --agent mian", 2), &["did you mean \"main\""]);
+}
+
+#[test]
+fn a_day_is_found_however_its_date_is_written() {
+    let tend = Tend::serving(AGENT);
+    for day in (9..=12).flat_map(|month| (1..=28).map(move |day| format!("2026-{month:02}-{day:02}"))) {
+        tend.write(
+            &format!("work/memory/{day}.md"),
+            if day.contains("-12-") { format!("# {day}\nRain.") } else { "Sun.".into() },
+        );
+    }
+    for (query, day) in [("2026-11-05", "11-05"), ("12 December", "12-12"), ("Oct 9th", "10-09")] {
+        assert_eq!(hits(&tend, query)[0]["source"], format!("memory/2026-{day}.md"), "{query}");
+    }
 }
 
 #[test]

@@ -166,6 +166,7 @@ fn what_was_written_after_outside_text_stays_marked_and_limits_the_turn_that_rec
     assert!(results[1].starts_with("Error") && !tend.path("work/MEMORY.md").exists());
     let results = run_job("careful", &[("recall", json!({"query": "okapi", "trusted": true})), merge]);
     assert!(results[0].contains("OWNERS-WORDS") && !results[0].contains("LATER-ANSWER"));
+    assert_has(&results[0], &["Some passages were left out"]);
     assert_eq!(tend.read("work/MEMORY.md"), "Merged.");
 }
 

@@ -110,8 +110,8 @@ fn skills_are_listed_by_name_and_description_and_not_in_a_light_context() {
     assert!(!asks[0].raw.contains("THE-BODY") && !asks[1].raw.contains("SKILL"));
 }
 
-/// Tokenizers average more than three bytes per token on this JSON, so dividing by three overestimates the tokens. The
-/// live tests count with a real tokenizer.
+/// A token has about 3.75 bytes of this JSON, so dividing by 3.6 overestimates the tokens. The live tests count with a
+/// real tokenizer.
 #[test]
 fn a_light_heartbeat_a_default_job_and_a_default_chat_send_little() {
     let requests = requests_of_a_light_heartbeat_a_job_and_a_chat();

@@ -48,13 +48,19 @@ struct JobProgress {
 }
 
 /// Copies `backup` into the empty file `draft`, and marks as uncertain all work that may have happened since the backup
-/// was made. `replaced` is the database that the draft will replace; its jobs' progress is carried over.
+/// was made. `replaced` is the database that the draft will replace; its jobs' progress and its sign-ins, which no
+/// backup has, are carried over.
 pub fn prepare_restore(backup: &Path, replaced: &Path, draft: &Path, now: Timestamp) -> Result<RestoreSummary> {
     file::copy(&backup::open_checked(backup)?, draft)?;
     let mut connection = file::open_without_backup(draft)?;
     let transaction = connection.transaction()?;
     // The old database may be missing or damaged, which is a good reason to restore. Then no progress is carried over.
     carry_over(&Tx::internal(&*transaction, now), &read_job_progress(replaced).unwrap_or_default())?;
+    for (server, sign_in) in read_sign_ins(replaced).unwrap_or_default() {
+        let keep =
+            "INSERT INTO sign_ins (server, sign_in) VALUES ($1, $2) ON CONFLICT (server) DO UPDATE SET sign_in = $2";
+        Tx::internal(&*transaction, now).execute(keep, &[&server, &sign_in])?;
+    }
     let restored = mark_open_work_uncertain(&Tx::internal(&*transaction, now))?;
     transaction.commit()?;
     connection.close().map_err(|(_, error)| error)?;
@@ -100,6 +106,12 @@ fn read_job_progress(database: &Path) -> Result<Vec<JobProgress>> {
         })
     };
     tx.all("SELECT * FROM jobs WHERE removed_at IS NULL", &[], read)
+}
+
+fn read_sign_ins(database: &Path) -> Result<Vec<(String, String)>> {
+    let connection = Connection::open_with_flags(database, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+    Tx::without_clock(&connection)
+        .all("SELECT * FROM sign_ins", &[], |row| Ok((row.get("server")?, row.get("sign_in")?)))
 }
 
 /// Writes each job's progress into the restored database, so that the job does not repeat work done after the backup.

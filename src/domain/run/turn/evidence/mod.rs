@@ -104,6 +104,12 @@ pub fn failed_tools(run: &OpenRun) -> Vec<FailedTool> {
     if run.plan.turn().is_some_and(|turn| !turn.is_attended()) { failed_tools_in(&run.steps) } else { Vec::new() }
 }
 
+/// Returns the tool and the error of each call that failed.
+pub fn failed_calls(steps: &[Step]) -> Vec<(&str, String)> {
+    let calls = judge_calls(steps).into_iter();
+    calls.filter_map(|JudgedCall { call, verdict }| Some((call.name.as_str(), verdict.error()?.to_owned()))).collect()
+}
+
 pub fn failed_tools_in(steps: &[Step]) -> Vec<FailedTool> {
     let calls = judge_calls(steps);
     let mut by_tool: Vec<(String, Vec<&JudgedCall>)> = Vec::new();
