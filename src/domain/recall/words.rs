@@ -1,7 +1,10 @@
 //! Decides which words find a passage, and which terms a query looks for. The index then stems both, and ignores their
 //! case and their accents.
 
-use chrono::Month;
+use std::sync::LazyLock;
+
+use chrono::{Month, NaiveDate};
+use regex::{Captures, Regex};
 use unicode_segmentation::UnicodeSegmentation;
 
 use super::{Document, Passage, Source};
@@ -17,6 +20,9 @@ const STOP_WORDS: &str = "a about after again all also am an and any are as at b
     into is it its just ll m me more most my no nor not of on or other our out over re s she should so some such t \
     than that the their them then there these they this those through to too up us ve very was we were what when \
     where which while who whom whose why will with would you your";
+const DATE_IN_WORDS: &str = "%-d %B %Y";
+static ISO_DATE: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new("[0-9]{4}-[01][0-9]-[0-3][0-9]").expect("the pattern is valid"));
 
 /// What a query looks for.
 #[derive(Clone, Debug, PartialEq)]
@@ -54,20 +60,11 @@ fn respell(text: &str) -> String {
     spelt
 }
 
-/// Returns the phrase by which the index knows a date that `words` begin with, as in `2026-11-05` or `November 5`.
-fn date_phrase(words: &[(usize, &str)]) -> Option<String> {
+/// Returns the phrase by which the index knows a day that two words name, as in `5 November` or `Nov 5th`.
+fn day_phrase(one: &str, other: &str) -> Option<String> {
     let day = |word: &str| word.trim_end_matches(char::is_alphabetic).parse().ok().filter(|day: &u8| *day <= 31);
-    let of_day = |day: u8, month: Month| format!("{day} {}", month.name().to_lowercase());
-    match *words {
-        [(_, year), (_, month), (_, last), ..] if year.len() == 4 && year.parse::<u16>().is_ok() => {
-            Some(format!("{} {year}", of_day(day(last)?, Month::try_from(month.parse::<u8>().ok()?).ok()?)))
-        }
-        [(_, one), (_, other), ..] => {
-            let (day, month) = day(one).zip(other.parse().ok()).or_else(|| day(other).zip(one.parse().ok()))?;
-            Some(of_day(day, month))
-        }
-        _ => None,
-    }
+    let (day, month): (_, Month) = day(one).zip(other.parse().ok()).or_else(|| day(other).zip(one.parse().ok()))?;
+    Some(format!("{day} {}", month.name().to_lowercase()))
 }
 
 /// Returns the word that stands in the index for the subject `word`.
@@ -98,25 +95,33 @@ pub fn of_document(Document { source, at, .. }: &Document, zone: &Zone) -> Strin
     let name = name.unwrap_or_default().trim_start_matches(|c: char| c.is_ascii_digit() || c == '-');
     let name = respell(name);
     let name: Vec<_> = words(&name).map(|(_, word)| word).collect();
-    format!("{} {}", zone.wall_clock(*at).format("%-d %B %Y"), name.join(" "))
+    format!("{} {}", zone.wall_clock(*at).format(DATE_IN_WORDS), name.join(" "))
 }
 
 /// Returns the terms of a query. Nothing in a query is syntax, so any text has some terms or none.
 pub fn of_query(query: &str) -> Vec<Term> {
     let query = respell(query).to_lowercase().replace(['\'', '’'], " ");
+    // A date such as `2026-11-05` is looked for whole, since each of its numbers is in many other dates too.
+    let mut terms = Vec::new();
+    let query = ISO_DATE.replace_all(&query, |found: &Captures| {
+        let in_words = found[0].parse().ok().map(|date: NaiveDate| date.format(DATE_IN_WORDS).to_string());
+        let phrases = in_words.into_iter().chain([found[0].to_owned()]).take(MAX_TERMS.saturating_sub(terms.len()));
+        terms.extend(phrases.map(|phrase| Term { phrase, is_subject: false }));
+        " "
+    });
     let all: Vec<_> = words(&query).collect();
     let is_stop_word = |word: &str| STOP_WORDS.split(' ').any(|stop| stop == word);
-    let has_other_words = all.iter().any(|(_, word)| !is_stop_word(word));
-    let mut terms = Vec::new();
+    let has_other_words = !terms.is_empty() || all.iter().any(|(_, word)| !is_stop_word(word));
     for (index, &(start, word)) in all.iter().enumerate() {
         // Words with no space between them, as in `INV-42` or in Chinese, count for more where they stand together.
-        let joined = all.get(index + 1).filter(|(next, _)| !query[start..*next].contains(char::is_whitespace));
+        let following = all.get(index + 1);
+        let joined = following.filter(|(next, _)| !query[start..*next].contains(char::is_whitespace));
         let counts = !has_other_words || !is_stop_word(word);
         let found = [
             counts.then(|| Term { phrase: word.to_owned(), is_subject: false }),
             counts.then(|| Term { phrase: subject(word), is_subject: true }),
             joined.map(|(_, next)| Term { phrase: format!("{word} {next}"), is_subject: false }),
-            date_phrase(&all[index..]).map(|phrase| Term { phrase, is_subject: false }),
+            following.and_then(|(_, next)| day_phrase(word, next)).map(|phrase| Term { phrase, is_subject: false }),
         ];
         for term in found.into_iter().flatten() {
             terms.extend((!terms.contains(&term)).then_some(term));
@@ -142,7 +147,7 @@ mod tests {
             ("牙医", "牙|牙 医|医"),
             ("서울", "서|서 울|울"),
             ("Straße Łódź €1,250.50 1,5", "strasse|lódź|1250.50|1,5"),
-            ("2026-11-05", "2026|2026 11|5 november 2026|11|11 05|05"),
+            ("rain on 2026-11-05", "5 November 2026|2026-11-05|rain"),
             ("on Dec 12th", "dec|12 december|12th"),
             ("?! 🙂", ""),
         ] {
