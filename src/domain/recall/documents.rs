@@ -62,8 +62,8 @@ pub fn of_note(folder: &str, path: &str, text: &str, at: Timestamp) -> Document 
     Document { source, at, passages: split(text, None, false) }
 }
 
-/// Returns what the person and the agent said in a turn. The results of tools are left out, and so is an answer
-/// that Tend has withheld.
+/// Returns what the person and the agent said in a turn. The results of tools are left out, and so is an
+/// answer that Tend has withheld.
 pub fn of_turn(session: SessionKey, PastTurn { number, at, exchange }: PastTurn) -> Document {
     let by_user = |text: &str| split(&without_fences(text), Some(Speaker::User), contains_outside_text(text));
     let by_agent = |text: &str| {

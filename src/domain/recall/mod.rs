@@ -60,7 +60,7 @@ impl Search {
         self.query.trim().is_empty() && (self.since.is_some() || self.until.is_some())
     }
 
-    /// Returns whether a document from one of the range's days lies in the range. A note has no time of day, so it does.
+    /// Returns whether a document from one of the range's days lies in the range. A note counts for its whole day.
     pub fn covers(&self, kind: Kind, at: Timestamp) -> bool {
         kind == Kind::Notes || self.since.is_none_or(|since| since <= at) && self.until.is_none_or(|until| at <= until)
     }
@@ -121,7 +121,7 @@ pub struct Passage {
     /// The Markdown heading that the passage stands under. Its words find the passage too.
     pub heading: String,
     pub speaker: Option<Speaker>,
-    /// Whether it is outside text, or a model wrote it after reading some. A note's mark is read at each search instead.
+    /// Whether it is outside text, or a model wrote it after reading some. A note's mark is read at each search.
     pub is_exposed: bool,
 }
 

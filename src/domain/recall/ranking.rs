@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use super::{ids, words::Term};
 
-/// How many of a term's newest matches on a shelf are read. The time of a search therefore does not grow with the history.
+/// How many of a term's newest matches on a shelf are read. A search's time thus does not grow with the history.
 pub const MAX_MATCHES: usize = 1000;
 /// What a match is worth to the passages around it, by their distance. An answer rarely repeats its question's words,
 /// so those that follow get more.

@@ -139,8 +139,8 @@ impl Exposure {
         hosts
     }
 
-    /// Returns the hosts that the owner has not chosen among the addresses in a search's query. A query reaches only the
-    /// owner's search service, but that service may visit an address in it. A word without a scheme or `www.`, such
+    /// Returns the hosts that the owner has not chosen among the addresses in a search's query. A query reaches only
+    /// the owner's search service, but that service may visit an address in it. A word without a scheme or `www.`, such
     /// as `example.org` or `Node.js/Deno`, is an ordinary search term.
     pub fn new_hosts_in_query(&self, query: &str) -> BTreeSet<String> {
         let is_given = |word: &str| Url::parse(word).is_ok_and(|url| url.has_host() && self.was_given_verbatim(&url));

@@ -43,8 +43,8 @@ pub fn to_text(source: &str, url: &str) -> Option<Text> {
     (!feed.entries.is_empty()).then(|| Text { text, notes: vec![note] })
 }
 
-/// Keeps a feed's dates as they are written. The parser drops those that it cannot read, such as any in `CET`, whereas a
-/// model reads them all. So each date is "parsed" to its index in this list.
+/// Keeps a feed's dates as they are written. The parser drops those that it cannot read, such as any in `CET`, whereas
+/// a model reads them all. So each date is "parsed" to its index in this list.
 #[derive(Default)]
 struct WrittenDates(Arc<Mutex<Vec<String>>>);
 
