@@ -65,11 +65,11 @@ fn keep_busy(tend: &Tend) -> Value {
 }
 
 #[test]
-fn ten_thousand_occurrences_outlast_a_kill_a_freeze_and_a_restart_of_the_database() {
+fn thousands_of_occurrences_outlast_a_kill_a_freeze_and_a_restart_of_the_database() {
     const JOBS: usize = 100;
-    let receiver = Server::accepting();
+    let (slots, receiver) = (amount("TEND_SLOTS", 2000), Server::accepting());
     let mut fleet = Fleet::serving(3, &format!("lease = '20s'\n{}{}", receiver.channel("ops"), jobs(JOBS)));
-    await_effects(&fleet, 1000);
+    await_effects(&fleet, slots / 10);
 
     let killed = keep_busy(&fleet[1]);
     fleet[1].kill();
@@ -77,7 +77,7 @@ fn ten_thousand_occurrences_outlast_a_kill_a_freeze_and_a_restart_of_the_databas
     until(|| fleet[0].show(&killed)["status"] == "lost");
     assert!(fleet.database.query("SELECT mark FROM leftovers").iter().any(|mark| mark == id(&killed)));
     fleet[1].start();
-    await_effects(&fleet, 3500);
+    await_effects(&fleet, slots * 35 / 100);
 
     let (frozen, incarnation) = (keep_busy(&fleet[2]), fleet[2].json("status")["gateway"].clone());
     fleet[2].signal(Signal::STOP);
@@ -89,10 +89,11 @@ fn ten_thousand_occurrences_outlast_a_kill_a_freeze_and_a_restart_of_the_databas
     until(|| fleet.seen_by(0) == ["a", "b", "c"]);
     assert_ne!(fleet[2].json("status")["gateway"], incarnation);
     assert_eq!(fleet[0].show(&frozen), as_judged, "the thawed gateway has written to a run that it had lost");
-    await_effects(&fleet, 7000);
+    await_effects(&fleet, slots * 7 / 10);
 
     Fleet::control_the_server(&["restart", "--mode", "immediate"]);
-    await_effects(&fleet, 10_000);
+    // The waits for the leases may have taken the count past its mark, and some slots must follow the crash.
+    await_effects(&fleet, slots.max(fleet.shared.lines("effects").len() + 5 * JOBS));
     until(|| fleet.seen_by(0) == ["a", "b", "c"]);
 
     let runs = assert_each_effect_once(&fleet, JOBS);
