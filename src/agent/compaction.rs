@@ -86,7 +86,7 @@ impl TurnContext<'_> {
         };
         let round = notes::current_round(steps).to_vec();
         let old_turns = OldTurns { session, last, first_model };
-        if self.take_notes(journal, &old_turns).await? {
+        if self.take_notes(journal, &old_turns, &round).await? {
             return Ok(true);
         }
         let name = match self.next_model(&calls, &self.fallback_chain(first_model)) {

@@ -13,7 +13,6 @@ use crate::{
             journal::{Step, StepAction, StepResult},
             parking::ParkReason,
             turn::{
-                conversation,
                 fallback::{self, FallbackStep},
                 notes::{self, NotesStep},
                 request::Preamble,
@@ -31,14 +30,19 @@ const MAX_RETRIES: usize = 1;
 
 impl TurnContext<'_> {
     /// Takes the next step towards saving notes from `old_turns`, and returns whether there was one to take.
-    pub(super) async fn take_notes(&self, journal: &mut Journal, old_turns: &OldTurns<'_>) -> Result<bool, Stop> {
+    /// `round` holds the steps taken for these turns so far.
+    pub(super) async fn take_notes(
+        &self,
+        journal: &mut Journal,
+        old_turns: &OldTurns<'_>,
+        round: &[Step],
+    ) -> Result<bool, Stop> {
         if journal.run.is_dry() || !notes::may_save(self.turn) {
             return Ok(false);
         }
-        let round = notes::current_round(conversation::split_at_prompt(journal.run.payload_steps()).0).to_vec();
-        match notes::next(&round) {
-            NotesStep::Ask => self.ask_for_notes(journal, old_turns, &round).await,
-            NotesStep::Save(text) => self.save_notes(journal, old_turns, &round, text).await.map(|()| true),
+        match notes::next(round) {
+            NotesStep::Ask => self.ask_for_notes(journal, old_turns, round).await,
+            NotesStep::Save(text) => self.save_notes(journal, old_turns, round, text).await.map(|()| true),
             NotesStep::Done => Ok(false),
         }
     }

@@ -9,7 +9,7 @@ use crate::{
     clock,
     config::Config,
     domain::{
-        agent::{addresses::Sites, quiet::QuietMode, tool::Tool},
+        agent::{addresses::Sites, prompt_files, quiet::QuietMode, tool::Tool},
         base::{
             session_key::{MAIN, SessionKey},
             text,
@@ -185,9 +185,12 @@ async fn read_prompt(path: &Path) -> Result<String, StartError> {
     let file = path.to_owned();
     let read = blocking::run(path, || std::io::read_to_string(File::open(file)?.take(MAX_PROMPT_FILE_BYTES + 1)));
     let text = read.await.flatten().map_err(|error| StartError::io(&subject, error))?;
-    match text.trim_start_matches('\u{feff}').trim() {
-        _ if text.len() as u64 > MAX_PROMPT_FILE_BYTES => Err(failed("it is over 1 MiB".to_owned())),
-        "" => Err(failed("it is empty".to_owned())),
-        text => Ok(text.replace("\r\n", "\n")),
+    if text.len() as u64 > MAX_PROMPT_FILE_BYTES {
+        return Err(failed("it is over 1 MiB".to_owned()));
     }
+    let prompt = prompt_files::normalized(&text);
+    if prompt.is_empty() {
+        return Err(failed("it is empty".to_owned()));
+    }
+    Ok(prompt)
 }

@@ -65,7 +65,7 @@ impl SignIn {
     /// address does not belong to this sign-in.
     pub fn extract_code(&self, address: &str) -> Option<Result<String, String>> {
         let address = Url::parse(&self.redirect).ok()?.join(&format!("?{}", address.trim().split_once('?')?.1)).ok()?;
-        let value = |key| address.query_pairs().find(|(name, _)| name == key).map(|(_, value)| value.into_owned());
+        let value = |key| http::query_value(&address, key);
         value("state").filter(|state| *state == self.state)?;
         Some(value("code").ok_or_else(|| format!("Google gave no consent: {}", value("error").unwrap_or_default())))
     }

@@ -1,4 +1,5 @@
-//! The store holds all of Tend's SQL. A `Store` method that writes returns only after its transaction has committed.
+//! The store holds all the SQL for Tend's database. A `Store` method that writes returns only after its transaction has
+//! committed.
 //!
 //! - `commands` has the `Store` methods that write, and `queries` has those that only read.
 //! - `cascade` has the changes that cause other changes in the same transaction, such as the end of a run.

@@ -189,28 +189,25 @@ impl Toolbox<'_> {
             ResolvedTool::Remote(tool) => return tool.call(&journal.run.id, call, halt).await,
         };
         match tool {
-            Tool::Read => tokio::select! {
-                biased;
-                why = halt.wait() => CallEnd::halted(why),
-                text = self.run_file_tool(journal, call, Files::read) => text,
-            },
+            Tool::Read => {
+                halt.interrupt(self.run_file_tool(journal, call, Files::read)).await.unwrap_or_else(CallEnd::halted)
+            }
             Tool::Write => self.run_file_tool(journal, call, Files::write).await,
             Tool::Edit => self.run_file_tool(journal, call, Files::edit).await,
-            Tool::Fetch => tokio::select! {
-                biased;
-                why = halt.wait() => CallEnd::halted(why),
-                page = Box::pin(self.fetch(arguments(call)?, &journal.redactor)) => CallEnd::with(page?, None),
+            Tool::Fetch => match halt.interrupt(Box::pin(self.fetch(arguments(call)?, &journal.redactor))).await {
+                Ok(page) => CallEnd::with(page?, None),
+                Err(why) => CallEnd::halted(why),
             },
-            Tool::WebSearch => tokio::select! {
-                biased;
-                why = halt.wait() => CallEnd::halted(why),
-                hits = Box::pin(web_search::search(self.config, arguments(call)?)) => CallEnd::with(hits?, None),
-            },
-            Tool::Recall => tokio::select! {
-                biased;
-                why = halt.wait() => CallEnd::halted(why),
-                found = Box::pin(self.recall(journal, arguments_without_placeholders(call)?)) => found,
-            },
+            Tool::WebSearch => {
+                match halt.interrupt(Box::pin(web_search::search(self.config, arguments(call)?))).await {
+                    Ok(hits) => CallEnd::with(hits?, None),
+                    Err(why) => CallEnd::halted(why),
+                }
+            }
+            Tool::Recall => {
+                let search = Box::pin(self.recall(journal, arguments_without_placeholders(call)?));
+                halt.interrupt(search).await.unwrap_or_else(CallEnd::halted)
+            }
             Tool::Exec => self.exec(journal, arguments(call)?, halt).await,
             Tool::Message => self.message(journal, arguments(call)?).await,
             Tool::Ask => self.answer_to_question(journal).await,

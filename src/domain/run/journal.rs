@@ -52,6 +52,14 @@ impl Step {
             images: Vec::new(),
         }
     }
+
+    /// Returns the text that the step has added to its turn, if it is an input step.
+    pub fn input_text(&self) -> Option<&str> {
+        match (&self.action, &self.result) {
+            (StepAction::Input, Some(StepResult::Output(text))) => Some(text),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

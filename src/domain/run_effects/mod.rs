@@ -160,8 +160,9 @@ fn update_last_report(run: &OpenRun, job: &str, run_end: &RunEnd, now: Timestamp
 
 /// Records the failed tools that the result tells of.
 fn record_failed_tools(run: &OpenRun, run_end: &RunEnd) -> Option<Effect> {
-    let (job, failed) = (evidence::reporting_job(run)?, evidence::failed_tools(run));
-    (run_end.is_deliverable() && !failed.is_empty()).then(|| Effect::RecordFailedTools { job: job.to_owned(), failed })
+    let job = evidence::reporting_job(run).filter(|_| run_end.is_deliverable())?;
+    let failed = evidence::failed_tools(run);
+    (!failed.is_empty()).then(|| Effect::RecordFailedTools { job: job.to_owned(), failed })
 }
 
 /// Returns the updates to the run's job: its watermark, health and backoff, and whether it is retired or disabled.

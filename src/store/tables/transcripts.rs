@@ -79,6 +79,7 @@ pub fn record_omission(tx: &Tx, turn: &RunId, model: &str, omission: Omission) -
 
 /// Deletes up to `limit` of the summarised turns from before `cutoff`. Returns whether there were any.
 pub fn delete_summarised(tx: &Tx, cutoff: Timestamp, limit: usize) -> Result<bool> {
+    // The condition on `is_condensed` is always true. It lets the query use the index `turns_by_age`.
     tx.execute(
         "DELETE FROM turns WHERE seq IN (SELECT seq FROM turns WHERE is_condensed IN (FALSE, TRUE) AND created_at < $1
             AND seq <= (SELECT until_turn FROM summaries WHERE summaries.session = turns.session) LIMIT $2)",

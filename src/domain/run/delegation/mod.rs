@@ -6,7 +6,7 @@ mod tests;
 use super::{
     Status, UpdatePolicy,
     end::{Reason, RunEnd},
-    journal::{Step, StepAction, StepResult},
+    journal::Step,
     open_run::OpenRun,
     system_event::NewSystemEvent,
     task::run_subject,
@@ -79,13 +79,10 @@ pub fn format_result(task: &OpenRun, RunEnd { status, output, error, .. }: &RunE
 /// result of the call that started it. Only Tend's own line of the result is read, and not what the subagent wrote.
 pub fn shortfall(receipt: &str, later: &[Step]) -> Option<String> {
     let (task, _) = receipt.split_once(" has started")?;
-    let outcome = |step: &Step| match (&step.action, &step.result) {
-        (StepAction::Input, Some(StepResult::Output(results))) => {
-            let own_lines = without_untrusted(results);
-            let line = own_lines.lines().find(|line| line.starts_with(&format!("{task} ")))?;
-            Some(line.rsplit_once(") ")?.1.trim_end_matches('.').to_owned())
-        }
-        _ => None,
+    let outcome = |step: &Step| {
+        let own_lines = without_untrusted(step.input_text()?);
+        let line = own_lines.lines().find(|line| line.starts_with(&format!("{task} ")))?;
+        Some(line.rsplit_once(") ")?.1.trim_end_matches('.').to_owned())
     };
     let outcome = later.iter().find_map(outcome).filter(|outcome| outcome != Status::Succeeded.describe())?;
     Some(format!("its task {outcome}"))

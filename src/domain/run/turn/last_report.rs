@@ -12,12 +12,7 @@ use crate::{
             untrusted::wrap_untrusted,
         },
         message::failed_tool,
-        run::{
-            Origin,
-            end::RunEnd,
-            journal::{Step, StepAction, StepResult},
-            open_run::OpenRun,
-        },
+        run::{Origin, end::RunEnd, journal::Step, open_run::OpenRun},
     },
 };
 
@@ -50,11 +45,8 @@ pub fn applies_to(run: &OpenRun) -> bool {
 
 /// Returns whether the turn has been shown the report already.
 pub fn is_shown(steps: &[Step]) -> bool {
-    let is_report = |step: &Step| {
-        matches!((&step.action, &step.result), (StepAction::Input, Some(StepResult::Output(note)))
-            if note.starts_with(HEADING))
-    };
-    conversation::turn_prompt(steps).is_some_and(|prompt| prompt.text.contains(HEADING)) || steps.iter().any(is_report)
+    conversation::turn_prompt(steps).is_some_and(|prompt| prompt.text.contains(HEADING))
+        || steps.iter().filter_map(Step::input_text).any(|note| note.starts_with(HEADING))
 }
 
 impl LastReport {

@@ -15,7 +15,7 @@ use crate::domain::{
     message::failed_tool::{self, FailedTool},
     run::{
         end::{Reason, RunEnd},
-        journal::{Step, StepAction, StepResult},
+        journal::Step,
         open_run::OpenRun,
         system_event::job_from_source,
     },
@@ -72,10 +72,7 @@ pub fn due_reminder(run: &OpenRun) -> Option<String> {
 }
 
 pub fn was_reminded(steps: &[Step]) -> bool {
-    steps.iter().any(|step| {
-        matches!((&step.action, &step.result), (StepAction::Input, Some(StepResult::Output(note)))
-            if note.starts_with(REMINDER_START))
-    })
+    steps.iter().filter_map(Step::input_text).any(|note| note.starts_with(REMINDER_START))
 }
 
 /// Returns the failure of a turn that ends without a call that it must make. The failure has no output, so that

@@ -6,7 +6,11 @@ use super::*;
 use crate::domain::{
     agent::tool::EffectClass,
     fixtures::{chat_turn, job_turn, reply, step, with},
-    run::{Origin, journal::ToolCall, turn::seen_files::NO_SUCH_FILE},
+    run::{
+        Origin,
+        journal::{StepAction, StepResult, ToolCall},
+        turn::seen_files::NO_SUCH_FILE,
+    },
 };
 
 const MISSING: &str = "Error: No such file or directory (os error 2)";
