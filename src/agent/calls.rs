@@ -2,6 +2,7 @@
 
 use super::{RunContext, attachments, requests::PreparedRequest, turn_context::TurnContext};
 use crate::{
+    agent::streamed_text::StreamedText,
     bus::Progress,
     calendar::Day,
     clock,
@@ -134,13 +135,18 @@ impl RunContext<'_> {
             start_effects,
         )
         .await?;
+        let streamed = StreamedText::new(bus, &run);
         let shown = journal.redactor.stream(|text| {
             if is_shown {
-                bus.publish_progress(Progress::Text { run: run.clone(), text })
+                streamed.publish(text)
             }
         });
-        let (mut result, spend) = self.unless_halted(models::ask(model, &request, |text| shown.push(text))).await?;
+        let answer = self.unless_halted(models::ask(model, &request, |text| shown.push(text))).await;
         drop(shown);
+        if !matches!(answer, Ok((StepResult::Reply(_), _))) {
+            journal.record_partial_text(&streamed.text()).await?;
+        }
+        let (mut result, spend) = answer?;
         // In the provider's original form of the reply, a secret may be escaped or split, so redaction would miss it.
         if let StepResult::Reply(reply) = &mut result
             && journal.redactor.would_change(&(&reply.text, &reply.calls))

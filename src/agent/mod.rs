@@ -15,7 +15,8 @@ mod progress;
 pub mod prompt_context;
 mod requests;
 pub mod steering_files;
-pub mod turn_context;
+pub mod streamed_text;
+mod turn_context;
 pub mod turn_prompt;
 
 use std::future::pending;

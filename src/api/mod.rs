@@ -25,10 +25,8 @@ mod output;
 mod pings;
 mod refusals;
 mod routes;
-mod sessions;
 mod stream;
 mod tasks;
-mod timeline;
 mod usage;
 pub mod wire;
 

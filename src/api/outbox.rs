@@ -7,13 +7,13 @@ use serde::Deserialize;
 use super::{
     ApiResult, State,
     extract::{Body, Path, Query, require_text},
-    wire::{MessageSelection, Page, SendText, UpdatedCount},
+    wire::{MarkMessages, MessageSelection, Page, SendText, UpdatedCount},
 };
 use crate::{
     domain::{
         base::{id::MessageId, problem::Problem},
         message::{
-            outbox::{Message, MessageStatus, NewMessage},
+            outbox::{Message, MessageGroup, MessageStatus, NewMessage},
             route::Route,
         },
     },
@@ -23,6 +23,15 @@ use crate::{
 #[derive(Deserialize, JsonSchema)]
 pub struct OutboxQuery {
     status: Option<MessageStatus>,
+    /// Only the messages that are `waiting` (pending or being sent) or `unsettled` (failed or unknown). This overrides
+    /// `status`.
+    group: Option<MessageGroup>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct InboxQuery {
+    #[serde(default)]
+    unread: bool,
 }
 
 pub async fn send(api: State, Body(SendText { text, to, files }): Body<SendText>) -> ApiResult<Message> {
@@ -42,11 +51,26 @@ pub async fn list(
     Query(listing): Query<OutboxQuery>,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Page<Message>> {
-    Ok(Json(api.store.messages(listing.status.map_or(MessageFilter::All, MessageFilter::Status), paging).await?))
+    let filter = listing.group.map(MessageFilter::Group).or(listing.status.map(MessageFilter::Status));
+    Ok(Json(api.store.messages(filter.unwrap_or(MessageFilter::All), paging).await?))
 }
 
-pub async fn inbox(api: State, Query(paging): Query<Paging>) -> ApiResult<Page<Message>> {
-    Ok(Json(api.store.messages(MessageFilter::Route(Route::inbox()), paging).await?))
+pub async fn inbox(
+    api: State,
+    Query(InboxQuery { unread }): Query<InboxQuery>,
+    Query(paging): Query<Paging>,
+) -> ApiResult<Page<Message>> {
+    let filter = if unread { MessageFilter::Unread } else { MessageFilter::Route(Route::inbox()) };
+    Ok(Json(api.store.messages(filter, paging).await?))
+}
+
+pub async fn mark(api: State, Body(marks): Body<MarkMessages>) -> ApiResult<UpdatedCount> {
+    let count = match marks {
+        MarkMessages::Read(ids) => api.store.mark_messages(ids, false).await?,
+        MarkMessages::Unread(ids) => api.store.mark_messages(ids, true).await?,
+        MarkMessages::ReadUntil(newest) => api.store.mark_read_until(newest).await?,
+    };
+    Ok(Json(UpdatedCount { count }))
 }
 
 pub async fn show(api: State, Path(id): Path<MessageId>) -> ApiResult<Message> {

@@ -12,10 +12,12 @@ use axum::{
 use super::{
     Api,
     access::sign_in,
-    agents, approvals, channels, confined, control, diagnosis, files, gmail, goals, health, hooks, imports, jobs, mcp,
-    metrics,
+    agents::{self, conversations, notes, sessions},
+    approvals, channels, confined, control, diagnosis, files, gmail, goals, health, hooks, imports,
+    jobs::{self, forecast, timeline},
+    mcp, metrics,
     openapi::{self, DescribeHandler, Operation},
-    outbox, output, pings, sessions, stream, tasks, timeline, usage,
+    outbox, output, pings, stream, tasks, usage,
 };
 
 pub const PREFIX: &str = "/api/v1";
@@ -156,6 +158,9 @@ fn always() -> RouteGroup {
         .on(Method::POST, "/jobs/{name}/disable", jobs::disable, "Disable a job")
         .on(Method::GET, "/jobs/{name}/runs", jobs::runs, "List a job's runs")
         .on(Method::GET, "/job-changes", jobs::changes, "List the changes to jobs")
+        .on(Method::GET, "/job-keys", jobs::keys::list, "List the keys that a job can have")
+        .on(Method::GET, "/job-links", jobs::links, "List the jobs that follow one another or share a lock")
+        .on(Method::GET, "/forecast", forecast::week, "Predict the coming week")
         .on(Method::GET, "/timeline", timeline::show, "List jobs with their past and coming runs")
         .on(Method::POST, "/next", timeline::preview, "Show when a job with these keys would run")
         .on(Method::GET, "/baseline", timeline::baseline, "Give the state that `tend plan` starts from")
@@ -177,6 +182,7 @@ fn always() -> RouteGroup {
         .on(Method::POST, "/outbox/dismiss", outbox::dismiss_all, "Give up all failed and unknown messages")
         .on(Method::POST, "/outbox/{id}/dismiss", outbox::dismiss, "Give up a message")
         .on(Method::GET, "/inbox", outbox::inbox, "List what was delivered to the inbox")
+        .on(Method::POST, "/inbox/marks", outbox::mark, "Mark messages in the inbox as read or unread")
         .on(Method::GET, "/channels", channels::list, "List channels, with their health")
         .on(Method::POST, "/channels/{name}/stop", channels::stop, "Stop a channel's listener")
         .on(Method::PUT, "/gmail/{account}", gmail::sign_in, "Keep a mailbox's sign-in")
@@ -190,6 +196,12 @@ fn always() -> RouteGroup {
         .on(Method::GET, "/agents/{agent}/heartbeat", agents::last_heartbeat, "Show the last tick")
         .on(Method::GET, "/agents/{agent}/scratch", agents::scratch, "Show the heartbeat's scratch")
         .on(Method::PUT, "/agents/{agent}/scratch", agents::replace_scratch, "Replace the scratch")
+        .on(Method::GET, "/agents/{agent}/notes", notes::list, "List an agent's notes")
+        .on(Method::GET, "/agents/{agent}/note", notes::show, "Show a note")
+        .on(Method::PUT, "/agents/{agent}/note", notes::save, "Replace or create a note")
+        .on(Method::GET, "/conversations", conversations::list, "List conversations by title, the latest first")
+        .on(Method::GET, "/conversations/{session}", conversations::show, "Show a page of a conversation")
+        .on(Method::PUT, "/conversations/{session}/title", conversations::rename, "Rename a conversation")
         .on(Method::GET, "/sessions", sessions::list, "List sessions")
         .on(Method::GET, "/sessions/{session}", sessions::show, "Show a conversation")
         .on(Method::GET, "/approvals", approvals::list, "List approvals")

@@ -1,6 +1,6 @@
 //! The streams of server-sent events: one for committed changes, and one for the lines of the log.
 
-use std::{convert::Infallible, marker::PhantomData};
+use std::{convert::Infallible, marker::PhantomData, time::Duration};
 
 use axum::{
     Extension,
@@ -26,11 +26,16 @@ use super::{
 };
 use crate::{domain::base::problem::Problem, log_buffer::Line};
 
+const BATCH_INTERVAL: Duration = Duration::from_millis(200);
+
 #[derive(Deserialize, JsonSchema)]
 pub struct EventsQuery {
     /// Also stream the text and the tool calls of running turns.
     #[serde(default)]
     progress: bool,
+    /// Send changes in batches, at most five a second. That costs a busy gateway much less.
+    #[serde(default)]
+    batch: bool,
 }
 
 /// A response that streams events, each with a `T` as its data.
@@ -52,17 +57,13 @@ pub async fn events(
     api: State,
     Extension(long_requests): Extension<LongRequests>,
     headers: HeaderMap,
-    Query(EventsQuery { progress }): Query<EventsQuery>,
+    Query(EventsQuery { progress, batch }): Query<EventsQuery>,
 ) -> Result<SseResponse<StreamEvent>, Problem> {
-    let progress = stream::iter(progress.then(|| items(api.bus.watch_progress()))).flatten();
+    let progress = stream::iter(progress.then(|| items(api.bus.watch_progress(), None))).flatten();
     // Progress is polled first, so that a turn's last text is sent before the event that says it has ended.
     let progress_first = |(): &mut ()| stream::PollNext::Left;
-    serve(
-        api.clone(),
-        &long_requests,
-        &headers,
-        stream::select_with_strategy(progress, items(api.bus.subscribe()), progress_first),
-    )
+    let changes = items(api.bus.subscribe(), batch.then_some(BATCH_INTERVAL));
+    serve(api, &long_requests, &headers, stream::select_with_strategy(progress, changes, progress_first))
 }
 
 pub async fn logs(
@@ -72,12 +73,16 @@ pub async fn logs(
     Query(tail): Query<LogsQuery>,
 ) -> Result<SseResponse<Line>, Problem> {
     let (earlier, later) = api.log_buffer.tail(tail.limit).await?;
-    serve(api, &long_requests, &headers, stream::iter(earlier).map(|line| json!(line)).chain(items(later)))
+    serve(api, &long_requests, &headers, stream::iter(earlier).map(|line| json!(line)).chain(items(later, None)))
 }
 
 /// Turns a broadcast receiver into a stream of JSON values. If the receiver lags, the stream says how many it missed.
-fn items<T: Serialize + Clone>(receiver: Receiver<T>) -> impl Stream<Item = Value> {
-    stream::unfold(receiver, |mut receiver| async {
+/// Whenever it has caught up, it rests for `pause`, so that the items of that time go out together.
+fn items<T: Serialize + Clone>(receiver: Receiver<T>, pause: Option<Duration>) -> impl Stream<Item = Value> {
+    stream::unfold(receiver, move |mut receiver| async move {
+        if let Some(pause) = pause.filter(|_| receiver.is_empty()) {
+            tokio::time::sleep(pause).await;
+        }
         let item = match receiver.recv().await {
             Ok(item) => json!(item),
             Err(RecvError::Lagged(count)) => json!(Lag::Missed { count }),

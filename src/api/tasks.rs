@@ -8,7 +8,7 @@ use tokio::sync::broadcast::error::RecvError;
 use super::{
     ApiResult, LongRequests, State,
     extract::{Body, Path, Query},
-    wire::{NewTask, Notify, Page, Resolve, RunDetail, RunQuery},
+    wire::{NewTask, Notify, Page, Resolve, RunDetail, RunListQuery, RunQuery},
 };
 use crate::{
     blocking,
@@ -42,11 +42,12 @@ pub struct ShowTaskQuery {
 pub async fn list(
     api: State,
     Query(query): Query<RunQuery>,
+    Query(listing): Query<RunListQuery>,
     Query(TaskListQuery { all }): Query<TaskListQuery>,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Page<Run>> {
     let criteria = query.resolve(clock::now(), &api.config().catalog.zone)?;
-    Ok(Json(api.store.runs_matching(RunFilter::Ledger { all }, criteria, paging).await?))
+    Ok(Json(api.store.runs_matching(RunFilter::Ledger { all }, listing.apply_to(criteria), paging).await?))
 }
 
 /// Returns a run. With `wait`, responds only when the run has ended or the gateway is about to stop.

@@ -27,11 +27,12 @@ use crate::{
         base::{
             StringEnum,
             id::{ApprovalId, GoalId, MessageId, RunId},
+            session_key::SessionKey,
             string_enum,
         },
         goal::GoalStatus,
         message::{outbox::MessageStatus, route::Route},
-        run::Status,
+        run::{Status, dry_run, open_run::OpenRun, plan::Turn},
     },
 };
 
@@ -51,6 +52,9 @@ pub enum Change {
     Run {
         id: RunId,
         status: Status,
+        job: Option<String>,
+        /// The session that the run is a turn of.
+        session: Option<SessionKey>,
     },
     Message {
         id: MessageId,
@@ -66,10 +70,31 @@ pub enum Change {
         id: GoalId,
         status: GoalStatus,
     },
+    /// A conversation was renamed or reset, or has a new message from a job.
+    Session {
+        session: SessionKey,
+    },
+    Scratch {
+        agent: String,
+    },
+    /// Messages in the inbox were marked as read or unread.
+    Inbox,
     /// The gateway's state, config or peers changed. Other changes may have been missed.
     Gateway,
     /// An agent has requested a restart.
     Restart,
+}
+
+impl Change {
+    /// Returns the change of a run's status. `job` is the name under which the run is stored.
+    pub fn run(id: &RunId, status: Status, job: Option<&str>, session: Option<&SessionKey>) -> Self {
+        let job = job.map(|job| dry_run::rehearsed_job(job).unwrap_or(job).to_owned());
+        Self::Run { id: id.clone(), status, job, session: session.cloned() }
+    }
+
+    pub fn of_run(run: &OpenRun, status: Status) -> Self {
+        Self::run(&run.id, status, run.job.as_deref(), run.plan.turn().and_then(Turn::conversation))
+    }
 }
 
 /// A live update on what a turn is doing, for clients that watch it. Updates are not stored in this form.
@@ -164,6 +189,7 @@ impl Bus {
             Change::Message { route, .. } if route.is_inbox() => {}
             Change::Message { .. } => self.wake(Worker::Delivery),
             Change::Approval { .. } | Change::Goal { .. } => {}
+            Change::Session { .. } | Change::Scratch { .. } | Change::Inbox => {}
             Change::Gateway => self.wake_all(),
             Change::Restart => self.restarts.notify_one(),
         }

@@ -28,6 +28,22 @@ impl Weekdays {
         Some(weekdays)
     }
 
+    /// Returns the weekdays that match in every week, counting Monday as 0.
+    pub fn of_every_week(self) -> Vec<u32> {
+        (0..7).filter(|&day| self.weeks_of(day) & EVERY_WEEK == EVERY_WEEK).collect()
+    }
+
+    /// Returns the other matches, each as a weekday and its week of the month from 0. Week 5 is the last week.
+    pub fn of_single_weeks(self) -> Vec<(u32, usize)> {
+        let days = (0..7).filter(|&day| self.weeks_of(day) & EVERY_WEEK != EVERY_WEEK);
+        let matches = days.flat_map(|day| (0..6).map(move |week| (day, week)));
+        matches.filter(|&(day, week)| self.weeks_of(day) >> week & 1 == 1).collect()
+    }
+
+    fn weeks_of(self, days_from_monday: u32) -> u8 {
+        self.0[(days_from_monday as usize + 1) % 7]
+    }
+
     pub fn contains(self, date: NaiveDate) -> bool {
         let is_last = date.day() + 7 > u32::from(date.num_days_in_month());
         let weeks = 1 << (date.day0() / 7) | if is_last { LAST_WEEK } else { 0 };

@@ -77,7 +77,7 @@ async fn answer(
 
 /// Lists up to `limit` of the jobs whose name contains `word`, one on each line.
 pub async fn list_jobs(store: &Store, config: &Config, word: &str, limit: usize) -> store::Result<String> {
-    let filter = JobFilter { all: true, search: word.to_owned(), disabled: false };
+    let filter = JobFilter { all: true, search: word.to_owned(), ..JobFilter::default() };
     let page = store.jobs(filter, Paging { limit: Some(limit), cursor: None }).await?;
     let now = clock::now();
     let line = |ListedJob { job, last_status, .. }: &ListedJob| summary_line(job, *last_status, &config.catalog, now);

@@ -113,7 +113,7 @@ impl InvariantChecker {
         let mut held = Vec::new();
         while let Ok(change) = self.changes.try_recv() {
             match change {
-                Change::Run { id, status } => {
+                Change::Run { id, status, .. } => {
                     let Some(run) = read(self.store.run(id)) else { continue };
                     self.join.record(&run, status, &self.world);
                     self.check_run(run);
@@ -135,6 +135,7 @@ impl InvariantChecker {
                 Change::Job { name } => self.check_job(name),
                 Change::Goal { id, .. } => self.check_goal(id),
                 Change::Approval { .. } | Change::Gateway | Change::Restart => {}
+                Change::Session { .. } | Change::Scratch { .. } | Change::Inbox => {}
             }
         }
         self.join.assert_it_fired_when_due();

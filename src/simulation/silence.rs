@@ -174,7 +174,7 @@ impl Callers {
     fn check_changes(&mut self) {
         while let Ok(change) = self.changes.try_recv() {
             match change {
-                Change::Run { id, status: Status::Failed } => {
+                Change::Run { id, status: Status::Failed, .. } => {
                     let run = read(self.store.run(id)).map(|detail| detail.run);
                     let job = run.filter(|run| run.reason == Some(Reason::Silence)).and_then(|run| run.job);
                     let caller = self.callers.iter_mut().find(|caller| Some(caller.job) == job.as_deref());

@@ -37,6 +37,7 @@ pub use self::{
     page::{Page, Paging},
     queries::{
         channels::ChannelState,
+        conversations::{Conversation, ConversationTurn, ListedConversation},
         goals::{GoalDetail, GoalFilter, GoalView},
         jobs::{DueJob, JobFilter, ListedJob},
         ledger::{RunCriteria, RunDetail, RunFilter},

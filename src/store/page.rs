@@ -65,6 +65,14 @@ impl Paging {
         self.limit.unwrap_or(DEFAULT_ITEMS).clamp(1, MAX_ITEMS) + 1
     }
 
+    /// Returns the page of a list that is already in memory. The cursor is the number of items to pass over.
+    pub(super) fn slice<T>(&self, items: Vec<T>) -> Result<Page<T>> {
+        let start = self.numeric_cursor()?.map_or(0, |start| start.max(0) as usize);
+        let size = self.query_limit() - 1;
+        let next = (items.len() > start + size).then(|| (start + size).to_string());
+        Ok(Page { items: items.into_iter().skip(start).take(size).collect(), next })
+    }
+
     /// Runs the query and collects its rows into a page, until the page reaches its limit on items or bytes.
     pub(super) fn query_page<T>(
         &self,

@@ -80,6 +80,7 @@ impl Toolbox<'_> {
         let message = NewMessage {
             job: run.job.clone(),
             run: Some(run.id.clone()),
+            session: run.plan.asked_in.as_ref().or(self.turn.conversation()).cloned(),
             files,
             ..NewMessage::new(route.clone(), text)
         };

@@ -34,7 +34,11 @@ pub use self::{
     fetch::{OpenDocuments, reader::run_if_child as run_if_document_reader},
     mcp::{Login, McpServers},
     offers::offers,
-    recall::{Memory, prune_recall_index},
+    recall::{
+        Memory,
+        editing::{ListedNote, Note, NoteEdit},
+        prune_recall_index,
+    },
     recording::record_output,
     remote::{RemoteTools, check_names},
     sandboxed::{SandboxedCommand, clean_up_after},

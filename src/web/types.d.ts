@@ -15,9 +15,19 @@ type Table<T> = [NonNullable<T>] extends [never] ? unknown : NonNullable<T>;
 type Named<V extends Verb, R extends string> =
   Operation<V, R> extends { parameters: { path?: infer P; query?: infer Q } } ? Table<P> & Table<Q> : never;
 
-type Child = Node | string | null | undefined | false | readonly Child[];
-type Attributes = Record<string, string | number | boolean | null | undefined | ((event: never) => unknown)>;
+type Child = import("preact").VNode | string | null | undefined | false | readonly Child[];
+type Attributes = Record<
+  string,
+  string | number | boolean | null | undefined | { current: unknown } | ((event: never) => unknown)
+>;
 
+interface Hyperscript {
+  /** A selector is a tag and its classes, such as `a.button.primary`. */
+  (selector: string, ...parts: (Attributes | Child)[]): import("preact").VNode;
+  <Props>(component: (props: Props) => Child, props: NoInfer<Props> & { key?: string }): import("preact").VNode;
+}
+
+/** What every page is given. */
 interface Place {
   /** What the `*`s of its route stand for. */
   names: string[];
@@ -25,23 +35,29 @@ interface Place {
   status: Api.GatewayStatus;
 }
 
-/** It reads what it needs, and may then be drawn many times. */
-type Page = (place: Place) => Promise<() => Child>;
+/** An event from an input, a text area or a select. */
+type FieldEvent = Event & { currentTarget: HTMLInputElement };
 
 interface Field {
   /** Its key in the request, which is how a problem names it. */
   key: string;
   label: string;
-  hint?: string;
-  value?: string;
+  hint?: Child;
   lines?: number;
-  choices?: readonly string[];
+  /** The only values that it can have, each with its label. */
+  choices?: [string, string][];
+  /** Values to pick from, though others can be typed. */
+  suggestions?: string[];
+  placeholder?: string;
   isCode?: boolean;
+  /** A control that helps to fill it in. */
+  picker?: Child;
 }
 
 interface Schema {
   type?: string | string[];
   enum?: (string | null)[];
+  anyOf?: Schema[];
   description?: string;
   properties?: Record<string, Schema>;
 }

@@ -27,6 +27,7 @@ use super::{
     turn_context::TurnContext,
 };
 use crate::{
+    agent::streamed_text::StreamedText,
     bus::Progress,
     domain::{
         account::{Account, BudgetExceeded},
@@ -100,8 +101,9 @@ impl TurnContext<'_> {
         journal.record_child(process.identity.clone()).await;
 
         let (metering, meter) = watch::channel(UsageMeter::default());
-        let asking =
-            acp::ask((stdout, stdin), prompt, Updates::new(metering, self.progress_callback(journal)), requests);
+        let streamed = StreamedText::new(self.run_context.bus, &journal.run.id);
+        let updates = Updates::new(metering, self.progress_callback(journal, streamed.clone()));
+        let asking = acp::ask((stdout, stdin), prompt, updates, requests);
         let serving_tools = async {
             if let Some(lent_tools) = &lent_tools {
                 lent_tools.serve().await;
@@ -126,6 +128,9 @@ impl TurnContext<'_> {
             );
         }
         let (spend, exceeded) = (supervision.meter.borrow().spend(), supervision.budget_exceeded);
+        if !matches!(answer, Ok(Ok(StepResult::Reply(_)))) {
+            journal.record_partial_text(&streamed.text()).await?;
+        }
         self.record_outside_result(journal, &process, answer, (account, spend), exceeded).await
     }
 
@@ -208,12 +213,9 @@ impl TurnContext<'_> {
     }
 
     /// Returns a callback that publishes the agent's text and tool calls as progress, and logs its warnings.
-    fn progress_callback(&self, journal: &Journal) -> impl Fn(AgentProgress) + Send + 'static {
+    fn progress_callback(&self, journal: &Journal, streamed: StreamedText) -> impl Fn(AgentProgress) + Send + 'static {
         let (bus, redactor, run) = (self.run_context.bus.clone(), journal.redactor.clone(), journal.run.id.clone());
-        let shown = redactor.stream({
-            let (bus, run) = (bus.clone(), run.clone());
-            move |text| bus.publish_progress(Progress::Text { run: run.clone(), text })
-        });
+        let shown = redactor.stream(move |text| streamed.publish(text));
         move |update| match update {
             AgentProgress::Text(text) => shown.push(&text),
             AgentProgress::Tool(title) => bus.publish_progress(Progress::Tool {

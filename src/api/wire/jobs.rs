@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::{
-    calendar::Timestamp,
+    calendar::{TimeDelta, Timestamp},
     domain::{
         base::id::RunId,
+        forecast::timeline::Mark,
         job::{
             DisabledReason, JobSource,
             import::{Candidate, CandidateReport},
@@ -18,7 +19,7 @@ use crate::{
             trigger::expect::state::CallStatus,
         },
         message::route::Route,
-        run::Status,
+        run::{Status, display::ShownAs},
     },
     store::Page,
 };
@@ -40,6 +41,14 @@ pub struct JobView {
     pub zone: String,
     pub route: Option<Route>,
     pub last_status: Option<Status>,
+    /// How the job's oldest open run is shown, or else its latest run.
+    pub shown_as: Option<ShownAs>,
+    /// When the job runs, in words.
+    #[serde(default)]
+    pub schedule: String,
+    /// Changes whenever the job's keys do. Pass it to an edit, so that it overwrites no newer one.
+    #[serde(default)]
+    pub version: String,
     /// The number of consecutive failures.
     pub failures: u32,
     pub backoff_until: Option<Timestamp>,
@@ -91,10 +100,52 @@ pub struct JobChanges(#[schemars(with = "JobSpec")] pub Map<String, Value>);
 
 #[derive(Serialize, JsonSchema)]
 pub struct Preview {
+    /// When the job would run, in words.
+    pub schedule: String,
     /// The next times at which the job would run. The list is empty for a job that waits for events.
     pub upcoming: Vec<Timestamp>,
     pub zone: String,
     pub warnings: Vec<String>,
+}
+
+/// A key of a job, with what a form needs to ask for it.
+#[derive(Serialize, JsonSchema)]
+pub struct JobKey {
+    pub name: String,
+    /// The heading under which `tend jobs add --help` lists the key.
+    pub group: Option<String>,
+    /// The key applies only to a job that has one of these. If the list is empty, it applies to any job.
+    pub needs: &'static [&'static str],
+    /// The values that the config offers, such as its agents or its routes. Others may be valid too.
+    pub suggestions: Vec<String>,
+    /// The JSON Schema of the key's value, with its description.
+    pub schema: Value,
+}
+
+/// The coming week, as `tend plan` predicts it for the running config.
+#[derive(Serialize, JsonSchema)]
+pub struct WeekForecast {
+    pub zone: String,
+    /// The start of the first cell of each job's `marks`, and the end of the last.
+    pub from: Timestamp,
+    pub until: Timestamp,
+    /// What would be skipped, be kept waiting or run out of budget, in sentences.
+    pub findings: Vec<String>,
+    pub spend: Vec<String>,
+    pub notes: Vec<String>,
+    /// The jobs that have work to do, with those first that need attention.
+    pub jobs: Vec<JobWeek>,
+    /// How many further jobs have work to do.
+    pub more_jobs: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct JobWeek {
+    pub name: String,
+    pub slots: i64,
+    /// The usual duration of a run, if the job has run before.
+    pub duration: Option<TimeDelta>,
+    pub marks: Vec<Mark>,
 }
 
 #[derive(Serialize, JsonSchema)]

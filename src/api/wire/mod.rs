@@ -3,6 +3,7 @@
 #[macro_use]
 pub mod view;
 
+mod conversations;
 mod gateway;
 mod goals;
 mod jobs;
@@ -20,13 +21,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    gateway::*, goals::*, jobs::*, mcp::*, overview::*, recall::*, run_query::*, runs::*, sessions::*, steps::*,
+    conversations::*, gateway::*, goals::*, jobs::*, mcp::*, overview::*, recall::*, run_query::*, runs::*,
+    sessions::*, steps::*,
 };
 pub use crate::store::Page;
 use crate::{
     calendar::TimeDelta,
     domain::{
-        base::{OPERATOR, session_key::SessionKey},
+        base::{OPERATOR, id::MessageId, session_key::SessionKey},
         budget::spend::UsageGrouping,
         goal::BudgetAmounts,
         job::spec::CommandLine,
@@ -204,6 +206,16 @@ pub struct MessageSelection {
     pub route: Option<String>,
     /// Select only messages with this status: failed, unknown or pending.
     pub status: Option<MessageStatus>,
+}
+
+/// Says which messages in the inbox to mark, and how.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum MarkMessages {
+    Read(Vec<MessageId>),
+    Unread(Vec<MessageId>),
+    /// Marks this message and all earlier ones as read.
+    ReadUntil(MessageId),
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

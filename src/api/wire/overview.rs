@@ -55,6 +55,9 @@ views! {
         pub pending: i64,
         pub failed: i64,
         pub unknown: i64,
+        /// The unread messages in the inbox. 1000 means that many or more.
+        #[serde(default)]
+        pub unread: i64,
     }
 
     pub struct NextSlot from store::NextSlot {

@@ -5,7 +5,10 @@ use serde::Deserialize;
 
 use crate::{
     calendar::{TimeBound, Timestamp, Zone},
-    domain::{base::problem::Problem, run::Status},
+    domain::{
+        base::problem::Problem,
+        run::{Status, display::RunGroup},
+    },
     store::RunCriteria,
 };
 
@@ -33,6 +36,23 @@ impl RunQuery {
     pub fn resolve(&self, now: Timestamp, zone: &Zone) -> Result<RunCriteria, Problem> {
         let (since, until) = TimeBound::resolve_range(self.since, self.until, now, zone)
             .map_err(|cause| Problem::invalid(cause).hint("Give the earlier time as `since`."))?;
-        Ok(RunCriteria { status: self.status, since, until })
+        Ok(RunCriteria { status: self.status, since, until, ..RunCriteria::default() })
+    }
+}
+
+/// The parameters of a list of runs that the commands do not have.
+#[derive(Deserialize, JsonSchema)]
+pub struct RunListQuery {
+    /// Only the runs that are `failures` (failed, timed out or lost), `pending` (queued or waiting), or `unresolved`
+    /// (lost, and counted as such in the status). This overrides `status`.
+    group: Option<RunGroup>,
+    /// Leave out each run's `output`.
+    #[serde(default)]
+    brief: bool,
+}
+
+impl RunListQuery {
+    pub fn apply_to(&self, criteria: RunCriteria) -> RunCriteria {
+        RunCriteria { group: self.group, is_brief: self.brief, ..criteria }
     }
 }

@@ -16,6 +16,7 @@ use crate::{
             session_key::SessionKey,
         },
         budget::spend::Cost,
+        job::JobChange,
         message::outbox::Message,
         run::{Status, attempt::Attempt, dry_run, input, ledger::Run, output::chunks::Chunk},
     },
@@ -61,6 +62,10 @@ views! {
         pub env: Vec<String>,
         /// What a dry run has held back so far. Any other run has null.
         pub held_back: Option<HeldBack> = optional,
+        /// For a lost run, the command that it would go on with.
+        pub command: Option<Vec<String>>,
+        /// For a lost run, the latest edit or removal of its job since it was planned. The run keeps its own plan.
+        pub job_change: Option<JobChange>,
     }
 
     pub struct HeldBack from dry_run::HeldBack {
@@ -125,6 +130,8 @@ views! {
     pub struct Usage from store::Usage {
         /// The day, job, agent or model that this row sums up.
         pub name: String,
+        /// The goal's objective, if `name` is the id of a goal.
+        pub objective: Option<String>,
         pub calls: i64,
         pub input: i64,
         pub cached: i64,

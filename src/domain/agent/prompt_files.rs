@@ -44,6 +44,13 @@ pub fn normalized(text: &str) -> String {
     text.trim_start_matches('\u{feff}').trim().replace("\r\n", "\n")
 }
 
+/// Returns `text` with the byte order mark and the line endings that `old` has.
+pub fn in_style_of(old: &str, text: &str) -> String {
+    let mark = if old.starts_with('\u{feff}') { "\u{feff}" } else { "" };
+    let text = if old.contains("\r\n") { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text.to_owned() };
+    format!("{mark}{}", text.trim_start_matches(mark))
+}
+
 /// Refuses a file that begins with these bytes if it is in UTF-16, which reading would garble and appending would ruin.
 pub fn refuse_utf16(start: &[u8]) -> io::Result<()> {
     match Encoding::for_bom(start) {

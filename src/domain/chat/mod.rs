@@ -4,6 +4,7 @@
 
 pub mod approval;
 mod command;
+pub mod display;
 pub mod goal;
 mod inbound;
 pub mod menu;

@@ -7,6 +7,7 @@
 pub mod baseline;
 pub mod budgets;
 pub mod changes;
+pub mod findings;
 pub mod history;
 mod jobs;
 mod notes;

@@ -1,6 +1,8 @@
 //! Divides the span of a forecast into cells, each of which shows the most notable thing that happens in it.
 
 use chrono::NaiveTime;
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::Span;
 use crate::calendar::{TimeDelta, Timestamp, Zone};
@@ -9,7 +11,8 @@ use crate::calendar::{TimeDelta, Timestamp, Zone};
 const CELL_MINUTES: [i64; 14] = [1, 2, 5, 10, 15, 30, 60, 120, 180, 240, 360, 480, 720, 1440];
 
 /// What happens to a job in one cell. A later variant takes the place of an earlier one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
 pub enum Mark {
     Nothing,
     StillRuns,

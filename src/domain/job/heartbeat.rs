@@ -10,7 +10,7 @@ use crate::{
     domain::{
         agent::quiet::QuietMode,
         base::session_key::MAIN,
-        run::{NewRun, Origin, gate::GateOn, plan::Plan, turn::request::Reasoning},
+        run::{NewRun, Origin, display::HEARTBEAT_PREFIX, gate::GateOn, plan::Plan, turn::request::Reasoning},
     },
 };
 
@@ -92,7 +92,7 @@ impl HeartbeatSpec {
 }
 
 pub fn job_name(agent: &str) -> String {
-    format!("heartbeat:{agent}")
+    format!("{HEARTBEAT_PREFIX}{agent}")
 }
 
 impl NewRun {

@@ -15,6 +15,7 @@ pub mod fixtures;
 pub mod health;
 pub mod heartbeat;
 pub mod import;
+pub mod links;
 pub mod occurrence;
 pub mod overlap;
 pub mod planning;
@@ -164,6 +165,16 @@ string_enum! {
         Enabled = "enabled",
         Disabled = "disabled",
         Removed = "removed",
+    }
+}
+
+string_enum! {
+    /// The jobs to which a list can be narrowed.
+    pub enum JobGroup {
+        Enabled = "enabled",
+        Disabled = "disabled",
+        /// The jobs with `expect`, whose work runs elsewhere.
+        Expecting = "expecting",
     }
 }
 

@@ -1,12 +1,13 @@
-//! Describes a job on one line of Markdown, for a list in a chat. The line never has the job's command or variables.
+//! Describes a job in a few words, for a list. The words never have the job's command or variables.
 
 use super::{
     DisabledReason, Job,
     catalog::Catalog,
     spec::{JobSpec, TRIGGERS},
+    trigger::expect::Expect,
 };
 use crate::{
-    calendar::Timestamp,
+    calendar::{Cron, Timestamp},
     domain::{
         base::text::{one_line_excerpt, start_of},
         run::Status,
@@ -15,6 +16,7 @@ use crate::{
 
 const PURPOSE_SHOWN_CHARS: usize = 80;
 
+/// Returns a job's line of Markdown in a chat's list.
 pub fn summary_line(job: &Job, last_status: Option<Status>, catalog: &Catalog, now: Timestamp) -> String {
     let (name, spec) = (&job.definition.name, &job.definition.spec);
     let state = match (job.disabled, job.upcoming(1, catalog.find_zone).first()) {
@@ -27,6 +29,24 @@ pub fn summary_line(job: &Job, last_status: Option<Status>, catalog: &Catalog, n
     let purpose = spec.description.as_ref().or(spec.say.as_ref()).or(spec.prompt.as_ref()).or(spec.event.as_ref());
     let purpose = purpose.map(|text| format!(": {}", start_of(&one_line_excerpt(text), PURPOSE_SHOWN_CHARS)));
     format!("- `{name}` ({}; {state}{last}){}", trigger(spec), purpose.unwrap_or_default())
+}
+
+/// Says when a job runs, such as "at 07:00 on Monday to Friday".
+pub fn schedule_in_words(spec: &JobSpec) -> String {
+    let of_cron = |expression: &str| expression.parse::<Cron>().map_or_else(|_| expression.to_owned(), Cron::in_words);
+    let words = match spec {
+        JobSpec { cron: Some(expression), .. } => of_cron(expression),
+        JobSpec { expect: Some(Expect::Every(interval)), .. } => format!("expects a call every {interval}"),
+        JobSpec { expect: Some(cron), .. } => format!("expects a call {}", of_cron(&cron.to_string())),
+        JobSpec { hook: Some(_), .. } => "on each call to its webhook".to_owned(),
+        JobSpec { stream: Some(_), .. } => "when its stream prints a line".to_owned(),
+        JobSpec { on_exit: Some(_), .. } => "when its watched command exits".to_owned(),
+        JobSpec { after: Some(jobs), .. } => format!("after {}", jobs.names().join(" and ")),
+        JobSpec { gmail: Some(mailbox), .. } => format!("on each mail to {}", mailbox.account),
+        _ if spec.is_manual() => "only by hand".to_owned(),
+        _ => trigger(spec),
+    };
+    words + &spec.active_hours.map(|hours| format!(", within {hours}")).unwrap_or_default()
 }
 
 fn trigger(spec: &JobSpec) -> String {

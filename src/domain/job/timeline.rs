@@ -9,7 +9,7 @@ use crate::{
     calendar::{Schedule, TimeDelta, Timestamp},
     domain::{
         base::{id::RunId, problem::BadKey},
-        run::Status,
+        run::{Status, display::ShownAs},
     },
 };
 
@@ -17,16 +17,19 @@ const CELLS_BEHIND: i64 = 48;
 const CELLS_AHEAD: i64 = 24;
 const MIN_PAST: TimeDelta = TimeDelta::minutes(1);
 const MAX_PAST: TimeDelta = TimeDelta::days(366);
-const WORST_FIRST: [Status; 9] = [
-    Status::Lost,
-    Status::Failed,
-    Status::TimedOut,
-    Status::Running,
-    Status::Waiting,
-    Status::Queued,
-    Status::Cancelled,
-    Status::Succeeded,
-    Status::Skipped,
+const WORST_FIRST: [ShownAs; 12] = [
+    ShownAs::Lost,
+    ShownAs::Failed,
+    ShownAs::Silent,
+    ShownAs::TimedOut,
+    ShownAs::Alert,
+    ShownAs::Running,
+    ShownAs::Waiting,
+    ShownAs::Queued,
+    ShownAs::Cancelled,
+    ShownAs::Succeeded,
+    ShownAs::Quiet,
+    ShownAs::Skipped,
 ];
 
 /// The time range of a timeline. Its cells lie on a fixed grid, so a run stays in the same cell as time passes.
@@ -43,6 +46,7 @@ pub struct TimelineRange {
 pub struct TimelineMark {
     pub run: RunId,
     pub status: Status,
+    pub shown_as: ShownAs,
     pub at: Timestamp,
     pub count: i64,
 }
@@ -61,7 +65,7 @@ impl TimelineRange {
 
     /// Merges the runs of each cell into one mark, and returns the marks oldest first.
     pub fn merge_by_cell(self, mut runs: Vec<TimelineMark>) -> Vec<TimelineMark> {
-        let badness = |mark: &TimelineMark| WORST_FIRST.iter().position(|&status| status == mark.status);
+        let badness = |mark: &TimelineMark| WORST_FIRST.iter().position(|&shown_as| shown_as == mark.shown_as);
         runs.sort_by_key(|mark| (self.end_of_cell(mark.at), badness(mark)));
         runs.dedup_by(|mark, worst| {
             let is_shared = self.end_of_cell(mark.at) == self.end_of_cell(worst.at);

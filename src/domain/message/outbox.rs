@@ -18,6 +18,7 @@ use crate::{
     calendar::Timestamp,
     domain::base::{
         id::{GoalId, MessageId, RunId},
+        session_key::SessionKey,
         string_enum,
     },
 };
@@ -46,6 +47,25 @@ string_enum! {
     }
 }
 
+string_enum! {
+    /// The messages that a person thinks of as one kind.
+    pub enum MessageGroup {
+        /// Pending or being sent.
+        Waiting = "waiting",
+        /// Failed or unknown.
+        Unsettled = "unsettled",
+    }
+}
+
+impl MessageGroup {
+    pub fn statuses(self) -> [MessageStatus; 2] {
+        match self {
+            Self::Waiting => [MessageStatus::Pending, MessageStatus::Sending],
+            Self::Unsettled => [MessageStatus::Failed, MessageStatus::Unknown],
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct NewMessage {
     pub route: Route,
@@ -54,6 +74,8 @@ pub struct NewMessage {
     pub is_markdown: bool,
     pub job: Option<String>,
     pub run: Option<RunId>,
+    /// The conversation that shows the message, whatever its route.
+    pub session: Option<SessionKey>,
     /// Whether the message is a notice from Tend itself, as opposed to the result of `run`.
     pub notice: bool,
     pub files: Vec<File>,
@@ -96,6 +118,7 @@ impl NewMessage {
             is_markdown: true,
             job: None,
             run: None,
+            session: None,
             notice: false,
             files: Vec::new(),
             buttons: Vec::new(),
@@ -158,6 +181,12 @@ pub struct Message {
     pub job: Option<String>,
     pub route: Route,
     pub text: String,
+    /// Whether the text is Markdown. A command's output is not.
+    #[serde(default)]
+    pub markdown: bool,
+    /// Whether the message is in the inbox, and has not been marked as read.
+    #[serde(default)]
+    pub unread: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub files: Vec<Attachment>,
     pub notice: bool,

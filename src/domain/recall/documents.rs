@@ -46,6 +46,11 @@ pub fn is_note(path: &str) -> bool {
     is_in_notes_folder(path) || NOTE_EXTENSIONS.iter().any(|it| it.eq_ignore_ascii_case(extension))
 }
 
+/// Returns whether the owner may edit this file as a note. That leaves out hidden files, and paths that lead upwards.
+pub fn is_editable(path: &str) -> bool {
+    is_note(path) && path.split('/').all(|name| !name.is_empty() && !name.starts_with('.'))
+}
+
 pub fn is_in_notes_folder(path: &str) -> bool {
     path.split('/').next() == Some(NOTES_FOLDER)
 }

@@ -3,7 +3,10 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Origin, Status, UpdatePolicy, end::Reason, handover::Handover, parking::WaitsFor, resolution::Resolution};
+use super::{
+    Origin, Status, UpdatePolicy, display::ShownAs, end::Reason, handover::Handover, parking::WaitsFor,
+    resolution::Resolution,
+};
 use crate::{
     calendar::Timestamp,
     domain::{
@@ -31,6 +34,15 @@ pub struct Run {
     pub route: Option<Route>,
     pub status: Status,
     pub reason: Option<Reason>,
+    /// The word to show for the run. It tells a quiet run, a heartbeat's alert and a silence from other runs.
+    #[serde(default)]
+    pub shown_as: ShownAs,
+    /// One line on what came of the run, or on what it waits for.
+    #[serde(default)]
+    pub summary: String,
+    /// Whether the run has ended, and its job can be given its event again.
+    #[serde(default)]
+    pub can_replay: bool,
     pub due_at: Option<Timestamp>,
     /// The number of slots that this entry covers, from `due_at` to `last_due_at`.
     pub count: i64,

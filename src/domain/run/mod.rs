@@ -7,6 +7,7 @@ pub mod attempt;
 pub mod audit;
 pub mod command;
 pub mod delegation;
+pub mod display;
 pub mod dry_run;
 pub mod end;
 pub mod gate;

@@ -81,6 +81,9 @@ pub struct Plan {
     /// Whether the turn is shown its job's last report.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub shows_last_report: bool,
+    /// The conversation in which an agent created the run's job. It shows what the run sends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub asked_in: Option<SessionKey>,
     /// This is set if the run holds back everything that it would change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub dry_run: Option<Box<DryRun>>,
@@ -108,6 +111,7 @@ impl Plan {
             attach: Vec::new(),
             must_call: Vec::new(),
             shows_last_report: false,
+            asked_in: None,
             dry_run: None,
         }
     }

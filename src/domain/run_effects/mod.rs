@@ -128,7 +128,11 @@ fn deliver_result(run: &OpenRun, run_end: &RunEnd) -> Option<Effect> {
     if !failed_tools.is_empty() {
         (message.text, message.failed_tools) = (failed_tool::with_line(&failed_tools, &message.text), failed_tools);
     }
-    Some(Effect::Send(NewMessage { job: run.job.clone(), run: Some(run.id.clone()), is_markdown, ..message }))
+    // A conversation whose transcript gets the result needs the message only for its files.
+    let in_transcript = run.plan.turn().and_then(Turn::conversation);
+    let session = run.plan.asked_in.as_ref().filter(|&session| Some(session) != in_transcript);
+    let session = session.or(in_transcript.filter(|_| !message.files.is_empty())).cloned();
+    Some(Effect::Send(NewMessage { job: run.job.clone(), run: Some(run.id.clone()), session, is_markdown, ..message }))
 }
 
 /// Updates the stored hash of the gate's output, for a gate that passes only when its output changes. A success stores
@@ -211,7 +215,12 @@ fn append_to_transcript(run: &OpenRun, turn: &Turn, run_end: &RunEnd) -> Option<
             });
             (
                 used_tool || was_refused || run_end.reason == Some(Reason::Interrupted),
-                format!("(This turn did not finish: it {}.{})", status.describe(), describe_outside_calls(&run.steps)),
+                format!(
+                    "{}it {}.{})",
+                    conversation::UNFINISHED_PREFIX,
+                    status.describe(),
+                    describe_outside_calls(&run.steps)
+                ),
             )
         }
     };

@@ -8,6 +8,7 @@ use crate::{
         agent::quiet,
         base::text::{pluralize, start_of},
         gateway::{pause::Pause, peer::PeerState},
+        job::JobChange,
         message::{failed_tool, outbox::MessageStatus},
         run::{
             Origin, Status, UpdatePolicy,
@@ -354,7 +355,7 @@ impl Explainer<'_> {
         }
     }
 
-    async fn explain_lost(&mut self, RunDetail { run, steps, .. }: &RunDetail) -> store::Result<()> {
+    async fn explain_lost(&mut self, RunDetail { run, steps, job_change, .. }: &RunDetail) -> store::Result<()> {
         if let Some(session) = &run.session
             && self.store.tombstoned_by(session.clone()).await?.as_ref() == Some(&run.id)
         {
@@ -372,6 +373,10 @@ impl Explainer<'_> {
             (Some(_), None) => self.say("You abandoned it."),
             (None, _) => {
                 self.sentences.extend(how_to_read(&run.id, steps));
+                if let Some(JobChange { change, at, .. }) = job_change {
+                    let at = self.format_time(*at);
+                    self.say(format!("Its job was {change} {at}, but the run would go on as the job was before that."));
+                }
                 self.say(how_to_resolve(&run.id, run.reason));
                 // Only a person can choose a resolution. The suggested command may be pasted unread, so it must not
                 // choose one.

@@ -105,7 +105,7 @@ pub fn set_final_status(tx: &Tx, run: &OpenRun, run_end: &RunEnd) -> Result<Vec<
         Ok((row.get::<UpdatePolicy>("updates")?, row.get("reason")?))
     })?;
     let (updates, reason) = stored.ok_or(StoreError::Fenced)?;
-    tx.publish(Change::Run { id: run.id.clone(), status: *status });
+    tx.publish(Change::of_run(run, *status));
     counters::count_ended(tx, *status, 1)?;
     let has_run_its_course = matches!(status, Status::Succeeded | Status::Failed | Status::TimedOut);
     if let Some(job) = run.job.as_ref().filter(|_| has_run_its_course && run.woken_agent().is_none()) {
@@ -144,7 +144,7 @@ pub fn write_off_run(tx: &Tx, id: &RunId, cause: &str) -> Result<()> {
         },
     )?;
     let (job, origin, only_slot) = lost.ok_or(StoreError::Fenced)?;
-    tx.publish(Change::Run { id: id.clone(), status: Status::Lost });
+    runs::publish_status(tx, id, Status::Lost)?;
     counters::count_ended(tx, Status::Lost, 1)?;
     attempts::end_any(tx, id)?;
     clean_up_turn(tx, id)?;

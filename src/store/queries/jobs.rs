@@ -10,14 +10,15 @@ use crate::{
         base::{id::RunId, secret::Secret},
         gateway::pause::Pause,
         job::{
-            Job, JobChange, health::Health, heartbeat::LastAlert, spec::JobSpec, trigger::expect::state::CallStatus,
+            Job, JobChange, JobGroup, health::Health, heartbeat::LastAlert, spec::JobSpec,
+            trigger::expect::state::CallStatus,
         },
         message::failed_tool::ReportedFailures,
-        run::{Status, turn::last_report::LastReport},
+        run::{Status, display::ShownAs, turn::last_report::LastReport},
     },
     store::{
         Page, Paging, Result, Store,
-        db::tx::Tx,
+        db::tx::{Row, Tx},
         page::Item,
         tables::{
             jobs::{self, reports},
@@ -43,12 +44,16 @@ pub struct JobFilter {
     pub search: String,
     /// List only disabled jobs, leaving out one-shots that are done.
     pub disabled: bool,
+    /// List only the jobs that the status counts as `enabled` or as `disabled`, or those that are `expecting` calls.
+    pub group: Option<JobGroup>,
 }
 
 /// A job together with the current state that listings show for it.
 pub struct ListedJob {
     pub job: Job,
     pub last_status: Option<Status>,
+    /// How the job's oldest open run is shown, or else its latest run.
+    pub shown_as: Option<ShownAs>,
     pub health: Health,
     /// How many events are open in the job's backlog.
     pub backlog: i64,
@@ -102,14 +107,7 @@ impl Store {
                 None => "SELECT * FROM job_changes WHERE seq < $1 ORDER BY seq DESC LIMIT $2",
             };
             paging.query_page(tx, sql, &[&paging.before_seq()?, &paging.query_limit(), &job], |row| {
-                let item = JobChange {
-                    job: row.get("job")?,
-                    at: row.get("at")?,
-                    by: row.get("made_by")?,
-                    change: row.get("verb")?,
-                    keys: row.json::<JobSpec>("spec")?.keys().into(),
-                };
-                Item::by_seq(row, row.get::<String>("spec")?.len(), item)
+                Item::by_seq(row, row.get::<String>("spec")?.len(), jobs::read_change(row)?)
             })
         })
         .await
@@ -128,7 +126,7 @@ impl Store {
     /// `Store::overview` reports it instead.
     pub async fn jobs(
         &self,
-        JobFilter { all, search, disabled }: JobFilter,
+        JobFilter { all, search, disabled, group }: JobFilter,
         paging: Paging,
     ) -> Result<Page<ListedJob>> {
         self.read(move |tx: &Tx| {
@@ -136,6 +134,11 @@ impl Store {
                 tx,
                 "SELECT * FROM jobs WHERE name > $1 AND removed_at IS NULL AND ($2 OR source <> 'heartbeat')
                    AND ($4 = '' OR replace(lower(name), $4, '') <> lower(name)) AND (NOT $5 OR disabled <> 'done')
+                   AND CASE $6 WHEN 'disabled' THEN disabled IS NOT NULL
+                               WHEN 'expecting' THEN EXISTS (SELECT 1 FROM expectations WHERE job = name)
+                               WHEN 'enabled' THEN next_at IS NOT NULL OR disabled IS NULL AND (fed_by IS NOT NULL
+                                    OR timing LIKE '__trigger_:_boot_%' OR timing LIKE '__trigger_:_manual_%')
+                               ELSE TRUE END
                  ORDER BY name LIMIT $3",
                 &[
                     &paging.cursor.as_deref().unwrap_or_default(),
@@ -143,6 +146,7 @@ impl Store {
                     &paging.query_limit(),
                     &search.trim().to_ascii_lowercase(),
                     &disabled,
+                    &group.map_or("", JobGroup::as_str),
                 ],
                 |row| {
                     Ok(Item {
@@ -154,6 +158,18 @@ impl Store {
             )?;
             let items = page.items.into_iter().flatten().map(|job| load_listed_job(tx, job)).collect::<Result<_>>()?;
             Ok(Page { items, next: page.next })
+        })
+        .await
+    }
+
+    /// Returns the jobs that follow another, are followed by one, or have a lock. `default_lock` says whether
+    /// the config gives a lock to jobs that name none.
+    pub async fn linked_jobs(&self, default_lock: bool) -> Result<Vec<ListedJob>> {
+        self.read(move |tx: &Tx| {
+            let linked = "SELECT * FROM jobs WHERE removed_at IS NULL AND ($1 OR spec LIKE '%_lock_:%'
+                            OR name IN (SELECT job FROM upstreams UNION SELECT upstream FROM upstreams)) ORDER BY name";
+            let jobs = tx.all(linked, &[&default_lock], |row| Ok(jobs::read(row).ok()))?;
+            jobs.into_iter().flatten().map(|job| load_listed_job(tx, job)).collect()
         })
         .await
     }
@@ -187,8 +203,9 @@ impl Store {
 
 pub fn load_listed_job(tx: &Tx, job: Job) -> Result<ListedJob> {
     let name = &job.definition.name;
-    let latest =
-        "SELECT status FROM runs WHERE job = $1 AND coalesce(reason, '') <> 'logged' ORDER BY seq DESC LIMIT 1";
+    let state = |row: &Row| Ok((row.get::<RunId>("id")?, row.get::<Status>("status")?, row.get("reason")?));
+    let latest = "SELECT id, status, reason FROM runs WHERE job = $1 AND coalesce(reason, '') <> 'logged'
+                  ORDER BY seq DESC LIMIT 1";
     let (backlog, watch_error) = match job.definition.event_binding {
         Some(_) => (backlog::length(tx, name)?, tx.scalar("SELECT watch_error FROM jobs WHERE name = $1", &[name])?),
         None => (0, None),
@@ -197,15 +214,17 @@ pub fn load_listed_job(tx: &Tx, job: Job) -> Result<ListedJob> {
         Some(expectation) => expectations::find(tx, name)?.map(|state| state.status(expectation, zones::find)),
         None => None,
     };
-    let oldest_open =
-        "SELECT id FROM runs WHERE seq = (SELECT min(seq + 0) FROM runs WHERE job = $1 AND ended_at IS NULL)";
+    let oldest_open = "SELECT id, status, reason FROM runs
+                       WHERE seq = (SELECT min(seq + 0) FROM runs WHERE job = $1 AND ended_at IS NULL)";
+    let (latest, open) = (tx.first(latest, &[name], state)?, tx.first(oldest_open, &[name], state)?);
     Ok(ListedJob {
-        last_status: tx.scalar(latest, &[name])?,
+        shown_as: open.as_ref().or(latest.as_ref()).map(|&(_, status, reason)| ShownAs::of(status, reason, Some(name))),
+        last_status: latest.map(|(_, status, _)| status),
         health: jobs::health(tx, name)?,
         backlog,
         watch_error,
         calls,
-        open_run: tx.scalar(oldest_open, &[name])?,
+        open_run: open.map(|(id, ..)| id),
         pause: pause::active(tx)?,
         job,
     })

@@ -4,16 +4,18 @@ use crate::{
     calendar::Timestamp,
     domain::{
         base::{id::RunId, problem::Problem},
-        job::JobCreator,
+        gateway::retention::LOST_RUN_RETENTION,
+        job::{JobChange, JobCreator},
         message::outbox::Message,
         run::{
-            Status,
+            Origin, Status,
             attempt::Attempt,
+            display::{self, RunGroup, ShownAs},
             dry_run::{self, HeldBack},
             input::Input,
             journal::Step,
             ledger::{DeliveryStatus, Run, RunOutcome},
-            plan::Plan,
+            plan::{Plan, Work},
         },
     },
     store::{
@@ -23,7 +25,12 @@ use crate::{
             value::Json,
         },
         page::Item,
-        tables::{attempts, jobs, messages, outputs, runs, settings, steps, triggers::inputs},
+        tables::{
+            attempts, jobs, messages,
+            outputs::{self, End},
+            runs, settings, steps,
+            triggers::inputs,
+        },
     },
 };
 
@@ -39,12 +46,21 @@ pub enum RunFilter {
     },
 }
 
+impl RunFilter {
+    fn job(&self) -> Option<&str> {
+        if let Self::Job(job) = self { Some(job) } else { None }
+    }
+}
+
 /// Narrows a list of runs. A run is in the range of time, which includes both ends, if it was due or started in it.
 #[derive(Clone, Copy, Default)]
 pub struct RunCriteria {
     pub status: Option<Status>,
+    pub group: Option<RunGroup>,
     pub since: Option<Timestamp>,
     pub until: Option<Timestamp>,
+    /// Whether to leave out the runs' outputs, so that long ones neither slow the list nor shorten its pages.
+    pub is_brief: bool,
 }
 
 #[derive(Debug)]
@@ -57,6 +73,10 @@ pub struct RunDetail {
     /// The names of the variables that a person gave to the run.
     pub env: Vec<String>,
     pub held_back: Option<HeldBack>,
+    /// For a lost run, the command that it would go on with.
+    pub command: Option<Vec<String>>,
+    /// For a lost run, the latest edit or removal of its job since it was planned.
+    pub job_change: Option<JobChange>,
 }
 
 impl Store {
@@ -65,12 +85,21 @@ impl Store {
             let found = tx.first("SELECT * FROM runs WHERE id = $1", &[&id], |row| {
                 let run = read_run(tx, row)?;
                 // A run whose plan is damaged can still be shown.
-                let plan = run.origin.is_attended().then(|| row.json::<Plan>("plan").ok()).flatten();
+                let plan = (run.origin.is_attended() || run.status == Status::Lost)
+                    .then(|| row.json::<Plan>("plan").ok())
+                    .flatten();
                 Ok((run, plan))
             })?;
             let ((run, plan), steps) = (found.ok_or_else(|| runs::no_such_run(&id))?, steps::of_run(tx, &id)?);
             let run_end = (run.dry_run && !run.status.is_open()).then(|| runs::load_end(tx, &id)).transpose()?;
+            let is_lost = run.status == Status::Lost;
+            let command = plan.as_ref().filter(|_| is_lost).and_then(|plan| match &plan.work {
+                Work::Command(command) => Some(command.arguments.clone()),
+                _ => None,
+            });
             Ok(RunDetail {
+                command,
+                job_change: if is_lost { job_change_since(tx, &run)? } else { None },
                 held_back: plan.as_ref().and_then(|plan| plan.held_back(&steps, run_end.as_ref())),
                 env: plan.map(|plan| plan.env_by_hand).unwrap_or_default(),
                 run,
@@ -148,30 +177,39 @@ impl Store {
     pub async fn runs_matching(&self, filter: RunFilter, criteria: RunCriteria, paging: Paging) -> Result<Page<Run>> {
         self.read(move |tx: &Tx| {
             let (before, rows) = (paging.before_seq()?, paging.query_limit());
-            let status = criteria.status.map_or("", Status::as_str);
+            let statuses = criteria.group.map(RunGroup::statuses).or(criteria.status.map(|status| [status; 3]));
+            let [status, second, third] = statuses.map_or([""; 3], |statuses| statuses.map(Status::as_str));
             let since = criteria.since.map_or(i64::MIN, Timestamp::millis);
             let until = criteria.until.map_or(i64::MAX, Timestamp::millis);
             let page = |sql, params: Params| {
                 paging.query_page(tx, sql, params, |row| {
-                    let run = read_run(tx, row)?;
+                    let run = if criteria.is_brief { read_brief_run(tx, row)? } else { read_run(tx, row)? };
                     let bytes = run.output.as_ref().map_or(0, String::len);
                     Item::by_seq(row, bytes, run)
                 })
             };
             match &filter {
+                _ if criteria.group == Some(RunGroup::Unresolved) => page(
+                    "SELECT * FROM runs WHERE seq IN (SELECT seq FROM unresolved_runs WHERE coalesce(fades_from, $3) >= $3)
+                       AND seq + 0 < $1 AND $4 IN ('', job || '')
+                       AND (coalesce(last_due_at, due_at, created_at) >= $5 AND coalesce(due_at, created_at) <= $6
+                            OR started_at BETWEEN $5 AND $6)
+                     ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows, &(tx.now - LOST_RUN_RETENTION), &filter.job().unwrap_or_default(), &since, &until],
+                ),
                 RunFilter::Job(job) => {
                     // A job that has been deleted still has a history, so its runs also prove that the name is valid.
                     let known = "SELECT 1 FROM jobs WHERE name = $1 UNION ALL SELECT 1 FROM runs WHERE job = $1 LIMIT 1";
                     tx.scalar::<i64>(known, &[job])?.ok_or_else(|| jobs::no_such_job(tx, job))?;
                     page(
-                        "SELECT * FROM runs WHERE job = $3 AND seq < $1 AND $4 IN ('', status || '')
+                        "SELECT * FROM runs WHERE job = $3 AND seq < $1 AND ($4 = '' OR status || '' IN ($4, $8, $9))
                            AND (coalesce(last_due_at, due_at, created_at) >= $5 AND coalesce(due_at, created_at) <= $6
                                 OR started_at BETWEEN $5 AND $6)
                          UNION ALL
                          SELECT * FROM runs WHERE job = $7 AND seq < $1 AND $4 = ''
                            AND (created_at BETWEEN $5 AND $6 OR started_at BETWEEN $5 AND $6)
                          ORDER BY seq DESC LIMIT $2",
-                        &[&before, &rows, job, &status, &since, &until, &dry_run::stored_job_name(job)],
+                        &[&before, &rows, job, &status, &since, &until, &dry_run::stored_job_name(job), &second, &third],
                     )
                 }
                 RunFilter::Creator(creator) => page(
@@ -181,12 +219,20 @@ impl Store {
                      ORDER BY seq DESC LIMIT $2",
                     &[&before, &rows, &Json(creator), &status, &since, &until],
                 ),
-                RunFilter::Ledger { all } if criteria.status.is_none() => page(
+                RunFilter::Ledger { all } if statuses.is_none() => page(
                     "SELECT * FROM runs WHERE seq < $1 AND ($3 OR origin NOT IN ('chat', 'heartbeat', 'wake', 'evaluation', 'memo'))
                        AND (coalesce(last_due_at, due_at, created_at) >= $5 AND coalesce(due_at, created_at) <= $6
                             OR started_at BETWEEN $5 AND $6)
                        AND seq >= $4 ORDER BY seq DESC LIMIT $2",
                     &[&before, &rows, all, &first_seq_since(tx, criteria.since)?, &since, &until],
+                ),
+                RunFilter::Ledger { all } if criteria.group.is_some() => page(
+                    "SELECT * FROM runs WHERE status IN ($7, $8, $9) AND seq < $1
+                       AND ($3 OR origin NOT IN ('chat', 'heartbeat', 'wake', 'evaluation', 'memo'))
+                       AND (coalesce(last_due_at, due_at, created_at) >= $5 AND coalesce(due_at, created_at) <= $6
+                            OR started_at BETWEEN $5 AND $6)
+                       AND seq >= $4 ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows, all, &first_seq_since(tx, criteria.since)?, &since, &until, &status, &second, &third],
                 ),
                 RunFilter::Ledger { all } => page(
                     "SELECT * FROM runs WHERE status = $7 AND seq < $1 AND ($3 OR origin NOT IN ('chat', 'heartbeat', 'wake', 'evaluation', 'memo'))
@@ -209,23 +255,58 @@ fn first_seq_since(tx: &Tx, since: Option<Timestamp>) -> Result<i64> {
     Ok(tx.scalar(first, &[&since])?.unwrap_or(i64::MAX))
 }
 
+/// Returns the latest edit or removal of the run's job since the run got its plan.
+fn job_change_since(tx: &Tx, run: &Run) -> Result<Option<JobChange>> {
+    let planned_at = match run.origin {
+        // This run has the plan of the lost run that it continues.
+        Origin::Resolve => run.due_at,
+        origin if origin.is_event() => run.started_at,
+        _ => None,
+    };
+    tx.first(
+        "SELECT * FROM job_changes WHERE job = $1 AND at + 0 > $2 AND verb IN ('added', 'edited', 'removed')
+         ORDER BY seq DESC LIMIT 1",
+        &[&run.job, &planned_at.unwrap_or(run.created_at)],
+        jobs::read_change,
+    )
+}
+
 /// Builds a ledger entry from a row of `runs`, deriving its delivery status from the run's messages.
 pub fn read_run(tx: &Tx, row: &Row) -> Result<Run> {
+    read_run_with_output(tx, row, outputs::read_run_result(tx, row)?)
+}
+
+/// Builds a ledger entry that has its summary, but not its output.
+fn read_brief_run(tx: &Tx, row: &Row) -> Result<Run> {
+    let has_failed = row.get::<Option<String>>("error")?.is_some();
+    let output = outputs::read_end_of_run_result(tx, row, if has_failed { End::Last } else { End::First })?;
+    Ok(Run { output: None, ..read_run_with_output(tx, row, output)? })
+}
+
+fn read_run_with_output(tx: &Tx, row: &Row, output: Option<String>) -> Result<Run> {
     let (id, status): (RunId, Status) = (row.get("id")?, row.get("status")?);
     let messages = tx.column("SELECT status FROM messages WHERE run = $1 AND NOT notice", &[&id])?;
     let (not_before, handover): (Timestamp, _) = (row.get("not_before")?, row.get("handover")?);
     let job: Option<String> = row.get("job")?;
     let rehearsed = job.as_deref().and_then(dry_run::rehearsed_job).map(str::to_owned);
-    Ok(Run {
-        origin: row.get("origin")?,
+    // For an open run the column only holds the reason for a pending cancellation, which is not shown.
+    let reason = row.get::<Option<_>>("reason")?.filter(|_| !status.is_open());
+    let origin: Origin = row.get("origin")?;
+    // The calls to a job with `expect` are stored as runs that have no plan and no input.
+    let has_input = origin.is_event() && tx.scalar::<i64>("SELECT 1 FROM inputs WHERE run = $1", &[&id])?.is_some();
+    let run = Run {
+        origin,
+        reason,
+        output,
+        shown_as: ShownAs::of(status, reason, job.as_deref()),
+        summary: String::new(),
+        can_replay: has_input && !status.is_open(),
         dry_run: rehearsed.is_some(),
         job: rehearsed.or(job),
         goal: row.get("goal")?,
         agent: row.get("agent")?,
         session: row.get("session")?,
         route: row.get("route")?,
-        // For an open run the column only holds the reason for a pending cancellation, which is not shown.
-        reason: row.get::<Option<_>>("reason")?.filter(|_| !status.is_open()),
         due_at: row.get("due_at")?,
         count: row.get("count")?,
         last_due_at: row.get("last_due_at")?,
@@ -233,7 +314,6 @@ pub fn read_run(tx: &Tx, row: &Row) -> Result<Run> {
         not_before: (status.is_open() && not_before > tx.now).then_some(not_before),
         started_at: row.get("started_at")?,
         ended_at: row.get("ended_at")?,
-        output: outputs::read_run_result(tx, row)?,
         error: row.get("error")?,
         delivery: DeliveryStatus::of(&messages, handover),
         outcome: RunOutcome::of(status, &messages, handover),
@@ -247,5 +327,6 @@ pub fn read_run(tx: &Tx, row: &Row) -> Result<Run> {
         continued_by: row.get("continued_by")?,
         id,
         status,
-    })
+    };
+    Ok(Run { summary: display::summary(&run), ..run })
 }

@@ -4,14 +4,14 @@ use crate::{
     domain::{
         base::id::MessageId,
         message::{
-            outbox::{Message, MessageStatus},
+            outbox::{Message, MessageGroup, MessageStatus},
             route::Route,
             sending::SendAttempt,
         },
     },
     store::{
         Page, Paging, Result, Store,
-        db::{tx::Tx, value::Param},
+        db::tx::{Params, Tx},
         page::Item,
         tables::{
             gateways::{self, RecoveryScope},
@@ -23,7 +23,9 @@ use crate::{
 pub enum MessageFilter {
     All,
     Status(MessageStatus),
+    Group(MessageGroup),
     Route(Route),
+    Unread,
 }
 
 impl Store {
@@ -34,19 +36,34 @@ impl Store {
     /// Returns a page of the messages that match `filter`, newest first.
     pub async fn messages(&self, filter: MessageFilter, paging: Paging) -> Result<Page<Message>> {
         self.read(move |tx: &Tx| {
-            let (sql, wanted): (_, &dyn Param) = match &filter {
-                MessageFilter::All => ("SELECT * FROM messages WHERE seq < $1 ORDER BY seq DESC LIMIT $2", &true),
-                MessageFilter::Status(status) => {
-                    ("SELECT * FROM messages WHERE status = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2", status)
-                }
-                MessageFilter::Route(route) => {
-                    ("SELECT * FROM messages WHERE route = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2", route)
-                }
+            let (before, rows) = (paging.before_seq()?, paging.query_limit());
+            let page = |sql, params: Params| {
+                paging.query_page(tx, sql, params, |row| {
+                    let message = messages::read(tx, row)?;
+                    Item::by_seq(row, message.text.len(), message)
+                })
             };
-            paging.query_page(tx, sql, &[&paging.before_seq()?, &paging.query_limit(), wanted], |row| {
-                let message = messages::read(tx, row)?;
-                Item::by_seq(row, message.text.len(), message)
-            })
+            match &filter {
+                MessageFilter::All => {
+                    page("SELECT * FROM messages WHERE seq < $1 ORDER BY seq DESC LIMIT $2", &[&before, &rows])
+                }
+                MessageFilter::Status(status) => page(
+                    "SELECT * FROM messages WHERE status = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows, status],
+                ),
+                MessageFilter::Group(group) => page(
+                    "SELECT * FROM messages WHERE status IN ($3, $4) AND seq < $1 ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows, &group.statuses()[0], &group.statuses()[1]],
+                ),
+                MessageFilter::Route(route) => page(
+                    "SELECT * FROM messages WHERE route = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows, route],
+                ),
+                MessageFilter::Unread => page(
+                    "SELECT * FROM messages WHERE is_unread AND seq < $1 ORDER BY seq DESC LIMIT $2",
+                    &[&before, &rows],
+                ),
+            }
         })
         .await
     }

@@ -33,6 +33,8 @@ const MAX_LISTED: usize = 5;
 const MAX_CURSORS_READ: usize = 200;
 /// How many failing jobs the overview names, which bounds its size.
 const MAX_FAILING_JOBS: usize = 1000;
+/// The count of unread messages stops here, so that an inbox which nobody reads does not slow the status.
+const MAX_UNREAD_COUNTED: usize = 1000;
 
 #[derive(Debug, Default)]
 pub struct Overview {
@@ -80,6 +82,8 @@ pub struct MessageCounts {
     pub pending: i64,
     pub failed: i64,
     pub unknown: i64,
+    /// The unread messages in the inbox, counted up to `MAX_UNREAD_COUNTED`.
+    pub unread: i64,
 }
 
 #[derive(Debug)]
@@ -98,6 +102,7 @@ pub fn read_overview(tx: &Tx) -> Result<Overview> {
     let count = |sql| tx.scalar::<i64>(sql, &[]).map(Option::unwrap_or_default);
     let lost_since = tx.now - LOST_RUN_RETENTION;
     let lost = "SELECT count(*) FROM unresolved_runs WHERE coalesce(fades_from, $1) >= $1";
+    let unread = "SELECT count(*) FROM (SELECT seq FROM messages WHERE is_unread LIMIT $1) AS unread";
     let first = Paging { limit: Some(MAX_LISTED), cursor: None };
     let goals = |status| goals::list(tx, &GoalFilter { status: Some(status), session: None }, &first);
     Ok(Overview {
@@ -125,6 +130,7 @@ pub fn read_overview(tx: &Tx) -> Result<Overview> {
             pending: count("SELECT count(*) FROM messages WHERE status IN ('pending', 'sending')")?,
             failed: count("SELECT count(*) FROM messages WHERE status = 'failed'")?,
             unknown: count("SELECT count(*) FROM messages WHERE status = 'unknown'")?,
+            unread: tx.scalar(unread, &[&MAX_UNREAD_COUNTED])?.unwrap_or_default(),
         },
         failing_jobs: tx.column(
             "SELECT DISTINCT name || '' AS troubled_job FROM (

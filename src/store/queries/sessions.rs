@@ -125,7 +125,7 @@ fn tombstoned_by(tx: &Tx, session: &SessionKey) -> Result<Option<RunId>> {
     tx.scalar("SELECT run FROM tombstones WHERE session = $1", &[session])
 }
 
-fn describe(tx: &Tx, session: &SessionKey) -> Result<Session> {
+pub fn describe(tx: &Tx, session: &SessionKey) -> Result<Session> {
     let (_, until) = transcripts::summary(tx, session)?;
     let count = |last: i64| tx.scalar("SELECT count(*) FROM turns WHERE session = $1 AND seq <= $2", &[session, &last]);
     Ok(Session {

@@ -4,7 +4,10 @@ use std::ops::ControlFlow;
 
 use crate::{
     calendar::Timestamp,
-    domain::job::timeline::{TimelineMark, TimelineRange},
+    domain::{
+        job::timeline::{TimelineMark, TimelineRange},
+        run::display::ShownAs,
+    },
     store::{Result, Store, db::tx::Tx},
 };
 
@@ -22,19 +25,16 @@ impl Store {
 fn recent_marks(tx: &Tx, job: &str, since: Timestamp) -> Result<Vec<TimelineMark>> {
     let mut runs = Vec::new();
     tx.scan(
-        "SELECT id, status, count, created_at,
+        "SELECT id, status, reason, count, created_at,
                 CASE WHEN ended_at IS NULL THEN $2 ELSE coalesce(started_at, last_due_at, created_at) END AS at
          FROM runs WHERE job = $1 ORDER BY seq DESC",
         &[&job, &tx.now],
         |row| {
             let at = row.get("at")?;
             if at >= since {
-                runs.push(TimelineMark {
-                    run: row.get("id")?,
-                    status: row.get("status")?,
-                    count: row.get("count")?,
-                    at,
-                });
+                let status = row.get("status")?;
+                let shown_as = ShownAs::of(status, row.get("reason")?, Some(job));
+                runs.push(TimelineMark { run: row.get("id")?, status, shown_as, count: row.get("count")?, at });
             }
             let is_too_old = at.max(row.get("created_at")?) < since;
             Ok(if is_too_old { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })

@@ -7,13 +7,20 @@ use crate::{
         limits::{Budget, BudgetUsage},
         spend::{Cost, UsageGrouping},
     },
-    store::{Page, Paging, Result, Store, db::tx::Tx, page::Item, tables::spend},
+    store::{
+        Page, Paging, Result, Store,
+        db::tx::Tx,
+        page::Item,
+        tables::{goals, spend},
+    },
 };
 
 #[derive(Debug)]
 pub struct Usage {
     /// The day, job, agent or model that this row sums up.
     pub name: String,
+    /// The goal's objective, if `name` is the id of a goal.
+    pub objective: Option<String>,
     pub calls: i64,
     pub input: i64,
     pub cached: i64,
@@ -49,8 +56,11 @@ impl Store {
                  WHERE seq > $3 ORDER BY seq LIMIT $4",
                 &[&by.as_str(), &since.date.to_string(), &paging.numeric_cursor()?.unwrap_or(0), &paging.query_limit()],
                 |row| {
+                    let name: String = row.get("name")?;
+                    let goal = name.parse().ok().and_then(|id| goals::load(tx, &id).ok());
                     let usage = Usage {
-                        name: row.get("name")?,
+                        name,
+                        objective: goal.map(|(stored, _)| stored.goal.objective),
                         calls: row.get("calls")?,
                         input: row.get("input")?,
                         cached: row.get("cached")?,

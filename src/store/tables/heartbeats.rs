@@ -1,6 +1,7 @@
 //! Stores what an agent's heartbeat keeps between ticks: its scratch and its last alert.
 
 use crate::{
+    bus::Change,
     domain::{base::problem::Problem, job::heartbeat::Scratch},
     store::{Result, db::tx::Tx},
 };
@@ -24,7 +25,9 @@ pub fn replace_scratch(tx: &Tx, agent: &str, revision: Option<i64>, text: &str) 
     )?;
     let conflict =
         || Problem::conflict("the scratch has changed since it was read").hint("Read it again, and redo the change.");
-    Ok(Scratch { text: text.to_owned(), revision: new_revision.ok_or_else(conflict)? })
+    let revision = new_revision.ok_or_else(conflict)?;
+    tx.publish(Change::Scratch { agent: agent.to_owned() });
+    Ok(Scratch { text: text.to_owned(), revision })
 }
 
 pub fn record_alert(tx: &Tx, agent: &str, text: &str) -> Result<()> {

@@ -63,6 +63,8 @@ pub fn read(tx: &Tx, row: &Row) -> Result<Message> {
         job: row.get("job")?,
         route: row.get("route")?,
         text: text(tx, &id)?,
+        markdown: row.get("is_markdown")?,
+        unread: row.get("is_unread")?,
         files: attachments(tx, &id)?,
         notice: row.get("notice")?,
         error: row.get("error")?,

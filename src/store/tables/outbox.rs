@@ -125,7 +125,7 @@ pub fn change_fault(tx: &Tx, key: &str, update: impl FnOnce(&mut FaultState) -> 
 /// Stores a message, split into parts that fit its channel. A message to the inbox is delivered at once, and a message
 /// to a route whose queue is full is stored as failed.
 pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
-    let NewMessage { route, job, run, notice, is_markdown, asking_goal, reported_goal, .. } = message;
+    let NewMessage { route, job, run, session, notice, is_markdown, asking_goal, reported_goal, .. } = message;
     let id = MessageId::time_prefixed(tx.now);
     let (status, error) = if route.is_inbox() {
         (MessageStatus::Delivered, None)
@@ -137,8 +137,8 @@ pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
     let failed_tools = (!message.failed_tools.is_empty()).then_some(Json(&message.failed_tools));
     tx.execute(
         "INSERT INTO messages (id, run, job, route, notice, status, error, created_at, queued_at, is_markdown,
-                               asking_goal, reported_goal, failed_tools)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10, $11, $12)",
+                               asking_goal, reported_goal, failed_tools, session, is_unread)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10, $11, $12, $13, $14)",
         &[
             &id,
             run,
@@ -152,6 +152,8 @@ pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
             asking_goal,
             reported_goal,
             &failed_tools,
+            session,
+            &route.is_inbox(),
         ],
     )?;
     for file in &message.files {
@@ -160,6 +162,7 @@ pub fn queue(tx: &Tx, message: &NewMessage) -> Result<MessageId> {
     }
     insert_parts(tx, &id, message)?;
     tx.publish(Change::Message { id: id.clone(), route: route.clone(), status });
+    session.iter().for_each(|session| tx.publish(Change::Session { session: session.clone() }));
     if let Some(error) = error.filter(|_| !notice) {
         let (key, notice) = sending::undelivered_notice(&id, route, status, &error);
         report_fault(tx, &key, &notice)?;

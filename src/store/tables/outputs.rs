@@ -161,6 +161,23 @@ pub fn read_run_result(tx: &Tx, row: &Row) -> Result<Option<String>> {
     Ok(stored)
 }
 
+pub enum End {
+    First,
+    Last,
+}
+
+/// Works like `read_run_result`, but reads only a page or two of a long result.
+pub fn read_end_of_run_result(tx: &Tx, row: &Row, end: End) -> Result<Option<String>> {
+    let stored: Option<String> = row.get("output")?;
+    if stored.as_deref() == Some("")
+        && let Some(output) = of_run(tx, &row.get("id")?)?
+    {
+        let pages = output.pages_from(tx, if matches!(end, End::First) { 0 } else { output.length }, 2)?;
+        return Ok(Some(pages.iter().map(|page| without_nul(&page.text)).collect()));
+    }
+    Ok(stored)
+}
+
 /// Returns the part of a long `text` that comes before the result of `run`, and the output that holds that result.
 /// Returns `None` if the text does not end with such an output.
 pub fn split_off_result<'a>(tx: &Tx, run: &RunId, text: &'a str) -> Result<Option<(&'a str, i64)>> {

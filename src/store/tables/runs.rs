@@ -5,7 +5,7 @@ use crate::{
     bus::{Change, Worker},
     calendar::Timestamp,
     domain::{
-        base::{id::RunId, problem::Problem},
+        base::{id::RunId, problem::Problem, session_key::SessionKey},
         run::{
             NewRun, Status,
             end::{Reason, RunEnd},
@@ -58,9 +58,16 @@ pub fn debug_assert_can_become(tx: &Tx, id: &RunId, next: Status) -> Result<()> 
 pub fn requeue(tx: &Tx, id: &RunId, waits_for: WaitsFor) -> Result<()> {
     let requeue_sql =
         "UPDATE runs SET status = 'queued', not_before = 0, waits_for = NULL WHERE id = $1 AND waits_for = $2";
-    if tx.execute(requeue_sql, &[id, &waits_for])? {
-        tx.publish(Change::Run { id: id.clone(), status: Status::Queued });
-    }
+    if tx.execute(requeue_sql, &[id, &waits_for])? { publish_status(tx, id, Status::Queued) } else { Ok(()) }
+}
+
+/// Publishes the new status of a run that is not loaded.
+pub fn publish_status(tx: &Tx, id: &RunId, status: Status) -> Result<()> {
+    let row = tx.first("SELECT job, session FROM runs WHERE id = $1", &[id], |row| {
+        Ok((row.get::<Option<String>>("job")?, row.get::<Option<SessionKey>>("session")?))
+    })?;
+    let (job, session) = row.unwrap_or_default();
+    tx.publish(Change::run(id, status, job.as_deref(), session.as_ref()));
     Ok(())
 }
 
@@ -141,7 +148,7 @@ pub fn insert(tx: &Tx, run: &NewRun) -> Result<Option<RunId>> {
     if inserted {
         plan.files.iter().try_for_each(|file| files::keep_for_run(tx, &file.attachment, &id))?;
         run.input.iter().try_for_each(|input| inputs::insert(tx, &id, input))?;
-        tx.publish(Change::Run { id: id.clone(), status: Status::Queued });
+        tx.publish(Change::run(&id, Status::Queued, run.job.as_deref(), plan.lane()));
     }
     Ok(inserted.then_some(id))
 }

@@ -59,7 +59,7 @@ pub fn record(
             id
         }
     };
-    tx.publish(Change::Run { id: id.clone(), status: Status::Skipped });
+    tx.publish(Change::run(&id, Status::Skipped, Some(job), None));
     counters::count_ended(tx, Status::Skipped, slots.count)?;
     Ok(id)
 }

@@ -32,6 +32,8 @@ const ALLOWED_FULL_SCANS: &[(&str, &str)] = &[
     ("queries/ledger.rs", "SELECT min(recent_seq)"),
     // The metrics have a line for each job.
     ("queries/usage.rs", "SELECT name, last_success_at"),
+    // The graph of locks and joins is drawn from all jobs.
+    ("queries/jobs.rs", "spec LIKE '%_lock_:%'"),
     // Pruning looks at each output once an hour.
     ("commands/maintenance/output_retention.rs", "SELECT seq FROM outputs WHERE"),
     // These serve "did you mean" suggestions, a name in the wrong case, and the check that a new chain of jobs has no cycle.

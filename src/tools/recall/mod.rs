@@ -3,6 +3,7 @@
 //! A search first brings the index up to date, and then checks each hit against the store. So it finds all that is
 //! there, and nothing that has been deleted, whichever gateway or editor made the change.
 
+pub mod editing;
 mod index;
 mod notes;
 mod tool;
@@ -82,9 +83,7 @@ impl<'a> Memory<'a> {
         let mut listing = None;
         if self.audience.sees_notes && is_asked_for(Kind::Notes) {
             scopes.push(Scope::folder(&notes::folder_name(&self.workspace)));
-            let others: Vec<_> = self.config.agents.values().map(|agent| agent.workspace.clone()).collect();
-            let list = self.workspace.run(move |workspace| Listing::of(workspace, &others));
-            listing = Some(list.await.map_err(Problem::failed)?);
+            listing = Some(self.listing().await?);
         } else if scopes.is_empty() {
             return Ok(Recalled::default());
         }
@@ -102,6 +101,11 @@ impl<'a> Memory<'a> {
             RecallError::Index(error) => Problem::failed(format!("cannot use the index {}: {error}", path.display())),
             RecallError::Other(problem) => problem,
         })
+    }
+
+    async fn listing(&self) -> std::result::Result<Listing, Problem> {
+        let others: Vec<_> = self.config.agents.values().map(|agent| agent.workspace.clone()).collect();
+        self.workspace.run(move |workspace| Listing::of(workspace, &others)).await.map_err(Problem::failed)
     }
 
     async fn search_index(&self, search: &Search, scopes: &[Scope], listing: Option<&Listing>) -> Result<Recalled> {

@@ -26,7 +26,7 @@ const MAX_ENTRIES: usize = 50_000;
 pub struct NoteFile {
     pub path: String,
     pub bytes: u64,
-    changed_at: Timestamp,
+    pub changed_at: Timestamp,
     /// Changes whenever the file is written, replaced or made readable.
     identity: (u64, i64, i64),
 }

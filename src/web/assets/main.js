@@ -1,148 +1,115 @@
-// Starts the dashboard: signs in, shows the page that the URL names, and listens for events.
+// Starts the dashboard: signs in, follows the gateway's status, and shows the page that the address names.
 
-import { forgetSessionToken, isSignedIn, Problem, signIn } from "./api.js";
-import { find, h } from "./dom.js";
-import { follow, listeners } from "./events.js";
-import { relative } from "./format.js";
-import { noteLink, noteStatus, SECTIONS } from "./frame.js";
-import { chat } from "./pages/chat.js";
-import { goalForm } from "./pages/goal_form.js";
-import { goal, goals } from "./pages/goals.js";
-import { heartbeat } from "./pages/heartbeat.js";
-import { jobForm } from "./pages/job_form.js";
-import { job, jobs } from "./pages/jobs.js";
-import { message, outbox } from "./pages/outbox.js";
-import { overview } from "./pages/overview.js";
-import { run, runs } from "./pages/runs.js";
-import { spend } from "./pages/spend.js";
-import { explain } from "./parts/actions.js";
-import { heading } from "./parts/layout.js";
-import { focusPage, here, isTypedIn, read, refresh, show } from "./view.js";
+import { call, isSignedIn, Problem } from "./core/api.js";
+import { h } from "./core/dom.js";
+import { followChanges } from "./core/events.js";
+import { setClock } from "./core/format.js";
+import { useObserved } from "./core/observable.js";
+import { useRead } from "./core/reading.js";
+import { here } from "./core/router.js";
+import { Frame } from "./frame.js";
+import { ChatPage, ConversationsPage } from "./pages/chat/page.js";
+import { GatewaysPage } from "./pages/gateways.js";
+import { GoalFormPage } from "./pages/goals/form.js";
+import { GoalPage } from "./pages/goals/goal.js";
+import { GoalsPage } from "./pages/goals/list.js";
+import { HeartbeatPage } from "./pages/heartbeat.js";
+import { InboxPage } from "./pages/inbox.js";
+import { JobFormPage } from "./pages/jobs/form.js";
+import { JobPage } from "./pages/jobs/job.js";
+import { JobsPage } from "./pages/jobs/list.js";
+import { MemoryPage, NotePage } from "./pages/memory.js";
+import { MessagePage, OutboxPage } from "./pages/outbox.js";
+import { OverviewPage } from "./pages/overview.js";
+import { RunsPage } from "./pages/runs/list.js";
+import { RunPage } from "./pages/runs/run.js";
+import { SignInPage } from "./pages/sign_in.js";
+import { SpendPage } from "./pages/spend.js";
+import { unready } from "./parts/layout.js";
+import { useEffect, useErrorBoundary } from "./vendor/hooks.js";
+import { render } from "./vendor/preact.js";
 
-/** The polling interval. Some changes produce no event, such as a channel's health or a step of a command. */
-const READ_ANYWAY_MS = 15_000;
-const PICKER = ".chat select";
+/** Some changes produce no event, such as a channel's health, and a hidden tab gets no events at all. */
+const POLL_STATUS_MS = 30_000;
 
-/** @type {Record<string, Page>} */
+/** @type {Record<string, (place: Place) => Child>} */
 const PAGES = {
-  "": overview,
-  jobs,
-  "jobs/*": job,
-  "jobs/*/edit": jobForm,
-  "jobs/new/job": jobForm,
-  runs,
-  "runs/*": run,
-  chat,
-  "chat/*": chat,
-  goals,
-  "goals/new": goalForm,
-  "goals/*": goal,
-  heartbeat,
-  outbox,
-  "outbox/*": message,
-  spend,
+  "": OverviewPage,
+  inbox: InboxPage,
+  "inbox/*": MessagePage,
+  chat: ChatPage,
+  "chat/all": ConversationsPage,
+  "chat/*": ChatPage,
+  jobs: JobsPage,
+  "jobs/*": JobPage,
+  "jobs/*/edit": JobFormPage,
+  "jobs/new/job": JobFormPage,
+  runs: RunsPage,
+  "runs/*": RunPage,
+  goals: GoalsPage,
+  "goals/new": GoalFormPage,
+  "goals/*": GoalPage,
+  heartbeat: HeartbeatPage,
+  memory: MemoryPage,
+  "memory/*/*": NotePage,
+  outbox: OutboxPage,
+  "outbox/*": MessagePage,
+  spend: SpendPage,
+  gateways: GatewaysPage,
 };
 
-/** @type {Page} */
-const nowhere = () => Promise.reject(new Problem({ code: "not_found", message: "there is no such page", hint: null }));
-
-/** @param {string[]} names */
-function pageAt(names) {
+/** @param {Place} place */
+function Page({ names, query, status }) {
+  const [error] = useErrorBoundary(reportError);
+  if (error) return unready(Problem.of(error));
   for (const [route, page] of Object.entries(PAGES)) {
     const parts = route.split("/").filter(Boolean);
     if (parts.length === names.length && parts.every((part, index) => part === "*" || part === names[index])) {
-      return { page, named: names.filter((_, index) => parts[index] === "*") };
+      return h(page, { names: names.filter((_, index) => parts[index] === "*"), query, status });
     }
   }
-  return { page: nowhere, named: [] };
+  return unready(new Problem({ code: "not_found", message: "there is no such page", hint: null }));
 }
 
-/** @param {Problem | null} problem */
-function signedOut(problem) {
-  document.body.classList.add("signed-out");
-  return h(
-    "section.card.sign-in",
-    h("img", { src: "icon.svg", alt: "", width: 44, height: 44 }),
-    h("h1", "Sign in to Tend"),
-    problem && h("p.error", { role: "alert" }, explain(problem)),
-    h("p", "Run this on the gateway's machine, and open the link that it prints."),
-    h("pre", "tend dashboard"),
-  );
+async function readStatus() {
+  const status = await call("get", "/status");
+  setClock(status.now);
+  return status;
 }
 
 /**
- * Returns the error view to show in place of a page that failed to load, or false to keep the page. A page that is
- * already drawn survives a temporary failure, along with everything that is typed in it.
- * @type {(problem: Problem, isBlank: boolean) => Child}
+ * Returns whether an event can change the counts in the menu, which are those of troubles and of unread messages.
+ * @type {(event: Api.StreamEvent, status: Api.GatewayStatus | undefined) => boolean}
  */
-function instead(problem, isBlank) {
-  if (problem.code === "unauthorized") {
-    forgetSessionToken();
-    return signedOut(null);
-  }
-  const title = problem.code === "not_found" ? "Not found" : "This page cannot be shown";
-  return (
-    (isBlank || (problem.code === "not_found" && !isTypedIn())) && [
-      heading(title),
-      h("p.card.padded", explain(problem)),
-    ]
+function concernsMenu(event, status) {
+  const mayEndTrouble = Boolean(status?.troubles);
+  if (event.kind === "run") return mayEndTrouble || ["failed", "timed_out", "lost"].includes(event.status);
+  if (event.kind === "job") return mayEndTrouble;
+  if (event.kind === "message") return mayEndTrouble || event.route === "inbox" || event.status !== "delivered";
+  return ["approval", "goal", "inbox", "session"].includes(event.kind);
+}
+
+function Dashboard() {
+  const { names, query } = useObserved(here);
+  const isOverview = names.length === 0;
+  const { data: status, problem } = useRead(
+    readStatus,
+    [isOverview],
+    (event, status) => (isOverview && ["run", "job", "message"].includes(event.kind)) || concernsMenu(event, status),
+    { isList: true, pollMs: POLL_STATUS_MS },
   );
+  useEffect(() => {
+    const stop = new AbortController();
+    followChanges(stop.signal);
+    return () => stop.abort();
+  }, []);
+  const page = status ? h(Page, { key: names.join("/"), names, query, status }) : unready(problem);
+  return h(Frame, { status, page });
 }
 
-let [shownPath, isFollowing] = [/** @type {string | null} */ (null), false];
-
-async function navigate() {
-  const [main, { names, query }] = [find("main"), here()];
-  if (names[0] === "sign-in") {
-    history.replaceState(null, "", "#/");
-    const problem = await signIn(names[1] ?? "").then(() => null, Problem.of);
-    return problem && !isSignedIn() ? main.replaceChildren(signedOut(problem)) : void navigate();
-  }
-  if (!isSignedIn()) return main.replaceChildren(signedOut(null));
-  document.body.classList.remove("signed-out");
-  const [{ page, named }, path, before] = [pageAt(names), names.join("/"), shownPath];
-  shownPath = path;
-  const wasPicking = document.activeElement?.matches(PICKER);
-  /** @param {Api.GatewayStatus} status */
-  const load = (status) => {
-    noteStatus(status);
-    return page({ names: named, query: here().query, status });
-  };
-  await (path === before ? read() : show({ path, load, fail: instead }));
-  if (path !== before || query.has("cursor")) scrollTo(0, history.state?.top ?? 0);
-  if (path !== before && before !== null) focusPage();
-  if (wasPicking && document.querySelector(PICKER)) find(PICKER).focus();
-  if (!isFollowing) {
-    isFollowing = true;
-    follow(noteLink);
-  }
+function App() {
+  const [hasPass, { names }] = [useObserved(isSignedIn), useObserved(here)];
+  return hasPass && names[0] !== "sign-in" ? h(Dashboard, {}) : h(SignInPage, { names });
 }
 
-/** @param {KeyboardEvent} event */
-function jump(event) {
-  const isTyping = event.target instanceof Element && event.target.matches("input, textarea, select");
-  if (isTyping && event.key === "Escape") find("main").focus();
-  if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
-  const [section, field] = [SECTIONS[Number(event.key) - 1], document.querySelector("[data-slash]")];
-  if (section) location.hash = `#/${section.path}`;
-  if (event.key === "/" && field instanceof HTMLElement) {
-    event.preventDefault();
-    field.focus();
-  }
-}
-
-addEventListener("hashchange", navigate);
-addEventListener("keydown", jump);
-// Save the scroll position, so that the Back button can restore it.
-addEventListener("click", () => history.replaceState({ top: scrollY }, ""));
-addEventListener("beforeunload", (event) => isTypedIn() && event.preventDefault());
-addEventListener("storage", () => isSignedIn() || navigate());
-listeners.add((event) => event.kind === "text" || refresh());
-setInterval(() => document.hidden || !isSignedIn() || refresh(), READ_ANYWAY_MS);
-setInterval(() => {
-  for (const time of document.querySelectorAll("time")) {
-    const text = relative(time.dateTime);
-    if (time.textContent !== text) time.textContent = text;
-  }
-}, 1000);
-navigate();
+render(h(App, {}), /** @type {HTMLElement} */ (document.getElementById("app")));

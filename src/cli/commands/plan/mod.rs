@@ -2,7 +2,6 @@
 //!
 //! The config is read here and not by the gateway, which may be unable to see the file.
 
-mod findings;
 mod report;
 mod timeline;
 

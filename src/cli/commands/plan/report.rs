@@ -1,17 +1,18 @@
 //! Lays out a forecast for the terminal, with what needs attention first.
 
-use std::{cmp::Reverse, path::Path};
+use std::path::Path;
 
-use super::{
-    findings::{self, from_past_runs, local_time},
-    timeline,
-};
+use super::timeline;
 use crate::{
     calendar::Zone,
     cli::ui::screen::{cell, or_dash, table},
     domain::{
         base::text::{pluralize, printable, start_of},
-        forecast::{Forecast, JobForecast, rehearsal::tally::WaitCause, timeline::Grid},
+        forecast::{
+            Forecast, JobForecast,
+            findings::{self, local_time},
+            timeline::Grid,
+        },
     },
 };
 
@@ -31,7 +32,7 @@ pub struct Report<'a> {
 impl Report<'_> {
     pub fn render(&self) -> String {
         let Self { forecast, zone, .. } = *self;
-        let jobs = self.jobs_by_urgency();
+        let jobs = forecast.jobs_by_urgency();
         let summary = format!(
             "{} has {} and {} from {} to {} ({}).",
             self.file.display(),
@@ -46,44 +47,20 @@ impl Report<'_> {
                 lines if lines.is_empty() => vec!["None.".to_owned()],
                 lines => lines,
             });
-        let used_up = forecast.budgets.iter().filter(|budget| budget.runs_out_at.is_some());
-        let attention = used_up
-            .map(|budget| findings::about_budget(budget, zone))
-            .chain(jobs.iter().flat_map(|job| findings::about_job(job, zone)));
         let sections = [
             self.wrap(&summary, ""),
             self.section("Changes from the running config", &changes.unwrap_or_default()),
-            self.section("Needs attention", &attention.collect::<Vec<_>>()),
+            self.section("Needs attention", &forecast.findings(zone)),
             self.timeline(&jobs),
             self.job_table(&jobs),
-            self.section("Spend", &self.spend()),
+            self.section("Spend", &forecast.spend_in_words(zone)),
             self.section("Notes", &forecast.notes),
         ];
         sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
     }
 
-    /// Orders the jobs: those that lose work, then those that wait longest, then those that change.
-    fn jobs_by_urgency(&self) -> Vec<&JobForecast> {
-        let is_changed = |name: &String| {
-            self.forecast.changes.as_ref().is_some_and(|changes| {
-                changes.added.binary_search(name).is_ok()
-                    || changes.changed.binary_search_by(|job| job.name.cmp(name)).is_ok()
-            })
-        };
-        let mut jobs: Vec<_> = self.forecast.jobs.iter().collect();
-        jobs.sort_by_cached_key(|job| {
-            let tally = &job.tally;
-            let skips = tally.skips.iter().filter(|skips| findings::is_notable(skips.reason));
-            let lost = skips.map(|skips| skips.count).sum::<i64>() + tally.replaced + tally.timed_out;
-            let waits = tally.waits.iter().filter(|waits| waits.cause != WaitCause::Pause);
-            let longest_wait = waits.map(|waits| waits.longest).max();
-            Reverse((lost, longest_wait, job.may_overlap, is_changed(&job.name), job.tokens, has_work(job)))
-        });
-        jobs
-    }
-
     fn timeline(&self, jobs: &[&JobForecast]) -> String {
-        let working: Vec<_> = jobs.iter().copied().filter(|job| has_work(job)).collect();
+        let working: Vec<_> = jobs.iter().copied().filter(|job| job.has_work()).collect();
         if working.is_empty() {
             return String::new();
         }
@@ -119,24 +96,6 @@ impl Report<'_> {
         if shown.is_empty() { String::new() } else { format!("{}\n{more}", table(Some(header), shown.iter().map(row))) }
     }
 
-    fn spend(&self) -> Vec<String> {
-        let Forecast { jobs, tokens, cost, based_on_runs, budgets, .. } = self.forecast;
-        if !jobs.iter().any(|job| job.calls_model) {
-            return Vec::new();
-        }
-        let cost = cost.map(|cost| format!(", at a cost of {cost}")).unwrap_or_default();
-        let unknown = match jobs.iter().filter(|job| job.tokens.is_none()).count() {
-            0 => String::new(),
-            count => format!(" That leaves out {} whose spend is unknown.", pluralize(count as i64, "job")),
-        };
-        let total = match based_on_runs {
-            0 => "No spend can be predicted, as no scheduled job that calls a model has past runs.".to_owned(),
-            _ => format!("The jobs would use {tokens} tokens{cost} ({}).{unknown}", from_past_runs(*based_on_runs)),
-        };
-        let lasting = budgets.iter().filter(|budget| budget.runs_out_at.is_none());
-        [total].into_iter().chain(lasting.map(|budget| findings::about_budget(budget, self.zone))).collect()
-    }
-
     fn section(&self, title: &str, lines: &[String]) -> String {
         if lines.is_empty() {
             return String::new();
@@ -170,8 +129,4 @@ impl Report<'_> {
         }
         format!("{wrapped}{line}\n")
     }
-}
-
-fn has_work(job: &JobForecast) -> bool {
-    job.slots > 0 || job.runs.is_some_and(|runs| runs > 0) || !job.tally.waits.is_empty() || !job.tally.skips.is_empty()
 }

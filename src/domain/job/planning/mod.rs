@@ -98,6 +98,7 @@ impl Catalog {
             disable_after,
             disable_span,
             gateway: job.pinned_gateway.clone(),
+            asked_in: job.creator.as_ref().and_then(|creator| creator.session.clone()),
             lock: spec.lock.clone().filter(|_| spec.run.is_some() || spec.is_turn()),
             ..Plan::new(work, route, spec.timeout_or_default())
         }

@@ -22,7 +22,7 @@ use crate::{
     calendar::{ActiveHours, At, JobAt, TimeDelta},
     domain::{
         agent::{approval::ApprovalMode, quiet::QuietMode},
-        base::{problem::BadKey, secret::Secret, string_enum},
+        base::{problem::BadKey, secret::Secret, string_enum, text::digest},
         budget::limits::Limit,
         run::{gate::GateOn, turn::request::Reasoning},
     },
@@ -259,6 +259,11 @@ impl JobSpec {
     /// Returns the keys that are set, with their values.
     pub fn keys(&self) -> Map<String, Value> {
         if let Ok(Value::Object(keys)) = serde_json::to_value(self) { keys } else { Map::new() }
+    }
+
+    /// Returns a text that changes whenever a key does.
+    pub fn version(&self) -> String {
+        digest(Value::Object(self.keys()).to_string())
     }
 
     pub fn from_keys(keys: Map<String, Value>) -> Result<Self, BadKey> {

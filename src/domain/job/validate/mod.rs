@@ -44,6 +44,7 @@ const PAYLOAD_KEYS: [&str; 5] = ["to", "gate", "disable_after", "lock", "warn_af
 /// Each of these keys is valid only if the job also has one of the keys listed with it.
 const KEY_DEPENDENCIES: &[(&str, &[&str])] = &[
     ("timezone", &["at", "every", "cron", "expect"]),
+    ("expect", &["hook"]),
     ("grace", &["expect"]),
     ("missed", TIMED_KEYS),
     ("max_late", TIMED_KEYS),
@@ -85,8 +86,13 @@ const KEY_DEPENDENCIES: &[(&str, &[&str])] = &[
 
 /// Returns whether `key` has an effect on a job that has these `keys`.
 pub fn has_effect(key: &str, keys: &serde_json::Map<String, serde_json::Value>) -> bool {
-    let needs = KEY_DEPENDENCIES.iter().find(|(dependent, _)| *dependent == key);
-    needs.is_none_or(|(_, needs)| needs.iter().any(|needed| keys.contains_key(*needed)))
+    let needs = needs_of(key);
+    needs.is_empty() || needs.iter().any(|needed| keys.contains_key(*needed))
+}
+
+/// Returns the keys of which a job must have one for `key` to apply. The list is empty if it always applies.
+pub fn needs_of(key: &str) -> &'static [&'static str] {
+    KEY_DEPENDENCIES.iter().find(|(dependent, _)| *dependent == key).map_or(&[], |(_, needs)| needs)
 }
 
 impl Catalog {

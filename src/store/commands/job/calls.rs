@@ -137,7 +137,7 @@ fn record_end(tx: &Tx, job: &str, plan: &Plan, started_at: Option<Timestamp>, ru
         &[&id, &job, &tx.now, status, reason, &started_at.unwrap_or(tx.now), &started_at, output, error],
     )?;
     skips::end_streak(tx, job)?;
-    tx.publish(Change::Run { id: id.clone(), status: *status });
+    tx.publish(Change::run(&id, *status, Some(job), None));
     counters::count_ended(tx, *status, 1)?;
     let effects = match status {
         Status::Skipped => return Ok(id),

@@ -3,6 +3,7 @@
 
 pub mod channels;
 pub mod files;
+mod inbox;
 pub mod manual;
 pub mod notices;
 pub mod outbox;

@@ -260,7 +260,7 @@ fn claim(tx: &Tx, id: &RunId) -> Result<Option<OpenRun>> {
          WHERE id = $1 AND status || '' = 'queued' AND attempt = $3 - 1",
         &[id, &tx.now, &run.attempt],
     )?;
-    tx.publish(Change::Run { id: id.clone(), status: Status::Running });
+    tx.publish(Change::of_run(&run, Status::Running));
     attempts::begin(tx, id, run.attempt)?;
     if let Some(due_at) = run.due_at.filter(|_| run.attempt == 1 && run.origin.is_timed()) {
         counters::record_lateness(tx, tx.now - due_at)?;

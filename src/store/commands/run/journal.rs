@@ -129,6 +129,20 @@ impl Journal {
         }
     }
 
+    /// Keeps what the current step's model had written before it was stopped or broke off, for a person to read.
+    pub async fn record_partial_text(&self, text: &str) -> Result<()> {
+        if text.trim().is_empty() {
+            return Ok(());
+        }
+        let (run, attempt, number) = (self.run.id.clone(), self.run.attempt, self.last_number());
+        let text = self.redactor.redact_text(text);
+        let record = move |tx: &Tx| {
+            attempts::fence(tx, &run, attempt)?;
+            tx.fenced("UPDATE steps SET partial_text = $3 WHERE run = $1 AND number = $2", &[&run, &number, &text])
+        };
+        self.store.write_with_retry("note_partial_text", record).await
+    }
+
     /// Records what an outside agent has used so far, which is charged if its step never ends. Returns the limit that
     /// the usage has reached, if any.
     pub async fn record_usage(&mut self, account: &Account, spend: Spend) -> Result<Option<BudgetExceeded>> {

@@ -43,7 +43,7 @@ impl Store {
             else {
                 return cascade::end_run(tx, &run, &RunEnd::cancelled());
             };
-            tx.publish(Change::Run { id: run.id.clone(), status });
+            tx.publish(Change::of_run(&run, status));
             if status == Status::Queued || wait.kind() == WaitsFor::Approval {
                 cascade::steer_goals_of_run(tx, &run.id)?;
             }

@@ -70,7 +70,7 @@ impl Store {
                 Some(run_end) => cascade::end_run(tx, &run, run_end)?,
                 None => {
                     tx.fenced("UPDATE runs SET status = 'queued' WHERE id = $1 AND status = 'running'", &[&id])?;
-                    tx.publish(Change::Run { id: id.clone(), status: Status::Queued });
+                    tx.publish(Change::of_run(&run, Status::Queued));
                 }
             }
             Ok(Some(decided))

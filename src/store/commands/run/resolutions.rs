@@ -1,7 +1,6 @@
 //! Applies a person's decision about a lost run.
 
 use crate::{
-    bus::Change,
     domain::{
         base::{id::RunId, problem::Problem},
         run::{
@@ -35,7 +34,7 @@ pub fn resolve(tx: &Tx, id: &RunId, resolution: Resolution) -> Result<Option<Run
         };
         return Err(Problem::conflict(cause).hint(format!("See `tend why {id}`.")).into());
     }
-    tx.publish(Change::Run { id: id.clone(), status: Status::Lost });
+    runs::publish_status(tx, id, Status::Lost)?;
     let next = match resolution {
         Resolution::Abandoned => abandon_subtasks(tx, id).map(|()| None)?,
         _ => Some(continue_lost_run(tx, id, resolution == Resolution::Happened)?),

@@ -1,6 +1,7 @@
-//! Resets a session, and replaces an agent's heartbeat scratch.
+//! Resets and renames a session, and replaces an agent's heartbeat scratch.
 
 use crate::{
+    bus::Change,
     domain::{
         base::{problem::Problem, session_key::SessionKey},
         job::heartbeat::Scratch,
@@ -24,6 +25,18 @@ impl Store {
     pub async fn reset_session(&self, session: SessionKey) -> Result<Option<usize>> {
         self.write("reset_session", move |tx: &Tx| reset(tx, &session)).await
     }
+
+    /// Gives the session a title. With `None`, it is titled by its first message again.
+    pub async fn rename_session(&self, session: SessionKey, title: Option<String>) -> Result<()> {
+        self.write("rename_session", move |tx: &Tx| {
+            tx.publish(Change::Session { session: session.clone() });
+            tx.fenced(
+                "INSERT INTO chat_settings (session, title) VALUES ($1, $2) ON CONFLICT (session) DO UPDATE SET title = $2",
+                &[&session, &title],
+            )
+        })
+        .await
+    }
 }
 
 /// Deletes the session's transcript, summary and tombstone, and refuses while a turn holds its lane. Returns the number
@@ -39,6 +52,9 @@ pub fn reset(tx: &Tx, session: &SessionKey) -> Result<Option<usize>> {
          ON CONFLICT (session) DO UPDATE SET last_turn = excluded.last_turn",
         &[session],
     )?;
+    tx.execute("UPDATE chat_settings SET title = NULL WHERE session = $1", &[session])?;
+    tx.execute("UPDATE messages SET session = NULL WHERE session = $1", &[session])?;
+    tx.publish(Change::Session { session: session.clone() });
     let was_tombstoned = tx.execute("DELETE FROM tombstones WHERE session = $1", &[session])?;
     let had_summary = tx.execute("DELETE FROM summaries WHERE session = $1", &[session])?;
     let turns = tx.column::<i64>("DELETE FROM turns WHERE session = $1 RETURNING seq", &[session])?;

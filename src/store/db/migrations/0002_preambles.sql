@@ -251,3 +251,14 @@ CREATE TABLE sign_ins (
 
 -- The images in the result of a tool call (json).
 ALTER TABLE steps ADD COLUMN images TEXT;
+
+-- What a model had written when its call was stopped or broke off. It is shown to people, and never sent to a model.
+ALTER TABLE steps ADD COLUMN partial_text TEXT;
+-- The title that the owner has given to the conversation.
+ALTER TABLE chat_settings ADD COLUMN title TEXT;
+-- The conversation that shows the message, whatever its route.
+ALTER TABLE messages ADD COLUMN session TEXT;
+CREATE INDEX messages_by_session ON messages (session, seq) WHERE session IS NOT NULL;
+-- Only a message to the inbox can be unread.
+ALTER TABLE messages ADD COLUMN is_unread BOOLEAN NOT NULL DEFAULT FALSE;
+CREATE INDEX messages_unread ON messages (seq) WHERE is_unread;

@@ -11,7 +11,10 @@ use crate::{
     calendar::Timestamp,
     domain::{
         base::{id::RunId, problem::Problem, text::unknown_name_message},
-        job::{DisabledReason, Job, JobChangeKind, JobDefinition, health::Health, trigger::source::EventSource},
+        job::{
+            DisabledReason, Job, JobChange, JobChangeKind, JobDefinition, health::Health, spec::JobSpec,
+            trigger::source::EventSource,
+        },
         message::notice::{Audience, FaultKey, Notice},
     },
     store::{
@@ -217,4 +220,15 @@ pub fn delete_if_done(tx: &Tx, run: &RunId) -> Result<()> {
     tx.execute("DELETE FROM jobs WHERE name = $1", &[&name])?;
     tx.publish(Change::Job { name });
     Ok(())
+}
+
+/// Reads a row of `job_changes`.
+pub fn read_change(row: &Row) -> Result<JobChange> {
+    Ok(JobChange {
+        job: row.get("job")?,
+        at: row.get("at")?,
+        by: row.get("made_by")?,
+        change: row.get("verb")?,
+        keys: row.json::<JobSpec>("spec")?.keys().into(),
+    })
 }

@@ -1,69 +1,85 @@
-// The heartbeat page shows each agent's last tick, and the scratch (the checklist) that its heartbeat works through.
+// The heartbeat page shows an agent's ticks, and the scratch (the checklist) that its heartbeat works through.
 
-import { call, Problem } from "../api.js";
-import { fill, find, h } from "../dom.js";
-import { brief, spaced } from "../format.js";
+import { absent, call } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { useRead } from "../core/reading.js";
 import { action, toast } from "../parts/actions.js";
-import { field, form, submit } from "../parts/form.js";
-import { badge, block, card, choice, facts, heading, link, prose, when } from "../parts/layout.js";
-import { read } from "../view.js";
+import { agentChoice, useAgents } from "../parts/agents.js";
+import { FormView, field, useForm } from "../parts/form.js";
+import { card, empty, facts, heading, link, loaded, pager, prose, unready, when } from "../parts/layout.js";
+import { runTable } from "../parts/lists.js";
+import { reportRun } from "../parts/started_run.js";
+import { loneLine } from "../parts/timeline.js";
 
-/** @type {(agent: string, scratch: Api.Scratch) => HTMLElement} */
-function editor(agent, { text, revision }) {
-  let seen = revision;
-  /** @type {(values: Record<string, string>, element: HTMLFormElement) => Promise<void>} */
-  const save = async ({ text = "" }, element) => {
-    try {
-      seen = (await call("put", "/agents/{agent}/scratch", { agent }, { text, revision: seen })).revision;
-    } catch (error) {
-      if (Problem.of(error).code !== "conflict") throw error;
-      const theirs = await call("get", "/agents/{agent}/scratch", { agent });
-      seen = theirs.revision;
-      fill(find(".theirs", element), [h("h3", "It now reads"), block(theirs.text)]);
-      const hint = "Take from it what you want to keep, and save again.";
-      throw new Problem({ code: "conflict", message: "the scratch was changed while you typed", hint, key: "text" });
-    }
-    fill(find(".theirs", element), null);
-    element.dataset.version = String(seen);
+const A_PAGE = 15;
+
+/** @param {{agent: string, scratch: Api.Scratch}} props */
+function ScratchForm({ agent, scratch: { text, revision } }) {
+  const form = useForm(`scratch ${agent}`, { text }, async ({ text = "" }) => {
+    await call("put", "/agents/{agent}/scratch", { agent }, { text, revision });
     toast("The scratch is saved.");
-    await read();
-  };
+  });
   const hint =
     "The agent goes through this at each tick, and may rewrite it. While it is empty, a tick calls no model.";
-  const fields = [field({ key: "text", label: "Checklist", hint, value: text, lines: 12 }), h("div.theirs")];
-  const element = form("form.padded", save, fields, submit("Save"));
-  Object.assign(element.dataset, { key: agent, version: revision });
-  return element;
+  const fields = field(form, { key: "text", label: "Checklist", hint, lines: 8 });
+  return h(FormView, { form, fields, label: "Save", kind: "padded", labelOf: () => "The checklist" });
 }
 
-/** @type {Page} */
-export async function heartbeat({ query }) {
-  const agents = (await call("get", "/agents")).items;
-  const usual = agents.find(({ heartbeat }) => heartbeat)?.name ?? "main";
-  const agent = query.get("agent") ?? usual;
-  const name = agents.find(({ name }) => name === agent)?.heartbeat;
-  const [scratch, last, job] = await Promise.all([
-    call("get", "/agents/{agent}/scratch", { agent }),
-    call("get", "/agents/{agent}/heartbeat", { agent }),
-    name ? call("get", "/jobs/{name}", { name }) : null,
-  ]);
-  const others = Object.fromEntries(agents.map(({ name }) => [name, name === usual ? "" : name]));
+/** @param {{agent: string, cursor: string | null}} props */
+function Heartbeat({ agent, cursor }) {
+  const name = `heartbeat:${agent}`;
+  const scratch = useRead(
+    () => call("get", "/agents/{agent}/scratch", { agent }),
+    [],
+    (event) => event.kind === "scratch" && event.agent === agent,
+  );
+  const history = useRead(
+    // An agent without a heartbeat has no such job, and has no history until it has been woken.
+    () =>
+      Promise.all([
+        call("get", "/timeline", { job: name }).catch(absent),
+        call("get", "/jobs/{name}/runs", { name, cursor, brief: true, limit: A_PAGE }).catch(absent),
+      ]),
+    [cursor],
+    (event) => (event.kind === "run" && event.job === name) || (event.kind === "job" && event.name === name),
+  );
   const unset = `None. Set \`every\` under [agents.${agent}.heartbeat] in the config.`;
-  return () => [
-    heading(
-      "Heartbeat",
-      agents.length > 1 && choice("agent", others),
-      action("Wake now", () => call("post", "/agents/{agent}/wake", { agent }, {}), { done: `${agent} is woken.` }),
+  const schedule = loaded(history, ([timeline]) => {
+    const job = timeline?.items[0]?.job;
+    return [
+      facts([
+        ["Schedule", job ? link(["jobs", name], job.schedule) : prose(unset)],
+        ["Next tick", when(job?.next_at)],
+        ["Alerts go to", job && (job.route ?? "nobody")],
+      ]),
+      timeline && loneLine(timeline),
+    ];
+  });
+  return [
+    card(`Agent ${agent}`, schedule),
+    card(
+      "Scratch",
+      loaded(scratch, (scratch) => h(ScratchForm, { agent, scratch })),
     ),
     card(
-      `Agent ${agent}`,
-      facts([
-        ["Schedule", job ? link(["jobs", job.name], `every ${job.every}`) : prose(unset)],
-        ["Next tick", job && when(job.next_at)],
-        ["Last tick", last && [badge(last.status), " ", link(["runs", last.id], when(last.ended_at))]],
-        ["Outcome", last && brief(last.error ?? (last.reason ? spaced(last.reason) : (last.output ?? "")), 400)],
-      ]),
+      "History",
+      loaded(history, ([, runs]) =>
+        runs?.items.length ? runTable(runs.items, true) : empty("It has not ticked yet."),
+      ),
     ),
-    card("Scratch", editor(agent, scratch)),
+    pager(history.data?.[1] ?? undefined),
+  ];
+}
+
+/** @param {Place} place */
+export function HeartbeatPage({ query }) {
+  const { data: agents, problem } = useAgents();
+  if (!agents) return unready(problem);
+  const usual = agents.find(({ heartbeat }) => heartbeat)?.name ?? "main";
+  const agent = query.get("agent") ?? usual;
+  const wake = () => reportRun(call("post", "/agents/{agent}/wake", { agent }, {}));
+  return [
+    heading("Heartbeat", agentChoice(agents, usual), action("Wake now", wake)),
+    h(Heartbeat, { key: agent, agent, cursor: query.get("cursor") }),
   ];
 }

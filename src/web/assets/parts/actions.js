@@ -1,65 +1,84 @@
-// Buttons that send a request to the gateway, and the toasts that report the result.
+// Buttons that send a request to the gateway, and the toast that reports the result.
 
-import { Problem } from "../api.js";
-import { find, h } from "../dom.js";
-import { capital } from "../format.js";
-import { read } from "../view.js";
-import { prose } from "./layout.js";
+import { Problem } from "../core/api.js";
+import { copyText, h } from "../core/dom.js";
+import { observable, useObserved } from "../core/observable.js";
+import { readAll } from "../core/reading.js";
+import { useEffect, useState } from "../vendor/hooks.js";
+import { icon } from "./icons.js";
+import { explain } from "./layout.js";
 
-const TOAST_MS = 4000;
+const TOAST_MS = 5000;
+const COPIED_MS = 2000;
 
-/** @param {Problem} problem */
-export const explain = ({ message, hint }) => [
-  prose(capital(message).replace(/(?<![.?\n])$/, ".")),
-  hint && [" ", prose(hint)],
-];
+const shownToast = observable(/** @type {{content: Child, stays: boolean, isBad: boolean} | null} */ (null));
 
-/** @param {string} text */
-export function toast(text) {
-  const note = h("p.toast", text);
-  find("#toasts").replaceChildren(note);
-  setTimeout(() => note.remove(), TOAST_MS);
+/**
+ * Shows a toast in place of the last one. One that `stays` is shown until the user closes it.
+ * @type {(content: Child, options?: {stays?: boolean, isBad?: boolean}) => void}
+ */
+export const toast = (content, { stays = false, isBad = false } = {}) => shownToast.set({ content, stays, isBad });
+
+export const closeToast = () => shownToast.set(null);
+
+/** @param {unknown} error */
+export const complain = (error) => toast(explain(Problem.of(error)), { stays: true, isBad: true });
+
+export function Toast() {
+  const shown = useObserved(shownToast);
+  useEffect(() => {
+    const timer = shown?.stays === false ? setTimeout(closeToast, TOAST_MS) : undefined;
+    return () => clearTimeout(timer);
+  }, [shown]);
+  const close = h("button.quiet", { type: "button", "aria-label": "Close", onClick: closeToast }, icon("close"));
+  return h(
+    "div.toasts",
+    { role: "status" },
+    shown && h(`div.toast.${shown.isBad ? "bad" : ""}`, h("div", shown.content), close),
+  );
 }
 
 /**
- * Shows an error toast, which stays until the user closes it.
- * @param {Problem} problem
+ * @typedef {object} ActionOptions
+ * @property {string} [done] What the toast says afterwards.
+ * @property {"primary" | "danger" | "quiet" | "plain" | "secondary"} [kind] A phone hides a secondary button in a list.
+ * @property {string} [ask] A question that the user must first answer with yes.
+ * @property {string} [key] Keeps the button, with its focus, when its label changes.
  */
-function complain(problem) {
-  const close = h("button", { type: "button", onclick: () => note.remove() }, "Close");
-  const note = h("p.toast.bad", h("span", explain(problem)), close);
-  find("#toasts").replaceChildren(note);
-}
 
-/**
- * Runs `work`, and ignores further presses of the element until it has finished.
- * @type {(element: Element, work: () => Promise<unknown>) => Promise<void>}
- */
-export async function once(element, work) {
-  if (element.hasAttribute("aria-busy")) return;
-  element.setAttribute("aria-busy", "true");
-  await work().finally(() => element.removeAttribute("aria-busy"));
-}
+/** @type {(label: string, work: () => Promise<unknown>, options?: ActionOptions) => Child} */
+export const action = (label, work, options = {}) => h(Action, { key: label, label, work, ...options });
 
-/**
- * @param {string} label
- * @param {() => Promise<unknown>} work
- * @param {{done?: string, kind?: "primary" | "danger", ask?: string}} [options]
- */
-export function action(label, work, { done, kind, ask } = {}) {
-  const press = async () => {
-    if (ask && !confirm(ask)) return;
-    await work().then(
-      () => done && toast(done),
-      (error) => complain(Problem.of(error)),
-    );
-    await read();
+/** @param {{label: string, work: () => Promise<unknown>} & ActionOptions} props */
+function Action({ label, work, done, kind, ask }) {
+  const [isBusy, setBusy] = useState(false);
+  /** @param {MouseEvent} event */
+  const onClick = async ({ detail }) => {
+    // The second click of a double click is ignored, because another item's button may have moved into this position.
+    if (isBusy || detail > 1 || (ask && !confirm(ask))) return;
+    setBusy(true);
+    await work().then(() => done && toast(done), complain);
+    await readAll();
+    setBusy(false);
+    // If the button has gone with its item, a keyboard user would be sent back to the start of the menu.
+    requestAnimationFrame(() => {
+      if (document.activeElement === document.body) document.querySelector("main")?.focus({ preventScroll: true });
+    });
   };
-  // Ignore the second click of a double click, because another item's button may have moved into this position.
-  const onclick = (/** @type {MouseEvent} */ { currentTarget, detail }) =>
-    detail > 1 || once(/** @type {Element} */ (currentTarget), press);
-  const onkeydown = (/** @type {KeyboardEvent} */ event) => {
+  const onKeyDown = (/** @type {KeyboardEvent} */ event) => {
     if (event.repeat && event.key === "Enter") event.preventDefault();
   };
-  return h(`button.${kind ?? ""}`, { type: "button", "data-key": label, onclick, onkeydown }, label);
+  return h(`button.${kind ?? ""}`, { type: "button", "aria-busy": isBusy && "true", onClick, onKeyDown }, label);
+}
+
+/** @param {{text: string, what: string}} props */
+export function CopyButton({ text, what }) {
+  const [isCopied, setCopied] = useState(false);
+  const showCopied = () => {
+    setCopied(true);
+    setTimeout(() => setCopied(false), COPIED_MS);
+  };
+  const onClick = () => copyText(text).then(showCopied, complain);
+  const label = isCopied ? "Copied" : "Copy";
+  return h("button.quiet.copy", { type: "button", "aria-label": `${label} ${what}`, onClick }, label);
 }

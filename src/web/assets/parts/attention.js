@@ -1,97 +1,94 @@
 // Shows the troubles that need a person's attention, each with its buttons. The gateway supplies the list.
 
-import { call } from "../api.js";
-import { h } from "../dom.js";
-import { brief, counted, spaced } from "../format.js";
-import { address } from "../view.js";
+import { call } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { brief, counted } from "../core/format.js";
+import { useRead } from "../core/reading.js";
+import { address } from "../core/router.js";
 import { action } from "./actions.js";
-import { answerButtons, approvalButtons, jobButtons, messageButtons, runButtons } from "./buttons.js";
+import { messageButtons, runNowButton, switchButton } from "./buttons.js";
+import { Approvals, LostRun, note, trouble } from "./decisions.js";
 import { goalButtons } from "./goal.js";
-import { link, prose, when } from "./layout.js";
+import { link, linkButton, prose, when } from "./layout.js";
+import { excerpt } from "./lists.js";
 
 /** The maximum number of messages or failing jobs that are listed individually for one kind of trouble. */
 const SHOWN = 5;
 
-/** @type {(key: string, tone: "bad" | "warn", title: Child, detail: Child, buttons?: Child) => HTMLElement} */
-const trouble = (key, tone, title, detail, buttons) =>
-  h(`li.trouble.${tone}`, { "data-key": key }, h("div.what", h("h3", title), detail), h("div.tools", buttons));
-
-/** @param {Child[]} text */
-const note = (...text) => h("p.faint", text);
-
-/** @type {(label: string, href: string) => HTMLElement} */
-const look = (label, href) => h("a.button", { href }, label);
-
-/** @param {Api.Approval} approval */
-export const approvalItem = (approval) => (approval.tool === "ask" ? questionItem(approval) : requestItem(approval));
-
-/** @param {Api.Approval} approval */
-function questionItem(approval) {
-  const { question, options } = /** @type {{question: string, options?: string[]}} */ (approval.arguments);
-  const expiry = note("A job asks this. The question expires ", when(approval.expires_at), ".");
-  return trouble(approval.id, "warn", question, expiry, answerButtons(approval, options ?? []));
-}
-
-/** @param {Api.Approval} approval */
-const requestItem = (approval) =>
-  trouble(
-    approval.id,
-    "warn",
-    ["May the agent call ", h("code", approval.tool), "?"],
-    [
-      note(
-        "It needs your approval, as ",
-        prose(approval.rule),
-        ". The request expires ",
-        when(approval.expires_at),
-        ".",
-      ),
-      h("pre", JSON.stringify(approval.arguments, null, 2)),
-    ],
-    approvalButtons(approval),
-  );
-
-/** @param {Api.Run} run */
-export function lostItem(run) {
-  const what = run.reason === "uncertain_effect" ? " may or may not have taken effect" : " is lost";
-  const title = [link(["runs", run.id], `A run of ${run.job ?? run.origin}`), what];
-  return trouble(run.id, "bad", title, note(when(run.ended_at), ": ", brief(run.error ?? "", 300)), runButtons(run));
-}
+/** @type {(count: number, href: string) => Child} */
+const seeAll = (count, href) => h("a.button", { href, "data-count": count }, `See all ${count}`);
 
 /** @param {Api.Message} message */
 function messageItem(message) {
   const outcome = message.status === "unknown" ? " may or may not have arrived" : " could not be delivered";
   const detail = [
-    h("blockquote", brief(message.text)),
+    h("blockquote", excerpt(message)),
     note(when(message.created_at), ": ", brief(message.error ?? "", 300)),
   ];
   const title = [link(["outbox", message.id], `A message to ${message.route}`), outcome];
   return trouble(message.id, "bad", title, detail, messageButtons(message));
 }
 
-/** @type {(name: string, job: Api.JobView | null) => HTMLElement} */
-function jobItem(name, job) {
-  if (!job) return trouble(name, "bad", `Job ${name} cannot be read`, note(prose(`See \`tend why ${name}\`.`)));
-  const failures = job.failures > 0 && `${counted(job.failures, "failure")} in a row`;
-  const cause = job.watch_error ?? (failures || spaced(job.disabled_reason ?? job.last_status ?? ""));
-  const title = ["Job ", link(["jobs", name]), job.enabled ? " is failing" : " is disabled"];
-  return trouble(name, job.enabled ? "warn" : "bad", title, note(brief(cause, 300)), jobButtons(job));
+/** @param {{status: "unknown" | "failed", count: number}} props */
+function Messages({ status, count }) {
+  const { data } = useRead(() => call("get", "/outbox", { status, limit: SHOWN }), [count]);
+  const rest = data ? count - data.items.length : 0;
+  const title = `And ${counted(rest, `more ${status} message`)}`;
+  return [
+    data?.items.map(messageItem),
+    rest > 0 && trouble(status, "bad", title, null, seeAll(count, address(["outbox"], { show: status }))),
+  ];
+}
+
+/** @param {{name: string, text: string}} props */
+function FailingJob({ name, text }) {
+  const { data } = useRead(
+    () =>
+      Promise.all([
+        call("get", "/jobs/{name}", { name }),
+        call("get", "/jobs/{name}/runs", { name, group: "failures", brief: true, limit: 1 }),
+      ]),
+    [text],
+    (event) => event.kind === "run" && event.job === name,
+    { isList: true },
+  );
+  const [job, run] = [data?.[0], data?.[1].items[0]];
+  const [, rest] = text.split(`"${name}"`);
+  const failures = job && job.failures > 1 && `${counted(job.failures, "failure")} in a row. `;
+  const cause = job?.watch_error ?? (run && [link(["runs", run.id], when(run.ended_at)), `: ${run.summary}`]);
+  const title = rest ? ["Job ", link(["jobs", name]), prose(rest)] : prose(text);
+  return trouble(name, job?.enabled ? "warn" : "bad", title, note(failures, cause), [
+    job && [runNowButton(job), switchButton(job)],
+  ]);
+}
+
+/** @param {string[]} names */
+function otherJobsItem(names) {
+  const list = h(
+    "p.names",
+    names.map((name) => link(["jobs", name])),
+  );
+  const title = `And ${counted(names.length, "more failing job")}`;
+  return trouble("other jobs", "warn", title, h("details", h("summary", "Their names"), list));
 }
 
 /** @type {(label: string, path: "/resume" | "/reload" | "/imports/enable", done: string) => Child} */
 const post = (label, path, done) => action(label, () => call("post", path), { done });
 
-/** @type {Partial<Record<Api.TroubleKind, () => Child>>} */
+/** @type {Partial<Record<Api.TroubleKind, (subject: string, status: Api.GatewayStatus) => Child>>} */
 const BUTTONS = {
   config_error: () => post("Read it again", "/reload", "The config is in force."),
   config_disagreement: () => post("Read it again", "/reload", "The config is in force."),
+  awaited_gateways: () => linkButton("See the gateways", "#/gateways"),
   safe_mode: () => post("Resume", "/resume", "Tend is at work."),
   pause: () => post("Resume", "/resume", "Tend is at work."),
-  full_pools: () => look("See what runs", "#/runs?status=running&all=true"),
-  lost_runs: () => look("See them all", "#/runs?status=lost&all=true"),
+  full_pools: () => linkButton("See what runs", "#/runs?outcome=running&all=true"),
+  lost_runs: (_, { runs }) => seeAll(runs.lost, "#/runs?outcome=unresolved&all=true"),
+  blocked_results: (run) => linkButton("See the run", address(["runs", run])),
+  stuck_sessions: (session) => linkButton("Open it", address(["chat", session])),
   imported_jobs: () => post("Enable them", "/imports/enable", "They are on duty."),
-  degraded_channels: () => look("See why", "#/outbox"),
-  used_up_budgets: () => look("See the spend", "#/spend"),
+  degraded_channels: () => linkButton("See why", "#/outbox"),
+  used_up_budgets: () => linkButton("See the spend", "#/spend"),
 };
 
 /** @type {Api.TroubleKind[]} */
@@ -99,11 +96,10 @@ const GRAVE = ["store_error", "config_error", "config_disagreement", "awaited_ga
 
 /**
  * Draws a trouble using the gateway's own text, which works for any kind of trouble.
- * @param {Api.Trouble} item
+ * @type {(item: Api.Trouble, status: Api.GatewayStatus) => Child}
  */
-function plainItem({ kind, subject, text, next }) {
-  const buttons =
-    kind === "blocked_results" ? look("See the run", address(["runs", subject ?? ""])) : BUTTONS[kind]?.();
+function plainItem({ kind, subject, text, next }, status) {
+  const buttons = BUTTONS[kind]?.(subject ?? "", status);
   const advice = !buttons && next && note(prose(`See \`${next}\`.`));
   return trouble(`${kind} ${subject ?? text}`, GRAVE.includes(kind) ? "bad" : "warn", prose(text), advice, buttons);
 }
@@ -114,61 +110,26 @@ function goalItem(goal) {
   return trouble(goal.id, "warn", title, note(prose(goal.execution.reason)), goalButtons(goal));
 }
 
-/** @type {(status: "unknown" | "failed", count: number) => Promise<() => Child>} */
-async function messageItems(status, count) {
-  const { items } = await call("get", "/outbox", { status, limit: SHOWN });
-  const [rest, all] = [count - items.length, address(["outbox"], { status })];
-  const title = `And ${counted(rest, `more ${status} message`)}`;
-  return () => [items.map(messageItem), rest > 0 && trouble(status, "bad", title, null, look("See them all", all))];
-}
-
-/** @param {string[]} names */
-const otherJobsItem = (names) =>
-  trouble(
-    "other jobs",
-    "warn",
-    `And ${counted(names.length, "more failing job")}`,
-    h(
-      "details",
-      h("summary", "Their names"),
-      h(
-        "p.names",
-        names.map((name) => link(["jobs", name])),
-      ),
-    ),
-  );
-
-/**
- * Fetches the data needed to show one trouble with the buttons that resolve it, and returns a function that draws it.
- * @type {(item: Api.Trouble, status: Api.GatewayStatus) => Promise<() => Child>}
- */
-async function prepare(item, { lost_runs, stuck_goals, failing_jobs }) {
-  const { kind, subject, count } = item;
-  const run = kind === "lost_runs" && lost_runs.find(({ id }) => id === subject);
-  const goal = kind === "stuck_goals" && stuck_goals.find(({ id }) => id === subject);
-  if (run) return () => lostItem(run);
-  if (goal) return () => goalItem(goal);
-  if (kind === "unknown_messages") return messageItems("unknown", count);
-  if (kind === "failed_messages") return messageItems("failed", count);
-  if (kind === "approvals") {
-    const { items } = await call("get", "/approvals");
-    return () => items.map(approvalItem);
-  }
+/** @type {(item: Api.Trouble, status: Api.GatewayStatus) => Child} */
+function itemOf(item, status) {
+  const { kind, subject, count, text } = item;
+  const goal = kind === "stuck_goals" && status.stuck_goals.find(({ id }) => id === subject);
+  if (goal) return goalItem(goal);
+  if (kind === "lost_runs" && subject) return h(LostRun, { key: subject, id: subject });
+  if (kind === "unknown_messages") return h(Messages, { key: kind, status: "unknown", count });
+  if (kind === "failed_messages") return h(Messages, { key: kind, status: "failed", count });
+  if (kind === "approvals") return h(Approvals, { key: kind, isWanted: () => true });
   if (kind === "failing_jobs" && subject) {
-    const place = failing_jobs.indexOf(subject);
-    if (place >= SHOWN) return () => place === SHOWN && otherJobsItem(failing_jobs.slice(SHOWN));
-    const job = await call("get", "/jobs/{name}", { name: subject }).catch(() => null);
-    return () => jobItem(subject, job);
+    const place = status.failing_jobs.indexOf(subject);
+    if (place < SHOWN) return h(FailingJob, { key: subject, name: subject, text });
+    return place === SHOWN && otherJobsItem(status.failing_jobs.slice(SHOWN));
   }
-  return () => plainItem(item);
+  return plainItem(item, status);
 }
 
 /** @param {Api.GatewayStatus} status */
-export async function attention(status) {
-  const items = await Promise.all(status.trouble_list.map((item) => prepare(item, status)));
-  return () =>
-    h(
-      "ul.troubles",
-      items.map((draw) => draw()),
-    );
-}
+export const attention = (status) =>
+  h(
+    "ul.troubles",
+    status.trouble_list.map((item) => itemOf(item, status)),
+  );

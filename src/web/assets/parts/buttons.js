@@ -1,72 +1,63 @@
-// The action buttons for a message, a run, a job or an approval, shared by all pages that show one.
+// The action buttons for a message, a run or a job, shared by all pages that show one.
 
-import { ASKER, call } from "../api.js";
+import { ASKER, call } from "../core/api.js";
+import { address, go } from "../core/router.js";
 import { action } from "./actions.js";
+import { reportRun } from "./started_run.js";
+
+/**
+ * The ways to settle a message, each with the statuses that allow it.
+ * @type {{verb: "confirm" | "retry" | "dismiss", label: string, statuses: Api.MessageStatus[], done: string}[]}
+ */
+export const SETTLEMENTS = [
+  { verb: "confirm", label: "It arrived", statuses: ["unknown"], done: "It counts as delivered." },
+  { verb: "retry", label: "Send again", statuses: ["unknown", "failed", "pending"], done: "It is queued again." },
+  { verb: "dismiss", label: "Dismiss", statuses: ["unknown", "failed", "pending"], done: "Dismissed." },
+];
+
+/** @type {(verb: "confirm" | "retry" | "dismiss", id: string) => Promise<unknown>} */
+export const settle = (verb, id) => call("post", `/outbox/{id}/${verb}`, { id });
 
 /** @param {Api.Message} message */
-export function messageButtons({ id, status }) {
-  const dismiss = () => call("post", "/outbox/{id}/dismiss", { id });
-  const confirm = () => call("post", "/outbox/{id}/confirm", { id });
-  const retry = () => call("post", "/outbox/{id}/retry", { id });
-  return [
-    status === "unknown" && action("It arrived", confirm, { done: "It counts as delivered." }),
-    (status === "unknown" || status === "failed") && action("Send again", retry, { done: "It is queued again." }),
-    status === "pending" && action("Try now", retry, { done: "It goes at once." }),
-    (status === "failed" || status === "pending") && action("Dismiss", dismiss, { done: "Dismissed." }),
-  ];
-}
+export const messageButtons = ({ id, status }) =>
+  SETTLEMENTS.filter(({ statuses }) => statuses.includes(status)).map(({ verb, label, done }) =>
+    action(verb === "retry" && status === "pending" ? "Try now" : label, () => settle(verb, id), { done }),
+  );
 
 /** @param {Api.Run} run */
-export function runButtons({ id, status, reason, resolution, ended_at, outcome }) {
-  /** @type {(label: string, resolution: Api.Resolution, done: string) => Child} */
-  const resolve = (label, resolution, done) =>
-    action(label, () => call("post", "/tasks/{id}/resolve", { id }, { resolution }), { done });
-  const isUncertain = reason === "uncertain_effect";
+export function runButtons({ id, job, ended_at, outcome, can_replay, dry_run }) {
+  const replay = () => call("post", "/jobs/{name}/run", { name: job ?? "" }, { ...ASKER, replay: id, dry_run });
   return [
     !ended_at && action("Cancel", () => call("post", "/tasks/{id}/cancel", { id })),
+    can_replay && action("Replay", () => reportRun(replay()), { ask: `Run ${job} again with this run's event?` }),
     outcome === "blocked" && [
       action("Hand the result over again", () => call("post", "/tasks/{id}/retry", { id })),
       action("Give the result up", () => call("post", "/tasks/{id}/dismiss", { id })),
     ],
-    status === "lost" &&
-      !resolution && [
-        isUncertain && resolve("It happened", "happened", "It goes on from after that step."),
-        reason !== "unrecoverable" &&
-          resolve(isUncertain ? "It did not: do it" : "Go on with it", "not_happened", "It goes on from that step."),
-        resolve("Let it go", "abandoned", "It is closed."),
-      ],
   ];
 }
 
 /** @param {Api.JobView} job */
-export function jobButtons(job) {
-  const { name, enabled, source, open_run } = job;
-  const hasWork = !job.expect || job.run || job.prompt || job.prompt_file || job.event || job.say;
-  const flip = () => call("post", enabled ? "/jobs/{name}/disable" : "/jobs/{name}/enable", { name });
-  const toggle = action(enabled ? "Disable" : "Enable", flip);
-  // Enable and Disable share a key, so that the button keeps the focus when its label changes.
-  toggle.dataset.key = "switch";
+const hasWork = (job) => Boolean(!job.expect || job.run || job.prompt || job.prompt_file || job.event || job.say);
+
+/** @type {(job: Api.JobView, label?: string) => Child} */
+export function runNowButton(job, label = "Run now") {
+  const { name, source, open_run } = job;
   const ask = open_run && source !== "heartbeat" ? `${name} has an open run. Start another beside it?` : "";
-  return [
-    hasWork &&
-      action("Run now", () => call("post", "/jobs/{name}/run", { name }, ASKER), { done: `${name} is started.`, ask }),
-    source !== "heartbeat" && toggle,
-  ];
+  return hasWork(job) && action(label, () => reportRun(call("post", "/jobs/{name}/run", { name }, ASKER)), { ask });
 }
 
-/** @param {Api.Approval} approval */
-export const approvalButtons = ({ id }) => [
-  action("Allow", () => call("post", "/approvals/{id}/allow", { id }, ASKER), { done: "Allowed.", kind: "primary" }),
-  action("Deny", () => call("post", "/approvals/{id}/deny", { id }, ASKER), { done: "Denied." }),
-];
+/** @param {Api.JobView} job */
+export function dryRunButton(job) {
+  const start = async () => {
+    const { id } = await call("post", "/jobs/{name}/run", { name: job.name }, { ...ASKER, dry_run: true });
+    go(address(["runs", id]));
+  };
+  return hasWork(job) && action("Dry run", start, { kind: "secondary" });
+}
 
-/** @type {(approval: Api.Approval, options: string[]) => Child} */
-export function answerButtons({ id }, options) {
-  const answer = async (/** @type {string | null} */ text) =>
-    text && call("post", "/approvals/{id}/answer", { id }, { ...ASKER, text });
-  return [
-    options.map((option, index) => action(option, () => answer(`#${index + 1}`), { done: "Answered." })),
-    action("Write an answer", () => answer(prompt("Your answer"))),
-    action("Do not answer", () => call("post", "/approvals/{id}/deny", { id }, ASKER), { done: "Left unanswered." }),
-  ];
+/** @param {Api.JobView} job */
+export function switchButton({ name, enabled, source }) {
+  const flip = () => call("post", enabled ? "/jobs/{name}/disable" : "/jobs/{name}/enable", { name });
+  return source !== "heartbeat" && action(enabled ? "Disable" : "Enable", flip, { key: "switch", kind: "secondary" });
 }

@@ -1,9 +1,9 @@
 // Draws a goal's progress ring, buttons and card.
 
-import { ASKER, call } from "../api.js";
-import { h } from "../dom.js";
-import { brief, capital, compact, money } from "../format.js";
-import { address } from "../view.js";
+import { ASKER, call } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { brief, capital, compact, money } from "../core/format.js";
+import { address } from "../core/router.js";
 import { action } from "./actions.js";
 import { badge, link, meter, prose, tone, when } from "./layout.js";
 
@@ -29,7 +29,7 @@ export const isElsewhere = (session) => session.includes(":");
 /** @param {Api.GoalView} goal */
 const percent = ({ status, score }) => Math.round(100 * (status === "completed" ? 1 : (score ?? 0)));
 
-/** @type {(centre: string, goal: Api.GoalView | undefined) => HTMLElement} */
+/** @type {(centre: string, goal: Api.GoalView | undefined) => Child} */
 export function ring(centre, goal) {
   if (!goal) return h("span.avatar", h("span", centre));
   const [state, circle] = [stateOf(goal), { cx: 22, cy: 22, r: 20, pathLength: 100 }];
@@ -40,7 +40,7 @@ export function ring(centre, goal) {
     { "data-goal": state, role: "img", "aria-label": label, title: label },
     h(
       "svg",
-      { viewBox: "0 0 44 44" },
+      { "aria-hidden": "true", viewBox: "0 0 44 44" },
       h("circle", circle),
       h("circle.arc", circle, { "stroke-dasharray": `${arc} 100` }),
     ),
@@ -48,12 +48,15 @@ export function ring(centre, goal) {
   );
 }
 
-/** @type {(goal: Api.GoalView, isInItsChat?: boolean) => Child} */
-export function goalButtons({ id, status, session, execution: { waits_for } }, isInItsChat = false) {
+/**
+ * `isAnsweredHere` says that the page itself shows the goal's question or request.
+ * @type {(goal: Api.GoalView, isAnsweredHere?: boolean) => Child}
+ */
+export function goalButtons({ id, status, execution: { waits_for } }, isAnsweredHere = false) {
   return [
-    waits_for === "reply" &&
-      (!isInItsChat || isElsewhere(session)) &&
-      h("a.button.primary", { href: address(isElsewhere(session) ? ["goals", id] : ["chat", session]) }, "Answer"),
+    (waits_for === "reply" || waits_for === "approval") &&
+      !isAnsweredHere &&
+      h("a.button.primary", { href: address(["goals", id]) }, "Answer"),
     (waits_for === "resume" || waits_for === "follow_up") &&
       action("Resume", () => call("post", "/goals/{id}/resume", { id }, ASKER), { kind: "primary" }),
     status === "active" && action("Pause", () => call("post", "/goals/{id}/pause", { id }, ASKER)),
@@ -64,7 +67,7 @@ export function goalButtons({ id, status, session, execution: { waits_for } }, i
   ];
 }
 
-/** @type {(passed: boolean | null, text: Child, evidence?: Child) => HTMLElement} */
+/** @type {(passed: boolean | null, text: Child, evidence?: Child) => Child} */
 function item(passed, text, evidence) {
   const [sign, word, kind] = passed
     ? ["✓", "passed", "good"]
@@ -86,7 +89,7 @@ function budget({ budget, turns_used, calls_used, tokens_used, cost_used }) {
   );
 }
 
-/** @type {(goal: Api.GoalView, isAlone?: boolean) => HTMLElement} */
+/** @type {(goal: Api.GoalView, isAlone?: boolean) => Child} */
 export function goalCard(goal, isAlone = false) {
   const { id, objective, execution, checks, criteria, gap } = goal;
   const checklist = [
@@ -97,7 +100,7 @@ export function goalCard(goal, isAlone = false) {
   ];
   return h(
     "article.card.goal",
-    { "data-key": id },
+    { key: id },
     h(
       "div.goal-head",
       ring(goal.score === null && goal.status !== "completed" ? "–" : `${percent(goal)}%`, goal),
@@ -112,10 +115,20 @@ export function goalCard(goal, isAlone = false) {
           execution.until && [", ", when(execution.until)],
         ),
       ),
-      h("div.tools", goalButtons(goal)),
+      h("div.tools", goalButtons(goal, isAlone)),
     ),
     checks.length + criteria.length > 0 && h("ul.checklist", checklist),
     gap && goal.status !== "completed" && h("p.gap", h("strong", "Still missing: "), isAlone ? gap : brief(gap, 300)),
     budget(goal),
   );
+}
+
+/**
+ * Returns whether an event changes a goal, or the run that is working for it.
+ * @type {(event: Api.StreamEvent, goal: Api.GoalView) => boolean}
+ */
+export function concernsGoal(event, { id, session, execution }) {
+  if (event.kind === "goal") return event.id === id;
+  if (event.kind === "run") return event.id === execution.run || event.session === session;
+  return (event.kind === "tool" || event.kind === "approval") && event.run === execution.run;
 }

@@ -1,18 +1,22 @@
 // The building blocks of page layouts.
 
-import { h } from "../dom.js";
-import { exact, plain, relative, spaced } from "../format.js";
-import { address, here, varied } from "../view.js";
+import { h } from "../core/dom.js";
+import { capital, exact, plain, relative, spaced } from "../core/format.js";
+import { observable } from "../core/observable.js";
+import { address, here, replace, varied } from "../core/router.js";
+import { useEffect, useState } from "../vendor/hooks.js";
 
-/** The maximum length of a text that is shown. More would make the page slow, and nobody would read it here. */
-const MAX_SHOWN_CHARS = 100_000;
+/** @typedef {import("../core/api.js").Problem} Problem */
+
+/** The gateway stops counting unread messages here. */
+const MAX_UNREAD_COUNTED = 1000;
 
 /** @type {Record<string, string>} */
 const TONES = Object.fromEntries(
   Object.entries({
-    good: "succeeded delivered completed ok",
-    bad: "failed timed_out lost degraded exhausted crashed",
-    warn: "unknown waiting paused blocked uncertain interrupted",
+    good: "succeeded delivered completed ok ready",
+    bad: "failed timed_out lost silent degraded exhausted crashed",
+    warn: "alert unknown waiting paused blocked uncertain interrupted draining untrusted draft",
     busy: "running queued pending sending active evaluating",
   }).flatMap(([tone, words]) => words.split(" ").map((word) => [word, tone])),
 );
@@ -21,31 +25,50 @@ const TONES = Object.fromEntries(
 export const tone = (word) => TONES[word] ?? "idle";
 
 /** @param {string} word */
-export const badge = (word) => h(`span.badge.${tone(word)}`, spaced(word));
+export const badge = (word) => h(`span.badge.${tone(word)}`, { "data-word": word }, spaced(word));
 
-/** @param {string | null} at */
-export const when = (at) => at && h("time", { datetime: at, title: exact(at) }, relative(at));
+/** @param {Api.GatewayStatus} status */
+export const unreadCount = ({ messages: { unread = 0 } }) => (unread < MAX_UNREAD_COUNTED ? String(unread) : "999+");
 
-/** @type {(names: string[], text?: Child) => HTMLElement} */
+const seconds = observable(0);
+setInterval(() => seconds.set(seconds.get() + 1), 1000);
+
+/** @param {{at: string}} props */
+function RelativeTime({ at }) {
+  const [, setShown] = useState("");
+  useEffect(() => seconds.watch(() => setShown(relative(at))), [at]);
+  return h("time", { datetime: at, title: exact(at) }, relative(at));
+}
+
+/** @param {string | null | undefined} at */
+export const when = (at) => at && h(RelativeTime, { at });
+
+/** @type {(names: string[], text?: Child) => Child} */
 export const link = (names, text = names.at(-1)) => h("a", { href: address(names) }, text);
 
-/** @type {(title: Child, ...tools: Child[]) => HTMLElement} */
+/** @type {(label: Child, href: string, kind?: "primary") => Child} */
+export const linkButton = (label, href, kind) => h(`a.button.${kind ?? ""}`, { href }, label);
+
+/** @type {(title: Child, ...tools: Child[]) => Child} */
 export const heading = (title, ...tools) => h("header.heading", h("h1", title), h("div.tools", tools));
 
-/** @type {(title: string, body: Child, ...tools: Child[]) => HTMLElement} */
+/**
+ * The title of a page that belongs to a section, with a link back to that.
+ * @type {(section: string, title: string, ...badges: Child[]) => Child}
+ */
+export const trail = (section, title, ...badges) => [
+  link([section], capital(section)),
+  h("span.faint", { "aria-hidden": "true" }, "/"),
+  h("span", title),
+  badges,
+];
+
+/** @type {(title: string, body: Child, ...tools: Child[]) => Child} */
 export const card = (title, body, ...tools) =>
-  h("section.card", { "data-key": title }, h("header", h("h2", title), h("div.tools", tools)), body);
+  h("section.card", { "aria-label": title }, h("header", h("h2", title), h("div.tools", tools)), body);
 
 /** @param {Child[]} text */
 export const empty = (...text) => h("p.empty", text);
-
-/** @param {string} text */
-export const block = (text) =>
-  h(
-    "pre",
-    plain(text.slice(0, MAX_SHOWN_CHARS)),
-    text.length > MAX_SHOWN_CHARS && "\n[Cut here. The CLI shows the rest.]",
-  );
 
 /**
  * Renders text from the gateway, which puts commands and keys between backticks. Those parts become `code` elements.
@@ -56,11 +79,41 @@ export const prose = (text, code = /`([^`]+)`/) =>
     .split(code)
     .map((part, index) => (index % 2 ? h("code", part) : part));
 
+/** @param {Problem} problem */
+export const explain = ({ message, hint }) => [
+  prose(capital(message).replace(/(?<![.?\n])$/, ".")),
+  hint && [" ", prose(hint)],
+];
+
+/**
+ * Stands in for a page that has nothing to show, because it is still loading or has failed to.
+ * @param {Problem | undefined} problem
+ */
+export const unready = (problem) =>
+  problem
+    ? [
+        heading(problem.code === "not_found" ? "Not found" : "This page cannot be shown"),
+        h("p.card.padded", { role: "alert" }, explain(problem)),
+      ]
+    : h("p.loading", "Loading…");
+
+/**
+ * Draws one part of a page from what has been read, or says why that cannot be done.
+ * @type {<T>(read: {data?: T, problem?: Problem}, draw: (data: T) => Child) => Child}
+ */
+export function loaded({ data, problem }, draw) {
+  // An outage has its banner, and what was read before it is still worth showing.
+  if (problem && (data === undefined || problem.code === "invalid_input")) {
+    return h("p.empty.error", { role: "alert" }, explain(problem));
+  }
+  return data === undefined ? h("p.loading", "Loading…") : draw(data);
+}
+
 /** @param {[string, Child][]} pairs */
 export const facts = (pairs) =>
   h(
     "dl.facts",
-    pairs.map(([name, value]) => value && h("div", { "data-key": name }, h("dt", name), h("dd", value))),
+    pairs.map(([name, value]) => value && h("div", { key: name }, h("dt", name), h("dd", value))),
   );
 
 /**
@@ -68,45 +121,68 @@ export const facts = (pairs) =>
  * @template T
  * @param {T[]} items
  * @param {(item: T) => string} key
- * @param {Record<string, (item: T) => Child>} columns A column's name may end in classes, as in `Text.wide`.
+ * @param {Record<string, ((item: T) => Child) | false>} columns A name may end in classes, as in `Text.wide`.
  */
 export function table(items, key, columns) {
-  const cells = Object.entries(columns).map(([name, cell]) => {
+  const cells = Object.entries(columns).flatMap(([name, cell]) => {
     const [title = "", ...kinds] = name.split(".");
-    return { title, kind: kinds.join("."), cell };
+    return cell ? [{ title, kind: kinds.join("."), cell }] : [];
   });
   /** @param {T} item */
   const row = (item) =>
     h(
       "tr",
-      { "data-key": key(item) },
+      { key: key(item) },
       cells.map(({ title, kind, cell }) => h(`td.${kind}`, { "data-title": title }, cell(item))),
     );
-  const titles = cells.map(({ title, kind }) => h(`th.${kind}`, { scope: "col" }, title));
-  return h("table", h("thead", h("tr", titles)), h("tbody", items.map(row)));
+  const titles = cells.map(({ title, kind }) => h(`th.${kind}`, { scope: "col" }, h("span", title)));
+  return h("table.list", h("thead", h("tr", titles)), h("tbody", items.map(row)));
 }
 
 /**
- * Builds a group of links that each set `key` in the URL's query. The first option is the default.
- * @type {(key: string, options: Record<string, string>) => HTMLElement}
+ * Builds a group of links that each set `key` in the address. The option with an empty value is the default.
+ * @type {(label: string, key: string, options: Record<string, string>) => Child}
  */
-export function choice(key, options) {
-  const chosen = here().query.get(key) ?? "";
+export function choice(label, key, options) {
+  const chosen = here.get().query.get(key) ?? "";
   const option = (/** @type {[string, string]} */ [text, value]) =>
     h("a", { href: varied({ [key]: value }), "aria-current": value === chosen && "true" }, text);
-  return h("div.choice", { role: "group", "aria-label": key, "data-key": key }, Object.entries(options).map(option));
+  return h("div.choice", { role: "group", "aria-label": label }, Object.entries(options).map(option));
 }
 
-/** @param {{next: string | null}} page */
-export function pager({ next }) {
-  const isFirst = !here().query.has("cursor");
-  if (isFirst && !next) return null;
+/**
+ * Builds a box whose text is kept under `key` in the address.
+ * @type {(label: string, key: string, attributes?: Attributes) => Child}
+ */
+export const filterBox = (label, key, attributes = { type: "search", "data-slash": "" }) =>
+  h("input", attributes, {
+    placeholder: label,
+    "aria-label": label,
+    value: here.get().query.get(key) ?? "",
+    onInput: (/** @type {FieldEvent} */ { currentTarget }) => replace(varied({ [key]: currentTarget.value })),
+  });
+
+/** @param {{next: string | null} | undefined} page */
+export function pager(page) {
+  const isFirst = !here.get().query.has("cursor");
+  if (isFirst && !page?.next) return null;
   return h(
     "nav.pager",
     { "aria-label": "More of the list" },
-    !isFirst && h("a.button", { href: varied({}), "data-key": "first" }, "First page"),
-    next && h("a.button", { href: varied({ cursor: next }) }, "Next page"),
+    !isFirst && linkButton("First page", varied({})),
+    page?.next && linkButton("Next page", varied({ cursor: page.next })),
   );
+}
+
+/**
+ * A summary that opens to show more. What it hides is not drawn until then, since that may be long.
+ * @param {{kind?: string, summary: Child, content: () => Child}} props
+ */
+export function Disclosure({ kind = "", summary, content }) {
+  const [isOpen, setOpen] = useState(false);
+  const onToggle = (/** @type {Event & {currentTarget: HTMLDetailsElement}} */ event) =>
+    setOpen(event.currentTarget.open);
+  return h(`details.${kind}`, { onToggle }, h("summary", summary), isOpen && h("div.inside", content()));
 }
 
 /** @type {(label: string, used: number, most: number | null | undefined, show: (amount: number) => string) => Child} */
@@ -115,7 +191,7 @@ export const meter = (label, used, most, show) =>
     "div.meter",
     h("span", label),
     h("span.figure", most ? `${show(used)} of ${show(most)}` : show(used)),
-    most ? h(`progress.${used >= most ? "bad" : "good"}`, { value: used, max: most, "aria-label": label }) : null,
+    most ? h(`progress.${used >= most ? "bad" : "good"}`, { max: most, value: used, "aria-label": label }) : null,
   );
 
 /** @param {Api.Explanation} explanation */

@@ -1,37 +1,58 @@
 // Tables of runs, messages and attempts.
 
-import { h } from "../dom.js";
-import { brief, dotted, spaced, took } from "../format.js";
-import { messageButtons } from "./buttons.js";
+import { h } from "../core/dom.js";
+import { brief, capital, dotted, spaced, took } from "../core/format.js";
+import { messageButtons, runButtons } from "./buttons.js";
 import { badge, link, table, when } from "./layout.js";
+import { markdownExcerpt } from "./text/markdown.js";
+
+/** @type {Partial<Record<Api.Origin, string>>} */
+const ORIGINS = {
+  schedule: "On schedule",
+  manual: "By hand",
+  heartbeat: "Tick",
+  resolve: "Continued",
+  hook: "Webhook",
+};
+
+/** @param {Api.Origin} origin */
+export const originName = (origin) => ORIGINS[origin] ?? capital(spaced(origin));
 
 /** @param {Api.Run} run */
-function outcome({ status, reason, count, waits_for, error, output }) {
-  const skipped = status === "skipped" && dotted(spaced(reason ?? ""), count > 1 && `${count} slots`);
-  return brief(skipped || error || output || (waits_for ? `waits for ${waits_for}` : spaced(reason ?? "")));
-}
+export const runBadges = ({ shown_as, status, dry_run }) => [badge(shown_as ?? status), dry_run && badge("dry_run")];
 
-/** @type {(runs: Api.Run[], isOfOneJob?: boolean) => HTMLElement} */
+/** @type {(runs: Api.Run[], isOfOneJob?: boolean) => Child} */
 export const runTable = (runs, isOfOneJob = false) =>
   table(runs, ({ id }) => id, {
-    "Run.lead.name": ({ id, job, origin }) => link(["runs", id], spaced((isOfOneJob ? null : job) ?? origin)),
-    Status: ({ status, dry_run }) => [badge(status), dry_run && badge("dry_run")],
+    "Run.lead.name": ({ id, job, origin }) => link(["runs", id], (isOfOneJob ? null : job) ?? originName(origin)),
+    Status: runBadges,
     "When.faint": ({ started_at, last_due_at, created_at }) => when(started_at ?? last_due_at ?? created_at),
     "Took.minor": took,
-    Delivery: ({ delivery }) => delivery !== "none" && badge(delivery),
-    "Result.wide": outcome,
+    "Result.wide": ({ summary = "", agent, delivery }) => [
+      h("span.summary", capital(agent ? markdownExcerpt(summary) : summary)),
+      ["failed", "unknown", "pending"].includes(delivery) && [" ", h("span.faint", "Delivery: "), badge(delivery)],
+    ],
+    "Actions.buttons": (run) => h("div.tools", runButtons(run)),
   });
 
-/** @param {Api.Message[]} messages */
-export const messageTable = (messages) =>
+/** @type {(messages: Api.Message[], checkbox?: (message: Api.Message) => Child) => Child} */
+export const messageTable = (messages, checkbox) =>
   table(messages, ({ id }) => id, {
+    "Select.select": checkbox ?? false,
     "To.lead.name": ({ id, route }) => link(["outbox", id], route),
     Status: ({ status }) => badge(status),
     "Queued.faint": ({ created_at }) => when(created_at),
-    "From.faint.name": ({ notice, job }) => (notice || job) && h("span", notice ? "notice" : job),
-    "Text.wide": ({ text }) => brief(text),
-    ".buttons": (message) => h("div.tools", messageButtons(message)),
+    "From.minor.name": ({ notice, job }) => (notice || job) && h("span", notice ? "Tend" : job),
+    "Text.wide": excerpt,
+    "Actions.buttons": (message) => h("div.tools", messageButtons(message)),
   });
+
+/**
+ * Returns the start of a message on one line, without the marks of its Markdown.
+ * @param {Api.Message} message
+ */
+export const excerpt = ({ text, markdown, files = [] }) =>
+  (markdown ? markdownExcerpt(text) : brief(text)) || files.map(({ name }) => name).join(", ");
 
 /** @param {Api.Message[]} messages */
 export function receiptTable(messages) {
@@ -52,7 +73,7 @@ export const attemptTable = (attempts) =>
   table(attempts, (attempt) => `${"run" in attempt && attempt.run} ${attempt.number}`, {
     "Attempt.lead": (attempt) =>
       "run" in attempt
-        ? link(["runs", attempt.run], `${attempt.part}, attempt ${attempt.number}`)
+        ? link(["runs", attempt.run], `${capital(attempt.part)}, attempt ${attempt.number}`)
         : `Attempt ${attempt.number}`,
     End: ({ finish_reason }) => badge(finish_reason ?? "running"),
     "Started.faint": ({ started_at }) => when(started_at),

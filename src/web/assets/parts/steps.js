@@ -1,79 +1,75 @@
 // Draws the steps of a run. Each step is one line, which expands to show its input and output.
 
-import { h } from "../dom.js";
-import { brief, compact, dotted, money, took } from "../format.js";
-import { badge, block } from "./layout.js";
+import { h } from "../core/dom.js";
+import { brief, capital, commandText, compact, dotted, money, spaced, took } from "../core/format.js";
+import { badge, Disclosure } from "./layout.js";
+import { fileList } from "./text/files.js";
+import { markdown } from "./text/markdown.js";
+import { argumentList, describeCall, exactText, titledBlock } from "./text/tool_call.js";
 
-/** @typedef {[string, string | undefined][]} Texts */
-
-/** @type {(step: Api.Step) => [string, Texts]} */
-function asked(step) {
+/**
+ * Returns what kind of step this is, what it is about, and all that it was given.
+ * @type {(step: Api.Step) => {verb: string, subject: string, input: () => Child}}
+ */
+export function describeStep(step) {
+  const verb = capital(spaced(step.kind));
   switch (step.kind) {
     case "model":
-      return [step.model, [["Opening", step.opening?.text]]];
-    case "summary":
-    case "notes":
-    case "transcription":
-      return [step.model, []];
-    case "save_notes":
-      return [step.path, []];
     case "acp":
-      return ["", [["Opening", step.opening.text]]];
-    case "tool":
-      return [
-        `${step.name} ${JSON.stringify(step.arguments)}`,
-        [["Arguments", JSON.stringify(step.arguments, null, 2)]],
-      ];
-    case "command":
-    case "gate": {
-      const command = step.arguments.join(" ").replace(/^\/bin\/sh -c /, "");
-      return [command, [["Command", command]]];
+      return {
+        verb: step.kind === "acp" ? "Outside agent" : verb,
+        subject: step.kind === "model" ? step.model : "",
+        input: () => titledBlock("Opening", step.opening?.text),
+      };
+    case "tool": {
+      const [verb, subject] = describeCall(step.name, step.arguments);
+      return { verb, subject, input: () => argumentList(step.arguments) };
     }
-    case "check":
-      return [step.command, [["Command", step.command]]];
+    case "command":
+    case "gate":
+    case "check": {
+      const command = step.kind === "check" ? step.command : commandText(step.arguments);
+      return { verb, subject: command, input: () => exactText(command) };
+    }
     default:
-      return ["", []];
+      return { verb, subject: "model" in step ? step.model : "path" in step ? step.path : "", input: () => null };
   }
 }
 
-/** @type {(result: Api.StepResult) => [boolean, Texts]} */
-function answered(result) {
+/** @type {(result: Api.StepResult) => {isGood: boolean, output: () => Child}} */
+function describeResult(result) {
+  /** @type {(isGood: boolean, title: string, text: string) => {isGood: boolean, output: () => Child}} */
+  const simple = (isGood, title, text) => ({ isGood, output: () => titledBlock(title, text) });
   if ("reply" in result) {
     const { text, calls, deeds = [] } = result.reply;
-    const done = deeds.map(({ call, result }) => `${call}\n${result}`).join("\n\n");
-    return [
-      true,
-      [
-        ["Reply", text],
-        ["Calls", calls.map(({ name }) => name).join(", ")],
-        ["Its own tools", done],
-      ],
+    const output = () => [
+      text && [h("h3", "Reply"), markdown(text)],
+      titledBlock("Calls", calls.map(({ name }) => name).join(", ")),
+      titledBlock("Its own tools", deeds.map(({ call, result }) => `${call}\n${result}`).join("\n\n")),
     ];
+    return { isGood: true, output };
   }
   if ("exit" in result) {
     const { code, signal, halt, stdout, stderr } = result.exit;
-    const end = dotted(code === null ? `signal ${signal}` : `exit status ${code}`, halt);
-    return [
-      code === 0,
-      [
-        ["Output", stdout],
-        ["Error output", stderr],
-        ["End", end],
-      ],
+    const output = () => [
+      titledBlock("Output", stdout),
+      titledBlock("Error output", stderr),
+      titledBlock("End", dotted(code === null ? `signal ${signal}` : `exit status ${code}`, halt)),
     ];
+    return { isGood: code === 0, output };
   }
-  if ("output" in result) return [true, [["Result", result.output]]];
-  if ("response" in result) return [true, [["Response", result.response.text]]];
-  if ("wait" in result) return [true, [["Waits", result.wait.text]]];
-  if ("cut" in result) return [false, [["Error", result.cut.error]]];
-  return [false, [["Error", "busy" in result ? result.busy.error : Object.values(result).join()]]];
+  if ("output" in result) return simple(true, "Result", result.output);
+  if ("response" in result) return simple(true, "Response", result.response.text);
+  if ("wait" in result) return simple(true, "Waits", result.wait.text);
+  if ("cut" in result) return simple(false, "Error", result.cut.error);
+  return simple(false, "Error", "busy" in result ? result.busy.error : Object.values(result).join());
 }
 
 /** @param {Api.RunDetail} run */
 export function stepList({ steps, attempts, ended_at }) {
   /** @param {Api.Step} step */
   const item = (step) => {
-    const [[title, input], [isGood, output]] = [asked(step), step.result ? answered(step.result) : [false, []]];
+    const [{ verb, subject, input }, result] = [describeStep(step), step.result && describeResult(step.result)];
     const isGoing = !ended_at && attempts.some(({ number, ended_at }) => number === step.attempt && !ended_at);
     const unfinished = isGoing ? "running" : step.effect === "external" ? "uncertain" : "interrupted";
     const { tokens, cost } = step.usage ?? {};
@@ -83,15 +79,14 @@ export function stepList({ steps, attempts, ended_at }) {
       cost ? money(cost) : null,
       took(step),
     );
-    const summary = h(
-      "summary",
-      h("b", step.kind),
-      h("code.clipped", brief(title)),
-      !isGood && badge(step.result ? "failed" : unfinished),
+    const summary = [
+      h("b", verb),
+      h("code.clipped", brief(subject)),
+      !result?.isGood && badge(result ? "failed" : unfinished),
       h("span.faint", figures),
-    );
-    const texts = [...input, ...output].map(([name, text]) => text && [h("h3", name), block(text)]);
-    return h("li", { "data-key": step.number }, h("details", summary, h("div.inside", texts)));
+    ];
+    const content = () => [input(), result?.output(), fileList(step.images)];
+    return h("li", { key: step.number }, h(Disclosure, { summary, content }));
   };
   return h("ol.steps", steps.map(item));
 }

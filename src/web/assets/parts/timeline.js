@@ -1,31 +1,29 @@
 // Draws a timeline for each job, with its past runs followed by its upcoming slots.
 
-import { h } from "../dom.js";
-import { brief, counted, dotted, exact, rough, spaced, written } from "../format.js";
-import { address } from "../view.js";
-import { jobButtons } from "./buttons.js";
+import { h } from "../core/dom.js";
+import { counted, dotted, exact, rough, spaced } from "../core/format.js";
+import { address } from "../core/router.js";
+import { dryRunButton, runNowButton, switchButton } from "./buttons.js";
 import { badge, link, tone, when } from "./layout.js";
 
-export const TRIGGERS = /** @type {const} */ ([
-  "cron",
-  "every",
-  "at",
-  "hook",
-  "stream",
-  "on_exit",
-  "after",
-  "gmail",
-  "manual",
-]);
-export const PAYLOADS = /** @type {const} */ (["run", "prompt", "say", "event", "prompt_file"]);
 export const REACHES = { Hour: "1h", Day: "", Week: "7d" };
 
+/**
+ * Returns whether an event is about one of the timeline's jobs.
+ * @type {(event: Api.StreamEvent, timeline: Api.Timeline | null | undefined) => boolean}
+ */
+export function concernsTimeline(event, timeline) {
+  const name = event.kind === "run" ? event.job : event.kind === "job" ? event.name : null;
+  if (!name) return false;
+  if (!timeline || timeline.items.some(({ job }) => job.name === name)) return true;
+  // The job may be new, and belong on this page of the list, which is ordered by name.
+  return event.kind === "job" && (!timeline.next || name < timeline.next);
+}
+
 /** @param {Api.JobView} job */
-function trigger(job) {
-  const key = TRIGGERS.find((key) => job[key]);
-  if (job.expect) return `expect ${job.expect}`;
-  if (!key || key === "hook" || key === "manual") return key ?? "";
-  return `${spaced(key)} ${job.at?.endsWith("Z") ? exact(job.at) : brief(job.gmail?.account ?? written(job[key]), 60)}`;
+export function jobState({ enabled, disabled_reason, shown_as, calls }) {
+  if (!enabled) return disabled_reason === "done" ? "done" : "disabled";
+  return calls?.is_silent ? "silent" : shown_as;
 }
 
 /** @param {Api.Timeline} timeline */
@@ -38,26 +36,21 @@ function scale({ from, until, cells }) {
   return { share, cell };
 }
 
-/** @type {(timeline: Api.Timeline, line: Api.TimelineRow) => HTMLElement} */
-export function strip(timeline, { past, coming }) {
+/** @type {(timeline: Api.Timeline, line: Api.TimelineRow) => Child} */
+function strip(timeline, { past, coming }) {
   const { cell } = scale(timeline);
-  const runs = past.map(({ run, status, at, count }) => {
-    const title = dotted(spaced(status), exact(at), count > 1 && `the worst of ${counted(count, "run")}`);
-    // These links are left out of the tab order. Keyboard users reach the runs through the job's list of runs.
-    return h(`a.${tone(status)}`, { href: address(["runs", run]), title, style: cell(at), tabindex: -1 });
+  const runs = past.map(({ run, shown_as, at, count }) => {
+    const title = dotted(spaced(shown_as), exact(at), count > 1 && `the worst of ${counted(count, "run")}`);
+    // These links are a shortcut for a mouse. A keyboard or a thumb reaches the runs through the job's list of runs.
+    return h(`a.${tone(shown_as)}`, { href: address(["runs", run]), title, style: cell(at), tabindex: -1 });
   });
   const taken = new Set(past.map(({ at }) => cell(at)));
   const slots = coming.map((at) => !taken.has(cell(at)) && h("i", { title: `due ${exact(at)}`, style: cell(at) }));
-  const failures = past.filter(({ status }) => tone(status) === "bad").length;
-  const label = `${counted(
-    past.reduce((sum, { count }) => sum + count, 0),
-    "run",
-  )}${failures ? ", with failures" : ""}`;
-  return h("div.strip", { role: "img", "aria-label": label }, runs, slots);
+  return h("div.strip", { "aria-hidden": "true" }, runs, slots);
 }
 
-/** @type {(timeline: Api.Timeline, lines: Child) => HTMLElement} */
-export function onAxis(timeline, lines) {
+/** @type {(timeline: Api.Timeline, lines: Child) => Child} */
+function onAxis(timeline, lines) {
   const { from, now, until, cells } = timeline;
   const style = `--cells: ${cells}; --now: ${(100 * scale(timeline).share(now)).toFixed(2)}%`;
   const edge = (/** @type {string} */ at) => h("span", rough(at));
@@ -65,24 +58,38 @@ export function onAxis(timeline, lines) {
   return h("div.timeline", { style }, h("div.line.head", axis), lines);
 }
 
+/**
+ * Draws the timeline of one job, without its name.
+ * @param {Api.Timeline} timeline
+ */
+export const loneLine = (timeline) =>
+  h(
+    "div.alone",
+    onAxis(
+      timeline,
+      timeline.items.map((line) => h("div.line", strip(timeline, line))),
+    ),
+  );
+
+/** @param {Api.JobView} job */
+function nextTime({ calls, next_at }) {
+  if (!calls?.is_silent) return when(calls ? calls.due_at : next_at);
+  return calls.last_call_at ? ["called ", when(calls.last_call_at)] : "never called";
+}
+
 /** @param {Api.Timeline} timeline */
 export function jobLines(timeline) {
   /** @param {Api.TimelineRow} line */
   const row = (line) => {
-    const { name, description, enabled, disabled_reason, last_status, next_at, calls } = line.job;
-    const state = enabled ? last_status : disabled_reason === "done" ? "done" : "disabled";
+    const { job } = line;
+    const [state, about] = [jobState(job), dotted(job.schedule, job.description)];
     return h(
-      "div.line",
-      { "data-key": name },
-      h(
-        "div.name",
-        link(["jobs", name]),
-        description && h("span.faint", { title: description }, description),
-        h("span.faint", trigger(line.job)),
-      ),
+      "div.line.job-line",
+      { key: job.name },
+      h("div.name", link(["jobs", job.name]), h("span.faint", { title: about }, about)),
       strip(timeline, line),
-      h("div.next", state && badge(state), h("span.faint", when(calls ? calls.due_at : next_at))),
-      h("div.tools", jobButtons(line.job)),
+      h("div.next", state && badge(state), h("span.faint", nextTime(job))),
+      h("div.tools", runNowButton(job), dryRunButton(job), switchButton(job)),
     );
   };
   return onAxis(timeline, timeline.items.map(row));

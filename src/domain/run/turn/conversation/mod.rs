@@ -36,6 +36,8 @@ pub const CUT_BY_CRASH: &str = "Tend stopped during this call, so it may have ta
                                 all. Look at what it has done before you repeat it.";
 /// Stands in a transcript for the answer of a turn that ended quietly.
 pub const NOTHING_TO_REPORT: &str = "Nothing to report.";
+/// Begins what stands in a transcript for the answer of a turn that did not finish.
+pub const UNFINISHED_PREFIX: &str = "(This turn did not finish: ";
 /// The prefix of the result of a tool call that failed.
 pub const ERROR_PREFIX: &str = "Error: ";
 /// The note that the model gets, once, after an empty reply.

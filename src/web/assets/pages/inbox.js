@@ -1,0 +1,55 @@
+// The inbox page shows what was delivered to the inbox, and marks what has not been read.
+
+import { call } from "../core/api.js";
+import { h } from "../core/dom.js";
+import { useRead } from "../core/reading.js";
+import { action } from "../parts/actions.js";
+import { choice, empty, heading, link, loaded, pager, when } from "../parts/layout.js";
+import { messageBody } from "../parts/text/message.js";
+
+const A_PAGE = 30;
+/** A longer message is cut in the list, and has a link to the rest. */
+const MAX_PREVIEW_CHARS = 1500;
+
+/** @param {Api.Message} message */
+function entry(message) {
+  const { id, job, run, notice, unread, text, created_at } = message;
+  const isCut = text.length > MAX_PREVIEW_CHARS;
+  const preview = isCut ? `${text.slice(0, MAX_PREVIEW_CHARS).toWellFormed()}…` : text;
+  const flip = () => call("post", "/inbox/marks", {}, unread ? { read: [id] } : { unread: [id] });
+  return h(
+    `article.card.letter.${unread ? "unread" : ""}`,
+    { key: id },
+    h(
+      "header",
+      h("h2", unread && h("span.dot", { role: "img", "aria-label": "Unread" }), notice ? "Tend" : (job ?? "Message")),
+      h("span.faint", when(created_at)),
+      h("div.tools", action(unread ? "Mark as read" : "Mark as unread", flip, { key: "mark", kind: "quiet" })),
+    ),
+    messageBody({ ...message, text: preview }),
+    h("p.links", isCut && link(["inbox", id], "Read it all"), run && link(["runs", run], "Its run")),
+  );
+}
+
+/** @param {Place} place */
+export function InboxPage({ query, status }) {
+  const [unread, cursor] = [query.has("unread"), query.get("cursor")];
+  const read = useRead(
+    () => call("get", "/inbox", { unread, cursor, limit: A_PAGE }),
+    [unread, cursor],
+    (event) => event.kind === "inbox" || (event.kind === "message" && event.route === "inbox"),
+    { isList: true },
+  );
+  // A message that arrives after the page was drawn stays unread.
+  const newest = read.data?.items[0]?.id;
+  const markAll = () => call("post", "/inbox/marks", {}, { read_until: newest ?? "" });
+  const none = unread
+    ? "Everything has been read."
+    : "Results, reminders and notices arrive here when they have no channel.";
+  return [
+    heading("Inbox", newest && !cursor && Boolean(status.messages.unread) && action("Mark all as read", markAll)),
+    h("div.filters", choice("Messages", "unread", { All: "", Unread: "true" })),
+    loaded(read, ({ items }) => (items.length ? items.map(entry) : h("div.card", empty(none)))),
+    pager(read.data),
+  ];
+}

@@ -1,0 +1,42 @@
+// Shows attached files. They are fetched with the pass, so they cannot be plain links.
+
+import { download } from "../../core/api.js";
+import { h, saveFile } from "../../core/dom.js";
+import { size } from "../../core/format.js";
+import { useEffect, useState } from "../../vendor/hooks.js";
+import { complain } from "../actions.js";
+import { icon } from "../icons.js";
+
+/** The types that are shown as pictures. SVG is not among them, because it can hold a script. */
+const PICTURES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+/** @param {Api.Attachment[] | undefined} files */
+export const fileList = (files) =>
+  files !== undefined &&
+  files.length > 0 &&
+  h(
+    "ul.files",
+    files.map((file) => h("li", h(FileButton, { key: file.hash, file }))),
+  );
+
+/** @param {{file: Api.Attachment}} props */
+function FileButton({ file }) {
+  const [picture, setPicture] = useState("");
+  useEffect(() => {
+    if (!PICTURES.includes(file.media_type)) return;
+    const url = download(file).then(
+      (bytes) => URL.createObjectURL(new Blob([bytes], { type: file.media_type })),
+      // A file that has been pruned has no picture. Pressing it says why.
+      () => "",
+    );
+    url.then(setPicture);
+    return () => void url.then(URL.revokeObjectURL);
+  }, []);
+  const onClick = () => download(file).then((bytes) => saveFile(file.name, [bytes]), complain);
+  return h(
+    "button.file",
+    { type: "button", title: "Download", onClick },
+    picture && h("img", { src: picture, alt: "" }),
+    h("span.file-name", icon("file"), h("bdi", file.name), h("span.faint", size(file.bytes))),
+  );
+}
