@@ -4,7 +4,7 @@ use crate::{boot, commands::succeeds, crowds, jobs, lateness, report::*, support
 
 const JOBS: usize = 500;
 /// The number of runs that retention keeps for one job.
-const RUNS_A_JOB: usize = 2000;
+pub const RUNS_A_JOB: usize = 2000;
 const COMMANDS: [&str; 9] = [
     "status",
     "jobs list",
@@ -32,19 +32,26 @@ pub fn measure() {
     crowds::measure(", a million runs", &mut old);
 }
 
-/// Builds a history by copying the rows of one real run, as if each job had run about every four minutes.
+/// Returns a gateway whose jobs have each run about every four minutes.
 fn with_runs(runs_a_job: usize) -> Tend {
     let mut tend = jobs::stored(JOBS);
+    add_history(&mut tend, JOBS, runs_a_job, 500);
+    tend
+}
+
+/// Gives a stopped gateway with no runs a history, by copying the rows of one real run. The jobs `job-0` and so on take
+/// turns, and one run follows another after `gap_ms`.
+pub fn add_history(tend: &mut Tend, jobs: usize, runs_a_job: usize, gap_ms: usize) {
     tend.start();
     tend.run("jobs run job-0 --wait");
     tend.stop();
-    let last = JOBS * runs_a_job - 1;
+    let last = jobs * runs_a_job - 1;
     tend.tamper(&format!(
         "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA cache_size = -1000000; BEGIN;
          CREATE TEMP TABLE copies AS
          WITH RECURSIVE numbers (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM numbers WHERE n < {last})
          SELECT 'run_' || lower(hex(randomblob(6))) AS new_run, 'msg_' || lower(hex(randomblob(6))) AS new_message,
-                'job-' || (n % {JOBS}) AS new_job, (SELECT created_at FROM runs) - ({last} - n) * 500 - 1000 AS new_at
+                'job-' || (n % {jobs}) AS new_job, (SELECT created_at FROM runs) - ({last} - n) * {gap_ms} - 1000 AS new_at
          FROM numbers;
          INSERT INTO runs (id, origin, job, due_at, last_due_at, status, route, pool, rank, attempt, created_at,
                            started_at, ended_at, plan, output)
@@ -63,5 +70,4 @@ fn with_runs(runs_a_job: usize) -> Tend {
     ));
     // Flush the file first, so that the kernel does not write it out in the middle of a measurement.
     std::fs::File::open(tend.path("state/tend.db")).unwrap().sync_all().unwrap();
-    tend
 }

@@ -4,6 +4,7 @@
 mod boot;
 mod commands;
 mod crowds;
+mod dashboard;
 mod history;
 mod idle;
 mod jobs;
@@ -18,7 +19,7 @@ pub mod support;
 
 use support::Tend;
 
-const GROUPS: [(&str, fn()); 9] = [
+const GROUPS: [(&str, fn()); 10] = [
     ("boot", boot::measure),
     ("restart", restart::measure),
     ("idle", idle::measure),
@@ -28,6 +29,7 @@ const GROUPS: [(&str, fn()); 9] = [
     ("history", history::measure),
     ("plan", plan::measure),
     ("recall", recall::measure),
+    ("dashboard", dashboard::measure),
 ];
 
 fn main() {

@@ -42,6 +42,8 @@ interface Field {
   /** Its key in the request, which is how a problem names it. */
   key: string;
   label: string;
+  /** Whether to show the key too, because the docs and the config use it. */
+  showsKey?: boolean;
   hint?: Child;
   lines?: number;
   /** The only values that it can have, each with its label. */

@@ -11,7 +11,7 @@ use crate::{
         jobs,
         wire::{NamedJob, Page, Preview, Timeline, TimelineRow},
     },
-    calendar::TimeDelta,
+    calendar::{TimeDelta, Timestamp},
     clock,
     domain::{
         base::problem::Problem,
@@ -30,11 +30,13 @@ pub struct TimelineQuery {
     past: Option<TimeDelta>,
     /// Show only this job.
     job: Option<String>,
+    /// Leave out the past runs before this time, which the caller already has. Give the start of a cell.
+    since: Option<Timestamp>,
 }
 
 pub async fn show(
     api: State,
-    Query(TimelineQuery { past, job }): Query<TimelineQuery>,
+    Query(TimelineQuery { past, job, since }): Query<TimelineQuery>,
     Query(filter): Query<JobFilter>,
     Query(paging): Query<Paging>,
 ) -> ApiResult<Timeline> {
@@ -50,7 +52,7 @@ pub async fn show(
         let coming = schedule.map(|schedule| stretch.upcoming_slots(&schedule, listed.job.next_at)).unwrap_or_default();
         TimelineRow { job: jobs::view(listed, &config), past, coming }
     };
-    let items = items.into_iter().zip(api.store.timeline_marks(names, stretch).await?).map(line).collect();
+    let items = items.into_iter().zip(api.store.timeline_marks(names, stretch, since).await?).map(line).collect();
     Ok(Json(Timeline { stretch, page: Page { items, next } }))
 }
 

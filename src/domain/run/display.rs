@@ -1,5 +1,7 @@
 //! What a list shows of a run: one word for how it went, and one line about it.
 
+use pulldown_cmark::{Event, Parser, TagEnd};
+
 use super::{Status, end::Reason, ledger::Run, parking::WaitsFor};
 use crate::domain::{
     base::{
@@ -12,6 +14,8 @@ use crate::domain::{
 /// The start of the name under which an agent's heartbeat is stored as a job.
 pub const HEARTBEAT_PREFIX: &str = "heartbeat:";
 const MAX_LINE_CHARS: usize = 200;
+/// How much of a Markdown text is parsed to find its first line.
+const MAX_PARSED_CHARS: usize = 1000;
 
 string_enum! {
     /// A run's status, refined where the status alone would mislead.
@@ -78,8 +82,8 @@ impl RunGroup {
     }
 }
 
-/// Returns one line on what came of a run, or on what it waits for.
-pub fn summary(run: &Run) -> String {
+/// Returns one line on what came of a run, or on what it waits for. `is_markdown` describes the run's output.
+pub fn summary(run: &Run, is_markdown: bool) -> String {
     let output = run.output.as_deref().unwrap_or_default();
     match (&run.error, run.reason, run.waits_for) {
         (Some(error), ..) => {
@@ -96,8 +100,19 @@ pub fn summary(run: &Run) -> String {
         (_, Some(Reason::Quiet), _) => "nothing to report".to_owned(),
         (_, Some(Reason::RepeatedAlert), _) => "the same alert as before, which was not sent again".to_owned(),
         (.., Some(wait)) => format!("waits for {}", describe_wait(wait)),
+        _ if is_markdown => lines(&without_markup(&start_of(output, MAX_PARSED_CHARS))).next().unwrap_or_default(),
         _ => lines(output).next().unwrap_or_default(),
     }
+}
+
+fn without_markup(markdown: &str) -> String {
+    let text = |event| match event {
+        Event::Text(text) | Event::Code(text) | Event::Html(text) | Event::InlineHtml(text) => text,
+        Event::End(TagEnd::Paragraph | TagEnd::Heading(_) | TagEnd::Item) | Event::HardBreak => "\n".into(),
+        Event::SoftBreak => " ".into(),
+        _ => "".into(),
+    };
+    Parser::new(markdown).map(text).fold(String::new(), |all, text| all + &text)
 }
 
 /// Returns the lines of `text` that have words, each in a form that fits a list.
@@ -157,6 +172,8 @@ mod tests {
             (json!({"status": "succeeded", "reason": "quiet", "output": "HEARTBEAT_OK"}), "nothing to report"),
             (json!({"status": "skipped", "reason": "paused", "count": 3}), "3 slots: Tend was paused"),
             (json!({"status": "queued", "waits_for": "budget"}), "waits for the next day's budget"),
+            (json!({"status": "succeeded", "output": "2 * 3 **"}), "2 * 3 **"),
+            (json!({"status": "succeeded", "agent": "main", "output": "# All **fine**\nReally"}), "All fine"),
             (json!({"status": "running"}), ""),
         ] {
             let mut run = json!({
@@ -166,7 +183,7 @@ mod tests {
             for (key, value) in fields.as_object().unwrap() {
                 run[key] = Value::clone(value);
             }
-            assert_eq!(summary(&serde_json::from_value(run).unwrap()), expected);
+            assert_eq!(summary(&serde_json::from_value(run).unwrap(), fields["agent"].is_string()), expected);
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::{
         Page, Paging, Result, Store,
         db::tx::Tx,
         page::Item,
-        tables::{messages, open_run, transcripts},
+        tables::{goals, messages, open_run, transcripts},
     },
 };
 
@@ -100,7 +100,7 @@ impl Store {
     }
 }
 
-/// Lists each session that has a turn in its transcript, or a chat turn that no reset has forgotten.
+/// Lists each session that has a turn in its transcript or under way, or a chat turn that no reset has forgotten.
 fn list(tx: &Tx) -> Result<Vec<ListedConversation>> {
     // Each recursion steps from one session to the next in an index, and so passes over their turns.
     let sessions = tx.all(
@@ -112,12 +112,13 @@ fn list(tx: &Tx) -> Result<Vec<ListedConversation>> {
          SELECT name, (SELECT created_at FROM turns WHERE session = name ORDER BY seq DESC LIMIT 1) AS turn_at,
                 (SELECT created_at FROM runs WHERE origin = 'chat' AND session = name
                    AND seq > coalesce((SELECT last_turn FROM resets WHERE session = name), 0) ORDER BY seq DESC LIMIT 1) AS chat_at,
-                (SELECT created_at FROM messages WHERE session = name ORDER BY seq DESC LIMIT 1) AS message_at
+                (SELECT created_at FROM messages WHERE session = name ORDER BY seq DESC LIMIT 1) AS message_at,
+                (SELECT max(created_at) FROM runs WHERE id IN (SELECT id FROM lane_holders WHERE session = name)) AS open_at
          FROM (SELECT name FROM with_turns UNION SELECT name FROM with_chats
                UNION SELECT session FROM lane_holders) AS names WHERE name IS NOT NULL",
         &[],
         |row| {
-            let times: [Option<Timestamp>; 3] = [row.get("turn_at")?, row.get("chat_at")?, row.get("message_at")?];
+            let times: [Option<Timestamp>; 4] = [row.get("turn_at")?, row.get("chat_at")?, row.get("message_at")?, row.get("open_at")?];
             Ok((row.get::<SessionKey>("name")?, times.into_iter().flatten().max()))
         },
     )?;
@@ -131,7 +132,10 @@ fn title(tx: &Tx, session: &SessionKey) -> Result<String> {
     let chosen = tx.scalar("SELECT title FROM chat_settings WHERE session = $1", &[session])?;
     let first = "SELECT substr(said, 1, 400) FROM turns WHERE session = $1 ORDER BY seq LIMIT 1";
     let mut first_message: Option<String> = tx.scalar(first, &[session])?;
-    if first_message.is_none() {
+    // A goal that was set outside any conversation has a session of its own, which is named after it.
+    if let Some((stored, _)) = session.parts().1.parse().ok().and_then(|id| goals::load(tx, &id).ok()) {
+        first_message = Some(format!("Goal: {}", stored.goal.objective));
+    } else if first_message.is_none() {
         let outside = turns_outside_transcript(tx, session, (0, i64::MAX))?;
         first_message = outside.into_iter().find_map(|turn| turn.said);
     }

@@ -15,7 +15,7 @@ use crate::{
             input::Input,
             journal::Step,
             ledger::{DeliveryStatus, Run, RunOutcome},
-            plan::{Plan, Work},
+            plan::{Plan, Pool, Work},
         },
     },
     store::{
@@ -328,5 +328,6 @@ fn read_run_with_output(tx: &Tx, row: &Row, output: Option<String>) -> Result<Ru
         id,
         status,
     };
-    Ok(Run { summary: display::summary(&run), ..run })
+    let is_markdown = row.get::<Option<Pool>>("pool")?.is_some_and(|pool| pool != Pool::Commands);
+    Ok(Run { summary: display::summary(&run, is_markdown), ..run })
 }

@@ -13,9 +13,17 @@ use crate::{
 
 impl Store {
     /// Returns the timeline marks of each job, in the order of `jobs`. The runs in one cell are merged into one mark.
-    pub async fn timeline_marks(&self, jobs: Vec<String>, range: TimelineRange) -> Result<Vec<Vec<TimelineMark>>> {
+    /// With `since`, earlier runs are left out.
+    pub async fn timeline_marks(
+        &self,
+        jobs: Vec<String>,
+        range: TimelineRange,
+        since: Option<Timestamp>,
+    ) -> Result<Vec<Vec<TimelineMark>>> {
         self.read(move |tx: &Tx| {
-            jobs.iter().map(|job| Ok(range.merge_by_cell(recent_marks(tx, job, range.from)?))).collect()
+            jobs.iter()
+                .map(|job| Ok(range.merge_by_cell(recent_marks(tx, job, range.from.max(since.unwrap_or_default()))?)))
+                .collect()
         })
         .await
     }

@@ -8,6 +8,7 @@ const MIN_REST_MS = 200;
 /** A list rests this much longer for each change that the gateway makes in a second, since a busy one never stops. */
 const REST_FOR_EACH_CHANGE_MS = 100;
 const MAX_REST_MS = 15_000;
+const BUSY_REST_MS = 3000;
 const RATE_WINDOW_MS = 5000;
 const RETRY_AFTER_MS = 5000;
 /** The kinds of event that come with every run. The others are rare, and mostly mean that a person is needed. */
@@ -32,6 +33,9 @@ function restForList() {
   const changesPerSecond = (recentChanges.length * 1000) / RATE_WINDOW_MS;
   return Math.min(MIN_REST_MS + changesPerSecond * REST_FOR_EACH_CHANGE_MS, MAX_REST_MS);
 }
+
+/** Whether the gateway changes so often that lists are read only every few seconds. */
+export const isGatewayBusy = () => restForList() > BUSY_REST_MS;
 
 /** Reads everything that is shown at once, as after an action of the user. */
 export const readAll = () => Promise.all([...readers].map((read) => read()));

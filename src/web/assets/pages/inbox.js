@@ -4,6 +4,7 @@ import { call } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { useRead } from "../core/reading.js";
 import { action } from "../parts/actions.js";
+import { Approvals } from "../parts/decisions.js";
 import { choice, empty, heading, link, loaded, pager, when } from "../parts/layout.js";
 import { messageBody } from "../parts/text/message.js";
 
@@ -48,6 +49,7 @@ export function InboxPage({ query, status }) {
     : "Results, reminders and notices arrive here when they have no channel.";
   return [
     heading("Inbox", newest && !cursor && Boolean(status.messages.unread) && action("Mark all as read", markAll)),
+    h("ul.card.troubles.narrow", h(Approvals, { isWanted: () => true })),
     h("div.filters", choice("Messages", "unread", { All: "", Unread: "true" })),
     loaded(read, ({ items }) => (items.length ? items.map(entry) : h("div.card", empty(none)))),
     pager(read.data),

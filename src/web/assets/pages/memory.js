@@ -40,8 +40,8 @@ const mayHaveWritten = (event) => event.kind === "tool" || (event.kind === "run"
 /** @type {(agent: string, hit: Api.Hit) => Child} */
 function sourceOf(agent, { kind, source, run }) {
   if (kind === "notes") return link(["memory", agent, source]);
-  if (kind === "chats") return link(["chat", source.replace(/^session /, "")], source);
-  return run ? link(["runs", run], source) : source;
+  if (kind === "chats") return link(["chat", source.replace(/^session /, "")], "A conversation");
+  return run ? link(["runs", run], `A result of ${source}`) : source;
 }
 
 /** @param {{agent: string, search: string, kind: string | null}} props */

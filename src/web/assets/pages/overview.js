@@ -10,7 +10,7 @@ import { runButtons } from "../parts/buttons.js";
 import { goalCard } from "../parts/goal.js";
 import { card, empty, heading, link, loaded, prose, unreadCount, when } from "../parts/layout.js";
 import { originName } from "../parts/lists.js";
-import { concernsTimeline, jobLines } from "../parts/timeline.js";
+import { jobLines, useTimeline } from "../parts/timeline.js";
 
 const JOBS_SHOWN = 8;
 const WARNINGS_SHOWN = 10;
@@ -63,9 +63,7 @@ function Tiles({ status }) {
 }
 
 function Timeline() {
-  const read = useRead(() => call("get", "/timeline", { all: true, limit: JOBS_SHOWN }), [], concernsTimeline, {
-    isList: true,
-  });
+  const read = useTimeline({ all: true, limit: JOBS_SHOWN });
   const none = () => empty("There is no job yet. ", link(["jobs", "new", "job"], "Add one"), ".");
   const lines = loaded(read, (timeline) => (timeline.items.length ? jobLines(timeline) : none()));
   return card("Timeline", lines, read.data?.next && link(["jobs"], "All jobs"));

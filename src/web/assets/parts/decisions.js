@@ -106,7 +106,8 @@ export function LostRun({ id, showsOutput = true }) {
     cutStep && [h("h3", `It was cut off at: ${cutStep.verb}`), cutStep.input()],
     run.command && [h("h3", "Its command"), exactText(commandText(run.command))],
     run.job_change && jobChange(run.job_change),
-    showsOutput && hasPrinted && [h("h3", "Its output so far"), h(RunOutput, { id, name: run.job ?? id })],
+    showsOutput &&
+      hasPrinted && [h("h3", "Its output so far"), h(RunOutput, { id, name: run.job ?? id, isAside: true })],
   ];
   const ask = run.job_change ? "The job has changed since. Go on with the run as it was before that?" : "";
   /** @type {(label: string, resolution: Api.Resolution, done: string, ask?: string) => Child} */

@@ -96,7 +96,7 @@ export function field(form, field, problem = form.problem) {
   return h(
     "div.field",
     { key, "data-field": key },
-    h("label", { for: id }, label),
+    h("div.label-row", h("label", { for: id }, label), field.showsKey && h("code.faint", key)),
     h("div.control", control, picker),
     suggestions?.length
       ? h(

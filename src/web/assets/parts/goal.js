@@ -118,7 +118,9 @@ export function goalCard(goal, isAlone = false) {
       h("div.tools", goalButtons(goal, isAlone)),
     ),
     checks.length + criteria.length > 0 && h("ul.checklist", checklist),
-    gap && goal.status !== "completed" && h("p.gap", h("strong", "Still missing: "), isAlone ? gap : brief(gap, 300)),
+    gap &&
+      goal.status !== "completed" &&
+      h("p.gap", h("strong", "Still missing: "), prose(isAlone ? gap : brief(gap, 300))),
     budget(goal),
   );
 }

@@ -194,13 +194,19 @@ export const meter = (label, used, most, show) =>
     most ? h(`progress.${used >= most ? "bad" : "good"}`, { max: most, value: used, "aria-label": label }) : null,
   );
 
+/**
+ * Draws a sentence of an explanation. Any lines after its first quote what a command has printed.
+ * @param {string} sentence
+ */
+function sentenceView(sentence) {
+  const [first = "", ...printed] = sentence.split("\n");
+  const quote = () => h("pre", { tabindex: 0 }, plain(printed.join("\n")));
+  return [
+    h("p", prose(first, /`(tend [^`]+)`/)),
+    printed.length > 0 && h(Disclosure, { summary: "The end of what it printed", content: quote }),
+  ];
+}
+
 /** @param {Api.Explanation} explanation */
 export const why = ({ sentences, next }) =>
-  card(
-    "Why",
-    h(
-      "div.padded.why",
-      sentences.map((sentence) => h("p", prose(sentence, /`(tend [^`]+)`/))),
-      h("p.faint", "In a terminal: ", h("code", next)),
-    ),
-  );
+  card("Why", h("div.padded.why", sentences.map(sentenceView), h("p.faint", "In a terminal: ", h("code", next))));

@@ -28,8 +28,8 @@ export const runTable = (runs, isOfOneJob = false) =>
     Status: runBadges,
     "When.faint": ({ started_at, last_due_at, created_at }) => when(started_at ?? last_due_at ?? created_at),
     "Took.minor": took,
-    "Result.wide": ({ summary = "", agent, delivery }) => [
-      h("span.summary", capital(agent ? markdownExcerpt(summary) : summary)),
+    "Result.wide": ({ summary = "", shown_as, delivery }) => [
+      h("span.summary", shown_as === "succeeded" ? summary : capital(summary)),
       ["failed", "unknown", "pending"].includes(delivery) && [" ", h("span.faint", "Delivery: "), badge(delivery)],
     ],
     "Actions.buttons": (run) => h("div.tools", runButtons(run)),
@@ -43,7 +43,7 @@ export const messageTable = (messages, checkbox) =>
     Status: ({ status }) => badge(status),
     "Queued.faint": ({ created_at }) => when(created_at),
     "From.minor.name": ({ notice, job }) => (notice || job) && h("span", notice ? "Tend" : job),
-    "Text.wide": excerpt,
+    "Text.wide": (message) => h("span.clamped", excerpt(message)),
     "Actions.buttons": (message) => h("div.tools", messageButtons(message)),
   });
 

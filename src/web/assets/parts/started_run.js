@@ -2,7 +2,6 @@
 
 import { call } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { capital } from "../core/format.js";
 import { useRead } from "../core/reading.js";
 import { useEffect } from "../vendor/hooks.js";
 import { closeToast, toast } from "./actions.js";
@@ -42,6 +41,6 @@ function StartedRun({ id }) {
   const open = h("span", { onClick: closeToast }, link(["runs", id], "Open the run"));
   return [
     h("p.toast-head", h("strong", run.job ?? "The run"), badge(run.shown_as ?? run.status), open),
-    h("p", prose(reason ?? capital(run.summary ?? ""), /`(tend [^`]+)`/)),
+    h("p", prose(reason ?? run.summary ?? "", /`(tend [^`]+)`/)),
   ];
 }

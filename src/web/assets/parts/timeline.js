@@ -1,10 +1,16 @@
 // Draws a timeline for each job, with its past runs followed by its upcoming slots.
 
+import { call } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { counted, dotted, exact, rough, spaced } from "../core/format.js";
+import { isGatewayBusy, useRead } from "../core/reading.js";
 import { address } from "../core/router.js";
+import { useRef } from "../vendor/hooks.js";
 import { dryRunButton, runNowButton, switchButton } from "./buttons.js";
 import { badge, link, tone, when } from "./layout.js";
+
+/** A long run is drawn where it began, which may be in a cell that was kept, so all are read again after this long. */
+const KEEP_CELLS_MS = 300_000;
 
 export const REACHES = { Hour: "1h", Day: "", Week: "7d" };
 
@@ -12,12 +18,48 @@ export const REACHES = { Hour: "1h", Day: "", Week: "7d" };
  * Returns whether an event is about one of the timeline's jobs.
  * @type {(event: Api.StreamEvent, timeline: Api.Timeline | null | undefined) => boolean}
  */
-export function concernsTimeline(event, timeline) {
+function concernsTimeline(event, timeline) {
   const name = event.kind === "run" ? event.job : event.kind === "job" ? event.name : null;
   if (!name) return false;
   if (!timeline || timeline.items.some(({ job }) => job.name === name)) return true;
   // The job may be new, and belong on this page of the list, which is ordered by name.
   return event.kind === "job" && (!timeline.next || name < timeline.next);
+}
+
+/**
+ * Reads a timeline of many jobs, which may have thousands of runs each. While the gateway is busy, this mostly reads
+ * only the cells from the last read on, and keeps the earlier ones.
+ * @param {Named<"get", "/timeline">} asked
+ */
+export function useTimeline(asked) {
+  const question = JSON.stringify(asked);
+  const last = useRef(/** @type {{question: string, timeline: Api.Timeline, wholeAt: number} | null} */ (null));
+  const read = async () => {
+    const known = last.current;
+    const canKeep =
+      known?.question === question && isGatewayBusy() && performance.now() - known.wholeAt < KEEP_CELLS_MS;
+    const since = canKeep ? startOfPresentCell(known.timeline) : null;
+    const timeline = await call("get", "/timeline", { ...asked, since });
+    if (known && since) addEarlierRuns(timeline, known.timeline, since);
+    last.current = { question, timeline, wholeAt: known && since ? known.wholeAt : performance.now() };
+    return timeline;
+  };
+  return useRead(read, [question], concernsTimeline, { isList: true });
+}
+
+/** @param {Api.Timeline} timeline */
+function startOfPresentCell({ from, now, until, cells }) {
+  const cell = (Date.parse(until) - Date.parse(from)) / cells;
+  return new Date(Date.parse(now) - ((Date.parse(now) - Date.parse(from)) % cell)).toISOString();
+}
+
+/** @type {(timeline: Api.Timeline, known: Api.Timeline, since: string) => void} */
+function addEarlierRuns({ items, from }, known, since) {
+  const isEarlier = (/** @type {Api.TimelineMark} */ { at }) =>
+    Date.parse(at) >= Date.parse(from) && Date.parse(at) < Date.parse(since);
+  for (const line of items) {
+    line.past.unshift(...(known.items.find(({ job }) => job.name === line.job.name)?.past.filter(isEarlier) ?? []));
+  }
 }
 
 /** @param {Api.JobView} job */

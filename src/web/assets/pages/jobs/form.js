@@ -126,14 +126,14 @@ function JobForm({ keys, job }) {
   /** @param {Api.JobKey} key */
   const input = (key) => {
     const { name } = key;
-    const hint = [prose(`${schemaOf(key).description ?? ""}${HOW_TYPED[name] ?? ""}`), " ", h("code.key", name)];
+    const hint = prose(`${schemaOf(key).description ?? ""}${HOW_TYPED[name] ?? ""}`);
     const picker = PICKERS[name]?.(values[name] ?? "", (text) => form.set(name, text));
     const looks = { lines: LONG.includes(name) ? 3 : undefined, choices: choicesOf(schemaOf(key)), picker };
     const suggestions = [...key.suggestions, ...(SUGGESTIONS[name] ?? [])];
     const problem = isAbout(form.problem, name) ? form.problem : timingProblem;
     return field(
       form,
-      { key: name, label: labelOf(name), hint, suggestions, isCode: !PROSE.includes(name), ...looks },
+      { key: name, label: labelOf(name), showsKey: true, hint, suggestions, isCode: !PROSE.includes(name), ...looks },
       problem,
     );
   };

@@ -1,10 +1,9 @@
 // The jobs page has three views: all jobs on a timeline, the coming week, and the graph of locks and joins.
 
-import { call } from "../../core/api.js";
 import { h } from "../../core/dom.js";
-import { useRead, useSettled } from "../../core/reading.js";
+import { useSettled } from "../../core/reading.js";
 import { choice, empty, filterBox, heading, linkButton, loaded, pager } from "../../parts/layout.js";
-import { concernsTimeline, jobLines, REACHES } from "../../parts/timeline.js";
+import { jobLines, REACHES, useTimeline } from "../../parts/timeline.js";
 import { Links } from "./graph.js";
 import { Week } from "./week.js";
 
@@ -16,12 +15,7 @@ const GROUPS = { All: "", "On duty": "enabled", Disabled: "disabled", Outside: "
 function Timeline({ query }) {
   const [search, past, cursor] = [useSettled(query.get("search") ?? ""), query.get("past"), query.get("cursor")];
   const group = /** @type {Named<"get", "/timeline">["group"]} */ (query.get("group"));
-  const read = useRead(
-    () => call("get", "/timeline", { all: true, search, group, past, cursor, limit: A_PAGE }),
-    [search, group, past, cursor],
-    concernsTimeline,
-    { isList: true },
-  );
+  const read = useTimeline({ all: true, search, group, past, cursor, limit: A_PAGE });
   const none =
     group === "expecting" && !search
       ? "No job expects calls. One with “expect” alerts you when work that runs elsewhere goes silent."
@@ -48,7 +42,8 @@ function Timeline({ query }) {
 export function JobsPage({ query }) {
   const view = query.get("view");
   return [
-    heading("Jobs", choice("View", "view", VIEWS), linkButton("Add a job", "#/jobs/new/job", "primary")),
+    heading("Jobs", linkButton("Add a job", "#/jobs/new/job", "primary")),
+    h("div.filters.tabs", choice("View", "view", VIEWS)),
     view === "week" ? h(Week, {}) : view === "links" ? h(Links, {}) : h(Timeline, { query }),
   ];
 }

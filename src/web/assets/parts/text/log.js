@@ -11,6 +11,8 @@ import { LogLines } from "./log_lines.js";
 const [PART_LINES, PART_CHARS] = [500, 60_000];
 /** A text up to this long needs no tools. */
 const MAX_SHORT_CHARS = 4000;
+/** Nor does a log of up to this many lines, where it is only an aside. */
+const MAX_SHORT_LINES = 8;
 /** The reader counts as being at the end within this distance. */
 const NEAR_END_PX = 24;
 
@@ -66,8 +68,8 @@ function lineView(line) {
   return drawnLines.get(line);
 }
 
-/** @param {{log: LogLines, name: string, isLive?: boolean}} props */
-export function Log({ log, name, isLive = false }) {
+/** @param {{log: LogLines, name: string, isLive?: boolean, isAside?: boolean}} props */
+export function Log({ log, name, isLive = false, isAside = false }) {
   const [search, setSearch] = useState("");
   // The lines that are drawn. While this is null, they are the last ones, and follow the log as it grows.
   const [range, setRange] = useState(/** @type {[number, number] | null} */ (null));
@@ -113,16 +115,17 @@ export function Log({ log, name, isLive = false }) {
 
   return h(
     "div.log",
-    h(
-      "div.log-tools",
-      h("input", { type: "search", placeholder: "Search", "aria-label": "Search the text", value: search, onInput }),
-      h("span.faint.log-count", word ? `${counted(lines.length, "line")} found` : counted(lines.length, "line")),
-      button("Start", showStart),
-      isLive
-        ? button("Follow", () => setRange(range ? null : [start, end]), { "aria-pressed": String(!range) })
-        : button("End", () => setRange(null)),
-      button("Download", () => saveFile(name, log.printed)),
-    ),
+    (!isAside || log.lines.length > MAX_SHORT_LINES) &&
+      h(
+        "div.log-tools",
+        h("input", { type: "search", placeholder: "Search", "aria-label": "Search the text", value: search, onInput }),
+        h("span.faint.log-count", word ? `${counted(lines.length, "line")} found` : counted(lines.length, "line")),
+        button("Start", showStart),
+        isLive
+          ? button("Follow", () => setRange(range ? null : [start, end]), { "aria-pressed": String(!range) })
+          : button("End", () => setRange(null)),
+        button("Download", () => saveFile(name, log.printed)),
+      ),
     h(
       "div.log-lines",
       { ref: box, tabindex: 0, role: "group", "aria-label": "Lines", onScroll },

@@ -18,6 +18,12 @@ const SAFE_LINK = /^(https?:\/\/|mailto:)/i;
 // A single line break is kept, as in chat programs. "notes.md" is a file, and so only an address with a scheme is a link.
 const parser = new MarkdownIt({ html: false, breaks: true, linkify: true });
 parser.linkify.set({ fuzzyLink: false });
+parser.core.ruler.before("inline", "checkboxes", ({ tokens }) => {
+  for (const [index, token] of tokens.entries()) {
+    if (tokens[index - 2]?.type !== "list_item_open") continue;
+    token.content = token.content.replace(/^\[([ xX])\] /, (_, mark) => (mark === " " ? "☐ " : "☑ "));
+  }
+});
 
 /** @param {string} text */
 export const markdown = (text) => (text.length > MAX_RENDERED_CHARS ? block(text) : h(Markdown, { text }));
@@ -66,7 +72,7 @@ function container(token, children) {
     case "table_open":
       return h("div.scroller", { tabindex: 0 }, h("table", children));
     case "ordered_list_open":
-      return h("ol", { start: token.attrGet("start") }, children);
+      return h("ol", { start: token.attrGet("start") ?? 1 }, children);
     default:
       // The only style is the alignment of a table's column, which the parser writes itself.
       return h(token.tag, { style: token.attrGet("style") }, children);

@@ -11,8 +11,8 @@ import { LogLines } from "./log_lines.js";
 /** New lines are drawn together at most this often. */
 const DRAW_EVERY_MS = 100;
 
-/** @param {{id: string, name: string}} props */
-export function RunOutput({ id, name }) {
+/** @param {{id: string, name: string, isAside?: boolean}} props */
+export function RunOutput({ id, name, isAside }) {
   const [log] = useState(() => new LogLines());
   const [{ hasEnded }, setState] = useState({ hasEnded: false });
 
@@ -50,5 +50,5 @@ export function RunOutput({ id, name }) {
   }, [id]);
 
   if (log.lines.length === 0) return empty(hasEnded ? "It printed nothing." : "Nothing has been printed yet.");
-  return h(Log, { log, name: `${name}.log`, isLive: !hasEnded });
+  return h(Log, { log, name: `${name}.log`, isLive: !hasEnded, isAside });
 }
