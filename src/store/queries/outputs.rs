@@ -81,7 +81,8 @@ fn body_of_call(tx: &Tx, run: &RunId) -> Result<Option<String>> {
     tx.scalar("SELECT output FROM runs WHERE id = $1 AND origin = 'hook' AND plan IS NULL", &[run])
 }
 
-/// Reads up to `limit` pages of each stream of the cursor's step, and moves the cursor past them.
+/// Reads up to `limit` pages of each stream of the cursor's step, and moves the cursor past them. The second stream
+/// is read only once the first has nothing more.
 fn read_step(tx: &Tx, cursor: &mut Cursor, source: Source, streams: Streams, limit: usize) -> Result<Vec<Chunk>> {
     let mut chunks = Vec::new();
     for &stream in streams.list() {
@@ -90,6 +91,10 @@ fn read_step(tx: &Tx, cursor: &mut Cursor, source: Source, streams: Streams, lim
             Some(output) => {
                 let pages = output.pages_from(tx, cursor.offset(stream), limit)?;
                 chunks.extend(pages.iter().filter_map(|page| cursor.read(source, stream, page)));
+                // Otherwise a traceback on stderr would land in the middle of a long stdout.
+                if pages.len() == limit {
+                    break;
+                }
             }
             None => {
                 let result = "SELECT result FROM steps WHERE run = $1 AND number = $2";

@@ -30,6 +30,8 @@ const ALLOWED_FULL_SCANS: &[(&str, &str)] = &[
     ("queries/ledger.rs", "WHERE seq < $1 AND ($3 OR origin NOT IN"),
     // With `since`, it reads the index of the runs in that range, so that it can leave out all older ones.
     ("queries/ledger.rs", "SELECT min(recent_seq)"),
+    // The count of unread messages stops at its limit.
+    ("queries/overview.rs", "WHERE is_unread LIMIT"),
     // The metrics have a line for each job.
     ("queries/usage.rs", "SELECT name, last_success_at"),
     // The graph of locks and joins is drawn from all jobs.

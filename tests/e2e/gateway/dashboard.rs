@@ -1,5 +1,7 @@
 //! Tests access to the dashboard, and the routes that supply its data. The browser tests are among the live tests.
 
+use std::io::Read;
+
 use crate::support::*;
 
 fn bearer(token: &str) -> String {
@@ -120,13 +122,21 @@ fn every_file_of_the_dashboard_is_served_under_a_policy_that_runs_no_text() {
     let mut folders = vec![std::path::PathBuf::from("src/web/assets")];
     while let Some(folder) = folders.pop() {
         for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-            let Ok(content) = std::fs::read_to_string(&path) else {
+            let Ok(content) = std::fs::read(&path) else {
                 folders.push(path);
                 continue;
             };
             let name = path.to_str().unwrap().trim_start_matches("src/web/assets").trim_end_matches("index.html");
-            let answer = std::io::read_to_string(endpoint.open(&format!("GET {name}"), &[]).unwrap()).unwrap();
-            assert_has(&answer, &["200 OK", "default-src 'none'", "trusted-types 'none'", &content]);
+            let get = |headers: &[&str]| {
+                let mut answer = Vec::new();
+                endpoint.open(&format!("GET {name}"), headers).unwrap().read_to_end(&mut answer).unwrap();
+                (answer.ends_with(&content), String::from_utf8_lossy(&answer).into_owned())
+            };
+            let (has_content, answer) = get(&[]);
+            assert!(has_content, "{name}");
+            assert_has(&answer, &["200 OK", "default-src 'none'", "trusted-types 'none'"]);
+            let tag = answer.lines().find_map(|line| line.strip_prefix("etag: ")).unwrap();
+            assert_has(&get(&[&format!("If-None-Match: {tag}")]).1, &["304 Not Modified"]);
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod dashboard;
+mod dashboard_routes;
 mod descriptions;
 mod diagnosis;
 mod following;

@@ -88,8 +88,11 @@ export const money = (cost) => cost.toFixed(cost > 0 && cost < 0.1 ? 4 : 2);
 /** @param {string} word */
 export const spaced = (word) => word.replaceAll("_", " ");
 
-/** @param {string} text */
-export const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+/**
+ * Begins a text with a capital, unless its first word looks like the name of a file or a key.
+ * @param {string} text
+ */
+export const capital = (text) => text.replace(/^\p{Ll}(?=\p{L}*(?:[\s,:?']|$))/u, (letter) => letter.toUpperCase());
 
 /** Matches a terminal's control sequences (such as colours), commands (such as links and titles) and short escapes. */
 // biome-ignore lint/suspicious/noControlCharactersInRegex: these are what it is meant to match
