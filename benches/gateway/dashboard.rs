@@ -19,7 +19,7 @@ const GAP_MS: usize = 20;
 /// A page needs this long to notice how busy the gateway is.
 const SETTLES_WITHIN: Duration = Duration::from_secs(10);
 const MEASURED_FOR: Duration = Duration::from_secs(60);
-const PAGES: [&str; 7] = ["", "jobs", "jobs/job-1", "runs", "inbox", "outbox", "chat"];
+const PAGES: [&str; 8] = ["", "jobs", "jobs/job-1", "runs", "inbox", "outbox", "chat", "spend"];
 
 pub fn measure() {
     let [watched, unwatched] = [(); 2].map(|()| with_history());

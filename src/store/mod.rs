@@ -37,7 +37,8 @@ pub use self::{
     page::{Page, Paging},
     queries::{
         channels::ChannelState,
-        conversations::{Conversation, ConversationTurn, ListedConversation},
+        conversation_list::ListedConversation,
+        conversations::{Conversation, ConversationTurn},
         goals::{GoalDetail, GoalFilter, GoalView},
         jobs::{DueJob, JobFilter, ListedJob},
         ledger::{RunCriteria, RunDetail, RunFilter},

@@ -55,22 +55,17 @@ impl Paging {
 
     /// Parses the cursor as a number. Returns `None` for the first page.
     pub(super) fn numeric_cursor(&self) -> Result<Option<i64>> {
-        let bad = |_| Problem::invalid("that cursor is not from this list").hint("Pass the `next` of the page before.");
-        Ok(self.cursor.as_deref().map(str::parse).transpose().map_err(bad)?)
+        Ok(self.cursor.as_deref().map(str::parse).transpose().map_err(|_| Self::bad_cursor())?)
+    }
+
+    pub(super) fn bad_cursor() -> Problem {
+        Problem::invalid("that cursor is not from this list").hint("Pass the `next` of the page before.")
     }
 
     /// Returns the `LIMIT` for the query. It is one more than the page size, so that the extra row shows whether there
     /// is a next page.
     pub(super) fn query_limit(&self) -> usize {
         self.limit.unwrap_or(DEFAULT_ITEMS).clamp(1, MAX_ITEMS) + 1
-    }
-
-    /// Returns the page of a list that is already in memory. The cursor is the number of items to pass over.
-    pub(super) fn slice<T>(&self, items: Vec<T>) -> Result<Page<T>> {
-        let start = self.numeric_cursor()?.map_or(0, |start| start.max(0) as usize);
-        let size = self.query_limit() - 1;
-        let next = (items.len() > start + size).then(|| (start + size).to_string());
-        Ok(Page { items: items.into_iter().skip(start).take(size).collect(), next })
     }
 
     /// Runs the query and collects its rows into a page, until the page reaches its limit on items or bytes.

@@ -194,9 +194,13 @@ pub fn apply_permitted_change(
     let Some(baseline) = locked.as_mut() else { return change() };
     let before = read_all(workspace)?;
     change()?;
-    for (name, content) in read_all(workspace)? {
-        if workspace.is_same_file(&name, path) && before.get(&name) == baseline.contents.get(&name) {
-            baseline.contents.insert(name, content);
+    let after = read_all(workspace)?;
+    for name in before.keys().chain(after.keys()) {
+        if workspace.is_same_file(name, path) && before.get(name) == baseline.contents.get(name) {
+            match after.get(name) {
+                Some(content) => baseline.contents.insert(name.clone(), content.clone()),
+                None => baseline.contents.remove(name),
+            };
         }
     }
     baseline.save()

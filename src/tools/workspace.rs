@@ -315,14 +315,20 @@ impl Workspace {
 
     /// Returns whether the file is untrusted, because a shared chat or a turn that had read outside text wrote it.
     pub fn is_untrusted(&self, path: &str) -> bool {
-        let real_path = self.real_path(path);
-        // A goal that works in a subfolder keeps its marks there.
-        let is_marked_in = |folder: &Path| {
-            real_path.strip_prefix(folder).is_ok_and(|inside| self.folder.exists(folder.join(marker_of(inside))))
-        };
-        real_path.ancestors().skip(1).any(is_marked_in)
-            || real_path.starts_with(SHARED_CHATS)
+        !self.marks_of(path).is_empty()
+            || self.is_in_shared_chats(path)
             || self.is_shared_read_only(Path::new(path)) && self.main().is_untrusted(path)
+    }
+
+    /// Returns the paths of the marks that make a file untrusted. A goal that works in a subfolder keeps its marks there.
+    pub(super) fn marks_of(&self, path: &str) -> Vec<PathBuf> {
+        let real_path = self.real_path(path);
+        let mark_in = |folder: &Path| Some(folder.join(marker_of(real_path.strip_prefix(folder).ok()?)));
+        real_path.ancestors().skip(1).filter_map(mark_in).filter(|mark| self.folder.exists(mark)).collect()
+    }
+
+    pub(super) fn is_in_shared_chats(&self, path: &str) -> bool {
+        self.real_path(path).starts_with(SHARED_CHATS)
     }
 
     pub fn set_untrusted(&self, path: &str, is_marked: bool) -> io::Result<()> {

@@ -26,8 +26,13 @@ pub async fn week(api: State) -> ApiResult<WeekForecast> {
     let config = api.config();
     let (baseline, file) = (api.store.baseline(config.clone()).await?, config.paths.config.clone());
     // The rehearsal of many jobs takes long enough to make slots late if it ran on the event loop.
-    let week = blocking::run(&file, move || predict(&config, &baseline)).await;
-    heap::release_free_memory();
+    let predict = move || {
+        let week = predict(&config, &baseline);
+        drop(baseline);
+        heap::release_free_memory();
+        week
+    };
+    let week = blocking::run(&file, predict).await;
     week.map_err(|error| Problem::failed(error.to_string()))?.map(Json)
 }
 

@@ -11,14 +11,18 @@ use crate::domain::{
         untrusted::without_fences,
     },
     message::attachment::Attachment,
-    run::turn::conversation::{ERROR_PREFIX, Entry, UNFINISHED_PREFIX},
+    run::{
+        journal::{Step, StepResult, ToolCall},
+        turn::{
+            conversation::{ERROR_PREFIX, Entry, NOTE_PREFIX, UNFINISHED_PREFIX},
+            evidence::judge_output,
+        },
+    },
 };
 
 const MAX_TITLE_CHARS: usize = 80;
 /// A longer result loses its middle, so that a page of turns stays small. The run's own page has all of it.
 const MAX_RESULT_BYTES: usize = 8 * 1024;
-/// The start of each note that Tend itself adds to a turn.
-const NOTE_PREFIX: &str = "[Tend ";
 
 /// One piece of a turn, after the message that began it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,7 +41,8 @@ pub enum TurnPart {
         arguments: Value,
         /// The result is absent until the call has ended.
         result: Option<String>,
-        has_failed: bool,
+        /// One line on why the call failed, if it did.
+        error: Option<String>,
     },
 }
 
@@ -61,7 +66,8 @@ pub fn check_title(title: &str) -> Result<Option<String>, String> {
 }
 
 /// Splits a turn into the text that the model was given first, the files that came with that, and all that followed.
-pub fn split_turn(entries: Vec<Entry>) -> (Option<String>, Vec<Attachment>, Vec<TurnPart>) {
+/// `steps` may be empty. They only help to tell an error from an output that reads like one.
+pub fn split_turn(entries: Vec<Entry>, steps: &[Step]) -> (Option<String>, Vec<Attachment>, Vec<TurnPart>) {
     let (mut opening, mut files, mut parts) = (None, Vec::new(), Vec::new());
     for entry in entries {
         match entry {
@@ -80,23 +86,29 @@ pub fn split_turn(entries: Vec<Entry>) -> (Option<String>, Vec<Attachment>, Vec<
                     name: call.name,
                     arguments: call.arguments,
                     result: None,
-                    has_failed: false,
+                    error: None,
                 }));
             }
-            Entry::Tool { text, .. } => add_result(&mut parts, &text),
+            Entry::Tool { text, .. } => add_result(&mut parts, &text, steps),
         }
     }
     (opening, files, parts)
 }
 
 /// Gives `text` to the first call that has no result. Results come in the order of their calls.
-fn add_result(parts: &mut [TurnPart], text: &str) {
+fn add_result(parts: &mut [TurnPart], text: &str, steps: &[Step]) {
     let unanswered = parts.iter_mut().find(|part| matches!(part, TurnPart::Call { result: None, .. }));
-    if let Some(TurnPart::Call { result, has_failed, .. }) = unanswered {
-        *has_failed = text.starts_with(ERROR_PREFIX);
-        let text = without_fences(text.strip_prefix(ERROR_PREFIX).unwrap_or(text));
-        *result = Some(truncate_middle(text.trim(), MAX_RESULT_BYTES));
-    }
+    let Some(TurnPart::Call { name, arguments, result, error }) = unanswered else { return };
+    let is_output = |step: &Step| matches!(&step.result, Some(StepResult::Output(output)) if output == text);
+    let failure = text.strip_prefix(ERROR_PREFIX).filter(|_| !steps.iter().any(is_output));
+    let verdict = judge_output(&ToolCall { id: String::new(), name: name.clone(), arguments: arguments.clone() }, text);
+    *error = failure.or(verdict.error()).map(|cause| one_line_excerpt(&without_fences(cause)));
+    *result = Some(truncate_middle(without_fences(failure.unwrap_or(text)).trim(), MAX_RESULT_BYTES));
+}
+
+/// Returns whether `split_turn` needs the steps of a turn with these entries.
+pub fn needs_steps(entries: &[Entry]) -> bool {
+    entries.iter().any(|entry| matches!(entry, Entry::Tool { text, .. } if text.starts_with(ERROR_PREFIX)))
 }
 
 #[cfg(test)]
@@ -104,10 +116,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::domain::{
-        base::untrusted::wrap_untrusted,
-        run::journal::{Reply, ToolCall},
-    };
+    use crate::domain::{base::untrusted::wrap_untrusted, run::journal::Reply};
 
     #[test]
     fn a_conversation_is_titled_by_its_owner_its_first_message_or_its_name() {
@@ -126,24 +135,29 @@ mod tests {
     fn each_call_gets_its_result_without_the_fences_that_are_meant_for_the_model() {
         let call = |name: &str| ToolCall { id: String::new(), name: name.to_owned(), arguments: json!({}) };
         let result = |text: &str| Entry::Tool { call: String::new(), name: String::new(), text: text.to_owned() };
-        let calls = vec![call("fetch"), call("read"), call("exec")];
-        let (opening, _, parts) = split_turn(vec![
-            Entry::User("Look".to_owned()),
-            Entry::Assistant(Reply { text: " Sure. ".to_owned(), calls, ..Reply::default() }),
-            result(&wrap_untrusted("a page", "Sunny")),
-            result("Error: no such file"),
-        ]);
-        let shown = |name: &str, result: Option<&str>, has_failed| TurnPart::Call {
+        let calls = vec![call("fetch"), call("read"), call("exec"), call("exec")];
+        let (opening, _, parts) = split_turn(
+            vec![
+                Entry::User("Look".to_owned()),
+                Entry::Assistant(Reply { text: " Sure. ".to_owned(), calls, ..Reply::default() }),
+                result(&wrap_untrusted("a page", "Sunny")),
+                result("Error: no such file"),
+                result("[exit status 7]\nTrying\nNo route"),
+            ],
+            &[],
+        );
+        let shown = |name: &str, result: Option<&str>, error: Option<&str>| TurnPart::Call {
             name: name.to_owned(),
             arguments: json!({}),
             result: result.map(str::to_owned),
-            has_failed,
+            error: error.map(str::to_owned),
         };
         let expected = [
             TurnPart::Agent { text: "Sure.".to_owned() },
-            shown("fetch", Some("Sunny"), false),
-            shown("read", Some("no such file"), true),
-            shown("exec", None, false),
+            shown("fetch", Some("Sunny"), None),
+            shown("read", Some("no such file"), Some("no such file")),
+            shown("exec", Some("[exit status 7]\nTrying\nNo route"), Some("exit status 7: No route")),
+            shown("exec", None, None),
         ];
         assert_eq!((opening.as_deref(), &parts[..]), (Some("Look"), &expected[..]));
     }

@@ -16,7 +16,7 @@ use crate::{
             journal::{Step, ToolCall},
             plan::{Plan, Work},
             turn::{
-                conversation::{ERROR_PREFIX, Entry, NOTHING_TO_REPORT},
+                conversation::{ERROR_PREFIX, Entry, NOTE_PREFIX, NOTHING_TO_REPORT},
                 evidence::WITHHELD_NOTE,
                 exposure::was_exposed,
                 repetition::{sent_messages, without_quiet_token},
@@ -48,7 +48,7 @@ pub fn is_note(path: &str) -> bool {
 
 /// Returns whether the owner may edit this file as a note. That leaves out hidden files, and paths that lead upwards.
 pub fn is_editable(path: &str) -> bool {
-    is_note(path) && path.split('/').all(|name| !name.is_empty() && !name.starts_with('.'))
+    is_note(path) && path != NOTES_FOLDER && path.split('/').all(|name| !name.is_empty() && !name.starts_with('.'))
 }
 
 pub fn is_in_notes_folder(path: &str) -> bool {
@@ -89,7 +89,7 @@ pub fn of_turn(session: SessionKey, PastTurn { number, at, exchange }: PastTurn)
     let mut passages = by_user(exchange.said.as_deref().unwrap_or_default());
     for entry in entries.iter().skip(1) {
         match entry {
-            Entry::User(text) if exchange.said.is_some() && !text.starts_with("[Tend ") => {
+            Entry::User(text) if exchange.said.is_some() && !text.starts_with(NOTE_PREFIX) => {
                 passages.extend(by_user(text));
             }
             Entry::Assistant(reply) => {

@@ -1,31 +1,30 @@
-//! Reads sessions as conversations, the way that a chat window shows them.
-
-use std::cmp::Reverse;
+//! Reads a session as a conversation, the way that a chat window shows it.
 
 use super::sessions::{self, Session};
 use crate::{
     calendar::Timestamp,
     domain::{
-        base::{id::RunId, session_key::SessionKey},
+        base::{id::RunId, problem::Problem, session_key::SessionKey},
         chat::display::{self, TurnPart},
         message::{attachment::Attachment, outbox::Message},
-        run::{Origin, Status, turn::conversation::Exchange},
+        run::{Origin, Status, plan::Plan, turn::conversation::Exchange},
     },
     store::{
-        Page, Paging, Result, Store,
-        db::tx::Tx,
+        Paging, Result, Store,
+        db::tx::{Params, Tx},
         page::Item,
-        tables::{goals, messages, open_run, transcripts},
+        tables::{goals, messages, open_run, steps, transcripts},
     },
 };
 
-/// Limits the turns outside the transcript, and the messages from jobs, that go with one page of the transcript.
+/// A page ends early once it has about this many messages from jobs, or turns that are not in the transcript.
 const MAX_BETWEEN_TURNS: usize = 100;
 
-pub struct ListedConversation {
-    pub session: SessionKey,
-    pub title: String,
-    pub active_at: Timestamp,
+/// The time that a page covers, in milliseconds. It includes `from`, and not `until`.
+#[derive(Clone, Copy)]
+struct Period {
+    from: i64,
+    until: i64,
 }
 
 /// One page of a conversation.
@@ -58,77 +57,58 @@ pub struct ConversationTurn {
 }
 
 impl Store {
-    /// Returns a page of the conversations whose title contains `search`, the most recently active first.
-    pub async fn conversations(&self, search: String, paging: Paging) -> Result<Page<ListedConversation>> {
-        self.read(move |tx: &Tx| {
-            let search = search.trim().to_lowercase();
-            let mut items = list(tx)?;
-            items.retain(|listed| listed.title.to_lowercase().contains(&search));
-            items.sort_by_key(|listed| Reverse(listed.active_at));
-            paging.slice(items)
-        })
-        .await
-    }
-
     /// Returns the newest turns before the cursor. A session that has had no turn is an empty conversation.
     pub async fn conversation(&self, key: SessionKey, paging: Paging) -> Result<Conversation> {
         self.read(move |tx: &Tx| {
+            let (before, until) = paging.cursor.as_deref().map_or(Ok((i64::MAX, i64::MAX)), parse_cursor)?;
             let page = paging.query_page(
                 tx,
                 "SELECT * FROM turns WHERE session = $3 AND seq < $1 ORDER BY seq DESC LIMIT $2",
-                &[&paging.before_seq()?, &paging.query_limit(), &key],
+                &[&before, &paging.query_limit(), &key],
                 |row| Item::by_seq(row, row.get::<String>("entries")?.len(), transcripts::read(row)?),
             )?;
-            // The pages divide the time between them, each from its oldest turn on.
-            let from = page.items.last().filter(|_| page.next.is_some()).map(|turn| turn.at).unwrap_or_default();
-            let until = tx.scalar("SELECT created_at FROM turns WHERE seq = $1", &[&paging.before_seq()?])?;
-            let period = (from.millis(), until.map_or(i64::MAX, Timestamp::millis));
+            let mut past = page.items;
+            let oldest_turn = past.last().filter(|_| page.next.is_some()).map(|turn| turn.at.millis());
+            let crowded_from = crowded_from(tx, &key, until)?;
+            past.retain(|turn| crowded_from.is_none_or(|from| turn.at.millis() >= from));
+            let from = oldest_turn.max(crowded_from);
+            let next = from.map(|from| format!("{}.{from}", past.last().map_or(before, |turn| turn.number)));
+            let period = Period { from: from.unwrap_or(0), until };
 
-            let past = page.items.into_iter().rev().map(|turn| shown_turn(tx, turn.at, turn.exchange));
+            let past = past.into_iter().rev().map(|turn| shown_turn(tx, turn.at, turn.exchange));
             let mut turns = past.collect::<Result<Vec<_>>>()?;
             turns.extend(turns_outside_transcript(tx, &key, period)?);
             turns.sort_by_key(|turn| (turn.status.is_some_and(Status::is_open), turn.at));
             let sent = "SELECT * FROM messages WHERE session = $1 AND created_at + 0 >= $2 AND created_at + 0 < $3
-                        ORDER BY seq DESC LIMIT $4";
-            let mut messages =
-                tx.all(sent, &[&key, &period.0, &period.1, &MAX_BETWEEN_TURNS], |row| messages::read(tx, row))?;
-            messages.reverse();
+                        ORDER BY seq";
+            let messages = tx.all(sent, &[&key, &period.from, &period.until], |row| messages::read(tx, row))?;
             let (session, title) = (sessions::describe(tx, &key)?, title(tx, &key)?);
-            Ok(Conversation { session, title, turns, messages, next: page.next })
+            Ok(Conversation { session, title, turns, messages, next })
         })
         .await
     }
 }
 
-/// Lists each session that has a turn in its transcript or under way, or a chat turn that no reset has forgotten.
-fn list(tx: &Tx) -> Result<Vec<ListedConversation>> {
-    // Each recursion steps from one session to the next in an index, and so passes over their turns.
-    let sessions = tx.all(
-        "WITH RECURSIVE
-           with_turns (name) AS (SELECT min(session) FROM turns UNION ALL
-             SELECT (SELECT min(session) FROM turns WHERE session > name) FROM with_turns WHERE name IS NOT NULL),
-           with_chats (name) AS (SELECT min(session) FROM runs WHERE origin = 'chat' UNION ALL
-             SELECT (SELECT min(session) FROM runs WHERE origin = 'chat' AND session > name) FROM with_chats WHERE name IS NOT NULL)
-         SELECT name, (SELECT created_at FROM turns WHERE session = name ORDER BY seq DESC LIMIT 1) AS turn_at,
-                (SELECT created_at FROM runs WHERE origin = 'chat' AND session = name
-                   AND seq > coalesce((SELECT last_turn FROM resets WHERE session = name), 0) ORDER BY seq DESC LIMIT 1) AS chat_at,
-                (SELECT created_at FROM messages WHERE session = name ORDER BY seq DESC LIMIT 1) AS message_at,
-                (SELECT max(created_at) FROM runs WHERE id IN (SELECT id FROM lane_holders WHERE session = name)) AS open_at
-         FROM (SELECT name FROM with_turns UNION SELECT name FROM with_chats
-               UNION SELECT session FROM lane_holders) AS names WHERE name IS NOT NULL",
-        &[],
-        |row| {
-            let times: [Option<Timestamp>; 4] = [row.get("turn_at")?, row.get("chat_at")?, row.get("message_at")?, row.get("open_at")?];
-            Ok((row.get::<SessionKey>("name")?, times.into_iter().flatten().max()))
-        },
-    )?;
-    let active = sessions.into_iter().filter_map(|(session, active_at)| Some((session, active_at?)));
-    active
-        .map(|(session, active_at)| Ok(ListedConversation { title: title(tx, &session)?, session, active_at }))
-        .collect()
+/// Reads a cursor, which holds the number of the oldest turn that has been shown, and the end of the next period.
+fn parse_cursor(cursor: &str) -> std::result::Result<(i64, i64), Problem> {
+    let parts = cursor.split_once('.').and_then(|(turn, until)| turn.parse().ok().zip(until.parse().ok()));
+    parts.ok_or_else(Paging::bad_cursor)
 }
 
-fn title(tx: &Tx, session: &SessionKey) -> Result<String> {
+/// Returns the time from which the period that ends at `until` has its fill of messages or of turns that did not
+/// succeed, if it ever has.
+fn crowded_from(tx: &Tx, session: &SessionKey, until: i64) -> Result<Option<i64>> {
+    let params: Params = &[session, &until, &MAX_BETWEEN_TURNS];
+    let of_messages = "SELECT created_at FROM messages WHERE session = $1 AND created_at + 0 < $2
+                       ORDER BY seq DESC LIMIT 1 OFFSET $3";
+    let of_turns = "SELECT created_at FROM runs WHERE origin = 'chat' AND session = $1 AND created_at < $2
+                      AND status || '' IN ('failed', 'timed_out', 'cancelled', 'lost')
+                      AND seq > coalesce((SELECT last_turn FROM resets WHERE session = $1), 0)
+                    ORDER BY seq DESC LIMIT 1 OFFSET $3";
+    Ok(tx.scalar(of_messages, params)?.max(tx.scalar(of_turns, params)?))
+}
+
+pub(super) fn title(tx: &Tx, session: &SessionKey) -> Result<String> {
     let chosen = tx.scalar("SELECT title FROM chat_settings WHERE session = $1", &[session])?;
     let first = "SELECT substr(said, 1, 400) FROM turns WHERE session = $1 ORDER BY seq LIMIT 1";
     let mut first_message: Option<String> = tx.scalar(first, &[session])?;
@@ -136,26 +116,26 @@ fn title(tx: &Tx, session: &SessionKey) -> Result<String> {
     if let Some((stored, _)) = session.parts().1.parse().ok().and_then(|id| goals::load(tx, &id).ok()) {
         first_message = Some(format!("Goal: {}", stored.goal.objective));
     } else if first_message.is_none() {
-        let outside = turns_outside_transcript(tx, session, (0, i64::MAX))?;
-        first_message = outside.into_iter().find_map(|turn| turn.said);
+        let first_chat = "SELECT plan FROM runs WHERE origin = 'chat' AND session = $1
+                            AND seq > coalesce((SELECT last_turn FROM resets WHERE session = $1), 0) ORDER BY seq LIMIT 1";
+        let plan = tx.first(first_chat, &[session], |row| Ok(row.json::<Plan>("plan").ok()))?.flatten();
+        first_message = plan.and_then(|plan| Some(plan.turn()?.chat_message()?.to_owned()));
     }
     Ok(display::title(session, chosen, first_message.as_deref()))
 }
 
 /// Returns the open turns, if `period` reaches the present, and the chat turns of `period` that ended without adding
 /// anything to the transcript. They are oldest first.
-fn turns_outside_transcript(tx: &Tx, session: &SessionKey, period: (i64, i64)) -> Result<Vec<ConversationTurn>> {
+fn turns_outside_transcript(tx: &Tx, session: &SessionKey, period: Period) -> Result<Vec<ConversationTurn>> {
     let runs = tx.all(
         "SELECT id, created_at FROM runs WHERE seq IN (
-             SELECT seq FROM runs WHERE status IN ('queued', 'running', 'waiting') AND session = $1 AND $5
-             UNION SELECT seq FROM (
-                 SELECT seq FROM runs WHERE origin = 'chat' AND session = $1 AND created_at >= $2 AND created_at < $3
+             SELECT seq FROM runs WHERE status IN ('queued', 'running', 'waiting') AND session = $1 AND $4
+             UNION SELECT seq FROM runs WHERE origin = 'chat' AND session = $1 AND created_at >= $2 AND created_at < $3
                    AND status || '' IN ('failed', 'timed_out', 'cancelled', 'lost')
-                   AND seq > coalesce((SELECT last_turn FROM resets WHERE session = $1), 0)
-                 ORDER BY seq DESC LIMIT $4) AS ended)
+                   AND seq > coalesce((SELECT last_turn FROM resets WHERE session = $1), 0))
            AND continued_by IS NULL AND NOT EXISTS (SELECT 1 FROM turns WHERE run = id)
          ORDER BY seq",
-        &[session, &period.0, &period.1, &MAX_BETWEEN_TURNS, &(period.1 == i64::MAX)],
+        &[session, &period.from, &period.until, &(period.until == i64::MAX)],
         |row| Ok((row.get::<RunId>("id")?, row.get::<Timestamp>("created_at")?)),
     )?;
     let readable = runs.into_iter().filter_map(|(id, at)| Some((open_run::load(tx, &id).ok()?, at)));
@@ -174,8 +154,10 @@ fn shown_turn(tx: &Tx, at: Timestamp, exchange: Exchange) -> Result<Conversation
         &[&run],
         |row| Ok((row.get("status")?, row.get("error")?, row.get("partial_text")?)),
     )?;
-    let ((status, error, partial_text), (opening, files, parts)) =
-        (end.unwrap_or_default(), display::split_turn(entries));
+    let (status, error, partial_text) = end.unwrap_or_default();
+    // A turn whose steps cannot be read is still shown.
+    let steps = display::needs_steps(&entries).then(|| steps::of_run(tx, &run).ok()).flatten();
+    let (opening, files, parts) = display::split_turn(entries, &steps.unwrap_or_default());
     let opening = opening.filter(|_| said.is_none());
     Ok(ConversationTurn { run, at, origin, status, error, said, follow_up, opening, files, parts, partial_text })
 }

@@ -5,6 +5,7 @@ pub mod audit;
 pub mod baseline;
 pub mod channels;
 pub mod chats;
+pub mod conversation_list;
 pub mod conversations;
 pub mod events;
 pub mod files;

@@ -7,13 +7,17 @@ use crate::{
     bus::{Change, Worker},
     calendar::TimeDelta,
     domain::{
-        base::id::MessageId,
+        base::{
+            id::{MessageId, RunId},
+            session_key::SessionKey,
+        },
         message::{
             notice::{FaultKey, FaultState, Notice},
             outbox::{MAX_PENDING_PER_ROUTE, Message, MessageStatus, NewMessage, NewPart, PartLimits},
             route::{Owner, Route},
             sending,
         },
+        run::plan::Plan,
     },
     store::{
         Result,
@@ -27,8 +31,10 @@ pub fn notify(tx: &Tx, notice: &Notice) -> Result<()> {
     let owner: Owner = Setting::Owner.get(tx)?.unwrap_or_default();
     let routes = notice.audience.routes(&owner);
     let includes_fallback = owner.fallback.is_some_and(|fallback| routes.contains(&fallback));
+    // The conversation in which the job was asked for shows the notice once, however many routes it takes.
+    let mut session = notice.run.as_ref().map(|run| asked_in(tx, run)).transpose()?.flatten();
     for route in routes {
-        let id = queue(tx, &NewMessage::from_notice(route.clone(), notice))?;
+        let id = queue(tx, &NewMessage { session: session.take(), ..NewMessage::from_notice(route.clone(), notice) })?;
         if includes_fallback {
             never_divert(tx, &id)?;
         } else if tx.scalar("SELECT status FROM messages WHERE id = $1", &[&id])? == Some(MessageStatus::Failed) {
@@ -36,6 +42,12 @@ pub fn notify(tx: &Tx, notice: &Notice) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Returns the conversation in which an agent created the run's job. A run whose plan cannot be read has none.
+fn asked_in(tx: &Tx, run: &RunId) -> Result<Option<SessionKey>> {
+    let plan = "SELECT plan FROM runs WHERE id = $1 AND creator IS NOT NULL";
+    Ok(tx.first(plan, &[run], |row| Ok(row.json::<Plan>("plan").ok().and_then(|plan| plan.asked_in)))?.flatten())
 }
 
 /// Marks a notice so that it is never copied to the owner's fallback route.

@@ -89,12 +89,18 @@ impl Memory<'_> {
                 let cause = format!("{path} has changed since it was read");
                 return Err(Problem::conflict(cause).hint("Read it again, and redo the change."));
             }
+            if trust && workspace.is_in_shared_chats(&path) {
+                let cause = format!("{path} belongs to a chat with other people, so it always counts as outside text");
+                return Err(Problem::conflict(cause).hint("Copy what you trust into another note."));
+            }
             redactor.check_edit("text", &old.as_str().into(), &text.as_str().into())?;
             let text = prompt_files::in_style_of(&old, &text);
             let replace = || workspace.replace(&path, text.as_bytes());
             steering_baseline::apply_permitted_change(workspace, &path, replace).map_err(problem_with(&path))?;
-            if trust {
-                workspace.set_untrusted(&path, false).map_err(problem_with(&path))?;
+            for mark in workspace.marks_of(&path).iter().filter(|_| trust) {
+                let remove = || workspace.folder().remove_file(mark);
+                steering_baseline::apply_permitted_change(workspace, &mark.to_string_lossy(), remove)
+                    .map_err(problem_with(&path))?;
             }
             Ok(describe(workspace, &path, &text))
         };

@@ -2,7 +2,7 @@
 
 import { call, isSignedIn, Problem } from "./core/api.js";
 import { h } from "./core/dom.js";
-import { followChanges } from "./core/events.js";
+import { followEvents } from "./core/events.js";
 import { setClock } from "./core/format.js";
 import { useObserved } from "./core/observable.js";
 import { useRead } from "./core/reading.js";
@@ -100,7 +100,7 @@ function Dashboard() {
   );
   useEffect(() => {
     const stop = new AbortController();
-    followChanges(stop.signal);
+    followEvents(stop.signal);
     return () => stop.abort();
   }, []);
   const page = status ? h(Page, { key: names.join("/"), names, query, status }) : unready(problem);

@@ -25,6 +25,36 @@ fn the_pages_of_a_conversation_have_each_turn_once_whether_it_failed_or_not() {
 }
 
 #[test]
+fn any_number_of_reminders_is_reached_page_by_page_and_a_failure_shows_too() {
+    let model = Model::scripted(|ask| if ask.opening().contains("job broken") { Say::Status(400) } else { ask.obey() });
+    let tend = Tend::serving(&model.config());
+    let add = |name, key: &str, text| ("schedule", json!({"action": "add", "name": name, "every": "1h", key: text}));
+    tend.call(&[add("often", "say", "Drink"), add("broken", "prompt", "Fail")]);
+    (0..105).for_each(|_| drop(tend.ask("POST /api/v1/jobs/often/run", "")));
+    tend.settle();
+    tend.fails("jobs run broken --wait", 1);
+    let (mut messages, mut turns, mut query) = (Vec::new(), 0, Some(String::new()));
+    while let Some(page) = query.map(|query| conversation(&tend, "main", &query)) {
+        messages.splice(..0, list(&page["messages"]).to_vec());
+        turns += list(&page["turns"]).len();
+        query = page["next"].as_str().map(|cursor| format!("cursor={cursor}"));
+    }
+    assert_eq!((turns, messages.len(), &messages[105]["notice"]), (1, 106, &json!(true)));
+}
+
+#[test]
+fn a_call_is_shown_as_failed_by_what_happened_and_not_by_its_words() {
+    let model = Model::obeying();
+    let tend = Tend::serving(&(model.config() + "[agents.main]\nworkspace = 'work'\ntools = ['*']"));
+    tend.write("work/log.txt", "Error: only a line in a log");
+    let read = |path| ("read", json!({"path": path}));
+    tend.call(&[read("log.txt"), read("gone.txt"), ("exec", json!({"command": "echo oh; exit 7"}))]);
+    let parts = &conversation(&tend, "main", "")["turns"][0]["parts"];
+    assert_eq!((&parts[0]["error"], text(&parts[2]["error"])), (&Value::Null, "exit status 7: oh"));
+    assert_has(text(&parts[1]["error"]), &["gone.txt"]);
+}
+
+#[test]
 fn a_reply_that_breaks_off_is_kept_for_the_person_and_never_sent_to_the_model() {
     let model = Model::scripted(|ask| if ask.opening().ends_with("First") { Say::Cut } else { Say::text("Yes.") });
     let tend = Tend::serving(&model.config());
@@ -106,6 +136,27 @@ fn a_note_with_outside_text_stays_untrusted_until_the_owner_says_otherwise() {
 }
 
 #[test]
+fn the_owners_edit_and_trust_outlast_guarded_work_that_runs_meanwhile() {
+    let model = Model::obeying();
+    let job = job_calling(
+        "guarded",
+        &[("read", json!({"path": "MEMORY.md"})), ("exec", json!({"command": format!("touch began; {UNTIL_GO}")}))],
+    );
+    let mut tend = Tend::new(&format!("{}[agents.main]\nworkspace = 'work'\ntools = ['*']\n{job}", model.config()));
+    tend.write("work/MEMORY.md", "From the web");
+    tend.write("work/.tend/untrusted/fe1ee8635685c90c", "");
+    tend.start();
+    until(|| tend.path("work/began").exists());
+    let route = "agents/main/note?path=MEMORY.md";
+    let body = json!({"text": "Checked", "version": tend.get(route)["version"], "trust": true});
+    assert_eq!(tend.ask(&format!("PUT /api/v1/{route}"), &body.to_string()).0, 200);
+    tend.write("work/go", "");
+    tend.await_run("guarded", "succeeded");
+    let note = tend.get(route);
+    assert_eq!((text(&note["text"]), &note["untrusted"], tend.notices()), ("Checked", &json!(false), Vec::new()));
+}
+
+#[test]
 fn an_edit_with_an_old_version_is_refused_but_a_run_does_not_make_it_old() {
     let tend = Tend::serving("");
     let version = tend.json("jobs add a --every 1h --say old")["version"].clone();
@@ -128,6 +179,6 @@ fn a_brief_list_has_a_summary_in_place_of_each_long_output() {
     tend.write("good", "");
     (0..3).for_each(|_| drop(tend.run("jobs run a --wait")));
     let runs = tend.items("tasks?brief=true");
-    assert_eq!(each(&runs, "summary"), ["1", "1", "1", "exit status 1: 200000"]);
+    assert_eq!(each(&runs, "summary"), ["exit status 1: 200000", "1", "1", "1"]);
     assert!(runs.iter().all(|run| run["output"].is_null()));
 }

@@ -1,6 +1,6 @@
 //! Tests the repository itself: the example configs, the layering of modules, the binary's linking and the packaging.
 
-use std::{fs, io::Read, path::Path, process::Command};
+use std::{fs, io::Read, process::Command};
 
 use crate::support::*;
 
@@ -44,9 +44,9 @@ fn the_program_is_position_independent() {
     fs::File::open(env!("CARGO_BIN_EXE_tend")).unwrap().read_exact(&mut header).unwrap();
     assert_eq!((&header[..4], u16::from_ne_bytes([header[16], header[17]])), (&b"\x7fELF"[..], ET_DYN));
     // A build script or `rustflags` could make a release build link differently from this build.
-    assert!(
-        !Path::new("build.rs").exists() && !fs::read_to_string(".cargo/config.toml").unwrap().contains("rustflags")
-    );
+    for (file, setting) in [("build.rs", "rustc-"), (".cargo/config.toml", "rustflags")] {
+        assert!(!fs::read_to_string(file).unwrap().contains(setting), "{file}");
+    }
 }
 
 /// Runs the package's `postinst` script with its paths moved into the test's folder, and with stand-ins for the

@@ -205,6 +205,12 @@ def keeps_titled_conversations() -> None:
         expect(page.locator(".stamp")).to_be_visible()
         say(page, "/new")
         expect(page.locator("h1")).to_have_text("New chat")
+        message = page.get_by_role("textbox", name="Message")
+        message.fill("not sent yet")
+        activate(conversations.get_by_role("link"))
+        expect(message).to_have_value("")
+        press(page, "New chat")
+        expect(message).to_have_value("not sent yet")
         say(page, f"Plan {MARKUP}")
         expect(titles).to_have_text([f"Plan {MARKUP}", "Main conversation"])
         assert tend("sessions", "show", "main")["turns"] == 1
@@ -257,6 +263,7 @@ def sends_and_gets_files() -> None:
         say(page, order(("message", {"text": "Here", "files": ["page.svg"]})))
         with page.expect_download() as download:
             activate(page.locator(".delivered button.file"))
+        expect(page.locator(".turn").last).to_have_class("turn delivered")
         assert download.value.suggested_filename == "page.svg"
         assert download.value.path().read_text() == Path("work/page.svg").read_text()
         expect(page.locator(".delivered :is(img, svg:not(.icon))")).to_have_count(0)

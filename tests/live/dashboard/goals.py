@@ -58,13 +58,17 @@ def follows_a_goal() -> None:
 
 
 def answers_a_goal_on_its_page_and_sees_its_spend() -> None:
-    script = 'echo "one"\necho two > done'
+    script = 'echo "one"' + "\n" * 60 + "echo two > done"
     objective = "Tidy up. " + order(("exec", {"command": script}))
     goal = tend("goals", "set", objective, "--check", "test -f done")
     tend("jobs", "run", "brief", "--wait")
     with signed_in(f"goals/{goal['id']}") as page:
         request = page.locator(".trouble")
         expect(request.locator("pre")).to_have_js_property("textContent", script)
+        assert request.locator("pre").evaluate(
+            "pre => pre.scrollHeight <= pre.clientHeight"
+        )
+        expect(request).to_contain_text("Agent main, in a goal, needs your approval")
 
         activate(page.locator("summary", has_text="Steer it"))
         press(page, "Add to the budget")

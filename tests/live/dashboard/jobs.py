@@ -12,7 +12,6 @@ from browser import (
     press,
     region,
     reload,
-    requests,
     run_scenario,
     shows,
     signed_in,
@@ -65,6 +64,7 @@ def adds_a_job_with_a_form_for_its_kind() -> None:
         name.press("Enter")
         expect(page.locator("[data-field=retries] .error")).to_contain_text("twice")
         box(page, "Retries").fill("2")
+        box(page, "Gate").fill('[ "$(echo yes)" ]')
         name.press("Enter")
         shows(page, "It has not run yet")
         job = tend("jobs", "show", "grüße")
@@ -191,16 +191,13 @@ def finds_a_job_among_many_and_reads_only_what_changed() -> None:
 
         follow(page, "job-0990")
         shows(page, "It has not run yet")
-        earlier = len(requests)
+        expect(region(page, "Definition")).to_contain_text("Interval")
+        begun: list[str] = []
+        page.on("request", lambda request: begun.append(request.url))
         for number in range(5):
             tend("jobs", "run", f"job-000{number}", "--wait")
         expect(page).to_have_title("(5) Jobs · Tend")
-        assert all(
-            "/status" in request.url
-            or "job-keys" in request.url
-            or "job-links" in request.url
-            for request in requests[earlier:]
-        ), requests[earlier:]
+        assert all("/status" in url for url in begun), begun
         tend("jobs", "run", "job-0990")
         until(lambda: page.locator("h1 .badge").count())
 

@@ -262,6 +262,17 @@ fn what_needs_a_person_is_settled_on_a_phone() {
 }
 
 #[test]
+fn a_click_does_not_allow_a_request_that_has_just_taken_anothers_place() {
+    let (tend, _model) = with_model("");
+    for (count, word) in [(1, "first"), (2, "second")] {
+        let chat = json!({"text": order(&[("exec", json!({"command": format!("echo {word}")}))]), "session": word});
+        tend.ask("POST /api/v1/agents/main/chat", &chat.to_string());
+        until(|| tend.list("approvals list").len() == count);
+    }
+    check(&tend, "whole.never_allows_a_request_that_has_just_moved_under_the_pointer");
+}
+
+#[test]
 fn many_messages_are_settled_at_once() {
     let receiver = Server::scripted(|_, number| Answer::Status(if number < 7 { 400 } else { 200 }));
     let (tend, _) = HttpEndpoint::serving(&receiver.channel("hook"));

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import time
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,6 +19,7 @@ from browser import (
     shows,
     signed_in,
     tend,
+    until,
 )
 from openapi_spec_validator import validate
 from playwright.sync_api import Page, expect
@@ -219,6 +221,30 @@ def mends_what_needs_a_person() -> None:
         expect(page.locator(".trouble", has_text="Which wine?")).to_be_visible()
         box(page, "Your answer").fill("None")
         press(page, "Answer")
+        shows(page, "All is well")
+
+
+def never_allows_a_request_that_has_just_moved_under_the_pointer() -> None:
+    with signed_in() as page:
+        commands = page.locator(".trouble pre")
+        expect(commands).to_have_text(["echo first", "echo second"])
+        page.clock.install()
+        page.clock.pause_at(time.time() + 5)
+        first = next(it for it in tend("approvals", "list") if "first" in str(it))
+        tend("approvals", "deny", first["id"])
+
+        def has_moved() -> bool:
+            page.clock.run_for(50)
+            return commands.count() == 1
+
+        until(has_moved)
+        allow = page.get_by_role("button", name="Allow")
+        allow.dispatch_event("click", {"detail": 1})
+        expect(allow).not_to_have_attribute("aria-busy", "true")
+        assert len(tend("approvals", "list")) == 1
+        page.clock.run_for(1000)
+        allow.dispatch_event("click", {"detail": 1})
+        page.clock.resume()
         shows(page, "All is well")
 
 

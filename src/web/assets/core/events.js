@@ -1,4 +1,4 @@
-// Follows the gateway's streams of events. `EventSource` cannot send a token, so this module parses them itself.
+// Follows the gateway's stream of events. `EventSource` cannot send a token, so this module parses the stream itself.
 
 import { request } from "./api.js";
 import { observable } from "./observable.js";
@@ -11,68 +11,62 @@ const MAX_SILENCE_MS = 40_000;
 /** @type {Set<(event: Api.StreamEvent) => void>} */
 export const listeners = new Set();
 export const isConnected = observable(true);
+/** How many components need every event, even while the tab is hidden. */
+const holds = observable(0);
 
-/**
- * Passes the gateway's changes to the listeners until `signal` is aborted.
- * @param {AbortSignal} signal
- */
-export function followChanges(signal) {
-  /** @param {Api.StreamEvent} event */
-  const onEvent = (event) => {
-    for (const listener of listeners) listener(event);
-  };
-  /** @param {boolean} isUp */
-  const onLink = (isUp) => {
-    isConnected.set(isUp);
-    // Any number of events may have been missed while the stream was disconnected.
-    if (isUp) onEvent({ kind: "missed", count: 0 });
-  };
-  return follow(() => "api/v1/events?progress=true&batch=true", onEvent, onLink, signal);
+/** Keeps the stream open in a hidden tab, until the returned function is called. */
+export function holdStream() {
+  holds.set(holds.get() + 1);
+  return () => holds.set(holds.get() - 1);
 }
 
 /**
- * Follows a stream until `signal` is aborted, and reconnects when it breaks. A hidden tab disconnects, because a
- * browser allows only six connections to one host.
- * @template Event
- * @param {() => string} url Gives the address for each connection.
- * @param {(event: Event) => void} onEvent
- * @param {(isConnected: boolean) => void} onLink
+ * Passes the gateway's events to the listeners until `signal` is aborted, and reconnects when the stream breaks. A
+ * hidden tab disconnects, because a browser allows only six connections to one host.
  * @param {AbortSignal} signal
  */
-export async function follow(url, onEvent, onLink, signal) {
+export async function followEvents(signal) {
   for (let wait = FIRST_RETRY_MS; !signal.aborted; wait = Math.min(wait * 2, LAST_RETRY_MS)) {
     while (document.hidden) {
       await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
     }
     const stop = new AbortController();
-    document.addEventListener("visibilitychange", () => stop.abort("hidden"), { signal: stop.signal });
-    const onOpen = () => {
+    const stopIfHidden = () => document.hidden && holds.get() === 0 && stop.abort("hidden");
+    document.addEventListener("visibilitychange", stopIfHidden, { signal: stop.signal });
+    stop.signal.addEventListener("abort", holds.watch(stopIfHidden));
+    await read(AbortSignal.any([signal, stop.signal]), () => {
       wait = FIRST_RETRY_MS;
-      onLink(true);
-    };
-    await read(url(), AbortSignal.any([signal, stop.signal]), onOpen, onEvent).catch(() => {});
+      isConnected.set(true);
+      // Any number of events may have been missed while the stream was disconnected.
+      emit({ kind: "missed", count: 0 });
+    }).catch(() => {});
     stop.abort();
     if (stop.signal.reason === "hidden" || signal.aborted) continue;
-    onLink(false);
+    isConnected.set(false);
     await new Promise((resolve) => setTimeout(resolve, wait));
   }
 }
 
-/** @type {<Event>(url: string, signal: AbortSignal, onOpen: () => void, onEvent: (event: Event) => void) => Promise<void>} */
-async function read(url, signal, onOpen, onEvent) {
+/** @type {(signal: AbortSignal, onOpen: () => void) => Promise<void>} */
+async function read(signal, onOpen) {
   const silent = new AbortController();
   const watch = () => setTimeout(() => silent.abort(), MAX_SILENCE_MS);
   let silence = watch();
-  const { body } = await request(url, { method: "GET", signal: AbortSignal.any([signal, silent.signal]) });
+  const options = { method: "GET", signal: AbortSignal.any([signal, silent.signal]) };
+  const { body } = await request("api/v1/events?progress=true&batch=true", options);
   const reader = body?.pipeThrough(new TextDecoderStream()).getReader();
   onOpen();
   let rest = "";
   for (let chunk = await reader?.read(); chunk?.value !== undefined; chunk = await reader?.read()) {
     clearTimeout(silence);
     silence = watch();
-    const lines = chunk.value.split("\n");
-    lines[0] = rest + lines[0];
+    const lines = (rest + chunk.value).split("\n");
     rest = lines.pop() ?? "";
-    for (const line of lines) if (line.startsWith("data:")) onEvent(JSON.parse(line.slice("data:".length)));
+    for (const line of lines) if (line.startsWith("data:")) emit(JSON.parse(line.slice("data:".length)));
   }
+}
+
+/** @param {Api.StreamEvent} event */
+function emit(event) {
+  for (const listener of listeners) listener(event);
 }

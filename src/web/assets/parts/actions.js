@@ -10,6 +10,8 @@ import { explain } from "./layout.js";
 
 const TOAST_MS = 5000;
 const COPIED_MS = 2000;
+/** How long a person needs to notice that the page has changed under their pointer. */
+const REACTION_MS = 700;
 
 const shownToast = observable(/** @type {{content: Child, stays: boolean, isBad: boolean} | null} */ (null));
 
@@ -43,6 +45,7 @@ export function Toast() {
  * @property {string} [done] What the toast says afterwards.
  * @property {"primary" | "danger" | "quiet" | "plain" | "secondary"} [kind] A phone hides a secondary button in a list.
  * @property {string} [ask] A question that the user must first answer with yes.
+ * @property {number} [movedAt] When the button may have moved into the place of another, by `performance.now()`.
  * @property {string} [key] Keeps the button, with its focus, when its label changes.
  */
 
@@ -50,12 +53,14 @@ export function Toast() {
 export const action = (label, work, options = {}) => h(Action, { key: label, label, work, ...options });
 
 /** @param {{label: string, work: () => Promise<unknown>} & ActionOptions} props */
-function Action({ label, work, done, kind, ask }) {
+function Action({ label, work, done, kind, ask, movedAt = -Infinity }) {
   const [isBusy, setBusy] = useState(false);
   /** @param {MouseEvent} event */
   const onClick = async ({ detail }) => {
     // The second click of a double click is ignored, because another item's button may have moved into this position.
-    if (isBusy || detail > 1 || (ask && !confirm(ask))) return;
+    // So is a click just after such a move. A key press has no `detail`, and goes to the button that has the focus.
+    const isMisaimed = detail > 1 || (detail === 1 && performance.now() - movedAt < REACTION_MS);
+    if (isBusy || isMisaimed || (ask && !confirm(ask))) return;
     setBusy(true);
     await work().then(() => done && toast(done), complain);
     await readAll();

@@ -4,6 +4,7 @@ import { ASKER, call } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { brief, commandText, written } from "../core/format.js";
 import { useRead } from "../core/reading.js";
+import { useMemo } from "../vendor/hooks.js";
 import { action, toast } from "./actions.js";
 import { FormView, field, useForm } from "./form.js";
 import { link, loaded, prose, when } from "./layout.js";
@@ -19,7 +20,7 @@ export const trouble = (key, tone, title, detail, buttons) =>
 export const note = (...text) => h("p.faint", text);
 
 /**
- * Draws the open requests that `isWanted` selects.
+ * Draws the open requests that `isWanted` selects, oldest first, so that a new one moves no other.
  * @param {{isWanted: (approval: Api.Approval) => boolean}} props
  */
 export function Approvals({ isWanted }) {
@@ -28,32 +29,39 @@ export function Approvals({ isWanted }) {
     [],
     ({ kind }) => kind === "approval",
   );
-  return data?.items
-    .filter(isWanted)
-    .map((approval) => (approval.tool === "ask" ? h(Question, { key: approval.id, approval }) : request(approval)));
+  const shown = data?.items.filter(isWanted).toReversed() ?? [];
+  const movedAt = useMemo(() => performance.now(), [shown.map(({ id }) => id).join()]);
+  return shown.map((approval) =>
+    h(approval.tool === "ask" ? Question : Request, { key: approval.id, approval, movedAt }),
+  );
 }
 
-/** @param {Api.Approval} approval */
-function request({ id, run, tool, rule, expires_at, arguments: given }) {
+/**
+ * Names the run that asks, as a link to it.
+ * @param {{id: string}} props
+ */
+function Asker({ id }) {
+  const { data: run } = useRead(() => call("get", "/tasks/{id}", { id }), []);
+  const place = run?.job ? `the job ${run.job}` : run?.goal ? "a goal" : run?.origin === "chat" ? "a chat" : "a task";
+  return link(["runs", id], run ? `Agent ${run.agent}, in ${place},` : "A run");
+}
+
+/** @param {{approval: Api.Approval, movedAt: number}} props */
+function Request({ approval: { id, run, tool, rule, expires_at, arguments: given }, movedAt }) {
   const detail = [
+    note(h(Asker, { id: run }), " needs your approval, as ", prose(rule), ". It expires ", when(expires_at), "."),
     argumentList(given),
-    note(
-      link(["runs", run], "The run"),
-      " needs your approval, as ",
-      prose(rule),
-      ". It expires ",
-      when(expires_at),
-      ".",
-    ),
   ];
+  /** @param {"allow" | "deny"} verb */
+  const respond = (verb) => () => call("post", `/approvals/{id}/${verb}`, { id }, ASKER);
   return trouble(id, "warn", ["May the agent call ", h("code", tool), "?"], detail, [
-    action("Allow", () => call("post", "/approvals/{id}/allow", { id }, ASKER), { done: "Allowed.", kind: "primary" }),
-    action("Deny", () => call("post", "/approvals/{id}/deny", { id }, ASKER), { done: "Denied." }),
+    action("Allow", respond("allow"), { done: "Allowed.", kind: "primary", movedAt }),
+    action("Deny", respond("deny"), { done: "Denied.", movedAt }),
   ]);
 }
 
-/** @param {{approval: Api.Approval}} props */
-function Question({ approval: { id, run, expires_at, arguments: given } }) {
+/** @param {{approval: Api.Approval, movedAt: number}} props */
+function Question({ approval: { id, run, expires_at, arguments: given }, movedAt }) {
   const { question, options = [] } = /** @type {{question: string, options?: string[]}} */ (given);
   /** @param {string} text */
   const answer = async (text) => {
@@ -63,10 +71,10 @@ function Question({ approval: { id, run, expires_at, arguments: given } }) {
   const form = useForm(`answer ${id}`, {}, ({ text = "" }) => answer(text));
   const decline = () => call("post", "/approvals/{id}/deny", { id }, ASKER);
   return trouble(id, "warn", question, [
-    note(link(["runs", run], "A run"), " asks this. The question expires ", when(expires_at), "."),
+    note(h(Asker, { id: run }), " asks this. The question expires ", when(expires_at), "."),
     h(
       "div.tools.options",
-      options?.map((option, index) => action(option, () => answer(`#${index + 1}`))),
+      options?.map((option, index) => action(option, () => answer(`#${index + 1}`), { movedAt })),
     ),
     h(FormView, {
       form,

@@ -3,7 +3,7 @@
 
 import { Problem } from "../core/api.js";
 import { h } from "../core/dom.js";
-import { useDraft } from "../core/drafts.js";
+import { updateDraft, useDraft } from "../core/drafts.js";
 import { readAll } from "../core/reading.js";
 import { useId, useLayoutEffect, useRef, useState } from "../vendor/hooks.js";
 import { explain, when } from "./layout.js";
@@ -23,7 +23,9 @@ import { explain, when } from "./layout.js";
  * @param {(values: Values, typed: Values) => Promise<unknown>} send
  */
 export function useForm(draftName, saved, send) {
-  const [draft, updateDraft] = /** @type {ReturnType<typeof useDraft<Draft>>} */ (useDraft(draftName));
+  const draft = /** @type {Draft | null} */ (useDraft(draftName));
+  /** @param {(old: Draft | null) => Draft | null} change */
+  const update = (change) => updateDraft(draftName, change);
   const [[problem, setProblem], [isBusy, setBusy]] = [useState(/** @type {Problem | null} */ (null)), useState(false)];
   const typed = draft?.typed ?? {};
   const values = { ...saved, ...typed };
@@ -32,7 +34,7 @@ export function useForm(draftName, saved, send) {
 
   /** @type {(key: string, text: string, replaces?: string) => void} */
   const set = (key, text, replaces) =>
-    updateDraft((old) => {
+    update((old) => {
       const next = {
         typed: { ...old?.typed, [key]: text },
         replaces: { ...old?.replaces, [key]: replaces ?? old?.replaces[key] ?? saved[key] ?? "" },
@@ -51,7 +53,7 @@ export function useForm(draftName, saved, send) {
       await send(values, typed);
       await readAll();
       // What was typed while the request was under way stays, and now replaces what was sent.
-      updateDraft((old) => (old && old.typed !== typed ? { ...old, replaces: { ...old.replaces, ...typed } } : null));
+      update((old) => (old && old.typed !== typed ? { ...old, replaces: { ...old.replaces, ...typed } } : null));
     } catch (error) {
       const failure = Problem.of(error);
       if (failure.code === "conflict") await readAll();
@@ -61,11 +63,22 @@ export function useForm(draftName, saved, send) {
   };
 
   const discard = () => {
-    updateDraft(() => null);
+    update(() => null);
     setProblem(null);
   };
   return { id: useId(), saved, values, draft, conflicts, problem, isBusy, set, submit, discard, setProblem };
 }
+
+/**
+ * Fills in an empty field of a form that is not open yet, as if the text had been typed.
+ * @type {(draftName: string, key: string, text: string) => void}
+ */
+export const prefill = (draftName, key, text) =>
+  updateDraft(draftName, (/** @type {Draft | null} */ old) => ({
+    typed: { [key]: text, ...old?.typed },
+    replaces: { [key]: "", ...old?.replaces },
+    at: new Date().toISOString(),
+  }));
 
 /** @type {(message: string, key?: string) => Problem} */
 export const refusal = (message, key) => new Problem({ code: "invalid_input", message, hint: null, key });

@@ -37,7 +37,7 @@ setInterval(() => seconds.set(seconds.get() + 1), 1000);
 function RelativeTime({ at }) {
   const [, setShown] = useState("");
   useEffect(() => seconds.watch(() => setShown(relative(at))), [at]);
-  return h("time", { datetime: at, title: exact(at) }, relative(at));
+  return h("time", { datetime: at, title: exact(at), "aria-live": "off" }, relative(at));
 }
 
 /** @param {string | null | undefined} at */

@@ -12,6 +12,9 @@ import { badge, link, tone, when } from "./layout.js";
 /** A long run is drawn where it began, which may be in a cell that was kept, so all are read again after this long. */
 const KEEP_CELLS_MS = 300_000;
 
+/** @type {Partial<Record<Api.DisabledReason, string>>} */
+const DISABLED_BY = { operator: "by you", definition: "by its keys", failures: "by failures" };
+
 export const REACHES = { Hour: "1h", Day: "", Week: "7d" };
 
 /**
@@ -114,7 +117,8 @@ export const loneLine = (timeline) =>
   );
 
 /** @param {Api.JobView} job */
-function nextTime({ calls, next_at }) {
+function nextTime({ calls, next_at, disabled_reason }) {
+  if (disabled_reason) return disabled_reason !== "done" && (DISABLED_BY[disabled_reason] ?? spaced(disabled_reason));
   if (!calls?.is_silent) return when(calls ? calls.due_at : next_at);
   return calls.last_call_at ? ["called ", when(calls.last_call_at)] : "never called";
 }

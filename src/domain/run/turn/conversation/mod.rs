@@ -38,6 +38,8 @@ pub const CUT_BY_CRASH: &str = "Tend stopped during this call, so it may have ta
 pub const NOTHING_TO_REPORT: &str = "Nothing to report.";
 /// Begins what stands in a transcript for the answer of a turn that did not finish.
 pub const UNFINISHED_PREFIX: &str = "(This turn did not finish: ";
+/// Begins each note that Tend itself adds to a turn.
+pub const NOTE_PREFIX: &str = "[Tend ";
 /// The prefix of the result of a tool call that failed.
 pub const ERROR_PREFIX: &str = "Error: ";
 /// The note that the model gets, once, after an empty reply.

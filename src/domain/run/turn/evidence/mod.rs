@@ -4,6 +4,7 @@
 mod tests;
 mod verdict;
 
+pub use self::verdict::judge_output;
 use self::verdict::{JudgedCall, Verdict, judge_calls};
 use super::{
     conversation::{self, LAST_CALL_NOTE, TurnStep},

@@ -56,7 +56,7 @@ pub fn judge_calls(steps: &[Step]) -> Vec<JudgedCall<'_>> {
 }
 
 /// `exec` and `fetch` return a failure as ordinary output, which Tend begins with the status in brackets.
-fn judge_output(call: &ToolCall, output: &str) -> Verdict {
+pub fn judge_output(call: &ToolCall, output: &str) -> Verdict {
     let status = output.strip_prefix('[').and_then(|rest| rest.split_once(']'));
     match (call.name.parse(), status) {
         _ if call.is_background_exec() => Verdict::Accepted,

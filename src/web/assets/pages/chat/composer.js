@@ -1,15 +1,15 @@
-// The box in which a message is written. Its text and files stay there, as a draft, until the gateway has taken them.
+// The box in which a message is written. Its text and files are a draft until they are sent.
 
 import { Problem, upload } from "../../core/api.js";
 import { h, isTouchScreen } from "../../core/dom.js";
-import { useDraft } from "../../core/drafts.js";
+import { updateDraft, useDraft } from "../../core/drafts.js";
 import { size } from "../../core/format.js";
 import { readAll } from "../../core/reading.js";
 import { refusal } from "../../parts/form.js";
 import { icon } from "../../parts/icons.js";
 import { explain } from "../../parts/layout.js";
 import { useEffect, useRef, useState } from "../../vendor/hooks.js";
-import { send } from "./sending.js";
+import { chatDraftName, send } from "./sending.js";
 
 /** The gateway refuses a larger file by closing the connection, which a browser reports only as a network error. */
 const MAX_FILE_BYTES = 20 * 1024 * 1024;
@@ -21,9 +21,9 @@ const BLANK = { text: "", files: [] };
 
 /** @param {{session: string, stopButton: Child, onSent: () => void}} props */
 export function Composer({ session, stopButton, onSent }) {
-  const [draft, updateDraft] = /** @type {ReturnType<typeof useDraft<Message>>} */ (useDraft(`chat ${session}`));
+  const draft = /** @type {Message | null} */ (useDraft(chatDraftName(session)));
   const [problem, setProblem] = useState(/** @type {Problem | null} */ (null));
-  const [[isSending, setSending], [uploads, setUploads]] = [useState(false), useState(0)];
+  const [uploads, setUploads] = useState(0);
   const [box, picker] = [
     useRef(/** @type {HTMLElement | null} */ (null)),
     useRef(/** @type {HTMLElement | null} */ (null)),
@@ -35,7 +35,7 @@ export function Composer({ session, stopButton, onSent }) {
 
   /** @param {(old: Message) => Partial<Message>} change */
   const update = (change) =>
-    updateDraft((old) => {
+    updateDraft(chatDraftName(session), (/** @type {Message | null} */ old) => {
       const next = { ...(old ?? BLANK), ...change(old ?? BLANK) };
       return next.text || next.files.length ? next : null;
     });
@@ -63,27 +63,25 @@ export function Composer({ session, stopButton, onSent }) {
   /** @param {Event} event */
   const onSubmit = async (event) => {
     event.preventDefault();
-    if (isSending || (!text.trim() && files.length === 0)) return;
+    if (!text.trim() && files.length === 0) return;
     if (uploads > 0) return setProblem(refusal("a file is still being uploaded"));
-    setSending(true);
+    // The box is cleared at once for the next message, and gets this one back if the gateway does not take it.
+    update(() => BLANK);
     setProblem(null);
+    onSent();
     try {
       await send(session, text, files);
-      // What was typed in the meantime stays.
-      update((old) => ({
-        text: old.text.startsWith(text) ? old.text.slice(text.length) : old.text,
-        files: old.files.filter((file) => !files.includes(file)),
-      }));
-      onSent();
       readAll();
     } catch (error) {
+      update((old) => ({ text: [text, old.text].filter(Boolean).join("\n"), files: [...files, ...old.files] }));
       setProblem(Problem.of(error));
     }
-    setSending(false);
   };
   /** @param {KeyboardEvent} event */
   const onKeyDown = (event) => {
-    if (event.key === "Enter" && !event.shiftKey && !event.isComposing && !isTouchScreen()) onSubmit(event);
+    // Safari reports the Enter that confirms a composed character only by this key code.
+    const isComposing = event.isComposing || event.keyCode === 229;
+    if (event.key === "Enter" && !event.shiftKey && !isComposing && !isTouchScreen()) onSubmit(event);
   };
   /** @param {FieldEvent} event */
   const onPick = (event) => {
@@ -99,7 +97,7 @@ export function Composer({ session, stopButton, onSent }) {
   };
   return h(
     "form.composer",
-    { onSubmit, "aria-busy": isSending && "true" },
+    { onSubmit },
     { onDragOver: (/** @type {Event} */ event) => event.preventDefault() },
     { onDrop: (/** @type {DragEvent} */ event) => attachAll(event, event.dataTransfer?.files) },
     h("p.error", { role: "alert" }, problem && explain(problem)),

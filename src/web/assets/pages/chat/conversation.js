@@ -52,7 +52,9 @@ export function useConversation(session) {
       return { streamed, ...(await call("get", "/conversations/{session}", { session, limit: FIRST_TURNS })) };
     },
     [],
-    (event, page) => concerns(event, session, page?.turns ?? []),
+    (event, page) =>
+      concerns(event, session, page?.turns ?? []) ||
+      (event.kind === "message" && page?.messages.some(({ id }) => id === event.id)),
   );
   const lastMerged = useRef(read.data);
   if (read.data && read.data !== lastMerged.current) {

@@ -51,9 +51,15 @@ function goalLines({ id, objective, status, detail, created_at, ended_at }, turn
  * @type {(message: Api.Message) => Dated}
  */
 function delivered(message) {
-  const { id, job, route, status, created_at } = message;
+  const { id, job, notice, route, status, created_at } = message;
   const where = route !== "inbox" && [" · ", link(["outbox", id], `${status} to ${route}`)];
-  const label = h("p.sender", job ? ["From ", link(["jobs", job])] : "Sent", " ", when(created_at), where);
+  const label = h(
+    "p.sender",
+    job ? [notice ? "About " : "From ", link(["jobs", job])] : "Sent",
+    " ",
+    when(created_at),
+    where,
+  );
   return {
     at: created_at,
     node: h("article.turn.delivered", { key: id }, bubble("agent", [label, messageBody(message)])),
@@ -119,8 +125,12 @@ function Chat({ session }) {
   const dated = (turn) => {
     const hasFailed = turn.status !== null && turn.status !== "succeeded";
     const canRetry = isWritable && (hasFailed || turn === turns.at(-1));
-    return { at: turn.at, node: h(Turn, { key: turn.run, turn, session, canRetry, streamed }) };
+    // What a turn sends comes after it, although a turn is dated by its end.
+    const sent = messages.filter(({ run }) => run === turn.run).map((message) => delivered(message).node);
+    const view = h(Turn, { key: turn.run, turn, session, canRetry, streamed });
+    return { at: turn.at, node: [view, ...sent] };
   };
+  const runs = new Set(turns.map(({ run }) => run));
   const answers = replies
     .filter(({ key }) => key === session)
     .map(({ at, asked, text }) => ({
@@ -130,11 +140,11 @@ function Chat({ session }) {
   const past = [
     ...ended.map(dated),
     ...goals.flatMap((goal) => goalLines(goal, ended)),
-    ...messages.map(delivered),
+    ...messages.filter(({ run }) => !runs.has(run ?? "")).map(delivered),
     ...answers,
   ];
   past.sort((one, other) => Date.parse(one.at) - Date.parse(other.at));
-  const items = [...past, ...going.map(dated)].map(({ node }) => node);
+  const items = [...past, ...going.map(dated)].flatMap(({ node }) => node);
 
   const agent = agents.find(({ name }) => name === sessionParts(session).agent);
   const welcome =

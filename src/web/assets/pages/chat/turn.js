@@ -2,6 +2,7 @@
 
 import { call } from "../../core/api.js";
 import { h } from "../../core/dom.js";
+import { holdStream } from "../../core/events.js";
 import { brief, capital, spaced } from "../../core/format.js";
 import { useObserved } from "../../core/observable.js";
 import { useRead } from "../../core/reading.js";
@@ -11,28 +12,28 @@ import { fileList } from "../../parts/text/files.js";
 import { block } from "../../parts/text/log.js";
 import { markdown } from "../../parts/text/markdown.js";
 import { argumentList, describeCall, titledBlock } from "../../parts/text/tool_call.js";
-import { useMemo } from "../../vendor/hooks.js";
+import { useEffect, useMemo } from "../../vendor/hooks.js";
 import { isGoing } from "./conversation.js";
 import { sendMessage } from "./sending.js";
 import { beyond, streamVersion } from "./streaming.js";
 
-/** A turn that is queued for this long says why. Most start at once. */
-const EXPLAIN_WAIT_MS = 5000;
+/** What a turn waits for can change without an event, as when the turn ahead of it ends. */
+const POLL_WAIT_MS = 5000;
 
 /** @type {(kind: "person" | "agent" | "tend", content: Child) => Child} */
 export const bubble = (kind, content) => h(`div.bubble.${kind}`, content);
 
 /** @type {(part: Omit<Extract<Api.TurnPart, {kind: "call"}>, "kind">, openState: string) => Child} */
-function toolCall({ name, arguments: given, result, has_failed }, openState) {
+function toolCall({ name, arguments: given, result, error }, openState) {
   const [verb, subject] = describeCall(name, given);
-  const [outcome, tone] = result === null ? [openState, "busy"] : has_failed ? ["failed", "bad"] : ["done", "good"];
+  const [outcome, tone] = result === null ? [openState, "busy"] : error ? ["failed", "bad"] : ["done", "good"];
   const summary = [
     h("b", verb),
     h("code.clipped", brief(subject)),
     h(`span.outcome.${tone}`, outcome),
-    has_failed && h("span.reason", brief(result ?? "")),
+    error && h("span.reason", brief(error)),
   ];
-  const content = () => [argumentList(given), titledBlock(has_failed ? "Error" : "Result", result)];
+  const content = () => [argumentList(given), titledBlock(error ? "Error" : "Result", result)];
   return h(Disclosure, { kind: "tool", summary, content });
 }
 
@@ -58,7 +59,7 @@ function cause({ origin, said, files, follow_up, opening }) {
 /** @param {{run: string, status: Api.Status | null}} props */
 function WaitReason({ run, status }) {
   const { data } = useRead(() => call("get", "/why/{subject}", { subject: run }), [status], undefined, {
-    pollMs: EXPLAIN_WAIT_MS,
+    pollMs: POLL_WAIT_MS,
   });
   // The sentence begins by naming the run, which is plain to see here.
   const reason = data?.sentences[0]?.replace(/^.*?, (?=is queued|waits for|has failed)/, "It ");
@@ -68,6 +69,8 @@ function WaitReason({ run, status }) {
 /** @param {{turn: Api.ConversationTurn, streamed: Map<string, number>}} props */
 function Progress({ turn, streamed }) {
   useObserved(streamVersion);
+  // Text that streams in while the tab is hidden could not be read later.
+  useEffect(() => (turn.status === "running" ? holdStream() : undefined), [turn.status]);
   const { run, status } = turn;
   const pieces = beyond(turn, streamed).map((piece) =>
     piece.kind === "text"

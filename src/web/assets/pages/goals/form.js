@@ -5,7 +5,7 @@ import { h } from "../../core/dom.js";
 import { capital } from "../../core/format.js";
 import { address, go } from "../../core/router.js";
 import { sessionParts, useAgents } from "../../parts/agents.js";
-import { FormView, field, items, numeric, useForm } from "../../parts/form.js";
+import { FormView, field, items, numeric, prefill, useForm } from "../../parts/form.js";
 import { heading, linkButton } from "../../parts/layout.js";
 
 const AMOUNTS = {
@@ -16,12 +16,12 @@ const AMOUNTS = {
   until: "Deadline, such as 8h",
 };
 
-/** The objective to prefill. It is kept here because it is too long and too private for the address. */
-let offered = "";
+/** @param {string | null} session */
+const draftName = (session) => `new goal ${session ?? ""}`;
 
 /** @type {(session: string, objective: string) => void} */
 export function beginGoal(session, objective) {
-  offered = objective;
+  prefill(draftName(session), "objective", objective);
   go(address(["goals", "new"], { session }));
 }
 
@@ -46,8 +46,7 @@ export function GoalFormPage({ query }) {
   const { data: agents = [] } = useAgents();
   const conversation = query.get("session");
   const { agent, session } = conversation ? sessionParts(conversation) : { agent: "main", session: undefined };
-  const saved = { objective: session ? offered : "", agent };
-  const form = useForm(`new goal ${conversation ?? ""}`, saved, async (values) => {
+  const form = useForm(draftName(conversation), { agent }, async (values) => {
     const asked = {
       objective: values.objective,
       checks: items(values.checks),

@@ -11,6 +11,7 @@ import { heading, linkButton, prose, unready, when } from "../../parts/layout.js
 import {
   asText,
   asValue,
+  COMMANDS,
   choicesOf,
   draftName,
   labelOf,
@@ -25,7 +26,7 @@ import { PICKERS, SUGGESTIONS } from "./pickers.js";
 
 /** The keys that decide a job's next times. */
 const TIMING = ["at", "every", "cron", "timezone", "active_hours", "start", "offset", "exact", "stagger"];
-const LONG = ["run", "prompt", "say", "event", "gate", "stream", "on_exit", "env"];
+const LONG = [...COMMANDS, "prompt", "say", "event", "env"];
 const PROSE = ["description", "prompt", "say", "event"];
 /** The keys that most jobs of a kind need. The others are folded away until they are set. */
 const COMMON = ["timezone", "after_on", "expect", "match", "agent", "to"];
@@ -77,12 +78,13 @@ function textsToSave(keys, values, saved, isNew) {
   return Object.fromEntries(keys.map(({ name }) => [name, text(name)]));
 }
 
-/** @type {(keys: Api.JobKey[], texts: Values, isWanted: (name: string) => unknown) => object} */
-const body = (keys, texts, isWanted) =>
+/** @type {(keys: Api.JobKey[], texts: Values, job: Api.JobView | null) => object} */
+const body = (keys, texts, job) =>
   Object.fromEntries(
-    keys.flatMap((key) =>
-      isWanted(key.name) ? [[key.name, asValue(key.name, schemaOf(key), texts[key.name] ?? "")]] : [],
-    ),
+    keys.map((key) => [
+      key.name,
+      asValue(key.name, schemaOf(key), texts[key.name] ?? "", Reflect.get(job ?? {}, key.name)),
+    ]),
   );
 
 /** @param {Api.Preview} preview */
@@ -104,7 +106,11 @@ function JobForm({ keys, job }) {
     const blank = [values.trigger, values.payload].find((key) => key && !texts[key]?.trim());
     if (blank) throw refusal("this is empty", blank);
     // Only the changed keys are sent, because secrets are shown masked.
-    const changes = body(keys, texts, (name) => texts[name] !== saved[name]);
+    const changes = body(
+      keys.filter(({ name }) => texts[name] !== saved[name]),
+      texts,
+      job,
+    );
     const { name } = job
       ? await call("patch", "/jobs/{name}", { name: job.name, version: job.version }, changes)
       : await call("post", "/jobs", {}, { ...changes, name: values.name?.trim() ?? "" });
@@ -115,7 +121,14 @@ function JobForm({ keys, job }) {
   const { values } = form;
 
   const texts = textsToSave(keys, values, saved, !job);
-  const timing = { ...body(keys, texts, (name) => TIMING.includes(name)), name: job?.name ?? values.name ?? "" };
+  const timing = {
+    ...body(
+      keys.filter(({ name }) => TIMING.includes(name)),
+      texts,
+      job,
+    ),
+    name: job?.name ?? values.name ?? "",
+  };
   const question = useSettled(JSON.stringify(timing));
   const { data: preview } = useRead(
     () => call("post", "/next", {}, JSON.parse(question)).catch(Problem.of),

@@ -78,8 +78,11 @@ const useLinks = (job) =>
   useRead(
     () => call("get", "/job-links", { job }),
     [job],
-    (event, page) =>
-      event.kind === "run" && page?.items.some(({ jobs }) => jobs.some(({ name }) => name === event.job)),
+    (event, page) => {
+      const name = event.kind === "run" ? event.job : event.kind === "job" ? event.name : null;
+      const isShown = page?.items.some(({ jobs }) => jobs.some((linked) => linked.name === name));
+      return isShown || (event.kind === "job" && (!job || name === job));
+    },
     { isList: true },
   );
 

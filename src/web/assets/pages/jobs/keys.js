@@ -27,6 +27,7 @@ export const PAYLOAD_NAMES = {
   event: "Tell the agent's main conversation",
 };
 export const PAYLOADS = Object.keys(PAYLOAD_NAMES);
+export const COMMANDS = ["run", "gate", "stream", "on_exit"];
 
 /** @type {Record<string, string>} A key that is not listed is labelled with its own name. */
 const LABELS = {
@@ -100,12 +101,14 @@ export function asText(key, schema, value) {
 
 /**
  * Parses a field's text into the key's value. Empty text becomes null, which unsets the key. Text that cannot be parsed
- * is returned unchanged, for the gateway to reject.
- * @type {(key: string, schema: Schema, text: string) => unknown}
+ * is returned unchanged, for the gateway to reject. `saved` is the key's value so far.
+ * @type {(key: string, schema: Schema, text: string, saved?: unknown) => unknown}
  */
-export function asValue(key, schema, text) {
+export function asValue(key, schema, text, saved) {
   const trimmed = text.trim();
   if (!trimmed) return null;
+  // A shell's test, such as `[ "$(ls)" ]`, is valid JSON too. Only a command that was a list of arguments stays one.
+  if (COMMANDS.includes(key) && !Array.isArray(saved)) return trimmed;
   if ((is(schema, "boolean") || key === "alert") && ["true", "false"].includes(trimmed)) return trimmed === "true";
   if (is(schema, "integer") || is(schema, "number")) return numeric(trimmed);
   if (is(schema, "array")) return items(text, ",");

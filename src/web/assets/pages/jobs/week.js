@@ -2,9 +2,9 @@
 
 import { call } from "../../core/api.js";
 import { h } from "../../core/dom.js";
-import { counted, dotted, inZone } from "../../core/format.js";
-import { useRead } from "../../core/reading.js";
-import { card, empty, link, loaded, prose } from "../../parts/layout.js";
+import { counted, dotted, inZone, now } from "../../core/format.js";
+import { readAll, useRead } from "../../core/reading.js";
+import { card, empty, link, loaded, prose, when } from "../../parts/layout.js";
 
 /** @type {Record<Api.Mark, {tone: string, label: string} | null>} */
 const MARKS = {
@@ -74,13 +74,18 @@ function chart({ from, until, zone, jobs, more_jobs }) {
 }
 
 export function Week() {
-  // A forecast is much work for the gateway, so it is made again only when the config changes.
-  const read = useRead(() => call("get", "/forecast"), []);
+  // A forecast is much work for the gateway, so a job's change, which every slot makes, does not renew it.
+  const read = useRead(async () => ({ at: new Date(now()).toISOString(), ...(await call("get", "/forecast")) }), []);
   return loaded(read, (week) => [
     week.findings.length
       ? sentenceCard("Needs attention", week.findings)
       : week.jobs.length > 0 && h("p.notice.good", "Nothing is predicted to be skipped, kept waiting or over budget."),
-    card("The next seven days", week.jobs.length ? chart(week) : empty("No job is due in the next seven days.")),
+    card(
+      "The next seven days",
+      week.jobs.length ? chart(week) : empty("No job is due in the next seven days."),
+      h("span.faint", "Predicted ", when(week.at)),
+      h("button", { type: "button", onClick: readAll }, "Predict again"),
+    ),
     sentenceCard("Spend", week.spend),
     sentenceCard("Notes", week.notes),
   ]);

@@ -14,6 +14,7 @@ const OUTCOMES = {
   Waiting: "pending",
   Succeeded: "succeeded",
   Failed: "failures",
+  Lost: "lost",
   Skipped: "skipped",
   Cancelled: "cancelled",
 };

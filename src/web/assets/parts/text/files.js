@@ -3,7 +3,7 @@
 import { download } from "../../core/api.js";
 import { h, saveFile } from "../../core/dom.js";
 import { size } from "../../core/format.js";
-import { useEffect, useState } from "../../vendor/hooks.js";
+import { useEffect, useRef, useState } from "../../vendor/hooks.js";
 import { complain } from "../actions.js";
 import { icon } from "../icons.js";
 
@@ -22,8 +22,17 @@ export const fileList = (files) =>
 /** @param {{file: Api.Attachment}} props */
 function FileButton({ file }) {
   const [picture, setPicture] = useState("");
+  const [isSeen, setSeen] = useState(false);
+  const button = useRef(/** @type {HTMLElement | null} */ (null));
   useEffect(() => {
-    if (!PICTURES.includes(file.media_type)) return;
+    const observer = new IntersectionObserver(
+      (entries) => entries.some((entry) => entry.isIntersecting) && setSeen(true),
+    );
+    if (button.current && PICTURES.includes(file.media_type)) observer.observe(button.current);
+    return () => observer.disconnect();
+  }, []);
+  useEffect(() => {
+    if (!isSeen) return;
     const url = download(file).then(
       (bytes) => URL.createObjectURL(new Blob([bytes], { type: file.media_type })),
       // A file that has been pruned has no picture. Pressing it says why.
@@ -31,11 +40,11 @@ function FileButton({ file }) {
     );
     url.then(setPicture);
     return () => void url.then(URL.revokeObjectURL);
-  }, []);
+  }, [isSeen]);
   const onClick = () => download(file).then((bytes) => saveFile(file.name, [bytes]), complain);
   return h(
     "button.file",
-    { type: "button", title: "Download", onClick },
+    { type: "button", title: "Download", ref: button, onClick },
     picture && h("img", { src: picture, alt: "" }),
     h("span.file-name", icon("file"), h("bdi", file.name), h("span.faint", size(file.bytes))),
   );

@@ -76,6 +76,8 @@ export function Log({ log, name, isLive = false, isAside = false }) {
   const box = useRef(/** @type {HTMLElement | null} */ (null));
   /** How far from the end of the drawn lines the box is to be scrolled, once they have changed. */
   const distanceToKeep = useRef(/** @type {number | null} */ (null));
+  /** The range at which scrolling up has stopped the following. Scrolling back down then resumes it. */
+  const scrolledAwayAt = useRef(range);
 
   const word = search.toLowerCase();
   const lines = useMemo(
@@ -92,7 +94,10 @@ export function Log({ log, name, isLive = false, isAside = false }) {
   /** @param {Event & {currentTarget: HTMLElement}} event */
   const onScroll = ({ currentTarget: { scrollHeight, scrollTop, clientHeight } }) => {
     const isAtEnd = scrollHeight - scrollTop - clientHeight < NEAR_END_PX;
-    if (!range && !isAtEnd) setRange([start, end]);
+    if (!range && !isAtEnd) {
+      scrolledAwayAt.current = [start, end];
+      setRange(scrolledAwayAt.current);
+    } else if (isAtEnd && range === scrolledAwayAt.current) setRange(null);
   };
   const showEarlier = () => {
     distanceToKeep.current = (box.current?.scrollHeight ?? 0) - (box.current?.scrollTop ?? 0);

@@ -56,7 +56,7 @@ export const argumentList = (given) =>
  */
 export function exactText(text) {
   const spell = (/** @type {string} */ character) => `\\u{${character.codePointAt(0)?.toString(16)}}`;
-  return h("pre.exact", { tabindex: 0 }, text.replace(/(?![\n\t])[\p{Cc}\p{Bidi_Control}]/gu, spell));
+  return h("pre.exact", { tabindex: 0 }, text.replace(/(?![\n\t])[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, spell));
 }
 
 /** @type {(title: string, text: string | null | undefined) => Child} */
