@@ -112,7 +112,7 @@ export function goalCard(goal, isAlone = false) {
           badge(stateOf(goal)),
           " ",
           prose(capital(execution.reason)),
-          execution.until && [", ", when(execution.until)],
+          execution.until && [". The wait ends ", when(execution.until)],
         ),
       ),
       h("div.tools", goalButtons(goal, isAlone)),

@@ -202,7 +202,7 @@ function sentenceView(sentence) {
   const [first = "", ...printed] = sentence.split("\n");
   const quote = () => h("pre", { tabindex: 0 }, plain(printed.join("\n")));
   return [
-    h("p", prose(first, /`(tend [^`]+)`/)),
+    h("p", prose(first, /`((?:tend |--|\/)[^`]+)`/)),
     printed.length > 0 && h(Disclosure, { summary: "The end of what it printed", content: quote }),
   ];
 }
