@@ -19,7 +19,7 @@ use crate::{
 
 #[derive(Deserialize, JsonSchema)]
 pub struct SearchQuery {
-    /// List only the conversations whose title contains this text.
+    /// List only the conversations that have this text in their title, or in one of their latest 100 `messages`.
     #[serde(default)]
     search: String,
 }

@@ -6,8 +6,11 @@ use super::conversations::title;
 use crate::{
     calendar::Timestamp,
     domain::base::session_key::SessionKey,
-    store::{Page, Paging, Result, Store, db::tx::Tx},
+    store::{Page, Paging, Result, Store, db::tx::Tx, tables::messages},
 };
+
+/// A search looks at this many of each conversation's latest messages.
+const MESSAGES_SEARCHED: i64 = 100;
 
 pub struct ListedConversation {
     pub session: SessionKey,
@@ -16,7 +19,8 @@ pub struct ListedConversation {
 }
 
 impl Store {
-    /// Returns a page of the conversations whose title contains `search`, the most recently active first.
+    /// Returns a page of the conversations that have `search` in their title, or in a recent message such as a
+    /// reminder. The most recently active come first.
     pub async fn conversations(&self, search: String, paging: Paging) -> Result<Page<ListedConversation>> {
         self.read(move |tx: &Tx| {
             let (search, mut sessions) = (search.trim().to_lowercase(), active_sessions(tx)?);
@@ -26,7 +30,7 @@ impl Store {
             let mut items = Vec::new();
             for (index, (session, active_at)) in sessions.into_iter().enumerate().skip(start) {
                 let title = title(tx, &session)?;
-                if !title.to_lowercase().contains(&search) {
+                if !title.to_lowercase().contains(&search) && !has_message_with(tx, &session, &search)? {
                     continue;
                 } else if items.len() + 1 == paging.query_limit() {
                     return Ok(Page { items, next: Some(index.to_string()) });
@@ -37,6 +41,12 @@ impl Store {
         })
         .await
     }
+}
+
+fn has_message_with(tx: &Tx, session: &SessionKey, lowercase_text: &str) -> Result<bool> {
+    let recent = "SELECT id FROM messages WHERE session = $1 ORDER BY seq DESC LIMIT $2";
+    let texts = tx.all(recent, &[session, &MESSAGES_SEARCHED], |row| messages::text(tx, &row.get("id")?))?;
+    Ok(texts.iter().any(|text| text.to_lowercase().contains(lowercase_text)))
 }
 
 /// Lists each session that has a turn in its transcript or under way, or a chat turn that no reset has forgotten,

@@ -40,6 +40,11 @@ fn any_number_of_reminders_is_reached_page_by_page_and_a_failure_shows_too() {
         query = page["next"].as_str().map(|cursor| format!("cursor={cursor}"));
     }
     assert_eq!((turns, messages.len(), &messages[105]["notice"]), (1, 106, &json!(true)));
+
+    tend.call(&[("schedule", json!({"action": "add", "at": "1s", "say": "Über den Fluß"}))]);
+    let found = |text| list(&tend.get(&format!("conversations?search={text}"))["items"]).len();
+    until(|| found("%C3%BCber%20d") == 1);
+    assert_eq!(found("walrus"), 0);
 }
 
 #[test]

@@ -80,6 +80,9 @@ def answers_a_goal_on_its_page_and_sees_its_spend() -> None:
         press(request, "Allow")
         expect(page.locator(".goal .badge")).to_have_text("completed")
 
+        go(page, "runs")
+        shows(page, "Goal: Tidy up.")
+
         go(page, "spend")
         expect(page.get_by_role("link", name="Today", exact=True)).to_have_attribute(
             "aria-current", "true"

@@ -50,9 +50,14 @@ def adds_a_job_with_a_form_for_its_kind() -> None:
         press(page, "Add the job")
         expect(page.locator("[data-field=cron] .error")).to_contain_text("61")
         expect(cron).to_be_focused()
+        expect(box(page, "Time zone")).to_have_attribute(
+            "placeholder", re.compile("UTC")
+        )
         box(page, "Days").select_option("1-5")
+        expect(box(page, "Time zone")).to_have_value("Europe/Berlin")
         box(page, "Time of day").fill("07:30")
         expect(cron).to_have_value("30 7 * * 1-5")
+        expect(cron).not_to_have_attribute("aria-invalid", "true")
         box(page, "Time zone").fill("Asia/Tokyo")
         expect(page.locator(".preview")).to_contain_text(
             "At 07:30 on Monday to Friday in Asia/Tokyo"
@@ -110,6 +115,17 @@ def adds_a_job_with_a_form_for_its_kind() -> None:
         assert job["env"] == {"A": "three\nB=lines ", "C": {"env": "PASSWORD"}}
         press(page, "Remove")
         shows(page, "There is no job yet")
+
+        go(page, "jobs/new/job")
+        name.fill("once")
+        box(page, "When").select_option("at")
+        picker = box(page, "Pick a date and a time")
+        picker.fill("2099-01-31T11:00")
+        command.fill("true")
+        press(page, "Add the job")
+        follow(page, "Edit")
+        assert tend("jobs", "show", "once")["at"] == "2099-01-31T10:00:00Z"
+        expect(picker).to_have_value("2099-01-31T11:00")
 
 
 def keeps_drafts_and_shows_conflicts() -> None:

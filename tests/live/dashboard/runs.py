@@ -71,7 +71,7 @@ def follows_searches_and_downloads_a_long_log() -> None:
 
         go(page, "runs")
         expect(page.locator(".summary")).to_have_text(
-            "Exit status 1: KeyError: the cause"
+            "exit status 1: KeyError: the cause"
         )
 
 

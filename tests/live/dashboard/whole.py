@@ -240,7 +240,7 @@ def never_allows_a_request_that_has_just_moved_under_the_pointer() -> None:
         until(has_moved)
         allow = page.get_by_role("button", name="Allow")
         allow.dispatch_event("click", {"detail": 1})
-        expect(allow).not_to_have_attribute("aria-busy", "true")
+        expect(page.locator(".toast")).to_contain_text("nothing was done")
         assert len(tend("approvals", "list")) == 1
         page.clock.run_for(1000)
         allow.dispatch_event("click", {"detail": 1})
@@ -258,6 +258,10 @@ def settles_many_messages_at_once() -> None:
         expect(rows).to_have_count(5)
         press(page, "Send all 5 again")
         shows(page, "No message matches")
+
+        go(page, "inbox")
+        activate(page.get_by_role("link", name="The message").first)
+        expect(page.locator("h1")).to_contain_text("Outbox")
 
 
 def gives_other_tools_what_they_can_read() -> None:

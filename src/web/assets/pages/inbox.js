@@ -12,6 +12,19 @@ const A_PAGE = 30;
 /** A longer message is cut in the list, and has a link to the rest. */
 const MAX_PREVIEW_CHARS = 1500;
 
+/** @type {Record<string, [page: string, label: string]>} By the prefix of an id. */
+const SUBJECTS = { msg: ["outbox", "The message"], goal: ["goals", "The goal"], run: ["runs", "The run"] };
+
+/**
+ * Links to the first message, goal and run that a notice names, since their pages have the buttons for them.
+ * @param {Api.Message} notice
+ */
+const subjectLinks = ({ text, run }) =>
+  Object.entries(SUBJECTS).map(([prefix, [page, label]]) => {
+    const id = new RegExp(`\\b${prefix}_[0-9a-z]{12}\\b`).exec(text)?.[0];
+    return id && id !== run && link([page, id], label);
+  });
+
 /** @param {Api.Message} message */
 function entry(message) {
   const { id, job, run, notice, unread, text, created_at } = message;
@@ -28,7 +41,12 @@ function entry(message) {
       h("div.tools", action(unread ? "Mark as read" : "Mark as unread", flip, { key: "mark", kind: "quiet" })),
     ),
     messageBody({ ...message, text: preview }),
-    h("p.links", isCut && link(["inbox", id], "Read it all"), run && link(["runs", run], "Its run")),
+    h(
+      "p.links",
+      isCut && link(["inbox", id], "Read it all"),
+      notice && subjectLinks(message),
+      run && link(["runs", run], "Its run"),
+    ),
   );
 }
 

@@ -58,9 +58,12 @@ function Action({ label, work, done, kind, ask, movedAt = -Infinity }) {
   /** @param {MouseEvent} event */
   const onClick = async ({ detail }) => {
     // The second click of a double click is ignored, because another item's button may have moved into this position.
+    if (isBusy || detail > 1) return;
     // So is a click just after such a move. A key press has no `detail`, and goes to the button that has the focus.
-    const isMisaimed = detail > 1 || (detail === 1 && performance.now() - movedAt < REACTION_MS);
-    if (isBusy || isMisaimed || (ask && !confirm(ask))) return;
+    if (detail === 1 && performance.now() - movedAt < REACTION_MS) {
+      return toast("That button had only just appeared there, so nothing was done. Press it again if you meant it.");
+    }
+    if (ask && !confirm(ask)) return;
     setBusy(true);
     await work().then(() => done && toast(done), complain);
     await readAll();

@@ -33,7 +33,8 @@ export function useForm(draftName, saved, send) {
   const conflicts = Object.keys(typed).filter((key) => ![draft?.replaces[key], typed[key]].includes(saved[key] ?? ""));
 
   /** @type {(key: string, text: string, replaces?: string) => void} */
-  const set = (key, text, replaces) =>
+  const set = (key, text, replaces) => {
+    if (isAbout(problem, key)) setProblem(null);
     update((old) => {
       const next = {
         typed: { ...old?.typed, [key]: text },
@@ -43,6 +44,7 @@ export function useForm(draftName, saved, send) {
       if (text === (saved[key] ?? "")) for (const fields of [next.typed, next.replaces]) delete fields[key];
       return Object.keys(next.typed).length ? next : null;
     });
+  };
 
   const submit = async () => {
     if (isBusy) return;
@@ -167,13 +169,14 @@ export function FormView({ form, fields, label, kind = "", buttons, labelOf }) {
     event.preventDefault();
     form.submit();
   };
+  const showsConflicts = labelOf && conflicts.length > 0;
   const discard = () => confirm("Discard what you have typed?") && form.discard();
   return h(
     `form.${kind}`,
     { novalidate: true, ref: element, "aria-busy": form.isBusy && "true", onSubmit },
-    labelOf && conflicts.map((key) => conflict(form, key, labelOf(key))),
+    showsConflicts && conflicts.map((key) => conflict(form, key, labelOf(key))),
     fields,
-    h("p.error", { role: "alert" }, problem && !hasField && explain(problem)),
+    h("p.error", { role: "alert" }, problem && !hasField && !showsConflicts && explain(problem)),
     h(
       "div.tools.form-end",
       h("button.primary", { type: "submit" }, label),

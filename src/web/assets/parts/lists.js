@@ -1,7 +1,9 @@
 // Tables of runs, messages and attempts.
 
+import { call } from "../core/api.js";
 import { h } from "../core/dom.js";
 import { brief, capital, dotted, spaced, took } from "../core/format.js";
+import { useRead } from "../core/reading.js";
 import { messageButtons, runButtons } from "./buttons.js";
 import { badge, link, table, when } from "./layout.js";
 import { markdownExcerpt } from "./text/markdown.js";
@@ -21,15 +23,33 @@ export const originName = (origin) => ORIGINS[origin] ?? capital(spaced(origin))
 /** @param {Api.Run} run */
 export const runBadges = ({ shown_as, status, dry_run }) => [badge(shown_as ?? status), dry_run && badge("dry_run")];
 
+/** @type {Map<string, Promise<string>>} An objective never changes, so it is read once for all of a goal's runs. */
+const objectives = new Map();
+
+/** @param {{goal: string}} props */
+function GoalName({ goal: id }) {
+  const { data } = useRead(() => {
+    const unknown = () => {
+      objectives.delete(id);
+      return "";
+    };
+    const objective = objectives.get(id) ?? call("get", "/goals/{id}", { id }).then((goal) => goal.objective, unknown);
+    objectives.set(id, objective);
+    return objective;
+  }, [id]);
+  return data ? `Goal: ${brief(data, 32)}` : "Goal";
+}
+
 /** @type {(runs: Api.Run[], isOfOneJob?: boolean) => Child} */
 export const runTable = (runs, isOfOneJob = false) =>
   table(runs, ({ id }) => id, {
-    "Run.lead.name": ({ id, job, origin }) => link(["runs", id], (isOfOneJob ? null : job) ?? originName(origin)),
+    "Run.lead.name": ({ id, job, goal, origin }) =>
+      link(["runs", id], goal ? h(GoalName, { goal }) : ((isOfOneJob ? null : job) ?? originName(origin))),
     Status: runBadges,
     "When.faint": ({ started_at, last_due_at, created_at }) => when(started_at ?? last_due_at ?? created_at),
     "Took.minor": took,
-    "Result.wide": ({ summary = "", shown_as, delivery }) => [
-      h("span.summary", shown_as === "succeeded" ? summary : capital(summary)),
+    "Result.wide": ({ summary, delivery }) => [
+      h("span.summary", summary),
       ["failed", "unknown", "pending"].includes(delivery) && [" ", h("span.faint", "Delivery: "), badge(delivery)],
     ],
     "Actions.buttons": (run) => h("div.tools", runButtons(run)),
@@ -73,7 +93,10 @@ export const attemptTable = (attempts) =>
   table(attempts, (attempt) => `${"run" in attempt && attempt.run} ${attempt.number}`, {
     "Attempt.lead": (attempt) =>
       "run" in attempt
-        ? link(["runs", attempt.run], `${capital(attempt.part)}, attempt ${attempt.number}`)
+        ? link(
+            ["runs", attempt.run],
+            `${attempt.part === "segment" ? "Turn" : capital(attempt.part)}, attempt ${attempt.number}`,
+          )
         : `Attempt ${attempt.number}`,
     End: ({ finish_reason }) => badge(finish_reason ?? "running"),
     "Started.faint": ({ started_at }) => when(started_at),

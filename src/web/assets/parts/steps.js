@@ -65,6 +65,9 @@ function describeResult(result) {
   return simple(false, "Error", "busy" in result ? result.busy.error : Object.values(result).join());
 }
 
+/** @type {Record<Api.HaltReason, string>} */
+const HALTS = { cancel: "cancelled", timeout: "timed_out", shutdown: "interrupted" };
+
 /** @param {Api.RunDetail} run */
 export function stepList({ steps, attempts, ended_at }) {
   /** @param {Api.Step} step */
@@ -72,6 +75,8 @@ export function stepList({ steps, attempts, ended_at }) {
     const [{ verb, subject, input }, result] = [describeStep(step), step.result && describeResult(step.result)];
     const isGoing = !ended_at && attempts.some(({ number, ended_at }) => number === step.attempt && !ended_at);
     const unfinished = isGoing ? "running" : step.effect === "external" ? "uncertain" : "interrupted";
+    const halt = step.result && "exit" in step.result && step.result.exit.halt;
+    const failure = halt ? HALTS[halt] : "failed";
     const { tokens, cost } = step.usage ?? {};
     const figures = dotted(
       attempts.length > 1 && `attempt ${step.attempt}`,
@@ -82,7 +87,7 @@ export function stepList({ steps, attempts, ended_at }) {
     const summary = [
       h("b", verb),
       h("code.clipped", brief(subject)),
-      !result?.isGood && badge(result ? "failed" : unfinished),
+      !result?.isGood && badge(result ? failure : unfinished),
       h("span.faint", figures),
     ];
     const content = () => [input(), result?.output(), fileList(step.images)];

@@ -84,6 +84,11 @@ export function Composer({ session, stopButton, onSent }) {
     if (event.key === "Enter" && !event.shiftKey && !isComposing && !isTouchScreen()) onSubmit(event);
   };
   /** @param {FieldEvent} event */
+  const onInput = ({ currentTarget: { value } }) => {
+    update(() => ({ text: value }));
+    setProblem(null);
+  };
+  /** @param {FieldEvent} event */
   const onPick = (event) => {
     attachAll(event, event.currentTarget.files);
     event.currentTarget.value = "";
@@ -117,7 +122,7 @@ export function Composer({ session, stopButton, onSent }) {
         placeholder: "Write a message, or /help",
         "aria-label": "Message",
         "data-slash": "",
-        onInput: (/** @type {FieldEvent} */ { currentTarget: { value } }) => update(() => ({ text: value })),
+        onInput,
         onPaste: (/** @type {ClipboardEvent} */ event) => attachAll(event, event.clipboardData?.files),
         onKeyDown,
       }),

@@ -1,4 +1,4 @@
-// The list of conversations, with a search of their titles and of all that was said in them.
+// The list of conversations, with a search of their titles, their reminders and their transcripts.
 
 import { call } from "../../core/api.js";
 import { h } from "../../core/dom.js";
@@ -85,7 +85,9 @@ export function Conversations({ current }) {
     h("button.primary", { type: "button", onClick }, "New chat"),
     h("input", { type: "search", placeholder: label, "aria-label": label, value: typed, onInput }),
     loaded(read, ({ rows, hasMore }) => [
-      rows.length ? h("ul", rows.map(item)) : empty("No conversation matches."),
+      rows.length
+        ? h("ul", rows.map(item))
+        : empty("No conversation matches. In what was said, only whole words match."),
       hasMore && h("button", { type: "button", onClick: () => setLimit(limit * 4) }, "Show more"),
     ]),
   );

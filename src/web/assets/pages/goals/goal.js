@@ -77,7 +77,7 @@ function proof({ step, run, call, result }) {
 /** @param {Api.GoalEvent[]} events */
 const history = (events) =>
   table(events, ({ seq }) => String(seq), {
-    "Event.lead": ({ kind }) => capital(spaced(kind)),
+    "Event.lead": ({ kind }) => (kind === "followup_injected" ? "Asked to go on" : capital(spaced(kind))),
     "When.faint": ({ at }) => when(at),
     "Detail.wide": ({ text }) => brief(text, 400),
   });

@@ -27,6 +27,7 @@ import { PICKERS, SUGGESTIONS } from "./pickers.js";
 /** The keys that decide a job's next times. */
 const TIMING = ["at", "every", "cron", "timezone", "active_hours", "start", "offset", "exact", "stagger"];
 const LONG = [...COMMANDS, "prompt", "say", "event", "env"];
+const BROWSER_ZONE = Intl.DateTimeFormat().resolvedOptions().timeZone;
 const PROSE = ["description", "prompt", "say", "event"];
 /** The keys that most jobs of a kind need. The others are folded away until they are set. */
 const COMMON = ["timezone", "after_on", "expect", "match", "agent", "to"];
@@ -98,8 +99,8 @@ const previewBox = ({ schedule, upcoming, zone, warnings }) =>
     warnings.map((text) => h("p.caution", prose(capital(text)))),
   ];
 
-/** @param {{keys: Api.JobKey[], job: Api.JobView | null}} props */
-function JobForm({ keys, job }) {
+/** @param {{keys: Api.JobKey[], job: Api.JobView | null, defaultZone: string}} props */
+function JobForm({ keys, job, defaultZone }) {
   const saved = savedValues(keys, job);
   const form = useForm(draftName(job?.name), saved, async (values) => {
     const texts = textsToSave(keys, values, saved, !job);
@@ -136,12 +137,25 @@ function JobForm({ keys, job }) {
   );
   const timingProblem = preview instanceof Problem ? preview : null;
 
+  /** @type {(name: string, text: string) => void} */
+  const pick = (name, text) => {
+    form.set(name, text);
+    // Whoever picks a time for a new job means their own clock, and a server's is often UTC.
+    if (!job && !values.timezone && BROWSER_ZONE !== defaultZone) form.set("timezone", BROWSER_ZONE);
+  };
+
   /** @param {Api.JobKey} key */
   const input = (key) => {
     const { name } = key;
     const hint = prose(`${schemaOf(key).description ?? ""}${HOW_TYPED[name] ?? ""}`);
-    const picker = PICKERS[name]?.(values[name] ?? "", (text) => form.set(name, text));
-    const looks = { lines: LONG.includes(name) ? 3 : undefined, choices: choicesOf(schemaOf(key)), picker };
+    const picker = PICKERS[name]?.(values[name] ?? "", (text) => pick(name, text), values.timezone || defaultZone);
+    const placeholder = name === "timezone" ? defaultZone : undefined;
+    const looks = {
+      lines: LONG.includes(name) ? 3 : undefined,
+      choices: choicesOf(schemaOf(key)),
+      picker,
+      placeholder,
+    };
     const suggestions = [...key.suggestions, ...(SUGGESTIONS[name] ?? [])];
     const problem = isAbout(form.problem, name) ? form.problem : timingProblem;
     return field(
@@ -206,6 +220,12 @@ export function JobFormPage({ names: [name] }) {
     [],
     (event) => event.kind === "job" && event.name === name,
   );
-  if (!keys.data || job === undefined) return unready(problem ?? keys.problem);
-  return [heading(job ? `Edit ${job.name}` : "Add a job"), h(JobForm, { keys: keys.data, job })];
+  // The preview of a schedule that names no zone says which zone is the default.
+  const anyPreview = useRead(() => call("post", "/next", {}, { name: "", every: "1d" }), []);
+  if (!keys.data || !anyPreview.data || job === undefined)
+    return unready(problem ?? keys.problem ?? anyPreview.problem);
+  return [
+    heading(job ? `Edit ${job.name}` : "Add a job"),
+    h(JobForm, { keys: keys.data, job, defaultZone: anyPreview.data.zone }),
+  ];
 }

@@ -1,4 +1,4 @@
-// Controls that help to fill in a job's times. Each only writes into its field, which can still be typed in.
+// Controls that help to fill in a job's times. Each writes into its field, which can still be typed in.
 
 import { h } from "../../core/dom.js";
 
@@ -16,7 +16,7 @@ const DAYS = {
   SUN: "On Sundays",
 };
 
-/** @typedef {(text: string, set: (text: string) => void) => Child} Picker */
+/** @typedef {(text: string, set: (text: string) => void, zone: string) => Child} Picker */
 
 /** @type {Picker} */
 function cronPicker(text, set) {
@@ -38,10 +38,25 @@ function cronPicker(text, set) {
   ];
 }
 
+/**
+ * Writes an instant as in `2027-01-31 07:30`, or returns nothing if the instant or the zone is unknown to the browser.
+ * @type {(instant: string, timeZone: string) => string}
+ */
+function wallClock(instant, timeZone) {
+  try {
+    // Swedish has the order and the separators of ISO 8601.
+    return new Date(instant).toLocaleString("sv-SE", { timeZone, dateStyle: "short", timeStyle: "short" });
+  } catch {
+    return "";
+  }
+}
+
 /** @type {Picker} */
-function timePicker(text, set) {
+function timePicker(text, set, zone) {
   const onInput = (/** @type {FieldEvent} */ { currentTarget: { value } }) => value && set(value.replace("T", " "));
-  const defaultValue = /^\d{4}-\d\d-\d\d \d\d:\d\d$/.test(text) ? text.replace(" ", "T") : "";
+  // A saved time is an instant in UTC.
+  const local = text.endsWith("Z") ? wallClock(text, zone) : text;
+  const defaultValue = /^\d{4}-\d\d-\d\d \d\d:\d\d$/.test(local) ? local.replace(" ", "T") : "";
   return h("input", { type: "datetime-local", "aria-label": "Pick a date and a time", defaultValue, onInput });
 }
 

@@ -69,8 +69,8 @@ export function RunsPage({ query }) {
       choice("Outcome", "outcome", outcomes),
       filterBox("Job", "job", { type: "search", list: "job-names", "data-slash": "", autocapitalize: "off" }),
       h("datalist", { id: "job-names" }, names),
-      h("label.inline", "From", filterBox("From", "from", { type: "date" })),
-      h("label.inline", "To", filterBox("To", "to", { type: "date" })),
+      h("label.inline", "From", filterBox("From", "from", { type: "date", max: query.get("to") })),
+      h("label.inline", "To", filterBox("To", "to", { type: "date", min: query.get("from") })),
       isFiltered && linkButton("Clear", "#/runs"),
     ),
     h(
