@@ -1,6 +1,7 @@
 //! Measures what an open page of the dashboard costs a busy gateway. It needs `chromium` and `curl`.
 //!
-//! Two gateways do the same work at the same time, and only one of them has a page open.
+//! Two gateways do the same work at the same time, and only one of them has a page open. Halfway through they
+//! swap, because two gateways can differ by a tenth even with no page.
 
 use std::{
     fs,
@@ -18,24 +19,23 @@ const JOBS: usize = 1000;
 const GAP_MS: usize = 20;
 /// A page needs this long to notice how busy the gateway is.
 const SETTLES_WITHIN: Duration = Duration::from_secs(10);
-const MEASURED_FOR: Duration = Duration::from_secs(60);
+const MEASURED_FOR: Duration = Duration::from_secs(30);
 const PAGES: [&str; 8] = ["", "jobs", "jobs/job-1", "runs", "inbox", "outbox", "chat", "spend"];
 
 pub fn measure() {
-    let [watched, unwatched] = [(); 2].map(|()| with_history());
-    let gateways = [watched, unwatched].map(made_busy);
-    let cpu_in_a_minute = || {
-        sleep(SETTLES_WITHIN);
-        let before = gateways.each_ref().map(cpu_millis);
-        sleep(MEASURED_FOR);
-        [0, 1].map(|which| cpu_millis(&gateways[which]) - before[which])
-    };
-    row("CPU time in a busy minute, no page open", "ms", cpu_in_a_minute(), "a second gateway");
+    let gateways = [(); 2].map(|()| with_history()).map(made_busy);
     for page in PAGES {
-        let browser = Browser::open(&gateways[0], page);
-        let both = cpu_in_a_minute();
-        assert_has(&browser.tabs(), &["(999+)"]);
-        row(&format!("the same, with #/{page} open"), "ms", both, "the second, with no page open");
+        let (mut with_page, mut without) = (0.0, 0.0);
+        for (watched, unwatched) in [(&gateways[0], &gateways[1]), (&gateways[1], &gateways[0])] {
+            let browser = Browser::open(watched, page);
+            sleep(SETTLES_WITHIN);
+            let before = [watched, unwatched].map(cpu_millis);
+            sleep(MEASURED_FOR);
+            with_page += cpu_millis(watched) - before[0];
+            without += cpu_millis(unwatched) - before[1];
+            assert_has(&browser.tabs(), &["(999+)"]);
+        }
+        row(&format!("CPU time in a busy minute, with #/{page} open"), "ms", [with_page, without], "no page open");
     }
 }
 

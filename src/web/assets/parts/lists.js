@@ -37,7 +37,7 @@ function GoalName({ goal: id }) {
     objectives.set(id, objective);
     return objective;
   }, [id]);
-  return data ? `Goal: ${brief(data, 32)}` : "Goal";
+  return data ? `Goal: ${brief(data, 20)}` : "Goal";
 }
 
 /** @type {(runs: Api.Run[], isOfOneJob?: boolean) => Child} */
