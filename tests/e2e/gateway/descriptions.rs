@@ -17,7 +17,10 @@ fn a_description_is_shown_and_a_new_one_resets_nothing() {
     tend.write("config.toml", config("Dumps the blog"));
     tend.run("reload");
     expected["description"] = json!("Dumps the blog");
-    assert_eq!(tend.json("jobs show dump"), expected);
+    let shown = tend.json("jobs show dump");
+    assert_ne!(shown["version"], expected["version"]);
+    expected["version"] = shown["version"].clone();
+    assert_eq!(shown, expected);
 }
 
 #[test]

@@ -195,9 +195,11 @@ fn failed_messages_are_retried_or_dismissed_all_at_once_or_by_route() {
     assert_eq!(tend.run("outbox retry --route ops"), "Queued 3 messages.\n");
     tend.settle();
     assert_eq!(ops.texts()[4..], ["a", "b", "c"]);
-    assert_eq!(tend.json("status")["messages"], json!({"pending": 0, "failed": 1201, "unknown": 1}));
+    let counts =
+        || json!(["pending", "failed", "unknown"].map(|status| tend.json("status")["messages"][status].clone()));
+    assert_eq!(counts(), json!([0, 1201, 1]));
     assert_eq!(tend.run("outbox dismiss --all"), "Dismissed 1202 messages.\n");
-    assert_eq!(tend.json("status")["messages"], json!({"pending": 0, "failed": 0, "unknown": 0}));
+    assert_eq!(counts(), json!([0, 0, 0]));
 }
 
 #[test]
