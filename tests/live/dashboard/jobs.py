@@ -205,7 +205,9 @@ def finds_a_job_among_many_and_reads_only_what_changed() -> None:
         expect(names).to_have_text([f"job-099{digit}" for digit in range(10)])
         expect(page.get_by_role("searchbox")).to_be_focused()
 
-        follow(page, "job-0990")
+        # The graph is the last part of the page to load.
+        with page.expect_response("**/job-links?*"):
+            follow(page, "job-0990")
         shows(page, "It has not run yet")
         expect(region(page, "Definition")).to_contain_text("Interval")
         begun: list[str] = []
